@@ -1,0 +1,62 @@
+"""The Python API: pandas in, pandas out."""
+
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+
+import pandas as pd
+
+from cleanlane.lane.changes import LOG_FIELDS, Changes, cleaned_table
+from cleanlane.lane.lane import Lane
+from cleanlane.tables.frames import FrameTable
+from cleanlane.workspace.folder import open_workspace, save_stream
+from cleanlane.workspace.state import Stream
+
+
+class Result:
+    """A cleaned batch."""
+
+    def __init__(self, rows: pd.DataFrame, raw: FrameTable, changes: Changes) -> None:
+        self.rows = rows
+        """The batch with its repairs: the same rows, order, columns and index."""
+        self.unrepaired = changes.unrepaired
+        """How many cells are still missing, because their gap was too long to fill."""
+        self._raw, self._changes = raw, changes
+
+    @cached_property
+    def changes(self) -> pd.DataFrame:
+        """One row for each changed cell: `row` (its position, from 0), `column`, `old`, `new`, `step`, `reason`."""
+        return pd.DataFrame(self._changes.to_records(self._raw), columns=list(LOG_FIELDS))
+
+
+class Cleaner:
+    """One tuned stream. Get one from `tune` or `load`."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+
+    def __repr__(self) -> str:
+        lanes = ", ".join(f"{lane.name} F={lane.failure:.2f}" for lane in self.lanes)
+        return f"<Cleaner of {self._stream.name!r}: {lanes}>"
+
+    @property
+    def lanes(self) -> list[Lane]:
+        """The lanes, fastest first, each with `name`, `failure`, `seconds_per_batch` and `batch_rows`."""
+        return list(self._stream.lanes.values())
+
+    def clean(self, batch: pd.DataFrame, lane: str = "thorough") -> Result:
+        """Clean a batch on its own; the cleaner remembers nothing of earlier ones. `batch` is left as it is."""
+        chosen, schema, table = self._stream.lane(lane), self._stream.schema, FrameTable(batch)
+        changes = chosen.clean(table, schema.read(table), schema) if len(table) else Changes.none()
+        cleaned = cleaned_table(table, changes, schema)
+        assert isinstance(cleaned, FrameTable)
+        return Result(cleaned.frame, FrameTable(batch.copy(deep=False)), changes)
+
+    def save(self, workspace: str | PathLike[str]) -> None:
+        """Write the stream into a workspace folder, beside any other streams that it holds."""
+        save_stream(self._stream, Path(workspace))
+
+
+def load(workspace: str | PathLike[str], stream: str | None = None) -> Cleaner:
+    """Open a workspace. Name the stream if it holds several."""
+    return Cleaner(open_workspace(Path(workspace)).stream(stream))

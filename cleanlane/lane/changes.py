@@ -1,0 +1,139 @@
+"""The change log, and the cleaned table that follows from it."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from cleanlane.arrays import Floats, Ints
+from cleanlane.tables.columns import ColumnTable
+from cleanlane.tables.formats import Format, write_table
+from cleanlane.tables.numbers import read_numbers
+from cleanlane.tables.records import RecordTable
+from cleanlane.tables.schema import REPAIRED_KINDS, Column, Schema
+from cleanlane.tables.table import Patch, Record, Table, pick, plain_number, spell
+
+LOG_FIELDS = ("row", "column", "old", "new", "step", "reason")
+
+
+@dataclass(frozen=True)
+class Changes:
+    """Every changed cell of a batch, column by column. Rows count from 0."""
+
+    names: list[str]  # the batch's own names for the columns that `column` points to
+    causes: list[tuple[str, str]]  # the steps and reasons that `cause` points to
+    row: Ints
+    column: Ints
+    old: Floats  # NaN if the cell held no number
+    new: Floats  # NaN if it was emptied
+    cause: Ints
+    unrepaired: int  # cells that are still missing
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+    @classmethod
+    def none(cls) -> "Changes":
+        """The log of a batch that was not cleaned."""
+        positions, values = np.empty(0, dtype=np.int64), np.empty(0)
+        return cls([], [], positions, positions, values, values, positions, 0)
+
+    def by_column(self) -> Iterator[tuple[str, slice]]:
+        """Each changed column's name, and its part of the arrays."""
+        bounds = np.searchsorted(self.column, np.arange(len(self.names) + 1)).tolist()
+        for name, start, stop in zip(self.names, bounds, bounds[1:], strict=False):
+            if stop > start:
+                yield name, slice(start, stop)
+
+    def to_records(self, table: Table) -> list[Record]:
+        """The log by row. Where a cell held no number, `old` is its text from the raw table, such as "ERR"."""
+        old: list[object] = [plain_number(value) for value in self.old.tolist()]
+        for name, part in self.by_column():
+            if len(blank := part.start + np.flatnonzero(np.isnan(self.old[part]))):
+                cells = pick(table.column(name), self.row[blank])
+                if (unreadable := read_numbers(cells, ".").unreadable) is not None:
+                    for position in np.flatnonzero(unreadable):
+                        old[blank[position]] = spell(cells[position])
+        fields = zip(self.row.tolist(), self.column.tolist(), old, self.new.tolist(), self.cause.tolist(), strict=True)
+        return [
+            dict(zip(LOG_FIELDS, (row, self.names[column], was, plain_number(new), *self.causes[cause]), strict=True))
+            for row, column, was, new, cause in sorted(fields, key=lambda change: change[0])
+        ]
+
+    def write(self, table: Table, format: Format) -> bytes:
+        """The log as the body of a file or a message."""
+        log = self.to_records(table)
+        if format in (Format.JSON, Format.JSON_LINES):
+            return write_table(RecordTable(log), format)
+        cells = {field: [change[field] for change in log] for field in LOG_FIELDS}
+        for field in ("column", "old"):
+            cells[field] = [_as_plain_text(cell) if format is Format.CSV else spell(cell) for cell in cells[field]]
+        types = {"row": pa.int64(), "new": pa.float64()}
+        columns = {field: pa.array(cells[field], types.get(field, pa.string())) for field in LOG_FIELDS}
+        return write_table(ColumnTable(columns), format)
+
+
+def _as_plain_text(cell: object) -> str | None:
+    """People read a log in a spreadsheet, which would run a cell such as =1+1 unless it starts with a quote."""
+    return "'" + cell if isinstance(cell, str) and cell.lstrip()[:1] in ("=", "+", "-", "@") else spell(cell)
+
+
+def cleaned_table(table: Table, changes: Changes, schema: Schema, format: Format | None = None) -> Table:
+    """The raw table with its repairs, and with numbers spelled as the format that it is bound for spells them."""
+    repairs = {name: Patch(changes.row[part], changes.new[part]) for name, part in changes.by_column()}
+    if not isinstance(table, ColumnTable):
+        return table.patched(_with_respellings(table, repairs, schema))
+    if format is Format.CSV:
+        # Only a comma, a grouping point or a stray space needs respelling, and most batches have none.
+        is_plain = schema.decimal != "," and all(_is_plain(table.column(name)) for name in changes.names)
+        return table.patched(repairs if is_plain else _with_respellings(table, repairs, schema))
+    names = schema.locate(table)
+    numeric = {
+        names[column.name]: column for column in schema.columns if column.name in names and column.decimals is not None
+    }
+    typed = {
+        name: _typed(table.column(name), column, repairs.pop(name, None), schema)
+        for name, column in numeric.items()
+        if pa.types.is_string(table.column(name).type)
+    }
+    return ColumnTable(table.columns | typed).patched(repairs)
+
+
+def _typed(cells: pa.Array, column: Column, repair: Patch | None, schema: Schema) -> pa.Array:
+    """A column of text as numbers. It stays text if that would lose a cell which the log does not hold."""
+    if column.kind not in REPAIRED_KINDS:
+        with suppress(pa.ArrowInvalid):
+            return cells.cast(pa.float64() if column.decimals else pa.int64())
+        return cells
+    numbers = read_numbers(cells, schema.decimal)
+    if repair is None and numbers.unreadable is not None and numbers.unreadable.any():
+        return cells
+    values = numbers.values.copy()
+    if repair is not None:
+        values[repair.rows] = repair.values
+    floats = pa.array(values, mask=np.isnan(values))
+    with suppress(pa.ArrowInvalid):
+        return floats if column.decimals else floats.cast(pa.int64())
+    return floats
+
+
+def _is_plain(cells: pa.Array) -> bool:
+    if not pa.types.is_string(cells.type) or cells.buffers()[2] is None:
+        return True
+    text = cells.buffers()[2].to_pybytes()
+    return text.isascii() and not (b"," in text or b" " in text or b"'" in text)
+
+
+def _with_respellings(table: Table, repairs: dict[str, Patch], schema: Schema) -> dict[str, Patch]:
+    """The repairs, and the same number again for each cell spelled like "21,5". That is no change to log."""
+    patches, names = dict(repairs), schema.locate(table)
+    for name in (names[column.name] for column in schema.numbers if column.name in names and column.clean):
+        numbers = schema.read_column(table, name)
+        if numbers.respelled is not None and numbers.respelled.any():
+            values, rewrite = numbers.values.copy(), numbers.respelled.copy()
+            if name in repairs:
+                values[repairs[name].rows], rewrite[repairs[name].rows] = repairs[name].values, True
+            patches[name] = Patch(np.flatnonzero(rewrite), values[rewrite])
+    return patches

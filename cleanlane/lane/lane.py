@@ -1,0 +1,145 @@
+"""A lane: a fitted pipeline, and the promises that hold whatever its steps do."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from cleanlane.arrays import Floats, Ints, Mask
+from cleanlane.lane.changes import Changes
+from cleanlane.lane.history import Context
+from cleanlane.steps import Step
+from cleanlane.steps.fills import Banks, FillForward
+from cleanlane.steps.series import Series, Timeline, gaps
+from cleanlane.tables.schema import Readings, Schema
+from cleanlane.tables.table import Table
+
+# What can be wrong with a cell before any step has run. Steps are numbered on from these.
+_FINDINGS = ("missing", "missing-value code", "not a number", "outside the declared range")
+_MISSING, _CODE, _UNREADABLE, _OUTSIDE = range(len(_FINDINGS))
+_UNTOUCHED = -1
+
+
+@dataclass(frozen=True)
+class Lane:
+    """A tuned pipeline, with what the tuner measured of it."""
+
+    name: str
+    stages: tuple[tuple[Step[Any], Any], ...]  # each step with its fitted state
+    failure: float  # F: the share of planted error that it leaves
+    seconds_per_batch: float
+    batch_rows: int
+
+    @cached_property
+    def lookback(self) -> int:
+        """How many earlier readings of each key its steps want."""
+        return max((step.lookback(state) for step, state in self.stages), default=1)
+
+    def clean(self, table: Table, readings: Readings, schema: Schema, context: Context | None = None) -> Changes:
+        """The repairs to a batch. `readings` is `schema.read(table)`."""
+        series, places = arrange(readings, schema.interval, context and context.last(self.lookback))
+        values, found_by, set_by = self._run(series, len(schema.measurements))
+        blank = np.isnan(series.values) | ((found_by != _UNTOUCHED) & (set_by != found_by))
+        values.put(_beyond_repair(blank, series, places, schema, context), np.nan)
+
+        names = schema.locate(table)
+        allowed = np.array([column.clean and column.name in names for column in schema.numbers])
+        touched = (np.isnan(readings.values) | (found_by[:, places] != _UNTOUCHED)) & allowed[:, None]
+        column, row = np.nonzero(touched)
+        place = column, places[row]
+        old, new = readings.as_sent[column, row], conform(values[place], column, schema)
+        finding = _findings(readings, schema, column, row, found_by[place])
+        changed = (old != new) & ~(np.isnan(new) & (finding == _MISSING))
+        causes, cause = self._causes(finding[changed], np.where(np.isnan(new), _UNTOUCHED, set_by[place])[changed])
+        own_names = [names[number.name] for number in schema.numbers if number.name in names]
+        own_column = (np.cumsum([number.name in names for number in schema.numbers]) - 1)[column[changed]]
+        unrepaired = int(np.isnan(new).sum())
+        return Changes(own_names, causes, row[changed], own_column, old[changed], new[changed], cause, unrepaired)
+
+    def apply(self, measurements: Series) -> Floats:
+        """The pipeline alone: no log, no rounding, and no limit on fills."""
+        for step, state in self.stages:
+            measurements = measurements.with_values(step.apply(measurements, state))
+        return measurements.values
+
+    def _run(self, series: Series, measurements: int) -> tuple[Floats, Ints, Ints]:
+        """The new values, and for each cell the first and the last stage that changed it."""
+        values = series.values[:measurements]
+        found_by, set_by = np.full((2, *series.values.shape), _UNTOUCHED)
+        for number, (step, state) in enumerate(self.stages, start=len(_FINDINGS)):
+            before, values = values, step.apply(series.with_values(values), state)
+            differing = np.flatnonzero(before != values)
+            cells = differing[~(np.isnan(before.take(differing)) & np.isnan(values.take(differing)))]
+            found_by.put(cells[found_by.take(cells) == _UNTOUCHED], number)
+            set_by.put(cells, number)
+        held = series.with_values(series.values[measurements:])
+        if np.isnan(held.values).any():
+            banks = Banks.of(held)
+            held = held.with_values(held.changed(banks.track.cells, banks.before))
+            set_by[measurements:].put(banks.track.cells, len(_FINDINGS) + len(self.stages))
+        return np.concatenate([values, held.values]), found_by, set_by
+
+    def _causes(self, finding: Ints, setter: Ints) -> tuple[list[tuple[str, str]], Ints]:
+        actors = [("read", reason) for reason in _FINDINGS]
+        actors += [(step.name, step.reason) for step, _ in self.stages] + [(FillForward.name, FillForward.reason)]
+        codes = finding * (len(actors) + 1) + setter + 1
+        pairs = np.bincount(codes).nonzero()[0]
+        causes = []
+        for first, last in (divmod(pair, len(actors) + 1) for pair in pairs.tolist()):
+            finder, problem = actors[first]
+            if last == 0:
+                causes.append((finder, f"{problem}; left missing, as no credible repair was found"))
+            else:
+                fixer, remedy = actors[last - 1]
+                causes.append((fixer, problem if last - 1 == first else f"{problem}; {remedy}"))
+        return causes, pairs.searchsorted(codes)
+
+
+def arrange(readings: Readings, interval: float | None, context: Context | None = None) -> tuple[Series, Ints]:
+    """The readings after their history, in order of key and time, and where each row of the batch went."""
+    values, times, key_of_row = readings.values, readings.times, readings.key_of_row
+    if context is not None:
+        held = ~np.isnan(context.times)
+        values = np.concatenate([context.values[held].T, values], axis=1)
+        key_of_row = np.concatenate([np.nonzero(held)[0], key_of_row])
+        times = None if times is None else np.concatenate([context.times[held], times])
+    order = np.argsort(key_of_row, kind="stable") if times is None else np.lexsort((times, key_of_row))
+    timeline = Timeline.of_sorted(None if times is None else times[order], key_of_row[order], readings.keys, interval)
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order))
+    return Series(values.take(order, axis=1), timeline), places[len(order) - len(readings) :]
+
+
+def conform(values: Floats, column: Ints, schema: Schema) -> Floats:
+    """Repairs at their columns' precision, and within their declared ranges."""
+    scale, low, high, _ = schema.rules.take(column, axis=1)
+    with np.errstate(over="ignore"):
+        rounded = np.round(values * scale) / scale + 0.0  # adding 0.0 turns -0.0 into 0.0
+    return np.minimum(np.maximum(np.where(np.isinf(rounded), values, rounded), low), high)
+
+
+def _beyond_repair(blank: Mask, series: Series, places: Ints, schema: Schema, context: Context | None) -> Ints:
+    """The cells of gaps that are longer than their column may be filled for."""
+    track, first, lengths = gaps(blank, series.timeline)
+    column, row = track.column[first], track.row[first]
+    whole = lengths
+    if context is not None:
+        # A gap that reaches a key's oldest row here may have begun earlier still; the context has counted it.
+        key_of_row = series.timeline.key_of_row
+        key = key_of_row[row]
+        history = np.bincount(key_of_row) - np.bincount(key_of_row[places])
+        at_start = (row == 0) | (key_of_row[row - 1] != key)
+        whole = lengths + at_start * np.maximum(context.gaps[key, column] - history[key], 0).astype(np.int64)
+    return track.cells[np.repeat(whole > schema.rules[3, column], lengths)]
+
+
+def _findings(readings: Readings, schema: Schema, column: Ints, row: Ints, found_by: Ints) -> Ints:
+    """What was wrong with each of these cells: a finding of reading it, or else the first stage to change it."""
+    sent = readings.as_sent[column, row]
+    finding = np.where(np.isnan(readings.values[column, row]), np.where(np.isnan(sent), _MISSING, _OUTSIDE), found_by)
+    finding[readings.unreadable[column, row]] = _UNREADABLE
+    for line in set(column[finding == _OUTSIDE].tolist()):
+        for code in schema.numbers[line].missing:
+            finding[(column == line) & (sent == code)] = _CODE
+    return finding

@@ -1,0 +1,68 @@
+"""A table in Arrow columns: text from CSV, typed from Parquet."""
+
+from collections.abc import Mapping
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cleanlane.arrays import Ints
+from cleanlane.tables.table import Patch, Table
+
+
+class ColumnTable(Table):
+    """Named Arrow arrays of one length."""
+
+    def __init__(self, columns: Mapping[str, pa.Array]) -> None:
+        self.columns = dict(columns)
+        self.names = list(columns)
+
+    @classmethod
+    def from_arrow(cls, table: pa.Table | pa.RecordBatch) -> Self:
+        """Wrap an Arrow table."""
+        return cls({name: _plain(column) for name, column in zip(table.column_names, table.columns, strict=True)})
+
+    def __len__(self) -> int:
+        return len(self.columns[self.names[0]]) if self.names else 0
+
+    def column(self, name: str) -> pa.Array:
+        return self.columns[name]
+
+    def take(self, rows: Ints) -> Self:
+        return type(self)({name: column.take(rows) for name, column in self.columns.items()})
+
+    def patched(self, patches: Mapping[str, Patch]) -> Self:
+        texts = {name: patch for name, patch in patches.items() if isinstance(self.columns[name], pa.StringArray)}
+        changed = {name: _apply(self.columns[name], patch) for name, patch in patches.items() if name not in texts}
+        if texts:
+            # All text columns as one long one: on a batch, Arrow's cost is per call more than per cell.
+            size = len(self)
+            rows = np.concatenate([patch.rows + index * size for index, patch in enumerate(texts.values())])
+            values = np.concatenate([patch.values for patch in texts.values()])
+            joined = _apply(pa.concat_arrays([self.columns[name] for name in texts]), Patch(rows, values))
+            changed |= {name: joined.slice(index * size, size) for index, name in enumerate(texts)}
+        return type(self)(self.columns | changed)
+
+    def with_column(self, name: str, cells: pa.Array) -> Self:
+        return type(self)(self.columns | {name: cells})
+
+
+def _plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if isinstance(column, pa.ChunkedArray):
+        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    is_other_text = pa.types.is_large_string(column.type) or pa.types.is_string_view(column.type)
+    return column.cast(pa.string()) if is_other_text else column
+
+
+def _apply(column: pa.Array, patch: Patch) -> pa.Array:
+    mask = np.zeros(len(column), dtype=bool)
+    mask[patch.rows] = True
+    values = pa.array(patch.values, mask=np.isnan(patch.values))
+    try:
+        return pc.replace_with_mask(column, pa.array(mask), values.cast(column.type))
+    except pa.ArrowException:
+        # The column's type cannot hold the repair: 21.5 among integers, or any number among nulls.
+        return pc.replace_with_mask(column.cast(pa.float64(), safe=False), pa.array(mask), values)

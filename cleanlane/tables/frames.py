@@ -1,0 +1,74 @@
+"""A table over a pandas DataFrame, for the Python API."""
+
+from collections.abc import Mapping
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from cleanlane.arrays import Ints
+from cleanlane.errors import InputError, quoted
+from cleanlane.tables.table import Cells, Patch, Table, as_list
+
+
+class FrameTable(Table):
+    """A DataFrame's columns, and its index if that is named or holds times."""
+
+    def __init__(self, frame: pd.DataFrame) -> None:
+        if not isinstance(frame, pd.DataFrame):
+            raise InputError(f"expected a pandas DataFrame, not {type(frame).__name__}. Pass pandas.DataFrame(data).")
+        if frame.columns.has_duplicates:
+            twice = frame.columns[frame.columns.duplicated()][0]
+            raise InputError(f"two columns are named {quoted(twice)}. Rename or drop one.")
+        self.frame = frame
+        self._labels = {str(label): label for label in frame.columns}
+        unnamed = "index" if isinstance(frame.index, pd.DatetimeIndex) else None
+        levels = [unnamed if name is None else str(name) for name in frame.index.names]
+        self._levels = {name: level for level, name in enumerate(levels) if name and name not in self._labels}
+        self.names = [*self._levels, *self._labels]
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def column(self, name: str) -> Cells:
+        if name in self._levels:
+            cells = self.frame.index.get_level_values(self._levels[name])
+        else:
+            cells = self.frame[self._labels[name]]
+        if isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "fiu":
+            return cells.to_numpy()
+        if cells.dtype == object or isinstance(cells.dtype, pd.CategoricalDtype):
+            return [None if gone else cell for cell, gone in zip(cells.tolist(), cells.isna().tolist(), strict=True)]
+        array = pa.array(cells)
+        array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+        return array.cast(pa.string()) if pa.types.is_large_string(array.type) else array
+
+    def take(self, rows: Ints) -> Self:
+        return type(self)(self.frame.iloc[rows])
+
+    def patched(self, patches: Mapping[str, Patch]) -> Self:
+        frame = self.frame.copy()
+        for name, patch in patches.items():
+            if name in self._labels:
+                frame[self._labels[name]] = self._patched_column(name, patch)
+        return type(self)(frame)
+
+    def with_column(self, name: str, cells: pa.Array) -> Self:
+        frame = self.frame.copy()
+        frame[self._labels[name]] = cells.to_pylist()
+        return type(self)(frame)
+
+    def _patched_column(self, name: str, patch: Patch) -> object:
+        dtype, cells = self.frame[self._labels[name]].dtype, self.column(name)
+        if dtype.kind not in "fiu":
+            mixed = np.fromiter(as_list(cells), dtype=object)
+            mixed[patch.rows] = patch.values
+            return pd.Series(mixed, index=self.frame.index).infer_objects()
+        values = np.array(cells if isinstance(cells, np.ndarray) else as_list(cells), dtype=np.float64)
+        values[patch.rows] = patch.values
+        if dtype == np.float64:
+            return values
+        holds_gaps = not isinstance(dtype, np.dtype)
+        whole = (patch.values == np.round(patch.values)) | (holds_gaps & np.isnan(patch.values))
+        return pd.array(values, dtype=dtype) if dtype.kind == "f" or whole.all() else values

@@ -1,0 +1,188 @@
+"""What a stream's columns are, and how to read a batch of it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+
+import numpy as np
+
+from cleanlane.arrays import Floats, Ints, Mask
+from cleanlane.errors import InputError, quoted
+from cleanlane.tables.numbers import DecimalMark, Numbers, read_numbers, read_together
+from cleanlane.tables.records import RecordTable
+from cleanlane.tables.table import Cells, Record, Table, as_text, spell
+from cleanlane.tables.times import TimeFormat
+
+DEFAULT_MAX_FILL = 48
+
+
+class Kind(StrEnum):
+    """What a column holds, which decides what may be done to it."""
+
+    MEASUREMENT = "measurement"  # cleaned by the lanes
+    COUNTER = "counter"  # this and the next three: never judged, and a gap takes the last known value
+    FLAG = "flag"
+    CONSTANT = "constant"
+    ANGLE = "angle"
+    KEY = "key"  # this and the rest: passed through
+    TIME = "time"
+    IDENTIFIER = "identifier"
+    TEXT = "text"
+
+
+REPAIRED_KINDS = frozenset({Kind.MEASUREMENT, Kind.COUNTER, Kind.FLAG, Kind.CONSTANT, Kind.ANGLE})
+
+
+@dataclass(frozen=True)
+class Column:
+    """One column: what the sample showed, then what the user may set."""
+
+    name: str
+    kind: Kind
+    decimals: int | None = None  # the precision that the sensor writes; None for text
+    missing: tuple[float, ...] = ()  # codes that stand for no reading
+    min: float | None = None
+    max: float | None = None
+    max_fill: int | None = None
+    clean: bool = True
+
+
+@dataclass(frozen=True)
+class Readings:
+    """A batch as numbers, in the order of its rows. Matrices have one line for each of `Schema.numbers`."""
+
+    values: Floats  # NaN where missing, coded as missing, unreadable or outside the declared range
+    as_sent: Floats  # with the codes and the out-of-range values still in
+    unreadable: Mask
+    times: Floats | None
+    key_of_row: Ints  # positions in `keys`
+    keys: list[str]  # in order of first appearance; "" for no key
+
+    def __len__(self) -> int:
+        return len(self.key_of_row)
+
+
+@dataclass(frozen=True)
+class Schema:
+    """A stream's columns, found in the sample and then fixed, so that no batch is typed by its own content."""
+
+    columns: tuple[Column, ...]
+    key: str | None = None
+    time: TimeFormat | None = None
+    interval: float | None = None  # the usual seconds between two readings of one key
+    decimal: DecimalMark | None = None
+    max_fill: int = DEFAULT_MAX_FILL
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """The names of all columns."""
+        return tuple(column.name for column in self.columns)
+
+    @cached_property
+    def numbers(self) -> tuple[Column, ...]:
+        """The columns that can be repaired, measurements first."""
+        repaired = (column for column in self.columns if column.kind in REPAIRED_KINDS)
+        return tuple(sorted(repaired, key=lambda column: column.kind is not Kind.MEASUREMENT))
+
+    @cached_property
+    def measurements(self) -> tuple[Column, ...]:
+        """The columns that pipelines work on."""
+        return tuple(column for column in self.numbers if column.kind is Kind.MEASUREMENT)
+
+    @cached_property
+    def rules(self) -> Floats:
+        """For each of `numbers`: ten to the power of its decimals, its min, its max, and its longest fill."""
+        defaults = (1.0, -np.inf, np.inf, self.max_fill)
+        given = ((10.0 ** (column.decimals or 0), column.min, column.max, column.max_fill) for column in self.numbers)
+        return np.array([[d if v is None else v for v, d in zip(row, defaults, strict=True)] for row in given]).T
+
+    def locate(self, table: Table) -> dict[str, str]:
+        """The table's own name for each column of ours that it has. Letter case and outer spaces may differ."""
+        sent = set(table.names)
+        loose = {name.strip().casefold(): name for name in sent.difference(self.names)}
+        found = ((name, name if name in sent else loose.get(name.strip().casefold())) for name in self.names)
+        return {ours: theirs for ours, theirs in found if theirs is not None}
+
+    def read(self, table: Table) -> Readings:
+        """The batch's numbers, times and keys. A column that it lacks is read as missing."""
+        if not len(table):
+            raise InputError("the batch has no rows. Send at least one reading.")
+        names = self.locate(table)
+        if not any(column.name in names for column in self.numbers):
+            raise self._foreign(table.names)
+        as_sent = np.full((len(self.numbers), len(table)), np.nan)
+        unreadable = np.zeros(as_sent.shape, dtype=bool)
+        present = {line: names[column.name] for line, column in enumerate(self.numbers) if column.name in names}
+        if (plain := read_together([table.column(name) for name in present.values()], self.decimal)) is not None:
+            as_sent[list(present)] = plain
+        else:
+            for line, name in present.items():
+                numbers = self.read_column(table, name)
+                as_sent[line], unreadable[line] = numbers.values, numbers.unreadable is not None and numbers.unreadable
+        key_of_row, keys = read_keys(table.column(names[self.key]) if self.key in names else [None] * len(table))
+        return Readings(self._believable(as_sent), as_sent, unreadable, self._times(table, names), key_of_row, keys)
+
+    def check_belongs(self, reading: Record) -> None:
+        """Refuse a single reading that has no field of this stream. It may omit any number of the others."""
+        if reading.keys().isdisjoint(self.names) and not self.locate(RecordTable([reading])):
+            raise self._foreign(list(reading))
+
+    def _foreign(self, sent: list[str]) -> InputError:
+        return InputError(
+            f"it has none of this stream's measurements ({_listed([column.name for column in self.numbers])}); "
+            f"its columns are {_listed(sent) or 'none'}. Check the names and the stream, or tune a stream for it."
+        )
+
+    def read_column(self, table: Table, name: str) -> Numbers:
+        """One column's numbers, by the table's own name for it."""
+        with in_column(name):
+            return read_numbers(table.column(name), self.decimal)
+
+    def _believable(self, as_sent: Floats) -> Floats:
+        values = as_sent.copy()
+        for cells, column in zip(values, self.numbers, strict=True):
+            for code in column.missing:
+                cells[cells == code] = np.nan
+            if column.min is not None:
+                cells[cells < column.min] = np.nan
+            if column.max is not None:
+                cells[cells > column.max] = np.nan
+        return values
+
+    def _times(self, table: Table, names: dict[str, str]) -> Floats | None:
+        if self.time is None or not all(name in names for name in self.time.columns):
+            return None
+        times = self.time.read([table.column(names[name]) for name in self.time.columns])
+        if (unknown := np.isnan(times)).any():
+            if unknown.all():
+                return None
+            # A row without a time stays beside the row that came before it.
+            times = times[np.maximum.accumulate(np.where(unknown, unknown.argmin(), np.arange(len(times))))]
+        return times
+
+
+def read_keys(cells: Cells) -> tuple[Ints, list[str]]:
+    """Each row's position among the distinct keys, and those keys as they were spelled."""
+    positions: dict[str, int] = {}
+    if isinstance(cells, list):
+        spellings, rows = [cell if type(cell) is str else spell(cell) for cell in cells], slice(None)
+    else:
+        distinct = as_text(cells).dictionary_encode(null_encoding="encode")
+        spellings, rows = distinct.dictionary.to_pylist(), distinct.indices.to_numpy()
+    codes = [positions.setdefault((key or "").strip(), len(positions)) for key in spellings]
+    return np.array(codes, dtype=np.int64)[rows], list(positions)
+
+
+@contextmanager
+def in_column(name: str) -> Iterator[None]:
+    """Name the column in any input error raised inside."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"column {quoted(name)}: {error}") from None
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(quoted(name, 30) for name in names[:5]) + (", ..." if len(names) > 5 else "")

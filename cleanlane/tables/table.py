@@ -1,0 +1,113 @@
+"""The interface over a batch's cells, whatever they arrived in."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from cleanlane.arrays import Floats, Ints
+from cleanlane.tables import strict_json
+
+Cells: TypeAlias = "pa.Array | list[Any] | np.ndarray[Any, Any]"
+Record: TypeAlias = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Patch:
+    """New numbers for some cells of one column. NaN empties a cell."""
+
+    rows: Ints  # ascending
+    values: Floats
+
+
+class Table(ABC):
+    """Rows and named columns, with every cell as it came.
+
+    A table keeps the representation that it arrived in, and a repair is a patch on top of it. That is
+    how a good cell, an unknown column or a nested object leaves untouched.
+    """
+
+    names: list[str]
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def column(self, name: str) -> Cells:
+        """One column's cells."""
+
+    @abstractmethod
+    def take(self, rows: Ints) -> Self:
+        """A table of the given rows."""
+
+    @abstractmethod
+    def patched(self, patches: Mapping[str, Patch]) -> Self:
+        """A copy with new numbers in some cells."""
+
+    @abstractmethod
+    def with_column(self, name: str, cells: pa.Array) -> Self:
+        """A copy with other cells in one of its columns."""
+
+    def to_arrow(self) -> pa.Table:
+        """The cells in columns. A column of mixed types becomes text."""
+        return pa.table({name: as_arrow(self.column(name)) for name in self.names})
+
+    def to_records(self) -> list[Record]:
+        """The cells as one dictionary a row."""
+        columns = [as_list(self.column(name)) for name in self.names]
+        return [dict(zip(self.names, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def as_list(cells: Cells) -> list[Any]:
+    """Cells as Python values."""
+    if isinstance(cells, list):
+        return cells
+    return cells.tolist() if isinstance(cells, np.ndarray) else cells.to_pylist()
+
+
+def as_arrow(cells: Cells) -> pa.Array:
+    """Cells as an Arrow array: typed if they have one type, else text."""
+    if isinstance(cells, pa.Array):
+        return cells
+    try:
+        return pa.array(cells, from_pandas=True)
+    except (pa.ArrowException, OverflowError):
+        return as_text(cells)
+
+
+def as_text(cells: Cells) -> pa.Array:
+    """Cells as Arrow strings, spelled as a CSV file would spell them."""
+    if isinstance(cells, pa.StringArray):
+        return cells
+    if isinstance(cells, pa.Array):
+        try:
+            return cells.cast(pa.string())
+        except pa.ArrowException:
+            pass  # lists, structs and raw bytes have no cast
+    return pa.array([spell(cell) for cell in as_list(cells)], pa.string())
+
+
+def spell(cell: Any) -> str | None:
+    """One cell as text; None if it is empty."""
+    if cell is None or isinstance(cell, str):
+        return cell
+    if isinstance(cell, float):
+        return None if cell != cell else repr(plain_number(cell))
+    return strict_json.dumps(cell).decode() if isinstance(cell, bool | list | dict) else str(cell)
+
+
+def plain_number(value: float) -> float | int | None:
+    """A float as people write it: None for NaN, and a whole number without its ".0"."""
+    if value != value:
+        return None
+    return int(value) if abs(value) < 2**53 and value.is_integer() else float(value)
+
+
+def pick(cells: Cells, rows: Sequence[int] | Ints) -> list[Any]:
+    """Some of the cells, as Python values."""
+    if isinstance(cells, list):
+        return [cells[row] for row in rows]
+    return as_list(cells.take(np.asarray(rows, dtype=np.int64)))

@@ -1,0 +1,36 @@
+"""Measuring a lane's F on live data, by planting faults in a copy of a batch."""
+
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from cleanlane.lane.history import Context
+from cleanlane.lane.lane import Lane, arrange
+from cleanlane.tables.schema import Readings
+from cleanlane.tuning.faults import loss, plant
+from cleanlane.workspace.state import Stream
+
+
+@dataclass(frozen=True)
+class Probe:
+    """What a probe found. F is the sum of `left` over the sum of `planted`, over many probes."""
+
+    planted: float
+    left: float
+    seconds: float  # that the lane took on the batch as it came
+
+
+def probe(stream: Stream, lane: Lane, readings: Readings, context: Context | None, seed: int) -> Probe:
+    """Score the lane on this batch. One seed plants the same faults for every lane."""
+    started = time.perf_counter()
+    series, places = arrange(readings, stream.schema.interval, context)
+    series = series.with_values(series.values[: len(stream.sigma)])
+    # Live data is dirty too. What the lane changes without our faults may be a real fault, so it is no truth.
+    truth = np.where(lane.apply(series) == series.values, series.values, np.nan)[:, places]
+    seconds = time.perf_counter() - started
+    decimals = np.array([column.decimals for column in stream.schema.measurements])
+    dirty = plant(series, stream.sigma, decimals, np.random.default_rng(seed))
+    cleaned = lane.apply(series.with_values(dirty))
+    planted, left = (float(loss(values[:, places], truth, stream.sigma).sum()) for values in (dirty, cleaned))
+    return Probe(planted, left, seconds)

@@ -1,0 +1,126 @@
+"""From a sample to a tuned stream."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+from loky import cpu_count
+from threadpoolctl import threadpool_limits
+
+from cleanlane.cleaner import Cleaner
+from cleanlane.errors import InputError
+from cleanlane.lane.lane import Lane
+from cleanlane.tables.delimited import write_delimited
+from cleanlane.tables.frames import FrameTable
+from cleanlane.tables.profile import Hints, find_schema
+from cleanlane.tables.schema import Schema
+from cleanlane.tables.table import Table
+from cleanlane.tables.times import DateOrder
+from cleanlane.tuning.evaluator import Evaluator
+from cleanlane.tuning.objective import PlantedFaults, fitting_part
+from cleanlane.tuning.sample import Sample
+from cleanlane.tuning.search import search
+from cleanlane.workspace.folder import DEFAULT_STREAM, check_stream_name
+from cleanlane.workspace.state import Stream
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MIN_ROWS = 20
+_ROWS_FITTED = 60_000
+_ROWS_KEPT = 5_000
+_CELLS_PER_SECOND = 4_000  # of budget
+_WORTH_A_POOL = 6  # seconds; starting the processes takes about one
+
+
+@dataclass(frozen=True)
+class Options:
+    """How to tune."""
+
+    stream: str = DEFAULT_STREAM
+    budget: float = 60
+    batch_rows: int = 500
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        check_stream_name(self.stream)
+        if not 0 < self.budget < math.inf:
+            raise InputError(f"the budget cannot be {self.budget}. Give a number of seconds above 0.")
+        if self.batch_rows < 1:
+            raise InputError(f"a batch cannot have {self.batch_rows} rows. Give 1 or more.")
+        if self.seed < 0:
+            raise InputError(f"the seed cannot be {self.seed}. Give 0 or more.")
+
+
+def tune(
+    sample: "pd.DataFrame",
+    *,
+    key: str | None = None,
+    time: str | Sequence[str] | None = None,
+    missing: float | str | Sequence[float | str] = (),
+    date_order: DateOrder | None = None,
+    stream: str = DEFAULT_STREAM,
+    batch_rows: int = 500,
+    budget: float = 60,
+    seed: int = 0,
+) -> Cleaner:
+    """Tune a fast and a thorough lane on a sample of a stream, on all cores, within about `budget` seconds.
+
+    `key` names the column that tells sensors apart, `time` the column or columns of the time, and `missing`
+    the codes that mean no reading. Each is found from the sample if it is left out. `batch_rows` is the size
+    of the batches that the lanes will get.
+    """
+    options = Options(stream, budget, batch_rows, seed)
+    table = FrameTable(sample)
+    times = [time] if isinstance(time, str) else list(time or ())
+    codes = [missing] if isinstance(missing, str | int | float) else list(missing)
+    return Cleaner(tune_stream(table, find_schema(table, Hints(key, times, codes, date_order)), options))
+
+
+def tune_stream(table: Table, schema: Schema, options: Options, on_score: Callable[[], None] = lambda: None) -> Stream:
+    """Search for the lanes, fit them on the whole sample, and measure them."""
+    started = time.monotonic()
+    if len(table) < MIN_ROWS:
+        raise InputError(
+            f"{len(table)} rows are too few to learn from. Give {MIN_ROWS} at least; thousands are better."
+        )
+    if not schema.measurements:
+        raise InputError("no column holds measurements that vary. See what was found with: cleanlane inspect FILE")
+    readings = schema.read(table)
+    sample = Sample.of(readings, schema)
+    cells = int(np.clip(_CELLS_PER_SECOND * options.budget, 30_000, 600_000))
+    with threadpool_limits(1):
+        objective = PlantedFaults(sample, options.batch_rows, cells, options.seed)
+        # The winners' own scores flatter them, since they were chosen for those; new faults do not.
+        fresh = PlantedFaults(sample, options.batch_rows, cells, options.seed + 1)
+        with Evaluator(objective, cpu_count() if options.budget >= _WORTH_A_POOL else 1, on_score) as evaluator:
+            pipelines = search(evaluator, options.seed, started + 0.95 * options.budget)
+        training = fitting_part(sample.series, _ROWS_FITTED)
+        steps = {type(step): step for pipeline in pipelines.values() for step in pipeline}
+        states = {kind: step.fit(training) for kind, step in steps.items()}
+        lanes: dict[str, Lane] = {}
+        for name, pipeline in pipelines.items():
+            stages = tuple((step, states[type(step)]) for step in pipeline)
+            lane = Lane(name, stages, fresh.score(pipeline).failure, 0.0, options.batch_rows)
+            same = [other for other in lanes if pipelines[other] == pipeline]
+            lanes[name] = replace(lanes[same[0]], name=name) if same else _timed(lane, table, schema)
+    latest = np.arange(len(table)) if readings.times is None else np.argsort(readings.times, kind="stable")
+    excerpt = write_delimited(table.take(latest[-_ROWS_KEPT:]))
+    return Stream(options.stream, schema, lanes, sample.sigma, excerpt)
+
+
+def _timed(lane: Lane, table: Table, schema: Schema) -> Lane:
+    """The lane with its median time over some batches of the sample, each with a few gaps to fill."""
+    seconds = []
+    for start in np.linspace(0, max(len(table) - lane.batch_rows, 0), 7).astype(np.int64):
+        batch = table.take((start + np.arange(lane.batch_rows)) % len(table))
+        started = time.thread_time()
+        readings = schema.read(batch)
+        readings.values.ravel()[::37] = np.nan
+        lane.clean(batch, readings, schema)
+        seconds.append(time.thread_time() - started)
+    return replace(lane, seconds_per_batch=statistics.median(seconds))

@@ -1,0 +1,41 @@
+"""Dataclasses to and from JSON values and arrays, by their annotations. Reading runs no code."""
+
+from collections.abc import Mapping
+from dataclasses import fields, is_dataclass
+from enum import Enum
+from types import UnionType
+from typing import Any, get_args, get_origin, get_type_hints
+
+import numpy as np
+
+Arrays = dict[str, np.ndarray[Any, Any]]
+
+
+def to_plain(value: Any, arrays: Arrays) -> Any:
+    """The value as JSON data. Its arrays are added to `arrays` and referred to by name."""
+    if isinstance(value, np.ndarray):
+        name = str(len(arrays))
+        arrays[name] = value
+        return {"array": name}
+    if is_dataclass(value):
+        return {field.name: to_plain(getattr(value, field.name), arrays) for field in fields(value)}
+    if isinstance(value, list | tuple):
+        return [to_plain(item, arrays) for item in value]
+    return value
+
+
+def from_plain(kind: Any, data: Any, arrays: Mapping[str, Any]) -> Any:
+    """A value of the annotated kind, from what `to_plain` made of it."""
+    if data is None:
+        return None
+    if isinstance(kind, UnionType):
+        sequence = isinstance(data, list)
+        kind = next(option for option in get_args(kind) if (get_origin(option) in (list, tuple)) == sequence)
+    if isinstance(kind, type) and is_dataclass(kind):
+        hints = get_type_hints(kind)
+        return kind(**{name: from_plain(hints[name], item, arrays) for name, item in data.items()})
+    if isinstance(kind, type) and issubclass(kind, Enum):
+        return kind(data)
+    if isinstance(data, list):
+        return get_origin(kind)(from_plain(get_args(kind)[0], item, arrays) for item in data)
+    return arrays[data["array"]] if isinstance(data, dict) else data

@@ -1,0 +1,102 @@
+"""One tuned stream, and the folder that holds what was fitted for it."""
+
+import hashlib
+import json
+import os
+import tempfile
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cleanlane.arrays import Floats
+from cleanlane.errors import InputError, WorkspaceError, quoted, suggest
+from cleanlane.lane.lane import Lane
+from cleanlane.steps import STEPS
+from cleanlane.tables.schema import Schema
+from cleanlane.workspace.plain import Arrays, from_plain, to_plain
+
+STATE_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Stream:
+    """A named source of batches: its schema, and its lanes, fastest first."""
+
+    name: str
+    schema: Schema
+    lanes: dict[str, Lane]
+    sigma: Floats  # each measurement's standard deviation without its faults: the unit of error
+    excerpt: bytes  # the end of the sample as CSV, to warm workers up and to generate load with
+    version: str = ""  # the name of its folder, once it has been saved
+
+    def lane(self, name: str) -> Lane:
+        """The lane of this name."""
+        if name not in self.lanes:
+            raise InputError(f"stream {quoted(self.name)} has no lane {quoted(name)}. {suggest(name, self.lanes)}")
+        return self.lanes[name]
+
+
+def write_state(stream: Stream, parent: Path) -> str:
+    """Write the stream into a new folder, named by its content so that it replaces nothing. Returns that name."""
+    arrays: Arrays = {}
+    content = {
+        "format": STATE_FORMAT,
+        "schema": to_plain(stream.schema, arrays),
+        "sigma": to_plain(stream.sigma, arrays),
+        "lanes": [_lane_to_plain(lane, arrays) for lane in stream.lanes.values()],
+    }
+    text = json.dumps(content, indent=1, ensure_ascii=False).encode()
+    digest = hashlib.sha256(text + stream.excerpt + b"".join(array.tobytes() for array in arrays.values()))
+    name = f"{stream.name}-{digest.hexdigest()[:10]}"
+    parent.mkdir(parents=True, exist_ok=True)
+    if not (parent / name).exists():
+        with tempfile.TemporaryDirectory(dir=parent, prefix=".partial-") as scratch:
+            folder = Path(scratch, name)
+            folder.mkdir()
+            (folder / "lanes.json").write_bytes(text)
+            (folder / "excerpt.csv").write_bytes(stream.excerpt)
+            np.savez_compressed(folder / "arrays.npz", allow_pickle=False, **arrays)
+            for file in folder.iterdir():
+                with file.open("rb") as written:
+                    os.fsync(written.fileno())
+            folder.rename(parent / name)
+    return name
+
+
+def read_state(name: str, folder: Path) -> Stream:
+    """Read what `write_state` wrote."""
+    try:
+        content = json.loads((folder / "lanes.json").read_bytes())
+        if content["format"] > STATE_FORMAT:
+            raise WorkspaceError(f"{folder} was written by a newer cleanlane. Upgrade cleanlane, or tune again.")
+        with np.load(folder / "arrays.npz", allow_pickle=False) as archive:
+            arrays = dict(archive)
+        excerpt = (folder / "excerpt.csv").read_bytes()
+        lanes = [_lane_from_plain(lane, arrays) for lane in content["lanes"]]
+        schema, sigma = from_plain(Schema, content["schema"], arrays), from_plain(Floats, content["sigma"], arrays)
+    except (OSError, EOFError, ValueError, KeyError, TypeError, AttributeError, zipfile.BadZipFile) as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise WorkspaceError(f"{folder} is damaged ({cause}). Restore it from a copy, or tune again.") from None
+    return Stream(name, schema, {lane.name: lane for lane in lanes}, sigma, excerpt, folder.name)
+
+
+def _lane_to_plain(lane: Lane, arrays: Arrays) -> dict[str, Any]:
+    steps = [
+        {"step": step.name, "settings": to_plain(step, arrays), "state": to_plain(state, arrays)}
+        for step, state in lane.stages
+    ]
+    measured = {"failure": lane.failure, "seconds_per_batch": lane.seconds_per_batch, "batch_rows": lane.batch_rows}
+    return {"name": lane.name, **measured, "steps": steps}
+
+
+def _lane_from_plain(data: dict[str, Any], arrays: Arrays) -> Lane:
+    stages = []
+    for stage in data["steps"]:
+        step = STEPS[stage["step"]]
+        stages.append(
+            (from_plain(step, stage["settings"], arrays), from_plain(step.state_type, stage["state"], arrays))
+        )
+    return Lane(data["name"], tuple(stages), data["failure"], data["seconds_per_batch"], data["batch_rows"])

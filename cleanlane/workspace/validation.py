@@ -1,0 +1,47 @@
+"""Checking what people write by hand against a model, with one plain message for the first mistake."""
+
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from cleanlane.errors import WorkspaceError, quoted, suggest
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class Section(BaseModel):
+    """A table of `cleanlane.toml`. An unknown key is a mistake, and no value is coerced."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+
+def validate(model: type[Model], data: object, place: object) -> Model:
+    """The data as the model, or an error that names the field."""
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        # A misspelt key also shows as a missing one, and the misspelling is the more useful to hear of.
+        problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+    path = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "extra_forbidden":
+        cause = f"{path} is not a known key. {suggest(str(problem['loc'][-1]), _keys_at(model, problem['loc'][:-1]))}"
+    elif problem["type"] == "missing":
+        cause = f"{path} is missing. Add it."
+    elif problem["type"] == "value_error":
+        cause = f"{path}: " * bool(path) + str(problem["ctx"]["error"])
+    else:
+        cause = f"{path or 'its content'} cannot be {quoted(problem['input'])}. {problem['msg']}."
+    raise WorkspaceError(f"{place}: {cause}")
+
+
+def _keys_at(model: type[BaseModel], path: tuple[int | str, ...]) -> list[str]:
+    for part in path:
+        if isinstance(part, str) and part in model.model_fields:
+            model = _model_in(model.model_fields[part].annotation) or model
+    return list(model.model_fields)
+
+
+def _model_in(annotation: Any) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_model_in, get_args(annotation))), None)
