@@ -1,0 +1,1 @@
+"""Closed forms of queueing theory: pure functions of numbers, in seconds and jobs per second."""

@@ -1,0 +1,39 @@
+"""One stream at one server. `scv` is a squared coefficient of variation: 0 for a clock, 1 for exponential."""
+
+import math
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float64]
+
+
+def mg1_response_time(rate: float, mean: float, scv: float = 1.0) -> float:
+    """Pollaczek-Khinchine mean, which is M/M/1 at `scv` 1; infinite when the queue is unstable."""
+    load = rate * mean
+    if load >= 1:
+        return math.inf
+    return mean + load * mean * (1 + scv) / (2 * (1 - load))
+
+
+def mg1_marginal_time(rate: float, mean: float, scv: float) -> float:
+    """What one more job adds to the time of all jobs: its own response time, and the wait that it causes."""
+    load = rate * mean
+    if load >= 1:
+        return math.inf
+    return mean + load * mean * (1 + scv) * (2 - load) / (2 * (1 - load) ** 2)
+
+
+def mg1_rate_at_marginal_time(time: Floats, mean: Floats, scv: Floats) -> Floats:
+    """The inverse of `mg1_marginal_time`; 0 where even the first job would cost more."""
+    return (1 - 1 / np.sqrt(1 + 2 * np.maximum(time - mean, 0) / (mean * (1 + scv)))) / mean
+
+
+def gig1_wait_factor(load: Floats, arrival_scv: Floats, service_scv: Floats) -> Floats:
+    """The wait of a GI/G/1 queue over that of M/G/1, by Kraemer and Langenbach-Belz; 1 for Poisson arrivals."""
+    both = arrival_scv + service_scv
+    idle = np.maximum(1 - load, 0)
+    regular = 2 * idle * (1 - arrival_scv) ** 2 / np.maximum(3 * load * both, 1e-12)
+    bursty = idle * (arrival_scv - 1) / np.maximum(arrival_scv + 4 * service_scv, 1e-12)
+    return both / (1 + service_scv) * np.exp(-np.where(arrival_scv < 1, regular, bursty))

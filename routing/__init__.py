@@ -1,0 +1,1 @@
+"""The solver for p*, online estimates, and the router. Nothing here reads a clock or does I/O."""

@@ -1,0 +1,170 @@
+"""The router: it keeps the estimates and the backlogs, and draws each batch's worker.
+
+It is told the time, so the service and the simulator run the same code. It is not thread-safe.
+"""
+
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from routing.assignment import Assignment, Downgrades
+from routing.estimates import LanePrior, StreamEstimates
+from routing.planner import Policy
+from routing.scenario import DISCARD, Scenario, Server, Stream
+
+REPLAN_SECONDS = 0.25
+PROBE_SHARE = 0.02  # of the workers' time
+_BATCHES_PER_PROBE = 20  # at least; an idle service has time for more probes than it has use for
+_PROBE_RUNS = 2  # a probe cleans its batch as it is, and again with faults
+_DRAIN_SECONDS = 5.0
+_USUAL_QUEUE = 5  # jobs for each worker; only what exceeds this is a backlog to plan for
+
+
+@dataclass(frozen=True)
+class StreamProfile:
+    """What is known of a stream before its first batch."""
+
+    name: str
+    lanes: dict[str, LanePrior]
+    rows: float = 1
+    handling_seconds: float = 1e-9
+    weight: float = 1
+    arrival_scv: float = 1
+
+
+@dataclass(frozen=True)
+class Route:
+    """Where a job goes. A discarded batch has `DISCARD` for worker and lane."""
+
+    worker: str
+    lane: str
+    priority: int = 0
+    downgrades: Downgrades = ()
+
+
+class Router:
+    """Routes the batches of some streams, given in priority order, by the assignment that it was last given."""
+
+    def __init__(self, policy: Policy, streams: Sequence[StreamProfile], seed: int | None = None) -> None:
+        self.policy = policy
+        self.assignment = Assignment()
+        self.profiles = {stream.name: stream for stream in streams}
+        self.lanes = [lane for lane in streams[0].lanes if all(lane in stream.lanes for stream in streams)]
+        self.estimates = {s.name: StreamEstimates(s.lanes, s.rows, s.handling_seconds) for s in streams}
+        self.backlogs: dict[str, list[int]] = {}  # each worker's unfinished jobs, by priority
+        self._rng = random.Random(seed)
+        self._job_seconds: dict[str, list[float]] = {}  # on each lane, by priority
+        self._probes_due = 0.0
+        self._since_probe = dict.fromkeys(self.profiles, _BATCHES_PER_PROBE // 2)
+
+    def priority(self, stream: str) -> int:
+        """0 for the most urgent, and for all where there are no priorities."""
+        return 0 if self.policy.discipline == "fifo" else list(self.profiles).index(stream)
+
+    def note_demand(self, stream: str, now: float) -> None:
+        """A batch was offered, whether or not there is room for it."""
+        self.estimates[stream].demand.add(now)
+
+    def note_lag(self, stream: str, now: float, batches: float) -> None:
+        """This many batches wait outside, unread. Growth is demand not yet offered; shrinkage was counted before."""
+        estimates = self.estimates[stream]
+        estimates.demand.add(now, batches - estimates.lag)
+        estimates.lag = batches
+
+    def note_backlogs(self, backlogs: Mapping[str, Mapping[int, int]]) -> None:
+        """The queue's own count of each worker's jobs by priority. It also says which workers there are."""
+        levels = range(len(self.profiles))
+        self.backlogs = {worker: [jobs.get(level, 0) for level in levels] for worker, jobs in backlogs.items()}
+
+    def note_finished(self, stream: str, worker: str) -> None:
+        """A worker has one job fewer."""
+        if (jobs := self.backlogs.get(worker)) and jobs[self.priority(stream)]:
+            jobs[self.priority(stream)] -= 1
+
+    def queued_seconds(self, worker: str, priority: int) -> float:
+        """The work that a new job of this priority would wait behind."""
+        seconds = self._job_seconds.get(self.assignment.lanes.get(worker, ""), ())
+        return sum(
+            jobs * each for jobs, each in zip(self.backlogs.get(worker, ())[: priority + 1], seconds, strict=False)
+        )
+
+    def full_workers(self, stream: str) -> set[str]:
+        """The workers that cannot take a job of this stream, or have left."""
+        priority, limit = self.priority(stream), self.policy.max_queue_seconds
+        return {w for w in self.assignment.lanes if w not in self.backlogs or self.queued_seconds(w, priority) >= limit}
+
+    def has_room(self, stream: str) -> bool:
+        """Whether any worker can take a job of this stream."""
+        return len(self.full_workers(stream)) < len(self.assignment.lanes)
+
+    def route(self, stream: str, now: float, rows: int) -> Route | None:
+        """Draw a batch's worker; None if all are full."""
+        worker = self.assignment.draw(stream, self._rng, self.full_workers(stream))
+        if worker is None:
+            return None
+        self.estimates[stream].add_batch(now, rows)
+        if worker == DISCARD:
+            return Route(DISCARD, DISCARD)
+        lane, priority = self.assignment.lanes[worker], self.priority(stream)
+        self.backlogs[worker][priority] += 1
+        return Route(worker, lane, priority, self.assignment.downgrades.get(stream, {}).get(lane, ()))
+
+    def route_probes(self, stream: str, now: float, routers: int = 1) -> list[Route]:
+        """Usually nothing; when time allows, a probe of the latest batch for each lane.
+
+        All lanes get the same batch and faults, so that their difference in F is less noisy than each F.
+        `routers` is how many share the allowance.
+        """
+        self._since_probe[stream] += 1
+        if self._since_probe[stream] < _BATCHES_PER_PROBE or now < self._probes_due or self.full_workers(stream):
+            return []
+        estimates, priority = self.estimates[stream], self.priority(stream)
+        seconds = sum(_PROBE_RUNS * estimates.service(lane)[0] for lane in self.lanes)
+        self._probes_due = now + seconds * routers / (PROBE_SHARE * len(self.assignment.lanes))
+        self._since_probe[stream] = 0
+        shares = self.assignment.shares[stream]
+        usual = sum(shares[worker] * estimates.service(lane)[0] for worker, lane in self.assignment.lanes.items())
+        estimates.probe_work.add(now, min(seconds / usual, _BATCHES_PER_PROBE) if usual else 0.0)
+        routes = []
+        for lane in self.lanes:
+            # A slow probe would hold up a worker that is kept fast, so it goes to one of its own lane if it can.
+            own = [worker for worker, runs in self.assignment.lanes.items() if runs == lane]
+            worker = self._rng.choice(own or list(self.assignment.lanes))
+            self.backlogs[worker][priority] += 1
+            routes.append(Route(worker, lane, priority))
+        return routes
+
+    def demand(self, now: float) -> dict[str, float]:
+        """The batches per second that this router's own intake needs: offers, probes, and its lag worked off."""
+        return {
+            name: estimates.demand.rate(now) + estimates.probe_work.rate(now) + estimates.lag / _DRAIN_SECONDS
+            for name, estimates in self.estimates.items()
+        }
+
+    def scenario(self, demand: Mapping[str, float]) -> Scenario:
+        """The current estimates as a scenario of lanes, with the workers' backlog added to the demand."""
+        peers = {name: [n for n in demand if self.priority(n) == self.priority(name)] for name in self.profiles}
+        totals = {name: sum(demand[peer] for peer in peers[name]) for name in self.profiles}
+        mix = {name: demand[name] / total if total else 1 / len(peers[name]) for name, total in totals.items()}
+        streams = []
+        for name, profile in self.profiles.items():
+            excess = sum(max(jobs[self.priority(name)] - _USUAL_QUEUE, 0) for jobs in self.backlogs.values())
+            rate = demand[name] + mix[name] * excess / _DRAIN_SECONDS
+            streams.append(Stream(name=name, rate=rate, weight=profile.weight, arrival_scv=profile.arrival_scv))
+        lanes = [self._lane(lane) for lane in self.lanes]
+        for lane in lanes:
+            self._job_seconds[lane.name] = [
+                sum(mix[name] * lane.figure("mean", name) for name in mix if self.priority(name) == level)
+                for level in range(len(self.profiles))
+            ]
+        objective = ("beta", "discard", "discipline", "max_failure", "max_mean_response_time")
+        settings = {field: getattr(self.policy, field) for field in objective}
+        return Scenario(**settings, streams=streams, lanes=lanes, workers=max(len(self.backlogs), 1))
+
+    def _lane(self, lane: str) -> Server:
+        figures = {name: (*e.service(lane), e.failures[lane].failure) for name, e in self.estimates.items()}
+        mean, scv, failure = (
+            dict(zip(figures, values, strict=True)) if len(values) > 1 else values[0]
+            for values in zip(*figures.values(), strict=True)
+        )
+        return Server(name=lane, mean=mean, scv=scv, failure=failure)

@@ -1,0 +1,113 @@
+"""A scenario: the streams, the servers and the objective, as `cleanlane plan` reads them."""
+
+import math
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, PlainValidator, model_validator
+
+from queueing_models.classes import Discipline
+
+DISCARD = "discard"
+ByStream = float | dict[str, float]
+
+
+def _by_stream(low: float, high: float, wording: str) -> PlainValidator:
+    def check(value: Any) -> ByStream:
+        for number in value.values() if isinstance(value, dict) else [value]:
+            if isinstance(number, bool) or not isinstance(number, int | float) or not low <= number <= high:
+                raise ValueError(f"it cannot be {number!r}. Give {wording}, or an object of those by stream.")
+        return value
+
+    return PlainValidator(check)
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+
+class Stream(_Part):
+    """A source of batches."""
+
+    name: str = Field(min_length=1)
+    rate: float = Field(ge=0, le=1e15)  # batches per second
+    weight: float = Field(default=1, gt=0, le=1e15)  # of its response time in the cost
+    arrival_scv: float = Field(default=1, ge=0, le=1e6)
+
+
+class Server(_Part):
+    """A worker, or a lane that workers may run."""
+
+    name: str = Field(min_length=1)
+    mean: Annotated[ByStream, _by_stream(1e-12, 1e12, "seconds above 0")]
+    scv: Annotated[ByStream, _by_stream(0, 1e6, "0 or more")] = 1.0
+    failure: Annotated[ByStream, _by_stream(0, 1, "a share from 0 to 1")]
+
+    def figure(self, field: str, stream: str) -> float:
+        """Its `mean`, `scv` or `failure` for one stream."""
+        value = getattr(self, field)
+        return value[stream] if isinstance(value, dict) else value
+
+
+class Scenario(_Part):
+    """What to plan for. With `lanes` and `workers` in place of `servers`, the plan includes the staffing."""
+
+    beta: float = Field(ge=0, le=1e15)  # seconds of response time that one unit of F is worth
+    discard: bool = False
+    discipline: Discipline = "fifo"
+    max_failure: float | None = Field(default=None, ge=0, le=1)
+    max_mean_response_time: float | None = Field(default=None, gt=0)
+    streams: list[Stream] = Field(min_length=1)
+    servers: list[Server] | None = Field(default=None, min_length=1)
+    lanes: list[Server] | None = Field(default=None, min_length=1)
+    workers: int | None = Field(default=None, ge=1, le=1_000_000)
+
+    @property
+    def options(self) -> list[Server]:
+        """The servers or the lanes, whichever it has."""
+        return self.servers or self.lanes or []
+
+    @property
+    def rate(self) -> float:
+        """Batches per second over all streams."""
+        return math.fsum(stream.rate for stream in self.streams)
+
+    def at_rate(self, rate: float) -> Self:
+        """The same mix of streams at another total rate."""
+        shares = [stream.rate / self.rate if self.rate else 1 / len(self.streams) for stream in self.streams]
+        streams = [s.model_copy(update={"rate": rate * share}) for s, share in zip(self.streams, shares, strict=True)]
+        return self.model_copy(update={"streams": streams})
+
+    def to_json(self) -> dict[str, Any]:
+        """The scenario as a file would give it."""
+        return self.model_dump(exclude_none=True)
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if (self.servers is None) == (self.lanes is None):
+            raise ValueError('give either "servers", or "lanes" with "workers".')
+        if (self.lanes is None) != (self.workers is None):
+            raise ValueError('"lanes" and "workers" (a count) go together. Give both, or "servers" alone.')
+        field = "servers" if self.servers else "lanes"
+        for label, parts in (("streams", self.streams), (field, self.options)):
+            seen: set[str] = set()
+            for part in parts:
+                if part.name in seen:
+                    raise ValueError(f'{label}: the name "{part.name}" is used twice. Rename one.')
+                seen.add(part.name)
+        streams = [stream.name for stream in self.streams]
+        for index, server in enumerate(self.options):
+            if server.name == DISCARD:
+                raise ValueError(f'{field}.{index}.name: "{DISCARD}" is reserved. Rename it, and set "discard": true.')
+            for figure in ("mean", "scv", "failure"):
+                if isinstance(given := getattr(server, figure), dict):
+                    _check_streams(f"{field}.{index}.{figure}", list(given), streams)
+        return self
+
+
+def _check_streams(place: str, given: list[str], streams: list[str]) -> None:
+    lacking = [f'has no value for the stream "{name}"' for name in streams if name not in given]
+    unknown = [f'names "{name}", which is no stream' for name in given if name not in streams]
+    if lacking or unknown:
+        raise ValueError(
+            f"{place} {' and '.join(unknown[:1] + lacking[:1])}. Give one for each of: {', '.join(streams)}."
+        )

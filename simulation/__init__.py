@@ -1,0 +1,1 @@
+"""SimPy models of the system, and their comparison with a live run."""

@@ -1,0 +1,72 @@
+"""Where simulated arrivals and service times come from."""
+
+import heapq
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import cycle, islice
+from statistics import fmean
+
+from routing.scenario import Scenario, Stream
+
+
+@dataclass(frozen=True)
+class Recordings:
+    """Measured figures to use in place of random ones. Each is run through in order, and again as needed."""
+
+    gaps: Sequence[float] = ()  # seconds between arrivals, scaled to each stream's rate
+    service: Sequence[float] = ()  # service times, scaled to each server's mean
+
+
+@dataclass(frozen=True)
+class Phase:
+    """A stretch of a changing load."""
+
+    seconds: float
+    rate: float  # over all streams
+
+
+def durations(scv: float, rng: random.Random, recorded: Sequence[float] = ()) -> Iterator[float]:
+    """Times with a mean of 1: recorded if given; else constant at `scv` 0, exponential at 1, and gamma between."""
+    if recorded:
+        mean = fmean(recorded)
+        yield from (time / mean for time in islice(cycle(recorded), rng.randrange(len(recorded)), None))
+    while True:
+        yield rng.gammavariate(1 / scv, scv) if scv > 1e-9 else 1.0
+
+
+def arrivals(
+    scenario: Scenario, phases: Sequence[Phase], rng: random.Random, recorded: Sequence[float] = ()
+) -> Iterator[tuple[float, str]]:
+    """The time and the stream of each arrival, in order."""
+
+    def of_stream(stream: Stream) -> Iterator[tuple[float, str]]:
+        gaps = durations(stream.arrival_scv, rng, recorded)
+        share = stream.rate / scenario.rate if scenario.rate else 1 / len(scenario.streams)
+        # Gaps are counted in expected arrivals, which carries a process unbroken through a change of rate.
+        start, due = 0.0, next(gaps) * rng.random()
+        for phase in phases:
+            if rate := share * phase.rate:
+                while due < rate * phase.seconds:
+                    yield start + due / rate, stream.name
+                    due += next(gaps)
+                due -= rate * phase.seconds
+            start += phase.seconds
+
+    return heapq.merge(*map(of_stream, scenario.streams))
+
+
+class ServiceTimes:
+    """Draws service times as a scenario describes them, each worker from a sequence of its own."""
+
+    def __init__(self, scenario: Scenario, rng: random.Random, recorded: Sequence[float] = ()) -> None:
+        self._options, self._rng, self._recorded = {option.name: option for option in scenario.options}, rng, recorded
+        self._draws: dict[tuple[str, str, str], tuple[float, Iterator[float]]] = {}
+
+    def draw(self, worker: str, option: str, stream: str) -> float:
+        """The next service time."""
+        if (key := (worker, option, stream)) not in self._draws:
+            mean, scv = (self._options[option].figure(field, stream) for field in ("mean", "scv"))
+            self._draws[key] = mean, durations(scv, self._rng, self._recorded)
+        mean, draws = self._draws[key]
+        return mean * next(draws)

@@ -1,0 +1,67 @@
+"""The record of a live run, and what can be read from it directly."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+from routing.problem import Figures
+from routing.scenario import DISCARD, Scenario
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    """One finished job. Times are seconds since 1970."""
+
+    stream: str
+    worker: str | None  # None if it was discarded
+    lane: str | None
+    priority: int
+    is_probe: bool
+    received: float
+    enqueued: float
+    available: float  # when the queue had made it durable, and its worker could see it
+    started: float
+    finished: float
+    processor_seconds: float
+
+    @property
+    def service(self) -> float:
+        """The worker's whole time on it."""
+        return self.finished - self.started
+
+    @property
+    def response_time(self) -> float:
+        """From enqueue to the durable result; none for a discarded batch."""
+        return self.finished - self.enqueued if self.worker else 0.0
+
+
+def option_of(timing: Timing, scenario: Scenario) -> str:
+    """What the scenario calls the place where a job ran: its lane, or its worker if workers are pinned."""
+    return (timing.lane if scenario.lanes else timing.worker) or DISCARD
+
+
+def failures(timings: Sequence[Timing], scenario: Scenario) -> list[float]:
+    """Each job's F, by the scenario's estimate for where it ran."""
+    known = {(o.name, s.name): o.figure("failure", s.name) for o in scenario.options for s in scenario.streams}
+    return [known.get((option_of(timing, scenario), timing.stream), 1.0) for timing in timings]
+
+
+def figures(timings: Sequence[Timing], times: Sequence[float], failure: float, scenario: Scenario) -> Figures:
+    """The cost of these jobs if they took these times."""
+    weights = {stream.name: stream.weight for stream in scenario.streams}
+    weighted = fmean(weights.get(timing.stream, 1.0) * time for timing, time in zip(timings, times, strict=True))
+    return Figures(weighted + scenario.beta * failure, fmean(times), failure)
+
+
+def observed(timings: Sequence[Timing], scenario: Scenario) -> dict[str, Any]:
+    """The figures of a plan as they were measured; null where there has been no batch."""
+    batches = [timing for timing in timings if not timing.is_probe]
+    counts, totals = Counter((t.stream, option_of(t, scenario)) for t in batches), Counter(t.stream for t in batches)
+    names = [*(option.name for option in scenario.options), DISCARD]
+    routing = {s.name: {n: counts[s.name, n] / max(totals[s.name], 1) for n in names} for s in scenario.streams}
+    if not batches:
+        return {"batches": 0, "routing": routing, "cost": None, "response_time": None, "failure": None}
+    found = figures(batches, [t.response_time for t in batches], fmean(failures(batches, scenario)), scenario)
+    return {"batches": len(batches), "routing": routing, **vars(found)}
