@@ -1,0 +1,59 @@
+"""The real data and the tuned workspace that the benchmarks share."""
+
+import csv
+import os
+import statistics
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from cleanlane.tables.formats import read_file
+from cleanlane.tables.profile import Hints, find_schema
+from cleanlane.tuning.tuner import Options
+from cleanlane.workspace.folder import open_workspace
+from service.commands.tune import tune_into
+from service.traffic import SpoiledBatch, spoiled_batches
+
+SHARED = Path(os.environ.get("CLEANLANE_SHARED") or Path(__file__).resolve().parents[2] / "shared")
+
+
+def sensor_file(name: str) -> Path:
+    """A file of real sensor data. Without it the benchmark is skipped, which under CI is a failure."""
+    if not (path := SHARED / "data" / "sensors" / name).exists():
+        print(f"skipped: {path} is absent. docs/benchmarks.md says where it is published.", file=sys.stderr)
+        sys.exit(os.environ.get("CI") == "true")
+    return path
+
+
+def write_two_stations(path: Path) -> None:
+    """Two Beijing air-quality stations as one stream in time order, with their cells as published."""
+    files = (sensor_file(f"PRSA_Data_{station}_20130301-20170228.csv") for station in ("Changping", "Dongsi"))
+    first, second = (list(csv.reader(file.read_text().splitlines())) for file in files)
+    with path.open("w", newline="") as out:
+        rows = (row for pair in zip(first[1:], second[1:], strict=True) for row in pair)
+        csv.writer(out, lineterminator="\n").writerows([first[0], *rows])
+
+
+@contextmanager
+def tuned_on_two_stations(budget: float = 60) -> Iterator[tuple[Path, list[SpoiledBatch]]]:
+    """A workspace tuned on the first 60% of the two stations, and batches of the rest with planted faults.
+
+    Set CLEANLANE_BENCH_WORKSPACE to a folder to tune once and use it for every benchmark.
+    """
+    with tempfile.TemporaryDirectory() as scratch:
+        write_two_stations(Path(scratch, "stations.csv"))
+        table = read_file(Path(scratch, "stations.csv"))
+        sample, rest = (table.take(rows) for rows in np.split(np.arange(len(table)), [int(0.6 * len(table))]))
+        workspace = Path(os.environ.get("CLEANLANE_BENCH_WORKSPACE") or Path(scratch, "workspace"))
+        if not workspace.exists():
+            tune_into(workspace, sample, find_schema(sample, Hints()), Options(budget=budget))
+        yield workspace, spoiled_batches(rest, open_workspace(workspace).stream(), 168, seed=2024)
+
+
+def spread(values: Sequence[float], digits: int = 2) -> str:
+    """The median, with the least and the most."""
+    return f"{statistics.median(values):,.{digits}f} ({min(values):,.{digits}f} to {max(values):,.{digits}f})"

@@ -1,0 +1,1 @@
+"""The command line and the running service: intake, workers, transports, the HTTP API and metrics."""

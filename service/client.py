@@ -1,0 +1,93 @@
+"""A client of the HTTP API, for the commands that send batches, and a service of their own to send them to."""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import orjson
+import urllib3
+
+from cleanlane.errors import InputError, quoted
+from cleanlane.tables.formats import Format
+from service.errors import QueuesFullError, UnavailableError
+
+
+class Client:
+    """Requests to one service, over a connection that is kept open."""
+
+    def __init__(self, url: str) -> None:
+        self.url = (url if "://" in url else f"http://{url}").rstrip("/")
+        self._pool = urllib3.PoolManager(retries=False, timeout=urllib3.Timeout(connect=5, read=120), maxsize=4)
+
+    def get(self, path: str) -> Any:
+        """The JSON at a path."""
+        return self._request("GET", path)
+
+    def post(self, stream: str, body: bytes, format: Format, key: str | None = None) -> dict[str, Any]:
+        """Offer a batch. Returns its id and status."""
+        headers = {"Content-Type": format.value} | ({"Idempotency-Key": key} if key else {})
+        return self._request("POST", f"/v1/streams/{quote(stream, safe='')}/batches", body, headers)
+
+    def finished(self, id: str) -> dict[str, Any]:
+        """A batch's record, once it is no longer queued."""
+        while (record := self.get(f"/v1/batches/{id}"))["status"] == "queued":
+            time.sleep(0.02)
+        return record
+
+    def _request(
+        self, method: str, path: str, body: bytes | None = None, headers: Mapping[str, str] | None = None
+    ) -> Any:
+        try:
+            response = self._pool.request(method, self.url + path, body=body, headers=headers)
+            content = orjson.loads(response.data)
+        except (urllib3.exceptions.HTTPError, orjson.JSONDecodeError) as error:
+            cause = quoted(str(error).rpartition(": ")[2], 100)
+            raise UnavailableError(
+                f"no cleanlane answers at {self.url} ({cause}). Check the URL, and that serve runs."
+            ) from None
+        if response.status < 400:
+            return content
+        kind = {429: QueuesFullError}.get(response.status, InputError if response.status < 500 else UnavailableError)
+        raise kind(str(content.get("detail", content) if isinstance(content, dict) else content))
+
+
+@contextmanager
+def local_service(
+    workspace: Path, port: int = 0, workers: int = 2, settings: Mapping[str, str] | None = None
+) -> Iterator[Client]:
+    """`cleanlane serve` as a child process with a throwaway data folder. `settings` are `CLEANLANE_*` variables."""
+    if not port:
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+    client = Client(f"http://127.0.0.1:{port}")
+    with tempfile.TemporaryDirectory(prefix="cleanlane-") as data, tempfile.TemporaryFile("w+") as log:
+        options = ["--port", str(port), "--workers", str(workers), "--data", data]
+        command = [sys.executable, "-P", "-m", "service", "serve", str(workspace), *options]
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            env={**os.environ, **(settings or {})},
+        )
+        try:
+            assert process.stdout is not None
+            # It prints its address once it is ready. Asking the port instead might reach some other program.
+            if not process.stdout.readline():
+                process.wait()
+                log.seek(0)
+                raise UnavailableError(log.read().strip().removeprefix("cleanlane: "))
+            yield client
+        finally:
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.communicate(timeout=30)
+            process.kill()

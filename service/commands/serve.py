@@ -1,0 +1,89 @@
+"""`cleanlane serve` and `cleanlane worker`."""
+
+import gc
+import logging
+import signal
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import uvicorn
+
+from cleanlane.errors import InputError
+from cleanlane.workspace.folder import open_workspace
+from service.http.app import make_app
+from service.logs import set_up_logging
+from service.runtime import kafka_workers, running
+from service.settings import load_settings
+
+log = logging.getLogger(__name__)
+
+
+def run_serve(
+    path: Path, address: tuple[str, int], workers: int, lane: str | None, data: Path | None, kafka: str | None
+) -> None:
+    """Serve until SIGINT or SIGTERM. The address is printed once batches can be sent."""
+    set_up_logging()
+    workspace = open_workspace(path)
+    settings = load_settings(workspace, lane)
+    if not workers and not kafka:
+        raise InputError("with --workers 0 nothing would clean the batches. Give 1 or more, or use --kafka.")
+    # A thread that wakes with a finished job or a request otherwise waits up to 5 ms for the interpreter.
+    sys.setswitchinterval(0.002)
+    with (
+        _until_stopped(),
+        _bound(*address) as listener,
+        running(workspace, settings, workers, data or path / "data", kafka) as service,
+    ):
+        config = uvicorn.Config(
+            make_app(service), log_config=None, access_log=False, timeout_graceful_shutdown=10, ws="none"
+        )
+        config.load()
+        gc.freeze()
+        listener.listen(2048)
+        host, port = listener.getsockname()[:2]
+        url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        log.info("serving %s; POST batches to %s/v1/streams/STREAM/batches", ", ".join(workspace.streams), url)
+        print(url, flush=True)
+        uvicorn.Server(config).run([listener])
+
+
+def run_worker(path: Path, kafka: str) -> None:
+    """Keep one worker in the consumer group until SIGINT or SIGTERM."""
+    from service.transports.kafka.cluster import Cluster
+
+    set_up_logging()
+    workspace = open_workspace(path)
+    Cluster(kafka, workspace, load_settings(workspace)).create_topics()
+    pool = kafka_workers(workspace, kafka, 1)
+    with _until_stopped():
+        try:
+            pool.start()
+            log.info("joined the workers at %s", kafka)
+            while True:
+                signal.pause()
+        finally:
+            pool.stop()
+
+
+@contextmanager
+def _until_stopped() -> Iterator[None]:
+    """Both signals unwind the stack, so that everything stops in order, and then end the command without an error."""
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        yield
+
+
+def _bound(host: str, port: int) -> socket.socket:
+    """Take the port before the slow part of starting, but refuse connections until ready."""
+    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    try:
+        listener.bind((host, port))
+    except OSError as error:
+        listener.close()
+        raise InputError(f"cannot listen on {host}:{port}: {error.strerror}. Give another --port or --host.") from None
+    return listener

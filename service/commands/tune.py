@@ -1,0 +1,100 @@
+"""`cleanlane tune`."""
+
+import time
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+from cleanlane.errors import located
+from cleanlane.tables.formats import name_of, read_file
+from cleanlane.tables.profile import Hints, find_schema
+from cleanlane.tables.schema import Schema
+from cleanlane.tables.table import Table
+from cleanlane.tuning.tuner import Options, tune_stream
+from cleanlane.workspace.folder import SETTINGS_FILE, check_destination, save_stream
+from cleanlane.workspace.state import Stream
+from service.commands import terminal
+from service.commands.inspect import choices, in_words
+from service.settings import add_routing_table
+
+
+def run_tune(sample: Path, out: Path, hints: Hints, options: Options, as_json: bool) -> None:
+    """Tune a stream into a workspace, and print its lanes."""
+    started = time.monotonic()
+    check_destination(out)
+    table = read_file(sample)
+    with located(name_of(sample)):
+        schema = find_schema(table, hints)
+        _say_what_was_found(len(table), schema)
+        budget = max(options.budget - (time.monotonic() - started), 0.001)
+        stream = tune_into(out, table, schema, replace(options, budget=budget))
+    if as_json:
+        fields = ("name", "failure", "seconds_per_batch", "batch_rows")
+        lanes = [
+            {field: getattr(lane, field) for field in fields} | {"steps": [step.name for step, _ in lane.stages]}
+            for lane in stream.lanes.values()
+        ]
+        missing = {column.name: column.missing for column in schema.numbers if column.missing}
+        terminal.print_json(
+            {"stream": stream.name, "rows": len(table), **choices(schema), "missing": missing, "lanes": lanes}
+        )
+        return
+    print_lanes(stream)
+    terminal.notes.print(f"\nWrote {out}; its settings are in {out / SETTINGS_FILE}.")
+    terminal.notes.print(f"Next: cleanlane clean FILE --using {out}, or cleanlane serve {out}")
+
+
+def tune_into(out: Path, table: Table, schema: Schema, options: Options) -> Stream:
+    """Tune with a progress bar, and save."""
+    columns = TextColumn("Tuning"), BarColumn(), TextColumn("{task.fields[tried]} pipelines tried"), TimeElapsedColumn()
+    started, tried = time.monotonic(), 0
+    with Progress(*columns, console=terminal.notes, refresh_per_second=4) as progress:
+        task = progress.add_task("", total=options.budget, tried=0)
+
+        def on_score() -> None:
+            nonlocal tried
+            tried += 1
+            progress.update(task, completed=min(time.monotonic() - started, 0.99 * options.budget), tried=tried)
+
+        stream = tune_stream(table, schema, options, on_score)
+        progress.update(task, completed=options.budget)
+    save_stream(stream, out)
+    add_routing_table(out, stream)
+    return stream
+
+
+def print_lanes(stream: Stream) -> None:
+    """The lanes as a table."""
+    rows = (
+        (
+            lane.name,
+            f"{lane.failure:.1%}",
+            terminal.duration(lane.seconds_per_batch),
+            ", ".join(s.name for s, _ in lane.stages),
+        )
+        for lane in stream.lanes.values()
+    )
+    headings = ["lane", ">error left", f">time for {stream.lanes['fast'].batch_rows} rows", "steps"]
+    terminal.results.print(terminal.table(headings, rows))
+
+
+def _say_what_was_found(rows: int, schema: Schema) -> None:
+    terminal.notes.print(f"{rows:,} rows. {in_words(schema)}")
+    by_code, by_kind = defaultdict(list), defaultdict(list)
+    for column in schema.columns:
+        by_kind[column.kind].append(column.name)
+        for code in column.missing:
+            by_code[code].append(column.name)
+    for code, names in by_code.items():
+        where = "every numeric column" if len(names) == len(schema.numbers) else ", ".join(names)
+        terminal.notes.print(terminal.printable(f"{code:g} stands for missing in {where}."))
+    others = [
+        f"{name} ({kind})"
+        for kind, names in by_kind.items()
+        for name in names
+        if kind not in ("measurement", "key", "time")
+    ]
+    unjudged = f" Not judged: {', '.join(others)}." if others else ""
+    terminal.notes.print(terminal.printable(f"Measurements to clean: {len(schema.measurements)}.{unjudged}"))

@@ -1,0 +1,191 @@
+"""The control loop: it feeds the router what happens, and plans again four times a second."""
+
+import logging
+import threading
+import time
+from collections import OrderedDict, deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from routing.assignment import Assignment
+from routing.planner import Planner
+from routing.router import REPLAN_SECONDS, Route, Router
+from service.jobs import Completion, Status, Ticket
+from service.transports import Backlogs
+from simulation.trace import Timing
+
+log = logging.getLogger(__name__)
+
+_TIMINGS_KEPT = 20_000
+_PLANNING_SHARE = 0.05  # of one core, at most; several streams take longer to solve, and are solved less often
+
+
+@dataclass(frozen=True)
+class Ruling:
+    """A plan in force: its assignment, and its scenario and figures as `/v1/routing` shows them."""
+
+    assignment: Assignment
+    scenario: dict[str, Any]
+    plan: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Report:
+    """What one `serve` tells the others on the same workers. The one that has run longest plans for all."""
+
+    name: str
+    started: float
+    demand: dict[str, float]
+    ruling: Ruling | None  # from the one that plans
+
+
+class Peers(Protocol):
+    """The other `serve` processes."""
+
+    def exchange(self, own: Report) -> list[Report]:
+        """Tell them of us, and return what each has said lately."""
+        ...
+
+
+class Control:
+    """The router behind a lock, and the loop that plans for it."""
+
+    def __init__(self, router: Router, name: str) -> None:
+        self.ruling: Ruling | None = None
+        self._router, self._planner, self._name = router, Planner(), name
+        self._lock = threading.Lock()
+        self._started, self._next_plan, self._leads = time.time(), 0.0, True
+        self._routers, self._last_turn = 1, 0.0
+        self._completions: deque[Completion] = deque(maxlen=_TIMINGS_KEPT)
+        self._durable_at: OrderedDict[str, float] = OrderedDict()
+        self.priority = router.priority
+
+    @property
+    def is_current(self) -> bool:
+        """Whether the queue has answered lately."""
+        return time.monotonic() - self._last_turn < 5
+
+    def note_demand(self, stream: str) -> None:
+        """A batch was offered for the first time."""
+        with self._lock:
+            self._router.note_demand(stream, time.monotonic())
+
+    def note_lag(self, stream: str, batches: float) -> None:
+        """This many batches wait in the stream's topic."""
+        with self._lock:
+            self._router.note_lag(stream, time.monotonic(), batches)
+
+    def has_room(self, stream: str) -> bool:
+        """Whether any worker can take a job of this stream."""
+        with self._lock:
+            return self._router.has_room(stream)
+
+    def route(self, stream: str, rows: int) -> list[Route]:
+        """The batch's route, followed by those of any probes of it; nothing if all queues are full."""
+        with self._lock:
+            now = time.monotonic()
+            route = self._router.route(stream, now, rows)
+            return [route, *self._router.route_probes(stream, now, self._routers)] if route else []
+
+    def note_queued(self, tickets: Sequence[Ticket]) -> None:
+        """These jobs have just become durable, and visible to their workers."""
+        now = time.time()
+        with self._lock:
+            self._durable_at.update((ticket.id, now) for ticket in tickets)
+            while len(self._durable_at) > _TIMINGS_KEPT:
+                self._durable_at.popitem(last=False)
+
+    def note_completion(self, done: Completion) -> None:
+        """Learn from a finished job, whoever queued it."""
+        ticket, now = done.ticket, time.monotonic()
+        if ticket.stream not in self._router.estimates:
+            return
+        with self._lock:
+            self._completions.append(done)
+            self._router.note_finished(ticket.stream, done.worker or "")
+            estimates = self._router.estimates[ticket.stream]
+            if done.status is not Status.CLEANED or done.lane not in estimates.cleaning:
+                return
+            estimates.cleaning[done.lane].add(now, ticket.rows, done.cleaning_seconds)
+            if ticket.probe_seed is None:
+                estimates.handling.add(now, ticket.rows, max(done.finished - done.started - done.cleaning_seconds, 0))
+            else:
+                estimates.failures[done.lane].add(now, done.planted, done.left)
+
+    def timings(self, since: float) -> list[Timing]:
+        """The jobs that finished after this time, as far as they are still held, in order of enqueueing."""
+        with self._lock:
+            recent = [
+                (done, self._durable_at.get(done.ticket.id)) for done in self._completions if done.finished > since
+            ]
+        return sorted((_timing(*entry) for entry in recent), key=lambda timing: timing.enqueued)
+
+    def queues(self) -> dict[str, tuple[int, float]]:
+        """Each worker's unfinished jobs, and the seconds of work in them."""
+        with self._lock:
+            return {
+                w: (sum(jobs), self._router.queued_seconds(w, len(jobs))) for w, jobs in self._router.backlogs.items()
+            }
+
+    def run(self, backlogs: Callable[[], Backlogs], peers: Peers | None, stopping: threading.Event) -> None:
+        """Plan again and again, until told to stop. A failure leaves the last plan in force."""
+        failing = False
+        while not stopping.wait(REPLAN_SECONDS):
+            try:
+                self.replan(backlogs(), peers)
+                failing = False
+            except Exception as error:
+                if not failing:
+                    log.warning("cannot plan, and keeping the last plan: %s: %s", type(error).__name__, error)
+                failing = True
+
+    def replan(self, backlogs: Backlogs, peers: Peers | None) -> None:
+        """One turn of the loop."""
+        now = self._last_turn = time.monotonic()
+        with self._lock:
+            self._router.note_backlogs(backlogs)
+            demand = self._router.demand(now)
+        own = Report(self._name, self._started, demand, self.ruling if self._leads else None)
+        reports = [own, *(peers.exchange(own) if peers else ())]
+        leader = min(reports, key=lambda report: (report.started, report.name))
+        self._leads, self._routers = leader is own, len(reports)
+        with self._lock:
+            scenario = self._router.scenario({name: sum(r.demand.get(name, 0) for r in reports) for name in demand})
+        if not self._leads and leader.ruling and _fits(leader.ruling.assignment, self._router):
+            self._adopt(leader.ruling)
+        elif backlogs and (now >= self._next_plan or set(backlogs) != set(self._router.assignment.lanes)):
+            spent = time.thread_time()
+            decision = self._planner.decide(
+                scenario, self._router.policy, sorted(backlogs), self._router.assignment, now
+            )
+            self._next_plan = now + min((time.thread_time() - spent) / _PLANNING_SHARE, 3)
+            self._adopt(Ruling(decision.assignment, decision.plan.scenario.to_json(), decision.plan.to_json()))
+
+    def _adopt(self, ruling: Ruling) -> None:
+        before, self.ruling = self.ruling, ruling
+        with self._lock:
+            self._router.assignment = ruling.assignment
+        if before is None or before.assignment.lanes != ruling.assignment.lanes:
+            lanes = ", ".join(f"{worker} on {lane}" for worker, lane in ruling.assignment.lanes.items())
+            log.info("at %.3g batches/s: %s", sum(stream["rate"] for stream in ruling.scenario["streams"]), lanes)
+        if ruling.plan["feasible"] != (before is None or before.plan["feasible"]):
+            log.warning(
+                "the plan is feasible again"
+                if ruling.plan["feasible"]
+                else f"no feasible plan: {ruling.plan['reason']}"
+            )
+
+
+def _fits(assignment: Assignment, router: Router) -> bool:
+    """Whether another server's assignment speaks of our streams and lanes."""
+    return set(router.profiles) <= set(assignment.shares) and set(assignment.lanes.values()) <= set(router.lanes)
+
+
+def _timing(done: Completion, durable_at: float | None) -> Timing:
+    ticket = done.ticket
+    # The intake may hear that a job is durable only after its worker has begun.
+    available = min(durable_at or ticket.enqueued, done.started)
+    times = ticket.received, ticket.enqueued, max(available, ticket.enqueued), done.started, done.finished
+    is_probe = ticket.probe_seed is not None
+    return Timing(ticket.stream, done.worker, done.lane, ticket.priority, is_probe, *times, done.processor_seconds)

@@ -1,0 +1,1 @@
+"""`cleanlane demo`."""

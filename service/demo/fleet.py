@@ -1,0 +1,42 @@
+"""A synthetic fleet of air-quality stations. No figure here comes from a real sensor."""
+
+import numpy as np
+import pyarrow as pa
+from scipy.signal import lfilter
+
+from cleanlane.arrays import Floats
+from cleanlane.tables.columns import ColumnTable
+
+_START = np.datetime64("2025-01-01T00:00:00")
+
+
+def synthetic_fleet(hours: int, sensors: int = 4, seed: int = 0) -> ColumnTable:
+    """Hourly readings without faults, in time order. Weather and traffic drive several columns each."""
+    rng = np.random.default_rng(seed)
+    hour = np.arange(hours)[:, None]
+
+    def drift(memory: float, shared: bool = False) -> Floats:
+        noise = rng.normal(0, np.sqrt(1 - memory**2), (hours, 1 if shared else sensors))
+        return lfilter([1], [1, -memory], noise, axis=0)
+
+    def jitter(size: float) -> Floats:
+        return rng.normal(0, size, (hours, sensors))
+
+    sun = np.sin(2 * np.pi * (hour - 9) / 24)
+    rush = np.cos(4 * np.pi * (hour - 8) / 24)
+    front, gusts, local = drift(0.98, shared=True), drift(0.85), drift(0.9)
+    temperature = 12 + np.linspace(-2, 2, sensors) + 5 * sun + 4 * front + 1.5 * local + jitter(0.15)
+    smog = 0.45 * drift(0.92) + 0.3 * rush - 0.25 * gusts
+    columns = {
+        "temperature": temperature.round(1),
+        "humidity": np.clip(62 - 2.2 * (temperature - 12) + 4 * drift(0.97) + jitter(0.6), 3, 100).round(),
+        "pressure": (1012 - 7 * front + 1.2 * drift(0.97) + jitter(0.1)).round(1),
+        "wind": np.exp(1 + 0.4 * gusts + 0.15 * sun + jitter(0.05)).round(1),
+        "pm25": np.exp(3 + smog + jitter(0.04)).round(1),
+        "pm10": np.exp(3.6 + 0.85 * smog + 0.1 * gusts + jitter(0.05)).round(1),
+        "no2": np.exp(3.3 + 0.7 * smog + 0.2 * rush + jitter(0.05)).round(1),
+        "ozone": np.exp(3.9 - 0.5 * smog + 0.03 * (temperature - 12) + 0.2 * sun + jitter(0.04)).round(1),
+    }
+    times = np.repeat(_START + np.arange(hours).astype("timedelta64[h]"), sensors).astype(str)
+    labels = {"time": pa.array(times), "sensor": pa.array([f"station-{n + 1}" for n in range(sensors)] * hours)}
+    return ColumnTable(labels | {name: pa.array(values.ravel()) for name, values in columns.items()})

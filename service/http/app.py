@@ -1,0 +1,70 @@
+"""The application, with the routes that tell how the service is doing."""
+
+import time
+from importlib.metadata import version
+from typing import Annotated
+
+import orjson
+from fastapi import FastAPI, Query, Response
+from fastapi.responses import RedirectResponse
+from prometheus_client import CONTENT_TYPE_LATEST
+
+from routing.scenario import Scenario
+from service.errors import UnavailableError
+from service.http.batches import batch_routes
+from service.http.problems import answer_errors_with_problems
+from service.runtime import Service
+from simulation.trace import observed
+
+Window = Annotated[float, Query(gt=0, description="How many seconds to look back.")]
+
+
+def make_app(service: Service) -> FastAPI:
+    """The HTTP API of a running service."""
+    app = FastAPI(
+        title="cleanlane", version=version("cleanlane"), summary="Cleans batches of sensor readings.", redoc_url=None
+    )
+    answer_errors_with_problems(app)
+    app.include_router(batch_routes(service))
+
+    @app.get("/v1/routing", tags=["status"])
+    def get_routing(seconds: Window = 30) -> Response:
+        """The current estimates as a scenario, the plan in force, and the same figures as measured."""
+        if (ruling := service.control.ruling) is None:
+            raise UnavailableError("there is no plan yet, as no worker has joined. Start one with: cleanlane worker")
+        measured = observed(service.control.timings(time.time() - seconds), Scenario.model_validate(ruling.scenario))
+        lanes, shares = ruling.assignment.lanes, ruling.assignment.shares
+        workers = [
+            {"name": name, "lane": lanes.get(name), "p": {s: p.get(name, 0) for s, p in shares.items()}, "queued": jobs}
+            for name, (jobs, _) in service.control.queues().items()
+        ]
+        view = {"scenario": ruling.scenario, "plan": ruling.plan, "observed": measured, "workers": workers}
+        return Response(orjson.dumps(view), media_type="application/json")
+
+    @app.get("/v1/timings", tags=["status"])
+    def get_timings(seconds: Window = 60) -> Response:
+        """The timestamps of recent jobs, which `cleanlane validate` replays. The last 20,000 are held."""
+        return Response(orjson.dumps(service.control.timings(time.time() - seconds)), media_type="application/json")
+
+    @app.get("/metrics", tags=["status"], response_class=Response)
+    def get_metrics() -> Response:
+        """Prometheus metrics."""
+        return Response(service.metrics.exposition(), media_type=CONTENT_TYPE_LATEST)
+
+    @app.get("/healthz", tags=["status"])
+    async def get_health() -> dict[str, str]:
+        """The process is alive."""
+        return {"status": "ok"}
+
+    @app.get("/readyz", tags=["status"])
+    async def get_readiness() -> dict[str, str]:
+        """Batches can be cleaned now; 503 with the reason if not."""
+        if reason := service.problem():
+            raise UnavailableError(reason)
+        return {"status": "ready"}
+
+    @app.get("/", include_in_schema=False)
+    async def get_home() -> Response:
+        return RedirectResponse("/docs")
+
+    return app

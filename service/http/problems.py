@@ -1,0 +1,49 @@
+"""Every error leaves as an RFC 9457 problem document."""
+
+from collections.abc import Mapping
+from http import HTTPStatus
+
+import orjson
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from cleanlane.errors import CleanlaneError, InputError
+from service.errors import KeyReusedError, QueuesFullError, TooLargeError
+
+MEDIA_TYPE = "application/problem+json"
+_STATUSES = ((KeyReusedError, 422), (TooLargeError, 413), (InputError, 400), (QueuesFullError, 429))
+
+
+def status_of(error: CleanlaneError) -> int:
+    """The HTTP status for one of our errors."""
+    return next((status for kind, status in _STATUSES if isinstance(error, kind)), 503)
+
+
+def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
+    """A problem document. Those that time can mend say when to try again."""
+    document = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status, "detail": detail}
+    retry = {"Retry-After": "1"} if status in (409, 429, 503) else {}
+    return Response(orjson.dumps(document), status, {**retry, **(headers or {})}, MEDIA_TYPE)
+
+
+def answer_errors_with_problems(app: FastAPI) -> None:
+    """Install the handlers."""
+
+    @app.exception_handler(CleanlaneError)
+    async def ours(_: Request, error: CleanlaneError) -> Response:
+        return problem(status_of(error), str(error))
+
+    @app.exception_handler(HTTPException)
+    async def http(_: Request, error: HTTPException) -> Response:
+        plain = error.detail == HTTPStatus(error.status_code).phrase
+        return problem(error.status_code, error.detail + ". /docs lists the routes." * plain, error.headers)
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(_: Request, error: RequestValidationError) -> Response:
+        first = error.errors()[0]
+        return problem(422, f"{' '.join(map(str, first['loc']))}: {first['msg']}.")
+
+    @app.exception_handler(Exception)
+    async def unexpected(_: Request, error: Exception) -> Response:
+        return problem(500, "cleanlane failed on this request. The cause is in its log; please report it.")

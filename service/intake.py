@@ -1,0 +1,196 @@
+"""Intake: parse a batch, attach its history, draw its worker, and make it durable.
+
+All of it runs on one thread, which takes whatever offers are waiting and commits them together.
+"""
+
+import hashlib
+import itertools
+import logging
+import queue
+import secrets
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, field, replace
+
+from cleanlane.errors import CleanlaneError
+from cleanlane.lane.changes import Changes
+from cleanlane.lane.history import Context, History
+from cleanlane.tables.schema import Readings
+from cleanlane.tables.table import Table
+from cleanlane.workspace.folder import Workspace
+from routing.router import Route
+from routing.scenario import DISCARD
+from service import wire
+from service.control import Control
+from service.errors import KeyReusedError, QueuesFullError, TooLargeError
+from service.jobs import Job, Message, Outcome, Status, Ticket
+from service.metrics import Metrics
+from service.results import ResultStore
+from service.settings import Settings
+from service.transports import JobQueue
+
+log = logging.getLogger(__name__)
+
+MAX_JOB_BYTES = 48 * 2**20
+_GROUP_SECONDS = 0.004  # parse no longer than this before committing; the first of a group is waiting
+_MAX_WAITING = 1024
+_FULL = "every worker's queue is full. Send the batch again in a second, or add workers."
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A batch at the door."""
+
+    id: str
+    stream: str
+    read: Callable[[], Table]  # called only if there is room, so that a refusal is cheap
+    received: float
+    digest: str | None = None
+    messages: tuple[Message, ...] = ()
+    answer: Future[bool] = field(default_factory=Future)  # once the batch is durable: whether it is new
+
+
+def batch_id(stream: str, idempotency_key: str | None) -> str:
+    """A new id; or the one that follows from a key, so that a retry has the same one on any server."""
+    if idempotency_key is None:
+        return secrets.token_hex(16)
+    return hashlib.sha256(f"{stream}\n{idempotency_key}".encode()).hexdigest()[:32]
+
+
+class Intake:
+    """Turns offers into queued jobs."""
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        settings: Settings,
+        control: Control,
+        jobs: JobQueue,
+        store: ResultStore,
+        metrics: Metrics,
+    ) -> None:
+        self._workspace, self._settings, self._control = workspace, settings, control
+        self._jobs, self._store, self._metrics = jobs, store, metrics
+        self._histories = {
+            name: History(len(stream.schema.numbers), max(lane.lookback for lane in stream.lanes.values()))
+            for name, stream in workspace.streams.items()
+        }
+        self._waiting: queue.PriorityQueue[tuple[float, int, Offer | None]] = queue.PriorityQueue()
+        self._turns = itertools.count()
+        self._thread = threading.Thread(target=self._run, name="intake", daemon=True)
+        self._thread.start()
+
+    def submit(self, offer: Offer) -> Future[bool]:
+        """Offer a batch. The answer is an `InputError` or a `QueuesFullError` if it was not taken."""
+        if self._waiting.qsize() >= _MAX_WAITING:
+            offer.answer.set_exception(QueuesFullError(_FULL))
+        else:
+            self._waiting.put((self._control.priority(offer.stream), next(self._turns), offer))
+        return offer.answer
+
+    def close(self) -> None:
+        """Answer the offers that wait, then stop."""
+        self._waiting.put((float("inf"), next(self._turns), None))
+        self._thread.join()
+
+    def _run(self) -> None:
+        offer = self._waiting.get()[2]
+        while offer is not None:
+            group: list[tuple[Offer, list[Job]]] = []
+            commit_by = time.monotonic() + _GROUP_SECONDS
+            while offer is not None:
+                self._prepare(offer, group)
+                if self._waiting.empty() or time.monotonic() > commit_by:
+                    break
+                offer = self._waiting.get()[2]
+            self._commit(group)
+            offer = offer and self._waiting.get()[2]
+
+    def _prepare(self, offer: Offer, group: list[tuple[Offer, list[Job]]]) -> None:
+        if not offer.answer.set_running_or_notify_cancel():
+            return
+        try:
+            group.append((offer, [] if self._is_repeat(offer, group) else self._jobs_for(offer)))
+        except Exception as error:
+            _refuse(offer, error)
+
+    def _is_repeat(self, offer: Offer, group: list[tuple[Offer, list[Job]]]) -> bool:
+        if offer.digest is None:
+            return False
+        earlier = next((other.digest for other, _ in group if other.id == offer.id), None) or self._store.digest(
+            offer.id
+        )
+        if earlier not in (None, offer.digest):
+            raise KeyReusedError("this Idempotency-Key was used for another body. Give each batch a key of its own.")
+        return earlier is not None
+
+    def _jobs_for(self, offer: Offer) -> list[Job]:
+        """The batch's job, and now and then probes of it."""
+        if not self._control.has_room(offer.stream):
+            raise QueuesFullError(_FULL)
+        stream, table = self._workspace.streams[offer.stream], offer.read()
+        readings = stream.schema.read(table)
+        if not (routes := self._control.route(offer.stream, len(table))):
+            raise QueuesFullError(_FULL)
+        context = self._context(offer.stream, readings)
+
+        def job(route: Route, id: str, seed: int | None) -> Job:
+            place = route.worker, route.lane, route.priority
+            ticket = Ticket(
+                id, offer.stream, len(table), *place, offer.received, 0, route.downgrades, stream_version=stream.version
+            )
+            if seed is not None:
+                return Job(replace(ticket, probe_seed=seed), table, readings, context)
+            ticket = replace(ticket, digest=offer.digest)
+            if route.lane == DISCARD:
+                return Job(ticket, table, messages=offer.messages)
+            return Job(ticket, table, readings, context.last(stream.lanes[route.lane].lookback), offer.messages)
+
+        seed = secrets.randbits(32)
+        return [job(routes[0], offer.id, None), *(job(route, secrets.token_hex(16), seed) for route in routes[1:])]
+
+    def _context(self, stream: str, readings: Readings) -> Context:
+        context = self._histories[stream].advance(readings)
+        self._metrics.cold_starts.labels(stream).inc(context.cold_starts)
+        # With many keys in a batch, each gets fewer earlier readings, so that the job stays small.
+        return context.last(self._settings.service.max_history_bytes // max(context.values[:, :1].nbytes, 1))
+
+    def _commit(self, group: list[tuple[Offer, list[Job]]]) -> None:
+        framed: list[tuple[Job, bytes]] = []
+        accepted = []
+        for offer, jobs in group:
+            try:
+                own = [_framed(job) for job in jobs]
+                if own and own[0][0].ticket.worker == DISCARD:
+                    self._jobs.pass_on(*own.pop(0), Outcome(Status.DISCARDED, None, Changes.none()))
+                framed += own
+                accepted.append((offer, bool(jobs)))
+            except Exception as error:
+                _refuse(offer, error)
+        try:
+            if framed:
+                self._jobs.put(framed)
+                self._control.note_queued([job.ticket for job, _ in framed])
+        except Exception as error:
+            for offer, _ in accepted:
+                _refuse(offer, error)
+        else:
+            for offer, is_new in accepted:
+                offer.answer.set_result(is_new)
+
+
+def _framed(job: Job) -> tuple[Job, bytes]:
+    job = replace(job, ticket=replace(job.ticket, enqueued=time.time()))
+    if len(frame := wire.encode_job(job)) > MAX_JOB_BYTES:
+        raise TooLargeError(
+            f"the batch takes over {MAX_JOB_BYTES >> 20} MiB once it is parsed. Send it in smaller batches."
+        )
+    return job, frame
+
+
+def _refuse(offer: Offer, error: Exception) -> None:
+    if not isinstance(error, CleanlaneError):
+        log.error("batch %s could not be taken in", offer.id, exc_info=error)
+    offer.answer.set_exception(error)

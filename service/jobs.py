@@ -1,0 +1,113 @@
+"""The records that pass between intake, workers and the result store."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from cleanlane.lane.changes import Changes
+from cleanlane.lane.history import Context
+from cleanlane.tables.formats import Format
+from cleanlane.tables.schema import Readings
+from cleanlane.tables.table import Table
+from routing.assignment import Downgrades
+
+
+class Status(StrEnum):
+    """Where a batch stands."""
+
+    QUEUED = "queued"
+    CLEANED = "cleaned"
+    DISCARDED = "discarded"  # passed on raw
+    FAILED = "failed"  # a dead letter
+
+
+@dataclass(frozen=True)
+class Message:
+    """A Kafka message that went into a job, with what is needed to send it on in the same shape.
+
+    Bytes are kept as Latin-1 text, which JSON can carry.
+    """
+
+    source: str  # topic:partition:offset
+    key: str | None
+    headers: list[tuple[str, str]]
+    format: Format | None  # None for a single reading
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """Who a job is and where it goes: everything but its data. Times are seconds since 1970."""
+
+    id: str
+    stream: str
+    rows: int
+    worker: str
+    lane: str
+    priority: int
+    received: float
+    enqueued: float
+    downgrades: Downgrades = ()
+    digest: str | None = None  # of the body, where the id comes from an idempotency key
+    probe_seed: int | None = None  # set if this is a probe, which has no result
+    stream_version: str = ""
+
+
+@dataclass(frozen=True)
+class Job:
+    """A batch on its way to a worker."""
+
+    ticket: Ticket
+    table: Table
+    readings: Readings | None = None  # this and the history are as `ticket.stream_version` read them
+    context: Context | None = None
+    messages: tuple[Message, ...] = ()  # none if it came over HTTP
+
+    @property
+    def is_fetched(self) -> bool:
+        """Whether its result is kept for a client to fetch."""
+        return not self.messages and self.ticket.probe_seed is None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What became of a job."""
+
+    status: Status
+    lane: str | None  # the one that ran
+    changes: Changes
+    cleaning_seconds: float = 0.0
+    error: str | None = None
+    planted: float = 0.0  # this and the next: a probe's error before and after
+    left: float = 0.0
+
+
+@dataclass(frozen=True)
+class Completion:
+    """The report of a finished job, which every router hears."""
+
+    ticket: Ticket
+    worker: str | None
+    status: Status
+    lane: str | None
+    started: float
+    finished: float
+    cleaning_seconds: float
+    processor_seconds: float
+    changed: int
+    unrepaired: int
+    error: str | None
+    planted: float
+    left: float
+
+    @classmethod
+    def of(cls, job: Job, outcome: Outcome, worker: str | None, times: tuple[float, float, float]) -> "Completion":
+        """The report of an outcome. `times` are when the work started and finished, and its processor time."""
+        started, finished, processor = times
+        what = job.ticket, worker, outcome.status, outcome.lane
+        when = started, finished, outcome.cleaning_seconds, processor
+        counts = len(outcome.changes), outcome.changes.unrepaired
+        return cls(*what, *when, *counts, error=outcome.error, planted=outcome.planted, left=outcome.left)
+
+    @property
+    def response_time(self) -> float:
+        """From enqueue to the durable result: what the models predict."""
+        return max(self.finished - self.ticket.enqueued, 0.0)

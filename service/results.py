@@ -1,0 +1,127 @@
+"""The result store: each batch's record, its raw table and its change log, until they expire.
+
+The cleaned rows are not stored. They are the raw table with the log applied, in whichever format is asked for.
+"""
+
+import sqlite3
+from dataclasses import dataclass
+from functools import cached_property
+
+from cleanlane.lane.changes import Changes
+from cleanlane.tables.table import Table
+from service import wire
+from service.database import Database
+from service.jobs import Completion, Status, Ticket
+
+_EXPIRED_AT_ONCE = 200  # so that no writer waits long behind the clean-up
+
+
+@dataclass(frozen=True)
+class BatchRecord:
+    """What became of a batch. Times are in seconds, and null while it is queued."""
+
+    id: str
+    stream: str
+    status: Status
+    lane: str | None
+    worker: str | None
+    response_time: float | None
+    end_to_end_time: float | None
+    changed: int | None
+    unrepaired: int | None
+    error: str | None
+
+
+@dataclass(frozen=True)
+class StoredResult:
+    """A finished batch, decoded only when it is asked for."""
+
+    stream: str
+    job_frame: bytes
+    changes_frame: bytes
+
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        return len(self.job_frame)
+
+    @cached_property
+    def table(self) -> Table:
+        """The rows as they came."""
+        return wire.decode_job(self.job_frame).table
+
+    @cached_property
+    def changes(self) -> Changes:
+        """The change log."""
+        return wire.decode_changes(self.changes_frame)
+
+
+class ResultStore:
+    """Reads and writes the records. Writers pass their transaction, so that a queue can share it."""
+
+    def __init__(self, database: Database) -> None:
+        self.database = database
+
+    def record(self, id: str) -> BatchRecord | None:
+        """A batch's record, if it is known and has not expired."""
+        rows = self.database.query(
+            "SELECT stream, status, lane, worker, finished - enqueued, finished - received, changed, unrepaired, error"
+            " FROM batches WHERE id = ?",
+            id,
+        )
+        return BatchRecord(id, rows[0][0], Status(rows[0][1]), *rows[0][2:]) if rows else None
+
+    def digest(self, id: str) -> str | None:
+        """The digest of the body that was sent under this id's idempotency key."""
+        rows = self.database.query("SELECT digest FROM batches WHERE id = ?", id)
+        return rows[0][0] if rows else None
+
+    def result(self, id: str) -> StoredResult | None:
+        """A batch's result, if it has finished."""
+        rows = self.database.query(
+            "SELECT stream, jobs.frame, changes.frame FROM batches JOIN changes USING (number) JOIN jobs USING (number)"
+            " WHERE id = ?",
+            id,
+        )
+        return StoredResult(*rows[0]) if rows else None
+
+    def add(self, transaction: sqlite3.Connection, ticket: Ticket, frame: bytes | None) -> int:
+        """Record a batch as queued, unless it is known already. Returns its number."""
+        number: int = transaction.execute(
+            "INSERT INTO batches (id, stream, status, lane, worker, received, enqueued, digest)"
+            " VALUES (?, ?, 'queued', ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET digest = digest RETURNING number",
+            (ticket.id, ticket.stream, ticket.lane, ticket.worker, ticket.received, ticket.enqueued, ticket.digest),
+        ).fetchall()[0][0]
+        if frame is not None:
+            transaction.execute("INSERT OR IGNORE INTO jobs VALUES (?, ?)", (number, frame))
+        return number
+
+    def finish(self, transaction: sqlite3.Connection, number: int, done: Completion, changes: bytes) -> None:
+        """Record a batch's result. If it was done twice, the first result stands."""
+        transaction.execute("INSERT OR IGNORE INTO changes VALUES (?, ?)", (number, changes))
+        transaction.execute(
+            "UPDATE batches SET status = ?, lane = ?, worker = ?, finished = ?, changed = ?, unrepaired = ?, error = ?"
+            " WHERE number = ? AND status = 'queued'",
+            (done.status, done.lane, done.worker, done.finished, done.changed, done.unrepaired, done.error, number),
+        )
+
+    def remove(self, transaction: sqlite3.Connection, numbers: list[tuple[int]]) -> None:
+        """Forget batches."""
+        for table in ("batches", "jobs", "changes"):
+            transaction.executemany(f"DELETE FROM {table} WHERE number = ?", numbers)
+
+    def expire(self, finished_before: float, max_bytes: int) -> None:
+        """Remove old results, and more while the store is too large. Unfinished and failed batches stay."""
+        while True:
+            [(used,)] = self.database.query(
+                "SELECT (page_count - freelist_count) * page_size"
+                " FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
+            )
+            oldest = self.database.query(
+                "SELECT number, finished FROM batches WHERE status IN ('cleaned', 'discarded') ORDER BY number LIMIT ?",
+                _EXPIRED_AT_ONCE // (10 if used > max_bytes else 1),
+            )
+            if not (numbers := [(n,) for n, finished in oldest if used > max_bytes or finished < finished_before]):
+                return
+            with self.database.write(flushed=False) as transaction:
+                self.remove(transaction, numbers)

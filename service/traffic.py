@@ -1,0 +1,69 @@
+"""Test traffic: batches whose true values are known, and the pace to send them at."""
+
+import random
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cleanlane.arrays import Floats
+from cleanlane.lane.lane import arrange
+from cleanlane.tables.delimited import write_delimited
+from cleanlane.tables.table import Patch, Table
+from cleanlane.tuning.faults import loss, plant
+from cleanlane.tuning.sample import trusted
+from cleanlane.workspace.state import Stream
+
+
+@dataclass(frozen=True)
+class SpoiledBatch:
+    """A batch with planted faults. Its matrices have one line for each of the stream's measurements."""
+
+    body: bytes  # CSV
+    dirty: Floats
+    truth: Floats
+    stream: Stream
+
+    def errors(self, changes: Sequence[dict[str, Any]]) -> tuple[float, float]:
+        """The error that was planted, and the error that is left after these changes."""
+        lines = {column.name: line for line, column in enumerate(self.stream.schema.measurements)}
+        cleaned = self.dirty.copy()
+        for change in changes:
+            if change["column"] in lines:
+                cleaned[lines[change["column"]], change["row"]] = np.nan if change["new"] is None else change["new"]
+        planted, left = (float(loss(values, self.truth, self.stream.sigma).sum()) for values in (self.dirty, cleaned))
+        return planted, left
+
+
+def spoiled_batches(table: Table, stream: Stream, count: int, seed: int) -> list[SpoiledBatch]:
+    """Batches of the table's rows in order, with faults of the tuner's kinds. Each pass over it has other faults."""
+    schema, rng, rows = stream.schema, np.random.default_rng(seed), stream.lanes["fast"].batch_rows
+    series, places = arrange(schema.read(table), schema.interval)
+    raw = series.with_values(series.values[: len(schema.measurements)])
+    truth = trusted(raw)
+    decimals = np.array([column.decimals for column in schema.measurements])
+    batches: list[SpoiledBatch] = []
+    while len(batches) < count:
+        dirty = np.where(np.isnan(truth.values), raw.values, plant(truth, stream.sigma, decimals, rng))[:, places]
+        spoiled = [
+            np.flatnonzero(line) for line in (dirty != raw.values[:, places]) & ~np.isnan(truth.values[:, places])
+        ]
+        patches = {c.name: Patch(at, line[at]) for c, at, line in zip(schema.measurements, spoiled, dirty, strict=True)}
+        whole = table.patched(patches)
+        for start in range(0, max(len(table) - rows, 0) + 1, rows)[: count - len(batches)]:
+            part = np.arange(start, min(start + rows, len(table)))
+            batches.append(
+                SpoiledBatch(write_delimited(whole.take(part)), dirty[:, part], truth.values[:, places[part]], stream)
+            )
+    return batches
+
+
+def poisson_ticks(rate_at: Callable[[float], float], seconds: float, seed: int | None = None) -> Iterator[float]:
+    """Sleep until each next arrival, and yield its time. A caller that falls behind is not slept, so it catches up."""
+    rng, started, due = random.Random(seed), time.monotonic(), 0.0
+    while due < seconds and time.monotonic() - started < seconds:
+        time.sleep(max(started + due - time.monotonic(), 0))
+        yield due
+        due += rng.expovariate(rate_at(due))

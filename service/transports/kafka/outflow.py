@@ -1,0 +1,131 @@
+"""Everything that leaves for Kafka: cleaned messages, change logs, dead letters and completions."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kafka.errors import MessageSizeTooLargeError, RecordListTooLargeError
+
+from cleanlane.lane.changes import cleaned_table
+from cleanlane.tables import strict_json
+from cleanlane.tables.formats import Format, write_table
+from cleanlane.tables.table import Record, Table
+from service import wire
+from service.jobs import Completion, Job, Message, Outcome, Status
+from service.transports import Stopwatch
+from service.transports.kafka import clients
+from service.transports.kafka.cluster import Cluster
+
+_TOO_LARGE = (MessageSizeTooLargeError, RecordListTooLargeError)
+
+
+@dataclass(frozen=True)
+class _Letter:
+    topic: str
+    value: bytes | None
+    message: Message
+    headers: dict[str, object]
+
+
+class Outflow:
+    """Each method returns once the broker has what it sent, so a caller may commit its offset after it."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self.producer = clients.producer(cluster.bootstrap)
+
+    def deliver(self, job: Job, frame: bytes, outcome: Outcome, worker: str | None, stopwatch: Stopwatch) -> None:
+        """Publish a job's result, then its completion. For an HTTP batch, the completion carries the result."""
+        if job.ticket.probe_seed is None:
+            self._send(list(self._letters(job, outcome)), job.ticket.stream)
+        result = (frame, wire.encode_changes(outcome.changes)) if job.is_fetched else ()
+        done = Completion.of(job, outcome, worker, stopwatch.read())
+        sent = self.producer.send(self._cluster.name("done"), wire.encode_completion(done, *result))
+        if result:
+            clients.confirm([sent])
+
+    def pass_tombstone(self, stream: str, message: Message) -> None:
+        """Send a message without a value on as it is."""
+        headers: dict[str, object] = {"status": Status.DISCARDED, "lane": "none", "changes": 0}
+        self._send([_Letter(self._cluster.output(stream), None, message, headers)], stream)
+
+    def set_aside(self, stream: str, message: Message, value: bytes | None, reason: str) -> None:
+        """Send a message to the dead letters."""
+        self._send([self._dead_letter(stream, message, value, reason)], stream)
+
+    def close(self) -> None:
+        """Send what is left, and disconnect."""
+        self.producer.close(timeout=5)
+
+    def _letters(self, job: Job, outcome: Outcome) -> Iterator[_Letter]:
+        stream, table = job.ticket.stream, job.table
+        if outcome.status is Status.FAILED:
+            messages = job.messages or (Message(job.ticket.id, None, [], Format.JSON),)
+            values = _values(table, messages[0].format)
+            for message, value in zip(messages, values, strict=True):
+                yield self._dead_letter(stream, message, value, outcome.error or "")
+            return
+        if not job.messages:
+            return
+        format = job.messages[0].format
+        if outcome.status is Status.CLEANED:
+            table = cleaned_table(table, outcome.changes, self._cluster.workspace.streams[stream].schema, format)
+        logs: defaultdict[int, list[Record]] = defaultdict(list)
+        for change in outcome.changes.to_records(job.table):
+            # Gathered readings go out one to a message again, each as its own row 0.
+            logs[0 if format else change["row"]].append(change if format else change | {"row": 0})
+        values = _values(table, format)
+        for index, (message, value) in enumerate(zip(job.messages, values, strict=True)):
+            log = logs.get(index, [])
+            headers: dict[str, object] = {"status": outcome.status, "lane": outcome.lane or "none", "changes": len(log)}
+            yield _Letter(self._cluster.output(stream), value, message, headers)
+            if log:
+                about = Message(message.source, message.key, [], Format.JSON)
+                yield _Letter(self._cluster.changes(stream), strict_json.dumps(log), about, {"lane": outcome.lane})
+
+    def _dead_letter(self, stream: str, message: Message, value: bytes | None, reason: str) -> _Letter:
+        return _Letter(
+            self._cluster.dead, value, message, {"status": Status.FAILED, "stream": stream, "reason": reason}
+        )
+
+    def _send(self, letters: Sequence[_Letter], stream: str) -> None:
+        for letter, sent in [(letter, self._start_sending(letter)) for letter in letters]:
+            try:
+                if sent is None:
+                    raise MessageSizeTooLargeError
+                sent.get()
+            except _TOO_LARGE:
+                self._send([self._instead_of(letter, stream)], stream)
+
+    def _instead_of(self, letter: _Letter, stream: str) -> _Letter:
+        """What to send when a topic refuses a message for its size. Trying again would never end."""
+        if letter.topic != self._cluster.dead:
+            reason = f"the result is too large for {letter.topic}. Raise that topic's max.message.bytes."
+            return self._dead_letter(stream, letter.message, letter.value, reason)
+        if letter.value is None:
+            raise MessageSizeTooLargeError(f"{letter.topic} takes no dead letter. Raise its max.message.bytes.")
+        reason = f"{letter.headers['reason']} Its value is too large for this topic; read it at its source."
+        return self._dead_letter(stream, Message(letter.message.source, None, [], None), None, reason)
+
+    def _start_sending(self, letter: _Letter) -> Any:
+        message = letter.message
+        headers = [
+            (name, value.encode("latin-1")) for name, value in message.headers if not name.startswith("cleanlane-")
+        ]
+        ours = {"source": message.source} | letter.headers
+        headers += [(f"cleanlane-{name}", str(value).encode()) for name, value in ours.items()]
+        key = None if message.key is None else message.key.encode("latin-1")
+        try:
+            return self.producer.send(
+                letter.topic, clients.NULL if letter.value is None else letter.value, key, headers
+            )
+        except _TOO_LARGE:
+            return None
+
+
+def _values(table: Table, format: Format | None) -> list[bytes]:
+    """The table as one message in this format, or as one message a reading."""
+    if format is None:
+        return [strict_json.dumps(record) for record in table.to_records()]
+    return [write_table(table, format)]

@@ -1,0 +1,138 @@
+"""The intake's end of the queue. A worker's queue is its partitions of the work topics."""
+
+import logging
+import random
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from kafka import OffsetSpec, TopicPartition
+
+from service import wire
+from service.jobs import Job, Outcome
+from service.results import ResultStore
+from service.transports import Backlogs, Listener, Stopwatch
+from service.transports.kafka import clients
+from service.transports.kafka.cluster import Cluster
+from service.transports.kafka.outflow import Outflow
+from service.transports.kafka.peers import KafkaPeers
+from service.transports.kafka.source import GROUP
+
+log = logging.getLogger(__name__)
+
+
+class KafkaQueue:
+    """Queues jobs, and follows the completions of all workers into the local result store."""
+
+    def __init__(self, cluster: Cluster, store: ResultStore, listener: Listener) -> None:
+        self._cluster, self._store, self._listener = cluster, store, listener
+        self.outflow = Outflow(cluster)
+        self.peers = KafkaPeers(self.outflow.producer, cluster.name("control"))
+        self._admin = clients.admin(cluster.bootstrap)
+        self._partitions: dict[str, list[list[int]]] = {}  # each worker's, by priority
+        self._consumer = clients.consumer(cluster.bootstrap, None)
+        with clients.reaching(cluster.bootstrap):
+            self._resume()
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._follow, name="completions", daemon=True)
+        self._thread.start()
+
+    def put(self, jobs: Sequence[tuple[Job, bytes]]) -> None:
+        with clients.reaching(self._cluster.bootstrap):
+            clients.confirm([self._send(job, frame) for job, frame in jobs])
+        self._expect([job for job, _ in jobs])
+
+    def pass_on(self, job: Job, frame: bytes, outcome: Outcome) -> None:
+        with clients.reaching(self._cluster.bootstrap):
+            self.outflow.deliver(job, frame, outcome, None, Stopwatch.start())
+        self._expect([job])
+
+    def backlogs(self) -> Backlogs:
+        group, work = self._cluster.name(GROUP), self._cluster.work
+        with clients.reaching(self._cluster.bootstrap):
+            description = self._admin.describe_groups([group])[group]
+            # During a rebalance nobody holds anything. Jobs go on to the old partitions, which someone will get.
+            if description["group_state"] in ("Stable", "Empty", "Dead"):
+                held = {member["client_id"]: _held_by(member, work) for member in description["members"]}
+                self._partitions = {worker: numbers for worker, numbers in held.items() if any(numbers)}
+            partitions = {
+                TopicPartition(topic, number): (worker, priority)
+                for worker, by_priority in self._partitions.items()
+                for priority, (topic, numbers) in enumerate(zip(work, by_priority, strict=True))
+                for number in numbers
+            }
+            if not partitions:
+                return {}
+            ends = self._admin.list_partition_offsets(dict.fromkeys(partitions, OffsetSpec.LATEST))
+            committed = self._admin.list_group_offsets(group)[group]
+        backlogs = {worker: dict.fromkeys(range(len(work)), 0) for worker in self._partitions}
+        for partition, (worker, priority) in partitions.items():
+            done = committed[partition].offset if partition in committed else 0
+            backlogs[worker][priority] += max(ends[partition].offset - done, 0)
+        return backlogs
+
+    def close(self) -> None:
+        self._stopping.set()
+        self._thread.join()
+        self._consumer.close(timeout_ms=5000)
+        self._admin.close()
+        self.outflow.close()
+
+    def _send(self, job: Job, frame: bytes) -> Any:
+        ticket = job.ticket
+        held = self._partitions.get(ticket.worker)
+        partition = random.choice(held[ticket.priority]) if held and held[ticket.priority] else None
+        return self.outflow.producer.send(self._cluster.work[ticket.priority], frame, partition=partition)
+
+    def _expect(self, jobs: list[Job]) -> None:
+        """Record HTTP batches as queued. Not flushed: Kafka has the job, and its completion makes the record anew."""
+        if fetched := [job for job in jobs if job.is_fetched]:
+            with self._store.database.write(flushed=False) as transaction:
+                for job in fetched:
+                    self._store.add(transaction, job.ticket, None)
+
+    def _resume(self) -> None:
+        """Go on where this data folder left off, so that it gets the results that came while it was down."""
+        done, control = (TopicPartition(self._cluster.name(topic), 0) for topic in ("done", "control"))
+        self._consumer.assign([done, control])
+        ends = self._consumer.end_offsets([done, control])
+        with self._store.database.write(flushed=True) as transaction:
+            transaction.execute("INSERT OR IGNORE INTO positions VALUES (?, ?)", (done.topic, ends[done]))
+        [(position,)] = self._store.database.query("SELECT next FROM positions WHERE topic = ?", done.topic)
+        self._consumer.seek(done, position)
+        self._consumer.seek(control, ends[control])
+
+    def _follow(self) -> None:
+        while not self._stopping.is_set():
+            try:
+                for partition, records in self._consumer.poll(250).items():
+                    if partition.topic == self._cluster.name("control"):
+                        for record in records:
+                            self.peers.hear(record.value)
+                    else:
+                        self._take_in(partition, records)
+            except Exception as error:
+                log.warning("cannot follow the workers' completions, and trying again: %s", error)
+                self._stopping.wait(1)
+
+    def _take_in(self, partition: Any, records: list[Any]) -> None:
+        completions = [wire.decode_completion(record.value) for record in records]
+        try:
+            with self._store.database.write(flushed=False) as transaction:
+                for done, result in completions:
+                    if result:
+                        number = self._store.add(transaction, done.ticket, result[0])
+                        self._store.finish(transaction, number, done, result[1])
+                transaction.execute(
+                    "UPDATE positions SET next = ? WHERE topic = ?", (records[-1].offset + 1, partition.topic)
+                )
+        except Exception:
+            self._consumer.seek(partition, records[0].offset)
+            raise
+        for done, _ in completions:
+            self._listener(done)
+
+
+def _held_by(member: dict[str, Any], topics: list[str]) -> list[list[int]]:
+    assigned = {entry["topic"]: entry["partitions"] for entry in member["member_assignment"]["assigned_partitions"]}
+    return [assigned.get(topic, []) for topic in topics]

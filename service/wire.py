@@ -1,0 +1,129 @@
+"""The stored form of jobs, change logs and completions, in SQLite and in Kafka alike.
+
+A frame is a format number, the length of a JSON header, the header, and then binary parts.
+"""
+
+import struct
+from typing import Any
+
+import numpy as np
+import orjson
+import pyarrow as pa
+
+from cleanlane.errors import WorkspaceError
+from cleanlane.lane.changes import Changes
+from cleanlane.lane.history import Context
+from cleanlane.tables import strict_json
+from cleanlane.tables.columns import ColumnTable
+from cleanlane.tables.formats import Format
+from cleanlane.tables.records import RecordTable
+from cleanlane.tables.schema import Readings
+from service.jobs import Completion, Job, Message, Status, Ticket
+
+FORMAT = 1
+_PREAMBLE = struct.Struct("<HI")
+_CHANGE_ARRAYS = ("row", "column", "old", "new", "cause")
+
+
+def pack(header: dict[str, Any], *parts: bytes) -> bytes:
+    """A frame."""
+    text = orjson.dumps(header | {"parts": [len(part) for part in parts]})
+    return b"".join([_PREAMBLE.pack(FORMAT, len(text)), text, *parts])
+
+
+def unpack(frame: bytes) -> tuple[dict[str, Any], list[bytes]]:
+    """A frame's header and parts."""
+    version, length = _PREAMBLE.unpack_from(frame)
+    if version != FORMAT:
+        raise WorkspaceError(f"a job has format {version}, and this version reads {FORMAT}. Upgrade cleanlane.")
+    start = _PREAMBLE.size + length
+    header, parts = orjson.loads(frame[_PREAMBLE.size : start]), []
+    for size in header["parts"]:
+        parts.append(frame[start : start + size])
+        start += size
+    return header, parts
+
+
+def encode_job(job: Job) -> bytes:
+    """A job as a frame: its table as JSON records or as an Arrow stream, then its numbers and its history."""
+    header: dict[str, Any] = {"ticket": job.ticket, "messages": job.messages}
+    if isinstance(job.table, RecordTable):
+        header["expected"], table = job.table.expected, strict_json.dumps(job.table.records)
+    else:
+        batch, sink = job.table.to_arrow(), pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, batch.schema) as writer:
+            writer.write_table(batch)
+        table = sink.getvalue().to_pybytes()
+    arrays: dict[str, Any] = {}
+    if readings := job.readings:
+        header["keys"] = readings.keys
+        arrays |= {"as_sent": readings.as_sent, "key_of_row": readings.key_of_row, "times": readings.times}
+        arrays |= {
+            "doubted": np.flatnonzero(readings.unreadable | (np.isnan(readings.values) != np.isnan(readings.as_sent)))
+        }
+    if context := job.context:
+        arrays |= {"earlier": context.values, "earlier_times": context.times, "gaps": context.gaps}
+    return _pack_arrays(header, arrays, table)
+
+
+def decode_job(frame: bytes) -> Job:
+    """The reverse of `encode_job`."""
+    header, arrays, (body,) = _unpack_arrays(frame)
+    table: RecordTable | ColumnTable
+    if "expected" in header:
+        table = RecordTable(strict_json.loads(body), header["expected"])
+    else:
+        table = ColumnTable.from_arrow(pa.ipc.open_stream(body).read_next_batch())
+    readings = context = None
+    if "as_sent" in arrays:
+        values, doubted = arrays["as_sent"].copy(), np.zeros(arrays["as_sent"].shape, dtype=bool)
+        doubted.put(arrays["doubted"], True)
+        unreadable = doubted & np.isnan(values)
+        values[doubted] = np.nan
+        readings = Readings(
+            values, arrays["as_sent"], unreadable, arrays.get("times"), arrays["key_of_row"], header["keys"]
+        )
+    if "earlier" in arrays:
+        context = Context(arrays["earlier"], arrays["earlier_times"], arrays["gaps"])
+    messages = tuple(
+        Message(message["source"], message["key"], message["headers"], message["format"] and Format(message["format"]))
+        for message in header["messages"]
+    )
+    return Job(Ticket(**header["ticket"]), table, readings, context, messages)
+
+
+def _pack_arrays(header: dict[str, Any], arrays: dict[str, Any], *parts: bytes) -> bytes:
+    arrays = {name: array for name, array in arrays.items() if array is not None}
+    shapes = {name: (array.dtype.str, array.shape) for name, array in arrays.items()}
+    return pack(header | {"arrays": shapes}, *(array.tobytes() for array in arrays.values()), *parts)
+
+
+def _unpack_arrays(frame: bytes) -> tuple[dict[str, Any], dict[str, Any], list[bytes]]:
+    header, parts = unpack(frame)
+    described = zip(header["arrays"].items(), parts, strict=False)
+    arrays = {name: np.frombuffer(part, kind).reshape(shape) for (name, (kind, shape)), part in described}
+    return header, arrays, parts[len(arrays) :]
+
+
+def encode_changes(changes: Changes) -> bytes:
+    """A change log as a frame."""
+    header = {"names": changes.names, "causes": changes.causes, "unrepaired": changes.unrepaired}
+    return _pack_arrays(header, {name: getattr(changes, name) for name in _CHANGE_ARRAYS})
+
+
+def decode_changes(frame: bytes) -> Changes:
+    """The reverse of `encode_changes`."""
+    header, arrays, _ = _unpack_arrays(frame)
+    return Changes(header["names"], header["causes"], unrepaired=header["unrepaired"], **arrays)
+
+
+def encode_completion(completion: Completion, *result: bytes) -> bytes:
+    """A completion as a frame. Where a client will fetch the result, `result` is its job and its change log."""
+    return pack({"completion": completion}, *result)
+
+
+def decode_completion(frame: bytes) -> tuple[Completion, list[bytes]]:
+    """The reverse of `encode_completion`."""
+    header, result = unpack(frame)
+    fields = header["completion"]
+    return Completion(**fields | {"ticket": Ticket(**fields["ticket"]), "status": Status(fields["status"])}), result

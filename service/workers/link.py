@@ -1,0 +1,30 @@
+"""A worker's connection to its parent: wake-ups come in, reports go out, and its closing means stop."""
+
+import os
+from contextlib import suppress
+from multiprocessing.connection import Connection
+
+READY = b"ready"
+
+
+class Link:
+    """The worker's side."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self.is_open = True
+
+    def wait(self, timeout: float) -> bool:
+        """Sleep until woken, or until the parent is gone. Returns whether either happened in time."""
+        if not self._connection.poll(timeout):
+            return False
+        try:
+            self.is_open = bool(os.read(self._connection.fileno(), 65536))
+        except ConnectionError:
+            self.is_open = False
+        return True
+
+    def report(self, frame: bytes) -> None:
+        """Tell the parent. If it is gone, the next wait finds out."""
+        with suppress(ConnectionError):
+            self._connection.send_bytes(frame)

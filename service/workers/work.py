@@ -1,0 +1,47 @@
+"""What a worker does with a job. It keeps nothing from one job to the next."""
+
+import logging
+import time
+
+import numpy as np
+
+from cleanlane.lane.changes import Changes
+from cleanlane.tables.delimited import read_delimited
+from cleanlane.tuning.probe import probe
+from cleanlane.workspace.folder import Workspace
+from routing.assignment import lane_after_wait
+from service.jobs import Job, Outcome, Status
+
+log = logging.getLogger(__name__)
+
+
+def perform(job: Job, workspace: Workspace, waited: float) -> Outcome:
+    """Clean the batch, or run the probe. A job that cannot be done fails alone, with its reason."""
+    ticket, started = job.ticket, time.perf_counter()
+    name = lane_after_wait(ticket.lane, ticket.downgrades, waited)
+    try:
+        stream = workspace.stream(ticket.stream)
+        # A job can outlast the tuning that it was queued under: its lane may be gone, and its numbers misshapen.
+        lane = stream.lanes.get(name, stream.lanes["thorough"])
+        readings, context = job.readings, job.context
+        if readings is None or ticket.stream_version != stream.version:
+            readings, context = stream.schema.read(job.table), None
+        if ticket.probe_seed is None:
+            changes = lane.clean(job.table, readings, stream.schema, context)
+            return Outcome(Status.CLEANED, lane.name, changes, time.perf_counter() - started)
+        found = probe(stream, lane, readings, context, ticket.probe_seed)
+        return Outcome(Status.CLEANED, lane.name, Changes.none(), found.seconds, None, found.planted, found.left)
+    except Exception as error:
+        log.exception("batch %s failed", ticket.id)
+        return Outcome(Status.FAILED, name, Changes.none(), error=f"{type(error).__name__}: {error}")
+
+
+def warm_up(workspace: Workspace) -> None:
+    """Run every lane once, so that no real job pays for imports, and no estimate is misled by them."""
+    for stream in workspace.streams.values():
+        table = read_delimited(stream.excerpt, stream.schema.names)
+        table = table.take(np.arange(min(len(table), 100)))
+        readings = stream.schema.read(table)
+        readings.values[0, -1] = np.nan
+        for lane in stream.lanes.values():
+            lane.clean(table, readings, stream.schema)
