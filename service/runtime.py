@@ -31,6 +31,7 @@ from service.workers.work import warm_up
 log = logging.getLogger(__name__)
 
 _TIDY_SECONDS = 0.5
+_REBALANCE_SECONDS = 15
 
 
 class Watchers:
@@ -119,7 +120,10 @@ def running(
         stack.callback(pool.stop)
         warm_up(workspace)
         pool.start()
-        control.replan(jobs.backlogs(), peers)
+        settled_by = time.monotonic() + _REBALANCE_SECONDS
+        while len(backlogs := jobs.backlogs()) < workers and time.monotonic() < settled_by:
+            time.sleep(0.1)  # the last worker to join a Kafka group sets off one more rebalance
+        control.replan(backlogs, peers)
         stack.enter_context(_thread("control", lambda stopping: control.run(jobs.backlogs, peers, stopping)))
         stack.enter_context(_thread("tidy", lambda stopping: _tidy(store, settings, stopping)))
         intake = stack.enter_context(closing(Intake(workspace, settings, control, jobs, store, metrics)))

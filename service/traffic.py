@@ -60,10 +60,10 @@ def spoiled_batches(table: Table, stream: Stream, count: int, seed: int) -> list
     return batches
 
 
-def poisson_ticks(rate_at: Callable[[float], float], seconds: float, seed: int | None = None) -> Iterator[float]:
+def poisson_ticks(rate: float | Callable[[float], float], seconds: float, seed: int | None = None) -> Iterator[float]:
     """Sleep until each next arrival, and yield its time. A caller that falls behind is not slept, so it catches up."""
     rng, started, due = random.Random(seed), time.monotonic(), 0.0
     while due < seconds and time.monotonic() - started < seconds:
         time.sleep(max(started + due - time.monotonic(), 0))
         yield due
-        due += rng.expovariate(rate_at(due))
+        due += rng.expovariate(rate(due) if callable(rate) else rate)

@@ -1,18 +1,22 @@
 """Loading a service with spoiled batches, and reading back what it did with them."""
 
 import time
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import cycle
 from statistics import fmean
+from threading import Semaphore
 
 from cleanlane.tables.formats import Format
 from routing.scenario import Scenario
 from service.client import Client
 from service.errors import QueuesFullError
-from service.traffic import SpoiledBatch, poisson_ticks
+from service.traffic import SpoiledBatch
 from simulation.trace import Timing
+
+_CONNECTIONS = 8
 
 
 @dataclass
@@ -58,16 +62,39 @@ class Trial:
         return fmean(times) if times else None
 
 
-def run_trial(
-    client: Client, batches: Sequence[SpoiledBatch], rate_at: Callable[[float], float], seconds: float, seed: int
-) -> Trial:
-    """Send the batches over and over as Poisson arrivals, and wait for the last to finish."""
-    started, sent, refused = time.time(), [], 0
-    for _, batch in zip(poisson_ticks(rate_at, seconds, seed), cycle(batches), strict=False):
+def offer_load(
+    client: Client,
+    batches: Sequence[SpoiledBatch],
+    ticks: Iterable[float],
+    on_sent: Callable[[str, SpoiledBatch], None],
+) -> int:
+    """Post a batch at each tick, without waiting for the answer to the last. Returns how many were refused."""
+    room, refused = Semaphore(_CONNECTIONS), 0
+
+    def post(batch: SpoiledBatch) -> bool:
         try:
-            sent.append((client.post(batch.stream.name, batch.body, Format.CSV)["id"], batch))
+            on_sent(client.post(batch.stream.name, batch.body, Format.CSV)["id"], batch)
+            return False
         except QueuesFullError:
-            refused += 1
+            return True
+        finally:
+            room.release()
+
+    posts: deque[Future[bool]] = deque()
+    with ThreadPoolExecutor(_CONNECTIONS) as pool:
+        for _, batch in zip(ticks, cycle(batches), strict=False):
+            room.acquire()
+            posts.append(pool.submit(post, batch))
+            while posts and posts[0].done():
+                refused += posts.popleft().result()
+    return refused + sum(post.result() for post in posts)
+
+
+def run_trial(client: Client, batches: Sequence[SpoiledBatch], ticks: Iterable[float]) -> Trial:
+    """Send the batches over and over, one at each tick, and wait for the last to finish."""
+    started = time.time()
+    sent: list[tuple[str, SpoiledBatch]] = []
+    refused = offer_load(client, batches, ticks, lambda id, batch: sent.append((id, batch)))
     scenario = read_scenario(client)
     while any(worker["queued"] for worker in client.get("/v1/routing?seconds=0.001")["workers"]):
         time.sleep(0.1)

@@ -22,6 +22,7 @@ from cleanlane.tables.table import Table, as_text
 
 SEPARATORS = ("\t", ";", ",", "|", " ")  # on a tie the earlier wins, since a comma may be a decimal mark
 _LINES_TO_SNIFF = 60
+_UNQUOTED = arrow_csv.WriteOptions(include_header=False, quoting_style="none")
 _MANY_SHORT_ROWS = 10  # one short row is damage; this many of one width predate a column added at the end
 _STARTS_LIKE_DATA = re.compile(r"\s*[+\-\u2212]?[.,]?\d[\d\s.,:/+\-TZeE]*([AP]M)?\s*$")
 
@@ -60,17 +61,27 @@ def read_delimited(body: bytes, expected: Collection[str] = ()) -> ColumnTable:
 def write_delimited(table: Table) -> bytes:
     """The table as UTF-8 CSV, quoted only where a cell needs it."""
     columns = [as_text(table.column(name)) for name in table.names]
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(table.names)
+    header = _header_line(tuple(table.names))
     if len(columns) > 1:  # with one column, an empty cell needs quotes or it is an empty line
-        with suppress(pa.ArrowInvalid):  # Arrow quotes all text or none; this is its refusal of none
+        with suppress(pa.ArrowInvalid):  # Arrow's writer quotes all text or none; this is its refusal of none
             rows = pa.BufferOutputStream()
-            options = arrow_csv.WriteOptions(include_header=False, quoting_style="none")
-            arrow_csv.write_csv(pa.record_batch(columns, names=table.names), rows, options)
-            return text.getvalue().encode() + rows.getvalue().to_pybytes()
-    writer.writerows(zip(*(column.to_pylist() for column in columns), strict=True))
-    return text.getvalue().encode()
+            arrow_csv.write_csv(pa.record_batch(columns, names=table.names), rows, _UNQUOTED)
+            return header + rows.getvalue().to_pybytes()
+    return header + _quoted_lines(columns)
+
+
+@lru_cache(maxsize=64)
+def _header_line(names: tuple[str, ...]) -> bytes:
+    return _quoted_lines([pa.array([name], pa.string()) for name in names])
+
+
+def _quoted_lines(columns: list[pa.Array]) -> bytes:
+    def quote(cells: pa.Array) -> pa.Array:
+        within = pc.binary_join_element_wise('"', pc.replace_substring(cells, '"', '""'), '"', "")
+        return pc.if_else(pc.match_substring_regex(cells, '[",\r\n]'), within, cells).fill_null("")
+
+    lines = pc.binary_join_element_wise(*map(quote, columns), ",").to_pylist()
+    return "".join((line or '""') + "\n" for line in lines).encode()
 
 
 def to_utf8(body: bytes) -> bytes:

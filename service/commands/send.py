@@ -52,7 +52,7 @@ def run_send(
     with located(name_of(file)):
         batches = _readings(table) if rows == 1 else _batches(table, rows)
         if rate is not None:
-            batches = (batch for batch, _ in zip(batches, poisson_ticks(lambda _: rate, math.inf), strict=False))
+            batches = (batch for batch, _ in zip(batches, poisson_ticks(rate, math.inf), strict=False))
         hidden = not terminal.notes.is_terminal or (url is not None and terminal.results.is_terminal)
         batches = iter(track(batches, "Sending", count, console=terminal.notes, transient=True, disable=hidden))
         if url is not None:

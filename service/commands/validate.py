@@ -18,7 +18,7 @@ from routing.solver import solve
 from service.client import Client, local_service
 from service.commands import terminal
 from service.settings import HANDLING_SECONDS
-from service.traffic import SpoiledBatch, spoiled_batches
+from service.traffic import SpoiledBatch, poisson_ticks, spoiled_batches
 from service.trial import Errors, Trial, read_scenario, read_timings, run_trial
 from simulation.comparison import Comparison, compare
 from simulation.steady import simulate_plan
@@ -85,7 +85,7 @@ def _load_and_compare(path: Path, batches: Sequence[SpoiledBatch], options: Opti
         for turn, seconds in enumerate([*[min(options.seconds / 4, 2.5)] * 2, options.seconds]):
             rate = options.utilisation * _WORKERS / service
             status.update(f"Sending {rate:.0f} batches/s for {seconds:g} s")
-            trial = run_trial(client, batches, lambda _, rate=rate: rate, seconds, turn)  # type: ignore[misc]
+            trial = run_trial(client, batches, poisson_ticks(rate, seconds, turn))
             service = trial.mean_service() or service
         status.update("Scoring the results")
         return _compare(trial.timings, trial.scenario, trial.score(client, Errors()).failure()), trial
@@ -112,7 +112,7 @@ def _sweep(path: Path, batches: Sequence[SpoiledBatch], earlier: Trial, seconds:
             terminal.notes.status(f"Pinning p to {p:g}"),
             local_service(path, workers=_WORKERS, settings=settings) as client,
         ):
-            trials[p] = run_trial(client, batches, lambda _: rate, max(seconds / 4, 1), seed=0)
+            trials[p] = run_trial(client, batches, poisson_ticks(rate, max(seconds / 4, 1), seed=0))
             trials[p].score(client, errors, 100)
 
     def lane(name: str) -> Server:

@@ -8,24 +8,22 @@ from collections import Counter, deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from itertools import cycle
+from itertools import takewhile
 from pathlib import Path
 from statistics import fmean
 from threading import Event
 
 import numpy as np
 
-from cleanlane.tables.formats import Format
 from cleanlane.tables.profile import Hints, find_schema
 from cleanlane.tuning.tuner import Options
 from service.client import Client, local_service
 from service.commands import terminal
 from service.commands.tune import print_lanes, tune_into
 from service.demo.fleet import synthetic_fleet
-from service.errors import QueuesFullError
 from service.settings import HANDLING_SECONDS
 from service.traffic import SpoiledBatch, poisson_ticks, spoiled_batches
-from service.trial import Errors, read_timings
+from service.trial import Errors, offer_load, read_timings
 
 _WORKERS = 2
 _WAVE_SECONDS = 40
@@ -61,18 +59,12 @@ def _watch(client: Client, batches: Sequence[SpoiledBatch], carried: float, seco
     def rate_at(elapsed: float) -> float:
         return carried * (0.1 + 0.9 * math.sin(math.pi * elapsed / wave) ** 2)
 
-    def send() -> None:
-        for _, batch in zip(poisson_ticks(rate_at, seconds), cycle(batches), strict=False):
-            if stopping.is_set():
-                return
-            with suppress(QueuesFullError):
-                latest.append((client.post(batch.stream.name, batch.body, Format.CSV)["id"], batch))
-
+    ticks = takewhile(lambda _: not stopping.is_set(), poisson_ticks(rate_at, seconds))
     print(_LINE.format("time", "batches", "batches/s", "lanes", "response time", "error left"), flush=True)
     started = last = time.time()
     total = 0
     with ThreadPoolExecutor(1) as pool:
-        sender = pool.submit(send)
+        sender = pool.submit(offer_load, client, batches, ticks, lambda id, batch: latest.append((id, batch)))
         try:
             while not sender.done():
                 time.sleep(max(last + _LINE_SECONDS - time.time(), 0))

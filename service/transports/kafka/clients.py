@@ -11,7 +11,8 @@ from service.errors import UnavailableError
 
 MAX_MESSAGE_BYTES = 64 * 2**20  # for the topics that we create: a job or a dead letter outgrows its message
 NULL = b"null value"  # by identity; see `_NullValue`
-_COMMON = {"bootstrap_timeout_ms": 10_000, "reconnect_backoff_max_ms": 1000}
+_JOIN_MS = 330_000  # longer than the broker lets a rebalance last
+_COMMON: dict[str, object] = {"bootstrap_timeout_ms": 5000, "reconnect_backoff_max_ms": 1000}
 
 
 class _NullValue(Serializer):  # type: ignore[misc]
@@ -34,25 +35,49 @@ def reaching(bootstrap: str) -> Iterator[None]:
 def producer(bootstrap: str) -> Any:
     """A producer that waits for all replicas."""
     with reaching(bootstrap):
-        sizes = {"max_request_size": MAX_MESSAGE_BYTES, "batch_size": 2**18}
-        return KafkaProducer(bootstrap_servers=bootstrap, acks="all", value_serializer=_NullValue(), **sizes, **_COMMON)
-
-
-def consumer(bootstrap: str, group: str | None, name: str = "cleanlane") -> Any:
-    """A consumer that commits only when told, and misses nothing that was there before it."""
-    with reaching(bootstrap):
-        return KafkaConsumer(
+        return KafkaProducer(
             bootstrap_servers=bootstrap,
-            group_id=group,
-            client_id=name,
-            enable_auto_commit=False,
-            auto_offset_reset="earliest",
-            isolation_level="read_committed",
-            session_timeout_ms=10_000,
-            heartbeat_interval_ms=500,
-            fetch_max_bytes=4 * 2**20,
+            acks="all",
+            # An idempotent producer fails every later message once the broker has refused one for its size.
+            # Without it a retry can duplicate a message, which at-least-once delivery allows.
+            enable_idempotence=False,
+            value_serializer=_NullValue(),
+            max_request_size=MAX_MESSAGE_BYTES,
+            batch_size=2**18,
             **_COMMON,
         )
+
+
+def consumer(bootstrap: str, group: str, topics: list[str], name: str = "cleanlane") -> Any:
+    """A member of a group that commits only when told, and misses nothing that was there before it."""
+    with reaching(bootstrap):
+        member = KafkaConsumer(group_id=group, client_id=name, **_reading(bootstrap))
+        for topic in topics:
+            member.partitions_for_topic(topic)  # or the first assignment is made without them, and is empty
+        member.subscribe(topics)
+    # kafka-python 3.0 applies a rebalance only if a poll is waiting when it ends. A worker polls briefly between
+    # jobs, and could be left with no partitions and no heartbeat. So a join, once begun, is always seen through.
+    join = member._coordinator.ensure_active_group
+    member._coordinator.ensure_active_group = lambda timeout_ms=None: join(timeout_ms=_JOIN_MS)
+    return member
+
+
+def reader(bootstrap: str) -> Any:
+    """A consumer in no group, for partitions that are assigned by hand."""
+    with reaching(bootstrap):
+        return KafkaConsumer(**_reading(bootstrap))
+
+
+def _reading(bootstrap: str) -> dict[str, object]:
+    return _COMMON | {
+        "bootstrap_servers": bootstrap,
+        "enable_auto_commit": False,
+        "auto_offset_reset": "earliest",
+        "isolation_level": "read_committed",
+        "session_timeout_ms": 10_000,
+        "heartbeat_interval_ms": 500,
+        "fetch_max_bytes": 4 * 2**20,
+    }
 
 
 def admin(bootstrap: str) -> Any:

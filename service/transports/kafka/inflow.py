@@ -54,10 +54,10 @@ class Inflow:
         """Consume until told to stop. After any failure, start again from the last commit."""
         while not stopping.is_set():
             try:
-                self._consumer = clients.consumer(self._cluster.bootstrap, self._cluster.name(f"intake.{self._stream}"))
+                group, topic = self._cluster.name(f"intake.{self._stream}"), self._cluster.input(self._stream)
+                self._consumer = clients.consumer(self._cluster.bootstrap, group, [topic])
                 self._read_ahead: list[Any] = []
                 try:
-                    self._consumer.subscribe([self._cluster.input(self._stream)])
                     while not stopping.is_set():
                         self._take_in(self._gather(), stopping)
                 finally:

@@ -30,7 +30,7 @@ class KafkaQueue:
         self.peers = KafkaPeers(self.outflow.producer, cluster.name("control"))
         self._admin = clients.admin(cluster.bootstrap)
         self._partitions: dict[str, list[list[int]]] = {}  # each worker's, by priority
-        self._consumer = clients.consumer(cluster.bootstrap, None)
+        self._consumer = clients.reader(cluster.bootstrap)
         with clients.reaching(cluster.bootstrap):
             self._resume()
         self._stopping = threading.Event()

@@ -1,6 +1,5 @@
 """A worker's end of the queue: its partitions of the work topics."""
 
-import time
 from collections import deque
 from typing import Any
 
@@ -15,7 +14,6 @@ from service.transports.kafka.outflow import Outflow
 
 GROUP = "workers"
 _HELD_PER_PARTITION = 32
-_JOIN_SECONDS = 60
 
 
 class KafkaSource:
@@ -26,12 +24,8 @@ class KafkaSource:
         self._priorities = {topic: priority for priority, topic in enumerate(cluster.work)}
         self._held: dict[Any, deque[Any]] = {}
         self._taken: tuple[Any, Any] = (None, None)
-        self._consumer = clients.consumer(cluster.bootstrap, cluster.name(GROUP), worker)
-        self._consumer.subscribe(cluster.work)
-        deadline = time.monotonic() + _JOIN_SECONDS
-        # More workers than partitions leaves some with none, so this waits to be in the group, not for partitions.
-        while self._consumer.group_metadata().generation_id < 0 and time.monotonic() < deadline:
-            self._fetch(0.1)
+        self._consumer = clients.consumer(cluster.bootstrap, cluster.name(GROUP), cluster.work, worker)
+        self._fetch(0.5)  # joins the group, so that a worker that reports itself ready can be given jobs
 
     def take(self, timeout: float) -> tuple[Job, Stopwatch] | None:
         stopwatch = Stopwatch.start()

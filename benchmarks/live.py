@@ -1,0 +1,131 @@
+"""The router on a live embedded service with two workers: python -m benchmarks.live [EXPERIMENT ...]"""
+
+import math
+import shutil
+import sys
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+
+from scipy.stats import norm
+
+from benchmarks.common import tuned_on_two_stations
+from cleanlane.workspace.folder import save_stream
+from service.client import Client, local_service
+from service.traffic import SpoiledBatch, poisson_ticks
+from service.trial import Errors, Trial, run_trial
+
+Batches = Sequence[SpoiledBatch]
+
+
+def _routing(**settings: str) -> dict[str, str]:
+    return {f"CLEANLANE_ROUTING_{key.upper()}": value for key, value in settings.items()}
+
+
+def _capacity(workspace: Path, batches: Batches, lane: str) -> float:
+    """The batches a second that two workers on one lane finish while the intake keeps their queues short but full."""
+    settings = _routing(lanes=f'["{lane}"]') | {"CLEANLANE_SERVICE_MAX_QUEUE_SECONDS": "0.5"}
+    with local_service(workspace, settings=settings) as client:
+        rate = 2 / batches[0].stream.lanes[lane].seconds_per_batch
+        for seed in range(3):  # each round offers a little more than the last one finished
+            done = [
+                t.finished for t in run_trial(client, batches, poisson_ticks(rate, 3, seed)).timings if not t.is_probe
+            ]
+            carried = len(done) / (max(done) - min(done))
+            rate = 1.15 * carried
+    return carried
+
+
+def _p_star(client: Client) -> float:
+    return client.get("/v1/routing?seconds=0.001")["plan"]["routing"]["readings"]["worker-1"]
+
+
+def shares(workspace: Path, batches: Batches) -> None:
+    """One worker on each lane, at a load with p* between 0.6 and 0.9: do the shares follow p*?"""
+    with local_service(workspace, settings=_routing(lanes='["thorough", "fast"]')) as client:
+        rate = 0.5 / batches[0].stream.lanes["thorough"].seconds_per_batch
+        for seed in range(3):
+            run_trial(client, batches, poisson_ticks(rate, 5, seed))
+            rate *= _p_star(client) / 0.75
+        planned = []
+        ticks = (
+            planned.append(_p_star(client)) if n % 20 == 0 else None for n, _ in enumerate(poisson_ticks(rate, 30, 9))
+        )
+        lanes = [t.lane for t in run_trial(client, batches, ticks).timings if not t.is_probe]
+    p, share = fmean(planned), lanes.count("thorough") / len(lanes)
+    margin = norm.ppf(0.995) * math.sqrt(p * (1 - p) / len(lanes))
+    print(
+        f"shares: {len(lanes)} batches at {rate:.0f}/s; mean p* {p:.3f} ± {margin:.3f} (99%); thorough got {share:.3f}"
+    )
+
+
+def quality(workspace: Path, batches: Batches) -> None:
+    """Is the router's F the true F of held-out data, with faults of its own kinds from another seed?"""
+    with local_service(
+        workspace, settings=_routing(lanes='["thorough", "fast"]', p="{thorough=0.5, fast=0.5}")
+    ) as client:
+        trial = run_trial(client, batches, poisson_ticks(40, 40, seed=0))
+        errors = trial.score(client, Errors(), most=800)
+    for server, lane in zip(trial.scenario.options, ("thorough", "fast"), strict=True):
+        print(f"quality: {lane}: the router's F is {server.failure:.3f}, the true F {errors.failure(lane):.3f}")
+
+
+def step(workspace: Path, batches: Batches) -> None:
+    """Light load, then twice what thorough can carry, then light again."""
+    carried = _capacity(workspace, batches, "thorough")
+    with local_service(workspace) as client:
+        trial = run_trial(client, batches, poisson_ticks(lambda t: carried * (2 if 10 <= t < 30 else 0.2), 55, seed=0))
+    done = [timing for timing in trial.timings if not timing.is_probe]
+    start = done[0].received
+
+    def thorough_share(after: float, until: float) -> float:
+        return fmean(t.lane == "thorough" for t in done if after <= t.received - start < until)
+
+    reached = sum(12 <= t.received - start < 28 for t in done) / 16
+    back = next((s for s in range(20) if thorough_share(30 + s, 33 + s) > 0.9), None)
+    print(
+        f"step: thorough carries {carried:.0f}/s; the peak was {reached:.0f}/s; {trial.refused} refused; the slowest "
+        f"batch took {max(t.finished - t.received for t in done):.2f} s end to end; thorough had "
+        f"{thorough_share(12, 28):.0%} at the peak, over 90% again {back} s after it, and {thorough_share(45, 55):.0%} at the end"
+    )
+
+
+def priority(workspace: Path, batches: Batches) -> None:
+    """An urgent stream, alone and then beside a routine one that overloads the workers."""
+    carried = _capacity(workspace, batches, "thorough")
+    alarms = replace(batches[0].stream, name="alarms")
+    urgent = [replace(batch, stream=alarms) for batch in batches]
+
+    def mean_time(trial: Trial, stream: str) -> float:
+        return 1000 * fmean(
+            t.response_time for t in trial.timings if t.stream == stream and t.worker and not t.is_probe
+        )
+
+    with tempfile.TemporaryDirectory() as scratch:
+        both = Path(shutil.copytree(workspace, Path(scratch, "workspace")))
+        save_stream(alarms, both)
+        for discard in ("false", "true"):
+            order = _routing(discipline="non_preemptive", priority='["alarms"]', lanes='["thorough"]', discard=discard)
+            with local_service(both, settings=order) as client, ThreadPoolExecutor(1) as pool:
+                alone = run_trial(client, urgent, poisson_ticks(5, 10, seed=0))
+                flood = pool.submit(run_trial, client, batches, poisson_ticks(1.5 * carried, 15, seed=1))
+                loaded, routine = run_trial(client, urgent, poisson_ticks(5, 15, seed=0)), flood.result()
+                raw = [id for id, _ in routine.sent if client.finished(id)["status"] == "discarded"]
+                assert all(client.get(f"/v1/batches/{id}/changes") == [] for id in raw[:50])
+            print(
+                f"priority, discard = {discard}: urgent {mean_time(alone, 'alarms'):.0f} ms alone and "
+                f"{mean_time(loaded, 'alarms'):.0f} ms under overload, with {loaded.refused} refused; a service time was "
+                f"{1000 * loaded.mean_service():.0f} ms; routine {mean_time(routine, 'readings'):.0f} ms, "
+                f"{routine.refused} refused, {len(raw)} discarded"
+            )
+
+
+EXPERIMENTS = {experiment.__name__: experiment for experiment in (shares, quality, step, priority)}
+
+if __name__ == "__main__":
+    with tuned_on_two_stations() as (tuned, spoiled):
+        for name in sys.argv[1:] or EXPERIMENTS:
+            EXPERIMENTS[name](tuned, spoiled)

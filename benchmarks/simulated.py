@@ -1,0 +1,65 @@
+"""In simulation: the three experiments of Maccio, Chiang and Down, and the router under a step of load.
+
+The paper does not print its experiments' parameters. These are a light, a heavy and a discarding system.
+"""
+
+import numpy as np
+
+from routing import analysis
+from routing.scenario import Scenario, Server, Stream
+from routing.solver import solve
+from simulation.changing import simulate_router
+from simulation.sources import Phase
+from simulation.steady import simulate_plan
+from simulation.summary import summarise
+
+JOBS = 100_000
+GOOD, QUICK = Server(name="good", mean=1, failure=0.05), Server(name="quick", mean=0.5, failure=0.4)
+EXPERIMENTS = {
+    "light load": Scenario(beta=2, streams=[Stream(name="all", rate=0.8)], servers=[GOOD, QUICK]),
+    "heavy load": Scenario(beta=5, streams=[Stream(name="all", rate=2.6)], servers=[GOOD, QUICK]),
+    "discard": Scenario(beta=10, discard=True, streams=[Stream(name="all", rate=1)], servers=[GOOD]),
+}
+LANES = [
+    Server(name="fast", mean=0.004, scv=0.2, failure=0.55),
+    Server(name="thorough", mean=0.04, scv=0.2, failure=0.25),
+]
+
+
+def paper() -> None:
+    """The simulated cost at p*, beside the best of a fine grid of stable p."""
+    for name, scenario in EXPERIMENTS.items():
+        plan = solve(scenario)
+        stable = [
+            p
+            for p in np.linspace(0, 1, 1001).tolist()
+            if analysis.with_p(plan, p).figures.cost < 1.5 * plan.figures.cost
+        ]
+        grid = {
+            p: simulate_plan(analysis.with_p(plan, p), JOBS).figures.cost
+            for p in np.linspace(stable[0], stable[-1], 13).tolist()
+        }
+        best, at_p_star = min(grid, key=grid.__getitem__), simulate_plan(plan, JOBS).figures.cost
+        print(
+            f"{name}: p* = {plan.routing['all']['good']:.3f}, best on the grid {best:.3f}; p* costs {at_p_star / grid[best] - 1:+.2%}"
+        )
+
+
+def step() -> None:
+    """Two workers at 10, then 100 (twice what thorough carries), then 10 batches a second, a minute each."""
+    scenario = Scenario(beta=0.5, streams=[Stream(name="all", rate=1)], lanes=LANES, workers=2)
+    phases = [Phase(60, 10), Phase(60, 100), Phase(60, 10)]
+    for seed in range(5):
+        ours, informed = (
+            summarise(simulate_router(scenario, phases, seed, knows_rate=knows).visits, scenario)
+            for knows in (False, True)
+        )
+        extra = ours.figures.cost / informed.figures.cost - 1
+        print(
+            f"step, seed {seed}: {extra:+.2%} against a router that knows the rate; slowest batch {ours.longest:.2f} s"
+        )
+
+
+if __name__ == "__main__":
+    paper()
+    step()

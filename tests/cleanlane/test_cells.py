@@ -1,0 +1,87 @@
+"""Numbers and times, however they are spelled."""
+
+from datetime import UTC, datetime
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from cleanlane import InputError
+from cleanlane.tables.numbers import read_numbers
+from cleanlane.tables.times import TimeFormat
+
+MOMENT = datetime(2024, 4, 3, 18, 30, tzinfo=UTC).timestamp()
+
+
+def test_one_column_may_mix_spellings():
+    numbers = read_numbers([21.5, "21.5", "21,5", " 21.5 ", "ERR", "", "  ", None, True])
+    np.testing.assert_array_equal(numbers.values, [21.5] * 4 + [np.nan] * 5)
+    assert np.flatnonzero(numbers.unreadable).tolist() == [4, 8]
+
+
+@pytest.mark.parametrize(
+    ("texts", "decimal", "values"),
+    [
+        (["1,234.5", "1,234"], None, [1234.5, 1234]),
+        (["1.234,5", "1.234"], ",", [1234.5, 1234]),
+        (["1,234", "2,5"], None, [1.234, 2.5]),
+        (["1 234,5"], None, [1234.5]),
+        (["1,234"], ",", [1.234]),
+        (["1,234"], ".", [1234]),
+        (["1.234", "2.5"], ",", [1.234, 2.5]),
+    ],
+)
+def test_other_cells_or_the_workspace_settle_what_a_comma_means(texts, decimal, values):
+    assert read_numbers(pa.array(texts), decimal).values.tolist() == values
+
+
+def test_a_comma_that_nothing_settles_is_not_guessed():
+    with pytest.raises(InputError, match=r"1\.234 or 1234"):
+        read_numbers(pa.array(["1,234"]))
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        int(MOMENT),
+        int(MOMENT) * 1000,
+        int(MOMENT) * 10**9,
+        str(int(MOMENT) * 1000),
+        "2024-04-03T18:30:00",
+        "2024-04-03 18:30",
+        "2024-04-03T18:30:00Z",
+        "2024-04-03T20:30:00+02:00",
+        "2024/04/03 6:30 PM",
+        "03.04.2024 18:30:00",
+        "3 April 2024 18:30",
+    ],
+)
+def test_every_spelling_of_a_time_is_the_same_instant(cell):
+    format = TimeFormat(("time",), "dmy")
+    assert format.read([[cell]]).tolist() == [MOMENT]
+    assert format.read([[cell, "2024-04-03 18:30", int(MOMENT)]]).tolist() == [MOMENT] * 3
+    iso = datetime.fromisoformat((format.as_iso([cell]) or pa.array([cell]))[0].as_py())
+    assert iso.replace(tzinfo=iso.tzinfo or UTC).timestamp() == MOMENT
+
+
+def test_a_time_may_be_split_over_columns():
+    assert TimeFormat(("d", "t"), "dmy").read([["03/04/2024"], ["18.30.00"]]).tolist() == [MOMENT]
+    assert TimeFormat(tuple("ymdhM")).read([[24], [4], ["03"], [18], [30]]).tolist() == [MOMENT]
+
+
+def test_a_later_row_settles_the_order_of_a_date():
+    assert TimeFormat(("day",)).as_iso(["03/04/2024", "25/04/2024"])[0].as_py() == "2024-04-03T00:00:00"
+
+
+@pytest.mark.parametrize(
+    ("order", "cells", "words"),
+    [
+        (None, ["03/04/2024"], "3 April or 4 March.*--date-order"),
+        ("dmy", ["03/04/2024", "04/25/2024"], "row 2.*not in the order dmy"),
+        (None, ["2024-01-01", "2024-02-30"], "row 2.*not a time"),
+        (None, ["2024-01-01", "soon"], 'row 2, column "day": "soon" is not a time'),
+    ],
+)
+def test_a_time_that_cannot_be_read_names_its_row(order, cells, words):
+    with pytest.raises(InputError, match=words):
+        TimeFormat(("day",), order).read([cells])

@@ -1,0 +1,136 @@
+import random
+from collections import Counter
+
+import numpy as np
+import pytest
+from pytest import approx
+from scipy.stats import binomtest
+
+from routing.assignment import lane_after_wait
+from routing.estimates import DurationEstimate, FailureEstimate, LanePrior, RateEstimate
+from routing.planner import Planner, Policy
+from routing.router import Router, StreamProfile
+
+LANES = {"fast": LanePrior(0.003, 0.36), "thorough": LanePrior(0.045, 0.14)}
+
+
+class Rig:
+    def __init__(self, streams=("readings",), workers="ab", **policy):
+        self.router = Router(Policy(**{"beta": 1} | policy), [StreamProfile(name, LANES) for name in streams], seed=0)
+        self.planner, self.workers = Planner(), list(workers)
+        self.router.note_backlogs({worker: {} for worker in workers})
+
+    def plan(self, rate, now=0.0):
+        router = self.router
+        scenario = router.scenario(dict.fromkeys(router.profiles, rate))
+        decision = self.planner.decide(scenario, router.policy, self.workers, router.assignment, now)
+        router.assignment = decision.assignment
+        return decision.plan
+
+    def staffing(self):
+        return sorted(self.router.assignment.lanes.values())
+
+
+def test_the_rate_is_steady_under_steady_load_and_follows_a_step_within_a_second():
+    rng, estimate, now, seen = random.Random(0), RateEstimate(), 1000.0, []
+    for rate, seconds in ((10, 30), (120, 1), (120, 30), (10, 2)):
+        end = now + seconds
+        while now < end:
+            now += rng.expovariate(rate)
+            estimate.add(now)
+        seen.append(estimate.rate(now))
+    assert seen == [approx(10, rel=0.15), approx(120, rel=0.25), approx(120, rel=0.05), approx(10, abs=6)]
+    assert estimate.rate(now + 100) == 0
+
+
+def test_service_time_is_learned_as_a_line_in_the_rows():
+    rng, estimate = np.random.default_rng(0), DurationEstimate(1.0, 500)
+    for turn, rows in enumerate(rng.integers(10, 1000, 6000).tolist()):
+        estimate.add(turn / 50, rows, 0.002 + 1e-5 * rows + rng.normal(0, 0.0005))
+    assert estimate.moments(800, 0) == (approx(0.010, rel=0.05), approx(0.0005**2, rel=0.3))
+
+
+def test_f_moves_from_the_tuners_figure_to_the_probes_and_is_capped():
+    estimate = FailureEstimate(0.2)
+    assert estimate.failure == 0.2
+    for turn in range(300):
+        estimate.add(turn, 100, 50)
+    assert estimate.failure == approx(0.5, abs=0.01)
+    estimate.add(300, 100, 10**6)
+    assert estimate.failure == 1
+
+
+def test_draws_follow_p_star():
+    rig = Rig(lanes=("thorough", "fast"), max_queue_seconds=1e9)
+    p = rig.plan(18).routing["readings"]["a"]
+    assert 0.6 < p < 0.9
+    lanes = Counter(rig.router.route("readings", 0, 1).lane for _ in range(20_000))
+    assert binomtest(lanes["thorough"], 20_000, p).pvalue > 0.01
+
+
+def test_a_full_worker_leaves_the_draw_and_then_all_refuse():
+    rig = Rig(lanes=("thorough", "fast"), max_queue_seconds=0.44)
+    assert rig.plan(1).routing["readings"]["a"] == 1
+    routes = [rig.router.route("readings", 0, 1) for _ in range(200)]
+    assert [route and route.worker for route in routes] == ["a"] * 10 + ["b"] * 147 + [None] * 43
+    rig.router.note_finished("readings", "a")
+    assert rig.router.has_room("readings")
+
+
+def test_a_queue_full_of_routine_work_still_has_room_for_the_urgent():
+    rig = Rig(("urgent", "routine"), discipline="non_preemptive")
+    rig.plan(1)
+    rig.router.note_backlogs({worker: {1: 10_000} for worker in "ab"})
+    assert (rig.router.has_room("urgent"), rig.router.has_room("routine")) == (True, False)
+
+
+def test_workers_move_at_once_when_unstable_but_wait_out_a_small_gain():
+    rig = Rig()
+    rig.plan(5)
+    assert rig.staffing() == ["thorough", "thorough"]
+    rig.plan(100, now=1)
+    assert rig.staffing() == ["fast", "thorough"]
+    rig.plan(0.1, now=2)
+    assert rig.staffing() == ["fast", "thorough"]
+    rig.plan(0.1, now=6)
+    assert rig.staffing() == ["thorough", "thorough"]
+
+
+def test_a_job_is_downgraded_after_waiting_beta_times_the_quality_at_stake():
+    rig = Rig(beta=2)
+    rig.plan(1)
+    route = rig.router.route("readings", 0, 1)
+    assert [lane_after_wait(route.lane, route.downgrades, waited) for waited in (0.43, 0.45)] == ["thorough", "fast"]
+
+
+def test_pinned_workers_are_never_downgraded():
+    rig = Rig(p={"thorough": 0.25, "fast": 0.75})
+    assert rig.plan(10).routing["readings"] == {"a": 0.25, "b": 0.75, "discard": 0}
+    assert {rig.router.route("readings", 0, 1).downgrades for _ in range(20)} == {()}
+
+
+@pytest.mark.parametrize(
+    ("rate", "words", "failure"),
+    [
+        (30, "without the time limit.", 0.15),
+        (200, "without the time limit and the quality limit", 0.36),
+        (900, "pushing back", 0.36),
+    ],
+)
+def test_limits_are_given_up_in_order_and_the_plan_says_so(rate, words, failure):
+    plan = Rig(max_failure=0.15, max_mean_response_time=0.001).plan(rate)
+    assert words in plan.reason
+    assert plan.figures.failure == approx(failure, abs=0.03)
+
+
+def test_a_backlog_counts_as_load():
+    router = Rig().router
+    router.note_lag("readings", 0, 500)
+    assert router.demand(100)["readings"] == approx(100)
+
+
+def test_probes_take_at_most_two_percent_of_the_workers_time():
+    rig = Rig(max_queue_seconds=1e9)
+    rig.plan(30)
+    probes = [route for turn in range(30_000) for route in rig.router.route_probes("readings", turn / 30)]
+    assert 0.015 < sum(2 * LANES[route.lane].seconds for route in probes) / (2 * 1000) <= 0.0201

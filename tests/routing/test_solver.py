@@ -1,0 +1,153 @@
+import json
+from itertools import product
+
+import numpy as np
+import pytest
+from pytest import approx
+
+from routing import analysis
+from routing.problem import Problem
+from routing.scenario import Scenario
+from routing.solver import solve
+
+LANES = [
+    {"name": "fast", "mean": 0.003, "scv": 0.1, "failure": 0.36},
+    {"name": "thorough", "mean": 0.045, "scv": 0.3, "failure": 0.14},
+]
+
+
+def scenario(rate=20, **fields):
+    where = {"lanes": LANES} if "workers" in fields else {"servers": LANES}
+    return Scenario.model_validate({"beta": 1, "streams": [{"name": "all", "rate": rate}]} | where | fields)
+
+
+def test_every_reference_answer_is_matched(shared):
+    cases = json.loads((shared / "reference/queueing.json").read_text())
+    assert len(cases) == 18
+    for case in cases:
+        plan, expected = solve(Scenario.model_validate(case["scenario"])).to_json(), case["expected"]
+        assert plan["cost"] == approx(expected["cost"], rel=1e-3), case["name"]
+        assert plan.get("staffing") == expected.get("staffing"), case["name"]
+        for stream, shares in expected["routing"].items():
+            assert plan["routing"][stream] == approx({"discard": 0} | shares, abs=2e-3), case["name"]
+
+
+def random_scenario(rng):
+    streams, servers = [f"s{n}" for n in range(rng.integers(1, 4))], rng.integers(1, 5)
+    means = np.exp(rng.normal(0, 1, (servers, len(streams)))) * 10.0 ** rng.integers(-3, 2)
+    if rng.random() < 0.3:
+        means[:] = means[0]
+    rates = rng.dirichlet(np.ones(len(streams))) * rng.uniform(0.1, 0.95) * (1 / means).sum(axis=0)
+    clocked = rng.random() < 0.2
+    return Scenario.model_validate(
+        {
+            "beta": float(means.mean() * np.exp(rng.normal(1.5, 2))),
+            "discard": bool(rng.random() < 0.3),
+            "discipline": str(rng.choice(["fifo", "non_preemptive", "preemptive"])),
+            "streams": [
+                {
+                    "name": name,
+                    "rate": rate,
+                    "weight": rng.uniform(0.5, 5),
+                    "arrival_scv": rng.uniform(0, 2) if clocked else 1,
+                }
+                for name, rate in zip(streams, rates.tolist(), strict=True)
+            ],
+            "servers": [
+                {
+                    "name": str(n),
+                    "mean": dict(zip(streams, mean, strict=True)),
+                    "scv": rng.uniform(0, 3),
+                    "failure": rng.random(),
+                }
+                for n, mean in enumerate(means.tolist())
+            ],
+        }
+    )
+
+
+def rivals(scenario, near, rng):
+    """Routings anywhere, in the corners, and close to the solver's own."""
+    streams, choices = len(scenario.streams), len(scenario.options) + scenario.discard
+    anywhere = [
+        rng.dirichlet(np.full(choices, rng.choice([0.1, 1])), streams)[:, : len(scenario.options)] for _ in range(400)
+    ]
+    return anywhere + [near + 0.02 * (shares - near) for shares in anywhere[:100]]
+
+
+def shares_of(plan):
+    return np.array([[shares[option.name] for option in plan.scenario.options] for shares in plan.routing.values()])
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_no_random_routing_beats_the_solver(seed):
+    rng = np.random.default_rng(seed)
+    given = random_scenario(rng)
+    plan, problem = solve(given), Problem.of(given)
+    assert plan.feasible
+    assert problem.figures(shares_of(plan)).cost == approx(plan.figures.cost)
+    assert min(problem.figures(rival).cost for rival in rivals(given, shares_of(plan), rng)) >= plan.figures.cost * (
+        1 - 1e-6
+    )
+
+
+@pytest.mark.parametrize("seed", range(100, 125))
+def test_no_random_routing_within_the_limits_beats_the_solver(seed):
+    rng = np.random.default_rng(seed)
+    free = random_scenario(rng)
+    problem = Problem.of(free)
+    others = [problem.figures(rival) for rival in rivals(free, shares_of(solve(free)), rng)]
+    witness = next(figures for figures in others if np.isfinite(figures.cost))
+    time, failure = witness.response_time * 1.001 + 1e-9, min(witness.failure + 1e-4, 1)
+    plan = solve(free.model_copy(update={"max_mean_response_time": time, "max_failure": failure}))
+    assert plan.feasible
+    assert plan.figures.response_time <= time * (1 + 1e-6)
+    assert plan.figures.failure <= failure + 1e-6
+    assert min(f.cost for f in others if f.response_time <= time and f.failure <= failure) >= plan.figures.cost * (
+        1 - 1e-4
+    )
+
+
+@pytest.mark.parametrize("rate", [100, 1500, 2500, 9000])
+def test_the_staffing_of_many_workers_is_the_best_of_all(rate):
+    lanes = [*LANES, {"name": "middle", "mean": 0.015, "scv": 0.2, "failure": 0.2}]
+    given = scenario(rate, workers=30, lanes=lanes)
+    splits = (dict(fast=a, middle=b, thorough=30 - a - b) for a, b in product(range(31), repeat=2) if a + b <= 30)  # noqa: C408
+    assert solve(given).figures.cost == approx(min(solve(given, split).figures.cost for split in splits))
+
+
+def test_unlike_streams_get_workers_of_their_own():
+    streams = [{"name": "short", "rate": 200}, {"name": "long", "rate": 5}]
+    lanes = [{"name": "only", "mean": {"short": 0.02, "long": 1.0}, "scv": 1, "failure": 0.1}]
+    plan = solve(scenario(streams=streams, lanes=lanes, workers=20))
+    # Each stream on n workers of its own is n M/M/1 queues.
+    apart = min(200 / (50 - 200 / n) + 5 / (1 - 5 / (20 - n)) for n in range(5, 15)) / 205
+    assert plan.figures.response_time <= apart * (1 + 1e-6)
+
+
+def test_an_idle_stream_is_routed_where_it_would_do_best():
+    plan = solve(scenario(streams=[{"name": "busy", "rate": 1}, {"name": "idle", "rate": 0}]))
+    assert plan.routing["idle"] == {"fast": 0, "thorough": 1, "discard": 0}
+    assert solve(scenario(0)).figures.response_time == 0.045
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"rate": 400}, "just under 355.556"),
+        ({"rate": 700, "workers": 2}, "just under 666.667"),
+        ({"max_failure": 0.1}, "the least that can be reached is 0.14"),
+        ({"max_mean_response_time": 0.001}, "the least that can be reached is 0.0031"),
+        ({"max_failure": 0.15, "max_mean_response_time": 0.01}, "with F at most 0.15"),
+    ],
+)
+def test_an_infeasible_scenario_says_what_would_do(fields, words):
+    plan = solve(scenario(**fields))
+    assert not plan.feasible
+    assert words in plan.reason
+
+
+def test_the_suggested_beta_keeps_thorough_until_70_percent():
+    given = scenario(beta=analysis.suggested_beta(0.003, 0.045, 0.36 - 0.14, scv=0.3))
+    starts = {handover.option: handover.starts for handover in analysis.handovers(given)}
+    assert starts == approx({"thorough": 0, "fast": 0.7 / 0.045}, rel=0.01)

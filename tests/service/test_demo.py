@@ -1,0 +1,20 @@
+import re
+import subprocess
+import sys
+
+from tests.support import ROOT
+
+
+def test_the_demo_runs_from_a_built_wheel_outside_the_checkout(tmp_path):
+    pip = [sys.executable, "-m", "pip", "--quiet"]
+    subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT], check=True)
+    subprocess.run([*pip, "install", "--no-deps", "--target", tmp_path / "site", *tmp_path.glob("*.whl")], check=True)
+    for package in ("cleanlane", "queueing_models", "routing", "simulation", "service"):
+        sources = {file.relative_to(ROOT) for file in (ROOT / package).rglob("*.*") if file.suffix != ".pyc"}
+        assert all((tmp_path / "site" / source).exists() for source in sources)
+    command = [tmp_path / "site/bin/cleanlane", "demo", "--seconds", "5"]
+    shown = subprocess.check_output(
+        command, cwd=tmp_path, env={"PYTHONPATH": str(tmp_path / "site")}, text=True, timeout=120
+    )
+    assert "synthetic" in shown
+    assert re.search(r"\d s +[\d,]+ +\d+ +\w+ \d+%.* m?s +\d+%", shown)

@@ -1,0 +1,163 @@
+"""The service on a real broker."""
+
+import io
+import json
+import secrets
+import shutil
+import subprocess
+from contextlib import closing
+
+import pandas as pd
+import pytest
+from kafka import TopicPartition
+
+from service.transports.kafka import clients
+from tests.support import CLEANLANE, cleanlane, serving, started, until, variables
+
+
+class Topics:
+    """A service's topics under a prefix of their own."""
+
+    def __init__(self, broker):
+        self.broker, self.prefix = broker, "t" + secrets.token_hex(4)
+        self.settings = {"kafka_prefix": self.prefix, "kafka_partitions": 4}
+        self.input = f"{self.prefix}.in.readings"
+
+    def send(self, *values, key=b"k", headers=()):
+        """Returns the identity of each message."""
+        with closing(clients.producer(self.broker)) as producer:
+            places = clients.confirm([producer.send(self.input, value, key, list(headers)) for value in values])
+        return [f"{self.input}:{place.partition}:{place.offset}" for place in places]
+
+    def read(self, suffix, count):
+        """The first message of each identity, once there are this many."""
+        topic, found = f"{self.prefix}.{suffix}", {}
+        with closing(clients.reader(self.broker)) as consumer:
+            consumer.assign([TopicPartition(topic, number) for number in consumer.partitions_for_topic(topic)])
+
+            def has_all():
+                for record in (record for records in consumer.poll(200, 5000).values() for record in records):
+                    found.setdefault(header(record, "source"), record)
+                return len(found) >= count
+
+            until(has_all)
+        return found
+
+
+def header(record, name):
+    return dict(record.headers)[f"cleanlane-{name}"].decode()
+
+
+@pytest.fixture
+def topics(broker):
+    return Topics(broker)
+
+
+def test_two_real_stations_come_back_whole_as_batches_and_as_single_readings(stations, topics, tmp_path):
+    file, workspace = stations
+    raw = pd.read_csv(file)
+    raw[:6000].to_csv(tmp_path / "part.csv", index=False)
+    with serving(workspace, tmp_path, "--kafka", topics.broker, **topics.settings):
+        cleanlane("send", file, "--kafka", topics.broker, "--topic", topics.input)
+        as_batches = topics.read("out.readings", 141)
+        cleanlane("send", tmp_path / "part.csv", "--kafka", topics.broker, "--topic", topics.input, "--batch-rows", 1)
+        singles = [record for source, record in topics.read("out.readings", 6141).items() if source not in as_batches]
+        with closing(clients.reader(topics.broker)) as consumer:
+            consumer.assign([TopicPartition(f"{topics.prefix}.done", 0)])
+            reports = until(lambda: consumer.poll(1000, 200)).popitem()[1]
+    assert len({json.loads(report.value[6:])["completion"]["worker"] for report in reports}) == 2
+    from_batches = pd.concat(pd.read_csv(io.BytesIO(record.value)) for record in as_batches.values())
+    from_singles = pd.DataFrame(json.loads(record.value) for record in singles)
+    for rows, sent in ((from_batches, raw), (from_singles, raw[:6000])):
+        assert sorted(zip(rows.No, rows.station, strict=True)) == sorted(zip(sent.No, sent.station, strict=True))
+        assert rows.SO2.isna().sum() < sent.SO2.isna().sum() / 2
+    assert all(record.key.decode() == json.loads(record.value)["station"] for record in singles)
+
+
+def test_each_message_comes_out_in_its_shape_and_a_bad_one_alone_is_set_aside(workspace, topics, tmp_path):
+    def reading(hour, wind):
+        return {"sensor": "s", "time": f"2025-01-01T{hour:02}:00:00", "wind": wind}
+
+    good = [
+        json.dumps([reading(0, 2.0), reading(1, None), reading(2, 3.0)]).encode(),
+        b"\n".join(json.dumps(reading(hour, 3.0 + hour / 10)).encode() for hour in (3, 4)),
+        b"sensor,time,wind\ns,2025-01-01T05:00:00,3.50\n",
+        json.dumps(reading(6, "ERR") | {"gps": {"fix": True}}).encode(),
+        clients.NULL,
+    ]
+    bad = [b'{"wind": ', b"\xff\x00\xfe", b'{"wind": 1, "time": "soon"}', b'{"colour": "red"}']
+    with serving(workspace, tmp_path, "--kafka", topics.broker, "--lane", "fast", **topics.settings) as server:
+        sources = topics.send(*good, *bad, json.dumps(reading(7, 3.6)).encode(), headers=[("trace", b"\xff")])
+        out, dead = topics.read("out.readings", 6), topics.read("dead", 4)
+        changes = topics.read("changes.readings", 2)
+        assert server.clean([reading(8, 3.7), reading(9, None)])["rows"][1]["wind"] == 3.7
+    array, lines, table, single, tombstone = (out[source] for source in sources[:5])
+    assert json.loads(array.value) == [reading(0, 2.0), reading(1, 2.5), reading(2, 3.0)]
+    assert [json.loads(line) for line in lines.value.splitlines()] == [reading(3, 3.3), reading(4, 3.4)]
+    assert (table.value, tombstone.value, json.loads(single.value)["gps"]) == (good[2], None, {"fix": True})
+    assert [header(array, name) for name in ("status", "lane", "changes")] == ["cleaned", "fast", "1"]
+    assert all(record.key == b"k" and ("trace", b"\xff") in record.headers for record in out.values())
+    assert {"row": 0, "column": "wind", "old": "ERR"}.items() <= next(
+        change for change in json.loads(changes[sources[3]].value) if change["column"] == "wind"
+    ).items()
+    assert [dead[source].value for source in sources[5:9]] == bad
+    assert '"soon" is not a time' in header(dead[sources[7]], "reason")
+    assert len(out) == 6
+
+
+def test_another_client_can_send_null_keys_and_headers_and_read_the_result(workspace, topics, tmp_path):
+    if not shutil.which("kcat"):
+        pytest.skip("needs an independent Kafka client: apt-get install kcat")
+    kcat = ["kcat", "-b", topics.broker, "-q"]
+    with serving(workspace, tmp_path, "--kafka", topics.broker, "--workers", 1, **topics.settings):
+        subprocess.run([*kcat, "-P", "-t", topics.input, "-H", "empty"], input=b'{"wind": 2.5}\n', check=True)
+        topics.send(clients.NULL, key=None)
+        read = [*kcat, "-C", "-t", f"{topics.prefix}.out.readings", "-c", "2", "-J"]
+        out = [json.loads(line) for line in subprocess.check_output(read, timeout=60).splitlines()]
+    assert [message["key"] for message in out] == [None, None]
+    assert sorted(json.loads(message["payload"] or "{}").get("wind", 0) for message in out) == [0, 2.5]
+
+
+def test_a_result_too_large_for_its_topic_becomes_a_dead_letter(workspace, batches, topics, tmp_path):
+    clients.create_topics(topics.broker, {f"{topics.prefix}.out.readings": (1, {"max.message.bytes": "5000"})})
+    with serving(workspace, tmp_path, "--kafka", topics.broker, "--workers", 1, **topics.settings):
+        large, small = topics.send(batches[0].body, b"wind\n2.5\n")
+        assert "max.message.bytes" in header(topics.read("dead", 1)[large], "reason")
+        assert list(topics.read("out.readings", 1)) == [small]
+
+
+def test_nothing_is_lost_to_full_queues_and_then_a_kill(workspace, batches, topics, tmp_path):
+    options = "--kafka", topics.broker, "--workers", 1
+    with serving(workspace, tmp_path, *options, service_max_queue_seconds=0.1, **topics.settings) as server:
+        with server.frozen_workers():
+            id = server.post(batches[0].body).json()["id"]
+            sources = topics.send(*(batch.body for batch in batches * 3))
+            until(lambda: server.post(batches[0].body).status == 429)
+            assert server.routing()["workers"][0]["queued"] < 100
+            server.kill()
+    with serving(workspace, tmp_path, *options, **topics.settings) as server:
+        assert set(topics.read("out.readings", len(sources))) == set(sources)
+        assert server.finished(id)["status"] == "cleaned"
+
+
+def test_two_servers_share_one_plan_their_results_and_workers_from_elsewhere(workspace, batches, topics, tmp_path):
+    options = "--kafka", topics.broker, "--workers"
+    with (
+        serving(workspace, tmp_path / "a", *options, 0, **topics.settings) as first,
+        serving(workspace, tmp_path / "b", *options, 1, **topics.settings) as second,
+        started([CLEANLANE, "worker", workspace, "--kafka", topics.broker], variables(topics.settings)) as worker,
+    ):
+        until(lambda: all(s.routing().get("scenario", {}).get("workers") == 2 for s in (first, second)))
+        ids = [second.clean(batch.body)["id"] for batch in batches[:40]]
+        assert len({first.finished(id)["worker"] for id in ids}) == 2
+        assert first.routing()["scenario"]["streams"][0]["rate"] > 0, "the one that plans has had no batch of its own"
+        worker.terminate()
+        assert worker.wait(30) == 0
+        first.kill()
+        until(lambda: second.routing()["scenario"]["workers"] == 1)
+        assert second.clean(batches[0].body)["status"] == "cleaned"
+
+
+def test_an_unreachable_broker_is_named(workspace, tmp_path):
+    done = cleanlane("serve", workspace, "--port", 0, "--data", tmp_path, "--kafka", "127.0.0.1:1", status=2)
+    assert "Kafka at 127.0.0.1:1 cannot be used" in done.stderr

@@ -1,0 +1,44 @@
+import pytest
+
+from cleanlane import WorkspaceError
+from cleanlane.workspace.folder import open_workspace
+from service.settings import add_routing_table, beta_for, load_settings, profiles_of
+
+
+def settings_with(workspace, text, **environment):
+    with (workspace / "cleanlane.toml").open("a") as file:
+        file.write(text)
+    return load_settings(open_workspace(workspace), environment=environment)
+
+
+def test_tune_writes_a_beta_once_and_a_variable_overrides_it(own_workspace, stream):
+    for _ in range(2):
+        add_routing_table(own_workspace, stream)
+    assert settings_with(own_workspace, "").routing.beta == beta_for(stream)
+    assert settings_with(own_workspace, "", CLEANLANE_ROUTING_BETA="7").routing.beta == 7
+
+
+def test_streams_are_planned_in_the_order_of_their_priority(two_streams):
+    workspace = open_workspace(two_streams)
+    order = {"CLEANLANE_ROUTING_DISCIPLINE": "non_preemptive", "CLEANLANE_ROUTING_PRIORITY": '["alarms"]'}
+    assert [p.name for p in profiles_of(workspace, load_settings(workspace, environment=order))] == [
+        "alarms",
+        "readings",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("[routing]\nbta = 1", 'routing.bta is not a known key. Did you mean "beta"'),
+        ("[routng]\nbeta = 1", 'Did you mean "routing"'),
+        ("[routing]\nbeta = -1", "routing.beta cannot be"),
+        ('[routing]\ndiscipline = "preemptive"', "cannot interrupt a job"),
+        ("[routing]\np = { fast = 0.5 }", "add up to 0.5"),
+        ('[routing]\nlanes = ["fats"]', 'Did you mean "fast"'),
+        ('[kafka.streams.reading]\ninput = "x"', 'Did you mean "readings"'),
+    ],
+)
+def test_a_bad_setting_is_named(own_workspace, text, words):
+    with pytest.raises(WorkspaceError, match=words):
+        settings_with(own_workspace, f"\n{text}\n")

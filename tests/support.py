@@ -1,0 +1,139 @@
+"""What tests share: running the real command line, real services and a real broker."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import urllib3
+
+ROOT = Path(__file__).resolve().parents[1]
+CLEANLANE = str(Path(sys.executable).with_name("cleanlane"))
+
+
+def cleanlane(*arguments, stdin=None, status=0, env=None):
+    command = [CLEANLANE, *map(str, arguments)]
+    done = subprocess.run(
+        command, input=stdin, capture_output=True, text=True, env=os.environ | (env or {}), timeout=300
+    )
+    assert done.returncode == status, done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def until(condition, seconds=60):
+    """Wait for a condition, and return its value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still false after {seconds} s"
+        time.sleep(0.02)
+    return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def is_gone(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+@contextmanager
+def started(command, env=None, **options):
+    """A process that is ended afterwards, with whatever it started."""
+    with subprocess.Popen(list(map(str, command)), env=os.environ | (env or {}), text=True, **options) as process:
+        try:
+            yield process
+        finally:
+            family = []
+            with suppress(psutil.NoSuchProcess):
+                family = psutil.Process(process.pid).children(recursive=True)
+            for member in family:
+                with suppress(psutil.NoSuchProcess):
+                    member.send_signal(signal.SIGCONT)
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(30)
+            for member in [*family, process]:
+                with suppress(psutil.NoSuchProcess):
+                    member.kill()
+
+
+class Server:
+    """A running `cleanlane serve`."""
+
+    def __init__(self, process):
+        self.process = process
+        self.url = process.stdout.readline().strip()
+        assert self.url, "serve did not start"
+        self.http = urllib3.PoolManager(retries=False, timeout=60, maxsize=8)
+
+    def get(self, path, **headers):
+        return self.http.request("GET", self.url + path, headers=headers)
+
+    def post(self, body, type="text/csv", stream="readings", query="", **headers):
+        if not isinstance(body, bytes | str):
+            body, type = json.dumps(body), "application/json"
+        headers = {"Content-Type": type} | {name.replace("_", "-"): value for name, value in headers.items()}
+        return self.http.request("POST", f"{self.url}/v1/streams/{stream}/batches{query}", body=body, headers=headers)
+
+    def clean(self, body, **options):
+        response = self.post(body, query="?wait=60", **options)
+        assert response.status == 200, response.data
+        return response.json()
+
+    def finished(self, id):
+        def record():
+            found = self.get(f"/v1/batches/{id}").json()
+            return found["status"] != "queued" and found
+
+        return until(record)
+
+    def routing(self):
+        return self.get("/v1/routing").json()
+
+    def workers(self):
+        return psutil.Process(self.process.pid).children()
+
+    @contextmanager
+    def frozen_workers(self):
+        """Inside, jobs pile up in the queues. Only for use while the workers are idle."""
+        workers = self.workers()
+        for worker in workers:
+            worker.suspend()
+        try:
+            yield workers
+        finally:
+            for worker in workers:
+                with suppress(psutil.NoSuchProcess):
+                    worker.resume()
+
+    def kill(self):
+        """kill -9 of serve and its workers."""
+        workers = self.workers()
+        self.process.kill()
+        self.process.wait()
+        for worker in workers:
+            with suppress(psutil.NoSuchProcess):
+                worker.kill()
+
+
+@contextmanager
+def serving(workspace, data, *options, **settings):
+    """`settings` are such as routing_beta=2, and go in as CLEANLANE_* variables."""
+    command = [CLEANLANE, "serve", workspace, "--port", 0, "--data", data, *options]
+    with started(command, variables(settings), stdout=subprocess.PIPE) as process:
+        yield Server(process)
+
+
+def variables(settings):
+    return {f"CLEANLANE_{name.upper()}": str(value) for name, value in settings.items()}
