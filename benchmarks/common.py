@@ -38,19 +38,27 @@ def write_two_stations(path: Path) -> None:
         csv.writer(out, lineterminator="\n").writerows([first[0], *rows])
 
 
-@contextmanager
-def tuned_on_two_stations(budget: float = 60) -> Iterator[tuple[Path, list[SpoiledBatch]]]:
-    """A workspace tuned on the first 60% of the two stations, and batches of the rest with planted faults.
+def write_air_quality(path: Path) -> None:
+    """The UCI Air Quality readings. With 13 columns and long outages, their thorough lane is the slowest."""
+    path.write_bytes(sensor_file("AirQualityUCI.csv").read_bytes())
 
-    Set CLEANLANE_BENCH_WORKSPACE to a folder to tune once and use it for every benchmark.
+
+DATA = {"two-stations": write_two_stations, "air": write_air_quality}
+
+
+@contextmanager
+def tuned_on(data: str) -> Iterator[tuple[Path, list[SpoiledBatch]]]:
+    """A workspace tuned on the first 60% of the data, and batches of the rest with planted faults.
+
+    Set CLEANLANE_BENCH_WORKSPACES to a folder to keep the workspaces from one run to the next.
     """
     with tempfile.TemporaryDirectory() as scratch:
-        write_two_stations(Path(scratch, "stations.csv"))
-        table = read_file(Path(scratch, "stations.csv"))
+        DATA[data](Path(scratch, "data.csv"))
+        table = read_file(Path(scratch, "data.csv"))
         sample, rest = (table.take(rows) for rows in np.split(np.arange(len(table)), [int(0.6 * len(table))]))
-        workspace = Path(os.environ.get("CLEANLANE_BENCH_WORKSPACE") or Path(scratch, "workspace"))
+        workspace = Path(os.environ.get("CLEANLANE_BENCH_WORKSPACES") or scratch, data)
         if not workspace.exists():
-            tune_into(workspace, sample, find_schema(sample, Hints()), Options(budget=budget))
+            tune_into(workspace, sample, find_schema(sample, Hints()), Options())
         yield workspace, spoiled_batches(rest, open_workspace(workspace).stream(), 168, seed=2024)
 
 

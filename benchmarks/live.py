@@ -12,9 +12,10 @@ from statistics import fmean
 
 from scipy.stats import norm
 
-from benchmarks.common import tuned_on_two_stations
+from benchmarks.common import tuned_on
 from cleanlane.workspace.folder import save_stream
 from service.client import Client, local_service
+from service.commands.validate import Options, run_validate
 from service.traffic import SpoiledBatch, poisson_ticks
 from service.trial import Errors, Trial, run_trial
 
@@ -46,10 +47,10 @@ def _p_star(client: Client) -> float:
 def shares(workspace: Path, batches: Batches) -> None:
     """One worker on each lane, at a load with p* between 0.6 and 0.9: do the shares follow p*?"""
     with local_service(workspace, settings=_routing(lanes='["thorough", "fast"]')) as client:
-        rate = 0.5 / batches[0].stream.lanes["thorough"].seconds_per_batch
-        for seed in range(3):
+        rate = 0.25 / batches[0].stream.lanes["thorough"].seconds_per_batch
+        for seed in range(5):
             run_trial(client, batches, poisson_ticks(rate, 5, seed))
-            rate *= _p_star(client) / 0.75
+            rate *= math.sqrt(_p_star(client) / 0.75)
         planned = []
         ticks = (
             planned.append(_p_star(client)) if n % 20 == 0 else None for n, _ in enumerate(poisson_ticks(rate, 30, 9))
@@ -89,7 +90,8 @@ def step(workspace: Path, batches: Batches) -> None:
     print(
         f"step: thorough carries {carried:.0f}/s; the peak was {reached:.0f}/s; {trial.refused} refused; the slowest "
         f"batch took {max(t.finished - t.received for t in done):.2f} s end to end; thorough had "
-        f"{thorough_share(12, 28):.0%} at the peak, over 90% again {back} s after it, and {thorough_share(45, 55):.0%} at the end"
+        f"{thorough_share(12, 28):.0%} at the peak, over 90% again after {back} s, "
+        f"and {thorough_share(45, 55):.0%} at the end"
     )
 
 
@@ -117,15 +119,22 @@ def priority(workspace: Path, batches: Batches) -> None:
                 assert all(client.get(f"/v1/batches/{id}/changes") == [] for id in raw[:50])
             print(
                 f"priority, discard = {discard}: urgent {mean_time(alone, 'alarms'):.0f} ms alone and "
-                f"{mean_time(loaded, 'alarms'):.0f} ms under overload, with {loaded.refused} refused; a service time was "
+                f"{mean_time(loaded, 'alarms'):.0f} ms under overload, {loaded.refused} refused; a service time was "
                 f"{1000 * loaded.mean_service():.0f} ms; routine {mean_time(routine, 'readings'):.0f} ms, "
                 f"{routine.refused} refused, {len(raw)} discarded"
             )
 
 
-EXPERIMENTS = {experiment.__name__: experiment for experiment in (shares, quality, step, priority)}
+def validate(workspace: Path, batches: Batches) -> None:
+    """The command itself, with its sweep. The figure goes to docs/images."""
+    run_validate(workspace, None, Options(60, True, None, 0.5), False, Path("docs/images/sweep.png"))
+
+
+# On two cores, the intake cannot overload the two stations' quick thorough lane, so overload is tried on "air".
+EXPERIMENTS = {shares: "two-stations", quality: "two-stations", step: "air", priority: "air", validate: "air"}
 
 if __name__ == "__main__":
-    with tuned_on_two_stations() as (tuned, spoiled):
-        for name in sys.argv[1:] or EXPERIMENTS:
-            EXPERIMENTS[name](tuned, spoiled)
+    for experiment, data in EXPERIMENTS.items():
+        if experiment.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            with tuned_on(data) as (tuned, spoiled):
+                experiment(tuned, spoiled)

@@ -41,7 +41,8 @@ def paper() -> None:
         }
         best, at_p_star = min(grid, key=grid.__getitem__), simulate_plan(plan, JOBS).figures.cost
         print(
-            f"{name}: p* = {plan.routing['all']['good']:.3f}, best on the grid {best:.3f}; p* costs {at_p_star / grid[best] - 1:+.2%}"
+            f"{name}: p* = {plan.routing['all']['good']:.3f}, and the best on the grid is {best:.3f}; "
+            f"p* costs {at_p_star / grid[best] - 1:+.2%}"
         )
 
 
