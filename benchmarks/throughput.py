@@ -18,6 +18,7 @@ from benchmarks.common import spread, tuned_on
 from service.client import local_service
 
 ROUNDS, SECONDS, CONNECTIONS, IN_FLIGHT = 5, 5, 8, 4
+FAST_LANE = {"CLEANLANE_ROUTING_LANES": '["fast"]'}
 
 
 def script_rate(bodies: Sequence[bytes], measurements: list[str]) -> float:
@@ -30,11 +31,11 @@ def script_rate(bodies: Sequence[bytes], measurements: list[str]) -> float:
     return rows / (time.monotonic() - started)
 
 
-def service_rate(url: str, bodies: Sequence[bytes]) -> float:
+def service_rate(url: str, bodies: Sequence[bytes], seconds: float = SECONDS) -> float:
     """Rows a second that come back cleaned."""
     started = time.monotonic()
     with ThreadPoolExecutor(CONNECTIONS) as pool:
-        rows = sum(pool.map(lambda _: _client(url, bodies, started + SECONDS), range(CONNECTIONS)))
+        rows = sum(pool.map(lambda _: _client(url, bodies, started + seconds), range(CONNECTIONS)))
     return rows / (time.monotonic() - started)
 
 
@@ -71,7 +72,7 @@ def main() -> None:
     """Alternate the two, so that both meet the same machine."""
     with tuned_on("two-stations") as (workspace, batches):
         bodies, measurements = [b.body for b in batches], [c.name for c in batches[0].stream.schema.measurements]
-        with local_service(workspace, settings={"CLEANLANE_ROUTING_LANES": '["fast"]'}) as client:
+        with local_service(workspace, settings=FAST_LANE) as client:
             rounds = [(script_rate(bodies, measurements), service_rate(client.url, bodies)) for _ in range(ROUNDS)]
             ours = [
                 child for child in psutil.Process().children(recursive=True) if "service" in " ".join(child.cmdline())

@@ -9,9 +9,8 @@ from routing.descent import balanced_shares
 from routing.plan import Plan
 from routing.problem import Figures, Problem
 from routing.scenario import DISCARD, Scenario
-from routing.solver import solve
+from routing.solver import QUICK, solve
 
-_QUICK = 24  # layouts to try for each of the many plans behind a curve
 THOROUGH_UNTIL = 0.7
 
 
@@ -46,7 +45,7 @@ def handovers(scenario: Scenario) -> list[Handover]:
     top = capacity(free) * (1.5 if free.discard else 0.995)
 
     def in_use(rate: float) -> set[str]:
-        routing = solve(free.at_rate(rate), effort=_QUICK).routing
+        routing = solve(free.at_rate(rate), effort=QUICK).routing
         return {name for shares in routing.values() for name, share in shares.items() if share > 1e-4}
 
     def change(name: str, low: float, high: float, used_below: bool) -> float:
@@ -70,12 +69,19 @@ def handovers(scenario: Scenario) -> list[Handover]:
 def frontier(scenario: Scenario, points: int = 30) -> list[tuple[float, Figures]]:
     """Response time against quality as beta rises: what is attainable at this load, each with its beta."""
     mean = Problem.of(scenario).mean
-    curve: list[tuple[float, Figures]] = []
+    staffings: list[dict[str, int] | None] = [None]
+    if scenario.workers and scenario.workers > 1 and len(mean[0]) > 1:
+        # As beta rises the best staffing jumps, over mixed plans that are attainable all the same.
+        quickest, slowest = (scenario.options[index].name for index in np.argsort(mean[0], kind="stable")[[0, -1]])
+        staffings.append({quickest: 1, slowest: scenario.workers - 1})
+    found = []
     for beta in np.geomspace(mean.min() / 3, mean.max() * 3000, points).tolist():
-        changes = {"beta": beta, "max_failure": None, "max_mean_response_time": None}
-        plan = solve(scenario.model_copy(update=changes), effort=_QUICK)
-        if plan.feasible and not (curve and plan.figures.failure > curve[-1][1].failure - 1e-6):
-            curve.append((beta, plan.figures))
+        free = scenario.model_copy(update={"beta": beta, "max_failure": None, "max_mean_response_time": None})
+        found += [(beta, plan.figures) for staffing in staffings if (plan := solve(free, staffing, QUICK)).feasible]
+    curve: list[tuple[float, Figures]] = []
+    for beta, figures in sorted(found, key=lambda point: point[1].response_time):
+        if not curve or figures.failure < curve[-1][1].failure - 1e-6:
+            curve.append((beta, figures))
     return curve
 
 

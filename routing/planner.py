@@ -12,9 +12,8 @@ from queueing_models.classes import Discipline
 from routing.assignment import Assignment, Downgrades
 from routing.plan import Plan
 from routing.scenario import DISCARD, Scenario
-from routing.solver import solve
+from routing.solver import QUICK, solve
 
-_EFFORT = 24  # layouts to try; a plan must come within a fraction of a second
 _CLEAR_GAIN = 0.01  # of the cost
 _PATIENCE = 3.0  # seconds for which a slightly better staffing must stay the best
 _RELAXATIONS = (("max_mean_response_time", "the time limit"), ("max_failure", "the quality limit"))
@@ -65,7 +64,7 @@ class Planner:
         challenger, self._challenger = self._challenger, None
         if Counter(best.staffing) == staffing or not best.feasible or not set(staffing) <= set(best.staffing):
             return best
-        kept = solve(scenario, staffing, _EFFORT)
+        kept = solve(scenario, staffing, QUICK)
         since = challenger[1] if challenger and challenger[0] == best.staffing else now
         if not kept.feasible or best.figures.cost < (1 - _CLEAR_GAIN) * kept.figures.cost or now - since >= _PATIENCE:
             return best
@@ -75,12 +74,12 @@ class Planner:
 
 def _solve_relaxing(scenario: Scenario) -> Plan:
     """Without a feasible plan: give up the time limit, then the quality limit, then run flat out and push back."""
-    first = plan = solve(scenario, effort=_EFFORT)
+    first = plan = solve(scenario, effort=QUICK)
     given_up = []
     for limit, wording in _RELAXATIONS:
         if not plan.feasible and getattr(scenario, limit) is not None:
             given_up.append(wording)
-            plan = solve(plan.scenario.model_copy(update={limit: None}), effort=_EFFORT)
+            plan = solve(plan.scenario.model_copy(update={limit: None}), effort=QUICK)
     if first.feasible:
         return first
     action = f"Running without {' and '.join(given_up)}." if plan.feasible else "Running flat out and pushing back."

@@ -57,6 +57,19 @@ class Router:
         self._probes_due = 0.0
         self._since_probe = dict.fromkeys(self.profiles, _BATCHES_PER_PROBE // 2)
 
+    def successor(self, policy: Policy, streams: Sequence[StreamProfile]) -> "Router":
+        """A router for changed settings. It keeps what was learned of each stream, unless its lanes are new."""
+        router = Router(policy, streams)
+        router.assignment = self.assignment
+        router.note_backlogs({worker: dict(enumerate(jobs)) for worker, jobs in self.backlogs.items()})
+        for name in self.profiles.keys() & router.profiles.keys():
+            if self.profiles[name].lanes == router.profiles[name].lanes:
+                router.estimates[name] = self.estimates[name]
+            else:
+                router.estimates[name].demand = self.estimates[name].demand
+                router.estimates[name].lag = self.estimates[name].lag
+        return router
+
     def priority(self, stream: str) -> int:
         """0 for the most urgent, and for all where there are no priorities."""
         return 0 if self.policy.discipline == "fifo" else list(self.profiles).index(stream)

@@ -15,6 +15,7 @@ from routing.problem import Ints, Problem
 from routing.scenario import Scenario
 
 EFFORT = 300  # layouts to try
+QUICK = 24  # where a plan must come within a fraction of a second, or is one of many
 _UNSTABLE, _OVER_LIMITS, _FEASIBLE = 2, 1, 0
 
 

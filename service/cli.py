@@ -48,6 +48,18 @@ def demo(
 
 
 @app.command()
+def sample(
+    rows: Annotated[int, Option(metavar="N", min=1, max=5_000_000, help="How many.")] = 12_000,
+    skip: Annotated[int, Option(metavar="N", min=0, max=5_000_000, help="Start after this many rows.")] = 0,
+) -> None:
+    """Print synthetic sensor readings with faults, as CSV, to try things on."""
+    from service.commands.terminal import write_output
+    from service.demo.fleet import dirty_sample
+
+    write_output(Path("-"), dirty_sample(rows, skip))
+
+
+@app.command()
 def inspect(
     file: File,
     key: Key = None,
@@ -104,7 +116,9 @@ def serve(
     workspace: Directory,
     host: Annotated[str, Option(metavar="H", help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(metavar="N", min=0, max=65535, help="0 takes any free port.")] = 8000,
-    workers: Annotated[int, Option(metavar="N", min=0, max=1024, help="Worker processes; may be 0 with --kafka.")] = 2,
+    workers: Annotated[
+        int | None, Option(metavar="N", min=0, max=1024, help="Worker processes; may be 0 with --kafka.  [default: 2]")
+    ] = None,
     lane: Annotated[str | None, Option(metavar="NAME", help="Pin every worker to this lane.")] = None,
     data: Annotated[
         Path | None, Option(metavar="DIR", help="For the queue and the results.  [default: DIR/data]")

@@ -1,16 +1,17 @@
-"""The control loop: it feeds the router what happens, and plans again four times a second."""
+"""Control: it feeds the router what happens, and plans for it."""
 
 import logging
 import threading
 import time
-from collections import OrderedDict, deque
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections import Counter, OrderedDict, deque
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any, Protocol
 
 from routing.assignment import Assignment
-from routing.planner import Planner
-from routing.router import REPLAN_SECONDS, Route, Router
+from routing.planner import Planner, Policy
+from routing.router import Route, Router, StreamProfile
 from service.jobs import Completion, Status, Ticket
 from service.transports import Backlogs
 from simulation.trace import Timing
@@ -18,6 +19,7 @@ from simulation.trace import Timing
 log = logging.getLogger(__name__)
 
 _TIMINGS_KEPT = 20_000
+_REPORTS_OVERTAKE = 5  # seconds
 _PLANNING_SHARE = 0.05  # of one core, at most; several streams take longer to solve, and are solved less often
 
 
@@ -49,17 +51,38 @@ class Peers(Protocol):
 
 
 class Control:
-    """The router behind a lock, and the loop that plans for it."""
+    """The router behind a lock."""
 
-    def __init__(self, router: Router, name: str) -> None:
+    def __init__(self, router: Router, name: str, origin: str) -> None:
+        """`name` is this process's; `origin` marks its jobs, and stays the same when it is restarted."""
+        self.origin = origin
         self.ruling: Ruling | None = None
+        self.estimates = router.scenario(dict.fromkeys(router.profiles, 0.0))  # of lanes, even if workers are pinned
         self._router, self._planner, self._name = router, Planner(), name
         self._lock = threading.Lock()
         self._started, self._next_plan, self._leads = time.time(), 0.0, True
         self._routers, self._last_turn = 1, 0.0
-        self._completions: deque[Completion] = deque(maxlen=_TIMINGS_KEPT)
+        self._timings: deque[tuple[str, Timing]] = deque(maxlen=_TIMINGS_KEPT)
         self._durable_at: OrderedDict[str, float] = OrderedDict()
-        self.priority = router.priority
+
+    def priority(self, stream: str) -> int:
+        """0 for the most urgent."""
+        return self._router.priority(stream)
+
+    def lags(self) -> dict[str, float]:
+        """The batches of each stream that wait unread in Kafka."""
+        return {stream: estimates.lag for stream, estimates in self._router.estimates.items()}
+
+    def reconfigure(self, policy: Policy, streams: Sequence[StreamProfile]) -> None:
+        """Change the objective or the streams. The new router has its plan before any batch reaches it."""
+        with self._lock:
+            now, router = time.monotonic(), self._router.successor(policy, streams)
+            self.estimates = router.scenario(router.demand(now))
+            ruling = self._decide(router, now) if router.backlogs else None
+            router.assignment = ruling.assignment if ruling else Assignment()
+            self._router = router
+        if ruling:
+            self._adopt(ruling)
 
     @property
     def is_current(self) -> bool:
@@ -102,7 +125,7 @@ class Control:
         if ticket.stream not in self._router.estimates:
             return
         with self._lock:
-            self._completions.append(done)
+            self._timings.append((ticket.id, _timing(done)))
             self._router.note_finished(ticket.stream, done.worker or "")
             estimates = self._router.estimates[ticket.stream]
             if done.status is not Status.CLEANED or done.lane not in estimates.cleaning:
@@ -116,10 +139,12 @@ class Control:
     def timings(self, since: float) -> list[Timing]:
         """The jobs that finished after this time, as far as they are still held, in order of enqueueing."""
         with self._lock:
-            recent = [
-                (done, self._durable_at.get(done.ticket.id)) for done in self._completions if done.finished > since
-            ]
-        return sorted((_timing(*entry) for entry in recent), key=lambda timing: timing.enqueued)
+            # Reports come in about the order of finishing, but one worker's may overtake another's.
+            latest = takewhile(lambda entry: entry[1].finished > since - _REPORTS_OVERTAKE, reversed(self._timings))
+            recent = [(timing, self._durable_at.get(id)) for id, timing in latest if timing.finished > since]
+        # The intake may hear that a job is durable only after its worker has begun.
+        timings = (replace(t, available=max(min(at or t.enqueued, t.started), t.enqueued)) for t, at in recent)
+        return sorted(timings, key=lambda timing: timing.enqueued)
 
     def queues(self) -> dict[str, tuple[int, float]]:
         """Each worker's unfinished jobs, and the seconds of work in them."""
@@ -128,20 +153,8 @@ class Control:
                 w: (sum(jobs), self._router.queued_seconds(w, len(jobs))) for w, jobs in self._router.backlogs.items()
             }
 
-    def run(self, backlogs: Callable[[], Backlogs], peers: Peers | None, stopping: threading.Event) -> None:
-        """Plan again and again, until told to stop. A failure leaves the last plan in force."""
-        failing = False
-        while not stopping.wait(REPLAN_SECONDS):
-            try:
-                self.replan(backlogs(), peers)
-                failing = False
-            except Exception as error:
-                if not failing:
-                    log.warning("cannot plan, and keeping the last plan: %s: %s", type(error).__name__, error)
-                failing = True
-
     def replan(self, backlogs: Backlogs, peers: Peers | None) -> None:
-        """One turn of the loop."""
+        """Bring the estimates up to date, and the plan with them."""
         now = self._last_turn = time.monotonic()
         with self._lock:
             self._router.note_backlogs(backlogs)
@@ -151,24 +164,27 @@ class Control:
         leader = min(reports, key=lambda report: (report.started, report.name))
         self._leads, self._routers = leader is own, len(reports)
         with self._lock:
-            scenario = self._router.scenario({name: sum(r.demand.get(name, 0) for r in reports) for name in demand})
+            self.estimates = self._router.scenario({s: sum(r.demand.get(s, 0) for r in reports) for s in demand})
         if not self._leads and leader.ruling and _fits(leader.ruling.assignment, self._router):
             self._adopt(leader.ruling)
         elif backlogs and (now >= self._next_plan or set(backlogs) != set(self._router.assignment.lanes)):
-            spent = time.thread_time()
-            decision = self._planner.decide(
-                scenario, self._router.policy, sorted(backlogs), self._router.assignment, now
-            )
-            self._next_plan = now + min((time.thread_time() - spent) / _PLANNING_SHARE, 3)
-            self._adopt(Ruling(decision.assignment, decision.plan.scenario.to_json(), decision.plan.to_json()))
+            self._adopt(self._decide(self._router, now))
+
+    def _decide(self, router: Router, now: float) -> Ruling:
+        spent = time.thread_time()
+        decision = self._planner.decide(self.estimates, router.policy, sorted(router.backlogs), router.assignment, now)
+        self._next_plan = now + min((time.thread_time() - spent) / _PLANNING_SHARE, 3)
+        return Ruling(decision.assignment, decision.plan.scenario.to_json(), decision.plan.to_json())
 
     def _adopt(self, ruling: Ruling) -> None:
         before, self.ruling = self.ruling, ruling
         with self._lock:
             self._router.assignment = ruling.assignment
         if before is None or before.assignment.lanes != ruling.assignment.lanes:
-            lanes = ", ".join(f"{worker} on {lane}" for worker, lane in ruling.assignment.lanes.items())
-            log.info("at %.3g batches/s: %s", sum(stream["rate"] for stream in ruling.scenario["streams"]), lanes)
+            lanes = ", ".join(f"{n} on {lane}" for lane, n in Counter(ruling.assignment.lanes.values()).items())
+            log.info(
+                "workers at %.3g batches/s: %s", sum(stream["rate"] for stream in ruling.scenario["streams"]), lanes
+            )
         if ruling.plan["feasible"] != (before is None or before.plan["feasible"]):
             log.warning(
                 "the plan is feasible again"
@@ -182,10 +198,8 @@ def _fits(assignment: Assignment, router: Router) -> bool:
     return set(router.profiles) <= set(assignment.shares) and set(assignment.lanes.values()) <= set(router.lanes)
 
 
-def _timing(done: Completion, durable_at: float | None) -> Timing:
+def _timing(done: Completion) -> Timing:
     ticket = done.ticket
-    # The intake may hear that a job is durable only after its worker has begun.
-    available = min(durable_at or ticket.enqueued, done.started)
-    times = ticket.received, ticket.enqueued, max(available, ticket.enqueued), done.started, done.finished
+    times = ticket.received, ticket.enqueued, ticket.enqueued, done.started, done.finished
     is_probe = ticket.probe_seed is not None
     return Timing(ticket.stream, done.worker, done.lane, ticket.priority, is_probe, *times, done.processor_seconds)

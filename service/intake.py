@@ -19,16 +19,17 @@ from cleanlane.lane.changes import Changes
 from cleanlane.lane.history import Context, History
 from cleanlane.tables.schema import Readings
 from cleanlane.tables.table import Table
-from cleanlane.workspace.folder import Workspace
+from cleanlane.workspace.state import Stream
 from routing.router import Route
 from routing.scenario import DISCARD
 from service import wire
+from service.config import LiveConfig
 from service.control import Control
+from service.dashboard.recent import Recent
 from service.errors import KeyReusedError, QueuesFullError, TooLargeError
 from service.jobs import Job, Message, Outcome, Status, Ticket
 from service.metrics import Metrics
 from service.results import ResultStore
-from service.settings import Settings
 from service.transports import JobQueue
 
 log = logging.getLogger(__name__)
@@ -63,20 +64,11 @@ class Intake:
     """Turns offers into queued jobs."""
 
     def __init__(
-        self,
-        workspace: Workspace,
-        settings: Settings,
-        control: Control,
-        jobs: JobQueue,
-        store: ResultStore,
-        metrics: Metrics,
+        self, config: LiveConfig, control: Control, jobs: JobQueue, store: ResultStore, metrics: Metrics, recent: Recent
     ) -> None:
-        self._workspace, self._settings, self._control = workspace, settings, control
-        self._jobs, self._store, self._metrics = jobs, store, metrics
-        self._histories = {
-            name: History(len(stream.schema.numbers), max(lane.lookback for lane in stream.lanes.values()))
-            for name, stream in workspace.streams.items()
-        }
+        self._config, self._control, self._jobs, self._store = config, control, jobs, store
+        self._metrics, self._recent = metrics, recent
+        self._histories: dict[str, tuple[str, History]] = {}  # each stream's, with the version that it was made for
         self._waiting: queue.PriorityQueue[tuple[float, int, Offer | None]] = queue.PriorityQueue()
         self._turns = itertools.count()
         self._thread = threading.Thread(target=self._run, name="intake", daemon=True)
@@ -130,32 +122,37 @@ class Intake:
         """The batch's job, and now and then probes of it."""
         if not self._control.has_room(offer.stream):
             raise QueuesFullError(_FULL)
-        stream, table = self._workspace.streams[offer.stream], offer.read()
+        stream, table = self._config.workspace.streams[offer.stream], offer.read()
         readings = stream.schema.read(table)
         if not (routes := self._control.route(offer.stream, len(table))):
             raise QueuesFullError(_FULL)
-        context = self._context(offer.stream, readings)
+        context = self._context(stream, readings)
 
-        def job(route: Route, id: str, seed: int | None) -> Job:
+        def ticket(route: Route, id: str, digest: str | None, probe_seed: int | None) -> Ticket:
             place = route.worker, route.lane, route.priority
-            ticket = Ticket(
-                id, offer.stream, len(table), *place, offer.received, 0, route.downgrades, stream_version=stream.version
+            whence = self._control.origin, stream.version
+            return Ticket(
+                id, stream.name, len(table), *place, offer.received, 0, route.downgrades, digest, probe_seed, *whence
             )
-            if seed is not None:
-                return Job(replace(ticket, probe_seed=seed), table, readings, context)
-            ticket = replace(ticket, digest=offer.digest)
-            if route.lane == DISCARD:
-                return Job(ticket, table, messages=offer.messages)
-            return Job(ticket, table, readings, context.last(stream.lanes[route.lane].lookback), offer.messages)
 
-        seed = secrets.randbits(32)
-        return [job(routes[0], offer.id, None), *(job(route, secrets.token_hex(16), seed) for route in routes[1:])]
+        own, seed = ticket(routes[0], offer.id, offer.digest, None), secrets.randbits(32)
+        self._recent.note_batch(own, stream.schema, readings)
+        probes = [
+            Job(ticket(route, secrets.token_hex(16), None, seed), table, readings, context) for route in routes[1:]
+        ]
+        if own.lane == DISCARD:
+            return [Job(own, table, messages=offer.messages), *probes]
+        lookback = stream.lanes.get(own.lane, stream.lanes["thorough"]).lookback
+        return [Job(own, table, readings, context.last(lookback), offer.messages), *probes]
 
-    def _context(self, stream: str, readings: Readings) -> Context:
-        context = self._histories[stream].advance(readings)
-        self._metrics.cold_starts.labels(stream).inc(context.cold_starts)
+    def _context(self, stream: Stream, readings: Readings) -> Context:
+        if stream.name not in self._histories or self._histories[stream.name][0] != stream.version:
+            depth = max(lane.lookback for lane in stream.lanes.values())
+            self._histories[stream.name] = stream.version, History(len(stream.schema.numbers), depth)
+        context = self._histories[stream.name][1].advance(readings)
+        self._metrics.cold_starts.labels(stream.name).inc(context.cold_starts)
         # With many keys in a batch, each gets fewer earlier readings, so that the job stays small.
-        return context.last(self._settings.service.max_history_bytes // max(context.values[:, :1].nbytes, 1))
+        return context.last(self._config.settings.service.max_history_bytes // max(context.values[:, :1].nbytes, 1))
 
     def _commit(self, group: list[tuple[Offer, list[Job]]]) -> None:
         framed: list[tuple[Job, bytes]] = []

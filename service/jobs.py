@@ -48,6 +48,7 @@ class Ticket:
     downgrades: Downgrades = ()
     digest: str | None = None  # of the body, where the id comes from an idempotency key
     probe_seed: int | None = None  # set if this is a probe, which has no result
+    origin: str = ""  # the `serve` that took it in
     stream_version: str = ""
 
 
@@ -92,8 +93,7 @@ class Completion:
     finished: float
     cleaning_seconds: float
     processor_seconds: float
-    changed: int
-    unrepaired: int
+    changes: Changes
     error: str | None
     planted: float
     left: float
@@ -104,8 +104,7 @@ class Completion:
         started, finished, processor = times
         what = job.ticket, worker, outcome.status, outcome.lane
         when = started, finished, outcome.cleaning_seconds, processor
-        counts = len(outcome.changes), outcome.changes.unrepaired
-        return cls(*what, *when, *counts, error=outcome.error, planted=outcome.planted, left=outcome.left)
+        return cls(*what, *when, outcome.changes, error=outcome.error, planted=outcome.planted, left=outcome.left)
 
     @property
     def response_time(self) -> float:

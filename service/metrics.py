@@ -1,4 +1,4 @@
-"""Prometheus metrics. Every completion reaches `serve`, so its one registry is right for all workers."""
+"""Prometheus metrics. Each `serve` counts the jobs that it queued, whoever did them, so sums over servers are right."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 from prometheus_client import CollectorRegistry, Counter, Histogram, disable_created_metrics, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 
+from service.config import LiveConfig
 from service.control import Control
 from service.jobs import Completion, Status
 
@@ -15,9 +16,9 @@ _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 
 class Metrics:
     """Counters of what happened, and gauges read from the plan at each scrape."""
 
-    def __init__(self, control: Control) -> None:
+    def __init__(self, config: LiveConfig, control: Control) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        self._control, self._registry = control, CollectorRegistry()
+        self._config, self._control, self._registry = config, control, CollectorRegistry()
         self._batches = self._counter("batches", "Finished batches.", "stream", "status", "lane")
         self._rows = self._counter("rows", "Rows in finished batches.", "stream", "status")
         self._changed = self._counter("changed_cells", "Cells that were changed.", "stream")
@@ -35,6 +36,8 @@ class Metrics:
     def note_completion(self, done: Completion) -> None:
         """Count a finished job."""
         ticket, stream = done.ticket, done.ticket.stream
+        if ticket.origin != self._control.origin:
+            return
         if ticket.probe_seed is not None:
             self._probes.labels(stream, done.lane).inc()
             return
@@ -44,14 +47,16 @@ class Metrics:
         if done.status is Status.FAILED:
             self.dead_letters.labels(stream).inc()
         elif done.status is Status.CLEANED:
-            self._changed.labels(stream).inc(done.changed)
-            self._unrepaired.labels(stream).inc(done.unrepaired)
+            self._changed.labels(stream).inc(len(done.changes))
+            self._unrepaired.labels(stream).inc(done.changes.unrepaired)
             self._downgrades.labels(stream).inc(done.lane != ticket.lane)
             self._response.labels(stream).observe(done.response_time)
             self._service.labels(stream, done.lane).observe(done.finished - done.started)
 
     def exposition(self) -> bytes:
         """The body of `/metrics`."""
+        for stream in self._config.workspace.streams:
+            self.dead_letters.labels(stream)  # from 0, or Prometheus would not see the first as an increase
         return generate_latest(self._registry)
 
     def collect(self) -> Iterator[Metric]:
@@ -61,7 +66,21 @@ class Metrics:
         yield _gauge(
             "backlog_seconds", "Work in the queue.", ["worker"], {(w,): work for w, (_, work) in queues.items()}
         )
-        if (ruling := self._control.ruling) is None:
+        lags = {(stream,): lag for stream, lag in self._control.lags().items()}
+        tuned = {
+            (s.name, name): lane.failure
+            for s in self._config.workspace.streams.values()
+            for name, lane in s.lanes.items()
+        }
+        ruling = self._control.ruling
+        feasible = bool(queues and ruling and ruling.plan["feasible"])
+        yield _gauge("input_lag_batches", "Batches that wait unread in Kafka.", ["stream"], lags)
+        yield _gauge("tuned_failure_ratio", "F as the tuner measured it.", ["stream", "lane"], tuned)
+        yield _gauge(
+            "settings_valid", "0 while a changed cleanlane.toml is refused.", [], {(): not self._config.refusal}
+        )
+        yield _gauge("plan_feasible", "1 if there is a plan that is stable and keeps its limits.", [], {(): feasible})
+        if ruling is None:
             return
         plan, lanes = ruling.plan, ruling.assignment.lanes
         rates = {(stream["name"],): stream["rate"] for stream in ruling.scenario["streams"]}
@@ -75,7 +94,6 @@ class Metrics:
         yield _gauge(
             "worker_lane", "1 for the lane that a worker runs.", ["worker", "lane"], dict.fromkeys(lanes.items(), 1)
         )
-        yield _gauge("plan_feasible", "1 if the plan is stable and keeps its limits.", [], {(): plan["feasible"]})
         yield _gauge("predicted_response_time_seconds", "The plan's mean response time.", ["stream"], times)
         yield _gauge(
             "failure_ratio", "F under the plan, by probes.", ["stream"], {(s,): f["failure"] for s, f in figures}

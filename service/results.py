@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from cleanlane.lane.changes import Changes
-from cleanlane.tables.table import Table
 from service import wire
 from service.database import Database
-from service.jobs import Completion, Status, Ticket
+from service.jobs import Completion, Job, Status, Ticket
 
 _EXPIRED_AT_ONCE = 200  # so that no writer waits long behind the clean-up
 
@@ -46,9 +45,9 @@ class StoredResult:
         return len(self.job_frame)
 
     @cached_property
-    def table(self) -> Table:
-        """The rows as they came."""
-        return wire.decode_job(self.job_frame).table
+    def job(self) -> Job:
+        """The job, with the rows as they came."""
+        return wire.decode_job(self.job_frame)
 
     @cached_property
     def changes(self) -> Changes:
@@ -96,13 +95,14 @@ class ResultStore:
             transaction.execute("INSERT OR IGNORE INTO jobs VALUES (?, ?)", (number, frame))
         return number
 
-    def finish(self, transaction: sqlite3.Connection, number: int, done: Completion, changes: bytes) -> None:
+    def finish(self, transaction: sqlite3.Connection, number: int, done: Completion) -> None:
         """Record a batch's result. If it was done twice, the first result stands."""
-        transaction.execute("INSERT OR IGNORE INTO changes VALUES (?, ?)", (number, changes))
+        changes = done.changes
+        transaction.execute("INSERT OR IGNORE INTO changes VALUES (?, ?)", (number, wire.encode_changes(changes)))
         transaction.execute(
             "UPDATE batches SET status = ?, lane = ?, worker = ?, finished = ?, changed = ?, unrepaired = ?, error = ?"
             " WHERE number = ? AND status = 'queued'",
-            (done.status, done.lane, done.worker, done.finished, done.changed, done.unrepaired, done.error, number),
+            (done.status, done.lane, done.worker, done.finished, len(changes), changes.unrepaired, done.error, number),
         )
 
     def remove(self, transaction: sqlite3.Connection, numbers: list[tuple[int]]) -> None:

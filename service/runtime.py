@@ -1,26 +1,27 @@
-"""Putting a service together, and taking it apart in the reverse order."""
+"""Putting a service together, keeping it up to date, and taking it apart in the reverse order."""
 
 import logging
 import os
 import socket
-import sqlite3
 import threading
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from cleanlane.errors import CleanlaneError
 from cleanlane.workspace.folder import Workspace
-from routing.router import Router
+from routing.router import REPLAN_SECONDS, Router
 from service import wire
+from service.config import LiveConfig
 from service.control import Control, Peers
+from service.dashboard.recent import Recent
+from service.dashboard.timeline import Timeline
 from service.database import claimed
 from service.intake import Intake
 from service.jobs import Completion
 from service.metrics import Metrics
+from service.parts import Service, Watchers
 from service.results import ResultStore
 from service.settings import Settings, policy_of, profiles_of
 from service.transports import JobQueue
@@ -34,68 +35,26 @@ _TIDY_SECONDS = 0.5
 _REBALANCE_SECONDS = 15
 
 
-class Watchers:
-    """Those who wait for a batch to finish."""
-
-    def __init__(self) -> None:
-        self._callbacks: defaultdict[str, list[Callable[[], object]]] = defaultdict(list)
-        self._lock = threading.Lock()
-
-    @contextmanager
-    def watching(self, id: str, callback: Callable[[], object]) -> Iterator[None]:
-        """Inside, the callback is called, on some other thread, when the batch finishes."""
-        with self._lock:
-            self._callbacks[id].append(callback)
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._callbacks[id].remove(callback)
-                if not self._callbacks[id]:
-                    del self._callbacks[id]
-
-    def note_completion(self, done: Completion) -> None:
-        """Tell those who wait for this batch."""
-        with self._lock:
-            for callback in self._callbacks.get(done.ticket.id, ()):
-                callback()
-
-
-@dataclass(frozen=True)
-class Service:
-    """The running parts that the HTTP API uses."""
-
-    workspace: Workspace
-    settings: Settings
-    control: Control
-    intake: Intake
-    store: ResultStore
-    metrics: Metrics
-    watchers: Watchers
-    problem: Callable[[], str | None]  # why it cannot clean batches now, if it cannot
-
-
 def process_name() -> str:
     """A name that no other process on any machine has."""
     return f"{socket.gethostname()}-{os.getpid()}"
 
 
-def kafka_workers(workspace: Workspace, bootstrap: str, count: int) -> WorkerPool:
+def kafka_workers(config: LiveConfig, bootstrap: str, count: int) -> WorkerPool:
     """A pool of workers that join the consumer group."""
-    path = str(workspace.path.absolute())
-    return WorkerPool([WorkerSpec(f"{process_name()}-{n}", path, bootstrap=bootstrap) for n in range(1, count + 1)])
+    spec = partial(WorkerSpec, workspace=str(config.path.absolute()), lane=config.lane, bootstrap=bootstrap)
+    return WorkerPool([spec(f"{process_name()}-{n + 1}") for n in range(count)], lambda: config.workspace.text)
 
 
 @contextmanager
-def running(
-    workspace: Workspace, settings: Settings, workers: int, data: Path, bootstrap: str | None
-) -> Iterator[Service]:
+def running(config: LiveConfig, workers: int, data: Path, bootstrap: str | None) -> Iterator[Service]:
     """A service with its workers ready: embedded, or on the Kafka cluster at `bootstrap`."""
-    control = Control(Router(policy_of(workspace, settings), profiles_of(workspace, settings)), process_name())
-    metrics, watchers = Metrics(control), Watchers()
+    router = Router(policy_of(config.workspace, config.settings), profiles_of(config.workspace, config.settings))
+    control = Control(router, process_name(), origin=f"{socket.gethostname()}:{data.resolve()}")
+    metrics, watchers, timeline, recent = Metrics(config, control), Watchers(), Timeline(control), Recent()
 
     def on_completion(done: Completion) -> None:
-        for listener in (watchers, control, metrics):
+        for listener in (control, metrics, timeline, recent, watchers):
             listener.note_completion(done)
 
     with ExitStack() as stack:
@@ -103,43 +62,69 @@ def running(
         jobs: JobQueue
         peers: Peers | None = None
         if bootstrap is None:
-            names = [f"worker-{number}" for number in range(1, workers + 1)]
-            specs = [WorkerSpec(name, str(workspace.path.absolute()), data=str(data.absolute())) for name in names]
-            pool = WorkerPool(specs, lambda frame: on_completion(wire.decode_completion(frame)[0]))
+            names = [f"worker-{number + 1}" for number in range(workers)]
+            specs = [WorkerSpec(name, str(config.path.absolute()), config.lane, str(data.absolute())) for name in names]
+            pool = WorkerPool(
+                specs, lambda: config.workspace.text, lambda f: on_completion(wire.decode_completion(f)[0])
+            )
             jobs = EmbeddedQueue(store, names, pool.wake, on_completion)
         else:
             from service.transports.kafka.cluster import Cluster
             from service.transports.kafka.inflow import Inflow
             from service.transports.kafka.queue import KafkaQueue
 
-            cluster = Cluster(bootstrap, workspace, settings)
-            cluster.create_topics()
+            cluster = Cluster(bootstrap, config)
+            cluster.create_topics(config.workspace.streams)
             jobs = kafka = KafkaQueue(cluster, store, on_completion)
-            pool, peers = kafka_workers(workspace, bootstrap, workers), kafka.peers
+            pool, peers = kafka_workers(config, bootstrap, workers), kafka.peers
         stack.enter_context(closing(jobs))
         stack.callback(pool.stop)
-        warm_up(workspace)
+        warm_up(config.workspace)
         pool.start()
         settled_by = time.monotonic() + _REBALANCE_SECONDS
         while len(backlogs := jobs.backlogs()) < workers and time.monotonic() < settled_by:
             time.sleep(0.1)  # the last worker to join a Kafka group sets off one more rebalance
         control.replan(backlogs, peers)
-        stack.enter_context(_thread("control", lambda stopping: control.run(jobs.backlogs, peers, stopping)))
-        stack.enter_context(_thread("tidy", lambda stopping: _tidy(store, settings, stopping)))
-        intake = stack.enter_context(closing(Intake(workspace, settings, control, jobs, store, metrics)))
-        if bootstrap is not None:
-            for name in workspace.streams:
-                inflow = Inflow(cluster, name, kafka.outflow, intake, control, metrics)
-                stack.enter_context(_thread(f"inflow-{name}", inflow.run))
+        intake = stack.enter_context(closing(Intake(config, control, jobs, store, metrics, recent)))
+        service = Service(config, control, intake, store, pool, metrics, watchers, timeline, recent)
+        inflows, consumed = stack.enter_context(ExitStack()), set[str]()
 
-        def problem() -> str | None:
-            if not control.is_current:
-                return "the queue does not answer. Check the broker, or the disk of the data folder."
-            if not control.queues() or not (bootstrap or pool.is_ready):
-                return "a worker is missing. One that died is being restarted; on Kafka, start cleanlane worker."
-            return None
+        def consume(streams: Collection[str]) -> None:
+            for name in set(streams) - consumed if bootstrap else ():
+                inflows.enter_context(_thread(f"inflow-{name}", Inflow(cluster, name, kafka.outflow, service).run))
+                consumed.add(name)
 
-        yield Service(workspace, settings, control, intake, store, metrics, watchers, problem)
+        def prepare(workspace: Workspace, settings: Settings) -> None:
+            if bootstrap and set(workspace.streams) - consumed:
+                cluster.create_topics(workspace.streams)
+            control.reconfigure(policy_of(workspace, settings), profiles_of(workspace, settings))
+
+        def steer() -> None:
+            _take_up_changes(config, prepare)
+            consume(config.workspace.streams)
+            control.replan(jobs.backlogs(), peers)
+
+        def tidy() -> None:
+            limits = config.settings.service
+            store.expire(time.time() - limits.retention_seconds, limits.max_result_bytes)
+            store.database.checkpoint()
+
+        consume(config.workspace.streams)
+        stack.enter_context(_every(REPLAN_SECONDS, "plan", steer))
+        stack.enter_context(_every(_TIDY_SECONDS, "tidy the data folder", tidy))
+        stack.enter_context(_every(1, "keep the dashboard's history", timeline.close_point))
+        yield service
+
+
+def _take_up_changes(config: LiveConfig, prepare: Callable[[Workspace, Settings], None]) -> None:
+    before, refusal = config.settings, config.refusal
+    if config.refresh(prepare):
+        log.info("took up the changed workspace")
+        fixed = [(s.kafka, s.service.workers, s.service.log_format) for s in (before, config.settings)]
+        if fixed[0] != fixed[1]:
+            log.warning("changes to workers, log_format and [kafka] take effect at the next start")
+    elif config.refusal and config.refusal != refusal:
+        log.error("%s", config.refusal)
 
 
 @contextmanager
@@ -154,11 +139,20 @@ def _thread(name: str, work: Callable[[threading.Event], None]) -> Iterator[None
         thread.join(15)
 
 
-def _tidy(store: ResultStore, settings: Settings, stopping: threading.Event) -> None:
-    while not stopping.wait(_TIDY_SECONDS):
-        try:
-            store.expire(time.time() - settings.service.retention_seconds, settings.service.max_result_bytes)
-            store.database.checkpoint()
-        except (CleanlaneError, sqlite3.Error) as error:
-            log.warning("cannot tidy the data folder: %s", error)
-            stopping.wait(10)
+@contextmanager
+def _every(seconds: float, purpose: str, work: Callable[[], None]) -> Iterator[None]:
+    """Do the work again and again. A failure is logged once, and does not end it."""
+
+    def repeat(stopping: threading.Event) -> None:
+        failing = False
+        while not stopping.wait(seconds - time.monotonic() % seconds):
+            try:
+                work()
+                failing = False
+            except Exception as error:
+                if not failing:
+                    log.warning("cannot %s, and trying again: %s: %s", purpose, type(error).__name__, error)
+                failing = True
+
+    with _thread(purpose, repeat):
+        yield

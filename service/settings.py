@@ -18,6 +18,7 @@ from routing.estimates import LanePrior
 from routing.planner import Policy
 from routing.router import StreamProfile
 from routing.scenario import DISCARD
+from service.logs import LogFormat
 
 HANDLING_SECONDS = 0.002  # a first guess at a job's fetch, decode, encode and commit; measured once jobs run
 Topic = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
@@ -76,8 +77,10 @@ class Routing(Section):
 
 
 class Service(Section):
-    """Limits of the running service."""
+    """The running service, and its limits."""
 
+    workers: int = Field(default=2, ge=0, le=1024)
+    log_format: LogFormat = "text"
     max_queue_seconds: float = Field(default=5, gt=0)
     max_body_bytes: int = Field(default=16 * 2**20, gt=0)
     max_history_bytes: int = Field(default=2**19, ge=0)

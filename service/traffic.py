@@ -11,9 +11,10 @@ import numpy as np
 from cleanlane.arrays import Floats
 from cleanlane.lane.lane import arrange
 from cleanlane.tables.delimited import write_delimited
+from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Patch, Table
 from cleanlane.tuning.faults import loss, plant
-from cleanlane.tuning.sample import trusted
+from cleanlane.tuning.sample import Sample
 from cleanlane.workspace.state import Stream
 
 
@@ -37,26 +38,30 @@ class SpoiledBatch:
         return planted, left
 
 
+def spoil(table: Table, schema: Schema, rng: np.random.Generator) -> tuple[Table, Floats, Floats]:
+    """The table with faults of the tuner's kinds, and its measurements as they now are and as they truly were."""
+    readings = schema.read(table)
+    sample, places = Sample.of(readings, schema), arrange(readings, schema.interval)[1]
+    truth, planted = (
+        sample.series.values[:, places],
+        plant(sample.series, sample.sigma, sample.decimals, rng)[:, places],
+    )
+    is_known = ~np.isnan(truth)  # the table's own faults stay as they are, and are not scored
+    dirty = np.where(is_known, planted, readings.values[: len(truth)])
+    spoiled = [np.flatnonzero(line) for line in is_known & (planted != truth)]
+    patches = {c.name: Patch(at, line[at]) for c, at, line in zip(schema.measurements, spoiled, dirty, strict=True)}
+    return table.patched(patches), dirty, truth
+
+
 def spoiled_batches(table: Table, stream: Stream, count: int, seed: int) -> list[SpoiledBatch]:
-    """Batches of the table's rows in order, with faults of the tuner's kinds. Each pass over it has other faults."""
-    schema, rng, rows = stream.schema, np.random.default_rng(seed), stream.lanes["fast"].batch_rows
-    series, places = arrange(schema.read(table), schema.interval)
-    raw = series.with_values(series.values[: len(schema.measurements)])
-    truth = trusted(raw)
-    decimals = np.array([column.decimals for column in schema.measurements])
+    """Batches of the table's rows in order, with faults. Each pass over the table has other faults."""
+    rng, rows = np.random.default_rng(seed), stream.lanes["fast"].batch_rows
     batches: list[SpoiledBatch] = []
     while len(batches) < count:
-        dirty = np.where(np.isnan(truth.values), raw.values, plant(truth, stream.sigma, decimals, rng))[:, places]
-        spoiled = [
-            np.flatnonzero(line) for line in (dirty != raw.values[:, places]) & ~np.isnan(truth.values[:, places])
-        ]
-        patches = {c.name: Patch(at, line[at]) for c, at, line in zip(schema.measurements, spoiled, dirty, strict=True)}
-        whole = table.patched(patches)
+        whole, dirty, truth = spoil(table, stream.schema, rng)
         for start in range(0, max(len(table) - rows, 0) + 1, rows)[: count - len(batches)]:
             part = np.arange(start, min(start + rows, len(table)))
-            batches.append(
-                SpoiledBatch(write_delimited(whole.take(part)), dirty[:, part], truth.values[:, places[part]], stream)
-            )
+            batches.append(SpoiledBatch(write_delimited(whole.take(part)), dirty[:, part], truth[:, part], stream))
     return batches
 
 

@@ -117,13 +117,15 @@ def decode_changes(frame: bytes) -> Changes:
     return Changes(header["names"], header["causes"], unrepaired=header["unrepaired"], **arrays)
 
 
-def encode_completion(completion: Completion, *result: bytes) -> bytes:
-    """A completion as a frame. Where a client will fetch the result, `result` is its job and its change log."""
-    return pack({"completion": completion}, *result)
+def encode_completion(completion: Completion, *job: bytes) -> bytes:
+    """A completion as a frame. Where a client will fetch the result from another store, the job's frame goes along."""
+    fields = {name: value for name, value in vars(completion).items() if name != "changes"}
+    return pack({"completion": fields}, encode_changes(completion.changes), *job)
 
 
-def decode_completion(frame: bytes) -> tuple[Completion, list[bytes]]:
+def decode_completion(frame: bytes) -> tuple[Completion, bytes | None]:
     """The reverse of `encode_completion`."""
-    header, result = unpack(frame)
+    header, (changes, *job) = unpack(frame)
     fields = header["completion"]
-    return Completion(**fields | {"ticket": Ticket(**fields["ticket"]), "status": Status(fields["status"])}), result
+    fields |= {"ticket": Ticket(**fields["ticket"]), "status": Status(fields["status"])}
+    return Completion(**fields, changes=decode_changes(changes)), job[0] if job else None

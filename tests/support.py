@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -11,6 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
+import pytest
 import urllib3
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -34,6 +36,11 @@ def until(condition, seconds=60):
         assert time.monotonic() < deadline, f"still false after {seconds} s"
         time.sleep(0.02)
     return value
+
+
+def program(name, remedy):
+    """The path of a program that a test needs."""
+    return shutil.which(name) or pytest.skip(f"needs {name}: {remedy}")
 
 
 def free_port():
@@ -128,10 +135,10 @@ class Server:
 
 
 @contextmanager
-def serving(workspace, data, *options, **settings):
+def serving(workspace, data, *options, port=0, log=None, **settings):
     """`settings` are such as routing_beta=2, and go in as CLEANLANE_* variables."""
-    command = [CLEANLANE, "serve", workspace, "--port", 0, "--data", data, *options]
-    with started(command, variables(settings), stdout=subprocess.PIPE) as process:
+    command = [CLEANLANE, "serve", workspace, "--port", port, "--data", data, *options]
+    with started(command, variables(settings), stdout=subprocess.PIPE, stderr=log) as process:
         yield Server(process)
 
 

@@ -79,6 +79,7 @@ class Workspace:
     """The tuned streams of a folder, with the user's settings applied."""
 
     path: Path
+    text: str  # of its cleanlane.toml
     settings: SettingsFile
     streams: dict[str, Stream]
 
@@ -90,28 +91,34 @@ class Workspace:
         return self.streams[name]
 
 
-def open_workspace(path: Path) -> Workspace:
-    """Read a workspace."""
-    settings = read_settings(path)
+def open_workspace(path: Path, text: str | None = None) -> Workspace:
+    """Read a workspace. `text` stands in for its `cleanlane.toml`."""
+    text = text or _read_text(path)
+    settings = _parse_settings(text, path / SETTINGS_FILE)
     streams = {}
     for name, entry in settings.streams.items():
         check_stream_name(name)
         stream = read_state(name, path / _STATE_FOLDER / entry.state)
         place = f"{path / SETTINGS_FILE}: streams.{name}.columns"
         streams[name] = replace(stream, schema=_with_settings(stream.schema, entry, place))
-    return Workspace(path, settings, streams)
+    return Workspace(path, text, settings, streams)
 
 
-def read_settings(path: Path) -> SettingsFile:
-    """Read and check a workspace's `cleanlane.toml`."""
-    file = path / SETTINGS_FILE
+def _read_text(path: Path) -> str:
     try:
-        content = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        return (path / SETTINGS_FILE).read_text(encoding="utf-8-sig")
     except (FileNotFoundError, NotADirectoryError):
         remedy = f"Make one with: cleanlane tune SAMPLE --out {path}"
         raise WorkspaceError(f"{path} is no workspace: it has no {SETTINGS_FILE}. {remedy}") from None
-    except (OSError, ValueError) as error:
-        raise WorkspaceError(f"{file} cannot be read: {error}. Correct the file.") from None
+    except (OSError, UnicodeError) as error:
+        raise WorkspaceError(f"{path / SETTINGS_FILE} cannot be read: {error}. It must be UTF-8 text.") from None
+
+
+def _parse_settings(text: str, file: Path) -> SettingsFile:
+    try:
+        content = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise WorkspaceError(f"{file} is not valid TOML: {error}. Correct the file.") from None
     if isinstance(content.get("format"), int) and content["format"] > FORMAT:
         raise WorkspaceError(f"{file} has format {content['format']}; this version reads {FORMAT}. Upgrade cleanlane.")
     return validate(SettingsFile, content, file)
@@ -129,7 +136,7 @@ def check_destination(path: Path) -> None:
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise WorkspaceError(f"{path} cannot hold a workspace: {nearest} is no writable folder. Choose another.")
     if (path / SETTINGS_FILE).exists():
-        read_settings(path)
+        _parse_settings(_read_text(path), path / SETTINGS_FILE)
 
 
 def save_stream(stream: Stream, path: Path) -> None:
@@ -137,7 +144,7 @@ def save_stream(stream: Stream, path: Path) -> None:
     check_destination(path)
     file = path / SETTINGS_FILE
     try:
-        document = tomlkit.parse(file.read_text(encoding="utf-8-sig") if file.exists() else _NEW_FILE)
+        document = tomlkit.parse(_read_text(path) if file.exists() else _NEW_FILE)
         streams = document.setdefault("streams", tomlkit.table(is_super_table=True))
         if stream.name not in streams:
             heading = f"[streams.{tomlkit.key(stream.name).as_string()}"

@@ -5,6 +5,7 @@ import logging
 import signal
 import socket
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,22 +13,21 @@ from pathlib import Path
 import uvicorn
 
 from cleanlane.errors import InputError
-from cleanlane.workspace.folder import open_workspace
+from service.config import LiveConfig
 from service.http.app import make_app
 from service.logs import set_up_logging
 from service.runtime import kafka_workers, running
-from service.settings import load_settings
 
 log = logging.getLogger(__name__)
 
 
 def run_serve(
-    path: Path, address: tuple[str, int], workers: int, lane: str | None, data: Path | None, kafka: str | None
+    path: Path, address: tuple[str, int], workers: int | None, lane: str | None, data: Path | None, kafka: str | None
 ) -> None:
     """Serve until SIGINT or SIGTERM. The address is printed once batches can be sent."""
-    set_up_logging()
-    workspace = open_workspace(path)
-    settings = load_settings(workspace, lane)
+    config = LiveConfig(path, lane)
+    set_up_logging(config.settings.service.log_format)
+    workers = config.settings.service.workers if workers is None else workers
     if not workers and not kafka:
         raise InputError("with --workers 0 nothing would clean the batches. Give 1 or more, or use --kafka.")
     # A thread that wakes with a finished job or a request otherwise waits up to 5 ms for the interpreter.
@@ -35,35 +35,36 @@ def run_serve(
     with (
         _until_stopped(),
         _bound(*address) as listener,
-        running(workspace, settings, workers, data or path / "data", kafka) as service,
+        running(config, workers, data or path / "data", kafka) as service,
     ):
-        config = uvicorn.Config(
+        server = uvicorn.Config(
             make_app(service), log_config=None, access_log=False, timeout_graceful_shutdown=10, ws="none"
         )
-        config.load()
+        server.load()
         gc.freeze()
         listener.listen(2048)
         host, port = listener.getsockname()[:2]
         url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-        log.info("serving %s; POST batches to %s/v1/streams/STREAM/batches", ", ".join(workspace.streams), url)
+        log.info("serving %s; the dashboard is at %s", ", ".join(config.workspace.streams), url)
         print(url, flush=True)
-        uvicorn.Server(config).run([listener])
+        uvicorn.Server(server).run([listener])
 
 
 def run_worker(path: Path, kafka: str) -> None:
     """Keep one worker in the consumer group until SIGINT or SIGTERM."""
     from service.transports.kafka.cluster import Cluster
 
-    set_up_logging()
-    workspace = open_workspace(path)
-    Cluster(kafka, workspace, load_settings(workspace)).create_topics()
-    pool = kafka_workers(workspace, kafka, 1)
+    config = LiveConfig(path)
+    set_up_logging(config.settings.service.log_format)
+    Cluster(kafka, config).create_topics(config.workspace.streams)
+    pool = kafka_workers(config, kafka, 1)
     with _until_stopped():
         try:
             pool.start()
             log.info("joined the workers at %s", kafka)
             while True:
-                signal.pause()
+                time.sleep(1)
+                config.refresh()  # so that a restarted worker gets the last valid settings
         finally:
             pool.stop()
 

@@ -6,11 +6,23 @@ from scipy.signal import lfilter
 
 from cleanlane.arrays import Floats
 from cleanlane.tables.columns import ColumnTable
+from cleanlane.tables.delimited import write_delimited
+from cleanlane.tables.profile import Hints, find_schema
+from service.traffic import spoil
 
 _START = np.datetime64("2025-01-01T00:00:00")
+SENSORS = 4
 
 
-def synthetic_fleet(hours: int, sensors: int = 4, seed: int = 0) -> ColumnTable:
+def dirty_sample(rows: int, skip: int) -> bytes:
+    """Some of the fleet's readings as CSV, with faults planted."""
+    fleet = synthetic_fleet(max(skip + rows, 1000) // SENSORS + 1)
+    schema = find_schema(fleet.take(np.arange(min(len(fleet), 10_000))), Hints())
+    dirty, _, _ = spoil(fleet, schema, np.random.default_rng(0))
+    return write_delimited(dirty.take(np.arange(skip, skip + rows)))
+
+
+def synthetic_fleet(hours: int, sensors: int = SENSORS, seed: int = 0) -> ColumnTable:
     """Hourly readings without faults, in time order. Weather and traffic drive several columns each."""
     rng = np.random.default_rng(seed)
     hour = np.arange(hours)[:, None]

@@ -20,7 +20,7 @@ from cleanlane.tuning.tuner import Options
 from service.client import Client, local_service
 from service.commands import terminal
 from service.commands.tune import print_lanes, tune_into
-from service.demo.fleet import synthetic_fleet
+from service.demo.fleet import SENSORS, synthetic_fleet
 from service.settings import HANDLING_SECONDS
 from service.traffic import SpoiledBatch, poisson_ticks, spoiled_batches
 from service.trial import Errors, offer_load, read_timings
@@ -39,12 +39,12 @@ def run_demo(port: int, seconds: float) -> None:
     with suppress(KeyboardInterrupt), tempfile.TemporaryDirectory(prefix="cleanlane-demo-") as folder:
         say("Tuning on a synthetic fleet of four air-quality stations.")
         fleet = synthetic_fleet(_SAMPLE_HOURS + _LIVE_HOURS)
-        sample, rest = (fleet.take(rows) for rows in np.split(np.arange(len(fleet)), [4 * _SAMPLE_HOURS]))
+        sample, rest = (fleet.take(rows) for rows in np.split(np.arange(len(fleet)), [SENSORS * _SAMPLE_HOURS]))
         stream = tune_into(Path(folder), sample, find_schema(sample, Hints()), Options(budget=10))
         print_lanes(stream)
         batches = spoiled_batches(rest, stream, 100, seed=1)
         with local_service(Path(folder), port, _WORKERS) as client:
-            say(f"\nServing at {client.url} with {_WORKERS} workers.")
+            say(f"\nOpen the dashboard: {client.url}")
             say(f"For {seconds:g} s, load rises and falls: batches of 500 readings, with faults. Ctrl-C stops.\n")
             carried = _WORKERS / (stream.lanes["thorough"].seconds_per_batch + HANDLING_SECONDS)
             _watch(client, batches, carried, seconds)

@@ -6,14 +6,14 @@ from typing import Annotated
 
 import orjson
 from fastapi import FastAPI, Query, Response
-from fastapi.responses import RedirectResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from routing.scenario import Scenario
+from service.dashboard.routes import dashboard_routes
 from service.errors import UnavailableError
 from service.http.batches import batch_routes
 from service.http.problems import answer_errors_with_problems
-from service.runtime import Service
+from service.parts import Service
 from simulation.trace import observed
 
 Window = Annotated[float, Query(gt=0, description="How many seconds to look back.")]
@@ -26,6 +26,7 @@ def make_app(service: Service) -> FastAPI:
     )
     answer_errors_with_problems(app)
     app.include_router(batch_routes(service))
+    app.include_router(dashboard_routes(service))
 
     @app.get("/v1/routing", tags=["status"])
     def get_routing(seconds: Window = 30) -> Response:
@@ -62,9 +63,5 @@ def make_app(service: Service) -> FastAPI:
         if reason := service.problem():
             raise UnavailableError(reason)
         return {"status": "ready"}
-
-    @app.get("/", include_in_schema=False)
-    async def get_home() -> Response:
-        return RedirectResponse("/docs")
 
     return app

@@ -16,13 +16,12 @@ from starlette.requests import ClientDisconnect
 from cleanlane.errors import CleanlaneError, InputError, quoted, suggest
 from cleanlane.lane.changes import cleaned_table
 from cleanlane.tables.formats import Format, format_of_media_type, read_table, sniff_format, write_table
-from cleanlane.tables.schema import Schema
 from service.errors import TooLargeError
 from service.http.problems import status_of
 from service.intake import Offer, batch_id
 from service.jobs import Status
+from service.parts import Service
 from service.results import BatchRecord, StoredResult
-from service.runtime import Service
 
 MAX_WAIT_SECONDS = 300
 _LARGE_BYTES = 2**19
@@ -54,13 +53,13 @@ def batch_routes(service: Service) -> APIRouter:
         idempotency_key: Annotated[str | None, Header(description="Makes a retry safe.")] = None,
     ) -> Response:
         """Queue a batch. It is on disk before the answer comes."""
-        received, streams = time.time(), service.workspace.streams
+        received, streams = time.time(), service.config.workspace.streams
         if stream not in streams:
             raise HTTPException(404, f"there is no stream {quoted(stream)}. {suggest(stream, streams)}")
         id, finished, loop = batch_id(stream, idempotency_key or None), asyncio.Event(), asyncio.get_running_loop()
         with service.watchers.watching(id, partial(loop.call_soon_threadsafe, finished.set)):
             try:
-                body = await _body(request, service.settings.service.max_body_bytes)
+                body = await _body(request, service.config.settings.service.max_body_bytes)
                 read = partial(read_table, body, _format(request, body), streams[stream].schema.names)
                 digest = hashlib.sha256(body).hexdigest() if idempotency_key else None
                 service.control.note_demand(stream)
@@ -92,7 +91,7 @@ def batch_routes(service: Service) -> APIRouter:
     async def get_changes(request: Request, id: str) -> Response:
         """Each changed cell: `row` (from 0), `column`, `old`, `new`, `step` and `reason`."""
         format = _accepted(request)
-        log = await _written(service, id, lambda result: result.changes.write(result.table, format))
+        log = await _written(service, id, lambda result: result.changes.write(result.job.table, format))
         return Response(log, media_type=format)
 
     return routes
@@ -144,10 +143,8 @@ async def _written(service: Service, id: str, write: Callable[[StoredResult], by
 
 async def _rows(service: Service, id: str, format: Format) -> bytes:
     def write(result: StoredResult) -> bytes:
-        stream = service.workspace.streams.get(result.stream)
-        return write_table(
-            cleaned_table(result.table, result.changes, stream.schema if stream else Schema(()), format), format
-        )
+        schema = service.config.schema(result.stream, result.job.ticket.stream_version)
+        return write_table(cleaned_table(result.job.table, result.changes, schema, format), format)
 
     return await _written(service, id, write)
 

@@ -30,7 +30,7 @@ class EmbeddedQueue:
         done = Completion.of(job, outcome, None, Stopwatch.start().read())
         with self._store.database.write(flushed=True) as transaction:
             number = self._store.add(transaction, job.ticket, frame)
-            self._store.finish(transaction, number, done, wire.encode_changes(outcome.changes))
+            self._store.finish(transaction, number, done)
         self._listener(done)
 
     def backlogs(self) -> Backlogs:
@@ -80,13 +80,10 @@ class EmbeddedSource:
 
     def finish(self, job: Job, outcome: Outcome, stopwatch: Stopwatch) -> None:
         priority, number = self._taken
-        changes = wire.encode_changes(outcome.changes)
         # Not flushed: if a power cut takes this commit, the job is back in the queue and is done again.
         with self._store.database.write(flushed=False) as transaction:
             if job.is_fetched:
-                self._store.finish(
-                    transaction, number, Completion.of(job, outcome, self._worker, stopwatch.read()), changes
-                )
+                self._store.finish(transaction, number, Completion.of(job, outcome, self._worker, stopwatch.read()))
             else:
                 self._store.remove(transaction, [(number,)])
             place = self._worker, priority, number

@@ -14,6 +14,10 @@ class Link:
         self._connection = connection
         self.is_open = True
 
+    def settings(self) -> str:
+        """The first thing that the parent sends: the text of the last valid `cleanlane.toml`."""
+        return self._connection.recv_bytes().decode()
+
     def wait(self, timeout: float) -> bool:
         """Sleep until woken, or until the parent is gone. Returns whether either happened in time."""
         if not self._connection.poll(timeout):

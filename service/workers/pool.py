@@ -30,6 +30,7 @@ class WorkerSpec:
 
     name: str
     workspace: str
+    lane: str | None = None
     data: str | None = None
     bootstrap: str | None = None
 
@@ -37,8 +38,13 @@ class WorkerSpec:
 class WorkerPool:
     """Keeps one process running for each spec. No worker outlives the pool's process."""
 
-    def __init__(self, specs: Sequence[WorkerSpec], on_report: Callable[[bytes], None] = lambda _: None) -> None:
-        self._on_report = on_report
+    def __init__(
+        self,
+        specs: Sequence[WorkerSpec],
+        settings_text: Callable[[], str],
+        on_report: Callable[[bytes], None] = lambda _: None,
+    ) -> None:
+        self._settings_text, self._on_report = settings_text, on_report
         self._stopping = threading.Event()
         self._links: dict[str, socket.socket] = {}
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
@@ -54,6 +60,10 @@ class WorkerPool:
         """Whether every worker has loaded its lanes and can take jobs."""
         return len(self._ready) == len(self._threads)
 
+    def is_down(self, name: str) -> bool:
+        """Whether this is one of the pool's workers, and is being started again."""
+        return name in self._processes and name not in self._ready
+
     def start(self) -> None:
         """Start the workers, and wait until they are ready."""
         for thread in self._threads:
@@ -66,7 +76,8 @@ class WorkerPool:
     def wake(self, name: str) -> None:
         """Tell a worker that it has work. One that is down looks at its queue when it is back."""
         with self._changed, suppress(KeyError, OSError):
-            self._links[name].send(b"!", socket.MSG_DONTWAIT)
+            if name in self._ready:
+                self._links[name].send(b"!", socket.MSG_DONTWAIT)
 
     def stop(self) -> None:
         """Let each worker finish its present job, then end it."""
@@ -111,6 +122,7 @@ class WorkerPool:
 
     def _listen(self, name: str) -> None:
         with Connection(os.dup(self._links[name].fileno())) as reports, suppress(EOFError, OSError):
+            reports.send_bytes(self._settings_text().encode())
             while True:
                 if (frame := reports.recv_bytes()) != READY:
                     self._on_report(frame)
@@ -118,3 +130,4 @@ class WorkerPool:
                 with self._changed:
                     self._ready.add(name)
                     self._changed.notify_all()
+                self.wake(name)  # for any job that came since it last looked

@@ -10,7 +10,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from cleanlane.errors import CleanlaneError
-from cleanlane.workspace.folder import Workspace, open_workspace
+from service.config import LiveConfig
 from service.database import Database
 from service.logs import set_up_logging
 from service.transports import JobSource
@@ -26,32 +26,39 @@ def run(spec: WorkerSpec, link: Link) -> None:
     """Do jobs until the parent is gone, or until SIGTERM."""
     stopping = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
-    workspace = open_workspace(Path(spec.workspace))
-    warm_up(workspace)
-    with closing(_source(spec, workspace, link)) as source:
+    config = _config(spec, link.settings())
+    set_up_logging(config.settings.service.log_format)
+    warm_up(config.workspace)
+    with closing(_source(spec, config, link)) as source:
         gc.freeze()  # or every full collection walks all that the imports made, in the middle of some job
         link.report(READY)
         while link.is_open and not stopping.is_set():
             if taken := source.take(_CHECK_SECONDS):
                 job, stopwatch = taken
-                source.finish(job, perform(job, workspace, stopwatch.started - job.ticket.enqueued), stopwatch)
+                config.refresh(at_once=True)  # the job may be the first of a new tuning
+                source.finish(job, perform(job, config, stopwatch.started - job.ticket.enqueued), stopwatch)
             link.wait(0)
 
 
-def _source(spec: WorkerSpec, workspace: Workspace, link: Link) -> JobSource:
+def _config(spec: WorkerSpec, last_valid: str) -> LiveConfig:
+    try:
+        return LiveConfig(Path(spec.workspace), spec.lane)
+    except CleanlaneError:
+        return LiveConfig(Path(spec.workspace), spec.lane, last_valid)
+
+
+def _source(spec: WorkerSpec, config: LiveConfig, link: Link) -> JobSource:
     if spec.data is not None:
         return EmbeddedSource(Database(Path(spec.data)), spec.name, link)
-    from service.settings import load_settings
     from service.transports.kafka.cluster import Cluster
     from service.transports.kafka.source import KafkaSource
 
     assert spec.bootstrap is not None
-    return KafkaSource(Cluster(spec.bootstrap, workspace, load_settings(workspace)), spec.name)
+    return KafkaSource(Cluster(spec.bootstrap, config), spec.name)
 
 
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
-    set_up_logging()
     try:
         run(WorkerSpec(**json.loads(sys.argv[1])), Link(Connection(sys.stdin.fileno())))
     except CleanlaneError as error:

@@ -10,17 +10,18 @@ from cleanlane.tables.delimited import read_delimited
 from cleanlane.tuning.probe import probe
 from cleanlane.workspace.folder import Workspace
 from routing.assignment import lane_after_wait
+from service.config import LiveConfig
 from service.jobs import Job, Outcome, Status
 
 log = logging.getLogger(__name__)
 
 
-def perform(job: Job, workspace: Workspace, waited: float) -> Outcome:
+def perform(job: Job, config: LiveConfig, waited: float) -> Outcome:
     """Clean the batch, or run the probe. A job that cannot be done fails alone, with its reason."""
     ticket, started = job.ticket, time.perf_counter()
     name = lane_after_wait(ticket.lane, ticket.downgrades, waited)
     try:
-        stream = workspace.stream(ticket.stream)
+        stream = config.stream(ticket.stream, ticket.stream_version)
         # A job can outlast the tuning that it was queued under: its lane may be gone, and its numbers misshapen.
         lane = stream.lanes.get(name, stream.lanes["thorough"])
         readings, context = job.readings, job.context

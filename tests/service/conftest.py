@@ -2,6 +2,12 @@ import pytest
 
 from benchmarks.common import write_two_stations
 from tests.support import cleanlane
+from tests.topics import Topics
+
+
+@pytest.fixture
+def topics(broker):
+    return Topics(broker)
 
 
 @pytest.fixture(scope="session")

@@ -2,55 +2,16 @@
 
 import io
 import json
-import secrets
-import shutil
 import subprocess
 from contextlib import closing
 
 import pandas as pd
-import pytest
 from kafka import TopicPartition
 
+from service import wire
 from service.transports.kafka import clients
-from tests.support import CLEANLANE, cleanlane, serving, started, until, variables
-
-
-class Topics:
-    """A service's topics under a prefix of their own."""
-
-    def __init__(self, broker):
-        self.broker, self.prefix = broker, "t" + secrets.token_hex(4)
-        self.settings = {"kafka_prefix": self.prefix, "kafka_partitions": 4}
-        self.input = f"{self.prefix}.in.readings"
-
-    def send(self, *values, key=b"k", headers=()):
-        """Returns the identity of each message."""
-        with closing(clients.producer(self.broker)) as producer:
-            places = clients.confirm([producer.send(self.input, value, key, list(headers)) for value in values])
-        return [f"{self.input}:{place.partition}:{place.offset}" for place in places]
-
-    def read(self, suffix, count):
-        """The first message of each identity, once there are this many."""
-        topic, found = f"{self.prefix}.{suffix}", {}
-        with closing(clients.reader(self.broker)) as consumer:
-            consumer.assign([TopicPartition(topic, number) for number in consumer.partitions_for_topic(topic)])
-
-            def has_all():
-                for record in (record for records in consumer.poll(200, 5000).values() for record in records):
-                    found.setdefault(header(record, "source"), record)
-                return len(found) >= count
-
-            until(has_all)
-        return found
-
-
-def header(record, name):
-    return dict(record.headers)[f"cleanlane-{name}"].decode()
-
-
-@pytest.fixture
-def topics(broker):
-    return Topics(broker)
+from tests.support import CLEANLANE, cleanlane, program, serving, started, until, variables
+from tests.topics import header
 
 
 def test_two_real_stations_come_back_whole_as_batches_and_as_single_readings(stations, topics, tmp_path):
@@ -65,7 +26,7 @@ def test_two_real_stations_come_back_whole_as_batches_and_as_single_readings(sta
         with closing(clients.reader(topics.broker)) as consumer:
             consumer.assign([TopicPartition(f"{topics.prefix}.done", 0)])
             reports = until(lambda: consumer.poll(1000, 200)).popitem()[1]
-    assert len({json.loads(report.value[6:])["completion"]["worker"] for report in reports}) == 2
+    assert len({wire.decode_completion(report.value)[0].worker for report in reports}) == 2
     from_batches = pd.concat(pd.read_csv(io.BytesIO(record.value)) for record in as_batches.values())
     from_singles = pd.DataFrame(json.loads(record.value) for record in singles)
     for rows, sent in ((from_batches, raw), (from_singles, raw[:6000])):
@@ -106,9 +67,7 @@ def test_each_message_comes_out_in_its_shape_and_a_bad_one_alone_is_set_aside(wo
 
 
 def test_another_client_can_send_null_keys_and_headers_and_read_the_result(workspace, topics, tmp_path):
-    if not shutil.which("kcat"):
-        pytest.skip("needs an independent Kafka client: apt-get install kcat")
-    kcat = ["kcat", "-b", topics.broker, "-q"]
+    kcat = [program("kcat", "apt-get install kcat"), "-b", topics.broker, "-q"]
     with serving(workspace, tmp_path, "--kafka", topics.broker, "--workers", 1, **topics.settings):
         subprocess.run([*kcat, "-P", "-t", topics.input, "-H", "empty"], input=b'{"wind": 2.5}\n', check=True)
         topics.send(clients.NULL, key=None)

@@ -11,12 +11,11 @@ import pytest
 
 from cleanlane.lane.changes import Changes
 from cleanlane.tables.records import RecordTable
-from cleanlane.workspace.folder import open_workspace
 from service import wire
+from service.config import LiveConfig
 from service.database import Database, claimed
 from service.jobs import Job, Outcome, Status, Ticket
 from service.results import ResultStore
-from service.settings import load_settings
 from service.transports.embedded import EmbeddedQueue, EmbeddedSource
 from service.transports.kafka.cluster import Cluster
 from service.transports.kafka.queue import KafkaQueue
@@ -29,12 +28,11 @@ from tests.support import until
 class Rig:
     """A queue with one worker, named "w"."""
 
-    def __init__(self, stack, workspace, folder, bootstrap):
-        self.heard, self.workspace, self.store = [], workspace, ResultStore(stack.enter_context(claimed(folder)))
+    def __init__(self, stack, config, folder, bootstrap):
+        self.heard, self.config, self.store = [], config, ResultStore(stack.enter_context(claimed(folder)))
         if bootstrap:
-            settings = load_settings(workspace, environment={"CLEANLANE_KAFKA_PREFIX": "t" + secrets.token_hex(4)})
-            cluster = Cluster(bootstrap, workspace, settings)
-            cluster.create_topics()
+            cluster = Cluster(bootstrap, config)
+            cluster.create_topics(["readings"])
             self.open_source = lambda: KafkaSource(cluster, "w")
             self.queue = KafkaQueue(cluster, self.store, self.heard.append)
         else:
@@ -61,7 +59,7 @@ class Rig:
 
     def work(self):
         job, stopwatch = until(lambda: self.source.take(0.2))
-        self.source.finish(job, perform(job, self.workspace, 0), stopwatch)
+        self.source.finish(job, perform(job, self.config, 0), stopwatch)
         return job.ticket.id
 
     def status(self, id):
@@ -69,10 +67,11 @@ class Rig:
 
 
 @pytest.fixture(params=["sqlite", "kafka"])
-def rig(request, two_streams, tmp_path):
+def rig(request, two_streams, tmp_path, monkeypatch):
+    monkeypatch.setenv("CLEANLANE_KAFKA_PREFIX", "t" + secrets.token_hex(4))
     with ExitStack() as stack:
         yield Rig(
-            stack, open_workspace(two_streams), tmp_path, request.param == "kafka" and request.getfixturevalue("broker")
+            stack, LiveConfig(two_streams), tmp_path, request.param == "kafka" and request.getfixturevalue("broker")
         )
 
 
@@ -81,7 +80,7 @@ def test_a_job_is_queued_then_done_stored_and_reported(rig):
     assert (rig.status("a"), rig.queue.backlogs()["w"][0], rig.store.result("a")) == ("queued", 1, None)
     assert rig.work() == "a"
     [done] = until(lambda: rig.heard)
-    assert (done.ticket.id, done.worker, done.changed, rig.status("a")) == ("a", "w", 1, "cleaned")
+    assert (done.ticket.id, done.worker, len(done.changes), rig.status("a")) == ("a", "w", 1, "cleaned")
     assert rig.store.result("a").changes.new.tolist() == [2]
     until(lambda: not any(rig.queue.backlogs()["w"].values()))
 
@@ -108,7 +107,7 @@ def test_a_job_that_cannot_be_done_fails_with_its_reason_and_keeps_its_rows(rig)
     until(lambda: rig.status("a") == "failed")
     assert 'no stream "gone"' in rig.store.record("a").error
     rig.store.expire(finished_before=float("inf"), max_bytes=0)
-    assert rig.store.result("a").table.to_records() == [{"wind": 2}, {}]
+    assert rig.store.result("a").job.table.to_records() == [{"wind": 2}, {}]
 
 
 def test_a_job_can_be_passed_on_without_a_worker(rig):

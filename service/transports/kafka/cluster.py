@@ -1,20 +1,20 @@
 """The names of a service's topics and consumer groups."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
 
 from cleanlane.errors import WorkspaceError
-from cleanlane.workspace.folder import Workspace
-from service.settings import Settings, StreamTopics
+from service.config import LiveConfig
+from service.settings import StreamTopics
 from service.transports.kafka import clients
 
 
-@dataclass(frozen=True)
 class Cluster:
-    """A broker's address, and the workspace that is served through it."""
+    """A broker's address, and the names as they were set at the start. They do not change while it runs."""
 
-    bootstrap: str
-    workspace: Workspace
-    settings: Settings
+    def __init__(self, bootstrap: str, config: LiveConfig) -> None:
+        self.bootstrap, self.config, self.settings = bootstrap, config, config.settings
+        self.work = [self.name(f"work.{priority}") for priority in range(len(config.workspace.streams))]
+        """The workers' queues, one topic for each priority. A worker holds the same partitions of each."""
 
     def name(self, suffix: str) -> str:
         """A topic or a group of our own."""
@@ -37,14 +37,9 @@ class Cluster:
         """Where what cannot be cleaned goes."""
         return self.settings.kafka.dead or self.name("dead")
 
-    @property
-    def work(self) -> list[str]:
-        """The workers' queues, one topic for each priority. A worker holds the same partitions of each."""
-        return [self.name(f"work.{priority}") for priority in range(len(self.workspace.streams))]
-
-    def create_topics(self) -> None:
+    def create_topics(self, streams: Collection[str]) -> None:
         """Create the topics that are missing. Existing ones are left as they are."""
-        streams, partitions = self.workspace.streams, self.settings.kafka.partitions
+        partitions = self.settings.kafka.partitions
         inputs = [self.input(stream) for stream in streams]
         outputs = [self.dead, *(topic for stream in streams for topic in (self.output(stream), self.changes(stream)))]
         for topic in inputs:

@@ -15,12 +15,12 @@ from kafka.errors import CommitFailedError, RebalanceInProgressError
 from cleanlane.errors import InputError
 from cleanlane.tables.formats import Format, format_of_media_type, read_json, read_table, sniff_format
 from cleanlane.tables.records import RecordTable
+from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Record
-from service.control import Control
 from service.errors import QueuesFullError, UnavailableError
-from service.intake import Intake, Offer
+from service.intake import Offer
 from service.jobs import Message
-from service.metrics import Metrics
+from service.parts import Service
 from service.transports.kafka import clients
 from service.transports.kafka.cluster import Cluster
 from service.transports.kafka.outflow import Outflow
@@ -41,14 +41,18 @@ class _Incoming:
 class Inflow:
     """One stream's consumer. Each stream has its own, so that a full queue holds up no more urgent stream."""
 
-    def __init__(
-        self, cluster: Cluster, stream: str, outflow: Outflow, intake: Intake, control: Control, metrics: Metrics
-    ):
-        self._cluster, self._stream, self._outflow = cluster, stream, outflow
-        self._intake, self._control, self._metrics = intake, control, metrics
-        tuned = cluster.workspace.streams[stream]
-        self._schema, self._batch_rows = tuned.schema, tuned.lanes["fast"].batch_rows
+    def __init__(self, cluster: Cluster, stream: str, outflow: Outflow, service: Service) -> None:
+        self._cluster, self._stream, self._outflow, self._service = cluster, stream, outflow, service
+        self._intake, self._control = service.intake, service.control
         self._messages_per_batch = 1.0
+
+    @property
+    def _schema(self) -> Schema:
+        return self._cluster.config.workspace.streams[self._stream].schema
+
+    @property
+    def _batch_rows(self) -> int:
+        return self._cluster.config.workspace.streams[self._stream].lanes["fast"].batch_rows
 
     def run(self, stopping: threading.Event) -> None:
         """Consume until told to stop. After any failure, start again from the last commit."""
@@ -174,7 +178,8 @@ class Inflow:
     def _set_aside(self, incoming: _Incoming, error: BaseException) -> None:
         log.warning("%s goes to the dead letters: %s", incoming.message.source, error)
         self._outflow.set_aside(self._stream, incoming.message, incoming.record.value, str(error))
-        self._metrics.dead_letters.labels(self._stream).inc()
+        self._service.metrics.dead_letters.labels(self._stream).inc()
+        self._service.recent.note_dead_letter(self._stream, incoming.message.source, str(error))
 
 
 def _format(record: Any) -> Format | None:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from kafka.errors import MessageSizeTooLargeError, RecordListTooLargeError
@@ -37,12 +37,13 @@ class Outflow:
 
     def deliver(self, job: Job, frame: bytes, outcome: Outcome, worker: str | None, stopwatch: Stopwatch) -> None:
         """Publish a job's result, then its completion. For an HTTP batch, the completion carries the result."""
-        if job.ticket.probe_seed is None:
-            self._send(list(self._letters(job, outcome)), job.ticket.stream)
-        result = (frame, wire.encode_changes(outcome.changes)) if job.is_fetched else ()
+        if job.ticket.probe_seed is None and (
+            refusal := self._send(list(self._letters(job, outcome)), job.ticket.stream)
+        ):
+            outcome = replace(outcome, status=Status.FAILED, error=outcome.error or refusal)
         done = Completion.of(job, outcome, worker, stopwatch.read())
-        sent = self.producer.send(self._cluster.name("done"), wire.encode_completion(done, *result))
-        if result:
+        sent = self.producer.send(self._cluster.name("done"), wire.encode_completion(done, *[frame] * job.is_fetched))
+        if job.is_fetched:
             clients.confirm([sent])
 
     def pass_tombstone(self, stream: str, message: Message) -> None:
@@ -70,7 +71,9 @@ class Outflow:
             return
         format = job.messages[0].format
         if outcome.status is Status.CLEANED:
-            table = cleaned_table(table, outcome.changes, self._cluster.workspace.streams[stream].schema, format)
+            table = cleaned_table(
+                table, outcome.changes, self._cluster.config.schema(stream, job.ticket.stream_version), format
+            )
         logs: defaultdict[int, list[Record]] = defaultdict(list)
         for change in outcome.changes.to_records(job.table):
             # Gathered readings go out one to a message again, each as its own row 0.
@@ -89,14 +92,18 @@ class Outflow:
             self._cluster.dead, value, message, {"status": Status.FAILED, "stream": stream, "reason": reason}
         )
 
-    def _send(self, letters: Sequence[_Letter], stream: str) -> None:
+    def _send(self, letters: Sequence[_Letter], stream: str) -> str | None:
+        """Returns why, if one became a dead letter instead."""
+        refusal = None
         for letter, sent in [(letter, self._start_sending(letter)) for letter in letters]:
             try:
                 if sent is None:
                     raise MessageSizeTooLargeError
                 sent.get()
             except _TOO_LARGE:
-                self._send([self._instead_of(letter, stream)], stream)
+                instead = self._instead_of(letter, stream)
+                refusal = self._send([instead], stream) or str(instead.headers["reason"])
+        return refusal
 
     def _instead_of(self, letter: _Letter, stream: str) -> _Letter:
         """What to send when a topic refuses a message for its size. Trying again would never end."""

@@ -81,8 +81,9 @@ class KafkaQueue:
     def _send(self, job: Job, frame: bytes) -> Any:
         ticket = job.ticket
         held = self._partitions.get(ticket.worker)
-        partition = random.choice(held[ticket.priority]) if held and held[ticket.priority] else None
-        return self.outflow.producer.send(self._cluster.work[ticket.priority], frame, partition=partition)
+        priority = min(ticket.priority, len(self._cluster.work) - 1)  # a stream added since the start shares the last
+        partition = random.choice(held[priority]) if held and held[priority] else None
+        return self.outflow.producer.send(self._cluster.work[priority], frame, partition=partition)
 
     def _expect(self, jobs: list[Job]) -> None:
         """Record HTTP batches as queued. Not flushed: Kafka has the job, and its completion makes the record anew."""
@@ -119,10 +120,9 @@ class KafkaQueue:
         completions = [wire.decode_completion(record.value) for record in records]
         try:
             with self._store.database.write(flushed=False) as transaction:
-                for done, result in completions:
-                    if result:
-                        number = self._store.add(transaction, done.ticket, result[0])
-                        self._store.finish(transaction, number, done, result[1])
+                for done, job in completions:
+                    if job:
+                        self._store.finish(transaction, self._store.add(transaction, done.ticket, job), done)
                 transaction.execute(
                     "UPDATE positions SET next = ? WHERE topic = ?", (records[-1].offset + 1, partition.topic)
                 )

@@ -1,0 +1,16 @@
+# Build from the checkout's root: docker build --file deploy/Dockerfile --tag cleanlane .
+FROM python:3.11-slim AS build
+COPY . /source
+RUN python -m venv /opt/cleanlane \
+ && /opt/cleanlane/bin/pip install --no-cache-dir --constraint /source/constraints.txt /source
+
+FROM python:3.11-slim
+COPY --from=build /opt/cleanlane /opt/cleanlane
+ENV PATH=/opt/cleanlane/bin:$PATH
+# A new volume takes the owner of the folder that it is mounted on.
+RUN useradd --create-home --uid 10001 cleanlane && install -d -o cleanlane /workspace /data
+USER 10001
+EXPOSE 8000
+HEALTHCHECK --interval=10s --timeout=5s --start-period=60s \
+  CMD ["python", "-c", "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8000/healthz', timeout=4)"]
+CMD ["cleanlane", "serve", "/workspace", "--host", "0.0.0.0", "--port", "8000", "--data", "/data"]

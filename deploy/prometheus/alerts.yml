@@ -1,0 +1,54 @@
+groups:
+  - name: cleanlane
+    rules:
+      - alert: CleanlaneBacklog
+        expr: max(cleanlane_backlog_seconds) > 2 or sum(cleanlane_input_lag_batches) > 1000
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: Batches arrive faster than they are cleaned.
+          description: Add workers, or set discard = true under [routing].
+
+      - alert: CleanlaneNoFeasiblePlan
+        expr: min(cleanlane_plan_feasible) == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: No routing is stable and keeps the limits, or no worker has joined.
+          description: The dashboard and /v1/routing give the reason, and the load or limit that would do.
+
+      - alert: CleanlaneQualityFalling
+        expr: >-
+          max by (stream) (avg_over_time(cleanlane_failure_ratio[10m]))
+          > 1.5 * max by (stream) (cleanlane_tuned_failure_ratio{lane="thorough"}) + 0.02
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.stream }} keeps half as much error again as its thorough lane did when it was tuned."
+          description: If batches take faster lanes, add workers. If they do not, the data has changed, so tune again.
+
+      - alert: CleanlaneDeadLetters
+        expr: sum by (stream) (increase(cleanlane_dead_letters_total[10m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Messages of {{ $labels.stream }} could not be cleaned."
+          description: The dashboard lists the latest, each with its reason.
+
+      - alert: CleanlaneModelDrift
+        expr: >-
+          sum by (stream) (rate(cleanlane_response_time_seconds_sum[10m]))
+          / sum by (stream) (rate(cleanlane_response_time_seconds_count[10m]))
+          > 2 * max by (stream) (avg_over_time(cleanlane_predicted_response_time_seconds[10m])) + 0.01
+        for: 10m
+        labels: { severity: info }
+        annotations:
+          summary: "Batches of {{ $labels.stream }} take over twice as long as the queueing model predicts."
+          description: cleanlane validate DIR --url URL says which assumption fails.
+
+      - alert: CleanlaneSettingsRefused
+        expr: min(cleanlane_settings_valid) == 0
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: cleanlane.toml is invalid. The old settings stay in force, but a restart would fail.
+          description: The log and the dashboard name the mistake.

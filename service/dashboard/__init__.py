@@ -1,0 +1,1 @@
+"""The dashboard: what it remembers, what it works out, and its page."""

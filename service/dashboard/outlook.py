@@ -1,0 +1,77 @@
+"""What the models say of today's load: what is attainable, and what to change."""
+
+import threading
+import time
+from typing import Any
+
+from routing import analysis
+from routing.plan import Plan, bounded
+from routing.scenario import DISCARD, Scenario
+from routing.solver import QUICK, solve
+
+_SHARE_OF_A_CORE = 0.005  # however many pages are open; an outlook that is slow to work out is renewed less often
+
+
+class Outlook:
+    """The outlook, worked out when a page asks for it and then kept for a while."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._latest: dict[str, Any] = {}
+        self._subject: tuple[object, ...] = ()
+        self._rate, self._made, self._took = 0.0, 0.0, 0.0
+
+    def of(self, scenario: Scenario) -> dict[str, Any]:
+        """The outlook for the router's current estimates."""
+        subject = scenario.beta, scenario.workers, scenario.discard, [lane.name for lane in scenario.options]
+        with self._lock:
+            age, moved = time.monotonic() - self._made, abs(scenario.rate - self._rate) > 0.2 * self._rate + 0.5
+            if subject != self._subject or age > max(1, self._took / _SHARE_OF_A_CORE / (4 if moved else 1)):
+                started = time.thread_time()
+                self._latest, self._subject, self._rate = _work_out(scenario), subject, scenario.rate
+                self._made, self._took = time.monotonic(), time.thread_time() - started
+            return self._latest
+
+
+def what_if(scenario: Scenario, beta: float, rate: float, workers: int) -> dict[str, Any]:
+    """The plan under other conditions, and the lines of `cleanlane.toml` that would bring them about."""
+    plan = solve(scenario.at_rate(rate).model_copy(update={"beta": beta, "workers": workers}), effort=QUICK)
+    lines = f"[routing]\nbeta = {beta:g}"
+    if workers != scenario.workers:
+        lines += f"\n\n[service]\nworkers = {workers}  # at the next start"
+    return {"plan": plan.to_json(), "shares": _shares(plan), "toml": lines}
+
+
+def _work_out(scenario: Scenario) -> dict[str, Any]:
+    curve = analysis.frontier(scenario, 14 if len(scenario.streams) == 1 else 6)
+    always: dict[str, dict[str, Any]] = {}
+    for index, lane in enumerate(scenario.options):
+        if lane.name in ("fast", "thorough"):
+            figures = analysis.all_on(scenario, index).figures
+            always[lane.name] = {"response_time": bounded(figures.response_time), "failure": figures.failure}
+    return {
+        "rate": scenario.rate,
+        "capacity": analysis.capacity(scenario),
+        "curve": [{"beta": beta, "response_time": f.response_time, "failure": f.failure} for beta, f in curve],
+        "always": always,
+        "advice": _advice(scenario, min(lane["failure"] for lane in always.values())),
+    }
+
+
+def _advice(scenario: Scenario, least_failure: float) -> str:
+    now = solve(scenario, effort=QUICK)
+    if now.feasible and now.figures.failure <= least_failure + 0.005:
+        return "There is time to give nearly every batch the best lane. Nothing needs changing."
+    more = solve(scenario.model_copy(update={"workers": (scenario.workers or 0) + 1}), effort=QUICK)
+    if more.feasible and (not now.feasible or more.figures.failure < now.figures.failure - 0.005):
+        return f"One more worker, on a core of its own, would bring the error left to {more.figures.failure:.0%}."
+    if not now.feasible:
+        return "One more worker would not be enough. Try some numbers under “What if”."
+    return "For cleaner data at the price of a longer wait, give quality more weight (β) under “What if”."
+
+
+def _shares(plan: Plan) -> dict[str, float]:
+    """Each lane's share of all batches."""
+    names = [*(option.name for option in plan.scenario.options), DISCARD]
+    by_stream = list(zip(plan.problem.mix.tolist(), plan.routing.values(), strict=True))
+    return {name: sum(mix * shares[name] for mix, shares in by_stream) for name in names}

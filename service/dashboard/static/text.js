@@ -1,0 +1,55 @@
+// Figures as words, and putting text on the page. Users' text only ever goes in through textContent.
+
+export const element = (id) => document.getElementById(id);
+
+export const percent = (share) => (share == null ? "–" : `${(100 * share).toFixed(share > 0 && share < 0.1 ? 1 : 0)}%`);
+
+export const count = (number) => number.toLocaleString("en", { maximumFractionDigits: number < 10 ? 1 : 0 });
+
+export function duration(seconds) {
+  if (seconds == null) return "–";
+  return seconds < 1 ? `${count(1000 * seconds)}\u00a0ms` : `${count(seconds)}\u00a0s`;
+}
+
+/** Such as "80% thorough, 20% fast", from counts or shares by lane. */
+export function mix(lanes) {
+  const total = Object.values(lanes).reduce((sum, value) => sum + value, 0);
+  return Object.entries(lanes)
+    .filter(([, value]) => value >= 0.005 * total)
+    .sort((one, other) => other[1] - one[1])
+    .map(([lane, value]) => `${percent(value / total)} ${lane === "discard" ? "passed on raw" : lane}`)
+    .join(", ");
+}
+
+export function say(id, text) {
+  if (element(id).textContent !== text) element(id).textContent = text;
+}
+
+export function make(tag, ...children) {
+  const made = document.createElement(tag);
+  made.append(...children);
+  return made;
+}
+
+const shown = new Map();
+
+/** Replace an element's children only when their data has changed, so that a selection or an open list survives. */
+export function fill(id, data, build) {
+  const signature = JSON.stringify(data);
+  if (shown.get(id) !== signature) element(id).replaceChildren(...build());
+  shown.set(id, signature);
+}
+
+export function fillTable(id, headings, rows, whenEmpty) {
+  const line = (tag, cells) => make("tr", ...cells.map((cell) => make(tag, String(cell))));
+  fill(id, rows, () => {
+    if (rows.length) return [line("th", headings), ...rows.map((row) => line("td", row))];
+    return [make("tr", Object.assign(make("td", whenEmpty), { className: "empty" }))];
+  });
+}
+
+export async function fetchJson(path, parameters) {
+  const response = await fetch(`${path}?${new URLSearchParams(parameters)}`, { signal: AbortSignal.timeout(8000) });
+  if (!response.ok) throw new Error(`${path} answered ${response.status}`);
+  return response.json();
+}

@@ -1,0 +1,17 @@
+# For `promtool test rules`: five healthy minutes, and then everything goes wrong.
+rule_files: [../../deploy/prometheus/alerts.yml]
+tests:
+  - interval: 1m
+    input_series:
+      - { series: 'cleanlane_backlog_seconds{worker="w"}', values: 0x5 4x30 }
+      - { series: cleanlane_plan_feasible, values: 1x5 0x30 }
+      - { series: cleanlane_settings_valid, values: 1x5 0x30 }
+      - { series: 'cleanlane_failure_ratio{stream="s"}', values: 0.2x5 0.5x30 }
+      - { series: 'cleanlane_tuned_failure_ratio{stream="s",lane="thorough"}', values: 0.2x36 }
+      - { series: 'cleanlane_dead_letters_total{stream="s"}', values: 0x5 1+1x30 }
+      - { series: 'cleanlane_response_time_seconds_count{stream="s"}', values: 0+100x36 }
+      - { series: 'cleanlane_response_time_seconds_sum{stream="s"}', values: 0+2x5 30+20x30 }
+      - { series: 'cleanlane_predicted_response_time_seconds{stream="s"}', values: 0.02x36 }
+    promql_expr_test:
+      - { expr: count(ALERTS), eval_time: 5m, exp_samples: [] }
+      - { expr: 'count(ALERTS{alertstate="firing"})', eval_time: 30m, exp_samples: [{ value: 6 }] }

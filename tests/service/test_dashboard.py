@@ -1,0 +1,124 @@
+"""The live page, in a real browser."""
+
+import io
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from playwright.sync_api import expect
+
+import cleanlane
+from benchmarks.browser import chromium
+from cleanlane.lane.changes import Changes
+from cleanlane.tables.frames import FrameTable
+from routing.estimates import LanePrior
+from routing.planner import Policy
+from routing.router import Router, StreamProfile
+from service.control import Control
+from service.dashboard.recent import Recent
+from service.dashboard.timeline import POINTS_KEPT, Timeline
+from service.jobs import Completion, Job, Outcome, Status, Ticket
+from tests.support import free_port, program, serving, until
+
+NASTY = "<img onerror=a() src=x>"
+CHARTS = ("tradeoff", "load", "lanes", "times", "failure", "backlog", "repairs", "trace")
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium(program("chromium", "apt-get install chromium")) as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_page(viewport={"width": 1300, "height": 2200}) as page:
+        page.errors, page.urls = [], []
+        page.on("console", lambda message: message.type == "error" and page.errors.append(message.text))
+        page.on("pageerror", lambda error: page.errors.append(str(error)))
+        page.on("request", lambda request: page.urls.append(request.url))
+        yield page
+
+
+def traces(page, chart):
+    """Each trace of a chart that has a value, by its name."""
+    script = "id => (document.getElementById(id).data ?? []).filter(t => t.y.some(y => y != null)).map(t => t.name)"
+    return page.evaluate(script, chart)
+
+
+def test_the_page_fills_answers_what_if_and_keeps_text_as_text(page, frame, batches, tmp_path):
+    def renamed(rows):
+        return rows.rename(columns={"pm10": NASTY}).assign(sensor="<b>" + rows.sensor)
+
+    cleanlane.tune(renamed(frame[:3000]), budget=0.1).save(tmp_path)
+    bodies = (renamed(pd.read_csv(io.BytesIO(batch.body))).to_csv(index=False) for batch in batches * 20)
+    with serving(tmp_path, tmp_path / "data") as server:
+        page.goto(server.url)
+        expect(page.locator("#headline")).to_have_text("No batches yet.")
+        expect(page.locator("#load")).to_contain_text("No batches yet")
+
+        def is_filled():
+            server.clean(next(bodies))
+            page.wait_for_timeout(100)
+            return all(traces(page, chart) for chart in CHARTS)
+
+        until(is_filled)
+        assert {"attainable at this load", "always fast", "always thorough", "the plan"} < set(traces(page, "tradeoff"))
+        expect(page.locator("#worker-table")).to_contain_text("worker-2")
+
+        page.locator("#column").select_option(NASTY)
+        expect(page.locator("#trace .ytitle")).to_contain_text(NASTY[:20])
+        expect(page.locator("#repairs")).to_contain_text(NASTY[:20])
+        expect(page.locator("#key")).to_contain_text("<b>station-1")
+        page.locator("#hold").check()
+        page.locator("#trace .point").first.hover(force=True)
+        expect(page.locator("#trace .hovertext")).to_contain_text(
+            re.compile("→ .*(missing|spike|stuck|slip|range|odds)")
+        )
+        assert page.locator("img, b").count() == 0
+
+        page.locator("#beta").fill("-3")
+        expect(page.locator("#toml")).to_contain_text("beta = 0.001")
+        expect(page.locator("#prediction")).to_contain_text("100% fast")
+        page.locator("#rate").evaluate("slider => slider.value = slider.max")
+        page.locator("#rate").dispatch_event("input")
+        expect(page.locator("#prediction")).to_contain_text("No feasible plan")
+        page.locator("#workers").fill("9")
+        expect(page.locator("#toml")).to_contain_text("workers = 9")
+        assert "what if" in traces(page, "tradeoff")
+
+        page.emulate_media(color_scheme="dark")
+        page.set_viewport_size({"width": 380, "height": 800})
+        until(lambda: page.evaluate("document.documentElement.scrollWidth") <= 380)
+        assert page.errors == []
+        assert all(url.startswith(server.url) for url in page.urls)
+
+
+def test_dead_letters_are_listed_and_a_lost_connection_is_plain(page, workspace, topics, tmp_path):
+    port = free_port()
+    with serving(workspace, tmp_path, "--kafka", topics.broker, "--workers", 0, port=port, **topics.settings) as server:
+        page.goto(server.url)
+        expect(page.locator("#problems")).to_contain_text("No worker is running")
+        topics.send(b'{"<i>": 1}')
+        expect(page.locator("#dead-table")).to_contain_text('its columns are "<i>"')
+        assert page.errors == []
+    expect(page.locator("#connection")).to_have_text("Connection lost")
+    with serving(workspace, tmp_path, "--workers", 1, port=port):
+        expect(page.locator("#connection")).to_have_text("Live")
+        expect(page.locator("#problems")).to_be_empty()
+
+
+def test_the_history_is_bounded(stream, frame):
+    router = Router(Policy(beta=1), [StreamProfile("readings", {"fast": LanePrior(0.01, 0.5)})])
+    timeline, recent, table = Timeline(Control(router, "a", "a")), Recent(), FrameTable(frame[:2000])
+    readings = stream.schema.read(table)
+    for number in range(2 * POINTS_KEPT):
+        job = Job(Ticket(str(number), "readings", 2000, "w", "fast", 0, 0, 0), table)
+        recent.note_batch(job.ticket, stream.schema, readings)
+        recent.note_completion(Completion.of(job, Outcome(Status.FAILED, "fast", Changes.none()), "w", (0, 1, 1)))
+        timeline.close_point()
+    assert len(timeline.since(0)) == POINTS_KEPT
+    assert len(recent.dead_letters()) == 50
+    assert np.sum([batch.readings.values.size for batch in recent._batches["readings"].values()]) <= 300_000

@@ -1,0 +1,89 @@
+"""The deployment files, with the real programs that read them. No container is run."""
+
+import json
+import re
+import subprocess
+import sys
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import urllib3
+import yaml
+
+from tests.support import ROOT, Server, free_port, program, serving, started, until
+from tests.topics import Topics, header
+
+PROMETHEUS = ROOT / "deploy/prometheus"
+
+
+def test_promtool_accepts_the_files_and_each_alert_fires_when_it_should():
+    promtool = program("promtool", "apt-get install prometheus")
+    subprocess.run([promtool, "check", "config", PROMETHEUS / "prometheus.yml"], check=True)
+    subprocess.run([promtool, "test", "rules", Path(__file__).with_name("alerts_test.yml")], check=True)
+
+
+def test_every_query_of_grafana_and_the_alerts_finds_data_in_a_real_prometheus(workspace, batches, tmp_path):
+    panels = json.loads((ROOT / "deploy/grafana/dashboards/cleanlane.json").read_text())["panels"]
+    queries = [target["expr"] for panel in panels for target in panel["targets"]]
+    for rule in yaml.safe_load((PROMETHEUS / "alerts.yml").read_text())["groups"][0]["rules"]:
+        # A healthy service matches no alert. With `bool`, the comparison gives a 0 if its metrics exist.
+        queries.append(re.sub(r" (>|==) ", r" \1 bool ", rule["expr"]))
+    address = f"127.0.0.1:{free_port()}"
+
+    def found(query):
+        with suppress(urllib3.exceptions.HTTPError):
+            answer = urllib3.request("GET", f"http://{address}/api/v1/query", fields={"query": query}, retries=False)
+            assert answer.status in (200, 503), answer.data
+            return answer.status == 200 and answer.json()["data"]["result"]
+
+    with serving(workspace, tmp_path / "data") as server:
+        config = (PROMETHEUS / "prometheus.yml").read_text().replace("serve:8000", server.url.removeprefix("http://"))
+        (tmp_path / "p.yml").write_text(
+            config.replace("5s", "1s").replace("alerts.yml", str(PROMETHEUS / "alerts.yml"))
+        )
+        options = [
+            f"--config.file={tmp_path}/p.yml",
+            f"--storage.tsdb.path={tmp_path}/db",
+            f"--web.listen-address={address}",
+        ]
+        with started([program("prometheus", "apt-get install prometheus"), *options], stderr=subprocess.DEVNULL):
+            server.post("not a batch")
+            until(lambda: server.clean(batches[0].body) and found("rate(cleanlane_rows_total[1m]) > 0"))
+            assert [query for query in queries if not found(query)] == []
+            assert found("ALERTS") == []
+        subprocess.run(["promtool", "check", "metrics"], input=server.get("/metrics").data, check=True)
+
+
+def test_the_compose_files_commands_work_as_plain_processes(broker, tmp_path):
+    compose = program("docker-compose", "install it, for example from conda-forge")
+    services = json.loads(subprocess.check_output([compose, "config", "--format", "json"], cwd=ROOT))["services"]
+    assert set(services) == {"kafka", "tune", "serve", "worker", "producer", "prometheus", "grafana"}
+    assert not {"ports", "container_name"} & set(services["worker"]), "or --scale would fail"
+    assert all(
+        Path(v["source"]).exists() for s in services.values() for v in s.get("volumes", ()) if v["type"] == "bind"
+    )
+    port = str(free_port())
+    here = {"/workspace": f"{tmp_path}/workspace", "/data": f"{tmp_path}/data", "kafka:19092": broker}
+    here |= {"0.0.0.0": "127.0.0.1", "8000": port}
+    path = {"PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin"}
+
+    def start(name, **options):
+        words = [
+            re.sub("|".join(map(re.escape, here)), lambda found: here[found[0]], word)
+            for word in services[name]["command"]
+        ]
+        return started(words, services[name]["environment"] | path, **options)
+
+    with start("tune") as tune:
+        assert tune.wait(120) == 0
+    with ExitStack() as stack:
+        server = Server(stack.enter_context(start("serve", stdout=subprocess.PIPE)))
+        for name in ("worker", "worker", "producer"):
+            stack.enter_context(start(name))
+        out = Topics(broker, "cleanlane").read("out.readings", 5)
+        assert {header(record, "status") for record in out.values()} == {"cleaned"}
+        until(lambda: server.routing()["scenario"]["workers"] == 2)
+        check = json.loads(
+            re.search(r"HEALTHCHECK.*?CMD (\[.*?\])\n", (ROOT / "deploy/Dockerfile").read_text(), re.S)[1]
+        )
+        subprocess.run([word.replace("8000", port) for word in check], env=path, check=True)

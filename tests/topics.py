@@ -1,0 +1,42 @@
+"""Sending to and reading from a service's Kafka topics."""
+
+import secrets
+from contextlib import closing
+
+from kafka import TopicPartition
+
+from service.transports.kafka import clients
+from tests.support import until
+
+
+class Topics:
+    """A service's topics under a prefix of their own."""
+
+    def __init__(self, broker, prefix=None):
+        self.broker, self.prefix = broker, prefix or "t" + secrets.token_hex(4)
+        self.settings = {"kafka_prefix": self.prefix, "kafka_partitions": 4}
+        self.input = f"{self.prefix}.in.readings"
+
+    def send(self, *values, key=b"k", headers=()):
+        """Returns the identity of each message."""
+        with closing(clients.producer(self.broker)) as producer:
+            places = clients.confirm([producer.send(self.input, value, key, list(headers)) for value in values])
+        return [f"{self.input}:{place.partition}:{place.offset}" for place in places]
+
+    def read(self, suffix, count):
+        """The first message of each identity, once there are this many."""
+        topic, found = f"{self.prefix}.{suffix}", {}
+        with closing(clients.reader(self.broker)) as consumer:
+            consumer.assign([TopicPartition(topic, number) for number in consumer.partitions_for_topic(topic)])
+
+            def has_all():
+                for record in (record for records in consumer.poll(200, 5000).values() for record in records):
+                    found.setdefault(header(record, "source"), record)
+                return len(found) >= count
+
+            until(has_all)
+        return found
+
+
+def header(record, name):
+    return dict(record.headers)[f"cleanlane-{name}"].decode()
