@@ -1,5 +1,6 @@
 """Putting a service together, keeping it up to date, and taking it apart in the reverse order."""
 
+import hashlib
 import logging
 import os
 import socket
@@ -50,7 +51,8 @@ def kafka_workers(config: LiveConfig, bootstrap: str, count: int) -> WorkerPool:
 def running(config: LiveConfig, workers: int, data: Path, bootstrap: str | None) -> Iterator[Service]:
     """A service with its workers ready: embedded, or on the Kafka cluster at `bootstrap`."""
     router = Router(policy_of(config.workspace, config.settings), profiles_of(config.workspace, config.settings))
-    control = Control(router, process_name(), origin=f"{socket.gethostname()}:{data.resolve()}")
+    origin = hashlib.sha256(f"{socket.gethostname()}:{data.resolve()}".encode()).hexdigest()[:12]
+    control = Control(router, process_name(), origin)
     metrics, watchers, timeline, recent = Metrics(config, control), Watchers(), Timeline(control), Recent()
 
     def on_completion(done: Completion) -> None:

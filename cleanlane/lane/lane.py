@@ -16,7 +16,7 @@ from cleanlane.tables.schema import Readings, Schema
 from cleanlane.tables.table import Table
 
 # What can be wrong with a cell before any step has run. Steps are numbered on from these.
-_FINDINGS = ("missing", "missing-value code", "not a number", "outside the declared range")
+_FINDINGS = ("missing", "missing-value code", "not a number", "outside the physical range")
 _MISSING, _CODE, _UNREADABLE, _OUTSIDE = range(len(_FINDINGS))
 _UNTOUCHED = -1
 

@@ -1,6 +1,7 @@
 """A table in Arrow columns: text from CSV, typed from Parquet."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Self
 
 import numpy as np
@@ -8,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cleanlane.arrays import Ints
+from cleanlane.tables.numbers import read_numbers
 from cleanlane.tables.table import Patch, Table
 
 
@@ -61,8 +63,8 @@ def _apply(column: pa.Array, patch: Patch) -> pa.Array:
     mask = np.zeros(len(column), dtype=bool)
     mask[patch.rows] = True
     values = pa.array(patch.values, mask=np.isnan(patch.values))
-    try:
+    with suppress(pa.ArrowException):
         return pc.replace_with_mask(column, pa.array(mask), values.cast(column.type))
-    except pa.ArrowException:
-        # The column's type cannot hold the repair: 21.5 among integers, or any number among nulls.
-        return pc.replace_with_mask(column.cast(pa.float64(), safe=False), pa.array(mask), values)
+    # The column's type cannot hold the repair: 21.5 among integers, or any number among nulls or lists.
+    numbers = read_numbers(column).values
+    return pc.replace_with_mask(pa.array(numbers, mask=np.isnan(numbers)), pa.array(mask), values)

@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, reduce
 from itertools import islice
 
@@ -22,6 +22,8 @@ from cleanlane.tables.table import Table, as_text
 
 SEPARATORS = ("\t", ";", ",", "|", " ")  # on a tie the earlier wins, since a comma may be a decimal mark
 _LINES_TO_SNIFF = 60
+_HEAD_BYTES = 2**16
+_HAS_A_NUMBER = re.compile(rb"""(^|[,;|\t "])-?\d""")
 _UNQUOTED = arrow_csv.WriteOptions(include_header=False, quoting_style="none")
 _MANY_SHORT_ROWS = 10  # one short row is damage; this many of one width predate a column added at the end
 _STARTS_LIKE_DATA = re.compile(r"\s*[+\-\u2212]?[.,]?\d[\d\s.,:/+\-TZeE]*([AP]M)?\s*$")
@@ -39,7 +41,14 @@ def read_delimited(body: bytes, expected: Collection[str] = ()) -> ColumnTable:
     body = to_utf8(body)
     if b"\0" in body:
         raise InputError("this is binary data, not a table. Send CSV, JSON, JSON Lines or Parquet.")
-    layout = _expected_layout(body[: body.find(b"\n")], tuple(expected)) or _find_layout(body)
+    header, _, below = body[:_HEAD_BYTES].partition(b"\n")
+    may_be_units = not _HAS_A_NUMBER.search(below.partition(b"\n")[0])
+    layout = _expected_layout(header, tuple(expected))
+    if layout is None:
+        layout = _find_layout(body)
+    elif may_be_units:
+        rows = _first_rows(body, layout.separator)
+        layout = replace(layout, first_line=rows[_count_unit_lines(rows[1:])][0] if rows else 1)
     columns = None
     # Arrow takes a quote that is never closed for one long cell, and swallows the rows after it.
     if layout.separator != " " and body.count(b'"') % 2 == 0:

@@ -15,7 +15,7 @@ from cleanlane.tables import strict_json
 from cleanlane.tables.columns import ColumnTable
 from cleanlane.tables.delimited import read_delimited, to_utf8, write_delimited
 from cleanlane.tables.records import RecordTable
-from cleanlane.tables.table import Record, Table
+from cleanlane.tables.table import Record, Table, as_text
 
 
 class Format(StrEnum):
@@ -64,7 +64,7 @@ def sniff_format(body: bytes) -> Format:
         return Format.PARQUET
     start = body[:256].translate(None, b"\0\xff\xfe").removeprefix(codecs.BOM_UTF8).lstrip()
     if start.startswith(b"{"):
-        first, _, rest = body.strip().partition(b"\n")
+        first, _, rest = body.strip().replace(b"\r", b"\n", 1).partition(b"\n")
         return Format.JSON_LINES if rest and first.rstrip(b"\0\r\t ").endswith(b"}") else Format.JSON
     return Format.JSON if start.startswith(b"[") else Format.CSV
 
@@ -107,8 +107,11 @@ def write_table(table: Table, format: Format) -> bytes:
         return b"".join(strict_json.dumps(record) + b"\n" for record in table.to_records())
     import pyarrow.parquet as parquet
 
-    sink = pa.BufferOutputStream()
-    parquet.write_table(table.to_arrow(), sink)
+    columns, sink = table.to_arrow(), pa.BufferOutputStream()
+    for index, field in enumerate(columns.schema):
+        if "struct<>" in str(field.type):  # Parquet cannot hold an empty object
+            columns = columns.set_column(index, field.name, as_text(table.column(field.name)))
+    parquet.write_table(columns, sink)
     return sink.getvalue().to_pybytes()
 
 

@@ -23,6 +23,8 @@ _USUAL_MISSING = pc.SetLookupOptions(pa.array(["", "NA", "N/A", "null", "NULL", 
 _NO_TEXT = pa.scalar(None, pa.string())
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}({re.escape(mark)}\d{{3}})+", re.ASCII) for mark in ".,"}
+# The typographic minus, and the full-width signs and digits of East Asian keyboards.
+_TO_ASCII = {0x2212: "-"} | {0xFEE0 + ord(character): character for character in "+,-.0123456789"}
 _GROUP_SPACES = re.compile(r"(?<=\d)[ '\u00a0\u202f\u2019](?=\d{3}(\D|$))")
 
 
@@ -116,7 +118,7 @@ def _read_each(cells: list[Any], decimal: DecimalMark | None, *, text_is_usual: 
 
 
 def _tidy(text: str) -> str:
-    return _GROUP_SPACES.sub("", text.strip().replace("\u2212", "-"))
+    return _GROUP_SPACES.sub("", text.strip().translate(_TO_ASCII))
 
 
 def _with_mark(text: str, mark: str) -> float | None:

@@ -16,6 +16,7 @@ from cleanlane.tables.table import Cells, Record, Table, as_text, spell
 from cleanlane.tables.times import TimeFormat
 
 DEFAULT_MAX_FILL = 48
+_LARGEST = 1e100  # beyond any physical range, and small enough to square
 
 
 class Kind(StrEnum):
@@ -141,7 +142,7 @@ class Schema:
             return read_numbers(table.column(name), self.decimal)
 
     def _believable(self, as_sent: Floats) -> Floats:
-        values = as_sent.copy()
+        values = np.where(np.abs(as_sent) > _LARGEST, np.nan, as_sent)
         for cells, column in zip(values, self.numbers, strict=True):
             for code in column.missing:
                 cells[cells == code] = np.nan

@@ -32,7 +32,7 @@ _DATE = re.compile(
     rf"(?P<a>\d{{4}}|\d\d?)[-/.](?P<b>\d\d?)[-/.](?P<c>\d{{4}}|\d\d?)(?:(?:T|,?\s+){_CLOCK})?", re.ASCII | re.IGNORECASE
 )
 _COMPACT = re.compile(r"((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)T?([0-2]\d)?([0-5]\d)?([0-5]\d)?(Z?)", re.ASCII)
-_NUMBER = re.compile(r"-?\d{1,20}(\.\d+)?([eE]\+?\d\d?)?", re.ASCII)
+_NUMBER = re.compile(r"-?\d{1,20}(\.\d+)?([eE][+-]?\d{1,3})?", re.ASCII)
 _MONTH_NAME = re.compile(r"jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", re.IGNORECASE)
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?)?", re.ASCII)
 
@@ -78,7 +78,8 @@ class TimeFormat:
     def _read_instants(self, cells: pa.Array) -> Floats:
         if (pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)) and not self.compact:
             numbers = read_numbers(cells).values
-            return numbers / 1000.0 ** np.searchsorted([1e11, 1e14, 1e17], np.abs(numbers), side="right")
+            if not (np.abs(numbers) >= 1e19).any():
+                return numbers / 1000.0 ** np.searchsorted([1e11, 1e14, 1e17], np.abs(numbers), side="right")
         if not pa.types.is_timestamp(cells.type):
             cells = as_text(cells)
         for zone in (None, "UTC"):
@@ -194,12 +195,18 @@ def _named_month(text: str) -> datetime:
         raise ValueError(text)
     # dateutil takes what the text lacks from its default; two defaults expose a text that lacks a part.
     try:
-        one, other = (dateutil_parser.parse(text, default=datetime(2000 + n, n, n)) for n in (1, 3))
+        one, other = (dateutil_parser.parse(text, default=datetime(2000 + n, n, n), tzinfos=_zone) for n in (1, 3))
     except OverflowError:
         raise ValueError(text) from None
     if one != other:
         raise ValueError(text)
     return one
+
+
+def _zone(name: str | None, offset: int | None) -> int | None:
+    if name and offset is None:
+        raise InputError(f"has the zone name {name}, which is ambiguous. Write its offset, such as -05:00.")
+    return offset
 
 
 def _clock_nanoseconds(text: str) -> int:

@@ -30,12 +30,14 @@ def run_serve(
     workers = config.settings.service.workers if workers is None else workers
     if not workers and not kafka:
         raise InputError("with --workers 0 nothing would clean the batches. Give 1 or more, or use --kafka.")
+    # On Kafka several servers may share a workspace, and each needs a result store of its own.
+    data = data or path / "data" / (f"kafka-{address[1]}" if kafka else "")
     # A thread that wakes with a finished job or a request otherwise waits up to 5 ms for the interpreter.
     sys.setswitchinterval(0.002)
     with (
         _until_stopped(),
         _bound(*address) as listener,
-        running(config, workers, data or path / "data", kafka) as service,
+        running(config, workers, data, kafka) as service,
     ):
         server = uvicorn.Config(
             make_app(service), log_config=None, access_log=False, timeout_graceful_shutdown=10, ws="none"

@@ -79,6 +79,8 @@ def test_a_later_row_settles_the_order_of_a_date():
         (None, ["03/04/2024"], "3 April or 4 March.*--date-order"),
         ("dmy", ["03/04/2024", "04/25/2024"], "row 2.*not in the order dmy"),
         (None, ["2024-01-01", "2024-02-30"], "row 2.*not a time"),
+        (None, ["1 Jan 2020 10:00 EST"], "zone name EST"),
+        (None, [1e300], "not a time"),
         (None, ["2024-01-01", "soon"], 'row 2, column "day": "soon" is not a time'),
     ],
 )

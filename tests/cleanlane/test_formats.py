@@ -43,8 +43,9 @@ def test_a_date_with_a_space_does_not_make_the_space_a_separator():
     assert read("time\n2024-01-01 10:00\n2024-01-01 11:00\n")[0] == {"time": "2024-01-01 10:00"}
 
 
-def test_a_line_of_units_is_not_data():
-    assert read("a,b\nhPa,m/s\n1,2\n3,4\n") == [{"a": "1", "b": "2"}, {"a": "3", "b": "4"}]
+@pytest.mark.parametrize("expected", [(), ("a", "b")])
+def test_a_line_of_units_is_not_data(expected):
+    assert read("a,b\nhPa,m/s\n1,2\n3,4\n", expected) == [{"a": "1", "b": "2"}, {"a": "3", "b": "4"}]
 
 
 def test_row_numbers_without_a_name_do_not_shift_the_columns():

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from cleanlane.tables.formats import Format
 from tests.support import cleanlane, serving
 
 
@@ -59,6 +60,15 @@ def test_json_keeps_its_shape_and_comes_out_strict(server):
                {"sensor": "007", "time": 1735696800, "wind": "2,7"}]"""
     expected = json.loads(body.replace("NaN", "2.6").replace("Infinity", "null").replace('"2,7"', "2.7"))
     assert server.clean(body, type="application/json")["rows"] == expected
+
+
+@pytest.mark.parametrize(
+    "cells", [[{"a": 1}, None], [b"\xff", b"1"], [1e308, -1e308], [None, None], [True, False]], ids=str
+)
+def test_a_measurement_of_any_type_is_repaired_and_can_be_fetched_in_any_format(server, cells):
+    record = server.clean(pd.DataFrame({"sensor": "odd", "wind": cells}).to_parquet(), type=Format.PARQUET)
+    assert all(0 < row["wind"] < 20 for row in record["rows"])
+    assert {server.get(f"/v1/batches/{record['id']}/rows", Accept=format).status for format in Format} == {200}
 
 
 def test_a_retry_with_its_key_is_one_batch_and_another_body_is_refused(server, batches):

@@ -85,6 +85,14 @@ def test_a_result_too_large_for_its_topic_becomes_a_dead_letter(workspace, batch
         assert list(topics.read("out.readings", 1)) == [small]
 
 
+def test_a_discarded_message_comes_out_raw_and_marked(workspace, batches, topics, tmp_path):
+    discard = {"routing_discard": "true", "routing_beta": 0}
+    with serving(workspace, tmp_path, "--kafka", topics.broker, "--workers", 1, **discard, **topics.settings):
+        topics.send(batches[0].body)
+        [out] = topics.read("out.readings", 1).values()
+    assert (out.value, header(out, "status"), header(out, "changes")) == (batches[0].body, "discarded", "0")
+
+
 def test_nothing_is_lost_to_full_queues_and_then_a_kill(workspace, batches, topics, tmp_path):
     options = "--kafka", topics.broker, "--workers", 1
     with serving(workspace, tmp_path, *options, service_max_queue_seconds=0.1, **topics.settings) as server:
