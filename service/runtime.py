@@ -57,7 +57,10 @@ def running(config: LiveConfig, workers: int, data: Path, bootstrap: str | None)
 
     def on_completion(done: Completion) -> None:
         for listener in (control, metrics, timeline, recent, watchers):
-            listener.note_completion(done)
+            try:
+                listener.note_completion(done)
+            except Exception:  # the thread that hears a worker must go on, or that worker would block
+                log.exception("cannot take note of batch %s", done.ticket.id)
 
     with ExitStack() as stack:
         store = ResultStore(stack.enter_context(claimed(data)))

@@ -46,6 +46,11 @@ class Lane:
         names = schema.locate(table)
         allowed = np.array([column.clean and column.name in names for column in schema.numbers])
         touched = (np.isnan(readings.values) | (found_by[:, places] != _UNTOUCHED)) & allowed[:, None]
+        for line, number in enumerate(schema.numbers):
+            if allowed[line] and (omitted := table.omitted(names[number.name])) is not None:
+                # In a mixed fleet, a sensor that shows no sign of a field does not have it.
+                has_it = np.bincount(series.timeline.key_of_row, ~np.isnan(series.values[line])) > 0
+                touched[line] &= ~omitted | has_it[readings.key_of_row]
         column, row = np.nonzero(touched)
         place = column, places[row]
         old, new = readings.as_sent[column, row], conform(values[place], column, schema)

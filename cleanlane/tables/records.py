@@ -4,9 +4,10 @@ from collections.abc import Iterable, Mapping
 from itertools import chain
 from typing import Any, Self
 
+import numpy as np
 import pyarrow as pa
 
-from cleanlane.arrays import Ints
+from cleanlane.arrays import Ints, Mask
 from cleanlane.tables.table import Patch, Record, Table, plain_number
 
 Path = tuple[str, ...]
@@ -52,6 +53,15 @@ class RecordTable(Table):
 
     def column(self, name: str) -> list[Any]:
         return self._cells[name]
+
+    def omitted(self, name: str) -> Mask | None:
+        if None not in self._cells[name]:
+            return None
+        *parents, field = self._paths[name]
+        objects = self.records
+        for parent in parents:
+            objects = [record.get(parent) or {} for record in objects]
+        return np.array([field not in record for record in objects])
 
     def take(self, rows: Ints) -> Self:
         return type(self)([self.records[row] for row in rows.tolist()], self.expected)

@@ -8,7 +8,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from cleanlane.arrays import Floats, Ints
+from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.tables import strict_json
 
 Cells: TypeAlias = "pa.Array | list[Any] | np.ndarray[Any, Any]"
@@ -50,6 +50,10 @@ class Table(ABC):
     @abstractmethod
     def with_column(self, name: str, cells: pa.Array) -> Self:
         """A copy with other cells in one of its columns."""
+
+    def omitted(self, name: str) -> Mask | None:
+        """The rows that lack this field altogether, where a format can tell that from an empty one."""
+        return None
 
     def to_arrow(self) -> pa.Table:
         """The cells in columns. A column of mixed types becomes text."""

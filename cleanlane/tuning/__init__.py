@@ -1,1 +1,1 @@
-"""Searching for pipelines, by the method of SAGA (Siddiqi, Kern and Boehm, SIGMOD 2024)."""
+"""Searching for pipelines, by the method of SAGA (Siddiqi, Kern and Boehm)."""

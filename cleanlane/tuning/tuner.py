@@ -3,8 +3,10 @@
 import math
 import statistics
 import time
+import timeit
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -116,11 +118,10 @@ def tune_stream(table: Table, schema: Schema, options: Options, on_score: Callab
 def _timed(lane: Lane, table: Table, schema: Schema) -> Lane:
     """The lane with its median time over some batches of the sample, each with a few gaps to fill."""
     seconds = []
-    for start in np.linspace(0, max(len(table) - lane.batch_rows, 0), 7).astype(np.int64):
+    for start in np.linspace(0, max(len(table) - lane.batch_rows, 0), 5).astype(np.int64):
         batch = table.take((start + np.arange(lane.batch_rows)) % len(table))
-        started = time.thread_time()
         readings = schema.read(batch)
         readings.values.ravel()[::37] = np.nan
-        lane.clean(batch, readings, schema)
-        seconds.append(time.thread_time() - started)
+        clean = partial(lane.clean, batch, readings, schema)
+        seconds.append(min(timeit.repeat(clean, timer=time.thread_time, number=1, repeat=2)))
     return replace(lane, seconds_per_batch=statistics.median(seconds))

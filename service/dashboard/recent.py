@@ -3,8 +3,8 @@
 import math
 import threading
 import time
-from collections import Counter, OrderedDict, defaultdict, deque
-from dataclasses import dataclass
+from collections import Counter, defaultdict, deque
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,8 @@ from cleanlane.lane.changes import Changes
 from cleanlane.tables.schema import Readings, Schema
 from service.jobs import Completion, Status, Ticket
 
-_CELLS_KEPT = 300_000  # for each stream
+_CELLS_KEPT = 200_000  # for each stream, and one batch more
+_LOST_AFTER_SECONDS = 30
 _BATCHES_KEPT = 300
 _READINGS_SHOWN = 300
 _KEYS_LISTED = 200
@@ -30,11 +31,40 @@ class DeadLetter:
     reason: str
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Batch:
+    received: float
     schema: Schema
     readings: Readings
-    changes: Changes | None = None  # until it has finished
+    changes: Changes
+
+
+class _Shelf:
+    """Batches by their id, oldest first."""
+
+    def __init__(self) -> None:
+        self.batches: dict[str, _Batch] = {}
+        self.cells = 0
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.batches) >= _BATCHES_KEPT or self.cells >= _CELLS_KEPT
+
+    @property
+    def oldest(self) -> str:
+        return next(iter(self.batches))
+
+    def put(self, id: str, batch: _Batch) -> None:
+        self.take(id)
+        while self.is_full:
+            self.take(self.oldest)
+        self.batches[id] = batch
+        self.cells += batch.readings.values.size
+
+    def take(self, id: str) -> _Batch | None:
+        batch = self.batches.pop(id, None)
+        self.cells -= batch.readings.values.size if batch else 0
+        return batch
 
 
 class Recent:
@@ -42,22 +72,18 @@ class Recent:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._batches: defaultdict[str, OrderedDict[str, _Batch]] = defaultdict(OrderedDict)
-        self._cells: Counter[str] = Counter()
+        self._waiting: defaultdict[str, _Shelf] = defaultdict(_Shelf)
+        self._finished: defaultdict[str, _Shelf] = defaultdict(_Shelf)
         self._repairs: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._dead: deque[DeadLetter] = deque(maxlen=_DEAD_LETTERS_KEPT)
 
     def note_batch(self, ticket: Ticket, schema: Schema, readings: Readings) -> None:
         """A batch is on its way to a worker."""
         with self._lock:
-            held = self._batches[ticket.stream]
-            if ticket.id not in held:
-                held[ticket.id] = _Batch(schema, readings)
-                self._cells[ticket.stream] += readings.values.size
-            while len(held) > _BATCHES_KEPT or (self._cells[ticket.stream] > _CELLS_KEPT and len(held) > 1):
-                # Under a backlog the oldest is the next to finish, and the only one there is to show.
-                waiting = all(batch.changes is None for batch in list(held.values())[1:3])
-                self._cells[ticket.stream] -= held.popitem(last=waiting)[1].readings.values.size
+            shelf = self._waiting[ticket.stream]
+            # Under a backlog the oldest are the next to finish, so they keep their place unless they seem lost.
+            if not shelf.is_full or ticket.received - shelf.batches[shelf.oldest].received > _LOST_AFTER_SECONDS:
+                shelf.put(ticket.id, _Batch(ticket.received, schema, readings, Changes.none()))
 
     def note_completion(self, done: Completion) -> None:
         """A batch has its change log."""
@@ -65,8 +91,8 @@ class Recent:
         if done.status is Status.FAILED and done.ticket.probe_seed is None:
             self.note_dead_letter(stream, done.ticket.id, done.error or "")
         with self._lock:
-            if batch := self._batches[stream].get(done.ticket.id):
-                batch.changes = done.changes
+            if batch := self._waiting[stream].take(done.ticket.id):
+                self._finished[stream].put(done.ticket.id, replace(batch, changes=done.changes))
             for name, part in done.changes.by_column():
                 self._repairs[stream][_folded(name)] += part.stop - part.start
 
@@ -83,10 +109,9 @@ class Recent:
     def view(self, stream: str, schema: Schema, key: str | None, column: str | None) -> dict[str, Any]:
         """One sensor's latest readings in one column, raw and cleaned; and what else there is to choose."""
         with self._lock:
-            batches = [
-                b for b in reversed(self._batches[stream].values()) if b.changes is not None and b.schema is schema
-            ]
+            batches = [batch for batch in self._finished[stream].batches.values() if batch.schema is schema]
             repairs = {number.name: self._repairs[stream][_folded(number.name)] for number in schema.numbers}
+        batches.sort(key=lambda batch: -batch.received)  # random routing has reordered them
         keys = sorted({key for batch in batches[:20] for key in batch.readings.keys})[:_KEYS_LISTED]
         key = key if key is not None else next(iter(keys), "")
         column = column if column in repairs else next(iter(repairs))
@@ -112,7 +137,7 @@ def _folded(name: str) -> str:
 
 def _readings_of(batch: _Batch, key: str, column: str) -> list[dict[str, Any]]:
     readings, changes = batch.readings, batch.changes
-    if key not in readings.keys or changes is None:
+    if key not in readings.keys:
         return []
     rows = np.flatnonzero(readings.key_of_row == readings.keys.index(key))
     if readings.times is not None:

@@ -3,7 +3,6 @@
 import io
 import re
 
-import numpy as np
 import pandas as pd
 import pytest
 from playwright.sync_api import expect
@@ -121,4 +120,4 @@ def test_the_history_is_bounded(stream, frame):
         timeline.close_point()
     assert len(timeline.since(0)) == POINTS_KEPT
     assert len(recent.dead_letters()) == 50
-    assert np.sum([batch.readings.values.size for batch in recent._batches["readings"].values()]) <= 300_000
+    assert 0 < recent._finished["readings"].cells <= 200_000 + readings.values.size

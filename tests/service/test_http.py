@@ -71,6 +71,11 @@ def test_a_measurement_of_any_type_is_repaired_and_can_be_fetched_in_any_format(
     assert {server.get(f"/v1/batches/{record['id']}/rows", Accept=format).status for format in Format} == {200}
 
 
+def test_an_omitted_field_is_filled_only_for_a_sensor_that_has_it(server):
+    rows = [{"sensor": "has", "wind": 2.5, "no2": 30}, {"sensor": "has", "no2": 31}, {"sensor": "lacks", "no2": 32}]
+    assert [row.get("wind", "absent") for row in server.clean(rows)["rows"]] == [2.5, 2.5, "absent"]
+
+
 def test_a_retry_with_its_key_is_one_batch_and_another_body_is_refused(server, batches):
     with ThreadPoolExecutor(6) as pool:
         ids = set(pool.map(lambda _: server.post(batches[1].body, Idempotency_Key="k").json()["id"], range(6)))

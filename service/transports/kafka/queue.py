@@ -64,11 +64,13 @@ class KafkaQueue:
             if not partitions:
                 return {}
             ends = self._admin.list_partition_offsets(dict.fromkeys(partitions, OffsetSpec.LATEST))
-            committed = self._admin.list_group_offsets(group)[group]
+            done = self._admin.list_group_offsets(group)[group]
+            if unused := [partition for partition in partitions if partition not in done and ends[partition].offset]:
+                # After a long stop the group's offsets have expired, and so have the jobs before the first one.
+                done |= self._admin.list_partition_offsets(dict.fromkeys(unused, OffsetSpec.EARLIEST))
         backlogs = {worker: dict.fromkeys(range(len(work)), 0) for worker in self._partitions}
         for partition, (worker, priority) in partitions.items():
-            done = committed[partition].offset if partition in committed else 0
-            backlogs[worker][priority] += max(ends[partition].offset - done, 0)
+            backlogs[worker][priority] += max(ends[partition].offset - done.get(partition, ends[partition]).offset, 0)
         return backlogs
 
     def close(self) -> None:
