@@ -18,8 +18,9 @@ def hampel(columns: pd.DataFrame) -> pd.DataFrame:
     return columns.where(np.abs(whole - centre) <= 3 * sigma).interpolate(limit_direction="both")
 
 
-def pandas_script(body: bytes, measurements: list[str]) -> str:
-    """CSV in, CSV out. It takes the batch for one series, which is less work than keeping sensors apart."""
+def pandas_script(body: bytes, measurements: list[str], key: str | None) -> str:
+    """CSV in, CSV out. Without a key it takes the batch for one series, which is less work."""
     frame = pd.read_csv(io.BytesIO(body))
-    frame[measurements] = hampel(frame[measurements].astype(float))
+    values = frame[measurements].astype(float)
+    frame[measurements] = pd.concat(hampel(part) for _, part in values.groupby(frame[key])) if key else hampel(values)
     return frame.to_csv(index=False)

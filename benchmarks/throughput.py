@@ -21,12 +21,12 @@ ROUNDS, SECONDS, CONNECTIONS, IN_FLIGHT = 5, 5, 8, 4
 FAST_LANE = {"CLEANLANE_ROUTING_LANES": '["fast"]'}
 
 
-def script_rate(bodies: Sequence[bytes], measurements: list[str]) -> float:
+def script_rate(bodies: Sequence[bytes], measurements: list[str], key: str | None) -> float:
     """Rows a second of the script."""
     started, rows = time.monotonic(), 0
     for body in cycle(bodies):
-        rows += pandas_script(body, measurements).count("\n") - 1
-        if time.monotonic() - started > SECONDS:
+        rows += pandas_script(body, measurements, key).count("\n") - 1
+        if time.monotonic() - started > SECONDS / 2:
             break
     return rows / (time.monotonic() - started)
 
@@ -73,14 +73,23 @@ def main() -> None:
     with tuned_on("two-stations") as (workspace, batches):
         bodies, measurements = [b.body for b in batches], [c.name for c in batches[0].stream.schema.measurements]
         with local_service(workspace, settings=FAST_LANE) as client:
-            rounds = [(script_rate(bodies, measurements), service_rate(client.url, bodies)) for _ in range(ROUNDS)]
+            rounds = [
+                (
+                    script_rate(bodies, measurements, "station"),
+                    service_rate(client.url, bodies),
+                    script_rate(bodies, measurements, None),
+                )
+                for _ in range(ROUNDS)
+            ]
             ours = [
                 child for child in psutil.Process().children(recursive=True) if "service" in " ".join(child.cmdline())
             ]
             memory = [f"{peak_megabytes(process):.0f}" for process in ours]
-    print("pandas script, rows/s:", spread([script for script, _ in rounds], 0))
-    print("cleanlane, rows/s:    ", spread([service for _, service in rounds], 0))
-    print("ratio:                ", spread([service / script for script, service in rounds]))
+    print("cleanlane, rows/s:", spread([service for _, service, _ in rounds], 0))
+    print("over the script:", spread([service / script for script, service, _ in rounds]))
+    print(
+        "over the script without keeping stations apart:", spread([service / script for _, service, script in rounds])
+    )
     print("peak MB of serve and each worker:", ", ".join(memory))
 
 

@@ -52,7 +52,7 @@ def encode_job(job: Job) -> bytes:
     else:
         batch, sink = job.table.to_arrow(), pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, batch.schema) as writer:
-            writer.write_table(batch)
+            writer.write_batch(batch)
         table = sink.getvalue().to_pybytes()
     arrays: dict[str, Any] = {}
     if readings := job.readings:

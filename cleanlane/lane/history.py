@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from cleanlane.arrays import Floats, Ints
-from cleanlane.steps.series import runs
 from cleanlane.tables.schema import Readings
 
 
@@ -44,7 +43,8 @@ class History:
         slots = self._claim(readings.keys)
         times = np.zeros(len(readings)) if readings.times is None else readings.times
         order = np.lexsort((times, readings.key_of_row))
-        first, count = runs(np.diff(readings.key_of_row[order], prepend=-1) != 0)
+        count = np.bincount(readings.key_of_row)
+        first = count.cumsum() - count
         before = Context(self._values[slots], self._times[slots], self._gaps[slots])
         if readings.times is not None:
             before = _earlier_than(before, times[order[first]])
@@ -57,7 +57,7 @@ class History:
         values[is_new], stamps[is_new] = readings.values.T[new], times[new]
         self._values[slots], self._times[slots] = values, stamps
 
-        known_at = np.where(np.isnan(readings.values[:, order]), -1, np.arange(len(order)))
+        known_at = np.where(np.isnan(readings.values).take(order, axis=1), -1, np.arange(len(order)))
         last_known = np.maximum.reduceat(known_at, first, axis=1).T
         since = (first + count - 1)[:, None] - last_known
         self._gaps[slots] = np.where(last_known < 0, before.gaps + count[:, None], since)

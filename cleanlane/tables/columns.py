@@ -23,7 +23,9 @@ class ColumnTable(Table):
     @classmethod
     def from_arrow(cls, table: pa.Table | pa.RecordBatch) -> Self:
         """Wrap an Arrow table."""
-        return cls({name: _plain(column) for name, column in zip(table.column_names, table.columns, strict=True)})
+        if isinstance(table, pa.Table) and len(batches := table.to_batches()) == 1:
+            table = batches[0]
+        return cls(dict(zip(table.schema.names, map(_plain, table.columns), strict=True)))
 
     def __len__(self) -> int:
         return len(self.columns[self.names[0]]) if self.names else 0
@@ -51,8 +53,10 @@ class ColumnTable(Table):
 
 
 def _plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if isinstance(column, pa.StringArray):
+        return column
     if isinstance(column, pa.ChunkedArray):
-        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+        column = column.combine_chunks()
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     is_other_text = pa.types.is_large_string(column.type) or pa.types.is_string_view(column.type)

@@ -74,7 +74,7 @@ def write_delimited(table: Table) -> bytes:
     if len(columns) > 1:  # with one column, an empty cell needs quotes or it is an empty line
         with suppress(pa.ArrowInvalid):  # Arrow's writer quotes all text or none; this is its refusal of none
             rows = pa.BufferOutputStream()
-            arrow_csv.write_csv(pa.record_batch(columns, names=table.names), rows, _UNQUOTED)
+            arrow_csv.write_csv(pa.RecordBatch.from_arrays(columns, table.names), rows, _UNQUOTED)
             return header + rows.getvalue().to_pybytes()
     return header + _quoted_lines(columns)
 

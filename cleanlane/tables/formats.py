@@ -107,7 +107,7 @@ def write_table(table: Table, format: Format) -> bytes:
         return b"".join(strict_json.dumps(record) + b"\n" for record in table.to_records())
     import pyarrow.parquet as parquet
 
-    columns, sink = table.to_arrow(), pa.BufferOutputStream()
+    columns, sink = pa.table(table.to_arrow()), pa.BufferOutputStream()
     for index, field in enumerate(columns.schema):
         if "struct<>" in str(field.type):  # Parquet cannot hold an empty object
             columns = columns.set_column(index, field.name, as_text(table.column(field.name)))

@@ -101,6 +101,8 @@ class Schema:
 
     def locate(self, table: Table) -> dict[str, str]:
         """The table's own name for each column of ours that it has. Letter case and outer spaces may differ."""
+        if tuple(table.names) == self.names:
+            return dict(zip(self.names, self.names, strict=True))
         sent = set(table.names)
         loose = {name.strip().casefold(): name for name in sent.difference(self.names)}
         found = ((name, name if name in sent else loose.get(name.strip().casefold())) for name in self.names)

@@ -55,9 +55,9 @@ class Table(ABC):
         """The rows that lack this field altogether, where a format can tell that from an empty one."""
         return None
 
-    def to_arrow(self) -> pa.Table:
+    def to_arrow(self) -> pa.RecordBatch:
         """The cells in columns. A column of mixed types becomes text."""
-        return pa.table({name: as_arrow(self.column(name)) for name in self.names})
+        return pa.RecordBatch.from_arrays([as_arrow(self.column(name)) for name in self.names], self.names)
 
     def to_records(self) -> list[Record]:
         """The cells as one dictionary a row."""

@@ -40,7 +40,12 @@ def run_serve(
         running(config, workers, data, kafka) as service,
     ):
         server = uvicorn.Config(
-            make_app(service), log_config=None, access_log=False, timeout_graceful_shutdown=10, ws="none"
+            make_app(service),
+            log_config=None,
+            access_log=False,
+            timeout_graceful_shutdown=10,
+            ws="none",
+            proxy_headers=False,
         )
         server.load()
         gc.freeze()
