@@ -1,6 +1,7 @@
 """The queue in SQLite, which needs nothing installed. Workers are woken, and report, over their links."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import cycle
 
 from service import wire
@@ -61,13 +62,14 @@ class EmbeddedSource:
     def __init__(self, database: Database, worker: str, link: Link) -> None:
         self._store, self._worker, self._link = ResultStore(database), worker, link
         self._taken = (0, 0)
+        self._busy_since: Stopwatch | None = None
 
     def take(self, timeout: float) -> tuple[Job, Stopwatch] | None:
-        self._link.wait(0)  # spent wake-ups; the queue itself says whether there is work
-        return self._oldest() or (self._oldest() if self._link.wait(timeout) else None)
+        # With a job waiting, reporting the last one was no idle time, and belongs to this one's service.
+        stopwatch, self._busy_since = self._busy_since or Stopwatch.start(), None
+        return self._oldest(stopwatch) or (self._oldest(Stopwatch.start()) if self._link.wait(timeout) else None)
 
-    def _oldest(self) -> tuple[Job, Stopwatch] | None:
-        stopwatch = Stopwatch.start()
+    def _oldest(self, stopwatch: Stopwatch) -> tuple[Job, Stopwatch] | None:
         rows = self._store.database.query(
             "SELECT priority, number, frame FROM queue JOIN jobs USING (number)"
             " WHERE worker = ? ORDER BY priority, number LIMIT 1",
@@ -76,7 +78,8 @@ class EmbeddedSource:
         if not rows:
             return None
         self._taken = rows[0][:2]
-        return wire.decode_job(rows[0][2]), stopwatch
+        job = wire.decode_job(rows[0][2])
+        return job, replace(stopwatch, started=max(stopwatch.started, job.ticket.enqueued))
 
     def finish(self, job: Job, outcome: Outcome, stopwatch: Stopwatch) -> None:
         priority, number = self._taken
@@ -88,7 +91,8 @@ class EmbeddedSource:
                 self._store.remove(transaction, [(number,)])
             place = self._worker, priority, number
             transaction.execute("DELETE FROM queue WHERE worker = ? AND priority = ? AND number = ?", place)
-        self._link.report(wire.encode_completion(Completion.of(job, outcome, self._worker, stopwatch.read())))
+        times, self._busy_since = stopwatch.read(), Stopwatch.start()
+        self._link.report(wire.encode_completion(Completion.of(job, outcome, self._worker, times)))
 
     def close(self) -> None:
         self._store.database.close()

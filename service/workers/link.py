@@ -1,6 +1,7 @@
 """A worker's connection to its parent: wake-ups come in, reports go out, and its closing means stop."""
 
 import os
+import select
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
@@ -20,7 +21,7 @@ class Link:
 
     def wait(self, timeout: float) -> bool:
         """Sleep until woken, or until the parent is gone. Returns whether either happened in time."""
-        if not self._connection.poll(timeout):
+        if not select.select([self._connection], [], [], timeout)[0]:
             return False
         try:
             self.is_open = bool(os.read(self._connection.fileno(), 65536))
