@@ -171,10 +171,17 @@ def profiles_of(workspace: Workspace, settings: Settings) -> list[StreamProfile]
 
 
 def beta_for(stream: Stream) -> float:
-    """The beta to start from for a stream."""
+    """The beta to start from: thorough is worth its wait, against every other lane, until it is 70% busy."""
     fast, thorough = stream.lanes["fast"], stream.lanes["thorough"]
-    means = (lane.seconds_per_batch + HANDLING_SECONDS for lane in (fast, thorough))
-    return suggested_beta(next(means), next(means), fast.failure - thorough.failure)
+    slow = thorough.seconds_per_batch + HANDLING_SECONDS
+    against = {
+        name: suggested_beta(lane.seconds_per_batch + HANDLING_SECONDS, slow, lane.failure - thorough.failure)
+        for name, lane in stream.lanes.items()
+        if lane is not thorough
+    }
+    # A lane between may be all but as good. Beating it must not make a batch wait over a second for its downgrade.
+    patient = float(f"{1 / max(fast.failure - thorough.failure, 1e-3):.3g}")
+    return max(against["fast"], min(max(against.values()), patient))
 
 
 def add_routing_table(path: Path, stream: Stream) -> None:

@@ -17,6 +17,8 @@ from cleanlane.tuning.faults import loss, plant
 from cleanlane.tuning.sample import Sample
 from cleanlane.workspace.state import Stream
 
+_MOST_BEHIND = 1.0  # seconds
+
 
 @dataclass(frozen=True)
 class SpoiledBatch:
@@ -66,9 +68,10 @@ def spoiled_batches(table: Table, stream: Stream, count: int, seed: int) -> list
 
 
 def poisson_ticks(rate: float | Callable[[float], float], seconds: float, seed: int | None = None) -> Iterator[float]:
-    """Sleep until each next arrival, and yield its time. A caller that falls behind is not slept, so it catches up."""
+    """Sleep until each next arrival, and yield its time. A caller that falls a little behind catches up."""
     rng, started, due = random.Random(seed), time.monotonic(), 0.0
     while due < seconds and time.monotonic() - started < seconds:
         time.sleep(max(started + due - time.monotonic(), 0))
         yield due
+        due = max(due, time.monotonic() - started - _MOST_BEHIND)
         due += rng.expovariate(rate(due) if callable(rate) else rate)

@@ -57,7 +57,7 @@ def _watch(client: Client, batches: Sequence[SpoiledBatch], carried: float, seco
     stopping, wave = Event(), min(_WAVE_SECONDS, seconds)
 
     def rate_at(elapsed: float) -> float:
-        return carried * (0.1 + 0.9 * math.sin(math.pi * elapsed / wave) ** 2)
+        return carried * (0.05 + 0.8 * math.sin(math.pi * elapsed / wave) ** 2)
 
     ticks = takewhile(lambda _: not stopping.is_set(), poisson_ticks(rate_at, seconds))
     print(_LINE.format("time", "batches", "batches/s", "lanes", "response time", "error left"), flush=True)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from cleanlane import WorkspaceError
@@ -16,6 +18,17 @@ def test_tune_writes_a_beta_once_and_a_variable_overrides_it(own_workspace, stre
         add_routing_table(own_workspace, stream)
     assert settings_with(own_workspace, "").routing.beta == beta_for(stream)
     assert settings_with(own_workspace, "", CLEANLANE_ROUTING_BETA="7").routing.beta == 7
+
+
+def test_the_default_beta_keeps_thorough_ahead_of_a_lane_between_but_not_at_any_wait(stream):
+    def beta(balanced_failure):
+        figures = {"fast": (0.001, 0.45), "balanced": (0.004, balanced_failure), "thorough": (0.008, 0.2)}
+        lanes = {name: replace(stream.lane("fast"), seconds_per_batch=s, failure=f) for name, (s, f) in figures.items()}
+        return beta_for(replace(stream, lanes=lanes))
+
+    # By hand: with handling, thorough takes 10 ms, and one more job at 70% busy costs 70.7 ms.
+    assert beta(0.25) == pytest.approx((0.0707 - 0.006) / 0.05, rel=0.01)
+    assert beta(0.202) == 1 / 0.25
 
 
 def test_streams_are_planned_in_the_order_of_their_priority(two_streams):
