@@ -7,7 +7,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -19,13 +19,14 @@ from service.control import Control, Peers
 from service.dashboard.recent import Recent
 from service.dashboard.timeline import Timeline
 from service.database import claimed
+from service.errors import UnavailableError
 from service.intake import Intake
 from service.jobs import Completion
 from service.metrics import Metrics
 from service.parts import Service, Watchers
 from service.results import ResultStore
 from service.settings import Settings, policy_of, profiles_of
-from service.transports import JobQueue
+from service.transports import Backlogs, JobQueue
 from service.transports.embedded import EmbeddedQueue
 from service.workers.pool import WorkerPool, WorkerSpec
 from service.workers.work import warm_up
@@ -86,10 +87,7 @@ def running(config: LiveConfig, workers: int, data: Path, bootstrap: str | None)
         stack.callback(pool.stop)
         warm_up(config.workspace)
         pool.start()
-        settled_by = time.monotonic() + _REBALANCE_SECONDS
-        while len(backlogs := jobs.backlogs()) < workers and time.monotonic() < settled_by:
-            time.sleep(0.1)  # the last worker to join a Kafka group sets off one more rebalance
-        control.replan(backlogs, peers)
+        control.replan(_settled(jobs, workers), peers)
         intake = stack.enter_context(closing(Intake(config, control, jobs, store, metrics, recent)))
         service = Service(config, control, intake, store, pool, metrics, watchers, timeline, recent)
         inflows, consumed = stack.enter_context(ExitStack()), set[str]()
@@ -119,6 +117,17 @@ def running(config: LiveConfig, workers: int, data: Path, bootstrap: str | None)
         stack.enter_context(_every(_TIDY_SECONDS, "tidy the data folder", tidy))
         stack.enter_context(_every(1, "keep the dashboard's history", timeline.close_point))
         yield service
+
+
+def _settled(jobs: JobQueue, workers: int) -> Backlogs:
+    """A new broker needs a moment to serve groups, and the last worker to join sets off one more rebalance."""
+    deadline = time.monotonic() + _REBALANCE_SECONDS
+    while time.monotonic() < deadline:
+        with suppress(UnavailableError):
+            if len(backlogs := jobs.backlogs()) >= workers:
+                return backlogs
+        time.sleep(0.1)
+    return jobs.backlogs()
 
 
 def _take_up_changes(config: LiveConfig, prepare: Callable[[Workspace, Settings], None]) -> None:
