@@ -21,12 +21,17 @@ from service.traffic import SpoiledBatch, spoiled_batches
 SHARED = Path(os.environ.get("CLEANLANE_SHARED") or Path(__file__).resolve().parents[2] / "shared")
 
 
-def sensor_file(name: str) -> Path:
-    """A file of real sensor data. Without it the benchmark is skipped, which under CI is a failure."""
-    if not (path := SHARED / "data" / "sensors" / name).exists():
+def shared_file(name: str) -> Path:
+    """A file of real data. Without it the benchmark is skipped, which under CI is a failure."""
+    if not (path := SHARED / name).exists():
         print(f"skipped: {path} is absent. docs/benchmarks.md says where it is published.", file=sys.stderr)
         sys.exit(os.environ.get("CI") == "true")
     return path
+
+
+def sensor_file(name: str) -> Path:
+    """A file of real sensor readings."""
+    return shared_file(f"data/sensors/{name}")
 
 
 def write_two_stations(path: Path) -> None:
@@ -47,16 +52,19 @@ DATA = {"two-stations": write_two_stations, "air": write_air_quality}
 
 
 @contextmanager
-def tuned_on(data: str) -> Iterator[tuple[Path, list[SpoiledBatch]]]:
-    """A workspace tuned on the first 60% of the data, and batches of the rest with planted faults.
-
-    Set CLEANLANE_BENCH_WORKSPACES to a folder to keep the workspaces from one run to the next.
-    """
+def kept(name: str) -> Iterator[Path]:
+    """Where a workspace goes. Set CLEANLANE_BENCH_WORKSPACES to a folder to keep them from one run to the next."""
     with tempfile.TemporaryDirectory() as scratch:
+        yield Path(os.environ.get("CLEANLANE_BENCH_WORKSPACES") or scratch, name)
+
+
+@contextmanager
+def tuned_on(data: str) -> Iterator[tuple[Path, list[SpoiledBatch]]]:
+    """A workspace tuned on the first 60% of the data, and batches of the rest with planted faults."""
+    with tempfile.TemporaryDirectory() as scratch, kept(data) as workspace:
         DATA[data](Path(scratch, "data.csv"))
         table = read_file(Path(scratch, "data.csv"))
         sample, rest = (table.take(rows) for rows in np.split(np.arange(len(table)), [int(0.6 * len(table))]))
-        workspace = Path(os.environ.get("CLEANLANE_BENCH_WORKSPACES") or scratch, data)
         if not workspace.exists():
             tune_into(workspace, sample, find_schema(sample, Hints()), Options())
         yield workspace, spoiled_batches(rest, open_workspace(workspace).stream(), 168, seed=2024)

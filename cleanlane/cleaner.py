@@ -1,5 +1,6 @@
 """The Python API: pandas in, pandas out."""
 
+from collections.abc import Callable
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -25,15 +26,17 @@ class Result:
 
     @cached_property
     def changes(self) -> pd.DataFrame:
-        """One row for each changed cell: `row` (its position, from 0), `column`, `old`, `new`, `step`, `reason`."""
+        """One row for each changed cell: `row` (its position, from 0), `column`, `old`, `new`, `step`, `reason`,
+        `confidence` and `applied`.
+        """
         return pd.DataFrame(self._changes.to_records(self._raw), columns=list(LOG_FIELDS))
 
 
 class Cleaner:
     """One tuned stream. Get one from `tune` or `load`."""
 
-    def __init__(self, stream: Stream) -> None:
-        self._stream = stream
+    def __init__(self, stream: Stream, report: Callable[[], str] | None = None) -> None:
+        self._stream, self._report = stream, report
 
     def __repr__(self) -> str:
         lanes = ", ".join(f"{lane.name} F={lane.failure:.2f}" for lane in self.lanes)
@@ -44,17 +47,21 @@ class Cleaner:
         """The lanes, fastest first, each with `name`, `failure`, `seconds_per_batch` and `batch_rows`."""
         return list(self._stream.lanes.values())
 
-    def clean(self, batch: pd.DataFrame, lane: str = "thorough") -> Result:
-        """Clean a batch on its own; the cleaner remembers nothing of earlier ones. `batch` is left as it is."""
+    def clean(self, batch: pd.DataFrame, lane: str = "thorough", *, flag_only: bool = False) -> Result:
+        """Clean a batch on its own; the cleaner remembers nothing of earlier ones. `batch` is left as it is.
+
+        With `flag_only`, the log says what would be repaired, and the rows come back unchanged.
+        """
         chosen, schema, table = self._stream.lane(lane), self._stream.schema, FrameTable(batch)
+        schema = schema.flagging_only() if flag_only else schema
         changes = chosen.clean(table, schema.read(table), schema) if len(table) else Changes.none()
         cleaned = cleaned_table(table, changes, schema)
         assert isinstance(cleaned, FrameTable)
         return Result(cleaned.frame, FrameTable(batch.copy(deep=False)), changes)
 
     def save(self, workspace: str | PathLike[str]) -> None:
-        """Write the stream into a workspace folder, beside any other streams that it holds."""
-        save_stream(self._stream, Path(workspace))
+        """Write the stream into a workspace folder, beside any other streams that it holds, with its report."""
+        save_stream(self._stream, Path(workspace), self._report() if self._report else None)
 
 
 def load(workspace: str | PathLike[str], stream: str | None = None) -> Cleaner:

@@ -5,6 +5,7 @@ RUN python -m venv /opt/cleanlane \
  && /opt/cleanlane/bin/pip install --no-cache-dir --constraint /source/constraints.txt /source
 
 FROM python:3.11-slim
+RUN apt-get update && apt-get install -y --no-install-recommends libgomp1 && rm -rf /var/lib/apt/lists/*
 COPY --from=build /opt/cleanlane /opt/cleanlane
 ENV PATH=/opt/cleanlane/bin:$PATH
 # A new volume takes the owner of the folder that it is mounted on.

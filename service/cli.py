@@ -104,11 +104,12 @@ def clean(
     lane: Annotated[str, Option(metavar="NAME", help="The lane to run.")] = "thorough",
     out: Annotated[Path, Option(metavar="FILE", help="CSV, unless it ends in .json, .jsonl or .parquet.")] = Path("-"),
     changes: Annotated[Path | None, Option(metavar="FILE", help="Write the change log here.")] = None,
+    flag_only: Annotated[bool, Option("--flag-only", help="Log what would be repaired, and change nothing.")] = False,
 ) -> None:
     """Clean a file."""
-    from service.commands.clean import run_clean
+    from service.commands.clean import Choices, run_clean
 
-    run_clean(file, using, stream, lane, out, changes)
+    run_clean(file, using, Choices(stream, lane, flag_only), out, changes)
 
 
 @app.command()

@@ -31,10 +31,11 @@ class Client:
         """The JSON at a path."""
         return self._request("GET", path)
 
-    def post(self, stream: str, body: bytes, format: Format, key: str | None = None) -> dict[str, Any]:
-        """Offer a batch. Returns its id and status."""
+    def post(self, stream: str, body: bytes, format: Format, key: str | None = None, wait: float = 0) -> dict[str, Any]:
+        """Offer a batch. Returns its id and status, and its rows if it is done within `wait` seconds."""
         headers = {"Content-Type": format.value} | ({"Idempotency-Key": key} if key else {})
-        return self._request("POST", f"/v1/streams/{quote(stream, safe='')}/batches", body, headers)
+        path = f"/v1/streams/{quote(stream, safe='')}/batches" + f"?wait={wait}" * bool(wait)
+        return self._request("POST", path, body, headers)
 
     def finished(self, id: str) -> dict[str, Any]:
         """A batch's record, once it is no longer queued."""

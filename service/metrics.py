@@ -47,7 +47,7 @@ class Metrics:
         if done.status is Status.FAILED:
             self.dead_letters.labels(stream).inc()
         elif done.status is Status.CLEANED:
-            self._changed.labels(stream).inc(len(done.changes))
+            self._changed.labels(stream).inc(len(done.changes.made()))
             self._unrepaired.labels(stream).inc(done.changes.unrepaired)
             self._downgrades.labels(stream).inc(done.lane != ticket.lane)
             self._response.labels(stream).observe(done.response_time)

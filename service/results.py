@@ -97,12 +97,12 @@ class ResultStore:
 
     def finish(self, transaction: sqlite3.Connection, number: int, done: Completion) -> None:
         """Record a batch's result. If it was done twice, the first result stands."""
-        changes = done.changes
+        changes, changed = done.changes, len(done.changes.made())
         transaction.execute("INSERT OR IGNORE INTO changes VALUES (?, ?)", (number, wire.encode_changes(changes)))
         transaction.execute(
             "UPDATE batches SET status = ?, lane = ?, worker = ?, finished = ?, changed = ?, unrepaired = ?, error = ?"
             " WHERE number = ? AND status = 'queued'",
-            (done.status, done.lane, done.worker, done.finished, len(changes), changes.unrepaired, done.error, number),
+            (done.status, done.lane, done.worker, done.finished, changed, changes.unrepaired, done.error, number),
         )
 
     def remove(self, transaction: sqlite3.Connection, numbers: list[tuple[int]]) -> None:

@@ -10,10 +10,10 @@ import numpy as np
 
 from cleanlane.arrays import Floats
 from cleanlane.lane.lane import arrange
+from cleanlane.steps.faults import loss, plant
 from cleanlane.tables.delimited import write_delimited
 from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Patch, Table
-from cleanlane.tuning.faults import loss, plant
 from cleanlane.tuning.sample import Sample
 from cleanlane.workspace.state import Stream
 
@@ -46,7 +46,7 @@ def spoil(table: Table, schema: Schema, rng: np.random.Generator) -> tuple[Table
     sample, places = Sample.of(readings, schema), arrange(readings, schema.interval)[1]
     truth, planted = (
         sample.series.values[:, places],
-        plant(sample.series, sample.sigma, sample.decimals, rng)[:, places],
+        plant(sample.series, sample.sigma, sample.decimals, rng).values[:, places],
     )
     is_known = ~np.isnan(truth)  # the table's own faults stay as they are, and are not scored
     dirty = np.where(is_known, planted, readings.values[: len(truth)])

@@ -11,7 +11,7 @@ import orjson
 import pyarrow as pa
 
 from cleanlane.errors import WorkspaceError
-from cleanlane.lane.changes import Changes
+from cleanlane.lane.changes import ARRAYS, Changes
 from cleanlane.lane.history import Context
 from cleanlane.tables import strict_json
 from cleanlane.tables.columns import ColumnTable
@@ -22,7 +22,6 @@ from service.jobs import Completion, Job, Message, Status, Ticket
 
 FORMAT = 1
 _PREAMBLE = struct.Struct("<HI")
-_CHANGE_ARRAYS = ("row", "column", "old", "new", "cause")
 
 
 def pack(header: dict[str, Any], *parts: bytes) -> bytes:
@@ -108,7 +107,7 @@ def _unpack_arrays(frame: bytes) -> tuple[dict[str, Any], dict[str, Any], list[b
 def encode_changes(changes: Changes) -> bytes:
     """A change log as a frame."""
     header = {"names": changes.names, "causes": changes.causes, "unrepaired": changes.unrepaired}
-    return _pack_arrays(header, {name: getattr(changes, name) for name in _CHANGE_ARRAYS})
+    return _pack_arrays(header, {name: getattr(changes, name) for name in ARRAYS})
 
 
 def decode_changes(frame: bytes) -> Changes:

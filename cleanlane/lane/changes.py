@@ -2,20 +2,21 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
-from cleanlane.arrays import Floats, Ints
+from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.tables.columns import ColumnTable
 from cleanlane.tables.formats import Format, write_table
 from cleanlane.tables.numbers import read_numbers
 from cleanlane.tables.records import RecordTable
-from cleanlane.tables.schema import REPAIRED_KINDS, Column, Schema
+from cleanlane.tables.schema import Column, Schema
 from cleanlane.tables.table import Patch, Record, Table, pick, plain_number, spell
 
-LOG_FIELDS = ("row", "column", "old", "new", "step", "reason")
+LOG_FIELDS = ("row", "column", "old", "new", "step", "reason", "confidence", "applied")
+ARRAYS = ("row", "column", "old", "new", "cause", "confidence", "applied")
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Changes:
     old: Floats  # NaN if the cell held no number
     new: Floats  # NaN if it was emptied
     cause: Ints
+    confidence: Floats  # NaN where the cell was emptied
+    applied: Mask  # false where the user wants the cell flagged, and left as it came
     unrepaired: int  # cells that are still missing
 
     def __len__(self) -> int:
@@ -38,7 +41,13 @@ class Changes:
     def none(cls) -> "Changes":
         """The log of a batch that was not cleaned."""
         positions, values = np.empty(0, dtype=np.int64), np.empty(0)
-        return cls([], [], positions, positions, values, values, positions, 0)
+        return cls([], [], positions, positions, values, values, positions, values, np.empty(0, dtype=bool), 0)
+
+    def made(self) -> "Changes":
+        """Without the cells that were only flagged."""
+        if self.applied.all():
+            return self
+        return replace(self, **{name: getattr(self, name)[self.applied] for name in ARRAYS})
 
     def by_column(self) -> Iterator[tuple[str, slice]]:
         """Each changed column's name, and its part of the arrays."""
@@ -56,11 +65,11 @@ class Changes:
                 if (unreadable := read_numbers(cells, ".").unreadable) is not None:
                     for position in np.flatnonzero(unreadable):
                         old[blank[position]] = spell(cells[position])
-        fields = zip(self.row.tolist(), self.column.tolist(), old, self.new.tolist(), self.cause.tolist(), strict=True)
-        return [
-            dict(zip(LOG_FIELDS, (row, self.names[column], was, plain_number(new), *self.causes[cause]), strict=True))
-            for row, column, was, new, cause in sorted(fields, key=lambda change: change[0])
-        ]
+        new, confidence = (map(plain_number, figures.tolist()) for figures in (self.new, self.confidence))
+        names = [self.names[column] for column in self.column.tolist()]
+        steps, reasons = ([self.causes[cause][part] for cause in self.cause.tolist()] for part in (0, 1))
+        fields = zip(self.row.tolist(), names, old, new, steps, reasons, confidence, self.applied.tolist(), strict=True)
+        return [dict(zip(LOG_FIELDS, change, strict=True)) for change in sorted(fields, key=lambda change: change[0])]
 
     def write(self, table: Table, format: Format) -> bytes:
         """The log as the body of a file or a message."""
@@ -70,7 +79,7 @@ class Changes:
         cells = {field: [change[field] for change in log] for field in LOG_FIELDS}
         for field in ("column", "old"):
             cells[field] = [_as_plain_text(cell) if format is Format.CSV else spell(cell) for cell in cells[field]]
-        types = {"row": pa.int64(), "new": pa.float64()}
+        types = {"row": pa.int64(), "new": pa.float64(), "confidence": pa.float64(), "applied": pa.bool_()}
         columns = {field: pa.array(cells[field], types.get(field, pa.string())) for field in LOG_FIELDS}
         return write_table(ColumnTable(columns), format)
 
@@ -82,6 +91,7 @@ def _as_plain_text(cell: object) -> str | None:
 
 def cleaned_table(table: Table, changes: Changes, schema: Schema, format: Format | None = None) -> Table:
     """The raw table with its repairs, and with numbers spelled as the format that it is bound for spells them."""
+    changes = changes.made()
     repairs = {name: Patch(changes.row[part], changes.new[part]) for name, part in changes.by_column()}
     if not isinstance(table, ColumnTable):
         return table.patched(_with_respellings(table, repairs, schema))
@@ -103,7 +113,7 @@ def cleaned_table(table: Table, changes: Changes, schema: Schema, format: Format
 
 def _typed(cells: pa.Array, column: Column, repair: Patch | None, schema: Schema) -> pa.Array:
     """A column of text as numbers. It stays text if that would lose a cell which the log does not hold."""
-    if column.kind not in REPAIRED_KINDS:
+    if column not in schema.numbers:
         with suppress(pa.ArrowInvalid):
             return cells.cast(pa.float64() if column.decimals else pa.int64())
         return cells
@@ -129,7 +139,7 @@ def _is_plain(cells: pa.Array) -> bool:
 def _with_respellings(table: Table, repairs: dict[str, Patch], schema: Schema) -> dict[str, Patch]:
     """The repairs, and the same number again for each cell spelled like "21,5". That is no change to log."""
     patches, names = dict(repairs), schema.locate(table)
-    for name in (names[column.name] for column in schema.numbers if column.name in names and column.clean):
+    for name in (names[column.name] for column in schema.numbers if column.name in names and schema.repairs(column)):
         numbers = schema.read_column(table, name)
         if numbers.respelled is not None and numbers.respelled.any():
             values, rewrite = numbers.values.copy(), numbers.respelled.copy()

@@ -2,23 +2,16 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from cleanlane.arrays import Floats, Ints, Mask
+from cleanlane.arrays import Floats, Ints
 from cleanlane.lane.changes import Changes
 from cleanlane.lane.history import Context
-from cleanlane.steps import Step
-from cleanlane.steps.fills import Banks, FillForward
-from cleanlane.steps.series import Series, Timeline, gaps
+from cleanlane.lane.trace import CODE, MISSING, OUTSIDE, UNREADABLE, UNTOUCHED, Stages, Trace, actors
+from cleanlane.steps.series import Series, Timeline
 from cleanlane.tables.schema import Readings, Schema
 from cleanlane.tables.table import Table
-
-# What can be wrong with a cell before any step has run. Steps are numbered on from these.
-_FINDINGS = ("missing", "missing-value code", "not a number", "outside the physical range")
-_MISSING, _CODE, _UNREADABLE, _OUTSIDE = range(len(_FINDINGS))
-_UNTOUCHED = -1
 
 
 @dataclass(frozen=True)
@@ -26,7 +19,8 @@ class Lane:
     """A tuned pipeline, with what the tuner measured of it."""
 
     name: str
-    stages: tuple[tuple[Step[Any], Any], ...]  # each step with its fitted state
+    stages: Stages
+    confidence: Floats  # [actor that found it, column, class of depth]: the share of such repairs that were right
     failure: float  # F: the share of planted error that it leaves
     seconds_per_batch: float
     batch_rows: int
@@ -36,16 +30,19 @@ class Lane:
         """How many earlier readings of each key its steps want."""
         return max((step.lookback(state) for step, state in self.stages), default=1)
 
+    @cached_property
+    def _actors(self) -> list[tuple[str, str]]:
+        return actors(self.stages)
+
     def clean(self, table: Table, readings: Readings, schema: Schema, context: Context | None = None) -> Changes:
         """The repairs to a batch. `readings` is `schema.read(table)`."""
         series, places = arrange(readings, schema.interval, context and context.last(self.lookback))
-        values, found_by, set_by = self._run(series, len(schema.measurements))
-        blank = np.isnan(series.values) | ((found_by != _UNTOUCHED) & (set_by != found_by))
-        values.put(_beyond_repair(blank, series, places, schema, context), np.nan)
+        trace = Trace.of(self.stages, series, schema.held_kinds)
+        trace.values.put(_beyond_repair(trace, places, schema, context), np.nan)
 
         names = schema.locate(table)
         allowed = np.array([column.clean and column.name in names for column in schema.numbers])
-        touched = (np.isnan(readings.values) | (found_by[:, places] != _UNTOUCHED)) & allowed[:, None]
+        touched = (np.isnan(readings.values) | (trace.found_by[:, places] != UNTOUCHED)) & allowed[:, None]
         for line, number in enumerate(schema.numbers):
             if allowed[line] and (omitted := table.omitted(names[number.name])) is not None:
                 # In a mixed fleet, a sensor that shows no sign of a field does not have it.
@@ -53,14 +50,15 @@ class Lane:
                 touched[line] &= ~omitted | has_it[readings.key_of_row]
         column, row = np.nonzero(touched)
         place = column, places[row]
-        old, new = readings.as_sent[column, row], conform(values[place], column, schema)
-        finding = _findings(readings, schema, column, row, found_by[place])
-        changed = (old != new) & ~(np.isnan(new) & (finding == _MISSING))
-        causes, cause = self._causes(finding[changed], np.where(np.isnan(new), _UNTOUCHED, set_by[place])[changed])
+        old, new = readings.as_sent[column, row], conform(trace.values[place], column, schema)
+        finding, is_empty = _findings(readings, schema, column, row, trace.found_by[place]), np.isnan(new)
+        changed = (old != new) & ~(is_empty & (finding == MISSING))
+        confidence = np.where(is_empty, np.nan, self.confidence[finding, column, trace.depth()[place]])
+        causes, cause = self._causes(finding[changed], np.where(is_empty, UNTOUCHED, trace.set_by[place])[changed])
         own_names = [names[number.name] for number in schema.numbers if number.name in names]
         own_column = (np.cumsum([number.name in names for number in schema.numbers]) - 1)[column[changed]]
-        unrepaired = int(np.isnan(new).sum())
-        return Changes(own_names, causes, row[changed], own_column, old[changed], new[changed], cause, unrepaired)
+        cells = row[changed], own_column, old[changed], new[changed], cause, confidence[changed]
+        return Changes(own_names, causes, *cells, schema.is_repaired[column[changed]], int(is_empty.sum()))
 
     def apply(self, measurements: Series) -> Floats:
         """The pipeline alone: no log, no rounding, and no limit on fills."""
@@ -68,26 +66,8 @@ class Lane:
             measurements = measurements.with_values(step.apply(measurements, state))
         return measurements.values
 
-    def _run(self, series: Series, measurements: int) -> tuple[Floats, Ints, Ints]:
-        """The new values, and for each cell the first and the last stage that changed it."""
-        values = series.values[:measurements]
-        found_by, set_by = np.full((2, *series.values.shape), _UNTOUCHED)
-        for number, (step, state) in enumerate(self.stages, start=len(_FINDINGS)):
-            before, values = values, step.apply(series.with_values(values), state)
-            differing = np.flatnonzero(before != values)
-            cells = differing[~(np.isnan(before.take(differing)) & np.isnan(values.take(differing)))]
-            found_by.put(cells[found_by.take(cells) == _UNTOUCHED], number)
-            set_by.put(cells, number)
-        held = series.with_values(series.values[measurements:])
-        if np.isnan(held.values).any():
-            banks = Banks.of(held)
-            held = held.with_values(held.changed(banks.track.cells, banks.before))
-            set_by[measurements:].put(banks.track.cells, len(_FINDINGS) + len(self.stages))
-        return np.concatenate([values, held.values]), found_by, set_by
-
     def _causes(self, finding: Ints, setter: Ints) -> tuple[list[tuple[str, str]], Ints]:
-        actors = [("read", reason) for reason in _FINDINGS]
-        actors += [(step.name, step.reason) for step, _ in self.stages] + [(FillForward.name, FillForward.reason)]
+        actors = self._actors
         codes = finding * (len(actors) + 1) + setter + 1
         pairs = np.bincount(codes).nonzero()[0]
         causes = []
@@ -124,14 +104,14 @@ def conform(values: Floats, column: Ints, schema: Schema) -> Floats:
     return np.minimum(np.maximum(np.where(np.isinf(rounded), values, rounded), low), high)
 
 
-def _beyond_repair(blank: Mask, series: Series, places: Ints, schema: Schema, context: Context | None) -> Ints:
+def _beyond_repair(trace: Trace, places: Ints, schema: Schema, context: Context | None) -> Ints:
     """The cells of gaps that are longer than their column may be filled for."""
-    track, first, lengths = gaps(blank, series.timeline)
+    track, first, lengths = trace.gaps
     column, row = track.column[first], track.row[first]
     whole = lengths
     if context is not None:
         # A gap that reaches a key's oldest row here may have begun earlier still; the context has counted it.
-        key_of_row = series.timeline.key_of_row
+        key_of_row = trace.given.timeline.key_of_row
         key = key_of_row[row]
         history = np.bincount(key_of_row) - np.bincount(key_of_row[places])
         at_start = (row == 0) | (key_of_row[row - 1] != key)
@@ -142,9 +122,9 @@ def _beyond_repair(blank: Mask, series: Series, places: Ints, schema: Schema, co
 def _findings(readings: Readings, schema: Schema, column: Ints, row: Ints, found_by: Ints) -> Ints:
     """What was wrong with each of these cells: a finding of reading it, or else the first stage to change it."""
     sent = readings.as_sent[column, row]
-    finding = np.where(np.isnan(readings.values[column, row]), np.where(np.isnan(sent), _MISSING, _OUTSIDE), found_by)
-    finding[readings.unreadable[column, row]] = _UNREADABLE
-    for line in set(column[finding == _OUTSIDE].tolist()):
+    finding = np.where(np.isnan(readings.values[column, row]), np.where(np.isnan(sent), MISSING, OUTSIDE), found_by)
+    finding[readings.unreadable[column, row]] = UNREADABLE
+    for line in set(column[finding == OUTSIDE].tolist()):
         for code in schema.numbers[line].missing:
-            finding[(column == line) & (sent == code)] = _CODE
+            finding[(column == line) & (sent == code)] = CODE
     return finding

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Generic, TypeAlias, TypeVar, get_args
 
 import numpy as np
 
-from cleanlane.arrays import Floats
+from cleanlane.arrays import Floats, Ints
 from cleanlane.steps.series import Series
 
 State = TypeVar("State")
@@ -49,6 +49,7 @@ class Step(ABC, Generic[State]):
 
     name: ClassVar[str]  # in workspaces and change logs, so it never changes
     reason: ClassVar[str]  # why it changed a cell, for the change log
+    reasons: ClassVar[tuple[str, ...]] = ()  # finer ones, for a step that overrides `explain`
     is_rule: ClassVar[bool] = True  # cheap enough for the fast lane
     fills: ClassVar[bool] = False  # whether it leaves no gap behind
     state_type: ClassVar[type]
@@ -65,6 +66,10 @@ class Step(ABC, Generic[State]):
     @abstractmethod
     def apply(self, series: Series, state: State) -> Floats:
         """New values for the series, which is left as it is."""
+
+    def explain(self, series: Series, state: State) -> tuple[Floats, Ints | None]:
+        """The same, with each cell's entry in `reasons`, if the step has several."""
+        return self.apply(series, state), None
 
     def lookback(self, state: State) -> int:
         """How many earlier readings of each key the step wants to see."""

@@ -6,7 +6,8 @@ import numpy as np
 
 from cleanlane.arrays import Floats
 from cleanlane.steps.base import PerColumn, Step, by_column, tunable
-from cleanlane.steps.series import Series, runs
+from cleanlane.steps.series import Series
+from cleanlane.steps.spans import Spans, steps_of
 from cleanlane.steps.statistics import distance_outside, mostly_at_rest, neighbour_band, quantile, usual_jumps
 
 _SPANS_BEYOND_DOUBT = 20
@@ -25,7 +26,7 @@ class OutOfRange(Step[Bounds]):
     """Blank values more than `margin` spans outside the sample's range.
 
     A sample seldom covers every season, so a column that drifts out of the range is believed. Only one that
-    jumps out of it, or is found very far outside it, is not.
+    jumps out of it or about outside it, or is found very far outside it, is not.
     """
 
     name = "out_of_range"
@@ -46,14 +47,18 @@ class OutOfRange(Step[Bounds]):
         if not ((series.values < low[:, None]) | (series.values > high[:, None])).any():
             return series.values
         track, values = series.known()
-        outside = (values < low[track.column]) | (values > high[track.column])
-        first, lengths = runs(track.starts | (outside != np.roll(outside, 1)))
-        column, entry = track.column[first], values[first]
-        is_low = entry < low[column]
-        unit = np.where(is_low, state.below[column], state.above[column])
-        jumped = ~track.starts[first] & (np.abs(entry - values[first - 1]) > margin[column] * unit)
-        far = distance_outside(entry, state.low[column], state.high[column]) > _SPANS_BEYOND_DOUBT * unit
-        return series.changed(track.cells[outside & np.repeat(jumped | far, lengths)])
+        spans = Spans.of_runs(track, (values < low[track.column]) | (values > high[track.column]))
+        column, entry, bank = spans.column, values[spans.first], spans.firm_banks(values)[0]
+        unit = np.where(entry < low[column], state.below[column], state.above[column])
+        limit, inside = (margin[column] * unit).repeat(spans.lengths), spans.positions
+        tosses = spans.each(np.add, steps_of(track, values)[inside] > limit)
+        jump = np.minimum(np.abs(entry - bank), np.abs(spans.jumps(values)[0]))
+        jumped = (jump > margin[column] * unit) | (tosses > 0.2 * spans.lengths + 2)
+        beyond = distance_outside(values[inside], *(end[track.column[inside]] for end in (state.low, state.high)))
+        is_far = beyond > _SPANS_BEYOND_DOUBT * unit.repeat(spans.lengths)
+        # A spike may be what starts a run that then drifts on, so only what stays far from the bank is blanked.
+        is_near = np.abs(values[inside] - bank.repeat(spans.lengths)) <= limit
+        return series.changed(track.cells[inside[is_far | ~is_near & jumped.repeat(spans.lengths)]])
 
 
 @dataclass(frozen=True)

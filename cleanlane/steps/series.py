@@ -8,6 +8,7 @@ import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask
 
+_BLOCK, _PEERS_KEPT = 500, 4
 _INTERVALS_TO_BREAK = 48  # after a silence this long, a key's earlier readings say nothing about the next
 
 
@@ -35,6 +36,12 @@ class Timeline:
     def first(self) -> Ints:
         """For each row, the first row of its stretch."""
         return np.maximum.accumulate(np.where(self.starts, np.arange(len(self.starts)), 0))
+
+    @cached_property
+    def last(self) -> Ints:
+        """For each row, the last row of its stretch."""
+        first, lengths = runs(self.starts)
+        return np.repeat(first + lengths - 1, lengths)
 
     def take(self, rows: Ints) -> Self:
         """The given rows, with a new stretch wherever they skip or go back."""
@@ -67,7 +74,7 @@ class Track:
         return self.cells - self.column * self.rows_in_all
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Series:
     """A matrix with one line for each column and NaN for what is missing, on a timeline."""
 
@@ -79,14 +86,35 @@ class Series:
 
     def with_values(self, values: Floats) -> "Series":
         """Other values on the same timeline."""
-        return Series(values, self.timeline)
+        return self if values is self.values else Series(values, self.timeline)
 
     def take(self, rows: Ints) -> "Series":
         """The given rows."""
         return Series(self.values.take(rows, axis=1), self.timeline.take(rows))
 
+    def thinned(self, rows: int) -> "Series":
+        """About this many of the rows."""
+        return self if len(self) <= rows else self.take(self.some_rows(rows))
+
+    def some_rows(self, rows: int) -> Ints:
+        """About this many rows, in blocks from all over the time, with keys that were read together kept together."""
+        key, every = self.timeline.key_of_row, -(-len(self) // rows)
+        if every == 1:
+            return np.arange(len(self))
+        keys = len(np.unique(key))
+        of_keys = min(every, max(keys // _PEERS_KEPT, 1))
+        turn = np.unique(self.timeline.times, return_inverse=True)[1]
+        length = min(_BLOCK, max(rows * of_keys // (4 * keys), _BLOCK // 10))
+        share = min(rows * of_keys / len(self), 1)
+        chosen = ((turn // length * share) % 1 < share) & (key % of_keys == key[0] % of_keys)
+        return np.flatnonzero(chosen) if chosen.any() else np.arange(rows)
+
     def known(self) -> tuple[Track, Floats]:
         """The cells that hold a value, and those values."""
+        return self._known
+
+    @cached_property
+    def _known(self) -> tuple[Track, Floats]:
         track = Track.of(~np.isnan(self.values), self.timeline)
         return track, self.values.take(track.cells)
 

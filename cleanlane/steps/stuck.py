@@ -7,6 +7,7 @@ import numpy as np
 from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.steps.base import PerColumn, Step, by_column, tunable
 from cleanlane.steps.series import Series, Track, runs
+from cleanlane.steps.spans import spread_out
 from cleanlane.steps.statistics import quantile_by_column
 
 _RESTS_PER_COLUMN = 3
@@ -17,7 +18,7 @@ _LONGEST_FAULT = 48  # in any other column, a longer run is taken for a machine 
 @dataclass(frozen=True)
 class Repeats:
     usual_run: Floats
-    rests: Floats  # values that the column really dwells on, such as 0 or a detection limit; padded with NaN
+    rests: Floats  # such as 0, or a detection limit
     freezes: bool  # whether whole rows repeat in the sample, as they do where a source pads its own gaps
 
 
@@ -27,6 +28,20 @@ def repeats(series: Series) -> tuple[Track, Floats, Ints, Ints]:
     starts = track.starts.copy()
     starts[1:] |= values[1:] != values[:-1]
     return track, values, *runs(starts)
+
+
+def resting_values(series: Series) -> Floats:
+    """For each column, the few values that it really dwells on, padded with NaN."""
+    track, values, first, lengths = repeats(series)
+    rests = np.full((len(series.values), _RESTS_PER_COLUMN), np.nan)
+    for index, line in enumerate(rests):
+        long = (track.column[first] == index) & (lengths > _LIVELY_RUN)
+        dwelt, which, visits = np.unique(values[first[long]], return_inverse=True, return_counts=True)
+        readings = np.bincount(which, lengths[long], len(dwelt))
+        real = ((visits >= 3) & (readings >= 0.1 * readings.sum())) | ((dwelt == 0) & (readings > _LONGEST_FAULT))
+        chosen = dwelt[real][np.argsort(-readings[real])][:_RESTS_PER_COLUMN]
+        line[: len(chosen)] = chosen
+    return rests
 
 
 @dataclass(frozen=True)
@@ -41,14 +56,7 @@ class Stuck(Step[Repeats]):
     def fit(self, series: Series) -> Repeats:
         track, values, first, lengths = repeats(series)
         column, value, columns = track.column[first], values[first], len(series.values)
-        rests = np.full((columns, _RESTS_PER_COLUMN), np.nan)
-        for index in range(columns):
-            long = (column == index) & (lengths > _LIVELY_RUN)
-            dwelt, which, visits = np.unique(value[long], return_inverse=True, return_counts=True)
-            readings = np.bincount(which, lengths[long], len(dwelt))
-            real = ((visits >= 3) & (readings >= 0.1 * readings.sum())) | ((dwelt == 0) & (readings > _LONGEST_FAULT))
-            chosen = dwelt[real][np.argsort(-readings[real])][:_RESTS_PER_COLUMN]
-            rests[index, : len(chosen)] = chosen
+        rests = resting_values(series)
         moving = ~(value[:, None] == rests[column]).any(axis=1)
         usual = quantile_by_column(lengths[moving].astype(np.float64), column[moving], columns, 0.997)
         frozen = runs(~_repeated_rows(series))[1]
@@ -61,8 +69,7 @@ class Stuck(Step[Repeats]):
         first, lengths, column = first[long], lengths[long], track.column[first[long]]
         stuck = (lengths > limit[column]) & ~(values[first, None] == state.rests[column]).any(axis=1)
         stuck &= (lengths <= _LONGEST_FAULT) | (state.usual_run[column] <= _LIVELY_RUN)
-        first, repeated = first[stuck], lengths[stuck] - 1  # the first of a run was a real reading
-        positions = np.arange(repeated.sum()) + np.repeat(first + 1 - (np.cumsum(repeated) - repeated), repeated)
+        positions = spread_out(first[stuck] + 1, lengths[stuck] - 1)  # the first of a run was a real reading
         if state.freezes and len(positions):
             positions = positions[~_repeated_rows(series)[track.row[positions]]]
         return series.changed(track.cells[positions])

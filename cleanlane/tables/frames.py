@@ -1,7 +1,8 @@
 """A table over a pandas DataFrame, for the Python API."""
 
+from collections import Counter
 from collections.abc import Mapping
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -18,20 +19,26 @@ class FrameTable(Table):
     def __init__(self, frame: pd.DataFrame) -> None:
         if not isinstance(frame, pd.DataFrame):
             raise InputError(f"expected a pandas DataFrame, not {type(frame).__name__}. Pass pandas.DataFrame(data).")
-        if frame.columns.has_duplicates:
-            twice = frame.columns[frame.columns.duplicated()][0]
+        labels = frame.columns.tolist()
+        self.frame, self._labels = frame, {str(label): label for label in labels}
+        if len(self._labels) < len(labels):
+            twice = Counter(map(str, labels)).most_common(1)[0][0]
             raise InputError(f"two columns are named {quoted(twice)}. Rename or drop one.")
-        self.frame = frame
-        self._labels = {str(label): label for label in frame.columns}
         unnamed = "index" if isinstance(frame.index, pd.DatetimeIndex) else None
         levels = [unnamed if name is None else str(name) for name in frame.index.names]
         self._levels = {name: level for level, name in enumerate(levels) if name and name not in self._labels}
         self.names = [*self._levels, *self._labels]
+        self._cells: dict[str, Cells] = {}  # taking a column out of a frame costs more than cleaning it
 
     def __len__(self) -> int:
         return len(self.frame)
 
     def column(self, name: str) -> Cells:
+        if name not in self._cells:
+            self._cells[name] = self._read(name)
+        return self._cells[name]
+
+    def _read(self, name: str) -> Cells:
         if name in self._levels:
             cells = self.frame.index.get_level_values(self._levels[name])
         else:
@@ -49,9 +56,9 @@ class FrameTable(Table):
 
     def patched(self, patches: Mapping[str, Patch]) -> Self:
         frame = self.frame.copy()
-        for name, patch in patches.items():
-            if name in self._labels:
-                frame[self._labels[name]] = self._patched_column(name, patch)
+        for position, (name, dtype) in enumerate(zip(self._labels, frame.dtypes.tolist(), strict=True)):
+            if name in patches:
+                frame.isetitem(position, self._patched_column(name, dtype, patches[name]))
         return type(self)(frame)
 
     def with_column(self, name: str, cells: pa.Array) -> Self:
@@ -59,8 +66,8 @@ class FrameTable(Table):
         frame[self._labels[name]] = cells.to_pylist()
         return type(self)(frame)
 
-    def _patched_column(self, name: str, patch: Patch) -> object:
-        dtype, cells = self.frame[self._labels[name]].dtype, self.column(name)
+    def _patched_column(self, name: str, dtype: Any, patch: Patch) -> object:
+        cells = self.column(name)
         if dtype.kind not in "fiu":
             mixed = np.fromiter(as_list(cells), dtype=object)
             mixed[patch.rows] = patch.values

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from cleanlane.arrays import Floats, Ints
 from cleanlane.errors import InputError, quoted, suggest
-from cleanlane.tables.kinds import decimals_of, kind_of, missing_codes
+from cleanlane.tables.kinds import decimals_of, kind_of, kind_of_text, missing_codes
 from cleanlane.tables.numbers import MISSING_WORDS, DecimalMark, decimal_mark, read_numbers
 from cleanlane.tables.schema import Column, Kind, Schema, in_column, read_keys
 from cleanlane.tables.table import Table, as_text
@@ -64,7 +64,7 @@ def find_schema(table: Table, hints: Hints) -> Schema:
         if name == key:
             return Column(name, Kind.KEY)
         if values is None:
-            return Column(name, Kind.TIME if name in time_names else Kind.TEXT)
+            return Column(name, Kind.TIME if name in time_names else kind_of_text(spellings[name], len(table)))
         values = np.where(np.isin(values, codes.get(name, ())), np.nan, values)
         known = values[~np.isnan(values)]
         decimals = decimals_of(known)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
 
@@ -23,17 +23,18 @@ class Kind(StrEnum):
     """What a column holds, which decides what may be done to it."""
 
     MEASUREMENT = "measurement"  # cleaned by the lanes
-    COUNTER = "counter"  # this and the next three: never judged, and a gap takes the last known value
-    FLAG = "flag"
-    CONSTANT = "constant"
+    COUNTER = "counter"  # this and the next four: never judged, but gaps in numbers are filled
     ANGLE = "angle"
+    FLAG = "flag"
+    CATEGORY = "category"
+    CONSTANT = "constant"
     KEY = "key"  # this and the rest: passed through
     TIME = "time"
     IDENTIFIER = "identifier"
     TEXT = "text"
 
 
-REPAIRED_KINDS = frozenset({Kind.MEASUREMENT, Kind.COUNTER, Kind.FLAG, Kind.CONSTANT, Kind.ANGLE})
+_PASSED_THROUGH = frozenset({Kind.KEY, Kind.TIME, Kind.IDENTIFIER, Kind.TEXT})
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Column:
     max: float | None = None
     max_fill: int | None = None
     clean: bool = True
+    flag_only: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,7 @@ class Schema:
     interval: float | None = None  # the usual seconds between two readings of one key
     decimal: DecimalMark | None = None
     max_fill: int = DEFAULT_MAX_FILL
+    flag_only: bool = False
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -84,13 +87,33 @@ class Schema:
     @cached_property
     def numbers(self) -> tuple[Column, ...]:
         """The columns that can be repaired, measurements first."""
-        repaired = (column for column in self.columns if column.kind in REPAIRED_KINDS)
+        repaired = (
+            column for column in self.columns if column.kind not in _PASSED_THROUGH and column.decimals is not None
+        )
         return tuple(sorted(repaired, key=lambda column: column.kind is not Kind.MEASUREMENT))
 
     @cached_property
     def measurements(self) -> tuple[Column, ...]:
         """The columns that pipelines work on."""
         return tuple(column for column in self.numbers if column.kind is Kind.MEASUREMENT)
+
+    @cached_property
+    def held_kinds(self) -> tuple[Kind, ...]:
+        """The kinds of the rest of `numbers`."""
+        return tuple(column.kind for column in self.numbers[len(self.measurements) :])
+
+    @cached_property
+    def is_repaired(self) -> Mask:
+        """For each of `numbers`, whether its repairs are made, and not only logged."""
+        return np.array([self.repairs(column) for column in self.numbers], dtype=bool)
+
+    def repairs(self, column: Column) -> bool:
+        """Whether the user lets this column's cells be changed."""
+        return column.clean and not (self.flag_only if column.flag_only is None else column.flag_only)
+
+    def flagging_only(self) -> "Schema":
+        """The same, with no cell to be changed."""
+        return replace(self, flag_only=True, columns=tuple(replace(c, flag_only=None) for c in self.columns))
 
     @cached_property
     def rules(self) -> Floats:
@@ -124,7 +147,9 @@ class Schema:
             for line, name in present.items():
                 numbers = self.read_column(table, name)
                 as_sent[line], unreadable[line] = numbers.values, numbers.unreadable is not None and numbers.unreadable
-        key_of_row, keys = read_keys(table.column(names[self.key]) if self.key in names else [None] * len(table))
+        key_of_row, keys = np.zeros(len(table), dtype=np.int64), [""]
+        if self.key in names:
+            key_of_row, keys = read_keys(table.column(names[self.key]))
         return Readings(self._believable(as_sent), as_sent, unreadable, self._times(table, names), key_of_row, keys)
 
     def check_belongs(self, reading: Record) -> None:

@@ -15,7 +15,9 @@ def tune_columns(evaluator: Evaluator, pipeline: Pipeline, deadline: float) -> P
     """Try a grid of values for one setting after another. One evaluation of a value scores it for all columns."""
     if not evaluator.scores[pipeline].loss_by_column:
         return pipeline
-    for position, name in [(position, name) for position, step in enumerate(pipeline) for name in step.ranges()]:
+    settings = [(position, name) for position, step in enumerate(pipeline) for name in step.ranges()]
+    # Rules come to a pipeline with models already tuned, so where time is short the models go first.
+    for position, name in sorted(settings, key=lambda setting: pipeline[setting[0]].is_rule):
         span, step = pipeline[position].ranges()[name], pipeline[position]
         losses = np.array(evaluator.scores[pipeline].loss_by_column) * (1 - _CLEAR_GAIN)
         values = np.full(len(losses), getattr(step, name), dtype=np.float64)

@@ -7,14 +7,13 @@ from typing import Any
 
 from cleanlane.steps import Step
 from cleanlane.tuning.evaluator import Evaluator
+from cleanlane.tuning.frontier import priced
 from cleanlane.tuning.objective import Pipeline
 
 POPULATION = 16
 MAX_GENERATIONS = 15
 PATIENCE = 3
 MAX_STEPS = 7
-# A step must earn its place: without this, sequences grow with steps that change nothing.
-_COST_OF_A_STEP = 0.002
 
 
 def evolve(
@@ -27,7 +26,7 @@ def evolve(
     """
 
     def fitness(pipeline: Pipeline) -> float:
-        return evaluator.scores[pipeline].loss * (1 + _COST_OF_A_STEP * len(pipeline))
+        return priced(pipeline, evaluator.scores[pipeline])
 
     population: list[Pipeline] = [*seeds, *((step,) for step in steps)]
     survivors: dict[Pipeline, None] = {}
@@ -47,8 +46,12 @@ def evolve(
 
 
 def _worth_scoring(pipeline: Pipeline) -> bool:
-    """A fill comes last: a second one would have nothing to do, and a check after it would judge its guesses."""
-    return len(pipeline) <= MAX_STEPS and not any(step.fills for step in pipeline[:-1])
+    """A fill comes last: a second one would have nothing to do, and a check after it would judge its guesses.
+
+    A step that comes twice only wears down what the first left of a real event.
+    """
+    is_varied = len({step.name for step in pipeline}) == len(pipeline)
+    return is_varied and len(pipeline) <= MAX_STEPS and not any(step.fills for step in pipeline[:-1])
 
 
 def vary(pipeline: Pipeline, mate: Pipeline, steps: Sequence[Step[Any]], rng: random.Random) -> Pipeline:

@@ -4,15 +4,14 @@ from collections.abc import Mapping
 
 from cleanlane.tuning.objective import Pipeline, Score
 
-_NO_REAL_GAIN = 0.01  # of the loss
+_PRICE_OF_A_RULE, _PRICE_OF_A_MODEL = 0.012, 0.06  # of the loss
 _UNDER_THE_CHORD = 0.25  # of the distance between the two lanes
 
 
 def choose_lanes(scores: Mapping[Pipeline, Score]) -> dict[str, Pipeline]:
     """`fast`, the best that rules can do; `thorough`, the best of all; and `balanced` if one earns a place between."""
-    scores = {pipeline: score for pipeline, score in scores.items() if pipeline[-1].fills}
-    fast = quickest_of_the_best({p: score for p, score in scores.items() if all(step.is_rule for step in p)})
-    thorough = quickest_of_the_best(scores)
+    fast = best_of({p: score for p, score in scores.items() if all(step.is_rule for step in p)})
+    thorough = best_of(scores)
     quick, slow = scores[fast], scores[thorough]
     if slow.loss >= quick.loss or all(step.is_rule for step in thorough):
         return {"fast": fast, "thorough": fast}
@@ -29,8 +28,11 @@ def choose_lanes(scores: Mapping[Pipeline, Score]) -> dict[str, Pipeline]:
     return {"fast": fast, "thorough": thorough}
 
 
-def quickest_of_the_best(scores: Mapping[Pipeline, Score]) -> Pipeline:
-    """Among the pipelines that are as good as the best, or all but, the one with the least work."""
-    limit = min(score.loss for score in scores.values()) * (1 + _NO_REAL_GAIN)
-    good = (pipeline for pipeline, score in scores.items() if score.loss <= limit)
-    return min(good, key=lambda p: (sum(not step.is_rule for step in p), len(p), scores[p].loss))
+def priced(pipeline: Pipeline, score: Score) -> float:
+    """The loss, raised for each step. A step must earn its place, and a gain of a percent is as likely luck."""
+    return score.loss * (1 + sum(_PRICE_OF_A_RULE if step.is_rule else _PRICE_OF_A_MODEL for step in pipeline))
+
+
+def best_of(scores: Mapping[Pipeline, Score]) -> Pipeline:
+    """The pipeline with the least loss for its work."""
+    return min(scores, key=lambda pipeline: priced(pipeline, scores[pipeline]))

@@ -7,8 +7,8 @@ import numpy as np
 
 from cleanlane.lane.history import Context
 from cleanlane.lane.lane import Lane, arrange
+from cleanlane.steps.faults import loss, plant
 from cleanlane.tables.schema import Readings
-from cleanlane.tuning.faults import loss, plant
 from cleanlane.workspace.state import Stream
 
 
@@ -30,7 +30,7 @@ def probe(stream: Stream, lane: Lane, readings: Readings, context: Context | Non
     truth = np.where(lane.apply(series) == series.values, series.values, np.nan)[:, places]
     seconds = time.perf_counter() - started
     decimals = np.array([column.decimals for column in stream.schema.measurements])
-    dirty = plant(series, stream.sigma, decimals, np.random.default_rng(seed))
+    dirty = plant(series, stream.sigma, decimals, np.random.default_rng(seed)).values
     cleaned = lane.apply(series.with_values(dirty))
     planted, left = (float(loss(values[:, places], truth, stream.sigma).sum()) for values in (dirty, cleaned))
     return Probe(planted, left, seconds)

@@ -1,16 +1,30 @@
 """The sample without its own faults, which would otherwise be learned as normal and scored as truth."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from cleanlane.arrays import Floats, Ints
+from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.lane.lane import arrange
-from cleanlane.steps.series import Series
-from cleanlane.steps.statistics import distance_outside, mostly_at_rest, neighbour_band, quantile, spread, usual_jumps
+from cleanlane.steps.learned.lessons import own_faults
+from cleanlane.steps.series import Series, runs
+from cleanlane.steps.spans import steps_of
+from cleanlane.steps.statistics import (
+    distance_outside,
+    mostly_at_rest,
+    neighbour_band,
+    quantile,
+    quantile_by_column,
+    spread,
+    usual_jumps,
+)
 from cleanlane.steps.stuck import Stuck
+from cleanlane.steps.units import Offset, Steps, UnitSlip
 from cleanlane.tables.schema import Readings, Schema
+
+_ROWS_USED = 60_000
+_DIRTY = 0.005  # a column with more evident faults than this has subtle ones too
 
 
 @dataclass(frozen=True)
@@ -18,18 +32,42 @@ class Sample:
     """The trusted measurements of a sample."""
 
     series: Series
+    held: Floats  # the other numeric columns
     arrival: Ints  # each row's turn in the stream, which interleaves the keys
     sigma: Floats
     decimals: Ints
+    screened: Floats  # each column's share of values that were taken for faults
 
     @classmethod
     def of(cls, readings: Readings, schema: Schema) -> Self:
-        """Sort and screen the readings."""
+        """Sort the readings, and blank their evident faults."""
         everything, places = arrange(readings, schema.interval)
-        series = trusted(everything.with_values(everything.values[: len(schema.measurements)]))
+        given, held = np.split(everything.values, [len(schema.measurements)])
+        series = trusted(everything.with_values(given))
         in_turn = places if readings.times is None else places[np.argsort(readings.times, kind="stable")]
         decimals = np.array([column.decimals for column in schema.measurements])
-        return cls(series, np.argsort(in_turn), spread(series.values), decimals)
+        return cls(series, held, np.argsort(in_turn), spread(series.values), decimals, _lost(given, series.values))
+
+    @property
+    def is_dirty(self) -> Mask:
+        """Which columns had many evident faults."""
+        return self.screened > _DIRTY
+
+    def bounded(self) -> Self:
+        """No more rows than tuning has use for."""
+        rows = self.series.some_rows(_ROWS_USED)
+        arrival = np.argsort(np.argsort(self.arrival[rows]))
+        return replace(self, series=self.series.take(rows), held=self.held[:, rows], arrival=arrival)
+
+    def without_subtle_faults(self, effort: int) -> Self:
+        """With the dirty columns searched by trees. In a clean column, most of what they doubted would be real."""
+        values = np.where(own_faults(self.series, effort) & self.is_dirty[:, None], np.nan, self.series.values)
+        screened = self.screened + _lost(self.series.values, values)
+        return replace(self, series=self.series.with_values(values), sigma=spread(values), screened=screened)
+
+
+def _lost(before: Floats, after: Floats) -> Floats:
+    return 1 - (np.count_nonzero(~np.isnan(after), axis=1) + 1) / (np.count_nonzero(~np.isnan(before), axis=1) + 1)
 
 
 def trusted(sample: Series) -> Series:
@@ -38,9 +76,34 @@ def trusted(sample: Series) -> Series:
     The limits are wide on purpose. A real event that is screened out can no longer show the tuner
     that erasing it does harm.
     """
-    for screen in (_without_far_values, _without_spikes, _without_stuck_runs):
+    given = sample.values
+    for screen in (_without_breakdowns, _without_far_values, _without_spikes):
         sample = screen(sample)
-    return sample
+    is_dirty = _lost(given, sample.values) > _DIRTY
+    # Offsets would make a smooth column look switched, so that exemption is left out here.
+    for undone in (UnitSlip().apply(sample, UnitSlip().fit(sample)), Offset().apply(sample, Steps.of(sample))):
+        sample = sample.with_values(np.where(is_dirty[:, None] & (undone != sample.values), np.nan, sample.values))
+    return _without_stuck_runs(sample)
+
+
+def _without_breakdowns(sample: Series) -> Series:
+    """Without the fits of a failing probe, which can be too many for a quantile to see past.
+
+    In a smooth column, they leap far from the middle half of its values, and toss about while they are there.
+    A machine that is switched on leaps too, but then runs steadily.
+    """
+    track, values = sample.known()
+    low, high = quantile(sample.values, 0.25), quantile(sample.values, 0.75)
+    fence, steps = np.where(high > low, 4 * (high - low), np.inf)[track.column], steps_of(track, values)
+    away = distance_outside(values, low[track.column], high[track.column])
+    far, columns = away > fence, len(low)
+    calm = quantile_by_column(steps[~far], track.column[~far], columns, 0.75)[track.column]
+    tossing = quantile_by_column(steps[far] / away[far], track.column[far], columns, 0.5)[track.column] > 0.08
+    first, lengths = runs(track.starts | (far != np.roll(far, 1)))
+    if not len(first):
+        return sample
+    leaps = np.maximum.reduceat(steps > np.maximum(100 * calm, fence / 2), first).repeat(lengths)
+    return sample.with_values(sample.changed(track.cells[far & leaps & tossing & (calm > 0)]))
 
 
 def _without_far_values(sample: Series) -> Series:

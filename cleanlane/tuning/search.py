@@ -8,50 +8,78 @@ from typing import Any
 
 from cleanlane.steps import STEPS, Step
 from cleanlane.steps.fills import Interpolate
-from cleanlane.steps.model import FillByModel, OutlierByModel
+from cleanlane.steps.learned.model import FillByModel, OutlierByModel
 from cleanlane.steps.outliers import OutOfRange, Spike
 from cleanlane.steps.stuck import Stuck
-from cleanlane.steps.units import UnitSlip
+from cleanlane.steps.units import Offset, UnitSlip
 from cleanlane.tuning.columns import tune_columns
 from cleanlane.tuning.evaluator import Evaluator
 from cleanlane.tuning.evolution import evolve
-from cleanlane.tuning.frontier import choose_lanes, quickest_of_the_best
+from cleanlane.tuning.frontier import best_of, choose_lanes
 from cleanlane.tuning.hyperband import affordable_resources, hyperband
-from cleanlane.tuning.objective import Pipeline
+from cleanlane.tuning.objective import Pipeline, Score
 
-_RULES_SHARE = 0.25  # of the time: rules are that much quicker to score
-_SEQUENCES_TO_TUNE = 6
-_USUAL_CHECKS = (UnitSlip(), OutOfRange(), Spike(), Stuck())
+_SEQUENCES_TO_TUNE = 4
+_RULES = [step() for step in STEPS.values() if step.is_rule]
+_USUAL = (UnitSlip(), OutOfRange(), Spike(), Offset(), Stuck(), Interpolate())
 
 
-def search(evaluator: Evaluator, seed: int, deadline: float) -> dict[str, Pipeline]:
-    """The lanes' pipelines. However short the time, the two sequences that an engineer would try first are scored."""
-    rng = random.Random(seed)
-    steps = [step() for step in STEPS.values()]
-    by_rules, by_model = (*_USUAL_CHECKS, Interpolate()), (*_USUAL_CHECKS, FillByModel())
-    started = time.monotonic()
-    evaluator.rank([by_rules, by_model], math.inf)
-    # That included fitting, so it is the measure of what fitting and scoring the winners will take afterwards.
-    deadline -= 2.5 * (time.monotonic() - started)
-    rules = [step for step in steps if step.is_rule]
-    fast = _search_among(evaluator, rules, [by_rules], rng, _part_way(deadline, _RULES_SHARE))
-    checks = [step for step in fast if not step.fills]
-    seeds = [by_model, (*checks, FillByModel()), (*checks, OutlierByModel(), FillByModel())]
-    _search_among(evaluator, steps, seeds, rng, deadline)
-    return choose_lanes(evaluator.scores)
+def search_rules(evaluator: Evaluator, rng: random.Random, deadline: float) -> Pipeline:
+    """The best pipeline of rules. However short the time, the one that an engineer would try first is scored."""
+    evaluator.rank([_USUAL], math.inf)
+    # Before it is tuned for each column, a check can do more harm than good, so the sequence with all of them stays in.
+    found = _search_among(evaluator, _RULES, [_USUAL], rng, _part_way(deadline, 0.4))
+    tuned = [tune_columns(evaluator, _USUAL, _part_way(deadline, 0.6)), found]
+    best = best_of({p: score for p, score in _complete(evaluator).items() if p in tuned})
+    evaluator.rank([best[:place] + best[place + 1 :] for place in range(len(best) - 1)], deadline)
+    tune_columns(evaluator, best_of(_complete(evaluator)), deadline)
+    return best_of(_complete(evaluator))
+
+
+def search_models(
+    evaluator: Evaluator, fast: Pipeline, trees: Sequence[Step[Any]], rng: random.Random, deadline: float
+) -> dict[str, Pipeline]:
+    """The lanes' pipelines. `trees` are the check and the fill that learn by trees, where there is time for them."""
+    checks = fast[:-1]
+    seeds = [(*checks, FillByModel())]
+    if trees:
+        backstop = next(step for step in checks if isinstance(step, OutOfRange))
+        seeds += [(trees[0], backstop, trees[1])]
+    evaluator.rank([fast, *seeds], math.inf)
+    if trees:
+        seeds += [(*checks, *trees), (trees[0], backstop, FillByModel())]
+    else:
+        seeds += [(*checks, OutlierByModel(), FillByModel())]
+    _search_among(evaluator, [*checks, OutlierByModel(), FillByModel(), *trees], seeds, rng, deadline)
+    return choose_lanes({p: score for p, score in _complete(evaluator).items() if p == fast or not _is_rules(p)})
+
+
+def _is_rules(pipeline: Pipeline) -> bool:
+    return all(step.is_rule for step in pipeline)
+
+
+def _complete(evaluator: Evaluator) -> dict[Pipeline, Score]:
+    """The pipelines that can be lanes. Each keeps `out_of_range`, whatever its score, for failures of kinds that
+    are not planted.
+    """
+    return {
+        pipeline: score
+        for pipeline, score in evaluator.scores.items()
+        if pipeline[-1].fills and any(isinstance(step, OutOfRange) for step in pipeline)
+    }
 
 
 def _search_among(
     evaluator: Evaluator, steps: Sequence[Step[Any]], seeds: list[Pipeline], rng: random.Random, deadline: float
 ) -> Pipeline:
     started, before = time.monotonic(), len(evaluator.scores)
-    sequences = evolve(evaluator, steps, seeds, rng, _part_way(deadline, 0.35))[:_SEQUENCES_TO_TUNE]
+    sequences = evolve(evaluator, steps, seeds, rng, _part_way(deadline, 0.3))[:_SEQUENCES_TO_TUNE]
     pace = (len(evaluator.scores) - before) / max(time.monotonic() - started, 1e-3)
-    until = _part_way(deadline, 0.5)
+    until = _part_way(deadline, 0.25)
     resources = affordable_resources(len(sequences), pace * (until - time.monotonic()))
     tuned = hyperband(evaluator, sequences, resources, rng, until)
-    best = quickest_of_the_best({pipeline: evaluator.scores[pipeline] for pipeline in tuned})
-    return tune_columns(evaluator, best, deadline)
+    complete = _complete(evaluator)
+    return tune_columns(evaluator, best_of({p: complete[p] for p in (*tuned, seeds[0]) if p in complete}), deadline)
 
 
 def _part_way(deadline: float, share: float) -> float:

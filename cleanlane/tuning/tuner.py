@@ -10,7 +10,6 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
-from loky import cpu_count
 from threadpoolctl import threadpool_limits
 
 from cleanlane.cleaner import Cleaner
@@ -22,10 +21,10 @@ from cleanlane.tables.profile import Hints, find_schema
 from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Table
 from cleanlane.tables.times import DateOrder
-from cleanlane.tuning.evaluator import Evaluator
-from cleanlane.tuning.objective import PlantedFaults, fitting_part
+from cleanlane.tuning.assessment import Assessment
+from cleanlane.tuning.budget import Budget
+from cleanlane.tuning.report import Report
 from cleanlane.tuning.sample import Sample
-from cleanlane.tuning.search import search
 from cleanlane.workspace.folder import DEFAULT_STREAM, check_stream_name
 from cleanlane.workspace.state import Stream
 
@@ -33,10 +32,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MIN_ROWS = 20
-_ROWS_FITTED = 60_000
 _ROWS_KEPT = 5_000
-_CELLS_PER_SECOND = 4_000  # of budget
-_WORTH_A_POOL = 6  # seconds; starting the processes takes about one
 
 
 @dataclass(frozen=True)
@@ -80,12 +76,21 @@ def tune(
     table = FrameTable(sample)
     times = [time] if isinstance(time, str) else list(time or ())
     codes = [missing] if isinstance(missing, str | int | float) else list(missing)
-    return Cleaner(tune_stream(table, find_schema(table, Hints(key, times, codes, date_order)), options))
+    tuning = tune_stream(table, find_schema(table, Hints(key, times, codes, date_order)), options)
+    return Cleaner(tuning.stream, tuning.report.html)
 
 
-def tune_stream(table: Table, schema: Schema, options: Options, on_score: Callable[[], None] = lambda: None) -> Stream:
+@dataclass(frozen=True)
+class Tuning:
+    """A tuned stream, and the tuner's account of it."""
+
+    stream: Stream
+    report: Report
+
+
+def tune_stream(table: Table, schema: Schema, options: Options, on_score: Callable[[], None] = lambda: None) -> Tuning:
     """Search for the lanes, fit them on the whole sample, and measure them."""
-    started = time.monotonic()
+    budget = Budget(options.budget)
     if len(table) < MIN_ROWS:
         raise InputError(
             f"{len(table)} rows are too few to learn from. Give {MIN_ROWS} at least; thousands are better."
@@ -93,26 +98,20 @@ def tune_stream(table: Table, schema: Schema, options: Options, on_score: Callab
     if not schema.measurements:
         raise InputError("no column holds measurements that vary. See what was found with: cleanlane inspect FILE")
     readings = schema.read(table)
-    sample = Sample.of(readings, schema)
-    cells = int(np.clip(_CELLS_PER_SECOND * options.budget, 30_000, 600_000))
     with threadpool_limits(1):
-        objective = PlantedFaults(sample, options.batch_rows, cells, options.seed)
-        # The winners' own scores flatter them, since they were chosen for those; new faults do not.
-        fresh = PlantedFaults(sample, options.batch_rows, cells, options.seed + 1)
-        with Evaluator(objective, cpu_count() if options.budget >= _WORTH_A_POOL else 1, on_score) as evaluator:
-            pipelines = search(evaluator, options.seed, started + 0.95 * options.budget)
-        training = fitting_part(sample.series, _ROWS_FITTED)
-        steps = {type(step): step for pipeline in pipelines.values() for step in pipeline}
-        states = {kind: step.fit(training) for kind, step in steps.items()}
+        sample = budget.screen(Sample.of(readings, schema).bounded())
+        pipelines, exam = budget.search(sample, options.batch_rows, options.seed, on_score)
+        states = budget.fit(sample, list(pipelines.values()))
+        assessed = {pipeline: Assessment.of(pipeline, exam, schema) for pipeline in set(pipelines.values())}
         lanes: dict[str, Lane] = {}
         for name, pipeline in pipelines.items():
-            stages = tuple((step, states[type(step)]) for step in pipeline)
-            lane = Lane(name, stages, fresh.score(pipeline).failure, 0.0, options.batch_rows)
+            stages, found = tuple((step, states[type(step)]) for step in pipeline), assessed[pipeline]
+            lane = Lane(name, stages, found.confidence, found.failure, 0.0, options.batch_rows)
             same = [other for other in lanes if pipelines[other] == pipeline]
             lanes[name] = replace(lanes[same[0]], name=name) if same else _timed(lane, table, schema)
     latest = np.arange(len(table)) if readings.times is None else np.argsort(readings.times, kind="stable")
-    excerpt = write_delimited(table.take(latest[-_ROWS_KEPT:]))
-    return Stream(options.stream, schema, lanes, sample.sigma, excerpt)
+    stream = Stream(options.stream, schema, lanes, sample.sigma, write_delimited(table.take(latest[-_ROWS_KEPT:])))
+    return Tuning(stream, Report(stream, len(table), {name: assessed[pipelines[name]] for name in lanes}))
 
 
 def _timed(lane: Lane, table: Table, schema: Schema) -> Lane:

@@ -31,10 +31,11 @@ format = {FORMAT}
 _NEW_STREAM = f"""\
 state = ""  # the folder under {_STATE_FOLDER}/ that holds the fitted lanes
 max_fill = {DEFAULT_MAX_FILL}  # a gap of more readings than this stays missing
+# flag_only = true  # log what would be repaired, and change nothing
 
 [columns]
 # Each column may have: missing = [codes that mean no reading], min and max (its physical range),
-# its own max_fill, and clean = false to pass it through untouched.
+# its own max_fill and flag_only, and clean = false to pass it through untouched.
 """
 
 
@@ -46,6 +47,7 @@ class ColumnSettings(Section):
     max: float | None = None
     max_fill: int | None = Field(default=None, ge=0)
     clean: bool = True
+    flag_only: bool | None = None
 
     @model_validator(mode="after")
     def _is_a_range(self) -> Self:
@@ -61,6 +63,7 @@ class StreamSettings(Section):
     date_order: DateOrder | None = None
     decimal: DecimalMark | None = None
     max_fill: int = Field(DEFAULT_MAX_FILL, ge=0)
+    flag_only: bool = False
     columns: dict[str, ColumnSettings] = Field(default_factory=dict)
 
 
@@ -139,7 +142,12 @@ def check_destination(path: Path) -> None:
         _parse_settings(_read_text(path), path / SETTINGS_FILE)
 
 
-def save_stream(stream: Stream, path: Path) -> None:
+def report_path(path: Path, stream: str) -> Path:
+    """Where the tuner's report on a stream goes."""
+    return path / f"report-{stream}.html"
+
+
+def save_stream(stream: Stream, path: Path, report: str | None = None) -> None:
     """Add the stream to the workspace, or replace it there. Until the last step, the old workspace is whole."""
     check_destination(path)
     file = path / SETTINGS_FILE
@@ -154,6 +162,8 @@ def save_stream(stream: Stream, path: Path) -> None:
         replaced, entry["state"] = str(entry["state"]), write_state(stream, path / _STATE_FOLDER)
         _describe(entry, stream.schema)
         write_settings(path, tomlkit.dumps(document))
+        if report:
+            report_path(path, stream.name).write_text(report, encoding="utf-8")
     except OSError as error:
         raise WorkspaceError(f"{path} cannot be written: {error.strerror}. Free space or choose another.") from None
     if replaced and all(other["state"] != replaced for other in streams.values()):
@@ -176,6 +186,8 @@ def _describe(entry: Any, schema: Schema) -> None:
     entry.update({key: value for key, value in found.items() if value})
     if schema.max_fill != DEFAULT_MAX_FILL:
         entry["max_fill"] = schema.max_fill
+    if schema.flag_only:
+        entry["flag_only"] = True
     columns = entry.setdefault("columns", tomlkit.table())
     for gone in set(columns) - {column.name for column in schema.numbers}:
         del columns[gone]
@@ -185,7 +197,7 @@ def _describe(entry: Any, schema: Schema) -> None:
         settings = columns[column.name]
         if codes := sorted({*column.missing, *settings.get("missing", ())}):
             settings["missing"] = [int(code) if code == int(code) else float(code) for code in codes]
-        for key in ("min", "max", "max_fill", "clean"):
+        for key in ("min", "max", "max_fill", "clean", "flag_only"):
             if getattr(column, key) != ColumnSettings.model_fields[key].default:
                 settings[key] = getattr(column, key)
 
@@ -202,4 +214,4 @@ def _with_settings(schema: Schema, entry: StreamSettings, place: str) -> Schema:
 
     time = schema.time and replace(schema.time, date_order=entry.date_order)
     columns = tuple(map(settle, schema.columns))
-    return replace(schema, columns=columns, time=time, decimal=entry.decimal, max_fill=entry.max_fill)
+    return replace(schema, columns=columns, time=time, **entry.model_dump(include={"decimal", "max_fill", "flag_only"}))

@@ -14,7 +14,8 @@ Arrays = dict[str, np.ndarray[Any, Any]]
 def to_plain(value: Any, arrays: Arrays) -> Any:
     """The value as JSON data. Its arrays are added to `arrays` and referred to by name."""
     if isinstance(value, np.ndarray):
-        name = str(len(arrays))
+        # Steps share their models, and lanes their steps.
+        name = next((name for name, held in arrays.items() if held is value), str(len(arrays)))
         arrays[name] = value
         return {"array": name}
     if is_dataclass(value):

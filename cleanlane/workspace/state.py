@@ -89,7 +89,7 @@ def _lane_to_plain(lane: Lane, arrays: Arrays) -> dict[str, Any]:
         for step, state in lane.stages
     ]
     measured = {"failure": lane.failure, "seconds_per_batch": lane.seconds_per_batch, "batch_rows": lane.batch_rows}
-    return {"name": lane.name, **measured, "steps": steps}
+    return {"name": lane.name, **measured, "confidence": to_plain(lane.confidence, arrays), "steps": steps}
 
 
 def _lane_from_plain(data: dict[str, Any], arrays: Arrays) -> Lane:
@@ -99,4 +99,5 @@ def _lane_from_plain(data: dict[str, Any], arrays: Arrays) -> Lane:
         stages.append(
             (from_plain(step, stage["settings"], arrays), from_plain(step.state_type, stage["state"], arrays))
         )
-    return Lane(data["name"], tuple(stages), data["failure"], data["seconds_per_batch"], data["batch_rows"])
+    measured = data["failure"], data["seconds_per_batch"], data["batch_rows"]
+    return Lane(data["name"], tuple(stages), from_plain(Floats, data["confidence"], arrays), *measured)

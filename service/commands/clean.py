@@ -1,5 +1,6 @@
 """`cleanlane clean`."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 from cleanlane.errors import InputError, located
@@ -11,12 +12,22 @@ from cleanlane.workspace.folder import open_workspace
 from service.commands import terminal
 
 
-def run_clean(
-    file: Path, workspace: Path, stream_name: str | None, lane_name: str, out: Path, log: Path | None
-) -> None:
+@dataclass(frozen=True)
+class Choices:
+    """What to clean with."""
+
+    stream: str | None
+    lane: str
+    flag_only: bool
+
+
+def run_clean(file: Path, workspace: Path, choices: Choices, out: Path, log: Path | None) -> None:
     """Clean a file as one batch."""
-    stream = open_workspace(workspace).stream(stream_name)
-    lane, schema, format = stream.lane(lane_name), stream.schema, format_of_name(out)
+    stream = open_workspace(workspace).stream(choices.stream)
+    lane, format = stream.lane(choices.lane), format_of_name(out)
+    schema = stream.schema.flagging_only() if choices.flag_only else stream.schema
+    if choices.flag_only and log is None:
+        raise InputError("with --flag-only the flags are the whole result. Give them a file with --changes FILE.")
     if log is not None and log.resolve() in (out.resolve(), file.resolve()):
         raise InputError(f"--changes {log} would overwrite the data. Give the log a file of its own.")
     table = read_file(file)
@@ -29,7 +40,9 @@ def run_clean(
 
     found = schema.locate(table)
     left = f" {changes.unrepaired:,} stay missing, in gaps too long to fill." if changes.unrepaired else ""
-    terminal.notes.print(f"Cleaned {len(table):,} rows on the {lane.name} lane: {len(changes):,} cells changed.{left}")
+    made = len(changes.made())
+    counts = f"{made:,} cells changed" + (f", {len(changes) - made:,} only flagged" if made < len(changes) else "")
+    terminal.notes.print(f"Cleaned {len(table):,} rows on the {lane.name} lane: {counts}.{left}")
     if absent := [name for name in schema.names if name not in found]:
         terminal.notes.print(terminal.printable(f"In the sample but not in this file: {', '.join(absent)}."))
     if unknown := [name for name in table.names if name not in found.values()]:

@@ -12,12 +12,14 @@ from cleanlane.tables.formats import name_of, read_file
 from cleanlane.tables.profile import Hints, find_schema
 from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Table
-from cleanlane.tuning.tuner import Options, tune_stream
-from cleanlane.workspace.folder import SETTINGS_FILE, check_destination, save_stream
-from cleanlane.workspace.state import Stream
+from cleanlane.tuning.report import Section
+from cleanlane.tuning.tuner import Options, Tuning, tune_stream
+from cleanlane.workspace.folder import SETTINGS_FILE, check_destination, report_path, save_stream
 from service.commands import terminal
 from service.commands.inspect import choices, in_words
 from service.settings import add_routing_table
+
+_REPORT_SECONDS = 2
 
 
 def run_tune(sample: Path, out: Path, hints: Hints, options: Options, as_json: bool) -> None:
@@ -28,25 +30,29 @@ def run_tune(sample: Path, out: Path, hints: Hints, options: Options, as_json: b
     with located(name_of(sample)):
         schema = find_schema(table, hints)
         _say_what_was_found(len(table), schema)
-        budget = max(options.budget - (time.monotonic() - started), 0.001)
-        stream = tune_into(out, table, schema, replace(options, budget=budget))
+        budget = max(options.budget - (time.monotonic() - started) - _REPORT_SECONDS, options.budget / 2)
+        tuning = tune_into(out, table, schema, replace(options, budget=budget))
+    stream, report = tuning.stream, report_path(out, options.stream)
     if as_json:
         fields = ("name", "failure", "seconds_per_batch", "batch_rows")
         lanes = [
-            {field: getattr(lane, field) for field in fields} | {"steps": [step.name for step, _ in lane.stages]}
-            for lane in stream.lanes.values()
+            {field: getattr(lane, field) for field in fields}
+            | {"steps": [step.name for step, _ in lane.stages], "harm": found.harm, "by_fault": found.by_fault()}
+            for lane, found in zip(stream.lanes.values(), tuning.report.lanes.values(), strict=True)
         ]
         missing = {column.name: column.missing for column in schema.numbers if column.missing}
-        terminal.print_json(
-            {"stream": stream.name, "rows": len(table), **choices(schema), "missing": missing, "lanes": lanes}
-        )
+        about = {"stream": stream.name, "rows": len(table), **choices(schema), "missing": missing}
+        terminal.print_json(about | {"lanes": lanes, "report": str(report)})
         return
-    print_lanes(stream)
-    terminal.notes.print(f"\nWrote {out}; its settings are in {out / SETTINGS_FILE}.")
+    for section in reversed(tuning.report.sections()):  # the lanes last, where the eye is
+        print_section(section)
+    terminal.notes.print(
+        f"\nWrote {out}. Its settings are in {out / SETTINGS_FILE}, and pictures of repairs in {report}."
+    )
     terminal.notes.print(f"Next: cleanlane clean FILE --using {out}, or cleanlane serve {out}")
 
 
-def tune_into(out: Path, table: Table, schema: Schema, options: Options) -> Stream:
+def tune_into(out: Path, table: Table, schema: Schema, options: Options) -> Tuning:
     """Tune with a progress bar, and save."""
     columns = TextColumn("Tuning"), BarColumn(), TextColumn("{task.fields[tried]} pipelines tried"), TimeElapsedColumn()
     started, tried = time.monotonic(), 0
@@ -58,26 +64,17 @@ def tune_into(out: Path, table: Table, schema: Schema, options: Options) -> Stre
             tried += 1
             progress.update(task, completed=min(time.monotonic() - started, 0.99 * options.budget), tried=tried)
 
-        stream = tune_stream(table, schema, options, on_score)
+        tuning = tune_stream(table, schema, options, on_score)
+        save_stream(tuning.stream, out, tuning.report.html())
         progress.update(task, completed=options.budget)
-    save_stream(stream, out)
-    add_routing_table(out, stream)
-    return stream
+    add_routing_table(out, tuning.stream)
+    return tuning
 
 
-def print_lanes(stream: Stream) -> None:
-    """The lanes as a table."""
-    rows = (
-        (
-            lane.name,
-            f"{lane.failure:.1%}",
-            terminal.duration(lane.seconds_per_batch),
-            ", ".join(s.name for s, _ in lane.stages),
-        )
-        for lane in stream.lanes.values()
-    )
-    headings = ["lane", ">error left", f">time for {stream.lanes['fast'].batch_rows} rows", "steps"]
-    terminal.results.print(terminal.table(headings, rows))
+def print_section(section: Section) -> None:
+    """One table of the report."""
+    terminal.results.print(f"\n{section.title}")
+    terminal.results.print(terminal.table(section.headings, section.rows))
 
 
 def _say_what_was_found(rows: int, schema: Schema) -> None:

@@ -92,7 +92,7 @@ class Recent:
             self.note_dead_letter(stream, done.ticket.id, done.error or "")
         with self._lock:
             if batch := self._waiting[stream].take(done.ticket.id):
-                self._finished[stream].put(done.ticket.id, replace(batch, changes=done.changes))
+                self._finished[stream].put(done.ticket.id, replace(batch, changes=done.changes.made()))
             for name, part in done.changes.by_column():
                 self._repairs[stream][_folded(name)] += part.stop - part.start
 

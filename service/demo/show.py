@@ -19,7 +19,7 @@ from cleanlane.tables.profile import Hints, find_schema
 from cleanlane.tuning.tuner import Options
 from service.client import Client, local_service
 from service.commands import terminal
-from service.commands.tune import print_lanes, tune_into
+from service.commands.tune import print_section, tune_into
 from service.demo.fleet import SENSORS, synthetic_fleet
 from service.settings import HANDLING_SECONDS
 from service.traffic import SpoiledBatch, poisson_ticks, spoiled_batches
@@ -40,8 +40,9 @@ def run_demo(port: int, seconds: float) -> None:
         say("Tuning on a synthetic fleet of four air-quality stations.")
         fleet = synthetic_fleet(_SAMPLE_HOURS + _LIVE_HOURS)
         sample, rest = (fleet.take(rows) for rows in np.split(np.arange(len(fleet)), [SENSORS * _SAMPLE_HOURS]))
-        stream = tune_into(Path(folder), sample, find_schema(sample, Hints()), Options(budget=10))
-        print_lanes(stream)
+        tuning = tune_into(Path(folder), sample, find_schema(sample, Hints()), Options(budget=15))
+        print_section(tuning.report.sections()[0])
+        stream = tuning.stream
         batches = spoiled_batches(rest, stream, 100, seed=1)
         with local_service(Path(folder), port, _WORKERS) as client:
             say(f"\nOpen the dashboard: {client.url}")

@@ -89,7 +89,7 @@ def batch_routes(service: Service) -> APIRouter:
 
     @routes.get("/batches/{id}/changes", responses=_TABLE)
     async def get_changes(request: Request, id: str) -> Response:
-        """Each changed cell: `row` (from 0), `column`, `old`, `new`, `step` and `reason`."""
+        """Each changed cell: `row` (from 0), `column`, `old`, `new`, `step`, `reason`, `confidence` and `applied`."""
         format = _accepted(request)
         log = await _written(service, id, lambda result: result.changes.write(result.job.table, format))
         return Response(log, media_type=format)

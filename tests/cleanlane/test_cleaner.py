@@ -97,14 +97,15 @@ def test_counters_flags_and_angles_are_not_judged(frame):
     cleaner = cleanlane.tune(sample, budget=0.1)
     batch = sample[:20].assign(total=[*range(19), 10**6], heading=[359, np.nan, 1, *[1] * 17])
     changes = cleaner.clean(batch).changes
-    assert changes[changes.column.isin(["total", "door", "heading"])].new.tolist() == [359]
+    assert changes[changes.column.isin(["total", "door", "heading"])].new.tolist() == [0], "between 359 and 1"
 
 
 def test_a_time_index_is_the_time(frame):
     one = frame[frame.sensor == "station-1"]
-    sample = one[["pm10", "pm25"]].set_index(pd.to_datetime(one.time).rename(None))
-    batch = sample.iloc[[0, 1, 10]].assign(pm10=[10.0, np.nan, 20.0])
-    assert cleanlane.tune(sample, budget=0.1).clean(batch, "fast").rows.pm10.tolist() == [10, 11, 20]
+    walks = np.random.default_rng(0).normal(0, 1, (len(one), 2)).cumsum(axis=0).round(1)
+    sample = pd.DataFrame(walks, columns=["pm10", "pm25"], index=pd.to_datetime(one.time).rename(None))
+    batch = sample.iloc[[0, 1, 10]].assign(pm10=[0.0, np.nan, 2.0])
+    assert cleanlane.tune(sample, budget=0.1).clean(batch, "fast").rows.pm10.iloc[1] == pytest.approx(0.2, abs=0.11)
 
 
 @pytest.mark.parametrize(

@@ -22,10 +22,25 @@ def test_each_kind_of_column_is_told_apart():
         "constant": np.full(2000, 3.3),
         "angle": (walk * 25).round() % 360,
         "identifier": 2**60 + rng.integers(0, 10**6, 2000),
-        "text": rng.choice(["007", "07", "7"], 2000),
+        "category": rng.choice(["007", "07", "7"], 2000),
+        "text": [f"note number {number}" for number in range(2000)],
     }
     frame = pd.DataFrame({f"c{n}": values for n, values in enumerate(kinds.values())})
     assert [column.kind for column in schema_of(frame).columns] == list(kinds)
+
+
+def test_faults_in_the_sample_do_not_change_a_columns_kind():
+    rng = np.random.default_rng(0)
+    kinds = {
+        "measurement": np.exp(3.6 + np.sin(np.arange(3000) / 30) + rng.normal(0, 0.6, 3000)).round(),  # up to about 360
+        "counter": np.cumsum(rng.integers(0, 5, 3000)),
+        "flag": np.arange(3000) // 40 % 2,
+        "angle": (np.cumsum(rng.normal(0, 25, 3000)).round() + 180) % 360 - 180,
+        "category": rng.choice([1, 2, 5, 7], 100).repeat(30),
+    }
+    frame = pd.DataFrame({f"c{n}": values for n, values in enumerate(kinds.values())})
+    spikes = (rng.random(frame.shape) < 0.02) * rng.integers(300, 3000, frame.shape)
+    assert [column.kind for column in schema_of(frame + spikes).columns] == list(kinds)
 
 
 @pytest.mark.parametrize("code", [-200, 999, -9999, -555])

@@ -1,19 +1,20 @@
 """One suite over every registered step, then what each is for."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from cleanlane.lane.lane import arrange
 from cleanlane.steps import STEPS
+from cleanlane.steps.faults import plant
 from cleanlane.steps.fills import FillForward, Interpolate
-from cleanlane.steps.model import FillByModel, OutlierByModel
+from cleanlane.steps.learned.model import FillByModel, OutlierByModel
 from cleanlane.steps.outliers import OutOfRange, Spike
 from cleanlane.steps.series import Series, Timeline
 from cleanlane.steps.stuck import Stuck
-from cleanlane.steps.units import UnitSlip
-from cleanlane.tuning.faults import plant
+from cleanlane.steps.units import Offset, UnitSlip
 from cleanlane.workspace.plain import from_plain, to_plain
 from tests.support import ROOT
 
@@ -33,7 +34,7 @@ def good(fleet, stream):
 
 @pytest.fixture(scope="module")
 def dirty(good, stream):
-    return good.with_values(plant(good, stream.sigma, np.ones(8, dtype=int), np.random.default_rng(1)))
+    return good.with_values(plant(good, stream.sigma, np.ones(8, dtype=int), np.random.default_rng(1)).values)
 
 
 @pytest.fixture(scope="module", params=STEPS.values(), ids=STEPS)
@@ -72,8 +73,10 @@ def test_a_step_does_the_same_after_saving(fitted, dirty):
     np.testing.assert_array_equal(again, step.apply(dirty, state))
 
 
-def test_one_sensor_does_not_reach_into_the_next(fitted, dirty):
+def test_a_sensor_does_not_reach_into_one_that_was_read_at_other_times(fitted, dirty):
     step, state = fitted
+    years_apart = dirty.timeline.times + 365 * 86400 * dirty.timeline.key_of_row
+    dirty = Series(dirty.values, replace(dirty.timeline, times=years_apart))
     rows = np.flatnonzero(dirty.timeline.key_of_row == 1)
     np.testing.assert_allclose(step.apply(dirty.take(rows), state), step.apply(dirty, state)[:, rows], atol=1e-6)
 
@@ -108,6 +111,12 @@ SAMPLE = series_of(20 + 5 * np.sin(np.arange(2000) / 20) + np.random.default_rng
         (Spike(), [20, 20.1, 20, 29, 29.1, 29], [20, 20.1, 20, 29, 29.1, 29]),
         (UnitSlip(), [20, 20.1, 202, 20.3, 20.2], [20, 20.1, 20.2, 20.3, 20.2]),
         (UnitSlip(), [20, 20.1, 90, 20.3, 20.2], [20, 20.1, 90, 20.3, 20.2]),
+        (UnitSlip(), [20, 20.1, 202, 203, 205, 204, 20.3], [20, 20.1, 20.2, 20.3, 20.5, 20.4, 20.3]),
+        (UnitSlip(), [20, 20.1, 20.2, 20300, 20500], [20, 20.1, 20.2, 20.3, 20.5]),
+        (Offset(), [20, 20.1, 25.2, 25.3, 25.1, 20.2, 20], [20, 20.1, 20.2, 20.3, 20.1, 20.2, 20]),
+        (Offset(), [20, 20.1, 25.2, 25.3, 25.1, 25.2, 25], [20, 20.1, 25.2, 25.3, 25.1, 25.2, 25]),
+        (Offset(), [*[20] * 4, 25, 20, 20, 20, 25, *[20] * 4], [*[20] * 4, 25, 20, 20, 20, 25, *[20] * 4]),
+        (OutOfRange(), [*range(24, 40, 2), 20, 40, 42], [*range(24, 40, 2), 20, 40, 42]),
         (Stuck(), [20, 21, 21, 21, 21, 21, 22], [20, 21, nan, nan, nan, nan, 22]),
         (OutOfRange(), [20, 90, 91, 92, 21], [20, nan, nan, nan, 21]),
         (OutOfRange(), [24, 30, 36, 42, 48], [24, 30, 36, 42, 48]),

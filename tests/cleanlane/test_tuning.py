@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 from cleanlane.steps import STEPS
+from cleanlane.steps.faults import loss, plant
 from cleanlane.steps.fills import Interpolate
-from cleanlane.steps.model import FillByModel, OutlierByModel
+from cleanlane.steps.learned.model import FillByModel, OutlierByModel
 from cleanlane.steps.outliers import Spike
 from cleanlane.steps.stuck import Stuck
 from cleanlane.tuning.columns import tune_columns
 from cleanlane.tuning.evaluator import Evaluator
 from cleanlane.tuning.evolution import evolve
-from cleanlane.tuning.faults import loss, plant
 from cleanlane.tuning.frontier import choose_lanes
 from cleanlane.tuning.hyperband import hyperband, schedule
 from cleanlane.tuning.objective import Score
@@ -73,7 +73,7 @@ def test_loss_is_capped_and_unknown_truth_is_free():
 
 def test_a_dirty_samples_faults_do_not_inflate_sigma(fleet, stream):
     sample = Sample.of(stream.schema.read(fleet), stream.schema)
-    dirty = plant(sample.series, sample.sigma, sample.decimals, np.random.default_rng(0))
+    dirty = plant(sample.series, sample.sigma, sample.decimals, np.random.default_rng(0)).values
     assert np.mean(dirty != sample.series.values) == pytest.approx(0.05, abs=0.005)
     assert (np.nanstd(dirty, axis=1) > 10 * sample.sigma).all()
     np.testing.assert_allclose(

@@ -28,11 +28,14 @@ def test_the_users_rules_for_columns_are_followed(own_workspace, frame):
     edit(own_workspace, r"^humidity = .*", "humidity = { min = 0, max = 60 }")
     edit(own_workspace, r"^wind = .*", "wind = { clean = false }")
     edit(own_workspace, r"^no2 = .*", "no2 = { max_fill = 2, missing = [7777] }")
+    edit(own_workspace, r"^ozone = .*", "ozone = { flag_only = true }")
     batch = frame[frame.sensor == "station-1"][:100].reset_index(drop=True)
+    batch.loc[40, "ozone"] = 9000
     batch.loc[10, "wind"], batch.loc[20:22, "no2"], batch.loc[30:31, "no2"] = 9000, 7777, np.nan
     result = cleanlane.load(own_workspace).clean(batch)
     assert result.rows.humidity.max() <= 60 < batch.humidity.max()
-    assert result.rows.wind.equals(batch.wind)
+    assert result.rows[["wind", "ozone"]].equals(batch[["wind", "ozone"]])
+    assert result.changes[~result.changes.applied][["row", "column"]].to_numpy().tolist() == [[40, "ozone"]]
     assert np.flatnonzero(result.rows.no2.isna()).tolist() == [20, 21, 22]
 
 

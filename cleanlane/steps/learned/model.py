@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cleanlane.arrays import Floats, Mask
-from cleanlane.steps.autoregression import Autoregression
+from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.steps.base import PerColumn, Step, by_column, tunable
 from cleanlane.steps.fills import Banks
+from cleanlane.steps.learned.autoregression import Autoregression
 from cleanlane.steps.series import Series
-from cleanlane.steps.statistics import mostly_at_rest, quantile
+from cleanlane.steps.statistics import mostly_at_rest, quantile, switch_size
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,15 @@ class Filler:
     high: Floats
     resting: Mask
     median: Floats
+    switch: Floats
+
+    def bounded(self, fill: Floats, column: Ints, line: Floats) -> Floats:
+        """Never beyond both the sample's range and the gap's own ends: no negative concentrations."""
+        return np.fmin(np.fmax(fill, np.fmin(self.low[column], line)), np.fmax(self.high[column], line))
+
+    def at_rest(self, line: Floats, column: Ints) -> Floats:
+        """The fill for a column that is mostly at rest: the line between the banks, or else its median."""
+        return np.where(np.isnan(line), self.median[column], line)
 
 
 @dataclass(frozen=True)
@@ -37,7 +46,7 @@ class FillByModel(Step[Filler]):
 
     def fit(self, series: Series) -> Filler:
         low, median, high = (quantile(series.values, share, np.nan) for share in (0, 0.5, 1))
-        return Filler(Autoregression.fit(series), low, high, mostly_at_rest(series.values), median)
+        return Filler(Autoregression.fit(series), low, high, mostly_at_rest(series.values), median, switch_size(series))
 
     def apply(self, series: Series, state: Filler) -> Floats:
         banks = Banks.of(series)
@@ -49,11 +58,10 @@ class FillByModel(Step[Filler]):
         standard = state.model.complete(series.with_values(scaling.forward(series.values, expected)))
         estimate = scaling.backward(standard.take(cells), expected.take(cells), column)
         line = banks.straight_line(series.timeline.times)
-        # Never beyond both the sample's range and the gap's own ends: no negative concentrations.
-        estimate = np.clip(estimate, np.fmin(state.low[column], line), np.fmax(state.high[column], line))
-        line = np.where(np.isnan(line), np.where(state.resting[column], state.median[column], estimate), line)
+        estimate = state.bounded(estimate, column, line)
+        line = np.where(np.isnan(line) & ~state.resting[column], estimate, state.at_rest(line, column))
         trust = np.where(state.resting, 0.0, by_column(self.trust, series))[column]
-        return series.changed(cells, line + trust * (estimate - line))
+        return series.changed(cells, banks.switched(line + trust * (estimate - line), state.switch))
 
     def lookback(self, state: Filler) -> int:
         return int(state.model.lags[-1])
@@ -81,12 +89,12 @@ class OutlierByModel(Step[Judge]):
 
     def fit(self, series: Series) -> Judge:
         model = Autoregression.fit(series)
-        surprise = np.where(np.isnan(series.values), np.nan, _surprise(model, series))
+        surprise = np.where(np.isnan(series.values), np.nan, model.surprise(model.standard(series)))
         usual = np.maximum(quantile(surprise, 0.995, np.inf), 2.5)
         return Judge(model, np.where(mostly_at_rest(series.values), np.inf, usual))
 
     def apply(self, series: Series, state: Judge) -> Floats:
-        surprise = _surprise(state.model, series)
+        surprise = state.model.surprise(state.model.standard(series))
         surprise[np.isinf(state.usual_surprise)] = 0
         in_row = surprise.max(axis=0)
         starts = series.timeline.starts
@@ -99,7 +107,3 @@ class OutlierByModel(Step[Judge]):
 
     def lookback(self, state: Judge) -> int:
         return int(state.model.lags[-1])
-
-
-def _surprise(model: Autoregression, series: Series) -> Floats:
-    return model.surprise(series.with_values(model.scaling.forward(series.values, model.scaling.expected(series))))

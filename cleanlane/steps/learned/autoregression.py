@@ -8,18 +8,28 @@ the missing cells minimise `|A z|`, which uses the past, the future and the othe
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.steps.fills import Banks
 from cleanlane.steps.series import Series
-from cleanlane.steps.statistics import key_levels, level_of_row, mostly_at_rest, quantile, spread
+from cleanlane.steps.spans import LONGEST
+from cleanlane.steps.statistics import (
+    DAY,
+    daily_cycle,
+    daily_waves,
+    key_levels,
+    level_of_row,
+    mostly_at_rest,
+    quantile,
+    spread,
+)
 
-_DAY = 86400
-_HARMONICS = 3
 _LONGEST_SEASON = 48  # in rows; a longer lag would need more history than a job can carry
 _FARTHEST = 50  # in standard deviations; a wild value that no rule caught must not drag its neighbours with it
+_FITTED: WeakKeyDictionary[Series, "Autoregression"] = WeakKeyDictionary()  # several steps learn it from one sample
 
 
 @dataclass(frozen=True)
@@ -48,22 +58,20 @@ class Scaling:
         bent = series.with_values(np.arcsinh((series.values - origin[:, None]) / bend[:, None]))
         levels = np.nan_to_num(key_levels(bent))
         centred = bent.values - levels[:, series.timeline.key_of_row]
-        waves = _daily_waves(series)
-        daily = np.zeros((len(sigma), len(waves)))
-        if series.timeline.interval and np.ptp(series.timeline.times) >= 3 * _DAY:
-            for weights, line in zip(daily, centred, strict=True):
-                seen = waves[:, ~np.isnan(line)]
-                weights[:] = np.linalg.solve(seen @ seen.T + 10 * np.eye(len(waves)), seen @ line[~np.isnan(line)])
-        return cls(origin, bend, series.timeline.keys, levels, daily, spread(centred - daily @ waves))
+        daily = daily_cycle(series.with_values(centred))
+        sigma = spread(centred - daily @ daily_waves(series.timeline.times))
+        return cls(origin, bend, series.timeline.keys, levels, daily, sigma)
 
     def expected(self, series: Series) -> Floats:
         """The bent value that each cell would have from its key and the time of day alone."""
-        return self.levels[:, level_of_row(series, self.positions)] + self.daily @ _daily_waves(series)
+        levels = self.levels[:, level_of_row(series, self.positions)]
+        return levels + self.daily @ daily_waves(series.timeline.times) if series.timeline.interval else levels
 
-    def forward(self, values: Floats, expected: Floats) -> Floats:
-        """Readings to standard values."""
-        bent = np.arcsinh((values - self.origin[:, None]) / self.bend[:, None])
-        return np.clip((bent - expected) / self.sigma[:, None], -_FARTHEST, _FARTHEST)
+    def forward(self, values: Floats, expected: Floats, column: Ints | None = None) -> Floats:
+        """Readings to standard values: a whole matrix, or some of the given columns."""
+        column = np.arange(len(values))[:, None] if column is None else column
+        bent = np.arcsinh((values - self.origin[column]) / self.bend[column])
+        return np.clip((bent - expected) / self.sigma[column], -_FARTHEST, _FARTHEST)
 
     def backward(self, standard: Floats, expected: Floats, column: Ints) -> Floats:
         """Some standard values back to readings."""
@@ -82,6 +90,12 @@ class Autoregression:
     @classmethod
     def fit(cls, series: Series) -> "Autoregression":
         """Fit by ridge regression: first with gaps interpolated, then with gaps filled by that first fit."""
+        if series not in _FITTED:
+            _FITTED[series] = cls._fit(series)
+        return _FITTED[series]
+
+    @classmethod
+    def _fit(cls, series: Series) -> "Autoregression":
         scaling = Scaling.fit(series)
         standard = series.with_values(scaling.forward(series.values, scaling.expected(series)))
         known = ~np.isnan(standard.values)
@@ -92,6 +106,19 @@ class Autoregression:
         lags, depth = _choose_lags(series), _depth(series)
         model = cls(scaling, lags, _regress(filled, known, informs, lags, depth))
         return replace(model, weights=_regress(model.complete(standard), known, informs, lags, depth))
+
+    @cached_property
+    def coupling(self) -> Floats:
+        """For each column, the block of `A'A` between `LONGEST` of its own cells in a row, inside a stretch."""
+        weights, apart = self.weights[-1], np.abs(self.lags[:, None] - self.lags)
+        products = np.einsum("iec,jec->cij", weights, weights)
+        by_distance = np.array([np.bincount(apart.ravel(), one.ravel(), LONGEST) for one in products], dtype=np.float64)
+        by_distance[:, 1:] /= 2
+        return by_distance[:, np.abs(np.arange(LONGEST)[:, None] - np.arange(LONGEST))]
+
+    def standard(self, series: Series) -> Series:
+        """The series in standard values."""
+        return series.with_values(self.scaling.forward(series.values, self.scaling.expected(series)))
 
     def complete(self, standard: Series) -> Floats:
         """Standard values with each missing cell at its most likely value."""
@@ -116,16 +143,24 @@ class Autoregression:
         values[column, row] = -spsolve(sparse.csc_array(effect @ effect.T), pull, permc_spec="NATURAL")
         return values
 
-    def surprise(self, standard: Series) -> Floats:
-        """How many standard deviations each known cell lies from what all other cells imply; 0 if missing."""
-        model = self._model_of_row(standard)
-        noise = self._noise(self.complete(standard), model)
-        pull, precision = np.zeros(noise.shape), np.zeros(noise.shape)
+    def pull(self, whole: Series) -> tuple[Floats, Floats]:
+        """`A'A z` and `A z` of standard values without gaps: how hard each cell is pulled back, and its noise."""
+        model = self._model_of_row(whole)
+        noise, pull = self._noise(whole.values, model), np.zeros(whole.values.shape)
         for index in np.unique(model).tolist():
             rows = np.flatnonzero(model == index)
+            own = noise.take(rows, axis=1)
             for lag, weights in zip(self.lags[: index + 1], self.weights[index], strict=False):
-                pull[:, rows - lag] += weights.T @ noise[:, rows]
-                precision[:, rows - lag] += (weights**2).sum(axis=0)[:, None]
+                pull[:, rows - lag] += weights.T @ own
+        return pull, noise
+
+    def surprise(self, standard: Series) -> Floats:
+        """How many standard deviations each known cell lies from what all other cells imply; 0 if missing."""
+        model, precision = self._model_of_row(standard), np.zeros(standard.values.shape)
+        for index in np.unique(model).tolist():
+            for lag, weights in zip(self.lags[: index + 1], self.weights[index], strict=False):
+                precision[:, np.flatnonzero(model == index) - lag] += (weights**2).sum(axis=0)[:, None]
+        pull = self.pull(standard.with_values(self.complete(standard)))[0]
         return np.where(np.isnan(standard.values), 0.0, np.abs(pull) / np.sqrt(precision))
 
     def _model_of_row(self, series: Series) -> Ints:
@@ -146,7 +181,7 @@ def _depth(series: Series) -> Ints:
 
 def _choose_lags(series: Series) -> Ints:
     interval, depth = series.timeline.interval, _depth(series)
-    season = round(_DAY / interval) if interval else 0
+    season = round(DAY / interval) if interval else 0
     wanted = sorted({1, 2, 3, 8, *([season - 1, season] if 3 < season <= _LONGEST_SEASON else [])})
     columns = len(series.values)
     affordable = [lag for n, lag in enumerate(wanted, 2) if np.count_nonzero(depth >= lag) >= 5 * n * columns]
@@ -176,13 +211,6 @@ def _regress(values: Floats, known: Mask, informs: Mask, lags: Ints, depth: Ints
                 variance = max(equation @ seen @ equation / (count - len(inputs)), 1e-5)
             weights[model, : model + 1, column] = equation.reshape(model + 1, columns) / np.sqrt(variance)
     return weights
-
-
-def _daily_waves(series: Series) -> Floats:
-    if series.timeline.interval is None:
-        return np.zeros((2 * _HARMONICS, len(series)))
-    angles = np.arange(1, _HARMONICS + 1)[:, None] * (series.timeline.times % _DAY) * (2 * np.pi / _DAY)
-    return np.concatenate([np.sin(angles), np.cos(angles)])
 
 
 def _skew(values: Floats) -> Floats:

@@ -1,0 +1,81 @@
+"""Running steps so that each changed cell can say who doubted it and who set it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from cleanlane.arrays import Floats, Ints, Mask
+from cleanlane.lane import held
+from cleanlane.steps import Step
+from cleanlane.steps.series import Series, Track, gaps
+from cleanlane.tables.schema import Kind
+
+Stages: TypeAlias = tuple[tuple[Step[Any], Any], ...]  # each step with its fitted state
+
+# What can be wrong with a cell before any step has run. The steps' reasons are numbered on from these.
+FINDINGS = ("missing", "missing-value code", "not a number", "outside the physical range")
+MISSING, CODE, UNREADABLE, OUTSIDE = range(len(FINDINGS))
+UNTOUCHED = -1
+DEPTHS = np.array([1, 2, 3, 5, 9])  # where each class of depth after the first begins
+
+
+def actors(stages: Stages) -> list[tuple[str, str]]:
+    """Everything that can doubt or set a cell, as a step's name and a reason."""
+    steps = [(step.name, reason) for step, _ in stages for reason in step.reasons or (step.reason,)]
+    return [*(("read", finding) for finding in FINDINGS), *steps, *held.ACTORS]
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A series after the steps. For each cell, the first and the last of `actors` to change it."""
+
+    given: Series
+    values: Floats
+    found_by: Ints
+    set_by: Ints
+    refilled: Mask  # was missing, or was blanked on the way
+
+    @classmethod
+    def of(cls, stages: Stages, series: Series, held_kinds: Sequence[Kind]) -> "Trace":
+        """Run the steps on the measurements, and fill the gaps of the columns after them, which are of these kinds."""
+        measurements = len(series.values) - len(held_kinds)
+        current, actor = series.with_values(series.values[:measurements]), len(FINDINGS)
+        found_by, set_by = np.full((2, *series.values.shape), UNTOUCHED)
+        refilled = np.isnan(series.values)
+        for step, state in stages:
+            values, why = step.explain(current, state)
+            if values is not current.values:
+                cells = (current.values != values).ravel().nonzero()[0]
+                cells = cells[~(np.isnan(current.values.take(cells)) & np.isnan(values.take(cells)))]
+                set_by.put(cells, actor if why is None else actor + why.take(cells))
+                first = cells[found_by.take(cells) == UNTOUCHED]
+                found_by.put(first, set_by.take(first))
+                refilled.put(cells[np.isnan(values.take(cells))], True)
+            current, actor = current.with_values(values), actor + max(len(step.reasons), 1)
+        values = np.concatenate([current.values, series.values[measurements:]])
+        if refilled[measurements:].any():
+            cells, fill, way = held.fill_held(series.with_values(series.values[measurements:]), held_kinds)
+            values[measurements:].put(cells, fill)
+            set_by[measurements:].put(cells, actor + way)
+        return cls(series, values, found_by, set_by, refilled)
+
+    @cached_property
+    def gaps(self) -> tuple[Track, Ints, Ints]:
+        """The refilled cells, and the first position and the length of each gap among them."""
+        return gaps(self.refilled, self.given.timeline)
+
+    def depth(self) -> Ints:
+        """Each cell's class by its distance from a reading that was kept: 0 unless it was refilled."""
+        track, first, lengths = self.gaps
+        timeline, start = self.given.timeline, track.row[first]
+        # A side on which the stretch ends gives no support.
+        before = np.where(timeline.starts[start], len(self.given), 0).repeat(lengths)
+        after = np.where(timeline.last[start] < start + lengths, len(self.given), 0).repeat(lengths)
+        place = np.arange(len(track.cells)) - first.repeat(lengths)
+        distance = np.minimum(place + 1 + before, lengths.repeat(lengths) - place + after) + (before + after > 0)
+        depth = np.zeros(self.values.shape, dtype=np.int64)
+        depth.put(track.cells, DEPTHS.searchsorted(distance, side="right"))
+        return depth

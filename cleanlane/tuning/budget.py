@@ -1,0 +1,89 @@
+"""Spending the tuner's time: on screening the sample, on rules, on models, and on fitting the winners."""
+
+import random
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from loky import cpu_count
+
+from cleanlane.steps import Step
+from cleanlane.steps.learned.judge import FaultByTrees
+from cleanlane.steps.learned.model import FillByModel
+from cleanlane.steps.learned.refill import FillByTrees
+from cleanlane.tuning.evaluator import Evaluator
+from cleanlane.tuning.objective import Exam, Fold, Pipeline, PlantedFaults
+from cleanlane.tuning.sample import Sample
+from cleanlane.tuning.search import search_models, search_rules
+
+_SCREENING_SHARE, _RULES_SHARE, _FITTING_SHARE = 0.2, 0.22, 0.25
+_SCREENING_ROUNDS = 3
+_CELLS_PER_SECOND = 4_000  # of budget: scored in an exam, and learned from by trees
+_MOST_CELLS = 2_000_000
+_WORTH_A_POOL, _WORTH_TREES = 6, 10  # seconds; starting the processes takes about one
+
+
+class Budget:
+    """The stages, to be called in their order. The clock starts when it is made."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds, self._deadline = seconds, time.monotonic() + 0.96 * seconds
+        self._cells = int(np.clip(_CELLS_PER_SECOND * seconds, 30_000, _MOST_CELLS / 3))
+        self._fitting_took = seconds
+
+    def screen(self, sample: Sample) -> Sample:
+        """Search a dirty sample for its subtle faults. Each round sees more, as fewer are taught as real."""
+        until = time.monotonic() + _SCREENING_SHARE * self._seconds
+        for _ in range(_SCREENING_ROUNDS if self._seconds >= _WORTH_TREES and sample.is_dirty.any() else 0):
+            started = time.monotonic()
+            sample = sample.without_subtle_faults(self._cells)
+            if 2 * time.monotonic() - started > until:
+                break
+        return sample
+
+    def search(
+        self, sample: Sample, batch_rows: int, seed: int, on_score: Callable[[], None]
+    ) -> tuple[dict[str, Pipeline], Exam]:
+        """The lanes' pipelines, and an exam that they were not chosen by, since their own scores flatter them.
+
+        Rules are scored on every third of the sample. Models are too slow to fit three times, and get the last.
+        """
+        rng, faults, folds = random.Random(seed), np.random.default_rng(seed), [Fold(sample, n) for n in range(3)]
+        processes = cpu_count() if self._seconds >= _WORTH_A_POOL else 1
+        objective = PlantedFaults([Exam.of(fold, batch_rows, self._cells // 3, faults) for fold in folds])
+        with Evaluator(objective, processes, on_score) as evaluator:
+            fast = search_rules(evaluator, rng, time.monotonic() + _RULES_SHARE * self._seconds)
+
+        trees: list[Step[Any]] = []
+        if self._seconds >= _WORTH_TREES:
+            trees = [FaultByTrees(effort=self._cells), FillByTrees(effort=self._cells)]
+        started = time.monotonic()
+        _side_by_side(folds[-1].state, trees or [FillByModel()])
+        self._fitting_took = time.monotonic() - started
+        until = self._deadline - max(1.3 * self._fitting_took, _FITTING_SHARE * self._seconds * bool(trees))
+        exam, fresh = (Exam.of(folds[-1], batch_rows, self._cells // 2, faults) for _ in range(2))
+        with Evaluator(PlantedFaults([exam]), processes if trees else 1, on_score) as evaluator:
+            return search_models(evaluator, fast, trees, rng, until), fresh
+
+    def fit(self, sample: Sample, pipelines: Sequence[Pipeline]) -> dict[type, Any]:
+        """Each kind of step's state, from the whole sample. Trees get the time that is left."""
+        times = max((self._deadline - time.monotonic()) / self._fitting_took - 0.4, 1)
+        effort = int(min(times * self._cells, _MOST_CELLS))
+        steps = {
+            type(step): replace(step, effort=effort) if isinstance(step, FaultByTrees | FillByTrees) else step
+            for pipeline in pipelines
+            for step in pipeline
+        }
+        return dict(zip(steps, _side_by_side(lambda step: step.fit(sample.series), [*steps.values()]), strict=True))
+
+
+def _side_by_side(fit: Callable[[Step[Any]], Any], steps: Sequence[Step[Any]]) -> list[Any]:
+    """Fit on threads: NumPy and LightGBM let go of the interpreter."""
+    pool = ThreadPoolExecutor(cpu_count())
+    try:
+        return list(pool.map(fit, steps))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
