@@ -56,7 +56,11 @@ services:
 
   serve:
     <<: *cleanlane
-    command: cleanlane serve /workspace --host 0.0.0.0 --port 8000 --data /data --kafka kafka:19092 --workers 0
+    # No token, since the port is published on this machine only. To publish it further, set CLEANLANE_TOKEN instead.
+    command: >-
+      cleanlane serve /workspace --host 0.0.0.0 --allow-anonymous --port 8000 --data /data
+      --kafka kafka:19092 --workers 0
+    stop_grace_period: 30s
     depends_on: *ready
     ports: ["127.0.0.1:8000:8000"]
     volumes: ["workspace:/workspace:ro", "data:/data"]

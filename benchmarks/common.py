@@ -43,14 +43,6 @@ def write_two_stations(path: Path) -> None:
         csv.writer(out, lineterminator="\n").writerows([first[0], *rows])
 
 
-def write_air_quality(path: Path) -> None:
-    """The UCI Air Quality readings. With 13 columns and long outages, their thorough lane is the slowest."""
-    path.write_bytes(sensor_file("AirQualityUCI.csv").read_bytes())
-
-
-DATA = {"two-stations": write_two_stations, "air": write_air_quality}
-
-
 @contextmanager
 def kept(name: str) -> Iterator[Path]:
     """Where a workspace goes. Set CLEANLANE_BENCH_WORKSPACES to a folder to keep them from one run to the next."""
@@ -59,10 +51,10 @@ def kept(name: str) -> Iterator[Path]:
 
 
 @contextmanager
-def tuned_on(data: str) -> Iterator[tuple[Path, list[SpoiledBatch]]]:
-    """A workspace tuned on the first 60% of the data, and batches of the rest with planted faults."""
-    with tempfile.TemporaryDirectory() as scratch, kept(data) as workspace:
-        DATA[data](Path(scratch, "data.csv"))
+def two_stations() -> Iterator[tuple[Path, list[SpoiledBatch]]]:
+    """A workspace tuned on the first 60% of the two stations, and batches of the rest with planted faults."""
+    with tempfile.TemporaryDirectory() as scratch, kept("two-stations") as workspace:
+        write_two_stations(Path(scratch, "data.csv"))
         table = read_file(Path(scratch, "data.csv"))
         sample, rest = (table.take(rows) for rows in np.split(np.arange(len(table)), [int(0.6 * len(table))]))
         if not workspace.exists():

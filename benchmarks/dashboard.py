@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from threading import Event, Thread
 
 from benchmarks.browser import chromium
-from benchmarks.common import spread, tuned_on
+from benchmarks.common import spread, two_stations
 from benchmarks.throughput import FAST_LANE, service_rate
 from service.client import Client, local_service
 
@@ -35,7 +35,7 @@ def polling(client: Client) -> Iterator[None]:
 def main() -> None:
     """Each round measures with the page closed, open, and closed again, since the machine's speed drifts."""
     with (
-        tuned_on("two-stations") as (workspace, batches),
+        two_stations() as (workspace, batches),
         local_service(workspace, settings=FAST_LANE) as client,
         chromium(shutil.which("chromium") or "chromium") as browser,
     ):

@@ -12,7 +12,7 @@ from statistics import fmean
 
 from scipy.stats import norm
 
-from benchmarks.common import tuned_on
+from benchmarks.common import two_stations
 from cleanlane.workspace.folder import save_stream
 from service.client import Client, local_service
 from service.commands.validate import Options, run_validate
@@ -68,7 +68,7 @@ def quality(workspace: Path, batches: Batches) -> None:
     with local_service(
         workspace, settings=_routing(lanes='["thorough", "fast"]', p="{thorough=0.5, fast=0.5}")
     ) as client:
-        trial = run_trial(client, batches, poisson_ticks(40, 40, seed=0))
+        trial = run_trial(client, batches, poisson_ticks(20, 40, seed=0))
         errors = trial.score(client, Errors(), most=800)
     for server, lane in zip(trial.scenario.options, ("thorough", "fast"), strict=True):
         print(f"quality: {lane}: the router's F is {server.failure:.3f}, the true F {errors.failure(lane):.3f}")
@@ -130,11 +130,8 @@ def validate(workspace: Path, batches: Batches) -> None:
     run_validate(workspace, None, Options(60, True, None, 0.5), False, Path("docs/images/sweep.png"))
 
 
-# On two cores, the intake cannot overload the two stations' quick thorough lane, so overload is tried on "air".
-EXPERIMENTS = {shares: "two-stations", quality: "two-stations", step: "air", priority: "air", validate: "air"}
-
 if __name__ == "__main__":
-    for experiment, data in EXPERIMENTS.items():
-        if experiment.__name__ in sys.argv[1:] or not sys.argv[1:]:
-            with tuned_on(data) as (tuned, spoiled):
+    with two_stations() as (tuned, spoiled):
+        for experiment in (shares, quality, step, priority, validate):
+            if experiment.__name__ in sys.argv[1:] or not sys.argv[1:]:
                 experiment(tuned, spoiled)

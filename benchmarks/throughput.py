@@ -14,7 +14,7 @@ from itertools import cycle
 import psutil
 
 from benchmarks.baseline import pandas_script
-from benchmarks.common import spread, tuned_on
+from benchmarks.common import spread, two_stations
 from service.client import local_service
 
 ROUNDS, SECONDS, CONNECTIONS, IN_FLIGHT = 5, 5, 8, 4
@@ -70,7 +70,7 @@ def peak_megabytes(process: psutil.Process) -> float:
 
 def main() -> None:
     """Alternate the two, so that both meet the same machine."""
-    with tuned_on("two-stations") as (workspace, batches):
+    with two_stations() as (workspace, batches):
         bodies, measurements = [b.body for b in batches], [c.name for c in batches[0].stream.schema.measurements]
         with local_service(workspace, settings=FAST_LANE) as client:
             rounds = [

@@ -13,6 +13,10 @@ class InputError(CleanlaneError, ValueError):
     """A file, a batch or an argument cannot be used as it is."""
 
 
+class TooLargeError(InputError):
+    """A batch or a file is over one of the limits."""
+
+
 class WorkspaceError(CleanlaneError):
     """A workspace or a data folder is missing, damaged, or holds an invalid setting."""
 

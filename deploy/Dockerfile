@@ -14,4 +14,5 @@ USER 10001
 EXPOSE 8000
 HEALTHCHECK --interval=10s --timeout=5s --start-period=60s \
   CMD ["python", "-c", "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8000/healthz', timeout=4)"]
+# This needs CLEANLANE_TOKEN, or else --allow-anonymous.
 CMD ["cleanlane", "serve", "/workspace", "--host", "0.0.0.0", "--port", "8000", "--data", "/data"]

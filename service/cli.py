@@ -19,7 +19,9 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-File = Annotated[Path, Argument(metavar="FILE", help="CSV, JSON, JSON Lines or Parquet; - for standard input.")]
+File = Annotated[
+    Path, Argument(metavar="FILE", help="CSV, JSON, JSON Lines, Parquet or .xlsx, also in gzip; - for standard input.")
+]
 Directory = Annotated[Path, Argument(metavar="DIR", help="The workspace that tune wrote.")]
 ScenarioFile = Annotated[
     Path, Argument(metavar="SCENARIO", help="A JSON file of streams and servers; - for standard input.")
@@ -33,6 +35,9 @@ Missing = Annotated[list[str] | None, Option(metavar="VALUE", help="A code that 
 DateOrder = Annotated[str | None, Option(metavar="dmy|mdy", help="How to read 03/04/2024.")]
 BatchRows = Annotated[int, Option(metavar="N", min=1, help="Rows in a batch.")]
 StreamName = Annotated[str, Option(metavar="NAME", help="The stream.")]
+Url = Annotated[str | None, Option("--url", metavar="URL", help="A service, such as http://127.0.0.1:8000.")]
+Bootstrap = Annotated[str | None, Option(metavar="BOOTSTRAP", help="A Kafka cluster, such as 127.0.0.1:9092.")]
+Using = Annotated[Path | None, Option(metavar="DIR", help="With --kafka: the workspace whose [kafka] settings apply.")]
 AnyStream = Annotated[str | None, Option("--stream", metavar="NAME", help="The stream, if the workspace has several.")]
 
 
@@ -127,11 +132,14 @@ def serve(
     kafka: Annotated[
         str | None, Option(metavar="BOOTSTRAP", help="Queue in this Kafka cluster, and clean its topics.")
     ] = None,
+    allow_anonymous: Annotated[
+        bool, Option("--allow-anonymous", help="Listen beyond this machine though CLEANLANE_TOKEN is not set.")
+    ] = False,
 ) -> None:
     """Clean batches as they arrive, over HTTP and from Kafka."""
-    from service.commands.serve import run_serve
+    from service.commands.serve import Address, run_serve
 
-    run_serve(workspace, (host, port), workers, lane, data, kafka)
+    run_serve(workspace, Address(host, port, allow_anonymous), workers, lane, data, kafka)
 
 
 @app.command()
@@ -147,17 +155,38 @@ def worker(
 @app.command()
 def send(
     file: File,
-    url: Annotated[str | None, Option("--url", metavar="URL", help="A service, such as http://127.0.0.1:8000.")] = None,
-    kafka: Annotated[str | None, Option(metavar="BOOTSTRAP", help="A Kafka cluster, such as 127.0.0.1:9092.")] = None,
+    url: Url = None,
+    kafka: Bootstrap = None,
+    using: Using = None,
     stream: StreamName = "readings",
     topic: Annotated[str | None, Option(metavar="NAME", help="With --kafka.  [default: cleanlane.in.STREAM]")] = None,
     rate: Annotated[float | None, Option(metavar="BATCHES_PER_S", help="Poisson.  [default: flat out]")] = None,
     batch_rows: Annotated[int, Option(metavar="N", min=1, help="Rows in a batch; 1 sends JSON readings.")] = 500,
 ) -> None:
     """Send a file to a service in batches. Over HTTP, each batch's id is printed as a line of JSON."""
-    from service.commands.send import run_send
+    from service.commands.send import Destination, run_send
 
-    run_send(file, url, kafka, stream, topic, rate, batch_rows)
+    run_send(file, Destination(url, kafka, stream, topic, using), rate, batch_rows)
+
+
+dead = typer.Typer(help="See what could not be cleaned, and send it again.", no_args_is_help=True)
+app.add_typer(dead, name="dead")
+
+
+@dead.command("list")
+def list_dead(url: Url = None, kafka: Bootstrap = None, using: Using = None, json: Json = False) -> None:
+    """Show each dead letter that has not been replayed, with its reason."""
+    from service.commands.dead import find_letters, run_list
+
+    run_list(find_letters(url, kafka, using), json)
+
+
+@dead.command("replay")
+def replay_dead(url: Url = None, kafka: Bootstrap = None, using: Using = None, json: Json = False) -> None:
+    """Send each dead letter again, once, under its old identity. Exits with 1 if some cannot be."""
+    from service.commands.dead import find_letters, run_replay
+
+    raise typer.Exit(run_replay(find_letters(url, kafka, using), json))
 
 
 @app.command()

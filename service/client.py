@@ -18,6 +18,7 @@ import urllib3
 from cleanlane.errors import InputError, quoted
 from cleanlane.tables.formats import Format
 from service.errors import QueuesFullError, UnavailableError
+from service.settings import read_token
 
 
 class Client:
@@ -26,16 +27,17 @@ class Client:
     def __init__(self, url: str) -> None:
         self.url = (url if "://" in url else f"http://{url}").rstrip("/")
         self._pool = urllib3.PoolManager(retries=False, timeout=urllib3.Timeout(connect=5, read=120), maxsize=10)
+        self._credentials = {"Authorization": f"Bearer {token}"} if (token := read_token()) else {}
 
     def get(self, path: str) -> Any:
         """The JSON at a path."""
-        return self._request("GET", path)
+        return self.request("GET", path)
 
     def post(self, stream: str, body: bytes, format: Format, key: str | None = None, wait: float = 0) -> dict[str, Any]:
         """Offer a batch. Returns its id and status, and its rows if it is done within `wait` seconds."""
         headers = {"Content-Type": format.value} | ({"Idempotency-Key": key} if key else {})
         path = f"/v1/streams/{quote(stream, safe='')}/batches" + f"?wait={wait}" * bool(wait)
-        return self._request("POST", path, body, headers)
+        return self.request("POST", path, body, headers)
 
     def finished(self, id: str) -> dict[str, Any]:
         """A batch's record, once it is no longer queued."""
@@ -43,9 +45,11 @@ class Client:
             time.sleep(0.02)
         return record
 
-    def _request(
+    def request(
         self, method: str, path: str, body: bytes | None = None, headers: Mapping[str, str] | None = None
     ) -> Any:
+        """The JSON that a request is answered with."""
+        headers = {**self._credentials, **(headers or {})}
         try:
             response = self._pool.request(method, self.url + path, body=body, headers=headers)
             content = orjson.loads(response.data)
@@ -60,14 +64,18 @@ class Client:
         raise kind(str(content.get("detail", content) if isinstance(content, dict) else content))
 
 
+def free_port() -> int:
+    """A port on 127.0.0.1 that nothing listens on now."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
 @contextmanager
 def local_service(
     workspace: Path, port: int = 0, workers: int = 2, settings: Mapping[str, str] | None = None
 ) -> Iterator[Client]:
     """`cleanlane serve` as a child process with a throwaway data folder. `settings` are `CLEANLANE_*` variables."""
-    if not port:
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
+    port = port or free_port()
     client = Client(f"http://127.0.0.1:{port}")
     with tempfile.TemporaryDirectory(prefix="cleanlane-") as data, tempfile.TemporaryFile("w+") as log:
         options = ["--port", str(port), "--workers", str(workers), "--data", data]

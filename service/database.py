@@ -12,6 +12,7 @@ from cleanlane.errors import WorkspaceError
 from service.errors import UnavailableError
 
 FORMAT = 1
+_ROOM_TO_RECOVER = 4 * 2**20
 _TABLES = f"""
 BEGIN;
 CREATE TABLE batches (
@@ -19,6 +20,7 @@ CREATE TABLE batches (
     lane TEXT, worker TEXT, received REAL NOT NULL, enqueued REAL NOT NULL, finished REAL,
     changed INTEGER, unrepaired INTEGER, error TEXT, digest TEXT
 );
+CREATE INDEX failed ON batches (finished) WHERE status = 'failed';
 -- Large values have tables of their own, since SQLite rewrites a whole row to change any part of it.
 CREATE TABLE jobs (number INTEGER PRIMARY KEY, frame BLOB NOT NULL);
 CREATE TABLE changes (number INTEGER PRIMARY KEY, frame BLOB NOT NULL);
@@ -36,6 +38,7 @@ class Database:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.trouble: str | None = None  # why it cannot be written, from a failed write until `recover` succeeds
         self._local = threading.local()
         self._connections: list[tuple[sqlite3.Connection, IO[bytes]]] = []
         try:
@@ -48,14 +51,17 @@ class Database:
                     connection.executescript(_TABLES)
         except (OSError, sqlite3.Error) as error:
             raise WorkspaceError(
-                f"the data folder {folder} cannot be used: {error}. Give another with --data."
+                f"the data folder {folder} cannot be used: {error}. Restore it, or give another with --data."
             ) from None
         if version > FORMAT:
             raise WorkspaceError(f"{folder} has format {version}; this version reads {FORMAT}. Upgrade cleanlane.")
 
     def query(self, sql: str, *parameters: object) -> list[Any]:
         """The rows of a SELECT."""
-        return self._own()[0].execute(sql, parameters).fetchall()
+        try:
+            return self._own()[0].execute(sql, parameters).fetchall()
+        except (sqlite3.DatabaseError, OSError) as error:
+            raise self._failure(error) from None
 
     @contextmanager
     def write(self, *, flushed: bool) -> Iterator[sqlite3.Connection]:
@@ -66,14 +72,32 @@ class Database:
                 connection.execute("BEGIN IMMEDIATE")
                 with connection:
                     yield connection
-        except sqlite3.OperationalError as error:
-            raise UnavailableError(f"the data folder cannot be written: {error}. Check its disk.") from None
+        except (sqlite3.IntegrityError, sqlite3.ProgrammingError):
+            raise
+        except (sqlite3.DatabaseError, OSError) as error:
+            raise self._failure(error) from None
+
+    def recover(self) -> None:
+        """After a failure, see whether there is room again. A full disk still takes small writes, so this is large."""
+        if self.trouble:
+            with self.write(flushed=True) as transaction:
+                transaction.execute("INSERT INTO jobs VALUES (0, zeroblob(?))", (_ROOM_TO_RECOVER,))
+                transaction.execute("DELETE FROM jobs WHERE number = 0")
+            self.checkpoint()
+            self.trouble = None
+
+    def _failure(self, error: Exception) -> UnavailableError:
+        if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+            self.trouble = f"the data folder is damaged ({error}). Restore it from a copy, or give another with --data."
+        else:
+            self.trouble = f"the data folder cannot be written ({error}). Free space on its disk."
+        return UnavailableError(self.trouble)
 
     def checkpoint(self) -> None:
         """Move the log into the database: most of it beside the writers, then the rest in a turn of its own."""
         self.query("PRAGMA wal_checkpoint(PASSIVE)")
-        with self._turn() as connection:
-            connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
+        with self._turn():
+            self.query("PRAGMA wal_checkpoint(PASSIVE)")
 
     def close(self) -> None:
         """Close every thread's connection."""
@@ -115,6 +139,7 @@ def claimed(folder: Path) -> Iterator[Database]:
                 f"another cleanlane serve uses {folder}. Stop it, or give this one its own --data."
             ) from None
         try:
+            database.query("SELECT count(*) FROM queue JOIN batches USING (number)")  # so that damage shows at once
             yield database
         finally:
             database.close()

@@ -13,7 +13,3 @@ class QueuesFullError(CleanlaneError):
 
 class KeyReusedError(InputError):
     """An idempotency key came again with another body."""
-
-
-class TooLargeError(InputError):
-    """A batch is over a size limit."""

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 
-from cleanlane.errors import CleanlaneError
+from cleanlane.errors import CleanlaneError, TooLargeError
 from cleanlane.lane.changes import Changes
 from cleanlane.lane.history import Context, History
 from cleanlane.tables.schema import Readings
@@ -26,7 +26,7 @@ from service import wire
 from service.config import LiveConfig
 from service.control import Control
 from service.dashboard.recent import Recent
-from service.errors import KeyReusedError, QueuesFullError, TooLargeError
+from service.errors import KeyReusedError, QueuesFullError
 from service.jobs import Job, Message, Outcome, Status, Ticket
 from service.metrics import Metrics
 from service.results import ResultStore
@@ -34,7 +34,7 @@ from service.transports import JobQueue
 
 log = logging.getLogger(__name__)
 
-MAX_JOB_BYTES = 48 * 2**20
+MAX_JOB_BYTES = 60 * 2**20
 _GROUP_SECONDS = 0.004  # parse no longer than this before committing; the first of a group is waiting
 _MAX_WAITING = 1024
 _FULL = "every worker's queue is full. Send the batch again in a second, or add workers."
@@ -123,7 +123,9 @@ class Intake:
         if not self._control.has_room(offer.stream):
             raise QueuesFullError(_FULL)
         stream, table = self._config.workspace.streams[offer.stream], offer.read()
+        self._config.settings.limits.check_shape(len(table), len(stream.schema.numbers))
         readings = stream.schema.read(table)
+        self._config.settings.limits.check("max_keys", len(readings.keys))
         if not (routes := self._control.route(offer.stream, len(table))):
             raise QueuesFullError(_FULL)
         context = self._context(stream, readings)
@@ -148,7 +150,8 @@ class Intake:
     def _context(self, stream: Stream, readings: Readings) -> Context:
         if stream.name not in self._histories or self._histories[stream.name][0] != stream.version:
             depth = max(lane.lookback for lane in stream.lanes.values())
-            self._histories[stream.name] = stream.version, History(len(stream.schema.numbers), depth)
+            history = History(len(stream.schema.numbers), depth, self._config.settings.limits.max_keys)
+            self._histories[stream.name] = stream.version, history
         context = self._histories[stream.name][1].advance(readings)
         self._metrics.cold_starts.labels(stream.name).inc(context.cold_starts)
         # With many keys in a batch, each gets fewer earlier readings, so that the job stays small.

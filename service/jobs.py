@@ -34,6 +34,16 @@ class Message:
 
 
 @dataclass(frozen=True)
+class DeadLetter:
+    """Something that could not be cleaned."""
+
+    time: float
+    stream: str
+    source: str  # its identity: a batch's id, or topic:partition:offset
+    reason: str
+
+
+@dataclass(frozen=True)
 class Ticket:
     """Who a job is and where it goes: everything but its data. Times are seconds since 1970."""
 
@@ -50,6 +60,11 @@ class Ticket:
     probe_seed: int | None = None  # set if this is a probe, which has no result
     origin: str = ""  # the `serve` that took it in
     stream_version: str = ""
+
+    @property
+    def attempt(self) -> str:
+        """What tells this job from a replay of the same batch."""
+        return f"{self.enqueued!r} {self.id}"[:200]
 
 
 @dataclass(frozen=True)
@@ -79,6 +94,11 @@ class Outcome:
     error: str | None = None
     planted: float = 0.0  # this and the next: a probe's error before and after
     left: float = 0.0
+
+    @classmethod
+    def failure(cls, lane: str | None, reason: str) -> "Outcome":
+        """The outcome of a job that cannot be done."""
+        return cls(Status.FAILED, lane, Changes.none(), error=reason)
 
 
 @dataclass(frozen=True)

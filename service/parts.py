@@ -4,7 +4,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from service.config import LiveConfig
 from service.control import Control
@@ -14,6 +14,7 @@ from service.intake import Intake
 from service.jobs import Completion
 from service.metrics import Metrics
 from service.results import ResultStore
+from service.transports import DeadLetters
 from service.workers.pool import WorkerPool
 
 
@@ -57,11 +58,21 @@ class Service:
     watchers: Watchers
     timeline: Timeline
     recent: Recent
+    dead: DeadLetters
+    troubles: dict[str, str] = field(default_factory=dict)  # of the input topics that cannot be read
+
+    def refusal(self) -> str | None:
+        """Why it cannot take batches now, if it cannot."""
+        if not self.control.is_current:
+            return "the queue does not answer. Check the broker, or the disk of the data folder."
+        if self.store.is_full:
+            return "dead letters fill the data folder. Replay them, or raise service.max_result_bytes."
+        return self.store.database.trouble
 
     def problem(self) -> str | None:
         """Why it cannot clean batches now, if it cannot."""
-        if not self.control.is_current:
-            return "the queue does not answer. Check the broker, or the disk of the data folder."
+        if reason := self.refusal():
+            return reason
         if all(map(self.pool.is_down, self.control.queues())):
             return "no worker is running. One that died is being restarted; on Kafka, start one with: cleanlane worker"
-        return None
+        return next(iter(list(self.troubles.values())), None)

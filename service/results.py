@@ -3,14 +3,16 @@
 The cleaned rows are not stored. They are the raw table with the log applied, in whichever format is asked for.
 """
 
+import math
 import sqlite3
+import time
 from dataclasses import dataclass
 from functools import cached_property
 
 from cleanlane.lane.changes import Changes
 from service import wire
 from service.database import Database
-from service.jobs import Completion, Job, Status, Ticket
+from service.jobs import Completion, DeadLetter, Job, Status, Ticket
 
 _EXPIRED_AT_ONCE = 200  # so that no writer waits long behind the clean-up
 
@@ -60,6 +62,7 @@ class ResultStore:
 
     def __init__(self, database: Database) -> None:
         self.database = database
+        self.is_full = False  # of dead letters, which cannot be removed to make room
 
     def record(self, id: str) -> BatchRecord | None:
         """A batch's record, if it is known and has not expired."""
@@ -84,12 +87,22 @@ class ResultStore:
         )
         return StoredResult(*rows[0]) if rows else None
 
+    def failed(self) -> list[DeadLetter]:
+        """The batches that failed, oldest first."""
+        sql = "SELECT finished, stream, id, error FROM batches WHERE status = 'failed' ORDER BY finished"
+        return [DeadLetter(*row) for row in self.database.query(sql)]
+
     def add(self, transaction: sqlite3.Connection, ticket: Ticket, frame: bytes | None) -> int:
-        """Record a batch as queued, unless it is known already. Returns its number."""
+        """Record a batch as queued, unless it is known already. One that failed before this ticket starts anew."""
+        earlier = "SELECT number, digest FROM batches WHERE id = ? AND status = 'failed' AND enqueued < ?"
+        digest = ticket.digest
+        if failed := transaction.execute(earlier, (ticket.id, ticket.enqueued)).fetchone():
+            self.remove(transaction, [failed[:1]])
+            digest = failed[1]
         number: int = transaction.execute(
             "INSERT INTO batches (id, stream, status, lane, worker, received, enqueued, digest)"
             " VALUES (?, ?, 'queued', ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET digest = digest RETURNING number",
-            (ticket.id, ticket.stream, ticket.lane, ticket.worker, ticket.received, ticket.enqueued, ticket.digest),
+            (ticket.id, ticket.stream, ticket.lane, ticket.worker, ticket.received, ticket.enqueued, digest),
         ).fetchall()[0][0]
         if frame is not None:
             transaction.execute("INSERT OR IGNORE INTO jobs VALUES (?, ?)", (number, frame))
@@ -105,13 +118,25 @@ class ResultStore:
             (done.status, done.lane, done.worker, done.finished, changed, changes.unrepaired, done.error, number),
         )
 
+    def fail(self, transaction: sqlite3.Connection, number: int, reason: str) -> None:
+        """Record that a batch's job cannot even be read."""
+        transaction.execute(
+            "INSERT OR IGNORE INTO changes VALUES (?, ?)", (number, wire.encode_changes(Changes.none()))
+        )
+        sql = "UPDATE batches SET status = 'failed', finished = ?, error = ? WHERE number = ?"
+        transaction.execute(sql, (time.time(), reason, number))
+
     def remove(self, transaction: sqlite3.Connection, numbers: list[tuple[int]]) -> None:
         """Forget batches."""
         for table in ("batches", "jobs", "changes"):
             transaction.executemany(f"DELETE FROM {table} WHERE number = ?", numbers)
 
-    def expire(self, finished_before: float, max_bytes: int) -> None:
-        """Remove old results, and more while the store is too large. Unfinished and failed batches stay."""
+    def expire(self, finished_before: float, failed_before: float, max_bytes: int) -> None:
+        """Remove old results, and more while the store is too large. Failed ones go only by age, unfinished never."""
+        old = "SELECT number FROM batches WHERE status = 'failed' AND finished < ? LIMIT ?"
+        if numbers := self.database.query(old, failed_before, _EXPIRED_AT_ONCE):
+            with self.database.write(flushed=False) as transaction:
+                self.remove(transaction, numbers)
         while True:
             [(used,)] = self.database.query(
                 "SELECT (page_count - freelist_count) * page_size"
@@ -122,6 +147,7 @@ class ResultStore:
                 _EXPIRED_AT_ONCE // (10 if used > max_bytes else 1),
             )
             if not (numbers := [(n,) for n, finished in oldest if used > max_bytes or finished < finished_before]):
+                self.is_full = used > max_bytes and bool(self.database.query(old, math.inf, 1))
                 return
             with self.database.write(flushed=False) as transaction:
                 self.remove(transaction, numbers)

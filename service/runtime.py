@@ -19,6 +19,7 @@ from service.control import Control, Peers
 from service.dashboard.recent import Recent
 from service.dashboard.timeline import Timeline
 from service.database import claimed
+from service.dead import StoredLetters
 from service.errors import UnavailableError
 from service.intake import Intake
 from service.jobs import Completion
@@ -33,7 +34,7 @@ from service.workers.work import warm_up
 
 log = logging.getLogger(__name__)
 
-_TIDY_SECONDS = 0.5
+_TIDY_SECONDS, _TRIM_SECONDS = 0.5, 5
 _REBALANCE_SECONDS = 15
 
 
@@ -73,9 +74,10 @@ def running(config: LiveConfig, workers: int, data: Path, bootstrap: str | None)
             pool = WorkerPool(
                 specs, lambda: config.workspace.text, lambda f: on_completion(wire.decode_completion(f)[0])
             )
-            jobs = EmbeddedQueue(store, names, pool.wake, on_completion)
+            jobs = EmbeddedQueue(store, pool, on_completion)
         else:
             from service.transports.kafka.cluster import Cluster
+            from service.transports.kafka.dead import TopicLetters
             from service.transports.kafka.inflow import Inflow
             from service.transports.kafka.queue import KafkaQueue
 
@@ -88,8 +90,10 @@ def running(config: LiveConfig, workers: int, data: Path, bootstrap: str | None)
         warm_up(config.workspace)
         pool.start()
         control.replan(_settled(jobs, workers), peers)
+        stack.callback(lambda: _drain(jobs, pool, config.settings.service.drain_seconds))
         intake = stack.enter_context(closing(Intake(config, control, jobs, store, metrics, recent)))
-        service = Service(config, control, intake, store, pool, metrics, watchers, timeline, recent)
+        dead = TopicLetters(cluster.broker, cluster.names) if bootstrap else StoredLetters(store, intake, config)
+        service = Service(config, control, intake, store, pool, metrics, watchers, timeline, recent, dead)
         inflows, consumed = stack.enter_context(ExitStack()), set[str]()
 
         def consume(streams: Collection[str]) -> None:
@@ -108,13 +112,15 @@ def running(config: LiveConfig, workers: int, data: Path, bootstrap: str | None)
             control.replan(jobs.backlogs(), peers)
 
         def tidy() -> None:
-            limits = config.settings.service
-            store.expire(time.time() - limits.retention_seconds, limits.max_result_bytes)
+            kept, now = config.settings.service, time.time()
+            store.expire(now - kept.retention_seconds, now - kept.dead_retention_seconds, kept.max_result_bytes)
             store.database.checkpoint()
+            store.database.recover()
 
         consume(config.workspace.streams)
         stack.enter_context(_every(REPLAN_SECONDS, "plan", steer))
         stack.enter_context(_every(_TIDY_SECONDS, "tidy the data folder", tidy))
+        stack.enter_context(_every(_TRIM_SECONDS, "trim the queue", jobs.tidy))
         stack.enter_context(_every(1, "keep the dashboard's history", timeline.close_point))
         yield service
 
@@ -128,6 +134,17 @@ def _settled(jobs: JobQueue, workers: int) -> Backlogs:
                 return backlogs
         time.sleep(0.1)
     return jobs.backlogs()
+
+
+def _drain(jobs: JobQueue, pool: WorkerPool, seconds: float) -> None:
+    """With the intake closed, let our workers finish what they have. What is left stays for the next start."""
+    deadline = time.monotonic() + seconds
+    with suppress(UnavailableError):
+        while any(any(queued.values()) for worker, queued in jobs.backlogs().items() if worker in pool.names):
+            if time.monotonic() > deadline:
+                log.warning("stopping with jobs still queued; they are kept")
+                return
+            time.sleep(0.05)
 
 
 def _take_up_changes(config: LiveConfig, prepare: Callable[[Workspace, Settings], None]) -> None:

@@ -1,6 +1,7 @@
 """The service's tables of `cleanlane.toml`, which `CLEANLANE_<TABLE>_<KEY>` variables override."""
 
 import os
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -10,9 +11,10 @@ import tomlkit
 from pydantic import Field, field_validator, model_validator
 
 from cleanlane.errors import WorkspaceError, quoted, suggest
+from cleanlane.tables.limits import Limits
+from cleanlane.validation import Section, validate
 from cleanlane.workspace.folder import SETTINGS_FILE, Workspace, write_settings
 from cleanlane.workspace.state import Stream
-from cleanlane.workspace.validation import Section, validate
 from routing.analysis import suggested_beta
 from routing.estimates import LanePrior
 from routing.planner import Policy
@@ -21,6 +23,8 @@ from routing.scenario import DISCARD
 from service.logs import LogFormat
 
 HANDLING_SECONDS = 0.002  # a first guess at a job's fetch, decode, encode and commit; measured once jobs run
+# Secrets are no settings: they are read from the environment where they are used, and kept in no record.
+TOKEN, SASL_PASSWORD, SSL_PASSWORD = "CLEANLANE_TOKEN", "CLEANLANE_KAFKA_SASL_PASSWORD", "CLEANLANE_KAFKA_SSL_PASSWORD"
 Topic = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
 
 _ROUTING_TEMPLATE = """
@@ -77,15 +81,19 @@ class Routing(Section):
 
 
 class Service(Section):
-    """The running service, and its limits."""
+    """The running service."""
 
     workers: int = Field(default=2, ge=0, le=1024)
     log_format: LogFormat = "text"
     max_queue_seconds: float = Field(default=5, gt=0)
-    max_body_bytes: int = Field(default=16 * 2**20, gt=0)
     max_history_bytes: int = Field(default=2**19, ge=0)
     retention_seconds: float = Field(default=86400, gt=0)
+    dead_retention_seconds: float = Field(default=14 * 86400, gt=0)
     max_result_bytes: int = Field(default=2 * 2**30, gt=0)
+    job_timeout_seconds: float = Field(default=60, gt=0, le=1e6)
+    max_attempts: int = Field(default=3, ge=1)
+    drain_seconds: float = Field(default=8, ge=0)
+    allowed_hosts: list[str] = Field(default_factory=list)
 
 
 class StreamTopics(Section):
@@ -97,13 +105,26 @@ class StreamTopics(Section):
 
 
 class Kafka(Section):
-    """Topics, and how single readings are gathered into batches."""
+    """Topics, how single readings are gathered into batches, and how to reach the broker."""
 
     prefix: Topic = "cleanlane"
     dead: Topic | None = None
     partitions: int = Field(default=12, ge=1)
     linger_seconds: float = Field(default=0.05, ge=0, le=60)
     streams: dict[str, StreamTopics] = Field(default_factory=dict)
+    security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
+    sasl_username: str | None = None
+    ssl_cafile: str | None = None
+    ssl_certfile: str | None = None
+    ssl_keyfile: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _holds_no_secret(cls, table: Any) -> Any:
+        if isinstance(table, dict) and any("password" in key for key in table):
+            raise ValueError(f"a password has no place here. Remove it, and set {SASL_PASSWORD} or {SSL_PASSWORD}.")
+        return table
 
 
 class Settings(Section):
@@ -112,19 +133,41 @@ class Settings(Section):
     routing: Routing = Routing()
     service: Service = Service()
     kafka: Kafka = Kafka()
+    limits: Limits = Limits()
+
+
+def read_token() -> str | None:
+    """The bearer token, if one is set."""
+    token = os.environ.get(TOKEN, "").strip()
+    if not re.fullmatch(r"[!-~]*", token):
+        raise WorkspaceError(
+            f"{TOKEN} cannot go in an HTTP header. Use ASCII letters, digits and signs, with no space."
+        )
+    return token or None
+
+
+def read_settings(workspace: Workspace | None = None, environment: Mapping[str, str] = os.environ) -> Settings:
+    """The settings as they are written. Commands that have no workspace get those of the environment."""
+    return validate(Settings, *_tables(workspace, environment))
+
+
+def _tables(workspace: Workspace | None, environment: Mapping[str, str]) -> tuple[dict[str, dict[str, Any]], str]:
+    """The tables with the environment laid over them, and what to call that in a message."""
+    tables = {name: dict(getattr(workspace.settings, name)) if workspace else {} for name in Settings.model_fields}
+    places = [str(workspace.path / SETTINGS_FILE)] if workspace else []
+    for variable, text in environment.items():
+        table, _, key = variable.removeprefix("CLEANLANE_").lower().partition("_")
+        if variable.startswith("CLEANLANE_") and table in tables and variable not in (SASL_PASSWORD, SSL_PASSWORD):
+            tables[table][key] = text if key == "sasl_username" else _parse_value(text)
+            places.append(variable)
+    return tables, " with ".join(places)
 
 
 def load_settings(
     workspace: Workspace, lane: str | None = None, environment: Mapping[str, str] = os.environ
 ) -> Settings:
     """The settings of a workspace, checked against its streams. `lane` pins every worker."""
-    tables = {name: dict(getattr(workspace.settings, name)) for name in Settings.model_fields}
-    place = str(workspace.path / SETTINGS_FILE)
-    for variable, text in environment.items():
-        table, _, key = variable.removeprefix("CLEANLANE_").lower().partition("_")
-        if variable.startswith("CLEANLANE_") and table in tables:
-            tables[table][key] = _parse_value(text)
-            place += f" with {variable}"
+    tables, place = _tables(workspace, environment)
     lanes = common_lanes(workspace.streams.values())
     if lane:
         _check_names("--lane", [lane], lanes, "lane of every stream")

@@ -21,6 +21,7 @@ from cleanlane.tables.schema import Readings
 from service.jobs import Completion, Job, Message, Status, Ticket
 
 FORMAT = 1
+DAMAGE = (struct.error, ValueError, LookupError, TypeError, OSError, StopIteration, pa.ArrowException)
 _PREAMBLE = struct.Struct("<HI")
 
 
@@ -67,6 +68,13 @@ def encode_job(job: Job) -> bytes:
 
 def decode_job(frame: bytes) -> Job:
     """The reverse of `encode_job`."""
+    try:
+        return _decode_job(frame)
+    except DAMAGE as error:
+        raise WorkspaceError(f"a stored job is damaged ({type(error).__name__}). Send its batch again.") from None
+
+
+def _decode_job(frame: bytes) -> Job:
     header, arrays, (body,) = _unpack_arrays(frame)
     table: RecordTable | ColumnTable
     if "expected" in header:

@@ -1,22 +1,30 @@
 import os
 import shutil
-import socket
-import sys
-from contextlib import suppress
+import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from hypothesis import settings
 
 import cleanlane
+from benchmarks.processes import LocalBroker
 from cleanlane.workspace.folder import open_workspace
 from service.demo.fleet import synthetic_fleet
 from service.traffic import spoiled_batches
-from tests.support import ROOT, free_port, started, until
+from tests.support import PASSWORD, ROOT, free_port, program
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """When tests run side by side, one process has the broker, and a file's tests stay together with its fixtures."""
+    for item in items:
+        needs_broker = "local_broker" in item.fixturenames or item.path.name == "test_queues.py"
+        item.add_marker(pytest.mark.xdist_group("broker" if needs_broker else item.path.stem))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -83,17 +91,48 @@ def batches(fleet, stream):
 
 
 @pytest.fixture(scope="session")
-def broker():
-    """The address of a real Apache Kafka broker: the one that `make kafka` runs."""
+def secure_listener(tmp_path_factory):
+    """A port, a certificate and the broker's settings for SASL over TLS beside its plain listener."""
+    folder, port = tmp_path_factory.mktemp("tls"), free_port()
+    subject = (
+        "-subj",
+        "/CN=127.0.0.1",
+        "-addext",
+        "subjectAltName=IP:127.0.0.1",
+        "-keyout",
+        "key",
+        "-out",
+        "certificate",
+    )
+    openssl = program("openssl", "apt-get install openssl")
+    subprocess.run(
+        [openssl, "req", "-x509", "-newkey", "rsa:2048", "-nodes", *subject],
+        cwd=folder,
+        check=True,
+        capture_output=True,
+    )
+    (folder / "store").write_bytes((folder / "key").read_bytes() + (folder / "certificate").read_bytes())
+    module = "listener.name.sasl_ssl.{}.sasl.jaas.config=org.apache.kafka.common.security.{}LoginModule required {};"
+    properties = [
+        "sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-512",
+        module.format("plain", "plain.Plain", f'user_fleet="{PASSWORD}"'),
+        module.format("scram-sha-512", "scram.Scram", ""),
+        "ssl.keystore.type=PEM",
+        f"ssl.keystore.location={folder / 'store'}",
+    ]
+    return SimpleNamespace(address=f"127.0.0.1:{port}", certificate=folder / "certificate", properties=properties)
+
+
+@pytest.fixture(scope="session")
+def local_broker(secure_listener):
+    """A real Apache Kafka broker: the one that `make kafka` runs."""
     if not (shutil.which("java") and shutil.which("mvn")):
         pytest.skip("Kafka needs Java 17 and Maven: apt-get install default-jre-headless maven")
-    port = free_port()
+    with LocalBroker(f"SASL_SSL://{secure_listener.address}", secure_listener.properties) as running:
+        yield running
 
-    def listens():
-        assert process.poll() is None, "the broker did not start"
-        with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
-            return True
 
-    with started([sys.executable, ROOT / "deploy/kafka/broker.py", "--port", port]) as process:
-        until(listens, 300)
-        yield f"127.0.0.1:{port}"
+@pytest.fixture(scope="session")
+def broker(local_broker):
+    """Its plain address."""
+    return local_broker.address

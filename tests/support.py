@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -15,6 +14,9 @@ import psutil
 import pytest
 import urllib3
 
+from service.client import free_port as free_port
+
+PASSWORD = "s3cret-of-the-tests"
 ROOT = Path(__file__).resolve().parents[1]
 CLEANLANE = str(Path(sys.executable).with_name("cleanlane"))
 
@@ -41,11 +43,6 @@ def until(condition, seconds=60):
 def program(name, remedy):
     """The path of a program that a test needs."""
     return shutil.which(name) or pytest.skip(f"needs {name}: {remedy}")
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def is_gone(process):
@@ -82,15 +79,18 @@ class Server:
         self.process = process
         self.url = process.stdout.readline().strip()
         assert self.url, "serve did not start"
+        self.headers = {}
         self.http = urllib3.PoolManager(retries=False, timeout=60, maxsize=8)
 
     def get(self, path, **headers):
-        return self.http.request("GET", self.url + path, headers=headers)
+        return self.http.request("GET", self.url + path, headers=self.headers | headers)
 
     def post(self, body, type="text/csv", stream="readings", query="", **headers):
         if not isinstance(body, bytes | str):
             body, type = json.dumps(body), "application/json"
-        headers = {"Content-Type": type} | {name.replace("_", "-"): value for name, value in headers.items()}
+        headers = (
+            self.headers | {"Content-Type": type} | {name.replace("_", "-"): value for name, value in headers.items()}
+        )
         return self.http.request("POST", f"{self.url}/v1/streams/{stream}/batches{query}", body=body, headers=headers)
 
     def clean(self, body, **options):
@@ -135,10 +135,10 @@ class Server:
 
 
 @contextmanager
-def serving(workspace, data, *options, port=0, log=None, **settings):
+def serving(workspace, data, *options, port=0, log=None, env=None, **settings):
     """`settings` are such as routing_beta=2, and go in as CLEANLANE_* variables."""
     command = [CLEANLANE, "serve", workspace, "--port", port, "--data", data, *options]
-    with started(command, variables(settings), stdout=subprocess.PIPE, stderr=log) as process:
+    with started(command, variables(settings) | (env or {}), stdout=subprocess.PIPE, stderr=log) as process:
         yield Server(process)
 
 

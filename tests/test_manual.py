@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from cleanlane.workspace.folder import ColumnSettings, StreamSettings
-from service.settings import Kafka, Routing, Service
+from service.settings import Kafka, Limits, Routing, Service
 from tests.support import ROOT, serving
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -40,7 +40,9 @@ def test_the_routing_examples_run(tmp_path):
 
 def test_every_setting_and_metric_is_listed():
     settings, operating = ((ROOT / "docs" / page).read_text() for page in ("settings.md", "operating.md"))
-    keys = {key for table in (ColumnSettings, StreamSettings, Routing, Service, Kafka) for key in table.model_fields}
+    keys = {
+        key for table in (ColumnSettings, StreamSettings, Routing, Service, Kafka, Limits) for key in table.model_fields
+    }
     assert [key for key in keys if not re.search(rf"[`.]{key}\b", settings)] == []
     metrics = re.findall(r'_(?:counter|gauge|histogram)\(\s*"(\w+)"', (ROOT / "service/metrics.py").read_text())
     assert len(metrics) > 20

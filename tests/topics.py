@@ -14,19 +14,20 @@ class Topics:
 
     def __init__(self, broker, prefix=None):
         self.broker, self.prefix = broker, prefix or "t" + secrets.token_hex(4)
+        self.clients = clients.Broker(broker)
         self.settings = {"kafka_prefix": self.prefix, "kafka_partitions": 4}
         self.input = f"{self.prefix}.in.readings"
 
     def send(self, *values, key=b"k", headers=()):
         """Returns the identity of each message."""
-        with closing(clients.producer(self.broker)) as producer:
+        with closing(self.clients.producer()) as producer:
             places = clients.confirm([producer.send(self.input, value, key, list(headers)) for value in values])
         return [f"{self.input}:{place.partition}:{place.offset}" for place in places]
 
     def read(self, suffix, count):
         """The first message of each identity, once there are this many."""
         topic, found = f"{self.prefix}.{suffix}", {}
-        with closing(clients.reader(self.broker)) as consumer:
+        with closing(self.clients.reader()) as consumer:
             consumer.assign([TopicPartition(topic, number) for number in consumer.partitions_for_topic(topic)])
 
             def has_all():

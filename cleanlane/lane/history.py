@@ -1,11 +1,14 @@
 """The last few readings of each key, which travel with a batch so that workers can keep no state."""
 
 from dataclasses import dataclass
+from hashlib import sha256
 
 import numpy as np
 
 from cleanlane.arrays import Floats, Ints
 from cleanlane.tables.schema import Readings
+
+_LONGEST_KEY = 200  # characters; a longer one is remembered by its digest
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class Context:
 class History:
     """A bounded, best-effort memory of raw readings. Past `max_keys`, the longest silent keys are forgotten."""
 
-    def __init__(self, columns: int, depth: int, max_keys: int = 20_000) -> None:
+    def __init__(self, columns: int, depth: int, max_keys: int) -> None:
         self._depth, self._max_keys = depth, max_keys
         self._slots: dict[str, int] = {}  # least recently seen first
         self._values = np.empty((0, depth, columns))
@@ -64,6 +67,8 @@ class History:
         return before
 
     def _claim(self, keys: list[str]) -> Ints:
+        if max(map(len, keys)) > _LONGEST_KEY:
+            keys = [key if len(key) <= _LONGEST_KEY else sha256(key.encode()).hexdigest() for key in keys]
         slots = [self._slots.pop(key, -1) for key in keys]
         taken = len(self._slots) + sum(slot >= 0 for slot in slots)
         fresh = []

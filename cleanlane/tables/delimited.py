@@ -17,6 +17,7 @@ import pyarrow.csv as arrow_csv
 
 from cleanlane.errors import InputError, quoted
 from cleanlane.tables.columns import ColumnTable
+from cleanlane.tables.limits import DEFAULT_LIMITS, Limits
 from cleanlane.tables.numbers import MISSING_WORDS
 from cleanlane.tables.table import Table, as_text
 
@@ -24,6 +25,7 @@ SEPARATORS = ("\t", ";", ",", "|", " ")  # on a tie the earlier wins, since a co
 _LINES_TO_SNIFF = 60
 _HEAD_BYTES = 2**16
 _HAS_A_NUMBER = re.compile(rb"""(^|[,;|\t "])-?\d""")
+_LINE = re.compile(rb"[^\r\n]+")
 _UNQUOTED = arrow_csv.WriteOptions(include_header=False, quoting_style="none")
 _MANY_SHORT_ROWS = 10  # one short row is damage; this many of one width predate a column added at the end
 _STARTS_LIKE_DATA = re.compile(r"\s*[+\-\u2212]?[.,]?\d[\d\s.,:/+\-TZeE]*([AP]M)?\s*$")
@@ -36,11 +38,12 @@ class _Layout:
     first_line: int  # how many lines come before the data
 
 
-def read_delimited(body: bytes, expected: Collection[str] = ()) -> ColumnTable:
+def read_delimited(body: bytes, expected: Collection[str] = (), limits: Limits = DEFAULT_LIMITS) -> ColumnTable:
     """Read delimited text, every cell as text. A first line of `expected` names spares the search for a header."""
     body = to_utf8(body)
     if b"\0" in body:
         raise InputError("this is binary data, not a table. Send CSV, JSON, JSON Lines or Parquet.")
+    _check_size(body, limits)
     header, _, below = body[:_HEAD_BYTES].partition(b"\n")
     may_be_units = not _HAS_A_NUMBER.search(below.partition(b"\n")[0])
     layout = _expected_layout(header, tuple(expected))
@@ -49,12 +52,18 @@ def read_delimited(body: bytes, expected: Collection[str] = ()) -> ColumnTable:
     elif may_be_units:
         rows = _first_rows(body, layout.separator)
         layout = replace(layout, first_line=rows[_count_unit_lines(rows[1:])][0] if rows else 1)
+    limits.check("max_columns", len(layout.names))
+    if len(body) * len(layout.names) > limits.max_cells:
+        limits.check("max_cells", len(layout.names) * (_count_lines(body) - layout.first_line - 1))
     columns = None
     # Arrow takes a quote that is never closed for one long cell, and swallows the rows after it.
     if layout.separator != " " and body.count(b'"') % 2 == 0:
         with suppress(pa.ArrowInvalid):
             columns = _read_regular(body, layout)
-    names, columns = (layout.names, columns) if columns else _read_irregular(body, layout)
+    names, columns = (layout.names, columns) if columns else _read_irregular(body, layout, limits)
+    limits.check_shape(len(columns[0]), len(columns))
+    if len(body) > limits.max_cell_bytes:
+        limits.check("max_cell_bytes", max(pc.max(pc.binary_length(column)).as_py() or 0 for column in columns))
     table: dict[str, pa.Array] = {}
     for position, (name, column) in enumerate(zip(names, columns, strict=True), start=1):
         if name in table:
@@ -65,6 +74,24 @@ def read_delimited(body: bytes, expected: Collection[str] = ()) -> ColumnTable:
         filled = reduce(pc.or_, (column.is_valid() for column in table.values()))
         table = {name: column.filter(filled) for name, column in table.items()}
     return ColumnTable(table)
+
+
+def _count_lines(body: bytes) -> int:
+    return max(body.count(b"\n"), body.count(b"\r"))
+
+
+def _check_size(body: bytes, limits: Limits) -> None:
+    """What can be told before parsing, with room for empty lines and for separators inside quotes."""
+    if csv.field_size_limit() < limits.max_cell_bytes:
+        csv.field_size_limit(limits.max_cell_bytes)
+    if len(body) > _HEAD_BYTES:
+        limits.check("max_rows", _count_lines(body) / 2)
+        for line in islice(_LINE.finditer(body), _LINES_TO_SNIFF):
+            if line.end() - line.start() > limits.max_cell_bytes:
+                fields = max(body.count(separator.encode(), *line.span()) for separator in SEPARATORS)
+                limits.check("max_columns", fields)
+                limits.check("max_cell_bytes", (line.end() - line.start()) / (fields + 1))
+        limits.check("max_cells", max(body.count(separator.encode()) for separator in SEPARATORS[:-1]) / 2)
 
 
 def write_delimited(table: Table) -> bytes:
@@ -95,9 +122,9 @@ def _quoted_lines(columns: list[pa.Array]) -> bytes:
 
 def to_utf8(body: bytes) -> bytes:
     """Text in UTF-8 without a mark, from UTF-8, UTF-16 or Windows-1252."""
-    if body.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+    if encoding := _utf16(body):
         try:
-            return body.decode("utf-16").encode()
+            return body.decode(encoding).encode()
         except UnicodeError:
             raise InputError("this starts as UTF-16 text but does not go on so. Save it as UTF-8.") from None
     body = body.removeprefix(codecs.BOM_UTF8)
@@ -107,6 +134,16 @@ def to_utf8(body: bytes) -> bytes:
         with suppress(UnicodeError):
             return body.decode(encoding).encode()
     raise InputError("these bytes are not text in UTF-8, UTF-16 or Windows-1252. Save the table as UTF-8.")
+
+
+def _utf16(body: bytes) -> str | None:
+    """The kind of UTF-16 that a mark shows, or a zero in every other byte."""
+    if body.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    for encoding, zeros, letters in (("utf-16-le", body[1:8:2], body[:8:2]), ("utf-16-be", body[:8:2], body[1:8:2])):
+        if zeros == b"\0" * 4 and all(letters):
+            return encoding
+    return None
 
 
 @lru_cache(maxsize=64)
@@ -207,7 +244,7 @@ def _read_regular(body: bytes, layout: _Layout) -> list[pa.Array]:
     return list(table.columns.values())
 
 
-def _read_irregular(body: bytes, layout: _Layout) -> tuple[tuple[str, ...], list[pa.Array]]:
+def _read_irregular(body: bytes, layout: _Layout, limits: Limits) -> tuple[tuple[str, ...], list[pa.Array]]:
     """The slow way, for rows of unequal width: read what is unambiguous, and name the row that is not."""
     lines: list[int] = []
     rows: list[list[str]] = []
@@ -216,7 +253,10 @@ def _read_irregular(body: bytes, layout: _Layout) -> tuple[tuple[str, ...], list
             if line > layout.first_line:
                 lines.append(line)
                 rows.append(row)
+                limits.check_shape(len(rows), len(row))
     except csv.Error as error:
+        if "field limit" in str(error):
+            raise limits.refusal("max_cell_bytes") from None
         place = f"row {len(rows) + 1} (line {(lines[-1] if lines else layout.first_line) + 1})"
         raise InputError(f"{place} is not valid CSV: {error}. Close its quotes, and double any inside.") from None
     names = layout.names

@@ -2,20 +2,22 @@
 
 import codecs
 import json
+import os
 import sys
 from collections.abc import Collection
+from contextlib import nullcontext
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-
 from cleanlane.errors import InputError, located, quoted
 from cleanlane.tables import strict_json
-from cleanlane.tables.columns import ColumnTable
 from cleanlane.tables.delimited import read_delimited, to_utf8, write_delimited
+from cleanlane.tables.limits import DEFAULT_LIMITS, FileLimits, Limits
+from cleanlane.tables.packing import is_workbook, read_within, unpack
+from cleanlane.tables.parquet import read_parquet, write_parquet
 from cleanlane.tables.records import RecordTable
-from cleanlane.tables.table import Record, Table, as_text
+from cleanlane.tables.table import Record, Table
 
 
 class Format(StrEnum):
@@ -45,7 +47,7 @@ _SUFFIXES = {
     ".ndjson": Format.JSON_LINES,
     ".parquet": Format.PARQUET,
 }
-MAX_NESTING = 32
+_CELLS_IN_A_CONTAINER = 6
 
 
 def format_of_media_type(header: str) -> Format | None:
@@ -69,31 +71,49 @@ def sniff_format(body: bytes) -> Format:
     return Format.JSON if start.startswith(b"[") else Format.CSV
 
 
-def read_table(body: bytes, format: Format, expected: Collection[str] = ()) -> Table:
-    """Parse a body. `expected` are the column names that it probably has."""
+def open_body(body: bytes, declared: Format | None, limits: Limits) -> tuple[bytes, Format]:
+    """A body out of any gzip or workbook, with its format: the declared one, or else what its content shows."""
+    content = unpack(body, limits)
+    return content, Format.CSV if is_workbook(body) else declared or sniff_format(content)
+
+
+def read_body(
+    body: bytes, declared: Format | None = None, expected: Collection[str] = (), limits: Limits = DEFAULT_LIMITS
+) -> Table:
+    """Parse a body as it was sent. `expected` are the column names that it probably has."""
+    body, format = open_body(body, declared, limits)
     if format is Format.CSV:
-        return read_delimited(body, expected)
+        return read_delimited(body, expected, limits)
     if format is Format.PARQUET:
-        return _read_parquet(body)
-    content = read_json(body, format)
-    return RecordTable(content if isinstance(content, list) else [content])
+        return read_parquet(body, limits)
+    content = read_json(body, format, limits)
+    return RecordTable(content if isinstance(content, list) else [content], limits=limits)
 
 
-def read_json(body: bytes, format: Format) -> Record | list[Record]:
+def read_json(body: bytes, format: Format, limits: Limits) -> Record | list[Record]:
     """One reading, or a list of them."""
-    if body.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+    if body.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in body[:2]:
         body = to_utf8(body)
-    if format is Format.JSON_LINES:
-        lines = enumerate(body.splitlines(), start=1)
-        content = [_parse_json(line, f"row {number}") for number, line in lines if line.strip()]
-    else:
-        content = _parse_json(body, "the text")
+    containers = body.count(b"{") + body.count(b"[")
+    if len(body) > limits.max_rows:
+        # Parsing makes an object of everything before it can be counted. A container costs as much as several cells.
+        if body.count(b",") + _CELLS_IN_A_CONTAINER * containers > 2 * limits.most("max_cells"):
+            raise limits.refusal("max_rows" if body.count(b"}") > limits.most("max_rows") else "max_cells")
+        limits.check("max_rows", body.count(b"\n") / 2 if format is Format.JSON_LINES else 0)
+    try:
+        if format is Format.JSON_LINES:
+            lines = enumerate(body.splitlines(), start=1)
+            content = [_parse_json(line, f"row {number}") for number, line in lines if line.strip()]
+        else:
+            content = _parse_json(body, "the text")
+    except RecursionError:
+        raise limits.refusal("max_nesting") from None
     rows = content if isinstance(content, list) else [content]
+    if containers > len(rows) + limits.max_nesting - 1 or len(body) > limits.max_cell_bytes:
+        _check_contents(rows, limits)
     for number, row in enumerate(rows, start=1):
         if not isinstance(row, dict):
             raise InputError(f'row {number} is {quoted(row)}, not an object. Send readings such as {{"t": 21.5}}.')
-    if body.count(b"{") + body.count(b"[") > len(rows) + MAX_NESTING:
-        _check_nesting(rows)
     return content
 
 
@@ -105,25 +125,20 @@ def write_table(table: Table, format: Format) -> bytes:
         return strict_json.dumps(table.to_records())
     if format is Format.JSON_LINES:
         return b"".join(strict_json.dumps(record) + b"\n" for record in table.to_records())
-    import pyarrow.parquet as parquet
-
-    columns, sink = pa.table(table.to_arrow()), pa.BufferOutputStream()
-    for index, field in enumerate(columns.schema):
-        if "struct<>" in str(field.type):  # Parquet cannot hold an empty object
-            columns = columns.set_column(index, field.name, as_text(table.column(field.name)))
-    parquet.write_table(columns, sink)
-    return sink.getvalue().to_pybytes()
+    return write_parquet(table)
 
 
-def read_file(path: Path) -> Table:
+def read_file(path: Path, limits: Limits = DEFAULT_LIMITS) -> Table:
     """Read a file in any of the formats; `-` is standard input."""
+    limits = FileLimits.of(limits)
     with located(name_of(path)):
         try:
-            body = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
+            with nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as source:
+                limits.check("max_body_bytes", os.fstat(source.fileno()).st_size)
+                body = read_within(source, limits)
         except OSError as error:
-            raise InputError(f"{error.strerror}. Give the path of a CSV, JSON, JSON Lines or Parquet file.") from None
-        table = read_table(body, sniff_format(body))
-        if not len(table):
+            raise InputError(f"{error.strerror}. Give the path of a CSV, JSON, Parquet or .xlsx file.") from None
+        if not len(table := read_body(body, limits=limits)):
             raise InputError("it has no rows. Give a file with a header and at least one row.")
         return table
 
@@ -162,23 +177,12 @@ def _row_at(array: str, position: int) -> int:
         row += 1
 
 
-def _check_nesting(rows: list[Record]) -> None:
-    level: list[Any] = rows
-    for _ in range(MAX_NESTING):
-        inside = (item for outer in level for item in (outer.values() if isinstance(outer, dict) else outer))
+def _check_contents(rows: list[Any], limits: Limits) -> None:
+    """Go down level by level, for the depth and the longest text."""
+    level: list[Any] = [row for row in rows if isinstance(row, dict | list)]
+    for _ in range(limits.max_nesting):
+        inside = [item for outer in level for item in (outer.values() if isinstance(outer, dict) else outer)]
+        limits.check("max_cell_bytes", max((len(item) for item in inside if type(item) is str), default=0))
         if not (level := [item for item in inside if isinstance(item, dict | list)]):
             return
-    raise InputError(f"a row is nested more than {MAX_NESTING} levels deep. Flatten it.")
-
-
-def _read_parquet(body: bytes) -> ColumnTable:
-    import pyarrow.parquet as parquet
-
-    try:
-        table = parquet.ParquetFile(pa.BufferReader(body)).read(use_threads=False)
-        table.validate(full=True)
-        if len(set(table.column_names)) < table.num_columns:
-            raise ValueError("two columns have one name")
-    except (pa.ArrowException, OSError, ValueError) as error:
-        raise InputError(f"this is not valid Parquet ({quoted(error, 120)}). Write the file again.") from None
-    return ColumnTable.from_arrow(table)
+    raise limits.refusal("max_nesting")

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from cleanlane.arrays import Ints, Mask
+from cleanlane.tables.limits import Limits
 from cleanlane.tables.table import Patch, Record, Table, plain_number
 
 Path = tuple[str, ...]
@@ -20,11 +21,11 @@ class RecordTable(Table):
     that omits a field is missing it, whatever other readings it happens to be gathered with.
     """
 
-    def __init__(self, records: list[Record], expected: Iterable[str] = ()) -> None:
+    def __init__(self, records: list[Record], expected: Iterable[str] = (), limits: Limits | None = None) -> None:
         self.records = records
         self._paths: dict[str, Path] = {}
         self._cells: dict[str, list[Any]] = {}
-        self._add_columns(records, ())
+        self._add_columns(records, (), limits)
         self.expected = list(expected)
         present = {name.strip().casefold() for name in self._paths}
         for name in self.expected:
@@ -32,12 +33,15 @@ class RecordTable(Table):
                 self._paths[name], self._cells[name] = self._path_for(name), [None] * len(records)
         self.names = list(self._paths)
 
-    def _add_columns(self, objects: list[Record], parent: Path) -> None:
-        for field in dict.fromkeys(chain.from_iterable(objects)):
+    def _add_columns(self, objects: list[Record], parent: Path, limits: Limits | None) -> None:
+        fields = dict.fromkeys(chain.from_iterable(objects))
+        if limits:
+            limits.check_shape(len(objects), len(self._paths) + len(fields))
+        for field in fields:
             path = (*parent, field)
             cells = [record.get(field) for record in objects]
             if dict in (types := set(map(type, cells))) and types <= {dict, type(None)} and any(cells):
-                self._add_columns([cell or {} for cell in cells], path)
+                self._add_columns([cell or {} for cell in cells], path, limits)
             else:
                 name = ".".join(path)
                 self._paths[name], self._cells[name] = path, cells

@@ -11,7 +11,7 @@ _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
 
 
 def loads(body: bytes) -> Any:
-    """Parse JSON; NaN and Infinity become None. Raises ValueError."""
+    """Parse JSON; NaN and Infinity become None. Raises ValueError, or RecursionError."""
     digits = body.translate(_DIGITS_TO_ZERO)
     # orjson is several times faster, but turns an integer beyond 64 bits into a float.
     if b"0" * 20 not in digits and b"-" + b"0" * 19 not in digits:
@@ -19,11 +19,8 @@ def loads(body: bytes) -> Any:
             return orjson.loads(body)
         except orjson.JSONDecodeError:
             pass  # perhaps only NaN; otherwise the standard parser gives the position
-    try:
-        value = json.loads(body.decode(), parse_constant=lambda _: None, parse_float=_finite)
-        dumps(value)  # refuses half a surrogate pair, which no later stage could write
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
+    value = json.loads(body.decode(), parse_constant=lambda _: None, parse_float=_finite)
+    dumps(value)  # refuses half a surrogate pair, which no later stage could write
     return value
 
 

@@ -1,14 +1,13 @@
 """Scoring many pipelines at once, on all cores, each pipeline at most once."""
 
-import signal
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Self
 
+from cleanlane.processes import ONE_THREAD, belong_to_parent
 from cleanlane.tuning.objective import Objective, Pipeline, Score
 
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _objective: Objective  # in a process of the pool
 
 
@@ -23,7 +22,7 @@ class Evaluator:
             # Unlike multiprocessing, loky does not import the caller's script again in each process.
             from loky import ProcessPoolExecutor
 
-            self._pool = ProcessPoolExecutor(processes, initializer=_install, initargs=(objective,), env=_ONE_THREAD)
+            self._pool = ProcessPoolExecutor(processes, initializer=_install, initargs=(objective,), env=ONE_THREAD)
 
     def __enter__(self) -> Self:
         return self
@@ -58,7 +57,7 @@ class Evaluator:
 def _install(objective: Objective) -> None:
     global _objective
     _objective = objective
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    belong_to_parent()
 
 
 def _score(pipeline: Pipeline) -> Score:

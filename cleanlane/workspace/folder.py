@@ -15,8 +15,8 @@ from cleanlane.errors import InputError, WorkspaceError, quoted, suggest
 from cleanlane.tables.numbers import DecimalMark
 from cleanlane.tables.schema import DEFAULT_MAX_FILL, Column, Schema
 from cleanlane.tables.times import DateOrder
+from cleanlane.validation import Section, validate
 from cleanlane.workspace.state import Stream, read_state, write_state
-from cleanlane.workspace.validation import Section, validate
 
 FORMAT = 1
 SETTINGS_FILE = "cleanlane.toml"
@@ -68,13 +68,14 @@ class StreamSettings(Section):
 
 
 class SettingsFile(Section):
-    """The whole file. The last three tables belong to the service, which checks them."""
+    """The whole file. The last four tables belong to the service, which checks them."""
 
     format: int
     streams: dict[str, StreamSettings] = Field(min_length=1)
     routing: dict[str, Any] = Field(default_factory=dict)
     service: dict[str, Any] = Field(default_factory=dict)
     kafka: dict[str, Any] = Field(default_factory=dict)
+    limits: dict[str, Any] = Field(default_factory=dict)
 
 
 @dataclass(frozen=True)

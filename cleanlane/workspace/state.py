@@ -5,6 +5,7 @@ import json
 import os
 import tempfile
 import zipfile
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from cleanlane.tables.schema import Schema
 from cleanlane.workspace.plain import Arrays, from_plain, to_plain
 
 STATE_FORMAT = 1
+_DAMAGE = (OSError, EOFError, ValueError, LookupError, TypeError, AttributeError, zipfile.BadZipFile, zlib.error)
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ def read_state(name: str, folder: Path) -> Stream:
         excerpt = (folder / "excerpt.csv").read_bytes()
         lanes = [_lane_from_plain(lane, arrays) for lane in content["lanes"]]
         schema, sigma = from_plain(Schema, content["schema"], arrays), from_plain(Floats, content["sigma"], arrays)
-    except (OSError, EOFError, ValueError, KeyError, TypeError, AttributeError, zipfile.BadZipFile) as error:
+    except _DAMAGE as error:
         cause = f"{type(error).__name__}: {error}"
         raise WorkspaceError(f"{folder} is damaged ({cause}). Restore it from a copy, or tune again.") from None
     return Stream(name, schema, {lane.name: lane for lane in lanes}, sigma, excerpt, folder.name)

@@ -22,6 +22,7 @@ process.roles=broker,controller
 node.id=1
 listeners=PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller}
 advertised.listeners=PLAINTEXT://127.0.0.1:{port}
+listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_SSL:SASL_SSL
 controller.listener.names=CONTROLLER
 controller.quorum.voters=1@127.0.0.1:{controller}
 log.dirs={logs}
@@ -63,10 +64,10 @@ def free_port(wanted: int = 0) -> int:
         return int(probe.getsockname()[1])
 
 
-def run(port: int, data: Path) -> int:
+def run(port: int, data: Path, more: str) -> int:
     """Format the data folder if it is new, and run the broker until it is stopped."""
     settings = data / "server.properties"
-    settings.write_text(PROPERTIES.format(port=free_port(port), controller=free_port(), logs=data / "logs"))
+    settings.write_text(PROPERTIES.format(port=free_port(port), controller=free_port(), logs=data / "logs") + more)
     java = ["java", "-Xmx1G", "-XX:+UseSerialGC", "-Dlog4j2.level=WARN", "-cp", str(fetch_jars() / "*")]
     storage = ["kafka.tools.StorageTool", "format", f"--cluster-id={CLUSTER_ID}", "--ignore-formatted"]
     if subprocess.run([*java, *storage, "-c", str(settings)], stdout=subprocess.DEVNULL, check=False).returncode:
@@ -84,13 +85,14 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--port", type=int, default=9092)
     parser.add_argument("--data", type=Path, help="keep the topics in this folder (default: thrown away on exit)")
+    parser.add_argument("--properties", type=Path, help="a file of broker settings that override the usual ones")
     options = parser.parse_args()
     if not (shutil.which("java") and shutil.which("mvn")):
         sys.exit("Kafka needs Java 17 and Maven. On Debian or Ubuntu: apt-get install default-jre-headless maven")
     with tempfile.TemporaryDirectory(prefix="cleanlane-kafka-") as scratch:
         data = (options.data or Path(scratch)).resolve()
         data.mkdir(parents=True, exist_ok=True)
-        return run(options.port, data)
+        return run(options.port, data, options.properties.read_text() if options.properties else "")
 
 
 if __name__ == "__main__":

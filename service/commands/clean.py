@@ -10,6 +10,7 @@ from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Table
 from cleanlane.workspace.folder import open_workspace
 from service.commands import terminal
+from service.settings import read_settings
 
 
 @dataclass(frozen=True)
@@ -23,14 +24,15 @@ class Choices:
 
 def run_clean(file: Path, workspace: Path, choices: Choices, out: Path, log: Path | None) -> None:
     """Clean a file as one batch."""
-    stream = open_workspace(workspace).stream(choices.stream)
+    opened = open_workspace(workspace)
+    stream = opened.stream(choices.stream)
     lane, format = stream.lane(choices.lane), format_of_name(out)
     schema = stream.schema.flagging_only() if choices.flag_only else stream.schema
     if choices.flag_only and log is None:
         raise InputError("with --flag-only the flags are the whole result. Give them a file with --changes FILE.")
     if log is not None and log.resolve() in (out.resolve(), file.resolve()):
         raise InputError(f"--changes {log} would overwrite the data. Give the log a file of its own.")
-    table = read_file(file)
+    table = read_file(file, read_settings(opened).limits)
     with located(name_of(file)):
         changes = lane.clean(table, schema.read(table), schema)
         cleaned = _with_iso_time(cleaned_table(table, changes, schema, format), schema, format)

@@ -12,6 +12,7 @@ from cleanlane.tables.schema import Column, Schema
 from cleanlane.tables.table import Table, as_text, plain_number
 from cleanlane.tables.times import DateOrder
 from service.commands import terminal
+from service.settings import read_settings
 
 
 def hints_from(key: str | None, time: str | None, missing: list[str] | None, date_order: str | None) -> Hints:
@@ -23,7 +24,7 @@ def hints_from(key: str | None, time: str | None, missing: list[str] | None, dat
 
 def run_inspect(file: Path, hints: Hints, as_json: bool) -> None:
     """Print what `tune` would find."""
-    table = read_file(file)
+    table = read_file(file, read_settings().limits)
     with located(name_of(file)):
         schema = find_schema(table, hints)
         columns = [_describe(table, schema, column) for column in schema.columns]

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from cleanlane.errors import InputError
-from cleanlane.workspace.validation import validate
+from cleanlane.validation import validate
 from routing import analysis
 from routing.plan import Plan
 from routing.scenario import DISCARD, Scenario

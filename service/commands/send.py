@@ -19,10 +19,11 @@ from cleanlane.tables.profile import Hints, find_schema
 from cleanlane.tables.records import RecordTable
 from cleanlane.tables.schema import read_keys
 from cleanlane.tables.table import Table
-from cleanlane.workspace.folder import check_stream_name
+from cleanlane.workspace.folder import check_stream_name, open_workspace
 from service.client import Client
 from service.commands import terminal
 from service.errors import QueuesFullError, UnavailableError
+from service.settings import Kafka, read_settings
 from service.traffic import poisson_ticks
 
 _PATIENCE = 30  # seconds to keep trying a service that has answered before
@@ -38,16 +39,27 @@ class _Batch:
     key: str | None = None
 
 
-def run_send(
-    file: Path, url: str | None, kafka: str | None, stream: str, topic: str | None, rate: float | None, rows: int
-) -> None:
+@dataclass(frozen=True)
+class Destination:
+    """Where to send: to a service, or to a cluster, with a workspace's settings for it if one is given."""
+
+    url: str | None
+    kafka: str | None
+    stream: str
+    topic: str | None
+    workspace: Path | None
+
+
+def run_send(file: Path, to: Destination, rate: float | None, rows: int) -> None:
     """Send a file's rows in order, each batch once it is due and the one before is safe."""
+    url, kafka, stream = to.url, to.kafka, to.stream
+    settings = read_settings(open_workspace(to.workspace) if to.workspace else None)
     if (url is None) == (kafka is None):
         raise InputError("say where to send it: give either --url or --kafka.")
     if rate is not None and not 0 < rate < math.inf:
         raise InputError(f"the rate cannot be {rate:g}. Give a number of batches per second above 0.")
     check_stream_name(stream)
-    table, started = read_file(file), time.monotonic()
+    table, started = read_file(file, settings.limits), time.monotonic()
     count = math.ceil(len(table) / rows)
     with located(name_of(file)):
         batches = _readings(table) if rows == 1 else _batches(table, rows)
@@ -58,7 +70,7 @@ def run_send(
         if url is not None:
             _post(batches, Client(url), stream)
         elif kafka is not None:
-            _produce(batches, kafka, topic or f"cleanlane.in.{stream}")
+            _produce(batches, kafka, to, settings.kafka)
     terminal.notes.print(f"Sent {len(table):,} rows in {count:,} batches, in {time.monotonic() - started:.1f} s.")
 
 
@@ -100,24 +112,25 @@ def _post(batches: Iterator[_Batch], client: Client, stream: str) -> None:
         print(orjson.dumps(answer | {"first_row": batch.first_row, "rows": batch.rows}).decode(), flush=True)
 
 
-def _produce(batches: Iterator[_Batch], bootstrap: str, topic: str) -> None:
-    from service.settings import Kafka
+def _produce(batches: Iterator[_Batch], bootstrap: str, to: Destination, settings: Kafka) -> None:
     from service.transports.kafka import clients
+    from service.transports.kafka.cluster import Names
 
-    clients.create_topics(bootstrap, {topic: (Kafka().partitions, {})})
-    producer, sends = clients.producer(bootstrap), []
+    broker, topic = clients.Broker(bootstrap, settings), to.topic or Names(settings).input(to.stream)
+    broker.create_topics({topic: (settings.partitions, {})})
+    producer, sends = broker.producer(), []
     try:
         for batch in batches:
             # Batches share a key, and so a partition: they are then read in order, and each finds its history.
             key = batch.key if batch.rows == 1 else "batches"
-            with clients.reaching(bootstrap):
+            with broker.reaching():
                 sends.append(
                     producer.send(topic, batch.body, key and key.encode(), [("content-type", batch.format.encode())])
                 )
                 if len(sends) * batch.rows >= 50 * _UNCONFIRMED or len(sends) >= _UNCONFIRMED:
                     clients.confirm(sends)
                     sends.clear()
-        with clients.reaching(bootstrap):
+        with broker.reaching():
             clients.confirm(sends)
     finally:
         producer.close(timeout=5)

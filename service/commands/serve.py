@@ -8,6 +8,8 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from ipaddress import ip_address
 from pathlib import Path
 
 import uvicorn
@@ -17,12 +19,22 @@ from service.config import LiveConfig
 from service.http.app import make_app
 from service.logs import set_up_logging
 from service.runtime import kafka_workers, running
+from service.settings import TOKEN, read_token
 
 log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class Address:
+    """Where to listen, and whether that may be beyond this machine without a token."""
+
+    host: str
+    port: int
+    allow_anonymous: bool
+
+
 def run_serve(
-    path: Path, address: tuple[str, int], workers: int | None, lane: str | None, data: Path | None, kafka: str | None
+    path: Path, address: Address, workers: int | None, lane: str | None, data: Path | None, kafka: str | None
 ) -> None:
     """Serve until SIGINT or SIGTERM. The address is printed once batches can be sent."""
     config = LiveConfig(path, lane)
@@ -31,12 +43,12 @@ def run_serve(
     if not workers and not kafka:
         raise InputError("with --workers 0 nothing would clean the batches. Give 1 or more, or use --kafka.")
     # On Kafka several servers may share a workspace, and each needs a result store of its own.
-    data = data or path / "data" / (f"kafka-{address[1]}" if kafka else "")
+    data = data or path / "data" / (f"kafka-{address.port}" if kafka else "")
     # A thread that wakes with a finished job or a request otherwise waits up to 5 ms for the interpreter.
     sys.setswitchinterval(0.002)
     with (
         _until_stopped(),
-        _bound(*address) as listener,
+        _bound(address) as listener,
         running(config, workers, data, kafka) as service,
     ):
         server = uvicorn.Config(
@@ -85,8 +97,9 @@ def _until_stopped() -> Iterator[None]:
         yield
 
 
-def _bound(host: str, port: int) -> socket.socket:
+def _bound(address: Address) -> socket.socket:
     """Take the port before the slow part of starting, but refuse connections until ready."""
+    host, port = address.host, address.port
     listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     try:
@@ -94,4 +107,10 @@ def _bound(host: str, port: int) -> socket.socket:
     except OSError as error:
         listener.close()
         raise InputError(f"cannot listen on {host}:{port}: {error.strerror}. Give another --port or --host.") from None
+    if not (ip_address(listener.getsockname()[0]).is_loopback or address.allow_anonymous or read_token()):
+        listener.close()
+        raise InputError(
+            f"on {host}, anyone who can reach this machine could send and read batches. "
+            f"Set {TOKEN}, or pass --allow-anonymous if the network itself is trusted."
+        )
     return listener

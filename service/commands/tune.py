@@ -17,7 +17,7 @@ from cleanlane.tuning.tuner import Options, Tuning, tune_stream
 from cleanlane.workspace.folder import SETTINGS_FILE, check_destination, report_path, save_stream
 from service.commands import terminal
 from service.commands.inspect import choices, in_words
-from service.settings import add_routing_table
+from service.settings import add_routing_table, read_settings
 
 _REPORT_SECONDS = 2
 
@@ -26,7 +26,7 @@ def run_tune(sample: Path, out: Path, hints: Hints, options: Options, as_json: b
     """Tune a stream into a workspace, and print its lanes."""
     started = time.monotonic()
     check_destination(out)
-    table = read_file(sample)
+    table = read_file(sample, read_settings().limits)
     with located(name_of(sample)):
         schema = find_schema(table, hints)
         _say_what_was_found(len(table), schema)

@@ -11,7 +11,7 @@ import numpy as np
 
 from cleanlane.lane.changes import Changes
 from cleanlane.tables.schema import Readings, Schema
-from service.jobs import Completion, Status, Ticket
+from service.jobs import Completion, DeadLetter, Status, Ticket
 
 _CELLS_KEPT = 200_000  # for each stream, and one batch more
 _LOST_AFTER_SECONDS = 30
@@ -19,16 +19,6 @@ _BATCHES_KEPT = 300
 _READINGS_SHOWN = 300
 _KEYS_LISTED = 200
 _DEAD_LETTERS_KEPT = 50
-
-
-@dataclass(frozen=True)
-class DeadLetter:
-    """Something that could not be cleaned."""
-
-    time: float
-    stream: str
-    source: str
-    reason: str
 
 
 @dataclass(frozen=True)

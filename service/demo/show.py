@@ -40,7 +40,7 @@ def run_demo(port: int, seconds: float) -> None:
         say("Tuning on a synthetic fleet of four air-quality stations.")
         fleet = synthetic_fleet(_SAMPLE_HOURS + _LIVE_HOURS)
         sample, rest = (fleet.take(rows) for rows in np.split(np.arange(len(fleet)), [SENSORS * _SAMPLE_HOURS]))
-        tuning = tune_into(Path(folder), sample, find_schema(sample, Hints()), Options(budget=15))
+        tuning = tune_into(Path(folder), sample, find_schema(sample, Hints()), Options(budget=12))
         print_section(tuning.report.sections()[0])
         stream = tuning.stream
         batches = spoiled_batches(rest, stream, 100, seed=1)

@@ -11,9 +11,11 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from routing.scenario import Scenario
 from service.dashboard.routes import dashboard_routes
 from service.errors import UnavailableError
+from service.http.access import Guard
 from service.http.batches import batch_routes
 from service.http.problems import answer_errors_with_problems
 from service.parts import Service
+from service.settings import read_token
 from simulation.trace import observed
 
 Window = Annotated[float, Query(gt=0, description="How many seconds to look back.")]
@@ -25,6 +27,7 @@ def make_app(service: Service) -> FastAPI:
         title="cleanlane", version=version("cleanlane"), summary="Cleans batches of sensor readings.", redoc_url=None
     )
     answer_errors_with_problems(app)
+    app.add_middleware(Guard, read_token(), lambda: service.config.settings.service.allowed_hosts)
     app.include_router(batch_routes(service))
     app.include_router(dashboard_routes(service))
 

@@ -9,31 +9,45 @@ from functools import partial
 from typing import Annotated, Any
 
 import orjson
-from fastapi import APIRouter, Header, HTTPException, Query, Request, Response
+from fastapi import APIRouter, Header, HTTPException, Path, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
-from starlette.requests import ClientDisconnect
 
-from cleanlane.errors import CleanlaneError, InputError, quoted, suggest
+from cleanlane.errors import CleanlaneError, quoted, suggest
 from cleanlane.lane.changes import cleaned_table
-from cleanlane.tables.formats import Format, format_of_media_type, read_table, sniff_format, write_table
-from service.errors import TooLargeError
+from cleanlane.tables.formats import Format, format_of_media_type, read_body, write_table
+from service.errors import UnavailableError
+from service.http.bodies import Bodies, declared_format
 from service.http.problems import status_of
 from service.intake import Offer, batch_id
-from service.jobs import Status
+from service.jobs import DeadLetter, Status
 from service.parts import Service
 from service.results import BatchRecord, StoredResult
+from service.transports import Replay
 
 MAX_WAIT_SECONDS = 300
 _LARGE_BYTES = 2**19
-# What clients such as curl send when they are told nothing; the content then shows its format.
-_UNDECLARED = ("", "application/x-www-form-urlencoded", "application/octet-stream")
 _ANY_FORMAT: dict[str, Any] = {format.value: {} for format in Format}
+_BYTES, _READING = {"schema": {"type": "string", "format": "binary"}}, {"type": "object"}
+_BODY = dict.fromkeys(_ANY_FORMAT, _BYTES) | {
+    Format.JSON.value: {"schema": {"anyOf": [_READING, {"type": "array", "items": _READING}]}}
+}
 _TABLE: dict[int | str, dict[str, Any]] = {200: {"content": _ANY_FORMAT}, 409: {"description": "Still queued."}}
 
 
 def batch_routes(service: Service) -> APIRouter:
     """The routes."""
-    routes = APIRouter(prefix="/v1", tags=["batches"])
+    routes, bodies = APIRouter(prefix="/v1", tags=["batches"]), Bodies()
+
+    async def take_in(request: Request, id: str, stream: str, has_key: bool) -> bool:
+        """Whether the batch is new. Either way it is durable."""
+        received, limits, format = time.time(), service.config.settings.limits, declared_format(request)
+        if reason := service.refusal():
+            raise UnavailableError(reason)
+        async with bodies.receiving(request, limits) as body:
+            read = partial(read_body, body, format, service.config.workspace.streams[stream].schema.names, limits)
+            offer = Offer(id, stream, read, received, hashlib.sha256(body).hexdigest() if has_key else None)
+            service.control.note_demand(stream)
+            return await asyncio.wrap_future(service.intake.submit(offer))
 
     @routes.post(
         "/streams/{stream}/batches",
@@ -42,28 +56,24 @@ def batch_routes(service: Service) -> APIRouter:
             200: {"description": "Done in time: the record with its `rows`."},
             429: {"description": "Queues are full."},
         },
-        openapi_extra={"requestBody": {"required": True, "content": _ANY_FORMAT}},
+        openapi_extra={"requestBody": {"required": True, "content": _BODY}},
     )
     async def send_batch(
         request: Request,
-        stream: str,
+        stream: Annotated[str, Path(examples=list(service.config.workspace.streams))],
         wait: Annotated[
             float, Query(ge=0, description=f"Seconds to wait for the result, up to {MAX_WAIT_SECONDS}.")
         ] = 0,
         idempotency_key: Annotated[str | None, Header(description="Makes a retry safe.")] = None,
     ) -> Response:
         """Queue a batch. It is on disk before the answer comes."""
-        received, streams = time.time(), service.config.workspace.streams
+        streams = service.config.workspace.streams
         if stream not in streams:
             raise HTTPException(404, f"there is no stream {quoted(stream)}. {suggest(stream, streams)}")
         id, finished, loop = batch_id(stream, idempotency_key or None), asyncio.Event(), asyncio.get_running_loop()
         with service.watchers.watching(id, partial(loop.call_soon_threadsafe, finished.set)):
             try:
-                body = await _body(request, service.config.settings.service.max_body_bytes)
-                read = partial(read_table, body, _format(request, body), streams[stream].schema.names)
-                digest = hashlib.sha256(body).hexdigest() if idempotency_key else None
-                service.control.note_demand(stream)
-                is_new = await asyncio.wrap_future(service.intake.submit(Offer(id, stream, read, received, digest)))
+                is_new = await take_in(request, id, stream, bool(idempotency_key))
             except CleanlaneError as error:
                 service.metrics.refused.labels(stream, status_of(error)).inc()
                 raise
@@ -94,31 +104,17 @@ def batch_routes(service: Service) -> APIRouter:
         log = await _written(service, id, lambda result: result.changes.write(result.job.table, format))
         return Response(log, media_type=format)
 
+    @routes.get("/dead")
+    def list_dead_letters() -> list[DeadLetter]:
+        """What could not be cleaned and has not been replayed, oldest first."""
+        return service.dead.letters()
+
+    @routes.post("/dead/replay")
+    def replay_dead_letters() -> Replay:
+        """Send each dead letter again, once, under its old identity."""
+        return service.dead.replay()
+
     return routes
-
-
-async def _body(request: Request, limit: int) -> bytes:
-    too_large = TooLargeError(f"the body is over {limit} bytes. Send smaller batches, or raise service.max_body_bytes.")
-    if int(request.headers.get("content-length", 0)) > limit:
-        raise too_large
-    chunks, size = [], 0
-    try:
-        async for chunk in request.stream():
-            if (size := size + len(chunk)) > limit:
-                raise too_large
-            chunks.append(chunk)
-    except ClientDisconnect:
-        raise InputError("the connection closed before the body ended. Send the batch again.") from None
-    return b"".join(chunks)
-
-
-def _format(request: Request, body: bytes) -> Format:
-    declared = request.headers.get("content-type", "")
-    if format := format_of_media_type(declared):
-        return format
-    if declared.partition(";")[0].strip().lower() in _UNDECLARED:
-        return sniff_format(body)
-    raise HTTPException(415, f"the Content-Type {quoted(declared)} is not read. Use one of: {', '.join(Format)}.")
 
 
 def _accepted(request: Request) -> Format:

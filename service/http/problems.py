@@ -1,15 +1,15 @@
 """Every error leaves as an RFC 9457 problem document."""
 
+import json
 from collections.abc import Mapping
 from http import HTTPStatus
 
-import orjson
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from cleanlane.errors import CleanlaneError, InputError
-from service.errors import KeyReusedError, QueuesFullError, TooLargeError
+from cleanlane.errors import CleanlaneError, InputError, TooLargeError
+from service.errors import KeyReusedError, QueuesFullError
 
 MEDIA_TYPE = "application/problem+json"
 _STATUSES = ((KeyReusedError, 422), (TooLargeError, 413), (InputError, 400), (QueuesFullError, 429))
@@ -24,7 +24,12 @@ def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) 
     """A problem document. Those that time can mend say when to try again."""
     document = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status, "detail": detail}
     retry = {"Retry-After": "1"} if status in (409, 429, 503) else {}
-    return Response(orjson.dumps(document), status, {**retry, **(headers or {})}, MEDIA_TYPE)
+    return Response(
+        json.dumps(document, ensure_ascii=False).encode(errors="replace"),
+        status,
+        {**retry, **(headers or {})},
+        MEDIA_TYPE,
+    )
 
 
 def answer_errors_with_problems(app: FastAPI) -> None:

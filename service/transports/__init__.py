@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
-from service.jobs import Completion, Job, Outcome
+from service.jobs import Completion, DeadLetter, Job, Outcome
 
 Backlogs: TypeAlias = Mapping[str, Mapping[int, int]]  # unfinished jobs, by worker and then priority
 Listener: TypeAlias = Callable[[Completion], None]
@@ -26,8 +26,32 @@ class JobQueue(Protocol):
         """The workers that there are, with their jobs."""
         ...
 
+    def tidy(self) -> None:
+        """Give back the room that finished jobs take."""
+        ...
+
     def close(self) -> None:
         """Let go of connections. Queued jobs stay."""
+        ...
+
+
+@dataclass(frozen=True)
+class Replay:
+    """What came of sending dead letters again."""
+
+    replayed: int
+    left: list[DeadLetter]  # each with the reason why it could not be sent
+
+
+class DeadLetters(Protocol):
+    """What could not be cleaned, and has not been sent again since."""
+
+    def letters(self) -> list[DeadLetter]:
+        """One for each identity, oldest first."""
+        ...
+
+    def replay(self) -> Replay:
+        """Send each again, once, under its old identity. One that fails again is a new dead letter."""
         ...
 
 
@@ -50,6 +74,8 @@ class Stopwatch:
 
 class JobSource(Protocol):
     """A worker's end. A job that is taken and never finished is taken again, by this worker or another."""
+
+    longest_wait: float  # seconds for which a call may block without anything being wrong with the worker
 
     def take(self, timeout: float) -> tuple[Job, Stopwatch] | None:
         """The oldest job of the highest priority; None if there is none within the time."""

@@ -1,9 +1,12 @@
 """The queue in SQLite, which needs nothing installed. Workers are woken, and report, over their links."""
 
-from collections.abc import Callable, Sequence
+import sqlite3
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import cycle
+from typing import Protocol
 
+from cleanlane.errors import WorkspaceError
 from service import wire
 from service.database import Database
 from service.jobs import Completion, Job, Outcome
@@ -12,12 +15,22 @@ from service.transports import Backlogs, Listener, Stopwatch
 from service.workers.link import Link
 
 
+class Workers(Protocol):
+    """The processes at the other end."""
+
+    @property
+    def names(self) -> list[str]: ...
+
+    def is_down(self, name: str) -> bool: ...
+
+    def wake(self, name: str) -> None: ...
+
+
 class EmbeddedQueue:
     """The intake's end. A job and its record are written in one transaction."""
 
-    def __init__(self, store: ResultStore, workers: Sequence[str], wake: Callable[[str], None], listener: Listener):
-        self._store, self._workers, self._wake, self._listener = store, workers, wake, listener
-        self._adopt_orphans()
+    def __init__(self, store: ResultStore, workers: Workers, listener: Listener) -> None:
+        self._store, self._workers, self._listener = store, workers, listener
 
     def put(self, jobs: Sequence[tuple[Job, bytes]]) -> None:
         with self._store.database.write(flushed=True) as transaction:
@@ -25,7 +38,7 @@ class EmbeddedQueue:
                 place = job.ticket.worker, job.ticket.priority, self._store.add(transaction, job.ticket, frame)
                 transaction.execute("INSERT INTO queue VALUES (?, ?, ?)", place)
         for worker in {job.ticket.worker for job, _ in jobs}:
-            self._wake(worker)
+            self._workers.wake(worker)
 
     def pass_on(self, job: Job, frame: bytes, outcome: Outcome) -> None:
         done = Completion.of(job, outcome, None, Stopwatch.start().read())
@@ -35,29 +48,45 @@ class EmbeddedQueue:
         self._listener(done)
 
     def backlogs(self) -> Backlogs:
-        backlogs: dict[str, dict[int, int]] = {worker: {} for worker in self._workers}
-        for worker, priority, jobs in self._store.database.query(
-            "SELECT worker, priority, count(*) FROM queue GROUP BY 1, 2"
-        ):
-            backlogs[worker][priority] = jobs
+        backlogs: dict[str, dict[int, int]] = {worker: {} for worker in self._workers.names}
+        counts = self._store.database.query("SELECT worker, priority, count(*) FROM queue GROUP BY 1, 2")
+        for worker, priority, jobs in counts:
+            backlogs.get(worker, {})[priority] = jobs
+        if absent := {worker for worker, *_ in counts if worker not in backlogs or self._workers.is_down(worker)}:
+            self._take_over(absent)
         return backlogs
+
+    def tidy(self) -> None:
+        """A finished job is its result, which the store expires."""
 
     def close(self) -> None:
         """The database belongs to whoever opened it."""
 
-    def _adopt_orphans(self) -> None:
-        """After a restart with fewer workers, share out the jobs of those that are gone."""
-        queued = self._store.database.query("SELECT worker, priority, number FROM queue ORDER BY number")
-        orphans = [place for place in queued if place[0] not in self._workers]
-        with self._store.database.write(flushed=False) as transaction:
-            transaction.executemany(
-                "UPDATE queue SET worker = ? WHERE worker = ? AND priority = ? AND number = ?",
-                [(heir, *place) for place, heir in zip(orphans, cycle(self._workers), strict=False)],
-            )
+    def _take_over(self, absent: set[str]) -> None:
+        """Share out the jobs of workers that are down, or that a restart has left out.
+
+        One that will be back keeps its first job, which may be what ended it and would end the others too.
+        """
+        if not (heirs := [worker for worker in self._workers.names if not self._workers.is_down(worker)]):
+            return
+        places = []
+        for worker in absent:
+            own = self._store.database.query("SELECT * FROM queue WHERE worker = ? ORDER BY priority, number", worker)
+            places += own[worker in self._workers.names :]
+        if places:
+            with self._store.database.write(flushed=False) as transaction:
+                transaction.executemany(
+                    "UPDATE queue SET worker = ? WHERE worker = ? AND priority = ? AND number = ?",
+                    [(heir, *place) for place, heir in zip(places, cycle(heirs), strict=False)],
+                )
+            for heir in heirs:
+                self._workers.wake(heir)
 
 
 class EmbeddedSource:
     """A worker's end."""
+
+    longest_wait = 1.0
 
     def __init__(self, database: Database, worker: str, link: Link) -> None:
         self._store, self._worker, self._link = ResultStore(database), worker, link
@@ -78,21 +107,30 @@ class EmbeddedSource:
         if not rows:
             return None
         self._taken = rows[0][:2]
-        job = wire.decode_job(rows[0][2])
+        try:
+            job = wire.decode_job(rows[0][2])
+        except WorkspaceError as error:
+            with self._store.database.write(flushed=False) as transaction:
+                self._store.fail(transaction, self._taken[1], str(error))
+                self._dequeue(transaction)
+            return self._oldest(stopwatch)
         return job, replace(stopwatch, started=max(stopwatch.started, job.ticket.enqueued))
 
     def finish(self, job: Job, outcome: Outcome, stopwatch: Stopwatch) -> None:
-        priority, number = self._taken
+        number = self._taken[1]
         # Not flushed: if a power cut takes this commit, the job is back in the queue and is done again.
         with self._store.database.write(flushed=False) as transaction:
             if job.is_fetched:
                 self._store.finish(transaction, number, Completion.of(job, outcome, self._worker, stopwatch.read()))
             else:
                 self._store.remove(transaction, [(number,)])
-            place = self._worker, priority, number
-            transaction.execute("DELETE FROM queue WHERE worker = ? AND priority = ? AND number = ?", place)
+            self._dequeue(transaction)
         times, self._busy_since = stopwatch.read(), Stopwatch.start()
         self._link.report(wire.encode_completion(Completion.of(job, outcome, self._worker, times)))
+
+    def _dequeue(self, transaction: sqlite3.Connection) -> None:
+        place = self._worker, *self._taken
+        transaction.execute("DELETE FROM queue WHERE worker = ? AND priority = ? AND number = ?", place)
 
     def close(self) -> None:
         self._store.database.close()

@@ -1,11 +1,22 @@
 """A worker's connection to its parent: wake-ups come in, reports go out, and its closing means stop."""
 
+import json
 import os
 import select
 from contextlib import suppress
+from dataclasses import dataclass
 from multiprocessing.connection import Connection
 
 READY = b"ready"
+
+
+@dataclass(frozen=True)
+class Briefing:
+    """What a new worker is told."""
+
+    settings: str  # the text of the last valid `cleanlane.toml`
+    watch: int  # the descriptor of its `Watch`
+    strikes: dict[str, list[str]]  # for each attempt at a job, how it has ended workers so far
 
 
 class Link:
@@ -15,9 +26,9 @@ class Link:
         self._connection = connection
         self.is_open = True
 
-    def settings(self) -> str:
-        """The first thing that the parent sends: the text of the last valid `cleanlane.toml`."""
-        return self._connection.recv_bytes().decode()
+    def briefing(self) -> Briefing:
+        """The first thing that the parent sends."""
+        return Briefing(**json.loads(self._connection.recv_bytes()))
 
     def wait(self, timeout: float) -> bool:
         """Sleep until woken, or until the parent is gone. Returns whether either happened in time."""

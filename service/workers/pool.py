@@ -1,4 +1,4 @@
-"""Starting worker processes, hearing from them, and starting them again when they die."""
+"""Starting worker processes, hearing from them, and starting them again when they die or hang."""
 
 import json
 import logging
@@ -7,21 +7,23 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from multiprocessing.connection import Connection
 
+from cleanlane.processes import ONE_THREAD
 from service.errors import UnavailableError
-from service.workers.link import READY
+from service.workers.link import READY, Briefing
+from service.workers.watch import Watch
 
 log = logging.getLogger(__name__)
 
-# Workers are the parallelism. Threads of a numeric library inside each would only fight over the cores.
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _RESTART_PAUSE = 0.5
 _STOP_SECONDS = 15
 _START_SECONDS = 120
+_STRIKES_KEPT = 1000
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ class WorkerPool:
         self._links: dict[str, socket.socket] = {}
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self._ready: set[str] = set()
+        self._watches = {spec.name: Watch() for spec in specs}
+        self._strikes: dict[str, list[str]] = {}
         self._failed_starts = 0
         self._changed = threading.Condition()
         self._threads = [
@@ -60,6 +64,11 @@ class WorkerPool:
         """Whether every worker has loaded its lanes and can take jobs."""
         return len(self._ready) == len(self._threads)
 
+    @property
+    def names(self) -> list[str]:
+        """The workers' names."""
+        return list(self._watches)
+
     def is_down(self, name: str) -> bool:
         """Whether this is one of the pool's workers, and is being started again."""
         return name in self._processes and name not in self._ready
@@ -68,6 +77,7 @@ class WorkerPool:
         """Start the workers, and wait until they are ready."""
         for thread in self._threads:
             thread.start()
+        threading.Thread(target=self._end_the_hung, name="watchdog", daemon=True).start()
         with self._changed:
             self._changed.wait_for(lambda: self.is_ready or self._failed_starts, _START_SECONDS)
         if not self.is_ready:
@@ -100,29 +110,53 @@ class WorkerPool:
             self._listen(spec.name)
             status = process.wait()
             with self._changed:
+                cause = self._blame(self._watches[spec.name], status)
                 self._links.pop(spec.name).close()
                 self._failed_starts += spec.name not in self._ready
                 self._ready.discard(spec.name)
                 self._changed.notify_all()
             if not self._stopping.wait(_RESTART_PAUSE):
-                log.warning("%s ended with status %d; starting it again", spec.name, status)
+                log.warning("%s %s; starting it again", spec.name, cause)
+
+    def _blame(self, watch: Watch, status: int) -> str:
+        """Why a worker ended. That counts against the job in its hands, unless it hung while waiting for its queue."""
+        doing = watch.read()
+        is_late = time.monotonic() > doing.deadline
+        cause = (
+            "ran out of time" if is_late else f"ended with signal {-status}" if status < 0 else f"exited with {status}"
+        )
+        if doing.attempt and (doing.is_cleaning or not is_late):
+            self._strikes.setdefault(doing.attempt, []).append(cause)
+            if len(self._strikes) > _STRIKES_KEPT:
+                del self._strikes[next(iter(self._strikes))]
+        return cause
+
+    def _end_the_hung(self) -> None:
+        while not self._stopping.wait(0.25):
+            with self._changed:
+                for name, process in self._processes.items():
+                    if time.monotonic() > self._watches[name].read().deadline:
+                        process.kill()
 
     def _launch(self, spec: WorkerSpec) -> subprocess.Popen[bytes] | None:
         with self._changed:
             if self._stopping.is_set():
                 return None
-            self._links[spec.name], theirs = socket.socketpair()
+            (self._links[spec.name], theirs), watch = socket.socketpair(), self._watches[spec.name]
+            watch.say(_START_SECONDS)
             with theirs:
                 # -P keeps a folder named "service" in the user's working directory from being taken for ours.
                 command = [sys.executable, "-P", "-m", "service.workers.process", json.dumps(asdict(spec))]
                 self._processes[spec.name] = subprocess.Popen(
-                    command, stdin=theirs.fileno(), env=os.environ | _ONE_THREAD
+                    command, stdin=theirs.fileno(), env=os.environ | ONE_THREAD, pass_fds=[watch.descriptor]
                 )
             return self._processes[spec.name]
 
     def _listen(self, name: str) -> None:
         with Connection(os.dup(self._links[name].fileno())) as reports, suppress(EOFError, OSError):
-            reports.send_bytes(self._settings_text().encode())
+            with self._changed:
+                briefing = asdict(Briefing(self._settings_text(), self._watches[name].descriptor, self._strikes))
+            reports.send_bytes(json.dumps(briefing).encode())
             while True:
                 if (frame := reports.recv_bytes()) != READY:
                     self._on_report(frame)

@@ -34,7 +34,7 @@ def perform(job: Job, config: LiveConfig, waited: float) -> Outcome:
         return Outcome(Status.CLEANED, lane.name, Changes.none(), found.seconds, None, found.planted, found.left)
     except Exception as error:
         log.exception("batch %s failed", ticket.id)
-        return Outcome(Status.FAILED, name, Changes.none(), error=f"{type(error).__name__}: {error}")
+        return Outcome.failure(name, f"{type(error).__name__}: {error}")
 
 
 def warm_up(workspace: Workspace) -> None:

@@ -125,7 +125,7 @@ def test_a_mistake_gets_its_cause(cleaner, frame, call, words):
 
 
 def one_at_a_time(stream, frame):
-    history = History(len(stream.schema.numbers), depth=8)
+    history = History(len(stream.schema.numbers), depth=8, max_keys=4)
     for row in range(len(frame)):
         table = FrameTable(frame[row : row + 1])
         readings = stream.schema.read(table)

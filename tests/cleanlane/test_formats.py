@@ -1,21 +1,28 @@
+import gzip
 import io
 import json
+from contextlib import suppress
+from datetime import datetime
 
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cleanlane import InputError
-from cleanlane.tables.formats import Format, read_table, sniff_format, write_table
+from cleanlane.lane.changes import cleaned_table
+from cleanlane.tables.formats import Format, read_body, write_table
+from cleanlane.tables.profile import Hints, find_schema
 from cleanlane.tables.records import RecordTable
+from cleanlane.tables.table import spell
+from tests.bodies import mangled_bodies, workbook
 
 ROWS = [{"id": "007", "t": "21.5"}, {"id": "07", "t": "22"}, {"id": "7", "t": None}]
 
 
 def read(body, expected=()):
     body = body.encode() if isinstance(body, str) else body
-    return read_table(body, sniff_format(body), expected).to_records()
+    return read_body(body, None, expected).to_records()
 
 
 @pytest.mark.parametrize(
@@ -28,7 +35,11 @@ def read(body, expected=()):
         'Exported on Monday\n\n"id"," t "\n"007",21.5\n07,22,,\n7,\n',
         "\ufeffid,t\n007,21.5\n07,22\n7,\n",
         "id,t\n007,21.5\n07,22\n7,\n".encode("utf-16"),
+        "id,t\n007,21.5\n07,22\n7,\n".encode("utf-16-be"),
+        gzip.compress(b"id,t\n007,21.5\n") + gzip.compress(b"07,22\n7,\n"),
+        workbook(notes=[["Read me"]], data=[["Exported"], [], ["id", "t"], ["007", 21.5], ["07", 22], ["7"]]),
     ],
+    ids=lambda body: f"{len(body) // 100}00 bytes",
 )
 @pytest.mark.parametrize("expected", [(), ("id", "t")])
 def test_a_table_reads_the_same_however_it_was_saved(body, expected):
@@ -70,8 +81,12 @@ def test_windows_text_keeps_its_letters():
         ('{"a": 1}\n{"a": 2\n{"a": 3}', "row 2 is not valid JSON"),
         ('[{"a": 1}, 5]', "row 2 .* not an object"),
         ('{"a":' * 40 + "1" + "}" * 40, "nested"),
+        (gzip.compress(b"a,b\n1,2\n")[:-5], "cut short"),
+        (workbook(one=[["a"], [1], [2]], two=[["a"], [3], [4]]), '"one", "two" all hold data'),
+        (workbook(one=[["a"], [1]])[:-30], "no readable .xlsx"),
         (b"PAR1 but no more", "not valid Parquet"),
     ],
+    ids=lambda value: value if isinstance(value, str) else "bytes",
 )
 def test_a_malformed_table_is_refused_with_its_row_and_cause(body, words):
     with pytest.raises(InputError, match=words):
@@ -84,7 +99,7 @@ def test_nan_and_infinity_are_read_as_missing():
 
 @pytest.mark.parametrize("number", [9007199254740993, 2**70, -(2**63) - 1])
 def test_a_large_integer_survives_digit_for_digit(number):
-    table = read_table(json.dumps([{"id": number}, {"id": None}]).encode(), Format.JSON)
+    table = read_body(json.dumps([{"id": number}, {"id": None}]).encode(), Format.JSON)
     assert json.loads(write_table(table, Format.JSON)) == [{"id": number}, {"id": None}]
     assert str(number).encode() in write_table(table, Format.CSV)
 
@@ -101,4 +116,40 @@ def test_parquet_that_pandas_wrote_is_read():
 )
 def test_any_text_survives_writing_and_reading(texts, format):
     rows = [{"n": str(number), "note": text} for number, text in enumerate(texts)]
-    assert read_table(write_table(RecordTable(rows), format), format, ("n", "note")).to_records() == rows
+    assert read_body(write_table(RecordTable(rows), format), format, ("n", "note")).to_records() == rows
+
+
+def test_a_workbooks_dates_are_iso_and_its_numbers_as_they_are_shown():
+    rows = [["when", "t"], [datetime(2024, 4, 3, 18, 30), 0.1 + 0.2], [datetime(2024, 4, 4), 2]]
+    assert read(workbook(data=rows)) == [{"when": "2024-04-03T18:30:00", "t": "0.3"}, {"when": "2024-04-04", "t": "2"}]
+
+
+TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=1)
+KINDS = (TEXT, st.integers(-(2**63), 2**63 - 1), st.floats(allow_nan=False, allow_infinity=False), st.booleans())
+
+
+@st.composite
+def tables(draw):
+    names = draw(st.lists(TEXT.filter(lambda name: name == name.strip()), min_size=1, max_size=5, unique=True))
+    cells = {name: st.none() | draw(st.sampled_from(KINDS)) for name in names}
+    return draw(st.lists(st.fixed_dictionaries(cells | {"row number": st.integers(0, 99)}), min_size=1, max_size=8))
+
+
+@settings(max_examples=200)
+@given(tables(), st.sampled_from(Format), st.sampled_from([bytes, gzip.compress]))
+def test_any_table_survives_writing_and_reading(rows, format, pack):
+    again = read_body(pack(write_table(RecordTable(rows), format)), format, tuple(rows[0])).to_records()
+    if format is Format.CSV:  # which has no types
+        rows = [{name: spell(cell) for name, cell in row.items()} for row in rows]
+    assert again == rows
+
+
+@settings(max_examples=500)
+@given(mangled_bodies)
+def test_no_bytes_cause_anything_but_a_message(stream, body):
+    with suppress(InputError):
+        table = read_body(body, None, stream.schema.names)
+        changes = stream.lane("fast").clean(table, stream.schema.read(table), stream.schema)
+        for format in Format:
+            assert write_table(cleaned_table(table, changes, stream.schema, format), format)
+        assert len(find_schema(table, Hints()).columns) == len(table.names)

@@ -80,6 +80,7 @@ def test_a_misspelt_column_is_answered_with_the_nearest(frame):
         ("sensors/occupancy_datatraining.txt", 8143, ("date",), 60),
         ("sensors/nab_machine_temperature_system_failure.csv", 22695, ("timestamp",), 300),
         ("sensors/promice_toa5_raw1.txt", 4464, ("TIMESTAMP",), 600),
+        ("drift/buoy/buoy_data_2005.txt", 8251, ("YYYY", "MM", "DD", "hh", "mm"), 3600),
         ("drift/buoy/buoy_data_2000.txt", 8172, ("YYYY", "MM", "DD", "hh"), 3600),
     ],
 )

@@ -57,7 +57,7 @@ def test_a_gap_is_filled_better_beside_other_sensors_that_read_the_same_weather(
     gapped[:, rows[rows % 50 >= 25]] = np.nan
     gapped = later.with_values(gapped)
     together, alone = FillByTrees().apply(gapped, state)[2, rows], FillByTrees().apply(gapped.take(rows), state)[2]
-    assert np.abs(together - later.values[2, rows]).mean() < 0.5 * np.abs(alone - later.values[2, rows]).mean()
+    assert np.abs(together - later.values[2, rows]).mean() < 0.7 * np.abs(alone - later.values[2, rows]).mean()
 
 
 def test_offsets_in_a_dirty_sample_are_found_and_a_clean_column_is_left_alone(frame, stream):

@@ -121,3 +121,27 @@ def test_the_history_is_bounded(stream, frame):
     assert len(timeline.since(0)) == POINTS_KEPT
     assert len(recent.dead_letters()) == 50
     assert 0 < recent._finished["readings"].cells <= 200_000 + readings.values.size
+
+
+def test_the_page_asks_for_the_token_and_another_sites_page_gets_nothing(page, workspace, batches, tmp_path):
+    token = {"CLEANLANE_TOKEN": "t0ken&=+"}
+    with serving(workspace, tmp_path, "--workers", 1, env=token) as server:
+        page.goto(server.url)
+        for typed in ("wrong", token["CLEANLANE_TOKEN"]):
+            page.locator("#token").fill(typed)
+            page.get_by_role("button").click()
+            expect(page.locator("body")).to_contain_text("That was not the token" if typed == "wrong" else "Live")
+        assert token["CLEANLANE_TOKEN"] not in page.content() + str(page.context.cookies()) + "".join(page.urls)
+        post = """url => fetch(url, {method: "POST", body: "wind\\n1", mode: "no-cors", credentials: "include"})
+            .then(answer => answer.status)"""
+        assert page.evaluate(post, "/v1/streams/readings/batches") == 401, "the cookie only reads"
+
+    with serving(workspace, tmp_path, "--workers", 1) as server:
+        page.goto(server.url.replace("127.0.0.1", "localhost") + "/healthz")  # to a browser, another site
+        page.evaluate(post, server.url + "/v1/streams/readings/batches")
+        assert (
+            page.evaluate("url => fetch(url).then(r => r.text(), () => 'refused')", server.url + "/metrics")
+            == "refused"
+        )
+        server.clean(batches[0].body)
+        assert server.routing()["observed"]["batches"] == 1

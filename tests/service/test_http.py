@@ -1,20 +1,27 @@
 """The HTTP API of a real `cleanlane serve`."""
 
+import gzip
 import io
 import json
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
 
 from cleanlane.tables.formats import Format
+from tests.bodies import mangled_bodies
 from tests.support import cleanlane, serving
 
 
 @pytest.fixture(scope="module")
 def server(workspace, tmp_path_factory):
-    with serving(workspace, tmp_path_factory.mktemp("data"), "--lane", "fast", service_max_body_bytes=10**6) as server:
+    with serving(workspace, tmp_path_factory.mktemp("data"), "--lane", "fast", limits_max_body_bytes=10**6) as server:
         yield server
 
 
@@ -46,8 +53,13 @@ def test_a_batch_is_accepted_and_comes_back_as_the_library_cleans_it(server, cle
         ("text/csv; charset=utf-8", lambda frame: frame.to_csv(index=False, sep=";", decimal=",")),
         ("application/vnd.apache.parquet", lambda frame: frame.to_parquet()),
         ("application/x-www-form-urlencoded", lambda frame: frame.to_csv(index=False)),
+        ("application/json", lambda frame: gzip.compress(frame.to_json(orient="records").encode())),
+        (
+            "application/octet-stream",
+            lambda frame: frame.to_excel(book := io.BytesIO(), index=False) or book.getvalue(),
+        ),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_every_format_gives_the_same_rows(server, cleaner, dirty, type, write):
     rows = pd.DataFrame(server.clean(write(dirty), type=type)["rows"])
@@ -93,6 +105,9 @@ def test_a_retry_with_its_key_is_one_batch_and_another_body_is_refused(server, b
         (lambda s: s.post([{"colour": 1}]), 400, "none of this stream's measurements"),
         (lambda s: s.post("<a/>", "application/xml"), 415, "text/csv"),
         (lambda s: s.post("wind\n" + "1\n" * 500_000), 413, "max_body_bytes"),
+        (lambda s: s.post(gzip.compress(b"wind\n" + b"1\n" * 500_000), Content_Encoding="gzip"), 413, "max_body_bytes"),
+        (lambda s: s.post([{"sensor": n, "wind": 1} for n in range(20_001)]), 413, "max_keys"),
+        (lambda s: s.post("wind\n1\n", Content_Encoding="br"), 415, "gzip"),
         (lambda s: s.post("wind\n1\n", stream="reading"), 404, 'Did you mean "readings"'),
         (lambda s: s.post("wind\n1\n", query="?wait=soon"), 422, "wait"),
         (lambda s: s.get("/v1/batches/nothing/rows"), 404, "no batch"),
@@ -124,6 +139,23 @@ def test_metrics_count_the_rows_of_all_workers(server, batches):
     for batch in batches[:10]:
         server.clean(batch.body)
     assert rows() == before + 5000
+
+
+def test_schemathesis_finds_no_server_error(server, tmp_path):
+    options = "--checks", "not_a_server_error", "--max-examples", "25", "--seed", "1", "--generation-database", "none"
+    command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json", *options]
+    done = subprocess.run(
+        [*command, "--phases", "examples,coverage,fuzzing"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout
+    assert 'code="400",stream="readings"' in server.get("/metrics").data.decode()
+
+
+@given(st.data())
+def test_no_mutation_of_a_batch_is_a_server_error(server, data):
+    answer = server.post(data.draw(mangled_bodies), type="application/octet-stream", query="?wait=30")
+    assert answer.status in (200, 400, 413), answer.data
+    assert answer.json()["status"] != "failed"
 
 
 def test_the_probes_and_the_api_document_answer(server):

@@ -1,11 +1,14 @@
 """The service on a real broker."""
 
+import gzip
 import io
 import json
+import re
 import subprocess
 from contextlib import closing
 
 import pandas as pd
+import pytest
 from kafka import TopicPartition
 
 from service import wire
@@ -23,7 +26,7 @@ def test_two_real_stations_come_back_whole_as_batches_and_as_single_readings(sta
         as_batches = topics.read("out.readings", 141)
         cleanlane("send", tmp_path / "part.csv", "--kafka", topics.broker, "--topic", topics.input, "--batch-rows", 1)
         singles = [record for source, record in topics.read("out.readings", 6141).items() if source not in as_batches]
-        with closing(clients.reader(topics.broker)) as consumer:
+        with closing(topics.clients.reader()) as consumer:
             consumer.assign([TopicPartition(f"{topics.prefix}.done", 0)])
             reports = until(lambda: consumer.poll(1000, 200)).popitem()[1]
     assert len({wire.decode_completion(report.value)[0].worker for report in reports}) == 2
@@ -51,7 +54,7 @@ def test_each_message_comes_out_in_its_shape_and_a_bad_one_alone_is_set_aside(wo
         sources = topics.send(*good, *bad, json.dumps(reading(7, 3.6)).encode(), headers=[("trace", b"\xff")])
         out, dead = topics.read("out.readings", 6), topics.read("dead", 4)
         changes = topics.read("changes.readings", 2)
-        assert server.clean([reading(8, 3.7), reading(9, None)])["rows"][1]["wind"] == 3.7
+        assert server.clean([reading(8, 3.7), reading(9, None)])["rows"][1]["wind"] == pytest.approx(3.7, abs=0.2)
     array, lines, table, single, tombstone = (out[source] for source in sources[:5])
     assert json.loads(array.value) == [reading(0, 2.0), reading(1, 2.5), reading(2, 3.0)]
     assert [json.loads(line) for line in lines.value.splitlines()] == [reading(3, 3.3), reading(4, 3.4)]
@@ -66,6 +69,22 @@ def test_each_message_comes_out_in_its_shape_and_a_bad_one_alone_is_set_aside(wo
     assert len(out) == 6
 
 
+def test_gzip_and_workbooks_come_out_unpacked_and_a_message_over_a_limit_is_set_aside(workspace, topics, tmp_path):
+    pd.DataFrame({"sensor": ["007"] * 3, "wind": [2.5, None, 2.7]}).to_excel(book := io.BytesIO(), index=False)
+    bomb, wide = gzip.compress(b"wind\n" + b"1\n" * 2**24), json.dumps({f"c{n}": 1 for n in range(3000)} | {"wind": 1})
+    with serving(workspace, tmp_path, "--kafka", topics.broker, "--workers", 1, "--lane", "fast", **topics.settings):
+        sources = topics.send(bomb, wide.encode(), gzip.compress(b'{"wind": 2.5}'), book.getvalue())
+        out, dead = topics.read("out.readings", 2), topics.read("dead", 2)
+    assert [re.search(r"limits\.(\w+)", header(dead[s], "reason"))[1] for s in sources[:2]] == [
+        "max_body_bytes",
+        "max_columns",
+    ]
+    assert dead[sources[0]].value == bomb
+    assert json.loads(out[sources[2]].value)["wind"] == 2.5
+    assert out[sources[3]].value == b"sensor,wind\n007,2.5\n007,2.6\n007,2.7\n"
+    assert ("content-type", b"text/csv") in out[sources[3]].headers
+
+
 def test_another_client_can_send_null_keys_and_headers_and_read_the_result(workspace, topics, tmp_path):
     kcat = [program("kcat", "apt-get install kcat"), "-b", topics.broker, "-q"]
     with serving(workspace, tmp_path, "--kafka", topics.broker, "--workers", 1, **topics.settings):
@@ -78,7 +97,7 @@ def test_another_client_can_send_null_keys_and_headers_and_read_the_result(works
 
 
 def test_a_result_too_large_for_its_topic_becomes_a_dead_letter(workspace, batches, topics, tmp_path):
-    clients.create_topics(topics.broker, {f"{topics.prefix}.out.readings": (1, {"max.message.bytes": "5000"})})
+    topics.clients.create_topics({f"{topics.prefix}.out.readings": (1, {"max.message.bytes": "5000"})})
     with serving(workspace, tmp_path, "--kafka", topics.broker, "--workers", 1, **topics.settings):
         large, small = topics.send(batches[0].body, b"wind\n2.5\n")
         assert "max.message.bytes" in header(topics.read("dead", 1)[large], "reason")

@@ -6,6 +6,7 @@ import threading
 import time
 from contextlib import ExitStack, closing
 from multiprocessing.connection import Connection
+from types import SimpleNamespace
 
 import pytest
 
@@ -40,7 +41,8 @@ class Rig:
             threading.Thread(target=self._listen, args=(ours,), daemon=True).start()
             stack.callback(theirs.close)
             self.open_source = lambda: EmbeddedSource(Database(folder), "w", Link(theirs))
-            self.queue = EmbeddedQueue(self.store, ["w"], lambda _: ours.send_bytes(b"!"), self.heard.append)
+            workers = SimpleNamespace(names=["w"], is_down=lambda _: False, wake=lambda _: ours.send_bytes(b"!"))
+            self.queue = EmbeddedQueue(self.store, workers, self.heard.append)
         stack.enter_context(closing(self.queue))
         self.source = self.open_source()
         stack.callback(lambda: self.source.close())
@@ -106,8 +108,23 @@ def test_a_job_that_cannot_be_done_fails_with_its_reason_and_keeps_its_rows(rig)
     rig.work()
     until(lambda: rig.status("a") == "failed")
     assert 'no stream "gone"' in rig.store.record("a").error
-    rig.store.expire(finished_before=float("inf"), max_bytes=0)
+    rig.store.expire(finished_before=float("inf"), failed_before=0, max_bytes=0)
+    assert rig.store.is_full
     assert rig.store.result("a").job.table.to_records() == [{"wind": 2}, {}]
+    rig.store.expire(finished_before=0, failed_before=float("inf"), max_bytes=0)
+    assert (rig.store.record("a"), rig.store.is_full) == (None, False)
+
+
+def test_a_damaged_job_holds_up_no_other_and_tidying_takes_only_what_is_done(rig):
+    rig.queue.put([(rig.job("damaged")[0], b"\x01\x00 no frame")])
+    rig.queue.put([rig.job("a")])
+    assert rig.work() == "a"
+    until(lambda: rig.source.take(0.05) is None and not any(rig.queue.backlogs()["w"].values()))
+    rig.queue.put([rig.job("b")])
+    rig.queue.tidy()
+    rig.source.close()
+    rig.source = rig.open_source()
+    assert rig.work() == "b"
 
 
 def test_a_job_can_be_passed_on_without_a_worker(rig):

@@ -16,7 +16,7 @@ from cleanlane.steps.series import Series
 from cleanlane.steps.units import LOOKBACK
 
 _PREFERENCE = np.array([1, 1, 0.9, 2, 1.3])  # by `Fault`: undoing one recovers the readings, so it beats a refill
-_COST_OF_TOUCHING = 0.15  # in standard deviations
+_TOO_SMALL_TO_MEND, _COST_OF_TOUCHING = 0.01, 0.15  # in standard deviations
 _LONGEST_BURST = 7  # readings
 
 
@@ -54,7 +54,7 @@ class FaultByTrees(Step[Court]):
         chance, certainty = state.trees.predict(evidence.features), by_column(self.certainty, series)
         certainty = np.maximum(certainty[suspects.spans.column], _least_certainty(suspects, state.habits))
         # A change that would mend little is not worth the risk of touching a good reading.
-        size = np.minimum(evidence.size, 1)
+        size = np.clip(evidence.size - _TOO_SMALL_TO_MEND, 0, 1)
         guilty = np.flatnonzero(chance * (1 - certainty) * size > (1 - chance) * certainty * (size + _COST_OF_TOUCHING))
         merit = chance * _PREFERENCE[suspects.fault] * np.sqrt(suspects.spans.lengths)
         # Where spans overlap, the one that is written last stands.

@@ -50,6 +50,7 @@ export function fillTable(id, headings, rows, whenEmpty) {
 
 export async function fetchJson(path, parameters) {
   const response = await fetch(`${path}?${new URLSearchParams(parameters)}`, { signal: AbortSignal.timeout(8000) });
+  if (response.status === 401) location.reload(); // the token has changed; the page asks for the new one
   if (!response.ok) throw new Error(`${path} answered ${response.status}`);
   return response.json();
 }

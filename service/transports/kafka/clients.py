@@ -1,18 +1,30 @@
 """kafka-python's clients, with the settings that at-least-once delivery needs."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import os
+import ssl
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, Serializer
 from kafka.errors import KafkaError, TopicAlreadyExistsError
 
+from cleanlane.errors import WorkspaceError
 from service.errors import UnavailableError
+from service.settings import SASL_PASSWORD, SSL_PASSWORD, Kafka
 
 MAX_MESSAGE_BYTES = 64 * 2**20  # for the topics that we create: a job or a dead letter outgrows its message
 NULL = b"null value"  # by identity; see `_NullValue`
+DELIVERY_SECONDS = 20  # after which a send is given up, and left to its sender to try again
 _JOIN_MS = 330_000  # longer than the broker lets a rebalance last
-_COMMON: dict[str, object] = {"bootstrap_timeout_ms": 5000, "reconnect_backoff_max_ms": 1000}
+_READING = {
+    "enable_auto_commit": False,
+    "auto_offset_reset": "earliest",
+    "isolation_level": "read_committed",
+    "session_timeout_ms": 6000,  # the least that a broker allows by default
+    "heartbeat_interval_ms": 500,
+    "fetch_max_bytes": 4 * 2**20,
+}
 
 
 class _NullValue(Serializer):  # type: ignore[misc]
@@ -22,88 +34,92 @@ class _NullValue(Serializer):  # type: ignore[misc]
         return None if data is NULL else data
 
 
-@contextmanager
-def reaching(bootstrap: str) -> Iterator[None]:
-    """Turn a failure of the broker into an error for the user."""
-    try:
-        yield
-    except (KafkaError, ValueError) as error:
-        remedy = "Check the address (HOST:PORT), and that the broker runs."
-        raise UnavailableError(f"Kafka at {bootstrap} cannot be used ({error}). {remedy}") from None
+class Broker:
+    """Makes clients for one cluster."""
 
+    def __init__(self, address: str, settings: Kafka | None = None) -> None:
+        self.address, self._settings = address, settings or Kafka()
+        self._options = {"bootstrap_servers": address, "bootstrap_timeout_ms": 5000, "reconnect_backoff_max_ms": 1000}
+        self._options |= _security(self._settings)
 
-def producer(bootstrap: str) -> Any:
-    """A producer that waits for all replicas."""
-    with reaching(bootstrap):
-        return KafkaProducer(
-            bootstrap_servers=bootstrap,
-            acks="all",
-            # An idempotent producer fails every later message once the broker has refused one for its size.
-            # Without it a retry can duplicate a message, which at-least-once delivery allows.
-            enable_idempotence=False,
-            value_serializer=_NullValue(),
-            max_request_size=MAX_MESSAGE_BYTES,
-            batch_size=2**18,
-            **_COMMON,
-        )
-
-
-def consumer(bootstrap: str, group: str, topics: list[str], name: str = "cleanlane") -> Any:
-    """A member of a group that commits only when told, and misses nothing that was there before it."""
-    with reaching(bootstrap):
-        member = KafkaConsumer(group_id=group, client_id=name, **_reading(bootstrap))
-        for topic in topics:
-            member.partitions_for_topic(topic)  # or the first assignment is made without them, and is empty
-        member.subscribe(topics)
-    # kafka-python 3.0 applies a rebalance only if a poll is waiting when it ends. A worker polls briefly between
-    # jobs, and could be left with no partitions and no heartbeat. So a join, once begun, is always seen through.
-    join = member._coordinator.ensure_active_group
-    member._coordinator.ensure_active_group = lambda timeout_ms=None: join(timeout_ms=_JOIN_MS)
-    return member
-
-
-def reader(bootstrap: str) -> Any:
-    """A consumer in no group, for partitions that are assigned by hand."""
-    with reaching(bootstrap):
-        return KafkaConsumer(**_reading(bootstrap))
-
-
-def _reading(bootstrap: str) -> dict[str, object]:
-    return _COMMON | {
-        "bootstrap_servers": bootstrap,
-        "enable_auto_commit": False,
-        "auto_offset_reset": "earliest",
-        "isolation_level": "read_committed",
-        "session_timeout_ms": 10_000,
-        "heartbeat_interval_ms": 500,
-        "fetch_max_bytes": 4 * 2**20,
-    }
-
-
-def admin(bootstrap: str) -> Any:
-    """An admin client that gives up soon, since the control loop waits for it."""
-    with reaching(bootstrap):
-        return KafkaAdminClient(bootstrap_servers=bootstrap, request_timeout_ms=5000, **_COMMON)
-
-
-def create_topics(bootstrap: str, topics: dict[str, tuple[int, dict[str, str]]]) -> None:
-    """Create those of the topics that are missing, each with its number of partitions and its settings."""
-    client = admin(bootstrap)
-    with reaching(bootstrap):
+    @contextmanager
+    def reaching(self) -> Iterator[None]:
+        """Turn a failure of the broker into an error for the user."""
         try:
+            yield
+        except (KafkaError, ValueError, OSError) as error:
+            protocol = self._settings.security_protocol
+            also = ", its certificate" * ("SSL" in protocol) + ", the user name and password" * ("SASL" in protocol)
+            remedy = f"Check the address (HOST:PORT){also}, and that the broker runs and speaks {protocol} there."
+            raise UnavailableError(f"Kafka at {self.address} cannot be used ({error}). {remedy}") from None
+
+    def producer(self) -> Any:
+        """A producer that waits for all replicas."""
+        with self.reaching():
+            return KafkaProducer(
+                acks="all",
+                # An idempotent producer fails every later message once the broker has refused one for its size.
+                # Without it a retry can duplicate a message, which at-least-once delivery allows.
+                enable_idempotence=False,
+                value_serializer=_NullValue(),
+                max_request_size=MAX_MESSAGE_BYTES,
+                batch_size=2**18,
+                delivery_timeout_ms=1000 * DELIVERY_SECONDS,
+                request_timeout_ms=500 * DELIVERY_SECONDS,
+                max_block_ms=500 * DELIVERY_SECONDS,
+                **self._options,
+            )
+
+    def consumer(self, group: str, topics: list[str], name: str = "cleanlane") -> Any:
+        """A member of a group that commits only when told, and misses nothing that was there before it."""
+        with self.reaching():
+            member = KafkaConsumer(group_id=group, client_id=name, **_READING, **self._options)
+            for topic in topics:
+                member.partitions_for_topic(topic)  # or the first assignment is made without them, and is empty
+            member.subscribe(topics)
+        # kafka-python 3.0 applies a rebalance only if a poll is waiting when it ends. A worker polls briefly between
+        # jobs, and could be left with no partitions and no heartbeat. So a join, once begun, is always seen through.
+        join = member._coordinator.ensure_active_group
+        member._coordinator.ensure_active_group = lambda timeout_ms=None: join(timeout_ms=_JOIN_MS)
+        return member
+
+    def reader(self, group: str | None = None) -> Any:
+        """A consumer for partitions that are assigned by hand. With a group, it can commit its place."""
+        with self.reaching():
+            return KafkaConsumer(group_id=group, **_READING, **self._options)
+
+    def admin(self) -> Any:
+        """An admin client that gives up soon, since the control loop waits for it."""
+        with self.reaching():
+            return KafkaAdminClient(request_timeout_ms=5000, **self._options)
+
+    def create_topics(self, topics: Mapping[str, tuple[int, Mapping[str, object]]]) -> None:
+        """Create those of the topics that are missing, each with its number of partitions and its settings."""
+        with closing(self.admin()) as client, self.reaching():
             for name in set(topics) - set(client.list_topics()):
-                partitions, configs = topics[name]
-                wanted = {
-                    "num_partitions": partitions,
-                    "configs": {"max.message.bytes": str(MAX_MESSAGE_BYTES), **configs},
-                }
-                try:
-                    client.create_topics({name: wanted}, timeout_ms=30_000)
-                except TopicAlreadyExistsError:
-                    continue  # another of our processes was quicker
+                partitions, own = topics[name]
+                configs = {key: str(value) for key, value in {"max.message.bytes": MAX_MESSAGE_BYTES, **own}.items()}
+                with suppress(TopicAlreadyExistsError):  # another of our processes was quicker
+                    client.create_topics({name: {"num_partitions": partitions, "configs": configs}}, timeout_ms=30_000)
             client.wait_for_topics(list(topics))
-        finally:
-            client.close()
+
+
+def _security(settings: Kafka) -> dict[str, object]:
+    options: dict[str, object] = {"security_protocol": settings.security_protocol}
+    if "SSL" in settings.security_protocol:
+        try:
+            options["ssl_context"] = context = ssl.create_default_context(cafile=settings.ssl_cafile)
+            if settings.ssl_certfile:
+                context.load_cert_chain(settings.ssl_certfile, settings.ssl_keyfile, os.environ.get(SSL_PASSWORD, ""))
+        except OSError as error:
+            remedy = f"Check ssl_cafile, ssl_certfile and ssl_keyfile under [kafka], and {SSL_PASSWORD}."
+            raise WorkspaceError(f"the TLS files for Kafka cannot be loaded ({error}). {remedy}") from None
+    if "SASL" in settings.security_protocol:
+        if not (settings.sasl_username and os.environ.get(SASL_PASSWORD)):
+            raise WorkspaceError(f"SASL needs a user name and a password. Set kafka.sasl_username and {SASL_PASSWORD}.")
+        options["sasl_mechanism"] = settings.sasl_mechanism
+        options |= {"sasl_plain_username": settings.sasl_username, "sasl_plain_password": os.environ[SASL_PASSWORD]}
+    return options
 
 
 def confirm(sends: Iterable[Any]) -> list[Any]:

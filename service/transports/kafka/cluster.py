@@ -1,57 +1,74 @@
-"""The names of a service's topics and consumer groups."""
+"""A service's topics and consumer groups: their names, and how they are made."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
 
 from cleanlane.errors import WorkspaceError
 from service.config import LiveConfig
-from service.settings import StreamTopics
-from service.transports.kafka import clients
+from service.settings import Kafka, StreamTopics
+from service.transports.kafka.clients import MAX_MESSAGE_BYTES, Broker
+
+# Room is given back a segment at a time.
+_SMALL_SEGMENTS = {"segment.bytes": MAX_MESSAGE_BYTES + 2**20, "segment.ms": 600_000}
 
 
-class Cluster:
-    """A broker's address, and the names as they were set at the start. They do not change while it runs."""
+@dataclass(frozen=True)
+class Names:
+    """The names that follow from the settings."""
 
-    def __init__(self, bootstrap: str, config: LiveConfig) -> None:
-        self.bootstrap, self.config, self.settings = bootstrap, config, config.settings
-        self.work = [self.name(f"work.{priority}") for priority in range(len(config.workspace.streams))]
-        """The workers' queues, one topic for each priority. A worker holds the same partitions of each."""
+    settings: Kafka
 
-    def name(self, suffix: str) -> str:
+    def own(self, suffix: str) -> str:
         """A topic or a group of our own."""
-        return f"{self.settings.kafka.prefix}.{suffix}"
+        return f"{self.settings.prefix}.{suffix}"
 
     def input(self, stream: str) -> str:
         """Where a stream's readings come in."""
-        return self._own(stream).input or self.name(f"in.{stream}")
+        return self._of(stream).input or self.own(f"in.{stream}")
 
     def output(self, stream: str) -> str:
         """Where they go out."""
-        return self._own(stream).output or self.name(f"out.{stream}")
+        return self._of(stream).output or self.own(f"out.{stream}")
 
     def changes(self, stream: str) -> str:
         """Where their change logs go."""
-        return self._own(stream).changes or self.name(f"changes.{stream}")
+        return self._of(stream).changes or self.own(f"changes.{stream}")
 
     @property
     def dead(self) -> str:
         """Where what cannot be cleaned goes."""
-        return self.settings.kafka.dead or self.name("dead")
+        return self.settings.dead or self.own("dead")
+
+    def _of(self, stream: str) -> StreamTopics:
+        return self.settings.streams.get(stream, StreamTopics())
+
+
+class Cluster:
+    """A broker, and the names as they were set at the start. They do not change while it runs."""
+
+    def __init__(self, bootstrap: str, config: LiveConfig) -> None:
+        self.config, self.settings = config, config.settings
+        self.broker, self.names = Broker(bootstrap, config.settings.kafka), Names(config.settings.kafka)
+        self.work = [self.names.own(f"work.{priority}") for priority in range(len(config.workspace.streams))]
+        """The workers' queues, one topic for each priority. A worker holds the same partitions of each."""
 
     def create_topics(self, streams: Collection[str]) -> None:
         """Create the topics that are missing. Existing ones are left as they are."""
-        partitions = self.settings.kafka.partitions
-        inputs = [self.input(stream) for stream in streams]
-        outputs = [self.dead, *(topic for stream in streams for topic in (self.output(stream), self.changes(stream)))]
+        names, partitions, service = self.names, self.settings.kafka.partitions, self.settings.service
+        inputs = [names.input(stream) for stream in streams]
+        outputs = [topic for stream in streams for topic in (names.output(stream), names.changes(stream))]
         for topic in inputs:
-            if topic in outputs or inputs.count(topic) > 1:
+            if topic in (names.dead, *outputs) or inputs.count(topic) > 1:
                 raise WorkspaceError(f"the topic {topic} is an input and has another use too. Give each its own name.")
-        retention = str(int(1000 * self.settings.service.retention_seconds))
-        clients.create_topics(
-            self.bootstrap,
-            {topic: (partitions, {}) for topic in (*inputs, *outputs, *self.work)}
-            | {self.name("done"): (1, {"retention.ms": retention})}
-            | {self.name("control"): (1, {"retention.ms": "600000", "segment.ms": "600000"})},
+        results = {"retention.ms": int(1000 * service.retention_seconds), "retention.bytes": service.max_result_bytes}
+        self.broker.create_topics(
+            {topic: (partitions, {}) for topic in (*inputs, *outputs)}
+            # Jobs never expire. `KafkaQueue.tidy` deletes those that are done.
+            | {
+                topic: (partitions, {"retention.ms": -1, "retention.bytes": -1, **_SMALL_SEGMENTS})
+                for topic in self.work
+            }
+            | {names.dead: (partitions, {"retention.ms": int(1000 * service.dead_retention_seconds)})}
+            | {names.own("done"): (1, {**results, **_SMALL_SEGMENTS})}
+            | {names.own("control"): (1, {"retention.ms": 600_000, **_SMALL_SEGMENTS})},
         )
-
-    def _own(self, stream: str) -> StreamTopics:
-        return self.settings.kafka.streams.get(stream, StreamTopics())

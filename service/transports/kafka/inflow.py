@@ -3,9 +3,9 @@
 import logging
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -13,28 +13,32 @@ from kafka import OffsetAndMetadata, TopicPartition
 from kafka.errors import CommitFailedError, RebalanceInProgressError
 
 from cleanlane.errors import InputError
-from cleanlane.tables.formats import Format, format_of_media_type, read_json, read_table, sniff_format
+from cleanlane.tables.formats import Format, format_of_media_type, open_body, read_body, read_json
+from cleanlane.tables.limits import Limits
 from cleanlane.tables.records import RecordTable
 from cleanlane.tables.schema import Schema
-from cleanlane.tables.table import Record
+from cleanlane.tables.table import Record, Table
 from service.errors import QueuesFullError, UnavailableError
 from service.intake import Offer
 from service.jobs import Message
 from service.parts import Service
-from service.transports.kafka import clients
 from service.transports.kafka.cluster import Cluster
+from service.transports.kafka.dead import REPLAY_HEADER
 from service.transports.kafka.outflow import Outflow
 
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.25
 _BATCHES_AT_ONCE = 32
+_OF_THE_PACKING = ("content-type", "content-encoding")
+_BEFORE_TEXT = b"\xef\xbb\xbf\xff\xfe\0 \t\r\n"
 
 
 @dataclass(frozen=True)
 class _Incoming:
     record: Any
     message: Message
+    body: bytes = b""  # out of any gzip or workbook
     reading: Record | None = None  # parsed already, if the message is a single reading
 
 
@@ -51,23 +55,30 @@ class Inflow:
         return self._cluster.config.workspace.streams[self._stream].schema
 
     @property
+    def _limits(self) -> Limits:
+        return self._cluster.config.settings.limits
+
+    @property
     def _batch_rows(self) -> int:
         return self._cluster.config.workspace.streams[self._stream].lanes["fast"].batch_rows
 
     def run(self, stopping: threading.Event) -> None:
         """Consume until told to stop. After any failure, start again from the last commit."""
+        group, topic = self._cluster.names.own(f"intake.{self._stream}"), self._cluster.names.input(self._stream)
         while not stopping.is_set():
             try:
-                group, topic = self._cluster.name(f"intake.{self._stream}"), self._cluster.input(self._stream)
-                self._consumer = clients.consumer(self._cluster.bootstrap, group, [topic])
+                self._consumer = self._cluster.broker.consumer(group, [topic])
                 self._read_ahead: list[Any] = []
                 try:
                     while not stopping.is_set():
                         self._take_in(self._gather(), stopping)
+                        self._service.troubles.pop(topic, None)
                 finally:
                     self._consumer.close(timeout_ms=5000)
             except Exception as error:
-                log.warning("cannot read %s, and trying again: %s", self._cluster.input(self._stream), error)
+                if topic not in self._service.troubles:
+                    log.warning("cannot read %s, and trying again: %s", topic, error)
+                self._service.troubles[topic] = f"the topic {topic} cannot be read: {error}"
                 stopping.wait(1)
 
     def _gather(self) -> list[Any]:
@@ -86,38 +97,61 @@ class Inflow:
     def _take_in(self, records: list[Any], stopping: threading.Event) -> None:
         if not records:
             return
-        batches = list(self._batches(records))
-        self._messages_per_batch += 0.3 * (len(records) / max(len(batches), 1) - self._messages_per_batch)
-        for _ in batches:
-            self._control.note_demand(self._stream)
-        while batches := self._offer(batches):
-            if not self._wait_for_room(stopping):
-                return
+        count = 0
+        for batches in self._helpings(records):
+            count += len(batches)
+            for _ in batches:
+                self._control.note_demand(self._stream)
+            while batches := self._offer(batches):
+                if not self._wait_for_room(stopping):
+                    return
+        self._messages_per_batch += 0.3 * (len(records) / max(count, 1) - self._messages_per_batch)
         offsets = {TopicPartition(r.topic, r.partition): OffsetAndMetadata(r.offset + 1, "", -1) for r in records}
         try:
             self._consumer.commit(offsets, timeout_ms=10_000)
         except (CommitFailedError, RebalanceInProgressError):
             log.info("a rebalance overtook %d messages of %s; they will come out twice", len(records), records[0].topic)
 
-    def _batches(self, records: list[Any]) -> Iterator[list[_Incoming]]:
-        """Each batch message alone, and single readings together. What is neither is dealt with here."""
+    def _helpings(self, records: list[Any]) -> Iterator[list[list[_Incoming]]]:
+        """The messages as batches, as many at a time as unpack to about one body's worth of bytes.
+
+        Each batch message goes alone, and single readings go together.
+        """
+        batches: list[list[_Incoming]] = []
         singles: list[_Incoming] = []
-        for record in records:
-            message = _message(record)
-            if record.value is None:
-                self._outflow.pass_tombstone(self._stream, message)
-            elif message.format is not None:
-                yield [_Incoming(record, message)]
+        size, most_rows, most_bytes = 0, self._batch_rows, self._limits.max_body_bytes
+        for incoming in filter(None, map(self._open, records)):
+            if incoming.message.format is not None:
+                batches.append([incoming])
             else:
-                try:
-                    reading = read_json(record.value, Format.JSON)
-                    assert isinstance(reading, dict)
-                    self._schema.check_belongs(reading)
-                    singles.append(_Incoming(record, message, reading))
-                except InputError as error:
-                    self._set_aside(_Incoming(record, message), error)
-        for start in range(0, len(singles), self._batch_rows):
-            yield singles[start : start + self._batch_rows]
+                if not 0 < len(singles) < most_rows:
+                    batches.append(singles := [])
+                singles.append(incoming)
+            if (size := size + len(incoming.body)) > most_bytes / 2:
+                yield batches
+                batches, singles, size = [], [], 0
+        yield batches
+
+    def _open(self, record: Any) -> _Incoming | None:
+        """Unpack a message and tell its shape. A tombstone, or what cannot be read, is dealt with here."""
+        message, declared = _message(record)
+        if record.value is None:
+            self._outflow.pass_tombstone(self._stream, message)
+            return None
+        try:
+            body, format = open_body(record.value, declared, self._limits)
+            if body is not record.value:  # it leaves as what was inside
+                kept = [header for header in message.headers if header[0].lower() not in _OF_THE_PACKING]
+                message = replace(message, headers=[*kept, ("content-type", format.value)])
+            if format is not Format.JSON or not body[:256].lstrip(_BEFORE_TEXT).startswith(b"{"):
+                return _Incoming(record, replace(message, format=format), body)
+            reading = read_json(body, format, self._limits)
+            assert isinstance(reading, dict)
+            self._schema.check_belongs(reading)
+            return _Incoming(record, message, body, reading)
+        except InputError as error:
+            self._set_aside(_Incoming(record, message), error)
+            return None
 
     def _offer(self, batches: list[list[_Incoming]]) -> list[list[_Incoming]]:
         """Offer batches to the intake. Returns those that it has no room for."""
@@ -139,17 +173,15 @@ class Inflow:
         first = batch[0]
         sent = min(incoming.record.timestamp for incoming in batch) / 1000
         received = min(sent, time.time()) if sent > 0 else time.time()
-        offer = partial(
-            Offer, first.message.source, self._stream, received=received, messages=tuple(i.message for i in batch)
-        )
+        read: Callable[[], Table]
         if first.message.format is not None:
-            return self._intake.submit(
-                offer(partial(read_table, first.record.value, first.message.format, self._schema.names))
-            )
-        readings = [incoming.reading or {} for incoming in batch]
-        return self._intake.submit(
-            offer(partial(RecordTable, readings, [column.name for column in self._schema.measurements]))
-        )
+            read = partial(read_body, first.body, first.message.format, self._schema.names, self._limits)
+        else:
+            readings, expected = [i.reading or {} for i in batch], [c.name for c in self._schema.measurements]
+            read = partial(RecordTable, readings, expected, self._limits)
+        # A replayed HTTP batch has its id for a source, and its result is fetched.
+        messages = tuple(incoming.message for incoming in batch if ":" in first.message.source)
+        return self._intake.submit(Offer(first.message.source, self._stream, read, received, messages=messages))
 
     def _wait_for_room(self, stopping: threading.Event) -> bool:
         """Pause the topic until a queue has room; polling on keeps us in the group. False if told to stop."""
@@ -182,19 +214,15 @@ class Inflow:
         self._service.recent.note_dead_letter(self._stream, incoming.message.source, str(error))
 
 
-def _format(record: Any) -> Format | None:
-    """The format of a batch; None for a single reading."""
-    declared = (value for name, value in record.headers if name.lower() == "content-type" and value)
-    format = format_of_media_type(next(declared, b"").decode("latin-1")) or sniff_format(record.value)
-    return None if format is Format.JSON and record.value.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{") else format
-
-
 def _is_single(record: Any) -> bool:
-    return record.value is not None and _format(record) is None
+    """Whether it looks like one reading, and so is worth waiting for more."""
+    return record.value is not None and record.value.startswith(b"{") and b"}\n{" not in record.value
 
 
-def _message(record: Any) -> Message:
+def _message(record: Any) -> tuple[Message, Format | None]:
+    """What goes out with a message's result, and the format that it declares."""
     key = None if record.key is None else record.key.decode("latin-1")
     headers = [(name, (value or b"").decode("latin-1")) for name, value in record.headers]
-    format = None if record.value is None else _format(record)
-    return Message(f"{record.topic}:{record.partition}:{record.offset}", key, headers, format)
+    said = {name.lower(): value for name, value in headers}
+    source = said.get(REPLAY_HEADER) or f"{record.topic}:{record.partition}:{record.offset}"
+    return Message(source, key, headers, None), format_of_media_type(said.get("content-type", ""))

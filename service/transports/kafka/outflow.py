@@ -7,7 +7,7 @@ from typing import Any
 
 from kafka.errors import MessageSizeTooLargeError, RecordListTooLargeError
 
-from cleanlane.lane.changes import cleaned_table
+from cleanlane.lane.changes import Changes, cleaned_table
 from cleanlane.tables import strict_json
 from cleanlane.tables.formats import Format, write_table
 from cleanlane.tables.table import Record, Table
@@ -18,6 +18,7 @@ from service.transports.kafka import clients
 from service.transports.kafka.cluster import Cluster
 
 _TOO_LARGE = (MessageSizeTooLargeError, RecordListTooLargeError)
+_LARGEST_REPORT = clients.MAX_MESSAGE_BYTES - 2**16
 
 
 @dataclass(frozen=True)
@@ -33,27 +34,43 @@ class Outflow:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self.producer = clients.producer(cluster.bootstrap)
+        self.producer = cluster.broker.producer()
 
     def deliver(self, job: Job, frame: bytes, outcome: Outcome, worker: str | None, stopwatch: Stopwatch) -> None:
         """Publish a job's result, then its completion. For an HTTP batch, the completion carries the result."""
-        if job.ticket.probe_seed is None and (
-            refusal := self._send(list(self._letters(job, outcome)), job.ticket.stream)
-        ):
+        try:
+            letters = list(self._letters(job, outcome)) if job.ticket.probe_seed is None else []
+        except Exception as error:
+            outcome = Outcome.failure(outcome.lane, f"its result cannot be written: {type(error).__name__}: {error}")
+            letters = [
+                self._dead_letter(job.ticket.stream, Message(job.ticket.id, None, [], None), frame, outcome.error)
+            ]
+        if refusal := self._send(letters, job.ticket.stream):
             outcome = replace(outcome, status=Status.FAILED, error=outcome.error or refusal)
         done = Completion.of(job, outcome, worker, stopwatch.read())
-        sent = self.producer.send(self._cluster.name("done"), wire.encode_completion(done, *[frame] * job.is_fetched))
+        report = wire.encode_completion(done, *[frame] * job.is_fetched)
+        if len(report) > _LARGEST_REPORT and job.is_fetched:
+            reason = "its rows and its change log are too large for one Kafka message. Send smaller batches."
+            self.deliver(job, frame, Outcome.failure(outcome.lane, reason), worker, stopwatch)
+            return
+        if len(report) > _LARGEST_REPORT:  # the log has gone out already, and would only be counted
+            report = wire.encode_completion(replace(done, changes=Changes.none()))
+        sent = self.producer.send(self._cluster.names.own("done"), report)
         if job.is_fetched:
             clients.confirm([sent])
 
     def pass_tombstone(self, stream: str, message: Message) -> None:
         """Send a message without a value on as it is."""
         headers: dict[str, object] = {"status": Status.DISCARDED, "lane": "none", "changes": 0}
-        self._send([_Letter(self._cluster.output(stream), None, message, headers)], stream)
+        self._send([_Letter(self._cluster.names.output(stream), None, message, headers)], stream)
 
     def set_aside(self, stream: str, message: Message, value: bytes | None, reason: str) -> None:
         """Send a message to the dead letters."""
-        self._send([self._dead_letter(stream, message, value, reason)], stream)
+        self._send([self._dead_letter(stream, message, value, reason, is_input=True)], stream)
+
+    def set_job_aside(self, source: str, frame: bytes | None, reason: str) -> None:
+        """Send a message of a work topic that is no job to the dead letters."""
+        self._send([self._dead_letter("", Message(source, None, [], None), frame, reason)], "")
 
     def close(self) -> None:
         """Send what is left, and disconnect."""
@@ -65,7 +82,7 @@ class Outflow:
             messages = job.messages or (Message(job.ticket.id, None, [], Format.JSON),)
             values = _values(table, messages[0].format)
             for message, value in zip(messages, values, strict=True):
-                yield self._dead_letter(stream, message, value, outcome.error or "")
+                yield self._dead_letter(stream, message, value, outcome.error, is_input=True)
             return
         if not job.messages:
             return
@@ -82,15 +99,21 @@ class Outflow:
         for index, (message, value) in enumerate(zip(job.messages, values, strict=True)):
             log = logs.get(index, [])
             headers: dict[str, object] = {"status": outcome.status, "lane": outcome.lane or "none", "changes": len(log)}
-            yield _Letter(self._cluster.output(stream), value, message, headers)
+            yield _Letter(self._cluster.names.output(stream), value, message, headers)
             if log:
                 about = Message(message.source, message.key, [], Format.JSON)
-                yield _Letter(self._cluster.changes(stream), strict_json.dumps(log), about, {"lane": outcome.lane})
+                yield _Letter(
+                    self._cluster.names.changes(stream), strict_json.dumps(log), about, {"lane": outcome.lane}
+                )
 
-    def _dead_letter(self, stream: str, message: Message, value: bytes | None, reason: str) -> _Letter:
-        return _Letter(
-            self._cluster.dead, value, message, {"status": Status.FAILED, "stream": stream, "reason": reason}
-        )
+    def _dead_letter(
+        self, stream: str, message: Message, value: bytes | None, reason: str | None, *, is_input: bool = False
+    ) -> _Letter:
+        """`is_input` says that the value could be sent to the stream again."""
+        headers: dict[str, object] = {"status": Status.FAILED, "stream": stream, "reason": (reason or "")[:2000]}
+        if is_input:
+            headers["input"] = self._cluster.names.input(stream)
+        return _Letter(self._cluster.names.dead, value, message, headers)
 
     def _send(self, letters: Sequence[_Letter], stream: str) -> str | None:
         """Returns why, if one became a dead letter instead."""
@@ -107,9 +130,9 @@ class Outflow:
 
     def _instead_of(self, letter: _Letter, stream: str) -> _Letter:
         """What to send when a topic refuses a message for its size. Trying again would never end."""
-        if letter.topic != self._cluster.dead:
+        if letter.topic != self._cluster.names.dead:
             reason = f"the result is too large for {letter.topic}. Raise that topic's max.message.bytes."
-            return self._dead_letter(stream, letter.message, letter.value, reason)
+            return self._dead_letter(stream, letter.message, letter.value, reason, is_input="status" in letter.headers)
         if letter.value is None:
             raise MessageSizeTooLargeError(f"{letter.topic} takes no dead letter. Raise its max.message.bytes.")
         reason = f"{letter.headers['reason']} Its value is too large for this topic; read it at its source."

@@ -8,6 +8,7 @@ from typing import Any
 
 from kafka import OffsetSpec, TopicPartition
 
+from cleanlane.errors import WorkspaceError
 from service import wire
 from service.jobs import Job, Outcome
 from service.results import ResultStore
@@ -27,29 +28,30 @@ class KafkaQueue:
     def __init__(self, cluster: Cluster, store: ResultStore, listener: Listener) -> None:
         self._cluster, self._store, self._listener = cluster, store, listener
         self.outflow = Outflow(cluster)
-        self.peers = KafkaPeers(self.outflow.producer, cluster.name("control"))
-        self._admin = clients.admin(cluster.bootstrap)
+        self.peers = KafkaPeers(self.outflow.producer, cluster.names.own("control"))
+        self._admin = cluster.broker.admin()
         self._partitions: dict[str, list[list[int]]] = {}  # each worker's, by priority
-        self._consumer = clients.reader(cluster.bootstrap)
-        with clients.reaching(cluster.bootstrap):
+        self._trimmed: dict[Any, int] = {}
+        self._consumer = cluster.broker.reader()
+        with cluster.broker.reaching():
             self._resume()
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._follow, name="completions", daemon=True)
         self._thread.start()
 
     def put(self, jobs: Sequence[tuple[Job, bytes]]) -> None:
-        with clients.reaching(self._cluster.bootstrap):
+        with self._cluster.broker.reaching():
             clients.confirm([self._send(job, frame) for job, frame in jobs])
         self._expect([job for job, _ in jobs])
 
     def pass_on(self, job: Job, frame: bytes, outcome: Outcome) -> None:
-        with clients.reaching(self._cluster.bootstrap):
+        with self._cluster.broker.reaching():
             self.outflow.deliver(job, frame, outcome, None, Stopwatch.start())
         self._expect([job])
 
     def backlogs(self) -> Backlogs:
-        group, work = self._cluster.name(GROUP), self._cluster.work
-        with clients.reaching(self._cluster.bootstrap):
+        group, work = self._cluster.names.own(GROUP), self._cluster.work
+        with self._cluster.broker.reaching():
             description = self._admin.describe_groups([group])[group]
             # During a rebalance nobody holds anything. Jobs go on to the old partitions, which someone will get.
             if description["group_state"] in ("Stable", "Empty", "Dead"):
@@ -72,6 +74,16 @@ class KafkaQueue:
         for partition, (worker, priority) in partitions.items():
             backlogs[worker][priority] += max(ends[partition].offset - done.get(partition, ends[partition]).offset, 0)
         return backlogs
+
+    def tidy(self) -> None:
+        group = self._cluster.names.own(GROUP)
+        with self._cluster.broker.reaching():
+            done = {
+                partition: place.offset for partition, place in self._admin.list_group_offsets(group)[group].items()
+            }
+            if fresh := {partition: offset for partition, offset in done.items() - self._trimmed.items() if offset > 0}:
+                self._admin.delete_records(fresh)
+        self._trimmed = done
 
     def close(self) -> None:
         self._stopping.set()
@@ -96,7 +108,7 @@ class KafkaQueue:
 
     def _resume(self) -> None:
         """Go on where this data folder left off, so that it gets the results that came while it was down."""
-        done, control = (TopicPartition(self._cluster.name(topic), 0) for topic in ("done", "control"))
+        done, control = (TopicPartition(self._cluster.names.own(topic), 0) for topic in ("done", "control"))
         self._consumer.assign([done, control])
         ends = self._consumer.end_offsets([done, control])
         with self._store.database.write(flushed=True) as transaction:
@@ -109,7 +121,7 @@ class KafkaQueue:
         while not self._stopping.is_set():
             try:
                 for partition, records in self._consumer.poll(250).items():
-                    if partition.topic == self._cluster.name("control"):
+                    if partition.topic == self._cluster.names.own("control"):
                         for record in records:
                             self.peers.hear(record.value)
                     else:
@@ -119,7 +131,12 @@ class KafkaQueue:
                 self._stopping.wait(1)
 
     def _take_in(self, partition: Any, records: list[Any]) -> None:
-        completions = [wire.decode_completion(record.value) for record in records]
+        completions = []
+        for record in records:
+            try:
+                completions.append(wire.decode_completion(record.value))
+            except (WorkspaceError, *wire.DAMAGE) as error:
+                log.error("passing over offset %d of %s: %s", record.offset, partition.topic, error)
         try:
             with self._store.database.write(flushed=False) as transaction:
                 for done, job in completions:

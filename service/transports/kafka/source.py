@@ -5,10 +5,11 @@ from typing import Any
 
 from kafka import OffsetAndMetadata
 
+from cleanlane.errors import WorkspaceError
 from service import wire
 from service.jobs import Job, Outcome
 from service.transports import Stopwatch
-from service.transports.kafka import clients
+from service.transports.kafka.clients import DELIVERY_SECONDS
 from service.transports.kafka.cluster import Cluster
 from service.transports.kafka.outflow import Outflow
 
@@ -19,36 +20,51 @@ _HELD_PER_PARTITION = 32
 class KafkaSource:
     """Takes jobs in order of priority, then age. If the worker dies, the group gives its partitions to others."""
 
+    longest_wait = 2.0 * DELIVERY_SECONDS
+
     def __init__(self, cluster: Cluster, worker: str) -> None:
-        self._worker, self._outflow = worker, Outflow(cluster)
+        self._worker, self._broker, self._outflow = worker, cluster.broker, Outflow(cluster)
         self._priorities = {topic: priority for priority, topic in enumerate(cluster.work)}
         self._held: dict[Any, deque[Any]] = {}
-        self._taken: tuple[Any, Any] = (None, None)
-        self._consumer = clients.consumer(cluster.bootstrap, cluster.name(GROUP), cluster.work, worker)
-        self._fetch(0.5)  # joins the group, so that a worker that reports itself ready can be given jobs
+        self._taken: Any = None  # the partition whose first job is in hand
+        self._consumer = cluster.broker.consumer(cluster.names.own(GROUP), cluster.work, worker)
+        with self._broker.reaching():
+            self._fetch(0.5)  # joins the group, so that a worker that says it is ready can be given jobs
 
     def take(self, timeout: float) -> tuple[Job, Stopwatch] | None:
         stopwatch = Stopwatch.start()
-        if any(self._held.values()):
-            self._fetch(0)  # something more urgent may have come
-        if not any(self._held.values()):
-            self._fetch(timeout)
-            stopwatch = Stopwatch.start()
-        if not (waiting := [partition for partition, records in self._held.items() if records]):
-            return None
-        partition = min(waiting, key=lambda p: (self._priorities[p.topic], self._held[p][0].timestamp))
-        self._taken = partition, self._held[partition].popleft()
-        return wire.decode_job(self._taken[1].value), stopwatch
+        with self._broker.reaching():
+            if any(self._held.values()):
+                self._fetch(0)  # something more urgent may have come
+            if not any(self._held.values()):
+                self._fetch(timeout)
+                stopwatch = Stopwatch.start()
+            if not (waiting := [partition for partition, records in self._held.items() if records]):
+                return None
+            self._taken = min(waiting, key=lambda p: (self._priorities[p.topic], self._held[p][0].timestamp))
+            record = self._held[self._taken][0]
+            try:
+                return wire.decode_job(record.value), stopwatch
+            except WorkspaceError as error:
+                self._outflow.set_job_aside(
+                    f"{record.topic}:{record.partition}:{record.offset}", record.value, str(error)
+                )
+                self._let_go()
+                return None
 
     def finish(self, job: Job, outcome: Outcome, stopwatch: Stopwatch) -> None:
-        partition, record = self._taken
-        self._outflow.deliver(job, record.value, outcome, self._worker, stopwatch)
-        # Only now, with the result at the broker. A commit that is lost means a duplicate, never a gap.
-        self._consumer.commit_async({partition: OffsetAndMetadata(record.offset + 1, "", -1)})
+        with self._broker.reaching():
+            self._outflow.deliver(job, self._held[self._taken][0].value, outcome, self._worker, stopwatch)
+            self._let_go()
 
     def close(self) -> None:
         self._outflow.close()
         self._consumer.close(timeout_ms=5000)
+
+    def _let_go(self) -> None:
+        """Only with the result at the broker. A commit that is lost means a duplicate, never a gap."""
+        offset = self._held[self._taken].popleft().offset
+        self._consumer.commit_async({self._taken: OffsetAndMetadata(offset + 1, "", -1)})
 
     def _fetch(self, timeout: float) -> None:
         for partition, records in self._consumer.poll(1000 * timeout).items():

@@ -1,0 +1,182 @@
+"""Does every acknowledged reading come out while things are killed? python -m benchmarks.faults [embedded | kafka]
+
+Synthetic readings carry a serial number. Embedded, they go over HTTP. On Kafka they go to the input topic, a tenth
+of them one to a message, and a tenth as many again go over HTTP.
+"""
+
+import random
+import secrets
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, nullcontext, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from threading import Semaphore
+from typing import Any, TypeVar
+
+import orjson
+import psutil
+from kafka import TopicPartition
+from kafka.errors import KafkaError
+
+import cleanlane
+from benchmarks.common import kept
+from benchmarks.processes import LocalBroker, LocalServe
+from cleanlane.tables.formats import Format
+from service.demo.fleet import SENSORS, synthetic_fleet
+from service.errors import QueuesFullError, UnavailableError
+from service.transports.kafka.clients import Broker
+
+Answer = TypeVar("Answer")
+BATCH_ROWS, PATIENCE = 100, 180
+
+
+@dataclass
+class Tally:
+    """The serial numbers under each identity that was acknowledged, and those of each result that came out."""
+
+    sent: dict[str, list[int]] = field(default_factory=dict)
+    out: list[tuple[str, list[int]]] = field(default_factory=list)
+    kills: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def lost(self) -> int:
+        """Acknowledged readings that did not come out under their own identity."""
+        out = dict(self.out)
+        return sum(len(serials) for identity, serials in self.sent.items() if out.get(identity) != serials)
+
+    def duplicates(self, *, over_http: bool) -> int:
+        """Readings that came out more than once, over HTTP or on the topic."""
+        serials = [serial for identity, own in self.out if (":" not in identity) == over_http for serial in own]
+        return len(serials) - len(set(serials))
+
+    @property
+    def repeats(self) -> int:
+        """Those of the duplicates that carry the same identity. Any others were sent twice by the producer."""
+        return sum(len(serials) for _, serials in self.out) - sum(map(len, dict(self.out).values()))
+
+
+def persist(attempt: Callable[[], Answer]) -> Answer:
+    """Try until it works, as a careful client does."""
+    deadline = time.monotonic() + PATIENCE
+    while time.monotonic() < deadline:
+        with suppress(UnavailableError, QueuesFullError, KafkaError):
+            return attempt()
+        time.sleep(0.1)
+    return attempt()
+
+
+class Run:
+    """One service, its traffic, and what is done to it."""
+
+    def __init__(self, serve: LocalServe, broker: LocalBroker | None, prefix: str) -> None:
+        self.serve, self.broker, self.prefix, self.tally = serve, broker, prefix, Tally()
+
+    def send(self, batches: Iterator[list[dict[str, Any]]]) -> None:
+        """Send each batch until it is acknowledged."""
+        with closing(persist(Broker(self.broker.address).producer)) if self.broker else nullcontext() as producer:
+            for number, rows in enumerate(batches):
+                if producer:
+                    persist(lambda: self._produce(producer, rows if number % 10 == 0 else [rows]))  # noqa: B023
+                if not producer or number % 10 == 5:
+                    self._post(rows, f"batch-{number}")
+
+    def _produce(self, producer: Any, messages: list[Any]) -> None:
+        topic = f"{self.prefix}.in.readings"
+        for message, sent in [(message, producer.send(topic, orjson.dumps(message))) for message in messages]:
+            place = sent.get()
+            self.tally.sent[f"{topic}:{place.partition}:{place.offset}"] = _serials(message)
+
+    def _post(self, rows: list[dict[str, Any]], key: str) -> None:
+        # Sent twice, as after a lost answer. Two ids for it would be a duplicate.
+        for _ in range(2):
+            answer = persist(lambda: self.serve.client.post("readings", orjson.dumps(rows), Format.JSON, key))
+            self.tally.sent[answer["id"]] = _serials(rows)
+
+    def kill(self, victim: str, rng: random.Random) -> None:
+        """kill -9, and start again what does not come back by itself."""
+        self.tally.kills[victim] += 1
+        if victim == "worker":
+            with suppress(psutil.NoSuchProcess):
+                rng.choice(persist(self._workers)).kill()
+        elif victim == "broker":
+            assert self.broker is not None
+            self.broker.kill(*self.broker.children())
+            self.broker.start()
+        else:
+            self.serve.kill(*(self.serve.children() if victim == "all" else ()))
+            self.serve.start()
+        persist(lambda: self.serve.client.get("/readyz"))
+
+    def _workers(self) -> list[psutil.Process]:
+        if not (workers := self.serve.children()):
+            raise UnavailableError
+        return workers
+
+    def collect(self) -> None:
+        """Read every result, waiting for those that are still to come."""
+        client = self.serve.client
+        for id in (identity for identity in self.tally.sent if ":" not in identity):
+            assert persist(lambda: client.finished(id))["status"] == "cleaned"  # noqa: B023
+            self.tally.out.append((id, _serials(client.get(f"/v1/batches/{id}/rows"))))
+        if self.broker:
+            topic, heard = f"{self.prefix}.out.readings", time.monotonic()
+            with closing(Broker(self.broker.address).reader()) as consumer:
+                consumer.assign([TopicPartition(topic, number) for number in consumer.partitions_for_topic(topic)])
+                while time.monotonic() - heard < (PATIENCE if self.tally.lost else 1):
+                    for record in (record for records in consumer.poll(300, 10_000).values() for record in records):
+                        source, heard = dict(record.headers)["cleanlane-source"].decode(), time.monotonic()
+                        self.tally.out.append((source, _serials(orjson.loads(record.value))))
+
+
+def _serials(message: Any) -> list[int]:
+    return [row["serial"] for row in (message if isinstance(message, list) else [message])]
+
+
+def fault_run(workspace: Path, broker: LocalBroker | None, readings: int, victims: list[str], seed: int) -> Tally:
+    """Send the readings in as many bursts as there are victims, and kill one at a random moment in each."""
+    rng, prefix = random.Random(seed), "faults-" + secrets.token_hex(4)
+    rows = [row | {"serial": n} for n, row in enumerate(synthetic_fleet(readings // SENSORS).to_records())]
+    allowed, burst = Semaphore(0), -(-readings // (BATCH_ROWS * len(victims)))
+    batches = (rows[start : start + BATCH_ROWS] for start in range(0, len(rows), BATCH_ROWS) if allowed.acquire())
+    with LocalServe(workspace, broker, {"CLEANLANE_KAFKA_PREFIX": prefix}) as serve, ThreadPoolExecutor(1) as pool:
+        run = Run(serve, broker, prefix)
+        sender = pool.submit(run.send, batches)
+        try:
+            for victim in victims:
+                before = len(run.tally.sent)
+                allowed.release(burst)
+                while len(run.tally.sent) == before and not sender.done():
+                    time.sleep(0.01)
+                time.sleep(rng.uniform(0, 0.005 * burst))
+                run.kill(victim, rng)
+        finally:
+            allowed.release(readings)
+        sender.result()
+        run.collect()
+    return run.tally
+
+
+def main() -> None:
+    """100,000 readings and 24 kills for each transport."""
+    with kept("synthetic") as workspace:
+        if not workspace.exists():
+            cleanlane.tune(synthetic_fleet(2000).to_arrow().to_pandas(), budget=15).save(workspace)
+        for transport in sys.argv[1:] or ("embedded", "kafka"):
+            with LocalBroker() if transport == "kafka" else nullcontext() as broker:
+                victims = ["worker", "serve", "all", "broker" if broker else "worker"] * 6
+                random.Random(0).shuffle(victims)
+                tally = fault_run(workspace, broker, 100_000, victims, seed=0)
+            print(
+                f"{transport}: {sum(map(len, tally.sent.values())):,} readings acknowledged, {tally.lost} lost; "
+                f"duplicates: {tally.duplicates(over_http=True)} over HTTP, {tally.duplicates(over_http=False):,} on "
+                f"the topic, {tally.repeats:,} of them under the same identity; killed: {dict(tally.kills)}",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()

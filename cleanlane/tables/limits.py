@@ -1,0 +1,77 @@
+"""How large a batch or a file may be. Each limit is checked before the memory that it guards is spent."""
+
+from typing import Self
+
+from pydantic import Field
+
+from cleanlane.errors import TooLargeError
+from cleanlane.validation import Section
+
+_SMALLER = "Send smaller batches"
+_WORDS = {
+    "max_body_bytes": ("it is over {} bytes once unpacked", _SMALLER),
+    "max_file_bytes": ("it takes over {} bytes once unpacked", "Split the file"),
+    "max_rows": ("it has over {} rows", _SMALLER),
+    "max_cells": ("it has over {} cells", _SMALLER),
+    "max_keys": ("it has over {} keys", _SMALLER),
+    "max_columns": ("it has over {} columns", "Leave some out"),
+    "max_nesting": ("a row is nested over {} levels deep", "Flatten it"),
+    "max_cell_bytes": ("a cell is over {} bytes long", "Shorten it"),
+}
+_BYTES_IN_A_FILE = {"max_body_bytes": 1, "max_rows": 8, "max_cells": 8}  # a number takes eight
+
+
+class Limits(Section):
+    """The `[limits]` table."""
+
+    max_body_bytes: int = Field(default=32 * 2**20, gt=0)
+    max_file_bytes: int = Field(default=4 * 2**30, gt=0)
+    max_rows: int = Field(default=250_000, gt=0)
+    max_cells: int = Field(default=5_000_000, gt=0)
+    max_keys: int = Field(default=20_000, gt=0)
+    max_columns: int = Field(default=2000, gt=0)
+    max_nesting: int = Field(default=32, gt=0, le=200)
+    max_cell_bytes: int = Field(default=2**20, gt=0, lt=2**31)
+
+    def most(self, name: str) -> int:
+        """The limit of this name."""
+        return getattr(self, name)
+
+    def check(self, name: str, amount: float) -> None:
+        """Refuse an amount that is over the limit of this name."""
+        if amount > self.most(name):
+            raise self.refusal(name)
+
+    def check_shape(self, rows: int, columns: int) -> None:
+        """Refuse a table of this shape, if it is too large."""
+        if rows > self.max_rows or columns > self.max_columns or rows * columns > self.max_cells:
+            for name, amount in (("max_columns", columns), ("max_rows", rows), ("max_cells", rows * columns)):
+                self.check(name, amount)
+
+    def refusal(self, name: str) -> TooLargeError:
+        """The error for going over a limit."""
+        cause, remedy = _WORDS[name]
+        ways = f"limits.{name} in cleanlane.toml, or CLEANLANE_LIMITS_{name.upper()}"
+        return TooLargeError(f"{cause.format(f'{getattr(self, name):,}')}. {remedy}, or raise {ways}.")
+
+
+class FileLimits(Limits):
+    """A file may be far larger than a batch. Its bytes, rows and cells all count against `max_file_bytes`."""
+
+    @classmethod
+    def of(cls, limits: Limits) -> Self:
+        """The same settings, for a file."""
+        return cls(**limits.model_dump())
+
+    def most(self, name: str) -> int:
+        return self.max_file_bytes // _BYTES_IN_A_FILE[name] if name in _BYTES_IN_A_FILE else super().most(name)
+
+    def check_shape(self, rows: int, columns: int) -> None:
+        self.check("max_columns", columns)
+        self.check("max_cells", rows * columns)
+
+    def refusal(self, name: str) -> TooLargeError:
+        return super().refusal("max_file_bytes" if name in _BYTES_IN_A_FILE else name)
+
+
+DEFAULT_LIMITS = Limits()

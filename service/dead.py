@@ -1,0 +1,49 @@
+"""The dead letters of the embedded service, which are the failed batches in its store."""
+
+import threading
+import time
+from dataclasses import replace
+
+from cleanlane.errors import CleanlaneError, InputError
+from service.config import LiveConfig
+from service.errors import QueuesFullError
+from service.intake import Intake, Offer
+from service.jobs import DeadLetter
+from service.results import ResultStore
+from service.transports import Replay
+
+_PATIENCE = 60  # seconds to wait for room in the queues, in all
+
+
+class StoredLetters:
+    """A replay goes through the intake as a new batch does, so it meets the workspace as it now is."""
+
+    def __init__(self, store: ResultStore, intake: Intake, config: LiveConfig) -> None:
+        self._store, self._intake, self._config = store, intake, config
+        self._replaying = threading.Lock()
+
+    def letters(self) -> list[DeadLetter]:
+        return self._store.failed()
+
+    def replay(self) -> Replay:
+        with self._replaying:
+            letters, left, deadline = self.letters(), [], time.monotonic() + _PATIENCE
+            for letter in letters:
+                try:
+                    self._offer(letter, deadline)
+                except CleanlaneError as error:
+                    left.append(replace(letter, reason=str(error)))
+            return Replay(len(letters) - len(left), left)
+
+    def _offer(self, letter: DeadLetter, deadline: float) -> None:
+        self._config.workspace.stream(letter.stream)
+        if (result := self._store.result(letter.source)) is None:
+            raise InputError("it has just expired. Send the batch again.")
+        while True:
+            try:
+                self._intake.submit(Offer(letter.source, letter.stream, lambda: result.job.table, time.time())).result()
+                return
+            except QueuesFullError:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.1)

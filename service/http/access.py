@@ -1,0 +1,111 @@
+"""Who may ask: the bearer token, and the checks that keep other sites' pages in the user's browser out."""
+
+import hmac
+import socket
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from ipaddress import ip_address
+from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from cleanlane.errors import quoted
+from service.http.problems import problem
+from service.settings import TOKEN
+
+_PROBES = ("/healthz", "/readyz")
+_PAGES = ("/", "/docs")  # that a link on another site may lead to
+_COOKIE = "cleanlane"
+_SIGN_IN = Path(__file__).with_name("sign-in.html")
+_SIGN_IN_POLICY = (
+    "default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'self'; frame-ancestors 'none'"
+)
+_CHALLENGE = {"WWW-Authenticate": "Bearer"}
+_LONGEST_FORM = 4096
+
+
+class Guard:
+    """Middleware in front of every route but the probes.
+
+    A browser cannot send a bearer token by itself, so it signs in once and gets a cookie. That cookie is not the
+    token, and only lets it read.
+    """
+
+    def __init__(self, app: ASGIApp, token: str | None, allowed_hosts: Callable[[], Collection[str]]) -> None:
+        self._app, self._token, self._allowed_hosts = app, token, allowed_hosts
+        self._cookie = hmac.new((token or "").encode(), b"dashboard", "sha256").hexdigest()
+        self._own_name = socket.gethostname().lower()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http" and scope["path"] not in _PROBES:
+            request = Request(scope, receive)
+            if answer := self._from_elsewhere(request) or await self._unauthorised(request):
+                return await answer(scope, receive, send)
+        return await self._app(scope, receive, send)
+
+    def _from_elsewhere(self, request: Request) -> Response | None:
+        headers = request.headers
+        host, origin = headers.get("host", ""), headers.get("origin")
+        # Another site can point a name of its own at this machine. It cannot do that with a token, or with a number.
+        if not self._token and not self._is_ours(host):
+            return problem(403, f"the host {quoted(host)} is not known here. Add it to service.allowed_hosts.")
+        if origin is not None:
+            is_foreign = origin.partition("://")[2] != host and _name_in(origin) not in self._allowed_hosts()
+        else:
+            is_link = headers.get("sec-fetch-dest") == "document" and request.scope["path"] in _PAGES
+            is_foreign = headers.get("sec-fetch-site") in ("cross-site", "same-site") and not is_link
+        return (
+            problem(403, "another site's page may not use this service. Open it by its own address.")
+            if is_foreign
+            else None
+        )
+
+    def _is_ours(self, host: str) -> bool:
+        name = _name_in(f"//{host}")
+        if "." not in name or name.endswith(".localhost") or name == self._own_name or name in self._allowed_hosts():
+            return True
+        with suppress(ValueError):
+            return bool(ip_address(name))
+        return False
+
+    async def _unauthorised(self, request: Request) -> Response | None:
+        if not self._token:
+            return None
+        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "bearer" and _same(given.strip(), self._token):
+            return None
+        if request.method == "GET" and _same(request.cookies.get(_COOKIE, ""), self._cookie):
+            return None
+        if request.scope["path"] != "/" or "text/html" not in request.headers.get("accept", ""):
+            return problem(
+                401, f'the token is missing or wrong. Send "Authorization: Bearer", or set {TOKEN}.', _CHALLENGE
+            )
+        if request.method == "POST" and _same(await _typed_token(request), self._token):
+            answer = RedirectResponse("./", 303)
+            answer.set_cookie(_COOKIE, self._cookie, httponly=True, samesite="strict")
+            return answer
+        headers = {**_CHALLENGE, "Content-Security-Policy": _SIGN_IN_POLICY, "Cache-Control": "no-store"}
+        page = _SIGN_IN.read_text().replace(" hidden", "" if request.method == "POST" else " hidden")
+        return HTMLResponse(page, 401, headers)
+
+
+async def _typed_token(request: Request) -> str:
+    form = b""
+    with suppress(ClientDisconnect):
+        async for chunk in request.stream():
+            if len(form := form + chunk) > _LONGEST_FORM:
+                return ""
+    return parse_qs(form.decode("latin-1")).get("token", [""])[0].strip()
+
+
+def _same(given: str, secret: str) -> bool:
+    return hmac.compare_digest(given.encode(errors="replace"), secret.encode())
+
+
+def _name_in(url: str) -> str:
+    with suppress(ValueError):
+        return urlsplit(url).hostname or ""
+    return "not.valid"

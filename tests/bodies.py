@@ -1,0 +1,51 @@
+"""Request bodies and files for tests: workbooks, and batches with their bytes mangled."""
+
+import gzip
+import io
+
+import openpyxl
+import pandas as pd
+from hypothesis import strategies as st
+
+
+def workbook(**sheets):
+    book, file = openpyxl.Workbook(write_only=True), io.BytesIO()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(file)
+    return file.getvalue()
+
+
+_FRAME = pd.DataFrame(
+    {"time": ["2025-01-01T00:00", "2025-01-01T01:00", "2025-01-01T02:00"], "sensor": "a", "wind": [2.5, None, 2.7]}
+)
+_TEXTS = [_FRAME.to_csv(index=False), _FRAME.to_json(orient="records"), _FRAME.to_json(orient="records", lines=True)]
+_BODIES = [text.encode() for text in _TEXTS] * 3 + [
+    _FRAME.to_parquet(),
+    gzip.compress(_TEXTS[0].encode(), mtime=0),
+    _TEXTS[0].encode("utf-16"),
+    workbook(data=[list(_FRAME), *_FRAME.astype(object).fillna("").to_numpy().tolist()]),
+]
+_PIECES = [
+    *(bytes([byte]) for byte in b'",;\n\r\t{}[]:\0\xff-.e'),
+    b"1e999",
+    b"9" * 30,
+    b"null",
+    b"\\ud800",
+    b"[1]",
+    b'{"a":1}',
+]
+
+
+@st.composite
+def _mangled(draw):
+    body = bytearray(draw(st.sampled_from(_BODIES)))
+    for _ in range(draw(st.integers(0, 3))):
+        at, piece = draw(st.integers(0, len(body))), draw(st.sampled_from(_PIECES) | st.binary(max_size=4))
+        body[at : at + draw(st.sampled_from([0, len(piece), 3, 20]))] = piece
+    return bytes(body)
+
+
+mangled_bodies = st.one_of(_mangled(), _mangled(), _mangled(), st.binary())
