@@ -45,10 +45,10 @@ class Case:
         return repair.per_sensor(self.dirty, repair.hampel)
 
     @contextmanager
-    def workspace(self, batch_rows: int = 500) -> Iterator[Path]:
+    def workspace(self) -> Iterator[Path]:
         """A workspace tuned on the sample with the default budget."""
-        with kept(f"repair-{self.name}-{batch_rows}") as path:
+        with kept(f"repair-{self.name}") as path:
             if not path.exists():
                 key = "station" if "station" in self.sample else None
-                cleanlane.tune(self.sample, key=key, time="time", batch_rows=batch_rows).save(path)
+                cleanlane.tune(self.sample, key=key, time="time").save(path)
             yield path

@@ -48,9 +48,11 @@ def shares(workspace: Path, batches: Batches) -> None:
     """One worker on each lane, at a load with p* between 0.6 and 0.9: do the shares follow p*?"""
     with local_service(workspace, settings=_routing(lanes='["thorough", "fast"]')) as client:
         rate = 0.25 / batches[0].stream.lanes["thorough"].seconds_per_batch
-        for seed in range(5):
+        for seed in range(15):
             run_trial(client, batches, poisson_ticks(rate, 5, seed))
-            rate *= math.sqrt(_p_star(client) / 0.75)
+            if 0.65 < (p := _p_star(client)) < 0.8:
+                break
+            rate *= p / 0.75
         planned = []
         ticks = (
             planned.append(_p_star(client)) if n % 20 == 0 else None for n, _ in enumerate(poisson_ticks(rate, 30, 9))

@@ -26,9 +26,9 @@ def through_service(workspace: Path, lane: str, rows: pd.DataFrame, size: int) -
 
 
 def main() -> None:
-    """Each case with a workspace that was tuned for batches of ten."""
+    """Each case with a workspace that was tuned with the defaults."""
     for case in map(Case.named, sys.argv[1:] or repair.CASES):
-        with case.workspace(batch_rows=10) as workspace:
+        with case.workspace() as workspace:
             figures = [
                 f"{lane} by {size}: {case.failure(through_service(workspace, lane, case.dirty[:ROWS], size)):.3f}"
                 for size in (10, 1)

@@ -3,6 +3,8 @@
 cleaner = cleanlane.tune(sample, key="sensor", time="time", budget=30)
 cleaner.save("workspace")
 result = cleanlane.load("workspace").clean(batch, lane="fast")
+
+Or tune them for a model, with `topk_cleaning` or `CleaningSearchCV`. The steps are in `cleanlane.steps`.
 """
 
 from importlib import import_module
@@ -12,12 +14,44 @@ from cleanlane.errors import CleanlaneError, InputError, WorkspaceError
 
 if TYPE_CHECKING:
     from cleanlane.cleaner import Cleaner, Result, load
+    from cleanlane.tuning.models.api import (
+        CleaningPipeline,
+        FittedPipeline,
+        apply_pipeline,
+        fit_pipeline,
+        topk_cleaning,
+    )
+    from cleanlane.tuning.models.estimator import CleaningSearchCV
+    from cleanlane.tuning.models.task import Constraints
     from cleanlane.tuning.tuner import tune
 
-__all__ = ["Cleaner", "CleanlaneError", "InputError", "Result", "WorkspaceError", "load", "tune"]
+__all__ = [
+    "Cleaner",
+    "CleaningPipeline",
+    "CleaningSearchCV",
+    "CleanlaneError",
+    "Constraints",
+    "FittedPipeline",
+    "InputError",
+    "Result",
+    "WorkspaceError",
+    "apply_pipeline",
+    "fit_pipeline",
+    "load",
+    "topk_cleaning",
+    "tune",
+]
 
 # Imported on first use, so that `cleanlane --help` does not wait for NumPy, Arrow and SciPy.
-_HOMES = {"Cleaner": "cleaner", "Result": "cleaner", "load": "cleaner", "tune": "tuning.tuner"}
+_HOMES = {
+    **dict.fromkeys(("Cleaner", "Result", "load"), "cleaner"),
+    **dict.fromkeys(
+        ("CleaningPipeline", "FittedPipeline", "apply_pipeline", "fit_pipeline", "topk_cleaning"), "tuning.models.api"
+    ),
+    "CleaningSearchCV": "tuning.models.estimator",
+    "Constraints": "tuning.models.task",
+    "tune": "tuning.tuner",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -88,9 +88,14 @@ def tune(
     time: Time = None,
     missing: Missing = None,
     date_order: DateOrder = None,
+    truth: Annotated[
+        Path | None, Option(metavar="FILE", help="The same rows with their true values, to tune on.")
+    ] = None,
+    target: Annotated[str | None, Option(metavar="COL", help="Tune for a model that predicts this column.")] = None,
     batch_rows: BatchRows = 500,
     budget: Annotated[float, Option(metavar="SECONDS", help="The most time to take.")] = 60,
     seed: Seed = 0,
+    scheduler: Annotated[str | None, Option(metavar="URL", help="Search on this Dask scheduler's workers.")] = None,
     json: Json = False,
 ) -> None:
     """Learn a fast and a thorough lane from a sample. Key, time and codes are found where they are evident."""
@@ -98,7 +103,8 @@ def tune(
     from service.commands.inspect import hints_from
     from service.commands.tune import run_tune
 
-    run_tune(sample, out, hints_from(key, time, missing, date_order), Options(stream, budget, batch_rows, seed), json)
+    hints = hints_from(key, time, missing, date_order, target)
+    run_tune(sample, truth, out, hints, Options(stream, budget, batch_rows, seed, scheduler), json)
 
 
 @app.command()

@@ -87,7 +87,7 @@ def running(config: LiveConfig, workers: int, data: Path, bootstrap: str | None)
             pool, peers = kafka_workers(config, bootstrap, workers), kafka.peers
         stack.enter_context(closing(jobs))
         stack.callback(pool.stop)
-        warm_up(config.workspace)
+        warm_up(config.workspace, cleans=False)
         pool.start()
         control.replan(_settled(jobs, workers), peers)
         stack.callback(lambda: _drain(jobs, pool, config.settings.service.drain_seconds))

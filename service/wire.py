@@ -114,14 +114,14 @@ def _unpack_arrays(frame: bytes) -> tuple[dict[str, Any], dict[str, Any], list[b
 
 def encode_changes(changes: Changes) -> bytes:
     """A change log as a frame."""
-    header = {"names": changes.names, "causes": changes.causes, "unrepaired": changes.unrepaired}
+    header = {name: value for name, value in vars(changes).items() if name not in ARRAYS}
     return _pack_arrays(header, {name: getattr(changes, name) for name in ARRAYS})
 
 
 def decode_changes(frame: bytes) -> Changes:
     """The reverse of `encode_changes`."""
     header, arrays, _ = _unpack_arrays(frame)
-    return Changes(header["names"], header["causes"], unrepaired=header["unrepaired"], **arrays)
+    return Changes(**{name: value for name, value in header.items() if name not in ("arrays", "parts")}, **arrays)
 
 
 def encode_completion(completion: Completion, *job: bytes) -> bytes:

@@ -33,6 +33,12 @@ def test_the_tutorial_runs(tmp_path):
     subprocess.run([sys.executable, "-c", *blocks("tutorial.md", "python")], cwd=tmp_path, check=True)
 
 
+def test_the_examples_for_models_and_steps_run():
+    subprocess.run(
+        [sys.executable, "-c", "".join(blocks("steps.md", "python") + blocks("models.md", "python"))], check=True
+    )
+
+
 def test_the_routing_examples_run(tmp_path):
     (tmp_path / "scenario.json").write_text(*blocks("routing.md", "json"))
     shell(*blocks("routing.md", "sh"), tmp_path)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,8 +13,8 @@ from cleanlane.tables.columns import ColumnTable
 from cleanlane.tables.formats import Format, write_table
 from cleanlane.tables.numbers import read_numbers
 from cleanlane.tables.records import RecordTable
-from cleanlane.tables.schema import Column, Schema
-from cleanlane.tables.table import Patch, Record, Table, pick, plain_number, spell
+from cleanlane.tables.schema import Column, Kind, Schema
+from cleanlane.tables.table import Patch, Record, Table, as_list, pick, plain_number, spell
 
 LOG_FIELDS = ("row", "column", "old", "new", "step", "reason", "confidence", "applied")
 ARRAYS = ("row", "column", "old", "new", "cause", "confidence", "applied")
@@ -33,6 +34,8 @@ class Changes:
     confidence: Floats  # NaN where the cell was emptied
     applied: Mask  # false where the user wants the cell flagged, and left as it came
     unrepaired: int  # cells that are still missing
+    words: list[str] | None = None  # what `old` and `new` point to in the columns of text, if the lane repairs any
+    text_columns: int = 0  # how many of the last `names` those are
 
     def __len__(self) -> int:
         return len(self.row)
@@ -42,6 +45,22 @@ class Changes:
         """The log of a batch that was not cleaned."""
         positions, values = np.empty(0, dtype=np.int64), np.empty(0)
         return cls([], [], positions, positions, values, values, positions, values, np.empty(0, dtype=bool), 0)
+
+    def followed_by(self, text: "Changes") -> "Changes":
+        """This log of numbers, and one of text, as one."""
+        later = replace(text, column=text.column + len(self.names), cause=text.cause + len(self.causes))
+        arrays: dict[str, Any] = {name: np.concatenate([getattr(self, name), getattr(later, name)]) for name in ARRAYS}
+        return replace(
+            later, names=self.names + text.names, causes=self.causes + text.causes, unrepaired=self.unrepaired, **arrays
+        )
+
+    def is_text(self, name: str) -> bool:
+        """Whether this column's entries are words."""
+        return name in self.names[len(self.names) - self.text_columns :]
+
+    def spelled(self, entries: Floats) -> list[str | None]:
+        """Some of `old` or `new` in a column of text."""
+        return [None if entry != entry else (self.words or [])[int(entry)] for entry in entries.tolist()]
 
     def made(self) -> "Changes":
         """Without the cells that were only flagged."""
@@ -59,13 +78,16 @@ class Changes:
     def to_records(self, table: Table) -> list[Record]:
         """The log by row. Where a cell held no number, `old` is its text from the raw table, such as "ERR"."""
         old: list[object] = [plain_number(value) for value in self.old.tolist()]
+        new: list[object] = [plain_number(value) for value in self.new.tolist()]
         for name, part in self.by_column():
-            if len(blank := part.start + np.flatnonzero(np.isnan(self.old[part]))):
+            if self.is_text(name):
+                old[part], new[part] = self.spelled(self.old[part]), self.spelled(self.new[part])
+            elif len(blank := part.start + np.flatnonzero(np.isnan(self.old[part]))):
                 cells = pick(table.column(name), self.row[blank])
                 if (unreadable := read_numbers(cells, ".").unreadable) is not None:
                     for position in np.flatnonzero(unreadable):
                         old[blank[position]] = spell(cells[position])
-        new, confidence = (map(plain_number, figures.tolist()) for figures in (self.new, self.confidence))
+        confidence = map(plain_number, self.confidence.tolist())
         names = [self.names[column] for column in self.column.tolist()]
         steps, reasons = ([self.causes[cause][part] for cause in self.cause.tolist()] for part in (0, 1))
         fields = zip(self.row.tolist(), names, old, new, steps, reasons, confidence, self.applied.tolist(), strict=True)
@@ -73,15 +95,20 @@ class Changes:
 
     def write(self, table: Table, format: Format) -> bytes:
         """The log as the body of a file or a message."""
-        log = self.to_records(table)
+        return write_table(self.as_table(table, format), format)
+
+    def as_table(self, table: Table, format: Format, first_row: int = 0) -> Table:
+        """The log as it is written in a format. `first_row` is where the table starts in a longer one."""
+        log = [change | {"row": change["row"] + first_row} for change in self.to_records(table)]
         if format in (Format.JSON, Format.JSON_LINES):
-            return write_table(RecordTable(log), format)
+            return RecordTable(log)
         cells = {field: [change[field] for change in log] for field in LOG_FIELDS}
-        for field in ("column", "old"):
+        types = {"row": pa.int64(), "confidence": pa.float64(), "applied": pa.bool_()}
+        types |= {"new": pa.float64()} if self.words is None else {}
+        for field in {"column", "old", "new"} - set(types):
             cells[field] = [_as_plain_text(cell) if format is Format.CSV else spell(cell) for cell in cells[field]]
-        types = {"row": pa.int64(), "new": pa.float64(), "confidence": pa.float64(), "applied": pa.bool_()}
         columns = {field: pa.array(cells[field], types.get(field, pa.string())) for field in LOG_FIELDS}
-        return write_table(ColumnTable(columns), format)
+        return ColumnTable(columns)
 
 
 def _as_plain_text(cell: object) -> str | None:
@@ -92,12 +119,19 @@ def _as_plain_text(cell: object) -> str | None:
 def cleaned_table(table: Table, changes: Changes, schema: Schema, format: Format | None = None) -> Table:
     """The raw table with its repairs, and with numbers spelled as the format that it is bound for spells them."""
     changes = changes.made()
-    repairs = {name: Patch(changes.row[part], changes.new[part]) for name, part in changes.by_column()}
+    repairs = {}
+    for name, part in changes.by_column():
+        if changes.is_text(name):
+            table = _reworded(table, name, changes.row[part], changes.spelled(changes.new[part]))
+        else:
+            repairs[name] = Patch(changes.row[part], changes.new[part])
     if not isinstance(table, ColumnTable):
         return table.patched(_with_respellings(table, repairs, schema))
     if format is Format.CSV:
         # Only a comma, a grouping point or a stray space needs respelling, and most batches have none.
-        is_plain = schema.decimal != "," and all(_is_plain(table.column(name)) for name in changes.names)
+        is_plain = schema.decimal != "," and all(
+            _is_plain(table.column(name)) for name in changes.names if not changes.is_text(name)
+        )
         return table.patched(repairs if is_plain else _with_respellings(table, repairs, schema))
     names = schema.locate(table)
     numeric = {
@@ -111,11 +145,24 @@ def cleaned_table(table: Table, changes: Changes, schema: Schema, format: Format
     return ColumnTable(table.columns | typed).patched(repairs)
 
 
+def _reworded(table: Table, name: str, rows: Ints, words: list[str | None]) -> Table:
+    """With repairs to text. A column of codes that came as whole numbers gets numbers."""
+    cells = np.full(len(table), None)
+    cells[rows] = words
+    repairs, sent = pa.array(cells, pa.string()), as_list(table.column(name))
+    if any(type(cell) in (int, float) for cell in sent) and not any(word and word[0] == "0" for word in words):
+        with suppress(pa.ArrowInvalid):
+            repairs = repairs.cast(pa.int64())
+    return table.with_cells(name, repairs)
+
+
 def _typed(cells: pa.Array, column: Column, repair: Patch | None, schema: Schema) -> pa.Array:
     """A column of text as numbers. It stays text if that would lose a cell which the log does not hold."""
     if column not in schema.numbers:
         with suppress(pa.ArrowInvalid):
-            return cells.cast(pa.float64() if column.decimals else pa.int64())
+            typed = cells.cast(pa.float64() if column.decimals else pa.int64())
+            if column.kind is not Kind.IDENTIFIER or typed.cast(pa.string()).equals(cells):  # 007 keeps its zeros
+                return typed
         return cells
     numbers = read_numbers(cells, schema.decimal)
     if repair is None and numbers.unreadable is not None and numbers.unreadable.any():

@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from cleanlane.arrays import Floats, Ints
 from cleanlane.lane.changes import Changes
 from cleanlane.lane.history import Context
+from cleanlane.lane.text import TextRepairs
 from cleanlane.lane.trace import CODE, MISSING, OUTSIDE, UNREADABLE, UNTOUCHED, Stages, Trace, actors
+from cleanlane.steps import Primitive
 from cleanlane.steps.series import Series, Timeline
 from cleanlane.tables.schema import Readings, Schema
 from cleanlane.tables.table import Table
@@ -20,10 +23,16 @@ class Lane:
 
     name: str
     stages: Stages
-    confidence: Floats  # [actor that found it, column, class of depth]: the share of such repairs that were right
-    failure: float  # F: the share of planted error that it leaves
-    seconds_per_batch: float
-    batch_rows: int
+    text: TextRepairs | None
+    failure: float  # F: the share of the error that it leaves
+    confidence: Floats | None = None  # [actor that found it, column, class of depth]: the share of such that were right
+    seconds_per_batch: float = 0.0
+    batch_rows: int = 0
+
+    @property
+    def steps(self) -> tuple[Primitive[Any], ...]:
+        """Those for text, then those for measurements."""
+        return tuple(step for step, _ in (*(self.text.stages if self.text else ()), *self.stages))
 
     @cached_property
     def lookback(self) -> int:
@@ -36,6 +45,10 @@ class Lane:
 
     def clean(self, table: Table, readings: Readings, schema: Schema, context: Context | None = None) -> Changes:
         """The repairs to a batch. `readings` is `schema.read(table)`."""
+        changes = self._clean_numbers(table, readings, schema, context) if schema.numbers else Changes.none()
+        return changes.followed_by(self.text.clean(table, schema)) if self.text else changes
+
+    def _clean_numbers(self, table: Table, readings: Readings, schema: Schema, context: Context | None) -> Changes:
         series, places = arrange(readings, schema.interval, context and context.last(self.lookback))
         trace = Trace.of(self.stages, series, schema.held_kinds)
         trace.values.put(_beyond_repair(trace, places, schema, context), np.nan)
@@ -53,7 +66,8 @@ class Lane:
         old, new = readings.as_sent[column, row], conform(trace.values[place], column, schema)
         finding, is_empty = _findings(readings, schema, column, row, trace.found_by[place]), np.isnan(new)
         changed = (old != new) & ~(is_empty & (finding == MISSING))
-        confidence = np.where(is_empty, np.nan, self.confidence[finding, column, trace.depth()[place]])
+        confidence = np.nan if self.confidence is None else self.confidence[finding, column, trace.depth()[place]]
+        confidence = np.where(is_empty, np.nan, confidence)
         causes, cause = self._causes(finding[changed], np.where(is_empty, UNTOUCHED, trace.set_by[place])[changed])
         own_names = [names[number.name] for number in schema.numbers if number.name in names]
         own_column = (np.cumsum([number.name in names for number in schema.numbers]) - 1)[column[changed]]

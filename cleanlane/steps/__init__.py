@@ -1,7 +1,74 @@
 """The cleaning primitives, one family a file. Importing the package registers them all."""
 
-from cleanlane.steps import fills, outliers, stuck, units
-from cleanlane.steps.base import STEPS, Step
-from cleanlane.steps.learned import judge, model, refill
+from cleanlane.steps.base import STEPS, EncodingStep, Primitive, Step, TextStep, TrainingStep, tunable
+from cleanlane.steps.dataset import Dataset
+from cleanlane.steps.fills import FillForward, FillLevel, Interpolate
+from cleanlane.steps.learned.judge import FaultByTrees
+from cleanlane.steps.learned.model import FillByModel, OutlierByModel
+from cleanlane.steps.learned.refill import FillByTrees
+from cleanlane.steps.outliers import OutOfRange, Spike
+from cleanlane.steps.series import Series
+from cleanlane.steps.stuck import Stuck
+from cleanlane.steps.tabular.classes import Abstain, FlipLabels, Smote, TomekLinks, UnderSample
+from cleanlane.steps.tabular.encoding import EncodeDate, EncodeFrequency, EncodeOneHot, EncodeOrdinal, WeightOfEvidence
+from cleanlane.steps.tabular.imputation import FillByMice, FillDefault, FillMean, FillMedian
+from cleanlane.steps.tabular.outliers import Dbscan, OutlierByIqr, OutlierBySd, Winsorize
+from cleanlane.steps.tabular.scaling import Normalize, Pca, Ppca, Scale
+from cleanlane.steps.text.dependencies import FillByDependency
+from cleanlane.steps.text.forms import FillMode, FixLength, FixType, LowerCase, Stem, SwapValues
+from cleanlane.steps.text.typos import CorrectTypos
+from cleanlane.steps.units import Offset, UnitSlip
 
-__all__ = ["STEPS", "Step", "fills", "judge", "model", "outliers", "refill", "stuck", "units"]
+__all__ = [
+    "STEPS",
+    "Abstain",
+    "CorrectTypos",
+    "Dataset",
+    "Dbscan",
+    "EncodeDate",
+    "EncodeFrequency",
+    "EncodeOneHot",
+    "EncodeOrdinal",
+    "EncodingStep",
+    "FaultByTrees",
+    "FillByDependency",
+    "FillByMice",
+    "FillByModel",
+    "FillByTrees",
+    "FillDefault",
+    "FillForward",
+    "FillLevel",
+    "FillMean",
+    "FillMedian",
+    "FillMode",
+    "FixLength",
+    "FixType",
+    "FlipLabels",
+    "Interpolate",
+    "LowerCase",
+    "Normalize",
+    "Offset",
+    "OutOfRange",
+    "OutlierByIqr",
+    "OutlierByModel",
+    "OutlierBySd",
+    "Pca",
+    "Ppca",
+    "Primitive",
+    "Scale",
+    "Series",
+    "Smote",
+    "Spike",
+    "Stem",
+    "Step",
+    "Stuck",
+    "SwapValues",
+    "TextStep",
+    "TomekLinks",
+    "TrainingStep",
+    "UnderSample",
+    "UnitSlip",
+    "WeightOfEvidence",
+    "Winsorize",
+    "tunable",
+]

@@ -114,6 +114,7 @@ class Interpolate(Step[Course]):
 
     name = "interpolate"
     reason = "interpolated"
+    for_tables = False
     fills = True
 
     season: PerColumn = tunable(1.0, low=0, high=1)
@@ -167,6 +168,7 @@ class FillLevel(Step[Levels]):
 
     name = "fill_level"
     reason = "set to the usual level"
+    for_tables = False
     fills = True
 
     def fit(self, series: Series) -> Levels:

@@ -31,6 +31,7 @@ class OutOfRange(Step[Bounds]):
 
     name = "out_of_range"
     reason = "out of range"
+    for_tables = False
 
     margin: PerColumn = tunable(1.0, low=0.5, high=8)
 
@@ -77,6 +78,7 @@ class Spike(Step[Jumps]):
 
     name = "spike"
     reason = "spike"
+    for_tables = False
 
     k: PerColumn = tunable(2.5, low=1, high=30)
     turbulence: PerColumn = tunable(0.5, low=0, high=3)

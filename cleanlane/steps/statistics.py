@@ -24,6 +24,11 @@ def quantile_by_column(figures: Floats, column: Ints, columns: int, share: float
     return np.array([np.quantile(group, share) if len(group) else np.inf for group in groups])
 
 
+def mean(values: Floats) -> Floats:
+    """Each line's mean; 0 where it has none."""
+    return np.nansum(values, axis=1) / np.maximum(np.count_nonzero(~np.isnan(values), axis=1), 1)
+
+
 def spread(values: Floats) -> Floats:
     """Each line's standard deviation; 1 where it has none."""
     known = (line[~np.isnan(line)] for line in values)

@@ -50,6 +50,7 @@ class Stuck(Step[Repeats]):
 
     name = "stuck"
     reason = "stuck"
+    for_tables = False
 
     k: PerColumn = tunable(1.5, low=0.7, high=12)
 

@@ -31,6 +31,7 @@ class UnitSlip(Step[Scale]):
 
     name = "unit_slip"
     reason = "slip of unit"
+    for_tables = False
 
     k: PerColumn = tunable(1.5, low=0.5, high=12)
     tolerance: PerColumn = tunable(0.5, low=0.1, high=3)
@@ -89,6 +90,7 @@ class Offset(Step[Steps]):
 
     name = "offset"
     reason = "offset"
+    for_tables = False
 
     k: PerColumn = tunable(2, low=1.2, high=30)
     tolerance: PerColumn = tunable(0.3, low=0.05, high=0.8)

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from cleanlane.arrays import Ints
 from cleanlane.tables.numbers import read_numbers
-from cleanlane.tables.table import Patch, Table
+from cleanlane.tables.table import Patch, Table, as_text
 
 
 class ColumnTable(Table):
@@ -48,8 +48,10 @@ class ColumnTable(Table):
             changed |= {name: joined.slice(index * size, size) for index, name in enumerate(texts)}
         return type(self)(self.columns | changed)
 
-    def with_column(self, name: str, cells: pa.Array) -> Self:
-        return type(self)(self.columns | {name: cells})
+    def with_cells(self, name: str, cells: pa.Array) -> Self:
+        old = self.columns[name]
+        old, cells = (as_text(old), as_text(cells)) if pa.types.is_string(cells.type) else (old, cells.cast(old.type))
+        return type(self)(self.columns | {name: pc.coalesce(cells, old)})
 
 
 def _plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:

@@ -44,14 +44,7 @@ def read_delimited(body: bytes, expected: Collection[str] = (), limits: Limits =
     if b"\0" in body:
         raise InputError("this is binary data, not a table. Send CSV, JSON, JSON Lines or Parquet.")
     _check_size(body, limits)
-    header, _, below = body[:_HEAD_BYTES].partition(b"\n")
-    may_be_units = not _HAS_A_NUMBER.search(below.partition(b"\n")[0])
-    layout = _expected_layout(header, tuple(expected))
-    if layout is None:
-        layout = _find_layout(body)
-    elif may_be_units:
-        rows = _first_rows(body, layout.separator)
-        layout = replace(layout, first_line=rows[_count_unit_lines(rows[1:])][0] if rows else 1)
+    layout = _layout_of(body, expected)
     limits.check("max_columns", len(layout.names))
     if len(body) * len(layout.names) > limits.max_cells:
         limits.check("max_cells", len(layout.names) * (_count_lines(body) - layout.first_line - 1))
@@ -74,6 +67,22 @@ def read_delimited(body: bytes, expected: Collection[str] = (), limits: Limits =
         filled = reduce(pc.or_, (column.is_valid() for column in table.values()))
         table = {name: column.filter(filled) for name, column in table.items()}
     return ColumnTable(table)
+
+
+def header_of(body: bytes, expected: Collection[str]) -> bytes:
+    """The lines above the first row."""
+    ends = re.finditer(rb"\r\n|\r|\n", body)
+    return body[: max((end.end() for end in islice(ends, _layout_of(to_utf8(body), expected).first_line)), default=0)]
+
+
+def _layout_of(body: bytes, expected: Collection[str]) -> _Layout:
+    header, _, below = body[:_HEAD_BYTES].partition(b"\n")
+    if (layout := _expected_layout(header, tuple(expected))) is None:
+        return _find_layout(body)
+    if _HAS_A_NUMBER.search(below.partition(b"\n")[0]):
+        return layout
+    rows = _first_rows(body, layout.separator)  # the next lines may be units
+    return replace(layout, first_line=rows[_count_unit_lines(rows[1:])][0] if rows else 1)
 
 
 def _count_lines(body: bytes) -> int:
@@ -122,7 +131,7 @@ def _quoted_lines(columns: list[pa.Array]) -> bytes:
 
 def to_utf8(body: bytes) -> bytes:
     """Text in UTF-8 without a mark, from UTF-8, UTF-16 or Windows-1252."""
-    if encoding := _utf16(body):
+    if encoding := utf16_kind(body):
         try:
             return body.decode(encoding).encode()
         except UnicodeError:
@@ -136,7 +145,7 @@ def to_utf8(body: bytes) -> bytes:
     raise InputError("these bytes are not text in UTF-8, UTF-16 or Windows-1252. Save the table as UTF-8.")
 
 
-def _utf16(body: bytes) -> str | None:
+def utf16_kind(body: bytes) -> str | None:
     """The kind of UTF-16 that a mark shows, or a zero in every other byte."""
     if body.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return "utf-16"

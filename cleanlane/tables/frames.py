@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
@@ -61,9 +62,15 @@ class FrameTable(Table):
                 frame.isetitem(position, self._patched_column(name, dtype, patches[name]))
         return type(self)(frame)
 
-    def with_column(self, name: str, cells: pa.Array) -> Self:
-        frame = self.frame.copy()
-        frame[self._labels[name]] = cells.to_pylist()
+    def with_cells(self, name: str, cells: pa.Array) -> Self:
+        if name not in self._labels:
+            return self
+        frame, new = self.frame.copy(), cells.to_pylist()
+        old = frame[self._labels[name]]
+        mixed = old.astype(object).mask([cell is not None for cell in new], np.array(new, dtype=object))
+        with suppress(TypeError, ValueError):
+            mixed = mixed.astype("category" if old.dtype == "category" else old.dtype)
+        frame[self._labels[name]] = mixed
         return type(self)(frame)
 
     def _patched_column(self, name: str, dtype: Any, patch: Patch) -> object:

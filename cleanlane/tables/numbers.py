@@ -63,7 +63,7 @@ def read_together(columns: list[Cells], decimal: DecimalMark | None) -> Floats |
 
     On a batch, Arrow's cost is per call more than per cell, so this is several times faster.
     """
-    if not all(isinstance(cells, pa.StringArray) for cells in columns):
+    if not columns or not all(isinstance(cells, pa.StringArray) for cells in columns):
         return None
     numbers = _read_plain_text(pa.concat_arrays(columns), decimal)
     return None if numbers is None else numbers.values.reshape(len(columns), -1)

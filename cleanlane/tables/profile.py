@@ -1,8 +1,8 @@
 """Finding a stream's schema in its sample: the time, the key, and each column's kind and codes."""
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +18,7 @@ from cleanlane.tables.times import DateOrder, TimeFormat, is_clock, is_compact_d
 _TIME_WORDS = {"time", "timestamp", "ts", "datetime", "date", "epoch", "at", "unix"}
 _KEY_WORDS = {"sensor", "station", "device", "meter", "probe", "node", "site", "machine", "key", "id", "serial"}
 _IDENTIFIER_WORDS = {"id", "uuid", "serial", "code", "zip", "phone", "fips"}
+_NUMBERING_WORDS = {"number", "nr"}  # not "no", which is also a gas
 _TIME_PARTS = (
     ("year", "yyyy", "yy", "yr"),
     ("month", "mm", "mo", "mon"),
@@ -36,33 +37,36 @@ class Hints:
     time: Sequence[str] = ()
     missing: Sequence[str | float] = ()
     date_order: DateOrder | None = None
+    target: str | None = None
+    types: Mapping[str, str] = field(default_factory=dict)  # "number" or "text"
 
 
 def find_schema(table: Table, hints: Hints) -> Schema:
     """The schema that the sample shows."""
     if not len(table):
         raise InputError("the sample has no rows. Give a table with some readings.")
-    for name in (*hints.time, *([hints.key] if hints.key else ())):
+    for name in (*hints.time, *filter(None, (hints.key, hints.target))):
         if name not in table.names:
             raise InputError(f"there is no column {quoted(name)}. {suggest(name, table.names)}")
     if hints.date_order not in (None, "dmy", "mdy"):
         raise InputError(f"{quoted(hints.date_order)} is no date order. Give dmy or mdy.")
     spellings = {name: _spellings(table, name) for name in table.names}
-    time = _time_format(table, spellings, hints)
+    open_names = [name for name in table.names if name != hints.target and name not in hints.types]
+    time = _time_format(spellings, open_names, hints)
     times = time.read([table.column(name) for name in time.columns]) if time else None
     time_names = time.columns if time else ()
     decimal = decimal_mark([text for name in table.names if name not in time_names for text in spellings[name][:200]])
     numbers = {name: _numbers(table, name, spellings[name], decimal, hints) for name in table.names}
     numeric = {name: values for name, values in numbers.items() if values is not None and name not in time_names}
-    key = hints.key or _find_key(table, [name for name in table.names if name not in time_names], numeric, times)
+    key = hints.key or _find_key(table, [name for name in open_names if name not in time_names], numeric, times)
     keys = read_keys(table.column(key))[0] if key else np.zeros(len(table), dtype=np.int64)
     order = np.argsort(keys, kind="stable") if times is None else np.lexsort((times, keys))
     codes = _find_codes({name: values for name, values in numeric.items() if name != key}, hints)
 
     def describe(name: str) -> Column:
         values = numbers[name]
-        if name == key:
-            return Column(name, Kind.KEY)
+        if name in (key, hints.target):
+            return Column(name, Kind.KEY if name == key else Kind.TARGET)
         if values is None:
             return Column(name, Kind.TIME if name in time_names else kind_of_text(spellings[name], len(table)))
         values = np.where(np.isin(values, codes.get(name, ())), np.nan, values)
@@ -70,9 +74,11 @@ def find_schema(table: Table, hints: Hints) -> Schema:
         decimals = decimals_of(known)
         if name in time_names:
             return Column(name, Kind.TIME, decimals)
-        if decimals == 0 and len(known) and (_words(name)[-1] in _IDENTIFIER_WORDS or np.median(np.abs(known)) > 1e12):
+        kind, word = kind_of(name, values[order], keys[order]), _words(name)[-1]
+        is_named = word in _IDENTIFIER_WORDS or (word in _NUMBERING_WORDS and kind is not Kind.COUNTER)
+        if decimals == 0 and len(known) and name not in hints.types and (is_named or np.median(np.abs(known)) > 1e12):
             return Column(name, Kind.IDENTIFIER, 0)
-        return Column(name, kind_of(name, values[order], keys[order]), decimals, codes[name])
+        return Column(name, kind, decimals, codes[name])
 
     interval = None if times is None else _interval(times[order], keys[order])
     return Schema(tuple(map(describe, table.names)), key, time, interval, decimal)
@@ -93,8 +99,8 @@ def _mostly(texts: list[str], test: Callable[[str], object]) -> bool:
     return bool(some) and sum(bool(test(text)) for text in some) >= 0.8 * len(some)
 
 
-def _time_format(table: Table, spellings: dict[str, list[str]], hints: Hints) -> TimeFormat | None:
-    columns = tuple(hints.time) or _find_time(spellings)
+def _time_format(spellings: dict[str, list[str]], names: list[str], hints: Hints) -> TimeFormat | None:
+    columns = tuple(hints.time) or _find_time({name: spellings[name] for name in names})
     if len(columns) > len(_TIME_PARTS):
         raise InputError("a time has at most six columns. Give year, month, day, hour, minute and second.")
     if len(columns) > 2 and len(parts := _time_parts(columns)) == len(columns):
@@ -143,9 +149,12 @@ def _time_parts(names: Sequence[str]) -> tuple[str, ...]:
 def _numbers(table: Table, name: str, spellings: list[str], decimal: DecimalMark | None, hints: Hints) -> Floats | None:
     """The column's numbers, or None if it is text. Digits with leading zeros are text, except in a time."""
     cells = table.column(name)
+    if name in hints.types:
+        return read_numbers(cells, decimal or ".").values if hints.types[name] == "number" else None
     if isinstance(cells, pa.Array) and pa.types.is_temporal(cells.type):
         return None
-    if all(text.isdigit() for text in spellings) and any(len(text) > 1 and text[0] == "0" for text in spellings):
+    digits = [text for text in spellings if text.isdigit()]
+    if len(digits) >= 0.8 * len(spellings) and any(len(text) > 1 and text[0] == "0" for text in digits):
         return None
     with in_column(name):
         read = read_numbers(cells, decimal)

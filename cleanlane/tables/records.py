@@ -77,7 +77,7 @@ class RecordTable(Table):
                 records[row] = _with(records[row], self._paths[name], plain_number(value))
         return type(self)(records)
 
-    def with_column(self, name: str, cells: pa.Array) -> Self:
+    def with_cells(self, name: str, cells: pa.Array) -> Self:
         pairs = zip(self.records, cells.to_pylist(), strict=True)
         return type(self)(
             [record if cell is None else _with(record, self._paths[name], cell) for record, cell in pairs]

@@ -28,13 +28,14 @@ class Kind(StrEnum):
     FLAG = "flag"
     CATEGORY = "category"
     CONSTANT = "constant"
+    IDENTIFIER = "identifier"  # this, the next, and a category in words: cleaned by the steps for text
+    TEXT = "text"
     KEY = "key"  # this and the rest: passed through
     TIME = "time"
-    IDENTIFIER = "identifier"
-    TEXT = "text"
+    TARGET = "target"
 
 
-_PASSED_THROUGH = frozenset({Kind.KEY, Kind.TIME, Kind.IDENTIFIER, Kind.TEXT})
+_NO_NUMBERS = frozenset({Kind.IDENTIFIER, Kind.TEXT, Kind.KEY, Kind.TIME, Kind.TARGET})
 
 
 @dataclass(frozen=True)
@@ -87,15 +88,28 @@ class Schema:
     @cached_property
     def numbers(self) -> tuple[Column, ...]:
         """The columns that can be repaired, measurements first."""
-        repaired = (
-            column for column in self.columns if column.kind not in _PASSED_THROUGH and column.decimals is not None
-        )
+        repaired = (column for column in self.columns if column.kind not in _NO_NUMBERS and column.decimals is not None)
         return tuple(sorted(repaired, key=lambda column: column.kind is not Kind.MEASUREMENT))
 
     @cached_property
     def measurements(self) -> tuple[Column, ...]:
         """The columns that pipelines work on."""
         return tuple(column for column in self.numbers if column.kind is Kind.MEASUREMENT)
+
+    @cached_property
+    def texts(self) -> tuple[Column, ...]:
+        """The columns that steps for text work on, and the key, which may determine some of them."""
+        return tuple(c for c in self.columns if c not in self.numbers and c.kind not in (Kind.TIME, Kind.TARGET))
+
+    @cached_property
+    def cleanable(self) -> tuple[Column, ...]:
+        """The columns that a lane may change."""
+        return self.numbers + tuple(column for column in self.texts if column.kind is not Kind.KEY)
+
+    @property
+    def target(self) -> str | None:
+        """The column that a model predicts."""
+        return next((column.name for column in self.columns if column.kind is Kind.TARGET), None)
 
     @cached_property
     def held_kinds(self) -> tuple[Kind, ...]:
@@ -136,7 +150,7 @@ class Schema:
         if not len(table):
             raise InputError("the batch has no rows. Send at least one reading.")
         names = self.locate(table)
-        if not any(column.name in names for column in self.numbers):
+        if not any(column.name in names for column in self._own):
             raise self._foreign(table.names)
         as_sent = np.full((len(self.numbers), len(table)), np.nan)
         unreadable = np.zeros(as_sent.shape, dtype=bool)
@@ -157,9 +171,14 @@ class Schema:
         if reading.keys().isdisjoint(self.names) and not self.locate(RecordTable([reading])):
             raise self._foreign(list(reading))
 
+    @property
+    def _own(self) -> tuple[Column, ...]:
+        """The columns of which a batch must have one."""
+        return self.numbers if self.measurements else self.cleanable or self.columns
+
     def _foreign(self, sent: list[str]) -> InputError:
         return InputError(
-            f"it has none of this stream's measurements ({_listed([column.name for column in self.numbers])}); "
+            f"it has none of this stream's measurements ({_listed([column.name for column in self._own])}); "
             f"its columns are {_listed(sent) or 'none'}. Check the names and the stream, or tune a stream for it."
         )
 

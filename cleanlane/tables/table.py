@@ -48,8 +48,8 @@ class Table(ABC):
         """A copy with new numbers in some cells."""
 
     @abstractmethod
-    def with_column(self, name: str, cells: pa.Array) -> Self:
-        """A copy with other cells in one of its columns."""
+    def with_cells(self, name: str, cells: pa.Array) -> Self:
+        """A copy with other cells in one of its columns, where these are not null."""
 
     def omitted(self, name: str) -> Mask | None:
         """The rows that lack this field altogether, where a format can tell that from an empty one."""

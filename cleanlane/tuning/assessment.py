@@ -6,10 +6,12 @@ import numpy as np
 
 from cleanlane.arrays import Floats, Ints
 from cleanlane.lane.trace import DEPTHS, FINDINGS, MISSING, UNTOUCHED, Trace, actors
+from cleanlane.steps import Step
 from cleanlane.steps.faults import FAULTS, plant
 from cleanlane.steps.statistics import spread
 from cleanlane.tables.schema import Schema
-from cleanlane.tuning.objective import Exam, Pipeline
+from cleanlane.tuning.exams import Exam
+from cleanlane.tuning.objective import Pipeline
 
 NEAR = 0.25  # standard deviations: a repair is right if it ends this near the truth, and nearer than it began
 _PRIOR_CASES = 5
@@ -27,7 +29,8 @@ class Assessment:
     @classmethod
     def of(cls, pipeline: Pipeline, exam: Exam, schema: Schema) -> "Assessment":
         """Run the pipeline as its fold fitted it. The columns that are never judged get gaps of their own."""
-        stages, sample = tuple((step, exam.fold.state(step)) for step in pipeline), exam.fold.sample
+        stages = tuple((step, exam.fold.state(step)) for step in pipeline if isinstance(step, Step))
+        sample = exam.fold.sample
         held = exam.dirty.with_values(sample.held[:, exam.rows])
         sigma, gapped = np.append(sample.sigma, spread(held.values)), held.values
         if len(gapped):
@@ -67,7 +70,7 @@ class Assessment:
     def by_fault(self) -> dict[str, float | None]:
         """For each kind of fault, the share of its error that is left; None if the sample had no room for it."""
         before, after = (
-            np.bincount(self.exam.kinds.ravel() + 1, self.exam.loss(values).ravel(), len(FAULTS) + 1)[1:]
+            np.bincount(self.exam.kinds.ravel() + 1, self.exam.loss(values).ravel(), len(FAULTS) + 2)[1:-1]
             for values in (self.exam.dirty.values, self.values)
         )
         return {f.name: float(left / was) if was else None for f, left, was in zip(FAULTS, after, before, strict=True)}

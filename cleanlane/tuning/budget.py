@@ -10,14 +10,16 @@ from typing import Any
 import numpy as np
 from loky import cpu_count
 
-from cleanlane.steps import Step
+from cleanlane.steps import Primitive, Step
 from cleanlane.steps.learned.judge import FaultByTrees
 from cleanlane.steps.learned.model import FillByModel
 from cleanlane.steps.learned.refill import FillByTrees
-from cleanlane.tuning.evaluator import Evaluator
-from cleanlane.tuning.objective import Exam, Fold, Pipeline, PlantedFaults
+from cleanlane.tuning.evaluator import Evaluator, Terms
+from cleanlane.tuning.exams import Exam, Exams, Fold
+from cleanlane.tuning.objective import Pipeline
+from cleanlane.tuning.pools import Workforce
 from cleanlane.tuning.sample import Sample
-from cleanlane.tuning.search import search_models, search_rules
+from cleanlane.tuning.search import search_models, search_rules, steps_for_lanes
 
 _SCREENING_SHARE, _RULES_SHARE, _FITTING_SHARE = 0.2, 0.22, 0.25
 _SCREENING_ROUNDS = 3
@@ -29,10 +31,10 @@ _WORTH_A_POOL, _WORTH_TREES = 6, 10  # seconds; starting the processes takes abo
 class Budget:
     """The stages, to be called in their order. The clock starts when it is made."""
 
-    def __init__(self, seconds: float) -> None:
+    def __init__(self, seconds: float, scheduler: str | None, on_score: Callable[[], None]) -> None:
         self._seconds, self._deadline = seconds, time.monotonic() + 0.96 * seconds
         self._cells = int(np.clip(_CELLS_PER_SECOND * seconds, 30_000, _MOST_CELLS / 3))
-        self._fitting_took = seconds
+        self._fitting_took, self._scheduler, self._on_score = seconds, scheduler, on_score
 
     def screen(self, sample: Sample) -> Sample:
         """Search a dirty sample for its subtle faults. Each round sees more, as fewer are taught as real."""
@@ -44,29 +46,33 @@ class Budget:
                 break
         return sample
 
-    def search(
-        self, sample: Sample, batch_rows: int, seed: int, on_score: Callable[[], None]
-    ) -> tuple[dict[str, Pipeline], Exam]:
+    def search(self, sample: Sample, batch_rows: int, seed: int) -> tuple[dict[str, Pipeline], Exam]:
         """The lanes' pipelines, and an exam that they were not chosen by, since their own scores flatter them.
 
         Rules are scored on every third of the sample. Models are too slow to fit three times, and get the last.
         """
         rng, faults, folds = random.Random(seed), np.random.default_rng(seed), [Fold(sample, n) for n in range(3)]
-        processes = cpu_count() if self._seconds >= _WORTH_A_POOL else 1
-        objective = PlantedFaults([Exam.of(fold, batch_rows, self._cells // 3, faults) for fold in folds])
-        with Evaluator(objective, processes, on_score) as evaluator:
-            fast = search_rules(evaluator, rng, time.monotonic() + _RULES_SHARE * self._seconds)
+        steps = steps_for_lanes(has_time=sample.series.timeline.interval is not None)
+        objective = Exams([Exam.of(fold, batch_rows, self._cells // 3, faults) for fold in folds])
+        with Evaluator(objective, self.terms()) as evaluator:
+            fast = search_rules(evaluator, steps, rng, time.monotonic() + _RULES_SHARE * self._seconds)
 
         trees: list[Step[Any]] = []
         if self._seconds >= _WORTH_TREES:
             trees = [FaultByTrees(effort=self._cells), FillByTrees(effort=self._cells)]
+        models = [step for step in steps if not (step.is_rule or isinstance(step, FaultByTrees | FillByTrees))]
         started = time.monotonic()
         _side_by_side(folds[-1].state, trees or [FillByModel()])
         self._fitting_took = time.monotonic() - started
         until = self._deadline - max(1.3 * self._fitting_took, _FITTING_SHARE * self._seconds * bool(trees))
         exam, fresh = (Exam.of(folds[-1], batch_rows, self._cells // 2, faults) for _ in range(2))
-        with Evaluator(PlantedFaults([exam]), processes if trees else 1, on_score) as evaluator:
-            return search_models(evaluator, fast, trees, rng, until), fresh
+        with Evaluator(Exams([exam]), self.terms(is_long=bool(trees))) as evaluator:
+            return search_models(evaluator, fast, [*models, *trees], rng, until), fresh
+
+    def terms(self, *, is_long: bool = True) -> Terms:
+        """For one stage of the search. A short one is not worth starting processes for."""
+        processes = cpu_count() if is_long and self._seconds >= _WORTH_A_POOL else 1
+        return Terms(Workforce(processes, self._scheduler), self._on_score, timeout=max(self._seconds, 30))
 
     def fit(self, sample: Sample, pipelines: Sequence[Pipeline]) -> dict[type, Any]:
         """Each kind of step's state, from the whole sample. Trees get the time that is left."""
@@ -80,7 +86,7 @@ class Budget:
         return dict(zip(steps, _side_by_side(lambda step: step.fit(sample.series), [*steps.values()]), strict=True))
 
 
-def _side_by_side(fit: Callable[[Step[Any]], Any], steps: Sequence[Step[Any]]) -> list[Any]:
+def _side_by_side(fit: Callable[[Primitive[Any]], Any], steps: Sequence[Primitive[Any]]) -> list[Any]:
     """Fit on threads: NumPy and LightGBM let go of the interpreter."""
     pool = ThreadPoolExecutor(cpu_count())
     try:

@@ -34,8 +34,16 @@ def affordable_resources(pipelines: int, evaluations: float) -> int:
     return next(fits, 2)
 
 
+def tune_settings(
+    evaluator: Evaluator, ranked: Sequence[Pipeline], rng: random.Random, deadline: float, keep: int = 0
+) -> list[Pipeline]:
+    """Hyperband with the resources that the evaluator's pace so far allows. The first `keep` steps are left alone."""
+    resources = affordable_resources(len(ranked), evaluator.pace() * (deadline - evaluator.now()))
+    return hyperband(evaluator, ranked, resources, rng, deadline, keep) if ranked else []
+
+
 def hyperband(
-    evaluator: Evaluator, ranked: Sequence[Pipeline], resources: int, rng: random.Random, deadline: float
+    evaluator: Evaluator, ranked: Sequence[Pipeline], resources: int, rng: random.Random, deadline: float, keep: int = 0
 ) -> list[Pipeline]:
     """Each of the scored sequences with the best settings that were found for it, best first."""
     plans = schedule(len(ranked), resources)
@@ -47,9 +55,12 @@ def hyperband(
         trials: dict[int, list[Pipeline]] = {}
         for bucket, plan in zip(buckets, plans, strict=False):
             if turn < len(plan):
-                keep, tries = plan[turn]
-                bucket[:] = sorted(bucket, key=lambda index: evaluator.scores[best[index]].loss)[:keep]
-                trials |= {index: [_resample(best[index], rng) for _ in range(tries)] for index in bucket}
+                survivors, tries = plan[turn]
+                bucket[:] = sorted(bucket, key=lambda index: evaluator.scores[best[index]].loss)[:survivors]
+                trials |= {
+                    index: [best[index][:keep] + _resample(best[index][keep:], rng) for _ in range(tries)]
+                    for index in bucket
+                }
         evaluator.rank((trial for group in trials.values() for trial in group), deadline)
         for index, group in trials.items():
             best[index] = evaluator.rank([best[index], *group], deadline)[0]

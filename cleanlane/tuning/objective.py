@@ -1,27 +1,18 @@
 """What the search minimises. It sees only `Objective`, so another goal is another class."""
 
-import time
 from collections import OrderedDict
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
-import numpy as np
+from cleanlane.steps import Primitive
 
-from cleanlane.arrays import Floats, Ints, Mask
-from cleanlane.steps import Step
-from cleanlane.steps.faults import loss, plant
-from cleanlane.steps.series import Series, runs
-from cleanlane.steps.spans import spread_out
-from cleanlane.tuning.sample import Sample
+Pipeline: TypeAlias = tuple[Primitive[Any], ...]
+Result = TypeVar("Result")
 
-Pipeline: TypeAlias = tuple[Step[Any], ...]
-
-_ROWS_FITTED_IN_A_FOLD = 20_000
-_HISTORY_ROWS = 32
-_CACHED_PREFIXES = 48
-# F alone hardly notices a real event being shaved, so the search also pays this for each good cell that it changes.
-_HARM = 0.15
+# F alone hardly notices a real event being shaved, so a lane's search also pays this for each good cell it changes.
+HARM = 0.15
+_CACHED_BYTES = 200 * 2**20
 
 
 @dataclass(frozen=True)
@@ -32,6 +23,7 @@ class Score:
     failure: float  # F, as users are told it
     seconds: float  # processor time for the whole evaluation, comparable between pipelines
     loss_by_column: tuple[float, ...] = ()  # given where the loss is a sum over columns
+    idle: tuple[int, ...] = ()  # the places of the steps that are known to have changed nothing
 
 
 class Objective(Protocol):
@@ -42,105 +34,32 @@ class Objective(Protocol):
         ...
 
 
-class Fold:
-    """One third of the sample's time, and steps fitted on the other two.
+class Prefixes(Generic[Result]):
+    """What the first steps of recent pipelines made of the data, so that those that start alike share the work."""
 
-    A setting must then hold up in a season, or on a weekday, that it has not seen.
-    """
+    def __init__(self, start: Result, most_bytes: int = _CACHED_BYTES) -> None:
+        self._start, self._room = start, most_bytes
+        self._results: OrderedDict[Pipeline, tuple[Result, int]] = OrderedDict()
 
-    def __init__(self, sample: Sample, third: int) -> None:
-        self.sample, self.held_out = sample, sample.arrival * 3 // len(sample.arrival) == third
-        # Each step learns from the screened sample, which is as clean as earlier steps could make it.
-        self._training = sample.series.take(np.flatnonzero(~self.held_out)).thinned(_ROWS_FITTED_IN_A_FOLD)
-        self._states: dict[type, Any] = {}
-
-    def state(self, step: Step[Any]) -> Any:
-        """What the step learns from the other two thirds."""
-        if type(step) not in self._states:
-            self._states[type(step)] = step.fit(self._training)
-        return self._states[type(step)]
-
-
-@dataclass(frozen=True)
-class Exam:
-    """A fold's held-out rows with faults planted, in batches shaped like the live ones."""
-
-    fold: Fold
-    rows: Ints  # of the sample
-    dirty: Series
-    kinds: Ints  # of fault
-    truth: Floats  # NaN in the rows that are only a batch's history
-
-    @classmethod
-    def of(cls, fold: Fold, batch_rows: int, cells: int, rng: np.random.Generator) -> "Exam":
-        """About `cells` cells are scored: more are slower, and less open to luck."""
-        sample = fold.sample
-        rows, scored = _in_batches(sample, fold.held_out, batch_rows, cells // len(sample.sigma), rng)
-        # A short sample is scored several times over, with other faults each time.
-        copies = int(np.clip(cells // (len(rows) * len(sample.sigma)), 1, 40))
-        used, places = np.unique(rows, return_inverse=True)
-        planted = [plant(sample.series.take(used), sample.sigma, sample.decimals, rng) for _ in range(copies)]
-        truth = sample.series.take(rows := np.tile(rows, copies))
-        dirty = truth.with_values(np.concatenate([one.values[:, places] for one in planted], axis=1))
-        kinds = np.concatenate([one.kinds[:, places] for one in planted], axis=1)
-        return cls(fold, rows, dirty, kinds, np.where(np.tile(scored, copies), truth.values, np.nan))
-
-    def rounded(self, values: Floats) -> Floats:
-        """The values with their repairs at the columns' precision, as a lane gives them."""
-        scale = 10.0 ** self.fold.sample.decimals[:, None]
-        return np.where(values == self.dirty.values, values, np.round(values * scale) / scale)
-
-    def loss(self, values: Floats) -> Floats:
-        """Each cell's error."""
-        return loss(values, self.truth, self.fold.sample.sigma)
-
-
-class PlantedFaults:
-    """F on some exams, with a price on harm. Fitted states and the results of shared prefixes are reused."""
-
-    def __init__(self, exams: Sequence[Exam]) -> None:
-        self._exams = exams
-        self._error = max(sum(float(exam.loss(exam.dirty.values).sum()) for exam in exams), 1e-9)
-        self._prefixes: OrderedDict[Pipeline, tuple[list[Floats], float]] = OrderedDict()
-
-    def score(self, pipeline: Pipeline) -> Score:
-        """Score a pipeline."""
-        (results, seconds), left, harmed = self._run(pipeline), 0.0, 0
-        for exam, values in zip(self._exams, map(Exam.rounded, self._exams, results), strict=True):
-            left += exam.loss(values).sum(axis=1)
-            harmed += ((exam.dirty.values == exam.truth) & (exam.kinds < 0) & (values != exam.truth)).sum(axis=1)
-        by_column = np.asarray(left + _HARM * harmed) / self._error
-        return Score(float(by_column.sum()), float(np.sum(left) / self._error), seconds, tuple(by_column.tolist()))
-
-    def _run(self, pipeline: Pipeline) -> tuple[list[Floats], float]:
+    def run(self, pipeline: Pipeline, advance: Callable[[Result, Any], tuple[Result, int]]) -> Result:
+        """The result of a pipeline. `advance` applies one more step, and also returns the bytes of its result."""
         if not pipeline:
-            return [exam.dirty.values for exam in self._exams], 0.0
-        if pipeline not in self._prefixes:
-            step, (before, seconds) = pipeline[-1], self._run(pipeline[:-1])
-            states, started = [exam.fold.state(step) for exam in self._exams], time.thread_time()
-            given = zip(self._exams, before, states, strict=True)
-            results = [step.apply(exam.dirty.with_values(values), state) for exam, values, state in given]
-            self._prefixes[pipeline] = results, seconds + time.thread_time() - started
-            if len(self._prefixes) > _CACHED_PREFIXES:
-                self._prefixes.popitem(last=False)
-        self._prefixes.move_to_end(pipeline)
-        return self._prefixes[pipeline]
+            return self._start
+        if pipeline not in self._results:
+            self._results[pipeline] = advance(self.run(pipeline[:-1], advance), pipeline[-1])
+            self._room -= self._results[pipeline][1]
+        self._results.move_to_end(pipeline)
+        result = self._results[pipeline][0]
+        while self._room < 0:
+            self._room += self._results.popitem(last=False)[1][1]
+        return result
 
 
-def _in_batches(
-    sample: Sample, held_out: Mask, batch_rows: int, wanted: int, rng: np.random.Generator
-) -> tuple[Ints, Mask]:
-    """About `wanted` held-out rows as batches, each key's after its history; and which rows are not history."""
-    timeline, rows = sample.series.timeline, np.flatnonzero(held_out)
-    batch = sample.arrival[rows] // batch_rows
-    starts, counts = runs(timeline.starts[rows] | (np.diff(rows, prepend=-2) != 1) | (np.diff(batch, prepend=-1) != 0))
-    first, stop = rows[starts], rows[starts] + counts
-    earliest = np.maximum(first - _HISTORY_ROWS, timeline.first[first])
-    chosen = np.argsort(rng.permutation(batch.max() + 1)[batch[starts]], kind="stable")  # whole batches, for the peers
-    lengths = (stop - earliest)[chosen]
-    # Where history makes up most of the rows, more rows are needed for the same number of scored cells.
-    allowance = wanted * min(lengths.sum() / len(rows), 2)
-    # Latest first: a piece then never continues the one before it, and starts a stretch of its own.
-    chosen = np.sort(chosen[: max(1, np.searchsorted(np.cumsum(lengths), allowance))])[::-1]
-    pieces = spread_out(earliest[chosen], (stop - earliest)[chosen])
-    return pieces, pieces >= first[chosen].repeat((stop - earliest)[chosen])
+def describe(pipeline: Pipeline) -> str:
+    """The steps as the Python that makes them, with the settings that are tuned or are not the defaults."""
+
+    def call(step: Primitive[Any]) -> str:
+        shown = (f for f in fields(step) if f.name in step.ranges() or getattr(step, f.name) != f.default)
+        return f"{type(step).__name__}({', '.join(f'{f.name}={getattr(step, f.name)!r}' for f in shown)})"
+
+    return f"[{', '.join(map(call, pipeline))}]"

@@ -23,6 +23,8 @@ class Probe:
 
 def probe(stream: Stream, lane: Lane, readings: Readings, context: Context | None, seed: int) -> Probe:
     """Score the lane on this batch. One seed plants the same faults for every lane."""
+    if lane.confidence is None:  # its F is of text or of a model, which planted readings say nothing about
+        return Probe(0.0, 0.0, lane.seconds_per_batch)
     started = time.perf_counter()
     series, places = arrange(readings, stream.schema.interval, context)
     series = series.with_values(series.values[: len(stream.sigma)])

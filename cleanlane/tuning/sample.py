@@ -37,27 +37,36 @@ class Sample:
     sigma: Floats
     decimals: Ints
     screened: Floats  # each column's share of values that were taken for faults
+    as_sent: Floats | None = None  # where the user has given the truth: the measurements with their real faults
 
     @classmethod
-    def of(cls, readings: Readings, schema: Schema) -> Self:
-        """Sort the readings, and blank their evident faults."""
+    def of(cls, readings: Readings, schema: Schema, truth: Floats | None = None) -> Self:
+        """Sort the readings, and blank their evident faults; or put the true values, in the same order, for them."""
         everything, places = arrange(readings, schema.interval)
         given, held = np.split(everything.values, [len(schema.measurements)])
-        series = trusted(everything.with_values(given))
+        if truth is None:
+            series = trusted(everything.with_values(given))
+            faulty = _lost(given, series.values)
+        else:
+            series = everything.with_values(truth[: len(given), np.argsort(places)])
+            faulty = np.mean((given != series.values) & ~np.isnan(series.values), axis=1)
         in_turn = places if readings.times is None else places[np.argsort(readings.times, kind="stable")]
         decimals = np.array([column.decimals for column in schema.measurements])
-        return cls(series, held, np.argsort(in_turn), spread(series.values), decimals, _lost(given, series.values))
+        return cls(
+            series, held, np.argsort(in_turn), spread(series.values), decimals, faulty, None if truth is None else given
+        )
 
     @property
     def is_dirty(self) -> Mask:
         """Which columns had many evident faults."""
-        return self.screened > _DIRTY
+        return (self.screened > _DIRTY) & (self.as_sent is None)
 
     def bounded(self) -> Self:
         """No more rows than tuning has use for."""
         rows = self.series.some_rows(_ROWS_USED)
         arrival = np.argsort(np.argsort(self.arrival[rows]))
-        return replace(self, series=self.series.take(rows), held=self.held[:, rows], arrival=arrival)
+        as_sent = None if self.as_sent is None else self.as_sent[:, rows]
+        return replace(self, series=self.series.take(rows), held=self.held[:, rows], arrival=arrival, as_sent=as_sent)
 
     def without_subtle_faults(self, effort: int) -> Self:
         """With the dirty columns searched by trees. In a clean column, most of what they doubted would be real."""
@@ -76,7 +85,8 @@ def trusted(sample: Series) -> Series:
     The limits are wide on purpose. A real event that is screened out can no longer show the tuner
     that erasing it does harm.
     """
-    given = sample.values
+    if not len(given := sample.values):
+        return sample
     for screen in (_without_breakdowns, _without_far_values, _without_spikes):
         sample = screen(sample)
     is_dirty = _lost(given, sample.values) > _DIRTY

@@ -1,35 +1,46 @@
-"""The whole search, within a time: sequences, then settings, then columns; first of rules, then of all steps."""
+"""The search for lanes, within a time: sequences, then settings, then columns; first of rules, then of all steps."""
 
-import math
 import random
-import time
 from collections.abc import Sequence
 from typing import Any
 
-from cleanlane.steps import STEPS, Step
-from cleanlane.steps.fills import Interpolate
-from cleanlane.steps.learned.model import FillByModel, OutlierByModel
-from cleanlane.steps.outliers import OutOfRange, Spike
-from cleanlane.steps.stuck import Stuck
-from cleanlane.steps.units import Offset, UnitSlip
+from cleanlane.steps import (
+    STEPS,
+    FillByMice,
+    FillByModel,
+    Interpolate,
+    Offset,
+    OutlierByModel,
+    OutOfRange,
+    Primitive,
+    Spike,
+    Step,
+    Stuck,
+    UnitSlip,
+)
 from cleanlane.tuning.columns import tune_columns
 from cleanlane.tuning.evaluator import Evaluator
-from cleanlane.tuning.evolution import evolve
-from cleanlane.tuning.frontier import best_of, choose_lanes
-from cleanlane.tuning.hyperband import affordable_resources, hyperband
+from cleanlane.tuning.evolution import Space, evolve
+from cleanlane.tuning.frontier import best_of, choose_lanes, priced
+from cleanlane.tuning.hyperband import tune_settings
 from cleanlane.tuning.objective import Pipeline, Score
 
+_MAX_STEPS = 7
 _SEQUENCES_TO_TUNE = 4
-_RULES = [step() for step in STEPS.values() if step.is_rule]
 _USUAL = (UnitSlip(), OutOfRange(), Spike(), Offset(), Stuck(), Interpolate())
 
 
-def search_rules(evaluator: Evaluator, rng: random.Random, deadline: float) -> Pipeline:
+def steps_for_lanes(*, has_time: bool) -> list[Step[Any]]:
+    """Without a time, the order of rows may or may not mean something, so steps of both sorts are tried."""
+    return [step() for step in STEPS.values() if issubclass(step, Step) and (step.for_streams or not has_time)]
+
+
+def search_rules(evaluator: Evaluator, steps: Sequence[Step[Any]], rng: random.Random, deadline: float) -> Pipeline:
     """The best pipeline of rules. However short the time, the one that an engineer would try first is scored."""
-    evaluator.rank([_USUAL], math.inf)
+    evaluator.require(_USUAL)
     # Before it is tuned for each column, a check can do more harm than good, so the sequence with all of them stays in.
-    found = _search_among(evaluator, _RULES, [_USUAL], rng, _part_way(deadline, 0.4))
-    tuned = [tune_columns(evaluator, _USUAL, _part_way(deadline, 0.6)), found]
+    found = _search_among(evaluator, [s for s in steps if s.is_rule], [_USUAL], rng, evaluator.part_way(deadline, 0.4))
+    tuned = [tune_columns(evaluator, _USUAL, evaluator.part_way(deadline, 0.6)), found]
     best = best_of({p: score for p, score in _complete(evaluator).items() if p in tuned})
     evaluator.rank([best[:place] + best[place + 1 :] for place in range(len(best) - 1)], deadline)
     tune_columns(evaluator, best_of(_complete(evaluator)), deadline)
@@ -37,31 +48,37 @@ def search_rules(evaluator: Evaluator, rng: random.Random, deadline: float) -> P
 
 
 def search_models(
-    evaluator: Evaluator, fast: Pipeline, trees: Sequence[Step[Any]], rng: random.Random, deadline: float
+    evaluator: Evaluator, fast: Pipeline, models: Sequence[Step[Any]], rng: random.Random, deadline: float
 ) -> dict[str, Pipeline]:
-    """The lanes' pipelines. `trees` are the check and the fill that learn by trees, where there is time for them."""
-    checks = fast[:-1]
-    seeds = [(*checks, FillByModel())]
-    if trees:
-        backstop = next(step for step in checks if isinstance(step, OutOfRange))
-        seeds += [(trees[0], backstop, trees[1])]
-    evaluator.rank([fast, *seeds], math.inf)
-    if trees:
-        seeds += [(*checks, *trees), (trees[0], backstop, FillByModel())]
+    """The lanes' pipelines. `models` are the steps beyond rules that there is time for."""
+    checks, backstop = fast[:-1], next(step for step in fast if isinstance(step, OutOfRange))
+    judge, refill = (
+        next((step for step in models if step.name == name), None) for name in ("fault_by_trees", "fill_by_trees")
+    )
+    seeds: list[Pipeline] = [(*checks, FillByModel())]
+    if judge and refill:
+        evaluator.require(fast, *seeds, by_trees := (judge, backstop, refill))
+        seeds += [by_trees, (*checks, judge, refill), (judge, backstop, FillByModel())]
     else:
+        evaluator.require(fast, *seeds)
         seeds += [(*checks, OutlierByModel(), FillByModel())]
-    _search_among(evaluator, [*checks, OutlierByModel(), FillByModel(), *trees], seeds, rng, deadline)
-    return choose_lanes({p: score for p, score in _complete(evaluator).items() if p == fast or not _is_rules(p)})
+    seeds += [(*checks, FillByMice())] * (FillByMice() in models)
+    _search_among(evaluator, [*checks, *models], seeds, rng, deadline)
+    complete = _complete(evaluator).items()
+    return choose_lanes({p: score for p, score in complete if p == fast or not all(step.is_rule for step in p)})
 
 
-def _is_rules(pipeline: Pipeline) -> bool:
-    return all(step.is_rule for step in pipeline)
+def _allows(pipeline: Pipeline) -> bool:
+    """A fill comes last: a second one would have nothing to do, and a check after it would judge its guesses.
+
+    A step that comes twice only wears down what the first left of a real event.
+    """
+    is_varied = len({step.name for step in pipeline}) == len(pipeline)
+    return is_varied and len(pipeline) <= _MAX_STEPS and not any(step.fills for step in pipeline[:-1])
 
 
 def _complete(evaluator: Evaluator) -> dict[Pipeline, Score]:
-    """The pipelines that can be lanes. Each keeps `out_of_range`, whatever its score, for failures of kinds that
-    are not planted.
-    """
+    """The pipelines that can be lanes. Each has `out_of_range`, whatever its score, for faults that are not planted."""
     return {
         pipeline: score
         for pipeline, score in evaluator.scores.items()
@@ -70,18 +87,10 @@ def _complete(evaluator: Evaluator) -> dict[Pipeline, Score]:
 
 
 def _search_among(
-    evaluator: Evaluator, steps: Sequence[Step[Any]], seeds: list[Pipeline], rng: random.Random, deadline: float
+    evaluator: Evaluator, steps: Sequence[Primitive[Any]], seeds: list[Pipeline], rng: random.Random, deadline: float
 ) -> Pipeline:
-    started, before = time.monotonic(), len(evaluator.scores)
-    sequences = evolve(evaluator, steps, seeds, rng, _part_way(deadline, 0.3))[:_SEQUENCES_TO_TUNE]
-    pace = (len(evaluator.scores) - before) / max(time.monotonic() - started, 1e-3)
-    until = _part_way(deadline, 0.25)
-    resources = affordable_resources(len(sequences), pace * (until - time.monotonic()))
-    tuned = hyperband(evaluator, sequences, resources, rng, until)
+    first = [*seeds, *((step,) for step in steps)]
+    sequences = evolve(evaluator, Space(steps, _allows, priced), first, rng, evaluator.part_way(deadline, 0.3))
+    tuned = tune_settings(evaluator, sequences[:_SEQUENCES_TO_TUNE], rng, evaluator.part_way(deadline, 0.25))
     complete = _complete(evaluator)
     return tune_columns(evaluator, best_of({p: complete[p] for p in (*tuned, seeds[0]) if p in complete}), deadline)
-
-
-def _part_way(deadline: float, share: float) -> float:
-    now = time.monotonic()
-    return now + share * (deadline - now)

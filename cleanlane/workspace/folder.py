@@ -190,9 +190,9 @@ def _describe(entry: Any, schema: Schema) -> None:
     if schema.flag_only:
         entry["flag_only"] = True
     columns = entry.setdefault("columns", tomlkit.table())
-    for gone in set(columns) - {column.name for column in schema.numbers}:
+    for gone in set(columns) - {column.name for column in schema.cleanable}:
         del columns[gone]
-    for column in schema.numbers:
+    for column in schema.cleanable:
         if column.name not in columns:
             columns[column.name] = tomlkit.inline_table().comment(column.kind.value)
         settings = columns[column.name]
@@ -204,7 +204,7 @@ def _describe(entry: Any, schema: Schema) -> None:
 
 
 def _with_settings(schema: Schema, entry: StreamSettings, place: str) -> Schema:
-    cleanable = [column.name for column in schema.numbers]
+    cleanable = [column.name for column in schema.cleanable]
     for name in entry.columns:
         if name not in cleanable:
             raise WorkspaceError(f"{place}: {quoted(name)} is no column that is cleaned. {suggest(name, cleanable)}")

@@ -15,6 +15,8 @@ import numpy as np
 from cleanlane.arrays import Floats
 from cleanlane.errors import InputError, WorkspaceError, quoted, suggest
 from cleanlane.lane.lane import Lane
+from cleanlane.lane.text import TextRepairs, TextStages
+from cleanlane.lane.trace import Stages
 from cleanlane.steps import STEPS
 from cleanlane.tables.schema import Schema
 from cleanlane.workspace.plain import Arrays, from_plain, to_plain
@@ -86,20 +88,35 @@ def read_state(name: str, folder: Path) -> Stream:
 
 
 def _lane_to_plain(lane: Lane, arrays: Arrays) -> dict[str, Any]:
-    steps = [
-        {"step": step.name, "settings": to_plain(step, arrays), "state": to_plain(state, arrays)}
-        for step, state in lane.stages
-    ]
+    def stages(own: Stages | TextStages) -> list[dict[str, Any]]:
+        return [{"step": s.name, "settings": to_plain(s, arrays), "state": to_plain(state, arrays)} for s, state in own]
+
+    text = lane.text and {"steps": stages(lane.text.stages), "confidence": to_plain(lane.text.confidence, arrays)}
     measured = {"failure": lane.failure, "seconds_per_batch": lane.seconds_per_batch, "batch_rows": lane.batch_rows}
-    return {"name": lane.name, **measured, "confidence": to_plain(lane.confidence, arrays), "steps": steps}
+    return {
+        "name": lane.name,
+        **measured,
+        "confidence": to_plain(lane.confidence, arrays),
+        "steps": stages(lane.stages),
+        "text": text,
+    }
 
 
 def _lane_from_plain(data: dict[str, Any], arrays: Arrays) -> Lane:
-    stages = []
-    for stage in data["steps"]:
-        step = STEPS[stage["step"]]
-        stages.append(
-            (from_plain(step, stage["settings"], arrays), from_plain(step.state_type, stage["state"], arrays))
-        )
-    measured = data["failure"], data["seconds_per_batch"], data["batch_rows"]
-    return Lane(data["name"], tuple(stages), from_plain(Floats, data["confidence"], arrays), *measured)
+    def stage(saved: dict[str, Any]) -> tuple[Any, Any]:
+        if (step := STEPS.get(saved["step"])) is None:
+            raise WorkspaceError(
+                f"the workspace has the step {quoted(saved['step'])}. Import the module that defines it first."
+            )
+        return from_plain(step, saved["settings"], arrays), from_plain(step.state_type, saved["state"], arrays)
+
+    text = data["text"] and TextRepairs(
+        tuple(map(stage, data["text"]["steps"])), from_plain(Floats, data["text"]["confidence"], arrays)
+    )
+    measured = (
+        data["failure"],
+        from_plain(Floats, data["confidence"], arrays),
+        data["seconds_per_batch"],
+        data["batch_rows"],
+    )
+    return Lane(data["name"], tuple(map(stage, data["steps"])), text, *measured)

@@ -1,11 +1,15 @@
 """`cleanlane clean`."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from cleanlane.errors import InputError, located
-from cleanlane.lane.changes import cleaned_table
-from cleanlane.tables.formats import Format, format_of_name, name_of, read_file, write_table
+from cleanlane.lane.changes import Changes, cleaned_table
+from cleanlane.lane.history import History
+from cleanlane.tables.formats import Format, format_of_name, name_of
+from cleanlane.tables.parts import PartWriter, read_parts
 from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Table
 from cleanlane.workspace.folder import open_workspace
@@ -23,7 +27,7 @@ class Choices:
 
 
 def run_clean(file: Path, workspace: Path, choices: Choices, out: Path, log: Path | None) -> None:
-    """Clean a file as one batch."""
+    """Clean a file, a part at a time, each with the last readings of the one before."""
     opened = open_workspace(workspace)
     stream = opened.stream(choices.stream)
     lane, format = stream.lane(choices.lane), format_of_name(out)
@@ -32,23 +36,68 @@ def run_clean(file: Path, workspace: Path, choices: Choices, out: Path, log: Pat
         raise InputError("with --flag-only the flags are the whole result. Give them a file with --changes FILE.")
     if log is not None and log.resolve() in (out.resolve(), file.resolve()):
         raise InputError(f"--changes {log} would overwrite the data. Give the log a file of its own.")
-    table = read_file(file, read_settings(opened).limits)
-    with located(name_of(file)):
-        changes = lane.clean(table, schema.read(table), schema)
-        cleaned = _with_iso_time(cleaned_table(table, changes, schema, format), schema, format)
-    if log is not None:  # first: if the input is being overwritten, the old values must already be safe
-        terminal.write_output(log, changes.write(table, format_of_name(log)))
-    terminal.write_output(out, write_table(cleaned, format))
+    limits, totals = read_settings(opened).limits, _Totals()
+    history = History(len(schema.numbers), lane.lookback, limits.max_keys)
+    # The log is completed first: if the input is being overwritten, the old values must already be safe.
+    with ExitStack() as stack:
+        rows = PartWriter(stack.enter_context(terminal.output(out)), format)
+        entries = PartWriter(stack.enter_context(terminal.output(log)), format_of_name(log)) if log else None
+        for table in _located(read_parts(file, schema.names, limits), file, totals):
+            with located(totals.place(file)):
+                readings = schema.read(table)
+                changes = lane.clean(table, readings, schema, history.advance(readings))
+                cleaned = _with_iso_time(cleaned_table(table, changes, schema, format), schema, format)
+                if entries and log:
+                    entries.write(changes.as_table(table, format_of_name(log), totals.rows))
+                rows.write(cleaned)
+            totals.add(table, changes, schema)
+        if not totals.rows:
+            raise InputError(f"{name_of(file)}: it has no rows. Give a file with a header and at least one row.")
+        for writer in filter(None, (entries, rows)):
+            writer.finish()
+    totals.tell(lane.name, schema)
 
-    found = schema.locate(table)
-    left = f" {changes.unrepaired:,} stay missing, in gaps too long to fill." if changes.unrepaired else ""
-    made = len(changes.made())
-    counts = f"{made:,} cells changed" + (f", {len(changes) - made:,} only flagged" if made < len(changes) else "")
-    terminal.notes.print(f"Cleaned {len(table):,} rows on the {lane.name} lane: {counts}.{left}")
-    if absent := [name for name in schema.names if name not in found]:
-        terminal.notes.print(terminal.printable(f"In the sample but not in this file: {', '.join(absent)}."))
-    if unknown := [name for name in table.names if name not in found.values()]:
-        terminal.notes.print(terminal.printable(f"Not in the sample, so passed through: {', '.join(unknown)}."))
+
+@dataclass
+class _Totals:
+    rows: int = 0
+    changed: int = 0
+    flagged: int = 0
+    unrepaired: int = 0
+    found: dict[str, None] = field(default_factory=dict)
+    unknown: dict[str, None] = field(default_factory=dict)
+
+    def place(self, file: Path) -> str:
+        """Where the part in hand starts, since a message counts rows from there."""
+        return name_of(file) + f", counting after its first {self.rows:,} rows" * bool(self.rows)
+
+    def add(self, table: Table, changes: Changes, schema: Schema) -> None:
+        made, found = len(changes.made()), schema.locate(table)
+        self.rows, self.unrepaired = self.rows + len(table), self.unrepaired + changes.unrepaired
+        self.changed, self.flagged = self.changed + made, self.flagged + len(changes) - made
+        self.found |= dict.fromkeys(found)
+        self.unknown |= dict.fromkeys(name for name in table.names if name not in found.values())
+
+    def tell(self, lane: str, schema: Schema) -> None:
+        counts = f"{self.changed:,} cells changed" + f", {self.flagged:,} only flagged" * bool(self.flagged)
+        left = f" {self.unrepaired:,} stay missing, in gaps too long to fill." * bool(self.unrepaired)
+        terminal.notes.print(f"Cleaned {self.rows:,} rows on the {lane} lane: {counts}.{left}")
+        if absent := [name for name in schema.names if name not in self.found and name != schema.target]:
+            terminal.notes.print(terminal.printable(f"In the sample but not in this file: {', '.join(absent)}."))
+        if self.unknown:
+            terminal.notes.print(
+                terminal.printable(f"Not in the sample, so passed through: {', '.join(self.unknown)}.")
+            )
+
+
+def _located(parts: Iterator[Table], file: Path, totals: _Totals) -> Iterator[Table]:
+    while True:
+        with located(totals.place(file)):
+            table = next(parts, None)
+        if table is None:
+            return
+        if len(table):
+            yield table
 
 
 def _with_iso_time(table: Table, schema: Schema, format: Format) -> Table:
@@ -61,4 +110,4 @@ def _with_iso_time(table: Table, schema: Schema, format: Format) -> Table:
     if format is Format.PARQUET and str(getattr(table.column(name), "type", "")).startswith(("timestamp", "date")):
         return table
     iso = schema.time.as_iso(table.column(name))
-    return table if iso is None else table.with_column(name, iso)
+    return table if iso is None else table.with_cells(name, iso)

@@ -15,11 +15,12 @@ from service.commands import terminal
 from service.settings import read_settings
 
 
-def hints_from(key: str | None, time: str | None, missing: list[str] | None, date_order: str | None) -> Hints:
-    """The options that `inspect` and `tune` share."""
-    return Hints(
-        key, [name.strip() for name in time.split(",")] if time else (), missing or (), cast(DateOrder, date_order)
-    )
+def hints_from(
+    key: str | None, time: str | None, missing: list[str] | None, date_order: str | None, target: str | None = None
+) -> Hints:
+    """The options that say how a sample is to be read."""
+    times = [name.strip() for name in time.split(",")] if time else []
+    return Hints(key, times, missing or (), cast(DateOrder, date_order), target)
 
 
 def run_inspect(file: Path, hints: Hints, as_json: bool) -> None:

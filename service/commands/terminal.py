@@ -3,8 +3,10 @@
 import math
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 import orjson
 from rich import box
@@ -48,20 +50,31 @@ def duration(seconds: float | None) -> str:
 
 def write_output(path: Path, content: bytes) -> None:
     """Write a file, whole or not at all; `-` is standard output."""
+    with output(path) as file:
+        file.write(content)
+
+
+@contextmanager
+def output(path: Path) -> Iterator[IO[bytes]]:
+    """The same, for writing bit by bit. The file takes its place only when the block ends well."""
     if str(path) == "-":
-        sys.stdout.buffer.write(content)
+        yield sys.stdout.buffer
         sys.stdout.buffer.flush()
         return
     try:
         if path.exists() and not path.is_file():  # a pipe or a device, which cannot be replaced
-            path.write_bytes(content)
+            with path.open("wb") as file:
+                yield file
             return
         target = path.resolve()
         partial = target.with_name(f".{target.name}.partial")
         try:
-            partial.write_bytes(content)
+            with partial.open("wb") as file:
+                yield file
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
+    except BrokenPipeError:
+        raise
     except OSError as error:
         raise InputError(f"{path} cannot be written: {error.strerror}. Give a file in a folder that exists.") from None

@@ -22,37 +22,36 @@ from service.settings import add_routing_table, read_settings
 _REPORT_SECONDS = 2
 
 
-def run_tune(sample: Path, out: Path, hints: Hints, options: Options, as_json: bool) -> None:
-    """Tune a stream into a workspace, and print its lanes."""
-    started = time.monotonic()
+def run_tune(sample: Path, truth: Path | None, out: Path, hints: Hints, options: Options, as_json: bool) -> None:
+    """Tune a stream into a workspace, and print its report."""
+    started, limits = time.monotonic(), read_settings().limits
     check_destination(out)
-    table = read_file(sample, read_settings().limits)
+    table, true = read_file(sample, limits), read_file(truth, limits) if truth else None
     with located(name_of(sample)):
         schema = find_schema(table, hints)
         _say_what_was_found(len(table), schema)
         budget = max(options.budget - (time.monotonic() - started) - _REPORT_SECONDS, options.budget / 2)
-        tuning = tune_into(out, table, schema, replace(options, budget=budget))
-    stream, report = tuning.stream, report_path(out, options.stream)
+        tuning = tune_into(out, table, schema, replace(options, budget=budget), true)
+    stream, facts, report = tuning.stream, tuning.report.facts, report_path(out, options.stream)
     if as_json:
         fields = ("name", "failure", "seconds_per_batch", "batch_rows")
         lanes = [
             {field: getattr(lane, field) for field in fields}
-            | {"steps": [step.name for step, _ in lane.stages], "harm": found.harm, "by_fault": found.by_fault()}
-            for lane, found in zip(stream.lanes.values(), tuning.report.lanes.values(), strict=True)
+            | {"steps": [step.name for step in lane.steps], **facts.get("lanes", {}).get(lane.name, {})}
+            for lane in stream.lanes.values()
         ]
         missing = {column.name: column.missing for column in schema.numbers if column.missing}
         about = {"stream": stream.name, "rows": len(table), **choices(schema), "missing": missing}
-        terminal.print_json(about | {"lanes": lanes, "report": str(report)})
+        terminal.print_json(about | facts | {"lanes": lanes, "report": str(report)})
         return
-    for section in reversed(tuning.report.sections()):  # the lanes last, where the eye is
+    for section in reversed(tuning.report.sections):  # the lanes last, where the eye is
         print_section(section)
-    terminal.notes.print(
-        f"\nWrote {out}. Its settings are in {out / SETTINGS_FILE}, and pictures of repairs in {report}."
-    )
+    terminal.notes.print(terminal.printable(tuning.report.method))
+    terminal.notes.print(f"\nWrote {out}. Its settings are in {out / SETTINGS_FILE}, and this report in {report}.")
     terminal.notes.print(f"Next: cleanlane clean FILE --using {out}, or cleanlane serve {out}")
 
 
-def tune_into(out: Path, table: Table, schema: Schema, options: Options) -> Tuning:
+def tune_into(out: Path, table: Table, schema: Schema, options: Options, truth: Table | None = None) -> Tuning:
     """Tune with a progress bar, and save."""
     columns = TextColumn("Tuning"), BarColumn(), TextColumn("{task.fields[tried]} pipelines tried"), TimeElapsedColumn()
     started, tried = time.monotonic(), 0
@@ -64,7 +63,7 @@ def tune_into(out: Path, table: Table, schema: Schema, options: Options) -> Tuni
             tried += 1
             progress.update(task, completed=min(time.monotonic() - started, 0.99 * options.budget), tried=tried)
 
-        tuning = tune_stream(table, schema, options, on_score)
+        tuning = tune_stream(table, schema, options, truth, on_score)
         save_stream(tuning.stream, out, tuning.report.html())
         progress.update(task, completed=options.budget)
     add_routing_table(out, tuning.stream)
@@ -91,7 +90,7 @@ def _say_what_was_found(rows: int, schema: Schema) -> None:
         f"{name} ({kind})"
         for kind, names in by_kind.items()
         for name in names
-        if kind not in ("measurement", "key", "time")
+        if kind not in ("measurement", "key", "time", "target")
     ]
-    unjudged = f" Not judged: {', '.join(others)}." if others else ""
+    unjudged = f" Other columns: {', '.join(others)}." if others else ""
     terminal.notes.print(terminal.printable(f"Measurements to clean: {len(schema.measurements)}.{unjudged}"))

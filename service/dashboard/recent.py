@@ -104,8 +104,7 @@ class Recent:
         batches.sort(key=lambda batch: -batch.received)  # random routing has reordered them
         keys = sorted({key for batch in batches[:20] for key in batch.readings.keys})[:_KEYS_LISTED]
         key = key if key is not None else next(iter(keys), "")
-        column = column if column in repairs else next(iter(repairs))
-        assert column is not None
+        column = column if column is not None and column in repairs else next(iter(repairs), "")
         readings: list[dict[str, Any]] = []
         for batch in batches:
             found = _readings_of(batch, key, column)
@@ -127,7 +126,7 @@ def _folded(name: str) -> str:
 
 def _readings_of(batch: _Batch, key: str, column: str) -> list[dict[str, Any]]:
     readings, changes = batch.readings, batch.changes
-    if key not in readings.keys:
+    if key not in readings.keys or not column:
         return []
     rows = np.flatnonzero(readings.key_of_row == readings.keys.index(key))
     if readings.times is not None:

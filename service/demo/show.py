@@ -41,7 +41,7 @@ def run_demo(port: int, seconds: float) -> None:
         fleet = synthetic_fleet(_SAMPLE_HOURS + _LIVE_HOURS)
         sample, rest = (fleet.take(rows) for rows in np.split(np.arange(len(fleet)), [SENSORS * _SAMPLE_HOURS]))
         tuning = tune_into(Path(folder), sample, find_schema(sample, Hints()), Options(budget=12))
-        print_section(tuning.report.sections()[0])
+        print_section(tuning.report.sections[0])
         stream = tuning.stream
         batches = spoiled_batches(rest, stream, 100, seed=1)
         with local_service(Path(folder), port, _WORKERS) as client:

@@ -37,12 +37,12 @@ def perform(job: Job, config: LiveConfig, waited: float) -> Outcome:
         return Outcome.failure(name, f"{type(error).__name__}: {error}")
 
 
-def warm_up(workspace: Workspace) -> None:
-    """Run every lane once, so that no real job pays for imports, and no estimate is misled by them."""
+def warm_up(workspace: Workspace, *, cleans: bool = True) -> None:
+    """Read a batch and run every lane on it, so that no real job pays for imports, or misleads an estimate."""
     for stream in workspace.streams.values():
         table = read_delimited(stream.excerpt, stream.schema.names)
         table = table.take(np.arange(min(len(table), 100)))
         readings = stream.schema.read(table)
-        readings.values[0, -1] = np.nan
-        for lane in stream.lanes.values():
+        readings.values[:1, -1] = np.nan
+        for lane in stream.lanes.values() if cleans else ():
             lane.clean(table, readings, stream.schema)

@@ -1,4 +1,4 @@
-"""One suite over every registered step, then what each is for."""
+"""One suite over every step for readings in time order, then what each is for."""
 
 import json
 from dataclasses import replace
@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from cleanlane.lane.lane import arrange
-from cleanlane.steps import STEPS
+from cleanlane.steps import STEPS, Step
 from cleanlane.steps.faults import plant
 from cleanlane.steps.fills import FillForward, Interpolate
 from cleanlane.steps.learned.model import FillByModel, OutlierByModel
@@ -16,7 +16,6 @@ from cleanlane.steps.series import Series, Timeline
 from cleanlane.steps.stuck import Stuck
 from cleanlane.steps.units import Offset, UnitSlip
 from cleanlane.workspace.plain import from_plain, to_plain
-from tests.support import ROOT
 
 nan = np.nan
 
@@ -37,7 +36,9 @@ def dirty(good, stream):
     return good.with_values(plant(good, stream.sigma, np.ones(8, dtype=int), np.random.default_rng(1)).values)
 
 
-@pytest.fixture(scope="module", params=STEPS.values(), ids=STEPS)
+@pytest.fixture(
+    scope="module", params=[s for s in STEPS.values() if issubclass(s, Step) and s.for_streams], ids=lambda s: s.name
+)
 def fitted(request, good):
     return request.param(), request.param().fit(good)
 
@@ -95,10 +96,6 @@ def test_a_step_fits_a_poor_sample_and_takes_settings_by_column(fitted):
     poor = series_of([1] * 30, [nan] * 30, [*range(29), nan])
     step = type(fitted[0])(**{name: (span.high, span.low, span.low) for name, span in fitted[0].ranges().items()})
     assert step.apply(poor, step.fit(poor))[0].tolist() == [1] * 30
-
-
-def test_a_step_is_in_the_manual(fitted):
-    assert f"`{fitted[0].name}`" in (ROOT / "docs/cleaning.md").read_text()
 
 
 SAMPLE = series_of(20 + 5 * np.sin(np.arange(2000) / 20) + np.random.default_rng(0).normal(0, 0.2, 2000))

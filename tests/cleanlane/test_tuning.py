@@ -5,19 +5,19 @@ import time
 import numpy as np
 import pytest
 
-from cleanlane.steps import STEPS
 from cleanlane.steps.faults import loss, plant
 from cleanlane.steps.fills import Interpolate
 from cleanlane.steps.learned.model import FillByModel, OutlierByModel
 from cleanlane.steps.outliers import Spike
 from cleanlane.steps.stuck import Stuck
 from cleanlane.tuning.columns import tune_columns
-from cleanlane.tuning.evaluator import Evaluator
-from cleanlane.tuning.evolution import evolve
-from cleanlane.tuning.frontier import choose_lanes
+from cleanlane.tuning.evaluator import Evaluator, Terms
+from cleanlane.tuning.evolution import Space, evolve
+from cleanlane.tuning.frontier import choose_lanes, priced
 from cleanlane.tuning.hyperband import hyperband, schedule
 from cleanlane.tuning.objective import Score
 from cleanlane.tuning.sample import Sample, trusted
+from cleanlane.tuning.search import steps_for_lanes
 
 
 class KnownAnswer:
@@ -33,8 +33,9 @@ class KnownAnswer:
 
 
 def test_the_three_stages_find_the_best_of_another_objective():
-    evaluator, rng = Evaluator(KnownAnswer(), processes=1), random.Random(0)
-    sequences = evolve(evaluator, [step() for step in STEPS.values()], [], rng, math.inf)
+    evaluator, rng = Evaluator(KnownAnswer(), Terms()), random.Random(0)
+    steps = steps_for_lanes(has_time=True)
+    sequences = evolve(evaluator, Space(steps, lambda _: True, priced), [(step,) for step in steps], rng, math.inf)
     assert [step.name for step in sequences[0]] == ["stuck", "spike", "interpolate"]
     tuned = hyperband(evaluator, sequences[:1], 50, rng, math.inf)[0]
     assert tuned[1].k == pytest.approx(math.sqrt(2 * 20), rel=0.3)
@@ -52,7 +53,7 @@ def test_hyperbands_buckets_are_those_of_the_papers_table_2():
 
 
 def test_nothing_is_started_after_the_deadline():
-    evaluator = Evaluator(KnownAnswer(), processes=1)
+    evaluator = Evaluator(KnownAnswer(), Terms())
     assert evaluator.rank([(Spike(),)], time.monotonic() - 1) == []
 
 

@@ -36,6 +36,7 @@ class FaultByTrees(Step[Court]):
 
     name = "fault_by_trees"
     reason = "suspect"
+    for_tables = False
     reasons = ("spike", "stuck", "erratic", "slip of unit", "offset")
     is_rule = False
 

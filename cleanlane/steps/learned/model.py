@@ -39,6 +39,7 @@ class FillByModel(Step[Filler]):
 
     name = "fill_by_model"
     reason = "estimated from time and the other columns"
+    for_tables = False
     is_rule = False
     fills = True
 
@@ -83,6 +84,7 @@ class OutlierByModel(Step[Judge]):
 
     name = "outlier_by_model"
     reason = "at odds with time and the other columns"
+    for_tables = False
     is_rule = False
 
     k: PerColumn = tunable(3, low=1.2, high=20)

@@ -69,6 +69,7 @@ class FillByTrees(Step[Corrector]):
 
     name = "fill_by_trees"
     reason = "estimated from time, the other columns and the other sensors"
+    for_tables = False
     is_rule = False
     fills = True
 

@@ -1,0 +1,98 @@
+"""Test scores of a linear model: dirty, by hand, with cleanlane, and in SAGA's paper.
+
+python -m benchmarks.models [--budget SECONDS] [SET ...]. The search sees only the training rows.
+"""
+
+import argparse
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import is_classifier
+from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.model_selection import GridSearchCV, train_test_split
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+import cleanlane
+from benchmarks.common import shared_file
+from cleanlane.tuning.models.task import linear_model
+
+SETS = {  # the target, and the paper's score
+    "animal": ("class", 0.86),
+    "eeg": ("Eye", 0.68),
+    "puma": ("class", 0.57),
+    "cancer": ("TARGET_deathRate", 0.52),
+    "housing": ("SalePrice", 0.87),
+}
+
+
+def read(name: str) -> pd.DataFrame:
+    """A table, in which "None" is a word."""
+    return pd.read_csv(
+        shared_file(f"data/ml/{name}.csv"), encoding="latin-1", keep_default_na=False, na_values=["", "NA"]
+    )
+
+
+def splits(name: str) -> Iterator[list[pd.DataFrame]]:
+    """The authors' split, or five of 70 to 30."""
+    if name in ("animal", "eeg"):
+        yield [read(f"{name}/{part}") for part in ("train", "test")]
+    else:
+        yield from (train_test_split(read(name), test_size=0.3, random_state=seed) for seed in range(5))
+
+
+def by_hand(is_classification: bool) -> Any:
+    """Median fill, scaling, one-hot with rare levels grouped, and regularisation chosen by cross-validation."""
+    columns = make_column_transformer(
+        (
+            make_pipeline(SimpleImputer(strategy="median"), StandardScaler()),
+            make_column_selector(dtype_include="number"),
+        ),
+        (
+            OneHotEncoder(min_frequency=10, handle_unknown="infrequent_if_exist"),
+            make_column_selector(dtype_exclude="number"),
+        ),
+    )
+    logistic = GridSearchCV(LogisticRegression(max_iter=300), {"C": np.logspace(-2, 2, 5)}, cv=3)
+    return make_pipeline(columns, logistic if is_classification else RidgeCV(np.logspace(-2, 4, 13)))
+
+
+def scores(train: pd.DataFrame, test: pd.DataFrame, target: str, budget: float) -> tuple[float, float, float]:
+    """Dirty, by hand and cleanlane, on one split."""
+    (X, y), (X_test, y_test) = ((rows.drop(columns=target), rows[target]) for rows in (train, test))
+    search = cleanlane.CleaningSearchCV(budget=budget, random_state=0).fit(X, y)
+    print(f"  {search.best_pipeline_}; {search.pipelines_.evaluated} evaluated", flush=True)
+    unclean = cleanlane.fit_pipeline([], train, target)
+    dirty = linear_model(getattr(search, "classes_", None)).fit(unclean.rows.drop(columns=target).to_numpy(), y)
+    return (
+        dirty.score(cleanlane.apply_pipeline(unclean, X_test).to_numpy(), y_test),
+        by_hand(is_classifier(search)).fit(X, y).score(X_test, y_test),
+        search.score(X_test, y_test),
+    )
+
+
+def main() -> None:
+    """Print the mean of each set."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sets", nargs="*", default=list(SETS))
+    parser.add_argument("--budget", type=float, default=60)
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")  # the dirty model does not converge
+    for name in options.sets:
+        target, paper = SETS[name]
+        each = np.array([scores(*split, target, options.budget) for split in splits(name)])
+        (dirty, hand, ours), lead = each.mean(axis=0), each[:, 2] - each[:, 1]
+        print(
+            f"{name}: dirty {dirty:.3f}, by hand {hand:.3f}, cleanlane {ours:.3f}, the paper {paper:.2f}; "
+            f"lead over by hand {lead.min():+.3f} to {lead.max():+.3f}",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

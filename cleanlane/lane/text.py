@@ -1,0 +1,68 @@
+"""A lane's repairs to text. They need no history, and never empty a cell."""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from cleanlane.arrays import Floats, Ints
+from cleanlane.lane.changes import Changes
+from cleanlane.steps import TextStep
+from cleanlane.steps.texts import MISSING, Texts, Words
+from cleanlane.tables.schema import Schema
+from cleanlane.tables.table import Table
+
+TextStages: TypeAlias = tuple[tuple[TextStep[Any], Any], ...]
+
+
+@dataclass(frozen=True)
+class TextRepairs:
+    """Fitted steps, and for each the share of its repairs that were right."""
+
+    stages: TextStages
+    confidence: Floats
+
+    def clean(self, table: Table, schema: Schema) -> Changes:
+        """The repairs to a batch. The key tells about other columns, but is never changed."""
+        given, own_names = read_texts(table, schema), schema.locate(table)
+        after, set_by = run_text_steps(self.stages, given)
+        columns = [c for c in schema.texts if c.name in given and c.clean and c.name != schema.key]
+        words: list[str] = []
+        entries = [np.empty((6, 0))]
+        for number, column in enumerate(columns):
+            rows, pair = np.flatnonzero(set_by[column.name] >= 0), []
+            for version in (given[column.name], after[column.name]):
+                used, place = np.unique(version.codes[rows], return_inverse=True)
+                pair.append(np.where(used[place] == MISSING, np.nan, len(words) + place))
+                words += [version.words[code] if code != MISSING else "" for code in used.tolist()]
+            entries.append(
+                np.array(np.broadcast_arrays(rows, number, *pair, set_by[column.name][rows], schema.repairs(column)))
+            )
+        row, line, old, new, cause, applied = np.concatenate(entries, axis=1)
+        row, line, cause = (whole.astype(np.int64) for whole in (row, line, cause))
+        names, causes = [own_names[c.name] for c in columns], [(step.name, step.reason) for step, _ in self.stages]
+        return Changes(
+            names, causes, row, line, old, new, cause, self.confidence[cause], applied > 0, 0, words, len(names)
+        )
+
+
+def read_texts(table: Table, schema: Schema) -> Texts:
+    """The columns of text that the table has, by the schema's names."""
+    names = schema.locate(table)
+    return {
+        column.name: Words.read(table.column(names[column.name])) for column in schema.texts if column.name in names
+    }
+
+
+def run_text_steps(stages: TextStages, given: Texts) -> tuple[Texts, dict[str, Ints]]:
+    """The text after the steps, and for each cell that now holds another word the step that put it there; else -1."""
+    texts, set_by = dict(given), {name: np.full(len(column.codes), -1) for name, column in given.items()}
+    for place, (step, state) in enumerate(stages):
+        for name, column in step.apply(texts, state).items():
+            set_by[name][texts[name].differs(column)] = place
+            texts[name] = column
+    for name, column in texts.items():
+        changed, is_repair = given[name].differs(column), np.zeros(len(column.codes), dtype=bool)
+        is_repair[changed] = column.codes[changed] != MISSING
+        set_by[name][~is_repair] = -1
+    return texts, set_by

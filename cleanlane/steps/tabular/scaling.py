@@ -1,0 +1,117 @@
+"""Putting numeric features on one scale, and in fewer dimensions."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cleanlane.arrays import Floats
+from cleanlane.steps.base import EncodingStep, tunable
+from cleanlane.steps.dataset import Dataset
+from cleanlane.steps.statistics import mean, quantile, spread
+
+_EM_ROUNDS = 3
+
+
+@dataclass(frozen=True)
+class Affine:
+    origin: Floats
+    unit: Floats
+
+
+@dataclass(frozen=True)
+class Scale(EncodingStep[Affine]):
+    """Bring each column to mean 0 and deviation 1. Columns of 0 and 1 stay, or a rare word would weigh the most."""
+
+    name = "scale"
+
+    def fit(self, table: Dataset) -> Affine:
+        origin, unit = np.zeros(len(table.numbers)), np.ones(len(table.numbers))
+        scaled = ((table.numbers != 0) & (table.numbers != 1)).any(axis=1)
+        origin[scaled], unit[scaled] = self._measure(table.numbers[scaled])
+        return Affine(origin, unit)
+
+    def apply(self, table: Dataset, state: Affine) -> Dataset:
+        return replace(table, numbers=(table.numbers - state.origin[:, None]) / state.unit[:, None], measurements=0)
+
+    def _measure(self, numbers: Floats) -> tuple[Floats, Floats]:
+        return mean(numbers), spread(numbers)
+
+
+@dataclass(frozen=True)
+class Normalize(Scale):
+    """Bring each column's range to between 0 and 1."""
+
+    name = "normalize"
+
+    def _measure(self, numbers: Floats) -> tuple[Floats, Floats]:
+        low, high = quantile(numbers, 0), quantile(numbers, 1)
+        return low, np.where(high > low, high - low, 1.0)
+
+
+@dataclass(frozen=True)
+class Components:
+    centre: Floats
+    axes: Floats  # [component, column]
+    variances: Floats
+    noise: float  # the variance that is left in each other direction
+
+
+@dataclass(frozen=True)
+class Pca(EncodingStep[Components]):
+    """Keep the share `kept` of the principal components. A gap counts as its column's mean."""
+
+    name = "pca"
+
+    kept: float = tunable(0.7, low=0.1, high=1)
+
+    def fit(self, table: Dataset) -> Components:
+        return self._components(table.numbers)
+
+    def apply(self, table: Dataset, state: Components) -> Dataset:
+        numbers = self._project(table.numbers, state)
+        return replace(
+            table, names=[f"component {n + 1}" for n in range(len(numbers))], numbers=numbers, measurements=0
+        )
+
+    def _components(self, numbers: Floats) -> Components:
+        from sklearn.decomposition import PCA
+
+        count, centre = max(round(self.kept * min(numbers.shape)), 1), mean(numbers)
+        if not np.nan_to_num(numbers - centre[:, None]).any():
+            return Components(centre, np.empty((0, len(numbers))), np.empty(0), 0.0)
+        found = PCA(count, svd_solver="covariance_eigh").fit(np.nan_to_num(numbers - centre[:, None]).T)
+        return Components(centre, found.components_, found.explained_variance_, float(found.noise_variance_))
+
+    def _project(self, numbers: Floats, state: Components) -> Floats:
+        return state.axes @ np.nan_to_num(numbers - state.centre[:, None])
+
+
+@dataclass(frozen=True)
+class Ppca(Pca):
+    """Probabilistic PCA: each row's expected latent values, at unit variance, with gaps estimated along the way."""
+
+    name = "ppca"
+    is_rule = False
+
+    def fit(self, table: Dataset) -> Components:
+        state = self._components(table.numbers)
+        for _ in range(_EM_ROUNDS if np.isnan(table.numbers).any() else 0):
+            state = self._components(self._completed(table.numbers, state))
+        return state
+
+    def _project(self, numbers: Floats, state: Components) -> Floats:
+        return _latent(self._completed(numbers, state), state)
+
+    def _completed(self, numbers: Floats, state: Components) -> Floats:
+        whole, missing = numbers, np.isnan(numbers)
+        loadings = state.axes.T * np.sqrt(np.maximum(state.variances - state.noise, 0))
+        for _ in range(_EM_ROUNDS if missing.any() else 0):
+            whole = np.where(missing, loadings @ _latent(whole, state) + state.centre[:, None], numbers)
+        return whole
+
+
+def _latent(numbers: Floats, state: Components) -> Floats:
+    """The posterior mean of Tipping and Bishop, which is simple in the principal axes."""
+    variances = np.maximum(state.variances, 1e-9 * state.variances.max(initial=0))
+    gain = np.sqrt(np.maximum(state.variances - state.noise, 0)) / variances
+    return gain[:, None] * (state.axes @ np.nan_to_num(numbers - state.centre[:, None]))

@@ -1,0 +1,1 @@
+"""Steps for columns of text, in lanes and before a model alike."""

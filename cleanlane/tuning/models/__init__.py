@@ -1,0 +1,1 @@
+"""Tuning pipelines for a model: the score of an estimator takes the place of planted faults."""

@@ -1,0 +1,163 @@
+"""What is to be predicted, from which columns, by which estimator."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from cleanlane.arrays import Floats, Ints, Mask
+from cleanlane.errors import InputError, quoted, suggest
+from cleanlane.lane.text import read_texts
+from cleanlane.steps import Dataset, EncodeOrdinal, FillByDependency, FixLength
+from cleanlane.steps.tabular.encoding import Codes
+from cleanlane.steps.texts import MISSING, Words
+from cleanlane.tables.numbers import read_numbers
+from cleanlane.tables.profile import Hints, find_schema
+from cleanlane.tables.schema import Schema
+from cleanlane.tables.table import Cells, Table, as_list
+from cleanlane.tuning.objective import Pipeline
+
+FEWEST_ROWS = 9  # three for each fold
+_MOST_CLASSES = 20  # a numeric target with more distinct values is a quantity
+_SPARSE = 0.15
+
+
+@dataclass(frozen=True)
+class Constraints:
+    """What the user knows of the columns. Every pipeline enforces it before its own steps."""
+
+    dependencies: Sequence[tuple[str, str]] = ()
+    """Pairs of a column and one that it determines, such as ("zip", "city")."""
+    types: Mapping[str, Literal["number", "text"]] = field(default_factory=dict)
+    """A cell that is no number, in a column of numbers, is missing."""
+    lengths: Mapping[str, int | tuple[int, int]] = field(default_factory=dict)
+    """A text's length, or its shortest and longest. Any other is missing."""
+
+    def hints(self, table: Table, target: str | None) -> Hints:
+        """How the table is to be read. Columns with a dependency or a length are text."""
+        texts = [*(name for pair in self.dependencies for name in pair), *self.lengths]
+        for name in (*texts, *self.types):
+            if name not in table.names or name == target:
+                raise InputError(
+                    f"the constraints name {quoted(name)}, which is no feature. {suggest(name, table.names)}"
+                )
+            if self.types.get(name, "text") not in (("text",) if name in texts else ("text", "number")):
+                raise InputError(
+                    f'{quoted(name)} cannot be {quoted(self.types[name])}. Use "text" or, alone, "number".'
+                )
+        return Hints(target=target, types={**dict.fromkeys(texts, "text"), **self.types})
+
+    def steps(self) -> Pipeline:
+        """The steps that enforce them."""
+        lengths = tuple((name, n, n) if isinstance(n, int) else (name, n[0], n[1]) for name, n in self.lengths.items())
+        dependencies = tuple((one, other) for one, other in self.dependencies)
+        return (FixLength(threshold=1, declared=lengths),) * bool(lengths) + (
+            FillByDependency(declared=dependencies),
+        ) * bool(dependencies)
+
+
+@dataclass(frozen=True)
+class Features:
+    """How to read a table's features, fixed by the training data."""
+
+    schema: Schema
+    texts: tuple[str, ...]  # those in which words repeat; a model can learn nothing from the others
+
+    @classmethod
+    def of(cls, table: Table, schema: Schema) -> "Features":
+        """Choose the columns."""
+        texts = tuple(
+            name for name, column in read_texts(table, schema).items() if len(column.words) <= 0.9 * len(table)
+        )
+        if not (schema.numbers or texts or schema.time):
+            raise InputError("no column but the target holds numbers, times or words that repeat. Give some features.")
+        return cls(schema, texts)
+
+    @classmethod
+    def found_in(cls, table: Table, hints: Hints) -> "Features":
+        """The same, without a schema. A date that could be read either way is only a feature, so one way will do."""
+        try:
+            return cls.of(table, find_schema(table, hints))
+        except InputError as error:
+            if "date-order" not in str(error):
+                raise
+        return cls.of(table, find_schema(table, replace(hints, date_order="dmy")))
+
+    def read(self, table: Table) -> Dataset:
+        """The features of a table. A column that it lacks is read as missing."""
+        readings, found, nothing = self.schema.read(table), read_texts(table, self.schema), np.full(len(table), MISSING)
+        times = np.full(len(table), np.nan) if readings.times is None and self.schema.time else readings.times
+        texts = {name: found.get(name, Words([], nothing)) for name in self.texts}
+        return Dataset(
+            [c.name for c in self.schema.numbers], readings.values, len(self.schema.measurements), texts, times
+        )
+
+
+@dataclass(frozen=True)
+class Target:
+    """The rows that have a target, and its values: numbers, or positions in `classes`."""
+
+    known: Mask
+    values: Floats
+    classes: Any  # an array; None for a regression
+
+    @classmethod
+    def of(cls, cells: Cells, is_regression: bool | None = None) -> "Target":
+        """Read it. Unless it is known which it is, fractions or over 20 distinct numbers mean a regression."""
+        numbers, given = read_numbers(cells, "."), as_list(cells)
+        is_numeric = numbers.unreadable is None or not numbers.unreadable.any()
+        if is_regression is None:
+            distinct = np.unique(numbers.values[~np.isnan(numbers.values)])
+            is_regression = is_numeric and (len(distinct) > _MOST_CLASSES or bool((distinct % 1).any()))
+        elif is_regression and not is_numeric:
+            raise InputError("the estimator is a regressor, but the target is not all numbers. Give a classifier.")
+        blank = (cell is None or cell != cell or (isinstance(cell, str) and not cell.strip()) for cell in given)
+        known = ~np.isnan(numbers.values) if is_numeric else ~np.fromiter(blank, bool)
+        if (rows := int(known.sum())) < FEWEST_ROWS:
+            raise InputError(
+                f"{rows} rows with a target (n_samples = {rows}) are too few. Give {FEWEST_ROWS} at least."
+            )
+        values: Floats | Ints
+        if is_regression:
+            classes, values = None, numbers.values[known]
+        else:
+            classes, values = np.unique(np.array([given[row] for row in np.flatnonzero(known)]), return_inverse=True)
+            if len(classes) > max(rows / 2, _MOST_CLASSES):
+                raise InputError(f"the target has {len(classes)} classes in {rows} rows. Give one whose values repeat.")
+        if np.ptp(values) == 0:
+            raise InputError("the target has only one class, so there is nothing to predict. Give rows of others too.")
+        return cls(known, values.astype(np.float64), classes)
+
+    def given_to(self, features: Dataset) -> Dataset:
+        """The rows that have a target, with it."""
+        classes = 0 if self.classes is None else len(self.classes)
+        return replace(features.take(np.flatnonzero(self.known)), target=self.values, classes=classes)
+
+
+def labels_of(table: Dataset, classes: Any) -> Any:
+    """A table's target as the user spelled it."""
+    return table.labels if classes is None else classes[table.labels.astype(np.int64)]
+
+
+def matrix(table: Dataset, leftovers: Codes) -> Floats:
+    """What the estimator gets. Text that no step has encoded is numbered, and a gap that none has filled is 0."""
+    numbers = np.nan_to_num(EncodeOrdinal().apply(table, leftovers).numbers).clip(-1e30, 1e30)
+    return np.ascontiguousarray(numbers.T) if len(numbers) else np.zeros((len(table), 1))
+
+
+def linear_model(classes: Any) -> Any:
+    """The default estimator: ridge regression with its strength chosen by leave-one-out, or logistic regression."""
+    from sklearn.linear_model import LogisticRegression, RidgeCV
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import FunctionTransformer
+
+    if classes is None:
+        return RidgeCV(alphas=np.logspace(-2, 4, 13))
+    return make_pipeline(FunctionTransformer(_sparse_if_mostly_zero), LogisticRegression(C=0.5))
+
+
+def _sparse_if_mostly_zero(cases: Floats) -> Any:
+    from scipy import sparse
+
+    return sparse.csr_array(cases) if np.count_nonzero(cases[:1000]) < _SPARSE * cases[:1000].size else cases

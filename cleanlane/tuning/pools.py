@@ -1,0 +1,181 @@
+"""Where pipelines are scored: in this process, in a pool of others, or on a Dask cluster."""
+
+import pickle
+import secrets
+import signal
+import threading
+import warnings
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Protocol
+
+from threadpoolctl import ThreadpoolController
+
+from cleanlane.errors import InputError, quoted
+from cleanlane.processes import ONE_THREAD, belong_to_parent
+from cleanlane.tuning.objective import Objective, Pipeline, Score
+
+_held = threading.local()  # the objective, in each thread that scores; it caches, and so is not shared
+
+
+@dataclass(frozen=True)
+class Workforce:
+    """So many local processes, or else the cluster of this scheduler."""
+
+    processes: int = 1
+    scheduler: str | None = None
+
+    def pool(self, objective: Objective) -> "Pool":
+        """A pool that has the objective."""
+        if self.scheduler:
+            return _Cluster(objective, self.scheduler)
+        return _Processes(objective, self.processes) if self.processes > 1 else _Here(objective)
+
+
+class Pool(Protocol):
+    """Scores pipelines."""
+
+    slots: int  # how many to give it at a time
+
+    def submit(self, pipeline: Pipeline, timeout: float | None) -> Future[Score]:
+        """Start on one. A pool that works in the caller's thread must itself stop it after `timeout`."""
+        ...
+
+    def restart(self) -> None:
+        """Give up all that were started, after one has hung or has ended a process."""
+        ...
+
+    def close(self) -> None:
+        """Let go of the processes."""
+        ...
+
+
+class _Here:
+    slots = 1
+
+    def __init__(self, objective: Objective) -> None:
+        self._objective = objective
+
+    def submit(self, pipeline: Pipeline, timeout: float | None) -> Future[Score]:
+        future: Future[Score] = Future()
+        try:
+            with _alarm(timeout), _libraries().limit(limits=1):
+                future.set_result(self._objective.score(pipeline))
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+    def restart(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+@contextmanager
+def _alarm(seconds: float | None) -> Iterator[None]:
+    """Interrupt what is inside after this time, if this thread can, and no other alarm is set."""
+    if (
+        not seconds
+        or threading.current_thread() is not threading.main_thread()
+        or signal.getitimer(signal.ITIMER_REAL)[0]
+    ):
+        yield
+        return
+
+    def ring(*_: object) -> None:
+        raise TimeoutError(f"it took over {seconds:.3g} s")
+
+    before = signal.signal(signal.SIGALRM, ring)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
+
+
+class _Processes:
+    """Unlike multiprocessing, loky does not import the caller's script again in each process."""
+
+    def __init__(self, objective: Objective, processes: int) -> None:
+        self._objective, self._processes, self.slots = objective, processes, processes + 1
+        self._start()
+
+    def _start(self) -> None:
+        from loky import ProcessPoolExecutor
+
+        self._pool = ProcessPoolExecutor(
+            self._processes, initializer=_install, initargs=(self._objective,), env=ONE_THREAD
+        )
+
+    def submit(self, pipeline: Pipeline, timeout: float | None) -> Future[Score]:
+        return self._pool.submit(_score, pipeline)
+
+    def restart(self) -> None:
+        self.close()
+        self._start()
+
+    def close(self) -> None:
+        self._pool.shutdown(wait=True, kill_workers=True)
+
+
+def _install(objective: Objective) -> None:
+    _held.objective = objective
+    belong_to_parent()
+
+
+def _score(pipeline: Pipeline) -> Score:
+    return _held.objective.score(pipeline)
+
+
+class _Cluster:
+    """The data goes once, as a task's result: unlike scattered data, that is made again if it is lost."""
+
+    def __init__(self, objective: Objective, scheduler: str) -> None:
+        try:
+            import cloudpickle
+            from distributed import Client
+        except ImportError:
+            raise InputError("a scheduler needs Dask. Install it with: pip install 'cleanlane[dask]'") from None
+        try:
+            self._client = Client(scheduler, timeout=10, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"no Dask scheduler answers at {quoted(scheduler)} ({error}). Check its address."
+            ) from None
+        try:
+            self._client.wait_for_workers(1, timeout=30)
+        except TimeoutError:
+            self._client.close()
+            raise InputError(f"the scheduler has no workers. Start some with: dask worker {scheduler}") from None
+        self._dumps, self._name = cloudpickle.dumps, f"objective-{secrets.token_hex(8)}"
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # of the size of the task
+            self._data = self._client.submit(bytes, self._dumps(objective), key=self._name)
+        self._executor = self._client.get_executor(pure=False)
+        self.slots = sum(self._client.nthreads().values()) + 1
+
+    def submit(self, pipeline: Pipeline, timeout: float | None) -> Future[Score]:
+        return self._executor.submit(_score_remotely, self._name, self._data, self._dumps(pipeline))
+
+    def restart(self) -> None:
+        """The cluster is not ours to restart. A hung task keeps its thread, and the others go on."""
+
+    def close(self) -> None:
+        self._client.close()
+
+
+def _score_remotely(name: str, objective: bytes, pipeline: bytes) -> Score:
+    if getattr(_held, "name", None) != name:
+        _held.name, _held.objective = name, pickle.loads(objective)
+    with _libraries().limit(limits=1):
+        return _score(pickle.loads(pipeline))
+
+
+@cache
+def _libraries() -> Any:
+    """One thread each, so that a score is the same to the last digit wherever it is made."""
+    import scipy.linalg  # noqa: F401  (its own BLAS must be loaded to be found)
+
+    return ThreadpoolController()

@@ -1,0 +1,35 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+TOWNS = {"10115": "berlin", "20095": "hamburg", "80331": "munich", "50667": "cologne", "04109": "leipzig"}
+
+
+@pytest.fixture(scope="session")
+def true_orders():
+    """A synthetic table without a time: a postcode determines a town, and size and town decide whether it is late."""
+    rng = np.random.default_rng(0)
+    size, zips = rng.normal(50, 10, 900).round(1), rng.choice(list(TOWNS), 900)
+    frame = pd.DataFrame({"size": size, "weight": (2 * size + rng.normal(0, 2, 900)).round(1), "zip": zips})
+    frame = frame.assign(
+        town=frame.zip.map(TOWNS), carrier=rng.choice(["Express Freight", "Rail Cargo", "Barges"], 900)
+    )
+    return frame.assign(
+        late=np.where(size + 8 * (frame.town == "munich") + rng.normal(0, 3, 900) > 56, "late", "on time")
+    )
+
+
+@pytest.fixture(scope="session")
+def orders(true_orders):
+    """The same with wild sizes, gaps, typos, wrong towns, codes of the wrong form, and swapped cells."""
+    dirty = true_orders.copy()
+    dirty.loc[5::40, ["size", "weight"]] *= 1000
+    dirty.loc[7::15, "weight"] = np.nan
+    dirty.loc[11::90, "town"] = None
+    dirty.loc[13::90, "town"] = [f"atlantis {n}" for n in range(10)]
+    dirty.loc[23::200, "zip"] = "unknown"
+    for row in range(17, 900, 60):
+        word = dirty.carrier[row]
+        dirty.loc[row, "carrier"] = word[: row % 5] + "q" + word[row % 5 + 1 :]
+    dirty.loc[19::180, ["town", "carrier"]] = dirty.loc[19::180, ["carrier", "town"]].to_numpy()
+    return dirty
