@@ -13,7 +13,7 @@ import numpy as np
 
 from cleanlane.tables.formats import read_file
 from cleanlane.tables.profile import Hints, find_schema
-from cleanlane.tuning.tuner import Options
+from cleanlane.tuning.options import Options
 from cleanlane.workspace.folder import open_workspace
 from service.commands.tune import tune_into
 from service.traffic import SpoiledBatch, spoiled_batches

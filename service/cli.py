@@ -99,7 +99,7 @@ def tune(
     json: Json = False,
 ) -> None:
     """Learn a fast and a thorough lane from a sample. Key, time and codes are found where they are evident."""
-    from cleanlane.tuning.tuner import Options
+    from cleanlane.tuning.options import Options
     from service.commands.inspect import hints_from
     from service.commands.tune import run_tune
 

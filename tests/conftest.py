@@ -56,7 +56,8 @@ def frame(fleet):
 
 @pytest.fixture(scope="session")
 def cleaner(frame):
-    return cleanlane.tune(frame[:6000], missing=-999, budget=4)
+    """With no time to search it has the usual pipelines, and so is the same on any machine."""
+    return cleanlane.tune(frame[:6000], missing=-999, budget=0.001)
 
 
 @pytest.fixture(scope="session")

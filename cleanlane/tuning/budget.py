@@ -17,6 +17,7 @@ from cleanlane.steps.learned.refill import FillByTrees
 from cleanlane.tuning.evaluator import Evaluator, Terms
 from cleanlane.tuning.exams import Exam, Exams, Fold
 from cleanlane.tuning.objective import Pipeline
+from cleanlane.tuning.options import Options
 from cleanlane.tuning.pools import Workforce
 from cleanlane.tuning.sample import Sample
 from cleanlane.tuning.search import search_models, search_rules, steps_for_lanes
@@ -31,10 +32,11 @@ _WORTH_A_POOL, _WORTH_TREES = 6, 10  # seconds; starting the processes takes abo
 class Budget:
     """The stages, to be called in their order. The clock starts when it is made."""
 
-    def __init__(self, seconds: float, scheduler: str | None, on_score: Callable[[], None]) -> None:
+    def __init__(self, options: Options, on_score: Callable[[], None]) -> None:
+        self.options, seconds = options, options.budget
         self._seconds, self._deadline = seconds, time.monotonic() + 0.96 * seconds
         self._cells = int(np.clip(_CELLS_PER_SECOND * seconds, 30_000, _MOST_CELLS / 3))
-        self._fitting_took, self._scheduler, self._on_score = seconds, scheduler, on_score
+        self._fitting_took, self._on_score = seconds, on_score
 
     def screen(self, sample: Sample) -> Sample:
         """Search a dirty sample for its subtle faults. Each round sees more, as fewer are taught as real."""
@@ -46,11 +48,12 @@ class Budget:
                 break
         return sample
 
-    def search(self, sample: Sample, batch_rows: int, seed: int) -> tuple[dict[str, Pipeline], Exam]:
+    def search(self, sample: Sample) -> tuple[dict[str, Pipeline], Exam]:
         """The lanes' pipelines, and an exam that they were not chosen by, since their own scores flatter them.
 
         Rules are scored on every third of the sample. Models are too slow to fit three times, and get the last.
         """
+        seed, batch_rows = self.options.seed, self.options.batch_rows
         rng, faults, folds = random.Random(seed), np.random.default_rng(seed), [Fold(sample, n) for n in range(3)]
         steps = steps_for_lanes(has_time=sample.series.timeline.interval is not None)
         objective = Exams([Exam.of(fold, batch_rows, self._cells // 3, faults) for fold in folds])
@@ -72,7 +75,7 @@ class Budget:
     def terms(self, *, is_long: bool = True) -> Terms:
         """For one stage of the search. A short one is not worth starting processes for."""
         processes = cpu_count() if is_long and self._seconds >= _WORTH_A_POOL else 1
-        return Terms(Workforce(processes, self._scheduler), self._on_score, timeout=max(self._seconds, 30))
+        return Terms(Workforce(processes, self.options.scheduler), self._on_score, timeout=max(self._seconds, 30))
 
     def fit(self, sample: Sample, pipelines: Sequence[Pipeline]) -> dict[type, Any]:
         """Each kind of step's state, from the whole sample. Trees get the time that is left."""

@@ -1,37 +1,31 @@
 """From a sample to a tuned stream."""
 
-import math
 import statistics
 import time
 import timeit
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from cleanlane.arrays import Floats
 from cleanlane.cleaner import Cleaner
-from cleanlane.errors import InputError, quoted
+from cleanlane.errors import InputError
 from cleanlane.lane.lane import Lane
-from cleanlane.lane.text import read_texts
-from cleanlane.steps import Step
-from cleanlane.tables.columns import ColumnTable
 from cleanlane.tables.delimited import write_delimited
 from cleanlane.tables.frames import FrameTable
 from cleanlane.tables.profile import Hints, find_schema
 from cleanlane.tables.schema import Schema
-from cleanlane.tables.table import Table, as_arrow
+from cleanlane.tables.table import Table
 from cleanlane.tables.times import DateOrder
-from cleanlane.tuning.assessment import Assessment
 from cleanlane.tuning.budget import Budget
-from cleanlane.tuning.findings import Findings
+from cleanlane.tuning.options import Options
+from cleanlane.tuning.repairs import aligned, tune_for_faults, tune_its_text
 from cleanlane.tuning.report import Report, Section, percent
 from cleanlane.tuning.sample import Sample
-from cleanlane.tuning.words import TextTuning, tune_text
-from cleanlane.workspace.folder import DEFAULT_STREAM, check_stream_name
+from cleanlane.workspace.folder import DEFAULT_STREAM
 from cleanlane.workspace.state import Stream
 
 if TYPE_CHECKING:
@@ -39,28 +33,6 @@ if TYPE_CHECKING:
 
 MIN_ROWS = 20
 _ROWS_KEPT = 5_000
-_TEXT_ROWS, _TEXT_SHARE = 50_000, 0.1
-_NOTHING_TO_CLEAN = "no column holds measurements that vary, or text. See what was found with: cleanlane inspect FILE"
-
-
-@dataclass(frozen=True)
-class Options:
-    """How to tune."""
-
-    stream: str = DEFAULT_STREAM
-    budget: float = 60
-    batch_rows: int = 500
-    seed: int = 0
-    scheduler: str | None = None
-
-    def __post_init__(self) -> None:
-        check_stream_name(self.stream)
-        if not 0 < self.budget < math.inf:
-            raise InputError(f"the budget cannot be {self.budget}. Give a number of seconds above 0.")
-        if self.batch_rows < 1:
-            raise InputError(f"a batch cannot have {self.batch_rows} rows. Give 1 or more.")
-        if self.seed < 0:
-            raise InputError(f"the seed cannot be {self.seed}. Give 0 or more.")
 
 
 def tune(
@@ -115,7 +87,7 @@ def tune_stream(
         )
     if truth is not None and schema.target:
         raise InputError("lanes are tuned either on the truth or for a target. Give one of them.")
-    readings, budget = schema.read(table), Budget(options.budget, options.scheduler, on_score)
+    readings, budget = schema.read(table), Budget(options, on_score)
     with threadpool_limits(1):
         if schema.target:
             from cleanlane.tuning.models.lanes import tune_for_target
@@ -124,81 +96,14 @@ def tune_stream(
             effort = Effort(options.budget, seed=options.seed, scheduler=options.scheduler)
             (lanes, report), sigma = tune_for_target(table, schema, effort, on_score), Sample.of(readings, schema).sigma
         else:
-            true = None if truth is None else _aligned(truth, table, schema)
+            true = None if truth is None else aligned(truth, table, schema)
             sample = Sample.of(readings, schema, None if true is None else schema.read(true).values).bounded()
-            lanes, report, sigma = _tune_for_faults(
-                sample, _text_tuning(table, true, schema, options, budget), schema, options, budget
-            )
+            lanes, report, sigma = tune_for_faults(sample, tune_its_text(table, true, schema, budget), schema, budget)
         lanes = _timed(lanes, table, schema, options.batch_rows)
     latest = np.arange(len(table)) if readings.times is None else np.argsort(readings.times, kind="stable")
     excerpt = write_delimited(table.take(latest[-_ROWS_KEPT:]))
     stream = Stream(options.stream, schema, {lane.name: lane for lane in lanes}, sigma, excerpt)
     return Tuning(stream, replace(report, title=stream.name, sections=[_overview(lanes, report), *report.sections]))
-
-
-def _text_tuning(
-    table: Table, truth: Table | None, schema: Schema, options: Options, budget: Budget
-) -> TextTuning | None:
-    if not any(column.name != schema.key for column in schema.texts):
-        return None
-    rows = np.arange(len(table))[-_TEXT_ROWS:]
-    given, true = (None if part is None else read_texts(part.take(rows), schema) for part in (table, truth))
-    seconds = options.budget * (_TEXT_SHARE if schema.measurements else 0.5)
-    return tune_text(given or {}, true, schema, options.seed, budget.terms(is_long=False), seconds)
-
-
-def _tune_for_faults(
-    sample: Sample, text: TextTuning | None, schema: Schema, options: Options, budget: Budget
-) -> tuple[list[Lane], Report, Floats]:
-    """Every lane has the same steps for text. F is that of the measurements, if there are any."""
-    faults = "Faults were planted in" if sample.as_sent is None else "The truth was set against"
-    method = (
-        f"{faults} a third of the sample, and that was cleaned by steps fitted on the rest. "
-        "Error left is 0% for a perfect repair, and 100% for none."
-    )
-    repairs, sections = (text.repairs, [text.section]) if text else (None, [])
-    if not schema.measurements or (sample.as_sent is not None and not sample.screened.any()):
-        if text is None:
-            raise InputError(
-                _NOTHING_TO_CLEAN if sample.as_sent is None else "the truth is the same as the sample. Check both."
-            )
-        facts: dict[str, Any] = {"lanes": {name: {"harm": text.harm} for name in ("fast", "thorough")}}
-        return (
-            [Lane(name, (), repairs, text.failure) for name in facts["lanes"]],
-            Report("", method, sections, facts),
-            sample.sigma,
-        )
-    sample = budget.screen(sample)
-    pipelines, exam = budget.search(sample, options.batch_rows, options.seed)
-    states = budget.fit(sample, list(pipelines.values()))
-    assessed = {pipeline: Assessment.of(pipeline, exam, schema) for pipeline in set(pipelines.values())}
-    findings, lanes = (
-        Findings(schema, pipelines, {name: assessed[pipeline] for name, pipeline in pipelines.items()}),
-        [],
-    )
-    for name, found in findings.lanes.items():
-        stages = tuple((step, states[type(step)]) for step in pipelines[name] if isinstance(step, Step))
-        lanes.append(Lane(name, stages, repairs, found.failure, found.confidence))
-    facts = {
-        "lanes": {name: {"harm": found.harm, "by_fault": found.by_fault()} for name, found in findings.lanes.items()}
-    }
-    return lanes, Report("", method, [*findings.sections(), *sections], facts, findings.pictures), sample.sigma
-
-
-def _aligned(truth: Table, table: Table, schema: Schema) -> Table:
-    """The truth under the sample's names. Columns go by name, or else by position if they are as many."""
-    if len(truth) != len(table):
-        raise InputError(
-            f"the truth has {len(truth):,} rows and the sample {len(table):,}. Give the same rows, in the same order."
-        )
-    names = schema.locate(truth)
-    if len(names) < len(schema.names) == len(truth.names):
-        names = dict(zip(schema.names, truth.names, strict=True))
-    if absent := [column.name for column in (*schema.measurements, *schema.texts) if column.name not in names]:
-        raise InputError(
-            f"the truth has no column {quoted(absent[0])}. Give it the sample's columns; an empty cell is not scored."
-        )
-    return ColumnTable({ours: as_arrow(truth.column(theirs)) for ours, theirs in names.items()})
 
 
 def _timed(lanes: list[Lane], table: Table, schema: Schema, batch_rows: int) -> list[Lane]:

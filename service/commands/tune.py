@@ -12,8 +12,9 @@ from cleanlane.tables.formats import name_of, read_file
 from cleanlane.tables.profile import Hints, find_schema
 from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Table
+from cleanlane.tuning.options import Options
 from cleanlane.tuning.report import Section
-from cleanlane.tuning.tuner import Options, Tuning, tune_stream
+from cleanlane.tuning.tuner import Tuning, tune_stream
 from cleanlane.workspace.folder import SETTINGS_FILE, check_destination, report_path, save_stream
 from service.commands import terminal
 from service.commands.inspect import choices, in_words

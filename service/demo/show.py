@@ -16,7 +16,7 @@ from threading import Event
 import numpy as np
 
 from cleanlane.tables.profile import Hints, find_schema
-from cleanlane.tuning.tuner import Options
+from cleanlane.tuning.options import Options
 from service.client import Client, local_service
 from service.commands import terminal
 from service.commands.tune import print_section, tune_into

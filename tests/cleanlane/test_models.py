@@ -41,7 +41,7 @@ def test_the_top_k_are_distinct_beat_the_dirty_data_and_hold_up_on_unseen_rows(b
     fitted, test = cleanlane.fit_pipeline(best[0], orders[:600]), orders[600:]
     rows = cleanlane.apply_pipeline(fitted, test)
     assert rows.late.equals(test.late)
-    model = LogisticRegression().fit(fitted.rows.drop(columns="late"), fitted.rows.late)
+    model = LogisticRegression(max_iter=2000).fit(fitted.rows.drop(columns="late"), fitted.rows.late)
     assert model.score(cleanlane.apply_pipeline(fitted, test.drop(columns="late")), test.late) > 0.85
 
 

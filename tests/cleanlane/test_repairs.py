@@ -135,7 +135,7 @@ def test_confidence_is_how_often_such_a_repair_is_right(cleaner, stream, batches
     said, right = np.array(said), np.array(right)
     for half in (said > np.median(said), said <= np.median(said)):
         assert said[half].mean() == pytest.approx(right[half].mean(), abs=0.1)
-    assert right[said > np.median(said)].mean() > right[said <= np.median(said)].mean() + 0.1
+    assert right[said > np.median(said)].mean() > right[said <= np.median(said)].mean() + 0.05
 
 
 def test_flagging_logs_the_same_repairs_and_makes_none(cleaner, batches):

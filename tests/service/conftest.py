@@ -15,5 +15,5 @@ def stations(shared, tmp_path_factory):
     """Two real Beijing stations as one keyed file, and a workspace tuned on it."""
     folder = tmp_path_factory.mktemp("stations")
     write_two_stations(folder / "stations.csv")
-    cleanlane("tune", folder / "stations.csv", "--out", folder / "workspace", "--budget", 3)
+    cleanlane("tune", folder / "stations.csv", "--out", folder / "workspace", "--budget", 1)
     return folder / "stations.csv", folder / "workspace"

@@ -29,7 +29,7 @@ def test_help_loads_no_heavy_library():
 
 def test_a_real_file_is_tuned_and_cleaned_with_no_options(shared, tmp_path):
     file = shared / "data/sensors/AirQualityUCI.csv"
-    tuned = cleanlane("tune", file, "--out", tmp_path / "ws", "--budget", 10, "--json")
+    tuned = cleanlane("tune", file, "--out", tmp_path / "ws", "--budget", 5, "--json")
     assert "-200 stands for missing" in tuned.stderr
     lanes = json.loads(tuned.stdout)["lanes"]
     assert (lanes[0]["name"], lanes[-1]["name"], lanes[0]["batch_rows"]) == ("fast", "thorough", 500)

@@ -20,19 +20,19 @@ from tests.topics import header
 def test_two_real_stations_come_back_whole_as_batches_and_as_single_readings(stations, topics, tmp_path):
     file, workspace = stations
     raw = pd.read_csv(file)
-    raw[:6000].to_csv(tmp_path / "part.csv", index=False)
+    raw[:3000].to_csv(tmp_path / "part.csv", index=False)
     with serving(workspace, tmp_path, "--kafka", topics.broker, **topics.settings):
         cleanlane("send", file, "--kafka", topics.broker, "--topic", topics.input)
         as_batches = topics.read("out.readings", 141)
         cleanlane("send", tmp_path / "part.csv", "--kafka", topics.broker, "--topic", topics.input, "--batch-rows", 1)
-        singles = [record for source, record in topics.read("out.readings", 6141).items() if source not in as_batches]
+        singles = [record for source, record in topics.read("out.readings", 3141).items() if source not in as_batches]
         with closing(topics.clients.reader()) as consumer:
             consumer.assign([TopicPartition(f"{topics.prefix}.done", 0)])
             reports = until(lambda: consumer.poll(1000, 200)).popitem()[1]
     assert len({wire.decode_completion(report.value)[0].worker for report in reports}) == 2
     from_batches = pd.concat(pd.read_csv(io.BytesIO(record.value)) for record in as_batches.values())
     from_singles = pd.DataFrame(json.loads(record.value) for record in singles)
-    for rows, sent in ((from_batches, raw), (from_singles, raw[:6000])):
+    for rows, sent in ((from_batches, raw), (from_singles, raw[:3000])):
         assert sorted(zip(rows.No, rows.station, strict=True)) == sorted(zip(sent.No, sent.station, strict=True))
         assert rows.SO2.isna().sum() < sent.SO2.isna().sum() / 2
     assert all(record.key.decode() == json.loads(record.value)["station"] for record in singles)

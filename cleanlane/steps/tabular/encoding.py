@@ -123,7 +123,7 @@ class WeightOfEvidence(_TextEncoding):
 
     def train(self, table: Dataset, state: Codes) -> Dataset:
         """Each row's features come from other rows, or they would give its own label away."""
-        encoded, fold = state.encoded(table), np.arange(len(table)) % _FOLDS
+        encoded, fold = state.encoded(table), np.random.default_rng(0).permutation(len(table)) % _FOLDS
         for number in range(min(_FOLDS, len(table)) if state.columns else 0):
             rest, own = (table.take(np.flatnonzero((fold == number) == is_own)) for is_own in (False, True))
             encoded.numbers[:, fold == number] = self._fit(rest, [c.column for c in state.columns]).encoded(own).numbers
