@@ -4,7 +4,7 @@ import math
 import shutil
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -47,22 +47,22 @@ def _p_star(client: Client) -> float:
 def shares(workspace: Path, batches: Batches) -> None:
     """One worker on each lane, at a load with p* between 0.6 and 0.9: do the shares follow p*?"""
     with local_service(workspace, settings=_routing(lanes='["thorough", "fast"]')) as client:
-        rate = 0.25 / batches[0].stream.lanes["thorough"].seconds_per_batch
-        for seed in range(15):
-            run_trial(client, batches, poisson_ticks(rate, 5, seed))
-            if 0.65 < (p := _p_star(client)) < 0.8:
-                break
-            rate *= p / 0.75
-        planned = []
-        ticks = (
-            planned.append(_p_star(client)) if n % 20 == 0 else None for n, _ in enumerate(poisson_ticks(rate, 30, 9))
-        )
-        lanes = [t.lane for t in run_trial(client, batches, ticks).timings if not t.is_probe]
+        rates, planned = [0.5 / batches[0].stream.lanes["thorough"].seconds_per_batch], []
+
+        def ticks(seconds: float, seed: int) -> Iterator[None]:
+            """The machine's speed drifts, so the load is steered to keep p* near 0.75."""
+            for number, _ in enumerate(poisson_ticks(lambda _: rates[-1], seconds, seed)):
+                if number % 10 == 0:
+                    planned.append(_p_star(client))
+                    rates.append(rates[-1] * (planned[-1] / 0.75) ** 0.1)
+                yield None
+
+        run_trial(client, batches, ticks(15, seed=0))
+        planned.clear()
+        lanes = [t.lane for t in run_trial(client, batches, ticks(35, seed=1)).timings if not t.is_probe]
     p, share = fmean(planned), lanes.count("thorough") / len(lanes)
     margin = norm.ppf(0.995) * math.sqrt(p * (1 - p) / len(lanes))
-    print(
-        f"shares: {len(lanes)} batches at {rate:.0f}/s; mean p* {p:.3f} ± {margin:.3f} (99%); thorough got {share:.3f}"
-    )
+    print(f"shares: {len(lanes)} batches; mean p* {p:.3f} ± {margin:.3f} (99%); thorough got {share:.3f}")
 
 
 def quality(workspace: Path, batches: Batches) -> None:
