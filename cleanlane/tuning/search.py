@@ -58,14 +58,20 @@ def search_models(
     seeds: list[Pipeline] = [(*checks, FillByModel())]
     if judge and refill:
         evaluator.require(fast, *seeds, by_trees := (judge, backstop, refill))
-        seeds += [by_trees, (*checks, judge, refill), (judge, backstop, FillByModel())]
+        seeds += [by_trees, (*checks, judge, refill)]
     else:
         evaluator.require(fast, *seeds)
         seeds += [(*checks, OutlierByModel(), FillByModel())]
     seeds += [(*checks, FillByMice())] * (FillByMice() in models)
     _search_among(evaluator, [*checks, *models], seeds, rng, deadline)
     complete = _complete(evaluator).items()
-    return choose_lanes({p: score for p, score in complete if p == fast or not all(step.is_rule for step in p)})
+    return choose_lanes({p: score for p, score in complete if p == fast or _can_be_slow_lane(p)})
+
+
+def _can_be_slow_lane(pipeline: Pipeline) -> bool:
+    """It has a model. One that pays for trees to find faults fills by trees too: a plainer fill wins only by noise."""
+    names = {step.name for step in pipeline}
+    return not all(step.is_rule for step in pipeline) and ("fault_by_trees" not in names or "fill_by_trees" in names)
 
 
 def _allows(pipeline: Pipeline) -> bool:
