@@ -155,6 +155,11 @@ def test_a_damaged_or_newer_data_folder_gets_a_message(workspace, tmp_path, spoi
     assert words in cleanlane("serve", workspace, "--port", 0, "--data", tmp_path, status=2).stderr
 
 
+def heed_interrupts():
+    """A shell starts its background jobs with SIGINT ignored, and their children inherit that."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_tune_leaves_the_workspace_whole_and_no_process(own_workspace, batches, tmp_path, stop):
     def contents():
@@ -162,7 +167,8 @@ def test_an_interrupted_tune_leaves_the_workspace_whole_and_no_process(own_works
 
     before, sample = contents(), tmp_path / "sample.csv"
     sample.write_bytes(batches[0].body)
-    with started([CLEANLANE, "tune", sample, "--out", own_workspace, "--budget", 9], stderr=subprocess.PIPE) as tune:
+    command = [CLEANLANE, "tune", sample, "--out", own_workspace, "--budget", 9]
+    with started(command, stderr=subprocess.PIPE, preexec_fn=heed_interrupts) as tune:
         family = until(
             lambda: [p for p in psutil.Process(tune.pid).children() if "LokyProcess" in " ".join(p.cmdline())]
         )
