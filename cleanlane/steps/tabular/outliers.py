@@ -56,7 +56,8 @@ class OutlierBySd(Step[Fences]):
     k: PerColumn = tunable(4, low=1, high=7, milder=1)
 
     def fit(self, series: Series) -> Fences:
-        return Fences(mean(series.values), mean(series.values), spread(series.values))
+        centre = mean(series.values)
+        return Fences(centre, centre, spread(series.values))
 
     def apply(self, series: Series, state: Fences) -> Floats:
         return state.blank_beyond(series, self.k)
