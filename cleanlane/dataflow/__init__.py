@@ -1,0 +1,31 @@
+"""Dataflow in which a handler can correct the operator that made an error, after Popper (Jindal et al., DEEM 2024).
+
+flow = Flow()
+readings = flow.extract("readings")
+hourly = readings.window("time", hour).aggregate(mean=("value", "mean"))
+hourly.handle(TooHot(), edits=readings).output("hourly")
+result = flow.run(readings=frame)
+"""
+
+from cleanlane.dataflow.engine import Result
+from cleanlane.dataflow.flow import Flow, Groups, Stream
+from cleanlane.dataflow.graph import Edge
+from cleanlane.dataflow.handlers import DROP, PASS, RowHandler, RowSetHandler, Verdict
+from cleanlane.dataflow.lineage import TracedRows
+from cleanlane.dataflow.rows import FlowError, Rows
+
+__all__ = [
+    "DROP",
+    "PASS",
+    "Edge",
+    "Flow",
+    "FlowError",
+    "Groups",
+    "Result",
+    "RowHandler",
+    "RowSetHandler",
+    "Rows",
+    "Stream",
+    "TracedRows",
+    "Verdict",
+]

@@ -1,0 +1,47 @@
+"""The arithmetic of aggregates and windows."""
+
+from typing import Any
+
+import numpy as np
+
+from cleanlane.arrays import Ints
+from cleanlane.dataflow.columns import missing, ordinals
+from cleanlane.dataflow.rows import Array, Columns, Misfit, Rows
+from cleanlane.errors import quoted
+
+STATISTICS = ("count", "sum", "mean", "min", "max")
+WINDOW = "window"
+
+
+def statistic(how: str, name: str, values: Array, counts: Ints) -> Array:
+    """One value for each run of rows with these lengths, none of them zero. Gaps are left out."""
+    starts, gaps = counts.cumsum() - counts, missing(values)
+    known = np.add.reduceat(~gaps, starts, dtype=np.int64)
+    if how == "count":
+        return known
+    if values.dtype.kind not in ("biufmM" if how in ("min", "max") else "biuf"):
+        raise Misfit(f"column {quoted(name)} holds {values.dtype}, which has no {how}. Use `reduce` for it.")
+    if how in ("min", "max"):
+        return (np.fmin if how == "min" else np.fmax).reduceat(values, starts)
+    total = np.add.reduceat(np.where(gaps, 0, values), starts)
+    return total if how == "sum" else total / np.where(known, known, np.nan)
+
+
+def windows(rows: Rows, time: str, size: Any, step: Any) -> tuple[Ints, Columns]:
+    """Each row's position once for every window that holds it, and the start of that window."""
+    times = rows[time]
+    if times.ndim > 1 or times.dtype.kind not in ("mM" if isinstance(size, np.timedelta64) else "iuf"):
+        raise Misfit(
+            f"column {quoted(time)} holds {times.dtype}, and the window's size is {size}. "
+            "Give a timedelta for dates and times, and a number for numbers."
+        )
+    if times.dtype.kind in "iu":
+        times = times.astype(np.int64)  # a window can start below zero
+    zero = np.zeros((), dtype=times.dtype)
+    timed = np.isfinite(times).nonzero()[0]
+    since = times[timed] - zero
+    last = (since // step).astype(np.int64)
+    # Rounding must not put a row in two tumbling windows, or in none.
+    first = last if size == step else ((since - size) // step).astype(np.int64) + 1
+    counts = last - first + 1
+    return timed.repeat(counts), {WINDOW: zero + (first.repeat(counts) + ordinals(counts)) * step}
