@@ -213,6 +213,15 @@ def test_an_edit_holds_until_its_cell_is_computed_differently():
     assert flow.run(source={"a": [10, 20]})["out"]["b"].tolist() == [-1, 3]
 
 
+def test_a_row_that_only_moves_changes_what_depends_on_the_order():
+    flow = Flow()
+    source = flow.extract("source")
+    totals = source.order_by("t").select("v").group_by().transform(lambda rows: {"total": rows["v"].cumsum()})
+    late = Check(lambda rows: rows["total"] == 1, lambda rows: rows.ancestors(source).edit({"t": 9}))
+    totals.handle(late, edits=source).output("out")
+    assert flow.run(source={"t": [0, 1, 2], "v": [1, 10, 100]})["out"]["total"].tolist() == [10, 110, 111]
+
+
 def test_each_row_can_have_its_own_verdict():
     flow = Flow()
     flow.extract("rows").handle(Check(always, verdict=lambda rows: np.where(rows["v"] > 1, DROP, PASS))).output("out")
