@@ -74,8 +74,9 @@ class Guard(Grouped):
             for ids in self._cases(doubted):
                 self.dropped[ids] = self.call(partial(self._to_drop, ids), ids, "eventually")
         units = self._held.nonzero()[0]
-        self._held[units] = False
-        self.table.replace(units, source.passed_on(source.ordered(units[~self.dropped[units]]), {}))
+        self._held.fill(False)
+        kept = units[~self.dropped[units]] if len(doubted) else units
+        self.table.replace(units, source.passed_on(source.ordered(kept), {}))
 
     def _detect(self, changed: Ints) -> None:
         self.wrong[changed], self.dropped[changed], self._held[changed] = False, False, True
@@ -105,7 +106,7 @@ class Guard(Grouped):
     def _correct(self, doubted: Ints) -> bool:
         """Give the handler the rows that it has not had its try at, if there are any."""
         spent = self._spent(doubted)
-        if spent.all():
+        if np.count_nonzero(spent) == len(spent):
             return False
         if self._by_set:
             group = self.group_of[0][doubted]
@@ -131,7 +132,7 @@ class Guard(Grouped):
         original along with a new one. So the first table changes finitely often, and by induction so does each later.
         """
         spent = self.tried[doubted]
-        if self.tried.any() and not spent.all():
+        if np.count_nonzero(self.tried) and not spent.all():
             for target in self.node.targets:
                 operator, which, ids = trace(self.inputs[0], doubted, target)
                 if (marks := operator.table.changed_by.get(self.node.index)) is not None:

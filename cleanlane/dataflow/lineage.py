@@ -23,7 +23,9 @@ class HasNode(Protocol):
 
 def trace(start: Operator, ids: Ints, target: Node) -> tuple[Operator, Ints, Ints]:
     """The target's operator, and each pair of a position in `ids` and an ancestor there, in order."""
-    if target is not start.node and target not in start.node.upstream:
+    if target is start.node:
+        return start, np.arange(len(ids)), ids
+    if target not in start.node.upstream:
         raise Misfit(f"{quoted(target.name)} is not upstream of {quoted(start.node.name)}. Name a stream that is.")
     paths, one_each = {start: [(np.arange(len(ids)), ids)]}, True
     while True:
@@ -60,8 +62,8 @@ class Correction:
                 f"it {action} {target.name_rows(ids)}, which it has not declared. "
                 f"Pass that stream to `handle` as `{action}`."
             )
-        strangers = ids[~among(ids, trace(self.handler.inputs[0], self.doubted, target.node)[2])]
-        if len(strangers):
+        ancestors = trace(self.handler.inputs[0], self.doubted, target.node)[2]
+        if ids is not ancestors and len(strangers := ids[~among(ids, ancestors)]):
             raise Misfit(
                 f"it {action} {target.name_rows(strangers)}, from which no doubted row descends. "
                 "Change only the rows that `ancestors` gives."
@@ -95,6 +97,7 @@ class TracedRows(Rows):
     def __init__(
         self, operator: Operator, ids: Ints, correction: Correction | None = None, of: Ints | None = None
     ) -> None:
+        ids.setflags(write=False)
         self._columns, self._index, self._length = operator.table.columns, ids, len(ids)
         self._operator, self._correction = operator, correction
         self.ids = ids  # a row's number for the whole run; in an extractor, its position in the input

@@ -32,12 +32,13 @@ class Operator:
 
     def turn(self) -> None:
         """Take in the changes. If an edge's label does not cover one of them, every row counts as changed."""
-        tables, since = [source.table for source in self.inputs], self._seen
-        for table, edge, seen in zip(tables, self.node.edges, since, strict=True):
-            if (table.appended_at > seen and not edge.appends) or (table.deleted_at > seen and not edge.deletes):
-                since = [-1] * len(tables)
-        self._seen, self.called = [table.clock for table in tables], False
-        self.update(*[table.changed_since(seen) for table, seen in zip(tables, since, strict=True)])
+        since, self._seen, self.called = self._seen, [], False
+        for side, edge in enumerate(self.node.edges):
+            table, seen = self.inputs[side].table, since[side]
+            self._seen.append(table.clock)
+            if (not edge.appends and table.appended_at > seen) or (not edge.deletes and table.deleted_at > seen):
+                since = [-1] * len(since)
+        self.update(*[source.table.changed_since(since[side]) for side, source in enumerate(self.inputs)])
 
     def update(self, *changed: Ints) -> None:
         """Bring the table up to date with these rows of each input."""

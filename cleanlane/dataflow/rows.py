@@ -97,7 +97,7 @@ def positions(which: Choice, length: int) -> Ints:
 
 def checked(given: Any, length: int | None = None) -> tuple[Columns, int]:
     """A mapping or a DataFrame as arrays of one length, with that length. A single value stands for every row."""
-    if not isinstance(given, dict | Rows | Mapping) and not hasattr(given, "iloc"):
+    if not isinstance(given, (dict, Rows, Mapping)) and not hasattr(given, "iloc"):
         raise Misfit(f"got {type(given).__name__} in place of columns. Give a mapping of names to arrays.")
     columns: Columns = {}
     measure = "the input"

@@ -52,8 +52,8 @@ class Table:
         self._in_order = self._all_alive = True
 
     def changed_since(self, clock: int) -> Ints:
-        """The rows that were appended, edited or deleted."""
-        return (self._stamp > clock).nonzero()[0]
+        """The rows that were appended, edited or deleted. Since -1, that is all."""
+        return np.arange(self.size) if clock < 0 else (self._stamp > clock).nonzero()[0]
 
     def ordered(self, ids: Ints) -> Ints:
         """Of these ascending ids, the rows that exist, in their order."""
