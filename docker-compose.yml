@@ -63,7 +63,7 @@ services:
     stop_grace_period: 30s
     depends_on: *ready
     ports: ["127.0.0.1:8000:8000"]
-    volumes: ["workspace:/workspace:ro", "data:/data"]
+    volumes: ["workspace:/workspace", "data:/data"]  # serve stores schema versions in the workspace
     restart: unless-stopped
 
   worker:

@@ -1,27 +1,32 @@
 """The Python API: pandas in, pandas out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
 
 import pandas as pd
 
+from cleanlane.evolution.tracker import Tracker
 from cleanlane.lane.changes import LOG_FIELDS, Changes, cleaned_table
 from cleanlane.lane.lane import Lane
 from cleanlane.tables.frames import FrameTable
+from cleanlane.tables.table import Table
 from cleanlane.workspace.folder import open_workspace, save_stream
 from cleanlane.workspace.state import Stream
+from cleanlane.workspace.versions import Change
 
 
 class Result:
     """A cleaned batch."""
 
-    def __init__(self, rows: pd.DataFrame, raw: FrameTable, changes: Changes) -> None:
+    def __init__(self, rows: pd.DataFrame, raw: Table, changes: Changes, schema_changes: Sequence[Change]) -> None:
         self.rows = rows
         """The batch with its repairs: the same rows, order, columns and index."""
         self.unrepaired = changes.unrepaired
         """How many cells are still missing, because their gap was too long to fill."""
+        self.schema_changes = list(map(str, schema_changes))
+        """How its columns differ from those of the nearest schema that the workspace knows."""
         self._raw, self._changes = raw, changes
 
     @cached_property
@@ -36,7 +41,7 @@ class Cleaner:
     """One tuned stream. Get one from `tune` or `load`."""
 
     def __init__(self, stream: Stream, report: Callable[[], str] | None = None) -> None:
-        self._stream, self._report = stream, report
+        self._stream, self._report, self._tracker = stream, report, Tracker(stream, stores=False)
 
     def __repr__(self) -> str:
         lanes = ", ".join(f"{lane.name} F={lane.failure:.2f}" for lane in self.lanes)
@@ -52,12 +57,15 @@ class Cleaner:
 
         With `flag_only`, the log says what would be repaired, and the rows come back unchanged.
         """
-        chosen, schema, table = self._stream.lane(lane), self._stream.schema, FrameTable(batch)
-        schema = schema.flagging_only() if flag_only else schema
-        changes = chosen.clean(table, schema.read(table), schema) if len(table) else Changes.none()
+        self._stream.lane(lane)
+        if not len(FrameTable(batch)):
+            return Result(batch.copy(), FrameTable(batch), Changes.none(), ())
+        adaptation, table = self._tracker.preview(FrameTable(batch.copy(deep=False)))
+        schema = adaptation.stream.schema.flagging_only() if flag_only else adaptation.stream.schema
+        changes = adaptation.stream.lane(lane).clean(table, schema.read(table), schema)
         cleaned = cleaned_table(table, changes, schema)
         assert isinstance(cleaned, FrameTable)
-        return Result(cleaned.frame, FrameTable(batch.copy(deep=False)), changes)
+        return Result(cleaned.frame, table, changes, adaptation.version.changes)
 
     def save(self, workspace: str | PathLike[str]) -> None:
         """Write the stream into a workspace folder, beside any other streams that it holds, with its report."""

@@ -17,6 +17,10 @@ class TooLargeError(InputError):
     """A batch or a file is over one of the limits."""
 
 
+class ForeignError(InputError):
+    """A batch shares nothing with the schema of the stream that it was sent to."""
+
+
 class WorkspaceError(CleanlaneError):
     """A workspace or a data folder is missing, damaged, or holds an invalid setting."""
 

@@ -1,16 +1,22 @@
 """The workspace and its settings, taken up again whenever `cleanlane.toml` changes."""
 
-from collections import OrderedDict
-from collections.abc import Callable
+import logging
+import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from cleanlane.errors import CleanlaneError, WorkspaceError
 from cleanlane.tables.schema import Schema
 from cleanlane.workspace.folder import SETTINGS_FILE, Workspace, open_workspace
+from cleanlane.workspace.settings import STATE_NAME
 from cleanlane.workspace.state import Stream
+from service.jobs import Ticket
 from service.settings import Settings, load_settings
 
-_VERSIONS_KEPT = 8
+log = logging.getLogger(__name__)
+
+_VERSIONS_KEPT = 32
 
 
 class LiveConfig:
@@ -23,7 +29,9 @@ class LiveConfig:
         """`text` stands in for the file at first: a restarted worker gets the last that was valid."""
         self.path, self.lane = path, lane
         self._stamp = self._settling = None if text else self._stamp_now()
-        self._versions: OrderedDict[str, Stream] = OrderedDict()
+        self._versions: dict[tuple[str, tuple[tuple[str, ...], ...]], Stream] = {}
+        self.fetch: Callable[[str], Mapping[str, bytes] | None] = lambda _: None
+        """Gives the files of fitted lanes that are not in this machine's workspace."""
         self.refusal: str | None = None  # why the file as it now stands is not in force
         workspace = open_workspace(path, text)
         self._adopt(workspace, load_settings(workspace, lane))
@@ -53,20 +61,41 @@ class LiveConfig:
         self._adopt(workspace, settings)
         return True
 
-    def stream(self, name: str, version: str) -> Stream:
-        """The stream as a job was queued under it, if that tuning is still held; otherwise as it is now."""
-        return self._versions.get(version) or self.workspace.stream(name)
+    def stream(self, ticket: Ticket) -> Stream:
+        """The stream as a job was queued under it, from memory, the workspace or the broker; or else as it is now."""
+        key = ticket.stream_version, tuple(map(tuple, ticket.aliases))
+        if (held := self._versions.get(key)) is None:
+            plain = self._versions.get((key[0], ())) or self._load(ticket.stream, key[0])
+            held = plain.with_aliases(key[1]) if key[1] else plain
+            if plain.version == key[0]:
+                self._hold(plain, held)
+        return held
 
-    def schema(self, name: str, version: str) -> Schema:
+    def schema(self, ticket: Ticket) -> Schema:
         """The same for writing out a result, which must not fail: a stream that is gone has no columns."""
-        return self.stream(name, version).schema if name in self.workspace.streams else Schema(())
+        return self.stream(ticket).schema if ticket.stream in self.workspace.streams else Schema(())
+
+    def _load(self, name: str, version: str) -> Stream:
+        tuned = self.workspace.stream(name)
+        if version == tuned.version or not re.fullmatch(STATE_NAME, version):
+            return tuned
+        with suppress(WorkspaceError):
+            return tuned.refitted(version)
+        if files := self.fetch(version):
+            return tuned.refitted(version, files)
+        log.warning("the lanes %s are no longer kept, so their jobs get those of the present tuning", version)
+        return tuned
+
+    def _hold(self, *streams: Stream) -> None:
+        """Other threads read the dictionary, so it is replaced and not changed."""
+        fresh = {(stream.version, stream.schema.aliases): stream for stream in streams}
+        older = [entry for entry in self._versions.items() if entry[0] not in fresh]
+        self._versions = dict(older[-_VERSIONS_KEPT:]) | fresh
 
     def _adopt(self, workspace: Workspace, settings: Settings) -> None:
-        for stream in workspace.streams.values():
-            self._versions[stream.version] = stream
-            self._versions.move_to_end(stream.version)
-        while len(self._versions) > len(workspace.streams) + _VERSIONS_KEPT:
-            self._versions.popitem(last=False)
+        # Refits were read under the old settings, and are read again.
+        self._versions = {key: held for key, held in self._versions.items() if held.folder and not key[1]}
+        self._hold(*workspace.streams.values())
         self.workspace, self.settings = workspace, settings
 
     def _stamp_now(self) -> tuple[int, ...]:

@@ -5,6 +5,7 @@ import time
 from dataclasses import replace
 
 from cleanlane.errors import CleanlaneError, InputError
+from cleanlane.tables.records import RecordTable
 from service.config import LiveConfig
 from service.errors import QueuesFullError
 from service.intake import Intake, Offer
@@ -39,9 +40,11 @@ class StoredLetters:
         self._config.workspace.stream(letter.stream)
         if (result := self._store.result(letter.source)) is None:
             raise InputError("it has just expired. Send the batch again.")
+        table = result.job.table
+        as_sent = RecordTable(table.records) if isinstance(table, RecordTable) else table
         while True:
             try:
-                self._intake.submit(Offer(letter.source, letter.stream, lambda: result.job.table, time.time())).result()
+                self._intake.submit(Offer(letter.source, letter.stream, lambda: as_sent, time.time())).result()
                 return
             except QueuesFullError:
                 if time.monotonic() > deadline:

@@ -20,16 +20,15 @@ from cleanlane.lane.history import Context, History
 from cleanlane.tables.schema import Readings
 from cleanlane.tables.table import Table
 from cleanlane.workspace.state import Stream
-from routing.router import Route
 from routing.scenario import DISCARD
 from service import wire
-from service.config import LiveConfig
 from service.control import Control
 from service.dashboard.recent import Recent
 from service.errors import KeyReusedError, QueuesFullError
 from service.jobs import Job, Message, Outcome, Status, Ticket
 from service.metrics import Metrics
 from service.results import ResultStore
+from service.schemas import Schemas
 from service.transports import JobQueue
 
 log = logging.getLogger(__name__)
@@ -37,6 +36,7 @@ log = logging.getLogger(__name__)
 MAX_JOB_BYTES = 60 * 2**20
 _GROUP_SECONDS = 0.004  # parse no longer than this before committing; the first of a group is waiting
 _MAX_WAITING = 1024
+_SPARE_HISTORIES = 4
 _FULL = "every worker's queue is full. Send the batch again in a second, or add workers."
 
 
@@ -64,11 +64,12 @@ class Intake:
     """Turns offers into queued jobs."""
 
     def __init__(
-        self, config: LiveConfig, control: Control, jobs: JobQueue, store: ResultStore, metrics: Metrics, recent: Recent
+        self, schemas: Schemas, control: Control, jobs: JobQueue, store: ResultStore, metrics: Metrics, recent: Recent
     ) -> None:
-        self._config, self._control, self._jobs, self._store = config, control, jobs, store
+        self._schemas, self._config = schemas, schemas.config
+        self._control, self._jobs, self._store = control, jobs, store
         self._metrics, self._recent = metrics, recent
-        self._histories: dict[str, tuple[str, History]] = {}  # each stream's, with the version that it was made for
+        self._histories: dict[str, History] = {}  # for each set of fitted lanes, least recently used first
         self._waiting: queue.PriorityQueue[tuple[float, int, Offer | None]] = queue.PriorityQueue()
         self._turns = itertools.count()
         self._thread = threading.Thread(target=self._run, name="intake", daemon=True)
@@ -122,37 +123,56 @@ class Intake:
         """The batch's job, and now and then probes of it."""
         if not self._control.has_room(offer.stream):
             raise QueuesFullError(_FULL)
-        stream, table = self._config.workspace.streams[offer.stream], offer.read()
-        self._config.settings.limits.check_shape(len(table), len(stream.schema.numbers))
+        tuned, table = self._config.workspace.streams[offer.stream], offer.read()
+        self._config.settings.limits.check_shape(len(table), len(tuned.schema.numbers))
+        is_gathered = bool(offer.messages) and offer.messages[0].format is None
+        adaptation, table = (tracker := self._schemas.tracker(offer.stream)).adapt(table, is_gathered=is_gathered)
+        stream = adaptation.stream
+        self._jobs.share(tracker.ledger.stream, stream.version)
         readings = stream.schema.read(table)
         self._config.settings.limits.check("max_keys", len(readings.keys))
         if not (routes := self._control.route(offer.stream, len(table))):
             raise QueuesFullError(_FULL)
         context = self._context(stream, readings)
 
-        def ticket(route: Route, id: str, digest: str | None, probe_seed: int | None) -> Ticket:
-            place = route.worker, route.lane, route.priority
-            whence = self._control.origin, stream.version
-            return Ticket(
-                id, stream.name, len(table), *place, offer.received, 0, route.downgrades, digest, probe_seed, *whence
-            )
-
-        own, seed = ticket(routes[0], offer.id, offer.digest, None), secrets.randbits(32)
+        route, seed = routes[0], secrets.randbits(32)
+        own = Ticket(
+            offer.id,
+            stream.name,
+            len(table),
+            route.worker,
+            route.lane,
+            route.priority,
+            offer.received,
+            0,
+            downgrades=route.downgrades,
+            digest=offer.digest,
+            origin=self._control.origin,
+            stream_version=stream.version,
+            schema_version=adaptation.version.number,
+            aliases=stream.schema.aliases,
+        )
         self._recent.note_batch(own, stream.schema, readings)
-        probes = [
-            Job(ticket(route, secrets.token_hex(16), None, seed), table, readings, context) for route in routes[1:]
-        ]
+        tickets = (
+            replace(
+                own, id=secrets.token_hex(16), worker=r.worker, lane=r.lane, downgrades=(), digest=None, probe_seed=seed
+            )
+            for r in routes[1:]
+        )
+        probes = [Job(ticket, table, readings, context) for ticket in tickets]
         if own.lane == DISCARD:
             return [Job(own, table, messages=offer.messages), *probes]
         lookback = stream.lanes.get(own.lane, stream.lanes["thorough"]).lookback
         return [Job(own, table, readings, context.last(lookback), offer.messages), *probes]
 
     def _context(self, stream: Stream, readings: Readings) -> Context:
-        if stream.name not in self._histories or self._histories[stream.name][0] != stream.version:
+        if (history := self._histories.pop(stream.version, None)) is None:
             depth = max(lane.lookback for lane in stream.lanes.values())
             history = History(len(stream.schema.numbers), depth, self._config.settings.limits.max_keys)
-            self._histories[stream.name] = stream.version, history
-        context = self._histories[stream.name][1].advance(readings)
+            if len(self._histories) >= len(self._config.workspace.streams) + _SPARE_HISTORIES:
+                del self._histories[next(iter(self._histories))]
+        self._histories[stream.version] = history
+        context = history.advance(readings)
         self._metrics.cold_starts.labels(stream.name).inc(context.cold_starts)
         # With many keys in a batch, each gets fewer earlier readings, so that the job stays small.
         return context.last(self._config.settings.service.max_history_bytes // max(context.values[:, :1].nbytes, 1))

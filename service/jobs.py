@@ -59,7 +59,9 @@ class Ticket:
     digest: str | None = None  # of the body, where the id comes from an idempotency key
     probe_seed: int | None = None  # set if this is a probe, which has no result
     origin: str = ""  # the `serve` that took it in
-    stream_version: str = ""
+    stream_version: str = ""  # the fitted lanes: as tuned, or refitted for its schema
+    schema_version: int = 1
+    aliases: tuple[tuple[str, ...], ...] = ()  # as `Schema` has them
 
     @property
     def attempt(self) -> str:

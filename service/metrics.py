@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, disable_created_metrics, generate_latest
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, disable_created_metrics, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from service.config import LiveConfig
@@ -28,6 +28,12 @@ class Metrics:
         self.refused = self._counter("refused_batches", "HTTP batches that were not taken.", "stream", "code")
         self.dead_letters = self._counter("dead_letters", "Messages and batches that were set aside.", "stream")
         self.cold_starts = self._counter("cold_starts", "Keys that came with no earlier reading in memory.", "stream")
+        self.schema_changes = self._counter(
+            "schema_changes", "Changes of schema that were found.", "stream", "operation"
+        )
+        self.refits = self._counter("refits", "Refits for a changed schema.", "stream", "outcome")
+        self.schema_version = self._settable("schema_version", "The version of the latest batch's schema.", "stream")
+        self.questions = self._settable("schema_questions", "Doubtful renames that wait for the user.", "stream")
         self._response = self._histogram("response_time", "From enqueue to the durable result.", "stream")
         self._end_to_end = self._histogram("end_to_end_time", "From the request or message to the result.", "stream")
         self._service = self._histogram("service_time", "A worker's whole time on a batch.", "stream", "lane")
@@ -101,6 +107,9 @@ class Metrics:
 
     def _counter(self, name: str, help: str, *labels: str) -> Counter:
         return Counter(f"cleanlane_{name}", help, labels, registry=self._registry)
+
+    def _settable(self, name: str, help: str, *labels: str) -> Gauge:
+        return Gauge(f"cleanlane_{name}", help, labels, registry=self._registry)
 
     def _histogram(self, name: str, help: str, *labels: str) -> Histogram:
         return Histogram(f"cleanlane_{name}_seconds", help, labels, registry=self._registry, buckets=_SECONDS)

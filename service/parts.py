@@ -14,6 +14,7 @@ from service.intake import Intake
 from service.jobs import Completion
 from service.metrics import Metrics
 from service.results import ResultStore
+from service.schemas import Schemas
 from service.transports import DeadLetters
 from service.workers.pool import WorkerPool
 
@@ -50,6 +51,7 @@ class Service:
     """The running parts."""
 
     config: LiveConfig
+    schemas: Schemas
     control: Control
     intake: Intake
     store: ResultStore

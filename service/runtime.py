@@ -26,6 +26,7 @@ from service.jobs import Completion
 from service.metrics import Metrics
 from service.parts import Service, Watchers
 from service.results import ResultStore
+from service.schemas import Schemas
 from service.settings import Settings, policy_of, profiles_of
 from service.transports import Backlogs, JobQueue
 from service.transports.embedded import EmbeddedQueue
@@ -79,10 +80,12 @@ def running(config: LiveConfig, workers: int, data: Path, bootstrap: str | None)
             from service.transports.kafka.cluster import Cluster
             from service.transports.kafka.dead import TopicLetters
             from service.transports.kafka.inflow import Inflow
+            from service.transports.kafka.lanes import fetch_lanes
             from service.transports.kafka.queue import KafkaQueue
 
             cluster = Cluster(bootstrap, config)
             cluster.create_topics(config.workspace.streams)
+            config.fetch = partial(fetch_lanes, cluster)
             jobs = kafka = KafkaQueue(cluster, store, on_completion)
             pool, peers = kafka_workers(config, bootstrap, workers), kafka.peers
         stack.enter_context(closing(jobs))
@@ -91,9 +94,10 @@ def running(config: LiveConfig, workers: int, data: Path, bootstrap: str | None)
         pool.start()
         control.replan(_settled(jobs, workers), peers)
         stack.callback(lambda: _drain(jobs, pool, config.settings.service.drain_seconds))
-        intake = stack.enter_context(closing(Intake(config, control, jobs, store, metrics, recent)))
+        schemas = stack.enter_context(closing(Schemas(config, metrics)))
+        intake = stack.enter_context(closing(Intake(schemas, control, jobs, store, metrics, recent)))
         dead = TopicLetters(cluster.broker, cluster.names) if bootstrap else StoredLetters(store, intake, config)
-        service = Service(config, control, intake, store, pool, metrics, watchers, timeline, recent, dead)
+        service = Service(config, schemas, control, intake, store, pool, metrics, watchers, timeline, recent, dead)
         inflows, consumed = stack.enter_context(ExitStack()), set[str]()
 
         def consume(streams: Collection[str]) -> None:
@@ -120,6 +124,7 @@ def running(config: LiveConfig, workers: int, data: Path, bootstrap: str | None)
         consume(config.workspace.streams)
         stack.enter_context(_every(REPLAN_SECONDS, "plan", steer))
         stack.enter_context(_every(_TIDY_SECONDS, "tidy the data folder", tidy))
+        stack.enter_context(_every(_TIDY_SECONDS, "follow the schema versions", schemas.look_after))
         stack.enter_context(_every(_TRIM_SECONDS, "trim the queue", jobs.tidy))
         stack.enter_context(_every(1, "keep the dashboard's history", timeline.close_point))
         yield service

@@ -11,7 +11,7 @@ import orjson
 import pyarrow as pa
 
 from cleanlane.errors import WorkspaceError
-from cleanlane.lane.changes import ARRAYS, Changes
+from cleanlane.lane.changes import ARRAYS, Changes, Remark
 from cleanlane.lane.history import Context
 from cleanlane.tables import strict_json
 from cleanlane.tables.columns import ColumnTable
@@ -49,6 +49,7 @@ def encode_job(job: Job) -> bytes:
     header: dict[str, Any] = {"ticket": job.ticket, "messages": job.messages}
     if isinstance(job.table, RecordTable):
         header["expected"], table = job.table.expected, strict_json.dumps(job.table.records)
+        header["joined"] = job.table.joined
     else:
         batch, sink = job.table.to_arrow(), pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, batch.schema) as writer:
@@ -78,7 +79,7 @@ def _decode_job(frame: bytes) -> Job:
     header, arrays, (body,) = _unpack_arrays(frame)
     table: RecordTable | ColumnTable
     if "expected" in header:
-        table = RecordTable(strict_json.loads(body), header["expected"])
+        table = RecordTable(strict_json.loads(body)).aligned(header["expected"], header.get("joined", {}))
     else:
         table = ColumnTable.from_arrow(pa.ipc.open_stream(body).read_next_batch())
     readings = context = None
@@ -115,12 +116,14 @@ def _unpack_arrays(frame: bytes) -> tuple[dict[str, Any], dict[str, Any], list[b
 def encode_changes(changes: Changes) -> bytes:
     """A change log as a frame."""
     header = {name: value for name, value in vars(changes).items() if name not in ARRAYS}
+    header["remarks"] = list(map(tuple, changes.remarks))
     return _pack_arrays(header, {name: getattr(changes, name) for name in ARRAYS})
 
 
 def decode_changes(frame: bytes) -> Changes:
     """The reverse of `encode_changes`."""
     header, arrays, _ = _unpack_arrays(frame)
+    header["remarks"] = [Remark(*remark) for remark in header.get("remarks", ())]
     return Changes(**{name: value for name, value in header.items() if name not in ("arrays", "parts")}, **arrays)
 
 

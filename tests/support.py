@@ -12,6 +12,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+import tomlkit
 import urllib3
 
 from service.client import free_port as free_port
@@ -144,3 +145,10 @@ def serving(workspace, data, *options, port=0, log=None, env=None, **settings):
 
 def variables(settings):
     return {f"CLEANLANE_{name.upper()}": str(value) for name, value in settings.items()}
+
+
+def edit_stream(workspace, **settings):
+    """Change the settings of the stream `readings` in a workspace."""
+    document = tomlkit.parse((workspace / "cleanlane.toml").read_text())
+    document["streams"]["readings"].update(settings)
+    (workspace / "cleanlane.toml").write_text(tomlkit.dumps(document))

@@ -50,7 +50,9 @@ def test_every_setting_and_metric_is_listed():
         key for table in (ColumnSettings, StreamSettings, Routing, Service, Kafka, Limits) for key in table.model_fields
     }
     assert [key for key in keys if not re.search(rf"[`.]{key}\b", settings)] == []
-    metrics = re.findall(r'_(?:counter|gauge|histogram)\(\s*"(\w+)"', (ROOT / "service/metrics.py").read_text())
+    metrics = re.findall(
+        r'_(?:counter|gauge|settable|histogram)\(\s*"(\w+)"', (ROOT / "service/metrics.py").read_text()
+    )
     assert len(metrics) > 20
     assert [metric for metric in metrics if f"`{metric}" not in operating] == []
 

@@ -1,9 +1,9 @@
 """The change log, and the cleaned table that follows from it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +18,15 @@ from cleanlane.tables.table import Patch, Record, Table, as_list, pick, plain_nu
 
 LOG_FIELDS = ("row", "column", "old", "new", "step", "reason", "confidence", "applied")
 ARRAYS = ("row", "column", "old", "new", "cause", "confidence", "applied")
+
+
+class Remark(NamedTuple):
+    """What is said of a whole row."""
+
+    row: int
+    step: str
+    reason: str
+    is_dropped: bool  # or else it is only flagged
 
 
 @dataclass(frozen=True)
@@ -36,6 +45,7 @@ class Changes:
     unrepaired: int  # cells that are still missing
     words: list[str] | None = None  # what `old` and `new` point to in the columns of text, if the lane repairs any
     text_columns: int = 0  # how many of the last `names` those are
+    remarks: Sequence[Remark] = ()
 
     def __len__(self) -> int:
         return len(self.row)
@@ -50,9 +60,21 @@ class Changes:
         """This log of numbers, and one of text, as one."""
         later = replace(text, column=text.column + len(self.names), cause=text.cause + len(self.causes))
         arrays: dict[str, Any] = {name: np.concatenate([getattr(self, name), getattr(later, name)]) for name in ARRAYS}
-        return replace(
-            later, names=self.names + text.names, causes=self.causes + text.causes, unrepaired=self.unrepaired, **arrays
-        )
+        whole: dict[str, Any] = {"unrepaired": self.unrepaired, "remarks": self.remarks}
+        return replace(later, names=self.names + text.names, causes=self.causes + text.causes, **whole, **arrays)
+
+    def with_remarks(self, remarks: Sequence[Remark]) -> "Changes":
+        """With more said of whole rows. A row that is dropped has no repairs."""
+        if not remarks:
+            return self
+        changes = replace(self, remarks=[*self.remarks, *remarks])
+        kept = ~np.isin(self.row, changes.dropped)
+        return replace(changes, **{name: getattr(self, name)[kept] for name in ARRAYS})
+
+    @property
+    def dropped(self) -> list[int]:
+        """The rows that do not come out."""
+        return sorted({remark.row for remark in self.remarks if remark.is_dropped})
 
     def is_text(self, name: str) -> bool:
         """Whether this column's entries are words."""
@@ -89,9 +111,18 @@ class Changes:
                         old[blank[position]] = spell(cells[position])
         confidence = map(plain_number, self.confidence.tolist())
         names = [self.names[column] for column in self.column.tolist()]
+        if isinstance(table, RecordTable) and table.joined:
+            names = list(map(table.name_in_row, names, self.row.tolist()))
         steps, reasons = ([self.causes[cause][part] for cause in self.cause.tolist()] for part in (0, 1))
         fields = zip(self.row.tolist(), names, old, new, steps, reasons, confidence, self.applied.tolist(), strict=True)
-        return [dict(zip(LOG_FIELDS, change, strict=True)) for change in sorted(fields, key=lambda change: change[0])]
+        entries: list[tuple[Any, ...]] = list(fields)
+        if self.remarks:
+            rows = map(spell, table.take(np.array([remark.row for remark in self.remarks])).to_records())
+            entries += [
+                (r.row, None, row, None, r.step, r.reason, None, r.is_dropped)
+                for r, row in zip(self.remarks, rows, strict=True)
+            ]
+        return [dict(zip(LOG_FIELDS, change, strict=True)) for change in sorted(entries, key=lambda change: change[0])]
 
     def write(self, table: Table, format: Format) -> bytes:
         """The log as the body of a file or a message."""
@@ -118,7 +149,11 @@ def _as_plain_text(cell: object) -> str | None:
 
 def cleaned_table(table: Table, changes: Changes, schema: Schema, format: Format | None = None) -> Table:
     """The raw table with its repairs, and with numbers spelled as the format that it is bound for spells them."""
-    changes = changes.made()
+    cleaned = _repaired(table, changes.made(), schema, format)
+    return cleaned.take(np.delete(np.arange(len(table)), changes.dropped)) if changes.dropped else cleaned
+
+
+def _repaired(table: Table, changes: Changes, schema: Schema, format: Format | None) -> Table:
     repairs = {}
     for name, part in changes.by_column():
         if changes.is_text(name):

@@ -1,5 +1,6 @@
 """A lane: a fitted pipeline, and the promises that hold whatever its steps do."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,12 +10,26 @@ import numpy as np
 from cleanlane.arrays import Floats, Ints
 from cleanlane.lane.changes import Changes
 from cleanlane.lane.history import Context
-from cleanlane.lane.text import TextRepairs
-from cleanlane.lane.trace import CODE, MISSING, OUTSIDE, UNREADABLE, UNTOUCHED, Stages, Trace, actors
+from cleanlane.lane.repeats import repeated_rows
+from cleanlane.lane.text import TextRepairs, with_allowed_words
+from cleanlane.lane.trace import CODE, MISSING, OUTSIDE, UNREADABLE, UNTOUCHED, Stages, Trace
 from cleanlane.steps import Primitive
 from cleanlane.steps.series import Series, Timeline
-from cleanlane.tables.schema import Readings, Schema
+from cleanlane.tables.schema import Kind, Readings, Schema
 from cleanlane.tables.table import Table
+
+
+@dataclass(frozen=True)
+class Kept:
+    """After a refit: the lane as it was tuned, for the columns that the refit cleans no better."""
+
+    lane: "Lane"
+    reads: Ints  # for each of its measurements, the line that holds it now; -1 if it is gone
+    cleans: Ints  # those of its measurements that it is kept for
+
+    def trace(self, series: Series) -> Trace:
+        """What it makes of its own columns, with those that are gone as missing."""
+        return self.lane.trace(series.with_values(np.where(self.reads[:, None] < 0, np.nan, series.values[self.reads])))
 
 
 @dataclass(frozen=True)
@@ -28,6 +43,8 @@ class Lane:
     confidence: Floats | None = None  # [actor that found it, column, class of depth]: the share of such that were right
     seconds_per_batch: float = 0.0
     batch_rows: int = 0
+    kept: Kept | None = None
+    is_keyed: bool = False  # whether it was tuned on a stream with a key
 
     @property
     def steps(self) -> tuple[Primitive[Any], ...]:
@@ -37,20 +54,29 @@ class Lane:
     @cached_property
     def lookback(self) -> int:
         """How many earlier readings of each key its steps want."""
-        return max((step.lookback(state) for step, state in self.stages), default=1)
+        return max(
+            [self.kept.lane.lookback if self.kept else 1, *(step.lookback(state) for step, state in self.stages)]
+        )
 
-    @cached_property
-    def _actors(self) -> list[tuple[str, str]]:
-        return actors(self.stages)
+    def trace(self, series: Series, held_kinds: Sequence[Kind] = ()) -> Trace:
+        """The pipeline alone: no log, no rounding, and no limit on fills."""
+        own = series.without_key() if self.is_keyed and series.timeline.keys == [""] else series
+        trace = Trace.of(self.stages, own, held_kinds).rated(self.confidence)
+        if (kept := self.kept) is None:
+            return trace
+        rows = np.arange(len(series))
+        return trace.overlaid(kept.trace(series), (kept.reads[kept.cleans], rows), (kept.cleans, rows))
 
     def clean(self, table: Table, readings: Readings, schema: Schema, context: Context | None = None) -> Changes:
         """The repairs to a batch. `readings` is `schema.read(table)`."""
         changes = self._clean_numbers(table, readings, schema, context) if schema.numbers else Changes.none()
-        return changes.followed_by(self.text.clean(table, schema)) if self.text else changes
+        if text := with_allowed_words(self.text, schema):
+            changes = changes.followed_by(text.clean(table, schema))
+        return changes.with_remarks(repeated_rows(table, schema))
 
     def _clean_numbers(self, table: Table, readings: Readings, schema: Schema, context: Context | None) -> Changes:
         series, places = arrange(readings, schema.interval, context and context.last(self.lookback))
-        trace = Trace.of(self.stages, series, schema.held_kinds)
+        trace = self.trace(series, schema.held_kinds)
         trace.values.put(_beyond_repair(trace, places, schema, context), np.nan)
 
         names = schema.locate(table)
@@ -66,33 +92,27 @@ class Lane:
         old, new = readings.as_sent[column, row], conform(trace.values[place], column, schema)
         finding, is_empty = _findings(readings, schema, column, row, trace.found_by[place]), np.isnan(new)
         changed = (old != new) & ~(is_empty & (finding == MISSING))
-        confidence = np.nan if self.confidence is None else self.confidence[finding, column, trace.depth()[place]]
-        confidence = np.where(is_empty, np.nan, confidence)
-        causes, cause = self._causes(finding[changed], np.where(is_empty, UNTOUCHED, trace.set_by[place])[changed])
+        confidence = np.where(is_empty, np.nan, np.nan if trace.confidence is None else trace.confidence[place])
+        causes, cause = _causes(trace, finding[changed], np.where(is_empty, UNTOUCHED, trace.set_by[place])[changed])
         own_names = [names[number.name] for number in schema.numbers if number.name in names]
         own_column = (np.cumsum([number.name in names for number in schema.numbers]) - 1)[column[changed]]
         cells = row[changed], own_column, old[changed], new[changed], cause, confidence[changed]
         return Changes(own_names, causes, *cells, schema.is_repaired[column[changed]], int(is_empty.sum()))
 
-    def apply(self, measurements: Series) -> Floats:
-        """The pipeline alone: no log, no rounding, and no limit on fills."""
-        for step, state in self.stages:
-            measurements = measurements.with_values(step.apply(measurements, state))
-        return measurements.values
 
-    def _causes(self, finding: Ints, setter: Ints) -> tuple[list[tuple[str, str]], Ints]:
-        actors = self._actors
-        codes = finding * (len(actors) + 1) + setter + 1
-        pairs = np.bincount(codes).nonzero()[0]
-        causes = []
-        for first, last in (divmod(pair, len(actors) + 1) for pair in pairs.tolist()):
-            finder, problem = actors[first]
-            if last == 0:
-                causes.append((finder, f"{problem}; left missing, as no credible repair was found"))
-            else:
-                fixer, remedy = actors[last - 1]
-                causes.append((fixer, problem if last - 1 == first else f"{problem}; {remedy}"))
-        return causes, pairs.searchsorted(codes)
+def _causes(trace: Trace, finding: Ints, setter: Ints) -> tuple[list[tuple[str, str]], Ints]:
+    actors = trace.actors
+    codes = finding * (len(actors) + 1) + setter + 1
+    pairs = np.bincount(codes).nonzero()[0]
+    causes = []
+    for first, last in (divmod(pair, len(actors) + 1) for pair in pairs.tolist()):
+        finder, problem = actors[first]
+        if last == 0:
+            causes.append((finder, f"{problem}; left missing, as no credible repair was found"))
+        else:
+            fixer, remedy = actors[last - 1]
+            causes.append((fixer, problem if last - 1 == first else f"{problem}; {remedy}"))
+    return causes, pairs.searchsorted(codes)
 
 
 def arrange(readings: Readings, interval: float | None, context: Context | None = None) -> tuple[Series, Ints]:
@@ -115,7 +135,12 @@ def conform(values: Floats, column: Ints, schema: Schema) -> Floats:
     scale, low, high, _ = schema.rules.take(column, axis=1)
     with np.errstate(over="ignore"):
         rounded = np.round(values * scale) / scale + 0.0  # adding 0.0 turns -0.0 into 0.0
-    return np.minimum(np.maximum(np.where(np.isinf(rounded), values, rounded), low), high)
+    values = np.minimum(np.maximum(np.where(np.isinf(rounded), values, rounded), low), high)
+    for line, number in enumerate(schema.numbers):
+        if number.allowed:
+            own, allowed = (column == line) & ~np.isnan(values), np.array(number.allowed, dtype=np.float64)
+            values[own] = allowed[np.abs(values[own, None] - allowed).argmin(axis=1)]
+    return values
 
 
 def _beyond_repair(trace: Trace, places: Ints, schema: Schema, context: Context | None) -> Ints:

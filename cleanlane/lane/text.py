@@ -1,4 +1,4 @@
-"""A lane's repairs to text. They need no history, and never empty a cell."""
+"""A lane's repairs to text. They need no history, and never empty a cell: where a step would, it is only flagged."""
 
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -7,7 +7,7 @@ import numpy as np
 
 from cleanlane.arrays import Floats, Ints
 from cleanlane.lane.changes import Changes
-from cleanlane.steps import TextStep
+from cleanlane.steps import OutsideSet, TextStep
 from cleanlane.steps.texts import MISSING, Texts, Words
 from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Table
@@ -26,6 +26,8 @@ class TextRepairs:
         """The repairs to a batch. The key tells about other columns, but is never changed."""
         given, own_names = read_texts(table, schema), schema.locate(table)
         after, set_by = run_text_steps(self.stages, given)
+        for name in (column.name for column in schema.texts if column.allowed and column.name in given):
+            set_by[name][(after[name].codes == MISSING) & (given[name].codes != MISSING)] = len(self.stages) - 1
         columns = [c for c in schema.texts if c.name in given and c.clean and c.name != schema.key]
         words: list[str] = []
         entries = [np.empty((6, 0))]
@@ -35,15 +37,22 @@ class TextRepairs:
                 used, place = np.unique(version.codes[rows], return_inverse=True)
                 pair.append(np.where(used[place] == MISSING, np.nan, len(words) + place))
                 words += [version.words[code] if code != MISSING else "" for code in used.tolist()]
-            entries.append(
-                np.array(np.broadcast_arrays(rows, number, *pair, set_by[column.name][rows], schema.repairs(column)))
-            )
+            is_made = ~np.isnan(pair[1]) & schema.repairs(column)
+            entries.append(np.array(np.broadcast_arrays(rows, number, *pair, set_by[column.name][rows], is_made)))
         row, line, old, new, cause, applied = np.concatenate(entries, axis=1)
         row, line, cause = (whole.astype(np.int64) for whole in (row, line, cause))
         names, causes = [own_names[c.name] for c in columns], [(step.name, step.reason) for step, _ in self.stages]
         return Changes(
             names, causes, row, line, old, new, cause, self.confidence[cause], applied > 0, 0, words, len(names)
         )
+
+
+def with_allowed_words(tuned: TextRepairs | None, schema: Schema) -> TextRepairs | None:
+    """The tuned steps, and after them the user's sets of allowed words."""
+    if not (allowed := tuple((column.name, *column.allowed) for column in schema.texts if column.allowed)):
+        return tuned
+    stages, confidence = (tuned.stages, tuned.confidence) if tuned else ((), np.empty(0))
+    return TextRepairs((*stages, (OutsideSet(allowed), None)), np.append(confidence, np.nan))
 
 
 def read_texts(table: Table, schema: Schema) -> Texts:

@@ -1,7 +1,7 @@
 """Running steps so that each changed cell can say who doubted it and who set it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -37,6 +37,8 @@ class Trace:
     found_by: Ints
     set_by: Ints
     refilled: Mask  # was missing, or was blanked on the way
+    actors: Sequence[tuple[str, str]]
+    confidence: Floats | None = None  # of each cell that was changed
 
     @classmethod
     def of(cls, stages: Stages, series: Series, held_kinds: Sequence[Kind]) -> "Trace":
@@ -60,7 +62,37 @@ class Trace:
             cells, fill, way = held.fill_held(series.with_values(series.values[measurements:]), held_kinds)
             values[measurements:].put(cells, fill)
             set_by[measurements:].put(cells, actor + way)
-        return cls(series, values, found_by, set_by, refilled)
+        return cls(series, values, found_by, set_by, refilled, actors(stages))
+
+    def rated(self, table: Floats | None) -> "Trace":
+        """With each repair's confidence, from a table by the actor that found it, its column and its depth."""
+        if table is None:
+            return self
+        cells = ((self.found_by != UNTOUCHED) | self.refilled).ravel().nonzero()[0]
+        finder = np.where(np.isnan(self.given.values.take(cells)), MISSING, self.found_by.take(cells))
+        rated = replace(self, confidence=(confidence := np.full(self.values.shape, np.nan)))
+        confidence.put(
+            cells, table[finder, np.minimum(cells // len(self.given), table.shape[1] - 1), rated.depth().take(cells)]
+        )
+        return rated
+
+    def overlaid(self, other: "Trace", own: tuple[Ints, Ints], theirs: tuple[Ints, Ints]) -> "Trace":
+        """With some lines and rows as another pipeline left them. Each pair is of lines, then rows."""
+        to, source = np.ix_(*own), np.ix_(*theirs)
+
+        def laid(under: Any, over: Any) -> Any:
+            merged = np.full(self.values.shape, np.nan) if under is None else under.copy()
+            merged[to] = np.nan if over is None else over[source]
+            return merged
+
+        found_by, set_by = (
+            laid(under, np.where(over == UNTOUCHED, UNTOUCHED, over + len(self.actors)))
+            for under, over in ((self.found_by, other.found_by), (self.set_by, other.set_by))
+        )
+        values, refilled, confidence = (
+            laid(getattr(self, name), getattr(other, name)) for name in ("values", "refilled", "confidence")
+        )
+        return Trace(self.given, values, found_by, set_by, refilled, [*self.actors, *other.actors], confidence)
 
     @cached_property
     def gaps(self) -> tuple[Track, Ints, Ints]:

@@ -1,12 +1,14 @@
 """The cleaning primitives, one family a file. Importing the package registers them all."""
 
 from cleanlane.steps.base import STEPS, EncodingStep, Primitive, Step, TextStep, TrainingStep, tunable
+from cleanlane.steps.constraints import DropDuplicates, DropNotUnique, OutsideSet
 from cleanlane.steps.dataset import Dataset
 from cleanlane.steps.fills import FillForward, FillLevel, Interpolate
 from cleanlane.steps.learned.judge import FaultByTrees
 from cleanlane.steps.learned.model import FillByModel, OutlierByModel
 from cleanlane.steps.learned.refill import FillByTrees
 from cleanlane.steps.outliers import OutOfRange, Spike
+from cleanlane.steps.scope import Category, Uses
 from cleanlane.steps.series import Series
 from cleanlane.steps.stuck import Stuck
 from cleanlane.steps.tabular.classes import Abstain, FlipLabels, Smote, TomekLinks, UnderSample
@@ -22,9 +24,12 @@ from cleanlane.steps.units import Offset, UnitSlip
 __all__ = [
     "STEPS",
     "Abstain",
+    "Category",
     "CorrectTypos",
     "Dataset",
     "Dbscan",
+    "DropDuplicates",
+    "DropNotUnique",
     "EncodeDate",
     "EncodeFrequency",
     "EncodeOneHot",
@@ -52,6 +57,7 @@ __all__ = [
     "OutlierByIqr",
     "OutlierByModel",
     "OutlierBySd",
+    "OutsideSet",
     "Pca",
     "Ppca",
     "Primitive",
@@ -68,6 +74,7 @@ __all__ = [
     "TrainingStep",
     "UnderSample",
     "UnitSlip",
+    "Uses",
     "WeightOfEvidence",
     "Winsorize",
     "tunable",

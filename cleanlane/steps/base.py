@@ -9,6 +9,7 @@ import numpy as np
 
 from cleanlane.arrays import Floats, Ints
 from cleanlane.steps.dataset import Dataset
+from cleanlane.steps.scope import Category, Operator, Roles, Uses
 from cleanlane.steps.series import Series
 from cleanlane.steps.texts import Texts
 
@@ -62,6 +63,8 @@ class Primitive(ABC, Generic[State]):
     name: ClassVar[str]  # in workspaces and change logs, so it never changes
     reason: ClassVar[str] = "changed"  # why it changed a cell, for the change log
     stage: ClassVar[Stage]
+    category: ClassVar[Category]  # this and the next say how a change of schema affects it
+    uses: ClassVar[Uses] = Uses.NOTHING
     is_rule: ClassVar[bool] = True  # cheap enough for the fast lane
     fills: ClassVar[bool] = False  # whether it leaves no gap behind
     for_streams: ClassVar[bool] = True  # whether the tuner tries it in the lanes of readings that have a time
@@ -95,6 +98,20 @@ class Primitive(ABC, Generic[State]):
         """What the step makes of the table that it has learned from."""
         return self.transform(table, state)
 
+    def operators(self, roles: Roles, state: State) -> list[Operator]:
+        """The columns that it cleans in a table of these, each with its context."""
+        columns = self._works_on(roles)
+        if self.category in (Category.MP, Category.R):
+            return [Operator(self.name, self.category, columns)]
+        context = roles.of(self.uses)
+        return [
+            Operator(self.name, self.category, (name,), tuple(other for other in context if other != name), self.uses)
+            for name in columns
+        ]
+
+    def _works_on(self, roles: Roles) -> tuple[str, ...]:
+        return roles.measurements + roles.texts
+
     @classmethod
     def suits(cls, table: Dataset) -> bool:
         """Whether it could do anything for such a table."""
@@ -125,6 +142,7 @@ class Step(Primitive[State]):
     """
 
     stage = Stage.REPAIR
+    category = Category.PC
     reasons: ClassVar[tuple[str, ...]] = ()  # finer ones, for a step that overrides `explain`
 
     @abstractmethod
@@ -149,6 +167,9 @@ class Step(Primitive[State]):
     def transform(self, table: Dataset, state: State) -> Dataset:
         return replace(table, numbers=np.vstack([self.apply(table.series, state), table.numbers[table.measurements :]]))
 
+    def _works_on(self, roles: Roles) -> tuple[str, ...]:
+        return roles.measurements
+
     @classmethod
     def suits(cls, table: Dataset) -> bool:
         return table.measurements > 0
@@ -159,6 +180,7 @@ class TextStep(Primitive[State]):
     """A step that repairs text. A batch may lack some of the columns that it learned from."""
 
     stage = Stage.TEXT
+    category = Category.SP
 
     @abstractmethod
     def fit(self, texts: Texts) -> State:
@@ -174,6 +196,9 @@ class TextStep(Primitive[State]):
     def transform(self, table: Dataset, state: State) -> Dataset:
         return replace(table, texts=table.texts | self.apply(table.texts, state))
 
+    def _works_on(self, roles: Roles) -> tuple[str, ...]:
+        return roles.texts
+
     @classmethod
     def suits(cls, table: Dataset) -> bool:
         return bool(table.texts)
@@ -184,6 +209,7 @@ class EncodingStep(Primitive[State]):
     """A step that turns a table into features for a model. `fit` and `apply` take a `Dataset`."""
 
     stage = Stage.ENCODING
+    category = Category.SP
     for_streams = False
 
 
@@ -192,6 +218,7 @@ class TrainingStep(Primitive[None]):
     """A step that changes only what a model learns from."""
 
     stage = Stage.TRAINING
+    category = Category.R
     for_streams = False
 
     def fit(self, table: Dataset) -> None:

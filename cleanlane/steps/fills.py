@@ -7,6 +7,7 @@ import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.steps.base import PerColumn, Step, by_column, tunable
+from cleanlane.steps.scope import Uses
 from cleanlane.steps.series import Series, Track, gaps
 from cleanlane.steps.statistics import (
     DAY,
@@ -114,6 +115,7 @@ class Interpolate(Step[Course]):
 
     name = "interpolate"
     reason = "interpolated"
+    uses = Uses.KEY | Uses.TIME
     for_tables = False
     fills = True
 
@@ -151,6 +153,7 @@ class FillForward(Step[Levels]):
 
     name = "fill_forward"
     reason = "carried forward"
+    uses = Uses.KEY | Uses.TIME
     fills = True
 
     def fit(self, series: Series) -> Levels:
@@ -168,6 +171,7 @@ class FillLevel(Step[Levels]):
 
     name = "fill_level"
     reason = "set to the usual level"
+    uses = Uses.KEY
     for_tables = False
     fills = True
 

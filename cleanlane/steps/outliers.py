@@ -6,6 +6,7 @@ import numpy as np
 
 from cleanlane.arrays import Floats
 from cleanlane.steps.base import PerColumn, Step, by_column, tunable
+from cleanlane.steps.scope import Uses
 from cleanlane.steps.series import Series
 from cleanlane.steps.spans import Spans, steps_of
 from cleanlane.steps.statistics import distance_outside, mostly_at_rest, neighbour_band, quantile, usual_jumps
@@ -31,6 +32,7 @@ class OutOfRange(Step[Bounds]):
 
     name = "out_of_range"
     reason = "out of range"
+    uses = Uses.KEY | Uses.TIME
     for_tables = False
 
     margin: PerColumn = tunable(1.0, low=0.5, high=8)
@@ -78,6 +80,7 @@ class Spike(Step[Jumps]):
 
     name = "spike"
     reason = "spike"
+    uses = Uses.KEY | Uses.TIME
     for_tables = False
 
     k: PerColumn = tunable(2.5, low=1, high=30)

@@ -92,6 +92,13 @@ class Series:
         """The given rows."""
         return Series(self.values.take(rows, axis=1), self.timeline.take(rows))
 
+    def without_key(self) -> "Series":
+        """For a fleet's rows that have lost their key. Where they share times, no row is taken to follow another."""
+        timeline = self.timeline
+        if np.count_nonzero(np.diff(timeline.times) == 0) <= 0.2 * len(self):
+            return self
+        return Series(self.values, replace(timeline, starts=np.ones(len(self), dtype=bool)))
+
     def thinned(self, rows: int) -> "Series":
         """About this many of the rows."""
         return self if len(self) <= rows else self.take(self.some_rows(rows))

@@ -6,6 +6,7 @@ import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.steps.base import PerColumn, Step, by_column, tunable
+from cleanlane.steps.scope import Uses
 from cleanlane.steps.series import Series, Track, runs
 from cleanlane.steps.spans import spread_out
 from cleanlane.steps.statistics import quantile_by_column
@@ -50,6 +51,7 @@ class Stuck(Step[Repeats]):
 
     name = "stuck"
     reason = "stuck"
+    uses = Uses.KEY | Uses.TIME
     for_tables = False
 
     k: PerColumn = tunable(1.5, low=0.7, high=12)

@@ -6,6 +6,7 @@ import numpy as np
 
 from cleanlane.arrays import Floats, Ints
 from cleanlane.steps.base import PerColumn, Step, by_column, tunable
+from cleanlane.steps.scope import Uses
 from cleanlane.steps.series import Series
 from cleanlane.steps.spans import Spans, changes_scale, on_grid, steps_of
 from cleanlane.steps.statistics import mostly_at_rest, precision, quantile, switch_size, usual_step
@@ -31,6 +32,7 @@ class UnitSlip(Step[Scale]):
 
     name = "unit_slip"
     reason = "slip of unit"
+    uses = Uses.KEY | Uses.TIME
     for_tables = False
 
     k: PerColumn = tunable(1.5, low=0.5, high=12)
@@ -90,6 +92,7 @@ class Offset(Step[Steps]):
 
     name = "offset"
     reason = "offset"
+    uses = Uses.KEY | Uses.TIME
     for_tables = False
 
     k: PerColumn = tunable(2, low=1.2, high=30)

@@ -1,6 +1,6 @@
 """A table in Arrow columns: text from CSV, typed from Parquet."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Self
 
@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from cleanlane.arrays import Ints
 from cleanlane.tables.numbers import read_numbers
+from cleanlane.tables.records import RecordTable
 from cleanlane.tables.table import Patch, Table, as_text
 
 
@@ -36,6 +37,9 @@ class ColumnTable(Table):
     def take(self, rows: Ints) -> Self:
         return type(self)({name: column.take(rows) for name, column in self.columns.items()})
 
+    def renamed(self, names: Mapping[str, str]) -> Self:
+        return type(self)({names.get(name, name): column for name, column in self.columns.items()})
+
     def patched(self, patches: Mapping[str, Patch]) -> Self:
         texts = {name: patch for name, patch in patches.items() if isinstance(self.columns[name], pa.StringArray)}
         changed = {name: _apply(self.columns[name], patch) for name, patch in patches.items() if name not in texts}
@@ -52,6 +56,18 @@ class ColumnTable(Table):
         old = self.columns[name]
         old, cells = (as_text(old), as_text(cells)) if pa.types.is_string(cells.type) else (old, cells.cast(old.type))
         return type(self)(self.columns | {name: pc.coalesce(cells, old)})
+
+
+def joined_end_to_end(tables: Sequence[Table]) -> Table:
+    """The rows of all, with every column that any has. Records stay records, and other cells become text."""
+    if all(isinstance(table, RecordTable) for table in tables):
+        return RecordTable([record for table in tables for record in table.to_records()])
+    names = dict.fromkeys(name for table in tables for name in table.names)
+
+    def cells(table: Table, name: str) -> pa.Array:
+        return as_text(table.column(name)) if name in table.names else pa.nulls(len(table), pa.string())
+
+    return ColumnTable({name: pa.concat_arrays([cells(table, name) for table in tables]) for name in names})
 
 
 def _plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:

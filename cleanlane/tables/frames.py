@@ -55,6 +55,10 @@ class FrameTable(Table):
     def take(self, rows: Ints) -> Self:
         return type(self)(self.frame.iloc[rows])
 
+    def renamed(self, names: Mapping[str, str]) -> Self:
+        frame = self.frame.rename(columns={self._labels[old]: new for old, new in names.items() if old in self._labels})
+        return type(self)(frame.rename_axis([names.get(name, name) for name in frame.index.names]))
+
     def patched(self, patches: Mapping[str, Patch]) -> Self:
         frame = self.frame.copy()
         for position, (name, dtype) in enumerate(zip(self._labels, frame.dtypes.tolist(), strict=True)):

@@ -19,7 +19,7 @@ _TIME_WORDS = {"time", "timestamp", "ts", "datetime", "date", "epoch", "at", "un
 _KEY_WORDS = {"sensor", "station", "device", "meter", "probe", "node", "site", "machine", "key", "id", "serial"}
 _IDENTIFIER_WORDS = {"id", "uuid", "serial", "code", "zip", "phone", "fips"}
 _NUMBERING_WORDS = {"number", "nr"}  # not "no", which is also a gas
-_TIME_PARTS = (
+TIME_PARTS = (
     ("year", "yyyy", "yy", "yr"),
     ("month", "mm", "mo", "mon"),
     ("day", "dd", "dy"),
@@ -101,7 +101,7 @@ def _mostly(texts: list[str], test: Callable[[str], object]) -> bool:
 
 def _time_format(spellings: dict[str, list[str]], names: list[str], hints: Hints) -> TimeFormat | None:
     columns = tuple(hints.time) or _find_time({name: spellings[name] for name in names})
-    if len(columns) > len(_TIME_PARTS):
+    if len(columns) > len(TIME_PARTS):
         raise InputError("a time has at most six columns. Give year, month, day, hour, minute and second.")
     if len(columns) > 2 and len(parts := _time_parts(columns)) == len(columns):
         columns = parts
@@ -131,14 +131,14 @@ def _find_time(spellings: dict[str, list[str]]) -> tuple[str, ...]:
     date = max(dates, key=lambda name: (is_named(name), len(spellings[name])))
     if any(len(text) > 10 and ":" in text and "00:00:00" not in text for text in spellings[date]):
         return (date,)
-    clocks = (name for name, texts in spellings.items() if _mostly(texts, is_clock) or name.lower() in _TIME_PARTS[3])
+    clocks = (name for name, texts in spellings.items() if _mostly(texts, is_clock) or name.lower() in TIME_PARTS[3])
     return (date, *list(clocks)[:1])
 
 
 def _time_parts(names: Sequence[str]) -> tuple[str, ...]:
     """The columns named like year, month, day and so on, in that order, as far as they go."""
     parts: list[str] = []
-    for aliases in _TIME_PARTS:
+    for aliases in TIME_PARTS:
         found = [name for name in names if name.lstrip("#").lower() in aliases and name not in parts]
         if not found:
             break

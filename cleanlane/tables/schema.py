@@ -1,6 +1,6 @@
 """What a stream's columns are, and how to read a batch of it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from enum import StrEnum
@@ -11,8 +11,7 @@ import numpy as np
 from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.errors import InputError, quoted
 from cleanlane.tables.numbers import DecimalMark, Numbers, read_numbers, read_together
-from cleanlane.tables.records import RecordTable
-from cleanlane.tables.table import Cells, Record, Table, as_text, spell
+from cleanlane.tables.table import Cells, Table, as_text, spell
 from cleanlane.tables.times import TimeFormat
 
 DEFAULT_MAX_FILL = 48
@@ -51,6 +50,7 @@ class Column:
     max_fill: int | None = None
     clean: bool = True
     flag_only: bool | None = None
+    allowed: tuple[str, ...] = ()  # its only values, as text
 
 
 @dataclass(frozen=True)
@@ -79,6 +79,9 @@ class Schema:
     decimal: DecimalMark | None = None
     max_fill: int = DEFAULT_MAX_FILL
     flag_only: bool = False
+    drop_duplicates: bool = False
+    unique: tuple[str, ...] = ()  # columns that together may not repeat in a batch
+    aliases: tuple[tuple[str, ...], ...] = ()  # pairs of a column's name and the one that it is now sent under
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -138,20 +141,21 @@ class Schema:
 
     def locate(self, table: Table) -> dict[str, str]:
         """The table's own name for each column of ours that it has. Letter case and outer spaces may differ."""
-        if tuple(table.names) == self.names:
+        if tuple(table.names) == self.names and not self.aliases:
             return dict(zip(self.names, self.names, strict=True))
-        sent = set(table.names)
-        loose = {name.strip().casefold(): name for name in sent.difference(self.names)}
-        found = ((name, name if name in sent else loose.get(name.strip().casefold())) for name in self.names)
-        return {ours: theirs for ours, theirs in found if theirs is not None}
+        renamed = {theirs: ours for ours, theirs in self.aliases}
+        found = match_names([*renamed, *(name for name in self.names if name not in renamed)], table.names)
+        return {renamed.get(name, name): theirs for name, theirs in reversed(found.items())}
+
+    def with_aliases(self, aliases: Iterable[Sequence[str]]) -> "Schema":
+        """The same, for batches in which some more columns have other names."""
+        return replace(self, aliases=(*self.aliases, *map(tuple, aliases)))
 
     def read(self, table: Table) -> Readings:
         """The batch's numbers, times and keys. A column that it lacks is read as missing."""
         if not len(table):
             raise InputError("the batch has no rows. Send at least one reading.")
         names = self.locate(table)
-        if not any(column.name in names for column in self._own):
-            raise self._foreign(table.names)
         as_sent = np.full((len(self.numbers), len(table)), np.nan)
         unreadable = np.zeros(as_sent.shape, dtype=bool)
         present = {line: names[column.name] for line, column in enumerate(self.numbers) if column.name in names}
@@ -164,23 +168,7 @@ class Schema:
         key_of_row, keys = np.zeros(len(table), dtype=np.int64), [""]
         if self.key in names:
             key_of_row, keys = read_keys(table.column(names[self.key]))
-        return Readings(self._believable(as_sent), as_sent, unreadable, self._times(table, names), key_of_row, keys)
-
-    def check_belongs(self, reading: Record) -> None:
-        """Refuse a single reading that has no field of this stream. It may omit any number of the others."""
-        if reading.keys().isdisjoint(self.names) and not self.locate(RecordTable([reading])):
-            raise self._foreign(list(reading))
-
-    @property
-    def _own(self) -> tuple[Column, ...]:
-        """The columns of which a batch must have one."""
-        return self.numbers if self.measurements else self.cleanable or self.columns
-
-    def _foreign(self, sent: list[str]) -> InputError:
-        return InputError(
-            f"it has none of this stream's measurements ({_listed([column.name for column in self._own])}); "
-            f"its columns are {_listed(sent) or 'none'}. Check the names and the stream, or tune a stream for it."
-        )
+        return Readings(self._believable(as_sent), as_sent, unreadable, self.read_times(table, names), key_of_row, keys)
 
     def read_column(self, table: Table, name: str) -> Numbers:
         """One column's numbers, by the table's own name for it."""
@@ -196,9 +184,13 @@ class Schema:
                 cells[cells < column.min] = np.nan
             if column.max is not None:
                 cells[cells > column.max] = np.nan
+            if column.allowed:
+                cells[~np.isin(cells, np.array(column.allowed, dtype=np.float64))] = np.nan
         return values
 
-    def _times(self, table: Table, names: dict[str, str]) -> Floats | None:
+    def read_times(self, table: Table, names: dict[str, str] | None = None) -> Floats | None:
+        """Seconds since 1970, if the batch has its time. `names` is what `locate` gives."""
+        names = names or self.locate(table)
         if self.time is None or not all(name in names for name in self.time.columns):
             return None
         times = self.time.read([table.column(names[name]) for name in self.time.columns])
@@ -208,6 +200,14 @@ class Schema:
             # A row without a time stays beside the row that came before it.
             times = times[np.maximum.accumulate(np.where(unknown, unknown.argmin(), np.arange(len(times))))]
         return times
+
+
+def match_names(wanted: Sequence[str], sent: Sequence[str]) -> dict[str, str]:
+    """For each wanted name that is among those sent, how it is spelled there."""
+    exact = set(sent)
+    loose = {name.strip().casefold(): name for name in exact.difference(wanted)}
+    found = ((name, name if name in exact else loose.pop(name.strip().casefold(), None)) for name in wanted)
+    return {ours: theirs for ours, theirs in found if theirs is not None}
 
 
 def read_keys(cells: Cells) -> tuple[Ints, list[str]]:
@@ -229,7 +229,3 @@ def in_column(name: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"column {quoted(name)}: {error}") from None
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(quoted(name, 30) for name in names[:5]) + (", ..." if len(names) > 5 else "")

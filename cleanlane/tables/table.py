@@ -51,6 +51,10 @@ class Table(ABC):
     def with_cells(self, name: str, cells: pa.Array) -> Self:
         """A copy with other cells in one of its columns, where these are not null."""
 
+    @abstractmethod
+    def renamed(self, names: Mapping[str, str]) -> Self:
+        """A copy in which some columns have other names."""
+
     def omitted(self, name: str) -> Mask | None:
         """The rows that lack this field altogether, where a format can tell that from an empty one."""
         return None

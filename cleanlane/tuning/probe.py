@@ -29,10 +29,10 @@ def probe(stream: Stream, lane: Lane, readings: Readings, context: Context | Non
     series, places = arrange(readings, stream.schema.interval, context)
     series = series.with_values(series.values[: len(stream.sigma)])
     # Live data is dirty too. What the lane changes without our faults may be a real fault, so it is no truth.
-    truth = np.where(lane.apply(series) == series.values, series.values, np.nan)[:, places]
+    truth = np.where(lane.trace(series).values == series.values, series.values, np.nan)[:, places]
     seconds = time.perf_counter() - started
     decimals = np.array([column.decimals for column in stream.schema.measurements])
     dirty = plant(series, stream.sigma, decimals, np.random.default_rng(seed)).values
-    cleaned = lane.apply(series.with_values(dirty))
+    cleaned = lane.trace(series.with_values(dirty)).values
     planted, left = (float(loss(values[:, places], truth, stream.sigma).sum()) for values in (dirty, cleaned))
     return Probe(planted, left, seconds)

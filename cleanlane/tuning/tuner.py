@@ -15,6 +15,7 @@ from cleanlane.cleaner import Cleaner
 from cleanlane.errors import InputError
 from cleanlane.lane.lane import Lane
 from cleanlane.tables.delimited import write_delimited
+from cleanlane.tables.fingerprints import fingerprints
 from cleanlane.tables.frames import FrameTable
 from cleanlane.tables.profile import Hints, find_schema
 from cleanlane.tables.schema import Schema
@@ -99,17 +100,22 @@ def tune_stream(
             true = None if truth is None else aligned(truth, table, schema)
             sample = Sample.of(readings, schema, None if true is None else schema.read(true).values).bounded()
             lanes, report, sigma = tune_for_faults(sample, tune_its_text(table, true, schema, budget), schema, budget)
-        lanes = _timed(lanes, table, schema, options.batch_rows)
+        lanes = timed([replace(lane, is_keyed=bool(schema.key)) for lane in lanes], table, schema, options.batch_rows)
     latest = np.arange(len(table)) if readings.times is None else np.argsort(readings.times, kind="stable")
     excerpt = write_delimited(table.take(latest[-_ROWS_KEPT:]))
-    stream = Stream(options.stream, schema, {lane.name: lane for lane in lanes}, sigma, excerpt)
+    prints = tuple(fingerprints(table, schema).values())
+    stream = Stream(options.stream, schema, {lane.name: lane for lane in lanes}, sigma, excerpt, prints=prints)
     return Tuning(stream, replace(report, title=stream.name, sections=[_overview(lanes, report), *report.sections]))
 
 
-def _timed(lanes: list[Lane], table: Table, schema: Schema, batch_rows: int) -> list[Lane]:
+def timed(lanes: list[Lane], table: Table, schema: Schema, batch_rows: int) -> list[Lane]:
     """Each lane with its median time over some batches of the sample, each with a few gaps to fill."""
     medians: dict[tuple[object, ...], float] = {}
-    for lane in (lane for lane in lanes if lane.steps not in medians):
+
+    def work(lane: Lane) -> tuple[object, ...]:
+        return lane.steps, lane.kept and lane.kept.lane.steps
+
+    for lane in (lane for lane in lanes if work(lane) not in medians):
         seconds = []
         for start in np.linspace(0, max(len(table) - batch_rows, 0), 5).astype(np.int64):
             batch = table.take((start + np.arange(batch_rows)) % len(table))
@@ -117,8 +123,8 @@ def _timed(lanes: list[Lane], table: Table, schema: Schema, batch_rows: int) -> 
             readings.values.ravel()[::37] = np.nan
             clean = partial(lane.clean, batch, readings, schema)
             seconds.append(min(timeit.repeat(clean, timer=time.thread_time, number=1, repeat=2)))
-        medians[lane.steps] = statistics.median(seconds)
-    return [replace(lane, seconds_per_batch=medians[lane.steps], batch_rows=batch_rows) for lane in lanes]
+        medians[work(lane)] = statistics.median(seconds)
+    return [replace(lane, seconds_per_batch=medians[work(lane)], batch_rows=batch_rows) for lane in lanes]
 
 
 def _overview(lanes: list[Lane], report: Report) -> Section:

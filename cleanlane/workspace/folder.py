@@ -6,23 +6,22 @@ import shutil
 import tomllib
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import tomlkit
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from cleanlane.errors import InputError, WorkspaceError, quoted, suggest
-from cleanlane.tables.numbers import DecimalMark
-from cleanlane.tables.schema import DEFAULT_MAX_FILL, Column, Schema
-from cleanlane.tables.times import DateOrder
+from cleanlane.tables.schema import DEFAULT_MAX_FILL
 from cleanlane.validation import Section, validate
+from cleanlane.workspace.settings import NAME, StreamSettings, check_names, describe, with_settings
 from cleanlane.workspace.state import Stream, read_state, write_state
+from cleanlane.workspace.versions import read_versions
 
 FORMAT = 1
 SETTINGS_FILE = "cleanlane.toml"
 DEFAULT_STREAM = "readings"
 _STATE_FOLDER = "streams"
-_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
 
 _NEW_FILE = f"""\
 # A cleanlane workspace. Edit it freely: tuning again keeps your ranges and settings.
@@ -32,39 +31,13 @@ _NEW_STREAM = f"""\
 state = ""  # the folder under {_STATE_FOLDER}/ that holds the fitted lanes
 max_fill = {DEFAULT_MAX_FILL}  # a gap of more readings than this stays missing
 # flag_only = true  # log what would be repaired, and change nothing
+# drop_duplicates = true  # drop, and log, each row that repeats an earlier one of its batch
+# names = "workspace"  # a renamed column comes out under the name below, and not the one it was sent with
 
 [columns]
 # Each column may have: missing = [codes that mean no reading], min and max (its physical range),
-# its own max_fill and flag_only, and clean = false to pass it through untouched.
+# allowed = [its only values], its own max_fill and flag_only, and clean = false to pass it through untouched.
 """
-
-
-class ColumnSettings(Section):
-    """What a user may say of one column."""
-
-    missing: list[float] = Field(default_factory=list)
-    min: float | None = None
-    max: float | None = None
-    max_fill: int | None = Field(default=None, ge=0)
-    clean: bool = True
-    flag_only: bool | None = None
-
-    @model_validator(mode="after")
-    def _is_a_range(self) -> Self:
-        if self.min is not None and self.max is not None and self.min > self.max:
-            raise ValueError("min is above max. Swap them.")
-        return self
-
-
-class StreamSettings(Section):
-    """What a user may say of one stream."""
-
-    state: str = Field(pattern=f"^{_NAME}-[0-9a-f]+$")
-    date_order: DateOrder | None = None
-    decimal: DecimalMark | None = None
-    max_fill: int = Field(DEFAULT_MAX_FILL, ge=0)
-    flag_only: bool = False
-    columns: dict[str, ColumnSettings] = Field(default_factory=dict)
 
 
 class SettingsFile(Section):
@@ -103,8 +76,9 @@ def open_workspace(path: Path, text: str | None = None) -> Workspace:
     for name, entry in settings.streams.items():
         check_stream_name(name)
         stream = read_state(name, path / _STATE_FOLDER / entry.state)
-        place = f"{path / SETTINGS_FILE}: streams.{name}.columns"
-        streams[name] = replace(stream, schema=_with_settings(stream.schema, entry, place))
+        added = [column.name for column in read_versions(path / _STATE_FOLDER / entry.state).added]
+        check_names(stream.schema, added, entry, f"{path / SETTINGS_FILE}: streams.{name}")
+        streams[name] = replace(stream, schema=with_settings(stream.schema, entry), settings=entry)
     return Workspace(path, text, settings, streams)
 
 
@@ -130,7 +104,7 @@ def _parse_settings(text: str, file: Path) -> SettingsFile:
 
 def check_stream_name(name: str) -> None:
     """A stream's name goes into URLs, topics and file names, so it is kept to what all of them take."""
-    if not re.fullmatch(_NAME, name):
+    if not re.fullmatch(NAME, name):
         raise InputError(f"{quoted(name)} cannot name a stream. Use up to 100 letters, digits, dots, dashes and _.")
 
 
@@ -161,7 +135,7 @@ def save_stream(stream: Stream, path: Path, report: str | None = None) -> None:
             streams[stream.name] = fresh.item("streams")[stream.name]  # type: ignore[index]
         entry = streams[stream.name]
         replaced, entry["state"] = str(entry["state"]), write_state(stream, path / _STATE_FOLDER)
-        _describe(entry, stream.schema)
+        describe(entry, stream.schema)
         write_settings(path, tomlkit.dumps(document))
         if report:
             report_path(path, stream.name).write_text(report, encoding="utf-8")
@@ -179,40 +153,3 @@ def write_settings(path: Path, text: str) -> None:
         file.flush()
         os.fsync(file.fileno())
     partial.replace(path / SETTINGS_FILE)
-
-
-def _describe(entry: Any, schema: Schema) -> None:
-    """Write what the schema knows into a stream's table. Settings that it leaves open stay as the user had them."""
-    found = {"date_order": schema.time and schema.time.date_order, "decimal": schema.decimal}
-    entry.update({key: value for key, value in found.items() if value})
-    if schema.max_fill != DEFAULT_MAX_FILL:
-        entry["max_fill"] = schema.max_fill
-    if schema.flag_only:
-        entry["flag_only"] = True
-    columns = entry.setdefault("columns", tomlkit.table())
-    for gone in set(columns) - {column.name for column in schema.cleanable}:
-        del columns[gone]
-    for column in schema.cleanable:
-        if column.name not in columns:
-            columns[column.name] = tomlkit.inline_table().comment(column.kind.value)
-        settings = columns[column.name]
-        if codes := sorted({*column.missing, *settings.get("missing", ())}):
-            settings["missing"] = [int(code) if code == int(code) else float(code) for code in codes]
-        for key in ("min", "max", "max_fill", "clean", "flag_only"):
-            if getattr(column, key) != ColumnSettings.model_fields[key].default:
-                settings[key] = getattr(column, key)
-
-
-def _with_settings(schema: Schema, entry: StreamSettings, place: str) -> Schema:
-    cleanable = [column.name for column in schema.cleanable]
-    for name in entry.columns:
-        if name not in cleanable:
-            raise WorkspaceError(f"{place}: {quoted(name)} is no column that is cleaned. {suggest(name, cleanable)}")
-
-    def settle(column: Column) -> Column:
-        said = entry.columns.get(column.name, ColumnSettings())
-        return replace(column, missing=tuple(said.missing), **said.model_dump(exclude={"missing"}))
-
-    time = schema.time and replace(schema.time, date_order=entry.date_order)
-    columns = tuple(map(settle, schema.columns))
-    return replace(schema, columns=columns, time=time, **entry.model_dump(include={"decimal", "max_fill", "flag_only"}))

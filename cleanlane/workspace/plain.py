@@ -22,7 +22,7 @@ def to_plain(value: Any, arrays: Arrays) -> Any:
         return {field.name: to_plain(getattr(value, field.name), arrays) for field in fields(value)}
     if isinstance(value, list | tuple):
         return [to_plain(item, arrays) for item in value]
-    return value
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def from_plain(kind: Any, data: Any, arrays: Mapping[str, Any]) -> Any:

@@ -1,12 +1,14 @@
 """One tuned stream, and the folder that holds what was fitted for it."""
 
 import hashlib
+import io
 import json
 import os
 import tempfile
 import zipfile
 import zlib
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +16,18 @@ import numpy as np
 
 from cleanlane.arrays import Floats
 from cleanlane.errors import InputError, WorkspaceError, quoted, suggest
-from cleanlane.lane.lane import Lane
+from cleanlane.lane.lane import Kept, Lane
 from cleanlane.lane.text import TextRepairs, TextStages
 from cleanlane.lane.trace import Stages
 from cleanlane.steps import STEPS
+from cleanlane.tables.delimited import read_delimited
+from cleanlane.tables.fingerprints import Fingerprint, fingerprints
 from cleanlane.tables.schema import Schema
 from cleanlane.workspace.plain import Arrays, from_plain, to_plain
+from cleanlane.workspace.settings import StreamSettings, with_settings
+from cleanlane.workspace.versions import REFITS
 
-STATE_FORMAT = 1
+STATE_FORMAT = 2
 _DAMAGE = (OSError, EOFError, ValueError, LookupError, TypeError, AttributeError, zipfile.BadZipFile, zlib.error)
 
 
@@ -35,12 +41,33 @@ class Stream:
     sigma: Floats  # each measurement's standard deviation without its faults: the unit of error
     excerpt: bytes  # the end of the sample as CSV, to warm workers up and to generate load with
     version: str = ""  # the name of its folder, once it has been saved
+    prints: tuple[Fingerprint, ...] = ()  # of the sample's columns
+    folder: Path | None = None  # of a tuning that has been saved
+    settings: StreamSettings = field(default_factory=lambda: StreamSettings(state="unsaved-0"))
 
     def lane(self, name: str) -> Lane:
         """The lane of this name."""
         if name not in self.lanes:
             raise InputError(f"stream {quoted(self.name)} has no lane {quoted(name)}. {suggest(name, self.lanes)}")
         return self.lanes[name]
+
+    def refitted(self, version: str, files: Mapping[str, bytes] | None = None) -> "Stream":
+        """Other lanes of this stream, under its settings: from its folder, or from the `files` of another's."""
+        folder = (self.folder or Path()) / REFITS / version
+        stream = read_state(self.name, folder, files.__getitem__ if files else None)
+        added = set(stream.schema.names) - set(self.schema.names)
+        schema = with_settings(stream.schema, self.settings, added)
+        return replace(stream, schema=schema, folder=None, settings=self.settings)
+
+    def files(self, version: str) -> dict[str, bytes]:
+        """Its own folder's files or a refit's, for `refitted` on another machine, which has no use for the excerpt."""
+        assert self.folder is not None
+        folder = self.folder if version == self.version else self.folder / REFITS / version
+        return {name: (folder / name).read_bytes() for name in ("lanes.json", "arrays.npz")} | {"excerpt.csv": b""}
+
+    def with_aliases(self, aliases: Iterable[Sequence[str]]) -> "Stream":
+        """The same, for batches in which these columns have other names."""
+        return replace(self, schema=self.schema.with_aliases(aliases))
 
 
 def write_state(stream: Stream, parent: Path) -> str:
@@ -50,9 +77,10 @@ def write_state(stream: Stream, parent: Path) -> str:
         "format": STATE_FORMAT,
         "schema": to_plain(stream.schema, arrays),
         "sigma": to_plain(stream.sigma, arrays),
+        "prints": to_plain(stream.prints, arrays),
         "lanes": [_lane_to_plain(lane, arrays) for lane in stream.lanes.values()],
     }
-    text = json.dumps(content, indent=1, ensure_ascii=False).encode()
+    text = json.dumps(content, ensure_ascii=False).encode()
     digest = hashlib.sha256(text + stream.excerpt + b"".join(array.tobytes() for array in arrays.values()))
     name = f"{stream.name}-{digest.hexdigest()[:10]}"
     parent.mkdir(parents=True, exist_ok=True)
@@ -70,21 +98,26 @@ def write_state(stream: Stream, parent: Path) -> str:
     return name
 
 
-def read_state(name: str, folder: Path) -> Stream:
-    """Read what `write_state` wrote."""
+def read_state(name: str, folder: Path, read: Callable[[str], bytes] | None = None) -> Stream:
+    """Read what `write_state` wrote. `read` gives the folder's files, if they are not on this disk."""
+    read = read or (lambda file: (folder / file).read_bytes())
     try:
-        content = json.loads((folder / "lanes.json").read_bytes())
+        content = json.loads(read("lanes.json"))
         if content["format"] > STATE_FORMAT:
             raise WorkspaceError(f"{folder} was written by a newer cleanlane. Upgrade cleanlane, or tune again.")
-        with np.load(folder / "arrays.npz", allow_pickle=False) as archive:
+        with np.load(io.BytesIO(read("arrays.npz")), allow_pickle=False) as archive:
             arrays = dict(archive)
-        excerpt = (folder / "excerpt.csv").read_bytes()
+        excerpt = read("excerpt.csv")
         lanes = [_lane_from_plain(lane, arrays) for lane in content["lanes"]]
         schema, sigma = from_plain(Schema, content["schema"], arrays), from_plain(Floats, content["sigma"], arrays)
+        if content["format"] == 1 and excerpt:
+            prints = tuple(fingerprints(read_delimited(excerpt, schema.names), schema).values())
+        else:
+            prints = from_plain(tuple[Fingerprint, ...], content.get("prints", []), arrays)
     except _DAMAGE as error:
         cause = f"{type(error).__name__}: {error}"
         raise WorkspaceError(f"{folder} is damaged ({cause}). Restore it from a copy, or tune again.") from None
-    return Stream(name, schema, {lane.name: lane for lane in lanes}, sigma, excerpt, folder.name)
+    return Stream(name, schema, {lane.name: lane for lane in lanes}, sigma, excerpt, folder.name, prints, folder)
 
 
 def _lane_to_plain(lane: Lane, arrays: Arrays) -> dict[str, Any]:
@@ -92,6 +125,10 @@ def _lane_to_plain(lane: Lane, arrays: Arrays) -> dict[str, Any]:
         return [{"step": s.name, "settings": to_plain(s, arrays), "state": to_plain(state, arrays)} for s, state in own]
 
     text = lane.text and {"steps": stages(lane.text.stages), "confidence": to_plain(lane.text.confidence, arrays)}
+    kept = lane.kept and {
+        "lane": _lane_to_plain(lane.kept.lane, arrays),
+        "lines": to_plain([lane.kept.reads, lane.kept.cleans], arrays),
+    }
     measured = {"failure": lane.failure, "seconds_per_batch": lane.seconds_per_batch, "batch_rows": lane.batch_rows}
     return {
         "name": lane.name,
@@ -99,6 +136,8 @@ def _lane_to_plain(lane: Lane, arrays: Arrays) -> dict[str, Any]:
         "confidence": to_plain(lane.confidence, arrays),
         "steps": stages(lane.stages),
         "text": text,
+        "kept": kept,
+        "is_keyed": lane.is_keyed,
     }
 
 
@@ -119,4 +158,6 @@ def _lane_from_plain(data: dict[str, Any], arrays: Arrays) -> Lane:
         data["seconds_per_batch"],
         data["batch_rows"],
     )
-    return Lane(data["name"], tuple(map(stage, data["steps"])), text, *measured)
+    if kept := data.get("kept"):
+        kept = Kept(_lane_from_plain(kept["lane"], arrays), *from_plain(list[Floats], kept["lines"], arrays))
+    return Lane(data["name"], tuple(map(stage, data["steps"])), text, *measured, kept, data.get("is_keyed", False))

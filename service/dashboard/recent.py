@@ -83,8 +83,9 @@ class Recent:
         with self._lock:
             if batch := self._waiting[stream].take(done.ticket.id):
                 self._finished[stream].put(done.ticket.id, replace(batch, changes=done.changes.made()))
+            ours = {_folded(theirs): _folded(name) for name, theirs in done.ticket.aliases}
             for name, part in done.changes.by_column():
-                self._repairs[stream][_folded(name)] += part.stop - part.start
+                self._repairs[stream][ours.get(_folded(name), _folded(name))] += part.stop - part.start
 
     def note_dead_letter(self, stream: str, source: str, reason: str) -> None:
         """A message or a batch was set aside."""
@@ -99,9 +100,9 @@ class Recent:
     def view(self, stream: str, schema: Schema, key: str | None, column: str | None) -> dict[str, Any]:
         """One sensor's latest readings in one column, raw and cleaned; and what else there is to choose."""
         with self._lock:
-            batches = [batch for batch in self._finished[stream].batches.values() if batch.schema is schema]
+            batches = sorted(self._finished[stream].batches.values(), key=lambda batch: -batch.received)
+            schema = batches[0].schema if batches else schema  # it may have columns that came after tuning
             repairs = {number.name: self._repairs[stream][_folded(number.name)] for number in schema.numbers}
-        batches.sort(key=lambda batch: -batch.received)  # random routing has reordered them
         keys = sorted({key for batch in batches[:20] for key in batch.readings.keys})[:_KEYS_LISTED]
         key = key if key is not None else next(iter(keys), "")
         column = column if column is not None and column in repairs else next(iter(repairs), "")
@@ -126,13 +127,16 @@ def _folded(name: str) -> str:
 
 def _readings_of(batch: _Batch, key: str, column: str) -> list[dict[str, Any]]:
     readings, changes = batch.readings, batch.changes
-    if key not in readings.keys or not column:
+    names, sent = [number.name for number in batch.schema.numbers], {pair[0]: pair[1] for pair in batch.schema.aliases}
+    if key not in readings.keys or column not in names:
         return []
     rows = np.flatnonzero(readings.key_of_row == readings.keys.index(key))
     if readings.times is not None:
         rows = rows[np.argsort(readings.times[rows], kind="stable")]
-    line = [number.name for number in batch.schema.numbers].index(column)
-    part = next((part for name, part in changes.by_column() if _folded(name) == _folded(column)), slice(0))
+    line = names.index(column)
+    part = next(
+        (part for name, part in changes.by_column() if _folded(name) == _folded(sent.get(column, column))), slice(0)
+    )
     entries = zip(changes.row[part].tolist(), changes.new[part].tolist(), changes.cause[part].tolist(), strict=True)
     repaired = {row: (new, changes.causes[cause][1]) for row, new, cause in entries}
     found = []

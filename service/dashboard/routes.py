@@ -40,7 +40,12 @@ def dashboard_routes(service: Service) -> APIRouter:
     @routes.get("/dashboard/state")
     def state(since: float = 0) -> Response:
         estimates, ruling = service.control.estimates, service.control.ruling
-        problems = [service.problem(), service.config.refusal, ruling and ruling.plan.get("reason")]
+        problems = [
+            service.problem(),
+            service.config.refusal,
+            *service.schemas.problems(),
+            ruling and ruling.plan.get("reason"),
+        ]
         return _json(
             {
                 "problems": [problem for problem in problems if problem],
@@ -50,6 +55,7 @@ def dashboard_routes(service: Service) -> APIRouter:
                 "outlook": outlook.of(estimates),
                 "points": service.timeline.since(since),
                 "workers": _workers(service),
+                "schemas": service.schemas.summary(),
                 "dead_letters": service.recent.dead_letters(),
             }
         )

@@ -44,7 +44,7 @@ def batch_routes(service: Service) -> APIRouter:
         if reason := service.refusal():
             raise UnavailableError(reason)
         async with bodies.receiving(request, limits) as body:
-            read = partial(read_body, body, format, service.config.workspace.streams[stream].schema.names, limits)
+            read = partial(read_body, body, format, service.schemas.tracker(stream).names, limits)
             offer = Offer(id, stream, read, received, hashlib.sha256(body).hexdigest() if has_key else None)
             service.control.note_demand(stream)
             return await asyncio.wrap_future(service.intake.submit(offer))
@@ -139,7 +139,7 @@ async def _written(service: Service, id: str, write: Callable[[StoredResult], by
 
 async def _rows(service: Service, id: str, format: Format) -> bytes:
     def write(result: StoredResult) -> bytes:
-        schema = service.config.schema(result.stream, result.job.ticket.stream_version)
+        schema = service.config.schema(result.job.ticket)
         return write_table(cleaned_table(result.job.table, result.changes, schema, format), format)
 
     return await _written(service, id, write)

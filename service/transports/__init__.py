@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
+from cleanlane.workspace.state import Stream
 from service.jobs import Completion, DeadLetter, Job, Outcome
 
 Backlogs: TypeAlias = Mapping[str, Mapping[int, int]]  # unfinished jobs, by worker and then priority
@@ -20,6 +21,10 @@ class JobQueue(Protocol):
 
     def pass_on(self, job: Job, frame: bytes, outcome: Outcome) -> None:
         """Deliver a job that no worker is to see. It is durable when this returns."""
+        ...
+
+    def share(self, tuned: Stream, version: str) -> None:
+        """Make a stream's lanes, or those of one of its refits, available to every worker."""
         ...
 
     def backlogs(self) -> Backlogs:

@@ -7,6 +7,7 @@ from itertools import cycle
 from typing import Protocol
 
 from cleanlane.errors import WorkspaceError
+from cleanlane.workspace.state import Stream
 from service import wire
 from service.database import Database
 from service.jobs import Completion, Job, Outcome
@@ -46,6 +47,9 @@ class EmbeddedQueue:
             number = self._store.add(transaction, job.ticket, frame)
             self._store.finish(transaction, number, done)
         self._listener(done)
+
+    def share(self, tuned: Stream, version: str) -> None:
+        """The workers read the same workspace."""
 
     def backlogs(self) -> Backlogs:
         backlogs: dict[str, dict[int, int]] = {worker: {} for worker in self._workers.names}

@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 from contextlib import closing
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -84,10 +85,13 @@ def _source(spec: WorkerSpec, config: LiveConfig, link: Link) -> JobSource:
     if spec.data is not None:
         return EmbeddedSource(Database(Path(spec.data)), spec.name, link)
     from service.transports.kafka.cluster import Cluster
+    from service.transports.kafka.lanes import fetch_lanes
     from service.transports.kafka.source import KafkaSource
 
     assert spec.bootstrap is not None
-    return KafkaSource(Cluster(spec.bootstrap, config), spec.name)
+    cluster = Cluster(spec.bootstrap, config)
+    config.fetch = partial(fetch_lanes, cluster)
+    return KafkaSource(cluster, spec.name)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from cleanlane.tuning.probe import probe
 from cleanlane.workspace.folder import Workspace
 from routing.assignment import lane_after_wait
 from service.config import LiveConfig
+from service.errors import UnavailableError
 from service.jobs import Job, Outcome, Status
 
 log = logging.getLogger(__name__)
@@ -21,7 +22,7 @@ def perform(job: Job, config: LiveConfig, waited: float) -> Outcome:
     ticket, started = job.ticket, time.perf_counter()
     name = lane_after_wait(ticket.lane, ticket.downgrades, waited)
     try:
-        stream = config.stream(ticket.stream, ticket.stream_version)
+        stream = config.stream(ticket)
         # A job can outlast the tuning that it was queued under: its lane may be gone, and its numbers misshapen.
         lane = stream.lanes.get(name, stream.lanes["thorough"])
         readings, context = job.readings, job.context
@@ -32,6 +33,8 @@ def perform(job: Job, config: LiveConfig, waited: float) -> Outcome:
             return Outcome(Status.CLEANED, lane.name, changes, time.perf_counter() - started)
         found = probe(stream, lane, readings, context, ticket.probe_seed)
         return Outcome(Status.CLEANED, lane.name, Changes.none(), found.seconds, None, found.planted, found.left)
+    except UnavailableError:
+        raise  # the broker, which has the job's lanes; it is taken again
     except Exception as error:
         log.exception("batch %s failed", ticket.id)
         return Outcome.failure(name, f"{type(error).__name__}: {error}")

@@ -12,6 +12,7 @@ from cleanlane.steps.learned.lessons import Lesson, learn
 from cleanlane.steps.learned.rehearsal import rehearsals
 from cleanlane.steps.learned.suspects import Fault, Habits, Suspects
 from cleanlane.steps.learned.trees import Trees
+from cleanlane.steps.scope import Uses
 from cleanlane.steps.series import Series
 from cleanlane.steps.units import LOOKBACK
 
@@ -36,6 +37,7 @@ class FaultByTrees(Step[Court]):
 
     name = "fault_by_trees"
     reason = "suspect"
+    uses = Uses.KEY | Uses.TIME | Uses.MEASUREMENTS
     for_tables = False
     reasons = ("spike", "stuck", "erratic", "slip of unit", "offset")
     is_rule = False

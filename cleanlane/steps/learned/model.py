@@ -8,6 +8,7 @@ from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.steps.base import PerColumn, Step, by_column, tunable
 from cleanlane.steps.fills import Banks
 from cleanlane.steps.learned.autoregression import Autoregression
+from cleanlane.steps.scope import Uses
 from cleanlane.steps.series import Series
 from cleanlane.steps.statistics import mostly_at_rest, quantile, switch_size
 
@@ -39,6 +40,7 @@ class FillByModel(Step[Filler]):
 
     name = "fill_by_model"
     reason = "estimated from time and the other columns"
+    uses = Uses.KEY | Uses.TIME | Uses.MEASUREMENTS
     for_tables = False
     is_rule = False
     fills = True
@@ -84,6 +86,7 @@ class OutlierByModel(Step[Judge]):
 
     name = "outlier_by_model"
     reason = "at odds with time and the other columns"
+    uses = Uses.KEY | Uses.TIME | Uses.MEASUREMENTS
     for_tables = False
     is_rule = False
 

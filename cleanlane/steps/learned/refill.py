@@ -12,6 +12,7 @@ from cleanlane.steps.learned.model import FillByModel, Filler
 from cleanlane.steps.learned.peers import peer_values
 from cleanlane.steps.learned.rehearsal import rehearsals
 from cleanlane.steps.learned.trees import Trees
+from cleanlane.steps.scope import Uses
 from cleanlane.steps.series import Series
 from cleanlane.steps.spans import spread_out
 from cleanlane.steps.statistics import DAY, precision, spread
@@ -69,6 +70,7 @@ class FillByTrees(Step[Corrector]):
 
     name = "fill_by_trees"
     reason = "estimated from time, the other columns and the other sensors"
+    uses = Uses.KEY | Uses.TIME | Uses.MEASUREMENTS
     for_tables = False
     is_rule = False
     fills = True

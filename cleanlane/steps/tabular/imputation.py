@@ -6,6 +6,7 @@ import numpy as np
 
 from cleanlane.arrays import Floats
 from cleanlane.steps.base import PerColumn, Step, by_column, tunable
+from cleanlane.steps.scope import Uses
 from cleanlane.steps.series import Series
 from cleanlane.steps.statistics import mean, quantile, spread
 
@@ -87,6 +88,7 @@ class FillByMice(Step[Equations]):
 
     name = "fill_by_mice"
     reason = "estimated from the other columns"
+    uses = Uses.MEASUREMENTS
     is_rule = False
     fills = True
     for_streams = False

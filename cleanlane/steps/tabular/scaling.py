@@ -7,6 +7,7 @@ import numpy as np
 from cleanlane.arrays import Floats
 from cleanlane.steps.base import EncodingStep, tunable
 from cleanlane.steps.dataset import Dataset
+from cleanlane.steps.scope import Category
 from cleanlane.steps.statistics import mean, quantile, spread
 
 _EM_ROUNDS = 3
@@ -61,6 +62,7 @@ class Pca(EncodingStep[Components]):
     """Keep the share `kept` of the principal components. A gap counts as its column's mean."""
 
     name = "pca"
+    category = Category.MP
 
     kept: float = tunable(0.7, low=0.1, high=1)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from cleanlane.arrays import Floats
 from cleanlane.steps.base import TextStep, tunable
+from cleanlane.steps.scope import Category, Operator, Roles
 from cleanlane.steps.text.typos import slips
 from cleanlane.steps.texts import MISSING, Texts, Words
 
@@ -45,6 +46,7 @@ class FillByDependency(TextStep[Dependencies]):
 
     name = "fill_by_dependency"
     reason = "at odds with a column that determines it"
+    category = Category.MP
 
     threshold: float = tunable(0.7, low=0.6, high=0.95, milder=1)
     overrules: bool = True
@@ -65,6 +67,9 @@ class FillByDependency(TextStep[Dependencies]):
         for rule in (rule for rule in state.found if rule.determinant in texts and rule.dependent in texts):
             rules[rule.dependent].append(rule)
         return {name: self._repaired(texts, texts[name], own, rules) for name, own in rules.items()}
+
+    def operators(self, roles: Roles, state: Dependencies) -> list[Operator]:
+        return [Operator(self.name, self.category, (rule.determinant, rule.dependent)) for rule in state.found]
 
     def _repaired(
         self, texts: Texts, column: Words, own: list[Dependency], rules: Mapping[str, list[Dependency]]

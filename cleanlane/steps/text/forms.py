@@ -10,6 +10,7 @@ from itertools import combinations
 import numpy as np
 
 from cleanlane.steps.base import TextStep, tunable
+from cleanlane.steps.scope import Category
 from cleanlane.steps.texts import MISSING, Texts, Words
 
 _NUMBER = re.compile(r"\s*[+-]?\d[\d.,]*\s*")
@@ -126,6 +127,7 @@ class FillMode(TextStep[list[list[str]]]):
 
     name = "fill_mode"
     reason = "set to the most frequent"
+    category = Category.PC
     for_streams = False
 
     def fit(self, texts: Texts) -> list[list[str]]:
@@ -148,6 +150,7 @@ class SwapValues(TextStep[list[Domain]]):
 
     name = "swap_values"
     reason = "swapped with another column"
+    category = Category.MP
 
     def fit(self, texts: Texts) -> list[Domain]:
         # A word belongs where it is at least a fifth as frequent as anywhere. In a wrong column it is rarer.

@@ -2,6 +2,7 @@
 
 import os
 import ssl
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from typing import Any
@@ -125,3 +126,14 @@ def _security(settings: Kafka) -> dict[str, object]:
 def confirm(sends: Iterable[Any]) -> list[Any]:
     """Wait until the broker has each of these messages. Returns where each was put."""
     return [send.get() for send in sends]
+
+
+def records_up_to(consumer: Any, ends: dict[Any, int]) -> Iterator[Any]:
+    """What a reader's partitions hold from its place to these offsets."""
+    heard = time.monotonic()
+    while any((consumer.position(partition, timeout_ms=10_000) or 0) < end for partition, end in ends.items()):
+        for partition, records in consumer.poll(200).items():
+            yield from (record for record in records if record.offset < ends[partition])
+            heard = time.monotonic()
+        if time.monotonic() - heard > DELIVERY_SECONDS:
+            raise UnavailableError("Kafka stopped answering while a topic was read. Try again.")

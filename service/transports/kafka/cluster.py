@@ -61,6 +61,7 @@ class Cluster:
             if topic in (names.dead, *outputs) or inputs.count(topic) > 1:
                 raise WorkspaceError(f"the topic {topic} is an input and has another use too. Give each its own name.")
         results = {"retention.ms": int(1000 * service.retention_seconds), "retention.bytes": service.max_result_bytes}
+        kept = {"retention.ms": int(1000 * service.dead_retention_seconds)}
         self.broker.create_topics(
             {topic: (partitions, {}) for topic in (*inputs, *outputs)}
             # Jobs never expire. `KafkaQueue.tidy` deletes those that are done.
@@ -68,7 +69,8 @@ class Cluster:
                 topic: (partitions, {"retention.ms": -1, "retention.bytes": -1, **_SMALL_SEGMENTS})
                 for topic in self.work
             }
-            | {names.dead: (partitions, {"retention.ms": int(1000 * service.dead_retention_seconds)})}
+            | {names.dead: (partitions, kept)}
             | {names.own("done"): (1, {**results, **_SMALL_SEGMENTS})}
+            | {names.own("lanes"): (1, {"cleanup.policy": "compact,delete", **kept, **_SMALL_SEGMENTS})}
             | {names.own("control"): (1, {"retention.ms": 600_000, **_SMALL_SEGMENTS})},
         )

@@ -1,7 +1,6 @@
 """The dead letters on Kafka. A group's offsets mark how far they have been replayed."""
 
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -13,7 +12,7 @@ from kafka.errors import MessageSizeTooLargeError, RecordListTooLargeError
 from service.errors import UnavailableError
 from service.jobs import DeadLetter
 from service.transports import Replay
-from service.transports.kafka.clients import DELIVERY_SECONDS, Broker
+from service.transports.kafka.clients import Broker, records_up_to
 from service.transports.kafka.cluster import Names
 
 REPLAY_HEADER = "cleanlane-replay"  # on an input message: the identity that it had the first time
@@ -27,13 +26,13 @@ class TopicLetters:
 
     def letters(self) -> list[DeadLetter]:
         with self._reading() as (consumer, ends):
-            found = {letter.source: letter for letter in map(_letter, _records(consumer, ends))}
+            found = {letter.source: letter for letter in map(_letter, records_up_to(consumer, ends))}
         return sorted(found.values(), key=lambda letter: letter.time)
 
     def replay(self) -> Replay:
         seen, left = set[str](), []
         with self._replaying, self._reading() as (consumer, ends), closing(self._broker.producer()) as producer:
-            for record in _records(consumer, ends):
+            for record in records_up_to(consumer, ends):
                 if (letter := _letter(record)).source not in seen:
                     seen.add(letter.source)
                     if reason := _send_again(producer, record, letter.source):
@@ -54,16 +53,6 @@ class TopicLetters:
             partitions = [TopicPartition(topic, number) for number in consumer.partitions_for_topic(topic)]
             consumer.assign(partitions)
             yield consumer, consumer.end_offsets(partitions)
-
-
-def _records(consumer: Any, ends: dict[Any, int]) -> Iterator[Any]:
-    heard = time.monotonic()
-    while any((consumer.position(partition, timeout_ms=10_000) or 0) < end for partition, end in ends.items()):
-        for partition, records in consumer.poll(200).items():
-            yield from (record for record in records if record.offset < ends[partition])
-            heard = time.monotonic()
-        if time.monotonic() - heard > DELIVERY_SECONDS:
-            raise UnavailableError("Kafka stopped answering while the dead letters were read. Try again.")
 
 
 def _header(record: Any, name: str) -> str:

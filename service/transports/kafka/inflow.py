@@ -12,11 +12,10 @@ from typing import Any
 from kafka import OffsetAndMetadata, TopicPartition
 from kafka.errors import CommitFailedError, RebalanceInProgressError
 
-from cleanlane.errors import InputError
+from cleanlane.errors import ForeignError, InputError
 from cleanlane.tables.formats import Format, format_of_media_type, open_body, read_body, read_json
 from cleanlane.tables.limits import Limits
 from cleanlane.tables.records import RecordTable
-from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Record, Table
 from service.errors import QueuesFullError, UnavailableError
 from service.intake import Offer
@@ -51,8 +50,8 @@ class Inflow:
         self._messages_per_batch = 1.0
 
     @property
-    def _schema(self) -> Schema:
-        return self._cluster.config.workspace.streams[self._stream].schema
+    def _names(self) -> tuple[str, ...]:
+        return self._service.schemas.tracker(self._stream).names
 
     @property
     def _limits(self) -> Limits:
@@ -115,21 +114,25 @@ class Inflow:
     def _helpings(self, records: list[Any]) -> Iterator[list[list[_Incoming]]]:
         """The messages as batches, as many at a time as unpack to about one body's worth of bytes.
 
-        Each batch message goes alone, and single readings go together.
+        Each batch message goes alone, and single readings go together. Those without one known field go only with
+        their like, since they may be of another stream.
         """
         batches: list[list[_Incoming]] = []
-        singles: list[_Incoming] = []
+        gathering: dict[tuple[str, ...], list[_Incoming]] = {}
+        known = {name.partition(".")[0] for name in self._names}.union(self._names)
         size, most_rows, most_bytes = 0, self._batch_rows, self._limits.max_body_bytes
         for incoming in filter(None, map(self._open, records)):
-            if incoming.message.format is not None:
+            if incoming.reading is None:
                 batches.append([incoming])
             else:
-                if not 0 < len(singles) < most_rows:
+                sort = ("", *incoming.reading) if known.isdisjoint(incoming.reading) else ()
+                if not 0 < len(singles := gathering.get(sort, [])) < most_rows:
                     batches.append(singles := [])
+                    gathering[sort] = singles
                 singles.append(incoming)
             if (size := size + len(incoming.body)) > most_bytes / 2:
                 yield batches
-                batches, singles, size = [], [], 0
+                batches, gathering, size = [], {}, 0
         yield batches
 
     def _open(self, record: Any) -> _Incoming | None:
@@ -147,7 +150,6 @@ class Inflow:
                 return _Incoming(record, replace(message, format=format), body)
             reading = read_json(body, format, self._limits)
             assert isinstance(reading, dict)
-            self._schema.check_belongs(reading)
             return _Incoming(record, message, body, reading)
         except InputError as error:
             self._set_aside(_Incoming(record, message), error)
@@ -162,11 +164,12 @@ class Inflow:
                 refused.append(batch)
             elif isinstance(error, UnavailableError):
                 raise error
-            elif error is not None and len(batch) > 1:
+            elif error is not None and len(batch) > 1 and not isinstance(error, ForeignError):
                 # One bad reading must not take the others with it: halve until it stands alone.
                 refused += self._offer([batch[: len(batch) // 2], batch[len(batch) // 2 :]])
             elif error is not None:
-                self._set_aside(batch[0], error)
+                for incoming in batch:
+                    self._set_aside(incoming, error)
         return refused
 
     def _submit(self, batch: list[_Incoming]) -> Future[bool]:
@@ -175,10 +178,9 @@ class Inflow:
         received = min(sent, time.time()) if sent > 0 else time.time()
         read: Callable[[], Table]
         if first.message.format is not None:
-            read = partial(read_body, first.body, first.message.format, self._schema.names, self._limits)
+            read = partial(read_body, first.body, first.message.format, self._names, self._limits)
         else:
-            readings, expected = [i.reading or {} for i in batch], [c.name for c in self._schema.measurements]
-            read = partial(RecordTable, readings, expected, self._limits)
+            read = partial(RecordTable, [incoming.reading or {} for incoming in batch], self._limits)
         # A replayed HTTP batch has its id for a source, and its result is fetched.
         messages = tuple(incoming.message for incoming in batch if ":" in first.message.source)
         return self._intake.submit(Offer(first.message.source, self._stream, read, received, messages=messages))

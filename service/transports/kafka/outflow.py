@@ -88,18 +88,18 @@ class Outflow:
             return
         format = job.messages[0].format
         if outcome.status is Status.CLEANED:
-            table = cleaned_table(
-                table, outcome.changes, self._cluster.config.schema(stream, job.ticket.stream_version), format
-            )
+            table = cleaned_table(table, outcome.changes, self._cluster.config.schema(job.ticket), format)
         logs: defaultdict[int, list[Record]] = defaultdict(list)
         for change in outcome.changes.to_records(job.table):
             # Gathered readings go out one to a message again, each as its own row 0.
             logs[0 if format else change["row"]].append(change if format else change | {"row": 0})
-        values = _values(table, format)
-        for index, (message, value) in enumerate(zip(job.messages, values, strict=True)):
+        cleaned, dropped = iter(_values(table, format)), set() if format else set(outcome.changes.dropped)
+        for index, message in enumerate(job.messages):
             log = logs.get(index, [])
             headers: dict[str, object] = {"status": outcome.status, "lane": outcome.lane or "none", "changes": len(log)}
-            yield _Letter(self._cluster.names.output(stream), value, message, headers)
+            headers["schema"] = job.ticket.schema_version
+            if index not in dropped:
+                yield _Letter(self._cluster.names.output(stream), next(cleaned), message, headers)
             if log:
                 about = Message(message.source, message.key, [], Format.JSON)
                 yield _Letter(

@@ -3,18 +3,21 @@
 import logging
 import random
 import threading
+import time
 from collections.abc import Sequence
 from typing import Any
 
 from kafka import OffsetSpec, TopicPartition
 
 from cleanlane.errors import WorkspaceError
+from cleanlane.workspace.state import Stream
 from service import wire
 from service.jobs import Job, Outcome
 from service.results import ResultStore
 from service.transports import Backlogs, Listener, Stopwatch
 from service.transports.kafka import clients
 from service.transports.kafka.cluster import Cluster
+from service.transports.kafka.lanes import publish_lanes
 from service.transports.kafka.outflow import Outflow
 from service.transports.kafka.peers import KafkaPeers
 from service.transports.kafka.source import GROUP
@@ -31,6 +34,7 @@ class KafkaQueue:
         self.peers = KafkaPeers(self.outflow.producer, cluster.names.own("control"))
         self._admin = cluster.broker.admin()
         self._partitions: dict[str, list[list[int]]] = {}  # each worker's, by priority
+        self._shared_until: dict[str, float] = {}
         self._trimmed: dict[Any, int] = {}
         self._consumer = cluster.broker.reader()
         with cluster.broker.reaching():
@@ -48,6 +52,11 @@ class KafkaQueue:
         with self._cluster.broker.reaching():
             self.outflow.deliver(job, frame, outcome, None, Stopwatch.start())
         self._expect([job])
+
+    def share(self, tuned: Stream, version: str) -> None:
+        if time.monotonic() > self._shared_until.get(version, 0):
+            publish_lanes(self._cluster, self.outflow.producer, tuned, version)
+            self._shared_until[version] = time.monotonic() + self._cluster.settings.service.dead_retention_seconds / 2
 
     def backlogs(self) -> Backlogs:
         group, work = self._cluster.names.own(GROUP), self._cluster.work

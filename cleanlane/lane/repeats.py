@@ -1,0 +1,24 @@
+"""The rows that the user has asked to be dropped, because they repeat earlier ones of their batch."""
+
+import numpy as np
+
+from cleanlane.lane.changes import Remark
+from cleanlane.steps.constraints import DropDuplicates, DropNotUnique, RowStep
+from cleanlane.steps.texts import Words
+from cleanlane.tables.schema import Schema, match_names
+from cleanlane.tables.table import Table
+
+
+def row_steps(schema: Schema) -> list[RowStep]:
+    """The steps that the settings turn on."""
+    return [*[DropDuplicates()] * schema.drop_duplicates, *[DropNotUnique(schema.unique)] * bool(schema.unique)]
+
+
+def repeated_rows(table: Table, schema: Schema) -> list[Remark]:
+    """Each such row, with the first reason that it has to go."""
+    if not (steps := row_steps(schema)):
+        return []
+    names = {theirs: ours for ours, theirs in (match_names(schema.unique, table.names) | schema.locate(table)).items()}
+    texts = {names.get(name, name): Words.read(table.column(name)) for name in table.names}
+    found = {row: step for step in reversed(steps) for row in np.flatnonzero(step.dropped(texts)).tolist()}
+    return [Remark(row, step.name, step.reason, not schema.flag_only) for row, step in sorted(found.items())]

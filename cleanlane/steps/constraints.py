@@ -1,0 +1,102 @@
+"""Steps for what the user declares of a stream: sets of allowed words, and rows that may not repeat."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+from rapidfuzz import fuzz, process, utils
+
+from cleanlane.arrays import Mask
+from cleanlane.steps.base import TextStep, TrainingStep
+from cleanlane.steps.dataset import Dataset
+from cleanlane.steps.scope import Category, Operator, Roles
+from cleanlane.steps.texts import MISSING, Texts, Words
+
+_ALIKE = 75  # of 100
+
+
+@dataclass(frozen=True)
+class OutsideSet(TextStep[None]):
+    """Replace a word that is not among the `allowed` ones by the only one that is spelled like it, or else empty it.
+
+    Each entry of `allowed` is a column's name, followed by its words.
+    """
+
+    name = "outside_set"
+    reason = "not an allowed value"
+    category = Category.PC
+    for_streams = for_tables = False
+
+    allowed: tuple[tuple[str, ...], ...] = ()
+
+    def fit(self, texts: Texts) -> None:
+        return None
+
+    def apply(self, texts: Texts, state: None) -> Texts:
+        return {name: _within(texts[name], words) for name, *words in self.allowed if name in texts}
+
+    def operators(self, roles: Roles, state: None) -> list[Operator]:
+        return [Operator(self.name, self.category, (name,)) for name, *_ in self.allowed]
+
+
+def _within(column: Words, allowed: list[str]) -> Words:
+    def nearest(word: str) -> str | None:
+        alike = process.extract(word, allowed, scorer=fuzz.ratio, processor=utils.default_process, score_cutoff=_ALIKE)
+        return alike[0][0] if len(alike) == 1 or (alike and alike[0][1] == 100 > alike[1][1]) else None
+
+    known = set(allowed)
+    return column.respelled(lambda word: word if word in known else nearest(word))
+
+
+@dataclass(frozen=True)
+class RowStep(TrainingStep):
+    """A step that drops rows by their cells as text. No tuner tries one: only the user may ask for it."""
+
+    for_tables = False
+
+    @abstractmethod
+    def dropped(self, texts: Texts) -> Mask:
+        """The rows to drop."""
+
+    def train(self, table: Dataset, state: None) -> Dataset:
+        lines = dict(zip(table.names, table.numbers, strict=True))
+        lines |= {f"\0{n}": line for n, line in enumerate((table.times, table.target)) if line is not None}
+        texts = table.texts | {name: Words.read(line) for name, line in lines.items()}
+        return table.take(np.flatnonzero(~self.dropped(texts)))
+
+
+@dataclass(frozen=True)
+class DropDuplicates(RowStep):
+    """Drop each row that is the same as an earlier one in every column."""
+
+    name = "drop_duplicates"
+    reason = "the same as an earlier row"
+
+    def dropped(self, texts: Texts) -> Mask:
+        return _repeats(list(texts.values()))
+
+
+@dataclass(frozen=True)
+class DropNotUnique(RowStep):
+    """Drop each row that has an earlier one's values in all of `columns`. An empty cell repeats nothing."""
+
+    name = "drop_not_unique"
+    reason = "repeats an earlier row in the columns that must be unique"
+    category = Category.PC
+
+    columns: tuple[str, ...] = ()
+
+    def dropped(self, texts: Texts) -> Mask:
+        if not self.columns or not texts.keys() >= set(self.columns):  # what is left of them need not be unique
+            return np.zeros(len(next(iter(texts.values())).codes), dtype=bool)
+        own = [texts[name] for name in self.columns]
+        return _repeats(own) & np.all([column.codes != MISSING for column in own], axis=0)
+
+    def operators(self, roles: Roles, state: None) -> list[Operator]:
+        return [Operator(self.name, self.category, self.columns)]
+
+
+def _repeats(columns: list[Words]) -> Mask:
+    repeats = np.ones(len(columns[0].codes), dtype=bool)
+    repeats[np.unique([column.codes for column in columns], axis=1, return_index=True)[1]] = False
+    return repeats

@@ -1,0 +1,178 @@
+"""Tuning again for a schema version, and keeping of the result only what lowers F."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from cleanlane.arrays import Floats
+from cleanlane.errors import InputError
+from cleanlane.evolution.adaptation import Adaptation, settled_columns
+from cleanlane.evolution.ledger import Ledger
+from cleanlane.lane.lane import Kept, Lane
+from cleanlane.steps.faults import loss, plant
+from cleanlane.steps.series import Series
+from cleanlane.tables.columns import ColumnTable, joined_end_to_end
+from cleanlane.tables.delimited import read_delimited
+from cleanlane.tables.profile import Hints, find_schema
+from cleanlane.tables.schema import Kind, Schema
+from cleanlane.tables.table import Table, as_text
+from cleanlane.tuning.objective import HARM
+from cleanlane.tuning.options import Options
+from cleanlane.tuning.sample import Sample
+from cleanlane.tuning.tuner import timed, tune_stream
+from cleanlane.workspace.state import Stream, write_state
+from cleanlane.workspace.versions import REFITS, Operation, Version, Versions
+
+_HELD_OUT, _MOST_HELD_OUT = 0.3, 3000  # of the new rows: neither the tuned lanes nor the refit have seen these
+_CELLS_SCORED = 300_000
+_CLEAR_GAIN = 0.1  # of a column's loss; anything less is as likely luck
+_WORTH_TWO_PIPELINES = 0.03  # of the loss
+
+
+@dataclass(frozen=True)
+class Refit:
+    """What came of one."""
+
+    stream: Stream | None  # None if the tuned lanes are as good, and there is no new column to clean
+    improved: tuple[str, ...]  # the tuned columns that `thorough` now cleans better
+    outcome: str
+
+
+def refit_version(ledger: Ledger, version: Version, rows: Table, seconds: float) -> Refit:
+    """Refit on rows of this version, as they were sent, and store the result with it."""
+    tuned = ledger.stream
+    assert tuned.folder is not None
+    try:
+        done = refit(tuned, version, rows, seconds)
+    except InputError as error:
+        done = Refit(None, (), f"no refit: {error}")
+    lanes = write_state(done.stream, tuned.folder / REFITS) if done.stream else version.lanes
+    informing = {column.name for column in done.stream.schema.measurements} if done.stream else set()
+
+    def adopt(history: Versions) -> Versions:
+        if (now := history.get(version.number)) is None or now.names != version.names:  # the user has decided since
+            return history
+        changes = tuple(
+            c if c.operation is Operation.DELETE else replace(c, informs=done.improved * (c.column in informing))
+            for c in now.changes
+        )
+        return history.with_version(
+            replace(now, changes=changes, lanes=lanes, refitted_on=len(rows), outcome=done.outcome)
+        )
+
+    ledger.change(adopt)
+    ledger.must_be_stored()
+    return done
+
+
+def refit(tuned: Stream, version: Version, rows: Table, seconds: float) -> Refit:
+    """Lanes for the version's columns. Each tuned column stays with the tuned lane, unless the new one does better."""
+    adaptation, columns = Adaptation.of(version, tuned, rows.names), settled_columns(version)
+    rows = rows.renamed(adaptation.renames)
+    rows = ColumnTable({name: as_text(rows.column(name)) for name in columns if name in rows.names})
+    schema = _schema_of(rows, replace(adaptation.stream.schema, aliases=()))
+    added = [column for column in schema.cleanable if column.name not in tuned.schema.names]
+    cut = len(rows) - min(int(_HELD_OUT * len(rows)), _MOST_HELD_OUT)
+    training: Table = rows.take(np.arange(cut))
+    unseen = rows.take(np.arange(cut, len(rows)))
+    if not any(column.kind is Kind.MEASUREMENT for column in added):  # the sample has all that matters
+        excerpt = read_delimited(tuned.excerpt, tuned.schema.names)
+        earlier = ColumnTable({name: excerpt.column(name) for name in schema.names if name in excerpt.names})
+        training = joined_end_to_end([earlier, training]) if _reads(schema, earlier) else training
+    options = Options(tuned.name, seconds, tuned.lanes["fast"].batch_rows)
+    fresh = tune_stream(training, schema, options).stream
+    has_new_text = any(column in schema.texts for column in added)
+    lanes = []
+    with threadpool_limits(1):
+        exam = _Exam(unseen, schema, fresh.sigma, options.batch_rows)
+        for name, old in tuned.lanes.items():
+            new = fresh.lanes.get(name, fresh.lanes["thorough"])
+            new = replace(new, name=name, text=new.text if has_new_text and new.text else old.text)
+            lane, before, after, improved = _best_of_both(old, new, tuned.schema, schema, exam)
+            lanes.append(lane)
+        lanes = timed(lanes, rows, schema, options.batch_rows)
+    figures = (
+        f"F of the tuned columns on thorough: {before:.3f} before, {after:.3f} after" if before else "no F to compare"
+    )
+    if not added and not improved:
+        return Refit(
+            None, (), f"the refit was no better, and the tuned lanes stay ({before:.3f} is their F on thorough)"
+        )
+    cleaned = f"; now also cleaned: {', '.join(column.name for column in added)}" if added else ""
+    stream = replace(fresh, lanes={lane.name: lane for lane in lanes}, prints=())
+    return Refit(stream, improved, f"refitted on {len(rows):,} rows. {figures}{cleaned}")
+
+
+def _schema_of(rows: Table, tuned: Schema) -> Schema:
+    """The tuned columns as they were, and the new ones as these rows show them."""
+    key = tuned.key if tuned.key in rows.names else None
+    time = tuned.time if tuned.time and set(tuned.time.columns) <= set(rows.names) else None
+    found = find_schema(rows, Hints(key, time.columns if time else (), date_order=time.date_order if time else None))
+    columns = {column.name: column for column in (*found.columns, *tuned.columns) if column.name in rows.names}
+    if time is None or key != tuned.key:
+        # A new column may stand in for a key or a time that has gone.
+        key = key or (found.key if found.key not in tuned.names else None)
+        time = time or (found.time if found.time and set(found.time.columns).isdisjoint(tuned.names) else None)
+        tuned = replace(tuned, interval=found.interval if time else None)
+    return replace(tuned, columns=tuple(columns.values()), key=key, time=time)
+
+
+def _reads(schema: Schema, table: Table) -> bool:
+    try:
+        schema.read(table)
+    except InputError:
+        return False
+    return True
+
+
+class _Exam:
+    """Faults planted in rows that no lane has seen, cut into batches."""
+
+    def __init__(self, rows: Table, schema: Schema, sigma: Floats, batch_rows: int) -> None:
+        sample, rng, self._sigma = Sample.of(schema.read(rows), schema), np.random.default_rng(0), sigma
+        batch = sample.arrival // max(batch_rows, 200)
+        parts = [sample.series.take(np.flatnonzero(batch == n)) for n in range(batch.max() + 1)]
+        copies = int(np.clip(_CELLS_SCORED // max(sample.series.values.size, 1), 1, 40)) * bool(len(sigma))
+        self._cases = [(p.with_values(plant(p, sigma, sample.decimals, rng).values), p.values) for p in parts * copies]
+        self.planted = self.errors(lambda series: series.values)[0]
+
+    def errors(self, clean: Callable[[Series], Floats]) -> Floats:
+        """For each column, the error that is left; then the same with the price of harm."""
+        total = np.zeros((2, len(self._sigma)))
+        for dirty, truth in self._cases:
+            left = loss(values := clean(dirty), truth, self._sigma).sum(axis=1)
+            total += left, left + HARM * ((dirty.values == truth) & (values != truth)).sum(axis=1)
+        return total
+
+
+def _best_of_both(
+    old: Lane, new: Lane, was: Schema, now: Schema, exam: _Exam
+) -> tuple[Lane, float, float, tuple[str, ...]]:
+    """The lane, F of the tuned columns before and after, and those of them that it cleans better."""
+    lines = {column.name: line for line, column in enumerate(now.measurements)}
+    reads = np.array([lines.get(column.name, -1) for column in was.measurements], dtype=np.int64)
+    if not len(shared := np.flatnonzero(reads >= 0)):
+        return new, 0.0, 0.0, ()
+
+    def as_tuned(series: Series) -> Floats:
+        values = series.values.copy()
+        values[reads[shared]] = Kept(old, reads, shared).trace(series).values[shared]
+        return values
+
+    (old_left, old_loss), (new_left, new_loss) = (
+        exam.errors(clean)[:, reads[shared]] for clean in (as_tuned, lambda series: new.trace(series).values)
+    )
+    is_better = new_loss < (1 - _CLEAR_GAIN) * old_loss
+    if new_loss.sum() <= min(
+        old_loss.sum(), (1 + _WORTH_TWO_PIPELINES) * np.where(is_better, new_loss, old_loss).sum()
+    ):
+        takes_over = np.ones(len(shared), dtype=bool)
+    else:
+        takes_over = is_better
+    planted = max(exam.planted[reads[shared]].sum(), 1e-9)
+    before, after = old_left.sum() / planted, np.where(takes_over, new_left, old_left).sum() / planted
+    kept = None if takes_over.all() else Kept(old, reads, shared[~takes_over])
+    improved = tuple(was.measurements[line].name for line in shared[is_better])
+    return replace(new, kept=kept, failure=float(old.failure * after / max(before, 1e-9))), before, after, improved

@@ -1,0 +1,107 @@
+"""What a user may say of a stream in `cleanlane.toml`, and what that makes of its schema."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any, Literal, Self
+
+import tomlkit
+from pydantic import Field, model_validator
+
+from cleanlane.errors import WorkspaceError, quoted, suggest
+from cleanlane.tables.numbers import DecimalMark
+from cleanlane.tables.schema import DEFAULT_MAX_FILL, Column, Schema
+from cleanlane.tables.table import spell
+from cleanlane.tables.times import DateOrder
+from cleanlane.validation import Section
+
+NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
+STATE_NAME = f"^{NAME}-[0-9a-f]+$"
+_OF_THE_SCHEMA = {"max_fill", "flag_only", "drop_duplicates"}
+
+
+class ColumnSettings(Section):
+    """What a user may say of one column."""
+
+    missing: list[float] = Field(default_factory=list)
+    min: float | None = None
+    max: float | None = None
+    allowed: list[str | float] = Field(default_factory=list)
+    max_fill: int | None = Field(default=None, ge=0)
+    clean: bool = True
+    flag_only: bool | None = None
+
+    @model_validator(mode="after")
+    def _is_a_range(self) -> Self:
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError("min is above max. Swap them.")
+        return self
+
+
+class StreamSettings(Section):
+    """What a user may say of one stream."""
+
+    state: str = Field(pattern=STATE_NAME)
+    date_order: DateOrder | None = None
+    decimal: DecimalMark | None = None
+    max_fill: int = Field(default=DEFAULT_MAX_FILL, ge=0)
+    flag_only: bool = False
+    drop_duplicates: bool = False
+    unique: list[str] = Field(default_factory=list)
+    names: Literal["sent", "workspace"] = "sent"
+    max_versions: int = Field(default=32, ge=2, le=1000)
+    refit_rows: int = Field(default=2000, ge=100, le=100_000)
+    refit_seconds: float = Field(default=30, ge=0)
+    columns: dict[str, ColumnSettings] = Field(default_factory=dict)
+
+
+def check_names(schema: Schema, added: Collection[str], entry: StreamSettings, place: str) -> None:
+    """Refuse settings for columns that the stream has never had. `added` are those that came after tuning."""
+    cleanable, known = [*(column.name for column in schema.cleanable), *added], [*schema.names, *added]
+    for name in (name for name in entry.columns if name not in cleanable):
+        raise WorkspaceError(
+            f"{place}.columns: {quoted(name)} is no column that is cleaned. {suggest(name, cleanable)}"
+        )
+    for name in (name for name in entry.unique if name not in known):
+        raise WorkspaceError(f"{place}.unique: {quoted(name)} is no column. {suggest(name, known)}")
+    for name in (column.name for column in schema.numbers if column.name in entry.columns):
+        if any(isinstance(value, str) for value in entry.columns[name].allowed):
+            raise WorkspaceError(f"{place}.columns: {quoted(name)} holds numbers. Write `allowed` without quotes.")
+
+
+def with_settings(schema: Schema, entry: StreamSettings, added: Collection[str] = ()) -> Schema:
+    """The schema as the user wants it. The file need not list the `added` columns, which keep the codes found."""
+
+    def settle(column: Column) -> Column:
+        said = entry.columns.get(column.name, ColumnSettings())
+        missing = tuple(said.missing) or column.missing * (column.name in added)
+        allowed = tuple(spell(value) or "" for value in said.allowed)
+        return replace(column, missing=missing, allowed=allowed, **said.model_dump(exclude={"missing", "allowed"}))
+
+    time = schema.time and replace(schema.time, date_order=entry.date_order)
+    own = entry.model_dump(include={"decimal", *_OF_THE_SCHEMA})
+    return replace(schema, columns=tuple(map(settle, schema.columns)), time=time, unique=tuple(entry.unique), **own)
+
+
+def describe(entry: Any, schema: Schema) -> None:
+    """Write what the schema knows into a stream's table. Settings that it leaves open stay as the user had them."""
+    found = {"date_order": schema.time and schema.time.date_order, "decimal": schema.decimal}
+    entry.update({key: value for key, value in found.items() if value})
+    for key in sorted(_OF_THE_SCHEMA):
+        if getattr(schema, key) != StreamSettings.model_fields[key].default:
+            entry[key] = getattr(schema, key)
+    if schema.unique:
+        entry["unique"] = list(schema.unique)
+    columns = entry.setdefault("columns", tomlkit.table())
+    for gone in set(columns) - {column.name for column in schema.cleanable}:
+        del columns[gone]
+    for column in schema.cleanable:
+        if column.name not in columns:
+            columns[column.name] = tomlkit.inline_table().comment(column.kind.value)
+        settings = columns[column.name]
+        if codes := sorted({*column.missing, *settings.get("missing", ())}):
+            settings["missing"] = [int(code) if code == int(code) else float(code) for code in codes]
+        if column.allowed:
+            settings["allowed"] = [float(value) if column in schema.numbers else value for value in column.allowed]
+        for key in ("min", "max", "max_fill", "clean", "flag_only"):
+            if getattr(column, key) != ColumnSettings.model_fields[key].default:
+                settings[key] = getattr(column, key)
