@@ -111,6 +111,7 @@ class LanePrior:
 
     seconds: float
     failure: float
+    between: tuple[str, str, float] | None = None  # in place of probes: its F is this far from one lane's to another's
 
 
 class StreamEstimates:
@@ -127,7 +128,14 @@ class StreamEstimates:
         self.cleaning = {name: DurationEstimate(lane.seconds, rows) for name, lane in lanes.items()}
         self.handling = DurationEstimate(handling, rows)
         self.failures = {name: FailureEstimate(lane.failure) for name, lane in lanes.items()}
-        self._rows = _Fading((rows, rows**2), weight=0, seconds=10)
+        self._rows, self._priors = _Fading((rows, rows**2), weight=0, seconds=10), lanes
+
+    def failure(self, lane: str) -> float:
+        """F on a lane."""
+        if (between := self._priors[lane].between) is None:
+            return self.failures[lane].failure
+        one, other = self.failure(between[0]), self.failure(between[1])
+        return one + between[2] * max(other - one, 0.0)
 
     def add_batch(self, now: float, rows: int) -> None:
         """Count a batch's size."""

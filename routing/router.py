@@ -4,7 +4,7 @@ It is told the time, so the service and the simulator run the same code. It is n
 """
 
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from routing.assignment import Assignment, Downgrades
@@ -55,12 +55,13 @@ class Router:
         self._rng = random.Random(seed)
         self._job_seconds: dict[str, list[float]] = {}  # on each lane, by priority
         self._probes_due = 0.0
+        self._last_routed: dict[str, float] = {}
         self._since_probe = dict.fromkeys(self.profiles, _BATCHES_PER_PROBE // 2)
 
     def successor(self, policy: Policy, streams: Sequence[StreamProfile]) -> "Router":
         """A router for changed settings. It keeps what was learned of each stream, unless its lanes are new."""
         router = Router(policy, streams)
-        router.assignment = self.assignment
+        router.assignment, router._last_routed = self.assignment, self._last_routed
         router.note_backlogs({worker: dict(enumerate(jobs)) for worker, jobs in self.backlogs.items()})
         for name in self.profiles.keys() & router.profiles.keys():
             if self.profiles[name].lanes == router.profiles[name].lanes:
@@ -87,6 +88,7 @@ class Router:
     def note_backlogs(self, backlogs: Mapping[str, Mapping[int, int]]) -> None:
         """The queue's own count of each worker's jobs by priority. It also says which workers there are."""
         levels = range(len(self.profiles))
+        self._last_routed = {worker: time for worker, time in self._last_routed.items() if worker in backlogs}
         self.backlogs = {worker: [jobs.get(level, 0) for level in levels] for worker, jobs in backlogs.items()}
 
     def note_finished(self, stream: str, worker: str) -> None:
@@ -120,7 +122,20 @@ class Router:
             return Route(DISCARD, DISCARD)
         lane, priority = self.assignment.lanes[worker], self.priority(stream)
         self.backlogs[worker][priority] += 1
+        self._last_routed[worker] = now
         return Route(worker, lane, priority, self.assignment.downgrades.get(stream, {}).get(lane, ()))
+
+    def route_to_idle(self, stream: str, lane: str, now: float, besides: Collection[str]) -> Route | None:
+        """A worker with an empty queue that has had no batch for as long as this job will take.
+
+        In a burst a queue is empty now and then too, but the next batch would have to wait.
+        """
+        since, priority = now - self.estimates[stream].service(lane)[0], self.priority(stream)
+        for worker, jobs in self.backlogs.items():
+            if worker not in besides and not any(jobs) and self._last_routed.get(worker, since) <= since:
+                jobs[priority] += 1
+                return Route(worker, lane, priority)
+        return None
 
     def route_probes(self, stream: str, now: float, routers: int = 1) -> list[Route]:
         """Usually nothing; when time allows, a probe of the latest batch for each lane.
@@ -175,7 +190,7 @@ class Router:
         return Scenario(**settings, streams=streams, lanes=lanes, workers=max(len(self.backlogs), 1))
 
     def _lane(self, lane: str) -> Server:
-        figures = {name: (*e.service(lane), e.failures[lane].failure) for name, e in self.estimates.items()}
+        figures = {name: (*e.service(lane), e.failure(lane)) for name, e in self.estimates.items()}
         mean, scv, failure = (
             dict(zip(figures, values, strict=True)) if len(values) > 1 else values[0]
             for values in zip(*figures.values(), strict=True)

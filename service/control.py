@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections import Counter, OrderedDict, deque
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any, Protocol
@@ -111,6 +111,11 @@ class Control:
             route = self._router.route(stream, now, rows)
             return [route, *self._router.route_probes(stream, now, self._routers)] if route else []
 
+    def route_to_idle(self, stream: str, lane: str, besides: Collection[str]) -> Route | None:
+        """A route for work that can wait, if some other worker has time for it."""
+        with self._lock:
+            return self._router.route_to_idle(stream, lane, time.monotonic(), besides)
+
     def note_queued(self, tickets: Sequence[Ticket]) -> None:
         """These jobs have just become durable, and visible to their workers."""
         now = time.time()
@@ -201,5 +206,6 @@ def _fits(assignment: Assignment, router: Router) -> bool:
 def _timing(done: Completion) -> Timing:
     ticket = done.ticket
     times = ticket.received, ticket.enqueued, ticket.enqueued, done.started, done.finished
-    is_probe = ticket.probe_seed is not None
-    return Timing(ticket.stream, done.worker, done.lane, ticket.priority, is_probe, *times, done.processor_seconds)
+    return Timing(
+        ticket.stream, done.worker, done.lane, ticket.priority, ticket.is_extra, *times, done.processor_seconds
+    )

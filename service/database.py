@@ -11,9 +11,9 @@ from typing import IO, Any
 from cleanlane.errors import WorkspaceError
 from service.errors import UnavailableError
 
-FORMAT = 1
+FORMAT = 2
 _ROOM_TO_RECOVER = 4 * 2**20
-_TABLES = f"""
+_FORMAT_1 = """
 BEGIN;
 CREATE TABLE batches (
     number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, stream TEXT NOT NULL, status TEXT NOT NULL,
@@ -28,7 +28,14 @@ CREATE TABLE queue (
     worker TEXT NOT NULL, priority INTEGER NOT NULL, number INTEGER NOT NULL, PRIMARY KEY (worker, priority, number)
 ) WITHOUT ROWID;
 CREATE TABLE positions (topic TEXT PRIMARY KEY, next INTEGER NOT NULL);
-PRAGMA user_version = {FORMAT};
+PRAGMA user_version = 1;
+COMMIT;
+"""
+_FORMAT_2 = """
+BEGIN;
+ALTER TABLE batches ADD revision INTEGER NOT NULL DEFAULT 1;
+ALTER TABLE batches ADD schema_version INTEGER NOT NULL DEFAULT 1;
+PRAGMA user_version = 2;
 COMMIT;
 """
 
@@ -48,7 +55,8 @@ class Database:
                 if version == 0:
                     connection.execute("PRAGMA page_size = 16384")
                     connection.execute("PRAGMA journal_mode = WAL")
-                    connection.executescript(_TABLES)
+                for migration in (_FORMAT_1, _FORMAT_2)[version:]:
+                    connection.executescript(migration)
         except (OSError, sqlite3.Error) as error:
             raise WorkspaceError(
                 f"the data folder {folder} cannot be used: {error}. Restore it, or give another with --data."

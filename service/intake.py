@@ -22,14 +22,12 @@ from cleanlane.tables.table import Table
 from cleanlane.workspace.state import Stream
 from routing.scenario import DISCARD
 from service import wire
-from service.control import Control
 from service.dashboard.recent import Recent
 from service.errors import KeyReusedError, QueuesFullError
 from service.jobs import Job, Message, Outcome, Status, Ticket
-from service.metrics import Metrics
 from service.results import ResultStore
 from service.schemas import Schemas
-from service.transports import JobQueue
+from service.second_passes import SecondPasses
 
 log = logging.getLogger(__name__)
 
@@ -63,12 +61,10 @@ def batch_id(stream: str, idempotency_key: str | None) -> str:
 class Intake:
     """Turns offers into queued jobs."""
 
-    def __init__(
-        self, schemas: Schemas, control: Control, jobs: JobQueue, store: ResultStore, metrics: Metrics, recent: Recent
-    ) -> None:
-        self._schemas, self._config = schemas, schemas.config
-        self._control, self._jobs, self._store = control, jobs, store
-        self._metrics, self._recent = metrics, recent
+    def __init__(self, schemas: Schemas, second_passes: SecondPasses, store: ResultStore, recent: Recent) -> None:
+        self._schemas, self._config, self._metrics = schemas, schemas.config, schemas.metrics
+        self._second_passes, self._control, self._jobs = second_passes, second_passes.control, second_passes.jobs
+        self._store, self._recent = store, recent
         self._histories: dict[str, History] = {}  # for each set of fitted lanes, least recently used first
         self._waiting: queue.PriorityQueue[tuple[float, int, Offer | None]] = queue.PriorityQueue()
         self._turns = itertools.count()
@@ -160,9 +156,10 @@ class Intake:
             for r in routes[1:]
         )
         probes = [Job(ticket, table, readings, context) for ticket in tickets]
+        self._second_passes.hold(Job(own, table, readings, context, offer.messages), stream)
         if own.lane == DISCARD:
             return [Job(own, table, messages=offer.messages), *probes]
-        lookback = stream.lanes.get(own.lane, stream.lanes["thorough"]).lookback
+        lookback = stream.lanes.get(own.lane, stream.lanes["thorough"]).history_for(stream.schema)
         return [Job(own, table, readings, context.last(lookback), offer.messages), *probes]
 
     def _context(self, stream: Stream, readings: Readings) -> Context:

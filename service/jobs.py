@@ -1,9 +1,13 @@
 """The records that pass between intake, workers and the result store."""
 
-from dataclasses import dataclass
+import hashlib
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
+import numpy as np
+
 from cleanlane.lane.changes import Changes
+from cleanlane.lane.checking import CHECK
 from cleanlane.lane.history import Context
 from cleanlane.tables.formats import Format
 from cleanlane.tables.schema import Readings
@@ -62,6 +66,12 @@ class Ticket:
     stream_version: str = ""  # the fitted lanes: as tuned, or refitted for its schema
     schema_version: int = 1
     aliases: tuple[tuple[str, ...], ...] = ()  # as `Schema` has them
+    revises: str | None = None  # set if this is a second pass: the id of the batch whose result it replaces
+
+    @property
+    def is_extra(self) -> bool:
+        """Whether it is a probe or a second pass: work for a worker, but no batch that anyone waits for."""
+        return self.probe_seed is not None or self.revises is not None
 
     @property
     def attempt(self) -> str:
@@ -82,7 +92,24 @@ class Job:
     @property
     def is_fetched(self) -> bool:
         """Whether its result is kept for a client to fetch."""
-        return not self.messages and self.ticket.probe_seed is None
+        return not self.messages and not self.ticket.is_extra
+
+    def set_aside(self, changes: Changes) -> "tuple[Job, Outcome] | None":
+        """The rows that a check has dropped, as they came: a failed batch of their own."""
+        remarks = [remark for remark in changes.remarks if remark.is_dropped and remark.step == CHECK]
+        if not (rows := sorted({remark.row for remark in remarks})):
+            return None
+        whole = self.ticket.revises or self.ticket.id
+        if self.messages and self.messages[0].format is None:
+            messages = tuple(self.messages[row] for row in rows)
+        else:
+            messages = tuple(replace(message, source=f"{message.source}:dropped") for message in self.messages)
+        id = hashlib.sha256(f"dropped from {whole}".encode()).hexdigest()[:32]
+        ticket = replace(self.ticket, id=id, rows=len(rows), digest=None, revises=None)
+        reason = f"dropped from {whole}: {'; '.join(dict.fromkeys(remark.reason for remark in remarks))}."
+        remedy = "Mend the cause or the check; then: cleanlane dead replay"
+        part = Job(ticket, self.table.take(np.array(rows)), messages=messages)
+        return part, Outcome.failure(self.ticket.lane, f"{reason} {remedy}")
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import Any
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, disable_created_metrics, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 
+from cleanlane.lane.checking import CHECK
 from service.config import LiveConfig
 from service.control import Control
 from service.jobs import Completion, Status
@@ -31,6 +32,11 @@ class Metrics:
         self.schema_changes = self._counter(
             "schema_changes", "Changes of schema that were found.", "stream", "operation"
         )
+        self._remarks = self._counter(
+            "rejected_rows", "Rows that broke a check, or repeat.", "stream", "step", "action"
+        )
+        self.second_passes = self._counter("second_passes", "Batches due a second pass.", "stream", "outcome")
+        self.second_pass_backlog = self._settable("second_pass_backlog", "Batches that wait for a second pass.")
         self.refits = self._counter("refits", "Refits for a changed schema.", "stream", "outcome")
         self.schema_version = self._settable("schema_version", "The version of the latest batch's schema.", "stream")
         self.questions = self._settable("schema_questions", "Doubtful renames that wait for the user.", "stream")
@@ -47,6 +53,13 @@ class Metrics:
         if ticket.probe_seed is not None:
             self._probes.labels(stream, done.lane).inc()
             return
+        if ticket.revises is not None:
+            self.second_passes.labels(stream, "done" if done.status is Status.CLEANED else "failed").inc()
+            return
+        for remark in done.changes.remarks:
+            self._remarks.labels(stream, remark.step, "dropped" if remark.is_dropped else "flagged").inc()
+        if any(remark.is_dropped and remark.step == CHECK for remark in done.changes.remarks):
+            self.dead_letters.labels(stream).inc()
         self._batches.labels(stream, done.status, done.lane or "none").inc()
         self._rows.labels(stream, done.status).inc(ticket.rows)
         self._end_to_end.labels(stream).observe(max(done.finished - ticket.received, 0))

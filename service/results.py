@@ -31,6 +31,8 @@ class BatchRecord:
     changed: int | None
     unrepaired: int | None
     error: str | None
+    revision: int
+    schema_version: int
 
 
 @dataclass(frozen=True)
@@ -67,8 +69,8 @@ class ResultStore:
     def record(self, id: str) -> BatchRecord | None:
         """A batch's record, if it is known and has not expired."""
         rows = self.database.query(
-            "SELECT stream, status, lane, worker, finished - enqueued, finished - received, changed, unrepaired, error"
-            " FROM batches WHERE id = ?",
+            "SELECT stream, status, lane, worker, finished - enqueued, finished - received, changed, unrepaired, error,"
+            " revision, schema_version FROM batches WHERE id = ?",
             id,
         )
         return BatchRecord(id, rows[0][0], Status(rows[0][1]), *rows[0][2:]) if rows else None
@@ -99,10 +101,12 @@ class ResultStore:
         if failed := transaction.execute(earlier, (ticket.id, ticket.enqueued)).fetchone():
             self.remove(transaction, [failed[:1]])
             digest = failed[1]
+        place, times = (ticket.lane, ticket.worker), (ticket.received, ticket.enqueued)
         number: int = transaction.execute(
-            "INSERT INTO batches (id, stream, status, lane, worker, received, enqueued, digest)"
-            " VALUES (?, ?, 'queued', ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET digest = digest RETURNING number",
-            (ticket.id, ticket.stream, ticket.lane, ticket.worker, ticket.received, ticket.enqueued, digest),
+            "INSERT INTO batches (id, stream, status, lane, worker, received, enqueued, digest, schema_version)"
+            " VALUES (?, ?, 'queued', ?, ?, ?, ?, ?, ?)"
+            " ON CONFLICT (id) DO UPDATE SET digest = digest RETURNING number",
+            (ticket.id, ticket.stream, *place, *times, digest, ticket.schema_version),
         ).fetchall()[0][0]
         if frame is not None:
             transaction.execute("INSERT OR IGNORE INTO jobs VALUES (?, ?)", (number, frame))
@@ -117,6 +121,17 @@ class ResultStore:
             " WHERE number = ? AND status = 'queued'",
             (done.status, done.lane, done.worker, done.finished, changed, changes.unrepaired, done.error, number),
         )
+
+    def revise(self, transaction: sqlite3.Connection, done: Completion) -> None:
+        """Put the result of a second pass in place of the first, if that is still kept. Its times stay."""
+        if done.status is Status.CLEANED:
+            changes = done.changes
+            for (number,) in transaction.execute(
+                "UPDATE batches SET status = 'cleaned', lane = ?, worker = ?, changed = ?, unrepaired = ?, revision = 2"
+                " WHERE id = ? AND status IN ('cleaned', 'discarded') RETURNING number",
+                (done.lane, done.worker, len(changes.made()), changes.unrepaired, done.ticket.revises),
+            ).fetchall():
+                transaction.execute("REPLACE INTO changes VALUES (?, ?)", (number, wire.encode_changes(changes)))
 
     def fail(self, transaction: sqlite3.Connection, number: int, reason: str) -> None:
         """Record that a batch's job cannot even be read."""

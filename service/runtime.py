@@ -27,6 +27,7 @@ from service.metrics import Metrics
 from service.parts import Service, Watchers
 from service.results import ResultStore
 from service.schemas import Schemas
+from service.second_passes import SecondPasses
 from service.settings import Settings, policy_of, profiles_of
 from service.transports import Backlogs, JobQueue
 from service.transports.embedded import EmbeddedQueue
@@ -57,9 +58,16 @@ def running(config: LiveConfig, workers: int, data: Path, bootstrap: str | None)
     origin = hashlib.sha256(f"{socket.gethostname()}:{data.resolve()}".encode()).hexdigest()[:12]
     control = Control(router, process_name(), origin)
     metrics, watchers, timeline, recent = Metrics(config, control), Watchers(), Timeline(control), Recent()
+    listeners: list[Control | Metrics | Timeline | Recent | Watchers | SecondPasses] = [
+        control,
+        metrics,
+        timeline,
+        recent,
+        watchers,
+    ]
 
     def on_completion(done: Completion) -> None:
-        for listener in (control, metrics, timeline, recent, watchers):
+        for listener in listeners:
             try:
                 listener.note_completion(done)
             except Exception:  # the thread that hears a worker must go on, or that worker would block
@@ -94,8 +102,10 @@ def running(config: LiveConfig, workers: int, data: Path, bootstrap: str | None)
         pool.start()
         control.replan(_settled(jobs, workers), peers)
         stack.callback(lambda: _drain(jobs, pool, config.settings.service.drain_seconds))
+        listeners.append(second_passes := SecondPasses(config, control, jobs, metrics))
+        stack.enter_context(_thread("second passes", second_passes.run))
         schemas = stack.enter_context(closing(Schemas(config, metrics)))
-        intake = stack.enter_context(closing(Intake(schemas, control, jobs, store, metrics, recent)))
+        intake = stack.enter_context(closing(Intake(schemas, second_passes, store, recent)))
         dead = TopicLetters(cluster.broker, cluster.names) if bootstrap else StoredLetters(store, intake, config)
         service = Service(config, schemas, control, intake, store, pool, metrics, watchers, timeline, recent, dead)
         inflows, consumed = stack.enter_context(ExitStack()), set[str]()

@@ -34,7 +34,7 @@ class Schemas:
     """A tracker for each stream. One refit runs at a time, in a process that yields to all others."""
 
     def __init__(self, config: LiveConfig, metrics: Metrics) -> None:
-        self.config, self._metrics = config, metrics
+        self.config, self.metrics = config, metrics
         self._trackers: dict[str, Tracker] = {}
         self._lock = threading.Lock()
         self._running: _Running | None = None
@@ -53,13 +53,13 @@ class Schemas:
         if self._running and (status := self._running.process.poll()) is not None:
             if status:
                 log.error("%s: a refit ended with %d; its lanes stay as they were", self._running.stream, status)
-                self._metrics.refits.labels(self._running.stream, "failed").inc()
+                self.metrics.refits.labels(self._running.stream, "failed").inc()
                 self._failed.add(self._running.attempt)
             self._running = None
         for name in self.config.workspace.streams:
             (tracker := self.tracker(name)).refresh()
-            self._metrics.schema_version.labels(name).set(tracker.latest)
-            self._metrics.questions.labels(name).set(len(questions(tracker.ledger.history)))
+            self.metrics.schema_version.labels(name).set(tracker.latest)
+            self.metrics.questions.labels(name).set(len(questions(tracker.ledger.history)))
             for version in tracker.due_for_refit() if not tracker.ledger.trouble else ():
                 if self._running is None and (attempt := (tracker.ledger.stream.version, version)) not in self._failed:
                     self._running = _Running(self._refit(name, version, tracker.gathered(version)), name, attempt)
@@ -113,12 +113,12 @@ class Schemas:
         if news := [change for change in version.changes if str(change) not in known]:
             log.warning("%s: schema version %d: %s", name, version.number, "; ".join(map(str, news)))
         for change in news:
-            self._metrics.schema_changes.labels(name, change.operation.lower()).inc()
+            self.metrics.schema_changes.labels(name, change.operation.lower()).inc()
             if change.is_doubtful:
                 log.warning("%s", self._question(name, str(change)))
         if before and version.refitted_on > before.refitted_on:
             log.info("%s: schema version %d: %s", name, version.number, version.outcome)
-            self._metrics.refits.labels(name, "adopted" if version.lanes != before.lanes else "no_gain").inc()
+            self.metrics.refits.labels(name, "adopted" if version.lanes != before.lanes else "no_gain").inc()
         if before and version.is_rolled_back != before.is_rolled_back:
             state = "rolled back" if version.is_rolled_back else "in force again"
             log.warning("%s: schema version %d is %s", name, version.number, state)

@@ -4,6 +4,7 @@ import os
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -11,6 +12,7 @@ import tomlkit
 from pydantic import Field, field_validator, model_validator
 
 from cleanlane.errors import WorkspaceError, quoted, suggest
+from cleanlane.lane.lane import CASCADE, loss_of_gain
 from cleanlane.tables.limits import Limits
 from cleanlane.validation import Section, validate
 from cleanlane.workspace.folder import SETTINGS_FILE, Workspace, write_settings
@@ -92,6 +94,8 @@ class Service(Section):
     max_result_bytes: int = Field(default=2 * 2**30, gt=0)
     job_timeout_seconds: float = Field(default=60, gt=0, le=1e6)
     max_attempts: int = Field(default=3, ge=1)
+    second_passes: bool = False
+    max_second_pass_bytes: int = Field(default=256 * 2**20, gt=0)
     drain_seconds: float = Field(default=8, ge=0)
     allowed_hosts: list[str] = Field(default_factory=list)
 
@@ -207,6 +211,7 @@ def profiles_of(workspace: Workspace, settings: Settings) -> list[StreamProfile]
     for name in dict.fromkeys([*settings.routing.priority, *workspace.streams]):
         lanes, own = workspace.streams[name].lanes, settings.routing.streams.get(name, StreamRouting())
         priors = {lane.name: LanePrior(max(lane.seconds_per_batch, 1e-4), lane.failure) for lane in lanes.values()}
+        priors[CASCADE] = replace(priors[CASCADE], between=("thorough", "fast", loss_of_gain(lanes[CASCADE])))
         profiles.append(
             StreamProfile(name, priors, lanes["fast"].batch_rows, HANDLING_SECONDS, own.weight, own.arrival_scv)
         )

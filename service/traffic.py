@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from cleanlane.arrays import Floats
-from cleanlane.lane.lane import arrange
+from cleanlane.lane.numbers import arrange
 from cleanlane.steps.faults import loss, plant
 from cleanlane.tables.delimited import write_delimited
 from cleanlane.tables.schema import Schema

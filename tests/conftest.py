@@ -23,7 +23,9 @@ settings.load_profile("seeded")
 def pytest_collection_modifyitems(items):
     """When tests run side by side, one process has the broker, and a file's tests stay together with its fixtures."""
     for item in items:
-        needs_broker = "local_broker" in item.fixturenames or item.path.name == "test_queues.py"
+        needs_broker = (
+            "local_broker" in item.fixturenames or "kafka]" in item.name or item.path.name == "test_queues.py"
+        )
         item.add_marker(pytest.mark.xdist_group("broker" if needs_broker else item.path.stem))
 
 

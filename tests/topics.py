@@ -24,15 +24,16 @@ class Topics:
             places = clients.confirm([producer.send(self.input, value, key, list(headers)) for value in values])
         return [f"{self.input}:{place.partition}:{place.offset}" for place in places]
 
-    def read(self, suffix, count):
-        """The first message of each identity, once there are this many."""
+    def read(self, suffix, count, revision=None):
+        """The first message of each identity, once there are this many. With a revision, only those of it."""
         topic, found = f"{self.prefix}.{suffix}", {}
         with closing(self.clients.reader()) as consumer:
             consumer.assign([TopicPartition(topic, number) for number in consumer.partitions_for_topic(topic)])
 
             def has_all():
                 for record in (record for records in consumer.poll(200, 5000).values() for record in records):
-                    found.setdefault(header(record, "source"), record)
+                    if revision is None or header(record, "revision") == revision:
+                        found.setdefault(header(record, "source"), record)
                 return len(found) >= count
 
             until(has_all)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cleanlane.arrays import Floats
-from cleanlane.evolution.names import CONVERSIONS, named_conversions
+from cleanlane.evolution.names import conversions
 from cleanlane.tables.fingerprints import CLOCK, FEWEST, WINDOW, Fingerprint, Tie, Trait
 
 # For each trait after the level: the least that it is taken to vary in one column, and how far other columns lie.
@@ -19,7 +19,7 @@ _ELSEWHERE = np.array([2.0, 2.0, 0.6, 0.6, 0.3, 0.3, 1.5, 1.5])
 _LEAST_TIE_SPREAD, _TIES_ELSEWHERE = np.array([[0.15, 0.15, 0.12, 0.15], [0.7, 0.7, 0.6, 0.6]])[:, :, None, None]
 _TIE_WEIGHTS = np.array([0.6, 0.6, 0.35, 0.35])  # a column's ties to its partners are far from independent
 _MOST_AGAINST_BY_DIGITS = 1.2  # new firmware may well round otherwise
-_ODDS_AGAINST_A_NEW_UNIT, _IF_THE_NAME_HINTS = 4.0, 0.5
+_AT_REST = 0.9  # of its readings repeat the one before
 _UNTIED = -1.0  # below this, however alike it is, it does not move with the other columns as the old one did
 _SELDOM = 0.3  # of the rows
 _MOST_AGAINST = 6.0  # that one trait can say
@@ -64,10 +64,10 @@ def of_numbers(old: Fingerprint, new: Fingerprint, anchors: Mapping[str, str]) -
         _together(np.maximum(fits[Trait.SMOOTHNESS - 1 : Trait.DECIMALS - 1], -2)),
         max(fits[Trait.DECIMALS - 1], -_MOST_AGAINST_BY_DIGITS),
     )
-    hinted, is_said = named_conversions(old.name, new.name)
-    unhinted = _ODDS_AGAINST_A_NEW_UNIT * (1 + 2 * WINDOW / old.cells)  # a few rows do not show all that is usual
-    odds = np.repeat([0, unhinted, _IF_THE_NAME_HINTS], [1, len(CONVERSIONS), len(hinted)])
-    scales = _scale(old, new, np.array([(1, 0), *CONVERSIONS, *hinted]), noise) - odds
+    odds, is_said = conversions(old.name, new.name)
+    rests = old.traits[0, Trait.REPEATS] > _AT_REST  # so its few bursts say little of its scale, or of its ties
+    scales = _scale(old, new, np.array([(1, 0), *odds]), noise)
+    scales[1:] -= np.array([*odds.values()]) * (1 + 2 * WINDOW / old.cells + rests / 2)  # few rows show few habits
     as_it_is, converted = scales[0], scales[1:].max()
     span = max(old.ends[1] - old.ends[0], 0.01 * abs(old.ends[1]))
     is_outside = not old.ends[0] - span <= new.traits[0, Trait.LEVEL] <= old.ends[1] + span
@@ -78,7 +78,7 @@ def of_numbers(old: Fingerprint, new: Fingerprint, anchors: Mapping[str, str]) -
     )
     weight = _together(max([shape, as_it_is + decimals, ties], [shape, converted, correlations], key=sum))
     weight -= _MOST_AGAINST * (old.filled < _SELDOM < 1 - _SELDOM < new.filled)
-    is_untied = bool(against_a_stranger < _UNTIED * min(5 * WINDOW / new.cells, 1))
+    is_untied = not rests and bool(against_a_stranger < _UNTIED * max(min(5 * WINDOW / new.cells, 1), 0.5))
     return Evidence(float(weight), float(for_new_unit), is_untied or min(new.cells, old.cells) < 2 * FEWEST)
 
 
@@ -94,9 +94,9 @@ def _fit(miss: Floats, spread: Floats, least: Floats | float, elsewhere: Floats 
     return np.nan_to_num(np.maximum(ratio, -_MOST_AGAINST))
 
 
-def _scale(old: Fingerprint, new: Fingerprint, conversions: Floats, noise: float) -> Floats:
+def _scale(old: Fingerprint, new: Fingerprint, ways: Floats, noise: float) -> Floats:
     """The traits that depend on the unit, with the new values converted back in each way."""
-    (factor, shift), (level, width, step), (low, high) = conversions.T, new.traits[0, :3], old.ends
+    (factor, shift), (level, width, step), (low, high) = ways.T, new.traits[0, :3], old.ends
     miss = np.array([(level - shift) / factor, width - np.log(factor), step - np.log(factor)]).T - old.traits[0, :3]
     # A sample seldom covers every season, and a single reading may lie anywhere in the range.
     least = max((0.2 if new.cells >= FEWEST else 0.3) * (high - low), 0.002 * abs(high), 1e-9)

@@ -61,7 +61,8 @@ class Ledger:
         kept = {v.number for v in sorted(history.versions, key=worth)[-self.stream.settings.max_versions :]}
         versions = tuple(version for version in history.versions if version.number in kept)
         settings = self.stream.settings
-        named = {*settings.columns, *settings.unique, *(n for v in versions for n in v.columns.values())}
+        named = {name for check in self.stream.schema.checks for name in check.columns}
+        named |= {*settings.columns, *settings.unique, *(n for v in versions for n in v.columns.values())}
         added = {one.name: one for one in history.added if one.name in named}
         return replace(history, versions=versions, added=tuple(added.values()))
 

@@ -30,10 +30,10 @@ _BETWEEN = [
     for old, new in permutations(units, 2)
 ]
 _UNITS = {spelling for units in _QUANTITIES for unit in units for spelling in unit.split()}
-CONVERSIONS = sorted(
-    {(10.0**power, 0.0) for power in (-6, -3, -2, -1, 1, 2, 3, 6)}
-    | {(factor, shift) for _, _, (factor, shift) in _BETWEEN if shift or not 0.6 < factor < 1.7}
-)
+_POWERS_OF_TEN = [(10.0**power, 0.0) for power in (-6, -3, -2, -1, 1, 2, 3, 6)]
+_OTHERS = sorted({(factor, shift) for _, _, (factor, shift) in _BETWEEN if shift or not 0.6 < factor < 1.7})
+_OF_HEAT = re.compile(r"temp|dew|^o?t$", re.IGNORECASE)
+_OF_SPEED = re.compile(r"speed|wind|gust|^ws|vel", re.IGNORECASE)
 
 
 def likeness(old: str, new: str) -> float:
@@ -53,13 +53,18 @@ def likeness(old: str, new: str) -> float:
     return HINTED * ("".join(word[0] for word in more) == fewer[0] or more[0] == fewer[0][0])
 
 
-def named_conversions(old: str, new: str) -> tuple[list[Conversion], bool]:
-    """The conversions that the units in the names suggest, and whether the names leave no doubt of one."""
+def conversions(old: str, new: str) -> tuple[dict[Conversion, float], bool]:
+    """The changes of unit that could lie between the names, each with the odds against it; and whether they say so.
+
+    A season can double or triple a concentration, so such a factor needs much evidence, unless it is a speed.
+    """
+    odds = dict.fromkeys(_POWERS_OF_TEN, 4.0)
+    for factor, shift in _OTHERS:
+        is_apt = (_OF_HEAT if shift else _OF_SPEED).search(old)
+        odds[factor, shift] = 3.0 if is_apt else 4.0 if not 0.2 < factor < 5 else 6.5
     was, now = _split(old)[1], _split(new)[1]
-    if was == now:
-        return [], False
-    fitting = [conversion for olds, news, conversion in _BETWEEN if was in (*olds, None) and now in (*news, None)]
-    return fitting, bool(fitting and was and now)
+    named = [one for olds, news, one in _BETWEEN if was != now and was in (*olds, None) and now in (*news, None)]
+    return odds | dict.fromkeys(named, 0.5), bool(named and was and now)
 
 
 def _split(name: str) -> tuple[list[str], str | None]:

@@ -1,35 +1,53 @@
-"""A lane: a fitted pipeline, and the promises that hold whatever its steps do."""
+"""A lane: a fitted pipeline, with the better one that it falls back on."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from cleanlane.arrays import Floats, Ints
-from cleanlane.lane.changes import Changes
+from cleanlane.arrays import Floats, Ints, Mask
+from cleanlane.lane.changes import Changes, Remark
+from cleanlane.lane.checking import checked
+from cleanlane.lane.doubts import REACH, Doubts
 from cleanlane.lane.history import Context
+from cleanlane.lane.numbers import arrange, beyond_repair, log_of, open_cells
+from cleanlane.lane.redo import Redo
 from cleanlane.lane.repeats import repeated_rows
 from cleanlane.lane.text import TextRepairs, with_allowed_words
-from cleanlane.lane.trace import CODE, MISSING, OUTSIDE, UNREADABLE, UNTOUCHED, Stages, Trace
+from cleanlane.lane.trace import Stages, Trace
 from cleanlane.steps import Primitive
-from cleanlane.steps.series import Series, Timeline
-from cleanlane.tables.schema import Kind, Readings, Schema
+from cleanlane.steps.series import Series, gaps
+from cleanlane.tables.schema import DEFAULT_MAX_FILL, Kind, Readings, Schema
 from cleanlane.tables.table import Table
+
+CASCADE = "cascade"
+_LEAST_LOSS = 0.05  # of the gain: a cascade is never taken to be quite as good as thorough
 
 
 @dataclass(frozen=True)
 class Kept:
-    """After a refit: the lane as it was tuned, for the columns that the refit cleans no better."""
+    """After a refit: the lane as it was tuned, which still finds the faults in its own columns.
+
+    It has learned from the whole sample. A refit has seen far less, and would take the next season for a fault.
+    """
 
     lane: "Lane"
     reads: Ints  # for each of its measurements, the line that holds it now; -1 if it is gone
-    cleans: Ints  # those of its measurements that it is kept for
+    informed: Ints  # the lines whose gaps the refit fills better
 
-    def trace(self, series: Series) -> Trace:
-        """What it makes of its own columns, with those that are gone as missing."""
-        return self.lane.trace(series.with_values(np.where(self.reads[:, None] < 0, np.nan, series.values[self.reads])))
+    def trace(self, series: Series, refit: Callable[[Series], Trace]) -> Trace:
+        """The tuned lane, with the columns that are gone as missing; then the refit, on what that leaves."""
+        own, lines = np.flatnonzero(self.reads >= 0), self.reads[self.reads >= 0]
+        old = self.lane.trace(series.with_values(np.where(self.reads[:, None] < 0, np.nan, series.values[self.reads])))
+        vetted = series.values.copy()
+        vetted[lines] = np.where(old.refilled[own], np.nan, old.values[own])
+        merged = replace(new := refit(series.with_values(vetted)), given=series).overlaid(old, lines, own)
+        for line in self.informed.tolist():
+            gap = merged.refilled[line]
+            merged.values[line, gap], merged.set_by[line, gap] = new.values[line, gap], new.set_by[line, gap]
+        return merged
 
 
 @dataclass(frozen=True)
@@ -44,12 +62,15 @@ class Lane:
     seconds_per_batch: float = 0.0
     batch_rows: int = 0
     kept: Kept | None = None
+    doubts: Doubts | None = None  # these make it the cascade: `better` redoes the rows that they pick
+    better: "Lane | None" = field(default=None, repr=False)  # see `linked`
     is_keyed: bool = False  # whether it was tuned on a stream with a key
 
     @property
     def steps(self) -> tuple[Primitive[Any], ...]:
         """Those for text, then those for measurements."""
-        return tuple(step for step, _ in (*(self.text.stages if self.text else ()), *self.stages))
+        second = self.better.stages if self.better and self.doubts else ()
+        return tuple(step for step, _ in (*(self.text.stages if self.text else ()), *self.stages, *second))
 
     @cached_property
     def lookback(self) -> int:
@@ -58,14 +79,29 @@ class Lane:
             [self.kept.lane.lookback if self.kept else 1, *(step.lookback(state) for step, state in self.stages)]
         )
 
-    def trace(self, series: Series, held_kinds: Sequence[Kind] = ()) -> Trace:
-        """The pipeline alone: no log, no rounding, and no limit on fills."""
-        own = series.without_key() if self.is_keyed and series.timeline.keys == [""] else series
-        trace = Trace.of(self.stages, own, held_kinds).rated(self.confidence)
-        if (kept := self.kept) is None:
-            return trace
-        rows = np.arange(len(series))
-        return trace.overlaid(kept.trace(series), (kept.reads[kept.cleans], rows), (kept.cleans, rows))
+    def trace(self, series: Series, held_kinds: Sequence[Kind] = (), is_open: Mask | None = None) -> Trace:
+        """The pipeline alone: no log, no rounding, and no limit on fills. A cascade redoes only what `is_open`."""
+        if (doubts := self.doubts) is None or (better := self.better) is None:
+            return self._own_trace(series, held_kinds)
+        matters = np.ones(series.values.shape, dtype=bool) if is_open is None else is_open.copy()
+        track, _, lengths = gaps(np.isnan(series.values), series.timeline)
+        matters.put(track.cells[(lengths > DEFAULT_MAX_FILL).repeat(lengths)], False)
+
+        def first(given: Series) -> tuple[Trace, Mask]:
+            return (trace := self._own_trace(given, held_kinds)), doubts.of_rows(trace, matters)
+
+        return (
+            Redo(lambda rows: rows["doubted"], lambda part: better.trace(part, held_kinds), REACH)
+            .run(series, first)
+            .trace
+        )
+
+    def _own_trace(self, series: Series, held_kinds: Sequence[Kind]) -> Trace:
+        def own(given: Series) -> Trace:
+            given = given.without_key() if self.is_keyed and given.timeline.keys == [""] else given
+            return Trace.of(self.stages, given, held_kinds).rated(self.confidence)
+
+        return self.kept.trace(series, own) if self.kept else own(series)
 
     def clean(self, table: Table, readings: Readings, schema: Schema, context: Context | None = None) -> Changes:
         """The repairs to a batch. `readings` is `schema.read(table)`."""
@@ -74,96 +110,49 @@ class Lane:
             changes = changes.followed_by(text.clean(table, schema))
         return changes.with_remarks(repeated_rows(table, schema))
 
+    def history_for(self, schema: Schema) -> int:
+        """How many earlier readings of each key it may use: with checks, the better lane may want more."""
+        return max(self.lookback, self.better.lookback if self.better and (schema.checks or self.doubts) else 0)
+
     def _clean_numbers(self, table: Table, readings: Readings, schema: Schema, context: Context | None) -> Changes:
-        series, places = arrange(readings, schema.interval, context and context.last(self.lookback))
-        trace = self.trace(series, schema.held_kinds)
-        trace.values.put(_beyond_repair(trace, places, schema, context), np.nan)
+        series, places = arrange(readings, schema.interval, context and context.last(self.history_for(schema)))
+        is_open, matters = open_cells(table, readings, schema, series), None
+        if self.doubts or schema.checks:
+            matters = np.zeros(series.values.shape, dtype=bool)
+            matters[:, places] = is_open
 
-        names = schema.locate(table)
-        allowed = np.array([column.clean and column.name in names for column in schema.numbers])
-        touched = (np.isnan(readings.values) | (trace.found_by[:, places] != UNTOUCHED)) & allowed[:, None]
-        for line, number in enumerate(schema.numbers):
-            if allowed[line] and (omitted := table.omitted(names[number.name])) is not None:
-                # In a mixed fleet, a sensor that shows no sign of a field does not have it.
-                has_it = np.bincount(series.timeline.key_of_row, ~np.isnan(series.values[line])) > 0
-                touched[line] &= ~omitted | has_it[readings.key_of_row]
-        column, row = np.nonzero(touched)
-        place = column, places[row]
-        old, new = readings.as_sent[column, row], conform(trace.values[place], column, schema)
-        finding, is_empty = _findings(readings, schema, column, row, trace.found_by[place]), np.isnan(new)
-        changed = (old != new) & ~(is_empty & (finding == MISSING))
-        confidence = np.where(is_empty, np.nan, np.nan if trace.confidence is None else trace.confidence[place])
-        causes, cause = _causes(trace, finding[changed], np.where(is_empty, UNTOUCHED, trace.set_by[place])[changed])
-        own_names = [names[number.name] for number in schema.numbers if number.name in names]
-        own_column = (np.cumsum([number.name in names for number in schema.numbers]) - 1)[column[changed]]
-        cells = row[changed], own_column, old[changed], new[changed], cause, confidence[changed]
-        return Changes(own_names, causes, *cells, schema.is_repaired[column[changed]], int(is_empty.sum()))
+        def bounded(trace: Trace) -> Trace:
+            trace.values.put(beyond_repair(trace, places, schema, context), np.nan)
+            return trace
+
+        trace, remarks = bounded(self.trace(series, schema.held_kinds, matters)), list[Remark]()
+        if schema.checks and matters is not None:
+            better = partial(self.better.trace, held_kinds=schema.held_kinds) if self.better else None
+            trace, remarks = checked(trace, better, places, matters, schema)
+            trace = bounded(trace)
+        return log_of(trace, places, is_open, readings, schema, schema.locate(table)).with_remarks(remarks)
 
 
-def _causes(trace: Trace, finding: Ints, setter: Ints) -> tuple[list[tuple[str, str]], Ints]:
-    actors = trace.actors
-    codes = finding * (len(actors) + 1) + setter + 1
-    pairs = np.bincount(codes).nonzero()[0]
-    causes = []
-    for first, last in (divmod(pair, len(actors) + 1) for pair in pairs.tolist()):
-        finder, problem = actors[first]
-        if last == 0:
-            causes.append((finder, f"{problem}; left missing, as no credible repair was found"))
+def linked(lanes: Iterable[Lane]) -> dict[str, Lane]:
+    """The lanes by name, fastest first, each with the next better one. Without doubts, the cascade is thorough."""
+    ladder, cascade, better = {}, None, None
+    for lane in reversed(list(lanes)):
+        if lane.name == CASCADE:
+            cascade = lane
         else:
-            fixer, remedy = actors[last - 1]
-            causes.append((fixer, problem if last - 1 == first else f"{problem}; {remedy}"))
-    return causes, pairs.searchsorted(codes)
+            ladder[lane.name] = better = replace(lane, better=better)
+    fast, thorough = ladder["fast"], ladder["thorough"]
+    if cascade is None or cascade.doubts is None:
+        cascade = replace(thorough, name=CASCADE)
+    else:
+        failure = thorough.failure + loss_of_gain(cascade) * (fast.failure - thorough.failure)
+        measured: dict[str, Any] = {"seconds_per_batch": cascade.seconds_per_batch, "failure": failure}
+        cascade = replace(fast, name=CASCADE, doubts=cascade.doubts, better=thorough, **measured)
+    order = list(reversed(ladder.values()))
+    order.insert(1 + sum(lane.seconds_per_batch < cascade.seconds_per_batch for lane in order[1:]), cascade)
+    return {lane.name: lane for lane in order}
 
 
-def arrange(readings: Readings, interval: float | None, context: Context | None = None) -> tuple[Series, Ints]:
-    """The readings after their history, in order of key and time, and where each row of the batch went."""
-    values, times, key_of_row = readings.values, readings.times, readings.key_of_row
-    if context is not None:
-        held = ~np.isnan(context.times)
-        values = np.concatenate([context.values[held].T, values], axis=1)
-        key_of_row = np.concatenate([np.nonzero(held)[0], key_of_row])
-        times = None if times is None else np.concatenate([context.times[held], times])
-    order = np.argsort(key_of_row, kind="stable") if times is None else np.lexsort((times, key_of_row))
-    timeline = Timeline.of_sorted(None if times is None else times[order], key_of_row[order], readings.keys, interval)
-    places = np.empty_like(order)
-    places[order] = np.arange(len(order))
-    return Series(values.take(order, axis=1), timeline), places[len(order) - len(readings) :]
-
-
-def conform(values: Floats, column: Ints, schema: Schema) -> Floats:
-    """Repairs at their columns' precision, and within their declared ranges."""
-    scale, low, high, _ = schema.rules.take(column, axis=1)
-    with np.errstate(over="ignore"):
-        rounded = np.round(values * scale) / scale + 0.0  # adding 0.0 turns -0.0 into 0.0
-    values = np.minimum(np.maximum(np.where(np.isinf(rounded), values, rounded), low), high)
-    for line, number in enumerate(schema.numbers):
-        if number.allowed:
-            own, allowed = (column == line) & ~np.isnan(values), np.array(number.allowed, dtype=np.float64)
-            values[own] = allowed[np.abs(values[own, None] - allowed).argmin(axis=1)]
-    return values
-
-
-def _beyond_repair(trace: Trace, places: Ints, schema: Schema, context: Context | None) -> Ints:
-    """The cells of gaps that are longer than their column may be filled for."""
-    track, first, lengths = trace.gaps
-    column, row = track.column[first], track.row[first]
-    whole = lengths
-    if context is not None:
-        # A gap that reaches a key's oldest row here may have begun earlier still; the context has counted it.
-        key_of_row = trace.given.timeline.key_of_row
-        key = key_of_row[row]
-        history = np.bincount(key_of_row) - np.bincount(key_of_row[places])
-        at_start = (row == 0) | (key_of_row[row - 1] != key)
-        whole = lengths + at_start * np.maximum(context.gaps[key, column] - history[key], 0).astype(np.int64)
-    return track.cells[np.repeat(whole > schema.rules[3, column], lengths)]
-
-
-def _findings(readings: Readings, schema: Schema, column: Ints, row: Ints, found_by: Ints) -> Ints:
-    """What was wrong with each of these cells: a finding of reading it, or else the first stage to change it."""
-    sent = readings.as_sent[column, row]
-    finding = np.where(np.isnan(readings.values[column, row]), np.where(np.isnan(sent), MISSING, OUTSIDE), found_by)
-    finding[readings.unreadable[column, row]] = UNREADABLE
-    for line in set(column[finding == OUTSIDE].tolist()):
-        for code in schema.numbers[line].missing:
-            finding[(column == line) & (sent == code)] = CODE
-    return finding
+def loss_of_gain(cascade: Lane) -> float:
+    """How far from thorough toward fast its F lies."""
+    return max(1 - cascade.doubts.gain if cascade.doubts else 0, _LEAST_LOSS)

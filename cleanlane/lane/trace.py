@@ -1,6 +1,6 @@
 """Running steps so that each changed cell can say who doubted it and who set it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask
+from cleanlane.dataflow import Rows
 from cleanlane.lane import held
 from cleanlane.steps import Step
 from cleanlane.steps.series import Series, Track, gaps
@@ -19,6 +20,7 @@ Stages: TypeAlias = tuple[tuple[Step[Any], Any], ...]  # each step with its fitt
 FINDINGS = ("missing", "missing-value code", "not a number", "outside the physical range")
 MISSING, CODE, UNREADABLE, OUTSIDE = range(len(FINDINGS))
 UNTOUCHED = -1
+_MATRICES = ("values", "found_by", "set_by", "refilled", "confidence")
 DEPTHS = np.array([1, 2, 3, 5, 9])  # where each class of depth after the first begins
 
 
@@ -39,6 +41,7 @@ class Trace:
     refilled: Mask  # was missing, or was blanked on the way
     actors: Sequence[tuple[str, str]]
     confidence: Floats | None = None  # of each cell that was changed
+    redone: int = 0  # how many rows a second pipeline saw
 
     @classmethod
     def of(cls, stages: Stages, series: Series, held_kinds: Sequence[Kind]) -> "Trace":
@@ -76,23 +79,27 @@ class Trace:
         )
         return rated
 
-    def overlaid(self, other: "Trace", own: tuple[Ints, Ints], theirs: tuple[Ints, Ints]) -> "Trace":
-        """With some lines and rows as another pipeline left them. Each pair is of lines, then rows."""
-        to, source = np.ix_(*own), np.ix_(*theirs)
+    def by_row(self, rows: Ints | slice = slice(None), first_actor: int = 0) -> dict[str, Any]:
+        """Its matrices with the rows first, and its actors numbered on from `first_actor`."""
+        confidence = np.full(self.values.shape, np.nan) if self.confidence is None else self.confidence
+        columns = {"values": self.values, "refilled": self.refilled, "confidence": confidence}
+        columns |= {name: getattr(self, name) for name in ("found_by", "set_by")}
+        columns = {name: matrix.T[rows] for name, matrix in columns.items()}
+        for name in ("found_by", "set_by") if first_actor else ():
+            columns[name] = np.where(columns[name] == UNTOUCHED, UNTOUCHED, columns[name] + first_actor)
+        return columns
 
-        def laid(under: Any, over: Any) -> Any:
-            merged = np.full(self.values.shape, np.nan) if under is None else under.copy()
-            merged[to] = np.nan if over is None else over[source]
-            return merged
+    def with_rows(self, columns: "Mapping[str, Any] | Rows") -> "Trace":
+        """The reverse of `by_row`."""
+        matrices: dict[str, Any] = {name: columns[name].T.copy() for name in _MATRICES}
+        return replace(self, **matrices)
 
-        found_by, set_by = (
-            laid(under, np.where(over == UNTOUCHED, UNTOUCHED, over + len(self.actors)))
-            for under, over in ((self.found_by, other.found_by), (self.set_by, other.set_by))
-        )
-        values, refilled, confidence = (
-            laid(getattr(self, name), getattr(other, name)) for name in ("values", "refilled", "confidence")
-        )
-        return Trace(self.given, values, found_by, set_by, refilled, [*self.actors, *other.actors], confidence)
+    def overlaid(self, other: "Trace", lines: Ints, theirs: Ints) -> "Trace":
+        """With some lines as another pipeline left its own."""
+        merged, over = self.with_rows(self.by_row()), other.by_row(first_actor=len(self.actors))
+        for name in _MATRICES:
+            getattr(merged, name)[lines] = over[name].T[theirs]
+        return replace(merged, actors=[*self.actors, *other.actors])
 
     @cached_property
     def gaps(self) -> tuple[Track, Ints, Ints]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.errors import InputError, quoted
+from cleanlane.tables.checks import Check
 from cleanlane.tables.numbers import DecimalMark, Numbers, read_numbers, read_together
 from cleanlane.tables.table import Cells, Table, as_text, spell
 from cleanlane.tables.times import TimeFormat
@@ -81,6 +82,7 @@ class Schema:
     flag_only: bool = False
     drop_duplicates: bool = False
     unique: tuple[str, ...] = ()  # columns that together may not repeat in a batch
+    checks: tuple[Check, ...] = ()
     aliases: tuple[tuple[str, ...], ...] = ()  # pairs of a column's name and the one that it is now sent under
 
     @cached_property

@@ -34,8 +34,8 @@ class Budget:
 
     def __init__(self, options: Options, on_score: Callable[[], None]) -> None:
         self.options, seconds = options, options.budget
-        self._seconds, self._deadline = seconds, time.monotonic() + 0.96 * seconds
-        self._cells = int(np.clip(_CELLS_PER_SECOND * seconds, 30_000, _MOST_CELLS / 3))
+        self._seconds, self._deadline = seconds, time.monotonic() + 0.92 * seconds
+        self.cells = int(np.clip(_CELLS_PER_SECOND * seconds, 30_000, _MOST_CELLS / 3))
         self._fitting_took, self._on_score = seconds, on_score
 
     def screen(self, sample: Sample) -> Sample:
@@ -43,7 +43,7 @@ class Budget:
         until = time.monotonic() + _SCREENING_SHARE * self._seconds
         for _ in range(_SCREENING_ROUNDS if self._seconds >= _WORTH_TREES and sample.is_dirty.any() else 0):
             started = time.monotonic()
-            sample = sample.without_subtle_faults(self._cells)
+            sample = sample.without_subtle_faults(self.cells)
             if 2 * time.monotonic() - started > until:
                 break
         return sample
@@ -56,19 +56,19 @@ class Budget:
         seed, batch_rows = self.options.seed, self.options.batch_rows
         rng, faults, folds = random.Random(seed), np.random.default_rng(seed), [Fold(sample, n) for n in range(3)]
         steps = steps_for_lanes(has_time=sample.series.timeline.interval is not None)
-        objective = Exams([Exam.of(fold, batch_rows, self._cells // 3, faults) for fold in folds])
+        objective = Exams([Exam.of(fold, batch_rows, self.cells // 3, faults) for fold in folds])
         with Evaluator(objective, self.terms()) as evaluator:
             fast = search_rules(evaluator, steps, rng, time.monotonic() + _RULES_SHARE * self._seconds)
 
         trees: list[Step[Any]] = []
         if self._seconds >= _WORTH_TREES:
-            trees = [FaultByTrees(effort=self._cells), FillByTrees(effort=self._cells)]
+            trees = [FaultByTrees(effort=self.cells), FillByTrees(effort=self.cells)]
         models = [step for step in steps if not (step.is_rule or isinstance(step, FaultByTrees | FillByTrees))]
         started = time.monotonic()
         _side_by_side(folds[-1].state, trees or [FillByModel()])
         self._fitting_took = time.monotonic() - started
         until = self._deadline - max(1.3 * self._fitting_took, _FITTING_SHARE * self._seconds * bool(trees))
-        exam, fresh = (Exam.of(folds[-1], batch_rows, self._cells // 2, faults) for _ in range(2))
+        exam, fresh = (Exam.of(folds[-1], batch_rows, self.cells // 2, faults) for _ in range(2))
         with Evaluator(Exams([exam]), self.terms(is_long=bool(trees))) as evaluator:
             return search_models(evaluator, fast, [*models, *trees], rng, until), fresh
 
@@ -80,7 +80,7 @@ class Budget:
     def fit(self, sample: Sample, pipelines: Sequence[Pipeline]) -> dict[type, Any]:
         """Each kind of step's state, from the whole sample. Trees get the time that is left."""
         times = max((self._deadline - time.monotonic()) / self._fitting_took - 0.4, 1)
-        effort = int(min(times * self._cells, _MOST_CELLS))
+        effort = int(min(times * self.cells, _MOST_CELLS))
         steps = {
             type(step): replace(step, effort=effort) if isinstance(step, FaultByTrees | FillByTrees) else step
             for pipeline in pipelines

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from cleanlane.lane.history import Context
-from cleanlane.lane.lane import Lane, arrange
+from cleanlane.lane.lane import CASCADE, Lane
+from cleanlane.lane.numbers import arrange
 from cleanlane.steps.faults import loss, plant
 from cleanlane.tables.schema import Readings
 from cleanlane.workspace.state import Stream
@@ -31,6 +32,8 @@ def probe(stream: Stream, lane: Lane, readings: Readings, context: Context | Non
     # Live data is dirty too. What the lane changes without our faults may be a real fault, so it is no truth.
     truth = np.where(lane.trace(series).values == series.values, series.values, np.nan)[:, places]
     seconds = time.perf_counter() - started
+    if lane.name == CASCADE:  # with faults planted it would redo every row; its F follows from the other lanes'
+        return Probe(0.0, 0.0, seconds)
     decimals = np.array([column.decimals for column in stream.schema.measurements])
     dirty = plant(series, stream.sigma, decimals, np.random.default_rng(seed)).values
     cleaned = lane.trace(series.with_values(dirty)).values

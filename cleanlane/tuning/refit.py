@@ -1,6 +1,5 @@
 """Tuning again for a schema version, and keeping of the result only what lowers F."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,9 +9,8 @@ from cleanlane.arrays import Floats
 from cleanlane.errors import InputError
 from cleanlane.evolution.adaptation import Adaptation, settled_columns
 from cleanlane.evolution.ledger import Ledger
-from cleanlane.lane.lane import Kept, Lane
+from cleanlane.lane.lane import CASCADE, Kept, Lane
 from cleanlane.steps.faults import loss, plant
-from cleanlane.steps.series import Series
 from cleanlane.tables.columns import ColumnTable, joined_end_to_end
 from cleanlane.tables.delimited import read_delimited
 from cleanlane.tables.profile import Hints, find_schema
@@ -26,9 +24,9 @@ from cleanlane.workspace.state import Stream, write_state
 from cleanlane.workspace.versions import REFITS, Operation, Version, Versions
 
 _HELD_OUT, _MOST_HELD_OUT = 0.3, 3000  # of the new rows: neither the tuned lanes nor the refit have seen these
-_CELLS_SCORED = 300_000
-_CLEAR_GAIN = 0.1  # of a column's loss; anything less is as likely luck
-_WORTH_TWO_PIPELINES = 0.03  # of the loss
+_CELLS_SCORED = 150_000
+_CLEAR_GAIN = 0.2  # of a column's loss; anything less is as likely luck
+_GAIN_TO_TAKE_OVER = 0.35  # of the whole loss. The unseen rows come right after those refitted on, which flatters it
 
 
 @dataclass(frozen=True)
@@ -68,7 +66,7 @@ def refit_version(ledger: Ledger, version: Version, rows: Table, seconds: float)
 
 
 def refit(tuned: Stream, version: Version, rows: Table, seconds: float) -> Refit:
-    """Lanes for the version's columns. Each tuned column stays with the tuned lane, unless the new one does better."""
+    """Lanes for the version's columns. The tuned lanes stay in charge of their columns, unless F is clearly lower."""
     adaptation, columns = Adaptation.of(version, tuned, rows.names), settled_columns(version)
     rows = rows.renamed(adaptation.renames)
     rows = ColumnTable({name: as_text(rows.column(name)) for name in columns if name in rows.names})
@@ -84,15 +82,15 @@ def refit(tuned: Stream, version: Version, rows: Table, seconds: float) -> Refit
     options = Options(tuned.name, seconds, tuned.lanes["fast"].batch_rows)
     fresh = tune_stream(training, schema, options).stream
     has_new_text = any(column in schema.texts for column in added)
-    lanes = []
+    lanes = [fresh.lanes[CASCADE]]
     with threadpool_limits(1):
         exam = _Exam(unseen, schema, fresh.sigma, options.batch_rows)
-        for name, old in tuned.lanes.items():
+        for name, old in ((name, lane) for name, lane in tuned.lanes.items() if name != CASCADE):
             new = fresh.lanes.get(name, fresh.lanes["thorough"])
             new = replace(new, name=name, text=new.text if has_new_text and new.text else old.text)
             lane, before, after, improved = _best_of_both(old, new, tuned.schema, schema, exam)
             lanes.append(lane)
-        lanes = timed(lanes, rows, schema, options.batch_rows)
+        ready = timed(lanes, rows, schema, options.batch_rows)
     figures = (
         f"F of the tuned columns on thorough: {before:.3f} before, {after:.3f} after" if before else "no F to compare"
     )
@@ -101,7 +99,7 @@ def refit(tuned: Stream, version: Version, rows: Table, seconds: float) -> Refit
             None, (), f"the refit was no better, and the tuned lanes stay ({before:.3f} is their F on thorough)"
         )
     cleaned = f"; now also cleaned: {', '.join(column.name for column in added)}" if added else ""
-    stream = replace(fresh, lanes={lane.name: lane for lane in lanes}, prints=())
+    stream = replace(fresh, lanes=ready, prints=())
     return Refit(stream, improved, f"refitted on {len(rows):,} rows. {figures}{cleaned}")
 
 
@@ -136,13 +134,13 @@ class _Exam:
         parts = [sample.series.take(np.flatnonzero(batch == n)) for n in range(batch.max() + 1)]
         copies = int(np.clip(_CELLS_SCORED // max(sample.series.values.size, 1), 1, 40)) * bool(len(sigma))
         self._cases = [(p.with_values(plant(p, sigma, sample.decimals, rng).values), p.values) for p in parts * copies]
-        self.planted = self.errors(lambda series: series.values)[0]
+        self.planted = self.errors(Lane("none", (), None, 1.0))[0]
 
-    def errors(self, clean: Callable[[Series], Floats]) -> Floats:
+    def errors(self, lane: Lane) -> Floats:
         """For each column, the error that is left; then the same with the price of harm."""
         total = np.zeros((2, len(self._sigma)))
         for dirty, truth in self._cases:
-            left = loss(values := clean(dirty), truth, self._sigma).sum(axis=1)
+            left = loss(values := lane.trace(dirty).values, truth, self._sigma).sum(axis=1)
             total += left, left + HARM * ((dirty.values == truth) & (values != truth)).sum(axis=1)
         return total
 
@@ -153,26 +151,23 @@ def _best_of_both(
     """The lane, F of the tuned columns before and after, and those of them that it cleans better."""
     lines = {column.name: line for line, column in enumerate(now.measurements)}
     reads = np.array([lines.get(column.name, -1) for column in was.measurements], dtype=np.int64)
-    if not len(shared := np.flatnonzero(reads >= 0)):
+    if not len(shared := reads[reads >= 0]):
         return new, 0.0, 0.0, ()
-
-    def as_tuned(series: Series) -> Floats:
-        values = series.values.copy()
-        values[reads[shared]] = Kept(old, reads, shared).trace(series).values[shared]
-        return values
-
-    (old_left, old_loss), (new_left, new_loss) = (
-        exam.errors(clean)[:, reads[shared]] for clean in (as_tuned, lambda series: new.trace(series).values)
+    # Rules take no context from other columns.
+    may_inform = shared if not all(step.is_rule for step in new.steps) else shared[:0]
+    as_tuned, informed, alone = (
+        exam.errors(lane)[:, shared]
+        for lane in (
+            replace(new, stages=(), kept=Kept(old, reads, shared[:0])),
+            replace(new, kept=Kept(old, reads, may_inform)),
+            new,
+        )
     )
-    is_better = new_loss < (1 - _CLEAR_GAIN) * old_loss
-    if new_loss.sum() <= min(
-        old_loss.sum(), (1 + _WORTH_TWO_PIPELINES) * np.where(is_better, new_loss, old_loss).sum()
-    ):
-        takes_over = np.ones(len(shared), dtype=bool)
-    else:
-        takes_over = is_better
-    planted = max(exam.planted[reads[shared]].sum(), 1e-9)
-    before, after = old_left.sum() / planted, np.where(takes_over, new_left, old_left).sum() / planted
-    kept = None if takes_over.all() else Kept(old, reads, shared[~takes_over])
-    improved = tuple(was.measurements[line].name for line in shared[is_better])
-    return replace(new, kept=kept, failure=float(old.failure * after / max(before, 1e-9))), before, after, improved
+    is_better = informed[1] < (1 - _CLEAR_GAIN) * as_tuned[1]
+    best, kept = np.where(is_better, informed, as_tuned), Kept(old, reads, shared[is_better])
+    takes_over = alone[1].sum() < (1 - _GAIN_TO_TAKE_OVER) * best[1].sum()  # as when the key has gone
+    planted = max(exam.planted[shared].sum(), 1e-9)
+    before, after = as_tuned[0].sum() / planted, (alone if takes_over else best)[0].sum() / planted
+    improved = tuple(now.measurements[line].name for line in shared[is_better | takes_over])
+    failure = float(old.failure * after / max(before, 1e-9))
+    return replace(new, kept=None if takes_over else kept, failure=failure), before, after, improved

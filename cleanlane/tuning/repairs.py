@@ -14,12 +14,14 @@ from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Table, as_arrow
 from cleanlane.tuning.assessment import Assessment
 from cleanlane.tuning.budget import Budget
+from cleanlane.tuning.cascade import cascade_of
 from cleanlane.tuning.findings import Findings
 from cleanlane.tuning.report import Report
 from cleanlane.tuning.sample import Sample
 from cleanlane.tuning.words import TextTuning, tune_text
 
 _TEXT_ROWS, _TEXT_SHARE = 50_000, 0.1
+_CASCADE_CELLS = 100_000
 _NOTHING_TO_CLEAN = "no column holds measurements that vary, or text. See what was found with: cleanlane inspect FILE"
 
 
@@ -65,6 +67,10 @@ def tune_for_faults(
     for name, found in findings.lanes.items():
         stages = tuple((step, states[type(step)]) for step in pipelines[name] if isinstance(step, Step))
         lanes.append(Lane(name, stages, repairs, found.failure, found.confidence))
+    if pipelines["fast"] != pipelines["thorough"]:
+        lanes.append(
+            cascade_of(lanes[0], lanes[-1], sample, min(budget.cells // 2, _CASCADE_CELLS), budget.options.seed)
+        )
     facts = {
         "lanes": {name: {"harm": found.harm, "by_fault": found.by_fault()} for name, found in findings.lanes.items()}
     }

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask
-from cleanlane.lane.lane import arrange
+from cleanlane.lane.numbers import arrange
 from cleanlane.steps.learned.lessons import own_faults
 from cleanlane.steps.series import Series, runs
 from cleanlane.steps.spans import steps_of

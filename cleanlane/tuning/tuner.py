@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from cleanlane.cleaner import Cleaner
 from cleanlane.errors import InputError
-from cleanlane.lane.lane import Lane
+from cleanlane.lane.lane import Lane, linked
 from cleanlane.tables.delimited import write_delimited
 from cleanlane.tables.fingerprints import fingerprints
 from cleanlane.tables.frames import FrameTable
@@ -100,16 +100,19 @@ def tune_stream(
             true = None if truth is None else aligned(truth, table, schema)
             sample = Sample.of(readings, schema, None if true is None else schema.read(true).values).bounded()
             lanes, report, sigma = tune_for_faults(sample, tune_its_text(table, true, schema, budget), schema, budget)
-        lanes = timed([replace(lane, is_keyed=bool(schema.key)) for lane in lanes], table, schema, options.batch_rows)
+        ready = timed([replace(lane, is_keyed=bool(schema.key)) for lane in lanes], table, schema, options.batch_rows)
     latest = np.arange(len(table)) if readings.times is None else np.argsort(readings.times, kind="stable")
     excerpt = write_delimited(table.take(latest[-_ROWS_KEPT:]))
     prints = tuple(fingerprints(table, schema).values())
-    stream = Stream(options.stream, schema, {lane.name: lane for lane in lanes}, sigma, excerpt, prints=prints)
-    return Tuning(stream, replace(report, title=stream.name, sections=[_overview(lanes, report), *report.sections]))
+    stream = Stream(options.stream, schema, ready, sigma, excerpt, prints=prints)
+    return Tuning(
+        stream, replace(report, title=stream.name, sections=[_overview(list(ready.values()), report), *report.sections])
+    )
 
 
-def timed(lanes: list[Lane], table: Table, schema: Schema, batch_rows: int) -> list[Lane]:
-    """Each lane with its median time over some batches of the sample, each with a few gaps to fill."""
+def timed(lanes: list[Lane], table: Table, schema: Schema, batch_rows: int) -> dict[str, Lane]:
+    """The lanes, linked, each with its median time over some batches of the sample with a few gaps to fill."""
+    lanes = list(linked(lanes).values())
     medians: dict[tuple[object, ...], float] = {}
 
     def work(lane: Lane) -> tuple[object, ...]:
@@ -120,11 +123,11 @@ def timed(lanes: list[Lane], table: Table, schema: Schema, batch_rows: int) -> l
         for start in np.linspace(0, max(len(table) - batch_rows, 0), 5).astype(np.int64):
             batch = table.take((start + np.arange(batch_rows)) % len(table))
             readings = schema.read(batch)
-            readings.values.ravel()[::37] = np.nan
+            readings.values.ravel()[::199] = np.nan
             clean = partial(lane.clean, batch, readings, schema)
             seconds.append(min(timeit.repeat(clean, timer=time.thread_time, number=1, repeat=2)))
         medians[work(lane)] = statistics.median(seconds)
-    return [replace(lane, seconds_per_batch=medians[work(lane)], batch_rows=batch_rows) for lane in lanes]
+    return linked(replace(lane, seconds_per_batch=medians[work(lane)], batch_rows=batch_rows) for lane in lanes)
 
 
 def _overview(lanes: list[Lane], report: Report) -> Section:

@@ -32,6 +32,7 @@ state = ""  # the folder under {_STATE_FOLDER}/ that holds the fitted lanes
 max_fill = {DEFAULT_MAX_FILL}  # a gap of more readings than this stays missing
 # flag_only = true  # log what would be repaired, and change nothing
 # drop_duplicates = true  # drop, and log, each row that repeats an earlier one of its batch
+# checks = ["pm25 <= pm10", {{ rule = "abs(a - b) < 5", otherwise = "drop" }}]  # on each row as it comes out
 # names = "workspace"  # a renamed column comes out under the name below, and not the one it was sent with
 
 [columns]

@@ -7,7 +7,8 @@ from typing import Any, Literal, Self
 import tomlkit
 from pydantic import Field, model_validator
 
-from cleanlane.errors import WorkspaceError, quoted, suggest
+from cleanlane.errors import InputError, WorkspaceError, quoted, suggest
+from cleanlane.tables.checks import Check
 from cleanlane.tables.numbers import DecimalMark
 from cleanlane.tables.schema import DEFAULT_MAX_FILL, Column, Schema
 from cleanlane.tables.table import spell
@@ -37,6 +38,23 @@ class ColumnSettings(Section):
         return self
 
 
+class CheckSettings(Section):
+    """One check. Its rule alone may stand for it."""
+
+    rule: str
+    otherwise: Literal["flag", "drop"] = "flag"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _may_be_a_rule(cls, given: object) -> object:
+        return {"rule": given} if isinstance(given, str) else given
+
+    @property
+    def check(self) -> Check:
+        """As the schema holds it."""
+        return Check(self.rule, self.otherwise == "drop")
+
+
 class StreamSettings(Section):
     """What a user may say of one stream."""
 
@@ -47,6 +65,7 @@ class StreamSettings(Section):
     flag_only: bool = False
     drop_duplicates: bool = False
     unique: list[str] = Field(default_factory=list)
+    checks: list[CheckSettings] = Field(default_factory=list)
     names: Literal["sent", "workspace"] = "sent"
     max_versions: int = Field(default=32, ge=2, le=1000)
     refit_rows: int = Field(default=2000, ge=100, le=100_000)
@@ -63,6 +82,15 @@ def check_names(schema: Schema, added: Collection[str], entry: StreamSettings, p
         )
     for name in (name for name in entry.unique if name not in known):
         raise WorkspaceError(f"{place}.unique: {quoted(name)} is no column. {suggest(name, known)}")
+    numbers = [*(column.name for column in schema.numbers), *added]
+    for said in entry.checks:
+        try:
+            for name in (name for name in said.check.columns if name not in numbers):
+                raise InputError(
+                    f"in {quoted(said.rule)}, {quoted(name)} is no column of numbers. {suggest(name, numbers)}"
+                )
+        except InputError as error:
+            raise WorkspaceError(f"{place}.checks: {error}") from None
     for name in (column.name for column in schema.numbers if column.name in entry.columns):
         if any(isinstance(value, str) for value in entry.columns[name].allowed):
             raise WorkspaceError(f"{place}.columns: {quoted(name)} holds numbers. Write `allowed` without quotes.")
@@ -79,7 +107,8 @@ def with_settings(schema: Schema, entry: StreamSettings, added: Collection[str] 
 
     time = schema.time and replace(schema.time, date_order=entry.date_order)
     own = entry.model_dump(include={"decimal", *_OF_THE_SCHEMA})
-    return replace(schema, columns=tuple(map(settle, schema.columns)), time=time, unique=tuple(entry.unique), **own)
+    own |= {"unique": tuple(entry.unique), "checks": tuple(said.check for said in entry.checks)}
+    return replace(schema, columns=tuple(map(settle, schema.columns)), time=time, **own)
 
 
 def describe(entry: Any, schema: Schema) -> None:
@@ -91,6 +120,8 @@ def describe(entry: Any, schema: Schema) -> None:
             entry[key] = getattr(schema, key)
     if schema.unique:
         entry["unique"] = list(schema.unique)
+    if schema.checks:
+        entry["checks"] = [{"rule": c.rule, "otherwise": "drop" if c.drops else "flag"} for c in schema.checks]
     columns = entry.setdefault("columns", tomlkit.table())
     for gone in set(columns) - {column.name for column in schema.cleanable}:
         del columns[gone]

@@ -16,7 +16,8 @@ import numpy as np
 
 from cleanlane.arrays import Floats
 from cleanlane.errors import InputError, WorkspaceError, quoted, suggest
-from cleanlane.lane.lane import Kept, Lane
+from cleanlane.lane.doubts import Doubts
+from cleanlane.lane.lane import CASCADE, Kept, Lane, linked
 from cleanlane.lane.text import TextRepairs, TextStages
 from cleanlane.lane.trace import Stages
 from cleanlane.steps import STEPS
@@ -117,17 +118,20 @@ def read_state(name: str, folder: Path, read: Callable[[str], bytes] | None = No
     except _DAMAGE as error:
         cause = f"{type(error).__name__}: {error}"
         raise WorkspaceError(f"{folder} is damaged ({cause}). Restore it from a copy, or tune again.") from None
-    return Stream(name, schema, {lane.name: lane for lane in lanes}, sigma, excerpt, folder.name, prints, folder)
+    return Stream(name, schema, linked(lanes), sigma, excerpt, folder.name, prints, folder)
 
 
 def _lane_to_plain(lane: Lane, arrays: Arrays) -> dict[str, Any]:
+    if lane.name == CASCADE:  # `linked` gives it the steps of the other lanes again
+        lane = replace(lane, stages=(), text=None, confidence=None, kept=None)
+
     def stages(own: Stages | TextStages) -> list[dict[str, Any]]:
         return [{"step": s.name, "settings": to_plain(s, arrays), "state": to_plain(state, arrays)} for s, state in own]
 
     text = lane.text and {"steps": stages(lane.text.stages), "confidence": to_plain(lane.text.confidence, arrays)}
     kept = lane.kept and {
         "lane": _lane_to_plain(lane.kept.lane, arrays),
-        "lines": to_plain([lane.kept.reads, lane.kept.cleans], arrays),
+        "lines": to_plain([lane.kept.reads, lane.kept.informed], arrays),
     }
     measured = {"failure": lane.failure, "seconds_per_batch": lane.seconds_per_batch, "batch_rows": lane.batch_rows}
     return {
@@ -137,6 +141,7 @@ def _lane_to_plain(lane: Lane, arrays: Arrays) -> dict[str, Any]:
         "steps": stages(lane.stages),
         "text": text,
         "kept": kept,
+        "doubts": to_plain(lane.doubts, arrays),
         "is_keyed": lane.is_keyed,
     }
 
@@ -160,4 +165,5 @@ def _lane_from_plain(data: dict[str, Any], arrays: Arrays) -> Lane:
     )
     if kept := data.get("kept"):
         kept = Kept(_lane_from_plain(kept["lane"], arrays), *from_plain(list[Floats], kept["lines"], arrays))
-    return Lane(data["name"], tuple(map(stage, data["steps"])), text, *measured, kept, data.get("is_keyed", False))
+    doubts, stages = from_plain(Doubts, data.get("doubts"), arrays), tuple(map(stage, data["steps"]))
+    return Lane(data["name"], stages, text, *measured, kept, doubts, is_keyed=data.get("is_keyed", False))

@@ -49,7 +49,7 @@ def run_clean(file: Path, workspace: Path, choices: Choices, out: Path, log: Pat
                 adaptation, table = tracker.adapt(part)
                 lane, schema = adaptation.stream.lane(choices.lane), adaptation.stream.schema
                 schema = schema.flagging_only() if choices.flag_only else schema
-                empty = History(len(schema.numbers), lane.lookback, limits.max_keys)
+                empty = History(len(schema.numbers), lane.history_for(schema), limits.max_keys)
                 history = histories.setdefault(adaptation.stream.version, empty)
                 readings = schema.read(table)
                 changes = lane.clean(table, readings, schema, history.advance(readings))

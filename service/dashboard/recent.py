@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from cleanlane.lane.changes import Changes
+from cleanlane.lane.checking import CHECK
 from cleanlane.tables.schema import Readings, Schema
 from service.jobs import Completion, DeadLetter, Status, Ticket
 
@@ -78,7 +79,11 @@ class Recent:
     def note_completion(self, done: Completion) -> None:
         """A batch has its change log."""
         stream = done.ticket.stream
-        if done.status is Status.FAILED and done.ticket.probe_seed is None:
+        if done.ticket.is_extra:
+            return
+        if reasons := {remark.reason for remark in done.changes.remarks if remark.is_dropped and remark.step == CHECK}:
+            self.note_dead_letter(stream, done.ticket.id, f"some rows were dropped: {'; '.join(sorted(reasons))}")
+        if done.status is Status.FAILED:
             self.note_dead_letter(stream, done.ticket.id, done.error or "")
         with self._lock:
             if batch := self._waiting[stream].take(done.ticket.id):

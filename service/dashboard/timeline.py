@@ -36,7 +36,7 @@ class Timeline:
 
     def note_completion(self, done: Completion) -> None:
         """Count a batch into the open point."""
-        if done.ticket.probe_seed is None:
+        if not done.ticket.is_extra:
             lane = {Status.DISCARDED: "discard", Status.FAILED: "failed"}.get(done.status, done.lane or "")
             with self._lock:
                 self._open.append((done.ticket.stream, lane, done.response_time if done.worker else 0.0))

@@ -124,10 +124,16 @@ class EmbeddedSource:
         number = self._taken[1]
         # Not flushed: if a power cut takes this commit, the job is back in the queue and is done again.
         with self._store.database.write(flushed=False) as transaction:
+            done = Completion.of(job, outcome, self._worker, stopwatch.read())
             if job.is_fetched:
-                self._store.finish(transaction, number, Completion.of(job, outcome, self._worker, stopwatch.read()))
+                self._store.finish(transaction, number, done)
             else:
                 self._store.remove(transaction, [(number,)])
+            if job.ticket.revises:
+                self._store.revise(transaction, done)
+            if aside := job.set_aside(outcome.changes):
+                letter = self._store.add(transaction, aside[0].ticket, wire.encode_job(aside[0]))
+                self._store.finish(transaction, letter, Completion.of(*aside, self._worker, stopwatch.read()))
             self._dequeue(transaction)
         times, self._busy_since = stopwatch.read(), Stopwatch.start()
         self._link.report(wire.encode_completion(Completion.of(job, outcome, self._worker, times)))

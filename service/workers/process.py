@@ -61,10 +61,10 @@ def _take_turn(source: JobSource, config: LiveConfig, watch: Watch, strikes: dic
     (job, stopwatch), ticket = taken, taken[0].ticket
     config.refresh(at_once=True)  # the job may be the first of a new tuning
     ends = strikes.get(ticket.attempt, [])
-    if len(ends) >= (service.max_attempts if ticket.probe_seed is None else 1):
+    if len(ends) >= (1 if ticket.is_extra else service.max_attempts):
         remedy = "Mend the cause, or raise service.job_timeout_seconds; then: cleanlane dead replay"
         outcome = Outcome.failure(ticket.lane, f"after {len(ends)} attempts, its worker still {ends[-1]}. {remedy}")
-        log.error("batch %s is a dead letter: %s", ticket.id, outcome.error)
+        log.error("batch %s is given up: %s", ticket.id, outcome.error)
     else:
         watch.say(
             service.job_timeout_seconds * max(ticket.rows / _ROWS_PER_TIMEOUT, 1), ticket.attempt, is_cleaning=True

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import cleanlane
-from cleanlane.lane.lane import arrange
+from cleanlane.lane.numbers import arrange
 from cleanlane.steps.learned.judge import FaultByTrees
 from cleanlane.steps.learned.refill import FillByTrees
 from cleanlane.tables.frames import FrameTable

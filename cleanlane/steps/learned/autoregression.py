@@ -156,12 +156,16 @@ class Autoregression:
 
     def surprise(self, standard: Series) -> Floats:
         """How many standard deviations each known cell lies from what all other cells imply; 0 if missing."""
-        model, precision = self._model_of_row(standard), np.zeros(standard.values.shape)
+        pull = self.pull(standard.with_values(self.complete(standard)))[0]
+        return np.where(np.isnan(standard.values), 0.0, np.abs(pull) / np.sqrt(self.precision(standard)))
+
+    def precision(self, series: Series) -> Floats:
+        """The diagonal of `A'A`: one over the variance of each cell, given all others."""
+        model, precision = self._model_of_row(series), np.zeros(series.values.shape)
         for index in np.unique(model).tolist():
             for lag, weights in zip(self.lags[: index + 1], self.weights[index], strict=False):
                 precision[:, np.flatnonzero(model == index) - lag] += (weights**2).sum(axis=0)[:, None]
-        pull = self.pull(standard.with_values(self.complete(standard)))[0]
-        return np.where(np.isnan(standard.values), 0.0, np.abs(pull) / np.sqrt(precision))
+        return precision
 
     def _model_of_row(self, series: Series) -> Ints:
         return np.searchsorted(self.lags, _depth(series), side="right") - 1

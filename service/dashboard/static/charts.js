@@ -3,7 +3,7 @@
 import { element } from "./text.js";
 
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
-const LANE_COLOURS = { thorough: "blue", balanced: "green", fast: "orange", discard: "grey", failed: "red" };
+const LANE_COLOURS = { thorough: "blue", cascade: "purple", balanced: "green", fast: "orange", discard: "grey", failed: "red" };
 const laneColour = (lane) => colour(LANE_COLOURS[lane] ?? "purple");
 const MOST_POINTS = 150;
 

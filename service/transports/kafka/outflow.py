@@ -39,7 +39,7 @@ class Outflow:
     def deliver(self, job: Job, frame: bytes, outcome: Outcome, worker: str | None, stopwatch: Stopwatch) -> None:
         """Publish a job's result, then its completion. For an HTTP batch, the completion carries the result."""
         try:
-            letters = list(self._letters(job, outcome)) if job.ticket.probe_seed is None else []
+            letters = list(self._letters(job, outcome))
         except Exception as error:
             outcome = Outcome.failure(outcome.lane, f"its result cannot be written: {type(error).__name__}: {error}")
             letters = [
@@ -56,7 +56,7 @@ class Outflow:
         if len(report) > _LARGEST_REPORT:  # the log has gone out already, and would only be counted
             report = wire.encode_completion(replace(done, changes=Changes.none()))
         sent = self.producer.send(self._cluster.names.own("done"), report)
-        if job.is_fetched:
+        if not job.messages and job.ticket.probe_seed is None:
             clients.confirm([sent])
 
     def pass_tombstone(self, stream: str, message: Message) -> None:
@@ -78,6 +78,10 @@ class Outflow:
 
     def _letters(self, job: Job, outcome: Outcome) -> Iterator[_Letter]:
         stream, table = job.ticket.stream, job.table
+        if job.ticket.probe_seed is not None or (job.ticket.revises and outcome.status is Status.FAILED):
+            return
+        if aside := job.set_aside(outcome.changes):
+            yield from self._letters(*aside)
         if outcome.status is Status.FAILED:
             messages = job.messages or (Message(job.ticket.id, None, [], Format.JSON),)
             values = _values(table, messages[0].format)
@@ -97,13 +101,18 @@ class Outflow:
         for index, message in enumerate(job.messages):
             log = logs.get(index, [])
             headers: dict[str, object] = {"status": outcome.status, "lane": outcome.lane or "none", "changes": len(log)}
-            headers["schema"] = job.ticket.schema_version
+            headers |= {"schema": job.ticket.schema_version, "revision": 2 if job.ticket.revises else 1}
+            if flagged := {entry["row"] for entry in log if entry["column"] is None and not entry["applied"]}:
+                headers["flagged"] = len(flagged)
             if index not in dropped:
                 yield _Letter(self._cluster.names.output(stream), next(cleaned), message, headers)
-            if log:
+            if log or job.ticket.revises:  # an empty log replaces that of the first pass too
                 about = Message(message.source, message.key, [], Format.JSON)
                 yield _Letter(
-                    self._cluster.names.changes(stream), strict_json.dumps(log), about, {"lane": outcome.lane}
+                    self._cluster.names.changes(stream),
+                    strict_json.dumps(log),
+                    about,
+                    {"lane": outcome.lane, "revision": headers["revision"]},
                 )
 
     def _dead_letter(

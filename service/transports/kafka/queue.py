@@ -151,6 +151,8 @@ class KafkaQueue:
                 for done, job in completions:
                     if job:
                         self._store.finish(transaction, self._store.add(transaction, done.ticket, job), done)
+                    elif done.ticket.revises:
+                        self._store.revise(transaction, done)
                 transaction.execute(
                     "UPDATE positions SET next = ? WHERE topic = ?", (records[-1].offset + 1, partition.topic)
                 )

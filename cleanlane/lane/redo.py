@@ -1,0 +1,74 @@
+"""A dataflow in which a handler spots bad results of one pipeline, and has a better pipeline redo those rows."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cleanlane.arrays import Ints, Mask
+from cleanlane.dataflow import DROP, PASS, Flow, RowHandler, Rows, Stream, TracedRows
+from cleanlane.lane.trace import Trace
+from cleanlane.steps.series import Series, Timeline
+from cleanlane.steps.spans import spread_out
+
+
+@dataclass(frozen=True)
+class Redone:
+    """The result, and the rows that are still in error."""
+
+    trace: Trace
+    flagged: Ints
+    dropped: Ints
+
+
+@dataclass
+class Redo(RowHandler):
+    """Doubts the rows that `is_wrong` picks. `better` sees them with the neighbours within `reach`."""
+
+    is_wrong: Callable[[Rows], Mask]
+    better: Callable[[Series], Trace] | None
+    reach: tuple[int, int]  # rows before, and after
+    must_go: Callable[[Rows], Mask] | None = None
+
+    def run(self, series: Series, first: Callable[[Series], tuple[Trace, Mask]]) -> Redone:
+        """`first` gives its results, and a column `doubted`. The rows also have `values`, and `at`, their place."""
+        flow, self._series = Flow(), series
+
+        def first_pass(rows: Rows) -> Mapping[str, Any]:
+            self._first, doubted = first(series.with_values(rows["given"].T))
+            self._actors, self._seen = list(self._first.actors), 0
+            return self._first.by_row() | {"doubted": doubted}
+
+        self._readings = flow.extract("readings")
+        self._results: Stream = self._readings.group_by().transform(first_pass)
+        checked = self._results.handle(self, edits=self._results)
+        checked.output("cleaned")
+        result = flow.run(readings={"given": series.values.T, "at": np.arange(len(series))})
+        left = (rows(checked).ancestors(self._readings).ids for rows in (result.passed, result.dropped))
+        trace = self._first.with_rows(result.read(self._results)) if self._seen else self._first
+        return Redone(replace(trace, actors=self._actors, redone=self._seen), *left)
+
+    def detect(self, rows: Rows) -> Mask:
+        return self.is_wrong(rows)
+
+    def correct(self, rows: TracedRows) -> None:
+        if self.better is not None:
+            doubted = rows.ancestors(self._readings).positions
+            around = neighbourhood(doubted, self._series.timeline, self.reach)
+            redone = self.better(self._series.take(around))
+            columns = redone.by_row(around.searchsorted(doubted), first_actor=len(self._actors))
+            self._actors, self._seen = [*self._actors, *redone.actors], self._seen + len(around)
+            rows.ancestors(self._results).edit(columns | {"doubted": False})
+
+    def eventually(self, rows: Rows) -> ArrayLike:
+        return PASS if self.must_go is None else np.where(self.must_go(rows), DROP, PASS)
+
+
+def neighbourhood(rows: Ints, timeline: Timeline, reach: tuple[int, int]) -> Ints:
+    """These rows, with those so far before and after them in their stretches."""
+    first, last = np.maximum(rows - reach[0], timeline.first[rows]), np.minimum(rows + reach[1], timeline.last[rows])
+    chosen = np.zeros(len(timeline.starts), dtype=bool)
+    chosen[spread_out(first, last - first + 1)] = True
+    return np.flatnonzero(chosen)
