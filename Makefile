@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint kafka
+.PHONY: demo test lint kafka bench
 
 demo: .venv/installed
 	$(BIN)/cleanlane demo
@@ -15,6 +15,9 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+bench: .venv/bench/installed
+	.venv/bench/bin/python -m benchmarks
+
 kafka:
 	$(PYTHON) deploy/kafka/broker.py
 
@@ -25,4 +28,11 @@ kafka:
 
 .venv/installed-dev: .venv/installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+# Apart, because Quix Streams wants an older pydantic than the tests run with.
+.venv/bench/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv/bench
+	grep -v ^pydantic constraints.txt > .venv/bench/constraints.txt
+	.venv/bench/bin/pip install --quiet --constraint .venv/bench/constraints.txt --editable '.[bench]'
 	touch $@

@@ -8,7 +8,7 @@ from threading import Event, Thread
 
 from benchmarks.browser import chromium
 from benchmarks.common import spread, two_stations
-from benchmarks.throughput import FAST_LANE, service_rate
+from benchmarks.http_rate import FAST_LANE, service_rate
 from service.client import Client, local_service
 
 ROUNDS, SECONDS = 8, 4

@@ -26,7 +26,7 @@ def _routing(**settings: str) -> dict[str, str]:
     return {f"CLEANLANE_ROUTING_{key.upper()}": value for key, value in settings.items()}
 
 
-def _capacity(workspace: Path, batches: Batches, lane: str) -> float:
+def capacity(workspace: Path, batches: Batches, lane: str) -> float:
     """The batches a second that two workers on one lane finish while the intake keeps their queues short but full."""
     settings = _routing(lanes=f'["{lane}"]') | {"CLEANLANE_SERVICE_MAX_QUEUE_SECONDS": "0.5"}
     with local_service(workspace, settings=settings) as client:
@@ -78,7 +78,7 @@ def quality(workspace: Path, batches: Batches) -> None:
 
 def step(workspace: Path, batches: Batches) -> None:
     """Light load, then twice what thorough can carry, then light again."""
-    carried = _capacity(workspace, batches, "thorough")
+    carried = capacity(workspace, batches, "thorough")
     with local_service(workspace) as client:
         trial = run_trial(client, batches, poisson_ticks(lambda t: carried * (2 if 10 <= t < 30 else 0.2), 55, seed=0))
     done = [timing for timing in trial.timings if not timing.is_probe]
@@ -99,7 +99,7 @@ def step(workspace: Path, batches: Batches) -> None:
 
 def priority(workspace: Path, batches: Batches) -> None:
     """An urgent stream, alone and then beside a routine one that overloads the workers."""
-    carried = _capacity(workspace, batches, "thorough")
+    carried = capacity(workspace, batches, "thorough")
     alarms = replace(batches[0].stream, name="alarms")
     urgent = [replace(batch, stream=alarms) for batch in batches]
 

@@ -211,7 +211,8 @@ def profiles_of(workspace: Workspace, settings: Settings) -> list[StreamProfile]
     for name in dict.fromkeys([*settings.routing.priority, *workspace.streams]):
         lanes, own = workspace.streams[name].lanes, settings.routing.streams.get(name, StreamRouting())
         priors = {lane.name: LanePrior(max(lane.seconds_per_batch, 1e-4), lane.failure) for lane in lanes.values()}
-        priors[CASCADE] = replace(priors[CASCADE], between=("thorough", "fast", loss_of_gain(lanes[CASCADE])))
+        # What the cascade saves depends on how dirty the batches are, so it saves nothing until probes have shown it.
+        priors[CASCADE] = replace(priors["thorough"], between=("thorough", "fast", loss_of_gain(lanes[CASCADE])))
         profiles.append(
             StreamProfile(name, priors, lanes["fast"].batch_rows, HANDLING_SECONDS, own.weight, own.arrival_scv)
         )

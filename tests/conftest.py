@@ -64,15 +64,16 @@ def cleaner(frame):
 
 @pytest.fixture(scope="session")
 def workspace(cleaner, tmp_path_factory):
-    """Shared by all tests; one that edits it takes `own_workspace`."""
+    """Shared by all tests, with its schema versions; one that edits it takes `own_workspace`."""
     path = tmp_path_factory.mktemp("workspace")
     cleaner.save(path)
     return path
 
 
 @pytest.fixture
-def own_workspace(workspace, tmp_path):
-    return shutil.copytree(workspace, tmp_path / "workspace")
+def own_workspace(cleaner, tmp_path):
+    cleaner.save(tmp_path / "workspace")
+    return tmp_path / "workspace"
 
 
 @pytest.fixture(scope="session")
@@ -83,8 +84,9 @@ def two_streams(workspace, frame, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def stream(workspace):
-    return open_workspace(workspace).stream()
+def stream(cleaner, tmp_path_factory):
+    cleaner.save(path := tmp_path_factory.mktemp("stream"))
+    return open_workspace(path).stream()
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -152,3 +153,8 @@ def edit_stream(workspace, **settings):
     document = tomlkit.parse((workspace / "cleanlane.toml").read_text())
     document["streams"]["readings"].update(settings)
     (workspace / "cleanlane.toml").write_text(tomlkit.dumps(document))
+
+
+def blocks(page, language):
+    """The examples on a page of the manual."""
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)

@@ -7,16 +7,16 @@ import sys
 from pathlib import Path
 
 import pytest
+import tomlkit
+import typer
 
-from cleanlane.workspace.folder import ColumnSettings, StreamSettings
+from cleanlane import load
+from cleanlane.workspace.settings import ColumnSettings, StreamSettings
+from service.cli import app
 from service.settings import Kafka, Limits, Routing, Service
-from tests.support import ROOT, serving
+from tests.support import ROOT, blocks, edit_stream, serving
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
 
 
 def shell(script, folder):
@@ -35,7 +35,8 @@ def test_the_tutorial_runs(tmp_path):
 
 def test_the_examples_for_models_and_steps_run():
     subprocess.run(
-        [sys.executable, "-c", "".join(blocks("steps.md", "python") + blocks("models.md", "python"))], check=True
+        [sys.executable, "-c", "".join(blocks("adding-a-step.md", "python") + blocks("models.md", "python"))],
+        check=True,
     )
 
 
@@ -44,8 +45,33 @@ def test_the_routing_examples_run(tmp_path):
     shell(*blocks("routing.md", "sh"), tmp_path)
 
 
+@pytest.mark.parametrize(("page", "result"), [("schema.md", "clean.csv"), ("your-data.md", "flags.csv")])
+def test_a_how_to_runs(page, result, tmp_path):
+    shell(*blocks(page, "sh"), tmp_path)
+    assert (tmp_path / result).read_text().count("\n") > 100
+
+
+def test_the_checks_of_the_manual_load(own_workspace, frame):
+    edit_stream(own_workspace, **tomlkit.parse(*blocks("corrections.md", "toml")).unwrap()["streams"]["readings"])
+    assert "breaks the check pm25 <= pm10" in set(
+        load(own_workspace).clean(frame[:50].assign(pm25=frame.pm10 + 1)).changes.reason
+    )
+
+
+def test_every_command_is_listed_with_its_options():
+    def commands(group, path=""):
+        for name, command in group.commands.items():
+            yield from commands(command, f"{name} ") if hasattr(command, "commands") else [(path + name, command)]
+
+    rows = (ROOT / "docs/commands.md").read_text().splitlines()
+    for name, command in commands(typer.main.get_command(app)):
+        (row,) = (row for row in rows if re.match(rf"\| `{name}[ `]", row))
+        options = {option for parameter in command.params for option in parameter.opts if option.startswith("--")}
+        assert set(re.findall(r"--[a-z-]+", row)) == options, name
+
+
 def test_every_setting_and_metric_is_listed():
-    settings, operating = ((ROOT / "docs" / page).read_text() for page in ("settings.md", "operating.md"))
+    settings, listed = ((ROOT / "docs" / page).read_text() for page in ("settings.md", "metrics.md"))
     keys = {
         key for table in (ColumnSettings, StreamSettings, Routing, Service, Kafka, Limits) for key in table.model_fields
     }
@@ -54,7 +80,7 @@ def test_every_setting_and_metric_is_listed():
         r'_(?:counter|gauge|settable|histogram)\(\s*"(\w+)"', (ROOT / "service/metrics.py").read_text()
     )
     assert len(metrics) > 20
-    assert [metric for metric in metrics if f"`{metric}" not in operating] == []
+    assert [metric for metric in metrics if f"`{metric}" not in listed] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

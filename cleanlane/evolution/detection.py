@@ -38,7 +38,17 @@ def detect(
     table: Table, sent: Sequence[str], stream: Stream, history: Versions, deleted: Collection[str] = ()
 ) -> Finding:
     """The changes from the nearest version. `deleted` are fields that records have been omitting for long."""
-    parent = max(history.versions, key=lambda v: (len(match_names(list(v.columns), sent)), v.number))
+    shared = {version.number: len(match_names(list(version.columns), sent)) for version in history.versions}
+    nearest = [version for version in history.versions if shared[version.number] == max(shared.values())]
+    # Of those with as many names in common, the newest is the likely parent, unless the plainest explains more.
+    parents = {v.number: v for v in (nearest[-1], min(nearest, key=lambda version: len(version.names)))}
+    findings = [_from_parent(parent, table, sent, stream, history, deleted) for parent in parents.values()]
+    return min(findings, key=lambda found: sum(not change.is_followed for change in found.version.changes))
+
+
+def _from_parent(
+    parent: Version, table: Table, sent: Sequence[str], stream: Stream, history: Versions, deleted: Collection[str]
+) -> Finding:
     prints = {one.name: one for one in history.added if one.name in parent.columns.values()}
     prints |= {one.name: one for one in stream.prints}
     matched = match_names(list(parent.columns), sent)

@@ -23,7 +23,7 @@ from cleanlane.tables.schema import DEFAULT_MAX_FILL, Kind, Readings, Schema
 from cleanlane.tables.table import Table
 
 CASCADE = "cascade"
-_LEAST_LOSS = 0.05  # of the gain: a cascade is never taken to be quite as good as thorough
+_LEAST_LOSS = 0.1  # of the gain: a cascade is never taken to be quite as good as thorough
 
 
 @dataclass(frozen=True)

@@ -52,3 +52,11 @@ groups:
         annotations:
           summary: cleanlane.toml is invalid. The old settings stay in force, but a restart would fail.
           description: The log and the dashboard name the mistake.
+
+      - alert: CleanlaneRenameInDoubt
+        expr: max by (stream) (cleanlane_schema_questions) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "A column of {{ $labels.stream }} may have been renamed, and passes through uncleaned."
+          description: cleanlane schema history shows it, and cleanlane schema confirm or reject settles it.

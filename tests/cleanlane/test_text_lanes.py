@@ -50,7 +50,7 @@ def test_the_service_repairs_a_table_of_text_alone_in_any_format(orders, tmp_pat
 
 def test_sound_text_beside_readings_is_not_searched(frame):
     states = np.where(frame.index[:3000] % 97 == 0, "alarm", "fine")
-    assert [lane.text for lane in cleanlane.tune(frame[:3000].assign(state=states), budget=0.1).lanes] == [None, None]
+    assert not any(lane.text for lane in cleanlane.tune(frame[:3000].assign(state=states), budget=0.1).lanes)
 
 
 def test_with_the_truth_lanes_are_scored_on_the_real_faults(frame):
@@ -67,7 +67,7 @@ def test_tuning_for_a_target_gives_the_top_k_and_lanes_that_keep_rows_and_column
     orders.to_csv(file := tmp_path / "orders.csv", index=False)
     tuned = json.loads(command("tune", file, "--out", tmp_path, "--target", "late", "--budget", 4, "--json").stdout)
     assert [pipeline["score"] > tuned["dirty_score"] for pipeline in tuned["pipelines"]] == [True] * 3
-    assert [lane["name"] for lane in tuned["lanes"] if lane["failure"] < 1] == ["fast", "thorough"]
+    assert [lane["name"] for lane in tuned["lanes"] if lane["failure"] < 1] == ["fast", "cascade", "thorough"]
     cleaned = cleanlane.load(tmp_path).clean(orders.drop(columns="late")).rows
     assert (list(cleaned), cleaned.weight.count()) == (list(orders)[:-1], len(orders))
     assert 'Did you mean "late"' in command("tune", file, "--out", tmp_path, "--target", "lat", status=2).stderr

@@ -100,8 +100,8 @@ def test_dead_letters_are_listed_and_a_lost_connection_is_plain(page, workspace,
     with serving(workspace, tmp_path, "--kafka", topics.broker, "--workers", 0, port=port, **topics.settings) as server:
         page.goto(server.url)
         expect(page.locator("#problems")).to_contain_text("No worker is running")
-        topics.send(b'{"<i>": 1}')
-        expect(page.locator("#dead-table")).to_contain_text('its columns are "<i>"')
+        topics.send(b'{"<i>": ')
+        expect(page.locator("#dead-table")).to_contain_text("is not valid JSON")
         assert page.errors == []
     expect(page.locator("#connection")).to_have_text("Connection lost")
     with serving(workspace, tmp_path, "--workers", 1, port=port):

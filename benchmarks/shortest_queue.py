@@ -1,0 +1,22 @@
+"""`cleanlane`, but each batch joins the shortest queue in place of a draw by p*. All else is the same."""
+
+from dataclasses import replace
+
+from routing.router import Route, Router
+from service.cli import main
+
+_drawn = Router.route
+
+
+def _shortest(self: Router, stream: str, now: float, rows: int) -> Route | None:
+    if (route := _drawn(self, stream, now, rows)) is None:
+        return None
+    self.backlogs[route.worker][route.priority] -= 1
+    worker = min(self.assignment.lanes, key=lambda name: sum(self.backlogs[name]))  # on a tie the first, on thorough
+    self.backlogs[worker][route.priority] += 1
+    return replace(route, worker=worker, lane=self.assignment.lanes[worker])
+
+
+if __name__ == "__main__":
+    Router.route = _shortest
+    main()
