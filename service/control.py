@@ -65,10 +65,6 @@ class Control:
         self._timings: deque[tuple[str, Timing]] = deque(maxlen=_TIMINGS_KEPT)
         self._durable_at: OrderedDict[str, float] = OrderedDict()
 
-    def priority(self, stream: str) -> int:
-        """0 for the most urgent."""
-        return self._router.priority(stream)
-
     def lags(self) -> dict[str, float]:
         """The batches of each stream that wait unread in Kafka."""
         return {stream: estimates.lag for stream, estimates in self._router.estimates.items()}

@@ -1,10 +1,10 @@
 """Intake: parse a batch, attach its history, draw its worker, and make it durable.
 
-All of it runs on one thread, which takes whatever offers are waiting and commits them together.
+A batch is parsed on the thread that brings it: two threads that both call Arrow and NumPy would spend much of their
+time in handing the interpreter to and fro. One thread of its own commits all the jobs that are waiting, together.
 """
 
 import hashlib
-import itertools
 import logging
 import queue
 import secrets
@@ -32,7 +32,6 @@ from service.second_passes import SecondPasses
 log = logging.getLogger(__name__)
 
 MAX_JOB_BYTES = 60 * 2**20
-_GROUP_SECONDS = 0.004  # parse no longer than this before committing; the first of a group is waiting
 _MAX_WAITING = 1024
 _SPARE_HISTORIES = 4
 _FULL = "every worker's queue is full. Send the batch again in a second, or add workers."
@@ -51,6 +50,9 @@ class Offer:
     answer: Future[bool] = field(default_factory=Future)  # once the batch is durable: whether it is new
 
 
+_Prepared = tuple[Offer, list[tuple[Job, bytes]]]
+
+
 def batch_id(stream: str, idempotency_key: str | None) -> str:
     """A new id; or the one that follows from a key, so that a retry has the same one on any server."""
     if idempotency_key is None:
@@ -66,60 +68,69 @@ class Intake:
         self._second_passes, self._control, self._jobs = second_passes, second_passes.control, second_passes.jobs
         self._store, self._recent = store, recent
         self._histories: dict[str, History] = {}  # for each set of fitted lanes, least recently used first
-        self._waiting: queue.PriorityQueue[tuple[float, int, Offer | None]] = queue.PriorityQueue()
-        self._turns = itertools.count()
+        self._lock = threading.Lock()  # so that histories and queues see batches in one order
+        self._uncommitted: dict[str, Offer] = {}  # those with an idempotency key
+        self._waiting: queue.SimpleQueue[_Prepared | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="intake", daemon=True)
         self._thread.start()
 
     def submit(self, offer: Offer) -> Future[bool]:
-        """Offer a batch. The answer is an `InputError` or a `QueuesFullError` if it was not taken."""
-        if self._waiting.qsize() >= _MAX_WAITING:
-            offer.answer.set_exception(QueuesFullError(_FULL))
-        else:
-            self._waiting.put((self._control.priority(offer.stream), next(self._turns), offer))
+        """Offer a batch, and parse it. The answer is an `InputError` or a `QueuesFullError` if it was not taken."""
+        offer.answer.set_running_or_notify_cancel()
+        try:
+            # A refusal is cheap, and a large body holds up no other while it is read.
+            table = offer.read() if self._control.has_room(offer.stream) else None
+            with self._lock:
+                if not self._answered_as_repeat(offer):
+                    if table is None or self._waiting.qsize() >= _MAX_WAITING:
+                        raise QueuesFullError(_FULL)
+                    jobs = [_framed(job) for job in self._jobs_for(offer, table)]
+                    if offer.digest:
+                        self._uncommitted[offer.id] = offer
+                    self._waiting.put((offer, jobs))
+        except Exception as error:
+            _refuse(offer, error)
         return offer.answer
 
     def close(self) -> None:
         """Answer the offers that wait, then stop."""
-        self._waiting.put((float("inf"), next(self._turns), None))
+        self._waiting.put(None)
         self._thread.join()
 
     def _run(self) -> None:
-        offer = self._waiting.get()[2]
-        while offer is not None:
-            group: list[tuple[Offer, list[Job]]] = []
-            commit_by = time.monotonic() + _GROUP_SECONDS
-            while offer is not None:
-                self._prepare(offer, group)
-                if self._waiting.empty() or time.monotonic() > commit_by:
-                    break
-                offer = self._waiting.get()[2]
-            self._commit(group)
-            offer = offer and self._waiting.get()[2]
+        while True:
+            group = [self._waiting.get()]
+            group += [self._waiting.get() for _ in range(self._waiting.qsize())]
+            self._commit(prepared := [one for one in group if one is not None])
+            for offer, _ in prepared:
+                self._uncommitted.pop(offer.id, None)
+            if None in group:
+                return
 
-    def _prepare(self, offer: Offer, group: list[tuple[Offer, list[Job]]]) -> None:
-        if not offer.answer.set_running_or_notify_cancel():
-            return
-        try:
-            group.append((offer, [] if self._is_repeat(offer, group) else self._jobs_for(offer)))
-        except Exception as error:
-            _refuse(offer, error)
-
-    def _is_repeat(self, offer: Offer, group: list[tuple[Offer, list[Job]]]) -> bool:
+    def _answered_as_repeat(self, offer: Offer) -> bool:
         if offer.digest is None:
             return False
-        earlier = next((other.digest for other, _ in group if other.id == offer.id), None) or self._store.digest(
-            offer.id
-        )
-        if earlier not in (None, offer.digest):
+        first = self._uncommitted.get(offer.id)
+        if (earlier := first.digest if first else self._store.digest(offer.id)) is None:
+            return False
+        if earlier != offer.digest:
             raise KeyReusedError("this Idempotency-Key was used for another body. Give each batch a key of its own.")
-        return earlier is not None
 
-    def _jobs_for(self, offer: Offer) -> list[Job]:
+        def follow(answer: Future[bool] | None) -> None:
+            if answer and (error := answer.exception()):
+                offer.answer.set_exception(error)
+            else:
+                offer.answer.set_result(False)
+
+        if first:
+            first.answer.add_done_callback(follow)
+        else:
+            follow(None)
+        return True
+
+    def _jobs_for(self, offer: Offer, table: Table) -> list[Job]:
         """The batch's job, and now and then probes of it."""
-        if not self._control.has_room(offer.stream):
-            raise QueuesFullError(_FULL)
-        tuned, table = self._config.workspace.streams[offer.stream], offer.read()
+        tuned = self._config.workspace.streams[offer.stream]
         self._config.settings.limits.check_shape(len(table), len(tuned.schema.numbers))
         is_gathered = bool(offer.messages) and offer.messages[0].format is None
         adaptation, table = (tracker := self._schemas.tracker(offer.stream)).adapt(table, is_gathered=is_gathered)
@@ -174,16 +185,15 @@ class Intake:
         # With many keys in a batch, each gets fewer earlier readings, so that the job stays small.
         return context.last(self._config.settings.service.max_history_bytes // max(context.values[:, :1].nbytes, 1))
 
-    def _commit(self, group: list[tuple[Offer, list[Job]]]) -> None:
+    def _commit(self, group: list[_Prepared]) -> None:
         framed: list[tuple[Job, bytes]] = []
         accepted = []
-        for offer, jobs in group:
+        for offer, own in group:
             try:
-                own = [_framed(job) for job in jobs]
-                if own and own[0][0].ticket.worker == DISCARD:
+                if own[0][0].ticket.worker == DISCARD:
                     self._jobs.pass_on(*own.pop(0), Outcome(Status.DISCARDED, None, Changes.none()))
                 framed += own
-                accepted.append((offer, bool(jobs)))
+                accepted.append(offer)
             except Exception as error:
                 _refuse(offer, error)
         try:
@@ -191,11 +201,11 @@ class Intake:
                 self._jobs.put(framed)
                 self._control.note_queued([job.ticket for job, _ in framed])
         except Exception as error:
-            for offer, _ in accepted:
+            for offer in accepted:
                 _refuse(offer, error)
         else:
-            for offer, is_new in accepted:
-                offer.answer.set_result(is_new)
+            for offer in accepted:
+                offer.answer.set_result(True)
 
 
 def _framed(job: Job) -> tuple[Job, bytes]:

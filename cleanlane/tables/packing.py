@@ -23,6 +23,11 @@ def is_workbook(body: bytes) -> bool:
     return body.startswith(_ZIP)
 
 
+def is_packed(body: bytes) -> bool:
+    """Whether it may hold far more than its size."""
+    return body.startswith((_GZIP, _ZIP, b"PAR1"))
+
+
 def unpack(body: bytes, limits: Limits) -> bytes:
     """The body itself, or what is inside it."""
     limits.check("max_body_bytes", len(body))

@@ -15,6 +15,7 @@ from starlette.concurrency import run_in_threadpool
 from cleanlane.errors import CleanlaneError, quoted, suggest
 from cleanlane.lane.changes import cleaned_table
 from cleanlane.tables.formats import Format, format_of_media_type, read_body, write_table
+from cleanlane.tables.packing import is_packed
 from service.errors import UnavailableError
 from service.http.bodies import Bodies, declared_format
 from service.http.problems import status_of
@@ -47,7 +48,9 @@ def batch_routes(service: Service) -> APIRouter:
             read = partial(read_body, body, format, service.schemas.tracker(stream).names, limits)
             offer = Offer(id, stream, read, received, hashlib.sha256(body).hexdigest() if has_key else None)
             service.control.note_demand(stream)
-            return await asyncio.wrap_future(service.intake.submit(offer))
+            if len(body) < _LARGE_BYTES / 4 and not is_packed(body):
+                return await asyncio.wrap_future(service.intake.submit(offer))
+            return await asyncio.wrap_future(await run_in_threadpool(service.intake.submit, offer))
 
     @routes.post(
         "/streams/{stream}/batches",
