@@ -93,14 +93,11 @@ def report(workspace: Path, batches: Sequence[SpoiledBatch]) -> None:
     bodies, measurements = [b.body for b in batches], [c.name for c in batches[0].stream.schema.measurements]
     with local_service(workspace, settings=FAST_LANE) as client:
         service_rate(client.url, bodies, 1)
-        rounds = [
-            (
-                script_rate(bodies, measurements, "station"),
-                service_rate(client.url, bodies),
-                script_rate(bodies, measurements, None),
-            )
-            for _ in range(ROUNDS)
-        ]
+        rounds = []
+        for _ in range(ROUNDS):  # the machine's speed drifts within seconds, so the script runs before and after
+            before, ours = script_rate(bodies, measurements, "station"), service_rate(client.url, bodies)
+            script = (before + script_rate(bodies, measurements, "station")) / 2
+            rounds.append((script, ours, script_rate(bodies, measurements, None)))
         idle = [added_when_idle(client.url, batches) for _ in range(ROUNDS)]
     print("HTTP, rows/s:", spread([service for _, service, _ in rounds], 0))
     print("  over the script (target 4):", spread([service / script for script, service, _ in rounds]))

@@ -27,7 +27,7 @@ from cleanlane.tables.formats import Format, read_body
 from service.traffic import SpoiledBatch
 from service.transports.kafka.clients import Broker, confirm
 
-ROUNDS, PARTITIONS, BATCHES, SENSORS, READINGS = 3, 12, 1200, 5000, 80_000
+ROUNDS, PARTITIONS, BATCHES, SENSORS, READINGS = 3, 12, 1500, 5000, 80_000
 _PATIENCE = 300  # seconds
 
 

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from scipy.optimize import brentq
 
 from queueing_models.single import Floats, mg1_rate_at_marginal_time
 from routing.problem import Problem
@@ -36,6 +35,8 @@ def best_shares(problem: Problem) -> Floats:
 
 def shares_at(problem: Problem, beta: float) -> Floats:
     """The routing at which one more batch would cost the same, ν, at every server in use."""
+    from scipy.optimize import brentq
+
     rate, mean, scv = float(problem.rates[0]), problem.mean[0], problem.scv[0]
     counts = problem.counts.astype(np.float64)
     # Counted from the best server's, so that a large beta does not drown the times in rounding.

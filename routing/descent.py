@@ -1,8 +1,6 @@
 """A local optimum for any problem: several streams, priorities, arrivals that are not Poisson."""
 
 import numpy as np
-from scipy import sparse
-from scipy.optimize import linprog, minimize
 
 from queueing_models.single import Floats
 from routing.problem import Problem
@@ -13,6 +11,9 @@ _NUDGE = 1e-8
 
 def balanced_shares(problem: Problem) -> Floats:
     """The routing that keeps the busiest server least busy. If this one is unstable, all are."""
+    from scipy import sparse
+    from scipy.optimize import linprog
+
     streams, groups = problem.mean.shape
     if streams == 1:
         capacity = problem.counts / problem.mean
@@ -27,6 +28,8 @@ def balanced_shares(problem: Problem) -> Floats:
 
 def descend(problem: Problem, start: Floats, stable: Floats) -> Floats:
     """Go downhill from `start`, which is first pulled toward the `stable` routing until it is stable too."""
+    from scipy.optimize import minimize
+
     streams, groups = start.shape
     safe, wanted = problem.utilisation(stable), problem.utilisation(start)
     room = 0.9 * (1 - safe) / np.maximum(wanted - safe, 1e-12)

@@ -10,7 +10,7 @@ import queue
 import secrets
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 
@@ -70,27 +70,36 @@ class Intake:
         self._histories: dict[str, History] = {}  # for each set of fitted lanes, least recently used first
         self._lock = threading.Lock()  # so that histories and queues see batches in one order
         self._uncommitted: dict[str, Offer] = {}  # those with an idempotency key
-        self._waiting: queue.SimpleQueue[_Prepared | None] = queue.SimpleQueue()
+        self._waiting: queue.SimpleQueue[list[_Prepared] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="intake", daemon=True)
         self._thread.start()
 
     def submit(self, offer: Offer) -> Future[bool]:
         """Offer a batch, and parse it. The answer is an `InputError` or a `QueuesFullError` if it was not taken."""
+        return self.submit_all([offer])[0]
+
+    def submit_all(self, offers: Sequence[Offer]) -> list[Future[bool]]:
+        """The same for several, which then share one commit."""
+        self._waiting.put([prepared for offer in offers if (prepared := self._prepare(offer))])
+        return [offer.answer for offer in offers]
+
+    def _prepare(self, offer: Offer) -> _Prepared | None:
         offer.answer.set_running_or_notify_cancel()
         try:
             # A refusal is cheap, and a large body holds up no other while it is read.
             table = offer.read() if self._control.has_room(offer.stream) else None
             with self._lock:
-                if not self._answered_as_repeat(offer):
-                    if table is None or self._waiting.qsize() >= _MAX_WAITING:
-                        raise QueuesFullError(_FULL)
-                    jobs = [_framed(job) for job in self._jobs_for(offer, table)]
-                    if offer.digest:
-                        self._uncommitted[offer.id] = offer
-                    self._waiting.put((offer, jobs))
+                if self._answered_as_repeat(offer):
+                    return None
+                if table is None or self._waiting.qsize() >= _MAX_WAITING:
+                    raise QueuesFullError(_FULL)
+                jobs = [_framed(job) for job in self._jobs_for(offer, table)]
+                if offer.digest:
+                    self._uncommitted[offer.id] = offer
+                return offer, jobs
         except Exception as error:
             _refuse(offer, error)
-        return offer.answer
+            return None
 
     def close(self) -> None:
         """Answer the offers that wait, then stop."""
@@ -101,7 +110,7 @@ class Intake:
         while True:
             group = [self._waiting.get()]
             group += [self._waiting.get() for _ in range(self._waiting.qsize())]
-            self._commit(prepared := [one for one in group if one is not None])
+            self._commit(prepared := [one for some in group for one in some or ()])
             for offer, _ in prepared:
                 self._uncommitted.pop(offer.id, None)
             if None in group:

@@ -3,18 +3,20 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from cleanlane.arrays import Floats, Ints, Mask
+from cleanlane.lane.trace import FINDINGS, UNREADABLE
 from cleanlane.tables.columns import ColumnTable
 from cleanlane.tables.formats import Format, write_table
-from cleanlane.tables.numbers import read_numbers
+from cleanlane.tables.numbers import Numbers, read_numbers, read_together
 from cleanlane.tables.records import RecordTable
 from cleanlane.tables.schema import Column, Kind, Schema
-from cleanlane.tables.table import Patch, Record, Table, as_list, pick, plain_number, spell
+from cleanlane.tables.table import Patch, Record, Table, as_list, pick, plain_numbers, spell
 
 LOG_FIELDS = ("row", "column", "old", "new", "step", "reason", "confidence", "applied")
 ARRAYS = ("row", "column", "old", "new", "cause", "confidence", "applied")
@@ -99,30 +101,29 @@ class Changes:
 
     def to_records(self, table: Table) -> list[Record]:
         """The log by row. Where a cell held no number, `old` is its text from the raw table, such as "ERR"."""
-        old: list[object] = [plain_number(value) for value in self.old.tolist()]
-        new: list[object] = [plain_number(value) for value in self.new.tolist()]
+        old, new, confidence = map(plain_numbers, (self.old, self.new, self.confidence))
+        is_unreadable = np.array([reason.startswith(FINDINGS[UNREADABLE]) for _, reason in self.causes], dtype=bool)
         for name, part in self.by_column():
             if self.is_text(name):
                 old[part], new[part] = self.spelled(self.old[part]), self.spelled(self.new[part])
-            elif len(blank := part.start + np.flatnonzero(np.isnan(self.old[part]))):
-                cells = pick(table.column(name), self.row[blank])
-                if (unreadable := read_numbers(cells, ".").unreadable) is not None:
-                    for position in np.flatnonzero(unreadable):
-                        old[blank[position]] = spell(cells[position])
-        confidence = map(plain_number, self.confidence.tolist())
-        names = [self.names[column] for column in self.column.tolist()]
+            elif is_unreadable.any() and len(at := part.start + is_unreadable[self.cause[part]].nonzero()[0]):
+                for position, cell in zip(at.tolist(), pick(table.column(name), self.row[at]), strict=True):
+                    old[position] = spell(cell)
+        rows = self.row.tolist()
+        names: list[Any] = [self.names[column] for column in self.column.tolist()]
         if isinstance(table, RecordTable) and table.joined:
-            names = list(map(table.name_in_row, names, self.row.tolist()))
-        steps, reasons = ([self.causes[cause][part] for cause in self.cause.tolist()] for part in (0, 1))
-        fields = zip(self.row.tolist(), names, old, new, steps, reasons, confidence, self.applied.tolist(), strict=True)
-        entries: list[tuple[Any, ...]] = list(fields)
+            names = list(map(table.name_in_row, names, rows))
+        causes = [self.causes[cause] for cause in self.cause.tolist()]
+        entries = list(zip(rows, names, old, new, causes, confidence, self.applied.tolist(), strict=True))
         if self.remarks:
-            rows = map(spell, table.take(np.array([remark.row for remark in self.remarks])).to_records())
-            entries += [
-                (r.row, None, row, None, r.step, r.reason, None, r.is_dropped)
-                for r, row in zip(self.remarks, rows, strict=True)
-            ]
-        return [dict(zip(LOG_FIELDS, change, strict=True)) for change in sorted(entries, key=lambda change: change[0])]
+            whole = table.take(np.array([remark.row for remark in self.remarks])).to_records()
+            for (row, step, reason, is_dropped), record in zip(self.remarks, whole, strict=True):
+                entries.append((row, None, spell(record), None, (step, reason), None, is_dropped))
+        entries.sort(key=itemgetter(0))
+        return [
+            {"row": r, "column": c, "old": o, "new": n, "step": s, "reason": why, "confidence": sure, "applied": made}
+            for r, c, o, n, (s, why), sure, made in entries
+        ]
 
     def write(self, table: Table, format: Format) -> bytes:
         """The log as the body of a file or a message."""
@@ -172,10 +173,12 @@ def _repaired(table: Table, changes: Changes, schema: Schema, format: Format | N
     numeric = {
         names[column.name]: column for column in schema.columns if column.name in names and column.decimals is not None
     }
+    texts = {name: column for name, column in numeric.items() if pa.types.is_string(table.column(name).type)}
+    measured = [name for name, column in texts.items() if column in schema.numbers]
+    plain = read_together([table.column(name) for name in measured], schema.decimal)
+    read = {} if plain is None else dict(zip(measured, map(Numbers, plain), strict=True))
     typed = {
-        name: _typed(table.column(name), column, repairs.pop(name, None), schema)
-        for name, column in numeric.items()
-        if pa.types.is_string(table.column(name).type)
+        n: _typed(table.column(n), read.get(n), column, repairs.pop(n, None), schema) for n, column in texts.items()
     }
     return ColumnTable(table.columns | typed).patched(repairs)
 
@@ -191,7 +194,7 @@ def _reworded(table: Table, name: str, rows: Ints, words: list[str | None]) -> T
     return table.with_cells(name, repairs)
 
 
-def _typed(cells: pa.Array, column: Column, repair: Patch | None, schema: Schema) -> pa.Array:
+def _typed(cells: pa.Array, numbers: Numbers | None, column: Column, repair: Patch | None, schema: Schema) -> pa.Array:
     """A column of text as numbers. It stays text if that would lose a cell which the log does not hold."""
     if column not in schema.numbers:
         with suppress(pa.ArrowInvalid):
@@ -199,7 +202,7 @@ def _typed(cells: pa.Array, column: Column, repair: Patch | None, schema: Schema
             if column.kind is not Kind.IDENTIFIER or typed.cast(pa.string()).equals(cells):  # 007 keeps its zeros
                 return typed
         return cells
-    numbers = read_numbers(cells, schema.decimal)
+    numbers = numbers or read_numbers(cells, schema.decimal)
     if repair is None and numbers.unreadable is not None and numbers.unreadable.any():
         return cells
     values = numbers.values.copy()
@@ -214,7 +217,9 @@ def _typed(cells: pa.Array, column: Column, repair: Patch | None, schema: Schema
 def _is_plain(cells: pa.Array) -> bool:
     if not pa.types.is_string(cells.type) or cells.buffers()[2] is None:
         return True
-    text = cells.buffers()[2].to_pybytes()
+    _, offsets, data = cells.buffers()  # which other columns may share
+    start, stop = np.frombuffer(offsets, np.int32)[[cells.offset, cells.offset + len(cells)]].tolist()
+    text = data[start:stop].to_pybytes()
     return text.isascii() and not (b"," in text or b" " in text or b"'" in text)
 
 

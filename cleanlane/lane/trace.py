@@ -54,11 +54,12 @@ class Trace:
             values, why = step.explain(current, state)
             if values is not current.values:
                 cells = (current.values != values).ravel().nonzero()[0]
-                cells = cells[~(np.isnan(current.values.take(cells)) & np.isnan(values.take(cells)))]
+                is_blank = np.isnan(values.take(cells))
+                refilled.put(cells[is_blank], True)
+                cells = cells[~(is_blank & np.isnan(current.values.take(cells)))]
                 set_by.put(cells, actor if why is None else actor + why.take(cells))
                 first = cells[found_by.take(cells) == UNTOUCHED]
                 found_by.put(first, set_by.take(first))
-                refilled.put(cells[np.isnan(values.take(cells))], True)
             current, actor = current.with_values(values), actor + max(len(step.reasons), 1)
         values = np.concatenate([current.values, series.values[measurements:]])
         if refilled[measurements:].any():
@@ -73,10 +74,12 @@ class Trace:
             return self
         cells = ((self.found_by != UNTOUCHED) | self.refilled).ravel().nonzero()[0]
         finder = np.where(np.isnan(self.given.values.take(cells)), MISSING, self.found_by.take(cells))
-        rated = replace(self, confidence=(confidence := np.full(self.values.shape, np.nan)))
+        confidence = np.full(self.values.shape, np.nan)
         confidence.put(
-            cells, table[finder, np.minimum(cells // len(self.given), table.shape[1] - 1), rated.depth().take(cells)]
+            cells, table[finder, np.minimum(cells // len(self.given), table.shape[1] - 1), self.depth().take(cells)]
         )
+        rated = replace(self, confidence=confidence)
+        vars(rated)["gaps"] = self.gaps  # they are the same, and a lane asks for them again
         return rated
 
     def by_row(self, rows: Ints | slice = slice(None), first_actor: int = 0) -> dict[str, Any]:

@@ -126,7 +126,9 @@ class Series:
         return track, self.values.take(track.cells)
 
     def changed(self, cells: Ints, values: Floats | float = np.nan) -> Floats:
-        """A copy of the matrix with some cells replaced; by default, blanked."""
+        """The matrix with some cells replaced; by default, blanked. With none it is not copied, nor searched again."""
+        if not len(cells):
+            return self.values
         copy = self.values.copy()
         copy.put(cells, values)
         return copy

@@ -27,8 +27,10 @@ class Spans:
 
         A jump is given by the position that it arrives at.
         """
-        is_edge = np.append(track.starts, True)
-        bounds = np.union1d(jumps, is_edge.nonzero()[0])
+        is_edge = np.concatenate([track.starts, [True]])
+        is_bound = is_edge.copy()
+        is_bound[jumps] = True
+        bounds = is_bound.nonzero()[0]
         edges = is_edge[bounds]
         passed = edges.cumsum()
         one = np.arange(len(bounds)).repeat(reach)
@@ -39,7 +41,9 @@ class Spans:
     @classmethod
     def of_runs(cls, track: Track, chosen: Mask) -> Self:
         """The runs of chosen positions."""
-        first, lengths = runs(track.starts | (chosen != np.roll(chosen, 1)))
+        starts = track.starts.copy()
+        starts[1:] |= chosen[1:] != chosen[:-1]
+        first, lengths = runs(starts)
         return cls(track, first, first + lengths).where(chosen[first])
 
     def __len__(self) -> int:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache, reduce
 from itertools import islice
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
@@ -24,6 +25,7 @@ from cleanlane.tables.table import Table, as_text
 SEPARATORS = ("\t", ";", ",", "|", " ")  # on a tie the earlier wins, since a comma may be a decimal mark
 _LINES_TO_SNIFF = 60
 _HEAD_BYTES = 2**16
+_LONGEST_PLAIN = 2**18
 _HAS_A_NUMBER = re.compile(rb"""(^|[,;|\t "])-?\d""")
 _LINE = re.compile(rb"[^\r\n]+")
 _UNQUOTED = arrow_csv.WriteOptions(include_header=False, quoting_style="none")
@@ -52,7 +54,7 @@ def read_delimited(body: bytes, expected: Collection[str] = (), limits: Limits =
     # Arrow takes a quote that is never closed for one long cell, and swallows the rows after it.
     if layout.separator != " " and body.count(b'"') % 2 == 0:
         with suppress(pa.ArrowInvalid):
-            columns = _read_regular(body, layout)
+            columns = _read_plain(body, layout) or _read_regular(body, layout)
     names, columns = (layout.names, columns) if columns else _read_irregular(body, layout, limits)
     limits.check_shape(len(columns[0]), len(columns))
     if len(body) > limits.max_cell_bytes:
@@ -246,6 +248,28 @@ def _arrow_options(layout: _Layout) -> tuple[object, object, object]:
             check_utf8=False,
         ),
     )
+
+
+def _read_plain(body: bytes, layout: _Layout) -> list[pa.Array] | None:
+    """A batch with one header line and no quotes, or else None. This is done before Arrow's reader has started."""
+    if layout.first_line != 1 or len(body) > _LONGEST_PLAIN or b'"' in body or b"\r" in body or len(layout.names) < 2:
+        return None
+    rows = body[body.find(b"\n") + 1 :].removesuffix(b"\n") + b"\n"
+    width, text = len(layout.names), np.frombuffer(rows, np.uint8)
+    is_line_end = text == ord("\n")
+    ends = (is_line_end | (text == ord(layout.separator))).nonzero()[0]
+    count = np.count_nonzero(is_line_end)
+    if b"\n" not in body or len(ends) != count * width or not is_line_end[ends[width - 1 :: width]].all():
+        return None
+    offsets = np.zeros(len(ends) + 1, dtype=np.int32)
+    offsets[1:] = ends - np.arange(len(ends))
+    filled, cells = (
+        np.packbits(offsets[1:] > offsets[:-1], bitorder="little"),
+        rows.translate(None, f"\n{layout.separator}".encode()),
+    )
+    by_row = pa.Array.from_buffers(pa.string(), len(ends), list(map(pa.py_buffer, (filled, offsets, cells))))
+    by_column = by_row.take(np.arange(len(ends), dtype=np.int32).reshape(count, width).T.ravel())
+    return [by_column.slice(column * count, count) for column in range(width)]
 
 
 def _read_regular(body: bytes, layout: _Layout) -> list[pa.Array]:

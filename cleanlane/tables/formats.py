@@ -5,7 +5,7 @@ import json
 import os
 import sys
 from collections.abc import Collection
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
@@ -88,6 +88,14 @@ def read_body(
         return read_parquet(body, limits)
     content = read_json(body, format, limits)
     return RecordTable(content if isinstance(content, list) else [content], limits=limits)
+
+
+def plain_reading(body: bytes, limits: Limits) -> Record | None:
+    """A short and flat JSON object, which is what most messages are; None for anything that needs `read_json`."""
+    if body[:1] == b"{" and len(body) <= min(limits.max_cell_bytes, limits.max_body_bytes, 4096):
+        with suppress(ValueError):
+            return strict_json.loads(body) if body.count(b"{") == 1 and b"[" not in body else None
+    return None
 
 
 def read_json(body: bytes, format: Format, limits: Limits) -> Record | list[Record]:

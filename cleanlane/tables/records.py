@@ -1,7 +1,6 @@
 """A table of JSON objects, which keeps their nesting and their omitted fields."""
 
 from collections.abc import Iterable, Mapping
-from copy import copy
 from itertools import chain
 from typing import Any, Self
 
@@ -10,7 +9,7 @@ import pyarrow as pa
 
 from cleanlane.arrays import Ints, Mask
 from cleanlane.tables.limits import Limits
-from cleanlane.tables.table import Patch, Record, Table, plain_number
+from cleanlane.tables.table import Patch, Record, Table, plain_numbers
 
 Path = tuple[str, ...]
 
@@ -20,12 +19,23 @@ class RecordTable(Table):
 
     def __init__(self, records: list[Record], limits: Limits | None = None) -> None:
         self.records = records
-        self._paths: dict[str, Path] = {}
-        self._cells: dict[str, list[Any]] = {}
-        self._add_columns(records, (), limits)
-        self.names = list(self._paths)
         self.expected: list[str] = []
         self.joined: Mapping[str, str] = {}
+        if limits:
+            self._find_columns(limits)
+
+    def __getattr__(self, name: str) -> Any:
+        """The columns are found when first asked for. A table that is only to be written out never is."""
+        if name not in ("names", "_paths", "_cells"):
+            raise AttributeError(name)
+        self._find_columns(None)
+        return getattr(self, name)
+
+    def _find_columns(self, limits: Limits | None) -> None:
+        self._paths: dict[str, Path] = {}
+        self._cells: dict[str, list[Any]] = {}
+        self._add_columns(self.records, (), limits)
+        self.names = list(self._paths)
 
     def aligned(self, expected: Iterable[str], joined: Mapping[str, str]) -> Self:
         """The same records, seen as the columns of a stream.
@@ -34,7 +44,7 @@ class RecordTable(Table):
         missing it, whatever other readings it happens to be gathered with. `joined` gives, for a field that old and
         new firmware name differently, the name under which both are one column.
         """
-        table = copy(self)
+        table = type(self)(self.records)
         table.expected, table.joined = list(expected), joined
         table._paths, table._cells = dict(self._paths), dict(self._cells)
         present = {name.strip().casefold() for name in self._paths}
@@ -99,8 +109,8 @@ class RecordTable(Table):
     def patched(self, patches: Mapping[str, Patch]) -> Self:
         records = list(self.records)
         for name, patch in patches.items():
-            for row, value in zip(patch.rows.tolist(), patch.values.tolist(), strict=True):
-                records[row] = _with(records[row], self._path_in_row(name, row), plain_number(value))
+            for row, value in zip(patch.rows.tolist(), plain_numbers(patch.values), strict=True):
+                records[row] = _with(records[row], self._path_in_row(name, row), value)
         return type(self)(records)
 
     def with_cells(self, name: str, cells: pa.Array) -> Self:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -66,7 +67,7 @@ class Table(ABC):
     def to_records(self) -> list[Record]:
         """The cells as one dictionary a row."""
         columns = [as_list(self.column(name)) for name in self.names]
-        return [dict(zip(self.names, row, strict=True)) for row in zip(*columns, strict=True)]
+        return list(map(dict, map(zip, repeat(self.names), zip(*columns, strict=True))))
 
 
 def as_list(cells: Cells) -> list[Any]:
@@ -112,6 +113,13 @@ def plain_number(value: float) -> float | int | None:
     if value != value:
         return None
     return int(value) if abs(value) < 2**53 and value.is_integer() else float(value)
+
+
+def plain_numbers(values: Floats) -> list[Any]:
+    """The same for many."""
+    plain, is_whole = values.astype(object), (values == values.round()) & (np.abs(values) < 2**53)
+    plain[is_whole], plain[np.isnan(values)] = values[is_whole].astype(np.int64).astype(object), None
+    return plain.tolist()
 
 
 def pick(cells: Cells, rows: Sequence[int] | Ints) -> list[Any]:

@@ -68,7 +68,16 @@ def run(port: int, data: Path, more: str) -> int:
     """Format the data folder if it is new, and run the broker until it is stopped."""
     settings = data / "server.properties"
     settings.write_text(PROPERTIES.format(port=free_port(port), controller=free_port(), logs=data / "logs") + more)
-    java = ["java", "-Xmx1G", "-XX:+UseSerialGC", "-Dlog4j2.level=WARN", "-cp", str(fetch_jars() / "*")]
+    # The optimising compiler would take a core for minutes, which a throwaway broker never earns back.
+    java = [
+        "java",
+        "-Xmx1G",
+        "-XX:+UseSerialGC",
+        "-XX:TieredStopAtLevel=1",
+        "-Dlog4j2.level=WARN",
+        "-cp",
+        str(fetch_jars() / "*"),
+    ]
     storage = ["kafka.tools.StorageTool", "format", f"--cluster-id={CLUSTER_ID}", "--ignore-formatted"]
     if subprocess.run([*java, *storage, "-c", str(settings)], stdout=subprocess.DEVNULL, check=False).returncode:
         sys.exit("Kafka did not start; its reason is above. It needs Java 17 or later: check `java -version`.")

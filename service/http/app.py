@@ -12,7 +12,7 @@ from routing.scenario import Scenario
 from service.dashboard.routes import dashboard_routes
 from service.errors import UnavailableError
 from service.http.access import Guard
-from service.http.batches import batch_routes
+from service.http.batches import add_batch_routes
 from service.http.problems import answer_errors_with_problems
 from service.parts import Service
 from service.settings import read_token
@@ -28,7 +28,7 @@ def make_app(service: Service) -> FastAPI:
     )
     answer_errors_with_problems(app)
     app.add_middleware(Guard, read_token(), lambda: service.config.settings.service.allowed_hosts)
-    app.include_router(batch_routes(service))
+    add_batch_routes(app.router, service)
     app.include_router(dashboard_routes(service))
 
     @app.get("/v1/routing", tags=["status"])

@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Annotated, Any
+from typing import Any
 
 import orjson
-from fastapi import APIRouter, Header, HTTPException, Path, Query, Request, Response
+from fastapi import APIRouter, HTTPException, Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from cleanlane.errors import CleanlaneError, quoted, suggest
@@ -32,12 +32,25 @@ _BYTES, _READING = {"schema": {"type": "string", "format": "binary"}}, {"type": 
 _BODY = dict.fromkeys(_ANY_FORMAT, _BYTES) | {
     Format.JSON.value: {"schema": {"anyOf": [_READING, {"type": "array", "items": _READING}]}}
 }
+_TAGS: list[Any] = ["batches"]
+_WAIT = {
+    "name": "wait",
+    "in": "query",
+    "description": f"Seconds to wait for the result, up to {MAX_WAIT_SECONDS}.",
+    "schema": {"type": "number", "minimum": 0, "default": 0},
+}
+_IDEMPOTENCY_KEY = {
+    "name": "idempotency-key",
+    "in": "header",
+    "description": "Makes a retry safe.",
+    "schema": {"type": "string"},
+}
 _TABLE: dict[int | str, dict[str, Any]] = {200: {"content": _ANY_FORMAT}, 409: {"description": "Still queued."}}
 
 
-def batch_routes(service: Service) -> APIRouter:
-    """The routes."""
-    routes, bodies = APIRouter(prefix="/v1", tags=["batches"]), Bodies()
+def add_batch_routes(routes: APIRouter, service: Service) -> None:
+    """To the application's own router, which is searched first and fastest."""
+    bodies = Bodies()
 
     async def take_in(request: Request, id: str, stream: str, has_key: bool) -> bool:
         """Whether the batch is new. Either way it is durable."""
@@ -52,24 +65,28 @@ def batch_routes(service: Service) -> APIRouter:
                 return await asyncio.wrap_future(service.intake.submit(offer))
             return await asyncio.wrap_future(await run_in_threadpool(service.intake.submit, offer))
 
+    # The two routes that every batch takes read their own parameters: FastAPI's way costs a tenth of the throughput.
     @routes.post(
-        "/streams/{stream}/batches",
+        "/v1/streams/{stream}/batches",
+        tags=_TAGS,
         status_code=202,
         responses={
             200: {"description": "Done in time: the record with its `rows`."},
+            422: {"description": "A parameter is invalid, or the key was used for another body."},
             429: {"description": "Queues are full."},
         },
-        openapi_extra={"requestBody": {"required": True, "content": _BODY}},
+        openapi_extra={
+            "requestBody": {"required": True, "content": _BODY},
+            "parameters": [_in_path("stream", *service.config.workspace.streams), _WAIT, _IDEMPOTENCY_KEY],
+        },
     )
-    async def send_batch(
-        request: Request,
-        stream: Annotated[str, Path(examples=list(service.config.workspace.streams))],
-        wait: Annotated[
-            float, Query(ge=0, description=f"Seconds to wait for the result, up to {MAX_WAIT_SECONDS}.")
-        ] = 0,
-        idempotency_key: Annotated[str | None, Header(description="Makes a retry safe.")] = None,
-    ) -> Response:
+    async def send_batch(request: Request) -> Response:
         """Queue a batch. It is on disk before the answer comes."""
+        stream, idempotency_key, wait = (
+            request.path_params["stream"],
+            request.headers.get("idempotency-key"),
+            _wait(request),
+        )
         streams = service.config.workspace.streams
         if stream not in streams:
             raise HTTPException(404, f"there is no stream {quoted(stream)}. {suggest(stream, streams)}")
@@ -89,35 +106,44 @@ def batch_routes(service: Service) -> APIRouter:
             return _json(vars(record) | {"rows": orjson.Fragment(rows)})
         return _json({"id": id, "status": status}, 202, {"Location": f"/v1/batches/{id}"})
 
-    @routes.get("/batches/{id}", response_model=BatchRecord)
+    @routes.get("/v1/batches/{id}", tags=_TAGS, response_model=BatchRecord)
     async def get_batch(id: str) -> Response:
         """What became of a batch."""
         return _json(_record(service, id))
 
-    @routes.get("/batches/{id}/rows", responses=_TABLE)
-    async def get_rows(request: Request, id: str) -> Response:
+    @routes.get("/v1/batches/{id}/rows", tags=_TAGS, responses=_TABLE, openapi_extra={"parameters": [_in_path("id")]})
+    async def get_rows(request: Request) -> Response:
         """The cleaned rows, in the order sent. Those of a discarded or failed batch are raw."""
         format = _accepted(request)
-        return Response(await _rows(service, id, format), media_type=format)
+        return Response(await _rows(service, request.path_params["id"], format), media_type=format)
 
-    @routes.get("/batches/{id}/changes", responses=_TABLE)
+    @routes.get("/v1/batches/{id}/changes", tags=_TAGS, responses=_TABLE)
     async def get_changes(request: Request, id: str) -> Response:
         """Each changed cell: `row` (from 0), `column`, `old`, `new`, `step`, `reason`, `confidence` and `applied`."""
         format = _accepted(request)
         log = await _written(service, id, lambda result: result.changes.write(result.job.table, format))
         return Response(log, media_type=format)
 
-    @routes.get("/dead")
+    @routes.get("/v1/dead", tags=_TAGS)
     def list_dead_letters() -> list[DeadLetter]:
         """What could not be cleaned and has not been replayed, oldest first."""
         return service.dead.letters()
 
-    @routes.post("/dead/replay")
+    @routes.post("/v1/dead/replay", tags=_TAGS)
     def replay_dead_letters() -> Replay:
         """Send each dead letter again, once, under its old identity."""
         return service.dead.replay()
 
-    return routes
+
+def _in_path(name: str, *examples: str) -> dict[str, Any]:
+    return {"name": name, "in": "path", "required": True, "schema": {"type": "string", "examples": examples}}
+
+
+def _wait(request: Request) -> float:
+    with suppress(ValueError):
+        if (seconds := float(request.query_params.get("wait", 0))) >= 0:
+            return seconds
+    raise HTTPException(422, f"wait cannot be {quoted(request.query_params['wait'])}. Give a number of seconds.")
 
 
 def _accepted(request: Request) -> Format:

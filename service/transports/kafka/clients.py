@@ -5,10 +5,12 @@ import ssl
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
+from functools import lru_cache
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, Serializer
 from kafka.errors import KafkaError, TopicAlreadyExistsError
+from kafka.partitioner import DefaultPartitioner, murmur2
 
 from cleanlane.errors import WorkspaceError
 from service.errors import UnavailableError
@@ -18,14 +20,20 @@ MAX_MESSAGE_BYTES = 64 * 2**20  # for the topics that we create: a job or a dead
 NULL = b"null value"  # by identity; see `_NullValue`
 DELIVERY_SECONDS = 20  # after which a send is given up, and left to its sender to try again
 _JOIN_MS = 330_000  # longer than the broker lets a rebalance last
+_LINGER_MS = 20  # each request costs more than a batch's bytes do, so sends wait for each other, or for `hurry`
 _READING = {
     "enable_auto_commit": False,
     "auto_offset_reset": "earliest",
     "isolation_level": "read_committed",
     "session_timeout_ms": 6000,  # the least that a broker allows by default
     "heartbeat_interval_ms": 500,
+    "metrics_enabled": False,
     "fetch_max_bytes": 4 * 2**20,
 }
+
+
+_LONGEST_KEY_KEPT = 200
+_hash = lru_cache(maxsize=2**15)(murmur2)
 
 
 class _NullValue(Serializer):  # type: ignore[misc]
@@ -33,6 +41,15 @@ class _NullValue(Serializer):  # type: ignore[misc]
 
     def serialize(self, topic: str, headers: object, data: bytes | None) -> bytes | None:
         return None if data is NULL else data
+
+
+class _Partitioner(DefaultPartitioner):  # type: ignore[misc]
+    """The usual one. Its hash is in pure Python, and a fleet's keys come again and again."""
+
+    def partition(self, topic: str, key: Any, key_bytes: Any, value: Any, value_bytes: Any, cluster: Any) -> Any:
+        if key_bytes is None or len(key_bytes) > _LONGEST_KEY_KEPT:
+            return super().partition(topic, key, key_bytes, value, value_bytes, cluster)
+        return (_hash(key_bytes) & 0x7FFFFFFF) % len(cluster.partitions_for_topic(topic))
 
 
 class Broker:
@@ -65,6 +82,9 @@ class Broker:
                 value_serializer=_NullValue(),
                 max_request_size=MAX_MESSAGE_BYTES,
                 batch_size=2**18,
+                linger_ms=_LINGER_MS,
+                partitioner=_Partitioner(),
+                metrics_enabled=False,
                 delivery_timeout_ms=1000 * DELIVERY_SECONDS,
                 request_timeout_ms=500 * DELIVERY_SECONDS,
                 max_block_ms=500 * DELIVERY_SECONDS,
@@ -121,6 +141,12 @@ def _security(settings: Kafka) -> dict[str, object]:
         options["sasl_mechanism"] = settings.sasl_mechanism
         options |= {"sasl_plain_username": settings.sasl_username, "sasl_plain_password": os.environ[SASL_PASSWORD]}
     return options
+
+
+def hurry(producer: Any) -> None:
+    """Send what lingers, and wait for it. Whether each message has arrived is for its own future to say."""
+    with suppress(KafkaError):
+        producer.flush(DELIVERY_SECONDS)
 
 
 def confirm(sends: Iterable[Any]) -> list[Any]:

@@ -4,16 +4,15 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from kafka import OffsetAndMetadata, TopicPartition
 from kafka.errors import CommitFailedError, RebalanceInProgressError
 
 from cleanlane.errors import ForeignError, InputError
-from cleanlane.tables.formats import Format, format_of_media_type, open_body, read_body, read_json
+from cleanlane.tables.formats import Format, format_of_media_type, open_body, plain_reading, read_body, read_json
 from cleanlane.tables.limits import Limits
 from cleanlane.tables.records import RecordTable
 from cleanlane.tables.table import Record, Table
@@ -28,13 +27,12 @@ from service.transports.kafka.outflow import Outflow
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.25
-_BATCHES_AT_ONCE = 32
+_BATCHES_AT_ONCE = 16
 _OF_THE_PACKING = ("content-type", "content-encoding")
 _BEFORE_TEXT = b"\xef\xbb\xbf\xff\xfe\0 \t\r\n"
 
 
-@dataclass(frozen=True)
-class _Incoming:
+class _Incoming(NamedTuple):
     record: Any
     message: Message
     body: bytes = b""  # out of any gzip or workbook
@@ -105,7 +103,8 @@ class Inflow:
                 if not self._wait_for_room(stopping):
                     return
         self._messages_per_batch += 0.3 * (len(records) / max(count, 1) - self._messages_per_batch)
-        offsets = {TopicPartition(r.topic, r.partition): OffsetAndMetadata(r.offset + 1, "", -1) for r in records}
+        last = {record.partition: record for record in records}.values()
+        offsets = {TopicPartition(r.topic, r.partition): OffsetAndMetadata(r.offset + 1, "", -1) for r in last}
         try:
             self._consumer.commit(offsets, timeout_ms=10_000)
         except (CommitFailedError, RebalanceInProgressError):
@@ -142,6 +141,8 @@ class Inflow:
             self._outflow.pass_tombstone(self._stream, message)
             return None
         try:
+            if declared in (None, Format.JSON) and (plain := plain_reading(record.value, self._limits)) is not None:
+                return _Incoming(record, message, record.value, plain)
             body, format = open_body(record.value, declared, self._limits)
             if body is not record.value:  # it leaves as what was inside
                 kept = [header for header in message.headers if header[0].lower() not in _OF_THE_PACKING]
@@ -158,7 +159,7 @@ class Inflow:
     def _offer(self, batches: list[list[_Incoming]]) -> list[list[_Incoming]]:
         """Offer batches to the intake. Returns those that it has no room for."""
         refused = []
-        for batch, answer in [(batch, self._submit(batch)) for batch in batches]:
+        for batch, answer in zip(batches, self._intake.submit_all([*map(self._as_offer, batches)]), strict=True):
             error = answer.exception()
             if isinstance(error, QueuesFullError):
                 refused.append(batch)
@@ -172,7 +173,7 @@ class Inflow:
                     self._set_aside(incoming, error)
         return refused
 
-    def _submit(self, batch: list[_Incoming]) -> Future[bool]:
+    def _as_offer(self, batch: list[_Incoming]) -> Offer:
         first = batch[0]
         sent = min(incoming.record.timestamp for incoming in batch) / 1000
         received = min(sent, time.time()) if sent > 0 else time.time()
@@ -183,7 +184,7 @@ class Inflow:
             read = partial(RecordTable, [incoming.reading or {} for incoming in batch], self._limits)
         # A replayed HTTP batch has its id for a source, and its result is fetched.
         messages = tuple(incoming.message for incoming in batch if ":" in first.message.source)
-        return self._intake.submit(Offer(first.message.source, self._stream, read, received, messages=messages))
+        return Offer(first.message.source, self._stream, read, received, messages=messages)
 
     def _wait_for_room(self, stopping: threading.Event) -> bool:
         """Pause the topic until a queue has room; polling on keeps us in the group. False if told to stop."""
@@ -224,7 +225,11 @@ def _is_single(record: Any) -> bool:
 def _message(record: Any) -> tuple[Message, Format | None]:
     """What goes out with a message's result, and the format that it declares."""
     key = None if record.key is None else record.key.decode("latin-1")
+    source = f"{record.topic}:{record.partition}:{record.offset}"
+    if not record.headers:
+        return Message(source, key, [], None), None
     headers = [(name, (value or b"").decode("latin-1")) for name, value in record.headers]
     said = {name.lower(): value for name, value in headers}
-    source = said.get(REPLAY_HEADER) or f"{record.topic}:{record.partition}:{record.offset}"
-    return Message(source, key, headers, None), format_of_media_type(said.get("content-type", ""))
+    return Message(said.get(REPLAY_HEADER) or source, key, headers, None), format_of_media_type(
+        said.get("content-type", "")
+    )

@@ -1,9 +1,8 @@
 """Everything that leaves for Kafka: cleaned messages, change logs, dead letters and completions."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from kafka.errors import MessageSizeTooLargeError, RecordListTooLargeError
 
@@ -21,8 +20,7 @@ _TOO_LARGE = (MessageSizeTooLargeError, RecordListTooLargeError)
 _LARGEST_REPORT = clients.MAX_MESSAGE_BYTES - 2**16
 
 
-@dataclass(frozen=True)
-class _Letter:
+class _Letter(NamedTuple):
     topic: str
     value: bytes | None
     message: Message
@@ -57,6 +55,7 @@ class Outflow:
             report = wire.encode_completion(replace(done, changes=Changes.none()))
         sent = self.producer.send(self._cluster.names.own("done"), report)
         if not job.messages and job.ticket.probe_seed is None:
+            clients.hurry(self.producer)
             clients.confirm([sent])
 
     def pass_tombstone(self, stream: str, message: Message) -> None:
@@ -93,27 +92,26 @@ class Outflow:
         format = job.messages[0].format
         if outcome.status is Status.CLEANED:
             table = cleaned_table(table, outcome.changes, self._cluster.config.schema(job.ticket), format)
-        logs: defaultdict[int, list[Record]] = defaultdict(list)
-        for change in outcome.changes.to_records(job.table):
+        logs: dict[int, list[Record]] = {0: outcome.changes.to_records(job.table)}
+        for change in logs.pop(0) if format is None else ():
             # Gathered readings go out one to a message again, each as its own row 0.
-            logs[0 if format else change["row"]].append(change if format else change | {"row": 0})
+            logs.setdefault(change["row"], []).append(change | {"row": 0})
         cleaned, dropped = iter(_values(table, format)), set() if format else set(outcome.changes.dropped)
+        output, changes = self._cluster.names.output(stream), self._cluster.names.changes(stream)
+        revision = 2 if job.ticket.revises else 1
+        common = {"status": outcome.status, "lane": outcome.lane or "none", "schema": job.ticket.schema_version}
         for index, message in enumerate(job.messages):
             log = logs.get(index, [])
-            headers: dict[str, object] = {"status": outcome.status, "lane": outcome.lane or "none", "changes": len(log)}
-            headers |= {"schema": job.ticket.schema_version, "revision": 2 if job.ticket.revises else 1}
-            if flagged := {entry["row"] for entry in log if entry["column"] is None and not entry["applied"]}:
+            headers: dict[str, object] = {**common, "revision": revision, "changes": len(log)}
+            if outcome.changes.remarks and (
+                flagged := {one["row"] for one in log if one["column"] is None and not one["applied"]}
+            ):
                 headers["flagged"] = len(flagged)
             if index not in dropped:
-                yield _Letter(self._cluster.names.output(stream), next(cleaned), message, headers)
+                yield _Letter(output, next(cleaned), message, headers)
             if log or job.ticket.revises:  # an empty log replaces that of the first pass too
                 about = Message(message.source, message.key, [], Format.JSON)
-                yield _Letter(
-                    self._cluster.names.changes(stream),
-                    strict_json.dumps(log),
-                    about,
-                    {"lane": outcome.lane, "revision": headers["revision"]},
-                )
+                yield _Letter(changes, strict_json.dumps(log), about, {"lane": outcome.lane, "revision": revision})
 
     def _dead_letter(
         self, stream: str, message: Message, value: bytes | None, reason: str | None, *, is_input: bool = False
@@ -126,8 +124,10 @@ class Outflow:
 
     def _send(self, letters: Sequence[_Letter], stream: str) -> str | None:
         """Returns why, if one became a dead letter instead."""
-        refusal = None
-        for letter, sent in [(letter, self._start_sending(letter)) for letter in letters]:
+        refusal, sends = None, list(map(self._start_sending, letters))
+        if sends:
+            clients.hurry(self.producer)
+        for letter, sent in zip(letters, sends, strict=True):
             try:
                 if sent is None:
                     raise MessageSizeTooLargeError

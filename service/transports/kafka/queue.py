@@ -24,6 +24,8 @@ from service.transports.kafka.source import GROUP
 
 log = logging.getLogger(__name__)
 
+_GATHER_SECONDS = 0.04
+
 
 class KafkaQueue:
     """Queues jobs, and follows the completions of all workers into the local result store."""
@@ -45,7 +47,9 @@ class KafkaQueue:
 
     def put(self, jobs: Sequence[tuple[Job, bytes]]) -> None:
         with self._cluster.broker.reaching():
-            clients.confirm([self._send(job, frame) for job, frame in jobs])
+            sends = [self._send(job, frame) for job, frame in jobs]
+            clients.hurry(self.outflow.producer)
+            clients.confirm(sends)
         self._expect([job for job, _ in jobs])
 
     def pass_on(self, job: Job, frame: bytes, outcome: Outcome) -> None:
@@ -161,6 +165,8 @@ class KafkaQueue:
             raise
         for done, _ in completions:
             self._listener(done)
+        if not any(job for _, job in completions):  # nobody waits for these, and a fetch costs the same for many
+            self._stopping.wait(_GATHER_SECONDS)
 
 
 def _held_by(member: dict[str, Any], topics: list[str]) -> list[list[int]]:

@@ -1,20 +1,24 @@
 """A worker's end of the queue: its partitions of the work topics."""
 
+import time
 from collections import deque
+from contextlib import suppress
 from typing import Any
 
 from kafka import OffsetAndMetadata
+from kafka.errors import KafkaError
 
 from cleanlane.errors import WorkspaceError
 from service import wire
 from service.jobs import Job, Outcome
 from service.transports import Stopwatch
-from service.transports.kafka.clients import DELIVERY_SECONDS
+from service.transports.kafka.clients import DELIVERY_SECONDS, hurry
 from service.transports.kafka.cluster import Cluster
 from service.transports.kafka.outflow import Outflow
 
 GROUP = "workers"
 _HELD_PER_PARTITION = 32
+_COMMIT_SECONDS = 0.1
 
 
 class KafkaSource:
@@ -27,6 +31,8 @@ class KafkaSource:
         self._priorities = {topic: priority for priority, topic in enumerate(cluster.work)}
         self._held: dict[Any, deque[Any]] = {}
         self._taken: Any = None  # the partition whose first job is in hand
+        self._done: dict[Any, Any] = {}  # offsets that are still to be committed
+        self._next_commit = 0.0
         self._consumer = cluster.broker.consumer(cluster.names.own(GROUP), cluster.work, worker)
         with self._broker.reaching():
             self._fetch(0.5)  # joins the group, so that a worker that says it is ready can be given jobs
@@ -34,9 +40,12 @@ class KafkaSource:
     def take(self, timeout: float) -> tuple[Job, Stopwatch] | None:
         stopwatch = Stopwatch.start()
         with self._broker.reaching():
-            if any(self._held.values()):
+            if any(self._held.values()) and (len(self._priorities) > 1 or time.monotonic() > self._next_commit):
+                self._commit()
                 self._fetch(0)  # something more urgent may have come
             if not any(self._held.values()):
+                hurry(self._outflow.producer)
+                self._commit()
                 self._fetch(timeout)
                 stopwatch = Stopwatch.start()
             if not (waiting := [partition for partition, records in self._held.items() if records]):
@@ -59,12 +68,20 @@ class KafkaSource:
 
     def close(self) -> None:
         self._outflow.close()
+        with suppress(KafkaError):
+            self._commit()
         self._consumer.close(timeout_ms=5000)
 
     def _let_go(self) -> None:
         """Only with the result at the broker. A commit that is lost means a duplicate, never a gap."""
         offset = self._held[self._taken].popleft().offset
-        self._consumer.commit_async({self._taken: OffsetAndMetadata(offset + 1, "", -1)})
+        self._done[self._taken] = OffsetAndMetadata(offset + 1, "", -1)
+
+    def _commit(self) -> None:
+        """Before each poll, and so before any rebalance. With a backlog of quick jobs, that is not after each."""
+        if self._done:
+            self._consumer.commit_async(self._done)
+        self._done, self._next_commit = {}, time.monotonic() + _COMMIT_SECONDS
 
     def _fetch(self, timeout: float) -> None:
         for partition, records in self._consumer.poll(1000 * timeout).items():
