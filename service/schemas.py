@@ -62,7 +62,9 @@ class Schemas:
             self.metrics.questions.labels(name).set(len(questions(tracker.ledger.history)))
             for version in tracker.due_for_refit() if not tracker.ledger.trouble else ():
                 if self._running is None and (attempt := (tracker.ledger.stream.version, version)) not in self._failed:
-                    self._running = _Running(self._refit(name, version, tracker.gathered(version)), name, attempt)
+                    self._running = _Running(
+                        self._refit(name, version, tracker.gathering.rows(version.number)), name, attempt
+                    )
 
     def problems(self) -> list[str]:
         """What the user should see to."""

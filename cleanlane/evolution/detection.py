@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cleanlane.errors import ForeignError, quoted
+from cleanlane.evolution.kinship import check_kinship
 from cleanlane.evolution.renames import Known, find_renames
 from cleanlane.tables.fingerprints import Fingerprint
 from cleanlane.tables.records import RecordTable
@@ -51,80 +51,45 @@ def _from_parent(
 ) -> Finding:
     prints = {one.name: one for one in history.added if one.name in parent.columns.values()}
     prints |= {one.name: one for one in stream.prints}
-    matched = match_names(list(parent.columns), sent)
-    ours = {theirs: parent.columns[name] for name, theirs in matched.items()}
-    by_name = set(ours)
+    ours = {theirs: parent.columns[name] for name, theirs in match_names(list(parent.columns), sent).items()}
     came = [name for name in sent if name not in ours]
-    omits, witness = isinstance(table, RecordTable), _rows_with(table, came)
-    for name, theirs in match_names(list(prints), sent).items():
-        if theirs in came:  # a column is back under its first name, so no other in the same row can stand for it
-            ours |= {other: other for other in witness.names if ours.get(other) == name} | {theirs: name}
+    witness, as_before = _rows_with(table, came), set(ours.values())
+
+    # A column may be back under its first name. Then no other in the same row can stand for it.
+    back = {theirs: name for name, theirs in match_names(list(prints), sent).items() if theirs in came}
+    ours |= {other: other for other in witness.names if ours.get(other) in back.values()} | back
     present = {ours[name] for name in witness.names if name in ours}
     gone = list(dict.fromkeys(name for name in parent.columns.values() if name not in present))
-    strangers, renames, seen = [name for name in came if name not in ours], list[Change](), dict[str, Fingerprint]()
-    if strangers:
+    changes, seen = list[Change](), dict[str, Fingerprint]()
+    if strangers := [name for name in came if name not in back]:
         schema = stream.schema.with_aliases((name, theirs) for theirs, name in ours.items() if name != theirs)
         known = Known(schema, prints, _earlier_names(history))
-        renames, seen = find_renames(witness, known, [name for name in gone if name in prints], strangers)
-    _check_kinship(stream.schema, sent, set(ours.values()), renames, len(strangers))
+        changes, seen = find_renames(witness, known, [name for name in gone if name in prints], strangers)
+    check_kinship(stream.schema, sent, set(ours.values()), changes, len(strangers))
 
-    ours |= {name: name for name in strangers} | {c.column: c.subject for c in renames if c.is_followed}
-    had, named = set(parent.columns.values()), {ours[name] for name in by_name}
-    renames += [
-        Change(Operation.RENAME, name, ours[name]) for name in came if name not in strangers and ours[name] in had
-    ]
-    replaced, renamed = {change.old for change in renames}, {change.column for change in renames}
-    absent = [name for name in gone if name not in replaced and name not in ours.values()]
-    if omits and len(witness) < max(len(table), OMITTED_FOR_GOOD):
-        absent = [name for name in absent if name in deleted]
-    omitted = [Name(theirs, name) for theirs, name in parent.columns.items() if theirs not in matched]
-    omitted = [n for n in omitted if omits and n.ours not in {*replaced, *absent}]
-    omitted = [
-        n for place, n in enumerate(omitted) if n.ours in stream.schema.names or place >= len(omitted) - _MOST_OMITTED
-    ]
-    added = [Change(Operation.ADD, name) for name in came if name not in renamed]
+    ours |= {name: name for name in strangers} | {c.column: c.subject for c in changes if c.is_followed}
+    changes += [Change(Operation.ADD, name) for name in strangers if all(name != c.column for c in changes)]
+    for theirs, name in ((theirs, name) for theirs, name in back.items() if name not in as_before):
+        was_there = name in parent.columns.values()
+        changes.append(Change(Operation.RENAME, theirs, name) if was_there else Change(Operation.ADD, theirs))
+    accounted_for = {*ours.values(), *(change.old for change in changes)}
+    may_omit = isinstance(table, RecordTable) and len(witness) < max(len(table), OMITTED_FOR_GOOD)
+    absent = [name for name in gone if name not in accounted_for and (name in deleted or not may_omit)]
+    changes += [Change(Operation.DELETE, name) for name in absent]
+    omitted = [Name(theirs, name) for theirs, name in parent.columns.items() if name not in {*accounted_for, *absent}]
+    too_many = [name for name in omitted if name.ours not in stream.schema.names][:-_MOST_OMITTED]
     version = Version(
         history.count + 1,
-        (*(Name(name, ours[name]) for name in sent), *omitted),
+        (*(Name(name, ours[name]) for name in sent), *(name for name in omitted if name not in too_many)),
         time.time(),
         parent.number,
-        (
-            *(change for change in renames if change.column != change.old or change.old not in named),
-            *added,
-            *(Change(Operation.DELETE, name) for name in absent),
-        ),
+        tuple(changes),
         len(witness),
-        (*(c for c in parent.unsettled if c.column in by_name), *(c for c in renames if c.is_doubtful)),
+        (*(c for c in parent.unsettled if c.column in sent), *(c for c in changes if c.is_doubtful)),
         _date_order(table, stream.schema, ours),
         parent.lanes * (not parent.is_rolled_back),
     )
     return Finding(version, tuple(_by_our_names(seen[name], ours) for name in strangers if ours[name] == name))
-
-
-def own_columns(schema: Schema) -> list[str]:
-    """Those of which a batch must have one, unless it has one that was added since."""
-    return [column.name for column in (schema.numbers if schema.measurements else schema.cleanable or schema.columns)]
-
-
-def foreign(schema: Schema, sent: Sequence[str]) -> ForeignError:
-    """The error for a batch of some other stream."""
-
-    def listed(names: Sequence[str]) -> str:
-        return ", ".join(quoted(name, 30) for name in names[:5]) + (", ..." if len(names) > 5 else "")
-
-    return ForeignError(
-        f"it has none of this stream's measurements ({listed(own_columns(schema))}), by name or by values; "
-        f"its columns are {listed(sent) or 'none'}. Check the names and the stream, or tune a stream for it."
-    )
-
-
-def _check_kinship(schema: Schema, sent: Sequence[str], named: set[str], renames: list[Change], strangers: int) -> None:
-    """Without a measurement by name, most columns must be recognised; or beside a known one, all that have gone."""
-    own, sure = set(own_columns(schema)), {change.old for change in renames if not change.is_doubtful}
-    is_named = bool(named & own or named - set(schema.names))
-    is_recognised = bool(sure & own) and 2 * len(sure) >= strangers
-    if not (is_named or is_recognised or ((named or sure) and own <= {change.old for change in renames})):
-        raise foreign(schema, sent)
 
 
 def _rows_with(table: Table, names: Sequence[str]) -> Table:

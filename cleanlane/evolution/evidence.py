@@ -47,23 +47,21 @@ def of_words(old: Fingerprint, new: Fingerprint) -> Evidence:
     return Evidence(12 * fit + 3 * alike - 2, is_thin=new.numeric > 0.5 and new.cells < FEWEST)
 
 
-def of_nothing(old: Fingerprint) -> Evidence:
+def of_nothing(old: Fingerprint, rows: int) -> Evidence:
     """For an empty column, which looks like one that seldom had a reading."""
-    return Evidence(_MOST_AGAINST) if old.filled < _SELDOM else Evidence(-2.0, is_thin=True)
+    return Evidence(_MOST_AGAINST) if old.filled < _SELDOM and rows >= WINDOW else Evidence(-2.0, is_thin=True)
 
 
 def of_numbers(old: Fingerprint, new: Fingerprint, anchors: Mapping[str, str]) -> Evidence:
     """For numbers. `anchors` are the columns whose identity is known, from their old name to the one sent."""
-    if np.isnan(new.ends).any() and new.cells >= WINDOW:  # it holds nothing but a code for missing
-        return of_nothing(old)
-    if np.isnan(old.ends).any() or np.isnan(new.ends).any():
+    if np.isnan(new.ends).any():  # it holds nothing but a code for missing
+        return of_nothing(old, new.cells)
+    if np.isnan(old.ends).any():
         return Evidence(0.0, is_thin=True)
     noise = _noise(old, new)
     fits = _fit(new.traits[0, 1:] - old.traits[0, 1:], old.traits[1, 1:], _LEAST_SPREAD, _ELSEWHERE, noise)
-    shape, decimals = (
-        _together(np.maximum(fits[Trait.SMOOTHNESS - 1 : Trait.DECIMALS - 1], -2)),
-        max(fits[Trait.DECIMALS - 1], -_MOST_AGAINST_BY_DIGITS),
-    )
+    shape = _together(np.maximum(fits[Trait.SMOOTHNESS - 1 : Trait.DECIMALS - 1], -2))
+    decimals = max(fits[Trait.DECIMALS - 1], -_MOST_AGAINST_BY_DIGITS)
     odds, is_said = conversions(old.name, new.name)
     rests = old.traits[0, Trait.REPEATS] > _AT_REST  # so its few bursts say little of its scale, or of its ties
     scales = _scale(old, new, np.array([(1, 0), *odds]), noise)

@@ -1,6 +1,7 @@
 """What two column names say of each other: whether they name the same thing, and in which units."""
 
 import re
+from functools import lru_cache
 from itertools import permutations
 from typing import TypeAlias
 
@@ -67,6 +68,7 @@ def conversions(old: str, new: str) -> tuple[dict[Conversion, float], bool]:
     return odds | dict.fromkeys(named, 0.5), bool(named and was and now)
 
 
+@lru_cache(maxsize=8192)
 def _split(name: str) -> tuple[list[str], str | None]:
     """Its words, and the unit that it ends in."""
     words = [word.lower() for word in re.findall(r"[A-Z]{2,}(?![a-z])|[^\W\d_][^\W\d_A-Z]*|\d+", name)]

@@ -114,8 +114,10 @@ def _weigh(
     """`column` is None for one that was added after tuning."""
     if column and schema.time and column.kind is Kind.TIME:
         return _as_time(old, new, schema, table)
-    if not (old.cells and new.cells):
-        return evidence.of_nothing(old)
+    if not new.cells:
+        return evidence.of_nothing(old, len(table))
+    if not old.cells:
+        return Evidence(0.0, is_thin=True)
     if column and column.kind is Kind.KEY:
         return evidence.of_words(old, new)
     if (old.numeric > 0.5) != (new.numeric > 0.5):

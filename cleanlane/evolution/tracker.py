@@ -7,18 +7,18 @@ from dataclasses import replace
 
 from cleanlane.errors import ForeignError, InputError, quoted
 from cleanlane.evolution.adaptation import Adaptation, calls_for_refit
-from cleanlane.evolution.detection import OMITTED_FOR_GOOD, Finding, detect, foreign, own_columns
+from cleanlane.evolution.detection import OMITTED_FOR_GOOD, Finding, detect
+from cleanlane.evolution.gathering import Gathering
+from cleanlane.evolution.kinship import foreign, own_columns
 from cleanlane.evolution.ledger import Ledger
-from cleanlane.tables.columns import joined_end_to_end
 from cleanlane.tables.records import RecordTable
 from cleanlane.tables.schema import match_names
 from cleanlane.tables.table import Table
 from cleanlane.workspace.state import Stream
 from cleanlane.workspace.versions import Operation, Version, Versions
 
-_ENOUGH_TO_JUDGE = 500  # rows
 _SECOND_REFIT = 5  # times as many rows as the first; new columns have only these to be learned from
-_SHAPES_KEPT, _VERSIONS_GATHERED, _MOST_CELLS_GATHERED = 256, 4, 2_000_000
+_SHAPES_KEPT, _MOST_CELLS_GATHERED = 256, 2_000_000
 
 
 class Tracker:
@@ -41,8 +41,7 @@ class Tracker:
         self._lock, self._history = threading.RLock(), Versions()
         self._shapes: dict[tuple[tuple[str, ...], bool], Adaptation] = {}
         self._refits: dict[str, Stream] = {}
-        self._wanted: dict[int, int] = {}  # how many more rows each version has a use for
-        self._gathered: dict[int, list[Table]] = {}
+        self.gathering = Gathering()
         self._omitted_for: dict[str, int] = {}
         self._returned: set[int] = set()
         self._gathers = gathers
@@ -59,7 +58,7 @@ class Tracker:
             if adaptation.omitted or self._omitted_for:
                 adaptation = self._count_omissions(adaptation, table)
             self.latest = adaptation.version.number
-            if self._wanted.get(self.latest, 0) > 0 and self._gather(adaptation.version, table):
+            if self.gathering.add(self.latest, table) and self._judge_again(adaptation.version):
                 adaptation = self._find(table, is_gathered)
         return adaptation, adaptation.prepared(table, is_gathered=is_gathered)
 
@@ -114,22 +113,17 @@ class Tracker:
 
     def due_for_refit(self) -> list[Version]:
         """The versions that have gathered their rows."""
-        with self._lock:
-            rows = {number: sum(map(len, tables)) for number, tables in self._gathered.items()}
-            return [
-                v for v in self._history.versions if v.number in rows and 0 < self.rows_to_refit_on(v) <= rows[v.number]
-            ]
+        versions = self._history.versions
+        return [
+            v for v in versions if (rows := self.gathering.count(v.number)) and 0 < self.rows_to_refit_on(v) <= rows
+        ]
 
-    def gathered(self, version: Version) -> Table:
-        """The rows that have been kept of a version, as they were sent."""
-        return joined_end_to_end(self._gathered[version.number])
-
-    def _find(self, table: Table, is_gathered: bool, deleted: Collection[str] = ()) -> Adaptation:
+    def _find(self, table: Table, is_gathered: bool) -> Adaptation:
         omits, schema = isinstance(table, RecordTable), self._tuned.schema
         sent = self._sent(table)
-        if (version := None if deleted else self._known(sent, omits)) is None:
+        if (version := self._known(sent, omits)) is None:
             self.refresh()
-            version = (None if deleted else self._known(sent, omits)) or self._add(table, sent, deleted)
+            version = self._known(sent, omits) or self._add(table, self._history)
         adaptation = Adaptation.of(version, self.lanes_of(version), sent)
         present = set(adaptation.ours.values()).difference(adaptation.omitted)
         if adaptation.omitted and present <= set(schema.names) and present.isdisjoint(own_columns(schema)):
@@ -154,8 +148,8 @@ class Tracker:
         fitting = (v for v in fitting if omits or len(set(v.columns.values())) == len(v.names) == len(sent))
         return min(fitting, key=lambda v: (len(v.names), v.number != self.latest, -v.number), default=None)
 
-    def _add(self, table: Table, sent: Sequence[str], deleted: Collection[str]) -> Version:
-        finding = detect(table, sent, self._tuned, self._history, deleted)
+    def _add(self, table: Table, among: Versions, deleted: Collection[str] = ()) -> Version:
+        finding = detect(table, sent := self._sent(table), self._tuned, among, deleted)
         trial = Adaptation.of(finding.version, self.lanes_of(finding.version), sent)
         trial.stream.schema.read(trial.prepared(table))
         self._record(finding, is_new=True)
@@ -166,7 +160,7 @@ class Tracker:
             version, stored = finding.version, history.get(finding.version.number)
             if is_new:
                 version = replace(version, number=history.count + 1)
-            elif stored is None or not _is_provisional(stored):
+            elif stored is None or not stored.is_provisional:
                 return history
             return replace(history.with_version(version), added=history.added + finding.prints)
 
@@ -178,20 +172,16 @@ class Tracker:
         if deleted := [name for name, rows in self._omitted_for.items() if rows >= OMITTED_FOR_GOOD]:
             self._omitted_for = {}
             with suppress(ForeignError):
-                return self._find(table, True, deleted)
+                self._add(table, replace(self._history, versions=(adaptation.version,)), deleted)
+                return self._find(table, is_gathered=True)
         return adaptation
 
-    def _gather(self, version: Version, table: Table) -> bool:
-        """Keep the rows. Returns whether there were enough more of them to judge the version again."""
-        self._gathered[version.number] = tables = [*self._gathered.pop(version.number, ()), table]
-        self._wanted[version.number] -= len(table)
-        if len(self._gathered) > _VERSIONS_GATHERED:
-            del self._gathered[oldest := next(iter(self._gathered))]
-            self._wanted[oldest] = self._rows_wanted(self._history.get(oldest))
+    def _judge_again(self, version: Version) -> bool:
+        """Each time that the rows of a provisional version have doubled. Returns whether they have."""
         parent = self._history.get(version.parent)
-        if not (parent and _is_provisional(version) and sum(map(len, tables)) >= 2 * version.rows):
+        if not (parent and version.is_provisional and self.gathering.count(version.number) >= 2 * version.rows):
             return False
-        self._gathered[version.number] = [rows := joined_end_to_end(tables)]
+        rows = self.gathering.rows(version.number)
         deleted = [change.column for change in version.changes if change.operation is Operation.DELETE]
         finding = Finding(version, ())
         with suppress(InputError):
@@ -200,13 +190,8 @@ class Tracker:
         self._record(replace(finding, version=revised), is_new=False)
         return True
 
-    def _rows_wanted(self, version: Version | None) -> int:
-        if version is None:
-            return 0
-        wanted = max(
-            self.rows_to_refit_on(version) if self._gathers else 0, 2 * version.rows * _is_provisional(version)
-        )
-        return wanted - sum(map(len, self._gathered.get(version.number, ()))) if wanted else 0
+    def _rows_wanted(self, version: Version) -> int:
+        return max(self.rows_to_refit_on(version) if self._gathers else 0, 2 * version.rows * version.is_provisional)
 
     def _take_up(self, *, tells: bool = True) -> None:
         before, history = self._history, self.ledger.history
@@ -216,23 +201,8 @@ class Tracker:
         self.names = tuple(dict.fromkeys(name.sent for version in history.versions for name in version.names))
         """Every name that a column is known to be sent under."""
         self._refits = {v.lanes: self._refits[v.lanes] for v in history.versions if v.lanes in self._refits}
-        self._wanted = {version.number: self._rows_wanted(version) for version in history.versions}
-        self._returned &= set(self._wanted)
-        for number in list(self._gathered):
-            if (version := history.get(number)) is None or not (
-                _is_provisional(version) or self.rows_to_refit_on(version)
-            ):
-                del self._gathered[number]
+        self.gathering.want({version.number: self._rows_wanted(version) for version in history.versions})
+        self._returned &= {version.number for version in history.versions}
         for version in history.versions if tells else ():
             if version != (earlier := before.get(version.number)):
                 self._on_change(earlier, version)
-
-
-def _is_provisional(version: Version) -> bool:
-    """Whether its new columns were judged by so few rows that more may change the verdict."""
-    is_open = not (version.is_decided or version.is_rolled_back or version.refitted_on)
-    return (
-        is_open
-        and version.rows < _ENOUGH_TO_JUDGE
-        and any(c.operation is not Operation.DELETE for c in version.changes)
-    )

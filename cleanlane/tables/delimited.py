@@ -1,13 +1,10 @@
-"""CSV and its relatives: finding the encoding, the separator and the header, then reading and writing."""
+"""Reading and writing CSV and its relatives."""
 
-import codecs
 import csv
-import io
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from functools import lru_cache, reduce
 from itertools import islice
 
@@ -18,26 +15,15 @@ import pyarrow.csv as arrow_csv
 
 from cleanlane.errors import InputError, quoted
 from cleanlane.tables.columns import ColumnTable
+from cleanlane.tables.encodings import to_utf8
+from cleanlane.tables.layout import HEAD_BYTES, LINES_TO_SNIFF, SEPARATORS, Layout, layout_of, rows_of
 from cleanlane.tables.limits import DEFAULT_LIMITS, Limits
-from cleanlane.tables.numbers import MISSING_WORDS
 from cleanlane.tables.table import Table, as_text
 
-SEPARATORS = ("\t", ";", ",", "|", " ")  # on a tie the earlier wins, since a comma may be a decimal mark
-_LINES_TO_SNIFF = 60
-_HEAD_BYTES = 2**16
 _LONGEST_PLAIN = 2**18
-_HAS_A_NUMBER = re.compile(rb"""(^|[,;|\t "])-?\d""")
 _LINE = re.compile(rb"[^\r\n]+")
 _UNQUOTED = arrow_csv.WriteOptions(include_header=False, quoting_style="none")
 _MANY_SHORT_ROWS = 10  # one short row is damage; this many of one width predate a column added at the end
-_STARTS_LIKE_DATA = re.compile(r"\s*[+\-\u2212]?[.,]?\d[\d\s.,:/+\-TZeE]*([AP]M)?\s*$")
-
-
-@dataclass(frozen=True)
-class _Layout:
-    separator: str
-    names: tuple[str, ...]  # "" for a column that the header does not name
-    first_line: int  # how many lines come before the data
 
 
 def read_delimited(body: bytes, expected: Collection[str] = (), limits: Limits = DEFAULT_LIMITS) -> ColumnTable:
@@ -46,7 +32,7 @@ def read_delimited(body: bytes, expected: Collection[str] = (), limits: Limits =
     if b"\0" in body:
         raise InputError("this is binary data, not a table. Send CSV, JSON, JSON Lines or Parquet.")
     _check_size(body, limits)
-    layout = _layout_of(body, expected)
+    layout = layout_of(body, expected)
     limits.check("max_columns", len(layout.names))
     if len(body) * len(layout.names) > limits.max_cells:
         limits.check("max_cells", len(layout.names) * (_count_lines(body) - layout.first_line - 1))
@@ -71,22 +57,6 @@ def read_delimited(body: bytes, expected: Collection[str] = (), limits: Limits =
     return ColumnTable(table)
 
 
-def header_of(body: bytes, expected: Collection[str]) -> bytes:
-    """The lines above the first row."""
-    ends = re.finditer(rb"\r\n|\r|\n", body)
-    return body[: max((end.end() for end in islice(ends, _layout_of(to_utf8(body), expected).first_line)), default=0)]
-
-
-def _layout_of(body: bytes, expected: Collection[str]) -> _Layout:
-    header, _, below = body[:_HEAD_BYTES].partition(b"\n")
-    if (layout := _expected_layout(header, tuple(expected))) is None:
-        return _find_layout(body)
-    if _HAS_A_NUMBER.search(below.partition(b"\n")[0]):
-        return layout
-    rows = _first_rows(body, layout.separator)  # the next lines may be units
-    return replace(layout, first_line=rows[_count_unit_lines(rows[1:])][0] if rows else 1)
-
-
 def _count_lines(body: bytes) -> int:
     return max(body.count(b"\n"), body.count(b"\r"))
 
@@ -95,9 +65,9 @@ def _check_size(body: bytes, limits: Limits) -> None:
     """What can be told before parsing, with room for empty lines and for separators inside quotes."""
     if csv.field_size_limit() < limits.max_cell_bytes:
         csv.field_size_limit(limits.max_cell_bytes)
-    if len(body) > _HEAD_BYTES:
+    if len(body) > HEAD_BYTES:
         limits.check("max_rows", _count_lines(body) / 2)
-        for line in islice(_LINE.finditer(body), _LINES_TO_SNIFF):
+        for line in islice(_LINE.finditer(body), LINES_TO_SNIFF):
             if line.end() - line.start() > limits.max_cell_bytes:
                 fields = max(body.count(separator.encode(), *line.span()) for separator in SEPARATORS)
                 limits.check("max_columns", fields)
@@ -131,112 +101,8 @@ def _quoted_lines(columns: list[pa.Array]) -> bytes:
     return "".join((line or '""') + "\n" for line in lines).encode()
 
 
-def to_utf8(body: bytes) -> bytes:
-    """Text in UTF-8 without a mark, from UTF-8, UTF-16 or Windows-1252."""
-    if encoding := utf16_kind(body):
-        try:
-            return body.decode(encoding).encode()
-        except UnicodeError:
-            raise InputError("this starts as UTF-16 text but does not go on so. Save it as UTF-8.") from None
-    body = body.removeprefix(codecs.BOM_UTF8)
-    if body.isascii():
-        return body
-    for encoding in ("utf-8", "cp1252"):
-        with suppress(UnicodeError):
-            return body.decode(encoding).encode()
-    raise InputError("these bytes are not text in UTF-8, UTF-16 or Windows-1252. Save the table as UTF-8.")
-
-
-def utf16_kind(body: bytes) -> str | None:
-    """The kind of UTF-16 that a mark shows, or a zero in every other byte."""
-    if body.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    for encoding, zeros, letters in (("utf-16-le", body[1:8:2], body[:8:2]), ("utf-16-be", body[:8:2], body[1:8:2])):
-        if zeros == b"\0" * 4 and all(letters):
-            return encoding
-    return None
-
-
 @lru_cache(maxsize=64)
-def _expected_layout(first_line: bytes, expected: tuple[str, ...]) -> _Layout | None:
-    if b"\r" in first_line.rstrip() or not expected:
-        return None
-    for separator in SEPARATORS:
-        with suppress(csv.Error, StopIteration):
-            names = tuple(name.strip() for name in next(_rows(first_line, separator))[1])
-            if 2 * len(set(names) & set(expected)) > len(names):
-                return _Layout(separator, names, 1)
-    return None
-
-
-def _rows(body: bytes, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """Each row that is not empty, with the number of the line that it ends on."""
-    lines = io.TextIOWrapper(io.BytesIO(body), encoding="utf-8", errors="ignore", newline="")
-    source = (line.strip() for line in lines) if separator == " " else lines
-    reader = csv.reader(source, delimiter=separator, skipinitialspace=separator == " ", strict=True)
-    return ((reader.line_num, row) for row in reader if any(cell.strip() for cell in row))
-
-
-def _first_rows(body: bytes, separator: str) -> list[tuple[int, list[str]]]:
-    rows: list[tuple[int, list[str]]] = []
-    with suppress(csv.Error):  # a wrong separator trips over quotes; so does real damage, which is reported later
-        rows.extend(islice(_rows(body, separator), _LINES_TO_SNIFF))
-    return rows
-
-
-def _is_data(cell: str) -> bool:
-    return bool(_STARTS_LIKE_DATA.match(cell))
-
-
-def _find_layout(body: bytes) -> _Layout:
-    """The separator under which most lines are as wide as some header above them."""
-    best: tuple[float, _Layout] | None = None
-    for separator in SEPARATORS:
-        rows = _first_rows(body, separator)
-        if (header := _find_header(rows)) is None:
-            continue
-        names = tuple(name.strip() for name in rows[header][1])
-        below = rows[header + 1 :]
-        fitting = sum(len(row) > 1 and abs(len(row) - len(names)) <= 1 for _, row in below)
-        # Spaces also occur inside dates and names, so they separate only where nothing else does.
-        score = (fitting + 1) / len(rows) * (len(names) > 1) * (0.3 if separator == " " else 1)
-        if separator == " " and sum(_is_data(cell) for _, row in below for cell in row) < len(below) * len(names) / 2:
-            continue
-        if best is None or score > best[0]:
-            best = score, _Layout(separator, names, rows[header + _count_unit_lines(below)][0])
-    if best:
-        return best[1]
-    if not body.strip():
-        raise InputError("there is nothing to read. Send a header and at least one row.")
-    raise InputError("found no header. Put a line of column names above the data.")
-
-
-def _find_header(rows: list[tuple[int, list[str]]]) -> int | None:
-    """The first row that names most columns. Titles and notes above it are narrower than the data."""
-    if not rows:
-        return None
-    widths = Counter(max(i for i, cell in enumerate(row, 1) if cell.strip()) for _, row in rows[len(rows) // 2 :])
-    width = widths.most_common(1)[0][0]
-    for index, (_, row) in enumerate(rows):
-        cells = [cell for cell in row if cell.strip()]
-        if len(cells) > width / 2 and (len(cells) >= width - 1 or len(row) >= width) and not row[0].startswith("# "):
-            return None if sum(map(_is_data, cells)) * 2 >= len(cells) else index
-    return 0 if rows and not any(map(_is_data, rows[0][1])) else None
-
-
-def _count_unit_lines(below: list[tuple[int, list[str]]]) -> int:
-    """Loggers put units under the header: up to two lines with words, and no number, above rows of numbers."""
-
-    def is_units(row: list[str]) -> bool:
-        return not any(map(_is_data, row)) and len({cell.strip().casefold() for cell in row} - MISSING_WORDS) > 1
-
-    count = next((index for index, (_, row) in enumerate(below) if not is_units(row)), len(below))
-    numeric = all(sum(map(_is_data, row)) * 2 > len(row) for _, row in below[count : count + 3])
-    return count if count <= 2 and count < len(below) and numeric else 0
-
-
-@lru_cache(maxsize=64)
-def _arrow_options(layout: _Layout) -> tuple[object, object, object]:
+def _arrow_options(layout: Layout) -> tuple[object, object, object]:
     positions = [str(position) for position in range(len(layout.names))]
     return (
         arrow_csv.ReadOptions(column_names=positions, skip_rows=layout.first_line, use_threads=False),
@@ -250,7 +116,7 @@ def _arrow_options(layout: _Layout) -> tuple[object, object, object]:
     )
 
 
-def _read_plain(body: bytes, layout: _Layout) -> list[pa.Array] | None:
+def _read_plain(body: bytes, layout: Layout) -> list[pa.Array] | None:
     """A batch with one header line and no quotes, or else None. This is done before Arrow's reader has started."""
     if layout.first_line != 1 or len(body) > _LONGEST_PLAIN or b'"' in body or b"\r" in body or len(layout.names) < 2:
         return None
@@ -272,17 +138,17 @@ def _read_plain(body: bytes, layout: _Layout) -> list[pa.Array] | None:
     return [by_column.slice(column * count, count) for column in range(width)]
 
 
-def _read_regular(body: bytes, layout: _Layout) -> list[pa.Array]:
+def _read_regular(body: bytes, layout: Layout) -> list[pa.Array]:
     table = ColumnTable.from_arrow(arrow_csv.read_csv(pa.BufferReader(body), *_arrow_options(layout)))
     return list(table.columns.values())
 
 
-def _read_irregular(body: bytes, layout: _Layout, limits: Limits) -> tuple[tuple[str, ...], list[pa.Array]]:
+def _read_irregular(body: bytes, layout: Layout, limits: Limits) -> tuple[tuple[str, ...], list[pa.Array]]:
     """The slow way, for rows of unequal width: read what is unambiguous, and name the row that is not."""
     lines: list[int] = []
     rows: list[list[str]] = []
     try:
-        for line, row in _rows(body, layout.separator):
+        for line, row in rows_of(body, layout.separator):
             if line > layout.first_line:
                 lines.append(line)
                 rows.append(row)

@@ -88,8 +88,10 @@ def fingerprints(table: Table, schema: Schema, codes: Sequence[float] = ()) -> d
     found = {}
     for line, name in enumerate(table.names):
         tying = ([*partners, *CLOCK], ties_of[line]) if line in ties_of else ([], np.empty((2, len(Tie), 0)))
-        shares = float(numeric[line]), float(np.mean(~np.isnan(values[line])))
-        found[name] = Fingerprint(name, *_words(table, name), *shares, ends[line], traits[:, :, line], *tying)
+        words = _words(table, name)
+        filled = np.count_nonzero(~np.isnan(values[line])) if numeric[line] > 0.5 else words[0]
+        shares = float(numeric[line]), filled / len(table)
+        found[name] = Fingerprint(name, *words, *shares, ends[line], traits[:, :, line], *tying)
     return found
 
 

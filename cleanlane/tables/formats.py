@@ -12,7 +12,8 @@ from typing import Any
 
 from cleanlane.errors import InputError, located, quoted
 from cleanlane.tables import strict_json
-from cleanlane.tables.delimited import read_delimited, to_utf8, write_delimited
+from cleanlane.tables.delimited import read_delimited, write_delimited
+from cleanlane.tables.encodings import to_utf8
 from cleanlane.tables.limits import DEFAULT_LIMITS, FileLimits, Limits
 from cleanlane.tables.packing import is_workbook, read_within, unpack
 from cleanlane.tables.parquet import read_parquet, write_parquet

@@ -17,8 +17,9 @@ import pyarrow as pa
 
 from cleanlane.errors import InputError, quoted
 from cleanlane.tables.columns import ColumnTable
-from cleanlane.tables.delimited import header_of, utf16_kind
+from cleanlane.tables.encodings import utf16_kind
 from cleanlane.tables.formats import Format, read_body, sniff_format, write_table
+from cleanlane.tables.layout import header_of
 from cleanlane.tables.limits import FileLimits, Limits
 from cleanlane.tables.packing import is_workbook
 from cleanlane.tables.table import Table, as_arrow

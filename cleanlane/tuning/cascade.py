@@ -12,7 +12,7 @@ from cleanlane.tuning.sample import Sample
 _THRESHOLDS = (24.0, 16.0, 10.0, 6.0, 3.0)  # cheapest first
 _FEW_FAULTS = 0.1  # times the usual share. With that share every row is redone, whatever the threshold
 _GAIN_WANTED = 0.85
-_MOST_ROWS_REDONE = 0.22  # past this, it would take over half of thorough's time
+_MOST_ROWS_REDONE = 0.15  # past this, it would take over half of thorough's time
 _ROWS = 500
 
 

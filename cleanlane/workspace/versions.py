@@ -19,6 +19,7 @@ from cleanlane.workspace.plain import Arrays, from_plain, to_plain
 FORMAT = 1
 FILE = "versions.json"
 REFITS = "refits"
+_ENOUGH_TO_JUDGE = 500  # rows
 
 
 class Operation(StrEnum):
@@ -44,6 +45,8 @@ class Change:
         if self.old is None:
             return f"{self.operation} {quoted(self.column)}"
         notes = " with a change of unit" * self.has_new_unit + " (doubtful)" * self.is_doubtful
+        if self.old == self.column:
+            return f"{self.operation} back to {quoted(self.column)}"
         return f"{self.operation} {quoted(self.old)} to {quoted(self.column)}{notes}"
 
     @property
@@ -95,6 +98,12 @@ class Version:
         """The workspace's name for each one that is sent. Rolled back, it follows none of its own renames."""
         undone = {change.column for change in self.changes if self.is_rolled_back}
         return {name.sent: name.sent if name.sent in undone else name.ours for name in self.names}
+
+    @property
+    def is_provisional(self) -> bool:
+        """Whether its new columns were judged by so few rows that more may change the verdict."""
+        is_open = not (self.is_decided or self.is_rolled_back or self.refitted_on) and self.rows < _ENOUGH_TO_JUDGE
+        return is_open and any(change.operation is not Operation.DELETE for change in self.changes)
 
     @property
     def questions(self) -> tuple[Change, ...]:

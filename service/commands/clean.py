@@ -44,6 +44,7 @@ def run_clean(file: Path, workspace: Path, choices: Choices, out: Path, log: Pat
     with ExitStack() as stack:
         rows = PartWriter(stack.enter_context(terminal.output(out)), format)
         entries = PartWriter(stack.enter_context(terminal.output(log)), format_of_name(log)) if log else None
+        progress = stack.enter_context(terminal.notes.status("Cleaning")) if str(out) != "-" else None
         for part in _located(read_parts(file, tracker.names, limits), file, totals):
             with located(totals.place(file)):
                 adaptation, table = tracker.adapt(part)
@@ -58,6 +59,8 @@ def run_clean(file: Path, workspace: Path, choices: Choices, out: Path, log: Pat
                     entries.write(changes.as_table(table, format_of_name(log), totals.rows))
                 rows.write(cleaned)
             totals.add(table, changes, adaptation.version.number)
+            if progress:
+                progress.update(f"Cleaning: {totals.rows:,} rows so far")
         if not totals.rows:
             raise InputError(f"{name_of(file)}: it has no rows. Give a file with a header and at least one row.")
         for writer in filter(None, (entries, rows)):

@@ -153,3 +153,15 @@ def test_no_bytes_cause_anything_but_a_message(stream, body):
         for format in Format:
             assert write_table(cleaned_table(table, changes, stream.schema, format), format)
         assert len(find_schema(table, Hints()).columns) == len(table.names)
+
+
+@given(
+    st.lists(st.lists(st.text("1aé. -", max_size=3), min_size=3, max_size=3), max_size=6), st.sampled_from(["", "\n"])
+)
+def test_a_plain_batch_is_read_as_one_with_other_line_ends_is(rows, end):
+    lines = ["a,b,c", "1,2,3", *map(",".join, rows)]
+    plain, other = (read_body((mark.join(lines) + end).encode(), Format.CSV, "abc") for mark in ("\n", "\r\n"))
+    assert plain.to_records() == other.to_records()
+    assert plain.to_records()[1:] == [
+        dict(zip("abc", (cell or None for cell in row), strict=True)) for row in rows if any(row)
+    ]

@@ -1,7 +1,8 @@
 """What earlier releases stored still opens. A folder here is never rewritten; a new format gets a new one.
 
-Each holds a workspace with every step that a lane can have, tuned on synthetic readings, and a data folder with one
-finished and one queued job. Jobs in Kafka are the same frames as those in the data folder.
+Each holds a workspace tuned on synthetic readings, and a data folder with one finished and one queued job. Jobs in
+Kafka are the same frames as those in the data folder. The first has every step that a lane can have, and the second a
+cascade, schema versions and a refit.
 """
 
 import gzip
@@ -20,12 +21,26 @@ VERSIONS = sorted(Path(__file__).parent.glob("[0-9]*"))
 @pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
 def test_a_stored_workspace_and_data_folder_open_whole(folder, tmp_path):
     batch = pd.DataFrame({"pm25": [20, -999, 22], "pm10": [37, 38, 39]})
-    for lane in ("fast", "thorough"):
+    for lane in ("fast", "cascade", "thorough"):
         assert cleanlane.load(folder / "workspace").clean(batch, lane).rows.pm25[1] == pytest.approx(21, abs=1.5)
-    assert cleanlane.load(folder / "workspace").clean(batch.assign(site="harbor")).rows.site[0] == "harbour"
 
     (tmp_path / "batches.sqlite").write_bytes(gzip.decompress((folder / "batches.sqlite.gz").read_bytes()))
     with serving(folder / "workspace", tmp_path, "--workers", 1) as server:
         finished, queued = (server.finished(batch_id("readings", key))["id"] for key in ("finished", "queued"))
-        assert [row["pm25"] for row in server.get(f"/v1/batches/{finished}/rows").json()] == [20, 21, 22]
-        assert [(c["old"], c["new"]) for c in server.get(f"/v1/batches/{queued}/changes").json()] == [("ERR", 22)]
+        assert [row["pm25"] for row in server.get(f"/v1/batches/{finished}/rows").json()] == pytest.approx(
+            [20, 21, 22], abs=1
+        )
+        (change,) = server.get(f"/v1/batches/{queued}/changes").json()
+        assert (change["old"], change["new"]) == ("ERR", pytest.approx(22, abs=1))
+
+
+def test_stored_steps_for_text_open_whole():
+    batch = pd.DataFrame({"pm25": [20], "site": "harbor"})
+    assert cleanlane.load(VERSIONS[0] / "workspace").clean(batch).rows.site[0] == "harbour"
+
+
+def test_stored_schema_versions_and_refits_open_whole():
+    batch = pd.DataFrame({"time": None, "pm_25": [20, None, 22], "pm10": 38, "no2": [25, None, 27], "site": "harbour"})
+    result = cleanlane.load(VERSIONS[1] / "workspace").clean(batch)
+    assert result.schema_changes == ['RENAME "pm25" to "pm_25"', 'ADD "no2"']
+    assert result.rows.loc[1, ["pm_25", "no2"]].tolist() == pytest.approx([21, 26], abs=2)

@@ -148,10 +148,15 @@ class Autoregression:
         model = self._model_of_row(whole)
         noise, pull = self._noise(whole.values, model), np.zeros(whole.values.shape)
         for index in np.unique(model).tolist():
-            rows = np.flatnonzero(model == index)
-            own = noise.take(rows, axis=1)
-            for lag, weights in zip(self.lags[: index + 1], self.weights[index], strict=False):
-                pull[:, rows - lag] += weights.T @ own
+            rows, terms = np.flatnonzero(model == index), zip(self.lags[: index + 1], self.weights[index], strict=False)
+            if 3 * len(rows) > len(whole):  # slices of all rows are then cheaper than picking these out
+                own = noise * (model == index)
+                for lag, weights in terms:
+                    pull[:, : len(whole) - lag] += weights.T @ own[:, lag:]
+            else:
+                own = noise.take(rows, axis=1)
+                for lag, weights in terms:
+                    pull[:, rows - lag] += weights.T @ own
         return pull, noise
 
     def surprise(self, standard: Series) -> Floats:
@@ -162,9 +167,9 @@ class Autoregression:
     def precision(self, series: Series) -> Floats:
         """The diagonal of `A'A`: one over the variance of each cell, given all others."""
         model, precision = self._model_of_row(series), np.zeros(series.values.shape)
-        for index in np.unique(model).tolist():
-            for lag, weights in zip(self.lags[: index + 1], self.weights[index], strict=False):
-                precision[:, np.flatnonzero(model == index) - lag] += (weights**2).sum(axis=0)[:, None]
+        # A shorter model has no weight at the lags that it lacks, so nothing reaches across the start of a stretch.
+        for lag, squares in zip(self.lags.tolist(), (self.weights**2).sum(axis=2).transpose(1, 2, 0), strict=True):
+            precision[:, : max(len(series) - lag, 0)] += squares.take(model[lag:], axis=1)
         return precision
 
     def _model_of_row(self, series: Series) -> Ints:

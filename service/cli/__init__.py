@@ -9,6 +9,27 @@ import typer
 from typer import Argument, Option
 
 from cleanlane.errors import CleanlaneError
+from service.cli.dead import dead
+from service.cli.options import (
+    AnyStream,
+    BatchRows,
+    Bootstrap,
+    DateOrder,
+    Directory,
+    File,
+    Json,
+    Key,
+    Missing,
+    Plot,
+    ScenarioFile,
+    Seed,
+    StreamName,
+    Time,
+    Url,
+    Using,
+    Workspace,
+)
+from service.cli.schema import schema
 
 app = typer.Typer(
     help="Clean streams of sensor data: tune a fast and a thorough lane on a sample, then route batches between them.",
@@ -18,28 +39,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-
-File = Annotated[
-    Path, Argument(metavar="FILE", help="CSV, JSON, JSON Lines, Parquet or .xlsx, also in gzip; - for standard input.")
-]
-Directory = Annotated[Path, Argument(metavar="DIR", help="The workspace that tune wrote.")]
-Workspace = Annotated[Path, Option("--using", metavar="DIR", help="The workspace that tune wrote.")]
-ScenarioFile = Annotated[
-    Path, Argument(metavar="SCENARIO", help="A JSON file of streams and servers; - for standard input.")
-]
-Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
-Seed = Annotated[int, Option(metavar="N", min=0, help="For the random choices.")]
-Plot = Annotated[Path | None, Option(metavar="FILE", help="Draw it: .png, .svg or .pdf.")]
-Key = Annotated[str | None, Option(metavar="COL", help="The column that tells sensors apart.")]
-Time = Annotated[str | None, Option(metavar="COL[,COL...]", help="The column or columns of the time.")]
-Missing = Annotated[list[str] | None, Option(metavar="VALUE", help="A code that means no reading. May be repeated.")]
-DateOrder = Annotated[str | None, Option(metavar="dmy|mdy", help="How to read 03/04/2024.")]
-BatchRows = Annotated[int, Option(metavar="N", min=1, help="Rows in a batch.")]
-StreamName = Annotated[str, Option(metavar="NAME", help="The stream.")]
-Url = Annotated[str | None, Option("--url", metavar="URL", help="A service, such as http://127.0.0.1:8000.")]
-Bootstrap = Annotated[str | None, Option(metavar="BOOTSTRAP", help="A Kafka cluster, such as 127.0.0.1:9092.")]
-Using = Annotated[Path | None, Option(metavar="DIR", help="With --kafka: the workspace whose [kafka] settings apply.")]
-AnyStream = Annotated[str | None, Option("--stream", metavar="NAME", help="The stream, if the workspace has several.")]
+app.add_typer(schema, name="schema")
+app.add_typer(dead, name="dead")
 
 
 @app.command()
@@ -174,98 +175,6 @@ def send(
     from service.commands.send import Destination, run_send
 
     run_send(file, Destination(url, kafka, stream, topic, using), rate, batch_rows)
-
-
-schema = typer.Typer(help="See how a stream's columns have changed, and settle what is in doubt.", no_args_is_help=True)
-app.add_typer(schema, name="schema")
-NewName = Annotated[
-    str | None, Argument(metavar="[COLUMN]", help="As it is now sent.  [default: every doubtful rename]")
-]
-
-
-@schema.command("history")
-def schema_history(using: Workspace, stream: AnyStream = None, json: Json = False) -> None:
-    """Show each version, its changes, and what they did to each step."""
-    from service.commands.schema import Place, run_history
-
-    run_history(Place(using, stream), json)
-
-
-@schema.command("preview")
-def schema_preview(file: File, using: Workspace, stream: AnyStream = None, json: Json = False) -> None:
-    """Show the changes that a file would bring. Nothing is stored."""
-    from service.commands.schema import Place, run_preview
-
-    run_preview(Place(using, stream), file, json)
-
-
-@schema.command("confirm")
-def schema_confirm(
-    using: Workspace,
-    column: NewName = None,
-    old: Annotated[
-        str | None, Option("--as", metavar="OLD", help="The column that it was, if not the one guessed.")
-    ] = None,
-    stream: AnyStream = None,
-) -> None:
-    """Take a column for a renamed one in the same unit, and clean it as that."""
-    from service.commands.schema import Place, run_confirm
-
-    run_confirm(Place(using, stream), column, old)
-
-
-@schema.command("reject")
-def schema_reject(using: Workspace, column: NewName = None, stream: AnyStream = None) -> None:
-    """Take a renamed column for a new one."""
-    from service.commands.schema import Place, run_reject
-
-    run_reject(Place(using, stream), column)
-
-
-@schema.command("rollback")
-def schema_rollback(
-    using: Workspace,
-    version: Annotated[int | None, Argument(metavar="[VERSION]", min=1, help="[default: the newest]")] = None,
-    undo: Annotated[bool, Option("--undo", help="Bring a version that was rolled back into force again.")] = False,
-    stream: AnyStream = None,
-) -> None:
-    """Undo what was adapted for a version: its changed columns pass through, and the tuned lanes clean the rest."""
-    from service.commands.schema import Place, run_rollback
-
-    run_rollback(Place(using, stream), version, undo)
-
-
-@schema.command("refit")
-def schema_refit(
-    file: File,
-    using: Workspace,
-    stream: AnyStream = None,
-    budget: Annotated[float, Option(metavar="SECONDS", min=0.001, help="The most time to search for.")] = 30,
-) -> None:
-    """Learn a file's new columns, and to do without those that are gone. A service does this by itself."""
-    from service.commands.schema import Place, run_refit
-
-    run_refit(Place(using, stream), file, budget)
-
-
-dead = typer.Typer(help="See what could not be cleaned, and send it again.", no_args_is_help=True)
-app.add_typer(dead, name="dead")
-
-
-@dead.command("list")
-def list_dead(url: Url = None, kafka: Bootstrap = None, using: Using = None, json: Json = False) -> None:
-    """Show each dead letter that has not been replayed, with its reason."""
-    from service.commands.dead import find_letters, run_list
-
-    run_list(find_letters(url, kafka, using), json)
-
-
-@dead.command("replay")
-def replay_dead(url: Url = None, kafka: Bootstrap = None, using: Using = None, json: Json = False) -> None:
-    """Send each dead letter again, once, under its old identity. Exits with 1 if some cannot be."""
-    from service.commands.dead import find_letters, run_replay
-
-    raise typer.Exit(run_replay(find_letters(url, kafka, using), json))
 
 
 @app.command()

@@ -1,0 +1,28 @@
+"""The arguments and options that several commands have."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+File = Annotated[
+    Path, Argument(metavar="FILE", help="CSV, JSON, JSON Lines, Parquet or .xlsx, also in gzip; - for standard input.")
+]
+Directory = Annotated[Path, Argument(metavar="DIR", help="The workspace that tune wrote.")]
+Workspace = Annotated[Path, Option("--using", metavar="DIR", help="The workspace that tune wrote.")]
+ScenarioFile = Annotated[
+    Path, Argument(metavar="SCENARIO", help="A JSON file of streams and servers; - for standard input.")
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Seed = Annotated[int, Option(metavar="N", min=0, help="For the random choices.")]
+Plot = Annotated[Path | None, Option(metavar="FILE", help="Draw it: .png, .svg or .pdf.")]
+Key = Annotated[str | None, Option(metavar="COL", help="The column that tells sensors apart.")]
+Time = Annotated[str | None, Option(metavar="COL[,COL...]", help="The column or columns of the time.")]
+Missing = Annotated[list[str] | None, Option(metavar="VALUE", help="A code that means no reading. May be repeated.")]
+DateOrder = Annotated[str | None, Option(metavar="dmy|mdy", help="How to read 03/04/2024.")]
+BatchRows = Annotated[int, Option(metavar="N", min=1, help="Rows in a batch.")]
+StreamName = Annotated[str, Option(metavar="NAME", help="The stream.")]
+Url = Annotated[str | None, Option("--url", metavar="URL", help="A service, such as http://127.0.0.1:8000.")]
+Bootstrap = Annotated[str | None, Option(metavar="BOOTSTRAP", help="A Kafka cluster, such as 127.0.0.1:9092.")]
+Using = Annotated[Path | None, Option(metavar="DIR", help="With --kafka: the workspace whose [kafka] settings apply.")]
+AnyStream = Annotated[str | None, Option("--stream", metavar="NAME", help="The stream, if the workspace has several.")]
