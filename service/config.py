@@ -67,8 +67,8 @@ class LiveConfig:
         if (held := self._versions.get(key)) is None:
             plain = self._versions.get((key[0], ())) or self._load(ticket.stream, key[0])
             held = plain.with_aliases(key[1]) if key[1] else plain
-            if plain.version == key[0]:
-                self._hold(plain, held)
+            # Other threads read the dictionary, so it is replaced and not changed.
+            self._versions = dict(list(self._versions.items())[-_VERSIONS_KEPT:]) | {(key[0], ()): plain, key: held}
         return held
 
     def schema(self, ticket: Ticket) -> Schema:
@@ -86,16 +86,11 @@ class LiveConfig:
         log.warning("the lanes %s are no longer kept, so their jobs get those of the present tuning", version)
         return tuned
 
-    def _hold(self, *streams: Stream) -> None:
-        """Other threads read the dictionary, so it is replaced and not changed."""
-        fresh = {(stream.version, stream.schema.aliases): stream for stream in streams}
-        older = [entry for entry in self._versions.items() if entry[0] not in fresh]
-        self._versions = dict(older[-_VERSIONS_KEPT:]) | fresh
-
     def _adopt(self, workspace: Workspace, settings: Settings) -> None:
-        # Refits were read under the old settings, and are read again.
-        self._versions = {key: held for key, held in self._versions.items() if held.folder and not key[1]}
-        self._hold(*workspace.streams.values())
+        # Earlier tunings stay, for their queued jobs. Refits were read under the old settings, and are read again.
+        earlier = [held for (version, _), held in self._versions.items() if held.folder and held.version == version]
+        tunings = [*(held for held in earlier if not held.schema.aliases), *workspace.streams.values()]
+        self._versions = {(held.version, ()): held for held in tunings[-len(workspace.streams) - _VERSIONS_KEPT :]}
         self.workspace, self.settings = workspace, settings
 
     def _stamp_now(self) -> tuple[int, ...]:

@@ -28,6 +28,7 @@ from service.jobs import Job, Message, Outcome, Status, Ticket
 from service.results import ResultStore
 from service.schemas import Schemas
 from service.second_passes import SecondPasses
+from service.transports import JobQueue
 
 log = logging.getLogger(__name__)
 
@@ -63,10 +64,18 @@ def batch_id(stream: str, idempotency_key: str | None) -> str:
 class Intake:
     """Turns offers into queued jobs."""
 
-    def __init__(self, schemas: Schemas, second_passes: SecondPasses, store: ResultStore, recent: Recent) -> None:
+    def __init__(
+        self,
+        schemas: Schemas,
+        control: Control,
+        jobs: JobQueue,
+        store: ResultStore,
+        again: SecondPasses,
+        recent: Recent,
+    ) -> None:
         self._schemas, self._config, self._metrics = schemas, schemas.config, schemas.metrics
-        self._second_passes, self._control, self._jobs = second_passes, second_passes.control, second_passes.jobs
-        self._store, self._recent = store, recent
+        self._control, self._jobs, self._store = control, jobs, store
+        self._second_passes, self._recent = again, recent
         self._histories: dict[str, History] = {}  # for each set of fitted lanes, least recently used first
         self._lock = threading.Lock()  # so that histories and queues see batches in one order
         self._uncommitted: dict[str, Offer] = {}  # those with an idempotency key
@@ -142,9 +151,8 @@ class Intake:
         tuned = self._config.workspace.streams[offer.stream]
         self._config.settings.limits.check_shape(len(table), len(tuned.schema.numbers))
         is_gathered = bool(offer.messages) and offer.messages[0].format is None
-        adaptation, table = (tracker := self._schemas.tracker(offer.stream)).adapt(table, is_gathered=is_gathered)
+        adaptation, table = self._schemas.tracker(offer.stream).adapt(table, is_gathered=is_gathered)
         stream = adaptation.stream
-        self._jobs.share(tracker.ledger.stream, stream.version)
         readings = stream.schema.read(table)
         self._config.settings.limits.check("max_keys", len(readings.keys))
         if not (routes := self._control.route(offer.stream, len(table))):
@@ -206,6 +214,8 @@ class Intake:
             except Exception as error:
                 _refuse(offer, error)
         try:
+            for stream, version in {(job.ticket.stream, job.ticket.stream_version) for job, _ in framed}:
+                self._jobs.share(self._config.workspace.streams[stream], version)
             if framed:
                 self._jobs.put(framed)
                 self._control.note_queued([job.ticket for job, _ in framed])

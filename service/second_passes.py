@@ -25,7 +25,7 @@ class SecondPasses:
     """Holds each batch until its first result shows whether it needs another. A worker gets one at a time."""
 
     def __init__(self, config: LiveConfig, control: Control, jobs: JobQueue, metrics: Metrics) -> None:
-        self.control, self.jobs, self._config, self._metrics = control, jobs, config, metrics
+        self._control, self._jobs, self._config, self._metrics = control, jobs, config, metrics
         self._lock, self._wake = threading.Lock(), threading.Event()
         self._unfinished: dict[str, tuple[str, bytes]] = {}  # this and the next: each one's stream and frame, by id
         self._due: dict[str, tuple[str, bytes]] = {}
@@ -79,7 +79,7 @@ class SecondPasses:
             if (first := next(iter(self._due), None)) is None:
                 return False
             busy = [worker for worker, _ in self._under_way.values()]
-            if (route := self.control.route_to_idle(self._due[first][0], _LANE, busy)) is None:
+            if (route := self._control.route_to_idle(self._due[first][0], _LANE, busy)) is None:
                 return False
             frame, id = self._due[first][1], secrets.token_hex(16)
             self._take(self._due, first)
@@ -87,7 +87,7 @@ class SecondPasses:
         job = wire.decode_job(frame)
         ticket = replace(job.ticket, id=id, revises=first, digest=None, downgrades=(), enqueued=time.time())
         job = replace(job, ticket=replace(ticket, worker=route.worker, lane=route.lane, priority=route.priority))
-        self.jobs.put([(job, wire.encode_job(job))])
+        self._jobs.put([(job, wire.encode_job(job))])
         return True
 
     def _take(self, held: dict[str, tuple[str, bytes]], id: str) -> tuple[str, bytes] | None:
