@@ -22,6 +22,7 @@ from cleanlane.tables.table import Table
 from cleanlane.workspace.state import Stream
 from routing.scenario import DISCARD
 from service import wire
+from service.control import Control
 from service.dashboard.recent import Recent
 from service.errors import KeyReusedError, QueuesFullError
 from service.jobs import Job, Message, Outcome, Status, Ticket

@@ -48,7 +48,7 @@ def demo(
     port: Annotated[int, Option(metavar="N", min=0, max=65535, help="0 takes any free port.")] = 0,
     seconds: Annotated[float, Option(metavar="N", min=1, help="How long to send for.")] = 120,
 ) -> None:
-    """Tune on a synthetic sensor fleet, serve it, and send load that rises and falls."""
+    """Watch it work on a synthetic fleet. It tunes, serves, and sends load that rises and falls."""
     from service.demo.show import run_demo
 
     run_demo(port, seconds)
@@ -59,7 +59,7 @@ def sample(
     rows: Annotated[int, Option(metavar="N", min=1, max=5_000_000, help="How many.")] = 12_000,
     skip: Annotated[int, Option(metavar="N", min=0, max=5_000_000, help="Start after this many rows.")] = 0,
 ) -> None:
-    """Print synthetic sensor readings with faults, as CSV, to try things on."""
+    """Print synthetic readings with faults, as CSV."""
     from service.commands.terminal import write_output
     from service.demo.fleet import dirty_sample
 
@@ -75,7 +75,7 @@ def inspect(
     date_order: DateOrder = None,
     json: Json = False,
 ) -> None:
-    """Show how a file is read: its time, key, columns and missing-value codes."""
+    """Show how a file is read. That is its time, key, columns and missing-value codes."""
     from service.commands.inspect import hints_from, run_inspect
 
     run_inspect(file, hints_from(key, time, missing, date_order), json)
@@ -221,7 +221,7 @@ def validate(
     json: Json = False,
     plot: Plot = None,
 ) -> None:
-    """Check the models against a live service: live, replay, simulation and formula side by side."""
+    """Check the models against a live service. Live, replay, simulation and formula stand side by side."""
     from service.commands.validate import Options, run_validate
 
     run_validate(workspace, url, Options(seconds, sweep, stream, utilisation), json, plot)

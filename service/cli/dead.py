@@ -14,7 +14,7 @@ dead = typer.Typer(help="See what could not be cleaned, and send it again.", no_
 
 @dead.command("list")
 def list_dead(url: Url = None, kafka: Bootstrap = None, using: Using = None, json: Json = False) -> None:
-    """Show each dead letter that has not been replayed, with its reason."""
+    """Show each dead letter, with its reason."""
     from service.commands.dead import find_letters, run_list
 
     run_list(find_letters(url, kafka, using), json)
@@ -22,7 +22,7 @@ def list_dead(url: Url = None, kafka: Bootstrap = None, using: Using = None, jso
 
 @dead.command("replay")
 def replay_dead(url: Url = None, kafka: Bootstrap = None, using: Using = None, json: Json = False) -> None:
-    """Send each dead letter again, once, under its old identity. Exits with 1 if some cannot be."""
+    """Send each again, once, under its old identity. Exits with 1 if some cannot be."""
     from service.commands.dead import find_letters, run_replay
 
     raise typer.Exit(run_replay(find_letters(url, kafka, using), json))

@@ -12,7 +12,7 @@ from service.cli.options import (
     Workspace,
 )
 
-schema = typer.Typer(help="See how a stream's columns have changed, and settle what is in doubt.", no_args_is_help=True)
+schema = typer.Typer(help="See and settle changes to a stream's columns.", no_args_is_help=True)
 NewName = Annotated[
     str | None, Argument(metavar="[COLUMN]", help="As it is now sent.  [default: every doubtful rename]")
 ]
@@ -20,7 +20,7 @@ NewName = Annotated[
 
 @schema.command("history")
 def schema_history(using: Workspace, stream: AnyStream = None, json: Json = False) -> None:
-    """Show each version, its changes, and what they did to each step."""
+    """Show each version, and what it did to each step."""
     from service.commands.schema import Place, run_history
 
     run_history(Place(using, stream), json)
@@ -43,7 +43,7 @@ def schema_confirm(
     ] = None,
     stream: AnyStream = None,
 ) -> None:
-    """Take a column for a renamed one in the same unit, and clean it as that."""
+    """Take a column for a renamed one. It must be in the same unit."""
     from service.commands.schema import Place, run_confirm
 
     run_confirm(Place(using, stream), column, old)
@@ -64,7 +64,7 @@ def schema_rollback(
     undo: Annotated[bool, Option("--undo", help="Bring a version that was rolled back into force again.")] = False,
     stream: AnyStream = None,
 ) -> None:
-    """Undo what was adapted for a version: its changed columns pass through, and the tuned lanes clean the rest."""
+    """Undo what was adapted for a version. Its changed columns pass through, and the tuned lanes clean the rest."""
     from service.commands.schema import Place, run_rollback
 
     run_rollback(Place(using, stream), version, undo)
@@ -77,7 +77,7 @@ def schema_refit(
     stream: AnyStream = None,
     budget: Annotated[float, Option(metavar="SECONDS", min=0.001, help="The most time to search for.")] = 30,
 ) -> None:
-    """Learn a file's new columns, and to do without those that are gone. A service does this by itself."""
+    """Adapt the lanes to a file's added and deleted columns. A service does this by itself."""
     from service.commands.schema import Place, run_refit
 
     run_refit(Place(using, stream), file, budget)
