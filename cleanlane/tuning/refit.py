@@ -25,7 +25,7 @@ from cleanlane.workspace.versions import REFITS, Operation, Version, Versions
 
 _HELD_OUT, _MOST_HELD_OUT = 0.3, 3000  # of the new rows: neither the tuned lanes nor the refit have seen these
 _CELLS_SCORED = 150_000
-_CLEAR_GAIN = 0.2  # of a column's loss; anything less is as likely luck
+_CLEAR_GAIN = 0.1  # of a column's loss; anything less is as likely luck
 _GAIN_TO_TAKE_OVER = 0.35  # of the whole loss. The unseen rows come right after those refitted on, which flatters it
 
 

@@ -8,7 +8,7 @@ from cleanlane.arrays import Floats
 from cleanlane.errors import InputError, quoted
 from cleanlane.lane.lane import Lane
 from cleanlane.lane.text import read_texts
-from cleanlane.steps import Step
+from cleanlane.steps import FaultByTrees, FillByTrees, Step
 from cleanlane.tables.columns import ColumnTable
 from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Table, as_arrow
@@ -67,7 +67,8 @@ def tune_for_faults(
     for name, found in findings.lanes.items():
         stages = tuple((step, states[type(step)]) for step in pipelines[name] if isinstance(step, Step))
         lanes.append(Lane(name, stages, repairs, found.failure, found.confidence))
-    if pipelines["fast"] != pipelines["thorough"]:
+    # Without trees, thorough takes little longer than fast and the doubting together.
+    if any(isinstance(step, FaultByTrees | FillByTrees) for step in pipelines["thorough"]):
         lanes.append(
             cascade_of(lanes[0], lanes[-1], sample, min(budget.cells // 2, _CASCADE_CELLS), budget.options.seed)
         )

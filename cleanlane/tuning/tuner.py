@@ -138,7 +138,7 @@ def _overview(lanes: list[Lane], report: Report) -> Section:
             percent(lane.failure),
             harms.get(lane.name, ""),
             f"{1000 * lane.seconds_per_batch:.3g} ms",
-            ", ".join(step.name for step in lane.steps),
+            "fast's, then thorough's where in doubt" if lane.doubts else ", ".join(step.name for step in lane.steps),
         ]
         for lane in lanes
     ]

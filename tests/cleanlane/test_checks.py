@@ -1,15 +1,20 @@
 """Users' checks, and the cascade: the two uses of the dataflow in a lane."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import cleanlane
 from cleanlane.errors import WorkspaceError
+from cleanlane.lane.lane import linked
 from cleanlane.lane.numbers import arrange
 from cleanlane.tables.checks import Check
 from cleanlane.tables.formats import read_body
 from cleanlane.tables.frames import FrameTable
+from cleanlane.tuning.cascade import cascade_of
+from cleanlane.tuning.sample import Sample
 from tests.support import edit_stream
 
 nan = np.nan
@@ -86,7 +91,16 @@ def test_a_row_that_still_breaks_a_check_is_dropped_if_the_user_chose_so(own_wor
     )
 
 
-def test_the_cascade_redoes_a_doubtful_stretch_and_little_else(cleaner, stream, batch):
+@pytest.fixture(scope="module")
+def cascading(stream, fleet):
+    """With a cascade, which the tuner makes only beside trees."""
+    fast, thorough = stream.lane("fast"), stream.lane("thorough")
+    sample = Sample.of(stream.schema.read(fleet.take(np.arange(6000))), stream.schema)
+    return replace(stream, lanes=linked([fast, thorough, cascade_of(fast, thorough, sample, 20_000, seed=0)]))
+
+
+def test_the_cascade_redoes_a_doubtful_stretch_and_little_else(cascading, batch):
+    cleaner = cleanlane.Cleaner(stream := cascading)
     gapped = batch.assign(pm25=batch.pm25.mask(batch.index.isin(range(100, 180, 4))))
     errors = {lane: (cleaner.clean(gapped, lane).rows.pm25 - batch.pm25).abs().sum() for lane in stream.lanes}
     assert errors["fast"] - errors["cascade"] > 0.9 * (errors["fast"] - errors["thorough"]) > 0
@@ -95,8 +109,8 @@ def test_the_cascade_redoes_a_doubtful_stretch_and_little_else(cleaner, stream, 
     assert 20 <= stream.lane("cascade").trace(series).redone < 60
 
 
-def test_a_batch_that_is_riddled_with_faults_is_redone_whole(stream, batches):
-    table = read_body(batches[0].body)
+def test_a_batch_that_is_riddled_with_faults_is_redone_whole(cascading, batches):
+    stream, table = cascading, read_body(batches[0].body)
     cascade, thorough = (
         stream.lane(lane).clean(table, stream.schema.read(table), stream.schema) for lane in ("cascade", "thorough")
     )
