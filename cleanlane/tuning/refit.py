@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from cleanlane.arrays import Floats
+from cleanlane.arrays import Floats, Ints
 from cleanlane.errors import InputError
 from cleanlane.evolution.adaptation import Adaptation, settled_columns
 from cleanlane.evolution.ledger import Ledger
@@ -26,7 +26,7 @@ from cleanlane.workspace.versions import REFITS, Operation, Version, Versions
 _HELD_OUT, _MOST_HELD_OUT = 0.3, 3000  # of the new rows: neither the tuned lanes nor the refit have seen these
 _CELLS_SCORED = 150_000
 _CLEAR_GAIN = 0.1  # of a column's loss; anything less is as likely luck
-_GAIN_TO_TAKE_OVER = 0.35  # of the whole loss. The unseen rows come right after those refitted on, which flatters it
+_GAIN_TO_TAKE_OVER = 0.35  # of the whole loss
 
 
 @dataclass(frozen=True)
@@ -136,10 +136,14 @@ class _Exam:
         self._cases = [(p.with_values(plant(p, sigma, sample.decimals, rng).values), p.values) for p in parts * copies]
         self.planted = self.errors(Lane("none", (), None, 1.0))[0]
 
-    def errors(self, lane: Lane) -> Floats:
-        """For each column, the error that is left; then the same with the price of harm."""
+    def errors(self, lane: Lane, hidden: Ints | None = None) -> Floats:
+        """For each column, the error left; then the same with the price of harm. `hidden` lines go in empty."""
         total = np.zeros((2, len(self._sigma)))
         for dirty, truth in self._cases:
+            if hidden is not None:
+                dirty = dirty.with_values(
+                    np.where(np.isin(np.arange(len(truth)), hidden)[:, None], np.nan, dirty.values)
+                )
             left = loss(values := lane.trace(dirty).values, truth, self._sigma).sum(axis=1)
             total += left, left + HARM * ((dirty.values == truth) & (values != truth)).sum(axis=1)
         return total
@@ -155,15 +159,14 @@ def _best_of_both(
         return new, 0.0, 0.0, ()
     # Rules take no context from other columns.
     may_inform = shared if not all(step.is_rule for step in new.steps) else shared[:0]
-    as_tuned, informed, alone = (
-        exam.errors(lane)[:, shared]
-        for lane in (
-            replace(new, stages=(), kept=Kept(old, reads, shared[:0])),
-            replace(new, kept=Kept(old, reads, may_inform)),
-            new,
-        )
-    )
-    is_better = informed[1] < (1 - _CLEAR_GAIN) * as_tuned[1]
+    as_tuned = exam.errors(replace(new, stages=(), kept=Kept(old, reads, shared[:0])))[:, shared]
+    both = replace(new, kept=Kept(old, reads, may_inform))
+    informed, alone = (exam.errors(lane)[:, shared] for lane in (both, new))
+    # The unseen rows come right after those refitted on, which flatters the refit. So a gain must also be owed to the
+    # new columns, or else be far clearer.
+    added = np.setdiff1d(np.arange(len(lines)), shared)
+    is_owed = informed[1] < (1 - _CLEAR_GAIN) * exam.errors(both, added)[1, shared] if len(added) else False
+    is_better = informed[1] < (1 - _CLEAR_GAIN * np.where(is_owed, 1, 2.5)) * as_tuned[1]
     best, kept = np.where(is_better, informed, as_tuned), Kept(old, reads, shared[is_better])
     takes_over = alone[1].sum() < (1 - _GAIN_TO_TAKE_OVER) * best[1].sum()  # as when the key has gone
     planted = max(exam.planted[shared].sum(), 1e-9)

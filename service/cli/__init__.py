@@ -1,5 +1,6 @@
 """The command line. Each command's work is imported only when it runs, so that --help answers at once."""
 
+import io
 import os
 import sys
 from pathlib import Path
@@ -229,6 +230,8 @@ def validate(
 
 def main() -> None:
     """Run a command. A mistake of the user's gets one message and status 2."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a column's name may not fit the terminal's encoding
     try:
         app(prog_name="cleanlane")
     except CleanlaneError as error:
