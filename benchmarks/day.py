@@ -1,4 +1,4 @@
-"""A day's rise and fall of load, with bursts, compressed and sent to a live service under five policies.
+"""A day's rise and fall of load, with bursts, compressed and sent to a live service under each policy.
 
 No batch is refused: the queues may grow as long as they like. F is the true one, of the faults that were planted.
 """
@@ -29,8 +29,9 @@ POLICIES = {
     "always thorough": {"LANES": '["thorough"]'},
     "even split": _BOTH | {"P": "{thorough=0.5, fast=0.5}"},
     "shortest queue": _BOTH,
+    "shortest, ties to thorough": _BOTH,
 }
-_COLOURS = dict(zip(POLICIES, (BLUE, "#E69F00", ORANGE, GREEN, "#CC79A7"), strict=True))
+_COLOURS = dict(zip(POLICIES, (BLUE, "#E69F00", ORANGE, GREEN, "#CC79A7", GREY), strict=True))
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,9 @@ def live(workspace: Path, batches: Sequence[SpoiledBatch], policy: str, carried:
     """Each policy gets the same arrivals."""
     settings = {f"CLEANLANE_ROUTING_{key}": value for key, value in POLICIES[policy].items()}
     serve = LocalServe(workspace, None, settings | {"CLEANLANE_SERVICE_MAX_QUEUE_SECONDS": "600"})
-    if policy == "shortest queue":
+    if policy.startswith("shortest"):
         serve.command[1] = "benchmarks.shortest_queue"
+        serve.variables = {**serve.variables, "TIES_TO_THOROUGH": "1" * ("ties" in policy)}
     with serve:
         trial = run_trial(serve.client, batches, poisson_ticks(lambda t: carried * load(t), SECONDS, seed))
         failure = trial.score(serve.client, Errors(), most=2000).failure()
@@ -80,7 +82,7 @@ def report(workspace: Path, batches: Sequence[SpoiledBatch]) -> None:
     for policy, runs in days.items():
         costs = [run.cost / ours.cost for run, ours in zip(runs, days["cleanlane"], strict=True)]
         print(
-            f"  {policy:16} cost over cleanlane's {spread(costs)}; error left {spread([r.failure for r in runs], 3)}; "
+            f"  {policy:26} cost over cleanlane's {spread(costs)}; error left {spread([r.failure for r in runs], 3)}; "
             f"p95 {spread([float(np.quantile(r.times, 0.95)) for r in runs], 3)} s; "
             f"within a second {spread([100 * fmean(t <= 1 for t in r.times) for r in runs], 1)}%",
             flush=True,

@@ -1,5 +1,7 @@
 """`cleanlane`, but each batch joins the shortest queue in place of a draw by p*. All else is the same."""
 
+import os
+import random
 from dataclasses import replace
 
 from routing.router import Route, Router
@@ -12,7 +14,10 @@ def _shortest(self: Router, stream: str, now: float, rows: int) -> Route | None:
     if (route := _drawn(self, stream, now, rows)) is None:
         return None
     self.backlogs[route.worker][route.priority] -= 1
-    worker = min(self.assignment.lanes, key=lambda name: sum(self.backlogs[name]))  # on a tie the first, on thorough
+    workers = list(self.assignment.lanes)  # the first runs thorough
+    if not os.environ.get("TIES_TO_THOROUGH"):
+        random.shuffle(workers)
+    worker = min(workers, key=lambda name: sum(self.backlogs[name]))
     self.backlogs[worker][route.priority] += 1
     return replace(route, worker=worker, lane=self.assignment.lanes[worker])
 

@@ -35,7 +35,7 @@ class Kept:
 
     lane: "Lane"
     reads: Ints  # for each of its measurements, the line that holds it now; -1 if it is gone
-    informed: Ints  # the lines whose gaps the refit fills better
+    trust: Floats  # for each line, the weight of the refit's fill against its own
 
     def trace(self, series: Series, refit: Callable[[Series], Trace]) -> Trace:
         """The tuned lane, with the columns that are gone as missing; then the refit, on what that leaves."""
@@ -44,9 +44,10 @@ class Kept:
         vetted = series.values.copy()
         vetted[lines] = np.where(old.refilled[own], np.nan, old.values[own])
         merged = replace(new := refit(series.with_values(vetted)), given=series).overlaid(old, lines, own)
-        for line in self.informed.tolist():
+        for line in np.flatnonzero(self.trust).tolist():
             gap = merged.refilled[line]
-            merged.values[line, gap], merged.set_by[line, gap] = new.values[line, gap], new.set_by[line, gap]
+            merged.values[line, gap] += self.trust[line] * (new.values[line, gap] - merged.values[line, gap])
+            merged.set_by[line, gap] = new.set_by[line, gap]
         return merged
 
 

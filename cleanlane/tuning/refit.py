@@ -24,8 +24,8 @@ from cleanlane.workspace.state import Stream, write_state
 from cleanlane.workspace.versions import REFITS, Operation, Version, Versions
 
 _HELD_OUT, _MOST_HELD_OUT = 0.3, 3000  # of the new rows: neither the tuned lanes nor the refit have seen these
-_CELLS_SCORED = 150_000
-_CLEAR_GAIN = 0.1  # of a column's loss; anything less is as likely luck
+_CELLS_SCORED = 120_000
+_CLEAR_GAIN, _GAIN_OF_A_REFIT_ALONE = 0.05, 0.2  # of a column's loss; anything less is as likely luck
 _GAIN_TO_TAKE_OVER = 0.35  # of the whole loss
 
 
@@ -157,17 +157,22 @@ def _best_of_both(
     reads = np.array([lines.get(column.name, -1) for column in was.measurements], dtype=np.int64)
     if not len(shared := reads[reads >= 0]):
         return new, 0.0, 0.0, ()
-    # Rules take no context from other columns.
-    may_inform = shared if not all(step.is_rule for step in new.steps) else shared[:0]
-    as_tuned = exam.errors(replace(new, stages=(), kept=Kept(old, reads, shared[:0])))[:, shared]
-    both = replace(new, kept=Kept(old, reads, may_inform))
-    informed, alone = (exam.errors(lane)[:, shared] for lane in (both, new))
-    # The unseen rows come right after those refitted on, which flatters the refit. So a gain must also be owed to the
-    # new columns, or else be far clearer.
-    added = np.setdiff1d(np.arange(len(lines)), shared)
-    is_owed = informed[1] < (1 - _CLEAR_GAIN) * exam.errors(both, added)[1, shared] if len(added) else False
-    is_better = informed[1] < (1 - _CLEAR_GAIN * np.where(is_owed, 1, 2.5)) * as_tuned[1]
-    best, kept = np.where(is_better, informed, as_tuned), Kept(old, reads, shared[is_better])
+
+    def errors(trust: float, hidden: Ints | None = None) -> Floats:
+        weights = np.where(np.isin(np.arange(len(lines)), shared), trust, 0.0)
+        return exam.errors(replace(new, kept=Kept(old, reads, weights)), hidden)[:, shared]
+
+    as_tuned, alone, trust = errors(0), exam.errors(new)[:, shared], np.zeros(len(lines))
+    best, added = as_tuned, np.setdiff1d(np.arange(len(lines)), shared)
+    if not all(step.is_rule for step in new.steps):  # rules take no context from other columns
+        half, whole = errors(0.5), errors(1)
+        # The unseen rows come right after those refitted on, which flatters the refit. So a gain must also be owed to
+        # the new columns, or else be far clearer; and the tuned fill keeps half its weight unless that costs much.
+        is_owed = half[1] < (1 - _CLEAR_GAIN) * errors(0.5, added)[1] if len(added) else False
+        is_better = half[1] < (1 - np.where(is_owed, _CLEAR_GAIN, _GAIN_OF_A_REFIT_ALONE)) * as_tuned[1]
+        trust[shared] = is_better * np.where(whole[1] < (1 - _GAIN_OF_A_REFIT_ALONE) * half[1], 1, 0.5)
+        best = np.select([trust[shared] == 1, is_better], [whole, half], as_tuned)
+    is_better, kept = trust[shared] > 0, Kept(old, reads, trust)
     takes_over = alone[1].sum() < (1 - _GAIN_TO_TAKE_OVER) * best[1].sum()  # as when the key has gone
     planted = max(exam.planted[shared].sum(), 1e-9)
     before, after = as_tuned[0].sum() / planted, (alone if takes_over else best)[0].sum() / planted

@@ -131,7 +131,7 @@ def _lane_to_plain(lane: Lane, arrays: Arrays) -> dict[str, Any]:
     text = lane.text and {"steps": stages(lane.text.stages), "confidence": to_plain(lane.text.confidence, arrays)}
     kept = lane.kept and {
         "lane": _lane_to_plain(lane.kept.lane, arrays),
-        "lines": to_plain([lane.kept.reads, lane.kept.informed], arrays),
+        "lines": to_plain([lane.kept.reads, lane.kept.trust], arrays),
     }
     measured = {"failure": lane.failure, "seconds_per_batch": lane.seconds_per_batch, "batch_rows": lane.batch_rows}
     return {
