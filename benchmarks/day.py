@@ -119,7 +119,8 @@ def draw(days: dict[str, list[Day]]) -> None:
     axes["both"].set(
         yscale="log", xlabel="error left (%)", ylabel="p95 response (s)", title="The whole day: lower left is better"
     )
-    axes["both"].margins(0.3, 0.12)
+    axes["both"].margins(0.1, 0.12)
+    axes["both"].set_xlim(right=axes["both"].get_xlim()[1] + 5)  # room for the last label
     for one in axes.values():
         one.spines[["top", "right"]].set_visible(False)
         one.tick_params(color=GREY)
