@@ -54,8 +54,8 @@ def trials(readings: pd.DataFrame, count: int, rows: int, rng: np.random.Generat
 
     for kind in KINDS * count:
         batch, order = window(), rng.permutation(measured).tolist()
-        if kind in KINDS[-3:]:  # an empty or constant column is its own look-alike, in any unit
-            order = [name for name in order if batch[name].nunique() > 5]
+        if kind in KINDS[-3:]:  # a column that is empty or all but constant is its own look-alike, in any unit
+            order = [name for name in order if batch[name].quantile(0.1) < batch[name].quantile(0.9)]
         some = {"several": order[:3], "all": [*order, *labels], "key and time": [*labels, order[0]]}.get(
             kind, order[:1]
         )

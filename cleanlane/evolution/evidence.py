@@ -19,8 +19,10 @@ _ELSEWHERE = np.array([2.0, 2.0, 0.6, 0.6, 0.3, 0.3, 1.5, 1.5])
 _LEAST_TIE_SPREAD, _TIES_ELSEWHERE = np.array([[0.15, 0.15, 0.12, 0.15], [0.7, 0.7, 0.6, 0.6]])[:, :, None, None]
 _TIE_WEIGHTS = np.array([0.6, 0.6, 0.35, 0.35])  # a column's ties to its partners are far from independent
 _MOST_AGAINST_BY_DIGITS = 1.2  # new firmware may well round otherwise
+_WORTH_OF_OTHER_DIGITS = 3.0
+_WORTH_OF_ONE_REST = 2.0  # few columns lie on one value nearly all the time
 _AT_REST = 0.9  # of its readings repeat the one before
-_UNTIED = -1.0  # below this, however alike it is, it does not move with the other columns as the old one did
+_UNTIED = -0.7  # below this, however alike it is, it does not move with the other columns as the old one did
 _SELDOM = 0.3  # of the rows
 _MOST_AGAINST = 6.0  # that one trait can say
 
@@ -66,7 +68,10 @@ def of_numbers(old: Fingerprint, new: Fingerprint, anchors: Mapping[str, str]) -
     rests = old.traits[0, Trait.REPEATS] > _AT_REST  # so its few bursts say little of its scale, or of its ties
     scales = _scale(old, new, np.array([(1, 0), *odds]), noise)
     scales[1:] -= np.array([*odds.values()]) * (1 + 2 * WINDOW / old.cells + rests / 2)  # few rows show few habits
-    as_it_is, converted = scales[0], scales[1:].max()
+    has_other_digits = (
+        abs(new.traits[0, Trait.DECIMALS] - old.traits[0, Trait.DECIMALS]) > 0.7
+    )  # as a conversion leaves
+    as_it_is, converted = scales[0], scales[1:].max() + _WORTH_OF_OTHER_DIGITS * (has_other_digits and not rests)
     span = max(old.ends[1] - old.ends[0], 0.01 * abs(old.ends[1]))
     is_outside = not old.ends[0] - span <= new.traits[0, Trait.LEVEL] <= old.ends[1] + span
     for_new_unit = np.inf if is_said else max(converted - as_it_is, 0.0 if is_outside else -np.inf)
@@ -76,6 +81,8 @@ def of_numbers(old: Fingerprint, new: Fingerprint, anchors: Mapping[str, str]) -
     )
     weight = _together(max([shape, as_it_is + decimals, ties], [shape, converted, correlations], key=sum))
     weight -= _MOST_AGAINST * (old.filled < _SELDOM < 1 - _SELDOM < new.filled)
+    if rests and new.traits[0, Trait.REPEATS] > _AT_REST and new.traits[0, Trait.LEVEL] == old.traits[0, Trait.LEVEL]:
+        weight += _WORTH_OF_ONE_REST
     is_untied = not rests and bool(against_a_stranger < _UNTIED * max(min(5 * WINDOW / new.cells, 1), 0.5))
     return Evidence(float(weight), float(for_new_unit), is_untied or min(new.cells, old.cells) < 2 * FEWEST)
 

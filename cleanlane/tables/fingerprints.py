@@ -34,7 +34,7 @@ class Trait(IntEnum):
     SWING = 4  # how far it moves in 12 readings against 24, which shows the daily cycle of hourly data
     SKEW = 5
     REPEATS = 6
-    DECIMALS = 7  # this and the next are lost in any conversion
+    DECIMALS = 7  # counted from the thousands. This and the next are lost in any conversion
     GRID = 8  # the logarithm of the least usual distance between two values
 
 
@@ -142,9 +142,10 @@ def _traits(windows: Floats, keys: Ints) -> Floats:
 
     with np.errstate(all="ignore"):
         (low, level, high), steps = _quantiles(windows, 0.1, 0.5, 0.9), _moves(windows, keys, 1)
-        step, digits = size(1), sum((windows.round(n) != windows) & ~np.isnan(windows) for n in range(6))
+        step, nonzero = size(1), np.where(windows == 0, np.nan, windows)
+        digits = sum((nonzero.round(n) != nonzero) & ~np.isnan(nonzero) for n in range(-3, 6))
         width, skew = (if_enough(f, steps) for f in (np.log(high - low), (high + low - 2 * level) / (high - low)))
-        others = size(6) - step, size(12) - size(24), skew, share(steps == 0, steps), share(np.array(digits), windows)
+        others = size(6) - step, size(12) - size(24), skew, share(steps == 0, steps), share(np.array(digits), nonzero)
         between = np.diff(np.sort(windows), prepend=np.nan)
         grid = if_enough(np.log(_quantiles(np.where(between > 0, between, np.nan), 0.15)[0]), windows)
     return np.array([level, width, step, *others, grid])
