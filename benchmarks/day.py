@@ -104,7 +104,8 @@ def draw(days: dict[str, list[Day]]) -> None:
         within = median(fmean(time <= 1 for time in run.times) for run in runs)
         axes["both"].plot(*place, "o", color=colour, markersize=11 if policy == "cleanlane" else 7)
         label = f"{policy}\n{within:.0%} within 1 s"
-        axes["both"].annotate(label, place, (8, 0), textcoords="offset points", va="center", fontsize=9)
+        apart = {"shortest queue": -9, "shortest, ties to thorough": 9}.get(policy, 0)
+        axes["both"].annotate(label, place, (8, apart), textcoords="offset points", va="center", fontsize=9)
         if policy == "cleanlane":
             is_fast, bottom = np.array([timing.lane == "fast" for timing in first.timings]), 0
             for name, own, shade in (("thorough", ~is_fast, BLUE), ("fast", is_fast, "#9CCBE8")):

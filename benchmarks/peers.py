@@ -1,14 +1,12 @@
 """The peers on Kafka: python -m benchmarks.peers (quix | loop) BOOTSTRAP INPUT OUTPUT [COLUMN ...]"""
 
 import sys
-import warnings
 
 from benchmarks.baseline import pandas_script
 
 
 def quix(bootstrap: str, source: str, target: str, *measurements: str) -> None:
     """Quix Streams, with the pandas script's function on each message. At least once, which is its default."""
-    warnings.simplefilter("ignore")
     from quixstreams import Application
 
     app = Application(bootstrap, consumer_group=target, auto_offset_reset="earliest", loglevel="ERROR")
