@@ -178,9 +178,9 @@ class Control:
         return Ruling(decision.assignment, decision.plan.scenario.to_json(), decision.plan.to_json())
 
     def _adopt(self, ruling: Ruling) -> None:
-        before, self.ruling = self.ruling, ruling
         with self._lock:
             self._router.assignment = ruling.assignment
+        before, self.ruling = self.ruling, ruling
         if before is None or before.assignment.lanes != ruling.assignment.lanes:
             lanes = ", ".join(f"{n} on {lane}" for lane, n in Counter(ruling.assignment.lanes.values()).items())
             log.info(

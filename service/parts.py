@@ -75,6 +75,6 @@ class Service:
         """Why it cannot clean batches now, if it cannot."""
         if reason := self.refusal():
             return reason
-        if all(map(self.pool.is_down, self.control.queues())):
+        if self.control.ruling is None or all(map(self.pool.is_down, self.control.queues())):
             return "no worker is running. One that died is being restarted; on Kafka, start one with: cleanlane worker"
         return next(iter(list(self.troubles.values())), None)

@@ -71,7 +71,8 @@ def of_numbers(old: Fingerprint, new: Fingerprint, anchors: Mapping[str, str]) -
     has_other_digits = (
         abs(new.traits[0, Trait.DECIMALS] - old.traits[0, Trait.DECIMALS]) > 0.7
     )  # as a conversion leaves
-    as_it_is, converted = scales[0], scales[1:].max() + _WORTH_OF_OTHER_DIGITS * (has_other_digits and not rests)
+    has_other_digits &= not rests and old.cells >= 10 * WINDOW  # fewer rows may not show its usual digits
+    as_it_is, converted = scales[0], scales[1:].max() + _WORTH_OF_OTHER_DIGITS * has_other_digits
     span = max(old.ends[1] - old.ends[0], 0.01 * abs(old.ends[1]))
     is_outside = not old.ends[0] - span <= new.traits[0, Trait.LEVEL] <= old.ends[1] + span
     for_new_unit = np.inf if is_said else max(converted - as_it_is, 0.0 if is_outside else -np.inf)

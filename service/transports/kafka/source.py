@@ -44,8 +44,6 @@ class KafkaSource:
                 self._commit()
                 self._fetch(0)  # something more urgent may have come
             if not any(self._held.values()):
-                hurry(self._outflow.producer)
-                self._commit()
                 self._fetch(timeout)
                 stopwatch = Stopwatch.start()
             if not (waiting := [partition for partition, records in self._held.items() if records]):
@@ -76,6 +74,9 @@ class KafkaSource:
         """Only with the result at the broker. A commit that is lost means a duplicate, never a gap."""
         offset = self._held[self._taken].popleft().offset
         self._done[self._taken] = OffsetAndMetadata(offset + 1, "", -1)
+        if not any(self._held.values()):
+            hurry(self._outflow.producer)  # the completion
+            self._commit()
 
     def _commit(self) -> None:
         """Before each poll, and so before any rebalance. With a backlog of quick jobs, that is not after each."""
