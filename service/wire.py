@@ -16,11 +16,12 @@ from cleanlane.lane.history import Context
 from cleanlane.tables import strict_json
 from cleanlane.tables.columns import ColumnTable
 from cleanlane.tables.formats import Format
+from cleanlane.tables.plain import PlainTable
 from cleanlane.tables.records import RecordTable
 from cleanlane.tables.schema import Readings
 from service.jobs import Completion, Job, Message, Status, Ticket
 
-FORMAT = 1
+FORMAT = 2  # 1 lacks tables of plain lines, and is read as it is
 DAMAGE = (struct.error, ValueError, LookupError, TypeError, OSError, StopIteration, pa.ArrowException)
 _PREAMBLE = struct.Struct("<HI")
 
@@ -34,7 +35,7 @@ def pack(header: dict[str, Any], *parts: bytes) -> bytes:
 def unpack(frame: bytes) -> tuple[dict[str, Any], list[bytes]]:
     """A frame's header and parts."""
     version, length = _PREAMBLE.unpack_from(frame)
-    if version != FORMAT:
+    if not 1 <= version <= FORMAT:
         raise WorkspaceError(f"a job has format {version}, and this version reads {FORMAT}. Upgrade cleanlane.")
     start = _PREAMBLE.size + length
     header, parts = orjson.loads(frame[_PREAMBLE.size : start]), []
@@ -45,11 +46,13 @@ def unpack(frame: bytes) -> tuple[dict[str, Any], list[bytes]]:
 
 
 def encode_job(job: Job) -> bytes:
-    """A job as a frame: its table as JSON records or as an Arrow stream, then its numbers and its history."""
+    """A job as a frame: its table as JSON records, plain lines or an Arrow stream, then its numbers and its history."""
     header: dict[str, Any] = {"ticket": job.ticket, "messages": job.messages}
     if isinstance(job.table, RecordTable):
         header["expected"], table = job.table.expected, strict_json.dumps(job.table.records)
         header["joined"] = job.table.joined
+    elif isinstance(job.table, PlainTable):
+        header["plain"], table = (job.table.names, job.table.separator, len(job.table)), job.table.lines
     else:
         batch, sink = job.table.to_arrow(), pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, batch.schema) as writer:
@@ -80,6 +83,9 @@ def _decode_job(frame: bytes) -> Job:
     table: RecordTable | ColumnTable
     if "expected" in header:
         table = RecordTable(strict_json.loads(body)).aligned(header["expected"], header.get("joined", {}))
+    elif "plain" in header:
+        names, separator, length = header["plain"]
+        table = PlainTable(names, body, separator, length)
     else:
         table = ColumnTable.from_arrow(pa.ipc.open_stream(body).read_next_batch())
     readings = context = None

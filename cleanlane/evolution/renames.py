@@ -144,7 +144,7 @@ def _as_time(old: Fingerprint, new: Fingerprint, schema: Schema, table: Table) -
         is_spelled_so = np.mean([(is_clock if place else is_date)(word) for word in new.words[:50]] or [False]) > 0.8
         return Evidence(8.0 + 3 * bool({*old.forms} & {*new.forms})) if is_spelled_so else _NEVER
     with suppress(InputError):
-        seconds = replace(schema.time, columns=(new.name,)).read([table.column(new.name)])
+        seconds = replace(schema.time, columns=(new.name,)).read(table)
         if not place and np.mean((seconds > 6e8) & (seconds < 4e9)) > 0.8:  # 1989 to 2096
             return Evidence(8.0)
     return Evidence(0.0, is_thin=True) if old.numeric > 0.5 else _NEVER

@@ -165,22 +165,19 @@ def _repaired(table: Table, changes: Changes, schema: Schema, format: Format | N
         return table.patched(_with_respellings(table, repairs, schema))
     if format is Format.CSV:
         # Only a comma, a grouping point or a stray space needs respelling, and most batches have none.
-        is_plain = schema.decimal != "," and all(
-            _is_plain(table.column(name)) for name in changes.names if not changes.is_text(name)
-        )
+        numbers = changes.names[: len(changes.names) - changes.text_columns]
+        is_plain = schema.decimal != "," and table.has_plain_numbers(numbers)
         return table.patched(repairs if is_plain else _with_respellings(table, repairs, schema))
-    names = schema.locate(table)
+    names, columns = schema.locate(table), table.columns
     numeric = {
         names[column.name]: column for column in schema.columns if column.name in names and column.decimals is not None
     }
-    texts = {name: column for name, column in numeric.items() if pa.types.is_string(table.column(name).type)}
-    measured = [name for name, column in texts.items() if column in schema.numbers]
-    plain = read_together([table.column(name) for name in measured], schema.decimal)
+    texts = {name: column for name, column in numeric.items() if pa.types.is_string(columns[name].type)}
+    measured = [name for name, column in texts.items() if column.name in schema.number_names]
+    plain = read_together(table, measured, schema.decimal)
     read = {} if plain is None else dict(zip(measured, map(Numbers, plain), strict=True))
-    typed = {
-        n: _typed(table.column(n), read.get(n), column, repairs.pop(n, None), schema) for n, column in texts.items()
-    }
-    return ColumnTable(table.columns | typed).patched(repairs)
+    typed = {n: _typed(columns[n], read.get(n), column, repairs.pop(n, None), schema) for n, column in texts.items()}
+    return ColumnTable(columns | typed).patched(repairs)
 
 
 def _reworded(table: Table, name: str, rows: Ints, words: list[str | None]) -> Table:
@@ -196,7 +193,7 @@ def _reworded(table: Table, name: str, rows: Ints, words: list[str | None]) -> T
 
 def _typed(cells: pa.Array, numbers: Numbers | None, column: Column, repair: Patch | None, schema: Schema) -> pa.Array:
     """A column of text as numbers. It stays text if that would lose a cell which the log does not hold."""
-    if column not in schema.numbers:
+    if column.name not in schema.number_names:
         with suppress(pa.ArrowInvalid):
             typed = cells.cast(pa.float64() if column.decimals else pa.int64())
             if column.kind is not Kind.IDENTIFIER or typed.cast(pa.string()).equals(cells):  # 007 keeps its zeros
@@ -212,15 +209,6 @@ def _typed(cells: pa.Array, numbers: Numbers | None, column: Column, repair: Pat
     with suppress(pa.ArrowInvalid):
         return floats if column.decimals else floats.cast(pa.int64())
     return floats
-
-
-def _is_plain(cells: pa.Array) -> bool:
-    if not pa.types.is_string(cells.type) or cells.buffers()[2] is None:
-        return True
-    _, offsets, data = cells.buffers()  # which other columns may share
-    start, stop = np.frombuffer(offsets, np.int32)[[cells.offset, cells.offset + len(cells)]].tolist()
-    text = data[start:stop].to_pybytes()
-    return text.isascii() and not (b"," in text or b" " in text or b"'" in text)
 
 
 def _with_respellings(table: Table, repairs: dict[str, Patch], schema: Schema) -> dict[str, Patch]:

@@ -1,8 +1,7 @@
 """A table in Arrow columns: text from CSV, typed from Parquet."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -21,12 +20,12 @@ class ColumnTable(Table):
         self.columns = dict(columns)
         self.names = list(columns)
 
-    @classmethod
-    def from_arrow(cls, table: pa.Table | pa.RecordBatch) -> Self:
+    @staticmethod
+    def from_arrow(table: pa.Table | pa.RecordBatch) -> "ColumnTable":
         """Wrap an Arrow table."""
         if isinstance(table, pa.Table) and len(batches := table.to_batches()) == 1:
             table = batches[0]
-        return cls(dict(zip(table.schema.names, map(_plain, table.columns), strict=True)))
+        return ColumnTable(dict(zip(table.schema.names, map(_plain, table.columns), strict=True)))
 
     def __len__(self) -> int:
         return len(self.columns[self.names[0]]) if self.names else 0
@@ -34,28 +33,35 @@ class ColumnTable(Table):
     def column(self, name: str) -> pa.Array:
         return self.columns[name]
 
-    def take(self, rows: Ints) -> Self:
-        return type(self)({name: column.take(rows) for name, column in self.columns.items()})
+    def end_to_end(self, names: Sequence[str]) -> "pa.Array | None":
+        columns = [self.columns[name] for name in names]
+        return pa.concat_arrays(columns) if all(isinstance(cells, pa.StringArray) for cells in columns) else None
 
-    def renamed(self, names: Mapping[str, str]) -> Self:
-        return type(self)({names.get(name, name): column for name, column in self.columns.items()})
+    def has_plain_numbers(self, names: Collection[str]) -> bool:
+        """Whether these columns are free of what makes a number need respelling: commas, spaces and the like."""
+        return all(_is_plain(self.columns[name]) for name in names)
 
-    def patched(self, patches: Mapping[str, Patch]) -> Self:
+    def take(self, rows: Ints) -> "ColumnTable":
+        return ColumnTable({name: column.take(rows) for name, column in self.columns.items()})
+
+    def renamed(self, names: Mapping[str, str]) -> "ColumnTable":
+        return ColumnTable({names.get(name, name): column for name, column in self.columns.items()})
+
+    def patched(self, patches: Mapping[str, Patch]) -> "ColumnTable":
         texts = {name: patch for name, patch in patches.items() if isinstance(self.columns[name], pa.StringArray)}
         changed = {name: _apply(self.columns[name], patch) for name, patch in patches.items() if name not in texts}
         if texts:
-            # All text columns as one long one: on a batch, Arrow's cost is per call more than per cell.
             size = len(self)
             rows = np.concatenate([patch.rows + index * size for index, patch in enumerate(texts.values())])
             values = np.concatenate([patch.values for patch in texts.values()])
-            joined = _apply(pa.concat_arrays([self.columns[name] for name in texts]), Patch(rows, values))
+            joined = _apply(self.end_to_end(list(texts)), Patch(rows, values))
             changed |= {name: joined.slice(index * size, size) for index, name in enumerate(texts)}
-        return type(self)(self.columns | changed)
+        return ColumnTable(self.columns | changed)
 
-    def with_cells(self, name: str, cells: pa.Array) -> Self:
+    def with_cells(self, name: str, cells: pa.Array) -> "ColumnTable":
         old = self.columns[name]
         old, cells = (as_text(old), as_text(cells)) if pa.types.is_string(cells.type) else (old, cells.cast(old.type))
-        return type(self)(self.columns | {name: pc.coalesce(cells, old)})
+        return ColumnTable(self.columns | {name: pc.coalesce(cells, old)})
 
 
 def joined_end_to_end(tables: Sequence[Table]) -> Table:
@@ -79,6 +85,15 @@ def _plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
         column = column.dictionary_decode()
     is_other_text = pa.types.is_large_string(column.type) or pa.types.is_string_view(column.type)
     return column.cast(pa.string()) if is_other_text else column
+
+
+def _is_plain(cells: pa.Array) -> bool:
+    if not pa.types.is_string(cells.type) or cells.buffers()[2] is None:
+        return True
+    _, offsets, data = cells.buffers()  # which other columns may share
+    start, stop = np.frombuffer(offsets, np.int32)[[cells.offset, cells.offset + len(cells)]].tolist()
+    text = data[start:stop].to_pybytes()
+    return text.isascii() and not (b"," in text or b" " in text or b"'" in text)
 
 
 def _apply(column: pa.Array, patch: Patch) -> pa.Array:

@@ -8,7 +8,6 @@ from contextlib import suppress
 from functools import lru_cache, reduce
 from itertools import islice
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
@@ -18,6 +17,7 @@ from cleanlane.tables.columns import ColumnTable
 from cleanlane.tables.encodings import to_utf8
 from cleanlane.tables.layout import HEAD_BYTES, LINES_TO_SNIFF, SEPARATORS, Layout, layout_of, rows_of
 from cleanlane.tables.limits import DEFAULT_LIMITS, Limits
+from cleanlane.tables.plain import PlainTable
 from cleanlane.tables.table import Table, as_text
 
 _LONGEST_PLAIN = 2**18
@@ -36,11 +36,14 @@ def read_delimited(body: bytes, expected: Collection[str] = (), limits: Limits =
     limits.check("max_columns", len(layout.names))
     if len(body) * len(layout.names) > limits.max_cells:
         limits.check("max_cells", len(layout.names) * (_count_lines(body) - layout.first_line - 1))
+    if (plain := _read_plain(body, layout, limits)) is not None:
+        limits.check_shape(len(plain), len(plain.names))
+        return plain
     columns = None
     # Arrow takes a quote that is never closed for one long cell, and swallows the rows after it.
     if layout.separator != " " and body.count(b'"') % 2 == 0:
         with suppress(pa.ArrowInvalid):
-            columns = _read_plain(body, layout) or _read_regular(body, layout)
+            columns = _read_regular(body, layout)
     names, columns = (layout.names, columns) if columns else _read_irregular(body, layout, limits)
     limits.check_shape(len(columns[0]), len(columns))
     if len(body) > limits.max_cell_bytes:
@@ -77,8 +80,12 @@ def _check_size(body: bytes, limits: Limits) -> None:
 
 def write_delimited(table: Table) -> bytes:
     """The table as UTF-8 CSV, quoted only where a cell needs it."""
-    columns = [as_text(table.column(name)) for name in table.names]
     header = _header_line(tuple(table.names))
+    if isinstance(table, PlainTable) and table.separator == ",":
+        return header + table.lines
+    if isinstance(table, PlainTable) and b"," not in table.lines:
+        return header + table.lines.replace(table.separator.encode(), b",")
+    columns = [as_text(table.column(name)) for name in table.names]
     if len(columns) > 1:  # with one column, an empty cell needs quotes or it is an empty line
         with suppress(pa.ArrowInvalid):  # Arrow's writer quotes all text or none; this is its refusal of none
             rows = pa.BufferOutputStream()
@@ -116,26 +123,15 @@ def _arrow_options(layout: Layout) -> tuple[object, object, object]:
     )
 
 
-def _read_plain(body: bytes, layout: Layout) -> list[pa.Array] | None:
-    """A batch with one header line and no quotes, or else None. This is done before Arrow's reader has started."""
-    if layout.first_line != 1 or len(body) > _LONGEST_PLAIN or b'"' in body or b"\r" in body or len(layout.names) < 2:
+def _read_plain(body: bytes, layout: Layout, limits: Limits) -> PlainTable | None:
+    """A batch with one line of distinct names. Most are such, and are done before Arrow's reader would have started."""
+    names = layout.names
+    if layout.first_line != 1 or layout.separator == " " or not all(names) or len(set(names)) < len(names):
         return None
-    rows = body[body.find(b"\n") + 1 :].removesuffix(b"\n") + b"\n"
-    width, text = len(layout.names), np.frombuffer(rows, np.uint8)
-    is_line_end = text == ord("\n")
-    ends = (is_line_end | (text == ord(layout.separator))).nonzero()[0]
-    count = np.count_nonzero(is_line_end)
-    if b"\n" not in body or len(ends) != count * width or not is_line_end[ends[width - 1 :: width]].all():
+    if len(body) > min(_LONGEST_PLAIN, limits.max_cell_bytes):
         return None
-    offsets = np.zeros(len(ends) + 1, dtype=np.int32)
-    offsets[1:] = ends - np.arange(len(ends))
-    filled, cells = (
-        np.packbits(offsets[1:] > offsets[:-1], bitorder="little"),
-        rows.translate(None, f"\n{layout.separator}".encode()),
-    )
-    by_row = pa.Array.from_buffers(pa.string(), len(ends), list(map(pa.py_buffer, (filled, offsets, cells))))
-    by_column = by_row.take(np.arange(len(ends), dtype=np.int32).reshape(count, width).T.ravel())
-    return [by_column.slice(column * count, count) for column in range(width)]
+    header, _, lines = body.partition(b"\n")
+    return None if b"\r" in header[:-1] else PlainTable.of(names, lines, layout.separator)
 
 
 def _read_regular(body: bytes, layout: Layout) -> list[pa.Array]:

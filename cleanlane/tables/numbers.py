@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -14,7 +15,7 @@ import pyarrow.compute as pc
 
 from cleanlane.arrays import Floats, Mask
 from cleanlane.errors import InputError, quoted
-from cleanlane.tables.table import Cells, as_list
+from cleanlane.tables.table import Cells, Table, as_list
 
 DecimalMark = Literal[".", ","]
 
@@ -58,15 +59,12 @@ def read_numbers(cells: Cells, decimal: DecimalMark | None = None) -> Numbers:
     return Numbers(read.values[rows], read.unreadable[rows], read.respelled[rows])
 
 
-def read_together(columns: list[Cells], decimal: DecimalMark | None) -> Floats | None:
-    """Columns of plain text as one matrix, in one pass; None if any needs `read_numbers`.
-
-    On a batch, Arrow's cost is per call more than per cell, so this is several times faster.
-    """
-    if not columns or not all(isinstance(cells, pa.StringArray) for cells in columns):
+def read_together(table: Table, names: Sequence[str], decimal: DecimalMark | None) -> Floats | None:
+    """Columns of plain text as one matrix, several times faster than one by one; None if any needs `read_numbers`."""
+    if not names or (cells := table.end_to_end(names)) is None:
         return None
-    numbers = _read_plain_text(pa.concat_arrays(columns), decimal)
-    return None if numbers is None else numbers.values.reshape(len(columns), -1)
+    numbers = _read_plain_text(cells, decimal)
+    return None if numbers is None else numbers.values.reshape(len(names), -1)
 
 
 def decimal_mark(texts: list[str]) -> DecimalMark | None:

@@ -53,7 +53,7 @@ def find_schema(table: Table, hints: Hints) -> Schema:
     spellings = {name: _spellings(table, name) for name in table.names}
     open_names = [name for name in table.names if name != hints.target and name not in hints.types]
     time = _time_format(spellings, open_names, hints)
-    times = time.read([table.column(name) for name in time.columns]) if time else None
+    times = time.read(table) if time else None
     time_names = time.columns if time else ()
     decimal = decimal_mark([text for name in table.names if name not in time_names for text in spellings[name][:200]])
     numbers = {name: _numbers(table, name, spellings[name], decimal, hints) for name in table.names}

@@ -97,6 +97,11 @@ class Schema:
         return tuple(sorted(repaired, key=lambda column: column.kind is not Kind.MEASUREMENT))
 
     @cached_property
+    def number_names(self) -> frozenset[str]:
+        """Their names."""
+        return frozenset(column.name for column in self.numbers)
+
+    @cached_property
     def measurements(self) -> tuple[Column, ...]:
         """The columns that pipelines work on."""
         return tuple(column for column in self.numbers if column.kind is Kind.MEASUREMENT)
@@ -161,7 +166,7 @@ class Schema:
         as_sent = np.full((len(self.numbers), len(table)), np.nan)
         unreadable = np.zeros(as_sent.shape, dtype=bool)
         present = {line: names[column.name] for line, column in enumerate(self.numbers) if column.name in names}
-        if (plain := read_together([table.column(name) for name in present.values()], self.decimal)) is not None:
+        if (plain := read_together(table, list(present.values()), self.decimal)) is not None:
             as_sent[list(present)] = plain
         else:
             for line, name in present.items():
@@ -195,7 +200,7 @@ class Schema:
         names = names or self.locate(table)
         if self.time is None or not all(name in names for name in self.time.columns):
             return None
-        times = self.time.read([table.column(names[name]) for name in self.time.columns])
+        times = self.time.read(table, [names[name] for name in self.time.columns])
         if (unknown := np.isnan(times)).any():
             if unknown.all():
                 return None

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import repeat
-from typing import Any, Self, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -41,23 +41,27 @@ class Table(ABC):
         """One column's cells."""
 
     @abstractmethod
-    def take(self, rows: Ints) -> Self:
+    def take(self, rows: Ints) -> "Table":
         """A table of the given rows."""
 
     @abstractmethod
-    def patched(self, patches: Mapping[str, Patch]) -> Self:
+    def patched(self, patches: Mapping[str, Patch]) -> "Table":
         """A copy with new numbers in some cells."""
 
     @abstractmethod
-    def with_cells(self, name: str, cells: pa.Array) -> Self:
+    def with_cells(self, name: str, cells: pa.Array) -> "Table":
         """A copy with other cells in one of its columns, where these are not null."""
 
     @abstractmethod
-    def renamed(self, names: Mapping[str, str]) -> Self:
+    def renamed(self, names: Mapping[str, str]) -> "Table":
         """A copy in which some columns have other names."""
 
     def omitted(self, name: str) -> Mask | None:
         """The rows that lack this field altogether, where a format can tell that from an empty one."""
+        return None
+
+    def end_to_end(self, names: Sequence[str]) -> "pa.Array | None":
+        """Some columns as one long one, if all are Arrow text. On a batch, Arrow's cost is mostly by the call."""
         return None
 
     def to_arrow(self) -> pa.RecordBatch:
@@ -66,8 +70,12 @@ class Table(ABC):
 
     def to_records(self) -> list[Record]:
         """The cells as one dictionary a row."""
-        columns = [as_list(self.column(name)) for name in self.names]
-        return list(map(dict, map(zip, repeat(self.names), zip(*columns, strict=True))))
+        # Filling in copies takes half the time of growing each dictionary.
+        records: list[Record] = list(map(dict.copy, repeat(dict.fromkeys(self.names), len(self))))
+        for name in self.names:
+            for record, cell in zip(records, as_list(self.column(name)), strict=True):
+                record[name] = cell
+        return records
 
 
 def as_list(cells: Cells) -> list[Any]:

@@ -1,6 +1,7 @@
 """Reading times: ISO 8601, epoch numbers, local date spellings, and times split over columns."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
@@ -15,7 +16,7 @@ from dateutil import parser as dateutil_parser
 from cleanlane.arrays import Floats
 from cleanlane.errors import InputError, quoted
 from cleanlane.tables.numbers import MISSING_WORDS, read_numbers, read_together
-from cleanlane.tables.table import Cells, as_arrow, as_text, pick
+from cleanlane.tables.table import Cells, Table, as_arrow, as_text, pick
 
 DateOrder = Literal["dmy", "mdy"]
 
@@ -45,13 +46,16 @@ class TimeFormat:
     date_order: DateOrder | None = None
     compact: bool = False  # 2024013112 is noon on 31 January, and no epoch number
 
-    def read(self, columns: list[Cells]) -> Floats:
-        """Seconds since 1970 for each row, NaN where it has no time. A time without an offset counts as UTC."""
-        if len(columns) > 2:
-            return self._read_parts(columns)
-        seconds = self._read_instants(as_arrow(columns[0]))
-        if len(columns) == 2:
-            seconds = seconds + _read_distinct(as_text(columns[1]), self.columns[1], _clock_nanoseconds)
+    def read(self, table: Table, names: Sequence[str] = ()) -> Floats:
+        """Seconds since 1970 for each row, NaN where it has no time. A time without an offset counts as UTC.
+
+        `names` are the table's own for the columns, where they may differ.
+        """
+        if len(names := names or self.columns) > 2:
+            return self._read_parts(table, names)
+        seconds = self._read_instants(as_arrow(table.column(names[0])))
+        if len(names) == 2:
+            seconds = seconds + _read_distinct(as_text(table.column(names[1])), self.columns[1], _clock_nanoseconds)
         return seconds
 
     def as_iso(self, cells: Cells) -> "pa.Array | None":
@@ -89,16 +93,17 @@ class TimeFormat:
         order = self.date_order or settle_date_order(cells.drop_null().unique().to_pylist())
         return _read_distinct(cells, self.columns[0], lambda text: _instant(text, order, self.compact)[0])
 
-    def _read_parts(self, columns: list[Cells]) -> Floats:
-        parts = np.zeros((6, len(columns[0])))
-        if (plain := read_together(columns, None)) is None:
-            read = (read_numbers(cells) for cells in columns)
+    def _read_parts(self, table: Table, names: Sequence[str]) -> Floats:
+        parts = np.zeros((6, len(table)))
+        if (plain := read_together(table, names, None)) is None:
+            read = (read_numbers(table.column(name)) for name in names)
             plain = np.array([n.values if n.unreadable is None else np.where(n.unreadable, -1, n.values) for n in read])
-        parts[: len(columns)] = plain
+        parts[: len(names)] = plain
         if (wrong := (parts < _LEAST_PARTS) | (parts > _MOST_PARTS)).any():
             row, part = np.argwhere(wrong.T)[0].tolist()
+            (cell,) = pick(table.column(names[part]), [row])
             raise InputError(
-                f"row {row + 1}, column {quoted(self.columns[part])}: {quoted(pick(columns[part], [row])[0])} is no "
+                f"row {row + 1}, column {quoted(self.columns[part])}: {quoted(cell)} is no "
                 f"part of a time. Send a number from {_LEAST_PARTS[part, 0]} to {_MOST_PARTS[part, 0]}."
             )
         year, month, day, hour, minute, second = parts

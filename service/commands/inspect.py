@@ -68,7 +68,7 @@ def _describe(table: Table, schema: Schema, column: Column) -> dict[str, Any]:
         "min": None,
         "max": None,
     }
-    if column not in schema.numbers:
+    if column.name not in schema.number_names:
         return description | {"missing": as_text(table.column(column.name)).null_count}
     values = schema.read_column(table, column.name).values
     known = values[~np.isnan(values) & ~np.isin(values, column.missing)]

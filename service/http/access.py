@@ -4,6 +4,7 @@ import hmac
 import socket
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from functools import lru_cache
 from ipaddress import ip_address
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
@@ -64,12 +65,7 @@ class Guard:
         )
 
     def _is_ours(self, host: str) -> bool:
-        name = _name_in(f"//{host}")
-        if "." not in name or name.endswith(".localhost") or name == self._own_name or name in self._allowed_hosts():
-            return True
-        with suppress(ValueError):
-            return bool(ip_address(name))
-        return False
+        return _is_local_or_number(host) or _name_in(f"//{host}") in (self._own_name, *self._allowed_hosts())
 
     async def _unauthorised(self, request: Request) -> Response | None:
         if not self._token:
@@ -99,6 +95,14 @@ async def _typed_token(request: Request) -> str:
             if len(form := form + chunk) > _LONGEST_FORM:
                 return ""
     return parse_qs(form.decode("latin-1")).get("token", [""])[0].strip()
+
+
+@lru_cache(maxsize=16)
+def _is_local_or_number(host: str) -> bool:
+    name = _name_in(f"//{host}")
+    with suppress(ValueError):
+        return "." not in name or name.endswith(".localhost") or bool(ip_address(name))
+    return False
 
 
 def _same(given: str, secret: str) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 
 import orjson
 from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi.routing import APIRoute
 from starlette.concurrency import run_in_threadpool
 
 from cleanlane.errors import CleanlaneError, quoted, suggest
@@ -65,9 +66,10 @@ def add_batch_routes(routes: APIRouter, service: Service) -> None:
                 return await asyncio.wrap_future(service.intake.submit(offer))
             return await asyncio.wrap_future(await run_in_threadpool(service.intake.submit, offer))
 
-    # The two routes that every batch takes read their own parameters: FastAPI's way costs a tenth of the throughput.
-    @routes.post(
+    @_direct(
+        routes,
         "/v1/streams/{stream}/batches",
+        methods=["POST"],
         tags=_TAGS,
         status_code=202,
         responses={
@@ -111,7 +113,9 @@ def add_batch_routes(routes: APIRouter, service: Service) -> None:
         """What became of a batch."""
         return _json(_record(service, id))
 
-    @routes.get("/v1/batches/{id}/rows", tags=_TAGS, responses=_TABLE, openapi_extra={"parameters": [_in_path("id")]})
+    @_direct(
+        routes, "/v1/batches/{id}/rows", tags=_TAGS, responses=_TABLE, openapi_extra={"parameters": [_in_path("id")]}
+    )
     async def get_rows(request: Request) -> Response:
         """The cleaned rows, in the order sent. Those of a discarded or failed batch are raw."""
         format = _accepted(request)
@@ -133,6 +137,16 @@ def add_batch_routes(routes: APIRouter, service: Service) -> None:
     def replay_dead_letters() -> Replay:
         """Send each dead letter again, once, under its old identity."""
         return service.dead.replay()
+
+
+class _DirectRoute(APIRoute):
+    def get_route_handler(self) -> Callable[..., Any]:
+        return self.endpoint
+
+
+def _direct(routes: APIRouter, path: str, **described: Any) -> Callable[[Callable[..., Any]], None]:
+    """A route that every batch takes. It reads its own parameters: FastAPI's way costs a tenth of the throughput."""
+    return partial(routes.add_api_route, path, route_class_override=_DirectRoute, **described)
 
 
 def _in_path(name: str, *examples: str) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import pytest
 
 from cleanlane import InputError
 from cleanlane.tables.numbers import read_numbers
+from cleanlane.tables.records import RecordTable
 from cleanlane.tables.times import TimeFormat
 
 MOMENT = datetime(2024, 4, 3, 18, 30, tzinfo=UTC).timestamp()
@@ -58,15 +59,20 @@ def test_a_comma_that_nothing_settles_is_not_guessed():
 )
 def test_every_spelling_of_a_time_is_the_same_instant(cell):
     format = TimeFormat(("time",), "dmy")
-    assert format.read([[cell]]).tolist() == [MOMENT]
-    assert format.read([[cell, "2024-04-03 18:30", int(MOMENT)]]).tolist() == [MOMENT] * 3
+    assert seconds(format, [cell]) == [MOMENT]
+    assert seconds(format, [cell, "2024-04-03 18:30", int(MOMENT)]) == [MOMENT] * 3
     iso = datetime.fromisoformat((format.as_iso([cell]) or pa.array([cell]))[0].as_py())
     assert iso.replace(tzinfo=iso.tzinfo or UTC).timestamp() == MOMENT
 
 
+def seconds(format, *columns):
+    rows = [dict(zip(format.columns, row, strict=True)) for row in zip(*columns, strict=True)]
+    return format.read(RecordTable(rows)).tolist()
+
+
 def test_a_time_may_be_split_over_columns():
-    assert TimeFormat(("d", "t"), "dmy").read([["03/04/2024"], ["18.30.00"]]).tolist() == [MOMENT]
-    assert TimeFormat(tuple("ymdhM")).read([[24], [4], ["03"], [18], [30]]).tolist() == [MOMENT]
+    assert seconds(TimeFormat(("d", "t"), "dmy"), ["03/04/2024"], ["18.30.00"]) == [MOMENT]
+    assert seconds(TimeFormat(tuple("ymdhM")), [24], [4], ["03"], [18], [30]) == [MOMENT]
 
 
 def test_a_later_row_settles_the_order_of_a_date():
@@ -86,4 +92,4 @@ def test_a_later_row_settles_the_order_of_a_date():
 )
 def test_a_time_that_cannot_be_read_names_its_row(order, cells, words):
     with pytest.raises(InputError, match=words):
-        TimeFormat(("day",), order).read([cells])
+        seconds(TimeFormat(("day",), order), cells)

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from cleanlane import InputError
 from cleanlane.lane.changes import cleaned_table
 from cleanlane.tables.formats import Format, read_body, write_table
+from cleanlane.tables.plain import PlainTable
 from cleanlane.tables.profile import Hints, find_schema
 from cleanlane.tables.records import RecordTable
 from cleanlane.tables.table import spell
@@ -155,13 +156,42 @@ def test_no_bytes_cause_anything_but_a_message(stream, body):
         assert len(find_schema(table, Hints()).columns) == len(table.names)
 
 
+def by_both_readers(names, rows, separator, line_end="\n"):
+    """A title above the header leaves the table to Arrow."""
+    lines = line_end.join(map(separator.join, [names, *rows]))
+    return (read_body(text.encode(), Format.CSV, names) for text in (lines, f"title{line_end}{lines}"))
+
+
+plain_cells = st.text("1aé. -", max_size=3)
+
+
+@settings(max_examples=300)
 @given(
-    st.lists(st.lists(st.text("1aé. -", max_size=3), min_size=3, max_size=3), max_size=6), st.sampled_from(["", "\n"])
+    st.lists(st.lists(plain_cells | plain_cells.map('"{}"'.format), min_size=3, max_size=3), max_size=6),
+    st.sampled_from(["3", '"3,;"', '"3""3"', '"3\n3"']),
+    st.sampled_from(",;"),
+    st.sampled_from(["\n", "\r\n"]),
 )
-def test_a_plain_batch_is_read_as_one_with_other_line_ends_is(rows, end):
-    lines = ["a,b,c", "1,2,3", *map(",".join, rows)]
-    plain, other = (read_body((mark.join(lines) + end).encode(), Format.CSV, "abc") for mark in ("\n", "\r\n"))
+def test_a_plain_batch_is_read_as_any_other_is(rows, third, separator, line_end):
+    plain, other = by_both_readers("abc", [*[["1", "2", third]] * 8, *rows], separator, line_end)
+    cells = [[cell.strip('"') or None for cell in row] for row in rows]
+    assert isinstance(plain, PlainTable) == (third == "3" and all(map(any, cells)))
     assert plain.to_records() == other.to_records()
-    assert plain.to_records()[1:] == [
-        dict(zip("abc", (cell or None for cell in row), strict=True)) for row in rows if any(row)
-    ]
+    assert plain.to_records()[8:] == [dict(zip("abc", row, strict=True)) for row in cells if any(row)]
+
+
+@given(
+    st.lists(
+        st.sampled_from(["21.5", "022", "", "ERR", " 23", "1'020", "-999", "2e1", "9999"]), min_size=4, max_size=12
+    ),
+    st.sampled_from(["north", "north pier", "Süd"]),
+    st.sampled_from([",", ";", "\t"]),
+)
+def test_a_plain_batch_comes_out_as_any_other_does(stream, cells, note, separator):
+    rows = [["20", "37", note, "1"], *(["21", cell, note, cell] for cell in cells)]
+    tables = list(by_both_readers(("pm25", "pm10", "note", "no2"), rows, separator))
+    assert [isinstance(table, PlainTable) for table in tables] == [True, False]
+    changes = stream.lane("fast").clean(tables[1], stream.schema.read(tables[1]), stream.schema)
+    for format in (Format.CSV, Format.JSON):
+        plain, other = (write_table(cleaned_table(table, changes, stream.schema, format), format) for table in tables)
+        assert plain == other

@@ -2,7 +2,7 @@
 
 Each holds a workspace tuned on synthetic readings, and a data folder with one finished and one queued job. Jobs in
 Kafka are the same frames as those in the data folder. The first has every step that a lane can have, and the second a
-cascade, schema versions and a refit.
+cascade, schema versions and a refit. The third has jobs of plain lines, for the workspace of the second.
 """
 
 import gzip
@@ -20,12 +20,13 @@ VERSIONS = sorted(Path(__file__).parent.glob("[0-9]*"))
 
 @pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
 def test_a_stored_workspace_and_data_folder_open_whole(folder, tmp_path):
+    workspace = max(other / "workspace" for other in VERSIONS if other <= folder and (other / "workspace").exists())
     batch = pd.DataFrame({"pm25": [20, -999, 22], "pm10": [37, 38, 39]})
     for lane in ("fast", "cascade", "thorough"):
-        assert cleanlane.load(folder / "workspace").clean(batch, lane).rows.pm25[1] == pytest.approx(21, abs=1.5)
+        assert cleanlane.load(workspace).clean(batch, lane).rows.pm25[1] == pytest.approx(21, abs=1.5)
 
     (tmp_path / "batches.sqlite").write_bytes(gzip.decompress((folder / "batches.sqlite.gz").read_bytes()))
-    with serving(folder / "workspace", tmp_path, "--workers", 1) as server:
+    with serving(workspace, tmp_path, "--workers", 1) as server:
         finished, queued = (server.finished(batch_id("readings", key))["id"] for key in ("finished", "queued"))
         assert [row["pm25"] for row in server.get(f"/v1/batches/{finished}/rows").json()] == pytest.approx(
             [20, 21, 22], abs=1
