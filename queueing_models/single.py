@@ -30,6 +30,17 @@ def mg1_rate_at_marginal_time(time: Floats, mean: Floats, scv: Floats) -> Floats
     return (1 - 1 / np.sqrt(1 + 2 * np.maximum(time - mean, 0) / (mean * (1 + scv)))) / mean
 
 
+def shedding_wait(load: float, mean: float, scv: float, worth: float) -> float:
+    """The wait past which it pays to shed a job's work, where the work of a whole job is worth `worth` seconds.
+
+    A job alone would wait for all of that. But its work also delays those behind it, so the best threshold for all
+    is lower, and falls to a square root at full load. This is Naor's, for a workload that diffuses, with
+    x − 1 + exp(−x) taken as x² / (2 + x).
+    """
+    drift = worth * max(1 - load, 0) / load
+    return (drift + math.sqrt(drift**2 + 4 * worth * mean * (1 + scv))) / 2 - mean
+
+
 def gig1_wait_factor(load: Floats, arrival_scv: Floats, service_scv: Floats) -> Floats:
     """The wait of a GI/G/1 queue over that of M/G/1, by Kraemer and Langenbach-Belz; 1 for Poisson arrivals."""
     both = arrival_scv + service_scv

@@ -10,7 +10,7 @@ from typing import Self
 from routing.plan import Plan
 from routing.scenario import DISCARD
 
-Downgrades = tuple[tuple[float, str], ...]  # after waiting this many seconds, this lane; longest wait last
+Downgrades = tuple[tuple[float, str], ...]  # after waiting this many seconds, this lane; the fastest last
 
 
 @dataclass(frozen=True)

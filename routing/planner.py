@@ -9,6 +9,7 @@ from itertools import cycle
 import numpy as np
 
 from queueing_models.classes import Discipline
+from queueing_models.single import shedding_wait
 from routing.assignment import Assignment, Downgrades
 from routing.plan import Plan
 from routing.scenario import DISCARD, Scenario
@@ -103,16 +104,20 @@ def _pinned_plan(scenario: Scenario, lanes: dict[str, str], p: dict[str, float])
 
 
 def _downgrades(plan: Plan, stream: str, weight: float) -> dict[str, Downgrades]:
-    """For each lane, the faster ones, each after a wait of β·ΔF: by then the wait has cost more than the quality."""
-    scenario = plan.scenario
+    """For each lane, the faster ones, each after the wait at which the queue loses more than the quality is worth."""
+    scenario, utilisation = plan.scenario, plan.utilisation
     if plan.feasible and scenario.max_failure is not None and plan.figures.failure > scenario.max_failure - 1e-4:
         return {}  # the plan has no quality to spare
-    lanes = [(lane.figure("mean", stream), lane.figure("failure", stream), lane.name) for lane in scenario.options]
+    lanes = [(*(lane.figure(f, stream) for f in ("mean", "scv", "failure")), lane.name) for lane in scenario.options]
     longest = 4 * (scenario.max_mean_response_time or math.inf)
     downgrades = {}
-    for mean, failure, name in lanes:
-        faster = sorted((lane for lane in lanes if lane[0] < mean), reverse=True)
-        # Never less than one service time: that much is the wait behind a single job.
-        waits = (max(min(scenario.beta * (worse - failure) / weight, longest), mean) for _, worse, _ in faster)
-        downgrades[name] = tuple(zip(waits, (lane[2] for lane in faster), strict=True))
+    for mean, scv, failure, name in lanes:
+        # A long wait suggests more load than was estimated, so the load is taken to be halfway to full.
+        load, waits = (1 + utilisation[name]) / 2, []
+        for quicker, _, worse, faster in sorted((lane for lane in lanes if lane[0] < mean), reverse=True):
+            at_stake = scenario.beta * max(worse - failure, 0) / weight
+            wait = shedding_wait(load, mean, scv, at_stake * mean / (mean - quicker))
+            # Never less than one service time: that much is the wait behind a single job.
+            waits.append((max(min(wait, at_stake, longest), mean), faster))
+        downgrades[name] = tuple(waits)
     return downgrades

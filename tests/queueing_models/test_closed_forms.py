@@ -5,7 +5,7 @@ import pytest
 from pytest import approx
 
 from queueing_models.classes import numbers_in_system, response_times
-from queueing_models.single import mg1_marginal_time, mg1_rate_at_marginal_time, mg1_response_time
+from queueing_models.single import mg1_marginal_time, mg1_rate_at_marginal_time, mg1_response_time, shedding_wait
 
 
 def one_server(rates, means, scv, discipline, arrival_scv=None):
@@ -56,3 +56,20 @@ def test_clocked_arrivals_wait_less():
     assert one_server([20], [0.04], 0.2, "fifo", arrival_scv=1) == approx([0.136])
     assert one_server([20], [0.04], 0.0, "fifo", arrival_scv=0) == approx([0.04])
     assert one_server([20], [0.04], 0.2, "fifo", arrival_scv=0) == approx([0.050], rel=0.1)
+
+
+@pytest.mark.parametrize("load", [0.5, 0.8, 0.95, 1.0])
+@pytest.mark.parametrize("scv", [0.1, 1.0])
+def test_no_other_wait_is_much_better_to_shed_work_at(load, scv):
+    rng, worth = np.random.default_rng(0), 10
+    jobs = list(zip(rng.exponential(1 / load, 30_000).tolist(), rng.gamma(1 / scv, scv, 30_000).tolist(), strict=True))
+
+    def cost(limit):
+        work = total = 0.0
+        for gap, service in jobs:
+            work = max(work - gap, 0)
+            total += work + (worth if work > limit else service)
+            work += service * (work <= limit)
+        return total
+
+    assert cost(shedding_wait(load, 1, scv, worth)) < 1.06 * min(map(cost, np.geomspace(0.5, 20, 15)))

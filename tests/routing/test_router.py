@@ -96,11 +96,18 @@ def test_workers_move_at_once_when_unstable_but_wait_out_a_small_gain():
     assert rig.staffing() == ["thorough", "thorough"]
 
 
-def test_a_job_is_downgraded_after_waiting_beta_times_the_quality_at_stake():
+def test_at_light_load_a_job_is_downgraded_after_waiting_beta_times_the_quality_at_stake():
     rig = Rig(beta=2)
     rig.plan(1)
     route = rig.router.route("readings", 0, 1)
     assert [lane_after_wait(route.lane, route.downgrades, waited) for waited in (0.43, 0.45)] == ["thorough", "fast"]
+
+
+def test_at_heavy_load_a_job_is_downgraded_sooner_for_the_sake_of_those_behind_it():
+    rig = Rig(beta=2)
+    rig.plan(30)
+    route = rig.router.route("readings", 0, 1)
+    assert [lane_after_wait(route.lane, route.downgrades, waited) for waited in (0.1, 0.2)] == ["thorough", "fast"]
 
 
 def test_pinned_workers_are_never_downgraded():
