@@ -108,7 +108,10 @@ def _downgrades(plan: Plan, stream: str, weight: float) -> dict[str, Downgrades]
     scenario, utilisation = plan.scenario, plan.utilisation
     if plan.feasible and scenario.max_failure is not None and plan.figures.failure > scenario.max_failure - 1e-4:
         return {}  # the plan has no quality to spare
-    lanes = [(*(lane.figure(f, stream) for f in ("mean", "scv", "failure")), lane.name) for lane in scenario.options]
+    lanes = [
+        (lane.figure("mean", stream), lane.figure("scv", stream), lane.figure("failure", stream), lane.name)
+        for lane in scenario.options
+    ]
     longest = 4 * (scenario.max_mean_response_time or math.inf)
     downgrades = {}
     for mean, scv, failure, name in lanes:
