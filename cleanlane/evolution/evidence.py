@@ -18,6 +18,7 @@ _LEAST_SPREAD = np.array([0.2, 0.15, 0.15, 0.2, 0.15, 0.04, 0.08, 0.15])
 _ELSEWHERE = np.array([2.0, 2.0, 0.6, 0.6, 0.3, 0.3, 1.5, 1.5])
 _LEAST_TIE_SPREAD, _TIES_ELSEWHERE = np.array([[0.15, 0.15, 0.12, 0.15], [0.7, 0.7, 0.6, 0.6]])[:, :, None, None]
 _TIE_WEIGHTS = np.array([0.6, 0.6, 0.35, 0.35])  # a column's ties to its partners are far from independent
+_TELLS_A_STRANGER = 0.25, 1.0  # values can go together by the daily cycle alone, and moves are taken without it
 _MOST_AGAINST_BY_DIGITS = 1.2  # new firmware may well round otherwise
 _WORTH_OF_OTHER_DIGITS = 3.0
 _WORTH_OF_ONE_REST = 2.0  # few columns lie on one value nearly all the time
@@ -132,9 +133,9 @@ def of_ties(
     fits[Tie.RATIO_OF_MOVES :] *= np.minimum(strength[0], 1) ** 2  # unrelated columns drift apart with the seasons
     fits = np.minimum(fits, 2 * strength[[0, 1, 0, 0]]) * _TIE_WEIGHTS[:, None, None]
     own = slice(Tie.RATIO_OF_MOVES)
-    width = np.hypot(spread[own], _LEAST_TIE_SPREAD[own])
+    width = np.hypot(spread[own], _LEAST_TIE_SPREAD[own]) / 2
     nearer = np.log1p((seen[own] / width) ** 2 / 2) - np.log1p(((seen - usual)[own] / width) ** 2 / 2)
-    return fits.sum(axis=0), fits[own].sum(axis=0), np.nan_to_num(nearer).sum(axis=0)
+    return fits.sum(axis=0), fits[own].sum(axis=0), np.tensordot(_TELLS_A_STRANGER, np.nan_to_num(nearer), 1)
 
 
 def _noise(old: Fingerprint, new: Fingerprint) -> float:

@@ -16,7 +16,7 @@ from cleanlane.tables.table import Table
 from cleanlane.tables.times import is_clock, is_date
 from cleanlane.workspace.versions import Change, Operation
 
-_SURE, _CLEAR_LEAD, _WORTH_ASKING = 0.5, 2.5, -5.0  # in evidence
+_SURE, _CLEAR_LEAD, _WORTH_ASKING = 0.5, 3.2, -5.0  # in evidence
 _WORTH_OF_A_NAME = {names.SAME: 9.0, names.CONTAINED: 5.0, names.HINTED: 1.5, 0.0: 0.0}
 _UNIT_IN_DOUBT, _NEW_UNIT = 0.0, 2.5
 _MOST_PAIRS = 2500  # past this, only columns with related names are compared

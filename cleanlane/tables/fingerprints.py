@@ -21,6 +21,7 @@ from cleanlane.tables.table import Table, as_text
 WINDOW = 96  # rows
 FEWEST = 24  # values that a window needs for more than its level
 CLOCK = ("\0sine", "\0cosine")  # the time of day, as two partners that every column has
+_HARMONICS = 4
 _MOST_WINDOWS, _MOST_TIED, _MOST_WORDS, _LONGEST_WORD = 120, 32, 300, 80
 
 
@@ -82,8 +83,8 @@ def fingerprints(table: Table, schema: Schema, codes: Sequence[float] = ()) -> d
     tied = np.flatnonzero((numeric > 0.5) & (ends[:, 1] > ends[:, 0]))[:_MOST_TIED]
     clock = np.array([np.sin(hours * np.pi / 12), np.cos(hours * np.pi / 12)])
     lines, some = np.concatenate([windows[tied], clock]), slice(None, None, len(rows) * len(tied) ** 2 // 12_000 + 1)
-    ties = _usual(_ties(lines[:, some], keys[some]))
-    ties[:, Tie.RATIO_OF_MOVES :, :, len(tied) :] = np.nan
+    ties = _usual(_ties(lines[:, some], keys[some], hours[some]))
+    ties[:, Tie.OF_MOVES :, :, len(tied) :] = np.nan
     ties_of, partners = dict(zip(tied.tolist(), np.moveaxis(ties, 2, 0), strict=False)), [table.names[n] for n in tied]
     found = {}
     for line, name in enumerate(table.names):
@@ -151,7 +152,17 @@ def _traits(windows: Floats, keys: Ints) -> Floats:
     return np.array([level, width, step, *others, grid])
 
 
-def _ties(windows: Floats, keys: Ints) -> Floats:
+def _without_daily_cycle(moves: Floats, hours: Floats) -> Floats:
+    """What is left is what only columns of the same moment share: any other day has the same cycle."""
+    angles = np.arange(1, _HARMONICS + 1)[:, None] * hours[:, None] * np.pi / 12
+    waves = np.nan_to_num(np.concatenate([np.sin(angles), np.cos(angles)], axis=1))  # [window, wave, row]
+    waves *= (np.ptp(hours, axis=1) > 18)[:, None, None]
+    tame = np.nan_to_num(np.clip(moves, *_quantiles(moves, 0.05, 0.95)[..., None])).swapaxes(0, 1)
+    weights = np.linalg.solve(waves @ waves.mT + np.eye(2 * _HARMONICS), waves @ tame.mT)
+    return moves - (weights.mT @ waves).swapaxes(0, 1)
+
+
+def _ties(windows: Floats, keys: Ints, hours: Floats) -> Floats:
     """[kind of tie, column, column, window]."""
 
     def size(cells: Floats) -> Floats:
@@ -170,7 +181,8 @@ def _ties(windows: Floats, keys: Ints) -> Floats:
     with np.errstate(all="ignore"):
         above = windows[:, None] - windows
         excess = np.arcsinh(_quantiles(above, 0.5)[0] / (size(windows[:, None]) + size(windows))[..., 0] * 10)
-        return np.array([correlation(windows)[0], *correlation(_moves(windows, keys, 2)), excess])
+        moves = _without_daily_cycle(_moves(windows, keys, 2), hours)
+        return np.array([correlation(windows)[0], *correlation(moves), excess])
 
 
 def _usual(figures: Floats) -> Floats:
