@@ -74,11 +74,12 @@ def live(workspace: Path, batches: Sequence[SpoiledBatch], policy: str, carried:
 
 def report(workspace: Path, batches: Sequence[SpoiledBatch]) -> None:
     """Print the figures, and draw them."""
-    carried, days = capacity(workspace, batches, "thorough"), {policy: list[Day]() for policy in POLICIES}
+    carried, days = [], {policy: list[Day]() for policy in POLICIES}
     for seed in range(ROUNDS):
+        carried.append(capacity(workspace, batches, "thorough"))  # anew each round, since the machine's speed drifts
         for policy, runs in days.items():
-            runs.append(live(workspace, batches, policy, carried, seed))
-    print(f"A day of load; thorough carries {carried:.0f} batches/s, and β is {days['cleanlane'][0].beta}:")
+            runs.append(live(workspace, batches, policy, carried[-1], seed))
+    print(f"A day of load; thorough carries {spread(carried, 0)} batches/s, and β is {days['cleanlane'][0].beta}:")
     for policy, runs in days.items():
         costs = [run.cost / ours.cost for run, ours in zip(runs, days["cleanlane"], strict=True)]
         print(
