@@ -109,6 +109,7 @@ def report(workspace: Path, batches: Sequence[SpoiledBatch]) -> None:
     with LocalBroker() as broker:
         race = Race(broker, ((b"%d" % n, batch.body) for n, batch in enumerate(islice(cycle(batches), BATCHES))))
         cores = os.cpu_count() or 1
+        race.of_cleanlane(workspace)  # a new broker takes twice the processor time, until Java has compiled it
         rounds = [
             (race.of_cleanlane(workspace), race.of_peer("quix", *measurements, processes=cores)) for _ in range(ROUNDS)
         ]

@@ -108,6 +108,18 @@ def test_a_result_too_large_for_its_topic_becomes_a_dead_letter(workspace, batch
         assert list(topics.read("out.readings", 1)) == [small]
 
 
+def test_a_backlog_comes_out_whole_and_is_reported_though_one_result_is_refused(workspace, batches, topics, tmp_path):
+    topics.clients.create_topics({f"{topics.prefix}.out.readings": (1, {"max.message.bytes": "5000"})})
+    with serving(workspace, tmp_path, "--kafka", topics.broker, "--workers", 1, **topics.settings) as server:
+        with server.frozen_workers():
+            large, *small = topics.send(batches[0].body, *(b"wind\n2.%d\n" % n for n in range(1, 31)))
+            until(lambda: server.routing()["workers"][0]["queued"] >= 31)
+        out = topics.read("out.readings", len(small))
+        assert [out[source].value for source in small] == [b"wind\n2.%d\n" % n for n in range(1, 31)]
+        assert "max.message.bytes" in header(topics.read("dead", 1)[large], "reason")
+        until(lambda: server.routing()["workers"][0]["queued"] == 0)
+
+
 def test_a_discarded_message_comes_out_raw_and_marked(workspace, batches, topics, tmp_path):
     discard = {"routing_discard": "true", "routing_beta": 0}
     with serving(workspace, tmp_path, "--kafka", topics.broker, "--workers", 1, **discard, **topics.settings):

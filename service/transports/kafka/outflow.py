@@ -1,5 +1,6 @@
 """Everything that leaves for Kafka: cleaned messages, change logs, dead letters and completions."""
 
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from service.transports.kafka.cluster import Cluster
 
 _TOO_LARGE = (MessageSizeTooLargeError, RecordListTooLargeError)
 _LARGEST_REPORT = clients.MAX_MESSAGE_BYTES - 2**16
+_Times = tuple[float, float, float]
 
 
 class _Letter(NamedTuple):
@@ -27,36 +29,45 @@ class _Letter(NamedTuple):
     headers: dict[str, object]
 
 
+class _Held(NamedTuple):
+    job: Job
+    frame: bytes
+    outcome: Outcome
+    letters: list[_Letter]
+    worker: str | None
+    times: _Times
+
+
 class Outflow:
-    """Each method returns once the broker has what it sent, so a caller may commit its offset after it."""
+    """Each method but `hold` returns once the broker has what it sent, so a caller may commit its offset after it."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self.producer = cluster.broker.producer()
+        self._held: list[_Held] = []
 
     def deliver(self, job: Job, frame: bytes, outcome: Outcome, worker: str | None, stopwatch: Stopwatch) -> None:
         """Publish a job's result, then its completion. For an HTTP batch, the completion carries the result."""
-        try:
-            letters = list(self._letters(job, outcome))
-        except Exception as error:
-            outcome = Outcome.failure(outcome.lane, f"its result cannot be written: {type(error).__name__}: {error}")
-            letters = [
-                self._dead_letter(job.ticket.stream, Message(job.ticket.id, None, [], None), frame, outcome.error)
-            ]
-        if refusal := self._send(letters, job.ticket.stream):
-            outcome = replace(outcome, status=Status.FAILED, error=outcome.error or refusal)
-        done = Completion.of(job, outcome, worker, stopwatch.read())
-        report = wire.encode_completion(done, *[frame] * job.is_fetched)
-        if len(report) > _LARGEST_REPORT and job.is_fetched:
-            reason = "its rows and its change log are too large for one Kafka message. Send smaller batches."
-            self.deliver(job, frame, Outcome.failure(outcome.lane, reason), worker, stopwatch)
-            return
-        if len(report) > _LARGEST_REPORT:  # the log has gone out already, and would only be counted
-            report = wire.encode_completion(replace(done, changes=Changes.none()))
-        sent = self.producer.send(self._cluster.names.own("done"), report)
-        if not job.messages and job.ticket.probe_seed is None:
+        outcome, letters = self._written(job, frame, outcome)
+        refusal = self._send(letters, job.ticket.stream)
+        self._complete(job, frame, _unless(refusal, outcome), worker, stopwatch.read())
+
+    def hold(self, job: Job, frame: bytes, outcome: Outcome, worker: str | None, stopwatch: Stopwatch) -> None:
+        """Write a result, and keep it for `release`, so that several share a request."""
+        self._held.append(_Held(job, frame, *self._written(job, frame, outcome), worker, stopwatch.read()))
+
+    def release(self) -> None:
+        """Deliver all that is held. If this fails, it is still held."""
+        if sends := [list(map(self._start_sending, one.letters)) for one in self._held]:
             clients.hurry(self.producer)
-            clients.confirm([sent])
+        refusals = [
+            self._confirm(one.letters, own, one.job.ticket.stream) for one, own in zip(self._held, sends, strict=True)
+        ]
+        held, self._held, now = self._held, [], time.time()
+        for one, refusal in zip(held, refusals, strict=True):
+            started, finished, processor = one.times
+            times = now - (finished - started), now, processor  # being held counts as waiting, and not as service
+            self._complete(one.job, one.frame, _unless(refusal, one.outcome), one.worker, times)
 
     def pass_tombstone(self, stream: str, message: Message) -> None:
         """Send a message without a value on as it is."""
@@ -74,6 +85,30 @@ class Outflow:
     def close(self) -> None:
         """Send what is left, and disconnect."""
         self.producer.close(timeout=5)
+
+    def _written(self, job: Job, frame: bytes, outcome: Outcome) -> tuple[Outcome, list[_Letter]]:
+        try:
+            return outcome, list(self._letters(job, outcome))
+        except Exception as error:
+            outcome = Outcome.failure(outcome.lane, f"its result cannot be written: {type(error).__name__}: {error}")
+            message = Message(job.ticket.id, None, [], None)
+            return outcome, [self._dead_letter(job.ticket.stream, message, frame, outcome.error)]
+
+    def _complete(self, job: Job, frame: bytes, outcome: Outcome, worker: str | None, times: _Times) -> None:
+        done = Completion.of(job, outcome, worker, times)
+        report = wire.encode_completion(done, *[frame] * job.is_fetched)
+        if len(report) > _LARGEST_REPORT and job.is_fetched:
+            reason = "its rows and its change log are too large for one Kafka message. Send smaller batches."
+            outcome, letters = self._written(job, frame, Outcome.failure(outcome.lane, reason))
+            self._send(letters, job.ticket.stream)
+            self._complete(job, frame, outcome, worker, times)
+            return
+        if len(report) > _LARGEST_REPORT:  # the log has gone out already, and would only be counted
+            report = wire.encode_completion(replace(done, changes=Changes.none()))
+        sent = self.producer.send(self._cluster.names.own("done"), report)
+        if not job.messages and job.ticket.probe_seed is None:
+            clients.hurry(self.producer)
+            clients.confirm([sent])
 
     def _letters(self, job: Job, outcome: Outcome) -> Iterator[_Letter]:
         stream, table = job.ticket.stream, job.table
@@ -124,9 +159,12 @@ class Outflow:
 
     def _send(self, letters: Sequence[_Letter], stream: str) -> str | None:
         """Returns why, if one became a dead letter instead."""
-        refusal, sends = None, list(map(self._start_sending, letters))
-        if sends:
+        if sends := list(map(self._start_sending, letters)):
             clients.hurry(self.producer)
+        return self._confirm(letters, sends, stream)
+
+    def _confirm(self, letters: Sequence[_Letter], sends: Sequence[Any], stream: str) -> str | None:
+        refusal = None
         for letter, sent in zip(letters, sends, strict=True):
             try:
                 if sent is None:
@@ -161,6 +199,10 @@ class Outflow:
             )
         except _TOO_LARGE:
             return None
+
+
+def _unless(refusal: str | None, outcome: Outcome) -> Outcome:
+    return replace(outcome, status=Status.FAILED, error=outcome.error or refusal) if refusal else outcome
 
 
 def _values(table: Table, format: Format | None) -> list[bytes]:

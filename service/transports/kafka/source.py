@@ -19,6 +19,7 @@ from service.transports.kafka.outflow import Outflow
 GROUP = "workers"
 _HELD_PER_PARTITION = 32
 _COMMIT_SECONDS = 0.1
+_BACKLOG = 8  # with this many jobs in hand, results wait for the next commit and share a request
 
 
 class KafkaSource:
@@ -44,6 +45,7 @@ class KafkaSource:
                 self._commit()
                 self._fetch(0)  # something more urgent may have come
             if not any(self._held.values()):
+                self._commit()  # if the last one failed
                 self._fetch(timeout)
                 stopwatch = Stopwatch.start()
             if not (waiting := [partition for partition, records in self._held.items() if records]):
@@ -60,18 +62,19 @@ class KafkaSource:
                 return None
 
     def finish(self, job: Job, outcome: Outcome, stopwatch: Stopwatch) -> None:
+        is_behind = bool(job.messages) and sum(map(len, self._held.values())) >= _BACKLOG
+        deliver = self._outflow.hold if is_behind else self._outflow.deliver
         with self._broker.reaching():
-            self._outflow.deliver(job, self._held[self._taken][0].value, outcome, self._worker, stopwatch)
+            deliver(job, self._held[self._taken][0].value, outcome, self._worker, stopwatch)
             self._let_go()
 
     def close(self) -> None:
-        self._outflow.close()
         with suppress(KafkaError):
             self._commit()
+        self._outflow.close()
         self._consumer.close(timeout_ms=5000)
 
     def _let_go(self) -> None:
-        """Only with the result at the broker. A commit that is lost means a duplicate, never a gap."""
         offset = self._held[self._taken].popleft().offset
         self._done[self._taken] = OffsetAndMetadata(offset + 1, "", -1)
         if not any(self._held.values()):
@@ -79,7 +82,11 @@ class KafkaSource:
             self._commit()
 
     def _commit(self) -> None:
-        """Before each poll, and so before any rebalance. With a backlog of quick jobs, that is not after each."""
+        """Before each poll, and so before any rebalance. With a backlog of quick jobs, that is not after each.
+
+        Only with the results at the broker. A commit that is lost means a duplicate, never a gap.
+        """
+        self._outflow.release()
         if self._done:
             self._consumer.commit_async(self._done)
         self._done, self._next_commit = {}, time.monotonic() + _COMMIT_SECONDS
