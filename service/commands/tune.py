@@ -48,6 +48,8 @@ def run_tune(sample: Path, truth: Path | None, out: Path, hints: Hints, options:
     for section in reversed(tuning.report.sections):  # the lanes last, where the eye is
         print_section(section)
     terminal.notes.print(terminal.printable(tuning.report.method))
+    if stream.lanes["thorough"].failure > stream.lanes["fast"].failure:
+        terminal.notes.print("Here thorough is no better than fast. Give it a longer --budget, or a larger sample.")
     terminal.notes.print(f"\nWrote {out}. Its settings are in {out / SETTINGS_FILE}, and this report in {report}.")
     terminal.notes.print(f"Next: cleanlane clean FILE --using {out}, or cleanlane serve {out}")
 
