@@ -103,17 +103,15 @@ def draw(days: dict[str, list[Day]]) -> None:
         axes["times"].plot(hours + 0.5, slow, color=colour, linewidth=2.5 if policy == "cleanlane" else 1.2)
         place = 100 * median(run.failure for run in runs), median(float(np.quantile(run.times, 0.95)) for run in runs)
         within = median(fmean(time <= 1 for time in run.times) for run in runs)
-        axes["both"].plot(*place, "o", color=colour, markersize=11 if policy == "cleanlane" else 7)
-        label = f"{policy}\n{within:.0%} within 1 s"
-        apart = {"shortest queue": -9, "shortest, ties to thorough": 9}.get(policy, 0)
-        axes["both"].annotate(label, place, (8, apart), textcoords="offset points", va="center", fontsize=9)
+        label = f"{policy}: {within:.0%} within 1 s"
+        axes["both"].plot(*place, "o", color=colour, markersize=12 if policy == "cleanlane" else 8, label=label)
         if policy == "cleanlane":
             is_fast, bottom = np.array([timing.lane == "fast" for timing in first.timings]), 0
             for name, own, shade in (("thorough", ~is_fast, BLUE), ("fast", is_fast, "#9CCBE8")):
                 counts = np.bincount(hour[own], minlength=SECONDS)[:SECONDS]
                 axes["lanes"].bar(hours + 0.5, counts, 0.9, bottom, color=shade, label=name)
                 bottom = counts
-    axes["lanes"].set(ylabel="batches a second", title="cleanlane moves to the fast lane as load rises", xticklabels=[])
+    axes["lanes"].set(ylabel="batches a second", title="cleanlane moves to the fast lane as load rises")
     axes["lanes"].legend(frameon=False, loc="upper left")
     axes["times"].set(yscale="log", ylabel="p95 response (s)", xlabel="hour of the day, each compressed to a second")
     axes["times"].sharex(axes["lanes"])
@@ -122,7 +120,7 @@ def draw(days: dict[str, list[Day]]) -> None:
         yscale="log", xlabel="error left (%)", ylabel="p95 response (s)", title="The whole day: lower left is better"
     )
     axes["both"].margins(0.1, 0.12)
-    axes["both"].set_xlim(right=axes["both"].get_xlim()[1] + 5)  # room for the last label
+    figure.legend(*axes["both"].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
     for one in axes.values():
         one.spines[["top", "right"]].set_visible(False)
         one.tick_params(color=GREY)
