@@ -48,6 +48,16 @@ class Day:
         return [timing.finished - timing.received for timing in self.timings]
 
     @property
+    def p95(self) -> float:
+        """Of the response times."""
+        return float(np.quantile(self.times, 0.95))
+
+    @property
+    def prompt(self) -> float:
+        """The share of batches that were answered within a second."""
+        return fmean(time <= 1 for time in self.times)
+
+    @property
     def cost(self) -> float:
         """What the router minimises."""
         return fmean(self.times) + self.beta * self.failure
@@ -84,8 +94,8 @@ def report(workspace: Path, batches: Sequence[SpoiledBatch]) -> None:
         costs = [run.cost / ours.cost for run, ours in zip(runs, days["cleanlane"], strict=True)]
         print(
             f"  {policy:26} cost over cleanlane's {spread(costs)}; error left {spread([r.failure for r in runs], 3)}; "
-            f"p95 {spread([float(np.quantile(r.times, 0.95)) for r in runs], 3)} s; "
-            f"within a second {spread([100 * fmean(t <= 1 for t in r.times) for r in runs], 1)}%",
+            f"p95 {spread([r.p95 for r in runs], 3)} s; "
+            f"within a second {spread([100 * r.prompt for r in runs], 1)}%",
             flush=True,
         )
     draw(days)
@@ -101,9 +111,8 @@ def draw(days: dict[str, list[Day]]) -> None:
         hour = np.array([timing.received - first.timings[0].received for timing in first.timings]).astype(int)
         slow = [np.quantile(own, 0.95) if len(own := np.array(first.times)[hour == h]) else np.nan for h in hours]
         axes["times"].plot(hours + 0.5, slow, color=colour, linewidth=2.5 if policy == "cleanlane" else 1.2)
-        place = 100 * median(run.failure for run in runs), median(float(np.quantile(run.times, 0.95)) for run in runs)
-        within = median(fmean(time <= 1 for time in run.times) for run in runs)
-        label = f"{policy}: {within:.0%} within 1 s"
+        place = 100 * median(run.failure for run in runs), median(run.p95 for run in runs)
+        label = f"{policy}: {median(run.prompt for run in runs):.0%} within 1 s"
         axes["both"].plot(*place, "o", color=colour, markersize=12 if policy == "cleanlane" else 8, label=label)
         if policy == "cleanlane":
             is_fast, bottom = np.array([timing.lane == "fast" for timing in first.timings]), 0
