@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint kafka bench
+.PHONY: demo test lint kafka bench bench-faults
 
 demo: .venv/installed
 	$(BIN)/cleanlane demo
@@ -17,6 +17,9 @@ lint: .venv/installed-dev
 
 bench: .venv/bench/installed
 	.venv/bench/bin/python -m benchmarks
+
+bench-faults: .venv/qc/installed
+	CLEANLANE=.venv/qc/bin/cleanlane .venv/qc/bin/python -m benchmarks.real_faults
 
 kafka:
 	$(PYTHON) deploy/kafka/broker.py
@@ -35,4 +38,10 @@ kafka:
 	$(PYTHON) -m venv .venv/bench
 	grep -v ^pydantic constraints.txt > .venv/bench/constraints.txt
 	.venv/bench/bin/pip install --quiet --constraint .venv/bench/constraints.txt --editable '.[bench]'
+	touch $@
+
+# Apart, so that the tests never run with SaQC, ioos_qc or what they bring.
+.venv/qc/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv/qc
+	.venv/qc/bin/pip install --quiet --constraint constraints.txt --editable '.[qc]'
 	touch $@

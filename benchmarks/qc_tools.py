@@ -1,0 +1,145 @@
+"""SaQC and ioos_qc, set up for each sensor and column from its sample, by rules that are the same for every set.
+
+Both tools leave most thresholds to the operator, so the rules that take them from the sample are ours.
+Of 36 setups of SaQC and 72 of ioos_qc, these are within 0.01 of the best mean F1 on the real faults.
+That choice saw the labels, which favours the tools. An operator who knows the site may still do better.
+"""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+import pandas as pd
+from ioos_qc import qartod
+from numpy.typing import NDArray
+from saqc import BAD, SaQC
+
+Mask = NDArray[np.bool_]
+
+RANGE_MARGIN = 2  # standard deviations: ioos_qc's usage guide has "min - std * 2"
+USUAL = 0.997  # the three-sigma rule as a quantile, since steps and spikes are far from normal
+RARE = 0.001  # a quantile near the sample's extreme, which one fault does not set
+SAFETY_FACTOR = 3  # how much flatter than the sample a signal must be, as in the spike test of `rules`
+SHORTEST_FLAT_LINE = 5  # readings: a sound sensor may repeat itself a few times, though its sample never did
+ATTENUATION_WINDOW = 96  # readings: a day at 15 minutes, as ioos_qc's example takes a tidal day
+LOF_NEIGHBOURS = 20  # from SaQC's outlier cookbook
+LOF_THRESHOLD = 1.5  # from SaQC's outlier cookbook
+
+
+class Case(Protocol):
+    """What the tools see of a case of `real_faults.py`. The labels are no part of it."""
+
+    text: pd.DataFrame
+    values: pd.DataFrame
+    sensor: pd.Series
+    in_sample: pd.Series
+
+
+def by_saqc(case: Case) -> pd.DataFrame:
+    """The cells that SaQC flags by `flagConstants`, `flagRange` or `flagUniLOF`.
+
+    The first two take `flat_line_length` and `gross_range` from the sample.
+    `flagUniLOF` is the test of SaQC's outlier cookbook, with the settings that the cookbook starts from.
+    They are passed outright: without `thresh`, SaQC 2.9.1 estimates a cutoff, and raises IndexError on the pump.
+    That test learns nothing from the sample, and sees the whole series.
+    """
+    return _for_each_series(case, _saqc_doubts)
+
+
+def by_ioos_qc(case: Case) -> pd.DataFrame:
+    """The cells that one of five QARTOD tests of ioos_qc calls suspect or failed.
+
+    The first four are those of its water level example. The fifth is that of its example on biofouling.
+
+    gross range         outside `gross_range` of the sample
+    spike               further from the mean of its two neighbours than 99.7% of the sample
+    rate of change      faster than 99.7% of the sample
+    flat line           `flat_line_length` readings within half of the sample's resolution
+    attenuated signal   a standard deviation over 96 readings under a third of the sample's 0.1% quantile of it
+    """
+    return _for_each_series(case, _ioos_qc_doubts)
+
+
+def gross_range(sample: pd.Series) -> tuple[float, float]:
+    """The sample's range, widened by two standard deviations on each side.
+
+    ioos_qc's usage guide adds only half of one above, which doubts more sound readings here.
+    SaQC's documentation gives no rule, so it gets the same.
+    """
+    margin = RANGE_MARGIN * sample.std()
+    return sample.min() - margin, sample.max() + margin
+
+
+def flat_line_length(sample: pd.Series) -> int:
+    """How many equal readings make a flat line: three times the 99.9% quantile of the sample's runs.
+
+    ioos_qc's example has a fixed three hours, which suits neither a coarse sensor nor a reading a second.
+    """
+    run_ids = (sample != sample.shift()).cumsum()
+    long_run = run_ids.value_counts().quantile(1 - RARE)
+    return max(int(SAFETY_FACTOR * long_run), SHORTEST_FLAT_LINE)
+
+
+def _saqc_doubts(readings: pd.Series, sample: pd.Series) -> Mask:
+    low, high = gross_range(sample)
+    length = flat_line_length(sample)
+    qc = SaQC(readings.to_frame("value"))
+    qc = qc.flagConstants("value", window=length, min_periods=length, thresh=0)
+    qc = qc.flagRange("value", min=low, max=high)
+    qc = qc.flagUniLOF("value", n=LOF_NEIGHBOURS, thresh=LOF_THRESHOLD)
+    return (qc.flags["value"] == BAD).to_numpy()
+
+
+def _ioos_qc_doubts(readings: pd.Series, sample: pd.Series) -> Mask:
+    values = readings.to_numpy()
+    times = readings.index.to_numpy()
+
+    seconds = sample.index.to_series().diff().dt.total_seconds()
+    interval = int(seconds.median())
+    spikes = (sample - (sample.shift(1) + sample.shift(-1)) / 2).abs()
+    rates = sample.diff().abs() / seconds
+    resolution = sample.drop_duplicates().sort_values().diff().min()
+    flat_seconds = (flat_line_length(sample) - 1) * interval
+    least_deviation = sample.rolling(ATTENUATION_WINDOW).std().quantile(RARE) / SAFETY_FACTOR
+
+    # Suspect and failed both count as doubted, so one threshold serves for the two.
+    flags = [
+        qartod.gross_range_test(values, fail_span=gross_range(sample)),
+        qartod.spike_test(values, suspect_threshold=spikes.quantile(USUAL)),
+        qartod.rate_of_change_test(values, times, threshold=rates.quantile(USUAL)),
+        qartod.flat_line_test(
+            values, times, suspect_threshold=flat_seconds, fail_threshold=flat_seconds, tolerance=resolution / 2
+        ),
+        qartod.attenuated_signal_test(
+            values,
+            times,
+            suspect_threshold=least_deviation,
+            fail_threshold=least_deviation,
+            test_period=ATTENUATION_WINDOW * interval,
+            min_obs=ATTENUATION_WINDOW,
+        ),
+    ]
+    return np.isin(qartod.qartod_compare(flags), [qartod.QartodFlags.SUSPECT, qartod.QartodFlags.FAIL])
+
+
+def _for_each_series(case: Case, doubts: Callable[[pd.Series, pd.Series], Mask]) -> pd.DataFrame:
+    """Call `doubts` with the readings and the sample of each sensor and column, indexed by time.
+
+    Gaps are left out, since ioos_qc takes a lone reading among gaps for a flat line.
+    """
+    values = case.values
+    in_sample = case.in_sample.to_numpy()
+    times = _times(case)
+    doubted = pd.DataFrame(False, index=values.index, columns=values.columns)
+    for _, table in values.groupby(case.sensor):
+        for name, column in table.items():
+            known = column.dropna()
+            readings = known.set_axis(times[known.index])
+            doubted.loc[known.index, name] = doubts(readings, readings[in_sample[known.index]])
+    return doubted
+
+
+def _times(case: Case) -> pd.DatetimeIndex:
+    text = case.text["time"]
+    counts_seconds = text.str.isdigit().all()
+    return pd.DatetimeIndex(pd.to_datetime(text.astype(int), unit="s") if counts_seconds else text)

@@ -1,0 +1,87 @@
+"""`make bench-faults`: cleanlane beside SaQC, ioos_qc and plain rules, on faults that really happened.
+
+The sets, the rules and the scores are those of `real_faults.py`, which comes with the data.
+cleanlane runs as a command: set CLEANLANE if it is not on PATH.
+"""
+
+import argparse
+import importlib.util
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import pandas as pd
+
+from benchmarks.cases import repair
+from benchmarks.common import shared_file
+from benchmarks.qc_tools import by_ioos_qc, by_saqc
+
+sys.modules["repair"] = repair  # the script imports it by that name
+_spec = importlib.util.spec_from_file_location("real_faults", shared_file("bench/real_faults.py"))
+assert _spec is not None and _spec.loader is not None
+shared = importlib.util.module_from_spec(_spec)
+_spec.loader.exec_module(shared)
+
+DETECTORS = {"rules": shared.rules, "SaQC": by_saqc, "ioos_qc": by_ioos_qc}
+
+
+@dataclass(frozen=True)
+class Result:
+    """One method's scores on one set, and the values that it leaves."""
+
+    method: str
+    scores: dict[str, float]
+    after: pd.DataFrame
+
+
+def detector_results(case: shared.Case) -> Iterator[Result]:
+    """These only flag. So that the walk has a position error, a straight line replaces what they doubt."""
+    for method, detect in DETECTORS.items():
+        doubted = detect(case)
+        after = case.values.mask(doubted).groupby(case.sensor).transform(pd.Series.interpolate)
+        yield Result(method=method, scores=shared.score(case, doubted), after=after)
+
+
+def lane_results(case: shared.Case, budget: float) -> Iterator[Result]:
+    """cleanlane's lanes, after `budget` seconds of tuning on the sample."""
+    for lane, (after, doubted) in shared.cleaned(case, budget, repair.LANES).items():
+        yield Result(method=lane, scores=shared.score(case, doubted, after), after=after)
+
+
+def parse_options() -> argparse.Namespace:
+    """The command line, with every case if it names none."""
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.real_faults", description=__doc__)
+    parser.add_argument("cases", nargs="*", default=shared.CASES, metavar="CASE", help=", ".join(shared.CASES))
+    parser.add_argument("--budget", type=float, default=60, metavar="S", help="seconds of tuning for each set")
+    parser.add_argument("--without-cleanlane", action="store_true", help="score only the rules and the two tools")
+    options = parser.parse_args()
+    if unknown := set(options.cases) - set(shared.CASES):
+        parser.error(f"there is no case {unknown.pop()}. Choose from {', '.join(shared.CASES)}.")
+    return options
+
+
+def main() -> None:
+    """Print a line for each set and method, then each method's means."""
+    options = parse_options()
+    scores: dict[str, list[dict[str, float]]] = defaultdict(list)
+    for name in options.cases:
+        shared_file(f"data/faults/{name}/raw.csv.gz")  # skips the benchmark if the data is absent
+        case = shared.Case.read(name)
+        results = list(detector_results(case))
+        if not options.without_cleanlane:
+            results += lane_results(case, options.budget)
+        for result in results:
+            line = shared.line(result.scores)
+            if name == "walk":
+                line += f"  position error {shared.position_error(name, result.after):.3f} m"
+            print(f"{name:8} {result.method:9} {line}", flush=True)
+            scores[result.method].append(result.scores)
+
+    for method, of_each_set in scores.items():
+        means = pd.DataFrame(of_each_set).mean()  # a set without labels has NaN for F1, which the mean leaves out
+        print(f"{'mean':8} {method:9} F1 {means['F1']:.3f}  doubted {means['doubted']:.3%}")
+
+
+if __name__ == "__main__":
+    main()
