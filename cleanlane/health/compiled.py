@@ -1,0 +1,25 @@
+"""Compiling the loop over readings with Numba. Its machine code is kept on disk, so only the first use waits."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.extending import register_jitable
+
+# The loop allocates nothing, and counting references to its arrays would take most of its time.
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def inlined(function: Function) -> Function:
+    """A plain function that compiled code may call too."""
+    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
+
+
+def compiled(function: Function) -> Function:
+    """A function that runs as machine code, without the interpreter's lock."""
+    try:
+        return cast(Function, numba.njit(function, cache=True, nogil=True, **_OPTIONS))
+    except RuntimeError:  # no folder can be written, so each process compiles for itself
+        return cast(Function, numba.njit(function, nogil=True, **_OPTIONS))

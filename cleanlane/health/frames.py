@@ -1,0 +1,46 @@
+"""Moving a sensor to its column's usual level and scale, so that steps fitted on all sensors judge it by its own.
+
+A frame is a gain and a shift: a step sees `gain * value + shift`, and its repairs are moved back.
+"""
+
+import numpy as np
+
+from cleanlane.arrays import Floats, Ints, Mask
+from cleanlane.health.records import Records
+
+_OTHER_SCALE = 5  # times the usual one, either way
+_OTHER_LEVEL = 2.5  # usual scales away
+
+
+def frames_of(habits: Records, usual: Records, chosen: Mask) -> Floats | None:
+    """[gain or shift, sensor, column] for the `chosen` ones that are unlike the usual sensor; None if none is.
+
+    A gain alone is preferred, since it keeps a slip of unit a power of ten.
+    """
+    with np.errstate(divide="ignore", invalid="ignore"):
+        of_scale = usual["scale"].astype(np.float64) / habits["scale"]
+        gain = np.where((of_scale > _OTHER_SCALE) | (of_scale < 1 / _OTHER_SCALE), of_scale, 1.0)
+        is_elsewhere = np.abs(gain * habits["level"] - usual["level"]) > _OTHER_LEVEL * usual["scale"]
+        chosen = chosen & (is_elsewhere | (gain != 1)) & np.isfinite(gain) & (gain > 0)
+        if not chosen.any():
+            return None
+        of_level = usual["level"] / habits["level"]
+        will_do = is_elsewhere & (of_level > gain / 2) & (of_level < gain * 2)
+        shift = np.where(is_elsewhere & ~will_do, usual["level"] - gain * habits["level"], 0.0)
+    return np.array([np.where(chosen, np.where(will_do, of_level, gain), 1.0), np.where(chosen, shift, 0.0)])
+
+
+def framed(values: Floats, frames: Floats | None, key_of_row: Ints) -> Floats:
+    """Readings, [column, row], as steps are to see them."""
+    if frames is None:
+        return values
+    gain, shift = frames[:, key_of_row, : len(values)].transpose(0, 2, 1)
+    return gain * values + shift
+
+
+def unframed(values: Floats, frames: Floats | None, key_of_row: Ints) -> Floats:
+    """The reverse of `framed`."""
+    if frames is None:
+        return values
+    gain, shift = frames[:, key_of_row, : len(values)].transpose(0, 2, 1)
+    return (values - shift) / gain

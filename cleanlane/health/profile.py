@@ -1,0 +1,62 @@
+"""What health has learned from a sample."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from cleanlane.arrays import Ints, Mask
+from cleanlane.health.records import YARDSTICK, Records
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Each column's traits, and each sensor's habits. The columns are those of `Schema.numbers`."""
+
+    traits: Records
+    keys: list[str]
+    habits: Records  # [key, column], and then those of the usual sensor
+    interval: float | None  # the usual seconds between two readings; None where the stream has no time
+    has_frames: bool = False  # whether lanes were tuned with some of these sensors moved to the usual level and scale
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        """Each key's entry in `habits`."""
+        return {key: position for position, key in enumerate(self.keys)}
+
+    @property
+    def usual(self) -> Records:
+        """The habits of the usual sensor, which one that the sample lacks starts from."""
+        return self.habits[-1]
+
+    @cached_property
+    def is_measurement(self) -> Mask:
+        """Which columns have a level and a scale."""
+        return self.traits["is_judged"] & ~self.traits["is_angle"]
+
+    @cached_property
+    def yardsticks(self) -> Records:
+        """For each column, what a lane holds its findings against."""
+        yardsticks = np.zeros(len(self.traits), YARDSTICK)
+        yardsticks["leaps"] = self.traits["leaps"]
+        for name in ("low", "high", "scale", "step"):
+            yardsticks[name] = self.usual[name]
+        return yardsticks
+
+    def with_columns_of(self, earlier: "Profile", lines: Ints) -> "Profile":
+        """For a changed schema: with what was learned before of the columns that stay, which is from far more rows.
+
+        `lines` has each earlier column's place here; -1 if it is gone.
+        """
+        stays = lines >= 0
+        kept = earlier.traits[stays]
+        partners = lines[kept["partners"]]
+        has_lost_a_partner = ((partners < 0)[:, None] & (kept["weights"] != 0)).any(axis=(1, 2))
+        kept["partners"] = np.maximum(partners, 0)
+        kept["partner_count"][has_lost_a_partner] = 0
+        kept["apart_limit"][has_lost_a_partner] = kept["astray_limit"][has_lost_a_partner] = np.inf
+        traits = self.traits.copy()
+        traits[lines[stays]] = kept
+        habits = self.habits[[*(self.positions.get(key, -1) for key in earlier.keys), -1]]
+        habits[:, lines[stays]] = earlier.habits[:, stays]
+        return replace(self, traits=traits, keys=earlier.keys, habits=habits, has_frames=earlier.has_frames)

@@ -1,0 +1,28 @@
+"""What health says of a batch. It travels with the batch, so that every lane gives the same verdict."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cleanlane.arrays import Bytes, Floats, Mask
+from cleanlane.faults import Fault, Flag
+from cleanlane.health.records import Records
+
+_PLAIN_FAULTS = Fault.DEAD, Fault.OUT_OF_RANGE, Fault.GAIN, Fault.PROBE
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """The matrices are [column, row], in the batch's own order of rows."""
+
+    fault: Bytes  # a `Fault`
+    flag: Bytes  # a `Flag`
+    age: NDArray[np.int32]  # the rows that the fault has been known for, or that the value has been repeated for
+    frames: Floats | None  # as `frames_of` gives them, for the batch's keys
+    yardsticks: Records
+
+    @property
+    def is_plain(self) -> Mask:
+        """The cells with a fault so plain that nothing should be learned from them."""
+        return (self.flag == Flag.BAD) | np.isin(self.fault, _PLAIN_FAULTS)
