@@ -1,0 +1,23 @@
+"""A signal that moves many times less than its sensor does, as when it is fouled or buried, or many times more."""
+
+from cleanlane.faults import Fault
+from cleanlane.health.compiled import inlined
+from cleanlane.health.records import Record
+
+_MEMORY = 48  # readings
+_RECOVERY = 1.3  # how far inside its limits the activity must be again
+
+
+@inlined
+def follow_activity(state: Record, habits: Record, traits: Record, step: float, time: float) -> None:
+    """Activity is the running mean of the steps. A step of 0 counts as a twentieth of the resolution."""
+    size = min(abs(step), habits.scale) + 0.05 * traits.resolution
+    state.activity += (size - state.activity) / _MEMORY
+    leeway = _RECOVERY if state.activity_fault else 1.0
+    if state.activity < habits.least_activity * leeway:
+        state.activity_fault = Fault.ATTENUATED.value
+    elif state.activity > habits.most_activity / leeway:
+        state.activity_fault = Fault.NOISY.value
+    else:
+        state.activity_fault = Fault.NONE.value
+        state.activity_since = time

@@ -1,0 +1,231 @@
+"""The loop over readings: each goes through every test, and its column gets one verdict."""
+
+import math
+from collections.abc import Callable
+from hashlib import sha256
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cleanlane.arrays import Floats, Ints
+from cleanlane.faults import Fault, Flag
+from cleanlane.health.activity import follow_activity
+from cleanlane.health.compiled import compiled, inlined
+from cleanlane.health.flat_line import flat_verdict, follow_flat_line, is_still
+from cleanlane.health.new_sensors import READINGS_TO_LEARN, learn_habits
+from cleanlane.health.probes import failing_since, note_joint_jump
+from cleanlane.health.records import MOST_COUNTED, Record, Records
+from cleanlane.health.relations import (
+    blame,
+    follow_relation,
+    is_step_shared,
+    join_neighbours,
+    neighbours_value,
+    predict,
+    relieve,
+    standard_value,
+    trusted_value,
+)
+from cleanlane.health.roughness import follow_roughness, rough_fault
+from cleanlane.health.shifts import follow_shift, is_jump, shift_verdict
+
+_LONGEST_GAP = 48  # intervals; across a longer one a step is no jump, and an outage is a lasting fault
+_STEP_MEMORY, _MEAN_MEMORY = 32, 100  # readings
+_UNUSUAL_STEP = 5  # times the recent mean step
+_SOURCES = sha256(b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py")))).hexdigest()
+
+
+class Sensors(NamedTuple):
+    """All that is known of a stream's sensors. The matrices are [sensor, column]."""
+
+    traits: Records
+    usual: Records  # each column's habits for a sensor that the sample lacks
+    habits: Records
+    states: Records
+    fleet: Records
+    interval: float  # the usual seconds between two readings; infinite where the stream has no time
+
+
+class Results(NamedTuple):
+    """What the loop writes. The matrices are [column, row]."""
+
+    fault: NDArray[np.uint8]
+    flag: NDArray[np.uint8]
+    age: NDArray[np.int32]  # the rows that the fault has been known for, or that a flat line has lasted
+    since: Floats  # only where there is a fault
+    evidence: Records  # empty, unless limits are being learned
+
+
+@inlined
+def _intervals_since(state: Record, time: float, interval: float) -> float:
+    """From the last reading to this one. A step back in time, as in a replay, counts as a long gap."""
+    elapsed = (time - state.last_time) / interval
+    return max(elapsed, 1.0) if state.seen and elapsed >= 0 else math.inf
+
+
+@inlined
+def _step_to(state: Record, traits: Record, value: float) -> float:
+    step = value - state.last if state.seen else 0.0
+    return (step + 180) % 360 - 180 if traits.is_angle else step
+
+
+@inlined
+def _verdict(state: Record, habits: Record, traits: Record) -> tuple[Fault, Flag, float]:
+    """The fault that the tests agree on, the plainest first, and when it began."""
+    fault, flag = flat_verdict(state, habits, traits)
+    if fault != Fault.NONE:
+        return fault, flag, state.flat_since
+    fault, flag = shift_verdict(state, habits, traits)
+    if fault != Fault.NONE:
+        return fault, flag, state.shift_since
+    if is_still(state, habits):
+        return Fault.FROZEN, Flag.SUSPECT, state.still_since
+    if state.is_rough:
+        return rough_fault(state), Flag.SUSPECT, state.rough_since
+    if state.is_apart:
+        return Fault.DRIFT if abs(state.apart) > state.astray else Fault.OUT_OF_STEP, Flag.SUSPECT, state.apart_since
+    if state.activity_fault:
+        is_calm = state.activity_fault == Fault.ATTENUATED
+        return Fault.ATTENUATED if is_calm else Fault.NOISY, Flag.SUSPECT, state.activity_since
+    return Fault.NONE, Flag.GOOD, math.nan
+
+
+@inlined
+def _take_in(sensors: Sensors, sensor: int, row: Floats, time: float) -> int:
+    """Turn a row into standard values and steps. Returns how many of its columns take an unusual step."""
+    unusual_steps = 0
+    for column in range(len(row)):
+        state, habits, traits = sensors.states[sensor, column], sensors.habits[sensor, column], sensors.traits[column]
+        value = row[column]
+        state.missing = min(state.missing + 1, MOST_COUNTED) if math.isnan(value) else 0
+        if state.missing == 1:
+            state.missing_since = time
+        if state.missing or not traits.is_judged:
+            continue
+        step = _step_to(state, traits, value)
+        if habits.is_new and not (state.fault or state.shift_run or state.flat_run > _LONGEST_GAP):
+            learn_habits(state, habits, sensors.usual[column], value, step)
+        standard = standard_value(habits, traits, value)
+        state.earlier_step = state.standard_step
+        state.standard_step = standard - state.standard if state.seen else 0.0
+        state.standard = standard
+        state.is_unusual = abs(step) > _UNUSUAL_STEP * max(state.recent_step, habits.step)
+        unusual_steps += state.is_unusual
+    return unusual_steps
+
+
+@inlined
+def _follow_own_signals(sensors: Sensors, sensor: int, row: Floats, time: float, unusual_steps: int) -> None:
+    """Put each of a row's readings through the tests of its own past."""
+    states = sensors.states[sensor]
+    for column in range(len(row)):
+        state, habits, traits = states[column], sensors.habits[sensor, column], sensors.traits[column]
+        value = row[column]
+        if state.missing or not traits.is_judged:
+            continue
+        step, intervals = _step_to(state, traits, value), _intervals_since(state, time, sensors.interval)
+        follow_flat_line(state, habits, value, time)
+        if not (traits.is_angle or _is_being_learned(state, habits)):
+            jumped = intervals <= _LONGEST_GAP and is_jump(state, habits, step, intervals)
+            is_large = jumped or abs(state.standard_step) > habits.reversal_limit
+            is_shared = is_large and is_step_shared(states, state, traits)
+            follow_shift(state, habits, traits, value, time, jumped and (state.shift_run > 0 or not is_shared))
+            follow_roughness(state, habits, time, is_shared)
+            if (state.activity_fault or not (state.fault or state.shift_run)) and intervals <= _LONGEST_GAP:
+                follow_activity(state, habits, traits, step, time)
+        if state.shift_run == 1:
+            note_joint_jump(states, unusual_steps)
+        if not state.shift_run:
+            state.mean += (value - state.mean) / min(state.seen + 1, _MEAN_MEMORY)
+            if not state.fault:
+                state.trusted = trusted_value(state.standard)
+        largest = _UNUSUAL_STEP * max(state.recent_step, habits.step)
+        state.recent_step += (min(abs(step), largest) - state.recent_step) / _STEP_MEMORY
+        state.last, state.last_time = value, time
+        state.seen = min(state.seen + 1, MOST_COUNTED)
+
+
+@inlined
+def _follow_relations(sensors: Sensors, sensor: int, time: float) -> None:
+    """Hold each of a sensor's columns against the others, and against the other sensors."""
+    states, slot = sensors.states[sensor], np.floor(time / sensors.interval)
+    for column in range(len(states)):
+        state, traits = states[column], sensors.traits[column]
+        if not traits.is_judged or traits.is_angle:
+            continue
+        if math.isinf(min(traits.apart_limit[0], traits.apart_limit[1])):
+            continue
+        neighbours = neighbours_value(sensors.fleet[column], state, slot)
+        relation, prediction, is_supported = predict(states, traits, neighbours)
+        is_learned = not _is_being_learned(state, sensors.habits[sensor, column])
+        if not state.missing and is_supported and is_learned:
+            follow_relation(state, traits, relation, state.standard - prediction, time)
+        elif not state.missing:
+            state.is_apart = False
+            state.apart = state.astray = 0
+        if state.missing or state.fault or state.shift_run:
+            state.trusted = trusted_value(prediction + state.baseline[relation])
+        elif is_learned:
+            join_neighbours(sensors.fleet[column], state, slot)
+    blame(states)
+
+
+@inlined
+def _is_being_learned(state: Record, habits: Record) -> bool:
+    return habits.is_new and state.seen <= READINGS_TO_LEARN
+
+
+@inlined
+def _decide(sensors: Sensors, sensor: int) -> None:
+    """Give each of a sensor's columns its verdict."""
+    states = sensors.states[sensor]
+    probe_since = failing_since(states)
+    for column in range(len(states)):
+        state, traits = states[column], sensors.traits[column]
+        if not traits.is_judged:
+            continue
+        if state.missing > _LONGEST_GAP and state.seen:
+            fault, flag, since = Fault.MISSING, Flag.MISSING, state.missing_since
+        else:
+            fault, flag, since = _verdict(state, sensors.habits[sensor, column], traits)
+        if fault == Fault.NONE and state.is_in_probe and not math.isnan(probe_since):
+            fault, flag, since = Fault.PROBE, Flag.SUSPECT, probe_since
+        if fault == Fault.NONE and _is_being_learned(state, sensors.habits[sensor, column]):
+            flag = Flag.UNCHECKED
+        if not state.seen:
+            flag = Flag.MISSING
+        if fault != Fault.NONE and not state.fault:
+            relieve(states)
+        state.age = min(state.age + 1, MOST_COUNTED) if fault != Fault.NONE else 0
+        state.fault, state.flag, state.since = fault.value, flag.value, since
+
+
+def _loop(sources: str) -> Callable[[Sensors, Floats, Floats, Ints, Ints, Results], None]:
+    def judge(sensors: Sensors, values: Floats, times: Floats, sensor_of_row: Ints, order: Ints, out: Results) -> None:
+        """Advance the sensors' states by the rows in this order. `values` is [row, column]."""
+        assert sources  # Numba watches only this file for changes, but it does tell closures apart
+        for row in order:
+            sensor = sensor_of_row[row]
+            unusual_steps = _take_in(sensors, sensor, values[row], times[row])
+            _follow_own_signals(sensors, sensor, values[row], times[row], unusual_steps)
+            _follow_relations(sensors, sensor, times[row])
+            _decide(sensors, sensor)
+            for column in range(values.shape[1]):
+                state = sensors.states[sensor, column]
+                out.fault[column, row] = state.fault
+                out.flag[column, row] = state.flag
+                out.age[column, row] = max(state.age, 0 if state.missing else state.flat_run - 1)
+                if state.fault:
+                    out.since[column, row] = state.since
+                if out.evidence.size:
+                    evidence = out.evidence[column, row]
+                    evidence.still_run, evidence.roughness = state.still_run, state.roughness
+                    evidence.activity = state.activity
+                    evidence.apart, evidence.astray = abs(state.apart), state.astray
+
+    return compiled(judge)
+
+
+judge = _loop(_SOURCES)

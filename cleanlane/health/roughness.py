@@ -1,0 +1,41 @@
+"""A signal that zigzags far more than its sensor does: noise, or a contact that comes and goes."""
+
+from cleanlane.faults import Fault
+from cleanlane.health.compiled import inlined
+from cleanlane.health.records import Record
+
+_MEMORY, _LONG_MEMORY = 24, 200  # readings
+_STEPS_IN_A_REVERSAL = 3  # times the long-run mean step, which follows the seasons
+_LARGEST_WEIGHT = 2.0  # of one reversal, so that a few spikes are no lasting fault
+_CALM_TO_RECOVER = 16  # readings in a row
+_LEFT_TO_LAST = 0.5  # of the limit
+_CALM_BETWEEN = 0.35  # the share of calm steps from which the fault is one that comes and goes
+
+
+@inlined
+def follow_roughness(state: Record, habits: Record, time: float, is_shared: bool) -> None:
+    """Roughness is the running share of readings that step one way and straight back, both times over the limit.
+
+    A step that `is_shared` with the columns that move with this one is weather, and does not count.
+    """
+    step, earlier = state.standard_step, state.earlier_step
+    limit = max(habits.reversal_limit, _STEPS_IN_A_REVERSAL * state.usual_step)
+    size = min(abs(step), abs(earlier)) / limit if step * earlier < 0 and not is_shared else 0.0
+    weight = min(0.75 + 0.25 * size, _LARGEST_WEIGHT) if size > 1 else 0.0
+    state.usual_step += (min(abs(step), limit) - state.usual_step) / (_LONG_MEMORY * (4 if state.is_rough else 1))
+    if state.calm_run >= _CALM_TO_RECOVER and not state.is_rough:
+        state.rough_since = time
+    state.calm_run = 0 if weight else state.calm_run + 1
+    state.roughness += (weight - state.roughness) / _MEMORY
+    state.calm_share += ((abs(step) < limit) - state.calm_share) / _MEMORY
+    if not state.is_rough:
+        state.is_rough = state.roughness > habits.roughness_limit
+    elif state.calm_run >= _CALM_TO_RECOVER or state.roughness < _LEFT_TO_LAST * habits.roughness_limit:
+        state.is_rough = False
+        state.roughness = min(state.roughness, _LEFT_TO_LAST * habits.roughness_limit)
+
+
+@inlined
+def rough_fault(state: Record) -> Fault:
+    """Noise is in every reading, while an intermittent sensor has calm ones between its faults."""
+    return Fault.INTERMITTENT if state.calm_share > _CALM_BETWEEN else Fault.NOISY

@@ -1,0 +1,117 @@
+"""A level that was reached by a jump and is kept, or one that is far outside the sensor's range."""
+
+import math
+
+from cleanlane.faults import Fault, Flag
+from cleanlane.health.compiled import inlined
+from cleanlane.health.records import MOST_COUNTED, Record
+
+_CONFIRMED = 4  # readings; what ends sooner is a spike, and a lane's business
+_STEPS_IN_A_JUMP = 10  # times the recent mean step
+_LEFT_TO_LAST = 0.4  # of the jump
+_MEMORY = 48  # readings
+_ACCEPTED_AFTER = 300  # readings; then a shift is taken for a recalibration, and its level for the sensor's own
+_ACCEPTED_WITHIN = 0.25  # spans outside the range; a level further out stays suspect
+_FAR, _BEYOND_DOUBT = 5, 20  # spans of the range
+_RANGE_MEMORY = 500  # readings
+_CLEARLY_FURTHER = 0.3  # of the jump
+_GAIN = 1.5  # a smaller change of gain cannot be told from an offset
+
+
+@inlined
+def spans_outside(habits: Record, value: float) -> float:
+    """How far a value lies outside the sensor's range, in widths of that range."""
+    return max(habits.low - value, value - habits.high, 0.0) / (habits.high - habits.low)
+
+
+@inlined
+def is_jump(state: Record, habits: Record, step: float, intervals: float) -> bool:
+    """Whether a step is larger than this sensor makes, both by its habits and of late."""
+    limit = max(habits.jump_limit, _STEPS_IN_A_JUMP * state.recent_step * math.sqrt(intervals))
+    return abs(step) > limit
+
+
+@inlined
+def follow_shift(state: Record, habits: Record, traits: Record, value: float, time: float, jumped: bool) -> None:
+    """Begin a shift at a jump away from the sensor's level, or far outside its range; or follow one that has begun."""
+    is_burst = (traits.bursts or traits.is_at_rest) and value > habits.high
+    is_far = spans_outside(habits, value) > (_BEYOND_DOUBT if is_burst else _FAR)
+    state.is_far = is_far
+    if state.shift_run:
+        _continue_shift(state, habits, traits, value, jumped)
+    elif jumped and not traits.is_at_rest and _leads_away(state, habits, value):
+        _begin_shift(state, state.last, value, time)
+    elif is_far:
+        _begin_shift(state, min(max(state.mean, habits.low), habits.high), value, time)
+    elif value > habits.high:  # a sample seldom covers every season, so what is reached gradually is believed
+        habits.high += (value - habits.high) / _RANGE_MEMORY
+    elif value < habits.low:
+        habits.low += (value - habits.low) / _RANGE_MEMORY
+
+
+@inlined
+def _leads_away(state: Record, habits: Record, value: float) -> bool:
+    """Whether a jump leaves the sensor's level. One that returns to it is the end of a fault, or a recalibration."""
+    step = value - state.last
+    if state.accepted_shift and -1.5 < step / state.accepted_shift < -0.5:
+        state.accepted_shift = 0
+        state.mean += step
+        return False
+    is_further = abs(state.mean + step - habits.level) > abs(state.mean - habits.level) + _CLEARLY_FURTHER * abs(step)
+    return is_further and abs(value - state.mean) > 0.5 * abs(state.last - state.mean)
+
+
+@inlined
+def _begin_shift(state: Record, before: float, value: float, time: float) -> None:
+    state.before_shift = before
+    state.step_before_shift = state.recent_step
+    state.shift = value - before
+    state.shift_left = 1
+    state.shift_run = 1
+    state.shift_since = time
+
+
+@inlined
+def _continue_shift(state: Record, habits: Record, traits: Record, value: float, jumped: bool) -> None:
+    """A shift ends at a jump back, when the level has returned by itself, or when it is accepted as the new level."""
+    state.shift_run = min(state.shift_run + 1, MOST_COUNTED)
+    memory = min(state.shift_run, _MEMORY)
+    expected = state.before_shift + (state.mean - state.before_shift) * memory / _MEMORY
+    left = (value - expected) / state.shift
+    state.shift_left += (min(left, 2.0) - state.shift_left) / memory
+    if state.is_far:
+        return
+    has_jumped_back = (value - state.last) / state.shift < -0.5 and left < 0.75
+    has_jumped_back |= jumped and abs(value - state.mean) < 0.3 * abs(state.last - state.mean)
+    has_settled = traits.bursts and left < 0.2  # a burst dies away, where a tide would come back
+    level = state.mean + state.shift_left * state.shift
+    if has_jumped_back or has_settled or state.shift_left < _LEFT_TO_LAST:
+        state.shift_run = 0
+        if has_jumped_back:
+            state.apart = state.astray = 0
+    elif state.shift_run > _ACCEPTED_AFTER and spans_outside(habits, level) < _ACCEPTED_WITHIN:
+        state.shift_run = 0
+        state.accepted_shift = state.shift
+        state.mean = level
+
+
+@inlined
+def shift_verdict(state: Record, habits: Record, traits: Record) -> tuple[Fault, Flag]:
+    """A shift is suspect. It is bad only so far outside the range that no real event would get there."""
+    if state.shift_run < _CONFIRMED:
+        return Fault.NONE, Flag.GOOD
+    is_sure = spans_outside(habits, state.last) > _BEYOND_DOUBT and not (traits.bursts or traits.is_at_rest)
+    is_sure &= not habits.is_new or state.seen - state.shift_run > _RANGE_MEMORY
+    flag = Flag.BAD if is_sure else Flag.SUSPECT
+    if _has_changed_gain(state):
+        return Fault.GAIN, flag
+    return Fault.OUT_OF_RANGE if state.is_far else Fault.OFFSET, flag
+
+
+@inlined
+def _has_changed_gain(state: Record) -> bool:
+    """Whether the steps have grown or shrunk with the level, as under a new unit. An offset leaves them alone."""
+    gain = 1 + state.shift / state.before_shift
+    if not gain > 0 or 1 / _GAIN < gain < _GAIN:
+        return False
+    return 0.5 < math.log(state.recent_step / state.step_before_shift) / math.log(gain) < 2
