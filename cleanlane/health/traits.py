@@ -1,0 +1,81 @@
+"""Measuring what holds for a column, whichever sensor it is of, in a sample that has faults of its own."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.ndimage import median_filter
+
+from cleanlane.arrays import Floats, Ints
+from cleanlane.health.margins import Margins, recurring_most
+from cleanlane.health.records import RESTS, TRAITS, Records
+from cleanlane.steps.series import runs
+from cleanlane.tables.schema import Column, Kind
+
+_DWELL = 5  # readings of one value
+_LONGER_REST = 4  # dry spells and shutdowns vary far more in length than runs of chance do
+
+
+def flat_runs(known: Floats) -> tuple[Floats, Ints]:
+    """The value and the length of each run of one value."""
+    first, lengths = runs(np.diff(known, prepend=np.nan) != 0)
+    return known[first], lengths
+
+
+def traits_of(column: Column, lines: Sequence[Floats], margins: Margins) -> Records:
+    """One column's traits, without its relations. `lines` has each sensor's known values in time order."""
+    traits = np.zeros((), TRAITS)
+    traits["rests"] = np.nan
+    traits["apart_limit"] = traits["astray_limit"] = np.inf
+    if column.kind not in (Kind.MEASUREMENT, Kind.ANGLE) or not lines:
+        return traits
+    traits["is_judged"] = True
+    traits["is_angle"] = column.kind is Kind.ANGLE
+    traits["resolution"] = max(10.0 ** -(column.decimals or 0), min(map(_resolution, lines)))
+
+    values, lengths = (np.concatenate(parts) for parts in zip(*map(flat_runs, lines), strict=True))
+    rests = _rests(values, lengths)
+    at_rest = lengths[np.isin(values, rests)]
+    traits["rests"][: len(rests)] = rests
+    traits["is_at_rest"] = at_rest.sum() > 0.75 * lengths.sum()
+    longest_rest = recurring_most(at_rest.astype(np.float64), 0)
+    traits["rest_limit"] = np.inf if traits["is_at_rest"] else _LONGER_REST * margins.flat * longest_rest
+
+    low, middle, high, peak = np.array([np.quantile(line, [0.05, 0.5, 0.95, 0.999]) for line in lines]).T
+    is_skewed = (high - middle > 2 * (middle - low)) & (middle > low)
+    traits["is_skewed"] = is_skewed.all() or (is_skewed.mean() >= 0.5 and not len(rests))
+    traits["bursts"] = np.mean(is_skewed & (peak - middle > 2 * (high - middle))) >= 0.5
+    traits["leaps"] = traits["is_at_rest"] or _leaps(lines)
+    return traits
+
+
+def _resolution(known: Floats) -> float:
+    steps = np.abs(np.diff(known))
+    return float(np.quantile(steps[steps > 0], 0.02)) if steps.any() else np.inf
+
+
+def _rests(values: Floats, lengths: Ints) -> Floats:
+    """The values that a column really dwells on. Rain and darkness return to theirs many times; a dead sensor once.
+
+    A coarse column dwells on every value in turn, so one inside the range must stand out more than one at its end.
+    """
+    is_long = lengths >= _DWELL
+    dwelt, which, visits = np.unique(values[is_long], return_inverse=True, return_counts=True)
+    readings = np.bincount(which, lengths[is_long], len(dwelt))
+    low, high = np.quantile(values.repeat(lengths), [0.02, 0.98])
+    least_share = np.where((dwelt <= low) | (dwelt >= high), 0.1, 0.4)
+    is_rest = (visits >= 3) & (visits >= least_share * visits.sum())
+    return dwelt[is_rest][np.argsort(-readings[is_rest])][:RESTS]
+
+
+def _leaps(lines: Sequence[Floats]) -> bool:
+    """Whether single readings are a few times those around them, far more often than they are as far below.
+
+    Spikes from a fault go either way, and slips of unit are ten times or more.
+    """
+    up = down = 0
+    for line in lines:
+        around = median_filter(line, 5, mode="mirror")
+        is_large = (np.abs(line - around) > np.median(np.abs(line))) & (around > 0)
+        up += int(np.sum(is_large & (line > 2 * around) & (line < 8 * around)))
+        down += int(np.sum(is_large & (line < 0)))
+    return up >= 3 and up > 4 * down
