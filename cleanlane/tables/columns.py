@@ -47,6 +47,14 @@ class ColumnTable(Table):
     def renamed(self, names: Mapping[str, str]) -> "ColumnTable":
         return ColumnTable({names.get(name, name): column for name, column in self.columns.items()})
 
+    def with_companions(self, suffix: str, companions: Mapping[str, pa.Array]) -> "ColumnTable":
+        columns = {}
+        for name, cells in self.columns.items():
+            columns[name] = cells
+            if name in companions:
+                columns[name + suffix] = companions[name]
+        return ColumnTable(columns)
+
     def patched(self, patches: Mapping[str, Patch]) -> "ColumnTable":
         texts = {name: patch for name, patch in patches.items() if isinstance(self.columns[name], pa.StringArray)}
         changed = {name: _apply(self.columns[name], patch) for name, patch in patches.items() if name not in texts}

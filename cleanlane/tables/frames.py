@@ -59,6 +59,13 @@ class FrameTable(Table):
         frame = self.frame.rename(columns={self._labels[old]: new for old, new in names.items() if old in self._labels})
         return type(self)(frame.rename_axis([names.get(name, name) for name in frame.index.names]))
 
+    def with_companions(self, suffix: str, companions: Mapping[str, pa.Array]) -> Self:
+        frame = self.frame.copy(deep=False)
+        for place, name in reversed(list(enumerate(self._labels))):
+            if name in companions:
+                frame.insert(place + 1, name + suffix, companions[name].to_numpy(zero_copy_only=False))
+        return type(self)(frame)
+
     def patched(self, patches: Mapping[str, Patch]) -> Self:
         frame = self.frame.copy()
         for position, (name, dtype) in enumerate(zip(self._labels, frame.dtypes.tolist(), strict=True)):

@@ -118,6 +118,24 @@ class RecordTable(Table):
         records = [old if cell is None else _with(old, self._path_in_row(name, n), cell) for n, (old, cell) in pairs]
         return type(self)(records).aligned(self.expected, self.joined)
 
+    def with_companions(self, suffix: str, companions: Mapping[str, pa.Array]) -> Self:
+        """A record that omits a field gets no companion for it."""
+        cells = {self._paths[name]: own.to_pylist() for name, own in companions.items()}
+        for other, name in self.joined.items():
+            if other in self._paths and name in companions:
+                cells[self._paths[other]] = cells[self._paths[name]]
+
+        def accompanied(record: Record, parent: Path, row: int) -> Record:
+            result = {}
+            for field, cell in record.items():
+                path = (*parent, field)
+                result[field] = accompanied(cell, path, row) if type(cell) is dict else cell
+                if path in cells:
+                    result[field + suffix] = cells[path][row]
+            return result
+
+        return type(self)([accompanied(record, (), row) for row, record in enumerate(self.records)])
+
     def _path_in_row(self, name: str, row: int) -> Path:
         return self._paths[self.name_in_row(name, row) if self.joined else name]
 

@@ -1,10 +1,11 @@
 """What a stream's columns are, and how to read a batch of it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
+from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -13,10 +14,13 @@ from cleanlane.errors import InputError, quoted
 from cleanlane.tables.checks import Check
 from cleanlane.tables.numbers import DecimalMark, Numbers, read_numbers, read_together
 from cleanlane.tables.table import Cells, Table, as_text, spell
-from cleanlane.tables.times import TimeFormat
+from cleanlane.tables.times import TimeFormat, as_numbers
 
 DEFAULT_MAX_FILL = 48
 _LARGEST = 1e100  # beyond any physical range, and small enough to square
+
+
+Flags: TypeAlias = bool | Literal["qartod"]  # whether each column comes out with its flags: as words, or as codes
 
 
 class Kind(StrEnum):
@@ -84,6 +88,7 @@ class Schema:
     unique: tuple[str, ...] = ()  # columns that together may not repeat in a batch
     checks: tuple[Check, ...] = ()
     aliases: tuple[tuple[str, ...], ...] = ()  # pairs of a column's name and the one that it is now sent under
+    flags: Flags = False
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -207,6 +212,13 @@ class Schema:
             # A row without a time stays beside the row that came before it.
             times = times[np.maximum.accumulate(np.where(unknown, unknown.argmin(), np.arange(len(times))))]
         return times
+
+    def time_speller(self, table: Table) -> Callable[[Floats], list[str]]:
+        """What turns the batch's times back into text. Where it has none, they are the numbers of rows."""
+        names = self.locate(table)
+        if self.time is None or not all(name in names for name in self.time.columns):
+            return as_numbers
+        return self.time.speller(table, [names[name] for name in self.time.columns])
 
 
 def match_names(wanted: Sequence[str], sent: Sequence[str]) -> dict[str, str]:

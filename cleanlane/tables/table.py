@@ -53,6 +53,10 @@ class Table(ABC):
         """A copy with other cells in one of its columns, where these are not null."""
 
     @abstractmethod
+    def with_companions(self, suffix: str, companions: Mapping[str, pa.Array]) -> "Table":
+        """A copy with a new column after each of these, named as it is and then the suffix."""
+
+    @abstractmethod
     def renamed(self, names: Mapping[str, str]) -> "Table":
         """A copy in which some columns have other names."""
 

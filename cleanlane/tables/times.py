@@ -1,12 +1,12 @@
 """Reading times: ISO 8601, epoch numbers, local date spellings, and times split over columns."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Literal
 
 import numpy as np
@@ -16,7 +16,7 @@ from dateutil import parser as dateutil_parser
 from cleanlane.arrays import Floats
 from cleanlane.errors import InputError, quoted
 from cleanlane.tables.numbers import MISSING_WORDS, read_numbers, read_together
-from cleanlane.tables.table import Cells, Table, as_arrow, as_text, pick
+from cleanlane.tables.table import Cells, Table, as_arrow, as_text, pick, plain_numbers, spell
 
 DateOrder = Literal["dmy", "mdy"]
 
@@ -66,6 +66,18 @@ class TimeFormat:
         iso = [self._iso(text, order) for text in texts]
         return None if iso == texts else pa.array(iso, pa.string()).take(distinct.indices)
 
+    def speller(self, table: Table, names: Sequence[str]) -> Callable[[Floats], list[str]]:
+        """What turns seconds back into ISO 8601 as this table has it: in UTC with a Z, unless its times have no offset.
+
+        Elapsed seconds stay numbers.
+        """
+        cells = (spell(cell) for cell in pick(table.column(names[0]), range(min(len(table), 20))))
+        first = next((cell for cell in cells if cell and cell.strip().casefold() not in MISSING_WORDS), "")
+        iso = self._iso(first, self.date_order or settle_date_order([first]) or "dmy") if len(names) == 1 else ""
+        if _NUMBER.fullmatch(iso):
+            return as_numbers
+        return partial(_in_iso, zone="Z" if re.search(r"T.*[Z+-]", iso) else "")
+
     def _iso(self, cell: str, order: DateOrder | None) -> str:
         text = cell.strip()
         if _ISO.fullmatch(text):
@@ -111,6 +123,17 @@ class TimeFormat:
         months = (year - 1970) * 12 + month - 1
         days = np.fmax(months, -1e5).astype(np.int64).view("datetime64[M]").astype("datetime64[D]").view(np.int64)
         return np.where(np.isnan(months), np.nan, (days + day - 1) * 86400 + hour * 3600 + minute * 60 + second)
+
+
+def as_numbers(seconds: Floats) -> list[str]:
+    """Times that are no dates, as text."""
+    return [str(number) for number in plain_numbers(seconds)]
+
+
+def _in_iso(seconds: Floats, zone: str) -> list[str]:
+    moments = np.round(seconds * 1e6).astype("datetime64[us]")
+    texts = np.datetime_as_string(moments, "us" if (seconds % 1).any() else "s").tolist()
+    return [(text.rstrip("0").rstrip(".") if "." in text else text) + zone for text in texts]
 
 
 def settle_date_order(texts: list[str]) -> DateOrder | None:
