@@ -10,6 +10,7 @@ from cleanlane.steps.learned.refill import FillByTrees
 from cleanlane.steps.outliers import OutOfRange, Spike
 from cleanlane.steps.scope import Category, Uses
 from cleanlane.steps.series import Series
+from cleanlane.steps.speed import TooFast
 from cleanlane.steps.stuck import Stuck
 from cleanlane.steps.tabular.classes import Abstain, FlipLabels, Smote, TomekLinks, UnderSample
 from cleanlane.steps.tabular.encoding import EncodeDate, EncodeFrequency, EncodeOneHot, EncodeOrdinal, WeightOfEvidence
@@ -71,6 +72,7 @@ __all__ = [
     "SwapValues",
     "TextStep",
     "TomekLinks",
+    "TooFast",
     "TrainingStep",
     "UnderSample",
     "UnitSlip",

@@ -21,6 +21,7 @@ class Fault:
     shortest: int
     longest: int
     spoil: Callable[[Floats, float, float, Random], Floats | float]
+    is_taught: bool = True  # or else no detector trains on it, and it shows how a lane meets a kind that it never saw
 
 
 def _either_way(low: float, high: float, rng: Random) -> float:
@@ -34,17 +35,47 @@ def _slip(true: Floats, before: float, sigma: float, rng: Random) -> Floats:
     return true * _SLIPS[rng.integers(len(_SLIPS))]
 
 
+def _stuck(true: Floats, before: float, sigma: float, rng: Random) -> float:
+    return before
+
+
+def _stuck_with_noise(true: Floats, before: float, sigma: float, rng: Random) -> Floats:
+    return before + rng.normal(0, sigma * rng.uniform(0.002, 0.015), len(true))
+
+
+def _wrong_gain(true: Floats, before: float, sigma: float, rng: Random) -> Floats:
+    return true * rng.uniform(1.6, 6) ** rng.choice([-1, 1])
+
+
+def _fading_spike(true: Floats, before: float, sigma: float, rng: Random) -> Floats:
+    return true + sigma * _either_way(1, 6, rng) * np.linspace(1, 0, len(true), endpoint=False) ** 2
+
+
+def _ramp(true: Floats, before: float, sigma: float, rng: Random) -> Floats:
+    return true + sigma * _either_way(1, 4, rng) * np.arange(1, len(true) + 1) / len(true)
+
+
+def _flicker(true: Floats, before: float, sigma: float, rng: Random) -> Floats:
+    return true + sigma * _either_way(1, 6, rng) * (rng.random(len(true)) < 0.5)
+
+
 FAULTS = (
-    Fault("lost reading", 0.15, 1, 2, lambda true, before, sigma, rng: np.nan),
-    Fault("outage", 0.2, 3, 36, lambda true, before, sigma, rng: np.nan),
-    Fault("stuck", 0.17, 6, 36, lambda true, before, sigma, rng: before),
-    Fault("spike", 0.15, 1, 1, lambda true, before, sigma, rng: true + sigma * _either_way(3, 12, rng)),
+    Fault("lost reading", 0.14, 1, 2, lambda true, before, sigma, rng: np.nan),
+    Fault("outage", 0.18, 3, 40, lambda true, before, sigma, rng: np.nan),
+    Fault("stuck", 0.15, 6, 40, _stuck),
+    Fault("stuck with noise", 0.02, 8, 40, _stuck_with_noise),
+    Fault("spike", 0.14, 1, 1, lambda true, before, sigma, rng: true + sigma * _either_way(3, 12, rng)),
+    Fault("small spike", 0.01, 1, 1, lambda true, before, sigma, rng: true + sigma * _either_way(1, 3, rng)),
     Fault("wide spike", 0.02, 2, 3, lambda true, before, sigma, rng: true + sigma * _either_way(3, 12, rng)),
-    Fault("slip of unit", 0.11, 1, 1, _slip),
-    Fault("run of slips", 0.07, 4, 36, _slip),
+    Fault("slip of unit", 0.10, 1, 1, _slip),
+    Fault("run of slips", 0.07, 4, 40, _slip),
+    Fault("wrong gain", 0.02, 2, 40, _wrong_gain),
     Fault("drop to zero", 0.01, 1, 2, lambda true, before, sigma, rng: 0.0),
-    Fault("offset", 0.09, 4, 36, lambda true, before, sigma, rng: true + sigma * _either_way(0.8, 3, rng)),
+    Fault("offset", 0.08, 4, 40, lambda true, before, sigma, rng: true + sigma * _either_way(0.8, 3, rng)),
     Fault("noise", 0.03, 4, 16, lambda true, before, sigma, rng: true + rng.normal(0, 2 * sigma, len(true))),
+    Fault("fading spike", 0.01, 3, 12, _fading_spike, is_taught=False),
+    Fault("ramp", 0.01, 4, 24, _ramp, is_taught=False),
+    Fault("flicker", 0.01, 4, 24, _flicker, is_taught=False),
 )
 _STUCK = [fault.name for fault in FAULTS].index("stuck")
 

@@ -17,7 +17,8 @@ from cleanlane.steps.series import Series
 # A run spoils many cells but is one case to learn from, so runs are planted more often, and gaps, which need no
 # finding, less. Weights bring the odds half way back to the usual mix.
 _OFTEN = {"lost reading": 1, "outage": 1, "stuck": 2, "run of slips": 8, "offset": 12, "noise": 5}
-_TIMES = np.array([_OFTEN.get(fault.name, 2) for fault in FAULTS], dtype=np.float64)
+_OFTEN |= {"stuck with noise": 8, "wrong gain": 8}
+_TIMES = np.array([_OFTEN.get(fault.name, 2) * fault.is_taught for fault in FAULTS], dtype=np.float64)
 _NOISE = [fault.name for fault in FAULTS].index("noise")
 _LIKE_THE_PLANTED = 0.5
 
@@ -41,7 +42,7 @@ class Lesson:
         suspects, evidence = examine(truth.with_values(planted.values), model, habits)
         is_right = _is_right(suspects, evidence, truth.values, planted, habits.sigma)
         kind = planted.kinds.take(suspects.spans.track.cells[(suspects.spans.first + suspects.spans.stop) // 2])
-        weight = np.where(is_right, (_TIMES[kind] / 2) ** -0.5, 1.0)
+        weight = np.where(is_right, (np.maximum(_TIMES[kind], 1) / 2) ** -0.5, 1.0)
         return cls(model, habits, evidence.features, suspects.fault, is_right, weight)
 
 

@@ -20,7 +20,8 @@ from cleanlane.steps.statistics import (
 from cleanlane.steps.stuck import Stuck
 
 _SHORT = 3  # readings: a spike is no wider
-_SHORTEST_STUCK = 3
+_SHORTEST_STUCK, _SHORTEST_NEAR_STUCK = 3, 8
+_TINY_STEP = 0.15  # of the step that one in ten is larger than
 
 
 class Fault(IntEnum):
@@ -74,13 +75,15 @@ class Suspects:
         spikes, offsets = _excursions(Spans.between(track, jumps, 5), values, habits)
         outside = _outside(track, values, habits)
         jumps = (steps > 0.7).nonzero()[0]
-        slips = _slips(Spans.between(track, jumps[changes_scale(values, jumps)], 3), values)
+        rescaled = Spans.between(track, jumps[changes_scale(values, jumps)], 3)
         found = [
             (Fault.SPIKE, spikes),
             (Fault.STUCK, _repeats(track, steps, values, habits)),
+            (Fault.STUCK, _near_repeats(track, steps, habits)),
+            (Fault.ERRATIC, _other_gains(Spans.between(track, (steps > 2).nonzero()[0], 2), values)),
             (Fault.ERRATIC, outside),
             (Fault.ERRATIC, _bursts(track, steps)),
-            (Fault.SLIP, slips),
+            (Fault.SLIP, _slips(rescaled, values)),
             (Fault.SLIP, _slips(outside, values)),
             (Fault.OFFSET, offsets),
         ]
@@ -134,6 +137,23 @@ def _repeats(track: Track, steps: Floats, values: Floats, habits: Habits) -> Spa
     first, lengths = first[long], lengths[long]
     moving = ~(values[first, None] == habits.rests[track.column[first]]).any(axis=1)
     return Spans(track, first + 1, first + lengths).where(moving).short()  # the first was a real reading
+
+
+def _near_repeats(track: Track, steps: Floats, habits: Habits) -> Spans:
+    """Long runs of tiny steps, mostly not zero, after which the series catches up. A calm spell ends gently."""
+    first, lengths = runs(track.starts | (steps > _TINY_STEP))
+    is_long = lengths > np.maximum(_SHORTEST_NEAR_STUCK, habits.run[track.column[first]])
+    catches_up = np.append(steps, 0)[first + lengths] > 1
+    spans = Spans(track, first + 1, first + lengths).where(is_long & catches_up).short()
+    return spans.where(spans.each(np.add, steps[spans.positions] > 0) > 0.3 * spans.lengths) if len(spans) else spans
+
+
+def _other_gains(spans: Spans, values: Floats) -> Spans:
+    """Runs that begin and end by much the same factor, which is no power of ten and so cannot be undone for sure."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        there, back = np.log10(values[[spans.first, spans.stop - 1]] / np.array(spans.banks(values)))
+        is_gain = (np.abs(there - back) < 0.3 * np.abs(there)) & (np.abs(there) > 0.18) & (np.abs(there) < 0.85)
+    return spans.where(is_gain & (spans.lengths > _SHORT))
 
 
 def _outside(track: Track, values: Floats, habits: Habits) -> Spans:
