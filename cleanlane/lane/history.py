@@ -1,14 +1,13 @@
 """The last few readings of each key, which travel with a batch so that workers can keep no state."""
 
-from dataclasses import dataclass
-from hashlib import sha256
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from cleanlane.arrays import Floats, Ints
+from cleanlane.health.verdicts import Verdicts
+from cleanlane.slots import Slots
 from cleanlane.tables.schema import Readings
-
-_LONGEST_KEY = 200  # characters; a longer one is remembered by its digest
 
 
 @dataclass(frozen=True)
@@ -18,6 +17,7 @@ class Context:
     values: Floats  # [key, reading, column]
     times: Floats  # [key, reading]; NaN where there was no reading
     gaps: Floats  # [key, column]: how many readings in a row the column has been missing for
+    verdicts: Verdicts | None = None  # on the batch's own readings; None if health has not seen them
 
     @property
     def cold_starts(self) -> int:
@@ -28,15 +28,15 @@ class Context:
         """At most this many readings of each key."""
         held = int((~np.isnan(self.times)).sum(axis=1).max(initial=0))
         start = self.times.shape[1] - min(readings, held)
-        return Context(self.values[:, start:], self.times[:, start:], self.gaps)
+        return replace(self, values=self.values[:, start:], times=self.times[:, start:])
 
 
 class History:
     """A bounded, best-effort memory of raw readings. Past `max_keys`, the longest silent keys are forgotten."""
 
     def __init__(self, columns: int, depth: int, max_keys: int) -> None:
-        self._depth, self._max_keys = depth, max_keys
-        self._slots: dict[str, int] = {}  # least recently seen first
+        self._depth = depth
+        self._slots = Slots(max_keys)
         self._values = np.empty((0, depth, columns))
         self._times = np.empty((0, depth))
         self._gaps = np.empty((0, columns))
@@ -67,27 +67,12 @@ class History:
         return before
 
     def _claim(self, keys: list[str]) -> Ints:
-        if max(map(len, keys)) > _LONGEST_KEY:
-            keys = [key if len(key) <= _LONGEST_KEY else sha256(key.encode()).hexdigest() for key in keys]
-        slots = [self._slots.pop(key, -1) for key in keys]
-        taken = len(self._slots) + sum(slot >= 0 for slot in slots)
-        fresh = []
-        for index in (index for index, slot in enumerate(slots) if slot < 0):
-            if taken >= self._max_keys and self._slots:
-                slots[index] = self._slots.pop(next(iter(self._slots)))
-            else:
-                slots[index], taken = taken, taken + 1
-            fresh.append(slots[index])
-        self._slots.update(zip(keys, slots, strict=True))
-        if taken > len(self._times):
-            size = max(taken, min(2 * taken, self._max_keys))
-            self._values, self._times, self._gaps = (
-                np.concatenate([held, np.empty((size - len(held), *held.shape[1:]))])
-                for held in (self._values, self._times, self._gaps)
-            )
+        slots, fresh = self._slots.claim(keys)
         if fresh:
-            self._values[fresh], self._times[fresh], self._gaps[fresh] = np.nan, np.nan, 0
-        return np.array(slots)
+            self._values, self._times, self._gaps = map(self._slots.with_room, (self._values, self._times, self._gaps))
+            self._values[slots[fresh]] = self._times[slots[fresh]] = np.nan
+            self._gaps[slots[fresh]] = 0
+        return slots
 
 
 def _earlier_than(context: Context, first_times: Floats) -> Context:

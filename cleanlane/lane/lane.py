@@ -2,27 +2,22 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask
-from cleanlane.lane.changes import Changes, Remark
-from cleanlane.lane.checking import checked
 from cleanlane.lane.doubts import REACH, Doubts
-from cleanlane.lane.history import Context
-from cleanlane.lane.numbers import arrange, beyond_repair, log_of, open_cells
 from cleanlane.lane.redo import Redo
-from cleanlane.lane.repeats import repeated_rows
-from cleanlane.lane.text import TextRepairs, with_allowed_words
+from cleanlane.lane.text import TextRepairs
 from cleanlane.lane.trace import Stages, Trace
 from cleanlane.steps import Primitive
 from cleanlane.steps.series import Series, gaps
-from cleanlane.tables.schema import DEFAULT_MAX_FILL, Kind, Readings, Schema
-from cleanlane.tables.table import Table
+from cleanlane.tables.schema import DEFAULT_MAX_FILL, Kind, Schema
 
 CASCADE = "cascade"
+_LEAST_HISTORY = 12  # readings, which show whether a finding is evident
 _LEAST_LOSS = 0.1  # of the gain: a cascade is never taken to be quite as good as thorough
 
 
@@ -65,6 +60,7 @@ class Lane:
     kept: Kept | None = None
     doubts: Doubts | None = None  # these make it the cascade: `better` redoes the rows that they pick
     better: "Lane | None" = field(default=None, repr=False)  # see `linked`
+    second_opinion: "Lane | None" = field(default=None, repr=False)  # what only this one doubts is suspect
     is_keyed: bool = False  # whether it was tuned on a stream with a key
 
     @property
@@ -76,9 +72,8 @@ class Lane:
     @cached_property
     def lookback(self) -> int:
         """How many earlier readings of each key its steps want."""
-        return max(
-            [self.kept.lane.lookback if self.kept else 1, *(step.lookback(state) for step, state in self.stages)]
-        )
+        of_steps = (step.lookback(state) for step, state in self.stages)
+        return max([self.kept.lane.lookback if self.kept else 0, _LEAST_HISTORY, *of_steps])
 
     def trace(self, series: Series, held_kinds: Sequence[Kind] = (), is_open: Mask | None = None) -> Trace:
         """The pipeline alone: no log, no rounding, and no limit on fills. A cascade redoes only what `is_open`."""
@@ -104,51 +99,32 @@ class Lane:
 
         return self.kept.trace(series, own) if self.kept else own(series)
 
-    def clean(self, table: Table, readings: Readings, schema: Schema, context: Context | None = None) -> Changes:
-        """The repairs to a batch. `readings` is `schema.read(table)`."""
-        changes = self._clean_numbers(table, readings, schema, context) if schema.numbers else Changes.none()
-        if text := with_allowed_words(self.text, schema):
-            changes = changes.followed_by(text.clean(table, schema))
-        return changes.with_remarks(repeated_rows(table, schema))
-
     def history_for(self, schema: Schema) -> int:
         """How many earlier readings of each key it may use: with checks, the better lane may want more."""
         return max(self.lookback, self.better.lookback if self.better and (schema.checks or self.doubts) else 0)
 
-    def _clean_numbers(self, table: Table, readings: Readings, schema: Schema, context: Context | None) -> Changes:
-        series, places = arrange(readings, schema.interval, context and context.last(self.history_for(schema)))
-        is_open, matters = open_cells(table, readings, schema, series), None
-        if self.doubts or schema.checks:
-            matters = np.zeros(series.values.shape, dtype=bool)
-            matters[:, places] = is_open
-
-        def bounded(trace: Trace) -> Trace:
-            trace.values.put(beyond_repair(trace, places, schema, context), np.nan)
-            return trace
-
-        trace, remarks = bounded(self.trace(series, schema.held_kinds, matters)), list[Remark]()
-        if schema.checks and matters is not None:
-            better = partial(self.better.trace, held_kinds=schema.held_kinds) if self.better else None
-            trace, remarks = checked(trace, better, places, matters, schema)
-            trace = bounded(trace)
-        return log_of(trace, places, is_open, readings, schema, schema.locate(table)).with_remarks(remarks)
-
 
 def linked(lanes: Iterable[Lane]) -> dict[str, Lane]:
-    """The lanes by name, fastest first, each with the next better one. Without doubts, the cascade is thorough."""
+    """The lanes by name, fastest first, each with the next better one. Without doubts, the cascade is thorough.
+
+    A slower lane hears the fast one too, so that it never passes as good what the fast one would doubt.
+    """
     ladder, cascade, better = {}, None, None
-    for lane in reversed(list(lanes)):
+    lanes = list(lanes)
+    rules = next(lane for lane in lanes if lane.name == "fast")
+    for lane in reversed(lanes):
         if lane.name == CASCADE:
             cascade = lane
         else:
-            ladder[lane.name] = better = replace(lane, better=better)
+            has_the_rules = set(rules.steps[:-1]) <= set(lane.steps)
+            ladder[lane.name] = better = replace(lane, better=better, second_opinion=None if has_the_rules else rules)
     fast, thorough = ladder["fast"], ladder["thorough"]
     if cascade is None or cascade.doubts is None:
         cascade = replace(thorough, name=CASCADE)
     else:
         failure = thorough.failure + loss_of_gain(cascade) * (fast.failure - thorough.failure)
         measured: dict[str, Any] = {"seconds_per_batch": cascade.seconds_per_batch, "failure": failure}
-        cascade = replace(fast, name=CASCADE, doubts=cascade.doubts, better=thorough, **measured)
+        cascade = replace(fast, name=CASCADE, doubts=cascade.doubts, better=thorough, second_opinion=rules, **measured)
     order = list(reversed(ladder.values()))
     order.insert(1 + sum(lane.seconds_per_batch < cascade.seconds_per_batch for lane in order[1:]), cascade)
     return {lane.name: lane for lane in order}

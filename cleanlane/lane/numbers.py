@@ -1,14 +1,16 @@
-"""From what a pipeline made of a batch's numbers to their change log: the promises that hold whatever steps do."""
+"""A batch's numbers on their way to the steps and back: the promises that hold whatever steps do."""
 
 import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask
-from cleanlane.lane.changes import Changes
+from cleanlane.faults import Flag
 from cleanlane.lane.history import Context
-from cleanlane.lane.trace import CODE, MISSING, OUTSIDE, UNREADABLE, UNTOUCHED, Trace
+from cleanlane.lane.trace import Trace
 from cleanlane.steps.series import Series, Timeline
 from cleanlane.tables.schema import Readings, Schema
 from cleanlane.tables.table import Table
+
+_SHORTEST_HISTORY = 3  # readings; a key with fewer has only just begun
 
 
 def arrange(readings: Readings, interval: float | None, context: Context | None = None) -> tuple[Series, Ints]:
@@ -39,38 +41,6 @@ def open_cells(table: Table, readings: Readings, schema: Schema, series: Series)
     return cells
 
 
-def log_of(
-    trace: Trace, places: Ints, is_open: Mask, readings: Readings, schema: Schema, names: dict[str, str]
-) -> Changes:
-    """The changes to the open cells. `names` are the batch's own."""
-    column, row = np.nonzero((np.isnan(readings.values) | (trace.found_by[:, places] != UNTOUCHED)) & is_open)
-    place = column, places[row]
-    old, new = readings.as_sent[column, row], conform(trace.values[place], column, schema)
-    finding, is_empty = _findings(readings, schema, column, row, trace.found_by[place]), np.isnan(new)
-    changed = (old != new) & ~(is_empty & (finding == MISSING))
-    confidence = np.where(is_empty, np.nan, np.nan if trace.confidence is None else trace.confidence[place])
-    causes, cause = _causes(trace, finding[changed], np.where(is_empty, UNTOUCHED, trace.set_by[place])[changed])
-    own_names = [names[number.name] for number in schema.numbers if number.name in names]
-    own_column = (np.cumsum([number.name in names for number in schema.numbers]) - 1)[column[changed]]
-    cells = row[changed], own_column, old[changed], new[changed], cause, confidence[changed]
-    return Changes(own_names, causes, *cells, schema.is_repaired[column[changed]], int(is_empty.sum()))
-
-
-def _causes(trace: Trace, finding: Ints, setter: Ints) -> tuple[list[tuple[str, str]], Ints]:
-    actors = trace.actors
-    codes = finding * (len(actors) + 1) + setter + 1
-    pairs = np.bincount(codes).nonzero()[0]
-    causes = []
-    for first, last in (divmod(pair, len(actors) + 1) for pair in pairs.tolist()):
-        finder, problem = actors[first]
-        if last == 0:
-            causes.append((finder, f"{problem}; left missing, as no credible repair was found"))
-        else:
-            fixer, remedy = actors[last - 1]
-            causes.append((fixer, problem if last - 1 == first else f"{problem}; {remedy}"))
-    return causes, pairs.searchsorted(codes)
-
-
 def conform(values: Floats, column: Ints, schema: Schema) -> Floats:
     """Repairs at their columns' precision, and within their declared ranges."""
     scale, low, high, _ = schema.rules.take(column, axis=1)
@@ -85,26 +55,28 @@ def conform(values: Floats, column: Ints, schema: Schema) -> Floats:
 
 
 def beyond_repair(trace: Trace, places: Ints, schema: Schema, context: Context | None) -> Ints:
-    """The cells of gaps that are longer than their column may be filled for."""
+    """The cells of gaps that may not be filled: those that are too long, or may be, or that have nothing to go by."""
     track, first, lengths = trace.gaps
     column, row = track.column[first], track.row[first]
-    whole = lengths
-    if context is not None:
-        # A gap that reaches a key's oldest row here may have begun earlier still; the context has counted it.
-        key_of_row = trace.given.timeline.key_of_row
-        key = key_of_row[row]
-        history = np.bincount(key_of_row) - np.bincount(key_of_row[places])
-        at_start = (row == 0) | (key_of_row[row - 1] != key)
-        whole = lengths + at_start * np.maximum(context.gaps[key, column] - history[key], 0).astype(np.int64)
-    return track.cells[np.repeat(whole > schema.rules[3, column], lengths)]
+    is_beyond = lengths > schema.rules[3, column]
+    if context is None or not len(first):
+        return track.cells[is_beyond.repeat(lengths)]
+    key_of_row = trace.given.timeline.key_of_row
+    key, rows_of_key = key_of_row[row], np.bincount(key_of_row)
+    history = (rows_of_key - np.bincount(key_of_row[places]))[key]
+    depth = row - (rows_of_key.cumsum() - rows_of_key)[key]
 
+    # A gap that reaches a key's oldest row here may have begun earlier still. The context has counted what was
+    # missing, but not what steps have doubted. A stuck run keeps its first reading, so it shows from the second.
+    earlier = (depth == 0) * np.maximum(context.gaps[key, column] - history, 0)
+    is_beyond |= lengths + earlier > schema.rules[3, column]
+    is_doubted = ~np.isnan(trace.given.values[column, row])
+    is_beyond |= is_doubted & (depth <= 1) & (history >= _SHORTEST_HISTORY) & (depth + lengths > history)
 
-def _findings(readings: Readings, schema: Schema, column: Ints, row: Ints, found_by: Ints) -> Ints:
-    """What was wrong with each of these cells: a finding of reading it, or else the first stage to change it."""
-    sent = readings.as_sent[column, row]
-    finding = np.where(np.isnan(readings.values[column, row]), np.where(np.isnan(sent), MISSING, OUTSIDE), found_by)
-    finding[readings.unreadable[column, row]] = UNREADABLE
-    for line in set(column[finding == OUTSIDE].tolist()):
-        for code in schema.numbers[line].missing:
-            finding[(column == line) & (sent == code)] = CODE
-    return finding
+    if context.verdicts is not None:
+        batch_row = np.zeros(len(key_of_row), dtype=np.int64)
+        batch_row[places] = np.arange(len(places))
+        is_whole = (depth == 0) & (lengths == rows_of_key[key])
+        has_never_read = context.verdicts.flag[column, batch_row[row + lengths - 1]] == Flag.MISSING
+        is_beyond |= is_whole & has_never_read
+    return track.cells[is_beyond.repeat(lengths)]

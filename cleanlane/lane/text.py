@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from cleanlane.arrays import Floats, Ints
+from cleanlane.faults import Fault, Flag
 from cleanlane.lane.changes import Changes
 from cleanlane.steps import OutsideSet, TextStep
 from cleanlane.steps.texts import MISSING, Texts, Words
@@ -42,8 +43,23 @@ class TextRepairs:
         row, line, old, new, cause, applied = np.concatenate(entries, axis=1)
         row, line, cause = (whole.astype(np.int64) for whole in (row, line, cause))
         names, causes = [own_names[c.name] for c in columns], [(step.name, step.reason) for step, _ in self.stages]
+        fault = np.full(len(row), Fault.TEXT, dtype=np.uint8)
+        flag = np.where(applied > 0, Flag.REPAIRED, np.where(np.isnan(old), Flag.MISSING, Flag.SUSPECT))
         return Changes(
-            names, causes, row, line, old, new, cause, self.confidence[cause], applied > 0, 0, words, len(names)
+            names=names,
+            causes=causes,
+            row=row,
+            column=line,
+            old=old,
+            new=new,
+            cause=cause,
+            confidence=self.confidence[cause],
+            applied=applied > 0,
+            flag=flag.astype(np.uint8),
+            fault=fault,
+            unrepaired=0,
+            words=words,
+            text_columns=len(names),
         )
 
 

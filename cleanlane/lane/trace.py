@@ -7,8 +7,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from cleanlane.arrays import Floats, Ints, Mask
+from cleanlane.arrays import Bytes, Floats, Ints, Mask
 from cleanlane.dataflow import Rows
+from cleanlane.faults import Fault
 from cleanlane.lane import held
 from cleanlane.steps import Step
 from cleanlane.steps.series import Series, Track, gaps
@@ -22,6 +23,26 @@ MISSING, CODE, UNREADABLE, OUTSIDE = range(len(FINDINGS))
 UNTOUCHED = -1
 _MATRICES = ("values", "found_by", "set_by", "refilled", "confidence")
 DEPTHS = np.array([1, 2, 3, 5, 9])  # where each class of depth after the first begins
+_FAULTS = {
+    "missing": Fault.MISSING,
+    "missing-value code": Fault.MISSING,
+    "not a number": Fault.UNREADABLE,
+    "outside the physical range": Fault.OUT_OF_RANGE,
+    "out of range": Fault.OUT_OF_RANGE,
+    "spike": Fault.SPIKE,
+    "stuck": Fault.FROZEN,
+    "erratic": Fault.NOISY,
+    "slip of unit": Fault.GAIN,
+    "offset": Fault.OFFSET,
+    "too fast": Fault.TOO_FAST,
+    "at odds with time and the other columns": Fault.OUT_OF_STEP,
+    held.DIP: Fault.SPIKE,
+}
+
+
+def fault_for(reason: str) -> Fault:
+    """The fixed word for a step's reason. A user's own step may give any."""
+    return _FAULTS.get(reason.partition(";")[0], Fault.OTHER)
 
 
 def actors(stages: Stages) -> list[tuple[str, str]]:
@@ -32,7 +53,10 @@ def actors(stages: Stages) -> list[tuple[str, str]]:
 
 @dataclass(frozen=True)
 class Trace:
-    """A series after the steps. For each cell, the first and the last of `actors` to change it."""
+    """A series after the steps. For each cell, the first and the last of `actors` to change it.
+
+    A cell that has the first but not the last is suspect: it was doubted, and is left as it came.
+    """
 
     given: Series
     values: Floats
@@ -62,8 +86,13 @@ class Trace:
                 found_by.put(first, set_by.take(first))
             current, actor = current.with_values(values), actor + max(len(step.reasons), 1)
         values = np.concatenate([current.values, series.values[measurements:]])
+        if Kind.COUNTER in held_kinds:
+            dips = held.counter_dips(series.with_values(values[measurements:]), held_kinds)
+            values[measurements:].put(dips, np.nan)
+            refilled[measurements:].put(dips, True)
+            found_by[measurements:].put(dips, actor + held.ACTORS.index(held.DIP_FINDER))
         if refilled[measurements:].any():
-            cells, fill, way = held.fill_held(series.with_values(series.values[measurements:]), held_kinds)
+            cells, fill, way = held.fill_held(series.with_values(values[measurements:]), held_kinds)
             values[measurements:].put(cells, fill)
             set_by[measurements:].put(cells, actor + way)
         return cls(series, values, found_by, set_by, refilled, actors(stages))
@@ -74,6 +103,7 @@ class Trace:
             return self
         cells = ((self.found_by != UNTOUCHED) | self.refilled).ravel().nonzero()[0]
         finder = np.where(np.isnan(self.given.values.take(cells)), MISSING, self.found_by.take(cells))
+        finder[finder >= len(table)] = MISSING  # an actor that is newer than the table; its repairs are fills
         confidence = np.full(self.values.shape, np.nan)
         confidence.put(
             cells, table[finder, np.minimum(cells // len(self.given), table.shape[1] - 1), self.depth().take(cells)]
@@ -81,6 +111,36 @@ class Trace:
         rated = replace(self, confidence=confidence)
         vars(rated)["gaps"] = self.gaps  # they are the same, and a lane asks for them again
         return rated
+
+    def faults(self) -> Bytes:
+        """The `Fault` that each of its actors finds."""
+        return np.array([fault_for(reason) for _, reason in self.actors], dtype=np.uint8)
+
+    def sparing(self, cells: Ints) -> "Trace":
+        """With these cells only suspect."""
+        if not len(cells):
+            return self
+        spared = replace(self, values=self.values.copy(), set_by=self.set_by.copy(), refilled=self.refilled.copy())
+        spared.values.put(cells, self.given.values.take(cells))
+        spared.set_by.put(cells, UNTOUCHED)
+        spared.refilled.put(cells, False)
+        return spared
+
+    def clearing(self, cells: Ints) -> "Trace":
+        """With these suspect cells no longer doubted."""
+        if not len(cells):
+            return self
+        found_by = self.found_by.copy()
+        found_by.put(cells, UNTOUCHED)
+        return replace(self, found_by=found_by)
+
+    def doubting(self, other: "Trace") -> "Trace":
+        """With the cells suspect that it left alone, but that another pipeline doubted."""
+        is_new = (self.found_by == UNTOUCHED) & (other.found_by != UNTOUCHED)
+        if not is_new.any():
+            return self
+        found_by = np.where(is_new, other.found_by + len(self.actors), self.found_by)
+        return replace(self, found_by=found_by, actors=[*self.actors, *other.actors])
 
     def by_row(self, rows: Ints | slice = slice(None), first_actor: int = 0) -> dict[str, Any]:
         """Its matrices with the rows first, and its actors numbered on from `first_actor`."""

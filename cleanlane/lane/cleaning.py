@@ -1,0 +1,103 @@
+"""Cleaning one batch on a lane: from its readings, history and health to its change log."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from cleanlane.arrays import Ints, Mask
+from cleanlane.health.frames import framed, unframed
+from cleanlane.health.verdicts import Verdicts
+from cleanlane.lane.certainty import with_sure_changes
+from cleanlane.lane.changes import Changes, Remark
+from cleanlane.lane.checking import checked
+from cleanlane.lane.entries import log_of
+from cleanlane.lane.history import Context
+from cleanlane.lane.lane import Lane
+from cleanlane.lane.lasting import lasting_cells, longest_short_fault
+from cleanlane.lane.numbers import arrange, beyond_repair, open_cells
+from cleanlane.lane.repeats import repeated_rows
+from cleanlane.lane.text import with_allowed_words
+from cleanlane.lane.trace import UNTOUCHED, Trace
+from cleanlane.steps.series import Series
+from cleanlane.tables.schema import Readings, Schema
+from cleanlane.tables.table import Table
+
+
+def clean_batch(
+    lane: Lane, table: Table, readings: Readings, schema: Schema, context: Context | None = None, model: str = ""
+) -> Changes:
+    """The change log of a batch. `readings` is `schema.read(table)`, and `model` the version of the lane's tuning."""
+    changes = _clean_numbers(lane, table, readings, schema, context) if schema.numbers else Changes.none()
+    if text := with_allowed_words(lane.text, schema):
+        changes = changes.followed_by(text.clean(table, schema))
+    return replace(changes.with_remarks(repeated_rows(table, schema)), model=model)
+
+
+def _clean_numbers(lane: Lane, table: Table, readings: Readings, schema: Schema, context: Context | None) -> Changes:
+    verdicts = context.verdicts if context else None
+    series, places = arrange(readings, schema.interval, context and context.last(lane.history_for(schema)))
+    is_open = open_cells(table, readings, schema, series)
+    hidden = np.empty(0, dtype=np.int64)
+    if verdicts and (is_lasting := lasting_cells(verdicts, readings, schema)) is not None:
+        hidden = _cells_of(is_lasting, places, series)
+    visible = series.with_values(series.changed(hidden))
+    matters = np.zeros(series.values.shape, dtype=bool)
+    if lane.doubts or schema.checks:
+        matters[:, places] = is_open
+        matters.put(hidden, False)
+
+    def bounded(trace: Trace) -> Trace:
+        trace.values.put(beyond_repair(trace, places, schema, context), np.nan)
+        trace.values.put(hidden, np.nan)
+        return trace
+
+    trace = _trace(lane, schema, verdicts, visible, matters, wants_certainty=True)
+    if verdicts:
+        trace = trace.sparing(_held_too_long(trace, places, verdicts, schema))
+    trace, remarks = bounded(trace), list[Remark]()
+    if schema.checks:  # a broken check is evidence enough, so the better lane is believed
+        better = partial(_trace, lane.better, schema, verdicts) if lane.better else None
+        trace, remarks = checked(trace, better, places, matters, schema)
+        trace = bounded(trace)
+    return log_of(trace, places, is_open, readings, schema, schema.locate(table), verdicts).with_remarks(remarks)
+
+
+def _trace(
+    lane: Lane,
+    schema: Schema,
+    verdicts: Verdicts | None,
+    series: Series,
+    matters: Mask | None = None,
+    *,
+    wants_certainty: bool = False,
+) -> Trace:
+    """Run the steps with each sensor in its frame, and give the result in the sensors' own units."""
+    if verdicts is None:
+        return lane.trace(series, schema.held_kinds, matters)
+    frames, key_of_row = verdicts.frames, series.timeline.key_of_row
+    trace = lane.trace(series.with_values(framed(series.values, frames, key_of_row)), schema.held_kinds, matters)
+    if wants_certainty:
+        trace = with_sure_changes(trace, verdicts.yardsticks)
+        if lane.second_opinion:
+            trace = trace.doubting(
+                with_sure_changes(lane.second_opinion.trace(trace.given, schema.held_kinds), verdicts.yardsticks)
+            )
+    if frames is None:
+        return trace
+    is_kept = trace.values == trace.given.values
+    values = np.where(is_kept, series.values, unframed(trace.values, frames, key_of_row))
+    return replace(trace, given=series, values=values)
+
+
+def _held_too_long(trace: Trace, places: Ints, verdicts: Verdicts, schema: Schema) -> Ints:
+    """The cells that steps changed in a run of one value which, with what came before the batch, is no short fault."""
+    is_old = verdicts.age > longest_short_fault(schema)
+    cells = _cells_of(is_old, places, trace.given)
+    return cells[trace.found_by.take(cells) != UNTOUCHED]
+
+
+def _cells_of(chosen: Mask, places: Ints, series: Series) -> Ints:
+    """Where some cells of the batch lie in its series."""
+    column, row = np.nonzero(chosen)
+    return column * len(series) + places[row]

@@ -1,0 +1,119 @@
+"""From what the steps and health made of a batch's numbers to the entries of its change log."""
+
+import numpy as np
+
+from cleanlane.arrays import Ints, Mask
+from cleanlane.faults import Fault, Flag
+from cleanlane.health.verdicts import Verdicts
+from cleanlane.lane.changes import Changes, flags_for
+from cleanlane.lane.numbers import conform
+from cleanlane.lane.trace import CODE, MISSING, OUTSIDE, UNREADABLE, UNTOUCHED, Trace
+from cleanlane.tables.schema import Kind, Readings, Schema
+
+HEALTH = "health"  # as a step in the log
+_LEFT, _EMPTIED = -2, -1  # in place of the actor that set a cell
+_LASTING = {
+    Fault.FROZEN: "frozen: it has not moved for longer than this column ever rests",
+    Fault.DEAD: "dead: it stays at zero, or at one value outside its range",
+    Fault.OUT_OF_RANGE: "far outside the sensor's range",
+    Fault.OFFSET: "offset: it jumped to another level and has stayed there",
+    Fault.GAIN: "another gain or unit: its level and its steps changed together",
+    Fault.DRIFT: "drifting from its other columns or its neighbours",
+    Fault.NOISY: "noisy: far rougher than this sensor is",
+    Fault.INTERMITTENT: "intermittent: it keeps leaping away and back",
+    Fault.OUT_OF_STEP: "out of step with its other columns or its neighbours",
+    Fault.PROBE: "it jumped together with a column that has failed",
+    Fault.ATTENUATED: "attenuated: it moves far less than this sensor does",
+}
+
+
+def log_of(
+    trace: Trace,
+    places: Ints,
+    is_open: Mask,
+    readings: Readings,
+    schema: Schema,
+    names: dict[str, str],
+    verdicts: Verdicts | None,
+) -> Changes:
+    """The changes to the open cells, and the doubts about them. `names` are the batch's own.
+
+    A sure repair stands. Any other cell of a lasting fault gets health's verdict.
+    """
+    is_absent = np.isnan(readings.values)
+    is_logged = is_absent | (trace.found_by[:, places] != UNTOUCHED)
+    lasting = np.zeros(is_absent.shape, np.uint8) if verdicts is None else verdicts.fault * ~is_absent
+    column, row = cells = np.nonzero((is_logged | (lasting > 0)) & is_open)
+    place = column, places[row]
+    old, new = readings.as_sent[cells], conform(trace.values[place], column, schema)
+    finding = _findings(readings, schema, column, row, trace.found_by[place])
+
+    is_doubted = ~is_absent[cells] & (trace.set_by[place] == UNTOUCHED)
+    is_repair = ~is_doubted & ~np.isnan(new) & (new != old)
+    is_lasting = (lasting[cells] > 0) & ~is_repair
+    is_suspect = is_doubted if verdicts is None else np.where(is_lasting, verdicts.flag[cells] != Flag.BAD, is_doubted)
+    new[is_suspect | is_lasting] = np.nan
+    is_empty = np.isnan(new) & ~is_suspect
+    kept = (old != new) & ~(is_empty & (finding == MISSING))
+
+    setter = np.where(is_repair, trace.set_by[place], np.where(is_suspect, _LEFT, _EMPTIED))
+    finder = np.where(is_lasting, len(trace.actors) + lasting[cells].astype(np.int64), finding)
+    causes, cause = _causes(trace, finder[kept], setter[kept])
+    fault = np.where(lasting[cells] > 0, lasting[cells], trace.faults()[finding])
+    applied = schema.is_repaired[column] & ~is_suspect
+    flag = np.where(is_suspect, Flag.SUSPECT, flags_for(old, new, applied, fault)).astype(np.uint8)
+    confidence = np.where(is_repair, np.nan if trace.confidence is None else trace.confidence[place], np.nan)
+    is_present = np.array([number.name in names for number in schema.numbers])
+    return Changes(
+        names=[names[number.name] for number in schema.numbers if number.name in names],
+        causes=causes,
+        row=row[kept],
+        column=(np.cumsum(is_present) - 1)[column[kept]],
+        old=old[kept],
+        new=new[kept],
+        cause=cause,
+        confidence=confidence[kept],
+        applied=applied[kept],
+        flag=flag[kept],
+        fault=fault[kept],
+        unrepaired=int(is_empty.sum()),
+        unchecked=_unchecked(verdicts, schema, is_present, len(readings)),
+    )
+
+
+def _causes(trace: Trace, finder: Ints, setter: Ints) -> tuple[list[tuple[str, str]], Ints]:
+    """Each distinct step and reason, and each cell's among them. Finders past the trace's actors are lasting faults."""
+    actors = trace.actors
+    codes = finder * (len(actors) - _LEFT) + setter - _LEFT
+    pairs = np.bincount(codes).nonzero()[0]
+    causes = []
+    for pair in pairs.tolist():
+        first, last = divmod(pair, len(actors) - _LEFT)
+        last += _LEFT
+        step, problem = actors[first] if first < len(actors) else (HEALTH, _LASTING[Fault(first - len(actors))])
+        if last == _LEFT:
+            causes.append((step, f"{problem}; left as it came"))
+        elif last == _EMPTIED:
+            causes.append((step, f"{problem}; left missing, as no credible repair was found"))
+        else:
+            fixer, remedy = actors[last]
+            causes.append((fixer, problem if last == first else f"{problem}; {remedy}"))
+    return causes, pairs.searchsorted(codes)
+
+
+def _unchecked(verdicts: Verdicts | None, schema: Schema, is_present: Mask, rows: int) -> bytes:
+    """The cells of sensors that are still being learned, and of columns that never moved in the sample."""
+    is_constant = np.array([number.kind is Kind.CONSTANT for number in schema.numbers])
+    cells = is_constant[:, None] | (np.zeros(rows, dtype=bool) if verdicts is None else verdicts.flag == Flag.UNCHECKED)
+    return np.packbits(cells[is_present]).tobytes() if cells.any() else b""
+
+
+def _findings(readings: Readings, schema: Schema, column: Ints, row: Ints, found_by: Ints) -> Ints:
+    """What was wrong with each of these cells: a finding of reading it, or else the first stage to change it."""
+    sent = readings.as_sent[column, row]
+    finding = np.where(np.isnan(readings.values[column, row]), np.where(np.isnan(sent), MISSING, OUTSIDE), found_by)
+    finding[readings.unreadable[column, row]] = UNREADABLE
+    for line in set(column[finding == OUTSIDE].tolist()):
+        for code in schema.numbers[line].missing:
+            finding[(column == line) & (sent == code)] = CODE
+    return finding

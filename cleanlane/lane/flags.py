@@ -1,0 +1,61 @@
+"""A flag for every value, beside its column. The flags follow from the change log."""
+
+import numpy as np
+import pyarrow as pa
+
+from cleanlane.arrays import Bytes, Mask
+from cleanlane.errors import InputError, quoted
+from cleanlane.faults import FLAG_WORDS, QARTOD_CODES, Flag
+from cleanlane.lane.changes import Changes
+from cleanlane.tables.numbers import MISSING_WORDS
+from cleanlane.tables.schema import Schema
+from cleanlane.tables.table import Table, as_text
+
+SUFFIX = "_flag"
+
+
+def flagged_columns(table: Table, schema: Schema) -> list[str]:
+    """The table's names for the columns that get flags: those that are cleaned, and any that came after tuning."""
+    names = schema.locate(table)
+    passed = {names.get(column.name) for column in schema.columns if not (column in schema.cleanable and column.clean)}
+    return [name for name in table.names if name not in passed]
+
+
+def check_flag_names(table: Table, schema: Schema) -> None:
+    """Refuse a batch in which a flag would overwrite a column."""
+    for name in flagged_columns(table, schema) if schema.flags else ():
+        if name + SUFFIX in table.names:
+            raise InputError(
+                f"the flags of {quoted(name)} would overwrite the column {quoted(name + SUFFIX)}. "
+                "Rename that column, or turn flags off."
+            )
+
+
+def flags_of(table: Table, changes: Changes, schema: Schema) -> dict[str, Bytes]:
+    """For each column that gets flags, a `Flag` for each row of the raw table."""
+    names, flags = schema.locate(table), {}
+    values = schema.read(table).values if schema.numbers else ()
+    numbers = {names.get(column.name): line for column, line in zip(schema.numbers, values, strict=True)}
+    for name in flagged_columns(table, schema):
+        flags[name] = own = np.where(changes.checked(name, len(table)), Flag.GOOD, Flag.UNCHECKED).astype(np.uint8)
+        # A batch that was passed on raw still has its codes, so only its empty cells are missing.
+        is_read = name in numbers and name in changes.names
+        own[np.isnan(numbers[name]) if is_read else _is_empty(table, name)] = Flag.MISSING
+    for name, part in changes.by_column():
+        if name in flags:
+            flags[name][changes.row[part]] = changes.flag[part]
+    return flags
+
+
+def with_flags(cleaned: Table, raw: Table, changes: Changes, schema: Schema) -> Table:
+    """The cleaned table with its flag columns. One whose name the batch has already is left out."""
+    spellings = pa.array(QARTOD_CODES if schema.flags == "qartod" else FLAG_WORDS)
+    flags = flags_of(raw, changes, schema)
+    companions = {name: spellings.take(own) for name, own in flags.items() if name + SUFFIX not in raw.names}
+    return cleaned.with_companions(SUFFIX, companions)
+
+
+def _is_empty(table: Table, name: str) -> Mask:
+    distinct = as_text(table.column(name)).dictionary_encode(null_encoding="encode")
+    is_empty = [(word or "").strip().casefold() in MISSING_WORDS for word in distinct.dictionary.to_pylist()]
+    return np.array(is_empty, dtype=bool)[distinct.indices.to_numpy()]

@@ -1,0 +1,122 @@
+"""The change log as users read it: one record for each entry."""
+
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from cleanlane.faults import FAULT_WORDS, FLAG_WORDS, Fault, Flag
+from cleanlane.lane.changes import Changes
+from cleanlane.lane.checking import CHECK
+from cleanlane.lane.trace import FINDINGS, UNREADABLE
+from cleanlane.tables.columns import ColumnTable
+from cleanlane.tables.formats import Format
+from cleanlane.tables.records import RecordTable
+from cleanlane.tables.schema import Schema, read_keys
+from cleanlane.tables.table import Record, Table, pick, plain_numbers, spell
+
+LOG_FIELDS = (
+    *("row", "column", "old", "new", "step", "reason", "confidence", "applied"),
+    *("key", "time", "flag", "fault", "model"),
+)
+
+
+def log_records(changes: Changes, table: Table, schema: Schema, first_row: int = 0) -> list[Record]:
+    """The log by row, with `LOG_FIELDS`. `first_row` is where the raw table starts in a longer one."""
+    entries = sorted([*_of_cells(changes, table), *_of_rows(changes, table)], key=itemgetter(0))
+    if not entries:
+        return []
+    keys, times = _places(table, schema, [entry[0] for entry in entries])
+    model = changes.model or None
+    return [
+        {
+            "row": row + first_row,
+            "column": column,
+            "old": old,
+            "new": new,
+            "step": step,
+            "reason": reason,
+            "confidence": confidence,
+            "applied": applied,
+            "key": key,
+            "time": time,
+            "flag": FLAG_WORDS[flag],
+            "fault": FAULT_WORDS[fault],
+            "model": model,
+        }
+        for (row, column, old, new, (step, reason), confidence, applied, flag, fault), key, time in zip(
+            entries, keys, times, strict=True
+        )
+    ]
+
+
+def log_table(changes: Changes, table: Table, schema: Schema, format: Format, first_row: int = 0) -> Table:
+    """The log as it is written in a format."""
+    types = {"row": pa.int64(), "confidence": pa.float64(), "applied": pa.bool_()}
+    if changes.words is None:
+        types["new"] = pa.float64()
+    records = log_records(changes, table, schema, first_row)
+    return report_table(records, dict.fromkeys(LOG_FIELDS, pa.string()) | types, format)
+
+
+def report_table(records: list[Record], types: dict[str, pa.DataType], format: Format) -> Table:
+    """Records with these fields, for a format. In CSV, users' text is kept from being run by a spreadsheet."""
+    if format in (Format.JSON, Format.JSON_LINES):
+        return RecordTable(records)
+    columns = {}
+    for field, type in types.items():
+        cells = [record[field] for record in records]
+        if field in ("key", "column", "old", "new") and type == pa.string():
+            cells = list(map(_as_plain_text if format is Format.CSV else spell, cells))
+        columns[field] = pa.array(cells, type)
+    return ColumnTable(columns)
+
+
+def _of_cells(changes: Changes, table: Table) -> list[tuple[Any, ...]]:
+    """Where a cell held no number, `old` is its text from the raw table, such as "ERR"."""
+    old, new, confidence = map(plain_numbers, (changes.old, changes.new, changes.confidence))
+    is_unreadable = np.array([reason.startswith(FINDINGS[UNREADABLE]) for _, reason in changes.causes], dtype=bool)
+    for name, part in changes.by_column():
+        if changes.is_text(name):
+            old[part], new[part] = changes.spelled(changes.old[part]), changes.spelled(changes.new[part])
+        elif is_unreadable.any() and len(at := part.start + is_unreadable[changes.cause[part]].nonzero()[0]):
+            for position, cell in zip(at.tolist(), pick(table.column(name), changes.row[at]), strict=True):
+                old[position] = spell(cell)
+    rows = changes.row.tolist()
+    names = [changes.names[column] for column in changes.column.tolist()]
+    if isinstance(table, RecordTable) and table.joined:
+        names = list(map(table.name_in_row, names, rows))
+    causes = [changes.causes[cause] for cause in changes.cause.tolist()]
+    verdicts = changes.applied.tolist(), changes.flag.tolist(), changes.fault.tolist()
+    return list(zip(rows, names, old, new, causes, confidence, *verdicts, strict=True))
+
+
+def _of_rows(changes: Changes, table: Table) -> list[tuple[Any, ...]]:
+    if not changes.remarks:
+        return []
+    entries = []
+    whole = table.take(np.array([remark.row for remark in changes.remarks])).to_records()
+    for (row, step, reason, is_dropped), record in zip(changes.remarks, whole, strict=True):
+        flag = Flag.BAD if is_dropped else Flag.SUSPECT
+        fault = Fault.CHECK if step == CHECK else Fault.DUPLICATE
+        entries.append((row, None, spell(record), None, (step, reason), None, is_dropped, flag, fault))
+    return entries
+
+
+def _places(table: Table, schema: Schema, rows: list[int]) -> tuple[list[Any], list[Any]]:
+    """The key and the time of each of these rows; None where the table has none."""
+    names = schema.locate(table)
+    keys: list[Any] = [None] * len(rows)
+    times: list[Any] = [None] * len(rows)
+    if schema.key in names:
+        key_of_row, spellings = read_keys(table.column(names[schema.key]))
+        keys = [spellings[key] or None for key in key_of_row[rows].tolist()]
+    if (seconds := schema.read_times(table, names)) is not None:
+        times = schema.time_speller(table)(seconds[rows])
+    return keys, times
+
+
+def _as_plain_text(cell: object) -> str | None:
+    """People read a log in a spreadsheet, which would run a cell such as =1+1 unless it starts with a quote."""
+    return "'" + cell if isinstance(cell, str) and cell.lstrip()[:1] in ("=", "+", "-", "@") else spell(cell)
