@@ -23,8 +23,10 @@ from cleanlane.tuning.sample import Sample
 from cleanlane.tuning.search import search_models, search_rules, steps_for_lanes
 
 _SCREENING_SHARE, _RULES_SHARE, _FITTING_SHARE = 0.2, 0.22, 0.25
+_RATES = 1.4, 0.2, 1.4  # of planted faults in each third, times the usual one
 _SCREENING_ROUNDS = 3
 _CELLS_PER_SECOND = 4_000  # of budget: scored in an exam, and learned from by trees
+_LEAST_ASSESSED = 60_000  # cells; fewer hold too few long faults to say how often their repairs are right
 _MOST_CELLS = 2_000_000
 _WORTH_A_POOL, _WORTH_TREES = 6, 10  # seconds; starting the processes takes about one
 
@@ -56,7 +58,9 @@ class Budget:
         seed, batch_rows = self.options.seed, self.options.batch_rows
         rng, faults, folds = random.Random(seed), np.random.default_rng(seed), [Fold(sample, n) for n in range(3)]
         steps = steps_for_lanes(has_time=sample.series.timeline.interval is not None)
-        objective = Exams([Exam.of(fold, batch_rows, self.cells // 3, faults) for fold in folds])
+        objective = Exams(
+            [Exam.of(fold, batch_rows, self.cells // 3, faults, rate) for fold, rate in zip(folds, _RATES, strict=True)]
+        )
         with Evaluator(objective, self.terms()) as evaluator:
             fast = search_rules(evaluator, steps, rng, time.monotonic() + _RULES_SHARE * self._seconds)
 
@@ -68,8 +72,10 @@ class Budget:
         _side_by_side(folds[-1].state, trees or [FillByModel()])
         self._fitting_took = time.monotonic() - started
         until = self._deadline - max(1.3 * self._fitting_took, _FITTING_SHARE * self._seconds * bool(trees))
-        exam, fresh = (Exam.of(folds[-1], batch_rows, self.cells // 2, faults) for _ in range(2))
-        with Evaluator(Exams([exam]), self.terms(is_long=bool(trees))) as evaluator:
+        exam = Exam.of(folds[-1], batch_rows, self.cells // 2, faults)
+        fresh = Exam.of(folds[-1], batch_rows, max(self.cells // 2, _LEAST_ASSESSED), faults)
+        sparse = Exam.of(folds[-1], batch_rows, self.cells // 8, faults, min(_RATES))
+        with Evaluator(Exams([exam, sparse]), self.terms(is_long=bool(trees))) as evaluator:
             return search_models(evaluator, fast, [*models, *trees], rng, until), fresh
 
     def terms(self, *, is_long: bool = True) -> Terms:

@@ -51,8 +51,8 @@ class Exam:
     truth: Floats  # NaN in the rows that are only a batch's history
 
     @classmethod
-    def of(cls, fold: Fold, batch_rows: int, cells: int, rng: np.random.Generator) -> "Exam":
-        """About `cells` cells are scored: more are slower, and less open to luck."""
+    def of(cls, fold: Fold, batch_rows: int, cells: int, rng: np.random.Generator, rate: float = 1.0) -> "Exam":
+        """About `cells` cells are scored: more are slower, and less open to luck. `rate` is times the usual one."""
         sample = fold.sample
         rows, scored = _in_batches(sample, fold.held_out, batch_rows, cells // len(sample.sigma), rng)
         if sample.as_sent is not None:
@@ -62,7 +62,7 @@ class Exam:
         # A short sample is scored several times over, with other faults each time.
         copies = int(np.clip(cells // (len(rows) * len(sample.sigma)), 1, 40))
         used, places = np.unique(rows, return_inverse=True)
-        planted = [plant(sample.series.take(used), sample.sigma, sample.decimals, rng) for _ in range(copies)]
+        planted = [plant(sample.series.take(used), sample.sigma, sample.decimals, rng, rate) for _ in range(copies)]
         truth = sample.series.take(rows := np.tile(rows, copies))
         dirty = truth.with_values(np.concatenate([one.values[:, places] for one in planted], axis=1))
         kinds = np.concatenate([one.kinds[:, places] for one in planted], axis=1)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cleanlane.steps.faults import FAULTS
+from cleanlane.steps.faults import FAULTS, Fault
 from cleanlane.steps.series import runs
 from cleanlane.tables.schema import Schema
 from cleanlane.tuning.assessment import Assessment
@@ -25,14 +25,14 @@ class Findings:
     pipelines: dict[str, Pipeline]
     lanes: dict[str, Assessment]
 
-    def sections(self) -> list[Section]:
-        """The tables. Real faults have no kinds."""
+    def sections(self, measure: str) -> list[Section]:
+        """The tables. `measure` is the heading for F. Real faults have no kinds."""
         faults = {name: found.by_fault() for name, found in self.lanes.items()}
-        by_fault = [[fault.name, *(percent(faults[name][fault.name]) for name in self.lanes)] for fault in FAULTS]
+        by_fault = [[_label(fault), *(percent(faults[name][fault.name]) for name in self.lanes)] for fault in FAULTS]
         return [
-            *[Section("Error left by kind of fault", ["fault", *(f">{name}" for name in self.lanes)], by_fault)]
+            *[Section("Error left by kind of planted fault", ["fault", *(f">{name}" for name in self.lanes)], by_fault)]
             * (self.lanes["fast"].exam.fold.sample.as_sent is None),
-            Section("Columns", ["column", ">faulty in the sample", "lane", ">error left", "steps"], [*self._columns()]),
+            Section("Columns", ["column", ">faulty in the sample", "lane", f">{measure}", "steps"], [*self._columns()]),
         ]
 
     def _columns(self) -> Iterator[list[str]]:
@@ -87,3 +87,7 @@ class Findings:
         with rc_context({"svg.fonttype": "none"}):
             figure.savefig(text := io.StringIO(), format="svg", metadata={"Date": None, "Creator": None})
         return text.getvalue()[text.getvalue().index("<svg") :]
+
+
+def _label(fault: Fault) -> str:
+    return fault.name if fault.is_taught else f"{fault.name} (not trained on)"

@@ -1,12 +1,14 @@
 """Measuring a lane's F on live data, by planting faults in a copy of a batch."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from cleanlane.health.frames import framed
 from cleanlane.lane.history import Context
 from cleanlane.lane.lane import CASCADE, Lane
+from cleanlane.lane.lasting import lasting_cells
 from cleanlane.lane.numbers import arrange
 from cleanlane.steps.faults import loss, plant
 from cleanlane.tables.schema import Readings
@@ -27,8 +29,12 @@ def probe(stream: Stream, lane: Lane, readings: Readings, context: Context | Non
     if lane.confidence is None:  # its F is of text or of a model, which planted readings say nothing about
         return Probe(0.0, 0.0, lane.seconds_per_batch)
     started = time.perf_counter()
+    verdicts = context.verdicts if context else None
+    if verdicts and (is_lasting := lasting_cells(verdicts, readings, stream.schema)) is not None:
+        readings = replace(readings, values=np.where(is_lasting, np.nan, readings.values))
     series, places = arrange(readings, stream.schema.interval, context)
-    series = series.with_values(series.values[: len(stream.sigma)])
+    frames = verdicts.frames if verdicts else None
+    series = series.with_values(framed(series.values[: len(stream.sigma)], frames, series.timeline.key_of_row))
     # Live data is dirty too. What the lane changes without our faults may be a real fault, so it is no truth.
     truth = np.where(lane.trace(series).values == series.values, series.values, np.nan)[:, places]
     seconds = time.perf_counter() - started

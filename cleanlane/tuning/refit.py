@@ -9,8 +9,9 @@ from cleanlane.arrays import Floats, Ints
 from cleanlane.errors import InputError
 from cleanlane.evolution.adaptation import Adaptation, settled_columns
 from cleanlane.evolution.ledger import Ledger
+from cleanlane.health.monitor import Monitor
 from cleanlane.lane.lane import CASCADE, Kept, Lane
-from cleanlane.steps.faults import loss, plant
+from cleanlane.steps.faults import FAULTS, loss, plant
 from cleanlane.tables.columns import ColumnTable, joined_end_to_end
 from cleanlane.tables.delimited import read_delimited
 from cleanlane.tables.profile import Hints, find_schema
@@ -25,6 +26,7 @@ from cleanlane.workspace.versions import REFITS, Operation, Version, Versions
 
 _HELD_OUT, _MOST_HELD_OUT = 0.3, 3000  # of the new rows: neither the tuned lanes nor the refit have seen these
 _CELLS_SCORED = 120_000
+_TAUGHT = np.array([fault.is_taught for fault in FAULTS], dtype=np.float64)  # the others would only hide a gain
 _CLEAR_GAIN, _GAIN_OF_A_REFIT_ALONE = 0.05, 0.2  # of a column's loss; anything less is as likely luck
 _GAIN_TO_TAKE_OVER = 0.35  # of the whole loss
 
@@ -80,26 +82,30 @@ def refit(tuned: Stream, version: Version, rows: Table, seconds: float) -> Refit
         earlier = ColumnTable({name: excerpt.column(name) for name in schema.names if name in excerpt.names})
         training = joined_end_to_end([earlier, training]) if _reads(schema, earlier) else training
     options = Options(tuned.name, seconds, tuned.lanes["fast"].batch_rows)
-    fresh = tune_stream(training, schema, options).stream
+    lines = {column.name: line for line, column in enumerate(schema.numbers)}
+    places = np.array([lines.get(column.name, -1) for column in tuned.schema.numbers], dtype=np.int64)
+    fresh = tune_stream(training, schema, options, earlier=(tuned.health, places) if tuned.health else None).stream
     has_new_text = any(column in schema.texts for column in added)
     lanes = [fresh.lanes[CASCADE]]
     with threadpool_limits(1):
-        exam = _Exam(unseen, schema, fresh.sigma, options.batch_rows)
+        exam = _Exam(unseen, fresh, options.batch_rows)
         for name, old in ((name, lane) for name, lane in tuned.lanes.items() if name != CASCADE):
             new = fresh.lanes.get(name, fresh.lanes["thorough"])
             new = replace(new, name=name, text=new.text if has_new_text and new.text else old.text)
             lane, before, after, improved = _best_of_both(old, new, tuned.schema, schema, exam)
             lanes.append(lane)
-        ready = timed(lanes, rows, schema, options.batch_rows)
+        ready = timed(fresh, lanes, rows, options.batch_rows)
     figures = (
-        f"F of the tuned columns on thorough: {before:.3f} before, {after:.3f} after" if before else "no F to compare"
+        f"F on planted faults, tuned columns, thorough: {before:.3f} before, {after:.3f} after"
+        if before
+        else "no F to compare"
     )
     if not added and not improved:
         return Refit(
-            None, (), f"the refit was no better, and the tuned lanes stay ({before:.3f} is their F on thorough)"
+            None, (), f"the refit was no better, and the tuned lanes stay ({before:.3f} is their F on planted faults)"
         )
     cleaned = f"; now also cleaned: {', '.join(column.name for column in added)}" if added else ""
-    stream = replace(fresh, lanes=ready, prints=())
+    stream = replace(ready, prints=())
     return Refit(stream, improved, f"refitted on {len(rows):,} rows. {figures}{cleaned}")
 
 
@@ -128,12 +134,17 @@ def _reads(schema: Schema, table: Table) -> bool:
 class _Exam:
     """Faults planted in rows that no lane has seen, cut into batches."""
 
-    def __init__(self, rows: Table, schema: Schema, sigma: Floats, batch_rows: int) -> None:
-        sample, rng, self._sigma = Sample.of(schema.read(rows), schema), np.random.default_rng(0), sigma
+    def __init__(self, rows: Table, stream: Stream, batch_rows: int) -> None:
+        readings, rng = stream.schema.read(rows), np.random.default_rng(0)
+        verdicts = Monitor(stream.health, len(readings.keys)).advance(readings).verdicts if stream.health else None
+        sample = Sample.of(readings, stream.schema, verdicts=verdicts)
+        self._sigma = sigma = stream.sigma
         batch = sample.arrival // max(batch_rows, 200)
         parts = [sample.series.take(np.flatnonzero(batch == n)) for n in range(batch.max() + 1)]
         copies = int(np.clip(_CELLS_SCORED // max(sample.series.values.size, 1), 1, 40)) * bool(len(sigma))
-        self._cases = [(p.with_values(plant(p, sigma, sample.decimals, rng).values), p.values) for p in parts * copies]
+        self._cases = [
+            (p.with_values(plant(p, sigma, sample.decimals, rng, _TAUGHT).values), p.values) for p in parts * copies
+        ]
         self.planted = self.errors(Lane("none", (), None, 1.0))[0]
 
     def errors(self, lane: Lane, hidden: Ints | None = None) -> Floats:

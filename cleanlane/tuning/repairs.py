@@ -8,7 +8,7 @@ from cleanlane.arrays import Floats
 from cleanlane.errors import InputError, quoted
 from cleanlane.lane.lane import Lane
 from cleanlane.lane.text import read_texts
-from cleanlane.steps import FaultByTrees, FillByTrees, Step
+from cleanlane.steps import FaultByTrees, FillByTrees, Step, TooFast
 from cleanlane.tables.columns import ColumnTable
 from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Table, as_arrow
@@ -16,7 +16,7 @@ from cleanlane.tuning.assessment import Assessment
 from cleanlane.tuning.budget import Budget
 from cleanlane.tuning.cascade import cascade_of
 from cleanlane.tuning.findings import Findings
-from cleanlane.tuning.report import Report
+from cleanlane.tuning.report import PLANTED, Report
 from cleanlane.tuning.sample import Sample
 from cleanlane.tuning.words import TextTuning, tune_text
 
@@ -44,6 +44,9 @@ def tune_for_faults(
         f"{faults} a third of the sample, and that was cleaned by steps fitted on the rest. "
         "Error left is 0% for a perfect repair, and 100% for none."
     )
+    measure = PLANTED if sample.as_sent is None else "error left"
+    if sample.as_sent is None:
+        method += " It compares lanes on planted faults, and is no measurement of your data."
     repairs, sections = (text.repairs, [text.section]) if text else (None, [])
     if not schema.measurements or (sample.as_sent is not None and not sample.screened.any()):
         if text is None:
@@ -53,11 +56,13 @@ def tune_for_faults(
         facts: dict[str, Any] = {"lanes": {name: {"harm": text.harm} for name in ("fast", "thorough")}}
         return (
             [Lane(name, (), repairs, text.failure) for name in facts["lanes"]],
-            Report("", method, sections, facts),
+            Report("", method, sections, facts, measure=measure),
             sample.sigma,
         )
     sample = budget.screen(sample)
     pipelines, exam = budget.search(sample)
+    if np.isfinite(TooFast().fit(sample.series).own).any():
+        pipelines = {name: (TooFast(), *steps) for name, steps in pipelines.items()}
     states = budget.fit(sample, list(pipelines.values()))
     assessed = {pipeline: Assessment.of(pipeline, exam, schema) for pipeline in set(pipelines.values())}
     findings, lanes = (
@@ -75,7 +80,11 @@ def tune_for_faults(
     facts = {
         "lanes": {name: {"harm": found.harm, "by_fault": found.by_fault()} for name, found in findings.lanes.items()}
     }
-    return lanes, Report("", method, [*findings.sections(), *sections], facts, findings.pictures), sample.sigma
+    return (
+        lanes,
+        Report("", method, [*findings.sections(measure), *sections], facts, findings.pictures, measure),
+        sample.sigma,
+    )
 
 
 def aligned(truth: Table, table: Table, schema: Schema) -> Table:

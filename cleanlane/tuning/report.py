@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from html import escape
 from typing import Any
 
+PLANTED = "planted error left"
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 68rem; margin: 2rem auto; padding: 0 1rem; color: #222; }
 table { border-collapse: collapse; display: block; overflow-x: auto; }
@@ -32,6 +33,7 @@ class Report:
     sections: list[Section]
     facts: dict[str, Any] = field(default_factory=dict)  # the same, for programs
     pictures: Callable[[], Iterable[tuple[str, str]]] = tuple  # each a caption and SVG, drawn only for the page
+    measure: str = PLANTED  # what its F is, as a heading
 
     def html(self) -> str:
         """The page."""

@@ -6,6 +6,8 @@ from typing import Self
 import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask
+from cleanlane.health.frames import framed
+from cleanlane.health.verdicts import Verdicts
 from cleanlane.lane.numbers import arrange
 from cleanlane.steps.learned.lessons import own_faults
 from cleanlane.steps.series import Series, runs
@@ -40,8 +42,17 @@ class Sample:
     as_sent: Floats | None = None  # where the user has given the truth: the measurements with their real faults
 
     @classmethod
-    def of(cls, readings: Readings, schema: Schema, truth: Floats | None = None) -> Self:
-        """Sort the readings, and blank their evident faults; or put the true values, in the same order, for them."""
+    def of(
+        cls, readings: Readings, schema: Schema, truth: Floats | None = None, verdicts: Verdicts | None = None
+    ) -> Self:
+        """Sort the readings, and blank their evident faults; or put the true values, in the same order, for them.
+
+        With health's `verdicts`, lasting faults are blanked too, and each sensor is in its frame, as steps will see it.
+        """
+        if verdicts is not None:
+            values = readings.values if truth is not None else np.where(verdicts.is_plain, np.nan, readings.values)
+            readings = replace(readings, values=framed(values, verdicts.frames, readings.key_of_row))
+            truth = None if truth is None else framed(truth, verdicts.frames, readings.key_of_row)
         everything, places = arrange(readings, schema.interval)
         given, held = np.split(everything.values, [len(schema.measurements)])
         if truth is None:

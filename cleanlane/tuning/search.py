@@ -32,7 +32,8 @@ _USUAL = (UnitSlip(), OutOfRange(), Spike(), Offset(), Stuck(), Interpolate())
 
 def steps_for_lanes(*, has_time: bool) -> list[Step[Any]]:
     """Without a time, the order of rows may or may not mean something, so steps of both sorts are tried."""
-    return [step() for step in STEPS.values() if issubclass(step, Step) and (step.for_streams or not has_time)]
+    steps = (step for step in STEPS.values() if issubclass(step, Step))
+    return [step() for step in steps if step.for_streams or (step.for_tables and not has_time)]
 
 
 def search_rules(evaluator: Evaluator, steps: Sequence[Step[Any]], rng: random.Random, deadline: float) -> Pipeline:

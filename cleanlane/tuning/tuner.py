@@ -11,9 +11,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from cleanlane.arrays import Ints
 from cleanlane.cleaner import Cleaner
 from cleanlane.errors import InputError
+from cleanlane.health.monitor import load_machine_code
+from cleanlane.health.profile import Profile
+from cleanlane.lane.cleaning import clean_batch
 from cleanlane.lane.lane import Lane, linked
+from cleanlane.sequencer import Sequencer
 from cleanlane.tables.delimited import write_delimited
 from cleanlane.tables.fingerprints import fingerprints
 from cleanlane.tables.frames import FrameTable
@@ -26,6 +31,7 @@ from cleanlane.tuning.options import Options
 from cleanlane.tuning.repairs import aligned, tune_for_faults, tune_its_text
 from cleanlane.tuning.report import Report, Section, percent
 from cleanlane.tuning.sample import Sample
+from cleanlane.tuning.sensors import SampleHealth
 from cleanlane.workspace.folder import DEFAULT_STREAM
 from cleanlane.workspace.state import Stream
 
@@ -80,15 +86,21 @@ def tune_stream(
     options: Options,
     truth: Table | None = None,
     on_score: Callable[[], None] = lambda: None,
+    earlier: tuple[Profile, Ints] | None = None,
 ) -> Tuning:
-    """Search for the lanes, fit them on the whole sample, and measure them."""
+    """Learn the sensors' health, search for the lanes, fit them on the whole sample, and measure them.
+
+    `earlier` is for a refit: the tuned profile, and where each of its columns is now.
+    """
     if len(table) < MIN_ROWS:
         raise InputError(
             f"{len(table)} rows are too few to learn from. Give {MIN_ROWS} at least; thousands are better."
         )
     if truth is not None and schema.target:
         raise InputError("lanes are tuned either on the truth or for a target. Give one of them.")
+    load_machine_code()
     readings, budget = schema.read(table), Budget(options, on_score)
+    health = None
     with threadpool_limits(1):
         if schema.target:
             from cleanlane.tuning.models.lanes import tune_for_target
@@ -97,21 +109,29 @@ def tune_stream(
             effort = Effort(options.budget, seed=options.seed, scheduler=options.scheduler)
             (lanes, report), sigma = tune_for_target(table, schema, effort, on_score), Sample.of(readings, schema).sigma
         else:
+            health = SampleHealth.of(options.stream, table, readings, schema, earlier) if schema.numbers else None
             true = None if truth is None else aligned(truth, table, schema)
-            sample = Sample.of(readings, schema, None if true is None else schema.read(true).values).bounded()
+            true_values = None if true is None else schema.read(true).values
+            sample = Sample.of(readings, schema, true_values, health.verdicts if health else None).bounded()
             lanes, report, sigma = tune_for_faults(sample, tune_its_text(table, true, schema, budget), schema, budget)
-        ready = timed([replace(lane, is_keyed=bool(schema.key)) for lane in lanes], table, schema, options.batch_rows)
+        stream = Stream(options.stream, schema, {}, sigma, b"", profile=health.profile if health else None)
+        stream = timed(stream, [replace(lane, is_keyed=bool(schema.key)) for lane in lanes], table, options.batch_rows)
     latest = np.arange(len(table)) if readings.times is None else np.argsort(readings.times, kind="stable")
     excerpt = write_delimited(table.take(latest[-_ROWS_KEPT:]))
     prints = tuple(fingerprints(table, schema).values())
-    stream = Stream(options.stream, schema, ready, sigma, excerpt, prints=prints)
-    return Tuning(
-        stream, replace(report, title=stream.name, sections=[_overview(list(ready.values()), report), *report.sections])
-    )
+    stream = replace(stream, excerpt=excerpt, prints=prints)
+    sections = [
+        _overview(list(stream.lanes.values()), report),
+        *(health.sections() if health else ()),
+        *report.sections,
+    ]
+    facts = report.facts | {"health": health.episodes if health else []}
+    return Tuning(stream, replace(report, title=stream.name, sections=sections, facts=facts))
 
 
-def timed(lanes: list[Lane], table: Table, schema: Schema, batch_rows: int) -> dict[str, Lane]:
-    """The lanes, linked, each with its median time over some batches of the sample with a few gaps to fill."""
+def timed(stream: Stream, lanes: list[Lane], table: Table, batch_rows: int) -> Stream:
+    """The stream with these lanes, each with its median time over some batches of the sample with a few gaps."""
+    schema = stream.schema
     lanes = list(linked(lanes).values())
     medians: dict[tuple[object, ...], float] = {}
 
@@ -124,10 +144,12 @@ def timed(lanes: list[Lane], table: Table, schema: Schema, batch_rows: int) -> d
             batch = table.take((start + np.arange(batch_rows)) % len(table))
             readings = schema.read(batch)
             readings.values.ravel()[::199] = np.nan
-            clean = partial(lane.clean, batch, readings, schema)
+            context = Sequencer(replace(stream, lanes={lane.name: lane}), len(batch)).advance(readings, schema)
+            clean = partial(clean_batch, lane, batch, readings, schema, context)
             seconds.append(min(timeit.repeat(clean, timer=time.thread_time, number=1, repeat=2)))
         medians[work(lane)] = statistics.median(seconds)
-    return linked(replace(lane, seconds_per_batch=medians[work(lane)], batch_rows=batch_rows) for lane in lanes)
+    measured = (replace(lane, seconds_per_batch=medians[work(lane)], batch_rows=batch_rows) for lane in lanes)
+    return replace(stream, lanes=linked(measured))
 
 
 def _overview(lanes: list[Lane], report: Report) -> Section:
@@ -143,5 +165,7 @@ def _overview(lanes: list[Lane], report: Report) -> Section:
         for lane in lanes
     ]
     return Section(
-        "Lanes", ["lane", ">error left", ">good cells changed", f">time for {lanes[0].batch_rows} rows", "steps"], rows
+        "Lanes",
+        ["lane", f">{report.measure}", ">good cells changed", f">time for {lanes[0].batch_rows} rows", "steps"],
+        rows,
     )

@@ -30,6 +30,7 @@ format = {FORMAT}
 _NEW_STREAM = f"""\
 state = ""  # the folder under {_STATE_FOLDER}/ that holds the fitted lanes
 max_fill = {DEFAULT_MAX_FILL}  # a gap of more readings than this stays missing
+# flags = true  # add <column>_flag to each column: good, unchecked, suspect, repaired, bad or missing
 # flag_only = true  # log what would be repaired, and change nothing
 # drop_duplicates = true  # drop, and log, each row that repeats an earlier one of its batch
 # checks = ["pm25 <= pm10", {{ rule = "abs(a - b) < 5", otherwise = "drop" }}]  # on each row as it comes out

@@ -10,14 +10,14 @@ from pydantic import Field, model_validator
 from cleanlane.errors import InputError, WorkspaceError, quoted, suggest
 from cleanlane.tables.checks import Check
 from cleanlane.tables.numbers import DecimalMark
-from cleanlane.tables.schema import DEFAULT_MAX_FILL, Column, Schema
+from cleanlane.tables.schema import DEFAULT_MAX_FILL, Column, Flags, Schema
 from cleanlane.tables.table import spell
 from cleanlane.tables.times import DateOrder
 from cleanlane.validation import Section
 
 NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
 STATE_NAME = f"^{NAME}-[0-9a-f]+$"
-_OF_THE_SCHEMA = {"max_fill", "flag_only", "drop_duplicates"}
+_OF_THE_SCHEMA = {"max_fill", "flag_only", "drop_duplicates", "flags"}
 
 
 class ColumnSettings(Section):
@@ -63,6 +63,7 @@ class StreamSettings(Section):
     decimal: DecimalMark | None = None
     max_fill: int = Field(default=DEFAULT_MAX_FILL, ge=0)
     flag_only: bool = False
+    flags: Flags = False
     drop_duplicates: bool = False
     unique: list[str] = Field(default_factory=list)
     checks: list[CheckSettings] = Field(default_factory=list)

@@ -9,6 +9,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ import numpy as np
 
 from cleanlane.arrays import Floats
 from cleanlane.errors import InputError, WorkspaceError, quoted, suggest
+from cleanlane.health.profile import Profile
 from cleanlane.lane.doubts import Doubts
 from cleanlane.lane.lane import CASCADE, Kept, Lane, linked
 from cleanlane.lane.text import TextRepairs, TextStages
@@ -28,7 +30,7 @@ from cleanlane.workspace.plain import Arrays, from_plain, to_plain
 from cleanlane.workspace.settings import StreamSettings, with_settings
 from cleanlane.workspace.versions import REFITS
 
-STATE_FORMAT = 2
+STATE_FORMAT = 3
 _DAMAGE = (OSError, EOFError, ValueError, LookupError, TypeError, AttributeError, zipfile.BadZipFile, zlib.error)
 
 
@@ -45,6 +47,21 @@ class Stream:
     prints: tuple[Fingerprint, ...] = ()  # of the sample's columns
     folder: Path | None = None  # of a tuning that has been saved
     settings: StreamSettings = field(default_factory=lambda: StreamSettings(state="unsaved-0"))
+    profile: Profile | None = None  # of its sensors' health; see `health`
+
+    @cached_property
+    def health(self) -> Profile | None:
+        """What health knows. A stream that was tuned without it learns it from its excerpt, at first use.
+
+        There is none for a table that was tuned for a model: its rows stand alone.
+        """
+        if self.profile or not (self.excerpt and self.schema.numbers) or self.schema.target:
+            return self.profile
+        from cleanlane.health.learning import learn_profile
+
+        schema = replace(self.schema, aliases=())
+        learned = learn_profile(schema.read(read_delimited(self.excerpt, schema.names)), schema)
+        return replace(learned, has_frames=False)
 
     def lane(self, name: str) -> Lane:
         """The lane of this name."""
@@ -79,6 +96,7 @@ def write_state(stream: Stream, parent: Path) -> str:
         "schema": to_plain(stream.schema, arrays),
         "sigma": to_plain(stream.sigma, arrays),
         "prints": to_plain(stream.prints, arrays),
+        "profile": to_plain(stream.profile, arrays),
         "lanes": [_lane_to_plain(lane, arrays) for lane in stream.lanes.values()],
     }
     text = json.dumps(content, ensure_ascii=False).encode()
@@ -115,10 +133,11 @@ def read_state(name: str, folder: Path, read: Callable[[str], bytes] | None = No
             prints = tuple(fingerprints(read_delimited(excerpt, schema.names), schema).values())
         else:
             prints = from_plain(tuple[Fingerprint, ...], content.get("prints", []), arrays)
+        profile = from_plain(Profile, content.get("profile"), arrays)
     except _DAMAGE as error:
         cause = f"{type(error).__name__}: {error}"
         raise WorkspaceError(f"{folder} is damaged ({cause}). Restore it from a copy, or tune again.") from None
-    return Stream(name, schema, linked(lanes), sigma, excerpt, folder.name, prints, folder)
+    return Stream(name, schema, linked(lanes), sigma, excerpt, folder.name, prints, folder, profile=profile)
 
 
 def _lane_to_plain(lane: Lane, arrays: Arrays) -> dict[str, Any]:

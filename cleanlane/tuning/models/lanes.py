@@ -62,4 +62,6 @@ def tune_for_target(
     facts = {"dirty_score": -outcome.dirty.loss, "dropped": len(outcome.dropped)}
     facts |= {"pipelines": [{"score": -score.loss, "steps": describe(pipeline)} for pipeline, score in best]}  # type: ignore[dict-item]
     lanes = [lane("fast", *next(of_rules, dirty)), lane("thorough", *next(iter(best), dirty))]
-    return lanes, Report("", method, [Section("The best pipelines", [f">{measure}", "steps"], rows)], facts)
+    return lanes, Report(
+        "", method, [Section("The best pipelines", [f">{measure}", "steps"], rows)], facts, measure="error left"
+    )
