@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any
 from cleanlane.errors import CleanlaneError, InputError, WorkspaceError
 
 if TYPE_CHECKING:
-    from cleanlane.cleaner import Cleaner, Result, load
+    from cleanlane.cleaner import Cleaner, Feed, load
+    from cleanlane.result import Result
     from cleanlane.tuning.models.api import (
         CleaningPipeline,
         FittedPipeline,
@@ -31,6 +32,7 @@ __all__ = [
     "CleaningSearchCV",
     "CleanlaneError",
     "Constraints",
+    "Feed",
     "FittedPipeline",
     "InputError",
     "Result",
@@ -44,7 +46,8 @@ __all__ = [
 
 # Imported on first use, so that `cleanlane --help` does not wait for NumPy, Arrow and SciPy.
 _HOMES = {
-    **dict.fromkeys(("Cleaner", "Result", "load"), "cleaner"),
+    **dict.fromkeys(("Cleaner", "Feed", "load"), "cleaner"),
+    "Result": "result",
     **dict.fromkeys(
         ("CleaningPipeline", "FittedPipeline", "apply_pipeline", "fit_pipeline", "topk_cleaning"), "tuning.models.api"
     ),

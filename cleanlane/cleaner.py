@@ -1,40 +1,61 @@
 """The Python API: pandas in, pandas out."""
 
-from collections.abc import Callable, Sequence
-from functools import cached_property
+from collections.abc import Callable
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
 import pandas as pd
 
+from cleanlane.errors import InputError, quoted
 from cleanlane.evolution.tracker import Tracker
-from cleanlane.lane.changes import LOG_FIELDS, Changes, cleaned_table
+from cleanlane.health.episodes import Episodes
+from cleanlane.lane.changes import Changes
+from cleanlane.lane.cleaned import cleaned_table
+from cleanlane.lane.cleaning import clean_batch
+from cleanlane.lane.flags import check_flag_names
 from cleanlane.lane.lane import Lane
+from cleanlane.result import Result
+from cleanlane.sequencer import Sequencer
 from cleanlane.tables.frames import FrameTable
-from cleanlane.tables.table import Table
+from cleanlane.tables.limits import DEFAULT_LIMITS
+from cleanlane.tables.schema import Flags
 from cleanlane.workspace.folder import open_workspace, save_stream
 from cleanlane.workspace.state import Stream
-from cleanlane.workspace.versions import Change
 
 
-class Result:
-    """A cleaned batch."""
+class Feed:
+    """The batches of one stream, in order. It remembers each sensor's health and last readings, as the service does."""
 
-    def __init__(self, rows: pd.DataFrame, raw: Table, changes: Changes, schema_changes: Sequence[Change]) -> None:
-        self.rows = rows
-        """The batch with its repairs: the same rows, order, columns and index."""
-        self.unrepaired = changes.unrepaired
-        """How many cells are still missing, because their gap was too long to fill."""
-        self.schema_changes = list(map(str, schema_changes))
-        """How its columns differ from those of the nearest schema that the workspace knows."""
-        self._raw, self._changes = raw, changes
+    def __init__(self, stream: Stream, tracker: Tracker) -> None:
+        self._stream = stream
+        self._tracker = tracker
+        self._episodes = Episodes()
+        self._sequencers: dict[str, Sequencer] = {}  # by the version of the lanes
 
-    @cached_property
-    def changes(self) -> pd.DataFrame:
-        """One row for each changed cell: `row` (its position, from 0), `column`, `old`, `new`, `step`, `reason`,
-        `confidence` and `applied`.
-        """
-        return pd.DataFrame(self._changes.to_records(self._raw), columns=list(LOG_FIELDS))
+    def clean(
+        self, batch: pd.DataFrame, lane: str = "thorough", *, flag_only: bool = False, flags: Flags | None = None
+    ) -> Result:
+        """Clean the next batch, as `Cleaner.clean` does. The result's `health` has the feed's episodes so far."""
+        self._stream.lane(lane)
+        if flags not in (None, False, True, "qartod"):
+            raise InputError(f'flags cannot be {quoted(flags)}. Give True, False or "qartod".')
+        if not len(FrameTable(batch)):
+            return Result(batch.copy(), FrameTable(batch), Changes.none(), ())
+        adaptation, table = self._tracker.preview(FrameTable(batch.copy(deep=False)))
+        stream = adaptation.stream
+        schema = stream.schema.flagging_only() if flag_only else stream.schema
+        schema = schema if flags is None else replace(schema, flags=flags)
+        check_flag_names(table, schema)
+        readings = schema.read(table)
+        if stream.version not in self._sequencers:
+            self._sequencers[stream.version] = Sequencer(adaptation.lanes, DEFAULT_LIMITS.max_keys, self._episodes)
+        context = self._sequencers[stream.version].advance(readings, schema)
+        changes = clean_batch(stream.lane(lane), table, readings, schema, context, stream.version)
+        cleaned = cleaned_table(table, changes, schema)
+        assert isinstance(cleaned, FrameTable)
+        episodes = self._episodes.to_records(stream.name, schema.time_speller(table)) if self._episodes.all() else ()
+        return Result(cleaned.frame, table, changes, adaptation.version.changes, schema, episodes)
 
 
 class Cleaner:
@@ -44,7 +65,7 @@ class Cleaner:
         self._stream, self._report, self._tracker = stream, report, Tracker(stream, stores=False)
 
     def __repr__(self) -> str:
-        lanes = ", ".join(f"{lane.name} F={lane.failure:.2f}" for lane in self.lanes)
+        lanes = ", ".join(lane.name for lane in self.lanes)
         return f"<Cleaner of {self._stream.name!r}: {lanes}>"
 
     @property
@@ -52,20 +73,19 @@ class Cleaner:
         """The lanes, fastest first, each with `name`, `failure`, `seconds_per_batch` and `batch_rows`."""
         return list(self._stream.lanes.values())
 
-    def clean(self, batch: pd.DataFrame, lane: str = "thorough", *, flag_only: bool = False) -> Result:
+    def clean(
+        self, batch: pd.DataFrame, lane: str = "thorough", *, flag_only: bool = False, flags: Flags | None = None
+    ) -> Result:
         """Clean a batch on its own; the cleaner remembers nothing of earlier ones. `batch` is left as it is.
 
-        With `flag_only`, the log says what would be repaired, and the rows come back unchanged.
+        With `flag_only`, the log says what would be repaired, and the rows come back unchanged. With `flags`, True or
+        "qartod", each cleaned column gets a `<column>_flag`; by default the workspace's setting decides.
         """
-        self._stream.lane(lane)
-        if not len(FrameTable(batch)):
-            return Result(batch.copy(), FrameTable(batch), Changes.none(), ())
-        adaptation, table = self._tracker.preview(FrameTable(batch.copy(deep=False)))
-        schema = adaptation.stream.schema.flagging_only() if flag_only else adaptation.stream.schema
-        changes = adaptation.stream.lane(lane).clean(table, schema.read(table), schema)
-        cleaned = cleaned_table(table, changes, schema)
-        assert isinstance(cleaned, FrameTable)
-        return Result(cleaned.frame, table, changes, adaptation.version.changes)
+        return self.feed().clean(batch, lane, flag_only=flag_only, flags=flags)
+
+    def feed(self) -> Feed:
+        """For a stream that comes in several batches. A lasting fault shows only to one who has seen them all."""
+        return Feed(self._stream, self._tracker)
 
     def save(self, workspace: str | PathLike[str]) -> None:
         """Write the stream into a workspace folder, beside any other streams that it holds, with its report."""

@@ -1,0 +1,79 @@
+"""A picture of one sensor's readings, with what cleaning made of them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import pyplot, rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from cleanlane.arrays import Bytes, Floats
+from cleanlane.errors import InputError, quoted, suggest
+from cleanlane.faults import FLAG_WORDS, Flag
+from cleanlane.lane.changes import Changes
+from cleanlane.tables.schema import Schema
+from cleanlane.tables.table import Table
+from cleanlane.tables.times import as_numbers
+
+_COLUMNS_SHOWN = 6
+_MARKS = {Flag.SUSPECT: "#E69F00", Flag.REPAIRED: "#0072B2", Flag.BAD: "#D55E00"}  # Okabe and Ito's colours
+
+
+@rc_context({"date.converter": "concise"})
+def plot_flags(
+    raw: Table,
+    changes: Changes,
+    schema: Schema,
+    flags: dict[str, Bytes],
+    columns: Sequence[str] | None,
+    key: str | None,
+) -> Figure:
+    """A panel for each of these columns of one sensor. Where either is None, those with the most flags are chosen."""
+    names = schema.locate(raw)
+    lines = {names[c.name]: line for line, c in enumerate(schema.numbers) if names.get(c.name) in flags}
+    if not lines:
+        raise InputError("the batch has no cleaned numbers to plot. See `changes` for its text.")
+    for name in (name for name in columns or () if name not in lines):
+        raise InputError(f"{quoted(name)} is no cleaned column of numbers. {suggest(name, lines)}")
+    readings = schema.read(raw)
+    is_marked = {name: np.isin(flags[name], list(_MARKS)) for name in columns or lines}
+    if key is None:
+        key = readings.keys[np.bincount(readings.key_of_row, np.sum([*is_marked.values()], axis=0)).argmax()]
+    if (key := str(key)) not in readings.keys:
+        raise InputError(f"the batch has no sensor {quoted(key)}. {suggest(key, readings.keys)}")
+
+    rows = np.flatnonzero(readings.key_of_row == readings.keys.index(key))
+    along: Any = rows
+    if readings.times is not None:
+        rows = rows[np.argsort(readings.times[rows], kind="stable")]
+        along = readings.times[rows]
+        along = along if schema.time_speller(raw) is as_numbers else (along * 1e3).astype("datetime64[ms]")
+    most_marked = sorted(lines, key=lambda name: -is_marked.get(name, np.zeros(len(raw)))[rows].sum())
+    shown = columns or [name for name in lines if name in most_marked[:_COLUMNS_SHOWN]]
+
+    figure, panels = pyplot.subplots(
+        len(shown), sharex=True, squeeze=False, figsize=(10, 0.8 + 1.6 * len(shown)), layout="constrained"
+    )
+    parts = dict(changes.by_column())
+    for axes, name in zip(panels[:, 0], shown, strict=True):
+        repairs, part = np.full(len(raw), np.nan), parts.get(name, slice(0))
+        repairs[changes.row[part]] = changes.new[part]
+        _draw(axes, along, readings.values[lines[name], rows], repairs[rows], flags[name][rows])
+        axes.set_ylabel(name, parse_math=False)
+    panels[0, 0].set_title(key, loc="left", parse_math=False)
+    panels[0, 0].legend(ncols=4, frameon=False, loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0)
+    pyplot.close(figure)  # or a notebook would show it twice
+    return figure
+
+
+def _draw(axes: Axes, along: Any, given: Floats, repairs: Floats, flags: Bytes) -> None:
+    """The scale is that of the values that can be trusted. What lies far outside it is drawn at the edge."""
+    cleaned = np.where(flags == Flag.REPAIRED, repairs, np.where(np.isin(flags, list(_MARKS)), np.nan, given))
+    if (trusted := cleaned[~np.isnan(cleaned)]).size and (reach := np.ptp(trusted)):
+        given = np.clip(given, trusted.min() - reach, trusted.max() + reach)
+    axes.plot(along, given, color="#555555", linewidth=0.7, label="as it came")
+    for flag, colour in _MARKS.items():
+        marked = flags == flag
+        values = repairs if flag is Flag.REPAIRED else given
+        axes.plot(along[marked], values[marked], ".", color=colour, markersize=4, label=FLAG_WORDS[flag])
