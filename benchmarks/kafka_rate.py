@@ -21,7 +21,8 @@ from benchmarks import scale_out
 from benchmarks.common import spread
 from benchmarks.http_rate import FAST_LANE
 from benchmarks.processes import LocalBroker, LocalServe
-from cleanlane.lane.changes import Changes, cleaned_table
+from cleanlane.lane.changes import Changes
+from cleanlane.lane.cleaned import cleaned_table
 from cleanlane.processes import ONE_THREAD
 from cleanlane.tables.formats import Format, read_body
 from service.traffic import SpoiledBatch

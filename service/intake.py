@@ -1,4 +1,4 @@
-"""Intake: parse a batch, attach its history, draw its worker, and make it durable.
+"""Intake: parse a batch, attach its history and health, draw its worker, and make it durable.
 
 A batch is parsed on the thread that brings it: two threads that both call Arrow and NumPy would spend much of their
 time in handing the interpreter to and fro. One thread of its own commits all the jobs that are waiting, together.
@@ -15,11 +15,13 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 
 from cleanlane.errors import CleanlaneError, TooLargeError
+from cleanlane.evolution.adaptation import Adaptation
 from cleanlane.lane.changes import Changes
-from cleanlane.lane.history import Context, History
+from cleanlane.lane.flags import check_flag_names
+from cleanlane.lane.history import Context
+from cleanlane.sequencer import Sequencer
 from cleanlane.tables.schema import Readings
 from cleanlane.tables.table import Table
-from cleanlane.workspace.state import Stream
 from routing.scenario import DISCARD
 from service import wire
 from service.control import Control
@@ -35,7 +37,7 @@ log = logging.getLogger(__name__)
 
 MAX_JOB_BYTES = 60 * 2**20
 _MAX_WAITING = 1024
-_SPARE_HISTORIES = 4
+_SPARE_SEQUENCERS = 4
 _FULL = "every worker's queue is full. Send the batch again in a second, or add workers."
 
 
@@ -77,8 +79,8 @@ class Intake:
         self._schemas, self._config, self._metrics = schemas, schemas.config, schemas.metrics
         self._control, self._jobs, self._store = control, jobs, store
         self._second_passes, self._recent = again, recent
-        self._histories: dict[str, History] = {}  # for each set of fitted lanes, least recently used first
-        self._lock = threading.Lock()  # so that histories and queues see batches in one order
+        self._sequencers: dict[str, Sequencer] = {}  # for each set of fitted lanes, least recently used first
+        self._lock = threading.Lock()  # so that sequencers and queues see batches in one order
         self._uncommitted: dict[str, Offer] = {}  # those with an idempotency key
         self._waiting: queue.SimpleQueue[list[_Prepared] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="intake", daemon=True)
@@ -154,11 +156,12 @@ class Intake:
         is_gathered = bool(offer.messages) and offer.messages[0].format is None
         adaptation, table = self._schemas.tracker(offer.stream).adapt(table, is_gathered=is_gathered)
         stream = adaptation.stream
+        check_flag_names(table, stream.schema)
         readings = stream.schema.read(table)
         self._config.settings.limits.check("max_keys", len(readings.keys))
         if not (routes := self._control.route(offer.stream, len(table))):
             raise QueuesFullError(_FULL)
-        context = self._context(stream, readings)
+        context = self._context(adaptation, readings)
 
         route, seed = routes[0], secrets.randbits(32)
         own = Ticket(
@@ -191,14 +194,14 @@ class Intake:
         lookback = stream.lanes.get(own.lane, stream.lanes["thorough"]).history_for(stream.schema)
         return [Job(own, table, readings, context.last(lookback), offer.messages), *probes]
 
-    def _context(self, stream: Stream, readings: Readings) -> Context:
-        if (history := self._histories.pop(stream.version, None)) is None:
-            depth = max(lane.lookback for lane in stream.lanes.values())
-            history = History(len(stream.schema.numbers), depth, self._config.settings.limits.max_keys)
-            if len(self._histories) >= len(self._config.workspace.streams) + _SPARE_HISTORIES:
-                del self._histories[next(iter(self._histories))]
-        self._histories[stream.version] = history
-        context = history.advance(readings)
+    def _context(self, adaptation: Adaptation, readings: Readings) -> Context:
+        stream = adaptation.stream
+        if (sequencer := self._sequencers.pop(stream.version, None)) is None:
+            sequencer = Sequencer(adaptation.lanes, self._config.settings.limits.max_keys)
+            if len(self._sequencers) >= len(self._config.workspace.streams) + _SPARE_SEQUENCERS:
+                del self._sequencers[next(iter(self._sequencers))]
+        self._sequencers[stream.version] = sequencer
+        context = sequencer.advance(readings, stream.schema)
         self._metrics.cold_starts.labels(stream.name).inc(context.cold_starts)
         # With many keys in a batch, each gets fewer earlier readings, so that the job stays small.
         return context.last(self._config.settings.service.max_history_bytes // max(context.values[:, :1].nbytes, 1))

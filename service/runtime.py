@@ -11,6 +11,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
+from cleanlane.health.monitor import load_machine_code
 from cleanlane.workspace.folder import Workspace
 from routing.router import REPLAN_SECONDS, Router
 from service import wire
@@ -99,6 +100,7 @@ def running(config: LiveConfig, workers: int, data: Path, bootstrap: str | None)
         stack.enter_context(closing(jobs))
         stack.callback(pool.stop)
         warm_up(config.workspace, cleans=False)
+        _warm_up_health(config.workspace)
         pool.start()
         control.replan(_settled(jobs, workers), peers)
         stack.callback(lambda: _drain(jobs, pool, config.settings.service.drain_seconds))
@@ -138,6 +140,16 @@ def running(config: LiveConfig, workers: int, data: Path, bootstrap: str | None)
         stack.enter_context(_every(_TRIM_SECONDS, "trim the queue", jobs.tidy))
         stack.enter_context(_every(1, "keep the dashboard's history", timeline.close_point))
         yield service
+
+
+def _warm_up_health(workspace: Workspace) -> None:
+    """So that no batch waits for the compiler, or for an older tuning to learn its sensors from its excerpt."""
+    load_machine_code()
+    for stream in workspace.streams.values():
+        if stream.profile is None and stream.health is not None:
+            log.warning(
+                "%s was tuned without sensor health, so that is learned from its excerpt. Tune again.", stream.name
+            )
 
 
 def _settled(jobs: JobQueue, workers: int) -> Backlogs:

@@ -34,7 +34,7 @@ class SpoiledBatch:
         lines = {column.name: line for line, column in enumerate(self.stream.schema.measurements)}
         cleaned = self.dirty.copy()
         for change in changes:
-            if change["column"] in lines:
+            if change["column"] in lines and change["applied"]:
                 cleaned[lines[change["column"]], change["row"]] = np.nan if change["new"] is None else change["new"]
         planted, left = (float(loss(values, self.truth, self.stream.sigma).sum()) for values in (self.dirty, cleaned))
         return planted, left

@@ -11,17 +11,21 @@ import orjson
 import pyarrow as pa
 
 from cleanlane.errors import WorkspaceError
-from cleanlane.lane.changes import ARRAYS, Changes, Remark
+from cleanlane.faults import Fault
+from cleanlane.health.records import YARDSTICK
+from cleanlane.health.verdicts import Verdicts
+from cleanlane.lane.changes import ARRAYS, Changes, Remark, flags_for
 from cleanlane.lane.history import Context
+from cleanlane.lane.trace import fault_for
 from cleanlane.tables import strict_json
 from cleanlane.tables.columns import ColumnTable
 from cleanlane.tables.formats import Format
 from cleanlane.tables.plain import PlainTable
 from cleanlane.tables.records import RecordTable
-from cleanlane.tables.schema import Readings
+from cleanlane.tables.schema import DEFAULT_MAX_FILL, Readings
 from service.jobs import Completion, Job, Message, Status, Ticket
 
-FORMAT = 2  # 1 lacks tables of plain lines, and is read as it is
+FORMAT = 3  # 2 lacks health and flags, and 1 also tables of plain lines; both are still read
 DAMAGE = (struct.error, ValueError, LookupError, TypeError, OSError, StopIteration, pa.ArrowException)
 _PREAMBLE = struct.Struct("<HI")
 
@@ -67,6 +71,7 @@ def encode_job(job: Job) -> bytes:
         }
     if context := job.context:
         arrays |= {"earlier": context.values, "earlier_times": context.times, "gaps": context.gaps}
+        arrays |= _arrays_of(context.verdicts) if context.verdicts else {}
     return _pack_arrays(header, arrays, table)
 
 
@@ -98,12 +103,28 @@ def _decode_job(frame: bytes) -> Job:
             values, arrays["as_sent"], unreadable, arrays.get("times"), arrays["key_of_row"], header["keys"]
         )
     if "earlier" in arrays:
-        context = Context(arrays["earlier"], arrays["earlier_times"], arrays["gaps"])
+        context = Context(arrays["earlier"], arrays["earlier_times"], arrays["gaps"], _verdicts_from(arrays))
     messages = tuple(
         Message(message["source"], message["key"], message["headers"], message["format"] and Format(message["format"]))
         for message in header["messages"]
     )
     return Job(Ticket(**header["ticket"]), table, readings, context, messages)
+
+
+def _arrays_of(verdicts: Verdicts) -> dict[str, Any]:
+    """Most cells have nothing to say, so only the others are stored."""
+    cells = np.flatnonzero(verdicts.fault | verdicts.flag | (verdicts.age > DEFAULT_MAX_FILL)).astype(np.int32)
+    own = {name: getattr(verdicts, name).take(cells) for name in ("fault", "flag", "age")}
+    return own | {"judged": cells, "frames": verdicts.frames, "yardsticks": verdicts.yardsticks.view(np.uint8)}
+
+
+def _verdicts_from(arrays: dict[str, Any]) -> Verdicts | None:
+    if "judged" not in arrays:
+        return None
+    whole = {name: np.zeros(arrays["as_sent"].shape, arrays[name].dtype) for name in ("fault", "flag", "age")}
+    for name, matrix in whole.items():
+        matrix.put(arrays["judged"], arrays[name])
+    return Verdicts(**whole, frames=arrays.get("frames"), yardsticks=arrays["yardsticks"].view(YARDSTICK))
 
 
 def _pack_arrays(header: dict[str, Any], arrays: dict[str, Any], *parts: bytes) -> bytes:
@@ -121,14 +142,20 @@ def _unpack_arrays(frame: bytes) -> tuple[dict[str, Any], dict[str, Any], list[b
 
 def encode_changes(changes: Changes) -> bytes:
     """A change log as a frame."""
-    header = {name: value for name, value in vars(changes).items() if name not in ARRAYS}
+    header = {name: value for name, value in vars(changes).items() if name not in (*ARRAYS, "unchecked")}
     header["remarks"] = list(map(tuple, changes.remarks))
-    return _pack_arrays(header, {name: getattr(changes, name) for name in ARRAYS})
+    return _pack_arrays(header, {name: getattr(changes, name) for name in ARRAYS}, changes.unchecked)
 
 
 def decode_changes(frame: bytes) -> Changes:
     """The reverse of `encode_changes`."""
-    header, arrays, _ = _unpack_arrays(frame)
+    header, arrays, unchecked = _unpack_arrays(frame)
+    header["unchecked"] = b"".join(unchecked)
+    if "flag" not in arrays:
+        faults = np.array([fault_for(reason) for _, reason in header["causes"]], dtype=np.uint8)
+        is_text = arrays["column"] >= len(header["names"]) - header.get("text_columns", 0)
+        arrays["fault"] = np.where(is_text, Fault.TEXT, faults[arrays["cause"]]).astype(np.uint8)
+        arrays["flag"] = flags_for(arrays["old"], arrays["new"], arrays["applied"], arrays["fault"])
     header["remarks"] = [Remark(*remark) for remark in header.get("remarks", ())]
     return Changes(**{name: value for name, value in header.items() if name not in ("arrays", "parts")}, **arrays)
 

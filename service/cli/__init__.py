@@ -119,11 +119,13 @@ def clean(
     out: Annotated[Path, Option(metavar="FILE", help="CSV, unless it ends in .json, .jsonl or .parquet.")] = Path("-"),
     changes: Annotated[Path | None, Option(metavar="FILE", help="Write the change log here.")] = None,
     flag_only: Annotated[bool, Option("--flag-only", help="Log what would be repaired, and change nothing.")] = False,
+    flags: Annotated[bool, Option("--flags", help="Add <column>_flag beside each cleaned column.")] = False,
+    health: Annotated[Path | None, Option(metavar="FILE", help="Write the sensors' lasting faults here.")] = None,
 ) -> None:
     """Clean a file."""
-    from service.commands.clean import Choices, run_clean
+    from service.commands.clean import Choices, Outputs, run_clean
 
-    run_clean(file, using, Choices(stream, lane, flag_only), out, changes)
+    run_clean(file, using, Choices(stream, lane, flag_only, flags), Outputs(out, changes, health))
 
 
 @app.command()

@@ -2,21 +2,30 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from cleanlane.errors import InputError, located
+import pyarrow as pa
+
+from cleanlane.errors import InputError, located, quoted
 from cleanlane.evolution.tracker import Tracker
-from cleanlane.lane.changes import Changes, cleaned_table
-from cleanlane.lane.history import History
+from cleanlane.health.episodes import EPISODE_FIELDS, Episodes
+from cleanlane.lane.changes import Changes
+from cleanlane.lane.cleaned import cleaned_table
+from cleanlane.lane.cleaning import clean_batch
+from cleanlane.lane.flags import check_flag_names
+from cleanlane.lane.log import log_table, report_table
+from cleanlane.sequencer import Sequencer
 from cleanlane.tables.formats import Format, format_of_name, name_of
 from cleanlane.tables.parts import PartWriter, read_parts
 from cleanlane.tables.schema import Schema
-from cleanlane.tables.table import Table
+from cleanlane.tables.table import Record, Table
 from cleanlane.workspace.folder import open_workspace
 from service.commands import terminal
 from service.commands.schema import Place, tell_of
 from service.settings import read_settings
+
+_EPISODE_TYPES = dict.fromkeys(EPISODE_FIELDS, pa.string()) | {"readings": pa.int64(), "ongoing": pa.bool_()}
 
 
 @dataclass(frozen=True)
@@ -26,48 +35,94 @@ class Choices:
     stream: str | None
     lane: str
     flag_only: bool
+    flags: bool
+
+    def applied_to(self, schema: Schema) -> Schema:
+        """The schema as these options want it. The workspace's setting says whether flags are words or codes."""
+        schema = schema.flagging_only() if self.flag_only else schema
+        return replace(schema, flags=schema.flags or True) if self.flags else schema
 
 
-def run_clean(file: Path, workspace: Path, choices: Choices, out: Path, log: Path | None) -> None:
-    """Clean a file, a part at a time, each with the last readings of the one before."""
+@dataclass(frozen=True)
+class Outputs:
+    """What to write."""
+
+    rows: Path
+    log: Path | None
+    health: Path | None
+
+    def check(self, file: Path) -> None:
+        """Refuse a report that would overwrite the data, or the other report."""
+        reports = {"--changes": self.log, "--health": self.health}
+        for option, path in reports.items():
+            if path is not None and path.resolve() in (self.rows.resolve(), file.resolve()):
+                raise InputError(f"{option} {path} would overwrite the data. Give it a file of its own.")
+        if self.log and self.health and self.log.resolve() == self.health.resolve():
+            raise InputError(f"--changes and --health both name {self.log}. Give each a file of its own.")
+
+
+def run_clean(file: Path, workspace: Path, choices: Choices, outputs: Outputs) -> None:
+    """Clean a file, a part at a time, each with the health and the last readings of the one before."""
     opened = open_workspace(workspace)
     stream = opened.stream(choices.stream)
-    format, tracker = format_of_name(out), Tracker(stream)
     stream.lane(choices.lane)
-    if choices.flag_only and log is None:
-        raise InputError("with --flag-only the flags are the whole result. Give them a file with --changes FILE.")
-    if log is not None and log.resolve() in (out.resolve(), file.resolve()):
-        raise InputError(f"--changes {log} would overwrite the data. Give the log a file of its own.")
-    limits, totals = read_settings(opened).limits, _Totals()
-    histories: dict[str, History] = {}
+    if choices.flag_only and not (outputs.log or outputs.health or choices.applied_to(stream.schema).flags):
+        raise InputError("with --flag-only the flags are the whole result. Add --flags, or --changes FILE.")
+    outputs.check(file)
+    format = format_of_name(outputs.rows)
+    tracker = Tracker(stream)
+    limits = read_settings(opened).limits
+    totals = _Totals()
+    episodes = Episodes()
+    sequencers: dict[str, Sequencer] = {}  # by the version of the lanes
     # The log is completed first: if the input is being overwritten, the old values must already be safe.
     with ExitStack() as stack:
-        rows = PartWriter(stack.enter_context(terminal.output(out)), format)
-        entries = PartWriter(stack.enter_context(terminal.output(log)), format_of_name(log)) if log else None
-        progress = stack.enter_context(terminal.notes.status("Cleaning")) if str(out) != "-" else None
+        rows = _writer(stack, outputs.rows)
+        entries = _writer(stack, outputs.log) if outputs.log else None
+        health = _writer(stack, outputs.health) if outputs.health else None
+        progress = stack.enter_context(terminal.notes.status("Cleaning")) if str(outputs.rows) != "-" else None
         for part in _located(read_parts(file, tracker.names, limits), file, totals):
             with located(totals.place(file)):
                 adaptation, table = tracker.adapt(part)
-                lane, schema = adaptation.stream.lane(choices.lane), adaptation.stream.schema
-                schema = schema.flagging_only() if choices.flag_only else schema
-                empty = History(len(schema.numbers), lane.history_for(schema), limits.max_keys)
-                history = histories.setdefault(adaptation.stream.version, empty)
+                version, schema = adaptation.stream.version, choices.applied_to(adaptation.stream.schema)
+                check_flag_names(table, schema)
                 readings = schema.read(table)
-                changes = lane.clean(table, readings, schema, history.advance(readings))
+                if version not in sequencers:
+                    sequencers[version] = Sequencer(adaptation.lanes, limits.max_keys, episodes)
+                context = sequencers[version].advance(readings, schema)
+                changes = clean_batch(adaptation.stream.lane(choices.lane), table, readings, schema, context, version)
                 cleaned = _with_iso_time(cleaned_table(table, changes, schema, format), schema, format)
-                if entries and log:
-                    entries.write(changes.as_table(table, format_of_name(log), totals.rows))
+                if entries and outputs.log:
+                    entries.write(log_table(changes, table, schema, format_of_name(outputs.log), totals.rows))
                 rows.write(cleaned)
             totals.add(table, changes, adaptation.version.number)
             if progress:
                 progress.update(f"Cleaning: {totals.rows:,} rows so far")
         if not totals.rows:
             raise InputError(f"{name_of(file)}: it has no rows. Give a file with a header and at least one row.")
-        for writer in filter(None, (entries, rows)):
+        lasting = episodes.to_records(stream.name, schema.time_speller(table))
+        if health and outputs.health:
+            health.write(report_table(lasting, _EPISODE_TYPES, format_of_name(outputs.health)))
+        for writer in filter(None, (entries, health, rows)):
             writer.finish()
     totals.tell(choices.lane)
-    for version in filter(None, map(tracker.ledger.history.get, totals.versions)):
-        tell_of(version, tracker, Place(workspace, choices.stream), file)
+    _tell_of_health(lasting, is_written=bool(outputs.health))
+    for seen in filter(None, map(tracker.ledger.history.get, totals.versions)):
+        tell_of(seen, tracker, Place(workspace, choices.stream), file)
+
+
+def _writer(stack: ExitStack, path: Path) -> PartWriter:
+    return PartWriter(stack.enter_context(terminal.output(path)), format_of_name(path))
+
+
+def _tell_of_health(episodes: list[Record], *, is_written: bool) -> None:
+    if not episodes:
+        return
+    worst = max(episodes, key=lambda episode: episode["readings"])
+    place = " of ".join(quoted(name) for name in (worst["column"], worst["key"]) if name)
+    longest = f"the longest is in {place}: {worst['fault']} from {worst['start']} to {worst['end']}"
+    remedy = "" if is_written else " List them with --health FILE."
+    terminal.notes.print(terminal.printable(f"Lasting faults: {len(episodes):,}; {longest}.{remedy}"))
 
 
 @dataclass
@@ -92,7 +147,7 @@ class _Totals:
     def tell(self, lane: str) -> None:
         counts = f"{self.changed:,} cells changed" + f", {self.flagged:,} only flagged" * bool(self.flagged)
         counts += f", {self.dropped:,} rows dropped" * bool(self.dropped)
-        left = f" {self.unrepaired:,} stay missing, in gaps too long to fill." * bool(self.unrepaired)
+        left = f" {self.unrepaired:,} stay missing, in gaps or faults too long to fill." * bool(self.unrepaired)
         terminal.notes.print(f"Cleaned {self.rows:,} rows on the {lane} lane: {counts}.{left}")
 
 

@@ -12,7 +12,8 @@ import orjson
 from rich.progress import track
 
 from cleanlane.errors import InputError, located
-from cleanlane.lane.changes import Changes, cleaned_table
+from cleanlane.lane.changes import Changes
+from cleanlane.lane.cleaned import cleaned_table
 from cleanlane.tables import strict_json
 from cleanlane.tables.formats import Format, name_of, read_file, write_table
 from cleanlane.tables.profile import Hints, find_schema

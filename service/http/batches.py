@@ -14,7 +14,8 @@ from fastapi.routing import APIRoute
 from starlette.concurrency import run_in_threadpool
 
 from cleanlane.errors import CleanlaneError, quoted, suggest
-from cleanlane.lane.changes import cleaned_table
+from cleanlane.lane.cleaned import cleaned_table
+from cleanlane.lane.log import log_table
 from cleanlane.tables.formats import Format, format_of_media_type, read_body, write_table
 from cleanlane.tables.packing import is_packed
 from service.errors import UnavailableError
@@ -123,10 +124,14 @@ def add_batch_routes(routes: APIRouter, service: Service) -> None:
 
     @routes.get("/v1/batches/{id}/changes", tags=_TAGS, responses=_TABLE)
     async def get_changes(request: Request, id: str) -> Response:
-        """Each changed cell: `row` (from 0), `column`, `old`, `new`, `step`, `reason`, `confidence` and `applied`."""
+        """The change log: each cell that was changed or doubted, with its flag, its fault and the reason."""
         format = _accepted(request)
-        log = await _written(service, id, lambda result: result.changes.write(result.job.table, format))
-        return Response(log, media_type=format)
+
+        def write(result: StoredResult) -> bytes:
+            schema = service.config.schema(result.job.ticket)
+            return write_table(log_table(result.changes, result.job.table, schema, format), format)
+
+        return Response(await _written(service, id, write), media_type=format)
 
     @routes.get("/v1/dead", tags=_TAGS)
     def list_dead_letters() -> list[DeadLetter]:

@@ -6,6 +6,7 @@ import time
 import numpy as np
 
 from cleanlane.lane.changes import Changes
+from cleanlane.lane.cleaning import clean_batch
 from cleanlane.tables.delimited import read_delimited
 from cleanlane.tuning.probe import probe
 from cleanlane.workspace.folder import Workspace
@@ -29,7 +30,7 @@ def perform(job: Job, config: LiveConfig, waited: float) -> Outcome:
         if readings is None or ticket.stream_version != stream.version:
             readings, context = stream.schema.read(job.table), None
         if ticket.probe_seed is None:
-            changes = lane.clean(job.table, readings, stream.schema, context)
+            changes = clean_batch(lane, job.table, readings, stream.schema, context, stream.version)
             return Outcome(Status.CLEANED, lane.name, changes, time.perf_counter() - started)
         found = probe(stream, lane, readings, context, ticket.probe_seed)
         return Outcome(Status.CLEANED, lane.name, Changes.none(), found.seconds, None, found.planted, found.left)
@@ -48,4 +49,4 @@ def warm_up(workspace: Workspace, *, cleans: bool = True) -> None:
         readings = stream.schema.read(table)
         readings.values[:1, -1] = np.nan
         for lane in stream.lanes.values() if cleans else ():
-            lane.clean(table, readings, stream.schema)
+            clean_batch(lane, table, readings, stream.schema)

@@ -7,7 +7,10 @@ from typing import Any, NamedTuple
 
 from kafka.errors import MessageSizeTooLargeError, RecordListTooLargeError
 
-from cleanlane.lane.changes import Changes, cleaned_table
+from cleanlane.lane.changes import Changes
+from cleanlane.lane.cleaned import cleaned_table
+from cleanlane.lane.flags import with_flags
+from cleanlane.lane.log import log_records
 from cleanlane.tables import strict_json
 from cleanlane.tables.formats import Format, write_table
 from cleanlane.tables.table import Record, Table
@@ -125,9 +128,12 @@ class Outflow:
         if not job.messages:
             return
         format = job.messages[0].format
+        schema = self._cluster.config.schema(job.ticket)
         if outcome.status is Status.CLEANED:
-            table = cleaned_table(table, outcome.changes, self._cluster.config.schema(job.ticket), format)
-        logs: dict[int, list[Record]] = {0: outcome.changes.to_records(job.table)}
+            table = cleaned_table(table, outcome.changes, schema, format)
+        elif schema.flags:
+            table = with_flags(table, table, outcome.changes, schema)
+        logs: dict[int, list[Record]] = {0: log_records(outcome.changes, job.table, schema)}
         for change in logs.pop(0) if format is None else ():
             # Gathered readings go out one to a message again, each as its own row 0.
             logs.setdefault(change["row"], []).append(change | {"row": 0})
