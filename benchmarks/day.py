@@ -93,7 +93,8 @@ def report(workspace: Path, batches: Sequence[SpoiledBatch]) -> None:
     for policy, runs in days.items():
         costs = [run.cost / ours.cost for run, ours in zip(runs, days["cleanlane"], strict=True)]
         print(
-            f"  {policy:26} cost over cleanlane's {spread(costs)}; error left {spread([r.failure for r in runs], 3)}; "
+            f"  {policy:26} cost over cleanlane's {spread(costs)}; "
+            f"planted error left {spread([r.failure for r in runs], 3)}; "
             f"p95 {spread([r.p95 for r in runs], 3)} s; "
             f"within a second {spread([100 * r.prompt for r in runs], 1)}%",
             flush=True,
@@ -126,7 +127,10 @@ def draw(days: dict[str, list[Day]]) -> None:
     axes["times"].sharex(axes["lanes"])
     axes["times"].set_xticks(range(0, SECONDS + 1, 3), map(str, range(0, SECONDS + 1, 3)))
     axes["both"].set(
-        yscale="log", xlabel="error left (%)", ylabel="p95 response (s)", title="The whole day: lower left is better"
+        yscale="log",
+        xlabel="planted error left (%)",
+        ylabel="p95 response (s)",
+        title="The whole day: lower left is better",
     )
     axes["both"].margins(0.1, 0.12)
     figure.legend(*axes["both"].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)

@@ -94,7 +94,7 @@ class Metrics:
         ruling = self._control.ruling
         feasible = bool(queues and ruling and ruling.plan["feasible"])
         yield _gauge("input_lag_batches", "Batches that wait unread in Kafka.", ["stream"], lags)
-        yield _gauge("tuned_failure_ratio", "F as the tuner measured it.", ["stream", "lane"], tuned)
+        yield _gauge("tuned_failure_ratio", "F on planted faults, from the tuner.", ["stream", "lane"], tuned)
         yield _gauge(
             "settings_valid", "0 while a changed cleanlane.toml is refused.", [], {(): not self._config.refusal}
         )
@@ -115,7 +115,10 @@ class Metrics:
         )
         yield _gauge("predicted_response_time_seconds", "The plan's mean response time.", ["stream"], times)
         yield _gauge(
-            "failure_ratio", "F under the plan, by probes.", ["stream"], {(s,): f["failure"] for s, f in figures}
+            "failure_ratio",
+            "F on planted faults under the plan, by probes.",
+            ["stream"],
+            {(s,): f["failure"] for s, f in figures},
         )
 
     def _counter(self, name: str, help: str, *labels: str) -> Counter:

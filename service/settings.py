@@ -31,8 +31,8 @@ Topic = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
 
 _ROUTING_TEMPLATE = """
 [routing]
-# How many seconds of response time one unit of F, the share of error left, is worth. Higher means cleaner
-# and slower. At this value the thorough lane is used until its workers are about 70% busy.
+# How many seconds of response time one unit of F, the share of planted error left, is worth. Higher means
+# cleaner and slower. At this value the thorough lane is used until its workers are about 70% busy.
 beta = {beta}
 # discard = true                 # under overload, pass some batches on raw and marked
 # max_failure = 0.3              # the most mean F to plan for

@@ -62,9 +62,11 @@ def print_plan(plan: Plan) -> None:
         for s, f in zip(scenario.streams, figures.values(), strict=True)
     ]
     terminal.results.print(
-        terminal.table(["stream", ">batches/s", ">response time", ">error left", ">in the system"], streams)
+        terminal.table(["stream", ">batches/s", ">response time", ">planted error left", ">in the system"], streams)
     )
-    overall = f"response time {terminal.duration(plan.figures.response_time)}, error left {plan.figures.failure:.4f}"
+    overall = (
+        f"response time {terminal.duration(plan.figures.response_time)}, planted error left {plan.figures.failure:.4f}"
+    )
     terminal.results.print(f"\nCost {plan.figures.cost:.5g} at beta {scenario.beta:g}: {overall}.")
 
 

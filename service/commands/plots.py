@@ -40,7 +40,7 @@ def draw_plan(plan: Plan, path: Path) -> None:
         )
         right.set_ylim(0, 5 * plan.figures.response_time or None)
         right.legend(frameon=False)
-    right.set(title="Response time against quality", xlabel="error left (%)", ylabel="mean response time (s)")
+    right.set(title="Response time against quality", xlabel="planted error left (%)", ylabel="mean response time (s)")
     _save(figure, path)
 
 
@@ -81,7 +81,7 @@ def _cost_against_p(axes: Axes, plan: Plan, highest: float = 0.0) -> None:
     axes.set(
         title="Cost against p",
         xlabel=f"p, the share sent to {name}",
-        ylabel="cost: time + β × error left (s)",
+        ylabel="cost: time + β × planted error left (s)",
         xlim=(-0.02, 1.02),
     )
     axes.legend(frameon=False)

@@ -87,7 +87,7 @@ def _as_json(summary: Summary) -> dict[str, Any]:
 def _print_summary(summary: Summary, formula: Figures | None) -> None:
     lines = (
         ("response time", "response_time", terminal.duration),
-        ("error left", "failure", "{:.4f}".format),
+        ("planted error left", "failure", "{:.4f}".format),
         ("cost", "cost", "{:.4g}".format),
     )
     sources = summary.figures, summary.margins, *([formula] if formula else [])

@@ -161,7 +161,7 @@ def _print(comparison: Comparison, sweep: _Sweep | None) -> None:
         ]
         for name, f in ((name, getattr(comparison, name)) for name in _MODELS)
     )
-    show(terminal.table(["", ">response time", ">against live", ">error left", ">cost"], rows), "")
+    show(terminal.table(["", ">response time", ">against live", ">planted error left", ">cost"], rows), "")
     for finding in comparison.findings:
         change = f"{'added' if finding.effect > 0 else 'saved'} {terminal.duration(abs(finding.effect))}"
         show(f"{finding.assumption.capitalize()} {change}: {finding.detail}.", soft_wrap=True)

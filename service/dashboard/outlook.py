@@ -64,7 +64,9 @@ def _advice(scenario: Scenario, least_failure: float) -> str:
         return "There is time to give nearly every batch the best lane. Nothing needs changing."
     more = solve(scenario.model_copy(update={"workers": (scenario.workers or 0) + 1}), effort=QUICK)
     if more.feasible and (not now.feasible or more.figures.failure < now.figures.failure - 0.005):
-        return f"One more worker, on a core of its own, would bring the error left to {more.figures.failure:.0%}."
+        return (
+            f"One more worker, on a core of its own, would bring the planted error left to {more.figures.failure:.0%}."
+        )
     if not now.feasible:
         return "One more worker would not be enough. Try some numbers under “What if”."
     return "For cleaner data at the price of a longer wait, give quality more weight (β) under “What if”."

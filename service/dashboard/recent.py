@@ -89,7 +89,7 @@ class Recent:
             if batch := self._waiting[stream].take(done.ticket.id):
                 self._finished[stream].put(done.ticket.id, replace(batch, changes=done.changes.made()))
             ours = {_folded(theirs): _folded(name) for name, theirs in done.ticket.aliases}
-            for name, part in done.changes.by_column():
+            for name, part in done.changes.made().by_column():
                 self._repairs[stream][ours.get(_folded(name), _folded(name))] += part.stop - part.start
 
     def note_dead_letter(self, stream: str, source: str, reason: str) -> None:

@@ -29,7 +29,7 @@ _WORKERS = 2
 _WAVE_SECONDS = 40
 _LINE_SECONDS = 2
 _SAMPLE_HOURS, _LIVE_HOURS = 3000, 12_500
-_LINE = "{:>5}  {:>7}  {:>9}  {:<28}  {:>13}  {:>10}"
+_LINE = "{:>5}  {:>7}  {:>9}  {:<28}  {:>13}  {:>18}"
 
 
 def run_demo(port: int, seconds: float) -> None:
@@ -46,7 +46,10 @@ def run_demo(port: int, seconds: float) -> None:
         batches = spoiled_batches(rest, stream, 100, seed=1)
         with local_service(Path(folder), port, _WORKERS) as client:
             say(f"\nOpen the dashboard: {client.url}")
-            say(f"For {seconds:g} s, load rises and falls: batches of 500 readings, with faults. Ctrl-C stops.\n")
+            say(
+                f"For {seconds:g} s, load rises and falls: batches of 500 readings, with planted faults. "
+                "Ctrl-C stops.\n"
+            )
             carried = _WORKERS / (stream.lanes["thorough"].seconds_per_batch + HANDLING_SECONDS)
             _watch(client, batches, carried, seconds)
         say("\nNext, with your own file: cleanlane tune readings.csv --out workspace")
@@ -61,7 +64,7 @@ def _watch(client: Client, batches: Sequence[SpoiledBatch], carried: float, seco
         return carried * (0.05 + 0.8 * math.sin(math.pi * elapsed / wave) ** 2)
 
     ticks = takewhile(lambda _: not stopping.is_set(), poisson_ticks(rate_at, seconds))
-    print(_LINE.format("time", "batches", "batches/s", "lanes", "response time", "error left"), flush=True)
+    print(_LINE.format("time", "batches", "batches/s", "lanes", "response time", "planted error left"), flush=True)
     started = last = time.time()
     total = 0
     with ThreadPoolExecutor(1) as pool:

@@ -62,7 +62,7 @@ export function drawTradeoff({ outlook, plan }, live, supposed) {
   const times = [...curve.y, ...points.flatMap((point) => point.y)].filter((time) => time > 0);
   const isWide = Math.max(...times) > 20 * Math.min(...times);
   draw("tradeoff", [curve, ...points], {
-    x: { title: "error left (%)", rangemode: "tozero" },
+    x: { title: "planted error left (%)", rangemode: "tozero" },
     y: { title: "mean response time (ms)", type: isWide ? "log" : "linear", dtick: isWide ? 1 : undefined, rangemode: "tozero" },
   });
 }
@@ -111,7 +111,7 @@ export function drawTimeline(points) {
     line("95% under", "orange", (group) => milliseconds(weighted(group, "p95"))),
     line("predicted", "grey", (group) => milliseconds(weighted(group, "predicted")), "dot"),
   ]);
-  chart("failure", "% of the error", [line("error left", "blue", (group) => weighted(group, "failure") && 100 * weighted(group, "failure"))]);
+  chart("failure", "% of the planted error", [line("planted error left", "blue", (group) => weighted(group, "failure") && 100 * weighted(group, "failure"))]);
   chart("backlog", "batches", [line("waiting", "blue", (group) => Math.max(...group.map((point) => point.backlog)))]);
 }
 

@@ -51,7 +51,7 @@ function showTables() {
     const planned = state.plan?.streams[name];
     return [name, count(rate), planned ? mix(state.plan.routing[name]) : "–", duration(planned?.response_time), percent(planned?.failure)];
   });
-  fillTable("stream-table", ["Stream", "Batches/s", "Planned (p*)", "Response time", "Error left"], streams, "");
+  fillTable("stream-table", ["Stream", "Batches/s", "Planned (p*)", "Response time", "Planted error left"], streams, "");
   const versions = state.schemas.map((v) => [new Date(1000 * v.time).toLocaleString(), v.stream, v.version, v.changes.join("; "), v.status]);
   fillTable("schema-table", ["Time", "Stream", "Version", "Changes", "State"], versions, "None since tuning.");
   const dead = state.dead_letters.map((d) => [new Date(1000 * d.time).toLocaleTimeString(), d.stream, d.source, d.reason]);

@@ -68,7 +68,7 @@ function showChoice() {
 
 function showAnswer({ plan, shares, toml }) {
   const worth = `Ten points less error are worth a wait of ${duration(chosen.beta / 10)}.`;
-  const result = `${percent(plan.failure)} of the error is left, and a batch takes ${duration(plan.response_time)}`;
+  const result = `${percent(plan.failure)} of the planted error is left, and a batch takes ${duration(plan.response_time)}`;
   say("prediction", plan.feasible ? `${worth} ${result}${shares ? `: ${mix(shares)}` : ""}.` : `No feasible plan: ${plan.reason}`);
   say("toml", toml);
 }
