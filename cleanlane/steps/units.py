@@ -53,11 +53,16 @@ class UnitSlip(Step[Scale]):
         ends, banks = values[[spans.first, spans.stop - 1]], np.array(spans.banks(values))
         undone = ends / factor
         miss = np.abs(undone - banks)
+        is_on_the_way = (spans.lengths == 1) & ((undone - banks).prod(axis=0) < 0)  # from one bank to the other
         has_digits = (factor > 1) & on_grid(undone, state.decimals[column]).all(axis=0)
         allowed = (by_column(self.tolerance, series) * state.step)[column] * np.where(has_digits, 3, 1)
         # Beside readings near zero, any spike divided by 1000 would fit, so it must fit in proportion too.
         allowed = np.where(has_digits, allowed, np.minimum(allowed, 0.5 * np.fmax(*np.abs(banks))))
-        fits = ~((miss > allowed) | (miss > 0.4 * np.abs(ends - banks))).any(axis=0) & (undone != 0).all(axis=0)
+        fits = ~(miss > allowed).any(axis=0) | is_on_the_way
+        fits &= ~(miss > 0.4 * np.abs(ends - banks)).any(axis=0) & (undone != 0).all(axis=0)
+        # A run with one bank must fit the readings beyond it too: that bank may be a lone slip.
+        firm = np.array(spans.firm_banks(values))
+        fits &= ~(np.isnan(banks).any(axis=0) & (np.abs(undone - firm) > np.abs(ends - firm)).any(axis=0))
         # With one bank, or for a run, it could as well be the banks that slipped. The sample's range settles it.
         low, high = state.low[column], state.high[column]
         is_odd = ((ends < low) | (ends > high)).any(axis=0)
