@@ -74,12 +74,12 @@ def _step_to(state: Record, traits: Record, value: float) -> float:
 @inlined
 def _verdict(state: Record, habits: Record, traits: Record) -> tuple[Fault, Flag, float]:
     """The fault that the tests agree on, the plainest first, and when it began."""
-    fault, flag = flat_verdict(state, habits, traits)
-    if fault != Fault.NONE:
-        return fault, flag, state.flat_since
-    fault, flag = shift_verdict(state, habits, traits)
-    if fault != Fault.NONE:
-        return fault, flag, state.shift_since
+    flat, flat_flag = flat_verdict(state, habits, traits)
+    shift, shift_flag = shift_verdict(state, habits, traits)
+    if flat != Fault.NONE:
+        return flat, Flag.BAD if shift_flag == Flag.BAD else flat_flag, state.flat_since
+    if shift != Fault.NONE:
+        return shift, shift_flag, state.shift_since
     if is_still(state, habits):
         return Fault.FROZEN, Flag.SUSPECT, state.still_since
     if state.is_rough:

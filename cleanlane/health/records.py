@@ -85,6 +85,8 @@ STATE = np.dtype(
         ("step_before_shift", "f4"),  # the mean step then
         ("accepted_shift", "f4"),  # the last that lasted until it was taken for the sensor's new level
         ("shift_run", "i4"),
+        ("inward_jump", "f4"),  # the last one toward the sensor's level, which began no shift
+        ("since_inward_jump", "i4"),  # readings
         ("is_far", "?"),  # outside the range
         ("is_unusual", "?"),  # its last step
         ("is_in_probe", "?"),  # whether it jumped with a column that has failed since
@@ -109,6 +111,7 @@ STATE = np.dtype(
         ("baseline", "f4", 2),  # the long-run error of each relation
         ("compared", "i4", 2),  # the readings that each baseline is of
         ("usual_error", "f4"),  # the long-run mean distance from the baseline
+        ("leeway", "f4"),  # the limit, in such errors
         ("apart", "f4"),  # this and the next: over their limits
         ("astray", "f4"),
         ("is_apart", "?"),

@@ -18,6 +18,7 @@ _ERRORS_OF_LATE = 3.2  # the least limit, in long-run mean errors; a relation is
 _SLOWER_WHEN_APART = 4
 _READINGS_TO_SETTLE = 48
 _LARGEST_ERROR = 2.5  # limits; so that a spike counts for little
+_MOST_LEEWAY = 20  # usual errors
 _LEFT_TO_LAST = 0.6  # of the limit
 FARTHEST = 8.0  # standard values
 _LONGEST_LAG = 48  # intervals; a reading that is later than this behind the fleet begins a replay
@@ -101,6 +102,7 @@ def follow_relation(state: Record, traits: Record, relation: int, error: float, 
     state.apart += (clipped(departure / apart_limit, _LARGEST_ERROR) - state.apart) / _MEMORY
     size = min(abs(departure) / astray_limit, _LARGEST_ERROR)
     state.astray += (size - state.astray) / (2 * _MEMORY)
+    state.leeway = astray_limit / max(state.usual_error, astray_limit / _MOST_LEEWAY)
 
     if not state.shift_run and (state.is_apart or not state.fault):
         state.compared[relation] = min(state.compared[relation] + 1, BASELINE_MEMORY)
@@ -125,15 +127,16 @@ def strain(state: Record) -> float:
 
 @inlined
 def blame(states: Records) -> None:
-    """Find at most one more column apart. A fault also strains the columns that are predicted from it, but less.
+    """Find at most one more column apart. A fault also strains the columns that are predicted from it.
 
+    The faulty one is the furthest from its relation, measured in its own usual errors.
     Twin sensors are strained alike, so the one that has moved from its own mean goes first.
     """
     worst, most = -1, 0.0
     for column in range(len(states)):
         state = states[column]
         has_moved = (state.standard - state.standard_mean) * state.apart > 0
-        score = strain(state) * (1.0 if has_moved else 0.75)
+        score = strain(state) * state.leeway * (1.0 if has_moved else 0.75)
         if not (state.is_apart or state.fault) and score > most:
             worst, most = column, score
     if worst >= 0 and strain(states[worst]) > 1:

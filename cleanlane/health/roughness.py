@@ -9,7 +9,8 @@ _STEPS_IN_A_REVERSAL = 3  # times the long-run mean step, which follows the seas
 _LARGEST_WEIGHT = 2.0  # of one reversal, so that a few spikes are no lasting fault
 _CALM_TO_RECOVER = 16  # readings in a row
 _LEFT_TO_LAST = 0.5  # of the limit
-_CALM_BETWEEN = 0.35  # the share of calm steps from which the fault is one that comes and goes
+_CALM_STEP = 0.5  # of the limit
+_CALM_BETWEEN = 0.33  # the share of calm steps from which the fault is one that comes and goes
 
 
 @inlined
@@ -27,7 +28,7 @@ def follow_roughness(state: Record, habits: Record, time: float, is_shared: bool
         state.rough_since = time
     state.calm_run = 0 if weight else state.calm_run + 1
     state.roughness += (weight - state.roughness) / _MEMORY
-    state.calm_share += ((abs(step) < limit) - state.calm_share) / _MEMORY
+    state.calm_share += ((abs(step) < _CALM_STEP * limit) - state.calm_share) / _MEMORY
     if not state.is_rough:
         state.is_rough = state.roughness > habits.roughness_limit
     elif state.calm_run >= _CALM_TO_RECOVER or state.roughness < _LEFT_TO_LAST * habits.roughness_limit:

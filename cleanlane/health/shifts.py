@@ -37,6 +37,7 @@ def follow_shift(state: Record, habits: Record, traits: Record, value: float, ti
     is_burst = (traits.bursts or traits.is_at_rest) and value > habits.high
     is_far = spans_outside(habits, value) > (_BEYOND_DOUBT if is_burst else _FAR)
     state.is_far = is_far
+    state.since_inward_jump = min(state.since_inward_jump + 1, MOST_COUNTED)
     if state.shift_run:
         _continue_shift(state, habits, traits, value, jumped)
     elif jumped and not traits.is_at_rest and _leads_away(state, habits, value):
@@ -57,7 +58,13 @@ def _leads_away(state: Record, habits: Record, value: float) -> bool:
         state.accepted_shift = 0
         state.mean += step
         return False
+    if state.inward_jump and state.since_inward_jump <= _MEMORY and -1.5 < step / state.inward_jump < -0.5:
+        state.inward_jump = 0  # out of season, a short fault may lie nearer to that level than the truth does
+        return False
     is_further = abs(state.mean + step - habits.level) > abs(state.mean - habits.level) + _CLEARLY_FURTHER * abs(step)
+    if not is_further and abs(value - state.mean) > abs(state.last - state.mean):
+        state.inward_jump = step
+        state.since_inward_jump = 0
     return is_further and abs(value - state.mean) > 0.5 * abs(state.last - state.mean)
 
 

@@ -1,0 +1,163 @@
+"""Lasting faults, on synthetic readings whose truth is known."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import cleanlane
+
+FAULT = slice(300, 500)  # of one station's readings
+
+
+@pytest.fixture(scope="module")
+def later(frame):
+    return frame[6000:9200].reset_index(drop=True)
+
+
+def spoiled(batch, column, spoil, sensor="station-2", readings=FAULT):
+    """The batch with a fault in one sensor, and the rows of the fault."""
+    rows, dirty = batch.index[batch.sensor == sensor][readings], batch.copy()
+    dirty.loc[rows, column] = np.round(spoil(batch[column][rows].to_numpy()), 1)
+    return dirty, rows
+
+
+def noise(size):
+    return np.random.default_rng(0).normal(0, size, 200)
+
+
+KINDS = {
+    "frozen": ("temperature", lambda true: np.full(200, true[0]), {"frozen"}),
+    "frozen with noise": ("temperature", lambda true: true[0] + noise(0.1), {"frozen"}),
+    "dead": ("pressure", lambda true: 0 * true, {"dead"}),
+    "out of range": ("pressure", lambda true: true + 2000, {"out_of_range"}),
+    "offset": ("pressure", lambda true: true + 30, {"offset"}),
+    "unit": ("pressure", lambda true: true * 100, {"gain"}),
+    "drift": ("temperature", lambda true: true + np.linspace(2, 20, 200), {"drift", "out_of_step"}),
+    "noisy": ("pressure", lambda true: true + noise(6), {"noisy"}),
+    "intermittent": ("pressure", lambda true: np.where(noise(1) > 0.7, true + 25, true), {"intermittent"}),
+    "out of step": ("pm10", lambda true: true[::-1], {"out_of_step", "drift"}),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_lasting_fault_is_named_and_dated_and_the_other_sensors_stay_good(cleaner, later, kind):
+    column, spoil, names = KINDS[kind]
+    dirty, rows = spoiled(later, column, spoil)
+    result = cleaner.clean(dirty, "fast", flags=True)
+    episode = result.health.sort_values("readings").iloc[-1]
+    assert (episode.key, episode.column) == ("station-2", column)
+    assert episode.fault in names
+    assert later.time[rows[0] - 4 * 48] <= episode.start <= episode.found <= later.time[rows[100]]
+    assert (result.rows[f"{column}_flag"][rows] != "good").mean() > 0.6
+    assert (result.rows[dirty.sensor != "station-2"].filter(like="_flag") == "good").mean(axis=None) > 0.995
+
+
+def test_a_dead_sensor_is_emptied_and_logged_and_recovers(cleaner, later):
+    dirty, rows = spoiled(later, "pressure", lambda true: 0 * true)
+    result = cleaner.clean(dirty, flags=True)
+    assert result.rows.pressure[rows].isna().all()
+    assert set(result.rows.pressure_flag[rows]) == {"bad"}
+    assert result.changes.query("column == 'pressure' and old == 0").row.tolist() == rows.tolist()
+    assert result.rows.pressure.drop(rows).equals(later.pressure.drop(rows))
+    assert result.rows.pressure_flag[rows[-1] + 4] == "good"
+    assert not result.health.query("column == 'pressure'").ongoing.any()
+
+
+def test_a_suspect_value_leaves_as_it_came(cleaner, later):
+    dirty, rows = spoiled(later, "pressure", lambda true: true + 30)
+    result = cleaner.clean(dirty, flags=True)
+    assert result.rows.pressure.equals(dirty.pressure)
+    logged = result.changes.query("column == 'pressure'")
+    assert len(logged) > 190 and set(logged.row) <= set(rows)
+    assert (set(logged.flag), set(logged.applied), logged.new.isna().all()) == ({"suspect"}, {False}, True)
+
+
+def test_all_sensors_changing_together_is_weather_and_one_alone_is_a_fault(cleaner, later):
+    front = np.clip((later.index - 1200) / 400, 0, 1) * 14
+    together = later.assign(pressure=(later.pressure + front).round(1))
+    alone = later.assign(pressure=together.pressure.where(later.sensor == "station-2", later.pressure))
+    for batch, is_fault in ((together, False), (alone, True)):
+        found = cleaner.clean(batch, "fast").health.query("column == 'pressure' and readings > 48")
+        assert set(found.key) == ({"station-2"} if is_fault else set())
+
+
+def test_columns_that_jump_with_a_failing_one_are_suspect(cleaner, later):
+    dirty, rows = spoiled(later, "pressure", lambda true: 0 * true + 500)
+    for column, shift in (("temperature", 9), ("humidity", -22)):  # as the two usually move together
+        dirty = spoiled(dirty, column, lambda true, shift=shift: true + shift)[0]
+    flags = cleaner.clean(dirty, "fast", flags=True).rows.loc[rows[10:]]
+    assert set(flags.temperature_flag) == set(flags.humidity_flag) == {"suspect"}
+    assert (flags.wind_flag == "good").mean() > 0.95
+
+
+@given(st.lists(st.integers(1, 1199), max_size=12, unique=True), st.sampled_from(list(KINDS)))
+@settings(max_examples=15)
+def test_the_episodes_are_the_same_in_any_lane_however_the_stream_is_cut(cleaner, later, cuts, kind):
+    dirty = spoiled(later[:1200], *KINDS[kind][:2], readings=slice(60, 260))[0]
+    feed, bounds = cleaner.feed(), [0, *sorted(cuts), len(dirty)]
+    for number, start in enumerate(bounds[:-1]):
+        result = feed.clean(dirty[start : bounds[number + 1]], ("fast", "thorough")[number % 2])
+    assert len(result.health)
+    pd.testing.assert_frame_equal(result.health, cleaner.clean(dirty, "fast").health)
+
+
+@pytest.mark.parametrize("rows", [1, 4, 30])
+@pytest.mark.parametrize(
+    "spoil", [lambda true: np.full(140, true[0]), lambda true: true + 500, lambda true: true * np.nan]
+)
+def test_nothing_is_filled_past_max_fill_however_small_the_batches(cleaner, later, spoil, rows):
+    one = later[later.sensor == "station-2"][:200].reset_index(drop=True)
+    dirty, feed = spoiled(one, "pressure", spoil, readings=slice(60, 200))[0], cleaner.feed()
+    flags = pd.concat(
+        feed.clean(dirty[n : n + rows], "fast", flags=True).rows for n in range(0, 200, rows)
+    ).pressure_flag
+    assert "repaired" not in set(flags[60 + 49 :])
+    assert set(flags[60 + 53 :]) <= {"bad", "suspect", "missing"}
+
+
+def test_a_value_that_is_frozen_in_the_sample_is_reported_and_is_no_resting_value(frame, later, tmp_path):
+    sample, rows = spoiled(frame[:6000], "temperature", lambda true: np.full(600, 11.1), readings=slice(500, 1100))
+    cleaner = cleanlane.tune(sample, budget=0.001)
+    cleaner.save(tmp_path)
+    report = (tmp_path / "report-readings.html").read_text()
+    assert "</td><td>".join(["station-2", "temperature", "bad", "frozen", sample.time[rows[0]]]) in report
+    dirty, rows = spoiled(later, "temperature", lambda true: np.full(200, 11.1), sensor="station-3")
+    assert set(cleaner.clean(dirty, "fast", flags=True).rows.temperature_flag[rows[50:]]) == {"bad"}
+
+
+def test_a_sensor_that_was_dead_all_through_the_sample_is_learned_once_it_is_mended(frame, later):
+    sample = spoiled(frame[:6000], "pressure", lambda true: 0 * true, readings=slice(None))[0]
+    rows = cleanlane.tune(sample, budget=0.001).clean(later, flags=True).rows
+    assert rows.pressure.equals(later.pressure)
+    assert set(rows.query("sensor == 'station-2'").pressure_flag[:40]) == {"unchecked"}
+
+
+def test_a_dry_spell_and_a_dark_night_are_no_faults():
+    rng, hour = np.random.default_rng(0), np.arange(6000)
+    sun = np.maximum(np.sin(2 * np.pi * hour / 24), 0) * rng.uniform(400, 900, 6000)
+    rain = np.where((rng.random(6000) < 0.05) & (hour < 4000), rng.exponential(2, 6000), 0)
+    readings = pd.DataFrame({"time": pd.date_range("2025-01-01", periods=6000, freq="h"), "sun": sun, "rain": rain})
+    readings = readings.round({"sun": 0, "rain": 1})
+    cleaner = cleanlane.tune(readings[:4000], budget=0.001)
+    assert cleaner.clean(readings[4000:]).health.empty
+    covered = readings[4000:].assign(sun=0.0)
+    assert cleaner.clean(covered).health[["column", "fault"]].to_numpy().tolist() == [["sun", "dead"]]
+
+
+@pytest.mark.parametrize("lane", ["fast", "thorough"])
+def test_sensors_that_differ_a_thousandfold_are_each_judged_by_their_own_scale(frame, later, lane):
+    def fleet(batch):
+        gain = batch.sensor.map({"station-1": 0.001, "station-2": 1, "station-3": 1, "station-4": 1000})
+        return batch[["time", "sensor"]].assign(level=(batch.pressure - 900) * gain)
+
+    cleaner, true = cleanlane.tune(fleet(frame[:6000]), budget=0.001), fleet(later)
+    dirty = true.assign(level=true.level.mask(true.index.isin(range(1000, 1004)), true.level * 1.4))
+    np.testing.assert_allclose(cleaner.clean(dirty, lane).rows.level, true.level, rtol=0.05)
+
+
+def test_a_sensor_that_stops_reading_is_an_episode(cleaner, later):
+    dirty, rows = spoiled(later, "wind", lambda true: true * np.nan, readings=slice(700, None))
+    (episode,) = cleaner.clean(dirty, "fast").health.query("column == 'wind'").itertuples()
+    assert (episode.state, episode.start, episode.ongoing) == ("missing", later.time[rows[0]], True)
