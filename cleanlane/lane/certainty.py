@@ -52,7 +52,8 @@ def with_sure_changes(trace: Trace, yardsticks: Records) -> Trace:
     size = mean(np.abs(given - np.where(np.isnan(repaired), level.repeat(spans.lengths), repaired)))
     is_large = (size > _EVIDENT_STEPS * np.fmax(step, own["step"])) & (size > _EVIDENT_SCALES * own["scale"])
     is_closed = ~np.isnan(spans.banks(values)).any(axis=0)
-    outside = np.maximum(own["low"] - mean(given), mean(given) - own["high"]) / (own["high"] - own["low"])
+    span = np.where(own["scale"] > 0, own["high"] - own["low"], np.inf)
+    outside = np.maximum(own["low"] - mean(given), mean(given) - own["high"]) / span
     is_rise = mean(given) > level
     is_evident = is_large & np.where(is_closed, (spans.lengths <= _LONGEST_SPIKE) | (outside > 0), outside > 1)
     is_evident |= (fault == Fault.FROZEN) & (spans.lengths >= _EVIDENT_REPEATS) & (small_step > 0) & (size > step)

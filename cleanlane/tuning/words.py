@@ -18,7 +18,7 @@ from cleanlane.tuning.evolution import Space, evolve
 from cleanlane.tuning.frontier import best_of, priced
 from cleanlane.tuning.hyperband import tune_settings
 from cleanlane.tuning.objective import HARM, Pipeline, Score
-from cleanlane.tuning.report import Section, percent
+from cleanlane.tuning.report import PLANTED, Section, percent
 
 _ROWS_USED = 20_000
 
@@ -119,7 +119,8 @@ def tune_text(
         ]
         for name, before, after in zip(names, fresh.before, wrong, strict=True)
     ]
-    section = Section("Text", ["column", ">repaired in the sample", ">error left"], rows)
+    measure = PLANTED if truth is None else "error left"
+    section = Section("Text", ["column", ">repaired in the sample", f">{measure}"], rows)
     failure, harm = wrong.sum() / max(fresh.before.sum(), 1), harmed.sum() / max((~fresh.before).sum(), 1)
     return TextTuning(TextRepairs(stages, confidence), float(failure), float(harm), section)
 

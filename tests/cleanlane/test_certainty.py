@@ -1,0 +1,58 @@
+"""A value is changed only where that is sure at the rate of faults that its batch shows."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import cleanlane
+
+
+@pytest.fixture(params=["fast", "thorough"])
+def lane(request):
+    return request.param
+
+
+def test_the_same_small_spike_is_repaired_among_many_faults_and_only_suspect_alone(cleaner, frame, lane):
+    alone = frame[frame.sensor == "station-1"][2000:2300].reset_index(drop=True)
+    alone.loc[150, "pressure"] += 8
+    riddled = alone.copy()
+    for place, column in enumerate(["temperature", "humidity", "wind", "no2"]):
+        riddled.loc[10 + 7 * place :: 40, column] *= 1000
+    flags = [cleaner.clean(batch, lane, flags=True).rows.pressure_flag[150] for batch in (alone, riddled)]
+    assert flags == ["suspect", "repaired"]
+
+
+def test_an_evident_spike_is_repaired_alone(cleaner, frame, lane):
+    true = frame[frame.sensor == "station-1"][2000:2300].reset_index(drop=True)
+    dirty = true.assign(pressure=true.pressure.mask(true.index == 150, true.pressure + 60))
+    assert cleaner.clean(dirty, lane).rows.pressure[150] == pytest.approx(true.pressure[150], abs=2)
+
+
+def walk(seconds, seed):
+    """A synthetic track in metres: 1.5 m/s, round a loop of 600 m across."""
+    rng, angle = np.random.default_rng(seed), np.arange(seconds) * 1.5 / 300
+    x, y = (300 * wave(angle) + rng.normal(0, 0.1, seconds) for wave in (np.cos, np.sin))
+    return pd.DataFrame({"time": np.arange(seconds), "x": x.round(2), "y": y.round(2)})
+
+
+def test_a_track_is_held_to_its_speed_though_its_errors_are_a_twentieth_of_its_sigma(lane):
+    cleaner, true = cleanlane.tune(walk(4000, 0), time="time", budget=0.001), walk(1000, 1)
+    dirty = true.copy()
+    dirty.loc[200:208, "y"] += 10
+    dirty.loc[500:503, "x"] += [14, 9, 5, 2]
+    dirty.loc[800:, "x"] += 40  # it does not come back, so it is a real move
+    rows = cleaner.clean(dirty, lane).rows
+    assert (rows - true)[:800].abs().max(axis=None) < 1
+    assert rows[800:].equals(dirty[800:])
+    assert rows.x[190:220].equals(dirty.x[190:220]), "the column that was on the path is left alone"
+
+
+def test_a_total_that_dips_and_comes_back_is_repaired_and_a_reset_is_kept(frame, lane):
+    one = frame[frame.sensor == "station-1"].reset_index(drop=True)
+    true = one.assign(total=5000 + np.random.default_rng(0).integers(1, 6, len(one)).cumsum())
+    cleaner, batch = cleanlane.tune(true[:2000], budget=0.001), true[2000:2300].reset_index(drop=True)
+    batch.loc[200:, "total"] -= batch.total[200]
+    dirty = batch.assign(total=batch.total.mask(batch.index.isin([50, 51, 52, 60]), 0))
+    result = cleaner.clean(dirty, lane)
+    assert result.changes.query("column == 'total'").row.tolist() == [50, 51, 52, 60]
+    assert (result.rows.total - batch.total).abs().max() <= 4
