@@ -8,7 +8,9 @@ import pytest
 
 import cleanlane
 from cleanlane.errors import WorkspaceError
+from cleanlane.lane.cleaning import clean_batch
 from cleanlane.lane.lane import linked
+from cleanlane.lane.log import log_records
 from cleanlane.lane.numbers import arrange
 from cleanlane.tables.checks import Check
 from cleanlane.tables.formats import read_body
@@ -104,7 +106,7 @@ def test_the_cascade_redoes_a_doubtful_stretch_and_little_else(cascading, batch)
     gapped = batch.assign(pm25=batch.pm25.mask(batch.index.isin(range(100, 180, 4))))
     errors = {lane: (cleaner.clean(gapped, lane).rows.pm25 - batch.pm25).abs().sum() for lane in stream.lanes}
     assert errors["fast"] - errors["cascade"] > 0.9 * (errors["fast"] - errors["thorough"]) > 0
-    assert set(cleaner.clean(gapped, "cascade").changes.step) == {"fill_by_model"}
+    assert set(cleaner.clean(gapped, "cascade").changes.query("applied").step) == {"fill_by_model"}
     series = arrange(stream.schema.read(FrameTable(gapped)), 3600)[0]
     assert 20 <= stream.lane("cascade").trace(series).redone < 60
 
@@ -112,6 +114,7 @@ def test_the_cascade_redoes_a_doubtful_stretch_and_little_else(cascading, batch)
 def test_a_batch_that_is_riddled_with_faults_is_redone_whole(cascading, batches):
     stream, table = cascading, read_body(batches[0].body)
     cascade, thorough = (
-        stream.lane(lane).clean(table, stream.schema.read(table), stream.schema) for lane in ("cascade", "thorough")
+        clean_batch(stream.lane(lane), table, stream.schema.read(table), stream.schema)
+        for lane in ("cascade", "thorough")
     )
-    assert cascade.to_records(table) == thorough.to_records(table) != []
+    assert log_records(cascade, table, stream.schema) == log_records(thorough, table, stream.schema) != []

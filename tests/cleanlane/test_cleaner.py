@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import cleanlane
+from cleanlane.lane.cleaning import clean_batch
 from cleanlane.lane.history import History
 from cleanlane.tables.frames import FrameTable
 
@@ -27,7 +28,7 @@ def test_every_changed_cell_is_in_the_log_and_no_other(cleaner, batches, lane):
     result = cleaner.clean(dirty, lane)
     pd.testing.assert_frame_equal(dirty, untouched)
     replayed = dirty.copy()
-    for change in result.changes.itertuples():
+    for change in result.changes.query("applied").itertuples():
         assert change.old == dirty[change.column][change.row] or pd.isna(change.old)
         assert change.old != change.new
         replayed.loc[change.row, change.column] = change.new
@@ -85,9 +86,9 @@ def test_unknown_columns_pass_and_absent_ones_are_not_invented(cleaner, batch, l
     assert list(cleaner.clean(batch, lane).rows) == list(batch)
 
 
-def test_an_unseen_sensor_is_cleaned_with_what_all_sensors_taught(cleaner, batch, lane):
-    result = cleaner.clean(batch[:1].assign(sensor="new", pressure=np.nan), lane)
-    assert 990 < result.rows.pressure.item() < 1035
+def test_a_column_that_a_sensor_has_never_read_is_not_invented(cleaner, batch, lane):
+    result = cleaner.clean(batch[:20].assign(sensor="new", pressure=np.nan), lane)
+    assert result.rows.pressure.isna().all()
 
 
 def test_counters_flags_and_angles_are_not_judged(frame):
@@ -95,7 +96,7 @@ def test_counters_flags_and_angles_are_not_judged(frame):
     rows = np.arange(len(one))
     sample = one.assign(total=rows * 3, door=(rows % 400 == 7).astype(int), heading=(rows * 37.0) % 360)
     cleaner = cleanlane.tune(sample, budget=0.1)
-    batch = sample[:20].assign(total=[*range(19), 10**6], heading=[359, np.nan, 1, *[1] * 17])
+    batch = sample[:20].assign(total=[*range(19), 10**6], heading=[359, np.nan, 1, *range(2, 19)])
     changes = cleaner.clean(batch).changes
     assert changes[changes.column.isin(["total", "door", "heading"])].new.tolist() == [0], "between 359 and 1"
 
@@ -129,7 +130,7 @@ def one_at_a_time(stream, frame):
     for row in range(len(frame)):
         table = FrameTable(frame[row : row + 1])
         readings = stream.schema.read(table)
-        yield stream.lane("fast").clean(table, readings, stream.schema, history.advance(readings))
+        yield clean_batch(stream.lane("fast"), table, readings, stream.schema, history.advance(readings))
 
 
 def test_history_lets_a_single_reading_be_judged(stream, batch):

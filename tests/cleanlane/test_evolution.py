@@ -15,7 +15,9 @@ from cleanlane.errors import ForeignError, InputError, WorkspaceError
 from cleanlane.evolution import decisions
 from cleanlane.evolution.names import CONTAINED, SAME, likeness
 from cleanlane.evolution.tracker import Tracker
-from cleanlane.lane.changes import cleaned_table
+from cleanlane.lane.cleaned import cleaned_table
+from cleanlane.lane.cleaning import clean_batch
+from cleanlane.lane.log import log_records
 from cleanlane.tables.frames import FrameTable
 from cleanlane.tables.records import RecordTable
 from cleanlane.tuning.refit import refit_version
@@ -44,8 +46,8 @@ def tracker_of(workspace):
 def clean(tracker, table, lane="fast", **options):
     adaptation, table = tracker.adapt(table if hasattr(table, "names") else FrameTable(table), **options)
     schema = adaptation.stream.schema
-    changes = adaptation.stream.lane(lane).clean(table, schema.read(table), schema)
-    return cleaned_table(table, changes, schema), changes.to_records(table)
+    changes = clean_batch(adaptation.stream.lane(lane), table, schema.read(table), schema)
+    return cleaned_table(table, changes, schema), log_records(changes, table, schema)
 
 
 def changes_of(tracker):

@@ -10,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cleanlane import InputError
-from cleanlane.lane.changes import cleaned_table
+from cleanlane.lane.cleaned import cleaned_table
+from cleanlane.lane.cleaning import clean_batch
 from cleanlane.tables.formats import Format, read_body, write_table
 from cleanlane.tables.plain import PlainTable
 from cleanlane.tables.profile import Hints, find_schema
@@ -150,7 +151,7 @@ def test_any_table_survives_writing_and_reading(rows, format, pack):
 def test_no_bytes_cause_anything_but_a_message(stream, body):
     with suppress(InputError):
         table = read_body(body, None, stream.schema.names)
-        changes = stream.lane("fast").clean(table, stream.schema.read(table), stream.schema)
+        changes = clean_batch(stream.lane("fast"), table, stream.schema.read(table), stream.schema)
         for format in Format:
             assert write_table(cleaned_table(table, changes, stream.schema, format), format)
         assert len(find_schema(table, Hints()).columns) == len(table.names)
@@ -191,7 +192,7 @@ def test_a_plain_batch_comes_out_as_any_other_does(stream, cells, note, separato
     rows = [["20", "37", note, "1"], *(["21", cell, note, cell] for cell in cells)]
     tables = list(by_both_readers(("pm25", "pm10", "note", "no2"), rows, separator))
     assert [isinstance(table, PlainTable) for table in tables] == [True, False]
-    changes = stream.lane("fast").clean(tables[1], stream.schema.read(tables[1]), stream.schema)
+    changes = clean_batch(stream.lane("fast"), tables[1], stream.schema.read(tables[1]), stream.schema)
     for format in (Format.CSV, Format.JSON):
         plain, other = (write_table(cleaned_table(table, changes, stream.schema, format), format) for table in tables)
         assert plain == other

@@ -142,7 +142,9 @@ def test_flagging_logs_the_same_repairs_and_makes_none(cleaner, batches):
     dirty = pd.read_csv(io.BytesIO(batches[0].body))
     repaired, flagged = cleaner.clean(dirty), cleaner.clean(dirty, flag_only=True)
     pd.testing.assert_frame_equal(flagged.rows, dirty)
-    pd.testing.assert_frame_equal(flagged.changes, repaired.changes.assign(applied=False))
+    as_they_came = repaired.changes.flag.mask(repaired.changes.flag == "repaired", "suspect")
+    flags = as_they_came.mask(repaired.changes.fault == "missing", "missing")
+    pd.testing.assert_frame_equal(flagged.changes, repaired.changes.assign(applied=False, flag=flags))
 
 
 def test_the_report_has_its_tables_and_pictures_and_keeps_text_as_text(frame, tmp_path):
@@ -150,6 +152,7 @@ def test_the_report_has_its_tables_and_pictures_and_keeps_text_as_text(frame, tm
     tags, words, parser = [], [], HTMLParser()
     parser.handle_starttag, parser.handle_data = lambda tag, _: tags.append(tag), words.append
     parser.feed((tmp_path / "report-readings.html").read_text())
-    assert (tags.count("table"), tags.count("script")) == (3, 0)
+    assert tags.count("script") == 0
+    assert {"Lanes", "Error left by kind of planted fault", "Columns"} <= set(words)
     assert tags.count("svg") >= 8
     assert {"<script>10", "run of slips", "good cells changed"} <= set(words)

@@ -26,7 +26,7 @@ def test_a_stored_workspace_and_data_folder_open_whole(folder, tmp_path):
         assert cleanlane.load(workspace).clean(batch, lane).rows.pm25[1] == pytest.approx(21, abs=1.5)
 
     (tmp_path / "batches.sqlite").write_bytes(gzip.decompress((folder / "batches.sqlite.gz").read_bytes()))
-    with serving(workspace, tmp_path, "--workers", 1) as server:
+    with serving(workspace, tmp_path, "--workers", 1, service_retention_seconds=1e10) as server:
         finished, queued = (server.finished(batch_id("readings", key))["id"] for key in ("finished", "queued"))
         assert [row["pm25"] for row in server.get(f"/v1/batches/{finished}/rows").json()] == pytest.approx(
             [20, 21, 22], abs=1

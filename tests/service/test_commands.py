@@ -42,7 +42,7 @@ def test_a_real_file_is_tuned_and_cleaned_with_no_options(shared, tmp_path):
     cleaned, log = pd.read_csv(tmp_path / "out.csv"), pd.read_csv(tmp_path / "log.csv")
     assert cleaned.shape == (9357, 15)
     assert not (cleaned == -200).any(axis=None)
-    assert len(log) == (cleaned != raw).sum(axis=None)
+    assert log.applied.sum() == (cleaned != raw).sum(axis=None)
     assert (log.old == -200).sum() == (raw == -200).sum(axis=None)
 
 

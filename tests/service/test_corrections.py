@@ -5,8 +5,11 @@ import re
 
 import pytest
 
-from cleanlane.lane.history import History
+from cleanlane.lane.cleaning import clean_batch
+from cleanlane.lane.log import log_records
+from cleanlane.sequencer import Sequencer
 from cleanlane.tables.formats import read_body
+from cleanlane.workspace.folder import open_workspace
 from tests.support import edit_stream, serving, until
 from tests.topics import header
 
@@ -22,13 +25,22 @@ def metric(server, name):
 
 
 def test_a_burst_is_cleaned_again_thoroughly_and_rows_that_break_a_check_are_dead_letters(
-    transport, own_workspace, stream, batches, frame, tmp_path
+    transport, own_workspace, batches, frame, tmp_path
 ):
-    (topics, options, settings), burst, history, expected = transport, batches[:12], History(8, 48, 9), []
+    (topics, options, settings), burst, expected = transport, batches[:12], []
+    stream = open_workspace(own_workspace).stream()
+    sequencer = Sequencer(stream, max_keys=9)
     for table in (read_body(batch.body) for batch in burst):
         readings = stream.schema.read(table)
-        changes = stream.lane("thorough").clean(table, readings, stream.schema, history.advance(readings))
-        expected.append(changes.to_records(table))
+        changes = clean_batch(
+            stream.lane("thorough"),
+            table,
+            readings,
+            stream.schema,
+            sequencer.advance(readings, stream.schema),
+            stream.version,
+        )
+        expected.append(log_records(changes, table, stream.schema))
     settings |= {"service_second_passes": "true", "routing_discard": "true", "routing_p": "{fast=0.6,discard=0.4}"}
     with serving(own_workspace, tmp_path / "data", *options, **settings) as server:
         first = [server.post(batch.body).json()["id"] for batch in burst]

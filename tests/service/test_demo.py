@@ -10,7 +10,8 @@ def test_the_demo_runs_from_a_built_wheel_outside_the_checkout(tmp_path):
     subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT], check=True)
     subprocess.run([*pip, "install", "--no-deps", "--target", tmp_path / "site", *tmp_path.glob("*.whl")], check=True)
     for package in ("cleanlane", "queueing_models", "routing", "simulation", "service"):
-        sources = {file.relative_to(ROOT) for file in (ROOT / package).rglob("*.*") if file.suffix != ".pyc"}
+        files = (file.relative_to(ROOT) for file in (ROOT / package).rglob("*.*"))
+        sources = {file for file in files if file.parent.name != "__pycache__"}
         assert all((tmp_path / "site" / source).exists() for source in sources)
     command = [tmp_path / "site/bin/cleanlane", "demo", "--seconds", "5"]
     shown = subprocess.check_output(

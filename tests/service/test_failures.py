@@ -20,13 +20,13 @@ import os, sys, time
 if "service.workers.process" in sys.orig_argv:
     from cleanlane.lane.lane import Lane
 
-    def clean(self, table, readings, *rest, real=Lane.clean):
+    def trace(self, series, *rest, real=Lane.trace):
         if os.path.exists(__file__ + ".armed"):
-            "crash" in readings.keys and os.kill(os.getpid(), 9)
-            "hang" in readings.keys and time.sleep(600)
-        return real(self, table, readings, *rest)
+            "crash" in series.timeline.keys and os.kill(os.getpid(), 9)
+            "hang" in series.timeline.keys and time.sleep(600)
+        return real(self, series, *rest)
 
-    Lane.clean = clean
+    Lane.trace = trace
 """
 
 

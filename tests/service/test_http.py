@@ -42,7 +42,9 @@ def test_a_batch_is_accepted_and_comes_back_as_the_library_cleans_it(server, cle
     as_csv = pd.read_csv(io.BytesIO(server.get(f"{path}/rows", Accept="text/csv").data))
     for rows in (pd.DataFrame(server.get(f"{path}/rows").json()), as_csv):
         pd.testing.assert_frame_equal(rows, expected.rows, check_dtype=False)
-    pd.testing.assert_frame_equal(pd.DataFrame(server.get(f"{path}/changes").json()), expected.changes)
+    log = pd.DataFrame(server.get(f"{path}/changes").json())
+    assert log.pop("model").str.startswith("readings-").all(), "only a tuning that was saved has a version"
+    pd.testing.assert_frame_equal(log, expected.changes.drop(columns="model"))
 
 
 @pytest.mark.parametrize(
@@ -78,7 +80,8 @@ def test_json_keeps_its_shape_and_comes_out_strict(server):
     "cells", [[{"a": 1}, None], [b"\xff", b"1"], [1e308, -1e308], [None, None], [True, False]], ids=str
 )
 def test_a_measurement_of_any_type_is_repaired_and_can_be_fetched_in_any_format(server, cells):
-    record = server.clean(pd.DataFrame({"sensor": "odd", "wind": cells}).to_parquet(), type=Format.PARQUET)
+    server.clean([{"sensor": f"odd {cells}", "wind": 2.5}])
+    record = server.clean(pd.DataFrame({"sensor": f"odd {cells}", "wind": cells}).to_parquet(), type=Format.PARQUET)
     assert all(0 < row["wind"] < 20 for row in record["rows"])
     assert {server.get(f"/v1/batches/{record['id']}/rows", Accept=format).status for format in Format} == {200}
 

@@ -70,7 +70,8 @@ def test_a_file_is_previewed_cleaned_asked_about_settled_and_rolled_back(own_wor
     assert "cleanlane schema confirm" in done.stderr
     cleanlane("schema", "confirm", "b", "--as", "pm25", *using)
     assert filled_in_python() == [True, False, True]
-    assert "now also cleaned: a" in cleanlane("schema", "refit", file, *using, "--budget", 0.01).stdout
+    refitted = cleanlane("schema", "refit", file, *using, "--budget", 0.01).stdout
+    assert "now also cleaned: a" in " ".join(refitted.split())
     assert "rolled back" in cleanlane("schema", "rollback", *using).stdout
     assert filled_in_python() == [False, False, False]
     assert "no change to roll back" in cleanlane("schema", "rollback", *using, status=2).stderr
