@@ -45,7 +45,9 @@ def test_the_routing_examples_run(tmp_path):
     shell(*blocks("routing.md", "sh"), tmp_path)
 
 
-@pytest.mark.parametrize(("page", "result"), [("schema.md", "clean.csv"), ("your-data.md", "flags.csv")])
+@pytest.mark.parametrize(
+    ("page", "result"), [("schema.md", "clean.csv"), ("your-data.md", "flags.csv"), ("health.md", "flagged.csv")]
+)
 def test_a_how_to_runs(page, result, tmp_path):
     shell(*blocks(page, "sh"), tmp_path)
     assert (tmp_path / result).read_text().count("\n") > 100
