@@ -1,12 +1,15 @@
 """Each lane's time for a 500-row batch, beside the Hampel baseline: python -m benchmarks.lanes [CASE ...]
 
-Both get a DataFrame and give one back, in one process.
+Both get a DataFrame and give one back, in one process. A lane has a feed, so its time includes that of health.
+Health's own time is also set against that of the fast lane alone, each for a batch that has been read.
 """
 
 import sys
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
+from timeit import timeit
 
 import pandas as pd
 from threadpoolctl import threadpool_limits
@@ -14,8 +17,14 @@ from threadpoolctl import threadpool_limits
 import cleanlane
 from benchmarks.cases import Case, repair
 from benchmarks.common import spread
+from cleanlane.health.monitor import Monitor
+from cleanlane.lane.cleaning import clean_batch
+from cleanlane.sequencer import Sequencer
+from cleanlane.tables.frames import FrameTable
+from cleanlane.workspace.folder import open_workspace
 
 ROUNDS, BATCHES = 7, 6
+MAX_KEYS = 100
 
 
 def seconds(clean: Callable[[pd.DataFrame], object], batches: Sequence[pd.DataFrame]) -> float:
@@ -32,17 +41,37 @@ def hampel(batch: pd.DataFrame) -> object:
     return [repair.hampel(repair.values(rows)) for rows in sensors]
 
 
+def health_over_fast(workspace: Path, batches: Sequence[pd.DataFrame]) -> list[float]:
+    """One ratio for each round."""
+    stream = open_workspace(workspace).stream()
+    assert stream.health is not None
+    schema, ratios = stream.schema, []
+    tables = [FrameTable(batch) for batch in batches]
+    for _ in range(ROUNDS + 1):
+        monitor, sequencer = Monitor(stream.health, MAX_KEYS), Sequencer(stream, MAX_KEYS)
+        health = fast = 0.0
+        for table in tables:
+            readings = schema.read(table)
+            context = sequencer.advance(readings, schema)
+            health += timeit(partial(monitor.advance, readings), number=1)
+            fast += timeit(partial(clean_batch, stream.lane("fast"), table, readings, schema, context), number=1)
+        ratios.append(health / fast)
+    return ratios[1:]
+
+
 def main() -> None:
     """Alternate them, so that all meet the same machine."""
     for case in map(Case.named, sys.argv[1:] or repair.CASES):
         with case.workspace() as workspace, threadpool_limits(1):
             cleaner, batches = cleanlane.load(workspace), [case.dirty[500 * n : 500 * (n + 1)] for n in range(BATCHES)]
-            ways = {"hampel": hampel} | {lane: partial(cleaner.clean, lane=lane) for lane in repair.LANES}
+            ways = {"hampel": hampel} | {lane: partial(cleaner.feed().clean, lane=lane) for lane in repair.LANES}
             rounds = pd.DataFrame(
                 [{name: seconds(way, batches) for name, way in ways.items()} for _ in range(ROUNDS + 1)]
             )[1:]
+            health = health_over_fast(workspace, batches)
         ratios = (f"{lane} {spread((rounds[lane] / rounds.hampel).tolist())}" for lane in repair.LANES)
-        print(f"{case.name:13} Hampel {1000 * rounds.hampel.median():.2f} ms; over that:", *ratios, flush=True)
+        print(f"{case.name:13} Hampel {1000 * rounds.hampel.median():.2f} ms; over that:", *ratios)
+        print(f"{'':13} health over fast: {spread(health)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -5,8 +5,6 @@ cleanlane runs as a command: set CLEANLANE if it is not on PATH.
 """
 
 import argparse
-import importlib.util
-import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,14 +12,8 @@ from dataclasses import dataclass
 import pandas as pd
 
 from benchmarks.cases import repair
-from benchmarks.common import shared_file
+from benchmarks.fault_sets import read_set, shared
 from benchmarks.qc_tools import by_ioos_qc, by_saqc
-
-sys.modules["repair"] = repair  # the script imports it by that name
-_spec = importlib.util.spec_from_file_location("real_faults", shared_file("bench/real_faults.py"))
-assert _spec is not None and _spec.loader is not None
-shared = importlib.util.module_from_spec(_spec)
-_spec.loader.exec_module(shared)
 
 DETECTORS = {"rules": shared.rules, "SaQC": by_saqc, "ioos_qc": by_ioos_qc}
 
@@ -66,8 +58,7 @@ def main() -> None:
     options = parse_options()
     scores: dict[str, list[dict[str, float]]] = defaultdict(list)
     for name in options.cases:
-        shared_file(f"data/faults/{name}/raw.csv.gz")  # skips the benchmark if the data is absent
-        case = shared.Case.read(name)
+        case = read_set(name)
         results = list(detector_results(case))
         if not options.without_cleanlane:
             results += lane_results(case, options.budget)
