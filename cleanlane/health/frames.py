@@ -20,6 +20,9 @@ def frames_of(habits: Records, usual: Records, chosen: Mask) -> Floats | None:
     with np.errstate(divide="ignore", invalid="ignore"):
         of_scale = usual["scale"].astype(np.float64) / habits["scale"]
         gain = np.where((of_scale > _OTHER_SCALE) | (of_scale < 1 / _OTHER_SCALE), of_scale, 1.0)
+        # Another unit would move a level that is far from zero. A sensor that shares it only had a calm sample.
+        shares_the_level = np.abs(habits["level"] - usual["level"]) < np.abs(usual["level"]) / 2 - usual["scale"]
+        gain = np.where(shares_the_level, np.minimum(gain, 1.0), gain)
         is_elsewhere = np.abs(gain * habits["level"] - usual["level"]) > _OTHER_LEVEL * usual["scale"]
         chosen = chosen & (is_elsewhere | (gain != 1)) & np.isfinite(gain) & (gain > 0)
         if not chosen.any():

@@ -13,6 +13,7 @@ from cleanlane.health.records import Records
 from cleanlane.lane.trace import UNTOUCHED, Trace
 from cleanlane.steps.series import Series
 from cleanlane.steps.spans import Spans
+from cleanlane.tables.schema import DEFAULT_MAX_FILL
 
 _COMMON = 0.003  # findings for each cell; the six labelled sets have under 0.002, and planted faults give 0.02
 _FEWEST_FINDINGS = 3
@@ -57,6 +58,7 @@ def with_sure_changes(trace: Trace, yardsticks: Records) -> Trace:
     is_rise = mean(given) > level
     is_evident = is_large & np.where(is_closed, (spans.lengths <= _LONGEST_SPIKE) | (outside > 0), outside > 1)
     is_evident |= (fault == Fault.FROZEN) & (spans.lengths >= _EVIDENT_REPEATS) & (small_step > 0) & (size > step)
+    is_evident &= is_undone | (spans.lengths <= DEFAULT_MAX_FILL)  # a longer run would be emptied; health decides that
     is_evident &= ~(own["leaps"] & is_rise & (fault != Fault.FROZEN))
     is_evident |= (fault == Fault.TOO_FAST) & is_closed
     is_evident |= outside > _BEYOND_DOUBT * np.where(own["leaps"] & is_rise, 5, 1)

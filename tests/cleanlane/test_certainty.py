@@ -56,3 +56,13 @@ def test_a_total_that_dips_and_comes_back_is_repaired_and_a_reset_is_kept(frame,
     result = cleaner.clean(dirty, lane)
     assert result.changes.query("column == 'total'").row.tolist() == [50, 51, 52, 60]
     assert (result.rows.total - batch.total).abs().max() <= 4
+
+
+def test_a_sensor_that_was_calm_in_the_sample_may_move_as_much_as_the_others(frame, lane):
+    is_calm = frame.sensor == "station-1"
+    level = frame.pressure.median()
+    calmed = frame.pressure.mask(is_calm, level + (frame.pressure - level) / 50).round(2)
+    cleaner = cleanlane.tune(frame.assign(pressure=calmed)[:6000], budget=0.001)
+    later = frame[is_calm][2000:2300].reset_index(drop=True).assign(pressure=calmed[is_calm][2000:2300].to_numpy())
+    later.loc[150, "pressure"] += 1.5  # a usual step of the others
+    assert cleaner.clean(later, lane).rows.pressure.equals(later.pressure)
