@@ -10,7 +10,7 @@ from cleanlane.steps.learned.refill import FillByTrees
 from cleanlane.steps.outliers import OutOfRange, Spike
 from cleanlane.steps.scope import Category, Uses
 from cleanlane.steps.series import Series
-from cleanlane.steps.speed import TooFast
+from cleanlane.steps.speed import FillPath, TooFast
 from cleanlane.steps.stuck import Stuck
 from cleanlane.steps.tabular.classes import Abstain, FlipLabels, Smote, TomekLinks, UnderSample
 from cleanlane.steps.tabular.encoding import EncodeDate, EncodeFrequency, EncodeOneHot, EncodeOrdinal, WeightOfEvidence
@@ -47,6 +47,7 @@ __all__ = [
     "FillMean",
     "FillMedian",
     "FillMode",
+    "FillPath",
     "FixLength",
     "FixType",
     "FlipLabels",

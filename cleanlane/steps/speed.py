@@ -8,6 +8,7 @@ import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.steps.base import Step
+from cleanlane.steps.fills import Banks
 from cleanlane.steps.scope import Uses
 from cleanlane.steps.series import Series, runs
 from cleanlane.steps.statistics import spread
@@ -67,6 +68,29 @@ class TooFast(Step[Speeds]):
 
     def lookback(self, state: Speeds) -> int:
         return _REACH
+
+
+@dataclass(frozen=True)
+class FillPath(Step[Speeds]):
+    """Fill the short gaps of tracks along a straight line in time.
+
+    A model's fill is chosen in σ, where a miss of several steps counts for nothing. On a track that is the whole error.
+    """
+
+    name = "fill_path"
+    reason = "interpolated along its path"
+    uses = Uses.KEY | Uses.TIME
+    for_streams = for_tables = False
+
+    def fit(self, series: Series) -> Speeds:
+        return TooFast().fit(series)
+
+    def apply(self, series: Series, state: Speeds) -> Floats:
+        banks = Banks.of(series)
+        is_short = banks.row_after - banks.row_before <= _REACH + 1
+        is_filled = np.isfinite(state.own)[banks.track.column] & is_short & ~np.isnan(banks.before + banks.after)
+        line = banks.straight_line(series.timeline.times)
+        return series.changed(banks.track.cells[is_filled], line[is_filled])
 
 
 def _ticks(series: Series) -> Floats:

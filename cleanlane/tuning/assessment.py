@@ -53,7 +53,7 @@ class Assessment:
 
         names = np.array([name for name, _ in actors(stages)] + [""])
         finders, setters = (names[by[: len(values)]] for by in (trace.found_by, trace.set_by))
-        repairs = [((setters if step.fills else finders) == step.name).sum(axis=1) for step in pipeline]
+        repairs = [((setters == step.name) | (finders == step.name)).sum(axis=1) for step in pipeline]
         return cls(exam, values, confidence, np.array(repairs))
 
     @property

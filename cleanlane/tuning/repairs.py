@@ -8,7 +8,7 @@ from cleanlane.arrays import Floats
 from cleanlane.errors import InputError, quoted
 from cleanlane.lane.lane import Lane
 from cleanlane.lane.text import read_texts
-from cleanlane.steps import FaultByTrees, FillByTrees, Step, TooFast
+from cleanlane.steps import FaultByTrees, FillByTrees, FillPath, Step, TooFast
 from cleanlane.tables.columns import ColumnTable
 from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Table, as_arrow
@@ -62,7 +62,7 @@ def tune_for_faults(
     sample = budget.screen(sample)
     pipelines, exam = budget.search(sample)
     if np.isfinite(TooFast().fit(sample.series).own).any():
-        pipelines = {name: (TooFast(), *steps) for name, steps in pipelines.items()}
+        pipelines = {name: (TooFast(), *steps[:-1], FillPath(), steps[-1]) for name, steps in pipelines.items()}
     states = budget.fit(sample, list(pipelines.values()))
     assessed = {pipeline: Assessment.of(pipeline, exam, schema) for pipeline in set(pipelines.values())}
     findings, lanes = (
