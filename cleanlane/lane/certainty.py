@@ -46,7 +46,7 @@ def with_sure_changes(trace: Trace, yardsticks: Records) -> Trace:
     # A wrong reading beside a run can make the run look wrong. The readings further out settle which it is.
     before, after = (mean(np.abs(version - level.repeat(spans.lengths))) for version in (given, repaired))
     is_undone = ~trace.refilled.take(track.cells[spans.first])
-    is_misled = is_undone & (after > before + own["scale"])
+    is_misled = is_undone & (after > before)
     if _are_common(spans, len(values), len(trace.values)):
         return trace.sparing(cells[is_misled.repeat(spans.lengths)])
 

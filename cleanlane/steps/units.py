@@ -9,7 +9,7 @@ from cleanlane.steps.base import PerColumn, Step, by_column, tunable
 from cleanlane.steps.scope import Uses
 from cleanlane.steps.series import Series
 from cleanlane.steps.spans import Spans, changes_scale, on_grid, steps_of
-from cleanlane.steps.statistics import mostly_at_rest, precision, quantile, switch_size, usual_step
+from cleanlane.steps.statistics import distance_outside, mostly_at_rest, precision, quantile, switch_size, usual_step
 from cleanlane.steps.stuck import resting_values
 
 LOOKBACK = 32  # a run that began before this many readings is out of a job's sight
@@ -66,6 +66,13 @@ class UnitSlip(Step[Scale]):
         # With one bank, or for a run, it could as well be the banks that slipped. The sample's range settles it.
         low, high = state.low[column], state.high[column]
         is_odd = ((ends < low) | (ends > high)).any(axis=0)
+        # An open run has only one jump to show for itself, so most of it must be out of range, and not only an end.
+        is_outside = (values < state.low[track.column]) | (values > state.high[track.column])
+        outside = np.append(0, is_outside.cumsum())
+        is_mostly_odd = 2 * (outside[spans.stop] - outside[spans.first]) >= spans.lengths
+        is_odd &= is_mostly_odd | ~np.isnan(banks).any(axis=0)
+        is_further_out = distance_outside(undone, low, high) > distance_outside(ends, low, high) + (high - low)
+        fits &= (spans.lengths <= 2) | ~is_further_out.all(axis=0)
         is_clear = (spans.lengths <= 2) & ~np.isnan(banks).any(axis=0) | has_digits & (factor > 10)
         fits &= is_odd | is_clear | (has_digits & ~np.isnan(banks).any(axis=0))
         fits &= is_odd | ~((banks < 2 * low - high) | (banks > 2 * high - low)).any(axis=0)

@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 
 import cleanlane
+from cleanlane.steps import UnitSlip
+from cleanlane.steps.series import Series, Timeline
 
 
 @pytest.fixture(params=["fast", "thorough"])
@@ -66,3 +68,19 @@ def test_a_sensor_that_was_calm_in_the_sample_may_move_as_much_as_the_others(fra
     later = frame[is_calm][2000:2300].reset_index(drop=True).assign(pressure=calmed[is_calm][2000:2300].to_numpy())
     later.loc[150, "pressure"] += 1.5  # a usual step of the others
     assert cleaner.clean(later, lane).rows.pressure.equals(later.pressure)
+
+
+def by_unit_slip(sample, values):
+    def series(line):
+        return Series(np.array([line], float), Timeline.of_sorted(None, np.zeros(len(line), int), [""], None))
+
+    step = UnitSlip(k=0.5, tolerance=1.3)
+    return step.apply(series(values), step.fit(series(sample)))[0].tolist()
+
+
+def test_a_good_run_beside_spikes_is_no_slip_of_unit():
+    sample = np.round(45 + 35 * np.sin(np.arange(2000) / 3), 1)
+    between = [81, 85.3, 845, 84.4, 83.8, 82.5, 76.2, 74.9, 81.2, 815, 84.1, 83.9]
+    assert by_unit_slip(sample, between)[3:9] == between[3:9]
+    after = [11.5, 12.1, 11.2, 119, 68.5, 61.2, 54.3, 45.5, 38.7, 41.2]
+    assert by_unit_slip(sample, after)[4:] == after[4:]
