@@ -58,7 +58,8 @@ def search_models(
     )
     seeds: list[Pipeline] = [(*checks, FillByModel())]
     if judge and refill:
-        evaluator.require(fast, *seeds, by_trees := (judge, backstop, refill))
+        by_trees: Pipeline = (judge, backstop, refill)
+        evaluator.require(fast, *seeds, by_trees)
         # One column that the trees misjudge can hide their lead, so they are tuned for each before they compete.
         by_trees = tune_columns(evaluator, by_trees, evaluator.part_way(deadline, 0.4))
         seeds += [by_trees, (*checks, judge, refill)]
