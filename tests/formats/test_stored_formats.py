@@ -3,6 +3,7 @@
 Each holds a workspace tuned on synthetic readings, and a data folder with one finished and one queued job. Jobs in
 Kafka are the same frames as those in the data folder. The first has every step that a lane can have, and the second a
 cascade, schema versions and a refit. The third has jobs of plain lines, for the workspace of the second.
+The fourth has health in its workspace, and verdicts and flags in its jobs.
 """
 
 import gzip
