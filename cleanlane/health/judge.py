@@ -28,7 +28,7 @@ from cleanlane.health.relations import (
     standard_value,
     trusted_value,
 )
-from cleanlane.health.roughness import follow_roughness, rough_fault
+from cleanlane.health.roughness import follow_roughness, is_wild, rough_fault
 from cleanlane.health.shifts import follow_shift, is_jump, shift_verdict
 
 _LONGEST_GAP = 48  # intervals; across a longer one a step is no jump, and an outage is a lasting fault
@@ -83,7 +83,7 @@ def _verdict(state: Record, habits: Record, traits: Record) -> tuple[Fault, Flag
     if is_still(state, habits):
         return Fault.FROZEN, Flag.SUSPECT, state.still_since
     if state.is_rough:
-        return rough_fault(state), Flag.SUSPECT, state.rough_since
+        return rough_fault(state), Flag.BAD if is_wild(state, habits, traits) else Flag.SUSPECT, state.rough_since
     if state.is_apart:
         return Fault.DRIFT if abs(state.apart) > state.astray else Fault.OUT_OF_STEP, Flag.SUSPECT, state.apart_since
     if state.activity_fault:

@@ -11,6 +11,8 @@ _CALM_TO_RECOVER = 16  # readings in a row
 _LEFT_TO_LAST = 0.5  # of the limit
 _CALM_STEP = 0.5  # of the limit
 _CALM_BETWEEN = 0.33  # the share of calm steps from which the fault is one that comes and goes
+_WILD_SCALES = 5
+_WILD_STEPS = 30  # times the usual step
 
 
 @inlined
@@ -40,3 +42,15 @@ def follow_roughness(state: Record, habits: Record, time: float, is_shared: bool
 def rough_fault(state: Record) -> Fault:
     """Noise is in every reading, while an intermittent sensor has calm ones between its faults."""
     return Fault.INTERMITTENT if state.calm_share > _CALM_BETWEEN else Fault.NOISY
+
+
+@inlined
+def is_wild(state: Record, habits: Record, traits: Record) -> bool:
+    """Whether the last reading is far from both the sensor's usual level and its recent one, as a loose contact's are.
+
+    The range is no guide here: a sample that is full of such readings has stretched it over them.
+    """
+    if habits.is_new or traits.bursts or traits.leaps:
+        return False
+    distance = min(abs(state.last - habits.level), abs(state.last - state.mean))
+    return distance > max(_WILD_SCALES * habits.scale, _WILD_STEPS * habits.step)

@@ -127,6 +127,17 @@ def test_a_value_that_is_frozen_in_the_sample_is_reported_and_is_no_resting_valu
     assert set(cleaner.clean(dirty, "fast", flags=True).rows.temperature_flag[rows[50:]]) == {"bad"}
 
 
+@pytest.mark.parametrize("lane", ["fast", "thorough"])
+def test_the_wild_readings_of_a_loose_contact_do_not_stay_though_the_sample_is_full_of_them(lane):
+    rng, hour = np.random.default_rng(0), np.arange(4000)
+    true = 5 + np.sin(hour / 300) + rng.normal(0, 0.01, 4000)
+    is_wild = (hour % 800 >= 500) & (rng.random(4000) < 0.4)
+    dirty = pd.DataFrame({"depth": np.where(is_wild, rng.uniform(-100, -20, 4000), true).round(2)})
+    depth = cleanlane.tune(dirty, budget=0.001).clean(dirty, lane).rows.depth
+    assert (depth[is_wild] < 0).mean() < 0.02
+    assert (depth == dirty.depth)[~is_wild].mean() > 0.99
+
+
 def test_a_sensor_that_was_dead_all_through_the_sample_is_learned_once_it_is_mended(frame, later):
     sample = spoiled(frame[:6000], "pressure", lambda true: 0 * true, readings=slice(None))[0]
     rows = cleanlane.tune(sample, budget=0.001).clean(later, flags=True).rows
