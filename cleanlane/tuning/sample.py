@@ -27,6 +27,8 @@ from cleanlane.tables.schema import Readings, Schema
 
 _ROWS_USED = 60_000
 _DIRTY = 0.005  # a column with more evident faults than this has subtle ones too
+_ONE_SIZE = 1.25  # the ratio of two leaps
+_COARSEST = 0.1  # a sensor's resolution, over its level; a drop to zero is far more
 
 
 @dataclass(frozen=True)
@@ -111,7 +113,7 @@ def _without_breakdowns(sample: Series) -> Series:
     """Without the fits of a failing probe, which can be too many for a quantile to see past.
 
     In a smooth column, they leap far from the middle half of its values, and toss about while they are there.
-    A machine that is switched on leaps too, but then runs steadily.
+    A machine that is switched on leaps too, but then runs steadily. A coarse sensor leaps too, but always equally far.
     """
     track, values = sample.known()
     low, high = quantile(sample.values, 0.25), quantile(sample.values, 0.75)
@@ -120,6 +122,9 @@ def _without_breakdowns(sample: Series) -> Series:
     far, columns = away > fence, len(low)
     calm = quantile_by_column(steps[~far], track.column[~far], columns, 0.75)[track.column]
     tossing = quantile_by_column(steps[far] / away[far], track.column[far], columns, 0.5)[track.column] > 0.08
+    nearer, further = (quantile_by_column(away[far], track.column[far], columns, share) for share in (0.25, 0.75))
+    is_flicker = (further < _ONE_SIZE * nearer) & (further < _COARSEST * np.abs(low))
+    tossing &= ~is_flicker[track.column]
     first, lengths = runs(track.starts | (far != np.roll(far, 1)))
     if not len(first):
         return sample

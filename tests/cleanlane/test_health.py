@@ -138,6 +138,13 @@ def test_the_wild_readings_of_a_loose_contact_do_not_stay_though_the_sample_is_f
     assert (depth == dirty.depth)[~is_wild].mean() > 0.99
 
 
+def test_a_coarse_sensor_that_flickers_between_two_readings_keeps_both():
+    rng = np.random.default_rng(0)
+    flow = 32 + (rng.random(3000) < 0.15) + rng.normal(0, 0.001, 3000) - 2 * (np.arange(3000) > 2700)
+    readings = pd.DataFrame({"flow": flow.round(4)})
+    assert cleanlane.tune(readings[:1000], budget=0.001).clean(readings, "fast").rows.flow.notna().all()
+
+
 def test_a_sensor_that_was_dead_all_through_the_sample_is_learned_once_it_is_mended(frame, later):
     sample = spoiled(frame[:6000], "pressure", lambda true: 0 * true, readings=slice(None))[0]
     rows = cleanlane.tune(sample, budget=0.001).clean(later, flags=True).rows
