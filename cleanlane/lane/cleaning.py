@@ -80,9 +80,8 @@ def _trace(
     if wants_certainty:
         trace = with_sure_changes(trace, verdicts.yardsticks)
         if lane.second_opinion:
-            trace = trace.doubting(
-                with_sure_changes(lane.second_opinion.trace(trace.given, schema.held_kinds), verdicts.yardsticks)
-            )
+            second = with_sure_changes(lane.second_opinion.trace(trace.given, schema.held_kinds), verdicts.yardsticks)
+            trace = trace.deferring_to(second).doubting(second)
     if frames is None:
         return trace
     is_kept = trace.values == trace.given.values

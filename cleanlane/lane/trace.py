@@ -142,6 +142,16 @@ class Trace:
         found_by = np.where(is_new, other.found_by + len(self.actors), self.found_by)
         return replace(self, found_by=found_by, actors=[*self.actors, *other.actors])
 
+    def deferring_to(self, other: "Trace") -> "Trace":
+        """With its suspect cells as another pipeline left them, where that one was sure enough to blank them."""
+        is_suspect = (self.found_by != UNTOUCHED) & (self.set_by == UNTOUCHED)
+        is_settled = is_suspect & other.refilled & ~np.isnan(self.given.values)
+        if not is_settled.any():
+            return self
+        theirs = other.by_row(first_actor=len(self.actors))
+        merged = {name: np.where(is_settled.T, theirs[name], own) for name, own in self.by_row().items()}
+        return replace(self.with_rows(merged), actors=[*self.actors, *other.actors])
+
     def by_row(self, rows: Ints | slice = slice(None), first_actor: int = 0) -> dict[str, Any]:
         """Its matrices with the rows first, and its actors numbered on from `first_actor`."""
         confidence = np.full(self.values.shape, np.nan) if self.confidence is None else self.confidence

@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 import cleanlane
-from cleanlane.steps import UnitSlip
+from cleanlane.lane.trace import Trace
+from cleanlane.steps import OutOfRange, UnitSlip
 from cleanlane.steps.series import Series, Timeline
 
 
@@ -84,3 +85,12 @@ def test_a_good_run_beside_spikes_is_no_slip_of_unit():
     assert by_unit_slip(sample, between)[3:9] == between[3:9]
     after = [11.5, 12.1, 11.2, 119, 68.5, 61.2, 54.3, 45.5, 38.7, 41.2]
     assert by_unit_slip(sample, after)[4:] == after[4:]
+
+
+def test_a_cell_that_one_pipeline_only_doubts_is_settled_by_another_that_is_sure():
+    timeline = Timeline.of_sorted(None, np.zeros(6, dtype=np.int64), [""], None)
+    sample = Series(np.array([[1.0, 2, 3, 2, 1, 2]]), timeline)
+    dirty = sample.with_values(np.array([[1.0, -100, 3, 2, 100, 2]]))
+    sure = Trace.of([(OutOfRange(), OutOfRange().fit(sample))], dirty, ())
+    doubts_only_the_first = sure.sparing(np.array([1, 4])).clearing(np.array([4]))
+    np.testing.assert_equal(doubts_only_the_first.deferring_to(sure).values, [[1, np.nan, 3, 2, 100, 2]])
