@@ -31,7 +31,7 @@ class Feed:
         self._stream = stream
         self._tracker = tracker
         self._episodes = Episodes()
-        self._sequencers: dict[str, Sequencer] = {}  # by the version of the lanes
+        self._sequencer = Sequencer(DEFAULT_LIMITS.max_state_bytes, self._episodes)
 
     def clean(
         self, batch: pd.DataFrame, lane: str = "thorough", *, flag_only: bool = False, flags: Flags | None = None
@@ -48,9 +48,7 @@ class Feed:
         schema = schema if flags is None else replace(schema, flags=flags)
         check_flag_names(table, schema)
         readings = schema.read(table)
-        if stream.version not in self._sequencers:
-            self._sequencers[stream.version] = Sequencer(adaptation.lanes, DEFAULT_LIMITS.max_keys, self._episodes)
-        context = self._sequencers[stream.version].advance(readings, schema)
+        context = self._sequencer.advance(adaptation.lanes, readings, schema)
         changes = clean_batch(stream.lane(lane), table, readings, schema, context, stream.version)
         cleaned = cleaned_table(table, changes, schema)
         assert isinstance(cleaned, FrameTable)

@@ -1,34 +1,125 @@
 """The one step that needs a stream's batches in order: it advances each sensor's health and history."""
 
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cleanlane.health.episodes import Episodes
 from cleanlane.health.monitor import Monitor
 from cleanlane.lane.history import Context, History
 from cleanlane.lane.lasting import lasting_cells
+from cleanlane.slots import Saved
+from cleanlane.tables.limits import DEFAULT_LIMITS
 from cleanlane.tables.schema import Readings, Schema
 from cleanlane.workspace.state import Stream
 
 
-class Sequencer:
-    """For the batches of one tuning. `clean`, Python and the service all use it, and so give the same verdicts."""
+class SensorState:
+    """The health and the history of a stream's sensors under one set of fitted lanes, within `max_bytes`."""
 
-    def __init__(self, stream: Stream, max_keys: int, episodes: Episodes | None = None) -> None:
-        """If `episodes` is given, it is told of every batch."""
-        depth = max(lane.lookback for lane in stream.lanes.values())
-        self._history = History(len(stream.schema.numbers), depth, max_keys)
-        self._monitor = Monitor(stream.health, max_keys) if stream.health else None
-        self._episodes = episodes
+    def __init__(self, lanes: Stream, max_bytes: int) -> None:
+        columns = len(lanes.schema.numbers)
+        depth = max(lane.lookback for lane in lanes.lanes.values())
+        self._bytes_for_a_key = History.bytes_for_a_key(columns, depth) + Monitor.bytes_for_a_key(columns)
+        max_keys = max_bytes // self._bytes_for_a_key
+        self._history = History(columns, depth, max_keys)
+        self._monitor = Monitor(lanes.health, max_keys) if lanes.health else None
 
-    def advance(self, readings: Readings, schema: Schema) -> Context:
+    @property
+    def nbytes(self) -> int:
+        """The memory that it takes now."""
+        return len(self._history) * self._bytes_for_a_key
+
+    def advance(
+        self, readings: Readings, schema: Schema, max_history_bytes: int | None = None, episodes: Episodes | None = None
+    ) -> Context:
         """All that a lane needs beside the batch. Readings of a lasting fault are kept out of the history."""
         if self._monitor is None:
-            return self._history.advance(readings)
+            return self._history.advance(readings, max_history_bytes)
         judged = self._monitor.advance(readings)
-        if self._episodes is not None:
-            self._episodes.add(judged, readings, schema)
-        if (is_lasting := lasting_cells(judged.verdicts, readings, schema)) is not None:
+        if episodes is not None:
+            episodes.add(judged, readings, schema)
+        is_lasting = lasting_cells(judged.verdicts, readings, schema)
+        if is_lasting is not None:
             readings = replace(readings, values=np.where(is_lasting, np.nan, readings.values))
-        return replace(self._history.advance(readings), verdicts=judged.verdicts)
+        return replace(self._history.advance(readings, max_history_bytes), verdicts=judged.verdicts)
+
+    def saved(self) -> Saved:
+        """All that `restore` needs. The arrays are not copied, so write them before the next batch."""
+        saved = {f"history.{name}": array for name, array in self._history.saved().items()}
+        if self._monitor:
+            saved |= {f"health.{name}": array for name, array in self._monitor.saved().items()}
+        return saved
+
+    def restore(self, saved: Saved) -> None:
+        """Go on from what was saved."""
+        self._history.restore(_Part(saved, "history."))
+        if self._monitor:
+            self._monitor.restore(_Part(saved, "health."))
+
+
+class _Part(Mapping[str, NDArray[Any]]):
+    """The saved arrays whose names have a prefix. Each is read only when it is asked for."""
+
+    def __init__(self, saved: Saved, prefix: str) -> None:
+        self._saved = saved
+        self._prefix = prefix
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        return self._saved[self._prefix + name]
+
+    def __iter__(self) -> Iterator[str]:
+        return (name.removeprefix(self._prefix) for name in self._saved if name.startswith(self._prefix))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+class Sequencer:
+    """One stream's sensor state. `clean`, Python and the service all use it, and so give the same verdicts.
+
+    A refit has other columns, so each set of fitted lanes has a state of its own. Where they are together over
+    `max_bytes`, the least recently used are dropped.
+    """
+
+    def __init__(
+        self,
+        max_bytes: int = DEFAULT_LIMITS.max_state_bytes,
+        episodes: Episodes | None = None,
+        open_state: Callable[[Stream, int], SensorState] = SensorState,
+    ) -> None:
+        """`episodes` is told of every batch. `open_state` gives the state of lanes that have none in memory."""
+        self.max_bytes = max_bytes
+        self._episodes = episodes
+        self._open_state = open_state
+        self._states: dict[str, SensorState] = {}  # by the version of the lanes, least recently used first
+
+    def state(self, lanes: Stream) -> SensorState:
+        """The state under these lanes."""
+        state = self._states.pop(lanes.version, None) or self._open_state(lanes, self.max_bytes)
+        self._states[lanes.version] = state
+        return state
+
+    def advance(
+        self, lanes: Stream, readings: Readings, schema: Schema, max_history_bytes: int | None = None
+    ) -> Context:
+        """Take in the next batch, and return its history and health's verdicts. `schema` has read the readings."""
+        context = self.state(lanes).advance(readings, schema, max_history_bytes, self._episodes)
+        while len(self._states) > 1 and sum(state.nbytes for state in self._states.values()) > self.max_bytes:
+            del self._states[next(iter(self._states))]
+        return context
+
+    def forget(self) -> None:
+        """Drop every state from memory."""
+        self._states.clear()
+
+
+def no_room_for(sensors: int) -> str:
+    """What to tell a user whose sensors do not all fit."""
+    return (
+        f"There is no room to remember {sensors:,} of the sensors of one batch. They are cleaned without their earlier "
+        "readings, and their lasting faults may be missed. Raise limits.max_state_bytes."
+    )

@@ -1,5 +1,6 @@
 """Following the health of a stream's sensors from batch to batch."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,8 +11,10 @@ from cleanlane.health.judge import Results, Sensors, judge
 from cleanlane.health.profile import Profile
 from cleanlane.health.records import EVIDENCE, FLEET, HABITS, STATE, TRAITS, Records
 from cleanlane.health.verdicts import Verdicts
-from cleanlane.slots import Slots
+from cleanlane.slots import BYTES_FOR_A_KEY, NO_SLOT, Saved, Slots
 from cleanlane.tables.schema import Readings
+
+_CELLS_AT_ONCE = 50_000  # sensors × columns; so that a batch of many sensors needs little memory beside their state
 
 
 @dataclass(frozen=True)
@@ -41,9 +44,13 @@ class Monitor:
             interval=profile.interval or np.inf,
         )
 
+    @staticmethod
+    def bytes_for_a_key(columns: int) -> int:
+        """The memory that one sensor takes."""
+        return columns * (HABITS.itemsize + STATE.itemsize) + BYTES_FOR_A_KEY
+
     def advance(self, readings: Readings, *, with_evidence: bool = False) -> Judged:
         """Judge a batch's readings in time order, and carry what they showed to the next batch."""
-        slots = self._claim(readings.keys)
         numbers = np.arange(self._rows_seen, self._rows_seen + len(readings), dtype=np.float64)
         times = numbers if readings.times is None else np.array(readings.times, dtype=np.float64)
         self._rows_seen += len(readings)
@@ -56,32 +63,79 @@ class Monitor:
             evidence=np.zeros(shape if with_evidence else (0, 0), EVIDENCE),
         )
         order = np.argsort(times, kind="stable")
-        judge(self._sensors, readings.values.T.copy(), times, slots[readings.key_of_row], order, found)
+        values = readings.values.T.copy()
+        frames = None
+        for sensors, slots in self._groups(readings.keys):
+            slot_of_row = slots[readings.key_of_row]
+            judge(sensors, values, times, slot_of_row, order[slot_of_row[order] != NO_SLOT], found)
+            frames = self._with_frames(frames, sensors, slots)
         verdicts = Verdicts(
             fault=found.fault,
             flag=found.flag,
             age=found.age,
-            frames=self._frames(slots),
+            frames=frames,
             yardsticks=self._profile.yardsticks,
         )
         return Judged(verdicts, times, found.since, found.evidence)
 
-    def _claim(self, keys: list[str]) -> Ints:
+    def saved(self) -> Saved:
+        """All that `restore` needs. The arrays are not copied."""
+        sensors = self._sensors
+        own = {"habits": sensors.habits, "states": sensors.states, "fleet": sensors.fleet}
+        return {**self._slots.saved(), **own, "rows_seen": np.array(self._rows_seen)}
+
+    def restore(self, saved: Saved) -> None:
+        """Go on from what was saved."""
+        self._slots.restore(saved)
+        self._rows_seen = int(saved["rows_seen"])
+        self._sensors = self._sensors._replace(
+            habits=np.array(saved["habits"], HABITS),
+            states=np.array(saved["states"], STATE),
+            fleet=np.array(saved["fleet"], FLEET),
+        )
+
+    def _groups(self, keys: list[str]) -> Iterator[tuple[Sensors, Ints]]:
+        """Sets of sensors, each with the slots that some of these keys have in it.
+
+        The first set is the one that is remembered. The keys that it has no room for start anew in each batch.
+        """
+        sensors = self._sensors
         slots, fresh = self._slots.claim(keys)
         if fresh:
-            sensors, with_room = self._sensors, self._slots.with_room
-            sensors = sensors._replace(habits=with_room(sensors.habits), states=with_room(sensors.states))
-            entries = np.array([self._profile.positions.get(keys[position], -1) for position in fresh])
-            habits = self._profile.habits[entries]
-            sensors.habits[slots[fresh]] = habits
-            sensors.states[slots[fresh]] = _first_states(habits)
-            self._sensors = sensors
-        return slots
+            self._slots.make_room(sensors.habits)
+            self._slots.make_room(sensors.states)
+        for chunk in self._chunks(np.array(fresh, dtype=np.int64)):
+            habits = self._first_habits(keys, chunk)
+            sensors.habits[slots[chunk]] = habits
+            sensors.states[slots[chunk]] = _first_states(habits)
+        yield sensors, slots
 
-    def _frames(self, slots: Ints) -> Floats | None:
-        habits = self._sensors.habits[slots]
-        is_framed = (habits["is_new"] | self._profile.has_frames) & self._profile.is_measurement
-        return frames_of(habits, self._profile.usual, is_framed) if is_framed.any() else None
+        for chunk in self._chunks(np.flatnonzero(slots == NO_SLOT)):
+            habits = self._first_habits(keys, chunk)
+            own = np.full(len(keys), NO_SLOT)
+            own[chunk] = np.arange(len(chunk))
+            yield sensors._replace(habits=habits, states=_first_states(habits), fleet=np.zeros_like(sensors.fleet)), own
+
+    def _chunks(self, positions: Ints) -> list[Ints]:
+        size = _CELLS_AT_ONCE // len(self._profile.traits) + 1
+        return [positions[start : start + size] for start in range(0, len(positions), size)]
+
+    def _first_habits(self, keys: list[str], positions: Ints) -> Records:
+        """Those that the sample shows of each sensor, or else the usual ones, which are the profile's last."""
+        return self._profile.habits[[self._profile.positions.get(keys[position], -1) for position in positions]]
+
+    def _with_frames(self, frames: Floats | None, sensors: Sensors, slots: Ints) -> Floats | None:
+        """The frames of a batch's keys so far, with those of the keys that have these slots."""
+        for chunk in self._chunks(np.flatnonzero(slots != NO_SLOT)):
+            habits = sensors.habits[slots[chunk]]
+            is_framed = (habits["is_new"] | self._profile.has_frames) & self._profile.is_measurement
+            own = frames_of(habits, self._profile.usual, is_framed) if is_framed.any() else None
+            if own is not None:
+                if frames is None:
+                    shape = (len(slots), habits.shape[1])
+                    frames = np.array([np.ones(shape), np.zeros(shape)])
+                frames[:, chunk] = own
+        return frames
 
 
 def _first_states(habits: Records) -> Records:

@@ -6,7 +6,7 @@ import numpy as np
 
 from cleanlane.arrays import Floats, Ints
 from cleanlane.health.verdicts import Verdicts
-from cleanlane.slots import Slots
+from cleanlane.slots import BYTES_FOR_A_KEY, NO_SLOT, Saved, Slots
 from cleanlane.tables.schema import Readings
 
 
@@ -18,6 +18,7 @@ class Context:
     times: Floats  # [key, reading]; NaN where there was no reading
     gaps: Floats  # [key, column]: how many readings in a row the column has been missing for
     verdicts: Verdicts | None = None  # on the batch's own readings; None if health has not seen them
+    forgotten: int = 0  # how many of the batch's keys there is no room to remember
 
     @property
     def cold_starts(self) -> int:
@@ -32,55 +33,116 @@ class Context:
 
 
 class History:
-    """A bounded, best-effort memory of raw readings. Past `max_keys`, the longest silent keys are forgotten."""
+    """The last `depth` raw readings of up to `max_keys` keys, each in a ring."""
 
     def __init__(self, columns: int, depth: int, max_keys: int) -> None:
         self._depth = depth
         self._slots = Slots(max_keys)
         self._values = np.empty((0, depth, columns))
-        self._times = np.empty((0, depth))
+        self._times = np.empty((0, depth))  # NaN where the ring has no reading
         self._gaps = np.empty((0, columns))
+        self._written = np.empty(0, dtype=np.int64)  # readings so far; the next goes at this, modulo the depth
 
-    def advance(self, readings: Readings) -> Context:
-        """Return what came before these readings, and remember them for the next."""
+    @staticmethod
+    def bytes_for_a_key(columns: int, depth: int) -> int:
+        """The memory that one key takes."""
+        return 8 * (depth + 1) * (columns + 1) + BYTES_FOR_A_KEY
+
+    def __len__(self) -> int:
+        return len(self._slots)
+
+    def advance(self, readings: Readings, max_bytes: int | None = None) -> Context:
+        """Return what came before these readings, and remember them for the next.
+
+        With many keys each gets fewer earlier readings, so that their values stay within `max_bytes`.
+        """
         slots = self._claim(readings.keys)
         times = np.zeros(len(readings)) if readings.times is None else readings.times
         order = np.lexsort((times, readings.key_of_row))
         count = np.bincount(readings.key_of_row)
         first = count.cumsum() - count
-        before = Context(self._values[slots], self._times[slots], self._gaps[slots])
+        keys = np.flatnonzero(slots != NO_SLOT)
         if readings.times is not None:
-            before = _earlier_than(before, times[order[first]])
+            opening = order[first[keys]]
+            self._rewind(slots[keys], times[opening], readings.values.T[opening])
 
-        position = np.arange(self._depth) + count[:, None]  # in the old readings followed by the new
-        is_new = position >= self._depth
-        old = np.arange(len(slots))[:, None], np.minimum(position, self._depth - 1)
-        new = order[np.where(is_new, first[:, None] + position - self._depth, 0)][is_new]
-        values, stamps = before.values[old], before.times[old]
-        values[is_new], stamps[is_new] = readings.values.T[new], times[new]
-        self._values[slots], self._times[slots] = values, stamps
+        columns = len(readings.values)
+        length = self._depth if max_bytes is None else min(self._depth, max_bytes // max(8 * len(slots) * columns, 1))
+        context = self._context(slots, length)
+
+        key = readings.key_of_row[order]
+        rank = np.arange(len(order)) - first[key]
+        is_kept = (rank >= count[key] - self._depth) & (slots[key] != NO_SLOT)
+        slot = slots[key[is_kept]]
+        position = (self._written[slot] + rank[is_kept]) % self._depth
+        self._values[slot, position] = readings.values.T[order[is_kept]]
+        self._times[slot, position] = times[order[is_kept]]
+        self._written[slots[keys]] += count[keys]
 
         known_at = np.where(np.isnan(readings.values).take(order, axis=1), -1, np.arange(len(order)))
         last_known = np.maximum.reduceat(known_at, first, axis=1).T
         since = (first + count - 1)[:, None] - last_known
-        self._gaps[slots] = np.where(last_known < 0, before.gaps + count[:, None], since)
-        return before
+        self._gaps[slots[keys]] = np.where(last_known < 0, context.gaps + count[:, None], since)[keys]
+        return context
+
+    def saved(self) -> Saved:
+        """All that `restore` needs. The arrays are not copied."""
+        own = {"values": self._values, "times": self._times, "gaps": self._gaps, "written": self._written}
+        return {**self._slots.saved(), **own}
+
+    def restore(self, saved: Saved) -> None:
+        """Go on from what was saved."""
+        self._slots.restore(saved)
+        self._values = np.require(saved["values"], requirements="O")
+        self._times = np.require(saved["times"], requirements="O")
+        self._gaps = np.require(saved["gaps"], requirements="O")
+        self._written = np.require(saved["written"], requirements="O")
 
     def _claim(self, keys: list[str]) -> Ints:
         slots, fresh = self._slots.claim(keys)
         if fresh:
-            self._values, self._times, self._gaps = map(self._slots.with_room, (self._values, self._times, self._gaps))
-            self._values[slots[fresh]] = self._times[slots[fresh]] = np.nan
+            for held in (self._values, self._times, self._gaps, self._written):
+                self._slots.make_room(held)
+            self._values[slots[fresh]] = np.nan
+            self._times[slots[fresh]] = np.nan
             self._gaps[slots[fresh]] = 0
+            self._written[slots[fresh]] = 0
         return slots
 
+    def _context(self, slots: Ints, length: int) -> Context:
+        """The last readings in these slots. A key without a slot has none."""
+        has_slot = slots != NO_SLOT
+        own = slots[has_slot]
+        positions = (self._written[own, None] + np.arange(-length, 0)) % self._depth
+        columns = self._gaps.shape[1]
+        values = np.full((len(slots), length, columns), np.nan)
+        times = np.full((len(slots), length), np.nan)
+        gaps = np.zeros((len(slots), columns))
+        values[has_slot] = self._values[own[:, None], positions]
+        times[has_slot] = self._times[own[:, None], positions]
+        gaps[has_slot] = self._gaps[own]
+        return Context(values, times, gaps, forgotten=len(slots) - len(own))
 
-def _earlier_than(context: Context, first_times: Floats) -> Context:
-    """Without the readings that do not precede the batch, as after a replay or a late arrival."""
-    too_late = (context.times >= first_times[:, None]).sum(axis=1)
-    if not too_late.any():
-        return context
-    position = np.arange(context.times.shape[1]) - too_late[:, None]
-    source = np.arange(len(too_late))[:, None], np.maximum(position, 0)
-    times = np.where(position < 0, np.nan, context.times[source])
-    return Context(context.values[source], times, np.where(too_late[:, None] > 0, 0, context.gaps))
+    def _rewind(self, slots: Ints, first_times: Floats, first_values: Floats) -> None:
+        """Drop the readings that do not precede a batch, as after a replay or a late arrival.
+
+        One at the same time as the batch's first is dropped only if it is the same reading: the clock may be stuck.
+        """
+        newest = self._times[slots, (self._written[slots] - 1) % self._depth]
+        overlapping = np.flatnonzero(newest >= first_times)
+        if not len(overlapping):
+            return
+        slots = slots[overlapping]
+        first_times = first_times[overlapping]
+        first_values = first_values[overlapping]
+        is_later = self._times[slots] > first_times[:, None]
+        last = (self._written[slots] - is_later.sum(axis=1) - 1) % self._depth
+        is_equal = np.isclose(self._values[slots, last], first_values, rtol=0, atol=0, equal_nan=True).all(axis=1)
+        is_repeat = is_equal & (self._times[slots, last] == first_times)
+        is_dropped = is_later | ((np.arange(self._depth) == last[:, None]) & is_repeat[:, None])
+
+        key, position = np.nonzero(is_dropped)
+        self._values[slots[key], position] = np.nan
+        self._times[slots[key], position] = np.nan
+        self._written[slots] -= is_dropped.sum(axis=1)
+        self._gaps[slots[is_later.any(axis=1)]] = 0

@@ -29,6 +29,7 @@ class Limits(Section):
     max_rows: int = Field(default=250_000, gt=0)
     max_cells: int = Field(default=5_000_000, gt=0)
     max_keys: int = Field(default=20_000, gt=0)
+    max_state_bytes: int = Field(default=10**9, gt=0)
     max_columns: int = Field(default=2000, gt=0)
     max_nesting: int = Field(default=32, gt=0, le=200)
     max_cell_bytes: int = Field(default=2**20, gt=0, lt=2**31)

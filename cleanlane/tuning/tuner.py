@@ -144,7 +144,7 @@ def timed(stream: Stream, lanes: list[Lane], table: Table, batch_rows: int) -> S
             batch = table.take((start + np.arange(batch_rows)) % len(table))
             readings = schema.read(batch)
             readings.values.ravel()[::199] = np.nan
-            context = Sequencer(replace(stream, lanes={lane.name: lane}), len(batch)).advance(readings, schema)
+            context = Sequencer().advance(replace(stream, lanes={lane.name: lane}), readings, schema)
             clean = partial(clean_batch, lane, batch, readings, schema, context)
             seconds.append(min(timeit.repeat(clean, timer=time.thread_time, number=1, repeat=2)))
         medians[work(lane)] = statistics.median(seconds)
