@@ -11,8 +11,9 @@ from cleanlane.tables.schema import Schema
 from cleanlane.workspace.folder import SETTINGS_FILE, Workspace, open_workspace
 from cleanlane.workspace.settings import STATE_NAME
 from cleanlane.workspace.state import Stream
-from service.jobs import Ticket
-from service.settings import Settings, load_settings
+from service.jobs.records import Ticket
+from service.settings.loading import load_settings
+from service.settings.tables import Settings
 
 log = logging.getLogger(__name__)
 
@@ -27,8 +28,10 @@ class LiveConfig:
 
     def __init__(self, path: Path, lane: str | None = None, text: str | None = None) -> None:
         """`text` stands in for the file at first: a restarted worker gets the last that was valid."""
-        self.path, self.lane = path, lane
-        self._stamp = self._settling = None if text else self._stamp_now()
+        self.path = path
+        self.lane = lane
+        self._stamp = None if text else self._stamp_now()  # of the file when it was last read
+        self._last_seen = self._stamp  # and when it was last looked at
         self._versions: dict[tuple[str, tuple[tuple[str, ...], ...]], Stream] = {}
         self.fetch: Callable[[str], Mapping[str, bytes] | None] = lambda _: None
         """Gives the files of fitted lanes that are not in this machine's workspace."""
@@ -43,9 +46,10 @@ class LiveConfig:
 
         Unless `at_once`, the file must be the same on two calls running, so that one half written is passed over.
         """
-        stamp, settling = self._stamp_now(), self._settling
-        self._settling = stamp
-        if stamp == self._stamp or not (at_once or stamp == settling):
+        stamp = self._stamp_now()
+        is_settled = stamp == self._last_seen
+        self._last_seen = stamp
+        if stamp == self._stamp or not (at_once or is_settled):
             return False
         self._stamp = stamp
         try:
@@ -63,13 +67,16 @@ class LiveConfig:
 
     def stream(self, ticket: Ticket) -> Stream:
         """The stream as a job was queued under it, from memory, the workspace or the broker; or else as it is now."""
-        key = ticket.stream_version, tuple(map(tuple, ticket.aliases))
-        if (held := self._versions.get(key)) is None:
-            plain = self._versions.get((key[0], ())) or self._load(ticket.stream, key[0])
-            held = plain.with_aliases(key[1]) if key[1] else plain
-            # Other threads read the dictionary, so it is replaced and not changed.
-            self._versions = dict(list(self._versions.items())[-_VERSIONS_KEPT:]) | {(key[0], ()): plain, key: held}
-        return held
+        version = ticket.stream_version
+        aliases = tuple(map(tuple, ticket.aliases))
+        if held := self._versions.get((version, aliases)):
+            return held
+        plain = self._versions.get((version, ())) or self._load(ticket.stream, version)
+        aliased = plain.with_aliases(aliases) if aliases else plain
+        # Other threads read the dictionary, so it is replaced and not changed.
+        recent = dict(list(self._versions.items())[-_VERSIONS_KEPT:])
+        self._versions = recent | {(version, ()): plain, (version, aliases): aliased}
+        return aliased
 
     def schema(self, ticket: Ticket) -> Schema:
         """The same for writing out a result, which must not fail: a stream that is gone has no columns."""
@@ -91,7 +98,8 @@ class LiveConfig:
         earlier = [held for (version, _), held in self._versions.items() if held.folder and held.version == version]
         tunings = [*(held for held in earlier if not held.schema.aliases), *workspace.streams.values()]
         self._versions = {(held.version, ()): held for held in tunings[-len(workspace.streams) - _VERSIONS_KEPT :]}
-        self.workspace, self.settings = workspace, settings
+        self.workspace = workspace
+        self.settings = settings
 
     def _stamp_now(self) -> tuple[int, ...]:
         try:

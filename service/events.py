@@ -1,0 +1,82 @@
+"""What happens to batches, for those who watch: the dashboard, metrics and second passes.
+
+The path of a batch publishes these events, and knows nothing of who listens.
+"""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from cleanlane.workspace.state import Stream
+from cleanlane.workspace.versions import Change
+from service.jobs.outcomes import Completion, DeadLetter
+from service.jobs.records import Job, Ticket
+
+log = logging.getLogger(__name__)
+
+Event = TypeVar("Event")
+
+
+class Channel(Generic[Event]):
+    """Listeners are called in the order that they subscribed, on the publisher's thread, and so must be quick."""
+
+    def __init__(self) -> None:
+        self._listeners: list[Callable[[Event], object]] = []
+
+    def subscribe(self, listener: Callable[[Event], object]) -> None:
+        """Call the listener with each event from now on."""
+        self._listeners.append(listener)
+
+    def publish(self, event: Event) -> None:
+        """Tell every listener. One that fails is logged, and holds up no batch."""
+        for listener in self._listeners:
+            try:
+                listener(event)
+            except Exception:
+                log.exception("a watcher failed on a %s", type(event).__name__)
+
+
+@dataclass(frozen=True)
+class Sequenced:
+    """A batch has its history and its worker, and is about to be queued."""
+
+    job: Job  # with all the history that any lane may want
+    stream: Stream  # its lanes, under the batch's own column names
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """An HTTP batch was not taken."""
+
+    stream: str
+    status: int
+
+
+@dataclass(frozen=True)
+class SchemaChange:
+    """A column was found to be added, deleted or renamed."""
+
+    stream: str
+    change: Change
+
+
+@dataclass(frozen=True)
+class RefitEnd:
+    """A refit is over."""
+
+    stream: str
+    outcome: str  # adopted, no_gain or failed
+
+
+@dataclass(frozen=True)
+class Events:
+    """The channels of one `serve`."""
+
+    sequenced: Channel[Sequenced] = field(default_factory=Channel)
+    queued: Channel[list[Ticket]] = field(default_factory=Channel)  # these are durable, and visible to their workers
+    completed: Channel[Completion] = field(default_factory=Channel)
+    unreadable: Channel[DeadLetter] = field(default_factory=Channel)  # a message that never became a job
+    refused: Channel[Refusal] = field(default_factory=Channel)
+    schema_changed: Channel[SchemaChange] = field(default_factory=Channel)
+    refit_ended: Channel[RefitEnd] = field(default_factory=Channel)

@@ -1,0 +1,1 @@
+"""The records that pass from intake to workers and sinks, and their stored form."""

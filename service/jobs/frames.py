@@ -1,0 +1,53 @@
+"""The envelope of all that the service stores or sends: a format number, a JSON header, and binary parts."""
+
+import struct
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import orjson
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from cleanlane.errors import WorkspaceError
+
+# Older formats are still read. 3 lacks the kinds of job, 2 also health and flags, and 1 also tables of plain lines.
+FORMAT = 4
+DAMAGE = (struct.error, ValueError, LookupError, TypeError, OSError, StopIteration, pa.ArrowException)
+_PREAMBLE = struct.Struct("<HI")  # the format, and the length of the header
+
+
+class Unpacked(NamedTuple):
+    """What a frame holds."""
+
+    header: dict[str, Any]
+    arrays: dict[str, NDArray[Any]]
+    parts: list[bytes]
+
+
+def pack(header: dict[str, Any], *parts: bytes, arrays: Mapping[str, NDArray[Any] | None] | None = None) -> bytes:
+    """A frame. Arrays that are None are left out."""
+    present = {name: array for name, array in (arrays or {}).items() if array is not None}
+    binary = [*(array.tobytes() for array in present.values()), *parts]
+    layout = {
+        "arrays": {name: (array.dtype.str, array.shape) for name, array in present.items()},
+        "parts": [len(part) for part in binary],
+    }
+    text = orjson.dumps(header | layout)
+    return b"".join([_PREAMBLE.pack(FORMAT, len(text)), text, *binary])
+
+
+def unpack(frame: bytes) -> Unpacked:
+    """The reverse of `pack`. A damaged frame raises one of `DAMAGE`."""
+    version, length = _PREAMBLE.unpack_from(frame)
+    if not 1 <= version <= FORMAT:
+        raise WorkspaceError(f"a job has format {version}, and this version reads {FORMAT}. Upgrade cleanlane.")
+    start = _PREAMBLE.size + length
+    header = orjson.loads(frame[_PREAMBLE.size : start])
+    binary = []
+    for size in header.pop("parts"):
+        binary.append(frame[start : start + size])
+        start += size
+    described = zip(header.pop("arrays", {}).items(), binary, strict=False)
+    arrays = {name: np.frombuffer(part, dtype).reshape(shape) for (name, (dtype, shape)), part in described}
+    return Unpacked(header, arrays, binary[len(arrays) :])

@@ -1,0 +1,94 @@
+"""A batch as a job: who it is, where its result goes, and its data."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from cleanlane.lane.history import Context
+from cleanlane.tables.formats import Format
+from cleanlane.tables.schema import Readings, Schema
+from cleanlane.tables.table import Table
+from routing.assignment import Downgrades
+
+_LONGEST_ATTEMPT = 200  # characters; it must fit a worker's shared memory
+
+
+class JobKind(StrEnum):
+    """Why a job exists."""
+
+    BATCH = "batch"  # a user's batch
+    PROBE = "probe"  # a copy with planted faults, which measures a lane's F
+    SECOND_PASS = "second_pass"  # a finished batch again, on the thorough lane
+    DROPPED_ROWS = "dropped_rows"  # the rows of a batch that a check dropped; never queued
+
+
+class Destination(StrEnum):
+    """Where a job's result goes."""
+
+    STORE = "store"  # it is kept for a client to fetch over HTTP
+    TOPIC = "topic"  # the stream's output topic
+    NOWHERE = "nowhere"
+
+
+@dataclass(frozen=True)
+class Message:
+    """A Kafka message that went into a job, with what is needed to send it on in the same shape.
+
+    Bytes are kept as Latin-1 text, which JSON can carry.
+    """
+
+    source: str  # its identity: topic:partition:offset
+    key: str | None
+    headers: list[tuple[str, str]]
+    format: Format | None  # of a whole batch; None for a single reading
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """Who a job is and where it goes: everything but its data. Times are seconds since 1970."""
+
+    id: str
+    stream: str
+    rows: int
+    worker: str
+    lane: str
+    priority: int
+    received: float
+    enqueued: float
+    kind: JobKind = JobKind.BATCH
+    destination: Destination = Destination.STORE
+    is_gathered: bool = False  # from single readings, one message for each row
+    downgrades: Downgrades = ()
+    digest: str | None = None  # of the body, where the id comes from an idempotency key
+    probe_seed: int = 0  # of a probe: for the faults that it plants
+    revises: str = ""  # of a second pass: the id of the batch whose result it replaces
+    origin: str = ""  # the `serve` that took it in
+    stream_version: str = ""  # the fitted lanes: as tuned, or refitted for its schema
+    schema_version: int = 1
+    aliases: tuple[tuple[str, ...], ...] = ()  # as `Schema` has them
+
+    @property
+    def is_batch(self) -> bool:
+        """Whether a user sent it. The other kinds are work for a worker, but nobody waits for them."""
+        return self.kind is JobKind.BATCH
+
+    @property
+    def has_record(self) -> bool:
+        """Whether the result store keeps it under its id."""
+        return self.destination is Destination.STORE and self.kind in (JobKind.BATCH, JobKind.DROPPED_ROWS)
+
+    @property
+    def attempt(self) -> str:
+        """What tells this job from a replay of the same batch."""
+        return f"{self.enqueued!r} {self.id}"[:_LONGEST_ATTEMPT]
+
+
+@dataclass(frozen=True)
+class Job:
+    """A batch on its way to a worker."""
+
+    ticket: Ticket
+    table: Table
+    readings: Readings | None = None  # this and the context are as `ticket.stream_version` read them
+    context: Context | None = None
+    messages: tuple[Message, ...] = ()  # those that it came in, if its destination is a topic
+    schema: Schema | None = None  # that a stored result is written with, whatever is tuned later

@@ -1,0 +1,81 @@
+"""What the settings and the tuned lanes mean for the router."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import tomlkit
+
+from cleanlane.lane.lane import CASCADE, loss_of_gain
+from cleanlane.workspace.folder import SETTINGS_FILE, Workspace, write_settings
+from cleanlane.workspace.state import Stream
+from routing.analysis import suggested_beta
+from routing.estimates import LanePrior
+from routing.planner import Policy
+from routing.router import StreamProfile
+from service.settings.tables import Settings, StreamRouting
+
+HANDLING_SECONDS = 0.002  # a first guess at a job's fetch, decode, encode and commit; measured once jobs run
+
+_ROUTING_TEMPLATE = """
+[routing]
+# How many seconds of response time one unit of F, the share of planted error left, is worth. Higher means
+# cleaner and slower. At this value the thorough lane is used until its workers are about 70% busy.
+beta = {beta}
+# discard = true                 # under overload, pass some batches on raw and marked
+# max_failure = 0.3              # the most mean F to plan for
+# max_mean_response_time = 0.5   # seconds
+# lanes = ["thorough", "fast"]   # pin the workers to these lanes, in turn
+# p = {{ thorough = 0.7, fast = 0.3 }}  # pin the shares too
+"""
+
+
+def policy_of(workspace: Workspace, settings: Settings) -> Policy:
+    """What the router is to aim for."""
+    routing = settings.routing
+    beta = max(map(beta_for, workspace.streams.values())) if routing.beta is None else routing.beta
+    return Policy(
+        beta=beta,
+        discard=routing.discard,
+        discipline=routing.discipline,
+        max_failure=routing.max_failure,
+        max_mean_response_time=routing.max_mean_response_time,
+        lanes=tuple(routing.lanes),
+        p=routing.p,
+        max_queue_seconds=settings.service.max_queue_seconds,
+    )
+
+
+def profiles_of(workspace: Workspace, settings: Settings) -> list[StreamProfile]:
+    """What the router knows of each stream at the start, in priority order."""
+    profiles = []
+    for name in dict.fromkeys([*settings.routing.priority, *workspace.streams]):
+        lanes = workspace.streams[name].lanes
+        own = settings.routing.streams.get(name, StreamRouting())
+        priors = {lane.name: LanePrior(max(lane.seconds_per_batch, 1e-4), lane.failure) for lane in lanes.values()}
+        # What the cascade saves depends on how dirty the batches are, so it saves nothing until probes have shown it.
+        priors[CASCADE] = replace(priors["thorough"], between=("thorough", "fast", loss_of_gain(lanes[CASCADE])))
+        profiles.append(
+            StreamProfile(name, priors, lanes["fast"].batch_rows, HANDLING_SECONDS, own.weight, own.arrival_scv)
+        )
+    return profiles
+
+
+def beta_for(stream: Stream) -> float:
+    """The beta to start from: thorough is worth its wait, against every other lane, until it is 70% busy."""
+    fast, thorough = stream.lanes["fast"], stream.lanes["thorough"]
+    slow = thorough.seconds_per_batch + HANDLING_SECONDS
+    against = {
+        name: suggested_beta(lane.seconds_per_batch + HANDLING_SECONDS, slow, lane.failure - thorough.failure)
+        for name, lane in stream.lanes.items()
+        if lane is not thorough
+    }
+    # A lane between may be all but as good. Beating it must not make a batch wait over a second for its downgrade.
+    patient = float(f"{1 / max(fast.failure - thorough.failure, 1e-3):.3g}")
+    return max(against["fast"], min(max(against.values()), patient))
+
+
+def add_routing_table(path: Path, stream: Stream) -> None:
+    """Write a commented [routing] table with a beta for this stream, unless the user has one."""
+    text = (path / SETTINGS_FILE).read_text(encoding="utf-8-sig")
+    if "routing" not in tomlkit.parse(text):
+        write_settings(path, text + _ROUTING_TEMPLATE.format(beta=beta_for(stream)))

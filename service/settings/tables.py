@@ -1,0 +1,111 @@
+"""The service's tables of `cleanlane.toml`."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from cleanlane.tables.limits import Limits
+from cleanlane.validation import Section
+from routing.scenario import DISCARD
+from service.settings.logs import LogFormat
+from service.settings.secrets import SASL_PASSWORD, SSL_PASSWORD
+
+Topic = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
+
+
+class StreamRouting(Section):
+    """How one stream counts in the plan."""
+
+    weight: float = Field(default=1, gt=0, le=1e9)
+    arrival_scv: float = Field(default=1, ge=0, le=1e6)
+
+
+class RoutingSettings(Section):
+    """The objective."""
+
+    beta: float | None = Field(default=None, ge=0, le=1e12)
+    discard: bool = False
+    discipline: Literal["fifo", "non_preemptive"] = "fifo"
+    priority: list[str] = Field(default_factory=list)
+    max_failure: float | None = Field(default=None, ge=0, le=1)
+    max_mean_response_time: float | None = Field(default=None, gt=0)
+    lanes: list[str] = Field(default_factory=list)
+    p: dict[str, Annotated[float, Field(ge=0, le=1)]] = Field(default_factory=dict)
+    streams: dict[str, StreamRouting] = Field(default_factory=dict)
+
+    @field_validator("discipline", mode="before")
+    @classmethod
+    def _is_not_preemptive(cls, value: object) -> object:
+        if value == "preemptive":
+            raise ValueError(
+                'a worker cannot interrupt a job; "preemptive" is for plan and simulate. Use "non_preemptive".'
+            )
+        return value
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.p and abs(sum(self.p.values()) - 1) > 1e-6:
+            raise ValueError(f"the shares in p add up to {sum(self.p.values()):g}. Make them add up to 1.")
+        if self.p.get(DISCARD) and not self.discard:
+            raise ValueError("p discards batches, but discard is off. Set discard = true.")
+        if self.priority and self.discipline == "fifo":
+            raise ValueError('priority has no effect on a fifo queue. Set discipline = "non_preemptive".')
+        return self
+
+
+class ServiceSettings(Section):
+    """The running service."""
+
+    workers: int = Field(default=2, ge=0, le=1024)
+    log_format: LogFormat = "text"
+    max_queue_seconds: float = Field(default=5, gt=0)
+    max_history_bytes: int = Field(default=2**19, ge=0)
+    retention_seconds: float = Field(default=86400, gt=0)
+    dead_retention_seconds: float = Field(default=14 * 86400, gt=0)
+    max_result_bytes: int = Field(default=2 * 2**30, gt=0)
+    job_timeout_seconds: float = Field(default=60, gt=0, le=1e6)
+    max_attempts: int = Field(default=3, ge=1)
+    second_passes: bool = False
+    max_second_pass_bytes: int = Field(default=256 * 2**20, gt=0)
+    drain_seconds: float = Field(default=8, ge=0)
+    allowed_hosts: list[str] = Field(default_factory=list)
+
+
+class StreamTopics(Section):
+    """A stream's own topic names."""
+
+    input: Topic | None = None
+    output: Topic | None = None
+    changes: Topic | None = None
+
+
+class KafkaSettings(Section):
+    """Topics, how single readings are gathered into batches, and how to reach the broker."""
+
+    prefix: Topic = "cleanlane"
+    dead: Topic | None = None
+    partitions: int = Field(default=12, ge=1)
+    linger_seconds: float = Field(default=0.05, ge=0, le=60)
+    streams: dict[str, StreamTopics] = Field(default_factory=dict)
+    security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
+    sasl_username: str | None = None
+    ssl_cafile: str | None = None
+    ssl_certfile: str | None = None
+    ssl_keyfile: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _holds_no_secret(cls, table: Any) -> Any:
+        if isinstance(table, dict) and any("password" in key for key in table):
+            raise ValueError(f"a password has no place here. Remove it, and set {SASL_PASSWORD} or {SSL_PASSWORD}.")
+        return table
+
+
+class Settings(Section):
+    """All of the service's settings."""
+
+    routing: RoutingSettings = RoutingSettings()
+    service: ServiceSettings = ServiceSettings()
+    kafka: KafkaSettings = KafkaSettings()
+    limits: Limits = Limits()

@@ -1,0 +1,43 @@
+"""Background threads that last as long as a block."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+log = logging.getLogger(__name__)
+
+_STOP_SECONDS = 15
+
+
+@contextmanager
+def in_background(name: str, work: Callable[[threading.Event], None]) -> Iterator[None]:
+    """Run the work on a thread. It is given an event, which is set when it is to stop."""
+    stopping = threading.Event()
+    thread = threading.Thread(target=work, args=(stopping,), name=name, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stopping.set()
+        thread.join(_STOP_SECONDS)
+
+
+@contextmanager
+def every(seconds: float, purpose: str, work: Callable[[], None]) -> Iterator[None]:
+    """Do the work again and again. A failure is logged once, and does not end it."""
+
+    def repeat(stopping: threading.Event) -> None:
+        is_failing = False
+        while not stopping.wait(seconds - time.monotonic() % seconds):
+            try:
+                work()
+                is_failing = False
+            except Exception as error:
+                if not is_failing:
+                    log.warning("cannot %s, and trying again: %s: %s", purpose, type(error).__name__, error)
+                is_failing = True
+
+    with in_background(purpose, repeat):
+        yield
