@@ -1,0 +1,1 @@
+"""The data folder: its database, the results in it, and the sensors' state."""

@@ -1,0 +1,197 @@
+"""The SQLite file in the data folder, shared by the threads and processes of one service.
+
+Its statements need SQLite 3.24. Before 3.51.3, a checkpoint that races with a commit can corrupt a database in WAL
+mode (SQLite's "WAL-reset bug"), so both hold one lock.
+"""
+
+import fcntl
+import sqlite3
+import threading
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from cleanlane.errors import WorkspaceError
+from service.errors import UnavailableError
+
+_IDLE_CONNECTIONS = 8
+_BUSY_SECONDS = 30
+_LOG_BYTES_KEPT = 64 * 2**20
+_ROOM_TO_RECOVER = 4 * 2**20
+_MIGRATIONS = (
+    """
+    CREATE TABLE batches (
+        number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, stream TEXT NOT NULL, status TEXT NOT NULL,
+        lane TEXT, worker TEXT, received REAL NOT NULL, enqueued REAL NOT NULL, finished REAL,
+        changed INTEGER, unrepaired INTEGER, error TEXT, digest TEXT
+    );
+    CREATE INDEX failed ON batches (finished) WHERE status = 'failed';
+    -- Large values have tables of their own, since SQLite rewrites a whole row to change any part of it.
+    CREATE TABLE jobs (number INTEGER PRIMARY KEY, frame BLOB NOT NULL);
+    CREATE TABLE changes (number INTEGER PRIMARY KEY, frame BLOB NOT NULL);
+    CREATE TABLE queue (
+        worker TEXT NOT NULL, priority INTEGER NOT NULL, number INTEGER NOT NULL, PRIMARY KEY (worker, priority, number)
+    ) WITHOUT ROWID;
+    CREATE TABLE positions (topic TEXT PRIMARY KEY, next INTEGER NOT NULL);
+    """,
+    """
+    ALTER TABLE batches ADD revision INTEGER NOT NULL DEFAULT 1;
+    ALTER TABLE batches ADD schema_version INTEGER NOT NULL DEFAULT 1;
+    """,
+    """
+    CREATE TABLE journal (
+        number INTEGER PRIMARY KEY AUTOINCREMENT, stream TEXT NOT NULL, version TEXT NOT NULL, frame BLOB NOT NULL
+    );
+    """,
+)
+FORMAT = len(_MIGRATIONS)
+
+
+class _Connection:
+    """A connection, with a descriptor of its own for the write lock."""
+
+    def __init__(self, folder: Path) -> None:
+        self.sqlite = sqlite3.connect(
+            folder / "batches.sqlite", _BUSY_SECONDS, isolation_level=None, check_same_thread=False
+        )
+        self.sqlite.execute("PRAGMA wal_autocheckpoint = 0")  # see `Database.checkpoint`
+        self.sqlite.execute(f"PRAGMA journal_size_limit = {_LOG_BYTES_KEPT}")
+        self._lock = (folder / "write.lock").open("ab")
+
+    @contextmanager
+    def locked(self) -> Iterator[sqlite3.Connection]:
+        """SQLite's own waiting is a sleep and a retry. A file lock hands over at once, and dies with its process."""
+        fcntl.flock(self._lock, fcntl.LOCK_EX)
+        try:
+            yield self.sqlite
+        finally:
+            fcntl.flock(self._lock, fcntl.LOCK_UN)
+
+    def close(self) -> None:
+        self.sqlite.close()
+        self._lock.close()
+
+
+class Database:
+    """Any thread may use it, and one writes at a time. Connections belong to a pool, and not to threads."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.trouble: str | None = None  # why it cannot be written, from a failed write until `recover` succeeds
+        self._idle: deque[_Connection] = deque()
+        self._local = threading.local()  # has `transaction` while the thread is in one
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            with self._borrowed() as connection, connection.locked() as sqlite:
+                version = _migrate(sqlite)
+        except (OSError, sqlite3.Error) as error:
+            raise WorkspaceError(
+                f"the data folder {folder} cannot be used: {error}. Restore it, or give another with --data."
+            ) from None
+        if version > FORMAT:
+            raise WorkspaceError(f"{folder} has format {version}; this version reads {FORMAT}. Upgrade cleanlane.")
+
+    def query(self, sql: str, *parameters: object) -> list[Any]:
+        """The rows of a SELECT, as of the last commit."""
+        try:
+            with self._borrowed() as connection:
+                return connection.sqlite.execute(sql, parameters).fetchall()
+        except (sqlite3.DatabaseError, OSError) as error:
+            raise self._failure(error) from None
+
+    @contextmanager
+    def write(self, *, flushed: bool = False) -> Iterator[sqlite3.Connection]:
+        """A transaction. Any commit survives a killed process; only a `flushed` one survives a power cut.
+
+        Inside another transaction of the same thread, it is a part of that one.
+        """
+        if outer := getattr(self._local, "transaction", None):
+            yield outer
+            return
+        try:
+            with self._borrowed() as connection, connection.locked() as sqlite:
+                sqlite.execute("PRAGMA synchronous = FULL" if flushed else "PRAGMA synchronous = NORMAL")
+                sqlite.execute("BEGIN IMMEDIATE")
+                self._local.transaction = sqlite
+                with sqlite:
+                    yield sqlite
+        except (sqlite3.IntegrityError, sqlite3.ProgrammingError):
+            raise
+        except (sqlite3.DatabaseError, OSError) as error:
+            raise self._failure(error) from None
+        finally:
+            self._local.transaction = None
+
+    def checkpoint(self) -> None:
+        """Move the write-ahead log into the database. A timer does this, so that no commit has to."""
+        try:
+            with self._borrowed() as connection, connection.locked() as sqlite:
+                sqlite.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+        except (sqlite3.DatabaseError, OSError) as error:
+            raise self._failure(error) from None
+
+    def recover(self) -> None:
+        """After a failure, see whether there is room again. A full disk still takes small writes, so this is large."""
+        if self.trouble:
+            with self.write(flushed=True) as transaction:
+                transaction.execute("INSERT INTO jobs VALUES (0, zeroblob(?))", (_ROOM_TO_RECOVER,))
+                transaction.execute("DELETE FROM jobs WHERE number = 0")
+            self.checkpoint()
+            self.trouble = None
+
+    def close(self) -> None:
+        """Close the connections that are not in use."""
+        while self._idle:
+            self._idle.pop().close()
+
+    @contextmanager
+    def _borrowed(self) -> Iterator[_Connection]:
+        try:
+            connection = self._idle.pop()
+        except IndexError:
+            connection = _Connection(self.folder)
+        try:
+            yield connection
+        finally:
+            if len(self._idle) < _IDLE_CONNECTIONS:
+                self._idle.append(connection)
+            else:
+                connection.close()
+
+    def _failure(self, error: Exception) -> UnavailableError:
+        if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+            self.trouble = f"the data folder is damaged ({error}). Restore it from a copy, or give another with --data."
+        else:
+            self.trouble = f"the data folder cannot be written ({error}). Free space on its disk."
+        return UnavailableError(self.trouble)
+
+
+def _migrate(sqlite: sqlite3.Connection) -> int:
+    """Bring a new or older database to the present format. Returns the format that it had."""
+    version: int = sqlite.execute("PRAGMA user_version").fetchone()[0]
+    if version == 0:
+        sqlite.execute("PRAGMA page_size = 16384")
+        sqlite.execute("PRAGMA journal_mode = WAL")
+    for number, migration in enumerate(_MIGRATIONS[version:], start=version + 1):
+        sqlite.executescript(f"BEGIN; {migration} PRAGMA user_version = {number}; COMMIT;")
+    return version
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[Database]:
+    """The database of a data folder that no other service uses."""
+    database = Database(folder)
+    with (folder / "serve.lock").open("ab") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise WorkspaceError(
+                f"another cleanlane serve uses {folder}. Stop it, or give this one its own --data."
+            ) from None
+        try:
+            database.query("SELECT count(*) FROM queue JOIN batches USING (number)")  # so that damage shows at once
+            yield database
+        finally:
+            database.close()
