@@ -11,12 +11,23 @@ READY = b"ready"
 
 
 @dataclass(frozen=True)
+class WorkerSpec:
+    """What a worker process is started with: its data folder if embedded, or else its broker."""
+
+    name: str
+    workspace: str
+    lane: str | None = None
+    data: str | None = None
+    bootstrap: str | None = None
+
+
+@dataclass(frozen=True)
 class Briefing:
     """What a new worker is told."""
 
     settings: str  # the text of the last valid `cleanlane.toml`
-    watch: int  # the descriptor of its `Watch`
-    strikes: dict[str, list[str]]  # for each attempt at a job, how it has ended workers so far
+    heartbeat: int  # the descriptor of its `Heartbeat`
+    crashes: dict[str, list[str]]  # for each attempt at a job, how it has ended workers so far
 
 
 class Link:

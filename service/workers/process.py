@@ -1,4 +1,4 @@
-"""The main loop of a worker process. Its standard input is the link to its parent."""
+"""The main program of a worker process. Its standard input is the link to its parent."""
 
 import gc
 import json
@@ -6,44 +6,54 @@ import logging
 import signal
 import sys
 import threading
-from contextlib import closing
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Any
 
 from cleanlane.errors import CleanlaneError
 from cleanlane.processes import belong_to_parent
-from service.config import LiveConfig
-from service.database import Database
 from service.errors import UnavailableError
-from service.jobs import Outcome
-from service.logs import set_up_logging
-from service.transports import JobSource
-from service.transports.embedded import EmbeddedSource
-from service.workers.link import READY, Link
-from service.workers.pool import WorkerSpec
-from service.workers.watch import Watch
-from service.workers.work import perform, warm_up
+from service.jobs import wire
+from service.queues import JobConsumer
+from service.queues.sqlite import SqliteConsumer
+from service.settings.live import LiveConfig
+from service.settings.logs import set_up_logging
+from service.sinks import Sink
+from service.sinks.store import StoreSink
+from service.storage.database import Database
+from service.storage.results import ResultStore
+from service.workers.heartbeat import Heartbeat
+from service.workers.link import READY, Link, WorkerSpec
+from service.workers.loop import Worker
+from service.workers.work import warm_up
 
 log = logging.getLogger("service.worker")
 
 _CHECK_SECONDS = 0.5  # how soon an idle worker notices that it is to stop
-_ROWS_PER_TIMEOUT = 50_000
 
 
 def run(spec: WorkerSpec, link: Link) -> None:
     """Do jobs until the parent is gone, or until SIGTERM. While the queue cannot be used, wait for it."""
-    stopping, briefing, is_cut_off = threading.Event(), link.briefing(), False
+    stopping = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
-    config, watch = _config(spec, briefing.settings), Watch(briefing.watch)
+    briefing = link.briefing()
+    heartbeat = Heartbeat(briefing.heartbeat)
+    heartbeat.keep_beating()
+    config = _load_config(spec, briefing.settings)
     set_up_logging(config.settings.service.log_format)
     warm_up(config.workspace)
-    with closing(_source(spec, config, link)) as source:
+    with ExitStack() as stack:
+        queue, sink = _open_kafka(spec, config, stack) if spec.bootstrap else _open_sqlite(spec, link)
+        stack.enter_context(closing(queue))
+        worker = Worker(spec.name, config, queue, sink, heartbeat, briefing.crashes)
         gc.freeze()  # or every full collection walks all that the imports made, in the middle of some job
         link.report(READY)
+        is_cut_off = False
         while link.is_open and not stopping.is_set():
             try:
-                _take_turn(source, config, watch, briefing.strikes)
+                worker.take_turn(_CHECK_SECONDS)
                 is_cut_off = False
             except UnavailableError as error:
                 if not is_cut_off:
@@ -51,47 +61,37 @@ def run(spec: WorkerSpec, link: Link) -> None:
                 is_cut_off = True
                 stopping.wait(_CHECK_SECONDS)
             link.wait(0)
+        with suppress(UnavailableError):  # then their jobs stay in the queue
+            worker.flush()
 
 
-def _take_turn(source: JobSource, config: LiveConfig, watch: Watch, strikes: dict[str, list[str]]) -> None:
-    service = config.settings.service
-    watch.say(patience := service.job_timeout_seconds + source.longest_wait)
-    if not (taken := source.take(_CHECK_SECONDS)):
-        return
-    (job, stopwatch), ticket = taken, taken[0].ticket
-    config.refresh(at_once=True)  # the job may be the first of a new tuning
-    ends = strikes.get(ticket.attempt, [])
-    if len(ends) >= (1 if ticket.is_extra else service.max_attempts):
-        remedy = "Mend the cause, or raise service.job_timeout_seconds; then: cleanlane dead replay"
-        outcome = Outcome.failure(ticket.lane, f"after {len(ends)} attempts, its worker still {ends[-1]}. {remedy}")
-        log.error("batch %s is given up: %s", ticket.id, outcome.error)
-    else:
-        watch.say(
-            service.job_timeout_seconds * max(ticket.rows / _ROWS_PER_TIMEOUT, 1), ticket.attempt, is_cleaning=True
-        )
-        outcome = perform(job, config, stopwatch.started - ticket.enqueued)
-    watch.say(patience, ticket.attempt)
-    source.finish(job, outcome, stopwatch)
-
-
-def _config(spec: WorkerSpec, last_valid: str) -> LiveConfig:
+def _load_config(spec: WorkerSpec, last_valid: str) -> LiveConfig:
     try:
         return LiveConfig(Path(spec.workspace), spec.lane)
     except CleanlaneError:
         return LiveConfig(Path(spec.workspace), spec.lane, last_valid)
 
 
-def _source(spec: WorkerSpec, config: LiveConfig, link: Link) -> JobSource:
-    if spec.data is not None:
-        return EmbeddedSource(Database(Path(spec.data)), spec.name, link)
-    from service.transports.kafka.cluster import Cluster
-    from service.transports.kafka.lanes import fetch_lanes
-    from service.transports.kafka.source import KafkaSource
+def _open_sqlite(spec: WorkerSpec, link: Link) -> tuple[JobConsumer, Sink[Any]]:
+    assert spec.data is not None
+    store = ResultStore(Database(Path(spec.data)))
+    sink = StoreSink(store, lambda done: link.report(wire.encode_completion(done)))
+    return SqliteConsumer(store, spec.name, link.wait), sink
+
+
+def _open_kafka(spec: WorkerSpec, config: LiveConfig, stack: ExitStack) -> tuple[JobConsumer, Sink[Any]]:
+    # Imported here, so that an embedded worker does not carry the Kafka client.
+    from service.broker.cluster import Cluster
+    from service.broker.lanes import fetch_lanes
+    from service.queues.kafka_consumer import KafkaJobConsumer
+    from service.sinks.topics import TopicSink
 
     assert spec.bootstrap is not None
     cluster = Cluster(spec.bootstrap, config)
     config.fetch = partial(fetch_lanes, cluster)
-    return KafkaSource(cluster, spec.name)
+    producer = cluster.broker.producer()
+    stack.callback(producer.close, timeout=5)
+    return KafkaJobConsumer(cluster, spec.name), TopicSink(cluster, producer)
 
 
 if __name__ == "__main__":
@@ -101,4 +101,4 @@ if __name__ == "__main__":
     except CleanlaneError as error:
         sys.exit(f"worker: {error}")
     except EOFError:
-        pass  # the parent ended before it had said a word
+        pass  # the parent ended before its briefing

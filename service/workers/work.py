@@ -11,29 +11,33 @@ from cleanlane.tables.delimited import read_delimited
 from cleanlane.tuning.probe import probe
 from cleanlane.workspace.folder import Workspace
 from routing.assignment import lane_after_wait
-from service.config import LiveConfig
 from service.errors import UnavailableError
-from service.jobs import Job, Outcome, Status
+from service.jobs.outcomes import Outcome, Status
+from service.jobs.records import Job, JobKind
+from service.settings.live import LiveConfig
 
 log = logging.getLogger(__name__)
 
 
 def perform(job: Job, config: LiveConfig, waited: float) -> Outcome:
     """Clean the batch, or run the probe. A job that cannot be done fails alone, with its reason."""
-    ticket, started = job.ticket, time.perf_counter()
+    ticket = job.ticket
+    started = time.perf_counter()
     name = lane_after_wait(ticket.lane, ticket.downgrades, waited)
     try:
         stream = config.stream(ticket)
         # A job can outlast the tuning that it was queued under: its lane may be gone, and its numbers misshapen.
         lane = stream.lanes.get(name, stream.lanes["thorough"])
-        readings, context = job.readings, job.context
+        readings = job.readings
+        context = job.context
         if readings is None or ticket.stream_version != stream.version:
-            readings, context = stream.schema.read(job.table), None
-        if ticket.probe_seed is None:
+            readings = stream.schema.read(job.table)
+            context = None
+        if ticket.kind is not JobKind.PROBE:
             changes = clean_batch(lane, job.table, readings, stream.schema, context, stream.version)
             return Outcome(Status.CLEANED, lane.name, changes, time.perf_counter() - started)
         found = probe(stream, lane, readings, context, ticket.probe_seed)
-        return Outcome(Status.CLEANED, lane.name, Changes.none(), found.seconds, None, found.planted, found.left)
+        return Outcome(Status.CLEANED, lane.name, Changes.none(), found.seconds, planted=found.planted, left=found.left)
     except UnavailableError:
         raise  # the broker, which has the job's lanes; it is taken again
     except Exception as error:
@@ -48,5 +52,6 @@ def warm_up(workspace: Workspace, *, cleans: bool = True) -> None:
         table = table.take(np.arange(min(len(table), 100)))
         readings = stream.schema.read(table)
         readings.values[:1, -1] = np.nan
-        for lane in stream.lanes.values() if cleans else ():
-            clean_batch(lane, table, readings, stream.schema)
+        if cleans:
+            for lane in stream.lanes.values():
+                clean_batch(lane, table, readings, stream.schema)

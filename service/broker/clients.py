@@ -9,18 +9,20 @@ from functools import lru_cache
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, Serializer
-from kafka.errors import KafkaError, TopicAlreadyExistsError
+from kafka.errors import KafkaError, MessageSizeTooLargeError, RecordListTooLargeError, TopicAlreadyExistsError
 from kafka.partitioner import DefaultPartitioner, murmur2
 
 from cleanlane.errors import WorkspaceError
 from service.errors import UnavailableError
-from service.settings import SASL_PASSWORD, SSL_PASSWORD, Kafka
+from service.settings.secrets import SASL_PASSWORD, SSL_PASSWORD
+from service.settings.tables import KafkaSettings
 
 MAX_MESSAGE_BYTES = 64 * 2**20  # for the topics that we create: a job or a dead letter outgrows its message
+TOO_LARGE = (MessageSizeTooLargeError, RecordListTooLargeError)
 NULL = b"null value"  # by identity; see `_NullValue`
 DELIVERY_SECONDS = 20  # after which a send is given up, and left to its sender to try again
 _JOIN_MS = 330_000  # longer than the broker lets a rebalance last
-_LINGER_MS = 20  # each request costs more than a batch's bytes do, so sends wait for each other, or for `hurry`
+_LINGER_MS = 20  # each request costs more than a batch's bytes do, so sends wait for each other, or for `flush`
 _READING = {
     "enable_auto_commit": False,
     "auto_offset_reset": "earliest",
@@ -55,8 +57,9 @@ class _Partitioner(DefaultPartitioner):  # type: ignore[misc]
 class Broker:
     """Makes clients for one cluster."""
 
-    def __init__(self, address: str, settings: Kafka | None = None) -> None:
-        self.address, self._settings = address, settings or Kafka()
+    def __init__(self, address: str, settings: KafkaSettings | None = None) -> None:
+        self.address = address
+        self._settings = settings or KafkaSettings()
         self._options = {"bootstrap_servers": address, "bootstrap_timeout_ms": 5000, "reconnect_backoff_max_ms": 1000}
         self._options |= _security(self._settings)
 
@@ -67,8 +70,12 @@ class Broker:
             yield
         except (KafkaError, ValueError, OSError) as error:
             protocol = self._settings.security_protocol
-            also = ", its certificate" * ("SSL" in protocol) + ", the user name and password" * ("SASL" in protocol)
-            remedy = f"Check the address (HOST:PORT){also}, and that the broker runs and speaks {protocol} there."
+            causes = ["the address (HOST:PORT)"]
+            if "SSL" in protocol:
+                causes.append("its certificate")
+            if "SASL" in protocol:
+                causes.append("the user name and password")
+            remedy = f"Check {', '.join(causes)}, and that the broker runs and speaks {protocol} there."
             raise UnavailableError(f"Kafka at {self.address} cannot be used ({error}). {remedy}") from None
 
     def producer(self) -> Any:
@@ -125,7 +132,7 @@ class Broker:
             client.wait_for_topics(list(topics))
 
 
-def _security(settings: Kafka) -> dict[str, object]:
+def _security(settings: KafkaSettings) -> dict[str, object]:
     options: dict[str, object] = {"security_protocol": settings.security_protocol}
     if "SSL" in settings.security_protocol:
         try:
@@ -143,7 +150,7 @@ def _security(settings: Kafka) -> dict[str, object]:
     return options
 
 
-def hurry(producer: Any) -> None:
+def flush(producer: Any) -> None:
     """Send what lingers, and wait for it. Whether each message has arrived is for its own future to say."""
     with suppress(KafkaError):
         producer.flush(DELIVERY_SECONDS)

@@ -7,9 +7,9 @@ from typing import Any
 from kafka import TopicPartition
 
 from cleanlane.workspace.state import Stream
-from service import wire
-from service.transports.kafka.clients import MAX_MESSAGE_BYTES, confirm, records_up_to
-from service.transports.kafka.cluster import Cluster
+from service.broker.clients import MAX_MESSAGE_BYTES, confirm, records_up_to
+from service.broker.cluster import Cluster
+from service.jobs import frames
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ def publish_lanes(cluster: Cluster, producer: Any, tuned: Stream, version: str) 
         files = tuned.files(version)
     except FileNotFoundError:
         return
-    if len(frame := wire.pack({"files": list(files)}, *files.values())) > MAX_MESSAGE_BYTES - 2**16:
+    if len(frame := frames.pack({"files": list(files)}, *files.values())) > MAX_MESSAGE_BYTES - 2**16:
         log.warning("the lanes %s are too large for Kafka. Copy the workspace to each worker's machine.", version)
         return
     with cluster.broker.reaching():
@@ -34,6 +34,6 @@ def fetch_lanes(cluster: Cluster, version: str) -> dict[str, bytes] | None:
         consumer.assign([partition])
         for record in records_up_to(consumer, consumer.end_offsets([partition])):
             if record.key == version.encode():
-                header, parts = wire.unpack(record.value)
+                header, _, parts = frames.unpack(record.value)
                 return dict(zip(header["files"], parts, strict=True))
     return None

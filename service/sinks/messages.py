@@ -1,0 +1,116 @@
+"""The Kafka messages that a result becomes: cleaned rows, change logs and dead letters. Nothing is sent here."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from cleanlane.lane.cleaned import cleaned_table
+from cleanlane.lane.flags import with_flags
+from cleanlane.lane.log import log_records
+from cleanlane.tables import strict_json
+from cleanlane.tables.formats import Format, write_table
+from cleanlane.tables.schema import Schema
+from cleanlane.tables.table import Record, Table
+from service.broker.cluster import Cluster, TopicNames
+from service.jobs.outcomes import Outcome, Status
+from service.jobs.records import Destination, Job, JobKind, Message
+
+_LONGEST_REASON = 2000  # characters
+
+
+class Outgoing(NamedTuple):
+    """A message to be sent."""
+
+    topic: str
+    value: bytes | None
+    answers: Message  # whose identity, key and headers it takes on
+    headers: dict[str, object]  # our own, without their prefix
+
+
+def bare(source: str, format: Format | None = None) -> Message:
+    """Stands in for a message where there was none, or where its key and headers are not to go along."""
+    return Message(source, None, [], format)
+
+
+def dead_letter(
+    names: TopicNames, stream: str, message: Message, value: bytes | None, reason: str, replay_to: Destination | None
+) -> Outgoing:
+    """`replay_to` is where the result of a replay would go; None if the value is nothing that could be cleaned."""
+    headers: dict[str, object] = {"status": Status.FAILED, "stream": stream, "reason": reason[:_LONGEST_REASON]}
+    if replay_to is not None:
+        headers |= {"input": names.input(stream), "destination": replay_to}
+    return Outgoing(names.dead, value, message, headers)
+
+
+def tombstone(names: TopicNames, stream: str, message: Message) -> Outgoing:
+    """A message without a value goes on as it is."""
+    return Outgoing(names.output(stream), None, message, {"status": Status.DISCARDED, "lane": "none", "changes": 0})
+
+
+def messages_for(job: Job, outcome: Outcome, cluster: Cluster) -> list[Outgoing]:
+    """All that is published of a job. If a second pass fails, the first result stands."""
+    ticket = job.ticket
+    if outcome.status is Status.FAILED:
+        has_rows_to_keep = ticket.kind in (JobKind.BATCH, JobKind.DROPPED_ROWS)
+        return list(_dead_letters(job, outcome.error or "", cluster.names)) if has_rows_to_keep else []
+    if ticket.destination is not Destination.TOPIC:
+        return []
+    return list(_results(job, outcome, cluster.config.schema(ticket), cluster.names))
+
+
+def _dead_letters(job: Job, reason: str, names: TopicNames) -> Iterator[Outgoing]:
+    ticket = job.ticket
+    messages = job.messages if ticket.destination is Destination.TOPIC else (bare(ticket.id, Format.JSON),)
+    for message, value in zip(messages, _values(job.table, messages[0].format), strict=True):
+        yield dead_letter(names, ticket.stream, message, value, reason, ticket.destination)
+
+
+def _results(job: Job, outcome: Outcome, schema: Schema, names: TopicNames) -> Iterator[Outgoing]:
+    """For each message that came in, its cleaned form and its change log."""
+    ticket = job.ticket
+    format = job.messages[0].format
+    table = job.table
+    if outcome.status is Status.CLEANED:
+        table = cleaned_table(table, outcome.changes, schema, format)
+    elif schema.flags:
+        table = with_flags(table, table, outcome.changes, schema)
+    values = iter(_values(table, format))
+    logs = _logs_by_message(log_records(outcome.changes, job.table, schema), ticket.is_gathered)
+    dropped = set(outcome.changes.dropped) if ticket.is_gathered else set()
+
+    output_topic = names.output(ticket.stream)
+    changes_topic = names.changes(ticket.stream)
+    is_revision = ticket.kind is JobKind.SECOND_PASS
+    revision = 2 if is_revision else 1
+    common = {"status": outcome.status, "lane": outcome.lane or "none", "schema": ticket.schema_version}
+    for position, message in enumerate(job.messages):
+        log = logs.get(position, [])
+        headers: dict[str, object] = {**common, "revision": revision, "changes": len(log)}
+        if outcome.changes.remarks and (flagged := _flagged_rows(log)):
+            headers["flagged"] = flagged
+        if position not in dropped:
+            yield Outgoing(output_topic, next(values), message, headers)
+        if log or is_revision:  # an empty log replaces that of the first pass too
+            about = Message(message.source, message.key, [], Format.JSON)
+            yield Outgoing(changes_topic, strict_json.dumps(log), about, {"lane": outcome.lane, "revision": revision})
+
+
+def _logs_by_message(log: list[Record], is_gathered: bool) -> dict[int, list[Record]]:
+    """Gathered readings go out one to a message again, each as its own row 0."""
+    if not is_gathered:
+        return {0: log}
+    logs = defaultdict(list)
+    for entry in log:
+        logs[entry["row"]].append(entry | {"row": 0})
+    return logs
+
+
+def _flagged_rows(log: list[Record]) -> int:
+    return len({entry["row"] for entry in log if entry["column"] is None and not entry["applied"]})
+
+
+def _values(table: Table, format: Format | None) -> list[bytes]:
+    """The table as one message in this format, or as one message a reading."""
+    if format is None:
+        return [strict_json.dumps(record) for record in table.to_records()]
+    return [write_table(table, format)]
