@@ -6,12 +6,13 @@ from dataclasses import replace
 
 from cleanlane.errors import CleanlaneError, InputError
 from cleanlane.tables.records import RecordTable
-from service.config import LiveConfig
 from service.errors import QueuesFullError
-from service.intake import Intake, Offer
-from service.jobs import DeadLetter
-from service.results import ResultStore
-from service.transports import Replay
+from service.intake.door import Intake
+from service.intake.offers import Offer
+from service.jobs.outcomes import DeadLetter
+from service.settings.live import LiveConfig
+from service.sources.letters import Replay
+from service.storage.results import ResultStore
 
 _PATIENCE = 60  # seconds to wait for room in the queues, in all
 
@@ -20,7 +21,9 @@ class StoredLetters:
     """A replay goes through the intake as a new batch does, so it meets the workspace as it now is."""
 
     def __init__(self, store: ResultStore, intake: Intake, config: LiveConfig) -> None:
-        self._store, self._intake, self._config = store, intake, config
+        self._store = store
+        self._intake = intake
+        self._config = config
         self._replaying = threading.Lock()
 
     def letters(self) -> list[DeadLetter]:
@@ -28,7 +31,9 @@ class StoredLetters:
 
     def replay(self) -> Replay:
         with self._replaying:
-            letters, left, deadline = self.letters(), [], time.monotonic() + _PATIENCE
+            letters = self.letters()
+            left = []
+            deadline = time.monotonic() + _PATIENCE
             for letter in letters:
                 try:
                     self._offer(letter, deadline)
@@ -44,7 +49,7 @@ class StoredLetters:
         as_sent = RecordTable(table.records) if isinstance(table, RecordTable) else table
         while True:
             try:
-                self._intake.submit(Offer(letter.source, letter.stream, lambda: as_sent, time.time())).result()
+                self._intake.submit(Offer(letter.source, letter.stream, as_sent, time.time())).result()
                 return
             except QueuesFullError:
                 if time.monotonic() > deadline:

@@ -1,0 +1,38 @@
+"""From what a source brings to a table and its readings. These are pure functions, and hold no lock."""
+
+from collections.abc import Collection
+from typing import NamedTuple, TypeAlias
+
+from cleanlane.lane.flags import check_flag_names
+from cleanlane.tables.formats import Format, read_body
+from cleanlane.tables.limits import Limits
+from cleanlane.tables.records import RecordTable
+from cleanlane.tables.schema import Readings, Schema
+from cleanlane.tables.table import Record, Table
+
+
+class Body(NamedTuple):
+    """A batch as bytes."""
+
+    data: bytes
+    format: Format | None  # as declared; None leaves it to the content
+
+
+Content: TypeAlias = Body | list[Record] | Table  # a list is of single readings, and a table is a replay's
+
+
+def decode_table(content: Content, names: Collection[str], limits: Limits) -> Table:
+    """The batch as a table. `names` are those that its columns probably have."""
+    if isinstance(content, Body):
+        return read_body(content.data, content.format, names, limits)
+    if isinstance(content, list):
+        return RecordTable(content, limits)
+    return content
+
+
+def decode_readings(table: Table, schema: Schema, limits: Limits) -> Readings:
+    """The table's numbers, times and keys. Raises `InputError` if it cannot be cleaned under this schema."""
+    check_flag_names(table, schema)
+    readings = schema.read(table)
+    limits.check("max_keys", len(readings.keys))
+    return readings

@@ -1,0 +1,146 @@
+"""The streams' schemas in a running service: telling of their changes, and refitting for them in the background."""
+
+import logging
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+import threading
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from cleanlane.evolution.decisions import questions
+from cleanlane.evolution.tracker import Tracker
+from cleanlane.processes import ONE_THREAD
+from cleanlane.tables.formats import Format, write_table
+from cleanlane.tables.table import Table
+from cleanlane.workspace.versions import Version
+from service.events import Events, RefitEnd, SchemaChange
+from service.settings.live import LiveConfig
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Refit:
+    process: subprocess.Popen[bytes]
+    stream: str
+    subject: tuple[str, Version]  # the tuning, and the schema version
+
+
+class Schemas:
+    """A tracker for each stream. One refit runs at a time, in a process that yields to all others."""
+
+    def __init__(self, config: LiveConfig, events: Events) -> None:
+        self._config = config
+        self._events = events
+        self._trackers: dict[str, Tracker] = {}
+        self._lock = threading.Lock()
+        self._running: _Refit | None = None
+        self._failed: set[tuple[str, Version]] = set()
+
+    def tracker(self, name: str) -> Tracker:
+        """The stream's, for the tuning and the settings that are in force."""
+        stream = self._config.workspace.streams[name]
+        with self._lock:
+            tracker = self._trackers.get(name)
+            if tracker is None or tracker.ledger.stream is not stream:
+                tracker = Tracker(stream, partial(self._announce, name), gathers=True)
+                self._trackers[name] = tracker
+        return tracker
+
+    def lanes_in_use(self, name: str) -> set[str]:
+        """The versions of the stream's tuning, and of the refits that its schema versions name."""
+        ledger = self.tracker(name).ledger
+        return {ledger.stream.version, *(version.lanes for version in ledger.history.versions if version.lanes)}
+
+    def refresh(self) -> None:
+        """Take up what has been stored by others, and keep the refits going. For one thread that lives on."""
+        if self._running and self._running.process.poll() is not None:
+            self._note_end(self._running)
+            self._running = None
+        for name in self._config.workspace.streams:
+            tracker = self.tracker(name)
+            tracker.refresh()
+            if self._running is None and not tracker.ledger.trouble:
+                self._running = self._start_refit(name, tracker)
+
+    def problems(self) -> list[str]:
+        """What the user should see to."""
+        found = []
+        for name in self._config.workspace.streams:
+            ledger = self.tracker(name).ledger
+            if ledger.trouble:
+                found.append(ledger.trouble)
+            found += [self._question(name, str(change)) for change in questions(ledger.history)]
+        return found
+
+    def summary(self) -> list[dict[str, Any]]:
+        """The versions since tuning, newest first."""
+        trackers = {name: self.tracker(name) for name in self._config.workspace.streams}
+        rows: list[dict[str, Any]] = [
+            {
+                "time": version.time,
+                "stream": name,
+                "version": version.number,
+                "changes": [str(change) for change in version.changes],
+                "status": tracker.status(version),
+            }
+            for name, tracker in trackers.items()
+            for version in tracker.ledger.history.versions[1:]
+        ]
+        return sorted(rows, key=lambda row: row["time"], reverse=True)
+
+    def close(self) -> None:
+        """End a refit. It is begun again after the next start, once there are rows."""
+        if self._running:
+            self._running.process.kill()
+            self._running.process.wait()
+
+    def _start_refit(self, name: str, tracker: Tracker) -> _Refit | None:
+        """For the first version that is due, unless a refit for it has failed."""
+        for version in tracker.due_for_refit():
+            subject = tracker.ledger.stream.version, version
+            if subject not in self._failed:
+                return _Refit(self._launch(name, version, tracker.gathering.rows(version.number)), name, subject)
+        return None
+
+    def _launch(self, name: str, version: Version, rows: Table) -> subprocess.Popen[bytes]:
+        log.info("%s: refitting for schema version %d on %d rows", name, version.number, len(rows))
+        arguments = [str(self._config.path), name, str(version.number)]
+        command = [sys.executable, "-P", "-m", "service.intake.refit", *arguments]
+        with tempfile.TemporaryFile() as given:
+            given.write(write_table(rows, Format.PARQUET))
+            given.seek(0)
+            return subprocess.Popen(command, stdin=given, env=os.environ | ONE_THREAD | {"LOKY_MAX_CPU_COUNT": "1"})
+
+    def _note_end(self, refit: _Refit) -> None:
+        """One that ended well has stored its result, which the tracker finds."""
+        if status := refit.process.returncode:
+            log.error("%s: a refit ended with %d; its lanes stay as they were", refit.stream, status)
+            self._events.refit_ended.publish(RefitEnd(refit.stream, "failed"))
+            self._failed.add(refit.subject)
+
+    def _question(self, name: str, change: str) -> str:
+        place = shlex.join(["--using", str(self._config.path), "--stream", name])
+        remedy = f"Settle it with: cleanlane schema confirm (or reject) {place}"
+        return f"the stream {name} has a column that passes through uncleaned: {change}. {remedy}"
+
+    def _announce(self, name: str, before: Version | None, version: Version) -> None:
+        known = {str(change) for change in before.changes} if before else set()
+        if news := [change for change in version.changes if str(change) not in known]:
+            log.warning("%s: schema version %d: %s", name, version.number, "; ".join(map(str, news)))
+        for change in news:
+            self._events.schema_changed.publish(SchemaChange(name, change))
+            if change.is_doubtful:
+                log.warning("%s", self._question(name, str(change)))
+        if before and version.refitted_on > before.refitted_on:
+            log.info("%s: schema version %d: %s", name, version.number, version.outcome)
+            self._events.refit_ended.publish(RefitEnd(name, "adopted" if version.lanes != before.lanes else "no_gain"))
+        if before and version.is_rolled_back != before.is_rolled_back:
+            state = "rolled back" if version.is_rolled_back else "in force again"
+            log.warning("%s: schema version %d is %s", name, version.number, state)
+        if before is None and (trouble := self._trackers[name].ledger.trouble):
+            log.error("%s", trouble)

@@ -1,0 +1,173 @@
+"""A stream's sequencer, with its state kept in the data folder.
+
+Each batch's readings go into a journal, together with its job. After a restart the last snapshot is loaded and the
+journal is replayed, so the stream goes on exactly as it would have.
+"""
+
+import logging
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from cleanlane.errors import WorkspaceError
+from cleanlane.lane.history import Context
+from cleanlane.sequencer import SensorState, Sequencer, no_room_for
+from cleanlane.tables.schema import Readings, Schema
+from cleanlane.workspace.state import Stream
+from service.errors import UnavailableError
+from service.settings.live import LiveConfig
+from service.storage.state import DAMAGE, Offsets, StateStore, encode_entry
+
+log = logging.getLogger(__name__)
+
+_LEAST_JOURNAL_BYTES = 8 * 2**20  # before a snapshot
+_JOURNAL_OVER_STATE = 0.25  # with a large state: so that snapshots write at most four times what the journal does
+_LEAST_ENTRY_BYTES = 8192  # a small batch takes as long to replay as one of this size
+_WARNING_SECONDS = 600
+
+
+class _Unsaved(NamedTuple):
+    lanes: Stream
+    readings: Readings
+    frame: bytes
+
+
+@dataclass
+class _Journal:
+    """What is known of the entries under one set of lanes."""
+
+    lanes: Stream
+    last_entry: int = 0
+    size: int = 0  # since the last snapshot, in bytes
+
+
+class DurableSequencer:
+    """For one thread. Call `advance` for each batch, `save` with their jobs, and then `settle` or `roll_back`."""
+
+    def __init__(self, store: StateStore, config: LiveConfig, versions_in_use: Callable[[], Collection[str]]) -> None:
+        """The stored state of lanes that are no longer in use is deleted."""
+        self._store = store
+        self._config = config
+        self._versions_in_use = versions_in_use
+        self._sequencer = Sequencer(open_state=self._load)
+        self._journals: dict[str, _Journal] = {}  # by version
+        self._unsaved: list[_Unsaved] = []
+        self._saved: list[int] = []  # the numbers of those entries, from `save` on
+        # Loaded entries, by partition, each with its last offset. Their source may not have been answered.
+        self._unanswered: dict[str, dict[int, int]] = {}
+        self._next_warning = 0.0
+
+    def open(self, lanes: Stream) -> None:
+        """Load the state under these lanes, unless it is in memory."""
+        self._sequencer.max_bytes = self._config.settings.limits.max_state_bytes
+        self._sequencer.state(lanes)
+
+    def advance(self, lanes: Stream, readings: Readings, schema: Schema, offsets: Offsets) -> Context:
+        """Take in the next batch, and return its history and health's verdicts."""
+        self.open(lanes)
+        if repeated := self._entries_repeated_by(offsets):
+            self._rewind(repeated)
+        elif not self._unsaved:
+            self._snapshot_if_due(self._journals[lanes.version])
+        try:
+            context = self._sequencer.advance(lanes, readings, schema, self._config.settings.service.max_history_bytes)
+        except Exception:
+            self._sequencer.forget()  # it may be half advanced
+            raise
+        self._unsaved.append(_Unsaved(lanes, readings, encode_entry(readings, offsets)))
+        if context.forgotten and time.monotonic() > self._next_warning:
+            log.warning("%s: %s", lanes.name, no_room_for(context.forgotten))
+            self._next_warning = time.monotonic() + _WARNING_SECONDS
+        return context
+
+    def save(self) -> None:
+        """Write the journal entries of the batches since the last call, in the thread's transaction."""
+        self._saved = [self._store.append(lanes.version, frame) for lanes, _, frame in self._unsaved]
+
+    def settle(self) -> None:
+        """What was saved is committed, and its jobs are queued."""
+        for number, (lanes, _, frame) in zip(self._saved, self._unsaved, strict=True):
+            journal = self._journals[lanes.version]
+            journal.last_entry = number
+            journal.size += max(len(frame), _LEAST_ENTRY_BYTES)
+        self._unsaved = []
+        self._saved = []
+
+    def roll_back(self) -> None:
+        """The batches since the last `settle` were refused after all. Go back to the stored state."""
+        self._sequencer.forget()
+        self._unsaved = []
+        # On Kafka their entries were committed before the jobs failed. If the disk failed, they were not.
+        with suppress(UnavailableError):
+            self._store.remove(self._saved)
+        self._saved = []
+
+    def take_back_last(self) -> None:
+        """The batch last taken in is refused after all. The others stay."""
+        self._unsaved.pop()
+        self._sequencer.forget()
+
+    def _entries_repeated_by(self, offsets: Offsets) -> set[int]:
+        """After a crash, a source offers again what it was not answered for. The state must not take it twice."""
+        return {
+            number
+            for partition, (first, _) in offsets.items()
+            for number, last in self._unanswered.get(partition, {}).items()
+            if last >= first
+        }
+
+    def _rewind(self, numbers: set[int]) -> None:
+        self._store.remove(numbers)
+        self._unanswered = {
+            partition: {number: last for number, last in entries.items() if number not in numbers}
+            for partition, entries in self._unanswered.items()
+        }
+        self._sequencer.forget()
+
+    def _load(self, lanes: Stream, max_bytes: int) -> SensorState:
+        """The snapshot, advanced by the journal and by the batches that are not in it yet."""
+        for version in self._store.versions().difference(self._versions_in_use(), [lanes.version]):
+            self._store.clear(version)
+            self._journals.pop(version, None)
+        try:
+            state = self._replayed(lanes, max_bytes)
+        except (WorkspaceError, *DAMAGE) as error:
+            log.warning("%s: its sensors' stored state cannot be used, and starts anew: %s", lanes.name, error)
+            self._store.clear(lanes.version)
+            state = self._replayed(lanes, max_bytes)
+        for unsaved in self._unsaved:
+            if unsaved.lanes.version == lanes.version:
+                state.advance(unsaved.readings, lanes.schema, max_history_bytes=0)
+        return state
+
+    def _replayed(self, lanes: Stream, max_bytes: int) -> SensorState:
+        is_first_load = lanes.version not in self._journals
+        state = SensorState(lanes, max_bytes)
+        with self._store.snapshot(lanes.version) as (saved, last_entry):
+            if saved is not None:
+                state.restore(saved)
+        journal = _Journal(lanes, last_entry)
+        for entry in self._store.entries(lanes.version, after=last_entry):
+            state.advance(entry.readings, lanes.schema, max_history_bytes=0)
+            journal.last_entry = entry.number
+            journal.size += max(entry.size, _LEAST_ENTRY_BYTES)
+            if is_first_load:
+                for partition, (_, last) in entry.offsets.items():
+                    self._unanswered.setdefault(partition, {})[entry.number] = last
+        self._journals[lanes.version] = journal
+        return state
+
+    def _snapshot_if_due(self, journal: _Journal) -> None:
+        """This is done before a batch and not after one, when the sources have had their answers."""
+        state = self._sequencer.state(journal.lanes)
+        if journal.size < max(_LEAST_JOURNAL_BYTES, _JOURNAL_OVER_STATE * state.nbytes):
+            return
+        journal.size = 0
+        try:
+            self._store.write_snapshot(journal.lanes.version, state.saved(), journal.last_entry)
+        except OSError as error:
+            log.warning("%s: cannot write a snapshot of its sensors' state: %s", journal.lanes.name, error)
+        else:
+            self._unanswered.clear()

@@ -1,0 +1,73 @@
+"""Receiving request bodies within a limit on each, and on all that are in memory at once."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from fastapi import HTTPException, Request
+from starlette.requests import ClientDisconnect
+
+from cleanlane.errors import InputError, quoted
+from cleanlane.tables.formats import Format, format_of_media_type
+from cleanlane.tables.limits import Limits
+from service.errors import QueuesFullError
+
+_BODIES_AT_ONCE = 4  # of the largest size
+_UPLOAD_SECONDS = 120
+# What clients send when they are told nothing, and wrappings. The content then shows its format.
+_UNDECLARED = (
+    "",
+    "text/plain",
+    "application/x-www-form-urlencoded",
+    "application/octet-stream",
+    "application/gzip",
+    "application/x-gzip",
+    "application/vnd.ms-excel",
+    "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
+)
+
+
+class Bodies:
+    """Counts the bytes that requests hold. It is used from the event loop alone."""
+
+    def __init__(self) -> None:
+        self._held = 0
+
+    @asynccontextmanager
+    async def receiving(self, request: Request, limits: Limits) -> AsyncIterator[bytes]:
+        """A request's body, which counts as held until the block ends."""
+        limits.check("max_body_bytes", int(request.headers.get("content-length", 0)))
+        chunks = []
+        size = 0
+        try:
+            try:
+                async with asyncio.timeout(_UPLOAD_SECONDS):
+                    async for chunk in request.stream():
+                        size += len(chunk)
+                        self._held += len(chunk)
+                        limits.check("max_body_bytes", size)
+                        if self._held > _BODIES_AT_ONCE * limits.max_body_bytes:
+                            raise QueuesFullError(
+                                "too many bytes are on their way in. Send the batch again in a second."
+                            )
+                        chunks.append(chunk)
+            except ClientDisconnect:
+                raise InputError("the connection closed before the body ended. Send the batch again.") from None
+            except TimeoutError:
+                raise HTTPException(408, f"the body took over {_UPLOAD_SECONDS} s. Send smaller batches.") from None
+            body = b"".join(chunks)
+            chunks.clear()
+            yield body
+        finally:
+            self._held -= size
+
+
+def declared_format(request: Request) -> Format | None:
+    """The format that the headers name; None if they leave it to the content."""
+    encoding = request.headers.get("content-encoding", "")
+    declared = request.headers.get("content-type", "")
+    if encoding.strip().lower() not in ("", "identity", "gzip", "x-gzip"):
+        raise HTTPException(415, f"the Content-Encoding {quoted(encoding)} is not read. Use gzip, or none.")
+    if (format := format_of_media_type(declared)) or declared.partition(";")[0].strip().lower() in _UNDECLARED:
+        return format
+    raise HTTPException(415, f"the Content-Type {quoted(declared)} is not read. Use one of: {', '.join(Format)}.")

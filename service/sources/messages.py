@@ -1,0 +1,114 @@
+"""From a topic's messages to offers: unpacking each, and gathering single readings into batches."""
+
+import time
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from cleanlane.tables.formats import Format, format_of_media_type, open_body, plain_reading, read_json
+from cleanlane.tables.limits import Limits
+from cleanlane.tables.table import Record
+from service.broker import headers
+from service.intake.decode import Body, Content
+from service.intake.offers import Offer
+from service.jobs.records import Destination, Message
+
+_OF_THE_PACKING = ("content-type", "content-encoding")
+_BEFORE_TEXT = b"\xef\xbb\xbf\xff\xfe\0 \t\r\n"  # byte order marks, the zeros of UTF-16, and spaces
+
+
+class Incoming(NamedTuple):
+    """A message of an input topic."""
+
+    record: Any  # as kafka-python gives it
+    message: Message
+    destination: Destination
+    declared: Format | None  # by its content-type
+    body: bytes = b""  # once it is unpacked: out of any gzip or workbook
+    reading: Record | None = None  # and parsed, if it is a single reading
+
+
+def incoming_of(record: Any) -> Incoming:
+    """A record with what its key and its headers say."""
+    key = None if record.key is None else record.key.decode("latin-1")
+    if not record.headers:
+        return Incoming(record, Message(headers.position_of(record), key, [], None), Destination.TOPIC, None)
+    given = [(name, (value or b"").decode("latin-1")) for name, value in record.headers]
+    by_name = {name.lower(): value for name, value in given}
+    message = Message(by_name.get(headers.REPLAY) or headers.position_of(record), key, given, None)
+    declared = format_of_media_type(by_name.get("content-type", ""))
+    return Incoming(record, message, headers.destination_of(by_name), declared)
+
+
+def unpacked(incoming: Incoming, limits: Limits) -> Incoming:
+    """With its body and its format, or with its single reading. Raises `InputError`."""
+    record, message, destination, declared, *_ = incoming
+    if declared in (None, Format.JSON) and (reading := plain_reading(record.value, limits)) is not None:
+        return Incoming(record, message, destination, declared, record.value, reading)
+    body, format = open_body(record.value, declared, limits)
+    if body is not record.value:  # it leaves as what was inside
+        kept = [(name, value) for name, value in message.headers if name.lower() not in _OF_THE_PACKING]
+        message = replace(message, headers=[*kept, ("content-type", format.value)])
+    if format is not Format.JSON or not body[:256].lstrip(_BEFORE_TEXT).startswith(b"{"):
+        return incoming._replace(message=replace(message, format=format), body=body)
+    content = read_json(body, format, limits)
+    assert isinstance(content, dict)
+    return incoming._replace(message=message, body=body, reading=content)
+
+
+def looks_single(record: Any) -> bool:
+    """Whether it looks like one reading, and so is worth waiting for more."""
+    return record.value is not None and record.value.startswith(b"{") and b"}\n{" not in record.value
+
+
+def chunks_of_batches(
+    messages: Iterable[Incoming], names: Collection[str], batch_rows: int, max_bytes: float
+) -> Iterator[list[list[Incoming]]]:
+    """Unpacked messages as batches, and those in chunks of about `max_bytes`.
+
+    A message that is a batch goes alone, and single readings go together. Those with none of the stream's `names` go
+    only with others of the same fields, since they may be of another stream.
+    """
+    known = {name.partition(".")[0] for name in names}.union(names)
+    chunk: list[list[Incoming]] = []
+    open_batches: dict[tuple[str, ...] | None, list[Incoming]] = {}  # by their unknown fields; None for usual readings
+    size = 0
+    for incoming in messages:
+        if incoming.reading is None:
+            chunk.append([incoming])
+        else:
+            fields = tuple(incoming.reading) if known.isdisjoint(incoming.reading) else None
+            if fields not in open_batches or len(open_batches[fields]) >= batch_rows:
+                open_batches[fields] = []
+                chunk.append(open_batches[fields])
+            open_batches[fields].append(incoming)
+        size += len(incoming.body)
+        if size > max_bytes:
+            yield chunk
+            chunk = []
+            open_batches = {}
+            size = 0
+    yield chunk
+
+
+def offer_of(batch: list[Incoming], stream: str) -> Offer:
+    """The offer of one batch. It counts as received when its first message was sent."""
+    first = batch[0]
+    sent = min(incoming.record.timestamp for incoming in batch) / 1000
+    is_gathered = first.reading is not None
+    content: Content = Body(first.body, first.message.format)
+    if is_gathered:
+        content = [incoming.reading or {} for incoming in batch]
+
+    starts = {incoming.record.partition: incoming.record.offset for incoming in reversed(batch)}
+    ends = {incoming.record.partition: incoming.record.offset for incoming in batch}
+    return Offer(
+        id=first.message.source,
+        stream=stream,
+        content=content,
+        received=min(sent, time.time()) if sent > 0 else time.time(),
+        destination=first.destination,
+        is_gathered=is_gathered,
+        messages=tuple(incoming.message for incoming in batch) if first.destination is Destination.TOPIC else (),
+        offsets={f"{first.record.topic}:{partition}": (starts[partition], end) for partition, end in ends.items()},
+    )

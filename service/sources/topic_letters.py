@@ -1,0 +1,81 @@
+"""The dead letters on Kafka. A group's offsets mark how far they have been replayed."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from typing import Any
+
+from kafka import OffsetAndMetadata, TopicPartition
+
+from service.broker import headers
+from service.broker.clients import TOO_LARGE, Broker, records_up_to
+from service.broker.cluster import TopicNames
+from service.errors import UnavailableError
+from service.jobs.outcomes import DeadLetter
+from service.sources.letters import Replay
+
+
+class TopicLetters:
+    """A replay goes back to the stream's input topic, byte for byte."""
+
+    def __init__(self, broker: Broker, names: TopicNames) -> None:
+        self._broker = broker
+        self._names = names
+        self._replaying = threading.Lock()
+
+    def letters(self) -> list[DeadLetter]:
+        with self._reading() as (consumer, ends):
+            found = {letter.source: letter for letter in map(_letter, records_up_to(consumer, ends))}
+        return sorted(found.values(), key=lambda letter: letter.time)
+
+    def replay(self) -> Replay:
+        seen: set[str] = set()
+        left = []
+        with self._replaying, self._reading() as (consumer, ends), closing(self._broker.producer()) as producer:
+            for record in records_up_to(consumer, ends):
+                letter = _letter(record)
+                if letter.source in seen:
+                    continue
+                seen.add(letter.source)
+                if cause := _send_again(producer, record, letter.source):
+                    left.append(replace(letter, reason=f"{cause} It stays in {record.topic}, but is not listed again."))
+            consumer.commit({partition: OffsetAndMetadata(end, "", -1) for partition, end in ends.items()}, 10_000)
+        return Replay(len(seen) - len(left), left)
+
+    @contextmanager
+    def _reading(self) -> Iterator[tuple[Any, dict[Any, int]]]:
+        """A consumer at the last replay's end, and where the topic ends now."""
+        topic = self._names.dead
+        with closing(self._broker.reader(self._names.own("replay"))) as consumer, self._broker.reaching():
+            if topic not in consumer.topics():
+                remedy = "Give the service's workspace with --using, or set CLEANLANE_KAFKA_PREFIX."
+                raise UnavailableError(f"Kafka at {self._broker.address} has no topic {topic}. {remedy}")
+            partitions = [TopicPartition(topic, number) for number in consumer.partitions_for_topic(topic)]
+            consumer.assign(partitions)
+            yield consumer, consumer.end_offsets(partitions)
+
+
+def _header(record: Any, name: str) -> str:
+    return (dict(record.headers).get(headers.PREFIX + name) or b"").decode(errors="replace")
+
+
+def _letter(record: Any) -> DeadLetter:
+    source = _header(record, "source") or headers.position_of(record)
+    return DeadLetter(record.timestamp / 1000, _header(record, "stream"), source, _header(record, "reason"))
+
+
+def _send_again(producer: Any, record: Any, source: str) -> str | None:
+    """Returns why not, if it cannot be."""
+    if not (topic := _header(record, "input")):
+        return "it does not hold a message that could be cleaned."
+    kept = [
+        (name, value or b"")
+        for name, value in record.headers
+        if name == headers.DESTINATION or not name.startswith(headers.PREFIX)
+    ]
+    try:
+        producer.send(topic, record.value, record.key, [*kept, (headers.REPLAY, source.encode())]).get()
+    except TOO_LARGE:
+        return f"it is too large for {topic}."
+    return None
