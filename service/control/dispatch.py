@@ -1,0 +1,115 @@
+"""The router, shared by all threads. Its lock is held only for a draw or a note, and never while a plan is solved."""
+
+import threading
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from routing.assignment import Assignment
+from routing.planner import Policy
+from routing.router import Route, Router, StreamProfile
+from service.jobs.outcomes import Completion, Status
+from service.jobs.records import JobKind
+from service.queues import Backlogs
+
+_SILENT_QUEUE_SECONDS = 5
+
+
+class WorkerLoad(NamedTuple):
+    """A worker's unfinished jobs, and the seconds of work in them."""
+
+    jobs: int
+    seconds: float
+
+
+class Dispatcher:
+    """Draws each batch's worker by the plan in force, and learns from what happens."""
+
+    def __init__(self, router: Router) -> None:
+        self.routers = 1  # how many `serve` share the workers, and so the allowance for probes
+        self._router = router
+        self._lock = threading.Lock()
+        self._last_backlogs = 0.0
+
+    @contextmanager
+    def router(self) -> Iterator[Router]:
+        """The router itself, for planning to read or to give an assignment. Be quick."""
+        with self._lock:
+            yield self._router
+
+    def reconfigure(self, policy: Policy, streams: list[StreamProfile], assignment: Assignment) -> None:
+        """Change the objective or the streams, together with the plan for them."""
+        with self._lock:
+            router = self._router.successor(policy, streams)
+            router.assignment = assignment
+            router.scenario(router.demand(time.monotonic()))  # this sets the time for a job, which tells a full queue
+            self._router = router
+
+    @property
+    def has_heard_from_queue(self) -> bool:
+        """Whether the queue has given its backlogs lately."""
+        return time.monotonic() - self._last_backlogs < _SILENT_QUEUE_SECONDS
+
+    def note_backlogs(self, backlogs: Backlogs) -> None:
+        """These are the workers that can be given jobs, with those that they have."""
+        with self._lock:
+            self._router.note_backlogs(backlogs)
+        self._last_backlogs = time.monotonic()
+
+    def note_demand(self, stream: str) -> None:
+        """A batch was offered for the first time."""
+        with self._lock:
+            self._router.note_demand(stream, time.monotonic())
+
+    def note_lag(self, stream: str, batches: float) -> None:
+        """This many batches wait in the stream's topic."""
+        with self._lock:
+            self._router.note_lag(stream, time.monotonic(), batches)
+
+    def note_completion(self, done: Completion) -> None:
+        """Learn from a finished job, whoever queued it."""
+        ticket = done.ticket
+        now = time.monotonic()
+        with self._lock:
+            estimates = self._router.estimates.get(ticket.stream)
+            if estimates is None:
+                return
+            self._router.note_finished(ticket.stream, done.worker or "")
+            if done.status is not Status.CLEANED or done.lane not in estimates.cleaning:
+                return
+            estimates.cleaning[done.lane].add(now, ticket.rows, done.cleaning_seconds)
+            if ticket.kind is JobKind.PROBE:
+                estimates.failures[done.lane].add(now, done.planted, done.left)
+            else:
+                estimates.handling.add(now, ticket.rows, max(done.finished - done.started - done.cleaning_seconds, 0))
+
+    def has_room(self, stream: str) -> bool:
+        """Whether any worker can take a job of this stream."""
+        with self._lock:
+            return self._router.has_room(stream)
+
+    def route(self, stream: str, rows: int) -> tuple[Route | None, list[Route]]:
+        """The batch's route, or None if all queues are full; and those of any probes of it."""
+        with self._lock:
+            now = time.monotonic()
+            route = self._router.route(stream, now, rows)
+            return route, self._router.route_probes(stream, now, self.routers) if route else []
+
+    def route_to_idle(self, stream: str, lane: str, besides: Collection[str]) -> Route | None:
+        """A route for work that can wait, if some other worker has time for it."""
+        with self._lock:
+            return self._router.route_to_idle(stream, lane, time.monotonic(), besides)
+
+    def loads(self) -> dict[str, WorkerLoad]:
+        """Of each worker that can be given jobs."""
+        with self._lock:
+            return {
+                worker: WorkerLoad(sum(jobs), self._router.queued_seconds(worker, len(jobs)))
+                for worker, jobs in self._router.backlogs.items()
+            }
+
+    def lags(self) -> dict[str, float]:
+        """The batches of each stream that wait unread in Kafka."""
+        with self._lock:
+            return {stream: estimates.lag for stream, estimates in self._router.estimates.items()}
