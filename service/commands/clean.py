@@ -15,7 +15,7 @@ from cleanlane.lane.cleaned import cleaned_table
 from cleanlane.lane.cleaning import clean_batch
 from cleanlane.lane.flags import check_flag_names
 from cleanlane.lane.log import log_table, report_table
-from cleanlane.sequencer import Sequencer
+from cleanlane.sequencer import Sequencer, no_room_for
 from cleanlane.tables.formats import Format, format_of_name, name_of
 from cleanlane.tables.parts import PartWriter, read_parts
 from cleanlane.tables.schema import Schema
@@ -23,7 +23,7 @@ from cleanlane.tables.table import Record, Table
 from cleanlane.workspace.folder import open_workspace
 from service.commands import terminal
 from service.commands.schema import Place, tell_of
-from service.settings import read_settings
+from service.settings.loading import read_settings
 
 _EPISODE_TYPES = dict.fromkeys(EPISODE_FIELDS, pa.string()) | {"readings": pa.int64(), "ongoing": pa.bool_()}
 
@@ -74,7 +74,7 @@ def run_clean(file: Path, workspace: Path, choices: Choices, outputs: Outputs) -
     limits = read_settings(opened).limits
     totals = _Totals()
     episodes = Episodes()
-    sequencers: dict[str, Sequencer] = {}  # by the version of the lanes
+    sequencer = Sequencer(limits.max_state_bytes, episodes)
     # The log is completed first: if the input is being overwritten, the old values must already be safe.
     with ExitStack() as stack:
         rows = _writer(stack, outputs.rows)
@@ -87,9 +87,8 @@ def run_clean(file: Path, workspace: Path, choices: Choices, outputs: Outputs) -
                 version, schema = adaptation.stream.version, choices.applied_to(adaptation.stream.schema)
                 check_flag_names(table, schema)
                 readings = schema.read(table)
-                if version not in sequencers:
-                    sequencers[version] = Sequencer(adaptation.lanes, limits.max_keys, episodes)
-                context = sequencers[version].advance(readings, schema)
+                context = sequencer.advance(adaptation.lanes, readings, schema)
+                totals.forgotten = max(totals.forgotten, context.forgotten)
                 changes = clean_batch(adaptation.stream.lane(choices.lane), table, readings, schema, context, version)
                 cleaned = _with_iso_time(cleaned_table(table, changes, schema, format), schema, format)
                 if entries and outputs.log:
@@ -132,6 +131,7 @@ class _Totals:
     flagged: int = 0
     unrepaired: int = 0
     dropped: int = 0
+    forgotten: int = 0  # the most sensors of one part that there was no room to remember
     versions: dict[int, None] = field(default_factory=dict)
 
     def place(self, file: Path) -> str:
@@ -149,6 +149,8 @@ class _Totals:
         counts += f", {self.dropped:,} rows dropped" * bool(self.dropped)
         left = f" {self.unrepaired:,} stay missing, in gaps or faults too long to fill." * bool(self.unrepaired)
         terminal.notes.print(f"Cleaned {self.rows:,} rows on the {lane} lane: {counts}.{left}")
+        if self.forgotten:
+            terminal.notes.print(no_room_for(self.forgotten))
 
 
 def _located(parts: Iterator[Table], file: Path, totals: _Totals) -> Iterator[Table]:

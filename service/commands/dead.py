@@ -5,11 +5,11 @@ from pathlib import Path
 
 from cleanlane.errors import InputError
 from cleanlane.workspace.folder import open_workspace
-from service.client import Client
 from service.commands import terminal
-from service.jobs import DeadLetter
-from service.settings import read_settings
-from service.transports import DeadLetters, Replay
+from service.jobs.outcomes import DeadLetter
+from service.loadtest.client import Client
+from service.settings.loading import read_settings
+from service.sources.letters import DeadLetters, Replay
 
 
 class _ServedLetters:
@@ -30,12 +30,12 @@ def find_letters(url: str | None, kafka: str | None, workspace: Path | None) -> 
         return _ServedLetters(Client(url))
     if kafka is None or url is not None:
         raise InputError("say where the dead letters are: give either --url or --kafka.")
-    from service.transports.kafka.clients import Broker
-    from service.transports.kafka.cluster import Names
-    from service.transports.kafka.dead import TopicLetters
+    from service.broker.clients import Broker
+    from service.broker.cluster import TopicNames
+    from service.sources.topic_letters import TopicLetters
 
     settings = read_settings(open_workspace(workspace) if workspace else None).kafka
-    return TopicLetters(Broker(kafka, settings), Names(settings))
+    return TopicLetters(Broker(kafka, settings), TopicNames(settings))
 
 
 def run_list(dead: DeadLetters, as_json: bool) -> None:

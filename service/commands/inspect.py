@@ -12,7 +12,7 @@ from cleanlane.tables.schema import Column, Schema
 from cleanlane.tables.table import Table, as_text, plain_number
 from cleanlane.tables.times import DateOrder
 from service.commands import terminal
-from service.settings import read_settings
+from service.settings.loading import read_settings
 
 
 def hints_from(

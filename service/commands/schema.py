@@ -16,7 +16,7 @@ from cleanlane.tables.parts import read_parts
 from cleanlane.workspace.folder import open_workspace
 from cleanlane.workspace.versions import Operation, Version, Versions
 from service.commands import terminal
-from service.settings import read_settings
+from service.settings.loading import read_settings
 
 
 @dataclass(frozen=True)

@@ -21,11 +21,12 @@ from cleanlane.tables.records import RecordTable
 from cleanlane.tables.schema import read_keys
 from cleanlane.tables.table import Table
 from cleanlane.workspace.folder import check_stream_name, open_workspace
-from service.client import Client
 from service.commands import terminal
 from service.errors import QueuesFullError, UnavailableError
-from service.settings import Kafka, read_settings
-from service.traffic import poisson_ticks
+from service.loadtest.client import Client
+from service.loadtest.traffic import poisson_ticks
+from service.settings.loading import read_settings
+from service.settings.tables import KafkaSettings
 
 _PATIENCE = 30  # seconds to keep trying a service that has answered before
 _UNCONFIRMED = 2000
@@ -113,11 +114,11 @@ def _post(batches: Iterator[_Batch], client: Client, stream: str) -> None:
         print(orjson.dumps(answer | {"first_row": batch.first_row, "rows": batch.rows}).decode(), flush=True)
 
 
-def _produce(batches: Iterator[_Batch], bootstrap: str, to: Destination, settings: Kafka) -> None:
-    from service.transports.kafka import clients
-    from service.transports.kafka.cluster import Names
+def _produce(batches: Iterator[_Batch], bootstrap: str, to: Destination, settings: KafkaSettings) -> None:
+    from service.broker import clients
+    from service.broker.cluster import TopicNames
 
-    broker, topic = clients.Broker(bootstrap, settings), to.topic or Names(settings).input(to.stream)
+    broker, topic = clients.Broker(bootstrap, settings), to.topic or TopicNames(settings).input(to.stream)
     broker.create_topics({topic: (settings.partitions, {})})
     producer, sends = broker.producer(), []
     try:

@@ -12,14 +12,14 @@ from dataclasses import dataclass
 from ipaddress import ip_address
 from pathlib import Path
 
-import uvicorn
-
 from cleanlane.errors import InputError
-from service.config import LiveConfig
-from service.http.app import make_app
-from service.logs import set_up_logging
-from service.runtime import kafka_workers, running
-from service.settings import TOKEN, read_token
+from service.broker.cluster import Cluster
+from service.http.server import make_server
+from service.runtime.transports import kafka_workers
+from service.runtime.wiring import running
+from service.settings.live import LiveConfig
+from service.settings.logs import set_up_logging
+from service.settings.secrets import TOKEN, read_token
 
 log = logging.getLogger(__name__)
 
@@ -49,30 +49,20 @@ def run_serve(
     with (
         _until_stopped(),
         _bound(address) as listener,
-        running(config, workers, data, kafka) as service,
+        running(config, workers, data, kafka) as app,
     ):
-        server = uvicorn.Config(
-            make_app(service),
-            log_config=None,
-            access_log=False,
-            timeout_graceful_shutdown=10,
-            ws="none",
-            proxy_headers=False,
-        )
-        server.load()
+        server = make_server(app)
         gc.freeze()
         listener.listen(2048)
         host, port = listener.getsockname()[:2]
         url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         log.info("serving %s; the dashboard is at %s", ", ".join(config.workspace.streams), url)
         print(url, flush=True)
-        uvicorn.Server(server).run([listener])
+        server.run([listener])
 
 
 def run_worker(path: Path, kafka: str) -> None:
     """Keep one worker in the consumer group until SIGINT or SIGTERM."""
-    from service.transports.kafka.cluster import Cluster
-
     config = LiveConfig(path)
     set_up_logging(config.settings.service.log_format)
     Cluster(kafka, config).create_topics(config.workspace.streams)

@@ -18,7 +18,8 @@ from cleanlane.tuning.tuner import Tuning, tune_stream
 from cleanlane.workspace.folder import SETTINGS_FILE, check_destination, report_path, save_stream
 from service.commands import terminal
 from service.commands.inspect import choices, in_words
-from service.settings import add_routing_table, read_settings
+from service.settings.loading import read_settings
+from service.settings.routing import add_routing_table
 
 _REPORT_SECONDS = 2
 

@@ -15,11 +15,11 @@ from routing import analysis
 from routing.plan import Plan
 from routing.scenario import Scenario, Server, Stream
 from routing.solver import solve
-from service.client import Client, local_service
 from service.commands import terminal
-from service.settings import HANDLING_SECONDS
-from service.traffic import SpoiledBatch, poisson_ticks, spoiled_batches
-from service.trial import Errors, Trial, read_scenario, read_timings, run_trial
+from service.loadtest.client import Client, local_service
+from service.loadtest.traffic import SpoiledBatch, poisson_ticks, spoiled_batches
+from service.loadtest.trial import Errors, Trial, read_scenario, read_timings, run_trial
+from service.settings.routing import HANDLING_SECONDS
 from simulation.comparison import Comparison, compare
 from simulation.steady import simulate_plan
 from simulation.trace import Timing

@@ -19,17 +19,23 @@ class Outlook:
         self._lock = threading.Lock()
         self._latest: dict[str, Any] = {}
         self._subject: tuple[object, ...] = ()
-        self._rate, self._made, self._took = 0.0, 0.0, 0.0
+        self._rate = 0.0  # this and the next two: of the latest outlook
+        self._made = 0.0
+        self._took = 0.0  # seconds of processor time
 
     def of(self, scenario: Scenario) -> dict[str, Any]:
         """The outlook for the router's current estimates."""
         subject = scenario.beta, scenario.workers, scenario.discard, [lane.name for lane in scenario.options]
         with self._lock:
-            age, moved = time.monotonic() - self._made, abs(scenario.rate - self._rate) > 0.2 * self._rate + 0.5
-            if subject != self._subject or age > max(1, self._took / _SHARE_OF_A_CORE / (4 if moved else 1)):
+            has_rate_moved = abs(scenario.rate - self._rate) > 0.2 * self._rate + 0.5
+            lifetime = self._took / _SHARE_OF_A_CORE / (4 if has_rate_moved else 1)
+            if subject != self._subject or time.monotonic() - self._made > max(1, lifetime):
                 started = time.thread_time()
-                self._latest, self._subject, self._rate = _work_out(scenario), subject, scenario.rate
-                self._made, self._took = time.monotonic(), time.thread_time() - started
+                self._latest = _work_out(scenario)
+                self._subject = subject
+                self._rate = scenario.rate
+                self._made = time.monotonic()
+                self._took = time.thread_time() - started
             return self._latest
 
 

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from cleanlane.lane.changes import Changes
-from cleanlane.lane.checking import CHECK
 from cleanlane.tables.schema import Readings, Schema
-from service.jobs import Completion, DeadLetter, Status, Ticket
+from service.jobs.outcomes import Completion, DeadLetter, Status, dropped_by_checks
+from service.jobs.records import Ticket
 
 _CELLS_KEPT = 200_000  # for each stream, and one batch more
 _LOST_AFTER_SECONDS = 30
@@ -30,7 +30,7 @@ class _Batch:
     changes: Changes
 
 
-class _Shelf:
+class _Batches:
     """Batches by their id, oldest first."""
 
     def __init__(self) -> None:
@@ -63,25 +63,25 @@ class Recent:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._waiting: defaultdict[str, _Shelf] = defaultdict(_Shelf)
-        self._finished: defaultdict[str, _Shelf] = defaultdict(_Shelf)
+        self._waiting: defaultdict[str, _Batches] = defaultdict(_Batches)
+        self._finished: defaultdict[str, _Batches] = defaultdict(_Batches)
         self._repairs: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._dead: deque[DeadLetter] = deque(maxlen=_DEAD_LETTERS_KEPT)
 
     def note_batch(self, ticket: Ticket, schema: Schema, readings: Readings) -> None:
         """A batch is on its way to a worker."""
         with self._lock:
-            shelf = self._waiting[ticket.stream]
+            waiting = self._waiting[ticket.stream]
             # Under a backlog the oldest are the next to finish, so they keep their place unless they seem lost.
-            if not shelf.is_full or ticket.received - shelf.batches[shelf.oldest].received > _LOST_AFTER_SECONDS:
-                shelf.put(ticket.id, _Batch(ticket.received, schema, readings, Changes.none()))
+            if not waiting.is_full or ticket.received - waiting.batches[waiting.oldest].received > _LOST_AFTER_SECONDS:
+                waiting.put(ticket.id, _Batch(ticket.received, schema, readings, Changes.none()))
 
     def note_completion(self, done: Completion) -> None:
         """A batch has its change log."""
         stream = done.ticket.stream
-        if done.ticket.is_extra:
+        if not done.ticket.is_batch:
             return
-        if reasons := {remark.reason for remark in done.changes.remarks if remark.is_dropped and remark.step == CHECK}:
+        if reasons := {remark.reason for remark in dropped_by_checks(done.changes)}:
             self.note_dead_letter(stream, done.ticket.id, f"some rows were dropped: {'; '.join(sorted(reasons))}")
         if done.status is Status.FAILED:
             self.note_dead_letter(stream, done.ticket.id, done.error or "")
@@ -116,7 +116,8 @@ class Recent:
             found = _readings_of(batch, key, column)
             if found and readings and not _leads_up_to(found[-1]["time"], readings[0]["time"], schema.interval):
                 break
-            if len(readings := found + readings) >= _READINGS_SHOWN:
+            readings = found + readings
+            if len(readings) >= _READINGS_SHOWN:
                 break
         return {"keys": keys, "key": key, "column": column, "repairs": repairs, "readings": readings[-_READINGS_SHOWN:]}
 
@@ -131,8 +132,10 @@ def _folded(name: str) -> str:
 
 
 def _readings_of(batch: _Batch, key: str, column: str) -> list[dict[str, Any]]:
-    readings, changes = batch.readings, batch.changes
-    names, sent = [number.name for number in batch.schema.numbers], {pair[0]: pair[1] for pair in batch.schema.aliases}
+    readings = batch.readings
+    changes = batch.changes
+    names = [number.name for number in batch.schema.numbers]
+    sent = {ours: theirs for ours, theirs in batch.schema.aliases}  # noqa: C416 (they are not typed as pairs)
     if key not in readings.keys or column not in names:
         return []
     rows = np.flatnonzero(readings.key_of_row == readings.keys.index(key))

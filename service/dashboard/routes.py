@@ -9,8 +9,14 @@ import orjson
 from fastapi import APIRouter, HTTPException, Query, Response
 from fastapi.responses import FileResponse
 
+from service.control.dispatch import WorkerLoad
 from service.dashboard.outlook import Outlook, what_if
-from service.parts import Service
+from service.dashboard.recent import Recent
+from service.dashboard.timeline import Timeline
+from service.events import Events, Sequenced
+from service.intake.schemas import Schemas
+from service.jobs.outcomes import DeadLetter
+from service.watchers.status import ServiceStatus
 
 _STATIC = Path(__file__).with_name("static")
 _BUSY_SECONDS = 5
@@ -18,82 +24,113 @@ _BUSY_SECONDS = 5
 _POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; frame-ancestors 'none'"
 
 
-def dashboard_routes(service: Service) -> APIRouter:
-    """The routes."""
-    routes, outlook = APIRouter(include_in_schema=False), Outlook()
-    plotly = find_spec("plotly")
-    assert plotly and plotly.origin
-    files = {
-        file.name: file for file in (*_STATIC.iterdir(), Path(plotly.origin).parent / "package_data/plotly.min.js")
-    }
+class Dashboard:
+    """It follows the events of batches, and answers the page's requests."""
 
-    @routes.get("/")
-    async def page() -> Response:
+    def __init__(self, status: ServiceStatus, schemas: Schemas, events: Events) -> None:
+        self.timeline = Timeline(status.dispatcher, status.planning)
+        self._status = status
+        self._schemas = schemas
+        self._recent = Recent()
+        self._outlook = Outlook()
+        self._files = {file.name: file for file in (*_STATIC.iterdir(), _plotly_script())}
+        events.sequenced.subscribe(self._note_sequenced)
+        events.unreadable.subscribe(self._note_unreadable)
+        events.completed.subscribe(self.timeline.note_completion)
+        events.completed.subscribe(self._recent.note_completion)
+
+    def routes(self) -> APIRouter:
+        """Its routes."""
+        router = APIRouter(include_in_schema=False)
+        router.add_api_route("/", self._page)
+        router.add_api_route("/static/{name}", self._static)
+        router.add_api_route("/dashboard/state", self._state)
+        router.add_api_route("/dashboard/data", self._data)
+        router.add_api_route("/dashboard/what-if", self._what_if)
+        return router
+
+    def _note_sequenced(self, event: Sequenced) -> None:
+        if event.job.readings:
+            self._recent.note_batch(event.job.ticket, event.stream.schema, event.job.readings)
+
+    def _note_unreadable(self, letter: DeadLetter) -> None:
+        self._recent.note_dead_letter(letter.stream, letter.source, letter.reason)
+
+    async def _page(self) -> Response:
         return FileResponse(_STATIC / "index.html", headers={"Content-Security-Policy": _POLICY})
 
-    @routes.get("/static/{name}")
-    async def static(name: str) -> Response:
-        if name not in files:
+    async def _static(self, name: str) -> Response:
+        if name not in self._files:
             raise HTTPException(404)
-        return FileResponse(files[name], headers={"Cache-Control": "max-age=86400" if "plotly" in name else "no-cache"})
+        caching = "max-age=86400" if "plotly" in name else "no-cache"
+        return FileResponse(self._files[name], headers={"Cache-Control": caching})
 
-    @routes.get("/dashboard/state")
-    def state(since: float = 0) -> Response:
-        estimates, ruling = service.control.estimates, service.control.ruling
+    def _state(self, since: float = 0) -> Response:
+        estimates = self._status.planning.estimates
+        plan = self._status.planning.plan
         problems = [
-            service.problem(),
-            service.config.refusal,
-            *service.schemas.problems(),
-            ruling and ruling.plan.get("reason"),
+            self._status.problem(),
+            self._status.config.refusal,
+            *self._schemas.problems(),
+            plan and plan.figures.get("reason"),
         ]
         return _json(
             {
                 "problems": [problem for problem in problems if problem],
                 "scenario": estimates.to_json(),
-                "plan": ruling and ruling.plan,
-                "pinned": bool(ruling and "servers" in ruling.scenario),
-                "outlook": outlook.of(estimates),
-                "points": service.timeline.since(since),
-                "workers": _workers(service),
-                "schemas": service.schemas.summary(),
-                "dead_letters": service.recent.dead_letters(),
+                "plan": plan and plan.figures,
+                "pinned": bool(plan and "servers" in plan.scenario),
+                "outlook": self._outlook.of(estimates),
+                "points": self.timeline.since(since),
+                "workers": _workers(self._status),
+                "schemas": self._schemas.summary(),
+                "dead_letters": self._recent.dead_letters(),
             }
         )
 
-    @routes.get("/dashboard/data")
-    async def data(stream: str | None = None, key: str | None = None, column: str | None = None) -> Response:
-        streams = service.config.workspace.streams
+    async def _data(self, stream: str = "", key: str | None = None, column: str | None = None) -> Response:
+        streams = self._status.config.workspace.streams
         name = stream if stream in streams else next(iter(streams))
-        assert name is not None
-        return _json(
-            {"streams": list(streams), "stream": name} | service.recent.view(name, streams[name].schema, key, column)
-        )
+        view = self._recent.view(name, streams[name].schema, key, column)
+        return _json({"streams": list(streams), "stream": name} | view)
 
-    @routes.get("/dashboard/what-if")
-    def suppose(
+    def _what_if(
+        self,
         beta: Annotated[float, Query(ge=0, le=1e9)],
         rate: Annotated[float, Query(ge=0, le=1e9)],
         workers: Annotated[int, Query(ge=1, le=10_000)],
     ) -> Response:
-        return _json(what_if(service.control.estimates, beta, rate, workers))
-
-    return routes
+        return _json(what_if(self._status.planning.estimates, beta, rate, workers))
 
 
-def _workers(service: Service) -> list[dict[str, Any]]:
-    timings, ruling = service.control.timings(time.time() - _BUSY_SECONDS), service.control.ruling
-    limit, rows = service.config.settings.service.max_queue_seconds, []
-    for name, (jobs, seconds) in service.control.queues().items():
+def _plotly_script() -> Path:
+    plotly = find_spec("plotly")
+    assert plotly and plotly.origin
+    return Path(plotly.origin).parent / "package_data/plotly.min.js"
+
+
+def _workers(status: ServiceStatus) -> list[dict[str, Any]]:
+    """A row for each worker. A stalled one has left the router, but is still ours."""
+    timings = status.timings.since(time.time() - _BUSY_SECONDS)
+    plan = status.planning.plan
+    loads = dict.fromkeys(status.pool.names, WorkerLoad(0, 0.0)) | status.dispatcher.loads()
+    rows = []
+    for name, load in loads.items():
         busy = min(sum(timing.service for timing in timings if timing.worker == name) / _BUSY_SECONDS, 1.0)
-        state = "full" if seconds >= limit else "working" if jobs or busy else "idle"
+        if not status.pool.is_running(name):
+            state = status.pool.state(name).value
+        elif load.seconds >= status.config.settings.service.max_queue_seconds:
+            state = "full"
+        else:
+            state = "working" if load.jobs or busy else "idle"
         rows.append(
             {
                 "name": name,
-                "lane": ruling and ruling.assignment.lanes.get(name),
-                "p": {stream: p.get(name, 0) for stream, p in ruling.assignment.shares.items()} if ruling else {},
+                "lane": plan and plan.assignment.lanes.get(name),
+                "p": {stream: p.get(name, 0) for stream, p in plan.assignment.shares.items()} if plan else {},
                 "busy": busy,
-                "queued": jobs,
-                "state": "restarting" if service.pool.is_down(name) else state,
+                "queued": load.jobs,
+                "state": state,
             }
         )
     return rows

@@ -6,8 +6,9 @@ from collections import Counter, deque
 from dataclasses import dataclass
 from statistics import fmean
 
-from service.control import Control
-from service.jobs import Completion, Status
+from service.control.dispatch import Dispatcher
+from service.control.planning import Planning
+from service.jobs.outcomes import Completion, Status
 
 POINTS_KEPT = 900
 
@@ -29,14 +30,16 @@ class Point:
 class Timeline:
     """Gathers completions, and closes a point each time it is told to."""
 
-    def __init__(self, control: Control) -> None:
-        self._control, self._lock = control, threading.Lock()
-        self._open: list[tuple[str, str, float]] = []
+    def __init__(self, dispatcher: Dispatcher, planning: Planning) -> None:
+        self._dispatcher = dispatcher
+        self._planning = planning
+        self._lock = threading.Lock()
+        self._open: list[tuple[str, str, float]] = []  # each batch's stream, lane and response time
         self._points: deque[Point] = deque(maxlen=POINTS_KEPT)
 
     def note_completion(self, done: Completion) -> None:
         """Count a batch into the open point."""
-        if not done.ticket.is_extra:
+        if done.ticket.is_batch:
             lane = {Status.DISCARDED: "discard", Status.FAILED: "failed"}.get(done.status, done.lane or "")
             with self._lock:
                 self._open.append((done.ticket.stream, lane, done.response_time if done.worker else 0.0))
@@ -44,8 +47,11 @@ class Timeline:
     def close_point(self) -> None:
         """End the present second."""
         with self._lock:
-            batches, self._open = self._open, []
-        estimates, ruling = self._control.estimates, self._control.ruling
+            batches = self._open
+            self._open = []
+        estimates = self._planning.estimates
+        plan = self._planning.plan
+        queued = sum(load.jobs for load in self._dispatcher.loads().values())
         known = {(s.name, o.name): o.figure("failure", s.name) for s in estimates.streams for o in estimates.options}
         times = sorted(seconds for _, _, seconds in batches)
         point = Point(
@@ -54,10 +60,9 @@ class Timeline:
             lanes=dict(Counter(lane for _, lane, _ in batches)),
             mean=fmean(times) if times else None,
             p95=times[int(0.95 * len(times))] if times else None,
-            predicted=ruling.plan["response_time"] if ruling and times else None,
+            predicted=plan.figures["response_time"] if plan and times else None,
             failure=fmean(known.get((stream, lane), 1.0) for stream, lane, _ in batches) if times else None,
-            backlog=sum(jobs for jobs, _ in self._control.queues().values())
-            + round(sum(self._control.lags().values())),
+            backlog=queued + round(sum(self._dispatcher.lags().values())),
         )
         with self._lock:
             self._points.append(point)

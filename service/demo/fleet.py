@@ -8,7 +8,7 @@ from cleanlane.arrays import Floats
 from cleanlane.tables.columns import ColumnTable
 from cleanlane.tables.delimited import write_delimited
 from cleanlane.tables.profile import Hints, find_schema
-from service.traffic import spoil
+from service.loadtest.traffic import spoil
 
 _START = np.datetime64("2025-01-01T00:00:00")
 SENSORS = 4

@@ -17,13 +17,13 @@ import numpy as np
 
 from cleanlane.tables.profile import Hints, find_schema
 from cleanlane.tuning.options import Options
-from service.client import Client, local_service
 from service.commands import terminal
 from service.commands.tune import print_section, tune_into
 from service.demo.fleet import SENSORS, synthetic_fleet
-from service.settings import HANDLING_SECONDS
-from service.traffic import SpoiledBatch, poisson_ticks, spoiled_batches
-from service.trial import Errors, offer_load, read_timings
+from service.loadtest.client import Client, local_service
+from service.loadtest.traffic import SpoiledBatch, poisson_ticks, spoiled_batches
+from service.loadtest.trial import Errors, offer_load, read_timings
+from service.settings.routing import HANDLING_SECONDS
 
 _WORKERS = 2
 _WAVE_SECONDS = 40

@@ -15,7 +15,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from cleanlane.errors import quoted
 from service.http.problems import problem
-from service.settings import TOKEN
+from service.settings.secrets import TOKEN
 
 _PROBES = ("/healthz", "/readyz")
 _PAGES = ("/", "/docs")  # that a link on another site may lead to
@@ -36,7 +36,9 @@ class Guard:
     """
 
     def __init__(self, app: ASGIApp, token: str | None, allowed_hosts: Callable[[], Collection[str]]) -> None:
-        self._app, self._token, self._allowed_hosts = app, token, allowed_hosts
+        self._app = app
+        self._token = token
+        self._allowed_hosts = allowed_hosts
         self._cookie = hmac.new((token or "").encode(), b"dashboard", "sha256").hexdigest()
         self._own_name = socket.gethostname().lower()
 
@@ -49,7 +51,8 @@ class Guard:
 
     def _from_elsewhere(self, request: Request) -> Response | None:
         headers = request.headers
-        host, origin = headers.get("host", ""), headers.get("origin")
+        host = headers.get("host", "")
+        origin = headers.get("origin")
         # Another site can point a name of its own at this machine. It cannot do that with a token, or with a number.
         if not self._token and not self._is_ours(host):
             return problem(403, f"the host {quoted(host)} is not known here. Add it to service.allowed_hosts.")
@@ -58,11 +61,9 @@ class Guard:
         else:
             is_link = headers.get("sec-fetch-dest") == "document" and request.scope["path"] in _PAGES
             is_foreign = headers.get("sec-fetch-site") in ("cross-site", "same-site") and not is_link
-        return (
-            problem(403, "another site's page may not use this service. Open it by its own address.")
-            if is_foreign
-            else None
-        )
+        if is_foreign:
+            return problem(403, "another site's page may not use this service. Open it by its own address.")
+        return None
 
     def _is_ours(self, host: str) -> bool:
         return _is_local_or_number(host) or _name_in(f"//{host}") in (self._own_name, *self._allowed_hosts())
@@ -84,7 +85,9 @@ class Guard:
             answer.set_cookie(_COOKIE, self._cookie, httponly=True, samesite="strict")
             return answer
         headers = {**_CHALLENGE, "Content-Security-Policy": _SIGN_IN_POLICY, "Cache-Control": "no-store"}
-        page = _SIGN_IN.read_text().replace(" hidden", "" if request.method == "POST" else " hidden")
+        page = _SIGN_IN.read_text()
+        if request.method == "POST":
+            page = page.replace(" hidden", "")  # shows that the token was wrong
         return HTMLResponse(page, 401, headers)
 
 
@@ -92,7 +95,8 @@ async def _typed_token(request: Request) -> str:
     form = b""
     with suppress(ClientDisconnect):
         async for chunk in request.stream():
-            if len(form := form + chunk) > _LONGEST_FORM:
+            form += chunk
+            if len(form) > _LONGEST_FORM:
                 return ""
     return parse_qs(form.decode("latin-1")).get("token", [""])[0].strip()
 

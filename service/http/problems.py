@@ -41,8 +41,10 @@ def answer_errors_with_problems(app: FastAPI) -> None:
 
     @app.exception_handler(HTTPException)
     async def http(_: Request, error: HTTPException) -> Response:
-        plain = error.detail == HTTPStatus(error.status_code).phrase
-        return problem(error.status_code, error.detail + ". /docs lists the routes." * plain, error.headers)
+        detail = error.detail
+        if detail == HTTPStatus(error.status_code).phrase:
+            detail += ". /docs lists the routes."
+        return problem(error.status_code, detail, error.headers)
 
     @app.exception_handler(RequestValidationError)
     async def invalid(_: Request, error: RequestValidationError) -> Response:

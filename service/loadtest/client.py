@@ -18,7 +18,7 @@ import urllib3
 from cleanlane.errors import InputError, quoted
 from cleanlane.tables.formats import Format
 from service.errors import QueuesFullError, UnavailableError
-from service.settings import read_token
+from service.settings.secrets import read_token
 
 
 class Client:

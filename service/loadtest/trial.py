@@ -11,9 +11,9 @@ from threading import Semaphore
 
 from cleanlane.tables.formats import Format
 from routing.scenario import Scenario
-from service.client import Client
 from service.errors import QueuesFullError
-from service.traffic import SpoiledBatch
+from service.loadtest.client import Client
+from service.loadtest.traffic import SpoiledBatch
 from simulation.trace import Timing
 
 _CONNECTIONS = 8

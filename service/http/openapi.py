@@ -1,0 +1,48 @@
+"""What the OpenAPI document says of the routes that read their own parameters."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from cleanlane.tables.formats import Format
+
+MAX_WAIT_SECONDS = 300
+
+_BYTES = {"schema": {"type": "string", "format": "binary"}}
+_READING = {"type": "object"}
+_JSON = {"schema": {"anyOf": [_READING, {"type": "array", "items": _READING}]}}
+_WAIT = {
+    "name": "wait",
+    "in": "query",
+    "description": f"Seconds to wait for the result, up to {MAX_WAIT_SECONDS}.",
+    "schema": {"type": "number", "minimum": 0, "default": 0},
+}
+_IDEMPOTENCY_KEY = {
+    "name": "idempotency-key",
+    "in": "header",
+    "description": "Makes a retry safe.",
+    "schema": {"type": "string"},
+}
+
+TABLE_RESPONSES: dict[int | str, dict[str, Any]] = {
+    200: {"content": {format.value: {} for format in Format}},
+    409: {"description": "Still queued."},
+}
+SEND_RESPONSES: dict[int | str, dict[str, Any]] = {
+    200: {"description": "Done in time: the record with its `rows`."},
+    422: {"description": "A parameter is invalid, or the key was used for another body."},
+    429: {"description": "Queues are full."},
+}
+
+
+def in_path(name: str, examples: Iterable[str] = ()) -> dict[str, Any]:
+    """A parameter of the path."""
+    return {"name": name, "in": "path", "required": True, "schema": {"type": "string", "examples": list(examples)}}
+
+
+def send_request(streams: Iterable[str]) -> dict[str, Any]:
+    """The body and the parameters of the route that takes a batch."""
+    content = {format.value: _JSON if format is Format.JSON else _BYTES for format in Format}
+    return {
+        "requestBody": {"required": True, "content": content},
+        "parameters": [in_path("stream", streams), _WAIT, _IDEMPOTENCY_KEY],
+    }

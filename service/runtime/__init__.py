@@ -1,0 +1,1 @@
+"""Putting a service together, and taking it apart."""

@@ -1,0 +1,1 @@
+"""Those who follow the events of batches. The path of a batch imports none of them."""

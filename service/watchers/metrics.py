@@ -1,0 +1,114 @@
+"""Prometheus metrics. Each `serve` counts the jobs that it queued, whoever did them, so sums over servers are right."""
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, disable_created_metrics, generate_latest
+
+from service.events import Events, RefitEnd, Refusal, SchemaChange, Sequenced
+from service.jobs.outcomes import Completion, DeadLetter, Status, dropped_by_checks
+from service.jobs.records import JobKind
+from service.settings.live import LiveConfig
+from service.watchers.gauges import Gauges
+
+_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
+
+
+class Metrics:
+    """Counters and histograms of what happened."""
+
+    def __init__(self, config: LiveConfig, origin: str, gauges: Gauges, events: Events) -> None:
+        """`origin` is that of this server's jobs."""
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self._config = config
+        self._origin = origin
+        self._registry = CollectorRegistry()
+        self._registry.register(gauges)
+        self._batches = self._counter("batches", "Finished batches.", "stream", "status", "lane")
+        self._rows = self._counter("rows", "Rows in finished batches.", "stream", "status")
+        self._changed = self._counter("changed_cells", "Cells that were changed.", "stream")
+        self._unrepaired = self._counter("unrepaired_cells", "Cells that were left missing.", "stream")
+        self._probes = self._counter("probes", "Probes of a lane's quality.", "stream", "lane")
+        self._downgrades = self._counter("downgrades", "Batches that took a faster lane after waiting.", "stream")
+        self._refused = self._counter("refused_batches", "HTTP batches that were not taken.", "stream", "code")
+        self._dead_letters = self._counter("dead_letters", "Messages and batches that were set aside.", "stream")
+        self._cold_starts = self._counter("cold_starts", "Keys that came with no earlier reading in memory.", "stream")
+        self._forgotten = self._counter("forgotten_keys", "Keys that there was no room to remember.", "stream")
+        self._schema_changes = self._counter("schema_changes", "Changes of schema.", "stream", "operation")
+        self._refits = self._counter("refits", "Refits for a changed schema.", "stream", "outcome")
+        self._rejected = self._counter(
+            "rejected_rows", "Rows that break a check or repeat.", "stream", "step", "action"
+        )
+        self._response = self._histogram("response_time", "From enqueue to the durable result.", "stream")
+        self._end_to_end = self._histogram("end_to_end_time", "From the request or message to the result.", "stream")
+        self._service = self._histogram("service_time", "A worker's whole time on a batch.", "stream", "lane")
+        self.second_passes = self._counter("second_passes", "Batches due a second pass.", "stream", "outcome")
+        self.second_pass_backlog = self._gauge("second_pass_backlog", "Batches that wait for a second pass.")
+
+        events.sequenced.subscribe(self._note_sequenced)
+        events.completed.subscribe(self._note_completion)
+        events.unreadable.subscribe(self._note_unreadable)
+        events.refused.subscribe(self._note_refusal)
+        events.schema_changed.subscribe(self._note_schema_change)
+        events.refit_ended.subscribe(self._note_refit)
+
+    def exposition(self) -> bytes:
+        """The body of `/metrics`."""
+        for stream in self._config.workspace.streams:  # from 0, or Prometheus would not see the first as an increase
+            self._dead_letters.labels(stream)
+            self._forgotten.labels(stream)
+        return generate_latest(self._registry)
+
+    def _note_sequenced(self, event: Sequenced) -> None:
+        if context := event.job.context:
+            self._cold_starts.labels(event.stream.name).inc(context.cold_starts)
+            if context.forgotten:
+                self._forgotten.labels(event.stream.name).inc(context.forgotten)
+
+    def _note_completion(self, done: Completion) -> None:
+        ticket = done.ticket
+        if ticket.origin != self._origin:
+            return
+        if ticket.kind is JobKind.PROBE:
+            self._probes.labels(ticket.stream, done.lane).inc()
+        elif ticket.kind is JobKind.SECOND_PASS:
+            self.second_passes.labels(ticket.stream, "done" if done.status is Status.CLEANED else "failed").inc()
+        else:
+            self._count_batch(done)
+
+    def _count_batch(self, done: Completion) -> None:
+        ticket = done.ticket
+        stream = ticket.stream
+        for remark in done.changes.remarks:
+            self._rejected.labels(stream, remark.step, "dropped" if remark.is_dropped else "flagged").inc()
+        if dropped_by_checks(done.changes):
+            self._dead_letters.labels(stream).inc()
+        self._batches.labels(stream, done.status, done.lane or "none").inc()
+        self._rows.labels(stream, done.status).inc(ticket.rows)
+        self._end_to_end.labels(stream).observe(max(done.finished - ticket.received, 0))
+        if done.status is Status.FAILED:
+            self._dead_letters.labels(stream).inc()
+        elif done.status is Status.CLEANED:
+            self._changed.labels(stream).inc(len(done.changes.made()))
+            self._unrepaired.labels(stream).inc(done.changes.unrepaired)
+            self._downgrades.labels(stream).inc(0 if done.lane == ticket.lane else 1)
+            self._response.labels(stream).observe(done.response_time)
+            self._service.labels(stream, done.lane).observe(done.finished - done.started)
+
+    def _note_unreadable(self, letter: DeadLetter) -> None:
+        self._dead_letters.labels(letter.stream).inc()
+
+    def _note_refusal(self, refusal: Refusal) -> None:
+        self._refused.labels(refusal.stream, refusal.status).inc()
+
+    def _note_schema_change(self, event: SchemaChange) -> None:
+        self._schema_changes.labels(event.stream, event.change.operation.lower()).inc()
+
+    def _note_refit(self, event: RefitEnd) -> None:
+        self._refits.labels(event.stream, event.outcome).inc()
+
+    def _counter(self, name: str, help: str, *labels: str) -> Counter:
+        return Counter(f"cleanlane_{name}", help, labels, registry=self._registry)
+
+    def _gauge(self, name: str, help: str) -> Gauge:
+        return Gauge(f"cleanlane_{name}", help, registry=self._registry)
+
+    def _histogram(self, name: str, help: str, *labels: str) -> Histogram:
+        return Histogram(f"cleanlane_{name}_seconds", help, labels, registry=self._registry, buckets=_SECONDS)

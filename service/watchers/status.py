@@ -1,0 +1,34 @@
+"""How the service is doing, for the status routes and the dashboard."""
+
+from dataclasses import dataclass
+
+from service.control.dispatch import Dispatcher
+from service.control.planning import Planning
+from service.intake.door import Intake
+from service.settings.live import LiveConfig
+from service.sources.registry import Sources
+from service.watchers.timings import Timings
+from service.workers.pool import WorkerPool
+
+_NO_WORKER = "no worker is running. One that died is being restarted; on Kafka, start one with: cleanlane worker"
+
+
+@dataclass(frozen=True)
+class ServiceStatus:
+    """The parts that can be asked."""
+
+    config: LiveConfig
+    intake: Intake
+    dispatcher: Dispatcher
+    planning: Planning
+    pool: WorkerPool
+    sources: Sources
+    timings: Timings
+
+    def problem(self) -> str | None:
+        """Why batches cannot be cleaned now, if that is so."""
+        if refusal := self.intake.refusal():
+            return refusal
+        if self.planning.plan is None or not any(map(self.pool.is_running, self.dispatcher.loads())):
+            return _NO_WORKER
+        return self.sources.trouble()

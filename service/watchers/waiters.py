@@ -1,0 +1,36 @@
+"""Waking the requests that wait for a batch to finish."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from service.events import Events
+from service.jobs.outcomes import Completion
+
+
+class Waiters:
+    """Callbacks by the id of a batch."""
+
+    def __init__(self, events: Events) -> None:
+        self._callbacks: defaultdict[str, list[Callable[[], object]]] = defaultdict(list)
+        self._lock = threading.Lock()
+        events.completed.subscribe(self._note_completion)
+
+    @contextmanager
+    def watching(self, id: str, callback: Callable[[], object]) -> Iterator[None]:
+        """Inside, the callback is called, on some other thread, when the batch finishes."""
+        with self._lock:
+            self._callbacks[id].append(callback)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._callbacks[id].remove(callback)
+                if not self._callbacks[id]:
+                    del self._callbacks[id]
+
+    def _note_completion(self, done: Completion) -> None:
+        with self._lock:
+            for callback in self._callbacks.get(done.ticket.id, ()):
+                callback()
