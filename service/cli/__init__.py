@@ -10,6 +10,7 @@ import typer
 from typer import Argument, Option
 
 from cleanlane.errors import CleanlaneError
+from service.cli.address_space import fit_into_cap, out_of_memory
 from service.cli.dead import dead
 from service.cli.options import (
     AnyStream,
@@ -235,7 +236,11 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a column's name may not fit the terminal's encoding
     try:
+        fit_into_cap()
         app(prog_name="cleanlane")
+    except MemoryError:
+        print(f"cleanlane: {out_of_memory()}", file=sys.stderr)
+        sys.exit(2)
     except CleanlaneError as error:
         print(f"cleanlane: {error}", file=sys.stderr)
         sys.exit(2)

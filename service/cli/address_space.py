@@ -1,0 +1,45 @@
+"""Running under a cap on address space (`ulimit -v`), as batch schedulers set it.
+
+Native libraries reserve far more address space than they use. When a reservation fails, some abort and some retry
+for ever, and Python cannot catch either. So they are told to reserve little, before any of them is loaded.
+"""
+
+import ctypes
+import os
+import resource
+import sys
+
+from cleanlane.errors import InputError
+from cleanlane.processes import ONE_THREAD
+
+LEAST_BYTES = 1200 * 2**20  # for the libraries, the compiler and the threads of `serve`, with room for a batch
+_FRUGAL = ONE_THREAD | {"ARROW_DEFAULT_MEMORY_POOL": "system", "MALLOC_ARENA_MAX": "1"}
+_M_ARENA_MAX = -8  # glibc reserves 64 MiB for each thread's arena
+
+
+def fit_into_cap() -> None:
+    """If there is a cap, make this process and its children frugal. Raises `InputError` if it is too low even so."""
+    cap = _cap()
+    if cap is None:
+        return
+    if cap < LEAST_BYTES:
+        raise InputError(
+            f"address space is capped at {cap >> 20:,} MiB, and cleanlane needs {LEAST_BYTES >> 20:,} MiB. "
+            "Raise ulimit -v, or cap memory with a cgroup instead."
+        )
+    os.environ.update(_FRUGAL)
+    if sys.platform == "linux":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)  # the variable is read only when a process starts
+
+
+def out_of_memory() -> str:
+    """What to tell a user after a `MemoryError`."""
+    cap = _cap()
+    if cap is None:
+        return "out of memory. Use a smaller file, or a machine with more memory."
+    return f"out of memory, with address space capped at {cap >> 20:,} MiB. Raise ulimit -v, or use a smaller file."
+
+
+def _cap() -> int | None:
+    soft, _ = resource.getrlimit(resource.RLIMIT_AS)
+    return None if soft == resource.RLIM_INFINITY else soft
