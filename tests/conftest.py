@@ -12,7 +12,7 @@ import cleanlane
 from benchmarks.processes import LocalBroker
 from cleanlane.workspace.folder import open_workspace
 from service.demo.fleet import synthetic_fleet
-from service.traffic import spoiled_batches
+from service.loadtest.traffic import spoiled_batches
 from tests.support import PASSWORD, ROOT, free_port, program
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)

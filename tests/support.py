@@ -16,7 +16,7 @@ import pytest
 import tomlkit
 import urllib3
 
-from service.client import free_port as free_port
+from service.loadtest.client import free_port as free_port
 
 PASSWORD = "s3cret-of-the-tests"
 ROOT = Path(__file__).resolve().parents[1]
@@ -142,6 +142,11 @@ def serving(workspace, data, *options, port=0, log=None, env=None, **settings):
     command = [CLEANLANE, "serve", workspace, "--port", port, "--data", data, *options]
     with started(command, variables(settings) | (env or {}), stdout=subprocess.PIPE, stderr=log) as process:
         yield Server(process)
+
+
+def on_python_path(folder):
+    """The environment in which every Python process runs this folder's `sitecustomize.py` at its start."""
+    return {"PYTHONPATH": os.pathsep.join([str(folder), str(ROOT)])}
 
 
 def variables(settings):

@@ -13,7 +13,7 @@ import typer
 from cleanlane import load
 from cleanlane.workspace.settings import ColumnSettings, StreamSettings
 from service.cli import app
-from service.settings import Kafka, Limits, Routing, Service
+from service.settings.tables import KafkaSettings, Limits, RoutingSettings, ServiceSettings
 from tests.support import ROOT, blocks, edit_stream, serving
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -75,12 +75,13 @@ def test_every_command_is_listed_with_its_options():
 def test_every_setting_and_metric_is_listed():
     settings, listed = ((ROOT / "docs" / page).read_text() for page in ("settings.md", "metrics.md"))
     keys = {
-        key for table in (ColumnSettings, StreamSettings, Routing, Service, Kafka, Limits) for key in table.model_fields
+        key
+        for table in (ColumnSettings, StreamSettings, RoutingSettings, ServiceSettings, KafkaSettings, Limits)
+        for key in table.model_fields
     }
     assert [key for key in keys if not re.search(rf"[`.]{key}\b", settings)] == []
-    metrics = re.findall(
-        r'_(?:counter|gauge|settable|histogram)\(\s*"(\w+)"', (ROOT / "service/metrics.py").read_text()
-    )
+    source = "".join((ROOT / "service/watchers" / name).read_text() for name in ("metrics.py", "gauges.py"))
+    metrics = re.findall(r'_(?:counter|gauge|histogram)\(\s*"(\w+)"', source)
     assert len(metrics) > 20
     assert [metric for metric in metrics if f"`{metric}" not in listed] == []
 

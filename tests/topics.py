@@ -5,7 +5,7 @@ from contextlib import closing
 
 from kafka import TopicPartition
 
-from service.transports.kafka import clients
+from service.broker import clients
 from tests.support import until
 
 

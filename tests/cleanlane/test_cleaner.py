@@ -153,5 +153,6 @@ def test_history_holds_only_earlier_readings_of_the_same_key(stream, frame):
     assert advance(frame[:20]).cold_starts == 4
     assert advance(frame[21:22]).values[0, :, 0].tolist() == frame.temperature[[9, 13, 17]].tolist()
     assert advance(frame[12:13]).last(3).values[0, :, 0].tolist() == [frame.temperature[8]]
-    assert advance(frame[:1].assign(sensor="fifth")).cold_starts == 1
+    for row in (0, 4):  # it gets a slot when it comes again
+        assert advance(frame[row : row + 1].assign(sensor="fifth")).cold_starts == 1
     assert advance(frame[22:23]).cold_starts == 1, "the longest silent key has made room"

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 import cleanlane
-from service.intake import batch_id
+from service.intake.offers import batch_id
 from tests.support import serving
 
 VERSIONS = sorted(Path(__file__).parent.glob("[0-9]*"))

@@ -29,7 +29,7 @@ def test_a_burst_is_cleaned_again_thoroughly_and_rows_that_break_a_check_are_dea
 ):
     (topics, options, settings), burst, expected = transport, batches[:12], []
     stream = open_workspace(own_workspace).stream()
-    sequencer = Sequencer(stream, max_keys=9)
+    sequencer = Sequencer()
     for table in (read_body(batch.body) for batch in burst):
         readings = stream.schema.read(table)
         changes = clean_batch(
@@ -37,7 +37,7 @@ def test_a_burst_is_cleaned_again_thoroughly_and_rows_that_break_a_check_are_dea
             table,
             readings,
             stream.schema,
-            sequencer.advance(readings, stream.schema),
+            sequencer.advance(stream, readings, stream.schema),
             stream.version,
         )
         expected.append(log_records(changes, table, stream.schema))

@@ -14,10 +14,13 @@ from cleanlane.tables.frames import FrameTable
 from routing.estimates import LanePrior
 from routing.planner import Policy
 from routing.router import Router, StreamProfile
-from service.control import Control
+from service.control.dispatch import Dispatcher
+from service.control.planning import Planning
+from service.control.plans import NoPeers
 from service.dashboard.recent import Recent
 from service.dashboard.timeline import POINTS_KEPT, Timeline
-from service.jobs import Completion, Job, Outcome, Status, Ticket
+from service.jobs.outcomes import Completion, Outcome, Status
+from service.jobs.records import Job, Ticket
 from tests.support import free_port, program, serving, until
 
 NASTY = "<img onerror=a() src=x>"
@@ -111,7 +114,10 @@ def test_dead_letters_are_listed_and_a_lost_connection_is_plain(page, workspace,
 
 def test_the_history_is_bounded(stream, frame):
     router = Router(Policy(beta=1), [StreamProfile("readings", {"fast": LanePrior(0.01, 0.5)})])
-    timeline, recent, table = Timeline(Control(router, "a", "a")), Recent(), FrameTable(frame[:2000])
+    dispatcher = Dispatcher(router)
+    timeline = Timeline(dispatcher, Planning(dispatcher, "a", NoPeers()))
+    recent = Recent()
+    table = FrameTable(frame[:2000])
     readings = stream.schema.read(table)
     for number in range(2 * POINTS_KEPT):
         job = Job(Ticket(str(number), "readings", 2000, "w", "fast", 0, 0, 0), table)

@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 from benchmarks.faults import fault_run
-from service.database import Database
-from tests.support import CLEANLANE, cleanlane, is_gone, serving, started, until, variables
+from service.storage.database import Database
+from tests.support import CLEANLANE, cleanlane, is_gone, on_python_path, serving, started, until, variables
 from tests.topics import header
 
 # Planted in each Python process at its start: while the file exists, a sensor's name can crash or hang a lane.
@@ -49,7 +49,7 @@ def test_a_short_fault_run_on_kafka_loses_nothing_though_the_broker_is_killed(wo
 
 
 def test_a_batch_that_crashes_or_hangs_its_worker_is_a_dead_letter_until_it_is_replayed(workspace, poison, tmp_path):
-    settings = {"service_max_attempts": 2, "service_job_timeout_seconds": 2, "env": {"PYTHONPATH": str(tmp_path)}}
+    settings = {"service_max_attempts": 2, "service_job_timeout_seconds": 2, "env": on_python_path(tmp_path)}
     with serving(workspace, tmp_path / "data", "--workers", 1, "--lane", "fast", **settings) as server:
         crash, hang, good = (server.post([{"sensor": s, "wind": 2}]).json()["id"] for s in ("crash", "hang", "good"))
         assert server.finished(good)["status"] == "cleaned"
@@ -69,7 +69,7 @@ def test_a_batch_that_crashes_or_hangs_its_worker_is_a_dead_letter_until_it_is_r
 
 
 def test_on_kafka_dead_letters_are_replayed_once_under_their_identity(workspace, topics, poison, tmp_path):
-    settings = topics.settings | {"service_max_attempts": 1, "env": {"PYTHONPATH": str(tmp_path)}}
+    settings = topics.settings | {"service_max_attempts": 1, "env": on_python_path(tmp_path)}
 
     def dead(command):
         return json.loads(
@@ -100,17 +100,31 @@ def test_a_frozen_workers_jobs_are_taken_over_and_a_frozen_worker_dies_with_serv
     with serving(workspace, tmp_path, "--lane", "fast", service_job_timeout_seconds=1) as server:
         frozen, _ = server.workers()
         frozen.suspend()
-        ids = [server.post(batch.body).json()["id"] for batch in batches[:30]]
-        queued = {
-            id: record["worker"]
-            for id in ids
-            if (record := server.get(f"/v1/batches/{id}").json())["status"] == "queued"
-        }
+        records = [server.get(server.post(batch.body).headers["Location"]).json() for batch in batches[:30]]
+        ids = [record["id"] for record in records]
+        queued = {record["id"]: record["worker"] for record in records if record["status"] == "queued"}
         assert any(server.finished(id)["worker"] != worker for id, worker in queued.items())
         assert {server.finished(id)["status"] for id in ids} == {"cleaned"}
         with server.frozen_workers() as workers:
             server.process.kill()
             until(lambda: all(map(is_gone, workers)))
+
+
+def test_a_stopped_worker_shows_as_stalled_and_gets_no_batches_until_it_runs_again(workspace, batches, tmp_path):
+    def states():
+        return {worker["name"]: worker["state"] for worker in server.get("/dashboard/state").json()["workers"]}
+
+    def workers_given_batches():
+        return {server.clean(batch.body)["worker"] for batch in batches[:20]}
+
+    with serving(workspace, tmp_path, "--lane", "fast") as server:
+        stopped, _ = server.workers()
+        stopped.suspend()
+        until(lambda: "stalled" in states().values(), seconds=10)
+        until(lambda: len(server.routing()["workers"]) == 1, seconds=10)
+        assert [states()[name] == "stalled" for name in workers_given_batches()] == [False]
+        stopped.resume()
+        until(lambda: len(workers_given_batches()) == 2)
 
 
 def test_sigterm_finishes_the_queue_first(workspace, batches, tmp_path):

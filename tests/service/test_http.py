@@ -164,3 +164,18 @@ def test_no_mutation_of_a_batch_is_a_server_error(server, data):
 def test_the_probes_and_the_api_document_answer(server):
     assert [server.get(path).status for path in ("/healthz", "/readyz", "/docs")] == [200] * 3
     assert "/v1/streams/{stream}/batches" in server.get("/openapi.json").json()["paths"]
+
+
+@pytest.mark.parametrize(
+    ("accept", "expected"),
+    [
+        ("application/json;q=0.5, text/csv", Format.CSV),
+        ("text/csv;q=0.2, application/x-ndjson;q=0.8", "application/x-ndjson"),
+        ("text/csv;q=0, */*", Format.JSON),
+        ("text/*, application/json;q=0.1", Format.CSV),
+        ("text/html, */*;q=0.8", Format.JSON),
+    ],
+)
+def test_the_format_of_the_rows_is_the_accepted_one_with_the_highest_weight(server, accept, expected):
+    id = server.clean([{"sensor": "weights", "wind": 2}])["id"]
+    assert server.get(f"/v1/batches/{id}/rows", Accept=accept).headers["Content-Type"].startswith(expected)

@@ -12,8 +12,8 @@ import pandas as pd
 import pytest
 from kafka import TopicPartition
 
-from service import wire
-from service.transports.kafka import clients
+from service.broker import clients
+from service.jobs import wire
 from tests.support import CLEANLANE, blocks, cleanlane, program, serving, started, until, variables
 from tests.topics import header
 

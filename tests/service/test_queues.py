@@ -1,28 +1,32 @@
 """One suite for both job queues."""
 
 import secrets
-import socket
 import threading
 import time
 from contextlib import ExitStack, closing
-from multiprocessing.connection import Connection
 from types import SimpleNamespace
 
 import pytest
 
 from cleanlane.lane.changes import Changes
 from cleanlane.tables.records import RecordTable
-from service import wire
-from service.config import LiveConfig
-from service.database import Database, claimed
-from service.jobs import Job, Outcome, Status, Ticket
-from service.results import ResultStore
-from service.transports.embedded import EmbeddedQueue, EmbeddedSource
-from service.transports.kafka.cluster import Cluster
-from service.transports.kafka.queue import KafkaQueue
-from service.transports.kafka.source import KafkaSource
-from service.workers.link import Link
-from service.workers.work import perform
+from service.broker.cluster import Cluster
+from service.jobs import wire
+from service.jobs.outcomes import FinishedJob, Outcome, Status, Stopwatch
+from service.jobs.records import Job, Ticket
+from service.queues import FramedJob
+from service.queues.kafka import KafkaQueue
+from service.queues.kafka_consumer import KafkaJobConsumer
+from service.queues.sqlite import SqliteConsumer, SqliteQueue
+from service.settings.live import LiveConfig
+from service.sinks.completions import CompletionReader
+from service.sinks.store import StoreSink
+from service.sinks.topics import TopicSink
+from service.storage.database import Database, claimed
+from service.storage.results import ResultStore
+from service.threads import in_background
+from service.workers.heartbeat import Heartbeat
+from service.workers.loop import Worker
 from tests.support import until
 
 
@@ -30,39 +34,52 @@ class Rig:
     """A queue with one worker, named "w"."""
 
     def __init__(self, stack, config, folder, bootstrap):
-        self.heard, self.config, self.store = [], config, ResultStore(stack.enter_context(claimed(folder)))
+        self.heard = []
+        self.config = config
+        self.store = ResultStore(stack.enter_context(claimed(folder)))
         if bootstrap:
-            cluster = Cluster(bootstrap, config)
-            cluster.create_topics(["readings"])
-            self.open_source = lambda: KafkaSource(cluster, "w")
-            self.queue = KafkaQueue(cluster, self.store, self.heard.append)
+            self._open_kafka(stack, Cluster(bootstrap, config))
         else:
-            ours, theirs = (Connection(end.detach()) for end in socket.socketpair())
-            threading.Thread(target=self._listen, args=(ours,), daemon=True).start()
-            stack.callback(theirs.close)
-            self.open_source = lambda: EmbeddedSource(Database(folder), "w", Link(theirs))
-            workers = SimpleNamespace(names=["w"], is_down=lambda _: False, wake=lambda _: ours.send_bytes(b"!"))
-            self.queue = EmbeddedQueue(self.store, workers, self.heard.append)
+            self._open_sqlite(folder)
         stack.enter_context(closing(self.queue))
-        self.source = self.open_source()
-        stack.callback(lambda: self.source.close())
-        until(lambda: self.source.take(0.05) is None and self.queue.backlogs())
+        self._start_worker()
+        stack.callback(lambda: self.consumer.close())
+        until(lambda: self.consumer.take(0.05) is None and self.queue.backlogs())
 
-    def _listen(self, connection):
-        with connection, pytest.raises((EOFError, OSError)):
-            while True:
-                self.heard.append(wire.decode_completion(connection.recv_bytes())[0])
+    def _open_kafka(self, stack, cluster):
+        cluster.create_topics(["readings"])
+        producer = cluster.broker.producer()
+        stack.callback(producer.close, timeout=5)
+        self.queue = KafkaQueue(cluster, producer, self.store)
+        self._sink = TopicSink(cluster, producer)
+        self._open_consumer = lambda: KafkaJobConsumer(cluster, "w")
+        reader = CompletionReader(cluster, self.store, self.heard.append, lambda _: None)
+        stack.enter_context(in_background("completions", reader.run))
+
+    def _open_sqlite(self, folder):
+        woken = threading.Semaphore(0)
+        workers = SimpleNamespace(names=["w"], is_running=lambda _: True, wake=lambda _: woken.release())
+        self.queue = SqliteQueue(self.store, StoreSink(self.store, self.heard.append), workers)
+        theirs = ResultStore(Database(folder))
+        self._sink = StoreSink(theirs, self.heard.append)
+        self._open_consumer = lambda: SqliteConsumer(theirs, "w", lambda seconds: woken.acquire(timeout=seconds))
+
+    def _start_worker(self):
+        self.consumer = self._open_consumer()
+        self._worker = Worker("w", self.config, self.consumer, self._sink, Heartbeat(), {})
+
+    def restart_worker(self):
+        self.consumer.close()
+        self._start_worker()
 
     def job(self, id, priority=0, stream="readings"):
         job = Job(
             Ticket(id, stream, 2, "w", "fast", priority, time.time(), time.time()), RecordTable([{"wind": 2}, {}])
         )
-        return job, wire.encode_job(job)
+        return FramedJob(job, wire.encode_job(job))
 
     def work(self):
-        job, stopwatch = until(lambda: self.source.take(0.2))
-        self.source.finish(job, perform(job, self.config, 0), stopwatch)
-        return job.ticket.id
+        return until(lambda: self._worker.take_turn(0.2)).job.ticket.id
 
     def status(self, id):
         return self.store.record(id).status
@@ -84,22 +101,20 @@ def test_a_job_is_queued_then_done_stored_and_reported(rig):
     [done] = until(lambda: rig.heard)
     assert (done.ticket.id, done.worker, len(done.changes), rig.status("a")) == ("a", "w", 1, "cleaned")
     assert rig.store.result("a").changes.new.tolist() == [2]
-    until(lambda: not any(rig.queue.backlogs()["w"].values()))
+    until(lambda: rig.consumer.take(0.05) is None and not any(rig.queue.backlogs()["w"].values()))
 
 
 def test_the_most_urgent_job_goes_first_and_then_the_oldest(rig):
     for id, priority in (("a", 1), ("b", 1), ("urgent", 0), ("c", 1), ("d", 1)):
         rig.queue.put([rig.job(id, priority)])
-    rig.source.close()
-    rig.source = rig.open_source()
+    rig.restart_worker()
     assert [rig.work() for _ in range(5)] == ["urgent", "a", "b", "c", "d"]
 
 
 def test_a_job_that_was_taken_but_not_finished_is_taken_again(rig):
     rig.queue.put([rig.job("a")])
-    until(lambda: rig.source.take(0.2))
-    rig.source.close()
-    rig.source = rig.open_source()
+    until(lambda: rig.consumer.take(0.2))
+    rig.restart_worker()
     assert rig.work() == "a"
 
 
@@ -116,18 +131,18 @@ def test_a_job_that_cannot_be_done_fails_with_its_reason_and_keeps_its_rows(rig)
 
 
 def test_a_damaged_job_holds_up_no_other_and_tidying_takes_only_what_is_done(rig):
-    rig.queue.put([(rig.job("damaged")[0], b"\x01\x00 no frame")])
+    rig.queue.put([FramedJob(rig.job("damaged").job, b"\x01\x00 no frame")])
     rig.queue.put([rig.job("a")])
     assert rig.work() == "a"
-    until(lambda: rig.source.take(0.05) is None and not any(rig.queue.backlogs()["w"].values()))
+    until(lambda: rig.consumer.take(0.05) is None and not any(rig.queue.backlogs()["w"].values()))
     rig.queue.put([rig.job("b")])
     rig.queue.tidy()
-    rig.source.close()
-    rig.source = rig.open_source()
+    rig.restart_worker()
     assert rig.work() == "b"
 
 
 def test_a_job_can_be_passed_on_without_a_worker(rig):
-    rig.queue.pass_on(*rig.job("a"), Outcome(Status.DISCARDED, None, Changes.none()))
+    raw = Outcome(Status.DISCARDED, None, Changes.none())
+    rig.queue.pass_on(FinishedJob(*rig.job("a"), raw, None, Stopwatch()))
     until(lambda: rig.status("a") == "discarded" and rig.heard)
-    assert rig.source.take(0.05) is None
+    assert rig.consumer.take(0.05) is None

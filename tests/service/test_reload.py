@@ -61,3 +61,16 @@ def test_invalid_settings_are_refused_and_the_old_ones_stay_even_for_a_restarted
     errors = [entry["message"] for entry in map(json.loads, log.read_text().splitlines()) if entry["level"] == "error"]
     assert len(errors) == 1
     assert 'Did you mean "beta"' in errors[0]
+
+
+def test_a_finished_result_stays_as_it_was_after_a_tuning_without_its_column(own_workspace, frame, tmp_path):
+    def result():
+        return [server.get(f"/v1/batches/{id}/{part}").data for part in ("rows", "changes")]
+
+    with serving(own_workspace, tmp_path / "data", "--workers", 1) as server:
+        id = server.clean("sensor,wind,pm25\na,7.9,20\na,,21\na,8.1,22\n")["id"]
+        before = result()
+    cleanlane.tune(frame[:1000].drop(columns="wind"), budget=0.001).save(own_workspace)
+    with serving(own_workspace, tmp_path / "data", "--workers", 1) as server:
+        assert result() == before
+    assert json.loads(before[0])[0]["wind"] == 7.9

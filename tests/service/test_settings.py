@@ -4,7 +4,8 @@ import pytest
 
 from cleanlane import WorkspaceError
 from cleanlane.workspace.folder import open_workspace
-from service.settings import add_routing_table, beta_for, load_settings, profiles_of
+from service.settings.loading import load_settings
+from service.settings.routing import add_routing_table, beta_for, profiles_of
 
 
 def settings_with(workspace, text, **environment):
