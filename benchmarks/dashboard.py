@@ -9,7 +9,7 @@ from threading import Event, Thread
 from benchmarks.browser import chromium
 from benchmarks.common import spread, two_stations
 from benchmarks.http_rate import FAST_LANE, service_rate
-from service.client import Client, local_service
+from service.loadtest.client import Client, local_service
 
 ROUNDS, SECONDS = 8, 4
 

@@ -16,8 +16,8 @@ from benchmarks.common import spread
 from benchmarks.live import capacity
 from benchmarks.processes import LocalServe
 from service.commands.plots import BLUE, GREEN, GREY, ORANGE
-from service.traffic import SpoiledBatch, poisson_ticks
-from service.trial import Errors, run_trial
+from service.loadtest.traffic import SpoiledBatch, poisson_ticks
+from service.loadtest.trial import Errors, run_trial
 from simulation.trace import Timing
 
 ROUNDS, SECONDS, BURSTS = 3, 24, (6.5, 13, 20)  # an hour a second

@@ -26,9 +26,9 @@ import cleanlane
 from benchmarks.common import kept
 from benchmarks.processes import LocalBroker, LocalServe
 from cleanlane.tables.formats import Format
+from service.broker.clients import Broker
 from service.demo.fleet import SENSORS, synthetic_fleet
 from service.errors import QueuesFullError, UnavailableError
-from service.transports.kafka.clients import Broker
 
 Answer = TypeVar("Answer")
 BATCH_ROWS, PATIENCE = 100, 180

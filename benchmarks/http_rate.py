@@ -22,7 +22,7 @@ from benchmarks.common import spread
 from benchmarks.processes import LocalServe
 from cleanlane.evolution.tracker import Tracker
 from cleanlane.tables.formats import read_body
-from service.traffic import SpoiledBatch
+from service.loadtest.traffic import SpoiledBatch
 
 ROUNDS, SECONDS, CONNECTIONS, IN_FLIGHT, IDLE_BATCHES = 5, 5, 8, 4, 40
 FAST_LANE = {"CLEANLANE_ROUTING_LANES": '["fast"]'}

@@ -25,8 +25,8 @@ from cleanlane.lane.changes import Changes
 from cleanlane.lane.cleaned import cleaned_table
 from cleanlane.processes import ONE_THREAD
 from cleanlane.tables.formats import Format, read_body
-from service.traffic import SpoiledBatch
-from service.transports.kafka.clients import Broker, confirm
+from service.broker.clients import Broker, confirm
+from service.loadtest.traffic import SpoiledBatch
 
 ROUNDS, PARTITIONS, BATCHES, SENSORS, READINGS = 3, 12, 1500, 5000, 80_000
 _PATIENCE = 300  # seconds

@@ -48,11 +48,12 @@ def health_over_fast(workspace: Path, batches: Sequence[pd.DataFrame]) -> list[f
     schema, ratios = stream.schema, []
     tables = [FrameTable(batch) for batch in batches]
     for _ in range(ROUNDS + 1):
-        monitor, sequencer = Monitor(stream.health, MAX_KEYS), Sequencer(stream, MAX_KEYS)
+        monitor = Monitor(stream.health, MAX_KEYS)
+        sequencer = Sequencer()
         health = fast = 0.0
         for table in tables:
             readings = schema.read(table)
-            context = sequencer.advance(readings, schema)
+            context = sequencer.advance(stream, readings, schema)
             health += timeit(partial(monitor.advance, readings), number=1)
             fast += timeit(partial(clean_batch, stream.lane("fast"), table, readings, schema, context), number=1)
         ratios.append(health / fast)

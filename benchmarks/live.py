@@ -14,10 +14,10 @@ from scipy.stats import norm
 
 from benchmarks.common import two_stations
 from cleanlane.workspace.folder import save_stream
-from service.client import Client, local_service
 from service.commands.validate import Options, run_validate
-from service.traffic import SpoiledBatch, poisson_ticks
-from service.trial import Errors, Trial, run_trial
+from service.loadtest.client import Client, local_service
+from service.loadtest.traffic import SpoiledBatch, poisson_ticks
+from service.loadtest.trial import Errors, Trial, run_trial
 
 Batches = Sequence[SpoiledBatch]
 

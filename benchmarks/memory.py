@@ -7,7 +7,7 @@ import psutil
 
 from benchmarks.http_rate import FAST_LANE, service_rate
 from benchmarks.processes import LocalServe
-from service.traffic import SpoiledBatch
+from service.loadtest.traffic import SpoiledBatch
 
 USUAL_SECONDS = 15
 

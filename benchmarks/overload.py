@@ -14,8 +14,8 @@ import psutil
 from benchmarks.common import two_stations
 from benchmarks.processes import LocalBroker, LocalServe
 from cleanlane.tables.formats import Format
+from service.broker.clients import Broker
 from service.errors import QueuesFullError
-from service.transports.kafka.clients import Broker
 
 SETTINGS = {"CLEANLANE_ROUTING_LANES": '["thorough"]', "CLEANLANE_SERVICE_MAX_RESULT_BYTES": str(100 * 2**20)}
 

@@ -13,7 +13,7 @@ from typing import Self
 
 import psutil
 
-from service.client import Client, free_port
+from service.loadtest.client import Client, free_port
 
 _BROKER = Path(__file__).resolve().parents[1] / "deploy/kafka/broker.py"
 

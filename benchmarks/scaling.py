@@ -12,7 +12,7 @@ import numpy as np
 from cleanlane.tables.delimited import write_delimited
 from cleanlane.tables.profile import Hints, find_schema
 from service.demo.fleet import synthetic_fleet
-from service.traffic import spoil
+from service.loadtest.traffic import spoil
 
 SHAPES = {"usual": (10_000, 4), "ten times the rows": (100_000, 4), "ten times, in 5,000 keys": (80, 5000)}
 BUDGET = 20

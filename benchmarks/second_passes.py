@@ -8,8 +8,8 @@ import numpy as np
 
 from benchmarks.common import two_stations
 from benchmarks.processes import LocalBroker, LocalServe
-from service.traffic import SpoiledBatch, poisson_ticks
-from service.trial import Errors, run_trial
+from service.loadtest.traffic import SpoiledBatch, poisson_ticks
+from service.loadtest.trial import Errors, run_trial
 
 BURST_SECONDS, QUIET_SECONDS = 4, 25
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from benchmarks.cases import Case, repair
 from cleanlane.tables.formats import Format
-from service.client import local_service
+from service.loadtest.client import local_service
 
 ROWS = 3000
 

@@ -15,7 +15,7 @@ from benchmarks.cases import repair
 from benchmarks.common import kept
 from benchmarks.fault_sets import read_set, shared
 from cleanlane.tables.formats import Format
-from service.client import local_service
+from service.loadtest.client import local_service
 
 SIZES = 1, 10, 500
 FIELDS = ["row", "column", "flag", "fault", "step"]
