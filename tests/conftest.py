@@ -33,7 +33,8 @@ def pytest_collection_modifyitems(items):
 def pytest_runtest_makereport():
     report = yield
     if report.skipped and os.environ.get("CI") == "true":
-        report.outcome, report.longrepr = "failed", f"nothing may be skipped in CI. {report.longrepr[2]}"
+        report.outcome = "failed"
+        report.longrepr = f"nothing may be skipped in CI. {report.longrepr[2]}"
     return report
 
 
@@ -98,7 +99,8 @@ def batches(fleet, stream):
 @pytest.fixture(scope="session")
 def secure_listener(tmp_path_factory):
     """A port, a certificate and the broker's settings for SASL over TLS beside its plain listener."""
-    folder, port = tmp_path_factory.mktemp("tls"), free_port()
+    folder = tmp_path_factory.mktemp("tls")
+    port = free_port()
     subject = (
         "-subj",
         "/CN=127.0.0.1",

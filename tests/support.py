@@ -89,7 +89,8 @@ class Server:
 
     def post(self, body, type="text/csv", stream="readings", query="", **headers):
         if not isinstance(body, bytes | str):
-            body, type = json.dumps(body), "application/json"
+            body = json.dumps(body)
+            type = "application/json"
         headers = (
             self.headers | {"Content-Type": type} | {name.replace("_", "-"): value for name, value in headers.items()}
         )

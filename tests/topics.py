@@ -13,7 +13,8 @@ class Topics:
     """A service's topics under a prefix of their own."""
 
     def __init__(self, broker, prefix=None):
-        self.broker, self.prefix = broker, prefix or "t" + secrets.token_hex(4)
+        self.broker = broker
+        self.prefix = prefix or "t" + secrets.token_hex(4)
         self.clients = clients.Broker(broker)
         self.settings = {"kafka_prefix": self.prefix, "kafka_partitions": 4}
         self.input = f"{self.prefix}.in.readings"
@@ -26,7 +27,8 @@ class Topics:
 
     def read(self, suffix, count, revision=None):
         """The first message of each identity, once there are this many. With a revision, only those of it."""
-        topic, found = f"{self.prefix}.{suffix}", {}
+        topic = f"{self.prefix}.{suffix}"
+        found = {}
         with closing(self.clients.reader()) as consumer:
             consumer.assign([TopicPartition(topic, number) for number in consumer.partitions_for_topic(topic)])
 

@@ -34,7 +34,7 @@ _READING = {
 }
 
 
-_LONGEST_KEY_KEPT = 200
+_LONGEST_KEY_KEPT = 200  # bytes, in the cache of hashes
 _hash = lru_cache(maxsize=2**15)(murmur2)
 
 
@@ -136,7 +136,8 @@ def _security(settings: KafkaSettings) -> dict[str, object]:
     options: dict[str, object] = {"security_protocol": settings.security_protocol}
     if "SSL" in settings.security_protocol:
         try:
-            options["ssl_context"] = context = ssl.create_default_context(cafile=settings.ssl_cafile)
+            context = ssl.create_default_context(cafile=settings.ssl_cafile)
+            options["ssl_context"] = context
             if settings.ssl_certfile:
                 context.load_cert_chain(settings.ssl_certfile, settings.ssl_keyfile, os.environ.get(SSL_PASSWORD, ""))
         except OSError as error:
@@ -146,7 +147,8 @@ def _security(settings: KafkaSettings) -> dict[str, object]:
         if not (settings.sasl_username and os.environ.get(SASL_PASSWORD)):
             raise WorkspaceError(f"SASL needs a user name and a password. Set kafka.sasl_username and {SASL_PASSWORD}.")
         options["sasl_mechanism"] = settings.sasl_mechanism
-        options |= {"sasl_plain_username": settings.sasl_username, "sasl_plain_password": os.environ[SASL_PASSWORD]}
+        options["sasl_plain_username"] = settings.sasl_username
+        options["sasl_plain_password"] = os.environ[SASL_PASSWORD]
     return options
 
 

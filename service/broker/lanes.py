@@ -20,7 +20,8 @@ def publish_lanes(cluster: Cluster, producer: Any, tuned: Stream, version: str) 
         files = tuned.files(version)
     except FileNotFoundError:
         return
-    if len(frame := frames.pack({"files": list(files)}, *files.values())) > MAX_MESSAGE_BYTES - 2**16:
+    frame = frames.pack({"files": list(files)}, *files.values())
+    if len(frame) > MAX_MESSAGE_BYTES - 2**16:
         log.warning("the lanes %s are too large for Kafka. Copy the workspace to each worker's machine.", version)
         return
     with cluster.broker.reaching():

@@ -10,6 +10,9 @@ from routing.scenario import DISCARD, Scenario
 from routing.solver import QUICK, solve
 
 _SHARE_OF_A_CORE = 0.005  # however many pages are open; an outlook that is slow to work out is renewed less often
+_LEAST_GAIN = 0.005  # in F; a smaller one is not worth advice
+_CURVE_POINTS = 14
+_CURVE_POINTS_OF_SEVERAL_STREAMS = 6  # each takes far longer to solve
 
 
 class Outlook:
@@ -49,7 +52,8 @@ def what_if(scenario: Scenario, beta: float, rate: float, workers: int) -> dict[
 
 
 def _work_out(scenario: Scenario) -> dict[str, Any]:
-    curve = analysis.frontier(scenario, 14 if len(scenario.streams) == 1 else 6)
+    points = _CURVE_POINTS if len(scenario.streams) == 1 else _CURVE_POINTS_OF_SEVERAL_STREAMS
+    curve = analysis.frontier(scenario, points)
     always: dict[str, dict[str, Any]] = {}
     for index, lane in enumerate(scenario.options):
         if lane.name in ("fast", "thorough"):
@@ -66,10 +70,10 @@ def _work_out(scenario: Scenario) -> dict[str, Any]:
 
 def _advice(scenario: Scenario, least_failure: float) -> str:
     now = solve(scenario, effort=QUICK)
-    if now.feasible and now.figures.failure <= least_failure + 0.005:
+    if now.feasible and now.figures.failure <= least_failure + _LEAST_GAIN:
         return "There is time to give nearly every batch the best lane. Nothing needs changing."
     more = solve(scenario.model_copy(update={"workers": (scenario.workers or 0) + 1}), effort=QUICK)
-    if more.feasible and (not now.feasible or more.figures.failure < now.figures.failure - 0.005):
+    if more.feasible and (not now.feasible or more.figures.failure < now.figures.failure - _LEAST_GAIN):
         return (
             f"One more worker, on a core of its own, would bring the planted error left to {more.figures.failure:.0%}."
         )

@@ -16,7 +16,7 @@ from service.dashboard.routes import Dashboard
 from service.events import Events
 from service.http.app import make_app
 from service.http.batches import BatchRoutes
-from service.intake.door import Intake
+from service.intake.entry import Intake
 from service.intake.schemas import Schemas
 from service.intake.stream import IntakeParts
 from service.runtime import upkeep

@@ -62,7 +62,8 @@ def profiles_of(workspace: Workspace, settings: Settings) -> list[StreamProfile]
 
 def beta_for(stream: Stream) -> float:
     """The beta to start from: thorough is worth its wait, against every other lane, until it is 70% busy."""
-    fast, thorough = stream.lanes["fast"], stream.lanes["thorough"]
+    fast = stream.lanes["fast"]
+    thorough = stream.lanes["thorough"]
     slow = thorough.seconds_per_batch + HANDLING_SECONDS
     against = {
         name: suggested_beta(lane.seconds_per_batch + HANDLING_SECONDS, slow, lane.failure - thorough.failure)

@@ -10,7 +10,7 @@ from typing import Protocol
 from service.broker.cluster import Cluster
 from service.control.dispatch import Dispatcher
 from service.events import Events
-from service.intake.door import Intake
+from service.intake.entry import Intake
 from service.intake.schemas import Schemas
 from service.settings.live import LiveConfig
 from service.sinks.topics import TopicSink

@@ -7,7 +7,7 @@ from dataclasses import replace
 from cleanlane.errors import CleanlaneError, InputError
 from cleanlane.tables.records import RecordTable
 from service.errors import QueuesFullError
-from service.intake.door import Intake
+from service.intake.entry import Intake
 from service.intake.offers import Offer
 from service.jobs.outcomes import DeadLetter
 from service.settings.live import LiveConfig

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from service.control.dispatch import Dispatcher
 from service.control.planning import Planning
-from service.intake.door import Intake
+from service.intake.entry import Intake
 from service.settings.live import LiveConfig
 from service.sources.registry import Sources
 from service.watchers.timings import Timings

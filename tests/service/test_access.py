@@ -60,7 +60,8 @@ def test_kafka_is_reached_over_tls_with_sasl_and_the_password_is_shown_nowhere(
         admin.alter_user_scram_credentials(
             [UserScramCredentialUpsertion("fleet", ScramMechanism.SCRAM_SHA_512, PASSWORD)]
         )
-    scram, address = secure | {"CLEANLANE_KAFKA_SASL_MECHANISM": "SCRAM-SHA-512"}, secure_listener.address
+    scram = secure | {"CLEANLANE_KAFKA_SASL_MECHANISM": "SCRAM-SHA-512"}
+    address = secure_listener.address
     with (
         (tmp_path / "log").open("w") as log,
         serving(workspace, tmp_path, "--kafka", address, "--workers", 1, env=secure, log=log) as server,

@@ -27,7 +27,9 @@ def metric(server, name):
 def test_a_burst_is_cleaned_again_thoroughly_and_rows_that_break_a_check_are_dead_letters(
     transport, own_workspace, batches, frame, tmp_path
 ):
-    (topics, options, settings), burst, expected = transport, batches[:12], []
+    topics, options, settings = transport
+    burst = batches[:12]
+    expected = []
     stream = open_workspace(own_workspace).stream()
     sequencer = Sequencer()
     for table in (read_body(batch.body) for batch in burst):

@@ -37,7 +37,8 @@ def browser():
 @pytest.fixture
 def page(browser):
     with browser.new_page(viewport={"width": 1300, "height": 2200}) as page:
-        page.errors, page.urls = [], []
+        page.errors = []
+        page.urls = []
         page.on("console", lambda message: message.type == "error" and page.errors.append(message.text))
         page.on("pageerror", lambda error: page.errors.append(str(error)))
         page.on("request", lambda request: page.urls.append(request.url))

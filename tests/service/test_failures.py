@@ -179,7 +179,8 @@ def test_an_interrupted_tune_leaves_the_workspace_whole_and_no_process(own_works
     def contents():
         return {file: file.read_bytes() for file in own_workspace.rglob("*") if file.is_file()}
 
-    before, sample = contents(), tmp_path / "sample.csv"
+    before = contents()
+    sample = tmp_path / "sample.csv"
     sample.write_bytes(batches[0].body)
     command = [CLEANLANE, "tune", sample, "--out", own_workspace, "--budget", 9]
     with started(command, stderr=subprocess.PIPE, preexec_fn=heed_interrupts) as tune:

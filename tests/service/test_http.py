@@ -35,7 +35,8 @@ def dirty(batches, request):
 def test_a_batch_is_accepted_and_comes_back_as_the_library_cleans_it(server, cleaner, dirty):
     answer = server.post(dirty.to_csv(index=False))
     assert (answer.status, set(answer.json())) == (202, {"id", "status"})
-    record, expected = server.finished(answer.json()["id"]), cleaner.clean(dirty, "fast")
+    record = server.finished(answer.json()["id"])
+    expected = cleaner.clean(dirty, "fast")
     assert (record["status"], record["lane"], record["stream"]) == ("cleaned", "fast", "readings")
     assert 0 < record["response_time"] <= record["end_to_end_time"]
     path = answer.headers["Location"]

@@ -56,7 +56,8 @@ def test_each_message_comes_out_in_its_shape_and_a_bad_one_alone_is_set_aside(wo
     bad = [b'{"wind": ', b"\xff\x00\xfe", b'{"wind": 1, "time": "soon"}', b'{"colour": "red"}']
     with serving(workspace, tmp_path, "--kafka", topics.broker, "--lane", "fast", **topics.settings) as server:
         sources = topics.send(*good, *bad, json.dumps(reading(7, 3.6)).encode(), headers=[("trace", b"\xff")])
-        out, dead = topics.read("out.readings", 6), topics.read("dead", 4)
+        out = topics.read("out.readings", 6)
+        dead = topics.read("dead", 4)
         changes = topics.read("changes.readings", 2)
         assert server.clean([reading(8, 3.7), reading(9, None)])["rows"][1]["wind"] == pytest.approx(3.7, abs=0.2)
     array, lines, table, single, tombstone = (out[source] for source in sources[:5])
@@ -75,10 +76,12 @@ def test_each_message_comes_out_in_its_shape_and_a_bad_one_alone_is_set_aside(wo
 
 def test_gzip_and_workbooks_come_out_unpacked_and_a_message_over_a_limit_is_set_aside(workspace, topics, tmp_path):
     pd.DataFrame({"sensor": ["007"] * 3, "wind": [2.5, None, 2.7]}).to_excel(book := io.BytesIO(), index=False)
-    bomb, wide = gzip.compress(b"wind\n" + b"1\n" * 2**24), json.dumps({f"c{n}": 1 for n in range(3000)} | {"wind": 1})
+    bomb = gzip.compress(b"wind\n" + b"1\n" * 2**24)
+    wide = json.dumps({f"c{n}": 1 for n in range(3000)} | {"wind": 1})
     with serving(workspace, tmp_path, "--kafka", topics.broker, "--workers", 1, "--lane", "fast", **topics.settings):
         sources = topics.send(bomb, wide.encode(), gzip.compress(b'{"wind": 2.5}'), book.getvalue())
-        out, dead = topics.read("out.readings", 2), topics.read("dead", 2)
+        out = topics.read("out.readings", 2)
+        dead = topics.read("dead", 2)
     assert [re.search(r"limits\.(\w+)", header(dead[s], "reason"))[1] for s in sources[:2]] == [
         "max_body_bytes",
         "max_columns",

@@ -17,7 +17,8 @@ def test_a_new_objective_tuning_and_stream_are_taken_up_and_no_batch_is_lost(
 ):
     topics = transport == "kafka" and request.getfixturevalue("topics")
     options, settings = (("--kafka", topics.broker), topics.settings) if topics else ((), {})
-    probe, done = [{"rain": 1.5}, {"rain": None}, {"rain": 2.5}], threading.Event()
+    probe = [{"rain": 1.5}, {"rain": None}, {"rain": 2.5}]
+    done = threading.Event()
     with serving(own_workspace, tmp_path / "data", *options, **settings) as server, ThreadPoolExecutor(1) as pool:
         flow = takewhile(lambda _: not done.is_set(), cycle(batches))
         statuses = pool.submit(lambda: [server.clean(batch.body)["status"] for batch in flow])
@@ -46,7 +47,8 @@ def test_a_new_objective_tuning_and_stream_are_taken_up_and_no_batch_is_lost(
 def test_invalid_settings_are_refused_and_the_old_ones_stay_even_for_a_restarted_worker(
     own_workspace, batches, tmp_path
 ):
-    file, log = own_workspace / "cleanlane.toml", tmp_path / "log"
+    file = own_workspace / "cleanlane.toml"
+    log = tmp_path / "log"
     valid = file.read_text()
     with (
         log.open("w") as stderr,

@@ -36,11 +36,13 @@ def history(workspace):
 
 @pytest.mark.parametrize("name", DRIFT)
 def test_real_drift_runs_through_one_service_and_its_changes_are_those_on_record(name, shared, tmp_path):
-    files, workspace = sorted((shared / "data/drift" / name).iterdir()), tmp_path / "workspace"
+    files = sorted((shared / "data/drift" / name).iterdir())
+    workspace = tmp_path / "workspace"
     cleanlane("tune", files[0], "--out", workspace, "--budget", 0.5)
     with serving(workspace, tmp_path / "data", "--workers", 1) as server:
         for file in (*files, files[0]):
-            answer, sent = server.clean(file.read_bytes()), pd.read_csv(file, sep="," if name == "covid" else r"\s+")
+            answer = server.clean(file.read_bytes())
+            sent = pd.read_csv(file, sep="," if name == "covid" else r"\s+")
             assert (answer["status"], len(answer["rows"]), list(answer["rows"][0])) == ("cleaned", len(sent), [*sent])
         assert b'cleanlane_schema_changes_total{operation="rename"' in server.get("/metrics").data
     changes = [version["changes"] for version in history(workspace)[1:]]
@@ -49,7 +51,8 @@ def test_real_drift_runs_through_one_service_and_its_changes_are_those_on_record
 
 
 def test_a_file_is_previewed_cleaned_asked_about_settled_and_rolled_back(own_workspace, frame, tmp_path):
-    rows, using = frame[6000:6400].reset_index(drop=True), ("--using", own_workspace)
+    rows = frame[6000:6400].reset_index(drop=True)
+    using = ("--using", own_workspace)
     rows.loc[50, ["pm25", "wind"]] = np.nan
     rows = (
         rows.assign(a=rows.pm25, b=(rows.pm25 + 0.1).round(1)).drop(columns="pm25").rename(columns={"wind": "[red]w"})
