@@ -1,17 +1,20 @@
-"""What a version makes of a stream: aliases for its lanes, and what its changes mean for each step."""
+"""Carrying out the actions that the decision tree gives for a version's changes. Nothing else decides them.
 
-from collections import defaultdict
-from collections.abc import Sequence
+| Action                    | Carried out by                                |
+|---------------------------|-----------------------------------------------|
+| `ALIAS`                   | `Adaptation.stream` and `Adaptation.prepared` |
+| `STOP`                    | `Adaptation.prepared`                         |
+| `FIT_NEW_COLUMN`, `REFIT` | The refit that `calls_for_refit` asks for     |
+"""
+
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from cleanlane.evolution.tree import Leaf, decide
-from cleanlane.lane.lane import Lane
-from cleanlane.lane.repeats import row_steps
-from cleanlane.lane.text import with_allowed_words
-from cleanlane.steps.scope import Operator, Roles
+from cleanlane.evolution.operators import StreamOperators
+from cleanlane.evolution.tree import Action, Leaf
 from cleanlane.tables.records import RecordTable
-from cleanlane.tables.schema import Schema, match_names
+from cleanlane.tables.schema import match_names
 from cleanlane.tables.table import Table
 from cleanlane.workspace.state import Stream
 from cleanlane.workspace.versions import Change, Operation, Version
@@ -24,77 +27,105 @@ class Adaptation:
     version: Version
     lanes: Stream  # as tuned or refitted, by the workspace's names
     ours: dict[str, str]  # the workspace's name for each of the version's columns, as these batches spell it
-    omitted: tuple[str, ...]  # by the workspace's names: those that they leave out
+    omitted: tuple[str, ...]  # the version's columns that these batches leave out, by the workspace's names
+    stopped: frozenset[str]  # the lanes' measurements that are no longer expected
 
     @classmethod
-    def of(cls, version: Version, lanes: Stream, sent: Sequence[str]) -> "Adaptation":
-        """For batches that have these of the version's columns."""
-        spelled = match_names(list(version.columns), sent)
-        present = {theirs: version.columns[name] for name, theirs in spelled.items()}
-        absent = {name: ours for name, ours in version.columns.items() if ours not in present.values()}
-        return cls(version, lanes, present | absent, tuple(set(absent.values())))
+    def of(
+        cls, version: Version, lanes: Stream, sent: Sequence[str], operators: StreamOperators | None = None
+    ) -> "Adaptation":
+        """For batches that have the `sent` ones of the version's columns.
+
+        `operators` are those of `lanes`. A caller that adapts often passes them, so that they are listed only once.
+        """
+        operators = operators or StreamOperators(lanes)
+        columns = version.columns
+        present = {spelling: columns[name] for name, spelling in match_names(list(columns), sent).items()}
+        present_names = set(present.values())
+        absent = {name: ours for name, ours in columns.items() if ours not in present_names}
+
+        def is_aliased(name: str, ours: str) -> bool:
+            return name != ours and Action.ALIAS in operators.actions(Change(Operation.RENAME, name, old=ours))
+
+        def is_stopped(name: str) -> bool:
+            return Action.STOP in operators.actions(Change(Operation.DELETE, name))
+
+        deleted = {column.name for column in lanes.schema.measurements}.difference(columns.values())
+        return cls(
+            version=version,
+            lanes=lanes,
+            ours={name: ours if is_aliased(name, ours) else name for name, ours in (present | absent).items()},
+            omitted=tuple(set(absent.values())),
+            stopped=frozenset(filter(is_stopped, deleted)),
+        )
 
     @cached_property
     def stream(self) -> Stream:
-        """The lanes, for the table that `prepared` gives."""
-        schema = self.lanes.schema.with_aliases((ours, sent) for ours, sent in self._main.items() if ours != sent)
+        """The lanes, with the aliases and the date order of the table that `prepared` gives."""
+        aliases = [(ours, name) for ours, name in self._prepared_names.items() if ours != name]
+        schema = self.lanes.schema.with_aliases(aliases)
         if schema.time and self.version.date_order:
             schema = replace(schema, time=replace(schema.time, date_order=self.version.date_order))
         return self.lanes if schema == self.lanes.schema else replace(self.lanes, schema=schema)
 
     @cached_property
     def renames(self) -> dict[str, str]:
-        """What turns the names that were sent into the workspace's."""
+        """The workspace's name for each column that is sent under another."""
         return {sent: ours for sent, ours in self.ours.items() if sent != ours}
 
-    @cached_property
-    def _main(self) -> dict[str, str]:
-        """The name of each column in the prepared table."""
-        keeps_names = self.lanes.settings.names == "sent"
-        return {ours: sent if keeps_names else ours for sent, ours in reversed(self.ours.items())}
-
     def prepared(self, table: Table, *, is_gathered: bool = False) -> Table:
-        """The batch as the lanes are to see it. One gathered from single readings has every measurement."""
+        """The batch as the lanes are to see it.
+
+        A column that some records have under its old name, and some under its new one, is joined into one.
+        A batch that `is_gathered` from single readings gets every expected measurement, so that gaps are filled.
+        """
         if self.renames and self.lanes.settings.names == "workspace":
             table = table.renamed(self.renames)
         if not isinstance(table, RecordTable) or not (is_gathered or self.renames):
             return table
-        joined = {s: self._main[ours] for s, ours in self.ours.items() if s != self._main[ours] and s in table.names}
-        measured = (column.name for column in self.lanes.schema.measurements if is_gathered)
-        return table.aligned([self._main[name] for name in measured if name in self._main], joined)
+        names = self._prepared_names
+        joined = {sent: names[ours] for sent, ours in self.ours.items() if sent != names[ours] and sent in table.names}
+        measurements = self.lanes.schema.measurements if is_gathered else ()
+        expected = [names.get(column.name, column.name) for column in measurements if column.name not in self.stopped]
+        return table.aligned(expected, joined)
 
-
-def operators_of(lane: Lane, schema: Schema) -> list[Operator]:
-    """Each of a lane's steps on each of its columns, the steps that the settings turn on included."""
-    measurements, texts = (tuple(column.name for column in part) for part in (schema.measurements, schema.texts))
-    roles = Roles(measurements, texts, (schema.key,) if schema.key else (), schema.time.columns if schema.time else ())
-    text = with_allowed_words(lane.text, schema)
-    stages = (*lane.stages, *(text.stages if text else ()), *((step, None) for step in row_steps(schema)))
-    return [operator for step, state in stages for operator in step.operators(roles, state)]
+    @cached_property
+    def _prepared_names(self) -> dict[str, str]:
+        """Each column's name in the prepared table, by the workspace's. Of several that are sent, it is the first."""
+        keeps_sent_names = self.lanes.settings.names == "sent"
+        return {ours: sent if keeps_sent_names else ours for sent, ours in reversed(self.ours.items())}
 
 
 def effects(change: Change, stream: Stream) -> dict[Leaf, list[str]]:
-    """The steps of all lanes, by what the change does to them. A step is unaffected only if it is so in all columns."""
-    operators = [operator for lane in stream.lanes.values() for operator in operators_of(lane, stream.schema)]
-    by_step: defaultdict[str, set[Leaf]] = defaultdict(set)
-    for operator in operators:
-        by_step[operator.step] |= {decide(operator, part) for part in change.in_effect()}
-    by_leaf: defaultdict[Leaf, list[str]] = defaultdict(list)
-    for step, leaves in by_step.items():
-        for leaf in leaves - {Leaf.UNAFFECTED} or leaves:
-            by_leaf[leaf].append(step)
-    return dict(sorted(by_leaf.items()))
+    """The steps of all lanes, by the leaf that they reach for this change. `cleanlane schema` shows them."""
+    return StreamOperators(stream).steps_by_leaf(change)
 
 
 def settled_columns(version: Version) -> list[str]:
-    """By the workspace's names: those that may be cleaned. One that the user is asked about passes through."""
+    """The columns that may be cleaned, by the workspace's names. One that the user is asked about passes through."""
     doubtful = {change.column for change in version.unsettled}
     return list(dict.fromkeys(ours for sent, ours in version.columns.items() if sent not in doubtful))
 
 
 def calls_for_refit(version: Version, lanes: Stream) -> bool:
-    """Whether it has columns that these lanes do not know, or lacks context that they were fitted with."""
-    columns, known = settled_columns(version), lanes.schema.names
-    awaited = {change.old for change in version.unsettled}
-    gone = (Change(Operation.DELETE, name) for name in known if name not in columns and name not in awaited)
-    return not set(columns) <= set(known) or any(Leaf.CONTEXT_GONE in effects(change, lanes) for change in gone)
+    """Whether the tree asks for a refit, for a column that the version has beyond those of the lanes, or lacks.
+
+    The two columns of a doubtful rename do not count until the user has said what the change was.
+    """
+    columns = settled_columns(version)
+    in_doubt = {change.old for change in version.unsettled}
+    known = lanes.schema.names
+    added = [Change(Operation.ADD, name) for name in columns if name not in known]
+    deleted = [Change(Operation.DELETE, name) for name in known if name not in columns and name not in in_doubt]
+    return _needs_refit(added + deleted, lanes)
+
+
+def calls_for_second_refit(refitted: Stream, tuned: Stream) -> bool:
+    """The same for the measurements that a refit has added. It had only a few rows to learn them from."""
+    new = [column.name for column in refitted.schema.measurements if column.name not in tuned.schema.names]
+    return _needs_refit([Change(Operation.ADD, name) for name in new], tuned)
+
+
+def _needs_refit(changes: Iterable[Change], lanes: Stream) -> bool:
+    operators = StreamOperators(lanes)
+    return any(action.needs_refit for change in changes for action in operators.actions(change))

@@ -16,11 +16,14 @@ def confirm(history: Versions, column: str | None = None, old: str | None = None
 
     Without a column, every open question is answered so.
     """
-    for name in [column] if column else _asked(history):
+    for name in [column] if column else _columns_in_doubt(history):
         version, change = _change_of(history, name)
-        lost = sorted(_lost(history, version, name))
-        if (was := old or change.old) not in lost:
-            remedy = f"Say which it was with --as. {suggest(was or name, lost)}" if lost else "It can only be new."
+        candidates = sorted(_possible_old_names(history, version, name))
+        was = old or change.old
+        if was not in candidates:
+            remedy = "It can only be new."
+            if candidates:
+                remedy = f"Say which it was with --as. {suggest(was or name, candidates)}"
             raise InputError(f"{quoted(name)} cannot stand for {quoted(was) if was else 'a known column'}. {remedy}")
         history = _settled(history, version, name, was)
     return history
@@ -28,7 +31,7 @@ def confirm(history: Versions, column: str | None = None, old: str | None = None
 
 def reject(history: Versions, column: str | None = None) -> Versions:
     """Take a column for a new one, and the one that it was thought to be for deleted."""
-    for name in [column] if column else _asked(history):
+    for name in [column] if column else _columns_in_doubt(history):
         version, change = _change_of(history, name)
         if change.old in (None, name):
             raise InputError(f"{quoted(name)} is not taken for a renamed column, so there is nothing to reject.")
@@ -41,59 +44,89 @@ def roll_back(history: Versions, number: int | None = None) -> Versions:
     active = [version.number for version in history.versions[1:] if not version.is_rolled_back]
     if not active:
         raise InputError("there is no change to roll back. See them with: cleanlane schema history")
-    if (version := history.get(number or active[-1])) is None or version.number not in active:
+    version = history.get(number or active[-1])
+    if version is None or version.number not in active:
         raise InputError(f"version {number} cannot be rolled back. Choose from {', '.join(map(str, active))}.")
     return history.with_version(replace(version, is_rolled_back=True))
 
 
 def restore(history: Versions, number: int | None = None) -> Versions:
     """Undo a rollback. By default that of the newest version that has one."""
-    if not (undone := [v for v in history.versions if v.is_rolled_back and number in (None, v.number)]):
+    undone = [version for version in history.versions if version.is_rolled_back and number in (None, version.number)]
+    if not undone:
         raise InputError("no such version is rolled back. See which are with: cleanlane schema history")
     return history.with_version(replace(undone[-1], is_rolled_back=False))
 
 
-def _asked(history: Versions) -> list[str]:
-    if not (asked := questions(history)):
+def _columns_in_doubt(history: Versions) -> list[str]:
+    asked = questions(history)
+    if not asked:
         raise InputError("no rename is in doubt. To overrule one that was found, name its column as it is now sent.")
     return list(dict.fromkeys(change.column for change in asked))
 
 
 def _change_of(history: Versions, column: str) -> tuple[Version, Change]:
-    """The latest change that brought a column, by its new name or its old."""
-    came = [(v, c) for v in history.versions for c in v.changes if c.operation is not Operation.DELETE]
-    came += [(v, c) for v in reversed(history.versions) for c in v.questions]
-    if found := next(((v, c) for v, c in reversed(came) if c.column == column), None):
-        return found
-    names = list(dict.fromkeys(change.column for _, change in came))
+    """The change that brought a column, and its version: the oldest open question about it, or else the latest."""
+    arrivals = [
+        (version, change)
+        for version in history.versions
+        for change in version.changes
+        if change.operation is not Operation.DELETE
+    ]
+    arrivals += [(version, change) for version in reversed(history.versions) for change in version.questions]
+    for version, change in reversed(arrivals):
+        if change.column == column:
+            return version, change
+    names = list(dict.fromkeys(change.column for _, change in arrivals))
     remedy = f"Name it as it is now sent. {suggest(column, names)}" if names else "No column has."
     raise InputError(f"{quoted(column)} has not been added or renamed. {remedy}")
 
 
-def _lost(history: Versions, version: Version, column: str) -> set[str]:
-    """The columns that one could be: those of earlier versions that this has under no other name."""
+def _possible_old_names(history: Versions, version: Version, column: str) -> set[str]:
+    """What a column was thought to be, and the columns of earlier versions that this one has under no other name."""
+    suspected = {change.old for change in version.changes if change.column == column and change.old}
     earlier = {ours for other in history.versions if other.number < version.number for ours in other.columns.values()}
-    olds = {change.old for change in version.changes if change.column == column and change.old}
-    return olds | earlier - {name.ours for name in version.names if name.sent != column} - {column}
+    still_sent = {name.ours for name in version.names if name.sent != column}
+    return suspected | (earlier - still_sent - {column})
 
 
 def _settled(history: Versions, first: Version, column: str, old: str | None) -> Versions:
-    """With the column's identity changed in the version that brought it, and in those that descend from that."""
-    family = {first.number}
+    """The history with the column's identity set in the version that brought it, and in that version's descendants."""
+    lineage = {first.number}
     for version in history.versions:
-        if version.number not in family and version.parent not in family:
-            continue
-        family.add(version.number)
-        if column not in version.columns:
-            continue
-        changes = [change for change in version.changes if change.column not in (column, old)]
-        changes = [Change(Operation.ADD, c.column) if old and c.old == old else c for c in changes]
-        for was in (change for change in version.changes if change.column == column):
-            changes.append(Change(Operation.RENAME if old else Operation.ADD, column, old))
-            is_sent = any(name.ours == was.old and name.sent != column for name in version.names)
-            changes += [Change(Operation.DELETE, was.subject)] * (was.old not in (None, old) and not is_sent)
-        names = tuple(Name(column, old or column) if name.sent == column else name for name in version.names)
-        unsettled = tuple(c for c in version.unsettled if c.column != column and c.old != old)
-        fresh = Version(version.number, names, version.time, version.parent, tuple(changes), version.rows, unsettled)
-        history = history.with_version(replace(fresh, date_order=version.date_order, is_decided=True))
+        if version.number in lineage or version.parent in lineage:
+            lineage.add(version.number)
+            if column in version.columns:
+                history = history.with_version(_with_identity(version, column, old))
     return history
+
+
+def _with_identity(version: Version, column: str, old: str | None) -> Version:
+    """The version in which `column` is the renamed `old`, or new without one. Any refit that it had is void."""
+    return Version(
+        number=version.number,
+        names=tuple(Name(column, old or column) if name.sent == column else name for name in version.names),
+        time=version.time,
+        parent=version.parent,
+        changes=_changes_with_identity(version, column, old),
+        rows=version.rows,
+        unsettled=tuple(change for change in version.unsettled if change.column != column and change.old != old),
+        date_order=version.date_order,
+        is_decided=True,
+    )
+
+
+def _changes_with_identity(version: Version, column: str, old: str | None) -> tuple[Change, ...]:
+    changes = []
+    for change in version.changes:
+        if change.column not in (column, old):
+            was_taken_for_old = old and change.old == old
+            changes.append(Change(Operation.ADD, change.column) if was_taken_for_old else change)
+
+    for overruled in version.changes:
+        if overruled.column == column:
+            changes.append(Change(Operation.RENAME if old else Operation.ADD, column, old))
+            is_still_sent = any(name.ours == overruled.old and name.sent != column for name in version.names)
+            if overruled.old not in (None, old) and not is_still_sent:
+                changes.append(Change(Operation.DELETE, overruled.subject))
+    return tuple(changes)

@@ -1,8 +1,9 @@
-"""A stream's versions as they stand, kept in step with their file and within their bound."""
+"""A stream's versions as they stand, kept in step with their file and within `max_versions`."""
 
 import shutil
 from collections.abc import Callable, Collection
 from dataclasses import replace
+from pathlib import Path
 
 from cleanlane.errors import WorkspaceError
 from cleanlane.evolution.detection import first_version
@@ -13,70 +14,95 @@ _SPARE_REFITS = 2  # that no version names any more, but queued jobs may
 
 
 class Ledger:
-    """Unless it `stores`, or where the folder cannot be written, changes last as long as the object."""
+    """Reads and edits a stream's history of versions, which other processes may be editing too.
+
+    Unless it `stores`, or where the folder cannot be written, its edits last only as long as the object.
+    """
 
     def __init__(self, stream: Stream, *, stores: bool = True) -> None:
-        self.stream, self._stores = stream, stores and stream.folder is not None
+        self.stream = stream
+        self.history = self._first_history()
         self.trouble: str | None = None  # why changes are not being stored
-        self._stamp: object = None
-        self.history = Versions((first_version(stream.schema),))
+        self._stores = stores
+        self._file_identity: tuple[int, ...] | None = None  # when it was last read or written
         self.refresh()
 
     def refresh(self) -> None:
-        """Take up what other processes have written."""
-        if self.stream.folder is not None and (stamp := self._stamp_now()) != self._stamp:
-            stored, self._stamp = read_versions(self.stream.folder), stamp
-            self.history = stored if stored.versions else Versions((first_version(self.stream.schema),))
+        """Read the file again, if another process has written it."""
+        folder = self.stream.folder
+        if folder is None:
+            return
+        identity = _identity(folder / FILE)
+        if identity != self._file_identity:
+            stored = read_versions(folder)
+            self.history = stored if stored.versions else self._first_history()
+            self._file_identity = identity
 
     def change(self, edit: Callable[[Versions], Versions], in_use: Collection[int] = ()) -> None:
-        """Edit the latest history. Past the bound, versions `in_use` are the last to be forgotten."""
-        if not self._stores or self.stream.folder is None:
+        """Edit the latest history, and store it. Past the bound, the versions `in_use` are forgotten last."""
+        folder = self.stream.folder
+        if not self._stores or folder is None:
             self.history = self._bounded(edit(self.history), in_use)
             return
-        edited = None
+        is_edited = False
         try:
-            with sole_writer(self.stream.folder):
+            with sole_writer(folder):
                 self.refresh()
-                self.history = edited = self._bounded(edit(self.history), in_use)
-                write_versions(self.stream.folder, edited)
-                self._stamp, self.trouble = self._stamp_now(), None
-                self._remove_old_refits()
+                self.history = self._bounded(edit(self.history), in_use)
+                is_edited = True
+                self._write(folder)
         except OSError as error:
-            self.history = edited or self._bounded(edit(self.history), in_use)
+            if not is_edited:
+                self.history = self._bounded(edit(self.history), in_use)
             self.trouble = (
-                f"schema versions cannot be stored in {self.stream.folder} ({error.strerror}), so they are "
+                f"schema versions cannot be stored in {folder} ({error.strerror}), so they are "
                 "forgotten at the end and nothing is refitted. Make the workspace writable."
             )
 
     def must_be_stored(self) -> None:
-        """For a change that is worth nothing unless it lasts."""
+        """Raise if the last change was not stored. This is for one that is worth nothing unless it lasts."""
         if self.trouble:
             raise WorkspaceError(self.trouble)
 
+    def _first_history(self) -> Versions:
+        return Versions(versions=(first_version(self.stream.schema),))
+
+    def _write(self, folder: Path) -> None:
+        write_versions(folder, self.history)
+        self._file_identity = _identity(folder / FILE)
+        self.trouble = None
+        self._remove_old_refits(folder)
+
     def _bounded(self, history: Versions, in_use: Collection[int]) -> Versions:
-        def worth(version: Version) -> tuple[bool, ...]:
-            is_essential = version.number in (1, history.count)
-            return is_essential, version.is_decided or version.is_rolled_back, version.number in in_use
+        """With at most `max_versions`, and only the fingerprints of columns that a version or a setting names."""
 
-        kept = {v.number for v in sorted(history.versions, key=worth)[-self.stream.settings.max_versions :]}
-        versions = tuple(version for version in history.versions if version.number in kept)
+        def priority(version: Version) -> tuple[bool, ...]:
+            is_first_or_newest = version.number in (1, history.count)
+            is_settled_by_user = version.is_decided or version.is_rolled_back
+            return is_first_or_newest, is_settled_by_user, version.number in in_use
+
         settings = self.stream.settings
-        named = {name for check in self.stream.schema.checks for name in check.columns}
-        named |= {*settings.columns, *settings.unique, *(n for v in versions for n in v.columns.values())}
-        added = {one.name: one for one in history.added if one.name in named}
-        return replace(history, versions=versions, added=tuple(added.values()))
+        kept = {version.number for version in sorted(history.versions, key=priority)[-settings.max_versions :]}
+        versions = tuple(version for version in history.versions if version.number in kept)
 
-    def _remove_old_refits(self) -> None:
-        assert self.stream.folder is not None
+        named = {*settings.columns, *settings.unique}
+        named.update(name for check in self.stream.schema.checks for name in check.columns)
+        named.update(name for version in versions for name in version.columns.values())
+        latest_prints = {one.name: one for one in history.added if one.name in named}
+        return replace(history, versions=versions, added=tuple(latest_prints.values()))
+
+    def _remove_old_refits(self, folder: Path) -> None:
         named = {version.lanes for version in self.history.versions}
-        others = (folder for folder in self.stream.folder.glob(f"{REFITS}/[!.]*") if folder.name not in named)
-        for folder in sorted(others, key=lambda folder: -folder.stat().st_mtime)[_SPARE_REFITS:]:
-            shutil.rmtree(folder, ignore_errors=True)
+        unused = [refit for refit in folder.glob(f"{REFITS}/[!.]*") if refit.name not in named]
+        newest_first = sorted(unused, key=lambda refit: refit.stat().st_mtime, reverse=True)
+        for refit in newest_first[_SPARE_REFITS:]:
+            shutil.rmtree(refit, ignore_errors=True)
 
-    def _stamp_now(self) -> object:
-        assert self.stream.folder is not None
-        try:
-            status = (self.stream.folder / FILE).stat()
-        except OSError:
-            return None
-        return status.st_ino, status.st_mtime_ns, status.st_size
+
+def _identity(file: Path) -> tuple[int, ...] | None:
+    """Something that changes whenever the file is replaced; None if there is no file."""
+    try:
+        status = file.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns, status.st_size

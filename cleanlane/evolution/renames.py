@@ -1,150 +1,161 @@
 """Pairing the columns that have gone with those that are new, by their names and their values."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from cleanlane.errors import InputError
-from cleanlane.evolution import evidence, names
-from cleanlane.evolution.evidence import Evidence
-from cleanlane.evolution.pairing import best_pairs
+from cleanlane.arrays import Floats, Mask
+from cleanlane.evolution import names
+from cleanlane.evolution.evidence.likelihood import IMPOSSIBLE, NO_EVIDENCE, PairEvidence, is_numeric
+from cleanlane.evolution.evidence.numbers import of_empty_column, of_numbers
+from cleanlane.evolution.evidence.ties import of_ties
+from cleanlane.evolution.evidence.times import of_time
+from cleanlane.evolution.evidence.words import of_words
+from cleanlane.evolution.pairing import Pair, best_pairs
 from cleanlane.tables.fingerprints import Fingerprint, fingerprints
-from cleanlane.tables.schema import Column, Kind, Schema
+from cleanlane.tables.schema import Kind, Schema
 from cleanlane.tables.table import Table
-from cleanlane.tables.times import is_clock, is_date
 from cleanlane.workspace.versions import Change, Operation
 
-_SURE, _CLEAR_LEAD, _WORTH_ASKING = 0.5, 3.2, -5.0  # in evidence
-_WORTH_OF_A_NAME = {names.SAME: 9.0, names.CONTAINED: 5.0, names.HINTED: 1.5, 0.0: 0.0}
-_UNIT_IN_DOUBT, _NEW_UNIT = 0.0, 2.5
+# These are in units of evidence.
+_WORTH_ASKING = -5.0  # a pair with less is no rename, not even a doubtful one
+_SURE = 0.5
+_CLEAR_LEAD = 3.2  # over any other pairing
+_UNIT_IN_DOUBT = 0.0
+_NEW_UNIT = 2.5
+_FOR_THE_NAME = {names.SAME: 9.0, names.CONTAINED: 5.0, names.HINTED: 1.5, names.UNRELATED: 0.0}
+_MOST_AGAINST_THE_SAME_NAME = 3  # so that only values of another type overrule it
+
 _MOST_PAIRS = 2500  # past this, only columns with related names are compared
 _MOST_TIED_PAIRS = 900  # and past this, renamed columns are not judged by their ties to each other
-_NEVER = Evidence(-1e3)
 
 
 @dataclass(frozen=True)
-class Known:
-    """What is known of a stream when a batch comes."""
+class KnownColumns:
+    """What is known of a stream's columns when a batch comes."""
 
     schema: Schema  # with an alias for each column that the batch has under another name
     prints: Mapping[str, Fingerprint]
-    earlier_names: Mapping[str, Sequence[str]]  # by which each column has been sent
+    earlier_names: Mapping[str, Collection[str]]  # by which each column has been sent
 
 
 def find_renames(
-    table: Table, known: Known, gone: Sequence[str], came: Sequence[str]
+    table: Table, known: KnownColumns, gone: Sequence[str], unknown: Sequence[str]
 ) -> tuple[list[Change], dict[str, Fingerprint]]:
-    """The renames, doubtful ones too, and the fingerprints of the table's columns.
+    """The renames from `gone` columns to `unknown` ones, the sure first; and the fingerprints of the table's columns.
 
     The key and the time go first, as they put the rows in order. Then each rename that is sure helps with the rest,
     since a column is also known by how it moves with the others.
     """
-    columns = {column.name: column for column in known.schema.columns}
-    codes = [code for name in gone if name in columns for code in columns[name].missing]
-    schema, sure = known.schema, list[Change]()
-    prints, doubtful = fingerprints(table, schema, codes), list[Change]()
+    search = _RenameSearch(table, known, gone, unknown)
+    ordering = {column.name for column in known.schema.columns if column.kind in (Kind.KEY, Kind.TIME)}
+    doubts_of_order = search.settle([name for name in gone if name in ordering], reorders_rows=True)
+    other_doubts = search.settle([name for name in gone if name not in ordering], reorders_rows=False)
 
-    def weigh(old: str, new: str) -> Evidence:
-        if is_crowded and not _likeness(old, new, known):
-            return _NEVER
-        return _weigh(columns.get(old), known.prints[old], prints[new], schema, table, anchors)
+    # A column is asked about once. If it could be the key or the time, and also another, the question is of the other.
+    taken = {change.column for change in search.sure}
+    doubts = reversed(other_doubts + doubts_of_order)
+    questions = {change.column: change for change in doubts if change.column not in taken}
+    return [*search.sure, *questions.values()], search.prints
 
-    for orders_rows in (True, False):
+
+class _RenameSearch:
+    """The renames that are sure so far, and the batch as it reads with them."""
+
+    def __init__(self, table: Table, known: KnownColumns, gone: Sequence[str], unknown: Sequence[str]) -> None:
+        self._table = table
+        self._known = known
+        self._unknown = unknown
+        self._schema = known.schema
+        self._kinds = {column.name: column.kind for column in known.schema.columns}
+        self._missing_codes = [
+            code for column in known.schema.columns if column.name in gone for code in column.missing
+        ]
+        self.sure: list[Change] = []
+        self.prints = fingerprints(table, self._schema, self._missing_codes)
+
+    def settle(self, gone: Sequence[str], *, reorders_rows: bool) -> list[Change]:
+        """Pair these columns again and again, until that gives no more sure renames. Returns the doubtful ones."""
         while True:
-            news = [name for name in came if all(name != change.column for change in sure)]
-            olds = [name for name in gone if all(name != change.old for change in sure)]
-            olds = [o for o in olds if (o in columns and columns[o].kind in (Kind.KEY, Kind.TIME)) == orders_rows]
-            anchors, is_crowded = schema.locate(table), len(olds) * len(news) > _MOST_PAIRS
-            found = _paired(olds, news, weigh, known, prints)
-            if not (settled := [change for change in found if not change.is_doubtful]):
-                break
-            sure += settled
-            schema = schema.with_aliases((change.old, change.column) for change in settled if change.old)
-            prints = fingerprints(table, schema, codes) if orders_rows else prints
-        doubtful = found + doubtful
-    taken = {change.column for change in sure}
-    return [
-        *sure,
-        *{change.column: change for change in reversed(doubtful) if change.column not in taken}.values(),
-    ], prints
+            olds = [name for name in gone if all(name != change.old for change in self.sure)]
+            news = [name for name in self._unknown if all(name != change.column for change in self.sure)]
+            renames = self._best_renames(olds, news)
+            sure = [change for change in renames if not change.is_doubtful]
+            if not sure:
+                return renames
+            self.sure += sure
+            self._schema = self._schema.with_aliases((change.subject, change.column) for change in sure)
+            if reorders_rows:
+                self.prints = fingerprints(self._table, self._schema, self._missing_codes)
+
+    def _best_renames(self, olds: list[str], news: list[str]) -> list[Change]:
+        """The renames of the best pairing. The matrices are [old, new]."""
+        if not (olds and news):
+            return []
+        likeness = np.array([[self._likeness(old, new) for new in news] for old in olds])
+        evidence = self._evidence(olds, news, likeness)
+        for_values = np.array([[one.weight for one in row] for row in evidence])
+        is_possible = for_values > IMPOSSIBLE.weight
+        has_same_name = is_possible & (likeness == names.SAME)
+        for_values = np.where(has_same_name, np.maximum(for_values, -_MOST_AGAINST_THE_SAME_NAME), for_values)
+        total = for_values + np.vectorize(_FOR_THE_NAME.get)(likeness)
+
+        ties = self._ties(olds, news, is_possible) if total.size <= _MOST_TIED_PAIRS else None
+        renames = []
+        for pair in best_pairs(total - _WORTH_ASKING, ties):
+            of_values = evidence[pair.old][pair.new]
+            change = Change(
+                operation=Operation.RENAME,
+                column=news[pair.new],
+                old=olds[pair.old],
+                is_doubtful=not _is_sure(pair, of_values, likeness[pair.old, pair.new]),
+                has_new_unit=of_values.for_new_unit >= _NEW_UNIT,
+            )
+            renames.append(change)
+        return renames
+
+    def _likeness(self, old: str, new: str) -> float:
+        """A name that the column has had before counts for less than its own: firmware reuses names such as c1."""
+        earlier_names = self._known.earlier_names.get(old, ())
+        by_earlier = [min(names.likeness(name, new), names.CONTAINED) for name in earlier_names]
+        return max([names.likeness(old, new), *by_earlier])
+
+    def _evidence(self, olds: list[str], news: list[str], likeness: Floats) -> list[list[PairEvidence]]:
+        partners = self._schema.locate(self._table)
+        is_compared = (likeness != names.UNRELATED) | (likeness.size <= _MOST_PAIRS)
+        evidence = [[IMPOSSIBLE] * len(news) for _ in olds]
+        for old, new in np.argwhere(is_compared).tolist():
+            evidence[old][new] = self._weigh(self._known.prints[olds[old]], self.prints[news[new]], partners)
+        return evidence
+
+    def _weigh(self, old: Fingerprint, new: Fingerprint, partners: Mapping[str, str]) -> PairEvidence:
+        kind = self._kinds.get(old.name)  # None for a column that was added after tuning
+        if kind is Kind.TIME and self._schema.time:
+            return of_time(old, new, self._schema.time, self._table)
+        if not new.cells:
+            return of_empty_column(old, len(self._table))
+        if not old.cells:
+            return NO_EVIDENCE
+        if kind is Kind.KEY:
+            return of_words(old, new)
+        if is_numeric(old) != is_numeric(new):
+            return IMPOSSIBLE
+        if not is_numeric(old) or kind is Kind.IDENTIFIER:
+            return of_words(old, new)
+        return of_numbers(old, new, partners)
+
+    def _ties(self, olds: list[str], news: list[str], is_possible: Mask) -> Floats:
+        """[old, new, other old, other new]: what the first pair gains if the second is a pair too."""
+        ties = np.zeros((len(olds), len(news), len(olds), len(news)))
+        for old, new in np.argwhere(is_possible).tolist():
+            ties[old, new] = of_ties(self._known.prints[olds[old]], self.prints[news[new]], olds, news).of_all
+        return ties
 
 
-def _likeness(old: str, new: str, known: Known) -> float:
-    """A name that it has had before counts for less than its own, since firmware reuses names such as c1."""
-    earlier = (min(names.likeness(name, new), names.CONTAINED) for name in known.earlier_names.get(old, ()))
-    return max([names.likeness(old, new), *earlier])
-
-
-def _paired(
-    olds: list[str],
-    news: list[str],
-    weigh: Callable[[str, str], Evidence],
-    known: Known,
-    prints: Mapping[str, Fingerprint],
-) -> list[Change]:
-    """The renames that the best pairing makes. One is sure only if it has a clear lead."""
-    if not (olds and news):
-        return []
-    found = [[weigh(old, new) for new in news] for old in olds]
-    likeness = np.array([[_likeness(old, new, known) for new in news] for old in olds])
-    values = np.array([[one.weight for one in row] for row in found])
-    # The same name in another spelling is overruled by nothing but values of another type.
-    values = np.where((likeness == names.SAME) & (values > _NEVER.weight), np.maximum(values, -3), values)
-    total = values + np.vectorize(_WORTH_OF_A_NAME.get)(likeness)
-    ties = None
-    if total.size <= _MOST_TIED_PAIRS:
-        ties = np.zeros(total.shape * 2)
-        for old, new in zip(*np.nonzero(values > _NEVER.weight), strict=True):
-            ties[old, new] = evidence.of_ties(known.prints[olds[old]], prints[news[new]], olds, news)[0]
-    renames = []
-    for old, new, gain, lead in best_pairs(total - _WORTH_ASKING, ties):
-        one = found[old][new]
-        has_grounds = likeness[old, new] >= names.CONTAINED or not one.is_thin
-        is_same = gain + _WORTH_ASKING >= _SURE and lead >= _CLEAR_LEAD and has_grounds
-        change = Change(Operation.RENAME, news[new], olds[old], has_new_unit=one.for_new_unit >= _NEW_UNIT)
-        renames.append(replace(change, is_doubtful=not is_same or _UNIT_IN_DOUBT < one.for_new_unit < _NEW_UNIT))
-    return renames
-
-
-def _weigh(
-    column: Column | None, old: Fingerprint, new: Fingerprint, schema: Schema, table: Table, anchors: Mapping[str, str]
-) -> Evidence:
-    """`column` is None for one that was added after tuning."""
-    if column and schema.time and column.kind is Kind.TIME:
-        return _as_time(old, new, schema, table)
-    if not new.cells:
-        return evidence.of_nothing(old, len(table))
-    if not old.cells:
-        return Evidence(0.0, is_thin=True)
-    if column and column.kind is Kind.KEY:
-        return evidence.of_words(old, new)
-    if (old.numeric > 0.5) != (new.numeric > 0.5):
-        return _NEVER
-    if old.numeric <= 0.5 or (column and column.kind is Kind.IDENTIFIER):
-        return evidence.of_words(old, new)
-    return evidence.of_numbers(old, new, anchors)
-
-
-def _as_time(old: Fingerprint, new: Fingerprint, schema: Schema, table: Table) -> Evidence:
-    """A time moves on, and may be spelled anew, so its old values say little. It must read as the same part of one."""
-    assert schema.time is not None
-    place, (low, high) = schema.time.columns.index(old.name), new.ends
-    if len(schema.time.columns) > 2:
-        if not new.numeric or any(form != "9" for form in new.forms):
-            return _NEVER
-        if place == 0:
-            return Evidence(8.0 if low > 1900 and high < 2200 else 0.0)
-        if low < (place < 3) or high > (12, 31, 24, 59, 61)[place - 1]:
-            return _NEVER
-        found = evidence.of_numbers(old, new, {})
-        return Evidence(found.weight, is_thin=found.is_thin)
-    if new.numeric <= 0.5:
-        is_spelled_so = np.mean([(is_clock if place else is_date)(word) for word in new.words[:50]] or [False]) > 0.8
-        return Evidence(8.0 + 3 * bool({*old.forms} & {*new.forms})) if is_spelled_so else _NEVER
-    with suppress(InputError):
-        seconds = replace(schema.time, columns=(new.name,)).read(table)
-        if not place and np.mean((seconds > 6e8) & (seconds < 4e9)) > 0.8:  # 1989 to 2096
-            return Evidence(8.0)
-    return Evidence(0.0, is_thin=True) if old.numeric > 0.5 else _NEVER
+def _is_sure(pair: Pair, of_values: PairEvidence, likeness: float) -> bool:
+    """Whether the pair fits, clearly better than any other, by its name or by enough values, and in a clear unit."""
+    fits = pair.gain + _WORTH_ASKING >= _SURE
+    has_grounds = likeness >= names.CONTAINED or not of_values.is_inconclusive
+    is_unit_in_doubt = _UNIT_IN_DOUBT < of_values.for_new_unit < _NEW_UNIT
+    return fits and pair.lead >= _CLEAR_LEAD and has_grounds and not is_unit_in_doubt

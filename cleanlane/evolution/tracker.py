@@ -4,13 +4,15 @@ import threading
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import TypeAlias
 
 from cleanlane.errors import ForeignError, InputError, quoted
-from cleanlane.evolution.adaptation import Adaptation, calls_for_refit
-from cleanlane.evolution.detection import OMITTED_FOR_GOOD, Finding, detect
+from cleanlane.evolution.adaptation import Adaptation, calls_for_refit, calls_for_second_refit
+from cleanlane.evolution.detection import OMISSIONS_TO_DELETE, DetectedVersion, detect
+from cleanlane.evolution.foreign import defining_columns, foreign_error
 from cleanlane.evolution.gathering import Gathering
-from cleanlane.evolution.kinship import foreign, own_columns
 from cleanlane.evolution.ledger import Ledger
+from cleanlane.evolution.operators import StreamOperators
 from cleanlane.tables.records import RecordTable
 from cleanlane.tables.schema import match_names
 from cleanlane.tables.table import Table
@@ -18,7 +20,11 @@ from cleanlane.workspace.state import Stream
 from cleanlane.workspace.versions import Operation, Version, Versions
 
 _SECOND_REFIT = 5  # times as many rows as the first; new columns have only these to be learned from
-_SHAPES_KEPT, _MOST_CELLS_GATHERED = 256, 2_000_000
+_FEWEST_REFIT_ROWS = 100
+_MOST_CELLS_GATHERED = 2_000_000  # of one version
+_SHAPES_KEPT = 256
+
+_Shape: TypeAlias = tuple[tuple[str, ...], bool]  # a batch's names, and whether it is of records
 
 
 class Tracker:
@@ -32,177 +38,250 @@ class Tracker:
         stores: bool = True,
         gathers: bool = False,
     ) -> None:
-        """`on_change` gets each version that is new or different, after what it was before.
+        """`on_change(before, after)` is called for each version that is new or different.
 
-        If it `gathers`, it keeps the rows of each version that calls for a refit.
+        If it `stores`, new versions go to the workspace. If it `gathers`, it keeps the rows that refits need.
         """
-        self.ledger, self._tuned, self._on_change = Ledger(stream, stores=stores), stream, on_change
-        self.latest = 1  # the number of the last batch's version
-        self._lock, self._history = threading.RLock(), Versions()
-        self._shapes: dict[tuple[tuple[str, ...], bool], Adaptation] = {}
-        self._refits: dict[str, Stream] = {}
+        self.ledger = Ledger(stream, stores=stores)
         self.gathering = Gathering()
-        self._omitted_for: dict[str, int] = {}
-        self._returned: set[int] = set()
+        self.latest = 1  # the number of the last batch's version
+        self.names: tuple[str, ...] = ()  # every name that a column is known to be sent under
+
+        self._tuned = stream
+        self._on_change = on_change
         self._gathers = gathers
-        self._take_up(tells=False)
+        self._lock = threading.RLock()
+        self._history = Versions()  # the ledger's, when it was last adopted
+        self._adaptations: dict[_Shape, Adaptation] = {}
+        self._tuned_operators = StreamOperators(stream)
+        self._refit_operators: dict[str, StreamOperators] = {}  # by `Version.lanes`
+        self._omissions: dict[str, int] = {}  # for each field, the readings in a row that have left it out
+        self._in_use: set[int] = set()  # the versions that have had more than one batch
+        self._adopt_history()
 
     def adapt(self, table: Table, *, is_gathered: bool = False) -> tuple[Adaptation, Table]:
-        """The batch's version, and the batch as its lanes are to see it. One that is not understood changes nothing."""
+        """The batch's adaptation, and the batch as its lanes are to see it. A refused batch changes nothing.
+
+        `is_gathered` says that the batch was put together from single readings.
+        """
         if not len(table):
             raise InputError("the batch has no rows. Send at least one reading.")
         with self._lock:
-            if adaptation := self._shapes.get((tuple(table.names), isinstance(table, RecordTable))):
-                self._returned.add(adaptation.version.number)
-            adaptation = adaptation or self._find(table, is_gathered)
-            if adaptation.omitted or self._omitted_for:
+            adaptation = self._adaptations.get(_shape_of(table))
+            if adaptation is None:
+                adaptation = self._find(table, is_gathered)
+            else:
+                self._in_use.add(adaptation.version.number)
+            if adaptation.omitted or self._omissions:
                 adaptation = self._count_omissions(adaptation, table)
             self.latest = adaptation.version.number
-            if self.gathering.add(self.latest, table) and self._judge_again(adaptation.version):
+            if self.gathering.add(self.latest, table) and self._detect_again(adaptation.version):
                 adaptation = self._find(table, is_gathered)
         return adaptation, adaptation.prepared(table, is_gathered=is_gathered)
 
     def preview(self, table: Table) -> tuple[Adaptation, Table]:
-        """The same for a batch on its own, of which nothing is remembered."""
+        """Like `adapt`, for a batch on its own: it adds no version to this tracker, and none of its rows are kept."""
         with self._lock:
-            adaptation = self._shapes.get((tuple(table.names), isinstance(table, RecordTable)))
+            adaptation = self._adaptations.get(_shape_of(table))
             if adaptation is None or adaptation.omitted:
-                apart = Tracker(self._tuned, stores=False)
-                apart._refits = self._refits
-                if (adaptation := apart.adapt(table)[0]).version in self._history.versions:
-                    self._shapes |= apart._shapes if len(self._shapes) < _SHAPES_KEPT else {}
+                scratch = Tracker(self._tuned, stores=False)
+                scratch._tuned_operators = self._tuned_operators
+                scratch._refit_operators = self._refit_operators
+                adaptation, _ = scratch.adapt(table)
+                if adaptation.version in self._history.versions and len(self._adaptations) < _SHAPES_KEPT:
+                    self._adaptations |= scratch._adaptations
         return adaptation, adaptation.prepared(table)
 
     def refresh(self) -> None:
         """Take up the user's decisions, and finished refits."""
         with self._lock:
             self.ledger.refresh()
-            self._take_up()
+            self._adopt_and_announce()
 
     def lanes_of(self, version: Version) -> Stream:
-        """The lanes that clean its batches."""
-        if not version.lanes or version.is_rolled_back:
-            return self._tuned
-        if version.lanes not in self._refits:
-            self._refits[version.lanes] = self._tuned.refitted(version.lanes)
-        return self._refits[version.lanes]
+        """The lanes that clean a version's batches."""
+        return self._operators_of(version).stream
 
     def rows_to_refit_on(self, version: Version) -> int:
-        """How many of its rows a refit should wait for; 0 if it needs none."""
+        """How many of a version's rows its next refit should wait for; 0 if there is to be none."""
         settings = self._tuned.settings
         if version.is_rolled_back or version.number == 1 or not settings.refit_seconds:
             return 0
-        rows = max(min(settings.refit_rows, _MOST_CELLS_GATHERED // _SECOND_REFIT // len(version.names)), 100)
+        rows_in_memory = _MOST_CELLS_GATHERED // len(version.names)
+        for_first = max(min(settings.refit_rows, rows_in_memory // _SECOND_REFIT), _FEWEST_REFIT_ROWS)
+        for_second = _SECOND_REFIT * for_first
         lanes = self.lanes_of(version)
         if not version.refitted_on:
-            return rows * calls_for_refit(version, lanes)
-        has_new = any(column.name not in self._tuned.schema.names for column in lanes.schema.measurements)
-        return _SECOND_REFIT * rows * (has_new and version.refitted_on < _SECOND_REFIT * rows)
+            return for_first if calls_for_refit(version, lanes) else 0
+        return for_second if version.refitted_on < for_second and calls_for_second_refit(lanes, self._tuned) else 0
+
+    def due_for_refit(self) -> list[Version]:
+        """The versions that have gathered the rows for their next refit."""
+
+        def is_due(version: Version) -> bool:
+            gathered = self.gathering.count(version.number)
+            return gathered > 0 and 0 < self.rows_to_refit_on(version) <= gathered
+
+        return list(filter(is_due, self._history.versions))
 
     def status(self, version: Version) -> str:
         """Where a version stands, in words."""
         if version.is_rolled_back:
             return "rolled back"
         if version.questions:
-            return "waits for you to confirm or reject " + ", ".join(quoted(c.column) for c in version.questions)
-        if self.rows_to_refit_on(version) and not version.refitted_on:
+            columns = ", ".join(quoted(change.column) for change in version.questions)
+            return f"waits for you to confirm or reject {columns}"
+        if not version.refitted_on and self.rows_to_refit_on(version):
             return "adapted; not refitted yet"
         if version.number == 1:
             return "as tuned"
         return version.outcome or ("adapted" if version.changes else "has the names of several versions")
 
-    def due_for_refit(self) -> list[Version]:
-        """The versions that have gathered their rows."""
-        versions = self._history.versions
-        return [
-            v for v in versions if (rows := self.gathering.count(v.number)) and 0 < self.rows_to_refit_on(v) <= rows
-        ]
+    def _operators_of(self, version: Version) -> StreamOperators:
+        if not version.lanes or version.is_rolled_back:
+            return self._tuned_operators
+        if version.lanes not in self._refit_operators:
+            self._refit_operators[version.lanes] = StreamOperators(self._tuned.refitted(version.lanes))
+        return self._refit_operators[version.lanes]
+
+    def _adaptation(self, version: Version, sent: Sequence[str]) -> Adaptation:
+        operators = self._operators_of(version)
+        return Adaptation.of(version, operators.stream, sent, operators)
 
     def _find(self, table: Table, is_gathered: bool) -> Adaptation:
-        omits, schema = isinstance(table, RecordTable), self._tuned.schema
-        sent = self._sent(table)
-        if (version := self._known(sent, omits)) is None:
-            self.refresh()
-            version = self._known(sent, omits) or self._add(table, self._history)
-        adaptation = Adaptation.of(version, self.lanes_of(version), sent)
+        """The adaptation for a batch of a new shape, by a known version or else by a new one."""
+        schema = self._tuned.schema
+        sent = self._sent_names(table)
+        adaptation = self._adaptation(self._version_for(table, sent), sent)
+
         present = set(adaptation.ours.values()).difference(adaptation.omitted)
-        if adaptation.omitted and present <= set(schema.names) and present.isdisjoint(own_columns(schema)):
+        has_added_column = not present <= set(schema.names)
+        if adaptation.omitted and not has_added_column and present.isdisjoint(defining_columns(schema)):
+            # A single reading may well have only its key and its time. A whole batch may not.
             if not (is_gathered and present):
-                raise foreign(schema, table.names)
-        elif len(sent) >= len(table.names) - (schema.target in table.names):
-            if len(self._shapes) >= _SHAPES_KEPT:
-                self._shapes.clear()
-            self._shapes[tuple(table.names), omits] = adaptation
+                raise foreign_error(schema, table.names)
+            return adaptation
+
+        # A field that did not count, being all null, may have values in the next batch of this shape.
+        if all(name == schema.target for name in set(table.names).difference(sent)):
+            if len(self._adaptations) >= _SHAPES_KEPT:
+                self._adaptations.clear()
+            self._adaptations[_shape_of(table)] = adaptation
         return adaptation
 
-    def _sent(self, table: Table) -> list[str]:
+    def _sent_names(self, table: Table) -> list[str]:
         """The names that count. A null in an unknown field says nothing: it may stand for a whole nested object."""
         names = [name for name in table.names if name != self._tuned.schema.target]
         if not isinstance(table, RecordTable):
             return names
         return [name for name in names if name in self.names or any(cell is not None for cell in table.column(name))]
 
-    def _known(self, sent: Sequence[str], omits: bool) -> Version | None:
-        """A header states all columns, while records may leave some out."""
-        fitting = (v for v in self._history.versions if len(match_names(list(v.columns), sent)) == len(sent))
-        fitting = (v for v in fitting if omits or len(set(v.columns.values())) == len(v.names) == len(sent))
-        return min(fitting, key=lambda v: (len(v.names), v.number != self.latest, -v.number), default=None)
+    def _version_for(self, table: Table, sent: Sequence[str]) -> Version:
+        may_omit = isinstance(table, RecordTable)
+        version = self._known_version(sent, may_omit)
+        if version is None:
+            self.refresh()  # another process may have added it
+            version = self._known_version(sent, may_omit)
+        return version or self._add_version(table, self._history)
 
-    def _add(self, table: Table, among: Versions, deleted: Collection[str] = ()) -> Version:
-        finding = detect(table, sent := self._sent(table), self._tuned, among, deleted)
-        trial = Adaptation.of(finding.version, self.lanes_of(finding.version), sent)
-        trial.stream.schema.read(trial.prepared(table))
-        self._record(finding, is_new=True)
+    def _known_version(self, sent: Sequence[str], may_omit: bool) -> Version | None:
+        """The smallest version that fits the names. Among equals, that of the last batch, and then the newest."""
+
+        def fits(version: Version) -> bool:
+            columns = version.columns
+            if len(match_names(list(columns), sent)) != len(sent):
+                return False
+            # A header states each column once, while records may leave some out.
+            return may_omit or len(set(columns.values())) == len(version.names) == len(sent)
+
+        def rank(version: Version) -> tuple[int, bool, int]:
+            return len(version.names), version.number != self.latest, -version.number
+
+        return min(filter(fits, self._history.versions), key=rank, default=None)
+
+    def _add_version(self, table: Table, parents: Versions, deleted: Collection[str] = ()) -> Version:
+        sent = self._sent_names(table)
+        detected = detect(table, sent, self._tuned, parents, deleted)
+        trial = self._adaptation(detected.version, sent)
+        trial.stream.schema.read(trial.prepared(table))  # raises for an unreadable batch, which is to make no version
+
+        def add(history: Versions) -> Versions:
+            numbered = replace(detected.version, number=history.count + 1)
+            return _with_version(history, replace(detected, version=numbered))
+
+        self._edit_history(add)
         return self._history.versions[-1]
 
-    def _record(self, finding: Finding, *, is_new: bool) -> None:
-        def edit(history: Versions) -> Versions:
-            version, stored = finding.version, history.get(finding.version.number)
-            if is_new:
-                version = replace(version, number=history.count + 1)
-            elif stored is None or not stored.is_provisional:
-                return history
-            return replace(history.with_version(version), added=history.added + finding.prints)
-
-        self.ledger.change(edit, self._returned)
-        self._take_up()
-
     def _count_omissions(self, adaptation: Adaptation, table: Table) -> Adaptation:
-        self._omitted_for = {name: self._omitted_for.get(name, 0) + len(table) for name in adaptation.omitted}
-        if deleted := [name for name, rows in self._omitted_for.items() if rows >= OMITTED_FOR_GOOD]:
-            self._omitted_for = {}
+        """The same adaptation, or that of a new version once a field has been left out for long enough."""
+        self._omissions = {name: self._omissions.get(name, 0) + len(table) for name in adaptation.omitted}
+        deleted = [name for name, rows in self._omissions.items() if rows >= OMISSIONS_TO_DELETE]
+        if deleted:
+            self._omissions = {}
             with suppress(ForeignError):
-                self._add(table, replace(self._history, versions=(adaptation.version,)), deleted)
+                self._add_version(table, self._history_of_only(adaptation.version), deleted)
                 return self._find(table, is_gathered=True)
         return adaptation
 
-    def _judge_again(self, version: Version) -> bool:
-        """Each time that the rows of a provisional version have doubled. Returns whether they have."""
+    def _detect_again(self, version: Version) -> bool:
+        """Find a provisional version's changes anew, if its rows have doubled. Returns whether they have."""
         parent = self._history.get(version.parent)
         if not (parent and version.is_provisional and self.gathering.count(version.number) >= 2 * version.rows):
             return False
         rows = self.gathering.rows(version.number)
         deleted = [change.column for change in version.changes if change.operation is Operation.DELETE]
-        finding = Finding(version, ())
-        with suppress(InputError):
-            finding = detect(rows, self._sent(rows), self._tuned, replace(self._history, versions=(parent,)), deleted)
-        revised = replace(finding.version, number=version.number, time=version.time, rows=len(rows))
-        self._record(replace(finding, version=revised), is_new=False)
+        try:
+            detected = detect(rows, self._sent_names(rows), self._tuned, self._history_of_only(parent), deleted)
+        except InputError:
+            detected = DetectedVersion(version, prints=())
+        revised = replace(detected.version, number=version.number, time=version.time, rows=len(rows))
+
+        def revise(history: Versions) -> Versions:
+            stored = history.get(version.number)
+            if stored is None or not stored.is_provisional:  # it has been forgotten, settled or refitted since
+                return history
+            return _with_version(history, replace(detected, version=revised))
+
+        self._edit_history(revise)
         return True
 
-    def _rows_wanted(self, version: Version) -> int:
-        return max(self.rows_to_refit_on(version) if self._gathers else 0, 2 * version.rows * version.is_provisional)
+    def _history_of_only(self, version: Version) -> Versions:
+        return replace(self._history, versions=(version,))
 
-    def _take_up(self, *, tells: bool = True) -> None:
-        before, history = self._history, self.ledger.history
-        if history is before:
+    def _edit_history(self, edit: Callable[[Versions], Versions]) -> None:
+        self.ledger.change(edit, self._in_use)
+        self._adopt_and_announce()
+
+    def _adopt_and_announce(self) -> None:
+        before = self._history
+        if self.ledger.history is before:
             return
-        self._history, self._shapes = history, {}
-        self.names = tuple(dict.fromkeys(name.sent for version in history.versions for name in version.names))
-        """Every name that a column is known to be sent under."""
-        self._refits = {v.lanes: self._refits[v.lanes] for v in history.versions if v.lanes in self._refits}
-        self.gathering.want({version.number: self._rows_wanted(version) for version in history.versions})
-        self._returned &= {version.number for version in history.versions}
-        for version in history.versions if tells else ():
-            if version != (earlier := before.get(version.number)):
+        self._adopt_history()
+        for version in self._history.versions:
+            earlier = before.get(version.number)
+            if version != earlier:
                 self._on_change(earlier, version)
+
+    def _adopt_history(self) -> None:
+        """Take the ledger's history, and renew all that follows from it."""
+        self._history = self.ledger.history
+        versions = self._history.versions
+        self._adaptations = {}
+        self.names = tuple(dict.fromkeys(name.sent for version in versions for name in version.names))
+        loaded = self._refit_operators
+        self._refit_operators = {one.lanes: loaded[one.lanes] for one in versions if one.lanes in loaded}
+        self.gathering.want({version.number: self._rows_wanted(version) for version in versions})
+        self._in_use &= {version.number for version in versions}
+
+    def _rows_wanted(self, version: Version) -> int:
+        to_refit = self.rows_to_refit_on(version) if self._gathers else 0
+        to_detect_again = 2 * version.rows if version.is_provisional else 0
+        return max(to_refit, to_detect_again)
+
+
+def _shape_of(table: Table) -> _Shape:
+    return tuple(table.names), isinstance(table, RecordTable)
+
+
+def _with_version(history: Versions, detected: DetectedVersion) -> Versions:
+    return replace(history.with_version(detected.version), added=history.added + detected.prints)

@@ -1,9 +1,28 @@
-"""The decision tree of Kramer, Restat and Störl, "Evolving Gracefully": is an operator robust to a change?"""
+"""The decision tree of Kramer, Restat and Störl, "Evolving Gracefully": what one change means for one operator.
 
-from enum import IntEnum
+`decide` gives a leaf, and each leaf has one action. `adaptation.py` carries the actions out.
+"""
+
+from enum import Enum, IntEnum, auto
+from typing import NamedTuple
 
 from cleanlane.steps.scope import Category, Operator, Uses
 from cleanlane.workspace.versions import Change, Operation
+
+
+class Action(Enum):
+    """What is done about a change."""
+
+    NOTHING = auto()
+    ALIAS = auto()  # look the column up under its new name
+    STOP = auto()  # no longer expect the column, so that it is neither added back nor filled
+    FIT_NEW_COLUMN = auto()  # leave the operator as it is; a refit gives the new column operators of its own
+    REFIT = auto()  # fit the operator again, on the context that there is now
+
+    @property
+    def needs_refit(self) -> bool:
+        """Whether it takes a refit to carry it out. The other actions take effect at once."""
+        return self in (Action.FIT_NEW_COLUMN, Action.REFIT)
 
 
 class Leaf(IntEnum):
@@ -21,28 +40,38 @@ class Leaf(IntEnum):
     CONTEXT_GONE = 10
 
     @property
-    def is_robust(self) -> bool:
-        """Whether the operator needs no adapting."""
-        return self not in (Leaf.NEW_CONTEXT, Leaf.RENAMED, Leaf.CONTEXT_GONE)
+    def action(self) -> Action:
+        """What is done for an operator that reaches this leaf."""
+        return _RULES[self].action
 
     @property
     def effect(self) -> str:
-        """What becomes of the operator."""
-        return _EFFECTS[self - 1]
+        """What becomes of that operator, in the words that `cleanlane schema` shows."""
+        return _RULES[self].effect
+
+    @property
+    def is_robust(self) -> bool:
+        """Whether the operator itself needs no adapting, which is the paper's question."""
+        return self.action not in (Action.ALIAS, Action.REFIT)
 
 
-_EFFECTS = (
-    "works on whole rows, so is not affected",
-    "not affected",
-    "takes no context, so is not affected",
-    "has no use for the new column",
-    "takes the new column as context where a refit shows that F improves",
-    "follows the new name",
-    "stops for the deleted column",
-    "drops the rules that need the deleted column",
-    "stops for the deleted column",
-    "falls back on the context that is left, then is refitted",
-)
+class _Rule(NamedTuple):
+    action: Action
+    effect: str
+
+
+_RULES = {
+    Leaf.WORKS_ON_RECORDS: _Rule(Action.NOTHING, "works on whole rows, so is not affected"),
+    Leaf.UNAFFECTED: _Rule(Action.NOTHING, "not affected"),
+    Leaf.TAKES_NO_CONTEXT: _Rule(Action.FIT_NEW_COLUMN, "takes no context, so is not affected"),
+    Leaf.USELESS_CONTEXT: _Rule(Action.FIT_NEW_COLUMN, "has no use for the new column"),
+    Leaf.NEW_CONTEXT: _Rule(Action.REFIT, "takes the new column as context where a refit shows that F improves"),
+    Leaf.RENAMED: _Rule(Action.ALIAS, "follows the new name"),
+    Leaf.PROPERTY_GONE: _Rule(Action.STOP, "stops for the deleted column"),
+    Leaf.CONSTRAINT_GONE: _Rule(Action.STOP, "drops the rules that need the deleted column"),
+    Leaf.CLEANED_PROPERTY_GONE: _Rule(Action.STOP, "stops for the deleted column"),
+    Leaf.CONTEXT_GONE: _Rule(Action.REFIT, "falls back on the context that is left, then is refitted"),
+}
 
 
 def decide(operator: Operator, change: Change) -> Leaf:
@@ -50,14 +79,25 @@ def decide(operator: Operator, change: Change) -> Leaf:
     if operator.category is Category.R:
         return Leaf.WORKS_ON_RECORDS
     if change.operation is Operation.ADD:
-        if operator.category is not Category.PC:
-            return Leaf.TAKES_NO_CONTEXT
-        may_help = change.informs is None or not set(change.informs).isdisjoint(operator.cleans)
-        return Leaf.NEW_CONTEXT if may_help and Uses.MEASUREMENTS in operator.uses else Leaf.USELESS_CONTEXT
-    if change.subject not in operator.cleans + operator.context:
+        return _for_added_column(operator, change)
+    if change.subject not in operator.cleans and change.subject not in operator.context:
         return Leaf.UNAFFECTED
     if change.operation is Operation.RENAME:
         return Leaf.RENAMED
-    if operator.category is Category.PC:
-        return Leaf.CLEANED_PROPERTY_GONE if change.subject in operator.cleans else Leaf.CONTEXT_GONE
-    return Leaf.PROPERTY_GONE if operator.category is Category.SP else Leaf.CONSTRAINT_GONE
+    return _for_deleted_column(operator, change)
+
+
+def _for_added_column(operator: Operator, change: Change) -> Leaf:
+    if operator.category is not Category.PC:
+        return Leaf.TAKES_NO_CONTEXT
+    # Until a refit has tried the new column, it may help with any other.
+    may_help = change.informs is None or not set(change.informs).isdisjoint(operator.cleans)
+    return Leaf.NEW_CONTEXT if may_help and Uses.MEASUREMENTS in operator.uses else Leaf.USELESS_CONTEXT
+
+
+def _for_deleted_column(operator: Operator, change: Change) -> Leaf:
+    if operator.category is Category.SP:
+        return Leaf.PROPERTY_GONE
+    if operator.category is Category.MP:
+        return Leaf.CONSTRAINT_GONE
+    return Leaf.CLEANED_PROPERTY_GONE if change.subject in operator.cleans else Leaf.CONTEXT_GONE

@@ -1,14 +1,22 @@
 """Each leaf of "Evolving Gracefully", Figure 6, on the paper's running example; then its eight operators at work."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import cleanlane
 from cleanlane import steps
-from cleanlane.evolution.tree import decide
+from cleanlane.evolution import operators
+from cleanlane.evolution.adaptation import effects
+from cleanlane.evolution.tracker import Tracker
+from cleanlane.evolution.tree import Leaf, decide
 from cleanlane.steps.scope import Category, Roles
 from cleanlane.steps.texts import Words
+from cleanlane.tables.frames import FrameTable
+from cleanlane.tables.records import RecordTable
+from cleanlane.workspace.folder import open_workspace
 from cleanlane.workspace.versions import Change, Operation
 from tests.support import edit_stream
 
@@ -58,21 +66,30 @@ def delete(column):
     ],
 )
 def test_the_papers_examples_reach_the_papers_leaves(leaf, is_robust, step, change):
-    assert (decide(step, change), decide(step, change).is_robust) == (leaf, is_robust)
+    assert decide(step, change) == leaf
+    assert decide(step, change).is_robust == is_robust
 
 
 def test_the_eight_operators_have_the_categories_of_table_1():
-    names = (
-        "fill_mean fill_by_dependency drop_duplicates outlier_by_iqr outside_set out_of_range fix_type drop_not_unique"
-    )
-    assert " ".join(steps.STEPS[name].category for name in names.split()) == "PC MP R PC PC PC SP PC"
+    expected = {
+        "fill_mean": "PC",
+        "fill_by_dependency": "MP",
+        "drop_duplicates": "R",
+        "outlier_by_iqr": "PC",
+        "outside_set": "PC",
+        "out_of_range": "PC",
+        "fix_type": "SP",
+        "drop_not_unique": "PC",
+    }
+    assert {name: steps.STEPS[name].category for name in expected} == expected
     assert all(isinstance(step.category, Category) for step in steps.STEPS.values())
 
 
 @pytest.fixture(scope="module")
 def example():
     """Synthetic readings in the shape of the paper's Figure 2."""
-    rng, rows = np.random.default_rng(0), 600
+    rng = np.random.default_rng(0)
+    rows = 600
     in_city = np.arange(rows) % 2 == 1
     return pd.DataFrame(
         {
@@ -89,6 +106,62 @@ def example():
 def example_workspace(example, tmp_path):
     cleanlane.tune(example, key="Location", time="Time", budget=0.001).save(tmp_path)
     return tmp_path
+
+
+def adapted(stream, table, **options):
+    """A new tracker that stores nothing, its adaptation for the table, and the prepared table."""
+    tracker = Tracker(replace(stream, folder=None))
+    return tracker, *tracker.adapt(table, **options)
+
+
+def is_refit_wanted(stream, batch):
+    tracker, adaptation, _ = adapted(stream, FrameTable(batch))
+    return tracker.rows_to_refit_on(adaptation.version) > 0
+
+
+@pytest.mark.parametrize(
+    ("leaf", "expected"),
+    [
+        (1, "nothing"),
+        (2, "nothing"),
+        (3, "refit"),
+        (4, "refit"),
+        (5, "refit"),
+        (6, "alias"),
+        (7, "stop"),
+        (8, "stop"),
+        (9, "stop"),
+        (10, "refit"),
+    ],
+)
+def test_what_is_shown_and_what_is_done_both_follow_the_leaf(stream, frame, monkeypatch, leaf, expected):
+    """The tree is made to give one leaf for every change. Then that leaf's action must be taken, and no other."""
+    monkeypatch.setattr(operators, "decide", lambda operator, change: Leaf(leaf))
+    batch = frame[6000:6200]
+
+    _, renamed, _ = adapted(stream, FrameTable(batch.rename(columns={"wind": "wind_speed"})))
+    (change,) = renamed.version.changes
+    assert list(effects(change, stream)) == [leaf]
+    assert (("wind", "wind_speed") in renamed.stream.schema.aliases) == (expected == "alias")
+
+    without_ozone = batch.drop(columns="ozone")
+    _, _, prepared = adapted(stream, RecordTable(without_ozone.to_dict("records")), is_gathered=True)
+    assert ("ozone" not in prepared.names) == (expected == "stop")
+
+    assert is_refit_wanted(stream, without_ozone) == (expected == "refit")
+    assert is_refit_wanted(stream, batch.assign(gust=1.5)) == (expected == "refit")
+
+
+def test_a_column_that_no_step_cleans_still_follows_a_rename_and_needs_no_refit_when_deleted(example, tmp_path):
+    numbered = example.assign(id=np.arange(len(example)))
+    cleanlane.tune(numbered, key="Location", time="Time", budget=0.001).save(tmp_path)
+    stream = open_workspace(tmp_path).stream()
+
+    _, renamed, _ = adapted(stream, FrameTable(numbered.rename(columns={"id": "id_value"})))
+    (change,) = renamed.version.changes
+    assert list(effects(change, stream)) == [Leaf.UNAFFECTED]
+    assert renamed.renames == {"id_value": "id"}
+    assert not is_refit_wanted(stream, example)
 
 
 def test_without_its_context_an_imputation_falls_back_and_harms_nothing(example, example_workspace):
@@ -123,5 +196,6 @@ def test_a_value_outside_its_set_is_mended_if_one_is_near_and_flagged_if_not(exa
     batch = example[:6].assign(Pollution=[32, 84, 50, 84, 32, 84])
     batch.loc[[0, 1], "Sensor-ID"] = "936a92 ", "???"
     result = cleanlane.load(example_workspace).clean(batch)
-    assert (result.rows["Sensor-ID"][:2].tolist(), result.rows.Pollution[2]) == (["936A92", "???"], 32)
+    assert result.rows["Sensor-ID"][:2].tolist() == ["936A92", "???"]
+    assert result.rows.Pollution[2] == 32
     assert result.changes.query("step == 'outside_set'").applied.tolist() == [True, False]

@@ -1,0 +1,69 @@
+"""Evidence from ties: whether a new column moves with its partners as the old one did with its own."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from cleanlane.arrays import Floats
+from cleanlane.evolution.evidence.likelihood import USUAL, log_ratio, sampling_noise
+from cleanlane.tables.fingerprints import Fingerprint, Tie
+
+
+def _by_tie(*figures: float) -> Floats:
+    """One figure for each `Tie`, to go with arrays of [tie, old partner, new partner]."""
+    return np.array(figures)[:, None, None]
+
+
+_LEAST_SPREAD = _by_tie(0.15, 0.15, 0.12, 0.15)  # in one pair of columns
+_SPREAD_OF_OTHERS = _by_tie(0.7, 0.7, 0.6, 0.6)
+_WEIGHTS = _by_tie(0.6, 0.6, 0.35, 0.35)  # below 1, since a column's ties are far from independent
+
+_CORRELATIONS = slice(Tie.RATIO_OF_MOVES)  # the ties that no change of unit affects
+_IN_UNITS = slice(Tie.RATIO_OF_MOVES, None)
+_BOUNDING_CORRELATION = [Tie.OF_VALUES, Tie.OF_MOVES, Tie.OF_VALUES, Tie.OF_VALUES]  # for each tie
+# Values can go together by the daily cycle alone. Moves are taken without it, and so say more.
+_WEIGHTS_AGAINST_UNTIED = 0.25, 1.0
+
+
+class TieEvidence(NamedTuple):
+    """Each is [old partner, new partner], and holds if those two are one column."""
+
+    of_all: Floats
+    of_correlations: Floats  # which is all that counts after a change of unit
+    against_untied: Floats  # the old correlations, against none at all
+
+
+def of_ties(
+    old: Fingerprint, new: Fingerprint, old_partners: Sequence[str], new_partners: Sequence[str]
+) -> TieEvidence:
+    """Compare each tie of the old column to an old partner with each tie of the new column to a new partner."""
+    usual, spread = _ties_to(old, old_partners)[..., None]
+    seen = _ties_to(new, new_partners)[USUAL, :, None]
+    weights = log_ratio(seen - usual, spread, _LEAST_SPREAD, _SPREAD_OF_OTHERS, sampling_noise(old, new))
+
+    strength = np.nan_to_num(np.abs(usual[_CORRELATIONS]))
+    # Unrelated columns drift apart with the seasons.
+    weights[_IN_UNITS] *= np.minimum(strength[Tie.OF_VALUES], 1) ** 2
+    # Any other column would be unrelated to a partner too, so only a real tie can speak for the pair.
+    weights = np.minimum(weights, 2 * strength[_BOUNDING_CORRELATION]) * _WEIGHTS
+    return TieEvidence(
+        of_all=weights.sum(axis=0),
+        of_correlations=weights[_CORRELATIONS].sum(axis=0),
+        against_untied=_against_untied(seen[_CORRELATIONS], usual[_CORRELATIONS], spread[_CORRELATIONS]),
+    )
+
+
+def _against_untied(seen: Floats, usual: Floats, spread: Floats) -> Floats:
+    """How much nearer the correlations that are seen lie to the usual ones than to zero."""
+    width = np.hypot(spread, _LEAST_SPREAD[_CORRELATIONS]) / 2
+    from_zero = np.log1p((seen / width) ** 2 / 2)
+    from_usual = np.log1p(((seen - usual) / width) ** 2 / 2)
+    return np.tensordot(_WEIGHTS_AGAINST_UNTIED, np.nan_to_num(from_zero - from_usual), 1)
+
+
+def _ties_to(column: Fingerprint, partners: Sequence[str]) -> Floats:
+    """[usual or spread, tie, partner]; NaN for the column itself, and for a partner that it was not measured with."""
+    places = {name: place for place, name in enumerate(column.partners) if name != column.name}
+    with_unknown_last = np.append(column.ties, np.full((2, len(Tie), 1), np.nan), axis=2)
+    return with_unknown_last[:, :, [places.get(name, -1) for name in partners]]

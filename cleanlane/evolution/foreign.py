@@ -1,0 +1,45 @@
+"""Telling a batch with a changed schema from a batch of another stream."""
+
+from collections.abc import Sequence
+
+from cleanlane.errors import ForeignError, quoted
+from cleanlane.tables.schema import Schema
+from cleanlane.workspace.versions import Change
+
+_NAMES_SHOWN = 5
+_LONGEST_NAME_SHOWN = 30  # characters
+
+
+def defining_columns(schema: Schema) -> list[str]:
+    """The columns of which a batch must have one, unless it has one that was added since tuning."""
+    columns = schema.numbers if schema.measurements else (schema.cleanable or schema.columns)
+    return [column.name for column in columns]
+
+
+def is_same_stream(schema: Schema, matched: set[str], renames: Sequence[Change], unknown_count: int) -> bool:
+    """Whether a batch belongs to the stream of this schema. It does in each of three cases:
+
+    1. Among the columns that are `matched` by name is a defining one, or one that was added since tuning.
+    2. A defining column is surely renamed, and at least half of the unknown names are sure renames.
+    3. Some column is known, and every defining column is renamed, even if doubtfully.
+    """
+    defining = set(defining_columns(schema))
+    if matched & defining or matched - set(schema.names):
+        return True
+    surely_renamed = {change.old for change in renames if not change.is_doubtful}
+    if surely_renamed & defining and 2 * len(surely_renamed) >= unknown_count:
+        return True
+    return bool(matched or surely_renamed) and defining <= {change.old for change in renames}
+
+
+def foreign_error(schema: Schema, sent: Sequence[str]) -> ForeignError:
+    """The error for a batch of some other stream."""
+    return ForeignError(
+        f"it has none of this stream's measurements ({_listed(defining_columns(schema))}), by name or by values; "
+        f"its columns are {_listed(sent) or 'none'}. Check the names and the stream, or tune a stream for it."
+    )
+
+
+def _listed(names: Sequence[str]) -> str:
+    shown = ", ".join(quoted(name, _LONGEST_NAME_SHOWN) for name in names[:_NAMES_SHOWN])
+    return f"{shown}, ..." if len(names) > _NAMES_SHOWN else shown

@@ -1,0 +1,74 @@
+"""Putting a change through the decision tree, for every operator of a stream."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+
+from cleanlane.evolution.tree import Action, Leaf, decide
+from cleanlane.lane.lane import Lane
+from cleanlane.lane.repeats import row_steps
+from cleanlane.lane.text import with_allowed_words
+from cleanlane.steps.scope import Category, Operator, Roles
+from cleanlane.tables.schema import Schema
+from cleanlane.workspace.state import Stream
+from cleanlane.workspace.versions import Change
+
+
+class StreamOperators:
+    """Each step of a stream's lanes, on each of its columns. They are listed when they are first needed."""
+
+    def __init__(self, stream: Stream) -> None:
+        self.stream = stream
+
+    def actions(self, change: Change) -> Iterator[Action]:
+        """The action for each operator. Those that clean the changed column come first, so a search can stop early.
+
+        A column that no step cleans is still read, by health, the checks and the writers. That reading is then its
+        operator, so that it too follows a rename, and stops at a deletion.
+        """
+        reading = Operator(step="read", category=Category.SP, cleans=(change.subject,))
+        for operator in self._by_cleaned_column.get(change.subject, [reading]):
+            yield decide(operator, change).action
+        for operator in self._all:
+            yield decide(operator, change).action
+
+    def steps_by_leaf(self, change: Change) -> dict[Leaf, list[str]]:
+        """The names of the steps that reach each leaf. A step is unaffected only if it is so in all its columns."""
+        parts = change.in_effect()
+        leaves_by_step: defaultdict[str, set[Leaf]] = defaultdict(set)
+        for operator in self._all:
+            leaves_by_step[operator.step].update(decide(operator, part) for part in parts)
+
+        steps: defaultdict[Leaf, list[str]] = defaultdict(list)
+        for step, leaves in leaves_by_step.items():
+            for leaf in (leaves - {Leaf.UNAFFECTED}) or leaves:
+                steps[leaf].append(step)
+        return dict(sorted(steps.items()))
+
+    @cached_property
+    def _all(self) -> list[Operator]:
+        return [operator for lane in self.stream.lanes.values() for operator in _operators_of(lane, self.stream.schema)]
+
+    @cached_property
+    def _by_cleaned_column(self) -> dict[str, list[Operator]]:
+        by_column: dict[str, list[Operator]] = {}
+        for operator in self._all:
+            if operator.category is not Category.R:
+                for name in operator.cleans:
+                    by_column.setdefault(name, []).append(operator)
+        return by_column
+
+
+def _operators_of(lane: Lane, schema: Schema) -> list[Operator]:
+    """Those of one lane, with those of the steps that the settings turn on."""
+    roles = Roles(
+        measurements=tuple(column.name for column in schema.measurements),
+        texts=tuple(column.name for column in schema.texts),
+        key=(schema.key,) if schema.key else (),
+        time=schema.time.columns if schema.time else (),
+    )
+    text = with_allowed_words(lane.text, schema)
+    text_stages = text.stages if text else ()
+    row_stages = [(step, None) for step in row_steps(schema)]
+    stages = (*lane.stages, *text_stages, *row_stages)
+    return [operator for step, state in stages for operator in step.operators(roles, state)]

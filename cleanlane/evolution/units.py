@@ -1,0 +1,114 @@
+"""The changes of unit that may come with a rename, and how likely each is."""
+
+import re
+from itertools import permutations
+from typing import NamedTuple
+
+
+class Conversion(NamedTuple):
+    """new = old * factor + shift"""
+
+    factor: float
+    shift: float = 0.0
+
+
+class Conversions(NamedTuple):
+    """Those that could lie between two columns."""
+
+    penalties: dict[Conversion, float]  # the evidence against each, before any value is seen
+    is_stated: bool  # whether the two names end in different units of one quantity
+
+
+class _UnitPair(NamedTuple):
+    old_spellings: list[str]
+    new_spellings: list[str]
+    conversion: Conversion
+
+
+# For each quantity: the spellings of each unit, and the conversion to it from the first.
+_QUANTITIES = (
+    {"c celsius degc": Conversion(1), "f fahrenheit degf": Conversion(1.8, 32), "k kelvin": Conversion(1, 273.15)},
+    {
+        "hpa mbar mb": Conversion(1),
+        "pa": Conversion(100),
+        "kpa": Conversion(0.1),
+        "bar": Conversion(1e-3),
+        "psi": Conversion(0.0145),
+        "inhg": Conversion(0.0295),
+    },
+    {
+        "ms mps": Conversion(1),
+        "kmh kph": Conversion(3.6),
+        "mph": Conversion(2.237),
+        "kn kt kts knots": Conversion(1.944),
+    },
+    {
+        "m": Conversion(1),
+        "mm": Conversion(1000),
+        "cm": Conversion(100),
+        "inch inches": Conversion(39.37),
+        "ft feet": Conversion(3.281),
+    },
+    {"w": Conversion(1), "kw": Conversion(1e-3)},
+    {"wh": Conversion(1), "kwh": Conversion(1e-3)},
+    {"v": Conversion(1), "mv": Conversion(1000)},
+    {"ppm": Conversion(1), "ppb": Conversion(1000)},
+)
+UNIT_SPELLINGS = {spelling for units in _QUANTITIES for unit in units for spelling in unit.split()}
+
+# The penalty of a conversion, by what speaks for it.
+_NAMED = 0.5  # a unit at the end of either name
+_SUITS_THE_QUANTITY = 3.0  # the old name is that of a temperature or of a speed
+_POSSIBLE = 4.0
+_LIKE_A_SEASON = 6.5  # a season can double or triple a concentration, so such a factor needs much evidence
+
+_SEASONAL_FACTORS = 0.2, 5
+_UNDETECTABLE_FACTORS = 0.6, 1.7  # values alone cannot tell these from no change
+_TEMPERATURE = re.compile(r"temp|dew|^o?t$", re.IGNORECASE)
+_SPEED = re.compile(r"speed|wind|gust|^ws|vel", re.IGNORECASE)
+
+
+def _between(old: Conversion, new: Conversion) -> Conversion:
+    """From one unit to another, given the conversions to both from a third."""
+    return Conversion(factor=new.factor / old.factor, shift=new.shift - old.shift * new.factor / old.factor)
+
+
+def _is_within(factor: float, bounds: tuple[float, float]) -> bool:
+    low, high = bounds
+    return low < factor < high
+
+
+_UNIT_PAIRS = [
+    _UnitPair(old.split(), new.split(), _between(units[old], units[new]))
+    for units in _QUANTITIES
+    for old, new in permutations(units, 2)
+]
+_POWERS_OF_TEN = [Conversion(10.0**power) for power in (-6, -3, -2, -1, 1, 2, 3, 6)]
+_DETECTABLE = sorted(
+    {
+        pair.conversion
+        for pair in _UNIT_PAIRS
+        if pair.conversion.shift or not _is_within(pair.conversion.factor, _UNDETECTABLE_FACTORS)
+    }
+)
+
+
+def conversions(old_name: str, old_unit: str | None, new_unit: str | None) -> Conversions:
+    """The changes of unit that a column may have had. The units are those that its two names end in, if any."""
+    penalties = dict.fromkeys(_POWERS_OF_TEN, _POSSIBLE)
+    penalties |= {conversion: _penalty(conversion, old_name) for conversion in _DETECTABLE}
+    if old_unit == new_unit:
+        return Conversions(penalties, is_stated=False)
+    named = [
+        pair.conversion
+        for pair in _UNIT_PAIRS
+        if old_unit in (*pair.old_spellings, None) and new_unit in (*pair.new_spellings, None)
+    ]
+    return Conversions(penalties | dict.fromkeys(named, _NAMED), is_stated=bool(named and old_unit and new_unit))
+
+
+def _penalty(conversion: Conversion, old_name: str) -> float:
+    quantity = _TEMPERATURE if conversion.shift else _SPEED
+    if quantity.search(old_name):
+        return _SUITS_THE_QUANTITY
+    return _LIKE_A_SEASON if _is_within(conversion.factor, _SEASONAL_FACTORS) else _POSSIBLE
