@@ -1,6 +1,6 @@
 """Finding schema changes, adapting to them, and keeping their versions."""
 
-from collections import Counter
+from collections import Counter, namedtuple
 from dataclasses import replace
 
 import numpy as np
@@ -23,6 +23,8 @@ from cleanlane.tables.records import RecordTable
 from cleanlane.tuning.refit import refit_version
 from cleanlane.workspace.folder import open_workspace
 from tests.support import edit_stream
+
+Cleaned = namedtuple("Cleaned", "rows log")
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +49,7 @@ def clean(tracker, table, lane="fast", **options):
     adaptation, table = tracker.adapt(table if hasattr(table, "names") else FrameTable(table), **options)
     schema = adaptation.stream.schema
     changes = clean_batch(adaptation.stream.lane(lane), table, schema.read(table), schema)
-    return cleaned_table(table, changes, schema), log_records(changes, table, schema)
+    return Cleaned(rows=cleaned_table(table, changes, schema), log=log_records(changes, table, schema))
 
 
 def changes_of(tracker):
@@ -83,7 +85,7 @@ def test_a_setting_gives_columns_the_workspaces_names(own_workspace, cleaner, ba
     sent = batch.rename(columns={"pm25": "fine_dust", "sensor": "id"})
     pd.testing.assert_frame_equal(cleanlane.load(own_workspace).clean(sent).rows, cleaner.clean(batch).rows)
     nested = [{"air": {"pm_25": row.pop("pm25")}, **row} for row in batch[:60].to_dict("records")]
-    assert clean(tracker_of(own_workspace), RecordTable(nested))[0].to_records() == batch[:60].to_dict("records")
+    assert clean(tracker_of(own_workspace), RecordTable(nested)).rows.to_records() == batch[:60].to_dict("records")
 
 
 @pytest.mark.parametrize(
@@ -111,24 +113,28 @@ def test_nine_renames_in_ten_are_found_and_hardly_any_is_wrong(stream, later):
 def test_a_doubtful_rename_passes_through_until_the_user_settles_it(own_workspace, batch):
     twins = batch.assign(a=batch.pm25, b=(batch.pm25 + 0.1).round(1)).drop(columns="pm25")
     tracker = tracker_of(own_workspace)
-    assert clean(tracker, twins)[0].frame[["a", "b"]].equals(twins[["a", "b"]])
+    assert clean(tracker, twins).rows.frame[["a", "b"]].equals(twins[["a", "b"]])
     assert [change.old for change in decisions.questions(tracker.ledger.history)] == ["pm25"]
     with pytest.raises(InputError, match="cannot stand for"):
         decisions.confirm(tracker.ledger.history, "a", "ozone")
 
     tracker_of(own_workspace).ledger.change(lambda history: decisions.confirm(history, "b", "pm25"))
     tracker.refresh()
-    rows = clean(tracker, twins)[0].frame
-    assert (rows.a[202], rows.b[202] < 100, decisions.questions(tracker.ledger.history)) == (900, True, [])
+    rows = clean(tracker, twins).rows.frame
+    assert rows.a[202] == 900
+    assert rows.b[202] < 100
+    assert decisions.questions(tracker.ledger.history) == []
+
     for undo in (decisions.roll_back, lambda history: decisions.reject(decisions.restore(history), "b")):
         tracker.ledger.change(undo)
         tracker.refresh()
-        assert clean(tracker, twins)[0].frame.b[202] == 900.1
+        assert clean(tracker, twins).rows.frame.b[202] == 900.1
     assert sorted(changes_of(tracker)[0]) == ['ADD "a"', 'ADD "b"', 'DELETE "pm25"']
 
 
 def test_an_omitted_field_is_missing_until_it_has_been_so_for_long(own_workspace, later):
-    tracker, readings = tracker_of(own_workspace), later[:300].drop(columns="ozone").to_dict("records")
+    tracker = tracker_of(own_workspace)
+    readings = later[:300].drop(columns="ozone").to_dict("records")
     for reading in (*readings[:150], later.iloc[150].to_dict(), *readings[151:]):
         tracker.adapt(RecordTable([reading]), is_gathered=True)
     assert changes_of(tracker) == []
@@ -140,7 +146,7 @@ def test_an_omitted_field_is_missing_until_it_has_been_so_for_long(own_workspace
 def test_a_rename_that_one_reading_cannot_prove_is_settled_by_those_that_follow(own_workspace, later):
     tracker = tracker_of(own_workspace)
     first, *rest = later[:300].rename(columns={"humidity": "v4"}).to_dict("records")
-    assert "humidity" not in clean(tracker, RecordTable([first]), is_gathered=True)[0].to_records()[0]
+    assert "humidity" not in clean(tracker, RecordTable([first]), is_gathered=True).rows.to_records()[0]
     assert changes_of(tracker) == [['RENAME "humidity" to "v4" (doubtful)']]
     for reading in rest:
         tracker.adapt(RecordTable([reading]), is_gathered=True)
@@ -148,10 +154,13 @@ def test_a_rename_that_one_reading_cannot_prove_is_settled_by_those_that_follow(
 
 
 def test_old_and_new_firmware_share_one_batch_and_each_row_keeps_its_own_names(own_workspace, cleaner, batch):
+    def with_new_names(row):
+        new_names = {"temperature": "temp", "sensor": "device"}
+        return {new_names.get(name, name): value for name, value in row.items()}
+
     def as_sent(frame):
-        new = {"temperature": "temp", "sensor": "device"}
         rows = frame.astype(object).where(frame.notna(), None).to_dict("records")
-        return [{new.get(k, k) if row["sensor"] == "station-3" else k: v for k, v in row.items()} for row in rows]
+        return [with_new_names(row) if row["sensor"] == "station-3" else row for row in rows]
 
     rows, log = clean(tracker_of(own_workspace), RecordTable(as_sent(batch)))
     assert rows.to_records() == as_sent(cleaner.clean(batch, "fast").rows)
@@ -159,7 +168,8 @@ def test_old_and_new_firmware_share_one_batch_and_each_row_keeps_its_own_names(o
 
 
 def test_a_batch_of_another_stream_is_refused_and_changes_no_version(own_workspace, later):
-    rng, tracker = np.random.default_rng(0), tracker_of(own_workspace)
+    rng = np.random.default_rng(0)
+    tracker = tracker_of(own_workspace)
     foreign = pd.DataFrame({"price": rng.gamma(2, 900, 300).round(2), "units": rng.integers(9, size=300), "shop": "x"})
     for other in (foreign, foreign.assign(time=later.time[:300]), later[["time", "sensor"]]):
         with pytest.raises(ForeignError, match="none of this stream's measurements"):
@@ -171,7 +181,8 @@ def test_a_batch_of_another_stream_is_refused_and_changes_no_version(own_workspa
 
 def test_versions_are_stored_and_bounded_and_one_in_use_outlasts_the_rest(own_workspace, batch):
     edit_stream(own_workspace, max_versions=4)
-    tracker, firmware = tracker_of(own_workspace), batch.rename(columns={"wind": "wind_speed"})
+    tracker = tracker_of(own_workspace)
+    firmware = batch.rename(columns={"wind": "wind_speed"})
     for number in range(12):
         assert tracker.adapt(FrameTable(firmware))[0].version.number == 2
         tracker.adapt(FrameTable(firmware[:5]))
@@ -189,42 +200,51 @@ def test_a_refit_cleans_a_new_column_and_uses_it_only_where_it_helps(own_workspa
     rng = np.random.default_rng(0)
     rows = later[:4000].assign(gust=(1.4 * later.wind[:4000]).round(2), hum=rng.normal(230, 1, 4000).round(1))
     tracker = tracker_of(own_workspace)
-    done = refit_version(tracker.ledger, tracker.adapt(FrameTable(rows))[0].version, FrameTable(rows[:3000]), 0.001)
+    adaptation, _ = tracker.adapt(FrameTable(rows))
+    done = refit_version(tracker.ledger, adaptation.version, FrameTable(rows[:3000]), seconds=0.001)
     assert "wind" in done.improved and "pressure" not in done.improved
 
     edit_stream(own_workspace, columns={"hum": {"min": 200}})
     batch = rows[3000:3400].reset_index(drop=True)
-    batch.loc[100:180, "wind"], batch.loc[7, "hum"] = np.nan, 199
+    batch.loc[100:180, "wind"] = np.nan
+    batch.loc[7, "hum"] = 199
     after = cleanlane.load(own_workspace).clean(batch).rows
     assert after.hum[7] == pytest.approx(230, abs=3)
     assert np.abs(after.wind - rows.wind[3000:3400].to_numpy()).max() < 0.35
 
 
-@given(
-    st.lists(
-        st.tuples(st.sampled_from(["add", "delete", "rename", "shuffle", "back"]), st.integers(0, 99)), max_size=7
-    ),
-    st.data(),
-)
+def next_schema(earlier, change, number):
+    """The last of the earlier batches, after one change. `number` picks the column, and any other detail."""
+    now = earlier[-1]
+    column = now.columns[number % len(now.columns)]
+    new_name = f"n{len(earlier)}"
+    if change == "add":
+        contents = [number * 0.5, "word", None, now[column]]
+        return now.assign(**{new_name: contents[number % len(contents)]})
+    if change == "delete":
+        return now.drop(columns=column)
+    if change == "rename":
+        return now.rename(columns={column: new_name})
+    if change == "shuffle":
+        return now.sample(frac=1, axis=1, random_state=number)
+    return earlier[number % len(earlier)]
+
+
+CHANGES = st.tuples(st.sampled_from(["add", "delete", "rename", "shuffle", "back"]), st.integers(0, 99))
+
+
+@given(st.lists(CHANGES, max_size=7), st.data())
 @settings(max_examples=25)
 def test_no_sequence_of_changes_loses_a_row_or_a_column(stream, batch, changes, data):
-    tracker, schemas = Tracker(replace(stream, folder=None)), [batch]
+    tracker = Tracker(replace(stream, folder=None))
+    schemas = [batch]
     for change, number in changes:
-        now = schemas[-1]
-        column, fresh = now.columns[number % len(now.columns)], f"n{len(schemas)}"
-        schemas.append(
-            {
-                "add": now.assign(**{fresh: [number * 0.5, "word", None, now[column]][number % 4]}),
-                "delete": now.drop(columns=column),
-                "rename": now.rename(columns={column: fresh}),
-                "shuffle": now.sample(frac=1, axis=1, random_state=number),
-                "back": schemas[number % len(schemas)],
-            }[change]
-        )
+        schemas.append(next_schema(schemas, change, number))
         sent = schemas[-1][: data.draw(st.sampled_from([1, 30, 400]))]
         table = RecordTable(sent.to_dict("records")) if data.draw(st.booleans()) else FrameTable(sent)
         rows, log = clean(tracker, table, data.draw(st.sampled_from(["fast", "thorough"])))
-        assert (len(rows), rows.names) == (len(sent), list(sent.columns))
+        assert len(rows) == len(sent)
+        assert rows.names == list(sent.columns)
         expected = sent.astype(object)
         for entry in log:
             expected.loc[entry["row"], entry["column"]] = entry["new"]
