@@ -12,10 +12,10 @@ from numpy.typing import ArrayLike
 from cleanlane.dataflow.engine import Result, execute
 from cleanlane.dataflow.formulas import STATISTICS, WINDOW, windows
 from cleanlane.dataflow.graph import Edge, Node
-from cleanlane.dataflow.handlers import Guard, RowHandler, RowSetHandler
+from cleanlane.dataflow.handlers import HandlerOperator, RowHandler, RowSetHandler
 from cleanlane.dataflow.joins import Join
-from cleanlane.dataflow.operators import Extractor, Filter, Map, Operator, OrderBy, Outputter, Processor, Select
-from cleanlane.dataflow.plan import Plan
+from cleanlane.dataflow.operators import Extractor, Filter, FlowOperator, Map, OrderBy, Outputter, Processor, Select
+from cleanlane.dataflow.plan import FlowPlan
 from cleanlane.dataflow.reducers import Aggregate, Reducer, Transform
 from cleanlane.dataflow.rows import FlowError, Rows
 from cleanlane.dataflow.scans import Scan
@@ -32,7 +32,7 @@ class Flow:
 
     def __init__(self) -> None:
         self._nodes: list[Node] = []
-        self._plan: Plan | None = None
+        self._plan: FlowPlan | None = None
 
     def extract(self, name: str) -> "Stream":
         """The rows that `run` is given under this name."""
@@ -51,19 +51,20 @@ class Flow:
         """The graph with its labels, the auxiliary graph, and the stages."""
         return self._planned().explain()
 
-    def _planned(self) -> Plan:
+    def _planned(self) -> FlowPlan:
         if self._plan is None:
-            self._plan = Plan.of(self._nodes)
+            self._plan = FlowPlan.of(self._nodes)
         return self._plan
 
     def _add(
         self,
         kind: str,
         name: str | None,
-        start: Callable[..., Operator],
+        start: Callable[..., FlowOperator],
         *inputs: tuple["Stream", Edge],
         targets: Mapping[Node, frozenset[str]] | None = None,
     ) -> "Stream":
+        """Add a node, and return its stream. `start` makes its operator for each run."""
         name = name or f"{kind}_{len(self._nodes)}"
         if any(node.name == name for node in self._nodes):
             raise FlowError(f"There is already an operator {quoted(name)}. Give this {kind} another name.")
@@ -72,11 +73,21 @@ class Flow:
                 raise FlowError(f"{kind} {quoted(name)}: {stream!r} is no stream of this flow. Build both on one Flow.")
             if not isinstance(edge, Edge):
                 raise FlowError(f"{kind} {quoted(name)}: {edge!r} is no label. Pass a member of Edge.")
-        sources, edges = tuple(stream.node for stream, _ in inputs), tuple(edge for _, edge in inputs)
-        node = Node(len(self._nodes), name, kind, sources, edges, start, targets or {})
-        if strangers := [target.name for target in node.targets if target not in node.upstream]:
-            raise FlowError(f"handler {quoted(name)}: {quoted(strangers[0])} is not upstream. Name a stream that is.")
-        _ = node.upstream  # known from here on, so that a long chain is never walked by recursion
+        node = Node(
+            index=len(self._nodes),
+            name=name,
+            kind=kind,
+            inputs=tuple(stream.node for stream, _ in inputs),
+            edges=tuple(edge for _, edge in inputs),
+            start=start,
+            targets=targets or {},
+        )
+        upstream = node.upstream  # cached from here on, so that a long chain is never walked by recursion
+        for target in node.targets:
+            if target not in upstream:
+                raise FlowError(
+                    f"handler {quoted(name)}: {quoted(target.name)} is not upstream. Name a stream that is."
+                )
         self._nodes.append(node)
         self._plan = None
         return Stream(self, node)
@@ -93,7 +104,7 @@ class Stream:
         return f"<{self.node.kind} {quoted(self.node.name)}>"
 
     def map(self, function: Function, *, edge: Edge = Edge.MONOTONIC, name: str | None = None) -> "Stream":
-        """Add or replace the columns that the function returns. It must treat each row alone, or `edge` say so."""
+        """Add or replace the columns that the function returns. If it looks across rows, `edge` must say so."""
         return self.flow._add("map", name, partial(Map, function=function), (self, edge))
 
     def filter(self, condition: Callable[[Rows], ArrayLike], *, name: str | None = None) -> "Stream":
@@ -114,9 +125,8 @@ class Stream:
     ) -> "Stream":
         """Sort, with ties in their old order and gaps last. `rank` names a column for each row's position."""
         edge = Edge.MONOTONIC_DELETES if rank is None else Edge.NON_INCREMENTAL
-        return self.flow._add(
-            "order", name, partial(OrderBy, keys=keys, descending=descending, rank=rank), (self, edge)
-        )
+        start = partial(OrderBy, keys=keys, descending=descending, rank=rank)
+        return self.flow._add("order", name, start, (self, edge))
 
     def join(
         self, right: "Stream", on: Names, *, how: Literal["inner", "left"] = "inner", name: str | None = None
@@ -134,11 +144,10 @@ class Stream:
 
     def window(self, time: str, size: Span, step: Span | None = None, *, by: Names = ()) -> "Groups":
         """Groups by `by` and by a new column "window", its start. They tumble, or slide if there is a step."""
-        size, step = (
-            np.timedelta64(s) if isinstance(s, timedelta) else s for s in (size, size if step is None else step)
-        )
-        timed = {isinstance(span, np.timedelta64) for span in (size, step)}
-        if len(timed) > 1 or not all(isinstance(s, int | float | np.number) and s > s * 0 for s in (size, step)):
+        size = _as_numpy(size)
+        step = size if step is None else _as_numpy(step)
+        are_of_one_kind = isinstance(size, np.timedelta64) == isinstance(step, np.timedelta64)
+        if not (are_of_one_kind and _is_positive(size) and _is_positive(step)):
             raise FlowError(f"There is no window of {size} every {step}. Pass two positive numbers or timedeltas.")
         start = partial(Processor, function=partial(windows, time=time, size=size, step=step))
         return Groups(self.flow._add("window", None, start, (self, Edge.MONOTONIC)), (*_names(by), WINDOW))
@@ -155,7 +164,8 @@ class Stream:
         """Check each row. The handler may correct the streams named here: this one, or any upstream."""
         if not isinstance(handler, RowHandler):
             raise FlowError(f"{handler!r} is not a RowHandler. Pass an instance of one, or group the rows first.")
-        start, targets = partial(Guard, by=(), handler=handler), _targets(edits=edits, appends=appends, deletes=deletes)
+        start = partial(HandlerOperator, by=(), handler=handler)
+        targets = _targets(edits=edits, appends=appends, deletes=deletes)
         return self.flow._add("handler", name, start, (self, Edge.MONOTONIC), targets=targets)
 
     def output(self, name: str, write: Callable[[Rows], object] | None = None) -> None:
@@ -211,15 +221,24 @@ class Groups:
         if not isinstance(handler, RowSetHandler):
             raise FlowError(f"{handler!r} is not a RowSetHandler. Pass an instance of one, or leave out the grouping.")
         targets = _targets(edits=edits, appends=appends, deletes=deletes)
-        start = partial(Guard, by=self.by, handler=handler)
+        start = partial(HandlerOperator, by=self.by, handler=handler)
         return self.stream.flow._add("handler", name, start, (self.stream, self._edge), targets=targets)
 
     @property
     def _edge(self) -> Edge:
         return Edge.NON_MONOTONIC if self.by else Edge.NON_INCREMENTAL
 
-    def _add(self, kind: str, name: str | None, start: Callable[..., Operator]) -> Stream:
+    def _add(self, kind: str, name: str | None, start: Callable[..., FlowOperator]) -> Stream:
         return self.stream.flow._add(kind, name, partial(start, by=self.by), (self.stream, self._edge))
+
+
+def _as_numpy(span: Span) -> float | np.timedelta64:
+    return np.timedelta64(span) if isinstance(span, timedelta) else span
+
+
+def _is_positive(span: Any) -> bool:
+    # To NumPy a timedelta is a number too. Multiplying gives a zero of the same type.
+    return isinstance(span, int | float | np.number) and bool(span > span * 0)
 
 
 def _names(names: Names) -> tuple[str, ...]:
@@ -227,6 +246,7 @@ def _names(names: Names) -> tuple[str, ...]:
 
 
 def _targets(**allowed: Targets) -> dict[Node, frozenset[str]]:
+    """The corrections that are allowed on each node, from the streams that each kind of correction was given."""
     targets: dict[Node, frozenset[str]] = {}
     for action, streams in allowed.items():
         for stream in streams if isinstance(streams, list | tuple) else [streams]:

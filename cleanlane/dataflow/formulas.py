@@ -5,33 +5,42 @@ from typing import Any
 import numpy as np
 
 from cleanlane.arrays import Ints
-from cleanlane.dataflow.columns import missing, ordinals
-from cleanlane.dataflow.rows import Array, Columns, Misfit, Rows
+from cleanlane.dataflow.columns import missing, ordinals, run_starts
+from cleanlane.dataflow.rows import Array, Columns, Rows, RuleError
 from cleanlane.errors import quoted
 
 STATISTICS = ("count", "sum", "mean", "min", "max")
-WINDOW = "window"
+WINDOW = "window"  # the column with a window's start
+
+# By NumPy's `dtype.kind`.
+_NUMBERS = "biuf"
+_TIMES = "mM"
 
 
 def statistic(how: str, name: str, values: Array, counts: Ints) -> Array:
-    """One value for each run of rows with these lengths, none of them zero. Gaps are left out."""
-    starts, gaps = counts.cumsum() - counts, missing(values)
+    """The statistic `how` of each run of values, without its gaps. `counts` are the runs' lengths, all above 0."""
+    starts = run_starts(counts)
+    gaps = missing(values)
     known = np.add.reduceat(~gaps, starts, dtype=np.int64)
     if how == "count":
         return known
-    if values.dtype.kind not in ("biufmM" if how in ("min", "max") else "biuf"):
-        raise Misfit(f"column {quoted(name)} holds {values.dtype}, which has no {how}. Use `reduce` for it.")
-    if how in ("min", "max"):
+    is_extreme = how in ("min", "max")
+    if values.dtype.kind not in (_NUMBERS + _TIMES if is_extreme else _NUMBERS):
+        raise RuleError(f"column {quoted(name)} holds {values.dtype}, which has no {how}. Use `reduce` for it.")
+    if is_extreme:
         return (np.fmin if how == "min" else np.fmax).reduceat(values, starts)
     total = np.add.reduceat(np.where(gaps, 0, values), starts)
     return total if how == "sum" else total / np.where(known, known, np.nan)
 
 
 def windows(rows: Rows, time: str, size: Any, step: Any) -> tuple[Ints, Columns]:
-    """Each row's position once for every window that holds it, and the start of that window."""
+    """Each row's position once for every window that holds it, and the start of that window.
+
+    Window k holds the times t with k · step ≤ t < k · step + size. A row without a time is in none.
+    """
     times = rows[time]
-    if times.ndim > 1 or times.dtype.kind not in ("mM" if isinstance(size, np.timedelta64) else "iuf"):
-        raise Misfit(
+    if times.ndim > 1 or times.dtype.kind not in (_TIMES if isinstance(size, np.timedelta64) else "iuf"):
+        raise RuleError(
             f"column {quoted(time)} holds {times.dtype}, and the window's size is {size}. "
             "Give a timedelta for dates and times, and a number for numbers."
         )
@@ -44,4 +53,5 @@ def windows(rows: Rows, time: str, size: Any, step: Any) -> tuple[Ints, Columns]
     # Rounding must not put a row in two tumbling windows, or in none.
     first = last if size == step else ((since - size) // step).astype(np.int64) + 1
     counts = last - first + 1
-    return timed.repeat(counts), {WINDOW: zero + (first.repeat(counts) + ordinals(counts)) * step}
+    numbers = first.repeat(counts) + ordinals(counts)
+    return timed.repeat(counts), {WINDOW: zero + numbers * step}

@@ -7,13 +7,16 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from cleanlane.dataflow.operators import Operator
+    from cleanlane.dataflow.operators import FlowOperator
 
 SIGNS = {"edits": "+-", "appends": "+", "deletes": "-"}  # what each kind of correction does to its target
 
 
 class Edge(Enum):
-    """Which changes of an input an operator takes without starting over, and whether they keep their sign."""
+    """Which changes of an input an operator takes without starting over, and whether they keep their sign.
+
+    In a label, `i` is incremental, `m` monotonic and `~` not. `+` stands for appends, and `-` for deletes.
+    """
 
     NON_INCREMENTAL = "~i"
     MONOTONIC = "im+-"
@@ -24,7 +27,9 @@ class Edge(Enum):
     NON_MONOTONIC_DELETES = "i~m-"
 
     def __init__(self, label: str) -> None:
-        self.appends, self.deletes, self.monotonic = "+" in label, "-" in label, label.startswith("im")
+        self.appends = "+" in label
+        self.deletes = "-" in label
+        self.monotonic = label.startswith("im")
 
     def takes(self, sign: str) -> bool:
         """Whether appends ("+") or deletes ("-") pass incrementally."""
@@ -33,14 +38,14 @@ class Edge(Enum):
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """One operator's settings. Its state lives in the `Operator` that `start` makes for each run."""
+    """One operator's settings. Its state lives in the `FlowOperator` that `start` makes for each run."""
 
     index: int  # a node is built after its inputs, so this is a topological order
     name: str
     kind: str
     inputs: tuple["Node", ...]
     edges: tuple[Edge, ...]
-    start: Callable[..., "Operator"]
+    start: Callable[..., "FlowOperator"]
     targets: Mapping["Node", frozenset[str]] = field(default_factory=dict)  # the corrections allowed on each
 
     @cached_property

@@ -1,74 +1,112 @@
 """Inner and left joins on equal keys."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cleanlane.arrays import Ints, Mask
 from cleanlane.dataflow.columns import among, codes, gathered, missing, ordinals, stacked
-from cleanlane.dataflow.operators import Operator, Parents
-from cleanlane.dataflow.rows import Array, Misfit, required
-from cleanlane.dataflow.table import Made
+from cleanlane.dataflow.operators import FlowOperator, Parents
+from cleanlane.dataflow.rows import Array, Columns, RuleError, required
+from cleanlane.dataflow.table import ComputedRows
 from cleanlane.errors import quoted
 
+_NO_PARTNER = -1
 
-class Join(Operator):
+
+class _Pairs(NamedTuple):
+    """One entry for each row of the output."""
+
+    left: Ints
+    right: Ints  # or `_NO_PARTNER`
+    rank: Ints  # of the right row among the left one's partners
+
+
+class Join(FlowOperator):
     """A row's unit is its left parent. Its part is its right parent plus one, or 0 where there is none."""
 
     def __init__(self, *base: Any, on: tuple[str, ...], keep_unmatched: bool) -> None:
         super().__init__(*base)
-        self.on, self.keep_unmatched = on, keep_unmatched
+        self.on = on
+        self.keep_unmatched = keep_unmatched
 
     def update(self, *changed: Ints) -> None:
-        left, right = (source.table for source in self.inputs)
+        left = self.inputs[0].table
         # An append on the right has made every left row count as changed. A deletion is followed by lineage.
-        units = np.union1d(changed[0], self.table.unit[among(self.table.part - 1, changed[1])])
-        lefts = left.ordered(units)
-        # Deleted rows are matched too, so that a deletion does not move the partners after it.
-        counts, partner = self._match(lefts, right.sorted(np.arange(right.size)))
-        which, nth, kept = np.arange(len(lefts)).repeat(counts), ordinals(counts), right.alive[partner]
-        which, nth, partner = which[kept], nth[kept], partner[kept]
-        if self.keep_unmatched:
-            alone = (np.bincount(which, minlength=len(lefts)) == 0).nonzero()[0]
-            at = which.searchsorted(alone)
-            which, nth, partner = np.insert(which, at, alone), np.insert(nth, at, 0), np.insert(partner, at, -1)
-        unit = lefts[which]
-        matched = partner >= 0
-        columns, found = gathered(left.columns, unit), partner[matched]
-        for name, column in right.columns.items():
-            if name not in self.on:
-                if (name := f"{name}_right" if name in left.columns else name) in columns:
-                    raise Misfit(f"there would be two columns {quoted(name)}. Leave one out with `select`.")
-                columns[name] = _with_gaps(column[found], matched) if self.keep_unmatched else column[found]
-        place = gathered(left.place, unit) | {f"partner {self.node.index}": nth}
-        self.table.replace(units, Made(columns, place, unit, partner + 1))
+        has_changed_partner = among(self.table.part - 1, changed[1])
+        units = np.union1d(changed[0], self.table.unit[has_changed_partner])
+        pairs = self._pairs(left.ordered(units))
+        made = ComputedRows(
+            columns=self._columns(pairs),
+            sort_keys=gathered(left.sort_keys, pairs.left) | {f"partner {self.node.index}": pairs.rank},
+            unit=pairs.left,
+            part=pairs.right + 1,
+        )
+        self.table.replace(units, made)
 
     def parents(self, side: int, ids: Ints) -> Parents:
         if side == 0:
-            return None, self.table.unit[ids]
+            return Parents(children=None, ids=self.table.unit[ids])
         matched = self.table.part[ids].nonzero()[0]
-        return matched, self.table.part[ids[matched]] - 1
+        return Parents(children=matched, ids=self.table.part[ids[matched]] - 1)
+
+    def _pairs(self, lefts: Ints) -> _Pairs:
+        right = self.inputs[1].table
+        # Deleted rows are matched too, so that a deletion does not change the ranks of the partners after it.
+        counts, partners = self._match(lefts, right.sorted(np.arange(right.size)))
+        is_alive = right.alive[partners]
+        positions = np.arange(len(lefts)).repeat(counts)[is_alive]  # in `lefts`
+        ranks = ordinals(counts)[is_alive]
+        partners = partners[is_alive]
+        if self.keep_unmatched:
+            unmatched = (np.bincount(positions, minlength=len(lefts)) == 0).nonzero()[0]
+            at = positions.searchsorted(unmatched)
+            positions = np.insert(positions, at, unmatched)
+            ranks = np.insert(ranks, at, 0)
+            partners = np.insert(partners, at, _NO_PARTNER)
+        return _Pairs(left=lefts[positions], right=partners, rank=ranks)
 
     def _match(self, lefts: Ints, rights: Ints) -> tuple[Ints, Ints]:
         """How many partners each left row has, and those of each in turn."""
-        counts, first = np.zeros((2, len(lefts)), dtype=np.int64)
-        if len(lefts) and len(rights):
-            sides = zip(self.inputs, (lefts, rights), strict=True)
-            keys = stacked([{name: required(op.table.columns, name)[ids] for name in self.on} for op, ids in sides])
-            wanted, offered = np.split(codes(keys), [len(lefts)])
-            order = offered.argsort(kind="stable")
-            rights, offered = rights[order], offered[order]
-            first = offered.searchsorted(wanted)
-            counts = offered.searchsorted(wanted, side="right") - first
-            for key in keys.values():
-                counts[missing(key[: len(lefts)])] = 0
-        return counts, rights[first.repeat(counts) + ordinals(counts)]
+        if not (len(lefts) and len(rights)):
+            return np.zeros(len(lefts), dtype=np.int64), rights[:0]
+        keys = stacked([self._keys(0, lefts), self._keys(1, rights)])
+        left_codes, right_codes = np.split(codes(keys), [len(lefts)])
+        order = right_codes.argsort(kind="stable")
+        sorted_codes = right_codes[order]
+        first = sorted_codes.searchsorted(left_codes)
+        counts = sorted_codes.searchsorted(left_codes, side="right") - first
+        for key in keys.values():
+            counts[missing(key[: len(lefts)])] = 0
+        return counts, rights[order[first.repeat(counts) + ordinals(counts)]]
+
+    def _keys(self, side: int, ids: Ints) -> Columns:
+        return {name: required(self.inputs[side].table.columns, name)[ids] for name in self.on}
+
+    def _columns(self, pairs: _Pairs) -> Columns:
+        """All columns of the left input, and then those of the right one but for the keys."""
+        left, right = (source.table for source in self.inputs)
+        matched = pairs.right != _NO_PARTNER
+        partners = pairs.right[matched]
+        columns = gathered(left.columns, pairs.left)
+        for name, column in right.columns.items():
+            if name in self.on:
+                continue
+            new_name = f"{name}_right" if name in left.columns else name
+            if new_name in columns:
+                raise RuleError(f"there would be two columns {quoted(new_name)}. Leave one out with `select`.")
+            columns[new_name] = _with_gaps(column[partners], matched) if self.keep_unmatched else column[partners]
+        return columns
 
 
 def _with_gaps(values: Array, matched: Mask) -> Array:
-    """The type does not depend on whether there are gaps, so a correction cannot change it."""
+    """The values in the `matched` rows, and gaps in the others.
+
+    The type does not depend on whether there are gaps, so a correction cannot change it.
+    """
     kind = values.dtype.kind
-    dtype = values.dtype if kind in "fcmM" else np.dtype(float if kind in "iu" else object)
+    can_hold_gaps = kind in "fcmM"
+    dtype = values.dtype if can_hold_gaps else np.dtype(float if kind in "iu" else object)
     column = np.full((len(matched), *values.shape[1:]), None, dtype=dtype)  # None becomes NaN or NaT
     column[matched] = values
     return column

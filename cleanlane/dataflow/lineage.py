@@ -2,86 +2,121 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from cleanlane.arrays import Ints
-from cleanlane.dataflow.columns import among, common_type, gathered, sort_order
+from cleanlane.dataflow.columns import among, common_type, gathered, packed, sort_order, unpacked
 from cleanlane.dataflow.graph import Node
-from cleanlane.dataflow.operators import Operator
-from cleanlane.dataflow.rows import Choice, Columns, Misfit, Rows, checked, positions, required
+from cleanlane.dataflow.operators import FlowOperator
+from cleanlane.dataflow.rows import Choice, Columns, Rows, RuleError, checked, positions, required
 from cleanlane.errors import quoted
 
 
 class HasNode(Protocol):
-    """A stream."""
+    """A `Stream`, which this module cannot import."""
 
     @property
     def node(self) -> Node: ...
 
 
-def trace(start: Operator, ids: Ints, target: Node) -> tuple[Operator, Ints, Ints]:
-    """The target's operator, and each pair of a position in `ids` and an ancestor there, in order."""
+class Ancestry(NamedTuple):
+    """Each pair of a traced row and one of its ancestors, in order."""
+
+    operator: FlowOperator  # whose rows the ancestors are
+    descendants: Ints  # positions among the traced rows
+    ids: Ints
+
+
+def trace(start: FlowOperator, ids: Ints, target: Node) -> Ancestry:
+    """The ancestors in `target` of these rows of `start`.
+
+    Operators are visited from the last to the first, so all paths to one are known when it has its turn.
+    """
+    origin = Ancestry(start, descendants=np.arange(len(ids)), ids=ids)
     if target is start.node:
-        return start, np.arange(len(ids)), ids
+        return origin
     if target not in start.node.upstream:
-        raise Misfit(f"{quoted(target.name)} is not upstream of {quoted(start.node.name)}. Name a stream that is.")
-    paths, one_each = {start: [(np.arange(len(ids)), ids)]}, True
+        raise RuleError(f"{quoted(target.name)} is not upstream of {quoted(start.node.name)}. Name a stream that is.")
+    paths_to = {start: [origin]}
+    is_one_to_one = True  # then no pair comes twice, and the pairs are in order
     while True:
-        operator = max(paths, key=lambda reached: reached.node.index)
-        (which, ids), *others = found = paths.pop(operator)
-        if others or not one_each:
-            pairs = np.unique(np.concatenate([child << 32 | parent for child, parent in found]))
-            which, ids, one_each = pairs >> 32, pairs & 0xFFFFFFFF, False
+        operator = max(paths_to, key=lambda reached: reached.node.index)
+        paths = paths_to.pop(operator)
+        is_one_to_one = is_one_to_one and len(paths) == 1
+        here = paths[0] if is_one_to_one else _merged(paths)
         if operator.node is target:
-            break
+            return here if is_one_to_one else _in_order(here)
         for side, source in enumerate(operator.inputs):
             if source.node is target or target in source.node.upstream:
-                child, parents = operator.parents(side, ids)
-                one_each = one_each and child is None
-                paths.setdefault(source, []).append((which if child is None else which[child], parents))
-    if not one_each:
-        order = sort_order({"child": which} | gathered(operator.table.place, ids))
-        which, ids = which[order], ids[order]
-    return operator, which, ids
+                parents = operator.parents(side, here.ids)
+                descendants = here.descendants
+                if parents.children is not None:
+                    descendants = descendants[parents.children]
+                    is_one_to_one = False
+                paths_to.setdefault(source, []).append(Ancestry(source, descendants, parents.ids))
+
+
+def _merged(paths: list[Ancestry]) -> Ancestry:
+    """The pairs of several paths to one operator, each once."""
+    descendants, ids = unpacked(np.unique(np.concatenate([packed(path.descendants, path.ids) for path in paths])))
+    return Ancestry(paths[0].operator, descendants, ids)
+
+
+def _in_order(pairs: Ancestry) -> Ancestry:
+    order = sort_order({"descendant": pairs.descendants} | gathered(pairs.operator.table.sort_keys, pairs.ids))
+    return Ancestry(pairs.operator, pairs.descendants[order], pairs.ids[order])
+
+
+class _Request(NamedTuple):
+    """One change that a handler has asked for."""
+
+    action: str  # "edits", "appends" or "deletes"
+    target: FlowOperator
+    ids: Ints
+    values: Columns
 
 
 class Correction:
     """What one call of `correct` asks for. Nothing changes until it has returned."""
 
-    def __init__(self, handler: Operator, doubted: Ints) -> None:
-        self.handler, self.doubted = handler, doubted
-        self.open = True
-        self._changes: list[tuple[str, Operator, Ints, Columns]] = []
+    def __init__(self, handler: FlowOperator, doubted: Ints) -> None:
+        self.handler = handler
+        self.doubted = doubted
+        self.is_open = True  # until `correct` returns
+        self._requests: list[_Request] = []
 
-    def ask(self, action: str, target: Operator, ids: Ints, given: Mapping[str, Any]) -> None:
+    def ask(self, action: str, target: FlowOperator, ids: Ints, given: Mapping[str, Any]) -> None:
         """Check a change and keep it for later."""
         if action not in self.handler.node.targets.get(target.node, ()):
-            raise Misfit(
+            raise RuleError(
                 f"it {action} {target.name_rows(ids)}, which it has not declared. "
                 f"Pass that stream to `handle` as `{action}`."
             )
-        ancestors = trace(self.handler.inputs[0], self.doubted, target.node)[2]
-        if ids is not ancestors and len(strangers := ids[~among(ids, ancestors)]):
-            raise Misfit(
-                f"it {action} {target.name_rows(strangers)}, from which no doubted row descends. "
+        ancestors = trace(self.handler.inputs[0], self.doubted, target.node).ids
+        unrelated = ids[:0] if ids is ancestors else ids[~among(ids, ancestors)]
+        if len(unrelated):
+            raise RuleError(
+                f"it {action} {target.name_rows(unrelated)}, from which no doubted row descends. "
                 "Change only the rows that `ancestors` gives."
             )
-        values = checked(given, len(ids))[0]
+        values, _ = checked(given, len(ids))
         if len(ids):
             for name, new in values.items():
                 column = required(target.table.columns, name)
                 common_type(name, column, new)
-                # A copy, because the handler may fill the same array again.
-                values[name] = new.astype(column.dtype if column.dtype.kind == new.dtype.kind == "f" else new.dtype)
-            self._changes.append((action, target, ids, values))
+                # A copy, because the handler may fill the same array again. Floats take the column's precision.
+                are_floats = column.dtype.kind == new.dtype.kind == "f"
+                values[name] = new.astype(column.dtype if are_floats else new.dtype)
+            self._requests.append(_Request(action=action, target=target, ids=ids, values=values))
 
     def apply(self) -> None:
         """Make the changes, and mark the rows as corrected by this handler."""
-        for action, target, ids, values in self._changes:
+        for action, target, ids, values in self._requests:
             table = target.table
-            table.changed_by.setdefault(self.handler.node.index, np.zeros(table.size, dtype=bool))[ids] = True
+            is_corrected = table.changed_by.setdefault(self.handler.node.index, np.zeros(table.size, dtype=bool))
+            is_corrected[ids] = True
             if action == "edits":
                 table.edit(ids, values)
                 target.edited(ids)
@@ -95,19 +130,22 @@ class TracedRows(Rows):
     """Rows of one stream that know their lineage. Inside a handler's `correct` they can be changed."""
 
     def __init__(
-        self, operator: Operator, ids: Ints, correction: Correction | None = None, of: Ints | None = None
+        self, operator: FlowOperator, ids: Ints, correction: Correction | None = None, of: Ints | None = None
     ) -> None:
         ids.setflags(write=False)
-        self._columns, self._index, self._length = operator.table.columns, ids, len(ids)
-        self._operator, self._correction = operator, correction
+        self._columns = operator.table.columns
+        self._index = ids
+        self._length = len(ids)
+        self._operator = operator
+        self._correction = correction
         self.ids = ids  # a row's number for the whole run; in an extractor, its position in the input
         self.of = np.arange(len(ids)) if of is None else of  # for ancestors, the position of the descendant
 
     @classmethod
-    def everything(cls, operator: Operator, correction: Correction | None = None) -> "TracedRows":
+    def everything(cls, operator: FlowOperator, correction: Correction | None = None) -> "TracedRows":
         """All the rows of an operator, in order."""
         table = operator.table
-        rows = cls(operator, table.ordered(np.arange(table.size)), correction)
+        rows = cls(operator, table.all_ordered(), correction)
         rows._index = table.index(rows.ids)
         return rows
 
@@ -115,29 +153,29 @@ class TracedRows(Rows):
     def positions(self) -> Ints:
         """Where these rows are among all the rows of their stream, as `read` gives them."""
         table = self._operator.table
-        ordered, position = table.ordered(np.arange(table.size)), np.full(table.size, -1)
+        ordered = table.all_ordered()
+        position = np.full(table.size, -1)
         position[ordered] = np.arange(len(ordered))
         return position[self.ids]
 
     def take(self, which: Choice) -> "TracedRows":
         chosen = positions(which, self._length)
-        return TracedRows(self._operator, self.ids[chosen], self._correction, self.of[chosen])
+        return TracedRows(self._operator, self.ids[chosen], self._correction, of=self.of[chosen])
 
     def ancestors(self, stream: HasNode) -> "TracedRows":
         """The rows of that stream which the first of these came from, then those of the second, and so on."""
-        operator, which, ids = trace(self._operator, self.ids, stream.node)
-        return TracedRows(operator, ids, self._correction, which)
+        return self._ancestors_in(stream.node)
 
     def sources(self) -> dict[str, "TracedRows"]:
         """The ancestors in each extractor upstream, by its name."""
         here = self._operator.node
         extractors = sorted((node for node in (here, *here.upstream) if not node.inputs), key=lambda node: node.index)
-        found = (trace(self._operator, self.ids, node) for node in extractors)
-        return {op.node.name: TracedRows(op, ids, self._correction, which) for op, which, ids in found}
+        return {node.name: self._ancestors_in(node) for node in extractors}
 
     def read(self, stream: HasNode) -> "TracedRows":
         """All the rows of this stream or one upstream, ancestors or not."""
-        return self.everything(trace(self._operator, self.ids[:0], stream.node)[0], self._correction)
+        operator = trace(self._operator, self.ids[:0], stream.node).operator
+        return self.everything(operator, self._correction)
 
     def edit(self, values: Mapping[str, Any]) -> None:
         """Set these columns of these rows."""
@@ -151,7 +189,13 @@ class TracedRows(Rows):
         """Remove these rows."""
         self._ask("deletes", {})
 
+    def _ancestors_in(self, node: Node) -> "TracedRows":
+        ancestry = trace(self._operator, self.ids, node)
+        return TracedRows(ancestry.operator, ancestry.ids, self._correction, of=ancestry.descendants)
+
     def _ask(self, action: str, values: Mapping[str, Any]) -> None:
-        if self._correction is None or not self._correction.open:
-            raise Misfit(f"{self._operator.name_rows(self.ids)} cannot be changed now. Change rows inside `correct`.")
+        if self._correction is None or not self._correction.is_open:
+            raise RuleError(
+                f"{self._operator.name_rows(self.ids)} cannot be changed now. Change rows inside `correct`."
+            )
         self._correction.ask(action, self._operator, self.ids, values)

@@ -7,36 +7,41 @@ from typing import Any
 import numpy as np
 
 from cleanlane.arrays import Ints
-from cleanlane.dataflow.columns import NO_IDS, gathered, ordinals, stacked
+from cleanlane.dataflow.columns import NO_IDS, gathered, ordinals, run_starts, stacked
 from cleanlane.dataflow.formulas import statistic
 from cleanlane.dataflow.groups import Grouped
 from cleanlane.dataflow.operators import Parents
-from cleanlane.dataflow.rows import Columns, checked, required
-from cleanlane.dataflow.table import Made
+from cleanlane.dataflow.rows import CheckedColumns, Columns, checked, required
+from cleanlane.dataflow.table import ComputedRows
 
 
-class Summary(Grouped):
+class GroupSummary(Grouped):
     """Gives rows that begin with the keys, come in their order, and descend from the whole group."""
 
     def emit(self, groups: Ints, counts: Ints, columns: Columns) -> None:
-        """Replace the rows of these groups."""
-        unit, part = groups.repeat(counts), ordinals(counts)
+        """Replace the rows of these groups. `counts` says how many of the rows in `columns` each now has."""
+        unit = groups.repeat(counts)
+        part = ordinals(counts)
         keys = gathered(self.keys, unit) if self.keys else self._no_keys()
-        place = {f"group {name}": key for name, key in keys.items()} | {"part": part}
-        self.table.replace(groups, Made(keys | columns, place, unit, part, in_order=False))
+        sort_keys = {f"group {name}": key for name, key in keys.items()} | {"part": part}
+        made = ComputedRows(columns=keys | columns, sort_keys=sort_keys, unit=unit, part=part, in_order=False)
+        self.table.replace(groups, made)
 
     def parents(self, side: int, ids: Ints) -> Parents:
-        groups, which = np.unique(self.table.unit[ids], return_inverse=True)
-        members, counts = self.members(groups, side)
-        starts, counts = (counts.cumsum() - counts)[which], counts[which]
-        return np.arange(len(ids)).repeat(counts), members[starts.repeat(counts) + ordinals(counts)]
+        groups, group_of_row = np.unique(self.table.unit[ids], return_inverse=True)
+        members, sizes = self.members(groups, side)
+        starts = run_starts(sizes)[group_of_row]
+        counts = sizes[group_of_row]
+        children = np.arange(len(ids)).repeat(counts)
+        return Parents(children=children, ids=members[starts.repeat(counts) + ordinals(counts)])
 
     def _no_keys(self) -> Columns:
+        """The key columns without any row, for as long as there is no group."""
         columns = self.inputs[0].table.columns
         return {name: columns.get(name, NO_IDS)[:0] for name in self.by}
 
 
-class Reducer(Summary):
+class Reducer(GroupSummary):
     """Calls a function on each group. With two inputs it is the combiner, and one side may be empty."""
 
     def __init__(self, *base: Any, by: tuple[str, ...], function: Callable[..., Any]) -> None:
@@ -45,20 +50,24 @@ class Reducer(Summary):
 
     def update(self, *changed: Ints) -> None:
         groups = self.regroup(changed)
-        counts, parts = np.zeros(len(groups), dtype=np.int64), []
-        for n, sides in enumerate(zip(*(self.each_group(groups, side) for side in range(len(changed))), strict=True)):
-            side = 0 if len(sides[0]) else -1
-            if len(sides[side]):
-                columns, counts[n] = self.call(partial(self._reduce, sides), sides[side], side=side)
-                if counts[n]:
-                    parts.append(columns)
-        self.emit(groups, counts, stacked(parts))
+        members_by_side = [self.each_group(groups, side) for side in range(len(changed))]
+        counts = np.zeros(len(groups), dtype=np.int64)
+        outputs = []
+        for position, members in enumerate(zip(*members_by_side, strict=True)):
+            side = 0 if len(members[0]) else len(members) - 1  # one with rows, for an error to name
+            if len(members[side]):
+                output = self.call(partial(self._reduce, members), members[side], side=side)
+                counts[position] = output.length
+                if output.length:
+                    outputs.append(output.columns)
+        self.emit(groups, counts, stacked(outputs))
 
-    def _reduce(self, sides: Sequence[Ints]) -> tuple[Columns, int]:
-        return checked(self.function(*(op.table.rows(ids) for op, ids in zip(self.inputs, sides, strict=True))))
+    def _reduce(self, members: Sequence[Ints]) -> CheckedColumns:
+        arguments = [source.table.rows(ids) for source, ids in zip(self.inputs, members, strict=True)]
+        return checked(self.function(*arguments))
 
 
-class Aggregate(Summary):
+class Aggregate(GroupSummary):
     """One row of statistics for each group, computed for all groups at once."""
 
     def __init__(self, *base: Any, by: tuple[str, ...], statistics: Mapping[str, tuple[str, str]]) -> None:
@@ -66,7 +75,8 @@ class Aggregate(Summary):
         self.statistics = statistics
 
     def update(self, *changed: Ints) -> None:
-        groups, source = self.regroup(changed), self.inputs[0].table
+        groups = self.regroup(changed)
+        source = self.inputs[0].table
         ids, counts = self.members(groups)
         columns = {
             name: statistic(how, column, required(source.columns, column)[ids], counts[counts > 0])
@@ -90,7 +100,7 @@ class Transform(Grouped):
         groups = [ids for ids in groups if len(ids)]
         added = stacked([self.call(partial(self._transform, ids), ids) for ids in groups])
         ids = groups[0] if groups else NO_IDS
-        if len(groups) > 1:
+        if len(groups) > 1:  # put the rows back from the order of the groups into that of the input
             by_group = np.concatenate(groups)
             position = np.full(source.size, -1)
             position[by_group] = np.arange(len(by_group))
@@ -99,4 +109,4 @@ class Transform(Grouped):
         self.table.replace(np.concatenate([changed[0], ids]), source.passed_on(ids, added))
 
     def _transform(self, ids: Ints) -> Columns:
-        return checked(self.function(self.inputs[0].table.rows(ids)), len(ids))[0]
+        return checked(self.function(self.inputs[0].table.rows(ids)), len(ids)).columns

@@ -1,7 +1,7 @@
 """Rows as named columns, and the checks on the columns that come from outside."""
 
 from collections.abc import Iterator, KeysView, Mapping
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -18,8 +18,8 @@ class FlowError(CleanlaneError):
     """A graph is built wrongly, or an input, a function or a handler broke the rules of a run."""
 
 
-class Misfit(FlowError):
-    """A cause and a remedy, in front of which the engine has yet to put the operator."""
+class RuleError(FlowError):
+    """A broken rule, with its cause and its remedy. During a run the engine catches it, and adds the operator."""
 
 
 class Rows:
@@ -75,14 +75,16 @@ class Rows:
 def view(columns: Columns, index: Ints | None, length: int) -> Rows:
     """Rows that gather a column only when it is asked for. No index means every row."""
     rows = Rows.__new__(Rows)
-    rows._columns, rows._index, rows._length = columns, index, length
+    rows._columns = columns
+    rows._index = index
+    rows._length = length
     return rows
 
 
 def required(columns: Columns, name: str) -> Array:
-    """The column of that name."""
+    """The column of that name. Raises, with a suggestion, if there is none."""
     if name not in columns:
-        raise Misfit(f"there is no column {quoted(name)}. {suggest(str(name), columns)}")
+        raise RuleError(f"there is no column {quoted(name)}. {suggest(str(name), columns)}")
     return columns[name]
 
 
@@ -95,38 +97,55 @@ def positions(which: Choice, length: int) -> Ints:
     return np.arange(length)[which]
 
 
-def checked(given: Any, length: int | None = None) -> tuple[Columns, int]:
-    """A mapping or a DataFrame as arrays of one length, with that length. A single value stands for every row."""
-    if not isinstance(given, (dict, Rows, Mapping)) and not hasattr(given, "iloc"):
-        raise Misfit(f"got {type(given).__name__} in place of columns. Give a mapping of names to arrays.")
+class CheckedColumns(NamedTuple):
+    """Arrays of one length."""
+
+    columns: Columns
+    length: int
+
+
+def checked(given: Any, length: int | None = None) -> CheckedColumns:
+    """A mapping or a DataFrame as arrays of one length: `length`, or else that of its first array.
+
+    A single value stands for every row. With nothing but single values, there is one row.
+    """
+    if not isinstance(given, (dict, Rows, Mapping)) and not _is_of_pandas(given):
+        raise RuleError(f"got {type(given).__name__} in place of columns. Give a mapping of names to arrays.")
     columns: Columns = {}
-    measure = "the input"
+    source_of_length = "the input"
     for name, values in given.items():
         if not isinstance(name, str) or name in columns:
-            raise Misfit(f"the column name {name!r} is repeated or is not text. Rename the column.")
-        column = columns[name] = values if type(values) is np.ndarray else _array(name, values)
+            raise RuleError(f"the column name {name!r} is repeated or is not text. Rename the column.")
+        column = values if type(values) is np.ndarray else _array(name, values)
+        columns[name] = column
         if column.ndim and length is None:
-            length, measure = len(column), f"column {quoted(name)}"
+            length = len(column)
+            source_of_length = f"column {quoted(name)}"
         elif column.ndim and len(column) != length:
-            raise Misfit(
-                f"column {quoted(name)} has {len(column)} rows and {measure} has {length}. "
+            raise RuleError(
+                f"column {quoted(name)} has {len(column)} rows and {source_of_length} has {length}. "
                 "Give each column one value for each row."
             )
     if length is None:
         length = 1 if columns else 0
-    return {name: column if column.ndim else column.repeat(length) for name, column in columns.items()}, length
+    filled = {name: column if column.ndim else column.repeat(length) for name, column in columns.items()}
+    return CheckedColumns(filled, length)
 
 
 def checked_mask(given: ArrayLike, length: int) -> Mask:
-    """One truth value for each row."""
+    """The answer of a condition as an array. Raises unless it has one truth value for each row."""
     mask = np.asarray(given)
     if mask.dtype != bool or mask.shape != (length,):
-        raise Misfit(f"got {mask.dtype} of shape {mask.shape} for {length} rows. Return True or False for each row.")
+        raise RuleError(f"got {mask.dtype} of shape {mask.shape} for {length} rows. Return True or False for each row.")
     return mask
 
 
+def _is_of_pandas(given: Any) -> bool:
+    return hasattr(given, "iloc")  # importing pandas to ask would be slow
+
+
 def _array(name: str, values: Any) -> Array:
-    if hasattr(values, "iloc"):
+    if _is_of_pandas(values):
         if getattr(values.dtype, "tz", None):
             values = values.dt.tz_convert(None)
         column = values.to_numpy()
@@ -135,4 +154,4 @@ def _array(name: str, values: Any) -> Array:
     try:
         return np.asarray(values)
     except ValueError:
-        raise Misfit(f"the rows of column {quoted(name)} differ in shape. Pad them to one shape.") from None
+        raise RuleError(f"the rows of column {quoted(name)} differ in shape. Pad them to one shape.") from None
