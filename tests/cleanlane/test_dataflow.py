@@ -22,6 +22,7 @@ def readings():
 
 
 def run(build, **inputs):
+    """The output of the stream that `build` makes from one extractor for each input."""
     flow = Flow()
     build(*map(flow.extract, inputs)).output("out")
     return flow.run(**inputs)["out"]
@@ -65,7 +66,8 @@ def test_a_gap_in_a_key_matches_nothing():
 def test_a_row_reached_by_two_paths_is_one_ancestor():
     rows = run(lambda s: s.join(s.group_by("k").aggregate(top=("v", "max")), "k"), r={"k": [1, 2, 1], "v": [5, 6, 7]})
     sources = rows.sources()["r"]
-    assert (sources.of.tolist(), sources["v"].tolist()) == ([0, 0, 1, 2, 2], [5, 7, 6, 5, 7])
+    assert sources.of.tolist() == [0, 0, 1, 2, 2]
+    assert sources["v"].tolist() == [5, 7, 6, 5, 7]
 
 
 def test_an_empty_input_keeps_its_columns(readings):
@@ -74,11 +76,13 @@ def test_an_empty_input_keeps_its_columns(readings):
         return doubled.window("time", timedelta(hours=1), by="sensor").aggregate(top=("double", "max"))
 
     frame = run(build, r=readings[:0]).to_pandas()
-    assert (len(frame), list(frame)) == (0, ["sensor", "window", "top"])
+    assert len(frame) == 0
+    assert list(frame) == ["sensor", "window", "top"]
 
 
 def test_a_sink_gets_the_final_rows_once():
-    flow, written = Flow(), []
+    flow = Flow()
+    written = []
     flow.extract("r").filter(lambda rows: rows["v"][:, 0] > 1).output("out", written.append)
     flow.run(r=Rows({"v": [[1, 2], [3, 4]]}))
     assert [rows.to_pandas().v[0].tolist() for rows in written] == [[3, 4]]

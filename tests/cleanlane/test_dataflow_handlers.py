@@ -1,5 +1,7 @@
 """Corrections: the paper's example, what is recomputed, why loops end, and what a handler may not do."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -8,8 +10,13 @@ from cleanlane.errors import CleanlaneError
 
 
 class Check(RowHandler):
+    """A handler made of functions. `given` has the ids of the rows of each call of `correct`."""
+
     def __init__(self, detect, correct=lambda rows: None, verdict=PASS):
-        self._detect, self._correct, self._verdict, self.given = detect, correct, verdict, []
+        self._detect = detect
+        self._correct = correct
+        self._verdict = verdict
+        self.given = []
 
     def detect(self, rows):
         return self._detect(rows)
@@ -23,6 +30,8 @@ class Check(RowHandler):
 
 
 def counted(function, counts):
+    """The function, which now also adds the number of rows of each call to `counts`."""
+
     def count(rows, *more):
         counts.append(len(rows))
         return function(rows, *more)
@@ -40,6 +49,7 @@ def lookup(table, keys):
 
 def traffic(handlers):
     """Figure 1, with tables in place of the models. Truck 3 is missed in frame 4, and two plates are misread."""
+    # Each is a frame, an object and its box.
     seen = np.array([(1, 1, 10), (1, 2, 20), (2, 2, 22), (3, 3, 30), (5, 3, 34), (6, 4, 40), (7, 5, 50)])
     plates = {120: "456", 122: "456", 130: "123", 132: "123", 134: "123", 140: "789", 150: "???", 0: ""}
 
@@ -74,18 +84,22 @@ def traffic(handlers):
     trucks = stream.filter(lambda rows: rows["obj_type"] == "truck", name="trucks")
     found = trucks.map(lambda rows: {"n_box": np.where(rows["b_box"] == 22, 0, rows["b_box"] + 100)}, name="findNP")
     read = found.map(lambda rows: {"v_num": lookup(plates | {134: "L23"}, rows["n_box"])}, name="ocr")
-    stream, checks = read.join(flow.extract("register"), "v_num", how="left", name="join"), []
+    stream = read.join(flow.extract("register"), "v_num", how="left", name="join")
+    checks = []
     if handlers:
-        checks.append(stream.handle(Check(unregistered, find_again, PASS), edits=found, name="box"))
-        checks.append(stream := checks[0].handle(Check(unregistered, read_again, DROP), edits=read, name="text"))
+        box = stream.handle(Check(unregistered, find_again, PASS), edits=found, name="box")
+        text = box.handle(Check(unregistered, read_again, DROP), edits=read, name="text")
+        checks = [box, text]
+        stream = text
     shifted = stream.map(lambda rows: {"t": rows["f_id"] - 1}, name="time")
     shifted.window("t", 5, by="f_type").aggregate(n=("obj_id", "count"), name="count").output("counts")
     register = {"v_num": ["123", "456", "789"], "f_type": ["diesel", "petrol", "CNG"]}
-    return flow, flow.run(frames={"f_id": np.arange(1, 8)}, register=register), checks
+    result = flow.run(frames={"f_id": np.arange(1, 8)}, register=register)
+    return SimpleNamespace(flow=flow, result=result, checks=checks)
 
 
 def test_the_three_handlers_of_figure_1_mend_the_counts():
-    unhandled = traffic(handlers=False)[1]["counts"].to_pandas().fillna("none")
+    unhandled = traffic(handlers=False).result["counts"].to_pandas().fillna("none")
     assert unhandled.to_numpy().tolist() == [
         ["CNG", 5, 1],
         ["diesel", 0, 1],
@@ -93,7 +107,9 @@ def test_the_three_handlers_of_figure_1_mend_the_counts():
         ["none", 0, 2],
         ["none", 5, 1],
     ]
-    _, result, (box, text) = traffic(handlers=True)
+    handled = traffic(handlers=True)
+    result = handled.result
+    box, text = handled.checks
     assert result["counts"].to_pandas().to_numpy().tolist() == [["CNG", 5, 1], ["diesel", 0, 3], ["petrol", 0, 2]]
     assert result.passed(box)["f_id"].tolist() == result.dropped(text)["f_id"].tolist() == [7]
     assert len(result.dropped(box)) == len(result.passed(text)) == 0
@@ -103,7 +119,7 @@ def test_the_three_handlers_of_figure_1_mend_the_counts():
 
 
 def test_figure_1_has_its_labels_blocking_edges_and_stages():
-    lines = [line.strip() for line in traffic(handlers=True)[0].explain().splitlines()]
+    lines = [line.strip() for line in traffic(handlers=True).flow.explain().splitlines()]
     assert "join: join of ocr [im+-], register [i~m-]" in lines
     assert "box: handler of join [im+-]; edits findNP" in lines
     assert "register+ => join+, join-" in lines
@@ -117,7 +133,10 @@ def test_figure_1_has_its_labels_blocking_edges_and_stages():
 
 
 def test_only_the_affected_rows_and_groups_are_computed_again():
-    mapped, reduced, detected, after = [], [], [], []
+    mapped = []
+    reduced = []
+    detected = []
+    after = []
 
     def lower_the_largest(rows):
         members = rows.ancestors(readings)
@@ -130,7 +149,10 @@ def test_only_the_affected_rows_and_groups_are_computed_again():
     checked = sums.handle(Check(counted(lambda rows: rows["sum"] > 20, detected), lower_the_largest), edits=readings)
     checked.map(counted(lambda rows: {}, after)).output("sums")
     result = flow.run(readings={"k": np.arange(1000) // 10, "v": np.where(np.arange(1000) == 123, 99, 1)})
-    assert (mapped, reduced, detected, after) == ([1000, 1], [10] * 101, [100, 1], [100])
+    assert mapped == [1000, 1]
+    assert reduced == [10] * 101
+    assert detected == [100, 1]
+    assert after == [100]
     assert result["sums"]["sum"].tolist() == [20] * 100
     assert result.corrected(checked)["k"].tolist() == [12]
 
@@ -146,7 +168,8 @@ def test_only_the_affected_rows_and_groups_are_computed_again():
 )
 def test_an_edge_label_decides_what_starts_over(edge, after_an_append, after_a_deletion):
     def calls(change):
-        flow, counts = Flow(), []
+        flow = Flow()
+        counts = []
         source = flow.extract("source")
         check = Check(lambda rows: rows["v"] == 3, lambda rows: change(rows.ancestors(source)))
         source.map(counted(lambda rows: {}, counts), edge=edge).handle(check, appends=source, deletes=source)
@@ -162,7 +185,8 @@ def test_a_pipelined_edge_spares_a_scan_the_work_that_a_blocking_one_wastes():
         def count_on(rows, previous):
             return {"n": np.arange(1, len(rows) + 1) + (0 if previous is None else previous["n"][0])}
 
-        flow, counts = Flow(), []
+        flow = Flow()
+        counts = []
         scan = flow.extract("rows").group_by().scan(counted(count_on, counts), batch=10)
         check = Check(lambda rows: rows["n"] >= 20, lambda rows: rows.ancestors(scan).edit({"n": 0}))
         scan.map(lambda rows: {}, edge=edge).handle(check, edits=scan).output("out")
@@ -174,7 +198,8 @@ def test_a_pipelined_edge_spares_a_scan_the_work_that_a_blocking_one_wastes():
 
 
 def test_no_handler_sees_a_group_that_a_scan_has_not_finished():
-    flow, check = Flow(), Check(lambda rows: rows["n"] != 9)
+    flow = Flow()
+    check = Check(lambda rows: rows["n"] != 9)
     scan = flow.extract("rows").group_by().scan(lambda rows, previous: {}, batch=2)
     scan.group_by("k").aggregate(n=("k", "count")).handle(check, edits=scan)
     flow.run(rows={"k": np.arange(18) % 2})
@@ -183,11 +208,13 @@ def test_no_handler_sees_a_group_that_a_scan_has_not_finished():
 
 def test_a_handler_mends_a_transform_from_neighbours_and_runs_share_nothing():
     def mend(rows):
-        doubted, raw = rows.ancestors(cleaned), rows.read(readings)["v"]
+        doubted = rows.ancestors(cleaned)
+        raw = rows.read(readings)["v"]
         at = rows.ancestors(readings).positions
         doubted.edit({"clean": (raw[at - 1] + raw[at + 1]) / 2})
 
-    flow, calls = Flow(), []
+    flow = Flow()
+    calls = []
     readings = flow.extract("readings")
     cleaned = readings.group_by("k").transform(counted(lambda rows: {"clean": rows["v"].clip(0)}, calls))
     first = cleaned.handle(Check(lambda rows: rows["clean"][:, 0] > 9, mend), edits=cleaned)
@@ -262,7 +289,9 @@ def test_handlers_that_feed_each_other_through_a_join_end():
     for side in (left, right):
         stream = stream.handle(Check(always, lambda rows, side=side: rows.ancestors(side).append({})), appends=side)
     result = flow.run(left={"k": [1]}, right={"k": [1]})
-    assert (len(result.read(left)), len(result.read(right)), len(result.read(stream))) == (2, 3, 6)
+    assert len(result.read(left)) == 2
+    assert len(result.read(right)) == 3
+    assert len(result.read(stream)) == 6
 
 
 @pytest.mark.parametrize(

@@ -104,29 +104,36 @@ STEPS = {
 }
 
 
-class Meddler:
+class RandomCorrections:
     """Changes ancestors at random, and writes down what it did."""
 
     def __init__(self, seed, targets):
-        self.random, self.targets = np.random.default_rng(seed), targets
+        self.random = np.random.default_rng(seed)
+        self.targets = targets
 
     def correct(self, rows):
         for stream, log in self.targets.items():
             log.setdefault("ids", rows.read(stream).ids)
             ancestors = rows.ancestors(stream)
             for n in self.random.permutation(len(ancestors))[:3]:
-                row, action = ancestors.take(n), self.random.choice(["edit", "edit", "append", "delete"])
+                row = ancestors.take(n)
+                action = self.random.choice(["edit", "edit", "append", "delete"])
                 values = {str(self.random.choice(COLUMNS)): int(self.random.integers(6))}
-                row.delete() if action == "delete" else getattr(row, action)(values)
+                if action == "delete":
+                    row.delete()
+                elif action == "append":
+                    row.append(values)
+                else:
+                    row.edit(values)
                 log.setdefault("changes", []).append((action, row.ids[0], values))
 
 
-class RowMeddler(Meddler, RowHandler):
+class RandomRowHandler(RandomCorrections, RowHandler):
     def detect(self, rows):
         return rows["v"] % 3 < 2
 
 
-class SetMeddler(Meddler, RowSetHandler):
+class RandomSetHandler(RandomCorrections, RowSetHandler):
     def detect(self, rows):
         return rows["v"].sum() % 3 < 2
 
@@ -153,37 +160,50 @@ def tables(most):
     return rows.map(lambda pairs: pd.DataFrame(pairs, columns=COLUMNS, dtype=float))
 
 
+def with_random_handler(stream, targets, data):
+    """The stream after a handler of either kind, which may make any correction to the targets."""
+    allowed = dict.fromkeys(["edits", "appends", "deletes"], tuple(targets))
+    seed = data.draw(st.integers(0, 99))
+    if data.draw(st.booleans()):
+        return stream.handle(RandomRowHandler(seed, targets), **allowed)
+    return stream.group_by("k").handle(RandomSetHandler(seed, targets), **allowed)
+
+
 @settings(max_examples=150)
 @given(tables(10), tables(4), st.lists(st.sampled_from(list(STEPS)), min_size=1, max_size=4), st.data())
 def test_the_incremental_result_is_that_of_a_fresh_run_on_the_corrected_data(frame, other, steps, data):
     # The corrections go to the input of one step. The log needs all of that to exist, so no scan comes before it.
     target = data.draw(st.integers(0, steps.index("scan") if "scan" in steps else len(steps) - 1))
-    flow, logs, handled, streams = Flow(), ({}, {}), 0, []
-    stream, right = flow.extract("left"), flow.extract("right")
+    flow = Flow()
+    target_log = {}
+    right_log = {}
+    handled = 0
+    streams = []
+    stream = flow.extract("left")
+    right = flow.extract("right")
     # If the right input fed a step before the target, its corrections would undo the target's.
     correct_right = not {"inner", "left", "combine"} & set(steps[:target])
     for n, step in enumerate(steps):
         if n == target:
             corrected = stream
-        stream = STEPS[step][0](stream, right).select(*COLUMNS)
-        while n >= target and handled < 3 and (data.draw(st.booleans()) or (n == len(steps) - 1 and not handled)):
-            targets = {corrected: logs[0]}
+        by_flow, _ = STEPS[step]
+        stream = by_flow(stream, right).select(*COLUMNS)
+        is_last = n == len(steps) - 1
+        while n >= target and handled < 3 and (data.draw(st.booleans()) or (is_last and not handled)):
+            targets = {corrected: target_log}
             if correct_right and right.node in stream.node.upstream:
-                targets[right] = logs[1]
-            may, seed = dict.fromkeys(["edits", "appends", "deletes"], tuple(targets)), data.draw(st.integers(0, 99))
-            if data.draw(st.booleans()):
-                stream = stream.handle(RowMeddler(seed, targets), **may)
-            else:
-                stream = stream.group_by("k").handle(SetMeddler(seed, targets), **may)
+                targets[right] = right_log
+            stream = with_random_handler(stream, targets, data)
             handled += 1
         streams.append(stream)
     result = flow.run(left=frame, right=other)
 
-    other = replayed(other, logs[1])
+    other = replayed(other, right_log)
     for n, (step, stream) in enumerate(zip(steps, streams, strict=True)):
-        frame = STEPS[step][1](replayed(frame, logs[0]) if n == target else frame, other)
+        _, by_pandas = STEPS[step]
+        frame = by_pandas(replayed(frame, target_log) if n == target else frame, other)
         frame = frame[COLUMNS].reset_index(drop=True)
-        expected = replayed(frame, logs[0]) if n + 1 == target else frame
+        expected = replayed(frame, target_log) if n + 1 == target else frame
         rows = result.read(stream)
         assert len(rows) == len(expected)
         if len(rows):
@@ -202,7 +222,9 @@ def test_a_scan_goes_on_from_each_correction_whatever_its_batch(values, batch):
     flow = Flow()
     totals = flow.extract("values").group_by("k").scan(running_total, batch=batch)
     totals.handle(Overflow(), edits=totals).output("totals")
-    keys, total, expected = np.arange(len(values)) % 2, [0, 0], []
+    keys = np.arange(len(values)) % 2
+    total = [0, 0]
+    expected = []
     for key, value in zip(keys, values, strict=True):
         total[key] = 0 if total[key] + value > 12 else total[key] + value
         expected.append(total[key])
