@@ -6,12 +6,13 @@ from cleanlane.health.records import Record
 
 _MEMORY = 48  # readings
 _RECOVERY = 1.3  # how far inside its limits the activity must be again
+_LEAST_STEP = 0.05  # of the resolution
 
 
 @inlined
 def follow_activity(state: Record, habits: Record, traits: Record, step: float, time: float) -> None:
-    """Activity is the running mean of the steps. A step of 0 counts as a twentieth of the resolution."""
-    size = min(abs(step), habits.scale) + 0.05 * traits.resolution
+    """Activity is the running mean of the steps. Each counts a little more than it is, so that none is 0."""
+    size = min(abs(step), habits.scale) + _LEAST_STEP * traits.resolution
     state.activity += (size - state.activity) / _MEMORY
     leeway = _RECOVERY if state.activity_fault else 1.0
     if state.activity < habits.least_activity * leeway:

@@ -54,7 +54,7 @@ class Episodes:
 
     def __init__(self) -> None:
         self._ended: list[Episode] = []
-        self._ongoing: dict[tuple[str, str], Episode] = {}
+        self._ongoing: dict[tuple[str, str], Episode] = {}  # by key and column
 
     def add(self, judged: "Judged", readings: Readings, schema: Schema) -> None:
         """Take note of the next batch."""
@@ -70,10 +70,8 @@ class Episodes:
                 name = readings.keys[key_of_row[start]], column.name
                 if is_faulty[start]:
                     self._extend(name, judged, line, order[start : start + length])
-                elif episode := self._ongoing.pop(name, None):
-                    episode.is_ongoing = False
-                    if episode.readings >= _SHORTEST:
-                        self._ended.append(episode)
+                elif name in self._ongoing:
+                    self._end(name)
 
     def all(self) -> list[Episode]:
         """Those so far, in the order that they began."""
@@ -81,14 +79,30 @@ class Episodes:
         return sorted(episodes, key=lambda episode: (episode.start, episode.key, episode.column))
 
     def to_records(self, stream: str, spell_times: Callable[[Floats], list[str]]) -> list[Record]:
-        """The same with `EPISODE_FIELDS`."""
+        """The same episodes, as records with the `EPISODE_FIELDS`."""
         records = []
         for episode in self.all():
-            times = spell_times(np.array([episode.start, episode.found, episode.end]))
-            place = stream, episode.key or None, episode.column
-            cells = *place, episode.state, episode.fault, *times, episode.readings, episode.is_ongoing
-            records.append(dict(zip(EPISODE_FIELDS, cells, strict=True)))
+            start, found, end = spell_times(np.array([episode.start, episode.found, episode.end]))
+            record: Record = {
+                "stream": stream,
+                "key": episode.key or None,
+                "column": episode.column,
+                "state": episode.state,
+                "fault": episode.fault,
+                "start": start,
+                "found": found,
+                "end": end,
+                "readings": episode.readings,
+                "ongoing": episode.is_ongoing,
+            }
+            records.append(record)
         return records
+
+    def _end(self, name: tuple[str, str]) -> None:
+        episode = self._ongoing.pop(name)
+        episode.is_ongoing = False
+        if episode.readings >= _SHORTEST:
+            self._ended.append(episode)
 
     def _extend(self, name: tuple[str, str], judged: "Judged", line: int, rows: Ints) -> None:
         if name not in self._ongoing:

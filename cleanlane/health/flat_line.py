@@ -11,6 +11,7 @@ _LIMITS_TO_BE_SURE = 4
 _LONGEST_SHORT_FAULT = 48  # readings; until then a lane may repair it
 _STILL_WIDTH = 0.5  # of the sensor's scale
 _RANGE_OF_NOISE = 6.5  # mean steps: white noise stays within this for hundreds of readings, and a trend does not
+_NEAR_A_REST = 1.5  # resolutions; so that a flicker of the last digit is still at rest
 
 
 @inlined
@@ -28,7 +29,8 @@ def follow_flat_line(state: Record, habits: Record, value: float, time: float) -
     low, high = min(state.still_low, value), max(state.still_high, value)
     travel = state.still_travel + abs(value - state.last)
     is_noise = (high - low) * state.still_run <= _RANGE_OF_NOISE * travel
-    if state.still_run and is_noise and high - low <= _STILL_WIDTH * habits.scale and state.flat_run <= _RUNS_BY_CHANCE:
+    is_narrow = high - low <= _STILL_WIDTH * habits.scale
+    if state.still_run and is_noise and is_narrow and state.flat_run <= _RUNS_BY_CHANCE:
         state.still_low, state.still_high = low, high
         state.still_travel = travel
         state.still_run += 1
@@ -44,7 +46,7 @@ def is_resting(traits: Record, value: float) -> bool:
     """Whether the value is one that the column rests on, such as no rain or no light."""
     is_rest = False
     for place in range(RESTS):
-        is_rest |= abs(value - traits.rests[place]) < 1.5 * traits.resolution
+        is_rest |= abs(value - traits.rests[place]) < _NEAR_A_REST * traits.resolution
     return is_rest
 
 

@@ -18,19 +18,20 @@ def frames_of(habits: Records, usual: Records, chosen: Mask) -> Floats | None:
     A gain alone is preferred, since it keeps a slip of unit a power of ten.
     """
     with np.errstate(divide="ignore", invalid="ignore"):
-        of_scale = usual["scale"].astype(np.float64) / habits["scale"]
-        gain = np.where((of_scale > _OTHER_SCALE) | (of_scale < 1 / _OTHER_SCALE), of_scale, 1.0)
-        # Another unit would move a level that is far from zero. A sensor that shares it only had a calm sample.
+        gain_by_scale = usual["scale"].astype(np.float64) / habits["scale"]
+        gain = np.where((gain_by_scale > _OTHER_SCALE) | (gain_by_scale < 1 / _OTHER_SCALE), gain_by_scale, 1.0)
+        # Another unit would also move a level that is far from zero. If it has not, the sample was only calm.
         shares_the_level = np.abs(habits["level"] - usual["level"]) < np.abs(usual["level"]) / 2 - usual["scale"]
         gain = np.where(shares_the_level, np.minimum(gain, 1.0), gain)
         is_elsewhere = np.abs(gain * habits["level"] - usual["level"]) > _OTHER_LEVEL * usual["scale"]
         chosen = chosen & (is_elsewhere | (gain != 1)) & np.isfinite(gain) & (gain > 0)
         if not chosen.any():
             return None
-        of_level = usual["level"] / habits["level"]
-        will_do = is_elsewhere & (of_level > gain / 2) & (of_level < gain * 2)
-        shift = np.where(is_elsewhere & ~will_do, usual["level"] - gain * habits["level"], 0.0)
-    return np.array([np.where(chosen, np.where(will_do, of_level, gain), 1.0), np.where(chosen, shift, 0.0)])
+        gain_by_level = usual["level"] / habits["level"]
+        gain_suffices = is_elsewhere & (gain_by_level > gain / 2) & (gain_by_level < gain * 2)
+        shift = np.where(is_elsewhere & ~gain_suffices, usual["level"] - gain * habits["level"], 0.0)
+    gain = np.where(gain_suffices, gain_by_level, gain)
+    return np.array([np.where(chosen, gain, 1.0), np.where(chosen, shift, 0.0)])
 
 
 def framed(values: Floats, frames: Floats | None, key_of_row: Ints) -> Floats:

@@ -11,12 +11,17 @@ from cleanlane.health.traits import flat_runs
 
 LIMITS = ("flat_limit", "still_limit", "roughness_limit")  # those in readings or shares, which suit any sensor
 
-_SHORTEST_FLAT_LINE, _SHORTEST_STILL = 12, 24  # readings
+_SHORTEST_FLAT_LINE = 12  # readings
+_SHORTEST_STILL = 24  # readings
+_TOO_FEW_RUNS = 6  # the longest of so few that recurs would be the flat line itself
 _FENCE = 1.5  # widths of the middle 90%; what lies further out is no part of the range
 _FENCE_OF_BURSTS = 15
 _LEAST_REVERSAL = 0.06  # standard values; finer noise does no harm
 _ROUGHNESS = 0.3, 0.6  # the least and the most of its limit
 _READINGS_FOR_ACTIVITY = 500
+_JUMP_MARGIN = 1.3  # times the largest lasting step that is habitual
+_LEAST_JUMP = 4  # resolutions
+_ROUGHNESS_MARGIN = 1.5  # times the roughness that is habitually exceeded by 3% of the readings
 
 
 def habits_of(known: Floats, traits: Record, margins: Margins) -> Records:
@@ -25,8 +30,8 @@ def habits_of(known: Floats, traits: Record, margins: Margins) -> Records:
     habits["most_activity"] = habits["roughness_limit"] = habits["still_limit"] = np.inf
     values, lengths = flat_runs(known)
     is_moving = ~np.isin(values, traits["rests"])
-    # With few runs, the longest that recurs would be the flat line itself.
-    longest = recurring_most(lengths[is_moving].astype(np.float64), len(known)) if is_moving.sum() > 6 else 0
+    has_enough_runs = is_moving.sum() > _TOO_FEW_RUNS
+    longest = recurring_most(lengths[is_moving].astype(np.float64), len(known)) if has_enough_runs else 0
     habits["flat_limit"] = max(margins.flat * longest, _SHORTEST_FLAT_LINE)
     is_flat = (is_moving & (lengths > habits["flat_limit"])).repeat(lengths)
     known = known[~is_flat] if np.count_nonzero(~is_flat) > 2 else known
@@ -36,6 +41,10 @@ def habits_of(known: Floats, traits: Record, margins: Margins) -> Records:
 
 
 def _measure_range(habits: Record, known: Floats, traits: Record) -> None:
+    """Set the level, the scale and the range, from the values within the fences.
+
+    The scale is their standard deviation, or the width of the middle 70% if that is less, down to a fifth of it.
+    """
     is_rest = np.isin(known, traits["rests"])
     active = known[~is_rest] if traits["is_at_rest"] and not is_rest.all() else known
     low, high = np.quantile(active, [0.05, 0.95])
@@ -53,11 +62,18 @@ def _measure_range(habits: Record, known: Floats, traits: Record) -> None:
 
 
 def _measure_steps(habits: Record, known: Floats, traits: Record, margins: Margins) -> None:
-    steps, resolution = np.abs(np.diff(known)), float(traits["resolution"])
+    """Set the mean step, and the limits of a jump and of a reversal.
+
+    A step is lasting if it survives a running median of five. A reversal is the smaller of two opposite steps.
+    """
+    steps = np.abs(np.diff(known))
+    resolution = float(traits["resolution"])
     steps = np.minimum(steps, 360 - steps % 360) if traits["is_angle"] else steps
     habits["step"] = max(np.minimum(steps, np.quantile(steps, 0.95)).mean(), 0.1 * resolution)
     lasting = np.minimum(np.abs(np.diff(median_filter(known, 5, mode="mirror"))), steps)
-    habits["jump_limit"] = max(1.3 * habitual(lasting), margins.jump * habits["scale"], 4 * resolution)
+    habits["jump_limit"] = max(
+        _JUMP_MARGIN * habitual(lasting), margins.jump * habits["scale"], _LEAST_JUMP * resolution
+    )
 
     moves = np.diff(standard_value(habits, traits, known))
     there, back = moves[:-1], moves[1:]
@@ -73,7 +89,7 @@ def set_running_limits(habits: Record, evidence: Records, traits: Record, margin
     still = evidence["still_run"]
     ended = still[np.append(np.diff(still) < 0, True)]
     habits["still_limit"] = max(margins.flat * recurring_most(ended, len(still)), _SHORTEST_STILL)
-    habits["roughness_limit"] = np.clip(1.5 * habitual(evidence["roughness"], 0.97), *_ROUGHNESS)
+    habits["roughness_limit"] = np.clip(_ROUGHNESS_MARGIN * habitual(evidence["roughness"], 0.97), *_ROUGHNESS)
     if len(evidence) >= _READINGS_FOR_ACTIVITY and np.isnan(traits["rests"]).all():
         activity = evidence["activity"]
         habits["least_activity"] = min(np.median(activity) / margins.activity, -habitual(-activity) / 2)

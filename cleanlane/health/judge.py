@@ -18,13 +18,13 @@ from cleanlane.health.new_sensors import READINGS_TO_LEARN, learn_habits
 from cleanlane.health.probes import failing_since, note_joint_jump
 from cleanlane.health.records import MOST_COUNTED, Record, Records
 from cleanlane.health.relations import (
-    blame,
     follow_relation,
     is_step_shared,
+    isolate_fault,
     join_neighbours,
     neighbours_value,
     predict,
-    relieve,
+    reset_errors,
     standard_value,
     trusted_value,
 )
@@ -32,8 +32,10 @@ from cleanlane.health.roughness import follow_roughness, is_wild, rough_fault
 from cleanlane.health.shifts import follow_shift, is_jump, shift_verdict
 
 _LONGEST_GAP = 48  # intervals; across a longer one a step is no jump, and an outage is a lasting fault
-_STEP_MEMORY, _MEAN_MEMORY = 32, 100  # readings
+_STEP_MEMORY = 32  # readings
+_MEAN_MEMORY = 100  # readings
 _UNUSUAL_STEP = 5  # times the recent mean step
+# Numba renews its cached code only when this file changes. This digest makes it do so for the whole package.
 _SOURCES = sha256(b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py")))).hexdigest()
 
 
@@ -73,22 +75,25 @@ def _step_to(state: Record, traits: Record, value: float) -> float:
 
 @inlined
 def _verdict(state: Record, habits: Record, traits: Record) -> tuple[Fault, Flag, float]:
-    """The fault that the tests agree on, the plainest first, and when it began."""
+    """The first fault that a test has found, from the plainest test down; its flag; and when it began."""
     flat, flat_flag = flat_verdict(state, habits, traits)
     shift, shift_flag = shift_verdict(state, habits, traits)
     if flat != Fault.NONE:
-        return flat, Flag.BAD if shift_flag == Flag.BAD else flat_flag, state.flat_since
+        flag = Flag.BAD if shift_flag == Flag.BAD else flat_flag
+        return flat, flag, state.flat_since
     if shift != Fault.NONE:
         return shift, shift_flag, state.shift_since
     if is_still(state, habits):
         return Fault.FROZEN, Flag.SUSPECT, state.still_since
     if state.is_rough:
-        return rough_fault(state), Flag.BAD if is_wild(state, habits, traits) else Flag.SUSPECT, state.rough_since
+        flag = Flag.BAD if is_wild(state, habits, traits) else Flag.SUSPECT
+        return rough_fault(state), flag, state.rough_since
     if state.is_apart:
-        return Fault.DRIFT if abs(state.apart) > state.astray else Fault.OUT_OF_STEP, Flag.SUSPECT, state.apart_since
+        fault = Fault.DRIFT if abs(state.apart) > state.astray else Fault.OUT_OF_STEP
+        return fault, Flag.SUSPECT, state.apart_since
     if state.activity_fault:
-        is_calm = state.activity_fault == Fault.ATTENUATED
-        return Fault.ATTENUATED if is_calm else Fault.NOISY, Flag.SUSPECT, state.activity_since
+        fault = Fault.ATTENUATED if state.activity_fault == Fault.ATTENUATED else Fault.NOISY
+        return fault, Flag.SUSPECT, state.activity_since
     return Fault.NONE, Flag.GOOD, math.nan
 
 
@@ -97,7 +102,9 @@ def _take_in(sensors: Sensors, sensor: int, row: Floats, time: float) -> int:
     """Turn a row into standard values and steps. Returns how many of its columns take an unusual step."""
     unusual_steps = 0
     for column in range(len(row)):
-        state, habits, traits = sensors.states[sensor, column], sensors.habits[sensor, column], sensors.traits[column]
+        state = sensors.states[sensor, column]
+        habits = sensors.habits[sensor, column]
+        traits = sensors.traits[column]
         value = row[column]
         state.missing = min(state.missing + 1, MOST_COUNTED) if math.isnan(value) else 0
         if state.missing == 1:
@@ -112,7 +119,8 @@ def _take_in(sensors: Sensors, sensor: int, row: Floats, time: float) -> int:
         state.standard_step = standard - state.standard if state.seen else 0.0
         state.standard = standard
         state.is_unusual = abs(step) > _UNUSUAL_STEP * max(state.recent_step, habits.step)
-        unusual_steps += state.is_unusual
+        if state.is_unusual:
+            unusual_steps += 1
     return unusual_steps
 
 
@@ -121,11 +129,14 @@ def _follow_own_signals(sensors: Sensors, sensor: int, row: Floats, time: float,
     """Put each of a row's readings through the tests of its own past."""
     states = sensors.states[sensor]
     for column in range(len(row)):
-        state, habits, traits = states[column], sensors.habits[sensor, column], sensors.traits[column]
+        state = states[column]
+        habits = sensors.habits[sensor, column]
+        traits = sensors.traits[column]
         value = row[column]
         if state.missing or not traits.is_judged:
             continue
-        step, intervals = _step_to(state, traits, value), _intervals_since(state, time, sensors.interval)
+        step = _step_to(state, traits, value)
+        intervals = _intervals_since(state, time, sensors.interval)
         follow_flat_line(state, habits, value, time)
         if not (traits.is_angle or _is_being_learned(state, habits)):
             jumped = intervals <= _LONGEST_GAP and is_jump(state, habits, step, intervals)
@@ -143,16 +154,19 @@ def _follow_own_signals(sensors: Sensors, sensor: int, row: Floats, time: float,
                 state.trusted = trusted_value(state.standard)
         largest = _UNUSUAL_STEP * max(state.recent_step, habits.step)
         state.recent_step += (min(abs(step), largest) - state.recent_step) / _STEP_MEMORY
-        state.last, state.last_time = value, time
+        state.last = value
+        state.last_time = time
         state.seen = min(state.seen + 1, MOST_COUNTED)
 
 
 @inlined
 def _follow_relations(sensors: Sensors, sensor: int, time: float) -> None:
-    """Hold each of a sensor's columns against the others, and against the other sensors."""
-    states, slot = sensors.states[sensor], np.floor(time / sensors.interval)
+    """Compare each of a sensor's columns with what its other columns, and the other sensors, predict."""
+    states = sensors.states[sensor]
+    slot = np.floor(time / sensors.interval)
     for column in range(len(states)):
-        state, traits = states[column], sensors.traits[column]
+        state = states[column]
+        traits = sensors.traits[column]
         if not traits.is_judged or traits.is_angle:
             continue
         if math.isinf(min(traits.apart_limit[0], traits.apart_limit[1])):
@@ -169,7 +183,7 @@ def _follow_relations(sensors: Sensors, sensor: int, time: float) -> None:
             state.trusted = trusted_value(prediction + state.baseline[relation])
         elif is_learned:
             join_neighbours(sensors.fleet[column], state, slot)
-    blame(states)
+    isolate_fault(states)
 
 
 @inlined
@@ -183,7 +197,8 @@ def _decide(sensors: Sensors, sensor: int) -> None:
     states = sensors.states[sensor]
     probe_since = failing_since(states)
     for column in range(len(states)):
-        state, traits = states[column], sensors.traits[column]
+        state = states[column]
+        traits = sensors.traits[column]
         if not traits.is_judged:
             continue
         if state.missing > _LONGEST_GAP and state.seen:
@@ -197,15 +212,17 @@ def _decide(sensors: Sensors, sensor: int) -> None:
         if not state.seen:
             flag = Flag.MISSING
         if fault != Fault.NONE and not state.fault:
-            relieve(states)
+            reset_errors(states)
         state.age = min(state.age + 1, MOST_COUNTED) if fault != Fault.NONE else 0
-        state.fault, state.flag, state.since = fault.value, flag.value, since
+        state.fault = fault.value
+        state.flag = flag.value
+        state.since = since
 
 
 def _loop(sources: str) -> Callable[[Sensors, Floats, Floats, Ints, Ints, Results], None]:
     def judge(sensors: Sensors, values: Floats, times: Floats, sensor_of_row: Ints, order: Ints, out: Results) -> None:
         """Advance the sensors' states by the rows in this order. `values` is [row, column]."""
-        assert sources  # Numba watches only this file for changes, but it does tell closures apart
+        assert sources  # puts the digest in the closure, which is part of the cache's key
         for row in order:
             sensor = sensor_of_row[row]
             unusual_steps = _take_in(sensors, sensor, values[row], times[row])
@@ -221,9 +238,11 @@ def _loop(sources: str) -> Callable[[Sensors, Floats, Floats, Ints, Ints, Result
                     out.since[column, row] = state.since
                 if out.evidence.size:
                     evidence = out.evidence[column, row]
-                    evidence.still_run, evidence.roughness = state.still_run, state.roughness
+                    evidence.still_run = state.still_run
+                    evidence.roughness = state.roughness
                     evidence.activity = state.activity
-                    evidence.apart, evidence.astray = abs(state.apart), state.astray
+                    evidence.apart = abs(state.apart)
+                    evidence.astray = state.astray
 
     return compiled(judge)
 

@@ -56,11 +56,10 @@ class _BySensor:
     def of(cls, readings: Readings) -> Self:
         rows_of_key = np.bincount(readings.key_of_row)
         ranked = np.argsort(-rows_of_key, kind="stable")[:_MOST_SENSORS]
-        is_room = (rows_of_key[ranked].cumsum() - rows_of_key[ranked]) * len(readings.values) < _MOST_CELLS
-        chosen = np.sort(ranked[is_room])
-        order = np.lexsort(
-            (np.arange(len(readings)) if readings.times is None else readings.times, readings.key_of_row)
-        )
+        rows_before = rows_of_key[ranked].cumsum() - rows_of_key[ranked]
+        chosen = np.sort(ranked[rows_before * len(readings.values) < _MOST_CELLS])
+        times = np.arange(len(readings)) if readings.times is None else readings.times
+        order = np.lexsort((times, readings.key_of_row))
         order = order[np.isin(readings.key_of_row[order], chosen)]
         values = readings.values[:, order]
         ordered = Readings(
@@ -96,7 +95,8 @@ def _learn(sample: _BySensor, schema: Schema, margins: Margins) -> Profile:
     is_strong = _fit_relations(profile, sample)
     evidence = _set_relation_limits(profile, sample, is_strong, margins)
     for line in np.flatnonzero(profile.traits["is_judged"]).tolist():
-        own, measured = profile.habits[:, line], sample.known_rows(line)
+        own = profile.habits[:, line]
+        measured = sample.known_rows(line)
         for sensor, rows in measured.items():
             set_running_limits(own[sensor], evidence[line, rows], profile.traits[line], margins)
         _share_limits(own, list(measured))
@@ -105,22 +105,26 @@ def _learn(sample: _BySensor, schema: Schema, margins: Margins) -> Profile:
 
 def _measured(sample: _BySensor, schema: Schema, margins: Margins) -> Profile:
     """Traits and habits, without relations and without the limits of running statistics."""
-    readings, all_traits = sample.readings, []
+    readings = sample.readings
+    all_traits = []
     habits = np.zeros((len(readings.keys) + 1, len(schema.numbers)), HABITS)
     for line, column in enumerate(schema.numbers):
         lines = {sensor: readings.values[line, rows] for sensor, rows in sample.known_rows(line).items()}
         varying = [known for known in lines.values() if np.ptp(known) > 0]
-        all_traits.append(traits := traits_of(column, varying, margins))
+        traits = traits_of(column, varying, margins)
+        all_traits.append(traits)
         if traits["is_judged"]:
             own = np.array([habits_of(known, traits, margins) for known in lines.values()])
             moves = np.array([np.count_nonzero(np.diff(known)) for known in lines.values()])
-            habits[:, line] = _usual(own[moves >= np.median(moves) / 4])
+            is_lively = moves >= np.median(moves) / 4  # a sensor that hardly moves may be stuck
+            habits[:, line] = _usual(own[is_lively])
             habits[list(lines), line] = own
-    return Profile(np.array(all_traits), readings.keys, habits, None if readings.times is None else schema.interval)
+    interval = None if readings.times is None else schema.interval
+    return Profile(traits=np.array(all_traits), keys=readings.keys, habits=habits, interval=interval)
 
 
 def _usual(habits: Records) -> Records:
-    """The habits of the sensor whose level and scale are nearest to the middle ones."""
+    """The habits of the sensor whose level and scale are nearest to the middle ones; in a tie, of the larger scale."""
     middle = (len(habits) - 1) / 2
     level_rank, scale_rank = (np.argsort(np.argsort(habits[name])) for name in ("level", "scale"))
     return habits[np.argmin(np.abs(level_rank - middle) + np.abs(scale_rank - middle) - 1e-6 * scale_rank)]
@@ -135,7 +139,9 @@ def _share_limits(habits: Records, measured: list[int]) -> None:
 
 
 def _fit_relations(profile: Profile, sample: _BySensor) -> Mask:
-    readings, traits = sample.readings, profile.traits
+    """Fit the relations on standard values, into the traits. Returns [column, relation]: which are strong."""
+    readings = sample.readings
+    traits = profile.traits
     standard = np.full(readings.values.shape, np.nan)
     for line in np.flatnonzero(profile.is_measurement & ~traits["is_at_rest"]).tolist():
         standard[line] = standard_value(profile.habits[readings.key_of_row, line], traits[line], readings.values[line])
@@ -153,11 +159,14 @@ def _set_relation_limits(profile: Profile, sample: _BySensor, is_strong: Mask, m
     for relation in (ALONE, AMONG_NEIGHBOURS) if is_strong[:, AMONG_NEIGHBOURS].any() else (ALONE,):
         trial = profile.traits.copy()
         trial["apart_limit"] = trial["astray_limit"] = np.where(is_strong, _TRIAL_LIMIT, np.inf)
-        trial["neighbour_weight"] *= relation == AMONG_NEIGHBOURS
+        if relation == ALONE:
+            trial["neighbour_weight"] = 0
         evidence = sample.judged_by(replace(profile, traits=trial)).evidence
         for line in np.flatnonzero(is_strong[:, relation]).tolist():
             compared = evidence[line][evidence["astray"][line] > 0]
-            for name in ("apart", "astray") if len(compared) else ():
+            if not len(compared):
+                continue
+            for name in ("apart", "astray"):
                 usual: Floats = _TRIAL_LIMIT * np.quantile(compared[name], 0.9)
                 profile.traits[f"{name}_limit"][line, relation] = np.maximum(margins.relation * usual, _LEAST_ERROR)
     return evidence

@@ -7,6 +7,8 @@ import numpy as np
 from cleanlane.arrays import Floats
 
 _PARTS = 8
+_RECURRENCES = 3  # a figure recurs if it is reached this often, and once more for each `_READINGS_FOR_A_FAULT`
+_READINGS_FOR_A_FAULT = 5000
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,7 @@ class Margins:
 
 def recurring_most(figures: Floats, readings: int) -> float:
     """The largest figure that recurs among so many readings. Lasting faults give larger ones, but only once each."""
-    rank = 3 + readings // 5000
+    rank = _RECURRENCES + readings // _READINGS_FOR_A_FAULT
     return float(np.sort(figures)[-min(rank, len(figures))]) if len(figures) else 0.0
 
 

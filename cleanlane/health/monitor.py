@@ -76,7 +76,7 @@ class Monitor:
             frames=frames,
             yardsticks=self._profile.yardsticks,
         )
-        return Judged(verdicts, times, found.since, found.evidence)
+        return Judged(verdicts=verdicts, times=times, since=found.since, evidence=found.evidence)
 
     def saved(self) -> Saved:
         """All that `restore` needs. The arrays are not copied."""
@@ -150,5 +150,13 @@ def _first_states(habits: Records) -> Records:
 def load_machine_code() -> None:
     """Compile the loop, or read it from disk, so that no batch and no budget pays for that."""
     nothing = np.full((1, 1), np.nan)
-    readings = Readings(nothing, nothing, np.zeros((1, 1), dtype=bool), None, np.zeros(1, dtype=np.int64), [""])
-    Monitor(Profile(np.zeros(1, TRAITS), [], np.zeros((1, 1), HABITS), None), 1).advance(readings)
+    readings = Readings(
+        values=nothing,
+        as_sent=nothing,
+        unreadable=np.zeros((1, 1), dtype=bool),
+        times=None,
+        key_of_row=np.zeros(1, dtype=np.int64),
+        keys=[""],
+    )
+    profile = Profile(traits=np.zeros(1, TRAITS), keys=[], habits=np.zeros((1, 1), HABITS), interval=None)
+    Monitor(profile, max_keys=1).advance(readings)

@@ -37,8 +37,12 @@ def learn_habits(state: Record, habits: Record, usual: Record, value: float, ste
 
 @inlined
 def _start_from_the_median(state: Record, habits: Record, usual: Record, value: float) -> None:
-    """A mean of so few readings would be spoiled by one fault among them."""
-    opening, place = state.opening, state.seen
+    """Insert a value among the sorted first readings. The level is their median, and the step their middle third.
+
+    A mean of so few readings would be spoiled by one fault among them.
+    """
+    opening = state.opening
+    place = state.seen
     while place and opening[place - 1] > value:
         opening[place] = opening[place - 1]
         place -= 1

@@ -1,4 +1,4 @@
-"""Several columns of one probe that fail together. One of them fails plainly, and that discredits the others."""
+"""Several columns of one probe that fail together. One of them fails plainly, which makes the others suspect."""
 
 import math
 
@@ -6,7 +6,9 @@ from cleanlane.faults import Fault
 from cleanlane.health.compiled import inlined
 from cleanlane.health.records import Records
 
-_FEWEST_COLUMNS, _LEAST_SHARE = 3, 1 / 3  # of the sensor's columns, that jump at one reading
+# How many of a sensor's columns must jump at one reading.
+_FEWEST_COLUMNS = 3
+_LEAST_SHARE = 1 / 3
 
 
 @inlined
@@ -20,7 +22,8 @@ def note_joint_jump(states: Records, unusual_steps: int) -> None:
 @inlined
 def failing_since(states: Records) -> float:
     """When the columns that jumped together did so, if one of them is now dead or out of range; otherwise NaN."""
-    since, is_shifted = math.nan, False
+    since = math.nan
+    is_shifted = False
     for state in states:
         if state.is_in_probe and state.shift_run:
             is_shifted = True

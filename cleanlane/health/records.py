@@ -1,4 +1,7 @@
-"""The records that health works on. They are NumPy records, so that compiled code can read them by name."""
+"""The records that health works on. They are NumPy records, so that compiled code can read them by name.
+
+Workspaces and data folders store them by field name, so a field cannot be renamed.
+"""
 
 from typing import Any, TypeAlias
 
@@ -12,7 +15,10 @@ MOST_COUNTED = 2**30  # counts of readings stop here, so that they never overflo
 RESTS = 3  # values that a column may rest on
 PARTNERS = 8  # other columns that one is predicted from
 OPENING = 7  # readings, whose median a new sensor's level starts from
-ALONE, AMONG_NEIGHBOURS = 0, 1  # a column's two relations: to its partners, and to those and the other sensors
+
+# A column's two relations.
+ALONE = 0  # to its partners
+AMONG_NEIGHBOURS = 1  # to those, and to the other sensors
 
 TRAITS = np.dtype(
     [
@@ -112,8 +118,8 @@ STATE = np.dtype(
         ("compared", "i4", 2),  # the readings that each baseline is of
         ("usual_error", "f4"),  # the long-run mean distance from the baseline
         ("leeway", "f4"),  # the limit, in such errors
-        ("apart", "f4"),  # this and the next: over their limits
-        ("astray", "f4"),
+        ("apart", "f4"),  # the running mean of the error, over its limit
+        ("astray", "f4"),  # the same for the error's size
         ("is_apart", "?"),
         ("slot", "f8"),  # the interval of time in which it last counted among the neighbours
         ("contribution", "f4"),  # what it added then

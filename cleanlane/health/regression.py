@@ -14,6 +14,9 @@ _MOST_ROWS = 20_000
 _LEAST_EXPLAINED = 0.5  # of a column's variance; a weaker relation cannot tell a fault from a real event
 _RIDGE = 0.01
 _TRIMMED = 3  # standard deviations of the error
+_TRIMMING_ROUNDS = 4
+_LEFT_BY_NEIGHBOURS = 0.8  # of the unexplained variance; they are used only if they leave less
+_LEAST_FILLED = 0.5  # of a partner's rows
 
 
 def neighbours_of(standard: Floats, slots: Ints, sensor_of_row: Ints) -> Floats:
@@ -21,6 +24,7 @@ def neighbours_of(standard: Floats, slots: Ints, sensor_of_row: Ints) -> Floats:
     moments, moment = np.unique(slots, return_inverse=True)
     before = np.maximum(moment - 1, 0)
     has_before = moments[before] == slots - 1
+    # Whether the row before is the same sensor's, from the interval before. It is then taken out of the mean.
     own_before = np.roll((np.diff(slots, append=0) == 1) & (np.diff(sensor_of_row, append=-1) == 0), 1)
     neighbours = np.full(standard.shape, np.nan)
     for line, mean in zip(standard, neighbours, strict=True):
@@ -52,7 +56,7 @@ def fit_relations(traits: Records, standard: Floats, neighbours: Floats) -> Mask
     every = standard.shape[1] // _MOST_ROWS + 1
     standard, neighbours = standard[:, ::every], neighbours[:, ::every]
     known = ~np.isnan(standard)
-    is_usable = known.mean(axis=1) >= 0.5
+    is_usable = known.mean(axis=1) >= _LEAST_FILLED
     filled = np.nan_to_num(standard)
     lengths = np.linalg.norm(filled, axis=1) + 1e-9
     likeness = np.abs(filled @ filled.T) / np.outer(lengths, lengths)
@@ -66,7 +70,7 @@ def fit_relations(traits: Records, standard: Floats, neighbours: Floats) -> Mask
         is_strong[column, ALONE] = explained >= _LEAST_EXPLAINED
 
         weights, with_neighbours = _fit(standard[column], np.vstack([standard[partners], neighbours[column]]))
-        if with_neighbours >= _LEAST_EXPLAINED and 1 - with_neighbours < 0.8 * (1 - explained):
+        if with_neighbours >= _LEAST_EXPLAINED and 1 - with_neighbours < _LEFT_BY_NEIGHBOURS * (1 - explained):
             traits["weights"][column, AMONG_NEIGHBOURS, : len(partners)] = weights[:-1]
             traits["neighbour_weight"][column] = weights[-1]
             is_strong[column, AMONG_NEIGHBOURS] = True
@@ -74,13 +78,16 @@ def fit_relations(traits: Records, standard: Floats, neighbours: Floats) -> Mask
 
 
 def _fit(target: Floats, inputs: Floats) -> tuple[Floats, float]:
-    """Ridge regression without the rows that fit worst, and the share of the variance that it explains."""
+    """Ridge regression without the rows that fit worst, and the share of the variance that it explains.
+
+    That share is robust: 1 − (q(|error|) / q(|target|))², where q is the 80th percentile.
+    """
     is_whole = ~np.isnan(target) & ~np.isnan(inputs).any(axis=0)
     if not len(inputs) or np.count_nonzero(is_whole) < _FEWEST_ROWS:
         return np.zeros(len(inputs)), 0.0
     target, inputs = target[is_whole], inputs[:, is_whole]
     kept = np.ones(len(target), dtype=bool)
-    for _ in range(4):
+    for _ in range(_TRIMMING_ROUNDS):
         gram = inputs[:, kept] @ inputs[:, kept].T
         weights = np.linalg.solve(gram + np.diag(_RIDGE * np.diag(gram) + 1e-9), inputs[:, kept] @ target[kept])
         error = target - weights @ inputs

@@ -22,6 +22,9 @@ _MOST_LEEWAY = 20  # usual errors
 _LEFT_TO_LAST = 0.6  # of the limit
 FARTHEST = 8.0  # standard values
 _LONGEST_LAG = 48  # intervals; a reading that is later than this behind the fleet begins a replay
+_UNSOUND_PARTNER = -2  # times its weight, so that support is positive while two thirds of the weight are sound
+_SHARED_STEP = 0.5  # the share of a step that partners must account for
+_NOT_MOVED = 0.75  # of the score of a column that has stayed at its own mean
 
 Value = TypeVar("Value", float, Floats)
 
@@ -47,7 +50,7 @@ def neighbours_value(fleet: Record, state: Record, slot: float) -> float:
             fleet.earlier_count = fleet.count if follows else 0.0
             fleet.slot = slot
             fleet.total = fleet.count = 0.0
-    own = state.slot == fleet.slot - 1
+    own = 1 if state.slot == fleet.slot - 1 else 0  # this sensor's readings among them
     count = fleet.earlier_count - own
     if slot != fleet.slot or count < 1:
         return math.nan
@@ -71,9 +74,10 @@ def predict(states: Records, traits: Record, neighbours: float) -> tuple[int, fl
     prediction = traits.neighbour_weight * neighbours if relation == AMONG_NEIGHBOURS else 0.0
     support = abs(traits.neighbour_weight) if relation == AMONG_NEIGHBOURS else 0.0
     for place in range(traits.partner_count):
-        partner, weight = states[traits.partners[place]], traits.weights[relation, place]
+        partner = states[traits.partners[place]]
+        weight = traits.weights[relation, place]
         prediction += weight * partner.trusted
-        support += abs(weight) * (-2 if partner.missing or partner.fault or partner.shift_run else 1)
+        support += abs(weight) * (_UNSOUND_PARTNER if partner.missing or partner.fault or partner.shift_run else 1)
     return relation, prediction, support > 0
 
 
@@ -84,7 +88,7 @@ def is_step_shared(states: Records, state: Record, traits: Record) -> bool:
     for place in range(traits.partner_count):
         partner = states[traits.partners[place]]
         expected += 0.0 if partner.missing else traits.weights[ALONE, place] * partner.standard_step
-    return expected / state.standard_step > 0.5
+    return expected / state.standard_step > _SHARED_STEP
 
 
 @inlined
@@ -114,39 +118,41 @@ def follow_relation(state: Record, traits: Record, relation: int, error: float, 
         state.usual_error += (min(abs(change), astray_limit) - state.usual_error) / memory
         state.standard_mean += (clipped(state.standard, FARTHEST) - state.standard_mean) / memory
 
-    if strain(state) < _LEFT_TO_LAST:
+    if relative_error(state) < _LEFT_TO_LAST:
         state.is_apart = False
         state.apart_since = time
 
 
 @inlined
-def strain(state: Record) -> float:
-    """How far the column is from its relation. Above 1 it is too far."""
+def relative_error(state: Record) -> float:
+    """How far the column is from its relation, over the limit. Above 1 it is too far."""
     return max(abs(state.apart), state.astray)
 
 
 @inlined
-def blame(states: Records) -> None:
-    """Find at most one more column apart. A fault also strains the columns that are predicted from it.
+def isolate_fault(states: Records) -> None:
+    """Mark at most one more column as apart. A fault also raises the errors of the columns that are predicted from it.
 
     The faulty one is the furthest from its relation, measured in its own usual errors.
-    Twin sensors are strained alike, so the one that has moved from its own mean goes first.
+    Twin sensors have like errors, so the one that has moved from its own mean goes first.
     """
-    worst, most = -1, 0.0
+    worst = -1
+    most = 0.0
     for column in range(len(states)):
         state = states[column]
         has_moved = (state.standard - state.standard_mean) * state.apart > 0
-        score = strain(state) * state.leeway * (1.0 if has_moved else 0.75)
+        score = relative_error(state) * state.leeway * (1.0 if has_moved else _NOT_MOVED)
         if not (state.is_apart or state.fault) and score > most:
-            worst, most = column, score
-    if worst >= 0 and strain(states[worst]) > 1:
+            worst = column
+            most = score
+    if worst >= 0 and relative_error(states[worst]) > 1:
         states[worst].is_apart = True
-        relieve(states)
+        reset_errors(states)
 
 
 @inlined
-def relieve(states: Records) -> None:
-    """A column has been found faulty, so forget the strain that it put on the others."""
+def reset_errors(states: Records) -> None:
+    """A column has been found faulty, so forget the errors that it caused in the others."""
     for state in states:
         if not (state.is_apart or state.shift_run):
             state.apart = state.astray = 0

@@ -4,7 +4,9 @@ from cleanlane.faults import Fault
 from cleanlane.health.compiled import inlined
 from cleanlane.health.records import Record
 
-_MEMORY, _LONG_MEMORY = 24, 200  # readings
+_MEMORY = 24  # readings
+_LONG_MEMORY = 200  # readings
+_SLOWER_WHEN_ROUGH = 4  # times that memory, so that the fault does not become the usual step
 _STEPS_IN_A_REVERSAL = 3  # times the long-run mean step, which follows the seasons
 _LARGEST_WEIGHT = 2.0  # of one reversal, so that a few spikes are no lasting fault
 _CALM_TO_RECOVER = 16  # readings in a row
@@ -21,16 +23,19 @@ def follow_roughness(state: Record, habits: Record, time: float, is_shared: bool
 
     A step that `is_shared` with the columns that move with this one is weather, and does not count.
     """
-    step, earlier = state.standard_step, state.earlier_step
+    step = state.standard_step
+    earlier = state.earlier_step
     limit = max(habits.reversal_limit, _STEPS_IN_A_REVERSAL * state.usual_step)
     size = min(abs(step), abs(earlier)) / limit if step * earlier < 0 and not is_shared else 0.0
-    weight = min(0.75 + 0.25 * size, _LARGEST_WEIGHT) if size > 1 else 0.0
-    state.usual_step += (min(abs(step), limit) - state.usual_step) / (_LONG_MEMORY * (4 if state.is_rough else 1))
+    weight = min(0.75 + 0.25 * size, _LARGEST_WEIGHT) if size > 1 else 0.0  # 1 at the limit
+    memory = _LONG_MEMORY * (_SLOWER_WHEN_ROUGH if state.is_rough else 1)
+    state.usual_step += (min(abs(step), limit) - state.usual_step) / memory
     if state.calm_run >= _CALM_TO_RECOVER and not state.is_rough:
         state.rough_since = time
     state.calm_run = 0 if weight else state.calm_run + 1
     state.roughness += (weight - state.roughness) / _MEMORY
-    state.calm_share += ((abs(step) < _CALM_STEP * limit) - state.calm_share) / _MEMORY
+    is_calm = abs(step) < _CALM_STEP * limit
+    state.calm_share += (is_calm - state.calm_share) / _MEMORY
     if not state.is_rough:
         state.is_rough = state.roughness > habits.roughness_limit
     elif state.calm_run >= _CALM_TO_RECOVER or state.roughness < _LEFT_TO_LAST * habits.roughness_limit:

@@ -6,16 +6,22 @@ from cleanlane.faults import Fault, Flag
 from cleanlane.health.compiled import inlined
 from cleanlane.health.records import MOST_COUNTED, Record
 
-_CONFIRMED = 4  # readings; what ends sooner is a spike, and a lane's business
+_CONFIRMED = 4  # readings; what ends sooner is a spike, which a lane repairs
 _STEPS_IN_A_JUMP = 10  # times the recent mean step
 _LEFT_TO_LAST = 0.4  # of the jump
 _MEMORY = 48  # readings
 _ACCEPTED_AFTER = 300  # readings; then a shift is taken for a recalibration, and its level for the sensor's own
 _ACCEPTED_WITHIN = 0.25  # spans outside the range; a level further out stays suspect
-_FAR, _BEYOND_DOUBT = 5, 20  # spans of the range
+_FAR = 5  # spans of the range
+_BEYOND_DOUBT = 20  # spans of the range
 _RANGE_MEMORY = 500  # readings
 _CLEARLY_FURTHER = 0.3  # of the jump
 _GAIN = 1.5  # a smaller change of gain cannot be told from an offset
+_UNDOING = 0.5, 1.5  # of a jump: the least and the most size of a step back that undoes it
+_LEFT_AFTER_A_STEP_BACK = 0.75  # of the jump; a shift with more left has not ended
+_LEFT_AFTER_A_JUMP_BACK = 0.3  # of the distance from the mean
+_LEFT_OF_A_BURST = 0.2  # of the jump
+_MOST_LEFT = 2.0  # times the jump; so that a spike counts for little
 
 
 @inlined
@@ -44,21 +50,27 @@ def follow_shift(state: Record, habits: Record, traits: Record, value: float, ti
         _begin_shift(state, state.last, value, time)
     elif is_far:
         _begin_shift(state, min(max(state.mean, habits.low), habits.high), value, time)
-    elif value > habits.high:  # a sample seldom covers every season, so what is reached gradually is believed
+    elif value > habits.high:  # a sample seldom covers every season, so a gradual change widens the range
         habits.high += (value - habits.high) / _RANGE_MEMORY
     elif value < habits.low:
         habits.low += (value - habits.low) / _RANGE_MEMORY
 
 
 @inlined
+def _undoes(step: float, jump: float) -> bool:
+    least, most = _UNDOING
+    return jump != 0 and least < -step / jump < most
+
+
+@inlined
 def _leads_away(state: Record, habits: Record, value: float) -> bool:
     """Whether a jump leaves the sensor's level. One that returns to it is the end of a fault, or a recalibration."""
     step = value - state.last
-    if state.accepted_shift and -1.5 < step / state.accepted_shift < -0.5:
+    if _undoes(step, state.accepted_shift):
         state.accepted_shift = 0
         state.mean += step
         return False
-    if state.inward_jump and state.since_inward_jump <= _MEMORY and -1.5 < step / state.inward_jump < -0.5:
+    if state.since_inward_jump <= _MEMORY and _undoes(step, state.inward_jump):
         state.inward_jump = 0  # out of season, a short fault may lie nearer to that level than the truth does
         return False
     is_further = abs(state.mean + step - habits.level) > abs(state.mean - habits.level) + _CLEARLY_FURTHER * abs(step)
@@ -85,12 +97,12 @@ def _continue_shift(state: Record, habits: Record, traits: Record, value: float,
     memory = min(state.shift_run, _MEMORY)
     expected = state.before_shift + (state.mean - state.before_shift) * memory / _MEMORY
     left = (value - expected) / state.shift
-    state.shift_left += (min(left, 2.0) - state.shift_left) / memory
+    state.shift_left += (min(left, _MOST_LEFT) - state.shift_left) / memory
     if state.is_far:
         return
-    has_jumped_back = (value - state.last) / state.shift < -0.5 and left < 0.75
-    has_jumped_back |= jumped and abs(value - state.mean) < 0.3 * abs(state.last - state.mean)
-    has_settled = traits.bursts and left < 0.2  # a burst dies away, where a tide would come back
+    has_jumped_back = (value - state.last) / state.shift < -0.5 and left < _LEFT_AFTER_A_STEP_BACK
+    has_jumped_back |= jumped and abs(value - state.mean) < _LEFT_AFTER_A_JUMP_BACK * abs(state.last - state.mean)
+    has_settled = traits.bursts and left < _LEFT_OF_A_BURST  # a burst dies away, where a tide would come back
     level = state.mean + state.shift_left * state.shift
     if has_jumped_back or has_settled or state.shift_left < _LEFT_TO_LAST:
         state.shift_run = 0
@@ -112,12 +124,16 @@ def shift_verdict(state: Record, habits: Record, traits: Record) -> tuple[Fault,
     flag = Flag.BAD if is_sure else Flag.SUSPECT
     if _has_changed_gain(state):
         return Fault.GAIN, flag
-    return Fault.OUT_OF_RANGE if state.is_far else Fault.OFFSET, flag
+    fault = Fault.OUT_OF_RANGE if state.is_far else Fault.OFFSET
+    return fault, flag
 
 
 @inlined
 def _has_changed_gain(state: Record) -> bool:
-    """Whether the steps have grown or shrunk with the level, as under a new unit. An offset leaves them alone."""
+    """Whether the steps have grown or shrunk with the level, as under a new unit. An offset leaves them alone.
+
+    They have if their ratio lies between the square root and the square of the level's.
+    """
     gain = 1 + state.shift / state.before_shift
     if not gain > 0 or 1 / _GAIN < gain < _GAIN:
         return False

@@ -13,6 +13,13 @@ from cleanlane.tables.schema import Column, Kind
 
 _DWELL = 5  # readings of one value
 _LONGER_REST = 4  # dry spells and shutdowns vary far more in length than runs of chance do
+_MOSTLY_AT_REST = 0.75  # of the readings
+_FEWEST_VISITS = 3  # to a resting value
+_SHARE_OF_VISITS_AT_AN_END = 0.1  # of the range
+_SHARE_OF_VISITS_INSIDE = 0.4
+_LEAP = 2, 8  # times the readings around it: the least and the most
+_FEWEST_LEAPS = 3
+_LEAPS_FOR_A_DROP = 4
 
 
 def flat_runs(known: Floats) -> tuple[Floats, Ints]:
@@ -36,10 +43,11 @@ def traits_of(column: Column, lines: Sequence[Floats], margins: Margins) -> Reco
     rests = _rests(values, lengths)
     at_rest = lengths[np.isin(values, rests)]
     traits["rests"][: len(rests)] = rests
-    traits["is_at_rest"] = at_rest.sum() > 0.75 * lengths.sum()
+    traits["is_at_rest"] = at_rest.sum() > _MOSTLY_AT_REST * lengths.sum()
     longest_rest = recurring_most(at_rest.astype(np.float64), 0)
     traits["rest_limit"] = np.inf if traits["is_at_rest"] else _LONGER_REST * margins.flat * longest_rest
 
+    # A sensor is skewed if its upper tail is twice as long as its lower, and bursts if its peaks double that again.
     low, middle, high, peak = np.array([np.quantile(line, [0.05, 0.5, 0.95, 0.999]) for line in lines]).T
     is_skewed = (high - middle > 2 * (middle - low)) & (middle > low)
     traits["is_skewed"] = is_skewed.all() or (is_skewed.mean() >= 0.5 and not len(rests))
@@ -62,8 +70,8 @@ def _rests(values: Floats, lengths: Ints) -> Floats:
     dwelt, which, visits = np.unique(values[is_long], return_inverse=True, return_counts=True)
     readings = np.bincount(which, lengths[is_long], len(dwelt))
     low, high = np.quantile(values.repeat(lengths), [0.02, 0.98])
-    least_share = np.where((dwelt <= low) | (dwelt >= high), 0.1, 0.4)
-    is_rest = (visits >= 3) & (visits >= least_share * visits.sum())
+    least_share = np.where((dwelt <= low) | (dwelt >= high), _SHARE_OF_VISITS_AT_AN_END, _SHARE_OF_VISITS_INSIDE)
+    is_rest = (visits >= _FEWEST_VISITS) & (visits >= least_share * visits.sum())
     return dwelt[is_rest][np.argsort(-readings[is_rest])][:RESTS]
 
 
@@ -72,10 +80,11 @@ def _leaps(lines: Sequence[Floats]) -> bool:
 
     Spikes from a fault go either way, and slips of unit are ten times or more.
     """
+    least, most = _LEAP
     up = down = 0
     for line in lines:
         around = median_filter(line, 5, mode="mirror")
         is_large = (np.abs(line - around) > np.median(np.abs(line))) & (around > 0)
-        up += int(np.sum(is_large & (line > 2 * around) & (line < 8 * around)))
+        up += int(np.sum(is_large & (line > least * around) & (line < most * around)))
         down += int(np.sum(is_large & (line < 0)))
-    return up >= 3 and up > 4 * down
+    return up >= _FEWEST_LEAPS and up > _LEAPS_FOR_A_DROP * down

@@ -1,5 +1,7 @@
 """Lasting faults, on synthetic readings whose truth is known."""
 
+from itertools import cycle, pairwise
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -18,7 +20,8 @@ def later(frame):
 
 def spoiled(batch, column, spoil, sensor="station-2", readings=FAULT):
     """The batch with a fault in one sensor, and the rows of the fault."""
-    rows, dirty = batch.index[batch.sensor == sensor][readings], batch.copy()
+    rows = batch.index[batch.sensor == sensor][readings]
+    dirty = batch.copy()
     dirty.loc[rows, column] = np.round(spoil(batch[column][rows].to_numpy()), 1)
     return dirty, rows
 
@@ -27,6 +30,7 @@ def noise(size):
     return np.random.default_rng(0).normal(0, size, 200)
 
 
+# For each: the column to spoil, how to spoil it, and the names that the fault may be given.
 KINDS = {
     "frozen": ("temperature", lambda true: np.full(200, true[0]), {"frozen"}),
     "frozen with noise": ("temperature", lambda true: true[0] + noise(0.1), {"frozen"}),
@@ -71,7 +75,9 @@ def test_a_suspect_value_leaves_as_it_came(cleaner, later):
     assert result.rows.pressure.equals(dirty.pressure)
     logged = result.changes.query("column == 'pressure'")
     assert len(logged) > 190 and set(logged.row) <= set(rows)
-    assert (set(logged.flag), set(logged.applied), logged.new.isna().all()) == ({"suspect"}, {False}, True)
+    assert set(logged.flag) == {"suspect"}
+    assert set(logged.applied) == {False}
+    assert logged.new.isna().all()
 
 
 def test_all_sensors_changing_together_is_weather_and_one_alone_is_a_fault(cleaner, later):
@@ -86,7 +92,7 @@ def test_all_sensors_changing_together_is_weather_and_one_alone_is_a_fault(clean
 def test_columns_that_jump_with_a_failing_one_are_suspect(cleaner, later):
     dirty, rows = spoiled(later, "pressure", lambda true: 0 * true + 500)
     for column, shift in (("temperature", 9), ("humidity", -22)):  # as the two usually move together
-        dirty = spoiled(dirty, column, lambda true, shift=shift: true + shift)[0]
+        dirty, _ = spoiled(dirty, column, lambda true, shift=shift: true + shift)
     flags = cleaner.clean(dirty, "fast", flags=True).rows.loc[rows[10:]]
     assert set(flags.temperature_flag) == set(flags.humidity_flag) == {"suspect"}
     assert (flags.wind_flag == "good").mean() > 0.95
@@ -95,10 +101,12 @@ def test_columns_that_jump_with_a_failing_one_are_suspect(cleaner, later):
 @given(st.lists(st.integers(1, 1199), max_size=12, unique=True), st.sampled_from(list(KINDS)))
 @settings(max_examples=15)
 def test_the_episodes_are_the_same_in_any_lane_however_the_stream_is_cut(cleaner, later, cuts, kind):
-    dirty = spoiled(later[:1200], *KINDS[kind][:2], readings=slice(60, 260))[0]
-    feed, bounds = cleaner.feed(), [0, *sorted(cuts), len(dirty)]
-    for number, start in enumerate(bounds[:-1]):
-        result = feed.clean(dirty[start : bounds[number + 1]], ("fast", "thorough")[number % 2])
+    column, spoil, _ = KINDS[kind]
+    dirty, _ = spoiled(later[:1200], column, spoil, readings=slice(60, 260))
+    feed = cleaner.feed()
+    bounds = [0, *sorted(cuts), len(dirty)]
+    for (start, stop), lane in zip(pairwise(bounds), cycle(["fast", "thorough"])):
+        result = feed.clean(dirty[start:stop], lane)
     assert len(result.health)
     pd.testing.assert_frame_equal(result.health, cleaner.clean(dirty, "fast").health)
 
@@ -109,10 +117,10 @@ def test_the_episodes_are_the_same_in_any_lane_however_the_stream_is_cut(cleaner
 )
 def test_nothing_is_filled_past_max_fill_however_small_the_batches(cleaner, later, spoil, rows):
     one = later[later.sensor == "station-2"][:200].reset_index(drop=True)
-    dirty, feed = spoiled(one, "pressure", spoil, readings=slice(60, 200))[0], cleaner.feed()
-    flags = pd.concat(
-        feed.clean(dirty[n : n + rows], "fast", flags=True).rows for n in range(0, 200, rows)
-    ).pressure_flag
+    dirty, _ = spoiled(one, "pressure", spoil, readings=slice(60, 200))
+    feed = cleaner.feed()
+    cleaned = [feed.clean(dirty[start : start + rows], "fast", flags=True).rows for start in range(0, 200, rows)]
+    flags = pd.concat(cleaned).pressure_flag
     assert "repaired" not in set(flags[60 + 49 :])
     assert set(flags[60 + 53 :]) <= {"bad", "suspect", "missing"}
 
@@ -129,7 +137,8 @@ def test_a_value_that_is_frozen_in_the_sample_is_reported_and_is_no_resting_valu
 
 @pytest.mark.parametrize("lane", ["fast", "thorough"])
 def test_the_wild_readings_of_a_loose_contact_do_not_stay_though_the_sample_is_full_of_them(lane):
-    rng, hour = np.random.default_rng(0), np.arange(4000)
+    rng = np.random.default_rng(0)
+    hour = np.arange(4000)
     true = 5 + np.sin(hour / 300) + rng.normal(0, 0.01, 4000)
     is_wild = (hour % 800 >= 500) & (rng.random(4000) < 0.4)
     dirty = pd.DataFrame({"depth": np.where(is_wild, rng.uniform(-100, -20, 4000), true).round(2)})
@@ -146,14 +155,15 @@ def test_a_coarse_sensor_that_flickers_between_two_readings_keeps_both():
 
 
 def test_a_sensor_that_was_dead_all_through_the_sample_is_learned_once_it_is_mended(frame, later):
-    sample = spoiled(frame[:6000], "pressure", lambda true: 0 * true, readings=slice(None))[0]
+    sample, _ = spoiled(frame[:6000], "pressure", lambda true: 0 * true, readings=slice(None))
     rows = cleanlane.tune(sample, budget=0.001).clean(later, flags=True).rows
     assert rows.pressure.equals(later.pressure)
     assert set(rows.query("sensor == 'station-2'").pressure_flag[:40]) == {"unchecked"}
 
 
 def test_a_dry_spell_and_a_dark_night_are_no_faults():
-    rng, hour = np.random.default_rng(0), np.arange(6000)
+    rng = np.random.default_rng(0)
+    hour = np.arange(6000)
     sun = np.maximum(np.sin(2 * np.pi * hour / 24), 0) * rng.uniform(400, 900, 6000)
     rain = np.where((rng.random(6000) < 0.05) & (hour < 4000), rng.exponential(2, 6000), 0)
     readings = pd.DataFrame({"time": pd.date_range("2025-01-01", periods=6000, freq="h"), "sun": sun, "rain": rain})
@@ -170,7 +180,8 @@ def test_sensors_that_differ_a_thousandfold_are_each_judged_by_their_own_scale(f
         gain = batch.sensor.map({"station-1": 0.001, "station-2": 1, "station-3": 1, "station-4": 1000})
         return batch[["time", "sensor"]].assign(level=(batch.pressure - 900) * gain)
 
-    cleaner, true = cleanlane.tune(fleet(frame[:6000]), budget=0.001), fleet(later)
+    cleaner = cleanlane.tune(fleet(frame[:6000]), budget=0.001)
+    true = fleet(later)
     dirty = true.assign(level=true.level.mask(true.index.isin(range(1000, 1004)), true.level * 1.4))
     np.testing.assert_allclose(cleaner.clean(dirty, lane).rows.level, true.level, rtol=0.05)
 
