@@ -12,14 +12,16 @@ from cleanlane.steps.dataset import Dataset
 from cleanlane.steps.scope import Category, Operator, Roles
 from cleanlane.steps.texts import MISSING, Texts, Words
 
-_ALIKE = 75  # of 100
+_LEAST_SIMILARITY = 75  # in percent, by `fuzz.ratio`: one wrong letter in four
+_SAME = 100  # the similarity of words that differ only in case or punctuation
 
 
 @dataclass(frozen=True)
 class OutsideSet(TextStep[None]):
-    """Replace a word that is not among the `allowed` ones by the only one that is spelled like it, or else empty it.
+    """Replace a word that is not allowed by the one allowed word that is at least 75% similar. Otherwise empty it.
 
-    Each entry of `allowed` is a column's name, followed by its words.
+    Parameters:
+        allowed: for each column, its name followed by its allowed words.
     """
 
     name = "outside_set"
@@ -40,12 +42,18 @@ class OutsideSet(TextStep[None]):
 
 
 def _within(column: Words, allowed: list[str]) -> Words:
-    def nearest(word: str) -> str | None:
-        alike = process.extract(word, allowed, scorer=fuzz.ratio, processor=utils.default_process, score_cutoff=_ALIKE)
-        return alike[0][0] if len(alike) == 1 or (alike and alike[0][1] == 100 > alike[1][1]) else None
-
     known = set(allowed)
-    return column.respelled(lambda word: word if word in known else nearest(word))
+    return column.respelled(lambda word: word if word in known else _only_match(word, allowed))
+
+
+def _only_match(word: str, allowed: list[str]) -> str | None:
+    """The only similar word, or else the only one that differs just in case or punctuation; None if there is none."""
+    matches = process.extract(
+        word, allowed, scorer=fuzz.ratio, processor=utils.default_process, score_cutoff=_LEAST_SIMILARITY
+    )
+    if len(matches) > 1:
+        matches = [(match, similarity, index) for match, similarity, index in matches if similarity == _SAME]
+    return matches[0][0] if len(matches) == 1 else None
 
 
 @dataclass(frozen=True)
@@ -60,7 +68,11 @@ class RowStep(TrainingStep):
 
     def train(self, table: Dataset, state: None) -> Dataset:
         lines = dict(zip(table.names, table.numbers, strict=True))
-        lines |= {f"\0{n}": line for n, line in enumerate((table.times, table.target)) if line is not None}
+        # The time and the target are compared too, under names that no real column has.
+        if table.times is not None:
+            lines["\0time"] = table.times
+        if table.target is not None:
+            lines["\0target"] = table.target
         texts = table.texts | {name: Words.read(line) for name, line in lines.items()}
         return table.take(np.flatnonzero(~self.dropped(texts)))
 
@@ -78,7 +90,11 @@ class DropDuplicates(RowStep):
 
 @dataclass(frozen=True)
 class DropNotUnique(RowStep):
-    """Drop each row that has an earlier one's values in all of `columns`. An empty cell repeats nothing."""
+    """Drop each row that has an earlier row's values in all of `columns`. A row with an empty one of them is kept.
+
+    Parameters:
+        columns: the names of the columns that must be unique together. If the batch lacks one, nothing is dropped.
+    """
 
     name = "drop_not_unique"
     reason = "repeats an earlier row in the columns that must be unique"
@@ -97,6 +113,7 @@ class DropNotUnique(RowStep):
 
 
 def _repeats(columns: list[Words]) -> Mask:
+    """Which rows equal an earlier row in all of these columns."""
     repeats = np.ones(len(columns[0].codes), dtype=bool)
     repeats[np.unique([column.codes for column in columns], axis=1, return_index=True)[1]] = False
     return repeats

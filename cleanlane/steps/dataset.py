@@ -12,7 +12,7 @@ from cleanlane.steps.texts import Texts, some_rows
 
 @dataclass(frozen=True)
 class Dataset:
-    """Numbers have one line for each column, and NaN for what is missing."""
+    """A table for a model. `numbers` has one line for each of `names`, and NaN for what is missing."""
 
     names: list[str]
     numbers: Floats
@@ -44,13 +44,16 @@ class Dataset:
 
     def take(self, rows: Ints) -> Self:
         """The given rows."""
-        times, target = (None if line is None else line[rows] for line in (self.times, self.target))
         return replace(
-            self, numbers=self.numbers[:, rows], texts=some_rows(self.texts, rows), times=times, target=target
+            self,
+            numbers=self.numbers[:, rows],
+            texts=some_rows(self.texts, rows),
+            times=None if self.times is None else self.times[rows],
+            target=None if self.target is None else self.target[rows],
         )
 
     def extended(self, names: list[str], lines: list[Floats], without: list[str]) -> Self:
-        """With more numeric columns, in place of some of the text."""
+        """The table with the numeric columns `lines` added under `names`, and the text columns `without` removed."""
         if not names and not without:
             return self
         texts = {name: column for name, column in self.texts.items() if name not in without}
@@ -64,12 +67,20 @@ class Dataset:
         return (centred / np.maximum(np.sqrt((centred**2).sum(axis=1, keepdims=True) / count), 1e-12)).T
 
     def is_same(self, other: "Dataset") -> bool:
-        """Whether a step that made the other from this one changed nothing."""
+        """Whether `other`, which a step made from this table, has the same columns, cells and target."""
         if other is self:
             return True
-        if (self.names, list(self.texts), self.times is None) != (other.names, list(other.texts), other.times is None):
-            return False
-        pairs = (self.numbers, other.numbers), (self.target, other.target)
-        return all(a is b or np.array_equal(a, b, equal_nan=True) for a, b in pairs) and not any(  # type: ignore[arg-type]
-            len(column.differs(other.texts[name])) for name, column in self.texts.items()
+        return (
+            self.names == other.names
+            and list(self.texts) == list(other.texts)
+            and (self.times is None) == (other.times is None)
+            and _are_equal(self.numbers, other.numbers)
+            and _are_equal(self.target, other.target)
+            and not any(len(column.differs(other.texts[name])) for name, column in self.texts.items())
         )
+
+
+def _are_equal(one: Floats | None, other: Floats | None) -> bool:
+    if one is other:
+        return True
+    return one is not None and other is not None and np.array_equal(one, other, equal_nan=True)

@@ -14,7 +14,7 @@ MISSING = -1
 
 @dataclass(frozen=True)
 class Words:
-    """One column. Each of its distinct cells is a word, so most work is done once a word and not once a row."""
+    """One column, dictionary-encoded. A *word* is a distinct cell, so most work is done once a word, not once a row."""
 
     words: list[str]
     codes: Ints  # `MISSING` where the cell is empty
@@ -35,27 +35,28 @@ class Words:
         return [None if code == MISSING else self.words[code] for code in self.codes.tolist()]
 
     def among(self, known: Sequence[str]) -> Ints:
-        """Each row's position among these words; `MISSING` if it is empty or another."""
+        """For each row, the index of its word in `known`; `MISSING` if the cell is empty or the word is not there."""
         positions = {word: position for position, word in enumerate(known)}
-        return np.array([*(positions.get(word, MISSING) for word in self.words), MISSING])[self.codes]
+        return _recoded(self.codes, [positions.get(word, MISSING) for word in self.words])
 
     def respelled(self, change: Callable[[str], str | None]) -> Self:
-        """With each word changed, or for None emptied."""
+        """The column with `change` applied to each word. Where it returns None, the cell becomes empty."""
         words = [change(word) for word in self.words]
         if words == self.words:
             return self
-        codes = {word: code for code, word in enumerate(word for word in dict.fromkeys(words) if word is not None)}
-        return type(self)(
-            list(codes), np.array([MISSING if w is None else codes[w] for w in (*words, None)])[self.codes]
-        )
+        distinct = [word for word in dict.fromkeys(words) if word is not None]
+        code_of = {word: code for code, word in enumerate(distinct)}
+        new_codes = [MISSING if word is None else code_of[word] for word in words]
+        return type(self)(distinct, _recoded(self.codes, new_codes))
 
     def replaced(self, rows: Ints, words: Iterable[str]) -> Self:
-        """With other words in some rows."""
+        """The column with `words` in `rows`."""
         if not len(rows):
             return self
-        known, codes = {word: code for code, word in enumerate(self.words)}, self.codes.copy()
-        codes[rows] = [known.setdefault(word, len(known)) for word in words]
-        return type(self)(list(known), codes)
+        code_of = {word: code for code, word in enumerate(self.words)}
+        codes = self.codes.copy()
+        codes[rows] = [code_of.setdefault(word, len(code_of)) for word in words]
+        return type(self)(list(code_of), codes)
 
     def differs(self, other: "Words") -> Ints:
         """The rows in which another version of the column has another word, or none."""
@@ -63,6 +64,11 @@ class Words:
             return np.empty(0, dtype=np.int64)
         is_new = (self.codes == MISSING) & (other.codes != MISSING)
         return np.flatnonzero((other.among(self.words) != self.codes) | is_new)
+
+
+def _recoded(codes: Ints, new_codes: list[int]) -> Ints:
+    """`new_codes[code]` for each code. `MISSING` is -1, so it picks the added last entry, and stays."""
+    return np.array([*new_codes, MISSING])[codes]
 
 
 Texts = dict[str, Words]

@@ -1,1 +1,1 @@
-"""Steps for tables whose rows stand alone, most of them for a model: the primitives of SAGA's Table 1."""
+"""Steps for tables whose rows are independent, most of them for a model: the primitives of SAGA's Table 1."""

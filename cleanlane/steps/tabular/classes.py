@@ -1,4 +1,4 @@
-"""Steps for the training data of a classifier: evening out its classes, and doubting its labels."""
+"""Steps for the training data of a classifier: balancing its classes, and finding wrong labels."""
 
 from dataclasses import dataclass, replace
 
@@ -8,7 +8,7 @@ from cleanlane.arrays import Floats, Ints
 from cleanlane.steps.base import TrainingStep, tunable
 from cleanlane.steps.dataset import Dataset
 
-_NEIGHBOURS = 5
+_NEIGHBOURS = 5  # SMOTE's usual number; a class needs more rows than this
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,7 @@ class _ForClasses(TrainingStep):
 
 
 def _sizes(table: Dataset) -> dict[int, int]:
+    """The number of rows of each class that has any."""
     return {label: size for label, size in enumerate(np.bincount(_classes(table)).tolist()) if size}
 
 
@@ -32,9 +33,12 @@ def _has_numbers_and_classes(table: Dataset) -> bool:
 
 @dataclass(frozen=True)
 class Smote(_ForClasses):
-    """Add `more` times as many rows to each smaller class, between its own, up to the size of the largest.
+    """Add rows to the smaller classes by SMOTE: each lies between a row and one of the five nearest of its class.
 
     Nothing lies between two words, so it acts only once all text is encoded and all gaps are filled.
+
+    Parameters:
+        more: the rows to add, as a multiple of the class's size. No class grows beyond the largest.
     """
 
     name = "smote"
@@ -46,13 +50,17 @@ class Smote(_ForClasses):
         from imblearn.over_sampling import SMOTE
 
         sizes = _sizes(table)
-        wanted = {c: min(round(n * (1 + self.more)), max(sizes.values())) for c, n in sizes.items() if n > _NEIGHBOURS}
+        wanted = {
+            label: min(round(size * (1 + self.more)), max(sizes.values()))
+            for label, size in sizes.items()
+            if size > _NEIGHBOURS
+        }
         if table.texts or np.isnan(table.numbers).any() or not wanted or not _has_numbers_and_classes(table):
             return table
         smote = SMOTE(sampling_strategy=wanted, k_neighbors=_NEIGHBOURS, random_state=0)
         cases, labels = smote.fit_resample(table.numbers.T, _classes(table))
         times = None if table.times is None else np.append(table.times, np.full(len(labels) - len(table), np.nan))
-        return replace(table, numbers=cases.T, times=times, target=labels * 1.0)
+        return replace(table, numbers=cases.T, times=times, target=labels.astype(np.float64))
 
 
 @dataclass(frozen=True)
@@ -67,13 +75,18 @@ class TomekLinks(_ForClasses):
 
         if not _has_numbers_and_classes(table):
             return table
-        (links := under_sampling.TomekLinks()).fit_resample(table.standardised(), _classes(table))
+        links = under_sampling.TomekLinks()
+        links.fit_resample(table.standardised(), _classes(table))
         return table.take(links.sample_indices_)
 
 
 @dataclass(frozen=True)
 class UnderSample(_ForClasses):
-    """Leave out this `share` of the largest class, at random."""
+    """Leave out rows of the largest class, at random.
+
+    Parameters:
+        share: the share of that class to leave out, from 0 to 1.
+    """
 
     name = "under_sample"
 
@@ -86,12 +99,13 @@ class UnderSample(_ForClasses):
 
 
 def _contradicted(table: Dataset, certainty: float) -> tuple[Ints, Floats]:
-    """The rows that a linear model puts in another class with this certainty, and those classes."""
+    """The rows to which a logistic regression gives another class with a chance over `certainty`, and those classes."""
     from sklearn.linear_model import LogisticRegression
 
     if not _has_numbers_and_classes(table):
         return np.empty(0, dtype=np.int64), np.empty(0)
-    model = LogisticRegression(max_iter=30).fit(cases := table.standardised(), table.labels)
+    cases = table.standardised()
+    model = LogisticRegression(max_iter=30).fit(cases, table.labels)
     chances = model.predict_proba(cases)
     predicted = model.classes_[chances.argmax(axis=1)]
     rows = np.flatnonzero((predicted != table.labels) & (chances.max(axis=1) > certainty))
@@ -100,7 +114,11 @@ def _contradicted(table: Dataset, certainty: float) -> tuple[Ints, Floats]:
 
 @dataclass(frozen=True)
 class FlipLabels(_ForClasses):
-    """Give a row the label that a linear model is `certainty` sure of."""
+    """Change a row's label to the class that a logistic regression predicts for it.
+
+    Parameters:
+        certainty: the chance, from 0 to 1, that the predicted class must exceed.
+    """
 
     name = "flip_labels"
     is_rule = False
@@ -108,14 +126,19 @@ class FlipLabels(_ForClasses):
     certainty: float = tunable(0.9, low=0.6, high=1, milder=1)
 
     def train(self, table: Dataset, state: None) -> Dataset:
-        (rows, predicted), target = _contradicted(table, self.certainty), table.labels.copy()
+        rows, predicted = _contradicted(table, self.certainty)
+        target = table.labels.copy()
         target[rows] = predicted
         return replace(table, target=target)
 
 
 @dataclass(frozen=True)
 class Abstain(_ForClasses):
-    """Leave out the rows whose label a linear model contradicts with this `certainty`."""
+    """Leave out the rows for which a logistic regression predicts another class.
+
+    Parameters:
+        certainty: the chance, from 0 to 1, that the predicted class must exceed.
+    """
 
     name = "abstain"
     is_rule = False
@@ -123,4 +146,5 @@ class Abstain(_ForClasses):
     certainty: float = tunable(0.7, low=0.5, high=0.95, milder=1)
 
     def train(self, table: Dataset, state: None) -> Dataset:
-        return table.take(np.delete(np.arange(len(table)), _contradicted(table, self.certainty)[0]))
+        rows, _ = _contradicted(table, self.certainty)
+        return table.take(np.delete(np.arange(len(table)), rows))

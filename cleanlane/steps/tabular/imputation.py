@@ -11,10 +11,13 @@ from cleanlane.steps.series import Series
 from cleanlane.steps.statistics import mean, quantile, spread
 
 _FITTING_ROUNDS = 3
+_FARTHEST = 10  # standard deviations; a wild value must not drag the estimates in its row with it
 
 
 @dataclass(frozen=True)
 class Fills:
+    """One fill for each column."""
+
     values: Floats
 
     def into(self, series: Series) -> Floats:
@@ -24,7 +27,11 @@ class Fills:
 
 @dataclass(frozen=True)
 class FillDefault(Step[None]):
-    """Fill each gap with `value`."""
+    """Fill each gap with a constant.
+
+    Parameters:
+        value: the constant, in the column's units.
+    """
 
     name = "fill_default"
     reason = "set to the default"
@@ -69,14 +76,16 @@ class FillMedian(FillMean):
 
 @dataclass(frozen=True)
 class Equations:
+    """What `FillByMice` learns."""
+
     centre: Floats
     sigma: Floats
-    weights: Floats  # each standardised column from the others
+    weights: Floats  # [column, other column]: the regression of each standardised column on the others
 
     def chained(self, values: Floats, rounds: int) -> Floats:
         """Standard values, with each column's gaps estimated in turn from the latest estimates of the others."""
         missing = np.isnan(values)
-        standard = np.nan_to_num((values - self.centre[:, None]) / self.sigma[:, None]).clip(-10, 10)
+        standard = np.nan_to_num((values - self.centre[:, None]) / self.sigma[:, None]).clip(-_FARTHEST, _FARTHEST)
         for line in np.tile(np.flatnonzero(missing.any(axis=1)), rounds):
             standard[line, missing[line]] = self.weights[line] @ standard[:, missing[line]]
         return standard
@@ -84,7 +93,11 @@ class Equations:
 
 @dataclass(frozen=True)
 class FillByMice(Step[Equations]):
-    """Fill gaps by chained equations: `rounds` times, a ridge regression of each column on the others."""
+    """Fill gaps by chained equations (MICE): estimate each column in turn by a ridge regression on the others.
+
+    Parameters:
+        rounds: how many times to go through the columns. It is rounded, and the highest of any column counts.
+    """
 
     name = "fill_by_mice"
     reason = "estimated from the other columns"
@@ -96,14 +109,18 @@ class FillByMice(Step[Equations]):
     rounds: PerColumn = tunable(2, low=1, high=3)
 
     def fit(self, series: Series) -> Equations:
-        values, columns = series.values, len(series.values)
-        equations = Equations(mean(values), spread(values), np.zeros((columns, columns)))
+        values = series.values
+        columns = len(values)
+        equations = Equations(centre=mean(values), sigma=spread(values), weights=np.zeros((columns, columns)))
+        ridge = (1 + 0.001 * len(series)) * np.eye(columns)
         for _ in range(_FITTING_ROUNDS if np.isnan(values).any() else 1):
-            standard = equations.chained(values, 1)
+            standard = equations.chained(values, rounds=1)
             gram = standard @ standard.T
             for line in range(columns):
-                unseen, others = standard[:, np.isnan(values[line])], np.arange(columns) != line
-                seen = gram - unseen @ unseen.T + (1 + 0.001 * len(series)) * np.eye(columns)
+                # Each column learns only from the rows in which it is known.
+                unseen = standard[:, np.isnan(values[line])]
+                seen = gram - unseen @ unseen.T + ridge
+                others = np.arange(columns) != line
                 equations.weights[line, others] = np.linalg.solve(seen[others][:, others], seen[others, line])
         return equations
 

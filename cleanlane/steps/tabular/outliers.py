@@ -10,26 +10,32 @@ from cleanlane.steps.dataset import Dataset
 from cleanlane.steps.series import Series
 from cleanlane.steps.statistics import mean, quantile, spread
 
-_SHARES = np.linspace(0, 1, 1001)
+_QUANTILES = 1000  # stored for each column, so that one fit serves any setting of `Winsorize`
+_SHARES = np.linspace(0, 1, _QUANTILES + 1)
 
 
 @dataclass(frozen=True)
 class Fences:
+    """Each column's inner range, and the unit of the margin around it."""
+
     low: Floats
     high: Floats
     unit: Floats
 
     def blank_beyond(self, series: Series, k: PerColumn) -> Floats:
-        """The values, without those that are over `k` units outside."""
-        margin, values = by_column(k, series) * self.unit, series.values
-        return np.where(
-            (values < (self.low - margin)[:, None]) | (values > (self.high + margin)[:, None]), np.nan, values
-        )
+        """The values, with those blanked that are over `k` units outside the inner range."""
+        margin = by_column(k, series) * self.unit
+        low, high = (self.low - margin)[:, None], (self.high + margin)[:, None]
+        return np.where((series.values < low) | (series.values > high), np.nan, series.values)
 
 
 @dataclass(frozen=True)
 class OutlierByIqr(Step[Fences]):
-    """Blank the values more than `k` interquartile ranges outside the quartiles, in columns that have such a range."""
+    """Blank the values outside Tukey's fences, Q1 − k × IQR and Q3 + k × IQR. A column whose IQR is 0 is left alone.
+
+    Parameters:
+        k: the margin, in interquartile ranges (IQR) of the sample.
+    """
 
     name = "outlier_by_iqr"
     reason = "far outside the quartiles"
@@ -39,7 +45,7 @@ class OutlierByIqr(Step[Fences]):
 
     def fit(self, series: Series) -> Fences:
         low, high = quantile(series.values, 0.25), quantile(series.values, 0.75)
-        return Fences(low, high, np.where(high > low, high - low, np.inf))
+        return Fences(low=low, high=high, unit=np.where(high > low, high - low, np.inf))
 
     def apply(self, series: Series, state: Fences) -> Floats:
         return state.blank_beyond(series, self.k)
@@ -47,7 +53,11 @@ class OutlierByIqr(Step[Fences]):
 
 @dataclass(frozen=True)
 class OutlierBySd(Step[Fences]):
-    """Blank the values more than `k` standard deviations from the mean."""
+    """Blank a value if |value − mean| > k × σ.
+
+    Parameters:
+        k: the limit, in standard deviations of the sample.
+    """
 
     name = "outlier_by_sd"
     reason = "far from the mean"
@@ -57,7 +67,7 @@ class OutlierBySd(Step[Fences]):
 
     def fit(self, series: Series) -> Fences:
         centre = mean(series.values)
-        return Fences(centre, centre, spread(series.values))
+        return Fences(low=centre, high=centre, unit=spread(series.values))
 
     def apply(self, series: Series, state: Fences) -> Floats:
         return state.blank_beyond(series, self.k)
@@ -65,12 +75,19 @@ class OutlierBySd(Step[Fences]):
 
 @dataclass(frozen=True)
 class Quantiles:
+    """What `Winsorize` learns."""
+
     at: Floats  # [column, thousandth]
 
 
 @dataclass(frozen=True)
 class Winsorize(Step[Quantiles]):
-    """Pull the lowest share `lower` and the highest share `upper` of each column in to the rest."""
+    """Clip each column to the sample's quantiles `lower` and 1 − `upper`.
+
+    Parameters:
+        lower: the share of the sample in the lower tail, to the nearest thousandth.
+        upper: the same for the upper tail.
+    """
 
     name = "winsorize"
     reason = "pulled in from the tail"
@@ -80,19 +97,28 @@ class Winsorize(Step[Quantiles]):
     upper: PerColumn = tunable(0.01, low=0.001, high=0.2, milder=-1)
 
     def fit(self, series: Series) -> Quantiles:
-        known = (np.sort(line[~np.isnan(line)]) for line in series.values)
-        places = ((line, (_SHARES * (len(line) - 1)).round().astype(np.int64)) for line in known)
-        return Quantiles(np.array([line[at] if len(line) else _SHARES * np.nan for line, at in places]))
+        quantiles = np.full((len(series.values), len(_SHARES)), np.nan)
+        for column, line in enumerate(series.values):
+            known = np.sort(line[~np.isnan(line)])
+            if len(known):
+                quantiles[column] = known[(_SHARES * (len(known) - 1)).round().astype(np.int64)]
+        return Quantiles(quantiles)
 
     def apply(self, series: Series, state: Quantiles) -> Floats:
         shares = np.array([by_column(self.lower, series), 1 - by_column(self.upper, series)])
-        low, high = state.at[np.arange(len(state.at)), (1000 * shares).round().astype(np.int64)][:, :, None]
+        places = (_QUANTILES * shares).round().astype(np.int64)
+        low, high = state.at[np.arange(len(state.at)), places][:, :, None]
         return np.where(series.values < low, low, np.where(series.values > high, high, series.values))
 
 
 @dataclass(frozen=True)
 class Dbscan(TrainingStep):
-    """Leave out the rows that DBSCAN puts in no cluster. `radius` is in usual distances to `neighbours` others."""
+    """Leave out the rows that DBSCAN puts in no cluster, with each numeric column standardised.
+
+    Parameters:
+        neighbours: how many rows a core row has within the radius, counting itself. It is rounded.
+        radius: in median distances from a row to the last of that many nearest rows.
+    """
 
     name = "dbscan"
     is_rule = False
@@ -103,14 +129,16 @@ class Dbscan(TrainingStep):
     def train(self, table: Dataset, state: None) -> Dataset:
         from sklearn.neighbors import NearestNeighbors
 
-        cases, count = table.standardised(), round(self.neighbours)
+        cases = table.standardised()
+        count = round(self.neighbours)
         if len(cases) <= count or not cases.size:
             return table
         # A row is in a cluster if it is a core, with enough others in reach, or has a core in reach. One that is no
         # core has all those in reach among its nearest, so this needs no list of every row's neighbourhood.
         distances, nearest = NearestNeighbors(n_neighbors=count).fit(cases).kneighbors(cases)
         in_reach = distances <= self.radius * np.median(distances[:, -1])
-        return table.take(np.flatnonzero((in_reach & in_reach[nearest, -1]).any(axis=1) | in_reach[:, -1]))
+        is_core = in_reach[:, -1]
+        return table.take(np.flatnonzero(is_core | (in_reach & is_core[nearest]).any(axis=1)))
 
     @classmethod
     def suits(cls, table: Dataset) -> bool:

@@ -10,11 +10,13 @@ from cleanlane.steps.dataset import Dataset
 from cleanlane.steps.scope import Category
 from cleanlane.steps.statistics import mean, quantile, spread
 
-_EM_ROUNDS = 3
+_EM_ROUNDS = 3  # of estimating the gaps and the components from each other
 
 
 @dataclass(frozen=True)
 class Affine:
+    """For each column: scaled = (value − origin) / unit."""
+
     origin: Floats
     unit: Floats
 
@@ -26,15 +28,16 @@ class Scale(EncodingStep[Affine]):
     name = "scale"
 
     def fit(self, table: Dataset) -> Affine:
-        origin, unit = np.zeros(len(table.numbers)), np.ones(len(table.numbers))
+        origin = np.zeros(len(table.numbers))
+        unit = np.ones(len(table.numbers))
         scaled = ((table.numbers != 0) & (table.numbers != 1)).any(axis=1)
-        origin[scaled], unit[scaled] = self._measure(table.numbers[scaled])
+        origin[scaled], unit[scaled] = self._origin_and_unit(table.numbers[scaled])
         return Affine(origin, unit)
 
     def apply(self, table: Dataset, state: Affine) -> Dataset:
         return replace(table, numbers=(table.numbers - state.origin[:, None]) / state.unit[:, None], measurements=0)
 
-    def _measure(self, numbers: Floats) -> tuple[Floats, Floats]:
+    def _origin_and_unit(self, numbers: Floats) -> tuple[Floats, Floats]:
         return mean(numbers), spread(numbers)
 
 
@@ -44,13 +47,15 @@ class Normalize(Scale):
 
     name = "normalize"
 
-    def _measure(self, numbers: Floats) -> tuple[Floats, Floats]:
+    def _origin_and_unit(self, numbers: Floats) -> tuple[Floats, Floats]:
         low, high = quantile(numbers, 0), quantile(numbers, 1)
         return low, np.where(high > low, high - low, 1.0)
 
 
 @dataclass(frozen=True)
 class Components:
+    """The principal components that are kept."""
+
     centre: Floats
     axes: Floats  # [component, column]
     variances: Floats
@@ -59,7 +64,11 @@ class Components:
 
 @dataclass(frozen=True)
 class Pca(EncodingStep[Components]):
-    """Keep the share `kept` of the principal components. A gap counts as its column's mean."""
+    """Replace the numeric columns by their first principal components. A gap counts as its column's mean.
+
+    Parameters:
+        kept: the share of the components to keep, from 0 to 1. At least one is kept.
+    """
 
     name = "pca"
     category = Category.MP
@@ -71,18 +80,24 @@ class Pca(EncodingStep[Components]):
 
     def apply(self, table: Dataset, state: Components) -> Dataset:
         numbers = self._project(table.numbers, state)
-        return replace(
-            table, names=[f"component {n + 1}" for n in range(len(numbers))], numbers=numbers, measurements=0
-        )
+        names = [f"component {number + 1}" for number in range(len(numbers))]
+        return replace(table, names=names, numbers=numbers, measurements=0)
 
     def _components(self, numbers: Floats) -> Components:
         from sklearn.decomposition import PCA
 
-        count, centre = max(round(self.kept * min(numbers.shape)), 1), mean(numbers)
-        if not np.nan_to_num(numbers - centre[:, None]).any():
-            return Components(centre, np.empty((0, len(numbers))), np.empty(0), 0.0)
-        found = PCA(count, svd_solver="covariance_eigh").fit(np.nan_to_num(numbers - centre[:, None]).T)
-        return Components(centre, found.components_, found.explained_variance_, float(found.noise_variance_))
+        centre = mean(numbers)
+        centred = np.nan_to_num(numbers - centre[:, None])
+        if not centred.any():
+            return Components(centre=centre, axes=np.empty((0, len(numbers))), variances=np.empty(0), noise=0.0)
+        count = max(round(self.kept * min(numbers.shape)), 1)
+        found = PCA(count, svd_solver="covariance_eigh").fit(centred.T)
+        return Components(
+            centre=centre,
+            axes=found.components_,
+            variances=found.explained_variance_,
+            noise=float(found.noise_variance_),
+        )
 
     def _project(self, numbers: Floats, state: Components) -> Floats:
         return state.axes @ np.nan_to_num(numbers - state.centre[:, None])
@@ -90,30 +105,39 @@ class Pca(EncodingStep[Components]):
 
 @dataclass(frozen=True)
 class Ppca(Pca):
-    """Probabilistic PCA: each row's expected latent values, at unit variance, with gaps estimated along the way."""
+    """Probabilistic PCA: replace the numeric columns by each row's expected latent values. Gaps are estimated.
+
+    Parameters:
+        kept: the share of the components to keep, from 0 to 1. At least one is kept.
+    """
 
     name = "ppca"
     is_rule = False
 
     def fit(self, table: Dataset) -> Components:
         state = self._components(table.numbers)
-        for _ in range(_EM_ROUNDS if np.isnan(table.numbers).any() else 0):
-            state = self._components(self._completed(table.numbers, state))
+        if np.isnan(table.numbers).any():
+            for _ in range(_EM_ROUNDS):
+                state = self._components(self._completed(table.numbers, state))
         return state
 
     def _project(self, numbers: Floats, state: Components) -> Floats:
         return _latent(self._completed(numbers, state), state)
 
     def _completed(self, numbers: Floats, state: Components) -> Floats:
-        whole, missing = numbers, np.isnan(numbers)
+        """The numbers, with each gap estimated from its row's latent values."""
+        missing = np.isnan(numbers)
+        if not missing.any():
+            return numbers
         loadings = state.axes.T * np.sqrt(np.maximum(state.variances - state.noise, 0))
-        for _ in range(_EM_ROUNDS if missing.any() else 0):
+        whole = numbers
+        for _ in range(_EM_ROUNDS):
             whole = np.where(missing, loadings @ _latent(whole, state) + state.centre[:, None], numbers)
         return whole
 
 
 def _latent(numbers: Floats, state: Components) -> Floats:
-    """The posterior mean of Tipping and Bishop, which is simple in the principal axes."""
+    """Tipping and Bishop's posterior mean: each principal component, times √(variance − noise) / variance."""
     variances = np.maximum(state.variances, 1e-9 * state.variances.max(initial=0))
     gain = np.sqrt(np.maximum(state.variances - state.noise, 0)) / variances
     return gain[:, None] * (state.axes @ np.nan_to_num(numbers - state.centre[:, None]))

@@ -1,11 +1,9 @@
-"""Steps that go by the form of a word: its type, its length, its case, its ending, and the column it belongs in."""
+"""Steps that go by the form of a word: its type, its length, its case and its ending. Also the fill by the mode."""
 
 import re
-from collections import Counter
 from collections.abc import Callable, Container
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import combinations
 
 import numpy as np
 
@@ -15,13 +13,11 @@ from cleanlane.steps.texts import MISSING, Texts, Words
 
 _NUMBER = re.compile(r"\s*[+-]?\d[\d.,]*\s*")
 _LETTERS = re.compile(r"[^\W\d_]+")
-_USUAL = 3  # times that a word occurs before it is believed
-_MOST_WORDS = 2000
 
 
 @dataclass(frozen=True)
 class Form:
-    """What most of a column's cells have in common, and in what share."""
+    """The most common `value` of a measure of a column's words, such as their length, and its `share` of the cells."""
 
     column: str
     value: int
@@ -30,26 +26,38 @@ class Form:
 
 @dataclass(frozen=True)
 class Forms:
+    """What `FixType` and `FixLength` learn."""
+
     columns: list[Form]
 
     @classmethod
     def of(cls, texts: Texts, measure: Callable[[str], int]) -> "Forms":
-        """Each column's most common measure."""
-        tallies = {n: np.bincount([*map(measure, c.words), 0], [*c.counts(), 0]) for n, c in texts.items()}
-        return cls([Form(name, int(t.argmax()), float(t.max() / max(t.sum(), 1))) for name, t in tallies.items()])
+        """Each column's most common value of `measure`."""
+        forms = []
+        for name, column in texts.items():
+            measures = np.array([measure(word) for word in column.words], dtype=np.int64)
+            cells = np.bincount(measures, weights=column.counts(), minlength=1)
+            forms.append(Form(column=name, value=int(cells.argmax()), share=float(cells.max() / max(cells.sum(), 1))))
+        return cls(forms)
 
 
 def _is_number(word: str) -> int:
-    return int(bool(_NUMBER.fullmatch(word)))
+    """1 for a number, and 0 for any other word."""
+    return 1 if _NUMBER.fullmatch(word) else 0
 
 
 def _only(column: Words, measure: Callable[[str], int], allowed: Container[int]) -> Words:
+    """The column, with each word emptied whose `measure` is not `allowed`."""
     return column.respelled(lambda word: word if measure(word) in allowed else None)
 
 
 @dataclass(frozen=True)
 class FixType(TextStep[Forms]):
-    """Empty the words among numbers, and the numbers among words, where those are at least the share `threshold`."""
+    """Empty the words in a column of numbers, and the numbers in a column of words.
+
+    Parameters:
+        threshold: the least share of a column's cells that must have had one type in the sample.
+    """
 
     name = "fix_type"
     reason = "of the wrong type"
@@ -67,9 +75,11 @@ class FixType(TextStep[Forms]):
 
 @dataclass(frozen=True)
 class FixLength(TextStep[Forms]):
-    """Empty the words of another length, where at least the share `threshold` have one.
+    """Empty the words whose length is not the column's usual one.
 
-    `declared` gives columns their lengths outright, as (column, shortest, longest).
+    Parameters:
+        threshold: the least share of a column's cells that must have had one length in the sample.
+        declared: lengths that are given and not learned, as (column, shortest, longest), in characters.
     """
 
     name = "fix_length"
@@ -83,8 +93,11 @@ class FixLength(TextStep[Forms]):
         return Forms.of(texts, len)
 
     def apply(self, texts: Texts, state: Forms) -> Texts:
-        found = {f.column: range(f.value, f.value + 1) for f in state.columns if f.share >= self.threshold}
-        lengths = found | {name: range(shortest, longest + 1) for name, shortest, longest in self.declared}
+        lengths: dict[str, Container[int]] = {
+            form.column: [form.value] for form in state.columns if form.share >= self.threshold
+        }
+        for name, shortest, longest in self.declared:
+            lengths[name] = range(shortest, longest + 1)
         return {name: _only(texts[name], len, allowed) for name, allowed in lengths.items() if name in texts}
 
 
@@ -111,7 +124,11 @@ class Stem(LowerCase):
     reason = "cut to its stem"
 
     def apply(self, texts: Texts, state: None) -> Texts:
-        return {n: c.respelled(lambda cell: _LETTERS.sub(lambda word: _stem(word[0]), cell)) for n, c in texts.items()}
+        return {name: column.respelled(_stem_each_word) for name, column in texts.items()}
+
+
+def _stem_each_word(cell: str) -> str:
+    return _LETTERS.sub(lambda match: _stem(match[0]), cell)
 
 
 @lru_cache(maxsize=100_000)
@@ -123,7 +140,7 @@ def _stem(word: str) -> str:
 
 @dataclass(frozen=True)
 class FillMode(TextStep[list[list[str]]]):
-    """Fill an empty cell with its column's most frequent word."""
+    """Fill an empty cell with its column's most frequent word. The state is a list of [column, word]."""
 
     name = "fill_mode"
     reason = "set to the most frequent"
@@ -134,52 +151,9 @@ class FillMode(TextStep[list[list[str]]]):
         return [[name, column.words[column.counts().argmax()]] for name, column in texts.items() if column.words]
 
     def apply(self, texts: Texts, state: list[list[str]]) -> Texts:
-        empty = {name: (np.flatnonzero(texts[name].codes == MISSING), word) for name, word in state if name in texts}
-        return {name: texts[name].replaced(rows, [word] * len(rows)) for name, (rows, word) in empty.items()}
-
-
-@dataclass(frozen=True)
-class Domain:
-    column: str
-    words: list[str]
-
-
-@dataclass(frozen=True)
-class SwapValues(TextStep[list[Domain]]):
-    """Swap two cells of a row back, if each holds a word that is usual in the other's column and not in its own."""
-
-    name = "swap_values"
-    reason = "swapped with another column"
-    category = Category.MP
-
-    def fit(self, texts: Texts) -> list[Domain]:
-        # A word belongs where it is at least a fifth as frequent as anywhere. In a wrong column it is rarer.
-        usual = {
-            name: {word: n for word, n in zip(column.words, column.counts().tolist(), strict=True) if n >= _USUAL}
-            for name, column in texts.items()
-        }
-        usual = {name: words for name, words in usual.items() if 0 < len(words) <= _MOST_WORDS}
-        most: Counter[str] = Counter()
-        for words in usual.values():
-            most |= Counter(words)
-        return [
-            Domain(name, [word for word, n in words.items() if 5 * n >= most[word]]) for name, words in usual.items()
-        ]
-
-    def apply(self, texts: Texts, state: list[Domain]) -> Texts:
-        domains, swapped = [domain for domain in state if domain.column in texts], dict(texts)
-        strays = {
-            d.column: (texts[d.column].among(d.words) == MISSING) & (texts[d.column].codes != MISSING) for d in domains
-        }
-        for one, other in combinations(domains, 2):
-            if len(rows := np.flatnonzero(strays[one.column] & strays[other.column])):
-                places = [
-                    Words(texts[a.column].words, texts[a.column].codes[rows]).among(b.words)
-                    for a, b in ((other, one), (one, other))
-                ]
-                fits = np.minimum(*places) != MISSING
-                for domain, place in zip((one, other), places, strict=True):
-                    swapped[domain.column] = swapped[domain.column].replaced(
-                        rows[fits], (domain.words[p] for p in place[fits])
-                    )
-        return swapped
+        filled = {}
+        for name, mode in state:
+            if name in texts:
+                empty = np.flatnonzero(texts[name].codes == MISSING)
+                filled[name] = texts[name].replaced(empty, [mode] * len(empty))
+        return filled

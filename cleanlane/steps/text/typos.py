@@ -9,21 +9,23 @@ from cleanlane.arrays import Floats
 from cleanlane.steps.base import TextStep, tunable
 from cleanlane.steps.texts import Texts, Words
 
-_USUAL = 3  # times that a word occurs before it is believed
-_MOST_WORDS = 2000
-_NEAR = 0.35
+USUAL_COUNT = 3  # a word that occurs this often is usual, and one that occurs less often is rare
+MOST_WORDS = 2000  # a column with more usual words than this draws on no fixed set
+_NEAR = 0.35  # the share of letters that differ: about one in three
+_UNRELATED = 0.6  # a greater distance is not worked out
+_LEAST_SHARE_USUAL = 0.8  # of the cells, in a column that draws on a fixed set
 _NO_DIGIT = re.compile(r"\D")
 
 
-def slips(words: list[str], known: list[str]) -> Floats:
-    """For each word and each known one, the share of letters that differ; 1 if it could be no slip of the finger.
+def typo_distances(words: list[str], known: list[str]) -> Floats:
+    """[word, known word]: the Levenshtein distance over the longer length, from 0 to 1. It is 1 if no typo explains it.
 
     Words that differ in a digit, such as "probe-1" and "probe-2", name different things.
     """
     from rapidfuzz.distance import Levenshtein
     from rapidfuzz.process import cdist
 
-    distances = cdist(words, known, scorer=Levenshtein.normalized_distance, score_cutoff=0.6, dtype=np.float64)
+    distances = cdist(words, known, scorer=Levenshtein.normalized_distance, score_cutoff=_UNRELATED, dtype=np.float64)
     for one, other in zip(*np.nonzero(distances < 1), strict=True):
         if not _has_its_digits(words[one], known[other]):
             distances[one, other] = 1
@@ -31,6 +33,7 @@ def slips(words: list[str], known: list[str]) -> Floats:
 
 
 def _has_its_digits(word: str, known: str) -> bool:
+    """Whether `word` has no digit that `known` lacks. If their lengths differ, it must have exactly the same digits."""
     if len(word) == len(known):
         return not any(a != b and a.isdigit() for a, b in zip(word, known, strict=True))
     return _NO_DIGIT.sub("", word) == _NO_DIGIT.sub("", known)
@@ -38,20 +41,27 @@ def _has_its_digits(word: str, known: str) -> bool:
 
 @dataclass(frozen=True)
 class Lexicon:
+    """A column's correctly spelled words."""
+
     column: str
     words: list[str]
 
 
 @dataclass(frozen=True)
 class Lexicons:
+    """What `CorrectTypos` learns."""
+
     columns: list[Lexicon]
 
 
 @dataclass(frozen=True)
 class CorrectTypos(TextStep[Lexicons]):
-    """Replace a rare word by the one usual word that it differs from in at most the share `distance` of its letters.
+    """Replace an unknown word by the nearest usual word of its column, if only one is nearest.
 
     This is only done in columns whose rare words are mostly such near misses, and so not in names or free text.
+
+    Parameters:
+        distance: the greatest share of letters that may differ, from 0 to 1.
     """
 
     name = "correct_typos"
@@ -60,37 +70,47 @@ class CorrectTypos(TextStep[Lexicons]):
     distance: float = tunable(_NEAR, low=0.1, high=0.5, milder=-1)
 
     def fit(self, texts: Texts) -> Lexicons:
-        return Lexicons([Lexicon(name, words) for name, column in texts.items() if (words := _lexicon(column))])
+        lexicons = (Lexicon(name, _correct_words(column)) for name, column in texts.items())
+        return Lexicons([lexicon for lexicon in lexicons if lexicon.words])
 
     def apply(self, texts: Texts, state: Lexicons) -> Texts:
-        return {c.column: self._corrected(texts[c.column], c.words) for c in state.columns if c.column in texts}
+        return {
+            lexicon.column: self._corrected(texts[lexicon.column], lexicon.words)
+            for lexicon in state.columns
+            if lexicon.column in texts
+        }
 
     def _corrected(self, column: Words, lexicon: list[str]) -> Words:
-        # A word that has become frequent since is taken for a new one.
-        often, known = max(0.05 * len(column.codes), 10), set(lexicon)
-        odd = [
-            word for word, n in zip(column.words, column.counts(), strict=True) if 0 < n < often and word not in known
-        ]
+        # An unknown word in a twentieth of the batch's rows, and in at least ten, is taken for a new one.
+        frequent = max(0.05 * len(column.codes), 10)
+        known = set(lexicon)
+        counted = zip(column.words, column.counts(), strict=True)
+        unknown = [word for word, count in counted if 0 < count < frequent and word not in known]
         corrections = {}
-        for start in range(0, len(odd), _MOST_WORDS):
-            part = odd[start : start + _MOST_WORDS]
-            for word, distances in zip(part, slips(part, lexicon), strict=True):
-                if distances.min() <= self.distance and np.count_nonzero(distances == distances.min()) == 1:
+        for start in range(0, len(unknown), MOST_WORDS):
+            chunk = unknown[start : start + MOST_WORDS]
+            for word, distances in zip(chunk, typo_distances(chunk, lexicon), strict=True):
+                least = distances.min()
+                if least <= self.distance and np.count_nonzero(distances == least) == 1:
                     corrections[word] = lexicon[distances.argmin()]
         return column.respelled(lambda word: corrections.get(word, word))
 
 
-def _lexicon(column: Words) -> list[str]:
-    """The column's true words; none unless it shows typos."""
+def _correct_words(column: Words) -> list[str]:
+    """The column's usual words that are no typos. Empty unless it has two typos, and half its rare words are typos."""
     counts = column.counts()
-    usual, rare = np.flatnonzero(counts >= _USUAL), np.flatnonzero((counts > 0) & (counts < _USUAL))[:_MOST_WORDS]
-    if not 0 < len(usual) <= _MOST_WORDS or counts[usual].sum() < 0.8 * counts.sum():
+    usual = np.flatnonzero(counts >= USUAL_COUNT)
+    rare = np.flatnonzero((counts > 0) & (counts < USUAL_COUNT))[:MOST_WORDS]
+    if not 0 < len(usual) <= MOST_WORDS or counts[usual].sum() < _LEAST_SHARE_USUAL * counts.sum():
         return []
     seen = np.concatenate([usual, rare])
-    is_near = slips([column.words[code] for code in seen], [column.words[code] for code in usual]) <= _NEAR
-    # The same slip can be made several times, so a usual word is doubted beside one that is far more usual.
-    is_dwarfed = (counts[seen, None] < 0.01 * counts.sum()) & (10 * counts[seen, None] <= counts[usual])
-    is_typo = (is_near & (is_dwarfed | (counts[seen, None] < _USUAL))).any(axis=1)
-    if is_typo.sum() < 2 or is_typo[len(usual) :].sum() < 0.5 * len(rare):
+    count = counts[seen, None]
+    is_near = typo_distances([column.words[code] for code in seen], [column.words[code] for code in usual]) <= _NEAR
+    # The same typo can be made several times. So a usual word in under 1% of the cells can be a typo too, of one that
+    # is ten times as frequent.
+    is_much_rarer = (count < 0.01 * counts.sum()) & (10 * count <= counts[usual])
+    is_typo = (is_near & (is_much_rarer | (count < USUAL_COUNT))).any(axis=1)
+    usual_is_typo, rare_is_typo = np.split(is_typo, [len(usual)])
+    if is_typo.sum() < 2 or rare_is_typo.sum() < 0.5 * len(rare):
         return []
-    return [column.words[code] for code in usual[~is_typo[: len(usual)]]]
+    return [column.words[code] for code in usual[~usual_is_typo]]
