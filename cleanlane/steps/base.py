@@ -1,4 +1,4 @@
-"""What every step is. Adding one is one class: its search space, saved form and tests follow from it."""
+"""The base classes of steps. A step is one class: its search space, saved form and tests follow from it."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, fields, replace
@@ -28,14 +28,17 @@ class Range:
     milder: int = 0  # 1 if a step that changes nothing at one value changes nothing at any higher; -1 for lower
 
     def at(self, share: float) -> float:
-        """The value this share of the way up: by ratio where the range is positive, else by difference."""
+        """The value at `share`, from 0 to 1, of the range: on a log scale if `low` is positive, else a linear one."""
         if self.low > 0:
             return float(f"{self.low * (self.high / self.low) ** share:.3g}")
         return round(self.low + (self.high - self.low) * share, 3)
 
 
 def tunable(default: float, *, low: float, high: float, milder: int = 0) -> Any:
-    """A setting for the tuner to choose. `milder` is the direction, 1 or -1, in which it changes ever fewer cells."""
+    """A setting that the tuner chooses between `low` and `high`.
+
+    `milder` is 1 if higher values change fewer cells, -1 if lower ones do, and 0 if neither is sure.
+    """
     return field(default=default, metadata={"range": Range(low, high, milder)})
 
 
@@ -47,7 +50,7 @@ def by_column(setting: PerColumn, series: Series) -> Floats:
 class Stage(IntEnum):
     """Where a step belongs. In a pipeline the first three come in this order; the last may come anywhere."""
 
-    TEXT = 0  # this and the next keep rows and columns, so lanes can have them
+    TEXT = 0  # TEXT and REPAIR keep all rows and columns, so lanes can have them
     REPAIR = 1
     ENCODING = 2
     TRAINING = 3  # drops or adds rows or edits labels, and so does nothing to data that is to be predicted
@@ -63,17 +66,19 @@ class Primitive(ABC, Generic[State]):
     name: ClassVar[str]  # in workspaces and change logs, so it never changes
     reason: ClassVar[str] = "changed"  # why it changed a cell, for the change log
     stage: ClassVar[Stage]
-    category: ClassVar[Category]  # this and the next say how a change of schema affects it
+    category: ClassVar[Category]  # `category` and `uses` say how a change of schema affects it
     uses: ClassVar[Uses] = Uses.NOTHING
     is_rule: ClassVar[bool] = True  # cheap enough for the fast lane
     fills: ClassVar[bool] = False  # whether it leaves no gap behind
     for_streams: ClassVar[bool] = True  # whether the tuner tries it in the lanes of readings that have a time
-    for_tables: ClassVar[bool] = True  # and for a model, whose rows stand alone
+    for_tables: ClassVar[bool] = True  # whether the tuner tries it for a model, whose rows are independent
     state_type: ClassVar[type]
 
     def __init_subclass__(cls) -> None:
+        """Take `state_type` from the base class, as in `Step[Bounds]`, and register a class that has a name."""
         super().__init_subclass__()
-        if arguments := get_args(vars(cls).get("__orig_bases__", [None])[0]):
+        generic_base = vars(cls).get("__orig_bases__", [None])[0]
+        if arguments := get_args(generic_base):
             cls.state_type = arguments[0]
         if "name" in vars(cls):
             STEPS[cls.name] = cls
@@ -84,7 +89,7 @@ class Primitive(ABC, Generic[State]):
 
     @abstractmethod
     def apply(self, data: Any, state: State) -> Any:
-        """That part as the step leaves it. What was given is left as it is."""
+        """Return that part of the table after the step. The input is not modified."""
 
     def learn(self, table: Dataset) -> State:
         """`fit`, given the whole table."""
@@ -95,11 +100,11 @@ class Primitive(ABC, Generic[State]):
         return self.apply(table, state)
 
     def train(self, table: Dataset, state: State) -> Dataset:
-        """What the step makes of the table that it has learned from."""
+        """`transform` for the training table. Only here may a step drop rows, add rows or read the target."""
         return self.transform(table, state)
 
     def operators(self, roles: Roles, state: State) -> list[Operator]:
-        """The columns that it cleans in a table of these, each with its context."""
+        """The step's operators on a table with these columns: what each one cleans, and what it only reads."""
         columns = self._works_on(roles)
         if self.category in (Category.MP, Category.R):
             return [Operator(self.name, self.category, columns)]
@@ -123,22 +128,25 @@ class Primitive(ABC, Generic[State]):
         return {setting.name: setting.metadata["range"] for setting in fields(cls) if "range" in setting.metadata}
 
     def is_milder_than(self, other: "Primitive[Any]") -> bool:
-        """Whether this is the same step with no setting that could make it change more."""
+        """Whether this is the same step as `other`, with every setting equal or moved in its `milder` direction."""
         if type(other) is not type(self):
             return False
-        milder = {name: span.milder for name, span in self.ranges().items() if span.milder}
-        moves = (np.subtract(getattr(self, name), getattr(other, name)) * way for name, way in milder.items())
-        return replace(self, **{name: getattr(other, name) for name in milder}) == other and all(
-            np.all(m >= 0) for m in moves
+        directions = {name: span.milder for name, span in self.ranges().items() if span.milder}
+        differs_elsewhere = replace(self, **{name: getattr(other, name) for name in directions}) != other
+        if differs_elsewhere:
+            return False
+        return all(
+            np.all(np.subtract(getattr(self, name), getattr(other, name)) * direction >= 0)
+            for name, direction in directions.items()
         )
 
 
 @dataclass(frozen=True)
 class Step(Primitive[State]):
-    """A step that repairs measurements. It blanks a value that it doubts, and a later step fills the gap.
+    """A step that repairs measurements. A detector blanks or corrects a faulty value, and a later step fills the gaps.
 
-    `fit` does not depend on the tunable settings, which lets the tuner fit once and try many. Each of those is one
-    number, or one for each column.
+    `fit` must not depend on the tunable settings, so that the tuner can fit once and try many. Each tunable setting
+    is one number, or one for each column.
     """
 
     stage = Stage.REPAIR
@@ -151,10 +159,10 @@ class Step(Primitive[State]):
 
     @abstractmethod
     def apply(self, series: Series, state: State) -> Floats:
-        """New values for the series, which is left as it is."""
+        """Return new values for the series. The series is not modified."""
 
     def explain(self, series: Series, state: State) -> tuple[Floats, Ints | None]:
-        """The same, with each cell's entry in `reasons`, if the step has several."""
+        """The result of `apply`, and for each cell an index into `reasons`; None if the step has only one reason."""
         return self.apply(series, state), None
 
     def lookback(self, state: State) -> int:
@@ -165,7 +173,8 @@ class Step(Primitive[State]):
         return self.fit(table.series)
 
     def transform(self, table: Dataset, state: State) -> Dataset:
-        return replace(table, numbers=np.vstack([self.apply(table.series, state), table.numbers[table.measurements :]]))
+        measurements = self.apply(table.series, state)
+        return replace(table, numbers=np.vstack([measurements, table.numbers[table.measurements :]]))
 
     def _works_on(self, roles: Roles) -> tuple[str, ...]:
         return roles.measurements
@@ -188,7 +197,7 @@ class TextStep(Primitive[State]):
 
     @abstractmethod
     def apply(self, texts: Texts, state: State) -> Texts:
-        """The columns that it changes."""
+        """Return the columns that the step changes. The input is not modified."""
 
     def learn(self, table: Dataset) -> State:
         return self.fit(table.texts)

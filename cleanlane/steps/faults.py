@@ -1,6 +1,6 @@
 """Planting faults in good readings, and measuring how much of their error a lane leaves."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,26 +9,48 @@ from cleanlane.arrays import Floats, Ints
 from cleanlane.steps.series import Series
 
 Random = np.random.Generator
-FAULTY_SHARE = 0.05
+FAULTY_SHARE = 0.05  # of the known cells
+_TRIES_FOR_A_FAULT = 4  # places that are drawn, since some fall on a gap or on another fault
 
 
 @dataclass(frozen=True)
 class Fault:
-    """A way in which sensors fail. `spoil` gets the true values, the value before them, and the column's sigma."""
+    """A way in which sensors fail.
+
+    `spoil` gets the true values, the value before them, the column's σ and a generator. It returns the faulty values.
+    """
 
     name: str
     share: float  # of the faulty cells
-    shortest: int
+    shortest: int  # readings
     longest: int
     spoil: Callable[[Floats, float, float, Random], Floats | float]
-    is_taught: bool = True  # or else no detector trains on it, and it shows how a lane meets a kind that it never saw
+    is_taught: bool = True  # whether detectors train on it. The others measure a lane on kinds that it never saw
+    is_rounded: bool = True  # to the column's decimals. A copied or rescaled reading keeps its own digits
 
 
-def _either_way(low: float, high: float, rng: Random) -> float:
+def _with_random_sign(low: float, high: float, rng: Random) -> float:
     return rng.uniform(low, high) * (1 if rng.random() < 0.5 else -1)
 
 
-_SLIPS = (10, 10, 100, 1000, 1000, 0.1, 0.001)
+_SLIPS = (10, 10, 100, 1000, 1000, 0.1, 0.001)  # a factor that is listed twice is drawn twice as often
+
+
+def _missing(true: Floats, before: float, sigma: float, rng: Random) -> float:
+    return np.nan
+
+
+def _zero(true: Floats, before: float, sigma: float, rng: Random) -> float:
+    return 0.0
+
+
+def _noise(true: Floats, before: float, sigma: float, rng: Random) -> Floats:
+    return true + rng.normal(0, 2 * sigma, len(true))
+
+
+def _shift(least: float, most: float) -> Callable[[Floats, float, float, Random], Floats]:
+    """The fault that moves readings up or down by one amount, between `least` and `most` σ."""
+    return lambda true, before, sigma, rng: true + sigma * _with_random_sign(least, most, rng)
 
 
 def _slip(true: Floats, before: float, sigma: float, rng: Random) -> Floats:
@@ -48,34 +70,34 @@ def _wrong_gain(true: Floats, before: float, sigma: float, rng: Random) -> Float
 
 
 def _fading_spike(true: Floats, before: float, sigma: float, rng: Random) -> Floats:
-    return true + sigma * _either_way(1, 6, rng) * np.linspace(1, 0, len(true), endpoint=False) ** 2
+    return true + sigma * _with_random_sign(1, 6, rng) * np.linspace(1, 0, len(true), endpoint=False) ** 2
 
 
 def _ramp(true: Floats, before: float, sigma: float, rng: Random) -> Floats:
-    return true + sigma * _either_way(1, 4, rng) * np.arange(1, len(true) + 1) / len(true)
+    return true + sigma * _with_random_sign(1, 4, rng) * np.arange(1, len(true) + 1) / len(true)
 
 
 def _flicker(true: Floats, before: float, sigma: float, rng: Random) -> Floats:
-    return true + sigma * _either_way(1, 6, rng) * (rng.random(len(true)) < 0.5)
+    return true + sigma * _with_random_sign(1, 6, rng) * (rng.random(len(true)) < 0.5)
 
 
 FAULTS = (
-    Fault("lost reading", 0.14, 1, 2, lambda true, before, sigma, rng: np.nan),
-    Fault("outage", 0.18, 3, 40, lambda true, before, sigma, rng: np.nan),
-    Fault("stuck", 0.15, 6, 40, _stuck),
-    Fault("stuck with noise", 0.02, 8, 40, _stuck_with_noise),
-    Fault("spike", 0.14, 1, 1, lambda true, before, sigma, rng: true + sigma * _either_way(3, 12, rng)),
-    Fault("small spike", 0.01, 1, 1, lambda true, before, sigma, rng: true + sigma * _either_way(1, 3, rng)),
-    Fault("wide spike", 0.02, 2, 3, lambda true, before, sigma, rng: true + sigma * _either_way(3, 12, rng)),
-    Fault("slip of unit", 0.10, 1, 1, _slip),
-    Fault("run of slips", 0.07, 4, 40, _slip),
-    Fault("wrong gain", 0.02, 2, 40, _wrong_gain),
-    Fault("drop to zero", 0.01, 1, 2, lambda true, before, sigma, rng: 0.0),
-    Fault("offset", 0.08, 4, 40, lambda true, before, sigma, rng: true + sigma * _either_way(0.8, 3, rng)),
-    Fault("noise", 0.03, 4, 16, lambda true, before, sigma, rng: true + rng.normal(0, 2 * sigma, len(true))),
-    Fault("fading spike", 0.01, 3, 12, _fading_spike, is_taught=False),
-    Fault("ramp", 0.01, 4, 24, _ramp, is_taught=False),
-    Fault("flicker", 0.01, 4, 24, _flicker, is_taught=False),
+    Fault("lost reading", share=0.14, shortest=1, longest=2, spoil=_missing),
+    Fault("outage", share=0.18, shortest=3, longest=40, spoil=_missing),
+    Fault("stuck", share=0.15, shortest=6, longest=40, spoil=_stuck, is_rounded=False),
+    Fault("stuck with noise", share=0.02, shortest=8, longest=40, spoil=_stuck_with_noise),
+    Fault("spike", share=0.14, shortest=1, longest=1, spoil=_shift(least=3, most=12)),
+    Fault("small spike", share=0.01, shortest=1, longest=1, spoil=_shift(least=1, most=3)),
+    Fault("wide spike", share=0.02, shortest=2, longest=3, spoil=_shift(least=3, most=12)),
+    Fault("slip of unit", share=0.10, shortest=1, longest=1, spoil=_slip, is_rounded=False),
+    Fault("run of slips", share=0.07, shortest=4, longest=40, spoil=_slip, is_rounded=False),
+    Fault("wrong gain", share=0.02, shortest=2, longest=40, spoil=_wrong_gain),
+    Fault("drop to zero", share=0.01, shortest=1, longest=2, spoil=_zero),
+    Fault("offset", share=0.08, shortest=4, longest=40, spoil=_shift(least=0.8, most=3)),
+    Fault("noise", share=0.03, shortest=4, longest=16, spoil=_noise),
+    Fault("fading spike", share=0.01, shortest=3, longest=12, spoil=_fading_spike, is_taught=False),
+    Fault("ramp", share=0.01, shortest=4, longest=24, spoil=_ramp, is_taught=False),
+    Fault("flicker", share=0.01, shortest=4, longest=24, spoil=_flicker, is_taught=False),
 )
 _STUCK = [fault.name for fault in FAULTS].index("stuck")
 
@@ -89,29 +111,51 @@ class Planted:
 
 
 def plant(series: Series, sigma: Floats, decimals: Ints, rng: Random, times: Floats | float = 1.0) -> Planted:
-    """The series with faults of every kind in about a twentieth of its known cells, or so many `times` that by kind."""
-    true, dirty, kinds = series.values, series.values.copy(), np.full(series.values.shape, -1)
-    taken, scales = np.isnan(true), 10.0**decimals
-    cells, (columns, rows) = np.full(len(FAULTS), times) * FAULTY_SHARE * np.count_nonzero(~taken), true.shape
-    # Long faults go first, while there is room for them. Any may be cut short by the start or the end of a stretch.
+    """A copy of the series' values, with faults of every kind in about `FAULTY_SHARE` of the known cells.
+
+    `times` multiplies that share: by one number, or by one for each of `FAULTS`. No fault touches a gap or another
+    fault. `sigma` and `decimals` are each column's standard deviation and precision.
+    """
+    true = series.values
+    dirty = true.copy()
+    kinds = np.full(true.shape, -1)
+    is_taken = np.isnan(true)
+    scales = 10.0**decimals
+    cells = np.full(len(FAULTS), times) * FAULTY_SHARE * np.count_nonzero(~is_taken)
+    # Long faults go first, while there is room for them.
     for kind, fault in sorted(enumerate(FAULTS), key=lambda entry: -entry[1].longest):
+        mean_length = (fault.shortest + fault.longest) / 2
         # Rounded at random, so that a small batch still gets each kind in its share on average.
-        wanted = int(cells[kind] * fault.share / ((fault.shortest + fault.longest) / 2) + rng.random())
-        column, middle = rng.integers(columns, size=4 * wanted), rng.integers(rows, size=4 * wanted)
-        lengths = rng.integers(fault.shortest, fault.longest + 1, 4 * wanted)
-        begin = middle - rng.integers(lengths)
-        first, last = series.timeline.first[middle], series.timeline.last[middle]
-        places = column, np.maximum(begin, first), np.minimum(begin + lengths, last + 1), np.maximum(begin - 1, first)
-        for line, start, stop, before in zip(*(place.tolist() for place in places), strict=True):
-            if taken[line, before : stop + 1].any():
+        wanted = int(cells[kind] * fault.share / mean_length + rng.random())
+        for line, before, start, stop in _places(series, fault, _TRIES_FOR_A_FAULT * wanted, rng):
+            if is_taken[line, before : stop + 1].any():
                 continue
             spoiled = fault.spoil(true[line, start:stop], true[line, before], sigma[line], rng)
-            is_exact = kind == _STUCK or fault.spoil is _slip
-            dirty[line, start:stop] = spoiled if is_exact else np.rint(spoiled * scales[line]) / scales[line]
-            taken[line, start:stop], kinds[line, start:stop] = True, kind
-            if not (wanted := wanted - 1):
+            dirty[line, start:stop] = np.rint(spoiled * scales[line]) / scales[line] if fault.is_rounded else spoiled
+            is_taken[line, start:stop] = True
+            kinds[line, start:stop] = kind
+            wanted -= 1
+            if not wanted:
                 break
-    return Planted(dirty, np.where((dirty == true) & (kinds != _STUCK), -1, kinds))
+    # A cell that kept its value is no fault, unless it is part of a stuck run.
+    return Planted(values=dirty, kinds=np.where((dirty == true) & (kinds != _STUCK), -1, kinds))
+
+
+def _places(series: Series, fault: Fault, count: int, rng: Random) -> Iterator[tuple[int, int, int, int]]:
+    """Random places for a fault: its line, the row before it, its first row, and the row after it.
+
+    The start or the end of a stretch may cut a fault short.
+    """
+    columns, rows = series.values.shape
+    line = rng.integers(columns, size=count)
+    covered_row = rng.integers(rows, size=count)
+    lengths = rng.integers(fault.shortest, fault.longest + 1, count)
+    begin = covered_row - rng.integers(lengths)
+    first, last = series.timeline.first[covered_row], series.timeline.last[covered_row]
+    before = np.maximum(begin - 1, first)
+    start = np.maximum(begin, first)
+    stop = np.minimum(begin + lengths, last + 1)
+    return zip(line.tolist(), before.tolist(), start.tolist(), stop.tolist(), strict=True)
 
 
 def loss(values: Floats, truth: Floats, sigma: Floats) -> Floats:

@@ -20,7 +20,7 @@ from cleanlane.steps.statistics import (
     switch_size,
 )
 
-_QUARTERS = 96
+_QUARTERS = 96  # of an hour, in a day
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,9 @@ class Levels:
 
     @classmethod
     def of(cls, series: Series) -> "Levels":
-        """Learn the levels."""
-        resting, median = mostly_at_rest(series.values), quantile(series.values, 0.5)
+        """Learn each key's mean. A column that is mostly at rest gets its median, which is its resting value."""
+        resting = mostly_at_rest(series.values)
+        median = quantile(series.values, 0.5)
         return cls(series.timeline.keys, np.where(resting[:, None], median[:, None], key_levels(series)))
 
     def at(self, series: Series, track: Track) -> Floats:
@@ -48,69 +49,79 @@ class Levels:
 
 @dataclass(frozen=True)
 class Banks:
-    """For each missing cell, the rows on either side of its gap and their values; NaN where there is none."""
+    """For each missing cell, its neighbours: the known readings on either side of its gap."""
 
-    track: Track
+    track: Track  # the missing cells
     row_before: Ints
     row_after: Ints
-    before: Floats
-    after: Floats
+    before: Floats  # NaN if the gap begins its stretch
+    after: Floats  # NaN if the gap ends its stretch
 
     @classmethod
     def of(cls, series: Series) -> "Banks":
-        """Find the banks of every gap."""
+        """Find the neighbours of every gap."""
         track, first, lengths = gaps(np.isnan(series.values), series.timeline)
         start = np.repeat(track.row[first], lengths)
-        end = start + np.repeat(lengths, lengths)
+        stop = start + np.repeat(lengths, lengths)
         starts = np.append(series.timeline.starts, True)
-        row_before, row_after = np.maximum(start - 1, 0), np.minimum(end, len(series) - 1)
-        before = np.where(starts[start], np.nan, series.values[track.column, row_before])
-        after = np.where(starts[end], np.nan, series.values[track.column, row_after])
-        return cls(track, row_before, row_after, before, after)
+        row_before, row_after = np.maximum(start - 1, 0), np.minimum(stop, len(series) - 1)
+        return cls(
+            track=track,
+            row_before=row_before,
+            row_after=row_after,
+            before=np.where(starts[start], np.nan, series.values[track.column, row_before]),
+            after=np.where(starts[stop], np.nan, series.values[track.column, row_after]),
+        )
 
     def share(self, times: Floats) -> Floats:
-        """How far across its gap each cell is, in time."""
+        """How far across its gap each cell is in time, from 0 to 1."""
         elapsed = times[self.track.row] - times[self.row_before]
         span = times[self.row_after] - times[self.row_before]
         return np.divide(elapsed, span, out=np.full(len(span), 0.5), where=span > 0)
 
     def straight_line(self, times: Floats) -> Floats:
-        """Each cell on the line between its banks; level with the one bank, if it has only one."""
+        """Each cell's value on the line between its neighbours. With one neighbour, its value; with none, NaN."""
         return _between(self.before, self.after, self.share(times))
 
     def spans_switch(self, switch: Floats) -> Mask:
-        """The cells whose banks differ by more than their column's `switch`."""
+        """The cells whose neighbours differ by more than their column's `switch`."""
         return np.abs(self.after - self.before) > switch[self.track.column]
 
     def switched(self, fill: Floats, switch: Floats) -> Floats:
-        """The fill, or the bank nearer to it across a switch: no lamp is half on."""
-        if not (is_switch := self.spans_switch(switch)).any():
+        """`fill`, moved to the nearer neighbour's value where a gap spans a switch. A lamp is never half on."""
+        is_switch = self.spans_switch(switch)
+        if not is_switch.any():
             return fill
         nearer = np.where(np.abs(fill - self.before) < np.abs(fill - self.after), self.before, self.after)
         return np.where(is_switch, nearer, fill)
 
 
 def _between(before: Floats, after: Floats, share: Floats) -> Floats:
+    """before + (after − before) × share. Where one of the two is NaN, the other."""
     line = before + (after - before) * share
     return np.where(np.isnan(line), np.fmax(before, after), line)
 
 
 @dataclass(frozen=True)
-class Course:
-    """What each column usually does."""
+class InterpolateState:
+    """What `Interpolate` learns of each column."""
 
     levels: Levels
-    daily: Floats  # how far it is from its level at each quarter of an hour
-    low: Floats
+    daily: Floats  # [column, quarter of an hour]: the daily cycle, as a difference from the level
+    low: Floats  # the sample's range
     high: Floats
-    switch: Floats
+    switch: Floats  # see `switch_size`
 
 
 @dataclass(frozen=True)
-class Interpolate(Step[Course]):
-    """Fill a gap along the straight line in time between its ends, bent by `season` times the daily cycle.
+class Interpolate(Step[InterpolateState]):
+    """Fill a gap along the straight line in time between its neighbours, plus the daily cycle.
 
-    `reversion` is how far the fill turns toward the key's usual level for each row away from a known value.
+    A fill stays within the sample's range, or within its neighbours if they are outside that range.
+
+    Parameters:
+        season: the weight of the daily cycle, from 0 to 1.
+        reversion: the share by which the fill moves toward the key's mean, for each further row from a known value.
     """
 
     name = "interpolate"
@@ -122,34 +133,52 @@ class Interpolate(Step[Course]):
     season: PerColumn = tunable(1.0, low=0, high=1)
     reversion: PerColumn = tunable(0.0, low=0, high=0.15)
 
-    def fit(self, series: Series) -> Course:
+    def fit(self, series: Series) -> InterpolateState:
         centred = series.with_values(series.values - key_levels(series)[:, series.timeline.key_of_row])
         daily = daily_cycle(centred) @ daily_waves((np.arange(_QUARTERS) + 0.5) * DAY / _QUARTERS)
-        daily[mostly_at_rest(series.values) | np.isfinite(switch := switch_size(series))] = 0
-        low, high = (quantile(series.values, end, np.nan) for end in (0, 1))
-        return Course(Levels.of(series), daily, low, high, switch)
+        switch = switch_size(series)
+        daily[mostly_at_rest(series.values) | np.isfinite(switch)] = 0
+        return InterpolateState(
+            levels=Levels.of(series),
+            daily=daily,
+            low=quantile(series.values, 0, np.nan),
+            high=quantile(series.values, 1, np.nan),
+            switch=switch,
+        )
 
-    def apply(self, series: Series, state: Course) -> Floats:
-        banks, times = Banks.of(series), series.timeline.times
-        track, column, share = banks.track, banks.track.column, banks.share(times)
-        quarter = (times[[banks.row_before, track.row, banks.row_after]] % DAY * (_QUARTERS / DAY)).astype(np.int64)
-        season = by_column(self.season, series)[column] * (series.timeline.interval is not None)
-        at_start, now, at_end = season * state.daily[column, quarter % _QUARTERS]
-        line = _between(banks.before - at_start, banks.after - at_end, share)
-        level = state.levels.at(series, track)
-        since = np.where(np.isnan(banks.before), len(series), track.row - banks.row_before)
-        until = np.where(np.isnan(banks.after), len(series), banks.row_after - track.row)
-        kept = (1 - by_column(self.reversion, series)[column]) ** (np.minimum(since, until) - 1)
-        fill = now + _between(line, level, 1 - kept)
-        # Never beyond both the sample's range and the gap's own ends: no negative concentrations.
-        low = np.fmin(state.low[column], np.fmin(banks.before, banks.after))
-        high = np.fmax(state.high[column], np.fmax(banks.before, banks.after))
-        return series.changed(track.cells, banks.switched(np.minimum(np.maximum(fill, low), high), state.switch))
+    def apply(self, series: Series, state: InterpolateState) -> Floats:
+        neighbours = Banks.of(series)
+        track = neighbours.track
+        cycle_before, cycle, cycle_after = self._daily_cycle(series, neighbours, state)
+        share = neighbours.share(series.timeline.times)
+        line = _between(neighbours.before - cycle_before, neighbours.after - cycle_after, share)
+        fill = cycle + _between(line, state.levels.at(series, track), self._weight_of_level(series, neighbours))
+
+        # These bounds keep a concentration, say, from becoming negative.
+        low = np.fmin(state.low[track.column], np.fmin(neighbours.before, neighbours.after))
+        high = np.fmax(state.high[track.column], np.fmax(neighbours.before, neighbours.after))
+        fill = np.minimum(np.maximum(fill, low), high)
+        return series.changed(track.cells, neighbours.switched(fill, state.switch))
+
+    def _daily_cycle(self, series: Series, neighbours: Banks, state: InterpolateState) -> Floats:
+        """The weighted daily cycle before each cell's gap, at the cell, and after the gap. Zero if there is no time."""
+        column = neighbours.track.column
+        times = series.timeline.times[[neighbours.row_before, neighbours.track.row, neighbours.row_after]]
+        quarter = (times % DAY * (_QUARTERS / DAY)).astype(np.int64)
+        weight = 0.0 if series.timeline.interval is None else by_column(self.season, series)[column]
+        return weight * state.daily[column, quarter % _QUARTERS]
+
+    def _weight_of_level(self, series: Series, neighbours: Banks) -> Floats:
+        """1 − (1 − reversion)^(d − 1), where d is the number of rows to the nearest known value."""
+        track = neighbours.track
+        since = np.where(np.isnan(neighbours.before), len(series), track.row - neighbours.row_before)
+        until = np.where(np.isnan(neighbours.after), len(series), neighbours.row_after - track.row)
+        return 1 - (1 - by_column(self.reversion, series)[track.column]) ** (np.minimum(since, until) - 1)
 
 
 @dataclass(frozen=True)
 class FillForward(Step[Levels]):
-    """Fill a gap with the last value before it, or else the first after it."""
+    """Fill a gap with the last value before it, or else the first after it, or else the key's mean."""
 
     name = "fill_forward"
     reason = "carried forward"
@@ -160,14 +189,16 @@ class FillForward(Step[Levels]):
         return Levels.of(series)
 
     def apply(self, series: Series, state: Levels) -> Floats:
-        banks = Banks.of(series)
-        fill = np.where(np.isnan(banks.before), banks.after, banks.before)
-        return series.changed(banks.track.cells, np.where(np.isnan(fill), state.at(series, banks.track), fill))
+        neighbours = Banks.of(series)
+        fill = np.where(np.isnan(neighbours.before), neighbours.after, neighbours.before)
+        return series.changed(
+            neighbours.track.cells, np.where(np.isnan(fill), state.at(series, neighbours.track), fill)
+        )
 
 
 @dataclass(frozen=True)
 class FillLevel(Step[Levels]):
-    """Fill a gap with the key's usual level, for columns whose order in time says nothing."""
+    """Fill a gap with the key's mean in the sample. This suits columns whose order in time says nothing."""
 
     name = "fill_level"
     reason = "set to the usual level"

@@ -1,33 +1,41 @@
-"""Rules that blank values which the column could not have taken."""
+"""The gross range test and the spike test."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from cleanlane.arrays import Floats
+from cleanlane.arrays import Floats, Mask
 from cleanlane.steps.base import PerColumn, Step, by_column, tunable
 from cleanlane.steps.scope import Uses
 from cleanlane.steps.series import Series
 from cleanlane.steps.spans import Spans, steps_of
 from cleanlane.steps.statistics import distance_outside, mostly_at_rest, neighbour_band, quantile, usual_jumps
 
-_SPANS_BEYOND_DOUBT = 20
+_RANGES_BEYOND_DOUBT = 20  # a value this many ranges outside the sample's is blanked, however it got there
+_RANGES_FOR_A_BURST = 10  # a column at rest, such as rain, may far exceed the largest burst of its sample
 
 
 @dataclass(frozen=True)
 class Bounds:
-    low: Floats
+    """What `OutOfRange` learns of each column."""
+
+    low: Floats  # the sample's least and greatest value
     high: Floats
     below: Floats  # the unit of the margin under `low`
-    above: Floats
+    above: Floats  # the unit of the margin over `high`
 
 
 @dataclass(frozen=True)
 class OutOfRange(Step[Bounds]):
-    """Blank values more than `margin` spans outside the sample's range.
+    """Blank values that jump far outside the sample's range.
 
-    A sample seldom covers every season, so a column that drifts out of the range is believed. Only one that
-    jumps out of it or about outside it, or is found very far outside it, is not.
+    A sample seldom covers every season, so a value that leaves the range gradually is kept, as a real change.
+    A run beyond the margin is blanked if it begins with a jump larger than the margin, or has many such jumps.
+    A value over 20 ranges outside is always blanked.
+
+    Parameters:
+        margin: how far outside a value may be, in ranges (the sample's maximum less its minimum). A column that is
+            mostly at rest gets ten times the margin above, and none below a minimum of zero.
     """
 
     name = "out_of_range"
@@ -39,10 +47,14 @@ class OutOfRange(Step[Bounds]):
 
     def fit(self, series: Series) -> Bounds:
         low, high = quantile(series.values, 0, -np.inf), quantile(series.values, 1, np.inf)
-        span = np.where(high > low, high - low, np.inf)
+        width = np.where(high > low, high - low, np.inf)
         resting = mostly_at_rest(series.values)
-        rests_on_zero = resting & (low == 0)
-        return Bounds(low, high, np.where(rests_on_zero, 0.0, span), np.where(resting, 10 * span, span))
+        return Bounds(
+            low=low,
+            high=high,
+            below=np.where(resting & (low == 0), 0.0, width),
+            above=np.where(resting, _RANGES_FOR_A_BURST * width, width),
+        )
 
     def apply(self, series: Series, state: Bounds) -> Floats:
         margin = by_column(self.margin, series)
@@ -51,31 +63,49 @@ class OutOfRange(Step[Bounds]):
             return series.values
         track, values = series.known()
         spans = Spans.of_runs(track, (values < low[track.column]) | (values > high[track.column]))
-        column, entry, bank = spans.column, values[spans.first], spans.firm_banks(values)[0]
-        unit = np.where(entry < low[column], state.below[column], state.above[column])
-        limit, inside = (margin[column] * unit).repeat(spans.lengths), spans.positions
-        tosses = spans.each(np.add, steps_of(track, values)[inside] > limit)
-        jump = np.minimum(np.abs(entry - bank), np.abs(spans.jumps(values)[0]))
-        jumped = (jump > margin[column] * unit) | (tosses > 0.2 * spans.lengths + 2)
-        beyond = distance_outside(values[inside], *(end[track.column[inside]] for end in (state.low, state.high)))
-        is_far = beyond > _SPANS_BEYOND_DOUBT * unit.repeat(spans.lengths)
-        # A spike may be what starts a run that then drifts on, so only what stays far from the bank is blanked.
-        is_near = np.abs(values[inside] - bank.repeat(spans.lengths)) <= limit
-        return series.changed(track.cells[inside[is_far | ~is_near & jumped.repeat(spans.lengths)]])
+        first_value = values[spans.first]
+        unit = np.where(first_value < low[spans.column], state.below[spans.column], state.above[spans.column])
+        limit = margin[spans.column] * unit
+
+        # From here, one entry for each reading in a span.
+        outside = values[spans.positions]
+        column = track.column[spans.positions]
+        distance = distance_outside(outside, state.low[column], state.high[column])
+        is_far = distance > _RANGES_BEYOND_DOUBT * unit.repeat(spans.lengths)
+        return series.changed(track.cells[spans.positions[is_far | _has_jumped(spans, values, limit)]])
+
+
+def _has_jumped(spans: Spans, values: Floats, limit: Floats) -> Mask:
+    """For each reading in the spans, whether it got there by jumps of over its span's `limit`, and not by drift."""
+    level_before, _ = spans.median_neighbours(values)
+    jump_in, _ = spans.jumps(values)
+    begins_with_a_jump = np.minimum(np.abs(values[spans.first] - level_before), np.abs(jump_in)) > limit
+    limit = limit.repeat(spans.lengths)
+    jumps_inside = spans.each(np.add, steps_of(spans.track, values)[spans.positions] > limit)
+    is_erratic = jumps_inside > 0.2 * spans.lengths + 2  # one step in five, beside the two that a spike makes
+    # A spike may start a run that then drifts on, so a reading that is near the earlier level is kept.
+    is_near = np.abs(values[spans.positions] - level_before.repeat(spans.lengths)) <= limit
+    return (begins_with_a_jump | is_erratic).repeat(spans.lengths) & ~is_near
 
 
 @dataclass(frozen=True)
 class Jumps:
-    inside: Floats
-    at_end: Floats
+    """What `Spike` learns: each column's usual jump. It is infinite for a column that is mostly at rest."""
+
+    inside: Floats  # for a reading with neighbours on both sides
+    at_end: Floats  # for the first or the last reading of a stretch
 
 
 @dataclass(frozen=True)
 class Spike(Step[Jumps]):
-    """Blank values that are over `k` usual jumps from the five-point median.
+    """Blank a value if |value − five-point median| > k × usual jump + turbulence × disagreement of its neighbours.
 
-    `turbulence` widens the limit where the neighbours disagree among themselves. The newest reading has no
-    later neighbours, so it is held to the larger limit of a usual step.
+    A usual jump is the 99.5th percentile of that distance in the sample. The first and the last reading of a stretch
+    have neighbours on one side only, so for them it is the 99.5th percentile of the steps, which is larger.
+
+    Parameters:
+        k: the limit, in usual jumps.
+        turbulence: the weight, without unit, of the distance between the middle two of the four neighbours.
     """
 
     name = "spike"
@@ -88,15 +118,16 @@ class Spike(Step[Jumps]):
 
     def fit(self, series: Series) -> Jumps:
         resting = mostly_at_rest(series.values)
-        return Jumps(*(np.where(resting, np.inf, jump) for jump in usual_jumps(series, 0.995)))
+        inside, at_end = usual_jumps(series, 0.995)
+        return Jumps(inside=np.where(resting, np.inf, inside), at_end=np.where(resting, np.inf, at_end))
 
     def apply(self, series: Series, state: Jumps) -> Floats:
         track, values = series.known()
         low, high, at_end = neighbour_band(track, values)
         k = by_column(self.k, series)
         distance = distance_outside(values, low, high)
-        odd = np.flatnonzero(distance > (k * state.inside)[track.column])
-        column = track.column[odd]
-        limit = k[column] * np.where(at_end[odd], state.at_end[column], state.inside[column])
-        limit += by_column(self.turbulence, series)[column] * (high[odd] - low[odd])
-        return series.changed(track.cells[odd[distance[odd] > limit]])
+        candidates = np.flatnonzero(distance > (k * state.inside)[track.column])
+        column = track.column[candidates]
+        limit = k[column] * np.where(at_end[candidates], state.at_end[column], state.inside[column])
+        limit += by_column(self.turbulence, series)[column] * (high[candidates] - low[candidates])
+        return series.changed(track.cells[candidates[distance[candidates] > limit]])

@@ -19,7 +19,7 @@ class Uses(Flag):
     NOTHING = 0
     KEY = auto()
     TIME = auto()
-    MEASUREMENTS = auto()  # all the others
+    MEASUREMENTS = auto()  # all the other measurements
 
 
 @dataclass(frozen=True)

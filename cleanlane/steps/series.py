@@ -1,5 +1,10 @@
-"""What steps work on: readings sorted by key and time, and the ways to look along them."""
+"""What steps work on: a matrix of readings, sorted by key and time.
 
+The matrix has one *line* for each column of the table, and one position in each line for each *row*.
+A *cell* is given by its index in the flattened matrix: `column * rows + row`.
+"""
+
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -8,13 +13,18 @@ import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask
 
-_BLOCK, _PEERS_KEPT = 500, 4
+_LONGEST_BLOCK = 500  # consecutive times in a subsample
+_SHORTEST_BLOCK = 50  # a block must hold the longest lag and the longest short fault
+_PEERS_KEPT = 4  # a subsample keeps at least this many keys, so that sensors can still be compared
 _INTERVALS_TO_BREAK = 48  # after a silence this long, a key's earlier readings say nothing about the next
 
 
 @dataclass(frozen=True)
 class Timeline:
-    """Where each row stands. A stretch is one key's unbroken run of rows; no step looks across two."""
+    """The time and the key of each row.
+
+    A *stretch* is one key's run of rows with no long silence in it. No step looks from one stretch into another.
+    """
 
     times: Floats  # seconds since 1970, or row positions where the stream has no time
     starts: Mask  # the first row of each stretch
@@ -51,7 +61,10 @@ class Timeline:
 
 @dataclass(frozen=True)
 class Track:
-    """Some cells of a matrix, laid end to end: column by column, and in time order within each stretch."""
+    """Chosen cells of a matrix as one flat sequence: column by column, and in time order within each stretch.
+
+    It lets a step treat all columns in one pass, and skip their gaps. A *position* is an index into this sequence.
+    """
 
     cells: Ints  # positions in the flattened matrix
     column: Ints
@@ -62,11 +75,13 @@ class Track:
     def of(cls, chosen: Mask, timeline: Timeline) -> Self:
         """The track through the chosen cells."""
         columns, rows = chosen.shape
-        cells, offsets = chosen.ravel().nonzero()[0], np.arange(columns + 1) * rows
-        bounds = cells.searchsorted(offsets)
-        starts = np.zeros(len(cells) + 1, dtype=bool)
-        starts[cells.searchsorted(offsets[:-1, None] + timeline.starts.nonzero()[0])] = True
-        return cls(cells, np.arange(columns).repeat(bounds[1:] - bounds[:-1]), starts[:-1], rows)
+        cells = chosen.ravel().nonzero()[0]
+        column_offsets = np.arange(columns + 1) * rows
+        bounds = cells.searchsorted(column_offsets)
+        starts = np.zeros(len(cells) + 1, dtype=bool)  # the extra place takes stretches that begin after the last cell
+        starts[cells.searchsorted(column_offsets[:-1, None] + timeline.starts.nonzero()[0])] = True
+        column = np.arange(columns).repeat(bounds[1:] - bounds[:-1])
+        return cls(cells=cells, column=column, starts=starts[:-1], rows_in_all=rows)
 
     @cached_property
     def row(self) -> Ints:
@@ -100,20 +115,29 @@ class Series:
         return Series(self.values, replace(timeline, starts=np.ones(len(self), dtype=bool)))
 
     def thinned(self, rows: int) -> "Series":
-        """About this many of the rows."""
+        """The subsample that `some_rows` chooses."""
         return self if len(self) <= rows else self.take(self.some_rows(rows))
 
     def some_rows(self, rows: int) -> Ints:
-        """About this many rows, in blocks from all over the time, with keys that were read together kept together."""
-        key, every = self.timeline.key_of_row, -(-len(self) // rows)
-        if every == 1:
+        """The indexes of a subsample of about `rows` rows.
+
+        It takes every n-th key, and of those keys evenly spaced blocks of time. All keys get the same blocks.
+        """
+        reduction = math.ceil(len(self) / rows)
+        if reduction == 1:
             return np.arange(len(self))
+        key = self.timeline.key_of_row
         keys = len(np.unique(key))
-        of_keys = min(every, max(keys // _PEERS_KEPT, 1))
-        turn = np.unique(self.timeline.times, return_inverse=True)[1]
-        length = min(_BLOCK, max(rows * of_keys // (4 * keys), _BLOCK // 10))
-        share = min(rows * of_keys / len(self), 1)
-        chosen = ((turn // length * share) % 1 < share) & (key % of_keys == key[0] % of_keys)
+        key_stride = min(reduction, max(keys // _PEERS_KEPT, 1))
+        is_chosen_key = key % key_stride == key[0] % key_stride
+
+        time_rank = np.unique(self.timeline.times, return_inverse=True)[1]
+        quarter_of_a_key = rows * key_stride // (4 * keys)
+        block_length = min(_LONGEST_BLOCK, max(quarter_of_a_key, _SHORTEST_BLOCK))
+        share_of_blocks = min(rows * key_stride / len(self), 1)
+        is_chosen_block = (time_rank // block_length * share_of_blocks) % 1 < share_of_blocks
+
+        chosen = is_chosen_block & is_chosen_key
         return np.flatnonzero(chosen) if chosen.any() else np.arange(rows)
 
     def known(self) -> tuple[Track, Floats]:
@@ -126,7 +150,10 @@ class Series:
         return track, self.values.take(track.cells)
 
     def changed(self, cells: Ints, values: Floats | float = np.nan) -> Floats:
-        """The matrix with some cells replaced; by default, blanked. With none it is not copied, nor searched again."""
+        """A copy of the matrix with `values` in `cells`; by default, with those cells blanked.
+
+        With no cells it is the matrix itself, so that `with_values` keeps this series and its cached `known`.
+        """
         if not len(cells):
             return self.values
         copy = self.values.copy()

@@ -1,4 +1,4 @@
-"""Runs of readings that begin and end with a jump, which is how slips of unit and offsets show."""
+"""Spans: runs of readings that may be one fault. Most begin and end with a jump."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,33 +10,40 @@ from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.steps.series import Track, runs
 
 LONGEST = 48  # readings; what lasts longer is taken for a real change
-FACTORS = np.array([10, 100, 1000, 0.1, 0.01, 0.001])
+FACTORS = np.array([10, 100, 1000, 0.1, 0.01, 0.001])  # by which a slip of unit can multiply a reading
+_LEAST_CHANGE_OF_SCALE = 3  # about the square root of ten, so nearer to a factor of ten than to none
+_GRID_TOLERANCE = 1e-4  # of the last digit, for the rounding of floats
 
 
 @dataclass(frozen=True)
 class Spans:
-    """Runs of positions on a track, each within one stretch of one column."""
+    """Runs of positions on a track, each within one stretch of one column.
+
+    A span's *neighbours* are the reading just before it and the reading just after it.
+    """
 
     track: Track
     first: Ints
-    stop: Ints
+    stop: Ints  # one past the last position
 
     @classmethod
     def between(cls, track: Track, jumps: Ints, reach: int) -> Self:
-        """From each jump to each of the next `reach`. The end of a stretch can stand in for one of the two.
+        """The short spans from each jump to each of the next `reach` jumps.
 
-        A jump is given by the position that it arrives at.
+        A jump is given by the position that it arrives at. The edge of a stretch can replace one of the two jumps.
         """
         is_edge = np.concatenate([track.starts, [True]])
         is_bound = is_edge.copy()
         is_bound[jumps] = True
         bounds = is_bound.nonzero()[0]
         edges = is_edge[bounds]
-        passed = edges.cumsum()
-        one = np.arange(len(bounds)).repeat(reach)
-        other = np.minimum(one + np.tile(np.arange(1, reach + 1), len(bounds)), len(bounds) - 1)
-        fit = (other > one) & (passed[other - 1] == passed[one]) & ~(edges[one] & edges[other])
-        return cls(track, bounds[one[fit]], bounds[other[fit]]).short()
+        stretch = edges.cumsum()
+        opening = np.arange(len(bounds)).repeat(reach)
+        closing = np.minimum(opening + np.tile(np.arange(1, reach + 1), len(bounds)), len(bounds) - 1)
+        is_in_one_stretch = stretch[closing - 1] == stretch[opening]
+        has_a_jump = ~(edges[opening] & edges[closing])
+        is_valid = (closing > opening) & is_in_one_stretch & has_a_jump
+        return cls(track, bounds[opening[is_valid]], bounds[closing[is_valid]]).short()
 
     @classmethod
     def of_runs(cls, track: Track, chosen: Mask) -> Self:
@@ -50,11 +57,11 @@ class Spans:
         return len(self.first)
 
     def where(self, chosen: Mask | Ints) -> Self:
-        """Some of the spans."""
+        """The chosen spans."""
         return type(self)(self.track, self.first[chosen], self.stop[chosen])
 
     def short(self) -> Self:
-        """Those that are not too long for a fault."""
+        """The spans that cover at most `LONGEST` rows."""
         return self.where(self.widths <= LONGEST)
 
     @cached_property
@@ -64,25 +71,25 @@ class Spans:
 
     @cached_property
     def lengths(self) -> Ints:
-        """How many readings each has."""
+        """How many readings each span has."""
         return self.stop - self.first
 
     @cached_property
     def positions(self) -> Ints:
-        """The positions of all spans, one after another."""
+        """The positions of all spans, one span after another."""
         return spread_out(self.first, self.lengths)
 
     @cached_property
     def widths(self) -> Ints:
-        """How many rows each covers, with any missing cells in it."""
+        """How many rows each span covers, counting any missing cells in it."""
         return self.track.cells[self.stop - 1] - self.track.cells[self.first] + 1
 
     def each(self, combine: np.ufunc, figures: Floats | Mask) -> Floats:
-        """One figure for each span, from one for each of `positions`."""
+        """Reduce `figures`, one for each of `positions`, to one for each span. With `np.add`, each span's sum."""
         return combine.reduceat(figures, self.lengths.cumsum() - self.lengths, dtype=np.float64)
 
     def banks(self, values: Floats) -> tuple[Floats, Floats]:
-        """The reading before each span and the one after it; NaN at the end of a stretch."""
+        """The reading before each span, and the one after it. Each is NaN at the edge of a stretch."""
         following = self.stop % max(len(values), 1)  # past the last position is the first, which starts a stretch
         starts = self.track.starts
         return (
@@ -90,42 +97,55 @@ class Spans:
             np.where(starts[following], np.nan, values[following]),
         )
 
-    def firm_banks(self, values: Floats) -> tuple[Floats, Floats]:
-        """The same from the median of five readings, where there are as many: a bank may be a spike itself."""
-        bounds, reach = np.append(self.track.starts, True).nonzero()[0], np.arange(5)[:, None]
+    def median_neighbours(self, values: Floats) -> tuple[Floats, Floats]:
+        """The median of the five readings before each span, and of the five after. One neighbour may be a spike.
+
+        Near the edge of a stretch, its outermost reading is repeated. At the edge, the result is NaN.
+        """
+        bounds = np.append(self.track.starts, True).nonzero()[0]
         stretch = bounds.searchsorted(self.first, side="right")
-        before = np.maximum(self.first - 1 - reach, bounds[stretch - 1])
-        after = np.minimum(self.stop + reach, bounds[stretch] - 1)
+        distance = np.arange(5)[:, None]
+        before = np.maximum(self.first - 1 - distance, bounds[stretch - 1])
+        after = np.minimum(self.stop + distance, bounds[stretch] - 1)
         medians = np.sort(values[[before, after]], axis=1)[:, 2]
         return tuple(np.where(np.isnan(self.banks(values)), np.nan, medians))
 
     def jumps(self, values: Floats, factor: Floats | float = 1.0) -> tuple[Floats, Floats]:
-        """How far each span, divided by its factor, stands above its two banks."""
+        """How far each span's first and last reading, divided by `factor`, lie above the neighbour on their side."""
         before, after = self.banks(values)
         return values[self.first] / factor - before, values[self.stop - 1] / factor - after
 
     def best_factor(self, values: Floats) -> Floats:
-        """For each span, the power of ten whose undoing brings its ends nearest to its banks."""
+        """For each span, the one of `FACTORS` that leaves the smallest jumps when the span is divided by it."""
         misses = np.abs(self.jumps(values, FACTORS[:, None]))
         return FACTORS[np.nansum(misses, axis=0).argmin(axis=0)]
 
     def apart(self) -> Mask:
-        """Which spans neither overlap nor touch an earlier one. Between two faults lie good readings."""
-        kept, reached = np.zeros(len(self), dtype=bool), -1
-        edges = self.track.starts[self.first].tolist()
-        for index, (first, stop) in enumerate(zip(self.first.tolist(), self.stop.tolist(), strict=True)):
-            if first + edges[index] > reached:
-                kept[index], reached = True, stop
-        return kept
+        """Choose spans from the left, skipping any that overlaps or touches a chosen one in its stretch.
+
+        The good readings between two faults also begin and end with a jump. This leaves them out.
+        """
+        is_chosen = np.zeros(len(self), dtype=bool)
+        last_stop = -1
+        spans = zip(self.first.tolist(), self.stop.tolist(), self.track.starts[self.first].tolist(), strict=True)
+        for index, (first, stop, starts_stretch) in enumerate(spans):
+            if first > last_stop or (starts_stretch and first == last_stop):
+                is_chosen[index] = True
+                last_stop = stop
+        return is_chosen
 
 
 def spread_out(first: Ints, lengths: Ints) -> Ints:
-    """Each first position and those that follow it, as many as its length."""
+    """All positions of the runs that begin at `first` and have these `lengths`.
+
+    >>> spread_out(np.array([2, 7]), np.array([3, 1])).tolist()
+    [2, 3, 4, 7]
+    """
     return np.arange(lengths.sum()) + np.repeat(first - (lengths.cumsum() - lengths), lengths)
 
 
 def steps_of(track: Track, values: Floats) -> Floats:
-    """How far each reading is from the one before it; 0 at the start of a stretch."""
+    """The absolute difference of each reading from the one before it; 0 at the start of a stretch."""
     steps = np.empty(len(values))
     np.subtract(values[1:], values[:-1], out=steps[1:])
     steps[track.starts] = 0
@@ -133,12 +153,15 @@ def steps_of(track: Track, values: Floats) -> Floats:
 
 
 def changes_scale(values: Floats, jumps: Ints) -> Mask:
-    """Which of these jumps could be one of unit: the larger side is several times the smaller."""
-    one, other = np.abs(values[jumps - 1]), np.abs(values[jumps])
-    return np.maximum(one, other) > 3 * np.minimum(one, other)
+    """Which jumps could be a change of unit: the larger side is several times the smaller."""
+    before, after = np.abs(values[jumps - 1]), np.abs(values[jumps])
+    return np.maximum(before, after) > _LEAST_CHANGE_OF_SCALE * np.minimum(before, after)
 
 
 def on_grid(values: Floats, decimals: Ints) -> Mask:
-    """Which values have no more decimals than these. A reading times ten, divided by ten again, has not."""
+    """Which values have at most `decimals` decimals.
+
+    A slipped reading has that many once the slip is undone. A true reading, divided by ten, usually has more.
+    """
     scaled = values * 10.0**decimals
-    return np.abs(scaled - np.round(scaled)) < 1e-4
+    return np.abs(scaled - np.round(scaled)) < _GRID_TOLERANCE

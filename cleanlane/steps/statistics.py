@@ -7,9 +7,22 @@ from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.steps.series import Series, Track, runs
 from cleanlane.tables.kinds import decimals_of
 
-DAY = 86400
-_HARMONICS = 3
-_FARTHEST_NEIGHBOUR = 8  # rows
+DAY = 86400  # seconds
+_HARMONICS = 3  # of the daily cycle: periods of 24, 12 and 8 hours
+_DAILY_RIDGE = 10  # draws the daily cycle toward none where readings are few
+_FARTHEST_NEIGHBOUR = 8  # rows; a reading beyond a longer gap is no neighbour
+_SHARE_AT_REST = 0.75  # of a column's readings
+_POOLED_WEIGHT = 0.1  # readings; it gives a key with none of its own the level of all keys
+_READINGS_FOR_PRECISION = 5000  # more would only take longer
+
+# These floors keep a column that is smooth in the sample from having its first small kink called a fault.
+_LEAST_JUMP = 0.05  # standard deviations
+_LEAST_STEP = 0.03
+
+_SWITCH_WINDOW = 16  # readings
+_SWITCH_STRIDE = 4  # readings from one window to the next
+_FEWEST_MOVES = 8  # windows with a large move; fewer show no pattern
+_SHARE_IN_ONE_STEP = 0.55  # of the distance that a window travels
 
 
 def quantile(values: Floats, share: float, default: float = 0.0) -> Floats:
@@ -30,34 +43,39 @@ def mean(values: Floats) -> Floats:
 
 
 def spread(values: Floats) -> Floats:
-    """Each line's standard deviation; 1 where it has none."""
+    """Each line's standard deviation, σ. It is 1 for an empty or constant line, so that it can be divided by."""
     known = (line[~np.isnan(line)] for line in values)
-    return np.array([(line.std() if len(line) else 0.0) or 1.0 for line in known])
+    deviations = np.array([line.std() if len(line) else 0.0 for line in known])
+    return np.where(deviations == 0, 1.0, deviations)
 
 
 def mostly_at_rest(values: Floats) -> Mask:
-    """Which columns hold one value most of the time, as rain does. Their rare bursts are the signal."""
-    known = ~np.isnan(values)
-    return np.count_nonzero(values == quantile(values, 0.5)[:, None], axis=1) > 0.75 * known.sum(axis=1)
+    """Which columns hold one value in over three quarters of their readings, as rain does. Their bursts are real."""
+    at_median = np.count_nonzero(values == quantile(values, 0.5)[:, None], axis=1)
+    return at_median > _SHARE_AT_REST * (~np.isnan(values)).sum(axis=1)
 
 
 def neighbour_band(track: Track, values: Floats) -> tuple[Floats, Floats, Mask]:
-    """For each cell, the middle two of its four nearest neighbours, and whether it ends a stretch.
+    """For each reading, the lower and the higher of the middle two of its four neighbours, and whether it is at an end.
 
     Clipping a value to this band gives the five-point median. A ramp or a step stays inside it; a spike
-    one or two readings wide does not. Where a stretch ends or a long gap begins, the other side counts twice.
+    one or two readings wide does not. At an end of a stretch or of a long gap, the other side counts twice.
     """
-    # Two NaN between stretches turn every neighbour into a plain slice; fmin and fmax pass over them.
     at_end = track.starts.copy()
     at_end[1:] |= track.cells[1:] - track.cells[:-1] > _FARTHEST_NEIGHBOUR
     first, lengths = runs(at_end)
+    at_end[first + lengths - 1] = True
+
+    # Two NaN between stretches turn every neighbour into a plain slice; fmin and fmax pass over them.
     places = np.arange(len(values)) + np.repeat(2 * np.arange(len(first)), lengths)
     padded = np.full(len(values) + 2 * len(first) + 3, np.nan)
     padded[2:][places] = values
+
+    # Of each pair of adjacent readings. The pair after a reading begins three places after the pair before it.
     lower, higher = np.fmin(padded[:-1], padded[1:]), np.fmax(padded[:-1], padded[1:])
-    one, other = np.fmax(lower[:-3], lower[3:]).take(places), np.fmin(higher[:-3], higher[3:]).take(places)
-    at_end[first + lengths - 1] = True
-    return np.minimum(one, other), np.maximum(one, other), at_end
+    higher_low = np.fmax(lower[:-3], lower[3:]).take(places)
+    lower_high = np.fmin(higher[:-3], higher[3:]).take(places)
+    return np.minimum(higher_low, lower_high), np.maximum(higher_low, lower_high), at_end
 
 
 def distance_outside(values: Floats, low: Floats, high: Floats) -> Floats:
@@ -66,77 +84,104 @@ def distance_outside(values: Floats, low: Floats, high: Floats) -> Floats:
 
 
 def usual_jumps(series: Series, share: float) -> tuple[Floats, Floats]:
-    """How far good readings stray from their neighbours: inside a stretch, and at its end."""
+    """Each column's `share` quantile of the distance from the five-point median, and of the step between readings.
+
+    The first is for readings inside a stretch. The second, which is never smaller, is for those at its ends.
+    """
     track, values = series.known()
-    columns = len(series.values)
-    inside = distance_outside(values, *neighbour_band(track, values)[:2])
-    steps = np.abs(np.diff(values))[~track.starts[1:]]
-    # The floor keeps a column that is smooth in the sample from having its first small kink called a fault.
-    floor = np.maximum(0.05 * spread(series.values), _resolution(series.values))
-    jump = np.maximum(quantile_by_column(inside, track.column, columns, share), floor)
-    step = quantile_by_column(steps, track.column[1:][~track.starts[1:]], columns, share)
-    return jump, np.maximum(step, jump)
+    low, high, _ = neighbour_band(track, values)
+    jump = quantile_by_column(distance_outside(values, low, high), track.column, len(series.values), share)
+    jump = np.maximum(jump, np.maximum(_LEAST_JUMP * spread(series.values), _resolution(series.values)))
+    return jump, np.maximum(_step_quantile(series, share), jump)
 
 
 def usual_step(series: Series, share: float) -> Floats:
-    """The step from one reading to the next that this share of steps stay under."""
+    """Each column's `share` quantile of the step from one reading to the next; its σ if it has no steps."""
+    step = _step_quantile(series, share)
+    sigma = spread(series.values)
+    floor = np.maximum(_LEAST_STEP * sigma, _resolution(series.values))
+    return np.where(np.isinf(step), sigma, np.maximum(step, floor))
+
+
+def _step_quantile(series: Series, share: float) -> Floats:
     track, values = series.known()
-    inside = ~track.starts[1:]
-    step = quantile_by_column(np.abs(np.diff(values))[inside], track.column[1:][inside], len(series.values), share)
-    floor = np.maximum(0.03 * spread(series.values), _resolution(series.values))
-    return np.where(np.isinf(step), spread(series.values), np.maximum(step, floor))
+    is_inside = ~track.starts[1:]
+    steps = np.abs(np.diff(values))[is_inside]
+    return quantile_by_column(steps, track.column[1:][is_inside], len(series.values), share)
 
 
 def precision(values: Floats) -> Ints:
     """How many decimals each line is written with; -2 for one that counts in hundreds."""
+    return np.array([_decimals(line[~np.isnan(line)][:: len(line) // _READINGS_FOR_PRECISION + 1]) for line in values])
 
-    def of(known: Floats) -> int:
-        if (decimals := decimals_of(known)) or len(np.unique(known)) < 10:
-            return decimals
-        return -sum(np.mean(known[known != 0] % 10**zeros == 0) >= 0.9 for zeros in (1, 2, 3))
 
-    return np.array([of(line[~np.isnan(line)][:: len(line) // 5000 + 1]) for line in values])
+def _decimals(known: Floats) -> int:
+    """Negative if there are at least ten distinct values, all whole, and nine in ten end in zeros."""
+    decimals = decimals_of(known)
+    if decimals or len(np.unique(known)) < 10:
+        return decimals
+    nonzero = known[known != 0]
+    return -sum(1 for zeros in (1, 2, 3) if np.mean(nonzero % 10**zeros == 0) >= 0.9)
 
 
 def switch_size(series: Series) -> Floats:
-    """For a column that makes its large moves in one step, as a lamp does, the size of one; else infinite."""
+    """For each switched column, the least difference that counts as a switch, which is its σ. Infinite for the others.
+
+    A switched column makes its large moves in one step, as a lamp does.
+    """
     sizes = spread(series.values)
     for line, values in enumerate(series.values):
-        steps = np.abs(np.diff(values, prepend=np.nan))
-        steps = np.where(series.timeline.starts, np.nan, steps)[: len(steps) // 4 * 4]
-        windows = sliding_window_view(steps, 16)[::4] if len(steps) >= 16 else np.empty((0, 16))
-        moved = np.abs(values[15::4][: len(windows)] - values[::4][: len(windows)]) > sizes[line]
-        windows = windows[moved & ~np.isnan(windows).any(axis=1)]
-        if len(windows) < 8 or np.median(windows.max(axis=1) / windows.sum(axis=1)) < 0.55:
+        if not _moves_in_single_steps(values, series.timeline.starts, sizes[line]):
             sizes[line] = np.inf
     return np.where(mostly_at_rest(series.values), np.inf, sizes)
 
 
+def _moves_in_single_steps(values: Floats, starts: Mask, sigma: float) -> bool:
+    """Whether, in the windows that move by over `sigma`, one step usually makes most of the distance."""
+    steps = np.where(starts, np.nan, np.abs(np.diff(values, prepend=np.nan)))
+    if len(steps) < _SWITCH_WINDOW:
+        return False
+    windows = sliding_window_view(steps, _SWITCH_WINDOW)[::_SWITCH_STRIDE]
+    first = np.arange(len(windows)) * _SWITCH_STRIDE
+    has_moved = np.abs(values[first + _SWITCH_WINDOW - 1] - values[first]) > sigma
+    windows = windows[has_moved & ~np.isnan(windows).any(axis=1)]
+    if len(windows) < _FEWEST_MOVES:
+        return False
+    return bool(np.median(windows.max(axis=1) / windows.sum(axis=1)) >= _SHARE_IN_ONE_STEP)
+
+
 def daily_waves(times: Floats) -> Floats:
-    """The sines and cosines that a daily cycle is made of."""
+    """The sines, then the cosines, of the daily harmonics at these times: [wave, time]."""
     angles = np.arange(1, _HARMONICS + 1)[:, None] * (times % DAY) * (2 * np.pi / DAY)
     return np.concatenate([np.sin(angles), np.cos(angles)])
 
 
 def daily_cycle(centred: Series) -> Floats:
-    """Each column's weight on each of those waves; none if the readings span under three days."""
-    weights, waves = np.zeros((len(centred.values), 2 * _HARMONICS)), daily_waves(centred.timeline.times)
-    if centred.timeline.interval and np.ptp(centred.timeline.times) >= 3 * DAY:
-        for own, line in zip(weights, centred.values, strict=True):
-            seen = waves[:, ~np.isnan(line)]
-            own[:] = np.linalg.solve(seen @ seen.T + 10 * np.eye(len(waves)), seen @ line[~np.isnan(line)])
+    """Each column's weights on `daily_waves`, by ridge regression; zeros if the readings span under three days."""
+    times = centred.timeline.times
+    weights = np.zeros((len(centred.values), 2 * _HARMONICS))
+    if not centred.timeline.interval or np.ptp(times) < 3 * DAY:
+        return weights
+    waves = daily_waves(times)
+    for column, line in enumerate(centred.values):
+        known = ~np.isnan(line)
+        seen = waves[:, known]
+        weights[column] = np.linalg.solve(seen @ seen.T + _DAILY_RIDGE * np.eye(len(waves)), seen @ line[known])
     return weights
 
 
 def key_levels(series: Series) -> Floats:
-    """Each key's mean in each column, drawn toward the mean over all keys, which is the last entry."""
-    keys, key_of_row = len(series.timeline.keys), series.timeline.key_of_row
+    """Each key's mean in each column, as [column, key]. One more entry, the last, is the mean over all keys."""
+    keys = len(series.timeline.keys)
     levels = np.zeros((len(series.values), keys + 1))
-    for level, line in zip(levels, series.values, strict=True):
+    for column, line in enumerate(series.values):
         known = ~np.isnan(line)
-        level[-1] = line[known].mean() if known.any() else np.nan
-        total, count = (np.bincount(key_of_row[known], weights, keys) for weights in (line[known], None))
-        level[:-1] = (total + 0.1 * level[-1]) / (count + 0.1)
+        key = series.timeline.key_of_row[known]
+        pooled = line[known].mean() if known.any() else np.nan
+        total = np.bincount(key, weights=line[known], minlength=keys)
+        count = np.bincount(key, minlength=keys)
+        levels[column, :-1] = (total + _POOLED_WEIGHT * pooled) / (count + _POOLED_WEIGHT)
+        levels[column, -1] = pooled
     return levels
 
 
@@ -146,5 +191,6 @@ def level_of_row(series: Series, positions: dict[str, int]) -> Ints:
 
 
 def _resolution(values: Floats) -> Floats:
+    """Each line's median distance between its distinct values."""
     steps = (np.diff(np.unique(line[~np.isnan(line)])) for line in values)
     return np.array([np.median(step) if len(step) else 0.0 for step in steps])

@@ -162,7 +162,7 @@ def _outside(track: Track, values: Floats, habits: Habits) -> Spans:
     low, high = (habits.low - margin)[track.column], (habits.high + margin)[track.column]
     spans = Spans.of_runs(track, (values < low) | (values > high)).short()
     column, ends = spans.column, values[[spans.first, spans.stop - 1]]
-    jump = np.fmin.reduce(np.abs([*spans.jumps(values), *(ends - spans.firm_banks(values))]))
+    jump = np.fmin.reduce(np.abs([*spans.jumps(values), *(ends - spans.median_neighbours(values))]))
     # With no bank in sight, there is only the distance to go by.
     beyond = distance_outside(values[spans.positions], low[spans.positions], high[spans.positions])
     jump = np.where(np.isnan(jump), spans.each(np.minimum, beyond) / 10, jump)
