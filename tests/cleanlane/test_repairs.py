@@ -3,16 +3,20 @@
 import io
 from html.parser import HTMLParser
 
+import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
 
 import cleanlane
 from cleanlane.lane.numbers import arrange
-from cleanlane.steps.learned.judge import FaultByTrees
-from cleanlane.steps.learned.refill import FillByTrees
+from cleanlane.steps import FaultByTrees, FillByTrees
+from cleanlane.steps.learned.candidate_features import describe_candidates
+from cleanlane.steps.learned.candidates import CandidateKind
+from cleanlane.steps.learned.gap_features import describe_gaps
 from cleanlane.tables.frames import FrameTable
 from cleanlane.tuning.sample import Sample
+from cleanlane.workspace.plain import to_plain
 
 
 @pytest.fixture(scope="module")
@@ -26,8 +30,71 @@ def later(frame, stream):
 
 
 @pytest.fixture(scope="module")
-def judge(good):
-    return FaultByTrees(), FaultByTrees(effort=200_000).fit(good)
+def detector(good):
+    return FaultByTrees(effort=200_000).fit(good)
+
+
+@pytest.fixture(scope="module")
+def corrector(good):
+    return FillByTrees().fit(good)
+
+
+# Saved trees find a feature by its place, so these may never be reordered.
+DETECTOR_FEATURES = """
+    column gain_against_rivals gain_per_reading_against_rivals gain gain_over_noise gain_over_energy_left
+    gain_per_reading surprise_ratio jump jump_over_moves jump_over_repaired_jump jump_over_roughness jump_symmetry
+    trailing_zeros below_range above_range stuck_length kind log_factor energy repaired_energy repaired_surprise
+    repair_size repaired_jump signed_repair_size from_reference repaired_from_reference roughness repaired_roughness
+    reference_roughness level repaired_level level_gain repaired_outside_range from_peers repaired_from_peers
+    noise_around moves_around length lacking_neighbours gap_to_neighbours neighbour_error resting_values
+    starts_at_zero usual_decimals others_move_at_start others_move_at_end others_repeat others_refilled
+"""
+FILL_FEATURES = """
+    column rows_since rows_until depth width time_of_day standard_estimate estimate others_missing partner_1_missing
+    line nearer_neighbour by_peers as_day_before as_day_after before after second_before third_before second_after
+    third_after day_before day_after partner_1_bend partner_2_bend partner_3_bend partner_4_bend partner_1_value
+    partner_2_value partner_3_value partner_4_value partner_1_next_step partner_1_last_step blend
+"""
+
+
+def stored_model(state):
+    """The trees of a fitted state, as LightGBM reads them from its saved form."""
+    arrays = {}
+    saved = to_plain(state, arrays)
+    return lightgbm.Booster(model_str=arrays[saved["trees"]["text"]["array"]].tobytes().decode())
+
+
+def test_the_detectors_features_have_names_that_match_the_matrix_and_are_stored(detector, later):
+    values = later.values.copy()
+    values[4, 200:205] *= 10
+    described = describe_candidates(later.with_values(values), detector.model, detector.habits)
+    features = pd.DataFrame(described.features.values, columns=described.features.names)
+    assert list(features) == DETECTOR_FEATURES.split() == stored_model(detector).feature_name()
+
+    (slip,) = features.query(f"column == 4 and length == 5 and kind == {CandidateKind.SLIP.value}").itertuples()
+    assert (slip.log_factor, slip.lacking_neighbours, slip.gap_to_neighbours) == (1, 0, 1)
+    assert slip.above_range == pytest.approx((values[4].max() - detector.habits.high[4]) / detector.habits.sigma[4])
+
+    constraints = stored_model(detector).dump_model()["monotone_constraints"]
+    rising = features.columns[np.flatnonzero(constraints)]
+    assert list(rising) == list(features.loc[:, "gain_against_rivals":"stuck_length"])
+
+
+def test_the_fills_features_have_names_that_match_the_matrix_and_are_stored(corrector, later):
+    values = later.values.copy()
+    values[2, 100:103] = np.nan
+    gaps = describe_gaps(later.with_values(values), corrector.guide)
+    matrix = gaps.features_with(gaps.blended(corrector.blend))
+    features = pd.DataFrame(matrix.values, columns=matrix.names)
+    assert list(features) == FILL_FEATURES.split() == stored_model(corrector).feature_name()
+
+    assert features[["column", "rows_since", "rows_until", "depth", "width"]].to_numpy().tolist() == [
+        [2, 1, 3, 1, 4],
+        [2, 2, 2, 2, 4],
+        [2, 3, 1, 1, 4],
+    ]
+    for name, row in {"third_before": 97, "before": 99, "after": 103, "second_after": 104}.items():
+        np.testing.assert_allclose((features[name] + features.estimate) * corrector.guide.sigma[2], values[2, row])
 
 
 @pytest.mark.parametrize(
@@ -39,10 +106,14 @@ def judge(good):
         ("erratic", lambda true, sigma: (true + 2 * sigma * np.resize([1, -1, 0.7, -1.2], len(true))).round(1), False),
     ],
 )
-def test_the_trees_name_a_fault_that_lasts_and_undo_it_where_they_can(judge, later, stream, reason, spoil, is_undone):
-    (step, state), run, values = judge, slice(200, 220), later.values.copy()
+def test_the_trees_name_a_fault_that_lasts_and_undo_it_where_they_can(
+    detector, later, stream, reason, spoil, is_undone
+):
+    step = FaultByTrees()
+    run = slice(200, 220)
+    values = later.values.copy()
     values[4, run] = spoil(values[4, run], stream.sigma[4])
-    mended, why = step.explain(later.with_values(values), state)
+    mended, why = step.explain(later.with_values(values), detector)
     assert step.reasons[np.bincount(why[4, run]).argmax()] == reason
     if is_undone:
         np.testing.assert_allclose(mended[4, run], later.values[4, run], atol=0.3 * stream.sigma[4])
@@ -51,17 +122,20 @@ def test_the_trees_name_a_fault_that_lasts_and_undo_it_where_they_can(judge, lat
     assert np.count_nonzero(mended != values) <= 25
 
 
-def test_a_gap_is_filled_better_beside_other_sensors_that_read_the_same_weather(good, later):
-    state, rows = FillByTrees().fit(good), np.flatnonzero(later.timeline.key_of_row == 0)
-    gapped = later.values.copy()
-    gapped[:, rows[rows % 50 >= 25]] = np.nan
-    gapped = later.with_values(gapped)
-    together, alone = FillByTrees().apply(gapped, state)[2, rows], FillByTrees().apply(gapped.take(rows), state)[2]
-    assert np.abs(together - later.values[2, rows]).mean() < 0.7 * np.abs(alone - later.values[2, rows]).mean()
+def test_a_gap_is_filled_better_beside_other_sensors_that_read_the_same_weather(corrector, later):
+    rows = np.flatnonzero(later.timeline.key_of_row == 0)
+    values = later.values.copy()
+    values[:, rows[rows % 50 >= 25]] = np.nan
+    gapped = later.with_values(values)
+    together = FillByTrees().apply(gapped, corrector)[2, rows]
+    alone = FillByTrees().apply(gapped.take(rows), corrector)[2]
+    truth = later.values[2, rows]
+    assert np.abs(together - truth).mean() < 0.7 * np.abs(alone - truth).mean()
 
 
 def test_offsets_in_a_dirty_sample_are_found_and_a_clean_column_is_left_alone(frame, stream):
-    rng, dirty = np.random.default_rng(0), frame[frame.sensor == "station-1"].reset_index(drop=True)
+    rng = np.random.default_rng(0)
+    dirty = frame[frame.sensor == "station-1"].reset_index(drop=True)
     is_offset = dirty.index % 700 >= 680
     dirty.loc[is_offset, "pm10"] += rng.integers(25, 50, 5).repeat(20)
     dirty.loc[rng.random(len(dirty)) < 0.01, "pm10"] *= 1000
@@ -76,36 +150,42 @@ def hours(**columns):
     return pd.DataFrame(columns).assign(time=lambda f: pd.date_range("2025-01-01", periods=len(f), freq="h"))
 
 
-def test_a_failing_probe_is_caught_though_its_fits_fill_an_eighth_of_the_sample():
+def test_a_failing_probe_is_caught_though_its_failures_fill_an_eighth_of_the_sample():
     rng = np.random.default_rng(0)
-    sound, is_fit = (np.sin(np.arange(4000) / 150) + rng.normal(0, 0.005, 4000)).round(3), np.arange(4000) % 320 >= 280
-    sample = hours(probe=np.where(is_fit, -rng.uniform(30, 100, 4000).round(3), sound))
+    sound = (np.sin(np.arange(4000) / 150) + rng.normal(0, 0.005, 4000)).round(3)
+    is_failing = np.arange(4000) % 320 >= 280
+    sample = hours(probe=np.where(is_failing, -rng.uniform(30, 100, 4000).round(3), sound))
     cleaner = cleanlane.tune(sample, budget=0.5)
     for lane in ("fast", "thorough"):
         cleaned = cleaner.clean(sample, lane).rows.probe
-        assert (cleaned[is_fit] > -2).all()
-        assert (cleaned[~is_fit] == sound[~is_fit]).mean() > 0.99
+        assert (cleaned[is_failing] > -2).all()
+        assert (cleaned[~is_failing] == sound[~is_failing]).mean() > 0.99
 
 
 def test_a_machine_that_runs_an_eighth_of_the_time_is_no_failing_probe():
-    rng, is_on = np.random.default_rng(0), np.arange(4000) % 320 >= 280
+    rng = np.random.default_rng(0)
+    is_on = np.arange(4000) % 320 >= 280
     sample = hours(power=np.where(is_on, rng.normal(900, 5, 4000), rng.normal(3, 0.05, 4000)).round(2))
     cleaner = cleanlane.tune(sample, budget=0.5)
     assert [len(cleaner.clean(sample, lane).changes) for lane in ("fast", "thorough")] == [0, 0]
 
 
 def test_the_trees_spare_a_storm_that_is_heavier_than_any_in_the_sample(good):
-    rng, values = np.random.default_rng(0), good.values.copy()
+    rng = np.random.default_rng(0)
+    values = good.values.copy()
     values[3] = np.where(np.arange(len(good)) % 90 < 4, rng.exponential(1, len(good)), 0).round(1)
-    state, storm = FaultByTrees().fit(good.with_values(values)), [2.1, 30.5, 18.0, 41.2, 0.3]
-    values[3, 500:505], values[3, 600] = storm, -4
-    judged = FaultByTrees().apply(good.with_values(values), state)[3]
-    assert judged[500:505].tolist() == storm
-    assert judged[600] != -4
+    state = FaultByTrees().fit(good.with_values(values))
+    storm = [2.1, 30.5, 18.0, 41.2, 0.3]
+    values[3, 500:505] = storm
+    values[3, 600] = -4
+    result = FaultByTrees().apply(good.with_values(values), state)[3]
+    assert result[500:505].tolist() == storm
+    assert result[600] != -4
 
 
 def test_each_kind_of_column_gets_its_own_fill():
-    rng, rows = np.random.default_rng(0), np.arange(3000)
+    rng = np.random.default_rng(0)
+    rows = np.arange(3000)
     held = {
         "total": rows * 3,
         "heading": rows * 37.0 % 360,
@@ -125,22 +205,29 @@ def test_each_kind_of_column_gets_its_own_fill():
 
 @pytest.mark.parametrize("lane", ["fast", "thorough"])
 def test_confidence_is_how_often_such_a_repair_is_right(cleaner, stream, batches, lane):
-    lines, said, right = {c.name: line for line, c in enumerate(stream.schema.measurements)}, [], []
+    lines = {column.name: line for line, column in enumerate(stream.schema.measurements)}
+    confidence = []
+    is_right = []
     for batch in batches[:20]:
         log = cleaner.clean(pd.read_csv(io.BytesIO(batch.body)), lane).changes.dropna(subset="new")
         line = log.column.map(lines)
-        said += log.confidence.tolist()
-        before, after = (np.abs(cells - batch.truth[line, log.row]) for cells in (log.old.astype(float), log.new))
-        right += ((after <= stream.sigma[line] / 4) & ~(before <= after)).tolist()
-    said, right = np.array(said), np.array(right)
-    for half in (said > np.median(said), said <= np.median(said)):
-        assert said[half].mean() == pytest.approx(right[half].mean(), abs=0.1)
-    assert right[said > np.median(said)].mean() > right[said <= np.median(said)].mean() + 0.05
+        truth = batch.truth[line, log.row]
+        error_before = np.abs(log.old.astype(float) - truth)
+        error_after = np.abs(log.new - truth)
+        confidence += log.confidence.tolist()
+        is_right += ((error_after <= stream.sigma[line] / 4) & ~(error_before <= error_after)).tolist()
+    confidence = np.array(confidence)
+    is_right = np.array(is_right)
+    is_sure = confidence > np.median(confidence)
+    for half in (is_sure, ~is_sure):
+        assert confidence[half].mean() == pytest.approx(is_right[half].mean(), abs=0.1)
+    assert is_right[is_sure].mean() > is_right[~is_sure].mean() + 0.05
 
 
 def test_flagging_logs_the_same_repairs_and_makes_none(cleaner, batches):
     dirty = pd.read_csv(io.BytesIO(batches[0].body))
-    repaired, flagged = cleaner.clean(dirty), cleaner.clean(dirty, flag_only=True)
+    repaired = cleaner.clean(dirty)
+    flagged = cleaner.clean(dirty, flag_only=True)
     pd.testing.assert_frame_equal(flagged.rows, dirty)
     as_they_came = repaired.changes.flag.mask(repaired.changes.flag == "repaired", "suspect")
     flags = as_they_came.mask(repaired.changes.fault == "missing", "missing")
@@ -149,8 +236,11 @@ def test_flagging_logs_the_same_repairs_and_makes_none(cleaner, batches):
 
 def test_the_report_has_its_tables_and_pictures_and_keeps_text_as_text(frame, tmp_path):
     cleanlane.tune(frame[:3000].rename(columns=lambda name: name.replace("pm", "<script>")), budget=0.1).save(tmp_path)
-    tags, words, parser = [], [], HTMLParser()
-    parser.handle_starttag, parser.handle_data = lambda tag, _: tags.append(tag), words.append
+    tags = []
+    words = []
+    parser = HTMLParser()
+    parser.handle_starttag = lambda tag, _: tags.append(tag)
+    parser.handle_data = words.append
     parser.feed((tmp_path / "report-readings.html").read_text())
     assert tags.count("script") == 0
     assert {"Lanes", "Error left by kind of planted fault", "Columns"} <= set(words)

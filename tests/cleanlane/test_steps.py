@@ -18,6 +18,7 @@ from cleanlane.steps.units import Offset, UnitSlip
 from cleanlane.workspace.plain import from_plain, to_plain
 
 nan = np.nan
+STEPS_FOR_STREAMS = [name for name, step in STEPS.items() if issubclass(step, Step) and step.for_streams]
 
 
 def series_of(*lines, times=None):
@@ -36,11 +37,10 @@ def dirty(good, stream):
     return good.with_values(plant(good, stream.sigma, np.ones(8, dtype=int), np.random.default_rng(1)).values)
 
 
-@pytest.fixture(
-    scope="module", params=[s for s in STEPS.values() if issubclass(s, Step) and s.for_streams], ids=lambda s: s.name
-)
+@pytest.fixture(scope="module", params=STEPS_FOR_STREAMS)
 def fitted(request, good):
-    return request.param(), request.param().fit(good)
+    step = STEPS[request.param]()
+    return step, step.fit(good)
 
 
 def test_a_step_changes_dirty_data_but_not_its_input(fitted, dirty):
@@ -60,7 +60,8 @@ def test_a_step_leaves_good_data_alone(fitted, good):
 
 def test_a_fill_fills_every_gap_and_nothing_else_while_a_check_fills_none(fitted, dirty):
     step, state = fitted
-    result, gap = step.apply(dirty, state), np.isnan(dirty.values)
+    result = step.apply(dirty, state)
+    gap = np.isnan(dirty.values)
     assert (np.isnan(result[gap]) != step.fills).all()
     assert (result[~gap] == dirty.values[~gap]).all() == step.fills
 
@@ -94,7 +95,8 @@ def test_a_step_takes_any_batch(fitted, good, rows, value):
 
 def test_a_step_fits_a_poor_sample_and_takes_settings_by_column(fitted):
     poor = series_of([1] * 30, [nan] * 30, [*range(29), nan])
-    step = type(fitted[0])(**{name: (span.high, span.low, span.low) for name, span in fitted[0].ranges().items()})
+    step, _ = fitted
+    step = replace(step, **{name: (span.high, span.low, span.low) for name, span in step.ranges().items()})
     assert step.apply(poor, step.fit(poor))[0].tolist() == [1] * 30
 
 
@@ -153,4 +155,5 @@ def test_the_model_fills_a_gap_from_another_column():
 def test_the_model_finds_a_value_that_is_plausible_in_its_own_column():
     truth = twins(1)
     spoiled = truth.with_values(truth.changed(np.array([100]), truth.values[0, 100] + 1))
-    assert np.nonzero(np.isnan(OutlierByModel().apply(spoiled, OutlierByModel().fit(twins(0)))))[1].tolist() == [100]
+    _, blanked_rows = np.nonzero(np.isnan(OutlierByModel().apply(spoiled, OutlierByModel().fit(twins(0)))))
+    assert blanked_rows.tolist() == [100]

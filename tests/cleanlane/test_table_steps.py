@@ -33,12 +33,16 @@ def table(orders):
 
 @pytest.fixture(scope="module", params=[name for name in OWN_STEPS if "trees" not in name])
 def fitted(request, table):
-    return (step := STEPS[request.param]()), step.learn(table)
+    step = STEPS[request.param]()
+    return step, step.learn(table)
 
 
 def test_a_step_leaves_its_input_alone_and_does_the_same_after_saving(fitted, table):
-    (step, state), before, arrays = fitted, copy.deepcopy(table), {}
-    trained, result = step.train(table, state), step.transform(table, state)
+    step, state = fitted
+    before = copy.deepcopy(table)
+    arrays = {}
+    trained = step.train(table, state)
+    result = step.transform(table, state)
     assert table.is_same(before)
     assert (trained.names, list(trained.texts), len(trained.labels)) == (result.names, list(result.texts), len(trained))
     settings, learned = json.loads(json.dumps([to_plain(step, arrays), to_plain(state, arrays)]))
@@ -57,23 +61,25 @@ def test_a_step_keeps_every_row_that_is_to_be_predicted_and_needs_no_target_for_
         assert step.stage > Stage.REPAIR or (result.names, list(result.texts)) == (rows.names, list(rows.texts))
 
 
-def test_a_milder_setting_changes_no_more(fitted, table):
-    def changed(step):
-        after = step.train(table, step.learn(table))
-        if (len(after), after.names) != (len(table), table.names):
-            return len(table) - len(after) + len(table.texts) - len(after.texts)
-        cells = np.nan_to_num(after.numbers) != np.nan_to_num(table.numbers)
-        return (
-            cells.sum()
-            + (after.labels != table.labels).sum()
-            + sum(len(c.differs(after.texts[n])) for n, c in table.texts.items())
-        )
+def count_changes(step, table):
+    """The rows and columns that a step takes away; or if it takes none, the cells and labels that it changes."""
+    result = after(step, table)
+    if (len(result), result.names) != (len(table), table.names):
+        return len(table) - len(result) + len(table.texts) - len(result.texts)
+    changed_numbers = np.count_nonzero(np.nan_to_num(result.numbers) != np.nan_to_num(table.numbers))
+    changed_labels = np.count_nonzero(result.labels != table.labels)
+    changed_words = sum(len(column.differs(result.texts[name])) for name, column in table.texts.items())
+    return changed_numbers + changed_labels + changed_words
 
-    for name, span in fitted[0].ranges().items():
+
+def test_a_milder_setting_changes_no_more(fitted, table):
+    step, _ = fitted
+    for name, span in step.ranges().items():
         if span.milder:
-            harsh, mild = (replace(fitted[0], **{name: value}) for value in (span.low, span.high)[:: span.milder])
+            lowest, highest = replace(step, **{name: span.low}), replace(step, **{name: span.high})
+            harsh, mild = (lowest, highest) if span.milder > 0 else (highest, lowest)
             assert mild.is_milder_than(harsh) and not harsh.is_milder_than(mild)
-            assert changed(mild) <= changed(harsh)
+            assert count_changes(mild, table) <= count_changes(harsh, table)
 
 
 @pytest.mark.parametrize("name", OWN_STEPS)
@@ -83,8 +89,15 @@ def test_a_step_is_in_the_manual_and_can_be_imported(name):
 
 
 def numbers(*lines, target=None, classes=2):
-    values, target = np.array(lines, dtype=float), None if target is None else np.array(target, dtype=float)
-    return Dataset([f"c{n}" for n in range(len(values))], values, len(values), {}, None, target, classes)
+    return Dataset(
+        names=[f"c{number}" for number in range(len(lines))],
+        numbers=np.array(lines, dtype=float),
+        measurements=len(lines),
+        texts={},
+        times=None,
+        target=None if target is None else np.array(target, dtype=float),
+        classes=classes,
+    )
 
 
 def after(step, table):
@@ -134,28 +147,27 @@ def test_dbscan_drops_the_rows_that_scikit_learn_calls_noise():
     assert after(steps.Dbscan(), table).labels.tolist() == kept.tolist()
 
 
-def test_classes_are_evened_out_and_labels_doubted():
+@pytest.mark.parametrize(
+    ("step", "sizes"),
+    [
+        (steps.Smote(more=1), [60, 40]),
+        (steps.Smote(more=5), [60, 60]),
+        (steps.UnderSample(share=0.5), [30, 20]),
+        (steps.TomekLinks(), [59, 20]),
+        (steps.Abstain(), [60, 19]),
+        (steps.FlipLabels(), [61, 19]),
+    ],
+)
+def test_classes_are_balanced_and_a_wrong_label_is_found(step, sizes):
     table = numbers([*np.linspace(0, 1, 60), *np.linspace(2, 3, 19), 0.0501], target=[0] * 60 + [1] * 20)
-
-    def sizes(step):
-        return np.bincount(after(step, table).labels.astype(int)).tolist()
-
-    assert [sizes(steps.Smote(1)), sizes(steps.Smote(5)), sizes(steps.UnderSample(0.5))] == [
-        [60, 40],
-        [60, 60],
-        [30, 20],
-    ]
-    assert [sizes(steps.TomekLinks()), sizes(steps.Abstain()), sizes(steps.FlipLabels())] == [
-        [59, 20],
-        [60, 19],
-        [61, 19],
-    ]
+    assert np.bincount(after(step, table).labels.astype(int)).tolist() == sizes
 
 
 def texts(target=None, **columns):
     rows = len(next(iter(columns.values())))
+    words = {name: Words.read(cells) for name, cells in columns.items()}
     return Dataset(
-        [], np.empty((0, rows)), 0, {name: Words.read(cells) for name, cells in columns.items()}, None, target, 2
+        names=[], numbers=np.empty((0, rows)), measurements=0, texts=words, times=None, target=target, classes=2
     )
 
 
@@ -190,16 +202,18 @@ def test_a_step_for_text_by_hand(step, given, expected):
 
 
 def test_a_dependency_repairs_but_does_not_erase_a_rare_state_or_overrule_news():
-    sensor, site = ["a"] * 30 + ["b"] * 30, ["north"] * 29 + [None] + ["south"] * 28 + ["north", "soutx"]
+    sensor = ["a"] * 30 + ["b"] * 30
+    site = ["north"] * 29 + [None] + ["south"] * 28 + ["north", "soutx"]
     table = texts(sensor=sensor, site=site, state=["fine"] * 59 + ["alarm"])
     repaired = after(steps.FillByDependency(), table).texts
-    assert (repaired["site"].cells(), repaired["state"].cells()[-1]) == (
-        ["north"] * 30 + ["south"] * 28 + ["north", "south"],
-        "alarm",
-    )
-    witnessed = texts(sensor=sensor, site=site, serial=[name * 2 for name in sensor])
-    assert after(steps.FillByDependency(), witnessed).texts["site"].cells()[-2] == "south"
-    assert after(steps.FillByDependency(overrules=False), witnessed).texts["site"].cells()[-2:] == ["north", "south"]
+    assert repaired["site"].cells() == ["north"] * 30 + ["south"] * 28 + ["north", "south"]
+    assert repaired["state"].cells()[-1] == "alarm"
+    with_a_third_column = texts(sensor=sensor, site=site, serial=[name * 2 for name in sensor])
+    assert after(steps.FillByDependency(), with_a_third_column).texts["site"].cells()[-2] == "south"
+    assert after(steps.FillByDependency(overrules=False), with_a_third_column).texts["site"].cells()[-2:] == [
+        "north",
+        "south",
+    ]
     assert after(steps.FillByDependency(declared=(("sensor", "site"),)), table).texts["site"].cells()[-2] == "south"
 
 

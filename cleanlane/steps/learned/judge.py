@@ -1,4 +1,4 @@
-"""Finding faults by boosted trees that have learned to tell planted ones from the sample's real events."""
+"""The learned detector: boosted trees that tell planted faults from the sample's real events."""
 
 from dataclasses import dataclass
 
@@ -7,81 +7,117 @@ import numpy as np
 from cleanlane.arrays import Floats, Ints
 from cleanlane.steps.base import PerColumn, Step, by_column, tunable
 from cleanlane.steps.learned.autoregression import Autoregression
-from cleanlane.steps.learned.evidence import examine
-from cleanlane.steps.learned.lessons import Lesson, learn
-from cleanlane.steps.learned.rehearsal import rehearsals
-from cleanlane.steps.learned.suspects import Fault, Habits, Suspects
+from cleanlane.steps.learned.candidate_features import describe_candidates
+from cleanlane.steps.learned.candidates import CandidateKind, Candidates
+from cleanlane.steps.learned.folds import folds
+from cleanlane.steps.learned.norms import Norms
+from cleanlane.steps.learned.training import TrainingSet, train_detector
 from cleanlane.steps.learned.trees import Trees
 from cleanlane.steps.scope import Uses
 from cleanlane.steps.series import Series
 from cleanlane.steps.units import LOOKBACK
 
-_PREFERENCE = np.array([1, 1, 0.9, 2, 1.3])  # by `Fault`: undoing one recovers the readings, so it beats a refill
-_TOO_SMALL_TO_MEND, _COST_OF_TOUCHING = 0.01, 0.15  # in standard deviations
+# By `CandidateKind`, for candidates that overlap. Undoing a fault recovers the readings, and a fill does not.
+_PREFERENCE = np.array([1, 1, 0.9, 2, 1.3])
+_TOO_SMALL_TO_REPAIR = 0.01  # σ
+_COST_OF_A_FALSE_ALARM = 0.15  # σ, beside the error that it adds
+
 _LONGEST_BURST = 7  # readings
+_RANGES_FOR_A_BURST = 10  # how far a burst may exceed the sample's range
+_FAIRLY_SURE = 0.8
+_VERY_SURE = 0.98
+_NEVER = 1.0  # a certainty that no candidate reaches
 
 
 @dataclass(frozen=True)
-class Court:
+class Detector:
+    """What `FaultByTrees` learns."""
+
     model: Autoregression
-    habits: Habits
+    habits: Norms  # workspaces store it under this name
     trees: Trees
 
 
 @dataclass(frozen=True)
-class FaultByTrees(Step[Court]):
-    """Blank spikes, stuck runs and bursts of noise, and undo slips and offsets, where the trees are `certainty` sure.
+class FaultByTrees(Step[Detector]):
+    """Blank spikes, stuck runs and bursts of noise, and undo slips and offsets, where boosted trees find them.
 
-    They learn from faults that are planted in about `effort` cells.
+    The trees give each candidate the chance p that its repair is right. With s the size of that repair in σ, less 0.01
+    and at most 1, it is made if p / (1 − p) > certainty / (1 − certainty) × (s + 0.15) / s. So a small repair needs a
+    higher chance than a large one.
+
+    Parameters:
+        certainty: a chance, from 0 to 1.
+        effort: about how many cells of training data to plant faults in.
     """
 
     name = "fault_by_trees"
     reason = "suspect"
     uses = Uses.KEY | Uses.TIME | Uses.MEASUREMENTS
     for_tables = False
-    reasons = ("spike", "stuck", "erratic", "slip of unit", "offset")
+    reasons = ("spike", "stuck", "erratic", "slip of unit", "offset")  # by `CandidateKind`
     is_rule = False
 
     certainty: PerColumn = tunable(0.6, low=0.6, high=0.98)
     effort: int = 100_000
 
-    def fit(self, series: Series) -> Court:
-        lessons = [Lesson.of(part) for part in rehearsals(series, self.effort, np.random.default_rng(0))]
-        return Court(Autoregression.fit(series), Habits.of(series), learn(lessons))
+    def fit(self, series: Series) -> Detector:
+        training_sets = [TrainingSet.of(fold) for fold in folds(series, self.effort, np.random.default_rng(0))]
+        return Detector(model=Autoregression.fit(series), habits=Norms.of(series), trees=train_detector(training_sets))
 
-    def apply(self, series: Series, state: Court) -> Floats:
+    def apply(self, series: Series, state: Detector) -> Floats:
         return self.explain(series, state)[0]
 
-    def explain(self, series: Series, state: Court) -> tuple[Floats, Ints | None]:
-        suspects, evidence = examine(series, state.model, state.habits)
-        chance, certainty = state.trees.predict(evidence.features), by_column(self.certainty, series)
-        certainty = np.maximum(certainty[suspects.spans.column], _least_certainty(suspects, state.habits))
-        # A change that would mend little is not worth the risk of touching a good reading.
-        size = np.clip(evidence.size - _TOO_SMALL_TO_MEND, 0, 1)
-        guilty = np.flatnonzero(chance * (1 - certainty) * size > (1 - chance) * certainty * (size + _COST_OF_TOUCHING))
-        merit = chance * _PREFERENCE[suspects.fault] * np.sqrt(suspects.spans.lengths)
-        # Where spans overlap, the one that is written last stands.
-        guilty = guilty[np.argsort(merit[guilty])]
-        spans, why = suspects.spans.where(guilty), np.zeros(series.values.shape, dtype=np.int64)
-        cells = spans.track.cells[spans.positions]
-        why.put(cells, suspects.fault[guilty].repeat(spans.lengths))
-        return series.changed(cells, evidence.mended(suspects, guilty)), why
+    def explain(self, series: Series, state: Detector) -> tuple[Floats, Ints | None]:
+        described = describe_candidates(series, state.model, state.habits)
+        candidates = described.candidates
+        chance = state.trees.predict(described.features)
+        certainty = by_column(self.certainty, series)[candidates.spans.column]
+        certainty = np.maximum(certainty, _least_certainty(candidates, state.habits))
+        size = np.clip(described.repairs.size - _TOO_SMALL_TO_REPAIR, 0, 1)
+        benefit = chance * (1 - certainty) * size
+        risk = (1 - chance) * certainty * (size + _COST_OF_A_FALSE_ALARM)
+        faults = np.flatnonzero(benefit > risk)
 
-    def lookback(self, state: Court) -> int:
+        # Where faults overlap, the one with the highest priority is written last, and so stands.
+        priority = chance * _PREFERENCE[candidates.kind] * np.sqrt(candidates.spans.lengths)
+        faults = faults[np.argsort(priority[faults])]
+        spans = candidates.spans.where(faults)
+        cells = spans.track.cells[spans.positions]
+        reasons = np.zeros(series.values.shape, dtype=np.int64)
+        reasons.put(cells, candidates.kind[faults].repeat(spans.lengths))
+        return series.changed(cells, described.repairs.applied(candidates, faults)), reasons
+
+    def lookback(self, state: Detector) -> int:
         return max(int(state.model.lags[-1]), LOOKBACK)
 
 
-def _least_certainty(suspects: Suspects, habits: Habits) -> Floats:
-    """A shower looks like a spike, and a lamp that is off for lunch like an offset.
+def _least_certainty(candidates: Candidates, norms: Norms) -> Floats:
+    """The certainty that each candidate needs, whatever the setting is. It is 0 in most columns.
 
-    Such events are too rare to count for much in F, but they are what the column is for. So a burst is believed
-    outright, unless it stands alone, is flat, or could not be.
+    A shower looks like a spike, and a lamp that is off for lunch looks like an offset. Such events are too rare to
+    count for much in F, but they are what the column is for.
     """
-    spans, values, fault = suspects.spans, suspects.values, suspects.fault
-    column, (least, most) = spans.column, (spans.each(end, values[spans.positions]) for end in (np.minimum, np.maximum))
-    low, high, is_short = habits.low[column], habits.high[column], spans.lengths <= _LONGEST_BURST
-    is_possible = (least >= low) & (most <= high + 10 * (high - low))
-    is_alone = (np.array(spans.banks(values))[:, :, None] == habits.rests[column]).any(axis=2).all(axis=0)
-    of_burst = np.where((least == most) & ~is_short, 0.8, np.where(is_alone & (spans.lengths == 1), 0.98, 1))
-    of_switch = np.where((fault == Fault.OFFSET) | is_short & (fault != Fault.SLIP), 0.98, 0)
-    return np.where(habits.resting[column], of_burst * is_possible, of_switch * habits.switched[column])
+    column = candidates.spans.column
+    kind = candidates.kind
+    is_short = candidates.spans.lengths <= _LONGEST_BURST
+    may_be_a_switch = (kind == CandidateKind.OFFSET) | (is_short & (kind != CandidateKind.SLIP))
+    if_not_resting = np.where(norms.switched[column] & may_be_a_switch, _VERY_SURE, 0.0)
+    return np.where(norms.resting[column], _least_certainty_of_bursts(candidates, norms), if_not_resting)
+
+
+def _least_certainty_of_bursts(candidates: Candidates, norms: Norms) -> Floats:
+    """For a column that is mostly at rest. A burst is kept, unless it is impossible, long and flat, or one reading."""
+    spans = candidates.spans
+    readings = candidates.values[spans.positions]
+    least, most = spans.each(np.minimum, readings), spans.each(np.maximum, readings)
+    low, high = norms.low[spans.column], norms.high[spans.column]
+    is_possible = (least >= low) & (most <= high + _RANGES_FOR_A_BURST * (high - low))
+    is_long_and_flat = (least == most) & (spans.lengths > _LONGEST_BURST)
+    neighbours = np.array(spans.banks(candidates.values))
+    is_between_rests = (neighbours[:, :, None] == norms.rests[spans.column]).any(axis=2).all(axis=0)
+    certainty = np.full(len(spans), _NEVER)
+    certainty[is_between_rests & (spans.lengths == 1)] = _VERY_SURE
+    certainty[is_long_and_flat] = _FAIRLY_SURE
+    certainty[~is_possible] = 0
+    return certainty

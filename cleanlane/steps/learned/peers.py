@@ -14,13 +14,15 @@ def peer_values(standard: Series) -> Floats | None:
     timeline = standard.timeline
     if timeline.interval is None or len(timeline.keys) < 2:
         return None
-    moments, moment = np.unique(np.round(timeline.times / timeline.interval), return_inverse=True)
-    visits, visit = np.unique(moment * len(timeline.keys) + timeline.key_of_row, return_inverse=True)
-    if len(visits) == len(moments):
+    # A tick is a time rounded to the interval. A group is the rows of one key at one tick.
+    ticks, tick = np.unique(np.round(timeline.times / timeline.interval), return_inverse=True)
+    groups, group = np.unique(tick * len(timeline.keys) + timeline.key_of_row, return_inverse=True)
+    if len(groups) == len(ticks):
         return None
 
     def over_others(line: Floats) -> Floats:
-        return np.subtract(np.bincount(moment, line)[moment], np.bincount(visit, line)[visit], dtype=np.float64)
+        """For each row, the sum over the other keys at its tick."""
+        return np.subtract(np.bincount(tick, line)[tick], np.bincount(group, line)[group], dtype=np.float64)
 
     known = ~np.isnan(standard.values)
     total = np.array([over_others(line) for line in np.where(known, standard.values, 0.0)])

@@ -1,4 +1,4 @@
-"""A series with its most doubtful cells refilled by the autoregression: what suspects are measured against."""
+"""The reference for candidates: a series with its most doubtful cells refilled by the autoregression."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -11,52 +11,68 @@ from cleanlane.steps.learned.peers import peer_values
 from cleanlane.steps.series import Series
 from cleanlane.steps.spans import LONGEST
 
-_PULLED = 4.5  # standard deviations
+_LEAST_SCORE = 4.5  # standard deviations; chance rarely gives as much, even in thousands of runs
+_SHORTEST_RUN = 4  # readings
+_RIVAL_STARTS = 9  # of the runs that start in so many adjacent rows, only the best is taken
 
 
 @dataclass(frozen=True)
 class Reference:
-    """The series as it was given, and the matrices that describe it without those cells."""
+    """The series as it was given, and matrices of the same shape that describe the reference."""
 
     given: Series
     model: Autoregression
     is_refilled: Mask
-    values: Floats
-    expected: Floats  # this and the rest: in the model's own terms
-    standard: Floats
-    pull: Floats
+    values: Floats  # in the columns' units
+    expected: Floats  # see `Scaling.expected`
+    standard: Floats  # the values as standard values
+    pull: Floats  # see `Autoregression.pull`
     noise: Floats
-    peers: Floats | None
+    peers: Floats | None  # the other sensors' mean standard value
 
     @classmethod
     def of(cls, series: Series, doubted: Ints, model: Autoregression) -> Self:
-        """Refill the doubted cells, and the missing ones."""
+        """Refill the `doubted` cells, and the missing ones."""
         expected = model.scaling.expected(series)
         gapped = series.with_values(model.scaling.forward(series.changed(doubted), expected))
         standard = model.complete(gapped)
-        values = model.scaling.backward(standard, expected, np.arange(len(standard))[:, None])
         pull, noise = model.pull(series.with_values(standard))
-        return cls(series, model, np.isnan(gapped.values), values, expected, standard, pull, noise, peer_values(gapped))
+        return cls(
+            given=series,
+            model=model,
+            is_refilled=np.isnan(gapped.values),
+            values=model.scaling.backward(standard, expected, np.arange(len(standard))[:, None]),
+            expected=expected,
+            standard=standard,
+            pull=pull,
+            noise=noise,
+            peers=peer_values(gapped),
+        )
 
     def pulled_runs(self) -> tuple[Ints, Ints]:
-        """The first and last cells of runs that the model pulls one way as a whole.
+        """The first and the last cells of the runs that the model would shift as a whole.
 
-        In a restless column an offset begins with no unusual jump, but the other columns give it away.
+        A run's score is its total pull, over the standard deviation of that total. In a noisy column an offset begins
+        with no unusual jump, but it disagrees with the other columns, and so it scores high.
         """
         from scipy.ndimage import maximum_filter1d
 
-        rows, total = len(self.given), running_total(self.pull)
-        stiffness = self.model.coupling.cumsum(axis=1).cumsum(axis=2).diagonal(axis1=1, axis2=2)
-        room = self.given.timeline.last - np.arange(rows) + 1
-        best, width = np.zeros(self.pull.shape), np.zeros(self.pull.shape, dtype=np.int64)
-        for length in range(4, min(LONGEST, room.max()) + 1):
+        rows = len(self.given)
+        total = running_total(self.pull)
+        variance = self.model.coupling.cumsum(axis=1).cumsum(axis=2).diagonal(axis1=1, axis2=2)  # [column, length - 1]
+        rows_left = self.given.timeline.last - np.arange(rows) + 1
+        # Of the runs that start at each cell.
+        best_score = np.zeros(self.pull.shape)
+        best_length = np.zeros(self.pull.shape, dtype=np.int64)
+        for length in range(_SHORTEST_RUN, min(LONGEST, rows_left.max()) + 1):
             starts = rows - length + 1
             score = np.abs(total[:, length:] - total[:, :starts])
-            score *= (room[:starts] >= length) / np.sqrt(np.maximum(stiffness[:, length - 1, None], 1e-9))
-            np.putmask(width[:, :starts], score > best[:, :starts], length)
-            np.maximum(best[:, :starts], score, out=best[:, :starts])
-        first = np.flatnonzero((best > _PULLED) & (best == maximum_filter1d(best, 9, axis=1)))
-        return first, first + width.take(first) - 1
+            score *= (rows_left[:starts] >= length) / np.sqrt(np.maximum(variance[:, length - 1, None], 1e-9))
+            np.putmask(best_length[:, :starts], score > best_score[:, :starts], length)
+            np.maximum(best_score[:, :starts], score, out=best_score[:, :starts])
+        is_peak = best_score == maximum_filter1d(best_score, _RIVAL_STARTS, axis=1)
+        first = np.flatnonzero((best_score > _LEAST_SCORE) & is_peak)
+        return first, first + best_length.take(first) - 1
 
 
 def running_total(matrix: Floats) -> Floats:

@@ -1,16 +1,21 @@
-"""Boosted trees, kept in LightGBM's own text format."""
+"""Boosted trees, kept in LightGBM's own text format, and the named features that they learn from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cleanlane.arrays import Floats, Mask
+from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.errors import CleanlaneError
 
-_FEWEST_CASES = 200
+NamedFeatures: TypeAlias = dict[str, Floats | Ints | Mask]  # each with one entry for each case
+
+_FEWEST_CASES = 200  # with fewer, trees would learn only noise
+_TOTAL_LEARNING_RATE = 12  # over all rounds, so that fewer rounds take larger steps
+_HIGHEST_LEARNING_RATE = 0.25
 _SETTINGS = {
     "num_leaves": 31,
     "max_bin": 63,
@@ -26,10 +31,44 @@ _SETTINGS = {
 
 
 @dataclass(frozen=True)
-class Trees:
-    """A fitted model. Its first feature is the number of a column. Without cases to learn from, it answers 0."""
+class FeatureMatrix:
+    """Features with their names. The first is always the number of a column, which trees treat as a category."""
 
-    text: NDArray[np.uint8]
+    names: tuple[str, ...]
+    values: Floats  # [case, feature]
+
+    @classmethod
+    def of(cls, features: NamedFeatures) -> Self:
+        """These features, in the order given."""
+        return cls(tuple(features), np.column_stack(list(features.values())))
+
+    @classmethod
+    def empty(cls) -> Self:
+        """No cases and no features."""
+        return cls((), np.empty((0, 0)))
+
+    @classmethod
+    def stacked(cls, parts: Sequence[Self]) -> Self:
+        """The cases of all the parts, which have the same features."""
+        return cls(parts[0].names, np.concatenate([part.values for part in parts]))
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def rows(self, chosen: Mask | Ints) -> Self:
+        """The chosen cases."""
+        return type(self)(self.names, self.values[chosen])
+
+    def beside(self, other: Self) -> Self:
+        """These features followed by the other's, for the same cases."""
+        return type(self)(self.names + other.names, np.hstack([self.values, other.values]))
+
+
+@dataclass(frozen=True)
+class Trees:
+    """A fitted model. Its text lists the names of its features, but it finds each feature by its place."""
+
+    text: NDArray[np.uint8]  # empty if it had too few cases to learn from; it then always answers 0
 
     @classmethod
     def none(cls) -> Self:
@@ -37,37 +76,49 @@ class Trees:
         return cls(np.empty(0, dtype=np.uint8))
 
     @classmethod
-    def classifier(cls, features: Floats, verdicts: Mask, weights: Floats, rising: int, rounds: int) -> Self:
-        """Trees that give a chance. It never falls with any of the `rising` features after the first."""
-        constraints = [int(0 < place <= rising) for place in range(features.shape[1])]
+    def classifier(cls, features: FeatureMatrix, labels: Mask, weights: Floats, rising: int, rounds: int) -> Self:
+        """Trees that give the chance of a true label. It never falls as one of features 1 to `rising` grows."""
+        constraints = [1 if 1 <= place <= rising else 0 for place in range(len(features.names))]
         settings = {"objective": "binary", "monotone_constraints": constraints, "min_data_in_leaf": 15}
-        return cls._fit(features, verdicts.astype(np.float64), weights, settings, rounds)
+        return cls._fit(features, labels.astype(np.float64), weights, settings, rounds)
 
     @classmethod
-    def median(cls, features: Floats, target: Floats, rounds: int) -> Self:
-        """Trees that give a number, with the least absolute error."""
+    def median(cls, features: FeatureMatrix, target: Floats, rounds: int) -> Self:
+        """Trees that predict `target` with the least absolute error."""
         return cls._fit(features, target, None, {"objective": "l1", "min_data_in_leaf": 30}, rounds)
 
     @classmethod
-    def _fit(cls, features: Floats, target: Floats, weights: Floats | None, own: dict[str, Any], rounds: int) -> Self:
+    def _fit(
+        cls, features: FeatureMatrix, target: Floats, weights: Floats | None, settings: dict[str, Any], rounds: int
+    ) -> Self:
         if len(target) < _FEWEST_CASES or np.ptp(target) == 0:
             return cls.none()
-        lightgbm, settings = _library(), _SETTINGS | own | {"learning_rate": min(12 / rounds, 0.25)}
-        cases = lightgbm.Dataset(features, target, weight=weights, categorical_feature=[0], params=settings)
-        return cls(np.frombuffer(lightgbm.train(settings, cases, rounds).model_to_string().encode(), dtype=np.uint8))
+        lightgbm = _lightgbm()
+        learning_rate = min(_TOTAL_LEARNING_RATE / rounds, _HIGHEST_LEARNING_RATE)
+        settings = _SETTINGS | settings | {"learning_rate": learning_rate}
+        cases = lightgbm.Dataset(
+            features.values,
+            target,
+            weight=weights,
+            feature_name=list(features.names),
+            categorical_feature=[0],
+            params=settings,
+        )
+        text = lightgbm.train(settings, cases, rounds).model_to_string()
+        return cls(np.frombuffer(text.encode(), dtype=np.uint8))
 
-    def predict(self, features: Floats) -> Floats:
-        """The answer for each row of features."""
+    def predict(self, features: FeatureMatrix) -> Floats:
+        """The answer for each case."""
         if not (len(self.text) and len(features)):
             return np.zeros(len(features))
-        return self._booster.predict(features, num_threads=1)
+        return self._booster.predict(features.values, num_threads=1)
 
     @cached_property
     def _booster(self) -> Any:
-        return _library().Booster(model_str=self.text.tobytes().decode())
+        return _lightgbm().Booster(model_str=self.text.tobytes().decode())
 
 
-def _library() -> Any:
+def _lightgbm() -> Any:
     try:
         import lightgbm
     except OSError as error:

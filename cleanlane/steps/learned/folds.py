@@ -1,0 +1,71 @@
+"""Folds of the sample for training trees. Each has copies of its rows, cut up as batches are, to plant faults in."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from cleanlane.arrays import Ints
+from cleanlane.steps.series import Series
+from cleanlane.steps.statistics import DAY
+
+_FOLDS = 3
+_ROWS_FITTED = 15_000  # at most, which bounds the time of each fold's fit
+_MOST_COPIES = 60
+_MEAN_STRETCHES = np.array([300, 300, 50])  # rows, in turn: as in large batches, and in small ones with their history
+_ROWS_IN_A_TURN = 331  # a prime, so that the turns fall on other rows in each copy
+_SHARE_WITHOUT_PEERS = 0.2  # of the stretches, since a batch may hold only one sensor
+_ERA = 7 * DAY * 10_000  # seconds between copies; whole weeks, so that the time of day stays
+
+# The same `rest` must be the same object for every step, so that they share its fitted autoregression.
+_SPLITS: WeakKeyDictionary[Series, list[tuple[Ints, Series]]] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class Fold:
+    """One third of a sample's time.
+
+    A model that is fitted on `rest` meets the fold as it will meet the future: with new extremes, and drifted.
+    Trees that only saw a model on its own training data would take all of that for faults.
+    """
+
+    rows: Ints  # of the sample
+    rest: Series  # a subsample of the other rows
+    copies: Series  # of `rows`
+
+
+def folds(sample: Series, cells: int, rng: np.random.Generator) -> Iterator[Fold]:
+    """The sample's folds, with about `cells` cells in all their copies together."""
+    if sample not in _SPLITS:
+        _SPLITS[sample] = list(_split(sample))
+    for rows, rest in _SPLITS[sample]:
+        yield Fold(rows=rows, rest=rest, copies=_copies(sample.take(rows), cells // _FOLDS, rng))
+
+
+def _split(sample: Series) -> Iterator[tuple[Ints, Series]]:
+    """Each fold's `rows` and `rest`."""
+    time_rank = np.argsort(np.argsort(sample.timeline.times, kind="stable"))
+    fold_of_row = time_rank * _FOLDS // len(sample)
+    for fold in range(_FOLDS):
+        rest = sample.take(np.flatnonzero(fold_of_row != fold))
+        yield np.flatnonzero(fold_of_row == fold), rest.thinned(_ROWS_FITTED)
+
+
+def _copies(sample: Series, cells: int, rng: np.random.Generator) -> Series:
+    """About `cells` cells of the sample, repeated if it has fewer, and cut into stretches of random lengths.
+
+    Each copy is moved to an era of its own, so that it is no peer of another. So are some single stretches.
+    """
+    wanted_rows = max(cells // len(sample.values), 1)
+    part = sample.thinned(wanted_rows)
+    copies = min(max(round(wanted_rows / len(part)), 1), _MOST_COPIES)
+    series = part.take(np.tile(np.arange(len(part)), copies))
+
+    row = np.arange(len(series))
+    mean_stretch = _MEAN_STRETCHES[row // _ROWS_IN_A_TURN % len(_MEAN_STRETCHES)]
+    starts = series.timeline.starts | (rng.random(len(series)) < 1 / mean_stretch)
+    stretch = starts.cumsum()
+    is_alone = rng.random(stretch[-1] + 1) < _SHARE_WITHOUT_PEERS
+    era = np.where(is_alone[stretch], copies + stretch, row // len(part))
+    return Series(series.values, replace(series.timeline, starts=starts, times=series.timeline.times + era * _ERA))

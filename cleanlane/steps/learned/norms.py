@@ -1,0 +1,44 @@
+"""What is normal for each column. Candidates are found, and their features are scaled, by these figures."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cleanlane.arrays import Floats, Ints, Mask
+from cleanlane.steps.series import Series
+from cleanlane.steps.statistics import mostly_at_rest, precision, quantile, spread, switch_size, usual_step
+from cleanlane.steps.stuck import Stuck
+
+_ENDLESS_RUN = 1e6  # readings; it stands for infinity in a column that never moves
+
+
+@dataclass(frozen=True)
+class Norms:
+    """One entry for each column."""
+
+    step: Floats  # the usual step: the 90th percentile of the differences from one reading to the next
+    run: Floats  # the usual run of one value, in readings, as `Stuck` learns it
+    rests: Floats  # [column, n]: the resting values
+    low: Floats  # the sample's range
+    high: Floats
+    sigma: Floats
+    decimals: Ints
+    resting: Mask  # whether it is mostly at rest, as rain is
+    switched: Mask  # whether it makes its large moves in one step, as a lamp does
+
+    @classmethod
+    def of(cls, series: Series) -> "Norms":
+        """Learn them from good readings."""
+        values = series.values
+        repeats = Stuck().fit(series)
+        return cls(
+            step=usual_step(series, 0.9),
+            run=np.minimum(repeats.usual_run, _ENDLESS_RUN),
+            rests=repeats.rests,
+            low=quantile(values, 0, -np.inf),
+            high=quantile(values, 1, np.inf),
+            sigma=spread(values),
+            decimals=precision(values),
+            resting=mostly_at_rest(values),
+            switched=np.isfinite(switch_size(series)),
+        )
