@@ -201,5 +201,5 @@ def _equation(gram: Floats, rows: int, target: int, inputs: Ints) -> Floats:
         return equation
     ridge = (_RIDGE_FOR_AN_INPUT * len(inputs) + _RIDGE_FOR_A_ROW * rows) * np.eye(len(inputs))
     equation[inputs] = -np.linalg.solve(gram[np.ix_(inputs, inputs)] + ridge, gram[inputs, target])
-    variance = max(equation @ gram @ equation / (rows - len(inputs)), _LEAST_VARIANCE)
+    variance = max(float(equation @ gram @ equation) / (rows - len(inputs)), _LEAST_VARIANCE)
     return equation / np.sqrt(variance)

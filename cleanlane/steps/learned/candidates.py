@@ -97,7 +97,8 @@ class Candidates:
         new = Spans(old.track, cells.searchsorted(first_cells), cells.searchsorted(last_cells, side="right"))
         is_listed = np.isin(_ids(new), _ids(old.where(self.kind == CandidateKind.OFFSET)))
         new = new.where((new.lengths >= _SHORTEST_OFFSET) & ~is_listed)
-        new = new.where(~np.isnan(new.banks(self.values)).all(axis=0))
+        before, after = new.banks(self.values)
+        new = new.where(~(np.isnan(before) & np.isnan(after)))
         return Candidates(
             spans=Spans(old.track, np.append(old.first, new.first), np.append(old.stop, new.stop)),
             kind=np.append(self.kind, np.full(len(new), CandidateKind.OFFSET)),

@@ -132,12 +132,12 @@ def _fit_blend(training_sets: list[_PlantedGaps], columns: int) -> Floats:
 
 def _least_absolute_deviations(inputs: Floats, target: Floats) -> Floats:
     """The weights w that minimise Σ |target − inputs · w|, by reweighted least squares with a ridge."""
-    weights = np.zeros(inputs.shape[1])
+    weights: Floats = np.zeros(inputs.shape[1])
     for _ in range(_BLEND_ROUNDS):
         weighted = inputs.T / np.maximum(np.abs(target - inputs @ weights), _LEAST_RESIDUAL)
         gram = weighted @ inputs
         ridge = np.diag(1e-6 + _PRIOR_CASES * np.diag(gram) / max(len(target), 1))
-        weights = np.linalg.solve(gram + ridge, weighted @ target)
+        weights = np.asarray(np.linalg.solve(gram + ridge, weighted @ target), dtype=np.float64)
     return weights
 
 
