@@ -74,10 +74,15 @@ class Banks:
         )
 
     def share(self, times: Floats) -> Floats:
-        """How far across its gap each cell is in time, from 0 to 1."""
-        elapsed = times[self.track.row] - times[self.row_before]
-        span = times[self.row_after] - times[self.row_before]
-        return np.divide(elapsed, span, out=np.full(len(span), 0.5), where=span > 0)
+        """How far across its gap each cell is, from 0 to 1: in time, or in rows if its neighbours have one time."""
+        start = times[self.row_before]
+        elapsed = times[self.track.row] - start
+        span = times[self.row_after] - start
+        if not span.all():
+            is_tied = span == 0
+            elapsed = np.where(is_tied, self.track.row - self.row_before, elapsed)
+            span = np.where(is_tied, np.maximum(self.row_after - self.row_before, 1), span)
+        return elapsed / span
 
     def straight_line(self, times: Floats) -> Floats:
         """Each cell's value on the line between its neighbours. With one neighbour, its value; with none, NaN."""

@@ -12,6 +12,7 @@ from typing import Self
 import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask
+from cleanlane.steps.ties import rows_on_their_own
 
 _LONGEST_BLOCK = 500  # consecutive times in a subsample
 _SHORTEST_BLOCK = 50  # a block must hold the longest lag and the longest short fault
@@ -24,6 +25,7 @@ class Timeline:
     """The time and the key of each row.
 
     A *stretch* is one key's run of rows with no long silence in it. No step looks from one stretch into another.
+    Rows of one key with equal times follow each other in the order given, since a clock may be stuck.
     """
 
     times: Floats  # seconds since 1970, or row positions where the stream has no time
@@ -108,11 +110,11 @@ class Series:
         return Series(self.values.take(rows, axis=1), self.timeline.take(rows))
 
     def without_key(self) -> "Series":
-        """For a fleet's rows that have lost their key. Where they share times, no row is taken to follow another."""
-        timeline = self.timeline
-        if np.count_nonzero(np.diff(timeline.times) == 0) <= 0.2 * len(self):
+        """For rows that have lost their key: the series, with each row that may be another sensor's on its own."""
+        is_on_its_own = rows_on_their_own(self.timeline.times, self.values)
+        if is_on_its_own is None:
             return self
-        return Series(self.values, replace(timeline, starts=np.ones(len(self), dtype=bool)))
+        return Series(self.values, replace(self.timeline, starts=self.timeline.starts | is_on_its_own))
 
     def thinned(self, rows: int) -> "Series":
         """The subsample that `some_rows` chooses."""

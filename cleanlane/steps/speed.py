@@ -72,6 +72,7 @@ class TooFast(Step[Speeds]):
         alarms = np.flatnonzero(np.linalg.norm(_velocity(path, ticks[rows], starts), axis=0) > _ALARM)
         if not len(alarms):
             return series.values
+        ticks = _without_ties(ticks, series.timeline.starts)
         is_off = np.zeros(path.shape, dtype=bool)
         for part in _parts_around(alarms, starts):
             is_off[:, part] = _off_the_path(path[:, part], ticks[rows[part]])
@@ -109,6 +110,22 @@ class FillPath(Step[Speeds]):
 def _ticks(series: Series) -> Floats:
     """Each row's time, in intervals."""
     return series.timeline.times / (series.timeline.interval or 1)
+
+
+def _without_ties(ticks: Floats, starts: Mask) -> Floats:
+    """The ticks, with each row that has the time of the row before it put one interval after that row.
+
+    The rows that follow are delayed by as much, until their own times catch up, as when a stuck clock is set right.
+    """
+    elapsed = np.diff(ticks, prepend=ticks[0])
+    is_tied = (elapsed == 0) & ~starts
+    if not is_tied.any():
+        return ticks
+    added_delay = np.where(is_tied, 1, -np.maximum(elapsed - 1, 0))
+    added_delay[starts] = -len(ticks)  # enough to end any delay
+    total = added_delay.cumsum()
+    delay = total - np.minimum.accumulate(total)  # a running sum that never falls below 0
+    return ticks + delay
 
 
 def _velocity(values: Floats, ticks: Floats, starts: Mask) -> Floats:
