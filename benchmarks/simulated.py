@@ -6,7 +6,7 @@ The paper does not print its experiments' parameters. These are a light, a heavy
 import numpy as np
 
 from routing import analysis
-from routing.scenario import Scenario, Server, Stream
+from routing.scenario import ArrivalStream, Scenario, Server
 from routing.solver import solve
 from simulation.changing import simulate_router
 from simulation.sources import Phase
@@ -16,9 +16,9 @@ from simulation.summary import summarise
 JOBS = 100_000
 GOOD, QUICK = Server(name="good", mean=1, failure=0.05), Server(name="quick", mean=0.5, failure=0.4)
 EXPERIMENTS = {
-    "light load": Scenario(beta=2, streams=[Stream(name="all", rate=0.8)], servers=[GOOD, QUICK]),
-    "heavy load": Scenario(beta=5, streams=[Stream(name="all", rate=2.6)], servers=[GOOD, QUICK]),
-    "discard": Scenario(beta=10, discard=True, streams=[Stream(name="all", rate=1)], servers=[GOOD]),
+    "light load": Scenario(beta=2, streams=[ArrivalStream(name="all", rate=0.8)], servers=[GOOD, QUICK]),
+    "heavy load": Scenario(beta=5, streams=[ArrivalStream(name="all", rate=2.6)], servers=[GOOD, QUICK]),
+    "discard": Scenario(beta=10, discard=True, streams=[ArrivalStream(name="all", rate=1)], servers=[GOOD]),
 }
 LANES = [
     Server(name="fast", mean=0.004, scv=0.2, failure=0.55),
@@ -48,7 +48,7 @@ def paper() -> None:
 
 def step() -> None:
     """Two workers at 10, then 100 (twice what thorough carries), then 10 batches a second, a minute each."""
-    scenario = Scenario(beta=0.5, streams=[Stream(name="all", rate=1)], lanes=LANES, workers=2)
+    scenario = Scenario(beta=0.5, streams=[ArrivalStream(name="all", rate=1)], lanes=LANES, workers=2)
     phases = [Phase(60, 10), Phase(60, 100), Phase(60, 10)]
     for seed in range(5):
         ours, informed = (

@@ -8,7 +8,7 @@ from scipy.optimize import minimize
 
 from routing.convex import best_shares
 from routing.problem import Problem
-from routing.scenario import Scenario, Server, Stream
+from routing.scenario import ArrivalStream, Scenario, Server
 from routing.solver import solve
 
 
@@ -20,7 +20,9 @@ def unlike_workers(count: int) -> Scenario:
         Server(name=str(n), mean=mean, scv=rng.uniform(0, 1), failure=0.5 - 7 * mean + rng.uniform(0, 0.1))
         for n, mean in enumerate(means)
     ]
-    return Scenario(beta=1, streams=[Stream(name="all", rate=0.7 * sum(1 / mean for mean in means))], servers=servers)
+    return Scenario(
+        beta=1, streams=[ArrivalStream(name="all", rate=0.7 * sum(1 / mean for mean in means))], servers=servers
+    )
 
 
 def slsqp(problem: Problem, *, with_gradient: bool) -> np.ndarray:

@@ -28,26 +28,18 @@ class Assignment:
         In a scenario of servers, the workers are those servers.
         """
         names = [plan.scenario.options[option].name for option in plan.options]
-        group_of: dict[str, int] = {}
         if plan.scenario.servers:
             group_of = {name: group for group, name in enumerate(names)}
         else:
-            places = plan.problem.counts.tolist()
-            for must_stay in (True, False):
-                for worker in (worker for worker in workers if worker not in group_of):
-                    open_groups = (
-                        g for g, name in enumerate(names) if places[g] and (name == lanes.get(worker) or not must_stay)
-                    )
-                    if (group := next(open_groups, None)) is not None:
-                        group_of[worker] = group
-                        places[group] -= 1
+            group_of = _fill_groups(names, plan.problem.counts.tolist(), workers, lanes)
             lanes = {worker: names[group_of[worker]] for worker in workers}
-        each = (plan.shares / plan.problem.counts).tolist()
-        streams = zip(plan.scenario.streams, each, plan.problem.discarded(plan.shares).tolist(), strict=True)
-        shares = {
-            s.name: {w: by_group[group_of[w]] for w in workers} | {DISCARD: rest} for s, by_group, rest in streams
-        }
-        return cls({worker: lanes.get(worker, worker) for worker in workers}, shares)
+        share_of_one_worker = (plan.shares / plan.problem.counts).tolist()  # [stream][group]
+        discarded = plan.problem.discarded(plan.shares).tolist()
+        shares = {}
+        for index, stream in enumerate(plan.scenario.streams):
+            shares[stream.name] = {worker: share_of_one_worker[index][group_of[worker]] for worker in workers}
+            shares[stream.name][DISCARD] = discarded[index]
+        return cls(lanes={worker: lanes.get(worker, worker) for worker in workers}, shares=shares)
 
     def draw(self, stream: str, rng: random.Random, full: Collection[str] = ()) -> str | None:
         """A worker, or `DISCARD`, at random by p*. Full workers leave the draw; None if all are full."""
@@ -56,14 +48,37 @@ class Assignment:
             shares = {name: share for name, share in self.shares[stream].items() if name not in full}
             if not any(shares.values()):
                 shares = {worker: 1.0 for worker in self.lanes if worker not in full}
-            names, cumulative = list(shares), list(accumulate(shares.values()))
+            names = list(shares)
+            cumulative = list(accumulate(shares.values()))
         return rng.choices(names, cum_weights=cumulative)[0] if names else None
 
     @cached_property
     def _tables(self) -> dict[str, tuple[list[str], list[float]]]:
+        """For each stream, the names to draw from and their cumulative shares."""
         return {stream: (list(shares), list(accumulate(shares.values()))) for stream, shares in self.shares.items()}
+
+
+def _fill_groups(
+    group_lanes: Sequence[str], sizes: Sequence[int], workers: Sequence[str], current: Mapping[str, str]
+) -> dict[str, int]:
+    """Each worker's group. First the workers that can keep their `current` lane are placed, and then the others."""
+    vacancies = list(sizes)
+    group_of: dict[str, int] = {}
+    for keeps_lane in (True, False):
+        for worker in workers:
+            if worker in group_of:
+                continue
+            for group, lane in enumerate(group_lanes):
+                if vacancies[group] and (lane == current.get(worker) or not keeps_lane):
+                    group_of[worker] = group
+                    vacancies[group] -= 1
+                    break
+    return group_of
 
 
 def lane_after_wait(lane: str, downgrades: Downgrades, waited: float) -> str:
     """The lane that a worker runs a job on. One that has waited longer than its quality is worth takes a faster one."""
-    return next((faster for patience, faster in reversed(downgrades) if waited > patience), lane)
+    for max_wait, faster_lane in reversed(downgrades):
+        if waited > max_wait:
+            return faster_lane
+    return lane

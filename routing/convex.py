@@ -6,7 +6,9 @@ from collections.abc import Callable
 import numpy as np
 
 from queueing_models.single import Floats, mg1_rate_at_marginal_time
-from routing.problem import Problem
+from routing.problem import Figures, Problem
+
+_BETA_PRECISION = 1e-8  # relative
 
 
 def best_shares(problem: Problem) -> Floats:
@@ -18,51 +20,72 @@ def best_shares(problem: Problem) -> Floats:
     shares = shares_at(problem, beta)
     if math.isinf(problem.max_failure) and math.isinf(problem.max_response_time):
         return shares
-    scale = float(problem.mean.max())
-    least, most = 1e-9 * scale, 1e9 * scale
+
+    def figures_at(beta: float) -> Figures:
+        return problem.figures(shares_at(problem, beta))
+
+    # Betas at which only time matters, and only quality.
+    slowest = float(problem.mean.max())
+    least, most = 1e-9 * slowest, 1e9 * slowest
     figures = problem.figures(shares)
     if figures.failure > problem.max_failure:
-        good = _bisect(
-            lambda b: problem.figures(shares_at(problem, b)).failure <= problem.max_failure + 1e-12, most, least
-        )
-        return shares_at(problem, good)
+        beta = _bisect(lambda b: figures_at(b).failure <= problem.max_failure + 1e-12, safe=most, risky=least)
+        return shares_at(problem, beta)
     if figures.response_time > problem.max_response_time:
         limit = problem.max_response_time
-        good = _bisect(lambda b: problem.figures(shares_at(problem, b)).response_time <= limit, least, max(beta, least))
-        return shares_at(problem, good)
+        beta = _bisect(lambda b: figures_at(b).response_time <= limit, safe=least, risky=max(beta, least))
+        return shares_at(problem, beta)
     return shares
 
 
 def shares_at(problem: Problem, beta: float) -> Floats:
-    """The routing at which one more batch would cost the same, ν, at every server in use."""
+    """The routing at which one more batch would cost the same, ν, at every server in use.
+
+    That cost is the server's marginal time plus beta·F. So a value of ν gives every server's flow, and the
+    Lagrange multiplier ν is the root at which the flows add up to the stream's rate.
+    """
     from scipy.optimize import brentq
 
-    rate, mean, scv = float(problem.rates[0]), problem.mean[0], problem.scv[0]
+    rate = float(problem.rates[0])
+    mean = problem.mean[0]
+    scv = problem.scv[0]
     counts = problem.counts.astype(np.float64)
-    # Counted from the best server's, so that a large beta does not drown the times in rounding.
-    best = problem.failure[0].min()
-    penalty = beta * (problem.failure[0] - best)
+    # F is counted from the best server's, so that a large beta does not drown the times in rounding.
+    least_failure = problem.failure[0].min()
+    penalty = beta * (problem.failure[0] - least_failure)
+    discard_cost = beta * (1 - least_failure)
+
+    def flows_at(multiplier: float) -> Floats:
+        """The flow of one server of each group."""
+        return mg1_rate_at_marginal_time(multiplier - penalty, mean, scv)
 
     def surplus(multiplier: float) -> float:
-        return float(mg1_rate_at_marginal_time(multiplier - penalty, mean, scv) @ counts) - rate
+        return float(flows_at(multiplier) @ counts) - rate
 
-    low, ceiling = float((penalty + mean).min()), beta * (1 - best)
-    if problem.discard and surplus(ceiling) <= 0:
-        return (mg1_rate_at_marginal_time(ceiling - penalty, mean, scv) * counts / rate)[None]
-    # At this multiplier every server is at least as busy as the average must be.
-    idle = max(1 - rate / float(counts @ (1 / mean)), 1e-12)
-    high = ceiling if problem.discard else float((penalty + mean * (1 + (1 + scv) / idle**2)).max())
+    if problem.discard and surplus(discard_cost) <= 0:  # any further batch is cheaper to discard
+        return (flows_at(discard_cost) * counts / rate)[None]
+
+    low = float((penalty + mean).min())  # the cost of the first batch
+    if problem.discard:
+        high = discard_cost
+    else:
+        # At this multiplier every server is at least as busy as the average must be.
+        idle = max(1 - rate / float(counts @ (1 / mean)), 1e-12)
+        high = float((penalty + mean * (1 + (1 + scv) / idle**2)).max())
     multiplier = brentq(surplus, low * (1 - 1e-9), high, xtol=1e-300, rtol=1e-13, maxiter=500)
-    flows = mg1_rate_at_marginal_time(multiplier - penalty, mean, scv) * counts
-    if not flows.any():  # a rate too small to tell from none
-        flows = (penalty + mean == low) * counts
+    flows = flows_at(multiplier) * counts
+    if not flows.any():  # a rate too small to tell from none goes where the first batch is cheapest
+        flows = np.where(penalty + mean == low, counts, 0.0)
     return (flows / flows.sum())[None]
 
 
 def _bisect(keeps_limit: Callable[[float], bool], safe: float, risky: float) -> float:
     """The beta nearest to `risky` that keeps the limit; `safe` if even that one does not."""
     if keeps_limit(safe):
-        while abs(math.log(safe / risky)) > 1e-8:
+        while abs(math.log(safe / risky)) > _BETA_PRECISION:
             middle = math.sqrt(safe * risky)
-            safe, risky = (middle, risky) if keeps_limit(middle) else (safe, middle)
+            if keeps_limit(middle):
+                safe = middle
+            else:
+                risky = middle
     return safe

@@ -1,16 +1,23 @@
 """A local optimum for any problem: several streams, priorities, arrivals that are not Poisson."""
 
+from typing import Any
+
 import numpy as np
 
 from queueing_models.single import Floats
-from routing.problem import Problem
+from routing.problem import NEGLIGIBLE_SHARE, Problem
 
-_MOST_UTILISATION = 1 - 1e-6
-_NUDGE = 1e-8
+MAX_UTILISATION = 1 - 1e-6  # a server that is busier counts as unstable
+_STEP = 1e-8  # of a share, for finite differences
+_UNSTABLE_SECONDS = 1e30  # in place of an infinite response time, which would have no gradient
 
 
 def balanced_shares(problem: Problem) -> Floats:
-    """The routing that keeps the busiest server least busy. If this one is unstable, all are."""
+    """The routing that keeps the busiest server least busy. If this one is unstable, all are.
+
+    For several streams it is a linear programme over the shares and one more variable, u: minimise u, where each
+    group's utilisation is at most u and each stream's shares add up to 1.
+    """
     from scipy import sparse
     from scipy.optimize import linprog
 
@@ -19,63 +26,104 @@ def balanced_shares(problem: Problem) -> Floats:
         capacity = problem.counts / problem.mean
         return capacity / capacity.sum()
     work = problem.flows(np.ones((streams, groups))) * problem.mean
-    load = sparse.hstack([*(sparse.diags(line / work.max()) for line in work), -np.ones((groups, 1))])
-    total = sparse.hstack([sparse.kron(sparse.eye(streams), np.ones((1, groups))), np.zeros((streams, 1))])
-    busiest = np.append(np.zeros(work.size), 1)
-    shares = linprog(busiest, load, np.zeros(groups), total, np.ones(streams)).x[:-1].reshape(streams, groups)
+    utilisation_less_u = sparse.hstack([*(sparse.diags(line / work.max()) for line in work), -np.ones((groups, 1))])
+    share_sums = sparse.hstack([sparse.kron(sparse.eye(streams), np.ones((1, groups))), np.zeros((streams, 1))])
+    only_u = np.append(np.zeros(work.size), 1)
+    solution = linprog(only_u, A_ub=utilisation_less_u, b_ub=np.zeros(groups), A_eq=share_sums, b_eq=np.ones(streams))
+    shares = solution.x[:-1].reshape(streams, groups)
     return shares / shares.sum(axis=1, keepdims=True)
 
 
 def descend(problem: Problem, start: Floats, stable: Floats) -> Floats:
-    """Go downhill from `start`, which is first pulled toward the `stable` routing until it is stable too."""
+    """The local optimum that SLSQP finds from `start`, which is first moved toward `stable` until it is stable too.
+
+    If SLSQP ends at no valid routing, the result is that start.
+    """
     from scipy.optimize import minimize
 
-    streams, groups = start.shape
-    safe, wanted = problem.utilisation(stable), problem.utilisation(start)
-    room = 0.9 * (1 - safe) / np.maximum(wanted - safe, 1e-12)
-    start = stable + room.min(initial=1) * (start - stable)
-    # A server's time depends on its own flows alone, so one nudge of a stream gives its slope at all servers.
-    nudges = np.concatenate([np.zeros((1, streams, 1)), _NUDGE * np.eye(streams)[:, :, None]])
-
-    def time_and_slope(flat: Floats, weights: Floats) -> tuple[float, Floats]:
-        shares = flat.reshape(streams, groups) + nudges
-        by_group = (shares * np.minimum(problem.times(shares), 1e30) * weights[:, None]).sum(axis=1)
-        return float(by_group[0].sum()), ((by_group[1:] - by_group[0]) / _NUDGE).ravel()
-
-    repair = (problem.mix[:, None] * (1 - problem.failure)).ravel()  # F = 1 - repair @ shares
-    floor = 1e-3 * float(problem.mean.min() * problem.weights.min())
-    least_failure = 1 - float(problem.mix @ (1 - problem.failure.min(axis=1)))
-
-    def log_cost(flat: Floats) -> tuple[float, Floats]:
-        # The logarithm of the avoidable cost is about as steep near saturation as anywhere, and has no unit.
-        time, slope = time_and_slope(flat, problem.mix * problem.weights)
-        cost = time + problem.beta * max(1 - float(repair @ flat) - least_failure, 0) + floor
-        return np.log(cost), (slope - problem.beta * repair) / cost
-
-    def time_to_spare(flat: Floats) -> tuple[float, Floats]:
-        time, slope = time_and_slope(flat, problem.mix)
-        return np.log((problem.max_response_time + floor) / (time + floor)), -slope / (time + floor)
-
-    total = np.kron(np.eye(streams), np.ones(groups))
-    load = np.hstack([np.diag(line) for line in problem.flows(np.ones(start.shape)) * problem.mean])
-    constraints = [
-        {"type": "ineq" if problem.discard else "eq", "fun": lambda x: 1 - total @ x, "jac": lambda _: -total},
-        {"type": "ineq", "fun": lambda x: _MOST_UTILISATION - load @ x, "jac": lambda _: -load},
-    ]
-    if np.isfinite(problem.max_failure):
-        constraints += [
-            {"type": "ineq", "fun": lambda x: problem.max_failure - 1 + repair @ x, "jac": lambda _: repair}
-        ]
-    if np.isfinite(problem.max_response_time):
-        constraints += [{"type": "ineq", "fun": lambda x: time_to_spare(x)[0], "jac": lambda x: time_to_spare(x)[1]}]
-    options = {"maxiter": 200, "ftol": 1e-10}
-    bounds = [(0, 1)] * start.size
+    start = _made_stable(problem, start, stable)
+    programme = _Programme(problem)
     found = minimize(
-        log_cost, start.ravel(), jac=True, method="SLSQP", bounds=bounds, constraints=constraints, options=options
+        programme.log_cost,
+        start.ravel(),
+        jac=True,
+        method="SLSQP",
+        bounds=[(0, 1)] * start.size,
+        constraints=programme.constraints(),
+        options={"maxiter": 200, "ftol": 1e-10},
     )
-    shares = np.where(found.x > 1e-9, found.x, 0.0).reshape(streams, groups)
+    shares = np.where(found.x > NEGLIGIBLE_SHARE, found.x, 0.0).reshape(start.shape)
     routed = shares.sum(axis=1, keepdims=True)
     if not problem.discard and not routed.all():
         return start
     shares /= np.maximum(routed, 1) if problem.discard else routed
     return shares if problem.utilisation(shares).max() < 1 else start
+
+
+def _made_stable(problem: Problem, shares: Floats, stable: Floats) -> Floats:
+    """Go from `stable` toward `shares`, until some group has used 90% of the idle time that it had."""
+    safe = problem.utilisation(stable)
+    wanted = problem.utilisation(shares)
+    fractions = 0.9 * (1 - safe) / np.maximum(wanted - safe, 1e-12)
+    return stable + fractions.min(initial=1) * (shares - stable)
+
+
+class _Programme:
+    """A problem as SciPy takes it: functions of `x`, the flattened shares, each with its gradient."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        streams = len(problem.rates)
+        # No step, and then a step of each stream's shares. A server's time depends on its own flows alone,
+        # so one step of a stream gives its gradient at all servers.
+        self._steps = np.concatenate([np.zeros((1, streams, 1)), _STEP * np.eye(streams)[:, :, None]])
+        self._repair = (problem.mix[:, None] * (1 - problem.failure)).ravel()  # F = 1 − repair @ x
+        self._least_failure = 1 - float(problem.mix @ (1 - problem.failure.min(axis=1)))
+        self._floor = 1e-3 * float(problem.mean.min() * problem.weights.min())  # keeps the logarithms finite
+
+    def log_cost(self, x: Floats) -> tuple[float, Floats]:
+        """The logarithm of the avoidable cost. It is about as steep near saturation as anywhere, and has no unit."""
+        problem = self._problem
+        time, gradient = self._weighted_time(x, problem.mix * problem.weights)
+        avoidable_failure = max(1 - float(self._repair @ x) - self._least_failure, 0)
+        cost = time + problem.beta * avoidable_failure + self._floor
+        return np.log(cost), (gradient - problem.beta * self._repair) / cost
+
+    def constraints(self) -> list[dict[str, Any]]:
+        """Each stream's shares add up to 1, or to less if it may discard; servers are stable; limits are kept."""
+        problem = self._problem
+        streams, groups = problem.mean.shape
+        share_sums = np.kron(np.eye(streams), np.ones(groups))
+        work = problem.flows(np.ones((streams, groups))) * problem.mean
+        utilisation = np.hstack([np.diag(line) for line in work])
+        constraints: list[dict[str, Any]] = [
+            {
+                "type": "ineq" if problem.discard else "eq",
+                "fun": lambda x: 1 - share_sums @ x,
+                "jac": lambda _: -share_sums,
+            },
+            {"type": "ineq", "fun": lambda x: MAX_UTILISATION - utilisation @ x, "jac": lambda _: -utilisation},
+        ]
+        if np.isfinite(problem.max_failure):
+            repair = self._repair
+            constraints.append(
+                {"type": "ineq", "fun": lambda x: problem.max_failure - 1 + repair @ x, "jac": lambda _: repair}
+            )
+        if np.isfinite(problem.max_response_time):
+            slack = self._time_slack
+            constraints.append({"type": "ineq", "fun": lambda x: slack(x)[0], "jac": lambda x: slack(x)[1]})
+        return constraints
+
+    def _time_slack(self, x: Floats) -> tuple[float, Floats]:
+        """The logarithm of the time limit over the mean response time: negative where the limit is broken."""
+        time, gradient = self._weighted_time(x, self._problem.mix)
+        limit = self._problem.max_response_time
+        return np.log((limit + self._floor) / (time + self._floor)), -gradient / (time + self._floor)
+
+    def _weighted_time(self, x: Floats, weights: Floats) -> tuple[float, Floats]:
+        """The weighted sum of the streams' response times. Its gradient is by finite differences."""
+        shares = x.reshape(self._problem.mean.shape) + self._steps
+        times = np.minimum(self._problem.times(shares), _UNSTABLE_SECONDS)
+        by_group = (shares * times * weights[:, None]).sum(axis=1)
+        at_x, stepped = by_group[0], by_group[1:]
+        return float(at_x.sum()), ((stepped - at_x) / _STEP).ravel()

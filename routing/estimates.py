@@ -4,8 +4,12 @@ import math
 from collections import deque
 from dataclasses import dataclass
 
-_TICK = 0.125
+_TICK = 0.125  # seconds
 _WINDOWS = (4, 8, 16, 32, 64, 128, 256)  # in ticks: half a second to half a minute
+_MAX_DEVIATIONS = 3.2  # standard deviations between a count and its expectation, beyond which the rate has changed
+
+_SERVICE_MEMORY_SECONDS = 10  # service times change with the machine's load
+_FAILURE_MEMORY_SECONDS = 300  # F changes slowly, and probes are few
 
 
 class RateEstimate:
@@ -27,20 +31,20 @@ class RateEstimate:
         self._counts[0] += arrivals
 
     def rate(self, now: float) -> float:
-        """The estimate."""
+        """Arrivals per second."""
         self._advance(now)
-        counts, open_for = list(self._counts), max(now - self._tick * _TICK, 0.0)
-        shorter: list[tuple[float, float]] = []
+        counts = list(self._counts)
+        open_seconds = max(now - self._tick * _TICK, 0.0)
+        shorter_windows: list[tuple[float, float]] = []  # the arrivals and the seconds of each
         estimate = 0.0
         for ticks in _WINDOWS:
             arrivals = max(sum(counts[: ticks + 1]), 0.0)
-            seconds = max(min(ticks, len(counts) - 1) * _TICK + open_for, _WINDOWS[0] * _TICK)
+            seconds = max(min(ticks, len(counts) - 1) * _TICK + open_seconds, _WINDOWS[0] * _TICK)
             rate = arrivals / seconds
-            # The square root of a Poisson count has a standard deviation of one half, whatever its mean.
-            if any(abs(math.sqrt(count + 0.375) - math.sqrt(rate * span + 0.375)) > 1.6 for count, span in shorter):
+            if any(_is_unlikely(count, expected=rate * span) for count, span in shorter_windows):
                 break
             estimate = rate
-            shorter.append((arrivals, seconds))
+            shorter_windows.append((arrivals, seconds))
         return estimate
 
     def _advance(self, now: float) -> None:
@@ -50,40 +54,62 @@ class RateEstimate:
         self._tick = tick
 
 
-class _Fading:
-    """Weighted sums whose old terms fade with time, but never below the worth of a few observations."""
+def _is_unlikely(count: float, expected: float) -> bool:
+    """Whether a Poisson count is too far from its mean.
 
-    def __init__(self, first: tuple[float, ...], weight: float, seconds: float) -> None:
-        self.means, self._weight, self._least, self._seconds = list(first), weight, weight, seconds
+    By Anscombe's transform, 2·√(count + 3/8) has a standard deviation of about 1, whatever the mean.
+    """
+    return 2 * abs(math.sqrt(count + 3 / 8) - math.sqrt(expected + 3 / 8)) > _MAX_DEVIATIONS
+
+
+class _MovingMeans:
+    """Exponentially weighted means of several terms, which start at `prior`.
+
+    The weight of the past decays with the time constant `seconds`, but never below that of `least_weight` observations.
+    """
+
+    def __init__(self, prior: tuple[float, ...], least_weight: float, seconds: float) -> None:
+        self.means = list(prior)
+        self._weight = least_weight
+        self._least_weight = least_weight
+        self._seconds = seconds
         self._time: float | None = None
 
     def add(self, now: float, terms: tuple[float, ...]) -> None:
         elapsed = 0.0 if self._time is None else max(now - self._time, 0.0)
         self._time = now
-        self._weight = max(self._weight * math.exp(-elapsed / self._seconds), self._least) + 1
+        self._weight = max(self._weight * math.exp(-elapsed / self._seconds), self._least_weight) + 1
         self.means = [mean + (term - mean) / self._weight for mean, term in zip(self.means, terms, strict=True)]
 
 
 class DurationEstimate:
-    """How long some work takes, as a + b·rows, with its variance."""
+    """How long some work takes, as a + b·rows, with its variance. It is a ridge regression on moving means."""
 
     def __init__(self, seconds: float, rows: float) -> None:
-        self._sums = _Fading((rows, seconds, rows**2, rows * seconds, 1.1 * seconds**2), weight=2, seconds=10)
+        prior = (rows, seconds, rows**2, rows * seconds, 1.1 * seconds**2)  # with an scv of 0.1
+        self._averages = _MovingMeans(prior, least_weight=2, seconds=_SERVICE_MEMORY_SECONDS)
 
     def add(self, now: float, rows: float, seconds: float) -> None:
         """Count one piece of work."""
-        self._sums.add(now, (rows, seconds, rows**2, rows * seconds, seconds**2))
+        self._averages.add(now, (rows, seconds, rows**2, rows * seconds, seconds**2))
 
     def moments(self, rows: float, rows_variance: float) -> tuple[float, float]:
-        """The mean and the variance for batches of this size."""
-        seen_rows, seconds, rows_squared, product, seconds_squared = self._sums.means
-        spread, together = max(rows_squared - seen_rows**2, 0.0), product - seen_rows * seconds
+        """The mean and the variance of the time, for batches whose rows have this mean and variance."""
+        seen_rows, seconds, rows_squared, product, seconds_squared = self._averages.means
+        seen_variance = max(rows_squared - seen_rows**2, 0.0)
+        covariance = product - seen_rows * seconds
+
         # While all batches are of one size, the data say nothing of b: half the time is taken to grow with rows.
-        doubt, guess = (0.2 * seen_rows) ** 2, 0.5 * seconds / seen_rows
-        slope = min(max((together + doubt * guess) / (spread + doubt), 0.0), seconds / seen_rows)
-        unexplained = max(seconds_squared - seconds**2 - 2 * slope * together + slope**2 * spread, 0.0)
+        # That prior counts as much as data whose sizes vary by a fifth.
+        prior_slope = 0.5 * seconds / seen_rows
+        prior_weight = (0.2 * seen_rows) ** 2
+        slope = (covariance + prior_weight * prior_slope) / (seen_variance + prior_weight)
+        slope = min(max(slope, 0.0), seconds / seen_rows)  # so that neither a nor b is negative
+
         mean = seconds + slope * (rows - seen_rows)
-        return mean, unexplained * min(mean / seconds, 1.0) ** 2 + slope**2 * rows_variance
+        residual = max(seconds_squared - seconds**2 - 2 * slope * covariance + slope**2 * seen_variance, 0.0)
+        residual *= min(mean / seconds, 1.0) ** 2  # shorter work is taken to vary less
+        return mean, residual + slope**2 * rows_variance
 
 
 class FailureEstimate:
@@ -91,18 +117,23 @@ class FailureEstimate:
 
     def __init__(self, failure: float) -> None:
         self._prior = failure
-        self._sums: _Fading | None = None
+        self._averages: _MovingMeans | None = None  # of the error planted and the error left
 
     def add(self, now: float, planted: float, left: float) -> None:
-        """Count one probe."""
+        """Count one probe. The tuner's figure counts as ten of the size of the first."""
         if planted > 0:
-            self._sums = self._sums or _Fading((planted, planted * self._prior), weight=10, seconds=300)
-            self._sums.add(now, (planted, left))
+            if self._averages is None:
+                prior = (planted, planted * self._prior)
+                self._averages = _MovingMeans(prior, least_weight=10, seconds=_FAILURE_MEMORY_SECONDS)
+            self._averages.add(now, (planted, left))
 
     @property
     def failure(self) -> float:
         """The estimate, capped at 1: no lane is taken to be worse than discarding."""
-        return min(self._sums.means[1] / self._sums.means[0] if self._sums else self._prior, 1.0)
+        if self._averages is None:
+            return min(self._prior, 1.0)
+        planted, left = self._averages.means
+        return min(left / planted, 1.0)
 
 
 @dataclass(frozen=True)
@@ -111,7 +142,8 @@ class LanePrior:
 
     seconds: float
     failure: float
-    between: tuple[str, str, float] | None = None  # in place of probes: its F is this far from one lane's to another's
+    # In place of probes: a better lane, a worse lane, and the fraction of the way between them at which its F lies.
+    between: tuple[str, str, float] | None = None
 
 
 class StreamEstimates:
@@ -128,14 +160,17 @@ class StreamEstimates:
         self.cleaning = {name: DurationEstimate(lane.seconds, rows) for name, lane in lanes.items()}
         self.handling = DurationEstimate(handling, rows)
         self.failures = {name: FailureEstimate(lane.failure) for name, lane in lanes.items()}
-        self._rows, self._priors = _Fading((rows, rows**2), weight=0, seconds=10), lanes
+        self._rows = _MovingMeans((rows, rows**2), least_weight=0, seconds=_SERVICE_MEMORY_SECONDS)
+        self._priors = lanes
 
     def failure(self, lane: str) -> float:
         """F on a lane."""
-        if (between := self._priors[lane].between) is None:
+        between = self._priors[lane].between
+        if between is None:
             return self.failures[lane].failure
-        one, other = self.failure(between[0]), self.failure(between[1])
-        return one + between[2] * max(other - one, 0.0)
+        better_lane, worse_lane, fraction = between
+        better = self.failure(better_lane)
+        return better + fraction * max(self.failure(worse_lane) - better, 0.0)
 
     def add_batch(self, now: float, rows: int) -> None:
         """Count a batch's size."""
@@ -143,7 +178,14 @@ class StreamEstimates:
 
     def service(self, lane: str) -> tuple[float, float]:
         """The mean and the scv of the service time on a lane."""
-        rows, squared = self._rows.means
-        parts = [part.moments(rows, max(squared - rows**2, 0.0)) for part in (self.cleaning[lane], self.handling)]
-        mean = max(parts[0][0] + parts[1][0], 1e-9)
-        return mean, (parts[0][1] + parts[1][1]) / mean**2
+        rows, rows_squared = self._rows.means
+        rows_variance = max(rows_squared - rows**2, 0.0)
+        cleaning_mean, cleaning_variance = self.cleaning[lane].moments(rows, rows_variance)
+        handling_mean, handling_variance = self.handling.moments(rows, rows_variance)
+        mean = max(cleaning_mean + handling_mean, 1e-9)
+        return mean, (cleaning_variance + handling_variance) / mean**2
+
+    def mean_service(self, lane: str) -> float:
+        """The mean service time on a lane."""
+        mean, _ = self.service(lane)
+        return mean

@@ -20,13 +20,14 @@ class Plan:
     problem: Problem  # with one column for each group
     options: Ints  # for each group, its server or lane in the scenario
     shares: Floats  # [stream, group]
-    reason: str | None = None  # why the scenario is infeasible; the routing is then the nearest miss
+    reason: str | None = None  # why the scenario is infeasible; the routing is then the nearest to feasible
 
     @classmethod
     def with_shares(cls, scenario: Scenario, counts: Ints, shares: Floats) -> "Plan":
         """A routing chosen by hand: `counts` workers on each option, and `shares[stream, option]`."""
         staffed = np.flatnonzero(counts)
-        return cls(scenario, Problem.of(scenario).grouped(staffed, counts[staffed]), staffed, shares[:, staffed])
+        problem = Problem.of(scenario).grouped(staffed, counts[staffed])
+        return cls(scenario=scenario, problem=problem, options=staffed, shares=shares[:, staffed])
 
     @property
     def feasible(self) -> bool:
@@ -57,7 +58,8 @@ class Plan:
 
     def to_json(self) -> dict[str, Any]:
         """The plan as `plan --json` prints it, with null for what is unbounded."""
-        times, failures = self.problem.stream_times(self.shares), self.problem.stream_failures(self.shares)
+        times = self.problem.stream_times(self.shares)
+        failures = self.problem.stream_failures(self.shares)
         streams = {
             stream.name: {
                 "response_time": bounded(time),
@@ -79,7 +81,8 @@ class Plan:
         }
 
     def _by_option(self, by_group: Floats | Ints) -> dict[str, float]:
-        totals = np.bincount(self.options, by_group, len(self.scenario.options))
+        """The sum of a figure over the groups of each option."""
+        totals = np.bincount(self.options, weights=by_group, minlength=len(self.scenario.options))
         return {option.name: total for option, total in zip(self.scenario.options, totals.tolist(), strict=True)}
 
 

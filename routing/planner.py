@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import cycle
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +16,9 @@ from routing.plan import Plan
 from routing.scenario import DISCARD, Scenario
 from routing.solver import QUICK, solve
 
-_CLEAR_GAIN = 0.01  # of the cost
-_PATIENCE = 3.0  # seconds for which a slightly better staffing must stay the best
+_CLEAR_GAIN = 0.01  # of the cost; for this much, workers change lane at once
+_SETTLING_SECONDS = 3.0  # for which a slightly better staffing must stay the best
+_MAX_WAIT_IN_TIME_LIMITS = 4  # a job that has waited this many times `max_mean_response_time` is downgraded
 _RELAXATIONS = (("max_mean_response_time", "the time limit"), ("max_failure", "the quality limit"))
 
 
@@ -42,62 +44,87 @@ class Decision:
     assignment: Assignment
 
 
+class _PendingStaffing(NamedTuple):
+    """A staffing that is slightly better than the one in force."""
+
+    staffing: dict[str, int]
+    since: float
+
+
+class _LaneFigures(NamedTuple):
+    """A lane's figures for one stream. They sort by the mean."""
+
+    mean: float
+    scv: float
+    failure: float
+    name: str
+
+
 class Planner:
     """Plans again and again for a changing scenario, and moves workers between lanes only for a clear gain."""
 
     def __init__(self) -> None:
-        self._challenger: tuple[dict[str, int], float] | None = None  # a better staffing, and since when
+        self._pending: _PendingStaffing | None = None
 
     def decide(
         self, scenario: Scenario, policy: Policy, workers: Sequence[str], current: Assignment, now: float
     ) -> Decision:
         """The plan for a scenario of lanes, on these workers."""
-        if pins := policy.lanes or tuple(lane for lane in policy.p if lane != DISCARD):
+        pins = policy.lanes or tuple(lane for lane in policy.p if lane != DISCARD)
+        if pins:
             lanes = dict(zip(workers, cycle(pins), strict=False))
             plan = _pinned_plan(scenario, lanes, policy.p)
             return Decision(plan, Assignment.of(plan, workers, lanes))
-        plan = self._staffed_plan(scenario, Counter(current.lanes.get(worker, "") for worker in workers), now)
+        staffing = Counter(current.lanes.get(worker, "") for worker in workers)
+        plan = self._staffed_plan(scenario, staffing, now)
         downgrades = {stream.name: _downgrades(plan, stream.name, stream.weight) for stream in scenario.streams}
-        return Decision(plan, replace(Assignment.of(plan, workers, current.lanes), downgrades=downgrades))
+        assignment = Assignment.of(plan, workers, current.lanes)
+        return Decision(plan, replace(assignment, downgrades=downgrades))
 
     def _staffed_plan(self, scenario: Scenario, staffing: Counter[str], now: float) -> Plan:
+        """The best plan; or the best for the current `staffing`, while the gain from a change is small and new."""
         best = _solve_relaxing(scenario)
-        challenger, self._challenger = self._challenger, None
-        if Counter(best.staffing) == staffing or not best.feasible or not set(staffing) <= set(best.staffing):
+        pending = self._pending
+        self._pending = None
+        has_worker_without_lane = not set(staffing) <= set(best.staffing)
+        if Counter(best.staffing) == staffing or not best.feasible or has_worker_without_lane:
             return best
         kept = solve(scenario, staffing, QUICK)
-        since = challenger[1] if challenger and challenger[0] == best.staffing else now
-        if not kept.feasible or best.figures.cost < (1 - _CLEAR_GAIN) * kept.figures.cost or now - since >= _PATIENCE:
+        since = pending.since if pending and pending.staffing == best.staffing else now
+        is_clear_gain = not kept.feasible or best.figures.cost < (1 - _CLEAR_GAIN) * kept.figures.cost
+        if is_clear_gain or now - since >= _SETTLING_SECONDS:
             return best
-        self._challenger = best.staffing, since
+        self._pending = _PendingStaffing(best.staffing, since)
         return kept
 
 
 def _solve_relaxing(scenario: Scenario) -> Plan:
-    """Without a feasible plan: give up the time limit, then the quality limit, then run flat out and push back."""
-    first = plan = solve(scenario, effort=QUICK)
+    """The best plan. If none is feasible, give up the time limit, then the quality limit, then run flat out."""
+    first = solve(scenario, effort=QUICK)
+    if first.feasible:
+        return first
+    plan = first
     given_up = []
     for limit, wording in _RELAXATIONS:
         if not plan.feasible and getattr(scenario, limit) is not None:
             given_up.append(wording)
             plan = solve(plan.scenario.model_copy(update={limit: None}), effort=QUICK)
-    if first.feasible:
-        return first
     action = f"Running without {' and '.join(given_up)}." if plan.feasible else "Running flat out and pushing back."
     return replace(plan, scenario=scenario, reason=f"{first.reason} {action}")
 
 
 def _pinned_plan(scenario: Scenario, lanes: dict[str, str], p: dict[str, float]) -> Plan:
+    """A plan with each worker as a server on its given lane. A lane's workers split its `p`; without p, p* holds."""
     by_name = {lane.name: lane for lane in scenario.options}
     servers = [by_name[lane].model_copy(update={"name": worker}) for worker, lane in lanes.items()]
     scenario = scenario.model_copy(update={"servers": servers, "lanes": None, "workers": None})
     staffing = Counter(lanes.values())
     shares = np.array([p.get(lane, 0.0) / staffing[lane] for lane in lanes.values()])
-    if not (total := shares.sum() + p.get(DISCARD, 0.0)):
+    total = shares.sum() + p.get(DISCARD, 0.0)
+    if not total:
         return _solve_relaxing(scenario)
-    plan = Plan.with_shares(
-        scenario, np.ones(len(servers), np.int64), np.tile(shares / total, (len(scenario.streams), 1))
-    )
+    for_every_stream = np.tile(shares / total, (len(scenario.streams), 1))
+    plan = Plan.with_shares(scenario, np.ones(len(servers), np.int64), for_every_stream)
     if math.isinf(plan.figures.cost):
         return replace(plan, reason="unstable: the pinned p overloads a worker. Change p, or remove it.")
     return plan
@@ -105,22 +132,32 @@ def _pinned_plan(scenario: Scenario, lanes: dict[str, str], p: dict[str, float])
 
 def _downgrades(plan: Plan, stream: str, weight: float) -> dict[str, Downgrades]:
     """For each lane, the faster ones, each after the wait at which the queue loses more than the quality is worth."""
-    scenario, utilisation = plan.scenario, plan.utilisation
+    scenario = plan.scenario
+    utilisation = plan.utilisation
     if plan.feasible and scenario.max_failure is not None and plan.figures.failure > scenario.max_failure - 1e-4:
         return {}  # the plan has no quality to spare
     lanes = [
-        (lane.figure("mean", stream), lane.figure("scv", stream), lane.figure("failure", stream), lane.name)
+        _LaneFigures(
+            mean=lane.figure("mean", stream),
+            scv=lane.figure("scv", stream),
+            failure=lane.figure("failure", stream),
+            name=lane.name,
+        )
         for lane in scenario.options
     ]
-    longest = 4 * (scenario.max_mean_response_time or math.inf)
+    longest_wait = _MAX_WAIT_IN_TIME_LIMITS * (scenario.max_mean_response_time or math.inf)
     downgrades = {}
-    for mean, scv, failure, name in lanes:
+    for lane in lanes:
         # A long wait suggests more load than was estimated, so the load is taken to be halfway to full.
-        load, waits = (1 + utilisation[name]) / 2, []
-        for quicker, _, worse, faster in sorted((lane for lane in lanes if lane[0] < mean), reverse=True):
-            at_stake = scenario.beta * max(worse - failure, 0) / weight
-            wait = shedding_wait(load, mean, scv, at_stake * mean / (mean - quicker))
+        load = (1 + utilisation[lane.name]) / 2
+        faster_lanes = sorted((other for other in lanes if other.mean < lane.mean), reverse=True)
+        waits = []
+        for faster in faster_lanes:
+            # The quality that would be lost, in seconds. A downgrade sheds only a part of the job's work for it.
+            at_stake = scenario.beta * max(faster.failure - lane.failure, 0) / weight
+            worth_of_whole_job = at_stake * lane.mean / (lane.mean - faster.mean)
+            wait = min(shedding_wait(load, lane.mean, lane.scv, worth_of_whole_job), at_stake, longest_wait)
             # Never less than one service time: that much is the wait behind a single job.
-            waits.append((max(min(wait, at_stake, longest), mean), faster))
-        downgrades[name] = tuple(waits)
+            waits.append((max(wait, lane.mean), faster.name))
+        downgrades[lane.name] = tuple(waits)
     return downgrades

@@ -13,6 +13,9 @@ from routing.scenario import Scenario
 
 Ints: TypeAlias = NDArray[np.int64]
 
+NEGLIGIBLE_SHARE = 1e-9  # a share below this is a rounding error
+_LIMIT_TOLERANCE = 1e-7  # the solvers meet a limit only to within this
+
 
 @dataclass(frozen=True)
 class Figures:
@@ -30,13 +33,13 @@ class Problem:
     The servers of a group split its share evenly.
     """
 
-    rates: Floats
+    rates: Floats  # this and the next two: [stream]
     weights: Floats
     arrival_scv: Floats
     mean: Floats  # this and the next two: [stream, group]
     scv: Floats
     failure: Floats
-    counts: Ints
+    counts: Ints  # the servers in each group
     beta: float
     discard: bool
     discipline: Discipline
@@ -45,25 +48,33 @@ class Problem:
 
     @classmethod
     def of(cls, scenario: Scenario) -> Self:
-        """The problem with one group of one for each server or lane."""
-        streams, options = scenario.streams, scenario.options
-        mean, scv, failure = (
-            np.array([[option.figure(field, stream.name) for option in options] for stream in streams], dtype=float)
-            for field in ("mean", "scv", "failure")
-        )
-        rates, weights, arrival_scv = np.array([[s.rate, s.weight, s.arrival_scv] for s in streams], dtype=float).T
-        objective = scenario.beta, scenario.discard, scenario.discipline
-        limits = (
-            np.inf if limit is None else limit for limit in (scenario.max_failure, scenario.max_mean_response_time)
-        )
+        """The problem in which each server or lane of the scenario is a group of one."""
+        streams = scenario.streams
+        options = scenario.options
+
+        def matrix(field: str) -> Floats:
+            return np.array([[option.figure(field, stream.name) for option in options] for stream in streams], float)
+
         return cls(
-            rates, weights, arrival_scv, mean, scv, failure, np.ones(len(options), np.int64), *objective, *limits
+            rates=np.array([stream.rate for stream in streams], float),
+            weights=np.array([stream.weight for stream in streams], float),
+            arrival_scv=np.array([stream.arrival_scv for stream in streams], float),
+            mean=matrix("mean"),
+            scv=matrix("scv"),
+            failure=matrix("failure"),
+            counts=np.ones(len(options), np.int64),
+            beta=scenario.beta,
+            discard=scenario.discard,
+            discipline=scenario.discipline,
+            max_failure=np.inf if scenario.max_failure is None else scenario.max_failure,
+            max_response_time=scenario.max_mean_response_time or np.inf,
         )
 
     def grouped(self, groups: Ints, counts: Ints) -> Self:
         """The problem with `counts` servers like each of these groups."""
-        mean, scv, failure = (figure[:, groups] for figure in (self.mean, self.scv, self.failure))
-        return replace(self, mean=mean, scv=scv, failure=failure, counts=counts)
+        return replace(
+            self, mean=self.mean[:, groups], scv=self.scv[:, groups], failure=self.failure[:, groups], counts=counts
+        )
 
     def of_streams(self, streams: Ints) -> Self:
         """The problem with only these streams."""
@@ -78,7 +89,7 @@ class Problem:
 
     @cached_property
     def is_poisson(self) -> bool:
-        """Whether all arrivals are."""
+        """Whether every stream's arrivals are Poisson."""
         return bool((self.arrival_scv == 1).all())
 
     def flows(self, shares: Floats) -> Floats:
@@ -105,16 +116,17 @@ class Problem:
     def discarded(self, shares: Floats) -> Floats:
         """The share of each stream that is passed on raw."""
         rest = 1 - shares.sum(axis=-1)
-        return np.where(rest > 1e-9, rest, 0.0)
+        return np.where(rest > NEGLIGIBLE_SHARE, rest, 0.0)
 
     def figures(self, shares: Floats) -> Figures:
-        """The cost of a routing, and its two parts."""
+        """The cost of a routing, Σ mix·(weight·R + beta·F) over the streams, with its mean R and mean F."""
         times = np.where(self.mix > 0, self.stream_times(shares), 0.0) * self.mix
         failure = float(self.mix @ self.stream_failures(shares))
-        return Figures(float(times @ self.weights) + self.beta * failure, float(times.sum()), failure)
+        cost = float(times @ self.weights) + self.beta * failure
+        return Figures(cost=cost, response_time=float(times.sum()), failure=failure)
 
     def excess(self, figures: Figures) -> float:
-        """By how much the figures break the limits: 0 if they keep them."""
+        """By how much the figures break the limits: the relative excess of time plus the excess of F, or 0."""
         too_slow = figures.response_time / self.max_response_time - 1 if np.isfinite(self.max_response_time) else 0.0
         excess = max(too_slow, 0.0) + max(figures.failure - self.max_failure, 0.0)
-        return excess if excess > 1e-7 else 0.0
+        return excess if excess > _LIMIT_TOLERANCE else 0.0

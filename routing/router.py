@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from routing.assignment import Assignment, Downgrades
 from routing.estimates import LanePrior, StreamEstimates
 from routing.planner import Policy
-from routing.scenario import DISCARD, Scenario, Server, Stream
+from routing.scenario import DISCARD, ArrivalStream, ByStream, Scenario, Server
 
 REPLAN_SECONDS = 0.25
 PROBE_SHARE = 0.02  # of the workers' time
 _BATCHES_PER_PROBE = 20  # at least; an idle service has time for more probes than it has use for
 _PROBE_RUNS = 2  # a probe cleans its batch as it is, and again with faults
-_DRAIN_SECONDS = 5.0
+_DRAIN_SECONDS = 5.0  # in which a backlog is planned to be worked off
 _USUAL_QUEUE = 5  # jobs for each worker; only what exceeds this is a backlog to plan for
 
 
@@ -50,18 +50,21 @@ class Router:
         self.assignment = Assignment()
         self.profiles = {stream.name: stream for stream in streams}
         self.lanes = [lane for lane in streams[0].lanes if all(lane in stream.lanes for stream in streams)]
-        self.estimates = {s.name: StreamEstimates(s.lanes, s.rows, s.handling_seconds) for s in streams}
+        self.estimates = {
+            stream.name: StreamEstimates(stream.lanes, stream.rows, stream.handling_seconds) for stream in streams
+        }
         self.backlogs: dict[str, list[int]] = {}  # each worker's unfinished jobs, by priority
         self._rng = random.Random(seed)
         self._job_seconds: dict[str, list[float]] = {}  # on each lane, by priority
-        self._probes_due = 0.0
-        self._last_routed: dict[str, float] = {}
-        self._since_probe = dict.fromkeys(self.profiles, _BATCHES_PER_PROBE // 2)
+        self._probes_due = 0.0  # the earliest time for the next probes
+        self._last_routed: dict[str, float] = {}  # when each worker last got a batch
+        self._batches_since_probe = dict.fromkeys(self.profiles, _BATCHES_PER_PROBE // 2)
 
     def successor(self, policy: Policy, streams: Sequence[StreamProfile]) -> "Router":
         """A router for changed settings. It keeps what was learned of each stream, unless its lanes are new."""
         router = Router(policy, streams)
-        router.assignment, router._last_routed = self.assignment, self._last_routed
+        router.assignment = self.assignment
+        router._last_routed = self._last_routed
         router.note_backlogs({worker: dict(enumerate(jobs)) for worker, jobs in self.backlogs.items()})
         for name in self.profiles.keys() & router.profiles.keys():
             if self.profiles[name].lanes == router.profiles[name].lanes:
@@ -93,20 +96,25 @@ class Router:
 
     def note_finished(self, stream: str, worker: str) -> None:
         """A worker has one job fewer."""
-        if (jobs := self.backlogs.get(worker)) and jobs[self.priority(stream)]:
+        jobs = self.backlogs.get(worker)
+        if jobs and jobs[self.priority(stream)]:
             jobs[self.priority(stream)] -= 1
 
     def queued_seconds(self, worker: str, priority: int) -> float:
         """The work that a new job of this priority would wait behind."""
-        seconds = self._job_seconds.get(self.assignment.lanes.get(worker, ""), ())
-        return sum(
-            jobs * each for jobs, each in zip(self.backlogs.get(worker, ())[: priority + 1], seconds, strict=False)
-        )
+        job_seconds = self._job_seconds.get(self.assignment.lanes.get(worker, ""), ())
+        jobs_ahead = self.backlogs.get(worker, ())[: priority + 1]
+        return sum(jobs * seconds for jobs, seconds in zip(jobs_ahead, job_seconds, strict=False))
 
     def full_workers(self, stream: str) -> set[str]:
         """The workers that cannot take a job of this stream, or have left."""
-        priority, limit = self.priority(stream), self.policy.max_queue_seconds
-        return {w for w in self.assignment.lanes if w not in self.backlogs or self.queued_seconds(w, priority) >= limit}
+        priority = self.priority(stream)
+        limit = self.policy.max_queue_seconds
+        return {
+            worker
+            for worker in self.assignment.lanes
+            if worker not in self.backlogs or self.queued_seconds(worker, priority) >= limit
+        }
 
     def has_room(self, stream: str) -> bool:
         """Whether any worker can take a job of this stream."""
@@ -119,22 +127,25 @@ class Router:
             return None
         self.estimates[stream].add_batch(now, rows)
         if worker == DISCARD:
-            return Route(DISCARD, DISCARD)
-        lane, priority = self.assignment.lanes[worker], self.priority(stream)
+            return Route(worker=DISCARD, lane=DISCARD)
+        lane = self.assignment.lanes[worker]
+        priority = self.priority(stream)
         self.backlogs[worker][priority] += 1
         self._last_routed[worker] = now
-        return Route(worker, lane, priority, self.assignment.downgrades.get(stream, {}).get(lane, ()))
+        downgrades = self.assignment.downgrades.get(stream, {}).get(lane, ())
+        return Route(worker=worker, lane=lane, priority=priority, downgrades=downgrades)
 
     def route_to_idle(self, stream: str, lane: str, now: float, besides: Collection[str]) -> Route | None:
         """A worker with an empty queue that has had no batch for as long as this job will take.
 
         In a burst a queue is empty now and then too, but the next batch would have to wait.
         """
-        since, priority = now - self.estimates[stream].service(lane)[0], self.priority(stream)
+        since = now - self.estimates[stream].mean_service(lane)
+        priority = self.priority(stream)
         for worker, jobs in self.backlogs.items():
             if worker not in besides and not any(jobs) and self._last_routed.get(worker, since) <= since:
                 jobs[priority] += 1
-                return Route(worker, lane, priority)
+                return Route(worker=worker, lane=lane, priority=priority)
         return None
 
     def route_probes(self, stream: str, now: float, routers: int = 1) -> list[Route]:
@@ -143,23 +154,30 @@ class Router:
         All lanes get the same batch and faults, so that their difference in F is less noisy than each F.
         `routers` is how many share the allowance.
         """
-        self._since_probe[stream] += 1
-        if self._since_probe[stream] < _BATCHES_PER_PROBE or now < self._probes_due or self.full_workers(stream):
+        self._batches_since_probe[stream] += 1
+        is_due = self._batches_since_probe[stream] >= _BATCHES_PER_PROBE and now >= self._probes_due
+        if not is_due or self.full_workers(stream):
             return []
-        estimates, priority = self.estimates[stream], self.priority(stream)
-        seconds = sum(_PROBE_RUNS * estimates.service(lane)[0] for lane in self.lanes)
-        self._probes_due = now + seconds * routers / (PROBE_SHARE * len(self.assignment.lanes))
-        self._since_probe[stream] = 0
+        estimates = self.estimates[stream]
+        priority = self.priority(stream)
+        probe_seconds = sum(_PROBE_RUNS * estimates.mean_service(lane) for lane in self.lanes)
+        self._probes_due = now + probe_seconds * routers / (PROBE_SHARE * len(self.assignment.lanes))
+        self._batches_since_probe[stream] = 0
+
+        # The probes count as load: as so many batches of the usual work.
         shares = self.assignment.shares[stream]
-        usual = sum(shares[worker] * estimates.service(lane)[0] for worker, lane in self.assignment.lanes.items())
-        estimates.probe_work.add(now, min(seconds / usual, _BATCHES_PER_PROBE) if usual else 0.0)
+        batch_seconds = sum(
+            shares[worker] * estimates.mean_service(lane) for worker, lane in self.assignment.lanes.items()
+        )
+        estimates.probe_work.add(now, min(probe_seconds / batch_seconds, _BATCHES_PER_PROBE) if batch_seconds else 0.0)
+
         routes = []
         for lane in self.lanes:
             # A slow probe would hold up a worker that is kept fast, so it goes to one of its own lane if it can.
             own = [worker for worker, runs in self.assignment.lanes.items() if runs == lane]
             worker = self._rng.choice(own or list(self.assignment.lanes))
             self.backlogs[worker][priority] += 1
-            routes.append(Route(worker, lane, priority))
+            routes.append(Route(worker=worker, lane=lane, priority=priority))
         return routes
 
     def demand(self, now: float) -> dict[str, float]:
@@ -170,29 +188,49 @@ class Router:
         }
 
     def scenario(self, demand: Mapping[str, float]) -> Scenario:
-        """The current estimates as a scenario of lanes, with the workers' backlog added to the demand."""
-        peers = {name: [n for n in demand if self.priority(n) == self.priority(name)] for name in self.profiles}
-        totals = {name: sum(demand[peer] for peer in peers[name]) for name in self.profiles}
-        mix = {name: demand[name] / total if total else 1 / len(peers[name]) for name, total in totals.items()}
+        """The current estimates as a scenario of lanes, with the workers' backlog added to the demand.
+
+        It also renews the job times by which `queued_seconds` turns a backlog into seconds.
+        """
+        mix = {stream: self._share_of_its_priority(stream, demand) for stream in self.profiles}
         streams = []
         for name, profile in self.profiles.items():
             excess = sum(max(jobs[self.priority(name)] - _USUAL_QUEUE, 0) for jobs in self.backlogs.values())
             rate = demand[name] + mix[name] * excess / _DRAIN_SECONDS
-            streams.append(Stream(name=name, rate=rate, weight=profile.weight, arrival_scv=profile.arrival_scv))
+            streams.append(ArrivalStream(name=name, rate=rate, weight=profile.weight, arrival_scv=profile.arrival_scv))
         lanes = [self._lane(lane) for lane in self.lanes]
         for lane in lanes:
             self._job_seconds[lane.name] = [
                 sum(mix[name] * lane.figure("mean", name) for name in mix if self.priority(name) == level)
                 for level in range(len(self.profiles))
             ]
-        objective = ("beta", "discard", "discipline", "max_failure", "max_mean_response_time")
-        settings = {field: getattr(self.policy, field) for field in objective}
-        return Scenario(**settings, streams=streams, lanes=lanes, workers=max(len(self.backlogs), 1))
+        return Scenario(
+            beta=self.policy.beta,
+            discard=self.policy.discard,
+            discipline=self.policy.discipline,
+            max_failure=self.policy.max_failure,
+            max_mean_response_time=self.policy.max_mean_response_time,
+            streams=streams,
+            lanes=lanes,
+            workers=max(len(self.backlogs), 1),
+        )
+
+    def _share_of_its_priority(self, stream: str, demand: Mapping[str, float]) -> float:
+        """A stream's share of the demand at its priority. Backlogs are counted by priority, and are split by this."""
+        peers = [name for name in demand if self.priority(name) == self.priority(stream)]
+        total = sum(demand[peer] for peer in peers)
+        return demand[stream] / total if total else 1 / len(peers)
 
     def _lane(self, lane: str) -> Server:
-        figures = {name: (*e.service(lane), e.failure(lane)) for name, e in self.estimates.items()}
-        mean, scv, failure = (
-            dict(zip(figures, values, strict=True)) if len(values) > 1 else values[0]
-            for values in zip(*figures.values(), strict=True)
-        )
-        return Server(name=lane, mean=mean, scv=scv, failure=failure)
+        mean = {}
+        scv = {}
+        failure = {}
+        for stream, estimates in self.estimates.items():
+            mean[stream], scv[stream] = estimates.service(lane)
+            failure[stream] = estimates.failure(lane)
+        return Server(name=lane, mean=_by_stream(mean), scv=_by_stream(scv), failure=_by_stream(failure))
+
+
+def _by_stream(figures: dict[str, float]) -> ByStream:
+    """As a scenario gives it: a plain number if there is only one stream."""
+    return figures if len(figures) > 1 else next(iter(figures.values()))

@@ -12,21 +12,25 @@ ByStream = float | dict[str, float]
 
 
 def _by_stream(low: float, high: float, wording: str) -> PlainValidator:
+    """Accepts a number from `low` to `high`, or an object of those by stream. `wording` is the range in words."""
+
     def check(value: Any) -> ByStream:
-        for number in value.values() if isinstance(value, dict) else [value]:
-            if isinstance(number, bool) or not isinstance(number, int | float) or not low <= number <= high:
+        numbers = value.values() if isinstance(value, dict) else [value]
+        for number in numbers:
+            is_number = isinstance(number, int | float) and not isinstance(number, bool)
+            if not is_number or not low <= number <= high:
                 raise ValueError(f"it cannot be {number!r}. Give {wording}, or an object of those by stream.")
         return value
 
     return PlainValidator(check)
 
 
-class _Part(BaseModel):
+class _StrictModel(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
 
 
-class Stream(_Part):
-    """A source of batches."""
+class ArrivalStream(_StrictModel):
+    """A stream, as the queueing models see it: how its batches arrive, and how much their time counts."""
 
     name: str = Field(min_length=1)
     rate: float = Field(ge=0, le=1e15)  # batches per second
@@ -34,7 +38,7 @@ class Stream(_Part):
     arrival_scv: float = Field(default=1, ge=0, le=1e6)
 
 
-class Server(_Part):
+class Server(_StrictModel):
     """A worker, or a lane that workers may run."""
 
     name: str = Field(min_length=1)
@@ -48,7 +52,7 @@ class Server(_Part):
         return value[stream] if isinstance(value, dict) else value
 
 
-class Scenario(_Part):
+class Scenario(_StrictModel):
     """What to plan for. With `lanes` and `workers` in place of `servers`, the plan includes the staffing."""
 
     beta: float = Field(ge=0, le=1e15)  # seconds of response time that one unit of F is worth
@@ -56,7 +60,7 @@ class Scenario(_Part):
     discipline: Discipline = "fifo"
     max_failure: float | None = Field(default=None, ge=0, le=1)
     max_mean_response_time: float | None = Field(default=None, gt=0)
-    streams: list[Stream] = Field(min_length=1)
+    streams: list[ArrivalStream] = Field(min_length=1)
     servers: list[Server] | None = Field(default=None, min_length=1)
     lanes: list[Server] | None = Field(default=None, min_length=1)
     workers: int | None = Field(default=None, ge=1, le=1_000_000)
@@ -71,11 +75,26 @@ class Scenario(_Part):
         """Batches per second over all streams."""
         return math.fsum(stream.rate for stream in self.streams)
 
+    def share_of(self, stream: ArrivalStream) -> float:
+        """A stream's share of all batches. The shares are equal if no stream has traffic."""
+        return stream.rate / self.rate if self.rate else 1 / len(self.streams)
+
     def at_rate(self, rate: float) -> Self:
         """The same mix of streams at another total rate."""
-        shares = [stream.rate / self.rate if self.rate else 1 / len(self.streams) for stream in self.streams]
-        streams = [s.model_copy(update={"rate": rate * share}) for s, share in zip(self.streams, shares, strict=True)]
+        streams = [stream.model_copy(update={"rate": rate * self.share_of(stream)}) for stream in self.streams]
         return self.model_copy(update={"streams": streams})
+
+    def without_limits(self) -> Self:
+        """The same scenario with no limit on F or on the response time."""
+        return self.model_copy(update={"max_failure": None, "max_mean_response_time": None})
+
+    def failures(self) -> dict[tuple[str, str], float]:
+        """F by the names of the option and of the stream."""
+        return {
+            (option.name, stream.name): option.figure("failure", stream.name)
+            for option in self.options
+            for stream in self.streams
+        }
 
     def to_json(self) -> dict[str, Any]:
         """The scenario as a file would give it."""
@@ -88,20 +107,25 @@ class Scenario(_Part):
         if (self.lanes is None) != (self.workers is None):
             raise ValueError('"lanes" and "workers" (a count) go together. Give both, or "servers" alone.')
         field = "servers" if self.servers else "lanes"
-        for label, parts in (("streams", self.streams), (field, self.options)):
-            seen: set[str] = set()
-            for part in parts:
-                if part.name in seen:
-                    raise ValueError(f'{label}: the name "{part.name}" is used twice. Rename one.')
-                seen.add(part.name)
         streams = [stream.name for stream in self.streams]
+        _check_unique("streams", streams)
+        _check_unique(field, [option.name for option in self.options])
         for index, server in enumerate(self.options):
             if server.name == DISCARD:
                 raise ValueError(f'{field}.{index}.name: "{DISCARD}" is reserved. Rename it, and set "discard": true.')
             for figure in ("mean", "scv", "failure"):
-                if isinstance(given := getattr(server, figure), dict):
+                given = getattr(server, figure)
+                if isinstance(given, dict):
                     _check_streams(f"{field}.{index}.{figure}", list(given), streams)
         return self
+
+
+def _check_unique(place: str, names: list[str]) -> None:
+    seen = set()
+    for name in names:
+        if name in seen:
+            raise ValueError(f'{place}: the name "{name}" is used twice. Rename one.')
+        seen.add(name)
 
 
 def _check_streams(place: str, given: list[str], streams: list[str]) -> None:

@@ -2,101 +2,171 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cache
+from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 
 from queueing_models.single import Floats
 from routing import convex, layouts
-from routing.descent import balanced_shares, descend
-from routing.layouts import Layout, Pool
+from routing.descent import MAX_UTILISATION, balanced_shares, descend
+from routing.layouts import Layout, LayoutPart
 from routing.plan import Plan
 from routing.problem import Ints, Problem
 from routing.scenario import Scenario
 
 EFFORT = 300  # layouts to try
 QUICK = 24  # where a plan must come within a fraction of a second, or is one of many
-_UNSTABLE, _OVER_LIMITS, _FEASIBLE = 2, 1, 0
+_VARIABLES_AT_FULL_EFFORT = 24  # streams × kinds of server; larger problems try fewer layouts
+_LEAST_EFFORT = 3
+
+# How strongly the start of a descent sends a stream to a group, by the group's role.
+_PULL_OF_OWN_GROUP = 1.0
+_PULL_OF_SHARED_GROUP = 0.3
+_PULL_OF_OTHERS_GROUP = 0.003
+
+
+class _Feasibility(IntEnum):
+    FEASIBLE = 0
+    OVER_LIMITS = 1
+    UNSTABLE = 2
+
+
+class _Rank(NamedTuple):
+    """Lower is better."""
+
+    feasibility: _Feasibility
+    amount: float  # the cost if feasible; else the excess over the limits, or the highest utilisation
 
 
 @dataclass(frozen=True)
 class _Candidate:
-    rank: tuple[int, float]  # lower is better: how it fails and by how much, or else its cost
-    kinds: Ints
+    """Groups of workers, and the best routing that was found for them."""
+
+    rank: _Rank
+    kinds: Ints  # for each group, its column in the problem
     counts: Ints
     shares: Floats
 
 
 def solve(scenario: Scenario, staffing: Mapping[str, int] | None = None, effort: int = EFFORT) -> Plan:
-    """p*, and the staffing unless it is given. An infeasible scenario gets its nearest miss, with the reason."""
+    """p*, and the staffing unless it is given. An infeasible scenario gets its nearest plan, with the reason."""
     whole = Problem.of(scenario)
     # A stream without traffic cannot shape the plan. It is given the best of what the others leave.
-    active = np.flatnonzero(whole.rates) if whole.rates.any() else np.array([0])
-    problem = whole.of_streams(active)
-    if not whole.rates.any():
+    if whole.rates.any():
+        active = np.flatnonzero(whole.rates)
+        problem = whole.of_streams(active)
+    else:  # plan for a trickle of the first stream
+        active = np.array([0])
+        problem = whole.of_streams(active)
         problem = replace(problem, rates=1e-6 / problem.mean.max(axis=1))
 
-    kind_of_option = np.arange(len(scenario.options))
     if scenario.servers:
-        figures = np.concatenate([whole.mean, whole.scv, whole.failure])
-        _, examples, kind_of_option, counts = np.unique(figures, True, True, True, axis=1)
-        best = _best_candidate(problem.grouped(examples, counts), None, effort)
-        # Identical servers were solved for together; now each gets its part under its own name.
-        options, counts = np.argsort(kind_of_option, kind="stable"), np.ones(len(kind_of_option), dtype=np.int64)
-        found = np.repeat(best.shares / best.counts, best.counts, axis=1)
+        best = _best_for_servers(whole, problem, effort)
+    elif staffing:
+        counts = np.array([staffing.get(lane.name, 0) for lane in scenario.options])
+        best = _LayoutSearch(replace(problem, counts=counts)).with_own_counts(effort)
     else:
-        fixed = np.array([staffing.get(lane.name, 0) if staffing else 0 for lane in scenario.options])
-        best = _best_candidate(replace(problem, counts=fixed), None if staffing else scenario.workers, effort)
-        options, counts, found = best.kinds, best.counts, best.shares
+        assert scenario.workers is not None
+        best = _LayoutSearch(problem).with_free_workers(scenario.workers, effort)
 
-    whole = whole.grouped(options, counts)
+    whole = whole.grouped(best.kinds, best.counts)
     shares = np.zeros(whole.mean.shape)
-    shares[active] = found
+    shares[active] = best.shares
     for idle in np.setdiff1d(np.arange(len(shares)), active):
         shares[idle] = _best_for_idle_stream(whole, shares, idle)
-    plan = Plan(scenario, whole, options, shares)
-    return plan if best.rank[0] == _FEASIBLE else replace(plan, reason=_reason(plan, best.rank, staffing, effort))
+    plan = Plan(scenario=scenario, problem=whole, options=best.kinds, shares=shares)
+    if best.rank.feasibility is _Feasibility.FEASIBLE:
+        return plan
+    return replace(plan, reason=_reason(plan, best.rank, staffing, effort))
 
 
-def _best_candidate(problem: Problem, free_workers: int | None, effort: int) -> _Candidate:
-    """The best layout of the problem's kinds: with their own counts, or with `free_workers` to share out."""
-    streams, kinds = problem.mean.shape
-    is_convex = streams == 1 and problem.is_poisson
-    roles = 1 if is_convex else streams + 1
+def _best_for_servers(whole: Problem, problem: Problem, effort: int) -> _Candidate:
+    """Solve for identical servers together, then give each its part as a group of one.
 
-    @cache
-    def balanced(counts: tuple[int, ...]) -> Floats:
-        staffed = np.flatnonzero(counts)
-        shares = np.zeros(problem.mean.shape)
-        shares[:, staffed] = balanced_shares(problem.grouped(staffed, np.array(counts)[staffed]))
-        return shares
+    `problem` has only the streams with traffic. Servers are identical if they are so for all streams of `whole`.
+    """
+    figures = np.concatenate([whole.mean, whole.scv, whole.failure])
+    _, first_of_kind, kind_of_server, counts = np.unique(
+        figures, return_index=True, return_inverse=True, return_counts=True, axis=1
+    )
+    best = _LayoutSearch(problem.grouped(first_of_kind, counts)).with_own_counts(effort)
+    return _Candidate(
+        rank=best.rank,
+        kinds=np.argsort(kind_of_server, kind="stable"),
+        counts=np.ones(len(kind_of_server), dtype=np.int64),
+        shares=np.repeat(best.shares / best.counts, best.counts, axis=1),
+    )
 
-    @cache
-    def candidate(layout: Layout) -> _Candidate:
-        table = np.reshape(layout, (kinds, roles))
-        kind, role = np.nonzero(table)
-        grouped, of_kind = problem.grouped(kind, table[kind, role]), table.sum(axis=1)
-        stable = balanced(tuple(of_kind.tolist()))[:, kind] * grouped.counts / of_kind[kind]
-        if (busiest := float(grouped.utilisation(stable).max())) >= 1 - 1e-6:
-            if not problem.discard:
-                return _Candidate((_UNSTABLE, busiest), kind, grouped.counts, stable)
-            stable = stable / (2 * busiest)
-        shares = convex.best_shares(grouped) if is_convex else descend(grouped, _start(grouped, role), stable)
+
+class _LayoutSearch:
+    """Finds the best layout of a problem's kinds of worker. `routing.layouts` says what a layout is."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        self._streams, self._kinds = problem.mean.shape
+        self._is_convex = self._streams == 1 and problem.is_poisson
+        self._roles = 1 if self._is_convex else self._streams + 1  # one for each stream, and the last for all
+        self._candidates: dict[Layout, _Candidate] = {}
+        self._balanced: dict[tuple[int, ...], Floats] = {}  # by the workers of each kind
+
+    def with_own_counts(self, effort: int) -> _Candidate:
+        """The best where each kind has as many workers as the problem says."""
+        counts = self._problem.counts
+        if self._is_convex:
+            return self._candidate(tuple(counts.tolist()))
+        # One descent takes time in about the cube of its variables.
+        affordable = int(effort * (_VARIABLES_AT_FULL_EFFORT / (self._streams * self._kinds)) ** 2)
+        parts = [LayoutPart(workers=count, places=self._roles) for count in counts.tolist()]
+        return self._search(parts, [counts], max(_LEAST_EFFORT, min(effort, affordable)))
+
+    def with_free_workers(self, workers: int, effort: int) -> _Candidate:
+        """The best where this many workers may each be of any kind."""
+        all_of_one_kind = workers * np.eye(self._kinds, dtype=np.int64)
+        even = np.diff(np.linspace(0, workers, self._kinds + 1).round()).astype(np.int64)
+        part = LayoutPart(workers=workers, places=self._kinds * self._roles)
+        return self._search([part], [*all_of_one_kind, even], effort)
+
+    def _search(self, parts: list[LayoutPart], staffings: list[Ints], effort: int) -> _Candidate:
+        starts = []
+        for counts in staffings:
+            starts += _first_layouts(replace(self._problem, counts=counts), self._roles)
+        best = layouts.search(parts, starts, lambda layout: self._candidate(layout).rank, effort)
+        return self._candidate(best)
+
+    def _candidate(self, layout: Layout) -> _Candidate:
+        if layout not in self._candidates:
+            self._candidates[layout] = self._solve_layout(layout)
+        return self._candidates[layout]
+
+    def _solve_layout(self, layout: Layout) -> _Candidate:
+        """The workers that have the same kind and role form a group."""
+        table = np.reshape(layout, (self._kinds, self._roles))
+        kinds, roles = np.nonzero(table)
+        grouped = self._problem.grouped(kinds, table[kinds, roles])
+        workers_of_kind = table.sum(axis=1)
+        stable = self._balanced_shares(workers_of_kind)[:, kinds] * grouped.counts / workers_of_kind[kinds]
+        busiest = float(grouped.utilisation(stable).max())
+        if busiest >= MAX_UTILISATION:
+            if not grouped.discard:
+                rank = _Rank(_Feasibility.UNSTABLE, busiest)
+                return _Candidate(rank=rank, kinds=kinds, counts=grouped.counts, shares=stable)
+            stable = stable / (2 * busiest)  # discard enough to leave the busiest half idle
+        shares = convex.best_shares(grouped) if self._is_convex else descend(grouped, _start(grouped, roles), stable)
         figures = grouped.figures(shares)
         excess = grouped.excess(figures)
-        return _Candidate((_OVER_LIMITS, excess) if excess else (_FEASIBLE, figures.cost), kind, grouped.counts, shares)
+        rank = _Rank(_Feasibility.OVER_LIMITS, excess) if excess else _Rank(_Feasibility.FEASIBLE, figures.cost)
+        return _Candidate(rank=rank, kinds=kinds, counts=grouped.counts, shares=shares)
 
-    if free_workers is None:
-        if is_convex:
-            return candidate(tuple(problem.counts.tolist()))
-        pools, staffings = [Pool(count, roles) for count in problem.counts.tolist()], [problem.counts]
-        # One descent takes time in about the cube of its variables.
-        effort = max(3, min(effort, int(effort * (24 / (streams * kinds)) ** 2)))
-    else:
-        even = np.diff(np.linspace(0, free_workers, kinds + 1).round()).astype(np.int64)
-        pools, staffings = [Pool(free_workers, kinds * roles)], [*(free_workers * np.eye(kinds, dtype=np.int64)), even]
-    starts = [layout for counts in staffings for layout in _first_layouts(replace(problem, counts=counts), roles)]
-    return candidate(layouts.search(pools, starts, lambda layout: candidate(layout).rank, effort))
+    def _balanced_shares(self, workers_of_kind: Ints) -> Floats:
+        """The most stable routing for a staffing, as [stream, kind]."""
+        key = tuple(workers_of_kind.tolist())
+        if key not in self._balanced:
+            staffed = np.flatnonzero(workers_of_kind)
+            shares = np.zeros(self._problem.mean.shape)
+            shares[:, staffed] = balanced_shares(self._problem.grouped(staffed, workers_of_kind[staffed]))
+            self._balanced[key] = shares
+        return self._balanced[key]
 
 
 def _first_layouts(problem: Problem, roles: int) -> list[Layout]:
@@ -106,46 +176,61 @@ def _first_layouts(problem: Problem, roles: int) -> list[Layout]:
     shared[:, -1] = problem.counts
     tables = [shared]
     if roles > 1:
+        # Line the workers up from the one that suits the first stream best to the one that suits the last best.
         kind_of_worker = np.repeat(np.arange(kinds), problem.counts)
-        kind_of_worker = kind_of_worker[np.argsort((problem.mean[0] / problem.mean[-1])[kind_of_worker], kind="stable")]
+        first_over_last = problem.mean[0] / problem.mean[-1]
+        kind_of_worker = kind_of_worker[np.argsort(first_over_last[kind_of_worker], kind="stable")]
+        # Cut that line among the streams by their work, and also the line in reverse.
         work = np.cumsum(problem.rates * problem.mean.mean(axis=1))
-        role = np.searchsorted(work / work[-1], (np.arange(len(kind_of_worker)) + 0.5) / len(kind_of_worker))
+        positions = (np.arange(len(kind_of_worker)) + 0.5) / len(kind_of_worker)
+        role_of_worker = np.searchsorted(work / work[-1], positions)
         for order in (kind_of_worker, kind_of_worker[::-1]):
-            tables.append(np.bincount(order * roles + role, minlength=kinds * roles).reshape(kinds, roles))
+            tables.append(np.bincount(order * roles + role_of_worker, minlength=kinds * roles).reshape(kinds, roles))
     return [tuple(table.ravel().tolist()) for table in tables]
 
 
-def _start(problem: Problem, role: Ints) -> Floats:
+def _start(problem: Problem, roles: Ints) -> Floats:
+    """The routing to descend from: each stream goes to the groups by their capacity and the pull of their role."""
     streams = np.arange(len(problem.rates))[:, None]
-    pull = np.where(role == streams, 1.0, np.where(role == len(streams), 0.3, 0.003)) * problem.counts / problem.mean
-    return pull / pull.sum(axis=1, keepdims=True)
+    is_shared = roles == len(streams)
+    pull = np.where(
+        roles == streams, _PULL_OF_OWN_GROUP, np.where(is_shared, _PULL_OF_SHARED_GROUP, _PULL_OF_OTHERS_GROUP)
+    )
+    weights = pull * problem.counts / problem.mean
+    return weights / weights.sum(axis=1, keepdims=True)
 
 
 def _best_for_idle_stream(problem: Problem, shares: Floats, stream: int) -> Floats:
+    """The shares that send a stream's first batch to where it would cost least, evenly among ties."""
     costs = problem.weights[stream] * problem.times(shares)[stream] + problem.beta * problem.failure[stream]
     if problem.discard and costs.min() > problem.beta:
         return np.zeros(len(costs))
-    chosen = np.isclose(costs, costs.min()) * problem.counts
-    return chosen / chosen.sum()
+    cheapest_workers = np.where(np.isclose(costs, costs.min()), problem.counts, 0)
+    return cheapest_workers / cheapest_workers.sum()
 
 
-def _reason(plan: Plan, rank: tuple[int, float], staffing: Mapping[str, int] | None, effort: int) -> str:
+def _reason(plan: Plan, rank: _Rank, staffing: Mapping[str, int] | None, effort: int) -> str:
+    """Why a plan is infeasible, with the most load or the nearest limit that would do."""
     scenario = plan.scenario
-    if rank[0] == _UNSTABLE:
+    if rank.feasibility is _Feasibility.UNSTABLE:
         return (
             f"unstable: {scenario.rate:.6g} batches/s arrive, and the most that would be stable is just under "
-            f'{scenario.rate / rank[1]:.6g}. Add workers, lower the rate, or set "discard": true.'
+            f'{scenario.rate / rank.amount:.6g}. Add workers, lower the rate, or set "discard": true.'
         )
-    too_dirty, too_slow = scenario.max_failure, scenario.max_mean_response_time
-    if too_slow is not None:
-        quickest = solve(scenario.model_copy(update={"beta": 0, "max_mean_response_time": None}), staffing, effort)
+    max_failure = scenario.max_failure
+    max_time = scenario.max_mean_response_time
+    if max_time is not None:
+        only_time = {"beta": 0, "max_mean_response_time": None}
+        quickest = solve(scenario.model_copy(update=only_time), staffing, effort)
         if quickest.reason:
             return quickest.reason
-        given = "" if too_dirty is None else f" with F at most {too_dirty:g}"
+        given = "" if max_failure is None else f" with F at most {max_failure:g}"
         return (
-            f"max_mean_response_time is {too_slow:g} s, but the least that can be reached{given} is "
+            f"max_mean_response_time is {max_time:g} s, but the least that can be reached{given} is "
             f"{quickest.figures.response_time:.4g} s. Raise the limit, or add workers."
         )
-    careful = {"beta": 1e6 * float(plan.problem.mean.max()), "max_failure": None}
-    least = solve(scenario.model_copy(update=careful), staffing, effort).figures.failure
-    return f"max_failure is {too_dirty:g}, but the least that can be reached is {least:.4g}. Raise it, or add workers."
+    only_quality = {"beta": 1e6 * float(plan.problem.mean.max()), "max_failure": None}
+    least = solve(scenario.model_copy(update=only_quality), staffing, effort).figures.failure
+    return (
+        f"max_failure is {max_failure:g}, but the least that can be reached is {least:.4g}. Raise it, or add workers."
+    )

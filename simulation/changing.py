@@ -1,8 +1,8 @@
 """Simulating the live router itself, with its estimates, restaffing and downgrades, under a load that changes."""
 
 import random
-from collections.abc import Generator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass
 
 import simpy
 
@@ -11,14 +11,14 @@ from routing.estimates import LanePrior
 from routing.planner import Planner, Policy
 from routing.router import REPLAN_SECONDS, Router, StreamProfile
 from routing.scenario import DISCARD, Scenario
-from simulation.sources import Phase, Recordings, ServiceTimes, arrivals
+from simulation.sources import NONE_RECORDED, Phase, Recordings, Seeds, ServiceTimes, arrivals
 from simulation.station import Station, Visit
 
-_NONE_RECORDED = Recordings()
+_LEAST_QUEUE_JOBS = 100  # a queue holds at least this many of the slowest jobs, whatever the unit of time
 
 
 @dataclass(frozen=True)
-class Run:
+class RouterRun:
     """The batches that were taken, in order of arrival, and how many were refused."""
 
     visits: list[Visit]
@@ -29,84 +29,111 @@ def simulate_router(
     scenario: Scenario,
     phases: Sequence[Phase],
     seed: int = 0,
-    recorded: Recordings = _NONE_RECORDED,
+    recorded: Recordings = NONE_RECORDED,
     *,
     knows_rate: bool = False,
-) -> Run:
-    """Run the router on the scenario's workers. With `knows_rate` it is told the true rate, as a yardstick.
+) -> RouterRun:
+    """Run the router on the scenario's workers. With `knows_rate` it is told the true rate, as a baseline.
 
     The scenario's rates give only the mix of streams. F is taken as known, so there are no probes.
     """
-    env, planner = simpy.Environment(), Planner()
-    for_arrivals, for_service = random.Random(3 * seed), random.Random(3 * seed + 2)
-    router = Router(_policy(scenario), _profiles(scenario), 3 * seed + 1)
-    service = ServiceTimes(scenario, for_service, recorded.service)
-    workers = [f"worker-{number + 1:06}" for number in range(scenario.workers or len(scenario.options))]
-    router.note_backlogs({worker: {} for worker in workers})
-    visits: list[Visit] = []
-    refused = 0
+    seeds = Seeds.of(seed)
+    service = _SimulatedService(scenario, seeds, recorded.service)
+    source = arrivals(scenario, phases, random.Random(seeds.arrivals), recorded.gaps)
+    service.env.process(service.keep_planning(phases, knows_rate))
+    service.env.process(service.take_in(source))
+    service.env.run()
+    return RouterRun(visits=service.visits, refused=service.refused)
 
-    def serve(visit: Visit) -> float:
-        visit.lane = lane_after_wait(visit.lane, visit.downgrades, env.now - visit.arrived)
-        return service.draw(visit.worker, visit.lane, visit.stream)
 
-    def finish(visit: Visit) -> None:
-        router.note_finished(visit.stream, visit.worker)
-        router.estimates[visit.stream].cleaning[visit.lane].add(env.now, 1, visit.service or 0.0)
+class _SimulatedService:
+    """The real router and planner, in front of simulated workers."""
 
-    stations = {worker: Station(env, serve, finish, scenario.discipline == "preemptive") for worker in workers}
+    def __init__(self, scenario: Scenario, seeds: Seeds, recorded_service: Sequence[float]) -> None:
+        self.env = simpy.Environment()
+        self.visits: list[Visit] = []
+        self.refused = 0
+        self._scenario = scenario
+        self._service_times = ServiceTimes(scenario, random.Random(seeds.service), recorded_service)
+        self._workers = [f"worker-{number + 1:06}" for number in range(scenario.workers or len(scenario.options))]
+        self._router = Router(_policy(scenario), _profiles(scenario), seeds.routing)
+        self._router.note_backlogs({worker: {} for worker in self._workers})
+        preemptive = scenario.discipline == "preemptive"
+        self._stations = {worker: Station(self.env, self._start, self._finish, preemptive) for worker in self._workers}
 
-    def control() -> Generator[simpy.Event, None, None]:
+    def keep_planning(self, phases: Sequence[Phase], knows_rate: bool) -> Generator[simpy.Event, None, None]:
+        """Plan at the service's own pace, and at the start of each phase."""
+        env = self.env
+        router = self._router
+        planner = Planner()
         end = 0.0
         for phase in phases:
             end += phase.seconds
-            true_demand = {stream.name: stream.rate for stream in scenario.at_rate(phase.rate).streams}
+            true_demand = {stream.name: stream.rate for stream in self._scenario.at_rate(phase.rate).streams}
             while env.now < end:
                 estimates = router.scenario(true_demand if knows_rate else router.demand(env.now))
-                router.assignment = planner.decide(
-                    estimates, router.policy, workers, router.assignment, env.now
-                ).assignment
+                decision = planner.decide(estimates, router.policy, self._workers, router.assignment, env.now)
+                router.assignment = decision.assignment
                 yield env.timeout(min(REPLAN_SECONDS, end - env.now + 1e-9))
 
-    def arrive() -> Generator[simpy.Event, None, None]:
-        nonlocal refused
-        for time, stream in arrivals(scenario, phases, for_arrivals, recorded.gaps):
+    def take_in(self, source: Iterator[tuple[float, str]]) -> Generator[simpy.Event, None, None]:
+        """Route each arrival, or refuse it if every queue is full."""
+        env = self.env
+        for time, stream in source:
             yield env.timeout(max(time - env.now, 0))
-            router.note_demand(stream, env.now)
-            if (route := router.route(stream, env.now, 1)) is None:
-                refused += 1
+            self._router.note_demand(stream, env.now)
+            route = self._router.route(stream, env.now, rows=1)
+            if route is None:
+                self.refused += 1
                 continue
-            visits.append(Visit(stream, env.now, route.worker, route.lane, route.priority, route.downgrades))
+            visit = Visit(
+                stream=stream,
+                arrived=env.now,
+                worker=route.worker,
+                lane=route.lane,
+                priority=route.priority,
+                downgrades=route.downgrades,
+            )
+            self.visits.append(visit)
             if route.worker == DISCARD:
-                visits[-1].finished = env.now
+                visit.finished = env.now
             else:
-                stations[route.worker].arrive(visits[-1])
+                self._stations[route.worker].arrive(visit)
 
-    env.process(control())
-    env.process(arrive())
-    env.run()
-    return Run(visits, refused)
+    def _start(self, visit: Visit) -> float:
+        """Downgrade a job if it has waited too long. Returns its service time."""
+        visit.lane = lane_after_wait(visit.lane, visit.downgrades, self.env.now - visit.arrived)
+        return self._service_times.draw(visit.worker, visit.lane, visit.stream)
+
+    def _finish(self, visit: Visit) -> None:
+        self._router.note_finished(visit.stream, visit.worker)
+        cleaning = self._router.estimates[visit.stream].cleaning[visit.lane]
+        cleaning.add(self.env.now, rows=1, seconds=visit.service or 0.0)
 
 
 def _policy(scenario: Scenario) -> Policy:
-    limits = scenario.max_failure, scenario.max_mean_response_time
-    policy = Policy(scenario.beta, scenario.discard, scenario.discipline, *limits)
     slowest = max(option.figure("mean", stream.name) for option in scenario.options for stream in scenario.streams)
-    # Servers are workers pinned to lanes of their own. The queue bound keeps its meaning whatever the unit of time.
-    pins = tuple(server.name for server in scenario.servers or ())
-    return replace(policy, lanes=pins, max_queue_seconds=max(policy.max_queue_seconds, 100 * slowest))
+    return Policy(
+        beta=scenario.beta,
+        discard=scenario.discard,
+        discipline=scenario.discipline,
+        max_failure=scenario.max_failure,
+        max_mean_response_time=scenario.max_mean_response_time,
+        lanes=tuple(server.name for server in scenario.servers or ()),  # a server is a worker pinned to its own lane
+        max_queue_seconds=max(Policy.max_queue_seconds, _LEAST_QUEUE_JOBS * slowest),
+    )
 
 
 def _profiles(scenario: Scenario) -> list[StreamProfile]:
-    return [
-        StreamProfile(
-            stream.name,
-            {
-                o.name: LanePrior(o.figure("mean", stream.name), o.figure("failure", stream.name))
-                for o in scenario.options
-            },
-            weight=stream.weight,
-            arrival_scv=stream.arrival_scv,
+    profiles = []
+    for stream in scenario.streams:
+        lanes = {
+            option.name: LanePrior(
+                seconds=option.figure("mean", stream.name), failure=option.figure("failure", stream.name)
+            )
+            for option in scenario.options
+        }
+        profiles.append(
+            StreamProfile(name=stream.name, lanes=lanes, weight=stream.weight, arrival_scv=stream.arrival_scv)
         )
-        for stream in scenario.streams
-    ]
+    return profiles

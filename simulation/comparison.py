@@ -11,18 +11,20 @@ import simpy
 
 from routing.plan import Plan
 from routing.problem import Figures
-from routing.scenario import Scenario, Server, Stream
+from routing.scenario import ArrivalStream, Scenario, Server
 from simulation.station import Station, Visit
 from simulation.steady import simulate_plan
 from simulation.trace import Timing, failures, figures
 
 _SIMULATED_JOBS = 50_000
-_SHUFFLES = 5
-_NOTABLE = 0.05  # of the live response time
+_SHUFFLES = 5  # random replays to average over
+_LEAST_SERVICE = 1e-9  # seconds; a scenario allows no mean of 0
+_NOTABLE_SCV_GAP = 0.3  # from Poisson's 1; beyond this, the user is told to set `arrival_scv`
+NOTABLE_EFFECT = 0.05  # of the live response time
 
 
 @dataclass(frozen=True)
-class Finding:
+class BrokenAssumption:
     """An assumption of the formula that the live run broke."""
 
     assumption: str
@@ -41,7 +43,11 @@ class Comparison:
     batches: int
     rate: float
     utilisation: float
-    findings: list[Finding]
+    findings: list[BrokenAssumption]
+
+    def models(self) -> dict[str, Figures]:
+        """The four sets of figures by name, from `live` to `formula`."""
+        return {"live": self.live, "replay": self.replay, "simulation": self.simulation, "formula": self.formula}
 
 
 def compare(
@@ -49,119 +55,162 @@ def compare(
 ) -> Comparison:
     """Compare a run with its models. `scenario` is the router's; its F stands in where none was measured."""
     batches = [timing for timing in timings if not timing.is_probe]
-    failure = fmean(failures(batches, scenario))
-    live = figures(
-        batches, [t.response_time for t in batches], failure if live_failure is None else live_failure, scenario
-    )
+    estimated_failure = fmean(failures(batches, scenario))
+    failure = estimated_failure if live_failure is None else live_failure
+    live = figures(batches, [batch.response_time for batch in batches], failure, scenario)
+    replayed = figures(batches, replay(timings), estimated_failure, scenario)
+
+    def figures_of_model(stream_times: dict[str, float]) -> Figures:
+        times = [stream_times.get(batch.stream, 0.0) for batch in batches]
+        return figures(batches, times, estimated_failure, scenario)
+
     plan = fitted_plan(timings, scenario)
-    names = [stream.name for stream in plan.scenario.streams]
-    by_formula = dict(zip(names, plan.problem.stream_times(plan.shares).tolist(), strict=True))
-    by_simulation = simulate_plan(plan, _SIMULATED_JOBS, seed).stream_times
-    replayed, simulation, formula = (
-        figures(batches, times, failure, scenario)
-        for times in (
-            replay(timings),
-            *([model.get(t.stream, 0.0) for t in batches] for model in (by_simulation, by_formula)),
-        )
+    streams = [stream.name for stream in plan.scenario.streams]
+    by_formula = dict(zip(streams, plan.problem.stream_times(plan.shares).tolist(), strict=True))
+    return Comparison(
+        live=live,
+        replay=replayed,
+        simulation=figures_of_model(simulate_plan(plan, _SIMULATED_JOBS, seed).stream_times),
+        formula=figures_of_model(by_formula),
+        batches=len(batches),
+        rate=len(batches) / _span(timings),
+        utilisation=float(plan.problem.utilisation(plan.shares).mean()),
+        findings=_findings(timings, live.response_time, replayed.response_time, random.Random(seed)),
     )
-    findings = _findings(timings, live.response_time, replayed.response_time, random.Random(seed))
-    busy = float(plan.problem.utilisation(plan.shares).mean())
-    return Comparison(live, replayed, simulation, formula, len(batches), len(batches) / _span(timings), busy, findings)
 
 
 def replay(timings: Sequence[Timing]) -> list[float]:
     """Each batch's response time if the workers were ideal queues, given what was recorded of arrivals and service."""
-    env, origin = simpy.Environment(), min(timing.enqueued for timing in timings)
-    stations = {worker: Station(env, lambda visit: visit.service or 0.0) for worker in {t.worker for t in timings}}
-    visits = [Visit(t.stream, t.enqueued - origin, t.worker or "", "", t.priority, service=t.service) for t in timings]
+    env = simpy.Environment()
+    origin = min(timing.enqueued for timing in timings)
+    workers = {timing.worker for timing in timings}
+    stations = {worker: Station(env, lambda visit: visit.service or 0.0) for worker in workers}
+    jobs = [(timing, _as_visit(timing, origin)) for timing in timings]
 
     def arrive() -> Generator[simpy.Event, None, None]:
-        for timing, visit in sorted(zip(timings, visits, strict=True), key=lambda pair: pair[0].available):
+        for timing, visit in sorted(jobs, key=lambda job: job[0].available):
             if timing.worker:
                 yield env.timeout(max(timing.available - origin - env.now, 0))
                 stations[timing.worker].arrive(visit)
 
     env.process(arrive())
     env.run()
-    return [v.finished - v.arrived if t.worker else 0.0 for t, v in zip(timings, visits, strict=True) if not t.is_probe]
+    return [visit.finished - visit.arrived if timing.worker else 0.0 for timing, visit in jobs if not timing.is_probe]
+
+
+def _as_visit(timing: Timing, origin: float) -> Visit:
+    return Visit(
+        stream=timing.stream,
+        arrived=timing.enqueued - origin,
+        worker=timing.worker or "",
+        lane="",
+        priority=timing.priority,
+        service=timing.service,
+    )
 
 
 def fitted_plan(timings: Sequence[Timing], scenario: Scenario) -> Plan:
     """The run as a plan: each worker a server with its measured moments, and each stream's probes a stream."""
+    # The service times by stream, in priority order, and then by worker.
     service: defaultdict[str, defaultdict[str | None, list[float]]] = defaultdict(lambda: defaultdict(list))
     for timing in sorted(timings, key=lambda timing: timing.priority):
-        service[timing.stream + " probes" * timing.is_probe][timing.worker].append(max(timing.service, 1e-9))
+        stream = f"{timing.stream} probes" if timing.is_probe else timing.stream
+        service[stream][timing.worker].append(max(timing.service, _LEAST_SERVICE))
+
     workers = sorted({timing.worker for timing in timings if timing.worker}) or ["none"]
-    totals = {stream: sum(map(len, by_worker.values())) for stream, by_worker in service.items()}
     servers = []
     for worker in workers:
-        seen = {stream: by_worker.get(worker) or [1e-9] for stream, by_worker in service.items()}
+        seen = {stream: by_worker.get(worker) or [_LEAST_SERVICE] for stream, by_worker in service.items()}
         mean = {stream: fmean(times) for stream, times in seen.items()}
         scv = {stream: float(np.var(times)) / mean[stream] ** 2 for stream, times in seen.items()}
         servers.append(Server(name=worker, mean=mean, scv=scv, failure=0))
-    streams = [Stream(name=stream, rate=total / _span(timings)) for stream, total in totals.items()]
+
+    streams = []
+    shares = []
+    for stream, by_worker in service.items():
+        jobs = sum(map(len, by_worker.values()))
+        streams.append(ArrivalStream(name=stream, rate=jobs / _span(timings)))
+        shares.append([len(by_worker.get(worker, ())) / jobs for worker in workers])
     fitted = Scenario(beta=0, discard=True, discipline=scenario.discipline, streams=streams, servers=servers)
-    shares = np.array([[len(service[stream].get(w, ())) / total for w in workers] for stream, total in totals.items()])
-    return Plan.with_shares(fitted, np.ones(len(workers), dtype=np.int64), shares)
+    return Plan.with_shares(fitted, np.ones(len(workers), dtype=np.int64), np.array(shares))
 
 
 def _span(timings: Sequence[Timing]) -> float:
-    return max(max(t.enqueued for t in timings) - min(t.enqueued for t in timings), 1e-3)
+    """The seconds from the first arrival to the last, and at least a millisecond."""
+    arrivals = [timing.enqueued for timing in timings]
+    return max(max(arrivals) - min(arrivals), 1e-3)
 
 
-def _findings(timings: Sequence[Timing], live: float, replayed: float, rng: random.Random) -> list[Finding]:
-    """Take one thing after another out of the replay. What each changes is its part in the formula's miss."""
-    prompt = [_moved(timing, timing.enqueued, timing.service) for timing in timings]
-    shuffled = [_with_shuffled_service(prompt, rng) for _ in range(_SHUFFLES)]
-    without_intake = fmean(replay(prompt))
+def _findings(timings: Sequence[Timing], live: float, replayed: float, rng: random.Random) -> list[BrokenAssumption]:
+    """The assumptions whose failure notably moved the mean response time, the largest effect first.
+
+    The replay is made to meet one assumption after another. What each step changes is that assumption's effect.
+    """
+    immediate = [_moved(timing, timing.enqueued, timing.service) for timing in timings]
+    shuffled = [_with_shuffled_service(immediate, rng) for _ in range(_SHUFFLES)]
+    without_intake = fmean(replay(immediate))
     independent = fmean(fmean(replay(run)) for run in shuffled)
     poisson = fmean(fmean(replay(_with_poisson_arrivals(run, rng))) for run in shuffled)
+
+    served = [timing for timing in timings if timing.worker] or timings
+    findings = [
+        _busy_machine(served, effect=live - replayed),
+        _intake_delay(served, effect=replayed - without_intake),
+        _correlated_service(effect=without_intake - independent),
+        _arrival_pattern(timings, effect=independent - poisson),
+    ]
+    notable = [finding for finding in findings if abs(finding.effect) > NOTABLE_EFFECT * live]
+    return sorted(notable, key=lambda finding: -abs(finding.effect))
+
+
+def _busy_machine(served: Sequence[Timing], effect: float) -> BrokenAssumption:
+    service_seconds = max(sum(timing.service for timing in served), _LEAST_SERVICE)
+    running = sum(timing.processor_seconds for timing in served) / service_seconds
+    detail = f"workers were late to start on jobs, and had a processor for {running:.0%} of their service time"
+    return BrokenAssumption(assumption="a busy machine", effect=effect, detail=detail)
+
+
+def _intake_delay(served: Sequence[Timing], effect: float) -> BrokenAssumption:
+    delay = fmean(timing.available - timing.enqueued for timing in served)
+    detail = f"making a job durable took {1000 * delay:.1f} ms before it could start"
+    return BrokenAssumption(assumption="intake", effect=effect, detail=detail)
+
+
+def _correlated_service(effect: float) -> BrokenAssumption:
+    detail = "slow jobs came in runs" if effect > 0 else "quick jobs came when queues were long, as downgrades do"
+    return BrokenAssumption(assumption="correlated service times", effect=effect, detail=detail)
+
+
+def _arrival_pattern(timings: Sequence[Timing], effect: float) -> BrokenAssumption:
     gaps = np.diff(sorted(timing.enqueued for timing in timings if not timing.is_probe))
     scv = float(gaps.var() / max(gaps.mean() ** 2, 1e-18))
-    served = [timing for timing in timings if timing.worker] or timings
-    running = sum(t.processor_seconds for t in served) / max(sum(t.service for t in served), 1e-9)
-    delay = fmean(timing.available - timing.enqueued for timing in served)
-    findings = [
-        Finding(
-            "a busy machine",
-            live - replayed,
-            f"workers were late to start on jobs, and had a processor for {running:.0%} of their service time",
-        ),
-        Finding(
-            "intake",
-            replayed - without_intake,
-            f"making a job durable took {1000 * delay:.1f} ms before it could start",
-        ),
-        Finding(
-            "correlated service times",
-            without_intake - independent,
-            "slow jobs came in runs"
-            if without_intake > independent
-            else "quick jobs came when queues were long, as downgrades do",
-        ),
-        Finding(
-            "clocked arrivals" if independent < poisson else "bursty arrivals",
-            independent - poisson,
-            f"the gaps between batches have an scv of {scv:.2f}, where Poisson arrivals have 1"
-            + (f"; set arrival_scv = {scv:.2f} for the stream" if abs(scv - 1) > 0.3 else ""),
-        ),
-    ]
-    return sorted((f for f in findings if abs(f.effect) > _NOTABLE * live), key=lambda finding: -abs(finding.effect))
+    detail = f"the gaps between batches have an scv of {scv:.2f}, where Poisson arrivals have 1"
+    if abs(scv - 1) > _NOTABLE_SCV_GAP:
+        detail += f"; set arrival_scv = {scv:.2f} for the stream"
+    assumption = "clocked arrivals" if effect < 0 else "bursty arrivals"
+    return BrokenAssumption(assumption=assumption, effect=effect, detail=detail)
 
 
 def _moved(timing: Timing, arrival: float, service: float) -> Timing:
+    """The job with this arrival and this service time, and with no delay in the intake."""
     return replace(timing, enqueued=arrival, available=arrival, started=arrival, finished=arrival + service)
 
 
 def _with_shuffled_service(timings: Sequence[Timing], rng: random.Random) -> list[Timing]:
-    pools: defaultdict[tuple[str | None, str, bool], list[float]] = defaultdict(list)
+    """The same arrivals, with the service times shuffled among the like jobs of each worker."""
+
+    def kind(timing: Timing) -> tuple[str | None, str, bool]:
+        return timing.worker, timing.stream, timing.is_probe
+
+    times_of_kind = defaultdict(list)
     for timing in timings:
-        pools[timing.worker, timing.stream, timing.is_probe].append(timing.service)
-    for pool in pools.values():
-        rng.shuffle(pool)
-    return [_moved(t, t.enqueued, pools[t.worker, t.stream, t.is_probe].pop()) for t in timings]
+        times_of_kind[kind(timing)].append(timing.service)
+    for times in times_of_kind.values():
+        rng.shuffle(times)
+    return [_moved(timing, timing.enqueued, times_of_kind[kind(timing)].pop()) for timing in timings]
 
 
 def _with_poisson_arrivals(timings: Sequence[Timing], rng: random.Random) -> list[Timing]:
+    """The same jobs at uniformly random times, which is a Poisson process with that many arrivals."""
     span = _span(timings)
     return [_moved(timing, rng.uniform(0, span), timing.service) for timing in timings]

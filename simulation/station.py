@@ -4,6 +4,7 @@ import heapq
 import itertools
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import simpy
 
@@ -24,6 +25,15 @@ class Visit:
     finished: float = float("nan")
 
 
+class _Waiting(NamedTuple):
+    """A job in a queue. These sort in the order of service."""
+
+    priority: int
+    turn: int
+    work_left: float | None  # None until it has started
+    visit: Visit
+
+
 class Station:
     """Serves the most urgent job first, and the oldest among equals."""
 
@@ -34,8 +44,11 @@ class Station:
         on_finish: Callable[[Visit], None] = lambda _: None,
         preemptive: bool = False,
     ) -> None:
-        self._env, self._service_time, self._on_finish, self._preemptive = env, service_time, on_finish, preemptive
-        self._waiting: list[tuple[int, int, float | None, Visit]] = []  # priority, turn, work left
+        self._env = env
+        self._service_time = service_time
+        self._on_finish = on_finish
+        self._preemptive = preemptive
+        self._waiting: list[_Waiting] = []  # a heap
         self._turns = itertools.count()
         self._serving: Visit | None = None
         self._wake = env.event()
@@ -43,7 +56,7 @@ class Station:
 
     def arrive(self, visit: Visit) -> None:
         """Queue a job, interrupting a less urgent one where that is the discipline."""
-        heapq.heappush(self._waiting, (visit.priority, next(self._turns), None, visit))
+        heapq.heappush(self._waiting, _Waiting(visit.priority, next(self._turns), work_left=None, visit=visit))
         if not self._wake.triggered:
             self._wake.succeed()
         elif self._preemptive and self._serving is not None and visit.priority < self._serving.priority:
@@ -55,15 +68,20 @@ class Station:
             if not self._waiting:
                 self._wake = self._env.event()
                 yield self._wake
-            priority, turn, left, visit = heapq.heappop(self._waiting)
-            if left is None:
-                left = visit.service = self._service_time(visit)
-            self._serving, started = visit, self._env.now
+            job = heapq.heappop(self._waiting)
+            visit = job.visit
+            work_left = job.work_left
+            if work_left is None:
+                work_left = visit.service = self._service_time(visit)
+            self._serving = visit
+            started = self._env.now
             try:
-                yield self._env.timeout(left)
+                yield self._env.timeout(work_left)
             except simpy.Interrupt:
                 # It resumes later where it stopped, and keeps its turn.
-                heapq.heappush(self._waiting, (priority, turn, max(left - (self._env.now - started), 0), visit))
+                work_left = max(work_left - (self._env.now - started), 0)
+                heapq.heappush(self._waiting, job._replace(work_left=work_left))
             else:
-                self._serving, visit.finished = None, self._env.now
+                self._serving = None
+                visit.finished = self._env.now
                 self._on_finish(visit)

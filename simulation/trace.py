@@ -33,7 +33,7 @@ class Timing:
 
     @property
     def response_time(self) -> float:
-        """From enqueue to the durable result; none for a discarded batch."""
+        """From enqueue to the durable result; 0 for a discarded batch."""
         return self.finished - self.enqueued if self.worker else 0.0
 
 
@@ -44,7 +44,7 @@ def option_of(timing: Timing, scenario: Scenario) -> str:
 
 def failures(timings: Sequence[Timing], scenario: Scenario) -> list[float]:
     """Each job's F, by the scenario's estimate for where it ran."""
-    known = {(o.name, s.name): o.figure("failure", s.name) for o in scenario.options for s in scenario.streams}
+    known = scenario.failures()
     return [known.get((option_of(timing, scenario), timing.stream), 1.0) for timing in timings]
 
 
@@ -52,16 +52,21 @@ def figures(timings: Sequence[Timing], times: Sequence[float], failure: float, s
     """The cost of these jobs if they took these times."""
     weights = {stream.name: stream.weight for stream in scenario.streams}
     weighted = fmean(weights.get(timing.stream, 1.0) * time for timing, time in zip(timings, times, strict=True))
-    return Figures(weighted + scenario.beta * failure, fmean(times), failure)
+    return Figures(cost=weighted + scenario.beta * failure, response_time=fmean(times), failure=failure)
 
 
 def observed(timings: Sequence[Timing], scenario: Scenario) -> dict[str, Any]:
     """The figures of a plan as they were measured; null where there has been no batch."""
     batches = [timing for timing in timings if not timing.is_probe]
-    counts, totals = Counter((t.stream, option_of(t, scenario)) for t in batches), Counter(t.stream for t in batches)
-    names = [*(option.name for option in scenario.options), DISCARD]
-    routing = {s.name: {n: counts[s.name, n] / max(totals[s.name], 1) for n in names} for s in scenario.streams}
+    by_stream = Counter(batch.stream for batch in batches)
+    by_stream_and_option = Counter((batch.stream, option_of(batch, scenario)) for batch in batches)
+    options = [*(option.name for option in scenario.options), DISCARD]
+    routing = {}
+    for stream in scenario.streams:
+        total = max(by_stream[stream.name], 1)
+        routing[stream.name] = {option: by_stream_and_option[stream.name, option] / total for option in options}
     if not batches:
         return {"batches": 0, "routing": routing, "cost": None, "response_time": None, "failure": None}
-    found = figures(batches, [t.response_time for t in batches], fmean(failures(batches, scenario)), scenario)
+    times = [batch.response_time for batch in batches]
+    found = figures(batches, times, fmean(failures(batches, scenario)), scenario)
     return {"batches": len(batches), "routing": routing, **vars(found)}

@@ -5,17 +5,18 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from service.commands import terminal
+from service.commands.plan import print_plan, read_scenario
+
 from cleanlane.errors import InputError, quoted
 from routing.plan import bounded
 from routing.problem import Figures
 from routing.scenario import Scenario
 from routing.solver import solve
-from service.commands import terminal
-from service.commands.plan import print_plan, read_scenario
 from simulation.changing import simulate_router
 from simulation.sources import Phase, Recordings
 from simulation.steady import simulate_plan
-from simulation.summary import Summary, summarise
+from simulation.summary import SimulationSummary, summarise
 
 _MOST_JOBS, _MOST_SECONDS = 10_000_000, 86_400
 
@@ -71,7 +72,7 @@ def _under_load(scenario: Scenario, phases: list[Phase], seed: int, recorded: Re
     terminal.results.print(f"Refused because every queue was full: {run.refused:,}.")
 
 
-def _as_json(summary: Summary) -> dict[str, Any]:
+def _as_json(summary: SimulationSummary) -> dict[str, Any]:
     return {
         "feasible": True,
         "routing": summary.routing,
@@ -84,7 +85,7 @@ def _as_json(summary: Summary) -> dict[str, Any]:
     }
 
 
-def _print_summary(summary: Summary, formula: Figures | None) -> None:
+def _print_summary(summary: SimulationSummary, formula: Figures | None) -> None:
     lines = (
         ("response time", "response_time", terminal.duration),
         ("planted error left", "failure", "{:.4f}".format),

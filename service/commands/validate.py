@@ -7,15 +7,15 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
+from service.commands import terminal
 
 from cleanlane.errors import InputError
 from cleanlane.tables.delimited import read_delimited
 from cleanlane.workspace.folder import open_workspace
 from routing import analysis
 from routing.plan import Plan
-from routing.scenario import Scenario, Server, Stream
+from routing.scenario import ArrivalStream, Scenario, Server
 from routing.solver import solve
-from service.commands import terminal
 from service.loadtest.client import Client, local_service
 from service.loadtest.traffic import SpoiledBatch, poisson_ticks, spoiled_batches
 from service.loadtest.trial import Errors, Trial, read_scenario, read_timings, run_trial
@@ -125,7 +125,9 @@ def _sweep(path: Path, batches: Sequence[SpoiledBatch], earlier: Trial, seconds:
         measure(p)
     thorough, fast = lane("thorough"), lane("fast")
     plan = solve(
-        Scenario(beta=earlier.scenario.beta, streams=[Stream(name=stream.name, rate=rate)], servers=[thorough, fast])
+        Scenario(
+            beta=earlier.scenario.beta, streams=[ArrivalStream(name=stream.name, rate=rate)], servers=[thorough, fast]
+        )
     )
     measure(best := round(plan.routing[stream.name]["thorough"], 3))
     points = []

@@ -9,7 +9,8 @@ from queueing_models.single import mg1_marginal_time, mg1_rate_at_marginal_time,
 
 
 def one_server(rates, means, scv, discipline, arrival_scv=None):
-    flows, means = np.array(rates, dtype=float)[:, None], np.array(means, dtype=float)[:, None]
+    flows = np.array(rates, dtype=float)[:, None]
+    means = np.array(means, dtype=float)[:, None]
     arrivals = None if arrival_scv is None else np.full(flows.shape, arrival_scv)
     return response_times(flows, means, np.full(flows.shape, scv), discipline, arrivals)[:, 0]
 
@@ -42,7 +43,9 @@ def test_non_preemptive_priority_is_cobhams_formula():
 
 
 def test_preemptive_numbers_are_the_papers_equation_8():
-    high, low, mu = 0.6, 0.7, 2
+    high = 0.6
+    low = 0.7
+    mu = 2
     numbers = numbers_in_system(np.array([high, low]), one_server([high, low], [1 / mu] * 2, 1, "preemptive"))
     assert numbers == approx([high / (mu - high), (high + low) / (mu - high - low) - high / (mu - high)])
 
@@ -61,15 +64,20 @@ def test_clocked_arrivals_wait_less():
 @pytest.mark.parametrize("load", [0.5, 0.8, 0.95, 1.0])
 @pytest.mark.parametrize("scv", [0.1, 1.0])
 def test_no_other_wait_is_much_better_to_shed_work_at(load, scv):
-    rng, worth = np.random.default_rng(0), 10
-    jobs = list(zip(rng.exponential(1 / load, 30_000).tolist(), rng.gamma(1 / scv, scv, 30_000).tolist(), strict=True))
+    rng = np.random.default_rng(0)
+    worth = 10
+    gaps = rng.exponential(1 / load, 30_000).tolist()
+    services = rng.gamma(1 / scv, scv, 30_000).tolist()
 
     def cost(limit):
         work = total = 0.0
-        for gap, service in jobs:
+        for gap, service in zip(gaps, services, strict=True):
             work = max(work - gap, 0)
-            total += work + (worth if work > limit else service)
-            work += service * (work <= limit)
+            if work > limit:  # the job is shed
+                total += work + worth
+            else:
+                total += work + service
+                work += service
         return total
 
     assert cost(shedding_wait(load, 1, scv, worth)) < 1.06 * min(map(cost, np.geomspace(0.5, 20, 15)))

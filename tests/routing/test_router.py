@@ -11,13 +11,17 @@ from routing.estimates import DurationEstimate, FailureEstimate, LanePrior, Rate
 from routing.planner import Planner, Policy
 from routing.router import Router, StreamProfile
 
-LANES = {"fast": LanePrior(0.003, 0.36), "thorough": LanePrior(0.045, 0.14)}
+LANES = {"fast": LanePrior(seconds=0.003, failure=0.36), "thorough": LanePrior(seconds=0.045, failure=0.14)}
 
 
-class Rig:
-    def __init__(self, streams=("readings",), workers="ab", **policy):
-        self.router = Router(Policy(**{"beta": 1} | policy), [StreamProfile(name, LANES) for name in streams], seed=0)
-        self.planner, self.workers = Planner(), list(workers)
+class PlannedRouter:
+    """A router that is planned for by hand, at a given rate and time."""
+
+    def __init__(self, streams=("readings",), workers="ab", beta=1, **policy):
+        profiles = [StreamProfile(name, LANES) for name in streams]
+        self.router = Router(Policy(beta=beta, **policy), profiles, seed=0)
+        self.planner = Planner()
+        self.workers = list(workers)
         self.router.note_backlogs({worker: {} for worker in workers})
 
     def plan(self, rate, now=0.0):
@@ -32,7 +36,10 @@ class Rig:
 
 
 def test_the_rate_is_steady_under_steady_load_and_follows_a_step_within_a_second():
-    rng, estimate, now, seen = random.Random(0), RateEstimate(), 1000.0, []
+    rng = random.Random(0)
+    estimate = RateEstimate()
+    now = 1000.0
+    seen = []
     for rate, seconds in ((10, 30), (120, 1), (120, 30), (10, 2)):
         end = now + seconds
         while now < end:
@@ -44,76 +51,77 @@ def test_the_rate_is_steady_under_steady_load_and_follows_a_step_within_a_second
 
 
 def test_service_time_is_learned_as_a_line_in_the_rows():
-    rng, estimate = np.random.default_rng(0), DurationEstimate(1.0, 500)
+    rng = np.random.default_rng(0)
+    estimate = DurationEstimate(seconds=1.0, rows=500)
     for turn, rows in enumerate(rng.integers(10, 1000, 6000).tolist()):
         estimate.add(turn / 50, rows, 0.002 + 1e-5 * rows + rng.normal(0, 0.0005))
-    assert estimate.moments(800, 0) == (approx(0.010, rel=0.05), approx(0.0005**2, rel=0.3))
+    assert estimate.moments(rows=800, rows_variance=0) == (approx(0.010, rel=0.05), approx(0.0005**2, rel=0.3))
 
 
 def test_f_moves_from_the_tuners_figure_to_the_probes_and_is_capped():
     estimate = FailureEstimate(0.2)
     assert estimate.failure == 0.2
     for turn in range(300):
-        estimate.add(turn, 100, 50)
+        estimate.add(now=turn, planted=100, left=50)
     assert estimate.failure == approx(0.5, abs=0.01)
-    estimate.add(300, 100, 10**6)
+    estimate.add(now=300, planted=100, left=10**6)
     assert estimate.failure == 1
 
 
 def test_draws_follow_p_star():
-    rig = Rig(lanes=("thorough", "fast"), max_queue_seconds=1e9)
-    p = rig.plan(18).routing["readings"]["a"]
+    planned = PlannedRouter(lanes=("thorough", "fast"), max_queue_seconds=1e9)
+    p = planned.plan(18).routing["readings"]["a"]
     assert 0.6 < p < 0.9
-    lanes = Counter(rig.router.route("readings", 0, 1).lane for _ in range(20_000))
+    lanes = Counter(planned.router.route("readings", now=0, rows=1).lane for _ in range(20_000))
     assert binomtest(lanes["thorough"], 20_000, p).pvalue > 0.01
 
 
 def test_a_full_worker_leaves_the_draw_and_then_all_refuse():
-    rig = Rig(lanes=("thorough", "fast"), max_queue_seconds=0.44)
-    assert rig.plan(1).routing["readings"]["a"] == 1
-    routes = [rig.router.route("readings", 0, 1) for _ in range(200)]
+    planned = PlannedRouter(lanes=("thorough", "fast"), max_queue_seconds=0.44)
+    assert planned.plan(1).routing["readings"]["a"] == 1
+    routes = [planned.router.route("readings", now=0, rows=1) for _ in range(200)]
     assert [route and route.worker for route in routes] == ["a"] * 10 + ["b"] * 147 + [None] * 43
-    rig.router.note_finished("readings", "a")
-    assert rig.router.has_room("readings")
+    planned.router.note_finished("readings", "a")
+    assert planned.router.has_room("readings")
 
 
 def test_a_queue_full_of_routine_work_still_has_room_for_the_urgent():
-    rig = Rig(("urgent", "routine"), discipline="non_preemptive")
-    rig.plan(1)
-    rig.router.note_backlogs({worker: {1: 10_000} for worker in "ab"})
-    assert (rig.router.has_room("urgent"), rig.router.has_room("routine")) == (True, False)
+    planned = PlannedRouter(("urgent", "routine"), discipline="non_preemptive")
+    planned.plan(1)
+    planned.router.note_backlogs({worker: {1: 10_000} for worker in "ab"})
+    assert (planned.router.has_room("urgent"), planned.router.has_room("routine")) == (True, False)
 
 
 def test_workers_move_at_once_when_unstable_but_wait_out_a_small_gain():
-    rig = Rig()
-    rig.plan(5)
-    assert rig.staffing() == ["thorough", "thorough"]
-    rig.plan(100, now=1)
-    assert rig.staffing() == ["fast", "thorough"]
-    rig.plan(0.1, now=2)
-    assert rig.staffing() == ["fast", "thorough"]
-    rig.plan(0.1, now=6)
-    assert rig.staffing() == ["thorough", "thorough"]
+    planned = PlannedRouter()
+    planned.plan(5)
+    assert planned.staffing() == ["thorough", "thorough"]
+    planned.plan(100, now=1)
+    assert planned.staffing() == ["fast", "thorough"]
+    planned.plan(0.1, now=2)
+    assert planned.staffing() == ["fast", "thorough"]
+    planned.plan(0.1, now=6)
+    assert planned.staffing() == ["thorough", "thorough"]
 
 
 def test_at_light_load_a_job_is_downgraded_after_waiting_beta_times_the_quality_at_stake():
-    rig = Rig(beta=2)
-    rig.plan(1)
-    route = rig.router.route("readings", 0, 1)
+    planned = PlannedRouter(beta=2)
+    planned.plan(1)
+    route = planned.router.route("readings", now=0, rows=1)
     assert [lane_after_wait(route.lane, route.downgrades, waited) for waited in (0.43, 0.45)] == ["thorough", "fast"]
 
 
 def test_at_heavy_load_a_job_is_downgraded_sooner_for_the_sake_of_those_behind_it():
-    rig = Rig(beta=2)
-    rig.plan(30)
-    route = rig.router.route("readings", 0, 1)
+    planned = PlannedRouter(beta=2)
+    planned.plan(30)
+    route = planned.router.route("readings", now=0, rows=1)
     assert [lane_after_wait(route.lane, route.downgrades, waited) for waited in (0.1, 0.2)] == ["thorough", "fast"]
 
 
 def test_pinned_workers_are_never_downgraded():
-    rig = Rig(p={"thorough": 0.25, "fast": 0.75})
-    assert rig.plan(10).routing["readings"] == {"a": 0.25, "b": 0.75, "discard": 0}
-    assert {rig.router.route("readings", 0, 1).downgrades for _ in range(20)} == {()}
+    planned = PlannedRouter(p={"thorough": 0.25, "fast": 0.75})
+    assert planned.plan(10).routing["readings"] == {"a": 0.25, "b": 0.75, "discard": 0}
+    assert {planned.router.route("readings", now=0, rows=1).downgrades for _ in range(20)} == {()}
 
 
 @pytest.mark.parametrize(
@@ -125,19 +133,21 @@ def test_pinned_workers_are_never_downgraded():
     ],
 )
 def test_limits_are_given_up_in_order_and_the_plan_says_so(rate, words, failure):
-    plan = Rig(max_failure=0.15, max_mean_response_time=0.001).plan(rate)
+    plan = PlannedRouter(max_failure=0.15, max_mean_response_time=0.001).plan(rate)
     assert words in plan.reason
     assert plan.figures.failure == approx(failure, abs=0.03)
 
 
 def test_a_backlog_counts_as_load():
-    router = Rig().router
-    router.note_lag("readings", 0, 500)
+    router = PlannedRouter().router
+    router.note_lag("readings", now=0, batches=500)
     assert router.demand(100)["readings"] == approx(100)
 
 
 def test_probes_take_at_most_two_percent_of_the_workers_time():
-    rig = Rig(max_queue_seconds=1e9)
-    rig.plan(30)
-    probes = [route for turn in range(30_000) for route in rig.router.route_probes("readings", turn / 30)]
-    assert 0.015 < sum(2 * LANES[route.lane].seconds for route in probes) / (2 * 1000) <= 0.0201
+    planned = PlannedRouter(max_queue_seconds=1e9)
+    planned.plan(30)
+    probes = [route for turn in range(30_000) for route in planned.router.route_probes("readings", turn / 30)]
+    probe_seconds = sum(2 * LANES[route.lane].seconds for route in probes)  # a probe cleans its batch twice
+    worker_seconds = 2 * 1000
+    assert 0.015 < probe_seconds / worker_seconds <= 0.0201

@@ -25,7 +25,8 @@ def test_every_reference_answer_is_matched(shared):
     cases = json.loads((shared / "reference/queueing.json").read_text())
     assert len(cases) == 18
     for case in cases:
-        plan, expected = solve(Scenario.model_validate(case["scenario"])).to_json(), case["expected"]
+        plan = solve(Scenario.model_validate(case["scenario"])).to_json()
+        expected = case["expected"]
         assert plan["cost"] == approx(expected["cost"], rel=1e-3), case["name"]
         assert plan.get("staffing") == expected.get("staffing"), case["name"]
         for stream, shares in expected["routing"].items():
@@ -33,7 +34,8 @@ def test_every_reference_answer_is_matched(shared):
 
 
 def random_scenario(rng):
-    streams, servers = [f"s{n}" for n in range(rng.integers(1, 4))], rng.integers(1, 5)
+    streams = [f"s{n}" for n in range(rng.integers(1, 4))]
+    servers = rng.integers(1, 5)
     means = np.exp(rng.normal(0, 1, (servers, len(streams)))) * 10.0 ** rng.integers(-3, 2)
     if rng.random() < 0.3:
         means[:] = means[0]
@@ -66,12 +68,12 @@ def random_scenario(rng):
     )
 
 
-def rivals(scenario, near, rng):
+def random_routings(scenario, near, rng):
     """Routings anywhere, in the corners, and close to the solver's own."""
-    streams, choices = len(scenario.streams), len(scenario.options) + scenario.discard
-    anywhere = [
-        rng.dirichlet(np.full(choices, rng.choice([0.1, 1])), streams)[:, : len(scenario.options)] for _ in range(400)
-    ]
+    streams = len(scenario.streams)
+    options = len(scenario.options)
+    choices = options + 1 if scenario.discard else options
+    anywhere = [rng.dirichlet(np.full(choices, rng.choice([0.1, 1])), streams)[:, :options] for _ in range(400)]
     return anywhere + [near + 0.02 * (shares - near) for shares in anywhere[:100]]
 
 
@@ -83,12 +85,12 @@ def shares_of(plan):
 def test_no_random_routing_beats_the_solver(seed):
     rng = np.random.default_rng(seed)
     given = random_scenario(rng)
-    plan, problem = solve(given), Problem.of(given)
+    plan = solve(given)
+    problem = Problem.of(given)
     assert plan.feasible
     assert problem.figures(shares_of(plan)).cost == approx(plan.figures.cost)
-    assert min(problem.figures(rival).cost for rival in rivals(given, shares_of(plan), rng)) >= plan.figures.cost * (
-        1 - 1e-6
-    )
+    least = min(problem.figures(routing).cost for routing in random_routings(given, shares_of(plan), rng))
+    assert least >= plan.figures.cost * (1 - 1e-6)
 
 
 @pytest.mark.parametrize("seed", range(100, 125))
@@ -96,23 +98,27 @@ def test_no_random_routing_within_the_limits_beats_the_solver(seed):
     rng = np.random.default_rng(seed)
     free = random_scenario(rng)
     problem = Problem.of(free)
-    others = [problem.figures(rival) for rival in rivals(free, shares_of(solve(free)), rng)]
-    witness = next(figures for figures in others if np.isfinite(figures.cost))
-    time, failure = witness.response_time * 1.001 + 1e-9, min(witness.failure + 1e-4, 1)
+    others = [problem.figures(routing) for routing in random_routings(free, shares_of(solve(free)), rng)]
+    attainable = next(figures for figures in others if np.isfinite(figures.cost))
+    time = attainable.response_time * 1.001 + 1e-9
+    failure = min(attainable.failure + 1e-4, 1)
     plan = solve(free.model_copy(update={"max_mean_response_time": time, "max_failure": failure}))
     assert plan.feasible
     assert plan.figures.response_time <= time * (1 + 1e-6)
     assert plan.figures.failure <= failure + 1e-6
-    assert min(f.cost for f in others if f.response_time <= time and f.failure <= failure) >= plan.figures.cost * (
-        1 - 1e-4
-    )
+    least = min(other.cost for other in others if other.response_time <= time and other.failure <= failure)
+    assert least >= plan.figures.cost * (1 - 1e-4)
 
 
 @pytest.mark.parametrize("rate", [100, 1500, 2500, 9000])
 def test_the_staffing_of_many_workers_is_the_best_of_all(rate):
     lanes = [*LANES, {"name": "middle", "mean": 0.015, "scv": 0.2, "failure": 0.2}]
     given = scenario(rate, workers=30, lanes=lanes)
-    splits = (dict(fast=a, middle=b, thorough=30 - a - b) for a, b in product(range(31), repeat=2) if a + b <= 30)  # noqa: C408
+    splits = [
+        {"fast": fast, "middle": middle, "thorough": 30 - fast - middle}
+        for fast, middle in product(range(31), repeat=2)
+        if fast + middle <= 30
+    ]
     assert solve(given).figures.cost == approx(min(solve(given, split).figures.cost for split in splits))
 
 

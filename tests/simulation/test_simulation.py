@@ -21,8 +21,8 @@ LANES = [
     {"name": "fast", "mean": 0.004, "scv": 0.2, "failure": 0.55},
     {"name": "thorough", "mean": 0.04, "scv": 0.2, "failure": 0.25},
 ]
-TWO = [{"name": "urgent", "rate": 0.8, "weight": 5}, {"name": "routine", "rate": 0.6}]
-SHARED = [{"name": "a", "mean": {"urgent": 0.3, "routine": 0.7}, "scv": 0.5, "failure": 0.1}]
+TWO_STREAMS = [{"name": "urgent", "rate": 0.8, "weight": 5}, {"name": "routine", "rate": 0.6}]
+ONE_SERVER = [{"name": "a", "mean": {"urgent": 0.3, "routine": 0.7}, "scv": 0.5, "failure": 0.1}]
 MODELS = {
     "M/M/1": {"streams": [{"name": "all", "rate": 0.7}], "servers": [{"name": "a", "mean": 1, "failure": 0.1}]},
     "M/D/1": {
@@ -32,9 +32,9 @@ MODELS = {
     "M/G/1": {"streams": [{"name": "all", "rate": 60}], "servers": LANES},
     "discard": {"streams": [{"name": "all", "rate": 400}], "servers": LANES, "discard": True, "beta": 0.2},
     "staffing": {"streams": [{"name": "all", "rate": 120}], "lanes": LANES, "workers": 4},
-    "fifo": {"streams": TWO, "servers": SHARED},
-    "non_preemptive": {"streams": TWO, "servers": SHARED, "discipline": "non_preemptive"},
-    "preemptive": {"streams": TWO, "servers": SHARED, "discipline": "preemptive"},
+    "fifo": {"streams": TWO_STREAMS, "servers": ONE_SERVER},
+    "non_preemptive": {"streams": TWO_STREAMS, "servers": ONE_SERVER, "discipline": "non_preemptive"},
+    "preemptive": {"streams": TWO_STREAMS, "servers": ONE_SERVER, "discipline": "preemptive"},
 }
 
 
@@ -48,27 +48,24 @@ def test_the_simulation_agrees_with_the_formula_within_its_interval(model):
     found = simulate_plan(plan, 60_000, seed=1)
     assert found.margins.cost < 0.07 * plan.figures.cost
     for figure in ("cost", "response_time", "failure"):
-        assert getattr(found.figures, figure) == approx(
-            getattr(plan.figures, figure), abs=getattr(found.margins, figure) + 1e-9
-        )
+        margin = getattr(found.margins, figure) + 1e-9
+        assert getattr(found.figures, figure) == approx(getattr(plan.figures, figure), abs=margin)
 
 
 def test_the_intervals_cover_the_truth_about_as_often_as_they_claim():
     plan = solve(scenario(MODELS["M/D/1"]))
     runs = [simulate_plan(plan, 5000, seed) for seed in range(60)]
-    assert (
-        50
-        <= sum(abs(r.figures.response_time - plan.figures.response_time) <= r.margins.response_time for r in runs)
-        < 60
-    )
+    truth = plan.figures.response_time
+    covering = sum(abs(run.figures.response_time - truth) <= run.margins.response_time for run in runs)
+    assert 50 <= covering < 60
 
 
 @pytest.mark.parametrize("discipline", ["fifo", "non_preemptive", "preemptive"])
 def test_the_simulation_agrees_with_ciw(discipline):
-    ranks = {"urgent": 0, "routine": int(discipline != "fifo")}
+    ranks = {"urgent": 0, "routine": 0 if discipline == "fifo" else 1}
     network = {
-        "arrival_distributions": {s["name"]: [ciw.dists.Exponential(s["rate"])] for s in TWO},
-        "service_distributions": {name: [ciw.dists.Gamma(2, mean / 2)] for name, mean in SHARED[0]["mean"].items()},
+        "arrival_distributions": {s["name"]: [ciw.dists.Exponential(s["rate"])] for s in TWO_STREAMS},
+        "service_distributions": {name: [ciw.dists.Gamma(2, mean / 2)] for name, mean in ONE_SERVER[0]["mean"].items()},
         "priority_classes": (ranks, ["resume"]) if discipline == "preemptive" else ranks,
         "number_of_servers": [1],
     }
@@ -77,11 +74,11 @@ def test_the_simulation_agrees_with_ciw(discipline):
         ciw.seed(seed)
         theirs = ciw.Simulation(ciw.create_network(**network))
         theirs.simulate_until_max_time(2500)
-        means.append(
-            fmean(r.exit_date - r.arrival_date for r in theirs.get_all_records(["service"]) if r.arrival_date > 100)
-        )
+        after_warm_up = [record for record in theirs.get_all_records(["service"]) if record.arrival_date > 100]
+        means.append(fmean(record.exit_date - record.arrival_date for record in after_warm_up))
     ours = simulate_plan(solve(scenario(MODELS[discipline])), 60_000, seed=1)
-    margin = np.hypot(ours.margins.response_time, 2.36 * stdev(means) / np.sqrt(8))
+    their_margin = 2.36 * stdev(means) / np.sqrt(8)  # Student's t at 95%, for eight runs
+    margin = np.hypot(ours.margins.response_time, their_margin)
     assert ours.figures.response_time == approx(fmean(means), abs=margin)
     assert margin < 0.08 * fmean(means)
 
@@ -99,12 +96,8 @@ def test_recorded_times_are_used_in_place_of_random_ones():
 
 
 def test_arrivals_follow_a_load_that_changes():
-    times = [
-        t
-        for t, _ in arrivals(
-            scenario(MODELS["M/M/1"]), [Phase(10, 100), Phase(5, 0), Phase(10, 1000)], random.Random(0)
-        )
-    ]
+    phases = [Phase(10, 100), Phase(5, 0), Phase(10, 1000)]
+    times = [time for time, _ in arrivals(scenario(MODELS["M/M/1"]), phases, random.Random(0))]
     assert all(earlier <= later for earlier, later in pairwise(times))
     assert np.histogram(times, [0, 10, 15, 25])[0] == approx([1000, 0, 10_000], rel=0.1)
 
@@ -112,7 +105,8 @@ def test_arrivals_follow_a_load_that_changes():
 def test_the_router_rides_out_a_step_nearly_as_well_as_one_that_knows_the_rate():
     given = scenario({"beta": 0.5, "streams": [{"name": "all", "rate": 1}], "lanes": LANES, "workers": 2})
     phases = [Phase(40, 10), Phase(40, 100), Phase(40, 10)]
-    run, informed = simulate_router(given, phases), simulate_router(given, phases, knows_rate=True)
+    run = simulate_router(given, phases)
+    informed = simulate_router(given, phases, knows_rate=True)
     found = summarise(run.visits, given)
     assert run.refused == 0
     assert found.longest < 1
@@ -122,17 +116,33 @@ def test_the_router_rides_out_a_step_nearly_as_well_as_one_that_knows_the_rate()
 
 def recorded_run(gaps, services, delay=0.0, late=0.0):
     """One worker's timings, by Lindley's recursion."""
-    timings, now, free = [], 0.0, 0.0
+    timings = []
+    now = 0.0
+    free = 0.0
     for gap, service in islice(zip(gaps, services, strict=False), 4000):
         now += gap
         started = max(now + delay, free) + late
         free = started + service
-        timings.append(Timing("all", "a", "a", 0, False, now, now, now + delay, started, free, service))
+        timing = Timing(
+            stream="all",
+            worker="a",
+            lane="a",
+            priority=0,
+            is_probe=False,
+            received=now,
+            enqueued=now,
+            available=now + delay,
+            started=started,
+            finished=free,
+            processor_seconds=service,
+        )
+        timings.append(timing)
     return timings
 
 
 RNG = np.random.default_rng(0)
-POISSON, SERVICE = RNG.exponential(2, 4000).tolist(), RNG.exponential(1, 4000).tolist()
+POISSON = RNG.exponential(2, 4000).tolist()
+SERVICE = RNG.exponential(1, 4000).tolist()
 
 
 def test_a_replay_gives_the_response_times_of_an_ideal_queue():
