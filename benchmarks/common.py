@@ -15,7 +15,7 @@ from cleanlane.tables.formats import read_file
 from cleanlane.tables.profile import Hints, find_schema
 from cleanlane.tuning.options import Options
 from cleanlane.workspace.folder import open_workspace
-from service.commands.tune import tune_into
+from service.cli.tune import tune_into
 from service.loadtest.traffic import SpoiledBatch, spoiled_batches
 
 SHARED = Path(os.environ.get("CLEANLANE_SHARED") or Path(__file__).resolve().parents[2] / "shared")

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from benchmarks.common import spread
 from benchmarks.live import capacity
 from benchmarks.processes import LocalServe
-from service.commands.plots import BLUE, GREEN, GREY, ORANGE
+from service.cli.plots import BLUE, GREEN, GREY, ORANGE
 from service.loadtest.traffic import SpoiledBatch, poisson_ticks
 from service.loadtest.trial import Errors, run_trial
 from simulation.trace import Timing

@@ -14,7 +14,7 @@ from scipy.stats import norm
 
 from benchmarks.common import two_stations
 from cleanlane.workspace.folder import save_stream
-from service.commands.validate import Options, run_validate
+from service.cli.validate import validate as validate_command
 from service.loadtest.client import Client, local_service
 from service.loadtest.traffic import SpoiledBatch, poisson_ticks
 from service.loadtest.trial import Errors, Trial, run_trial
@@ -129,7 +129,7 @@ def priority(workspace: Path, batches: Batches) -> None:
 
 def validate(workspace: Path, batches: Batches) -> None:
     """The command itself, with its sweep. The figure goes to docs/images."""
-    run_validate(workspace, None, Options(60, True, None, 0.5), False, Path("docs/images/sweep.png"))
+    validate_command(workspace, seconds=60, sweep=True, utilisation=0.5, plot=Path("docs/images/sweep.png"))
 
 
 if __name__ == "__main__":

@@ -13,12 +13,12 @@ from cleanlane.errors import InputError
 from cleanlane.processes import ONE_THREAD
 
 LEAST_BYTES = 1200 * 2**20  # for the libraries, the compiler and the threads of `serve`, with room for a batch
-_FRUGAL = ONE_THREAD | {"ARROW_DEFAULT_MEMORY_POOL": "system", "MALLOC_ARENA_MAX": "1"}
+_SMALL_RESERVATIONS = ONE_THREAD | {"ARROW_DEFAULT_MEMORY_POOL": "system", "MALLOC_ARENA_MAX": "1"}
 _M_ARENA_MAX = -8  # glibc reserves 64 MiB for each thread's arena
 
 
 def fit_into_cap() -> None:
-    """If there is a cap, make this process and its children frugal. Raises `InputError` if it is too low even so."""
+    """If there is a cap, make this process and its children reserve little. Raises `InputError` if it is too low."""
     cap = _cap()
     if cap is None:
         return
@@ -27,7 +27,7 @@ def fit_into_cap() -> None:
             f"address space is capped at {cap >> 20:,} MiB, and cleanlane needs {LEAST_BYTES >> 20:,} MiB. "
             "Raise ulimit -v, or cap memory with a cgroup instead."
         )
-    os.environ.update(_FRUGAL)
+    os.environ.update(_SMALL_RESERVATIONS)
     if sys.platform == "linux":
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)  # the variable is read only when a process starts
 

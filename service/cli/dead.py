@@ -1,28 +1,81 @@
-"""The arguments of `cleanlane dead`."""
+"""`cleanlane dead`."""
+
+from datetime import datetime
+from pathlib import Path
 
 import typer
 
-from service.cli.options import (
-    Bootstrap,
-    Json,
-    Url,
-    Using,
-)
+from cleanlane.errors import InputError
+from cleanlane.workspace.folder import open_workspace
+from service.cli import terminal
+from service.cli.options import Bootstrap, Json, Url, Using
+from service.jobs.outcomes import DeadLetter
+from service.loadtest.client import Client
+from service.settings.loading import read_settings
+from service.sources.letters import DeadLetters, Replay
 
 dead = typer.Typer(help="See what could not be cleaned, and send it again.", no_args_is_help=True)
 
 
 @dead.command("list")
-def list_dead(url: Url = None, kafka: Bootstrap = None, using: Using = None, json: Json = False) -> None:
+def list_letters(url: Url = None, kafka: Bootstrap = None, using: Using = None, json: Json = False) -> None:
     """Show each dead letter, with its reason."""
-    from service.commands.dead import find_letters, run_list
-
-    run_list(find_letters(url, kafka, using), json)
+    letters = _find_letters(url, kafka, using).letters()
+    if json:
+        terminal.print_json({"dead_letters": letters})
+    elif letters:
+        _print(letters)
+    else:
+        terminal.notes.print("There are no dead letters.")
 
 
 @dead.command("replay")
-def replay_dead(url: Url = None, kafka: Bootstrap = None, using: Using = None, json: Json = False) -> None:
+def replay_letters(url: Url = None, kafka: Bootstrap = None, using: Using = None, json: Json = False) -> None:
     """Send each again, once, under its old identity. Exits with 1 if some cannot be."""
-    from service.commands.dead import find_letters, run_replay
+    replay = _find_letters(url, kafka, using).replay()
+    if json:
+        terminal.print_json(replay)
+    elif replay.left:
+        terminal.results.print(f"Sent {replay.replayed:,} again. These could not be:")
+        _print(replay.left)
+    else:
+        terminal.results.print(f"Sent {replay.replayed:,} again.")
+    if replay.left:
+        raise typer.Exit(1)
 
-    raise typer.Exit(run_replay(find_letters(url, kafka, using), json))
+
+class _ServedLetters:
+    """The dead letters of a running service, over HTTP."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    def letters(self) -> list[DeadLetter]:
+        return [DeadLetter(**letter) for letter in self._client.get("/v1/dead")]
+
+    def replay(self) -> Replay:
+        answer = self._client.request("POST", "/v1/dead/replay")
+        return Replay(answer["replayed"], [DeadLetter(**letter) for letter in answer["left"]])
+
+
+def _find_letters(url: str | None, kafka: str | None, workspace: Path | None) -> DeadLetters:
+    """The dead letters of a running service, or those in a cluster."""
+    if url is not None and kafka is None:
+        return _ServedLetters(Client(url))
+    if kafka is None or url is not None:
+        raise InputError("say where the dead letters are: give either --url or --kafka.")
+    # Imported here, so that only --kafka waits for the Kafka client to load.
+    from service.broker.clients import Broker
+    from service.broker.cluster import TopicNames
+    from service.sources.topic_letters import TopicLetters
+
+    settings = read_settings(open_workspace(workspace) if workspace else None).kafka
+    return TopicLetters(Broker(kafka, settings), TopicNames(settings))
+
+
+def _print(letters: list[DeadLetter]) -> None:
+    rows = [
+        (f"{datetime.fromtimestamp(letter.time):%Y-%m-%d %H:%M:%S}", letter.stream, letter.source, letter.reason)
+        for letter in letters
+    ]
+    terminal.results.print(terminal.table(["time", "stream", "source", "reason"], rows))

@@ -1,16 +1,26 @@
-"""The arguments of `cleanlane schema`."""
+"""`cleanlane schema`."""
 
-from typing import Annotated
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-from service.cli.options import (
-    AnyStream,
-    File,
-    Json,
-    Workspace,
-)
+from cleanlane.errors import InputError, located
+from cleanlane.evolution import decisions
+from cleanlane.evolution.adaptation import calls_for_refit, effects
+from cleanlane.evolution.tracker import Tracker
+from cleanlane.tables.formats import name_of, read_file
+from cleanlane.tables.parts import read_parts
+from cleanlane.workspace.folder import open_workspace
+from cleanlane.workspace.versions import Operation, Version, Versions
+from service.cli import terminal
+from service.cli.options import AnyStream, File, Json, Workspace
+from service.settings.loading import read_settings
 
 schema = typer.Typer(help="See and settle changes to a stream's columns.", no_args_is_help=True)
 NewName = Annotated[
@@ -18,24 +28,60 @@ NewName = Annotated[
 ]
 
 
-@schema.command("history")
-def schema_history(using: Workspace, stream: AnyStream = None, json: Json = False) -> None:
+@dataclass(frozen=True)
+class StreamChoice:
+    """A stream of a workspace, as `--using` and `--stream` name it."""
+
+    workspace: Path
+    stream: str | None
+
+    def as_options(self) -> str:
+        """The same options, quoted for a shell, for a command that the user is told to run."""
+        options = ["--using", str(self.workspace)]
+        if self.stream:
+            options += ["--stream", self.stream]
+        return shlex.join(options)
+
+    def tracker(self, *, stores: bool = True) -> Tracker:
+        """A tracker of the stream's schema versions."""
+        return Tracker(open_workspace(self.workspace).stream(self.stream), stores=stores)
+
+
+@schema.command()
+def history(using: Workspace, stream: AnyStream = None, json: Json = False) -> None:
     """Show each version, and what it did to each step."""
-    from service.commands.schema import Place, run_history
+    choice = StreamChoice(using, stream)
+    tracker = choice.tracker()
+    versions = [_describe(version, tracker) for version in tracker.ledger.history.versions]
+    if json:
+        terminal.print_json({"stream": tracker.ledger.stream.name, "versions": versions})
+        return
+    for version in versions:
+        _print(version)
+    _ask_about_renames(tracker, choice)
 
-    run_history(Place(using, stream), json)
 
-
-@schema.command("preview")
-def schema_preview(file: File, using: Workspace, stream: AnyStream = None, json: Json = False) -> None:
+@schema.command()
+def preview(file: File, using: Workspace, stream: AnyStream = None, json: Json = False) -> None:
     """Show the changes that a file would bring. Nothing is stored."""
-    from service.commands.schema import Place, run_preview
+    tracker = StreamChoice(using, stream).tracker(stores=False)
+    known_versions = tracker.ledger.history.count
+    with located(name_of(file)):
+        first_part = next(read_parts(file, tracker.names, read_settings().limits), None)
+        if first_part is None:
+            raise InputError("it has no rows. Give a file with a header and at least one row.")
+        adaptation, _ = tracker.adapt(first_part)
+    is_new = adaptation.version.number > known_versions
+    description = _describe(adaptation.version, tracker)
+    if json:
+        terminal.print_json(description | {"is_new": is_new})
+        return
+    terminal.results.print("This file would make a new version." if is_new else "This file's schema is known.")
+    _print(description)
 
-    run_preview(Place(using, stream), file, json)
 
-
-@schema.command("confirm")
-def schema_confirm(
+@schema.command()
+def confirm(
     using: Workspace,
     column: NewName = None,
     old: Annotated[
@@ -44,40 +90,134 @@ def schema_confirm(
     stream: AnyStream = None,
 ) -> None:
     """Take a column for a renamed one. It must be in the same unit."""
-    from service.commands.schema import Place, run_confirm
+    if old and not column:
+        raise InputError("--as says what one column was. Name that column too, as it is now sent.")
+    _decide(StreamChoice(using, stream), lambda versions: decisions.confirm(versions, column, old))
 
-    run_confirm(Place(using, stream), column, old)
 
-
-@schema.command("reject")
-def schema_reject(using: Workspace, column: NewName = None, stream: AnyStream = None) -> None:
+@schema.command()
+def reject(using: Workspace, column: NewName = None, stream: AnyStream = None) -> None:
     """Take a renamed column for a new one."""
-    from service.commands.schema import Place, run_reject
-
-    run_reject(Place(using, stream), column)
+    _decide(StreamChoice(using, stream), lambda versions: decisions.reject(versions, column))
 
 
-@schema.command("rollback")
-def schema_rollback(
+@schema.command()
+def rollback(
     using: Workspace,
     version: Annotated[int | None, Argument(metavar="[VERSION]", min=1, help="[default: the newest]")] = None,
     undo: Annotated[bool, Option("--undo", help="Bring a version that was rolled back into force again.")] = False,
     stream: AnyStream = None,
 ) -> None:
     """Undo what was adapted for a version. Its changed columns pass through, and the tuned lanes clean the rest."""
-    from service.commands.schema import Place, run_rollback
+    decision = decisions.restore if undo else decisions.roll_back
+    _decide(StreamChoice(using, stream), lambda versions: decision(versions, version))
 
-    run_rollback(Place(using, stream), version, undo)
 
-
-@schema.command("refit")
-def schema_refit(
+@schema.command()
+def refit(
     file: File,
     using: Workspace,
     stream: AnyStream = None,
     budget: Annotated[float, Option(metavar="SECONDS", min=0.001, help="The most time to search for.")] = 30,
 ) -> None:
     """Adapt the lanes to a file's added and deleted columns. A service does this by itself."""
-    from service.commands.schema import Place, run_refit
+    from cleanlane.tuning.refit import refit_version  # the tuner is slow to load, and only this subcommand needs it
 
-    run_refit(Place(using, stream), file, budget)
+    choice = StreamChoice(using, stream)
+    tracker = choice.tracker()
+    table = read_file(file, read_settings().limits)
+    with located(name_of(file)):
+        adaptation, _ = tracker.adapt(table)
+        version = adaptation.version
+        if version.is_rolled_back:
+            remedy = f"cleanlane schema rollback {version.number} --undo {choice.as_options()}"
+            raise InputError(f"its version is rolled back. First: {remedy}")
+        if not calls_for_refit(version, tracker.ledger.stream):
+            raise InputError("the tuned lanes have all that they need for it. To learn from it anyway, tune again.")
+    with terminal.notes.status(f"Refitting for version {version.number}"):
+        refit_version(tracker.ledger, version, table, budget)
+    tracker.refresh()
+    _print(_describe(tracker.ledger.history.get(version.number) or version, tracker))
+
+
+def tell_of_version(version: Version, tracker: Tracker, choice: StreamChoice, file: Path) -> None:
+    """Say what a file's schema version meant for its cleaning. The tuned schema, version 1, needs no word."""
+    if version.number == 1:
+        return
+    changes = "; ".join(map(str, version.changes))
+    lines = [f"Schema version {version.number}: {changes or tracker.status(version)}."]
+    cleaned = tracker.lanes_of(version).schema.names
+    passed = [sent_name for sent_name, tuned_name in version.columns.items() if tuned_name not in cleaned]
+    if passed:
+        lines.append(f"Passed through uncleaned: {', '.join(passed)}.")
+    if tracker.rows_to_refit_on(version) and not version.refitted_on:
+        lines.append(f"To adapt the lanes to it: cleanlane schema refit {shlex.quote(str(file))} {choice.as_options()}")
+    if tracker.ledger.trouble:
+        lines.append(tracker.ledger.trouble)
+    for line in lines:
+        terminal.notes.print(terminal.printable(line))
+    if version.questions:
+        _ask_about_renames(tracker, choice)
+
+
+def _decide(choice: StreamChoice, decision: Callable[[Versions], Versions]) -> None:
+    """Apply a decision to the stream's versions, store them, and print those that it changed."""
+    tracker = choice.tracker()
+    before = tracker.ledger.history
+    tracker.ledger.change(decision)
+    tracker.ledger.must_be_stored()
+    for version in tracker.ledger.history.versions:
+        if version != before.get(version.number):
+            _print(_describe(version, tracker))
+
+
+def _ask_about_renames(tracker: Tracker, choice: StreamChoice) -> None:
+    for change in decisions.questions(tracker.ledger.history):
+        arguments = f"{shlex.quote(change.column)} {choice.as_options()}"
+        question = f'Is "{change.column}" the old "{change.old}", in the same unit? It passes through until you say:'
+        for line in (question, f"  cleanlane schema confirm {arguments}", f"  cleanlane schema reject {arguments}"):
+            terminal.notes.print(terminal.printable(line))
+
+
+def _describe(version: Version, tracker: Tracker) -> dict[str, Any]:
+    """A version as `--json` prints it. The effect of each change is on the lanes that were in use before it."""
+    parent = tracker.ledger.history.get(version.parent)
+    lanes_before = tracker.lanes_of(parent or replace(version, lanes=""))
+    in_order = sorted(version.changes, key=lambda change: list(Operation).index(change.operation), reverse=True)
+    changes = [
+        {
+            "operation": change.operation,
+            "column": change.column,
+            "old": change.old,
+            "doubtful": change.is_doubtful,
+            "new_unit": change.has_new_unit,
+            "text": str(change),
+            "steps": [
+                {"leaf": int(leaf), "robust": leaf.is_robust, "effect": leaf.effect, "steps": steps}
+                for leaf, steps in effects(change, lanes_before).items()
+            ],
+        }
+        for change in in_order
+    ]
+    return {
+        "version": version.number,
+        "parent": version.parent or None,
+        "time": version.time or None,
+        "status": tracker.status(version),
+        "columns": version.columns,
+        "changes": changes,
+    }
+
+
+def _print(version: dict[str, Any]) -> None:
+    """Print what `_describe` returned."""
+    heading = f"Version {version['version']}"
+    if version["time"]:
+        heading += f", from version {version['parent']} at {datetime.fromtimestamp(version['time']):%F %T}"
+    terminal.results.print(terminal.printable(f"{heading}: {version['status']}"))
+    if not version["changes"]:
+        terminal.results.print(terminal.printable("  " + ", ".join(version["columns"])))
+    for change in version["changes"]:
+        terminal.results.print(terminal.printable(f"  {change['text']}"))
+        for effect in change["steps"]:
+            terminal.results.print(f"    {', '.join(effect['steps'])}: {effect['effect']} (leaf {effect['leaf']})")

@@ -1,1 +1,1 @@
-"""`cleanlane demo`."""
+"""The synthetic fleet of `cleanlane demo` and `cleanlane sample`."""

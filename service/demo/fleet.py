@@ -12,13 +12,15 @@ from service.loadtest.traffic import spoil
 
 _START = np.datetime64("2025-01-01T00:00:00")
 SENSORS = 4
+_FEWEST_ROWS = 1000  # to find a schema in, and to scale the faults by
+_ROWS_FOR_SCHEMA = 10_000
 
 
 def dirty_sample(rows: int, skip: int) -> bytes:
-    """Some of the fleet's readings as CSV, with faults planted."""
-    fleet = synthetic_fleet(max(skip + rows, 1000) // SENSORS + 1)
-    schema = find_schema(fleet.take(np.arange(min(len(fleet), 10_000))), Hints())
-    dirty, _, _ = spoil(fleet, schema, np.random.default_rng(0))
+    """The fleet's `rows` rows after the first `skip`, as CSV, with faults planted."""
+    fleet = synthetic_fleet(max(skip + rows, _FEWEST_ROWS) // SENSORS + 1)
+    schema = find_schema(fleet.take(np.arange(min(len(fleet), _ROWS_FOR_SCHEMA))), Hints())
+    dirty = spoil(fleet, schema, np.random.default_rng(0)).table
     return write_delimited(dirty.take(np.arange(skip, skip + rows)))
 
 
@@ -28,17 +30,20 @@ def synthetic_fleet(hours: int, sensors: int = SENSORS, seed: int = 0) -> Column
     hour = np.arange(hours)[:, None]
 
     def drift(memory: float, shared: bool = False) -> Floats:
+        """An AR(1) process of variance 1, x[t] = memory · x[t − 1] + noise, for each sensor or one for all."""
         noise = rng.normal(0, np.sqrt(1 - memory**2), (hours, 1 if shared else sensors))
         return lfilter([1], [1, -memory], noise, axis=0)
 
     def jitter(size: float) -> Floats:
         return rng.normal(0, size, (hours, sensors))
 
-    sun = np.sin(2 * np.pi * (hour - 9) / 24)
-    rush = np.cos(4 * np.pi * (hour - 8) / 24)
-    front, gusts, local = drift(0.98, shared=True), drift(0.85), drift(0.9)
+    sun = np.sin(2 * np.pi * (hour - 9) / 24)  # highest at 15:00
+    traffic = np.cos(4 * np.pi * (hour - 8) / 24)  # highest at 08:00 and 20:00
+    front = drift(0.98, shared=True)
+    gusts = drift(0.85)
+    local = drift(0.9)
     temperature = 12 + np.linspace(-2, 2, sensors) + 5 * sun + 4 * front + 1.5 * local + jitter(0.15)
-    smog = 0.45 * drift(0.92) + 0.3 * rush - 0.25 * gusts
+    smog = 0.45 * drift(0.92) + 0.3 * traffic - 0.25 * gusts
     columns = {
         "temperature": temperature.round(1),
         "humidity": np.clip(62 - 2.2 * (temperature - 12) + 4 * drift(0.97) + jitter(0.6), 3, 100).round(),
@@ -46,7 +51,7 @@ def synthetic_fleet(hours: int, sensors: int = SENSORS, seed: int = 0) -> Column
         "wind": np.exp(1 + 0.4 * gusts + 0.15 * sun + jitter(0.05)).round(1),
         "pm25": np.exp(3 + smog + jitter(0.04)).round(1),
         "pm10": np.exp(3.6 + 0.85 * smog + 0.1 * gusts + jitter(0.05)).round(1),
-        "no2": np.exp(3.3 + 0.7 * smog + 0.2 * rush + jitter(0.05)).round(1),
+        "no2": np.exp(3.3 + 0.7 * smog + 0.2 * traffic + jitter(0.05)).round(1),
         "ozone": np.exp(3.9 - 0.5 * smog + 0.03 * (temperature - 12) + 0.2 * sun + jitter(0.04)).round(1),
     }
     times = np.repeat(_START + np.arange(hours).astype("timedelta64[h]"), sensors).astype(str)

@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -27,7 +28,8 @@ class Client:
     def __init__(self, url: str) -> None:
         self.url = (url if "://" in url else f"http://{url}").rstrip("/")
         self._pool = urllib3.PoolManager(retries=False, timeout=urllib3.Timeout(connect=5, read=120), maxsize=10)
-        self._credentials = {"Authorization": f"Bearer {token}"} if (token := read_token()) else {}
+        token = read_token()
+        self._credentials = {"Authorization": f"Bearer {token}"} if token else {}
 
     def get(self, path: str) -> Any:
         """The JSON at a path."""
@@ -35,15 +37,21 @@ class Client:
 
     def post(self, stream: str, body: bytes, format: Format, key: str | None = None, wait: float = 0) -> dict[str, Any]:
         """Offer a batch. Returns its id and status, and its rows if it is done within `wait` seconds."""
-        headers = {"Content-Type": format.value} | ({"Idempotency-Key": key} if key else {})
-        path = f"/v1/streams/{quote(stream, safe='')}/batches" + f"?wait={wait}" * bool(wait)
+        headers = {"Content-Type": format.value}
+        if key:
+            headers["Idempotency-Key"] = key
+        path = f"/v1/streams/{quote(stream, safe='')}/batches"
+        if wait:
+            path += f"?wait={wait}"
         return self.request("POST", path, body, headers)
 
     def finished(self, id: str) -> dict[str, Any]:
         """A batch's record, once it is no longer queued."""
-        while (record := self.get(f"/v1/batches/{id}"))["status"] == "queued":
+        while True:
+            record = self.get(f"/v1/batches/{id}")
+            if record["status"] != "queued":
+                return record
             time.sleep(0.02)
-        return record
 
     def request(
         self, method: str, path: str, body: bytes | None = None, headers: Mapping[str, str] | None = None
@@ -58,10 +66,14 @@ class Client:
             raise UnavailableError(
                 f"no cleanlane answers at {self.url} ({cause}). Check the URL, and that serve runs."
             ) from None
-        if response.status < 400:
+        if response.status < HTTPStatus.BAD_REQUEST:
             return content
-        kind = {429: QueuesFullError}.get(response.status, InputError if response.status < 500 else UnavailableError)
-        raise kind(str(content.get("detail", content) if isinstance(content, dict) else content))
+        detail = str(content.get("detail", content) if isinstance(content, dict) else content)
+        if response.status == HTTPStatus.TOO_MANY_REQUESTS:
+            raise QueuesFullError(detail)
+        if response.status < HTTPStatus.INTERNAL_SERVER_ERROR:
+            raise InputError(detail)
+        raise UnavailableError(detail)
 
 
 def free_port() -> int:

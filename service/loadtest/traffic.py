@@ -4,7 +4,7 @@ import random
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from cleanlane.tables.table import Patch, Table
 from cleanlane.tuning.sample import Sample
 from cleanlane.workspace.state import Stream
 
-_MOST_BEHIND = 1.0  # seconds
+_MAX_SECONDS_BEHIND = 1.0  # a sender that is later than this skips arrivals, and sends no long burst
 
 
 @dataclass(frozen=True)
@@ -36,42 +36,63 @@ class SpoiledBatch:
         for change in changes:
             if change["column"] in lines and change["applied"]:
                 cleaned[lines[change["column"]], change["row"]] = np.nan if change["new"] is None else change["new"]
-        planted, left = (float(loss(values, self.truth, self.stream.sigma).sum()) for values in (self.dirty, cleaned))
+        planted = float(loss(self.dirty, self.truth, self.stream.sigma).sum())
+        left = float(loss(cleaned, self.truth, self.stream.sigma).sum())
         return planted, left
 
 
-def spoil(table: Table, schema: Schema, rng: np.random.Generator) -> tuple[Table, Floats, Floats]:
-    """The table with faults of the tuner's kinds, and its measurements as they now are and as they truly were."""
+class SpoiledTable(NamedTuple):
+    """A table with planted faults, and its measurements as [measurement, row]."""
+
+    table: Table
+    dirty: Floats  # as they now are
+    truth: Floats  # as they were
+
+
+def spoil(table: Table, schema: Schema, rng: np.random.Generator) -> SpoiledTable:
+    """Plant faults of the tuner's kinds in a table's measurements."""
     readings = schema.read(table)
-    sample, places = Sample.of(readings, schema), arrange(readings, schema.interval)[1]
-    truth, planted = (
-        sample.series.values[:, places],
-        plant(sample.series, sample.sigma, sample.decimals, rng).values[:, places],
-    )
+    sample = Sample.of(readings, schema)
+    place_of_row = arrange(readings, schema.interval)[1]  # the sample is in order of sensor and time
+    truth = sample.series.values[:, place_of_row]
+    planted = plant(sample.series, sample.sigma, sample.decimals, rng).values[:, place_of_row]
     is_known = ~np.isnan(truth)  # the table's own faults stay as they are, and are not scored
     dirty = np.where(is_known, planted, readings.values[: len(truth)])
-    spoiled = [np.flatnonzero(line) for line in is_known & (planted != truth)]
-    patches = {c.name: Patch(at, line[at]) for c, at, line in zip(schema.measurements, spoiled, dirty, strict=True)}
-    return table.patched(patches), dirty, truth
+    is_spoiled = is_known & (planted != truth)
+    patches = {}
+    for line, column in enumerate(schema.measurements):
+        rows = np.flatnonzero(is_spoiled[line])
+        patches[column.name] = Patch(rows, dirty[line, rows])
+    return SpoiledTable(table=table.patched(patches), dirty=dirty, truth=truth)
 
 
 def spoiled_batches(table: Table, stream: Stream, count: int, seed: int) -> list[SpoiledBatch]:
     """Batches of the table's rows in order, with faults. Each pass over the table has other faults."""
-    rng, rows = np.random.default_rng(seed), stream.lanes["fast"].batch_rows
+    rng = np.random.default_rng(seed)
+    rows = stream.lanes["fast"].batch_rows
     batches: list[SpoiledBatch] = []
     while len(batches) < count:
-        whole, dirty, truth = spoil(table, stream.schema, rng)
-        for start in range(0, max(len(table) - rows, 0) + 1, rows)[: count - len(batches)]:
+        spoiled = spoil(table, stream.schema, rng)
+        starts = range(0, max(len(table) - rows, 0) + 1, rows)  # of whole batches, or of one short one
+        for start in starts[: count - len(batches)]:
             part = np.arange(start, min(start + rows, len(table)))
-            batches.append(SpoiledBatch(write_delimited(whole.take(part)), dirty[:, part], truth[:, part], stream))
+            body = write_delimited(spoiled.table.take(part))
+            batches.append(
+                SpoiledBatch(body=body, dirty=spoiled.dirty[:, part], truth=spoiled.truth[:, part], stream=stream)
+            )
     return batches
 
 
 def poisson_ticks(rate: float | Callable[[float], float], seconds: float, seed: int | None = None) -> Iterator[float]:
-    """Sleep until each next arrival, and yield its time. A caller that falls a little behind catches up."""
-    rng, started, due = random.Random(seed), time.monotonic(), 0.0
+    """Sleep until each arrival of a Poisson process, and yield its time from the start.
+
+    `rate` is a number, or a function of that time. A caller that falls a little behind catches up.
+    """
+    rng = random.Random(seed)
+    started = time.monotonic()
+    due = 0.0
     while due < seconds and time.monotonic() - started < seconds:
         time.sleep(max(started + due - time.monotonic(), 0))
         yield due
-        due = max(due, time.monotonic() - started - _MOST_BEHIND)
+        due = max(due, time.monotonic() - started - _MAX_SECONDS_BEHIND)
         due += rng.expovariate(rate(due) if callable(rate) else rate)

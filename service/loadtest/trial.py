@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from itertools import cycle
 from statistics import fmean
 from threading import Semaphore
+from typing import NamedTuple
 
 from cleanlane.tables.formats import Format
 from routing.scenario import Scenario
@@ -17,6 +18,14 @@ from service.loadtest.traffic import SpoiledBatch
 from simulation.trace import Timing
 
 _CONNECTIONS = 8
+_ROUTING_NOW = "/v1/routing?seconds=0.001"  # a short window, since the observed figures are not wanted
+
+
+class SentBatch(NamedTuple):
+    """A batch that a service accepted."""
+
+    id: str
+    batch: SpoiledBatch
 
 
 @dataclass
@@ -35,9 +44,9 @@ class Errors:
 
     def failure(self, lane: str | None = None) -> float | None:
         """The true F of one lane, or of all; None if nothing was planted in what it cleaned."""
-        planted, left = (
-            sum(v for name, v in sums.items() if lane in (None, name)) for sums in (self.planted, self.left)
-        )
+        lanes = list(self.planted) if lane is None else [lane]
+        planted = sum(self.planted.get(name, 0.0) for name in lanes)
+        left = sum(self.left.get(name, 0.0) for name in lanes)
         return left / planted if planted else None
 
 
@@ -45,20 +54,26 @@ class Errors:
 class Trial:
     """One stretch of load."""
 
-    sent: list[tuple[str, SpoiledBatch]]  # with their ids
+    sent: list[SentBatch]
     refused: int
     timings: list[Timing]
     scenario: Scenario  # the router's estimates at the end
 
+    @property
+    def batch_timings(self) -> list[Timing]:
+        """The timings without those of probes."""
+        return [timing for timing in self.timings if not timing.is_probe]
+
     def score(self, client: Client, errors: Errors, most: int = 400) -> Errors:
-        """Add some of the batches to the errors. This is done afterwards, so that it adds nothing to the load."""
-        for id, batch in self.sent[:: len(self.sent) // most + 1]:
+        """Add up to `most` evenly spaced batches to the errors. Done afterwards, it adds nothing to the load."""
+        stride = len(self.sent) // most + 1
+        for id, batch in self.sent[::stride]:
             errors.add(client, id, batch)
         return errors
 
     def mean_service(self, lane: str | None = None) -> float | None:
         """The workers' time for each batch, on one lane or on all; None if there was no such batch."""
-        times = [t.service for t in self.timings if t.worker and not t.is_probe and lane in (None, t.lane)]
+        times = [timing.service for timing in self.batch_timings if timing.worker and lane in (None, timing.lane)]
         return fmean(times) if times else None
 
 
@@ -66,24 +81,27 @@ def offer_load(
     client: Client,
     batches: Sequence[SpoiledBatch],
     ticks: Iterable[float],
-    on_sent: Callable[[str, SpoiledBatch], None],
+    on_sent: Callable[[SentBatch], None],
 ) -> int:
     """Post a batch at each tick, without waiting for the answer to the last. Returns how many were refused."""
-    room, refused = Semaphore(_CONNECTIONS), 0
+    free_connections = Semaphore(_CONNECTIONS)
+    refused = 0
 
     def post(batch: SpoiledBatch) -> bool:
+        """Returns whether it was refused."""
         try:
-            on_sent(client.post(batch.stream.name, batch.body, Format.CSV)["id"], batch)
+            answer = client.post(batch.stream.name, batch.body, Format.CSV)
+            on_sent(SentBatch(answer["id"], batch))
             return False
         except QueuesFullError:
             return True
         finally:
-            room.release()
+            free_connections.release()
 
     posts: deque[Future[bool]] = deque()
     with ThreadPoolExecutor(_CONNECTIONS) as pool:
         for _, batch in zip(ticks, cycle(batches), strict=False):
-            room.acquire()
+            free_connections.acquire()
             posts.append(pool.submit(post, batch))
             while posts and posts[0].done():
                 refused += posts.popleft().result()
@@ -93,13 +111,13 @@ def offer_load(
 def run_trial(client: Client, batches: Sequence[SpoiledBatch], ticks: Iterable[float]) -> Trial:
     """Send the batches over and over, one at each tick, and wait for the last to finish."""
     started = time.time()
-    sent: list[tuple[str, SpoiledBatch]] = []
-    refused = offer_load(client, batches, ticks, lambda id, batch: sent.append((id, batch)))
+    sent: list[SentBatch] = []
+    refused = offer_load(client, batches, ticks, sent.append)
     scenario = read_scenario(client)
-    while any(worker["queued"] for worker in client.get("/v1/routing?seconds=0.001")["workers"]):
+    while any(worker["queued"] for worker in client.get(_ROUTING_NOW)["workers"]):
         time.sleep(0.1)
     timings = [timing for timing in read_timings(client, time.time() - started + 1) if timing.enqueued >= started]
-    return Trial(sent, refused, timings, scenario)
+    return Trial(sent=sent, refused=refused, timings=timings, scenario=scenario)
 
 
 def read_timings(client: Client, seconds: float) -> list[Timing]:
@@ -109,4 +127,4 @@ def read_timings(client: Client, seconds: float) -> list[Timing]:
 
 def read_scenario(client: Client) -> Scenario:
     """The router's current estimates."""
-    return Scenario.model_validate(client.get("/v1/routing?seconds=0.001")["scenario"])
+    return Scenario.model_validate(client.get(_ROUTING_NOW)["scenario"])

@@ -9,7 +9,9 @@ import sys
 
 import pandas as pd
 import pytest
+import typer
 
+from service.cli import COMMANDS, app
 from tests.support import cleanlane
 
 SCENARIO = {
@@ -23,8 +25,25 @@ SCENARIO = {
 
 
 def test_help_loads_no_heavy_library():
-    code = "import sys, service.cli; print(sorted({'numpy', 'pyarrow', 'fastapi', 'pydantic'} & set(sys.modules)))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+    code = """
+import sys
+from service.cli import app
+app(["--help"], standalone_mode=False)
+print(sorted({"numpy", "pandas", "pyarrow", "fastapi", "pydantic"} & set(sys.modules)))
+"""
+    shown = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert "Clean a file." in shown
+    assert shown.splitlines()[-1] == "[]"
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_the_list_of_commands_has_the_first_sentence_of_each_ones_help(name):
+    command = typer.main.get_command(app).commands[name]
+    assert command.get_short_help_str(limit=200) == COMMANDS[name]
+
+
+def test_a_misspelt_command_gets_a_suggestion():
+    assert "Did you mean 'tune'" in cleanlane("tnue", status=2).stderr
 
 
 def test_a_real_file_is_tuned_and_cleaned_with_no_options(shared, tmp_path):
@@ -39,7 +58,8 @@ def test_a_real_file_is_tuned_and_cleaned_with_no_options(shared, tmp_path):
         "clean", file, "--using", tmp_path / "ws", "--out", tmp_path / "out.csv", "--changes", tmp_path / "log.csv"
     )
     raw = pd.read_csv(file, sep=";", decimal=",").dropna(how="all").iloc[:, :15]
-    cleaned, log = pd.read_csv(tmp_path / "out.csv"), pd.read_csv(tmp_path / "log.csv")
+    cleaned = pd.read_csv(tmp_path / "out.csv")
+    log = pd.read_csv(tmp_path / "log.csv")
     assert cleaned.shape == (9357, 15)
     assert not (cleaned == -200).any(axis=None)
     assert log.applied.sum() == (cleaned != raw).sum(axis=None)
@@ -56,7 +76,8 @@ def test_clean_writes_each_format_with_the_same_values(workspace, batches, tmp_p
     text = batches[0].body.decode()
     expected = pd.read_csv(io.StringIO(cleanlane("clean", "-", "--using", workspace, stdin=text).stdout))
     assert expected.notna().all(axis=None)
-    for name, read in (("o.parquet", pd.read_parquet), ("o.jsonl", lambda path: pd.read_json(path, lines=True))):
+    readers = {"o.parquet": pd.read_parquet, "o.jsonl": lambda path: pd.read_json(path, lines=True)}
+    for name, read in readers.items():
         cleanlane("clean", "-", "--using", workspace, "--out", tmp_path / name, stdin=text)
         pd.testing.assert_frame_equal(read(tmp_path / name), expected, check_dtype=False)
 
@@ -69,7 +90,8 @@ def test_clean_keeps_good_cells_to_the_letter_and_the_log_safe_for_spreadsheets(
     first, second = done.stdout.splitlines()[1:]
     assert first == "2025-01-01T00:00:00Z,007,2.5,30.10,=1+1"
     assert re.fullmatch(r'2025-01-01T01:00:00Z,007,2\.[456],31,"a,b"', second)
-    assert [row["old"] for row in csv.DictReader((tmp_path / "log.csv").read_text().splitlines())] == ["'=cmd()"]
+    log = csv.DictReader((tmp_path / "log.csv").read_text().splitlines())
+    assert [entry["old"] for entry in log] == ["'=cmd()"]
 
 
 @pytest.mark.parametrize(
@@ -84,7 +106,8 @@ def test_clean_keeps_good_cells_to_the_letter_and_the_log_safe_for_spreadsheets(
     ],
 )
 def test_a_users_mistake_is_one_message_and_status_2(workspace, arguments, words):
-    done = cleanlane(*(workspace if a == "WS" else a for a in arguments), stdin="wind\n1.5\n", status=2)
+    arguments = [workspace if argument == "WS" else argument for argument in arguments]
+    done = cleanlane(*arguments, stdin="wind\n1.5\n", status=2)
     assert words in done.stderr
     assert len(done.stderr.splitlines()) == 1
 

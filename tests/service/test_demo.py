@@ -18,4 +18,5 @@ def test_the_demo_runs_from_a_built_wheel_outside_the_checkout(tmp_path):
         command, cwd=tmp_path, env={"PYTHONPATH": str(tmp_path / "site")}, text=True, timeout=120
     )
     assert "synthetic" in shown
+    # A line of the table: the time, the batches, their rate, the lanes, the response time and the error left.
     assert re.search(r"\d s +[\d,]+ +\d+ +\w+ \d+%.* m?s +\d+%", shown)

@@ -1,7 +1,6 @@
 """The figures of `plan` and `validate`."""
 
 import io
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,16 +10,20 @@ from matplotlib.figure import Figure
 from cleanlane.errors import InputError
 from routing import analysis
 from routing.plan import Plan
-from service.commands import terminal
+from service.cli import terminal
+from service.loadtest.sweep import Sweep
 from simulation.comparison import Comparison
 
 # From the Okabe-Ito set, which colour-blind people can tell apart.
-BLUE, ORANGE, GREEN, GREY = "#0072B2", "#D55E00", "#009E73", "#777777"
+BLUE = "#0072B2"
+ORANGE = "#D55E00"
+GREEN = "#009E73"
+GREY = "#777777"
 _FORMATS = ("png", "svg", "pdf")
 
 
 def check_plot_name(path: Path) -> None:
-    """Fail before the work, not after it."""
+    """Refuse a path that cannot hold a plot. Call this before long work, so that none is lost."""
     if path.suffix[1:].lower() not in _FORMATS or not path.parent.is_dir():
         raise InputError(f"{path} cannot hold a plot. Give a .png, .svg or .pdf file in a folder that exists.")
 
@@ -31,53 +34,65 @@ def draw_plan(plan: Plan, path: Path) -> None:
     figure = Figure(figsize=(10, 4), layout="constrained")
     left, right = figure.subplots(1, 2)
     _cost_against_p(left, plan)
-    if curve := analysis.frontier(plan.scenario):
-        failures, times = [100 * f.failure for _, f in curve], [f.response_time for _, f in curve]
-        right.plot(failures, times, ".-", color=BLUE, label="attainable, as β changes")
-    if np.isfinite(plan.figures.response_time):
-        right.plot(
-            100 * plan.figures.failure, plan.figures.response_time, "*", color=ORANGE, markersize=14, label="this plan"
-        )
-        right.set_ylim(0, 5 * plan.figures.response_time or None)
-        right.legend(frameon=False)
-    right.set(title="Response time against quality", xlabel="planted error left (%)", ylabel="mean response time (s)")
+    _time_against_quality(right, plan)
     _save(figure, path)
+
+
+def _time_against_quality(axes: Axes, plan: Plan) -> None:
+    frontier = [figures for _, figures in analysis.frontier(plan.scenario)]
+    if frontier:
+        percents = [100 * figures.failure for figures in frontier]
+        times = [figures.response_time for figures in frontier]
+        axes.plot(percents, times, ".-", color=BLUE, label="attainable, as β changes")
+    planned = plan.figures
+    if np.isfinite(planned.response_time):
+        axes.plot(100 * planned.failure, planned.response_time, "*", color=ORANGE, markersize=14, label="this plan")
+        axes.set_ylim(0, 5 * planned.response_time or None)
+        axes.legend(frameon=False)
+    axes.set(title="Response time against quality", xlabel="planted error left (%)", ylabel="mean response time (s)")
 
 
 def draw_comparison(comparison: Comparison, path: Path) -> None:
     """The four response times side by side."""
     figure = Figure(figsize=(6, 3), layout="constrained")
-    axes, names = figure.subplots(), ("formula", "simulation", "replay", "live")
-    times = [1000 * getattr(comparison, name).response_time for name in names]
-    bars = axes.barh(names, np.nan_to_num(times, posinf=0), color=[BLUE, GREEN, GREY, ORANGE])
-    axes.bar_label(bars, [terminal.duration(time / 1000) for time in times], padding=3)
+    axes = figure.subplots()
+    models = dict(reversed(comparison.models().items()))  # bars are drawn from the bottom up
+    milliseconds = [1000 * figures.response_time for figures in models.values()]
+    bars = axes.barh(list(models), np.nan_to_num(milliseconds, posinf=0), color=[BLUE, GREEN, GREY, ORANGE])
+    axes.bar_label(bars, [terminal.duration(time / 1000) for time in milliseconds], padding=3)
     axes.set(title=f"At utilisation {comparison.utilisation:.2f}", xlabel="mean response time (ms)")
     axes.margins(x=0.15)
     _save(figure, path)
 
 
-def draw_sweep(plan: Plan, points: Sequence[tuple[float, float, float]], path: Path) -> None:
+def draw_sweep(sweep: Sweep, path: Path) -> None:
     """The formula's cost against p, with the simulated and the live cost at each pinned p."""
     figure = Figure(figsize=(6.5, 4), layout="constrained")
     axes = figure.subplots()
-    shares, simulated, live = zip(*points, strict=True)
+    shares = [point.p for point in sweep.points]
+    simulated = [point.simulated_cost for point in sweep.points]
+    live = [point.live_cost for point in sweep.points]
     axes.plot(shares, simulated, "s", color=GREEN, fillstyle="none", label="simulation")
     axes.plot(shares, live, "o", color=ORANGE, label="live")
-    _cost_against_p(axes, plan, max(live))
+    _cost_against_p(axes, sweep.plan, highest=max(live))
     _save(figure, path)
 
 
 def _cost_against_p(axes: Axes, plan: Plan, highest: float = 0.0) -> None:
+    """The formula's curve, with a star at p*. The axis reaches at least the cost `highest`."""
     option = analysis.best_quality_option(plan)
     shares = np.linspace(0, 1, 401)
     costs = np.array([analysis.with_p(plan, p).figures.cost for p in shares.tolist()])
     axes.plot(shares, np.where(np.isfinite(costs), costs, np.nan), color=BLUE, label="formula")
-    if np.isfinite(best := plan.figures.cost):
+    best = plan.figures.cost
+    if np.isfinite(best):
         p = float(plan.problem.mix @ plan.shares[:, plan.options == option].sum(axis=1))
         axes.plot(p, best, "*", color="black", markersize=12, label=f"p* = {p:.2f}")
-        top = 1.1 * max(highest, 1.2 * best, *(min(end, 3 * best) for end in costs[[0, -1]] if np.isfinite(end)))
+        # Show the costs at p = 0 and p = 1 too, unless they would flatten the curve near p*.
+        ends = [min(cost, 3 * best) for cost in (costs[0], costs[-1]) if np.isfinite(cost)]
+        top = 1.1 * max(highest, 1.2 * best, *ends)
         axes.set_ylim(0.8 * min(best, costs.min()), top or None)
-    name = terminal.printable(plan.scenario.options[option].name).replace("$", r"\$")
+    name = terminal.printable(plan.scenario.options[option].name).replace("$", r"\$")  # $ would start a formula
     axes.set(
         title="Cost against p",
         xlabel=f"p, the share sent to {name}",

@@ -5,11 +5,12 @@ import secrets
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 import orjson
 from rich.progress import track
+from typer import Option
 
 from cleanlane.errors import InputError, located
 from cleanlane.lane.changes import Changes
@@ -21,69 +22,71 @@ from cleanlane.tables.records import RecordTable
 from cleanlane.tables.schema import read_keys
 from cleanlane.tables.table import Table
 from cleanlane.workspace.folder import check_stream_name, open_workspace
-from service.commands import terminal
+from service.cli import terminal
+from service.cli.options import Bootstrap, File, StreamName, Url, Using
 from service.errors import QueuesFullError, UnavailableError
 from service.loadtest.client import Client
 from service.loadtest.traffic import poisson_ticks
 from service.settings.loading import read_settings
 from service.settings.tables import KafkaSettings
 
-_PATIENCE = 30  # seconds to keep trying a service that has answered before
-_UNCONFIRMED = 2000
+_RETRY_SECONDS = 30  # how long to keep trying a service that has answered before
+# On Kafka, wait for the broker's acknowledgements once this much is unconfirmed, which bounds the memory.
+_MAX_UNCONFIRMED_MESSAGES = 2000
+_MAX_UNCONFIRMED_ROWS = 100_000
 
 
 @dataclass(frozen=True)
-class _Batch:
+class _EncodedBatch:
     body: bytes
     format: Format
     first_row: int
     rows: int
-    key: str | None = None
+    key: str | None = None  # the sensor of a single reading
 
 
-@dataclass(frozen=True)
-class Destination:
-    """Where to send: to a service, or to a cluster, with a workspace's settings for it if one is given."""
-
-    url: str | None
-    kafka: str | None
-    stream: str
-    topic: str | None
-    workspace: Path | None
-
-
-def run_send(file: Path, to: Destination, rate: float | None, rows: int) -> None:
-    """Send a file's rows in order, each batch once it is due and the one before is safe."""
-    url, kafka, stream = to.url, to.kafka, to.stream
-    settings = read_settings(open_workspace(to.workspace) if to.workspace else None)
+def send(
+    file: File,
+    url: Url = None,
+    kafka: Bootstrap = None,
+    using: Using = None,
+    stream: StreamName = "readings",
+    topic: Annotated[str | None, Option(metavar="NAME", help="With --kafka.  [default: cleanlane.in.STREAM]")] = None,
+    rate: Annotated[float | None, Option(metavar="BATCHES_PER_S", help="Poisson.  [default: flat out]")] = None,
+    batch_rows: Annotated[int, Option(metavar="N", min=1, help="Rows in a batch; 1 sends JSON readings.")] = 500,
+) -> None:
+    """Send a file to a service in batches. Over HTTP, each batch's id is printed as a line of JSON."""
+    settings = read_settings(open_workspace(using) if using else None)
     if (url is None) == (kafka is None):
         raise InputError("say where to send it: give either --url or --kafka.")
     if rate is not None and not 0 < rate < math.inf:
         raise InputError(f"the rate cannot be {rate:g}. Give a number of batches per second above 0.")
     check_stream_name(stream)
-    table, started = read_file(file, settings.limits), time.monotonic()
-    count = math.ceil(len(table) / rows)
+    table = read_file(file, settings.limits)
+    started = time.monotonic()
+    count = math.ceil(len(table) / batch_rows)
     with located(name_of(file)):
-        batches = _readings(table) if rows == 1 else _batches(table, rows)
+        batches = _single_readings(table) if batch_rows == 1 else _batches(table, batch_rows)
         if rate is not None:
             batches = (batch for batch, _ in zip(batches, poisson_ticks(rate, math.inf), strict=False))
-        hidden = not terminal.notes.is_terminal or (url is not None and terminal.results.is_terminal)
-        batches = iter(track(batches, "Sending", count, console=terminal.notes, transient=True, disable=hidden))
+        prints_ids_to_terminal = url is not None and terminal.results.is_terminal
+        hides_bar = prints_ids_to_terminal or not terminal.notes.is_terminal
+        batches = iter(track(batches, "Sending", count, console=terminal.notes, transient=True, disable=hides_bar))
         if url is not None:
             _post(batches, Client(url), stream)
         elif kafka is not None:
-            _produce(batches, kafka, to, settings.kafka)
+            _produce(batches, kafka, settings.kafka, stream, topic)
     terminal.notes.print(f"Sent {len(table):,} rows in {count:,} batches, in {time.monotonic() - started:.1f} s.")
 
 
-def _batches(table: Table, rows: int) -> Iterator[_Batch]:
+def _batches(table: Table, rows: int) -> Iterator[_EncodedBatch]:
     format = Format.JSON if isinstance(table, RecordTable) else Format.CSV
     for start in range(0, len(table), rows):
         part = table.take(np.arange(start, min(start + rows, len(table))))
-        yield _Batch(write_table(part, format), format, start, len(part))
+        yield _EncodedBatch(body=write_table(part, format), format=format, first_row=start, rows=len(part))
 
 
-def _readings(table: Table) -> Iterator[_Batch]:
+def _single_readings(table: Table) -> Iterator[_EncodedBatch]:
     """Each row as a sensor would send it: a JSON object with numbers as numbers, under its sensor's key."""
     try:
         schema = find_schema(table, Hints())
@@ -92,44 +95,54 @@ def _readings(table: Table) -> Iterator[_Batch]:
         schema = find_schema(table, Hints(date_order="dmy"))
     key_of_row, keys = read_keys(table.column(schema.key) if schema.key else [None] * len(table))
     for row, record in enumerate(cleaned_table(table, Changes.none(), schema, Format.JSON).to_records()):
-        yield _Batch(strict_json.dumps(record), Format.JSON, row, 1, keys[key_of_row[row]] or None)
+        key = keys[key_of_row[row]] or None
+        yield _EncodedBatch(body=strict_json.dumps(record), format=Format.JSON, first_row=row, rows=1, key=key)
 
 
-def _post(batches: Iterator[_Batch], client: Client, stream: str) -> None:
-    run, answered = secrets.token_hex(8), -math.inf
+def _post(batches: Iterator[_EncodedBatch], client: Client, stream: str) -> None:
+    """Post the batches in order, each until it is accepted. Its idempotency key makes a retry safe."""
+    run_id = secrets.token_hex(8)
+    last_answered = -math.inf
     for batch in batches:
         answer = None
         while answer is None:
             try:
-                answer = client.post(stream, batch.body, batch.format, f"{run}-{batch.first_row}")
-            except (QueuesFullError, UnavailableError) as error:
-                if isinstance(error, UnavailableError) and time.monotonic() - answered > _PATIENCE:
+                answer = client.post(stream, batch.body, batch.format, key=f"{run_id}-{batch.first_row}")
+            except QueuesFullError:
+                last_answered = time.monotonic()
+                time.sleep(1)
+            except UnavailableError as error:
+                if time.monotonic() - last_answered > _RETRY_SECONDS:
                     raise UnavailableError(f"{error} The first {batch.first_row:,} rows were sent.") from None
-                answered = answered if isinstance(error, UnavailableError) else time.monotonic()
                 time.sleep(1)
             except InputError as error:
                 place = f"the batch that starts at row {batch.first_row + 1:,} was refused, and none after it was sent"
                 raise InputError(f"{place}: {error}") from None
-        answered = time.monotonic()
+        last_answered = time.monotonic()
         print(orjson.dumps(answer | {"first_row": batch.first_row, "rows": batch.rows}).decode(), flush=True)
 
 
-def _produce(batches: Iterator[_Batch], bootstrap: str, to: Destination, settings: KafkaSettings) -> None:
+def _produce(
+    batches: Iterator[_EncodedBatch], bootstrap: str, settings: KafkaSettings, stream: str, topic: str | None
+) -> None:
+    """Send the batches to `topic`, or else to the stream's input topic, and wait until the broker has them all."""
+    # Imported here, so that only --kafka waits for the Kafka client to load.
     from service.broker import clients
     from service.broker.cluster import TopicNames
 
-    broker, topic = clients.Broker(bootstrap, settings), to.topic or TopicNames(settings).input(to.stream)
+    broker = clients.Broker(bootstrap, settings)
+    topic = topic or TopicNames(settings).input(stream)
     broker.create_topics({topic: (settings.partitions, {})})
-    producer, sends = broker.producer(), []
+    producer = broker.producer()
+    sends = []
     try:
         for batch in batches:
             # Batches share a key, and so a partition: they are then read in order, and each finds its history.
             key = batch.key if batch.rows == 1 else "batches"
+            headers = [("content-type", batch.format.encode())]
             with broker.reaching():
-                sends.append(
-                    producer.send(topic, batch.body, key and key.encode(), [("content-type", batch.format.encode())])
-                )
-                if len(sends) * batch.rows >= 50 * _UNCONFIRMED or len(sends) >= _UNCONFIRMED:
+                sends.append(producer.send(topic, batch.body, key.encode() if key else None, headers))
+                if len(sends) * batch.rows >= _MAX_UNCONFIRMED_ROWS or len(sends) >= _MAX_UNCONFIRMED_MESSAGES:
                     clients.confirm(sends)
                     sends.clear()
         with broker.reaching():

@@ -15,7 +15,9 @@ from rich.table import Table
 
 from cleanlane.errors import InputError
 
-results = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 160)
+_PIPED_WIDTH = 160  # so that a table in a file or a pipe is not folded
+
+results = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else _PIPED_WIDTH)
 notes = Console(markup=False, highlight=False, emoji=False, stderr=True, soft_wrap=True)
 
 
@@ -25,17 +27,16 @@ def print_json(content: object) -> None:
 
 
 def printable(text: object) -> str:
-    """Text without the control characters that a terminal would act on."""
+    """Text with its control characters escaped, so that a terminal does not act on them."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], str(text))
 
 
 def table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> Table:
-    """A plain table. A heading that starts with ">" is of a column set to the right."""
+    """A plain table. A heading that starts with ">" aligns its column to the right."""
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for heading in headings:
-        grid.add_column(
-            printable(heading.lstrip(">")), justify="right" if heading.startswith(">") else "left", overflow="fold"
-        )
+        is_right = heading.startswith(">")
+        grid.add_column(printable(heading.lstrip(">")), justify="right" if is_right else "left", overflow="fold")
     for row in rows:
         grid.add_row(*map(printable, row))
     return grid
@@ -45,7 +46,8 @@ def duration(seconds: float | None) -> str:
     """A time in the unit that suits it."""
     if seconds is None or not math.isfinite(seconds):
         return "unbounded"
-    return f"{1000 * seconds:.3g} ms" if abs(seconds) < 0.9995 else f"{seconds:.4g} s"
+    rounds_to_under_a_second = abs(seconds) < 0.9995
+    return f"{1000 * seconds:.3g} ms" if rounds_to_under_a_second else f"{seconds:.4g} s"
 
 
 def write_output(path: Path, content: bytes) -> None:
@@ -56,7 +58,7 @@ def write_output(path: Path, content: bytes) -> None:
 
 @contextmanager
 def output(path: Path) -> Iterator[IO[bytes]]:
-    """The same, for writing bit by bit. The file takes its place only when the block ends well."""
+    """A file to write to, which replaces `path` only if the block ends without an error; `-` is standard output."""
     if str(path) == "-":
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()

@@ -1,0 +1,97 @@
+"""`cleanlane serve`."""
+
+import gc
+import logging
+import socket
+import sys
+from ipaddress import ip_address
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from cleanlane.errors import InputError
+from service.cli.options import (
+    Directory,
+)
+from service.cli.signals import until_stopped
+from service.http.server import make_server
+from service.runtime.wiring import running
+from service.settings.live import LiveConfig
+from service.settings.logs import set_up_logging
+from service.settings.secrets import TOKEN, read_token
+
+log = logging.getLogger(__name__)
+
+
+# A thread that wakes with a finished job or a request otherwise waits up to 5 ms for the interpreter.
+_SWITCH_SECONDS = 0.002
+_LISTEN_BACKLOG = 2048  # connections that wait to be accepted; uvicorn's own default
+
+
+def serve(
+    workspace: Directory,
+    host: Annotated[str, Option(metavar="H", help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, Option(metavar="N", min=0, max=65535, help="0 takes any free port.")] = 8000,
+    workers: Annotated[
+        int | None, Option(metavar="N", min=0, max=1024, help="Worker processes; may be 0 with --kafka.  [default: 2]")
+    ] = None,
+    lane: Annotated[str | None, Option(metavar="NAME", help="Pin every worker to this lane.")] = None,
+    data: Annotated[
+        Path | None, Option(metavar="DIR", help="For the queue and the results.  [default: DIR/data]")
+    ] = None,
+    kafka: Annotated[
+        str | None, Option(metavar="BOOTSTRAP", help="Queue in this Kafka cluster, and clean its topics.")
+    ] = None,
+    allow_anonymous: Annotated[
+        bool, Option("--allow-anonymous", help="Listen beyond this machine though CLEANLANE_TOKEN is not set.")
+    ] = False,
+) -> None:
+    """Clean batches as they arrive, over HTTP and from Kafka."""
+    config = LiveConfig(workspace, lane)
+    set_up_logging(config.settings.service.log_format)
+    if workers is None:
+        workers = config.settings.service.workers
+    if not workers and not kafka:
+        raise InputError("with --workers 0 nothing would clean the batches. Give 1 or more, or use --kafka.")
+    if data is None:
+        # On Kafka several servers may share a workspace, and each needs a result store of its own.
+        data = workspace / "data" / f"kafka-{port}" if kafka else workspace / "data"
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    with (
+        until_stopped(),
+        _bind(host, port, allow_anonymous) as listener,
+        running(config, workers, data, kafka) as app,
+    ):
+        server = make_server(app)
+        gc.freeze()
+        listener.listen(_LISTEN_BACKLOG)
+        url = _url_of(listener)
+        log.info("serving %s; the dashboard is at %s", ", ".join(config.workspace.streams), url)
+        print(url, flush=True)  # tells a parent process that batches can be sent
+        server.run([listener])
+
+
+def _url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def _bind(host: str, port: int, allow_anonymous: bool) -> socket.socket:
+    """Take the port before the slow part of starting, but refuse connections until ready."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    listener = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    try:
+        listener.bind((host, port))
+    except OSError as error:
+        listener.close()
+        raise InputError(f"cannot listen on {host}:{port}: {error.strerror}. Give another --port or --host.") from None
+    is_loopback = ip_address(listener.getsockname()[0]).is_loopback
+    if not (is_loopback or allow_anonymous or read_token()):
+        listener.close()
+        raise InputError(
+            f"on {host}, anyone who can reach this machine could send and read batches. "
+            f"Set {TOKEN}, or pass --allow-anonymous if the network itself is trusted."
+        )
+    return listener

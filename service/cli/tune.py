@@ -1,0 +1,148 @@
+"""`cleanlane tune`."""
+
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+from time import monotonic
+from typing import Annotated, Any
+
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from typer import Argument, Option
+
+from cleanlane.errors import located
+from cleanlane.tables.formats import name_of, read_file
+from cleanlane.tables.profile import find_schema
+from cleanlane.tables.schema import Schema
+from cleanlane.tables.table import Table
+from cleanlane.tuning.options import Options
+from cleanlane.tuning.report import Section
+from cleanlane.tuning.tuner import Tuning, tune_stream
+from cleanlane.workspace.folder import SETTINGS_FILE, check_destination, report_path, save_stream
+from service.cli import terminal
+from service.cli.inspect import hints_from, schema_as_json, schema_in_words
+from service.cli.options import BatchRows, DateOrder, Json, Key, Missing, Seed, StreamName, Time
+from service.settings.loading import read_settings
+from service.settings.routing import add_routing_table
+
+_REPORT_SECONDS = 2  # of the budget, kept for writing the report
+_KINDS_NOT_LISTED = ("measurement", "key", "time", "target")  # the first notes already tell of these
+
+
+def tune(
+    sample: Annotated[Path, Argument(metavar="SAMPLE", help="A file of past readings; - for standard input.")],
+    out: Annotated[Path, Option(metavar="DIR", help="The workspace to write, or to add this stream to.")],
+    stream: StreamName = "readings",
+    key: Key = None,
+    time: Time = None,
+    missing: Missing = None,
+    date_order: DateOrder = None,
+    truth: Annotated[
+        Path | None, Option(metavar="FILE", help="The same rows with their true values, to tune on.")
+    ] = None,
+    target: Annotated[str | None, Option(metavar="COL", help="Tune for a model that predicts this column.")] = None,
+    batch_rows: BatchRows = 500,
+    budget: Annotated[float, Option(metavar="SECONDS", help="The most time to take.")] = 60,
+    seed: Seed = 0,
+    scheduler: Annotated[str | None, Option(metavar="URL", help="Search on this Dask scheduler's workers.")] = None,
+    json: Json = False,
+) -> None:
+    """Learn a fast and a thorough lane from a sample. Key, time and codes are found where they are evident."""
+    hints = hints_from(key, time, missing, date_order, target)
+    options = Options(stream=stream, budget=budget, batch_rows=batch_rows, seed=seed, scheduler=scheduler)
+    started = monotonic()
+    limits = read_settings().limits
+    check_destination(out)
+    table = read_file(sample, limits)
+    true_table = read_file(truth, limits) if truth else None
+    with located(name_of(sample)):
+        schema = find_schema(table, hints)
+        _say_what_was_found(len(table), schema)
+        # Reading counts against the budget, but the search gets at least half of it.
+        seconds_left = max(budget - (monotonic() - started) - _REPORT_SECONDS, budget / 2)
+        tuning = tune_into(out, table, schema, replace(options, budget=seconds_left), true_table)
+    report = report_path(out, stream)
+    if json:
+        terminal.print_json(_as_json(tuning, schema, len(table), report))
+    else:
+        _print_report(tuning, out, report)
+
+
+def tune_into(out: Path, table: Table, schema: Schema, options: Options, truth: Table | None = None) -> Tuning:
+    """Tune with a progress bar, and save the stream in the workspace `out`."""
+    columns = TextColumn("Tuning"), BarColumn(), TextColumn("{task.fields[tried]} pipelines tried"), TimeElapsedColumn()
+    started = monotonic()
+    tried = 0
+    with Progress(*columns, console=terminal.notes, refresh_per_second=4) as progress:
+        task = progress.add_task("", total=options.budget, tried=0)
+
+        def on_score() -> None:
+            nonlocal tried
+            tried += 1
+            elapsed = min(monotonic() - started, 0.99 * options.budget)  # the bar is full only once all is saved
+            progress.update(task, completed=elapsed, tried=tried)
+
+        tuning = tune_stream(table, schema, options, truth, on_score)
+        save_stream(tuning.stream, out, tuning.report.html())
+        progress.update(task, completed=options.budget)
+    add_routing_table(out, tuning.stream)
+    return tuning
+
+
+def print_section(section: Section) -> None:
+    """Print one table of the report."""
+    terminal.results.print(f"\n{section.title}")
+    terminal.results.print(terminal.table(section.headings, section.rows))
+
+
+def _as_json(tuning: Tuning, schema: Schema, rows: int, report: Path) -> dict[str, Any]:
+    facts = tuning.report.facts
+    lanes = [
+        {
+            "name": lane.name,
+            "failure": lane.failure,
+            "seconds_per_batch": lane.seconds_per_batch,
+            "batch_rows": lane.batch_rows,
+            "steps": [step.name for step in lane.steps],
+            **facts.get("lanes", {}).get(lane.name, {}),
+        }
+        for lane in tuning.stream.lanes.values()
+    ]
+    return {
+        "stream": tuning.stream.name,
+        "rows": rows,
+        **schema_as_json(schema),
+        "missing": {column.name: column.missing for column in schema.numbers if column.missing},
+        **facts,
+        "lanes": lanes,
+        "report": str(report),
+    }
+
+
+def _print_report(tuning: Tuning, out: Path, report: Path) -> None:
+    for section in reversed(tuning.report.sections):  # the lanes come last, so that they stay on the screen
+        print_section(section)
+    terminal.notes.print(terminal.printable(tuning.report.method))
+    lanes = tuning.stream.lanes
+    if lanes["thorough"].failure > lanes["fast"].failure:
+        terminal.notes.print("Here thorough is no better than fast. Give it a longer --budget, or a larger sample.")
+    terminal.notes.print(f"\nWrote {out}. Its settings are in {out / SETTINGS_FILE}, and this report in {report}.")
+    terminal.notes.print(f"Next: cleanlane clean FILE --using {out}, or cleanlane serve {out}")
+
+
+def _say_what_was_found(rows: int, schema: Schema) -> None:
+    terminal.notes.print(f"{rows:,} rows. {schema_in_words(schema)}")
+    names_by_code = defaultdict(list)
+    names_by_kind = defaultdict(list)
+    for column in schema.columns:
+        if column.kind not in _KINDS_NOT_LISTED:
+            names_by_kind[column.kind].append(column.name)
+        for code in column.missing:
+            names_by_code[code].append(column.name)
+    for code, names in names_by_code.items():
+        where = "every numeric column" if len(names) == len(schema.numbers) else ", ".join(names)
+        terminal.notes.print(terminal.printable(f"{code:g} stands for missing in {where}."))
+    line = f"Measurements to clean: {len(schema.measurements)}."
+    others = [f"{name} ({kind})" for kind, names in names_by_kind.items() for name in names]
+    if others:
+        line += f" Other columns: {', '.join(others)}."
+    terminal.notes.print(terminal.printable(line))
