@@ -7,9 +7,17 @@ from benchmarks.common import two_stations
 
 PARTS = {"http": http_rate.report, "kafka": kafka_rate.report, "day": day.report, "memory": memory.report}
 
-if __name__ == "__main__":
-    if unknown := set(sys.argv[1:]) - set(PARTS):
-        sys.exit(f"there is no part {unknown.pop()}. Choose from {', '.join(PARTS)}.")
+
+def main() -> None:
+    """Run the parts that are named, or all."""
+    names = sys.argv[1:] or list(PARTS)
+    for name in names:
+        if name not in PARTS:
+            sys.exit(f"there is no part {name}. Choose from {', '.join(PARTS)}.")
     with two_stations() as (workspace, batches):
-        for name in sys.argv[1:] or PARTS:
+        for name in names:
             PARTS[name](workspace, batches)
+
+
+if __name__ == "__main__":
+    main()

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 
-_MAD_TO_SIGMA = 1.4826
+_MAD_TO_SIGMA = 1.4826  # for normal noise
 
 
 def hampel(columns: pd.DataFrame) -> pd.DataFrame:
@@ -22,5 +22,8 @@ def pandas_script(body: bytes, measurements: list[str], key: str | None) -> str:
     """CSV in, CSV out. Without a key it takes the batch for one series, which is less work."""
     frame = pd.read_csv(io.BytesIO(body))
     values = frame[measurements].astype(float)
-    frame[measurements] = pd.concat(hampel(part) for _, part in values.groupby(frame[key])) if key else hampel(values)
+    if key:
+        frame[measurements] = pd.concat(hampel(part) for _, part in values.groupby(frame[key]))
+    else:
+        frame[measurements] = hampel(values)
     return frame.to_csv(index=False)

@@ -3,7 +3,6 @@
 F is of the whole file, as in `repair.py`. Times are over thorough's, for that file and for 500-row batches of it.
 """
 
-import sys
 from dataclasses import replace
 from functools import partial
 
@@ -12,32 +11,42 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 import cleanlane
-from benchmarks.cases import Case, repair
-from benchmarks.common import spread
+from benchmarks.cases import Case, chosen_cases, repair
+from benchmarks.common import BATCH_ROWS, spread
 from benchmarks.lanes import seconds
 
-LANES, ROUNDS, BATCHES = ("fast", "cascade", "thorough"), 3, 16
+LANES = ("fast", "cascade", "thorough")
+ROUNDS = 3
+BATCHES = 16
 
 
 def with_fewer_faults(case: Case) -> Case:
-    """With a tenth of its faults, each whole."""
+    """The case with a random tenth of its faults. Each fault is kept whole, or removed whole."""
     dirty, true = (repair.values(table) for table in (case.dirty, case.truth))
-    rng, keys = np.random.default_rng(1), case.truth.get("station", np.zeros(len(true)))
+    rng = np.random.default_rng(1)
+    keys = case.truth.get("station", np.zeros(len(true)))
     for name in true:
         is_faulty = (dirty[name] != true[name]) & true[name].notna()
-        fault = (is_faulty & ~is_faulty.groupby(keys).shift(fill_value=False)).groupby(keys).cumsum()
-        dirty[name] = dirty[name].where(rng.random(fault.max() + 1)[fault] < 0.1, true[name])
+        starts_fault = is_faulty & ~is_faulty.groupby(keys).shift(fill_value=False)
+        fault_number = starts_fault.groupby(keys).cumsum()
+        is_kept = rng.random(fault_number.max() + 1) < 0.1
+        dirty[name] = dirty[name].where(is_kept[fault_number], true[name])
     return replace(case, dirty=case.dirty.assign(**dirty))
 
 
 def measure(cleaner: cleanlane.Cleaner, case: Case) -> str:
-    """The share of the gain, and the time over thorough's."""
+    """The cascade's share of thorough's gain over fast, and its time over thorough's."""
     fast, cascade, thorough = (case.failure(cleaner.clean(case.dirty, lane).rows) for lane in LANES)
-    batches = [case.dirty[start : start + 500] for start in np.linspace(0, len(case.dirty) - 500, BATCHES).astype(int)]
+    starts = np.linspace(0, len(case.dirty) - BATCH_ROWS, BATCHES).astype(int)
+    batches = [case.dirty[start : start + BATCH_ROWS] for start in starts]
 
     def times(parts: list[pd.DataFrame]) -> str:
-        both = [[seconds(partial(cleaner.clean, lane=lane), parts) for lane in LANES[1:]] for _ in range(ROUNDS)]
-        return spread([one / other for one, other in both])
+        ratios = []
+        for _ in range(ROUNDS):
+            cascade_seconds = seconds(partial(cleaner.clean, lane="cascade"), parts)
+            thorough_seconds = seconds(partial(cleaner.clean, lane="thorough"), parts)
+            ratios.append(cascade_seconds / thorough_seconds)
+        return spread(ratios)
 
     gain = (fast - cascade) / (fast - thorough)
     quality = f"F {fast:.3f} {cascade:.3f} {thorough:.3f}, gain {gain:.0%}"
@@ -45,14 +54,13 @@ def measure(cleaner: cleanlane.Cleaner, case: Case) -> str:
 
 
 def main() -> None:
-    """Each case at both densities."""
-    for case in map(Case.named, sys.argv[1:] or repair.CASES):
+    """Each case with its usual 5% of faulty cells, and with 0.5%."""
+    for case in chosen_cases():
         with case.workspace() as workspace, threadpool_limits(1):
             cleaner = cleanlane.load(workspace)
-            print(
-                f"{case.name:13} 5%: {measure(cleaner, case)}; 0.5%: {measure(cleaner, with_fewer_faults(case))}",
-                flush=True,
-            )
+            usual = measure(cleaner, case)
+            fewer = measure(cleaner, with_fewer_faults(case))
+            print(f"{case.name:13} 5%: {usual}; 0.5%: {fewer}", flush=True)
 
 
 if __name__ == "__main__":

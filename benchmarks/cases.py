@@ -1,6 +1,6 @@
 """The cases of `repair.py`, which comes with the data: its samples, its planted faults and its score."""
 
-import importlib.util
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,12 +10,9 @@ import numpy as np
 import pandas as pd
 
 import cleanlane
-from benchmarks.common import kept, shared_file
+from benchmarks.common import import_shared_script, kept
 
-_spec = importlib.util.spec_from_file_location("repair", shared_file("bench/repair.py"))
-assert _spec is not None and _spec.loader is not None
-repair = importlib.util.module_from_spec(_spec)
-_spec.loader.exec_module(repair)
+repair = import_shared_script("repair")
 
 
 @dataclass(frozen=True)
@@ -31,14 +28,17 @@ class Case:
     def named(cls, name: str) -> "Case":
         """The case as `repair.py` makes it."""
         sample, truth = repair.split(repair.CASES[name]())
-        sigma, rng = repair.values(sample).std().to_numpy(), np.random.default_rng(0)
+        sigma = repair.values(sample).std().to_numpy()
+        rng = np.random.default_rng(0)
         dirty = repair.per_sensor(truth, lambda series: repair.plant(series, sigma, repair.STANDARD, rng))
         return cls(name, sample, dirty, truth)
 
     def failure(self, cleaned: pd.DataFrame) -> float:
         """F of the first rows, as many as were cleaned."""
-        sigma, rows = repair.values(self.sample).std().to_numpy(), len(cleaned)
-        return repair.score(cleaned, self.dirty[:rows], self.truth[:rows], sigma)[0]
+        sigma = repair.values(self.sample).std().to_numpy()
+        rows = len(cleaned)
+        failure, *_ = repair.score(cleaned, self.dirty[:rows], self.truth[:rows], sigma)
+        return failure
 
     def by_hampel(self) -> pd.DataFrame:
         """The baseline's result, with the whole file in view."""
@@ -52,3 +52,8 @@ class Case:
                 key = "station" if "station" in self.sample else None
                 cleanlane.tune(self.sample, key=key, time="time").save(path)
             yield path
+
+
+def chosen_cases() -> Iterator[Case]:
+    """The cases that the command line names, or all if it names none."""
+    return map(Case.named, sys.argv[1:] or repair.CASES)

@@ -1,13 +1,15 @@
 """The real data and the tuned workspace that the benchmarks share."""
 
 import csv
+import importlib.util
 import os
 import statistics
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 
@@ -19,14 +21,28 @@ from service.cli.tune import tune_into
 from service.loadtest.traffic import SpoiledBatch, spoiled_batches
 
 SHARED = Path(os.environ.get("CLEANLANE_SHARED") or Path(__file__).resolve().parents[2] / "shared")
+BATCH_ROWS = 500  # the default of `tune`
+_SAMPLE_SHARE = 0.6
+_TWO_STATION_BATCHES = 168  # three passes over the rest, each with other faults
 
 
 def shared_file(name: str) -> Path:
     """A file of real data. Without it the benchmark is skipped, which under CI is a failure."""
-    if not (path := SHARED / name).exists():
+    path = SHARED / name
+    if not path.exists():
         print(f"skipped: {path} is absent. docs/benchmarks.md says where it is published.", file=sys.stderr)
-        sys.exit(os.environ.get("CI") == "true")
+        sys.exit(1 if os.environ.get("CI") == "true" else 0)
     return path
+
+
+def import_shared_script(name: str) -> ModuleType:
+    """A script that comes with the data. The others may then import it by its name."""
+    spec = importlib.util.spec_from_file_location(name, shared_file(f"bench/{name}.py"))
+    assert spec is not None and spec.loader is not None
+    module = importlib.util.module_from_spec(spec)
+    sys.modules[name] = module
+    spec.loader.exec_module(module)
+    return module
 
 
 def sensor_file(name: str) -> Path:
@@ -56,12 +72,27 @@ def two_stations() -> Iterator[tuple[Path, list[SpoiledBatch]]]:
     with tempfile.TemporaryDirectory() as scratch, kept("two-stations") as workspace:
         write_two_stations(Path(scratch, "data.csv"))
         table = read_file(Path(scratch, "data.csv"))
-        sample, rest = (table.take(rows) for rows in np.split(np.arange(len(table)), [int(0.6 * len(table))]))
+        sample_rows = int(_SAMPLE_SHARE * len(table))
+        sample = table.take(np.arange(sample_rows))
+        rest = table.take(np.arange(sample_rows, len(table)))
         if not workspace.exists():
             tune_into(workspace, sample, find_schema(sample, Hints()), Options())
-        yield workspace, spoiled_batches(rest, open_workspace(workspace).stream(), 168, seed=2024)
+        yield workspace, spoiled_batches(rest, open_workspace(workspace).stream(), _TWO_STATION_BATCHES, seed=2024)
 
 
 def spread(values: Sequence[float], digits: int = 2) -> str:
     """The median, with the least and the most."""
     return f"{statistics.median(values):,.{digits}f} ({min(values):,.{digits}f} to {max(values):,.{digits}f})"
+
+
+def routing_settings(**settings: str) -> dict[str, str]:
+    """Settings of the `[routing]` table as environment variables. The values are TOML."""
+    return {f"CLEANLANE_ROUTING_{key.upper()}": value for key, value in settings.items()}
+
+
+def run_chosen(parts: Sequence[Callable[..., None]], *arguments: object) -> None:
+    """Call the parts that the command line names, or all if it names none."""
+    chosen = sys.argv[1:]
+    for part in parts:
+        if not chosen or part.__name__ in chosen:
+            part(*arguments)

@@ -2,7 +2,7 @@
 
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from threading import Event, Thread
 
@@ -11,7 +11,9 @@ from benchmarks.common import spread, two_stations
 from benchmarks.http_rate import FAST_LANE, service_rate
 from service.loadtest.client import Client, local_service
 
-ROUNDS, SECONDS = 8, 4
+ROUNDS = 8
+SECONDS = 4
+POLL_SECONDS = 2  # as in the page
 
 
 @contextmanager
@@ -21,9 +23,9 @@ def polling(client: Client) -> Iterator[None]:
 
     def poll() -> None:
         while not stopping.is_set():
-            client.get(f"/dashboard/state?since={time.time() - 2}")
+            client.get(f"/dashboard/state?since={time.time() - POLL_SECONDS}")
             client.get("/dashboard/data")
-            stopping.wait(2)
+            stopping.wait(POLL_SECONDS)
 
     thread = Thread(target=poll)
     thread.start()
@@ -51,11 +53,18 @@ def main() -> None:
             with watcher:
                 return service_rate(client.url, [batch.body for batch in batches], SECONDS)
 
-        for name, watcher in (("its requests", lambda: polling(client)), ("Chromium on the same cores", drawing)):
-            closed, ratios = rate(nullcontext()), []
+        watchers: dict[str, Callable[[], AbstractContextManager[None]]] = {
+            "its requests": lambda: polling(client),
+            "Chromium on the same cores": drawing,
+        }
+        for name, watcher in watchers.items():
+            ratios = []
+            before = rate(nullcontext())
             for _ in range(ROUNDS):
-                watched, before, closed = rate(watcher()), closed, rate(nullcontext())
-                ratios.append(2 * watched / (before + closed))
+                watched = rate(watcher())
+                after = rate(nullcontext())
+                ratios.append(2 * watched / (before + after))
+                before = after
             print(f"throughput with {name}, over that without: {spread(ratios, 3)}")
 
 

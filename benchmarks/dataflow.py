@@ -17,9 +17,17 @@ from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.dataflow import DROP, PASS, Flow, RowHandler, Rows, Stream, TracedRows, Verdict
 
 ROUNDS = 7
-SIGNALS, SAMPLES, GLANCE = 5000, 512, 32
+
+SIGNALS = 5000
+SAMPLES = 512  # in a signal
+FIRST_SAMPLES = 32  # that the quick classifier reads
 PATTERNS = np.random.default_rng(0).choice([-1.0, 1.0], (64, SAMPLES))
-FRAMES, WIDTH, REACH, CHECK_EVERY = 1200, 400, 8, 6
+SURE_FIT = 3.2  # the fit of noise to a pattern is standard normal, and the best of 64 seldom reaches this
+
+FRAMES = 1200
+WIDTH = 400  # pixels
+REACH = 8  # pixels to each side in which the tracker looks
+CHECK_EVERY = 6  # frames
 TARGET = np.array([1.0, -2, 3, -4, 3, -2, 1])
 
 
@@ -36,9 +44,10 @@ def rounds(ways: Mapping[Any, Callable[[], object]], calls: int = 1) -> dict[Any
 
 
 def signals(seed: int, noisy: float) -> dict[str, Any]:
-    """Each is one of the patterns. This share of them is drowned in noise."""
+    """Signals that are each one of the patterns plus noise. In the share `noisy` of them, the noise is strong."""
     random = np.random.default_rng(seed)
-    truth, noise = random.integers(len(PATTERNS), size=SIGNALS), np.where(random.random(SIGNALS) < noisy, 6, 0.3)
+    truth = random.integers(len(PATTERNS), size=SIGNALS)
+    noise = np.where(random.random(SIGNALS) < noisy, 6, 0.3)
     return {"truth": truth, "signal": PATTERNS[truth] + noise[:, None] * random.normal(size=(SIGNALS, SAMPLES))}
 
 
@@ -46,12 +55,12 @@ def classify(rows: Rows, samples: int) -> dict[str, Any]:
     """The pattern that fits the first samples best, and whether chance could have fitted as well."""
     signal = rows["signal"][:, :samples]
     fit = signal @ PATTERNS[:, :samples].T / np.linalg.norm(signal, axis=1, keepdims=True)
-    return {"label": fit.argmax(axis=1), "unsure": fit.max(axis=1) < 3.2}
+    return {"label": fit.argmax(axis=1), "unsure": fit.max(axis=1) < SURE_FIT}
 
 
 @dataclass
 class Unsure(RowHandler):
-    """Reads the whole signal where a glance was not enough."""
+    """Reads the whole signal where its first samples were not enough."""
 
     verdict: Verdict
 
@@ -66,10 +75,12 @@ class Unsure(RowHandler):
 
 
 def classifier(verdict: Verdict | None, corrects: bool) -> Flow:
-    """A glance at each signal, and a handler if there is a verdict."""
+    """Classifies each signal by its first samples. With a verdict, a handler takes the unsure ones."""
     flow = Flow()
-    labels = flow.extract("signals").map(partial(classify, samples=GLANCE))
-    (labels if verdict is None else labels.handle(Unsure(verdict), edits=labels if corrects else ())).output("labels")
+    labels = flow.extract("signals").map(partial(classify, samples=FIRST_SAMPLES))
+    if verdict is not None:
+        labels = labels.handle(Unsure(verdict), edits=labels if corrects else ())
+    labels.output("labels")
     return flow
 
 
@@ -77,21 +88,25 @@ def accuracy() -> None:
     """Precision is the share of the answers that are right, and recall that of the signals answered rightly."""
     print(f"{SIGNALS} synthetic signals, 30% of them noisy, {ROUNDS} seeds")
     data = [signals(seed, 0.3) for seed in range(ROUNDS)]
-    for name, flow in {
+    flows = {
         "no handler": classifier(None, corrects=False),
         "detect and drop": classifier(DROP, corrects=False),
         "correct, then pass": classifier(PASS, corrects=True),
         "correct, then drop": classifier(DROP, corrects=True),
-    }.items():
-        right = [rows["label"] == rows["truth"] for rows in (flow.run(signals=given)["labels"] for given in data)]
-        precision, recall = [hits.mean() for hits in right], [hits.sum() / SIGNALS for hits in right]
+    }
+    for name, flow in flows.items():
+        answers = [flow.run(signals=given)["labels"] for given in data]
+        right = [rows["label"] == rows["truth"] for rows in answers]
+        precision = [hits.mean() for hits in right]
+        recall = [hits.sum() / SIGNALS for hits in right]
         print(f"  {name:19} precision {spread(precision, 3)}  recall {spread(recall, 3)}")
 
 
 def growth() -> None:
     """If time grows in proportion to the errors, the time added for each is level."""
     print("Time by the share of noisy signals, over the time with none")
-    flow, shares = classifier(PASS, corrects=True), (0, 0.1, 0.2, 0.4, 0.8)
+    flow = classifier(PASS, corrects=True)
+    shares = (0, 0.1, 0.2, 0.4, 0.8)
     seconds = rounds({share: partial(flow.run, signals=signals(0, share)) for share in shares}, calls=10)
     for share in shares[1:]:
         ratio = seconds[share] / seconds[0]
@@ -102,7 +117,8 @@ def growth() -> None:
 def video(jumps: int) -> dict[str, Any]:
     """One line of pixels for each frame. The target drifts, and now and then jumps out of the tracker's reach."""
     random = np.random.default_rng(jumps)
-    scene = np.sort(random.choice(FRAMES, jumps, replace=False)).searchsorted(np.arange(FRAMES))
+    jump_frames = np.sort(random.choice(FRAMES, jumps, replace=False))
+    scene = jump_frames.searchsorted(np.arange(FRAMES))  # the number of jumps before each frame
     truth = (100 + 200 * (scene % 2) + 30 * np.sin(np.arange(FRAMES) / 20)).astype(int)
     pixels = random.normal(0, 0.3, (FRAMES, WIDTH))
     pixels[np.arange(FRAMES)[:, None], truth[:, None] + np.arange(len(TARGET))] += TARGET
@@ -118,7 +134,8 @@ class Verifier(RowHandler):
     """Checks every sixth frame, and puts the tracker back on its target."""
 
     def detect(self, rows: Rows) -> Mask:
-        checked, lost = rows["frame"] % CHECK_EVERY == 0, np.zeros(len(rows), dtype=bool)
+        checked = rows["frame"] % CHECK_EVERY == 0
+        lost = np.zeros(len(rows), dtype=bool)
         lost[checked] = search(rows.take(checked)["pixels"]) != rows["at"][checked]
         return lost
 
@@ -127,15 +144,20 @@ class Verifier(RowHandler):
 
 
 def tracker(batch: int, counts: list[int]) -> Flow:
-    """With the whole video as its batch, the verifier waits for the last frame in every round: a barrier."""
+    """Follows the target from frame to frame, and appends the size of each batch that it tracks to `counts`.
+
+    With the whole video as its batch, the verifier waits for the last frame in every round: a barrier.
+    """
 
     def track(rows: Rows, previous: Rows | None) -> dict[str, Any]:
         counts.append(len(rows))
-        at, found = 100 if previous is None else previous["at"][0], []
+        at = 100 if previous is None else previous["at"][0]
+        found = []
         for line in rows["pixels"]:
             start = min(max(at - REACH, 0), WIDTH - 2 * REACH - len(TARGET))
             near = np.lib.stride_tricks.sliding_window_view(line[start : start + 2 * REACH + len(TARGET)], len(TARGET))
-            found.append(at := start + ((near - TARGET) ** 2).sum(axis=1).argmin())
+            at = start + ((near - TARGET) ** 2).sum(axis=1).argmin()
+            found.append(at)
         return {"at": found}
 
     flow = Flow()
@@ -149,10 +171,8 @@ def staging() -> None:
     print(f"Tracking through {FRAMES} synthetic frames: time behind a barrier, over staged")
     for jumps in (0, 5, 10, 20, 40):
         counts: dict[str, list[int]] = {"staged": [], "barrier": []}
-        flows, frames = (
-            {"staged": tracker(64, counts["staged"]), "barrier": tracker(FRAMES, counts["barrier"])},
-            video(jumps),
-        )
+        flows = {"staged": tracker(64, counts["staged"]), "barrier": tracker(FRAMES, counts["barrier"])}
+        frames = video(jumps)
         staged, barrier = (flow.run(video=frames)["track"]["at"] for flow in flows.values())
         assert (staged == barrier).all()
         tracked = f"frames tracked {sum(counts['barrier']):,} and {sum(counts['staged']):,}"
@@ -162,7 +182,7 @@ def staging() -> None:
 
 @dataclass
 class Above(RowHandler):
-    """Next to no work of its own."""
+    """Sets values above 1 to 0, which is next to no work."""
 
     cleaned: Stream
 
@@ -181,8 +201,12 @@ def overhead() -> None:
     flow = Flow()
     cleaned = flow.extract("readings").group_by().transform(lambda rows: {"clean": rows["value"]})
     cleaned.handle(Above(cleaned), edits=cleaned).handle(Above(cleaned)).output("clean")
-    readings = {errors: {"time": np.arange(500), "value": 2.0 * (np.arange(500) < errors)} for errors in (0, 1)}
-    seconds = rounds({errors: lambda r=r: flow.run(readings=r)["clean"] for errors, r in readings.items()}, calls=300)
+
+    def run_with(errors: int) -> Callable[[], object]:
+        readings = {"time": np.arange(500), "value": np.where(np.arange(500) < errors, 2.0, 0.0)}
+        return lambda: flow.run(readings=readings)["clean"]
+
+    seconds = rounds({errors: run_with(errors) for errors in (0, 1)}, calls=300)
     print("500 rows through an idle transform and two handlers, in ms")
     print(f"  no correction {spread((1000 * seconds[0]).tolist(), 3)}; one {spread((1000 * seconds[1]).tolist(), 3)}")
 

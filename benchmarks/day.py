@@ -10,33 +10,37 @@ from pathlib import Path
 from statistics import fmean, median
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from benchmarks.common import spread
+from benchmarks.common import routing_settings, spread
 from benchmarks.live import capacity
 from benchmarks.processes import LocalServe
+from cleanlane.arrays import Ints
 from service.cli.plots import BLUE, GREEN, GREY, ORANGE
 from service.loadtest.traffic import SpoiledBatch, poisson_ticks
 from service.loadtest.trial import Errors, run_trial
 from simulation.trace import Timing
 
-ROUNDS, SECONDS, BURSTS = 3, 24, (6.5, 13, 20)  # an hour a second
+ROUNDS = 3
+SECONDS = 24  # an hour a second
+BURSTS = (6.5, 13, 20)  # when each starts; it lasts a second
 PICTURE = Path(__file__).resolve().parents[1] / "docs/images/day.png"
-_BOTH = {"LANES": '["thorough", "fast"]'}
+_BOTH = '["thorough", "fast"]'
 POLICIES = {
     "cleanlane": {},
-    "always fast": {"LANES": '["fast"]'},
-    "always thorough": {"LANES": '["thorough"]'},
-    "even split": _BOTH | {"P": "{thorough=0.5, fast=0.5}"},
-    "shortest queue": _BOTH,
-    "shortest, ties to thorough": _BOTH,
+    "always fast": routing_settings(lanes='["fast"]'),
+    "always thorough": routing_settings(lanes='["thorough"]'),
+    "even split": routing_settings(lanes=_BOTH, p="{thorough=0.5, fast=0.5}"),
+    "shortest queue": routing_settings(lanes=_BOTH),
+    "shortest, ties to thorough": routing_settings(lanes=_BOTH) | {"TIES_TO_THOROUGH": "1"},
 }
 _COLOURS = dict(zip(POLICIES, (BLUE, "#E69F00", ORANGE, GREEN, "#CC79A7", GREY), strict=True))
 
 
 @dataclass(frozen=True)
 class Day:
-    """One run."""
+    """One run under one policy."""
 
     timings: list[Timing]
     failure: float
@@ -48,12 +52,17 @@ class Day:
         return [timing.finished - timing.received for timing in self.timings]
 
     @property
+    def hours(self) -> Ints:
+        """The hour of the day in which each batch was received."""
+        return np.array([timing.received - self.timings[0].received for timing in self.timings]).astype(int)
+
+    @property
     def p95(self) -> float:
-        """Of the response times."""
+        """The 95th percentile of the response times."""
         return float(np.quantile(self.times, 0.95))
 
     @property
-    def prompt(self) -> float:
+    def within_a_second(self) -> float:
         """The share of batches that were answered within a second."""
         return fmean(time <= 1 for time in self.times)
 
@@ -65,26 +74,26 @@ class Day:
 
 def load(second: float) -> float:
     """Over what two workers on `thorough` can carry: a tenth at night, 1.2 at noon, and 0.6 more in a burst."""
-    return 0.1 + 1.1 * math.sin(math.pi * second / SECONDS) ** 4 + 0.6 * any(0 <= second - at < 1 for at in BURSTS)
+    usual = 0.1 + 1.1 * math.sin(math.pi * second / SECONDS) ** 4
+    is_burst = any(0 <= second - start < 1 for start in BURSTS)
+    return usual + 0.6 if is_burst else usual
 
 
 def live(workspace: Path, batches: Sequence[SpoiledBatch], policy: str, carried: float, seed: int) -> Day:
-    """Each policy gets the same arrivals."""
-    settings = {f"CLEANLANE_ROUTING_{key}": value for key, value in POLICIES[policy].items()}
-    serve = LocalServe(workspace, None, settings | {"CLEANLANE_SERVICE_MAX_QUEUE_SECONDS": "600"})
-    if policy.startswith("shortest"):
-        serve.command[1] = "benchmarks.shortest_queue"
-        serve.variables = {**serve.variables, "TIES_TO_THOROUGH": "1" * ("ties" in policy)}
-    with serve:
+    """One day under a policy. With the same seed, each policy gets the same arrivals."""
+    settings = POLICIES[policy] | {"CLEANLANE_SERVICE_MAX_QUEUE_SECONDS": "600"}
+    module = "benchmarks.shortest_queue" if policy.startswith("shortest") else "service"
+    with LocalServe(workspace, None, settings, module) as serve:
         trial = run_trial(serve.client, batches, poisson_ticks(lambda t: carried * load(t), SECONDS, seed))
         failure = trial.score(serve.client, Errors(), most=2000).failure()
     assert failure is not None and not trial.refused
-    return Day([timing for timing in trial.timings if not timing.is_probe], failure, trial.scenario.beta)
+    return Day(timings=trial.batch_timings, failure=failure, beta=trial.scenario.beta)
 
 
 def report(workspace: Path, batches: Sequence[SpoiledBatch]) -> None:
     """Print the figures, and draw them."""
-    carried, days = [], {policy: list[Day]() for policy in POLICIES}
+    carried = []
+    days: dict[str, list[Day]] = {policy: [] for policy in POLICIES}
     for seed in range(ROUNDS):
         carried.append(capacity(workspace, batches, "thorough"))  # anew each round, since the machine's speed drifts
         for policy, runs in days.items():
@@ -96,7 +105,7 @@ def report(workspace: Path, batches: Sequence[SpoiledBatch]) -> None:
             f"  {policy:26} cost over cleanlane's {spread(costs)}; "
             f"planted error left {spread([r.failure for r in runs], 3)}; "
             f"p95 {spread([r.p95 for r in runs], 3)} s; "
-            f"within a second {spread([100 * r.prompt for r in runs], 1)}%",
+            f"within a second {spread([100 * r.within_a_second for r in runs], 1)}%",
             flush=True,
         )
     draw(days)
@@ -106,36 +115,50 @@ def draw(days: dict[str, list[Day]]) -> None:
     """The first day hour by hour, and the medians of all."""
     figure = Figure(figsize=(11, 4.2), layout="constrained")
     axes = figure.subplot_mosaic([["lanes", "both"], ["times", "both"]], width_ratios=[3, 2])
-    hours = np.arange(SECONDS)
-    for policy, runs in days.items():
-        first, colour = runs[0], _COLOURS[policy]
-        hour = np.array([timing.received - first.timings[0].received for timing in first.timings]).astype(int)
-        slow = [np.quantile(own, 0.95) if len(own := np.array(first.times)[hour == h]) else np.nan for h in hours]
-        axes["times"].plot(hours + 0.5, slow, color=colour, linewidth=2.5 if policy == "cleanlane" else 1.2)
-        place = 100 * median(run.failure for run in runs), median(run.p95 for run in runs)
-        label = f"{policy}: {median(run.prompt for run in runs):.0%} within 1 s"
-        axes["both"].plot(*place, "o", color=colour, markersize=12 if policy == "cleanlane" else 8, label=label)
-        if policy == "cleanlane":
-            is_fast, bottom = np.array([timing.lane == "fast" for timing in first.timings]), 0
-            for name, own, shade in (("thorough", ~is_fast, BLUE), ("fast", is_fast, "#9CCBE8")):
-                counts = np.bincount(hour[own], minlength=SECONDS)[:SECONDS]
-                axes["lanes"].bar(hours + 0.5, counts, 0.9, bottom, color=shade, label=name)
-                bottom = counts
-    axes["lanes"].set(ylabel="batches a second", title="cleanlane moves to the fast lane as load rises")
-    axes["lanes"].legend(frameon=False, loc="upper left")
-    axes["times"].set(yscale="log", ylabel="p95 response (s)", xlabel="hour of the day, each compressed to a second")
+    _draw_lanes(axes["lanes"], days["cleanlane"][0])
+    _draw_hourly_times(axes["times"], days)
     axes["times"].sharex(axes["lanes"])
     axes["times"].set_xticks(range(0, SECONDS + 1, 3), map(str, range(0, SECONDS + 1, 3)))
-    axes["both"].set(
-        yscale="log",
-        xlabel="planted error left (%)",
-        ylabel="p95 response (s)",
-        title="The whole day: lower left is better",
-    )
-    axes["both"].margins(0.1, 0.12)
+    _draw_whole_days(axes["both"], days)
     figure.legend(*axes["both"].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
     for one in axes.values():
         one.spines[["top", "right"]].set_visible(False)
         one.tick_params(color=GREY)
         one.yaxis.set_major_formatter("{x:g}")
     figure.savefig(PICTURE, dpi=110)
+
+
+def _draw_lanes(axes: Axes, day: Day) -> None:
+    is_fast = np.array([timing.lane == "fast" for timing in day.timings])
+    thorough = np.bincount(day.hours[~is_fast], minlength=SECONDS)[:SECONDS]
+    fast = np.bincount(day.hours[is_fast], minlength=SECONDS)[:SECONDS]
+    middles = np.arange(SECONDS) + 0.5
+    axes.bar(middles, thorough, width=0.9, bottom=0, color=BLUE, label="thorough")
+    axes.bar(middles, fast, width=0.9, bottom=thorough, color="#9CCBE8", label="fast")
+    axes.set(ylabel="batches a second", title="cleanlane moves to the fast lane as load rises")
+    axes.legend(frameon=False, loc="upper left")
+
+
+def _draw_hourly_times(axes: Axes, days: dict[str, list[Day]]) -> None:
+    for policy, (first, *_) in days.items():
+        by_hour = [np.array(first.times)[first.hours == hour] for hour in range(SECONDS)]
+        p95 = [np.quantile(times, 0.95) if len(times) else np.nan for times in by_hour]
+        width = 2.5 if policy == "cleanlane" else 1.2
+        axes.plot(np.arange(SECONDS) + 0.5, p95, color=_COLOURS[policy], linewidth=width)
+    axes.set(yscale="log", ylabel="p95 response (s)", xlabel="hour of the day, each compressed to a second")
+
+
+def _draw_whole_days(axes: Axes, days: dict[str, list[Day]]) -> None:
+    for policy, runs in days.items():
+        percent_left = 100 * median(run.failure for run in runs)
+        p95 = median(run.p95 for run in runs)
+        label = f"{policy}: {median(run.within_a_second for run in runs):.0%} within 1 s"
+        size = 12 if policy == "cleanlane" else 8
+        axes.plot(percent_left, p95, "o", color=_COLOURS[policy], markersize=size, label=label)
+    axes.set(
+        yscale="log",
+        xlabel="planted error left (%)",
+        ylabel="p95 response (s)",
+        title="The whole day: lower left is better",
+    )
+    axes.margins(0.1, 0.12)

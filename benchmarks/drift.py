@@ -4,7 +4,6 @@ Each is measured on the readings after the 2,000 that a refit gets, as a service
 """
 
 import shutil
-import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -13,11 +12,13 @@ import numpy as np
 import pandas as pd
 
 import cleanlane
-from benchmarks.cases import Case, repair
+from benchmarks.cases import Case, chosen_cases, repair
 from cleanlane.evolution.tracker import Tracker
 from cleanlane.tables.frames import FrameTable
 from cleanlane.tuning.refit import refit_version
 from cleanlane.workspace.folder import open_workspace
+
+REFIT_ROWS = 2000  # the default of `refit_rows`
 
 
 def failure(case: Case, cleaner: cleanlane.Cleaner, sent: pd.DataFrame, skip: int) -> float:
@@ -30,33 +31,56 @@ def refitted(cleaner: cleanlane.Cleaner, case: Case, sent: pd.DataFrame) -> tupl
     """F at once, and after the refit."""
     with tempfile.TemporaryDirectory() as scratch:
         cleaner.save(scratch)
-        tracker = Tracker(stream := open_workspace(Path(scratch)).stream())
+        stream = open_workspace(Path(scratch)).stream()
+        tracker = Tracker(stream)
         rows = FrameTable(sent[: stream.settings.refit_rows])
-        refit_version(tracker.ledger, tracker.adapt(rows)[0].version, rows, stream.settings.refit_seconds)
+        adaptation, _ = tracker.adapt(rows)
+        refit_version(tracker.ledger, adaptation.version, rows, stream.settings.refit_seconds)
         return failure(case, cleaner, sent, len(rows)), failure(case, cleanlane.load(scratch), sent, len(rows))
 
 
+def renamed_over_unchanged(cleaner: cleanlane.Cleaner, case: Case) -> float:
+    """F with the columns shuffled and given meaningless names, over F with them as they were."""
+    order = np.random.default_rng(0).permutation(case.dirty.columns)
+    new_names = {name: f"c{number}" for number, name in enumerate(order)}
+    cleaned = cleaner.clean(case.dirty[order].rename(columns=new_names)).rows
+    return case.failure(cleaned.set_axis(order, axis=1)) / case.failure(cleaner.clean(case.dirty).rows)
+
+
+def most_correlated_column(case: Case) -> str:
+    """The column whose changes are the most correlated with another's."""
+    correlations = repair.values(case.truth).dropna(axis=1, how="all").diff().corr().abs()
+    return correlations.where(correlations < 1).max().idxmax()
+
+
+def without(case: Case, column: str) -> Case:
+    """The case without one of its columns."""
+    return Case(
+        name=f"{case.name}-less",
+        sample=case.sample.drop(columns=column),
+        dirty=case.dirty.drop(columns=column),
+        truth=case.truth.drop(columns=column),
+    )
+
+
 def main() -> None:
-    """The column that is dropped, and then added to lanes tuned without it, is the one most tied to another."""
-    for case in map(Case.named, sys.argv[1:] or repair.CASES):
+    """Rename all columns; drop the most correlated one; and add that one to lanes that were tuned without it."""
+    for case in chosen_cases():
         with case.workspace() as path, tempfile.TemporaryDirectory() as scratch:
             cleaner = cleanlane.load(shutil.copytree(path, Path(scratch, "copy")))
-        order = np.random.default_rng(0).permutation(case.dirty.columns)
-        names = {name: f"c{number}" for number, name in enumerate(order)}
-        back = cleaner.clean(case.dirty[order].rename(columns=names)).rows.set_axis(order, axis=1)
-        renamed = case.failure(back) / case.failure(cleaner.clean(case.dirty).rows)
+        renamed = renamed_over_unchanged(cleaner, case)
 
-        ties = repair.values(case.truth).dropna(axis=1, how="all").diff().corr().abs()
-        context = ties.where(ties < 1).max().idxmax()
-        less = Case(case.name + "-less", *(t.drop(columns=context) for t in (case.sample, case.dirty, case.truth)))
-        with less.workspace() as path:
-            fresh = cleanlane.load(path)
-        as_fresh = failure(less, fresh, less.dirty, 2000)
-        dropped, added = refitted(cleaner, less, less.dirty), refitted(fresh, less, case.dirty)
+        column = most_correlated_column(case)
+        reduced = without(case, column)
+        with reduced.workspace() as path:
+            tuned_without = cleanlane.load(path)
+        fresh = failure(reduced, tuned_without, reduced.dirty, REFIT_ROWS)
+        dropped, dropped_and_refitted = refitted(cleaner, reduced, reduced.dirty)
+        _, added_and_refitted = refitted(tuned_without, reduced, case.dirty)
         print(
-            f"{case.name:13} all renamed, over unchanged: {renamed:.3f}. Over a fresh tune without {context} "
-            f"({as_fresh:.3f}): dropped {dropped[0] / as_fresh:.2f}, refitted {dropped[1] / as_fresh:.2f}; "
-            f"added and refitted {added[1] / as_fresh:.2f}",
+            f"{case.name:13} all renamed, over unchanged: {renamed:.3f}. Over a fresh tune without {column} "
+            f"({fresh:.3f}): dropped {dropped / fresh:.2f}, refitted {dropped_and_refitted / fresh:.2f}; "
+            f"added and refitted {added_and_refitted / fresh:.2f}",
             flush=True,
         )
 

@@ -4,6 +4,7 @@ Synthetic readings carry a serial number. Embedded, they go over HTTP. On Kafka 
 of them one to a message, and a tenth as many again go over HTTP.
 """
 
+import math
 import random
 import secrets
 import sys
@@ -13,6 +14,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from threading import Semaphore
 from typing import Any, TypeVar
@@ -31,7 +33,8 @@ from service.demo.fleet import SENSORS, synthetic_fleet
 from service.errors import QueuesFullError, UnavailableError
 
 Answer = TypeVar("Answer")
-BATCH_ROWS, PATIENCE = 100, 180
+BATCH_ROWS = 100
+TIMEOUT_SECONDS = 180
 
 
 @dataclass
@@ -50,18 +53,24 @@ class Tally:
 
     def duplicates(self, *, over_http: bool) -> int:
         """Readings that came out more than once, over HTTP or on the topic."""
-        serials = [serial for identity, own in self.out if (":" not in identity) == over_http for serial in own]
+        serials = [serial for identity, own in self.out if _is_over_http(identity) == over_http for serial in own]
         return len(serials) - len(set(serials))
 
     @property
     def repeats(self) -> int:
         """Those of the duplicates that carry the same identity. Any others were sent twice by the producer."""
-        return sum(len(serials) for _, serials in self.out) - sum(map(len, dict(self.out).values()))
+        once_for_each_identity = sum(map(len, dict(self.out).values()))
+        return sum(len(serials) for _, serials in self.out) - once_for_each_identity
 
 
-def persist(attempt: Callable[[], Answer]) -> Answer:
+def _is_over_http(identity: str) -> bool:
+    """A Kafka message is known by topic:partition:offset, and a batch over HTTP by its id."""
+    return ":" not in identity
+
+
+def retry(attempt: Callable[[], Answer]) -> Answer:
     """Try until it works, as a careful client does."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT_SECONDS
     while time.monotonic() < deadline:
         with suppress(UnavailableError, QueuesFullError, KafkaError):
             return attempt()
@@ -69,31 +78,36 @@ def persist(attempt: Callable[[], Answer]) -> Answer:
     return attempt()
 
 
-class Run:
+class FaultRun:
     """One service, its traffic, and what is done to it."""
 
     def __init__(self, serve: LocalServe, broker: LocalBroker | None, prefix: str) -> None:
-        self.serve, self.broker, self.prefix, self.tally = serve, broker, prefix, Tally()
+        self.serve = serve
+        self.broker = broker
+        self.prefix = prefix
+        self.tally = Tally()
 
     def send(self, batches: Iterator[list[dict[str, Any]]]) -> None:
         """Send each batch until it is acknowledged."""
-        with closing(persist(Broker(self.broker.address).producer)) if self.broker else nullcontext() as producer:
+        with closing(retry(Broker(self.broker.address).producer)) if self.broker else nullcontext() as producer:
             for number, rows in enumerate(batches):
                 if producer:
-                    persist(lambda: self._produce(producer, rows if number % 10 == 0 else [rows]))  # noqa: B023
+                    messages = rows if number % 10 == 0 else [rows]  # one reading in each, or all in one
+                    retry(partial(self._produce, producer, messages))
                 if not producer or number % 10 == 5:
                     self._post(rows, f"batch-{number}")
 
     def _produce(self, producer: Any, messages: list[Any]) -> None:
         topic = f"{self.prefix}.in.readings"
-        for message, sent in [(message, producer.send(topic, orjson.dumps(message))) for message in messages]:
+        sends = [producer.send(topic, orjson.dumps(message)) for message in messages]
+        for message, sent in zip(messages, sends, strict=True):
             place = sent.get()
             self.tally.sent[f"{topic}:{place.partition}:{place.offset}"] = _serials(message)
 
     def _post(self, rows: list[dict[str, Any]], key: str) -> None:
         # Sent twice, as after a lost answer. Two ids for it would be a duplicate.
         for _ in range(2):
-            answer = persist(lambda: self.serve.client.post("readings", orjson.dumps(rows), Format.JSON, key))
+            answer = retry(lambda: self.serve.client.post("readings", orjson.dumps(rows), Format.JSON, key))
             self.tally.sent[answer["id"]] = _serials(rows)
 
     def kill(self, victim: str, rng: random.Random) -> None:
@@ -101,35 +115,44 @@ class Run:
         self.tally.kills[victim] += 1
         if victim == "worker":
             with suppress(psutil.NoSuchProcess):
-                rng.choice(persist(self._workers)).kill()
+                rng.choice(retry(self._workers)).kill()
         elif victim == "broker":
             assert self.broker is not None
             self.broker.kill(*self.broker.children())
             self.broker.start()
         else:
-            self.serve.kill(*(self.serve.children() if victim == "all" else ()))
+            workers = self.serve.children() if victim == "all" else []
+            self.serve.kill(*workers)
             self.serve.start()
-        persist(lambda: self.serve.client.get("/readyz"))
+        retry(lambda: self.serve.client.get("/readyz"))
 
     def _workers(self) -> list[psutil.Process]:
-        if not (workers := self.serve.children()):
+        workers = self.serve.children()
+        if not workers:
             raise UnavailableError
         return workers
 
     def collect(self) -> None:
         """Read every result, waiting for those that are still to come."""
         client = self.serve.client
-        for id in (identity for identity in self.tally.sent if ":" not in identity):
-            assert persist(lambda: client.finished(id))["status"] == "cleaned"  # noqa: B023
+        for id in filter(_is_over_http, self.tally.sent):
+            assert retry(partial(client.finished, id))["status"] == "cleaned"
             self.tally.out.append((id, _serials(client.get(f"/v1/batches/{id}/rows"))))
         if self.broker:
-            topic, heard = f"{self.prefix}.out.readings", time.monotonic()
-            with closing(Broker(self.broker.address).reader()) as consumer:
-                consumer.assign([TopicPartition(topic, number) for number in consumer.partitions_for_topic(topic)])
-                while time.monotonic() - heard < (PATIENCE if self.tally.lost else 1):
-                    for record in (record for records in consumer.poll(300, 10_000).values() for record in records):
-                        source, heard = dict(record.headers)["cleanlane-source"].decode(), time.monotonic()
+            self._collect_from_topic(self.broker)
+
+    def _collect_from_topic(self, broker: LocalBroker) -> None:
+        """Read until the output has been silent for a second; or, while readings are missing, for much longer."""
+        topic = f"{self.prefix}.out.readings"
+        last_heard = time.monotonic()
+        with closing(Broker(broker.address).reader()) as consumer:
+            consumer.assign([TopicPartition(topic, number) for number in consumer.partitions_for_topic(topic)])
+            while time.monotonic() - last_heard < (TIMEOUT_SECONDS if self.tally.lost else 1):
+                for records in consumer.poll(timeout_ms=300, max_records=10_000).values():
+                    for record in records:
+                        source = dict(record.headers)["cleanlane-source"].decode()
                         self.tally.out.append((source, _serials(orjson.loads(record.value))))
+                        last_heard = time.monotonic()
 
 
 def _serials(message: Any) -> list[int]:
@@ -138,13 +161,20 @@ def _serials(message: Any) -> list[int]:
 
 def fault_run(workspace: Path, broker: LocalBroker | None, readings: int, victims: list[str], seed: int) -> Tally:
     """Send the readings in as many bursts as there are victims, and kill one at a random moment in each."""
-    rng, prefix = random.Random(seed), "faults-" + secrets.token_hex(4)
+    rng = random.Random(seed)
+    prefix = "faults-" + secrets.token_hex(4)
     rows = [row | {"serial": n} for n, row in enumerate(synthetic_fleet(readings // SENSORS).to_records())]
-    allowed, burst = Semaphore(0), -(-readings // (BATCH_ROWS * len(victims)))
-    batches = (rows[start : start + BATCH_ROWS] for start in range(0, len(rows), BATCH_ROWS) if allowed.acquire())
+    burst = math.ceil(readings / (BATCH_ROWS * len(victims)))  # batches
+    allowed = Semaphore(0)
+
+    def batches() -> Iterator[list[dict[str, Any]]]:
+        for start in range(0, len(rows), BATCH_ROWS):
+            allowed.acquire()
+            yield rows[start : start + BATCH_ROWS]
+
     with LocalServe(workspace, broker, {"CLEANLANE_KAFKA_PREFIX": prefix}) as serve, ThreadPoolExecutor(1) as pool:
-        run = Run(serve, broker, prefix)
-        sender = pool.submit(run.send, batches)
+        run = FaultRun(serve, broker, prefix)
+        sender = pool.submit(run.send, batches())
         try:
             for victim in victims:
                 before = len(run.tally.sent)
@@ -154,7 +184,7 @@ def fault_run(workspace: Path, broker: LocalBroker | None, readings: int, victim
                 time.sleep(rng.uniform(0, 0.005 * burst))
                 run.kill(victim, rng)
         finally:
-            allowed.release(readings)
+            allowed.release(readings)  # more than all that are left
         sender.result()
         run.collect()
     return run.tally

@@ -10,6 +10,7 @@ import timeit
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import partial
 from itertools import cycle
 from pathlib import Path
@@ -18,19 +19,33 @@ from statistics import median
 import psutil
 
 from benchmarks.baseline import pandas_script
-from benchmarks.common import spread
-from benchmarks.processes import LocalServe
+from benchmarks.common import BATCH_ROWS, spread
+from benchmarks.processes import LocalServe, processor_seconds
 from cleanlane.evolution.tracker import Tracker
 from cleanlane.tables.formats import read_body
 from service.loadtest.traffic import SpoiledBatch
 
-ROUNDS, SECONDS, CONNECTIONS, IN_FLIGHT, IDLE_BATCHES = 5, 5, 8, 4, 40
+ROUNDS = 5
+SECONDS = 5
+CONNECTIONS = 8
+IN_FLIGHT = 4  # batches for each connection
+IDLE_BATCHES = 40
 FAST_LANE = {"CLEANLANE_ROUTING_LANES": '["fast"]'}
+
+
+@dataclass(frozen=True)
+class Round:
+    """Rows a second."""
+
+    script: float
+    fetched: float  # through the service, with each batch's rows fetched
+    unfetched: float  # with only its record read
 
 
 def script_rate(bodies: Sequence[bytes], measurements: list[str], key: str | None) -> float:
     """Rows a second of the script."""
-    started, rows = time.monotonic(), 0
+    started = time.monotonic()
+    rows = 0
     for body in cycle(bodies):
         rows += pandas_script(body, measurements, key).count("\n") - 1
         if time.monotonic() - started > SECONDS / 2:
@@ -43,21 +58,36 @@ def service_rate(url: str, bodies: Sequence[bytes], seconds: float = SECONDS, *,
     started = time.monotonic()
     with ThreadPoolExecutor(CONNECTIONS) as pool:
         batches = sum(pool.map(lambda _: _client(url, bodies, started + seconds, fetches), range(CONNECTIONS)))
-    return batches * (bodies[0].count(b"\n") - 1) / (time.monotonic() - started)
+    return batches * _rows_in(bodies[0]) / (time.monotonic() - started)
+
+
+def _rows_in(csv: bytes) -> int:
+    return csv.count(b"\n") - 1
+
+
+def _connect(url: str) -> http.client.HTTPConnection:
+    return http.client.HTTPConnection(url.removeprefix("http://"))
 
 
 def _client(url: str, bodies: Sequence[bytes], deadline: float, fetches: bool) -> int:
-    connection, ids, done = http.client.HTTPConnection(url.removeprefix("http://")), deque[str](), 0
+    """Keep some batches in flight until the deadline, then wait for them. Returns how many came back."""
+    connection = _connect(url)
+    ids: deque[str] = deque()
+    done = 0
     for body in cycle(bodies):
-        if sending := time.monotonic() < deadline:
+        is_sending = time.monotonic() < deadline
+        if is_sending:
             connection.request("POST", "/v1/streams/readings/batches", body, {"Content-Type": "text/csv"})
             ids.append(json.load(connection.getresponse())["id"])
         elif not ids:
             break
-        while len(ids) > IN_FLIGHT * sending:
-            connection.request("GET", f"/v1/batches/{ids[0]}" + "/rows" * fetches, headers={"Accept": "text/csv"})
-            answer = (response := connection.getresponse()).read()
-            if answer.count(b"\n") == body.count(b"\n") if fetches else b'"cleaned"' in answer:
+        while len(ids) > (IN_FLIGHT if is_sending else 0):
+            path = f"/v1/batches/{ids[0]}/rows" if fetches else f"/v1/batches/{ids[0]}"
+            connection.request("GET", path, headers={"Accept": "text/csv"})
+            response = connection.getresponse()
+            answer = response.read()
+            is_done = _rows_in(answer) == _rows_in(body) if fetches else b'"cleaned"' in answer
+            if is_done:
                 done += 1
                 ids.popleft()
             else:
@@ -68,39 +98,37 @@ def _client(url: str, bodies: Sequence[bytes], deadline: float, fetches: bool) -
 
 def costs(serve: LocalServe, bodies: Sequence[bytes], measurements: list[str]) -> str:
     """Where the processor time of a batch goes, and how much slower a core is while the other is busy too."""
-    processes = psutil.Process(), psutil.Process(serve.process.pid), *serve.children()
-    before = [sum(process.cpu_times()[:2]) for process in processes]
-    batches = service_rate(serve.client.url, bodies) * SECONDS / (bodies[0].count(b"\n") - 1)
+    processes = [psutil.Process(), *serve.family()]
+    before = [processor_seconds(process) for process in processes]
+    batches = service_rate(serve.client.url, bodies) * SECONDS / _rows_in(bodies[0])
     client, own, *workers = (
-        1000 * (sum(p.cpu_times()[:2]) - was) / batches for p, was in zip(processes, before, strict=True)
+        1000 * (processor_seconds(process) - was) / batches for process, was in zip(processes, before, strict=True)
     )
     alone = script_rate(bodies, measurements, "station")
     with ProcessPoolExecutor(2) as pool:
         paired = median(pool.map(partial(script_rate, bodies, measurements), ["station"] * 2))
     return (
         f"processor ms for a batch: serve {own:.1f}, workers {sum(workers):.1f}, client {client:.1f}; "
-        f"the script {500_000 / alone:.1f} alone, and {500_000 / paired:.1f} beside a second one"
+        f"the script {1000 * BATCH_ROWS / alone:.1f} alone, and {1000 * BATCH_ROWS / paired:.1f} beside a second one"
     )
 
 
 def added_when_idle(url: str, batches: Sequence[SpoiledBatch]) -> float:
     """For one batch at a time: the wait for its rows less its cleaning, over the script's time for it."""
-    connection, stream, added, script = (
-        http.client.HTTPConnection(url.removeprefix("http://")),
-        batches[0].stream,
-        [],
-        [],
-    )
+    connection = _connect(url)
+    stream = batches[0].stream
+    added = []
+    script = []
     measurements = [column.name for column in stream.schema.measurements]
     for batch in batches[:IDLE_BATCHES]:
-        readings = stream.schema.read(table := read_body(batch.body))
-        cleaning = min(
-            timeit.repeat(partial(stream.lane("fast").clean, table, readings, stream.schema), number=1, repeat=2)
-        )
+        table = read_body(batch.body)
+        clean = partial(stream.lane("fast").clean, table, stream.schema.read(table), stream.schema)
+        cleaning = min(timeit.repeat(clean, number=1, repeat=2))
         script.append(timeit.timeit(partial(pandas_script, batch.body, measurements, "station"), number=1))
         started = time.perf_counter()
         connection.request("POST", "/v1/streams/readings/batches?wait=10", batch.body, {"Content-Type": "text/csv"})
-        (response := connection.getresponse()).read()
+        response = connection.getresponse()
+        response.read()
         added.append(time.perf_counter() - started - cleaning)
         assert response.status == 200, response.status
     return median(added) / median(script)
@@ -108,26 +136,36 @@ def added_when_idle(url: str, batches: Sequence[SpoiledBatch]) -> float:
 
 def report(workspace: Path, batches: Sequence[SpoiledBatch]) -> None:
     """Alternate the two, so that both meet the same machine."""
-    bodies, measurements = [b.body for b in batches], [c.name for c in batches[0].stream.schema.measurements]
+    bodies = [batch.body for batch in batches]
+    measurements = [column.name for column in batches[0].stream.schema.measurements]
+    rounds = []
     with LocalServe(workspace, None, FAST_LANE) as serve:
-        url, rounds = serve.client.url, []
-        service_rate(url, bodies, 1)
+        url = serve.client.url
+        service_rate(url, bodies, seconds=1)  # to warm up
         for _ in range(ROUNDS):  # the machine's speed drifts within seconds, so the script runs before and after
             before = script_rate(bodies, measurements, "station")
-            fetched, unfetched = service_rate(url, bodies), service_rate(url, bodies, fetches=False)
-            rounds.append(((before + script_rate(bodies, measurements, "station")) / 2, fetched, unfetched))
-        idle, profile = [added_when_idle(url, batches) for _ in range(ROUNDS)], costs(serve, bodies, measurements)
-    print("HTTP, rows/s:", spread([fetched for _, fetched, _ in rounds], 0))
-    print("  over the script (target 4):", spread([fetched / script for script, fetched, _ in rounds]))
-    print("  with each record read in place of its rows:", spread([ours / script for script, _, ours in rounds]))
+            fetched = service_rate(url, bodies)
+            unfetched = service_rate(url, bodies, fetches=False)
+            after = script_rate(bodies, measurements, "station")
+            rounds.append(Round(script=(before + after) / 2, fetched=fetched, unfetched=unfetched))
+        idle = [added_when_idle(url, batches) for _ in range(ROUNDS)]
+        profile = costs(serve, bodies, measurements)
+    print("HTTP, rows/s:", spread([rates.fetched for rates in rounds], 0))
+    print("  over the script (target 4):", spread([rates.fetched / rates.script for rates in rounds]))
+    print("  with each record read in place of its rows:", spread([rates.unfetched / rates.script for rates in rounds]))
     print(f"  {profile}")
     print("  time added when idle, over the script's (target 0.5):", spread(idle))
-    print("  share of the time that a known schema costs (target 0.02):", spread(schema_shares(batches, rounds), 5))
+    shares = schema_shares(batches[0], rounds)
+    print("  share of the time that a known schema costs (target 0.02):", spread(shares, 5))
 
 
-def schema_shares(batches: Sequence[SpoiledBatch], rounds: Sequence[tuple[float, float, float]]) -> list[float]:
+def schema_shares(batch: SpoiledBatch, rounds: Sequence[Round]) -> list[float]:
     """Finding a batch's version, over the time between two batches. Intake is one thread, so no more can be lost."""
-    tracker, table = Tracker(batches[0].stream, stores=False), read_body(batches[0].body)
-    return [
-        timeit.timeit(partial(tracker.adapt, table), number=5000) / 5000 * rate / len(table) for _, rate, _ in rounds
-    ]
+    tracker = Tracker(batch.stream, stores=False)
+    table = read_body(batch.body)
+    calls = 5000
+    shares = []
+    for rates in rounds:
+        seconds = timeit.timeit(partial(tracker.adapt, table), number=calls) / calls
+        shares.append(seconds * rates.fetched / len(table))
+    return shares

@@ -1,6 +1,6 @@
 """Throughput from topic to topic on the fast lane, beside Quix Streams and beside a bare kafka-python loop.
 
-The input is in its topic beforehand. Each contender is timed while the middle 70% of its output appears.
+The input is in its topic beforehand. Each program is timed while the middle 70% of its output appears.
 """
 
 import os
@@ -9,18 +9,19 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from itertools import cycle, islice
 from pathlib import Path
+from typing import NamedTuple
 
 import orjson
 import psutil
 from kafka import OffsetSpec, TopicPartition
 
 from benchmarks import scale_out
-from benchmarks.common import spread
+from benchmarks.common import BATCH_ROWS, spread
 from benchmarks.http_rate import FAST_LANE
-from benchmarks.processes import LocalBroker, LocalServe
+from benchmarks.processes import LocalBroker, LocalServe, processor_seconds
 from cleanlane.lane.changes import Changes
 from cleanlane.lane.cleaned import cleaned_table
 from cleanlane.processes import ONE_THREAD
@@ -28,79 +29,102 @@ from cleanlane.tables.formats import Format, read_body
 from service.broker.clients import Broker, confirm
 from service.loadtest.traffic import SpoiledBatch
 
-ROUNDS, PARTITIONS, BATCHES, SENSORS, READINGS = 3, 12, 1500, 5000, 80_000
-_PATIENCE = 300  # seconds
+ROUNDS = 3
+PARTITIONS = 12
+BATCHES = 1500  # messages of 500 rows
+SENSORS = 5000
+READINGS = 80_000  # messages of one reading
+_TIMEOUT_SECONDS = 300
+_SCATTER = 7919  # a prime, which spreads the sensors' starts over the real readings
 
 
 def single_readings(batches: Sequence[SpoiledBatch]) -> Iterator[tuple[bytes, bytes]]:
-    """A fleet in which each sensor sends one station's real readings, from a place of its own in them."""
-    tables = (cleaned_table(read_body(b.body), Changes.none(), b.stream.schema, Format.JSON) for b in batches[:50])
-    real = [record for table in tables for record in table.to_records()]
+    """Keys and values of a fleet in which each sensor sends one station's real readings, from a start of its own."""
+    real = []  # the two stations alternate, so one station's next reading is two further on
+    for batch in batches[:50]:
+        real += cleaned_table(read_body(batch.body), Changes.none(), batch.stream.schema, Format.JSON).to_records()
+    possible_starts = len(real) - 2 * READINGS // SENSORS
     for number in range(READINGS):
         turn, sensor = divmod(number, SENSORS)
         clock = {part: real[2 * turn][part] for part in ("year", "month", "day", "hour")}
-        reading = real[sensor * 7919 % (len(real) - 2 * READINGS // SENSORS) + 2 * turn]
+        start = sensor * _SCATTER % possible_starts
+        reading = real[start + 2 * turn]
         yield b"%d" % sensor, orjson.dumps(reading | clock | {"station": f"sensor-{sensor}"})
 
 
-class Race:
-    """One input topic, which each contender reads from its start into an output of its own."""
+class Throughput(NamedTuple):
+    """What was measured while an output topic filled."""
+
+    messages_per_second: float
+    processor_seconds: list[float]  # for one message, in each process that was watched
+
+
+class InputTopic:
+    """One input topic, which each program reads from its start into an output of its own."""
 
     def __init__(self, broker: LocalBroker, messages: Iterable[tuple[bytes, bytes]]) -> None:
-        self.broker, self._clients, self.input = broker, Broker(broker.address), "in-" + secrets.token_hex(4)
+        self.broker = broker
+        self._clients = Broker(broker.address)
+        self.input = "in-" + secrets.token_hex(4)
         self._clients.create_topics({self.input: (PARTITIONS, {})})
         with closing(self._clients.producer()) as producer:
             self.count = len(confirm([producer.send(self.input, value, key) for key, value in messages]))
 
-    def of_peer(self, *arguments: str, processes: int) -> float:
-        """Messages a second."""
-        self._clients.create_topics({(output := "out-" + secrets.token_hex(4)): (PARTITIONS, {})})
-        command = [sys.executable, "-m", "benchmarks.peers", arguments[0], self.broker.address, self.input, output]
+    def rate_of_peer(self, peer: str, *columns: str, processes: int) -> float:
+        """Messages a second, through one of `benchmarks.peers`."""
+        output = "out-" + secrets.token_hex(4)
+        self._clients.create_topics({output: (PARTITIONS, {})})
+        command = [sys.executable, "-m", "benchmarks.peers", peer, self.broker.address, self.input, output, *columns]
         with ExitStack() as stack:
             for _ in range(processes):
-                peer = stack.enter_context(subprocess.Popen([*command, *arguments[1:]], env=os.environ | ONE_THREAD))
-                stack.callback(peer.kill)
-            return self.rate(output)[0]
+                process = stack.enter_context(subprocess.Popen(command, env=os.environ | ONE_THREAD))
+                stack.callback(process.kill)
+            return self._measure(output).messages_per_second
 
-    @contextmanager
-    def serving(self, workspace: Path, prefix: str, *, listens_only: bool = False) -> Iterator[LocalServe]:
-        """cleanlane. A second `serve` that only listens shows what the others' completions cost it."""
-        settings = {"PREFIX": prefix, "STREAMS": f'{{readings={{input="{prefix if listens_only else self.input}"}}}}'}
-        variables = FAST_LANE | {f"CLEANLANE_KAFKA_{key}": value for key, value in settings.items()}
-        serve = LocalServe(
-            workspace, self.broker, variables | {"CLEANLANE_SERVICE_WORKERS": "0" if listens_only else "2"}
-        )
-        with serve:
-            yield serve
-
-    def of_cleanlane(self, workspace: Path) -> float:
+    def rate_of_cleanlane(self, workspace: Path) -> float:
         """Messages a second."""
-        with self.serving(workspace, prefix := "c" + secrets.token_hex(4)):
-            return self.rate(f"{prefix}.out.readings")[0]
+        prefix = "c" + secrets.token_hex(4)
+        with self._serve(workspace, prefix, self.input, workers=2):
+            return self._measure(f"{prefix}.out.readings").messages_per_second
 
-    def rate(self, output: str, *watched: psutil.Process) -> list[float]:
-        """Messages a second; then each process's processor time for one."""
-        partitions, marks = [TopicPartition(output, number) for number in range(PARTITIONS)], []
+    def costs(self, workspace: Path) -> scale_out.Costs:
+        """The processor time that one message takes in each place.
+
+        A second `serve`, with no input and no workers, shows what it costs to read the other's completions.
+        """
+        prefix = "c" + secrets.token_hex(4)
+        with self._serve(workspace, prefix, self.input, workers=2) as serve:
+            serve_and_workers = serve.family()
+            with self._serve(workspace, prefix, input=prefix, workers=0) as listener:
+                watched = [psutil.Process(listener.process.pid), *serve_and_workers, *self.broker.children()]
+                throughput = self._measure(f"{prefix}.out.readings", watched)
+        listening, serving, *workers, broker = throughput.processor_seconds
+        return scale_out.Costs(intake=serving - listening, completion=listening, worker=sum(workers), broker=broker)
+
+    def _serve(self, workspace: Path, prefix: str, input: str, workers: int) -> LocalServe:
+        settings = {
+            "CLEANLANE_KAFKA_PREFIX": prefix,
+            "CLEANLANE_KAFKA_STREAMS": f'{{readings={{input="{input}"}}}}',
+            "CLEANLANE_SERVICE_WORKERS": str(workers),
+        }
+        return LocalServe(workspace, self.broker, FAST_LANE | settings)
+
+    def _measure(self, output: str, watched: Sequence[psutil.Process] = ()) -> Throughput:
+        """Measure from when the output has 20% of the messages until it has 90%."""
+        partitions = [TopicPartition(output, number) for number in range(PARTITIONS)]
+        snapshots = []
         with closing(self._clients.admin()) as admin:
             for share in (0.2, 0.9):
-                deadline, done = time.monotonic() + _PATIENCE, 0
+                deadline = time.monotonic() + _TIMEOUT_SECONDS
+                done = 0
                 while done < share * self.count:
                     assert time.monotonic() < deadline, f"{output} has only {done} messages"
                     time.sleep(0.1)
                     ends = admin.list_partition_offsets(dict.fromkeys(partitions, OffsetSpec.LATEST))
                     done = sum(end.offset for end in ends.values())
-                marks.append([done, time.monotonic(), *(sum(process.cpu_times()[:2]) for process in watched)])
-        messages, seconds, *spent = (after - before for before, after in zip(*marks, strict=True))
-        return [messages / seconds, *(one / messages for one in spent)]
-
-    def costs(self, workspace: Path) -> scale_out.Costs:
-        """The processor time that one message takes in each place."""
-        with self.serving(workspace, prefix := "c" + secrets.token_hex(4)) as serve:
-            processes = [psutil.Process(serve.process.pid), *serve.children()]
-            with self.serving(workspace, prefix, listens_only=True) as listener:
-                watched = psutil.Process(listener.process.pid), *processes, *self.broker.children()
-                _, hearing, own, *workers, broker = self.rate(f"{prefix}.out.readings", *watched)
-        return scale_out.Costs(own - hearing, hearing, sum(workers), broker)
+                snapshots.append([done, time.monotonic(), *map(processor_seconds, watched)])
+        messages, seconds, *spent = (after - before for before, after in zip(*snapshots, strict=True))
+        return Throughput(messages_per_second=messages / seconds, processor_seconds=[one / messages for one in spent])
 
 
 def report(workspace: Path, batches: Sequence[SpoiledBatch]) -> None:
@@ -108,18 +132,20 @@ def report(workspace: Path, batches: Sequence[SpoiledBatch]) -> None:
     stream = batches[0].stream
     measurements = [column.name for column in stream.schema.measurements]
     with LocalBroker() as broker:
-        race = Race(broker, ((b"%d" % n, batch.body) for n, batch in enumerate(islice(cycle(batches), BATCHES))))
+        bodies = islice(cycle(batch.body for batch in batches), BATCHES)
+        topic = InputTopic(broker, ((b"%d" % number, body) for number, body in enumerate(bodies)))
         cores = os.cpu_count() or 1
-        race.of_cleanlane(workspace)  # a new broker takes twice the processor time, until Java has compiled it
+        topic.rate_of_cleanlane(workspace)  # a new broker takes twice the processor time, until Java compiles it
         rounds = [
-            (race.of_cleanlane(workspace), race.of_peer("quix", *measurements, processes=cores)) for _ in range(ROUNDS)
+            (topic.rate_of_cleanlane(workspace), topic.rate_of_peer("quix", *measurements, processes=cores))
+            for _ in range(ROUNDS)
         ]
-        print("Kafka, 500-row messages, rows/s:", spread([500 * ours for ours, _ in rounds], 0))
+        print("Kafka, 500-row messages, rows/s:", spread([BATCH_ROWS * ours for ours, _ in rounds], 0))
         print("  over Quix Streams (target 2):", spread([ours / theirs for ours, theirs in rounds]), flush=True)
-        costs = race.costs(workspace)
+        costs = topic.costs(workspace)
 
-        race = Race(broker, single_readings(batches))
-        rounds = [(race.of_cleanlane(workspace), race.of_peer("loop", processes=1)) for _ in range(ROUNDS)]
+        topic = InputTopic(broker, single_readings(batches))
+        rounds = [(topic.rate_of_cleanlane(workspace), topic.rate_of_peer("loop", processes=1)) for _ in range(ROUNDS)]
         print(
             f"Kafka, one reading a message, {SENSORS:,} sensors, messages/s:", spread([ours for ours, _ in rounds], 0)
         )

@@ -4,7 +4,6 @@ Both get a DataFrame and give one back, in one process. A lane has a feed, so it
 Health's own time is also set against that of the fast lane alone, each for a batch that has been read.
 """
 
-import sys
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -15,15 +14,16 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 import cleanlane
-from benchmarks.cases import Case, repair
-from benchmarks.common import spread
+from benchmarks.cases import chosen_cases, repair
+from benchmarks.common import BATCH_ROWS, spread
 from cleanlane.health.monitor import Monitor
 from cleanlane.lane.cleaning import clean_batch
 from cleanlane.sequencer import Sequencer
 from cleanlane.tables.frames import FrameTable
 from cleanlane.workspace.folder import open_workspace
 
-ROUNDS, BATCHES = 7, 6
+ROUNDS = 7
+BATCHES = 6
 MAX_KEYS = 100
 
 
@@ -42,10 +42,11 @@ def hampel(batch: pd.DataFrame) -> object:
 
 
 def health_over_fast(workspace: Path, batches: Sequence[pd.DataFrame]) -> list[float]:
-    """One ratio for each round."""
+    """Health's time over the fast lane's, for each round after a first that warms up."""
     stream = open_workspace(workspace).stream()
     assert stream.health is not None
-    schema, ratios = stream.schema, []
+    schema = stream.schema
+    ratios = []
     tables = [FrameTable(batch) for batch in batches]
     for _ in range(ROUNDS + 1):
         monitor = Monitor(stream.health, MAX_KEYS)
@@ -62,13 +63,13 @@ def health_over_fast(workspace: Path, batches: Sequence[pd.DataFrame]) -> list[f
 
 def main() -> None:
     """Alternate them, so that all meet the same machine."""
-    for case in map(Case.named, sys.argv[1:] or repair.CASES):
+    for case in chosen_cases():
         with case.workspace() as workspace, threadpool_limits(1):
-            cleaner, batches = cleanlane.load(workspace), [case.dirty[500 * n : 500 * (n + 1)] for n in range(BATCHES)]
+            cleaner = cleanlane.load(workspace)
+            batches = [case.dirty[BATCH_ROWS * n : BATCH_ROWS * (n + 1)] for n in range(BATCHES)]
             ways = {"hampel": hampel} | {lane: partial(cleaner.feed().clean, lane=lane) for lane in repair.LANES}
-            rounds = pd.DataFrame(
-                [{name: seconds(way, batches) for name, way in ways.items()} for _ in range(ROUNDS + 1)]
-            )[1:]
+            times = [{name: seconds(way, batches) for name, way in ways.items()} for _ in range(ROUNDS + 1)]
+            rounds = pd.DataFrame(times[1:])  # the first warms up
             health = health_over_fast(workspace, batches)
         ratios = (f"{lane} {spread((rounds[lane] / rounds.hampel).tolist())}" for lane in repair.LANES)
         print(f"{case.name:13} Hampel {1000 * rounds.hampel.median():.2f} ms; over that:", *ratios)

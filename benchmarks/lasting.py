@@ -4,14 +4,14 @@ For each kind: the share of the cells that are off by over half a σ and get a v
 that are found, and the median number of readings from the first such cell to the first verdict. Lanes play no part.
 """
 
-import sys
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from benchmarks.cases import Case, repair
-from benchmarks.lasting_kinds import KINDS, plant_lasting
+from benchmarks.cases import Case, chosen_cases
+from benchmarks.lasting_kinds import KINDS, PlantedFault, plant_lasting
+from cleanlane.arrays import Mask
 from cleanlane.faults import Fault
 from cleanlane.health.learning import learn_profile
 from cleanlane.health.monitor import Monitor
@@ -25,9 +25,11 @@ FIRST_SEED = 100  # lower ones were used while the tests were designed
 def measure(case: Case) -> list[dict[str, object]]:
     """One record for each fault that has a cell off by over half a σ."""
     sample = FrameTable(case.sample)
-    schema = find_schema(sample, Hints("station" if "station" in case.sample else None, ["time"]))
-    past, true = schema.read(sample), schema.read(FrameTable(case.truth))
-    profile, sigma = learn_profile(past, schema), np.nanstd(past.values, axis=1)
+    schema = find_schema(sample, Hints(key="station" if "station" in case.sample else None, time=["time"]))
+    past = schema.read(sample)
+    true = schema.read(FrameTable(case.truth))
+    profile = learn_profile(past, schema)
+    sigma = np.nanstd(past.values, axis=1)
     decimals = [column.decimals or 0 for column in schema.numbers]
 
     def verdicts(values: np.ndarray) -> np.ndarray:
@@ -37,26 +39,37 @@ def measure(case: Case) -> list[dict[str, object]]:
     print(f"{case.name:13} with nothing planted, {was_flagged[~np.isnan(true.values)].mean():.2%} is doubted")
     records = []
     for kind in KINDS:
-        seed, count = FIRST_SEED, 0
+        seed = FIRST_SEED
+        count = 0
         while count < FAULTS:
             dirty, planted = plant_lasting(true.values, true.key_of_row, sigma, decimals, kind, seed)
-            is_flagged, is_off = verdicts(dirty), np.abs(dirty - true.values) > 0.5 * sigma[:, None]
+            is_flagged = verdicts(dirty)
+            is_off = np.abs(dirty - true.values) > 0.5 * sigma[:, None]
             for fault in planted:
-                off, flagged = is_off[fault.column, fault.rows], is_flagged[fault.column, fault.rows]
-                if off.any():
-                    after = flagged[off.argmax() :]
-                    delay = after.argmax() if after.any() else np.nan
-                    others = np.delete(is_flagged[:, fault.rows] & ~was_flagged[:, fault.rows], fault.column, axis=0)
-                    counts = {"off": off.sum(), "flagged": (off & flagged).sum(), "delay": delay}
-                    counts["others"] = others.mean()
-                    records.append({"case": case.name, "kind": kind, **counts})
-            seed, count = seed + 1, count + len(planted)
+                if is_off[fault.column, fault.rows].any():
+                    records.append({"case": case.name, "kind": kind, **score(fault, is_off, is_flagged, was_flagged)})
+            seed += 1
+            count += len(planted)
     return records
+
+
+def score(fault: PlantedFault, is_off: Mask, is_flagged: Mask, was_flagged: Mask) -> dict[str, object]:
+    """How health did on one fault. The masks are [column, row], and `was_flagged` is with nothing planted."""
+    off = is_off[fault.column, fault.rows]
+    flagged = is_flagged[fault.column, fault.rows]
+    flagged_since_off = flagged[off.argmax() :]
+    newly_flagged = is_flagged[:, fault.rows] & ~was_flagged[:, fault.rows]
+    return {
+        "off": off.sum(),
+        "flagged": (off & flagged).sum(),
+        "delay": flagged_since_off.argmax() if flagged_since_off.any() else np.nan,
+        "others": np.delete(newly_flagged, fault.column, axis=0).mean(),  # the share of the other columns' cells
+    }
 
 
 def main() -> None:
     """Each case counts alike, and so does each kind."""
-    faults = pd.DataFrame([record for name in sys.argv[1:] or repair.CASES for record in measure(Case.named(name))])
+    faults = pd.DataFrame([record for case in chosen_cases() for record in measure(case)])
     cells = faults.groupby(["kind", "case"], sort=False)[["off", "flagged"]].sum()
     table = (cells.flagged / cells.off).unstack().loc[list(KINDS)]
     table["mean"] = table.mean(axis=1)

@@ -7,13 +7,13 @@ import numpy as np
 
 from cleanlane.arrays import Floats
 
-LENGTHS = 100, 300  # readings
+SHORTEST, LONGEST = 100, 300  # readings
 _REST_BETWEEN = 400  # readings of the same sensor without a fault, at least
 
 
 @dataclass(frozen=True)
-class Setting:
-    """What a fault is planted in."""
+class Stretch:
+    """The readings of one sensor and column that a fault is planted in."""
 
     true: Floats
     elsewhere: Floats  # as many readings of the same column, from another time
@@ -29,7 +29,7 @@ class Setting:
         return self.rng.normal(0, sigmas * self.sigma, len(self.true))
 
 
-KINDS: dict[str, Callable[[Setting], Floats]] = {
+KINDS: dict[str, Callable[[Stretch], Floats]] = {
     "frozen": lambda s: np.full(len(s.true), s.true[0]),
     "frozen with noise": lambda s: s.true[0] + s.noise(s.rng.uniform(0.005, 0.05)),
     "dead": lambda s: np.zeros(len(s.true)),
@@ -45,7 +45,7 @@ KINDS: dict[str, Callable[[Setting], Floats]] = {
 
 
 @dataclass(frozen=True)
-class Planted:
+class PlantedFault:
     """One fault."""
 
     column: int
@@ -54,18 +54,27 @@ class Planted:
 
 def plant_lasting(
     true: Floats, sensor_of_row: np.ndarray, sigma: Floats, decimals: list[int], kind: str, seed: int
-) -> tuple[Floats, list[Planted]]:
+) -> tuple[Floats, list[PlantedFault]]:
     """The readings, [column, row] in time order, with faults of one kind. No two are at the same time."""
-    rng, dirty, planted = np.random.default_rng(seed), true.copy(), []
+    rng = np.random.default_rng(seed)
+    dirty = true.copy()
+    planted: list[PlantedFault] = []
     sensors = [np.flatnonzero(sensor_of_row == sensor) for sensor in np.unique(sensor_of_row)]
-    shortest, start = min(map(len, sensors)), _REST_BETWEEN
-    while (stop := start + rng.integers(*LENGTHS)) <= shortest:
-        own, column = sensors[rng.integers(len(sensors))], int(rng.integers(len(true)))
-        rows, other = own[start:stop], rng.integers(shortest - (stop - start))
+    length = min(map(len, sensors))  # of the shortest series
+    start = _REST_BETWEEN
+    while True:
+        stop = start + int(rng.integers(SHORTEST, LONGEST))
+        if stop > length:
+            return dirty, planted
+        sensor_rows = sensors[rng.integers(len(sensors))]
+        column = int(rng.integers(len(true)))
+        rows = sensor_rows[start:stop]
+        other_start = rng.integers(length - len(rows))
         readings = true[column, rows]
         if not np.isnan(readings[0]):
-            setting = Setting(readings, true[column, own[other : other + len(rows)]], sigma[column], rng)
-            dirty[column, rows] = np.where(np.isnan(readings), np.nan, KINDS[kind](setting).round(decimals[column]))
-            planted.append(Planted(column, rows))
+            elsewhere = true[column, sensor_rows[other_start : other_start + len(rows)]]
+            stretch = Stretch(true=readings, elsewhere=elsewhere, sigma=sigma[column], rng=rng)
+            faulty = KINDS[kind](stretch).round(decimals[column])
+            dirty[column, rows] = np.where(np.isnan(readings), np.nan, faulty)
+            planted.append(PlantedFault(column=column, rows=rows))
         start = stop + _REST_BETWEEN
-    return dirty, planted

@@ -2,7 +2,6 @@
 
 import math
 import shutil
-import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,30 +11,26 @@ from statistics import fmean
 
 from scipy.stats import norm
 
-from benchmarks.common import two_stations
+from benchmarks.common import routing_settings, run_chosen, two_stations
 from cleanlane.workspace.folder import save_stream
 from service.cli.validate import validate as validate_command
 from service.loadtest.client import Client, local_service
 from service.loadtest.traffic import SpoiledBatch, poisson_ticks
 from service.loadtest.trial import Errors, Trial, run_trial
+from simulation.trace import Timing
 
 Batches = Sequence[SpoiledBatch]
 
 
-def _routing(**settings: str) -> dict[str, str]:
-    return {f"CLEANLANE_ROUTING_{key.upper()}": value for key, value in settings.items()}
-
-
 def capacity(workspace: Path, batches: Batches, lane: str) -> float:
     """The batches a second that two workers on one lane finish while the intake keeps their queues short but full."""
-    settings = _routing(lanes=f'["{lane}"]') | {"CLEANLANE_SERVICE_MAX_QUEUE_SECONDS": "0.5"}
+    settings = routing_settings(lanes=f'["{lane}"]') | {"CLEANLANE_SERVICE_MAX_QUEUE_SECONDS": "0.5"}
     with local_service(workspace, settings=settings) as client:
         rate = 2 / batches[0].stream.lanes[lane].seconds_per_batch
         for seed in range(3):  # each round offers a little more than the last one finished
-            done = [
-                t.finished for t in run_trial(client, batches, poisson_ticks(rate, 3, seed)).timings if not t.is_probe
-            ]
-            carried = len(done) / (max(done) - min(done))
+            trial = run_trial(client, batches, poisson_ticks(rate, 3, seed))
+            finishes = [timing.finished for timing in trial.batch_timings]
+            carried = len(finishes) / (max(finishes) - min(finishes))
             rate = 1.15 * carried
     return carried
 
@@ -46,30 +41,32 @@ def _p_star(client: Client) -> float:
 
 def shares(workspace: Path, batches: Batches) -> None:
     """One worker on each lane, at a load with p* between 0.6 and 0.9: do the shares follow p*?"""
-    with local_service(workspace, settings=_routing(lanes='["thorough", "fast"]')) as client:
-        rates, planned = [0.5 / batches[0].stream.lanes["thorough"].seconds_per_batch], []
+    with local_service(workspace, settings=routing_settings(lanes='["thorough", "fast"]')) as client:
+        rates = [0.5 / batches[0].stream.lanes["thorough"].seconds_per_batch]
+        planned = []
 
-        def ticks(seconds: float, seed: int) -> Iterator[None]:
+        def ticks(seconds: float, seed: int) -> Iterator[float]:
             """The machine's speed drifts, so the load is steered to keep p* near 0.75."""
-            for number, _ in enumerate(poisson_ticks(lambda _: rates[-1], seconds, seed)):
+            for number, tick in enumerate(poisson_ticks(lambda _: rates[-1], seconds, seed)):
                 if number % 10 == 0:
                     planned.append(_p_star(client))
-                    rates.append(rates[-1] * (planned[-1] / 0.75) ** 0.1)
-                yield None
+                    rates.append(rates[-1] * (planned[-1] / 0.75) ** 0.1)  # a tenth of the way each time
+                yield tick
 
-        run_trial(client, batches, ticks(15, seed=0))
+        run_trial(client, batches, ticks(15, seed=0))  # to settle
         planned.clear()
-        lanes = [t.lane for t in run_trial(client, batches, ticks(35, seed=1)).timings if not t.is_probe]
-    p, share = fmean(planned), lanes.count("thorough") / len(lanes)
+        trial = run_trial(client, batches, ticks(35, seed=1))
+    lanes = [timing.lane for timing in trial.batch_timings]
+    p = fmean(planned)
+    share = lanes.count("thorough") / len(lanes)
     margin = norm.ppf(0.995) * math.sqrt(p * (1 - p) / len(lanes))
     print(f"shares: {len(lanes)} batches; mean p* {p:.3f} ± {margin:.3f} (99%); thorough got {share:.3f}")
 
 
 def quality(workspace: Path, batches: Batches) -> None:
     """Is the router's F the true F of held-out data, with faults of its own kinds from another seed?"""
-    with local_service(
-        workspace, settings=_routing(lanes='["thorough", "fast"]', p="{thorough=0.5, fast=0.5}")
-    ) as client:
+    even_split = routing_settings(lanes='["thorough", "fast"]', p="{thorough=0.5, fast=0.5}")
+    with local_service(workspace, settings=even_split) as client:
         trial = run_trial(client, batches, poisson_ticks(20, 40, seed=0))
         errors = trial.score(client, Errors(), most=800)
     for server, lane in zip(trial.scenario.options, ("thorough", "fast"), strict=True):
@@ -79,19 +76,28 @@ def quality(workspace: Path, batches: Batches) -> None:
 def step(workspace: Path, batches: Batches) -> None:
     """Light load, then twice what thorough can carry, then light again."""
     carried = capacity(workspace, batches, "thorough")
+
+    def rate_at(second: float) -> float:
+        is_peak = 10 <= second < 30
+        return carried * (2 if is_peak else 0.2)
+
     with local_service(workspace) as client:
-        trial = run_trial(client, batches, poisson_ticks(lambda t: carried * (2 if 10 <= t < 30 else 0.2), 55, seed=0))
-    done = [timing for timing in trial.timings if not timing.is_probe]
+        trial = run_trial(client, batches, poisson_ticks(rate_at, 55, seed=0))
+    done = trial.batch_timings
     start = done[0].received
 
-    def thorough_share(after: float, until: float) -> float:
-        return fmean(t.lane == "thorough" for t in done if after <= t.received - start < until)
+    def received(after: float, until: float) -> list[Timing]:
+        return [timing for timing in done if after <= timing.received - start < until]
 
-    reached = sum(12 <= t.received - start < 28 for t in done) / 16
-    back = next((s for s in range(20) if thorough_share(30 + s, 33 + s) > 0.9), None)
+    def thorough_share(after: float, until: float) -> float:
+        return fmean(timing.lane == "thorough" for timing in received(after, until))
+
+    peak_rate = len(received(12, 28)) / (28 - 12)  # without the first and the last two seconds of the peak
+    back = next((wait for wait in range(20) if thorough_share(30 + wait, 33 + wait) > 0.9), None)
+    slowest = max(timing.finished - timing.received for timing in done)
     print(
-        f"step: thorough carries {carried:.0f}/s; the peak was {reached:.0f}/s; {trial.refused} refused; the slowest "
-        f"batch took {max(t.finished - t.received for t in done):.2f} s end to end; thorough had "
+        f"step: thorough carries {carried:.0f}/s; the peak was {peak_rate:.0f}/s; {trial.refused} refused; the slowest "
+        f"batch took {slowest:.2f} s end to end; thorough had "
         f"{thorough_share(12, 28):.0%} at the peak, over 90% again after {back} s, "
         f"and {thorough_share(45, 55):.0%} at the end"
     )
@@ -103,27 +109,31 @@ def priority(workspace: Path, batches: Batches) -> None:
     alarms = replace(batches[0].stream, name="alarms")
     urgent = [replace(batch, stream=alarms) for batch in batches]
 
-    def mean_time(trial: Trial, stream: str) -> float:
-        return 1000 * fmean(
-            t.response_time for t in trial.timings if t.stream == stream and t.worker and not t.is_probe
-        )
+    def mean_ms(trial: Trial, stream: str) -> float:
+        served = [timing for timing in trial.batch_timings if timing.stream == stream and timing.worker]
+        return 1000 * fmean(timing.response_time for timing in served)
 
     with tempfile.TemporaryDirectory() as scratch:
         both = Path(shutil.copytree(workspace, Path(scratch, "workspace")))
         save_stream(alarms, both)
         for discard in ("false", "true"):
-            order = _routing(discipline="non_preemptive", priority='["alarms"]', lanes='["thorough"]', discard=discard)
-            with local_service(both, settings=order) as client, ThreadPoolExecutor(1) as pool:
+            settings = routing_settings(
+                discipline="non_preemptive", priority='["alarms"]', lanes='["thorough"]', discard=discard
+            )
+            with local_service(both, settings=settings) as client, ThreadPoolExecutor(1) as pool:
                 alone = run_trial(client, urgent, poisson_ticks(5, 10, seed=0))
                 flood = pool.submit(run_trial, client, batches, poisson_ticks(1.5 * carried, 15, seed=1))
-                loaded, routine = run_trial(client, urgent, poisson_ticks(5, 15, seed=0)), flood.result()
-                raw = [id for id, _ in routine.sent if client.finished(id)["status"] == "discarded"]
-                assert all(client.get(f"/v1/batches/{id}/changes") == [] for id in raw[:50])
+                loaded = run_trial(client, urgent, poisson_ticks(5, 15, seed=0))
+                routine = flood.result()
+                discarded = [id for id, _ in routine.sent if client.finished(id)["status"] == "discarded"]
+                assert all(client.get(f"/v1/batches/{id}/changes") == [] for id in discarded[:50])
+            service_time = loaded.mean_service()
+            assert service_time is not None
             print(
-                f"priority, discard = {discard}: urgent {mean_time(alone, 'alarms'):.0f} ms alone and "
-                f"{mean_time(loaded, 'alarms'):.0f} ms under overload, {loaded.refused} refused; a service time was "
-                f"{1000 * loaded.mean_service():.0f} ms; routine {mean_time(routine, 'readings'):.0f} ms, "
-                f"{routine.refused} refused, {len(raw)} discarded"
+                f"priority, discard = {discard}: urgent {mean_ms(alone, 'alarms'):.0f} ms alone and "
+                f"{mean_ms(loaded, 'alarms'):.0f} ms under overload, {loaded.refused} refused; a service time was "
+                f"{1000 * service_time:.0f} ms; routine {mean_ms(routine, 'readings'):.0f} ms, "
+                f"{routine.refused} refused, {len(discarded)} discarded"
             )
 
 
@@ -134,6 +144,4 @@ def validate(workspace: Path, batches: Batches) -> None:
 
 if __name__ == "__main__":
     with two_stations() as (tuned, spoiled):
-        for experiment in (shares, quality, step, priority, validate):
-            if experiment.__name__ in sys.argv[1:] or not sys.argv[1:]:
-                experiment(tuned, spoiled)
+        run_chosen([shares, quality, step, priority, validate], tuned, spoiled)

@@ -33,18 +33,22 @@ def scores_on(name: str, candidates: list[Margins]) -> pd.DataFrame:
     case = read_set(name)
     table = case.text.replace(str(shared.CODE), "").assign(**case.values)
     sample = FrameTable(table[case.in_sample])
-    schema = find_schema(sample, Hints("key" if "key" in table else None, ["time"]))
-    past, readings = schema.read(sample), schema.read(FrameTable(table))
+    schema = find_schema(sample, Hints(key="key" if "key" in table else None, time=["time"]))
+    past = schema.read(sample)
+    readings = schema.read(FrameTable(table))
     names = [column.name for column in schema.numbers]
-    is_faulty, is_sound = (((case.labels == label) & case.values.notna())[names].to_numpy().T for label in (1, 0))
+    is_known = case.values.notna()
+    is_faulty = ((case.labels == 1) & is_known)[names].to_numpy().T
+    is_sound = ((case.labels == 0) & is_known)[names].to_numpy().T
 
     records = []
     for margins in candidates:
         monitor = Monitor(learn_profile(past, schema, margins), len(readings.keys))
         is_doubted = monitor.advance(readings).verdicts.fault > Fault.MISSING
-        found, false = (is_doubted & is_faulty).sum(), (is_doubted & is_sound).sum()
-        f1 = 2 * found / (found + false + is_faulty.sum()) if is_faulty.any() else float("nan")
-        records.append({"F1": f1, "doubted": false / is_sound.sum()})
+        found = (is_doubted & is_faulty).sum()
+        false_alarms = (is_doubted & is_sound).sum()
+        f1 = 2 * found / (found + false_alarms + is_faulty.sum()) if is_faulty.any() else float("nan")
+        records.append({"F1": f1, "doubted": false_alarms / is_sound.sum()})
     return pd.DataFrame(records)
 
 
@@ -52,7 +56,8 @@ def main() -> None:
     """The best is the highest mean F1 among those that doubt few enough sound cells on every set."""
     candidates = [replace(Margins(), **dict(zip(GRID, values, strict=True))) for values in product(*GRID.values())]
     scores = pd.concat({name: scores_on(name, candidates) for name in SETS}, axis=1).swaplevel(axis=1)
-    f1, doubted = scores["F1"], scores["doubted"]
+    f1 = scores["F1"]
+    doubted = scores["doubted"]
     shipped = candidates.index(Margins())
     for name in SETS:
         is_allowed = doubted.drop(columns=name).max(axis=1) <= MOST_DOUBTED

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import psutil
+import numpy as np
 
 from benchmarks.http_rate import FAST_LANE, service_rate
-from benchmarks.processes import LocalServe
+from benchmarks.processes import LocalServe, resident_megabytes
 from service.loadtest.traffic import SpoiledBatch
 
 USUAL_SECONDS = 15
@@ -14,16 +14,20 @@ USUAL_SECONDS = 15
 
 def report(workspace: Path, batches: Sequence[SpoiledBatch]) -> None:
     """Flat out all the while, each batch fetched again. Resident memory is read every tenth of the way."""
-    bodies, rows, readings = [batch.body for batch in batches], 0.0, []
+    bodies = [batch.body for batch in batches]
+    rows = 0.0
+    snapshots = []  # each with the megabytes of serve and of each worker
     with LocalServe(workspace, None, FAST_LANE) as serve:
-        processes = [psutil.Process(serve.process.pid), *serve.children()]
+        processes = serve.family()
         for _ in range(10):
             rows += service_rate(serve.client.url, bodies, USUAL_SECONDS) * USUAL_SECONDS
-            readings.append([process.memory_info().rss / 1e6 for process in processes])
-    usual, *later = readings
-    print(f"Memory after {USUAL_SECONDS} s, of serve and each worker:", ", ".join(f"{one:.0f}" for one in usual), "MB")
-    ratios = ", ".join(f"{last / first:.3f}" for first, last in zip(usual, later[-1], strict=True))
-    most = max(one / first for reading in later for first, one in zip(usual, reading, strict=True))
+            snapshots.append([resident_megabytes(process) for process in processes])
+    usual = np.array(snapshots[0])
+    growth = np.array(snapshots[1:]) / usual
+    sizes = ", ".join(f"{megabytes:.0f}" for megabytes in usual)
+    ratios = ", ".join(f"{ratio:.3f}" for ratio in growth[-1])
+    print(f"Memory after {USUAL_SECONDS} s, of serve and each worker: {sizes} MB")
     print(
-        f"  after ten times that, {rows / 1e6:.0f} million rows (target 1.1): {ratios}; on the way at most {most:.3f}"
+        f"  after ten times that, {rows / 1e6:.0f} million rows (target 1.1): {ratios}; "
+        f"on the way at most {growth.max():.3f}"
     )

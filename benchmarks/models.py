@@ -6,7 +6,7 @@ python -m benchmarks.models [--budget SECONDS] [SET ...]. The search sees only t
 import argparse
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,12 +22,20 @@ import cleanlane
 from benchmarks.common import shared_file
 from cleanlane.tuning.models.task import linear_model
 
-SETS = {  # the target, and the paper's score
-    "animal": ("class", 0.86),
-    "eeg": ("Eye", 0.68),
-    "puma": ("class", 0.57),
-    "cancer": ("TARGET_deathRate", 0.52),
-    "housing": ("SalePrice", 0.87),
+
+class DataSet(NamedTuple):
+    """What is known of a set."""
+
+    target: str
+    paper_score: float
+
+
+SETS = {
+    "animal": DataSet(target="class", paper_score=0.86),
+    "eeg": DataSet(target="Eye", paper_score=0.68),
+    "puma": DataSet(target="class", paper_score=0.57),
+    "cancer": DataSet(target="TARGET_deathRate", paper_score=0.52),
+    "housing": DataSet(target="SalePrice", paper_score=0.87),
 }
 
 
@@ -39,7 +47,7 @@ def read(name: str) -> pd.DataFrame:
 
 
 def splits(name: str) -> Iterator[list[pd.DataFrame]]:
-    """The authors' split, or five of 70 to 30."""
+    """Training rows and test rows: the authors' split, or five random ones of 70 to 30."""
     if name in ("animal", "eeg"):
         yield [read(f"{name}/{part}") for part in ("train", "test")]
     else:
@@ -48,15 +56,11 @@ def splits(name: str) -> Iterator[list[pd.DataFrame]]:
 
 def by_hand(is_classification: bool) -> Any:
     """Median fill, scaling, one-hot with rare levels grouped, and regularisation chosen by cross-validation."""
+    for_numbers = make_pipeline(SimpleImputer(strategy="median"), StandardScaler())
+    for_categories = OneHotEncoder(min_frequency=10, handle_unknown="infrequent_if_exist")
     columns = make_column_transformer(
-        (
-            make_pipeline(SimpleImputer(strategy="median"), StandardScaler()),
-            make_column_selector(dtype_include="number"),
-        ),
-        (
-            OneHotEncoder(min_frequency=10, handle_unknown="infrequent_if_exist"),
-            make_column_selector(dtype_exclude="number"),
-        ),
+        (for_numbers, make_column_selector(dtype_include="number")),
+        (for_categories, make_column_selector(dtype_exclude="number")),
     )
     logistic = GridSearchCV(LogisticRegression(max_iter=300), {"C": np.logspace(-2, 2, 5)}, cv=3)
     return make_pipeline(columns, logistic if is_classification else RidgeCV(np.logspace(-2, 4, 13)))
@@ -64,7 +68,8 @@ def by_hand(is_classification: bool) -> Any:
 
 def scores(train: pd.DataFrame, test: pd.DataFrame, target: str, budget: float) -> tuple[float, float, float]:
     """Dirty, by hand and cleanlane, on one split."""
-    (X, y), (X_test, y_test) = ((rows.drop(columns=target), rows[target]) for rows in (train, test))
+    X, y = train.drop(columns=target), train[target]
+    X_test, y_test = test.drop(columns=target), test[target]
     search = cleanlane.CleaningSearchCV(budget=budget, random_state=0).fit(X, y)
     print(f"  {search.best_pipeline_}; {search.pipelines_.evaluated} evaluated", flush=True)
     unclean = cleanlane.fit_pipeline([], train, target)
@@ -85,11 +90,12 @@ def main() -> None:
     warnings.simplefilter("ignore")  # the dirty model does not converge
     for name in options.sets:
         target, paper = SETS[name]
-        each = np.array([scores(*split, target, options.budget) for split in splits(name)])
-        (dirty, hand, ours), lead = each.mean(axis=0), each[:, 2] - each[:, 1]
+        by_split = np.array([scores(train, test, target, options.budget) for train, test in splits(name)])
+        dirty, hand, ours = by_split.T
+        lead = ours - hand
         print(
-            f"{name}: dirty {dirty:.3f}, by hand {hand:.3f}, cleanlane {ours:.3f}, the paper {paper:.2f}; "
-            f"lead over by hand {lead.min():+.3f} to {lead.max():+.3f}",
+            f"{name}: dirty {dirty.mean():.3f}, by hand {hand.mean():.3f}, cleanlane {ours.mean():.3f}, "
+            f"the paper {paper:.2f}; lead over by hand {lead.min():+.3f} to {lead.max():+.3f}",
             flush=True,
         )
 

@@ -17,32 +17,47 @@ from benchmarks.common import shared_file
 
 def equal(one: pd.DataFrame, other: pd.DataFrame) -> np.ndarray:
     """Cell by cell. Columns match by position."""
-    texts, numbers = (
-        [t.to_numpy() for t in (one, other)],
-        [t.apply(pd.to_numeric, errors="coerce").to_numpy() for t in (one, other)],
-    )
-    return (texts[0] == texts[1]) | (numbers[0] == numbers[1])
+    return (one.to_numpy() == other.to_numpy()) | (_as_numbers(one) == _as_numbers(other))
+
+
+def _as_numbers(table: pd.DataFrame) -> np.ndarray:
+    return table.apply(pd.to_numeric, errors="coerce").to_numpy()
+
+
+def _read_as_text(file: Path) -> pd.DataFrame:
+    return pd.read_csv(file, dtype=str, keep_default_na=False).map(str.strip)
+
+
+def _cleanlane(*arguments: object) -> None:
+    subprocess.run([sys.executable, "-m", "service", *map(str, arguments)], check=True, capture_output=True)
 
 
 def repair_scores(dirty: Path, clean: Path, *options: str) -> tuple[float, float, float]:
-    """Precision, recall and F1."""
+    """Precision, recall and F1. `options` are for `tune`."""
     with tempfile.TemporaryDirectory() as scratch:
-        workspace, out = Path(scratch, "workspace"), Path(scratch, "out.csv")
-        for arguments in (
-            ("tune", dirty, "--out", workspace, *options),
-            ("clean", dirty, "--using", workspace, "--out", out),
-        ):
-            subprocess.run([sys.executable, "-m", "service", *map(str, arguments)], check=True, capture_output=True)
-        before, after, truth = (
-            pd.read_csv(f, dtype=str, keep_default_na=False).map(str.strip) for f in (dirty, out, clean)
-        )
+        workspace = Path(scratch, "workspace")
+        out = Path(scratch, "out.csv")
+        _cleanlane("tune", dirty, "--out", workspace, *options)
+        _cleanlane("clean", dirty, "--using", workspace, "--out", out)
+        after = _read_as_text(out)
+    before = _read_as_text(dirty)
+    truth = _read_as_text(clean)
     changed = ~equal(before, after)
+    was_wrong = ~equal(before, truth)
     right = np.count_nonzero(changed & equal(after, truth))
-    precision, recall = right / max(changed.sum(), 1), right / (~equal(before, truth)).sum()
+    precision = right / max(changed.sum(), 1)
+    recall = right / was_wrong.sum()
     return precision, recall, 2 * precision * recall / max(precision + recall, 1e-9)
 
 
-if __name__ == "__main__":
+def main() -> None:
+    """The tables that are named, or both."""
     for name in sys.argv[1:] or ("hospital", "beers"):
-        scores = repair_scores(*(shared_file(f"data/pairs/{name}/{version}.csv") for version in ("dirty", "clean")))
-        print(f"{name}: precision {scores[0]:.3f}, recall {scores[1]:.3f}, F1 {scores[2]:.3f}", flush=True)
+        dirty = shared_file(f"data/pairs/{name}/dirty.csv")
+        clean = shared_file(f"data/pairs/{name}/clean.csv")
+        precision, recall, f1 = repair_scores(dirty, clean)
+        print(f"{name}: precision {precision:.3f}, recall {recall:.3f}, F1 {f1:.3f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

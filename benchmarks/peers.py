@@ -26,4 +26,6 @@ def loop(bootstrap: str, source: str, target: str) -> None:
 
 
 if __name__ == "__main__":
-    {"quix": quix, "loop": loop}[sys.argv[1]](*sys.argv[2:])
+    name, *arguments = sys.argv[1:]
+    peer = {"quix": quix, "loop": loop}[name]
+    peer(*arguments)

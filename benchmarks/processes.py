@@ -23,7 +23,8 @@ class Restartable:
 
     def __init__(self) -> None:
         self._scratch = tempfile.TemporaryDirectory(prefix="cleanlane-")
-        self.folder, self.port = Path(self._scratch.name), free_port()
+        self.folder = Path(self._scratch.name)
+        self.port = free_port()
         self.command: list[object] = []
         self.variables: Mapping[str, str] = {}
 
@@ -38,7 +39,8 @@ class Restartable:
     def start(self) -> None:
         """Start it, and wait until it listens."""
         with (self.folder / "log").open("a") as log:
-            command, variables = [sys.executable, *map(str, self.command)], {**os.environ, **self.variables}
+            command = [sys.executable, *map(str, self.command)]
+            variables = {**os.environ, **self.variables}
             self.process = subprocess.Popen(command, stdout=log, stderr=log, env=variables)
         while self.process.poll() is None:
             with suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
@@ -50,6 +52,10 @@ class Restartable:
         """The processes that it has started."""
         return psutil.Process(self.process.pid).children() if self.process.poll() is None else []
 
+    def family(self) -> list[psutil.Process]:
+        """Its own process, and then its children."""
+        return [psutil.Process(self.process.pid), *self.children()]
+
     def kill(self, *others: psutil.Process) -> None:
         """kill -9 of it, and of these with it."""
         self.process.kill()
@@ -57,11 +63,22 @@ class Restartable:
             with suppress(psutil.NoSuchProcess):
                 other.kill()
         self.process.wait()
-        while any(map(_holds_on, others)):
+        while any(map(_is_still_ending, others)):
             time.sleep(0.02)
 
 
-def _holds_on(process: psutil.Process) -> bool:
+def processor_seconds(process: psutil.Process) -> float:
+    """The user and system time that a process has had so far."""
+    times = process.cpu_times()
+    return times.user + times.system
+
+
+def resident_megabytes(process: psutil.Process) -> float:
+    """A process's resident memory."""
+    return process.memory_info().rss / 1e6
+
+
+def _is_still_ending(process: psutil.Process) -> bool:
     """A zombie whose other threads are still ending has not yet let go of its ports and locks."""
     with suppress(psutil.NoSuchProcess):
         return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
@@ -73,18 +90,31 @@ class LocalBroker(Restartable):
 
     def __init__(self, listener: str | None = None, properties: Sequence[str] = ()) -> None:
         super().__init__()
-        self.address, controller = f"127.0.0.1:{self.port}", f"127.0.0.1:{free_port()}"
-        listeners = ",".join(filter(None, (f"PLAINTEXT://{self.address}", listener)))
-        own = f"listeners={listeners},CONTROLLER://{controller}", f"advertised.listeners={listeners}"
-        (self.folder / "more").write_text("\n".join([*own, f"controller.quorum.voters=1@{controller}", *properties]))
-        self.command = [_BROKER, "--port", self.port, "--data", self.folder, "--properties", self.folder / "more"]
+        self.address = f"127.0.0.1:{self.port}"
+        controller = f"127.0.0.1:{free_port()}"
+        listeners = f"PLAINTEXT://{self.address}"
+        if listener:
+            listeners += f",{listener}"
+        lines = [
+            f"listeners={listeners},CONTROLLER://{controller}",
+            f"advertised.listeners={listeners}",
+            f"controller.quorum.voters=1@{controller}",
+            *properties,
+        ]
+        overrides = self.folder / "overrides.properties"
+        overrides.write_text("\n".join(lines))
+        self.command = [_BROKER, "--port", self.port, "--data", self.folder, "--properties", overrides]
 
 
 class LocalServe(Restartable):
-    """`cleanlane serve` with two workers. `variables` are settings."""
+    """`cleanlane serve` with two workers. `variables` are settings, and `module` runs the command line."""
 
-    def __init__(self, workspace: Path, broker: LocalBroker | None, variables: Mapping[str, str]) -> None:
+    def __init__(
+        self, workspace: Path, broker: LocalBroker | None, variables: Mapping[str, str], module: str = "service"
+    ) -> None:
         super().__init__()
-        self.client, self.variables = Client(f"http://127.0.0.1:{self.port}"), variables
-        self.command = ["-m", "service", "serve", workspace, "--port", self.port, "--data", self.folder / "data"]
-        self.command += ["--kafka", broker.address] if broker else []
+        self.client = Client(f"http://127.0.0.1:{self.port}")
+        self.variables = variables
+        self.command = ["-m", module, "serve", workspace, "--port", self.port, "--data", self.folder / "data"]
+        if broker:
+            self.command += ["--kafka", broker.address]

@@ -26,7 +26,7 @@ LOF_NEIGHBOURS = 20  # from SaQC's outlier cookbook
 LOF_THRESHOLD = 1.5  # from SaQC's outlier cookbook
 
 
-class Case(Protocol):
+class UnlabelledCase(Protocol):
     """What the tools see of a case of `real_faults.py`. The labels are no part of it."""
 
     text: pd.DataFrame
@@ -35,7 +35,7 @@ class Case(Protocol):
     in_sample: pd.Series
 
 
-def by_saqc(case: Case) -> pd.DataFrame:
+def by_saqc(case: UnlabelledCase) -> pd.DataFrame:
     """The cells that SaQC flags by `flagConstants`, `flagRange` or `flagUniLOF`.
 
     The first two take `flat_line_length` and `gross_range` from the sample.
@@ -46,7 +46,7 @@ def by_saqc(case: Case) -> pd.DataFrame:
     return _for_each_series(case, _saqc_doubts)
 
 
-def by_ioos_qc(case: Case) -> pd.DataFrame:
+def by_ioos_qc(case: UnlabelledCase) -> pd.DataFrame:
     """The cells that one of five QARTOD tests of ioos_qc calls suspect or failed.
 
     The first four are those of its water level example. The fifth is that of its example on biofouling.
@@ -122,7 +122,7 @@ def _ioos_qc_doubts(readings: pd.Series, sample: pd.Series) -> Mask:
     return np.isin(qartod.qartod_compare(flags), [qartod.QartodFlags.SUSPECT, qartod.QartodFlags.FAIL])
 
 
-def _for_each_series(case: Case, doubts: Callable[[pd.Series, pd.Series], Mask]) -> pd.DataFrame:
+def _for_each_series(case: UnlabelledCase, doubts: Callable[[pd.Series, pd.Series], Mask]) -> pd.DataFrame:
     """Call `doubts` with the readings and the sample of each sensor and column, indexed by time.
 
     Gaps are left out, since ioos_qc takes a lone reading among gaps for a flat line.
@@ -139,7 +139,7 @@ def _for_each_series(case: Case, doubts: Callable[[pd.Series, pd.Series], Mask])
     return doubted
 
 
-def _times(case: Case) -> pd.DatetimeIndex:
+def _times(case: UnlabelledCase) -> pd.DatetimeIndex:
     text = case.text["time"]
     counts_seconds = text.str.isdigit().all()
     return pd.DatetimeIndex(pd.to_datetime(text.astype(int), unit="s") if counts_seconds else text)

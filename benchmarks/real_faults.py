@@ -19,7 +19,7 @@ DETECTORS = {"rules": shared.rules, "SaQC": by_saqc, "ioos_qc": by_ioos_qc}
 
 
 @dataclass(frozen=True)
-class Result:
+class MethodResult:
     """One method's scores on one set, and the values that it leaves."""
 
     method: str
@@ -27,18 +27,18 @@ class Result:
     after: pd.DataFrame
 
 
-def detector_results(case: shared.Case) -> Iterator[Result]:
+def detector_results(case: shared.Case) -> Iterator[MethodResult]:
     """These only flag. So that the walk has a position error, a straight line replaces what they doubt."""
     for method, detect in DETECTORS.items():
         doubted = detect(case)
         after = case.values.mask(doubted).groupby(case.sensor).transform(pd.Series.interpolate)
-        yield Result(method=method, scores=shared.score(case, doubted), after=after)
+        yield MethodResult(method=method, scores=shared.score(case, doubted), after=after)
 
 
-def lane_results(case: shared.Case, budget: float) -> Iterator[Result]:
+def lane_results(case: shared.Case, budget: float) -> Iterator[MethodResult]:
     """cleanlane's lanes, after `budget` seconds of tuning on the sample."""
     for lane, (after, doubted) in shared.cleaned(case, budget, repair.LANES).items():
-        yield Result(method=lane, scores=shared.score(case, doubted, after), after=after)
+        yield MethodResult(method=lane, scores=shared.score(case, doubted, after), after=after)
 
 
 def parse_options() -> argparse.Namespace:
@@ -48,7 +48,8 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--budget", type=float, default=60, metavar="S", help="seconds of tuning for each set")
     parser.add_argument("--without-cleanlane", action="store_true", help="score only the rules and the two tools")
     options = parser.parse_args()
-    if unknown := set(options.cases) - set(shared.CASES):
+    unknown = set(options.cases) - set(shared.CASES)
+    if unknown:
         parser.error(f"there is no case {unknown.pop()}. Choose from {', '.join(shared.CASES)}.")
     return options
 

@@ -29,11 +29,14 @@ KINDS = (
     "replaced by a look-alike",
     "new unit",
 )
-UNITS = ((10, 0), (0.1, 0), (1000, 0), (0.001, 0), (3.6, 0), (100, 0))
+NEEDS_VARYING_COLUMN = ("beside a look-alike", "replaced by a look-alike", "new unit")
+UNIT_FACTORS = (10, 0.1, 1000, 0.001, 3.6, 100)
+TEMPERATURES = ("t", "temp", "temperature", "ot", "dewp")  # these go from Celsius to Fahrenheit
+TRIALS_OF_A_KIND = 12
 
 
 @dataclass(frozen=True)
-class Trial:
+class RenameTrial:
     """A batch, and for each renamed column of it the name that it had."""
 
     kind: str
@@ -41,48 +44,74 @@ class Trial:
     was: dict[str, str]
 
 
-def trials(readings: pd.DataFrame, count: int, rows: int, rng: np.random.Generator) -> Iterator[Trial]:
-    """So many of each kind."""
-    labels = [name for name in readings if readings[name].dtype.kind not in "fiu"]
-    measured = [name for name in readings if name not in labels]
-
-    def window() -> pd.DataFrame:
-        return readings.iloc[(start := rng.integers(len(readings) - rows)) : start + rows].reset_index(drop=True)
-
-    def meaningless() -> str:
-        return "f" + rng.bytes(3).hex()
-
+def trials(readings: pd.DataFrame, count: int, rows: int, rng: np.random.Generator) -> Iterator[RenameTrial]:
+    """`count` trials of each kind, each a batch of `rows` rows."""
+    maker = _TrialMaker(readings, rows, rng)
     for kind in KINDS * count:
-        batch, order = window(), rng.permutation(measured).tolist()
-        if kind in KINDS[-3:]:  # a column that is empty or all but constant is its own look-alike, in any unit
-            order = [name for name in order if batch[name].quantile(0.1) < batch[name].quantile(0.9)]
-        some = {"several": order[:3], "all": [*order, *labels], "key and time": [*labels, order[0]]}.get(
-            kind, order[:1]
-        )
-        names = {old: f"{old.lower()}_value" if kind == "readable" else meaningless() for old in some}
+        yield maker.make(kind)
+
+
+class _TrialMaker:
+    """Changes the columns of random batches."""
+
+    def __init__(self, readings: pd.DataFrame, rows: int, rng: np.random.Generator) -> None:
+        self._readings = readings
+        self._rows = rows
+        self._rng = rng
+        self._labels = [name for name in readings if readings[name].dtype.kind not in "fiu"]  # the key and the time
+        self._measured = [name for name in readings if name not in self._labels]
+
+    def make(self, kind: str) -> RenameTrial:
+        batch = self._random_batch()
+        shuffled = self._rng.permutation(self._measured).tolist()
+        if kind in NEEDS_VARYING_COLUMN:  # one that is empty or all but constant is its own look-alike, in any unit
+            shuffled = [name for name in shuffled if batch[name].quantile(0.1) < batch[name].quantile(0.9)]
+        column = shuffled[0]
+        renamed = {"several": shuffled[:3], "all": [*shuffled, *self._labels], "key and time": [*self._labels, column]}
+        new_names = {
+            old: f"{old.lower()}_value" if kind == "readable" else self._meaningless_name()
+            for old in renamed.get(kind, [column])
+        }
         if "look-alike" in kind:
-            twin = batch[measured].corr("spearman")[order[0]].drop(order[0]).fillna(0).idxmax()
-            noisy = batch[twin] + rng.normal(0, 0.1 * (batch[twin].quantile(0.75) - batch[twin].quantile(0.25)), rows)
-            batch[meaningless()] = window()[order[0]] if rng.random() < 0.5 else noisy.round(2)
+            look_alike = self._look_alike(batch, column)
+            batch[self._meaningless_name()] = look_alike
         if kind == "replaced by a look-alike":
-            batch, names = batch.drop(columns=order[0]), {}
+            batch = batch.drop(columns=column)
+            new_names = {}
         if kind == "new unit":
-            factor, shift = UNITS[rng.integers(len(UNITS))]
-            factor, shift = (
-                (1.8, 32) if order[0].lower() in ("t", "temp", "temperature", "ot", "dewp") else (factor, shift)
-            )
-            batch[order[0]] = (batch[order[0]] * factor + shift).where(batch[order[0]].notna()).round(6)
-            names = {order[0]: order[0] + "_new"} if rng.random() < 0.5 else names
-        batch = batch.rename(columns=names)
-        yield Trial(
-            kind, batch[rng.permutation(batch.columns)], {new: old for old, new in names.items() if kind != "new unit"}
-        )
+            batch[column] = self._in_new_unit(batch, column)
+            if self._rng.random() < 0.5:
+                new_names = {column: f"{column}_new"}
+        batch = batch.rename(columns=new_names)
+        was = {} if kind == "new unit" else {new: old for old, new in new_names.items()}
+        return RenameTrial(kind=kind, batch=batch[self._rng.permutation(batch.columns)], was=was)
+
+    def _random_batch(self) -> pd.DataFrame:
+        start = self._rng.integers(len(self._readings) - self._rows)
+        return self._readings.iloc[start : start + self._rows].reset_index(drop=True)
+
+    def _meaningless_name(self) -> str:
+        return "f" + self._rng.bytes(3).hex()
+
+    def _look_alike(self, batch: pd.DataFrame, column: str) -> pd.Series:
+        """The column at another time; or a noisy copy of the one that is most correlated with it."""
+        neighbour = batch[batch[self._measured].corr("spearman")[column].drop(column).fillna(0).idxmax()]
+        interquartile_range = neighbour.quantile(0.75) - neighbour.quantile(0.25)
+        noisy = neighbour + self._rng.normal(0, 0.1 * interquartile_range, self._rows)
+        return self._random_batch()[column] if self._rng.random() < 0.5 else noisy.round(2)
+
+    def _in_new_unit(self, batch: pd.DataFrame, column: str) -> pd.Series:
+        factor, shift = UNIT_FACTORS[self._rng.integers(len(UNIT_FACTORS))], 0
+        if column.lower() in TEMPERATURES:
+            factor, shift = 1.8, 32
+        return (batch[column] * factor + shift).where(batch[column].notna()).round(6)
 
 
-def judge(stream: Stream, trial: Trial) -> Counter[str]:
-    """What became of the trial's renames."""
+def judge(stream: Stream, trial: RenameTrial) -> Counter[str]:
+    """Count the trial's renames, those that were found, those followed wrongly, and the questions asked."""
     try:
-        changes = Tracker(stream, stores=False).adapt(FrameTable(trial.batch))[0].version.changes
+        adaptation, _ = Tracker(stream, stores=False).adapt(FrameTable(trial.batch))
+        changes = adaptation.version.changes
     except ForeignError:
         changes = ()
     followed = {change.column: change.old for change in changes if change.is_followed}
@@ -93,13 +122,14 @@ def judge(stream: Stream, trial: Trial) -> Counter[str]:
 
 def main() -> None:
     """The lanes play no part in this, so they get no time."""
-    from benchmarks.cases import Case, repair
+    from benchmarks.cases import Case, repair  # it needs the real data, which the tests of `trials` do not
 
-    seed, rows = (int(argument) for argument in (*sys.argv[1:], *("0", "500")[len(sys.argv) - 1 :]))
+    seed = int(sys.argv[1]) if len(sys.argv) > 1 else 0
+    rows = int(sys.argv[2]) if len(sys.argv) > 2 else 500
     results = []
     for case in map(Case.named, repair.CASES):
         stream = cleanlane.tune(case.sample, time="time", budget=0.001)._stream
-        for trial in trials(case.dirty, 12, rows, np.random.default_rng(seed)):
+        for trial in trials(case.dirty, TRIALS_OF_A_KIND, rows, np.random.default_rng(seed)):
             results.append({"case": case.name, "kind": trial.kind, **judge(stream, trial)})
     table = pd.DataFrame(results)
     for by in ("case", "kind"):

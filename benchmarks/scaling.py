@@ -6,6 +6,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,37 +15,45 @@ from cleanlane.tables.profile import Hints, find_schema
 from service.demo.fleet import synthetic_fleet
 from service.loadtest.traffic import spoil
 
+# The hours and the sensors of each fleet.
 SHAPES = {"usual": (10_000, 4), "ten times the rows": (100_000, 4), "ten times, in 5,000 keys": (80, 5000)}
-BUDGET = 20
+BUDGET = 20  # seconds
 
 
-def cost(*arguments: object) -> tuple[float, float]:
-    """A command's seconds, and the peak megabytes of its largest process."""
+class CommandCost(NamedTuple):
+    """What a command took."""
+
+    seconds: float
+    megabytes: float  # the peak of its largest process
+
+
+def cost(*arguments: object) -> CommandCost:
+    """Run `cleanlane` with these arguments."""
     started = time.monotonic()
     command = [sys.executable, "-m", "service", *map(str, arguments)]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         _, status, usage = os.wait4(process.pid, 0)
     assert status == 0, command
-    return time.monotonic() - started, usage.ru_maxrss / 1000
+    return CommandCost(seconds=time.monotonic() - started, megabytes=usage.ru_maxrss / 1000)
 
 
 def main() -> None:
     """Each shape, as a ratio to the first."""
-    usual: dict[str, tuple[float, float]] = {}
+    usual: dict[str, CommandCost] = {}
     for name, (hours, sensors) in SHAPES.items():
         with tempfile.TemporaryDirectory() as scratch:
-            file, workspace, fleet = (
-                Path(scratch, "in.csv"),
-                Path(scratch, "workspace"),
-                synthetic_fleet(hours, sensors),
-            )
-            file.write_bytes(write_delimited(spoil(fleet, find_schema(fleet, Hints()), np.random.default_rng(0))[0]))
+            file = Path(scratch, "in.csv")
+            workspace = Path(scratch, "workspace")
+            fleet = synthetic_fleet(hours, sensors)
+            spoiled = spoil(fleet, find_schema(fleet, Hints()), np.random.default_rng(0))
+            file.write_bytes(write_delimited(spoiled.table))
             costs = {"tune": cost("tune", file, "--out", workspace, "--budget", BUDGET)}
             costs |= {lane: cost("clean", file, "--using", workspace, "--lane", lane) for lane in ("fast", "thorough")}
         usual = usual or costs
         print(f"{name}, {len(fleet):,} rows:")
         for command, (seconds, megabytes) in costs.items():
-            times, memory = seconds / usual[command][0], megabytes / usual[command][1]
+            times = seconds / usual[command].seconds
+            memory = megabytes / usual[command].megabytes
             print(
                 f"  {command:9} {seconds:5.1f} s ({times:.1f} times), {megabytes:5.0f} MB ({memory:.1f} times)",
                 flush=True,

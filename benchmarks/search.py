@@ -15,6 +15,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import cleanlane
+from benchmarks.common import run_chosen
 from benchmarks.models import SETS, splits
 from cleanlane.tables.frames import FrameTable
 from cleanlane.tables.profile import Hints
@@ -23,48 +24,54 @@ from cleanlane.tuning.models.task import Features, Target
 from cleanlane.tuning.models.validation import CrossValidation, Model
 
 PEER_SECONDS = 90
+FOLDS = 3
 
 
 def systemds_rate(folder: Path) -> tuple[float, int]:
     """Three-fold evaluations a second, from its first fold to its last, so without its start; and their number."""
-    if (package := find_spec("systemds")) is None or package.origin is None:
+    package = find_spec("systemds")
+    if package is None or package.origin is None:
         sys.exit("skipped: the peer is not installed. See this file's first lines.")
     home = Path(package.origin).parent
     with zipfile.ZipFile(home / "SystemDS.jar") as jar:
         jar.extractall(folder, [name for name in jar.namelist() if name.startswith("scripts/")])
-    own = "scripts/pipelines/properties"
-    arguments = "table=table.csv", "about=about.csv", f"primitives={own}/primitives.csv", f"ranges={own}/param.csv"
+    properties = "scripts/pipelines/properties"
     java = ["java", "--add-modules=jdk.incubator.vector", "-Xmx8g", "-cp", f"{home / 'SystemDS.jar'}:{home / 'lib/*'}"]
-    script = [
-        "org.apache.sysds.api.DMLScript",
-        *("-exec", "singlenode"),
-        "-f",
-        str(Path(__file__).with_name("systemds.dml").resolve()),
-        "-nvargs",
-        *arguments,
+    script = Path(__file__).with_name("systemds.dml").resolve()
+    inputs = [
+        "table=table.csv",
+        "about=about.csv",
+        f"primitives={properties}/primitives.csv",
+        f"ranges={properties}/param.csv",
     ]
-    with subprocess.Popen(
-        [*java, *script], cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-    ) as peer:
-        (alarm := threading.Timer(PEER_SECONDS, peer.send_signal, [signal.SIGKILL])).start()
-        lines = [(time.monotonic(), line) for line in peer.stdout or ()]
-        alarm.cancel()
-    folds = [moment for moment, line in lines if "SCORED A FOLD" in line]
-    if len(folds) < 12 or (peer.returncode not in (0, -signal.SIGKILL)):
+    command = [*java, "org.apache.sysds.api.DMLScript", "-exec", "singlenode", "-f", str(script), "-nvargs", *inputs]
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+        timeout = threading.Timer(PEER_SECONDS, process.kill)
+        timeout.start()
+        lines = [(time.monotonic(), line) for line in process.stdout or ()]
+        timeout.cancel()
+    fold_times = [moment for moment, line in lines if "SCORED A FOLD" in line]
+    if len(fold_times) < 4 * FOLDS or process.returncode not in (0, -signal.SIGKILL):
         sys.exit("SystemDS failed:\n" + "".join(line for _, line in lines[-40:]))
-    return (len(folds) - 1) / 3 / (folds[-1] - folds[0]), len(folds) // 3
+    seconds = fold_times[-1] - fold_times[0]
+    return (len(fold_times) - 1) / FOLDS / seconds, len(fold_times) // FOLDS
+
+
+def describe_for_systemds(features: int) -> str:
+    """SystemDS's description of a table of numeric features and then a class. It has a field for each column."""
+    types = ["FP64"] * features + ["STRING"]
+    is_category = ["0"] * features + ["1"]
+    is_in_dependency = ["0"] * (features + 1)
+    return "".join(",".join(line) + "\n" for line in (types, is_category, is_in_dependency))
 
 
 def peer() -> None:
     """Both on puma's training rows, with every core. Pruned pipelines count for neither."""
-    train, target = next(splits("puma"))[0], SETS["puma"][0]
+    train, _ = next(splits("puma"))
+    target = SETS["puma"].target
     with tempfile.TemporaryDirectory() as scratch:
         train.to_csv(Path(scratch, "table.csv"), index=False)
-        features = (
-            len(train.columns) - 1
-        )  # its lines: each column's type, whether it is a category, and in a dependency
-        about = ["FP64"] * features + ["STRING"], ["0"] * features + ["1"], ["0"] * (features + 1)
-        Path(scratch, "about.csv").write_text("".join(",".join(line) + "\n" for line in about))
+        Path(scratch, "about.csv").write_text(describe_for_systemds(len(train.columns) - 1))
         theirs, count = systemds_rate(Path(scratch))
     started = time.monotonic()
     evaluated = cleanlane.topk_cleaning(train, target, budget=PEER_SECONDS / 3).evaluated
@@ -76,39 +83,36 @@ def peer() -> None:
 
 
 def savings() -> None:
-    """The same search in one process, with and without each."""
-    for name, evaluations in (("puma", 200), ("cancer", 150)):
-        rows, column = FrameTable(next(splits(name))[0]), SETS[name][0]
-        target, effort = Target.of(rows.column(column)), Effort(evaluations=evaluations, processes=1)
-        table, plain = target.given_to(Features.found_in(rows, Hints(target=column)).read(rows)), 0.0
-        search(
-            CrossValidation(table, Model(None, None, target.classes), 0),
-            table,
-            (),
-            replace(effort, evaluations=40),
-            effort.terms(),
+    """The same search in one process, with and without pruning and reuse."""
+    savings_on("puma", evaluations=200)
+    savings_on("cancer", evaluations=150)
+
+
+def savings_on(name: str, evaluations: int) -> None:
+    """Print each way's processor time, over that with neither."""
+    train, _ = next(splits(name))
+    rows = FrameTable(train)
+    column = SETS[name].target
+    target = Target.of(rows.column(column))
+    table = target.given_to(Features.found_in(rows, Hints(target=column)).read(rows))
+    effort = Effort(evaluations=evaluations, processes=1)
+    warm_up = CrossValidation(table, Model(None, None, target.classes), 0)
+    search(warm_up, table, (), replace(effort, evaluations=40), effort.terms())
+
+    ways = (("neither", False, False), ("pruning", True, False), ("reuse", False, True), ("both", True, True))
+    seconds = {}
+    for way, prunes, reuses in ways:
+        started = time.process_time()
+        objective = CrossValidation(table, Model(None, None, target.classes), 0, reuses=reuses)
+        outcome = search(objective, table, (), effort, replace(effort.terms(), prunes=prunes))
+        seconds[way] = time.process_time() - started
+        _, best = outcome.ranked[0]
+        print(
+            f"{name}, {way}: {seconds[way] / seconds['neither']:.2f} of the time, {outcome.pruned} pruned, "
+            f"best {-best.loss:.10f}",
+            flush=True,
         )
-        for way, prunes, reuses in (
-            ("neither", False, False),
-            ("pruning", True, False),
-            ("reuse", False, True),
-            ("both", True, True),
-        ):
-            started, objective = (
-                time.process_time(),
-                CrossValidation(table, Model(None, None, target.classes), 0, reuses=reuses),
-            )
-            outcome = search(objective, table, (), effort, replace(effort.terms(), prunes=prunes))
-            seconds = time.process_time() - started
-            plain = plain or seconds
-            print(
-                f"{name}, {way}: {seconds / plain:.2f} of the time, {outcome.pruned} pruned, "
-                f"best {-outcome.ranked[0][1].loss:.10f}",
-                flush=True,
-            )
 
 
 if __name__ == "__main__":
-    for part in (peer, savings):
-        if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
-            part()
+    run_chosen([peer, savings])

@@ -7,11 +7,13 @@ from dataclasses import replace
 from routing.router import Route, Router
 from service.cli import main
 
-_drawn = Router.route
+_route_by_p_star = Router.route
 
 
-def _shortest(self: Router, stream: str, now: float, rows: int) -> Route | None:
-    if (route := _drawn(self, stream, now, rows)) is None:
+def _route_to_shortest(self: Router, stream: str, now: float, rows: int) -> Route | None:
+    """Draw as usual, so that the estimates are kept, and then move the job."""
+    route = _route_by_p_star(self, stream, now, rows)
+    if route is None:
         return None
     self.backlogs[route.worker][route.priority] -= 1
     workers = list(self.assignment.lanes)  # the first runs thorough
@@ -23,5 +25,5 @@ def _shortest(self: Router, stream: str, now: float, rows: int) -> Route | None:
 
 
 if __name__ == "__main__":
-    Router.route = _shortest
+    Router.route = _route_to_shortest  # type: ignore[method-assign]
     main()

@@ -14,7 +14,8 @@ from simulation.steady import simulate_plan
 from simulation.summary import summarise
 
 JOBS = 100_000
-GOOD, QUICK = Server(name="good", mean=1, failure=0.05), Server(name="quick", mean=0.5, failure=0.4)
+GOOD = Server(name="good", mean=1, failure=0.05)
+QUICK = Server(name="quick", mean=0.5, failure=0.4)
 EXPERIMENTS = {
     "light load": Scenario(beta=2, streams=[ArrivalStream(name="all", rate=0.8)], servers=[GOOD, QUICK]),
     "heavy load": Scenario(beta=5, streams=[ArrivalStream(name="all", rate=2.6)], servers=[GOOD, QUICK]),
@@ -27,22 +28,18 @@ LANES = [
 
 
 def paper() -> None:
-    """The simulated cost at p*, beside the best of a fine grid of stable p."""
+    """The simulated cost at p*, beside the best of a grid over the p that cost under 1.5 times as much by formula."""
     for name, scenario in EXPERIMENTS.items():
         plan = solve(scenario)
-        stable = [
-            p
-            for p in np.linspace(0, 1, 1001).tolist()
-            if analysis.with_p(plan, p).figures.cost < 1.5 * plan.figures.cost
-        ]
-        grid = {
-            p: simulate_plan(analysis.with_p(plan, p), JOBS).figures.cost
-            for p in np.linspace(stable[0], stable[-1], 13).tolist()
-        }
-        best, at_p_star = min(grid, key=grid.__getitem__), simulate_plan(plan, JOBS).figures.cost
+        fine_grid = np.linspace(0, 1, 1001).tolist()
+        near = [p for p in fine_grid if analysis.with_p(plan, p).figures.cost < 1.5 * plan.figures.cost]
+        grid = np.linspace(near[0], near[-1], 13).tolist()
+        costs = {p: simulate_plan(analysis.with_p(plan, p), JOBS).figures.cost for p in grid}
+        best = min(grid, key=lambda p: costs[p])
+        at_p_star = simulate_plan(plan, JOBS).figures.cost
         print(
             f"{name}: p* = {plan.routing['all']['good']:.3f}, and the best on the grid is {best:.3f}; "
-            f"p* costs {at_p_star / grid[best] - 1:+.2%}"
+            f"p* costs {at_p_star / costs[best] - 1:+.2%}"
         )
 
 
@@ -51,10 +48,8 @@ def step() -> None:
     scenario = Scenario(beta=0.5, streams=[ArrivalStream(name="all", rate=1)], lanes=LANES, workers=2)
     phases = [Phase(60, 10), Phase(60, 100), Phase(60, 10)]
     for seed in range(5):
-        ours, informed = (
-            summarise(simulate_router(scenario, phases, seed, knows_rate=knows).visits, scenario)
-            for knows in (False, True)
-        )
+        ours = summarise(simulate_router(scenario, phases, seed).visits, scenario)
+        informed = summarise(simulate_router(scenario, phases, seed, knows_rate=True).visits, scenario)
         extra = ours.figures.cost / informed.figures.cost - 1
         print(
             f"step, seed {seed}: {extra:+.2%} against a router that knows the rate; slowest batch {ours.longest:.2f} s"

@@ -58,8 +58,9 @@ def main() -> None:
             cleanlane.tune(case.text[case.in_sample], key="key", time="time", missing=shared.CODE).save(workspace)
         expected = lasting_verdicts(by_command(workspace, site, "thorough"))
         for size in map(int, sys.argv[1:] or SIZES):
-            both = pd.concat([expected, lasting_verdicts(by_service(workspace, site, size))], axis=1)
-            different = (both[0] != both[1]).sum()
+            served = lasting_verdicts(by_service(workspace, site, size))
+            both = pd.concat({"command": expected, "service": served}, axis=1)
+            different = (both["command"] != both["service"]).sum()
             print(
                 f"batches of {size:3}: the same in {1 - different / cells:.3%} of {cells:,} cells, "
                 f"and in {1 - different / len(both):.2%} of the {len(both):,} with a verdict",
