@@ -22,6 +22,7 @@ from benchmarks.baseline import pandas_script
 from benchmarks.common import BATCH_ROWS, spread
 from benchmarks.processes import LocalServe, processor_seconds
 from cleanlane.evolution.tracker import Tracker
+from cleanlane.lane.cleaning import clean_batch
 from cleanlane.tables.formats import read_body
 from service.loadtest.traffic import SpoiledBatch
 
@@ -122,7 +123,7 @@ def added_when_idle(url: str, batches: Sequence[SpoiledBatch]) -> float:
     measurements = [column.name for column in stream.schema.measurements]
     for batch in batches[:IDLE_BATCHES]:
         table = read_body(batch.body)
-        clean = partial(stream.lane("fast").clean, table, stream.schema.read(table), stream.schema)
+        clean = partial(clean_batch, stream.lane("fast"), table, stream.schema.read(table), stream.schema)
         cleaning = min(timeit.repeat(clean, number=1, repeat=2))
         script.append(timeit.timeit(partial(pandas_script, batch.body, measurements, "station"), number=1))
         started = time.perf_counter()
