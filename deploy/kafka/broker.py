@@ -16,7 +16,7 @@ import tempfile
 from pathlib import Path
 
 POM = Path(__file__).with_name("pom.xml")
-CLUSTER_ID = "Y2xlYW5sYW5lLWxvY2FsIQ"
+CLUSTER_ID = "Y2xlYW5sYW5lLWxvY2FsIQ"  # Kafka wants 16 bytes in base64: these are "cleanlane-local!"
 PROPERTIES = """\
 process.roles=broker,controller
 node.id=1
@@ -47,7 +47,8 @@ def fetch_jars() -> Path:
             # Renamed only when whole, so that an interrupted download is never taken for a broker.
             partial = Path(scratch, "jars")
             goal = ["dependency:copy-dependencies", "-DincludeScope=runtime", f"-DoutputDirectory={partial}"]
-            if subprocess.run(["mvn", "--batch-mode", "--quiet", "--file", str(POM), *goal], check=False).returncode:
+            maven = subprocess.run(["mvn", "--batch-mode", "--quiet", "--file", str(POM), *goal], check=False)
+            if maven.returncode:
                 sys.exit("Maven could not fetch Kafka; its reason is above. Check the network, then run this again.")
             partial.rename(jars)
     return jars
@@ -64,10 +65,11 @@ def free_port(wanted: int = 0) -> int:
         return int(probe.getsockname()[1])
 
 
-def run(port: int, data: Path, more: str) -> int:
+def run(port: int, data: Path, overrides: str) -> int:
     """Format the data folder if it is new, and run the broker until it is stopped."""
     settings = data / "server.properties"
-    settings.write_text(PROPERTIES.format(port=free_port(port), controller=free_port(), logs=data / "logs") + more)
+    usual = PROPERTIES.format(port=free_port(port), controller=free_port(), logs=data / "logs")
+    settings.write_text(usual + overrides)  # of two lines for one key, the later counts
     # The optimising compiler would take a core for minutes, which a throwaway broker never earns back.
     java = [
         "java",
@@ -79,14 +81,16 @@ def run(port: int, data: Path, more: str) -> int:
         str(fetch_jars() / "*"),
     ]
     storage = ["kafka.tools.StorageTool", "format", f"--cluster-id={CLUSTER_ID}", "--ignore-formatted"]
-    if subprocess.run([*java, *storage, "-c", str(settings)], stdout=subprocess.DEVNULL, check=False).returncode:
+    formatting = subprocess.run([*java, *storage, "-c", str(settings)], stdout=subprocess.DEVNULL, check=False)
+    if formatting.returncode:
         sys.exit("Kafka did not start; its reason is above. It needs Java 17 or later: check `java -version`.")
     broker = subprocess.Popen([*java, "kafka.Kafka", str(settings)])
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, lambda *_: broker.terminate())
     print(f"Kafka is starting on 127.0.0.1:{port}. Ctrl-C stops it.", file=sys.stderr)
     status = broker.wait()
-    return 0 if status in (128 + signal.SIGINT, 128 + signal.SIGTERM) else status
+    was_stopped = status in (128 + signal.SIGINT, 128 + signal.SIGTERM)
+    return 0 if was_stopped else status
 
 
 def main() -> int:
@@ -101,7 +105,8 @@ def main() -> int:
     with tempfile.TemporaryDirectory(prefix="cleanlane-kafka-") as scratch:
         data = (options.data or Path(scratch)).resolve()
         data.mkdir(parents=True, exist_ok=True)
-        return run(options.port, data, options.properties.read_text() if options.properties else "")
+        overrides = options.properties.read_text() if options.properties else ""
+        return run(options.port, data, overrides)
 
 
 if __name__ == "__main__":
