@@ -1,7 +1,11 @@
 // Asks the service for its state every two seconds, and shows it.
 
-import { drawData, drawTimeline, drawTradeoff, lanesIn, weighted } from "./charts.js";
-import { count, duration, element, fetchJson, fill, fillTable, make, mix, percent, say } from "./text.js";
+import { batchesByLane, batchesIn, sum, weightedMean } from "./points.js";
+import { drawData } from "./readings.js";
+import { showTables } from "./tables.js";
+import { count, duration, element, fetchJson, fill, make, mix, percent, say } from "./text.js";
+import { drawTimeline } from "./timeline.js";
+import { drawTradeoff } from "./tradeoff.js";
 import { followPresent, setUpWhatIf, supposed } from "./whatif.js";
 
 const POLL_MS = 2000;
@@ -14,52 +18,66 @@ let points = [];
 let heardAt = null;
 const chosen = {};
 
+/** The figures of the last few seconds. */
 function live() {
   const recent = points.slice(-LIVE_POINTS);
-  const lanes = lanesIn(recent);
-  const batches = Object.values(lanes).reduce((sum, finished) => sum + finished, 0);
-  return { lanes, rate: batches / (recent.length || 1), response_time: weighted(recent, "mean"), failure: weighted(recent, "failure") };
+  return {
+    lanes: batchesByLane(recent),
+    rate: recent.length ? sum(recent.map(batchesIn)) / recent.length : 0,
+    response_time: weightedMean(recent, "mean"),
+    failure: weightedMean(recent, "failure"),
+  };
+}
+
+function headlineOf(now, backlog) {
+  if (now.rate) return `Cleaning ${count(now.rate)} batches a second: ${mix(now.lanes)}.`;
+  if (backlog) return "Batches are waiting, and none is finishing.";
+  const hasHadBatches = points.some((point) => point.mean != null);
+  return hasHadBatches ? "No batches right now." : "No batches yet.";
+}
+
+function adviceOf(now, backlog) {
+  if (now.rate && state.pinned) {
+    return "The workers are pinned. Without --lane, or lanes and p in cleanlane.toml, they follow the load.";
+  }
+  if (now.rate) return state.outlook.advice;
+  if (backlog) return "Check the workers below.";
+  const stream = state.scenario.streams[0].name;
+  return `To send some: cleanlane send FILE --url ${location.origin} --stream ${stream}`;
+}
+
+function tradeoffNoteOf({ rate, always }) {
+  const tooSlow = Object.keys(always).filter((lane) => always[lane].response_time == null);
+  const sentences = [
+    `At ${count(rate)} batches a second.`,
+    "Lower and further left is better.",
+    ...tooSlow.map((lane) => `Always ${lane} could not keep up.`),
+  ];
+  return sentences.join(" ");
 }
 
 function showSummary(now) {
   const backlog = points.at(-1)?.backlog ?? 0;
-  const stream = state.scenario.streams[0].name;
-  const hasHadBatches = points.some((point) => point.mean != null);
-  const idle = backlog ? "Batches are waiting, and none is finishing." : hasHadBatches ? "No batches right now." : "No batches yet.";
-  say("headline", now.rate ? `Cleaning ${count(now.rate)} batches a second: ${mix(now.lanes)}.` : idle);
-  const advice = state.pinned ? "The workers are pinned. Without --lane, or lanes and p in cleanlane.toml, they follow the load." : state.outlook.advice;
-  const hint = backlog ? "Check the workers below." : `To send some: cleanlane send FILE --url ${location.origin} --stream ${stream}`;
-  say("advice", now.rate ? advice : hint);
+  say("headline", headlineOf(now, backlog));
+  say("advice", adviceOf(now, backlog));
   say("tile-failure", percent(now.failure));
   say("tile-time", duration(now.response_time));
   say("tile-rate", count(now.rate));
   say("tile-backlog", count(backlog));
-  const tooSlow = Object.entries(state.outlook.always).filter(([, figures]) => figures.response_time == null);
-  const absent = tooSlow.map(([lane]) => ` Always ${lane} could not keep up.`).join("");
-  say("tradeoff-note", `At ${count(state.outlook.rate)} batches a second. Lower and further left is better.${absent}`);
+  say("tradeoff-note", tradeoffNoteOf(state.outlook));
 }
 
 function showProblems(problems) {
-  fill("problems", problems, () => problems.map((problem) => make("p", problem[0].toUpperCase() + problem.slice(1))));
-}
-
-function showTables() {
-  const shares = (p) => Object.entries(p).map(([stream, share], _, all) => (all.length > 1 ? `${stream} ` : "") + percent(share)).join(", ");
-  const workers = state.workers.map((w) => [w.name, w.lane ?? "–", shares(w.p), percent(w.busy), w.queued, w.state]);
-  fillTable("worker-table", ["Worker", "Lane", "Share (p*)", "Busy", "Waiting", "State"], workers, "No worker has joined.");
-  const streams = state.scenario.streams.map(({ name, rate }) => {
-    const planned = state.plan?.streams[name];
-    return [name, count(rate), planned ? mix(state.plan.routing[name]) : "–", duration(planned?.response_time), percent(planned?.failure)];
-  });
-  fillTable("stream-table", ["Stream", "Batches/s", "Planned (p*)", "Response time", "Planted error left"], streams, "");
-  const versions = state.schemas.map((v) => [new Date(1000 * v.time).toLocaleString(), v.stream, v.version, v.changes.join("; "), v.status]);
-  fillTable("schema-table", ["Time", "Stream", "Version", "Changes", "State"], versions, "None since tuning.");
-  const dead = state.dead_letters.map((d) => [new Date(1000 * d.time).toLocaleTimeString(), d.stream, d.source, d.reason]);
-  fillTable("dead-table", ["Time", "Stream", "Source", "Reason"], dead, "None since the start.");
+  const capitalised = (text) => text[0].toUpperCase() + text.slice(1);
+  fill("problems", problems, () => problems.map((problem) => make("p", capitalised(problem))));
 }
 
 function showChoices() {
-  const lists = { stream: data.streams, key: [...new Set([data.key, ...data.keys])].sort(), column: Object.keys(data.repairs) };
+  const lists = {
+    stream: data.streams,
+    key: [...new Set([data.key, ...data.keys])].sort(),
+    column: Object.keys(data.repairs),
+  };
   for (const [id, names] of Object.entries(lists)) {
     fill(id, names, () => names.map((name) => new Option(name || "(no key)", name)));
     element(id).value = data[id];
@@ -70,7 +88,7 @@ function show() {
   if (!state) return;
   const now = live();
   showSummary(now);
-  showTables();
+  showTables(state);
   drawTradeoff(state, now, supposed);
   drawTimeline(points);
 }
@@ -78,7 +96,7 @@ function show() {
 async function refreshData() {
   const asked = JSON.stringify(chosen);
   const answer = await fetchJson("dashboard/data", chosen);
-  if (asked !== JSON.stringify(chosen)) return;
+  if (asked !== JSON.stringify(chosen)) return; // the user has chosen something else meanwhile
   data = answer;
   showChoices();
   drawData(data);
@@ -116,7 +134,10 @@ async function keepPolling() {
 
 element("choice").addEventListener("change", ({ target }) => {
   if (target.id === "hold") return;
-  if (target.id === "stream") for (const id of ["key", "column"]) delete chosen[id];
+  if (target.id === "stream") {
+    delete chosen.key;
+    delete chosen.column;
+  }
   chosen[target.id] = target.value;
   refreshData().catch(() => say("connection", "Connection lost"));
 });

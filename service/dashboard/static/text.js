@@ -1,8 +1,17 @@
 // Figures as words, and putting text on the page. Users' text only ever goes in through textContent.
 
+import { sum } from "./points.js";
+
+const LEAST_SHARE_NAMED = 0.005;
+const TIMEOUT_MS = 8000;
+
 export const element = (id) => document.getElementById(id);
 
-export const percent = (share) => (share == null ? "–" : `${(100 * share).toFixed(share > 0 && share < 0.1 ? 1 : 0)}%`);
+export function percent(share) {
+  if (share == null) return "–";
+  const decimals = share > 0 && share < 0.1 ? 1 : 0;
+  return `${(100 * share).toFixed(decimals)}%`;
+}
 
 export const count = (number) => number.toLocaleString("en", { maximumFractionDigits: number < 10 ? 1 : 0 });
 
@@ -13,9 +22,9 @@ export function duration(seconds) {
 
 /** Such as "80% thorough, 20% fast", from counts or shares by lane. */
 export function mix(lanes) {
-  const total = Object.values(lanes).reduce((sum, value) => sum + value, 0);
+  const total = sum(Object.values(lanes));
   return Object.entries(lanes)
-    .filter(([, value]) => value >= 0.005 * total)
+    .filter(([, value]) => value >= LEAST_SHARE_NAMED * total)
     .sort((one, other) => other[1] - one[1])
     .map(([lane, value]) => `${percent(value / total)} ${lane === "discard" ? "passed on raw" : lane}`)
     .join(", ");
@@ -49,7 +58,8 @@ export function fillTable(id, headings, rows, whenEmpty) {
 }
 
 export async function fetchJson(path, parameters) {
-  const response = await fetch(`${path}?${new URLSearchParams(parameters)}`, { signal: AbortSignal.timeout(8000) });
+  const url = `${path}?${new URLSearchParams(parameters)}`;
+  const response = await fetch(url, { signal: AbortSignal.timeout(TIMEOUT_MS) });
   if (response.status === 401) location.reload(); // the token has changed; the page asks for the new one
   if (!response.ok) throw new Error(`${path} answered ${response.status}`);
   return response.json();

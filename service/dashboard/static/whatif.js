@@ -1,10 +1,13 @@
 // The sliders. They follow the present until one is moved.
 
+import { sum } from "./points.js";
 import { count, duration, element, fetchJson, mix, percent, say } from "./text.js";
+
+const LEAST_BETA = 1e-3; // where the slider stands for a β of 0
 
 let isMoved = false;
 let isAsking = false;
-let isStale = false;
+let isStale = false; // a slider moved while a question was on its way
 let latest = null;
 let onAnswer = () => {};
 const chosen = { beta: 1, rate: 0, workers: 1 };
@@ -12,10 +15,16 @@ const chosen = { beta: 1, rate: 0, workers: 1 };
 /** The predicted figures, once the user has asked for some. */
 export let supposed = null;
 
+/** The slider for β is logarithmic. */
+function valueOf(slider) {
+  if (slider.id !== "beta") return slider.valueAsNumber;
+  return Number((10 ** slider.valueAsNumber).toPrecision(2));
+}
+
 export function setUpWhatIf(callback) {
   onAnswer = callback;
   element("what-if").addEventListener("input", ({ target }) => {
-    chosen[target.id] = target.id === "beta" ? Number((10 ** target.valueAsNumber).toPrecision(2)) : target.valueAsNumber;
+    chosen[target.id] = valueOf(target);
     isMoved = true;
     ask();
   });
@@ -31,11 +40,14 @@ export function followPresent(state) {
   latest = state;
   if (isMoved) return;
   const { scenario, outlook, plan } = state;
-  Object.assign(chosen, { beta: scenario.beta, rate: scenario.streams.reduce((sum, s) => sum + s.rate, 0), workers: scenario.workers });
+  chosen.beta = scenario.beta;
+  chosen.rate = sum(scenario.streams.map((stream) => stream.rate));
+  chosen.workers = scenario.workers;
   element("rate").max = Math.ceil(1.5 * Math.max(outlook.capacity, chosen.rate));
   element("workers").max = Math.max(16, 2 * chosen.workers);
-  for (const id of ["rate", "workers"]) element(id).value = chosen[id];
-  element("beta").value = Math.log10(chosen.beta || 1e-3);
+  element("rate").value = chosen.rate;
+  element("workers").value = chosen.workers;
+  element("beta").value = Math.log10(chosen.beta || LEAST_BETA);
   showChoice();
   if (plan) showAnswer({ plan, toml: `[routing]\nbeta = ${chosen.beta}` });
 }
@@ -66,9 +78,15 @@ function showChoice() {
   element("follow").hidden = !isMoved;
 }
 
-function showAnswer({ plan, shares, toml }) {
+function predictionOf(plan, shares) {
+  if (!plan.feasible) return `No feasible plan: ${plan.reason}`;
   const worth = `Ten points less error are worth a wait of ${duration(chosen.beta / 10)}.`;
-  const result = `${percent(plan.failure)} of the planted error is left, and a batch takes ${duration(plan.response_time)}`;
-  say("prediction", plan.feasible ? `${worth} ${result}${shares ? `: ${mix(shares)}` : ""}.` : `No feasible plan: ${plan.reason}`);
+  const error = `${percent(plan.failure)} of the planted error is left`;
+  const lanes = shares ? `: ${mix(shares)}` : "";
+  return `${worth} ${error}, and a batch takes ${duration(plan.response_time)}${lanes}.`;
+}
+
+function showAnswer({ plan, shares, toml }) {
+  say("prediction", predictionOf(plan, shares));
   say("toml", toml);
 }
