@@ -12,7 +12,7 @@ from fastapi.responses import FileResponse
 from service.control.dispatch import WorkerLoad
 from service.dashboard.outlook import Outlook, what_if
 from service.dashboard.recent import Recent
-from service.dashboard.timeline import Timeline
+from service.dashboard.timeline import TimelineRecorder
 from service.events import Events, Sequenced
 from service.intake.schemas import Schemas
 from service.jobs.outcomes import DeadLetter
@@ -28,7 +28,7 @@ class Dashboard:
     """It follows the events of batches, and answers the page's requests."""
 
     def __init__(self, status: ServiceStatus, schemas: Schemas, events: Events) -> None:
-        self.timeline = Timeline(status.dispatcher, status.planning)
+        self.timeline = TimelineRecorder(status.dispatcher, status.planning)
         self._status = status
         self._schemas = schemas
         self._recent = Recent()

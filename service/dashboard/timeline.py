@@ -27,7 +27,7 @@ class Point:
     backlog: int
 
 
-class Timeline:
+class TimelineRecorder:
     """Gathers completions, and closes a point each time it is told to."""
 
     def __init__(self, dispatcher: Dispatcher, planning: Planning) -> None:

@@ -11,7 +11,7 @@ _HEADER_SECONDS = 10
 _SHUTDOWN_SECONDS = 10
 
 
-class _Connection(HttpToolsProtocol):
+class _TimedProtocol(HttpToolsProtocol):
     """Closes a connection that brings no whole request head in time. Uvicorn times only the silence after an answer."""
 
     _deadline: asyncio.TimerHandle | None = None
@@ -41,7 +41,7 @@ def make_server(app: FastAPI) -> uvicorn.Server:
     """A server that is loaded, and ready to be run on a socket."""
     config = uvicorn.Config(
         app,
-        http=_Connection,
+        http=_TimedProtocol,
         log_config=None,
         access_log=False,
         timeout_graceful_shutdown=_SHUTDOWN_SECONDS,

@@ -18,7 +18,7 @@ from service.control.dispatch import Dispatcher
 from service.control.planning import Planning
 from service.control.plans import NoPeers
 from service.dashboard.recent import Recent
-from service.dashboard.timeline import POINTS_KEPT, Timeline
+from service.dashboard.timeline import POINTS_KEPT, TimelineRecorder
 from service.jobs.outcomes import Completion, Outcome, Status
 from service.jobs.records import Job, Ticket
 from tests.support import free_port, program, serving, until
@@ -116,7 +116,7 @@ def test_dead_letters_are_listed_and_a_lost_connection_is_plain(page, workspace,
 def test_the_history_is_bounded(stream, frame):
     router = Router(Policy(beta=1), [StreamProfile("readings", {"fast": LanePrior(0.01, 0.5)})])
     dispatcher = Dispatcher(router)
-    timeline = Timeline(dispatcher, Planning(dispatcher, "a", NoPeers()))
+    timeline = TimelineRecorder(dispatcher, Planning(dispatcher, "a", NoPeers()))
     recent = Recent()
     table = FrameTable(frame[:2000])
     readings = stream.schema.read(table)

@@ -13,7 +13,7 @@ from cleanlane.steps.learned.autoregression import Autoregression
 from cleanlane.steps.learned.candidates import CandidateKind, Candidates
 from cleanlane.steps.learned.norms import Norms
 from cleanlane.steps.learned.reference import Reference, running_total
-from cleanlane.steps.learned.repairs import Comparison, Repairs
+from cleanlane.steps.learned.repairs import BeforeAndAfter, Repairs
 from cleanlane.steps.learned.trees import FeatureMatrix, NamedFeatures
 from cleanlane.steps.series import Series
 from cleanlane.steps.spans import Spans, on_grid
@@ -22,7 +22,7 @@ RISING_FEATURES = 16  # those of `_against_rivals` and `_signs_of_a_fault`: more
 
 _ROWS_AROUND = 12  # on either side, which show how noisy a column is at the time
 _WIDEST_NARROW_SPAN = 3  # rows
-_SPANS_AT_ONCE = 4000  # which bounds the memory of a `Comparison`
+_SPANS_AT_ONCE = 4000  # which bounds the memory of a `BeforeAndAfter`
 _LARGEST = 1e30  # that LightGBM's single precision holds
 
 # Caps, so that one wild cell does not decide a mean.
@@ -54,7 +54,7 @@ def describe_candidates(series: Series, model: Autoregression, norms: Norms) -> 
     groups = _groups(candidates.spans)
     parts = []
     for group in groups:
-        comparison = Comparison(candidates.where(group), reference, norms)
+        comparison = BeforeAndAfter(candidates.where(group), reference, norms)
         parts.append(_GroupFeatures(comparison, reference, norms, activity).matrix())
         gain[group] = comparison.gain
         factor[group] = comparison.factor
@@ -116,7 +116,7 @@ def _mean_of_other_columns(matrix: Floats) -> Floats:
 class _GroupFeatures:
     """The features of one group of candidates: all those that need no other candidate."""
 
-    def __init__(self, comparison: Comparison, reference: Reference, norms: Norms, activity: _Activity) -> None:
+    def __init__(self, comparison: BeforeAndAfter, reference: Reference, norms: Norms, activity: _Activity) -> None:
         self._comparison = comparison
         self._reference = reference
         self._norms = norms

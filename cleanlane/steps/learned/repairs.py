@@ -30,7 +30,7 @@ class Repairs:
 
 
 @dataclass(frozen=True)
-class Version:
+class _Rated:
     """The readings of some candidates, either as given or as repaired."""
 
     readings: Floats  # [candidate, row of its span]
@@ -39,7 +39,7 @@ class Version:
     surprise: Floats  # for each candidate: the root mean square of its cells' pulls, in standard deviations
 
 
-class Comparison:
+class BeforeAndAfter:
     """Some candidates, each `given` and `repaired`.
 
     Matrices are [candidate, row of its span]. They are as wide as the widest span, and a narrower span repeats its
@@ -73,8 +73,8 @@ class Comparison:
         self.factor = np.where(candidates.kind == CandidateKind.SLIP, spans.best_factor(candidates.values), 1.0)
         self.shift = self._best_shift(given)
         undone = given / self.factor[:, None] - self.shift[:, None]
-        self.given = self._version(given)
-        self.repaired = self._version(np.where(candidates.is_blanked[:, None], self.refilled, undone))
+        self.given = self._rated(given)
+        self.repaired = self._rated(np.where(candidates.is_blanked[:, None], self.refilled, undone))
 
         # The log-likelihood that the repair gains. The last term is the Jacobian of dividing by the factor.
         self.gain = self.given.energy - self.repaired.energy + np.log(self.factor) * spans.lengths
@@ -107,11 +107,11 @@ class Comparison:
         limit = np.nan_to_num(np.abs(self.jumps[0] - self.jumps[1])) + 2 * self.step
         return np.where(is_offset, shift + newton_step.clip(-limit, limit), 0.0)
 
-    def _version(self, readings: Floats) -> Version:
+    def _rated(self, readings: Floats) -> _Rated:
         departure = self._departure(readings)
         added_pull = self._added_pull(departure)
         precision = self._model.coupling[self.column, 0, 0]
-        return Version(
+        return _Rated(
             readings=readings,
             departure=departure,
             energy=(departure * (self._pull + added_pull / 2)).sum(axis=1),
