@@ -31,7 +31,9 @@ class Timings:
         with self._lock:
             latest = takewhile(lambda entry: entry[1].finished > moment - _OVERTAKING_SECONDS, reversed(self._finished))
             recent = [(timing, self._durable_at.get(id)) for id, timing in latest if timing.finished > moment]
-        return sorted((_with_availability(*entry) for entry in recent), key=lambda timing: timing.enqueued)
+        timings = [_with_availability(*entry) for entry in recent]
+        # A batch and its probes are enqueued at one instant.
+        return sorted(timings, key=lambda timing: (timing.enqueued, timing.started))
 
     def _note_queued(self, tickets: Sequence[Ticket]) -> None:
         now = time.time()
