@@ -45,7 +45,7 @@ __all__ = [
 ]
 
 # Imported on first use, so that `cleanlane --help` does not wait for NumPy, Arrow and SciPy.
-_HOMES = {
+_MODULE_OF_NAME = {
     **dict.fromkeys(("Cleaner", "Feed", "load"), "cleaner"),
     "Result": "result",
     **dict.fromkeys(
@@ -58,6 +58,6 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULE_OF_NAME:
         raise AttributeError(f"module 'cleanlane' has no attribute {name!r}")
-    return getattr(import_module(f"cleanlane.{_HOMES[name]}"), name)
+    return getattr(import_module(f"cleanlane.{_MODULE_OF_NAME[name]}"), name)

@@ -37,7 +37,7 @@ class Feed:
         self, batch: pd.DataFrame, lane: str = "thorough", *, flag_only: bool = False, flags: Flags | None = None
     ) -> Result:
         """Clean the next batch, as `Cleaner.clean` does. The result's `health` has the feed's episodes so far."""
-        self._stream.lane(lane)
+        self._stream.lane(lane)  # refuses an unknown name before any state is touched
         if flags not in (None, False, True, "qartod"):
             raise InputError(f'flags cannot be {quoted(flags)}. Give True, False or "qartod".')
         if not len(FrameTable(batch)):
@@ -82,7 +82,7 @@ class Cleaner:
         return self.feed().clean(batch, lane, flag_only=flag_only, flags=flags)
 
     def feed(self) -> Feed:
-        """For a stream that comes in several batches. A lasting fault shows only to one who has seen them all."""
+        """Start a stream that comes in several batches. A feed remembers them, and so finds faults that outlast one."""
         return Feed(self._stream, self._tracker)
 
     def save(self, workspace: str | PathLike[str]) -> None:

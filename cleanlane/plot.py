@@ -34,21 +34,25 @@ def plot_flags(
     lines = {names[c.name]: line for line, c in enumerate(schema.numbers) if names.get(c.name) in flags}
     if not lines:
         raise InputError("the batch has no cleaned numbers to plot. See `changes` for its text.")
-    for name in (name for name in columns or () if name not in lines):
-        raise InputError(f"{quoted(name)} is no cleaned column of numbers. {suggest(name, lines)}")
+    for name in columns or ():
+        if name not in lines:
+            raise InputError(f"{quoted(name)} is no cleaned column of numbers. {suggest(name, lines)}")
     readings = schema.read(raw)
     is_marked = {name: np.isin(flags[name], list(_MARKS)) for name in columns or lines}
     if key is None:
-        key = readings.keys[np.bincount(readings.key_of_row, np.sum([*is_marked.values()], axis=0)).argmax()]
-    if (key := str(key)) not in readings.keys:
+        marks_of_row = np.sum([*is_marked.values()], axis=0)
+        key = readings.keys[np.bincount(readings.key_of_row, marks_of_row).argmax()]
+    key = str(key)
+    if key not in readings.keys:
         raise InputError(f"the batch has no sensor {quoted(key)}. {suggest(key, readings.keys)}")
 
     rows = np.flatnonzero(readings.key_of_row == readings.keys.index(key))
-    along: Any = rows
+    x_values: Any = rows
     if readings.times is not None:
         rows = rows[np.argsort(readings.times[rows], kind="stable")]
-        along = readings.times[rows]
-        along = along if schema.time_speller(raw) is as_numbers else (along * 1e3).astype("datetime64[ms]")
+        x_values = readings.times[rows]
+        if schema.time_speller(raw) is not as_numbers:
+            x_values = (x_values * 1e3).astype("datetime64[ms]")
     most_marked = sorted(lines, key=lambda name: -is_marked.get(name, np.zeros(len(raw)))[rows].sum())
     shown = columns or [name for name in lines if name in most_marked[:_COLUMNS_SHOWN]]
 
@@ -59,7 +63,7 @@ def plot_flags(
     for axes, name in zip(panels[:, 0], shown, strict=True):
         repairs, part = np.full(len(raw), np.nan), parts.get(name, slice(0))
         repairs[changes.row[part]] = changes.new[part]
-        _draw(axes, along, readings.values[lines[name], rows], repairs[rows], flags[name][rows])
+        _draw(axes, x_values, readings.values[lines[name], rows], repairs[rows], flags[name][rows])
         axes.set_ylabel(name, parse_math=False)
     panels[0, 0].set_title(key, loc="left", parse_math=False)
     panels[0, 0].legend(ncols=4, frameon=False, loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0)
@@ -67,13 +71,15 @@ def plot_flags(
     return figure
 
 
-def _draw(axes: Axes, along: Any, given: Floats, repairs: Floats, flags: Bytes) -> None:
+def _draw(axes: Axes, x_values: Any, given: Floats, repairs: Floats, flags: Bytes) -> None:
     """The scale is that of the values that can be trusted. What lies far outside it is drawn at the edge."""
     cleaned = np.where(flags == Flag.REPAIRED, repairs, np.where(np.isin(flags, list(_MARKS)), np.nan, given))
-    if (trusted := cleaned[~np.isnan(cleaned)]).size and (reach := np.ptp(trusted)):
+    trusted = cleaned[~np.isnan(cleaned)]
+    reach = np.ptp(trusted) if trusted.size else 0
+    if reach:
         given = np.clip(given, trusted.min() - reach, trusted.max() + reach)
-    axes.plot(along, given, color="#555555", linewidth=0.7, label="as it came")
+    axes.plot(x_values, given, color="#555555", linewidth=0.7, label="as it came")
     for flag, colour in _MARKS.items():
         marked = flags == flag
         values = repairs if flag is Flag.REPAIRED else given
-        axes.plot(along[marked], values[marked], ".", color=colour, markersize=4, label=FLAG_WORDS[flag])
+        axes.plot(x_values[marked], values[marked], ".", color=colour, markersize=4, label=FLAG_WORDS[flag])

@@ -54,7 +54,8 @@ class Result:
         for episode in sorted(self._episodes, key=lambda episode: -episode["readings"])[:_EPISODES_SHOWN]:
             place = " ".join(repr(name) for name in (episode["key"], episode["column"]) if name)
             lines.append(f"  {episode['fault']} from {episode['start']} to {episode['end']}: {place}"[:_WIDTH])
-        if (more := len(self._episodes) - _EPISODES_SHOWN) > 0:
+        more = len(self._episodes) - _EPISODES_SHOWN
+        if more > 0:
             lines.append(f"  and {more:,} more lasting faults: see .health")
         return "\n".join(lines)
 

@@ -56,12 +56,12 @@ class SensorState:
 
     def restore(self, saved: Saved) -> None:
         """Go on from what was saved."""
-        self._history.restore(_Part(saved, "history."))
+        self._history.restore(_PrefixedArrays(saved, "history."))
         if self._monitor:
-            self._monitor.restore(_Part(saved, "health."))
+            self._monitor.restore(_PrefixedArrays(saved, "health."))
 
 
-class _Part(Mapping[str, NDArray[Any]]):
+class _PrefixedArrays(Mapping[str, NDArray[Any]]):
     """The saved arrays whose names have a prefix. Each is read only when it is asked for."""
 
     def __init__(self, saved: Saved, prefix: str) -> None:

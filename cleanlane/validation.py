@@ -28,7 +28,8 @@ def validate(model: type[Model], data: object, place: object) -> Model:
     elif problem["type"] == "missing":
         cause = f"{path} is missing. Add it."
     elif problem["type"] == "value_error":
-        cause = f"{path}: " * bool(path) + str(problem["ctx"]["error"])
+        reason = str(problem["ctx"]["error"])
+        cause = f"{path}: {reason}" if path else reason
     else:
         cause = f"{path or 'its content'} cannot be {quoted(problem['input'])}. {problem['msg']}."
     raise WorkspaceError(f"{place}: {cause}")
