@@ -132,9 +132,7 @@ def save_stream(stream: Stream, path: Path, report: str | None = None) -> None:
         document = tomlkit.parse(_read_text(path) if file.exists() else _NEW_FILE)
         streams = document.setdefault("streams", tomlkit.table(is_super_table=True))
         if stream.name not in streams:
-            heading = f"[streams.{tomlkit.key(stream.name).as_string()}"
-            fresh = tomlkit.parse(f"{heading}]\n" + _NEW_STREAM.replace("[columns", f"{heading}.columns"))
-            streams[stream.name] = fresh.item("streams")[stream.name]  # type: ignore[index]
+            streams[stream.name] = _new_entry(stream.name)
         entry = streams[stream.name]
         replaced, entry["state"] = str(entry["state"]), write_state(stream, path / _STATE_FOLDER)
         describe(entry, stream.schema)
@@ -145,6 +143,13 @@ def save_stream(stream: Stream, path: Path, report: str | None = None) -> None:
         raise WorkspaceError(f"{path} cannot be written: {error.strerror}. Free space or choose another.") from None
     if replaced and all(other["state"] != replaced for other in streams.values()):
         shutil.rmtree(path / _STATE_FOLDER / replaced, ignore_errors=True)
+
+
+def _new_entry(name: str) -> Any:
+    """The TOML table of a new stream, with comments that show the settings."""
+    heading = f"[streams.{tomlkit.key(name).as_string()}"
+    document = tomlkit.parse(f"{heading}]\n" + _NEW_STREAM.replace("[columns", f"{heading}.columns"))
+    return document.item("streams")[name]  # type: ignore[index]
 
 
 def write_settings(path: Path, text: str) -> None:

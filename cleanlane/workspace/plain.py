@@ -1,4 +1,7 @@
-"""Dataclasses to and from JSON values and arrays, by their annotations. Reading runs no code."""
+"""Dataclasses to and from JSON values and arrays, by their annotations. Reading runs no code.
+
+A field is stored under its name, so renaming a field of a stored dataclass changes the format.
+"""
 
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
@@ -30,8 +33,8 @@ def from_plain(kind: Any, data: Any, arrays: Mapping[str, Any]) -> Any:
     if data is None:
         return None
     if isinstance(kind, UnionType):
-        sequence = isinstance(data, list)
-        kind = next(option for option in get_args(kind) if (get_origin(option) in (list, tuple)) == sequence)
+        is_sequence = isinstance(data, list)
+        kind = next(option for option in get_args(kind) if (get_origin(option) in (list, tuple)) == is_sequence)
     if isinstance(kind, type) and is_dataclass(kind):
         hints = get_type_hints(kind)
         return kind(**{name: from_plain(hints[name], item, arrays) for name, item in data.items()})

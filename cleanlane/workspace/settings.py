@@ -76,40 +76,57 @@ class StreamSettings(Section):
 
 def check_names(schema: Schema, added: Collection[str], entry: StreamSettings, place: str) -> None:
     """Refuse settings for columns that the stream has never had. `added` are those that came after tuning."""
-    cleanable, known = [*(column.name for column in schema.cleanable), *added], [*schema.names, *added]
-    for name in (name for name in entry.columns if name not in cleanable):
-        raise WorkspaceError(
-            f"{place}.columns: {quoted(name)} is no column that is cleaned. {suggest(name, cleanable)}"
-        )
-    for name in (name for name in entry.unique if name not in known):
-        raise WorkspaceError(f"{place}.unique: {quoted(name)} is no column. {suggest(name, known)}")
+    cleanable = [*(column.name for column in schema.cleanable), *added]
+    for name in entry.columns:
+        if name not in cleanable:
+            raise WorkspaceError(
+                f"{place}.columns: {quoted(name)} is no column that is cleaned. {suggest(name, cleanable)}"
+            )
+
+    known = [*schema.names, *added]
+    for name in entry.unique:
+        if name not in known:
+            raise WorkspaceError(f"{place}.unique: {quoted(name)} is no column. {suggest(name, known)}")
+
     numbers = [*(column.name for column in schema.numbers), *added]
-    for said in entry.checks:
+    for settings in entry.checks:
         try:
-            for name in (name for name in said.check.columns if name not in numbers):
-                raise InputError(
-                    f"in {quoted(said.rule)}, {quoted(name)} is no column of numbers. {suggest(name, numbers)}"
-                )
+            _check_rule(settings.check, numbers)
         except InputError as error:
             raise WorkspaceError(f"{place}.checks: {error}") from None
-    for name in (column.name for column in schema.numbers if column.name in entry.columns):
-        if any(isinstance(value, str) for value in entry.columns[name].allowed):
-            raise WorkspaceError(f"{place}.columns: {quoted(name)} holds numbers. Write `allowed` without quotes.")
+
+    for column in schema.numbers:
+        allowed = entry.columns[column.name].allowed if column.name in entry.columns else []
+        if any(isinstance(value, str) for value in allowed):
+            raise WorkspaceError(
+                f"{place}.columns: {quoted(column.name)} holds numbers. Write `allowed` without quotes."
+            )
+
+
+def _check_rule(check: Check, numbers: list[str]) -> None:
+    """Refuse a rule that is malformed, or that names anything but these columns."""
+    for name in check.columns:
+        if name not in numbers:
+            raise InputError(
+                f"in {quoted(check.rule)}, {quoted(name)} is no column of numbers. {suggest(name, numbers)}"
+            )
 
 
 def with_settings(schema: Schema, entry: StreamSettings, added: Collection[str] = ()) -> Schema:
     """The schema as the user wants it. The file need not list the `added` columns, which keep the codes found."""
 
-    def settle(column: Column) -> Column:
-        said = entry.columns.get(column.name, ColumnSettings())
-        missing = tuple(said.missing) or column.missing * (column.name in added)
-        allowed = tuple(spell(value) or "" for value in said.allowed)
-        return replace(column, missing=missing, allowed=allowed, **said.model_dump(exclude={"missing", "allowed"}))
+    def with_own_settings(column: Column) -> Column:
+        settings = entry.columns.get(column.name, ColumnSettings())
+        missing = tuple(settings.missing)
+        if not missing and column.name in added:
+            missing = column.missing
+        allowed = tuple(spell(value) or "" for value in settings.allowed)
+        return replace(column, missing=missing, allowed=allowed, **settings.model_dump(exclude={"missing", "allowed"}))
 
     time = schema.time and replace(schema.time, date_order=entry.date_order)
     own = entry.model_dump(include={"decimal", *_OF_THE_SCHEMA})
-    own |= {"unique": tuple(entry.unique), "checks": tuple(said.check for said in entry.checks)}
-    return replace(schema, columns=tuple(map(settle, schema.columns)), time=time, **own)
+    own |= {"unique": tuple(entry.unique), "checks": tuple(settings.check for settings in entry.checks)}
+    return replace(schema, columns=tuple(map(with_own_settings, schema.columns)), time=time, **own)
 
 
 def describe(entry: Any, schema: Schema) -> None:
@@ -123,7 +140,11 @@ def describe(entry: Any, schema: Schema) -> None:
         entry["unique"] = list(schema.unique)
     if schema.checks:
         entry["checks"] = [{"rule": c.rule, "otherwise": "drop" if c.drops else "flag"} for c in schema.checks]
-    columns = entry.setdefault("columns", tomlkit.table())
+    _describe_columns(entry.setdefault("columns", tomlkit.table()), schema)
+
+
+def _describe_columns(columns: Any, schema: Schema) -> None:
+    """Give the TOML table one entry for each cleanable column. The user's codes for missing values are kept."""
     for gone in set(columns) - {column.name for column in schema.cleanable}:
         del columns[gone]
     for column in schema.cleanable:

@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -44,10 +45,12 @@ class Change:
     def __str__(self) -> str:
         if self.old is None:
             return f"{self.operation} {quoted(self.column)}"
-        notes = " with a change of unit" * self.has_new_unit + " (doubtful)" * self.is_doubtful
+
         if self.old == self.column:
             return f"{self.operation} back to {quoted(self.column)}"
-        return f"{self.operation} {quoted(self.old)} to {quoted(self.column)}{notes}"
+        unit = " with a change of unit" if self.has_new_unit else ""
+        doubt = " (doubtful)" if self.is_doubtful else ""
+        return f"{self.operation} {quoted(self.old)} to {quoted(self.column)}{unit}{doubt}"
 
     @property
     def subject(self) -> str:
@@ -60,7 +63,7 @@ class Change:
         return self.old is not None and not (self.is_doubtful or self.has_new_unit)
 
     def in_effect(self) -> list["Change"]:
-        """What the steps meet. To them, a rename that is not followed is one column gone and another new."""
+        """The change as the steps see it. A rename that is not followed is one column deleted and another added."""
         if self.old is None or self.is_followed:
             return [self]
         added = Change(Operation.ADD, self.column, informs=() if self.is_doubtful else self.informs)
@@ -149,10 +152,11 @@ def write_versions(folder: Path, versions: Versions) -> None:
     arrays: Arrays = {}
     content = {"format": FORMAT, "history": to_plain(versions, arrays)}
     content["arrays"] = {
-        name: (array.shape, [cell if cell == cell else None for cell in array.ravel().tolist()])
+        name: (array.shape, [None if math.isnan(cell) else cell for cell in array.ravel().tolist()])
         for name, array in arrays.items()
     }
-    with (partial := folder / f".{FILE}.partial").open("w", encoding="ascii") as file:
+    partial = folder / f".{FILE}.partial"
+    with partial.open("w", encoding="ascii") as file:
         file.write(json.dumps(content))
         file.flush()
         os.fsync(file.fileno())
