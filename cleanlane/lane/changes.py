@@ -1,5 +1,9 @@
-"""The change log of a batch, as arrays."""
+"""The record of a batch's changes, as arrays.
 
+`entries` and `text_entries` make it. `log`, `cleaned` and `flags` render it, each with the raw table.
+"""
+
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -13,7 +17,7 @@ ARRAYS = ("row", "column", "old", "new", "cause", "confidence", "applied", "flag
 
 
 class Remark(NamedTuple):
-    """What is said of a whole row."""
+    """An entry of the log about a whole row."""
 
     row: int
     step: str
@@ -49,19 +53,40 @@ class Changes:
     @classmethod
     def none(cls) -> "Changes":
         """The log of a batch that was not cleaned."""
-        positions, values = np.empty(0, dtype=np.int64), np.empty(0)
+        positions = np.empty(0, dtype=np.int64)
+        values = np.empty(0)
         codes = np.empty(0, dtype=np.uint8)
-        return cls([], [], positions, positions, values, values, positions, values, codes > 0, codes, codes, 0)
+        return cls(
+            names=[],
+            causes=[],
+            row=positions,
+            column=positions,
+            old=values,
+            new=values,
+            cause=positions,
+            confidence=values,
+            applied=np.empty(0, dtype=bool),
+            flag=codes,
+            fault=codes,
+            unrepaired=0,
+        )
 
     def followed_by(self, text: "Changes") -> "Changes":
         """This log of numbers, and one of text, as one."""
         later = replace(text, column=text.column + len(self.names), cause=text.cause + len(self.causes))
         arrays: dict[str, Any] = {name: np.concatenate([getattr(self, name), getattr(later, name)]) for name in ARRAYS}
-        whole: dict[str, Any] = {"unrepaired": self.unrepaired, "remarks": self.remarks, "unchecked": self.unchecked}
-        return replace(later, names=self.names + text.names, causes=self.causes + text.causes, **whole, **arrays)
+        return replace(
+            later,
+            names=self.names + text.names,
+            causes=self.causes + text.causes,
+            unrepaired=self.unrepaired,
+            remarks=self.remarks,
+            unchecked=self.unchecked,
+            **arrays,
+        )
 
     def with_remarks(self, remarks: Sequence[Remark]) -> "Changes":
-        """With more said of whole rows. A row that is dropped has no repairs."""
+        """The log with these remarks added. The entries for the cells of a dropped row are removed."""
         if not remarks:
             return self
         changes = replace(self, remarks=[*self.remarks, *remarks])
@@ -78,8 +103,9 @@ class Changes:
         return name in self.names[len(self.names) - self.text_columns :]
 
     def spelled(self, entries: Floats) -> list[str | None]:
-        """Some of `old` or `new` in a column of text."""
-        return [None if entry != entry else (self.words or [])[int(entry)] for entry in entries.tolist()]
+        """The words that these entries of `old` or `new` point to, in a column of text. NaN gives None."""
+        words = self.words or []
+        return [None if math.isnan(entry) else words[int(entry)] for entry in entries.tolist()]
 
     def made(self) -> "Changes":
         """Without the cells that were only flagged."""
@@ -104,7 +130,7 @@ class Changes:
 
 
 def flags_for(old: Floats, new: Floats, applied: Mask, fault: Bytes) -> Bytes:
-    """The flag that each entry of a log gives its cell, by what comes out."""
+    """Each entry's flag: the first that fits of repaired, missing, bad (no number before or after) and suspect."""
     is_absent = fault == Fault.MISSING
     unless_repaired = np.where(is_absent, Flag.MISSING, np.where(np.isnan(new) | np.isnan(old), Flag.BAD, Flag.SUSPECT))
     return np.where(applied & ~np.isnan(new), Flag.REPAIRED, unless_repaired).astype(np.uint8)

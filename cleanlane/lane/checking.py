@@ -31,25 +31,34 @@ def checked(
     is_made = (is_open & schema.is_repaired[:, None]).T
 
     def breaks(check: Check, values: Floats, at: Ints) -> Mask:
-        final = {}
-        for name, line in ((name, lines[name]) for name in check.columns):
-            given, new = trace.given.values[line, at], values[:, line]
-            final[name] = np.where(
-                is_made[at, line] & (new != given), conform(new, np.full(len(at), line), schema), given
-            )
-        return check.is_broken(final) & (row_of[at] >= 0)
+        outgoing = {}
+        for name in check.columns:
+            line = lines[name]
+            given = trace.given.values[line, at]
+            new = values[:, line]
+            is_repaired = is_made[at, line] & (new != given)
+            outgoing[name] = np.where(is_repaired, conform(new, np.full(len(at), line), schema), given)
+        return check.is_broken(outgoing) & (row_of[at] >= 0)
 
     def any_of(some: list[Check]) -> Callable[[Rows], Mask]:
-        return lambda rows: np.any(
-            [np.zeros(len(rows), bool), *(breaks(c, rows["values"], rows["at"]) for c in some)], 0
-        )
+        def breaks_any(rows: Rows) -> Mask:
+            is_broken = np.zeros(len(rows), dtype=bool)
+            for check in some:
+                is_broken |= breaks(check, rows["values"], rows["at"])
+            return is_broken
+
+        return breaks_any
 
     dropping = [check for check in checks if check.drops and not schema.flag_only]
-    redo = Redo(any_of(checks), better, (DEFAULT_MAX_FILL, DEFAULT_MAX_FILL), any_of(dropping))
-    done = redo.run(trace.given, lambda _: (trace, np.zeros(len(row_of), dtype=bool)))
-    left = np.concatenate([done.flagged, done.dropped])
-    return done.trace, [
-        Remark(row, CHECK, f"breaks the check {check.rule}", check in dropping)
-        for check in checks
-        for row in row_of[left[breaks(check, done.trace.values.T[left], left)]].tolist()
-    ]
+    reach = DEFAULT_MAX_FILL, DEFAULT_MAX_FILL
+    redo = Redo(is_wrong=any_of(checks), better=better, reach=reach, must_go=any_of(dropping))
+    none_doubted = np.zeros(len(row_of), dtype=bool)
+    done = redo.run(trace.given, lambda _: (trace, none_doubted))
+
+    still_wrong = np.concatenate([done.flagged, done.dropped])
+    remarks = []
+    for check in checks:
+        is_broken = breaks(check, done.trace.values.T[still_wrong], still_wrong)
+        for row in row_of[still_wrong[is_broken]].tolist():
+            remarks.append(Remark(row, CHECK, f"breaks the check {check.rule}", is_dropped=check in dropping))
+    return done.trace, remarks

@@ -1,11 +1,11 @@
-"""Which results of the fast pipeline are worth the thorough one's time."""
+"""The cascade's detector: which results of the fast pipeline are worth redoing by the thorough one."""
 
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from cleanlane.arrays import Floats, Mask
+from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.lane.redo import neighbourhood
 from cleanlane.lane.trace import Trace
 from cleanlane.steps.learned.autoregression import Autoregression
@@ -14,17 +14,23 @@ from cleanlane.steps.spans import spread_out
 from cleanlane.steps.statistics import mostly_at_rest, quantile, spread
 from cleanlane.steps.stuck import Repeats, Stuck, repeats
 
-REACH = 3, 2
+REACH = 3, 2  # the rows before and after a doubted row that the thorough pipeline sees
 _MOST_REDONE = 0.6  # of the rows, neighbours included; past this, cutting them out saves less than it loses
-_WORTH_OF_A_GAP = 0.3
-_RIDDLED = 0.009  # faults for each cell; a batch with more is redone whole, as most rows are near one
-_SHIFT_OF_NOTE = 0.05  # standard deviations
-_LONG = 3  # readings
+_WEIGHT_OF_A_GAP = 0.3  # as a fault. Where a wrong value was found others are likely; a gap says less
+_DENSE_FAULTS = 0.009  # faults for each cell; a batch with more is redone whole, as most rows are near one
+_UNIT_OF_SHIFT = 0.05  # standard deviations: a repair that the model would move so far has a doubt of 1
+_LONG_RUN = 3  # readings
+_DOUBT_FOR_A_READING = 2  # of a long run
+_USUAL_SURPRISE_QUANTILE = 0.999
+_LEAST_USUAL_SURPRISE = 4  # standard deviations of the model's error
 
 
 @dataclass(frozen=True)
 class Doubts:
-    """A model to hold results against. One linear pass over a batch costs far less than solving for its gaps."""
+    """A linear model that scores each cell of a result. A row with a score over `threshold` is redone.
+
+    One linear pass over a batch costs far less than solving for its gaps. The fields are stored by name.
+    """
 
     model: Autoregression
     usual_surprise: Floats
@@ -38,20 +44,30 @@ class Doubts:
         """Learn from readings that are taken to be good."""
         model = Autoregression.fit(series)
         surprise = np.where(np.isnan(series.values), np.nan, model.surprise(model.standard(series)))
-        usual = np.where(mostly_at_rest(series.values), np.inf, np.maximum(quantile(surprise, 0.999, np.inf), 4))
-        return cls(model, usual, spread(series.values), Stuck().fit(series))
+        usual = np.maximum(quantile(surprise, _USUAL_SURPRISE_QUANTILE, np.inf), _LEAST_USUAL_SURPRISE)
+        return cls(
+            model=model,
+            usual_surprise=np.where(mostly_at_rest(series.values), np.inf, usual),
+            sigma=spread(series.values),
+            repeats=Stuck().fit(series),
+        )
 
     def of_rows(self, fast: Trace, matters: Mask) -> Mask:
         """The rows to redo. Only the cells that `matters` marks can give cause."""
         given, matters = fast.given.values[: len(self.sigma)], matters[: len(self.sigma)]
         changed = (fast.values[: len(given)] != given) & matters
-        # Where a fault was found, others hide. A gap hides none, and so counts for less.
-        faults = np.where(np.isnan(given), _WORTH_OF_A_GAP, 1)[:, 1:][changed[:, 1:] & ~changed[:, :-1]]
-        if faults.sum() > _RIDDLED * np.count_nonzero(matters):
-            return np.ones(len(fast.given), dtype=bool)
-        doubted = np.flatnonzero(((self._of_cells(fast, matters) > self.threshold) & matters).any(axis=0))
-        wanted, around = matters.sum(axis=0) > 0, neighbourhood(doubted, fast.given.timeline, REACH)
-        return np.isin(np.arange(len(wanted)), doubted) | (wanted[around].sum() > _MOST_REDONE * wanted.sum())
+        starts_a_fault = changed[:, 1:] & ~changed[:, :-1]
+        weights = np.where(np.isnan(given), _WEIGHT_OF_A_GAP, 1)[:, 1:]
+        every_row = np.ones(len(fast.given), dtype=bool)
+        if weights[starts_a_fault].sum() > _DENSE_FAULTS * np.count_nonzero(matters):
+            return every_row
+
+        is_doubted = ((self._of_cells(fast, matters) > self.threshold) & matters).any(axis=0)
+        row_matters = matters.any(axis=0)
+        redone = neighbourhood(np.flatnonzero(is_doubted), fast.given.timeline, REACH)
+        if row_matters[redone].sum() > _MOST_REDONE * row_matters.sum():
+            return every_row
+        return is_doubted
 
     def _of_cells(self, fast: Trace, matters: Mask) -> Floats:
         """A repair is doubted by how far the model would move it, and any other cell by how much it surprises."""
@@ -63,18 +79,31 @@ class Doubts:
         pull, precision = self.model.pull(given.with_values(standard))[0], self.model.precision(given)
         doubt = np.abs(pull) / np.sqrt(precision) / self.usual_surprise[:, None]
         # One wrong cell makes its whole row surprising, and those beside it.
-        doubt[:, doubt.max(axis=0) < np.maximum(*(np.roll(doubt.max(axis=0), side) for side in (1, -1))) / 2] = 0
+        of_row = doubt.max(axis=0)
+        of_neighbours = np.maximum(np.roll(of_row, 1), np.roll(of_row, -1))
+        doubt[:, of_row < of_neighbours / 2] = 0
         column, row = place = np.nonzero(values != given.values)
         implied = scaling.backward(standard[place] - pull[place] / precision[place], expected[place], column)
-        doubt[column, row] = np.abs(implied - values[place]) / self.sigma[column] / _SHIFT_OF_NOTE
+        doubt[column, row] = np.abs(implied - values[place]) / self.sigma[column] / _UNIT_OF_SHIFT
 
-        # In a run, each cell is judged by neighbours that are just as wrong.
-        cells = column * len(given) + row
-        first, lengths = runs(np.diff(cells, prepend=-2) != 1)
-        doubt.put(cells, np.maximum(doubt.take(cells), np.where(lengths >= _LONG, 2 * lengths, 0).repeat(lengths)))
+        # The model misjudges a run, since each cell's neighbours are just as wrong. So runs are doubted by length.
+        _doubt_long_repairs(doubt, repaired_cells=column * len(given) + row)
+        self._doubt_long_repeats(doubt, given)
+        return doubt
+
+    def _doubt_long_repeats(self, doubt: Floats, given: Series) -> None:
+        """Set the doubt of each run of one value that is longer than usual, unless the column rests on that value."""
         track, known, first, lengths = repeats(given)
         column = track.column[first]
-        long = np.flatnonzero(lengths > np.maximum(self.repeats.usual_run[column], _LONG))
-        long = long[~(known[first[long], None] == self.repeats.rests[column[long]]).any(axis=1)]
-        doubt.put(track.cells[spread_out(first[long], lengths[long])], (2 * lengths[long]).repeat(lengths[long]))
-        return doubt
+        long = np.flatnonzero(lengths > np.maximum(self.repeats.usual_run[column], _LONG_RUN))
+        is_at_rest = (known[first[long], None] == self.repeats.rests[column[long]]).any(axis=1)
+        long = long[~is_at_rest]
+        cells = track.cells[spread_out(first[long], lengths[long])]
+        doubt.put(cells, (_DOUBT_FOR_A_READING * lengths[long]).repeat(lengths[long]))
+
+
+def _doubt_long_repairs(doubt: Floats, repaired_cells: Ints) -> None:
+    """Raise the doubt of each long run of repairs."""
+    _, lengths = runs(np.diff(repaired_cells, prepend=-2) != 1)
+    by_length = np.where(lengths >= _LONG_RUN, _DOUBT_FOR_A_READING * lengths, 0).repeat(lengths)
+    doubt.put(repaired_cells, np.maximum(doubt.take(repaired_cells), by_length))

@@ -1,4 +1,4 @@
-"""From what the steps and health made of a batch's numbers to the entries of its change log."""
+"""Making the change log of a batch's numbers, from the steps' trace and health's verdicts."""
 
 import numpy as np
 
@@ -11,8 +11,10 @@ from cleanlane.lane.trace import CODE, MISSING, OUTSIDE, UNREADABLE, UNTOUCHED, 
 from cleanlane.tables.schema import Kind, Readings, Schema
 
 HEALTH = "health"  # as a step in the log
-_LEFT, _EMPTIED = -2, -1  # in place of the actor that set a cell
-_LASTING = {
+# These stand in for the actor that set a cell, where none did.
+_LEFT = -2
+_EMPTIED = -1
+_REASONS_OF_LASTING_FAULTS = {
     Fault.FROZEN: "frozen: it has not moved for longer than this column ever rests",
     Fault.DEAD: "dead: it stays at zero, or at one value outside its range",
     Fault.OUT_OF_RANGE: "far outside the sensor's range",
@@ -40,25 +42,28 @@ def log_of(
 
     A sure repair stands. Any other cell of a lasting fault gets health's verdict.
     """
+    # 1. The candidates: open cells that came without a value, that a step doubted, or that health did.
     is_absent = np.isnan(readings.values)
     is_logged = is_absent | (trace.found_by[:, places] != UNTOUCHED)
-    lasting = np.zeros(is_absent.shape, np.uint8) if verdicts is None else verdicts.fault * ~is_absent
+    lasting = np.zeros(is_absent.shape, np.uint8) if verdicts is None else np.where(is_absent, 0, verdicts.fault)
     column, row = cells = np.nonzero((is_logged | (lasting > 0)) & is_open)
     place = column, places[row]
     old, new = readings.as_sent[cells], conform(trace.values[place], column, schema)
     finding = _findings(readings, schema, column, row, trace.found_by[place])
 
+    # 2. What becomes of each: it is repaired, left as suspect, or emptied. One that stays missing is no entry.
     is_doubted = ~is_absent[cells] & (trace.set_by[place] == UNTOUCHED)
     is_repair = ~is_doubted & ~np.isnan(new) & (new != old)
     is_lasting = (lasting[cells] > 0) & ~is_repair
     is_suspect = is_doubted if verdicts is None else np.where(is_lasting, verdicts.flag[cells] != Flag.BAD, is_doubted)
     new[is_suspect | is_lasting] = np.nan
     is_empty = np.isnan(new) & ~is_suspect
-    kept = (old != new) & ~(is_empty & (finding == MISSING))
+    is_entry = (old != new) & ~(is_empty & (finding == MISSING))
 
+    # 3. Each entry's step, reason, fault, flag and confidence.
     setter = np.where(is_repair, trace.set_by[place], np.where(is_suspect, _LEFT, _EMPTIED))
     finder = np.where(is_lasting, len(trace.actors) + lasting[cells].astype(np.int64), finding)
-    causes, cause = _causes(trace, finder[kept], setter[kept])
+    causes, cause = _causes(trace, finder[is_entry], setter[is_entry])
     fault = np.where(lasting[cells] > 0, lasting[cells], trace.faults()[finding])
     applied = schema.is_repaired[column] & ~is_suspect
     flag = np.where(is_suspect, Flag.SUSPECT, flags_for(old, new, applied, fault)).astype(np.uint8)
@@ -67,15 +72,15 @@ def log_of(
     return Changes(
         names=[names[number.name] for number in schema.numbers if number.name in names],
         causes=causes,
-        row=row[kept],
-        column=(np.cumsum(is_present) - 1)[column[kept]],
-        old=old[kept],
-        new=new[kept],
+        row=row[is_entry],
+        column=(np.cumsum(is_present) - 1)[column[is_entry]],
+        old=old[is_entry],
+        new=new[is_entry],
         cause=cause,
-        confidence=confidence[kept],
-        applied=applied[kept],
-        flag=flag[kept],
-        fault=fault[kept],
+        confidence=confidence[is_entry],
+        applied=applied[is_entry],
+        flag=flag[is_entry],
+        fault=fault[is_entry],
         unrepaired=int(is_empty.sum()),
         unchecked=_unchecked(verdicts, schema, is_present, len(readings)),
     )
@@ -84,13 +89,19 @@ def log_of(
 def _causes(trace: Trace, finder: Ints, setter: Ints) -> tuple[list[tuple[str, str]], Ints]:
     """Each distinct step and reason, and each cell's among them. Finders past the trace's actors are lasting faults."""
     actors = trace.actors
-    codes = finder * (len(actors) - _LEFT) + setter - _LEFT
+    # Each pair of a finder and a setter becomes one whole number, so that the distinct ones are quick to find.
+    setters = len(actors) - _LEFT
+    codes = finder * setters + (setter - _LEFT)
     pairs = np.bincount(codes).nonzero()[0]
     causes = []
     for pair in pairs.tolist():
-        first, last = divmod(pair, len(actors) - _LEFT)
-        last += _LEFT
-        step, problem = actors[first] if first < len(actors) else (HEALTH, _LASTING[Fault(first - len(actors))])
+        first = pair // setters
+        last = pair % setters + _LEFT
+        if first < len(actors):
+            step, problem = actors[first]
+        else:
+            step = HEALTH
+            problem = _REASONS_OF_LASTING_FAULTS[Fault(first - len(actors))]
         if last == _LEFT:
             causes.append((step, f"{problem}; left as it came"))
         elif last == _EMPTIED:

@@ -23,7 +23,9 @@ def flagged_columns(table: Table, schema: Schema) -> list[str]:
 
 def check_flag_names(table: Table, schema: Schema) -> None:
     """Refuse a batch in which a flag would overwrite a column."""
-    for name in flagged_columns(table, schema) if schema.flags else ():
+    if not schema.flags:
+        return
+    for name in flagged_columns(table, schema):
         if name + SUFFIX in table.names:
             raise InputError(
                 f"the flags of {quoted(name)} would overwrite the column {quoted(name + SUFFIX)}. "
@@ -37,10 +39,11 @@ def flags_of(table: Table, changes: Changes, schema: Schema) -> dict[str, Bytes]
     values = schema.read(table).values if schema.numbers else ()
     numbers = {names.get(column.name): line for column, line in zip(schema.numbers, values, strict=True)}
     for name in flagged_columns(table, schema):
-        flags[name] = own = np.where(changes.checked(name, len(table)), Flag.GOOD, Flag.UNCHECKED).astype(np.uint8)
+        own = np.where(changes.checked(name, len(table)), Flag.GOOD, Flag.UNCHECKED).astype(np.uint8)
         # A batch that was passed on raw still has its codes, so only its empty cells are missing.
         is_read = name in numbers and name in changes.names
         own[np.isnan(numbers[name]) if is_read else _is_empty(table, name)] = Flag.MISSING
+        flags[name] = own
     for name, part in changes.by_column():
         if name in flags:
             flags[name][changes.row[part]] = changes.flag[part]

@@ -19,6 +19,7 @@ ACTORS = (
     (Interpolate.name, "turned the short way round"),
     DIP_FINDER,
 )
+_HELD, _COUNTED, _TURNED = range(3)  # places in `ACTORS`
 _LEAP = 10  # times the step that nine in ten stay under
 _FEWEST_STEPS = 8
 
@@ -50,12 +51,15 @@ def counter_dips(series: Series, kinds: Sequence[Kind]) -> Ints:
 def fill_held(series: Series, kinds: Sequence[Kind]) -> tuple[Ints, Floats, Ints]:
     """The missing cells, their fills, and for each its entry in `ACTORS`. A gap with nothing before it stays."""
     banks = Banks.of(series)
-    is_counter, is_angle = (
-        np.array([kind is wanted for kind in kinds])[banks.track.column] for wanted in (Kind.COUNTER, Kind.ANGLE)
-    )
-    share, rise = banks.share(series.timeline.times), banks.after - banks.before
-    counts, turns = is_counter & (rise >= 0), is_angle & ~np.isnan(rise)  # across a reset, a counter is only held
-    lowest = np.where(np.fmin(banks.before, banks.after) < 0, -180, 0)
-    turned = (banks.before + share * ((rise + 180) % 360 - 180) - lowest) % 360 + lowest
+    is_counter = np.array([kind is Kind.COUNTER for kind in kinds])[banks.track.column]
+    is_angle = np.array([kind is Kind.ANGLE for kind in kinds])[banks.track.column]
+    share = banks.share(series.timeline.times)
+    rise = banks.after - banks.before
+    counts = is_counter & (rise >= 0)  # across a reset, a counter is only held
+    turns = is_angle & ~np.isnan(rise)
+
+    lowest_angle = np.where(np.fmin(banks.before, banks.after) < 0, -180, 0)
+    shortest_turn = (rise + 180) % 360 - 180
+    turned = (banks.before + share * shortest_turn - lowest_angle) % 360 + lowest_angle
     fill = np.where(counts, banks.before + share * rise, np.where(turns, turned, banks.before))
-    return banks.track.cells, fill, counts + 2 * turns
+    return banks.track.cells, fill, np.where(counts, _COUNTED, np.where(turns, _TURNED, _HELD))

@@ -70,6 +70,7 @@ class History:
         length = self._depth if max_bytes is None else min(self._depth, max_bytes // max(8 * len(slots) * columns, 1))
         context = self._context(slots, length)
 
+        # Write each key's last `depth` readings into its ring.
         key = readings.key_of_row[order]
         rank = np.arange(len(order)) - first[key]
         is_kept = (rank >= count[key] - self._depth) & (slots[key] != NO_SLOT)
@@ -79,6 +80,7 @@ class History:
         self._times[slot, position] = times[order[is_kept]]
         self._written[slots[keys]] += count[keys]
 
+        # Count how long each column has been missing. If the batch has no value of it, the earlier count goes on.
         known_at = np.where(np.isnan(readings.values).take(order, axis=1), -1, np.arange(len(order)))
         last_known = np.maximum.reduceat(known_at, first, axis=1).T
         since = (first + count - 1)[:, None] - last_known

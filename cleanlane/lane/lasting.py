@@ -1,4 +1,4 @@
-"""Where a lane's business ends and health's begins."""
+"""Telling short faults, which a lane repairs, from lasting ones, which health flags."""
 
 import numpy as np
 
@@ -11,7 +11,8 @@ from cleanlane.tables.schema import DEFAULT_MAX_FILL, Readings, Schema
 
 def longest_short_fault(schema: Schema) -> Floats:
     """For each column, as a matrix of one row each: the readings that a fault may last and still be repaired."""
-    return np.maximum(schema.rules[3], DEFAULT_MAX_FILL)[:, None]
+    _, _, _, max_fill = schema.rules
+    return np.maximum(max_fill, DEFAULT_MAX_FILL)[:, None]
 
 
 def lasting_cells(verdicts: Verdicts, readings: Readings, schema: Schema) -> Mask | None:
@@ -24,6 +25,7 @@ def lasting_cells(verdicts: Verdicts, readings: Readings, schema: Schema) -> Mas
     is_lasting = is_faulty & (verdicts.age > longest_short_fault(schema))
     if not is_lasting.any():
         return None
+    # A fault that has become a lasting one was so from its start: mark the whole of each such run.
     order = np.lexsort((np.zeros(len(readings)) if readings.times is None else readings.times, readings.key_of_row))
     is_new_key = np.diff(readings.key_of_row[order], prepend=-1) != 0
     for line in np.flatnonzero(is_lasting.any(axis=1)).tolist():

@@ -1,7 +1,7 @@
-"""The change log as users read it: one record for each entry."""
+"""Rendering the change log as users read it: one record for each entry."""
 
-from operator import itemgetter
-from typing import Any
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,32 +22,44 @@ LOG_FIELDS = (
 )
 
 
+class _Entry(NamedTuple):
+    """One entry of the log, in Python's own types."""
+
+    row: int
+    column: str | None  # None for an entry about a whole row
+    old: Any
+    new: Any
+    cause: tuple[str, str]  # the step and the reason
+    confidence: float | None
+    applied: bool
+    flag: int
+    fault: int
+
+
 def log_records(changes: Changes, table: Table, schema: Schema, first_row: int = 0) -> list[Record]:
     """The log by row, with `LOG_FIELDS`. `first_row` is where the raw table starts in a longer one."""
-    entries = sorted([*_of_cells(changes, table), *_of_rows(changes, table)], key=itemgetter(0))
+    entries = sorted([*_cell_entries(changes, table), *_row_entries(changes, table)], key=attrgetter("row"))
     if not entries:
         return []
-    keys, times = _places(table, schema, [entry[0] for entry in entries])
+    keys, times = _keys_and_times(table, schema, [entry.row for entry in entries])
     model = changes.model or None
     return [
         {
-            "row": row + first_row,
-            "column": column,
-            "old": old,
-            "new": new,
-            "step": step,
-            "reason": reason,
-            "confidence": confidence,
-            "applied": applied,
+            "row": entry.row + first_row,
+            "column": entry.column,
+            "old": entry.old,
+            "new": entry.new,
+            "step": entry.cause[0],
+            "reason": entry.cause[1],
+            "confidence": entry.confidence,
+            "applied": entry.applied,
             "key": key,
             "time": time,
-            "flag": FLAG_WORDS[flag],
-            "fault": FAULT_WORDS[fault],
+            "flag": FLAG_WORDS[entry.flag],
+            "fault": FAULT_WORDS[entry.fault],
             "model": model,
         }
-        for (row, column, old, new, (step, reason), confidence, applied, flag, fault), key, time in zip(
-            entries, keys, times, strict=True
-        )
+        for entry, key, time in zip(entries, keys, times, strict=True)
     ]
 
 
@@ -73,14 +85,17 @@ def report_table(records: list[Record], types: dict[str, pa.DataType], format: F
     return ColumnTable(columns)
 
 
-def _of_cells(changes: Changes, table: Table) -> list[tuple[Any, ...]]:
+def _cell_entries(changes: Changes, table: Table) -> list[_Entry]:
     """Where a cell held no number, `old` is its text from the raw table, such as "ERR"."""
     old, new, confidence = map(plain_numbers, (changes.old, changes.new, changes.confidence))
     is_unreadable = np.array([reason.startswith(FINDINGS[UNREADABLE]) for _, reason in changes.causes], dtype=bool)
     for name, part in changes.by_column():
         if changes.is_text(name):
             old[part], new[part] = changes.spelled(changes.old[part]), changes.spelled(changes.new[part])
-        elif is_unreadable.any() and len(at := part.start + is_unreadable[changes.cause[part]].nonzero()[0]):
+        elif is_unreadable.any():
+            at = part.start + np.flatnonzero(is_unreadable[changes.cause[part]])
+            if not len(at):
+                continue
             for position, cell in zip(at.tolist(), pick(table.column(name), changes.row[at]), strict=True):
                 old[position] = spell(cell)
     rows = changes.row.tolist()
@@ -89,22 +104,32 @@ def _of_cells(changes: Changes, table: Table) -> list[tuple[Any, ...]]:
         names = list(map(table.name_in_row, names, rows))
     causes = [changes.causes[cause] for cause in changes.cause.tolist()]
     verdicts = changes.applied.tolist(), changes.flag.tolist(), changes.fault.tolist()
-    return list(zip(rows, names, old, new, causes, confidence, *verdicts, strict=True))
+    return list(map(_Entry._make, zip(rows, names, old, new, causes, confidence, *verdicts, strict=True)))
 
 
-def _of_rows(changes: Changes, table: Table) -> list[tuple[Any, ...]]:
+def _row_entries(changes: Changes, table: Table) -> list[_Entry]:
+    """An entry for each remark, with the whole raw row as JSON in `old`."""
     if not changes.remarks:
         return []
     entries = []
     whole = table.take(np.array([remark.row for remark in changes.remarks])).to_records()
-    for (row, step, reason, is_dropped), record in zip(changes.remarks, whole, strict=True):
-        flag = Flag.BAD if is_dropped else Flag.SUSPECT
-        fault = Fault.CHECK if step == CHECK else Fault.DUPLICATE
-        entries.append((row, None, spell(record), None, (step, reason), None, is_dropped, flag, fault))
+    for remark, record in zip(changes.remarks, whole, strict=True):
+        entry = _Entry(
+            row=remark.row,
+            column=None,
+            old=spell(record),
+            new=None,
+            cause=(remark.step, remark.reason),
+            confidence=None,
+            applied=remark.is_dropped,
+            flag=Flag.BAD if remark.is_dropped else Flag.SUSPECT,
+            fault=Fault.CHECK if remark.step == CHECK else Fault.DUPLICATE,
+        )
+        entries.append(entry)
     return entries
 
 
-def _places(table: Table, schema: Schema, rows: list[int]) -> tuple[list[Any], list[Any]]:
+def _keys_and_times(table: Table, schema: Schema, rows: list[int]) -> tuple[list[Any], list[Any]]:
     """The key and the time of each of these rows; None where the table has none."""
     names = schema.locate(table)
     keys: list[Any] = [None] * len(rows)

@@ -1,4 +1,4 @@
-"""A batch's numbers on their way to the steps and back: the promises that hold whatever steps do."""
+"""Putting a batch's numbers in order for the steps, and holding their repairs to the schema's limits."""
 
 import numpy as np
 
@@ -55,10 +55,14 @@ def conform(values: Floats, column: Ints, schema: Schema) -> Floats:
 
 
 def beyond_repair(trace: Trace, places: Ints, schema: Schema, context: Context | None) -> Ints:
-    """The cells of gaps that may not be filled: those that are too long, or may be, or that have nothing to go by."""
+    """The cells of the gaps that may not be filled.
+
+    Such a gap is longer than `max_fill`, or may be because it began before the history, or has no reading to go by.
+    """
     track, first, lengths = trace.gaps
     column, row = track.column[first], track.row[first]
-    is_beyond = lengths > schema.rules[3, column]
+    _, _, _, max_fill = schema.rules
+    is_beyond = lengths > max_fill[column]
     if context is None or not len(first):
         return track.cells[is_beyond.repeat(lengths)]
     key_of_row = trace.given.timeline.key_of_row
@@ -68,11 +72,12 @@ def beyond_repair(trace: Trace, places: Ints, schema: Schema, context: Context |
 
     # A gap that reaches a key's oldest row here may have begun earlier still. The context has counted what was
     # missing, but not what steps have doubted. A stuck run keeps its first reading, so it shows from the second.
-    earlier = (depth == 0) * np.maximum(context.gaps[key, column] - history, 0)
-    is_beyond |= lengths + earlier > schema.rules[3, column]
+    earlier = np.where(depth == 0, np.maximum(context.gaps[key, column] - history, 0), 0)
+    is_beyond |= lengths + earlier > max_fill[column]
     is_doubted = ~np.isnan(trace.given.values[column, row])
     is_beyond |= is_doubted & (depth <= 1) & (history >= _SHORTEST_HISTORY) & (depth + lengths > history)
 
+    # A column that a sensor has never given is not filled for it.
     if context.verdicts is not None:
         batch_row = np.zeros(len(key_of_row), dtype=np.int64)
         batch_row[places] = np.arange(len(places))

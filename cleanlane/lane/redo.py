@@ -25,7 +25,10 @@ class Redone:
 
 @dataclass
 class Redo(RowHandler):
-    """Doubts the rows that `is_wrong` picks. `better` sees them with the neighbours within `reach`."""
+    """Has `better` redo the rows that `is_wrong` picks, which it sees with their neighbours within `reach`.
+
+    A row that is still wrong is dropped if `must_go` picks it, and otherwise flagged.
+    """
 
     is_wrong: Callable[[Rows], Mask]
     better: Callable[[Series], Trace] | None
@@ -33,12 +36,15 @@ class Redo(RowHandler):
     must_go: Callable[[Rows], Mask] | None = None
 
     def run(self, series: Series, first: Callable[[Series], tuple[Trace, Mask]]) -> Redone:
-        """`first` gives its results, and a column `doubted`. The rows also have `values`, and `at`, their place."""
+        """Run `first`, which gives its trace and the rows that it doubts, and then correct the wrong rows.
+
+        `is_wrong` and `must_go` see the columns of `Trace.by_row`, `doubted`, and `at`: the row's place in the series.
+        """
         flow, self._series = Flow(), series
 
         def first_pass(rows: Rows) -> Mapping[str, Any]:
             self._first, doubted = first(series.with_values(rows["given"].T))
-            self._actors, self._seen = list(self._first.actors), 0
+            self._actors, self._rows_redone = list(self._first.actors), 0
             return self._first.by_row() | {"doubted": doubted}
 
         self._readings = flow.extract("readings")
@@ -46,9 +52,12 @@ class Redo(RowHandler):
         checked = self._results.handle(self, edits=self._results)
         checked.output("cleaned")
         result = flow.run(readings={"given": series.values.T, "at": np.arange(len(series))})
-        left = (rows(checked).ancestors(self._readings).ids for rows in (result.passed, result.dropped))
-        trace = self._first.with_rows(result.read(self._results)) if self._seen else self._first
-        return Redone(replace(trace, actors=self._actors, redone=self._seen), *left)
+        trace = self._first.with_rows(result.read(self._results)) if self._rows_redone else self._first
+        return Redone(
+            trace=replace(trace, actors=self._actors, redone=self._rows_redone),
+            flagged=result.passed(checked).ancestors(self._readings).ids,
+            dropped=result.dropped(checked).ancestors(self._readings).ids,
+        )
 
     def detect(self, rows: Rows) -> Mask:
         return self.is_wrong(rows)
@@ -59,7 +68,7 @@ class Redo(RowHandler):
             around = neighbourhood(doubted, self._series.timeline, self.reach)
             redone = self.better(self._series.take(around))
             columns = redone.by_row(around.searchsorted(doubted), first_actor=len(self._actors))
-            self._actors, self._seen = [*self._actors, *redone.actors], self._seen + len(around)
+            self._actors, self._rows_redone = [*self._actors, *redone.actors], self._rows_redone + len(around)
             rows.ancestors(self._results).edit(columns | {"doubted": False})
 
     def eventually(self, rows: Rows) -> ArrayLike:
@@ -68,7 +77,9 @@ class Redo(RowHandler):
 
 def neighbourhood(rows: Ints, timeline: Timeline, reach: tuple[int, int]) -> Ints:
     """These rows, with those so far before and after them in their stretches."""
-    first, last = np.maximum(rows - reach[0], timeline.first[rows]), np.minimum(rows + reach[1], timeline.last[rows])
+    before, after = reach
+    first = np.maximum(rows - before, timeline.first[rows])
+    last = np.minimum(rows + after, timeline.last[rows])
     chosen = np.zeros(len(timeline.starts), dtype=bool)
     chosen[spread_out(first, last - first + 1)] = True
     return np.flatnonzero(chosen)

@@ -11,14 +11,20 @@ from cleanlane.tables.table import Table
 
 def row_steps(schema: Schema) -> list[RowStep]:
     """The steps that the settings turn on."""
-    return [*[DropDuplicates()] * schema.drop_duplicates, *[DropNotUnique(schema.unique)] * bool(schema.unique)]
+    steps: list[RowStep] = []
+    if schema.drop_duplicates:
+        steps.append(DropDuplicates())
+    if schema.unique:
+        steps.append(DropNotUnique(schema.unique))
+    return steps
 
 
 def repeated_rows(table: Table, schema: Schema) -> list[Remark]:
     """Each such row, with the first reason that it has to go."""
-    if not (steps := row_steps(schema)):
+    steps = row_steps(schema)
+    if not steps:
         return []
     names = {theirs: ours for ours, theirs in (match_names(schema.unique, table.names) | schema.locate(table)).items()}
     texts = {names.get(name, name): Words.read(table.column(name)) for name in table.names}
     found = {row: step for step in reversed(steps) for row in np.flatnonzero(step.dropped(texts)).tolist()}
-    return [Remark(row, step.name, step.reason, not schema.flag_only) for row, step in sorted(found.items())]
+    return [Remark(row, step.name, step.reason, is_dropped=not schema.flag_only) for row, step in sorted(found.items())]
