@@ -5,9 +5,11 @@ far more often a real event. Where a batch shows that faults are common, the ste
 finding must be evident by itself.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from cleanlane.arrays import Floats, Mask
+from cleanlane.arrays import Bytes, Floats, Ints, Mask
 from cleanlane.faults import Fault
 from cleanlane.health.records import Records
 from cleanlane.lane.trace import UNTOUCHED, Trace
@@ -20,15 +22,64 @@ _FEWEST_FINDINGS = 3
 _AROUND = 12  # readings on either side, which show where a series is and how it moves
 _EVIDENT_STEPS = 10  # times the step of those readings
 _EVIDENT_SCALES = 1.0
-_BEYOND_DOUBT = 20  # spans outside the range
+_BEYOND_DOUBT = 20  # widths of the sensor's range, outside it
+_LEAP_ALLOWANCE = 5  # times that, for a rise in a column that leaps upward by nature
 _LONGEST_SPIKE = 3  # readings
 _EVIDENT_REPEATS = 10  # readings
 
 
-def with_sure_changes(trace: Trace, yardsticks: Records) -> Trace:
-    """The trace with its other findings only suspect. `yardsticks` has one entry for each of its lines.
+@dataclass(frozen=True)
+class _Surroundings:
+    """The undoubted readings around each span. A figure is NaN where there are none."""
 
-    A short flat line in a calm or coarse signal is not even that: whether it is stuck makes no difference.
+    level: Floats  # their median
+    step: Floats  # their median step
+    small_step: Floats  # the lower quartile of their steps
+
+
+@dataclass(frozen=True)
+class _Findings:
+    """The runs of cells that steps doubted. Each array has an entry for each run."""
+
+    lengths: Ints
+    fault: Bytes
+    mean: Floats  # of the values as they came
+    size: Floats  # the mean distance from those to their repairs
+    is_closed: Mask  # has a reading on either side
+    is_undone: Mask  # was rescaled or shifted back, and not blanked and filled
+    around: _Surroundings
+    own: Records  # the yardsticks of its column
+
+    def is_in_lively_signal(self) -> Mask:
+        """Whether the readings around it keep moving, and its repair is larger than their step."""
+        return (self.around.small_step > 0) & (self.size > self.around.step)
+
+    def is_evident(self) -> Mask:
+        """Whether it is a fault even where faults are rare. docs/cleaning.md gives these rules in words."""
+        own = self.own
+        width = np.where(own["scale"] > 0, own["high"] - own["low"], np.inf)
+        outside = np.maximum(own["low"] - self.mean, self.mean - own["high"]) / width
+        is_frozen = self.fault == Fault.FROZEN
+        may_be_a_leap = own["leaps"] & (self.mean > self.around.level)
+
+        is_large = self.size > _EVIDENT_STEPS * np.fmax(self.around.step, own["step"])
+        is_large &= self.size > _EVIDENT_SCALES * own["scale"]
+        is_brief_or_outside = np.where(self.is_closed, (self.lengths <= _LONGEST_SPIKE) | (outside > 0), outside > 1)
+        is_stuck = is_frozen & (self.lengths >= _EVIDENT_REPEATS) & self.is_in_lively_signal()
+        is_evident = (is_large & is_brief_or_outside) | is_stuck
+        is_evident &= self.is_undone | (self.lengths <= DEFAULT_MAX_FILL)  # health decides on emptying a longer run
+        is_evident &= is_frozen | ~may_be_a_leap
+
+        is_too_fast = (self.fault == Fault.TOO_FAST) & self.is_closed
+        is_far_outside = outside > _BEYOND_DOUBT * np.where(may_be_a_leap, _LEAP_ALLOWANCE, 1)
+        has_own_rules = (self.fault == Fault.OTHER) | (own["scale"] == 0)  # users' steps, and counters
+        return is_evident | is_too_fast | is_far_outside | has_own_rules
+
+
+def with_sure_changes(trace: Trace, yardsticks: Records) -> Trace:
+    """The trace with only its sure changes; its other findings become suspect. `yardsticks` has an entry a line.
+
+    A short flat line in a calm or coarse signal is not even suspect: whether it is stuck makes no difference.
     """
     track, values = trace.given.known()
     is_found = trace.found_by.take(track.cells) != UNTOUCHED
@@ -36,50 +87,48 @@ def with_sure_changes(trace: Trace, yardsticks: Records) -> Trace:
         return trace
     spans = Spans.of_runs(track, is_found)
     cells = track.cells[spans.positions]
-    given, repaired, own = values[spans.positions], trace.values.take(cells), yardsticks[spans.column]
-    fault = trace.faults()[trace.found_by.take(track.cells[spans.first])]
-    level, step, small_step = _surroundings(trace.given, spans, is_found)
+    first_cells = track.cells[spans.first]
+    given = values[spans.positions]
+    repaired = trace.values.take(cells)
+    around = _surroundings(trace.given, spans, is_found)
+    level = around.level.repeat(spans.lengths)
 
     def mean(figures: Floats) -> Floats:
         return spans.each(np.add, figures) / spans.lengths
 
-    # A wrong reading beside a run can make the run look wrong. The readings further out settle which it is.
-    before, after = (mean(np.abs(version - level.repeat(spans.lengths))) for version in (given, repaired))
-    is_undone = ~trace.refilled.take(track.cells[spans.first])
-    is_misled = is_undone & (after > before)
-    if _are_common(spans, len(values), len(trace.values)):
-        return trace.sparing(cells[is_misled.repeat(spans.lengths)])
+    def cells_of(chosen_spans: Mask) -> Ints:
+        return cells[chosen_spans.repeat(spans.lengths)]
 
-    size = mean(np.abs(given - np.where(np.isnan(repaired), level.repeat(spans.lengths), repaired)))
-    is_large = (size > _EVIDENT_STEPS * np.fmax(step, own["step"])) & (size > _EVIDENT_SCALES * own["scale"])
-    is_closed = ~np.isnan(spans.banks(values)).any(axis=0)
-    span = np.where(own["scale"] > 0, own["high"] - own["low"], np.inf)
-    outside = np.maximum(own["low"] - mean(given), mean(given) - own["high"]) / span
-    is_rise = mean(given) > level
-    is_evident = is_large & np.where(is_closed, (spans.lengths <= _LONGEST_SPIKE) | (outside > 0), outside > 1)
-    is_evident |= (fault == Fault.FROZEN) & (spans.lengths >= _EVIDENT_REPEATS) & (small_step > 0) & (size > step)
-    is_evident &= is_undone | (spans.lengths <= DEFAULT_MAX_FILL)  # a longer run would be emptied; health decides that
-    is_evident &= ~(own["leaps"] & is_rise & (fault != Fault.FROZEN))
-    is_evident |= (fault == Fault.TOO_FAST) & is_closed
-    is_evident |= outside > _BEYOND_DOUBT * np.where(own["leaps"] & is_rise, 5, 1)
-    is_evident |= (fault == Fault.OTHER) | (own["scale"] == 0)  # users' steps and counters have their own rules
-    is_harmless = (fault == Fault.FROZEN) & ~is_evident & ~((small_step > 0) & (size > step))
-    trace = trace.sparing(cells[(is_misled | ~is_evident).repeat(spans.lengths)])
-    return trace.clearing(cells[is_harmless.repeat(spans.lengths)])
+    # A wrong reading beside a run can make the run look wrong. The readings further out settle which it is.
+    is_undone = ~trace.refilled.take(first_cells)
+    is_made_worse = is_undone & (mean(np.abs(repaired - level)) > mean(np.abs(given - level)))
+    if _are_common(spans, len(values), len(trace.values)):
+        return trace.with_suspects(cells_of(is_made_worse))
+
+    findings = _Findings(
+        lengths=spans.lengths,
+        fault=trace.faults()[trace.found_by.take(first_cells)],
+        mean=mean(given),
+        size=mean(np.abs(given - np.where(np.isnan(repaired), level, repaired))),
+        is_closed=~np.isnan(spans.banks(values)).any(axis=0),
+        is_undone=is_undone,
+        around=around,
+        own=yardsticks[spans.column],
+    )
+    is_evident = findings.is_evident()
+    is_harmless = (findings.fault == Fault.FROZEN) & ~is_evident & ~findings.is_in_lively_signal()
+    return trace.with_suspects(cells_of(is_made_worse | ~is_evident)).without_doubts_of(cells_of(is_harmless))
 
 
 def _are_common(spans: Spans, cells: int, columns: int) -> bool:
-    """Whether the batch is riddled with faults. One restless column among several does not make it so."""
+    """Whether the batch has many faults. The column with the most counts only as many as the next, if there is one."""
     by_column = np.sort(np.bincount(spans.column, minlength=columns))
     findings = by_column.sum() if columns == 1 else by_column[:-1].sum() + by_column[-2]
     return bool(findings >= max(_FEWEST_FINDINGS, _COMMON * cells))
 
 
-def _surroundings(series: Series, spans: Spans, is_found: Mask) -> tuple[Floats, Floats, Floats]:
-    """Of the undoubted readings around each span: their median, their median step, and the lower quartile of steps.
-
-    Each is NaN where there are none.
-    """
+def _surroundings(series: Series, spans: Spans, is_found: Mask) -> _Surroundings:
+    """Measure up to `_AROUND` readings on either side of each span, within its stretch."""
     track, values = series.known()
     bounds = np.append(track.starts, True).nonzero()[0]
     stretch = bounds.searchsorted(spans.first, side="right")
@@ -89,10 +138,10 @@ def _surroundings(series: Series, spans: Spans, is_found: Mask) -> tuple[Floats,
     places = places.clip(0, len(values) - 1)
     around = np.where(is_inside & ~is_found[places], values[places], np.nan)
     steps = np.abs(np.diff(around, axis=1))
-    return _quantile(around, 0.5), _quantile(steps, 0.5), _quantile(steps, 0.25)
+    return _Surroundings(level=_quantile(around, 0.5), step=_quantile(steps, 0.5), small_step=_quantile(steps, 0.25))
 
 
 def _quantile(rows: Floats, share: float) -> Floats:
-    """Of each row's known figures. NumPy's own warns of a row that has none."""
+    """The quantile of each row's known figures. NumPy's `nanquantile` would warn of a row that has none."""
     known = np.count_nonzero(~np.isnan(rows), axis=1)
     return np.sort(rows, axis=1)[np.arange(len(rows)), (known * share).astype(np.int64)]

@@ -18,6 +18,7 @@ from cleanlane.lane.lasting import lasting_cells, longest_short_fault
 from cleanlane.lane.numbers import arrange, beyond_repair, open_cells
 from cleanlane.lane.repeats import repeated_rows
 from cleanlane.lane.text import with_allowed_words
+from cleanlane.lane.text_entries import log_of_text
 from cleanlane.lane.trace import UNTOUCHED, Trace
 from cleanlane.steps.series import Series
 from cleanlane.tables.schema import Readings, Schema
@@ -30,36 +31,39 @@ def clean_batch(
     """The change log of a batch. `readings` is `schema.read(table)`, and `model` the version of the lane's tuning."""
     changes = _clean_numbers(lane, table, readings, schema, context) if schema.numbers else Changes.none()
     if text := with_allowed_words(lane.text, schema):
-        changes = changes.followed_by(text.clean(table, schema))
+        changes = changes.followed_by(log_of_text(text, table, schema))
     return replace(changes.with_remarks(repeated_rows(table, schema)), model=model)
 
 
 def _clean_numbers(lane: Lane, table: Table, readings: Readings, schema: Schema, context: Context | None) -> Changes:
+    """Hide the lasting faults, run the lane, apply the limits on fills and the user's checks, and log the result."""
     verdicts = context.verdicts if context else None
     series, places = arrange(readings, schema.interval, context and context.last(lane.history_for(schema)))
     is_open = open_cells(table, readings, schema, series)
     hidden = np.empty(0, dtype=np.int64)
-    if verdicts and (is_lasting := lasting_cells(verdicts, readings, schema)) is not None:
+    is_lasting = lasting_cells(verdicts, readings, schema) if verdicts else None
+    if is_lasting is not None:
         hidden = _cells_of(is_lasting, places, series)
     visible = series.with_values(series.changed(hidden))
-    matters = np.zeros(series.values.shape, dtype=bool)
-    if lane.doubts or schema.checks:
+    matters = np.zeros(series.values.shape, dtype=bool)  # the cells for whose sake a row may be redone
+    if lane.is_cascading or schema.checks:
         matters[:, places] = is_open
         matters.put(hidden, False)
 
-    def bounded(trace: Trace) -> Trace:
+    def without_forbidden_fills(trace: Trace) -> Trace:
         trace.values.put(beyond_repair(trace, places, schema, context), np.nan)
         trace.values.put(hidden, np.nan)
         return trace
 
     trace = _trace(lane, schema, verdicts, visible, matters, wants_certainty=True)
     if verdicts:
-        trace = trace.sparing(_held_too_long(trace, places, verdicts, schema))
-    trace, remarks = bounded(trace), list[Remark]()
+        trace = trace.with_suspects(_held_too_long(trace, places, verdicts, schema))
+    trace = without_forbidden_fills(trace)
+    remarks: list[Remark] = []
     if schema.checks:  # a broken check is evidence enough, so the better lane is believed
         better = partial(_trace, lane.better, schema, verdicts) if lane.better else None
         trace, remarks = checked(trace, better, places, matters, schema)
-        trace = bounded(trace)
+        trace = without_forbidden_fills(trace)
     return log_of(trace, places, is_open, readings, schema, schema.locate(table), verdicts).with_remarks(remarks)
 
 
@@ -80,8 +84,9 @@ def _trace(
     if wants_certainty:
         trace = with_sure_changes(trace, verdicts.yardsticks)
         if lane.second_opinion:
-            second = with_sure_changes(lane.second_opinion.trace(trace.given, schema.held_kinds), verdicts.yardsticks)
-            trace = trace.deferring_to(second).doubting(second)
+            second = lane.second_opinion.trace(trace.given, schema.held_kinds)
+            second = with_sure_changes(second, verdicts.yardsticks)
+            trace = trace.deferring_to(second).with_doubts_of(second)
     if frames is None:
         return trace
     is_kept = trace.values == trace.given.values
@@ -90,13 +95,13 @@ def _trace(
 
 
 def _held_too_long(trace: Trace, places: Ints, verdicts: Verdicts, schema: Schema) -> Ints:
-    """The cells that steps changed in a run of one value which, with what came before the batch, is no short fault."""
+    """The cells that steps changed in a run of one value that is too long, with its history, for a short fault."""
     is_old = verdicts.age > longest_short_fault(schema)
     cells = _cells_of(is_old, places, trace.given)
     return cells[trace.found_by.take(cells) != UNTOUCHED]
 
 
 def _cells_of(chosen: Mask, places: Ints, series: Series) -> Ints:
-    """Where some cells of the batch lie in its series."""
+    """The flat positions in the series of the batch's `chosen` cells. `places` has each row's position."""
     column, row = np.nonzero(chosen)
     return column * len(series) + places[row]

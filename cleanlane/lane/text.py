@@ -6,8 +6,6 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from cleanlane.arrays import Floats, Ints
-from cleanlane.faults import Fault, Flag
-from cleanlane.lane.changes import Changes
 from cleanlane.steps import OutsideSet, TextStep
 from cleanlane.steps.texts import MISSING, Texts, Words
 from cleanlane.tables.schema import Schema
@@ -23,49 +21,11 @@ class TextRepairs:
     stages: TextStages
     confidence: Floats
 
-    def clean(self, table: Table, schema: Schema) -> Changes:
-        """The repairs to a batch. The key tells about other columns, but is never changed."""
-        given, own_names = read_texts(table, schema), schema.locate(table)
-        after, set_by = run_text_steps(self.stages, given)
-        for name in (column.name for column in schema.texts if column.allowed and column.name in given):
-            set_by[name][(after[name].codes == MISSING) & (given[name].codes != MISSING)] = len(self.stages) - 1
-        columns = [c for c in schema.texts if c.name in given and c.clean and c.name != schema.key]
-        words: list[str] = []
-        entries = [np.empty((6, 0))]
-        for number, column in enumerate(columns):
-            rows, pair = np.flatnonzero(set_by[column.name] >= 0), []
-            for version in (given[column.name], after[column.name]):
-                used, place = np.unique(version.codes[rows], return_inverse=True)
-                pair.append(np.where(used[place] == MISSING, np.nan, len(words) + place))
-                words += [version.words[code] if code != MISSING else "" for code in used.tolist()]
-            is_made = ~np.isnan(pair[1]) & schema.repairs(column)
-            entries.append(np.array(np.broadcast_arrays(rows, number, *pair, set_by[column.name][rows], is_made)))
-        row, line, old, new, cause, applied = np.concatenate(entries, axis=1)
-        row, line, cause = (whole.astype(np.int64) for whole in (row, line, cause))
-        names, causes = [own_names[c.name] for c in columns], [(step.name, step.reason) for step, _ in self.stages]
-        fault = np.full(len(row), Fault.TEXT, dtype=np.uint8)
-        flag = np.where(applied > 0, Flag.REPAIRED, np.where(np.isnan(old), Flag.MISSING, Flag.SUSPECT))
-        return Changes(
-            names=names,
-            causes=causes,
-            row=row,
-            column=line,
-            old=old,
-            new=new,
-            cause=cause,
-            confidence=self.confidence[cause],
-            applied=applied > 0,
-            flag=flag.astype(np.uint8),
-            fault=fault,
-            unrepaired=0,
-            words=words,
-            text_columns=len(names),
-        )
-
 
 def with_allowed_words(tuned: TextRepairs | None, schema: Schema) -> TextRepairs | None:
     """The tuned steps, and after them the user's sets of allowed words."""
-    if not (allowed := tuple((column.name, *column.allowed) for column in schema.texts if column.allowed)):
+    allowed = tuple((column.name, *column.allowed) for column in schema.texts if column.allowed)
+    if not allowed:
         return tuned
     stages, confidence = (tuned.stages, tuned.confidence) if tuned else ((), np.empty(0))
     return TextRepairs((*stages, (OutsideSet(allowed), None)), np.append(confidence, np.nan))

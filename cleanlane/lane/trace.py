@@ -1,4 +1,7 @@
-"""Running steps so that each changed cell can say who doubted it and who set it."""
+"""Running steps, and recording for each cell the actor that first doubted it and the one that last set it.
+
+An actor is a step's name with one of its reasons. Cells are given by their flat position in [column, row].
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -85,6 +88,7 @@ class Trace:
                 first = cells[found_by.take(cells) == UNTOUCHED]
                 found_by.put(first, set_by.take(first))
             current, actor = current.with_values(values), actor + max(len(step.reasons), 1)
+
         values = np.concatenate([current.values, series.values[measurements:]])
         if Kind.COUNTER in held_kinds:
             dips = held.counter_dips(series.with_values(values[measurements:]), held_kinds)
@@ -95,9 +99,11 @@ class Trace:
             cells, fill, way = held.fill_held(series.with_values(values[measurements:]), held_kinds)
             values[measurements:].put(cells, fill)
             set_by[measurements:].put(cells, actor + way)
-        return cls(series, values, found_by, set_by, refilled, actors(stages))
+        return cls(
+            given=series, values=values, found_by=found_by, set_by=set_by, refilled=refilled, actors=actors(stages)
+        )
 
-    def rated(self, table: Floats | None) -> "Trace":
+    def with_confidence(self, table: Floats | None) -> "Trace":
         """With each repair's confidence, from a table by the actor that found it, its column and its depth."""
         if table is None:
             return self
@@ -105,19 +111,18 @@ class Trace:
         finder = np.where(np.isnan(self.given.values.take(cells)), MISSING, self.found_by.take(cells))
         finder[finder >= len(table)] = MISSING  # an actor that is newer than the table; its repairs are fills
         confidence = np.full(self.values.shape, np.nan)
-        confidence.put(
-            cells, table[finder, np.minimum(cells // len(self.given), table.shape[1] - 1), self.depth().take(cells)]
-        )
+        column = np.minimum(cells // len(self.given), table.shape[1] - 1)
+        confidence.put(cells, table[finder, column, self.depth().take(cells)])
         rated = replace(self, confidence=confidence)
-        vars(rated)["gaps"] = self.gaps  # they are the same, and a lane asks for them again
+        vars(rated)["gaps"] = self.gaps  # carry the cached property over: a lane asks for it again
         return rated
 
     def faults(self) -> Bytes:
         """The `Fault` that each of its actors finds."""
         return np.array([fault_for(reason) for _, reason in self.actors], dtype=np.uint8)
 
-    def sparing(self, cells: Ints) -> "Trace":
-        """With these cells only suspect."""
+    def with_suspects(self, cells: Ints) -> "Trace":
+        """The trace with the changes to these cells undone. They stay doubted, and so are suspect."""
         if not len(cells):
             return self
         spared = replace(self, values=self.values.copy(), set_by=self.set_by.copy(), refilled=self.refilled.copy())
@@ -126,7 +131,7 @@ class Trace:
         spared.refilled.put(cells, False)
         return spared
 
-    def clearing(self, cells: Ints) -> "Trace":
+    def without_doubts_of(self, cells: Ints) -> "Trace":
         """With these suspect cells no longer doubted."""
         if not len(cells):
             return self
@@ -134,8 +139,8 @@ class Trace:
         found_by.put(cells, UNTOUCHED)
         return replace(self, found_by=found_by)
 
-    def doubting(self, other: "Trace") -> "Trace":
-        """With the cells suspect that it left alone, but that another pipeline doubted."""
+    def with_doubts_of(self, other: "Trace") -> "Trace":
+        """The trace in which a cell that only the `other` pipeline doubted is suspect."""
         is_new = (self.found_by == UNTOUCHED) & (other.found_by != UNTOUCHED)
         if not is_new.any():
             return self
@@ -158,8 +163,9 @@ class Trace:
         columns = {"values": self.values, "refilled": self.refilled, "confidence": confidence}
         columns |= {name: getattr(self, name) for name in ("found_by", "set_by")}
         columns = {name: matrix.T[rows] for name, matrix in columns.items()}
-        for name in ("found_by", "set_by") if first_actor else ():
-            columns[name] = np.where(columns[name] == UNTOUCHED, UNTOUCHED, columns[name] + first_actor)
+        if first_actor:
+            for name in ("found_by", "set_by"):
+                columns[name] = np.where(columns[name] == UNTOUCHED, UNTOUCHED, columns[name] + first_actor)
         return columns
 
     def with_rows(self, columns: "Mapping[str, Any] | Rows") -> "Trace":
@@ -167,8 +173,8 @@ class Trace:
         matrices: dict[str, Any] = {name: columns[name].T.copy() for name in _MATRICES}
         return replace(self, **matrices)
 
-    def overlaid(self, other: "Trace", lines: Ints, theirs: Ints) -> "Trace":
-        """With some lines as another pipeline left its own."""
+    def with_lines_of(self, other: "Trace", lines: Ints, theirs: Ints) -> "Trace":
+        """The trace with its `lines` replaced by the lines `theirs` of the `other` trace."""
         merged, over = self.with_rows(self.by_row()), other.by_row(first_actor=len(self.actors))
         for name in _MATRICES:
             getattr(merged, name)[lines] = over[name].T[theirs]

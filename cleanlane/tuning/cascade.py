@@ -6,6 +6,7 @@ import numpy as np
 
 from cleanlane.lane.doubts import Doubts
 from cleanlane.lane.lane import CASCADE, Lane
+from cleanlane.lane.pipelines import CascadePipeline
 from cleanlane.steps.faults import loss, plant
 from cleanlane.tuning.sample import Sample
 
@@ -34,10 +35,11 @@ def cascade_of(fast: Lane, thorough: Lane, sample: Sample, cells: int, seed: int
     worst, best, chosen = exam(fast)[0], exam(thorough)[0], None
     for threshold in _THRESHOLDS:
         trial = replace(doubts, threshold=threshold)
-        left, redone = exam(replace(fast, doubts=trial, better=thorough))
+        left, redone = exam(replace(fast, pipeline=CascadePipeline(fast.pipeline, thorough.pipeline, trial)))
         if chosen and redone > _MOST_ROWS_REDONE:
             break
         chosen = replace(trial, gain=float(np.clip((worst - left) / max(worst - best, 1e-9), 0, 1)))
         if chosen.gain >= _GAIN_WANTED:
             break
-    return replace(fast, name=CASCADE, doubts=chosen)
+    assert chosen is not None
+    return replace(fast, name=CASCADE, pipeline=CascadePipeline(fast.pipeline, thorough.pipeline, chosen))

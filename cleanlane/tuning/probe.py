@@ -26,7 +26,9 @@ class Probe:
 
 def probe(stream: Stream, lane: Lane, readings: Readings, context: Context | None, seed: int) -> Probe:
     """Score the lane on this batch. One seed plants the same faults for every lane."""
-    if lane.confidence is None:  # its F is of text or of a model, which planted readings say nothing about
+    if (
+        lane.pipeline.main.confidence is None
+    ):  # its F is of text or of a model, which planted readings say nothing about
         return Probe(0.0, 0.0, lane.seconds_per_batch)
     started = time.perf_counter()
     verdicts = context.verdicts if context else None

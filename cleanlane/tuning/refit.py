@@ -10,7 +10,8 @@ from cleanlane.errors import InputError
 from cleanlane.evolution.adaptation import Adaptation, settled_columns
 from cleanlane.evolution.ledger import Ledger
 from cleanlane.health.monitor import Monitor
-from cleanlane.lane.lane import CASCADE, Kept, Lane
+from cleanlane.lane.lane import CASCADE, Lane
+from cleanlane.lane.pipelines import PlainPipeline, RefitPipeline
 from cleanlane.steps.faults import FAULTS, loss, plant
 from cleanlane.tables.columns import ColumnTable, joined_end_to_end
 from cleanlane.tables.delimited import read_delimited
@@ -145,7 +146,7 @@ class _Exam:
         self._cases = [
             (p.with_values(plant(p, sigma, sample.decimals, rng, _TAUGHT).values), p.values) for p in parts * copies
         ]
-        self.planted = self.errors(Lane("none", (), None, 1.0))[0]
+        self.planted = self.errors(Lane(name="none", pipeline=PlainPipeline(), failure=1.0))[0]
 
     def errors(self, lane: Lane, hidden: Ints | None = None) -> Floats:
         """For each column, the error left; then the same with the price of harm. `hidden` lines go in empty."""
@@ -171,7 +172,9 @@ def _best_of_both(
 
     def errors(trust: float, hidden: Ints | None = None) -> Floats:
         weights = np.where(np.isin(np.arange(len(lines)), shared), trust, 0.0)
-        return exam.errors(replace(new, kept=Kept(old, reads, weights)), hidden)[:, shared]
+        return exam.errors(replace(new, pipeline=RefitPipeline(new.pipeline.main, old, reads, weights)), hidden)[
+            :, shared
+        ]
 
     as_tuned, alone, trust = errors(0), exam.errors(new)[:, shared], np.zeros(len(lines))
     best, added = as_tuned, np.setdiff1d(np.arange(len(lines)), shared)
@@ -183,10 +186,10 @@ def _best_of_both(
         is_better = half[1] < (1 - np.where(is_owed, _CLEAR_GAIN, _GAIN_OF_A_REFIT_ALONE)) * as_tuned[1]
         trust[shared] = is_better * np.where(whole[1] < (1 - _GAIN_OF_A_REFIT_ALONE) * half[1], 1, 0.5)
         best = np.select([trust[shared] == 1, is_better], [whole, half], as_tuned)
-    is_better, kept = trust[shared] > 0, Kept(old, reads, trust)
+    is_better, kept = trust[shared] > 0, RefitPipeline(new.pipeline.main, old, reads, trust)
     takes_over = alone[1].sum() < (1 - _GAIN_TO_TAKE_OVER) * best[1].sum()  # as when the key has gone
     planted = max(exam.planted[shared].sum(), 1e-9)
     before, after = as_tuned[0].sum() / planted, (alone if takes_over else best)[0].sum() / planted
     improved = tuple(now.measurements[line].name for line in shared[is_better | takes_over])
     failure = float(old.failure * after / max(before, 1e-9))
-    return replace(new, kept=None if takes_over else kept, failure=failure), before, after, improved
+    return replace(new, pipeline=new.pipeline if takes_over else kept, failure=failure), before, after, improved

@@ -7,6 +7,7 @@ import numpy as np
 from cleanlane.arrays import Floats
 from cleanlane.errors import InputError, quoted
 from cleanlane.lane.lane import Lane
+from cleanlane.lane.pipelines import PlainPipeline
 from cleanlane.lane.text import read_texts
 from cleanlane.steps import FaultByTrees, FillByTrees, FillPath, Step, TooFast
 from cleanlane.tables.columns import ColumnTable
@@ -55,7 +56,10 @@ def tune_for_faults(
             )
         facts: dict[str, Any] = {"lanes": {name: {"harm": text.harm} for name in ("fast", "thorough")}}
         return (
-            [Lane(name, (), repairs, text.failure) for name in facts["lanes"]],
+            [
+                Lane(name=name, pipeline=PlainPipeline(is_keyed=bool(schema.key)), text=repairs, failure=text.failure)
+                for name in facts["lanes"]
+            ],
             Report("", method, sections, facts, measure=measure),
             sample.sigma,
         )
@@ -71,7 +75,14 @@ def tune_for_faults(
     )
     for name, found in findings.lanes.items():
         stages = tuple((step, states[type(step)]) for step in pipelines[name] if isinstance(step, Step))
-        lanes.append(Lane(name, stages, repairs, found.failure, found.confidence))
+        lanes.append(
+            Lane(
+                name=name,
+                pipeline=PlainPipeline(stages, found.confidence, bool(schema.key)),
+                text=repairs,
+                failure=found.failure,
+            )
+        )
     # Without trees, thorough takes little longer than fast and the doubting together.
     if any(isinstance(step, FaultByTrees | FillByTrees) for step in pipelines["thorough"]):
         lanes.append(

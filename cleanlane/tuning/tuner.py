@@ -18,6 +18,7 @@ from cleanlane.health.monitor import load_machine_code
 from cleanlane.health.profile import Profile
 from cleanlane.lane.cleaning import clean_batch
 from cleanlane.lane.lane import Lane, linked
+from cleanlane.lane.pipelines import CascadePipeline, RefitPipeline
 from cleanlane.sequencer import Sequencer
 from cleanlane.tables.delimited import write_delimited
 from cleanlane.tables.fingerprints import fingerprints
@@ -115,7 +116,7 @@ def tune_stream(
             sample = Sample.of(readings, schema, true_values, health.verdicts if health else None).bounded()
             lanes, report, sigma = tune_for_faults(sample, tune_its_text(table, true, schema, budget), schema, budget)
         stream = Stream(options.stream, schema, {}, sigma, b"", profile=health.profile if health else None)
-        stream = timed(stream, [replace(lane, is_keyed=bool(schema.key)) for lane in lanes], table, options.batch_rows)
+        stream = timed(stream, lanes, table, options.batch_rows)
     latest = np.arange(len(table)) if readings.times is None else np.argsort(readings.times, kind="stable")
     excerpt = write_delimited(table.take(latest[-_ROWS_KEPT:]))
     prints = tuple(fingerprints(table, schema).values())
@@ -136,7 +137,8 @@ def timed(stream: Stream, lanes: list[Lane], table: Table, batch_rows: int) -> S
     medians: dict[tuple[object, ...], float] = {}
 
     def work(lane: Lane) -> tuple[object, ...]:
-        return lane.steps, lane.kept and lane.kept.lane.steps
+        first = lane.pipeline.fast if isinstance(lane.pipeline, CascadePipeline) else lane.pipeline
+        return lane.steps, first.tuned.steps if isinstance(first, RefitPipeline) else None
 
     for lane in (lane for lane in lanes if work(lane) not in medians):
         seconds = []
@@ -160,7 +162,9 @@ def _overview(lanes: list[Lane], report: Report) -> Section:
             percent(lane.failure),
             harms.get(lane.name, ""),
             f"{1000 * lane.seconds_per_batch:.3g} ms",
-            "fast's, then thorough's where in doubt" if lane.doubts else ", ".join(step.name for step in lane.steps),
+            "fast's, then thorough's where in doubt"
+            if lane.is_cascading
+            else ", ".join(step.name for step in lane.steps),
         ]
         for lane in lanes
     ]

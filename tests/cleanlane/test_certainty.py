@@ -92,5 +92,5 @@ def test_a_cell_that_one_pipeline_only_doubts_is_settled_by_another_that_is_sure
     sample = Series(np.array([[1.0, 2, 3, 2, 1, 2]]), timeline)
     dirty = sample.with_values(np.array([[1.0, -100, 3, 2, 100, 2]]))
     sure = Trace.of([(OutOfRange(), OutOfRange().fit(sample))], dirty, ())
-    doubts_only_the_first = sure.sparing(np.array([1, 4])).clearing(np.array([4]))
+    doubts_only_the_first = sure.with_suspects(np.array([1, 4])).without_doubts_of(np.array([4]))
     np.testing.assert_equal(doubts_only_the_first.deferring_to(sure).values, [[1, np.nan, 3, 2, 100, 2]])

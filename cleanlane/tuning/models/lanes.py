@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from cleanlane.lane.lane import Lane
+from cleanlane.lane.pipelines import PlainPipeline
 from cleanlane.lane.text import TextRepairs
 from cleanlane.steps import FillMedian, Step, TextStep
 from cleanlane.steps.base import Stage
@@ -49,7 +50,12 @@ def tune_for_target(
         text = tuple((step, state) for step, state in stages if isinstance(step, TextStep))
         repairs = tuple((step, state) for step, state in stages if isinstance(step, Step))
         failure = score.failure / outcome.dirty.failure if outcome.dirty.failure > 0 else 1.0
-        return Lane(name, repairs, TextRepairs(text, np.full(len(text), np.nan)) if text else None, failure)
+        return Lane(
+            name=name,
+            pipeline=PlainPipeline(repairs, is_keyed=bool(schema.key)),
+            text=TextRepairs(text, np.full(len(text), np.nan)) if text else None,
+            failure=failure,
+        )
 
     measure = "R²" if target.classes is None else "accuracy"
     rows = [[f"{-score.loss:.4f}", describe(pipeline)] for pipeline, score in (*best, dirty)]

@@ -1,0 +1,100 @@
+"""A lane's stored form in `lanes.json`. All kinds of pipeline have the same fields, with null in those unused."""
+
+from typing import Any
+
+from cleanlane.arrays import Floats
+from cleanlane.errors import WorkspaceError, quoted
+from cleanlane.lane.doubts import Doubts
+from cleanlane.lane.lane import CASCADE, Lane
+from cleanlane.lane.pipelines import CascadePipeline, LanePipeline, PlainPipeline, RefitPipeline
+from cleanlane.lane.text import TextRepairs, TextStages
+from cleanlane.lane.trace import Stages
+from cleanlane.steps import STEPS
+from cleanlane.workspace.plain import Arrays, from_plain, to_plain
+
+
+def lane_to_plain(lane: Lane, arrays: Arrays) -> dict[str, Any]:
+    """The lane as JSON data. The cascade's steps are left out: `linked` takes them from the other lanes again."""
+    pipeline = lane.pipeline
+    main = pipeline.main
+    text = None
+    kept = None
+    if lane.name == CASCADE:
+        main = PlainPipeline(is_keyed=main.is_keyed)
+    else:
+        if lane.text:
+            text = {
+                "steps": _stages_to_plain(lane.text.stages, arrays),
+                "confidence": to_plain(lane.text.confidence, arrays),
+            }
+        if isinstance(pipeline, RefitPipeline):
+            kept = {
+                "lane": lane_to_plain(pipeline.tuned, arrays),
+                "lines": to_plain([pipeline.current_lines, pipeline.refit_weights], arrays),
+            }
+    return {
+        "name": lane.name,
+        "failure": lane.failure,
+        "seconds_per_batch": lane.seconds_per_batch,
+        "batch_rows": lane.batch_rows,
+        "confidence": to_plain(main.confidence, arrays),
+        "steps": _stages_to_plain(main.stages, arrays),
+        "text": text,
+        "kept": kept,
+        "doubts": to_plain(pipeline.doubts, arrays) if isinstance(pipeline, CascadePipeline) else None,
+        "is_keyed": main.is_keyed,
+    }
+
+
+def lane_from_plain(data: dict[str, Any], arrays: Arrays) -> Lane:
+    """The lane that `lane_to_plain` wrote. A cascade has no steps until it has been through `linked`."""
+    text = None
+    if data["text"]:
+        text = TextRepairs(
+            stages=_stages_from_plain(data["text"]["steps"], arrays),
+            confidence=from_plain(Floats, data["text"]["confidence"], arrays),
+        )
+    return Lane(
+        name=data["name"],
+        pipeline=_pipeline_from_plain(data, arrays),
+        text=text,
+        failure=data["failure"],
+        seconds_per_batch=data["seconds_per_batch"],
+        batch_rows=data["batch_rows"],
+    )
+
+
+def _pipeline_from_plain(data: dict[str, Any], arrays: Arrays) -> LanePipeline:
+    """The kind is told by `doubts` and `kept`. Older formats lack those fields, and `is_keyed`."""
+    main = PlainPipeline(
+        stages=_stages_from_plain(data["steps"], arrays),
+        confidence=from_plain(Floats, data["confidence"], arrays),
+        is_keyed=data.get("is_keyed", False),
+    )
+    if data.get("doubts"):
+        return CascadePipeline(fast=main, thorough=main, doubts=from_plain(Doubts, data["doubts"], arrays))
+    if data.get("kept"):
+        lines, weights = from_plain(list[Floats], data["kept"]["lines"], arrays)
+        tuned = lane_from_plain(data["kept"]["lane"], arrays)
+        return RefitPipeline(main=main, tuned=tuned, current_lines=lines, refit_weights=weights)
+    return main
+
+
+def _stages_to_plain(stages: Stages | TextStages, arrays: Arrays) -> list[dict[str, Any]]:
+    return [
+        {"step": step.name, "settings": to_plain(step, arrays), "state": to_plain(state, arrays)}
+        for step, state in stages
+    ]
+
+
+def _stages_from_plain(stored: list[dict[str, Any]], arrays: Arrays) -> tuple[tuple[Any, Any], ...]:
+    stages = []
+    for stage in stored:
+        step_type = STEPS.get(stage["step"])
+        if step_type is None:
+            raise WorkspaceError(
+                f"the workspace has the step {quoted(stage['step'])}. Import the module that defines it first."
+            )
+        step = from_plain(step_type, stage["settings"], arrays)
+        stages.append((step, from_plain(step_type.state_type, stage["state"], arrays)))
+    return tuple(stages)
