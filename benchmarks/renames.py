@@ -17,7 +17,7 @@ import cleanlane
 from cleanlane.errors import ForeignError
 from cleanlane.evolution.tracker import Tracker
 from cleanlane.tables.frames import FrameTable
-from cleanlane.workspace.state import Stream
+from cleanlane.workspace.state import TunedStream
 
 KINDS = (
     "one",
@@ -107,7 +107,7 @@ class _TrialMaker:
         return (batch[column] * factor + shift).where(batch[column].notna()).round(6)
 
 
-def judge(stream: Stream, trial: RenameTrial) -> Counter[str]:
+def judge(stream: TunedStream, trial: RenameTrial) -> Counter[str]:
     """Count the trial's renames, those that were found, those followed wrongly, and the questions asked."""
     try:
         adaptation, _ = Tracker(stream, stores=False).adapt(FrameTable(trial.batch))

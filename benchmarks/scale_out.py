@@ -11,7 +11,7 @@ from statistics import fmean
 
 import simpy
 
-from cleanlane.workspace.state import Stream
+from cleanlane.workspace.state import TunedStream
 from simulation.station import Station, Visit
 
 BUSY = 0.7  # the utilisation that is aimed at
@@ -70,7 +70,7 @@ def simulate(costs: Costs, work: float, workers: int, serves: int) -> tuple[floa
     return carried, fmean(visit.finished - visit.arrived for visit in done)
 
 
-def report(costs: Costs, stream: Stream) -> None:
+def report(costs: Costs, stream: TunedStream) -> None:
     """With one `serve`, and with as many as it takes, in separate groups."""
     print(
         f"Scaling out, simulated with these processor ms for a batch: intake {1000 * costs.intake:.2f}, "

@@ -21,13 +21,13 @@ from cleanlane.tables.frames import FrameTable
 from cleanlane.tables.limits import DEFAULT_LIMITS
 from cleanlane.tables.schema import Flags
 from cleanlane.workspace.folder import open_workspace, save_stream
-from cleanlane.workspace.state import Stream
+from cleanlane.workspace.state import TunedStream
 
 
 class Feed:
     """The batches of one stream, in order. It remembers each sensor's health and last readings, as the service does."""
 
-    def __init__(self, stream: Stream, tracker: Tracker) -> None:
+    def __init__(self, stream: TunedStream, tracker: Tracker) -> None:
         self._stream = stream
         self._tracker = tracker
         self._episodes = Episodes()
@@ -59,7 +59,7 @@ class Feed:
 class Cleaner:
     """One tuned stream. Get one from `tune` or `load`."""
 
-    def __init__(self, stream: Stream, report: Callable[[], str] | None = None) -> None:
+    def __init__(self, stream: TunedStream, report: Callable[[], str] | None = None) -> None:
         self._stream, self._report, self._tracker = stream, report, Tracker(stream, stores=False)
 
     def __repr__(self) -> str:

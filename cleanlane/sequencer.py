@@ -14,13 +14,13 @@ from cleanlane.lane.lasting import lasting_cells
 from cleanlane.slots import Saved
 from cleanlane.tables.limits import DEFAULT_LIMITS
 from cleanlane.tables.schema import Readings, Schema
-from cleanlane.workspace.state import Stream
+from cleanlane.workspace.state import TunedStream
 
 
 class SensorState:
     """The health and the history of a stream's sensors under one set of fitted lanes, within `max_bytes`."""
 
-    def __init__(self, lanes: Stream, max_bytes: int) -> None:
+    def __init__(self, lanes: TunedStream, max_bytes: int) -> None:
         columns = len(lanes.schema.numbers)
         depth = max(lane.lookback for lane in lanes.lanes.values())
         self._bytes_for_a_key = History.bytes_for_a_key(columns, depth) + Monitor.bytes_for_a_key(columns)
@@ -89,7 +89,7 @@ class Sequencer:
         self,
         max_bytes: int = DEFAULT_LIMITS.max_state_bytes,
         episodes: Episodes | None = None,
-        open_state: Callable[[Stream, int], SensorState] = SensorState,
+        open_state: Callable[[TunedStream, int], SensorState] = SensorState,
     ) -> None:
         """`episodes` is told of every batch. `open_state` gives the state of lanes that have none in memory."""
         self.max_bytes = max_bytes
@@ -97,14 +97,14 @@ class Sequencer:
         self._open_state = open_state
         self._states: dict[str, SensorState] = {}  # by the version of the lanes, least recently used first
 
-    def state(self, lanes: Stream) -> SensorState:
+    def state(self, lanes: TunedStream) -> SensorState:
         """The state under these lanes."""
         state = self._states.pop(lanes.version, None) or self._open_state(lanes, self.max_bytes)
         self._states[lanes.version] = state
         return state
 
     def advance(
-        self, lanes: Stream, readings: Readings, schema: Schema, max_history_bytes: int | None = None
+        self, lanes: TunedStream, readings: Readings, schema: Schema, max_history_bytes: int | None = None
     ) -> Context:
         """Take in the next batch, and return its history and health's verdicts. `schema` has read the readings."""
         context = self.state(lanes).advance(readings, schema, max_history_bytes, self._episodes)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
-from cleanlane.workspace.state import Stream
+from cleanlane.workspace.state import TunedStream
 from cleanlane.workspace.versions import Change
 from service.jobs.outcomes import Completion, DeadLetter
 from service.jobs.records import Job, Ticket
@@ -42,7 +42,7 @@ class Sequenced:
     """A batch has its history and its worker, and is about to be queued."""
 
     job: Job  # with all the history that any lane may want
-    stream: Stream  # its lanes, under the batch's own column names
+    stream: TunedStream  # its lanes, under the batch's own column names
 
 
 @dataclass(frozen=True)

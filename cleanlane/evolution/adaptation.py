@@ -16,7 +16,7 @@ from cleanlane.evolution.tree import Action, Leaf
 from cleanlane.tables.records import RecordTable
 from cleanlane.tables.schema import match_names
 from cleanlane.tables.table import Table
-from cleanlane.workspace.state import Stream
+from cleanlane.workspace.state import TunedStream
 from cleanlane.workspace.versions import Change, Operation, Version
 
 
@@ -25,14 +25,14 @@ class Adaptation:
     """How batches with one set of column names are cleaned."""
 
     version: Version
-    lanes: Stream  # as tuned or refitted, by the workspace's names
+    lanes: TunedStream  # as tuned or refitted, by the workspace's names
     ours: dict[str, str]  # the workspace's name for each of the version's columns, as these batches spell it
     omitted: tuple[str, ...]  # the version's columns that these batches leave out, by the workspace's names
     stopped: frozenset[str]  # the lanes' measurements that are no longer expected
 
     @classmethod
     def of(
-        cls, version: Version, lanes: Stream, sent: Sequence[str], operators: StreamOperators | None = None
+        cls, version: Version, lanes: TunedStream, sent: Sequence[str], operators: StreamOperators | None = None
     ) -> "Adaptation":
         """For batches that have the `sent` ones of the version's columns.
 
@@ -60,7 +60,7 @@ class Adaptation:
         )
 
     @cached_property
-    def stream(self) -> Stream:
+    def stream(self) -> TunedStream:
         """The lanes, with the aliases and the date order of the table that `prepared` gives."""
         aliases = [(ours, name) for ours, name in self._prepared_names.items() if ours != name]
         schema = self.lanes.schema.with_aliases(aliases)
@@ -96,7 +96,7 @@ class Adaptation:
         return {ours: sent if keeps_sent_names else ours for sent, ours in reversed(self.ours.items())}
 
 
-def effects(change: Change, stream: Stream) -> dict[Leaf, list[str]]:
+def effects(change: Change, stream: TunedStream) -> dict[Leaf, list[str]]:
     """The steps of all lanes, by the leaf that they reach for this change. `cleanlane schema` shows them."""
     return StreamOperators(stream).steps_by_leaf(change)
 
@@ -107,7 +107,7 @@ def settled_columns(version: Version) -> list[str]:
     return list(dict.fromkeys(ours for sent, ours in version.columns.items() if sent not in doubtful))
 
 
-def calls_for_refit(version: Version, lanes: Stream) -> bool:
+def calls_for_refit(version: Version, lanes: TunedStream) -> bool:
     """Whether the tree asks for a refit, for a column that the version has beyond those of the lanes, or lacks.
 
     The two columns of a doubtful rename do not count until the user has said what the change was.
@@ -120,12 +120,12 @@ def calls_for_refit(version: Version, lanes: Stream) -> bool:
     return _needs_refit(added + deleted, lanes)
 
 
-def calls_for_second_refit(refitted: Stream, tuned: Stream) -> bool:
+def calls_for_second_refit(refitted: TunedStream, tuned: TunedStream) -> bool:
     """The same for the measurements that a refit has added. It had only a few rows to learn them from."""
     new = [column.name for column in refitted.schema.measurements if column.name not in tuned.schema.names]
     return _needs_refit([Change(Operation.ADD, name) for name in new], tuned)
 
 
-def _needs_refit(changes: Iterable[Change], lanes: Stream) -> bool:
+def _needs_refit(changes: Iterable[Change], lanes: TunedStream) -> bool:
     operators = StreamOperators(lanes)
     return any(action.needs_refit for change in changes for action in operators.actions(change))

@@ -18,7 +18,7 @@ from cleanlane.tables.records import RecordTable
 from cleanlane.tables.schema import Schema, match_names
 from cleanlane.tables.table import Table, as_text
 from cleanlane.tables.times import DateOrder, settle_date_order
-from cleanlane.workspace.state import Stream
+from cleanlane.workspace.state import TunedStream
 from cleanlane.workspace.versions import Change, Name, Operation, Version, Versions
 
 OMISSIONS_TO_DELETE = 200  # readings in a row; until then, a field that JSON leaves out is only missing
@@ -39,7 +39,7 @@ def first_version(schema: Schema) -> Version:
 
 
 def detect(
-    table: Table, sent: Sequence[str], stream: Stream, history: Versions, deleted: Collection[str] = ()
+    table: Table, sent: Sequence[str], stream: TunedStream, history: Versions, deleted: Collection[str] = ()
 ) -> DetectedVersion:
     """The version for a batch with the `sent` columns. Raises `ForeignError` if the batch is of another stream.
 
@@ -66,7 +66,9 @@ def _likely_parents(history: Versions, sent: Sequence[str]) -> list[Version]:
 class _Comparison:
     """A batch against one possible parent. Names are matched at once; `new_version` then looks at the values."""
 
-    def __init__(self, table: Table, sent: Sequence[str], stream: Stream, history: Versions, parent: Version) -> None:
+    def __init__(
+        self, table: Table, sent: Sequence[str], stream: TunedStream, history: Versions, parent: Version
+    ) -> None:
         self._table = table
         self._sent = sent
         self._schema = stream.schema

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cleanlane.errors import WorkspaceError
 from cleanlane.evolution.detection import first_version
-from cleanlane.workspace.state import Stream
+from cleanlane.workspace.state import TunedStream
 from cleanlane.workspace.versions import FILE, REFITS, Version, Versions, read_versions, sole_writer, write_versions
 
 _SPARE_REFITS = 2  # that no version names any more, but queued jobs may
@@ -19,7 +19,7 @@ class Ledger:
     Unless it `stores`, or where the folder cannot be written, its edits last only as long as the object.
     """
 
-    def __init__(self, stream: Stream, *, stores: bool = True) -> None:
+    def __init__(self, stream: TunedStream, *, stores: bool = True) -> None:
         self.stream = stream
         self.history = self._first_history()
         self.trouble: str | None = None  # why changes are not being stored

@@ -10,14 +10,14 @@ from cleanlane.lane.repeats import row_steps
 from cleanlane.lane.text import with_allowed_words
 from cleanlane.steps.scope import Category, Operator, Roles
 from cleanlane.tables.schema import Schema
-from cleanlane.workspace.state import Stream
+from cleanlane.workspace.state import TunedStream
 from cleanlane.workspace.versions import Change
 
 
 class StreamOperators:
     """Each step of a stream's lanes, on each of its columns. They are listed when they are first needed."""
 
-    def __init__(self, stream: Stream) -> None:
+    def __init__(self, stream: TunedStream) -> None:
         self.stream = stream
 
     def actions(self, change: Change) -> Iterator[Action]:

@@ -16,7 +16,7 @@ from cleanlane.evolution.operators import StreamOperators
 from cleanlane.tables.records import RecordTable
 from cleanlane.tables.schema import match_names
 from cleanlane.tables.table import Table
-from cleanlane.workspace.state import Stream
+from cleanlane.workspace.state import TunedStream
 from cleanlane.workspace.versions import Operation, Version, Versions
 
 _SECOND_REFIT = 5  # times as many rows as the first; new columns have only these to be learned from
@@ -32,7 +32,7 @@ class Tracker:
 
     def __init__(
         self,
-        stream: Stream,
+        stream: TunedStream,
         on_change: Callable[[Version | None, Version], None] = lambda *_: None,
         *,
         stores: bool = True,
@@ -98,7 +98,7 @@ class Tracker:
             self.ledger.refresh()
             self._adopt_and_announce()
 
-    def lanes_of(self, version: Version) -> Stream:
+    def lanes_of(self, version: Version) -> TunedStream:
         """The lanes that clean a version's batches."""
         return self._operators_of(version).stream
 

@@ -12,7 +12,7 @@ from cleanlane.lane.lasting import lasting_cells
 from cleanlane.lane.numbers import arrange
 from cleanlane.steps.faults import loss, plant
 from cleanlane.tables.schema import Readings
-from cleanlane.workspace.state import Stream
+from cleanlane.workspace.state import TunedStream
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Probe:
     seconds: float  # that the lane took on the batch as it came
 
 
-def probe(stream: Stream, lane: Lane, readings: Readings, context: Context | None, seed: int) -> Probe:
+def probe(stream: TunedStream, lane: Lane, readings: Readings, context: Context | None, seed: int) -> Probe:
     """Score the lane on this batch. One seed plants the same faults for every lane."""
     if (
         lane.pipeline.main.confidence is None

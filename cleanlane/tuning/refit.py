@@ -22,7 +22,7 @@ from cleanlane.tuning.objective import HARM
 from cleanlane.tuning.options import Options
 from cleanlane.tuning.sample import Sample
 from cleanlane.tuning.tuner import timed, tune_stream
-from cleanlane.workspace.state import Stream, write_state
+from cleanlane.workspace.state import TunedStream, write_state
 from cleanlane.workspace.versions import REFITS, Operation, Version, Versions
 
 _HELD_OUT, _MOST_HELD_OUT = 0.3, 3000  # of the new rows: neither the tuned lanes nor the refit have seen these
@@ -36,7 +36,7 @@ _GAIN_TO_TAKE_OVER = 0.35  # of the whole loss
 class Refit:
     """What came of one."""
 
-    stream: Stream | None  # None if the tuned lanes are as good, and there is no new column to clean
+    stream: TunedStream | None  # None if the tuned lanes are as good, and there is no new column to clean
     improved: tuple[str, ...]  # the tuned columns that `thorough` now cleans better
     outcome: str
 
@@ -68,7 +68,7 @@ def refit_version(ledger: Ledger, version: Version, rows: Table, seconds: float)
     return done
 
 
-def refit(tuned: Stream, version: Version, rows: Table, seconds: float) -> Refit:
+def refit(tuned: TunedStream, version: Version, rows: Table, seconds: float) -> Refit:
     """Lanes for the version's columns. The tuned lanes stay in charge of their columns, unless F is clearly lower."""
     adaptation, columns = Adaptation.of(version, tuned, rows.names), settled_columns(version)
     rows = rows.renamed(adaptation.renames)
@@ -135,7 +135,7 @@ def _reads(schema: Schema, table: Table) -> bool:
 class _Exam:
     """Faults planted in rows that no lane has seen, cut into batches."""
 
-    def __init__(self, rows: Table, stream: Stream, batch_rows: int) -> None:
+    def __init__(self, rows: Table, stream: TunedStream, batch_rows: int) -> None:
         readings, rng = stream.schema.read(rows), np.random.default_rng(0)
         verdicts = Monitor(stream.health, len(readings.keys)).advance(readings).verdicts if stream.health else None
         sample = Sample.of(readings, stream.schema, verdicts=verdicts)

@@ -34,7 +34,7 @@ from cleanlane.tuning.report import Report, Section, percent
 from cleanlane.tuning.sample import Sample
 from cleanlane.tuning.sensors import SampleHealth
 from cleanlane.workspace.folder import DEFAULT_STREAM
-from cleanlane.workspace.state import Stream
+from cleanlane.workspace.state import TunedStream
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -77,7 +77,7 @@ def tune(
 class Tuning:
     """A tuned stream, and the tuner's account of it."""
 
-    stream: Stream
+    stream: TunedStream
     report: Report
 
 
@@ -115,7 +115,7 @@ def tune_stream(
             true_values = None if true is None else schema.read(true).values
             sample = Sample.of(readings, schema, true_values, health.verdicts if health else None).bounded()
             lanes, report, sigma = tune_for_faults(sample, tune_its_text(table, true, schema, budget), schema, budget)
-        stream = Stream(options.stream, schema, {}, sigma, b"", profile=health.profile if health else None)
+        stream = TunedStream(options.stream, schema, {}, sigma, b"", profile=health.profile if health else None)
         stream = timed(stream, lanes, table, options.batch_rows)
     latest = np.arange(len(table)) if readings.times is None else np.argsort(readings.times, kind="stable")
     excerpt = write_delimited(table.take(latest[-_ROWS_KEPT:]))
@@ -130,7 +130,7 @@ def tune_stream(
     return Tuning(stream, replace(report, title=stream.name, sections=sections, facts=facts))
 
 
-def timed(stream: Stream, lanes: list[Lane], table: Table, batch_rows: int) -> Stream:
+def timed(stream: TunedStream, lanes: list[Lane], table: Table, batch_rows: int) -> TunedStream:
     """The stream with these lanes, each with its median time over some batches of the sample with a few gaps."""
     schema = stream.schema
     lanes = list(linked(lanes).values())

@@ -15,7 +15,7 @@ from cleanlane.errors import InputError, WorkspaceError, quoted, suggest
 from cleanlane.tables.schema import DEFAULT_MAX_FILL
 from cleanlane.validation import Section, validate
 from cleanlane.workspace.settings import NAME, StreamSettings, check_names, describe, with_settings
-from cleanlane.workspace.state import Stream, read_state, write_state
+from cleanlane.workspace.state import TunedStream, read_state, write_state
 from cleanlane.workspace.versions import read_versions
 
 FORMAT = 1
@@ -60,9 +60,9 @@ class Workspace:
     path: Path
     text: str  # of its cleanlane.toml
     settings: SettingsFile
-    streams: dict[str, Stream]
+    streams: dict[str, TunedStream]
 
-    def stream(self, name: str | None = None) -> Stream:
+    def stream(self, name: str | None = None) -> TunedStream:
         """The stream of this name; without one, the only stream or the default."""
         name = name or (next(iter(self.streams)) if len(self.streams) == 1 else DEFAULT_STREAM)
         if name not in self.streams:
@@ -124,7 +124,7 @@ def report_path(path: Path, stream: str) -> Path:
     return path / f"report-{stream}.html"
 
 
-def save_stream(stream: Stream, path: Path, report: str | None = None) -> None:
+def save_stream(stream: TunedStream, path: Path, report: str | None = None) -> None:
     """Add the stream to the workspace, or replace it there. Until the last step, the old workspace is whole."""
     check_destination(path)
     file = path / SETTINGS_FILE

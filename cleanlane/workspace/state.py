@@ -31,7 +31,7 @@ _DAMAGE = (OSError, EOFError, ValueError, LookupError, TypeError, AttributeError
 
 
 @dataclass(frozen=True)
-class Stream:
+class TunedStream:
     """A named source of batches: its schema, and its lanes, fastest first."""
 
     name: str
@@ -65,7 +65,7 @@ class Stream:
             raise InputError(f"stream {quoted(self.name)} has no lane {quoted(name)}. {suggest(name, self.lanes)}")
         return self.lanes[name]
 
-    def refitted(self, version: str, files: Mapping[str, bytes] | None = None) -> "Stream":
+    def refitted(self, version: str, files: Mapping[str, bytes] | None = None) -> "TunedStream":
         """The stream with the lanes of the refit `version`, under the same settings.
 
         They are read from its folder, or else from `files`, which another machine has sent.
@@ -82,12 +82,12 @@ class Stream:
         folder = self.folder if version == self.version else self.folder / REFITS / version
         return {name: (folder / name).read_bytes() for name in ("lanes.json", "arrays.npz")} | {"excerpt.csv": b""}
 
-    def with_aliases(self, aliases: Iterable[Sequence[str]]) -> "Stream":
+    def with_aliases(self, aliases: Iterable[Sequence[str]]) -> "TunedStream":
         """The same, for batches in which these columns have other names."""
         return replace(self, schema=self.schema.with_aliases(aliases))
 
 
-def write_state(stream: Stream, parent: Path) -> str:
+def write_state(stream: TunedStream, parent: Path) -> str:
     """Write the stream into a new folder, named by its content so that it replaces nothing. Returns that name."""
     arrays: Arrays = {}
     content = {
@@ -116,7 +116,7 @@ def write_state(stream: Stream, parent: Path) -> str:
     return name
 
 
-def read_state(name: str, folder: Path, read: Callable[[str], bytes] | None = None) -> Stream:
+def read_state(name: str, folder: Path, read: Callable[[str], bytes] | None = None) -> TunedStream:
     """Read what `write_state` wrote. `read` gives the folder's files, if they are not on this disk."""
     read = read or (lambda file: (folder / file).read_bytes())
     try:
@@ -136,7 +136,7 @@ def read_state(name: str, folder: Path, read: Callable[[str], bytes] | None = No
     except _DAMAGE as error:
         cause = f"{type(error).__name__}: {error}"
         raise WorkspaceError(f"{folder} is damaged ({cause}). Restore it from a copy, or tune again.") from None
-    return Stream(
+    return TunedStream(
         name=name,
         schema=schema,
         lanes=linked(lanes),

@@ -6,7 +6,7 @@ from typing import Any
 
 from kafka import TopicPartition
 
-from cleanlane.workspace.state import Stream
+from cleanlane.workspace.state import TunedStream
 from service.broker.clients import MAX_MESSAGE_BYTES, confirm, records_up_to
 from service.broker.cluster import Cluster
 from service.jobs import frames
@@ -14,7 +14,7 @@ from service.jobs import frames
 log = logging.getLogger(__name__)
 
 
-def publish_lanes(cluster: Cluster, producer: Any, tuned: Stream, version: str) -> None:
+def publish_lanes(cluster: Cluster, producer: Any, tuned: TunedStream, version: str) -> None:
     """They are at the broker when this returns, unless they are too large for it or have just been replaced."""
     try:
         files = tuned.files(version)

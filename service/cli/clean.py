@@ -24,7 +24,7 @@ from cleanlane.tables.parts import PartWriter, read_parts
 from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Record, Table
 from cleanlane.workspace.folder import open_workspace
-from cleanlane.workspace.state import Stream
+from cleanlane.workspace.state import TunedStream
 from service.cli import terminal
 from service.cli.options import (
     AnyStream,
@@ -144,7 +144,7 @@ class _Totals:
 class _FileCleaning:
     """Cleans a file a part at a time. Each part has the health and the last readings of the one before."""
 
-    def __init__(self, file: Path, stream: Stream, choices: _Choices, outputs: _Outputs, limits: Limits) -> None:
+    def __init__(self, file: Path, stream: TunedStream, choices: _Choices, outputs: _Outputs, limits: Limits) -> None:
         self.tracker = Tracker(stream)
         self.totals = _Totals()
         self._file = file

@@ -15,7 +15,7 @@ from cleanlane.errors import WorkspaceError
 from cleanlane.lane.history import Context
 from cleanlane.sequencer import SensorState, Sequencer, no_room_for
 from cleanlane.tables.schema import Readings, Schema
-from cleanlane.workspace.state import Stream
+from cleanlane.workspace.state import TunedStream
 from service.errors import UnavailableError
 from service.settings.live import LiveConfig
 from service.storage.state import DAMAGE, Offsets, StateStore, encode_entry
@@ -29,7 +29,7 @@ _WARNING_SECONDS = 600
 
 
 class _Unsaved(NamedTuple):
-    lanes: Stream
+    lanes: TunedStream
     readings: Readings
     frame: bytes
 
@@ -38,7 +38,7 @@ class _Unsaved(NamedTuple):
 class _Journal:
     """What is known of the entries under one set of lanes."""
 
-    lanes: Stream
+    lanes: TunedStream
     last_entry: int = 0
     size: int = 0  # since the last snapshot, in bytes
 
@@ -59,12 +59,12 @@ class DurableSequencer:
         self._unanswered: dict[str, dict[int, int]] = {}
         self._next_warning = 0.0
 
-    def open(self, lanes: Stream) -> None:
+    def open(self, lanes: TunedStream) -> None:
         """Load the state under these lanes, unless it is in memory."""
         self._sequencer.max_bytes = self._config.settings.limits.max_state_bytes
         self._sequencer.state(lanes)
 
-    def advance(self, lanes: Stream, readings: Readings, schema: Schema, offsets: Offsets) -> Context:
+    def advance(self, lanes: TunedStream, readings: Readings, schema: Schema, offsets: Offsets) -> Context:
         """Take in the next batch, and return its history and health's verdicts."""
         self.open(lanes)
         if repeated := self._entries_repeated_by(offsets):
@@ -126,7 +126,7 @@ class DurableSequencer:
         }
         self._sequencer.forget()
 
-    def _load(self, lanes: Stream, max_bytes: int) -> SensorState:
+    def _load(self, lanes: TunedStream, max_bytes: int) -> SensorState:
         """The snapshot, advanced by the journal and by the batches that are not in it yet."""
         for version in self._store.versions().difference(self._versions_in_use(), [lanes.version]):
             self._store.clear(version)
@@ -142,7 +142,7 @@ class DurableSequencer:
                 state.advance(unsaved.readings, lanes.schema, max_history_bytes=0)
         return state
 
-    def _replayed(self, lanes: Stream, max_bytes: int) -> SensorState:
+    def _replayed(self, lanes: TunedStream, max_bytes: int) -> SensorState:
         is_first_load = lanes.version not in self._journals
         state = SensorState(lanes, max_bytes)
         with self._store.snapshot(lanes.version) as (saved, last_entry):

@@ -20,7 +20,7 @@ from typing import NamedTuple
 from cleanlane.errors import CleanlaneError, TooLargeError
 from cleanlane.evolution.adaptation import Adaptation
 from cleanlane.lane.changes import Changes
-from cleanlane.workspace.state import Stream
+from cleanlane.workspace.state import TunedStream
 from routing.router import Route
 from routing.scenario import DISCARD
 from service.control.dispatch import Dispatcher
@@ -226,7 +226,7 @@ class StreamIntake:
         self._parts.events.queued.publish([job.ticket for job, _ in queued])
 
 
-def _for_its_lane(job: Job, stream: Stream) -> Job:
+def _for_its_lane(job: Job, stream: TunedStream) -> Job:
     """The job without what its worker has no use for."""
     if job.ticket.lane == DISCARD or job.context is None:
         return replace(job, readings=None, context=None)

@@ -7,7 +7,7 @@ from statistics import fmean
 
 import numpy as np
 
-from cleanlane.workspace.state import Stream
+from cleanlane.workspace.state import TunedStream
 from routing import analysis
 from routing.plan import Plan
 from routing.scenario import ArrivalStream, Scenario, Server
@@ -80,7 +80,7 @@ def run_sweep(
     return Sweep(plan=plan, p_star=p_star, points=[_point(plan, p, trials[p]) for p in sorted(trials)])
 
 
-def _measured_lane(stream: Stream, lane: str, trials: Iterable[Trial], errors: Errors) -> Server:
+def _measured_lane(stream: TunedStream, lane: str, trials: Iterable[Trial], errors: Errors) -> Server:
     """A lane with the service times and the F of the trials, or else with the tuner's."""
     tuned = stream.lanes[lane]
     times = [timing.service for trial in trials for timing in trial.batch_timings if timing.lane == lane]

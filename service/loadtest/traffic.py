@@ -15,7 +15,7 @@ from cleanlane.tables.delimited import write_delimited
 from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Patch, Table
 from cleanlane.tuning.sample import Sample
-from cleanlane.workspace.state import Stream
+from cleanlane.workspace.state import TunedStream
 
 _MAX_SECONDS_BEHIND = 1.0  # a sender that is later than this skips arrivals, and sends no long burst
 
@@ -27,7 +27,7 @@ class SpoiledBatch:
     body: bytes  # CSV
     dirty: Floats
     truth: Floats
-    stream: Stream
+    stream: TunedStream
 
     def errors(self, changes: Sequence[dict[str, Any]]) -> tuple[float, float]:
         """The error that was planted, and the error that is left after these changes."""
@@ -66,7 +66,7 @@ def spoil(table: Table, schema: Schema, rng: np.random.Generator) -> SpoiledTabl
     return SpoiledTable(table=table.patched(patches), dirty=dirty, truth=truth)
 
 
-def spoiled_batches(table: Table, stream: Stream, count: int, seed: int) -> list[SpoiledBatch]:
+def spoiled_batches(table: Table, stream: TunedStream, count: int, seed: int) -> list[SpoiledBatch]:
     """Batches of the table's rows in order, with faults. Each pass over the table has other faults."""
     rng = np.random.default_rng(seed)
     rows = stream.lanes["fast"].batch_rows

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol, TypeAlias
 
-from cleanlane.workspace.state import Stream
+from cleanlane.workspace.state import TunedStream
 from service.jobs.outcomes import DamagedJob, FinishedJob, Stopwatch
 from service.jobs.records import Job
 
@@ -32,7 +32,7 @@ class JobQueue(Protocol):
         """Deliver a job that no worker is to see. It is durable when this returns."""
         ...
 
-    def share(self, tuned: Stream, version: str) -> None:
+    def share(self, tuned: TunedStream, version: str) -> None:
         """Make a stream's lanes, or those of one of its refits, available to every worker."""
         ...
 

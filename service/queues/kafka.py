@@ -8,7 +8,7 @@ from typing import Any
 
 from kafka import OffsetSpec, TopicPartition
 
-from cleanlane.workspace.state import Stream
+from cleanlane.workspace.state import TunedStream
 from service.broker import clients
 from service.broker.cluster import Cluster
 from service.broker.lanes import publish_lanes
@@ -51,7 +51,7 @@ class KafkaQueue:
         delivery.flush(is_idle=False)
         self._record_as_queued([finished.job])
 
-    def share(self, tuned: Stream, version: str) -> None:
+    def share(self, tuned: TunedStream, version: str) -> None:
         if time.monotonic() > self._shared_until.get(version, 0):
             publish_lanes(self._cluster, self._producer, tuned, version)
             self._shared_until[version] = time.monotonic() + self._cluster.settings.service.dead_retention_seconds / 2

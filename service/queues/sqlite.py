@@ -7,7 +7,7 @@ from itertools import cycle
 from typing import NamedTuple, Protocol
 
 from cleanlane.errors import WorkspaceError
-from cleanlane.workspace.state import Stream
+from cleanlane.workspace.state import TunedStream
 from service.jobs import wire
 from service.jobs.outcomes import DamagedJob, FinishedJob, Stopwatch
 from service.queues import Backlogs, FramedJob, TakenJob
@@ -55,7 +55,7 @@ class SqliteQueue:
         delivery.add(finished)
         delivery.flush()
 
-    def share(self, tuned: Stream, version: str) -> None:
+    def share(self, tuned: TunedStream, version: str) -> None:
         """The workers read the same workspace."""
 
     def backlogs(self) -> Backlogs:

@@ -10,7 +10,7 @@ from cleanlane.errors import CleanlaneError, WorkspaceError
 from cleanlane.tables.schema import Schema
 from cleanlane.workspace.folder import SETTINGS_FILE, Workspace, open_workspace
 from cleanlane.workspace.settings import STATE_NAME
-from cleanlane.workspace.state import Stream
+from cleanlane.workspace.state import TunedStream
 from service.jobs.records import Ticket
 from service.settings.loading import load_settings
 from service.settings.tables import Settings
@@ -32,7 +32,7 @@ class LiveConfig:
         self.lane = lane
         self._stamp = None if text else self._stamp_now()  # of the file when it was last read
         self._last_seen = self._stamp  # and when it was last looked at
-        self._versions: dict[tuple[str, tuple[tuple[str, ...], ...]], Stream] = {}
+        self._versions: dict[tuple[str, tuple[tuple[str, ...], ...]], TunedStream] = {}
         self.fetch: Callable[[str], Mapping[str, bytes] | None] = lambda _: None
         """Gives the files of fitted lanes that are not in this machine's workspace."""
         self.refusal: str | None = None  # why the file as it now stands is not in force
@@ -65,7 +65,7 @@ class LiveConfig:
         self._adopt(workspace, settings)
         return True
 
-    def stream(self, ticket: Ticket) -> Stream:
+    def stream(self, ticket: Ticket) -> TunedStream:
         """The stream as a job was queued under it, from memory, the workspace or the broker; or else as it is now."""
         version = ticket.stream_version
         aliases = tuple(map(tuple, ticket.aliases))
@@ -82,7 +82,7 @@ class LiveConfig:
         """The same for writing out a result, which must not fail: a stream that is gone has no columns."""
         return self.stream(ticket).schema if ticket.stream in self.workspace.streams else Schema(())
 
-    def _load(self, name: str, version: str) -> Stream:
+    def _load(self, name: str, version: str) -> TunedStream:
         tuned = self.workspace.stream(name)
         if version == tuned.version or not re.fullmatch(STATE_NAME, version):
             return tuned

@@ -8,7 +8,7 @@ from typing import Any
 from cleanlane.errors import WorkspaceError, quoted, suggest
 from cleanlane.validation import validate
 from cleanlane.workspace.folder import SETTINGS_FILE, Workspace
-from cleanlane.workspace.state import Stream
+from cleanlane.workspace.state import TunedStream
 from routing.scenario import DISCARD
 from service.settings.secrets import SASL_PASSWORD, SSL_PASSWORD
 from service.settings.tables import Settings
@@ -54,7 +54,7 @@ def load_settings(
     return settings
 
 
-def common_lanes(streams: Iterable[Stream]) -> list[str]:
+def common_lanes(streams: Iterable[TunedStream]) -> list[str]:
     """The lanes that all streams have, fastest first. A worker runs one lane for every stream."""
     first, *others = streams
     return [lane for lane in first.lanes if all(lane in stream.lanes for stream in others)]

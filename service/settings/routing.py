@@ -7,7 +7,7 @@ import tomlkit
 
 from cleanlane.lane.lane import CASCADE, loss_of_gain
 from cleanlane.workspace.folder import SETTINGS_FILE, Workspace, write_settings
-from cleanlane.workspace.state import Stream
+from cleanlane.workspace.state import TunedStream
 from routing.analysis import suggested_beta
 from routing.estimates import LanePrior
 from routing.planner import Policy
@@ -60,7 +60,7 @@ def profiles_of(workspace: Workspace, settings: Settings) -> list[StreamProfile]
     return profiles
 
 
-def beta_for(stream: Stream) -> float:
+def beta_for(stream: TunedStream) -> float:
     """The beta to start from: thorough is worth its wait, against every other lane, until it is 70% busy."""
     fast = stream.lanes["fast"]
     thorough = stream.lanes["thorough"]
@@ -75,7 +75,7 @@ def beta_for(stream: Stream) -> float:
     return max(against["fast"], min(max(against.values()), patient))
 
 
-def add_routing_table(path: Path, stream: Stream) -> None:
+def add_routing_table(path: Path, stream: TunedStream) -> None:
     """Write a commented [routing] table with a beta for this stream, unless the user has one."""
     text = (path / SETTINGS_FILE).read_text(encoding="utf-8-sig")
     if "routing" not in tomlkit.parse(text):
