@@ -97,14 +97,14 @@ def savings_on(name: str, evaluations: int) -> None:
     table = target.given_to(Features.found_in(rows, Hints(target=column)).read(rows))
     effort = Effort(evaluations=evaluations, processes=1)
     warm_up = CrossValidation(table, Model(None, None, target.classes), 0)
-    search(warm_up, table, (), replace(effort, evaluations=40), effort.terms())
+    search(warm_up, table, (), replace(effort, evaluations=40), effort.evaluator_settings())
 
     ways = (("neither", False, False), ("pruning", True, False), ("reuse", False, True), ("both", True, True))
     seconds = {}
     for way, prunes, reuses in ways:
         started = time.process_time()
         objective = CrossValidation(table, Model(None, None, target.classes), 0, reuses=reuses)
-        outcome = search(objective, table, (), effort, replace(effort.terms(), prunes=prunes))
+        outcome = search(objective, table, (), effort, replace(effort.evaluator_settings(), prunes=prunes))
         seconds[way] = time.process_time() - started
         _, best = outcome.ranked[0]
         print(

@@ -17,6 +17,7 @@ from cleanlane.tables.schema import DEFAULT_MAX_FILL, Kind
 if TYPE_CHECKING:
     from cleanlane.lane.lane import Lane
 
+GONE = -1  # in place of the line of a column that the schema no longer has
 _LEAST_LOOKBACK = 12  # readings: `certainty` judges a finding by so many before it
 
 
@@ -82,7 +83,7 @@ class RefitPipeline:
 
     main: PlainPipeline  # the refitted steps
     tuned: "Lane"
-    current_lines: Ints  # for each measurement of the tuned lane, the line that holds it now; -1 if it is gone
+    current_lines: Ints  # for each measurement of the tuned lane, the line that holds it now, or `GONE`
     refit_weights: Floats  # for each line, from 0 to 1
 
     @property
@@ -94,7 +95,7 @@ class RefitPipeline:
         return max(self.tuned.lookback, self.main.lookback)
 
     def trace(self, series: Series, held_kinds: Sequence[Kind], is_open: Mask | None = None) -> Trace:
-        is_present = self.current_lines >= 0
+        is_present = self.current_lines != GONE
         tuned_lines = np.flatnonzero(is_present)
         lines = self.current_lines[is_present]
         as_tuned = np.where(is_present[:, None], series.values[self.current_lines], np.nan)

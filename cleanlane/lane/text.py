@@ -11,6 +11,7 @@ from cleanlane.steps.texts import MISSING, Texts, Words
 from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Table
 
+NOT_SET = -1  # in place of a step's position
 TextStages: TypeAlias = tuple[tuple[TextStep[Any], Any], ...]
 
 
@@ -40,14 +41,16 @@ def read_texts(table: Table, schema: Schema) -> Texts:
 
 
 def run_text_steps(stages: TextStages, given: Texts) -> tuple[Texts, dict[str, Ints]]:
-    """The text after the steps, and for each cell that now holds another word the step that put it there; else -1."""
-    texts, set_by = dict(given), {name: np.full(len(column.codes), -1) for name, column in given.items()}
+    """The text after the steps, and for each cell the step that gave it another word, or else `NOT_SET`."""
+    texts = dict(given)
+    set_by = {name: np.full(len(column.codes), NOT_SET) for name, column in given.items()}
     for place, (step, state) in enumerate(stages):
         for name, column in step.apply(texts, state).items():
             set_by[name][texts[name].differs(column)] = place
             texts[name] = column
     for name, column in texts.items():
-        changed, is_repair = given[name].differs(column), np.zeros(len(column.codes), dtype=bool)
+        changed = given[name].differs(column)
+        is_repair = np.zeros(len(column.codes), dtype=bool)
         is_repair[changed] = column.codes[changed] != MISSING
-        set_by[name][~is_repair] = -1
+        set_by[name][~is_repair] = NOT_SET
     return texts, set_by

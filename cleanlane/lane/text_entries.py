@@ -5,7 +5,7 @@ import numpy as np
 from cleanlane.arrays import Floats, Ints
 from cleanlane.faults import Fault, Flag
 from cleanlane.lane.changes import Changes
-from cleanlane.lane.text import TextRepairs, read_texts, run_text_steps
+from cleanlane.lane.text import NOT_SET, TextRepairs, read_texts, run_text_steps
 from cleanlane.steps.texts import MISSING, Words
 from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Table
@@ -23,7 +23,7 @@ def log_of_text(repairs: TextRepairs, table: Table, schema: Schema) -> Changes:
 
     columns = [c for c in schema.texts if c.name in given and c.clean and c.name != schema.key]
     steps = np.array([set_by[column.name] for column in columns], dtype=np.int64).reshape(len(columns), len(table))
-    line, row = np.nonzero(steps >= 0)
+    line, row = np.nonzero(steps != NOT_SET)
     words: list[str] = []
     old = np.empty(len(row))
     new = np.empty(len(row))

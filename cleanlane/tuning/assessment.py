@@ -1,90 +1,134 @@
 """How a chosen pipeline does on faults that the search has not seen: its F, its harm, and each repair's confidence."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from cleanlane.arrays import Floats, Ints
-from cleanlane.lane.trace import DEPTHS, FINDINGS, MISSING, UNTOUCHED, Trace, actors
+from cleanlane.lane.trace import DEPTHS, FINDINGS, MISSING, UNTOUCHED, Trace
 from cleanlane.steps import Step
 from cleanlane.steps.faults import FAULTS, plant
+from cleanlane.steps.series import Series
 from cleanlane.steps.statistics import spread
 from cleanlane.tables.schema import Schema
-from cleanlane.tuning.exams import Exam
-from cleanlane.tuning.objective import Pipeline
+from cleanlane.tuning.folds import NO_FAULT, ValidationSet
+from cleanlane.tuning.objective import EPSILON, Pipeline
 
-NEAR = 0.25  # standard deviations: a repair is right if it ends this near the truth, and nearer than it began
-_PRIOR_CASES = 5
+_NEAR = 0.25  # standard deviations: a repair is right if it ends this near the truth, and nearer than it began
+_PRIOR_CASES = 5  # the weight of a wider group's share in that of a narrower one
 
 
 @dataclass(frozen=True)
 class Assessment:
-    """The results of one exam."""
+    """What one pipeline made of the test set."""
 
-    exam: Exam
-    values: Floats
-    confidence: Floats  # as `Lane` holds it
+    test_set: ValidationSet
+    values: Floats  # the cleaned measurements
+    confidence: Floats  # as `PlainPipeline` holds it
     repairs: Ints  # [step, column]: the cells that each step doubted or filled
 
     @classmethod
-    def of(cls, pipeline: Pipeline, exam: Exam, schema: Schema) -> "Assessment":
-        """Run the pipeline as its fold fitted it. The columns that are never judged get gaps of their own."""
-        stages = tuple((step, exam.fold.state(step)) for step in pipeline if isinstance(step, Step))
-        sample = exam.fold.sample
-        held = exam.dirty.with_values(sample.held[:, exam.rows])
-        sigma, gapped = np.append(sample.sigma, spread(held.values)), held.values
-        if len(gapped):
-            spoiled = plant(
-                held, sigma[-len(gapped) :], np.zeros(len(gapped), dtype=np.int64), np.random.default_rng(0)
-            )
-            gapped = np.where(np.isnan(spoiled.values), np.nan, gapped)
-        dirty, truth = np.concatenate([exam.dirty.values, gapped]), np.concatenate([exam.truth, held.values])
-        trace = Trace.of(stages, held.with_values(dirty), schema.held_kinds)
-        values = exam.rounded(trace.values[: len(sample.sigma)])
+    def of(cls, pipeline: Pipeline, test_set: ValidationSet, schema: Schema) -> Self:
+        """Run the pipeline as its fold fitted it. The columns that no step judges get gaps, to rate their fills by."""
+        sample = test_set.fold.sample
+        measurements = len(sample.sigma)
+        held = test_set.dirty.with_values(sample.held[:, test_set.rows])
+        held_sigma = spread(held.values)
+        dirty = held.with_values(np.concatenate([test_set.dirty.values, _with_gaps(held, held_sigma)]))
 
-        error = np.abs(np.concatenate([values, trace.values[len(values) :]]) - truth)
-        is_right = (error <= NEAR * sigma[:, None]) & ~(np.abs(dirty - truth) <= error)
-        finder = np.where(np.isnan(dirty), MISSING, trace.found_by)
-        column, row = np.nonzero((finder != UNTOUCHED) & ~np.isnan(error) & (trace.values != dirty))
-        tally = np.zeros((2, len(actors(stages)), len(sigma), len(DEPTHS) + 1))
-        np.add.at(tally, (is_right[column, row] * 1, finder[column, row], column, trace.depth()[column, row]), 1)
-        confidence = _shares(tally[1], tally.sum(axis=0))
-        confidence[: len(FINDINGS)] = confidence[MISSING]
+        stages = tuple((step, test_set.fold.state(step)) for step in pipeline if isinstance(step, Step))
+        trace = Trace.of(stages, dirty, schema.held_kinds)
+        values = test_set.rounded(trace.values[:measurements])
+        confidence = _confidence(
+            trace,
+            cleaned=np.concatenate([values, trace.values[measurements:]]),
+            truth=np.concatenate([test_set.truth, held.values]),
+            sigma=np.append(sample.sigma, held_sigma),
+        )
 
-        names = np.array([name for name, _ in actors(stages)] + [""])
-        finders, setters = (names[by[: len(values)]] for by in (trace.found_by, trace.set_by))
+        names = np.array([name for name, _ in trace.actors] + [""])  # `UNTOUCHED` is -1, and so picks the last
+        finders = names[trace.found_by[:measurements]]
+        setters = names[trace.set_by[:measurements]]
         repairs = [((setters == step.name) | (finders == step.name)).sum(axis=1) for step in pipeline]
-        return cls(exam, values, confidence, np.array(repairs))
+        return cls(test_set=test_set, values=values, confidence=confidence, repairs=np.array(repairs))
 
     @property
     def failure(self) -> float:
-        """F."""
-        return float(self.exam.loss(self.values).sum() / max(self.exam.loss(self.exam.dirty.values).sum(), 1e-9))
+        """F: the share of the error that is left."""
+        return float(self._loss_after().sum() / max(self._loss_before().sum(), EPSILON))
 
     @property
     def harm(self) -> float:
         """The share of good cells that were changed."""
-        good = (self.exam.dirty.values == self.exam.truth) & (self.exam.kinds < 0)
-        return float((self.values != self.exam.truth)[good].mean()) if good.any() else 0.0
+        is_good = self.test_set.is_good
+        return float((self.values != self.test_set.truth)[is_good].mean()) if is_good.any() else 0.0
 
     def by_fault(self) -> dict[str, float | None]:
         """For each kind of fault, the share of its error that is left; None if the sample had no room for it."""
-        before, after = (
-            np.bincount(self.exam.kinds.ravel() + 1, self.exam.loss(values).ravel(), len(FAULTS) + 2)[1:-1]
-            for values in (self.exam.dirty.values, self.values)
-        )
-        return {f.name: float(left / was) if was else None for f, left, was in zip(FAULTS, after, before, strict=True)}
+        is_faulty = self.test_set.kinds != NO_FAULT
+        kinds = self.test_set.kinds[is_faulty]
+        before = np.bincount(kinds, self._loss_before()[is_faulty], minlength=len(FAULTS))
+        after = np.bincount(kinds, self._loss_after()[is_faulty], minlength=len(FAULTS))
+        return {
+            fault.name: float(after[kind] / before[kind]) if before[kind] else None for kind, fault in enumerate(FAULTS)
+        }
 
     def by_column(self) -> Floats:
         """Each measurement's F."""
-        before, after = (self.exam.loss(values).sum(axis=1) for values in (self.exam.dirty.values, self.values))
-        return after / np.maximum(before, 1e-9)
+        return self._loss_after().sum(axis=1) / np.maximum(self._loss_before().sum(axis=1), EPSILON)
+
+    def _loss_before(self) -> Floats:
+        return self.test_set.loss(self.test_set.dirty.values)
+
+    def _loss_after(self) -> Floats:
+        return self.test_set.loss(self.values)
 
 
-def _shares(right: Floats, cases: Floats) -> Floats:
-    """The share that was right in each cell of the table. Where cases are few, it leans on ever wider groups."""
+def _with_gaps(series: Series, sigma: Floats) -> Floats:
+    """The values with only those planted faults that leave a gap."""
+    if not len(series.values):
+        return series.values
+    decimals = np.zeros(len(series.values), dtype=np.int64)
+    spoiled = plant(series, sigma, decimals, np.random.default_rng(0))
+    return np.where(np.isnan(spoiled.values), np.nan, series.values)
+
+
+def _confidence(trace: Trace, cleaned: Floats, truth: Floats, sigma: Floats) -> Floats:
+    """The share of repairs that were right, by [actor that found the fault, column, class of depth]."""
+    dirty = trace.given.values
+    error = np.abs(cleaned - truth)
+    was_as_near = np.abs(dirty - truth) <= error
+    is_right = (error <= _NEAR * sigma[:, None]) & ~was_as_near
+
+    finder = np.where(np.isnan(dirty), MISSING, trace.found_by)
+    is_repair = (finder != UNTOUCHED) & ~np.isnan(error) & (trace.values != dirty)
+    column, row = np.nonzero(is_repair)
+    groups = finder[column, row], column, trace.depth()[column, row]
+    cases = np.zeros((len(trace.actors), len(sigma), len(DEPTHS) + 1))
+    right = np.zeros_like(cases)
+    np.add.at(cases, groups, 1)
+    np.add.at(right, groups, is_right[column, row])
+
+    confidence = _smoothed_shares(right, cases)
+    confidence[: len(FINDINGS)] = confidence[MISSING]  # a code or an unreadable cell is filled as any gap is
+    return confidence
+
+
+def _smoothed_shares(right: Floats, cases: Floats) -> Floats:
+    """`right / cases`, shrunk toward the share of a wider group where cases are few.
+
+    The groups are, from the widest: one depth; one depth and actor; one depth, actor and column.
+    """
+    actor_axis, column_axis = 0, 1
     share = np.full(right.shape, 0.5)
-    for across in ((0, 1), (1,), ()):
-        pooled_right, pooled = (counts.sum(axis=across, keepdims=True) for counts in (right, cases))
-        share = (pooled_right + _PRIOR_CASES * share) / (pooled + _PRIOR_CASES)
-    return np.clip(share.round(2), 0.01, 0.99)
+    for pooled_axes in ((actor_axis, column_axis), (column_axis,), ()):
+        pooled_right = right.sum(axis=pooled_axes, keepdims=True)
+        pooled_cases = cases.sum(axis=pooled_axes, keepdims=True)
+        share = (pooled_right + _PRIOR_CASES * share) / (pooled_cases + _PRIOR_CASES)
+    return as_confidence(share)
+
+
+def as_confidence(shares: Floats) -> Floats:
+    """Shares as the change log gives them: to two decimals, and never certain."""
+    return shares.round(2).clip(0.01, 0.99)

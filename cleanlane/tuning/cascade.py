@@ -1,45 +1,72 @@
 """Setting the cascade's threshold."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
+from cleanlane.arrays import Floats
 from cleanlane.lane.doubts import Doubts
 from cleanlane.lane.lane import CASCADE, Lane
-from cleanlane.lane.pipelines import CascadePipeline
-from cleanlane.steps.faults import loss, plant
+from cleanlane.lane.pipelines import CascadePipeline, LanePipeline
+from cleanlane.steps.faults import loss
+from cleanlane.tuning.folds import PlantedBatch
+from cleanlane.tuning.objective import EPSILON
 from cleanlane.tuning.sample import Sample
 
 _THRESHOLDS = (24.0, 16.0, 10.0, 6.0, 3.0)  # cheapest first
-_FEW_FAULTS = 0.1  # times the usual share. With that share every row is redone, whatever the threshold
-_GAIN_WANTED = 0.85
+_FAULT_RATE = 0.1  # times the usual one. At the usual rate every row is redone, whatever the threshold
+_GAIN_WANTED = 0.85  # of thorough's gain over fast
 _MOST_ROWS_REDONE = 0.15  # past this, it would take over half of thorough's time
-_ROWS = 500
+_BATCH_ROWS = 500
+_FEWEST_BATCHES = 2
+
+
+class _Trial(NamedTuple):
+    error_left: float
+    share_redone: float  # of the rows
 
 
 def cascade_of(fast: Lane, thorough: Lane, sample: Sample, cells: int, seed: int) -> Lane:
-    """On about so many cells with few faults: the cheapest threshold that keeps the gain, or the best in the time."""
-    rng, doubts = np.random.default_rng(seed), Doubts.fit(sample.series)
-    batch, cases = sample.arrival // _ROWS, []
-    for number in np.resize(rng.permutation(batch.max() + 1), max(cells // _ROWS // len(sample.sigma), 2)):
-        truth = sample.series.take(np.flatnonzero(batch == number))
-        dirty = plant(truth, sample.sigma, sample.decimals, rng, _FEW_FAULTS).values
-        cases.append((truth.with_values(dirty), truth.values))
+    """The cascade with the highest threshold that keeps the wanted gain, or else the lowest that redoes few rows.
 
-    def exam(lane: Lane) -> tuple[float, float]:
-        """The error that is left, and the share of rows that the lane's second pipeline saw."""
-        traces = [(lane.trace(dirty), truth) for dirty, truth in cases]
-        left = sum(loss(trace.values, truth, sample.sigma).sum() for trace, truth in traces)
-        return float(left), sum(trace.redone for trace, _ in traces) / sum(len(dirty) for dirty, _ in cases)
+    Thresholds are tried on about `cells` cells of the sample, with few faults planted.
+    """
+    doubts = Doubts.fit(sample.series)
+    batches = _planted_batches(sample, cells, np.random.default_rng(seed))
+    fast_error = _try(fast.pipeline, batches, sample.sigma).error_left
+    thorough_error = _try(thorough.pipeline, batches, sample.sigma).error_left
 
-    worst, best, chosen = exam(fast)[0], exam(thorough)[0], None
+    def pipeline_with(doubts: Doubts) -> CascadePipeline:
+        return CascadePipeline(fast=fast.pipeline, thorough=thorough.pipeline, doubts=doubts)
+
     for threshold in _THRESHOLDS:
-        trial = replace(doubts, threshold=threshold)
-        left, redone = exam(replace(fast, pipeline=CascadePipeline(fast.pipeline, thorough.pipeline, trial)))
-        if chosen and redone > _MOST_ROWS_REDONE:
+        trial = _try(pipeline_with(replace(doubts, threshold=threshold)), batches, sample.sigma)
+        if threshold != _THRESHOLDS[0] and trial.share_redone > _MOST_ROWS_REDONE:
             break
-        chosen = replace(trial, gain=float(np.clip((worst - left) / max(worst - best, 1e-9), 0, 1)))
-        if chosen.gain >= _GAIN_WANTED:
+        gain = (fast_error - trial.error_left) / max(fast_error - thorough_error, EPSILON)
+        doubts = replace(doubts, threshold=threshold, gain=float(np.clip(gain, 0, 1)))
+        if doubts.gain >= _GAIN_WANTED:
             break
-    assert chosen is not None
-    return replace(fast, name=CASCADE, pipeline=CascadePipeline(fast.pipeline, thorough.pipeline, chosen))
+    return replace(fast, name=CASCADE, pipeline=pipeline_with(doubts))
+
+
+def _planted_batches(sample: Sample, cells: int, rng: np.random.Generator) -> list[PlantedBatch]:
+    """Batches of the sample in random order. Those of a short sample come several times."""
+    batches = sample.batches(_BATCH_ROWS)
+    wanted = max(cells // _BATCH_ROWS // len(sample.sigma), _FEWEST_BATCHES)
+    return [
+        PlantedBatch.of(batches[number], sample.sigma, sample.decimals, rng, _FAULT_RATE)
+        for number in np.resize(rng.permutation(len(batches)), wanted)
+    ]
+
+
+def _try(pipeline: LanePipeline, batches: Sequence[PlantedBatch], sigma: Floats) -> _Trial:
+    error_left = 0.0
+    rows_redone = 0
+    for batch in batches:
+        trace = pipeline.trace(batch.dirty, held_kinds=())
+        error_left += float(loss(trace.values, batch.truth, sigma).sum())
+        rows_redone += trace.redone
+    return _Trial(error_left, share_redone=rows_redone / sum(len(batch.dirty) for batch in batches))

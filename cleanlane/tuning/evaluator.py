@@ -5,35 +5,47 @@ import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 from cleanlane.errors import InputError
 from cleanlane.tuning.objective import Objective, Pipeline, Score, describe
-from cleanlane.tuning.pools import Workforce
+from cleanlane.tuning.pools import PoolSettings
 from cleanlane.tuning.pruning import Pruner
+
+_POLL_SECONDS = 0.5  # between looks for a pipeline that is overdue
+_TIMEOUT_OVER_REQUIRED = 3  # times as long as the required pipelines took
 
 
 @dataclass(frozen=True)
-class Terms:
-    """How an evaluator works."""
+class EvaluatorSettings:
+    """Where an evaluator scores pipelines, and under which limits."""
 
-    workforce: Workforce = Workforce()
+    pool: PoolSettings = PoolSettings()
     on_score: Callable[[], None] = lambda: None
     timeout: float | None = None  # seconds for one pipeline
-    counts: bool = False  # whether its clock counts evaluations, so that a search is the same on any machine
+    counts_evaluations: bool = False  # in place of seconds, so that a search is the same on any machine
     prunes: bool = True
+
+
+class _Running(NamedTuple):
+    pipeline: Pipeline
+    due: float  # by `time.monotonic()`
 
 
 class Evaluator:
     """Keeps every score. A pipeline that fails or runs too long is dropped, with the reason, and the rest go on."""
 
-    def __init__(self, objective: Objective, terms: Terms) -> None:
+    def __init__(self, objective: Objective, settings: EvaluatorSettings) -> None:
         self.scores: dict[Pipeline, Score] = {}
         self.dropped: dict[Pipeline, str] = {}
-        self.tried = self.pruned = 0
-        self._terms, self._pruner, self._pool = terms, Pruner(), terms.workforce.pool(objective)
-        self._running: dict[Future[Score], tuple[Pipeline, float]] = {}
-        self._started, self._timeout = self.now(), terms.timeout
+        self.tried = 0
+        self.pruned = 0
+        self._settings = settings
+        self._timeout = settings.timeout
+        self._pruner = Pruner()
+        self._pool = settings.pool.open(objective)
+        self._running: dict[Future[Score], _Running] = {}
+        self._started = self.now()
 
     def __enter__(self) -> Self:
         return self
@@ -42,11 +54,11 @@ class Evaluator:
         self._pool.close()
 
     def now(self) -> float:
-        """The clock that deadlines are on."""
-        return self.tried if self._terms.counts else time.monotonic()
+        """The time that deadlines are set in: `time.monotonic()`, or the number of pipelines tried."""
+        return self.tried if self._settings.counts_evaluations else time.monotonic()
 
     def pace(self) -> float:
-        """Pipelines so far for each tick of the clock."""
+        """Pipelines tried so far for each unit of `now`."""
         return self.tried / max(self.now() - self._started, 1e-3)
 
     def part_way(self, deadline: float, share: float) -> float:
@@ -59,12 +71,16 @@ class Evaluator:
         return pipeline in self.scores or pipeline in self.dropped
 
     def require(self, *pipelines: Pipeline) -> None:
-        """Score the pipelines that the search needs, however long they take. Later ones may take thrice that."""
-        timeout, self._timeout, started = self._timeout, None, time.monotonic()
+        """Score the pipelines that the search needs, with no timeout. If they are slow, later ones get longer too."""
+        timeout = self._timeout
+        self._timeout = None
+        started = time.monotonic()
         self.rank(pipelines, math.inf)
-        self._timeout = timeout and max(timeout, 3 * (time.monotonic() - started))
-        for pipeline in (pipeline for pipeline in pipelines if pipeline in self.dropped):
-            raise InputError(f"even {describe(pipeline)} cannot be scored: {self.dropped[pipeline]}")
+        if timeout:
+            self._timeout = max(timeout, _TIMEOUT_OVER_REQUIRED * (time.monotonic() - started))
+        for pipeline in pipelines:
+            if pipeline in self.dropped:
+                raise InputError(f"even {describe(pipeline)} cannot be scored: {self.dropped[pipeline]}")
 
     def rank(self, pipelines: Iterable[Pipeline], deadline: float) -> list[Pipeline]:
         """Those of the pipelines that could be scored by the deadline, best first."""
@@ -79,31 +95,36 @@ class Evaluator:
 
     def _start(self, pipeline: Pipeline) -> None:
         self.tried += 1
-        if self._terms.prunes and (score := self._pruner.known(pipeline)):
-            self.scores[pipeline], self.pruned = score, self.pruned + 1
+        if self._settings.prunes and (score := self._pruner.known(pipeline)):
+            self.scores[pipeline] = score
+            self.pruned += 1
         else:
             self._submit(pipeline)
 
     def _submit(self, pipeline: Pipeline) -> None:
         # It may wait for one other to finish before it starts.
         due = time.monotonic() + 2 * (self._timeout or math.inf)
-        self._running[self._pool.submit(pipeline, self._timeout)] = pipeline, due
+        self._running[self._pool.submit(pipeline, self._timeout)] = _Running(pipeline, due)
 
     def _collect(self) -> None:
-        done = wait(self._running, 0.5, FIRST_COMPLETED).done
+        """Wait for some pipelines to end, and record them. Drop one that is overdue, and start the others again."""
+        done = wait(self._running, _POLL_SECONDS, FIRST_COMPLETED).done
         if any(isinstance(future.exception(), BrokenExecutor) for future in done):
             self._find_the_crash()
             return
         for future in done:
-            self._record(self._running.pop(future)[0], future)
-        if late := [future for future, (_, due) in self._running.items() if time.monotonic() > due]:
-            self.dropped[self._running.pop(late[0])[0]] = f"TimeoutError: it took over {self._timeout:.3g} s"
+            self._record(self._running.pop(future).pipeline, future)
+        overdue = [future for future, running in self._running.items() if time.monotonic() > running.due]
+        if overdue:
+            hung = self._running.pop(overdue[0]).pipeline
+            self.dropped[hung] = f"TimeoutError: it took over {self._timeout:.3g} s"
             for pipeline in self._restart():
                 self._submit(pipeline)
 
     def _find_the_crash(self) -> None:
         """A process has ended, and with it all that were running. Each is tried again alone."""
-        if len(suspects := self._restart()) == 1:
+        suspects = self._restart()
+        if len(suspects) == 1:
             self.dropped[suspects[0]] = "it ended the process that scored it"
             return
         for pipeline in suspects:
@@ -112,6 +133,7 @@ class Evaluator:
                 self._collect()
 
     def _restart(self) -> list[Pipeline]:
+        """Restart the pool. Returns the pipelines that were running in it."""
         unfinished = [pipeline for pipeline, _ in self._running.values()]
         self._running.clear()
         self._pool.restart()
@@ -125,4 +147,4 @@ class Evaluator:
         else:
             self.scores[pipeline] = score
             self._pruner.note(pipeline, score)
-        self._terms.on_score()
+        self._settings.on_score()

@@ -4,26 +4,32 @@ from collections.abc import Mapping
 
 from cleanlane.tuning.objective import Pipeline, Score
 
-_PRICE_OF_A_RULE, _PRICE_OF_A_MODEL = 0.012, 0.06  # of the loss
-_UNDER_THE_CHORD = 0.25  # of the distance between the two lanes
+_PRICE_OF_A_RULE = 0.012  # of the loss
+_PRICE_OF_A_MODEL = 0.06
+_LEAST_MERIT = 0.25  # for a balanced lane
+_LEAST_RATIO_OF_TIMES = 2  # between a balanced lane and each of the others
 
 
 def choose_lanes(scores: Mapping[Pipeline, Score]) -> dict[str, Pipeline]:
     """`fast`, the best that rules can do; `thorough`, the best of all; and `balanced` if one earns a place between."""
-    fast = best_of({p: score for p, score in scores.items() if all(step.is_rule for step in p)})
+    fast = best_of({pipeline: score for pipeline, score in scores.items() if all(step.is_rule for step in pipeline)})
     thorough = best_of(scores)
     quick, slow = scores[fast], scores[thorough]
     if slow.loss >= quick.loss or all(step.is_rule for step in thorough):
         return {"fast": fast, "thorough": fast}
 
     def merit(pipeline: Pipeline) -> float:
-        # Routing at random between two lanes already reaches every point on the line between them.
+        """Its share of thorough's gain, less its share of thorough's extra time. A random mix of the two has 0."""
         score = scores[pipeline]
         gained = (quick.loss - score.loss) / (quick.loss - slow.loss)
-        return gained - (score.seconds - quick.seconds) / (slow.seconds - quick.seconds)
+        spent = (score.seconds - quick.seconds) / (slow.seconds - quick.seconds)
+        return gained - spent
 
-    between = [p for p, score in scores.items() if 2 * quick.seconds < score.seconds < slow.seconds / 2]
-    if between and merit(balanced := max(between, key=merit)) > _UNDER_THE_CHORD:
+    shortest = quick.seconds * _LEAST_RATIO_OF_TIMES
+    longest = slow.seconds / _LEAST_RATIO_OF_TIMES
+    between = [pipeline for pipeline, score in scores.items() if shortest < score.seconds < longest]
+    balanced = max(between, key=merit, default=None)
+    if balanced is not None and merit(balanced) > _LEAST_MERIT:
         return {"fast": fast, "balanced": balanced, "thorough": thorough}
     return {"fast": fast, "thorough": thorough}
 
@@ -34,5 +40,5 @@ def priced(pipeline: Pipeline, score: Score) -> float:
 
 
 def best_of(scores: Mapping[Pipeline, Score]) -> Pipeline:
-    """The pipeline with the least loss for its work."""
+    """The pipeline with the least `priced` loss."""
     return min(scores, key=lambda pipeline: priced(pipeline, scores[pipeline]))

@@ -4,15 +4,26 @@ import math
 import random
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from cleanlane.tuning.evaluator import Evaluator
 from cleanlane.tuning.objective import Pipeline
 
-ETA = 2
+ETA = 2  # each round has this many times fewer pipelines than the last, and this many times more tries
+_MOST_RESOURCES = 50  # the paper's value
+_FEWEST_RESOURCES = 2
+_SETTINGS_DRAWN = 2  # for one try, on average
 
 
-def schedule(pipelines: int, resources: int) -> list[list[tuple[int, int]]]:
-    """For each bucket, most promising first, its rounds: how many pipelines, and how many settings each tries.
+class Round(NamedTuple):
+    """One round of a bucket."""
+
+    pipelines: int
+    tries: int  # of other settings, for each pipeline
+
+
+def schedule(pipelines: int, resources: int) -> list[list[Round]]:
+    """For each bucket, most promising first, its rounds.
 
     Every bucket starts with as many pipelines. The best get many tries at once; the doubtful get few,
     and the better half of them gets twice as many in the next round.
@@ -22,16 +33,17 @@ def schedule(pipelines: int, resources: int) -> list[list[tuple[int, int]]]:
     plans = []
     for halvings in range(buckets):
         tries = max(1, resources * (buckets - halvings) / buckets / ETA**halvings)
-        plans.append([(max(1, size // ETA**turn), int(tries * ETA**turn)) for turn in range(halvings + 1)])
+        plans.append([Round(max(1, size // ETA**turn), int(tries * ETA**turn)) for turn in range(halvings + 1)])
     return plans
 
 
 def affordable_resources(pipelines: int, evaluations: float) -> int:
-    """The largest resource value, up to the paper's 50, whose schedule needs no more evaluations than this."""
-    fits = (
-        r for r in range(50, 2, -1) if sum(n * t for plan in schedule(pipelines, r) for n, t in plan) <= evaluations
-    )
-    return next(fits, 2)
+    """The largest resource value whose schedule needs no more evaluations than this."""
+    for resources in range(_MOST_RESOURCES, _FEWEST_RESOURCES, -1):
+        needed = sum(turn.pipelines * turn.tries for plan in schedule(pipelines, resources) for turn in plan)
+        if needed <= evaluations:
+            return resources
+    return _FEWEST_RESOURCES
 
 
 def tune_settings(
@@ -47,20 +59,19 @@ def hyperband(
 ) -> list[Pipeline]:
     """Each of the scored sequences with the best settings that were found for it, best first."""
     plans = schedule(len(ranked), resources)
-    size = plans[0][0][0]
-    best = list(ranked)
+    size = plans[0][0].pipelines
+    best = list(ranked)  # each sequence with its best settings so far; a bucket holds places in this list
     buckets = [list(range(start, min(start + size, len(best)))) for start in range(0, len(best), size)]
     for turn in range(len(plans)):
         # All buckets advance together, so that each round is one flat batch of work for the pool.
         trials: dict[int, list[Pipeline]] = {}
         for bucket, plan in zip(buckets, plans, strict=False):
             if turn < len(plan):
-                survivors, tries = plan[turn]
-                bucket[:] = sorted(bucket, key=lambda index: evaluator.scores[best[index]].loss)[:survivors]
-                trials |= {
-                    index: [best[index][:keep] + _resample(best[index][keep:], rng) for _ in range(tries)]
-                    for index in bucket
-                }
+                bucket.sort(key=lambda index: evaluator.scores[best[index]].loss)
+                del bucket[plan[turn].pipelines :]
+                for index in bucket:
+                    fixed, tuned = best[index][:keep], best[index][keep:]
+                    trials[index] = [fixed + _resample(tuned, rng) for _ in range(plan[turn].tries)]
         evaluator.rank((trial for group in trials.values() for trial in group), deadline)
         for index, group in trials.items():
             best[index] = evaluator.rank([best[index], *group], deadline)[0]
@@ -69,7 +80,7 @@ def hyperband(
 
 def _resample(pipeline: Pipeline, rng: random.Random) -> Pipeline:
     """The pipeline with about two settings drawn anew. Drawing all at once almost never beats the defaults."""
-    chance = 2 / max(1, sum(len(step.ranges()) for step in pipeline))
+    chance = _SETTINGS_DRAWN / max(1, sum(len(step.ranges()) for step in pipeline))
     return tuple(
         replace(step, **{name: span.at(rng.random()) for name, span in step.ranges().items() if rng.random() < chance})
         for step in pipeline

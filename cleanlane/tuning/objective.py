@@ -8,10 +8,11 @@ from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 from cleanlane.steps import Primitive
 
 Pipeline: TypeAlias = tuple[Primitive[Any], ...]
-Result = TypeVar("Result")
+Data = TypeVar("Data")
 
 # F alone hardly notices a real event being shaved, so a lane's search also pays this for each good cell it changes.
 HARM = 0.15
+EPSILON = 1e-9  # the least that an error is taken for, where it is divided by
 _CACHED_BYTES = 200 * 2**20
 
 
@@ -34,32 +35,47 @@ class Objective(Protocol):
         ...
 
 
-class Prefixes(Generic[Result]):
-    """What the first steps of recent pipelines made of the data, so that those that start alike share the work."""
+class PrefixCache(Generic[Data]):
+    """What the first steps of recent pipelines made of the data, so that those that start alike share the work.
 
-    def __init__(self, start: Result, most_bytes: int = _CACHED_BYTES) -> None:
-        self._start, self._room = start, most_bytes
-        self._results: OrderedDict[Pipeline, tuple[Result, int]] = OrderedDict()
+    Past `most_bytes`, the least recently used results are dropped.
+    """
 
-    def run(self, pipeline: Pipeline, advance: Callable[[Result, Any], tuple[Result, int]]) -> Result:
-        """The result of a pipeline. `advance` applies one more step, and also returns the bytes of its result."""
+    def __init__(self, start: Data, most_bytes: int = _CACHED_BYTES) -> None:
+        self._start = start
+        self._free_bytes = most_bytes
+        self._results: OrderedDict[Pipeline, tuple[Data, int]] = OrderedDict()  # each with its bytes
+
+    def run(self, pipeline: Pipeline, apply: Callable[[Data, Any], tuple[Data, int]]) -> Data:
+        """The result of a pipeline. `apply` applies one more step, and also returns the bytes of its result."""
         if not pipeline:
             return self._start
-        if pipeline not in self._results:
-            self._results[pipeline] = advance(self.run(pipeline[:-1], advance), pipeline[-1])
-            self._room -= self._results[pipeline][1]
-        self._results.move_to_end(pipeline)
-        result = self._results[pipeline][0]
-        while self._room < 0:
-            self._room += self._results.popitem(last=False)[1][1]
+        if pipeline in self._results:
+            result, _ = self._results[pipeline]
+            self._results.move_to_end(pipeline)
+            return result
+        result, size = apply(self.run(pipeline[:-1], apply), pipeline[-1])
+        self._results[pipeline] = result, size
+        self._free_bytes -= size
+        while self._free_bytes < 0:
+            _, dropped_size = self._results.pop(next(iter(self._results)))
+            self._free_bytes += dropped_size
         return result
+
+
+def has_no_step_twice(pipeline: Pipeline) -> bool:
+    """Whether its steps all have different names."""
+    return len({step.name for step in pipeline}) == len(pipeline)
 
 
 def describe(pipeline: Pipeline) -> str:
     """The steps as the Python that makes them, with the settings that are tuned or are not the defaults."""
-
-    def call(step: Primitive[Any]) -> str:
-        shown = (f for f in fields(step) if f.name in step.ranges() or getattr(step, f.name) != f.default)
-        return f"{type(step).__name__}({', '.join(f'{f.name}={getattr(step, f.name)!r}' for f in shown)})"
-
-    return f"[{', '.join(map(call, pipeline))}]"
+    calls = []
+    for step in pipeline:
+        arguments = [
+            f"{field.name}={getattr(step, field.name)!r}"
+            for field in fields(step)
+            if field.name in step.ranges() or getattr(step, field.name) != field.default
+        ]
+        calls.append(f"{type(step).__name__}({', '.join(arguments)})")
+    return f"[{', '.join(calls)}]"

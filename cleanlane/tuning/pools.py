@@ -18,21 +18,24 @@ from cleanlane.errors import InputError, quoted
 from cleanlane.processes import ONE_THREAD, belong_to_parent
 from cleanlane.tuning.objective import Objective, Pipeline, Score
 
-_held = threading.local()  # the objective, in each thread that scores; it caches, and so is not shared
+_CONNECT_SECONDS = 10
+_WAIT_FOR_A_WORKER_SECONDS = 30
+
+_this_thread = threading.local()  # has the objective, which caches and so is not shared between threads
 
 
 @dataclass(frozen=True)
-class Workforce:
+class PoolSettings:
     """So many local processes, or else the cluster of this scheduler."""
 
     processes: int = 1
     scheduler: str | None = None
 
-    def pool(self, objective: Objective) -> "Pool":
-        """A pool that has the objective."""
+    def open(self, objective: Objective) -> "Pool":
+        """Start a pool, and send it the objective."""
         if self.scheduler:
-            return _Cluster(objective, self.scheduler)
-        return _Processes(objective, self.processes) if self.processes > 1 else _Here(objective)
+            return _DaskPool(objective, self.scheduler)
+        return _ProcessPool(objective, self.processes) if self.processes > 1 else _InlinePool(objective)
 
 
 class Pool(Protocol):
@@ -53,7 +56,9 @@ class Pool(Protocol):
         ...
 
 
-class _Here:
+class _InlinePool:
+    """Scores each pipeline at once, in the caller's thread."""
+
     slots = 1
 
     def __init__(self, objective: Objective) -> None:
@@ -62,7 +67,7 @@ class _Here:
     def submit(self, pipeline: Pipeline, timeout: float | None) -> Future[Score]:
         future: Future[Score] = Future()
         try:
-            with _alarm(timeout), _libraries().limit(limits=1):
+            with _alarm(timeout), _numeric_libraries().limit(limits=1):
                 future.set_result(self._objective.score(pipeline))
         except Exception as error:
             future.set_exception(error)
@@ -76,31 +81,31 @@ class _Here:
 @contextmanager
 def _alarm(seconds: float | None) -> Iterator[None]:
     """Interrupt what is inside after this time, if this thread can, and no other alarm is set."""
-    if (
-        not seconds
-        or threading.current_thread() is not threading.main_thread()
-        or signal.getitimer(signal.ITIMER_REAL)[0]
-    ):
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    until_other_alarm, _ = signal.getitimer(signal.ITIMER_REAL)
+    if not seconds or not is_main_thread or until_other_alarm:
         yield
         return
 
-    def ring(*_: object) -> None:
+    def interrupt(*_: object) -> None:
         raise TimeoutError(f"it took over {seconds:.3g} s")
 
-    before = signal.signal(signal.SIGALRM, ring)
+    earlier_handler = signal.signal(signal.SIGALRM, interrupt)
     signal.setitimer(signal.ITIMER_REAL, seconds)
     try:
         yield
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, before)
+        signal.signal(signal.SIGALRM, earlier_handler)
 
 
-class _Processes:
+class _ProcessPool:
     """Unlike multiprocessing, loky does not import the caller's script again in each process."""
 
     def __init__(self, objective: Objective, processes: int) -> None:
-        self._objective, self._processes, self.slots = objective, processes, processes + 1
+        self._objective = objective
+        self._processes = processes
+        self.slots = processes + 1  # one waits, so that no process is idle between two
         self._start()
 
     def _start(self) -> None:
@@ -122,15 +127,15 @@ class _Processes:
 
 
 def _install(objective: Objective) -> None:
-    _held.objective = objective
+    _this_thread.objective = objective
     belong_to_parent()
 
 
 def _score(pipeline: Pipeline) -> Score:
-    return _held.objective.score(pipeline)
+    return _this_thread.objective.score(pipeline)
 
 
-class _Cluster:
+class _DaskPool:
     """The data goes once, as a task's result: unlike scattered data, that is made again if it is lost."""
 
     def __init__(self, objective: Objective, scheduler: str) -> None:
@@ -140,17 +145,18 @@ class _Cluster:
         except ImportError:
             raise InputError("a scheduler needs Dask. Install it with: pip install 'cleanlane[dask]'") from None
         try:
-            self._client = Client(scheduler, timeout=10, set_as_default=False)
+            self._client = Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
             raise InputError(
                 f"no Dask scheduler answers at {quoted(scheduler)} ({error}). Check its address."
             ) from None
         try:
-            self._client.wait_for_workers(1, timeout=30)
+            self._client.wait_for_workers(1, timeout=_WAIT_FOR_A_WORKER_SECONDS)
         except TimeoutError:
             self._client.close()
             raise InputError(f"the scheduler has no workers. Start some with: dask worker {scheduler}") from None
-        self._dumps, self._name = cloudpickle.dumps, f"objective-{secrets.token_hex(8)}"
+        self._dumps = cloudpickle.dumps
+        self._name = f"objective-{secrets.token_hex(8)}"
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # of the size of the task
             self._data = self._client.submit(bytes, self._dumps(objective), key=self._name)
         self._executor = self._client.get_executor(pure=False)
@@ -167,15 +173,16 @@ class _Cluster:
 
 
 def _score_remotely(name: str, objective: bytes, pipeline: bytes) -> Score:
-    if getattr(_held, "name", None) != name:
-        _held.name, _held.objective = name, pickle.loads(objective)
-    with _libraries().limit(limits=1):
+    if getattr(_this_thread, "name", None) != name:
+        _this_thread.objective = pickle.loads(objective)
+        _this_thread.name = name
+    with _numeric_libraries().limit(limits=1):
         return _score(pickle.loads(pipeline))
 
 
 @cache
-def _libraries() -> Any:
-    """One thread each, so that a score is the same to the last digit wherever it is made."""
+def _numeric_libraries() -> Any:
+    """Their thread pools. With one thread each, a score is the same to the last digit wherever it is made."""
     import scipy.linalg  # noqa: F401  (its own BLAS must be loaded to be found)
 
     return ThreadpoolController()

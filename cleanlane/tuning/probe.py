@@ -26,13 +26,14 @@ class Probe:
 
 def probe(stream: TunedStream, lane: Lane, readings: Readings, context: Context | None, seed: int) -> Probe:
     """Score the lane on this batch. One seed plants the same faults for every lane."""
-    if (
-        lane.pipeline.main.confidence is None
-    ):  # its F is of text or of a model, which planted readings say nothing about
-        return Probe(0.0, 0.0, lane.seconds_per_batch)
+    is_tuned_on_readings = lane.pipeline.main.confidence is not None
+    if not is_tuned_on_readings:  # its F is of text or of a model, which planted readings say nothing about
+        return Probe(planted=0.0, left=0.0, seconds=lane.seconds_per_batch)
+
     started = time.perf_counter()
     verdicts = context.verdicts if context else None
-    if verdicts and (is_lasting := lasting_cells(verdicts, readings, stream.schema)) is not None:
+    is_lasting = lasting_cells(verdicts, readings, stream.schema) if verdicts else None
+    if is_lasting is not None:
         readings = replace(readings, values=np.where(is_lasting, np.nan, readings.values))
     series, places = arrange(readings, stream.schema.interval, context)
     frames = verdicts.frames if verdicts else None
@@ -41,9 +42,13 @@ def probe(stream: TunedStream, lane: Lane, readings: Readings, context: Context 
     truth = np.where(lane.trace(series).values == series.values, series.values, np.nan)[:, places]
     seconds = time.perf_counter() - started
     if lane.name == CASCADE:  # with faults planted it would redo every row; its F follows from the other lanes'
-        return Probe(0.0, 0.0, seconds)
+        return Probe(planted=0.0, left=0.0, seconds=seconds)
+
     decimals = np.array([column.decimals for column in stream.schema.measurements])
     dirty = plant(series, stream.sigma, decimals, np.random.default_rng(seed)).values
     cleaned = lane.trace(series.with_values(dirty)).values
-    planted, left = (float(loss(values[:, places], truth, stream.sigma).sum()) for values in (dirty, cleaned))
-    return Probe(planted, left, seconds)
+    return Probe(
+        planted=float(loss(dirty[:, places], truth, stream.sigma).sum()),
+        left=float(loss(cleaned[:, places], truth, stream.sigma).sum()),
+        seconds=seconds,
+    )

@@ -8,7 +8,7 @@ from cleanlane.steps import Primitive
 from cleanlane.tuning.objective import Pipeline, Score
 
 
-def core_of(pipeline: Pipeline, score: Score) -> Pipeline:
+def without_idle_steps(pipeline: Pipeline, score: Score) -> Pipeline:
     """The pipeline without the steps that changed nothing."""
     return tuple(step for place, step in enumerate(pipeline) if place not in score.idle)
 
@@ -17,14 +17,15 @@ class Pruner:
     """Knows some scores without an evaluation. They are exactly those that an evaluation would give."""
 
     def __init__(self) -> None:
+        # Both are keyed by pipelines without their idle steps.
         self._idle_after: defaultdict[Pipeline, set[Primitive[Any]]] = defaultdict(set)
         self._scores: dict[Pipeline, Score] = {}
 
     def note(self, pipeline: Pipeline, score: Score) -> None:
         """Learn from an evaluation."""
-        self._scores[core_of(pipeline, score)] = score
+        self._scores[without_idle_steps(pipeline, score)] = score
         for place in score.idle:
-            self._idle_after[core_of(pipeline[:place], score)].add(pipeline[place])
+            self._idle_after[without_idle_steps(pipeline[:place], score)].add(pipeline[place])
 
     def known(self, pipeline: Pipeline) -> Score | None:
         """The score, if the pipeline comes down to one that has been evaluated."""

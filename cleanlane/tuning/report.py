@@ -5,7 +5,11 @@ from dataclasses import dataclass, field
 from html import escape
 from typing import Any
 
-PLANTED = "planted error left"
+# Headings for F.
+ERROR_LEFT = "error left"
+PLANTED_ERROR_LEFT = "planted error left"
+
+_ABOUT_FIGURES = "<h2>Repairs</h2><p>For each kind of planted fault, the case of median error on the thorough lane.</p>"
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 68rem; margin: 2rem auto; padding: 0 1rem; color: #222; }
 table { border-collapse: collapse; display: block; overflow-x: auto; }
@@ -16,24 +20,24 @@ figure { display: inline-block; margin: 0 1rem 1rem 0; max-width: 100%; } svg { 
 
 
 @dataclass(frozen=True)
-class Section:
-    """A table. A heading that starts with ">" is of a column of figures."""
+class ReportSection:
+    """A table. A heading that starts with ">" marks a column of figures, which is aligned to the right."""
 
     title: str
     headings: list[str]
     rows: list[list[str]]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Report:
-    """What the tuner has to say of a stream. The first section is of its lanes."""
+    """The tuner's results for a stream. The first section is the table of its lanes."""
 
-    title: str
+    title: str = ""
     method: str  # how the figures were made
-    sections: list[Section]
+    sections: list[ReportSection]
     facts: dict[str, Any] = field(default_factory=dict)  # the same, for programs
     pictures: Callable[[], Iterable[tuple[str, str]]] = tuple  # each a caption and SVG, drawn only for the page
-    measure: str = PLANTED  # what its F is, as a heading
+    measure: str = PLANTED_ERROR_LEFT  # what its F is, as a heading
 
     def html(self) -> str:
         """The page."""
@@ -41,12 +45,12 @@ class Report:
         figures = [
             f"<figure><figcaption>{escape(caption)}</figcaption>{svg}</figure>" for caption, svg in self.pictures()
         ]
-        about = "<h2>Repairs</h2><p>For each kind of planted fault, the case of median error on the thorough lane.</p>"
+        about_figures = _ABOUT_FIGURES if figures else ""
         return (
             f'<!doctype html>\n<html lang="en"><meta charset="utf-8"><title>{title}</title>'
             f'<meta name="viewport" content="width=device-width"><style>{_STYLE}</style><h1>{title}</h1>'
             f"<p>{escape(self.method)}</p>{''.join(map(_table, self.sections))}"
-            f"{about * bool(figures)}{''.join(figures)}</html>\n"
+            f"{about_figures}{''.join(figures)}</html>\n"
         )
 
 
@@ -55,8 +59,8 @@ def percent(share: float | None) -> str:
     return "" if share is None else f"{share:.1%}"
 
 
-def _table(section: Section) -> str:
-    styles = [' class="figure"' * heading.startswith(">") for heading in section.headings]
+def _table(section: ReportSection) -> str:
+    styles = [' class="figure"' if heading.startswith(">") else "" for heading in section.headings]
 
     def row(tag: str, cells: list[str]) -> str:
         styled = zip(styles, cells, strict=True)

@@ -1,7 +1,7 @@
 """Learning the health of the sample's sensors, and telling the user which of them were broken."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 from cleanlane.arrays import Ints
 from cleanlane.health.episodes import Episodes
@@ -11,9 +11,16 @@ from cleanlane.health.profile import Profile
 from cleanlane.health.verdicts import Verdicts
 from cleanlane.tables.schema import Readings, Schema
 from cleanlane.tables.table import Record, Table
-from cleanlane.tuning.report import Section
+from cleanlane.tuning.report import ReportSection
 
 _EPISODES_SHOWN = 20
+
+
+class EarlierHealth(NamedTuple):
+    """The profile of a tuned stream, which a refit keeps for the columns that are still there."""
+
+    profile: Profile
+    current_lines: Ints  # for each of its columns, the line that holds it now; -1 if it is gone
 
 
 @dataclass(frozen=True)
@@ -25,26 +32,32 @@ class SampleHealth:
     episodes: list[Record]
 
     @classmethod
-    def of(
-        cls, stream: str, table: Table, readings: Readings, schema: Schema, earlier: tuple[Profile, Ints] | None
-    ) -> Self:
-        """`earlier` is for a refit: the tuned profile, and where each of its columns is now."""
+    def of(cls, stream: str, table: Table, readings: Readings, schema: Schema, earlier: EarlierHealth | None) -> Self:
+        """Learn the profile, and run the sample through it."""
         profile = learn_profile(readings, schema)
-        profile = profile.with_columns_of(*earlier) if earlier else profile
-        judged, episodes = Monitor(profile, len(readings.keys)).advance(readings), Episodes()
+        if earlier:
+            profile = profile.with_columns_of(earlier.profile, earlier.current_lines)
+        judged = Monitor(profile, len(readings.keys)).advance(readings)
+        episodes = Episodes()
         episodes.add(judged, readings, schema)
         return cls(profile, judged.verdicts, episodes.to_records(stream, schema.time_speller(table)))
 
-    def sections(self) -> list[Section]:
+    def sections(self) -> list[ReportSection]:
         """The table of the worst episodes, in the order that they began; none if no sensor was broken."""
-        ranked = sorted(self.episodes, key=lambda episode: (episode["state"] != "bad", -episode["readings"]))
-        worst = {id(episode) for episode in ranked[:_EPISODES_SHOWN]}
-        rows = [
-            [e["key"] or "", e["column"], e["state"], e["fault"], e["start"], e["end"], f"{e['readings']:,}"]
-            for e in self.episodes
-            if id(e) in worst
-        ]
+        if not self.episodes:
+            return []
+
+        def bad_and_long_first(number: int) -> tuple[bool, int]:
+            episode = self.episodes[number]
+            return episode["state"] != "bad", -episode["readings"]
+
+        worst = sorted(range(len(self.episodes)), key=bad_and_long_first)[:_EPISODES_SHOWN]
+        rows = []
+        for number in sorted(worst):
+            episode = self.episodes[number]
+            described = [episode[field] for field in ("column", "state", "fault", "start", "end")]
+            rows.append([episode["key"] or "", *described, f"{episode['readings']:,}"])
         title = "Sensors that were broken in the sample"
         if len(rows) < len(self.episodes):
             title += f": the worst {len(rows)} of {len(self.episodes):,} episodes (clean --health lists all)"
-        return [Section(title, ["sensor", "column", "state", "fault", "from", "to", ">readings"], rows)] if rows else []
+        return [ReportSection(title, ["sensor", "column", "state", "fault", "from", "to", ">readings"], rows)]

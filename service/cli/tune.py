@@ -15,7 +15,7 @@ from cleanlane.tables.profile import find_schema
 from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Table
 from cleanlane.tuning.options import Options
-from cleanlane.tuning.report import Section
+from cleanlane.tuning.report import ReportSection
 from cleanlane.tuning.tuner import Tuning, tune_stream
 from cleanlane.workspace.folder import SETTINGS_FILE, check_destination, report_path, save_stream
 from service.cli import terminal
@@ -88,7 +88,7 @@ def tune_into(out: Path, table: Table, schema: Schema, options: Options, truth: 
     return tuning
 
 
-def print_section(section: Section) -> None:
+def print_section(section: ReportSection) -> None:
     """Print one table of the report."""
     terminal.results.print(f"\n{section.title}")
     terminal.results.print(terminal.table(section.headings, section.rows))

@@ -19,12 +19,12 @@ import cleanlane
 from cleanlane import steps
 from cleanlane.tables.frames import FrameTable
 from cleanlane.tables.profile import Hints
-from cleanlane.tuning.evaluator import Evaluator, Terms
+from cleanlane.tuning.evaluator import Evaluator, EvaluatorSettings
 from cleanlane.tuning.models.search import Effort, search
 from cleanlane.tuning.models.task import Features, Target
 from cleanlane.tuning.models.validation import CrossValidation, Model
 from cleanlane.tuning.objective import Score
-from cleanlane.tuning.pools import Workforce
+from cleanlane.tuning.pools import PoolSettings
 from tests.support import free_port, started
 
 SEARCH = {"target": "late", "evaluations": 45, "seed": 3}
@@ -90,7 +90,7 @@ def test_pruning_and_reuse_save_work_and_change_no_score(orders):
             table,
             (),
             effort,
-            replace(effort.terms(), prunes=on),
+            replace(effort.evaluator_settings(), prunes=on),
         )
         for on in (True, False)
     )
@@ -146,7 +146,9 @@ def test_a_candidate_that_fails_hangs_or_crashes_is_dropped_and_the_rest_are_sco
             return Score(pipeline[0].k, 0, 0)
 
     pipelines = [(steps.OutlierBySd(k),) for k in (5, 1, 6, 2, 7, 3 if processes > 1 else 1, 8)]
-    with Evaluator(Treacherous(), Terms(Workforce(processes), timeout=3 if processes > 1 else 0.3)) as evaluator:
+    with Evaluator(
+        Treacherous(), EvaluatorSettings(PoolSettings(processes), timeout=3 if processes > 1 else 0.3)
+    ) as evaluator:
         assert [pipeline[0].k for pipeline in evaluator.rank(pipelines, float("inf"))] == [5, 6, 7, 8]
     reasons = [evaluator.dropped[(steps.OutlierBySd(k),)] for k in range(1, processes + 2)]
     assert all(

@@ -11,13 +11,14 @@ from cleanlane.steps.learned.model import FillByModel, OutlierByModel
 from cleanlane.steps.outliers import Spike
 from cleanlane.steps.stuck import Stuck
 from cleanlane.tuning.columns import tune_columns
-from cleanlane.tuning.evaluator import Evaluator, Terms
-from cleanlane.tuning.evolution import Space, evolve
+from cleanlane.tuning.evaluator import Evaluator, EvaluatorSettings
 from cleanlane.tuning.frontier import choose_lanes, priced
 from cleanlane.tuning.hyperband import hyperband, schedule
 from cleanlane.tuning.objective import Score
-from cleanlane.tuning.sample import Sample, trusted
+from cleanlane.tuning.sample import Sample
+from cleanlane.tuning.screening import without_evident_faults
 from cleanlane.tuning.search import steps_for_lanes
+from cleanlane.tuning.sequences import Space, evolve
 
 
 class KnownAnswer:
@@ -33,7 +34,7 @@ class KnownAnswer:
 
 
 def test_the_three_stages_find_the_best_of_another_objective():
-    evaluator, rng = Evaluator(KnownAnswer(), Terms()), random.Random(0)
+    evaluator, rng = Evaluator(KnownAnswer(), EvaluatorSettings()), random.Random(0)
     steps = steps_for_lanes(has_time=True)
     sequences = evolve(evaluator, Space(steps, lambda _: True, priced), [(step,) for step in steps], rng, math.inf)
     assert [step.name for step in sequences[0]] == ["stuck", "spike", "interpolate"]
@@ -53,7 +54,7 @@ def test_hyperbands_buckets_are_those_of_the_papers_table_2():
 
 
 def test_nothing_is_started_after_the_deadline():
-    evaluator = Evaluator(KnownAnswer(), Terms())
+    evaluator = Evaluator(KnownAnswer(), EvaluatorSettings())
     assert evaluator.rank([(Spike(),)], time.monotonic() - 1) == []
 
 
@@ -78,5 +79,5 @@ def test_a_dirty_samples_faults_do_not_inflate_sigma(fleet, stream):
     assert np.mean(dirty != sample.series.values) == pytest.approx(0.05, abs=0.005)
     assert (np.nanstd(dirty, axis=1) > 10 * sample.sigma).all()
     np.testing.assert_allclose(
-        np.nanstd(trusted(sample.series.with_values(dirty)).values, axis=1), sample.sigma, rtol=0.25
+        np.nanstd(without_evident_faults(sample.series.with_values(dirty)).values, axis=1), sample.sigma, rtol=0.25
     )

@@ -1,7 +1,7 @@
 """`topk_cleaning`, `fit_pipeline` and `apply_pipeline`: SAGA's three functions, on pandas."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pandas as pd
@@ -12,7 +12,7 @@ from cleanlane.errors import InputError, quoted, suggest
 from cleanlane.steps import Dataset, EncodeOrdinal, Primitive
 from cleanlane.steps.tabular.encoding import Codes
 from cleanlane.tables.frames import FrameTable
-from cleanlane.tuning.models.search import Effort, Outcome, find, top_k
+from cleanlane.tuning.models.search import Effort, SearchOutcome, search_for_model, top_k
 from cleanlane.tuning.models.task import Constraints, Features, Target, labels_of, matrix
 from cleanlane.tuning.models.validation import Model, quietly
 from cleanlane.tuning.objective import describe
@@ -35,12 +35,13 @@ class CleaningPipeline:
 class TopK(list[CleaningPipeline]):
     """The best pipelines, best first, and what the search did. It is shorter than K if fewer beat the dirty score."""
 
-    def __init__(self, outcome: Outcome, k: int, like: CleaningPipeline) -> None:
-        about = like.target, like.constraints, like.is_regression
-        super().__init__(CleaningPipeline(list(steps), -score.loss, *about) for steps, score in top_k(outcome, k))
+    def __init__(self, outcome: SearchOutcome, k: int, template: CleaningPipeline) -> None:
+        """Each pipeline gets the target and the constraints of the `template`."""
+        super().__init__(replace(template, steps=list(steps), score=-score.loss) for steps, score in top_k(outcome, k))
         self.dirty_score = -outcome.dirty.loss
         """The score with no cleaning: text is numbered, and gaps are 0."""
-        self.evaluated, self.pruned = outcome.evaluated, outcome.pruned
+        self.evaluated = outcome.evaluated
+        self.pruned = outcome.pruned
         self.dropped = {describe(pipeline): reason for pipeline, reason in outcome.dropped.items()}
         """Each pipeline that failed or ran too long, with the reason."""
 
@@ -54,7 +55,7 @@ class Chain:
     """Fitted steps, from a table's features to an estimator's matrix."""
 
     stages: tuple[tuple[Primitive[Any], Any], ...]
-    leftovers: Codes
+    leftovers: Codes  # numbers for the text that no step has encoded
 
     @classmethod
     def fit(cls, steps: Iterable[Primitive[Any]], table: Dataset) -> tuple["Chain", Dataset]:
@@ -64,7 +65,8 @@ class Chain:
             for step in steps:
                 if not isinstance(step, Primitive):
                     raise InputError(f"{quoted(step)} is no step. Give instances such as cleanlane.steps.Winsorize().")
-                stages.append((step, state := step.learn(table)))
+                state = step.learn(table)
+                stages.append((step, state))
                 table = step.train(table, state)
         return cls(tuple(stages), EncodeOrdinal().fit(table)), table
 
@@ -112,11 +114,15 @@ def topk_cleaning(
     """
     if k < 1:
         raise InputError(f"k cannot be {k}. Give 1 or more.")
-    effort, constraints = Effort(budget, evaluations, seed, processes, scheduler, gain), constraints or Constraints()
+    effort = Effort(
+        budget=budget, evaluations=evaluations, seed=seed, processes=processes, scheduler=scheduler, gain=gain
+    )
+    constraints = constraints or Constraints()
     is_regression = None if estimator is None else not is_classifier(estimator)
-    _, labelled, table = _read(train, str(target), constraints, is_regression)
-    outcome = find(table, Model(estimator, scoring, labelled.classes), constraints.steps(), effort)
-    return TopK(outcome, k, CleaningPipeline([], None, str(target), constraints, labelled.classes is None))
+    _, labels, table = _read(train, str(target), constraints, is_regression)
+    outcome = search_for_model(table, Model(estimator, scoring, labels.classes), constraints.steps(), effort)
+    template = CleaningPipeline([], target=str(target), constraints=constraints, is_regression=labels.classes is None)
+    return TopK(outcome, k, template)
 
 
 def fit_pipeline(
@@ -124,13 +130,14 @@ def fit_pipeline(
 ) -> FittedPipeline:
     """Fit a pipeline that was found, or edited, or a plain list of steps with the name of the target."""
     pipeline = pipeline if isinstance(pipeline, CleaningPipeline) else CleaningPipeline(list(pipeline))
-    if (name := pipeline.target if target is None else str(target)) is None:
+    name = pipeline.target if target is None else str(target)
+    if name is None:
         raise InputError("a list of steps does not say what is predicted. Give target=.")
-    features, labelled, table = _read(train, name, pipeline.constraints, pipeline.is_regression)
+    features, labels, table = _read(train, name, pipeline.constraints, pipeline.is_regression)
     chain, table = Chain.fit(pipeline.steps, table)
     rows = pd.DataFrame(matrix(table, chain.leftovers), columns=[*table.names, *table.texts] or ["constant"])
-    rows[name] = labels_of(table, labelled.classes)
-    return FittedPipeline(rows, name, features, chain)
+    rows[name] = labels_of(table, labels.classes)
+    return FittedPipeline(rows=rows, target=name, features=features, chain=chain)
 
 
 def apply_pipeline(fitted: FittedPipeline, rows: pd.DataFrame) -> pd.DataFrame:
@@ -140,7 +147,8 @@ def apply_pipeline(fitted: FittedPipeline, rows: pd.DataFrame) -> pd.DataFrame:
     table = FrameTable(rows)
     result = pd.DataFrame(fitted.chain.apply(fitted.features.read(table)), rows.index, fitted.rows.columns[:-1])
     if fitted.target in table.names:
-        result[fitted.target] = rows.iloc[:, list(map(str, rows.columns)).index(fitted.target)].array
+        position = [str(name) for name in rows.columns].index(fitted.target)
+        result[fitted.target] = rows.iloc[:, position].array
     return result
 
 
@@ -150,6 +158,6 @@ def _read(
     table = FrameTable(train)
     if target not in table.names:
         raise InputError(f"there is no column {quoted(target)} to predict. {suggest(target, table.names)}")
-    labelled = Target.of(table.column(target), is_regression)
+    labels = Target.of(table.column(target), is_regression)
     features = Features.found_in(table, constraints.hints(table, target))
-    return features, labelled, labelled.given_to(features.read(table))
+    return features, labels, labels.given_to(features.read(table))

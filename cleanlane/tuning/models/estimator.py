@@ -16,7 +16,7 @@ from cleanlane.arrays import Floats
 from cleanlane.errors import InputError
 from cleanlane.tables.frames import FrameTable
 from cleanlane.tuning.models.api import Chain, CleaningPipeline, TopK
-from cleanlane.tuning.models.search import Effort, find
+from cleanlane.tuning.models.search import Effort, search_for_model
 from cleanlane.tuning.models.task import Constraints, Features, Target, labels_of, matrix
 from cleanlane.tuning.models.validation import Model, quietly
 
@@ -48,15 +48,22 @@ class CleaningSearchCV(BaseEstimator):  # type: ignore[misc]
         scheduler: str | None = None,
         random_state: Any = None,
     ) -> None:
-        self.estimator, self.scoring, self.constraints, self.k = estimator, scoring, constraints, k
-        self.budget, self.evaluations, self.n_jobs = budget, evaluations, n_jobs
-        self.scheduler, self.random_state = scheduler, random_state
+        self.estimator = estimator
+        self.scoring = scoring
+        self.constraints = constraints
+        self.k = k
+        self.budget = budget
+        self.evaluations = evaluations
+        self.n_jobs = n_jobs
+        self.scheduler = scheduler
+        self.random_state = random_state
 
     def fit(self, X: Any, y: Any) -> Self:
         """Search and fit. `X` may have text and gaps, and rows without a target are left out."""
         if y is None:
             raise InputError("CleaningSearchCV requires y to be passed, but the target y is None. Give one.")
-        table, y = self._table(X, reset=True), column_or_1d(y, warn=True)
+        table = self._table(X, reset=True)
+        y = column_or_1d(y, warn=True)
         check_consistent_length(table.frame, y)
         if y.dtype.kind == "f" and np.isinf(y).any():
             raise InputError("Input y contains infinity. Leave those rows out, or give NaN.")
@@ -64,22 +71,21 @@ class CleaningSearchCV(BaseEstimator):  # type: ignore[misc]
         if is_regression is False:
             check_classification_targets(y[~pd.isna(y)].tolist())
         target = Target.of(FrameTable(pd.DataFrame({"y": y})).column("y"), is_regression)
-        constraints, seed = self.constraints or Constraints(), self.random_state
-        seed = seed if isinstance(seed, int) else int(check_random_state(seed).randint(2**31))
-        effort = Effort(
-            self.budget, self.evaluations, seed, self.n_jobs if (self.n_jobs or 0) > 0 else None, self.scheduler
-        )
+        constraints = self.constraints or Constraints()
+        effort = self._effort()
         self._features = Features.found_in(table, constraints.hints(table, None))
-        training, model = (
-            target.given_to(self._features.read(table)),
-            Model(self.estimator, self.scoring, target.classes),
+        training = target.given_to(self._features.read(table))
+        model = Model(self.estimator, self.scoring, target.classes)
+
+        outcome = search_for_model(training, model, constraints.steps(), effort)
+        only_constraints = CleaningPipeline(
+            steps=list(constraints.steps()),
+            score=-outcome.dirty.loss,
+            constraints=constraints,
+            is_regression=target.classes is None,
         )
-        outcome = find(training, model, constraints.steps(), effort)
-        unclean = CleaningPipeline(
-            [*constraints.steps()], -outcome.dirty.loss, None, constraints, target.classes is None
-        )
-        self.pipelines_ = TopK(outcome, max(self.k, 1), unclean)
-        self.best_pipeline_ = self.pipelines_[0] if self.pipelines_ else unclean
+        self.pipelines_ = TopK(outcome, max(self.k, 1), template=only_constraints)
+        self.best_pipeline_ = self.pipelines_[0] if self.pipelines_ else only_constraints
         self.best_score_ = self.best_pipeline_.score
         self._chain, training = Chain.fit(self.best_pipeline_.steps, training)
         with quietly():
@@ -106,7 +112,7 @@ class CleaningSearchCV(BaseEstimator):  # type: ignore[misc]
 
     @_model_has("decision_function")
     def decision_function(self, X: Any) -> Any:
-        """The estimator's own."""
+        """Clean, then call the estimator's own."""
         cases = self._cases(X)
         return self.estimator_.decision_function(cases)
 
@@ -117,15 +123,30 @@ class CleaningSearchCV(BaseEstimator):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        if (model := getattr(self, "estimator_", None) if self.estimator is None else self.estimator) is not None:
+        model = getattr(self, "estimator_", None) if self.estimator is None else self.estimator
+        if model is not None:
             own = get_tags(model)
             tags.estimator_type = own.estimator_type
-            tags.classifier_tags, tags.regressor_tags = own.classifier_tags, own.regressor_tags
-        tags.target_tags.required = tags.input_tags.allow_nan = tags.input_tags.string = True
+            tags.classifier_tags = own.classifier_tags
+            tags.regressor_tags = own.regressor_tags
+        tags.target_tags.required = True
+        tags.input_tags.allow_nan = True
+        tags.input_tags.string = True
         tags.non_deterministic = self.evaluations is None
         return tags
 
+    def _effort(self) -> Effort:
+        """scikit-learn's `random_state` and `n_jobs` as a seed and processes. An `n_jobs` below 1 is the default."""
+        seed = self.random_state
+        if not isinstance(seed, int):
+            seed = int(check_random_state(seed).randint(2**31))
+        processes = self.n_jobs if self.n_jobs and self.n_jobs > 0 else None
+        return Effort(
+            budget=self.budget, evaluations=self.evaluations, seed=seed, processes=processes, scheduler=self.scheduler
+        )
+
     def _cases(self, X: Any) -> Floats:
+        """The cleaned matrix. Call it before reading `estimator_`, so that an unfitted search says so."""
         check_is_fitted(self, "estimator_")
         return self._chain.apply(self._features.read(self._table(X, reset=False)))
 

@@ -2,72 +2,92 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from cleanlane.lane.lane import Lane
 from cleanlane.lane.pipelines import PlainPipeline
 from cleanlane.lane.text import TextRepairs
-from cleanlane.steps import FillMedian, Step, TextStep
+from cleanlane.steps import Dataset, FillMedian, Primitive, Step, TextStep
 from cleanlane.steps.base import Stage
 from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Table
 from cleanlane.tuning.models.api import Chain
-from cleanlane.tuning.models.search import Effort, find, top_k
+from cleanlane.tuning.models.search import Effort, ScoredPipeline, SearchOutcome, search_for_model, top_k
 from cleanlane.tuning.models.task import Features, Target
 from cleanlane.tuning.models.validation import Model
-from cleanlane.tuning.objective import Pipeline, Score, describe
-from cleanlane.tuning.report import Report, Section
+from cleanlane.tuning.objective import Pipeline, describe
+from cleanlane.tuning.options import Options
+from cleanlane.tuning.report import ERROR_LEFT, Report, ReportSection
 
-_K = 3
+_PIPELINES_SHOWN = 3
 
 
 def tune_for_target(
-    table: Table, schema: Schema, effort: Effort, on_score: Callable[[], None]
+    table: Table, schema: Schema, options: Options, on_score: Callable[[], None]
 ) -> tuple[list[Lane], Report]:
-    """`thorough` comes from the best pipeline, and `fast` from the best whose own steps are all rules.
+    """`thorough` comes from the best pipeline, and `fast` from the best whose repairs are all rules.
 
     F is the model's loss over its loss on the dirty data. Nothing says whether one repair is right, so none has a
     confidence.
     """
     assert schema.target is not None
-    features, target = Features.of(table, schema), Target.of(table.column(schema.target))
+    effort = Effort(budget=options.budget, seed=options.seed, scheduler=options.scheduler)
+    features = Features.of(table, schema)
+    target = Target.of(table.column(schema.target))
     training = target.given_to(features.read(table))
-    outcome = find(training, Model(None, None, target.classes), (), effort, replace(effort.terms(), on_score=on_score))
-    best, dirty = top_k(outcome, _K), ((), outcome.dirty)
-    of_rules = (
-        entry for entry in [*best, *outcome.ranked] if all(s.is_rule or s.stage > Stage.REPAIR for s in entry[0])
-    )
+    model = Model(estimator=None, scoring=None, classes=target.classes)
+    outcome = search_for_model(training, model, (), effort, replace(effort.evaluator_settings(), on_score=on_score))
 
-    def lane(name: str, pipeline: Pipeline, score: Score) -> Lane:
-        kept = max((place for place, step in enumerate(pipeline, 1) if step.stage <= Stage.REPAIR), default=0)
-        # A batch may have gaps though the sample had none.
-        steps = [
-            *pipeline[:kept],
-            *[FillMedian()] * (training.measurements > 0 and not (kept and pipeline[kept - 1].fills)),
-        ]
-        stages = Chain.fit(steps, training)[0].stages
-        text = tuple((step, state) for step, state in stages if isinstance(step, TextStep))
-        repairs = tuple((step, state) for step, state in stages if isinstance(step, Step))
-        failure = score.failure / outcome.dirty.failure if outcome.dirty.failure > 0 else 1.0
+    def lane(name: str, chosen: ScoredPipeline) -> Lane:
+        chain, _ = Chain.fit(_steps_for_a_lane(chosen.pipeline, training), training)
+        for_numbers = tuple((step, state) for step, state in chain.stages if isinstance(step, Step))
+        for_text = tuple((step, state) for step, state in chain.stages if isinstance(step, TextStep))
         return Lane(
             name=name,
-            pipeline=PlainPipeline(repairs, is_keyed=bool(schema.key)),
-            text=TextRepairs(text, np.full(len(text), np.nan)) if text else None,
-            failure=failure,
+            pipeline=PlainPipeline(stages=for_numbers, is_keyed=bool(schema.key)),
+            text=TextRepairs(for_text, confidence=np.full(len(for_text), np.nan)) if for_text else None,
+            failure=chosen.score.failure / outcome.dirty.failure if outcome.dirty.failure > 0 else 1.0,
         )
 
-    measure = "R²" if target.classes is None else "accuracy"
-    rows = [[f"{-score.loss:.4f}", describe(pipeline)] for pipeline, score in (*best, dirty)]
+    best = top_k(outcome, _PIPELINES_SHOWN)
+    no_cleaning = ScoredPipeline((), outcome.dirty)
+    by_rules = [entry for entry in (*best, *outcome.ranked) if _repairs_by_rules(entry.pipeline)]
+    fast = lane("fast", by_rules[0] if by_rules else no_cleaning)
+    thorough = lane("thorough", best[0] if best else no_cleaning)
+    return [fast, thorough], _report(outcome, best, schema.target, is_regression=target.classes is None)
+
+
+def _repairs_by_rules(pipeline: Pipeline) -> bool:
+    return all(step.is_rule for step in pipeline if step.stage <= Stage.REPAIR)
+
+
+def _steps_for_a_lane(pipeline: Pipeline, training: Dataset) -> list[Primitive[Any]]:
+    """The pipeline up to its last repair, and ending in a fill: a batch may have gaps though the sample had none."""
+    steps = list(pipeline)
+    while steps and steps[-1].stage > Stage.REPAIR:
+        steps.pop()
+    ends_in_a_fill = bool(steps) and steps[-1].fills
+    if training.measurements and not ends_in_a_fill:
+        steps.append(FillMedian())
+    return steps
+
+
+def _report(outcome: SearchOutcome, best: list[ScoredPipeline], target: str, *, is_regression: bool) -> Report:
+    metric = "R²" if is_regression else "accuracy"
     method = (
-        f"Tuned for a linear model of {schema.target}, by its {measure} in three-fold cross-validation: "
+        f"Tuned for a linear model of {target}, by its {metric} in three-fold cross-validation: "
         f"{outcome.evaluated} pipelines evaluated, {outcome.pruned} pruned, {len(outcome.dropped)} dropped. "
         "A lane has the steps that keep rows and columns. "
         "Error left is the model's loss with the whole pipeline, over its loss with none."
     )
-    facts = {"dirty_score": -outcome.dirty.loss, "dropped": len(outcome.dropped)}
-    facts |= {"pipelines": [{"score": -score.loss, "steps": describe(pipeline)} for pipeline, score in best]}  # type: ignore[dict-item]
-    lanes = [lane("fast", *next(of_rules, dirty)), lane("thorough", *next(iter(best), dirty))]
-    return lanes, Report(
-        "", method, [Section("The best pipelines", [f">{measure}", "steps"], rows)], facts, measure="error left"
-    )
+    rows = [[f"{-score.loss:.4f}", describe(pipeline)] for pipeline, score in best]
+    rows.append([f"{-outcome.dirty.loss:.4f}", describe(())])
+    facts = {
+        "dirty_score": -outcome.dirty.loss,
+        "dropped": len(outcome.dropped),
+        "pipelines": [{"score": -score.loss, "steps": describe(pipeline)} for pipeline, score in best],
+    }
+    section = ReportSection("The best pipelines", [f">{metric}", "steps"], rows)
+    return Report(method=method, sections=[section], facts=facts, measure=ERROR_LEFT)

@@ -1,29 +1,35 @@
-"""SAGA's search for a model: the string stage, then sequences of steps, then their settings, then the top K."""
+"""SAGA's search for a model: steps for text, then sequences of steps, then their settings, then the top K."""
 
 import math
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from loky import cpu_count
 
 from cleanlane.errors import InputError
 from cleanlane.steps import STEPS, Dataset, EncodeDate, EncodeOneHot, FillMedian, Primitive, Scale
 from cleanlane.steps.base import Stage
-from cleanlane.tuning.evaluator import Evaluator, Terms
-from cleanlane.tuning.evolution import Space, evolve
+from cleanlane.tuning.clock import USABLE_SHARE
+from cleanlane.tuning.evaluator import Evaluator, EvaluatorSettings
 from cleanlane.tuning.hyperband import tune_settings
 from cleanlane.tuning.models.validation import CrossValidation, Model
 from cleanlane.tuning.objective import Pipeline, Score
-from cleanlane.tuning.pools import Workforce
-from cleanlane.tuning.pruning import core_of
+from cleanlane.tuning.pools import PoolSettings
+from cleanlane.tuning.pruning import without_idle_steps
+from cleanlane.tuning.sequences import Space, evolve
 
 _MAX_STEPS = 12
 _SEQUENCES_TO_TUNE = 8
-_PRICE_OF_A_STEP = 0.0005  # of the best loss's size
-_WORTH_A_POOL = 8  # seconds
+_PRICE_OF_A_STEP = 0.0005  # of the usual pipeline's loss
+_SECONDS_WORTH_A_POOL = 8
+_EVALUATIONS_WORTH_A_POOL = 50
+_TIMEOUT_SHARE = 0.25  # of the budget, for one pipeline
+_SHORTEST_TIMEOUT = 10  # seconds
+_SHARE_FOR_TEXT = 0.2  # of the time that is left when that part begins
+_SHARE_FOR_SEQUENCES = 0.6
 _USUAL = (FillMedian(), EncodeOneHot(), EncodeDate(), Scale())
 
 
@@ -43,110 +49,142 @@ class Effort:
             if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
                 raise InputError(f"{name} cannot be {value}. Give a number above 0.")
 
-    def terms(self) -> Terms:
-        """For the evaluator. One pipeline may take a quarter of the budget, and at least ten seconds."""
-        is_short = self.budget < _WORTH_A_POOL if self.evaluations is None else self.evaluations < 50
-        workforce = Workforce(self.processes or (1 if is_short else cpu_count()), self.scheduler)
-        return Terms(workforce, timeout=max(self.budget / 4, 10), counts=self.evaluations is not None)
+    def evaluator_settings(self) -> EvaluatorSettings:
+        """Unless `processes` is given, a short search runs in this process and a long one on all cores."""
+        if self.evaluations is None:
+            is_worth_a_pool = self.budget >= _SECONDS_WORTH_A_POOL
+        else:
+            is_worth_a_pool = self.evaluations >= _EVALUATIONS_WORTH_A_POOL
+        processes = self.processes or (cpu_count() if is_worth_a_pool else 1)
+        return EvaluatorSettings(
+            pool=PoolSettings(processes=processes, scheduler=self.scheduler),
+            timeout=max(_TIMEOUT_SHARE * self.budget, _SHORTEST_TIMEOUT),
+            counts_evaluations=self.evaluations is not None,
+        )
+
+
+class ScoredPipeline(NamedTuple):
+    """A pipeline with its settings, and how it did."""
+
+    pipeline: Pipeline
+    score: Score
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """Each structure that beat the dirty data, with its best settings and their score, best first."""
+class SearchOutcome:
+    """What a search found, and the work that it did."""
 
-    ranked: list[tuple[Pipeline, Score]]
-    dirty: Score
+    ranked: list[ScoredPipeline]  # each sequence of steps that beat the dirty data, with its best settings; best first
+    dirty: Score  # with no steps
     evaluated: int
     pruned: int
     dropped: dict[Pipeline, str]
 
 
-def search(objective: CrossValidation, table: Dataset, required: Pipeline, effort: Effort, terms: Terms) -> Outcome:
+def search_for_model(
+    table: Dataset, model: Model, required: Pipeline, effort: Effort, settings: EvaluatorSettings | None = None
+) -> SearchOutcome:
+    """Search by cross-validation of the model."""
+    objective = CrossValidation(table, model, effort.seed)
+    return search(objective, table, required, effort, settings or effort.evaluator_settings())
+
+
+def search(
+    objective: CrossValidation, table: Dataset, required: Pipeline, effort: Effort, settings: EvaluatorSettings
+) -> SearchOutcome:
     """Every pipeline starts with the `required` steps. The usual one by hand is scored however short the time."""
-    rng, steps = (
-        random.Random(effort.seed),
-        [step() for step in STEPS.values() if step.for_tables and step.suits(table)],
-    )
+    rng = random.Random(effort.seed)
+    steps = [step() for step in STEPS.values() if step.for_tables and step.suits(table)]
+    required_names = {step.name for step in required}
+    text_steps = [step for step in steps if step.stage is Stage.TEXT and step.name not in required_names]
+    other_steps = [step for step in steps if step.stage is not Stage.TEXT]
     usual = tuple(step for step in _USUAL if step.suits(table))
-    with Evaluator(objective, terms) as evaluator:
-        deadline = effort.evaluations or evaluator.now() + 0.92 * effort.budget
+
+    with Evaluator(objective, settings) as evaluator:
+        deadline = effort.evaluations or evaluator.now() + USABLE_SHARE * effort.budget
         evaluator.require((), required + usual)
-        dirty, unit = evaluator.scores[()], abs(evaluator.scores[required + usual].loss)
+        dirty = evaluator.scores[()]
+        price_of_a_step = _PRICE_OF_A_STEP * abs(evaluator.scores[required + usual].loss)
+        space = Space(
+            steps=other_steps,
+            allows=lambda pipeline: _may_be_tried(pipeline, required),
+            price=lambda pipeline, score: score.loss + price_of_a_step * (len(pipeline) - len(score.idle)),
+            good_enough=-math.inf if effort.gain is None else dirty.loss - effort.gain,
+        )
 
-        def price(pipeline: Pipeline, score: Score) -> float:
-            return score.loss + _PRICE_OF_A_STEP * unit * (len(pipeline) - len(score.idle))
+        head = _best_head(evaluator, required, text_steps, usual, evaluator.part_way(deadline, _SHARE_FOR_TEXT))
+        seeds = [head + tail for tail in (usual, *_usual_with_each(other_steps, usual, table))]
+        sequences = evolve(evaluator, space, seeds, rng, evaluator.part_way(deadline, _SHARE_FOR_SEQUENCES))
+        if min(score.loss for score in evaluator.scores.values()) > space.good_enough:
+            trimmed = dict.fromkeys(_trimmed(pipeline, evaluator.scores[pipeline], required) for pipeline in sequences)
+            ranked = evaluator.rank(list(trimmed)[:_SEQUENCES_TO_TUNE], deadline)
+            tune_settings(evaluator, ranked, rng, deadline, keep=len(required))
 
-        def allows(pipeline: Pipeline) -> bool:
-            stages = [step.stage for step in pipeline if step.stage is not Stage.TRAINING]
-            is_varied = all(one.name != other.name for one, other in pairwise(pipeline))
-            return (
-                pipeline[: len(required)] == required
-                and stages == sorted(stages)
-                and is_varied
-                and len(pipeline) <= _MAX_STEPS
-            )
-
-        good_enough = -math.inf if effort.gain is None else dirty.loss - effort.gain
-        space = Space([step for step in steps if step.stage is not Stage.TEXT], allows, price, good_enough)
-        strings = [
-            step for step in steps if step.stage is Stage.TEXT and step.name not in {own.name for own in required}
-        ]
-        head = _string_stage(evaluator, required, strings, usual, evaluator.part_way(deadline, 0.2))
-        seeds = [head + tail for tail in (usual, *_with_each(space.steps, usual, table))]
-        sequences = evolve(evaluator, space, seeds, rng, evaluator.part_way(deadline, 0.6))
-        if min(score.loss for score in evaluator.scores.values()) > good_enough:
-            cores = dict.fromkeys(_without_idle(p, evaluator.scores[p], required) for p in sequences)
-            tune_settings(
-                evaluator, evaluator.rank(list(cores)[:_SEQUENCES_TO_TUNE], deadline), rng, deadline, keep=len(required)
-            )
-
-    structures: dict[tuple[str, ...], tuple[Pipeline, Score]] = {}
-    for pipeline, score in sorted(evaluator.scores.items(), key=lambda entry: (price(*entry), repr(entry[0]))):
+    best_of_sequence: dict[tuple[str, ...], ScoredPipeline] = {}
+    # Ties go by the pipeline's text, so that the result does not depend on which process finished first.
+    by_price = sorted(evaluator.scores, key=lambda one: (space.price(one, evaluator.scores[one]), repr(one)))
+    for pipeline in by_price:
+        score = evaluator.scores[pipeline]
         if score.loss < dirty.loss:
-            core = _without_idle(pipeline, score, required)
-            structures.setdefault(tuple(step.name for step in core), (core, replace(score, idle=())))
-    return Outcome(
-        list(structures.values()), dirty, evaluator.tried - evaluator.pruned, evaluator.pruned, evaluator.dropped
+            active = _trimmed(pipeline, score, required)
+            sequence = tuple(step.name for step in active)
+            best_of_sequence.setdefault(sequence, ScoredPipeline(active, replace(score, idle=())))
+    return SearchOutcome(
+        ranked=list(best_of_sequence.values()),
+        dirty=dirty,
+        evaluated=evaluator.tried - evaluator.pruned,
+        pruned=evaluator.pruned,
+        dropped=evaluator.dropped,
     )
 
 
-def _without_idle(pipeline: Pipeline, score: Score, required: Pipeline) -> Pipeline:
-    return core_of(pipeline, replace(score, idle=tuple(place for place in score.idle if place >= len(required))))
+def top_k(outcome: SearchOutcome, k: int) -> list[ScoredPipeline]:
+    """The first K, in order of their scores. Each step counts a little against a pipeline in choosing them."""
+    return sorted(outcome.ranked[:k], key=lambda entry: entry.score.loss)
 
 
-def _string_stage(
-    evaluator: Evaluator, required: Pipeline, steps: Sequence[Primitive[Any]], usual: Pipeline, deadline: float
+def _may_be_tried(pipeline: Pipeline, required: Pipeline) -> bool:
+    """Whether it starts with the required steps, has its stages in order, and has no step twice in a row."""
+    stages = [step.stage for step in pipeline if step.stage is not Stage.TRAINING]
+    return (
+        pipeline[: len(required)] == required
+        and stages == sorted(stages)
+        and all(one.name != other.name for one, other in pairwise(pipeline))
+        and len(pipeline) <= _MAX_STEPS
+    )
+
+
+def _trimmed(pipeline: Pipeline, score: Score, required: Pipeline) -> Pipeline:
+    """The pipeline without the steps that changed nothing, unless they are required."""
+    idle = tuple(place for place in score.idle if place >= len(required))
+    return without_idle_steps(pipeline, replace(score, idle=idle))
+
+
+def _best_head(
+    evaluator: Evaluator, required: Pipeline, text_steps: Sequence[Primitive[Any]], usual: Pipeline, deadline: float
 ) -> Pipeline:
-    """The steps for text that go first: those that help the usual pipeline alone, if they also do together."""
-    heads = {(*required, step, *usual): (*required, step) for step in steps}
-    loss = evaluator.scores[required + usual].loss
-    helpful = [
-        heads[pipeline][-1] for pipeline in evaluator.rank(heads, deadline) if evaluator.scores[pipeline].loss < loss
-    ]
-    together = (*required, *(step for step in steps if step in helpful))
-    heads |= {required + usual: required, together + usual: together}
-    return heads[evaluator.rank(heads, deadline)[0]]
+    """The steps that go first: the required ones, and then for text none, one, or all that help on their own."""
+    head_of_trial = {(*required, step, *usual): (*required, step) for step in text_steps}
+    usual_loss = evaluator.scores[required + usual].loss
+    scored = evaluator.rank(head_of_trial, deadline)
+    helpful = [head_of_trial[trial][-1] for trial in scored if evaluator.scores[trial].loss < usual_loss]
+    together = (*required, *(step for step in text_steps if step in helpful))
+    head_of_trial |= {required + usual: required, together + usual: together}
+    return head_of_trial[evaluator.rank(head_of_trial, deadline)[0]]
 
 
-def _with_each(steps: Sequence[Primitive[Any]], usual: Pipeline, table: Dataset) -> list[Pipeline]:
+def _usual_with_each(steps: Sequence[Primitive[Any]], usual: Pipeline, table: Dataset) -> list[Pipeline]:
     """The usual pipeline with each step where it would go, the quick ones first. Alone, few steps show their worth."""
-    repairs = sum(step.stage is Stage.REPAIR for step in usual)
-    encoded, seeds = replace(table, texts={}), []
-    for step in sorted((step for step in steps if step not in usual), key=lambda step: (not step.is_rule, step.stage)):
+    fills = tuple(step for step in usual if step.stage is Stage.REPAIR)
+    encodings = usual[len(fills) :]
+    without_text = replace(table, texts={})
+    others = [step for step in steps if step not in usual]
+    seeds = []
+    for step in sorted(others, key=lambda step: (not step.is_rule, step.stage)):
         if step.stage is Stage.REPAIR:
-            seeds.append((step, *usual[repairs if step.fills else 0 :]))
-        elif not step.suits(encoded):  # it needs the text
-            seeds.append((*usual[:repairs], step, *usual[repairs:]))
+            seeds.append((step, *encodings) if step.fills else (step, *usual))
+        elif not step.suits(without_text):  # it must see the text before that is encoded
+            seeds.append((*fills, step, *encodings))
         else:
             seeds.append((*usual, step))
     return seeds
-
-
-def top_k(outcome: Outcome, k: int) -> list[tuple[Pipeline, Score]]:
-    """The first K, in order of their scores. Each step counts a little against a pipeline in choosing them."""
-    return sorted(outcome.ranked[:k], key=lambda entry: entry[1].loss)
-
-
-def find(table: Dataset, model: Model, required: Pipeline, effort: Effort, terms: Terms | None = None) -> Outcome:
-    """Search by cross-validation of the model."""
-    return search(CrossValidation(table, model, effort.seed), table, required, effort, terms or effort.terms())

@@ -20,7 +20,10 @@ from cleanlane.tuning.objective import Pipeline
 
 FEWEST_ROWS = 9  # three for each fold
 _MOST_CLASSES = 20  # a numeric target with more distinct values is a quantity
-_SPARSE = 0.15
+_MOST_DISTINCT_WORDS = 0.9  # for each row, in a column of text that is a feature
+_LARGEST_FEATURE = 1e30  # estimators that work in single precision refuse what overflows it
+_SPARSE_SHARE = 0.15  # of cells that are not zero, under which a sparse matrix is quicker
+_ROWS_TO_JUDGE_SPARSITY = 1000
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,8 @@ class Constraints:
                 raise InputError(
                     f"the constraints name {quoted(name)}, which is no feature. {suggest(name, table.names)}"
                 )
-            if self.types.get(name, "text") not in (("text",) if name in texts else ("text", "number")):
+            possible_types = ("text",) if name in texts else ("text", "number")
+            if self.types.get(name, "text") not in possible_types:
                 raise InputError(
                     f'{quoted(name)} cannot be {quoted(self.types[name])}. Use "text" or, alone, "number".'
                 )
@@ -52,9 +56,12 @@ class Constraints:
         """The steps that enforce them."""
         lengths = tuple((name, n, n) if isinstance(n, int) else (name, n[0], n[1]) for name, n in self.lengths.items())
         dependencies = tuple((one, other) for one, other in self.dependencies)
-        return (FixLength(threshold=1, declared=lengths),) * bool(lengths) + (
-            FillByDependency(declared=dependencies),
-        ) * bool(dependencies)
+        steps: Pipeline = ()
+        if lengths:
+            steps += (FixLength(threshold=1, declared=lengths),)
+        if dependencies:
+            steps += (FillByDependency(declared=dependencies),)
+        return steps
 
 
 @dataclass(frozen=True)
@@ -66,9 +73,11 @@ class Features:
 
     @classmethod
     def of(cls, table: Table, schema: Schema) -> "Features":
-        """Choose the columns."""
+        """The schema's numbers and time, and those of its columns of text in which words repeat."""
         texts = tuple(
-            name for name, column in read_texts(table, schema).items() if len(column.words) <= 0.9 * len(table)
+            name
+            for name, column in read_texts(table, schema).items()
+            if len(column.words) <= _MOST_DISTINCT_WORDS * len(table)
         )
         if not (schema.numbers or texts or schema.time):
             raise InputError("no column but the target holds numbers, times or words that repeat. Give some features.")
@@ -86,9 +95,11 @@ class Features:
 
     def read(self, table: Table) -> Dataset:
         """The features of a table. A column that it lacks is read as missing."""
-        readings, found, nothing = self.schema.read(table), read_texts(table, self.schema), np.full(len(table), MISSING)
+        readings = self.schema.read(table)
+        found = read_texts(table, self.schema)
+        all_missing = Words([], np.full(len(table), MISSING))
         times = np.full(len(table), np.nan) if readings.times is None and self.schema.time else readings.times
-        texts = {name: found.get(name, Words([], nothing)) for name in self.texts}
+        texts = {name: found.get(name, all_missing) for name in self.texts}
         return Dataset(
             [c.name for c in self.schema.numbers], readings.values, len(self.schema.measurements), texts, times
         )
@@ -105,22 +116,24 @@ class Target:
     @classmethod
     def of(cls, cells: Cells, is_regression: bool | None = None) -> "Target":
         """Read it. Unless it is known which it is, fractions or over 20 distinct numbers mean a regression."""
-        numbers, given = read_numbers(cells, "."), as_list(cells)
+        numbers = read_numbers(cells, ".")
+        given = as_list(cells)
         is_numeric = numbers.unreadable is None or not numbers.unreadable.any()
         if is_regression is None:
             distinct = np.unique(numbers.values[~np.isnan(numbers.values)])
             is_regression = is_numeric and (len(distinct) > _MOST_CLASSES or bool((distinct % 1).any()))
         elif is_regression and not is_numeric:
             raise InputError("the estimator is a regressor, but the target is not all numbers. Give a classifier.")
-        blank = (cell is None or cell != cell or (isinstance(cell, str) and not cell.strip()) for cell in given)
-        known = ~np.isnan(numbers.values) if is_numeric else ~np.fromiter(blank, bool)
-        if (rows := int(known.sum())) < FEWEST_ROWS:
+        known = ~np.isnan(numbers.values) if is_numeric else ~np.fromiter(map(_is_blank, given), bool)
+        rows = int(known.sum())
+        if rows < FEWEST_ROWS:
             raise InputError(
                 f"{rows} rows with a target (n_samples = {rows}) are too few. Give {FEWEST_ROWS} at least."
             )
         values: Floats | Ints
         if is_regression:
-            classes, values = None, numbers.values[known]
+            classes = None
+            values = numbers.values[known]
         else:
             classes, values = np.unique(np.array([given[row] for row in np.flatnonzero(known)]), return_inverse=True)
             if len(classes) > max(rows / 2, _MOST_CLASSES):
@@ -135,6 +148,11 @@ class Target:
         return replace(features.take(np.flatnonzero(self.known)), target=self.values, classes=classes)
 
 
+def _is_blank(cell: object) -> bool:
+    is_nan = cell != cell  # of any type of float, and of a time
+    return cell is None or is_nan or (isinstance(cell, str) and not cell.strip())
+
+
 def labels_of(table: Dataset, classes: Any) -> Any:
     """A table's target as the user spelled it."""
     return table.labels if classes is None else classes[table.labels.astype(np.int64)]
@@ -142,7 +160,7 @@ def labels_of(table: Dataset, classes: Any) -> Any:
 
 def matrix(table: Dataset, leftovers: Codes) -> Floats:
     """What the estimator gets. Text that no step has encoded is numbered, and a gap that none has filled is 0."""
-    numbers = np.nan_to_num(EncodeOrdinal().apply(table, leftovers).numbers).clip(-1e30, 1e30)
+    numbers = np.nan_to_num(EncodeOrdinal().apply(table, leftovers).numbers).clip(-_LARGEST_FEATURE, _LARGEST_FEATURE)
     return np.ascontiguousarray(numbers.T) if len(numbers) else np.zeros((len(table), 1))
 
 
@@ -160,4 +178,5 @@ def linear_model(classes: Any) -> Any:
 def _sparse_if_mostly_zero(cases: Floats) -> Any:
     from scipy import sparse
 
-    return sparse.csr_array(cases) if np.count_nonzero(cases[:1000]) < _SPARSE * cases[:1000].size else cases
+    first_rows = cases[:_ROWS_TO_JUDGE_SPARSITY]
+    return sparse.csr_array(cases) if np.count_nonzero(first_rows) < _SPARSE_SHARE * first_rows.size else cases

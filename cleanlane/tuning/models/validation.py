@@ -4,15 +4,16 @@ import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cleanlane.errors import InputError
 from cleanlane.steps import Dataset, EncodeOrdinal, Primitive
 from cleanlane.tuning.models.task import labels_of, linear_model, matrix
-from cleanlane.tuning.objective import Pipeline, Prefixes, Score
+from cleanlane.tuning.objective import Pipeline, PrefixCache, Score
 
 _FOLDS = 3
 _ROWS_USED = 30_000
@@ -33,59 +34,77 @@ class Model:
         return linear_model(self.classes) if self.estimator is None else clone(self.estimator)
 
 
+class _Split(NamedTuple):
+    training: Dataset
+    held_out: Dataset
+
+
 @dataclass(frozen=True)
 class _Progress:
-    folds: list[tuple[Dataset, Dataset]]  # each to learn from, and to be scored on
+    """The folds after the first steps of a pipeline."""
+
+    splits: list[_Split]
     steps: int = 0
-    idle: tuple[int, ...] = ()
+    idle: tuple[int, ...] = ()  # the places of those that changed nothing
     seconds: float = 0.0
 
 
 class CrossValidation:
-    """The loss is the negated mean score."""
+    """The loss is the negated mean score. Without `reuses`, pipelines share no work, which is for measuring."""
 
     def __init__(self, table: Dataset, model: Model, seed: int, *, reuses: bool = True) -> None:
         from sklearn.metrics import check_scoring
 
+        self._model = model
         try:
-            self._model, self._scorer = model, check_scoring(model.fresh(), model.scoring)
+            self._scorer = check_scoring(model.fresh(), model.scoring)
         except (TypeError, ValueError) as error:
             raise InputError(f"the estimator or its scoring cannot be used: {str(error)[:300]}") from None
         rows = np.random.default_rng(seed).permutation(len(table))[:_ROWS_USED]
         if table.classes:  # dealt out class by class, so that each fold has its share of each
             rows = rows[np.argsort(table.labels[rows], kind="stable")]
         fold = np.arange(len(rows)) % _FOLDS
-        start = _Progress(
-            [(table.take(np.sort(rows[fold != n])), table.take(np.sort(rows[fold == n]))) for n in range(_FOLDS)]
-        )
-        self._prefixes = Prefixes(start) if reuses else Prefixes(start, most_bytes=0)
+        splits = [
+            _Split(
+                training=table.take(np.sort(rows[fold != number])), held_out=table.take(np.sort(rows[fold == number]))
+            )
+            for number in range(_FOLDS)
+        ]
+        start = _Progress(splits)
+        self._prefixes = PrefixCache(start) if reuses else PrefixCache(start, most_bytes=0)
 
     def score(self, pipeline: Pipeline) -> Score:
-        """Score a pipeline."""
+        """In each fold, fit the pipeline and then the estimator, and score them on the held-out rows."""
+        classes = self._model.classes
+        scores = []
         with quietly():
-            progress, scores, classes = self._prefixes.run(pipeline, _advance), [], self._model.classes
-            for training, held_out in progress.folds:
+            progress = self._prefixes.run(pipeline, _apply)
+            for training, held_out in progress.splits:
                 leftovers = EncodeOrdinal().fit(training)
                 fitted = self._model.fresh().fit(matrix(training, leftovers), labels_of(training, classes))
                 scores.append(self._scorer(fitted, matrix(held_out, leftovers), labels_of(held_out, classes)))
-        return Score(-float(np.mean(scores)), 1 - float(np.mean(scores)), progress.seconds, idle=progress.idle)
+        mean = float(np.mean(scores))
+        return Score(loss=-mean, failure=1 - mean, seconds=progress.seconds, idle=progress.idle)
 
 
-def _advance(progress: _Progress, step: Primitive[Any]) -> tuple[_Progress, int]:
-    started, folds = time.thread_time(), []
-    for training, held_out in progress.folds:
+def _apply(progress: _Progress, step: Primitive[Any]) -> tuple[_Progress, int]:
+    """Fit and apply one more step in each fold. Also returns the bytes of the result."""
+    started = time.thread_time()
+    splits = []
+    for training, held_out in progress.splits:
         state = step.learn(training)
-        folds.append((step.train(training, state), step.transform(held_out, state)))
-    seconds, tables = progress.seconds + time.thread_time() - started, [table for fold in folds for table in fold]
-    is_idle = all(map(Dataset.is_same, (table for fold in progress.folds for table in fold), tables))
-    after = _Progress(
-        progress.folds if is_idle else folds, progress.steps + 1, progress.idle + (progress.steps,) * is_idle, seconds
-    )
-    return after, sum(table.nbytes for table in tables)
+        splits.append(_Split(training=step.train(training, state), held_out=step.transform(held_out, state)))
+    after = replace(progress, steps=progress.steps + 1, seconds=progress.seconds + time.thread_time() - started)
+
+    size = sum(table.nbytes for table in chain(*splits))
+    changed_nothing = all(map(Dataset.is_same, chain(*progress.splits), chain(*splits)))
+    if changed_nothing:
+        return replace(after, idle=(*progress.idle, progress.steps)), size
+    return replace(after, splits=splits), size
 
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """A poor candidate makes an estimator complain, as of not converging. Its score says all that is needed."""
+    """Silence warnings, such as that an estimator did not converge. A poor candidate's score says enough."""
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
         yield

@@ -12,7 +12,8 @@ from cleanlane.tuning.objective import Pipeline, Score
 
 POPULATION = 16
 MAX_GENERATIONS = 15
-PATIENCE = 3
+PATIENCE = 3  # generations without a gain
+_OFFSPRING_DRAWN = 200  # far more than are needed, since many are not allowed or have been tried
 
 
 @dataclass(frozen=True)
@@ -38,21 +39,31 @@ def evolve(
         return space.price(pipeline, evaluator.scores[pipeline])
 
     population = list(seeds)
-    survivors: dict[Pipeline, None] = {}
-    best: list[float] = []
+    survivors: dict[Pipeline, None] = {}  # an ordered set
+    best_fitnesses: list[float] = []  # of each generation
     for _ in range(MAX_GENERATIONS):
-        if not (parents := sorted(evaluator.rank(population, deadline), key=fitness)[: POPULATION // 2]):
+        parents = sorted(evaluator.rank(population, deadline), key=fitness)[: POPULATION // 2]
+        if not parents:
             break
         survivors |= dict.fromkeys(parents)
-        best.append(fitness(parents[0]))
-        has_converged = len(best) > PATIENCE and best[-1] >= best[-1 - PATIENCE]
+        best_fitnesses.append(fitness(parents[0]))
+        has_converged = len(best_fitnesses) > PATIENCE and best_fitnesses[-1] >= best_fitnesses[-1 - PATIENCE]
         if has_converged or evaluator.now() >= deadline or evaluator.scores[parents[0]].loss <= space.good_enough:
             break
-        weights = [1 / rank for rank in range(1, len(parents) + 1)]
-        offspring = (vary(rng.choices(parents, weights)[0], rng.choice(parents), space.steps, rng) for _ in range(200))
-        fresh = (child for child in offspring if space.allows(child) and not evaluator.has_tried(child))
-        population = [*parents, *dict.fromkeys(fresh)][:POPULATION]
+        offspring = _offspring(parents, space.steps, rng)
+        untried = [child for child in offspring if space.allows(child) and not evaluator.has_tried(child)]
+        population = [*parents, *dict.fromkeys(untried)][:POPULATION]
     return sorted(survivors, key=fitness)
+
+
+def _offspring(parents: Sequence[Pipeline], steps: Sequence[Primitive[Any]], rng: random.Random) -> list[Pipeline]:
+    """Variations of the parents, which are best first. A parent's chance is in proportion to 1 / its rank."""
+    weights = [1 / rank for rank in range(1, len(parents) + 1)]
+    children = []
+    for _ in range(_OFFSPRING_DRAWN):
+        (parent,) = rng.choices(parents, weights)
+        children.append(vary(parent, rng.choice(parents), steps, rng))
+    return children
 
 
 def vary(pipeline: Pipeline, mate: Pipeline, steps: Sequence[Primitive[Any]], rng: random.Random) -> Pipeline:

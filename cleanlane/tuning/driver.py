@@ -1,0 +1,160 @@
+"""Running the stages of a tuning: the search for text, screening, the searches among rules and models, and the fit."""
+
+import random
+import time
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from loky import cpu_count
+
+from cleanlane.lane.text import read_texts
+from cleanlane.steps import FaultByTrees, FillByModel, FillByTrees, Primitive, Step
+from cleanlane.tables.schema import Schema
+from cleanlane.tables.table import Table
+from cleanlane.tuning.clock import Clock
+from cleanlane.tuning.evaluator import Evaluator, EvaluatorSettings
+from cleanlane.tuning.fault_objective import FaultObjective
+from cleanlane.tuning.folds import THIRDS, SampleFold, ValidationSet
+from cleanlane.tuning.objective import Pipeline
+from cleanlane.tuning.options import Options
+from cleanlane.tuning.pools import PoolSettings
+from cleanlane.tuning.sample import Sample
+from cleanlane.tuning.search import search_models, search_rules, steps_for_lanes
+from cleanlane.tuning.text import TextTuning, tune_text
+
+_USUAL_RATE = 1.0
+_HIGH_RATE = 1.4  # of planted faults, times the usual one
+_LOW_RATE = 0.2
+_RATES_OF_THIRDS = _HIGH_RATE, _LOW_RATE, _HIGH_RATE
+_SCREENING_ROUNDS = 3
+_TEXT_ROWS = 50_000  # the sample's last
+
+_CELLS_PER_SECOND = 4_000  # of budget: scored in a validation set, and learned from by trees
+_FEWEST_CELLS = 30_000
+_FEWEST_TEST_CELLS = 60_000  # fewer hold too few long faults to say how often their repairs are right
+_MOST_FITTED_CELLS = 2_000_000
+_MOST_SEARCHED_CELLS = _MOST_FITTED_CELLS / 3
+_FIT_OVERHEAD = 0.4  # the time of the final fit that does not grow with its cells, in trial fits
+
+_SECONDS_WORTH_A_POOL = 6  # starting the processes takes about one
+_SECONDS_WORTH_TREES = 10
+_SHORTEST_TIMEOUT = 30  # seconds for one pipeline
+
+
+@dataclass(frozen=True)
+class ChosenPipelines:
+    """What the search for lanes found."""
+
+    by_lane: dict[str, Pipeline]
+    test_set: ValidationSet  # they were not chosen on it, so it does not flatter them
+    trial_fit_seconds: float  # that fitting the models on one fold took
+
+
+class Driver:
+    """Runs each stage with the data, the processes and the time that the budget allows. Its clock starts with it."""
+
+    def __init__(self, options: Options, on_score: Callable[[], None]) -> None:
+        self.options = options
+        self.cells = int(np.clip(_CELLS_PER_SECOND * options.budget, _FEWEST_CELLS, _MOST_SEARCHED_CELLS))
+        self._clock = Clock(options.budget)
+        self._can_afford_trees = options.budget >= _SECONDS_WORTH_TREES
+        self._on_score = on_score
+
+    def search_text(self, table: Table, truth: Table | None, schema: Schema) -> TextTuning | None:
+        """The steps for the table's text, if it has any that needs them."""
+        if all(column.name == schema.key for column in schema.texts):
+            return None
+        rows = np.arange(len(table))[-_TEXT_ROWS:]
+        given = read_texts(table.take(rows), schema)
+        true = None if truth is None else read_texts(truth.take(rows), schema)
+        deadline = self._clock.deadline_for_text(has_measurements=bool(schema.measurements))
+        return tune_text(given, true, schema, self.options.seed, self._evaluator_settings(is_long=False), deadline)
+
+    def screen(self, sample: Sample) -> Sample:
+        """Blank a dirty sample's subtle faults. Each round finds more, as fewer are left to be learned as real."""
+        if not (self._can_afford_trees and sample.is_dirty.any()):
+            return sample
+        deadline = self._clock.deadline_for_screening()
+        for _ in range(_SCREENING_ROUNDS):
+            started = time.monotonic()
+            sample = sample.without_subtle_faults(self.cells)
+            round_seconds = time.monotonic() - started
+            if time.monotonic() + round_seconds > deadline:
+                break
+        return sample
+
+    def search(self, sample: Sample) -> ChosenPipelines:
+        """Choose each lane's pipeline.
+
+        Rules are scored on every third of the sample. Models are too slow to fit three times, and get the last.
+        """
+        search_rng = random.Random(self.options.seed)
+        fault_rng = np.random.default_rng(self.options.seed)
+        folds = [SampleFold(sample, third) for third in range(THIRDS)]
+        steps = steps_for_lanes(has_time=sample.series.timeline.interval is not None)
+
+        def validation_set(fold: SampleFold, cells: int, rate: float) -> ValidationSet:
+            return ValidationSet.of(fold, self.options.batch_rows, cells, fault_rng, rate)
+
+        for_rules = [
+            validation_set(fold, self.cells // THIRDS, rate) for fold, rate in zip(folds, _RATES_OF_THIRDS, strict=True)
+        ]
+        with Evaluator(FaultObjective(for_rules), self._evaluator_settings(is_long=True)) as evaluator:
+            fast = search_rules(evaluator, steps, search_rng, self._clock.deadline_for_rules())
+
+        models = [step for step in steps if not (step.is_rule or has_trees(step))]
+        trees: list[Step[Any]] = []
+        if self._can_afford_trees:
+            trees = [FaultByTrees(effort=self.cells), FillByTrees(effort=self.cells)]
+
+        # The fold keeps these states, so that the processes of the search need not each fit them.
+        last_fold = folds[-1]
+        started = time.monotonic()
+        _fit_on_threads(last_fold.state, trees or [FillByModel()])
+        trial_fit_seconds = time.monotonic() - started
+        deadline = self._clock.deadline_for_models(trial_fit_seconds, has_trees=bool(trees))
+
+        usual = validation_set(last_fold, self.cells // 2, _USUAL_RATE)
+        test_set = validation_set(last_fold, max(self.cells // 2, _FEWEST_TEST_CELLS), _USUAL_RATE)
+        sparse = validation_set(last_fold, self.cells // 8, _LOW_RATE)
+        with Evaluator(FaultObjective([usual, sparse]), self._evaluator_settings(is_long=bool(trees))) as evaluator:
+            by_lane = search_models(evaluator, fast, [*models, *trees], search_rng, deadline)
+        return ChosenPipelines(by_lane=by_lane, test_set=test_set, trial_fit_seconds=trial_fit_seconds)
+
+    def fit(self, sample: Sample, pipelines: Iterable[Pipeline], trial_fit_seconds: float) -> dict[type, Any]:
+        """The state of each type of step, from the whole sample. Trees learn from as many cells as time allows."""
+        affordable_fits = max(self._clock.seconds_left() / trial_fit_seconds - _FIT_OVERHEAD, 1)
+        effort = int(min(affordable_fits * self.cells, _MOST_FITTED_CELLS))
+        steps = {
+            type(step): replace(step, effort=effort) if isinstance(step, FaultByTrees | FillByTrees) else step
+            for pipeline in pipelines
+            for step in pipeline
+        }
+        states = _fit_on_threads(lambda step: step.fit(sample.series), list(steps.values()))
+        return dict(zip(steps, states, strict=True))
+
+    def _evaluator_settings(self, *, is_long: bool) -> EvaluatorSettings:
+        """For one stage of the search. A short one is not worth starting processes for."""
+        is_worth_a_pool = is_long and self.options.budget >= _SECONDS_WORTH_A_POOL
+        return EvaluatorSettings(
+            pool=PoolSettings(processes=cpu_count() if is_worth_a_pool else 1, scheduler=self.options.scheduler),
+            on_score=self._on_score,
+            timeout=max(self.options.budget, _SHORTEST_TIMEOUT),
+        )
+
+
+def has_trees(step: Primitive[Any]) -> bool:
+    """Whether the step is one of those that fit boosted trees."""
+    return isinstance(step, FaultByTrees | FillByTrees)
+
+
+def _fit_on_threads(fit: Callable[[Primitive[Any]], Any], steps: Sequence[Primitive[Any]]) -> list[Any]:
+    """Fit the steps in parallel. Threads will do, since NumPy and LightGBM release the GIL."""
+    pool = ThreadPoolExecutor(cpu_count())
+    try:
+        return list(pool.map(fit, steps))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

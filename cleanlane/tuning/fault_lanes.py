@@ -1,0 +1,129 @@
+"""Tuning lanes that repair faults: planted ones, or the real ones where the user has the truth."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cleanlane.arrays import Floats
+from cleanlane.errors import InputError, quoted
+from cleanlane.lane.lane import Lane
+from cleanlane.lane.pipelines import PlainPipeline
+from cleanlane.steps import FillPath, Step, TooFast
+from cleanlane.tables.columns import ColumnTable
+from cleanlane.tables.schema import Schema
+from cleanlane.tables.table import Table, as_arrow
+from cleanlane.tuning.assessment import Assessment
+from cleanlane.tuning.cascade import cascade_of
+from cleanlane.tuning.driver import Driver, has_trees
+from cleanlane.tuning.fault_report import FaultReport
+from cleanlane.tuning.report import ERROR_LEFT, PLANTED_ERROR_LEFT, Report
+from cleanlane.tuning.sample import Sample
+from cleanlane.tuning.text import TextTuning
+
+_MOST_CASCADE_CELLS = 100_000
+
+
+class FaultLanes(NamedTuple):
+    """Lanes that are not linked or timed yet."""
+
+    lanes: list[Lane]
+    report: Report
+    sigma: Floats  # of the screened sample: the unit of their error
+
+
+def tune_for_faults(sample: Sample, text: TextTuning | None, schema: Schema, driver: Driver) -> FaultLanes:
+    """Screen the sample, and then choose, fit and assess the lanes.
+
+    Every lane has the same steps for text. F is that of the measurements, if there are any.
+    """
+    measurements_are_true = sample.has_truth and not sample.faulty_share.any()
+    if not schema.measurements or measurements_are_true:
+        return _lanes_for_text_alone(sample, text, schema)
+
+    sample = driver.screen(sample)
+    chosen = driver.search(sample)
+    pipelines = chosen.by_lane
+    has_tracks = np.isfinite(TooFast().fit(sample.series).own).any()
+    if has_tracks:
+        pipelines = {name: (TooFast(), *steps[:-1], FillPath(), steps[-1]) for name, steps in pipelines.items()}
+    states = driver.fit(sample, pipelines.values(), chosen.trial_fit_seconds)
+
+    of_pipeline = {pipeline: Assessment.of(pipeline, chosen.test_set, schema) for pipeline in set(pipelines.values())}
+    assessments = {name: of_pipeline[pipeline] for name, pipeline in pipelines.items()}
+    lanes = {}
+    for name, assessment in assessments.items():
+        stages = tuple((step, states[type(step)]) for step in pipelines[name] if isinstance(step, Step))
+        lanes[name] = Lane(
+            name=name,
+            pipeline=PlainPipeline(stages=stages, confidence=assessment.confidence, is_keyed=bool(schema.key)),
+            text=text.repairs if text else None,
+            failure=assessment.failure,
+        )
+    # Without trees, thorough takes little longer than fast and the doubting together.
+    if any(map(has_trees, pipelines["thorough"])):
+        cells = min(driver.cells // 2, _MOST_CASCADE_CELLS)
+        cascade = cascade_of(lanes["fast"], lanes["thorough"], sample, cells, driver.options.seed)
+        lanes[cascade.name] = cascade
+
+    details = FaultReport(schema=schema, test_set=chosen.test_set, pipelines=pipelines, assessments=assessments)
+    sections = details.sections(_measure(sample))
+    if text:
+        sections.append(text.section)
+    facts = {name: {"harm": found.harm, "by_fault": found.by_fault()} for name, found in assessments.items()}
+    report = Report(
+        method=_method(sample),
+        sections=sections,
+        facts={"lanes": facts},
+        pictures=details.pictures,
+        measure=_measure(sample),
+    )
+    return FaultLanes(lanes=list(lanes.values()), report=report, sigma=sample.sigma)
+
+
+def _lanes_for_text_alone(sample: Sample, text: TextTuning | None, schema: Schema) -> FaultLanes:
+    if text is None:
+        if sample.has_truth:
+            raise InputError("the truth is the same as the sample. Check both.")
+        raise InputError(
+            "no column holds measurements that vary, or text. See what was found with: cleanlane inspect FILE"
+        )
+    no_steps = PlainPipeline(is_keyed=bool(schema.key))
+    lanes = [
+        Lane(name=name, pipeline=no_steps, text=text.repairs, failure=text.failure) for name in ("fast", "thorough")
+    ]
+    facts = {"lanes": {lane.name: {"harm": text.harm} for lane in lanes}}
+    report = Report(method=_method(sample), sections=[text.section], facts=facts, measure=_measure(sample))
+    return FaultLanes(lanes=lanes, report=report, sigma=sample.sigma)
+
+
+def _measure(sample: Sample) -> str:
+    return ERROR_LEFT if sample.has_truth else PLANTED_ERROR_LEFT
+
+
+def _method(sample: Sample) -> str:
+    """How the report's figures were made."""
+    common = (
+        "a third of the sample, and that was cleaned by steps fitted on the rest. "
+        "Error left is 0% for a perfect repair, and 100% for none."
+    )
+    if sample.has_truth:
+        return f"The truth was set against {common}"
+    return f"Faults were planted in {common} It compares lanes on planted faults, and is no measurement of your data."
+
+
+def aligned_truth(truth: Table, table: Table, schema: Schema) -> Table:
+    """The truth under the sample's names. Columns go by name, or else by position if they are as many."""
+    if len(truth) != len(table):
+        raise InputError(
+            f"the truth has {len(truth):,} rows and the sample {len(table):,}. Give the same rows, in the same order."
+        )
+    names = schema.locate(truth)
+    if len(names) < len(schema.names) == len(truth.names):
+        names = dict(zip(schema.names, truth.names, strict=True))
+    for column in (*schema.measurements, *schema.texts):
+        if column.name not in names:
+            raise InputError(
+                f"the truth has no column {quoted(column.name)}. "
+                "Give it the sample's columns; an empty cell is not scored."
+            )
+    return ColumnTable({ours: as_arrow(truth.column(theirs)) for ours, theirs in names.items()})

@@ -1,0 +1,170 @@
+"""Tuning the repair of text, on faults planted in it or on its true values."""
+
+import random
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cleanlane.arrays import Floats, Mask
+from cleanlane.lane.text import NOT_SET, TextRepairs, TextStages, run_text_steps
+from cleanlane.steps import STEPS, CorrectTypos, FillByDependency, SwapValues, TextStep
+from cleanlane.steps.texts import MISSING, Texts, some_rows
+from cleanlane.tables.schema import Schema
+from cleanlane.tuning.assessment import as_confidence
+from cleanlane.tuning.evaluator import Evaluator, EvaluatorSettings
+from cleanlane.tuning.folds import THIRDS
+from cleanlane.tuning.frontier import best_of, priced
+from cleanlane.tuning.hyperband import tune_settings
+from cleanlane.tuning.objective import HARM, Pipeline, Score, has_no_step_twice
+from cleanlane.tuning.report import ERROR_LEFT, PLANTED_ERROR_LEFT, ReportSection, percent
+from cleanlane.tuning.sequences import Space, evolve
+from cleanlane.tuning.text_faults import with_planted_faults
+
+_ROWS_USED = 20_000
+_SHARE_FOR_SEQUENCES = 0.5  # of the time; the rest is for their settings
+_SEQUENCES_TO_TUNE = 2
+
+
+@dataclass(frozen=True)
+class TextTuning:
+    """The fitted steps, and how they did on a third of the sample that they had not fitted."""
+
+    repairs: TextRepairs
+    failure: float
+    harm: float
+    section: ReportSection
+
+
+@dataclass(frozen=True)
+class _CleanedText:
+    """What a pipeline made of the held-out rows. The masks are by [scored column, row]."""
+
+    is_wrong: Mask
+    is_harmed: Mask  # was right before
+    confidence: Floats  # each step's share of right repairs
+
+
+class TextObjective:
+    """On a random third of the rows: loss = (wrong cells + HARM × harmed cells) / wrong cells before cleaning."""
+
+    def __init__(self, given: Texts, truth: Texts, scored: dict[str, Mask], seed: int, *, plants_faults: bool) -> None:
+        """`scored` has the columns that may be repaired, each with the cells whose truth is known."""
+        rows = len(next(iter(scored.values())))
+        shuffled = np.random.default_rng(seed).permutation(rows)[:_ROWS_USED]
+        every_third = slice(None, None, THIRDS)
+        held_out = np.sort(shuffled[every_third])
+        self._training = some_rows(given, np.delete(shuffled, every_third))
+        self._truth = some_rows(truth, held_out)
+        self._dirty = some_rows(given, held_out)
+        self._names = list(scored)
+        self._is_known = np.array([is_known[held_out] for is_known in scored.values()])
+        if plants_faults:
+            self._dirty |= with_planted_faults({name: self._dirty[name] for name in scored}, random.Random(seed))
+        self.was_wrong = self._wrong_cells(self._dirty)
+
+    def run(self, pipeline: Pipeline) -> _CleanedText:
+        """Fit the pipeline on the training rows, and clean the held-out ones."""
+        after, set_by = run_text_steps(_fitted_on(self._training, pipeline), self._dirty)
+        is_wrong = self._wrong_cells(after)
+        setter = np.array([set_by[name] for name in self._names])
+        shares = []
+        for place in range(len(pipeline)):
+            is_its_repair = (setter == place) & self._is_known
+            right = np.count_nonzero(is_its_repair & ~is_wrong)
+            shares.append((right + 1) / (np.count_nonzero(is_its_repair) + 2))  # Laplace's rule of succession
+        return _CleanedText(
+            is_wrong=is_wrong, is_harmed=is_wrong & ~self.was_wrong, confidence=as_confidence(np.array(shares))
+        )
+
+    def score(self, pipeline: Pipeline) -> Score:
+        """Run the pipeline, and count the cells that it leaves wrong."""
+        started = time.thread_time()
+        cleaned = self.run(pipeline)
+        wrong_before = max(self.was_wrong.sum(), 1)
+        return Score(
+            loss=(cleaned.is_wrong.sum() + HARM * cleaned.is_harmed.sum()) / wrong_before,
+            failure=cleaned.is_wrong.sum() / wrong_before,
+            seconds=time.thread_time() - started,
+        )
+
+    def _wrong_cells(self, texts: Texts) -> Mask:
+        """For each scored column, the cells that are known to be wrong."""
+        differs = np.zeros_like(self._is_known)
+        for line, name in enumerate(self._names):
+            differs[line, self._truth[name].differs(texts[name])] = True
+        return differs & self._is_known
+
+
+def tune_text(
+    given: Texts, truth: Texts | None, schema: Schema, seed: int, settings: EvaluatorSettings, deadline: float
+) -> TextTuning | None:
+    """The best steps for the sample's text. None if it shows no faults, so that batches are spared the steps."""
+    names = [name for name in given if name != schema.key]
+    fill = FillByDependency(overrules=schema.time is None)
+    usual = (SwapValues(), CorrectTypos(), fill)
+    likely_truth = truth or run_text_steps(_fitted_on(given, usual), given)[0]
+    doubted_rows = {name: given[name].differs(likely_truth[name]) for name in names}
+    shows_faults = any(len(rows) for rows in doubted_rows.values())
+    if not names or (schema.measurements and not shows_faults):
+        return None
+
+    scored = {name: likely_truth[name].codes != MISSING for name in names}
+    if truth is None:  # what the usual steps would change may be a real fault, and is not scored
+        for name in names:
+            scored[name][doubted_rows[name]] = False
+    validation = TextObjective(given, likely_truth, scored, seed, plants_faults=truth is None)
+    test = TextObjective(given, likely_truth, scored, seed + 1, plants_faults=truth is None)
+
+    types = [step for step in STEPS.values() if issubclass(step, TextStep) and step.for_streams]
+    steps: list[TextStep[Any]] = [fill if step is FillByDependency else step() for step in types]
+    rng = random.Random(seed)
+    with Evaluator(validation, settings) as evaluator:
+        evaluator.require(usual)
+        space = Space(steps=steps, allows=has_no_step_twice, price=priced)
+        seeds = [usual, *((step,) for step in steps)]
+        sequences = evolve(evaluator, space, seeds, rng, evaluator.part_way(deadline, _SHARE_FOR_SEQUENCES))
+        tune_settings(evaluator, sequences[:_SEQUENCES_TO_TUNE], rng, deadline)
+
+    # A step that mends the sample's own faults stays, though planted ones may not need it.
+    needed = {step.name for step in usual if _changes_anything(step, given)}
+    eligible = {
+        pipeline: score for pipeline, score in evaluator.scores.items() if needed <= {step.name for step in pipeline}
+    }
+    measure = PLANTED_ERROR_LEFT if truth is None else ERROR_LEFT
+    return _assessed(best_of(eligible), given, names, test, measure)
+
+
+def _assessed(pipeline: Pipeline, given: Texts, names: list[str], test: TextObjective, measure: str) -> TextTuning:
+    """Score the pipeline on the test rows, and fit it on all."""
+    cleaned = test.run(pipeline)
+    stages = _fitted_on(given, pipeline)
+    _, set_by = run_text_steps(stages, given)
+    rows = []
+    for name, was_wrong, is_wrong in zip(names, test.was_wrong, cleaned.is_wrong, strict=True):
+        repaired = float(np.mean(set_by[name] != NOT_SET))
+        error_left = is_wrong.sum() / was_wrong.sum() if was_wrong.any() else None
+        rows.append([name, percent(repaired), percent(error_left)])
+    return TextTuning(
+        repairs=TextRepairs(stages, cleaned.confidence),
+        failure=float(cleaned.is_wrong.sum() / max(test.was_wrong.sum(), 1)),
+        harm=float(cleaned.is_harmed.sum() / max((~test.was_wrong).sum(), 1)),
+        section=ReportSection("Text", ["column", ">repaired in the sample", f">{measure}"], rows),
+    )
+
+
+def _fitted_on(texts: Texts, pipeline: Pipeline) -> TextStages:
+    """Each step with what it learns from the text as the steps before it leave it."""
+    stages = []
+    for step in pipeline:
+        assert isinstance(step, TextStep)
+        state = step.fit(texts)
+        stages.append((step, state))
+        texts = texts | step.apply(texts, state)
+    return tuple(stages)
+
+
+def _changes_anything(step: TextStep[Any], texts: Texts) -> bool:
+    after = step.apply(texts, step.fit(texts))
+    return any(len(texts[name].differs(column)) for name, column in after.items())

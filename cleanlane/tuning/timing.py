@@ -1,0 +1,46 @@
+"""Measuring how long each lane takes for a batch."""
+
+import statistics
+import time
+import timeit
+from collections.abc import Hashable, Iterable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from cleanlane.lane.cleaning import clean_batch
+from cleanlane.lane.lane import Lane, linked
+from cleanlane.lane.pipelines import RefitPipeline
+from cleanlane.sequencer import Sequencer
+from cleanlane.tables.table import Table
+from cleanlane.workspace.state import TunedStream
+
+_BATCHES = 5
+_CELLS_FOR_A_GAP = 199  # a prime, so that the gaps of different columns fall in different rows
+
+
+def with_timed_lanes(stream: TunedStream, lanes: Iterable[Lane], table: Table, batch_rows: int) -> TunedStream:
+    """The stream with these lanes, linked, and each with its time. Lanes with the same steps get the same time."""
+    seconds: dict[Hashable, float] = {}
+    measured = []
+    for lane in linked(lanes).values():
+        work = lane.steps, lane.pipeline.tuned.steps if isinstance(lane.pipeline, RefitPipeline) else None
+        if work not in seconds:
+            seconds[work] = _median_seconds(stream, lane, table, batch_rows)
+        measured.append(replace(lane, seconds_per_batch=seconds[work], batch_rows=batch_rows))
+    return replace(stream, lanes=linked(measured))
+
+
+def _median_seconds(stream: TunedStream, lane: Lane, table: Table, batch_rows: int) -> float:
+    """The lane's processor time, over batches from all along the table with a few gaps made in them."""
+    schema = stream.schema
+    seconds = []
+    for start in np.linspace(0, max(len(table) - batch_rows, 0), _BATCHES).astype(np.int64):
+        batch = table.take((start + np.arange(batch_rows)) % len(table))
+        readings = schema.read(batch)
+        readings.values.ravel()[::_CELLS_FOR_A_GAP] = np.nan
+        context = Sequencer().advance(replace(stream, lanes={lane.name: lane}), readings, schema)
+        clean = partial(clean_batch, lane, batch, readings, schema, context)
+        seconds.append(min(timeit.repeat(clean, timer=time.thread_time, number=1, repeat=2)))
+    return statistics.median(seconds)
