@@ -60,7 +60,9 @@ class Cleaner:
     """One tuned stream. Get one from `tune` or `load`."""
 
     def __init__(self, stream: TunedStream, report: Callable[[], str] | None = None) -> None:
-        self._stream, self._report, self._tracker = stream, report, Tracker(stream, stores=False)
+        self._stream = stream
+        self._report = report
+        self._tracker = Tracker(stream, stores=False)
 
     def __repr__(self) -> str:
         lanes = ", ".join(lane.name for lane in self.lanes)

@@ -61,7 +61,8 @@ def plot_flags(
     )
     parts = dict(changes.by_column())
     for axes, name in zip(panels[:, 0], shown, strict=True):
-        repairs, part = np.full(len(raw), np.nan), parts.get(name, slice(0))
+        part = parts.get(name, slice(0))
+        repairs = np.full(len(raw), np.nan)
         repairs[changes.row[part]] = changes.new[part]
         _draw(axes, x_values, readings.values[lines[name], rows], repairs[rows], flags[name][rows])
         axes.set_ylabel(name, parse_math=False)

@@ -38,7 +38,7 @@ class _Surroundings:
 
 
 @dataclass(frozen=True)
-class _Findings:
+class _DoubtedRuns:
     """The runs of cells that steps doubted. Each array has an entry for each run."""
 
     lengths: Ints
@@ -105,18 +105,19 @@ def with_sure_changes(trace: Trace, yardsticks: Records) -> Trace:
     if _are_common(spans, len(values), len(trace.values)):
         return trace.with_suspects(cells_of(is_made_worse))
 
-    findings = _Findings(
+    before, after = spans.banks(values)
+    runs = _DoubtedRuns(
         lengths=spans.lengths,
         fault=trace.faults()[trace.found_by.take(first_cells)],
         mean=mean(given),
         size=mean(np.abs(given - np.where(np.isnan(repaired), level, repaired))),
-        is_closed=~np.isnan(spans.banks(values)).any(axis=0),
+        is_closed=~np.isnan(before) & ~np.isnan(after),
         is_undone=is_undone,
         around=around,
         own=yardsticks[spans.column],
     )
-    is_evident = findings.is_evident()
-    is_harmless = (findings.fault == Fault.FROZEN) & ~is_evident & ~findings.is_in_lively_signal()
+    is_evident = runs.is_evident()
+    is_harmless = (runs.fault == Fault.FROZEN) & ~is_evident & ~runs.is_in_lively_signal()
     return trace.with_suspects(cells_of(is_made_worse | ~is_evident)).without_doubts_of(cells_of(is_harmless))
 
 

@@ -44,7 +44,8 @@ def _reworded(table: Table, name: str, rows: Ints, words: list[str | None]) -> T
     """With repairs to text. A column of codes that came as whole numbers gets numbers."""
     cells = np.full(len(table), None)
     cells[rows] = words
-    repairs, sent = pa.array(cells, pa.string()), as_list(table.column(name))
+    repairs = pa.array(cells, pa.string())
+    sent = as_list(table.column(name))
     came_as_numbers = any(type(cell) in (int, float) for cell in sent)
     has_leading_zero = any(word and word[0] == "0" for word in words)
     if came_as_numbers and not has_leading_zero:

@@ -79,7 +79,8 @@ def _trace(
     """Run the steps with each sensor in its frame, and give the result in the sensors' own units."""
     if verdicts is None:
         return lane.trace(series, schema.held_kinds, matters)
-    frames, key_of_row = verdicts.frames, series.timeline.key_of_row
+    frames = verdicts.frames
+    key_of_row = series.timeline.key_of_row
     trace = lane.trace(series.with_values(framed(series.values, frames, key_of_row)), schema.held_kinds, matters)
     if wants_certainty:
         trace = with_sure_changes(trace, verdicts.yardsticks)

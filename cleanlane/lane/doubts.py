@@ -54,7 +54,8 @@ class Doubts:
 
     def of_rows(self, fast: Trace, matters: Mask) -> Mask:
         """The rows to redo. Only the cells that `matters` marks can give cause."""
-        given, matters = fast.given.values[: len(self.sigma)], matters[: len(self.sigma)]
+        given = fast.given.values[: len(self.sigma)]
+        matters = matters[: len(self.sigma)]
         changed = (fast.values[: len(given)] != given) & matters
         starts_a_fault = changed[:, 1:] & ~changed[:, :-1]
         weights = np.where(np.isnan(given), _WEIGHT_OF_A_GAP, 1)[:, 1:]
@@ -62,8 +63,9 @@ class Doubts:
         if weights[starts_a_fault].sum() > _DENSE_FAULTS * np.count_nonzero(matters):
             return every_row
 
-        is_doubted = ((self._of_cells(fast, matters) > self.threshold) & matters).any(axis=0)
-        row_matters = matters.any(axis=0)
+        is_over_threshold = (self._of_cells(fast, matters) > self.threshold) & matters
+        is_doubted = is_over_threshold.sum(axis=0) > 0
+        row_matters = matters.sum(axis=0) > 0
         redone = neighbourhood(np.flatnonzero(is_doubted), fast.given.timeline, REACH)
         if row_matters[redone].sum() > _MOST_REDONE * row_matters.sum():
             return every_row
@@ -72,17 +74,21 @@ class Doubts:
     def _of_cells(self, fast: Trace, matters: Mask) -> Floats:
         """A repair is doubted by how far the model would move it, and any other cell by how much it surprises."""
         given = fast.given.with_values(fast.given.values[: len(self.sigma)])
-        values, scaling = fast.values[: len(self.sigma)], self.model.scaling
+        values = fast.values[: len(self.sigma)]
+        scaling = self.model.scaling
         expected = scaling.expected(given)
         is_void = np.isnan(values) | (np.isnan(given.values) & ~matters)  # a long gap's fill would drag the others
         standard = np.where(is_void, 0.0, scaling.forward(values, expected))
-        pull, precision = self.model.pull(given.with_values(standard))[0], self.model.precision(given)
+        # Given all the other cells, the model expects each to be `standard - pull / precision`.
+        pull = self.model.pull(given.with_values(standard))[0]
+        precision = self.model.precision(given)
         doubt = np.abs(pull) / np.sqrt(precision) / self.usual_surprise[:, None]
         # One wrong cell makes its whole row surprising, and those beside it.
         of_row = doubt.max(axis=0)
         of_neighbours = np.maximum(np.roll(of_row, 1), np.roll(of_row, -1))
         doubt[:, of_row < of_neighbours / 2] = 0
-        column, row = place = np.nonzero(values != given.values)
+        place = np.nonzero(values != given.values)
+        column, row = place
         implied = scaling.backward(standard[place] - pull[place] / precision[place], expected[place], column)
         doubt[column, row] = np.abs(implied - values[place]) / self.sigma[column] / _UNIT_OF_SHIFT
 

@@ -46,9 +46,11 @@ def log_of(
     is_absent = np.isnan(readings.values)
     is_logged = is_absent | (trace.found_by[:, places] != UNTOUCHED)
     lasting = np.zeros(is_absent.shape, np.uint8) if verdicts is None else np.where(is_absent, 0, verdicts.fault)
-    column, row = cells = np.nonzero((is_logged | (lasting > 0)) & is_open)
+    cells = np.nonzero((is_logged | (lasting > 0)) & is_open)
+    column, row = cells
     place = column, places[row]
-    old, new = readings.as_sent[cells], conform(trace.values[place], column, schema)
+    old = readings.as_sent[cells]
+    new = conform(trace.values[place], column, schema)
     finding = _findings(readings, schema, column, row, trace.found_by[place])
 
     # 2. What becomes of each: it is repaired, left as suspect, or emptied. One that stays missing is no entry.

@@ -35,9 +35,10 @@ def check_flag_names(table: Table, schema: Schema) -> None:
 
 def flags_of(table: Table, changes: Changes, schema: Schema) -> dict[str, Bytes]:
     """For each column that gets flags, a `Flag` for each row of the raw table."""
-    names, flags = schema.locate(table), {}
+    names = schema.locate(table)
     values = schema.read(table).values if schema.numbers else ()
     numbers = {names.get(column.name): line for column, line in zip(schema.numbers, values, strict=True)}
+    flags = {}
     for name in flagged_columns(table, schema):
         own = np.where(changes.checked(name, len(table)), Flag.GOOD, Flag.UNCHECKED).astype(np.uint8)
         # A batch that was passed on raw still has its codes, so only its empty cells are missing.

@@ -37,7 +37,8 @@ def counter_dips(series: Series, kinds: Sequence[Kind]) -> Ints:
     steps = steps_of(track, values)
     usual = quantile_by_column(steps, track.column, len(kinds), 0.9)
     spans = Spans.between(track, np.flatnonzero(steps > _LEAP * usual[track.column]), 1)
-    (before, after), (away, back) = spans.banks(values), spans.jumps(values)
+    before, after = spans.banks(values)
+    away, back = spans.jumps(values)
     has_counted_on = (after >= before) & (after - before <= 0.5 * np.minimum(np.abs(away), np.abs(back)))
     spans = spans.where(has_counted_on & (away * back > 0))
     # Between two dips lie good readings, which leap just as they do. Dips are the shorter.

@@ -22,7 +22,7 @@ LOG_FIELDS = (
 )
 
 
-class _Entry(NamedTuple):
+class _LogEntry(NamedTuple):
     """One entry of the log, in Python's own types."""
 
     row: int
@@ -85,13 +85,14 @@ def report_table(records: list[Record], types: dict[str, pa.DataType], format: F
     return ColumnTable(columns)
 
 
-def _cell_entries(changes: Changes, table: Table) -> list[_Entry]:
+def _cell_entries(changes: Changes, table: Table) -> list[_LogEntry]:
     """Where a cell held no number, `old` is its text from the raw table, such as "ERR"."""
     old, new, confidence = map(plain_numbers, (changes.old, changes.new, changes.confidence))
     is_unreadable = np.array([reason.startswith(FINDINGS[UNREADABLE]) for _, reason in changes.causes], dtype=bool)
     for name, part in changes.by_column():
         if changes.is_text(name):
-            old[part], new[part] = changes.spelled(changes.old[part]), changes.spelled(changes.new[part])
+            old[part] = changes.spelled(changes.old[part])
+            new[part] = changes.spelled(changes.new[part])
         elif is_unreadable.any():
             at = part.start + np.flatnonzero(is_unreadable[changes.cause[part]])
             if not len(at):
@@ -104,17 +105,17 @@ def _cell_entries(changes: Changes, table: Table) -> list[_Entry]:
         names = list(map(table.name_in_row, names, rows))
     causes = [changes.causes[cause] for cause in changes.cause.tolist()]
     verdicts = changes.applied.tolist(), changes.flag.tolist(), changes.fault.tolist()
-    return list(map(_Entry._make, zip(rows, names, old, new, causes, confidence, *verdicts, strict=True)))
+    return list(map(_LogEntry._make, zip(rows, names, old, new, causes, confidence, *verdicts, strict=True)))
 
 
-def _row_entries(changes: Changes, table: Table) -> list[_Entry]:
+def _row_entries(changes: Changes, table: Table) -> list[_LogEntry]:
     """An entry for each remark, with the whole raw row as JSON in `old`."""
     if not changes.remarks:
         return []
     entries = []
     whole = table.take(np.array([remark.row for remark in changes.remarks])).to_records()
     for remark, record in zip(changes.remarks, whole, strict=True):
-        entry = _Entry(
+        entry = _LogEntry(
             row=remark.row,
             column=None,
             old=spell(record),

@@ -15,7 +15,9 @@ _SHORTEST_HISTORY = 3  # readings; a key with fewer has only just begun
 
 def arrange(readings: Readings, interval: float | None, context: Context | None = None) -> tuple[Series, Ints]:
     """The readings after their history, in order of key and time, and where each row of the batch went."""
-    values, times, key_of_row = readings.values, readings.times, readings.key_of_row
+    values = readings.values
+    times = readings.times
+    key_of_row = readings.key_of_row
     if context is not None:
         held = ~np.isnan(context.times)
         values = np.concatenate([context.values[held].T, values], axis=1)
@@ -49,7 +51,8 @@ def conform(values: Floats, column: Ints, schema: Schema) -> Floats:
     values = np.minimum(np.maximum(np.where(np.isinf(rounded), values, rounded), low), high)
     for line, number in enumerate(schema.numbers):
         if number.allowed:
-            own, allowed = (column == line) & ~np.isnan(values), np.array(number.allowed, dtype=np.float64)
+            own = (column == line) & ~np.isnan(values)
+            allowed = np.array(number.allowed, dtype=np.float64)
             values[own] = allowed[np.abs(values[own, None] - allowed).argmin(axis=1)]
     return values
 
@@ -66,22 +69,23 @@ def beyond_repair(trace: Trace, places: Ints, schema: Schema, context: Context |
     if context is None or not len(first):
         return track.cells[is_beyond.repeat(lengths)]
     key_of_row = trace.given.timeline.key_of_row
-    key, rows_of_key = key_of_row[row], np.bincount(key_of_row)
-    history = (rows_of_key - np.bincount(key_of_row[places]))[key]
-    depth = row - (rows_of_key.cumsum() - rows_of_key)[key]
+    key = key_of_row[row]
+    rows_of_key = np.bincount(key_of_row)
+    history = (rows_of_key - np.bincount(key_of_row[places]))[key]  # for each gap, its key's earlier readings
+    rows_before = row - (rows_of_key.cumsum() - rows_of_key)[key]  # and its key's rows before it
 
     # A gap that reaches a key's oldest row here may have begun earlier still. The context has counted what was
     # missing, but not what steps have doubted. A stuck run keeps its first reading, so it shows from the second.
-    earlier = np.where(depth == 0, np.maximum(context.gaps[key, column] - history, 0), 0)
+    earlier = np.where(rows_before == 0, np.maximum(context.gaps[key, column] - history, 0), 0)
     is_beyond |= lengths + earlier > max_fill[column]
     is_doubted = ~np.isnan(trace.given.values[column, row])
-    is_beyond |= is_doubted & (depth <= 1) & (history >= _SHORTEST_HISTORY) & (depth + lengths > history)
+    is_beyond |= is_doubted & (rows_before <= 1) & (history >= _SHORTEST_HISTORY) & (rows_before + lengths > history)
 
     # A column that a sensor has never given is not filled for it.
     if context.verdicts is not None:
         batch_row = np.zeros(len(key_of_row), dtype=np.int64)
         batch_row[places] = np.arange(len(places))
-        is_whole = (depth == 0) & (lengths == rows_of_key[key])
+        is_whole = (rows_before == 0) & (lengths == rows_of_key[key])
         has_never_read = context.verdicts.flag[column, batch_row[row + lengths - 1]] == Flag.MISSING
         is_beyond |= is_whole & has_never_read
     return track.cells[is_beyond.repeat(lengths)]

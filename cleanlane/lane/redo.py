@@ -40,13 +40,15 @@ class Redo(RowHandler):
 
         `is_wrong` and `must_go` see the columns of `Trace.by_row`, `doubted`, and `at`: the row's place in the series.
         """
-        flow, self._series = Flow(), series
+        self._series = series
 
         def first_pass(rows: Rows) -> Mapping[str, Any]:
             self._first, doubted = first(series.with_values(rows["given"].T))
-            self._actors, self._rows_redone = list(self._first.actors), 0
+            self._actors = list(self._first.actors)
+            self._rows_redone = 0
             return self._first.by_row() | {"doubted": doubted}
 
+        flow = Flow()
         self._readings = flow.extract("readings")
         self._results: Stream = self._readings.group_by().transform(first_pass)
         checked = self._results.handle(self, edits=self._results)
@@ -68,7 +70,8 @@ class Redo(RowHandler):
             around = neighbourhood(doubted, self._series.timeline, self.reach)
             redone = self.better(self._series.take(around))
             columns = redone.by_row(around.searchsorted(doubted), first_actor=len(self._actors))
-            self._actors, self._rows_redone = [*self._actors, *redone.actors], self._rows_redone + len(around)
+            self._actors += redone.actors
+            self._rows_redone += len(around)
             rows.ancestors(self._results).edit(columns | {"doubted": False})
 
     def eventually(self, rows: Rows) -> ArrayLike:

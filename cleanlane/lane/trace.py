@@ -74,7 +74,8 @@ class Trace:
     def of(cls, stages: Stages, series: Series, held_kinds: Sequence[Kind]) -> "Trace":
         """Run the steps on the measurements, and fill the gaps of the columns after them, which are of these kinds."""
         measurements = len(series.values) - len(held_kinds)
-        current, actor = series.with_values(series.values[:measurements]), len(FINDINGS)
+        current = series.with_values(series.values[:measurements])
+        actor = len(FINDINGS)  # the first of the step that is running
         found_by, set_by = np.full((2, *series.values.shape), UNTOUCHED)
         refilled = np.isnan(series.values)
         for step, state in stages:
@@ -83,11 +84,13 @@ class Trace:
                 cells = (current.values != values).ravel().nonzero()[0]
                 is_blank = np.isnan(values.take(cells))
                 refilled.put(cells[is_blank], True)
-                cells = cells[~(is_blank & np.isnan(current.values.take(cells)))]
+                stays_blank = is_blank & np.isnan(current.values.take(cells))
+                cells = cells[~stays_blank]
                 set_by.put(cells, actor if why is None else actor + why.take(cells))
                 first = cells[found_by.take(cells) == UNTOUCHED]
                 found_by.put(first, set_by.take(first))
-            current, actor = current.with_values(values), actor + max(len(step.reasons), 1)
+            current = current.with_values(values)
+            actor += max(len(step.reasons), 1)
 
         values = np.concatenate([current.values, series.values[measurements:]])
         if Kind.COUNTER in held_kinds:
@@ -148,7 +151,7 @@ class Trace:
         return replace(self, found_by=found_by, actors=[*self.actors, *other.actors])
 
     def deferring_to(self, other: "Trace") -> "Trace":
-        """With its suspect cells as another pipeline left them, where that one was sure enough to blank them."""
+        """The trace in which a suspect cell has the `other` pipeline's result, if that was sure enough to blank it."""
         is_suspect = (self.found_by != UNTOUCHED) & (self.set_by == UNTOUCHED)
         is_settled = is_suspect & other.refilled & ~np.isnan(self.given.values)
         if not is_settled.any():
@@ -175,9 +178,10 @@ class Trace:
 
     def with_lines_of(self, other: "Trace", lines: Ints, theirs: Ints) -> "Trace":
         """The trace with its `lines` replaced by the lines `theirs` of the `other` trace."""
-        merged, over = self.with_rows(self.by_row()), other.by_row(first_actor=len(self.actors))
+        merged = self.with_rows(self.by_row())  # a copy
+        replacements = other.by_row(first_actor=len(self.actors))
         for name in _MATRICES:
-            getattr(merged, name)[lines] = over[name].T[theirs]
+            getattr(merged, name)[lines] = replacements[name].T[theirs]
         return replace(merged, actors=[*self.actors, *other.actors])
 
     @cached_property
@@ -188,12 +192,14 @@ class Trace:
     def depth(self) -> Ints:
         """Each cell's class by its distance from a reading that was kept: 0 unless it was refilled."""
         track, first, lengths = self.gaps
-        timeline, start = self.given.timeline, track.row[first]
-        # A side on which the stretch ends gives no support.
+        timeline = self.given.timeline
+        start = track.row[first]
+        # A side on which the stretch ends has no reading: it counts as out of reach, and the cell as one deeper.
         before = np.where(timeline.starts[start], len(self.given), 0).repeat(lengths)
         after = np.where(timeline.last[start] < start + lengths, len(self.given), 0).repeat(lengths)
         place = np.arange(len(track.cells)) - first.repeat(lengths)
-        distance = np.minimum(place + 1 + before, lengths.repeat(lengths) - place + after) + (before + after > 0)
+        distance = np.minimum(place + 1 + before, lengths.repeat(lengths) - place + after)
+        distance[before + after > 0] += 1
         depth = np.zeros(self.values.shape, dtype=np.int64)
         depth.put(track.cells, DEPTHS.searchsorted(distance, side="right"))
         return depth

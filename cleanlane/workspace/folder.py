@@ -134,7 +134,8 @@ def save_stream(stream: TunedStream, path: Path, report: str | None = None) -> N
         if stream.name not in streams:
             streams[stream.name] = _new_entry(stream.name)
         entry = streams[stream.name]
-        replaced, entry["state"] = str(entry["state"]), write_state(stream, path / _STATE_FOLDER)
+        replaced = str(entry["state"])
+        entry["state"] = write_state(stream, path / _STATE_FOLDER)
         describe(entry, stream.schema)
         write_settings(path, tomlkit.dumps(document))
         if report:

@@ -127,7 +127,8 @@ def read_state(name: str, folder: Path, read: Callable[[str], bytes] | None = No
             arrays = dict(archive)
         excerpt = read("excerpt.csv")
         lanes = [lane_from_plain(lane, arrays) for lane in content["lanes"]]
-        schema, sigma = from_plain(Schema, content["schema"], arrays), from_plain(Floats, content["sigma"], arrays)
+        schema = from_plain(Schema, content["schema"], arrays)
+        sigma = from_plain(Floats, content["sigma"], arrays)
         if content["format"] == 1 and excerpt:
             prints = tuple(fingerprints(read_delimited(excerpt, schema.names), schema).values())
         else:
