@@ -20,6 +20,7 @@ from cleanlane.tables.table import Cells, Table, as_list
 DecimalMark = Literal[".", ","]
 
 MISSING_WORDS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "nil", "-", "--", "?", "inf", "-inf"})
+_LARGEST_INTEGER = 10**308  # a larger one may not fit in a float
 _USUAL_MISSING = pc.SetLookupOptions(pa.array(["", "NA", "N/A", "null", "NULL", "None"]))
 _NO_TEXT = pa.scalar(None, pa.string())
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
@@ -38,6 +39,11 @@ class Numbers:
     respelled: Mask | None = None  # numbers that other programs would not read as they came, such as "21,5"
 
 
+def is_missing_word(text: str) -> bool:
+    """Whether a cell says that it has no value, as "NA" or an empty one does."""
+    return text.strip().casefold() in MISSING_WORDS
+
+
 def read_numbers(cells: Cells, decimal: DecimalMark | None = None) -> Numbers:
     """Read a column. `decimal` settles spellings such as 1,234 where no other cell does."""
     if isinstance(cells, np.ndarray):
@@ -54,14 +60,16 @@ def read_numbers(cells: Cells, decimal: DecimalMark | None = None) -> Numbers:
     if plain := _read_plain_text(cells, decimal):
         return plain
     distinct = cells.dictionary_encode(null_encoding="encode")
-    read, rows = _read_each(distinct.dictionary.to_pylist(), decimal, text_is_usual=True), distinct.indices.to_numpy()
+    read = _read_each(distinct.dictionary.to_pylist(), decimal, text_is_usual=True)
+    rows = distinct.indices.to_numpy()
     assert read.unreadable is not None and read.respelled is not None
-    return Numbers(read.values[rows], read.unreadable[rows], read.respelled[rows])
+    return Numbers(read.values[rows], unreadable=read.unreadable[rows], respelled=read.respelled[rows])
 
 
 def read_together(table: Table, names: Sequence[str], decimal: DecimalMark | None) -> Floats | None:
     """Columns of plain text as one matrix, several times faster than one by one; None if any needs `read_numbers`."""
-    if not names or (cells := table.end_to_end(names)) is None:
+    cells = table.end_to_end(names) if names else None
+    if cells is None:
         return None
     numbers = _read_plain_text(cells, decimal)
     return None if numbers is None else numbers.values.reshape(len(names), -1)
@@ -82,7 +90,8 @@ def _read_plain_text(cells: pa.Array, decimal: DecimalMark | None) -> Numbers | 
         respelled = pc.match_substring(cells, ",").fill_null(False).to_numpy(zero_copy_only=False)
         cells = pc.replace_substring(cells, ",", ".")
     with suppress(pa.ArrowInvalid):
-        return Numbers(_cast(pc.if_else(pc.is_in(cells, options=_USUAL_MISSING), _NO_TEXT, cells)), respelled=respelled)
+        is_missing = pc.is_in(cells, options=_USUAL_MISSING)
+        return Numbers(_cast(pc.if_else(is_missing, _NO_TEXT, cells)), respelled=respelled)
     return None
 
 
@@ -96,30 +105,40 @@ def _finite(values: Floats) -> Floats:
 
 
 def _read_each(cells: list[Any], decimal: DecimalMark | None, *, text_is_usual: bool) -> Numbers:
+    """The general path, cell by cell. Unless `text_is_usual`, as it is in CSV, every text counts as respelled."""
     mark = decimal_mark([cell for cell in cells if isinstance(cell, str)])
     values = np.full(len(cells), np.nan)
-    unreadable, respelled = np.zeros(len(cells), dtype=bool), np.zeros(len(cells), dtype=bool)
+    unreadable = np.zeros(len(cells), dtype=bool)
+    respelled = np.zeros(len(cells), dtype=bool)
     for row, cell in enumerate(cells):
-        if isinstance(cell, str):
-            number = _read_text(cell, mark, decimal)
-            plain = number is None or math.isnan(number) or _NUMBER.fullmatch(cell)
-            respelled[row] = not (text_is_usual and plain and (mark != "," or "." not in cell))
-        elif isinstance(cell, Real | Decimal) and not isinstance(cell, bool):
-            number = float(cell) if not isinstance(cell, int) or abs(cell) < 10**308 else None
-        else:
-            number = math.nan if cell is None else None
+        number = _read_text(cell, mark, decimal) if isinstance(cell, str) else _read_value(cell)
         if number is None:
-            unreadable[row], respelled[row] = True, False
-        else:
-            values[row] = number
-    return Numbers(_finite(values), unreadable, respelled)
+            unreadable[row] = True
+            continue
+        values[row] = number
+        if isinstance(cell, str):
+            is_plain = math.isnan(number) or _NUMBER.fullmatch(cell)
+            point_may_group = mark == "," and "." in cell
+            respelled[row] = not text_is_usual or not is_plain or point_may_group
+    return Numbers(_finite(values), unreadable=unreadable, respelled=respelled)
+
+
+def _read_value(cell: Any) -> float | None:
+    """The number of a cell that is not text; NaN if it is empty; None if it is something else."""
+    if cell is None:
+        return math.nan
+    if isinstance(cell, bool) or not isinstance(cell, Real | Decimal):
+        return None
+    return None if isinstance(cell, int) and abs(cell) >= _LARGEST_INTEGER else float(cell)
 
 
 def _tidy(text: str) -> str:
+    """The text in ASCII signs and digits, without outer spaces or spaces between thousands."""
     return _GROUP_SPACES.sub("", text.strip().translate(_TO_ASCII))
 
 
-def _with_mark(text: str, mark: str) -> float | None:
+def _with_mark(text: str, mark: DecimalMark) -> float | None:
+    """The text's number if `mark` is the decimal mark and the other one groups thousands; None if it is not one."""
     group = "," if mark == "." else "."
     whole, point, fraction = text.partition(mark)
     if group in fraction or (group in whole and not _GROUPED[group].fullmatch(whole)):
@@ -129,6 +148,7 @@ def _with_mark(text: str, mark: str) -> float | None:
 
 
 def _proven_mark(text: str) -> DecimalMark | None:
+    """The mark under which the text is a number, if it is one under only one of them."""
     as_point, as_comma = _with_mark(text, "."), _with_mark(text, ",")
     if (as_point is None) == (as_comma is None):
         return None
@@ -136,7 +156,10 @@ def _proven_mark(text: str) -> DecimalMark | None:
 
 
 def _read_text(cell: str, column_mark: DecimalMark | None, usual_mark: DecimalMark | None) -> float | None:
-    """The cell's number; NaN if it says that there is none; None if it cannot be read."""
+    """The cell's number; NaN if it says that there is none; None if it cannot be read.
+
+    `column_mark` is what the column's other cells prove, and `usual_mark` is the stream's.
+    """
     text = _tidy(cell)
     if text.casefold() in MISSING_WORDS:
         return math.nan

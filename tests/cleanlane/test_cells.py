@@ -75,6 +75,20 @@ def test_a_time_may_be_split_over_columns():
     assert seconds(TimeFormat(tuple("ymdhM")), [24], [4], ["03"], [18], [30]) == [MOMENT]
 
 
+@pytest.mark.parametrize(
+    ("cell", "iso"),
+    [
+        ("02/04/2024 24:00", "2024-04-03T00:00:00"),
+        ("31.12.2016 23:59:60", "2017-01-01T00:00:00"),
+        ("3-4-24 18:30:00,123456789 +02", "2024-04-03T16:30:00.123456789Z"),
+        ("3-4-69", "1969-04-03T00:00:00"),
+        ("20240403T1830Z", "2024-04-03T18:30:00Z"),
+    ],
+)
+def test_the_rarer_spellings_of_loggers_are_read(cell, iso):
+    assert TimeFormat(("time",), "dmy").as_iso([cell]).to_pylist() == [iso]
+
+
 def test_a_later_row_settles_the_order_of_a_date():
     assert TimeFormat(("day",)).as_iso(["03/04/2024", "25/04/2024"])[0].as_py() == "2024-04-03T00:00:00"
 
