@@ -21,7 +21,8 @@ class FrameTable(Table):
         if not isinstance(frame, pd.DataFrame):
             raise InputError(f"expected a pandas DataFrame, not {type(frame).__name__}. Pass pandas.DataFrame(data).")
         labels = frame.columns.tolist()
-        self.frame, self._labels = frame, {str(label): label for label in labels}
+        self.frame = frame
+        self._labels = {str(label): label for label in labels}  # a frame's labels need not be text
         if len(self._labels) < len(labels):
             twice = Counter(map(str, labels)).most_common(1)[0][0]
             raise InputError(f"two columns are named {quoted(twice)}. Rename or drop one.")
@@ -76,7 +77,8 @@ class FrameTable(Table):
     def with_cells(self, name: str, cells: pa.Array) -> Self:
         if name not in self._labels:
             return self
-        frame, new = self.frame.copy(), cells.to_pylist()
+        frame = self.frame.copy()
+        new = cells.to_pylist()
         old = frame[self._labels[name]]
         mixed = old.astype(object).mask([cell is not None for cell in new], np.array(new, dtype=object))
         with suppress(TypeError, ValueError):
@@ -85,6 +87,7 @@ class FrameTable(Table):
         return type(self)(frame)
 
     def _patched_column(self, name: str, dtype: Any, patch: Patch) -> object:
+        """The column with the patch's numbers, in its own dtype if that can hold them."""
         cells = self.column(name)
         if dtype.kind not in "fiu":
             mixed = np.fromiter(as_list(cells), dtype=object)
@@ -94,6 +97,7 @@ class FrameTable(Table):
         values[patch.rows] = patch.values
         if dtype == np.float64:
             return values
-        holds_gaps = not isinstance(dtype, np.dtype)
-        whole = (patch.values == np.round(patch.values)) | (holds_gaps & np.isnan(patch.values))
-        return pd.array(values, dtype=dtype) if dtype.kind == "f" or whole.all() else values
+        fits_integers = patch.values == np.round(patch.values)
+        if not isinstance(dtype, np.dtype):  # pandas' own integers can hold a gap
+            fits_integers |= np.isnan(patch.values)
+        return pd.array(values, dtype=dtype) if dtype.kind == "f" or fits_integers.all() else values

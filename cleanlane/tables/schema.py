@@ -17,7 +17,7 @@ from cleanlane.tables.table import Cells, Table, as_text, spell
 from cleanlane.tables.times import TimeFormat, as_numbers
 
 DEFAULT_MAX_FILL = 48
-_LARGEST = 1e100  # beyond any physical range, and small enough to square
+LARGEST_READING = 1e100  # beyond any physical range, and small enough to square
 
 
 Flags: TypeAlias = bool | Literal["qartod"]  # whether each column comes out with its flags: as words, or as codes
@@ -26,15 +26,19 @@ Flags: TypeAlias = bool | Literal["qartod"]  # whether each column comes out wit
 class Kind(StrEnum):
     """What a column holds, which decides what may be done to it."""
 
-    MEASUREMENT = "measurement"  # cleaned by the lanes
-    COUNTER = "counter"  # this and the next four: never judged, but gaps in numbers are filled
+    # Cleaned by the lanes.
+    MEASUREMENT = "measurement"
+    # Not searched for faults, but gaps in their numbers are filled. A category in words counts as text.
+    COUNTER = "counter"
     ANGLE = "angle"
     FLAG = "flag"
     CATEGORY = "category"
     CONSTANT = "constant"
-    IDENTIFIER = "identifier"  # this, the next, and a category in words: cleaned by the steps for text
+    # Cleaned by the steps for text.
+    IDENTIFIER = "identifier"
     TEXT = "text"
-    KEY = "key"  # this and the rest: passed through
+    # Passed through.
+    KEY = "key"
     TIME = "time"
     TARGET = "target"
 
@@ -103,7 +107,7 @@ class Schema:
 
     @cached_property
     def number_names(self) -> frozenset[str]:
-        """Their names."""
+        """The names of `numbers`."""
         return frozenset(column.name for column in self.numbers)
 
     @cached_property
@@ -114,7 +118,8 @@ class Schema:
     @cached_property
     def texts(self) -> tuple[Column, ...]:
         """The columns that steps for text work on, and the key, which may determine some of them."""
-        return tuple(c for c in self.columns if c not in self.numbers and c.kind not in (Kind.TIME, Kind.TARGET))
+        others = (column for column in self.columns if column not in self.numbers)
+        return tuple(column for column in others if column.kind not in (Kind.TIME, Kind.TARGET))
 
     @cached_property
     def cleanable(self) -> tuple[Column, ...]:
@@ -128,7 +133,7 @@ class Schema:
 
     @cached_property
     def held_kinds(self) -> tuple[Kind, ...]:
-        """The kinds of the rest of `numbers`."""
+        """The kinds of those of `numbers` that are not measurements."""
         return tuple(column.kind for column in self.numbers[len(self.measurements) :])
 
     @cached_property
@@ -138,18 +143,27 @@ class Schema:
 
     def repairs(self, column: Column) -> bool:
         """Whether the user lets this column's cells be changed."""
-        return column.clean and not (self.flag_only if column.flag_only is None else column.flag_only)
+        flag_only = self.flag_only if column.flag_only is None else column.flag_only
+        return column.clean and not flag_only
 
     def flagging_only(self) -> "Schema":
-        """The same, with no cell to be changed."""
-        return replace(self, flag_only=True, columns=tuple(replace(c, flag_only=None) for c in self.columns))
+        """A copy under which no cell is changed."""
+        columns = tuple(replace(column, flag_only=None) for column in self.columns)
+        return replace(self, flag_only=True, columns=columns)
 
     @cached_property
     def rules(self) -> Floats:
-        """For each of `numbers`: ten to the power of its decimals, its min, its max, and its longest fill."""
-        defaults = (1.0, -np.inf, np.inf, self.max_fill)
-        given = ((10.0 ** (column.decimals or 0), column.min, column.max, column.max_fill) for column in self.numbers)
-        return np.array([[d if v is None else v for v, d in zip(row, defaults, strict=True)] for row in given]).T
+        """Four lines, with an entry for each of `numbers`: 10 ** decimals, the min, the max, and the longest fill."""
+        by_column = [
+            [
+                10.0 ** (column.decimals or 0),
+                -np.inf if column.min is None else column.min,
+                np.inf if column.max is None else column.max,
+                self.max_fill if column.max_fill is None else column.max_fill,
+            ]
+            for column in self.numbers
+        ]
+        return np.array(by_column).T
 
     def locate(self, table: Table) -> dict[str, str]:
         """The table's own name for each column of ours that it has. Letter case and outer spaces may differ."""
@@ -157,10 +171,11 @@ class Schema:
             return dict(zip(self.names, self.names, strict=True))
         renamed = {theirs: ours for ours, theirs in self.aliases}
         found = match_names([*renamed, *(name for name in self.names if name not in renamed)], table.names)
+        # In reverse, so that an alias wins where the table has both names.
         return {renamed.get(name, name): theirs for name, theirs in reversed(found.items())}
 
     def with_aliases(self, aliases: Iterable[Sequence[str]]) -> "Schema":
-        """The same, for batches in which some more columns have other names."""
+        """A copy for batches in which some more columns have other names."""
         return replace(self, aliases=(*self.aliases, *map(tuple, aliases)))
 
     def read(self, table: Table) -> Readings:
@@ -168,27 +183,45 @@ class Schema:
         if not len(table):
             raise InputError("the batch has no rows. Send at least one reading.")
         names = self.locate(table)
+        as_sent, unreadable = self._read_numbers(table, names)
+        if self.key in names:
+            key_of_row, keys = read_keys(table.column(names[self.key]))
+        else:
+            key_of_row = np.zeros(len(table), dtype=np.int64)
+            keys = [""]
+        return Readings(
+            values=self._valid_values(as_sent),
+            as_sent=as_sent,
+            unreadable=unreadable,
+            times=self.read_times(table, names),
+            key_of_row=key_of_row,
+            keys=keys,
+        )
+
+    def _read_numbers(self, table: Table, names: dict[str, str]) -> tuple[Floats, Mask]:
+        """The matrices `as_sent` and `unreadable` of `Readings`."""
         as_sent = np.full((len(self.numbers), len(table)), np.nan)
         unreadable = np.zeros(as_sent.shape, dtype=bool)
         present = {line: names[column.name] for line, column in enumerate(self.numbers) if column.name in names}
-        if (plain := read_together(table, list(present.values()), self.decimal)) is not None:
+        plain = read_together(table, list(present.values()), self.decimal)
+        if plain is not None:
             as_sent[list(present)] = plain
-        else:
-            for line, name in present.items():
-                numbers = self.read_column(table, name)
-                as_sent[line], unreadable[line] = numbers.values, numbers.unreadable is not None and numbers.unreadable
-        key_of_row, keys = np.zeros(len(table), dtype=np.int64), [""]
-        if self.key in names:
-            key_of_row, keys = read_keys(table.column(names[self.key]))
-        return Readings(self._believable(as_sent), as_sent, unreadable, self.read_times(table, names), key_of_row, keys)
+            return as_sent, unreadable
+        for line, name in present.items():
+            numbers = self.read_column(table, name)
+            as_sent[line] = numbers.values
+            if numbers.unreadable is not None:
+                unreadable[line] = numbers.unreadable
+        return as_sent, unreadable
 
     def read_column(self, table: Table, name: str) -> Numbers:
         """One column's numbers, by the table's own name for it."""
         with in_column(name):
             return read_numbers(table.column(name), self.decimal)
 
-    def _believable(self, as_sent: Floats) -> Floats:
-        values = np.where(np.abs(as_sent) > _LARGEST, np.nan, as_sent)
+    def _valid_values(self, as_sent: Floats) -> Floats:
+        """A copy with NaN for each missing-value code, and for each value that its column does not allow."""
+        values = np.where(np.abs(as_sent) > LARGEST_READING, np.nan, as_sent)
         for cells, column in zip(values, self.numbers, strict=True):
             for code in column.missing:
                 cells[cells == code] = np.nan
@@ -206,39 +239,54 @@ class Schema:
         if self.time is None or not all(name in names for name in self.time.columns):
             return None
         times = self.time.read(table, [names[name] for name in self.time.columns])
-        if (unknown := np.isnan(times)).any():
-            if unknown.all():
-                return None
-            # A row without a time stays beside the row that came before it.
-            times = times[np.maximum.accumulate(np.where(unknown, unknown.argmin(), np.arange(len(times))))]
-        return times
+        is_unknown = np.isnan(times)
+        if not is_unknown.any():
+            return times
+        if is_unknown.all():
+            return None
+        # A row without a time takes that of the row before it. Rows before the first time take that one.
+        first_known = is_unknown.argmin()
+        return times[np.maximum.accumulate(np.where(is_unknown, first_known, np.arange(len(times))))]
 
     def time_speller(self, table: Table) -> Callable[[Floats], list[str]]:
-        """What turns the batch's times back into text. Where it has none, they are the numbers of rows."""
+        """A function that turns the batch's times back into text. Where it has none, they are row numbers."""
         names = self.locate(table)
         if self.time is None or not all(name in names for name in self.time.columns):
             return as_numbers
         return self.time.speller(table, [names[name] for name in self.time.columns])
 
 
+def key_and_time_order(keys: Ints, times: Floats | None) -> Ints:
+    """The rows sorted by key, then by time. Ties keep their order."""
+    return np.argsort(keys, kind="stable") if times is None else np.lexsort((times, keys))
+
+
 def match_names(wanted: Sequence[str], sent: Sequence[str]) -> dict[str, str]:
     """For each wanted name that is among those sent, how it is spelled there."""
     exact = set(sent)
     loose = {name.strip().casefold(): name for name in exact.difference(wanted)}
-    found = ((name, name if name in exact else loose.pop(name.strip().casefold(), None)) for name in wanted)
-    return {ours: theirs for ours, theirs in found if theirs is not None}
+    found = {}
+    for name in wanted:
+        spelling = name if name in exact else loose.pop(name.strip().casefold(), None)
+        if spelling is not None:
+            found[name] = spelling
+    return found
 
 
 def read_keys(cells: Cells) -> tuple[Ints, list[str]]:
     """Each row's position among the distinct keys, and those keys as they were spelled."""
-    positions: dict[str, int] = {}
     if isinstance(cells, list):
-        spellings, rows = [cell if type(cell) is str else spell(cell) for cell in cells], slice(None)
-    else:
-        distinct = as_text(cells).dictionary_encode(null_encoding="encode")
-        spellings, rows = distinct.dictionary.to_pylist(), distinct.indices.to_numpy()
-    codes = [positions.setdefault((key or "").strip(), len(positions)) for key in spellings]
-    return np.array(codes, dtype=np.int64)[rows], list(positions)
+        return _number_keys([cell if type(cell) is str else spell(cell) for cell in cells])
+    distinct = as_text(cells).dictionary_encode(null_encoding="encode")
+    positions, keys = _number_keys(distinct.dictionary.to_pylist())
+    return positions[distinct.indices.to_numpy()], keys
+
+
+def _number_keys(spellings: list[str | None]) -> tuple[Ints, list[str]]:
+    """As `read_keys`, for texts. Outer spaces do not count, and None is the key ""."""
+    position_of: dict[str, int] = {}
+    positions = [position_of.setdefault((key or "").strip(), len(position_of)) for key in spellings]
+    return np.array(positions, dtype=np.int64), list(position_of)
 
 
 @contextmanager

@@ -1,3 +1,5 @@
+"""Finding a schema in a sample."""
+
 import numpy as np
 import pandas as pd
 import pytest

@@ -1,0 +1,155 @@
+"""The robust statistics of a fingerprint, for each window of consecutive readings.
+
+`windows` is indexed [column, window, row], and `keys` and `hours` are indexed [window, row].
+"""
+
+from enum import IntEnum
+
+import numpy as np
+
+from cleanlane.arrays import Floats, Ints, Mask
+
+FEWEST = 24  # values that a window needs for more than its level
+_HARMONICS = 4  # of the daily cycle
+_HOURS_FOR_A_CYCLE = 18  # a window that spans fewer does not show the daily cycle
+_LEAST_SIZE = 0.05  # keeps the correlation of identical columns finite
+
+
+class Trait(IntEnum):
+    """What is measured of one column. The first three change with the unit, and the last two are lost with it."""
+
+    LEVEL = 0  # the median
+    WIDTH = 1  # log(90th percentile - 10th percentile)
+    STEP = 2  # log(typical move from one reading to the next)
+    SMOOTHNESS = 3  # log(typical move over 6 readings / over 1)
+    SWING = 4  # log(typical move over 12 readings / over 24), which shows the daily cycle of hourly data
+    SKEW = 5  # Kelly's: (90th percentile + 10th percentile - 2 median) / (90th percentile - 10th percentile)
+    REPEATS = 6  # the share of readings that equal the one before
+    DECIMALS = 7  # the mean number of digits, counted from the hundreds down
+    GRID = 8  # log(a small usual distance between two neighbouring values)
+
+
+class Tie(IntEnum):
+    """What is measured of two columns together. The last two change with the unit."""
+
+    OF_VALUES = 0  # the correlation of their values, on Fisher's scale
+    OF_MOVES = 1  # the same of their moves, without the daily cycle
+    RATIO_OF_MOVES = 2  # log(the first's typical move / the second's)
+    EXCESS = 3  # how far the first lies above the second, relative to their sizes
+
+
+def quantiles(values: Floats, *shares: float) -> Floats:
+    """Nearest-rank quantiles along the last axis, ignoring NaN. `np.nanquantile` would go line by line."""
+    ordered = np.sort(values)  # NaN comes last
+    last = np.maximum(np.count_nonzero(~np.isnan(values), axis=-1, keepdims=True) - 1, 0)
+    ranks = [np.rint(last * share).astype(np.int64) for share in shares]
+    return np.array([np.take_along_axis(ordered, rank, axis=-1)[..., 0] for rank in ranks])
+
+
+def median_and_spread(figures: Floats) -> Floats:
+    """Two lines: the median over the last axis, and a robust estimate of the standard deviation."""
+    low, median, high = quantiles(figures, 0.05, 0.5, 0.95)
+    return np.array([median, np.maximum(high - median, median - low) / 1.8])
+
+
+def traits_by_window(windows: Floats, keys: Ints) -> Floats:
+    """Each `Trait`, indexed [trait, column, window]. NaN where a window has too few values."""
+
+    def log_move(lag: int) -> Floats:
+        sizes = np.abs(_moves(windows, keys, lag))
+        return _if_enough(np.log(quantiles(sizes, 0.4, 0.5, 0.6, 0.7, 0.8).mean(axis=0)), sizes)
+
+    with np.errstate(all="ignore"):
+        low, median, high = quantiles(windows, 0.1, 0.5, 0.9)
+        steps = _moves(windows, keys, 1)
+        log_step = log_move(1)
+        traits = {
+            Trait.LEVEL: median,
+            Trait.WIDTH: _if_enough(np.log(high - low), steps),
+            Trait.STEP: log_step,
+            Trait.SMOOTHNESS: log_move(6) - log_step,
+            Trait.SWING: log_move(12) - log_move(24),
+            Trait.SKEW: _if_enough((high + low - 2 * median) / (high - low), steps),
+            Trait.REPEATS: _mean_over_known(steps == 0, steps),
+            Trait.DECIMALS: _mean_digits(windows),
+            Trait.GRID: _log_grid(windows),
+        }
+    return np.array([traits[trait] for trait in Trait])
+
+
+def ties_by_window(windows: Floats, keys: Ints, hours: Floats) -> Floats:
+    """Each `Tie`, indexed [tie, column, other column, window]."""
+    with np.errstate(all="ignore"):
+        value_correlation, _ = _correlation_and_ratio(windows)
+        moves = _without_daily_cycle(_moves(windows, keys, 2), hours)
+        move_correlation, move_ratio = _correlation_and_ratio(moves)
+        median_difference = quantiles(windows[:, None] - windows, 0.5)[0]
+        both_sizes = _size(windows[:, None]) + _size(windows)
+        excess = np.arcsinh(median_difference / both_sizes * 10)  # linear up to a tenth, then logarithmic
+    return np.array([value_correlation, move_correlation, move_ratio, excess])
+
+
+def _moves(windows: Floats, keys: Ints, lag: int) -> Floats:
+    """Each value minus the one `lag` rows before it; NaN where that is of another key."""
+    moves = np.full(windows.shape, np.nan)
+    moves[..., lag:] = np.where(keys[:, lag:] == keys[:, :-lag], windows[..., lag:] - windows[..., :-lag], np.nan)
+    return moves
+
+
+def _if_enough(figure: Floats, source: Floats) -> Floats:
+    """A figure of each window where it is finite and rests on `FEWEST` values of `source`; otherwise NaN."""
+    is_enough = np.count_nonzero(~np.isnan(source), axis=-1) >= FEWEST
+    return np.where(is_enough & np.isfinite(figure), figure, np.nan)
+
+
+def _mean_over_known(amounts: Mask | Ints, source: Floats) -> Floats:
+    """Each window's sum of `amounts`, divided by the number of its values in `source`."""
+    return _if_enough(np.sum(amounts, axis=-1) / np.count_nonzero(~np.isnan(source), axis=-1), source)
+
+
+def _mean_digits(windows: Floats) -> Floats:
+    """Of the nine roundings from thousands to five decimals, how many change a value on average. Zeros do not count."""
+    nonzero = np.where(windows == 0, np.nan, windows)
+    is_changed = [(nonzero.round(decimals) != nonzero) & ~np.isnan(nonzero) for decimals in range(-3, 6)]
+    return _mean_over_known(np.sum(is_changed, axis=0), nonzero)
+
+
+def _log_grid(windows: Floats) -> Floats:
+    gaps = np.diff(np.sort(windows), prepend=np.nan)
+    small_gap = quantiles(np.where(gaps > 0, gaps, np.nan), 0.15)[0]
+    return _if_enough(np.log(small_gap), windows)
+
+
+def _size(values: Floats) -> Floats:
+    """A robust scale about zero, along the last axis."""
+    return quantiles(np.abs(values), 0.45, 0.6, 0.75).mean(axis=0)
+
+
+def _correlation_and_ratio(windows: Floats) -> tuple[Floats, Floats]:
+    """For each pair of columns x and y: their robust correlation on Fisher's scale, and log(size(x) / size(y)).
+
+    The correlation is Gnanadesikan and Kettenring's: log(size(u + v) / size(u - v)), for x and y scaled to u and v.
+    """
+    paired = windows[:, None] + 0 * windows  # [x, y, window, row]: x, but NaN where y is
+    paired -= quantiles(paired, 0.5)[0, ..., None]
+    sizes = _size(paired)
+    u = paired / sizes[..., None]
+    v = u.swapaxes(0, 1)
+    correlation = np.log((_size(u + v) + _LEAST_SIZE) / (_size(u - v) + _LEAST_SIZE))
+    ratio = np.log(sizes / sizes.swapaxes(0, 1))
+    known = np.where(np.isfinite(u), u, np.nan)
+    return _if_enough(correlation, known), _if_enough(ratio, known)
+
+
+def _without_daily_cycle(moves: Floats, hours: Floats) -> Floats:
+    """The residuals of a ridge regression on the harmonics of the day.
+
+    Any two columns with a daily cycle correlate. What remains is shared only by readings of the same moment.
+    """
+    angles = np.arange(1, _HARMONICS + 1)[:, None] * hours[:, None] * np.pi / 12
+    waves = np.nan_to_num(np.concatenate([np.sin(angles), np.cos(angles)], axis=1))  # [window, wave, row]
+    waves *= (np.ptp(hours, axis=1) > _HOURS_FOR_A_CYCLE)[:, None, None]
+    low, high = quantiles(moves, 0.05, 0.95)[..., None]
+    clipped = np.nan_to_num(np.clip(moves, low, high)).swapaxes(0, 1)  # [window, column, row]
+    weights = np.linalg.solve(waves @ waves.mT + np.eye(2 * _HARMONICS), waves @ clipped.mT)
+    return moves - (weights.mT @ waves).swapaxes(0, 1)
