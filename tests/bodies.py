@@ -9,11 +9,13 @@ from hypothesis import strategies as st
 
 
 def workbook(**sheets):
-    book, file = openpyxl.Workbook(write_only=True), io.BytesIO()
+    """An .xlsx file with these sheets, each a list of rows."""
+    book = openpyxl.Workbook(write_only=True)
     for name, rows in sheets.items():
         sheet = book.create_sheet(name)
         for row in rows:
             sheet.append(row)
+    file = io.BytesIO()
     book.save(file)
     return file.getvalue()
 
@@ -22,6 +24,7 @@ _FRAME = pd.DataFrame(
     {"time": ["2025-01-01T00:00", "2025-01-01T01:00", "2025-01-01T02:00"], "sensor": "a", "wind": [2.5, None, 2.7]}
 )
 _TEXTS = [_FRAME.to_csv(index=False), _FRAME.to_json(orient="records"), _FRAME.to_json(orient="records", lines=True)]
+# Text comes three times, since a mangled binary body seldom gets past its first check.
 _BODIES = [text.encode() for text in _TEXTS] * 3 + [
     _FRAME.to_parquet(),
     gzip.compress(_TEXTS[0].encode(), mtime=0),
@@ -41,10 +44,13 @@ _PIECES = [
 
 @st.composite
 def _mangled(draw):
+    """A valid body in which up to three places are overwritten, cut out or added to."""
     body = bytearray(draw(st.sampled_from(_BODIES)))
     for _ in range(draw(st.integers(0, 3))):
-        at, piece = draw(st.integers(0, len(body))), draw(st.sampled_from(_PIECES) | st.binary(max_size=4))
-        body[at : at + draw(st.sampled_from([0, len(piece), 3, 20]))] = piece
+        at = draw(st.integers(0, len(body)))
+        piece = draw(st.sampled_from(_PIECES) | st.binary(max_size=4))
+        replaced = draw(st.sampled_from([0, len(piece), 3, 20]))
+        body[at : at + replaced] = piece
     return bytes(body)
 
 

@@ -23,9 +23,11 @@ class ColumnTable(Table):
     @staticmethod
     def from_arrow(table: pa.Table | pa.RecordBatch) -> "ColumnTable":
         """Wrap an Arrow table."""
-        if isinstance(table, pa.Table) and len(batches := table.to_batches()) == 1:
-            table = batches[0]
-        return ColumnTable(dict(zip(table.schema.names, map(_plain, table.columns), strict=True)))
+        if isinstance(table, pa.Table):
+            batches = table.to_batches()
+            if len(batches) == 1:  # its columns need no joining
+                table = batches[0]
+        return ColumnTable(dict(zip(table.schema.names, map(_as_simple_array, table.columns), strict=True)))
 
     def __len__(self) -> int:
         return len(self.columns[self.names[0]]) if self.names else 0
@@ -39,7 +41,7 @@ class ColumnTable(Table):
 
     def has_plain_numbers(self, names: Collection[str]) -> bool:
         """Whether these columns are free of what makes a number need respelling: commas, spaces and the like."""
-        return all(_is_plain(self.columns[name]) for name in names)
+        return all(_has_plain_numbers(self.columns[name]) for name in names)
 
     def take(self, rows: Ints) -> "ColumnTable":
         return ColumnTable({name: column.take(rows) for name, column in self.columns.items()})
@@ -59,16 +61,23 @@ class ColumnTable(Table):
         texts = {name: patch for name, patch in patches.items() if isinstance(self.columns[name], pa.StringArray)}
         changed = {name: _apply(self.columns[name], patch) for name, patch in patches.items() if name not in texts}
         if texts:
-            size = len(self)
-            rows = np.concatenate([patch.rows + index * size for index, patch in enumerate(texts.values())])
-            values = np.concatenate([patch.values for patch in texts.values()])
-            joined = _apply(self.end_to_end(list(texts)), Patch(rows, values))
-            changed |= {name: joined.slice(index * size, size) for index, name in enumerate(texts)}
+            changed |= self._patched_texts(texts)
         return ColumnTable(self.columns | changed)
+
+    def _patched_texts(self, patches: Mapping[str, Patch]) -> dict[str, pa.Array]:
+        """Patch several columns of text with one call to Arrow."""
+        length = len(self)
+        rows = np.concatenate([patch.rows + index * length for index, patch in enumerate(patches.values())])
+        values = np.concatenate([patch.values for patch in patches.values()])
+        joined = _apply(self.end_to_end(list(patches)), Patch(rows, values))
+        return {name: joined.slice(index * length, length) for index, name in enumerate(patches)}
 
     def with_cells(self, name: str, cells: pa.Array) -> "ColumnTable":
         old = self.columns[name]
-        old, cells = (as_text(old), as_text(cells)) if pa.types.is_string(cells.type) else (old, cells.cast(old.type))
+        if pa.types.is_string(cells.type):
+            old = as_text(old)
+        else:
+            cells = cells.cast(old.type)
         return ColumnTable(self.columns | {name: pc.coalesce(cells, old)})
 
 
@@ -84,7 +93,8 @@ def joined_end_to_end(tables: Sequence[Table]) -> Table:
     return ColumnTable({name: pa.concat_arrays([cells(table, name) for table in tables]) for name in names})
 
 
-def _plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+def _as_simple_array(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """The column in one chunk, with no dictionary, and with any text as `pa.string()`."""
     if isinstance(column, pa.StringArray):
         return column
     if isinstance(column, pa.ChunkedArray):
@@ -95,21 +105,22 @@ def _plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     return column.cast(pa.string()) if is_other_text else column
 
 
-def _is_plain(cells: pa.Array) -> bool:
+def _has_plain_numbers(cells: pa.Array) -> bool:
     if not pa.types.is_string(cells.type) or cells.buffers()[2] is None:
         return True
-    _, offsets, data = cells.buffers()  # which other columns may share
+    _, offsets, data = cells.buffers()  # other columns may share these, so only this column's range is searched
     start, stop = np.frombuffer(offsets, np.int32)[[cells.offset, cells.offset + len(cells)]].tolist()
     text = data[start:stop].to_pybytes()
     return text.isascii() and not (b"," in text or b" " in text or b"'" in text)
 
 
 def _apply(column: pa.Array, patch: Patch) -> pa.Array:
+    """The column with the patch's numbers. It keeps its type if that can hold them, and otherwise becomes floats."""
     mask = np.zeros(len(column), dtype=bool)
     mask[patch.rows] = True
     values = pa.array(patch.values, mask=np.isnan(patch.values))
     with suppress(pa.ArrowException):
         return pc.replace_with_mask(column, pa.array(mask), values.cast(column.type))
-    # The column's type cannot hold the repair: 21.5 among integers, or any number among nulls or lists.
+    # Such as 21.5 among integers, or any number among nulls or lists.
     numbers = read_numbers(column).values
     return pc.replace_with_mask(pa.array(numbers, mask=np.isnan(numbers)), pa.array(mask), values)

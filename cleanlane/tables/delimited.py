@@ -1,9 +1,13 @@
-"""Reading and writing CSV and its relatives."""
+"""Reading and writing CSV and its relatives.
+
+The general reader is the standard library's, which takes rows of unequal width and can name a damaged one.
+Two fast paths give the same table for regular text: see benchmarks/parsers.py.
+"""
 
 import csv
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import lru_cache, reduce
 from itertools import islice
@@ -15,12 +19,12 @@ import pyarrow.csv as arrow_csv
 from cleanlane.errors import InputError, quoted
 from cleanlane.tables.columns import ColumnTable
 from cleanlane.tables.encodings import to_utf8
-from cleanlane.tables.layout import HEAD_BYTES, LINES_TO_SNIFF, SEPARATORS, Layout, layout_of, rows_of
+from cleanlane.tables.layout import HEAD_BYTES, LINES_TO_SNIFF, SEPARATORS, Layout, Row, layout_of, rows_of
 from cleanlane.tables.limits import DEFAULT_LIMITS, Limits
 from cleanlane.tables.plain import PlainTable
 from cleanlane.tables.table import Table, as_text
 
-_LONGEST_PLAIN = 2**18
+_LONGEST_PLAIN = 2**18  # bytes. A `PlainTable` saves fixed costs, which matter little in a longer body
 _LINE = re.compile(rb"[^\r\n]+")
 _UNQUOTED = arrow_csv.WriteOptions(include_header=False, quoting_style="none")
 _MANY_SHORT_ROWS = 10  # one short row is damage; this many of one width predate a column added at the end
@@ -31,81 +35,104 @@ def read_delimited(body: bytes, expected: Collection[str] = (), limits: Limits =
     body = to_utf8(body)
     if b"\0" in body:
         raise InputError("this is binary data, not a table. Send CSV, JSON, JSON Lines or Parquet.")
-    _check_size(body, limits)
+    if csv.field_size_limit() < limits.max_cell_bytes:
+        csv.field_size_limit(limits.max_cell_bytes)
+    if len(body) > HEAD_BYTES:
+        _check_estimated_size(body, limits)
+
     layout = layout_of(body, expected)
-    limits.check("max_columns", len(layout.names))
-    if len(body) * len(layout.names) > limits.max_cells:
-        limits.check("max_cells", len(layout.names) * (_count_lines(body) - layout.first_line - 1))
-    if (plain := _read_plain(body, layout, limits)) is not None:
-        limits.check_shape(len(plain), len(plain.names))
-        return plain
-    columns = None
-    # Arrow takes a quote that is never closed for one long cell, and swallows the rows after it.
-    if layout.separator != " " and body.count(b'"') % 2 == 0:
-        with suppress(pa.ArrowInvalid):
-            columns = _read_regular(body, layout)
-    names, columns = (layout.names, columns) if columns else _read_irregular(body, layout, limits)
-    limits.check_shape(len(columns[0]), len(columns))
-    if len(body) > limits.max_cell_bytes:
-        limits.check("max_cell_bytes", max(pc.max(pc.binary_length(column)).as_py() or 0 for column in columns))
-    table: dict[str, pa.Array] = {}
-    for position, (name, column) in enumerate(zip(names, columns, strict=True), start=1):
-        if name in table:
-            raise InputError(f"two columns are named {quoted(name)}. Rename or remove one in the header.")
-        if name or column.null_count < len(column):
-            table[name or f"column_{position}"] = column
-    if table and all(column.null_count for column in table.values()):
-        filled = reduce(pc.or_, (column.is_valid() for column in table.values()))
-        table = {name: column.filter(filled) for name, column in table.items()}
-    return ColumnTable(table)
+    width = len(layout.names)
+    limits.check("max_columns", width)
+    if len(body) * width > limits.max_cells:
+        limits.check("max_cells", width * (_count_lines(body) - layout.first_line - 1))
+
+    for fast_path in (read_plain, read_regular):
+        table = fast_path(body, layout, limits)
+        if table is not None:
+            return table
+    return read_general(body, layout, limits)
 
 
 def _count_lines(body: bytes) -> int:
     return max(body.count(b"\n"), body.count(b"\r"))
 
 
-def _check_size(body: bytes, limits: Limits) -> None:
-    """What can be told before parsing, with room for empty lines and for separators inside quotes."""
-    if csv.field_size_limit() < limits.max_cell_bytes:
-        csv.field_size_limit(limits.max_cell_bytes)
-    if len(body) > HEAD_BYTES:
-        limits.check("max_rows", _count_lines(body) / 2)
-        for line in islice(_LINE.finditer(body), LINES_TO_SNIFF):
-            if line.end() - line.start() > limits.max_cell_bytes:
-                fields = max(body.count(separator.encode(), *line.span()) for separator in SEPARATORS)
-                limits.check("max_columns", fields)
-                limits.check("max_cell_bytes", (line.end() - line.start()) / (fields + 1))
-        limits.check("max_cells", max(body.count(separator.encode()) for separator in SEPARATORS[:-1]) / 2)
+def _check_estimated_size(body: bytes, limits: Limits) -> None:
+    """Refuse a body that is plainly too large. Counts are halved, to allow for empty lines and quoted separators."""
+    limits.check("max_rows", _count_lines(body) / 2)
+    for line in islice(_LINE.finditer(body), LINES_TO_SNIFF):
+        length = line.end() - line.start()
+        if length > limits.max_cell_bytes:
+            separators = max(body.count(separator.encode(), *line.span()) for separator in SEPARATORS)
+            limits.check("max_columns", separators)
+            limits.check("max_cell_bytes", length / (separators + 1))
+    separators = max(body.count(separator.encode()) for separator in SEPARATORS if separator != " ")
+    limits.check("max_cells", separators / 2)
 
 
-def write_delimited(table: Table) -> bytes:
-    """The table as UTF-8 CSV, quoted only where a cell needs it."""
-    header = _header_line(tuple(table.names))
-    if isinstance(table, PlainTable) and table.separator == ",":
-        return header + table.lines
-    if isinstance(table, PlainTable) and b"," not in table.lines:
-        return header + table.lines.replace(table.separator.encode(), b",")
-    columns = [as_text(table.column(name)) for name in table.names]
-    if len(columns) > 1:  # with one column, an empty cell needs quotes or it is an empty line
-        with suppress(pa.ArrowInvalid):  # Arrow's writer quotes all text or none; this is its refusal of none
-            rows = pa.BufferOutputStream()
-            arrow_csv.write_csv(pa.RecordBatch.from_arrays(columns, table.names), rows, _UNQUOTED)
-            return header + rows.getvalue().to_pybytes()
-    return header + _quoted_lines(columns)
+def read_general(body: bytes, layout: Layout, limits: Limits) -> ColumnTable:
+    """Read any rows. Raises `InputError` with the first row whose cells cannot be matched to the columns."""
+    rows = _data_rows(body, layout, limits)
+    names = ("row", *layout.names) if _has_unnamed_row_numbers(rows, layout) else layout.names
+    _check_widths(rows, names, layout.separator)
+    columns = []
+    for position in range(len(names)):
+        cells = [(row.cells[position] or None) if position < len(row.cells) else None for row in rows]
+        columns.append(pa.array(cells, pa.string()))
+    return _table_of(names, columns, len(body), limits)
 
 
-@lru_cache(maxsize=64)
-def _header_line(names: tuple[str, ...]) -> bytes:
-    return _quoted_lines([pa.array([name], pa.string()) for name in names])
+def _data_rows(body: bytes, layout: Layout, limits: Limits) -> list[Row]:
+    rows: list[Row] = []
+    try:
+        for row in rows_of(body, layout.separator):
+            if row.line > layout.first_line:
+                rows.append(row)
+                limits.check_shape(len(rows), len(row.cells))
+    except csv.Error as error:
+        if "field limit" in str(error):
+            raise limits.refusal("max_cell_bytes") from None
+        last_good_line = rows[-1].line if rows else layout.first_line
+        place = f"row {len(rows) + 1} (line {last_good_line + 1})"
+        raise InputError(f"{place} is not valid CSV: {error}. Close its quotes, and double any inside.") from None
+    return rows
 
 
-def _quoted_lines(columns: list[pa.Array]) -> bytes:
-    def quote(cells: pa.Array) -> pa.Array:
-        within = pc.binary_join_element_wise('"', pc.replace_substring(cells, '"', '""'), '"', "")
-        return pc.if_else(pc.match_substring_regex(cells, '[",\r\n]'), within, cells).fill_null("")
+def _has_unnamed_row_numbers(rows: list[Row], layout: Layout) -> bool:
+    """Whether each row has one cell more than the header, and starts with a number of its own. R writes this."""
+    width = len(layout.names) + 1
+    return (
+        len(rows) > 1
+        and all(len(row.cells) == width and row.cells[0].isdigit() and row.cells[-1].strip() for row in rows)
+        and len({row.cells[0] for row in rows}) == len(rows)
+    )
 
-    lines = pc.binary_join_element_wise(*map(quote, columns), ",").to_pylist()
-    return "".join((line or '""') + "\n" for line in lines).encode()
+
+def _check_widths(rows: list[Row], names: Sequence[str], separator: str) -> None:
+    """Refuse a row that has content beyond the header, or that is short when few others are."""
+    last_named = max(position for position, name in enumerate(names, start=1) if name)
+    rows_of_width = Counter(len(row.cells) for row in rows)
+    for number, row in enumerate(rows, start=1):
+        width = len(row.cells)
+        is_too_short = width < last_named and rows_of_width[width] < _MANY_SHORT_ROWS
+        is_too_long = any(cell.strip() for cell in row.cells[len(names) :])
+        if is_too_short or is_too_long:
+            raise InputError(
+                f"row {number} (line {row.line}) has {width} fields, but the header names {last_named}. "
+                f"Give each row one field a column, and quote any cell that holds {quoted(separator)}."
+            )
+
+
+def read_regular(body: bytes, layout: Layout, limits: Limits) -> ColumnTable | None:
+    """The fast path for rows of equal width, through Arrow. None for any other body."""
+    # Arrow takes a quote that is never closed for one long cell, and swallows the rows after it.
+    if layout.separator == " " or body.count(b'"') % 2:
+        return None
+    try:
+        parsed = ColumnTable.from_arrow(arrow_csv.read_csv(pa.BufferReader(body), *_arrow_options(layout)))
+    except pa.ArrowInvalid:
+        return None
+    return _table_of(layout.names, list(parsed.columns.values()), len(body), limits)
 
 
 @lru_cache(maxsize=64)
@@ -123,49 +150,69 @@ def _arrow_options(layout: Layout) -> tuple[object, object, object]:
     )
 
 
-def _read_plain(body: bytes, layout: Layout, limits: Limits) -> PlainTable | None:
-    """A batch with one line of distinct names. Most are such, and are done before Arrow's reader would have started."""
+def read_plain(body: bytes, layout: Layout, limits: Limits) -> PlainTable | None:
+    """The fast path for a small batch that needs no quotes, under one line of distinct names. None for any other."""
     names = layout.names
     if layout.first_line != 1 or layout.separator == " " or not all(names) or len(set(names)) < len(names):
         return None
     if len(body) > min(_LONGEST_PLAIN, limits.max_cell_bytes):
         return None
     header, _, lines = body.partition(b"\n")
-    return None if b"\r" in header[:-1] else PlainTable.of(names, lines, layout.separator)
+    if b"\r" in header[:-1]:
+        return None
+    table = PlainTable.of(names, lines, layout.separator)
+    if table is not None:
+        limits.check_shape(len(table), len(names))
+    return table
 
 
-def _read_regular(body: bytes, layout: Layout) -> list[pa.Array]:
-    table = ColumnTable.from_arrow(arrow_csv.read_csv(pa.BufferReader(body), *_arrow_options(layout)))
-    return list(table.columns.values())
+def _table_of(names: Sequence[str], columns: list[pa.Array], body_bytes: int, limits: Limits) -> ColumnTable:
+    """Check and name the parsed columns. Empty rows are dropped, and so are empty columns that have no name."""
+    limits.check_shape(len(columns[0]), len(columns))
+    if body_bytes > limits.max_cell_bytes:
+        limits.check("max_cell_bytes", max(pc.max(pc.binary_length(column)).as_py() or 0 for column in columns))
+
+    named: dict[str, pa.Array] = {}
+    for position, (name, column) in enumerate(zip(names, columns, strict=True), start=1):
+        if name in named:
+            raise InputError(f"two columns are named {quoted(name)}. Rename or remove one in the header.")
+        if name or column.null_count < len(column):
+            named[name or f"column_{position}"] = column
+
+    may_have_empty_rows = named and all(column.null_count for column in named.values())
+    if may_have_empty_rows:
+        is_filled = reduce(pc.or_, (column.is_valid() for column in named.values()))
+        named = {name: column.filter(is_filled) for name, column in named.items()}
+    return ColumnTable(named)
 
 
-def _read_irregular(body: bytes, layout: Layout, limits: Limits) -> tuple[tuple[str, ...], list[pa.Array]]:
-    """The slow way, for rows of unequal width: read what is unambiguous, and name the row that is not."""
-    lines: list[int] = []
-    rows: list[list[str]] = []
-    try:
-        for line, row in rows_of(body, layout.separator):
-            if line > layout.first_line:
-                lines.append(line)
-                rows.append(row)
-                limits.check_shape(len(rows), len(row))
-    except csv.Error as error:
-        if "field limit" in str(error):
-            raise limits.refusal("max_cell_bytes") from None
-        place = f"row {len(rows) + 1} (line {(lines[-1] if lines else layout.first_line) + 1})"
-        raise InputError(f"{place} is not valid CSV: {error}. Close its quotes, and double any inside.") from None
-    names = layout.names
-    numbered = all(len(row) == len(names) + 1 and row[0].isdigit() and row[-1].strip() for row in rows)
-    if len(rows) > 1 and numbered and len({row[0] for row in rows}) == len(rows):
-        names = ("row", *names)  # R writes row numbers without a name above them
-    named = max(position for position, name in enumerate(names, 1) if name)
-    widths = Counter(map(len, rows))
-    for number, (line, row) in enumerate(zip(lines, rows, strict=True), start=1):
-        too_short = len(row) < named and widths[len(row)] < _MANY_SHORT_ROWS
-        if too_short or any(cell.strip() for cell in row[len(names) :]):
-            raise InputError(
-                f"row {number} (line {line}) has {len(row)} fields, but the header names {named}. "
-                f"Give each row one field a column, and quote any cell that holds {quoted(layout.separator)}."
-            )
-    cells = ([(row[i] or None) if i < len(row) else None for row in rows] for i in range(len(names)))
-    return names, [pa.array(column, pa.string()) for column in cells]
+def write_delimited(table: Table) -> bytes:
+    """The table as UTF-8 CSV, quoted only where a cell needs it."""
+    header = header_line(tuple(table.names))
+    if isinstance(table, PlainTable) and table.separator == ",":
+        return header + table.lines
+    if isinstance(table, PlainTable) and b"," not in table.lines:
+        return header + table.lines.replace(table.separator.encode(), b",")
+    columns = [as_text(table.column(name)) for name in table.names]
+    if len(columns) > 1:  # with one column, an empty cell needs quotes or it is an empty line
+        with suppress(pa.ArrowInvalid):  # Arrow quotes all text or none, and raises this if a cell needs quotes
+            rows = pa.BufferOutputStream()
+            arrow_csv.write_csv(pa.RecordBatch.from_arrays(columns, table.names), rows, _UNQUOTED)
+            return header + rows.getvalue().to_pybytes()
+    return header + _quoted_lines(columns)
+
+
+@lru_cache(maxsize=64)
+def header_line(names: tuple[str, ...]) -> bytes:
+    """The first line that `write_delimited` writes."""
+    return _quoted_lines([pa.array([name], pa.string()) for name in names])
+
+
+def _quoted_lines(columns: list[pa.Array]) -> bytes:
+    lines = pc.binary_join_element_wise(*map(_quoted_where_needed, columns), ",").to_pylist()
+    return "".join((line or '""') + "\n" for line in lines).encode()
+
+
+def _quoted_where_needed(cells: pa.Array) -> pa.Array:
+    in_quotes = pc.binary_join_element_wise('"', pc.replace_substring(cells, '"', '""'), '"', "")
+    return pc.if_else(pc.match_substring_regex(cells, '[",\r\n]'), in_quotes, cells).fill_null("")

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import islice
+from typing import NamedTuple
 
 from cleanlane.errors import InputError
 from cleanlane.tables.encodings import to_utf8
@@ -16,9 +17,12 @@ from cleanlane.tables.numbers import MISSING_WORDS
 
 SEPARATORS = ("\t", ";", ",", "|", " ")  # on a tie the earlier wins, since a comma may be a decimal mark
 LINES_TO_SNIFF = 60
-HEAD_BYTES = 2**16
+HEAD_BYTES = 2**16  # how far a known header is looked for
+_SPACE_WEIGHT = 0.3  # spaces also occur inside dates and names, so they separate only where nothing else does
+_MOST_UNIT_LINES = 2
+_LINE_END = re.compile(rb"\r\n|\r|\n")
 _HAS_A_NUMBER = re.compile(rb"""(^|[,;|\t "])-?\d""")
-_STARTS_LIKE_DATA = re.compile(r"\s*[+\-\u2212]?[.,]?\d[\d\s.,:/+\-TZeE]*([AP]M)?\s*$")
+_NUMBER_OR_TIME = re.compile(r"\s*[+\-\u2212]?[.,]?\d[\d\s.,:/+\-TZeE]*([AP]M)?\s*$")
 
 
 @dataclass(frozen=True)
@@ -30,96 +34,134 @@ class Layout:
     first_line: int  # how many lines come before the data
 
 
-def header_of(body: bytes, expected: Collection[str]) -> bytes:
-    """The lines above the first row."""
-    ends = re.finditer(rb"\r\n|\r|\n", body)
-    return body[: max((end.end() for end in islice(ends, layout_of(to_utf8(body), expected).first_line)), default=0)]
+class Row(NamedTuple):
+    """A row that is not empty."""
+
+    line: int  # the one that it ends on, counted from 1
+    cells: list[str]
 
 
 def layout_of(body: bytes, expected: Collection[str]) -> Layout:
-    """A first line of mostly `expected` names spares the search."""
-    header, _, below = body[:HEAD_BYTES].partition(b"\n")
-    if (layout := _expected_layout(header, tuple(expected))) is None:
+    """The layout of UTF-8 text. A first line of mostly `expected` names is the header, with no search."""
+    first_line, _, below = body[:HEAD_BYTES].partition(b"\n")
+    layout = _expected_layout(first_line, tuple(expected))
+    if layout is None:
         return _find_layout(body)
-    if _HAS_A_NUMBER.search(below.partition(b"\n")[0]):
+    second_line = below.partition(b"\n")[0]
+    if _HAS_A_NUMBER.search(second_line):
         return layout
-    rows = _first_rows(body, layout.separator)  # the next lines may be units
-    return replace(layout, first_line=rows[_count_unit_lines(rows[1:])][0] if rows else 1)
+    rows = _first_rows(body, layout.separator)
+    if not rows:
+        return layout
+    return replace(layout, first_line=rows[_count_unit_lines(rows[1:])].line)
+
+
+def header_of(body: bytes, expected: Collection[str]) -> bytes:
+    """The lines above the first row, as they came."""
+    layout = layout_of(to_utf8(body), expected)
+    line_ends = islice(_LINE_END.finditer(body), layout.first_line)
+    return body[: max((line_end.end() for line_end in line_ends), default=0)]
+
+
+def rows_of(body: bytes, separator: str) -> Iterator[Row]:
+    """Parse the rows one by one, and skip empty ones. Raises `csv.Error` at a misplaced quote."""
+    lines = io.TextIOWrapper(io.BytesIO(body), encoding="utf-8", errors="ignore", newline="")
+    is_aligned = separator == " "
+    source = (line.strip() for line in lines) if is_aligned else lines
+    reader = csv.reader(source, delimiter=separator, skipinitialspace=is_aligned, strict=True)
+    return (Row(reader.line_num, cells) for cells in reader if any(map(str.strip, cells)))
 
 
 @lru_cache(maxsize=64)
 def _expected_layout(first_line: bytes, expected: tuple[str, ...]) -> Layout | None:
+    """The layout under which over half of the line's names are expected. A sender's later batches find it cached."""
     if b"\r" in first_line.rstrip() or not expected:
         return None
     for separator in SEPARATORS:
         with suppress(csv.Error, StopIteration):
-            names = tuple(name.strip() for name in next(rows_of(first_line, separator))[1])
-            if 2 * len(set(names) & set(expected)) > len(names):
-                return Layout(separator, names, 1)
+            names = _names_in(next(rows_of(first_line, separator)))
+            if len(set(names) & set(expected)) > len(names) / 2:
+                return Layout(separator=separator, names=names, first_line=1)
     return None
 
 
-def rows_of(body: bytes, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """Each row that is not empty, with the number of the line that it ends on."""
-    lines = io.TextIOWrapper(io.BytesIO(body), encoding="utf-8", errors="ignore", newline="")
-    source = (line.strip() for line in lines) if separator == " " else lines
-    reader = csv.reader(source, delimiter=separator, skipinitialspace=separator == " ", strict=True)
-    return ((reader.line_num, row) for row in reader if any(cell.strip() for cell in row))
-
-
-def _first_rows(body: bytes, separator: str) -> list[tuple[int, list[str]]]:
-    rows: list[tuple[int, list[str]]] = []
-    with suppress(csv.Error):  # a wrong separator trips over quotes; so does real damage, which is reported later
-        rows.extend(islice(rows_of(body, separator), LINES_TO_SNIFF))
-    return rows
-
-
-def _is_data(cell: str) -> bool:
-    return bool(_STARTS_LIKE_DATA.match(cell))
-
-
 def _find_layout(body: bytes) -> Layout:
-    """The separator under which most lines are as wide as some header above them."""
-    best: tuple[float, Layout] | None = None
+    """The layout of the separator under which most lines are as wide as some header above them."""
+    scores: dict[Layout, float] = {}
     for separator in SEPARATORS:
         rows = _first_rows(body, separator)
-        if (header := _find_header(rows)) is None:
+        header = _find_header(rows)
+        if header is None:
             continue
-        names = tuple(name.strip() for name in rows[header][1])
+        names = _names_in(rows[header])
         below = rows[header + 1 :]
-        fitting = sum(len(row) > 1 and abs(len(row) - len(names)) <= 1 for _, row in below)
-        # Spaces also occur inside dates and names, so they separate only where nothing else does.
-        score = (fitting + 1) / len(rows) * (len(names) > 1) * (0.3 if separator == " " else 1)
-        if separator == " " and sum(_is_data(cell) for _, row in below for cell in row) < len(below) * len(names) / 2:
-            continue
-        if best is None or score > best[0]:
-            best = score, Layout(separator, names, rows[header + _count_unit_lines(below)][0])
-    if best:
-        return best[1]
+        if separator == " " and sum(_count_data(row.cells) for row in below) < len(below) * len(names) / 2:
+            continue  # these are sentences, and not aligned numbers
+        last_above_data = rows[header + _count_unit_lines(below)]
+        layout = Layout(separator=separator, names=names, first_line=last_above_data.line)
+        scores[layout] = _score(layout, below, len(rows))
+    if scores:
+        return max(scores, key=lambda layout: scores[layout])
     if not body.strip():
         raise InputError("there is nothing to read. Send a header and at least one row.")
     raise InputError("found no header. Put a line of column names above the data.")
 
 
-def _find_header(rows: list[tuple[int, list[str]]]) -> int | None:
-    """The first row that names most columns. Titles and notes above it are narrower than the data."""
+def _score(layout: Layout, below: list[Row], row_count: int) -> float:
+    """The share of all rows that are the header, or are below it and within one cell of its width."""
+    width = len(layout.names)
+    if width == 1:
+        return 0.0
+    fitting = sum(len(row.cells) > 1 and abs(len(row.cells) - width) <= 1 for row in below)
+    share = (fitting + 1) / row_count
+    return share * _SPACE_WEIGHT if layout.separator == " " else share
+
+
+def _first_rows(body: bytes, separator: str) -> list[Row]:
+    rows: list[Row] = []
+    with suppress(csv.Error):  # a wrong separator trips over quotes; so does real damage, which is reported later
+        rows.extend(islice(rows_of(body, separator), LINES_TO_SNIFF))
+    return rows
+
+
+def _names_in(header: Row) -> tuple[str, ...]:
+    return tuple(name.strip() for name in header.cells)
+
+
+def _count_data(cells: list[str]) -> int:
+    """How many of the cells look like a number or a time."""
+    return sum(bool(_NUMBER_OR_TIME.match(cell)) for cell in cells)
+
+
+def _find_header(rows: list[Row]) -> int | None:
+    """The index of the first row that is about as wide as the data; None if that row is data itself.
+
+    Titles and notes above a header are narrower, or start with "# ".
+    """
     if not rows:
         return None
-    widths = Counter(max(i for i, cell in enumerate(row, 1) if cell.strip()) for _, row in rows[len(rows) // 2 :])
-    width = widths.most_common(1)[0][0]
-    for index, (_, row) in enumerate(rows):
-        cells = [cell for cell in row if cell.strip()]
-        if len(cells) > width / 2 and (len(cells) >= width - 1 or len(row) >= width) and not row[0].startswith("# "):
-            return None if sum(map(_is_data, cells)) * 2 >= len(cells) else index
-    return 0 if rows and not any(map(_is_data, rows[0][1])) else None
+    widths = Counter(_filled_width(row.cells) for row in rows[len(rows) // 2 :])
+    usual_width = widths.most_common(1)[0][0]
+    for index, row in enumerate(rows):
+        filled = [cell for cell in row.cells if cell.strip()]
+        spans_the_data = len(filled) >= usual_width - 1 or len(row.cells) >= usual_width
+        if spans_the_data and len(filled) > usual_width / 2 and not row.cells[0].startswith("# "):
+            return None if _count_data(filled) >= len(filled) / 2 else index
+    return None if _count_data(rows[0].cells) else 0
 
 
-def _count_unit_lines(below: list[tuple[int, list[str]]]) -> int:
-    """Loggers put units under the header: up to two lines with words, and no number, above rows of numbers."""
+def _filled_width(cells: list[str]) -> int:
+    """A row's width without its trailing empty cells."""
+    return max(position for position, cell in enumerate(cells, start=1) if cell.strip())
 
-    def is_units(row: list[str]) -> bool:
-        return not any(map(_is_data, row)) and len({cell.strip().casefold() for cell in row} - MISSING_WORDS) > 1
 
-    count = next((index for index, (_, row) in enumerate(below) if not is_units(row)), len(below))
-    numeric = all(sum(map(_is_data, row)) * 2 > len(row) for _, row in below[count : count + 3])
-    return count if count <= 2 and count < len(below) and numeric else 0
+def _count_unit_lines(below: list[Row]) -> int:
+    """How many rows under the header hold units, as loggers write: only words, above rows of mostly numbers."""
+
+    def is_units(cells: list[str]) -> bool:
+        return not _count_data(cells) and len({cell.strip().casefold() for cell in cells} - MISSING_WORDS) > 1
+
+    count = next((index for index, row in enumerate(below) if not is_units(row.cells)), len(below))
+    next_rows = below[count : count + 3]
+    is_above_numbers = next_rows and all(_count_data(row.cells) > len(row.cells) / 2 for row in next_rows)
+    return count if count <= _MOST_UNIT_LINES and is_above_numbers else 0

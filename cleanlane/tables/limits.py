@@ -8,7 +8,7 @@ from cleanlane.errors import TooLargeError
 from cleanlane.validation import Section
 
 _SMALLER = "Send smaller batches"
-_WORDS = {
+_CAUSE_AND_REMEDY = {
     "max_body_bytes": ("it is over {} bytes once unpacked", _SMALLER),
     "max_file_bytes": ("it takes over {} bytes once unpacked", "Split the file"),
     "max_rows": ("it has over {} rows", _SMALLER),
@@ -18,7 +18,8 @@ _WORDS = {
     "max_nesting": ("a row is nested over {} levels deep", "Flatten it"),
     "max_cell_bytes": ("a cell is over {} bytes long", "Shorten it"),
 }
-_BYTES_IN_A_FILE = {"max_body_bytes": 1, "max_rows": 8, "max_cells": 8}  # a number takes eight
+# How much of `max_file_bytes` a byte, a row and a cell each use up. A number takes eight bytes in memory.
+_FILE_BYTES_PER_UNIT = {"max_body_bytes": 1, "max_rows": 8, "max_cells": 8}
 
 
 class Limits(Section):
@@ -46,14 +47,16 @@ class Limits(Section):
     def check_shape(self, rows: int, columns: int) -> None:
         """Refuse a table of this shape, if it is too large."""
         if rows > self.max_rows or columns > self.max_columns or rows * columns > self.max_cells:
-            for name, amount in (("max_columns", columns), ("max_rows", rows), ("max_cells", rows * columns)):
-                self.check(name, amount)
+            self.check("max_columns", columns)
+            self.check("max_rows", rows)
+            self.check("max_cells", rows * columns)
 
     def refusal(self, name: str) -> TooLargeError:
         """The error for going over a limit."""
-        cause, remedy = _WORDS[name]
-        ways = f"limits.{name} in cleanlane.toml, or CLEANLANE_LIMITS_{name.upper()}"
-        return TooLargeError(f"{cause.format(f'{getattr(self, name):,}')}. {remedy}, or raise {ways}.")
+        cause, remedy = _CAUSE_AND_REMEDY[name]
+        limit = f"{getattr(self, name):,}"
+        settings = f"limits.{name} in cleanlane.toml, or CLEANLANE_LIMITS_{name.upper()}"
+        return TooLargeError(f"{cause.format(limit)}. {remedy}, or raise {settings}.")
 
 
 class FileLimits(Limits):
@@ -65,14 +68,16 @@ class FileLimits(Limits):
         return cls(**limits.model_dump())
 
     def most(self, name: str) -> int:
-        return self.max_file_bytes // _BYTES_IN_A_FILE[name] if name in _BYTES_IN_A_FILE else super().most(name)
+        if name in _FILE_BYTES_PER_UNIT:
+            return self.max_file_bytes // _FILE_BYTES_PER_UNIT[name]
+        return super().most(name)
 
     def check_shape(self, rows: int, columns: int) -> None:
         self.check("max_columns", columns)
         self.check("max_cells", rows * columns)
 
     def refusal(self, name: str) -> TooLargeError:
-        return super().refusal("max_file_bytes" if name in _BYTES_IN_A_FILE else name)
+        return super().refusal("max_file_bytes" if name in _FILE_BYTES_PER_UNIT else name)
 
 
 DEFAULT_LIMITS = Limits()

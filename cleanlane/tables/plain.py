@@ -1,7 +1,7 @@
 """The usual batch, CSV that needs no quotes, kept as the bytes that it came in.
 
 It is half the size of its Arrow columns, a worker that repairs only numbers never parses it, and repairs are
-spliced into it on the way out.
+spliced into it on the way out. The four arguments of `PlainTable` are part of a stored job.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -16,105 +16,145 @@ from cleanlane.tables.columns import ColumnTable
 from cleanlane.tables.table import Patch
 
 _LINE_END = ord("\n")
+_LAST_ASCII = 127
 
 
 class PlainTable(ColumnTable):
-    """`lines` has `length` rows, each with one cell for each name and a line feed. They are split when asked for."""
+    """`lines` has `length` rows, each with one cell for each name and a line feed. They are split when asked for.
+
+    Cells are numbered row by row, so that cell `row * width + column` lies between `_bounds[cell]` and the next bound.
+    """
 
     def __init__(self, names: Sequence[str], lines: bytes, separator: str, length: int) -> None:
-        self.names, self.lines, self.separator, self._length = list(names), lines, separator, length
+        self.names = list(names)
+        self.lines = lines
+        self.separator = separator
+        self._length = length
 
     @classmethod
     def of(cls, names: Sequence[str], lines: bytes, separator: str) -> Self | None:
-        """The table, unless a cell needs its quotes, or a row is empty or of another width."""
-        if len(names) < 2 or (b"\r" in lines and b"\r" in (lines := lines.replace(b"\r\n", b"\n"))):
+        """The table of these lines. None if a cell needs its quotes, or a row is empty or of another width."""
+        if len(names) < 2:
             return None
-        lines = lines if lines.endswith(b"\n") else lines + b"\n"
+        if b"\r" in lines:
+            lines = lines.replace(b"\r\n", b"\n")
+            if b"\r" in lines:
+                return None
+        if not lines.endswith(b"\n"):
+            lines += b"\n"
         if b'"' in lines:
-            if not _quotes_are_idle(lines, separator):
+            if not _quotes_are_needless(lines, separator):
                 return None
             lines = lines.translate(None, b'"')
-        text, width = np.frombuffer(lines, np.uint8), len(names)
-        table = cls(names, lines, separator, int(np.count_nonzero(text == _LINE_END)))
-        last = table._bounds[::width]
-        if len(table._bounds) != len(table) * width + 1 or (text[last] != _LINE_END).any():
-            return None
-        return table if (last[1:] - last[:-1]).min() > width else None
+        length = int(np.count_nonzero(np.frombuffer(lines, np.uint8) == _LINE_END))
+        table = cls(names, lines, separator, length)
+        return table if table._has_full_rows() else None
+
+    def _has_full_rows(self) -> bool:
+        """Whether each row has one cell for each name, and something besides its separators."""
+        width = len(self.names)
+        if len(self._bounds) != len(self) * width + 1:
+            return False
+        row_bounds = self._bounds[::width]
+        if (np.frombuffer(self.lines, np.uint8)[row_bounds] != _LINE_END).any():
+            return False
+        row_lengths = row_bounds[1:] - row_bounds[:-1]
+        return row_lengths.min() > width
 
     def __len__(self) -> int:
         return self._length
 
     @cached_property
     def columns(self) -> dict[str, pa.Array]:  # type: ignore[override]
-        """All of them, split at once."""
+        """All columns, split in one go."""
         cells = self._split(self.names)
-        return {name: cells.slice(place * len(self), len(self)) for place, name in enumerate(self.names)}
+        return {name: cells.slice(position * len(self), len(self)) for position, name in enumerate(self.names)}
+
+    @property
+    def _is_split(self) -> bool:
+        return "columns" in vars(self)
 
     def column(self, name: str) -> pa.Array:
-        return self.columns[name] if "columns" in vars(self) else self._split([name])
+        return self.columns[name] if self._is_split else self._split([name])
 
     def end_to_end(self, names: Sequence[str]) -> pa.Array:
-        return super().end_to_end(names) if "columns" in vars(self) else self._split(names)
+        return super().end_to_end(names) if self._is_split else self._split(names)
 
     def has_plain_numbers(self, names: Collection[str]) -> bool:
         if self.separator == "," and self.lines.isascii() and b" " not in self.lines and b"'" not in self.lines:
             return True
         text = np.frombuffer(self.lines, np.uint8)
-        is_odd = (text == ord(" ")) | (text == ord("'")) | (text > 127) | (text == ord(",")) & (self.separator != ",")
-        places = (self._bounds.searchsorted(is_odd.nonzero()[0]) - 1) % len(self.names)
-        return not any(self.names[place] in names for place in np.bincount(places).nonzero()[0].tolist())
+        is_odd = (text == ord(" ")) | (text == ord("'")) | (text > _LAST_ASCII)
+        if self.separator != ",":
+            is_odd |= text == ord(",")
+        odd_cells = self._bounds.searchsorted(is_odd.nonzero()[0]) - 1
+        odd_columns = np.bincount(odd_cells % len(self.names)).nonzero()[0]
+        return not any(self.names[position] in names for position in odd_columns.tolist())
 
     def patched(self, patches: Mapping[str, Patch]) -> "PlainTable":
         if not patches:
             return self
         width = len(self.names)
         cells = np.concatenate([patch.rows * width + self.names.index(name) for name, patch in patches.items()])
+        values = np.concatenate([patch.values for patch in patches.values()])
         order = cells.argsort()
-        cells, values = cells[order], np.concatenate([patch.values for patch in patches.values()])[order]
-        # The pieces are what lies between repaired cells, those cells, and then the repairs.
+        values = values[order]
+        texts = pa.array(values, mask=np.isnan(values)).cast(pa.string())
+        return PlainTable(self.names, self._spliced(cells[order], texts), self.separator, len(self))
+
+    def _spliced(self, cells: Ints, texts: pa.Array) -> bytes:
+        """The lines with `texts` in place of these cells, which are in ascending order."""
+        # View the lines as an array of strings: the even ones lie between the cells, and the odd ones are the cells.
         cuts = np.empty(2 * len(cells) + 2, dtype=np.int32)
-        cuts[0], cuts[1:-1:2], cuts[2::2], cuts[-1] = (
-            0,
-            self._bounds[cells] + 1,
-            self._bounds[cells + 1],
-            len(self.lines),
-        )
-        old = pa.Array.from_buffers(pa.string(), len(cuts) - 1, [None, pa.py_buffer(cuts), pa.py_buffer(self.lines)])
-        new = pa.array(values, mask=np.isnan(values)).cast(pa.string())
-        chosen = np.arange(len(old))
-        chosen[1::2] = len(old) + np.arange(len(new))
-        _, offsets, text = pa.concat_arrays([old, new]).take(chosen).buffers()
-        lines = text[: np.frombuffer(offsets, np.int32)[len(chosen)]].to_pybytes()
-        return PlainTable(self.names, lines, self.separator, len(self))
+        cuts[0] = 0
+        cuts[1:-1:2] = self._bounds[cells] + 1
+        cuts[2::2] = self._bounds[cells + 1]
+        cuts[-1] = len(self.lines)
+        pieces = pa.Array.from_buffers(pa.string(), len(cuts) - 1, [None, pa.py_buffer(cuts), pa.py_buffer(self.lines)])
+
+        # Take the texts in place of the odd pieces. The data buffer of the result is the new lines.
+        chosen = np.arange(len(pieces))
+        chosen[1::2] = len(pieces) + np.arange(len(texts))
+        _, offsets, data = pa.concat_arrays([pieces, texts]).take(chosen).buffers()
+        end = np.frombuffer(offsets, np.int32)[len(chosen)]
+        return data[:end].to_pybytes()
 
     def _split(self, names: Sequence[str]) -> pa.Array:
-        return self._by_row.take(_cells_of(tuple(map(self.names.index, names)), len(self.names), len(self)))
+        """The cells of these columns, one column after another."""
+        positions = tuple(map(self.names.index, names))
+        return self._all_cells.take(_cell_numbers(positions, len(self.names), len(self)))
 
     @cached_property
     def _bounds(self) -> Ints:
         return _bounds_of(self.lines, self.separator)
 
     @cached_property
-    def _by_row(self) -> pa.Array:
+    def _all_cells(self) -> pa.Array:
+        """Every cell, row by row. An empty one is null."""
+        data = self.lines.translate(None, f"\n{self.separator}".encode())
+        # Each separator that is removed moves the cells after it forward by one byte.
         offsets = (self._bounds - np.arange(-1, len(self._bounds) - 1)).astype(np.int32)
-        filled = np.packbits(offsets[1:] > offsets[:-1], bitorder="little")
-        text = self.lines.translate(None, f"\n{self.separator}".encode())
-        return pa.Array.from_buffers(pa.string(), len(offsets) - 1, list(map(pa.py_buffer, (filled, offsets, text))))
+        validity = np.packbits(offsets[1:] > offsets[:-1], bitorder="little")
+        buffers = [pa.py_buffer(validity), pa.py_buffer(offsets), pa.py_buffer(data)]
+        return pa.Array.from_buffers(pa.string(), len(offsets) - 1, buffers)
 
 
 def _bounds_of(lines: bytes, separator: str) -> Ints:
-    """Where each cell ends, after a -1 for what comes before the first."""
+    """-1, and then the position of each separator and line feed."""
     text = np.frombuffer(b"\n" + lines, np.uint8)
     return ((text == _LINE_END) | (text == ord(separator))).nonzero()[0] - 1
 
 
-def _quotes_are_idle(lines: bytes, separator: str) -> bool:
-    """Whether each pair only wraps a whole cell that could do without, as R writes all text."""
-    quotes, bounds = (np.frombuffer(lines, np.uint8) == ord('"')).nonzero()[0], _bounds_of(lines, separator)
-    end = bounds.searchsorted(quotes[::2])
-    return np.array_equal(bounds[end - 1] + 1, quotes[::2]) and np.array_equal(bounds[end] - 1, quotes[1::2])
+def _quotes_are_needless(lines: bytes, separator: str) -> bool:
+    """Whether each pair of quotes wraps one whole cell that has no separator or quote in it. R writes all text so."""
+    quotes = (np.frombuffer(lines, np.uint8) == ord('"')).nonzero()[0]
+    opening, closing = quotes[::2], quotes[1::2]
+    bounds = _bounds_of(lines, separator)
+    next_bound = bounds.searchsorted(opening)
+    return np.array_equal(bounds[next_bound - 1] + 1, opening) and np.array_equal(bounds[next_bound] - 1, closing)
 
 
 @lru_cache(maxsize=16)
-def _cells_of(places: tuple[int, ...], width: int, length: int) -> pa.Array:
-    return pa.array(np.add.outer(places, width * np.arange(length)).ravel(), pa.int32())
+def _cell_numbers(positions: tuple[int, ...], width: int, length: int) -> pa.Array:
+    """The numbers of the cells of the columns at these positions, one column after another."""
+    return pa.array(np.add.outer(positions, width * np.arange(length)).ravel(), pa.int32())

@@ -1,6 +1,6 @@
 """A table of JSON objects, which keeps their nesting and their omitted fields."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from typing import Any, Self
 
@@ -9,15 +9,17 @@ import pyarrow as pa
 
 from cleanlane.arrays import Ints, Mask
 from cleanlane.tables.limits import Limits
+from cleanlane.tables.slices import slices_of
 from cleanlane.tables.table import Patch, Record, Table, plain_numbers
 
-Path = tuple[str, ...]
+FieldPath = tuple[str, ...]  # such as ("gps", "lat")
 
 
 class RecordTable(Table):
     """A list of objects. A nested field is a column named by its path, as in `gps.lat`."""
 
     def __init__(self, records: list[Record], limits: Limits | None = None) -> None:
+        """With `limits`, the columns are found at once, and the table is refused if it is too large."""
         self.records = records
         self.expected: list[str] = []
         self.joined: Mapping[str, str] = {}
@@ -25,14 +27,14 @@ class RecordTable(Table):
             self._find_columns(limits)
 
     def __getattr__(self, name: str) -> Any:
-        """The columns are found when first asked for. A table that is only to be written out never is."""
+        """Find the columns when they are first asked for. A table that is only written out never needs them."""
         if name not in ("names", "_paths", "_cells"):
             raise AttributeError(name)
         self._find_columns(None)
         return getattr(self, name)
 
     def _find_columns(self, limits: Limits | None) -> None:
-        self._paths: dict[str, Path] = {}
+        self._paths: dict[str, FieldPath] = {}
         self._cells: dict[str, list[Any]] = {}
         self._add_columns(self.records, (), limits)
         self.names = list(self._paths)
@@ -45,39 +47,48 @@ class RecordTable(Table):
         new firmware name differently, the name under which both are one column.
         """
         table = type(self)(self.records)
-        table.expected, table.joined = list(expected), joined
-        table._paths, table._cells = dict(self._paths), dict(self._cells)
+        table.expected = list(expected)
+        table.joined = joined
+        table._paths = dict(self._paths)
+        table._cells = dict(self._cells)
         present = {name.strip().casefold() for name in self._paths}
         for name in (*table.expected, *joined.values()):
             if name.casefold() not in present:
-                table._paths[name], table._cells[name] = self._path_for(name), [None] * len(self)
-        for other, name in joined.items():
-            if other in table._cells:
-                pairs = zip(table._cells[name], table._cells.pop(other), strict=True)
-                table._cells[name] = [cell if cell is not None else instead for cell, instead in pairs]
+                table._paths[name] = self._path_for(name)
+                table._cells[name] = [None] * len(self)
+        for alias, name in joined.items():
+            if alias in table._cells:
+                pairs = zip(table._cells[name], table._cells.pop(alias), strict=True)
+                table._cells[name] = [alias_cell if cell is None else cell for cell, alias_cell in pairs]
         table.names = list(table._cells)
         return table
 
     def name_in_row(self, name: str, row: int) -> str:
         """What one record calls a column."""
-        others = (other for other, main in self.joined.items() if main == name and other in self._paths)
-        return next((other for other in others if _has(self.records[row], self._paths[other])), name)
+        aliases = (alias for alias, main in self.joined.items() if main == name and alias in self._paths)
+        return next((alias for alias in aliases if _has(self.records[row], self._paths[alias])), name)
 
-    def _add_columns(self, objects: list[Record], parent: Path, limits: Limits | None) -> None:
-        fields = dict.fromkeys(chain.from_iterable(objects))
+    def _add_columns(self, objects: list[Record], parent: FieldPath, limits: Limits | None) -> None:
+        """Add a column for each field of the objects. A field that holds only objects gives its own fields instead."""
+        fields = _fields_of(objects)
         if limits:
             limits.check_shape(len(objects), len(self._paths) + len(fields))
         for field in fields:
             path = (*parent, field)
             cells = [record.get(field) for record in objects]
-            if dict in (types := set(map(type, cells))) and types <= {dict, type(None)} and any(cells):
+            types = set(map(type, cells))
+            if dict in types and types <= {dict, type(None)} and any(cells):
                 self._add_columns([cell or {} for cell in cells], path, limits)
             else:
                 name = ".".join(path)
-                self._paths[name], self._cells[name] = path, cells
+                self._paths[name] = path
+                self._cells[name] = cells
 
-    def _path_for(self, name: str) -> Path:
-        """Inside the object that holds its siblings, if there is one. A dot alone is no sign: think of PM2.5."""
+    def _path_for(self, name: str) -> FieldPath:
+        """Where a new column goes: into the object that its name starts with, if the table has that object.
+
+        Otherwise it goes to the top level, since a dot does not prove nesting: think of PM2.5.
+        """
         parent, _, field = name.rpartition(".")
         parents = (path[:-1] for path in self._paths.values() if len(path) > 1)
         return next(((*path, field) for path in parents if ".".join(path) == parent), (name,))
@@ -102,7 +113,8 @@ class RecordTable(Table):
     def renamed(self, names: Mapping[str, str]) -> Self:
         records = self.records
         for old in names.keys() & self._paths.keys():
-            path, target = self._paths[old], self._paths.get(names[old]) or self._path_for(names[old])
+            path = self._paths[old]
+            target = self._paths.get(names[old]) or self._path_for(names[old])
             records = [_moved(record, path, target) if _has(record, path) else record for record in records]
         return type(self)(records)
 
@@ -114,18 +126,20 @@ class RecordTable(Table):
         return type(self)(records)
 
     def with_cells(self, name: str, cells: pa.Array) -> Self:
-        pairs = enumerate(zip(self.records, cells.to_pylist(), strict=True))
-        records = [old if cell is None else _with(old, self._path_in_row(name, n), cell) for n, (old, cell) in pairs]
+        records = [
+            record if cell is None else _with(record, self._path_in_row(name, row), cell)
+            for row, (record, cell) in enumerate(zip(self.records, cells.to_pylist(), strict=True))
+        ]
         return type(self)(records).aligned(self.expected, self.joined)
 
     def with_companions(self, suffix: str, companions: Mapping[str, pa.Array]) -> Self:
         """A record that omits a field gets no companion for it."""
         cells = {self._paths[name]: own.to_pylist() for name, own in companions.items()}
-        for other, name in self.joined.items():
-            if other in self._paths and name in companions:
-                cells[self._paths[other]] = cells[self._paths[name]]
+        for alias, name in self.joined.items():
+            if alias in self._paths and name in companions:
+                cells[self._paths[alias]] = cells[self._paths[name]]
 
-        def accompanied(record: Record, parent: Path, row: int) -> Record:
+        def accompanied(record: Record, parent: FieldPath, row: int) -> Record:
             result = {}
             for field, cell in record.items():
                 path = (*parent, field)
@@ -136,24 +150,38 @@ class RecordTable(Table):
 
         return type(self)([accompanied(record, (), row) for row, record in enumerate(self.records)])
 
-    def _path_in_row(self, name: str, row: int) -> Path:
+    def _path_in_row(self, name: str, row: int) -> FieldPath:
         return self._paths[self.name_in_row(name, row) if self.joined else name]
 
     def to_records(self) -> list[Record]:
         return self.records
 
+    def record_slices(self) -> Iterator[list[Record]]:
+        return slices_of(self.records)
 
-def _with(record: Record, path: Path, value: Any) -> Record:
+
+def _fields_of(objects: list[Record]) -> list[str]:
+    """The names of the objects' fields, in order of first appearance."""
+    fields: dict[str, None] = {}
+    for records in slices_of(objects):
+        fields |= dict.fromkeys(chain.from_iterable(records))
+    return list(fields)
+
+
+def _with(record: Record, path: FieldPath, value: Any) -> Record:
+    """A copy with this value at the path."""
     field, rest = path[0], path[1:]
-    return record | {field: _with(record.get(field) or {}, rest, value) if rest else value}
+    if rest:
+        value = _with(record.get(field) or {}, rest, value)
+    return record | {field: value}
 
 
-def _has(record: Record, path: Path) -> bool:
+def _has(record: Record, path: FieldPath) -> bool:
     return path[0] in record and (len(path) == 1 or _has(record[path[0]] or {}, path[1:]))
 
 
-def _moved(record: Record, path: Path, target: Path) -> Record:
-    """With a field under another name: in its place if it stays in the same object."""
+def _moved(record: Record, path: FieldPath, target: FieldPath) -> Record:
+    """A copy with the field at `path` moved to `target`. Within one object, it keeps its position."""
     if len(path) == len(target) == 1:
         return {target[0] if field == path[0] else field: value for field, value in record.items()}
     if path[0] == target[0] and min(len(path), len(target)) > 1:
@@ -162,6 +190,12 @@ def _moved(record: Record, path: Path, target: Path) -> Record:
     return _with(rest, target, value)
 
 
-def _without(record: Record, path: Path) -> tuple[Record, Any]:
-    inner, value = _without(record[path[0]], path[1:]) if path[1:] else ({}, record[path[0]])
-    return record | {path[0]: inner} if inner else {key: cell for key, cell in record.items() if key != path[0]}, value
+def _without(record: Record, path: FieldPath) -> tuple[Record, Any]:
+    """A copy without the field at the path, and that field's value. An object that this leaves empty goes too."""
+    field, rest = path[0], path[1:]
+    value = record[field]
+    if rest:
+        inner, value = _without(value, rest)
+        if inner:
+            return record | {field: inner}, value
+    return {other: cell for other, cell in record.items() if other != field}, value

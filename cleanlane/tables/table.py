@@ -1,9 +1,9 @@
 """The interface over a batch's cells, whatever they arrived in."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import repeat
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,9 +11,12 @@ import pyarrow as pa
 
 from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.tables import strict_json
+from cleanlane.tables.slices import rows_per_slice
 
 Cells: TypeAlias = "pa.Array | list[Any] | np.ndarray[Any, Any]"
 Record: TypeAlias = dict[str, Any]
+
+_EXACT_INTEGERS = 2**53  # a float holds every whole number below this
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ class Table(ABC):
 
     @abstractmethod
     def with_companions(self, suffix: str, companions: Mapping[str, pa.Array]) -> "Table":
-        """A copy with a new column after each of these, named as it is and then the suffix."""
+        """A copy with a new column after each column that `companions` names. Its name is that name plus `suffix`."""
 
     @abstractmethod
     def renamed(self, names: Mapping[str, str]) -> "Table":
@@ -65,7 +68,7 @@ class Table(ABC):
         return None
 
     def end_to_end(self, names: Sequence[str]) -> "pa.Array | None":
-        """Some columns as one long one, if all are Arrow text. On a batch, Arrow's cost is mostly by the call."""
+        """Some columns joined into one, if all are Arrow text. On a small batch, one call to Arrow costs far less."""
         return None
 
     def to_arrow(self) -> pa.RecordBatch:
@@ -74,12 +77,28 @@ class Table(ABC):
 
     def to_records(self) -> list[Record]:
         """The cells as one dictionary a row."""
-        # Filling in copies takes half the time of growing each dictionary.
-        records: list[Record] = list(map(dict.copy, repeat(dict.fromkeys(self.names), len(self))))
-        for name in self.names:
-            for record, cell in zip(records, as_list(self.column(name)), strict=True):
-                record[name] = cell
-        return records
+        return [record for records in self.record_slices() for record in records]
+
+    def record_slices(self) -> Iterator[list[Record]]:
+        """The same, some at a time. A writer that takes them so never holds them all, or frees them all at once."""
+        columns = {name: self.column(name) for name in self.names}
+        rows = rows_per_slice(len(columns))
+        if len(self) <= rows:
+            yield _records_of(columns, len(self))
+            return
+        for start in range(0, len(self), rows):
+            part = {name: cells[start : start + rows] for name, cells in columns.items()}
+            yield _records_of(part, min(rows, len(self) - start))
+
+
+def _records_of(columns: Mapping[str, Cells], length: int) -> list[Record]:
+    # Filling in copies takes half the time of growing each dictionary.
+    empty: Record = dict.fromkeys(columns)
+    records = [empty.copy() for _ in range(length)]
+    for name, cells in columns.items():
+        for record, cell in zip(records, as_list(cells), strict=True):
+            record[name] = cell
+    return records
 
 
 def as_list(cells: Cells) -> list[Any]:
@@ -116,21 +135,23 @@ def spell(cell: Any) -> str | None:
     if cell is None or isinstance(cell, str):
         return cell
     if isinstance(cell, float):
-        return None if cell != cell else repr(plain_number(cell))
+        return None if math.isnan(cell) else repr(plain_number(cell))
     return strict_json.dumps(cell).decode() if isinstance(cell, bool | list | dict) else str(cell)
 
 
 def plain_number(value: float) -> float | int | None:
     """A float as people write it: None for NaN, and a whole number without its ".0"."""
-    if value != value:
+    if math.isnan(value):
         return None
-    return int(value) if abs(value) < 2**53 and value.is_integer() else float(value)
+    return int(value) if abs(value) < _EXACT_INTEGERS and value.is_integer() else float(value)
 
 
 def plain_numbers(values: Floats) -> list[Any]:
-    """The same for many."""
-    plain, is_whole = values.astype(object), (values == values.round()) & (np.abs(values) < 2**53)
-    plain[is_whole], plain[np.isnan(values)] = values[is_whole].astype(np.int64).astype(object), None
+    """`plain_number` of each value."""
+    is_whole = (values == values.round()) & (np.abs(values) < _EXACT_INTEGERS)
+    plain = values.astype(object)
+    plain[is_whole] = values[is_whole].astype(np.int64).astype(object)
+    plain[np.isnan(values)] = None
     return plain.tolist()
 
 

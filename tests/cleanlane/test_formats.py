@@ -1,5 +1,6 @@
+"""Reading and writing whole bodies, in each format."""
+
 import gzip
-import io
 import json
 from contextlib import suppress
 from datetime import datetime
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 from cleanlane import InputError
 from cleanlane.lane.cleaned import cleaned_table
 from cleanlane.lane.cleaning import clean_batch
+from cleanlane.tables import strict_json
 from cleanlane.tables.formats import Format, read_body, write_table
 from cleanlane.tables.plain import PlainTable
 from cleanlane.tables.profile import Hints, find_schema
@@ -69,6 +71,11 @@ def test_windows_text_keeps_its_letters():
     assert read("°C,où\n1,2\n".encode("cp1252")) == [{"°C": "1", "où": "2"}]
 
 
+@given(st.text("°µ³±§¿‰€éüã", min_size=1, max_size=4), st.sampled_from(["utf-8", "utf-16", "utf-16-le", "utf-32"]))
+def test_a_short_table_of_symbols_is_not_taken_for_another_encoding(name, encoding):
+    assert read(f"t,{name}\n1,2\n".encode(encoding)) == [{"t": "1", name: "2"}]
+
+
 @pytest.mark.parametrize(
     ("body", "words"),
     [
@@ -79,6 +86,7 @@ def test_windows_text_keeps_its_letters():
         ("a,a\n1,2\n", 'two columns are named "a"'),
         ("", "nothing to read"),
         (b"\x00\x01\x02", "binary"),
+        ("a,b\n1,2\n".encode("utf-16")[:-1], "not text in UTF-8, UTF-16"),
         ('[{"a": 1}, {"a": }]', "row 2 is not valid JSON"),
         ('{"a": 1}\n{"a": 2\n{"a": 3}', "row 2 is not valid JSON"),
         ('[{"a": 1}, 5]', "row 2 .* not an object"),
@@ -106,15 +114,37 @@ def test_a_large_integer_survives_digit_for_digit(number):
     assert str(number).encode() in write_table(table, Format.CSV)
 
 
+@pytest.mark.parametrize("cell", ["plain", "},{" * 20, [{"a": 1}, {"a": 2}] * 5, 2**70], ids=range(4))
+@pytest.mark.parametrize("format", [Format.JSON, Format.JSON_LINES])
+def test_json_that_is_handled_in_slices_is_the_same_as_a_whole(cell, format):
+    rows = [{"n": number, "cell": cell, "padding": "x" * 40} for number in range(20_000)]
+    body = write_table(RecordTable(rows), format)
+    assert rows == (json.loads(body) if format is Format.JSON else list(map(json.loads, body.splitlines())))
+    assert read(body) == rows
+
+
+def test_a_long_array_is_not_parsed_in_one_call(monkeypatch):
+    """A call holds the GIL throughout, and so keeps an event loop in the same process waiting."""
+    sizes = []
+    monkeypatch.setattr(strict_json.orjson, "loads", lambda text: sizes.append(len(text)) or json.loads(text))
+    body = json.dumps([{"t": 21.5, "padding": "x" * 100}] * 30_000, indent=1).encode()
+    assert len(read_body(body)) == 30_000
+    assert max(sizes) < 2**20 < len(body)
+
+
+def test_an_error_far_into_a_long_array_names_its_row():
+    with pytest.raises(InputError, match="row 100001 is not valid JSON"):
+        read(b"[" + b'{"t": 21.5},' * 100_000 + b'{"t": }]')
+
+
 def test_parquet_that_pandas_wrote_is_read():
-    frame, file = pd.DataFrame({"s": pd.Categorical(["a", "b"]), "t": [1.5, None]}), io.BytesIO()
-    frame.to_parquet(file)
-    assert read(file.getvalue()) == [{"s": "a", "t": 1.5}, {"s": "b", "t": None}]
+    frame = pd.DataFrame({"s": pd.Categorical(["a", "b"]), "t": [1.5, None]})
+    assert read(frame.to_parquet()) == [{"s": "a", "t": 1.5}, {"s": "b", "t": None}]
 
 
 @given(
     st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=1), min_size=1, max_size=5),
-    st.sampled_from(Format),
+    st.sampled_from(list(Format)),
 )
 def test_any_text_survives_writing_and_reading(texts, format):
     rows = [{"n": str(number), "note": text} for number, text in enumerate(texts)]
@@ -138,7 +168,7 @@ def tables(draw):
 
 
 @settings(max_examples=200)
-@given(tables(), st.sampled_from(Format), st.sampled_from([bytes, gzip.compress]))
+@given(tables(), st.sampled_from(list(Format)), st.sampled_from([bytes, gzip.compress]))
 def test_any_table_survives_writing_and_reading(rows, format, pack):
     again = read_body(pack(write_table(RecordTable(rows), format)), format, tuple(rows[0])).to_records()
     if format is Format.CSV:  # which has no types
@@ -158,7 +188,7 @@ def test_no_bytes_cause_anything_but_a_message(stream, body):
 
 
 def by_both_readers(names, rows, separator, line_end="\n"):
-    """A title above the header leaves the table to Arrow."""
+    """The table as it is, and under a title, which keeps it from becoming a `PlainTable`."""
     lines = line_end.join(map(separator.join, [names, *rows]))
     return (read_body(text.encode(), Format.CSV, names) for text in (lines, f"title{line_end}{lines}"))
 

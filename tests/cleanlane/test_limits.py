@@ -6,6 +6,7 @@ import resource
 import subprocess
 import sys
 
+import openpyxl
 import psutil
 import pyarrow as pa
 import pyarrow.parquet as parquet
@@ -21,20 +22,22 @@ MEGA = 2**20
 
 
 def as_parquet(**columns):
-    parquet.write_table(pa.table(columns), file := io.BytesIO(), store_schema=False)
+    file = io.BytesIO()
+    parquet.write_table(pa.table(columns), file, store_schema=False)
     return file.getvalue()
 
 
 def far_corner():
-    import openpyxl
-
+    """A workbook with two cells, which span a grid of 200 million."""
     book = openpyxl.Workbook()
-    book.active["A1"], book.active["ALL200000"] = "wind", 1
-    book.save(file := io.BytesIO())
+    book.active["A1"] = "wind"
+    book.active["ALL200000"] = 1
+    file = io.BytesIO()
+    book.save(file)
     return file.getvalue()
 
 
-BOMBS = [
+OVERSIZED = [
     ("max_body_bytes", lambda: gzip.compress(b"1\n" * MEGA, 1) * 2000),
     ("max_body_bytes", lambda: as_parquet(a=pa.DictionaryArray.from_arrays([0] * 200_000, ["x" * 100_000]))),
     ("max_rows", lambda: b"wind\n" + b"1\n" * 15 * MEGA),
@@ -58,11 +61,12 @@ BOMBS = [
 
 
 def refusals():
-    """Run in a process of its own. Each bomb may take 400 MB and 10 s of processor time more than there was before."""
+    """Run in a process of its own. Each body may take 400 MB and 10 s of processor time more than there was before."""
     read_body(as_parquet(a=["warm"]))
-    for _, make in BOMBS:
+    for _, make in OVERSIZED:
         resource.setrlimit(resource.RLIMIT_DATA, (resource.RLIM_INFINITY,) * 2)
-        body, process = make(), psutil.Process()
+        body = make()
+        process = psutil.Process()
         resource.setrlimit(resource.RLIMIT_DATA, (process.memory_info().data + 400 * MEGA, resource.RLIM_INFINITY))
         resource.setrlimit(resource.RLIMIT_CPU, (int(sum(process.cpu_times()[:2])) + 10, resource.RLIM_INFINITY))
         with pytest.raises(TooLargeError) as refusal:
@@ -74,7 +78,7 @@ def test_each_limit_refuses_by_its_name_within_a_cap_on_memory_and_time():
     command = [sys.executable, "-c", "from tests.cleanlane.test_limits import refusals; refusals()"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     named = [line.partition("limits.")[2].split()[0] for line in done.stdout.splitlines()]
-    assert named == [limit for limit, _ in BOMBS], done.stderr
+    assert named == [limit for limit, _ in OVERSIZED], done.stderr
 
 
 @pytest.mark.parametrize(
@@ -96,7 +100,8 @@ def test_a_table_at_a_limit_is_read_and_one_past_it_is_not(body, limit, needed):
 
 
 def test_a_file_may_be_larger_than_a_batch_and_has_a_limit_of_its_own(tmp_path):
-    (file := tmp_path / "long.csv.gz").write_bytes(gzip.compress(b"wind\n" + b"1\n" * 600_000))
+    file = tmp_path / "long.csv.gz"
+    file.write_bytes(gzip.compress(b"wind\n" + b"1\n" * 600_000))
     assert len(read_file(file)) == 600_000
     refusal = cleanlane("inspect", file, env={"CLEANLANE_LIMITS_MAX_FILE_BYTES": "1000000"}, status=2).stderr
     assert "long.csv.gz: it takes over 1,000,000 bytes" in refusal

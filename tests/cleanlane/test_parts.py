@@ -31,15 +31,17 @@ TEXT = FRAME.to_csv(index=False)
     ids=range(5),
 )
 def test_the_parts_are_the_whole(body, tmp_path):
-    (file := tmp_path / "file").write_bytes(body)
+    file = tmp_path / "file"
+    file.write_bytes(body)
     parts = list(read_parts(file, ("n", "note"), Limits(), part_bytes=501))
     assert len(parts) > 5
     assert [row for part in parts for row in part.to_records()] == read_body(body, None, ("n", "note")).to_records()
 
 
-@pytest.mark.parametrize("format", Format)
+@pytest.mark.parametrize("format", list(Format))
 def test_parts_are_written_as_one_file_though_their_types_differ(format):
-    writer = PartWriter(file := io.BytesIO(), format)
+    file = io.BytesIO()
+    writer = PartWriter(file, format)
     for cells in ([], [None], [1], [], [2.5]):
         writer.write(ColumnTable({"n": pa.array([7] * len(cells), pa.int64()), "x": pa.array(cells)}))
     writer.finish()
@@ -47,7 +49,8 @@ def test_parts_are_written_as_one_file_though_their_types_differ(format):
 
 
 def test_a_field_that_a_written_header_lacks_is_not_dropped_in_silence():
-    (writer := PartWriter(io.BytesIO(), Format.CSV)).write(RecordTable([{"a": 1}]))
+    writer = PartWriter(io.BytesIO(), Format.CSV)
+    writer.write(RecordTable([{"a": 1}]))
     with pytest.raises(InputError, match=r'"b" first comes far into the file.*\.jsonl'):
         writer.write(RecordTable([{"a": 1, "b": 2}]))
 
@@ -55,17 +58,10 @@ def test_a_field_that_a_written_header_lacks_is_not_dropped_in_silence():
 def test_clean_counts_rows_across_parts_and_keeps_the_old_result_if_one_fails(workspace, frame, tmp_path):
     rows = frame[:4000].assign(padding="x" * (PART_BYTES // 3000))
     rows.loc[3990, "wind"] = None
-    rows.to_csv(file := tmp_path / "in.csv", index=False)
-    options = (
-        "--using",
-        workspace,
-        "--lane",
-        "fast",
-        "--out",
-        tmp_path / "out.parquet",
-        "--changes",
-        tmp_path / "log.csv",
-    )
+    file = tmp_path / "in.csv"
+    rows.to_csv(file, index=False)
+    outputs = ("--out", tmp_path / "out.parquet", "--changes", tmp_path / "log.csv")
+    options = ("--using", workspace, "--lane", "fast", *outputs)
     cleanlane("clean", file, *options)
     assert [3990, "wind"] in pd.read_csv(tmp_path / "log.csv")[["row", "column"]].to_numpy().tolist()
     with file.open("a") as text:

@@ -1,0 +1,25 @@
+"""The registry of formats. A new format is one file in this folder, and one line in `CODECS`.
+
+Files, HTTP and Kafka all find their formats here, through `cleanlane.tables.formats`.
+"""
+
+from cleanlane.tables.codecs.base import Codec
+from cleanlane.tables.codecs.csv import CsvCodec
+from cleanlane.tables.codecs.json import JsonCodec
+from cleanlane.tables.codecs.json_lines import JsonLinesCodec
+from cleanlane.tables.codecs.parquet import ParquetCodec
+from cleanlane.tables.codecs.xlsx import XlsxCodec
+
+# Where several codecs recognise a body, the last one reads it. So CSV, which takes anything, stays first.
+CODECS: list[Codec] = [
+    CsvCodec(),
+    JsonCodec(),
+    JsonLinesCodec(),
+    ParquetCodec(),
+    XlsxCodec(),
+]
+
+
+def codec_for(body: bytes) -> Codec:
+    """The codec that the content calls for. `body` may be only the start of a file."""
+    return next(codec for codec in reversed(CODECS) if codec.recognises(body))

@@ -1,0 +1,83 @@
+"""JSON Lines: one object a line."""
+
+import io
+from collections.abc import Collection, Iterator
+from typing import IO
+
+from cleanlane.tables import strict_json
+from cleanlane.tables.codecs.base import Codec, FileWriter, LargeFile
+from cleanlane.tables.codecs.json import JsonText, first_character
+from cleanlane.tables.codecs.streaming import newline_of, whole_rows
+from cleanlane.tables.limits import Limits
+from cleanlane.tables.records import RecordTable
+from cleanlane.tables.slices import SLICE_BYTES
+from cleanlane.tables.table import Table
+
+
+class JsonLinesCodec(Codec):
+    """One reading a line. Empty lines are skipped."""
+
+    name = "JSON_LINES"
+    media_types = (
+        "application/x-ndjson",
+        "application/ndjson",
+        "application/jsonl",
+        "application/x-jsonl",
+        "application/jsonlines",
+        "application/x-jsonlines",
+    )
+    suffixes = (".jsonl", ".ndjson")
+
+    def recognises(self, body: bytes) -> bool:
+        """Whether the first line starts and ends like an object, and more follows it."""
+        if first_character(body) != b"{":
+            return False
+        first_line, _, rest = body.strip().replace(b"\r", b"\n", 1).partition(b"\n")
+        return bool(rest) and first_line.rstrip(b"\0\r\t ").endswith(b"}")
+
+    def read(self, body: bytes, expected: Collection[str], limits: Limits) -> Table:
+        text = JsonText(body, limits)
+        if len(text.body) > limits.max_rows:
+            limits.check("max_rows", text.body.count(b"\n") / 2)  # every other line may be empty
+        lines = enumerate(_lines_of(text.body), start=1)
+        rows = [text.parse(line, f"row {number}") for number, line in lines if line.strip()]
+        text.check_rows(rows)
+        return RecordTable(rows, limits)
+
+    def write(self, table: Table) -> bytes:
+        lines = io.BytesIO()
+        for records in table.record_slices():
+            lines.writelines([strict_json.dumps(record) + b"\n" for record in records])
+        return lines.getvalue()
+
+    def read_parts(self, file: LargeFile, expected: Collection[str], limits: Limits) -> Iterator[Table]:
+        for lines in whole_rows(file.chunks, _last_line_end, limits):
+            yield self.read(lines, expected, limits)
+
+    def file_writer(self, file: IO[bytes]) -> FileWriter:
+        return _LinesWriter(self, file)
+
+
+def _lines_of(body: bytes) -> Iterator[bytes]:
+    """As `body.splitlines()`, but in slices, between which other threads can run."""
+    start = 0
+    while start < len(body):
+        end = body.find(b"\n", start + SLICE_BYTES) + 1 or len(body)
+        yield from body[start:end].splitlines()
+        start = end
+
+
+def _last_line_end(text: bytes) -> int:
+    return text.rfind(newline_of(text)) + 1
+
+
+class _LinesWriter:
+    def __init__(self, codec: Codec, file: IO[bytes]) -> None:
+        self._codec = codec
+        self._file = file
+
+    def write(self, table: Table) -> None:
+        self._file.write(self._codec.write(table))
+
+    def finish(self) -> None:
+        pass

@@ -1,0 +1,43 @@
+"""What several codecs need to read or write a file in parts."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import pyarrow as pa
+
+from cleanlane.errors import InputError, quoted
+from cleanlane.tables.columns import ColumnTable
+from cleanlane.tables.encodings import recode_wide_chunks
+from cleanlane.tables.limits import Limits
+from cleanlane.tables.table import Table, as_arrow
+
+
+def whole_rows(chunks: Iterator[bytes], last_row_end: Callable[[bytes], int], limits: Limits) -> Iterator[bytes]:
+    """Cut chunks of text again, so that each ends with a row. `last_row_end` gives that place in a text, or 0."""
+    rest = b""
+    for chunk in recode_wide_chunks(chunks):
+        text = rest + chunk
+        limits.check("max_body_bytes", len(text))
+        cut = last_row_end(text)
+        if text[:cut].strip():
+            yield text[:cut]
+        rest = text[cut:]
+    if rest.strip():
+        yield rest
+
+
+def newline_of(text: bytes) -> bytes:
+    """The byte that ends this text's lines."""
+    return b"\n" if b"\n" in text else b"\r"
+
+
+def with_columns(table: Table, names: Sequence[str]) -> Table:
+    """The table with the columns that a file already has, in their order. Those that it lacks are empty.
+
+    Raises `InputError` if the table has a further column, for which the file has no place.
+    """
+    if table.names == names:
+        return table
+    if new := [name for name in table.names if name not in names]:
+        raise InputError(f"the field {quoted(new[0])} first comes far into the file. Write the result as .jsonl.")
+    cells = {name: as_arrow(table.column(name)) for name in table.names}
+    return ColumnTable({name: cells.get(name, pa.nulls(len(table))) for name in names})
