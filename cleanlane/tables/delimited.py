@@ -1,12 +1,11 @@
 """Reading and writing CSV and its relatives.
 
-The general reader is the standard library's, which takes rows of unequal width and can name a damaged one.
-Two fast paths give the same table for regular text: see benchmarks/parsers.py.
+The standard library's parser defines the result: see `general_csv`. Two fast paths give the same table for
+regular text, and benchmarks/parsers.py shows what they save.
 """
 
 import csv
 import re
-from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import lru_cache, reduce
@@ -19,7 +18,8 @@ import pyarrow.csv as arrow_csv
 from cleanlane.errors import InputError, quoted
 from cleanlane.tables.columns import ColumnTable
 from cleanlane.tables.encodings import to_utf8
-from cleanlane.tables.layout import HEAD_BYTES, LINES_TO_SNIFF, SEPARATORS, Layout, Row, layout_of, rows_of
+from cleanlane.tables.general_csv import read_columns
+from cleanlane.tables.layout import HEAD_BYTES, LINES_TO_SNIFF, SEPARATORS, Layout, layout_of
 from cleanlane.tables.limits import DEFAULT_LIMITS, Limits
 from cleanlane.tables.plain import PlainTable
 from cleanlane.tables.table import Table, as_text
@@ -27,7 +27,6 @@ from cleanlane.tables.table import Table, as_text
 _LONGEST_PLAIN = 2**18  # bytes. A `PlainTable` saves fixed costs, which matter little in a longer body
 _LINE = re.compile(rb"[^\r\n]+")
 _UNQUOTED = arrow_csv.WriteOptions(include_header=False, quoting_style="none")
-_MANY_SHORT_ROWS = 10  # one short row is damage; this many of one width predate a column added at the end
 
 
 def read_delimited(body: bytes, expected: Collection[str] = (), limits: Limits = DEFAULT_LIMITS) -> ColumnTable:
@@ -71,56 +70,9 @@ def _check_estimated_size(body: bytes, limits: Limits) -> None:
 
 
 def read_general(body: bytes, layout: Layout, limits: Limits) -> ColumnTable:
-    """Read any rows. Raises `InputError` with the first row whose cells cannot be matched to the columns."""
-    rows = _data_rows(body, layout, limits)
-    names = ("row", *layout.names) if _has_unnamed_row_numbers(rows, layout) else layout.names
-    _check_widths(rows, names, layout.separator)
-    columns = []
-    for position in range(len(names)):
-        cells = [(row.cells[position] or None) if position < len(row.cells) else None for row in rows]
-        columns.append(pa.array(cells, pa.string()))
+    """Read any rows, or raise `InputError` with the first one that is damaged."""
+    names, columns = read_columns(body, layout, limits)
     return _table_of(names, columns, len(body), limits)
-
-
-def _data_rows(body: bytes, layout: Layout, limits: Limits) -> list[Row]:
-    rows: list[Row] = []
-    try:
-        for row in rows_of(body, layout.separator):
-            if row.line > layout.first_line:
-                rows.append(row)
-                limits.check_shape(len(rows), len(row.cells))
-    except csv.Error as error:
-        if "field limit" in str(error):
-            raise limits.refusal("max_cell_bytes") from None
-        last_good_line = rows[-1].line if rows else layout.first_line
-        place = f"row {len(rows) + 1} (line {last_good_line + 1})"
-        raise InputError(f"{place} is not valid CSV: {error}. Close its quotes, and double any inside.") from None
-    return rows
-
-
-def _has_unnamed_row_numbers(rows: list[Row], layout: Layout) -> bool:
-    """Whether each row has one cell more than the header, and starts with a number of its own. R writes this."""
-    width = len(layout.names) + 1
-    return (
-        len(rows) > 1
-        and all(len(row.cells) == width and row.cells[0].isdigit() and row.cells[-1].strip() for row in rows)
-        and len({row.cells[0] for row in rows}) == len(rows)
-    )
-
-
-def _check_widths(rows: list[Row], names: Sequence[str], separator: str) -> None:
-    """Refuse a row that has content beyond the header, or that is short when few others are."""
-    last_named = max(position for position, name in enumerate(names, start=1) if name)
-    rows_of_width = Counter(len(row.cells) for row in rows)
-    for number, row in enumerate(rows, start=1):
-        width = len(row.cells)
-        is_too_short = width < last_named and rows_of_width[width] < _MANY_SHORT_ROWS
-        is_too_long = any(cell.strip() for cell in row.cells[len(names) :])
-        if is_too_short or is_too_long:
-            raise InputError(
-                f"row {number} (line {row.line}) has {width} fields, but the header names {last_named}. "
-                f"Give each row one field a column, and quote any cell that holds {quoted(separator)}."
-            )
 
 
 def read_regular(body: bytes, layout: Layout, limits: Limits) -> ColumnTable | None:

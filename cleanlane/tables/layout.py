@@ -140,7 +140,7 @@ def _find_header(rows: list[Row]) -> int | None:
     """
     if not rows:
         return None
-    widths = Counter(_filled_width(row.cells) for row in rows[len(rows) // 2 :])
+    widths = Counter(filled_width(row.cells) for row in rows[len(rows) // 2 :])
     usual_width = widths.most_common(1)[0][0]
     for index, row in enumerate(rows):
         filled = [cell for cell in row.cells if cell.strip()]
@@ -150,9 +150,12 @@ def _find_header(rows: list[Row]) -> int | None:
     return None if _count_data(rows[0].cells) else 0
 
 
-def _filled_width(cells: list[str]) -> int:
-    """A row's width without its trailing empty cells."""
-    return max(position for position, cell in enumerate(cells, start=1) if cell.strip())
+def filled_width(cells: list[str]) -> int:
+    """The width of a row that is not empty, without its trailing empty cells."""
+    width = len(cells)
+    while not cells[width - 1].strip():
+        width -= 1
+    return width
 
 
 def _count_unit_lines(below: list[Row]) -> int:

@@ -18,6 +18,8 @@ from cleanlane.tables.slices import SLICE_BYTES, slices_of
 
 _BETWEEN_OBJECTS = re.compile(rb"\}[ \t\r\n]*(?P<comma>,)[ \t\r\n]*\{")
 _ARRAY_START = re.compile(rb"[ \t\r\n]*\[")
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_LONGEST_FOR_ORJSON = 2 * SLICE_BYTES  # a slice runs on to the end of its last object
 
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _LONG_POSITIVE = b"0" * 20  # this and the next: the shortest integers that may not fit in 64 bits
@@ -26,14 +28,12 @@ _LONG_NEGATIVE = b"-" + b"0" * 19
 
 def loads(body: bytes) -> Any:
     """Parse JSON in UTF-8; NaN and Infinity become None. Raises ValueError, or RecursionError."""
-    if len(body) > SLICE_BYTES and (start := _ARRAY_START.match(body)):
-        # If a slice is invalid, the body is too or it was cut in the wrong place. Parsing it whole tells which.
-        with suppress(ValueError):
-            items = []
-            for array in _array_slices(body, start.end()):
-                items += _loads_at_once(array)
-            return items
-    return _loads_at_once(body)
+    if len(body) <= SLICE_BYTES:
+        return _loads_whole(body)
+    # If a slice is invalid, the body is too or it was cut in the wrong place. Parsing it whole tells which.
+    with suppress(ValueError):
+        return [item for array in _array_slices(body) for item in _loads_whole(array)]
+    return standard_loads(body)
 
 
 def dumps(value: Any) -> bytes:
@@ -50,31 +50,39 @@ def dumps_array(slices: Iterable[list[Any]]) -> bytes:
     return b"".join([b"[", b",".join([array[1:-1] for array in arrays]), b"]"])
 
 
-def _array_slices(body: bytes, start: int) -> Iterator[bytes]:
-    """An array of objects as several shorter arrays. `start` is just after its opening bracket.
+def _array_slices(body: bytes) -> Iterator[bytes]:
+    """An array of objects as several shorter arrays. Raises ValueError if the body is not an array.
 
     The cuts are at `},{`. A cut inside a string or a nested value leaves that open, so its slice is invalid JSON.
     """
+    opening = _ARRAY_START.match(body)
+    if opening is None:
+        raise ValueError("not an array")
+    start = opening.end()
     while cut := _BETWEEN_OBJECTS.search(body, start + SLICE_BYTES):
         yield b"[" + body[start : cut.start("comma")] + b"]"
         start = cut.end("comma")
     yield b"[" + body[start:]
 
 
-def _loads_at_once(body: bytes) -> Any:
-    digits = body.translate(_DIGITS_TO_ZERO)
-    if _LONG_POSITIVE not in digits and _LONG_NEGATIVE not in digits:  # orjson would make floats of those
-        try:
-            return orjson.loads(body)
-        except orjson.JSONDecodeError:
-            pass  # perhaps only NaN; otherwise the standard parser gives the position
+def _loads_whole(body: bytes) -> Any:
+    """Parse with orjson where it agrees with the standard library, and does not hold the GIL for long."""
+    if len(body) <= _LONGEST_FOR_ORJSON:
+        digits = body.translate(_DIGITS_TO_ZERO)
+        if _LONG_POSITIVE not in digits and _LONG_NEGATIVE not in digits:  # orjson would make floats of those
+            try:
+                return orjson.loads(body)
+            except orjson.JSONDecodeError:
+                pass  # perhaps only NaN; otherwise the standard parser gives the position
     return standard_loads(body)
 
 
 def standard_loads(body: bytes) -> Any:
-    """As `loads`, without the fast path."""
-    value = json.loads(body.decode(), parse_constant=lambda _: None, parse_float=_finite_or_none)
-    dumps(value)  # refuses half a surrogate pair, which no later stage could write
+    """As `loads`, without the fast path. Other threads can run whenever the parser calls one of these hooks."""
+    text = body.decode()
+    value = json.loads(text, parse_constant=lambda _: None, parse_float=_finite_or_none, object_hook=lambda row: row)
+    if _SURROGATE.search(text):
+        dumps(value)  # refuses half a surrogate pair, which no later stage could write
     return value
 
 
