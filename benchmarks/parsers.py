@@ -17,7 +17,6 @@ from dateutil import parser as dateutil_parser
 from cleanlane.tables import strict_json
 from cleanlane.tables.columns import ColumnTable
 from cleanlane.tables.delimited import read_general, read_plain, read_regular, write_delimited
-from cleanlane.tables.encodings import decode, to_utf8
 from cleanlane.tables.instants import parse_clock, parse_instant
 from cleanlane.tables.layout import layout_of
 from cleanlane.tables.limits import DEFAULT_LIMITS
@@ -25,7 +24,7 @@ from cleanlane.tables.numbers import read_together
 from cleanlane.tables.table import Patch, as_text
 from cleanlane.tables.times import TimeFormat
 
-BATCH_ROWS = 168  # as in the benchmarks of the service
+BATCH_ROWS = 500  # the default of `tune --batch-rows`
 LARGE_ROWS = 20_000
 NUMBERS = [f"value_{number}" for number in range(10)]
 ROUNDS = 5
@@ -61,7 +60,9 @@ def csv_cases() -> Iterator[Case]:
         read_together(table, NUMBERS, None)
         return write_delimited(table.patched(patches))
 
-    plain, arrow, general = (partial(round_trip, read) for read in (read_plain, read_regular, read_general))
+    plain = partial(round_trip, read_plain)
+    arrow = partial(round_trip, read_regular)
+    general = partial(round_trip, read_general)
     assert plain() == arrow() == general()
     yield Case("CSV batch, in and out: PlainTable / csv module", plain, general)
     yield Case("CSV batch, in and out: PlainTable / Arrow", plain, arrow)
@@ -71,7 +72,6 @@ def csv_cases() -> Iterator[Case]:
         fast=lambda: read_regular(large, layout, DEFAULT_LIMITS),
         general=lambda: read_general(large, layout, DEFAULT_LIMITS),
     )
-    yield Case("ASCII batch: as it is / charset-normalizer", lambda: to_utf8(batch), lambda: decode(batch).encode())
 
 
 def json_cases() -> Iterator[Case]:

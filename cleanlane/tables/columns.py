@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from cleanlane.arrays import Ints
 from cleanlane.tables.numbers import read_numbers
 from cleanlane.tables.records import RecordTable
-from cleanlane.tables.table import Patch, Table, as_text
+from cleanlane.tables.table import Patch, Table, as_text, text_and_bounds
 
 
 class ColumnTable(Table):
@@ -106,11 +106,9 @@ def _as_simple_array(column: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 
 def _has_plain_numbers(cells: pa.Array) -> bool:
-    if not pa.types.is_string(cells.type) or cells.buffers()[2] is None:
+    if not pa.types.is_string(cells.type):
         return True
-    _, offsets, data = cells.buffers()  # other columns may share these, so only this column's range is searched
-    start, stop = np.frombuffer(offsets, np.int32)[[cells.offset, cells.offset + len(cells)]].tolist()
-    text = data[start:stop].to_pybytes()
+    text, _ = text_and_bounds(cells)
     return text.isascii() and not (b"," in text or b" " in text or b"'" in text)
 
 

@@ -11,26 +11,26 @@ from cleanlane.errors import InputError
 # It works for any text that starts with an ASCII character, and not only for JSON.
 encoding_of = json.detect_encoding
 
+# The encodings that the library may choose from, for each answer of `encoding_of`.
+_WIDE = ("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+_CANDIDATES = {"utf-8": ["utf-8", "cp1252"], "utf-8-sig": ["utf-8", "cp1252"]} | {name: [name] for name in _WIDE}
+
 
 def to_utf8(body: bytes) -> bytes:
     """The text in UTF-8 without a byte order mark, from UTF-8, UTF-16, UTF-32 or Windows-1252."""
-    body = body.removeprefix(codecs.BOM_UTF8)
-    if body.isascii() and encoding_of(body) == "utf-8":  # a fast path: see benchmarks/parsers.py
-        return body
-    return decode(body).encode()
+    from charset_normalizer import from_bytes  # slow to load, and a worker may never read text
 
-
-def decode(body: bytes) -> str:
-    """The text in the form of Unicode that its first bytes show. If they show none: UTF-8, or else Windows-1252."""
-    from charset_normalizer import from_bytes
-
-    encoding: str = encoding_of(body)
-    candidates = ["utf-8", "cp1252"] if encoding == "utf-8" else [encoding]
-    # An empty sample turns off the guess by letter frequencies, which takes some short UTF-8 tables for Windows-1252.
-    text = from_bytes(body, cp_isolation=candidates, steps=1, chunk_size=0, preemptive_behaviour=False).best()
+    text = from_bytes(
+        body.removeprefix(codecs.BOM_UTF8),
+        cp_isolation=_CANDIDATES[encoding_of(body)],
+        # An empty sample turns off the guess by letter frequencies, which takes some short UTF-8 for Windows-1252.
+        steps=1,
+        chunk_size=0,
+        preemptive_behaviour=False,
+    ).best()
     if text is None:
         raise InputError("these bytes are not text in UTF-8, UTF-16 or Windows-1252. Save the table as UTF-8.")
-    return str(text)
+    return str(text).encode()
 
 
 def recode_wide_chunks(chunks: Iterator[bytes]) -> Iterator[bytes]:

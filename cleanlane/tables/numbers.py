@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from cleanlane.arrays import Floats, Mask
 from cleanlane.errors import InputError, quoted
-from cleanlane.tables.table import Cells, Table, as_list
+from cleanlane.tables.table import Cells, Table, as_list, text_and_bounds
 
 DecimalMark = Literal[".", ","]
 
@@ -89,10 +89,20 @@ def _read_plain_text(cells: pa.Array, decimal: DecimalMark | None) -> Numbers | 
             return None
         respelled = pc.match_substring(cells, ",").fill_null(False).to_numpy(zero_copy_only=False)
         cells = pc.replace_substring(cells, ",", ".")
+    if _may_hold_usual_missing(cells):
+        cells = pc.if_else(pc.is_in(cells, options=_USUAL_MISSING), _NO_TEXT, cells)
     with suppress(pa.ArrowInvalid):
-        is_missing = pc.is_in(cells, options=_USUAL_MISSING)
-        return Numbers(_cast(pc.if_else(is_missing, _NO_TEXT, cells)), respelled=respelled)
+        return Numbers(_cast(cells), respelled=respelled)
     return None
+
+
+def _may_hold_usual_missing(cells: pa.Array) -> bool:
+    """Each of `_USUAL_MISSING` is empty or has an N. Looking for those is quicker than looking up every cell."""
+    text, bounds = text_and_bounds(cells)
+    if b"n" in text or b"N" in text:
+        return True
+    empty_or_null = np.count_nonzero(bounds[1:] == bounds[:-1])
+    return bool(empty_or_null > cells.null_count)
 
 
 def _cast(cells: pa.Array) -> Floats:

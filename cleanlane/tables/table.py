@@ -130,6 +130,15 @@ def as_text(cells: Cells) -> pa.Array:
     return pa.array([spell(cell) for cell in as_list(cells)], pa.string())
 
 
+def text_and_bounds(cells: pa.Array) -> tuple[bytes, Ints]:
+    """The bytes of Arrow strings end to end, and the offsets between which each lies in Arrow's buffer."""
+    _, offsets, data = cells.buffers()  # other columns may share these, so only this column's range is taken
+    if data is None or not len(cells):
+        return b"", np.zeros(len(cells) + 1, dtype=np.int64)
+    bounds: Ints = np.frombuffer(offsets, np.int32, count=cells.offset + len(cells) + 1)[cells.offset :]
+    return data[int(bounds[0]) : int(bounds[-1])].to_pybytes(), bounds
+
+
 def spell(cell: Any) -> str | None:
     """One cell as text; None if it is empty."""
     if cell is None or isinstance(cell, str):

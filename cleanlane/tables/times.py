@@ -110,7 +110,8 @@ class TimeFormat:
             cells = as_text(cells)
         for zone in (None, "UTC"):  # Arrow wants an offset in all cells or in none
             with suppress(pa.ArrowInvalid):
-                return read_numbers(cells.cast(pa.timestamp("ns", zone)).cast(pa.int64())).values / NANOSECONDS
+                nanoseconds = cells.cast(pa.timestamp("ns", zone)).view(pa.int64())
+                return nanoseconds.to_numpy(zero_copy_only=False) / NANOSECONDS  # a null becomes NaN
         return self.read_cell_by_cell(as_text(cells))
 
     def read_cell_by_cell(self, cells: pa.Array) -> Floats:

@@ -71,6 +71,10 @@ def test_windows_text_keeps_its_letters():
     assert read("°C,où\n1,2\n".encode("cp1252")) == [{"°C": "1", "où": "2"}]
 
 
+def test_ascii_is_never_taken_for_another_encoding():
+    assert read("+/v8 a,b\n1,2\n") == [{"+/v8 a": "1", "b": "2"}]  # this starts like the signature of UTF-7
+
+
 @given(st.text("°µ³±§¿‰€éüã", min_size=1, max_size=4), st.sampled_from(["utf-8", "utf-16", "utf-16-le", "utf-32"]))
 def test_a_short_table_of_symbols_is_not_taken_for_another_encoding(name, encoding):
     assert read(f"t,{name}\n1,2\n".encode(encoding)) == [{"t": "1", name: "2"}]
@@ -130,6 +134,29 @@ def test_a_long_array_is_not_parsed_in_one_call(monkeypatch):
     body = json.dumps([{"t": 21.5, "padding": "x" * 100}] * 30_000, indent=1).encode()
     assert len(read_body(body)) == 30_000
     assert max(sizes) < 2**20 < len(body)
+
+
+@pytest.mark.parametrize("wrap", [lambda rows: rows, lambda rows: {"rows": rows}], ids=["array", "object"])
+def test_long_json_that_cannot_be_cut_is_not_given_to_orjson_whole(wrap, monkeypatch):
+    sizes = [0]
+    monkeypatch.setattr(strict_json.orjson, "loads", lambda text: sizes.append(len(text)) or json.loads(text))
+    content = wrap([{"samples": [{"t": 21.5}] * 1000}] * 300)
+    body = json.dumps(content).encode()
+    assert strict_json.loads(body) == content
+    assert max(sizes) < 2**20 < len(body)
+
+
+@pytest.mark.parametrize("escape", [rb"\ud800", rb"\uDC00"])
+def test_half_a_surrogate_pair_is_refused(escape):
+    with pytest.raises(InputError, match="not valid JSON"):
+        read(b'{"note": "' + escape + b'"}')
+
+
+def test_rows_of_unequal_width_are_read_across_slices():
+    body = "a,b,c\n" + "1,2\n" * 30_000 + "3,4,5,,\n"
+    assert read(body) == [{"a": "1", "b": "2", "c": None}] * 30_000 + [{"a": "3", "b": "4", "c": "5"}]
+    with pytest.raises(InputError, match=r"row 30002 \(line 30003\) has 4 fields"):
+        read(body + "6,7,8,9\n")
 
 
 def test_an_error_far_into_a_long_array_names_its_row():
