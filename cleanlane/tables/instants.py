@@ -5,6 +5,7 @@ because both of those refuse 24:00 and leap seconds, and drop nanoseconds.
 """
 
 import re
+from bisect import bisect_right
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -36,7 +37,7 @@ _DATE_IN_DIGITS = re.compile(
 )
 _DATE_SEPARATOR = re.compile(r"[-/.]")
 _COMPACT_DATE = re.compile(  # 20240131, 2024013112 or 20240131T120000Z
-    r"(?P<date>(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d)T?(?P<clock>[0-2]\d([0-5]\d){0,2})?(?P<zone>Z)?", re.ASCII
+    r"(?P<date>(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d)T?(?P<clock>([0-5]\d){1,3})?(?P<zone>Z)?", re.ASCII
 )
 _MONTH_NAME = re.compile(r"jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", re.IGNORECASE)
 _LONGEST_DATE = 49  # characters. A longer text with a month in it is a sentence
@@ -128,7 +129,7 @@ def _instant_of(moment: datetime) -> Instant:
 def _epoch_nanoseconds(number: Decimal) -> int:
     if abs(number) >= EPOCH_LIMIT:
         raise ValueError(number)
-    units_per_second = 1000 ** sum(abs(number) >= bound for bound in EPOCH_UNIT_BOUNDS)
+    units_per_second = 1000 ** bisect_right(EPOCH_UNIT_BOUNDS, abs(number))
     return int(number * (NANOSECONDS // units_per_second))
 
 

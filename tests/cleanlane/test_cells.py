@@ -89,6 +89,11 @@ def test_the_rarer_spellings_of_loggers_are_read(cell, iso):
     assert TimeFormat(("time",), "dmy").as_iso([cell]).to_pylist() == [iso]
 
 
+def test_a_compact_date_with_no_such_hour_is_not_taken_for_an_epoch_number():
+    with pytest.raises(InputError, match="is not a time"):
+        seconds(TimeFormat(("time",), compact=True), ["2024013130"])
+
+
 def test_a_later_row_settles_the_order_of_a_date():
     assert TimeFormat(("day",)).as_iso(["03/04/2024", "25/04/2024"])[0].as_py() == "2024-04-03T00:00:00"
 
