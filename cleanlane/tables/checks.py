@@ -108,7 +108,8 @@ class _Parser:
         if number := self._take("number"):
             return float(number)
         name = self._take("name") or self._take("quoted")[1:-1]
-        if name in ("", "abs") and self._take("sign", ["("]):
+        may_open_bracket = name in ("", "abs")
+        if may_open_bracket and self._take("sign", ["("]):
             inner = self._sum()
             if not self._take("sign", [")"]):
                 raise self._unexpected("a closing bracket")

@@ -26,8 +26,8 @@ class FrameTable(Table):
         if len(self._labels) < len(labels):
             twice = Counter(map(str, labels)).most_common(1)[0][0]
             raise InputError(f"two columns are named {quoted(twice)}. Rename or drop one.")
-        unnamed = "index" if isinstance(frame.index, pd.DatetimeIndex) else None
-        levels = [unnamed if name is None else str(name) for name in frame.index.names]
+        default_name = "index" if isinstance(frame.index, pd.DatetimeIndex) else None
+        levels = [default_name if name is None else str(name) for name in frame.index.names]
         self._levels = {name: level for level, name in enumerate(levels) if name and name not in self._labels}
         self.names = [*self._levels, *self._labels]
         self._cells: dict[str, Cells] = {}  # taking a column out of a frame costs more than cleaning it
@@ -48,7 +48,8 @@ class FrameTable(Table):
         if isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "fiu":
             return cells.to_numpy()
         if cells.dtype == object or isinstance(cells.dtype, pd.CategoricalDtype):
-            return [None if gone else cell for cell, gone in zip(cells.tolist(), cells.isna().tolist(), strict=True)]
+            pairs = zip(cells.tolist(), cells.isna().tolist(), strict=True)
+            return [None if is_missing else cell for cell, is_missing in pairs]
         array = pa.array(cells)
         array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
         return array.cast(pa.string()) if pa.types.is_large_string(array.type) else array

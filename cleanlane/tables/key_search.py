@@ -18,7 +18,7 @@ class _Evidence(NamedTuple):
     smooths_series: bool  # grouping by it halves the typical step between readings
     is_named: bool
     is_text: bool
-    fewness: int  # minus the number of its keys
+    minus_key_count: int  # so that fewer keys win
 
 
 def find_key(table: Table, names: list[str], numeric: Mapping[str, Floats], times: Floats | None) -> str | None:
@@ -71,7 +71,7 @@ class _Sample:
             smooths_series=smooths_series,
             is_named=is_named,
             is_text=is_text,
-            fewness=-len(spellings),
+            minus_key_count=-len(spellings),
         )
 
     def _repeated_times(self, keys: Ints) -> float:

@@ -78,7 +78,8 @@ def _is_counter(values: Floats, keys: Ints) -> bool:
     large_step = np.quantile(np.abs(np.diff(running_median)), 0.9)
     is_kept = np.abs(values - running_median) <= 10 * large_step
     steps = _steps(values[is_kept], keys[is_kept])
-    rises, falls = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
+    rises = np.count_nonzero(steps > 0)
+    falls = np.count_nonzero(steps < 0)
     return bool(rises >= _FEWEST_RISES and falls <= 0.02 * rises and is_kept.mean() > 0.9)
 
 

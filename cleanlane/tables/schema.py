@@ -112,7 +112,7 @@ class Schema:
 
     @cached_property
     def measurements(self) -> tuple[Column, ...]:
-        """The columns that pipelines work on."""
+        """The columns that lanes search for faults."""
         return tuple(column for column in self.numbers if column.kind is Kind.MEASUREMENT)
 
     @cached_property

@@ -62,7 +62,8 @@ def _lines_of(body: bytes) -> Iterator[bytes]:
     """As `body.splitlines()`, but in slices, between which other threads can run."""
     start = 0
     while start < len(body):
-        end = body.find(b"\n", start + SLICE_BYTES) + 1 or len(body)
+        newline = body.find(b"\n", start + SLICE_BYTES)
+        end = len(body) if newline == -1 else newline + 1
         yield from body[start:end].splitlines()
         start = end
 

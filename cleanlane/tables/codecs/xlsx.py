@@ -73,7 +73,8 @@ def _sheet_of_data(sheets: dict[str, _Sheet]) -> _Sheet:
 
 
 def _holds_numbers(rows: _Sheet) -> bool:
-    return sum(any(type(cell) in (int, float) for cell in row) for row in rows[:_ROWS_TO_SNIFF]) >= 2
+    rows_with_numbers = [row for row in rows[:_ROWS_TO_SNIFF] if any(type(cell) in (int, float) for cell in row)]
+    return len(rows_with_numbers) >= 2
 
 
 def _as_shown(cell: Any) -> str | None:
