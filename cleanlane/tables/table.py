@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.tables import strict_json
@@ -130,12 +131,12 @@ def as_text(cells: Cells) -> pa.Array:
     return pa.array([spell(cell) for cell in as_list(cells)], pa.string())
 
 
-def text_and_bounds(cells: pa.Array) -> tuple[bytes, Ints]:
+def text_and_bounds(cells: pa.Array) -> tuple[bytes, NDArray[np.int32]]:
     """The bytes of Arrow strings end to end, and the offsets between which each lies in Arrow's buffer."""
     _, offsets, data = cells.buffers()  # other columns may share these, so only this column's range is taken
     if data is None or not len(cells):
-        return b"", np.zeros(len(cells) + 1, dtype=np.int64)
-    bounds: Ints = np.frombuffer(offsets, np.int32, count=cells.offset + len(cells) + 1)[cells.offset :]
+        return b"", np.zeros(len(cells) + 1, dtype=np.int32)
+    bounds = np.frombuffer(offsets, np.int32, count=cells.offset + len(cells) + 1)[cells.offset :]
     return data[int(bounds[0]) : int(bounds[-1])].to_pybytes(), bounds
 
 
