@@ -4,9 +4,11 @@ Each holds a workspace tuned on synthetic readings, and a data folder with one f
 Kafka are the same frames as those in the data folder. The first has every step that a lane can have, and the second a
 cascade, schema versions and a refit. The third has jobs of plain lines, for the workspace of the second.
 The fourth has health in its workspace, and verdicts and flags in its jobs.
+The fifth has kinds of job, and sensor state as a snapshot and a journal, for the workspace of the fourth.
 """
 
 import gzip
+import shutil
 from pathlib import Path
 
 import pandas as pd
@@ -34,6 +36,14 @@ def test_a_stored_workspace_and_data_folder_open_whole(folder, tmp_path):
         )
         (change,) = server.get(f"/v1/batches/{queued}/changes").json()
         assert (change["old"], change["new"]) == ("ERR", pytest.approx(22, abs=1))
+
+
+def test_stored_sensor_state_goes_on(tmp_path):
+    shutil.copytree(VERSIONS[4] / "state", tmp_path / "state")
+    (tmp_path / "batches.sqlite").write_bytes(gzip.decompress((VERSIONS[4] / "batches.sqlite.gz").read_bytes()))
+    with serving(VERSIONS[3] / "workspace", tmp_path, "--workers", 1, "--lane", "fast") as server:
+        assert server.clean([{"pm25": None, "pm10": 40}])["rows"][0]["pm25"] == 23
+    assert list((tmp_path / "state").rglob("*.npz")), "a snapshot that cannot be read is deleted"
 
 
 def test_stored_steps_for_text_open_whole():
