@@ -35,7 +35,7 @@ def refitted(cleaner: cleanlane.Cleaner, case: Case, sent: pd.DataFrame) -> tupl
         tracker = Tracker(stream)
         rows = FrameTable(sent[: stream.settings.refit_rows])
         adaptation, _ = tracker.adapt(rows)
-        refit_version(tracker.ledger, adaptation.version, rows, stream.settings.refit_seconds)
+        refit_version(tracker.store, adaptation.version, rows, stream.settings.refit_seconds)
         return failure(case, cleaner, sent, len(rows)), failure(case, cleanlane.load(scratch), sent, len(rows))
 
 

@@ -13,7 +13,7 @@ from cleanlane.workspace.versions import FILE, REFITS, Version, Versions, read_v
 _SPARE_REFITS = 2  # that no version names any more, but queued jobs may
 
 
-class Ledger:
+class VersionStore:
     """Reads and edits a stream's history of versions, which other processes may be editing too.
 
     Unless it `stores`, or where the folder cannot be written, its edits last only as long as the object.

@@ -11,8 +11,8 @@ from cleanlane.evolution.adaptation import Adaptation, calls_for_refit, calls_fo
 from cleanlane.evolution.detection import OMISSIONS_TO_DELETE, DetectedVersion, detect
 from cleanlane.evolution.foreign import defining_columns, foreign_error
 from cleanlane.evolution.gathering import Gathering
-from cleanlane.evolution.ledger import Ledger
 from cleanlane.evolution.operators import StreamOperators
+from cleanlane.evolution.store import VersionStore
 from cleanlane.tables.records import RecordTable
 from cleanlane.tables.schema import match_names
 from cleanlane.tables.table import Table
@@ -42,7 +42,7 @@ class Tracker:
 
         If it `stores`, new versions go to the workspace. If it `gathers`, it keeps the rows that refits need.
         """
-        self.ledger = Ledger(stream, stores=stores)
+        self.store = VersionStore(stream, stores=stores)
         self.gathering = Gathering()
         self.latest = 1  # the number of the last batch's version
         self.names: tuple[str, ...] = ()  # every name that a column is known to be sent under
@@ -51,7 +51,7 @@ class Tracker:
         self._on_change = on_change
         self._gathers = gathers
         self._lock = threading.RLock()
-        self._history = Versions()  # the ledger's, when it was last adopted
+        self._history = Versions()  # the store's, when it was last adopted
         self._adaptations: dict[_Shape, Adaptation] = {}
         self._tuned_operators = StreamOperators(stream)
         self._refit_operators: dict[str, StreamOperators] = {}  # by `Version.lanes`
@@ -95,7 +95,7 @@ class Tracker:
     def refresh(self) -> None:
         """Take up the user's decisions, and finished refits."""
         with self._lock:
-            self.ledger.refresh()
+            self.store.refresh()
             self._adopt_and_announce()
 
     def lanes_of(self, version: Version) -> TunedStream:
@@ -249,12 +249,12 @@ class Tracker:
         return replace(self._history, versions=(version,))
 
     def _edit_history(self, edit: Callable[[Versions], Versions]) -> None:
-        self.ledger.change(edit, self._in_use)
+        self.store.change(edit, self._in_use)
         self._adopt_and_announce()
 
     def _adopt_and_announce(self) -> None:
         before = self._history
-        if self.ledger.history is before:
+        if self.store.history is before:
             return
         self._adopt_history()
         for version in self._history.versions:
@@ -263,8 +263,8 @@ class Tracker:
                 self._on_change(earlier, version)
 
     def _adopt_history(self) -> None:
-        """Take the ledger's history, and renew all that follows from it."""
-        self._history = self.ledger.history
+        """Take the store's history, and renew all that follows from it."""
+        self._history = self.store.history
         versions = self._history.versions
         self._adaptations = {}
         self.names = tuple(dict.fromkeys(name.sent for version in versions for name in version.names))

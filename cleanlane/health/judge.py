@@ -202,11 +202,15 @@ def _decide(sensors: Sensors, sensor: int) -> None:
         if not traits.is_judged:
             continue
         if state.missing > _LONGEST_GAP and state.seen:
-            fault, flag, since = Fault.MISSING, Flag.MISSING, state.missing_since
+            fault = Fault.MISSING
+            flag = Flag.MISSING
+            since = state.missing_since
         else:
             fault, flag, since = _verdict(state, sensors.habits[sensor, column], traits)
         if fault == Fault.NONE and state.is_in_probe and not math.isnan(probe_since):
-            fault, flag, since = Fault.PROBE, Flag.SUSPECT, probe_since
+            fault = Fault.PROBE
+            flag = Flag.SUSPECT
+            since = probe_since
         if fault == Fault.NONE and _is_being_learned(state, sensors.habits[sensor, column]):
             flag = Flag.UNCHECKED
         if not state.seen:

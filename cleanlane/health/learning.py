@@ -8,7 +8,6 @@ import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.faults import Fault
-from cleanlane.health.frames import frames_of
 from cleanlane.health.habits import LIMITS, habits_of, set_running_limits
 from cleanlane.health.margins import Margins
 from cleanlane.health.monitor import Judged, Monitor
@@ -16,6 +15,7 @@ from cleanlane.health.profile import Profile
 from cleanlane.health.records import ALONE, AMONG_NEIGHBOURS, EVIDENCE, HABITS, Records
 from cleanlane.health.regression import fit_relations, neighbours_of, without_seasons
 from cleanlane.health.relations import FARTHEST, standard_value
+from cleanlane.health.rescaling import rescalings_of
 from cleanlane.health.traits import traits_of
 from cleanlane.tables.schema import Readings, Schema
 
@@ -42,7 +42,7 @@ def learn_profile(readings: Readings, schema: Schema, margins: Margins | None = 
         is_new = ~np.isin(np.arange(len(profile.habits)), known)
         profile.habits[is_new, line] = profile.usual[line]
         profile.habits["is_new"][known, line] = False
-    has_frames = frames_of(profile.habits, profile.usual, profile.is_measurement) is not None
+    has_frames = rescalings_of(profile.habits, profile.usual, profile.is_measurement) is not None
     return replace(profile, has_frames=has_frames)
 
 

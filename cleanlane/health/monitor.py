@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from cleanlane.arrays import Floats, Ints
-from cleanlane.health.frames import frames_of
 from cleanlane.health.judge import Results, Sensors, judge
 from cleanlane.health.profile import Profile
 from cleanlane.health.records import EVIDENCE, FLEET, HABITS, STATE, TRAITS, Records
+from cleanlane.health.rescaling import rescalings_of
 from cleanlane.health.verdicts import Verdicts
 from cleanlane.slots import BYTES_FOR_A_KEY, NO_SLOT, Saved, Slots
 from cleanlane.tables.schema import Readings
@@ -64,17 +64,17 @@ class Monitor:
         )
         order = np.argsort(times, kind="stable")
         values = readings.values.T.copy()
-        frames = None
+        rescalings = None
         for sensors, slots in self._groups(readings.keys):
             slot_of_row = slots[readings.key_of_row]
             judge(sensors, values, times, slot_of_row, order[slot_of_row[order] != NO_SLOT], found)
-            frames = self._with_frames(frames, sensors, slots)
+            rescalings = self._with_rescalings(rescalings, sensors, slots)
         verdicts = Verdicts(
             fault=found.fault,
             flag=found.flag,
             age=found.age,
-            frames=frames,
-            yardsticks=self._profile.yardsticks,
+            rescalings=rescalings,
+            norms=self._profile.norms,
         )
         return Judged(verdicts=verdicts, times=times, since=found.since, evidence=found.evidence)
 
@@ -124,18 +124,18 @@ class Monitor:
         """Those that the sample shows of each sensor, or else the usual ones, which are the profile's last."""
         return self._profile.habits[[self._profile.positions.get(keys[position], -1) for position in positions]]
 
-    def _with_frames(self, frames: Floats | None, sensors: Sensors, slots: Ints) -> Floats | None:
-        """The frames of a batch's keys so far, with those of the keys that have these slots."""
+    def _with_rescalings(self, rescalings: Floats | None, sensors: Sensors, slots: Ints) -> Floats | None:
+        """The rescalings of a batch's keys so far, with those of the keys that have these slots."""
         for chunk in self._chunks(np.flatnonzero(slots != NO_SLOT)):
             habits = sensors.habits[slots[chunk]]
-            is_framed = (habits["is_new"] | self._profile.has_frames) & self._profile.is_measurement
-            own = frames_of(habits, self._profile.usual, is_framed) if is_framed.any() else None
+            is_rescaled = (habits["is_new"] | self._profile.has_frames) & self._profile.is_measurement
+            own = rescalings_of(habits, self._profile.usual, is_rescaled) if is_rescaled.any() else None
             if own is not None:
-                if frames is None:
+                if rescalings is None:
                     shape = (len(slots), habits.shape[1])
-                    frames = np.array([np.ones(shape), np.zeros(shape)])
-                frames[:, chunk] = own
-        return frames
+                    rescalings = np.array([np.ones(shape), np.zeros(shape)])
+                rescalings[:, chunk] = own
+        return rescalings
 
 
 def _first_states(habits: Records) -> Records:

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from cleanlane.arrays import Ints, Mask
-from cleanlane.health.records import YARDSTICK, Records
+from cleanlane.health.records import COLUMN_NORMS, Records
 
 
 @dataclass(frozen=True)
@@ -35,13 +35,13 @@ class Profile:
         return self.traits["is_judged"] & ~self.traits["is_angle"]
 
     @cached_property
-    def yardsticks(self) -> Records:
+    def norms(self) -> Records:
         """For each column, what a lane holds its findings against."""
-        yardsticks = np.zeros(len(self.traits), YARDSTICK)
-        yardsticks["leaps"] = self.traits["leaps"]
+        norms = np.zeros(len(self.traits), COLUMN_NORMS)
+        norms["leaps"] = self.traits["leaps"]
         for name in ("low", "high", "scale", "step"):
-            yardsticks[name] = self.usual[name]
-        return yardsticks
+            norms[name] = self.usual[name]
+        return norms
 
     def with_columns_of(self, earlier: "Profile", lines: Ints) -> "Profile":
         """For a changed schema: with what was learned before of the columns that stay, which is from far more rows.

@@ -144,7 +144,7 @@ FLEET = np.dtype(
 )
 """What all sensors have just read in one column."""
 
-YARDSTICK = np.dtype([("leaps", "?"), ("low", "f8"), ("high", "f8"), ("scale", "f8"), ("step", "f8")])
+COLUMN_NORMS = np.dtype([("leaps", "?"), ("low", "f8"), ("high", "f8"), ("scale", "f8"), ("step", "f8")])
 """What a lane needs of a column's traits and of its usual sensor's habits."""
 
 EVIDENCE = np.dtype([("still_run", "f4"), ("activity", "f4"), ("roughness", "f4"), ("apart", "f4"), ("astray", "f4")])

@@ -1,6 +1,6 @@
 """Moving a sensor to its column's usual level and scale, so that steps fitted on all sensors judge it by its own.
 
-A frame is a gain and a shift: a step sees `gain * value + shift`, and its repairs are moved back.
+A rescaling is a gain and a shift: a step sees `gain * value + shift`, and its repairs are moved back.
 """
 
 import numpy as np
@@ -12,7 +12,7 @@ _OTHER_SCALE = 5  # times the usual one, either way
 _OTHER_LEVEL = 2.5  # usual scales away
 
 
-def frames_of(habits: Records, usual: Records, chosen: Mask) -> Floats | None:
+def rescalings_of(habits: Records, usual: Records, chosen: Mask) -> Floats | None:
     """[gain or shift, sensor, column] for the `chosen` ones that are unlike the usual sensor; None if none is.
 
     A gain alone is preferred, since it keeps a slip of unit a power of ten.
@@ -34,17 +34,17 @@ def frames_of(habits: Records, usual: Records, chosen: Mask) -> Floats | None:
     return np.array([np.where(chosen, gain, 1.0), np.where(chosen, shift, 0.0)])
 
 
-def framed(values: Floats, frames: Floats | None, key_of_row: Ints) -> Floats:
+def rescaled(values: Floats, rescalings: Floats | None, key_of_row: Ints) -> Floats:
     """Readings, [column, row], as steps are to see them."""
-    if frames is None:
+    if rescalings is None:
         return values
-    gain, shift = frames[:, key_of_row, : len(values)].transpose(0, 2, 1)
+    gain, shift = rescalings[:, key_of_row, : len(values)].transpose(0, 2, 1)
     return gain * values + shift
 
 
-def unframed(values: Floats, frames: Floats | None, key_of_row: Ints) -> Floats:
-    """The reverse of `framed`."""
-    if frames is None:
+def unscaled(values: Floats, rescalings: Floats | None, key_of_row: Ints) -> Floats:
+    """The reverse of `rescaled`."""
+    if rescalings is None:
         return values
-    gain, shift = frames[:, key_of_row, : len(values)].transpose(0, 2, 1)
+    gain, shift = rescalings[:, key_of_row, : len(values)].transpose(0, 2, 1)
     return (values - shift) / gain

@@ -19,8 +19,8 @@ class Verdicts:
     fault: Bytes  # a `Fault`
     flag: Bytes  # a `Flag`
     age: NDArray[np.int32]  # the rows that the fault has been known for, or that the value has been repeated for
-    frames: Floats | None  # as `frames_of` gives them, for the batch's keys
-    yardsticks: Records
+    rescalings: Floats | None  # as `rescalings_of` gives them, for the batch's keys
+    norms: Records
 
     @property
     def is_plain(self) -> Mask:

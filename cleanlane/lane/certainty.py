@@ -48,7 +48,7 @@ class _DoubtedRuns:
     is_closed: Mask  # has a reading on either side
     is_undone: Mask  # was rescaled or shifted back, and not blanked and filled
     around: _Surroundings
-    own: Records  # the yardsticks of its column
+    own: Records  # the norms of its column
 
     def is_in_lively_signal(self) -> Mask:
         """Whether the readings around it keep moving, and its repair is larger than their step."""
@@ -76,8 +76,8 @@ class _DoubtedRuns:
         return is_evident | is_too_fast | is_far_outside | has_own_rules
 
 
-def with_sure_changes(trace: Trace, yardsticks: Records) -> Trace:
-    """The trace with only its sure changes; its other findings become suspect. `yardsticks` has an entry a line.
+def with_sure_changes(trace: Trace, norms: Records) -> Trace:
+    """The trace with only its sure changes; its other findings become suspect. `norms` has an entry a line.
 
     A short flat line in a calm or coarse signal is not even suspect: whether it is stuck makes no difference.
     """
@@ -114,7 +114,7 @@ def with_sure_changes(trace: Trace, yardsticks: Records) -> Trace:
         is_closed=~np.isnan(before) & ~np.isnan(after),
         is_undone=is_undone,
         around=around,
-        own=yardsticks[spans.column],
+        own=norms[spans.column],
     )
     is_evident = runs.is_evident()
     is_harmless = (runs.fault == Fault.FROZEN) & ~is_evident & ~runs.is_in_lively_signal()

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from cleanlane.arrays import Ints, Mask
-from cleanlane.health.frames import framed, unframed
+from cleanlane.health.rescaling import rescaled, unscaled
 from cleanlane.health.verdicts import Verdicts
 from cleanlane.lane.certainty import with_sure_changes
 from cleanlane.lane.changes import Changes, Remark
@@ -76,22 +76,22 @@ def _trace(
     *,
     wants_certainty: bool = False,
 ) -> Trace:
-    """Run the steps with each sensor in its frame, and give the result in the sensors' own units."""
+    """Run the steps with each sensor rescaled, and give the result in the sensors' own units."""
     if verdicts is None:
         return lane.trace(series, schema.held_kinds, matters)
-    frames = verdicts.frames
+    rescalings = verdicts.rescalings
     key_of_row = series.timeline.key_of_row
-    trace = lane.trace(series.with_values(framed(series.values, frames, key_of_row)), schema.held_kinds, matters)
+    trace = lane.trace(series.with_values(rescaled(series.values, rescalings, key_of_row)), schema.held_kinds, matters)
     if wants_certainty:
-        trace = with_sure_changes(trace, verdicts.yardsticks)
+        trace = with_sure_changes(trace, verdicts.norms)
         if lane.second_opinion:
             second = lane.second_opinion.trace(trace.given, schema.held_kinds)
-            second = with_sure_changes(second, verdicts.yardsticks)
+            second = with_sure_changes(second, verdicts.norms)
             trace = trace.deferring_to(second).with_doubts_of(second)
-    if frames is None:
+    if rescalings is None:
         return trace
     is_kept = trace.values == trace.given.values
-    values = np.where(is_kept, series.values, unframed(trace.values, frames, key_of_row))
+    values = np.where(is_kept, series.values, unscaled(trace.values, rescalings, key_of_row))
     return replace(trace, given=series, values=values)
 
 

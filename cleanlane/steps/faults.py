@@ -14,7 +14,7 @@ _TRIES_FOR_A_FAULT = 4  # places that are drawn, since some fall on a gap or on 
 
 
 @dataclass(frozen=True)
-class Fault:
+class PlantedFault:
     """A way in which sensors fail.
 
     `spoil` gets the true values, the value before them, the column's σ and a generator. It returns the faulty values.
@@ -82,22 +82,22 @@ def _flicker(true: Floats, before: float, sigma: float, rng: Random) -> Floats:
 
 
 FAULTS = (
-    Fault("lost reading", share=0.14, shortest=1, longest=2, spoil=_missing),
-    Fault("outage", share=0.18, shortest=3, longest=40, spoil=_missing),
-    Fault("stuck", share=0.15, shortest=6, longest=40, spoil=_stuck, is_rounded=False),
-    Fault("stuck with noise", share=0.02, shortest=8, longest=40, spoil=_stuck_with_noise),
-    Fault("spike", share=0.14, shortest=1, longest=1, spoil=_shift(least=3, most=12)),
-    Fault("small spike", share=0.01, shortest=1, longest=1, spoil=_shift(least=1, most=3)),
-    Fault("wide spike", share=0.02, shortest=2, longest=3, spoil=_shift(least=3, most=12)),
-    Fault("slip of unit", share=0.10, shortest=1, longest=1, spoil=_slip, is_rounded=False),
-    Fault("run of slips", share=0.07, shortest=4, longest=40, spoil=_slip, is_rounded=False),
-    Fault("wrong gain", share=0.02, shortest=2, longest=40, spoil=_wrong_gain),
-    Fault("drop to zero", share=0.01, shortest=1, longest=2, spoil=_zero),
-    Fault("offset", share=0.08, shortest=4, longest=40, spoil=_shift(least=0.8, most=3)),
-    Fault("noise", share=0.03, shortest=4, longest=16, spoil=_noise),
-    Fault("fading spike", share=0.01, shortest=3, longest=12, spoil=_fading_spike, is_taught=False),
-    Fault("ramp", share=0.01, shortest=4, longest=24, spoil=_ramp, is_taught=False),
-    Fault("flicker", share=0.01, shortest=4, longest=24, spoil=_flicker, is_taught=False),
+    PlantedFault("lost reading", share=0.14, shortest=1, longest=2, spoil=_missing),
+    PlantedFault("outage", share=0.18, shortest=3, longest=40, spoil=_missing),
+    PlantedFault("stuck", share=0.15, shortest=6, longest=40, spoil=_stuck, is_rounded=False),
+    PlantedFault("stuck with noise", share=0.02, shortest=8, longest=40, spoil=_stuck_with_noise),
+    PlantedFault("spike", share=0.14, shortest=1, longest=1, spoil=_shift(least=3, most=12)),
+    PlantedFault("small spike", share=0.01, shortest=1, longest=1, spoil=_shift(least=1, most=3)),
+    PlantedFault("wide spike", share=0.02, shortest=2, longest=3, spoil=_shift(least=3, most=12)),
+    PlantedFault("slip of unit", share=0.10, shortest=1, longest=1, spoil=_slip, is_rounded=False),
+    PlantedFault("run of slips", share=0.07, shortest=4, longest=40, spoil=_slip, is_rounded=False),
+    PlantedFault("wrong gain", share=0.02, shortest=2, longest=40, spoil=_wrong_gain),
+    PlantedFault("drop to zero", share=0.01, shortest=1, longest=2, spoil=_zero),
+    PlantedFault("offset", share=0.08, shortest=4, longest=40, spoil=_shift(least=0.8, most=3)),
+    PlantedFault("noise", share=0.03, shortest=4, longest=16, spoil=_noise),
+    PlantedFault("fading spike", share=0.01, shortest=3, longest=12, spoil=_fading_spike, is_taught=False),
+    PlantedFault("ramp", share=0.01, shortest=4, longest=24, spoil=_ramp, is_taught=False),
+    PlantedFault("flicker", share=0.01, shortest=4, longest=24, spoil=_flicker, is_taught=False),
 )
 _STUCK = [fault.name for fault in FAULTS].index("stuck")
 
@@ -141,7 +141,7 @@ def plant(series: Series, sigma: Floats, decimals: Ints, rng: Random, times: Flo
     return Planted(values=dirty, kinds=np.where((dirty == true) & (kinds != _STUCK), -1, kinds))
 
 
-def _places(series: Series, fault: Fault, count: int, rng: Random) -> Iterator[tuple[int, int, int, int]]:
+def _places(series: Series, fault: PlantedFault, count: int, rng: Random) -> Iterator[tuple[int, int, int, int]]:
     """Random places for a fault: its line, the row before it, its first row, and the row after it.
 
     The start or the end of a stretch may cut a fault short.

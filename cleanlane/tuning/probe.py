@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cleanlane.health.frames import framed
+from cleanlane.health.rescaling import rescaled
 from cleanlane.lane.history import Context
 from cleanlane.lane.lane import CASCADE, Lane
 from cleanlane.lane.lasting import lasting_cells
@@ -36,8 +36,8 @@ def probe(stream: TunedStream, lane: Lane, readings: Readings, context: Context 
     if is_lasting is not None:
         readings = replace(readings, values=np.where(is_lasting, np.nan, readings.values))
     series, places = arrange(readings, stream.schema.interval, context)
-    frames = verdicts.frames if verdicts else None
-    series = series.with_values(framed(series.values[: len(stream.sigma)], frames, series.timeline.key_of_row))
+    rescalings = verdicts.rescalings if verdicts else None
+    series = series.with_values(rescaled(series.values[: len(stream.sigma)], rescalings, series.timeline.key_of_row))
     # Live data is dirty too. What the lane changes without our faults may be a real fault, so it is no truth.
     truth = np.where(lane.trace(series).values == series.values, series.values, np.nan)[:, places]
     seconds = time.perf_counter() - started

@@ -7,7 +7,7 @@ from threadpoolctl import threadpool_limits
 
 from cleanlane.errors import InputError
 from cleanlane.evolution.adaptation import Adaptation, settled_columns
-from cleanlane.evolution.ledger import Ledger
+from cleanlane.evolution.store import VersionStore
 from cleanlane.lane.lane import CASCADE
 from cleanlane.lane.pipelines import GONE
 from cleanlane.tables.columns import ColumnTable, joined_end_to_end
@@ -36,9 +36,9 @@ class RefitResult:
     outcome: str
 
 
-def refit_version(ledger: Ledger, version: Version, rows: Table, seconds: float) -> RefitResult:
+def refit_version(store: VersionStore, version: Version, rows: Table, seconds: float) -> RefitResult:
     """Refit on rows of this version, as they were sent, and store the result with it."""
-    tuned = ledger.stream
+    tuned = store.stream
     assert tuned.folder is not None
     try:
         result = refit(tuned, version, rows, seconds)
@@ -61,8 +61,8 @@ def refit_version(ledger: Ledger, version: Version, rows: Table, seconds: float)
             replace(current, changes=changes, lanes=lanes, refitted_on=len(rows), outcome=result.outcome)
         )
 
-    ledger.change(adopt)
-    ledger.must_be_stored()
+    store.change(adopt)
+    store.must_be_stored()
     return result
 
 

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask
-from cleanlane.health.frames import framed
+from cleanlane.health.rescaling import rescaled
 from cleanlane.health.verdicts import Verdicts
 from cleanlane.lane.numbers import arrange
 from cleanlane.steps.learned.lessons import own_faults
@@ -38,12 +38,12 @@ class Sample:
     ) -> Self:
         """Sort the readings, and blank their evident faults; or replace them by the `truth`, which is in their order.
 
-        With health's `verdicts`, lasting faults are blanked too, and each sensor is in its frame, as steps will see it.
+        With health's `verdicts`, lasting faults are blanked too, and each sensor is rescaled, as steps will see it.
         """
         if verdicts is not None:
             values = readings.values if truth is not None else np.where(verdicts.is_plain, np.nan, readings.values)
-            readings = replace(readings, values=framed(values, verdicts.frames, readings.key_of_row))
-            truth = None if truth is None else framed(truth, verdicts.frames, readings.key_of_row)
+            readings = replace(readings, values=rescaled(values, verdicts.rescalings, readings.key_of_row))
+            truth = None if truth is None else rescaled(truth, verdicts.rescalings, readings.key_of_row)
         everything, places = arrange(readings, schema.interval)
         given, held = np.split(everything.values, [len(schema.measurements)])
         if truth is None:

@@ -64,7 +64,7 @@ def clean(
     cleaning.totals.tell(lane)
     _tell_of_health(episodes, is_written=health is not None)
     for number in cleaning.totals.versions:
-        version = cleaning.tracker.ledger.history.get(number)
+        version = cleaning.tracker.store.history.get(number)
         if version:
             tell_of_version(version, cleaning.tracker, StreamChoice(using, stream), file)
 

@@ -52,9 +52,9 @@ def history(using: Workspace, stream: AnyStream = None, json: Json = False) -> N
     """Show each version, and what it did to each step."""
     choice = StreamChoice(using, stream)
     tracker = choice.tracker()
-    versions = [_describe(version, tracker) for version in tracker.ledger.history.versions]
+    versions = [_describe(version, tracker) for version in tracker.store.history.versions]
     if json:
-        terminal.print_json({"stream": tracker.ledger.stream.name, "versions": versions})
+        terminal.print_json({"stream": tracker.store.stream.name, "versions": versions})
         return
     for version in versions:
         _print(version)
@@ -65,7 +65,7 @@ def history(using: Workspace, stream: AnyStream = None, json: Json = False) -> N
 def preview(file: File, using: Workspace, stream: AnyStream = None, json: Json = False) -> None:
     """Show the changes that a file would bring. Nothing is stored."""
     tracker = StreamChoice(using, stream).tracker(stores=False)
-    known_versions = tracker.ledger.history.count
+    known_versions = tracker.store.history.count
     with located(name_of(file)):
         first_part = next(read_parts(file, tracker.names, read_settings().limits), None)
         if first_part is None:
@@ -132,12 +132,12 @@ def refit(
         if version.is_rolled_back:
             remedy = f"cleanlane schema rollback {version.number} --undo {choice.as_options()}"
             raise InputError(f"its version is rolled back. First: {remedy}")
-        if not calls_for_refit(version, tracker.ledger.stream):
+        if not calls_for_refit(version, tracker.store.stream):
             raise InputError("the tuned lanes have all that they need for it. To learn from it anyway, tune again.")
     with terminal.notes.status(f"Refitting for version {version.number}"):
-        refit_version(tracker.ledger, version, table, budget)
+        refit_version(tracker.store, version, table, budget)
     tracker.refresh()
-    _print(_describe(tracker.ledger.history.get(version.number) or version, tracker))
+    _print(_describe(tracker.store.history.get(version.number) or version, tracker))
 
 
 def tell_of_version(version: Version, tracker: Tracker, choice: StreamChoice, file: Path) -> None:
@@ -152,8 +152,8 @@ def tell_of_version(version: Version, tracker: Tracker, choice: StreamChoice, fi
         lines.append(f"Passed through uncleaned: {', '.join(passed)}.")
     if tracker.rows_to_refit_on(version) and not version.refitted_on:
         lines.append(f"To adapt the lanes to it: cleanlane schema refit {shlex.quote(str(file))} {choice.as_options()}")
-    if tracker.ledger.trouble:
-        lines.append(tracker.ledger.trouble)
+    if tracker.store.trouble:
+        lines.append(tracker.store.trouble)
     for line in lines:
         terminal.notes.print(terminal.printable(line))
     if version.questions:
@@ -163,16 +163,16 @@ def tell_of_version(version: Version, tracker: Tracker, choice: StreamChoice, fi
 def _decide(choice: StreamChoice, decision: Callable[[Versions], Versions]) -> None:
     """Apply a decision to the stream's versions, store them, and print those that it changed."""
     tracker = choice.tracker()
-    before = tracker.ledger.history
-    tracker.ledger.change(decision)
-    tracker.ledger.must_be_stored()
-    for version in tracker.ledger.history.versions:
+    before = tracker.store.history
+    tracker.store.change(decision)
+    tracker.store.must_be_stored()
+    for version in tracker.store.history.versions:
         if version != before.get(version.number):
             _print(_describe(version, tracker))
 
 
 def _ask_about_renames(tracker: Tracker, choice: StreamChoice) -> None:
-    for change in decisions.questions(tracker.ledger.history):
+    for change in decisions.questions(tracker.store.history):
         arguments = f"{shlex.quote(change.column)} {choice.as_options()}"
         question = f'Is "{change.column}" the old "{change.old}", in the same unit? It passes through until you say:'
         for line in (question, f"  cleanlane schema confirm {arguments}", f"  cleanlane schema reject {arguments}"):
@@ -181,7 +181,7 @@ def _ask_about_renames(tracker: Tracker, choice: StreamChoice) -> None:
 
 def _describe(version: Version, tracker: Tracker) -> dict[str, Any]:
     """A version as `--json` prints it. The effect of each change is on the lanes that were in use before it."""
-    parent = tracker.ledger.history.get(version.parent)
+    parent = tracker.store.history.get(version.parent)
     lanes_before = tracker.lanes_of(parent or replace(version, lanes=""))
     in_order = sorted(version.changes, key=lambda change: list(Operation).index(change.operation), reverse=True)
     changes = [

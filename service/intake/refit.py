@@ -10,16 +10,16 @@ from cleanlane.processes import belong_to_parent
 
 def run(workspace: str, name: str, number: str) -> None:
     """Refit, and store the result, which the service then finds."""
-    from cleanlane.evolution.ledger import Ledger
+    from cleanlane.evolution.store import VersionStore
     from cleanlane.tables.formats import read_file
     from cleanlane.tuning.refit import refit_version
     from cleanlane.workspace.folder import open_workspace
 
     stream = open_workspace(Path(workspace)).stream(name)
-    ledger = Ledger(stream)
-    if (version := ledger.history.get(int(number))) is None:
+    store = VersionStore(stream)
+    if (version := store.history.get(int(number))) is None:
         sys.exit(f"refit: {name} no longer has the schema version {number}")
-    refit_version(ledger, version, read_file(Path("-")), stream.settings.refit_seconds)
+    refit_version(store, version, read_file(Path("-")), stream.settings.refit_seconds)
 
 
 if __name__ == "__main__":

@@ -46,15 +46,15 @@ class Schemas:
         stream = self._config.workspace.streams[name]
         with self._lock:
             tracker = self._trackers.get(name)
-            if tracker is None or tracker.ledger.stream is not stream:
+            if tracker is None or tracker.store.stream is not stream:
                 tracker = Tracker(stream, partial(self._announce, name), gathers=True)
                 self._trackers[name] = tracker
         return tracker
 
     def lanes_in_use(self, name: str) -> set[str]:
         """The versions of the stream's tuning, and of the refits that its schema versions name."""
-        ledger = self.tracker(name).ledger
-        return {ledger.stream.version, *(version.lanes for version in ledger.history.versions if version.lanes)}
+        store = self.tracker(name).store
+        return {store.stream.version, *(version.lanes for version in store.history.versions if version.lanes)}
 
     def refresh(self) -> None:
         """Take up what has been stored by others, and keep the refits going. For one thread that lives on."""
@@ -64,17 +64,17 @@ class Schemas:
         for name in self._config.workspace.streams:
             tracker = self.tracker(name)
             tracker.refresh()
-            if self._running is None and not tracker.ledger.trouble:
+            if self._running is None and not tracker.store.trouble:
                 self._running = self._start_refit(name, tracker)
 
     def problems(self) -> list[str]:
         """What the user should see to."""
         found = []
         for name in self._config.workspace.streams:
-            ledger = self.tracker(name).ledger
-            if ledger.trouble:
-                found.append(ledger.trouble)
-            found += [self._question(name, str(change)) for change in questions(ledger.history)]
+            store = self.tracker(name).store
+            if store.trouble:
+                found.append(store.trouble)
+            found += [self._question(name, str(change)) for change in questions(store.history)]
         return found
 
     def summary(self) -> list[dict[str, Any]]:
@@ -89,7 +89,7 @@ class Schemas:
                 "status": tracker.status(version),
             }
             for name, tracker in trackers.items()
-            for version in tracker.ledger.history.versions[1:]
+            for version in tracker.store.history.versions[1:]
         ]
         return sorted(rows, key=lambda row: row["time"], reverse=True)
 
@@ -102,7 +102,7 @@ class Schemas:
     def _start_refit(self, name: str, tracker: Tracker) -> _Refit | None:
         """For the first version that is due, unless a refit for it has failed."""
         for version in tracker.due_for_refit():
-            subject = tracker.ledger.stream.version, version
+            subject = tracker.store.stream.version, version
             if subject not in self._failed:
                 return _Refit(self._launch(name, version, tracker.gathering.rows(version.number)), name, subject)
         return None
@@ -142,5 +142,5 @@ class Schemas:
         if before and version.is_rolled_back != before.is_rolled_back:
             state = "rolled back" if version.is_rolled_back else "in force again"
             log.warning("%s: schema version %d is %s", name, version.number, state)
-        if before is None and (trouble := self._trackers[name].ledger.trouble):
+        if before is None and (trouble := self._trackers[name].store.trouble):
             log.error("%s", trouble)

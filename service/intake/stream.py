@@ -144,7 +144,7 @@ class StreamIntake:
 
         tracker = parts.schemas.tracker(self._name)
         table = decode_table(offer.content, tracker.names, limits)
-        limits.check_shape(len(table), len(tracker.ledger.stream.schema.numbers))
+        limits.check_shape(len(table), len(tracker.store.stream.schema.numbers))
         adaptation, table = tracker.adapt(table, is_gathered=offer.is_gathered)
         stream = adaptation.stream
         readings = decode_readings(table, stream.schema, limits)

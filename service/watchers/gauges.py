@@ -45,7 +45,7 @@ class Gauges:
         tuned = {(name, lane.name): lane.failure for name, stream in streams.items() for lane in stream.lanes.values()}
         trackers = {name: self._schemas.tracker(name) for name in streams}
         versions = {(name,): tracker.latest for name, tracker in trackers.items()}
-        doubtful = {(name,): len(questions(tracker.ledger.history)) for name, tracker in trackers.items()}
+        doubtful = {(name,): len(questions(tracker.store.history)) for name, tracker in trackers.items()}
         is_valid = self._config.refusal is None
         yield _gauge("tuned_failure_ratio", "F on planted faults, from the tuner.", ["stream", "lane"], tuned)
         yield _gauge("schema_version", "The version of the latest batch's schema.", ["stream"], versions)

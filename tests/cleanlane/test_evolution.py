@@ -53,7 +53,7 @@ def clean(tracker, table, lane="fast", **options):
 
 
 def changes_of(tracker):
-    return [[str(change) for change in version.changes] for version in tracker.ledger.history.versions[1:]]
+    return [[str(change) for change in version.changes] for version in tracker.store.history.versions[1:]]
 
 
 @pytest.mark.parametrize(
@@ -114,19 +114,19 @@ def test_a_doubtful_rename_passes_through_until_the_user_settles_it(own_workspac
     twins = batch.assign(a=batch.pm25, b=(batch.pm25 + 0.1).round(1)).drop(columns="pm25")
     tracker = tracker_of(own_workspace)
     assert clean(tracker, twins).rows.frame[["a", "b"]].equals(twins[["a", "b"]])
-    assert [change.old for change in decisions.questions(tracker.ledger.history)] == ["pm25"]
+    assert [change.old for change in decisions.questions(tracker.store.history)] == ["pm25"]
     with pytest.raises(InputError, match="cannot stand for"):
-        decisions.confirm(tracker.ledger.history, "a", "ozone")
+        decisions.confirm(tracker.store.history, "a", "ozone")
 
-    tracker_of(own_workspace).ledger.change(lambda history: decisions.confirm(history, "b", "pm25"))
+    tracker_of(own_workspace).store.change(lambda history: decisions.confirm(history, "b", "pm25"))
     tracker.refresh()
     rows = clean(tracker, twins).rows.frame
     assert rows.a[202] == 900
     assert rows.b[202] < 100
-    assert decisions.questions(tracker.ledger.history) == []
+    assert decisions.questions(tracker.store.history) == []
 
     for undo in (decisions.roll_back, lambda history: decisions.reject(decisions.restore(history), "b")):
-        tracker.ledger.change(undo)
+        tracker.store.change(undo)
         tracker.refresh()
         assert clean(tracker, twins).rows.frame.b[202] == 900.1
     assert sorted(changes_of(tracker)[0]) == ['ADD "a"', 'ADD "b"', 'DELETE "pm25"']
@@ -188,7 +188,7 @@ def test_versions_are_stored_and_bounded_and_one_in_use_outlasts_the_rest(own_wo
         tracker.adapt(FrameTable(firmware[:5]))
         tracker.adapt(FrameTable(batch[:5].assign(**{f"note {number}": "text" * number}).drop(columns="no2")))
     again = tracker_of(own_workspace)
-    assert [version.number for version in again.ledger.history.versions] == [1, 2, 13, 14]
+    assert [version.number for version in again.store.history.versions] == [1, 2, 13, 14]
     assert again.adapt(FrameTable(firmware[:1]))[0].version.number == 2
 
     next(own_workspace.glob("streams/*/versions.json")).write_text("{")
@@ -201,7 +201,7 @@ def test_a_refit_cleans_a_new_column_and_uses_it_only_where_it_helps(own_workspa
     rows = later[:4000].assign(gust=(1.4 * later.wind[:4000]).round(2), hum=rng.normal(230, 1, 4000).round(1))
     tracker = tracker_of(own_workspace)
     adaptation, _ = tracker.adapt(FrameTable(rows))
-    done = refit_version(tracker.ledger, adaptation.version, FrameTable(rows[:3000]), seconds=0.001)
+    done = refit_version(tracker.store, adaptation.version, FrameTable(rows[:3000]), seconds=0.001)
     assert "wind" in done.improved and "pressure" not in done.improved
 
     edit_stream(own_workspace, columns={"hum": {"min": 200}})
