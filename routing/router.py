@@ -18,6 +18,8 @@ _BATCHES_PER_PROBE = 20  # at least; an idle service has time for more probes th
 _PROBE_RUNS = 2  # a probe cleans its batch as it is, and again with faults
 _DRAIN_SECONDS = 5.0  # in which a backlog is planned to be worked off
 _USUAL_QUEUE = 5  # jobs for each worker; only what exceeds this is a backlog to plan for
+_OUTSIZE = 20  # times the tuned rows; other batches keep clear of the worker that has such a one
+_OUTSIZE_SECONDS = 60  # after which it is taken for lost
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,7 @@ class Router:
         self._job_seconds: dict[str, list[float]] = {}  # on each lane, by priority
         self._probes_due = 0.0  # the earliest time for the next probes
         self._last_routed: dict[str, float] = {}  # when each worker last got a batch
+        self._outsize_until: dict[str, float] = {}  # for the workers that have an outsize batch
         self._batches_since_probe = dict.fromkeys(self.profiles, _BATCHES_PER_PROBE // 2)
 
     def successor(self, policy: Policy, streams: Sequence[StreamProfile]) -> "Router":
@@ -92,6 +95,7 @@ class Router:
         """The queue's own count of each worker's jobs by priority. It also says which workers there are."""
         levels = range(len(self.profiles))
         self._last_routed = {worker: time for worker, time in self._last_routed.items() if worker in backlogs}
+        self._outsize_until = {worker: time for worker, time in self._outsize_until.items() if worker in backlogs}
         self.backlogs = {worker: [jobs.get(level, 0) for level in levels] for worker, jobs in backlogs.items()}
 
     def note_finished(self, stream: str, worker: str) -> None:
@@ -99,6 +103,11 @@ class Router:
         jobs = self.backlogs.get(worker)
         if jobs and jobs[self.priority(stream)]:
             jobs[self.priority(stream)] -= 1
+
+    def note_outsize_finished(self, stream: str, worker: str, rows: int) -> None:
+        """A batch that was routed to this worker is done. If it was outsize, others may go there again."""
+        if self._is_outsize(stream, rows):
+            self._outsize_until.pop(worker, None)
 
     def queued_seconds(self, worker: str, priority: int) -> float:
         """The work that a new job of this priority would wait behind."""
@@ -122,7 +131,13 @@ class Router:
 
     def route(self, stream: str, now: float, rows: int) -> Route | None:
         """Draw a batch's worker; None if all are full."""
-        worker = self.assignment.draw(stream, self._rng, self.full_workers(stream))
+        is_outsize = self._is_outsize(stream, rows)
+        avoided = self.full_workers(stream)
+        if self._outsize_until and not is_outsize:
+            held_up = {worker for worker, until in self._outsize_until.items() if until > now}
+            if self.assignment.lanes.keys() - avoided - held_up:
+                avoided |= held_up
+        worker = self.assignment.draw(stream, self._rng, avoided)
         if worker is None:
             return None
         self.estimates[stream].add_batch(now, rows)
@@ -132,6 +147,8 @@ class Router:
         priority = self.priority(stream)
         self.backlogs[worker][priority] += 1
         self._last_routed[worker] = now
+        if is_outsize:
+            self._outsize_until[worker] = now + _OUTSIZE_SECONDS
         downgrades = self.assignment.downgrades.get(stream, {}).get(lane, ())
         return Route(worker=worker, lane=lane, priority=priority, downgrades=downgrades)
 
@@ -214,6 +231,9 @@ class Router:
             lanes=lanes,
             workers=max(len(self.backlogs), 1),
         )
+
+    def _is_outsize(self, stream: str, rows: int) -> bool:
+        return rows >= _OUTSIZE * self.profiles[stream].rows
 
     def _share_of_its_priority(self, stream: str, demand: Mapping[str, float]) -> float:
         """A stream's share of the demand at its priority. Backlogs are counted by priority, and are split by this."""

@@ -76,6 +76,8 @@ class Dispatcher:
             if estimates is None:
                 return
             self._router.note_finished(ticket.stream, done.worker or "")
+            if ticket.is_batch:
+                self._router.note_outsize_finished(ticket.stream, ticket.worker, ticket.rows)
             if done.status is not Status.CLEANED or done.lane not in estimates.cleaning:
                 return
             estimates.cleaning[done.lane].add(now, ticket.rows, done.cleaning_seconds)

@@ -151,3 +151,13 @@ def test_probes_take_at_most_two_percent_of_the_workers_time():
     probe_seconds = sum(2 * LANES[route.lane].seconds for route in probes)  # a probe cleans its batch twice
     worker_seconds = 2 * 1000
     assert 0.015 < probe_seconds / worker_seconds <= 0.0201
+
+
+def test_usual_batches_keep_clear_of_a_worker_with_an_outsize_one_until_that_is_done():
+    planned = PlannedRouter(lanes=("fast",), max_queue_seconds=1e6)
+    planned.plan(rate=1)
+    router = planned.router
+    busy = router.route("readings", 0, rows=250_000).worker
+    assert busy not in {router.route("readings", 1, rows=500).worker for _ in range(50)}
+    router.note_outsize_finished("readings", busy, rows=250_000)
+    assert busy in {router.route("readings", 2, rows=500).worker for _ in range(50)}
