@@ -13,6 +13,7 @@ from cleanlane.tables.slices import slices_of
 from cleanlane.tables.table import Patch, Record, Table, plain_numbers
 
 FieldPath = tuple[str, ...]  # such as ("gps", "lat")
+_RECORDS_FREED_AT_ONCE = 20_000
 
 
 class RecordTable(Table):
@@ -25,6 +26,14 @@ class RecordTable(Table):
         self.joined: Mapping[str, str] = {}
         if limits:
             self._find_columns(limits)
+
+    def __del__(self) -> None:
+        """Free many records a slice at a time. All at once, that would hold the GIL for a sixth of a second."""
+        if len(vars(self).get("records", ())) > _RECORDS_FREED_AT_ONCE:
+            slices = list(slices_of(self.records))
+            vars(self).clear()
+            while slices:
+                slices.pop()
 
     def __getattr__(self, name: str) -> Any:
         """Find the columns when they are first asked for. A table that is only written out never needs them."""
