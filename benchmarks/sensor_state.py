@@ -20,6 +20,7 @@ from cleanlane.tables.formats import Format
 
 FLEETS = [(100_000, 10, 5000), (15_000, 100, 15_000)]  # sensors, columns, and rows in a batch
 ROUNDS = 3
+SENSORS_AFTER_RESTART = 100  # few enough for their history to fit `max_history_bytes`
 SAMPLE_SENSORS = 4
 SAMPLE_HOURS = 1000
 START = pd.Timestamp("2025-01-01")
@@ -65,7 +66,7 @@ def measure(workspace: Path, sensors: int, columns: int, rows: int) -> None:
         serve.kill()
         started = time.monotonic()
         serve.start()
-        send_round(serve, rows, columns, rows, SAMPLE_HOURS + ROUNDS)
+        send_round(serve, SENSORS_AFTER_RESTART, columns, SENSORS_AFTER_RESTART, SAMPLE_HOURS + ROUNDS)
         seconds = time.monotonic() - started
         cold = counter(serve, "cold_starts_total")
         print(f"  {seconds:.0f} s after kill -9 the next batch was cleaned, with {cold:,} cold starts", flush=True)
