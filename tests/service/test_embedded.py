@@ -61,7 +61,8 @@ def test_full_queues_push_back_and_jobs_that_waited_take_a_faster_lane(workspace
             first = server.post(batches[0].body, query="?wait=0.5").json()["id"]
             assert server.get(f"/v1/batches/{first}").json()["lane"] == "thorough"
             answers = [server.post(batches[1].body) for _ in range(300)]
-        assert (answers[-1].status, answers[-1].headers["Retry-After"]) == (429, "1")
+        # The last may find room again, since the same queue holds more batches once the worker is on the fast lane.
+        assert {(answer.status, answer.headers.get("Retry-After")) for answer in answers} == {(202, None), (429, "1")}
         assert server.finished(first)["lane"] == "fast"
         assert {server.finished(answer.json()["id"])["status"] for answer in answers if answer.status == 202} == {
             "cleaned"
