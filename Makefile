@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint kafka bench bench-faults
+.PHONY: demo test test-kafka lint kafka bench bench-faults
 
 demo: .venv/installed
 	$(BIN)/cleanlane demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not kafka"
+
+test-kafka: .venv/installed-dev
+	$(BIN)/pytest -m kafka
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -21,12 +21,11 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """When tests run side by side, one process has the broker, and a file's tests stay together with its fixtures."""
+    """Mark the tests that need the broker. When tests run side by side, a file's stay together with its fixtures."""
     for item in items:
-        needs_broker = (
-            "local_broker" in item.fixturenames or "kafka]" in item.name or item.path.name == "test_queues.py"
-        )
-        item.add_marker(pytest.mark.xdist_group("broker" if needs_broker else item.path.stem))
+        if "local_broker" in item.fixturenames or item.name.endswith("[kafka]"):
+            item.add_marker(pytest.mark.kafka)
+        item.add_marker(pytest.mark.xdist_group(item.path.stem))
 
 
 @pytest.hookimpl(wrapper=True)

@@ -15,6 +15,7 @@ import psutil
 import pytest
 import tomlkit
 import urllib3
+from prometheus_client.parser import text_string_to_metric_families
 
 from service.loadtest.client import free_port as free_port
 
@@ -148,6 +149,12 @@ def serving(workspace, data, *options, port=0, log=None, env=None, **settings):
 def on_python_path(folder):
     """The environment in which every Python process runs this folder's `sitecustomize.py` at its start."""
     return {"PYTHONPATH": os.pathsep.join([str(folder), str(ROOT)])}
+
+
+def metric(server, name):
+    """The sum over its labels."""
+    families = text_string_to_metric_families(server.get("/metrics").data.decode())
+    return sum(sample.value for family in families for sample in family.samples if sample.name == f"cleanlane_{name}")
 
 
 def variables(settings):

@@ -2,7 +2,9 @@
 
 import secrets
 from contextlib import closing
+from functools import partial
 
+from confluent_kafka import Producer
 from kafka import TopicPartition
 
 from service.broker import clients
@@ -24,6 +26,38 @@ class Topics:
         with closing(self.clients.producer()) as producer:
             places = clients.confirm([producer.send(self.input, value, key, list(headers)) for value in values])
         return [f"{self.input}:{place.partition}:{place.offset}" for place in places]
+
+    def produce(self, messages, compression="none", **options):
+        """With another client: keys and values, each perhaps with its timestamp. Returns their identities."""
+        producer = Producer(
+            {"bootstrap.servers": self.broker, "compression.type": compression, "enable.idempotence": True}
+        )
+        sources = {}
+
+        def note(number, error, message):
+            assert error is None, error
+            sources[number] = f"{self.input}:{message.partition()}:{message.offset()}"
+
+        for number, (key, value, *timestamp) in enumerate(messages):
+            own = {"timestamp": timestamp[0]} if timestamp else {}
+            producer.produce(self.input, value, key, on_delivery=partial(note, number), **options, **own)
+        assert producer.flush(60) == 0
+        return [sources[number] for number in range(len(sources))]
+
+    def consume(self, suffix, count=0):
+        """All committed messages, repeats too, once there are this many."""
+        topic = f"{self.prefix}.{suffix}"
+        found = []
+        with closing(self.clients.reader()) as consumer:
+            partitions = [TopicPartition(topic, number) for number in consumer.partitions_for_topic(topic)]
+            consumer.assign(partitions)
+
+            def has_all():
+                found.extend(clients.records_up_to(consumer, consumer.end_offsets(partitions)))
+                return len(found) >= count
+
+            until(has_all)
+        return found
 
     def read(self, suffix, count, revision=None):
         """The first message of each identity, once there are this many. With a revision, only those of it."""
