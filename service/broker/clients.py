@@ -1,7 +1,5 @@
-"""kafka-python's clients, with the settings that at-least-once delivery needs."""
+"""kafka-python's clients, with the settings that delivery needs."""
 
-import os
-import ssl
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
@@ -9,20 +7,39 @@ from functools import lru_cache
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, Serializer
-from kafka.errors import KafkaError, MessageSizeTooLargeError, RecordListTooLargeError, TopicAlreadyExistsError
+from kafka.errors import (
+    AuthorizationError,
+    InvalidConfigurationError,
+    InvalidRecordError,
+    InvalidReplicationFactorError,
+    InvalidTimestampError,
+    KafkaError,
+    MessageSizeTooLargeError,
+    PolicyViolationError,
+    RecordListTooLargeError,
+    TopicAlreadyExistsError,
+)
 from kafka.partitioner import DefaultPartitioner, murmur2
 
-from cleanlane.errors import WorkspaceError
+from service.broker.security import security_options
 from service.errors import UnavailableError
-from service.settings.secrets import SASL_PASSWORD, SSL_PASSWORD
 from service.settings.tables import KafkaSettings
 
-MAX_MESSAGE_BYTES = 64 * 2**20  # for the topics that we create: a job or a dead letter outgrows its message
 TOO_LARGE = (MessageSizeTooLargeError, RecordListTooLargeError)
+REFUSALS = (*TOO_LARGE, InvalidRecordError, InvalidTimestampError)  # of one message, and for good
 NULL = b"null value"  # by identity; see `_NullValue`
 DELIVERY_SECONDS = 20  # after which a send is given up, and left to its sender to try again
+BATCH_BYTES = 2**18
+_LARGEST_REQUEST = 80 * 2**20  # counted before compression. The topic's own limit is the one that matters
 _JOIN_MS = 330_000  # longer than the broker lets a rebalance last
 _LINGER_MS = 20  # each request costs more than a batch's bytes do, so sends wait for each other, or for `flush`
+_BROKER_DEFAULT = -1
+_CREATION_REFUSALS = (
+    AuthorizationError,
+    InvalidConfigurationError,
+    InvalidReplicationFactorError,
+    PolicyViolationError,
+)
 _READING = {
     "enable_auto_commit": False,
     "auto_offset_reset": "earliest",
@@ -32,7 +49,6 @@ _READING = {
     "metrics_enabled": False,
     "fetch_max_bytes": 4 * 2**20,
 }
-
 
 _LONGEST_KEY_KEPT = 200  # bytes, in the cache of hashes
 _hash = lru_cache(maxsize=2**15)(murmur2)
@@ -61,13 +77,16 @@ class Broker:
         self.address = address
         self._settings = settings or KafkaSettings()
         self._options = {"bootstrap_servers": address, "bootstrap_timeout_ms": 5000, "reconnect_backoff_max_ms": 1000}
-        self._options |= _security(self._settings)
+        self._options |= security_options(self._settings)
 
     @contextmanager
     def reaching(self) -> Iterator[None]:
         """Turn a failure of the broker into an error for the user."""
         try:
             yield
+        except AuthorizationError as error:
+            remedy = "Grant the ACLs that `cleanlane topics` lists."
+            raise UnavailableError(f"Kafka at {self.address} denies access ({error}). {remedy}") from None
         except (KafkaError, ValueError, OSError) as error:
             protocol = self._settings.security_protocol
             causes = ["the address (HOST:PORT)"]
@@ -78,33 +97,36 @@ class Broker:
             remedy = f"Check {', '.join(causes)}, and that the broker runs and speaks {protocol} there."
             raise UnavailableError(f"Kafka at {self.address} cannot be used ({error}). {remedy}") from None
 
-    def producer(self) -> Any:
-        """A producer that waits for all replicas."""
+    def producer(self, **options: object) -> Any:
+        """A producer that waits for all replicas. `options` are kafka-python's, and replace ours."""
+        usual = {
+            "acks": "all",
+            # An idempotent producer fails every later message once the broker has refused one for its size.
+            # Without it a retry can duplicate a message, which at-least-once delivery allows.
+            "enable_idempotence": False,
+            "value_serializer": _NullValue(),
+            "max_request_size": _LARGEST_REQUEST,
+            "batch_size": BATCH_BYTES,
+            "linger_ms": _LINGER_MS,
+            "partitioner": _Partitioner(),
+            "metrics_enabled": False,
+            "delivery_timeout_ms": 1000 * DELIVERY_SECONDS,
+            "request_timeout_ms": 500 * DELIVERY_SECONDS,
+            "max_block_ms": 500 * DELIVERY_SECONDS,
+        }
         with self.reaching():
-            return KafkaProducer(
-                acks="all",
-                # An idempotent producer fails every later message once the broker has refused one for its size.
-                # Without it a retry can duplicate a message, which at-least-once delivery allows.
-                enable_idempotence=False,
-                value_serializer=_NullValue(),
-                max_request_size=MAX_MESSAGE_BYTES,
-                batch_size=2**18,
-                linger_ms=_LINGER_MS,
-                partitioner=_Partitioner(),
-                metrics_enabled=False,
-                delivery_timeout_ms=1000 * DELIVERY_SECONDS,
-                request_timeout_ms=500 * DELIVERY_SECONDS,
-                max_block_ms=500 * DELIVERY_SECONDS,
-                **self._options,
-            )
+            return KafkaProducer(**usual | options, **self._options)
 
-    def consumer(self, group: str, topics: list[str], name: str = "cleanlane") -> Any:
+    def consumer(self, group: str, topics: list[str], name: str = "cleanlane", **options: object) -> Any:
         """A member of a group that commits only when told, and misses nothing that was there before it."""
         with self.reaching():
-            member = KafkaConsumer(group_id=group, client_id=name, **_READING, **self._options)
-            for topic in topics:
-                member.partitions_for_topic(topic)  # or the first assignment is made without them, and is empty
-            member.subscribe(topics)
+            member = self._new_consumer(group_id=group, client_id=name, **options)
+            try:
+                member.subscribe(topics)
+                member.topics()  # or the first assignment is made without their metadata, and a second follows
+            except Exception:
+                member.close(timeout_ms=0)
+                raise
         # kafka-python 3.0 applies a rebalance only if a poll is waiting when it ends. A worker polls briefly between
         # jobs, and could be left with no partitions and no heartbeat. So a join, once begun, is always seen through.
         join = member._coordinator.ensure_active_group
@@ -114,7 +136,13 @@ class Broker:
     def reader(self, group: str | None = None) -> Any:
         """A consumer for partitions that are assigned by hand. With a group, it can commit its place."""
         with self.reaching():
-            return KafkaConsumer(group_id=group, **_READING, **self._options)
+            return self._new_consumer(group_id=group)
+
+    def _new_consumer(self, **options: object) -> Any:
+        consumer = KafkaConsumer(**_READING, **options, **self._options)
+        # kafka-python 3.0 ignores this as an argument. A topic that its owner has deleted would be created again.
+        consumer._cluster.config["allow_auto_create_topics"] = False
+        return consumer
 
     def admin(self) -> Any:
         """An admin client that gives up soon, since the control loop waits for it."""
@@ -123,33 +151,33 @@ class Broker:
 
     def create_topics(self, topics: Mapping[str, tuple[int, Mapping[str, object]]]) -> None:
         """Create those of the topics that are missing, each with its number of partitions and its settings."""
-        with closing(self.admin()) as client, self.reaching():
-            for name in set(topics) - set(client.list_topics()):
-                partitions, own = topics[name]
-                configs = {key: str(value) for key, value in {"max.message.bytes": MAX_MESSAGE_BYTES, **own}.items()}
-                with suppress(TopicAlreadyExistsError):  # another of our processes was quicker
-                    client.create_topics({name: {"num_partitions": partitions, "configs": configs}}, timeout_ms=30_000)
-            client.wait_for_topics(list(topics))
+        with closing(self.admin()) as admin, self.reaching():
+            for name in topics.keys() - set(admin.list_topics()):
+                self._create_topic(admin, name, *topics[name])
+            admin.wait_for_topics(list(topics))
 
-
-def _security(settings: KafkaSettings) -> dict[str, object]:
-    options: dict[str, object] = {"security_protocol": settings.security_protocol}
-    if "SSL" in settings.security_protocol:
+    def _create_topic(self, admin: Any, name: str, partitions: int, own: Mapping[str, object]) -> None:
+        configs = {"max.message.bytes": self._settings.max_message_bytes, **own}
+        topic = {
+            "num_partitions": partitions,
+            "replication_factor": self._settings.replication_factor or _BROKER_DEFAULT,
+            "configs": {key: str(value) for key, value in configs.items()},
+        }
         try:
-            context = ssl.create_default_context(cafile=settings.ssl_cafile)
-            options["ssl_context"] = context
-            if settings.ssl_certfile:
-                context.load_cert_chain(settings.ssl_certfile, settings.ssl_keyfile, os.environ.get(SSL_PASSWORD, ""))
-        except OSError as error:
-            remedy = f"Check ssl_cafile, ssl_certfile and ssl_keyfile under [kafka], and {SSL_PASSWORD}."
-            raise WorkspaceError(f"the TLS files for Kafka cannot be loaded ({error}). {remedy}") from None
-    if "SASL" in settings.security_protocol:
-        if not (settings.sasl_username and os.environ.get(SASL_PASSWORD)):
-            raise WorkspaceError(f"SASL needs a user name and a password. Set kafka.sasl_username and {SASL_PASSWORD}.")
-        options["sasl_mechanism"] = settings.sasl_mechanism
-        options["sasl_plain_username"] = settings.sasl_username
-        options["sasl_plain_password"] = os.environ[SASL_PASSWORD]
-    return options
+            with suppress(TopicAlreadyExistsError):  # another of our processes was quicker
+                admin.create_topics({name: topic}, timeout_ms=30_000)
+        except _CREATION_REFUSALS as error:
+            raise UnavailableError(
+                f"the topic {name} is missing or hidden, and Kafka refuses to create it ({type(error).__name__}). "
+                "Have the topics and ACLs made that `cleanlane topics` lists, "
+                "or check kafka.replication_factor and kafka.max_message_bytes."
+            ) from None
+
+
+def known_topic_id(consumer: Any, topic: str) -> str | None:
+    """The topic's id in a consumer's latest metadata. A broker before Kafka 2.8 gives none."""
+    id = consumer._cluster.topic_id(topic)
+    return id and str(id)
 
 
 def flush(producer: Any) -> None:
@@ -158,17 +186,33 @@ def flush(producer: Any) -> None:
         producer.flush(DELIVERY_SECONDS)
 
 
+def never_split_batches(producer: Any) -> None:
+    """Make a batch that is too large fail whole. Of its halves, the later could get through and the earlier not."""
+    producer._sender._can_split = lambda *_: False
+
+
+def discard(producer: Any) -> None:
+    """Close a producer at once, whatever it still holds."""
+    with suppress(KafkaError):
+        producer.close(timeout=0)
+    producer._sender.force_close()  # `close` leaves the thread running if its flush fails
+
+
 def confirm(sends: Iterable[Any]) -> list[Any]:
     """Wait until the broker has each of these messages. Returns where each was put."""
-    return [send.get() for send in sends]
+    return [send.get(2 * DELIVERY_SECONDS) for send in sends]
 
 
 def records_up_to(consumer: Any, ends: dict[Any, int]) -> Iterator[Any]:
     """What a reader's partitions hold from its place to these offsets."""
     heard = time.monotonic()
+    consumer.resume(*ends)
     while any((consumer.position(partition, timeout_ms=10_000) or 0) < end for partition, end in ends.items()):
         for partition, records in consumer.poll(200).items():
             yield from (record for record in records if record.offset < ends[partition])
+            if records[-1].offset >= ends[partition]:
+                consumer.seek(partition, ends[partition])  # so that a later call misses nothing
+                consumer.pause(partition)
             heard = time.monotonic()
         if time.monotonic() - heard > DELIVERY_SECONDS:
             raise UnavailableError("Kafka stopped answering while a topic was read. Try again.")

@@ -1,46 +1,20 @@
-"""A service's topics and consumer groups: their names, and how they are made."""
+"""A deployment's place in a cluster: its topics, and how large a message they take."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection
+from contextlib import closing
+from functools import cached_property
+from typing import Any
 
-from cleanlane.errors import WorkspaceError
-from service.broker.clients import MAX_MESSAGE_BYTES, Broker
+from kafka.admin import ConfigResource
+
+from service.broker.clients import Broker
+from service.broker.names import TopicNames
+from service.broker.needs import topics_needed
+from service.registry import Registry
 from service.settings.live import LiveConfig
-from service.settings.tables import KafkaSettings, StreamTopics
+from service.settings.tables import KafkaSettings
 
-# Room is given back a segment at a time.
-_SMALL_SEGMENTS = {"segment.bytes": MAX_MESSAGE_BYTES + 2**20, "segment.ms": 600_000}
-
-
-@dataclass(frozen=True)
-class TopicNames:
-    """The names that follow from the settings."""
-
-    settings: KafkaSettings
-
-    def own(self, suffix: str) -> str:
-        """A topic or a group of our own."""
-        return f"{self.settings.prefix}.{suffix}"
-
-    def input(self, stream: str) -> str:
-        """Where a stream's readings come in."""
-        return self._of(stream).input or self.own(f"in.{stream}")
-
-    def output(self, stream: str) -> str:
-        """Where they go out."""
-        return self._of(stream).output or self.own(f"out.{stream}")
-
-    def changes(self, stream: str) -> str:
-        """Where their change logs go."""
-        return self._of(stream).changes or self.own(f"changes.{stream}")
-
-    @property
-    def dead(self) -> str:
-        """Where what cannot be cleaned goes."""
-        return self.settings.dead or self.own("dead")
-
-    def _of(self, stream: str) -> StreamTopics:
-        return self.settings.streams.get(stream, StreamTopics())
+USUAL_MESSAGE_BYTES = 1_000_000  # what a topic takes unless it was set to take more
 
 
 class Cluster:
@@ -51,27 +25,32 @@ class Cluster:
         self.settings = config.settings
         self.broker = Broker(bootstrap, config.settings.kafka)
         self.names = TopicNames(config.settings.kafka)
-        self.work = [self.names.own(f"work.{priority}") for priority in range(len(config.workspace.streams))]
-        """The workers' queues, one topic for each priority. A worker holds the same partitions of each."""
+        self.registry = open_registry(config.settings.kafka)
+        self.work = self.names.work(len(config.workspace.streams))
 
     def create_topics(self, streams: Collection[str]) -> None:
         """Create the topics that are missing. Existing ones are left as they are."""
-        names = self.names
-        partitions = self.settings.kafka.partitions
-        service = self.settings.service
-        inputs = [names.input(stream) for stream in streams]
-        outputs = [topic for stream in streams for topic in (names.output(stream), names.changes(stream))]
-        for topic in inputs:
-            if topic in (names.dead, *outputs) or inputs.count(topic) > 1:
-                raise WorkspaceError(f"the topic {topic} is an input and has another use too. Give each its own name.")
-        results = {"retention.ms": int(1000 * service.retention_seconds), "retention.bytes": service.max_result_bytes}
-        kept = {"retention.ms": int(1000 * service.dead_retention_seconds)}
-        for_ever = {"retention.ms": -1, "retention.bytes": -1}  # `KafkaQueue.tidy` deletes the jobs that are done
+        needs = topics_needed(self.settings, streams)
+        self.broker.create_topics({need.name: (need.partitions, need.configs) for need in needs})
 
-        topics: dict[str, tuple[int, Mapping[str, object]]] = {topic: (partitions, {}) for topic in (*inputs, *outputs)}
-        topics |= dict.fromkeys(self.work, (partitions, for_ever | _SMALL_SEGMENTS))
-        topics[names.dead] = partitions, kept
-        topics[names.own("done")] = 1, results | _SMALL_SEGMENTS
-        topics[names.own("lanes")] = 1, {"cleanup.policy": "compact,delete", **kept, **_SMALL_SEGMENTS}
-        topics[names.own("control")] = 1, {"retention.ms": 600_000, **_SMALL_SEGMENTS}
-        self.broker.create_topics(topics)
+    @cached_property
+    def message_limit(self) -> int:
+        """The bytes that every internal topic takes in one message."""
+        needs = topics_needed(self.settings, self.config.workspace.streams)
+        internal = [need.name for need in needs if need.is_internal]
+        with closing(self.broker.admin()) as admin, self.broker.reaching():
+            configs = topic_configs(admin, internal)
+        limits = [int(configs[name].get("max.message.bytes", USUAL_MESSAGE_BYTES)) for name in internal]
+        return min(self.settings.kafka.max_message_bytes, *limits)
+
+
+def open_registry(settings: KafkaSettings) -> Registry | None:
+    """The schema registry, if one is set."""
+    return Registry(settings.schema_registry) if settings.schema_registry else None
+
+
+def topic_configs(admin: Any, topics: list[str]) -> dict[str, dict[str, str]]:
+    """Each topic's settings. They are empty for one that is missing, or that we may not ask about."""
+    resources = [ConfigResource("topic", topic) for topic in topics]
+    described = admin.describe_configs(resources, config_filter="all").get("topic", {})
+    return {topic: {name: one["value"] for name, one in described.get(topic, {}).items()} for topic in topics}

@@ -7,6 +7,7 @@ from typing import Any
 from service.jobs.records import Destination
 
 PREFIX = "cleanlane-"
+SOURCE = f"{PREFIX}source"
 REPLAY = f"{PREFIX}replay"  # on an input message: the identity that it had the first time
 DESTINATION = f"{PREFIX}destination"  # on a dead letter and its replay: where its result is to go
 

@@ -1,24 +1,29 @@
 """The intake's end of the queue on Kafka. A worker's queue is its partitions of the work topics."""
 
+import logging
 import random
+import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from kafka import OffsetSpec, TopicPartition
+from kafka.errors import AuthorizationError, KafkaError
 
 from cleanlane.workspace.state import TunedStream
 from service.broker import clients
 from service.broker.cluster import Cluster
 from service.broker.lanes import publish_lanes
+from service.broker.pieces import fitted
 from service.jobs.outcomes import FinishedJob
 from service.jobs.records import Job
 from service.queues import Backlogs, FramedJob
-from service.queues.kafka_consumer import GROUP
 from service.sinks.delivery import Delivery
 from service.sinks.topics import TopicSink
 from service.storage.results import ResultStore
+
+log = logging.getLogger(__name__)
 
 
 class KafkaQueue:
@@ -29,8 +34,10 @@ class KafkaQueue:
         self._producer = producer
         self._store = store
         self._sink = TopicSink(cluster, producer)
-        self._admin = cluster.broker.admin()
-        self._group = cluster.names.own(GROUP)
+        self._admin: Any = None
+        self._admin_lock = threading.Lock()
+        self._may_delete = True
+        self._group = cluster.names.workers_group
         self._partitions: dict[str, list[list[int]]] = {}  # each worker's, by priority
         self._shared_until: dict[str, float] = {}  # by version: when its lanes are to be published again
         self._trimmed: dict[Any, int] = {}
@@ -58,7 +65,7 @@ class KafkaQueue:
 
     def backlogs(self) -> Backlogs:
         work = self._cluster.work
-        with self._cluster.broker.reaching():
+        with self._administering():
             self._find_workers()
             owners = {
                 TopicPartition(work[priority], number): (worker, priority)
@@ -79,18 +86,47 @@ class KafkaQueue:
         return backlogs
 
     def tidy(self) -> None:
-        with self._cluster.broker.reaching():
+        if not self._may_delete:
+            return
+        with self._administering():
             committed = self._admin.list_group_offsets(self._group)[self._group]
             done = {partition: place.offset for partition, place in committed.items()}
             if fresh := {partition: offset for partition, offset in done.items() - self._trimmed.items() if offset > 0}:
-                self._admin.delete_records(fresh)
+                try:
+                    self._admin.delete_records(fresh)
+                except AuthorizationError:
+                    self._may_delete = False
+                    log.warning(
+                        "finished jobs may not be deleted. Give the work topics a retention.ms, or grant DELETE."
+                    )
         self._trimmed = done
 
     def close(self) -> None:
-        self._admin.close()
+        self._sink.close()
+        with self._admin_lock:
+            self._close_admin()
+
+    @contextmanager
+    def _administering(self) -> Iterator[None]:
+        """After an error there is a new admin client. The old one would keep asking a group's former coordinator."""
+        with self._admin_lock, self._cluster.broker.reaching():
+            if self._admin is None:
+                self._admin = self._cluster.broker.admin()
+            try:
+                yield
+            except Exception:
+                self._close_admin()
+                raise
+
+    def _close_admin(self) -> None:
+        admin, self._admin = self._admin, None
+        if admin is not None:
+            admin.close()
 
     def _find_workers(self) -> None:
         description = self._admin.describe_groups([self._group])[self._group]
+        if description["error"] and "GroupIdNotFound" not in description["error"]:
+            raise KafkaError(description["error"])
         # During a rebalance nobody holds anything. Jobs go on to the old partitions, which someone will get.
         if description["group_state"] in ("Stable", "Empty", "Dead"):
             held = {member["client_id"]: _held_by(member, self._cluster.work) for member in description["members"]}
@@ -101,7 +137,8 @@ class KafkaQueue:
         # A stream that was added since the start shares the last priority.
         priority = min(job.ticket.priority, len(self._cluster.work) - 1)
         partition = random.choice(held[priority]) if held and held[priority] else None
-        return self._producer.send(self._cluster.work[priority], frame, partition=partition)
+        value = fitted(self._cluster, self._producer, frame)
+        return self._producer.send(self._cluster.work[priority], value, partition=partition)
 
     def _record_as_queued(self, jobs: list[Job]) -> None:
         """For HTTP batches. This is not flushed: Kafka has the job, and its completion makes the record anew."""

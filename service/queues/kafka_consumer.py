@@ -13,11 +13,12 @@ from cleanlane.errors import WorkspaceError
 from service.broker.clients import DELIVERY_SECONDS
 from service.broker.cluster import Cluster
 from service.broker.headers import position_of
+from service.broker.pieces import whole
 from service.jobs import wire
 from service.jobs.outcomes import DamagedJob, Stopwatch
 from service.queues import TakenJob
 
-GROUP = "workers"
+_LEAST_POLL_INTERVAL_SECONDS = 300
 _HELD_PER_PARTITION = 32
 _POLL_SECONDS = 0.1  # while there are jobs in hand
 _JOBS_TO_DEFER = 8
@@ -32,6 +33,7 @@ class KafkaJobConsumer:
     longest_wait = 2.0 * DELIVERY_SECONDS
 
     def __init__(self, cluster: Cluster, worker: str) -> None:
+        self._cluster = cluster
         self._broker = cluster.broker
         self._priorities = {topic: priority for priority, topic in enumerate(cluster.work)}
         self._held: dict[Any, deque[Any]] = {}  # by partition: the records that are fetched and not done
@@ -39,7 +41,11 @@ class KafkaJobConsumer:
         self._done: dict[Any, Any] = {}  # offsets whose results are not at the broker yet
         self._acknowledged: dict[Any, Any] = {}  # offsets that are still to be committed
         self._next_poll = 0.0
-        self._consumer = cluster.broker.consumer(cluster.names.own(GROUP), cluster.work, worker)
+        # A worker that has not polled for this long leaves the group, and its job would be done again for ever.
+        longest_job = cluster.settings.service.timeout_for(cluster.settings.limits.max_rows) + 2 * self.longest_wait
+        interval_ms = int(min(1000 * max(longest_job, _LEAST_POLL_INTERVAL_SECONDS), 2**31 - 2**16))
+        group = cluster.names.workers_group
+        self._consumer = cluster.broker.consumer(group, cluster.work, worker, max_poll_interval_ms=interval_ms)
         with self._broker.reaching():
             self._poll(0.5)  # joins the group, so that a worker that says it is ready can be given jobs
 
@@ -57,7 +63,8 @@ class KafkaJobConsumer:
         self._taken = min(waiting, key=lambda p: (self._priorities[p.topic], self._held[p][0].timestamp))
         record = self._held[self._taken][0]
         try:
-            return TakenJob(wire.decode_job(record.value), record.value, stopwatch)
+            frame = whole(self._cluster, record.value)
+            return TakenJob(wire.decode_job(frame), frame, stopwatch)
         except WorkspaceError as error:
             return DamagedJob(position_of(record), record.value, str(error))
 

@@ -10,7 +10,10 @@ from routing.scenario import DISCARD
 from service.settings.logs import LogFormat
 from service.settings.secrets import SASL_PASSWORD, SSL_PASSWORD
 
+_ROWS_PER_TIMEOUT = 50_000
+
 Topic = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
+Url = Annotated[str, Field(pattern=r"^https?://[^@\s]+$")]
 
 
 class StreamRouting(Section):
@@ -70,6 +73,10 @@ class ServiceSettings(Section):
     drain_seconds: float = Field(default=8, ge=0)
     allowed_hosts: list[str] = Field(default_factory=list)
 
+    def timeout_for(self, rows: int) -> float:
+        """The seconds that a job of so many rows may take."""
+        return self.job_timeout_seconds * max(rows / _ROWS_PER_TIMEOUT, 1)
+
 
 class StreamTopics(Section):
     """A stream's own topic names."""
@@ -80,16 +87,28 @@ class StreamTopics(Section):
 
 
 class KafkaSettings(Section):
-    """Topics, how single readings are gathered into batches, and how to reach the broker."""
+    """Topics, delivery, how single readings are gathered into batches, and how to reach the broker."""
 
+    bootstrap: str | None = None
+    ordered: bool = True
+    delivery: Literal["at_least_once", "exactly_once"] = "at_least_once"
+    start: Literal["beginning", "end"] = "beginning"
+    schema_registry: Url | None = None
     prefix: Topic = "cleanlane"
     dead: Topic | None = None
     partitions: int = Field(default=12, ge=1)
+    replication_factor: int | None = Field(default=None, ge=1)
+    max_message_bytes: int = Field(default=8 * 2**20, ge=2**19, le=64 * 2**20)
     linger_seconds: float = Field(default=0.05, ge=0, le=60)
     streams: dict[str, StreamTopics] = Field(default_factory=dict)
     security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
-    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"] = "PLAIN"
     sasl_username: str | None = None
+    oauth_token_url: Url | None = None
+    oauth_token_file: str | None = None
+    oauth_scope: str | None = None
+    oauth_extensions: dict[str, str] = Field(default_factory=dict)
+    ssl_strict: bool = True
     ssl_cafile: str | None = None
     ssl_certfile: str | None = None
     ssl_keyfile: str | None = None
@@ -101,6 +120,12 @@ class KafkaSettings(Section):
             raise ValueError(f"a password has no place here. Remove it, and set {SASL_PASSWORD} or {SSL_PASSWORD}.")
         return table
 
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.delivery == "exactly_once" and not self.ordered:
+            raise ValueError("exactly_once commits offsets with their results, which needs order. Set ordered = true.")
+        return self
+
 
 class Settings(Section):
     """All of the service's settings."""
@@ -109,3 +134,9 @@ class Settings(Section):
     service: ServiceSettings = ServiceSettings()
     kafka: KafkaSettings = KafkaSettings()
     limits: Limits = Limits()
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.kafka.delivery == "exactly_once" and self.service.second_passes:
+            raise ValueError("a second pass publishes a message again, which exactly_once forbids. Choose one of them.")
+        return self

@@ -1,0 +1,88 @@
+"""Checking a cluster against what a deployment needs. It changes no topic and no offset."""
+
+import secrets
+from collections.abc import Collection, Iterator
+from contextlib import closing
+from typing import Any, NamedTuple
+
+from kafka.errors import AuthorizationError, TopicAuthorizationFailedError
+
+from service.broker import clients
+from service.broker.cluster import USUAL_MESSAGE_BYTES, Cluster, topic_configs
+from service.broker.needs import TopicNeed, groups_needed, topics_needed
+
+
+class Finding(NamedTuple):
+    """Something that is not as it is needed."""
+
+    name: str  # of a topic, a group or a transactional id
+    problem: str
+    is_fatal: bool  # else cleanlane runs, with less
+
+
+def audit(cluster: Cluster, streams: Collection[str]) -> list[Finding]:
+    """All findings, for the user whom the settings name."""
+    needs = topics_needed(cluster.settings, streams)
+    names = [need.name for need in needs]
+    with closing(cluster.broker.admin()) as admin, cluster.broker.reaching():
+        described = {topic["name"]: topic for topic in admin.describe_topics(names)}
+        configs = topic_configs(admin, names)
+        findings = [one for need in needs for one in _of_topic(need, described[need.name], configs[need.name])]
+        for group in groups_needed(cluster.settings, streams):
+            findings += _of_group(admin, group)
+    if len({len(described[topic]["partitions"]) for topic in cluster.work} - {0}) > 1:
+        findings.append(Finding(cluster.work[0], "the work topics must all have as many partitions", True))
+    if cluster.settings.kafka.delivery == "exactly_once":
+        findings += _of_transactions(cluster, next(iter(streams)))
+    return findings
+
+
+def _of_topic(need: TopicNeed, described: dict[str, Any], configs: dict[str, str]) -> Iterator[Finding]:
+    if described["error_code"]:
+        is_hidden = described["error_code"] == TopicAuthorizationFailedError.errno
+        problem = "no ACL allows any use of it" if is_hidden else "it is missing; serve creates it, if it may"
+        yield Finding(need.name, problem, True)
+        return
+    if (allowed := described.get("authorized_operations")) is not None:  # some brokers do not say
+        for operation in need.operations:
+            if operation not in allowed:
+                yield Finding(need.name, f"{operation} is not allowed", True)
+        for operation, purpose in need.optional_operations.items():
+            if operation not in allowed:
+                yield Finding(need.name, f"{operation} is not allowed, which is needed {purpose}", False)
+    if not need.is_internal:
+        return
+    if need.partitions == 1 and len(described["partitions"]) > 1:
+        yield Finding(need.name, "only its first partition is used", False)
+    if configs:
+        is_compacted = "compact" in configs["cleanup.policy"]
+        if is_compacted != ("cleanup.policy" in need.configs):
+            yield Finding(need.name, f"it must {'not ' if is_compacted else ''}be compacted", True)
+        if int(configs["max.message.bytes"]) < USUAL_MESSAGE_BYTES:
+            yield Finding(need.name, f"its max.message.bytes must be at least {USUAL_MESSAGE_BYTES}", True)
+
+
+def _of_group(admin: Any, group: str) -> list[Finding]:
+    try:
+        allowed = admin.describe_groups([group])[group].get("authorized_operations")
+    except AuthorizationError:
+        allowed = []
+    is_denied = allowed is not None and "READ" not in allowed
+    return [Finding(group, "READ is not allowed on this group", True)] if is_denied else []
+
+
+def _of_transactions(cluster: Cluster, stream: str) -> list[Finding]:
+    """Only a try can tell. It is made under an id that no `serve` has."""
+    producer = cluster.broker.producer(
+        transactional_id=cluster.names.transactional_id(stream, f"check-{secrets.token_hex(4)}"),
+        enable_idempotence=True,
+    )
+    try:
+        with cluster.broker.reaching():
+            try:
+                producer.init_transactions()
+            except AuthorizationError:
+                return [Finding(cluster.names.own("*"), "WRITE is not allowed on these transactional ids", True)]
+    finally:
+        clients.discard(producer)
+    return []

@@ -1,0 +1,38 @@
+"""Small facts that must outlast a consumer group's offsets. They are JSON on a compacted topic."""
+
+from contextlib import closing
+from typing import Any
+
+import orjson
+from kafka import TopicPartition
+
+from service.broker.clients import Broker, confirm, flush, records_up_to
+from service.broker.names import TopicNames
+
+
+class Marks:
+    """Each has a name, and the latest of a name counts."""
+
+    def __init__(self, broker: Broker, names: TopicNames) -> None:
+        self._broker = broker
+        self._partition = TopicPartition(names.own("marks"), 0)
+
+    def read(self, name: str) -> Any:
+        """None if it was never written."""
+        value = None
+        with closing(self._broker.reader()) as consumer, self._broker.reaching():
+            if not consumer.partitions_for_topic(self._partition.topic):  # no `serve` of this release has run yet
+                return None
+            consumer.assign([self._partition])
+            for record in records_up_to(consumer, consumer.end_offsets([self._partition])):
+                if record.key == name.encode():
+                    value = orjson.loads(record.value)
+        return value
+
+    def write(self, producer: Any, name: str, value: object) -> None:
+        """It is at the broker when this returns."""
+        topic, partition = self._partition
+        with self._broker.reaching():
+            sent = producer.send(topic, orjson.dumps(value), name.encode(), partition=partition)
+            flush(producer)
+            confirm([sent])

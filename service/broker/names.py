@@ -1,0 +1,62 @@
+"""The names of a deployment's topics and groups."""
+
+from dataclasses import dataclass
+
+from service.settings.tables import KafkaSettings, StreamTopics
+
+
+@dataclass(frozen=True)
+class TopicNames:
+    """The names that follow from the settings."""
+
+    settings: KafkaSettings
+
+    def own(self, suffix: str) -> str:
+        """A topic, a group or a transactional id of our own."""
+        return f"{self.settings.prefix}.{suffix}"
+
+    def input(self, stream: str) -> str:
+        """Where a stream's readings come in."""
+        return self._of(stream).input or self.own(f"in.{stream}")
+
+    def output(self, stream: str) -> str:
+        """Where they go out."""
+        return self._of(stream).output or self.own(f"out.{stream}")
+
+    def changes(self, stream: str) -> str:
+        """Where their change logs go."""
+        return self._of(stream).changes or self.own(f"changes.{stream}")
+
+    def results(self, stream: str) -> str:
+        """Where workers answer the `serve` that read a message."""
+        return self.own(f"results.{stream}")
+
+    def work(self, streams: int) -> list[str]:
+        """The workers' queues, one topic for each priority. A worker holds the same partitions of each."""
+        return [self.own(f"work.{priority}") for priority in range(streams)]
+
+    @property
+    def dead(self) -> str:
+        """Where what cannot be cleaned goes."""
+        return self.settings.dead or self.own("dead")
+
+    def intake_group(self, stream: str) -> str:
+        """The group that reads a stream's input."""
+        return self.own(f"intake.{stream}")
+
+    @property
+    def workers_group(self) -> str:
+        """The group that reads the work topics."""
+        return self.own("workers")
+
+    @property
+    def replay_group(self) -> str:
+        """The group that has replayed the dead letters."""
+        return self.own("replay")
+
+    def transactional_id(self, stream: str, origin: str) -> str:
+        """That of one `serve`'s output of a stream."""
+        return self.own(f"{stream}.{origin}")
+
+    def _of(self, stream: str) -> StreamTopics:
+        return self.settings.streams.get(stream, StreamTopics())

@@ -1,0 +1,94 @@
+"""Internal messages of any size. One that is too large for its topic is compressed, and then sent in pieces."""
+
+import secrets
+from contextlib import closing
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import orjson
+import zstandard
+from kafka import TopicPartition
+
+from cleanlane.errors import WorkspaceError
+from service.broker.clients import confirm, flush, records_up_to
+from service.broker.cluster import Cluster
+
+# A frame starts with its format number, which is never this large.
+_COMPRESSED = b"\xff\xfe"
+_IN_PIECES = b"\xff\xff"
+_ENVELOPE_BYTES = 4096  # kept free for a message's key, and the header of its batch
+_ALWAYS_FITS = 2**16
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """Where the pieces of some compressed bytes lie. They share a key, and so a partition."""
+
+    topic: str
+    key: str
+    partition: int
+    first: int  # offset
+    last: int
+    count: int
+    size: int  # in bytes, of all together
+
+
+def fitted(cluster: Cluster, producer: Any, frame: bytes) -> bytes:
+    """What to send on an internal topic in place of a frame: itself, if it fits."""
+    if len(frame) <= _ALWAYS_FITS or len(frame) <= _room(cluster):
+        return frame
+    compressed = compress(frame)
+    if len(compressed) <= _room(cluster):
+        return _COMPRESSED + compressed
+    pieces = send_pieces(cluster, producer, cluster.names.own("pieces"), compressed)
+    return _IN_PIECES + orjson.dumps(asdict(pieces))
+
+
+def whole(cluster: Cluster, value: bytes) -> bytes:
+    """The reverse of `fitted`. Raises `WorkspaceError` if the frame cannot be had any more."""
+    try:
+        if value.startswith(_COMPRESSED):
+            return zstandard.decompress(value.removeprefix(_COMPRESSED))
+        if value.startswith(_IN_PIECES):
+            return fetch_pieces(cluster, Pieces(**orjson.loads(value.removeprefix(_IN_PIECES))))
+    except (zstandard.ZstdError, ValueError, TypeError) as error:
+        raise WorkspaceError(f"a large message is damaged ({type(error).__name__}). Send its batch again.") from None
+    return value
+
+
+def compress(data: bytes) -> bytes:
+    """For `send_pieces`."""
+    return zstandard.compress(data, level=1)
+
+
+def send_pieces(cluster: Cluster, producer: Any, topic: str, compressed: bytes) -> Pieces:
+    """They are at the broker when this returns."""
+    key = secrets.token_hex(8)
+    size = _room(cluster)
+    places = []
+    with cluster.broker.reaching():
+        for number, start in enumerate(range(0, len(compressed), size)):
+            sent = producer.send(topic, compressed[start : start + size], key.encode(), [("piece", b"%d" % number)])
+            flush(producer)
+            places += confirm([sent])
+    return Pieces(topic, key, places[0].partition, places[0].offset, places[-1].offset, len(places), len(compressed))
+
+
+def fetch_pieces(cluster: Cluster, pieces: Pieces) -> bytes:
+    """The bytes as they were before compression. Raises `WorkspaceError` if the topic no longer has them."""
+    partition = TopicPartition(pieces.topic, pieces.partition)
+    found = {}  # by number, since a retry may have sent one twice
+    with closing(cluster.broker.reader()) as consumer, cluster.broker.reaching():
+        consumer.assign([partition])
+        end = min(consumer.end_offsets([partition])[partition], pieces.last + 1)
+        consumer.seek(partition, pieces.first)
+        for record in records_up_to(consumer, {partition: end}):
+            if record.key == pieces.key.encode():
+                found[int(dict(record.headers)["piece"])] = record.value
+    if len(found) < pieces.count:
+        raise WorkspaceError(f"a large message has expired from {pieces.topic}. Raise that topic's retention.ms.")
+    return zstandard.decompress(b"".join(found[number] for number in range(pieces.count)))
+
+
+def _room(cluster: Cluster) -> int:
+    return cluster.message_limit - _ENVELOPE_BYTES
