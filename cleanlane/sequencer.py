@@ -1,7 +1,9 @@
 """The one step that needs a stream's batches in order: it advances each sensor's health and history."""
 
-from collections.abc import Callable, Iterator, Mapping
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -60,6 +62,28 @@ class SensorState:
         if self._monitor:
             self._monitor.restore(_PrefixedArrays(saved, "health."))
 
+    def remembered(self, keys: Iterable[str]) -> list[str]:
+        """Those of the keys that have a state."""
+        listed = sorted(keys)
+        is_held = self._history.holds(listed)
+        if self._monitor:
+            is_held &= self._monitor.holds(listed)
+        return list(compress(listed, is_held))
+
+    def part(self, keys: list[str]) -> Saved:
+        """A copy of the state of some remembered keys, for another state to `merge`."""
+        part = {f"history.{name}": array for name, array in self._history.part(keys).items()}
+        if self._monitor:
+            part |= {f"health.{name}": array for name, array in self._monitor.part(keys).items()}
+        return part | {"keys": np.frombuffer(json.dumps(keys).encode(), np.uint8)}
+
+    def merge(self, part: Saved) -> None:
+        """Go on from a `part` for its keys. The others stay as they are."""
+        if keys := json.loads(part["keys"].tobytes()):
+            self._history.merge(keys, _PrefixedArrays(part, "history."))
+            if self._monitor:
+                self._monitor.merge(keys, _PrefixedArrays(part, "health."))
+
 
 class _PrefixedArrays(Mapping[str, NDArray[Any]]):
     """The saved arrays whose names have a prefix. Each is read only when it is asked for."""
@@ -96,6 +120,11 @@ class Sequencer:
         self._episodes = episodes
         self._open_state = open_state
         self._states: dict[str, SensorState] = {}  # by the version of the lanes, least recently used first
+
+    @property
+    def states(self) -> Mapping[str, SensorState]:
+        """Those in memory, by the version of their lanes."""
+        return self._states
 
     def state(self, lanes: TunedStream) -> SensorState:
         """The state under these lanes."""

@@ -1,7 +1,7 @@
 """Giving each key a row in arrays of bounded size."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from hashlib import sha256
 from typing import Any, NamedTuple, TypeAlias
 
@@ -48,7 +48,7 @@ class Slots:
     def claim(self, keys: list[str]) -> Claim:
         """The slots of a batch's distinct keys."""
         if max(map(len, keys)) > _LONGEST_KEY:
-            keys = [key if len(key) <= _LONGEST_KEY else sha256(key.encode()).hexdigest() for key in keys]
+            keys = list(map(_shortened, keys))
         self._batches += 1
         slots = [self._slots.pop(key, NO_SLOT) for key in keys]
         self._slots.update((key, slot) for key, slot in zip(keys, slots, strict=True) if slot != NO_SLOT)
@@ -60,6 +60,10 @@ class Slots:
             if slots[position] != NO_SLOT:
                 fresh.append(position)
         return Claim(np.array(slots), fresh)
+
+    def find(self, keys: Iterable[str]) -> Ints:
+        """The slots that these keys have now, or `NO_SLOT`. It does not count as a use of them."""
+        return np.array([self._slots.get(_shortened(key), NO_SLOT) for key in keys], dtype=np.int64)
 
     def make_room(self, held: NDArray[Any]) -> None:
         """Grow an array in place until it has a row for each slot. No view of it may be in use."""
@@ -104,3 +108,7 @@ class Slots:
         if key in self._waiting or len(self._waiting) < self._capacity:
             self._waiting[key] = self._batches
         return NO_SLOT
+
+
+def _shortened(key: str) -> str:
+    return key if len(key) <= _LONGEST_KEY else sha256(key.encode()).hexdigest()

@@ -214,7 +214,11 @@ class Tracker:
 
     def _count_omissions(self, adaptation: Adaptation, table: Table) -> Adaptation:
         """The same adaptation, or that of a new version once a field has been left out for long enough."""
-        self._omissions = {name: self._omissions.get(name, 0) + len(table) for name in adaptation.omitted}
+        schema = self._tuned.schema
+        # A record's key and time may travel beside it, as in a Kafka message.
+        may_travel_beside = {schema.key, *(schema.time.columns if schema.time else ())}
+        omitted = [name for name in adaptation.omitted if name not in may_travel_beside]
+        self._omissions = {name: self._omissions.get(name, 0) + len(table) for name in omitted}
         deleted = [name for name, rows in self._omissions.items() if rows >= OMISSIONS_TO_DELETE]
         if deleted:
             self._omissions = {}

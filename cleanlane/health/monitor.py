@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cleanlane.arrays import Floats, Ints
+from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.health.judge import Results, Sensors, judge
 from cleanlane.health.profile import Profile
 from cleanlane.health.records import EVIDENCE, FLEET, HABITS, STATE, TRAITS, Records
@@ -93,6 +93,29 @@ class Monitor:
             states=np.array(saved["states"], STATE),
             fleet=np.array(saved["fleet"], FLEET),
         )
+
+    def holds(self, keys: list[str]) -> Mask:
+        """Whether each key is remembered."""
+        return self._slots.find(keys) != NO_SLOT
+
+    def part(self, keys: list[str]) -> Saved:
+        """A copy of the state of these keys, which it must hold, and of what all sensors share."""
+        sensors = self._sensors
+        slots = self._slots.find(keys)
+        own = {"habits": sensors.habits[slots], "states": sensors.states[slots]}
+        return {**own, "fleet": sensors.fleet.copy(), "rows_seen": np.array(self._rows_seen)}
+
+    def merge(self, keys: list[str], part: Saved) -> None:
+        """Take over another monitor's `part`, as far as there is room."""
+        sensors = self._sensors
+        slots, _ = self._slots.claim(keys)
+        self._slots.make_room(sensors.habits)
+        self._slots.make_room(sensors.states)
+        has_slot = slots != NO_SLOT
+        sensors.habits[slots[has_slot]] = part["habits"][has_slot]
+        sensors.states[slots[has_slot]] = part["states"][has_slot]
+        sensors.fleet[:] = part["fleet"]
+        self._rows_seen = max(self._rows_seen, int(part["rows_seen"]))
 
     def _groups(self, keys: list[str]) -> Iterator[tuple[Sensors, Ints]]:
         """Sets of sensors, each with the slots that some of these keys have in it.

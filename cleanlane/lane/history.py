@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cleanlane.arrays import Floats, Ints
+from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.health.verdicts import Verdicts
 from cleanlane.slots import BYTES_FOR_A_KEY, NO_SLOT, Saved, Slots
 from cleanlane.tables.schema import Readings
@@ -89,8 +89,7 @@ class History:
 
     def saved(self) -> Saved:
         """All that `restore` needs. The arrays are not copied."""
-        own = {"values": self._values, "times": self._times, "gaps": self._gaps, "written": self._written}
-        return {**self._slots.saved(), **own}
+        return {**self._slots.saved(), **self._arrays()}
 
     def restore(self, saved: Saved) -> None:
         """Go on from what was saved."""
@@ -99,6 +98,25 @@ class History:
         self._times = np.require(saved["times"], requirements="O")
         self._gaps = np.require(saved["gaps"], requirements="O")
         self._written = np.require(saved["written"], requirements="O")
+
+    def holds(self, keys: list[str]) -> Mask:
+        """Whether each key is remembered."""
+        return self._slots.find(keys) != NO_SLOT
+
+    def part(self, keys: list[str]) -> Saved:
+        """A copy of what is remembered of these keys, which it must hold."""
+        slots = self._slots.find(keys)
+        return {name: held[slots] for name, held in self._arrays().items()}
+
+    def merge(self, keys: list[str], part: Saved) -> None:
+        """Take over another history's `part`, as far as there is room."""
+        slots = self._claim(keys)
+        has_slot = slots != NO_SLOT
+        for name, held in self._arrays().items():
+            held[slots[has_slot]] = part[name][has_slot]
+
+    def _arrays(self) -> Saved:
+        return {"values": self._values, "times": self._times, "gaps": self._gaps, "written": self._written}
 
     def _claim(self, keys: list[str]) -> Ints:
         slots, fresh = self._slots.claim(keys)

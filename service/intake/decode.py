@@ -1,6 +1,6 @@
 """From what a source brings to a table and its readings. These are pure functions, and hold no lock."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple, TypeAlias
 
 from cleanlane.lane.flags import check_flag_names
@@ -9,6 +9,8 @@ from cleanlane.tables.limits import Limits
 from cleanlane.tables.records import RecordTable
 from cleanlane.tables.schema import Readings, Schema
 from cleanlane.tables.table import Record, Table
+from service.jobs.envelopes import with_envelopes
+from service.jobs.records import Message
 
 
 class Body(NamedTuple):
@@ -30,9 +32,9 @@ def decode_table(content: Content, names: Collection[str], limits: Limits) -> Ta
     return content
 
 
-def decode_readings(table: Table, schema: Schema, limits: Limits) -> Readings:
+def decode_readings(table: Table, schema: Schema, messages: Sequence[Message], limits: Limits) -> Readings:
     """The table's numbers, times and keys. Raises `InputError` if it cannot be cleaned under this schema."""
     check_flag_names(table, schema)
-    readings = schema.read(table)
+    readings = with_envelopes(schema.read(table), schema, messages)
     limits.check("max_keys", len(readings.keys))
     return readings

@@ -2,13 +2,27 @@
 
 import hashlib
 import secrets
-from collections.abc import Mapping
+from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from service.intake.decode import Body, Content
+from service.intake.partitions import PartitionState
 from service.jobs.records import Destination, Message
+
+
+@dataclass(frozen=True)
+class FromTopic:
+    """What is special to a batch of an input topic."""
+
+    state: PartitionState  # its sensors' state, which is kept with its partitions and not in the data folder
+    partitions: Sequence[int]  # of each of its messages
+    follows: Future[bool] | None  # the answer to the batch before it. If that is refused, so is this one
+    is_catching_up: bool  # then it only advances the state, and makes no job
+    is_ordered: bool  # this and the next two: as on its ticket
+    reply_partition: int | None
+    reply_token: str
 
 
 @dataclass(frozen=True)
@@ -23,7 +37,7 @@ class Offer:
     is_gathered: bool = False  # from single readings
     has_idempotency_key: bool = False  # then the same id and body again are the same batch
     messages: tuple[Message, ...] = ()
-    offsets: Mapping[str, tuple[int, int]] = field(default_factory=dict)  # the first and the last, by partition
+    from_topic: FromTopic | None = None
     answer: Future[bool] = field(default_factory=Future)  # once the batch is durable: whether it is new
 
     @cached_property
@@ -32,11 +46,6 @@ class Offer:
         if self.has_idempotency_key and isinstance(self.content, Body):
             return hashlib.sha256(self.content.data).hexdigest()
         return None
-
-    @property
-    def place(self) -> Mapping[str, tuple[int, int]]:
-        """What shows that it is offered again after a crash: its offsets, or the id that its key gives."""
-        return {self.id: (0, 0)} if self.has_idempotency_key else self.offsets
 
 
 def batch_id(stream: str, idempotency_key: str | None) -> str:

@@ -1,11 +1,10 @@
-"""A stream's sequencer, with its state kept in the data folder.
+"""The sequencer of a stream's HTTP batches, with its state kept in the data folder.
 
 Each batch's readings go into a journal, together with its job. After a restart the last snapshot is loaded and the
 journal is replayed, so the stream goes on exactly as it would have.
 """
 
 import logging
-import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,19 +12,18 @@ from typing import NamedTuple
 
 from cleanlane.errors import WorkspaceError
 from cleanlane.lane.history import Context
-from cleanlane.sequencer import SensorState, Sequencer, no_room_for
+from cleanlane.sequencer import SensorState, Sequencer
 from cleanlane.tables.schema import Readings, Schema
 from cleanlane.workspace.state import TunedStream
 from service.errors import UnavailableError
 from service.settings.live import LiveConfig
-from service.storage.state import DAMAGE, Offsets, StateStore, encode_entry
+from service.storage.state import DAMAGE, StateStore, encode_entry
 
 log = logging.getLogger(__name__)
 
 _LEAST_JOURNAL_BYTES = 8 * 2**20  # before a snapshot
 _JOURNAL_OVER_STATE = 0.25  # with a large state: so that snapshots write at most four times what the journal does
 _LEAST_ENTRY_BYTES = 8192  # a small batch takes as long to replay as one of this size
-_WARNING_SECONDS = 600
 
 
 class _Unsaved(NamedTuple):
@@ -55,20 +53,28 @@ class DurableSequencer:
         self._journals: dict[str, _Journal] = {}  # by version
         self._unsaved: list[_Unsaved] = []
         self._saved: list[int] = []  # the numbers of those entries, from `save` on
-        # Loaded entries, by partition, each with its last offset. Their source may not have been answered.
-        self._unanswered: dict[str, dict[int, int]] = {}
-        self._next_warning = 0.0
+        self._unanswered: dict[str, int] = {}  # loaded entries by their batch's id; its client may send it again
+
+    @property
+    def has_unsaved(self) -> bool:
+        """Whether `save` has anything to write."""
+        return bool(self._unsaved)
 
     def open(self, lanes: TunedStream) -> None:
         """Load the state under these lanes, unless it is in memory."""
         self._sequencer.max_bytes = self._config.settings.limits.max_state_bytes
         self._sequencer.state(lanes)
 
-    def advance(self, lanes: TunedStream, readings: Readings, schema: Schema, offsets: Offsets) -> Context:
-        """Take in the next batch, and return its history and health's verdicts."""
+    def advance(self, lanes: TunedStream, readings: Readings, schema: Schema, batch: str | None) -> Context:
+        """Take in the next batch, and return its history and health's verdicts.
+
+        `batch` is its id, if a retry would have the same one.
+        """
         self.open(lanes)
-        if repeated := self._entries_repeated_by(offsets):
-            self._rewind(repeated)
+        if batch in self._unanswered:
+            # A crash came between its entry and its job. The state must not take it twice.
+            self._store.remove([self._unanswered.pop(batch)])
+            self._sequencer.forget()
         elif not self._unsaved:
             self._snapshot_if_due(self._journals[lanes.version])
         try:
@@ -76,10 +82,7 @@ class DurableSequencer:
         except Exception:
             self._sequencer.forget()  # it may be half advanced
             raise
-        self._unsaved.append(_Unsaved(lanes, readings, encode_entry(readings, offsets)))
-        if context.forgotten and time.monotonic() > self._next_warning:
-            log.warning("%s: %s", lanes.name, no_room_for(context.forgotten))
-            self._next_warning = time.monotonic() + _WARNING_SECONDS
+        self._unsaved.append(_Unsaved(lanes, readings, encode_entry(readings, batch)))
         return context
 
     def save(self) -> None:
@@ -109,23 +112,6 @@ class DurableSequencer:
         self._unsaved.pop()
         self._sequencer.forget()
 
-    def _entries_repeated_by(self, offsets: Offsets) -> set[int]:
-        """After a crash, a source offers again what it was not answered for. The state must not take it twice."""
-        return {
-            number
-            for partition, (first, _) in offsets.items()
-            for number, last in self._unanswered.get(partition, {}).items()
-            if last >= first
-        }
-
-    def _rewind(self, numbers: set[int]) -> None:
-        self._store.remove(numbers)
-        self._unanswered = {
-            partition: {number: last for number, last in entries.items() if number not in numbers}
-            for partition, entries in self._unanswered.items()
-        }
-        self._sequencer.forget()
-
     def _load(self, lanes: TunedStream, max_bytes: int) -> SensorState:
         """The snapshot, advanced by the journal and by the batches that are not in it yet."""
         for version in self._store.versions().difference(self._versions_in_use(), [lanes.version]):
@@ -153,9 +139,8 @@ class DurableSequencer:
             state.advance(entry.readings, lanes.schema, max_history_bytes=0)
             journal.last_entry = entry.number
             journal.size += max(entry.size, _LEAST_ENTRY_BYTES)
-            if is_first_load:
-                for partition, (_, last) in entry.offsets.items():
-                    self._unanswered.setdefault(partition, {})[entry.number] = last
+            if is_first_load and entry.batch:
+                self._unanswered[entry.batch] = entry.number
         self._journals[lanes.version] = journal
         return state
 

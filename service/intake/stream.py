@@ -20,6 +20,10 @@ from typing import NamedTuple
 from cleanlane.errors import CleanlaneError, TooLargeError
 from cleanlane.evolution.adaptation import Adaptation
 from cleanlane.lane.changes import Changes
+from cleanlane.lane.history import Context
+from cleanlane.sequencer import no_room_for
+from cleanlane.tables.schema import Readings
+from cleanlane.tables.table import Table
 from cleanlane.workspace.state import TunedStream
 from routing.router import Route
 from routing.scenario import DISCARD
@@ -44,6 +48,7 @@ MAX_JOB_BYTES = 60 * 2**20
 _MAX_WAITING = 1024  # offers
 _OFFERS_IN_A_COMMIT = 16
 _BYTES_IN_A_COMMIT = 8 * 2**20
+_WARNING_SECONDS = 600
 _FULL = "every worker's queue is full. Send the batch again in a second, or add workers."
 
 
@@ -77,6 +82,7 @@ class StreamIntake:
         )
         self._waiting: SimpleQueue[Offer | None] = SimpleQueue()  # None stops the thread
         self._uncommitted: list[_Admitted] = []
+        self._next_warning = 0.0
         self._thread = threading.Thread(target=self._run, name=f"intake-{name}", daemon=True)
         self._thread.start()
 
@@ -109,7 +115,10 @@ class StreamIntake:
         if offer is None:
             return False
         try:
-            if not self._answered_as_repeat(offer):
+            _check_turn(offer)
+            if offer.from_topic and offer.from_topic.is_catching_up:
+                self._catch_up(offer)
+            elif not self._answered_as_repeat(offer):
                 self._uncommitted.append(self._admit(offer))
         except Exception as error:
             _refuse(offer, error)
@@ -138,16 +147,11 @@ class StreamIntake:
     def _admit(self, offer: Offer) -> _Admitted:
         """Steps 1 to 3. All that can refuse a batch comes before the sensors' state is touched."""
         parts = self._parts
-        limits = parts.config.settings.limits
         if not parts.dispatcher.has_room(self._name):
             raise QueuesFullError(_FULL)
 
-        tracker = parts.schemas.tracker(self._name)
-        table = decode_table(offer.content, tracker.names, limits)
-        limits.check_shape(len(table), len(tracker.store.stream.schema.numbers))
-        adaptation, table = tracker.adapt(table, is_gathered=offer.is_gathered)
+        adaptation, table, readings = self._decode(offer)
         stream = adaptation.stream
-        readings = decode_readings(table, stream.schema, limits)
         encoded = wire.encode_table(table)
         _check_size(len(encoded.body) + readings.as_sent.nbytes)
 
@@ -155,7 +159,7 @@ class StreamIntake:
         if route is None:
             raise QueuesFullError(_FULL)
 
-        context = self._sequencer.advance(adaptation.lanes, readings, stream.schema, offer.place)
+        context = self._advance(offer, adaptation, readings)
         try:
             job = Job(
                 ticket=self._ticket(offer, adaptation, route, len(table)),
@@ -169,13 +173,39 @@ class StreamIntake:
             seed = secrets.randbits(32)  # all lanes get the same faults
             probes = [_framed(_probe_of(job, probe_route, seed), encoded) for probe_route in probe_routes]
         except Exception:
-            self._sequencer.take_back_last()
+            if not offer.from_topic:
+                self._sequencer.take_back_last()
             raise
         parts.events.sequenced.publish(Sequenced(job, stream))
         return _Admitted(offer, batch, probes)
 
+    def _catch_up(self, offer: Offer) -> None:
+        adaptation, _, readings = self._decode(offer)
+        self._advance(offer, adaptation, readings)
+        offer.answer.set_result(False)
+
+    def _decode(self, offer: Offer) -> tuple[Adaptation, Table, Readings]:
+        limits = self._parts.config.settings.limits
+        tracker = self._parts.schemas.tracker(self._name)
+        table = decode_table(offer.content, tracker.names, limits)
+        limits.check_shape(len(table), len(tracker.store.stream.schema.numbers))
+        adaptation, table = tracker.adapt(table, is_gathered=offer.is_gathered)
+        return adaptation, table, decode_readings(table, adaptation.stream.schema, offer.messages, limits)
+
+    def _advance(self, offer: Offer, adaptation: Adaptation, readings: Readings) -> Context:
+        lanes = adaptation.lanes
+        schema = adaptation.stream.schema
+        if topic := offer.from_topic:
+            context = topic.state.advance(lanes, readings, schema, topic.partitions)
+        else:
+            context = self._sequencer.advance(lanes, readings, schema, offer.id if offer.has_idempotency_key else None)
+        if context.forgotten and time.monotonic() > self._next_warning:
+            log.warning("%s: %s", self._name, no_room_for(context.forgotten))
+            self._next_warning = time.monotonic() + _WARNING_SECONDS
+        return context
+
     def _ticket(self, offer: Offer, adaptation: Adaptation, route: Route, rows: int) -> Ticket:
-        return Ticket(
+        ticket = Ticket(
             id=offer.id,
             stream=self._name,
             rows=rows,
@@ -193,6 +223,14 @@ class StreamIntake:
             schema_version=adaptation.version.number,
             aliases=adaptation.stream.schema.aliases,
         )
+        if topic := offer.from_topic:
+            return replace(
+                ticket,
+                reply_partition=topic.reply_partition,
+                reply_token=topic.reply_token,
+                is_ordered=topic.is_ordered,
+            )
+        return ticket
 
     def _commit(self) -> None:
         """Steps 4 and 5."""
@@ -222,8 +260,15 @@ class StreamIntake:
                 queued.append(FramedJob(job, frame))
         for version in {job.ticket.stream_version for job, _ in queued}:
             queue.share(self._parts.config.workspace.streams[self._name], version)
-        queue.put(queued, along=self._sequencer.save)
+        queue.put(queued, along=self._sequencer.save if self._sequencer.has_unsaved else None)
         self._parts.events.queued.publish([job.ticket for job, _ in queued])
+
+
+def _check_turn(offer: Offer) -> None:
+    """A topic's batches reach the sensors' state in order, so none may pass one that is to be offered again."""
+    before = offer.from_topic.follows if offer.from_topic else None
+    if before and before.done() and before.exception():
+        raise QueuesFullError("an earlier batch was refused.")
 
 
 def _for_its_lane(job: Job, stream: TunedStream) -> Job:
@@ -245,6 +290,7 @@ def _probe_of(job: Job, route: Route, seed: int) -> Job:
         downgrades=(),
         digest=None,
         probe_seed=seed,
+        is_ordered=False,
     )
     return Job(ticket, job.table, job.readings, job.context)
 

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from cleanlane.errors import WorkspaceError
 
-# Older formats are still read. 3 lacks the kinds of job, 2 also health and flags, and 1 also tables of plain lines.
-FORMAT = 4
+# Older formats are still read. Each lacks what a later one brought:
+# 2 tables of plain lines; 3 health and flags; 4 the kinds of job; 5 replies, and messages' partitions and timestamps.
+FORMAT = 5
 DAMAGE = (struct.error, ValueError, LookupError, TypeError, OSError, StopIteration, pa.ArrowException)
 _PREAMBLE = struct.Struct("<HI")  # the format, and the length of the header
 

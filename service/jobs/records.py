@@ -40,6 +40,10 @@ class Message:
     key: str | None
     headers: list[tuple[str, str]]
     format: Format | None  # of a whole batch; None for a single reading
+    partition: int | None = None
+    timestamp: int | None = None  # in milliseconds since 1970
+    sensor: str | None = None  # what its key names, if the key is in a schema registry's format
+    original: str | None = None  # its value, if that is in such a format
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,9 @@ class Ticket:
     stream_version: str = ""  # the fitted lanes: as tuned, or refitted for its schema
     schema_version: int = 1
     aliases: tuple[tuple[str, ...], ...] = ()  # as `Schema` has them
+    reply_partition: int | None = None  # of the results topic, where only its `serve` is to hear of it
+    reply_token: str = ""  # tells it from other jobs that were made of the same messages
+    is_ordered: bool = False  # whether its `serve` publishes the result, in input order
 
     @property
     def is_batch(self) -> bool:

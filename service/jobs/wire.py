@@ -92,10 +92,7 @@ def decode_job(frame: bytes) -> Job:
 
 def _decode_job(frame: bytes) -> Job:
     header, arrays, (body, *schema) = unpack(frame)
-    messages = tuple(
-        Message(message["source"], message["key"], message["headers"], message["format"] and Format(message["format"]))
-        for message in header["messages"]
-    )
+    messages = tuple(map(_decode_message, header["messages"]))
     ticket = _decode_ticket(header["ticket"], has_messages=bool(messages))
     if messages and messages[0].format is None:  # before format 4, only this said so
         ticket = replace(ticket, is_gathered=True)
@@ -110,6 +107,12 @@ def _decode_job(frame: bytes) -> Job:
         messages=messages,
         schema=_decode_schema(schema[0]) if schema else None,
     )
+
+
+def _decode_message(fields: dict[str, Any]) -> Message:
+    if fields["format"]:
+        fields["format"] = Format(fields["format"])
+    return Message(**fields)
 
 
 def _decode_ticket(fields: dict[str, Any], *, has_messages: bool) -> Ticket:

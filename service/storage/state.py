@@ -5,11 +5,10 @@ The state follows from the readings alone, so a batch costs one small row, howev
 
 import os
 import zipfile
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 
@@ -17,9 +16,6 @@ from cleanlane.slots import Saved
 from cleanlane.tables.schema import Readings
 from service.jobs import frames
 from service.storage.database import Database
-
-# Where a batch lay in its source: for each partition, the first and the last offset.
-Offsets: TypeAlias = Mapping[str, tuple[int, int]]
 
 DAMAGE = (*frames.DAMAGE, EOFError, zipfile.BadZipFile)
 
@@ -29,15 +25,15 @@ class JournalEntry:
     """One batch, as far as the state depends on it."""
 
     number: int
-    offsets: Offsets
+    batch: str | None  # its id, if a retry would have the same one
     readings: Readings
     size: int  # in bytes
 
 
-def encode_entry(readings: Readings, offsets: Offsets) -> bytes:
+def encode_entry(readings: Readings, batch: str | None) -> bytes:
     """A journal entry as a frame."""
     arrays = {"values": readings.values, "times": readings.times, "key_of_row": readings.key_of_row}
-    return frames.pack({"keys": readings.keys, "offsets": offsets}, arrays=arrays)
+    return frames.pack({"keys": readings.keys, "batch": batch}, arrays=arrays)
 
 
 def _decode_entry(number: int, frame: bytes) -> JournalEntry:
@@ -51,7 +47,7 @@ def _decode_entry(number: int, frame: bytes) -> JournalEntry:
         key_of_row=arrays["key_of_row"],
         keys=header["keys"],
     )
-    return JournalEntry(number, header["offsets"], readings, len(frame))
+    return JournalEntry(number, header.get("batch"), readings, len(frame))
 
 
 class StateStore:
