@@ -1,0 +1,6 @@
+"""Single readings in Confluent's wire format: Avro, Protobuf and JSON Schema, with a schema registry."""
+
+from service.registry.framing import is_framed
+from service.registry.readings import Decoded, Registry
+
+__all__ = ["Decoded", "Registry", "is_framed"]

@@ -1,0 +1,52 @@
+"""What cleaning did to a reading. Only that is written, so all else keeps its exact value."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from cleanlane.errors import InputError, quoted
+from cleanlane.tables.table import Record
+from service.registry.schemas import FLAG_SUFFIX
+
+
+@dataclass
+class Edits:
+    """The changes to one object, each under the name of its field."""
+
+    values: dict[str, Any] = field(default_factory=dict)  # None empties the field
+    flags: dict[str, str | int] = field(default_factory=dict)
+    nested: dict[str, "Edits"] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return bool(self.values or self.flags or self.nested)
+
+    def dotted_flags(self) -> dict[str, str | int]:
+        """The flags at every depth, by their paths."""
+        flags = dict(self.flags)
+        for name, edits in self.nested.items():
+            flags |= {f"{name}.{path}": flag for path, flag in edits.dotted_flags().items()}
+        return flags
+
+
+def edits_between(reading: Record, cleaned: Record) -> Edits:
+    """Compare a reading with its cleaned form.
+
+    An object that the reading lacks is not made for the sake of a filled field: its other fields would be invented.
+    """
+    if lost := reading.keys() - cleaned.keys():
+        raise InputError(
+            f"the cleaned reading lacks the field {quoted(min(lost))}. "
+            'Fields keep the names that their schema gives them, so do not set names = "workspace" for this stream.'
+        )
+    edits = Edits()
+    for name, value in cleaned.items():
+        before = reading.get(name)
+        flagged = name.removesuffix(FLAG_SUFFIX)
+        if name not in reading and flagged != name and flagged in cleaned:
+            if value is not None:
+                edits.flags[flagged] = value
+        elif isinstance(value, dict):
+            if isinstance(before, dict) and (nested := edits_between(before, value)):
+                edits.nested[name] = nested
+        elif value != before:
+            edits.values[name] = value
+    return edits

@@ -1,0 +1,197 @@
+"""JSON Schema. A message is read unchecked, since cleaning may mend it, and is checked as it is written."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+from urllib.parse import urljoin
+
+import jsonschema
+import orjson
+import referencing
+from referencing.jsonschema import DRAFT7
+
+from cleanlane.errors import InputError, quoted
+from cleanlane.tables import strict_json
+from service.registry.edits import Edits
+from service.registry.schemas import FLAG_SUFFIX, Derivation, FlagType, Reference, SchemaText
+
+_FLAG_TYPES = {FlagType.WORD: "string", FlagType.CODE: "integer"}
+_ROOT = ""  # the name of the schema itself, among those that it refers to
+
+
+class _Node(NamedTuple):
+    """A part of a schema, with what resolves its `$ref`."""
+
+    schema: Any
+    resolver: Any
+
+    def parts(self, ancestors: tuple[int, ...] = ()) -> Iterator["_Node"]:
+        """Itself, and every schema that it refers to or combines."""
+        if not isinstance(self.schema, dict) or id(self.schema) in ancestors:
+            return
+        yield self
+        ancestors = (*ancestors, id(self.schema))
+        if "$ref" in self.schema:
+            target = self.resolver.lookup(self.schema["$ref"])
+            yield from _Node(target.contents, target.resolver).parts(ancestors)
+        for keyword in ("allOf", "anyOf", "oneOf"):
+            for member in self.schema.get(keyword, ()):
+                yield from _Node(member, self.resolver).parts(ancestors)
+
+    def types(self) -> set[str]:
+        """The types that any of its parts names."""
+        return {name for part in self.parts() for name in _as_list(part.schema.get("type", []))}
+
+    def is_object(self) -> bool:
+        return "object" in self.types() or any("properties" in part.schema for part in self.parts())
+
+    def field(self, name: str) -> "_Node | None":
+        """The schema of a field of this object, if it has one."""
+        parts = list(self.parts())
+        for part in parts:
+            if name in part.schema.get("properties", {}):
+                return _Node(part.schema["properties"][name], part.resolver)
+        for part in parts:
+            if isinstance(others := part.schema.get("additionalProperties"), dict):
+                return _Node(others, part.resolver)
+        return None
+
+
+class JsonCodec:
+    """Reads the messages of one JSON schema."""
+
+    def __init__(self, schema: SchemaText) -> None:
+        self._schema = schema
+
+    def read(self, body: bytes) -> Any:
+        return strict_json.loads(body)
+
+    def writer(self, derivation: Derivation) -> "JsonWriter":
+        return JsonWriter(self._schema, derivation)
+
+
+class JsonWriter:
+    """Writes cleaned messages. References are looked up among those of the registry, never on the network."""
+
+    def __init__(self, schema: SchemaText, derivation: Derivation) -> None:
+        self._derivation = derivation
+        self._documents = {name: json.loads(text) for name, text in _texts(_ROOT, schema)}
+        root = self._documents[_ROOT]
+        base = root.get("$id", _ROOT) if isinstance(root, dict) else _ROOT
+        resources: referencing.Registry[Any] = referencing.Registry()
+        for name, document in self._documents.items():
+            resource = referencing.Resource.from_contents(document, default_specification=DRAFT7)
+            resources = resources.with_resources([(name, resource), (urljoin(base, name), resource)])
+        validator_class = jsonschema.validators.validator_for(root, default=jsonschema.Draft7Validator)
+        self._validator = validator_class(root, registry=resources)
+        self._root = _Node(root, resources.resolver(base))
+        self._derive(self._root, set())
+        self.schema = self._derived(_ROOT, schema)
+
+    def write(self, body: bytes, edits: Edits) -> bytes:
+        if edits:
+            # Numbers stay text, so that those which were not repaired keep every digit.
+            number = orjson.Fragment
+            record = json.loads(body, parse_float=number, parse_int=number, parse_constant=lambda _: None)
+            body = orjson.dumps(_edited(record, edits, self._root))
+        if error := jsonschema.exceptions.best_match(self._validator.iter_errors(strict_json.loads(body))):
+            raise InputError(
+                f"the cleaned reading breaks its schema at {error.json_path}: {quoted(error.message, limit=200)}. "
+                "Check the producer, or loosen the input's schema."
+            )
+        return body
+
+    def _derive(self, node: _Node, done: set[int]) -> None:
+        for part in list(node.parts()):
+            if id(part.schema) not in done:
+                done.add(id(part.schema))
+                self._derive_properties(part, done)
+                self._derive_other_properties(part, done)
+
+    def _derive_properties(self, node: _Node, done: set[int]) -> None:
+        properties = node.schema.get("properties", {})
+        for name, schema in list(properties.items()):
+            field = _Node(schema, node.resolver)
+            if field.is_object():
+                self._derive(field, done)
+            elif self._derivation.may_empty(name, is_fractional="number" in field.types()):
+                properties[name] = _nullable(field)
+            # An object that is null or empty is a column, and so it has a flag too.
+            if self._derivation.flags:
+                properties.setdefault(name + FLAG_SUFFIX, {"type": _FLAG_TYPES[self._derivation.flags]})
+
+    def _derive_other_properties(self, node: _Node, done: set[int]) -> None:
+        """The fields that a schema gives a type but no name, as those of a map."""
+        others = _Node(node.schema.get("additionalProperties"), node.resolver)
+        if not isinstance(others.schema, dict):
+            return
+        if others.is_object():
+            self._derive(others, done)
+        elif self._derivation.may_empty("", is_fractional=bool(others.types() & {"number", "integer"})):
+            node.schema["additionalProperties"] = _nullable(others)
+        if self._derivation.flags:
+            patterns = node.schema.setdefault("patternProperties", {})
+            patterns.setdefault(f"{FLAG_SUFFIX}$", {"type": _FLAG_TYPES[self._derivation.flags]})
+
+    def _derived(self, name: str, schema: SchemaText) -> SchemaText:
+        """The schema as it now is. It is the same if neither it nor any of its references was changed."""
+        references = []
+        for reference in schema.references:
+            derived = self._derived(reference.name, reference.schema)
+            references.append(reference if derived == reference.schema else Reference(reference.name, derived))
+        document = self._documents[name]
+        if document == json.loads(schema.text) and tuple(references) == schema.references:
+            return schema
+        # Some registries tell schemas apart by their text alone, so that must differ even if only a reference does.
+        text = json.dumps(document | {"$comment": "Derived by cleanlane."})
+        return replace(schema, text=text, references=tuple(references))
+
+
+def _texts(name: str, schema: SchemaText) -> Iterator[tuple[str, str]]:
+    yield name, schema.text
+    for reference in schema.references:
+        yield from _texts(reference.name, reference.schema)
+
+
+def _as_list(types: str | list[str]) -> list[str]:
+    return [types] if isinstance(types, str) else types
+
+
+def _nullable(field: _Node) -> Any:
+    types = field.types()
+    if not types or "null" in types:
+        return field.schema
+    if field.schema.keys() & {"$ref", "allOf", "anyOf", "oneOf", "enum", "const"}:
+        return {"oneOf": [{"type": "null"}, field.schema]}
+    return field.schema | {"type": [*_as_list(field.schema["type"]), "null"]}
+
+
+def _edited(record: dict[str, Any], edits: Edits, node: _Node | None) -> dict[str, Any]:
+    """The object with its repairs, and with each flag after its field."""
+    for name, repair in edits.values.items():
+        field = node.field(name) if node else None
+        if field or name in record:
+            record[name] = _typed(repair, field.types() if field else set())
+    for name, nested in edits.nested.items():
+        record[name] = _edited(record[name], nested, node.field(name) if node else None)
+    edited = {}
+    for name, value in record.items():
+        edited[name] = value
+        if name in edits.flags:
+            edited[name + FLAG_SUFFIX] = edits.flags[name]
+    return edited
+
+
+def _typed(repair: Any, types: set[str]) -> Any:
+    """A repaired number, as a field of these types holds it."""
+    if not isinstance(repair, int | float) or "number" in types:
+        return repair
+    if "integer" in types:
+        return round(repair)
+    return str(repair) if "string" in types else repair
+
+
+def open_codec(schema: SchemaText) -> JsonCodec:
+    """The codec of this format."""
+    return JsonCodec(schema)
