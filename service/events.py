@@ -46,6 +46,14 @@ class Sequenced:
 
 
 @dataclass(frozen=True)
+class Published:
+    """The result of an ordered job has had its turn, and is in the output topic."""
+
+    done: Completion
+    time: float
+
+
+@dataclass(frozen=True)
 class Refusal:
     """An HTTP batch was not taken."""
 
@@ -76,7 +84,9 @@ class Events:
     sequenced: Channel[Sequenced] = field(default_factory=Channel)
     queued: Channel[list[Ticket]] = field(default_factory=Channel)  # these are durable, and visible to their workers
     completed: Channel[Completion] = field(default_factory=Channel)
-    unreadable: Channel[DeadLetter] = field(default_factory=Channel)  # a message that never became a job
+    sampled: Channel[Completion] = field(default_factory=Channel)  # a few of those that only a peer hears of
+    published: Channel[Published] = field(default_factory=Channel)
+    set_aside: Channel[DeadLetter] = field(default_factory=Channel)  # a message that is unreadable, or was refused
     refused: Channel[Refusal] = field(default_factory=Channel)
     schema_changed: Channel[SchemaChange] = field(default_factory=Channel)
     refit_ended: Channel[RefitEnd] = field(default_factory=Channel)

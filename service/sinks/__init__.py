@@ -9,10 +9,10 @@ Parcel = TypeVar("Parcel")
 
 
 class Sink(Protocol[Parcel]):
-    """It keeps nothing between calls, so several threads may share it."""
+    """Several threads may share it."""
 
     def prepare(self, finished: FinishedJob) -> Parcel:
-        """Put a result in the form in which it is written. Nothing is written yet, and this does not fail."""
+        """Give a result its written form. Nothing is written yet. Raises only `UnavailableError`."""
         ...
 
     def write(self, parcels: Sequence[Parcel]) -> list[FinishedJob]:

@@ -1,14 +1,15 @@
-"""The far end of the sink on Kafka: `serve` reads all workers' completions, and stores the results in them."""
+"""The far end of the sink on Kafka: every `serve` reads the completions of HTTP batches, and stores their results."""
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from kafka import TopicPartition
 
 from cleanlane.errors import WorkspaceError
 from service.broker.cluster import Cluster
+from service.broker.pieces import whole
 from service.jobs import frames, wire
 from service.jobs.outcomes import Completion
 from service.jobs.records import Destination
@@ -31,6 +32,7 @@ class CompletionReader:
         on_peer_report: Callable[[bytes], None],
     ) -> None:
         """The control topic is read along, from its end, which saves a connection and a thread."""
+        self._cluster = cluster
         self._store = store
         self._on_completion = on_completion
         self._on_peer_report = on_peer_report
@@ -68,14 +70,9 @@ class CompletionReader:
 
     def _take_in(self, records: list[Any]) -> bool:
         """Returns whether a client may be waiting for one of them."""
-        completions = []
-        for record in records:
-            try:
-                completions.append(wire.decode_completion(record.value))
-            except (WorkspaceError, *frames.DAMAGE) as error:
-                log.error("passing over offset %d of %s: %s", record.offset, record.topic, error)
-        stored = [(done, job) for done, job in completions if done.ticket.destination is Destination.STORE]
         try:
+            completions = list(self._decoded(records))
+            stored = [(done, job) for done, job in completions if done.ticket.destination is Destination.STORE]
             with self._store.database.write() as transaction:
                 for done, job in stored:
                     self._store.finish(done, job)
@@ -87,3 +84,10 @@ class CompletionReader:
         for done, _ in completions:
             self._on_completion(done)
         return bool(stored)
+
+    def _decoded(self, records: list[Any]) -> Iterator[tuple[Completion, bytes | None]]:
+        for record in records:
+            try:
+                yield wire.decode_completion(whole(self._cluster, record.value))
+            except (WorkspaceError, *frames.DAMAGE) as error:
+                log.error("passing over offset %d of %s: %s", record.offset, record.topic, error)

@@ -9,6 +9,7 @@ A batch is acknowledged to its source only once its job is durable in a queue (`
 
 A crash before step 3 leaves the job in the queue, and it is done again: a result can come twice, but is never lost.
 Where queue and sink are one database, steps 2 and 3 are one transaction, and the result comes once.
+Where results must leave in order, the sink is the reply to their `serve`, and `ordered.py` goes on from there.
 """
 
 import hashlib
@@ -36,9 +37,8 @@ class Delivery:
 
     def add(self, finished: FinishedJob) -> None:
         """Step 1. The result waits for `flush`, so that several can share a request."""
-        if dropped := _dropped_rows(finished):
-            self._parcels.append(self._sink.prepare(dropped))
-        self._parcels.append(self._sink.prepare(finished))
+        parts = filter(None, [_dropped_rows(finished), finished])
+        self._parcels += [self._sink.prepare(part) for part in parts]
 
     def flush(self, *, is_idle: bool = True) -> None:
         """Steps 2 to 4. If this fails, the results still wait."""

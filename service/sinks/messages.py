@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from typing import NamedTuple
 
+from cleanlane.errors import InputError
 from cleanlane.lane.cleaned import cleaned_table
 from cleanlane.lane.flags import with_flags
 from cleanlane.lane.log import log_records
@@ -11,9 +13,12 @@ from cleanlane.tables import strict_json
 from cleanlane.tables.formats import Format, write_table
 from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Record, Table
-from service.broker.cluster import Cluster, TopicNames
+from service.broker.cluster import Cluster
+from service.broker.names import TopicNames
+from service.jobs.envelopes import sensor_of
 from service.jobs.outcomes import Outcome, Status
 from service.jobs.records import Destination, Job, JobKind, Message
+from service.registry import Registry
 
 _LONGEST_REASON = 2000  # characters
 
@@ -39,6 +44,8 @@ def dead_letter(
     headers: dict[str, object] = {"status": Status.FAILED, "stream": stream, "reason": reason[:_LONGEST_REASON]}
     if replay_to is not None:
         headers |= {"input": names.input(stream), "destination": replay_to}
+        if message.timestamp:
+            headers["timestamp"] = message.timestamp
     return Outgoing(names.dead, value, message, headers)
 
 
@@ -55,26 +62,27 @@ def messages_for(job: Job, outcome: Outcome, cluster: Cluster) -> list[Outgoing]
         return list(_dead_letters(job, outcome.error or "", cluster.names)) if has_rows_to_keep else []
     if ticket.destination is not Destination.TOPIC:
         return []
-    return list(_results(job, outcome, cluster.config.schema(ticket), cluster.names))
+    return list(_results(job, outcome, cluster.config.schema(ticket), cluster))
 
 
 def _dead_letters(job: Job, reason: str, names: TopicNames) -> Iterator[Outgoing]:
     ticket = job.ticket
     messages = job.messages if ticket.destination is Destination.TOPIC else (bare(ticket.id, Format.JSON),)
     for message, value in zip(messages, _values(job.table, messages[0].format), strict=True):
-        yield dead_letter(names, ticket.stream, message, value, reason, ticket.destination)
+        yield dead_letter(names, ticket.stream, message, _original(message) or value, reason, ticket.destination)
 
 
-def _results(job: Job, outcome: Outcome, schema: Schema, names: TopicNames) -> Iterator[Outgoing]:
+def _results(job: Job, outcome: Outcome, schema: Schema, cluster: Cluster) -> Iterator[Outgoing]:
     """For each message that came in, its cleaned form and its change log."""
     ticket = job.ticket
+    names = cluster.names
     format = job.messages[0].format
     table = job.table
     if outcome.status is Status.CLEANED:
         table = cleaned_table(table, outcome.changes, schema, format)
     elif schema.flags:
         table = with_flags(table, table, outcome.changes, schema)
-    values = iter(_values(table, format))
+    contents: Iterator[Record | bytes] = iter(table.to_records() if format is None else [write_table(table, format)])
     logs = _logs_by_message(log_records(outcome.changes, job.table, schema), ticket.is_gathered)
     dropped = set(outcome.changes.dropped) if ticket.is_gathered else set()
 
@@ -89,10 +97,38 @@ def _results(job: Job, outcome: Outcome, schema: Schema, names: TopicNames) -> I
         if outcome.changes.remarks and (flagged := _flagged_rows(log)):
             headers["flagged"] = flagged
         if position not in dropped:
-            yield Outgoing(output_topic, next(values), message, headers)
+            try:
+                value = _value_of(next(contents), message, schema, output_topic, cluster.registry)
+            except InputError as error:
+                yield dead_letter(names, ticket.stream, message, _original(message), str(error), Destination.TOPIC)
+                continue
+            yield Outgoing(output_topic, value, message, headers)
         if log or is_revision:  # an empty log replaces that of the first pass too
-            about = Message(message.source, message.key, [], Format.JSON)
+            about = Message(message.source, message.key, [], Format.JSON, message.partition, message.timestamp)
+            _fill_in_places(log, message, schema)
             yield Outgoing(changes_topic, strict_json.dumps(log), about, {"lane": outcome.lane, "revision": revision})
+
+
+def _value_of(
+    content: Record | bytes, message: Message, schema: Schema, topic: str, registry: Registry | None
+) -> bytes:
+    """A batch as it is, and a single reading in the format in which it came."""
+    if isinstance(content, bytes):
+        return content
+    if (original := _original(message)) is None:
+        return strict_json.dumps(content)
+    if registry is None:
+        raise InputError("its worker knows no schema registry. Set schema_registry under [kafka] there too.")
+    return registry.encode(original, content, topic, _sent_names(schema), schema.flags)
+
+
+def _sent_names(schema: Schema) -> frozenset[str]:
+    """Of the columns that cleaning may empty."""
+    return schema.number_names | {theirs for ours, theirs in schema.aliases if ours in schema.number_names}
+
+
+def _original(message: Message) -> bytes | None:
+    return None if message.original is None else message.original.encode("latin-1")
 
 
 def _logs_by_message(log: list[Record], is_gathered: bool) -> dict[int, list[Record]]:
@@ -103,6 +139,15 @@ def _logs_by_message(log: list[Record], is_gathered: bool) -> dict[int, list[Rec
     for entry in log:
         logs[entry["row"]].append(entry | {"row": 0})
     return logs
+
+
+def _fill_in_places(log: list[Record], message: Message, schema: Schema) -> None:
+    """Give entries the sensor and the time that came with the message, and not in its body."""
+    for entry in log:
+        if entry["key"] is None:
+            entry["key"] = sensor_of(message) or None
+        if entry["time"] is None and schema.time and message.format is None and message.timestamp:
+            entry["time"] = datetime.fromtimestamp(message.timestamp / 1000, UTC).isoformat(timespec="milliseconds")
 
 
 def _flagged_rows(log: list[Record]) -> int:

@@ -1,21 +1,27 @@
-"""The sink on Kafka. A result that a client will fetch travels with its completion, into the store of every `serve`."""
+"""A worker's sink on Kafka. A result takes one of three ways:
 
+- In order: it goes in a reply to the `serve` that read its messages, which publishes it (`ordered.py`).
+- Out of order: it is published here. These are second passes, and all results under `ordered = false`.
+- To be fetched: it goes with its completion into the store of every `serve`.
+"""
+
+import threading
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from kafka.errors import MessageSizeTooLargeError
+from kafka.errors import TopicAuthorizationFailedError
 
-from cleanlane.lane.changes import Changes
-from service.broker import clients, headers
+from service.broker import clients
 from service.broker.cluster import Cluster
+from service.broker.pieces import fitted
+from service.errors import UnavailableError
 from service.jobs import wire
 from service.jobs.outcomes import DamagedJob, FinishedJob, Outcome, Status
 from service.jobs.records import Destination, JobKind, Ticket
 from service.sinks.messages import Outgoing, bare, dead_letter, messages_for
-
-_LARGEST_COMPLETION = clients.MAX_MESSAGE_BYTES - 2**16
-_TOO_LARGE_TO_STORE = "its rows and its change log are too large for one Kafka message. Send smaller batches."
+from service.sinks.publisher import Publisher
+from service.sinks.replies import Reply, encode_reply
 
 
 class TopicParcel(NamedTuple):
@@ -29,13 +35,19 @@ class TopicSink:
     """A `Sink`. What it writes is at the broker when the call returns."""
 
     def __init__(self, cluster: Cluster, producer: Any) -> None:
+        """`producer` is for the internal topics."""
         self._cluster = cluster
         self._names = cluster.names
         self._producer = producer
+        # A worker that stopped at a denial would hold up all streams, and no `/readyz` would show it.
+        self._publisher = Publisher(cluster, refusals=(*clients.REFUSALS, TopicAuthorizationFailedError))
+        self._publishing = threading.Lock()
 
     def prepare(self, finished: FinishedJob) -> TopicParcel:
         try:
             return TopicParcel(finished, messages_for(finished.job, finished.outcome, self._cluster))
+        except UnavailableError:
+            raise
         except Exception as error:
             ticket = finished.job.ticket
             reason = f"its result cannot be written: {type(error).__name__}: {error}"
@@ -43,88 +55,75 @@ class TopicSink:
             return TopicParcel(replace(finished, outcome=Outcome.failure(finished.outcome.lane, reason)), [letter])
 
     def write(self, parcels: Sequence[TopicParcel]) -> list[FinishedJob]:
+        in_order = [parcel for parcel in parcels if parcel.finished.job.ticket.is_ordered]
+        others = self._publish([parcel for parcel in parcels if not parcel.finished.job.ticket.is_ordered])
         with self._cluster.broker.reaching():
-            sends = [[self._start_sending(message) for message in parcel.messages] for parcel in parcels]
-            if any(sends):
+            sends = [self._send_reply(reply) for reply in _replies(in_order)]
+            sends += [self._send_to_the_stores(finished) for finished in others if _is_stored(finished.job.ticket)]
+            if sends:
                 clients.flush(self._producer)
-            written = []
-            for (finished, messages), own in zip(parcels, sends, strict=True):
-                if refusal := self._confirm(messages, own, finished.job.ticket.stream):
-                    outcome = replace(finished.outcome, status=Status.FAILED, error=finished.outcome.error or refusal)
-                    finished = replace(finished, outcome=outcome)
-                written.append(self._write_for_the_store(finished) if _is_stored(finished.job.ticket) else finished)
-            return written
+                clients.confirm(sends)
+        return [*(parcel.finished for parcel in in_order), *others]
 
     def write_damaged(self, damaged: DamagedJob) -> None:
-        self.send(dead_letter(self._names, "", bare(damaged.source), damaged.frame, damaged.reason, None), "")
+        letter = dead_letter(self._names, "", bare(damaged.source), damaged.frame, damaged.reason, None)
+        with self._publishing:
+            self._publisher.publish([letter], "")
 
     def report(self, written: Sequence[FinishedJob], *, is_idle: bool) -> None:
-        unreported = [finished.completion() for finished in written if not _is_stored(finished.job.ticket)]
+        unreported = [one for one in written if not one.job.ticket.is_ordered and not _is_stored(one.job.ticket)]
         with self._cluster.broker.reaching():
-            for done in unreported:
-                frame = wire.encode_completion(done)
-                if len(frame) > _LARGEST_COMPLETION:  # the log has gone out already, and would only be counted
-                    frame = wire.encode_completion(replace(done, changes=Changes.none()))
-                self._producer.send(self._names.own("done"), frame)
+            for finished in unreported:
+                if finished.job.ticket.reply_partition is None:
+                    self._send(self._names.own("done"), wire.encode_completion(finished.completion()), 0)
+                else:
+                    self._send_reply(Reply(finished.completion(), []))
             if unreported and is_idle:
                 clients.flush(self._producer)
 
-    def send(self, message: Outgoing, stream: str) -> str | None:
-        """Send a message that is no job's result. Returns why, if it became a dead letter instead."""
-        with self._cluster.broker.reaching():
-            sent = self._start_sending(message)
-            clients.flush(self._producer)
-            return self._confirm([message], [sent], stream)
+    def close(self) -> None:
+        """Let go of connections."""
+        self._publisher.close()
 
-    def _write_for_the_store(self, finished: FinishedJob) -> FinishedJob:
+    def _publish(self, parcels: Sequence[TopicParcel]) -> list[FinishedJob]:
+        """Returns the jobs, as failed where a message became a dead letter."""
+        reasons: dict[str, str] = {}  # by source
+        for stream in {parcel.finished.job.ticket.stream for parcel in parcels if parcel.messages}:
+            own = (parcel.messages for parcel in parcels if parcel.finished.job.ticket.stream == stream)
+            with self._publishing:
+                reasons.update(self._publisher.publish([message for part in own for message in part], stream))
+        written = []
+        for finished, messages in parcels:
+            refusals = (reasons.get(message.answers.source) for message in messages)
+            if reasons and (refusal := next(filter(None, refusals), None)):
+                outcome = replace(finished.outcome, status=Status.FAILED, error=finished.outcome.error or refusal)
+                finished = replace(finished, outcome=outcome)
+            written.append(finished)
+        return written
+
+    def _send_reply(self, reply: Reply) -> Any:
+        ticket = reply.done.ticket
+        return self._send(self._names.results(ticket.stream), encode_reply(reply), ticket.reply_partition)
+
+    def _send_to_the_stores(self, finished: FinishedJob) -> Any:
         job_frame = finished.frame if finished.job.ticket.is_batch else None
-        frame = wire.encode_completion(finished.completion(), job_frame)
-        if len(frame) > _LARGEST_COMPLETION:
-            failed = replace(finished, outcome=Outcome.failure(finished.outcome.lane, _TOO_LARGE_TO_STORE))
-            return self.write([self.prepare(failed)])[0]
-        sent = self._producer.send(self._names.own("done"), frame)
-        clients.flush(self._producer)
-        clients.confirm([sent])
-        return finished
+        return self._send(self._names.own("done"), wire.encode_completion(finished.completion(), job_frame), 0)
 
-    def _start_sending(self, outgoing: Outgoing) -> Any:
-        """The future of a send; None if the message is too large even to try."""
-        original = outgoing.answers
-        theirs = [
-            (name, value.encode("latin-1")) for name, value in original.headers if not name.startswith(headers.PREFIX)
-        ]
-        own = {"source": original.source} | outgoing.headers
-        ours = [(headers.PREFIX + name, str(value).encode()) for name, value in own.items()]
-        key = None if original.key is None else original.key.encode("latin-1")
-        value = clients.NULL if outgoing.value is None else outgoing.value
-        try:
-            return self._producer.send(outgoing.topic, value, key, theirs + ours)
-        except clients.TOO_LARGE:
-            return None
+    def _send(self, topic: str, frame: bytes, partition: int | None) -> Any:
+        return self._producer.send(topic, fitted(self._cluster, self._producer, frame), partition=partition)
 
-    def _confirm(self, messages: Sequence[Outgoing], sends: Sequence[Any], stream: str) -> str | None:
-        """Wait for the sends. Returns why, if a message became a dead letter instead."""
-        refusal = None
-        for message, sent in zip(messages, sends, strict=True):
-            try:
-                if sent is None:
-                    raise MessageSizeTooLargeError
-                sent.get()
-            except clients.TOO_LARGE:
-                instead = self._instead_of(message, stream)
-                refusal = self.send(instead, stream) or str(instead.headers["reason"])
-        return refusal
 
-    def _instead_of(self, message: Outgoing, stream: str) -> Outgoing:
-        """What to send when a topic refuses a message for its size. Trying again would never end."""
-        if message.topic != self._names.dead:
-            reason = f"the result is too large for {message.topic}. Raise that topic's max.message.bytes."
-            replay_to = Destination.TOPIC if message.topic == self._names.output(stream) else None
-            return dead_letter(self._names, stream, message.answers, message.value, reason, replay_to)
-        if message.value is None:
-            raise MessageSizeTooLargeError(f"{message.topic} takes no dead letter. Raise its max.message.bytes.")
-        reason = f"{message.headers['reason']} Its value is too large for this topic; read it at its source."
-        return dead_letter(self._names, stream, bare(message.answers.source), None, reason, None)
+def _replies(parcels: Sequence[TopicParcel]) -> list[Reply]:
+    """One for each job. The rows that its checks have dropped come just before it, and go along."""
+    replies = []
+    dropped: list[Outgoing] = []
+    for finished, messages in parcels:
+        if finished.job.ticket.kind is JobKind.DROPPED_ROWS:
+            dropped = messages
+        else:
+            replies.append(Reply(finished.completion(), [*dropped, *messages]))
+            dropped = []
+    return replies
 
 
 def _is_stored(ticket: Ticket) -> bool:

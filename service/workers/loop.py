@@ -15,8 +15,6 @@ from service.workers.work import perform
 
 log = logging.getLogger(__name__)
 
-_ROWS_PER_TIMEOUT = 50_000
-
 
 class Worker:
     """It keeps nothing from one job to the next, but results that wait to be delivered together."""
@@ -77,6 +75,5 @@ class Worker:
             reason = f"after {len(crashes)} attempts, its worker still {crashes[-1]}. {remedy}"
             log.error("batch %s is given up: %s", ticket.id, reason)
             return Outcome.failure(ticket.lane, reason)
-        allowed = settings.job_timeout_seconds * max(ticket.rows / _ROWS_PER_TIMEOUT, 1)
-        self._heartbeat.announce(allowed, ticket.attempt, is_cleaning=True)
+        self._heartbeat.announce(settings.timeout_for(ticket.rows), ticket.attempt, is_cleaning=True)
         return perform(taken.job, self._config, taken.stopwatch.started - ticket.enqueued)

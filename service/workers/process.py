@@ -91,7 +91,7 @@ def _open_kafka(spec: WorkerSpec, config: LiveConfig, stack: ExitStack) -> tuple
     config.fetch = partial(fetch_lanes, cluster)
     producer = cluster.broker.producer()
     stack.callback(producer.close, timeout=5)
-    return KafkaJobConsumer(cluster, spec.name), TopicSink(cluster, producer)
+    return KafkaJobConsumer(cluster, spec.name), stack.enter_context(closing(TopicSink(cluster, producer)))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,52 @@
+"""Results leave in the order of their partitions, however they come back."""
+
+from types import SimpleNamespace
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from service.sinks.messages import Outgoing, bare
+from service.sinks.resequencer import Place, Resequencer
+
+
+def finish(resequencer, token, sources):
+    done = SimpleNamespace(ticket=SimpleNamespace(reply_token=token))
+    return resequencer.settle(done, [Outgoing("out", b"", bare(source), {}) for source in sources])
+
+
+@given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 5)), min_size=1), st.randoms())
+def test_each_partition_comes_out_whole_and_in_order_and_no_offset_is_ahead_of_its_output(messages, random):
+    resequencer = Resequencer(dict.fromkeys(range(3), ""))
+    offsets = [0, 0, 0]
+    jobs = {}
+    for partition, job in messages:
+        place = resequencer.line_up(partition, Place(offsets[partition], 1))
+        jobs.setdefault(str(job), {})[f"{partition}:{place.offset}"] = place
+        offsets[partition] += 1
+    for token, places in jobs.items():
+        resequencer.expect(token, list(places.values()), list(places))
+
+    out = [[], [], []]
+    reported = []
+    for token in random.sample(sorted(jobs), len(jobs)):
+        assert finish(resequencer, token, jobs[token])
+        assert not finish(resequencer, token, jobs[token]), "a job that was done twice counts once"
+        release = resequencer.release()
+        for message in release.messages:
+            partition, offset = map(int, message.answers.source.split(":"))
+            out[partition].append(offset)
+        assert all(offset == len(out[partition]) for partition, (offset, _) in release.offsets.items())
+        reported += [done.ticket.reply_token for done in release.jobs]
+    assert out == [list(range(count)) for count in offsets]
+    assert sorted(reported) == sorted(jobs)
+    assert not resequencer.is_moving
+
+
+def test_a_checkpoint_is_committed_only_after_all_that_came_before_it():
+    resequencer = Resequencer({0: "old"})
+    first, second = (resequencer.line_up(0, Place(offset, 1)) for offset in (0, 1))
+    resequencer.line_up(0, Place(1, 0, messages=[], checkpoint="new"))
+    first.messages = []
+    assert resequencer.release().offsets == {0: (1, "old")}
+    second.messages = []
+    assert resequencer.release().offsets == {0: (2, "new")}
