@@ -1,6 +1,22 @@
 groups:
   - name: cleanlane
     rules:
+      - alert: CleanlaneDown
+        expr: min by (instance) (up{job="cleanlane"}) == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "The serve at {{ $labels.instance }} does not answer."
+          description: Start it again. Nothing that it had taken in is lost.
+
+      - alert: CleanlaneNotReady
+        expr: min by (instance) (cleanlane_ready) == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "The serve at {{ $labels.instance }} cannot clean."
+          description: Its /readyz gives the cause and the remedy.
+
       - alert: CleanlaneBacklog
         expr: max(cleanlane_backlog_seconds) > 2 or sum(cleanlane_input_lag_batches) > 1000
         for: 2m

@@ -35,7 +35,7 @@ class Dashboard:
         self._outlook = Outlook()
         self._files = {file.name: file for file in (*_STATIC.iterdir(), _plotly_script())}
         events.sequenced.subscribe(self._note_sequenced)
-        events.unreadable.subscribe(self._note_unreadable)
+        events.set_aside.subscribe(self._note_set_aside)
         events.completed.subscribe(self.timeline.note_completion)
         events.completed.subscribe(self._recent.note_completion)
 
@@ -53,7 +53,7 @@ class Dashboard:
         if event.job.readings:
             self._recent.note_batch(event.job.ticket, event.stream.schema, event.job.readings)
 
-    def _note_unreadable(self, letter: DeadLetter) -> None:
+    def _note_set_aside(self, letter: DeadLetter) -> None:
         self._recent.note_dead_letter(letter.stream, letter.source, letter.reason)
 
     async def _page(self) -> Response:

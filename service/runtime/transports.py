@@ -19,7 +19,6 @@ from service.queues.sqlite import SqliteQueue
 from service.settings.live import LiveConfig
 from service.sinks.completions import CompletionReader
 from service.sinks.store import StoreSink
-from service.sinks.topics import TopicSink
 from service.sources import KafkaAccess
 from service.storage.results import ResultStore
 from service.workers.link import WorkerSpec
@@ -75,11 +74,12 @@ def through_kafka(
     with ExitStack() as stack:
         producer = cluster.broker.producer()
         stack.callback(producer.close, timeout=5)
-        peers = KafkaPeers(producer, cluster.names.own("control"))
+        peers = KafkaPeers(producer, cluster.names.own("control"), process_name(), events.sampled.publish)
+        events.completed.subscribe(peers.note_completion)
         yield Transport(
             queue=stack.enter_context(closing(KafkaQueue(cluster, producer, store))),
             pool=kafka_workers(config, bootstrap, workers),
             peers=peers,
             completions=CompletionReader(cluster, store, events.completed.publish, peers.hear),
-            kafka=KafkaAccess(cluster, TopicSink(cluster, producer)),
+            kafka=KafkaAccess(cluster, producer),
         )

@@ -51,6 +51,7 @@ def running(config: LiveConfig, workers: int, data: Path, bootstrap: str | None)
     router = Router(policy_of(config.workspace, config.settings), profiles_of(config.workspace, config.settings))
     dispatcher = Dispatcher(router)
     events.completed.subscribe(dispatcher.note_completion)
+    events.sampled.subscribe(dispatcher.note_completion)
     origin = hashlib.sha256(f"{socket.gethostname()}:{data.resolve()}".encode()).hexdigest()[:12]
 
     with ExitStack() as stack:
@@ -62,12 +63,12 @@ def running(config: LiveConfig, workers: int, data: Path, bootstrap: str | None)
         planning = Planning(dispatcher, process_name(), transport.peers)
         schemas = stack.enter_context(closing(Schemas(config, events)))
         intake = Intake(IntakeParts(config, schemas, dispatcher, transport.queue, store, events, origin))
-        source_parts = SourceParts(config, intake, dispatcher, schemas, events, transport.kafka)
+        source_parts = SourceParts(config, intake, dispatcher, schemas, events, origin, transport.kafka)
         sources = Sources(source_parts)
 
         # The watchers subscribe before the first job can finish.
         status = ServiceStatus(config, intake, dispatcher, planning, transport.pool, sources, Timings(events))
-        metrics = Metrics(config, origin, Gauges(config, dispatcher, planning, schemas), events)
+        metrics = Metrics(config, origin, Gauges(status, schemas), events)
         second_passes = SecondPasses(config, dispatcher, transport.queue, metrics, events)
         dashboard = Dashboard(status, schemas, events)
         letters = _dead_letters(config, transport, store, intake)

@@ -5,7 +5,7 @@ A source offers each batch to the intake, and acknowledges it only once the inta
 
 import threading
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from service.broker.cluster import Cluster
 from service.control.dispatch import Dispatcher
@@ -13,15 +13,14 @@ from service.events import Events
 from service.intake.entry import Intake
 from service.intake.schemas import Schemas
 from service.settings.live import LiveConfig
-from service.sinks.topics import TopicSink
 
 
 @dataclass(frozen=True)
 class KafkaAccess:
-    """The cluster, and the sink for messages that never become a job."""
+    """The cluster, and the producer for its internal topics."""
 
     cluster: Cluster
-    sink: TopicSink
+    producer: Any
 
 
 @dataclass(frozen=True)
@@ -33,6 +32,7 @@ class SourceParts:
     dispatcher: Dispatcher  # to be told of demand and lag, and asked for room
     schemas: Schemas
     events: Events
+    origin: str  # as `IntakeParts` has it
     kafka: KafkaAccess | None
 
 

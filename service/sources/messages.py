@@ -2,9 +2,11 @@
 
 import time
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from cleanlane.errors import InputError
 from cleanlane.tables.formats import Format, format_of_media_type, open_body, plain_reading, read_json
 from cleanlane.tables.limits import Limits
 from cleanlane.tables.table import Record
@@ -12,7 +14,9 @@ from service.broker import headers
 from service.intake.decode import Body, Content
 from service.intake.offers import Offer
 from service.jobs.records import Destination, Message
+from service.registry import Registry, is_framed
 
+_RECORD_BYTES = 32
 _OF_THE_PACKING = ("content-type", "content-encoding")
 _BEFORE_TEXT = b"\xef\xbb\xbf\xff\xfe\0 \t\r\n"  # byte order marks, the zeros of UTF-16, and spaces
 
@@ -28,21 +32,37 @@ class Incoming(NamedTuple):
     reading: Record | None = None  # and parsed, if it is a single reading
 
 
-def incoming_of(record: Any) -> Incoming:
-    """A record with what its key and its headers say."""
+def size_of(record: Any) -> int:
+    """About the bytes that it takes at the broker."""
+    return len(record.value or b"") + _RECORD_BYTES
+
+
+def incoming_of(record: Any, label: str) -> Incoming:
+    """A record with what its key and its headers say. `label` stands for its topic in its identity."""
+    source = f"{label}:{record.partition}:{record.offset}"
     key = None if record.key is None else record.key.decode("latin-1")
+    timestamp = record.timestamp if record.timestamp > 0 else None
     if not record.headers:
-        return Incoming(record, Message(headers.position_of(record), key, [], None), Destination.TOPIC, None)
+        return Incoming(record, Message(source, key, [], None, record.partition, timestamp), Destination.TOPIC, None)
     given = [(name, (value or b"").decode("latin-1")) for name, value in record.headers]
     by_name = {name.lower(): value for name, value in given}
-    message = Message(by_name.get(headers.REPLAY) or headers.position_of(record), key, given, None)
+    message = Message(by_name.get(headers.REPLAY) or source, key, given, None, record.partition, timestamp)
     declared = format_of_media_type(by_name.get("content-type", ""))
     return Incoming(record, message, headers.destination_of(by_name), declared)
 
 
-def unpacked(incoming: Incoming, limits: Limits) -> Incoming:
-    """With its body and its format, or with its single reading. Raises `InputError`."""
+def unpacked(incoming: Incoming, limits: Limits, registry: Registry | None) -> Incoming:
+    """With its body and its format, or with its single reading. Raises `InputError`, or `UnavailableError`."""
     record, message, destination, declared, *_ = incoming
+    if registry and record.key and is_framed(record.key):
+        with suppress(InputError):  # a key that is a binary number starts in the same way
+            message = replace(message, sensor=registry.decode_key(record.key))
+    if is_framed(record.value) and not _is_wide_text(record.value):
+        if registry is None:
+            raise InputError("the message is in a schema registry's format. Set schema_registry under [kafka].")
+        limits.check("max_body_bytes", len(record.value))
+        message = replace(message, original=record.value.decode("latin-1"))
+        return Incoming(record, message, destination, declared, record.value, registry.decode(record.value).reading)
     if declared in (None, Format.JSON) and (reading := plain_reading(record.value, limits)) is not None:
         return Incoming(record, message, destination, declared, record.value, reading)
     body, format = open_body(record.value, declared, limits)
@@ -56,9 +76,15 @@ def unpacked(incoming: Incoming, limits: Limits) -> Incoming:
     return incoming._replace(message=message, body=body, reading=content)
 
 
+def _is_wide_text(value: bytes) -> bool:
+    """Big-endian UTF-16 starts with a zero byte too. No registry has so large an id as its next bytes would make."""
+    return value[1] != 0
+
+
 def looks_single(record: Any) -> bool:
     """Whether it looks like one reading, and so is worth waiting for more."""
-    return record.value is not None and record.value.startswith(b"{") and b"}\n{" not in record.value
+    value = record.value
+    return value is not None and (is_framed(value) or (value.startswith(b"{") and b"}\n{" not in value))
 
 
 def chunks_of_batches(
@@ -99,9 +125,6 @@ def offer_of(batch: list[Incoming], stream: str) -> Offer:
     content: Content = Body(first.body, first.message.format)
     if is_gathered:
         content = [incoming.reading or {} for incoming in batch]
-
-    starts = {incoming.record.partition: incoming.record.offset for incoming in reversed(batch)}
-    ends = {incoming.record.partition: incoming.record.offset for incoming in batch}
     return Offer(
         id=first.message.source,
         stream=stream,
@@ -110,5 +133,4 @@ def offer_of(batch: list[Incoming], stream: str) -> Offer:
         destination=first.destination,
         is_gathered=is_gathered,
         messages=tuple(incoming.message for incoming in batch) if first.destination is Destination.TOPIC else (),
-        offsets={f"{first.record.topic}:{partition}": (starts[partition], end) for partition, end in ends.items()},
     )

@@ -1,28 +1,22 @@
-"""Reading a stream's input topic. An offset is committed only when its message is in a queue or a dead letter."""
+"""A stream's input topic as a source: staying in its consumer group, and beginning again after any failure."""
 
 import logging
 import threading
 import time
-from collections.abc import Iterator
+from contextlib import ExitStack
 from typing import Any
 
-from kafka import OffsetAndMetadata, TopicPartition
-from kafka.errors import CommitFailedError, RebalanceInProgressError
-
-from cleanlane.errors import ForeignError, InputError
-from service.errors import QueuesFullError, UnavailableError
-from service.jobs.outcomes import DeadLetter
-from service.sinks.messages import dead_letter, tombstone
+from service.errors import UnavailableError
 from service.sources import KafkaAccess, Source, SourceParts
-from service.sources.messages import Incoming, chunks_of_batches, incoming_of, looks_single, offer_of, unpacked
+from service.sources.lag import Lag
+from service.sources.ownership import Ownership, OwnershipEndedError
 
 log = logging.getLogger(__name__)
 
-_POLL_SECONDS = 0.25
-_PAUSED_POLL_SECONDS = 0.02
-_BATCHES_AT_ONCE = 16
-_FULL_BATCHES_AT_ONCE = 4  # of single readings
-_SMOOTHING = 0.3  # of the running mean of messages in a batch
+_POLL_MS = 100
+_METADATA_MS = 2000  # how soon new partitions are seen, or a topic that was created again
+_FIRST_PAUSE_SECONDS = 0.5
+_LONGEST_PAUSE_SECONDS = 15
 
 
 def open_topic(stream: str, parts: SourceParts) -> Source | None:
@@ -37,140 +31,68 @@ class TopicSource:
         self.trouble: str | None = None
         self._stream = stream
         self._parts = parts
-        self._cluster = kafka.cluster
-        self._sink = kafka.sink
+        self._kafka = kafka
+        self._broker = kafka.cluster.broker
         self._topic = kafka.cluster.names.input(stream)
-        self._consumer: Any = None
-        self._read_ahead: list[Any] = []  # records that came while the topic was paused
-        self._messages_per_batch = 1.0
-
-    @property
-    def _batch_rows(self) -> int:
-        return self._parts.config.workspace.streams[self._stream].lanes["fast"].batch_rows
+        self._pause = _FIRST_PAUSE_SECONDS  # before the next try
 
     def run(self, stopping: threading.Event) -> None:
-        """Consume until told to stop. After any failure, start again from the last commit."""
+        """Consume until told to stop."""
+        group = self._kafka.cluster.names.intake_group(self._stream)
         while not stopping.is_set():
             try:
-                self._consume(stopping)
+                consumer = self._broker.consumer(group, [self._topic], metadata_max_age_ms=_METADATA_MS)
+                try:
+                    self._stay_in_the_group(consumer, stopping)
+                finally:
+                    consumer.close(timeout_ms=5000)
             except Exception as error:
-                if self.trouble is None:
-                    log.warning("cannot read %s, and trying again: %s", self._topic, error)
-                self.trouble = f"the topic {self._topic} cannot be read: {error}"
-                stopping.wait(1)
+                stopping.wait(self._note_failure(error))
 
-    def _consume(self, stopping: threading.Event) -> None:
-        group = self._cluster.names.own(f"intake.{self._stream}")
-        self._consumer = self._cluster.broker.consumer(group, [self._topic])
-        self._read_ahead = []
-        try:
-            while not stopping.is_set():
-                records = self._gather()
-                if records and self._take_in(records, stopping):
-                    self._commit(records)
-                self.trouble = None
-        finally:
-            self._consumer.close(timeout_ms=5000)
-
-    def _gather(self) -> list[Any]:
-        """Some messages. Single readings are waited for until they make a batch, or for the linger."""
-        records = self._read_ahead or self._poll(_POLL_SECONDS)
-        self._read_ahead = []
-        deadline = time.monotonic() + self._cluster.settings.kafka.linger_seconds
-        while 0 < len(records) < self._batch_rows and looks_single(records[-1]) and time.monotonic() < deadline:
-            records += self._poll(deadline - time.monotonic(), self._batch_rows - len(records))
-        self._note_lag()
-        return records
-
-    def _poll(self, seconds: float, most: int | None = None) -> list[Any]:
-        if most is None:
-            most = int(min(_BATCHES_AT_ONCE * self._messages_per_batch, _FULL_BATCHES_AT_ONCE * self._batch_rows))
-        fetched = self._consumer.poll(max(1000 * seconds, 0), most)
-        return [record for records in fetched.values() for record in records]
-
-    def _take_in(self, records: list[Any], stopping: threading.Event) -> bool:
-        """Offer the messages until all are taken or set aside. Returns False if told to stop before that."""
-        names = self._parts.schemas.tracker(self._stream).names
-        max_bytes = self._parts.config.settings.limits.max_body_bytes / 2
-        count = 0
-        for batches in chunks_of_batches(self._unpacked(records), names, self._batch_rows, max_bytes):
-            count += len(batches)
-            for _ in batches:
-                self._parts.dispatcher.note_demand(self._stream)
-            while batches := self._offer(batches):
-                if not self._wait_for_room(stopping):
-                    return False
-        self._messages_per_batch += _SMOOTHING * (len(records) / max(count, 1) - self._messages_per_batch)
-        return True
-
-    def _commit(self, records: list[Any]) -> None:
-        last = {record.partition: record.offset for record in records}
-        offsets = {TopicPartition(self._topic, n): OffsetAndMetadata(offset + 1, "", -1) for n, offset in last.items()}
-        try:
-            self._consumer.commit(offsets, timeout_ms=10_000)
-        except (CommitFailedError, RebalanceInProgressError):
-            log.info("a rebalance overtook %d messages of %s; they will come out twice", len(records), self._topic)
-
-    def _unpacked(self, records: list[Any]) -> Iterator[Incoming]:
-        """A tombstone, or a message that cannot be read, is dealt with here and left out."""
-        limits = self._parts.config.settings.limits
-        for incoming in map(incoming_of, records):
-            if incoming.record.value is None:
-                self._sink.send(tombstone(self._cluster.names, self._stream, incoming.message), self._stream)
+    def _stay_in_the_group(self, consumer: Any, stopping: threading.Event) -> None:
+        """Leaving it would set off a rebalance, and so end the ownership of every other `serve` too."""
+        lag = Lag(self._stream, consumer, self._parts.dispatcher)
+        batch_rows = self._parts.config.workspace.streams[self._stream].lanes["fast"].batch_rows
+        not_before = 0.0
+        while not stopping.is_set():
+            with self._broker.reaching():
+                consumer.pause(*consumer.assignment())
+                consumer.poll(0 if consumer.assignment() and not self.trouble else _POLL_MS, 1)
+            if time.monotonic() < not_before or consumer.group_metadata().generation_id < 0:
                 continue
             try:
-                yield unpacked(incoming, limits)
-            except InputError as error:
-                self._set_aside(incoming, error)
+                self._own(consumer, lag, stopping)
+            except OwnershipEndedError:
+                log.info("the partitions of %s are taken up anew", self._topic)
+            except Exception as error:
+                not_before = time.monotonic() + self._note_failure(error)
+                lag.note_stopped(batch_rows)
+            if not consumer.assignment():
+                lag.note(batch_rows, is_fetching=False)
 
-    def _offer(self, batches: list[list[Incoming]]) -> list[list[Incoming]]:
-        """Offer batches to the intake. Returns those that it has no room for."""
-        answers = [self._parts.intake.submit(offer_of(batch, self._stream)) for batch in batches]
-        refused = []
-        for batch, answer in zip(batches, answers, strict=True):
-            error = answer.exception()
-            if error is None:
-                continue
-            if isinstance(error, UnavailableError):
-                raise error
-            if isinstance(error, QueuesFullError):
-                refused.append(batch)
-            elif len(batch) > 1 and not isinstance(error, ForeignError):
-                # One bad reading must not take the others with it: halve until it stands alone.
-                middle = len(batch) // 2
-                refused += self._offer([batch[:middle], batch[middle:]])
-            else:
-                for incoming in batch:
-                    self._set_aside(incoming, error)
-        return refused
+    def _own(self, consumer: Any, lag: Lag, stopping: threading.Event) -> None:
+        if consumer.assignment():
+            with ExitStack() as stack:
+                Ownership(self._stream, self._parts, self._kafka, consumer, lag, stack).read(
+                    stopping, self._note_progress
+                )
+        elif consumer.partitions_for_topic(self._topic):
+            self._note_progress()  # other servers hold them all
+        else:
+            raise UnavailableError("it is missing, or hidden by an ACL. Create it, or see: cleanlane topics")
 
-    def _wait_for_room(self, stopping: threading.Event) -> bool:
-        """Pause the topic until a queue has room; polling on keeps us in the group. False if told to stop."""
-        next_note = 0.0
-        while not stopping.is_set():
-            self._consumer.pause(*self._consumer.assignment())
-            self._read_ahead += self._poll(_PAUSED_POLL_SECONDS)  # from partitions that a rebalance has just brought
-            if self._parts.dispatcher.has_room(self._stream):
-                self._consumer.resume(*self._consumer.paused())
-                return True
-            if time.monotonic() > next_note:
-                self._note_lag(self._consumer.end_offsets(list(self._consumer.assignment())))
-                next_note = time.monotonic() + 1
-        return False
+    def _note_progress(self) -> None:
+        if self.trouble:
+            log.info("%s is cleaned again", self._topic)
+        self.trouble = None
+        self._pause = _FIRST_PAUSE_SECONDS
 
-    def _note_lag(self, ends: dict[Any, int] | None = None) -> None:
-        lag = 0
-        for partition in self._consumer.assignment():
-            end = ends.get(partition) if ends else self._consumer.highwater(partition)
-            if end and (position := self._consumer.position(partition, timeout_ms=0)) is not None:
-                lag += max(end - position, 0)
-        # A backlog of single readings will be read in full batches, however small the batches are now.
-        per_batch = self._batch_rows if self._messages_per_batch > 1.5 else 1
-        self._parts.dispatcher.note_lag(self._stream, lag / per_batch)
-
-    def _set_aside(self, incoming: Incoming, error: BaseException) -> None:
-        record, message, destination, *_ = incoming
-        log.warning("%s goes to the dead letters: %s", message.source, error)
-        letter = dead_letter(self._cluster.names, self._stream, message, record.value, str(error), destination)
-        self._sink.send(letter, self._stream)
-        self._parts.events.unreadable.publish(DeadLetter(time.time(), self._stream, message.source, str(error)))
+    def _note_failure(self, error: Exception) -> float:
+        """Returns the seconds to pause for. They double while nothing goes well."""
+        trouble = f"the topic {self._topic} is not being cleaned: {error}"
+        if trouble != self.trouble:
+            log.warning("%s", trouble, exc_info=None if isinstance(error, UnavailableError) else error)
+        self.trouble = trouble
+        pause = self._pause
+        self._pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+        return pause

@@ -1,4 +1,4 @@
-"""The dead letters on Kafka. A group's offsets mark how far they have been replayed."""
+"""The dead letters on Kafka. A mark says how far they have been replayed."""
 
 import threading
 from collections.abc import Iterator
@@ -9,8 +9,9 @@ from typing import Any
 from kafka import OffsetAndMetadata, TopicPartition
 
 from service.broker import headers
-from service.broker.clients import TOO_LARGE, Broker, records_up_to
-from service.broker.cluster import TopicNames
+from service.broker.clients import NULL, REFUSALS, TOO_LARGE, Broker, known_topic_id, records_up_to
+from service.broker.marks import Marks
+from service.broker.names import TopicNames
 from service.errors import UnavailableError
 from service.jobs.outcomes import DeadLetter
 from service.sources.letters import Replay
@@ -22,6 +23,7 @@ class TopicLetters:
     def __init__(self, broker: Broker, names: TopicNames) -> None:
         self._broker = broker
         self._names = names
+        self._marks = Marks(broker, names)
         self._replaying = threading.Lock()
 
     def letters(self) -> list[DeadLetter]:
@@ -32,7 +34,11 @@ class TopicLetters:
     def replay(self) -> Replay:
         seen: set[str] = set()
         left = []
-        with self._replaying, self._reading() as (consumer, ends), closing(self._broker.producer()) as producer:
+        with (
+            self._replaying,
+            self._reading() as (consumer, ends),
+            closing(self._broker.producer(compression_type="gzip")) as producer,
+        ):
             for record in records_up_to(consumer, ends):
                 letter = _letter(record)
                 if letter.source in seen:
@@ -41,19 +47,27 @@ class TopicLetters:
                 if cause := _send_again(producer, record, letter.source):
                     left.append(replace(letter, reason=f"{cause} It stays in {record.topic}, but is not listed again."))
             consumer.commit({partition: OffsetAndMetadata(end, "", -1) for partition, end in ends.items()}, 10_000)
+            # The group's offsets expire after a week, and the letters last longer.
+            offsets = [(partition.partition, end) for partition, end in ends.items()]
+            self._marks.write(producer, self._mark_name(consumer), offsets)
         return Replay(len(seen) - len(left), left)
 
     @contextmanager
     def _reading(self) -> Iterator[tuple[Any, dict[Any, int]]]:
         """A consumer at the last replay's end, and where the topic ends now."""
         topic = self._names.dead
-        with closing(self._broker.reader(self._names.own("replay"))) as consumer, self._broker.reaching():
+        with closing(self._broker.reader(self._names.replay_group)) as consumer, self._broker.reaching():
             if topic not in consumer.topics():
                 remedy = "Give the service's workspace with --using, or set CLEANLANE_KAFKA_PREFIX."
                 raise UnavailableError(f"Kafka at {self._broker.address} has no topic {topic}. {remedy}")
             partitions = [TopicPartition(topic, number) for number in consumer.partitions_for_topic(topic)]
             consumer.assign(partitions)
+            for number, offset in self._marks.read(self._mark_name(consumer)) or ():
+                consumer.seek(TopicPartition(topic, number), offset)
             yield consumer, consumer.end_offsets(partitions)
+
+    def _mark_name(self, consumer: Any) -> str:
+        return f"replay of {self._names.dead} {known_topic_id(consumer, self._names.dead)}"
 
 
 def _header(record: Any, name: str) -> str:
@@ -74,8 +88,15 @@ def _send_again(producer: Any, record: Any, source: str) -> str | None:
         for name, value in record.headers
         if name == headers.DESTINATION or not name.startswith(headers.PREFIX)
     ]
+    kept.append((headers.REPLAY, source.encode()))
+    timestamp = _header(record, "timestamp")
+    value = NULL if record.value is None else record.value
     try:
-        producer.send(topic, record.value, record.key, [*kept, (headers.REPLAY, source.encode())]).get()
+        producer.send(
+            topic, value, record.key, kept, timestamp_ms=int(timestamp) if timestamp.isdigit() else None
+        ).get()
     except TOO_LARGE:
         return f"it is too large for {topic}."
+    except REFUSALS as error:
+        return f"{topic} refuses it ({type(error).__name__})."
     return None

@@ -7,20 +7,19 @@ from typing import Any
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from cleanlane.evolution.decisions import questions
-from service.control.dispatch import Dispatcher
-from service.control.planning import Planning
 from service.control.plans import ActivePlan
 from service.intake.schemas import Schemas
-from service.settings.live import LiveConfig
+from service.watchers.status import ServiceStatus
 
 
 class Gauges:
     """A Prometheus collector."""
 
-    def __init__(self, config: LiveConfig, dispatcher: Dispatcher, planning: Planning, schemas: Schemas) -> None:
-        self._config = config
-        self._dispatcher = dispatcher
-        self._planning = planning
+    def __init__(self, status: ServiceStatus, schemas: Schemas) -> None:
+        self._status = status
+        self._config = status.config
+        self._dispatcher = status.dispatcher
+        self._planning = status.planning
         self._schemas = schemas
 
     def collect(self) -> Iterator[Metric]:
@@ -29,6 +28,7 @@ class Gauges:
         jobs = {(worker,): load.jobs for worker, load in loads.items()}
         seconds = {(worker,): load.seconds for worker, load in loads.items()}
         lags = {(stream,): lag for stream, lag in self._dispatcher.lags().items()}
+        yield _gauge("ready", "1 if /readyz finds no problem.", [], {(): self._status.problem() is None})
         yield _gauge("queued_jobs", "Unfinished jobs.", ["worker"], jobs)
         yield _gauge("backlog_seconds", "Work in the queue.", ["worker"], seconds)
         yield _gauge("input_lag_batches", "Batches that wait unread in Kafka.", ["stream"], lags)

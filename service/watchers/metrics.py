@@ -2,7 +2,7 @@
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, disable_created_metrics, generate_latest
 
-from service.events import Events, RefitEnd, Refusal, SchemaChange, Sequenced
+from service.events import Events, Published, RefitEnd, Refusal, SchemaChange, Sequenced
 from service.jobs.outcomes import Completion, DeadLetter, Status, dropped_by_checks
 from service.jobs.records import JobKind
 from service.settings.live import LiveConfig
@@ -38,13 +38,15 @@ class Metrics:
         )
         self._response = self._histogram("response_time", "From enqueue to the durable result.", "stream")
         self._end_to_end = self._histogram("end_to_end_time", "From the request or message to the result.", "stream")
+        self._order_wait = self._histogram("order_wait", "From a result to its turn in the output topic.", "stream")
         self._service = self._histogram("service_time", "A worker's whole time on a batch.", "stream", "lane")
         self.second_passes = self._counter("second_passes", "Batches due a second pass.", "stream", "outcome")
         self.second_pass_backlog = self._gauge("second_pass_backlog", "Batches that wait for a second pass.")
 
         events.sequenced.subscribe(self._note_sequenced)
         events.completed.subscribe(self._note_completion)
-        events.unreadable.subscribe(self._note_unreadable)
+        events.published.subscribe(self._note_published)
+        events.set_aside.subscribe(self._note_set_aside)
         events.refused.subscribe(self._note_refusal)
         events.schema_changed.subscribe(self._note_schema_change)
         events.refit_ended.subscribe(self._note_refit)
@@ -82,7 +84,8 @@ class Metrics:
             self._dead_letters.labels(stream).inc()
         self._batches.labels(stream, done.status, done.lane or "none").inc()
         self._rows.labels(stream, done.status).inc(ticket.rows)
-        self._end_to_end.labels(stream).observe(max(done.finished - ticket.received, 0))
+        if not ticket.is_ordered:
+            self._end_to_end.labels(stream).observe(max(done.finished - ticket.received, 0))
         if done.status is Status.FAILED:
             self._dead_letters.labels(stream).inc()
         elif done.status is Status.CLEANED:
@@ -92,7 +95,12 @@ class Metrics:
             self._response.labels(stream).observe(done.response_time)
             self._service.labels(stream, done.lane).observe(done.finished - done.started)
 
-    def _note_unreadable(self, letter: DeadLetter) -> None:
+    def _note_published(self, event: Published) -> None:
+        ticket = event.done.ticket
+        self._order_wait.labels(ticket.stream).observe(max(event.time - event.done.finished, 0))
+        self._end_to_end.labels(ticket.stream).observe(max(event.time - ticket.received, 0))
+
+    def _note_set_aside(self, letter: DeadLetter) -> None:
         self._dead_letters.labels(letter.stream).inc()
 
     def _note_refusal(self, refusal: Refusal) -> None:

@@ -54,6 +54,7 @@ class SecondPasses:
         self._under_way: dict[str, _UnderWay] = {}  # by the id of the second pass
         events.sequenced.subscribe(self._hold)
         events.completed.subscribe(self._note_completion)
+        events.published.subscribe(lambda event: self._note_delivery(event.done))
 
     def run(self, stopping: threading.Event) -> None:
         """Hand out the oldest, until told to stop."""
@@ -87,6 +88,11 @@ class SecondPasses:
                 self._take(batches, oldest)
 
     def _note_completion(self, done: Completion) -> None:
+        """An ordered result has still to wait for its turn, and its revision must not overtake it."""
+        if not done.ticket.is_ordered:
+            self._note_delivery(done)
+
+    def _note_delivery(self, done: Completion) -> None:
         """A first pass shows what is due, and a second frees its worker for the next."""
         with self._lock:
             self._under_way.pop(done.ticket.id, None)
@@ -137,6 +143,7 @@ def _second_pass(frame: bytes, id: str, route: Route) -> FramedJob:
         priority=route.priority,
         downgrades=(),
         digest=None,
+        is_ordered=False,
         enqueued=time.time(),
     )
     job = replace(first, ticket=ticket)

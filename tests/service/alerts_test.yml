@@ -4,6 +4,8 @@ tests:
   - interval: 1m
     input_series:
       - { series: 'cleanlane_backlog_seconds{worker="w"}', values: 0x5 4x30 }
+      - { series: 'up{job="cleanlane",instance="a"}', values: 1x5 0x30 }
+      - { series: 'cleanlane_ready{instance="b"}', values: 1x5 0x30 }
       - { series: cleanlane_plan_feasible, values: 1x5 0x30 }
       - { series: cleanlane_settings_valid, values: 1x5 0x30 }
       - { series: 'cleanlane_failure_ratio{stream="s"}', values: 0.2x5 0.5x30 }
@@ -14,4 +16,4 @@ tests:
       - { series: 'cleanlane_predicted_response_time_seconds{stream="s"}', values: 0.02x36 }
     promql_expr_test:
       - { expr: count(ALERTS), eval_time: 5m, exp_samples: [] }
-      - { expr: 'count(ALERTS{alertstate="firing"})', eval_time: 30m, exp_samples: [{ value: 6 }] }
+      - { expr: 'count(ALERTS{alertstate="firing"})', eval_time: 30m, exp_samples: [{ value: 8 }] }

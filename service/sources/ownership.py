@@ -1,0 +1,189 @@
+"""Holding some partitions of an input topic, from one rebalance to the next.
+
+An ownership begins at the committed offsets, and nothing of it is carried into the next one.
+So a rebalance, a failure and a crash all lead to the same place.
+"""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import Any
+
+from kafka.errors import CommitFailedError, RebalanceInProgressError
+
+from service.broker.clients import known_topic_id
+from service.errors import UnavailableError
+from service.intake.partitions import PartitionState
+from service.sinks.ordered import OrderedOutput
+from service.sinks.resequencer import Place, Resequencer
+from service.sources import KafkaAccess, SourceParts
+from service.sources.beginnings import find_beginnings, look_up_input
+from service.sources.checkpoints import Snapshots
+from service.sources.lag import Lag
+from service.sources.messages import looks_single, size_of
+from service.sources.offering import Offering
+from service.threads import in_background
+
+_POLL_SECONDS = 0.25
+_PAUSED_POLL_SECONDS = 0.02
+_COMMIT_SECONDS = 0.1  # between two commits
+_COMMIT_TIMEOUT_MS = 10_000
+_BATCHES_AT_ONCE = 16
+_FULL_BATCHES_AT_ONCE = 4  # of single readings
+_REPLY_MARGIN_SECONDS = 60  # beyond all that a job's attempts may take
+
+
+class OwnershipEndedError(Exception):
+    """The partitions are no longer ours as they were, or the service is stopping. Nothing is wrong."""
+
+
+class Ownership:
+    """Reads the partitions that the consumer holds now. A second thread publishes their results."""
+
+    def __init__(
+        self, stream: str, parts: SourceParts, kafka: KafkaAccess, consumer: Any, lag: Lag, stack: ExitStack
+    ) -> None:
+        """All that it opens ends with the `stack`."""
+        cluster = kafka.cluster
+        self._stream = stream
+        self._parts = parts
+        self._cluster = cluster
+        self._consumer = consumer
+        self._lag = lag
+        self._membership = consumer.group_metadata()
+        self._read_ahead: list[Any] = []  # records that came while the topic was paused
+        self._next_commit = 0.0
+        partitions = consumer.assignment()
+
+        self._topic = look_up_input(cluster, kafka.producer, stream)
+        self._output = OrderedOutput(cluster, parts.events, stream, parts.origin, self._membership)
+        reply_partition = self._output.open([partition.partition for partition in partitions], stack)
+        with cluster.broker.reaching():
+            beginnings = find_beginnings(consumer, partitions, self._topic)
+        checkpoints = {number: beginning.checkpoint for number, beginning in beginnings.items()}
+        self._first_unpublished = {number: beginning.offset for number, beginning in beginnings.items()}
+        self._next_offsets = {number: checkpoint.offset for number, checkpoint in checkpoints.items()}
+
+        state = PartitionState(parts.config)
+        self._snapshots = Snapshots(cluster, kafka.producer, state, checkpoints)
+        self._snapshots.restore()
+        self._resequencer = Resequencer({number: checkpoint.to_text() for number, checkpoint in checkpoints.items()})
+        self._offering = Offering(stream, parts, cluster, self._topic.label, state, self._resequencer, reply_partition)
+        stack.enter_context(in_background(f"publish-{stream}", partial(self._output.run, self._resequencer)))
+        for partition in partitions:
+            consumer.seek(partition, self._next_offsets[partition.partition])
+        consumer.resume(*partitions)
+        lag.begin_at(self._first_unpublished)
+
+    @property
+    def _batch_rows(self) -> int:
+        return self._parts.config.workspace.streams[self._stream].lanes["fast"].batch_rows
+
+    def read(self, stopping: threading.Event, on_progress: Callable[[], None]) -> None:
+        """Until told to stop, and then finish what is under way. Raises `OwnershipEndedError` at a rebalance."""
+        wait_for_room = partial(self._wait_for_room, stopping)
+        try:
+            while not stopping.is_set():
+                records = self._gather()
+                self._take_in(records, wait_for_room)
+                self._save_snapshots()
+                if self._output.has_published or not (records or len(self._resequencer) or self._lag.messages):
+                    on_progress()
+        finally:
+            if stopping.is_set():
+                self._drain()
+
+    def _gather(self) -> list[Any]:
+        """Some messages. Single readings are waited for until they make a batch, or for the linger."""
+        batch_rows = self._batch_rows
+        most = int(min(_BATCHES_AT_ONCE * self._lag.messages_per_batch, _FULL_BATCHES_AT_ONCE * batch_rows))
+        records = self._read_ahead or self._poll(_POLL_SECONDS, most)
+        self._read_ahead = []
+        deadline = time.monotonic() + self._cluster.settings.kafka.linger_seconds
+        while 0 < len(records) < batch_rows and looks_single(records[-1]) and time.monotonic() < deadline:
+            records += self._poll(deadline - time.monotonic(), batch_rows - len(records))
+        self._lag.note(batch_rows, is_fetching=bool(records))
+        return records
+
+    def _take_in(self, records: list[Any], wait_for_room: Callable[[bool], None]) -> None:
+        published: list[Any] = []
+        new: list[Any] = []
+        for record in records:
+            if record.offset < self._next_offsets[record.partition]:
+                raise OwnershipEndedError  # the topic has been created again, or cut back
+            self._next_offsets[record.partition] = record.offset + 1
+            self._snapshots.note_input(record.partition, size_of(record))
+            if record.offset < self._first_unpublished[record.partition]:
+                published.append(record)
+            else:
+                new.append(record)
+        if published:
+            self._offering.catch_up(published, self._batch_rows)
+        if new:
+            self._lag.note_batches(len(new), self._offering.take_in(new, self._batch_rows, wait_for_room))
+
+    def _save_snapshots(self) -> None:
+        """A checkpoint waits in line, so that it is committed only once all before it is published."""
+        for partition, offset in self._next_offsets.items():
+            if offset >= max(self._first_unpublished[partition], 1) and self._snapshots.is_due(partition):
+                checkpoint = self._snapshots.save(partition, offset)
+                place = Place(offset - 1, size=0, messages=[], checkpoint=checkpoint.to_text())
+                self._resequencer.line_up(partition, place)
+
+    def _wait_for_room(self, stopping: threading.Event, was_refused: bool) -> None:
+        """Pause the topic until a queue has room, and the resequencer too. Polling on keeps us in the group."""
+        if not was_refused and self._has_room():
+            return
+        self._consumer.pause(*self._consumer.assignment())
+        while True:
+            if stopping.is_set():
+                raise OwnershipEndedError
+            self._read_ahead += self._poll(_PAUSED_POLL_SECONDS, 1)
+            if self._has_room():
+                break
+            self._lag.note(self._batch_rows, is_fetching=False)
+        self._consumer.resume(*self._consumer.paused())
+
+    def _has_room(self) -> bool:
+        is_held_up = self._resequencer.is_full and self._resequencer.is_moving
+        return self._parts.dispatcher.has_room(self._stream) and not is_held_up
+
+    def _poll(self, seconds: float, most: int) -> list[Any]:
+        if time.monotonic() >= self._next_commit:
+            self._commit()
+        with self._cluster.broker.reaching():
+            fetched = self._consumer.poll(max(1000 * seconds, 0), most)
+        self._check()
+        return [record for records in fetched.values() for record in records]
+
+    def _check(self) -> None:
+        """Raises if this ownership cannot go on."""
+        now = self._consumer.group_metadata()
+        if (now.generation_id, now.member_id) != (self._membership.generation_id, self._membership.member_id):
+            raise OwnershipEndedError
+        if known_topic_id(self._consumer, self._cluster.names.input(self._stream)) not in (self._topic.id, None):
+            raise OwnershipEndedError
+        if self._output.failure:
+            raise self._output.failure
+        settings = self._parts.config.settings
+        attempts = settings.service.max_attempts
+        patience = attempts * settings.service.timeout_for(settings.limits.max_rows) + _REPLY_MARGIN_SECONDS
+        if self._resequencer.longest_wait > patience:
+            raise UnavailableError(f"a batch has had no result for {patience:g} s. Check the workers, and their logs.")
+
+    def _commit(self) -> None:
+        self._next_commit = time.monotonic() + _COMMIT_SECONDS
+        if offsets := self._output.take_offsets():
+            # After a rebalance the next owner publishes these messages again.
+            with self._cluster.broker.reaching(), suppress(CommitFailedError, RebalanceInProgressError):
+                self._consumer.commit(offsets, timeout_ms=_COMMIT_TIMEOUT_MS)
+
+    def _drain(self) -> None:
+        """Wait for the results of the jobs that are queued, for up to `drain_seconds`."""
+        deadline = time.monotonic() + self._parts.config.settings.service.drain_seconds
+        while self._resequencer.is_moving and not self._output.failure and time.monotonic() < deadline:
+            time.sleep(_PAUSED_POLL_SECONDS)
+        self._output.wait_for_publishing()
+        self._commit()
