@@ -30,6 +30,7 @@ COMMANDS = {
     "clean": "Clean a file.",
     "serve": "Clean batches as they arrive, over HTTP and from Kafka.",
     "worker": "Add a worker, on any machine, to a service that runs on Kafka.",
+    "topics": "Show the Kafka topics and ACLs that a workspace needs.",
     "send": "Send a file to a service in batches.",
     "plan": "Solve a scenario for p*, the best routing.",
     "simulate": "Simulate a scenario under its best plan, beside the formula.",

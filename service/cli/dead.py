@@ -66,7 +66,7 @@ def _find_letters(url: str | None, kafka: str | None, workspace: Path | None) ->
         raise InputError("say where the dead letters are: give either --url or --kafka.")
     # Imported here, so that only --kafka waits for the Kafka client to load.
     from service.broker.clients import Broker
-    from service.broker.cluster import TopicNames
+    from service.broker.names import TopicNames
     from service.sources.topic_letters import TopicLetters
 
     settings = read_settings(open_workspace(workspace) if workspace else None).kafka

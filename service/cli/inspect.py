@@ -7,19 +7,19 @@ import numpy as np
 
 from cleanlane.errors import located
 from cleanlane.tables import times
-from cleanlane.tables.formats import name_of, read_file
 from cleanlane.tables.profile import Hints, find_schema
 from cleanlane.tables.schema import Column, Schema
 from cleanlane.tables.table import Table, as_text, plain_number
 from service.cli import terminal
 from service.cli.options import (
     DateOrder,
-    File,
     Json,
     Key,
     Missing,
+    Sample,
     Time,
 )
+from service.cli.samples import read_sample
 from service.settings.loading import read_settings
 
 
@@ -36,7 +36,7 @@ class _ColumnSummary:
 
 
 def inspect(
-    file: File,
+    file: Sample,
     key: Key = None,
     time: Time = None,
     missing: Missing = None,
@@ -44,9 +44,8 @@ def inspect(
     json: Json = False,
 ) -> None:
     """Show how a file is read. That is its time, key, columns and missing-value codes."""
-    hints = hints_from(key, time, missing, date_order)
-    table = read_file(file, read_settings().limits)
-    with located(name_of(file)):
+    name, table, hints = read_sample(file, hints_from(key, time, missing, date_order), read_settings())
+    with located(name):
         schema = find_schema(table, hints)
         columns = [_summarise(table, schema, column) for column in schema.columns]
     if json:

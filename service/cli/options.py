@@ -8,6 +8,9 @@ from typer import Argument, Option
 File = Annotated[
     Path, Argument(metavar="FILE", help="CSV, JSON, JSON Lines, Parquet or .xlsx, also in gzip; - for standard input.")
 ]
+Sample = Annotated[
+    str, Argument(metavar="SAMPLE", help="A file of past readings; - for standard input; or kafka://BOOTSTRAP/TOPIC.")
+]
 Directory = Annotated[Path, Argument(metavar="DIR", help="The workspace that tune wrote.")]
 Workspace = Annotated[Path, Option("--using", metavar="DIR", help="The workspace that tune wrote.")]
 ScenarioFile = Annotated[

@@ -128,7 +128,7 @@ def _produce(
     """Send the batches to `topic`, or else to the stream's input topic, and wait until the broker has them all."""
     # Imported here, so that only --kafka waits for the Kafka client to load.
     from service.broker import clients
-    from service.broker.cluster import TopicNames
+    from service.broker.names import TopicNames
 
     broker = clients.Broker(bootstrap, settings)
     topic = topic or TopicNames(settings).input(stream)

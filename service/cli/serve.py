@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import os
 import socket
 import sys
 from ipaddress import ip_address
@@ -43,12 +44,18 @@ def serve(
     kafka: Annotated[
         str | None, Option(metavar="BOOTSTRAP", help="Queue in this Kafka cluster, and clean its topics.")
     ] = None,
+    start: Annotated[
+        str | None, Option(metavar="beginning|end", help="Where to begin in a topic that it has never read.")
+    ] = None,
     allow_anonymous: Annotated[
         bool, Option("--allow-anonymous", help="Listen beyond this machine though CLEANLANE_TOKEN is not set.")
     ] = False,
 ) -> None:
     """Clean batches as they arrive, over HTTP and from Kafka."""
+    if start:
+        os.environ["CLEANLANE_KAFKA_START"] = start
     config = LiveConfig(workspace, lane)
+    kafka = kafka or config.settings.kafka.bootstrap
     set_up_logging(config.settings.service.log_format)
     if workers is None:
         workers = config.settings.service.workers

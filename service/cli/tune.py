@@ -7,20 +7,21 @@ from time import monotonic
 from typing import Annotated, Any
 
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
-from typer import Argument, Option
+from typer import Option
 
 from cleanlane.errors import located
-from cleanlane.tables.formats import name_of, read_file
+from cleanlane.tables.formats import read_file
 from cleanlane.tables.profile import find_schema
 from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Table
 from cleanlane.tuning.options import Options
 from cleanlane.tuning.report import ReportSection
 from cleanlane.tuning.tuner import Tuning, tune_stream
-from cleanlane.workspace.folder import SETTINGS_FILE, check_destination, report_path, save_stream
+from cleanlane.workspace.folder import SETTINGS_FILE, check_destination, open_workspace, report_path, save_stream
 from service.cli import terminal
 from service.cli.inspect import hints_from, schema_as_json, schema_in_words
-from service.cli.options import BatchRows, DateOrder, Json, Key, Missing, Seed, StreamName, Time
+from service.cli.options import BatchRows, DateOrder, Json, Key, Missing, Sample, Seed, StreamName, Time
+from service.cli.samples import read_sample, remember_topic, topic_address
 from service.settings.loading import read_settings
 from service.settings.routing import add_routing_table
 
@@ -29,7 +30,7 @@ _KINDS_NOT_LISTED = ("measurement", "key", "time", "target")  # the first notes 
 
 
 def tune(
-    sample: Annotated[Path, Argument(metavar="SAMPLE", help="A file of past readings; - for standard input.")],
+    sample: Sample,
     out: Annotated[Path, Option(metavar="DIR", help="The workspace to write, or to add this stream to.")],
     stream: StreamName = "readings",
     key: Key = None,
@@ -50,16 +51,20 @@ def tune(
     hints = hints_from(key, time, missing, date_order, target)
     options = Options(stream=stream, budget=budget, batch_rows=batch_rows, seed=seed, scheduler=scheduler)
     started = monotonic()
-    limits = read_settings().limits
     check_destination(out)
-    table = read_file(sample, limits)
-    true_table = read_file(truth, limits) if truth else None
-    with located(name_of(sample)):
+    address = topic_address(sample)
+    # How to reach a cluster may be set in the workspace already.
+    settings = read_settings(open_workspace(out) if address and (out / SETTINGS_FILE).exists() else None)
+    name, table, hints = read_sample(sample, hints, settings)
+    true_table = read_file(truth, settings.limits) if truth else None
+    with located(name):
         schema = find_schema(table, hints)
         _say_what_was_found(len(table), schema)
         # Reading counts against the budget, but the search gets at least half of it.
         seconds_left = max(budget - (monotonic() - started) - _REPORT_SECONDS, budget / 2)
         tuning = tune_into(out, table, schema, replace(options, budget=seconds_left), true_table)
+    if address:
+        remember_topic(out, stream, address, settings.kafka.schema_registry)
     report = report_path(out, stream)
     if json:
         terminal.print_json(_as_json(tuning, schema, len(table), report))

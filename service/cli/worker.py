@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
+from cleanlane.errors import InputError
 from service.broker.cluster import Cluster
 from service.cli.options import Directory
 from service.cli.signals import until_stopped
@@ -17,10 +18,14 @@ log = logging.getLogger(__name__)
 
 
 def worker(
-    workspace: Directory, kafka: Annotated[str, Option(metavar="BOOTSTRAP", help="The cluster that serve uses.")]
+    workspace: Directory,
+    kafka: Annotated[str | None, Option(metavar="BOOTSTRAP", help="The cluster that serve uses.")] = None,
 ) -> None:
     """Add a worker, on any machine, to a service that runs on Kafka."""
     config = LiveConfig(workspace)
+    kafka = kafka or config.settings.kafka.bootstrap
+    if not kafka:
+        raise InputError("say which cluster to join: give --kafka, or set bootstrap under [kafka].")
     set_up_logging(config.settings.service.log_format)
     Cluster(kafka, config).create_topics(config.workspace.streams)
     pool = kafka_workers(config, kafka, 1)

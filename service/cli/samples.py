@@ -1,0 +1,68 @@
+"""Where a command's sample comes from: a file, or `kafka://BOOTSTRAP/TOPIC`."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import tomlkit
+
+from cleanlane.errors import InputError, quoted
+from cleanlane.tables.formats import name_of, read_file
+from cleanlane.tables.profile import Hints
+from cleanlane.tables.table import Table
+from cleanlane.workspace.folder import SETTINGS_FILE, write_settings
+from service.cli import terminal
+from service.settings.tables import Settings
+
+_SCHEME = "kafka://"
+_ADDRESS = re.compile(rf"{_SCHEME}([^/\s]+)/([A-Za-z0-9._-]{{1,200}})/?")
+
+
+class TopicAddress(NamedTuple):
+    """A topic of a cluster."""
+
+    bootstrap: str
+    topic: str
+
+
+class NamedSample(NamedTuple):
+    """A sample, what to call it in messages, and what is known of its key and its time."""
+
+    name: str
+    table: Table
+    hints: Hints
+
+
+def topic_address(source: str) -> TopicAddress | None:
+    """None for a file."""
+    if not source.startswith(_SCHEME):
+        return None
+    if match := _ADDRESS.fullmatch(source):
+        return TopicAddress(*match.groups())
+    raise InputError(f"{quoted(source)} names no topic. Write it as kafka://HOST:PORT/TOPIC.")
+
+
+def read_sample(source: str, hints: Hints, settings: Settings) -> NamedSample:
+    """A topic may add to the hints: its messages' keys and timestamps."""
+    address = topic_address(source)
+    if address is None:
+        return NamedSample(name_of(Path(source)), read_file(Path(source), settings.limits), hints)
+    # Imported here, so that only a topic waits for the Kafka client to load.
+    from service.sources.topic_sample import read_topic
+
+    table, hints, unreadable = read_topic(*address, settings, hints)
+    if unreadable:
+        terminal.notes.print(f"{unreadable:,} of the messages cannot be read, and are left out.")
+    return NamedSample(source, table, hints)
+
+
+def remember_topic(workspace: Path, stream: str, address: TopicAddress, registry: str | None) -> None:
+    """Write into the settings that `serve` is to clean this topic. What the user has set there stays."""
+    document = tomlkit.parse((workspace / SETTINGS_FILE).read_text(encoding="utf-8-sig"))
+    kafka = document.setdefault("kafka", tomlkit.table())
+    kafka.setdefault("bootstrap", address.bootstrap)
+    if registry:
+        kafka.setdefault("schema_registry", registry)
+    streams = kafka.setdefault("streams", tomlkit.table(is_super_table=True))
+    streams.setdefault(stream, tomlkit.table()).setdefault("input", address.topic)
+    write_settings(workspace, tomlkit.dumps(document))
