@@ -2,10 +2,16 @@
 
 import sys
 
-from benchmarks import day, http_rate, kafka_rate, memory
+from benchmarks import day, delivery, http_rate, kafka_rate, memory
 from benchmarks.common import two_stations
 
-PARTS = {"http": http_rate.report, "kafka": kafka_rate.report, "day": day.report, "memory": memory.report}
+PARTS = {
+    "http": http_rate.report,
+    "kafka": kafka_rate.report,
+    "delivery": delivery.report,
+    "day": day.report,
+    "memory": memory.report,
+}
 
 
 def main() -> None:

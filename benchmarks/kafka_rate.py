@@ -90,7 +90,7 @@ class InputTopic:
     def costs(self, workspace: Path) -> scale_out.Costs:
         """The processor time that one message takes in each place.
 
-        A second `serve`, with no input and no workers, shows what it costs to read the other's completions.
+        A second `serve`, with no input and no workers, shows what the other's work costs a peer.
         """
         prefix = "c" + secrets.token_hex(4)
         with self._serve(workspace, prefix, self.input, workers=2) as serve:
@@ -99,7 +99,7 @@ class InputTopic:
                 watched = [psutil.Process(listener.process.pid), *serve_and_workers, *self.broker.children()]
                 throughput = self._measure(f"{prefix}.out.readings", watched)
         listening, serving, *workers, broker = throughput.processor_seconds
-        return scale_out.Costs(intake=serving - listening, completion=listening, worker=sum(workers), broker=broker)
+        return scale_out.Costs(serve=serving, peer=listening, worker=sum(workers), broker=broker)
 
     def _serve(self, workspace: Path, prefix: str, input: str, workers: int) -> LocalServe:
         settings = {

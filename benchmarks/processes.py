@@ -9,7 +9,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import Protocol, Self
 
 import psutil
 
@@ -88,10 +88,10 @@ def _is_still_ending(process: psutil.Process) -> bool:
 class LocalBroker(Restartable):
     """The broker of `make kafka`, with one more listener and more settings if they are given."""
 
-    def __init__(self, listener: str | None = None, properties: Sequence[str] = ()) -> None:
+    def __init__(self, listener: str | None = None, properties: Sequence[str] = (), controller_port: int = 0) -> None:
         super().__init__()
         self.address = f"127.0.0.1:{self.port}"
-        controller = f"127.0.0.1:{free_port()}"
+        controller = f"127.0.0.1:{controller_port or free_port()}"
         listeners = f"PLAINTEXT://{self.address}"
         if listener:
             listeners += f",{listener}"
@@ -106,11 +106,17 @@ class LocalBroker(Restartable):
         self.command = [_BROKER, "--port", self.port, "--data", self.folder, "--properties", overrides]
 
 
+class Reachable(Protocol):
+    """A broker or a cluster."""
+
+    address: str
+
+
 class LocalServe(Restartable):
     """`cleanlane serve` with two workers. `variables` are settings, and `module` runs the command line."""
 
     def __init__(
-        self, workspace: Path, broker: LocalBroker | None, variables: Mapping[str, str], module: str = "service"
+        self, workspace: Path, broker: Reachable | None, variables: Mapping[str, str], module: str = "service"
     ) -> None:
         super().__init__()
         self.client = Client(f"http://127.0.0.1:{self.port}")

@@ -6,12 +6,11 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from cleanlane.sequencer import Sequencer
 from cleanlane.tables.frames import FrameTable
 from cleanlane.workspace.folder import open_workspace
-from tests.support import edit_stream, serving, until
+from tests.support import edit_stream, metric, serving, until
 
 PINNED = "--workers", 1, "--lane", "thorough"
 PATIENT = {"service_max_queue_seconds": 1000}
@@ -43,11 +42,6 @@ def undisturbed(flagging, bodies, tmp_path_factory):
 def rows_of(server, id):
     server.finished(id)
     return server.get(f"/v1/batches/{id}/rows").json()
-
-
-def counter(server, name):
-    families = text_string_to_metric_families(server.get("/metrics").data.decode())
-    return sum(sample.value for family in families for sample in family.samples if sample.name == f"cleanlane_{name}")
 
 
 def test_after_kill_9_a_stream_is_cleaned_exactly_as_if_nothing_had_happened(flagging, bodies, undisturbed, tmp_path):
@@ -90,7 +84,7 @@ def test_the_state_survives_in_a_snapshot_when_the_journal_has_been_cut(flagging
             server.kill()
     with serving(flagging, tmp_path, "--workers", 1, "--lane", "fast", **PATIENT) as server:
         first = server.clean(bodies[8])["rows"][0]
-        assert counter(server, "cold_starts_total") == 0
+        assert metric(server, "cold_starts_total") == 0
     assert first == undisturbed[8][0]
 
 
@@ -132,7 +126,7 @@ def test_a_fleet_that_does_not_fit_is_cleaned_and_the_log_and_a_metric_say_so(wo
         serving(workspace, tmp_path, *options, log=log, limits_max_state_bytes=10**6) as server,
     ):
         assert len(server.clean(fleet_round(frame, 1000, 0).to_csv(index=False))["rows"]) == 1000
-        assert 500 < counter(server, "forgotten_keys_total") < 1000
+        assert 500 < metric(server, "forgotten_keys_total") < 1000
     assert "Raise limits.max_state_bytes" in (tmp_path / "log").read_text()
 
 
