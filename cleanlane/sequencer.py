@@ -43,7 +43,7 @@ class SensorState:
             return self._history.advance(readings, max_history_bytes)
         judged = self._monitor.advance(readings)
         if episodes is not None:
-            episodes.add(judged, readings, schema)
+            episodes.add(judged.verdicts, judged.times, readings, schema)
         is_lasting = lasting_cells(judged.verdicts, readings, schema)
         if is_lasting is not None:
             readings = replace(readings, values=np.where(is_lasting, np.nan, readings.values))

@@ -215,7 +215,7 @@ def _reason(plan: Plan, rank: _Rank, staffing: Mapping[str, int] | None, effort:
     if rank.feasibility is _Feasibility.UNSTABLE:
         return (
             f"unstable: {scenario.rate:.6g} batches/s arrive, and the most that would be stable is just under "
-            f'{scenario.rate / rank.amount:.6g}. Add workers, lower the rate, or set "discard": true.'
+            f"{scenario.rate / rank.amount:.6g}. Add workers, lower the rate, or turn on the setting discard."
         )
     max_failure = scenario.max_failure
     max_time = scenario.max_mean_response_time

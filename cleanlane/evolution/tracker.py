@@ -124,6 +124,12 @@ class Tracker:
 
         return list(filter(is_due, self._history.versions))
 
+    def uncleaned(self, version: Version) -> list[str]:
+        """A version's columns that its lanes do not know, as they are sent, but for doubtful renames."""
+        known = self.lanes_of(version).schema.names
+        in_doubt = {change.column for change in version.questions}
+        return [sent for sent, ours in version.columns.items() if ours not in known and sent not in in_doubt]
+
     def status(self, version: Version) -> str:
         """Where a version stands, in words."""
         if version.is_rolled_back:
@@ -131,7 +137,12 @@ class Tracker:
         if version.questions:
             columns = ", ".join(quoted(change.column) for change in version.questions)
             return f"waits for you to confirm or reject {columns}"
-        if not version.refitted_on and self.rows_to_refit_on(version):
+        awaits_refit = not version.refitted_on and self.rows_to_refit_on(version) > 0
+        if uncleaned := self.uncleaned(version):
+            until = " until the refit" if awaits_refit else ""
+            passing = f"passes {', '.join(map(quoted, uncleaned))} through uncleaned{until}"
+            return f"{version.outcome}; {passing}" if version.outcome else passing
+        if awaits_refit:
             return "adapted; not refitted yet"
         if version.number == 1:
             return "as tuned"

@@ -1,23 +1,20 @@
 """Which sensors were broken, and when: runs of readings with a lasting fault."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from itertools import pairwise
 
 import numpy as np
 
-from cleanlane.arrays import Floats, Ints
+from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.faults import FAULT_WORDS, FLAG_WORDS, Flag
-from cleanlane.steps.series import runs
+from cleanlane.health.verdicts import Verdicts
 from cleanlane.tables.schema import Readings, Schema
 from cleanlane.tables.table import Record
 
-if TYPE_CHECKING:
-    from cleanlane.health.monitor import Judged
-
 EPISODE_FIELDS = ("stream", "key", "column", "state", "fault", "start", "found", "end", "readings", "ongoing")
-_SHORTEST = 12  # readings with a verdict; what ends sooner is a short fault, and is only in the change log
+SHORTEST_EPISODE = 12  # readings with a verdict; what ends sooner is a short fault, and is only in the change log
 
 
 @dataclass
@@ -31,7 +28,12 @@ class Episode:
     end: float  # the last one
     faults: Counter[int] = field(default_factory=Counter)  # readings by `Fault`
     flags: Counter[int] = field(default_factory=Counter)  # and by `Flag`
-    is_ongoing: bool = True
+    recovered: float | None = None  # the first reading after it
+
+    @property
+    def is_ongoing(self) -> bool:
+        """Whether its sensor's last reading still had a verdict."""
+        return self.recovered is None
 
     @property
     def readings(self) -> int:
@@ -49,33 +51,104 @@ class Episode:
         return FLAG_WORDS[Flag.BAD if self.flags[Flag.BAD] else self.flags.most_common(1)[0][0]]
 
 
-class Episodes:
-    """Gathers the episodes of a stream's batches. One may run on from batch to batch."""
+class EpisodeTracker:
+    """Follows each sensor's runs of verdicts from batch to batch. It keeps only those that go on."""
 
     def __init__(self) -> None:
-        self._ended: list[Episode] = []
-        self._ongoing: dict[tuple[str, str], Episode] = {}  # by key and column
+        self._ongoing: dict[str, dict[str, Episode]] = {}  # by key and column
 
-    def add(self, judged: "Judged", readings: Readings, schema: Schema) -> None:
+    @property
+    def ongoing(self) -> list[Episode]:
+        """However short they are so far."""
+        return [episode for by_column in self._ongoing.values() for episode in by_column.values()]
+
+    def add(
+        self, verdicts: Verdicts, times: Floats, readings: Readings, schema: Schema, counts: Mask | None = None
+    ) -> list[Episode]:
+        """Take note of the next batch, or of its rows that `counts` marks.
+
+        Returns the episodes that it has extended or ended, if they are long enough. Those of a column are in order.
+        """
+        followed = self._followed(verdicts, readings, schema)
+        if not followed:
+            return []
+        order = np.lexsort((times, readings.key_of_row))
+        if counts is not None:
+            order = order[counts[order]]
+        bounds = readings.key_of_row[order].searchsorted(np.arange(len(readings.keys) + 1)).tolist()
+        touched: list[Episode] = []
+        for position, column, line in followed:
+            rows = order[bounds[position] : bounds[position + 1]]
+            if len(rows):
+                touched += self._follow(readings.keys[position], column, verdicts, times, line, rows)
+        return [episode for episode in touched if episode.readings >= SHORTEST_EPISODE]
+
+    def resume(self, episode: Episode) -> None:
+        """Go on with one that was found before a restart, or by another process."""
+        self._ongoing.setdefault(episode.key, {})[episode.column] = episode
+
+    def remove(self, key: str, column: str) -> Episode | None:
+        """Stop following a column's episode, and return it if there is one."""
+        episode = self._ongoing.get(key, {}).pop(column, None)
+        if episode and not self._ongoing[key]:
+            del self._ongoing[key]
+        return episode
+
+    def _followed(self, verdicts: Verdicts, readings: Readings, schema: Schema) -> list[tuple[int, str, int | None]]:
+        """Each key's position and column that has a verdict or an episode, with its line if it is still cleaned."""
+        lines = {column.name: line for line, column in enumerate(schema.numbers) if column.clean}
+        has_verdict = np.zeros((len(readings.keys), len(schema.numbers)), dtype=bool)
+        line_of_cell, row_of_cell = np.nonzero(verdicts.fault)
+        has_verdict[readings.key_of_row[row_of_cell], line_of_cell] = True
+        found = {(position, schema.numbers[line].name) for position, line in np.argwhere(has_verdict).tolist()}
+        pairs = {(position, column) for position, column in found if column in lines}
+        for position, key in enumerate(readings.keys):
+            if key in self._ongoing:
+                pairs.update((position, column) for column in self._ongoing[key])
+        return [(position, column, lines.get(column)) for position, column in sorted(pairs)]
+
+    def _follow(
+        self, key: str, column: str, verdicts: Verdicts, times: Floats, line: int | None, rows: Ints
+    ) -> Iterator[Episode]:
+        """`rows` are the key's, in time order."""
+        is_faulty = np.zeros(len(rows), dtype=bool) if line is None else verdicts.fault[line, rows] > 0
+        turns = (np.flatnonzero(is_faulty[1:] != is_faulty[:-1]) + 1).tolist()
+        for start, stop in pairwise([0, *turns, len(rows)]):
+            if line is not None and is_faulty[start]:
+                self._extend(key, column, verdicts, times, line, rows[start:stop])
+            elif ended := self.remove(key, column):
+                ended.recovered = float(times[rows[start]])
+                yield ended
+        if is_faulty[-1]:
+            yield self._ongoing[key][column]
+
+    def _extend(self, key: str, column: str, verdicts: Verdicts, times: Floats, line: int, rows: Ints) -> None:
+        episode = self._ongoing.get(key, {}).get(column)
+        if episode is None:
+            found = float(times[rows[0]])
+            start = found if verdicts.since is None else float(verdicts.since[line, rows[0]])
+            episode = Episode(key, column, start=start, found=found, end=found)
+            self.resume(episode)
+        episode.end = float(times[rows[-1]])
+        episode.faults.update(verdicts.fault[line, rows].tolist())
+        episode.flags.update(verdicts.flag[line, rows].tolist())
+
+
+class Episodes:
+    """Gathers all the episodes of a stream's batches."""
+
+    def __init__(self) -> None:
+        self._tracker = EpisodeTracker()
+        self._ended: list[Episode] = []
+
+    def add(self, verdicts: Verdicts, times: Floats, readings: Readings, schema: Schema) -> None:
         """Take note of the next batch."""
-        if not (self._ongoing or judged.verdicts.fault.any()):
-            return
-        order = np.lexsort((judged.times, readings.key_of_row))
-        key_of_row = readings.key_of_row[order]
-        is_new_key = np.diff(key_of_row, prepend=-1) != 0
-        for line, column in enumerate(schema.numbers):
-            is_faulty = (judged.verdicts.fault[line, order] > 0) & column.clean
-            first, lengths = runs(is_new_key | (is_faulty != np.roll(is_faulty, 1)))
-            for start, length in zip(first.tolist(), lengths.tolist(), strict=True):
-                name = readings.keys[key_of_row[start]], column.name
-                if is_faulty[start]:
-                    self._extend(name, judged, line, order[start : start + length])
-                elif name in self._ongoing:
-                    self._end(name)
+        touched = self._tracker.add(verdicts, times, readings, schema)
+        self._ended += [episode for episode in touched if not episode.is_ongoing]
 
     def all(self) -> list[Episode]:
         """Those so far, in the order that they began."""
-        episodes = [*self._ended, *self._ongoing.values()]
+        episodes = [*self._ended, *self._tracker.ongoing]
         return sorted(episodes, key=lambda episode: (episode.start, episode.key, episode.column))
 
     def to_records(self, stream: str, spell_times: Callable[[Floats], list[str]]) -> list[Record]:
@@ -97,18 +170,3 @@ class Episodes:
             }
             records.append(record)
         return records
-
-    def _end(self, name: tuple[str, str]) -> None:
-        episode = self._ongoing.pop(name)
-        episode.is_ongoing = False
-        if episode.readings >= _SHORTEST:
-            self._ended.append(episode)
-
-    def _extend(self, name: tuple[str, str], judged: "Judged", line: int, rows: Ints) -> None:
-        if name not in self._ongoing:
-            found = float(judged.times[rows[0]])
-            self._ongoing[name] = Episode(*name, start=float(judged.since[line, rows[0]]), found=found, end=found)
-        episode = self._ongoing[name]
-        episode.end = float(judged.times[rows[-1]])
-        episode.faults.update(judged.verdicts.fault[line, rows].tolist())
-        episode.flags.update(judged.verdicts.flag[line, rows].tolist())

@@ -23,7 +23,6 @@ class Judged:
 
     verdicts: Verdicts
     times: Floats  # of its rows; their numbers in the stream, if they have none
-    since: Floats  # [column, row]: when the fault began, where there is one
     evidence: Records
 
 
@@ -75,8 +74,9 @@ class Monitor:
             age=found.age,
             rescalings=rescalings,
             norms=self._profile.norms,
+            since=found.since,
         )
-        return Judged(verdicts=verdicts, times=times, since=found.since, evidence=found.evidence)
+        return Judged(verdicts=verdicts, times=times, evidence=found.evidence)
 
     def saved(self) -> Saved:
         """All that `restore` needs. The arrays are not copied."""

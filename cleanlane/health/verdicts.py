@@ -21,6 +21,7 @@ class Verdicts:
     age: NDArray[np.int32]  # the rows that the fault has been known for, or that the value has been repeated for
     rescalings: Floats | None  # as `rescalings_of` gives them, for the batch's keys
     norms: Records
+    since: Floats | None = None  # when the fault began, where there is one. It is not sent to workers
 
     @property
     def is_plain(self) -> Mask:

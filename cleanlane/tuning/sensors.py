@@ -39,7 +39,7 @@ class SampleHealth:
             profile = profile.with_columns_of(earlier.profile, earlier.current_lines)
         judged = Monitor(profile, len(readings.keys)).advance(readings)
         episodes = Episodes()
-        episodes.add(judged, readings, schema)
+        episodes.add(judged.verdicts, judged.times, readings, schema)
         return cls(profile, judged.verdicts, episodes.to_records(stream, schema.time_speller(table)))
 
     def sections(self) -> list[ReportSection]:

@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 from cleanlane.cleaner import Cleaner
 from cleanlane.errors import InputError
 from cleanlane.health.monitor import load_machine_code
-from cleanlane.lane.lane import Lane
+from cleanlane.lane.lane import CASCADE, Lane
 from cleanlane.tables.delimited import write_delimited
 from cleanlane.tables.fingerprints import fingerprints
 from cleanlane.tables.frames import FrameTable
@@ -33,6 +33,12 @@ if TYPE_CHECKING:
 
 MIN_ROWS = 20
 _EXCERPT_ROWS = 5_000
+
+_ABOUT_THE_CASCADE = (
+    "fast's, then thorough's where in doubt. So many faults are planted that it redoes every row, "
+    "and has thorough's figures. It saves time where under 1% of the cells are faulty"
+)
+_ABOUT_NO_CASCADE = "the same as thorough, which is so quick here that a cascade would save no time"
 
 
 def tune(
@@ -133,7 +139,9 @@ def _overview(lanes: list[Lane], report: Report) -> ReportSection:
     for lane in lanes:
         steps = ", ".join(step.name for step in lane.steps)
         if lane.is_cascading:
-            steps = "fast's, then thorough's where in doubt"
+            steps = _ABOUT_THE_CASCADE
+        elif lane.name == CASCADE:
+            steps = _ABOUT_NO_CASCADE
         milliseconds = f"{1000 * lane.seconds_per_batch:.3g} ms"
         rows.append([lane.name, percent(lane.failure), harms.get(lane.name, ""), milliseconds, steps])
     headings = ["lane", f">{report.measure}", ">good cells changed", f">time for {lanes[0].batch_rows} rows", "steps"]

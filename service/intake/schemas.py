@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from cleanlane.errors import quoted
 from cleanlane.evolution.decisions import questions
 from cleanlane.evolution.tracker import Tracker
 from cleanlane.processes import ONE_THREAD
@@ -71,10 +72,18 @@ class Schemas:
         """What the user should see to."""
         found = []
         for name in self._config.workspace.streams:
-            store = self.tracker(name).store
+            tracker = self.tracker(name)
+            store = tracker.store
             if store.trouble:
                 found.append(store.trouble)
             found += [self._question(name, str(change)) for change in questions(store.history)]
+            latest = store.history.get(tracker.latest)
+            if latest and (uncleaned := tracker.uncleaned(latest)):
+                is_due = not latest.refitted_on and tracker.rows_to_refit_on(latest)
+                remedy = "A refit will learn from the next rows." if is_due else "To have that cleaned, tune again."
+                found.append(
+                    f"the stream {name} passes {', '.join(map(quoted, uncleaned))} through uncleaned. {remedy}"
+                )
         return found
 
     def summary(self) -> list[dict[str, Any]]:
