@@ -57,8 +57,9 @@ class Published:
 class Refusal:
     """An HTTP batch was not taken."""
 
-    stream: str
+    stream: str  # "" if it named none that exists
     status: int
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,7 @@ class Events:
     """The channels of one `serve`."""
 
     sequenced: Channel[Sequenced] = field(default_factory=Channel)
+    accepted: Channel[Sequenced] = field(default_factory=Channel)  # the same batch is durable, and not answered yet
     queued: Channel[list[Ticket]] = field(default_factory=Channel)  # these are durable, and visible to their workers
     completed: Channel[Completion] = field(default_factory=Channel)
     sampled: Channel[Completion] = field(default_factory=Channel)  # a few of those that only a peer hears of

@@ -25,12 +25,16 @@ def in_background(name: str, work: Callable[[threading.Event], None]) -> Iterato
 
 
 @contextmanager
-def every(seconds: float, purpose: str, work: Callable[[], None]) -> Iterator[None]:
+def every(seconds: float, purpose: str, work: Callable[[], None], *, is_due_at_the_end: bool = False) -> Iterator[None]:
     """Do the work again and again. A failure is logged once, and does not end it."""
 
     def repeat(stopping: threading.Event) -> None:
         is_failing = False
-        while not stopping.wait(seconds - time.monotonic() % seconds):
+        is_over = False
+        while not is_over:
+            is_over = stopping.wait(seconds - time.monotonic() % seconds)
+            if is_over and not is_due_at_the_end:
+                return
             try:
                 work()
                 is_failing = False

@@ -1,15 +1,24 @@
 """Checking a cluster against what a deployment needs. It changes no topic and no offset."""
 
 import secrets
+import time
 from collections.abc import Collection, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
-from kafka.errors import AuthorizationError, TopicAuthorizationFailedError
+from kafka.errors import (
+    AuthorizationError,
+    CoordinatorNotAvailableError,
+    NotCoordinatorError,
+    TopicAuthorizationFailedError,
+)
 
 from service.broker import clients
 from service.broker.cluster import USUAL_MESSAGE_BYTES, Cluster, topic_configs
 from service.broker.needs import TopicNeed, groups_needed, topics_needed
+
+_TRIES = 40
+_PAUSE_SECONDS = 0.5
 
 
 class Finding(NamedTuple):
@@ -64,11 +73,20 @@ def _of_topic(need: TopicNeed, described: dict[str, Any], configs: dict[str, str
 
 def _of_group(admin: Any, group: str) -> list[Finding]:
     try:
-        allowed = admin.describe_groups([group])[group].get("authorized_operations")
+        allowed = _described_group(admin, group).get("authorized_operations")
     except AuthorizationError:
         allowed = []
     is_denied = allowed is not None and "READ" not in allowed
     return [Finding(group, "READ is not allowed on this group", True)] if is_denied else []
+
+
+def _described_group(admin: Any, group: str) -> dict[str, Any]:
+    """A cluster that has never had a group needs a moment to make its coordinator."""
+    for _ in range(_TRIES):
+        with suppress(CoordinatorNotAvailableError, NotCoordinatorError):
+            return admin.describe_groups([group])[group]
+        time.sleep(_PAUSE_SECONDS)
+    raise CoordinatorNotAvailableError(group)
 
 
 def _of_transactions(cluster: Cluster, stream: str) -> list[Finding]:

@@ -27,6 +27,10 @@ class TopicNames:
         """Where their change logs go."""
         return self._of(stream).changes or self.own(f"changes.{stream}")
 
+    def health(self, stream: str) -> str:
+        """Where its sensors' changes of state go."""
+        return self._of(stream).health or self.own(f"health.{stream}")
+
     def results(self, stream: str) -> str:
         """Where workers answer the `serve` that read a message."""
         return self.own(f"results.{stream}")

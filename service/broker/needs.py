@@ -10,6 +10,7 @@ from service.settings.tables import Settings
 STATE_RETENTION_SECONDS = 3 * 86400
 _BRIEFLY_MS = 600_000
 _SMALL_SEGMENT_BYTES = 65 * 2**20
+_LATEST_STATES = {"cleanup.policy": "compact", "min.compaction.lag.ms": 7 * 86_400_000}  # and a week of all changes
 _READ = ("READ",)
 _WRITE = ("WRITE",)
 _READ_AND_WRITE = ("READ", "WRITE")
@@ -53,6 +54,7 @@ def _users_topics(names: TopicNames, settings: Settings, streams: Collection[str
             TopicNeed(names.input(stream), "raw readings", partitions, _READ, {"WRITE": "to replay dead letters"}),
             TopicNeed(names.output(stream), "cleaned readings", partitions, _WRITE),
             TopicNeed(names.changes(stream), "change logs", partitions, _WRITE),
+            TopicNeed(names.health(stream), "sensors' changes of state", 1, _READ_AND_WRITE, configs=_LATEST_STATES),
         ]
     kept = {"retention.ms": int(1000 * settings.service.dead_retention_seconds)}
     return [*needs, TopicNeed(names.dead, "dead letters", partitions, _READ_AND_WRITE, configs=kept)]
@@ -78,6 +80,7 @@ def _internal_topics(names: TopicNames, settings: Settings, streams: Collection[
         *(internal(names.results(stream), "results, for their serve", partitions, briefly) for stream in streams),
         internal(names.own("done"), "results of HTTP batches", 1, like_results),
         internal(names.own("control"), "plans", 1, briefly),
+        internal(names.own("sightings"), "when sensors last reported", 1, briefly),
         internal(names.own("lanes"), "fitted lanes", 1, {"cleanup.policy": "compact,delete", **like_dead_letters}),
         internal(names.own("pieces"), "pieces of large messages", partitions, like_dead_letters),
         internal(names.own("state"), "sensors' state", partitions, {"retention.ms": 1000 * STATE_RETENTION_SECONDS}),

@@ -69,6 +69,7 @@ class _Admitted(NamedTuple):
     offer: Offer
     batch: FramedJob
     probes: list[FramedJob]
+    event: Sequenced
 
 
 class StreamIntake:
@@ -176,8 +177,9 @@ class StreamIntake:
             if not offer.from_topic:
                 self._sequencer.take_back_last()
             raise
-        parts.events.sequenced.publish(Sequenced(job, stream))
-        return _Admitted(offer, batch, probes)
+        event = Sequenced(job, stream)
+        parts.events.sequenced.publish(event)
+        return _Admitted(offer, batch, probes, event)
 
     def _catch_up(self, offer: Offer) -> None:
         adaptation, _, readings = self._decode(offer)
@@ -247,6 +249,7 @@ class StreamIntake:
         else:
             self._sequencer.settle()
             for admitted in group:
+                self._parts.events.accepted.publish(admitted.event)
                 admitted.offer.answer.set_result(True)
 
     def _make_durable(self, jobs: list[FramedJob]) -> None:

@@ -70,6 +70,9 @@ class ServiceSettings(Section):
     max_attempts: int = Field(default=3, ge=1)
     second_passes: bool = False
     max_second_pass_bytes: int = Field(default=256 * 2**20, gt=0)
+    silent_intervals: float = Field(default=5, ge=0, le=1e9)
+    sensor_retention_seconds: float = Field(default=30 * 86400, gt=0)
+    max_trace_bytes: int = Field(default=128 * 2**20, ge=0)
     drain_seconds: float = Field(default=8, ge=0)
     allowed_hosts: list[str] = Field(default_factory=list)
 
@@ -84,6 +87,7 @@ class StreamTopics(Section):
     input: Topic | None = None
     output: Topic | None = None
     changes: Topic | None = None
+    health: Topic | None = None
 
 
 class KafkaSettings(Section):

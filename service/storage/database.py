@@ -1,4 +1,4 @@
-"""The SQLite file in the data folder, shared by the threads and processes of one service.
+"""An SQLite file in the data folder, shared by the threads and processes of one service.
 
 Its statements need SQLite 3.24. Before 3.51.3, a checkpoint that races with a commit can corrupt a database in WAL
 mode (SQLite's "WAL-reset bug"), so both hold one lock.
@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from cleanlane.errors import WorkspaceError
 from service.errors import UnavailableError
@@ -49,16 +49,28 @@ _MIGRATIONS = (
 FORMAT = len(_MIGRATIONS)
 
 
+class Layout(NamedTuple):
+    """One file of the data folder. Its format is the number of its migrations."""
+
+    file: str
+    lock: str
+    migrations: tuple[str, ...]
+    remedy: str  # if it cannot be opened
+
+
+BATCHES = Layout("batches.sqlite", "write.lock", _MIGRATIONS, "Restore it, or give another with --data.")
+
+
 class _Connection:
     """A connection, with a descriptor of its own for the write lock."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, layout: Layout) -> None:
         self.sqlite = sqlite3.connect(
-            folder / "batches.sqlite", _BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            folder / layout.file, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
         self.sqlite.execute("PRAGMA wal_autocheckpoint = 0")  # see `Database.checkpoint`
         self.sqlite.execute(f"PRAGMA journal_size_limit = {_LOG_BYTES_KEPT}")
-        self._lock = (folder / "write.lock").open("ab")
+        self._lock = (folder / layout.lock).open("ab")
 
     @contextmanager
     def locked(self) -> Iterator[sqlite3.Connection]:
@@ -77,21 +89,20 @@ class _Connection:
 class Database:
     """Any thread may use it, and one writes at a time. Connections belong to a pool, and not to threads."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, layout: Layout = BATCHES) -> None:
         self.folder = folder
+        self._layout = layout
         self.trouble: str | None = None  # why it cannot be written, from a failed write until `recover` succeeds
         self._idle: deque[_Connection] = deque()
         self._local = threading.local()  # has `transaction` while the thread is in one
         try:
             folder.mkdir(parents=True, exist_ok=True)
             with self._borrowed() as connection, connection.locked() as sqlite:
-                version = _migrate(sqlite)
+                version = _migrate(sqlite, layout.migrations)
         except (OSError, sqlite3.Error) as error:
-            raise WorkspaceError(
-                f"the data folder {folder} cannot be used: {error}. Restore it, or give another with --data."
-            ) from None
-        if version > FORMAT:
-            raise WorkspaceError(f"{folder} has format {version}; this version reads {FORMAT}. Upgrade cleanlane.")
+            raise WorkspaceError(f"the data folder {folder} cannot be used: {error}. {layout.remedy}") from None
+        if version > (known := len(layout.migrations)):
+            raise WorkspaceError(f"{folder} has format {version}; this version reads {known}. Upgrade cleanlane.")
 
     def query(self, sql: str, *parameters: object) -> list[Any]:
         """The rows of a SELECT, as of the last commit."""
@@ -151,7 +162,7 @@ class Database:
         try:
             connection = self._idle.pop()
         except IndexError:
-            connection = _Connection(self.folder)
+            connection = _Connection(self.folder, self._layout)
         try:
             yield connection
         finally:
@@ -168,13 +179,13 @@ class Database:
         return UnavailableError(self.trouble)
 
 
-def _migrate(sqlite: sqlite3.Connection) -> int:
+def _migrate(sqlite: sqlite3.Connection, migrations: tuple[str, ...]) -> int:
     """Bring a new or older database to the present format. Returns the format that it had."""
     version: int = sqlite.execute("PRAGMA user_version").fetchone()[0]
     if version == 0:
         sqlite.execute("PRAGMA page_size = 16384")
         sqlite.execute("PRAGMA journal_mode = WAL")
-    for number, migration in enumerate(_MIGRATIONS[version:], start=version + 1):
+    for number, migration in enumerate(migrations[version:], start=version + 1):
         sqlite.executescript(f"BEGIN; {migration} PRAGMA user_version = {number}; COMMIT;")
     return version
 

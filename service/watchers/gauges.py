@@ -8,6 +8,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 
 from cleanlane.evolution.decisions import questions
 from service.control.plans import ActivePlan
+from service.fleet.fleet import Fleet
 from service.intake.schemas import Schemas
 from service.watchers.status import ServiceStatus
 
@@ -15,7 +16,8 @@ from service.watchers.status import ServiceStatus
 class Gauges:
     """A Prometheus collector."""
 
-    def __init__(self, status: ServiceStatus, schemas: Schemas) -> None:
+    def __init__(self, status: ServiceStatus, schemas: Schemas, fleet: Fleet) -> None:
+        self._fleet = fleet
         self._status = status
         self._config = status.config
         self._dispatcher = status.dispatcher
@@ -33,6 +35,8 @@ class Gauges:
         yield _gauge("backlog_seconds", "Work in the queue.", ["worker"], seconds)
         yield _gauge("input_lag_batches", "Batches that wait unread in Kafka.", ["stream"], lags)
         yield from self._of_workspace()
+        cells = {(name, *kind): n for name, counts in self._fleet.counts().items() for kind, n in counts.items()}
+        yield _gauge("sensors", "Sensors' columns, by their health.", ["stream", "state", "fault"], cells)
 
         plan = self._planning.plan
         is_feasible = bool(loads and plan and plan.figures["feasible"])

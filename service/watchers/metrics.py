@@ -25,6 +25,7 @@ class Metrics:
         self._rows = self._counter("rows", "Rows in finished batches.", "stream", "status")
         self._changed = self._counter("changed_cells", "Cells that were changed.", "stream")
         self._unrepaired = self._counter("unrepaired_cells", "Cells that were left missing.", "stream")
+        self._values = self._counter("values", "Numbers that came out, by their flag.", "stream", "flag")
         self._probes = self._counter("probes", "Probes of a lane's quality.", "stream", "lane")
         self._downgrades = self._counter("downgrades", "Batches that took a faster lane after waiting.", "stream")
         self._refused = self._counter("refused_batches", "HTTP batches that were not taken.", "stream", "code")
@@ -57,6 +58,10 @@ class Metrics:
             self._dead_letters.labels(stream)
             self._forgotten.labels(stream)
         return generate_latest(self._registry)
+
+    def count_values(self, stream: str, flag: str, count: int) -> None:
+        """So many numbers have come out with this flag."""
+        self._values.labels(stream, flag).inc(count)
 
     def _note_sequenced(self, event: Sequenced) -> None:
         if context := event.job.context:

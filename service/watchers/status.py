@@ -10,6 +10,7 @@ from service.sources.registry import Sources
 from service.watchers.timings import Timings
 from service.workers.pool import WorkerPool
 
+_USUAL_LAG = 20  # batches
 _NO_WORKER = "no worker is running. One that died is being restarted; on Kafka, start one with: cleanlane worker"
 
 
@@ -32,3 +33,11 @@ class ServiceStatus:
         if self.planning.plan is None or not any(map(self.pool.is_running, self.dispatcher.loads())):
             return _NO_WORKER
         return self.sources.trouble()
+
+    def held_up_streams(self) -> list[str]:
+        """Those whose readings may be waiting, at the broker or at their senders."""
+        streams = list(self.config.workspace.streams)
+        if self.problem():
+            return streams
+        lags = self.dispatcher.lags()
+        return [name for name in streams if lags.get(name, 0) > _USUAL_LAG or not self.dispatcher.has_room(name)]

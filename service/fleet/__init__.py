@@ -1,0 +1,1 @@
+"""The state of every sensor in a running service: which are broken or silent, and since when."""

@@ -1,0 +1,215 @@
+"""All streams' sensors. A change of state is stored, logged and queued for Kafka before its batch is answered."""
+
+import logging
+import threading
+import time
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from cleanlane.arrays import Ints, Mask
+from cleanlane.errors import quoted
+from service.errors import UnavailableError
+from service.events import Events, Sequenced
+from service.fleet.listing import Filter, Selection, SensorHealth, count_cells
+from service.fleet.sightings import Sightings
+from service.fleet.states import REPORTING, STATES, State, StateChange, iso_time
+from service.fleet.store import FleetStore
+from service.fleet.stream import StreamSensors
+from service.settings.live import LiveConfig
+
+log = logging.getLogger(__name__)
+
+_PAGE = 2000  # sensors in one stored frame, and in one message to other servers
+_PAGES_A_SECOND = 5
+_SILENCES_A_SECOND = 2000  # so that a whole fleet's outage does not stall the service
+_LINES_A_MINUTE = 120  # in the log
+_EXPIRY_SECONDS = 600
+
+
+class Listing(NamedTuple):
+    """A page of cells, and how many there are on all pages."""
+
+    sensors: list[SensorHealth]
+    total: int
+
+
+class _Stream:
+    def __init__(self, name: str) -> None:
+        self.sensors = StreamSensors(name)
+        self.lock = threading.RLock()
+        self.listening_since = time.time()
+        self.next_unsaved = 0  # this and the next: the slot to go on from, so that every sensor has its turn
+        self.next_unshared = 0
+
+
+class Fleet:
+    """Any thread may use it."""
+
+    def __init__(self, config: LiveConfig, store: FleetStore, events: Events, *, is_on_kafka: bool) -> None:
+        self.store = store
+        self.trouble: str | None = None  # why its changes are not reaching Kafka
+        self._config = config
+        self._is_on_kafka = is_on_kafka
+        self._streams: dict[str, _Stream] = {}
+        self._streams_lock = threading.Lock()
+        self._next_expiry = 0.0
+        self._lines_logged = 0
+        self._minute = 0.0
+        for name in config.workspace.streams:
+            self._stream(name)
+        events.accepted.subscribe(self._note_batch)
+
+    def find(self, wanted: Filter, offset: int, limit: int) -> Listing:
+        """Worst first, and then by stream."""
+        names = [name for name in sorted(self._config.workspace.streams) if wanted.stream in (None, name)]
+        found: list[SensorHealth] = []
+        total = 0
+        with ExitStack() as stack:
+            selections = [Selection(stack.enter_context(self._settled(name)).sensors.roster, wanted) for name in names]
+            for state in STATES.values():
+                for selection in selections:
+                    count = selection.count(state)
+                    if count and total < offset + limit and total + count > offset:
+                        found += selection.page(state, max(offset - total, 0), offset + limit - total)
+                    total += count
+        return Listing(found, total)
+
+    def counts(self) -> dict[str, Counter[tuple[str, str]]]:
+        """Of each stream's cells, by state and fault."""
+        counts = {}
+        for name in self._config.workspace.streams:
+            with self._settled(name) as stream:
+                counts[name] = count_cells(stream.sensors.roster)
+        return counts
+
+    def sensors_by_worst_state(self) -> Counter[str]:
+        """How many sensors there are in all streams, each under the state of its worst column."""
+        counts: Counter[str] = Counter()
+        for name in self._config.workspace.streams:
+            with self._settled(name) as stream:
+                worst = stream.sensors.roster.states().max(axis=1, initial=State.ABSENT)
+            counts.update({word: int(np.count_nonzero(worst == state.value)) for word, state in STATES.items()})
+        return counts
+
+    def tick(self, unheard: Collection[str]) -> None:
+        """Once a second. `unheard` are the streams whose readings may be held up, so that silence proves nothing."""
+        settings = self._config.settings.service
+        for name in self._config.workspace.streams:
+            with self._settled(name) as stream:
+                if name in unheard:
+                    stream.listening_since = time.time()
+                elif intervals := settings.silent_intervals:
+                    self._record(stream.sensors.find_silent(intervals, stream.listening_since, _SILENCES_A_SECOND))
+                self._save(stream, _PAGES_A_SECOND)
+        if time.monotonic() > self._next_expiry:
+            self._next_expiry = time.monotonic() + min(_EXPIRY_SECONDS, settings.sensor_retention_seconds)
+            self._expire(time.time() - settings.sensor_retention_seconds)
+        self.store.database.checkpoint()
+
+    def close(self) -> None:
+        """Store all that is left, if the disk allows."""
+        for name in self._config.workspace.streams:
+            with suppress(UnavailableError), self._settled(name) as stream:
+                self._save(stream, None)
+
+    def take_unshared(self) -> Sequence[Sightings]:
+        """Some of the sightings that the other servers have not been sent."""
+        taken = []
+        for name in self._config.workspace.streams:
+            with self._settled(name) as stream:
+                roster = stream.sensors.roster
+                slots = _in_turn(roster.sensors["is_unshared"], stream.next_unshared)[:_PAGE]
+                if len(slots):
+                    roster.sensors["is_unshared"][slots] = False
+                    stream.next_unshared = int(slots[-1]) + 1
+                    taken.append(roster.sightings(slots))
+        return taken
+
+    def hear_sightings(self, sightings: Sightings) -> None:
+        """Those of another server."""
+        if sightings.stream in self._config.workspace.streams:
+            with self._settled(sightings.stream) as stream:
+                stream.sensors.roster.merge(sightings, is_stored=False)
+
+    def hear_changes(self, name: str, changes: Sequence[StateChange]) -> None:
+        """Those of a stream's health topic. Our own come back too, and are known by then."""
+        with self._settled(name) as stream:
+            self.store.record(list(filter(stream.sensors.adopt, changes)), are_to_be_sent=False)
+
+    def _note_batch(self, event: Sequenced) -> None:
+        stream = self._stream(event.job.ticket.stream)
+        with stream.lock:
+            self._record(stream.sensors.note_batch(event.job, event.stream.schema))
+
+    def _stream(self, name: str) -> _Stream:
+        with self._streams_lock:
+            if name not in self._streams:
+                stream = _Stream(name)
+                for sightings in self.store.sightings(name):
+                    stream.sensors.roster.merge(sightings, is_stored=True)
+                for change in self.store.last_changes(name):
+                    stream.sensors.adopt(change)
+                self._streams[name] = stream
+            return self._streams[name]
+
+    @contextmanager
+    def _settled(self, name: str) -> Iterator[_Stream]:
+        """A stream with its lock held, and with all its batches so far in its roster."""
+        stream = self._stream(name)
+        with stream.lock:
+            self._record(stream.sensors.settle())
+            yield stream
+
+    def _record(self, changes: Sequence[StateChange]) -> None:
+        if not changes:
+            return
+        if time.monotonic() > self._minute + 60:
+            self._minute = time.monotonic()
+            self._lines_logged = 0
+        for change in changes:
+            self._lines_logged += 1
+            if self._lines_logged <= _LINES_A_MINUTE:
+                is_mild = change.is_recovery or change.state == State.SUSPECT.word
+                log.log(logging.INFO if is_mild else logging.WARNING, "%s", _in_words(change))
+            elif self._lines_logged == _LINES_A_MINUTE + 1:
+                log.warning("more sensors change their state than are logged in this minute. /v1/sensors has them all")
+        self.store.record(changes, are_to_be_sent=self._is_on_kafka)
+
+    def _save(self, stream: _Stream, most_pages: int | None) -> None:
+        roster = stream.sensors.roster
+        unsaved = _in_turn(roster.sensors["is_unsaved"], stream.next_unsaved) // _PAGE
+        numbers = unsaved[np.diff(unsaved, prepend=-1) != 0][:most_pages].tolist()
+        if not numbers:
+            return
+        slots = {number: np.arange(number * _PAGE, min((number + 1) * _PAGE, len(roster.keys))) for number in numbers}
+        self.store.save_sightings({number: roster.sightings(own) for number, own in slots.items()})
+        roster.sensors["is_unsaved"][np.concatenate(list(slots.values()))] = False
+        stream.next_unsaved = (numbers[-1] + 1) * _PAGE
+
+    def _expire(self, before: float) -> None:
+        self.store.expire(before)
+        for name in self._config.workspace.streams:
+            with self._settled(name) as stream:
+                if gone := stream.sensors.forget(before):
+                    with self.store.database.write():
+                        self.store.forget(name, gone)
+                        self._save(stream, None)
+
+
+def _in_turn(is_due: Mask, first: int) -> Ints:
+    """The slots that are due, from the first on and then around."""
+    slots = np.flatnonzero(is_due)
+    return np.roll(slots, -int(slots.searchsorted(first)))
+
+
+def _in_words(change: StateChange) -> str:
+    sensor = f"the sensor {quoted(change.key)}" if change.key else "the sensor"
+    subject = sensor if change.column is None else f"{quoted(change.column)} of {sensor}"
+    if change.state == REPORTING:
+        return f"{change.stream}: {subject} reports again"
+    fault = f" ({change.fault})" if change.fault not in (None, change.state) else ""
+    return f"{change.stream}: {subject} is {change.state}{fault} since {iso_time(change.since)}"

@@ -1,0 +1,117 @@
+"""Filtering, ordering and counting a roster's cells. A cell is one sensor's column."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from cleanlane.arrays import Bytes, Ints
+from cleanlane.faults import FAULT_WORDS
+from service.fleet.roster import Roster
+from service.fleet.states import STATES, State, iso_time
+
+
+@dataclass(frozen=True)
+class SensorHealth:
+    """One column of one sensor. Times are those of readings, in ISO 8601."""
+
+    stream: str
+    key: str | None
+    column: str
+    state: str
+    fault: str | None
+    since: str | None  # null if its state has never changed
+    last_seen: str
+
+
+@dataclass(frozen=True)
+class Filter:
+    """Which cells to list. What is empty or None lets all through."""
+
+    stream: str | None = None
+    key: str | None = None
+    column: str | None = None
+    states: Collection[str] = ()
+    faults: Collection[str] = ()
+    search: str = ""  # a part of the key or of the column's name
+
+
+class Selection:
+    """The cells of a roster that a filter lets through. The roster must not change while this is in use."""
+
+    def __init__(self, roster: Roster, wanted: Filter) -> None:
+        self._roster = roster
+        self._wanted = wanted
+        self._states = _states_under(roster, wanted)
+
+    def count(self, state: State) -> int:
+        """How many are in this state."""
+        if self._wanted.states and state.word not in self._wanted.states:
+            return 0
+        return int(np.count_nonzero(self._states == state.value))
+
+    def page(self, state: State, start: int, stop: int) -> list[SensorHealth]:
+        """Some of those in this state. Broken ones are in order of their start, and then all by key and column."""
+        roster = self._roster
+        is_in_state = self._states == state.value
+        by_name = np.array(sorted(range(len(roster.columns)), key=roster.columns.__getitem__))
+        slots = roster.by_key()
+        slots = slots[is_in_state.any(axis=1)[slots]]
+        if state < State.SUSPECT:
+            slots = slots[:stop]
+        rank, place = np.nonzero(is_in_state[slots][:, by_name])
+        slots = slots[rank]
+        lines = by_name[place]
+        since = self._since(state, slots, lines)
+        order = np.argsort(since, kind="stable") if state >= State.SUSPECT else np.arange(len(slots))
+        return [self._described(state, slots[at], lines[at], since[at]) for at in order[start:stop].tolist()]
+
+    def _since(self, state: State, slots: Ints, lines: Ints) -> np.ndarray:
+        if state is State.SILENT:
+            return self._roster.sensors["sighting"]["last_seen"][slots]
+        return self._roster.cells["since"][slots, lines]
+
+    def _described(self, state: State, slot: int, line: int, since: float) -> SensorHealth:
+        roster = self._roster
+        fault = 0 if state is State.SILENT else roster.cells["fault"][slot, line]
+        return SensorHealth(
+            stream=roster.stream,
+            key=roster.keys[slot] or None,
+            column=roster.columns[line],
+            state=state.word,
+            fault=FAULT_WORDS[fault] if fault else None,
+            since=None if np.isnan(since) else iso_time(since),
+            last_seen=iso_time(roster.sensors["sighting"]["last_seen"][slot]),
+        )
+
+
+def _states_under(roster: Roster, wanted: Filter) -> Bytes:
+    """The cells' states, with ABSENT for those that the filter leaves out for their name or their fault."""
+    states = roster.states()
+    if wanted.key is not None:
+        states[np.arange(len(states)) != roster.slots.get(wanted.key, -1)] = State.ABSENT
+    if wanted.column is not None:
+        states[:, [column != wanted.column for column in roster.columns]] = State.ABSENT
+    if wanted.search:
+        is_in_name = np.array([wanted.search.casefold() in column.casefold() for column in roster.columns], dtype=bool)
+        states[~(roster.keys_with(wanted.search)[:, None] | is_in_name)] = State.ABSENT
+    if wanted.faults:
+        has_fault = np.isin(roster.cells["fault"], [FAULT_WORDS.index(fault) for fault in wanted.faults])
+        states[~has_fault | (states == State.SILENT)] = State.ABSENT
+    return states
+
+
+def count_cells(roster: Roster) -> Counter[tuple[str, str]]:
+    """By state and fault. Each state is there at least with the fault "none"."""
+    states = roster.states()
+    counts: Counter[tuple[str, str]] = Counter()
+    for word, state in STATES.items():
+        is_in_state = states == state.value
+        counts[word, "none"] = 0
+        if state in (State.GOOD, State.UNCHECKED, State.SILENT):
+            counts[word, "none"] = int(np.count_nonzero(is_in_state))
+        elif is_in_state.any():
+            faults, numbers = np.unique(roster.cells["fault"][is_in_state], return_counts=True)
+            counts.update({(word, FAULT_WORDS[fault]): int(n) for fault, n in zip(faults, numbers, strict=True)})
+    return counts

@@ -1,0 +1,129 @@
+"""The fleet in the data folder: sightings, each column's last change, past episodes, and changes still to be sent."""
+
+import sqlite3
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import astuple
+from typing import NamedTuple
+
+from service.fleet.sightings import Sightings
+from service.fleet.states import StateChange
+from service.storage.database import Database, Layout
+
+FLEET = Layout(
+    "fleet.sqlite",
+    "fleet.lock",
+    (
+        """
+        CREATE TABLE sightings (stream TEXT, page INTEGER, frame BLOB NOT NULL, PRIMARY KEY (stream, page));
+        -- In these two, the column '' stands for the whole sensor.
+        CREATE TABLE states (
+            stream TEXT, key TEXT, "column" TEXT, state TEXT NOT NULL, fault TEXT, since REAL NOT NULL,
+            last_seen REAL NOT NULL, time REAL NOT NULL, source TEXT, PRIMARY KEY (stream, key, "column")
+        ) WITHOUT ROWID;
+        CREATE TABLE episodes (
+            stream TEXT, key TEXT, "column" TEXT, start REAL, "end" REAL, state TEXT NOT NULL, fault TEXT,
+            time REAL NOT NULL, PRIMARY KEY (stream, key, "column", start)
+        ) WITHOUT ROWID;
+        CREATE TABLE outbox (number INTEGER PRIMARY KEY AUTOINCREMENT, change BLOB NOT NULL);
+        CREATE TABLE positions (topic TEXT, part INTEGER, next INTEGER NOT NULL, PRIMARY KEY (topic, part));
+        """,
+    ),
+    "Delete its fleet.sqlite. Only the list of sensors and their past episodes are lost.",
+)
+_LONGEST_OUTBOX = 500_000
+_OF_THE_COLUMN = 'stream = :stream AND key = :key AND "column" = :column'
+
+
+class PastEpisode(NamedTuple):
+    """A time in which a sensor's column was broken, or the sensor silent."""
+
+    start: float
+    end: float | None  # None while it lasts
+    state: str
+    fault: str | None
+
+
+class FleetStore:
+    """Any thread may use it."""
+
+    def __init__(self, database: Database) -> None:
+        self.database = database
+
+    def sightings(self, stream: str) -> Iterator[Sightings]:
+        """Page by page."""
+        for (frame,) in self.database.query("SELECT frame FROM sightings WHERE stream = ? ORDER BY page", stream):
+            yield Sightings.from_frame(frame)
+
+    def save_sightings(self, pages: Mapping[int, Sightings]) -> None:
+        """In place of those that have these numbers."""
+        rows = [(page.stream, number, page.to_frame()) for number, page in pages.items()]
+        with self.database.write() as transaction:
+            transaction.executemany("REPLACE INTO sightings VALUES (?, ?, ?)", rows)
+
+    def last_changes(self, stream: str) -> Iterator[StateChange]:
+        """That of each column and each sensor."""
+        for _, key, column, *others in self.database.query("SELECT * FROM states WHERE stream = ?", stream):
+            yield StateChange(stream, key, column or None, *others)
+
+    def record(self, changes: Sequence[StateChange], *, are_to_be_sent: bool) -> None:
+        """In the order that they happened."""
+        with self.database.write() as transaction:
+            for change in changes:
+                stream, key, column, *others = astuple(change)
+                transaction.execute(
+                    "REPLACE INTO states VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", (stream, key, column or "", *others)
+                )
+                _record_episode(transaction, change)
+            if are_to_be_sent:
+                transaction.executemany("INSERT INTO outbox (change) VALUES (?)", [(c.to_json(),) for c in changes])
+
+    def episodes(self, stream: str, key: str, column: str) -> list[PastEpisode]:
+        """Those of a column, and its sensor's silences."""
+        sql = """SELECT start, "end", state, fault FROM episodes WHERE stream = ? AND key = ? AND "column" IN (?, '')"""
+        return [PastEpisode(*row) for row in self.database.query(f"{sql} ORDER BY start", stream, key, column)]
+
+    def forget(self, stream: str, keys: Sequence[str]) -> None:
+        """These sensors, and all the stream's sightings, which are to be saved anew in the same transaction."""
+        with self.database.write() as transaction:
+            transaction.execute("DELETE FROM sightings WHERE stream = ?", (stream,))
+            for table in ("states", "episodes"):
+                sql = f"DELETE FROM {table} WHERE stream = ? AND key = ?"
+                transaction.executemany(sql, [(stream, key) for key in keys])
+
+    def expire(self, ended_before: float) -> None:
+        """Remove old episodes, and the oldest changes if Kafka has long taken none."""
+        with self.database.write() as transaction:
+            transaction.execute('DELETE FROM episodes WHERE "end" IS NOT NULL AND time < ?', (ended_before,))
+            transaction.execute(
+                "DELETE FROM outbox WHERE number <= (SELECT max(number) FROM outbox) - ?", (_LONGEST_OUTBOX,)
+            )
+
+    def unsent(self, most: int) -> dict[int, StateChange]:
+        """The oldest changes of the outbox, by their number."""
+        rows = self.database.query("SELECT number, change FROM outbox ORDER BY number LIMIT ?", most)
+        return {number: StateChange.from_json(change) for number, change in rows}
+
+    def note_sent(self, last_number: int) -> None:
+        """Kafka has those up to this one."""
+        with self.database.write() as transaction:
+            transaction.execute("DELETE FROM outbox WHERE number <= ?", (last_number,))
+
+    def positions(self) -> dict[tuple[str, int], int]:
+        """How far the other servers' changes have been read, by topic and partition."""
+        return {(topic, part): offset for topic, part, offset in self.database.query("SELECT * FROM positions")}
+
+    def note_position(self, topic: str, partition: int, offset: int) -> None:
+        """The next to be read."""
+        with self.database.write() as transaction:
+            transaction.execute("REPLACE INTO positions VALUES (?, ?, ?)", (topic, partition, offset))
+
+
+def _record_episode(transaction: sqlite3.Connection, change: StateChange) -> None:
+    """A change ends the column's ongoing episode. Unless it is a recovery, it begins one, or goes on with the same."""
+    fields = vars(change) | {"column": change.column or ""}
+    transaction.execute(
+        f'UPDATE episodes SET "end" = max(start, :since), time = :time WHERE {_OF_THE_COLUMN} AND "end" IS NULL', fields
+    )
+    if not change.is_recovery:
+        sql = "REPLACE INTO episodes VALUES (:stream, :key, :column, :since, NULL, :state, :fault, :time)"
+        transaction.execute(sql, fields)

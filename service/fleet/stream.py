@@ -1,0 +1,185 @@
+"""Following one stream's sensors: from its batches and the passing time to changes of state."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from hashlib import sha256
+from itertools import groupby
+
+import numpy as np
+
+from cleanlane.arrays import Floats, Mask
+from cleanlane.faults import FAULT_WORDS, FLAG_WORDS, Flag
+from cleanlane.health.episodes import SHORTEST_EPISODE, Episode, EpisodeTracker
+from cleanlane.health.verdicts import Verdicts
+from cleanlane.tables.schema import Readings, Schema
+from service.fleet.roster import Roster
+from service.fleet.sightings import Arrival, are_silent
+from service.fleet.states import REPORTING, STATES, State, StateChange
+from service.jobs.records import Job, Message
+
+_LONGEST_KEY = 200  # characters
+_GRACE_FOR_A_PEER = 120.0  # seconds. The server that last heard a sensor is the first to call it silent
+_PLAIN_STATES = np.full(len(Flag), State.GOOD, np.uint8)  # by flag
+_PLAIN_STATES[Flag.UNCHECKED] = State.UNCHECKED
+_PLAIN_STATES[Flag.MISSING] = State.ABSENT
+_TICK = 1e-6  # the least time between two changes, which is what orders them
+
+
+class StreamSensors:
+    """For one thread at a time. The changes that its methods return have been applied to its roster."""
+
+    def __init__(self, name: str) -> None:
+        self.roster = Roster(name)
+        self._episodes = EpisodeTracker()
+        self._arrivals: list[Arrival] = []  # they go into the roster together, which costs far less than one by one
+        self._last_sources: dict[str, int] = {}  # by topic:partition, the offset of the last change
+        self._last_change = 0.0
+
+    def note_batch(self, job: Job, schema: Schema) -> list[StateChange]:
+        """The episodes that the batch begins, changes or ends."""
+        readings = job.readings
+        if readings is None or not len(readings):
+            return []
+        if max(map(len, readings.keys)) > _LONGEST_KEY:
+            readings = replace(readings, keys=list(map(listed_key, readings.keys)))
+        times = times_of(readings, job.ticket.received)
+        verdicts = job.context.verdicts if job.context else None
+        self._arrivals.append(_arrival_of(readings, times, verdicts, schema))
+        if verdicts is None:
+            return []
+        if readings.times is None:
+            verdicts = replace(verdicts, since=None)  # it counts rows
+        changes = []
+        for episode in self._episodes.add(verdicts, times, readings, schema, self._new_rows(job.messages, len(times))):
+            changes += self._changes_of(episode, readings, times, job.messages)
+        return changes
+
+    def settle(self) -> list[StateChange]:
+        """Put the batches so far into the roster. Returns a change for each silent sensor that was among them."""
+        arrivals = self._arrivals
+        self._arrivals = []
+        changes = []
+        for _, alike in groupby(arrivals, lambda arrival: arrival.columns):
+            slots = self.roster.note(list(alike), time.time())
+            for slot in slots[self.roster.sensors["is_silent"][slots]].tolist():
+                changes.append(self._whole_sensor(slot, REPORTING))
+        return changes
+
+    def find_silent(self, intervals: float, listening_since: float, most: int) -> list[StateChange]:
+        """A change for each sensor that has newly fallen silent, up to so many."""
+        sensors = self.roster.sensors
+        if not len(sensors):
+            return []
+        grace = np.where(sensors["is_own"], 0, _GRACE_FOR_A_PEER)
+        is_silent = are_silent(sensors["sighting"], intervals, time.time(), listening_since, grace)
+        slots = np.flatnonzero(is_silent & ~sensors["is_silent"])[:most]
+        return [self._whole_sensor(slot, State.SILENT.word) for slot in slots.tolist()]
+
+    def adopt(self, change: StateChange) -> bool:
+        """Take a change from the data folder or from another server. Returns False if a later one is known."""
+        if not self.roster.apply(change, unless_outdated=True):
+            return False
+        self._note_applied(change)
+        if change.column is not None:
+            self._episodes.remove(change.key, change.column)
+            if not change.is_recovery:
+                self._episodes.resume(self._episode_after(change, change.column))
+        return True
+
+    def forget(self, heard_before: float) -> list[str]:
+        """The sensors that have not reported since then. Returns their keys."""
+        is_gone = self.roster.sensors["sighting"]["last_heard"] < heard_before
+        keys = [self.roster.keys[slot] for slot in np.flatnonzero(is_gone).tolist()]
+        if keys:
+            self.roster.keep_only(~is_gone)
+        for key in keys:
+            for column in self.roster.columns:
+                self._episodes.remove(key, column)
+        return keys
+
+    def _new_rows(self, messages: Sequence[Message], rows: int) -> Mask | None:
+        """After a crash or a rebalance, messages are cleaned again. Those before a known change must not undo it."""
+        if not (messages and self._last_sources):
+            return None
+        places = (message.source.rpartition(":") for message in messages)
+        is_new = [not offset.isdecimal() or int(offset) > self._last_sources.get(log, -1) for log, _, offset in places]
+        return np.broadcast_to(is_new, rows)
+
+    def _changes_of(
+        self, episode: Episode, readings: Readings, times: Floats, messages: Sequence[Message]
+    ) -> list[StateChange]:
+        """An episode that begins and ends within one batch gives two."""
+        now = STATES[episode.state], FAULT_WORDS.index(episode.fault)
+        turns: list[tuple[str, str | None, float]] = []
+        if self.roster.episode_of(episode.key, episode.column) != now:
+            turns.append((episode.state, episode.fault, episode.start))
+        if episode.recovered is not None:
+            turns.append((State.GOOD.word, None, episode.recovered))
+        if not turns:
+            return []
+        rows = np.flatnonzero(readings.key_of_row == readings.keys.index(episode.key))
+        last_seen = float(times[rows].max())
+        source = messages[min(rows[-1], len(messages) - 1)].source if messages else None
+        changes = (
+            StateChange(self.roster.stream, episode.key, episode.column, *turn, last_seen, self._next_time(), source)
+            for turn in turns
+        )
+        return list(filter(self._apply, changes))
+
+    def _whole_sensor(self, slot: int, state: str) -> StateChange:
+        roster = self.roster
+        last_seen = float(roster.sensors["sighting"]["last_seen"][slot])
+        change = StateChange(
+            roster.stream, roster.keys[slot], None, state, None, last_seen, last_seen, self._next_time()
+        )
+        self._apply(change)
+        return change
+
+    def _apply(self, change: StateChange) -> bool:
+        self._note_applied(change)
+        return self.roster.apply(change)
+
+    def _note_applied(self, change: StateChange) -> None:
+        self._last_change = max(self._last_change, change.time)
+        log, _, offset = (change.source or "").rpartition(":")
+        if offset.isdecimal():
+            self._last_sources[log] = max(self._last_sources.get(log, -1), int(offset))
+
+    def _next_time(self) -> float:
+        """Later than every change so far, even if another server's clock is ahead."""
+        return round(max(time.time(), self._last_change + 2 * _TICK), 6)
+
+    def _episode_after(self, change: StateChange, column: str) -> Episode:
+        """Its readings so far are estimated, so that a few of another fault do not rename it."""
+        sighting = self.roster.sensors["sighting"][self.roster.slots[change.key]]
+        lasted = max(sighting["last_seen"], change.last_seen) - change.since
+        readings = max(int(lasted / sighting["interval"]) if sighting["interval"] > 0 else 0, SHORTEST_EPISODE)
+        fault = FAULT_WORDS.index(change.fault if change.fault in FAULT_WORDS else "other")
+        flag = FLAG_WORDS.index(change.state) if change.state in FLAG_WORDS else Flag.SUSPECT
+        start = change.since
+        return Episode(change.key, column, start, start, start, Counter({fault: readings}), Counter({flag: readings}))
+
+
+def listed_key(key: str) -> str:
+    """A very long key is listed by its start and its digest."""
+    return key if len(key) <= _LONGEST_KEY else f"{key[: _LONGEST_KEY - 20]}…{sha256(key.encode()).hexdigest()[:16]}"
+
+
+def times_of(readings: Readings, received: float) -> Floats:
+    """Readings without a time have that of their arrival."""
+    if readings.times is None:
+        return np.full(len(readings), received)
+    return np.where(np.isfinite(readings.times), readings.times, received)
+
+
+def _arrival_of(readings: Readings, times: Floats, verdicts: Verdicts | None, schema: Schema) -> Arrival:
+    lines = [line for line, column in enumerate(schema.numbers) if column.clean]
+    if verdicts is None:
+        states = np.full((len(lines), len(readings)), State.UNCHECKED, np.uint8)
+    else:
+        states = _PLAIN_STATES.take(verdicts.flag[lines])
+    columns = tuple(schema.numbers[line].name for line in lines)
+    interval = schema.interval if schema.interval and readings.times is not None else np.nan
+    return Arrival(readings.keys, readings.key_of_row, times, columns, states, interval)
