@@ -19,7 +19,7 @@ from service.settings.secrets import TOKEN
 
 _PROBES = ("/healthz", "/readyz")
 _PAGES = ("/", "/docs")  # that a link on another site may lead to
-_COOKIE = "cleanlane"
+_SIGN_OUT = "/sign-out"
 _SIGN_IN = Path(__file__).with_name("sign-in.html")
 _SIGN_IN_POLICY = (
     "default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'self'; frame-ancestors 'none'"
@@ -74,21 +74,33 @@ class Guard:
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer" and _same(given.strip(), self._token):
             return None
-        if request.method == "GET" and _same(request.cookies.get(_COOKIE, ""), self._cookie):
+        path = request.scope["path"]
+        cookie = self._cookie_name(request)
+        if request.method == "GET" and _same(request.cookies.get(cookie, ""), self._cookie):
             return None
-        if request.scope["path"] != "/" or "text/html" not in request.headers.get("accept", ""):
+        if request.method == "POST" and path == _SIGN_OUT:
+            answer = RedirectResponse("./", 303)
+            answer.delete_cookie(cookie)
+            return answer
+        if path not in _PAGES or "text/html" not in request.headers.get("accept", ""):
             return problem(
                 401, f'the token is missing or wrong. Send "Authorization: Bearer", or set {TOKEN}.', _CHALLENGE
             )
         if request.method == "POST" and _same(await _typed_token(request), self._token):
-            answer = RedirectResponse("./", 303)
-            answer.set_cookie(_COOKIE, self._cookie, httponly=True, samesite="strict")
+            answer = RedirectResponse(f".{path}", 303)
+            is_over_tls = request.headers.get("origin", "").startswith("https:")
+            answer.set_cookie(cookie, self._cookie, secure=is_over_tls, httponly=True, samesite="strict")
             return answer
         headers = {**_CHALLENGE, "Content-Security-Policy": _SIGN_IN_POLICY, "Cache-Control": "no-store"}
         page = _SIGN_IN.read_text()
         if request.method == "POST":
             page = page.replace(" hidden", "")  # shows that the token was wrong
         return HTMLResponse(page, 401, headers)
+
+    def _cookie_name(self, request: Request) -> str:
+        """A browser sends a host's cookies to all its ports, so each service there needs a name of its own."""
+        address = request.headers.get("host", "").encode("latin-1")
+        return "cleanlane-" + hmac.new(self._cookie.encode(), address, "sha256").hexdigest()[:12]
 
 
 async def _typed_token(request: Request) -> str:

@@ -12,7 +12,9 @@ from routing.scenario import Scenario
 from service.errors import UnavailableError
 from service.http.access import Guard
 from service.http.batches import BatchRoutes
+from service.http.openapi import ask_for_the_token
 from service.http.problems import answer_errors_with_problems
+from service.http.sensors import SensorRoutes
 from service.settings.secrets import read_token
 from service.watchers.metrics import Metrics
 from service.watchers.status import ServiceStatus
@@ -21,14 +23,21 @@ from simulation.trace import observed
 Window = Annotated[float, Query(gt=0, description="How many seconds to look back.")]
 
 
-def make_app(status: ServiceStatus, metrics: Metrics, batches: BatchRoutes, dashboard: APIRouter) -> FastAPI:
+def make_app(
+    status: ServiceStatus, metrics: Metrics, batches: BatchRoutes, sensors: SensorRoutes, dashboard: APIRouter
+) -> FastAPI:
     """The HTTP API of a running service."""
     app = FastAPI(
-        title="cleanlane", version=version("cleanlane"), summary="Cleans batches of sensor readings.", redoc_url=None
+        title="cleanlane",
+        version=version("cleanlane"),
+        summary="Cleans batches of sensor readings.",
+        redoc_url=None,
+        docs_url=None,
     )
     answer_errors_with_problems(app)
     app.add_middleware(Guard, read_token(), lambda: status.config.settings.service.allowed_hosts)
     batches.add_to(app.router)
+    sensors.add_to(app.router)
     app.include_router(dashboard)
 
     @app.get("/v1/routing", tags=["status"])
@@ -72,4 +81,6 @@ def make_app(status: ServiceStatus, metrics: Metrics, batches: BatchRoutes, dash
             raise UnavailableError(reason)
         return {"status": "ready"}
 
+    if read_token():
+        ask_for_the_token(app)
     return app

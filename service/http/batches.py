@@ -81,7 +81,9 @@ class BatchRoutes:
         wait = _seconds_to_wait(request)
         streams = self.config.workspace.streams
         if stream not in streams:
-            raise HTTPException(404, f"there is no stream {quoted(stream)}. {suggest(stream, streams)}")
+            reason = f"there is no stream {quoted(stream)}. {suggest(stream, streams)}"
+            self.events.refused.publish(Refusal("", 404, reason))
+            raise HTTPException(404, reason)
 
         id = batch_id(stream, key)
         finished = asyncio.Event()
@@ -89,7 +91,7 @@ class BatchRoutes:
             try:
                 is_new = await self.source.take_in(request, id, stream, has_idempotency_key=key is not None)
             except CleanlaneError as error:
-                self.events.refused.publish(Refusal(stream, status_of(error)))
+                self.events.refused.publish(Refusal(stream, status_of(error), str(error)))
                 raise
             status = Status.QUEUED if is_new and not finished.is_set() else self._record(id).status
             if wait and status is Status.QUEUED:

@@ -1,7 +1,9 @@
-"""What the OpenAPI document says of the routes that read their own parameters."""
+"""What the OpenAPI document says of the token, and of the routes that read their own parameters."""
 
 from collections.abc import Iterable
 from typing import Any
+
+from fastapi import FastAPI
 
 from cleanlane.tables.formats import Format
 
@@ -46,3 +48,10 @@ def send_request(streams: Iterable[str]) -> dict[str, Any]:
         "requestBody": {"required": True, "content": content},
         "parameters": [in_path("stream", streams), _WAIT, _IDEMPOTENCY_KEY],
     }
+
+
+def ask_for_the_token(app: FastAPI) -> None:
+    """Call it after the last route is added. FastAPI then keeps the document as it is."""
+    document = app.openapi()
+    document.setdefault("components", {})["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    document["security"] = [{"token": []}]
