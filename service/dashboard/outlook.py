@@ -5,8 +5,8 @@ import time
 from typing import Any
 
 from routing import analysis
-from routing.plan import Plan, bounded
-from routing.scenario import DISCARD, Scenario
+from routing.plan import bounded
+from routing.scenario import Scenario
 from routing.solver import QUICK, solve
 
 _SHARE_OF_A_CORE = 0.005  # however many pages are open; an outlook that is slow to work out is renewed less often
@@ -42,15 +42,6 @@ class Outlook:
             return self._latest
 
 
-def what_if(scenario: Scenario, beta: float, rate: float, workers: int) -> dict[str, Any]:
-    """The plan under other conditions, and the lines of `cleanlane.toml` that would bring them about."""
-    plan = solve(scenario.at_rate(rate).model_copy(update={"beta": beta, "workers": workers}), effort=QUICK)
-    lines = f"[routing]\nbeta = {beta:g}"
-    if workers != scenario.workers:
-        lines += f"\n\n[service]\nworkers = {workers}  # at the next start"
-    return {"plan": plan.to_json(), "shares": _shares(plan), "toml": lines}
-
-
 def _work_out(scenario: Scenario) -> dict[str, Any]:
     points = _CURVE_POINTS if len(scenario.streams) == 1 else _CURVE_POINTS_OF_SEVERAL_STREAMS
     curve = analysis.frontier(scenario, points)
@@ -71,7 +62,7 @@ def _work_out(scenario: Scenario) -> dict[str, Any]:
 def _advice(scenario: Scenario, least_failure: float) -> str:
     now = solve(scenario, effort=QUICK)
     if now.feasible and now.figures.failure <= least_failure + _LEAST_GAIN:
-        return "There is time to give nearly every batch the best lane. Nothing needs changing."
+        return "There is time to give nearly every batch the best lane. The routing needs no change."
     more = solve(scenario.model_copy(update={"workers": (scenario.workers or 0) + 1}), effort=QUICK)
     if more.feasible and (not now.feasible or more.figures.failure < now.figures.failure - _LEAST_GAIN):
         return (
@@ -80,10 +71,3 @@ def _advice(scenario: Scenario, least_failure: float) -> str:
     if not now.feasible:
         return "One more worker would not be enough. Try some numbers under “What if”."
     return "For cleaner data at the price of a longer wait, give quality more weight (β) under “What if”."
-
-
-def _shares(plan: Plan) -> dict[str, float]:
-    """Each lane's share of all batches."""
-    names = [*(option.name for option in plan.scenario.options), DISCARD]
-    by_stream = list(zip(plan.problem.mix.tolist(), plan.routing.values(), strict=True))
-    return {name: sum(mix * shares[name] for mix, shares in by_stream) for name in names}

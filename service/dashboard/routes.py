@@ -1,6 +1,8 @@
 """The dashboard's page, and the JSON that it reads. That JSON is for the page alone, and may change."""
 
+import sys
 import time
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,104 +11,165 @@ import orjson
 from fastapi import APIRouter, HTTPException, Query, Response
 from fastapi.responses import FileResponse
 
+from cleanlane.tables.schema import Schema
 from service.control.dispatch import WorkerLoad
-from service.dashboard.outlook import Outlook, what_if
-from service.dashboard.recent import Recent
-from service.dashboard.timeline import TimelineRecorder
-from service.events import Events, Sequenced
+from service.dashboard import timeline
+from service.dashboard.keeper import Keeper
+from service.dashboard.outlook import Outlook
+from service.dashboard.trace import columns_in, trace_of
+from service.dashboard.whatif import what_if
+from service.fleet.fleet import Fleet
+from service.fleet.listing import Filter
+from service.fleet.states import BROKEN
 from service.intake.schemas import Schemas
-from service.jobs.outcomes import DeadLetter
+from service.settings.secrets import read_token
+from service.sources.letters import DeadLetters
 from service.watchers.status import ServiceStatus
 
 _STATIC = Path(__file__).with_name("static")
 _BUSY_SECONDS = 5
+_WORST_SENSORS = 5
+_MOST_COLUMNS = 10
+_DEAD_LETTERS = 50
 # Nothing is loaded from elsewhere and no inline script runs, whatever text gets into the page.
 _POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; frame-ancestors 'none'"
 
+Seconds = Annotated[float | None, Query(allow_inf_nan=False)]
 
+
+def _libraries() -> dict[str, Path]:
+    """The scripts and styles that come with Python packages, by their file's name."""
+    files = []
+    for package, *names in (
+        ("plotly", "package_data/plotly.min.js"),
+        ("fastapi_offline", "static/swagger-ui-bundle.js", "static/swagger-ui.css"),
+    ):
+        found = find_spec(package)
+        assert found and found.origin
+        files += [Path(found.origin).parent / name for name in names]
+    return {file.name: file for file in files}
+
+
+@dataclass(frozen=True)
 class Dashboard:
-    """It follows the events of batches, and answers the page's requests."""
+    """It answers the page's requests."""
 
-    def __init__(self, status: ServiceStatus, schemas: Schemas, events: Events) -> None:
-        self.timeline = TimelineRecorder(status.dispatcher, status.planning)
-        self._status = status
-        self._schemas = schemas
-        self._recent = Recent()
-        self._outlook = Outlook()
-        self._files = {file.name: file for file in (*_STATIC.iterdir(), _plotly_script())}
-        events.sequenced.subscribe(self._note_sequenced)
-        events.set_aside.subscribe(self._note_set_aside)
-        events.completed.subscribe(self.timeline.note_completion)
-        events.completed.subscribe(self._recent.note_completion)
+    status: ServiceStatus
+    schemas: Schemas
+    fleet: Fleet
+    keeper: Keeper
+    letters: DeadLetters
+    outlook: Outlook = field(default_factory=Outlook)
+    libraries: dict[str, Path] = field(default_factory=_libraries)
 
     def routes(self) -> APIRouter:
         """Its routes."""
         router = APIRouter(include_in_schema=False)
         router.add_api_route("/", self._page)
+        router.add_api_route("/docs", self._api_page)
         router.add_api_route("/static/{name}", self._static)
-        router.add_api_route("/dashboard/state", self._state)
-        router.add_api_route("/dashboard/data", self._data)
+        router.add_api_route("/dashboard/status", self._status)
+        router.add_api_route("/dashboard/state", self._overview)
+        router.add_api_route("/dashboard/sensor", self._sensor)
+        router.add_api_route("/dashboard/dead", self._dead)
         router.add_api_route("/dashboard/what-if", self._what_if)
         return router
 
-    def _note_sequenced(self, event: Sequenced) -> None:
-        if event.job.readings:
-            self._recent.note_batch(event.job.ticket, event.stream.schema, event.job.readings)
-
-    def _note_set_aside(self, letter: DeadLetter) -> None:
-        self._recent.note_dead_letter(letter.stream, letter.source, letter.reason)
-
     async def _page(self) -> Response:
-        return FileResponse(_STATIC / "index.html", headers={"Content-Security-Policy": _POLICY})
+        return _html("index.html")
+
+    async def _api_page(self) -> Response:
+        return _html("api.html")
 
     async def _static(self, name: str) -> Response:
-        if name not in self._files:
+        if name in self.libraries:
+            return FileResponse(self.libraries[name], headers={"Cache-Control": "max-age=86400"})
+        if name not in [file.name for file in _STATIC.iterdir()]:
             raise HTTPException(404)
-        caching = "max-age=86400" if "plotly" in name else "no-cache"
-        return FileResponse(self._files[name], headers={"Cache-Control": caching})
+        return FileResponse(_STATIC / name, headers={"Cache-Control": "no-cache"})
 
-    def _state(self, since: float = 0) -> Response:
-        estimates = self._status.planning.estimates
-        plan = self._status.planning.plan
+    def _status(self) -> Response:
+        """What every view shows."""
+        plan = self.status.planning.plan
         problems = [
-            self._status.problem(),
-            self._status.config.refusal,
-            *self._schemas.problems(),
+            self.status.problem(),
+            self.status.config.refusal,
+            self.fleet.trouble,
+            *self.schemas.problems(),
             plan and plan.figures.get("reason"),
         ]
         return _json(
             {
                 "problems": [problem for problem in problems if problem],
-                "scenario": estimates.to_json(),
-                "plan": plan and plan.figures,
-                "pinned": bool(plan and "servers" in plan.scenario),
-                "outlook": self._outlook.of(estimates),
-                "points": self.timeline.since(since),
-                "workers": _workers(self._status),
-                "schemas": self._schemas.summary(),
-                "dead_letters": self._recent.dead_letters(),
+                "streams": list(self.status.config.workspace.streams),
+                "sensors": self.fleet.sensors_by_worst_state(),
+                "has_token": read_token() is not None,
             }
         )
 
-    async def _data(self, stream: str = "", key: str | None = None, column: str | None = None) -> Response:
-        streams = self._status.config.workspace.streams
-        name = stream if stream in streams else next(iter(streams))
-        view = self._recent.view(name, streams[name].schema, key, column)
-        return _json({"streams": list(streams), "stream": name} | view)
+    def _overview(self, span: int | None = None) -> Response:
+        estimates = self.status.planning.estimates
+        plan = self.status.planning.plan
+        streams = self.status.config.workspace.streams
+        totals = self.keeper.totals
+        pace = timeline.pace_of(totals)
+        workers = _workers(self.status)
+        now = time.time()
+        return _json(
+            {
+                "time": now,
+                "scenario": estimates.to_json(),
+                "plan": plan and plan.figures,
+                "pinned": bool(plan and "servers" in plan.scenario),
+                "flag_only": [name for name, stream in streams.items() if _only_flags(stream.schema)],
+                "outlook": self.outlook.of(estimates),
+                "present": timeline.present(totals, pace, now),
+                "history": timeline.history(totals, pace, now, span),
+                "backlog": sum(worker["queued"] for worker in workers)
+                + round(sum(self.status.dispatcher.lags().values())),
+                "worst": self.fleet.find(Filter(states=BROKEN), 0, _WORST_SENSORS).sensors,
+                "repairs": self.keeper.archive.most_repaired(_MOST_COLUMNS),
+                "refusals": self.keeper.refusals.latest(),
+                "workers": workers,
+                "schemas": self.schemas.summary(),
+            }
+        )
+
+    def _sensor(
+        self, stream: str, key: str = "", column: str | None = None, start: Seconds = None, end: Seconds = None
+    ) -> Response:
+        """Without a column, it shows the worst."""
+        states = self.fleet.find(Filter(stream=stream, key=key), 0, sys.maxsize).sensors
+        segment = self.keeper.archive.of_sensor(stream, key)
+        columns = list(dict.fromkeys([*(state.column for state in states), *(columns_in(segment) if segment else ())]))
+        column = next(iter(columns), "") if column is None else column
+        return _json(
+            {
+                "states": states,
+                "columns": sorted(columns),
+                "column": column,
+                "episodes": [episode._asdict() for episode in self.fleet.store.episodes(stream, key, column)],
+                "trace": trace_of(segment, column, start, end) if segment and column in columns else None,
+            }
+        )
+
+    def _dead(self) -> Response:
+        letters = self.letters.letters()
+        return _json({"count": len(letters), "latest": letters[::-1][:_DEAD_LETTERS]})
 
     def _what_if(
         self,
-        beta: Annotated[float, Query(ge=0, le=1e9)],
+        beta: Annotated[float, Query(ge=0, le=1e12)],
         rate: Annotated[float, Query(ge=0, le=1e9)],
         workers: Annotated[int, Query(ge=1, le=10_000)],
     ) -> Response:
-        return _json(what_if(self._status.planning.estimates, beta, rate, workers))
+        with self.status.dispatcher.router() as router:
+            policy = router.policy
+        return _json(what_if(self.status.planning.estimates, policy, self.status.config.workspace, beta, rate, workers))
 
 
-def _plotly_script() -> Path:
-    plotly = find_spec("plotly")
-    assert plotly and plotly.origin
-    return Path(plotly.origin).parent / "package_data/plotly.min.js"
+def _only_flags(schema: Schema) -> bool:
+    return not any(map(schema.repairs, schema.cleanable))
 
 
 def _workers(status: ServiceStatus) -> list[dict[str, Any]]:
@@ -138,3 +201,7 @@ def _workers(status: ServiceStatus) -> list[dict[str, Any]]:
 
 def _json(content: object) -> Response:
     return Response(orjson.dumps(content), media_type="application/json")
+
+
+def _html(name: str) -> Response:
+    return FileResponse(_STATIC / name, headers={"Content-Security-Policy": _POLICY, "Cache-Control": "no-store"})

@@ -1,73 +1,148 @@
-"""The last quarter of an hour, one point a second."""
+"""The figures of the charts and the tiles, from the stored totals. Their periods follow the pace of the batches."""
 
-import threading
-import time
-from collections import Counter, deque
+import math
+from collections import Counter
 from dataclasses import dataclass
-from statistics import fmean
+from itertools import accumulate, pairwise
+from statistics import median
+from typing import Any
 
-from service.control.dispatch import Dispatcher
-from service.control.planning import Planning
-from service.jobs.outcomes import Completion, Status
+from service.dashboard.recorder import BINS_IN_A_DECADE
+from service.dashboard.totals import KEPT_SECONDS, Totals
 
-POINTS_KEPT = 900
+SPANS = {900: 1, 6 * 3600: 60, 7 * 86_400: 900}  # the seconds that a chart may cover, each with its step
+_MOST_POINTS = 120
+_FEWEST_POINTS = 15
+_BATCHES_IN_A_POINT = 3  # where they are few
+_LATEST_BATCHES = 6  # or seconds with batches; they give the pace
+_SHORTEST_PRESENT = 5  # seconds
+_UNKNOWN_GAP = 20  # seconds that are taken for the pace, until a second batch has come
+_GAPS_TO_A_STOP = 3
+_SHORTEST_OUTAGE = 4  # seconds
+_REFUSALS_SECONDS = 60
 
 
 @dataclass(frozen=True)
-class Point:
-    """One second. Figures of batches are None if none finished in it."""
+class Figures:
+    """Of one period. Those of batches are None if none finished in it."""
 
     time: float
-    offered: float  # batches a second, as estimated
-    lanes: dict[str, int]  # finished batches; "discard" and "failed" count as lanes
-    mean: float | None
+    rate: float  # finished batches a second
+    planned: float
+    backlog: float
+    lanes: dict[str, float]  # finished batches; "discard" and "failed" count as lanes
+    flags: dict[str, float]  # values that came out
+    response_time: float | None
     p95: float | None
     predicted: float | None
     failure: float | None  # the lanes' F by probes, weighted by what they cleaned
-    backlog: int
 
 
-class TimelineRecorder:
-    """Gathers completions, and closes a point each time it is told to."""
+@dataclass(frozen=True)
+class Pace:
+    """When the latest batches finished."""
 
-    def __init__(self, dispatcher: Dispatcher, planning: Planning) -> None:
-        self._dispatcher = dispatcher
-        self._planning = planning
-        self._lock = threading.Lock()
-        self._open: list[tuple[str, str, float]] = []  # each batch's stream, lane and response time
-        self._points: deque[Point] = deque(maxlen=POINTS_KEPT)
+    step: int
+    times: list[int]
 
-    def note_completion(self, done: Completion) -> None:
-        """Count a batch into the open point."""
-        if done.ticket.is_batch:
-            lane = {Status.DISCARDED: "discard", Status.FAILED: "failed"}.get(done.status, done.lane or "")
-            with self._lock:
-                self._open.append((done.ticket.stream, lane, done.response_time if done.worker else 0.0))
+    @property
+    def gap(self) -> float:
+        """The usual seconds between two."""
+        return median(later - earlier for earlier, later in pairwise(self.times)) if len(self.times) > 1 else 0
 
-    def close_point(self) -> None:
-        """End the present second."""
-        with self._lock:
-            batches = self._open
-            self._open = []
-        estimates = self._planning.estimates
-        plan = self._planning.plan
-        queued = sum(load.jobs for load in self._dispatcher.loads().values())
-        known = {(s.name, o.name): o.figure("failure", s.name) for s in estimates.streams for o in estimates.options}
-        times = sorted(seconds for _, _, seconds in batches)
-        point = Point(
-            time=time.time(),
-            offered=estimates.rate,
-            lanes=dict(Counter(lane for _, lane, _ in batches)),
-            mean=fmean(times) if times else None,
-            p95=times[int(0.95 * len(times))] if times else None,
-            predicted=plan.figures["response_time"] if plan and times else None,
-            failure=fmean(known.get((stream, lane), 1.0) for stream, lane, _ in batches) if times else None,
-            backlog=queued + round(sum(self._dispatcher.lags().values())),
-        )
-        with self._lock:
-            self._points.append(point)
 
-    def since(self, moment: float) -> list[Point]:
-        """The points after this time."""
-        with self._lock:
-            return [point for point in self._points if point.time > moment]
+def pace_of(totals: Totals) -> Pace:
+    """By the finest step that still has them."""
+    paces = []
+    for step in KEPT_SECONDS:
+        paces.append(Pace(step, totals.times_with("timed", step, most=_LATEST_BATCHES)))
+        if len(paces[-1].times) == _LATEST_BATCHES:
+            break
+    return max(paces, key=lambda pace: min(len(pace.times), 2))
+
+
+def present(totals: Totals, pace: Pace, now: float) -> dict[str, Any]:
+    """What the tiles show. `figures` are of the last few seconds or batches, and None if batches have stopped."""
+    last_batch = pace.times[-1] if pace.times else None
+    patience = _GAPS_TO_A_STOP * (pace.gap or _UNKNOWN_GAP) + pace.step
+    figures = None
+    rate = None
+    start = now - _SHORTEST_PRESENT
+    if last_batch and now - last_batch <= max(patience, _SHORTEST_PRESENT):
+        earliest = now - _LATEST_BATCHES * max(pace.gap, 1) - patience  # those before a pause do not count
+        times = [time for time in pace.times if time >= earliest]
+        start = min(start, times[0])
+        figures = _figures(now, totals.since(pace.step, start))
+        if pace.gap <= 1 and len(times) > 1:
+            rate = figures.rate
+        elif len(times) > 1:
+            rate = totals.since(pace.step, times[1])["timed"] / (times[-1] - times[0])
+    lately = totals.since(1, now - _REFUSALS_SECONDS)
+    return {
+        "figures": figures,
+        "rate": rate,
+        "seconds": now - start,
+        "quiet_seconds": last_batch and now - last_batch,
+        "refused": lately["refused"],
+        "set_aside": lately["set_aside"],
+    }
+
+
+def history(totals: Totals, pace: Pace, now: float, span: int | None) -> dict[str, Any]:
+    """The charts' points, and the times in which the service was not running. Without a `span`, one is chosen."""
+    if span not in SPANS:
+        enough = _FEWEST_POINTS * pace.gap
+        span = next((span for span in SPANS if span >= enough), max(SPANS))
+    step = SPANS[span]
+    running = totals.times_with("seconds", step, now - span)
+    if not running:
+        return {"span": span, "points": [], "outages": []}
+    covered = now - running[0]
+    width = max(
+        covered / _MOST_POINTS, min(_BATCHES_IN_A_POINT * pace.gap if pace.gap > step else 0, span / _FEWEST_POINTS)
+    )
+    width = step * max(math.ceil(width / step), 1)
+    outages = [(one + step, other) for one, other in pairwise(running) if other - one > max(step, _SHORTEST_OUTAGE)]
+    groups = totals.grouped(step, running[0], width)
+    points = [_figures(_middle(start, width, running, outages), sums) for start, sums in sorted(groups.items())]
+    return {"span": span, "width": width, "points": points, "outages": outages}
+
+
+def _middle(start: int, width: int, running: list[int], outages: list[tuple[int, int]]) -> float:
+    """Where a group's point is drawn: at a time in it when the service ran."""
+    middle = min(max(start + width / 2, running[0]), running[-1])
+    for began, ended in outages:
+        if began <= middle < ended:
+            return ended if ended < start + width else began - 1
+    return middle
+
+
+def _figures(time: float, sums: Counter[str]) -> Figures:
+    seconds = sums["seconds"] or 1
+    batches = sums["timed"]
+    return Figures(
+        time=time,
+        rate=batches / seconds,
+        planned=sums["planned"] / seconds,
+        backlog=sums["backlog"] / seconds,
+        lanes=_under("lane:", sums),
+        flags=_under("flag:", sums),
+        response_time=sums["time"] / batches if batches else None,
+        p95=_p95(_under("bin:", sums)),
+        predicted=sums["predicted"] / sums["predictions"] if sums["predictions"] else None,
+        failure=sums["failure"] / batches if batches else None,
+    )
+
+
+def _under(prefix: str, sums: Counter[str]) -> dict[str, float]:
+    return {name.removeprefix(prefix): value for name, value in sums.items() if name.startswith(prefix)}
+
+
+def _p95(bins: dict[str, float]) -> float | None:
+    """The upper edge of the bin that holds it."""
+    edges = sorted(bins, key=int)
+    wanted = 0.95 * sum(bins.values())
+    for edge, below in zip(edges, accumulate(bins[edge] for edge in edges), strict=True):
+        if below >= wanted:
+            return 10 ** (int(edge) / BINS_IN_A_DECADE)
+    return None

@@ -12,10 +12,16 @@ from fastapi import FastAPI
 from routing.router import REPLAN_SECONDS, Router
 from service.control.dispatch import Dispatcher
 from service.control.planning import Planning
+from service.dashboard.keeper import Keeper
 from service.dashboard.routes import Dashboard
+from service.dashboard.storage import DASHBOARD
 from service.events import Events
+from service.fleet.fleet import Fleet
+from service.fleet.sharing import FleetSharing
+from service.fleet.store import FLEET, FleetStore
 from service.http.app import make_app
 from service.http.batches import BatchRoutes
+from service.http.sensors import SensorRoutes
 from service.intake.entry import Intake
 from service.intake.schemas import Schemas
 from service.intake.stream import IntakeParts
@@ -29,7 +35,7 @@ from service.sources.registry import Sources
 from service.sources.requests import RequestSource
 from service.sources.stored_letters import StoredLetters
 from service.sources.topic_letters import TopicLetters
-from service.storage.database import claimed
+from service.storage.database import Database, claimed
 from service.storage.results import ResultStore
 from service.threads import every, in_background
 from service.watchers.gauges import Gauges
@@ -68,14 +74,20 @@ def running(config: LiveConfig, workers: int, data: Path, bootstrap: str | None)
 
         # The watchers subscribe before the first job can finish.
         status = ServiceStatus(config, intake, dispatcher, planning, transport.pool, sources, Timings(events))
-        metrics = Metrics(config, origin, Gauges(status, schemas), events)
+        fleet_store = FleetStore(stack.enter_context(closing(Database(data, FLEET))))
+        fleet = stack.enter_context(closing(Fleet(config, fleet_store, events, is_on_kafka=bootstrap is not None)))
+        metrics = Metrics(config, origin, Gauges(status, schemas, fleet), events)
         second_passes = SecondPasses(config, dispatcher, transport.queue, metrics, events)
-        dashboard = Dashboard(status, schemas, events)
+        keeper = Keeper(status, stack.enter_context(closing(Database(data, DASHBOARD))), metrics, events)
         letters = _dead_letters(config, transport, store, intake)
+        dashboard = Dashboard(status, schemas, fleet, keeper, letters)
         batch_routes = BatchRoutes(config, RequestSource(source_parts), store, letters, Waiters(events), events)
 
         if transport.completions:
             stack.enter_context(in_background("completions", transport.completions.run))
+        if transport.kafka:
+            sharing = FleetSharing(fleet, transport.kafka.cluster, origin)
+            stack.enter_context(in_background("share the fleet", sharing.run))
         stack.callback(transport.pool.stop)
         warm_up(config.workspace, cleans=False)
         upkeep.warm_up_health(config.workspace)
@@ -85,6 +97,7 @@ def running(config: LiveConfig, workers: int, data: Path, bootstrap: str | None)
         watch_queue()
         planning.replan()
 
+        stack.enter_context(every(1, "keep the dashboard's history", keeper.tick, is_due_at_the_end=True))
         stack.callback(upkeep.drain, config, transport)
         stack.enter_context(in_background("second passes", second_passes.run))
         intake.start()
@@ -104,8 +117,8 @@ def running(config: LiveConfig, workers: int, data: Path, bootstrap: str | None)
         )
         stack.enter_context(every(_TIDY_SECONDS, "follow the schema versions", schemas.refresh))
         stack.enter_context(every(_TRIM_SECONDS, "trim the queue", transport.queue.tidy))
-        stack.enter_context(every(1, "keep the dashboard's history", dashboard.timeline.close_point))
-        yield make_app(status, metrics, batch_routes, dashboard.routes())
+        stack.enter_context(every(1, "follow the sensors", lambda: fleet.tick(status.held_up_streams())))
+        yield make_app(status, metrics, batch_routes, SensorRoutes(config, fleet), dashboard.routes())
 
 
 def _dead_letters(config: LiveConfig, transport: Transport, store: ResultStore, intake: Intake) -> DeadLetters:

@@ -1,0 +1,96 @@
+"""The latest readings of every sensor, and the count of repairs, in the data folder."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from service.dashboard.results import Result
+from service.dashboard.segments import Segment, bucket_of, segments_of
+from service.storage.database import Database
+
+_SMALL_SEGMENT_BYTES = 2**15  # the next readings of its bucket are added to it
+_SEGMENTS_READ_AT_ONCE = 16
+
+
+class Archive:
+    """One thread writes, and any may read."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._next_serial = time.time_ns()  # above all of an earlier run
+        [(self._bytes,)] = database.query("SELECT total(size) FROM segments INDEXED BY segments_of_a_bucket")
+
+    def add(self, results: Sequence[Result]) -> None:
+        """Keep their readings."""
+        alike: defaultdict[tuple[str, ...], list[Result]] = defaultdict(list)
+        for result in results:
+            alike[result.stream, *(column.name for column in result.schema.numbers)].append(result)
+        for (stream, *_), group in alike.items():
+            for bucket, segment in segments_of(group, self._next_serial):
+                self._append(stream, bucket, segment)
+            self._next_serial += sum(len(result.readings) for result in group)
+
+    def expire(self, written_before: float, max_bytes: int) -> None:
+        """Remove the old segments, and more while there are too many bytes."""
+        with self._database.write() as transaction:
+            while oldest := transaction.execute(
+                "SELECT number, time, size FROM segments ORDER BY 1 LIMIT 1"
+            ).fetchone():
+                number, written, size = oldest
+                if written >= written_before and self._bytes <= max_bytes:
+                    return
+                transaction.execute("DELETE FROM segments WHERE number = ?", (number,))
+                self._bytes -= size
+
+    def of_sensor(self, stream: str, key: str) -> Segment | None:
+        """All that is kept of a sensor."""
+        sql = (
+            "SELECT number, readings, marks FROM segments"
+            " WHERE stream = ? AND bucket = ? AND number > ? ORDER BY number LIMIT ?"
+        )
+        found = []
+        last = 0
+        while rows := self._database.query(sql, stream, bucket_of(key), last, _SEGMENTS_READ_AT_ONCE):
+            found += [Segment.decoded(*encoded).of_sensor(key) for _, *encoded in rows]
+            last = rows[-1][0]
+        own = [segment for segment in found if len(segment.readings)]
+        return Segment.joined(own) if own else None
+
+    def count_repairs(self, results: Sequence[Result]) -> None:
+        """Add the cells that they changed, of numbers and of text."""
+        cells: Counter[tuple[str, str]] = Counter()
+        for result in results:
+            if len(changes := result.changes):
+                counts = np.bincount(changes.column[changes.applied], minlength=len(changes.names)).tolist()
+                cells.update({(result.stream, name): count for name, count in zip(result.names, counts, strict=True)})
+        with self._database.write() as transaction:
+            transaction.executemany(
+                "INSERT INTO repairs VALUES (?, ?, ?)"
+                ' ON CONFLICT (stream, "column") DO UPDATE SET cells = cells + excluded.cells',
+                [(*subject, count) for subject, count in cells.items() if count],
+            )
+
+    def most_repaired(self, count: int) -> list[dict[str, object]]:
+        """The columns with the most changed cells so far."""
+        rows = self._database.query("SELECT * FROM repairs ORDER BY cells DESC LIMIT ?", count)
+        return [{"stream": stream, "column": column, "cells": cells} for stream, column, cells in rows]
+
+    def _append(self, stream: str, bucket: int, segment: Segment) -> None:
+        with self._database.write() as transaction:
+            sql = "SELECT number, size FROM segments WHERE stream = ? AND bucket = ? ORDER BY number DESC LIMIT 1"
+            number, replaced = transaction.execute(sql, (stream, bucket)).fetchone() or (None, 0)
+            if number and replaced < _SMALL_SEGMENT_BYTES:
+                last = transaction.execute(
+                    "SELECT readings, marks FROM segments WHERE number = ?", (number,)
+                ).fetchone()
+                segment = Segment.joined([Segment.decoded(*last), segment])
+                transaction.execute("DELETE FROM segments WHERE number = ?", (number,))
+            else:
+                replaced = 0
+            encoded = segment.encoded()
+            size = sum(map(len, encoded))
+            row = stream, bucket, time.time(), size, *encoded
+            transaction.execute("INSERT INTO segments VALUES (NULL, ?, ?, ?, ?, ?, ?)", row)
+        self._bytes += size - replaced

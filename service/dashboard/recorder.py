@@ -1,0 +1,74 @@
+"""Counting what happens to batches, second by second. `timeline` reads these names back."""
+
+import math
+import threading
+import time
+from collections import defaultdict
+
+from service.control.dispatch import Dispatcher
+from service.control.planning import Planning
+from service.dashboard.totals import Totals
+from service.events import Events
+from service.jobs.outcomes import Completion, Status
+
+BINS_IN_A_DECADE = 20  # of response times
+_SHORTEST_TIME = 1e-5
+_LONGEST_TICK = 4  # seconds; after a longer one the process was not running
+
+
+class Recorder:
+    """Gathers counts, and stores them each time that it is told to."""
+
+    def __init__(self, totals: Totals, dispatcher: Dispatcher, planning: Planning, events: Events) -> None:
+        self._totals = totals
+        self._dispatcher = dispatcher
+        self._planning = planning
+        self._lock = threading.Lock()
+        self._counts: defaultdict[str, float] = defaultdict(float)
+        self._cleaned: defaultdict[tuple[str, str], int] = defaultdict(int)  # batches, by lane and stream
+        self._last_tick = time.time()
+        events.completed.subscribe(self._note_completion)
+        events.refused.subscribe(lambda _: self.count("refused"))
+        events.set_aside.subscribe(lambda _: self.count("set_aside"))
+
+    def count(self, name: str, amount: float = 1) -> None:
+        """Add to the present second."""
+        with self._lock:
+            self._counts[name] += amount
+
+    def tick(self) -> None:
+        """End the present second."""
+        with self._lock:
+            counts = self._counts
+            cleaned = self._cleaned
+            self._counts = defaultdict(float)
+            self._cleaned = defaultdict(int)
+        now = time.time()
+        seconds = now - self._last_tick if 0 < now - self._last_tick < _LONGEST_TICK else 1
+        self._last_tick = now
+
+        estimates = self._planning.estimates
+        queued = sum(load.jobs for load in self._dispatcher.loads().values())
+        counts["seconds"] = seconds
+        counts["planned"] = seconds * estimates.rate
+        counts["backlog"] = seconds * (queued + sum(self._dispatcher.lags().values()))
+        failures = estimates.failures()
+        counts["failure"] = sum(batches * failures.get(subject, 1.0) for subject, batches in cleaned.items())
+        plan = self._planning.plan
+        if plan and plan.figures["response_time"] is not None:
+            counts["predictions"] = counts["timed"]
+            counts["predicted"] = counts["timed"] * plan.figures["response_time"]
+        self._totals.add(now, counts)
+
+    def _note_completion(self, done: Completion) -> None:
+        if not done.ticket.is_batch:
+            return
+        lane = {Status.DISCARDED: "discard", Status.FAILED: "failed"}.get(done.status, done.lane or "")
+        seconds = done.response_time if done.worker else 0.0
+        bin = math.ceil(BINS_IN_A_DECADE * math.log10(max(seconds, _SHORTEST_TIME)))
+        with self._lock:
+            self._cleaned[lane, done.ticket.stream] += 1
+            self._counts[f"lane:{lane}"] += 1
+            self._counts["timed"] += 1
+            self._counts["time"] += seconds
+            self._counts[f"bin:{bin}"] += 1

@@ -1,0 +1,114 @@
+"""Pairing the readings that the intake has read anyway with the change log that their worker reports."""
+
+import threading
+import time
+from collections import OrderedDict
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from cleanlane.arrays import Bytes, Ints
+from cleanlane.faults import Flag
+from cleanlane.lane.changes import Changes
+from cleanlane.tables.schema import Readings, Schema, match_names
+from service.events import Events, Sequenced
+from service.jobs.outcomes import Completion, Status
+
+_MOST_BYTES = 128 * 2**20  # of the batches that wait for their log
+_BYTES_FOR_A_CELL = 17
+_BYTES_FOR_A_BATCH = 2000
+_LOST_AFTER_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class Result:
+    """A finished batch."""
+
+    stream: str
+    received: float
+    schema: Schema
+    readings: Readings
+    status: Status
+    changes: Changes
+    error: str | None
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The workspace's name for each column of the log."""
+        sent = {alias[1]: alias[0] for alias in self.schema.aliases}
+        spelled = match_names(
+            [*sent, *(name for name in self.schema.names if name not in sent.values())], self.changes.names
+        )
+        ours = {spelling: sent.get(name, name) for name, spelling in spelled.items()}
+        return [ours.get(name, name) for name in self.changes.names]
+
+    def flag_counts(self) -> Ints:
+        """How many of its numbers came out with each `Flag`. Dropped rows and failed batches do not come out."""
+        if self.status is Status.FAILED:
+            return np.zeros(len(Flag), dtype=np.int64)
+        flags = self._flags()
+        if dropped := self.changes.dropped:
+            flags = np.delete(flags, dropped, axis=1)
+        return np.bincount(flags.ravel(), minlength=len(Flag))
+
+    def _flags(self) -> Bytes:
+        """[column, row], for the numbers that are cleaned."""
+        changes = self.changes
+        lines = {column.name: line for line, column in enumerate(self.schema.numbers)}
+        if self.status is Status.DISCARDED:
+            cleaned = [line for line, column in enumerate(self.schema.numbers) if column.clean]
+            return np.where(np.isnan(self.readings.as_sent[cleaned]), Flag.MISSING, Flag.UNCHECKED).astype(np.uint8)
+        own = [lines[name] for name in self.names if name in lines]
+        shape = len(own), len(self.readings)
+        flags = np.full(shape, Flag.GOOD, np.uint8)
+        if changes.unchecked:
+            bits = np.unpackbits(np.frombuffer(changes.unchecked, np.uint8), count=flags.size)
+            flags[bits.reshape(shape) == 1] = Flag.UNCHECKED
+        flags[np.isnan(self.readings.values[own])] = Flag.MISSING
+        is_number = changes.column < len(own)
+        flags[changes.column[is_number], changes.row[is_number]] = changes.flag[is_number]
+        return flags[[self.schema.numbers[line].clean for line in own]]
+
+
+class Results:
+    """Gathers finished batches until they are taken. One that was queued before a restart is not among them."""
+
+    def __init__(self, events: Events) -> None:
+        self._lock = threading.Lock()
+        self._waiting: OrderedDict[str, tuple[float, Schema, Readings]] = OrderedDict()  # by attempt, oldest first
+        self._bytes = 0
+        self._finished: list[Result] = []
+        events.sequenced.subscribe(self._note_sequenced)
+        events.completed.subscribe(self._note_completion)
+
+    def take(self) -> list[Result]:
+        """Those since the last call."""
+        lost_before = time.monotonic() - _LOST_AFTER_SECONDS
+        with self._lock:
+            while self._waiting and next(iter(self._waiting.values()))[0] < lost_before:
+                self._bytes -= _size_of(self._waiting.popitem(last=False)[1][2])
+            finished = self._finished
+            self._finished = []
+        return finished
+
+    def _note_sequenced(self, event: Sequenced) -> None:
+        readings = event.job.readings
+        with self._lock:
+            # Under a backlog the oldest are the next to finish, so they keep their place.
+            if readings is not None and self._bytes < _MOST_BYTES:
+                self._waiting[event.job.ticket.attempt] = time.monotonic(), event.stream.schema, readings
+                self._bytes += _size_of(readings)
+
+    def _note_completion(self, done: Completion) -> None:
+        ticket = done.ticket
+        with self._lock:
+            if ticket.is_batch and (waiting := self._waiting.pop(ticket.attempt, None)):
+                _, schema, readings = waiting
+                self._bytes -= _size_of(readings)
+                result = Result(ticket.stream, ticket.received, schema, readings, done.status, done.changes, done.error)
+                self._finished.append(result)
+
+
+def _size_of(readings: Readings) -> int:
+    return _BYTES_FOR_A_CELL * (readings.values.size + len(readings)) + _BYTES_FOR_A_BATCH

@@ -1,0 +1,198 @@
+"""Finished batches as two Arrow tables, which are what the dashboard keeps of them.
+
+The readings have a row for each row that came. The marks have one for each entry of the change logs.
+A `serial` number joins the two.
+"""
+
+import zlib
+from collections.abc import Iterator, Sequence
+from enum import IntEnum
+from itertools import accumulate
+from typing import NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cleanlane.arrays import Ints
+from cleanlane.faults import Flag
+from service.dashboard.results import Result
+from service.fleet.stream import listed_key, times_of
+from service.jobs.outcomes import Status
+
+VALUE = "value:"  # before the name of a column of numbers
+WHOLE_ROW = ""  # as the column of a mark
+_BUCKETS = 16
+_MARKS = pa.schema(
+    {
+        "key": pa.string(),
+        "serial": pa.int64(),
+        "column": pa.string(),
+        "flag": pa.uint8(),
+        "applied": pa.bool_(),
+        "old": pa.float64(),  # this and the next: NaN for no number
+        "new": pa.float64(),
+        "old_text": pa.string(),  # this and the next: only in a column of text
+        "new_text": pa.string(),
+        "reason": pa.string(),
+    }
+)
+
+
+class Fate(IntEnum):
+    """What became of a row. The numbers are stored, so they never change."""
+
+    CLEANED = 0
+    DISCARDED = 1
+    FAILED = 2
+    DROPPED = 3
+
+
+_FATES = {Status.CLEANED: Fate.CLEANED, Status.DISCARDED: Fate.DISCARDED, Status.FAILED: Fate.FAILED}
+
+
+class Segment(NamedTuple):
+    """Some readings, and their marks."""
+
+    readings: pa.Table
+    marks: pa.Table
+
+    @classmethod
+    def joined(cls, segments: Sequence[Self]) -> Self:
+        """One of them all. A column that some lack is null there."""
+        return cls(*(pa.concat_tables(tables, promote_options="default") for tables in zip(*segments, strict=True)))
+
+    @classmethod
+    def decoded(cls, *encoded: bytes) -> Self:
+        """The reverse of `encoded`."""
+        return cls(*(pa.ipc.open_stream(part).read_all() for part in encoded))
+
+    def encoded(self) -> list[bytes]:
+        """Each table as an Arrow stream."""
+        parts = []
+        for table in self:
+            sink = pa.BufferOutputStream()
+            options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+            with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
+                writer.write_table(table.combine_chunks())
+            parts.append(sink.getvalue().to_pybytes())
+        return parts
+
+    def of_sensor(self, key: str) -> Self:
+        """Only the rows of this key."""
+        return type(self)(*(table.filter(pc.equal(table["key"], key)) for table in self))
+
+
+def bucket_of(key: str) -> int:
+    """A sensor's readings are all in one bucket, so that its chart reads only that."""
+    return zlib.crc32(key.encode()) % _BUCKETS
+
+
+def segments_of(results: Sequence[Result], first_serial: int) -> Iterator[tuple[int, Segment]]:
+    """Each bucket with its segment. The batches have the same numbers."""
+    keys = [listed_key(key) for result in results for key in result.readings.keys]
+    first_keys = accumulate((len(result.readings.keys) for result in results), initial=0)
+    key_of_row = np.concatenate([one.readings.key_of_row + at for one, at in zip(results, first_keys, strict=False)])
+    first_rows = list(accumulate((len(result.readings) for result in results), initial=0))
+    values = np.concatenate([result.readings.as_sent for result in results], axis=1)
+    readings = pa.table(
+        {
+            "key": pa.array(keys, pa.string()).take(key_of_row),
+            "serial": first_serial + np.arange(len(key_of_row)),
+            "time": np.concatenate([times_of(result.readings, result.received) for result in results]),
+            "fate": _fates(results, first_rows),
+            **{VALUE + column.name: line for column, line in zip(results[0].schema.numbers, values, strict=True)},
+        }
+    )
+    row_of_mark, fields = _marks(results, first_rows)
+    own = {name: readings[name].take(row_of_mark) for name in ("key", "serial")}
+    marks = pa.table(own | fields, _MARKS)
+
+    bucket_of_row = np.array(list(map(bucket_of, keys)), np.uint8)[key_of_row]
+    bucket_of_mark = bucket_of_row[row_of_mark]
+    for bucket in np.flatnonzero(np.bincount(bucket_of_row)).tolist():
+        yield bucket, Segment(readings.filter(bucket_of_row == bucket), marks.filter(bucket_of_mark == bucket))
+
+
+def _fates(results: Sequence[Result], first_rows: list[int]) -> np.ndarray:
+    fates = np.array([_FATES[result.status] for result in results], np.uint8).repeat(np.diff(first_rows))
+    for result, first in zip(results, first_rows, strict=False):
+        if result.changes.remarks:
+            fates[[first + row for row in result.changes.dropped]] = Fate.DROPPED
+    return fates
+
+
+class _Entries(NamedTuple):
+    """Marks whose columns and reasons are still positions in lists."""
+
+    row: Ints
+    column: Ints
+    reason: Ints
+    flag: np.ndarray
+    applied: np.ndarray
+    old: np.ndarray
+    new: np.ndarray
+    first_word: Ints  # where `old` and `new` count from in the list of words; NaN for a number
+
+
+def _marks(results: Sequence[Result], first_rows: list[int]) -> tuple[Ints, dict[str, pa.Array]]:
+    """Each mark's row, and its other fields."""
+    columns = [WHOLE_ROW]
+    reasons: list[str] = []
+    words: list[str] = []
+    parts = [_remarks(results[0], 0, 0, count=0)]
+    for result, first in zip(results, first_rows, strict=False):
+        changes = result.changes
+        if len(changes):
+            is_text = changes.column >= len(changes.names) - changes.text_columns
+            parts.append(
+                _Entries(
+                    row=changes.row + first,
+                    column=changes.column + len(columns),
+                    reason=changes.cause + len(reasons),
+                    flag=changes.flag,
+                    applied=changes.applied,
+                    old=changes.old,
+                    new=changes.new,
+                    first_word=np.where(is_text, len(words), np.nan),
+                )
+            )
+            columns += result.names
+            reasons += [reason for _, reason in changes.causes]
+            words += changes.words or []
+        if changes.remarks:
+            parts.append(_remarks(result, first, len(reasons), len(changes.remarks)))
+            reasons += [remark.reason for remark in changes.remarks]
+    entries = _Entries(*map(np.concatenate, zip(*parts, strict=True)))
+    is_number = np.isnan(entries.first_word)
+
+    def texts(codes: np.ndarray) -> pa.Array:
+        positions = pa.array(codes + entries.first_word, from_pandas=True).cast(pa.int64())
+        return pa.array(words, pa.string()).take(positions)
+
+    return entries.row, {
+        "column": pa.array(columns, pa.string()).take(entries.column),
+        "flag": pa.array(entries.flag),
+        "applied": pa.array(entries.applied),
+        "old": pa.array(np.where(is_number, entries.old, np.nan)),
+        "new": pa.array(np.where(is_number, entries.new, np.nan)),
+        "old_text": texts(entries.old),
+        "new_text": texts(entries.new),
+        "reason": pa.array(reasons, pa.string()).take(entries.reason),
+    }
+
+
+def _remarks(result: Result, first_row: int, first_reason: int, count: int) -> _Entries:
+    """The first so many of a batch's entries about whole rows."""
+    remarks = result.changes.remarks[:count]
+    nothing = np.full(count, np.nan)
+    return _Entries(
+        row=np.array([first_row + remark.row for remark in remarks], np.int64),
+        column=np.zeros(count, np.int64),
+        reason=first_reason + np.arange(count),
+        flag=np.array([Flag.BAD if remark.is_dropped else Flag.SUSPECT for remark in remarks], np.uint8),
+        applied=np.zeros(count, bool),
+        old=nothing,
+        new=nothing,
+        first_word=nothing,
+    )

@@ -1,0 +1,145 @@
+"""One column of one sensor, raw and cleaned, thinned to what a chart can show."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cleanlane.arrays import Floats, Ints
+from cleanlane.faults import FLAG_WORDS, Flag
+from service.dashboard.segments import VALUE, WHOLE_ROW, Fate, Segment
+
+_MOST_GROUPS = 600  # each is drawn by its extremes
+_MOST_MARKS = 400  # of one flag
+_LISTED_MARKS = 100
+_EARLY_SHARE = 0.02  # of the readings, which may have a clock that is far behind
+_FATES_IN_WORDS = {
+    Fate.DISCARDED: ("uncleaned", "its batch was passed on raw, under overload"),
+    Fate.FAILED: ("failed", "its batch could not be cleaned, and is a dead letter"),
+}
+
+
+class _Rows(NamedTuple):
+    """A column's readings in time order."""
+
+    serial: Ints
+    time: Floats
+    fate: Ints
+    raw: Floats
+
+    def at(self, rows: Ints | slice) -> "_Rows":
+        return _Rows(self.serial[rows], self.time[rows], self.fate[rows], self.raw[rows])
+
+
+def columns_in(segment: Segment) -> list[str]:
+    """Those of numbers, and those of text in which something was flagged."""
+    numbers = [name.removeprefix(VALUE) for name in segment.readings.column_names if name.startswith(VALUE)]
+    marked = pc.unique(segment.marks["column"]).to_pylist()
+    return list(dict.fromkeys([*numbers, *(name for name in marked if name != WHOLE_ROW)]))
+
+
+def trace_of(segment: Segment, column: str, start: float | None, end: float | None) -> dict[str, Any]:
+    """The readings from `start` to `end`. Without a start, a few that are far earlier than the rest are left out."""
+    rows = _rows_of(segment.readings, column)
+    extent = float(rows.time[0]), float(rows.time[-1])
+    if start is None:
+        early = rows.time[math.ceil(_EARLY_SHARE * (len(rows.time) - 1))]
+        is_far = (rows.time < early - 10 * (extent[1] - early)) & (early < extent[1])
+        start = float(rows.time[~is_far][0])
+    end = extent[1] if end is None else end
+    # One more on each side, so that the lines reach the edges.
+    first = rows.time.searchsorted(start)
+    stop = rows.time.searchsorted(end, side="right")
+    shown = rows.at(slice(max(first - 1, 0), stop + 1))
+
+    marks = segment.marks.filter(pc.is_in(segment.marks["column"], pa.array([column, WHOLE_ROW])))
+    row_of_mark = pc.index_in(marks["serial"], pa.array(shown.serial)).fill_null(-1).to_numpy()
+    marks = marks.filter(row_of_mark >= 0)
+    row_of_mark = row_of_mark[row_of_mark >= 0]
+    cleaned = np.where(shown.fate == Fate.CLEANED, shown.raw, np.nan)
+    is_applied = marks["applied"].to_numpy()
+    cleaned[row_of_mark[is_applied]] = marks["new"].to_numpy()[is_applied]
+
+    # A row that was not cleaned has no entry in a log, and gets a mark all the same. Its position is -1.
+    uncleaned = np.flatnonzero(np.isin(shown.fate, list(_FATES_IN_WORDS)))
+    marked = np.concatenate([row_of_mark, uncleaned])
+    positions = np.concatenate([np.arange(len(marks)), np.full(len(uncleaned), -1)])
+    flags = np.concatenate([marks["flag"].to_numpy(), np.full(len(uncleaned), Flag.UNCHECKED)])
+    order = np.argsort(marked, kind="stable")
+    order = order[(shown.time[marked[order]] >= start) & (shown.time[marked[order]] <= end)]
+
+    def described(chosen: Ints) -> list[dict[str, Any]]:
+        entries = marks.take(pa.array(positions[chosen], mask=positions[chosen] < 0)).to_pylist()
+        return [_mark(shown, cleaned, row, entry) for row, entry in zip(marked[chosen], entries, strict=True)]
+
+    drawn = _extremes(shown.raw, cleaned)
+    return {
+        "extent": extent,
+        "start": start,
+        "end": end,
+        "readings": int(stop - first),
+        "outside": len(rows.time) - int(stop - first),
+        "is_text": VALUE + column not in segment.readings.column_names,
+        "is_thinned": len(drawn) < len(cleaned),
+        "time": shown.time[drawn].tolist(),
+        "raw": shown.raw[drawn].tolist(),
+        "cleaned": cleaned[drawn].tolist(),
+        "flagged": len(order),
+        "marks": described(order[_spread_out(shown.time[marked[order]], flags[order])]),
+        "latest_marks": described(order[::-1][:_LISTED_MARKS]),
+    }
+
+
+def _rows_of(readings: pa.Table, column: str) -> _Rows:
+    """A reading that was cleaned twice, as after a crash, counts once. The later result stands."""
+    is_number = VALUE + column in readings.column_names
+    raw = readings[VALUE + column].to_numpy() if is_number else np.full(len(readings), np.nan)
+    rows = _Rows(readings["serial"].to_numpy(), readings["time"].to_numpy(), readings["fate"].to_numpy(), raw)
+    order = np.argsort(rows.time, kind="stable")
+    bits = raw[order].view(np.int64)  # so that NaN equals NaN
+    is_repeated = np.append((np.diff(rows.time[order]) == 0) & (bits[1:] == bits[:-1]) & is_number, False)
+    return rows.at(order[~is_repeated])
+
+
+def _extremes(*lines: Floats) -> Ints:
+    """The rows to draw: the ends, and in each group of neighbours the lowest and the highest of each line."""
+    count = len(lines[0])
+    size = math.ceil(count / _MOST_GROUPS)
+    if size <= 2 * len(lines):
+        return np.arange(count)
+    firsts = np.arange(0, count, size)
+    chosen = [np.array([0, count - 1])]
+    for line in lines:
+        groups = np.append(line, np.full(-count % size, np.nan)).reshape(-1, size)
+        chosen.append(firsts + np.nan_to_num(groups, nan=np.inf).argmin(axis=1))
+        chosen.append(firsts + np.nan_to_num(groups, nan=-np.inf).argmax(axis=1))
+    return np.unique(np.concatenate(chosen))
+
+
+def _spread_out(times: Floats, flags: Ints) -> Ints:
+    """The marks to draw. Of those with one flag that would cover each other, it is the first, so a lone one stays."""
+    if len(times) <= _MOST_MARKS:
+        return np.arange(len(times))
+    places = np.floor(_MOST_MARKS * (times - times[0]) / (times[-1] - times[0] or 1))
+    return np.unique(places * len(Flag) + flags, return_index=True)[1]
+
+
+def _mark(rows: _Rows, cleaned: Floats, row: int, entry: dict[str, Any]) -> dict[str, Any]:
+    raw: float | str = float(rows.raw[row])
+    result: float | str | None = float(cleaned[row])
+    if rows.fate[row] in _FATES_IN_WORDS:
+        flag, reason = _FATES_IN_WORDS[rows.fate[row]]
+        result = raw if rows.fate[row] == Fate.DISCARDED else None
+    else:
+        flag = "dropped" if rows.fate[row] == Fate.DROPPED else FLAG_WORDS[entry["flag"]]
+        reason = entry["reason"]
+        if entry["old_text"] is not None or entry["new_text"] is not None:
+            raw = entry["old_text"]
+            result = entry["new_text"] if entry["applied"] else raw
+        if not entry["applied"] and flag in ("bad", "missing"):
+            reason += "; not applied, so it left as it came"
+        elif not entry["applied"] and not math.isnan(entry["new"]):
+            reason += f"; {entry['new']:g} was not applied, so it left as it came"
+    return {"time": float(rows.time[row]), "flag": flag, "raw": raw, "cleaned": result, "reason": reason}
