@@ -11,16 +11,52 @@ const LANE_COLOURS = {
   failed: "red",
 };
 
+const STATE_COLOURS = {
+  good: "green",
+  repaired: "blue",
+  suspect: "orange",
+  bad: "red",
+  dropped: "red",
+  failed: "red",
+  missing: "purple",
+  silent: "purple",
+};
+const LONGEST_LABEL = 22;
+const MESSAGE_LINE = /\S.{0,36}(?=\s|$)/g;
+
 export const LANE_ORDER = Object.keys(LANE_COLOURS);
 
 export const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 
 export const laneColour = (lane) => colour(LANE_COLOURS[lane] ?? "purple");
 
+export const stateColour = (state) => colour(STATE_COLOURS[state] ?? "grey");
+
 export const milliseconds = (seconds) => (seconds == null ? null : 1000 * seconds);
 
 /** Plotly reads tags in labels, so users' text is escaped for it. */
 export const escaped = (text) => String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+
+export const labelOf = (name) => escaped(name.length > LONGEST_LABEL ? `${name.slice(0, LONGEST_LABEL - 1)}…` : name);
+
+/** A band over the whole height of a chart. */
+export function shading(x0, x1, fillcolor) {
+  return { type: "rect", x0, x1, yref: "paper", y0: 0, y1: 1, fillcolor, opacity: 0.2, line: { width: 0 }, layer: "below" };
+}
+
+let loading = null;
+
+/** Plotly takes long to load, so only a view with a chart asks for it. */
+export function loadPlotly() {
+  loading ??= new Promise((onload, reject) => {
+    const onerror = () => {
+      loading = null;
+      reject(new Error("Plotly could not be loaded"));
+    };
+    document.head.append(Object.assign(document.createElement("script"), { src: "static/plotly.min.js", onload, onerror }));
+  });
+  return loading;
+}
 
 // Drawing is the page's main cost, so a chart that is scrolled out of sight waits until it is seen.
 const pendingRenders = new Map();
@@ -48,7 +84,8 @@ function axisOf(settings, isVisible) {
 }
 
 function layoutOf(id, { x, y, emptyMessage, ...more }) {
-  const message = { text: emptyMessage, showarrow: false, xref: "paper", yref: "paper", font: { size: 14 } };
+  const text = emptyMessage?.match(MESSAGE_LINE).join("<br>");
+  const message = { text, showarrow: false, xref: "paper", yref: "paper", font: { size: 14 } };
   return {
     paper_bgcolor: "transparent",
     plot_bgcolor: "transparent",
@@ -57,23 +94,26 @@ function layoutOf(id, { x, y, emptyMessage, ...more }) {
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal" },
     hoverlabel: { bgcolor: colour("card"), font: { color: colour("text") } },
     uirevision: id,
+    dragmode: false, // or a swipe on a chart would not scroll the page
     xaxis: axisOf(x, !emptyMessage),
     yaxis: axisOf(y, !emptyMessage),
     annotations: emptyMessage ? [message] : [],
     ...more,
+    ...(emptyMessage && { shapes: [] }),
   };
 }
 
 /** `options` has the axes `x` and `y`, and more of Plotly's layout. An `emptyMessage` takes the place of the traces. */
-export function draw(id, traces, options) {
+export function draw(id, traces, options, config = {}) {
   const target = element(id);
   const render = () => {
     pendingRenders.delete(target);
     const shown = options.emptyMessage ? [] : traces;
-    Plotly.react(target, shown, layoutOf(id, options), { displayModeBar: false, responsive: true });
+    Plotly.react(target, shown, layoutOf(id, options), { displayModeBar: false, responsive: true, ...config });
   };
   pendingRenders.set(target, render);
   observer.observe(target);
   const isFirstDrawing = !target.data;
-  if (isFirstDrawing || isInSight(target)) render();
+  const isHidden = !target.offsetParent;
+  if (!isHidden && (isFirstDrawing || isInSight(target))) render();
 }

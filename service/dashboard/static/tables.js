@@ -1,6 +1,6 @@
-// The tables of workers, streams, schema versions and dead letters.
+// The tables of workers, streams, schema versions, refusals and dead letters.
 
-import { count, duration, fillTable, mix, percent } from "./text.js";
+import { count, duration, element, fillTable, mix, percent, say } from "./text.js";
 
 const dateOf = (seconds) => new Date(1000 * seconds);
 
@@ -24,12 +24,13 @@ function showWorkers(workers) {
   fillTable("worker-table", headings, rows, "No worker has joined.");
 }
 
-function showStreams(streams, plan) {
+function showStreams({ scenario: { streams }, plan, flag_only }) {
   const headings = ["Stream", "Batches/s", "Planned (p*)", "Response time", "Planted error left"];
   const rows = streams.map(({ name, rate }) => {
     const planned = plan?.streams[name];
     const lanes = planned ? mix(plan.routing[name]) : "–";
-    return [name, count(rate), lanes, duration(planned?.response_time), percent(planned?.failure)];
+    const failure = percent(planned?.failure) + (flag_only.includes(name) ? " if repaired" : "");
+    return [name, count(rate), lanes, duration(planned?.response_time), failure];
   });
   fillTable("stream-table", headings, rows, "");
 }
@@ -46,20 +47,31 @@ function showSchemas(schemas) {
   fillTable("schema-table", headings, rows, "None since tuning.");
 }
 
-function showDeadLetters(letters) {
-  const headings = ["Time", "Stream", "Source", "Reason"];
-  const rows = letters.map(({ time, stream, source, reason }) => [
-    dateOf(time).toLocaleTimeString(),
-    stream,
-    source,
-    reason,
+function showRefusals(refusals) {
+  const headings = ["Last", "Stream", "Status", "Batches", "Reason"];
+  const rows = refusals.map((refusal) => [
+    dateOf(refusal.time).toLocaleString(),
+    refusal.stream,
+    refusal.status,
+    count(refusal.count),
+    refusal.reason,
   ]);
-  fillTable("dead-table", headings, rows, "None since the start.");
+  element("refusals").hidden = !rows.length;
+  fillTable("refusal-table", headings, rows, "");
+}
+
+/** `letters` is null if they could not be read. */
+export function showDeadLetters(letters) {
+  const headings = ["Time", "Stream", "Source", "Reason"];
+  const latest = letters?.latest ?? [];
+  const rows = latest.map(({ time, stream, source, reason }) => [dateOf(time).toLocaleString(), stream, source, reason]);
+  fillTable("dead-table", headings, rows, letters ? "None." : "They cannot be read right now.");
+  say("dead-count", letters?.count > rows.length ? `The latest ${rows.length} of ${count(letters.count)}.` : "");
 }
 
 export function showTables(state) {
   showWorkers(state.workers);
-  showStreams(state.scenario.streams, state.plan);
+  showStreams(state);
   showSchemas(state.schemas);
-  showDeadLetters(state.dead_letters);
+  showRefusals(state.refusals);
 }

@@ -1,24 +1,47 @@
 // Figures as words, and putting text on the page. Users' text only ever goes in through textContent.
 
-import { sum } from "./points.js";
-
 const LEAST_SHARE_NAMED = 0.005;
-const TIMEOUT_MS = 8000;
+const UNITS = [
+  ["days", 86400],
+  ["h", 3600],
+  ["min", 60],
+];
 
 export const element = (id) => document.getElementById(id);
 
+export const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
+
+/** Only nothing is 0%, and only all is 100%. */
 export function percent(share) {
   if (share == null) return "–";
-  const decimals = share > 0 && share < 0.1 ? 1 : 0;
-  return `${(100 * share).toFixed(decimals)}%`;
+  if (share > 0 && share < 0.0005) return "<0.1%";
+  if (share > 0.9995 && share < 1 - 1e-9) return ">99.9%";
+  const isNearAnEnd = (share > 0 && share < 0.1) || (share > 0.9 && share < 1 - 1e-9);
+  return `${(100 * share).toFixed(isNearAnEnd ? 1 : 0)}%`;
 }
 
-export const count = (number) => number.toLocaleString("en", { maximumFractionDigits: number < 10 ? 1 : 0 });
+export function count(number) {
+  const digits = number < 1 ? { maximumSignificantDigits: 2 } : { maximumFractionDigits: number < 10 ? 1 : 0 };
+  return number.toLocaleString("en", digits);
+}
+
+export const plural = (number, one, several) => `${count(number)} ${number === 1 ? one : several}`;
 
 export function duration(seconds) {
   if (seconds == null) return "–";
-  return seconds < 1 ? `${count(1000 * seconds)}\u00a0ms` : `${count(seconds)}\u00a0s`;
+  if (seconds < 1) return `${count(1000 * seconds)}\u00a0ms`;
+  const [unit, size] = UNITS.find(([, size]) => seconds >= 2 * size) ?? ["s", 1];
+  return `${count(seconds / size)}\u00a0${unit}`;
 }
+
+/** A reading's time, from seconds or ISO 8601, in UTC. */
+export function moment(time) {
+  if (time == null) return "";
+  const date = new Date(typeof time === "number" ? 1000 * time : time);
+  return Number.isNaN(date.getTime()) ? String(time) : date.toISOString().replace("T", " ").replace(/(\.000)?Z/, "");
+}
+
+export const capitalised = (text) => text[0].toUpperCase() + text.slice(1);
 
 /** Such as "80% thorough, 20% fast", from counts or shares by lane. */
 export function mix(lanes) {
@@ -49,18 +72,23 @@ export function fill(id, data, build) {
   shown.set(id, signature);
 }
 
-export function fillTable(id, headings, rows, whenEmpty) {
-  const line = (tag, cells) => make("tr", ...cells.map((cell) => make(tag, String(cell))));
-  fill(id, rows, () => {
-    if (rows.length) return [line("th", headings), ...rows.map((row) => line("td", row))];
-    return [make("tr", Object.assign(make("td", whenEmpty), { className: "empty" }))];
-  });
+/** A cell is a text, `{ text, href }` for a link, or `{ state }` for a badge. */
+function contentOf(cell) {
+  if (cell?.href) return Object.assign(make("a", cell.text), { href: cell.href });
+  if (cell?.state) return Object.assign(make("span", cell.state), { className: `state ${cell.state}` });
+  return String(cell ?? "");
 }
 
-export async function fetchJson(path, parameters) {
-  const url = `${path}?${new URLSearchParams(parameters)}`;
-  const response = await fetch(url, { signal: AbortSignal.timeout(TIMEOUT_MS) });
-  if (response.status === 401) location.reload(); // the token has changed; the page asks for the new one
-  if (!response.ok) throw new Error(`${path} answered ${response.status}`);
-  return response.json();
+export function fillTable(id, headings, rows, whenEmpty) {
+  const cellOf = (cell, place) => {
+    const made = make("td", contentOf(cell));
+    made.dataset.heading = headings[place];
+    made.normalize();
+    return made;
+  };
+  fill(id, [headings, rows, whenEmpty], () => {
+    if (!rows.length) return [make("tr", Object.assign(make("td", whenEmpty), { className: "empty" }))];
+    const head = make("tr", ...headings.map((heading) => make("th", heading)));
+    return [head, ...rows.map((row) => make("tr", ...row.map(cellOf)))];
+  });
 }

@@ -1,70 +1,98 @@
-// The charts over time: load, lanes, response time, planted error and backlog.
+// The charts over time, and the chart of repairs by column.
 
-import { LANE_ORDER, colour, draw, laneColour, milliseconds } from "./plot.js";
-import { batchesByLane, batchesIn, sum, weightedMean } from "./points.js";
+import { LANE_ORDER, colour, draw, escaped, labelOf, laneColour, milliseconds, shading, stateColour } from "./plot.js";
+import { sum } from "./text.js";
 
-const MOST_GROUPS = 150;
+const FLAGS = ["repaired", "suspect", "bad", "missing", "unchecked", "good"];
 
-/** Neighbouring points are drawn as one, so that a long timeline costs no more than a short one. */
-function grouped(points) {
-  const size = Math.ceil(points.length / MOST_GROUPS);
-  const groups = Map.groupBy(points, (_, index) => Math.floor(index / size));
-  return [...groups.values()];
+const dateOf = (seconds) => new Date(1000 * seconds);
+
+/** The points in time order, with a null for each outage, so that no line is drawn across one. */
+function withOutages({ points, outages }) {
+  const breaks = outages.map(([start, end]) => ({ time: (start + end) / 2, isDown: true }));
+  return [...points, ...breaks].sort((one, other) => one.time - other.time);
 }
 
-const finishedRate = (group) => sum(group.map(batchesIn)) / group.length;
-
-const plannedRate = (group) => sum(group.map((point) => point.offered)) / group.length;
-
-const longestBacklog = (group) => Math.max(...group.map((point) => point.backlog));
-
-function percentLeft(group) {
-  const share = weightedMean(group, "failure");
-  return share == null ? null : 100 * share;
+function shareOf(counts, name) {
+  const total = sum(Object.values(counts));
+  return total ? (100 * (counts[name] ?? 0)) / total : null;
 }
 
-export function drawTimeline(points) {
-  const groups = grouped(points);
-  const x = groups.map((group) => new Date(1000 * group.at(-1).time));
-  const lanes = Object.keys(batchesByLane(points));
-  lanes.sort((one, other) => LANE_ORDER.indexOf(one) - LANE_ORDER.indexOf(other));
-  const hasBatches = lanes.length > 0 || points.some((point) => point.backlog);
+export function drawTimeline(history) {
+  const points = withOutages(history);
+  const x = points.map((point) => dateOf(point.time));
+  const valuesOf = (valueOf) => points.map((point) => (point.isDown ? null : valueOf(point)));
+  const namesIn = (field) => new Set(history.points.flatMap((point) => Object.keys(point[field])));
+  const lanes = [...namesIn("lanes")].sort((one, other) => LANE_ORDER.indexOf(one) - LANE_ORDER.indexOf(other));
+  const flags = FLAGS.filter((flag) => namesIn("flags").has(flag));
+  const hasBatches = lanes.length > 0 || history.points.some((point) => point.backlog);
 
   const line = (name, color, valueOf, dash) => ({
     name,
     x,
-    y: groups.map(valueOf),
-    mode: "lines",
-    line: { color: colour(color), dash },
+    y: valuesOf(valueOf),
+    mode: dash ? "lines" : "lines+markers", // a point with no neighbour is seen only by its marker
+    marker: { size: points.length < 40 ? 5 : 2.5 },
+    line: { color, dash },
   });
-  const area = (lane) => ({
-    name: lane,
+  const bars = (name, color, field) => ({
+    name,
+    type: "bar",
     x,
-    y: groups.map((group) => batchesByLane(group)[lane] ?? 0),
-    mode: "none",
-    stackgroup: "lanes",
-    groupnorm: "percent",
-    fillcolor: laneColour(lane),
+    y: valuesOf((point) => shareOf(point[field], name)),
+    width: 1000 * history.width,
+    marker: { color, line: { width: 0 } },
   });
-  const chart = (id, y, traces) =>
+  const outages = history.outages.map(([start, end]) => ({
+    ...shading(dateOf(start), dateOf(end), colour("grey")),
+    name: "not running",
+    label: { text: "not running", textangle: -90, font: { size: 11 } },
+  }));
+  const chart = (id, y, traces, emptyMessage = "No batches in this time") =>
     draw(id, traces, {
-      x: { type: "date", tickformat: "%H:%M:%S", nticks: 4, showgrid: false },
+      x: { type: "date", nticks: 4, showgrid: false },
       y: { rangemode: "tozero", hoverformat: ".3~r", ...y },
-      emptyMessage: hasBatches ? null : "No batches yet",
+      emptyMessage: hasBatches && traces.length ? null : emptyMessage,
       hovermode: "x unified",
-      showlegend: traces.length > 1 || id === "lanes",
+      barmode: "stack",
+      shapes: outages,
+      showlegend: traces.length > 1 || traces[0]?.type === "bar",
     });
+  const whole = { range: [0, 100] };
 
-  chart("load", { title: "batches a second" }, [
-    line("finished", "blue", finishedRate),
-    line("planned for", "grey", plannedRate, "dot"),
+  chart("quality", { title: "% of numbers", ...whole }, flags.map((flag) => bars(flag, stateColour(flag), "flags")), "No numbers in this time");
+  chart("failure", { title: "% of the planted error" }, [
+    line("planted error left", colour("blue"), (point) => (point.failure == null ? null : 100 * point.failure)),
   ]);
-  chart("lanes", { title: "% of batches", range: [0, 100] }, lanes.map(area));
   chart("times", { title: "ms" }, [
-    line("mean", "blue", (group) => milliseconds(weightedMean(group, "mean"))),
-    line("95% under", "orange", (group) => milliseconds(weightedMean(group, "p95"))),
-    line("predicted", "grey", (group) => milliseconds(weightedMean(group, "predicted")), "dot"),
+    line("mean", colour("blue"), (point) => milliseconds(point.response_time)),
+    line("95% under", colour("orange"), (point) => milliseconds(point.p95)),
+    line("predicted", colour("grey"), (point) => milliseconds(point.predicted), "dot"),
   ]);
-  chart("failure", { title: "% of the planted error" }, [line("planted error left", "blue", percentLeft)]);
-  chart("backlog", { title: "batches" }, [line("waiting", "blue", longestBacklog)]);
+  chart("load", { title: "batches a second" }, [
+    line("finished", colour("blue"), (point) => point.rate),
+    line("planned for", colour("grey"), (point) => point.planned, "dot"),
+  ]);
+  chart("lanes", { title: "% of batches", ...whole }, lanes.map((lane) => bars(lane, laneColour(lane), "lanes")));
+  chart("backlog", { title: "batches" }, [line("waiting", colour("blue"), (point) => point.backlog)]);
+}
+
+export function drawRepairs({ repairs, scenario }) {
+  const names = repairs.map(({ stream, column }) => (scenario.streams.length > 1 ? `${stream}: ${column}` : column));
+  const places = [...repairs.keys()];
+  const bars = {
+    type: "bar",
+    orientation: "h",
+    x: repairs.map((column) => column.cells),
+    y: places,
+    marker: { color: colour("blue") },
+    customdata: names.map(escaped),
+    hovertemplate: "%{customdata}: %{x:,} cells<extra></extra>",
+  };
+  draw("repairs", [bars], {
+    x: { title: "cells changed" },
+    y: { tickvals: places, ticktext: names.map(labelOf), autorange: "reversed", showgrid: false },
+    emptyMessage: repairs.length ? null : "No cell has been changed",
+    margin: { l: 52, r: 12, t: 6, b: 30 },
+  });
 }

@@ -1,6 +1,7 @@
 // The chart of response time against the planted error that is left.
 
 import { colour, draw, laneColour, milliseconds } from "./plot.js";
+import { duration } from "./text.js";
 
 const HOVER = "%{x:.1f}% left, %{y:.3~r} ms<extra>%{fullData.name}</extra>";
 const RATIO_FOR_A_LOG_AXIS = 20;
@@ -29,13 +30,13 @@ function markOf({ name, figures, symbol, color, size }) {
   };
 }
 
-export function drawTradeoff({ outlook, plan }, live, supposed) {
+export function drawTradeoff({ outlook, plan, present }, supposed) {
   const { fast, thorough } = outlook.always;
   const marks = [
     { name: "always fast", figures: fast, symbol: "square-open", color: laneColour("fast"), size: 18 },
     { name: "always thorough", figures: thorough, symbol: "square-open", color: laneColour("thorough"), size: 18 },
     { name: "the plan", figures: plan, symbol: "diamond", color: colour("text"), size: 12 },
-    { name: "live, last 5 s", figures: live, symbol: "circle", color: colour("red"), size: 13 },
+    { name: `live, last ${duration(Math.round(present.seconds))}`, figures: present.figures, symbol: "circle", color: colour("red"), size: 13 },
     { name: "what if", figures: supposed, symbol: "x", color: colour("purple"), size: 13 },
   ];
   const known = marks.filter((mark) => mark.figures?.response_time != null);

@@ -1,7 +1,7 @@
 // The sliders. They follow the present until one is moved.
 
-import { sum } from "./points.js";
-import { count, duration, element, fetchJson, mix, percent, say } from "./text.js";
+import { askJson } from "./requests.js";
+import { count, duration, element, mix, percent, say, sum } from "./text.js";
 
 const LEAST_BETA = 1e-3; // where the slider stands for a β of 0
 
@@ -37,9 +37,10 @@ export function setUpWhatIf(callback) {
 }
 
 export function followPresent(state) {
+  const { scenario, outlook, plan, pinned } = state;
   latest = state;
+  say("in-force", `In force: β = ${scenario.beta} s.${pinned ? " The workers are pinned, and stay so here." : ""}`);
   if (isMoved) return;
-  const { scenario, outlook, plan } = state;
   chosen.beta = scenario.beta;
   chosen.rate = sum(scenario.streams.map((stream) => stream.rate));
   chosen.workers = scenario.workers;
@@ -47,9 +48,10 @@ export function followPresent(state) {
   element("workers").max = Math.max(16, 2 * chosen.workers);
   element("rate").value = chosen.rate;
   element("workers").value = chosen.workers;
+  element("beta").max = Math.max(2, Math.ceil(Math.log10(chosen.beta || 1)));
   element("beta").value = Math.log10(chosen.beta || LEAST_BETA);
   showChoice();
-  if (plan) showAnswer({ plan, toml: `[routing]\nbeta = ${chosen.beta}` });
+  if (plan) showAnswer({ plan, toml: "" });
 }
 
 async function ask() {
@@ -58,7 +60,7 @@ async function ask() {
   if (isAsking) return;
   isAsking = true;
   try {
-    const answer = await fetchJson("dashboard/what-if", chosen);
+    const answer = await askJson("dashboard/what-if", chosen);
     if (isMoved) {
       supposed = answer.plan;
       showAnswer(answer);
@@ -75,13 +77,15 @@ function showChoice() {
   say("beta-shown", `${chosen.beta} s`);
   say("rate-shown", count(chosen.rate));
   say("workers-shown", String(chosen.workers));
+  for (const id of Object.keys(chosen)) element(id).ariaValueText = element(`${id}-shown`).textContent;
   element("follow").hidden = !isMoved;
 }
 
 function predictionOf(plan, shares) {
   if (!plan.feasible) return `No feasible plan: ${plan.reason}`;
   const worth = `Ten points less error are worth a wait of ${duration(chosen.beta / 10)}.`;
-  const error = `${percent(plan.failure)} of the planted error is left`;
+  const left = latest.flag_only.length ? "would be left by repairs" : "is left";
+  const error = `${percent(plan.failure)} of the planted error ${left}`;
   const lanes = shares ? `: ${mix(shares)}` : "";
   return `${worth} ${error}, and a batch takes ${duration(plan.response_time)}${lanes}.`;
 }
@@ -89,4 +93,5 @@ function predictionOf(plan, shares) {
 function showAnswer({ plan, shares, toml }) {
   say("prediction", predictionOf(plan, shares));
   say("toml", toml);
+  element("edits").hidden = !toml;
 }

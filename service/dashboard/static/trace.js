@@ -1,0 +1,88 @@
+// The chart of one sensor's column: raw against cleaned, with its flags marked and its episodes shaded.
+
+import { colour, draw, escaped, labelOf, shading, stateColour } from "./plot.js";
+import { element, moment } from "./text.js";
+
+const PADDING = 0.15; // of the cleaned values' range, above and below
+const LINE_LENGTH = 48; // characters in a line of a hover text
+const SYMBOLS = { repaired: "circle", suspect: "triangle-up", bad: "x", missing: "x", dropped: "square" };
+
+let onWindow = null;
+
+export const shownValue = (value) => (value == null ? "no value" : String(value));
+
+const secondsOf = (date) => Date.parse(`${date.length > 10 ? date.replace(" ", "T") : `${date}T00:00`}Z`) / 1000;
+
+/** Only the cleaned values count: one raw reading that is a thousand times too large would flatten the rest. */
+function rangeOf({ time, raw, cleaned, start, end }) {
+  const inWindow = (values) => values.filter((value, row) => value != null && time[row] >= start && time[row] <= end);
+  const values = inWindow(cleaned).length ? inWindow(cleaned) : inWindow(raw);
+  if (!values.length) return [0, 1];
+  const low = Math.min(...values);
+  const high = Math.max(...values);
+  const padding = high > low ? PADDING * (high - low) : 1;
+  return [low - padding, high + padding];
+}
+
+function describe({ time, flag, raw, cleaned, reason }) {
+  const lines = reason.match(new RegExp(`\\S.{0,${LINE_LENGTH}}(?=\\s|$)|\\S+`, "g")) ?? [];
+  return [`${moment(time)}: ${flag}`, `${shownValue(raw)} → ${shownValue(cleaned)}`, ...lines].map(escaped).join("<br>");
+}
+
+/** A mark sits on the value that left, or else on the one that came. What is out of range sits at the edge. */
+function marksOf(flag, marks, [low, high]) {
+  const heightOf = ({ raw, cleaned }) => Math.min(Math.max(cleaned ?? raw ?? low, low), high);
+  return {
+    name: flag,
+    x: marks.map((mark) => moment(mark.time)),
+    y: marks.map(heightOf),
+    text: marks.map(describe),
+    mode: "markers",
+    marker: { color: stateColour(flag), symbol: SYMBOLS[flag] ?? "circle-open", size: 7 },
+    hovertemplate: "%{text}<extra></extra>",
+    cliponaxis: false,
+  };
+}
+
+function tracesOf(trace, range) {
+  const x = trace.time.map(moment);
+  const mode = x.length < 50 ? "lines+markers" : "lines";
+  const line = (name, y, style) => ({ name, x, y, mode, line: style, marker: { size: 3 }, hoverinfo: "skip" });
+  const byFlag = Map.groupBy(trace.marks, (mark) => mark.flag);
+  return [
+    line("raw", trace.raw, { color: colour("grey"), width: 1 }),
+    line("cleaned", trace.cleaned, { color: colour("text"), width: 1.3 }),
+    ...[...byFlag].map(([flag, marks]) => marksOf(flag, marks, range)),
+  ];
+}
+
+function noteRelayout(changes) {
+  const start = changes["xaxis.range[0]"];
+  const end = changes["xaxis.range[1]"];
+  if (start && end) onWindow(secondsOf(start), secondsOf(end));
+}
+
+/** `showWindow` is called with the times that the user has dragged or zoomed to. */
+export function drawTrace({ trace, episodes, column }, whenEmpty, showWindow) {
+  if (!trace || trace.is_text) {
+    draw("trace", [], { x: {}, y: {}, emptyMessage: trace ? "This column holds text. Its flags are below." : whenEmpty });
+    return;
+  }
+  const range = rangeOf(trace);
+  const spare = trace.end > trace.start ? 0 : 1;
+  const shown = episodes.filter(({ start, end }) => start <= trace.end && (end ?? Infinity) >= trace.start);
+  const hasMouse = matchMedia("(pointer: fine)").matches; // a finger scrolls the page, and has the buttons
+  const options = {
+    x: { title: "time of the reading (UTC)", type: "date", range: [moment(trace.start - spare), moment(trace.end + spare)], fixedrange: !hasMouse },
+    y: { title: labelOf(column), range },
+    shapes: shown.map(({ start, end, state }) => shading(moment(start), moment(end ?? trace.end), stateColour(state))),
+    hovermode: "closest",
+    dragmode: hasMouse && "pan",
+    uirevision: false,
+    showlegend: true,
+  };
+  draw("trace", tracesOf(trace, range), options, { scrollZoom: hasMouse, doubleClick: false });
+  element("trace").removeAllListeners?.("plotly_relayout");
+  element("trace").on?.("plotly_relayout", noteRelayout);
+  onWindow = showWindow;
+}
