@@ -76,3 +76,27 @@ groups:
         annotations:
           summary: "A column of {{ $labels.stream }} may have been renamed, and passes through uncleaned."
           description: cleanlane schema history shows it, and cleanlane schema confirm or reject settles it.
+
+      - alert: CleanlaneSensorBroken
+        expr: max by (stream) (sum by (instance, stream) (cleanlane_sensors{state=~"bad|missing"})) > 0
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value }} of the sensors' columns in {{ $labels.stream }} are bad, or have stopped giving values."
+          description: The dashboard and /v1/sensors say which, why and since when.
+
+      - alert: CleanlaneSensorSilent
+        expr: max by (stream) (cleanlane_sensors{state="silent"}) > 0
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "Sensors of {{ $labels.stream }} have stopped reporting."
+          description: The dashboard and /v1/sensors?state=silent say which, and since when.
+
+      - alert: CleanlaneSensorSuspect
+        expr: max by (stream) (sum by (instance, stream) (cleanlane_sensors{state="suspect"})) > 0
+        for: 30m
+        labels: { severity: info }
+        annotations:
+          summary: "{{ $value }} of the sensors' columns in {{ $labels.stream }} are doubted."
+          description: Their values leave as they came, flagged as suspect. The dashboard shows the evidence.

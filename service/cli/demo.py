@@ -21,6 +21,7 @@ from cleanlane.tables.profile import Hints, find_schema
 from cleanlane.tuning.options import Options
 from service.cli import terminal
 from service.cli.tune import print_section, tune_into
+from service.demo.feed import BROKEN_COLUMN, BROKEN_SENSOR, endless_feed
 from service.demo.fleet import SENSORS, synthetic_fleet
 from service.loadtest.client import Client, local_service
 from service.loadtest.traffic import SpoiledBatch, poisson_ticks, spoiled_batches
@@ -32,10 +33,13 @@ _WORKERS = 2
 _TUNING_SECONDS = 12
 _SAMPLE_HOURS = 3000
 _LIVE_HOURS = 12_500
-_DISTINCT_BATCHES = 100  # these are sent over and over
+_DISTINCT_BATCHES = 100  # these are sent over and over, each time with later times
 _WAVE_SECONDS = 40  # for the load to rise and fall once
 _LEAST_LOAD = 0.05  # this and the next: of what the workers can carry on thorough
 _WAVE_HEIGHT = 0.8
+_STORY_SECONDS = 120  # in which a sensor breaks and recovers
+_BREAKS_AT = 0.25  # this and the next: shares of that time
+_RECOVERS_AT = 0.6
 _SCORED_BATCHES = 16  # the latest ones, for each line
 _LINE_SECONDS = 2
 _LINE = "{:>5}  {:>7}  {:>9}  {:<28}  {:>13}  {:>18}"
@@ -83,12 +87,17 @@ def _send_and_watch(client: Client, batches: Sequence[SpoiledBatch], seconds: fl
     def rate_at(elapsed: float) -> float:
         return capacity * (_LEAST_LOAD + _WAVE_HEIGHT * math.sin(math.pi * elapsed / wave_seconds) ** 2)
 
+    def is_broken() -> bool:
+        share = (time.time() - started) / min(seconds, _STORY_SECONDS)
+        return _BREAKS_AT <= share < _RECOVERS_AT
+
     ticks = takewhile(lambda _: not stopping.is_set(), poisson_ticks(rate_at, seconds))
     print(_LINE.format("time", "batches", "batches/s", "lanes", "response time", "planted error left"), flush=True)
     started = last_line = time.time()
     total = 0
+    was_bad = False
     with ThreadPoolExecutor(1) as pool:
-        sender = pool.submit(offer_load, client, batches, ticks, latest.append)
+        sender = pool.submit(offer_load, client, endless_feed(batches, is_broken), ticks, latest.append)
         try:
             while not sender.done():
                 time.sleep(max(last_line + _LINE_SECONDS - time.time(), 0))
@@ -99,9 +108,20 @@ def _send_and_watch(client: Client, batches: Sequence[SpoiledBatch], seconds: fl
                 if done:
                     total += len(done)
                     _print_line(now - started, total, span, done, _failure_of(latest.copy(), client))
+                was_bad = _tell_of_the_sensor(client, was_bad)
             sender.result()
         finally:
             stopping.set()
+
+
+def _tell_of_the_sensor(client: Client, was_bad: bool) -> bool:
+    """Say when the service finds it broken, or sound again. Returns whether it is broken now."""
+    found = client.get(f"/v1/sensors?key={BROKEN_SENSOR}&column={BROKEN_COLUMN}&state=bad")
+    if found and not was_bad:
+        print(f"{BROKEN_COLUMN} of {BROKEN_SENSOR} is {found[0]['fault']}, and is being emptied.", flush=True)
+    elif was_bad and not found:
+        print(f"{BROKEN_COLUMN} of {BROKEN_SENSOR} has recovered.", flush=True)
+    return bool(found)
 
 
 def _failure_of(batches: Sequence[SentBatch], client: Client) -> float:

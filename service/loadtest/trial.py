@@ -79,11 +79,11 @@ class Trial:
 
 def offer_load(
     client: Client,
-    batches: Sequence[SpoiledBatch],
+    batches: Iterable[SpoiledBatch],
     ticks: Iterable[float],
     on_sent: Callable[[SentBatch], None],
 ) -> int:
-    """Post a batch at each tick, without waiting for the answer to the last. Returns how many were refused."""
+    """Post the next batch at each tick, without waiting for the answer to the last. Returns how many were refused."""
     free_connections = Semaphore(_CONNECTIONS)
     refused = 0
 
@@ -100,7 +100,7 @@ def offer_load(
 
     posts: deque[Future[bool]] = deque()
     with ThreadPoolExecutor(_CONNECTIONS) as pool:
-        for _, batch in zip(ticks, cycle(batches), strict=False):
+        for _, batch in zip(ticks, batches, strict=False):
             free_connections.acquire()
             posts.append(pool.submit(post, batch))
             while posts and posts[0].done():
@@ -112,7 +112,7 @@ def run_trial(client: Client, batches: Sequence[SpoiledBatch], ticks: Iterable[f
     """Send the batches over and over, one at each tick, and wait for the last to finish."""
     started = time.time()
     sent: list[SentBatch] = []
-    refused = offer_load(client, batches, ticks, sent.append)
+    refused = offer_load(client, cycle(batches), ticks, sent.append)
     scenario = read_scenario(client)
     while any(worker["queued"] for worker in client.get(_ROUTING_NOW)["workers"]):
         time.sleep(0.1)

@@ -1,0 +1,50 @@
+"""The demo's traffic: the same batches over and over with ever later times, and a sensor that freezes for a while."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import count
+
+import numpy as np
+
+from service.loadtest.traffic import SpoiledBatch
+
+BROKEN_SENSOR = "station-3"
+BROKEN_COLUMN = "pm25"
+_FROZEN_VALUE = b"21.7"
+_HOUR = np.timedelta64(1, "h")
+
+
+class _Rows:
+    """A batch of the synthetic fleet, split so that it is quick to write with other times."""
+
+    def __init__(self, batch: SpoiledBatch) -> None:
+        self._batch = batch
+        self._header, *lines = batch.body.splitlines()
+        cells = [line.split(b",") for line in lines]
+        self.times = np.array([row[0].decode() for row in cells], "datetime64[s]")
+        self._sound = [b",".join(row[1:]) for row in cells]
+
+        place = self._header.split(b",").index(BROKEN_COLUMN.encode())
+        is_frozen = [row[1] == BROKEN_SENSOR.encode() for row in cells]
+        for row in np.flatnonzero(is_frozen):
+            cells[row][place] = _FROZEN_VALUE
+        self._broken = [b",".join(row[1:]) for row in cells]
+        self._truth_if_broken = batch.truth.copy()  # a lasting fault is not repaired, and so is not scored
+        line = [column.name for column in batch.stream.schema.measurements].index(BROKEN_COLUMN)
+        self._truth_if_broken[line, is_frozen] = np.nan
+
+    def written(self, later_by: np.timedelta64, is_broken: bool) -> SpoiledBatch:
+        times = (self.times + later_by).astype("S").tolist()
+        lines = map(b",".join, zip(times, self._broken if is_broken else self._sound, strict=True))
+        truth = self._truth_if_broken if is_broken else self._batch.truth
+        return replace(self._batch, body=b"\n".join([self._header, *lines, b""]), truth=truth)
+
+
+def endless_feed(batches: Sequence[SpoiledBatch], is_broken: Callable[[], bool]) -> Iterator[SpoiledBatch]:
+    """`batches` follow each other in time. `is_broken` is asked for each one that is taken."""
+    all_rows = list(map(_Rows, batches))
+    days = np.ceil((all_rows[-1].times[-1] + _HOUR - all_rows[0].times[0]) / (24 * _HOUR))
+    period = np.timedelta64(int(days), "D")  # whole days, so that the sun keeps its hour
+    for turn in count():
+        for rows in all_rows:
+            yield rows.written(turn * period, is_broken())
