@@ -26,7 +26,7 @@ from service.demo.fleet import synthetic_fleet
 
 SENSORS = 100
 PARTITIONS = 4
-VICTIMS = {"worker": 0.6, "serve": 0.25, "broker": 0.15}
+VICTIMS = {"worker": 0.8, "serve": 0.14, "broker": 0.06}
 KILLS_TO_A_ROLL = 100  # a rolling restart comes in the middle of each so many
 _SAMPLE_ROWS = 6000
 _QUIET_SECONDS = 180  # with no output for this long, the rest is lost
@@ -148,7 +148,8 @@ def run(workspace: Path, cluster: LocalCluster, delivery: str, readings: int, vi
                 tally.rolls += 1
             else:
                 trial.kill(victim)
-            print(f"{turn + 1} {victim}: {len(tally.seen):,} of {tally.sent:,} are out", file=sys.stderr, flush=True)
+            progress = f"{len(tally.seen):,} of {tally.sent:,} are out"
+            print(f"{time.strftime('%X')} {turn + 1} {victim}: {progress}", file=sys.stderr, flush=True)
         trial.send(waiting)
         trial.read_until(tally.sent)
         trial.read(3)  # a repeat may still come

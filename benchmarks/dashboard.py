@@ -1,71 +1,107 @@
-"""What an open dashboard costs in throughput: its requests alone, and with Chromium drawing on the same cores."""
+"""The dashboard with a synthetic fleet of 100,000 sensors: python -m benchmarks.dashboard
+
+It measures how long the fleet view takes to load, and what an open page costs in throughput.
+"""
 
 import shutil
+import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from threading import Event, Thread
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
+import numpy as np
+import pandas as pd
+from playwright.sync_api import Browser
+
+import cleanlane
 from benchmarks.browser import chromium
-from benchmarks.common import spread, two_stations
+from benchmarks.common import BATCH_ROWS, spread
 from benchmarks.http_rate import FAST_LANE, service_rate
+from cleanlane.tables.formats import Format
+from service.demo.fleet import synthetic_fleet
 from service.loadtest.client import Client, local_service
 
-ROUNDS = 8
-SECONDS = 4
-POLL_SECONDS = 2  # as in the page
+SENSORS = 100_000
+BROKEN_SENSORS = 1000
+FROZEN_READINGS = 70
+ROUNDS = 6
+SECONDS = 5
+SETTLING_SECONDS = 3  # for a page to load, which is not part of being open
+VIEWS = {
+    "overview": "#tradeoff .main-svg",
+    "fleet": "#fleet-table .state",
+    "sensor?stream=readings&key=sensor-0": "#trace .main-svg",
+}
+_SAMPLE_ROWS = 6000
+_SETTINGS = FAST_LANE | {"CLEANLANE_SERVICE_SILENT_INTERVALS": "0"}  # most report only once
+
+
+def introduce_fleet(client: Client, station: pd.DataFrame) -> None:
+    """Every sensor reports, and some freeze."""
+    keys = np.array([f"sensor-{number}" for number in range(SENSORS)])
+    everyone = station.iloc[np.zeros(SENSORS, int)].assign(sensor=keys)
+    hours = np.arange(1, FROZEN_READINGS).repeat(BROKEN_SENSORS)
+    frozen = station.iloc[hours].assign(sensor=np.resize(keys[:BROKEN_SENSORS], len(hours)), pm25=21.7)
+    rows = pd.concat([everyone, frozen])
+    for start in range(0, len(rows), 10 * BATCH_ROWS):
+        body = rows[start : start + 10 * BATCH_ROWS].to_csv(index=False).encode()
+        client.post("readings", body, Format.CSV, wait=60)
 
 
 @contextmanager
-def polling(client: Client) -> Iterator[None]:
-    """The page's own requests at its own pace: all that a browser on another machine costs."""
-    stopping = Event()
+def showing(browser: Browser, url: str, view: str) -> Iterator[float]:
+    """A view in a new browser context, with nothing cached. Gives the seconds until it has its content."""
+    with browser.new_page(viewport={"width": 1400, "height": 900}) as page:
+        started = time.perf_counter()
+        page.goto(f"{url}/#{view}")
+        page.wait_for_selector(VIEWS[view])
+        yield time.perf_counter() - started
 
-    def poll() -> None:
-        while not stopping.is_set():
-            client.get(f"/dashboard/state?since={time.time() - POLL_SECONDS}")
-            client.get("/dashboard/data")
-            stopping.wait(POLL_SECONDS)
 
-    thread = Thread(target=poll)
-    thread.start()
-    yield
-    stopping.set()
-    thread.join()
+def load_time(browser: Browser, url: str, view: str) -> float:
+    """In seconds."""
+    with showing(browser, url, view) as seconds:
+        return seconds
+
+
+def throughput_ratios(browser: Browser, url: str, view: str, bodies: list[bytes]) -> list[float]:
+    """Each round measures with the page closed, open, and closed again, since the machine's speed drifts."""
+    ratios = []
+    before = service_rate(url, bodies, SECONDS)
+    for _ in range(ROUNDS):
+        with showing(browser, url, view):
+            service_rate(url, bodies, SETTLING_SECONDS)
+            watched = service_rate(url, bodies, SECONDS)
+        after = service_rate(url, bodies, SECONDS)
+        ratios.append(2 * watched / (before + after))
+        before = after
+    return ratios
 
 
 def main() -> None:
-    """Each round measures with the page closed, open, and closed again, since the machine's speed drifts."""
-    with (
-        two_stations() as (workspace, batches),
-        local_service(workspace, settings=FAST_LANE) as client,
-        chromium(shutil.which("chromium") or "chromium") as browser,
-    ):
-
-        @contextmanager
-        def drawing() -> Iterator[None]:
-            with browser.new_page(viewport={"width": 1400, "height": 900}) as page:
-                page.goto(client.url)
-                page.wait_for_selector("#trace .main-svg")
-                yield
-
-        def rate(watcher: AbstractContextManager[None]) -> float:
-            with watcher:
-                return service_rate(client.url, [batch.body for batch in batches], SECONDS)
-
-        watchers: dict[str, Callable[[], AbstractContextManager[None]]] = {
-            "its requests": lambda: polling(client),
-            "Chromium on the same cores": drawing,
-        }
-        for name, watcher in watchers.items():
-            ratios = []
-            before = rate(nullcontext())
-            for _ in range(ROUNDS):
-                watched = rate(watcher())
-                after = rate(nullcontext())
-                ratios.append(2 * watched / (before + after))
-                before = after
-            print(f"throughput with {name}, over that without: {spread(ratios, 3)}")
+    """Chromium shares the service's cores."""
+    readings = synthetic_fleet(hours=8000).to_arrow().to_pandas()
+    later = readings[_SAMPLE_ROWS:]
+    bodies = [
+        later[start : start + BATCH_ROWS].to_csv(index=False).encode() for start in range(0, len(later), BATCH_ROWS)
+    ]
+    with tempfile.TemporaryDirectory() as workspace:
+        cleanlane.tune(readings[:_SAMPLE_ROWS], budget=1).save(workspace)
+        with (
+            local_service(Path(workspace), settings=_SETTINGS) as client,
+            chromium(shutil.which("chromium") or "chromium") as browser,
+        ):
+            introduce_fleet(client, later[later.sensor == "station-1"])
+            print(f"{len(client.get('/v1/sensors?column=pm25&fault=frozen&limit=10000')):,} sensors are frozen")
+            loads = [load_time(browser, client.url, "fleet") for _ in range(ROUNDS)]
+            print(f"the fleet view loads in {spread(loads)} s", flush=True)
+            for view in VIEWS:
+                ratios = throughput_ratios(browser, client.url, view, bodies)
+                print(
+                    f"throughput with the {view.partition('?')[0]} view, over that without: {spread(ratios, 3)}",
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":

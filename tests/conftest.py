@@ -14,6 +14,7 @@ from cleanlane.workspace.folder import open_workspace
 from service.demo.fleet import synthetic_fleet
 from service.loadtest.traffic import spoiled_batches
 from tests.support import PASSWORD, ROOT, free_port, program
+from tests.topics import Topics
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -142,3 +143,8 @@ def local_broker(secure_listener):
 def broker(local_broker):
     """Its plain address."""
     return local_broker.address
+
+
+@pytest.fixture
+def topics(broker):
+    return Topics(broker)

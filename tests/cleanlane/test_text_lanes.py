@@ -10,7 +10,7 @@ import pytest
 import cleanlane
 from benchmarks.pairs import repair_scores
 from tests.support import cleanlane as command
-from tests.support import serving
+from tests.support import serving, until
 
 
 def test_text_is_repaired_without_labels_and_logged(orders, true_orders, tmp_path):
@@ -45,7 +45,8 @@ def test_the_service_repairs_a_table_of_text_alone_in_any_format(orders, tmp_pat
             ["Bargez", "Barges"],
             ["", "leipzig"],
         ]
-        assert server.get("/dashboard/data").status == 200
+        assert until(lambda: server.get("/dashboard/state").json()["repairs"])
+        assert server.get("/dashboard/sensor?stream=readings").status == 200
 
 
 def test_sound_text_beside_readings_is_not_searched(frame):

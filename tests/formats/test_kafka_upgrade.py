@@ -17,6 +17,7 @@ from kafka import OffsetAndMetadata, TopicPartition
 
 from service.broker.clients import confirm
 from service.intake.offers import batch_id
+from service.storage.database import Database
 from tests.support import CLEANLANE, serving, started, variables
 from tests.topics import header
 
@@ -48,6 +49,9 @@ def restore(topics):
 @pytest.mark.parametrize("delivery", ["at_least_once", "exactly_once"])
 def test_the_steps_of_an_upgrade_finish_the_old_jobs_and_go_on_from_the_old_offsets(topics, tmp_path, delivery):
     restore(topics)
+    with closing(Database(tmp_path / "data")) as database, database.write() as transaction:
+        # As the old `serve` left its data folder: it had read one completion.
+        transaction.execute("INSERT INTO positions VALUES (?, 1)", (f"{topics.prefix}.done",))
     workspace = shutil.copytree(RELEASE / "workspace", tmp_path / "workspace")
     settings = topics.settings | {"kafka_partitions": 1, "kafka_delivery": delivery}
     worker = [CLEANLANE, "worker", workspace, "--kafka", topics.broker]

@@ -5,17 +5,31 @@ Kafka are the same frames as those in the data folder. The first has every step 
 cascade, schema versions and a refit. The third has jobs of plain lines, for the workspace of the second.
 The fourth has health in its workspace, and verdicts and flags in its jobs.
 The fifth has kinds of job, and sensor state as a snapshot and a journal, for the workspace of the fourth.
+The sixth has the files of the fleet and of the dashboard, and one of each internal Kafka message, for the same.
 """
 
 import gzip
+import json
 import shutil
+from base64 import b64decode
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 import pytest
+import zstandard
 
 import cleanlane
+from cleanlane.faults import Flag
+from cleanlane.tables.frames import FrameTable
+from service.fleet.sightings import Sightings
+from service.fleet.states import StateChange
 from service.intake.offers import batch_id
+from service.intake.partitions import PartitionState
+from service.jobs import wire
+from service.settings.live import LiveConfig
+from service.sinks.replies import decode_reply
+from service.sources.checkpoints import Checkpoint
 from tests.support import serving
 
 VERSIONS = sorted(Path(__file__).parent.glob("[0-9]*"))
@@ -44,6 +58,34 @@ def test_stored_sensor_state_goes_on(tmp_path):
     with serving(VERSIONS[3] / "workspace", tmp_path, "--workers", 1, "--lane", "fast") as server:
         assert server.clean([{"pm25": None, "pm10": 40}])["rows"][0]["pm25"] == 23
     assert list((tmp_path / "state").rglob("*.npz")), "a snapshot that cannot be read is deleted"
+
+
+def test_the_stored_fleet_and_the_dashboards_history_open_whole(tmp_path):
+    for name in ("fleet", "dashboard"):
+        (tmp_path / f"{name}.sqlite").write_bytes(gzip.decompress((VERSIONS[5] / f"{name}.sqlite.gz").read_bytes()))
+    settings = {"service_sensor_retention_seconds": 1e10, "service_silent_intervals": 0}
+    with serving(VERSIONS[3] / "workspace", tmp_path, "--workers", 1, **settings) as server:
+        assert [sensor["column"] for sensor in server.get("/v1/sensors?state=good").json()] == ["pm10", "pm25"]
+        view = server.get("/dashboard/sensor?stream=readings&column=pm25").json()
+    assert [episode["fault"] for episode in view["episodes"]] == ["frozen"]
+    assert "bad" in {mark["flag"] for mark in view["trace"]["marks"]}
+
+
+def test_the_stored_messages_of_an_input_topics_owner_are_read():
+    stored = json.loads(gzip.decompress((VERSIONS[5] / "kafka.json.gz").read_bytes()))
+    assert Checkpoint.from_text(stored["checkpoint"]).snapshot.count == 1
+    assert wire.decode_job(b64decode(stored["job"])).messages[0].partition == 0
+    assert decode_reply(b64decode(stored["reply"])).messages[0].topic == "cleanlane.out.readings"
+    assert Sightings.from_frame(b64decode(stored["sightings"])).keys == ["a"]
+    assert StateChange.from_json(stored["change"].encode()).fault == "frozen"
+
+    config = LiveConfig(VERSIONS[3] / "workspace")
+    stream = config.workspace.stream()
+    state = PartitionState(config)
+    state.restore(0, zstandard.decompress(b64decode(stored["snapshot"])))
+    readings = stream.schema.read(FrameTable(pd.DataFrame({"pm25": [21.7], "pm10": [38]})))
+    context = state.advance(stream, replace(readings, keys=["a"]), stream.schema, [0])
+    assert context.verdicts.flag[:, 0].tolist() == [Flag.BAD, Flag.GOOD]
 
 
 def test_stored_steps_for_text_open_whole():

@@ -14,6 +14,10 @@ tests:
       - { series: 'cleanlane_response_time_seconds_count{stream="s"}', values: 0+100x36 }
       - { series: 'cleanlane_response_time_seconds_sum{stream="s"}', values: 0+2x5 30+20x30 }
       - { series: 'cleanlane_predicted_response_time_seconds{stream="s"}', values: 0.02x36 }
+      - { series: 'cleanlane_sensors{stream="s",state="bad",fault="frozen"}', values: 0x5 1x35 }
+      - { series: 'cleanlane_sensors{stream="s",state="silent",fault="none"}', values: 0x5 8x35 }
+      - { series: 'cleanlane_sensors{stream="s",state="suspect",fault="drift"}', values: 0x5 1x35 }
     promql_expr_test:
       - { expr: count(ALERTS), eval_time: 5m, exp_samples: [] }
-      - { expr: 'count(ALERTS{alertstate="firing"})', eval_time: 30m, exp_samples: [{ value: 8 }] }
+      - { expr: 'count(ALERTS{alertstate="firing"})', eval_time: 30m, exp_samples: [{ value: 10 }] }
+      - { expr: 'count(ALERTS{alertstate="firing",alertname="CleanlaneSensorSuspect"})', eval_time: 38m, exp_samples: [{ value: 1 }] }

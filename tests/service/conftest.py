@@ -1,13 +1,11 @@
+import pandas as pd
 import pytest
 
+from benchmarks.browser import chromium
 from benchmarks.common import write_two_stations
-from tests.support import cleanlane
-from tests.topics import Topics
-
-
-@pytest.fixture
-def topics(broker):
-    return Topics(broker)
+from cleanlane import tune
+from tests.browser import opened
+from tests.support import cleanlane, edit_stream, program
 
 
 @pytest.fixture(scope="session")
@@ -17,3 +15,26 @@ def stations(shared, tmp_path_factory):
     write_two_stations(folder / "stations.csv")
     cleanlane("tune", folder / "stations.csv", "--out", folder / "workspace", "--budget", 1)
     return folder / "stations.csv", folder / "workspace"
+
+
+@pytest.fixture(scope="session")
+def river(shared, tmp_path_factory):
+    """The readings, and a workspace tuned on the first 40% of each site's."""
+    readings = pd.read_csv(shared / "data/faults/river/raw.csv.gz")
+    by_site = readings.groupby("key")
+    sample = readings[by_site.cumcount() < 0.4 * by_site.time.transform("size")]
+    tune(sample, key="key", missing=-9999, budget=10).save(folder := tmp_path_factory.mktemp("river"))
+    edit_stream(folder, flags=True)
+    return readings, folder
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium(program("chromium", "apt-get install chromium")) as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser):
+    with opened(browser) as page:
+        yield page

@@ -1,54 +1,20 @@
-"""The live page, in a real browser."""
+"""The overview, in a real browser. It must never claim what is not so."""
 
 import io
 import re
+import time
+import tomllib
 
 import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
 import cleanlane
-from benchmarks.browser import chromium
-from cleanlane.lane.changes import Changes
-from cleanlane.tables.frames import FrameTable
-from routing.estimates import LanePrior
-from routing.planner import Policy
-from routing.router import Router, StreamProfile
-from service.control.dispatch import Dispatcher
-from service.control.planning import Planning
-from service.control.plans import NoPeers
-from service.dashboard.recent import Recent
-from service.dashboard.timeline import POINTS_KEPT, TimelineRecorder
-from service.jobs.outcomes import Completion, Outcome, Status
-from service.jobs.records import Job, Ticket
-from tests.support import free_port, program, serving, until
+from tests.browser import layout, row_with, traces
+from tests.support import edit_stream, free_port, serving, until
 
 NASTY = "<img onerror=a() src=x>"
-CHARTS = ("tradeoff", "load", "lanes", "times", "failure", "backlog", "repairs", "trace")
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium(program("chromium", "apt-get install chromium")) as browser:
-        yield browser
-
-
-@pytest.fixture
-def page(browser):
-    with browser.new_page(viewport={"width": 1300, "height": 2200}) as page:
-        page.errors = []
-        page.urls = []
-        page.on("console", lambda message: message.type == "error" and page.errors.append(message.text))
-        page.on("pageerror", lambda error: page.errors.append(str(error)))
-        page.on("request", lambda request: page.urls.append(request.url))
-        yield page
-
-
-def traces(page, chart):
-    """Each trace of a chart that has a value, by its name."""
-    script = "id => (document.getElementById(id).data ?? []).filter(t => t.y.some(y => y != null)).map(t => t.name)"
-    return page.evaluate(script, chart)
+CHARTS = ("tradeoff", "quality", "load", "lanes", "times", "failure", "backlog", "repairs")
 
 
 def test_the_page_fills_answers_what_if_and_keeps_text_as_text(page, frame, batches, tmp_path):
@@ -60,7 +26,7 @@ def test_the_page_fills_answers_what_if_and_keeps_text_as_text(page, frame, batc
     with serving(tmp_path, tmp_path / "data") as server:
         page.goto(server.url)
         expect(page.locator("#headline")).to_have_text("No batches yet.")
-        expect(page.locator("#load")).to_contain_text("No batches yet")
+        expect(page.locator("#load")).to_contain_text("No batches")
 
         def is_filled():
             server.clean(next(bodies))
@@ -69,28 +35,29 @@ def test_the_page_fills_answers_what_if_and_keeps_text_as_text(page, frame, batc
 
         until(is_filled)
         assert {"attainable at this load", "always fast", "always thorough", "the plan"} < set(traces(page, "tradeoff"))
+        assert {"good", "repaired"} <= set(traces(page, "quality"))
         expect(page.locator("#worker-table")).to_contain_text("worker-2")
-
-        page.locator("#column").select_option(NASTY)
-        expect(page.locator("#trace .ytitle")).to_contain_text(NASTY[:20])
         expect(page.locator("#repairs")).to_contain_text(NASTY[:20])
-        expect(page.locator("#key")).to_contain_text("<b>station-1")
-        page.locator("#hold").check()
-        page.locator("#trace .point").first.hover(force=True)
-        expect(page.locator("#trace .hovertext")).to_contain_text(
-            re.compile("→ .*(missing|spike|stuck|slip|range|odds)")
-        )
-        assert page.locator("img, b").count() == 0
 
-        page.locator("#beta").fill("-3")
+        expect(page.locator("#in-force")).to_contain_text(f"β = {server.routing()['scenario']['beta']:g} s")
+        page.get_by_role("slider", name="Weight of quality").fill("-3")
         expect(page.locator("#toml")).to_contain_text("beta = 0.001")
         expect(page.locator("#prediction")).to_contain_text("100% fast")
-        page.locator("#rate").evaluate("slider => slider.value = slider.max")
+        page.get_by_role("slider", name="Batches a second").evaluate("slider => slider.value = slider.max")
         page.locator("#rate").dispatch_event("input")
         expect(page.locator("#prediction")).to_contain_text("No feasible plan")
-        page.locator("#workers").fill("9")
+        assert '"discard"' not in page.locator("#prediction").inner_text()
+        page.get_by_role("slider", name="Workers").fill("9")
         expect(page.locator("#toml")).to_contain_text("workers = 9")
         assert "what if" in traces(page, "tradeoff")
+
+        page.get_by_role("link", name="Sensors", exact=True).click()
+        row_with(page, "fleet-table", "<b>station-1", NASTY).get_by_role("link").click()
+        expect(page.locator("#sensor-name")).to_contain_text("<b>station-1")
+        expect(page.locator("#trace .ytitle")).to_contain_text(NASTY[:20])
+        page.locator("#trace .point").last.hover(force=True)
+        expect(page.locator("#trace .hovertext")).to_contain_text("→")
+        assert page.locator("img, b").count() == 0
 
         page.emulate_media(color_scheme="dark")
         page.set_viewport_size({"width": 380, "height": 800})
@@ -99,56 +66,96 @@ def test_the_page_fills_answers_what_if_and_keeps_text_as_text(page, frame, batc
         assert all(url.startswith(server.url) for url in page.urls)
 
 
-def test_dead_letters_are_listed_and_a_lost_connection_is_plain(page, workspace, topics, tmp_path):
+def test_refusals_flag_only_pins_and_an_uncleaned_column_are_told_as_they_are(page, own_workspace, frame, batches):
+    edit_stream(own_workspace, flag_only=True, refit_seconds=0)
+    settings = own_workspace / "cleanlane.toml"
+    settings.write_text(settings.read_text() + "\n[routing]\nbeta = 2\n")
+    with serving(own_workspace, own_workspace / "data", "--workers", 1, "--lane", "thorough") as server:
+        for row in range(3):
+            assert server.post(f"time,wind\nday {row},1").status == 400
+        page.goto(server.url)
+        expect(page.locator("#headline")).to_have_text("Nothing is being cleaned: 3 batches were refused.")
+        expect(row_with(page, "refusal-table", "400")).to_contain_text("day 2")
+
+        server.clean(batches[0].body)
+        expect(page.locator("#headline")).to_contain_text("Flagging, but not changing,")
+        expect(page.locator("#failure-name")).to_have_text("Planted error left, if repaired")
+
+        page.locator("#beta").fill("-3")
+        expect(page.locator("#prediction")).to_contain_text("100% thorough")
+        page.locator("#workers").fill("3")
+        expect(page.locator("#toml")).to_contain_text("workers = 3")
+        for_beta, for_workers = page.locator("#toml").inner_text().split("\n\n")
+        assert "in place of the line that sets beta" in for_beta
+        assert "At the end of the file" in for_workers
+        pasted = tomllib.loads(settings.read_text().replace("beta = 2", for_beta) + for_workers)
+        assert (pasted["routing"], pasted["service"]) == ({"beta": 0.001}, {"workers": 3})
+
+        in_fahrenheit = frame[6500:7000].assign(temperature=lambda rows: (1.8 * rows.temperature + 32).round(1))
+        server.clean(in_fahrenheit.rename(columns={"temperature": "temperature_f"}).to_csv(index=False))
+        expect(page.locator("#problems")).to_contain_text('passes "temperature_f" through uncleaned')
+        expect(page.locator("#schema-table")).to_contain_text("through uncleaned")
+
+        page.goto(server.url + "/#sensor?stream=readings&key=station-1&column=pm25")
+        expect(page.locator("#flag-table")).to_contain_text("left as it came")
+        until(lambda: {"suspect", "bad", "missing"} & set(traces(page, "trace")))
+        assert traces(page, "trace")["cleaned"] == traces(page, "trace")["raw"]
+
+
+def test_a_slow_fleet_fills_the_page_which_keeps_its_history_and_shows_an_outage(page, workspace, batches, tmp_path):
     port = free_port()
-    with serving(workspace, tmp_path, "--kafka", topics.broker, "--workers", 0, port=port, **topics.settings) as server:
+    with serving(workspace, tmp_path, "--workers", 1, port=port) as server:
+        server.clean(batches[0].body)
+        page.goto(server.url)
+        time.sleep(7)
+        server.clean(batches[1].body)
+        expect(page.locator("#headline")).to_contain_text(re.compile(r"Cleaning a batch every \d+\ss"))
+        page.wait_for_timeout(6000)
+        assert "–" not in page.locator(".tiles").inner_text()
+        assert all(traces(page, chart) for chart in CHARTS)
+        server.kill()
+    expect(page.locator("#connection")).to_have_text("Connection lost")
+    time.sleep(4)
+    with serving(workspace, tmp_path, "--workers", 1, port=port):
+        expect(page.locator("#connection")).to_have_text("Live")
+        expect(page.locator("#problems")).to_be_empty()
+        page.reload()
+        until(lambda: layout(page, "load").get("shapes"))
+        finished = traces(page, "load")["finished"]
+        assert any(finished[: finished.index(None)]), "the line breaks at the outage, and what came before is there"
+        expect(page.locator("#load")).to_contain_text("not running")
+
+
+@pytest.mark.parametrize("transport", ["embedded", "kafka"])
+def test_the_dead_letters_are_those_of_the_api_after_a_restart_and_a_replay(
+    page, own_workspace, frame, tmp_path, request, transport
+):
+    topics = request.getfixturevalue("topics") if transport == "kafka" else None
+    options = ("--workers", 1, "--kafka", topics.broker) if topics else ("--workers", 1)
+    settings = topics.settings if topics else {}
+    edit_stream(own_workspace, checks=[{"rule": "pm25 > pm10", "otherwise": "drop"}])
+    with serving(own_workspace, tmp_path, *options, **settings) as server:
+        server.clean(frame[6000:6004].to_csv(index=False))
+        [letter] = until(lambda: server.get("/v1/dead").json())
+    edit_stream(own_workspace, checks=[])
+    with serving(own_workspace, tmp_path, *options, **settings) as server:
+        page.goto(server.url)
+        expect(page.locator("#dead-table")).to_contain_text(letter["source"])
+        page.goto(server.url + "/#sensor?stream=readings&key=station-1&column=wind")
+        expect(row_with(page, "flag-table", "dropped")).to_contain_text("pm25 > pm10")
+        until(lambda: "dropped" in traces(page, "trace"))
+        assert "cleaned" not in traces(page, "trace")
+
+        assert server.http.request("POST", server.url + "/v1/dead/replay").json()["replayed"] == 1
+        page.goto(server.url + "/#overview")
+        expect(page.locator("#dead-table")).to_have_text("None.")
+
+
+def test_a_service_without_workers_and_its_unreadable_messages_are_shown(page, workspace, topics, tmp_path):
+    with serving(workspace, tmp_path, "--kafka", topics.broker, "--workers", 0, **topics.settings) as server:
         page.goto(server.url)
         expect(page.locator("#problems")).to_contain_text("No worker is running")
         topics.send(b'{"<i>": ')
         expect(page.locator("#dead-table")).to_contain_text("is not valid JSON")
+        expect(page.locator("#headline")).to_contain_text("1 message went to the dead letters")
         assert page.errors == []
-    expect(page.locator("#connection")).to_have_text("Connection lost")
-    with serving(workspace, tmp_path, "--workers", 1, port=port):
-        expect(page.locator("#connection")).to_have_text("Live")
-        expect(page.locator("#problems")).to_be_empty()
-
-
-def test_the_history_is_bounded(stream, frame):
-    router = Router(Policy(beta=1), [StreamProfile("readings", {"fast": LanePrior(0.01, 0.5)})])
-    dispatcher = Dispatcher(router)
-    timeline = TimelineRecorder(dispatcher, Planning(dispatcher, "a", NoPeers()))
-    recent = Recent()
-    table = FrameTable(frame[:2000])
-    readings = stream.schema.read(table)
-    for number in range(2 * POINTS_KEPT):
-        job = Job(Ticket(str(number), "readings", 2000, "w", "fast", 0, 0, 0), table)
-        recent.note_batch(job.ticket, stream.schema, readings)
-        recent.note_completion(Completion.of(job, Outcome(Status.FAILED, "fast", Changes.none()), "w", (0, 1, 1)))
-        timeline.close_point()
-    assert len(timeline.since(0)) == POINTS_KEPT
-    assert len(recent.dead_letters()) == 50
-    assert 0 < recent._finished["readings"].cells <= 200_000 + readings.values.size
-
-
-def test_the_page_asks_for_the_token_and_another_sites_page_gets_nothing(page, workspace, batches, tmp_path):
-    token = {"CLEANLANE_TOKEN": "t0ken&=+"}
-    with serving(workspace, tmp_path, "--workers", 1, env=token) as server:
-        page.goto(server.url)
-        for typed in ("wrong", token["CLEANLANE_TOKEN"]):
-            page.locator("#token").fill(typed)
-            page.get_by_role("button").click()
-            expect(page.locator("body")).to_contain_text("That was not the token" if typed == "wrong" else "Live")
-        assert token["CLEANLANE_TOKEN"] not in page.content() + str(page.context.cookies()) + "".join(page.urls)
-        post = """url => fetch(url, {method: "POST", body: "wind\\n1", mode: "no-cors", credentials: "include"})
-            .then(answer => answer.status)"""
-        assert page.evaluate(post, "/v1/streams/readings/batches") == 401, "the cookie only reads"
-
-    with serving(workspace, tmp_path, "--workers", 1) as server:
-        page.goto(server.url.replace("127.0.0.1", "localhost") + "/healthz")  # to a browser, another site
-        page.evaluate(post, server.url + "/v1/streams/readings/batches")
-        assert (
-            page.evaluate("url => fetch(url).then(r => r.text(), () => 'refused')", server.url + "/metrics")
-            == "refused"
-        )
-        server.clean(batches[0].body)
-        assert server.routing()["observed"]["batches"] == 1

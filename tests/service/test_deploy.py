@@ -4,16 +4,15 @@ import json
 import re
 import subprocess
 import sys
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
-import urllib3
 import yaml
 
+from tests.prometheus import FILES as PROMETHEUS
+from tests.prometheus import scraping
 from tests.support import ROOT, Server, free_port, program, serving, started, until
 from tests.topics import Topics, header
-
-PROMETHEUS = ROOT / "deploy/prometheus"
 
 
 def test_promtool_accepts_the_files_and_each_alert_fires_when_it_should():
@@ -28,29 +27,12 @@ def test_every_query_of_grafana_and_the_alerts_finds_data_in_a_real_prometheus(w
     for rule in yaml.safe_load((PROMETHEUS / "alerts.yml").read_text())["groups"][0]["rules"]:
         # A healthy service matches no alert. With `bool`, the comparison gives a 0 if its metrics exist.
         queries.append(re.sub(r" (>|==) ", r" \1 bool ", rule["expr"]))
-    address = f"127.0.0.1:{free_port()}"
-
-    def found(query):
-        with suppress(urllib3.exceptions.HTTPError):
-            answer = urllib3.request("GET", f"http://{address}/api/v1/query", fields={"query": query}, retries=False)
-            assert answer.status in (200, 503), answer.data
-            return answer.status == 200 and answer.json()["data"]["result"]
-
     with serving(workspace, tmp_path / "data") as server:
-        config = (PROMETHEUS / "prometheus.yml").read_text().replace("serve:8000", server.url.removeprefix("http://"))
-        (tmp_path / "p.yml").write_text(
-            config.replace("5s", "1s").replace("alerts.yml", str(PROMETHEUS / "alerts.yml"))
-        )
-        options = [
-            f"--config.file={tmp_path}/p.yml",
-            f"--storage.tsdb.path={tmp_path}/db",
-            f"--web.listen-address={address}",
-        ]
-        with started([program("prometheus", "apt-get install prometheus"), *options], stderr=subprocess.DEVNULL):
+        with scraping(server.url, tmp_path) as found:
             server.post("not a batch")
-            until(lambda: server.clean(batches[0].body) and found("rate(cleanlane_rows_total[1m]) > 0"))
+            until(lambda: server.clean(batches[0].body) and found("rate(cleanlane_values_total[1m]) > 0"))
             assert [query for query in queries if not found(query)] == []
-            assert found("ALERTS") == []
+            assert found('ALERTS{alertname!~"CleanlaneSensor.*"}') == []  # the same batch again and again is a fault
         subprocess.run(["promtool", "check", "metrics"], input=server.get("/metrics").data, check=True)
 
 

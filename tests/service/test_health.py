@@ -67,17 +67,6 @@ def test_a_slip_near_the_end_of_a_batch_does_not_spoil_the_next(shared, tmp_path
     assert np.ptp(rows.temperature[before]) < 10 < np.ptp(readings.temperature[before]), "the slip is repaired"
 
 
-@pytest.fixture(scope="module")
-def river(shared, tmp_path_factory):
-    """The readings, and a workspace tuned on the first 40% of each site's."""
-    readings = pd.read_csv(shared / "data/faults/river/raw.csv.gz")
-    by_site = readings.groupby("key")
-    sample = readings[by_site.cumcount() < 0.4 * by_site.time.transform("size")]
-    cleanlane.tune(sample, key="key", missing=-9999, budget=10).save(folder := tmp_path_factory.mktemp("river"))
-    edit_stream(folder, flags=True)
-    return readings, folder
-
-
 @pytest.mark.parametrize("lane", ["fast", "thorough"])
 def test_real_turbidity_that_leaps_tenfold_is_not_rescaled(river, lane):
     readings, workspace = river
