@@ -12,21 +12,24 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
 from playwright.sync_api import Browser
 
 import cleanlane
 from benchmarks.browser import chromium
 from benchmarks.common import BATCH_ROWS, spread
 from benchmarks.http_rate import FAST_LANE, service_rate
+from benchmarks.processes import LocalServe, processor_seconds
 from cleanlane.tables.formats import Format
 from service.demo.fleet import synthetic_fleet
-from service.loadtest.client import Client, local_service
+from service.loadtest.client import Client
 
 SENSORS = 100_000
 BROKEN_SENSORS = 1000
 FROZEN_READINGS = 70
-ROUNDS = 6
+ROUNDS = 4
 SECONDS = 5
+IDLE_SECONDS = 12
 SETTLING_SECONDS = 3  # for a page to load, which is not part of being open
 VIEWS = {
     "overview": "#tradeoff .main-svg",
@@ -79,29 +82,46 @@ def throughput_ratios(browser: Browser, url: str, view: str, bodies: list[bytes]
     return ratios
 
 
+def share_of_a_core(serve: psutil.Process) -> float:
+    """What `serve` takes with no batches coming. Unlike throughput, this is steady on a noisy machine."""
+    time.sleep(SETTLING_SECONDS)
+    before = processor_seconds(serve)
+    time.sleep(IDLE_SECONDS)
+    return (processor_seconds(serve) - before) / IDLE_SECONDS
+
+
+def report(serve: LocalServe, browser: Browser, bodies: list[bytes]) -> None:
+    """Print the figures of each view."""
+    url = serve.client.url
+    print(f"the fleet view loads in {spread([load_time(browser, url, 'fleet') for _ in range(ROUNDS)])} s")
+    service_rate(url, bodies, 2 * SECONDS)  # so that there is history to show
+    process = psutil.Process(serve.process.pid)
+    closed = share_of_a_core(process)
+    for view in VIEWS:
+        with showing(browser, url, view):
+            added = share_of_a_core(process) - closed
+        print(f"{view.partition('?')[0]}: serve takes {added:.1%} more of a core", flush=True)
+    for view in VIEWS:
+        ratios = spread(throughput_ratios(browser, url, view, bodies))
+        print(f"{view.partition('?')[0]}: throughput is {ratios} of that without", flush=True)
+
+
 def main() -> None:
     """Chromium shares the service's cores."""
     readings = synthetic_fleet(hours=8000).to_arrow().to_pandas()
     later = readings[_SAMPLE_ROWS:]
-    bodies = [
-        later[start : start + BATCH_ROWS].to_csv(index=False).encode() for start in range(0, len(later), BATCH_ROWS)
-    ]
+    starts = range(0, len(later), BATCH_ROWS)
+    bodies = [later[start : start + BATCH_ROWS].to_csv(index=False).encode() for start in starts]
     with tempfile.TemporaryDirectory() as workspace:
         cleanlane.tune(readings[:_SAMPLE_ROWS], budget=1).save(workspace)
         with (
-            local_service(Path(workspace), settings=_SETTINGS) as client,
+            LocalServe(Path(workspace), None, _SETTINGS) as serve,
             chromium(shutil.which("chromium") or "chromium") as browser,
         ):
-            introduce_fleet(client, later[later.sensor == "station-1"])
-            print(f"{len(client.get('/v1/sensors?column=pm25&fault=frozen&limit=10000')):,} sensors are frozen")
-            loads = [load_time(browser, client.url, "fleet") for _ in range(ROUNDS)]
-            print(f"the fleet view loads in {spread(loads)} s", flush=True)
-            for view in VIEWS:
-                ratios = throughput_ratios(browser, client.url, view, bodies)
-                print(
-                    f"throughput with the {view.partition('?')[0]} view, over that without: {spread(ratios, 3)}",
-                    flush=True,
-                )
+            introduce_fleet(serve.client, later[later.sensor == "station-1"])
+            frozen = serve.client.get("/v1/sensors?column=pm25&fault=frozen&limit=10000")
+            print(f"{len(frozen):,} sensors are frozen")
+            report(serve, browser, bodies)
 
 
 if __name__ == "__main__":
