@@ -78,8 +78,10 @@ def test_a_new_format_is_named_by_http_headers(registered):
 
 @pytest.mark.parametrize("headers", [[], [("content-type", b"text/x-pairs")]])
 def test_a_kafka_message_in_a_new_format_keeps_that_format(registered, headers):
-    record = SimpleNamespace(topic="in", partition=0, offset=0, key=None, value=gzip.compress(BODY), headers=headers)
-    incoming = unpacked(incoming_of(record), Limits())
+    record = SimpleNamespace(
+        topic="in", partition=0, offset=0, key=None, value=gzip.compress(BODY), headers=headers, timestamp=0
+    )
+    incoming = unpacked(incoming_of(record, "in"), Limits(), registry=None)
     assert incoming.message.format is Format.PAIRS
     assert read_body(incoming.body, incoming.message.format).to_records() == ROWS
 
