@@ -124,6 +124,10 @@ class Tracker:
 
         return list(filter(is_due, self._history.versions))
 
+    def awaits_first_refit(self, version: Version) -> bool:
+        """Whether a version is to be refitted, and has not been yet."""
+        return not version.refitted_on and self.rows_to_refit_on(version) > 0
+
     def uncleaned(self, version: Version) -> list[str]:
         """A version's columns that its lanes do not know, as they are sent, but for doubtful renames."""
         known = self.lanes_of(version).schema.names
@@ -137,7 +141,7 @@ class Tracker:
         if version.questions:
             columns = ", ".join(quoted(change.column) for change in version.questions)
             return f"waits for you to confirm or reject {columns}"
-        awaits_refit = not version.refitted_on and self.rows_to_refit_on(version) > 0
+        awaits_refit = self.awaits_first_refit(version)
         if uncleaned := self.uncleaned(version):
             until = " until the refit" if awaits_refit else ""
             passing = f"passes {', '.join(map(quoted, uncleaned))} through uncleaned{until}"

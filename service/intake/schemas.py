@@ -79,7 +79,7 @@ class Schemas:
             found += [self._question(name, str(change)) for change in questions(store.history)]
             latest = store.history.get(tracker.latest)
             if latest and (uncleaned := tracker.uncleaned(latest)):
-                is_due = not latest.refitted_on and tracker.rows_to_refit_on(latest)
+                is_due = tracker.awaits_first_refit(latest)
                 remedy = "A refit will learn from the next rows." if is_due else "To have that cleaned, tune again."
                 found.append(
                     f"the stream {name} passes {', '.join(map(quoted, uncleaned))} through uncleaned. {remedy}"
