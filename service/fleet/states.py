@@ -1,6 +1,6 @@
 """The states of a sensor's column, and a change from one to another."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from enum import IntEnum
 from typing import Self
@@ -56,7 +56,7 @@ class StateChange:
 
     def to_json(self) -> bytes:
         """As users read it."""
-        fields = asdict(self)
+        fields = vars(self)
         return orjson.dumps(fields | {name: iso_time(fields[name]) for name in _TIMES} | {"key": self.key or None})
 
     @classmethod

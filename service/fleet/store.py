@@ -2,7 +2,6 @@
 
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import astuple
 from typing import NamedTuple
 
 from service.fleet.sightings import Sightings
@@ -69,7 +68,7 @@ class FleetStore:
         """In the order that they happened."""
         with self.database.write() as transaction:
             for change in changes:
-                stream, key, column, *others = astuple(change)
+                stream, key, column, *others = vars(change).values()
                 transaction.execute(
                     "REPLACE INTO states VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", (stream, key, column or "", *others)
                 )
