@@ -31,7 +31,6 @@ class Result:
     readings: Readings
     status: Status
     changes: Changes
-    error: str | None
 
     @cached_property
     def names(self) -> list[str]:
@@ -106,7 +105,7 @@ class Results:
             if ticket.is_batch and (waiting := self._waiting.pop(ticket.attempt, None)):
                 _, schema, readings = waiting
                 self._bytes -= _size_of(readings)
-                result = Result(ticket.stream, ticket.received, schema, readings, done.status, done.changes, done.error)
+                result = Result(ticket.stream, ticket.received, schema, readings, done.status, done.changes)
                 self._finished.append(result)
 
 
