@@ -44,7 +44,9 @@ export function drawTimeline(history) {
     marker: { color, line: { width: 0 } },
   });
   const outages = history.outages.map(([start, end]) => ({
-    ...shading(dateOf(start), dateOf(end), colour("grey")),
+    ...shading(dateOf(start), dateOf(end), colour("rule")),
+    layer: "above", // or the bars of a slow fleet, which are wider than a short outage, would hide it
+    opacity: 0.95,
     name: "not running",
     label: { text: "not running", textangle: -90, font: { size: 11 } },
   }));
