@@ -114,7 +114,8 @@ class DurableSequencer:
 
     def _load(self, lanes: TunedStream, max_bytes: int) -> SensorState:
         """The snapshot, advanced by the journal and by the batches that are not in it yet."""
-        for version in self._store.versions().difference(self._versions_in_use(), [lanes.version]):
+        uncommitted = [unsaved.lanes.version for unsaved in self._unsaved]  # a new tuning can come within one commit
+        for version in self._store.versions().difference(self._versions_in_use(), uncommitted, [lanes.version]):
             self._store.clear(version)
             self._journals.pop(version, None)
         try:

@@ -242,12 +242,12 @@ class StreamIntake:
             return
         try:
             self._make_durable([job for admitted in group for job in (admitted.batch, *admitted.probes)])
+            self._sequencer.settle()
         except Exception as error:
             self._sequencer.roll_back()
             for admitted in group:
                 _refuse(admitted.offer, error)
         else:
-            self._sequencer.settle()
             for admitted in group:
                 self._parts.events.accepted.publish(admitted.event)
                 admitted.offer.answer.set_result(True)

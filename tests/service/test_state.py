@@ -7,9 +7,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import cleanlane
 from cleanlane.sequencer import Sequencer
 from cleanlane.tables.frames import FrameTable
 from cleanlane.workspace.folder import open_workspace
+from service.intake.sequence import DurableSequencer
+from service.settings.live import LiveConfig
+from service.storage.database import Database
+from service.storage.state import StateStore
 from tests.support import edit_stream, metric, serving, until
 
 PINNED = "--workers", 1, "--lane", "thorough"
@@ -135,3 +140,27 @@ def test_a_refused_batch_leaves_no_trace_in_the_state(flagging, bodies, undistur
         for body, expected in zip(bodies, undisturbed, strict=True):
             assert server.post(body.replace("2025-", "month ", 1)).status == 400
             assert server.clean(body)["rows"] == expected
+
+
+def test_batches_from_before_and_after_a_new_tuning_share_a_commit(own_workspace, frame, tmp_path):
+    config = LiveConfig(own_workspace)
+    old = config.workspace.stream()
+    database = Database(tmp_path / "data")
+    sequencer = DurableSequencer(StateStore(database, "readings"), config, lambda: [config.workspace.stream().version])
+
+    def commit(*tunings):
+        for lanes in tunings:
+            sequencer.advance(lanes, lanes.schema.read(FrameTable(frame[:40])), lanes.schema, None)
+        with database.write():
+            sequencer.save()
+        sequencer.settle()
+
+    commit(old)
+    cleanlane.tune(frame[:1000], budget=0.001).save(own_workspace)
+    assert config.refresh(at_once=True)
+    new = config.workspace.stream()
+    commit(old, new)
+    assert StateStore(database, "readings").versions() == {old.version, new.version}
+    sequencer.roll_back()
+    commit(new)
+    assert StateStore(database, "readings").versions() == {new.version}
