@@ -86,10 +86,13 @@ def _usual_gap(usual: Floats, gap: Floats, least_base: Floats | float) -> Floats
     return np.where(gap > 0, learned, usual)
 
 
-def are_silent(sightings: Records, intervals: float, now: float, listening_since: float, grace: Floats) -> Mask:
+def are_silent(
+    sightings: Records, intervals: float, now: float, started: float, listening_since: float, grace: Floats
+) -> Mask:
     """Whether each sensor has missed so many of its usual reports. `grace` is more seconds for each.
 
     Its readings count as missed when their time has passed: by our clock, or by that of the sensors that do report.
+    Only ours counts for a sighting from before the service `started`. A crash may have lost a later one.
     """
     quiet = now - sightings["last_heard"] - grace
     usual = np.fmax(sightings["interval"], sightings["pace"])
@@ -97,7 +100,8 @@ def are_silent(sightings: Records, intervals: float, now: float, listening_since
     by_our_clock = (quiet > intervals * usual) & (now - listening_since > np.fmax(usual, SHORTEST_SILENCE))
     by_the_fleet = _fleet_clock(sightings) - sightings["last_seen"] > intervals * sightings["interval"]
     has_had_a_turn = now - listening_since > np.fmax(sightings["pace"], SHORTEST_SILENCE)
-    return is_overdue & (by_our_clock | (by_the_fleet & has_had_a_turn))
+    is_certain = sightings["last_heard"] >= started
+    return is_overdue & (by_our_clock | (by_the_fleet & has_had_a_turn & is_certain))
 
 
 def _fleet_clock(sightings: Records) -> float:

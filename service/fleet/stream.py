@@ -36,6 +36,7 @@ class StreamSensors:
         self._arrivals: list[Arrival] = []  # they go into the roster together, which costs far less than one by one
         self._last_sources: dict[str, int] = {}  # by topic:partition, the offset of the last change
         self._last_change = 0.0
+        self._started = time.time()
 
     def note_batch(self, job: Job, schema: Schema) -> list[StateChange]:
         """The episodes that the batch begins, changes or ends."""
@@ -73,7 +74,7 @@ class StreamSensors:
         if not len(sensors):
             return []
         grace = np.where(sensors["is_own"], 0, _GRACE_FOR_A_PEER)
-        is_silent = are_silent(sensors["sighting"], intervals, time.time(), listening_since, grace)
+        is_silent = are_silent(sensors["sighting"], intervals, time.time(), self._started, listening_since, grace)
         slots = np.flatnonzero(is_silent & ~sensors["is_silent"])[:most]
         return [self._whole_sensor(slot, State.SILENT.word) for slot in slots.tolist()]
 

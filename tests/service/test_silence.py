@@ -21,8 +21,13 @@ def live(times):
     return [(time, time, time, 1) for time in times]
 
 
-def silent(sightings, now, listening_since=0):
-    return are_silent(sightings, 5, START + now, START + listening_since, np.zeros(len(sightings))).tolist()
+def replayed(seconds, ahead=0):
+    return after([(n, ahead - 10**7 + 3600 * n, ahead - 10**7 + 3600 * n, 1) for n in range(seconds)])
+
+
+def silent(sightings, now, listening_since=0, started=0):
+    times = START + now, START + started, START + listening_since
+    return are_silent(sightings, 5, *times, np.zeros(len(sightings))).tolist()
 
 
 @pytest.mark.parametrize("interval", [5, 900, 86_400])
@@ -56,8 +61,11 @@ def test_silence_does_not_count_until_the_sensor_has_had_a_turn_to_be_heard():
 
 
 def test_in_a_replay_the_other_sensors_tell_the_time_but_one_with_a_wrong_clock_does_not():
-    def replayed(seconds, ahead=0):
-        return after([(n, ahead - 10**7 + 3600 * n, ahead - 10**7 + 3600 * n, 1) for n in range(seconds)])
-
     assert silent(np.concatenate([replayed(30), replayed(60), replayed(60)]), 60) == [True, False, False]
     assert silent(np.concatenate([replayed(60), replayed(60), replayed(60, ahead=10**9)]), 200) == [False] * 3
+
+
+def test_a_sighting_that_a_crash_left_out_of_date_is_not_judged_by_the_others_time():
+    sightings = np.concatenate([replayed(30), replayed(60), replayed(60)])
+    assert silent(sightings, 60, listening_since=40, started=40) == [False] * 3
+    assert silent(sightings, 6 * 3600, listening_since=40, started=40) == [True] * 3
