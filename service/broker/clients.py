@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
-from functools import lru_cache
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, Serializer
@@ -19,7 +18,6 @@ from kafka.errors import (
     RecordListTooLargeError,
     TopicAlreadyExistsError,
 )
-from kafka.partitioner import DefaultPartitioner, murmur2
 
 from service.broker.security import security_options
 from service.errors import UnavailableError
@@ -29,8 +27,8 @@ TOO_LARGE = (MessageSizeTooLargeError, RecordListTooLargeError)
 REFUSALS = (*TOO_LARGE, InvalidRecordError, InvalidTimestampError)  # of one message, and for good
 NULL = b"null value"  # by identity; see `_NullValue`
 DELIVERY_SECONDS = 20  # after which a send is given up, and left to its sender to try again
-BATCH_BYTES = 2**18
-_LARGEST_REQUEST = 80 * 2**20  # counted before compression. The topic's own limit is the one that matters
+_BATCH_BYTES = 2**18
+LARGEST_REQUEST = 80 * 2**20  # counted before compression. The topic's own limit is the one that matters
 _JOIN_MS = 330_000  # longer than the broker lets a rebalance last
 _LINGER_MS = 20  # each request costs more than a batch's bytes do, so sends wait for each other, or for `flush`
 _BROKER_DEFAULT = -1
@@ -50,24 +48,12 @@ _READING = {
     "fetch_max_bytes": 4 * 2**20,
 }
 
-_LONGEST_KEY_KEPT = 200  # bytes, in the cache of hashes
-_hash = lru_cache(maxsize=2**15)(murmur2)
-
 
 class _NullValue(Serializer):  # type: ignore[misc]
     """`send` refuses a null value with a null key, but only looks before it serializes."""
 
     def serialize(self, topic: str, headers: object, data: bytes | None) -> bytes | None:
         return None if data is NULL else data
-
-
-class _Partitioner(DefaultPartitioner):  # type: ignore[misc]
-    """The usual one. Its hash is in pure Python, and a fleet's keys come again and again."""
-
-    def partition(self, topic: str, key: Any, key_bytes: Any, value: Any, value_bytes: Any, cluster: Any) -> Any:
-        if key_bytes is None or len(key_bytes) > _LONGEST_KEY_KEPT:
-            return super().partition(topic, key, key_bytes, value, value_bytes, cluster)
-        return (_hash(key_bytes) & 0x7FFFFFFF) % len(cluster.partitions_for_topic(topic))
 
 
 class Broker:
@@ -105,10 +91,9 @@ class Broker:
             # Without it a retry can duplicate a message, which at-least-once delivery allows.
             "enable_idempotence": False,
             "value_serializer": _NullValue(),
-            "max_request_size": _LARGEST_REQUEST,
-            "batch_size": BATCH_BYTES,
+            "max_request_size": LARGEST_REQUEST,
+            "batch_size": _BATCH_BYTES,
             "linger_ms": _LINGER_MS,
-            "partitioner": _Partitioner(),
             "metrics_enabled": False,
             "delivery_timeout_ms": 1000 * DELIVERY_SECONDS,
             "request_timeout_ms": 500 * DELIVERY_SECONDS,
@@ -133,10 +118,10 @@ class Broker:
         member._coordinator.ensure_active_group = lambda timeout_ms=None: join(timeout_ms=_JOIN_MS)
         return member
 
-    def reader(self, group: str | None = None) -> Any:
+    def reader(self, group: str | None = None, **options: object) -> Any:
         """A consumer for partitions that are assigned by hand. With a group, it can commit its place."""
         with self.reaching():
-            return self._new_consumer(group_id=group)
+            return self._new_consumer(group_id=group, **options)
 
     def _new_consumer(self, **options: object) -> Any:
         consumer = KafkaConsumer(**_READING, **options, **self._options)

@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 
 # A thread that wakes with a finished job or a request otherwise waits up to 5 ms for the interpreter.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # with the usual 700, the messages in flight are walked again and again
 _SWITCH_SECONDS = 0.002
 _LISTEN_BACKLOG = 2048  # connections that wait to be accepted; uvicorn's own default
 
@@ -72,6 +73,7 @@ def serve(
     ):
         server = make_server(app)
         gc.freeze()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         listener.listen(_LISTEN_BACKLOG)
         url = _url_of(listener)
         log.info("serving %s; the dashboard is at %s", ", ".join(config.workspace.streams), url)

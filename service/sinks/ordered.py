@@ -11,7 +11,7 @@ With `exactly_once`, steps 2 and 3 are one transaction, so that a result comes o
 import logging
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import ExitStack, closing
 from typing import Any
 
@@ -31,6 +31,9 @@ from service.sinks.resequencer import Release, Resequencer
 log = logging.getLogger(__name__)
 
 _POLL_MS = 100
+_GATHER_SECONDS = 0.1
+_FETCH_BYTES = 4 * 2**20
+_PLENTY_BYTES = _FETCH_BYTES // 2
 _NO_LEADER_EPOCH = -1
 
 
@@ -57,7 +60,7 @@ class OrderedOutput:
         """Get ready for replies, and return the partition that they are to be sent to."""
         stack.enter_context(closing(self._publisher))
         self._publisher.open()
-        self._replies = self._cluster.broker.reader()
+        self._replies = self._cluster.broker.reader(max_partition_fetch_bytes=_FETCH_BYTES)
         stack.callback(self._replies.close, timeout_ms=1000)
         topic = self._cluster.names.results(self._stream)
         with self._cluster.broker.reaching():
@@ -69,17 +72,22 @@ class OrderedOutput:
             self._replies.seek(own, self._replies.end_offsets([own])[own])
         return own.partition
 
-    def run(self, resequencer: Resequencer, stopping: threading.Event) -> None:
-        """Publish until told to stop, or until a failure."""
+    def run(self, resequencer: Resequencer, is_behind: Callable[[], bool], stopping: threading.Event) -> None:
+        """Publish until told to stop, or until a failure.
+
+        While the input `is_behind`, replies are left to gather. A round costs about the same for many as for one.
+        """
         is_busy = False
         try:
             while not stopping.is_set():
-                self._take_replies(resequencer, 0 if is_busy else _POLL_MS)
+                size = self._take_replies(resequencer, 0 if is_busy else _POLL_MS)
                 with self._publishing:
                     release = resequencer.release()
                     is_busy = bool(release.offsets)
                     if is_busy:
                         self._publish(release)
+                if size < _PLENTY_BYTES and not release.is_cut_short and is_behind():
+                    stopping.wait(_GATHER_SECONDS)
         except Exception as error:
             self.failure = error
 
@@ -95,17 +103,19 @@ class OrderedOutput:
             self._uncommitted = {}
         return offsets
 
-    def _take_replies(self, resequencer: Resequencer, wait_ms: int) -> None:
+    def _take_replies(self, resequencer: Resequencer, wait_ms: int) -> int:
+        """Returns how many bytes there were."""
         with self._cluster.broker.reaching():
             fetched = self._replies.poll(wait_ms)
         for record in (record for records in fetched.values() for record in records):
             try:
-                done, messages = decode_reply(whole(self._cluster, record.value))
+                reply = decode_reply(whole(self._cluster, record.value))
             except (WorkspaceError, *frames.DAMAGE) as error:
                 log.error("passing over offset %d of %s: %s", record.offset, record.topic, error)
                 continue
-            if not done.ticket.is_ordered or resequencer.settle(done, messages):
-                self._events.completed.publish(done)
+            if not reply.done.ticket.is_ordered or resequencer.settle(reply):
+                self._events.completed.publish(reply.done)
+        return sum(len(record.value) for records in fetched.values() for record in records)
 
     def _publish(self, release: Release) -> None:
         topic = self._cluster.names.input(self._stream)

@@ -1,22 +1,26 @@
 """Sending messages to the users' topics, in order. What a topic refuses for good becomes a dead letter."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
+from kafka import TopicPartition
 from kafka.errors import InvalidRecordError, InvalidTimestampError, KafkaError, KafkaTimeoutError
 
-from service.broker import clients, headers
+from service.broker import clients
 from service.broker.cluster import Cluster
+from service.broker.records import BYTES_BESIDE_THE_BODY, Record, errors_of, send_batch
 from service.errors import UnavailableError
 from service.jobs.records import Destination
+from service.sinks.encoding import from_record, to_record
 from service.sinks.messages import Outgoing, bare, dead_letter
 
 # A round is at most one batch for each partition. So a batch that fails is never overtaken by a later one.
-_ROUND_BYTES = clients.BATCH_BYTES * 7 // 8
-_BYTES_BESIDE_THE_VALUE = 250  # our headers, and the record's own fields
-_BYTES_BESIDE_A_HEADER = 6
+_Batches: TypeAlias = dict[tuple[str, int], list[int]]  # by topic and partition: the positions of its records
+
+_BATCH_BYTES = 2**19
 _TRANSACTION_SECONDS = 15  # after which the broker aborts it; until then, a killed `serve` holds up consumers
 _IN_ORDER = {"linger_ms": 5000, "max_in_flight_requests_per_connection": 1}  # only `flush` sends
 _TRANSACTIONAL = {
@@ -44,7 +48,10 @@ class Publisher:
     """For one thread at a time. After `UnavailableError`, some of the messages may have been sent."""
 
     def __init__(
-        self, cluster: Cluster, transactional_id: str | None = None, refusals: tuple[type, ...] = clients.REFUSALS
+        self,
+        cluster: Cluster,
+        transactional_id: str | None = None,
+        refusals: tuple[type[KafkaError], ...] = clients.REFUSALS,
     ) -> None:
         """`refusals` are the errors that make a dead letter. Any other stops the publishing."""
         self._cluster = cluster
@@ -52,7 +59,7 @@ class Publisher:
         self._refusals = refusals
         self._producer: Any = None
         self._is_compressing = False
-        self._round_bytes = _ROUND_BYTES  # less, once a topic has refused a batch for its size
+        self._batch_bytes = _BATCH_BYTES  # less, once a topic has refused a batch for its size
 
     def open(self) -> None:
         """Connect, unless that is done. This ends any transaction that was left open under our id."""
@@ -67,15 +74,15 @@ class Publisher:
             with self._cluster.broker.reaching():
                 self._producer.init_transactions()
 
-    def publish(self, messages: Sequence[Outgoing], stream: str, commit: Commit | None = None) -> list[Refused]:
+    def publish(self, records: Sequence[Record], stream: str, commit: Commit | None = None) -> list[Refused]:
         """The messages are at the broker when this returns. With a `commit`, all is one transaction."""
         refused: list[Refused] = []
         try:
             with self._cluster.broker.reaching():
                 if commit:
-                    self._in_one_transaction(list(messages), stream, commit, refused)
+                    self._in_one_transaction(list(records), stream, commit, refused)
                 else:
-                    self._round_by_round(list(messages), stream, refused)
+                    self._round_by_round(list(records), stream, refused)
         except Exception:
             self.close()  # kafka-python's producer cannot be trusted after an error in a transaction
             raise
@@ -88,98 +95,97 @@ class Publisher:
         self._disconnect()
         self._is_compressing = False
 
-    def _round_by_round(self, waiting: list[Outgoing], stream: str, refused: list[Refused]) -> None:
+    def _round_by_round(self, waiting: list[Record], stream: str, refused: list[Refused]) -> None:
         while waiting:
             self.open()
-            sent = self._round_at(waiting, 0)
-            again = self._send(sent, stream, refused)
-            waiting[: len(sent)] = again.values()
+            count, again = self._send_round(waiting, 0, stream, refused)
+            waiting[:count] = again.values()
 
-    def _in_one_transaction(
-        self, messages: list[Outgoing], stream: str, commit: Commit, refused: list[Refused]
-    ) -> None:
+    def _in_one_transaction(self, records: list[Record], stream: str, commit: Commit, refused: list[Refused]) -> None:
         """A refusal spoils the transaction, which then starts again on a new producer."""
         self.open()
         self._producer.begin_transaction()
         start = 0
-        while start < len(messages):
-            sent = self._round_at(messages, start)
-            if again := self._send(sent, stream, refused):
-                for position, message in again.items():
-                    messages[start + position] = message
+        while start < len(records):
+            count, again = self._send_round(records, start, stream, refused)
+            start += count
+            if again:
+                for position, record in again.items():
+                    records[position] = record
                 self._disconnect()
                 self.open()
                 self._producer.begin_transaction()
                 start = 0
-            else:
-                start += len(sent)
         producer = self._producer
         _in_time(lambda: producer.send_offsets_to_transaction(commit.offsets, commit.membership))
         _in_time(producer.commit_transaction)
 
-    def _round_at(self, messages: list[Outgoing], start: int) -> list[Outgoing]:
-        """The messages from this position on that go together. A large one goes alone."""
-        size = 0
-        for position in range(start, len(messages)):
-            size += _size_of(messages[position])
-            if size > self._round_bytes:
-                return messages[start : max(position, start + 1)]
-        return messages[start:]
+    def _send_round(
+        self, records: list[Record], start: int, stream: str, refused: list[Refused]
+    ) -> tuple[int, dict[int, Record]]:
+        """Returns how many were tried, and what is to be sent in place of each that failed, by its position."""
+        batches = self._batches_at(records, start)
+        errors = self._errors_of(batches, records)
+        again = {position: records[position] for position in sorted(errors)}
+        too_large = [
+            positions
+            for positions in batches.values()
+            if len(positions) > 1 and isinstance(errors.get(positions[0]), clients.TOO_LARGE)
+        ]
+        if too_large:
+            # The limit is on a whole batch. Halve it, until it fits or one message stands alone.
+            self._batch_bytes = min(sum(_size_of(records[one]) for one in positions) for positions in too_large) // 2
+        else:
+            for position, record in again.items():
+                if isinstance(error := errors[position], self._refusals):
+                    instead = self._instead_of(from_record(record), error, stream, refused)
+                    again[position] = to_record(instead, self._cluster.names)
+        return sum(map(len, batches.values())), again
 
-    def _send(self, messages: Sequence[Outgoing], stream: str, refused: list[Refused]) -> dict[int, Outgoing]:
-        """One round. Returns what is to be sent in place of each message that failed, by its position."""
-        errors = self._errors_of(messages)
-        if len(messages) > 1 and any(isinstance(error, clients.TOO_LARGE) for error in errors.values()):
-            # The limit is on a whole batch. Halve the round, until it fits or one message stands alone.
-            self._round_bytes = sum(map(_size_of, messages)) // 2
-            return {position: messages[position] for position in errors}
-        return {
-            position: self._instead_of(messages[position], error, stream, refused) for position, error in errors.items()
-        }
+    def _batches_at(self, records: list[Record], start: int) -> _Batches:
+        """The records from this position on that go in one round. A large one has a batch to itself."""
+        counts: dict[str, int] = {}  # of partitions, by topic
+        batches: _Batches = defaultdict(list)
+        sizes: dict[tuple[str, int], int] = defaultdict(int)
+        for position in range(start, len(records)):
+            record = records[position]
+            if record.topic not in counts:
+                counts[record.topic] = self._count_partitions(record.topic)
+            partition = record.topic, record.spread % counts[record.topic]
+            sizes[partition] += _size_of(record)
+            if sizes[partition] > self._batch_bytes and partition in batches:
+                break
+            batches[partition].append(position)
+        return batches
 
-    def _errors_of(self, messages: Sequence[Outgoing]) -> dict[int, KafkaError]:
+    def _count_partitions(self, topic: str) -> int:
+        """A topic that is denied counts as one, and is refused when its batch is sent."""
+        try:
+            return len(self._producer.partitions_for(topic))
+        except self._refusals:
+            return 1
+
+    def _errors_of(self, batches: _Batches, records: list[Record]) -> dict[int, KafkaError]:
         """Send them. The errors are refusals, and those of messages that failed along with a refused one."""
-        sends = [self._start_sending(message) for message in messages]
+        errors: dict[int, KafkaError] = {}
+        sent = []
+        for (topic, number), positions in batches.items():
+            try:
+                self._producer.partitions_for(topic)
+                own = [records[position] for position in positions]
+                sent.append((positions, send_batch(self._producer, TopicPartition(topic, number), own)))
+            except self._refusals as error:
+                errors |= dict.fromkeys(positions, error)
         clients.flush(self._producer)
-        errors = {}
-        for position, sent in enumerate(sends):
-            if isinstance(sent, KafkaError):
-                errors[position] = sent
-            elif not sent.succeeded():
-                try:
-                    clients.confirm([sent])
-                except KafkaError as error:
-                    errors[position] = error
+        for positions, batch in sent:
+            errors.update(zip(positions, errors_of(batch), strict=False))
         if errors and not any(isinstance(error, self._refusals) for error in errors.values()):
             raise next(iter(errors.values()))
         return errors
 
-    def _start_sending(self, outgoing: Outgoing) -> Any:
-        """The future of a send, or the refusal that the client itself gives."""
-        topic, value, original, own = outgoing
-        all_headers = [
-            (name, text.encode("latin-1")) for name, text in original.headers if not name.startswith(headers.PREFIX)
-        ]
-        all_headers.append((headers.SOURCE, original.source.encode()))
-        all_headers += [(headers.PREFIX + name, str(text).encode()) for name, text in own.items()]
-        key = None if original.key is None else original.key.encode("latin-1")
-        timestamp = None if topic == self._cluster.names.dead else original.timestamp
-        try:
-            partition = None
-            if key is None and original.partition is not None:
-                partition = original.partition % len(self._producer.partitions_for(topic))
-            value = clients.NULL if value is None else value
-            return self._producer.send(topic, value, key, all_headers, partition, timestamp)
-        except KafkaError as error:
-            if isinstance(error, self._refusals):
-                return error
-            raise
-
     def _instead_of(self, message: Outgoing, error: KafkaError, stream: str, refused: list[Refused]) -> Outgoing:
-        """What to send after an error. For a refusal that is another message, or the same one compressed."""
+        """What to send after a refusal: another message, or the same one compressed."""
         names = self._cluster.names
-        if not isinstance(error, self._refusals):
-            return message
         is_too_large = isinstance(error, clients.TOO_LARGE)
         if is_too_large and not self._is_compressing:
             self._disconnect()
@@ -201,14 +207,8 @@ class Publisher:
             self._producer = None
 
 
-def _size_of(message: Outgoing) -> int:
-    """At least the bytes that it takes in a batch."""
-    _, value, original, own = message
-    size = len(value or b"") + len(original.key or "") + len(original.source) + _BYTES_BESIDE_THE_VALUE
-    size += sum(len(name) + len(text) + _BYTES_BESIDE_A_HEADER for name, text in original.headers)
-    if "reason" in own:  # a dead letter has more headers
-        size += sum(len(name) + len(str(text).encode()) for name, text in own.items())
-    return size
+def _size_of(record: Record) -> int:
+    return len(record.body) + BYTES_BESIDE_THE_BODY
 
 
 def _reason_for(error: KafkaError, message: Outgoing) -> str:

@@ -3,36 +3,36 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from service.broker.records import Record
 from service.jobs import frames, wire
 from service.jobs.outcomes import Completion
-from service.jobs.records import Message
-from service.sinks.messages import Outgoing
 
 
 class Reply(NamedTuple):
-    """It has no messages where the worker has published them itself."""
+    """It has no records where the worker has published them itself."""
 
     done: Completion
-    messages: Sequence[Outgoing]
+    records: Sequence[Record] = ()
+    answers: Sequence[int] = ()  # for each record: the position of its input message in the job
 
 
 def encode_reply(reply: Reply) -> bytes:
     """A reply as a frame."""
-    described = [
-        (topic, value is None, own, answers.source, answers.key, answers.headers, answers.partition, answers.timestamp)
-        for topic, value, answers, own in reply.messages
-    ]
-    values = [message.value or b"" for message in reply.messages]
-    return frames.pack({"messages": described}, wire.encode_completion(reply.done), *values)
+    topics = list({record.topic for record in reply.records})
+    header = {
+        "topics": topics,
+        "topic_numbers": [topics.index(record.topic) for record in reply.records],
+        "spreads": [record.spread for record in reply.records],
+        "timestamps": [record.timestamp for record in reply.records],
+        "answers": reply.answers,
+    }
+    return frames.pack(header, wire.encode_completion(reply.done), *(record.body for record in reply.records))
 
 
 def decode_reply(frame: bytes) -> Reply:
     """The reverse of `encode_reply`. A damaged frame raises one of `frames.DAMAGE`."""
-    header, _, (completion, *values) = frames.unpack(frame)
-    messages = []
-    for described, value in zip(header["messages"], values, strict=True):
-        topic, is_null, own, source, key, headers, partition, timestamp = described
-        answers = Message(source, key, headers, None, partition, timestamp)
-        messages.append(Outgoing(topic, None if is_null else value, answers, own))
+    header, _, (completion, *bodies) = frames.unpack(frame)
+    topics = [header["topics"][number] for number in header["topic_numbers"]]
+    fields = zip(topics, header["spreads"], header["timestamps"], bodies, strict=True)
     done, _ = wire.decode_completion(completion)
-    return Reply(done, messages)
+    return Reply(done, list(map(Record._make, fields)), header["answers"])

@@ -6,8 +6,9 @@ from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from service.broker.records import Record
 from service.jobs.outcomes import Completion
-from service.sinks.messages import Outgoing
+from service.sinks.replies import Reply
 
 _MOST_MESSAGES_WAITING = 50_000
 _MOST_BYTES_WAITING = 64 * 2**20  # of the input; their results take about as much
@@ -21,7 +22,7 @@ class Place:
 
     offset: int
     size: int  # in bytes
-    messages: list[Outgoing] | None = None  # what it has become; None until that is known
+    messages: list[Record] | None = None  # what it has become; None until that is known
     checkpoint: str | None = None  # to be committed with the offsets, from this one on
     job: "_Job | None" = None
 
@@ -29,7 +30,6 @@ class Place:
 @dataclass
 class _Job:
     places: Sequence[Place]
-    sources: Sequence[str]
     since: float = field(default_factory=time.monotonic)
     done: Completion | None = None
     released: int = 0  # of its places
@@ -39,9 +39,10 @@ class _Job:
 class Release:
     """What may be published now."""
 
-    messages: list[Outgoing] = field(default_factory=list)
+    messages: list[Record] = field(default_factory=list)
     offsets: dict[int, tuple[int, str]] = field(default_factory=dict)  # by partition: the next, and its checkpoint
     jobs: list[Completion] = field(default_factory=list)  # those whose last message is among them
+    is_cut_short: bool = False  # whether more may be taken at once
 
 
 class Resequencer:
@@ -83,27 +84,26 @@ class Resequencer:
             self._bytes += place.size
         return place
 
-    def expect(self, token: str, places: Sequence[Place], sources: Sequence[str]) -> None:
-        """A job with this token will settle these places. `sources` are the identities of their messages."""
+    def expect(self, token: str, places: Sequence[Place]) -> None:
+        """A job with this token will settle these places."""
         with self._lock:
-            self._jobs[token] = _Job(places, sources)
+            self._jobs[token] = _Job(places)
 
     def cancel(self, token: str) -> None:
         """The job was not queued after all."""
         with self._lock:
             self._jobs.pop(token, None)
 
-    def settle(self, done: Completion, messages: Sequence[Outgoing]) -> bool:
+    def settle(self, reply: Reply) -> bool:
         """Take a job's result. Returns False for a repeat, and for a job of an earlier owner."""
         with self._lock:
-            job = self._jobs.pop(done.ticket.reply_token, None)
+            job = self._jobs.pop(reply.done.ticket.reply_token, None)
         if job is None:
             return False
-        job.done = done
-        position_of = {source: position for position, source in enumerate(job.sources)}
-        results: list[list[Outgoing]] = [[] for _ in job.places]
-        for message in messages:
-            results[position_of.get(message.answers.source, 0)].append(message)
+        job.done = reply.done
+        results: list[list[Record]] = [[] for _ in job.places]
+        for position, record in zip(reply.answers, reply.records, strict=True):
+            results[position].append(record)
         for place, result in zip(job.places, results, strict=True):
             place.job = job
             place.messages = result
@@ -137,3 +137,4 @@ class Resequencer:
                 if job.done and job.released == len(job.places):
                     release.jobs.append(job.done)
         self._bytes -= size
+        release.is_cut_short |= bool(line) and line[0].messages is not None

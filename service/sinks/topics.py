@@ -14,11 +14,13 @@ from kafka.errors import TopicAuthorizationFailedError
 
 from service.broker import clients
 from service.broker.cluster import Cluster
+from service.broker.names import TopicNames
 from service.broker.pieces import fitted
 from service.errors import UnavailableError
 from service.jobs import wire
 from service.jobs.outcomes import DamagedJob, FinishedJob, Outcome, Status
 from service.jobs.records import Destination, JobKind, Ticket
+from service.sinks.encoding import to_record
 from service.sinks.messages import Outgoing, bare, dead_letter, messages_for
 from service.sinks.publisher import Publisher
 from service.sinks.replies import Reply, encode_reply
@@ -58,7 +60,7 @@ class TopicSink:
         in_order = [parcel for parcel in parcels if parcel.finished.job.ticket.is_ordered]
         others = self._publish([parcel for parcel in parcels if not parcel.finished.job.ticket.is_ordered])
         with self._cluster.broker.reaching():
-            sends = [self._send_reply(reply) for reply in _replies(in_order)]
+            sends = [self._send_reply(reply) for reply in _replies(in_order, self._names)]
             sends += [self._send_to_the_stores(finished) for finished in others if _is_stored(finished.job.ticket)]
             if sends:
                 clients.flush(self._producer)
@@ -68,7 +70,7 @@ class TopicSink:
     def write_damaged(self, damaged: DamagedJob) -> None:
         letter = dead_letter(self._names, "", bare(damaged.source), damaged.frame, damaged.reason, None)
         with self._publishing:
-            self._publisher.publish([letter], "")
+            self._publisher.publish([to_record(letter, self._names)], "")
 
     def report(self, written: Sequence[FinishedJob], *, is_idle: bool) -> None:
         unreported = [one for one in written if not one.job.ticket.is_ordered and not _is_stored(one.job.ticket)]
@@ -77,7 +79,7 @@ class TopicSink:
                 if finished.job.ticket.reply_partition is None:
                     self._send(self._names.own("done"), wire.encode_completion(finished.completion()), 0)
                 else:
-                    self._send_reply(Reply(finished.completion(), []))
+                    self._send_reply(Reply(finished.completion()))
             if unreported and is_idle:
                 clients.flush(self._producer)
 
@@ -90,8 +92,9 @@ class TopicSink:
         reasons: dict[str, str] = {}  # by source
         for stream in {parcel.finished.job.ticket.stream for parcel in parcels if parcel.messages}:
             own = (parcel.messages for parcel in parcels if parcel.finished.job.ticket.stream == stream)
+            records = [to_record(message, self._names) for part in own for message in part]
             with self._publishing:
-                reasons.update(self._publisher.publish([message for part in own for message in part], stream))
+                reasons.update(self._publisher.publish(records, stream))
         written = []
         for finished, messages in parcels:
             refusals = (reasons.get(message.answers.source) for message in messages)
@@ -113,7 +116,7 @@ class TopicSink:
         return self._producer.send(topic, fitted(self._cluster, self._producer, frame), partition=partition)
 
 
-def _replies(parcels: Sequence[TopicParcel]) -> list[Reply]:
+def _replies(parcels: Sequence[TopicParcel], names: TopicNames) -> list[Reply]:
     """One for each job. The rows that its checks have dropped come just before it, and go along."""
     replies = []
     dropped: list[Outgoing] = []
@@ -121,7 +124,11 @@ def _replies(parcels: Sequence[TopicParcel]) -> list[Reply]:
         if finished.job.ticket.kind is JobKind.DROPPED_ROWS:
             dropped = messages
         else:
-            replies.append(Reply(finished.completion(), [*dropped, *messages]))
+            position_of = {message.source: position for position, message in enumerate(finished.job.messages)}
+            outgoing = [*dropped, *messages]
+            records = [to_record(message, names) for message in outgoing]
+            answers = [position_of.get(message.answers.source, 0) for message in outgoing]
+            replies.append(Reply(finished.completion(), records, answers))
             dropped = []
     return replies
 

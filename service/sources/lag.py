@@ -20,6 +20,7 @@ class Lag:
 
     def __init__(self, stream: str, consumer: Any, dispatcher: Dispatcher) -> None:
         self.messages = 0
+        self.batches = 0.0
         self.messages_per_batch = 1.0
         self._stream = stream
         self._consumer = consumer
@@ -60,4 +61,5 @@ class Lag:
                 self.messages += max(end - max(position, self._beginnings.get(partition.partition, 0)), 0)
         # A backlog of single readings will be read in full batches, however small the batches are now.
         per_batch = batch_rows if self.messages_per_batch > _SINGLE_READINGS else 1
-        self._dispatcher.note_lag(self._stream, self.messages / per_batch)
+        self.batches = self.messages / per_batch
+        self._dispatcher.note_lag(self._stream, self.batches)

@@ -14,6 +14,7 @@ from service.intake.offers import FromTopic, Offer
 from service.intake.partitions import PartitionState
 from service.jobs.outcomes import DeadLetter
 from service.jobs.records import Destination
+from service.sinks.encoding import to_record
 from service.sinks.messages import Outgoing, dead_letter, tombstone
 from service.sinks.resequencer import Place, Resequencer
 from service.sources import SourceParts
@@ -109,8 +110,7 @@ class Offering:
             assert offer.from_topic
             if error is None:
                 if not offer.from_topic.is_ordered:  # the job is durable, and its worker delivers it
-                    for incoming in batch:
-                        self._settle(incoming, [])
+                    self._pass_over(batch)
                 continue
             self._resequencer.cancel(offer.from_topic.reply_token)
             if isinstance(error, UnavailableError):
@@ -141,12 +141,18 @@ class Offering:
         )
         if from_topic.is_ordered:
             places = [self._places[incoming.record.partition, incoming.record.offset] for incoming in batch]
-            self._resequencer.expect(from_topic.reply_token, places, [incoming.message.source for incoming in batch])
+            self._resequencer.expect(from_topic.reply_token, places)
         return replace(offer, from_topic=from_topic)
+
+    def _pass_over(self, batch: list[Incoming]) -> None:
+        if self._places:
+            for incoming in batch:
+                self._places[incoming.record.partition, incoming.record.offset].messages = []
 
     def _settle(self, incoming: Incoming, messages: list[Outgoing]) -> None:
         if self._places:
-            self._places[incoming.record.partition, incoming.record.offset].messages = messages
+            records = [to_record(message, self._cluster.names) for message in messages]
+            self._places[incoming.record.partition, incoming.record.offset].messages = records
 
     def _set_aside(self, incoming: Incoming, error: BaseException) -> None:
         if not self._places:  # the earlier owner has done so

@@ -71,7 +71,8 @@ class Ownership:
         self._snapshots.restore()
         self._resequencer = Resequencer({number: checkpoint.to_text() for number, checkpoint in checkpoints.items()})
         self._offering = Offering(stream, parts, cluster, self._topic.label, state, self._resequencer, reply_partition)
-        stack.enter_context(in_background(f"publish-{stream}", partial(self._output.run, self._resequencer)))
+        publish = partial(self._output.run, self._resequencer, lambda: lag.batches > _BATCHES_AT_ONCE)
+        stack.enter_context(in_background(f"publish-{stream}", publish))
         for partition in partitions:
             consumer.seek(partition, self._next_offsets[partition.partition])
         consumer.resume(*partitions)

@@ -75,7 +75,7 @@ def test_the_stored_messages_of_an_input_topics_owner_are_read():
     stored = json.loads(gzip.decompress((VERSIONS[5] / "kafka.json.gz").read_bytes()))
     assert Checkpoint.from_text(stored["checkpoint"]).snapshot.count == 1
     assert wire.decode_job(b64decode(stored["job"])).messages[0].partition == 0
-    assert decode_reply(b64decode(stored["reply"])).messages[0].topic == "cleanlane.out.readings"
+    assert decode_reply(b64decode(stored["reply"])).records[0].topic == "cleanlane.out.readings"
     assert Sightings.from_frame(b64decode(stored["sightings"])).keys == ["a"]
     assert StateChange.from_json(stored["change"].encode()).fault == "frozen"
 

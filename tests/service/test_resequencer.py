@@ -5,13 +5,15 @@ from types import SimpleNamespace
 from hypothesis import given
 from hypothesis import strategies as st
 
-from service.sinks.messages import Outgoing, bare
+from service.broker.records import Record
+from service.sinks.replies import Reply
 from service.sinks.resequencer import Place, Resequencer
 
 
 def finish(resequencer, token, sources):
     done = SimpleNamespace(ticket=SimpleNamespace(reply_token=token))
-    return resequencer.settle(done, [Outgoing("out", b"", bare(source), {}) for source in sources])
+    records = [Record("out", 0, None, source.encode()) for source in sources]
+    return resequencer.settle(Reply(done, records, range(len(records))))
 
 
 @given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 5)), min_size=1), st.randoms())
@@ -24,7 +26,7 @@ def test_each_partition_comes_out_whole_and_in_order_and_no_offset_is_ahead_of_i
         jobs.setdefault(str(job), {})[f"{partition}:{place.offset}"] = place
         offsets[partition] += 1
     for token, places in jobs.items():
-        resequencer.expect(token, list(places.values()), list(places))
+        resequencer.expect(token, list(places.values()))
 
     out = [[], [], []]
     reported = []
@@ -33,7 +35,7 @@ def test_each_partition_comes_out_whole_and_in_order_and_no_offset_is_ahead_of_i
         assert not finish(resequencer, token, jobs[token]), "a job that was done twice counts once"
         release = resequencer.release()
         for message in release.messages:
-            partition, offset = map(int, message.answers.source.split(":"))
+            partition, offset = map(int, message.body.split(b":"))
             out[partition].append(offset)
         assert all(offset == len(out[partition]) for partition, (offset, _) in release.offsets.items())
         reported += [done.ticket.reply_token for done in release.jobs]
