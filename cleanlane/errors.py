@@ -1,7 +1,7 @@
 """The errors that a user can mend. Each message names the place, the cause and the remedy."""
 
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 
@@ -15,6 +15,15 @@ class InputError(CleanlaneError, ValueError):
 
 class TooLargeError(InputError):
     """A batch or a file is over one of the limits."""
+
+
+class RowsError(InputError):
+    """Some rows of a table cannot be read. The message is of the first."""
+
+    def __init__(self, reasons: Mapping[int, str]) -> None:
+        """`reasons` are by row, counted from 0."""
+        super().__init__(f"row {min(reasons) + 1}, {reasons[min(reasons)]}")
+        self.reasons = reasons
 
 
 class ForeignError(InputError):

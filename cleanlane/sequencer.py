@@ -15,7 +15,8 @@ from cleanlane.lane.history import Context, History
 from cleanlane.lane.lasting import lasting_cells
 from cleanlane.slots import Saved
 from cleanlane.tables.limits import DEFAULT_LIMITS
-from cleanlane.tables.schema import Readings, Schema
+from cleanlane.tables.readings import Readings
+from cleanlane.tables.schema import Schema
 from cleanlane.workspace.state import TunedStream
 
 

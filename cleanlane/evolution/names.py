@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from cleanlane.evolution.units import UNIT_SPELLINGS
-from cleanlane.tables.profile import TIME_PARTS
+from cleanlane.tables.time_parts import PARTS
 
 # The degrees of likeness.
 SAME = 1.0  # but for spelling, abbreviation or unit
@@ -31,7 +31,7 @@ def likeness(old: str, new: str) -> float:
     One letter or digit tells NO2 from SO2 and PM1 from PM10, so names that are merely close count for nothing.
     """
     both = {old.lstrip("#").lower(), new.lstrip("#").lower()}
-    if any(both <= set(spellings) for spellings in TIME_PARTS):
+    if any(both <= set(part.names) for part in PARTS.values()):
         return SAME
     fewer, more = sorted((parse_name(old).words, parse_name(new).words), key=len)
     if not fewer:

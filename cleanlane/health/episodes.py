@@ -10,7 +10,8 @@ import numpy as np
 from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.faults import FAULT_WORDS, FLAG_WORDS, Flag
 from cleanlane.health.verdicts import Verdicts
-from cleanlane.tables.schema import Readings, Schema
+from cleanlane.tables.readings import Readings
+from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Record
 
 EPISODE_FIELDS = ("stream", "key", "column", "state", "fault", "start", "found", "end", "readings", "ongoing")

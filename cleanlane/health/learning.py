@@ -17,7 +17,8 @@ from cleanlane.health.regression import fit_relations, neighbours_of, without_se
 from cleanlane.health.relations import FARTHEST, standard_value
 from cleanlane.health.rescaling import rescalings_of
 from cleanlane.health.traits import traits_of
-from cleanlane.tables.schema import Readings, Schema
+from cleanlane.tables.readings import Readings
+from cleanlane.tables.schema import Schema
 
 _MOST_SENSORS = 200  # those with the most rows; the others are learned as they go
 _MOST_CELLS = 2_000_000

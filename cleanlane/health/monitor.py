@@ -12,7 +12,7 @@ from cleanlane.health.records import EVIDENCE, FLEET, HABITS, STATE, TRAITS, Rec
 from cleanlane.health.rescaling import rescalings_of
 from cleanlane.health.verdicts import Verdicts
 from cleanlane.slots import BYTES_FOR_A_KEY, NO_SLOT, Saved, Slots
-from cleanlane.tables.schema import Readings
+from cleanlane.tables.readings import Readings
 
 _CELLS_AT_ONCE = 50_000  # sensors × columns; so that a batch of many sensors needs little memory beside their state
 

@@ -21,7 +21,8 @@ from cleanlane.lane.text import with_allowed_words
 from cleanlane.lane.text_entries import log_of_text
 from cleanlane.lane.trace import UNTOUCHED, Trace
 from cleanlane.steps.series import Series
-from cleanlane.tables.schema import Readings, Schema
+from cleanlane.tables.readings import Readings
+from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Table
 
 

@@ -8,7 +8,8 @@ from cleanlane.health.verdicts import Verdicts
 from cleanlane.lane.changes import Changes, flags_for
 from cleanlane.lane.numbers import conform
 from cleanlane.lane.trace import CODE, MISSING, OUTSIDE, UNREADABLE, UNTOUCHED, Trace
-from cleanlane.tables.schema import Kind, Readings, Schema
+from cleanlane.tables.readings import Readings
+from cleanlane.tables.schema import Kind, Schema
 
 HEALTH = "health"  # as a step in the log
 # These stand in for the actor that set a cell, where none did.

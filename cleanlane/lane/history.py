@@ -7,7 +7,7 @@ import numpy as np
 from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.health.verdicts import Verdicts
 from cleanlane.slots import BYTES_FOR_A_KEY, NO_SLOT, Saved, Slots
-from cleanlane.tables.schema import Readings
+from cleanlane.tables.readings import Readings
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ from cleanlane.arrays import Floats, Mask
 from cleanlane.faults import Fault
 from cleanlane.health.verdicts import Verdicts
 from cleanlane.steps.series import runs
-from cleanlane.tables.schema import DEFAULT_MAX_FILL, Readings, Schema
+from cleanlane.tables.readings import Readings
+from cleanlane.tables.schema import DEFAULT_MAX_FILL, Schema
 
 
 def longest_short_fault(schema: Schema) -> Floats:

@@ -13,7 +13,7 @@ from cleanlane.lane.trace import FINDINGS, UNREADABLE
 from cleanlane.tables.columns import ColumnTable
 from cleanlane.tables.formats import Format
 from cleanlane.tables.records import RecordTable
-from cleanlane.tables.schema import Schema, read_keys
+from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Record, Table, pick, plain_numbers, spell
 
 LOG_FIELDS = (
@@ -132,15 +132,9 @@ def _row_entries(changes: Changes, table: Table) -> list[_LogEntry]:
 
 def _keys_and_times(table: Table, schema: Schema, rows: list[int]) -> tuple[list[Any], list[Any]]:
     """The key and the time of each of these rows; None where the table has none."""
-    names = schema.locate(table)
-    keys: list[Any] = [None] * len(rows)
-    times: list[Any] = [None] * len(rows)
-    if schema.key in names:
-        key_of_row, spellings = read_keys(table.column(names[schema.key]))
-        keys = [spellings[key] or None for key in key_of_row[rows].tolist()]
-    if (seconds := schema.read_times(table, names)) is not None:
-        times = schema.time_speller(table)(seconds[rows])
-    return keys, times
+    key_of_row, spellings, seconds = schema.places(table)
+    keys = [spellings[key] or None for key in key_of_row[rows].tolist()]
+    return keys, [None] * len(rows) if seconds is None else schema.time_speller(table)(seconds[rows])
 
 
 def _as_plain_text(cell: object) -> str | None:

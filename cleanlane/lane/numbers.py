@@ -7,7 +7,8 @@ from cleanlane.faults import Flag
 from cleanlane.lane.history import Context
 from cleanlane.lane.trace import Trace
 from cleanlane.steps.series import Series, Timeline
-from cleanlane.tables.schema import Readings, Schema
+from cleanlane.tables.readings import Readings
+from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Table
 
 _SHORTEST_HISTORY = 3  # readings; a key with fewer has only just begun

@@ -1,21 +1,11 @@
 """What a column's name says about it."""
 
 import re
-from collections.abc import Sequence
 
-_TIME_WORDS = {"time", "timestamp", "ts", "datetime", "date", "epoch", "at", "unix"}
+_TIME_WORDS = {"time", "timestamp", "ts", "datetime", "date", "epoch", "at", "unix", "datum", "zeit", "zeitstempel"}
 _KEY_WORDS = {"sensor", "station", "device", "meter", "probe", "node", "site", "machine", "key", "id", "serial"}
 IDENTIFIER_WORDS = {"id", "uuid", "serial", "code", "zip", "phone", "fips"}
 NUMBERING_WORDS = {"number", "nr"}  # not "no", which is also a gas
-HOUR_NAMES = ("hour", "hh", "hr")
-TIME_PARTS = (
-    ("year", "yyyy", "yy", "yr"),
-    ("month", "mm", "mo", "mon"),
-    ("day", "dd", "dy"),
-    HOUR_NAMES,
-    ("minute", "mm", "min", "mn"),
-    ("second", "ss", "sec"),
-)
 
 
 def words_of(name: str) -> list[str]:
@@ -36,14 +26,3 @@ def is_named_like_a_key(name: str) -> bool:
     """Whether it is a name such as `device_id` or `station name`."""
     words = words_of(name)
     return words[-1] in _KEY_WORDS or (words[0] in _KEY_WORDS and words[-1] in ("name", "no", "number"))
-
-
-def time_parts(names: Sequence[str]) -> tuple[str, ...]:
-    """The columns named like year, month, day and so on, in that order, up to the first part that has none."""
-    parts: list[str] = []
-    for aliases in TIME_PARTS:
-        found = [name for name in names if name.lstrip("#").lower() in aliases and name not in parts]
-        if not found:
-            break
-        parts.append(found[0])
-    return tuple(parts)

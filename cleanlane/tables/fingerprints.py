@@ -14,8 +14,9 @@ import numpy as np
 
 from cleanlane.arrays import Floats, Ints
 from cleanlane.errors import InputError
+from cleanlane.tables.keys import key_and_time_order
 from cleanlane.tables.numbers import DecimalMark, is_missing_word, read_numbers
-from cleanlane.tables.schema import LARGEST_READING, Schema, key_and_time_order, read_keys
+from cleanlane.tables.schema import LARGEST_READING, Schema
 from cleanlane.tables.table import Cells, Table, as_text
 from cleanlane.tables.window_statistics import (
     FEWEST,
@@ -67,7 +68,7 @@ class _Windows(NamedTuple):
 def fingerprints(table: Table, schema: Schema, codes: Sequence[float] = ()) -> dict[str, Fingerprint]:
     """Each column's fingerprint, by the table's own name. `codes` mean missing in columns that the schema lacks."""
     own_names = schema.locate(table)
-    windows = _choose_windows(table, schema, own_names)
+    windows = _choose_windows(table, schema)
     table = table.take(windows.rows.ravel())
 
     missing = {own_names[column.name]: column.missing for column in schema.columns if column.name in own_names}
@@ -104,10 +105,9 @@ def fingerprints(table: Table, schema: Schema, codes: Sequence[float] = ()) -> d
     return found
 
 
-def _choose_windows(table: Table, schema: Schema, names: dict[str, str]) -> _Windows:
+def _choose_windows(table: Table, schema: Schema) -> _Windows:
     """Windows that are evenly spaced over the rows, in order of key and time."""
-    keys = read_keys(table.column(names[schema.key]))[0] if schema.key in names else np.zeros(len(table), np.int64)
-    times = schema.read_times(table)
+    keys, _, times = schema.places(table)
     length = min(WINDOW, len(table))
     count = min(math.ceil(len(table) / length), _MOST_WINDOWS)
     starts = np.linspace(0, len(table) - length, count).astype(np.int64)

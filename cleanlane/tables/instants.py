@@ -41,6 +41,10 @@ _COMPACT_DATE = re.compile(  # 20240131, 2024013112 or 20240131T120000Z
 )
 _MONTH_NAME = re.compile(r"jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", re.IGNORECASE)
 _LONGEST_DATE = 49  # characters. A longer text with a month in it is a sentence
+_SPAN = re.compile(r"(?P<start>.*?\d(?:Z|\s*[AP]M)?)(?:\s+(?:-|\u2013|to)\s+\d.*|/\d{4}-.*)", _FLAGS)
+_SPAN_OF_CLOCKS = re.compile(r"(?P<start>\d\d?:\d\d)[-\u2013]\d\d?:\d\d", re.ASCII)
+SPREADSHEET_DAYS = 20_000, 80_000  # from 1954 to 2119
+SPREADSHEET_EPOCH = 25_569  # 1 January 1970, as a spreadsheet counts days
 _DAY_AND_MONTH = {"dmy": "%d %m", "mdy": "%m %d"}
 
 
@@ -74,6 +78,17 @@ def is_clock(text: str) -> bool:
 def is_compact_date(text: str) -> bool:
     """Whether the text is spelled like 20240131 or 202401311200."""
     return bool(_COMPACT_DATE.fullmatch(text))
+
+
+def is_spreadsheet_day(text: str) -> bool:
+    """Whether the text is a number that could be a spreadsheet's date, such as 45352.25."""
+    return is_number(text) and SPREADSHEET_DAYS[0] <= float(text) < SPREADSHEET_DAYS[1]
+
+
+def start_of_span(text: str) -> str:
+    """The first time of "00:00 - 00:15", or of two dates that are joined so or by a slash. Any other text as it is."""
+    match = _SPAN.fullmatch(text) or _SPAN_OF_CLOCKS.fullmatch(text)
+    return match["start"] if match else text
 
 
 def settle_date_order(texts: list[str]) -> DateOrder | None:

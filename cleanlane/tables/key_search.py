@@ -7,7 +7,7 @@ import numpy as np
 
 from cleanlane.arrays import Floats, Ints
 from cleanlane.tables.column_names import is_named_like_a_key, words_of
-from cleanlane.tables.schema import read_keys
+from cleanlane.tables.keys import read_keys
 from cleanlane.tables.table import Table
 
 

@@ -1,23 +1,24 @@
 """Finding a stream's schema in its sample: the time, the key, and each column's kind and codes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 
 from cleanlane.arrays import Floats, Ints
 from cleanlane.errors import InputError, quoted, suggest
+from cleanlane.tables.clocks import check_zone
 from cleanlane.tables.column_names import IDENTIFIER_WORDS, NUMBERING_WORDS, words_of
-from cleanlane.tables.column_names import TIME_PARTS as TIME_PARTS
 from cleanlane.tables.instants import DateOrder
 from cleanlane.tables.key_search import find_key
+from cleanlane.tables.keys import key_and_time_order, read_keys
 from cleanlane.tables.kinds import decimals_of, kind_of, kind_of_text
 from cleanlane.tables.missing_codes import missing_codes_by_column
 from cleanlane.tables.numbers import DecimalMark, decimal_mark, is_missing_word, read_numbers
-from cleanlane.tables.schema import Column, Kind, Schema, in_column, key_and_time_order, read_keys
+from cleanlane.tables.schema import Column, Kind, Schema, in_column
 from cleanlane.tables.table import Table, as_text
-from cleanlane.tables.time_search import find_time_columns, settle_time_format
+from cleanlane.tables.time_search import find_time_columns, holds_times, settle_time_format
 
 _TEXTS_FOR_DECIMAL_MARK = 200  # from each column
 _LARGEST_QUANTITY = 1e12  # whole numbers that are usually larger are identifiers
@@ -33,6 +34,7 @@ class Hints:
     date_order: DateOrder | None = None
     target: str | None = None
     types: Mapping[str, str] = field(default_factory=dict)  # "number" or "text"
+    timezone: str | None = None
 
 
 def find_schema(table: Table, hints: Hints) -> Schema:
@@ -43,12 +45,22 @@ def find_schema(table: Table, hints: Hints) -> Schema:
 
     time_names = tuple(hints.time) or find_time_columns({name: spellings[name] for name in undeclared})
     time = settle_time_format(time_names, spellings, hints.date_order)
+    time_names = time.columns if time else ()
+    time = time and replace(time, zone=hints.timezone)
     times = time.read(table) if time else None
+    other_times = [
+        name for name in undeclared if time and name not in time_names and holds_times(name, spellings[name])
+    ]
+    undeclared = [name for name in undeclared if name not in other_times]
 
     other_names = [name for name in table.names if name not in time_names]
     decimal = decimal_mark([text for name in other_names for text in spellings[name][:_TEXTS_FOR_DECIMAL_MARK]])
     numbers = {name: _numbers(table, name, spellings[name], decimal, hints) for name in table.names}
-    numeric = {name: values for name, values in numbers.items() if values is not None and name not in time_names}
+    numeric = {
+        name: values
+        for name, values in numbers.items()
+        if values is not None and name not in (*time_names, *other_times)
+    }
 
     key = hints.key or find_key(table, [name for name in undeclared if name not in time_names], numeric, times)
     keys = read_keys(table.column(key))[0] if key else np.zeros(len(table), dtype=np.int64)
@@ -63,6 +75,8 @@ def find_schema(table: Table, hints: Hints) -> Schema:
             return Column(name, Kind.TARGET)
         if name in time_names:
             return Column(name, Kind.TIME, decimals=None if values is None else decimals_of(values[~np.isnan(values)]))
+        if name in other_times:
+            return Column(name, Kind.OTHER)
         if values is None:
             return Column(name, kind_of_text(spellings[name], len(table)))
         return _numeric_column(name, values[order], keys[order], codes[name], is_declared=name in hints.types)
@@ -84,6 +98,8 @@ def _check_hints(table: Table, hints: Hints) -> None:
             raise InputError(f"there is no column {quoted(name)}. {suggest(name, table.names)}")
     if hints.date_order not in (None, "dmy", "mdy"):
         raise InputError(f"{quoted(hints.date_order)} is no date order. Give dmy or mdy.")
+    if hints.timezone:
+        check_zone(hints.timezone)
 
 
 def _spellings(table: Table, name: str) -> list[str]:

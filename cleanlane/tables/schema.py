@@ -9,11 +9,14 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from cleanlane.arrays import Floats, Ints, Mask
+from cleanlane.arrays import Floats, Mask
 from cleanlane.errors import InputError, quoted
 from cleanlane.tables.checks import Check
+from cleanlane.tables.clocks import in_sequence, in_utc
+from cleanlane.tables.keys import read_keys
 from cleanlane.tables.numbers import DecimalMark, Numbers, read_numbers, read_together
-from cleanlane.tables.table import Cells, Table, as_text, spell
+from cleanlane.tables.readings import Places, Readings
+from cleanlane.tables.table import Table
 from cleanlane.tables.times import TimeFormat, as_numbers
 
 DEFAULT_MAX_FILL = 48
@@ -41,9 +44,10 @@ class Kind(StrEnum):
     KEY = "key"
     TIME = "time"
     TARGET = "target"
+    OTHER = "other"  # such as the end of an interval
 
 
-_NO_NUMBERS = frozenset({Kind.IDENTIFIER, Kind.TEXT, Kind.KEY, Kind.TIME, Kind.TARGET})
+_NO_NUMBERS = frozenset({Kind.IDENTIFIER, Kind.TEXT, Kind.KEY, Kind.TIME, Kind.TARGET, Kind.OTHER})
 
 
 @dataclass(frozen=True)
@@ -60,21 +64,6 @@ class Column:
     clean: bool = True
     flag_only: bool | None = None
     allowed: tuple[str, ...] = ()  # its only values, as text
-
-
-@dataclass(frozen=True)
-class Readings:
-    """A batch as numbers, in the order of its rows. Matrices have one line for each of `Schema.numbers`."""
-
-    values: Floats  # NaN where missing, coded as missing, unreadable or outside the declared range
-    as_sent: Floats  # with the codes and the out-of-range values still in
-    unreadable: Mask
-    times: Floats | None
-    key_of_row: Ints  # positions in `keys`
-    keys: list[str]  # in order of first appearance; "" for no key
-
-    def __len__(self) -> int:
-        return len(self.key_of_row)
 
 
 @dataclass(frozen=True)
@@ -119,7 +108,7 @@ class Schema:
     def texts(self) -> tuple[Column, ...]:
         """The columns that steps for text work on, and the key, which may determine some of them."""
         others = (column for column in self.columns if column not in self.numbers)
-        return tuple(column for column in others if column.kind not in (Kind.TIME, Kind.TARGET))
+        return tuple(column for column in others if column.kind not in (Kind.TIME, Kind.TARGET, Kind.OTHER))
 
     @cached_property
     def cleanable(self) -> tuple[Column, ...]:
@@ -178,25 +167,35 @@ class Schema:
         """A copy for batches in which some more columns have other names."""
         return replace(self, aliases=(*self.aliases, *map(tuple, aliases)))
 
-    def read(self, table: Table) -> Readings:
-        """The batch's numbers, times and keys. A column that it lacks is read as missing."""
+    def read(self, table: Table, places: Places | None = None) -> Readings:
+        """The batch's numbers, times and keys. A column that it lacks is read as missing.
+
+        `places` stand in for the table's own, where a key or a time has come beside it.
+        """
         if not len(table):
             raise InputError("the batch has no rows. Send at least one reading.")
+        as_sent, unreadable = self._read_numbers(table, self.locate(table))
+        key_of_row, keys, times = places or self.places(table)
+        values = self._valid_values(as_sent)
+        if times is not None:
+            times = in_sequence(times, key_of_row, values)
+        return Readings(values, as_sent, unreadable, times, key_of_row, keys)
+
+    def places(self, table: Table) -> Places:
+        """Each row's key and time."""
         names = self.locate(table)
-        as_sent, unreadable = self._read_numbers(table, names)
         if self.key in names:
             key_of_row, keys = read_keys(table.column(names[self.key]))
         else:
             key_of_row = np.zeros(len(table), dtype=np.int64)
             keys = [""]
-        return Readings(
-            values=self._valid_values(as_sent),
-            as_sent=as_sent,
-            unreadable=unreadable,
-            times=self.read_times(table, names),
-            key_of_row=key_of_row,
-            keys=keys,
-        )
+        if self.time is None or not all(name in names for name in self.time.columns):
+            return Places(key_of_row, keys, None)
+        own = [names[name] for name in self.time.columns]
+        times = _without_gaps(self.time.read(table, own))
+        if times is not None and self.time.zone and self.time.is_local(table, own):
+            times = in_utc(times, key_of_row, self.time.zone)
+        return Places(key_of_row, keys, times)
 
     def _read_numbers(self, table: Table, names: dict[str, str]) -> tuple[Floats, Mask]:
         """The matrices `as_sent` and `unreadable` of `Readings`."""
@@ -233,21 +232,6 @@ class Schema:
                 cells[~np.isin(cells, np.array(column.allowed, dtype=np.float64))] = np.nan
         return values
 
-    def read_times(self, table: Table, names: dict[str, str] | None = None) -> Floats | None:
-        """Seconds since 1970, if the batch has its time. `names` is what `locate` gives."""
-        names = names or self.locate(table)
-        if self.time is None or not all(name in names for name in self.time.columns):
-            return None
-        times = self.time.read(table, [names[name] for name in self.time.columns])
-        is_unknown = np.isnan(times)
-        if not is_unknown.any():
-            return times
-        if is_unknown.all():
-            return None
-        # A row without a time takes that of the row before it. Rows before the first time take that one.
-        first_known = is_unknown.argmin()
-        return times[np.maximum.accumulate(np.where(is_unknown, first_known, np.arange(len(times))))]
-
     def time_speller(self, table: Table) -> Callable[[Floats], list[str]]:
         """A function that turns the batch's times back into text. Where it has none, they are row numbers."""
         names = self.locate(table)
@@ -256,9 +240,14 @@ class Schema:
         return self.time.speller(table, [names[name] for name in self.time.columns])
 
 
-def key_and_time_order(keys: Ints, times: Floats | None) -> Ints:
-    """The rows sorted by key, then by time. Ties keep their order."""
-    return np.argsort(keys, kind="stable") if times is None else np.lexsort((times, keys))
+def _without_gaps(times: Floats) -> Floats | None:
+    """A row without a time takes that of the row before it. Rows before the first time take that one."""
+    is_unknown = np.isnan(times)
+    if not is_unknown.any():
+        return times
+    if is_unknown.all():
+        return None
+    return times[np.maximum.accumulate(np.where(is_unknown, is_unknown.argmin(), np.arange(len(times))))]
 
 
 def match_names(wanted: Sequence[str], sent: Sequence[str]) -> dict[str, str]:
@@ -271,22 +260,6 @@ def match_names(wanted: Sequence[str], sent: Sequence[str]) -> dict[str, str]:
         if spelling is not None:
             found[name] = spelling
     return found
-
-
-def read_keys(cells: Cells) -> tuple[Ints, list[str]]:
-    """Each row's position among the distinct keys, and those keys as they were spelled."""
-    if isinstance(cells, list):
-        return _number_keys([cell if type(cell) is str else spell(cell) for cell in cells])
-    distinct = as_text(cells).dictionary_encode(null_encoding="encode")
-    positions, keys = _number_keys(distinct.dictionary.to_pylist())
-    return positions[distinct.indices.to_numpy()], keys
-
-
-def _number_keys(spellings: list[str | None]) -> tuple[Ints, list[str]]:
-    """As `read_keys`, for texts. Outer spaces do not count, and None is the key ""."""
-    position_of: dict[str, int] = {}
-    positions = [position_of.setdefault((key or "").strip(), len(position_of)) for key in spellings]
-    return np.array(positions, dtype=np.int64), list(position_of)
 
 
 @contextmanager

@@ -11,23 +11,29 @@ import numpy as np
 import pyarrow as pa
 
 from cleanlane.arrays import Floats
-from cleanlane.errors import InputError, quoted
+from cleanlane.errors import InputError, RowsError, quoted
 from cleanlane.tables.instants import (
     EPOCH,
     EPOCH_LIMIT,
     EPOCH_UNIT_BOUNDS,
     NANOSECONDS,
+    SPREADSHEET_DAYS,
+    SPREADSHEET_EPOCH,
     DateOrder,
+    Instant,
     is_clock,
     is_compact_date,
     is_date,
     is_number,
+    is_spreadsheet_day,
     parse_clock,
     parse_instant,
     settle_date_order,
+    start_of_span,
 )
-from cleanlane.tables.numbers import is_missing_word, read_numbers, read_together
+from cleanlane.tables.numbers import is_missing_word, read_numbers
 from cleanlane.tables.table import Cells, Table, as_arrow, as_text, pick, plain_numbers, spell
+from cleanlane.tables.time_parts import seconds_of_parts
 
 __all__ = ["DateOrder", "TimeFormat", "as_numbers", "is_clock", "is_compact_date", "is_date", "settle_date_order"]
 
@@ -37,35 +43,50 @@ _ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?\
 _ZERO_FRACTION = re.compile(r"\.0+(?!\d)")
 _HAS_OFFSET = re.compile(r"T.*[Z+-]")
 
-# The range of the year, month, day, hour, minute and second, with one line for each.
-_LEAST_PARTS = np.array([0, 1, 1, 0, 0, 0])[:, None]
-_MOST_PARTS = np.array([9999, 12, 31, 24, 59, 61])[:, None]
-_FIRST_YEAR_OF_THE_1900S = 69  # among years of two digits, as for strptime
+# The parts of a time that are text. The others are those of `time_parts`.
+INSTANT = "instant"  # a date, perhaps with its time of day
+CLOCK = "clock"
+
+
+def usual_parts(columns: int) -> tuple[str, ...]:
+    """What so many columns of a time hold, unless a format says otherwise."""
+    return (
+        (INSTANT, CLOCK)[:columns] if columns <= 2 else ("year", "month", "day", "hour", "minute", "second")[:columns]
+    )
 
 
 @dataclass(frozen=True)
 class TimeFormat:
-    """Where a table keeps its time: one column; a date and a clock; or year, month, day, hour and so on."""
+    """Where a table keeps its time, and how that is spelled."""
 
     columns: tuple[str, ...]
     date_order: DateOrder | None = None  # None leaves it to each batch's dates
     compact: bool = False  # 2024013112 is noon on 31 January, and not an epoch number
+    parts: tuple[str, ...] = ()  # what each column holds, unless these are the `usual_parts`
+    counts_days: bool = False  # 45352.25 is a spreadsheet's day, and not elapsed seconds
+    is_span: bool = False  # the last column has a start and an end in each cell
+    zone: str | None = None  # of the times that have no offset
+
+    def names_by_part(self, names: Sequence[str] = ()) -> dict[str, str]:
+        """`names` are a table's own for the columns, where they may differ."""
+        return dict(zip(self.parts or usual_parts(len(self.columns)), names or self.columns, strict=True))
 
     def read(self, table: Table, names: Sequence[str] = ()) -> Floats:
-        """Seconds since 1970 for each row, NaN where it has no time. A time without an offset counts as UTC.
-
-        `names` are the table's own for the columns, where they may differ.
-        """
-        names = names or self.columns
-        if len(names) > 2:
-            return _seconds_of_parts(self._read_parts(table, names))
-        seconds = self._read_instants(as_arrow(table.column(names[0])))
-        if len(names) == 2:
-            seconds = seconds + _read_distinct(as_text(table.column(names[1])), self.columns[1], parse_clock)
+        """Seconds since 1970 for each row, NaN where it has no time. A time without an offset counts as UTC here."""
+        numeric = self.names_by_part(names)
+        instant = numeric.pop(INSTANT, None)
+        clock = numeric.pop(CLOCK, None)
+        seconds = seconds_of_parts(table, numeric) if numeric else np.zeros(len(table))
+        if instant is not None:
+            seconds += self._read_instants(as_arrow(table.column(instant)))
+        if clock is not None:
+            seconds += _read_distinct(as_text(table.column(clock)), self.columns[-1], self._parse_clock)
         return seconds
 
     def as_iso(self, cells: Cells) -> "pa.Array | None":
-        """A single time column in ISO 8601; None if nothing changes. Elapsed seconds are not dates, and stay."""
+        """A single time column in ISO 8601; None if nothing changes. Elapsed seconds and spans stay as they are."""
+        if self.is_span:
+            return None
         distinct = as_text(cells).dictionary_encode()
         texts = distinct.dictionary.to_pylist()
         order = self.date_order or settle_date_order(texts)
@@ -75,25 +96,43 @@ class TimeFormat:
     def speller(self, table: Table, names: Sequence[str]) -> Callable[[Floats], list[str]]:
         """A function that turns seconds back into text, in the manner of this table's first time.
 
-        That is ISO 8601: in UTC with a Z, unless the time has no offset. Elapsed seconds stay numbers.
+        That is ISO 8601: in UTC with a Z, unless the time has no offset and no zone. Elapsed seconds stay numbers.
         """
-        if len(names) > 1:
-            return partial(_seconds_as_iso, zone="")
-        cells = map(spell, pick(table.column(names[0]), range(min(len(table), _ROWS_TO_SNIFF))))
-        first = next((cell for cell in cells if cell and not is_missing_word(cell)), "")
-        iso = self._cell_as_iso(first, self.date_order or settle_date_order([first]) or "dmy")
-        if is_number(iso):
+        if len(names) == 1 and is_number(self._first_as_iso(table, names[0])):
             return as_numbers
-        return partial(_seconds_as_iso, zone="Z" if _HAS_OFFSET.search(iso) else "")
+        return partial(seconds_as_iso, zone="" if self.is_local(table, names) and not self.zone else "Z")
+
+    def is_local(self, table: Table, names: Sequence[str]) -> bool:
+        """Whether the table's first time is a date without an offset."""
+        if len(names) > 1:
+            return True
+        iso = self._first_as_iso(table, names[0])
+        return not (is_number(iso) or _HAS_OFFSET.search(iso))
+
+    def _first_as_iso(self, table: Table, name: str) -> str:
+        cells = map(spell, pick(table.column(name), range(min(len(table), _ROWS_TO_SNIFF))))
+        first = next((cell for cell in cells if cell and not is_missing_word(cell)), "")
+        first = start_of_span(first) if self.is_span else first
+        return self._cell_as_iso(first, self.date_order or settle_date_order([first]) or "dmy")
+
+    def _parse(self, text: str, order: DateOrder | None) -> Instant:
+        if self.counts_days and is_spreadsheet_day(text):
+            return Instant(int(_seconds_of_days(np.array(float(text)))) * NANOSECONDS, is_utc=False)
+        return parse_instant(start_of_span(text) if self.is_span else text, order, self.compact)
+
+    def _parse_clock(self, text: str) -> int:
+        if text.startswith("0.") and is_number(text):  # a share of the day, as a spreadsheet keeps it
+            return round(float(text) * 86400) * NANOSECONDS
+        return parse_clock(start_of_span(text) if self.is_span else text)
 
     def _cell_as_iso(self, cell: str, order: DateOrder | None) -> str:
         text = cell.strip()
         if _ISO.fullmatch(text):
             return _ZERO_FRACTION.sub("", text.replace(" ", "T"))
         is_elapsed = is_number(text) and not self.compact and abs(float(text)) < _EARLIEST_EPOCH
-        if is_elapsed or is_missing_word(text):
+        if (is_elapsed and not (self.counts_days and is_spreadsheet_day(text))) or is_missing_word(text):
             return cell
-        instant = parse_instant(text, order, self.compact)
+        instant = self._parse(text, order)
         seconds, nanoseconds = divmod(instant.nanoseconds, NANOSECONDS)
         moment = (EPOCH + timedelta(seconds=seconds)).replace(tzinfo=None)
         fraction = f".{nanoseconds:09d}".rstrip("0") if nanoseconds else ""
@@ -105,7 +144,9 @@ class TimeFormat:
         if (pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)) and not self.compact:
             numbers = read_numbers(cells).values
             if not (np.abs(numbers) >= float(EPOCH_LIMIT)).any():
-                return numbers / 1000.0 ** np.searchsorted(EPOCH_UNIT_BOUNDS, np.abs(numbers), side="right")
+                seconds = numbers / 1000.0 ** np.searchsorted(EPOCH_UNIT_BOUNDS, np.abs(numbers), side="right")
+                is_day = self.counts_days & (numbers >= SPREADSHEET_DAYS[0]) & (numbers < SPREADSHEET_DAYS[1])
+                return np.where(is_day, _seconds_of_days(numbers), seconds)
         if not pa.types.is_timestamp(cells.type):
             cells = as_text(cells)
         for zone in (None, "UTC"):  # Arrow wants an offset in all cells or in none
@@ -117,30 +158,7 @@ class TimeFormat:
     def read_cell_by_cell(self, cells: pa.Array) -> Floats:
         """Seconds since 1970 from the first time column as text, in which each cell may have its own spelling."""
         order = self.date_order or settle_date_order(cells.drop_null().unique().to_pylist())
-        return _read_distinct(cells, self.columns[0], lambda text: parse_instant(text, order, self.compact).nanoseconds)
-
-    def _read_parts(self, table: Table, names: Sequence[str]) -> Floats:
-        """Six lines of numbers, from the year to the second. Those that have no column are 0."""
-        parts = np.zeros((len(_LEAST_PARTS), len(table)))
-        plain = read_together(table, names, None)
-        if plain is not None:
-            parts[: len(names)] = plain
-        else:
-            for line, name in enumerate(names):
-                numbers = read_numbers(table.column(name))
-                parts[line] = numbers.values
-                if numbers.unreadable is not None:
-                    parts[line, numbers.unreadable] = -1  # out of every range, and so refused below
-
-        is_wrong = (parts < _LEAST_PARTS) | (parts > _MOST_PARTS)
-        if is_wrong.any():
-            row, part = np.argwhere(is_wrong.T)[0].tolist()
-            (cell,) = pick(table.column(names[part]), [row])
-            raise InputError(
-                f"row {row + 1}, column {quoted(self.columns[part])}: {quoted(cell)} is no "
-                f"part of a time. Send a number from {_LEAST_PARTS[part, 0]} to {_MOST_PARTS[part, 0]}."
-            )
-        return parts
+        return _read_distinct(cells, self.columns[0], lambda text: self._parse(text, order).nanoseconds)
 
 
 def as_numbers(seconds: Floats) -> list[str]:
@@ -148,22 +166,16 @@ def as_numbers(seconds: Floats) -> list[str]:
     return [str(number) for number in plain_numbers(seconds)]
 
 
-def _seconds_as_iso(seconds: Floats, zone: str) -> list[str]:
+def seconds_as_iso(seconds: Floats, zone: str) -> list[str]:
+    """`zone` is put at the end of each."""
     moments = np.round(seconds * 1e6).astype("datetime64[us]")
     texts = np.datetime_as_string(moments, "us" if (seconds % 1).any() else "s").tolist()
     return [(text.rstrip("0").rstrip(".") if "." in text else text) + zone for text in texts]
 
 
-def _seconds_of_parts(parts: Floats) -> Floats:
-    """Seconds since 1970, from lines of year, month, day, hour, minute and second. NaN where a part is."""
-    year, month, day, hour, minute, second = parts
-    century = np.where(year < _FIRST_YEAR_OF_THE_1900S, 2000, 1900)
-    year = np.where(year < 100, year + century, year)
-    months = (year - 1970) * 12 + month - 1
-    is_unknown = np.isnan(months)
-    month_starts = np.where(is_unknown, 0, months).astype(np.int64).view("datetime64[M]")
-    days = month_starts.astype("datetime64[D]").view(np.int64) + day - 1
-    return np.where(is_unknown, np.nan, days * 86400 + hour * 3600 + minute * 60 + second)
+def _seconds_of_days(days: Floats) -> Floats:
+    """To the second, since a spreadsheet writes too few decimals for more."""
+    return np.round((days - SPREADSHEET_EPOCH) * 86400)
 
 
 def _read_distinct(cells: pa.Array, column: str, parse: Callable[[str], int]) -> Floats:
@@ -171,6 +183,7 @@ def _read_distinct(cells: pa.Array, column: str, parse: Callable[[str], int]) ->
     distinct = cells.dictionary_encode(null_encoding="encode")
     index_of_row = distinct.indices.to_numpy()
     seconds = np.full(len(distinct.dictionary), np.nan)
+    causes = {}
     for index, cell in enumerate(distinct.dictionary.to_pylist()):
         if cell is None or is_missing_word(cell):
             continue
@@ -178,6 +191,8 @@ def _read_distinct(cells: pa.Array, column: str, parse: Callable[[str], int]) ->
             seconds[index] = parse(cell.strip()) / NANOSECONDS
         except (ValueError, OverflowError) as error:
             cause = error if isinstance(error, InputError) else "is not a time. Write it as 2024-01-31T12:00:00."
-            row = int((index_of_row == index).argmax()) + 1
-            raise InputError(f"row {row}, column {quoted(column)}: {quoted(cell)} {cause}") from None
+            causes[index] = f"column {quoted(column)}: {quoted(cell)} {cause}"
+    if causes:
+        rows = np.flatnonzero(np.isin(index_of_row, list(causes))).tolist()
+        raise RowsError({row: causes[index_of_row[row]] for row in rows})
     return seconds[index_of_row]

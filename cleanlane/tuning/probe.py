@@ -11,7 +11,7 @@ from cleanlane.lane.lane import CASCADE, Lane
 from cleanlane.lane.lasting import lasting_cells
 from cleanlane.lane.numbers import arrange
 from cleanlane.steps.faults import loss, plant
-from cleanlane.tables.schema import Readings
+from cleanlane.tables.readings import Readings
 from cleanlane.workspace.state import TunedStream
 
 

@@ -14,7 +14,8 @@ from cleanlane.steps.series import Series
 from cleanlane.steps.statistics import (
     spread,
 )
-from cleanlane.tables.schema import Readings, Schema
+from cleanlane.tables.readings import Readings
+from cleanlane.tables.schema import Schema
 from cleanlane.tuning.screening import DIRTY_SHARE, share_blanked, without_evident_faults
 
 _ROWS_USED = 60_000

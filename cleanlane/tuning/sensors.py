@@ -9,7 +9,8 @@ from cleanlane.health.learning import learn_profile
 from cleanlane.health.monitor import Monitor
 from cleanlane.health.profile import Profile
 from cleanlane.health.verdicts import Verdicts
-from cleanlane.tables.schema import Readings, Schema
+from cleanlane.tables.readings import Readings
+from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Record, Table
 from cleanlane.tuning.report import ReportSection
 

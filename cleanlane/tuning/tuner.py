@@ -48,6 +48,7 @@ def tune(
     time: str | Sequence[str] | None = None,
     missing: float | str | Sequence[float | str] = (),
     date_order: DateOrder | None = None,
+    timezone: str | None = None,
     truth: "pd.DataFrame | None" = None,
     target: str | None = None,
     stream: str = DEFAULT_STREAM,
@@ -58,16 +59,17 @@ def tune(
 ) -> Cleaner:
     """Tune a fast and a thorough lane on a sample of a stream, on all cores, within about `budget` seconds.
 
-    `key` names the column that tells sensors apart, `time` the column or columns of the time, and `missing`
-    the codes that mean no reading. Each is found from the sample if it is left out. `batch_rows` is the size
-    of the batches that the lanes will get. Lanes are scored on planted faults, unless there is the `truth` of the
-    same rows, or a `target` column to predict. With a `scheduler`, the search runs on that Dask cluster.
+    `key` names the column that tells sensors apart, `time` the column or columns of the time, and `missing` the codes
+    that mean no reading. Each is found from the sample if it is left out. `timezone` is that of times without an
+    offset. `batch_rows` is the size of the batches that the lanes will get. Lanes are scored on planted faults, unless
+    there is the `truth` of the same rows, or a `target` column to predict. With a `scheduler`, the search runs on that
+    Dask cluster.
     """
     options = Options(stream=stream, budget=budget, batch_rows=batch_rows, seed=seed, scheduler=scheduler)
     table = FrameTable(sample)
     times = [time] if isinstance(time, str) else list(time or ())
     codes = [missing] if isinstance(missing, str | int | float) else list(missing)
-    schema = find_schema(table, Hints(key, times, codes, date_order, target))
+    schema = find_schema(table, Hints(key, times, codes, date_order, target, timezone=timezone))
     tuning = tune_stream(table, schema, options, None if truth is None else FrameTable(truth))
     return Cleaner(tuning.stream, tuning.report.html)
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import tomlkit
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from cleanlane.errors import InputError, WorkspaceError, quoted, suggest
 from cleanlane.tables.checks import Check
+from cleanlane.tables.clocks import check_zone
 from cleanlane.tables.numbers import DecimalMark
 from cleanlane.tables.schema import DEFAULT_MAX_FILL, Column, Flags, Schema
 from cleanlane.tables.table import spell
@@ -60,6 +61,7 @@ class StreamSettings(Section):
 
     state: str = Field(pattern=STATE_NAME)
     date_order: DateOrder | None = None
+    timezone: Annotated[str, AfterValidator(check_zone)] | None = None
     decimal: DecimalMark | None = None
     max_fill: int = Field(default=DEFAULT_MAX_FILL, ge=0)
     flag_only: bool = False
@@ -123,7 +125,7 @@ def with_settings(schema: Schema, entry: StreamSettings, added: Collection[str] 
         allowed = tuple(spell(value) or "" for value in settings.allowed)
         return replace(column, missing=missing, allowed=allowed, **settings.model_dump(exclude={"missing", "allowed"}))
 
-    time = schema.time and replace(schema.time, date_order=entry.date_order)
+    time = schema.time and replace(schema.time, date_order=entry.date_order, zone=entry.timezone)
     own = entry.model_dump(include={"decimal", *_OF_THE_SCHEMA})
     own |= {"unique": tuple(entry.unique), "checks": tuple(settings.check for settings in entry.checks)}
     return replace(schema, columns=tuple(map(with_own_settings, schema.columns)), time=time, **own)
@@ -131,7 +133,8 @@ def with_settings(schema: Schema, entry: StreamSettings, added: Collection[str] 
 
 def describe(entry: Any, schema: Schema) -> None:
     """Write what the schema knows into a stream's table. Settings that it leaves open stay as the user had them."""
-    found = {"date_order": schema.time and schema.time.date_order, "decimal": schema.decimal}
+    time = schema.time
+    found = {"date_order": time and time.date_order, "timezone": time and time.zone, "decimal": schema.decimal}
     entry.update({key: value for key, value in found.items() if value})
     for key in sorted(_OF_THE_SCHEMA):
         if getattr(schema, key) != StreamSettings.model_fields[key].default:

@@ -18,6 +18,7 @@ from service.cli.options import (
     Missing,
     Sample,
     Time,
+    Timezone,
 )
 from service.cli.samples import read_sample
 from service.settings.loading import read_settings
@@ -41,10 +42,11 @@ def inspect(
     time: Time = None,
     missing: Missing = None,
     date_order: DateOrder = None,
+    timezone: Timezone = None,
     json: Json = False,
 ) -> None:
     """Show how a file is read. That is its time, key, columns and missing-value codes."""
-    name, table, hints = read_sample(file, hints_from(key, time, missing, date_order), read_settings())
+    name, table, hints = read_sample(file, hints_from(key, time, missing, date_order, timezone), read_settings())
     with located(name):
         schema = find_schema(table, hints)
         columns = [_summarise(table, schema, column) for column in schema.columns]
@@ -57,7 +59,12 @@ def inspect(
 
 
 def hints_from(
-    key: str | None, time: str | None, missing: list[str] | None, date_order: str | None, target: str | None = None
+    key: str | None,
+    time: str | None,
+    missing: list[str] | None,
+    date_order: str | None,
+    timezone: str | None,
+    target: str | None = None,
 ) -> Hints:
     """The options that say how a sample is to be read, as the library takes them."""
     return Hints(
@@ -66,6 +73,7 @@ def hints_from(
         missing=missing or (),
         date_order=cast(times.DateOrder, date_order),
         target=target,
+        timezone=timezone,
     )
 
 

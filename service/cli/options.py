@@ -23,6 +23,7 @@ Key = Annotated[str | None, Option(metavar="COL", help="The column that tells se
 Time = Annotated[str | None, Option(metavar="COL[,COL...]", help="The column or columns of the time.")]
 Missing = Annotated[list[str] | None, Option(metavar="VALUE", help="A code that means no reading. May be repeated.")]
 DateOrder = Annotated[str | None, Option(metavar="dmy|mdy", help="How to read 03/04/2024.")]
+Timezone = Annotated[str | None, Option(metavar="ZONE", help="Of times without an offset, such as Europe/Berlin.")]
 BatchRows = Annotated[int, Option(metavar="N", min=1, help="Rows in a batch.")]
 StreamName = Annotated[str, Option(metavar="NAME", help="The stream.")]
 Url = Annotated[str | None, Option("--url", metavar="URL", help="A service, such as http://127.0.0.1:8000.")]

@@ -17,9 +17,9 @@ from cleanlane.lane.changes import Changes
 from cleanlane.lane.cleaned import cleaned_table
 from cleanlane.tables import strict_json
 from cleanlane.tables.formats import Format, name_of, read_file, write_table
+from cleanlane.tables.keys import read_keys
 from cleanlane.tables.profile import Hints, find_schema
 from cleanlane.tables.records import RecordTable
-from cleanlane.tables.schema import read_keys
 from cleanlane.tables.table import Table
 from cleanlane.workspace.folder import check_stream_name, open_workspace
 from service.cli import terminal

@@ -20,7 +20,7 @@ from cleanlane.tuning.tuner import Tuning, tune_stream
 from cleanlane.workspace.folder import SETTINGS_FILE, check_destination, open_workspace, report_path, save_stream
 from service.cli import terminal
 from service.cli.inspect import hints_from, schema_as_json, schema_in_words
-from service.cli.options import BatchRows, DateOrder, Json, Key, Missing, Sample, Seed, StreamName, Time
+from service.cli.options import BatchRows, DateOrder, Json, Key, Missing, Sample, Seed, StreamName, Time, Timezone
 from service.cli.samples import read_sample, remember_topic, topic_address
 from service.settings.loading import read_settings
 from service.settings.routing import add_routing_table
@@ -37,6 +37,7 @@ def tune(
     time: Time = None,
     missing: Missing = None,
     date_order: DateOrder = None,
+    timezone: Timezone = None,
     truth: Annotated[
         Path | None, Option(metavar="FILE", help="The same rows with their true values, to tune on.")
     ] = None,
@@ -48,7 +49,7 @@ def tune(
     json: Json = False,
 ) -> None:
     """Learn a fast and a thorough lane from a sample. Key, time and codes are found where they are evident."""
-    hints = hints_from(key, time, missing, date_order, target)
+    hints = hints_from(key, time, missing, date_order, timezone, target)
     options = Options(stream=stream, budget=budget, batch_rows=batch_rows, seed=seed, scheduler=scheduler)
     started = monotonic()
     check_destination(out)

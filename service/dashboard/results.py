@@ -11,7 +11,8 @@ import numpy as np
 from cleanlane.arrays import Bytes, Ints
 from cleanlane.faults import Flag
 from cleanlane.lane.changes import Changes
-from cleanlane.tables.schema import Readings, Schema, match_names
+from cleanlane.tables.readings import Readings
+from cleanlane.tables.schema import Schema, match_names
 from service.events import Events, Sequenced
 from service.jobs.outcomes import Completion, Status
 

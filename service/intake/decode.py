@@ -6,10 +6,11 @@ from typing import NamedTuple, TypeAlias
 from cleanlane.lane.flags import check_flag_names
 from cleanlane.tables.formats import Format, read_body
 from cleanlane.tables.limits import Limits
+from cleanlane.tables.readings import Readings
 from cleanlane.tables.records import RecordTable
-from cleanlane.tables.schema import Readings, Schema
+from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Record, Table
-from service.jobs.envelopes import with_envelopes
+from service.jobs.envelopes import read_with_envelopes
 from service.jobs.records import Message
 
 
@@ -35,6 +36,6 @@ def decode_table(content: Content, names: Collection[str], limits: Limits) -> Ta
 def decode_readings(table: Table, schema: Schema, messages: Sequence[Message], limits: Limits) -> Readings:
     """The table's numbers, times and keys. Raises `InputError` if it cannot be cleaned under this schema."""
     check_flag_names(table, schema)
-    readings = with_envelopes(schema.read(table), schema, messages)
+    readings = read_with_envelopes(table, schema, messages)
     limits.check("max_keys", len(readings.keys))
     return readings

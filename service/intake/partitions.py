@@ -9,7 +9,8 @@ import numpy as np
 from cleanlane.lane.history import Context
 from cleanlane.sequencer import SensorState, Sequencer
 from cleanlane.slots import Saved
-from cleanlane.tables.schema import Readings, Schema
+from cleanlane.tables.readings import Readings
+from cleanlane.tables.schema import Schema
 from cleanlane.workspace.state import TunedStream
 from service.jobs import frames
 from service.settings.live import LiveConfig

@@ -13,7 +13,8 @@ from typing import NamedTuple
 from cleanlane.errors import WorkspaceError
 from cleanlane.lane.history import Context
 from cleanlane.sequencer import SensorState, Sequencer
-from cleanlane.tables.schema import Readings, Schema
+from cleanlane.tables.readings import Readings
+from cleanlane.tables.schema import Schema
 from cleanlane.workspace.state import TunedStream
 from service.errors import UnavailableError
 from service.settings.live import LiveConfig

@@ -22,7 +22,7 @@ from cleanlane.evolution.adaptation import Adaptation
 from cleanlane.lane.changes import Changes
 from cleanlane.lane.history import Context
 from cleanlane.sequencer import no_room_for
-from cleanlane.tables.schema import Readings
+from cleanlane.tables.readings import Readings
 from cleanlane.tables.table import Table
 from cleanlane.workspace.state import TunedStream
 from routing.router import Route

@@ -1,11 +1,13 @@
 """A message's key as its sensor, and its timestamp as its time, where its body has none."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
-from cleanlane.tables.schema import Readings, Schema, read_keys
+from cleanlane.tables.keys import read_keys
+from cleanlane.tables.readings import Places, Readings
+from cleanlane.tables.schema import Schema
+from cleanlane.tables.table import Table
 from service.jobs.records import Message
 
 
@@ -16,18 +18,18 @@ def sensor_of(message: Message) -> str:
     return (message.key or "").encode("latin-1").decode(errors="backslashreplace").strip()
 
 
-def with_envelopes(readings: Readings, schema: Schema, messages: Sequence[Message]) -> Readings:
+def read_with_envelopes(table: Table, schema: Schema, messages: Sequence[Message]) -> Readings:
     """`messages` has one for each row, or one for them all. Only a single reading takes its time from its message."""
-    if not messages:
-        return readings
-    if "" in readings.keys and any(message.key for message in messages):
+    if not (messages and len(table)):
+        return schema.read(table)
+    key_of_row, keys, times = schema.places(table)
+    if "" in keys and any(message.key for message in messages):
         sensors = list(map(sensor_of, messages))
         if len(sensors) == 1:
-            sensors *= len(readings)
-        given = [readings.keys[key] for key in readings.key_of_row.tolist()]
+            sensors *= len(table)
+        given = [keys[key] for key in key_of_row.tolist()]
         key_of_row, keys = read_keys([own or sensor for own, sensor in zip(given, sensors, strict=True)])
-        readings = replace(readings, key_of_row=key_of_row, keys=keys)
     is_gathered = messages[0].format is None
-    if readings.times is None and schema.time and is_gathered and all(message.timestamp for message in messages):
-        readings = replace(readings, times=np.array([message.timestamp for message in messages]) / 1000)
-    return readings
+    if times is None and schema.time and is_gathered and all(message.timestamp for message in messages):
+        times = np.array([message.timestamp for message in messages]) / 1000
+    return schema.read(table, Places(key_of_row, keys, times))

@@ -5,7 +5,8 @@ from enum import StrEnum
 
 from cleanlane.lane.history import Context
 from cleanlane.tables.formats import Format
-from cleanlane.tables.schema import Readings, Schema
+from cleanlane.tables.readings import Readings
+from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Table
 from routing.assignment import Downgrades
 

@@ -19,8 +19,9 @@ from cleanlane.tables import strict_json
 from cleanlane.tables.columns import ColumnTable
 from cleanlane.tables.formats import Format
 from cleanlane.tables.plain import PlainTable
+from cleanlane.tables.readings import Readings
 from cleanlane.tables.records import RecordTable
-from cleanlane.tables.schema import DEFAULT_MAX_FILL, Readings, Schema
+from cleanlane.tables.schema import DEFAULT_MAX_FILL, Schema
 from cleanlane.tables.table import Table
 from cleanlane.workspace.plain import from_plain, to_plain
 from service.jobs.frames import DAMAGE, pack, unpack

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from cleanlane.slots import Saved
-from cleanlane.tables.schema import Readings
+from cleanlane.tables.readings import Readings
 from service.jobs import frames
 from service.storage.database import Database
 

@@ -12,7 +12,7 @@ from cleanlane.tuning.probe import probe
 from cleanlane.workspace.folder import Workspace
 from routing.assignment import lane_after_wait
 from service.errors import UnavailableError
-from service.jobs.envelopes import with_envelopes
+from service.jobs.envelopes import read_with_envelopes
 from service.jobs.outcomes import Outcome, Status
 from service.jobs.records import Job, JobKind
 from service.settings.live import LiveConfig
@@ -32,7 +32,7 @@ def perform(job: Job, config: LiveConfig, waited: float) -> Outcome:
         readings = job.readings
         context = job.context
         if readings is None or ticket.stream_version != stream.version:
-            readings = with_envelopes(stream.schema.read(job.table), stream.schema, job.messages)
+            readings = read_with_envelopes(job.table, stream.schema, job.messages)
             context = None
         if ticket.kind is not JobKind.PROBE:
             changes = clean_batch(lane, job.table, readings, stream.schema, context, stream.version)

@@ -13,7 +13,8 @@ from cleanlane.evolution.evidence.likelihood import IMPOSSIBLE, NO_EVIDENCE, Pai
 from cleanlane.evolution.evidence.numbers import of_numbers
 from cleanlane.tables.fingerprints import Fingerprint
 from cleanlane.tables.table import Table
-from cleanlane.tables.times import TimeFormat, is_clock, is_date
+from cleanlane.tables.time_parts import PARTS
+from cleanlane.tables.times import CLOCK, TimeFormat, is_clock, is_date
 
 _FOR_READING_AS_TIME = 8.0  # few other columns do
 _FOR_THE_SAME_FORM = 3
@@ -22,15 +23,14 @@ _WORDS_TRIED = 50
 _WHOLE_NUMBER = "9"  # as a fingerprint gives its form
 _YEARS = 1900, 2200
 _EPOCH_SECONDS = 6e8, 4e9  # 1989 to 2096
-_RANGES_AFTER_THE_YEAR = (1, 12), (1, 31), (0, 24), (0, 59), (0, 61)  # month, day, hour, minute, second
 
 
 def of_time(old: Fingerprint, new: Fingerprint, time: TimeFormat, table: Table) -> PairEvidence:
     """`old` is one of the columns of `time`: a whole time, a date or a clock time, or a year, a month and so on."""
-    place = time.columns.index(old.name)
-    if len(time.columns) > 2:
-        return _of_calendar_part(old, new, place)
-    is_clock_column = place == 1
+    part = next(part for part, name in time.names_by_part().items() if name == old.name)
+    if part in PARTS:
+        return _of_calendar_part(old, new, part)
+    is_clock_column = part == CLOCK
     if not is_numeric(new):
         return _of_spelled_time(old, new, is_clock_column)
     if not is_clock_column and _reads_as_epoch(new.name, time, table):
@@ -38,14 +38,14 @@ def of_time(old: Fingerprint, new: Fingerprint, time: TimeFormat, table: Table) 
     return NO_EVIDENCE if is_numeric(old) else IMPOSSIBLE
 
 
-def _of_calendar_part(old: Fingerprint, new: Fingerprint, place: int) -> PairEvidence:
+def _of_calendar_part(old: Fingerprint, new: Fingerprint, part: str) -> PairEvidence:
     if not new.numeric or any(form != _WHOLE_NUMBER for form in new.forms):
         return IMPOSSIBLE
     low, high = new.ends
-    if place == 0:
+    if part == "year":
         first, last = _YEARS
         return PairEvidence(_FOR_READING_AS_TIME if low > first and high < last else 0.0)
-    least, most = _RANGES_AFTER_THE_YEAR[place - 1]
+    _, least, most = PARTS[part]
     if low < least or high > most:
         return IMPOSSIBLE
     found = of_numbers(old, new, partners={})
@@ -63,6 +63,6 @@ def _of_spelled_time(old: Fingerprint, new: Fingerprint, is_clock_column: bool) 
 def _reads_as_epoch(name: str, time: TimeFormat, table: Table) -> bool:
     earliest, latest = _EPOCH_SECONDS
     with suppress(InputError):
-        seconds = replace(time, columns=(name,)).read(table)
+        seconds = replace(time, columns=(name,), parts=()).read(table)
         return bool(np.mean((seconds > earliest) & (seconds < latest)) > _MOST)
     return False
