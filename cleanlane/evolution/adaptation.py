@@ -79,6 +79,11 @@ class Adaptation:
         A column that some records have under its old name, and some under its new one, is joined into one.
         A batch that `is_gathered` from single readings gets every expected measurement, so that gaps are filled.
         """
+        prepared = self._with_our_columns(table, is_gathered)
+        prepared.skipped = table.skipped
+        return prepared
+
+    def _with_our_columns(self, table: Table, is_gathered: bool) -> Table:
         if self.renames and self.lanes.settings.names == "workspace":
             table = table.renamed(self.renames)
         if not isinstance(table, RecordTable) or not (is_gathered or self.renames):

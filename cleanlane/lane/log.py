@@ -20,6 +20,7 @@ LOG_FIELDS = (
     *("row", "column", "old", "new", "step", "reason", "confidence", "applied"),
     *("key", "time", "flag", "fault", "model"),
 )
+_SKIPPED = "skip"  # as a step
 
 
 class _LogEntry(NamedTuple):
@@ -38,10 +39,11 @@ class _LogEntry(NamedTuple):
 
 def log_records(changes: Changes, table: Table, schema: Schema, first_row: int = 0) -> list[Record]:
     """The log by row, with `LOG_FIELDS`. `first_row` is where the raw table starts in a longer one."""
-    entries = sorted([*_cell_entries(changes, table), *_row_entries(changes, table)], key=attrgetter("row"))
+    entries = [*_skipped_entries(table), *_cell_entries(changes, table), *_row_entries(changes, table)]
+    entries.sort(key=attrgetter("row"))
     if not entries:
         return []
-    keys, times = _keys_and_times(table, schema, [entry.row for entry in entries])
+    keys, times = _keys_and_times(table, schema, [min(entry.row, len(table) - 1) for entry in entries])
     model = changes.model or None
     return [
         {
@@ -53,8 +55,8 @@ def log_records(changes: Changes, table: Table, schema: Schema, first_row: int =
             "reason": entry.cause[1],
             "confidence": entry.confidence,
             "applied": entry.applied,
-            "key": key,
-            "time": time,
+            "key": None if entry.cause[0] == _SKIPPED else key,
+            "time": None if entry.cause[0] == _SKIPPED else time,
             "flag": FLAG_WORDS[entry.flag],
             "fault": FAULT_WORDS[entry.fault],
             "model": model,
@@ -106,6 +108,14 @@ def _cell_entries(changes: Changes, table: Table) -> list[_LogEntry]:
     causes = [changes.causes[cause] for cause in changes.cause.tolist()]
     verdicts = changes.applied.tolist(), changes.flag.tolist(), changes.fault.tolist()
     return list(map(_LogEntry._make, zip(rows, names, old, new, causes, confidence, *verdicts, strict=True)))
+
+
+def _skipped_entries(table: Table) -> list[_LogEntry]:
+    """An entry for each line that is no row, under the number of the row that follows it."""
+    return [
+        _LogEntry(row, None, text, None, (_SKIPPED, reason), None, applied=True, flag=Flag.BAD, fault=Fault.UNREADABLE)
+        for row, text, reason in table.skipped
+    ]
 
 
 def _row_entries(changes: Changes, table: Table) -> list[_LogEntry]:

@@ -32,7 +32,8 @@ _UNQUOTED = arrow_csv.WriteOptions(include_header=False, quoting_style="none")
 def read_delimited(body: bytes, expected: Collection[str] = (), limits: Limits = DEFAULT_LIMITS) -> ColumnTable:
     """Read delimited text, every cell as text. A first line of `expected` names spares the search for a header."""
     body = to_utf8(body)
-    if b"\0" in body:
+    has_zeros = b"\0" in body
+    if has_zeros and body.count(b"\n", 0, body.index(b"\0")) < 2:
         raise InputError("this is binary data, not a table. Send CSV, JSON, JSON Lines or Parquet.")
     if csv.field_size_limit() < limits.max_cell_bytes:
         csv.field_size_limit(limits.max_cell_bytes)
@@ -45,11 +46,25 @@ def read_delimited(body: bytes, expected: Collection[str] = (), limits: Limits =
     if len(body) * width > limits.max_cells:
         limits.check("max_cells", width * (_count_lines(body) - layout.first_line - 1))
 
-    for fast_path in (read_plain, read_regular):
+    for fast_path in () if has_zeros or _may_repeat_its_header(body, layout) else (read_plain, read_regular):
         table = fast_path(body, layout, limits)
         if table is not None:
             return table
     return read_general(body, layout, limits)
+
+
+def _may_repeat_its_header(body: bytes, layout: Layout) -> bool:
+    """Whether two of the three longest names are whole cells for a second time."""
+    edge = b'[%s"\r\n]' % re.escape(layout.separator.encode())
+
+    def comes_again(name: bytes) -> bool:
+        start = body.find(name) + 1
+        if not name or body.find(name, start) < 0:
+            return False
+        return bool(re.compile(b"%s(?<=%s%s)%s" % (re.escape(name), edge, re.escape(name), edge)).search(body, start))
+
+    longest = sorted(layout.names, key=len)[-3:]
+    return sum(comes_again(name.encode()) for name in longest) >= min(2, len(longest))
 
 
 def _count_lines(body: bytes) -> int:
@@ -70,9 +85,11 @@ def _check_estimated_size(body: bytes, limits: Limits) -> None:
 
 
 def read_general(body: bytes, layout: Layout, limits: Limits) -> ColumnTable:
-    """Read any rows, or raise `InputError` with the first one that is damaged."""
-    names, columns = read_columns(body, layout, limits)
-    return _table_of(names, columns, len(body), limits)
+    """Read any rows. Those that are damaged are among the table's `skipped`."""
+    names, columns, skipped = read_columns(body, layout, limits)
+    table = _table_of(names, columns, len(body), limits)
+    table.skipped = skipped
+    return table
 
 
 def read_regular(body: bytes, layout: Layout, limits: Limits) -> ColumnTable | None:

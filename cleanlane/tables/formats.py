@@ -14,6 +14,7 @@ from cleanlane.tables.codecs.json import plain_reading as plain_reading
 from cleanlane.tables.codecs.json import read_document
 from cleanlane.tables.limits import DEFAULT_LIMITS, FileLimits, Limits
 from cleanlane.tables.packing import read_within, unpack
+from cleanlane.tables.skipped import check_skipped
 from cleanlane.tables.table import Record, Table
 
 
@@ -95,11 +96,17 @@ def open_body(body: bytes, declared: Format | None, limits: Limits) -> tuple[byt
 
 
 def read_body(
-    body: bytes, declared: Format | None = None, expected: Collection[str] = (), limits: Limits = DEFAULT_LIMITS
+    body: bytes,
+    declared: Format | None = None,
+    expected: Collection[str] = (),
+    limits: Limits = DEFAULT_LIMITS,
+    *,
+    skips_bad_rows: bool = False,
 ) -> Table:
     """Parse a body as it was sent. `expected` are the column names that it probably has."""
     content = unpack(body, limits)
-    return _choose_codec(content, declared).read(content, expected, limits)
+    table = _choose_codec(content, declared).read(content, expected, limits)
+    return check_skipped(table, skips_bad_rows=skips_bad_rows)
 
 
 def _choose_codec(content: bytes, declared: Format | None) -> Codec:
@@ -124,7 +131,7 @@ def write_table(table: Table, format: Format) -> bytes:
     return format.codec.write(table)
 
 
-def read_file(path: Path, limits: Limits = DEFAULT_LIMITS) -> Table:
+def read_file(path: Path, limits: Limits = DEFAULT_LIMITS, *, skips_bad_rows: bool = False) -> Table:
     """Read a whole file in any of the formats; `-` is standard input."""
     limits = FileLimits.of(limits)
     with located(name_of(path)):
@@ -134,7 +141,7 @@ def read_file(path: Path, limits: Limits = DEFAULT_LIMITS) -> Table:
                 body = read_within(source, limits)
         except OSError as error:
             raise InputError(f"{error.strerror}. Give the path of a CSV, JSON, Parquet or .xlsx file.") from None
-        table = read_body(body, limits=limits)
+        table = read_body(body, limits=limits, skips_bad_rows=skips_bad_rows)
         if not len(table):
             raise InputError("it has no rows. Give a file with a header and at least one row.")
         return table

@@ -1,88 +1,226 @@
-"""The general reader of delimited text. It takes rows of unequal width, and can name a damaged one."""
+"""The general reader of delimited text. It takes rows of unequal width, and the marks of a logger's life."""
 
 import csv
-from collections import Counter
+import io
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from itertools import islice, zip_longest
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from cleanlane.errors import InputError, quoted
-from cleanlane.tables.layout import Layout, Row, filled_width, rows_of
+from cleanlane.tables import skipped
+from cleanlane.tables.layout import Layout, count_data, csv_reader, filled_width, is_annotation, is_time
 from cleanlane.tables.limits import Limits
 from cleanlane.tables.slices import rows_per_slice
+from cleanlane.tables.table import Skipped
 
 _MANY_SHORT_ROWS = 10  # one short row is damage; this many of one width predate a column added at the end
+_LAST_LINES_OF_A_HEADER = 2  # of units, below its names
 
 
-class _Shapes(NamedTuple):
-    """One entry for each row. The rows themselves are not kept, since collecting and freeing them holds the GIL."""
+class Columns(NamedTuple):
+    """What a body holds."""
 
-    lines: list[int]
-    widths: list[int]
-    filled_widths: list[int]  # without trailing empty cells
+    names: Sequence[str]
+    cells: list[pa.Array]
+    skipped: list[Skipped]
 
 
-def read_columns(body: bytes, layout: Layout, limits: Limits) -> tuple[Sequence[str], list[pa.Array]]:
-    """The names and the columns. Raises `InputError` with the first row whose cells cannot be matched to them."""
-    shapes = _Shapes(lines=[], widths=[], filled_widths=[])
-    width = len(layout.names) + 1  # with room for a column of row numbers
+class _Record(NamedTuple):
+    line: int  # the one that it ends on, counted from 1
+    text: str
+    cells: list[str]
+    damage: str = ""  # why it is not valid CSV
+
+    @property
+    def is_unfinished(self) -> bool:
+        return not self.text.endswith(("\n", "\r"))
+
+
+class _Misfit(NamedTuple):
+    """A row of another width than its header's. Whether it is damaged depends on how many are like it."""
+
+    row: int
+    record: _Record
+    named: int  # the fields that its header names
+    is_too_long: bool
+
+
+def read_columns(body: bytes, layout: Layout, limits: Limits) -> Columns:
+    """A row whose cells cannot be matched to the names is skipped, with the reason."""
+    rows = _Rows(layout, limits)
     slices = []
-    remaining = _data_rows(body, layout, limits)
-    while rows := list(islice(remaining, rows_per_slice(width))):
-        shapes.lines.extend(row.line for row in rows)
-        shapes.widths.extend(len(row.cells) for row in rows)
-        shapes.filled_widths.extend(filled_width(row.cells) for row in rows)
-        slices.append(_columns_of(rows, width))
-    columns = [pa.chunked_array([part[position] for part in slices], pa.string()) for position in range(width)]
+    remaining = rows.read(body)
+    # The rows themselves are not kept, since collecting and freeing them holds the GIL.
+    while some := list(islice(remaining, rows_per_slice(len(rows.names)))):
+        slices.append(_columns_of(some, len(rows.names) + 1))  # with room for a column of row numbers
+    columns = [_joined(slices, position) for position in range(len(rows.names) + 1)]
 
-    names = ("row", *layout.names) if _has_unnamed_row_numbers(shapes, columns[0], width) else layout.names
-    _check_widths(shapes, names, layout.separator)
-    return names, [column.combine_chunks() for column in columns[: len(names)]]
-
-
-def _data_rows(body: bytes, layout: Layout, limits: Limits) -> Iterator[Row]:
-    count = 0
-    last_good_line = layout.first_line
-    try:
-        for row in rows_of(body, layout.separator):
-            if row.line > layout.first_line:
-                count += 1
-                last_good_line = row.line
-                limits.check_shape(count, len(row.cells))
-                yield row
-    except csv.Error as error:
-        if "field limit" in str(error):
-            raise limits.refusal("max_cell_bytes") from None
-        place = f"row {count + 1} (line {last_good_line + 1})"
-        raise InputError(f"{place} is not valid CSV: {error}. Close its quotes, and double any inside.") from None
+    if rows.has_unnamed_row_numbers(columns[0]):
+        return Columns(("row", *rows.names), columns, rows.skipped)
+    damaged = rows.damaged()
+    if not damaged:
+        return Columns(rows.names, columns[:-1], rows.skipped)
+    gone = np.array([one.row for one in damaged])
+    kept = np.delete(np.arange(rows.count), gone)
+    lines = sorted([*rows.skipped, *damaged], key=lambda one: one.row)
+    renumbered = [one._replace(row=one.row - int(gone.searchsorted(one.row))) for one in lines]
+    return Columns(rows.names, [column.take(kept) for column in columns[:-1]], renumbered)
 
 
-def _columns_of(rows: list[Row], width: int) -> list[pa.Array]:
-    """The first `width` columns. A cell that is empty, or that its row lacks, is null."""
-    transposed = islice(zip_longest(*(row.cells for row in rows)), width)
-    columns = [pa.array([cell or None for cell in cells], pa.string()) for cells in transposed]
-    return columns + [pa.nulls(len(rows), pa.string())] * (width - len(columns))
+class _Rows:
+    """Tells rows from other lines, and puts the cells below a later header under their own names."""
+
+    def __init__(self, layout: Layout, limits: Limits) -> None:
+        self.names = list(layout.names)
+        self.count = 0
+        self.skipped: list[Skipped] = []
+        self._layout = layout
+        self._limits = limits
+        self._header = list(layout.names)  # the latest
+        self._known = set(filter(None, layout.names))
+        self._preamble: set[str] = set()  # the lines above the first row
+        self._unit_lines_to_come = 0
+        self._has_numbers = False  # whether the first row is mostly numbers and times
+        self._misfits: list[_Misfit] = []
+        self._rows_before_a_header: set[int] = set()
+
+    def read(self, body: bytes) -> Iterator[list[str]]:
+        """Each row's cells."""
+        for record in _records_of(body, self._layout, self._limits):
+            if record.line <= self._layout.first_line:
+                self._preamble.add(record.text.strip())
+            elif reason := self._reason_to_skip(record):
+                self.skipped.append(Skipped(self.count, record.text.rstrip("\r\n"), reason))
+                if reason in (skipped.HEADER, skipped.COMMENT):
+                    self._rows_before_a_header.add(self.count - 1)
+            else:
+                self._note_row(record)
+                yield record.cells if self._header == self.names else self._under_our_names(record.cells)
+
+    def has_unnamed_row_numbers(self, first_column: pa.Array) -> bool:
+        """Whether each row has one field more than the header, and starts with a number of its own, as in R."""
+        widths = {len(one.record.cells) for one in self._misfits if one.is_too_long}
+        if not (2 <= self.count == len(self._misfits) and widths == {len(self.names) + 1}):
+            return False
+        cells = first_column.to_pylist()
+        return all(cell and cell.isdigit() for cell in cells) and len(set(cells)) == len(cells)
+
+    def damaged(self) -> list[Skipped]:
+        """The rows that have content beyond their header, or that are short when few others are."""
+        rows_of_width = Counter(len(one.record.cells) for one in self._misfits)
+        found = []
+        for row, record, named, is_too_long in self._misfits:
+            width = len(record.cells)
+            if is_too_long or rows_of_width[width] < _MANY_SHORT_ROWS:
+                reason = (
+                    f"row {row + 1} (line {record.line}) has {width} fields, but the header names {named}. "
+                    f"Give each row one field a column, and quote any cell that holds {quoted(self._layout.separator)}."
+                )
+                if not is_too_long and row and (record.is_unfinished or row in self._rows_before_a_header):
+                    reason = skipped.CUT
+                found.append(Skipped(row, record.text.rstrip("\r\n"), reason))
+        return found
+
+    def _reason_to_skip(self, record: _Record) -> str | None:
+        cells = record.cells
+        if record.damage:
+            if record.is_unfinished and self.count:
+                return skipped.CUT
+            return f"row {self.count + 1} (line {record.line}) is not valid CSV: {record.damage}"
+        if not self._known.isdisjoint(cells) and self._takes_as_header(cells):
+            self._unit_lines_to_come = _LAST_LINES_OF_A_HEADER
+            return skipped.HEADER
+        if record.text.strip() in self._preamble or is_annotation(cells):
+            return skipped.HEADER
+        if self._unit_lines_to_come and self._has_numbers and not count_data(cells):
+            self._unit_lines_to_come -= 1
+            return skipped.HEADER
+        self._unit_lines_to_come = 0
+        if len(cells) == len(self._header):
+            return None
+        if cells[0].startswith(("#", "//")):
+            return skipped.COMMENT
+        words = cells[1:] if is_time(cells[0]) else cells
+        is_words = not count_data(words) and any(character.isalpha() for word in words for character in word)
+        is_event = self._has_numbers and is_words and not (record.is_unfinished and words is not cells)
+        return skipped.EVENT if is_event else None
+
+    def _takes_as_header(self, cells: list[str]) -> bool:
+        names = [cell.strip() for cell in cells]
+        filled = list(filter(None, names))
+        known = len(self._known.intersection(filled))
+        if known < min(2, len(self._known)) or 2 * known < len(filled) or count_data(filled):
+            return False
+        if len(set(filled)) < len(filled):
+            return False
+        self._header = names
+        self.names += [name for name in filled if name not in self.names]
+        self._known.update(filled)
+        self._limits.check("max_columns", len(self.names))
+        return True
+
+    def _note_row(self, record: _Record) -> None:
+        cells = record.cells
+        if not self.count:
+            self._has_numbers = 2 * count_data(cells) >= filled_width(cells)
+        if len(cells) != len(self._header):
+            named = filled_width(self._header)
+            is_too_long = filled_width(cells) > len(self._header)
+            if is_too_long or len(cells) < named:
+                self._misfits.append(_Misfit(self.count, record, named, is_too_long))
+        self.count += 1
+        self._limits.check_shape(self.count, max(len(cells), len(self.names)))
+
+    def _under_our_names(self, cells: list[str]) -> list[str]:
+        by_name = dict(zip(self._header, cells, strict=False))
+        return [by_name.get(name, "") for name in self.names]
 
 
-def _has_unnamed_row_numbers(shapes: _Shapes, first_column: pa.ChunkedArray, width: int) -> bool:
-    """Whether each row has this width, one more than the header, and starts with a number of its own, as in R."""
-    if len(first_column) < 2 or {*shapes.widths, *shapes.filled_widths} != {width}:
-        return False
-    cells = first_column.to_pylist()
-    return all(cell and cell.isdigit() for cell in cells) and len(set(cells)) == len(cells)
+def _records_of(body: bytes, layout: Layout, limits: Limits) -> Iterator[_Record]:
+    """Those that are not empty. After a misplaced quote, reading goes on with the next line."""
+    lines = io.TextIOWrapper(io.BytesIO(body), encoding="utf-8", errors="ignore", newline="")
+    again: deque[str] = deque()
+    taken: list[str] = []  # the lines of the record in hand
+    number = 0
+
+    def feed() -> Iterator[str]:
+        while line := again.popleft() if again else lines.readline():
+            taken.append(line)
+            yield line
+
+    while True:
+        try:
+            for cells in csv_reader(feed(), layout.separator):
+                number += len(taken)
+                text = "".join(taken)
+                taken.clear()
+                if "\0" in text:
+                    if text.strip("\0\r\n"):
+                        yield _Record(number, text, [], "it has zero bytes, as after a loss of power.")
+                elif any(map(str.strip, cells)):
+                    yield _Record(number, text, cells)
+            return
+        except csv.Error as error:
+            if "field limit" in str(error):
+                raise limits.refusal("max_cell_bytes") from None
+            number += 1
+            damaged = _Record(number, taken[0], [], f"{error}. Close its quotes, and double any inside.")
+            if number <= layout.first_line:
+                raise InputError(f"line {number} is not valid CSV: {damaged.damage}") from None
+            yield damaged
+            again.extendleft(reversed(taken[1:]))
+            taken.clear()
 
 
-def _check_widths(shapes: _Shapes, names: Sequence[str], separator: str) -> None:
-    """Refuse a row that has content beyond the header, or that is short when few others are."""
-    last_named = max(position for position, name in enumerate(names, start=1) if name)
-    rows_of_width = Counter(shapes.widths)
-    for row, width in enumerate(shapes.widths):
-        is_too_short = width < last_named and rows_of_width[width] < _MANY_SHORT_ROWS
-        is_too_long = shapes.filled_widths[row] > len(names)
-        if is_too_short or is_too_long:
-            raise InputError(
-                f"row {row + 1} (line {shapes.lines[row]}) has {width} fields, but the header names {last_named}. "
-                f"Give each row one field a column, and quote any cell that holds {quoted(separator)}."
-            )
+def _columns_of(rows: list[list[str]], width: int) -> list[pa.Array]:
+    """Up to `width` columns. A cell that is empty, or that its row lacks, is null."""
+    return [pa.array([cell or None for cell in cells], pa.string()) for cells in islice(zip_longest(*rows), width)]
+
+
+def _joined(slices: list[list[pa.Array]], position: int) -> pa.Array:
+    chunks = [part[position] if position < len(part) else pa.nulls(len(part[0]), pa.string()) for part in slices]
+    return pa.chunked_array(chunks, pa.string()).combine_chunks()

@@ -4,12 +4,12 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cleanlane.errors import InputError
 from cleanlane.tables.encodings import to_utf8
@@ -22,6 +22,7 @@ _SPACE_WEIGHT = 0.3  # spaces also occur inside dates and names, so they separat
 _MOST_UNIT_LINES = 2
 _LINE_END = re.compile(rb"\r\n|\r|\n")
 _HAS_A_NUMBER = re.compile(rb"""(^|[,;|\t "])-?\d""")
+_TIME = re.compile(r"\s*(\d+[-/.]\d+[-/.]\d|\d\d?:\d\d|\d{10})")
 _NUMBER_OR_TIME = re.compile(r"\s*[+\-\u2212]?[.,]?\d[\d\s.,:/+\-TZeE]*([AP]M)?\s*$")
 
 
@@ -66,10 +67,25 @@ def header_of(body: bytes, expected: Collection[str]) -> bytes:
 def rows_of(body: bytes, separator: str) -> Iterator[Row]:
     """Parse the rows one by one, and skip empty ones. Raises `csv.Error` at a misplaced quote."""
     lines = io.TextIOWrapper(io.BytesIO(body), encoding="utf-8", errors="ignore", newline="")
+    reader = csv_reader(lines, separator)
+    return (Row(reader.line_num, cells) for cells in reader if any(map(str.strip, cells)))
+
+
+def csv_reader(lines: Iterable[str], separator: str) -> Any:
+    """The standard library's. A space as the separator stands for any number of them."""
     is_aligned = separator == " "
     source = (line.strip() for line in lines) if is_aligned else lines
-    reader = csv.reader(source, delimiter=separator, skipinitialspace=is_aligned, strict=True)
-    return (Row(reader.line_num, cells) for cells in reader if any(map(str.strip, cells)))
+    return csv.reader(source, delimiter=separator, skipinitialspace=is_aligned, strict=True)
+
+
+def is_annotation(cells: list[str]) -> bool:
+    """Whether it is one of the rows that InfluxDB puts above a header."""
+    return cells[0] in ("#group", "#datatype", "#default")
+
+
+def is_time(cell: str) -> bool:
+    """Whether the cell looks like a date or a time of day."""
+    return bool(_TIME.match(cell))
 
 
 @lru_cache(maxsize=64)
@@ -95,7 +111,7 @@ def _find_layout(body: bytes) -> Layout:
             continue
         names = _names_in(rows[header])
         below = rows[header + 1 :]
-        if separator == " " and sum(_count_data(row.cells) for row in below) < len(below) * len(names) / 2:
+        if separator == " " and sum(count_data(row.cells) for row in below) < len(below) * len(names) / 2:
             continue  # these are sentences, and not aligned numbers
         last_above_data = rows[header + _count_unit_lines(below)]
         layout = Layout(separator=separator, names=names, first_line=last_above_data.line)
@@ -128,7 +144,7 @@ def _names_in(header: Row) -> tuple[str, ...]:
     return tuple(name.strip() for name in header.cells)
 
 
-def _count_data(cells: list[str]) -> int:
+def count_data(cells: list[str]) -> int:
     """How many of the cells look like a number or a time."""
     return sum(bool(_NUMBER_OR_TIME.match(cell)) for cell in cells)
 
@@ -145,9 +161,10 @@ def _find_header(rows: list[Row]) -> int | None:
     for index, row in enumerate(rows):
         filled = [cell for cell in row.cells if cell.strip()]
         spans_the_data = len(filled) >= usual_width - 1 or len(row.cells) >= usual_width
-        if spans_the_data and len(filled) > usual_width / 2 and not row.cells[0].startswith("# "):
-            return None if _count_data(filled) >= len(filled) / 2 else index
-    return None if _count_data(rows[0].cells) else 0
+        is_note = row.cells[0].startswith(("# ", "TOA5")) or is_annotation(row.cells)
+        if spans_the_data and len(filled) > usual_width / 2 and not is_note:
+            return None if count_data(filled) >= len(filled) / 2 else index
+    return None if count_data(rows[0].cells) else 0
 
 
 def filled_width(cells: list[str]) -> int:
@@ -159,12 +176,20 @@ def filled_width(cells: list[str]) -> int:
 
 
 def _count_unit_lines(below: list[Row]) -> int:
-    """How many rows under the header hold units, as loggers write: only words, above rows of mostly numbers."""
-
-    def is_units(cells: list[str]) -> bool:
-        return not _count_data(cells) and len({cell.strip().casefold() for cell in cells} - MISSING_WORDS) > 1
-
-    count = next((index for index, row in enumerate(below) if not is_units(row.cells)), len(below))
+    """How many rows under the header hold units, as loggers write: only words or dashes, above rows of numbers."""
+    count = next((index for index, row in enumerate(below) if count_data(row.cells)), len(below))
     next_rows = below[count : count + 3]
-    is_above_numbers = next_rows and all(_count_data(row.cells) > len(row.cells) / 2 for row in next_rows)
-    return count if count <= _MOST_UNIT_LINES and is_above_numbers else 0
+    if not (next_rows and 0 < count <= _MOST_UNIT_LINES):
+        return 0
+    times = [position for position, cell in enumerate(next_rows[0].cells) if is_time(cell)]
+    is_numeric = count_data(next_rows[0].cells) > len(times)
+    if (
+        times
+        and is_numeric
+        and not any(re.search(r"\d\d", "".join(row.cells[times[0] :][:1])) for row in below[:count])
+    ):
+        return count  # a reading would have its time
+    has_words = all(len({cell.strip().casefold() for cell in row.cells} - MISSING_WORDS) > 1 for row in below[:count])
+    is_rule = all(cell.startswith(("---", "===")) for row in below[:count] for cell in row.cells)
+    is_above_numbers = all(count_data(row.cells) > len(row.cells) / 2 for row in next_rows)
+    return count if is_rule or (has_words and is_above_numbers) else 0

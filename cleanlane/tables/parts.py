@@ -16,16 +16,20 @@ from cleanlane.tables.codecs.base import LargeFile
 from cleanlane.tables.formats import Format, open_input, read_body
 from cleanlane.tables.limits import FileLimits, Limits
 from cleanlane.tables.packing import GZIP_SIGNATURE
+from cleanlane.tables.skipped import check_skipped
 from cleanlane.tables.table import Table
 
 PART_BYTES = 8 * 2**20
 
 
-def read_parts(path: Path, expected: Collection[str], limits: Limits, part_bytes: int = PART_BYTES) -> Iterator[Table]:
+def read_parts(
+    path: Path, expected: Collection[str], limits: Limits, part_bytes: int = PART_BYTES, *, skips_bad_rows: bool = False
+) -> Iterator[Table]:
     """A file's rows, from about `part_bytes` of it at a time. A file that its codec cannot cut comes whole."""
     try:
         with open_input(path) as source:
-            yield from _read_parts(source, path, expected, FileLimits.of(limits), part_bytes)
+            for part in _read_parts(source, path, expected, FileLimits.of(limits), part_bytes):
+                yield check_skipped(part, skips_bad_rows=skips_bad_rows)
     except (OSError, EOFError, zlib.error, UnicodeError, pa.ArrowException) as error:
         cause = getattr(error, "strerror", None) or f"it cannot be read to its end ({quoted(error, 120)})"
         raise InputError(f"{cause}. Give the path of a whole CSV, JSON, Parquet or .xlsx file.") from None
@@ -37,7 +41,7 @@ def _read_parts(source: Any, path: Path, expected: Collection[str], limits: Limi
         source = gzip.GzipFile(fileobj=source)
     first = source.read(part_bytes)
     if len(first) < part_bytes:
-        yield read_body(first, None, expected, limits)
+        yield read_body(first, None, expected, limits, skips_bad_rows=True)
         return
 
     has_random_access = not is_gzip and str(path) != "-" and path.is_file()
@@ -47,7 +51,7 @@ def _read_parts(source: Any, path: Path, expected: Collection[str], limits: Limi
     )
     parts = codec_for(first).read_parts(file, expected, limits)
     if parts is None:
-        yield read_body(_joined(file.chunks, limits), None, expected, limits)
+        yield read_body(_joined(file.chunks, limits), None, expected, limits, skips_bad_rows=True)
     else:
         yield from parts
 

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +28,14 @@ class Patch:
     values: Floats
 
 
+class Skipped(NamedTuple):
+    """A line that was sent among the rows, and is none of them."""
+
+    row: int  # how many rows come before it
+    text: str
+    reason: str
+
+
 class Table(ABC):
     """Rows and named columns, with every cell as it came.
 
@@ -36,6 +44,7 @@ class Table(ABC):
     """
 
     names: list[str]
+    skipped: Sequence[Skipped] = ()  # of a table as it was read. Those that are made from it have none
 
     @abstractmethod
     def __len__(self) -> int: ...

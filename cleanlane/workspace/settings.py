@@ -67,6 +67,7 @@ class StreamSettings(Section):
     flag_only: bool = False
     flags: Flags = False
     drop_duplicates: bool = False
+    bad_rows: Literal["refuse", "skip"] = "refuse"
     unique: list[str] = Field(default_factory=list)
     checks: list[CheckSettings] = Field(default_factory=list)
     names: Literal["sent", "workspace"] = "sent"

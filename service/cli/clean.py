@@ -10,6 +10,7 @@ import pyarrow as pa
 from typer import Option
 
 from cleanlane.errors import InputError, located, quoted
+from cleanlane.evolution.adaptation import Adaptation
 from cleanlane.evolution.tracker import Tracker
 from cleanlane.health.episodes import EPISODE_FIELDS, Episodes
 from cleanlane.lane.changes import Changes
@@ -21,16 +22,20 @@ from cleanlane.sequencer import Sequencer, no_room_for
 from cleanlane.tables.formats import Format, format_of_name, name_of
 from cleanlane.tables.limits import Limits
 from cleanlane.tables.parts import PartWriter, read_parts
+from cleanlane.tables.readings import Readings
 from cleanlane.tables.schema import Schema
-from cleanlane.tables.table import Record, Table
+from cleanlane.tables.skipped import read_skipping
+from cleanlane.tables.table import Record, Skipped, Table
 from cleanlane.workspace.folder import open_workspace
 from cleanlane.workspace.state import TunedStream
 from service.cli import terminal
 from service.cli.options import (
     AnyStream,
+    BadRows,
     File,
     Workspace,
 )
+from service.cli.samples import tell_of_skipped
 from service.cli.schema import StreamChoice, tell_of_version
 from service.settings.loading import read_settings
 
@@ -47,12 +52,14 @@ def clean(
     flag_only: Annotated[bool, Option("--flag-only", help="Log what would be repaired, and change nothing.")] = False,
     flags: Annotated[bool, Option("--flags", help="Add <column>_flag beside each cleaned column.")] = False,
     health: Annotated[Path | None, Option(metavar="FILE", help="Write the sensors' lasting faults here.")] = None,
+    bad_rows: BadRows = None,
 ) -> None:
     """Clean a file."""
     opened = open_workspace(using)
     tuned = opened.stream(stream)
     tuned.lane(lane)  # refuses an unknown lane
-    choices = _Choices(lane=lane, flag_only=flag_only, flags=flags)
+    skips_bad_rows = (bad_rows or tuned.settings.bad_rows) == "skip"
+    choices = _Choices(lane=lane, flag_only=flag_only, flags=flags, skips_bad_rows=skips_bad_rows)
     if flag_only and not (changes or health or choices.applied_to(tuned.schema).flags):
         raise InputError("with --flag-only the flags are the whole result. Add --flags, or --changes FILE.")
     outputs = _Outputs(rows=out, log=changes, health=health)
@@ -76,6 +83,7 @@ class _Choices:
     lane: str
     flag_only: bool
     flags: bool
+    skips_bad_rows: bool
 
     def applied_to(self, schema: Schema) -> Schema:
         """The schema as these options want it. The workspace's setting says whether flags are words or codes."""
@@ -113,12 +121,14 @@ class _Totals:
     flagged: int = 0
     unrepaired: int = 0
     dropped: int = 0
+    skipped: list[Skipped] = field(default_factory=list)
     forgotten: int = 0  # the most sensors of one part that there was no room to remember
     versions: list[int] = field(default_factory=list)  # of the schema, in the order in which they were first met
 
-    def add(self, rows: int, changes: Changes, version: int, forgotten: int) -> None:
+    def add(self, table: Table, changes: Changes, version: int, forgotten: int) -> None:
         made = len(changes.made())
-        self.rows += rows
+        self.rows += len(table)
+        self.skipped += table.skipped
         self.changed += made
         self.flagged += len(changes) - made
         self.unrepaired += changes.unrepaired
@@ -137,6 +147,7 @@ class _Totals:
         if self.unrepaired:
             line += f" {self.unrepaired:,} stay missing, in gaps or faults too long to fill."
         terminal.notes.print(line)
+        tell_of_skipped(self.skipped)
         if self.forgotten:
             terminal.notes.print(no_room_for(self.forgotten))
 
@@ -184,7 +195,7 @@ class _FileCleaning:
 
     def _parts(self) -> Iterator[Table]:
         """The parts of the file that have rows. An error in reading one says where it starts."""
-        parts = read_parts(self._file, self.tracker.names, self._limits)
+        parts = read_parts(self._file, self.tracker.names, self._limits, skips_bad_rows=self._choices.skips_bad_rows)
         while True:
             with located(self._place()):
                 part = next(parts, None)
@@ -195,19 +206,22 @@ class _FileCleaning:
 
     def _clean_part(self, part: Table, rows: PartWriter, log: PartWriter | None) -> tuple[Table, Schema]:
         """Clean, write and count one part. Returns it as it was adapted, with its schema."""
-        adaptation, table = self.tracker.adapt(part)
+        _, (adaptation, table, readings) = read_skipping(part, self._read, skips_bad_rows=self._choices.skips_bad_rows)
         stream = adaptation.stream
         schema = self._choices.applied_to(stream.schema)
         check_flag_names(table, schema)
-        readings = schema.read(table)
         context = self._sequencer.advance(adaptation.lanes, readings, schema)
         changes = clean_batch(stream.lane(self._choices.lane), table, readings, schema, context, stream.version)
         cleaned = _with_iso_time(cleaned_table(table, changes, schema, self._format), schema, self._format)
         if log and self._outputs.log:
             log.write(log_table(changes, table, schema, format_of_name(self._outputs.log), self.totals.rows))
         rows.write(cleaned)
-        self.totals.add(len(table), changes, adaptation.version.number, context.forgotten)
+        self.totals.add(table, changes, adaptation.version.number, context.forgotten)
         return table, schema
+
+    def _read(self, part: Table) -> tuple[Adaptation, Table, Readings]:
+        adaptation, table = self.tracker.adapt(part)
+        return adaptation, table, adaptation.stream.schema.read(table)
 
     def _place(self) -> str:
         """Where the current part starts, since an error counts rows from there."""

@@ -7,11 +7,12 @@ import numpy as np
 
 from cleanlane.errors import located
 from cleanlane.tables import times
-from cleanlane.tables.profile import Hints, find_schema
+from cleanlane.tables.profile import Hints
 from cleanlane.tables.schema import Column, Schema
 from cleanlane.tables.table import Table, as_text, plain_number
 from service.cli import terminal
 from service.cli.options import (
+    BadRows,
     DateOrder,
     Json,
     Key,
@@ -20,7 +21,7 @@ from service.cli.options import (
     Time,
     Timezone,
 )
-from service.cli.samples import read_sample
+from service.cli.samples import read_sample, with_its_schema
 from service.settings.loading import read_settings
 
 
@@ -43,12 +44,14 @@ def inspect(
     missing: Missing = None,
     date_order: DateOrder = None,
     timezone: Timezone = None,
+    bad_rows: BadRows = None,
     json: Json = False,
 ) -> None:
     """Show how a file is read. That is its time, key, columns and missing-value codes."""
-    name, table, hints = read_sample(file, hints_from(key, time, missing, date_order, timezone), read_settings())
+    hints = hints_from(key, time, missing, date_order, timezone)
+    name, table, hints = read_sample(file, hints, read_settings(), skips_bad_rows=bad_rows == "skip")
     with located(name):
-        schema = find_schema(table, hints)
+        table, schema = with_its_schema(table, hints, skips_bad_rows=bad_rows == "skip")
         columns = [_summarise(table, schema, column) for column in schema.columns]
     if json:
         terminal.print_json({"rows": len(table), **schema_as_json(schema), "columns": columns})

@@ -1,9 +1,18 @@
 """The arguments and options that several commands have."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
+
+
+class BadRowsChoice(StrEnum):
+    """What becomes of a file that has a row which cannot be read."""
+
+    REFUSE = "refuse"
+    SKIP = "skip"
+
 
 File = Annotated[
     Path, Argument(metavar="FILE", help="CSV, JSON, JSON Lines, Parquet or .xlsx, also in gzip; - for standard input.")
@@ -24,6 +33,9 @@ Time = Annotated[str | None, Option(metavar="COL[,COL...]", help="The column or 
 Missing = Annotated[list[str] | None, Option(metavar="VALUE", help="A code that means no reading. May be repeated.")]
 DateOrder = Annotated[str | None, Option(metavar="dmy|mdy", help="How to read 03/04/2024.")]
 Timezone = Annotated[str | None, Option(metavar="ZONE", help="Of times without an offset, such as Europe/Berlin.")]
+BadRows = Annotated[
+    BadRowsChoice | None, Option(metavar="refuse|skip", help="With skip, a row that cannot be read is only reported.")
+]
 BatchRows = Annotated[int, Option(metavar="N", min=1, help="Rows in a batch.")]
 StreamName = Annotated[str, Option(metavar="NAME", help="The stream.")]
 Url = Annotated[str | None, Option("--url", metavar="URL", help="A service, such as http://127.0.0.1:8000.")]

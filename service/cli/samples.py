@@ -1,6 +1,8 @@
 """Where a command's sample comes from: a file, or `kafka://BOOTSTRAP/TOPIC`."""
 
 import re
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,12 +10,15 @@ import tomlkit
 
 from cleanlane.errors import InputError, quoted
 from cleanlane.tables.formats import name_of, read_file
-from cleanlane.tables.profile import Hints
-from cleanlane.tables.table import Table
+from cleanlane.tables.profile import Hints, find_schema
+from cleanlane.tables.schema import Schema
+from cleanlane.tables.skipped import read_skipping
+from cleanlane.tables.table import Skipped, Table
 from cleanlane.workspace.folder import SETTINGS_FILE, write_settings
 from service.cli import terminal
 from service.settings.tables import Settings
 
+_SKIPPED_SHOWN = 3
 _SCHEME = "kafka://"
 _ADDRESS = re.compile(rf"{_SCHEME}([^/\s]+)/([A-Za-z0-9._-]{{1,200}})/?")
 
@@ -42,11 +47,12 @@ def topic_address(source: str) -> TopicAddress | None:
     raise InputError(f"{quoted(source)} names no topic. Write it as kafka://HOST:PORT/TOPIC.")
 
 
-def read_sample(source: str, hints: Hints, settings: Settings) -> NamedSample:
+def read_sample(source: str, hints: Hints, settings: Settings, *, skips_bad_rows: bool) -> NamedSample:
     """A topic may add to the hints: its messages' keys and timestamps."""
     address = topic_address(source)
     if address is None:
-        return NamedSample(name_of(Path(source)), read_file(Path(source), settings.limits), hints)
+        table = read_file(Path(source), settings.limits, skips_bad_rows=skips_bad_rows)
+        return NamedSample(name_of(Path(source)), table, hints)
     # Imported here, so that only a topic waits for the Kafka client to load.
     from service.sources.topic_sample import read_topic
 
@@ -54,6 +60,21 @@ def read_sample(source: str, hints: Hints, settings: Settings) -> NamedSample:
     if unreadable:
         terminal.notes.print(f"{unreadable:,} of the messages cannot be read, and are left out.")
     return NamedSample(source, table, hints)
+
+
+def with_its_schema(table: Table, hints: Hints, *, skips_bad_rows: bool) -> tuple[Table, Schema]:
+    """The sample without the rows whose time cannot be read, and its schema."""
+    table, schema = read_skipping(table, partial(find_schema, hints=hints), skips_bad_rows=skips_bad_rows)
+    tell_of_skipped(table.skipped)
+    return table, schema
+
+
+def tell_of_skipped(skipped: Sequence[Skipped]) -> None:
+    """Name the first few lines that are no rows, and count them all."""
+    for one in skipped[:_SKIPPED_SHOWN]:
+        terminal.notes.print(terminal.printable(f"Skipped the line {quoted(one.text)}: {one.reason.rstrip('.')}."))
+    if len(skipped) > _SKIPPED_SHOWN:
+        terminal.notes.print(f"Skipped {len(skipped):,} lines in all. clean --changes FILE lists them.")
 
 
 def remember_topic(workspace: Path, stream: str, address: TopicAddress, registry: str | None) -> None:

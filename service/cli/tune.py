@@ -11,7 +11,6 @@ from typer import Option
 
 from cleanlane.errors import located
 from cleanlane.tables.formats import read_file
-from cleanlane.tables.profile import find_schema
 from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Table
 from cleanlane.tuning.options import Options
@@ -20,8 +19,20 @@ from cleanlane.tuning.tuner import Tuning, tune_stream
 from cleanlane.workspace.folder import SETTINGS_FILE, check_destination, open_workspace, report_path, save_stream
 from service.cli import terminal
 from service.cli.inspect import hints_from, schema_as_json, schema_in_words
-from service.cli.options import BatchRows, DateOrder, Json, Key, Missing, Sample, Seed, StreamName, Time, Timezone
-from service.cli.samples import read_sample, remember_topic, topic_address
+from service.cli.options import (
+    BadRows,
+    BatchRows,
+    DateOrder,
+    Json,
+    Key,
+    Missing,
+    Sample,
+    Seed,
+    StreamName,
+    Time,
+    Timezone,
+)
+from service.cli.samples import read_sample, remember_topic, topic_address, with_its_schema
 from service.settings.loading import read_settings
 from service.settings.routing import add_routing_table
 
@@ -38,6 +49,7 @@ def tune(
     missing: Missing = None,
     date_order: DateOrder = None,
     timezone: Timezone = None,
+    bad_rows: BadRows = None,
     truth: Annotated[
         Path | None, Option(metavar="FILE", help="The same rows with their true values, to tune on.")
     ] = None,
@@ -56,10 +68,10 @@ def tune(
     address = topic_address(sample)
     # How to reach a cluster may be set in the workspace already.
     settings = read_settings(open_workspace(out) if address and (out / SETTINGS_FILE).exists() else None)
-    name, table, hints = read_sample(sample, hints, settings)
+    name, table, hints = read_sample(sample, hints, settings, skips_bad_rows=bad_rows == "skip")
     true_table = read_file(truth, settings.limits) if truth else None
     with located(name):
-        schema = find_schema(table, hints)
+        table, schema = with_its_schema(table, hints, skips_bad_rows=bad_rows == "skip")
         _say_what_was_found(len(table), schema)
         # Reading counts against the budget, but the search gets at least half of it.
         seconds_left = max(budget - (monotonic() - started) - _REPORT_SECONDS, budget / 2)

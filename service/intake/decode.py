@@ -24,10 +24,10 @@ class Body(NamedTuple):
 Content: TypeAlias = Body | list[Record] | Table  # a list is of single readings, and a table is a replay's
 
 
-def decode_table(content: Content, names: Collection[str], limits: Limits) -> Table:
+def decode_table(content: Content, names: Collection[str], limits: Limits, *, skips_bad_rows: bool) -> Table:
     """The batch as a table. `names` are those that its columns probably have."""
     if isinstance(content, Body):
-        return read_body(content.data, content.format, names, limits)
+        return read_body(content.data, content.format, names, limits, skips_bad_rows=skips_bad_rows)
     if isinstance(content, list):
         return RecordTable(content, limits)
     return content

@@ -23,6 +23,7 @@ from cleanlane.lane.changes import Changes
 from cleanlane.lane.history import Context
 from cleanlane.sequencer import no_room_for
 from cleanlane.tables.readings import Readings
+from cleanlane.tables.skipped import read_skipping
 from cleanlane.tables.table import Table
 from cleanlane.workspace.state import TunedStream
 from routing.router import Route
@@ -189,10 +190,16 @@ class StreamIntake:
     def _decode(self, offer: Offer) -> tuple[Adaptation, Table, Readings]:
         limits = self._parts.config.settings.limits
         tracker = self._parts.schemas.tracker(self._name)
-        table = decode_table(offer.content, tracker.names, limits)
-        limits.check_shape(len(table), len(tracker.store.stream.schema.numbers))
-        adaptation, table = tracker.adapt(table, is_gathered=offer.is_gathered)
-        return adaptation, table, decode_readings(table, adaptation.stream.schema, offer.messages, limits)
+        skips = tracker.store.stream.settings.bad_rows == "skip"
+        sent = decode_table(offer.content, tracker.names, limits, skips_bad_rows=skips)
+        limits.check_shape(len(sent), len(tracker.store.stream.schema.numbers))
+
+        def read(rows: Table) -> tuple[Adaptation, Table, Readings]:
+            adaptation, table = tracker.adapt(rows, is_gathered=offer.is_gathered)
+            return adaptation, table, decode_readings(table, adaptation.stream.schema, offer.messages, limits)
+
+        # A single reading that cannot be read becomes a dead letter.
+        return read(sent) if offer.is_gathered else read_skipping(sent, read, skips_bad_rows=skips)[1]
 
     def _advance(self, offer: Offer, adaptation: Adaptation, readings: Readings) -> Context:
         lanes = adaptation.lanes

@@ -22,7 +22,7 @@ from cleanlane.tables.plain import PlainTable
 from cleanlane.tables.readings import Readings
 from cleanlane.tables.records import RecordTable
 from cleanlane.tables.schema import DEFAULT_MAX_FILL, Schema
-from cleanlane.tables.table import Table
+from cleanlane.tables.table import Skipped, Table
 from cleanlane.workspace.plain import from_plain, to_plain
 from service.jobs.frames import DAMAGE, pack, unpack
 from service.jobs.outcomes import Completion, Status
@@ -65,6 +65,8 @@ def encode_job(job: Job, table: EncodedTable | None = None) -> bytes:
     """A job as a frame. `table` is its table, if that has been encoded already."""
     table = table or encode_table(job.table)
     header = {"ticket": job.ticket, "messages": job.messages, **table.header}
+    if job.table.skipped:
+        header["skipped"] = list(map(tuple, job.table.skipped))
     arrays: dict[str, Any] = {}
     if readings := job.readings:
         is_doubted = readings.unreadable | (np.isnan(readings.values) != np.isnan(readings.as_sent))
@@ -100,9 +102,11 @@ def _decode_job(frame: bytes) -> Job:
     context = None
     if "earlier" in arrays:
         context = Context(arrays["earlier"], arrays["earlier_times"], arrays["gaps"], _decode_verdicts(arrays))
+    table = _decode_table(header, body)
+    table.skipped = [Skipped(*fields) for fields in header.get("skipped", ())]
     return Job(
         ticket=ticket,
-        table=_decode_table(header, body),
+        table=table,
         readings=_decode_readings(arrays, header["keys"]) if "as_sent" in arrays else None,
         context=context,
         messages=messages,

@@ -35,7 +35,7 @@ class Metrics:
         self._schema_changes = self._counter("schema_changes", "Changes of schema.", "stream", "operation")
         self._refits = self._counter("refits", "Refits for a changed schema.", "stream", "outcome")
         self._rejected = self._counter(
-            "rejected_rows", "Rows that break a check or repeat.", "stream", "step", "action"
+            "rejected_rows", "Rows that break a check, repeat or cannot be read.", "stream", "step", "action"
         )
         self._response = self._histogram("response_time", "From enqueue to the durable result.", "stream")
         self._end_to_end = self._histogram("end_to_end_time", "From the request or message to the result.", "stream")
@@ -64,6 +64,8 @@ class Metrics:
         self._values.labels(stream, flag).inc(count)
 
     def _note_sequenced(self, event: Sequenced) -> None:
+        if skipped := event.job.table.skipped:
+            self._rejected.labels(event.stream.name, "skip", "dropped").inc(len(skipped))
         if context := event.job.context:
             self._cold_starts.labels(event.stream.name).inc(context.cold_starts)
             if context.forgotten:

@@ -14,7 +14,11 @@ END = START + pd.Timedelta("30min")
 DAYS = (START - pd.Timestamp("1899-12-30")) / pd.Timedelta("1D")
 WAYS = {
     "day of the year": {"Year": START.year, "DOY": START.day_of_year, "HHMM": START.strftime("%H%M")},
-    "day of the year, named day": {"year": START.year, "day": START.day_of_year, "hour": START.hour + START.minute / 60},
+    "day of the year, named day": {
+        "year": START.year,
+        "day": START.day_of_year,
+        "hour": START.hour + START.minute / 60,
+    },
     "date, hour and minute": {"minute": START.minute, "date": START.strftime("%d.%m.%Y"), "hour": START.hour},
     "parts and a clock": {"Year": START.year, "Month": START.month, "Day": START.day, "Time": START.strftime("%H:%M")},
     "digits": {"date": START.strftime("%Y%m%d"), "time": START.strftime("%H%M%S")},

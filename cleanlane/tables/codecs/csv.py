@@ -8,6 +8,7 @@ from cleanlane.tables.codecs.streaming import newline_of, whole_rows, with_colum
 from cleanlane.tables.delimited import header_line, read_delimited, write_delimited
 from cleanlane.tables.layout import header_of
 from cleanlane.tables.limits import Limits
+from cleanlane.tables.skipped import HEADER
 from cleanlane.tables.table import Table
 
 
@@ -28,17 +29,27 @@ class CsvCodec(Codec):
         return write_delimited(table)
 
     def read_parts(self, file: LargeFile, expected: Collection[str], limits: Limits) -> Iterator[Table]:
-        """Each part is read with the lines that stand above the file's first row."""
+        """Each part is read with the lines that stand above the file's first row, or with a later header."""
         header = None
         for rows in whole_rows(file.chunks, _last_row_end, limits):
             if header is None:
                 header = header_of(rows, expected)
                 rows = rows.removeprefix(header)
             if rows.strip():
-                yield self.read(header + rows, expected, limits)
+                table = self.read(header + rows, expected, limits)
+                yield table
+                header = _latest_header(table) or header
 
     def file_writer(self, file: IO[bytes]) -> FileWriter:
         return _CsvWriter(file)
+
+
+def _latest_header(table: Table) -> bytes | None:
+    """The last line of names among the rows. After a restart, the columns may be others."""
+    for skipped in reversed(table.skipped):
+        if skipped.reason == HEADER and 2 * sum(name in skipped.text for name in table.names) > len(table.names):
+            return skipped.text.encode() + b"\n"
+    return None
 
 
 def _last_row_end(text: bytes) -> int:

@@ -1,17 +1,22 @@
 """JSON Lines: one object a line."""
 
 import io
+import re
 from collections.abc import Collection, Iterator
-from typing import IO
+from typing import IO, Any
 
+from cleanlane.errors import InputError, TooLargeError
 from cleanlane.tables import strict_json
 from cleanlane.tables.codecs.base import Codec, FileWriter, LargeFile
 from cleanlane.tables.codecs.json import JsonText, first_character
 from cleanlane.tables.codecs.streaming import newline_of, whole_rows
 from cleanlane.tables.limits import Limits
 from cleanlane.tables.records import RecordTable
+from cleanlane.tables.skipped import COMMENT, CUT
 from cleanlane.tables.slices import SLICE_BYTES
-from cleanlane.tables.table import Table
+from cleanlane.tables.table import Skipped, Table
+
+_COMMENTS = re.compile(rb"(\xef\xbb\xbf)?(\s*(#|//)[^\n]*\n)+")
 
 
 class JsonLinesCodec(Codec):
@@ -29,7 +34,9 @@ class JsonLinesCodec(Codec):
     suffixes = (".jsonl", ".ndjson")
 
     def recognises(self, body: bytes) -> bool:
-        """Whether the first line starts and ends like an object, and more follows it."""
+        """Whether the first line but for comments starts and ends like an object, and more follows it."""
+        if comments := _COMMENTS.match(body):
+            return first_character(body[comments.end() :]) == b"{"
         if first_character(body) != b"{":
             return False
         first_line, _, rest = body.strip().replace(b"\r", b"\n", 1).partition(b"\n")
@@ -39,10 +46,25 @@ class JsonLinesCodec(Codec):
         text = JsonText(body, limits)
         if len(text.body) > limits.max_rows:
             limits.check("max_rows", text.body.count(b"\n") / 2)  # every other line may be empty
-        lines = enumerate(_lines_of(text.body), start=1)
-        rows = [text.parse(line, f"row {number}") for number, line in lines if line.strip()]
+        rows: list[Any] = []
+        skipped = []
+        for number, line in enumerate(_lines_of(text.body), start=1):
+            try:
+                if line.strip():
+                    rows.append(text.parse(line, f"row {number}"))
+            except TooLargeError:
+                raise
+            except InputError as error:
+                reason = str(error)
+                if _COMMENTS.match(line + b"\n"):
+                    reason = COMMENT
+                elif rows and text.body.endswith(line) and line.startswith(b"{") and not line.endswith(b"}"):
+                    reason = CUT
+                skipped.append(Skipped(len(rows), line.decode(errors="replace"), reason))
         text.check_rows(rows)
-        return RecordTable(rows, limits)
+        table = RecordTable(rows, limits)
+        table.skipped = skipped
+        return table
 
     def write(self, table: Table) -> bytes:
         lines = io.BytesIO()

@@ -14,15 +14,18 @@ from cleanlane.tables.table import Table, as_arrow
 def whole_rows(chunks: Iterator[bytes], last_row_end: Callable[[bytes], int], limits: Limits) -> Iterator[bytes]:
     """Cut chunks of text again, so that each ends with a row. `last_row_end` gives that place in a text, or 0."""
     rest = b""
+    held = b""  # until the next is known, so that an unfinished last row comes with whole ones
     for chunk in recode_wide_chunks(chunks):
         text = rest + chunk
         limits.check("max_body_bytes", len(text))
         cut = last_row_end(text)
         if text[:cut].strip():
-            yield text[:cut]
+            if held:
+                yield held
+            held = text[:cut]
         rest = text[cut:]
-    if rest.strip():
-        yield rest
+    if held or rest.strip():
+        yield held + rest
 
 
 def newline_of(text: bytes) -> bytes:
