@@ -10,7 +10,7 @@ Or tune them for a model, with `topk_cleaning` or `CleaningSearchCV`. The steps 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from cleanlane.errors import CleanlaneError, InputError, WorkspaceError
+from cleanlane.errors import CleanlaneError, InputError, TuningWarning, WorkspaceError
 
 if TYPE_CHECKING:
     from cleanlane.cleaner import Cleaner, Feed, load
@@ -36,6 +36,7 @@ __all__ = [
     "FittedPipeline",
     "InputError",
     "Result",
+    "TuningWarning",
     "WorkspaceError",
     "apply_pipeline",
     "fit_pipeline",

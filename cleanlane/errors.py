@@ -34,6 +34,10 @@ class WorkspaceError(CleanlaneError):
     """A workspace or a data folder is missing, damaged, or holds an invalid setting."""
 
 
+class TuningWarning(UserWarning):
+    """The sample may have been misunderstood, or the lanes may be of little use."""
+
+
 @contextmanager
 def located(place: object) -> Iterator[None]:
     """Put the name of a file in front of any input error raised inside."""

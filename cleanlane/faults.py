@@ -37,6 +37,8 @@ class Fault(IntEnum):
     CHECK = 17
     ATTENUATED = 18
     OTHER = 19
+    CENSORED = 20
+    SOURCE = 21
 
 
 FLAG_WORDS = tuple(flag.name.lower() for flag in Flag)

@@ -12,6 +12,7 @@ from cleanlane.arrays import Bytes, Floats
 from cleanlane.errors import InputError, quoted, suggest
 from cleanlane.faults import FLAG_WORDS, Flag
 from cleanlane.lane.changes import Changes
+from cleanlane.lane.long_changes import by_quantity
 from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Table
 from cleanlane.tables.times import as_numbers
@@ -30,14 +31,21 @@ def plot_flags(
     key: str | None,
 ) -> Figure:
     """A panel for each of these columns of one sensor. Where either is None, those with the most flags are chosen."""
+    readings = schema.read(raw)
     names = schema.locate(raw)
+    if schema.long:
+        of_values = flags[names[schema.long.value]]
+        names = {column.name: column.name for column in schema.numbers}
+        flags = dict(
+            zip(names, np.where(readings.table_rows < 0, Flag.MISSING, of_values[readings.table_rows]), strict=True)
+        )
+        changes = by_quantity(changes, readings, schema)
     lines = {names[c.name]: line for line, c in enumerate(schema.numbers) if names.get(c.name) in flags}
     if not lines:
         raise InputError("the batch has no cleaned numbers to plot. See `changes` for its text.")
     for name in columns or ():
         if name not in lines:
             raise InputError(f"{quoted(name)} is no cleaned column of numbers. {suggest(name, lines)}")
-    readings = schema.read(raw)
     is_marked = {name: np.isin(flags[name], list(_MARKS)) for name in columns or lines}
     if key is None:
         marks_of_row = np.sum([*is_marked.values()], axis=0)
@@ -53,7 +61,7 @@ def plot_flags(
         x_values = readings.times[rows]
         if schema.time_speller(raw) is not as_numbers:
             x_values = (x_values * 1e3).astype("datetime64[ms]")
-    most_marked = sorted(lines, key=lambda name: -is_marked.get(name, np.zeros(len(raw)))[rows].sum())
+    most_marked = sorted(lines, key=lambda name: -is_marked.get(name, np.zeros(len(readings)))[rows].sum())
     shown = columns or [name for name in lines if name in most_marked[:_COLUMNS_SHOWN]]
 
     figure, panels = pyplot.subplots(
@@ -62,7 +70,7 @@ def plot_flags(
     parts = dict(changes.by_column())
     for axes, name in zip(panels[:, 0], shown, strict=True):
         part = parts.get(name, slice(0))
-        repairs = np.full(len(raw), np.nan)
+        repairs = np.full(len(readings), np.nan)
         repairs[changes.row[part]] = changes.new[part]
         _draw(axes, x_values, readings.values[lines[name], rows], repairs[rows], flags[name][rows])
         axes.set_ylabel(name, parse_math=False)

@@ -40,6 +40,8 @@ class Result:
         """The batch with its repairs: the same rows, order, columns and index, and any flags that were asked for."""
         self.unrepaired = changes.unrepaired
         """How many cells are still missing or were emptied, since no credible repair was found."""
+        self.missing_rows = changes.missing_rows
+        """How many rows its sensors did not send, if they report on a clock."""
         self.schema_changes = list(map(str, schema_changes))
         """How its columns differ from those of the nearest schema that the workspace knows."""
         self._raw = raw

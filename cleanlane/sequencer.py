@@ -13,6 +13,7 @@ from cleanlane.health.episodes import Episodes
 from cleanlane.health.monitor import Monitor
 from cleanlane.lane.history import Context, History
 from cleanlane.lane.lasting import lasting_cells
+from cleanlane.lane.recent import BYTES_FOR_RECENT, Recent
 from cleanlane.slots import Saved
 from cleanlane.tables.limits import DEFAULT_LIMITS
 from cleanlane.tables.readings import Readings
@@ -27,8 +28,11 @@ class SensorState:
         columns = len(lanes.schema.numbers)
         depth = max(lane.lookback for lane in lanes.lanes.values())
         self._bytes_for_a_key = History.bytes_for_a_key(columns, depth) + Monitor.bytes_for_a_key(columns)
+        self._bytes_for_a_key += BYTES_FOR_RECENT if lanes.schema.drop_duplicates else 0
         max_keys = max_bytes // self._bytes_for_a_key
         self._history = History(columns, depth, max_keys)
+        self._recent = Recent(max_keys)
+        self._has_recent = False  # it is saved only once a setting has brought it into use
         self._monitor = Monitor(lanes.health, max_keys) if lanes.health else None
 
     @property
@@ -40,21 +44,30 @@ class SensorState:
         self, readings: Readings, schema: Schema, max_history_bytes: int | None = None, episodes: Episodes | None = None
     ) -> Context:
         """All that a lane needs beside the batch. Readings of a lasting fault are kept out of the history."""
+        repeated = None
+        unheard = readings
+        if schema.drop_duplicates:
+            self._has_recent = True
+            if (is_repeat := self._recent.advance(readings)).any():
+                repeated = np.unique(readings.table_rows[is_repeat])
+                unheard = replace(readings, values=np.where(is_repeat, np.nan, readings.values))
         if self._monitor is None:
-            return self._history.advance(readings, max_history_bytes)
-        judged = self._monitor.advance(readings)
+            return replace(self._history.advance(readings, max_history_bytes), repeated=repeated)
+        judged = self._monitor.advance(unheard)
         if episodes is not None:
             episodes.add(judged.verdicts, judged.times, readings, schema)
         is_lasting = lasting_cells(judged.verdicts, readings, schema)
         if is_lasting is not None:
             readings = replace(readings, values=np.where(is_lasting, np.nan, readings.values))
-        return replace(self._history.advance(readings, max_history_bytes), verdicts=judged.verdicts)
+        return replace(self._history.advance(readings, max_history_bytes), verdicts=judged.verdicts, repeated=repeated)
 
     def saved(self) -> Saved:
         """All that `restore` needs. The arrays are not copied, so write them before the next batch."""
         saved = {f"history.{name}": array for name, array in self._history.saved().items()}
         if self._monitor:
             saved |= {f"health.{name}": array for name, array in self._monitor.saved().items()}
+        if self._has_recent:
+            saved |= {f"recent.{name}": array for name, array in self._recent.saved().items()}
         return saved
 
     def restore(self, saved: Saved) -> None:
@@ -62,6 +75,9 @@ class SensorState:
         self._history.restore(_PrefixedArrays(saved, "history."))
         if self._monitor:
             self._monitor.restore(_PrefixedArrays(saved, "health."))
+        if recent := _PrefixedArrays(saved, "recent."):
+            self._recent.restore(recent)
+            self._has_recent = True
 
     def remembered(self, keys: Iterable[str]) -> list[str]:
         """Those of the keys that have a state."""
@@ -76,6 +92,8 @@ class SensorState:
         part = {f"history.{name}": array for name, array in self._history.part(keys).items()}
         if self._monitor:
             part |= {f"health.{name}": array for name, array in self._monitor.part(keys).items()}
+        if self._has_recent and keys:
+            part |= {f"recent.{name}": array for name, array in self._recent.part(keys).items()}
         return part | {"keys": np.frombuffer(json.dumps(keys).encode(), np.uint8)}
 
     def merge(self, part: Saved) -> None:
@@ -84,6 +102,9 @@ class SensorState:
             self._history.merge(keys, _PrefixedArrays(part, "history."))
             if self._monitor:
                 self._monitor.merge(keys, _PrefixedArrays(part, "health."))
+            if recent := _PrefixedArrays(part, "recent."):
+                self._recent.merge(keys, recent)
+                self._has_recent = True
 
 
 class _PrefixedArrays(Mapping[str, NDArray[Any]]):

@@ -90,7 +90,7 @@ class Adaptation:
             return table
         names = self._prepared_names
         joined = {sent: names[ours] for sent, ours in self.ours.items() if sent != names[ours] and sent in table.names}
-        measurements = self.lanes.schema.measurements if is_gathered else ()
+        measurements = self.lanes.schema.measurements if is_gathered and not self.lanes.schema.long else ()
         expected = [names.get(column.name, column.name) for column in measurements if column.name not in self.stopped]
         return table.aligned(expected, joined)
 

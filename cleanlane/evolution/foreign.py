@@ -12,7 +12,7 @@ _LONGEST_NAME_SHOWN = 30  # characters
 
 def defining_columns(schema: Schema) -> list[str]:
     """The columns of which a batch must have one, unless it has one that was added since tuning."""
-    columns = schema.numbers if schema.measurements else (schema.cleanable or schema.columns)
+    columns = schema.sent_numbers if schema.measurements or schema.long else (schema.cleanable or schema.columns)
     return [column.name for column in columns]
 
 

@@ -64,7 +64,7 @@ def _operators_of(lane: Lane, schema: Schema) -> list[Operator]:
     roles = Roles(
         measurements=tuple(column.name for column in schema.measurements),
         texts=tuple(column.name for column in schema.texts),
-        key=(schema.key,) if schema.key else (),
+        key=schema.series_columns,
         time=schema.time.columns if schema.time else (),
     )
     text = with_allowed_words(lane.text, schema)

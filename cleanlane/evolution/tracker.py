@@ -105,7 +105,7 @@ class Tracker:
     def rows_to_refit_on(self, version: Version) -> int:
         """How many of a version's rows its next refit should wait for; 0 if there is to be none."""
         settings = self._tuned.settings
-        if version.is_rolled_back or version.number == 1 or not settings.refit_seconds:
+        if version.is_rolled_back or version.number == 1 or not settings.refit_seconds or self._tuned.schema.long:
             return 0
         rows_in_memory = _MOST_CELLS_GATHERED // len(version.names)
         for_first = max(min(settings.refit_rows, rows_in_memory // _SECOND_REFIT), _FEWEST_REFIT_ROWS)
@@ -231,7 +231,7 @@ class Tracker:
         """The same adaptation, or that of a new version once a field has been left out for long enough."""
         schema = self._tuned.schema
         # A record's key and time may travel beside it, as in a Kafka message.
-        may_travel_beside = {schema.key, *(schema.time.columns if schema.time else ())}
+        may_travel_beside = {*schema.key_columns, *(schema.time.columns if schema.time else ())}
         omitted = [name for name in adaptation.omitted if name not in may_travel_beside]
         self._omissions = {name: self._omissions.get(name, 0) + len(table) for name in omitted}
         deleted = [name for name, rows in self._omissions.items() if rows >= OMISSIONS_TO_DELETE]

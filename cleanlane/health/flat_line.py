@@ -1,5 +1,7 @@
 """A signal that is flat, or only noise around one value, for longer than its column ever rests."""
 
+import math
+
 from cleanlane.faults import Fault, Flag
 from cleanlane.health.compiled import inlined
 from cleanlane.health.records import MOST_COUNTED, RESTS, Record
@@ -11,14 +13,19 @@ _LIMITS_TO_BE_SURE = 4
 _LONGEST_SHORT_FAULT = 48  # readings; until then a lane may repair it
 _STILL_WIDTH = 0.5  # of the sensor's scale
 _RANGE_OF_NOISE = 6.5  # mean steps: white noise stays within this for hundreds of readings, and a trend does not
+_BURST = 0.25  # intervals between readings
 _NEAR_A_REST = 1.5  # resolutions; so that a flicker of the last digit is still at rest
 
 
 @inlined
-def follow_flat_line(state: Record, habits: Record, value: float, time: float) -> None:
-    """Count the readings of one value, and those that are only noise around one. Gaps do not end either run."""
+def follow_flat_line(state: Record, habits: Record, value: float, time: float, interval: float) -> None:
+    """Count the readings of one value, and those that are only noise around one. Gaps do not end either run.
+
+    In a burst, readings count only as fast as the time passes.
+    """
+    is_in_a_burst = time > state.last_time and time - state.flat_since < _BURST * interval * state.flat_run < math.inf
     if value == state.last:
-        state.flat_run = min(state.flat_run + 1, MOST_COUNTED)
+        state.flat_run = min(state.flat_run + (0 if is_in_a_burst else 1), MOST_COUNTED)
     else:
         ended = min(state.flat_run, habits.flat_limit)
         if state.flag != Flag.BAD:
@@ -33,7 +40,7 @@ def follow_flat_line(state: Record, habits: Record, value: float, time: float) -
     if state.still_run and is_noise and is_narrow and state.flat_run <= _RUNS_BY_CHANCE:
         state.still_low, state.still_high = low, high
         state.still_travel = travel
-        state.still_run += 1
+        state.still_run += 0 if is_in_a_burst and value == state.last else 1
     else:
         state.still_low = state.still_high = value
         state.still_travel = 0

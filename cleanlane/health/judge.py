@@ -106,7 +106,9 @@ def _take_in(sensors: Sensors, sensor: int, row: Floats, time: float) -> int:
         habits = sensors.habits[sensor, column]
         traits = sensors.traits[column]
         value = row[column]
-        state.missing = min(state.missing + 1, MOST_COUNTED) if math.isnan(value) else 0
+        # A long table may bring one quantity after another. One that has come up to a later time is not missing.
+        is_behind = state.seen > 0 and time < state.last_time
+        state.missing = (1 if is_behind else min(state.missing + 1, MOST_COUNTED)) if math.isnan(value) else 0
         if state.missing == 1:
             state.missing_since = time
         if state.missing or not traits.is_judged:
@@ -137,7 +139,7 @@ def _follow_own_signals(sensors: Sensors, sensor: int, row: Floats, time: float,
             continue
         step = _step_to(state, traits, value)
         intervals = _intervals_since(state, time, sensors.interval)
-        follow_flat_line(state, habits, value, time)
+        follow_flat_line(state, habits, value, time, sensors.interval)
         if not (traits.is_angle or _is_being_learned(state, habits)):
             jumped = intervals <= _LONGEST_GAP and is_jump(state, habits, step, intervals)
             is_large = jumped or abs(state.standard_step) > habits.reversal_limit

@@ -9,7 +9,7 @@ from cleanlane.arrays import Floats, Ints
 from cleanlane.health.margins import Margins, recurring_most
 from cleanlane.health.records import RESTS, TRAITS, Records
 from cleanlane.steps.series import runs
-from cleanlane.tables.schema import Column, Kind
+from cleanlane.tables.column import Column, Kind
 
 _DWELL = 5  # readings of one value
 _LONGER_REST = 4  # dry spells and shutdowns vary far more in length than runs of chance do
@@ -18,6 +18,7 @@ _FEWEST_VISITS = 3  # to a resting value
 _SHARE_OF_VISITS_AT_AN_END = 0.1  # of the range
 _SHARE_OF_VISITS_INSIDE = 0.4
 _LEAP = 2, 8  # times the readings around it: the least and the most
+_LESSER_LEAP = 1.2
 _FEWEST_LEAPS = 3
 _LEAPS_FOR_A_DROP = 4
 
@@ -79,12 +80,14 @@ def _leaps(lines: Sequence[Floats]) -> bool:
     """Whether single readings are a few times those around them, far more often than they are as far below.
 
     Spikes from a fault go either way, and slips of unit are ten times or more.
+    Real leaps come in all sizes, and the lesser ones more often.
     """
     least, most = _LEAP
-    up = down = 0
+    up = down = lesser = 0
     for line in lines:
         around = median_filter(line, 5, mode="mirror")
         is_large = (np.abs(line - around) > np.median(np.abs(line))) & (around > 0)
         up += int(np.sum(is_large & (line > least * around) & (line < most * around)))
+        lesser += int(np.sum((line > _LESSER_LEAP * around) & (line <= least * around) & (around > 0)))
         down += int(np.sum(is_large & (line < 0)))
-    return up >= _FEWEST_LEAPS and up > _LEAPS_FOR_A_DROP * down
+    return up >= _FEWEST_LEAPS and up > _LEAPS_FOR_A_DROP * down and lesser >= up

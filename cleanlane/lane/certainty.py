@@ -47,6 +47,7 @@ class _DoubtedRuns:
     size: Floats  # the mean distance from those to their repairs
     is_closed: Mask  # has a reading on either side
     is_undone: Mask  # was rescaled or shifted back, and not blanked and filled
+    silence: Floats  # the longer of the times to the rows on either side, in intervals; at least 1
     around: _Surroundings
     own: Records  # the norms of its column
 
@@ -62,7 +63,7 @@ class _DoubtedRuns:
         is_frozen = self.fault == Fault.FROZEN
         may_be_a_leap = own["leaps"] & (self.mean > self.around.level)
 
-        is_large = self.size > _EVIDENT_STEPS * np.fmax(self.around.step, own["step"])
+        is_large = self.size > _EVIDENT_STEPS * np.fmax(self.around.step, own["step"]) * np.sqrt(self.silence)
         is_large &= self.size > _EVIDENT_SCALES * own["scale"]
         is_brief_or_outside = np.where(self.is_closed, (self.lengths <= _LONGEST_SPIKE) | (outside > 0), outside > 1)
         is_stuck = is_frozen & (self.lengths >= _EVIDENT_REPEATS) & self.is_in_lively_signal()
@@ -113,6 +114,7 @@ def with_sure_changes(trace: Trace, norms: Records) -> Trace:
         size=mean(np.abs(given - np.where(np.isnan(repaired), level, repaired))),
         is_closed=~np.isnan(before) & ~np.isnan(after),
         is_undone=is_undone,
+        silence=_silence_beside(trace.given, spans),
         around=around,
         own=norms[spans.column],
     )
@@ -126,6 +128,13 @@ def _are_common(spans: Spans, cells: int, columns: int) -> bool:
     by_column = np.sort(np.bincount(spans.column, minlength=columns))
     findings = by_column.sum() if columns == 1 else by_column[:-1].sum() + by_column[-2]
     return bool(findings >= max(_FEWEST_FINDINGS, _COMMON * cells))
+
+
+def _silence_beside(series: Series, spans: Spans) -> Floats:
+    timeline = series.timeline
+    before_row = np.where(timeline.starts, 0, np.diff(timeline.times, prepend=0)) / (timeline.interval or 1)
+    first, last = spans.track.row[spans.first], spans.track.row[spans.stop - 1]
+    return np.maximum(np.maximum(before_row[first], np.append(before_row, 0)[last + 1]), 1)
 
 
 def _surroundings(series: Series, spans: Spans, is_found: Mask) -> _Surroundings:

@@ -25,6 +25,14 @@ class Remark(NamedTuple):
     is_dropped: bool  # or else it is only flagged
 
 
+class Inserted(NamedTuple):
+    """A row that was missing, and comes out before one that was sent."""
+
+    row: int  # that one
+    seconds: float  # by which it is earlier
+    values: list[float | None]  # for the log's columns of numbers
+
+
 @dataclass(frozen=True)
 class Changes:
     """Every changed or doubted cell of a batch, column by column. Rows count from 0."""
@@ -46,6 +54,8 @@ class Changes:
     remarks: Sequence[Remark] = ()
     unchecked: bytes = b""  # a bit for each cell, column by column; none if all were judged
     model: str = ""  # the version of the tuning that made it
+    missing_rows: int = 0
+    inserted: Sequence[Inserted] = ()
 
     def __len__(self) -> int:
         return len(self.row)
@@ -82,6 +92,8 @@ class Changes:
             unrepaired=self.unrepaired,
             remarks=self.remarks,
             unchecked=self.unchecked,
+            missing_rows=self.missing_rows,
+            inserted=self.inserted,
             **arrays,
         )
 
@@ -106,6 +118,11 @@ class Changes:
         """The words that these entries of `old` or `new` point to, in a column of text. NaN gives None."""
         words = self.words or []
         return [None if math.isnan(entry) else words[int(entry)] for entry in entries.tolist()]
+
+    def in_order(self) -> "Changes":
+        """With its entries by column, and then by row."""
+        order = np.lexsort((self.row, self.column))
+        return replace(self, **{name: getattr(self, name)[order] for name in ARRAYS})
 
     def made(self) -> "Changes":
         """Without the cells that were only flagged."""

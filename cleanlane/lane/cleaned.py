@@ -8,8 +8,11 @@ import pyarrow as pa
 from cleanlane.arrays import Ints
 from cleanlane.lane.changes import Changes
 from cleanlane.lane.flags import with_flags
+from cleanlane.lane.missing_rows import with_inserted_rows
 from cleanlane.lane.spelling import typed_and_patched, with_respellings
+from cleanlane.tables.column import Kind
 from cleanlane.tables.columns import ColumnTable
+from cleanlane.tables.connect import has_connect_envelope, with_schemas_amended
 from cleanlane.tables.formats import Format
 from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Patch, Table, as_list
@@ -20,7 +23,9 @@ def cleaned_table(table: Table, changes: Changes, schema: Schema, format: Format
     cleaned = _repaired(table, changes.made(), schema, format)
     if schema.flags:
         cleaned = with_flags(cleaned, table, changes, schema)
-    return cleaned.take(np.delete(np.arange(len(table)), changes.dropped)) if changes.dropped else cleaned
+    if changes.dropped or changes.inserted:
+        cleaned = with_inserted_rows(cleaned, changes, schema)
+    return with_schemas_amended(cleaned) if has_connect_envelope(cleaned) else cleaned
 
 
 def _repaired(table: Table, changes: Changes, schema: Schema, format: Format | None) -> Table:
@@ -35,9 +40,9 @@ def _repaired(table: Table, changes: Changes, schema: Schema, format: Format | N
     if format is Format.CSV:
         # Only a comma, a grouping point or a stray space needs respelling, and most batches have none.
         numbers = changes.names[: len(changes.names) - changes.text_columns]
-        is_plain = schema.decimal != "," and table.has_plain_numbers(numbers)
+        is_plain = schema.decimal != "," and Kind.NUMBER not in schema.held_kinds and table.has_plain_numbers(numbers)
         return table.patched(repairs if is_plain else with_respellings(table, repairs, schema))
-    return typed_and_patched(table, repairs, schema)
+    return typed_and_patched(table, repairs, schema, may_mix=format is not Format.PARQUET)
 
 
 def _reworded(table: Table, name: str, rows: Ints, words: list[str | None]) -> Table:

@@ -11,10 +11,14 @@ from cleanlane.health.verdicts import Verdicts
 from cleanlane.lane.certainty import with_sure_changes
 from cleanlane.lane.changes import Changes, Remark
 from cleanlane.lane.checking import checked
+from cleanlane.lane.durations import with_values_held, without_timely_findings
 from cleanlane.lane.entries import log_of
+from cleanlane.lane.exempt import exemptions, with_exemptions
 from cleanlane.lane.history import Context
 from cleanlane.lane.lane import Lane
 from cleanlane.lane.lasting import lasting_cells, longest_short_fault
+from cleanlane.lane.long_changes import by_table_row
+from cleanlane.lane.missing_rows import with_missing_rows
 from cleanlane.lane.numbers import arrange, beyond_repair, open_cells
 from cleanlane.lane.repeats import repeated_rows
 from cleanlane.lane.text import with_allowed_words
@@ -33,14 +37,18 @@ def clean_batch(
     changes = _clean_numbers(lane, table, readings, schema, context) if schema.numbers else Changes.none()
     if text := with_allowed_words(lane.text, schema):
         changes = changes.followed_by(log_of_text(text, table, schema))
-    return replace(changes.with_remarks(repeated_rows(table, schema)), model=model)
+    return replace(
+        changes.with_remarks(repeated_rows(table, schema, context.repeated if context else None)), model=model
+    )
 
 
 def _clean_numbers(lane: Lane, table: Table, readings: Readings, schema: Schema, context: Context | None) -> Changes:
     """Hide the lasting faults, run the lane, apply the limits on fills and the user's checks, and log the result."""
     verdicts = context.verdicts if context else None
     series, places = arrange(readings, schema.interval, context and context.last(lane.history_for(schema)))
-    is_open = open_cells(table, readings, schema, series)
+    may_be_logged = open_cells(table, readings, schema, series)
+    why_exempt = exemptions(table, readings, schema)
+    is_open = may_be_logged if why_exempt is None else may_be_logged & (why_exempt == 0)
     hidden = np.empty(0, dtype=np.int64)
     is_lasting = lasting_cells(verdicts, readings, schema) if verdicts else None
     if is_lasting is not None:
@@ -65,7 +73,17 @@ def _clean_numbers(lane: Lane, table: Table, readings: Readings, schema: Schema,
         better = partial(_trace, lane.better, schema, verdicts) if lane.better else None
         trace, remarks = checked(trace, better, places, matters, schema)
         trace = without_forbidden_fills(trace)
-    return log_of(trace, places, is_open, readings, schema, schema.locate(table), verdicts).with_remarks(remarks)
+
+    sent_names = schema.locate(table)
+    names = {column.name: column.name for column in schema.numbers} if schema.long else sent_names
+    changes = log_of(trace, places, is_open, readings, schema, names, verdicts)
+    is_present = np.array([column.name in names for column in schema.numbers])
+    if why_exempt is not None:
+        changes = with_exemptions(changes, why_exempt, may_be_logged, readings, schema, is_present)
+    changes = changes.with_remarks(remarks)
+    if schema.long:
+        changes = by_table_row(changes, readings, sent_names.get(schema.long.value, schema.long.value))
+    return with_missing_rows(changes, trace, places, readings, schema, np.flatnonzero(is_present))
 
 
 def _trace(
@@ -84,16 +102,21 @@ def _trace(
     key_of_row = series.timeline.key_of_row
     trace = lane.trace(series.with_values(rescaled(series.values, rescalings, key_of_row)), schema.held_kinds, matters)
     if wants_certainty:
-        trace = with_sure_changes(trace, verdicts.norms)
+        trace = _sure(trace, verdicts, schema)
         if lane.second_opinion:
             second = lane.second_opinion.trace(trace.given, schema.held_kinds)
-            second = with_sure_changes(second, verdicts.norms)
+            second = _sure(second, verdicts, schema)
             trace = trace.deferring_to(second).with_doubts_of(second)
+    trace = with_values_held(trace, schema.is_on_change)
     if rescalings is None:
         return trace
     is_kept = trace.values == trace.given.values
     values = np.where(is_kept, series.values, unscaled(trace.values, rescalings, key_of_row))
     return replace(trace, given=series, values=values)
+
+
+def _sure(trace: Trace, verdicts: Verdicts, schema: Schema) -> Trace:
+    return with_sure_changes(without_timely_findings(trace, verdicts.norms, schema.is_on_change), verdicts.norms)
 
 
 def _held_too_long(trace: Trace, places: Ints, verdicts: Verdicts, schema: Schema) -> Ints:

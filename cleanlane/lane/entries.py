@@ -6,10 +6,12 @@ from cleanlane.arrays import Ints, Mask
 from cleanlane.faults import Fault, Flag
 from cleanlane.health.verdicts import Verdicts
 from cleanlane.lane.changes import Changes, flags_for
-from cleanlane.lane.numbers import conform
+from cleanlane.lane.numbers import conform, conform_to_sensors
 from cleanlane.lane.trace import CODE, MISSING, OUTSIDE, UNREADABLE, UNTOUCHED, Trace
+from cleanlane.tables.column import Kind
+from cleanlane.tables.reading import sensor_columns
 from cleanlane.tables.readings import Readings
-from cleanlane.tables.schema import Kind, Schema
+from cleanlane.tables.schema import Schema
 
 HEALTH = "health"  # as a step in the log
 # These stand in for the actor that set a cell, where none did.
@@ -51,7 +53,7 @@ def log_of(
     column, row = cells
     place = column, places[row]
     old = readings.as_sent[cells]
-    new = conform(trace.values[place], column, schema)
+    new = conform_to_sensors(conform(trace.values[place], column, schema), column, row, readings, schema)
     finding = _findings(readings, schema, column, row, trace.found_by[place])
 
     # 2. What becomes of each: it is repaired, left as suspect, or emptied. One that stays missing is no entry.
@@ -116,8 +118,8 @@ def _causes(trace: Trace, finder: Ints, setter: Ints) -> tuple[list[tuple[str, s
 
 
 def _unchecked(verdicts: Verdicts | None, schema: Schema, is_present: Mask, rows: int) -> bytes:
-    """The cells of sensors that are still being learned, and of columns that never moved in the sample."""
-    is_constant = np.array([number.kind is Kind.CONSTANT for number in schema.numbers])
+    """The cells of sensors that are still being learned, and of columns that never moved or are no series."""
+    is_constant = np.array([number.kind in (Kind.CONSTANT, Kind.NUMBER) for number in schema.numbers])
     cells = is_constant[:, None] | (np.zeros(rows, dtype=bool) if verdicts is None else verdicts.flag == Flag.UNCHECKED)
     return np.packbits(cells[is_present]).tobytes() if cells.any() else b""
 
@@ -130,4 +132,7 @@ def _findings(readings: Readings, schema: Schema, column: Ints, row: Ints, found
     for line in set(column[finding == OUTSIDE].tolist()):
         for code in schema.numbers[line].missing:
             finding[(column == line) & (sent == code)] = CODE
+    for line, rows, own in sensor_columns(readings, schema):
+        if own.missing:
+            finding[(column == line) & np.isin(row, rows) & np.isin(sent, own.missing)] = CODE
     return finding

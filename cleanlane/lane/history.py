@@ -19,6 +19,7 @@ class Context:
     gaps: Floats  # [key, column]: how many readings in a row the column has been missing for
     verdicts: Verdicts | None = None  # on the batch's own readings; None if health has not seen them
     forgotten: int = 0  # how many of the batch's keys there is no room to remember
+    repeated: Ints | None = None  # the rows of the batch's table that an earlier batch has brought
 
     @property
     def cold_starts(self) -> int:
@@ -30,6 +31,21 @@ class Context:
         held = int((~np.isnan(self.times)).sum(axis=1).max(initial=0))
         start = self.times.shape[1] - min(readings, held)
         return replace(self, values=self.values[:, start:], times=self.times[:, start:])
+
+
+def with_split_rows_joined(readings: Readings, last_times: Floats, last_values: Floats) -> tuple[Floats, Mask]:
+    """A batch of a long table may end between two quantities of one time.
+
+    Given each key's last row before this batch, returns the values with such rows joined to their rest, and which were.
+    """
+    assert readings.times is not None
+    order = np.lexsort((readings.times, readings.key_of_row))
+    opening = order[readings.key_of_row[order].searchsorted(np.arange(len(readings.keys)))]
+    first_values = readings.values.T[opening]
+    is_joined = (readings.times[opening] == last_times) & (np.isnan(first_values) | np.isnan(last_values)).all(axis=1)
+    values = readings.values.copy()
+    values.T[opening[is_joined]] = np.fmax(first_values, last_values)[is_joined]
+    return values, is_joined
 
 
 class History:
@@ -69,6 +85,12 @@ class History:
         columns = len(readings.values)
         length = self._depth if max_bytes is None else min(self._depth, max_bytes // max(8 * len(slots) * columns, 1))
         context = self._context(slots, length)
+
+        if readings.sources is not None and readings.times is not None:
+            newest = self._context(slots, 1)
+            values, is_joined = with_split_rows_joined(readings, newest.times[:, 0], newest.values[:, 0])
+            readings = replace(readings, values=values)
+            self._written[slots[is_joined]] -= 1
 
         # Write each key's last `depth` readings into its ring.
         key = readings.key_of_row[order]

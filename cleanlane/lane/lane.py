@@ -11,7 +11,8 @@ from cleanlane.lane.text import TextRepairs
 from cleanlane.lane.trace import Stages, Trace
 from cleanlane.steps import Primitive
 from cleanlane.steps.series import Series
-from cleanlane.tables.schema import Kind, Schema
+from cleanlane.tables.column import Kind
+from cleanlane.tables.schema import Schema
 
 CASCADE = "cascade"
 _LEAST_LOSS_OF_GAIN = 0.1  # a cascade is never taken to be quite as good as thorough

@@ -1,5 +1,6 @@
 """Rendering the change log as users read it: one record for each entry."""
 
+from itertools import starmap
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from cleanlane.lane.checking import CHECK
 from cleanlane.lane.trace import FINDINGS, UNREADABLE
 from cleanlane.tables.columns import ColumnTable
 from cleanlane.tables.formats import Format
+from cleanlane.tables.reading import read_joined_keys
 from cleanlane.tables.records import RecordTable
 from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Record, Table, pick, plain_numbers, spell
@@ -20,7 +22,7 @@ LOG_FIELDS = (
     *("row", "column", "old", "new", "step", "reason", "confidence", "applied"),
     *("key", "time", "flag", "fault", "model"),
 )
-_SKIPPED = "skip"  # as a step
+_INSERTED = "insert_missing", "a row that was not sent; inserted before this one"
 
 
 class _LogEntry(NamedTuple):
@@ -35,15 +37,21 @@ class _LogEntry(NamedTuple):
     applied: bool
     flag: int
     fault: int
+    seconds_earlier: float | None = 0  # than its row; None for a line that has no key and no time
 
 
 def log_records(changes: Changes, table: Table, schema: Schema, first_row: int = 0) -> list[Record]:
     """The log by row, with `LOG_FIELDS`. `first_row` is where the raw table starts in a longer one."""
-    entries = [*_skipped_entries(table), *_cell_entries(changes, table), *_row_entries(changes, table)]
+    entries = [
+        *_skipped_entries(table),
+        *_inserted_entries(changes),
+        *_cell_entries(changes, table),
+        *_row_entries(changes, table),
+    ]
     entries.sort(key=attrgetter("row"))
     if not entries:
         return []
-    keys, times = _keys_and_times(table, schema, [min(entry.row, len(table) - 1) for entry in entries])
+    keys, times = _keys_and_times(table, schema, entries)
     model = changes.model or None
     return [
         {
@@ -55,8 +63,8 @@ def log_records(changes: Changes, table: Table, schema: Schema, first_row: int =
             "reason": entry.cause[1],
             "confidence": entry.confidence,
             "applied": entry.applied,
-            "key": None if entry.cause[0] == _SKIPPED else key,
-            "time": None if entry.cause[0] == _SKIPPED else time,
+            "key": None if entry.seconds_earlier is None else key,
+            "time": None if entry.seconds_earlier is None else time,
             "flag": FLAG_WORDS[entry.flag],
             "fault": FAULT_WORDS[entry.fault],
             "model": model,
@@ -107,15 +115,22 @@ def _cell_entries(changes: Changes, table: Table) -> list[_LogEntry]:
         names = list(map(table.name_in_row, names, rows))
     causes = [changes.causes[cause] for cause in changes.cause.tolist()]
     verdicts = changes.applied.tolist(), changes.flag.tolist(), changes.fault.tolist()
-    return list(map(_LogEntry._make, zip(rows, names, old, new, causes, confidence, *verdicts, strict=True)))
+    return list(starmap(_LogEntry, zip(rows, names, old, new, causes, confidence, *verdicts, strict=True)))
 
 
 def _skipped_entries(table: Table) -> list[_LogEntry]:
     """An entry for each line that is no row, under the number of the row that follows it."""
-    return [
-        _LogEntry(row, None, text, None, (_SKIPPED, reason), None, applied=True, flag=Flag.BAD, fault=Fault.UNREADABLE)
-        for row, text, reason in table.skipped
-    ]
+    verdict = True, Flag.BAD, Fault.UNREADABLE
+    return [_LogEntry(row, None, text, None, ("skip", why), None, *verdict, None) for row, text, why in table.skipped]
+
+
+def _inserted_entries(changes: Changes) -> list[_LogEntry]:
+    """The same for each row that was missing. Its time is its own."""
+    entries = []
+    for row, seconds, values in changes.inserted:
+        flag = Flag.MISSING if all(value is None for value in values) else Flag.REPAIRED
+        entries.append(_LogEntry(row, None, None, None, _INSERTED, None, True, flag, Fault.MISSING, seconds))
+    return entries
 
 
 def _row_entries(changes: Changes, table: Table) -> list[_LogEntry]:
@@ -140,11 +155,15 @@ def _row_entries(changes: Changes, table: Table) -> list[_LogEntry]:
     return entries
 
 
-def _keys_and_times(table: Table, schema: Schema, rows: list[int]) -> tuple[list[Any], list[Any]]:
-    """The key and the time of each of these rows; None where the table has none."""
+def _keys_and_times(table: Table, schema: Schema, entries: list[_LogEntry]) -> tuple[list[Any], list[Any]]:
+    """The key and the time of each entry; None where the table has none."""
+    rows = [min(entry.row, len(table) - 1) for entry in entries]
+    earlier = np.array([entry.seconds_earlier or 0 for entry in entries])
     key_of_row, spellings, seconds = schema.places(table)
+    if schema.long:
+        key_of_row, spellings = read_joined_keys(table, schema, schema.series_columns)
     keys = [spellings[key] or None for key in key_of_row[rows].tolist()]
-    return keys, [None] * len(rows) if seconds is None else schema.time_speller(table)(seconds[rows])
+    return keys, [None] * len(rows) if seconds is None else schema.time_speller(table)(seconds[rows] - earlier)
 
 
 def _as_plain_text(cell: object) -> str | None:

@@ -4,9 +4,10 @@ import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.faults import Flag
-from cleanlane.lane.history import Context
+from cleanlane.lane.history import Context, with_split_rows_joined
 from cleanlane.lane.trace import Trace
 from cleanlane.steps.series import Series, Timeline
+from cleanlane.tables.reading import sensor_columns
 from cleanlane.tables.readings import Readings
 from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Table
@@ -21,6 +22,9 @@ def arrange(readings: Readings, interval: float | None, context: Context | None 
     key_of_row = readings.key_of_row
     if context is not None:
         held = ~np.isnan(context.times)
+        if readings.sources is not None and times is not None and held.size:
+            values, is_joined = with_split_rows_joined(readings, context.times[:, -1], context.values[:, -1])
+            held[is_joined, -1] = False
         values = np.concatenate([context.values[held].T, values], axis=1)
         key_of_row = np.concatenate([np.nonzero(held)[0], key_of_row])
         times = None if times is None else np.concatenate([context.times[held], times])
@@ -34,13 +38,19 @@ def arrange(readings: Readings, interval: float | None, context: Context | None 
 def open_cells(table: Table, readings: Readings, schema: Schema, series: Series) -> Mask:
     """The cells of the batch that may be repaired."""
     names = schema.locate(table)
+    if schema.long:
+        is_sent = np.full(len(table), schema.long.value in names)
+        if is_sent.any() and (omitted := table.omitted(names[schema.long.value])) is not None:
+            is_sent = ~omitted
+        is_cleaned = np.array([column.clean for column in schema.numbers])
+        return is_cleaned[:, None] & (readings.table_rows >= 0) & is_sent[readings.table_rows]
     allowed = np.array([column.clean and column.name in names for column in schema.numbers])
     cells = allowed[:, None].repeat(len(readings), axis=1)
     for line, number in enumerate(schema.numbers):
         if allowed[line] and (omitted := table.omitted(names[number.name])) is not None:
             # In a mixed fleet, a sensor that shows no sign of a field does not have it.
             has_it = np.bincount(series.timeline.key_of_row, ~np.isnan(series.values[line])) > 0
-            cells[line] = ~omitted | has_it[readings.key_of_row]
+            cells[line] = ~omitted | (has_it[readings.key_of_row] & table.takes_new_fields)
     return cells
 
 
@@ -58,6 +68,16 @@ def conform(values: Floats, column: Ints, schema: Schema) -> Floats:
     return values
 
 
+def conform_to_sensors(values: Floats, column: Ints, row: Ints, readings: Readings, schema: Schema) -> Floats:
+    """The same for a precision or a range that is one sensor's own. `values` are changed in place."""
+    for line, rows, own in sensor_columns(readings, schema):
+        if (is_own := (column == line) & (readings.key_of_row[row] == readings.key_of_row[rows[0]])).any():
+            rounded = values[is_own] if own.decimals is None else values[is_own].round(own.decimals) + 0.0
+            low = -np.inf if own.min is None else own.min
+            values[is_own] = rounded.clip(low, own.max)
+    return values
+
+
 def beyond_repair(trace: Trace, places: Ints, schema: Schema, context: Context | None) -> Ints:
     """The cells of the gaps that may not be filled.
 
@@ -66,7 +86,7 @@ def beyond_repair(trace: Trace, places: Ints, schema: Schema, context: Context |
     track, first, lengths = trace.gaps
     column, row = track.column[first], track.row[first]
     _, _, _, max_fill = schema.rules
-    is_beyond = lengths > max_fill[column]
+    is_beyond = _in_intervals(trace.given.timeline, row, lengths, schema.is_on_change[column]) > max_fill[column]
     if context is None or not len(first):
         return track.cells[is_beyond.repeat(lengths)]
     key_of_row = trace.given.timeline.key_of_row
@@ -78,7 +98,7 @@ def beyond_repair(trace: Trace, places: Ints, schema: Schema, context: Context |
     # A gap that reaches a key's oldest row here may have begun earlier still. The context has counted what was
     # missing, but not what steps have doubted. A stuck run keeps its first reading, so it shows from the second.
     earlier = np.where(rows_before == 0, np.maximum(context.gaps[key, column] - history, 0), 0)
-    is_beyond |= lengths + earlier > max_fill[column]
+    is_beyond |= (earlier > 0) & (lengths + earlier > max_fill[column])
     is_doubted = ~np.isnan(trace.given.values[column, row])
     is_beyond |= is_doubted & (rows_before <= 1) & (history >= _SHORTEST_HISTORY) & (rows_before + lengths > history)
 
@@ -89,4 +109,21 @@ def beyond_repair(trace: Trace, places: Ints, schema: Schema, context: Context |
         is_whole = (rows_before == 0) & (lengths == rows_of_key[key])
         has_never_read = context.verdicts.flag[column, batch_row[row + lengths - 1]] == Flag.MISSING
         is_beyond |= is_whole & has_never_read
+        # Nor is a row that has no reading at all, and none near it in time.
+        timeline = trace.given.timeline
+        is_alone = timeline.starts[row] & (timeline.last[row] < row + lengths) & (rows_before > 0)
+        is_beyond |= is_alone & trace.refilled[:, row].all(axis=0)
     return track.cells[is_beyond.repeat(lengths)]
+
+
+def _in_intervals(timeline: Timeline, row: Ints, lengths: Ints, is_held: Mask) -> Floats:
+    """The length of each gap in usual readings, by the time that it spans. A value that `is_held` waits any time."""
+    if timeline.interval is None:
+        return lengths.astype(np.float64)
+    before = np.maximum(row - 1, timeline.first[row])
+    after = np.minimum(row + lengths, timeline.last[row])
+    ticks = (timeline.times[after] - timeline.times[before]) / timeline.interval
+    by_time = np.round(ticks) - (after - before - lengths)
+    # Jitter must not decide, and a stuck clock says nothing.
+    is_uneven = (ticks > 0) & ((by_time > 1.5 * lengths + 1) | (by_time < lengths / 2))
+    return np.where(is_uneven & ~is_held, np.maximum(by_time, 1), lengths)

@@ -12,7 +12,8 @@ from cleanlane.lane.redo import Redo
 from cleanlane.lane.trace import Stages, Trace
 from cleanlane.steps import Step
 from cleanlane.steps.series import Series, gaps
-from cleanlane.tables.schema import DEFAULT_MAX_FILL, Kind
+from cleanlane.tables.column import Kind
+from cleanlane.tables.schema import DEFAULT_MAX_FILL
 
 if TYPE_CHECKING:
     from cleanlane.lane.lane import Lane

@@ -5,25 +5,34 @@ from contextlib import suppress
 import numpy as np
 import pyarrow as pa
 
+from cleanlane.arrays import Floats, Mask
+from cleanlane.tables.column import Column, Kind
 from cleanlane.tables.columns import ColumnTable
-from cleanlane.tables.numbers import Numbers, read_numbers, read_together
-from cleanlane.tables.schema import Column, Kind, Schema
-from cleanlane.tables.table import Patch, Table
+from cleanlane.tables.numbers import Numbers
+from cleanlane.tables.reading import lines_of_rows, read_columns
+from cleanlane.tables.records import RecordTable
+from cleanlane.tables.schema import Schema
+from cleanlane.tables.table import Patch, Table, plain_numbers
 
 
 def with_respellings(table: Table, repairs: dict[str, Patch], schema: Schema) -> dict[str, Patch]:
-    """The repairs, and a patch with the same number for each cell that is spelled like "21,5"."""
+    """The repairs, and a patch with the same number for each cell that is spelled like "21,5" or "20.6 °C"."""
     patches = dict(repairs)
     names = schema.locate(table)
-    for column in schema.numbers:
+    columns = read_columns(table, schema)
+    for column in schema.sent_numbers:
         if column.name not in names or not schema.repairs(column):
             continue
         name = names[column.name]
-        numbers = schema.read_column(table, name)
-        if numbers.respelled is None or not numbers.respelled.any():
+        numbers = columns[name]
+        is_rewritten = np.zeros(len(table), dtype=bool) if numbers.respelled is None else numbers.respelled.copy()
+        if column.kind is Kind.NUMBER:  # its "N/A" becomes an empty cell
+            is_rewritten |= np.isnan(numbers.values) & ~_unreadable(numbers)
+        if not is_rewritten.any():
             continue
+        if schema.long:
+            is_rewritten &= np.append(schema.is_repaired, False)[lines_of_rows(table, schema)[0]]
         values = numbers.values.copy()
-        is_rewritten = numbers.respelled.copy()
         if name in repairs:
             values[repairs[name].rows] = repairs[name].values
             is_rewritten[repairs[name].rows] = True
@@ -31,37 +40,58 @@ def with_respellings(table: Table, repairs: dict[str, Patch], schema: Schema) ->
     return patches
 
 
-def typed_and_patched(table: ColumnTable, repairs: dict[str, Patch], schema: Schema) -> Table:
-    """The repaired table for a format that has types: numeric columns that came as text become numbers."""
+def typed_and_patched(table: ColumnTable, repairs: dict[str, Patch], schema: Schema, *, may_mix: bool) -> Table:
+    """The repaired table for a format that has types: numeric columns that came as text become numbers.
+
+    Text that is kept among them stays text. So does its whole column, unless the format `may_mix` types.
+    """
     names = schema.locate(table)
     columns = table.columns
     numeric = {names[c.name]: c for c in schema.columns if c.name in names and c.decimals is not None}
     sent_as_text = {name: column for name, column in numeric.items() if pa.types.is_string(columns[name].type)}
-    cleaned = [name for name, column in sent_as_text.items() if column.name in schema.number_names]
-    plain = read_together(table, cleaned, schema.decimal)
-    numbers = {} if plain is None else dict(zip(cleaned, map(Numbers, plain), strict=True))
-    typed = {
-        name: _typed(columns[name], numbers.get(name), column, repairs.get(name), schema)
-        for name, column in sent_as_text.items()
-    }
+    read = read_columns(table, schema) if sent_as_text else {}
+    typed = {}
+    mixed = {}
+    for name, column in sent_as_text.items():
+        if name not in read:
+            typed[name] = _typed_whole(columns[name], column)
+            continue
+        values = read[name].values.copy()
+        is_text = _unreadable(read[name]).copy()
+        if name in repairs:
+            values[repairs[name].rows] = repairs[name].values
+            is_text[repairs[name].rows] = False
+        if not is_text.any():
+            typed[name] = _typed(values, column)
+        elif may_mix:
+            mixed[name] = np.where(
+                is_text, columns[name].to_numpy(zero_copy_only=False), np.array(plain_numbers(values), dtype=object)
+            )
     other_repairs = {name: patch for name, patch in repairs.items() if name not in typed}
-    return ColumnTable(columns | typed).patched(other_repairs)
+    result = ColumnTable(columns | typed).patched(other_repairs)
+    if not mixed:
+        return result
+    records = result.to_records()
+    for name, cells in mixed.items():
+        for record, cell in zip(records, cells.tolist(), strict=True):
+            record[name] = cell
+    return RecordTable(records)
 
 
-def _typed(cells: pa.Array, numbers: Numbers | None, column: Column, repair: Patch | None, schema: Schema) -> pa.Array:
-    """A column of text as numbers. It stays text if that would lose a cell which the log does not hold."""
-    if column.name not in schema.number_names:
-        with suppress(pa.ArrowInvalid):
-            typed = cells.cast(pa.float64() if column.decimals else pa.int64())
-            if column.kind is not Kind.IDENTIFIER or typed.cast(pa.string()).equals(cells):  # 007 keeps its zeros
-                return typed
-        return cells
-    numbers = numbers or read_numbers(cells, schema.decimal)
-    if repair is None and numbers.unreadable is not None and numbers.unreadable.any():
-        return cells
-    values = numbers.values.copy()
-    if repair is not None:
-        values[repair.rows] = repair.values
+def _unreadable(numbers: Numbers) -> Mask:
+    return np.zeros(len(numbers.values), dtype=bool) if numbers.unreadable is None else numbers.unreadable
+
+
+def _typed_whole(cells: pa.Array, column: Column) -> pa.Array:
+    """A column that is not cleaned. It stays text if any of its cells would be lost."""
+    with suppress(pa.ArrowInvalid):
+        typed = cells.cast(pa.float64() if column.decimals else pa.int64())
+        if column.kind is not Kind.IDENTIFIER or typed.cast(pa.string()).equals(cells):  # 007 keeps its zeros
+            return typed
+    return cells
+
+
+def _typed(values: Floats, column: Column) -> pa.Array:
     floats = pa.array(values, mask=np.isnan(values))
     with suppress(pa.ArrowInvalid):
         return floats if column.decimals else floats.cast(pa.int64())

@@ -21,7 +21,7 @@ def log_of_text(repairs: TextRepairs, table: Table, schema: Schema) -> Changes:
             is_emptied = (after[column.name].codes == MISSING) & (given[column.name].codes != MISSING)
             set_by[column.name][is_emptied] = len(repairs.stages) - 1
 
-    columns = [c for c in schema.texts if c.name in given and c.clean and c.name != schema.key]
+    columns = [c for c in schema.texts if c.name in given and c.clean and c.name not in schema.key_columns]
     steps = np.array([set_by[column.name] for column in columns], dtype=np.int64).reshape(len(columns), len(table))
     line, row = np.nonzero(steps != NOT_SET)
     words: list[str] = []

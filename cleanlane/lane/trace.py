@@ -16,7 +16,7 @@ from cleanlane.faults import Fault
 from cleanlane.lane import held
 from cleanlane.steps import Step
 from cleanlane.steps.series import Series, Track, gaps
-from cleanlane.tables.schema import Kind
+from cleanlane.tables.column import Kind
 
 Stages: TypeAlias = tuple[tuple[Step[Any], Any], ...]  # each step with its fitted state
 
@@ -40,6 +40,8 @@ _FAULTS = {
     "too fast": Fault.TOO_FAST,
     "at odds with time and the other columns": Fault.OUT_OF_STEP,
     held.DIP: Fault.SPIKE,
+    held.FALL: Fault.OFFSET,
+    held.LEAP: Fault.OFFSET,
 }
 
 
@@ -94,10 +96,12 @@ class Trace:
 
         values = np.concatenate([current.values, series.values[measurements:]])
         if Kind.COUNTER in held_kinds:
-            dips = held.counter_dips(series.with_values(values[measurements:]), held_kinds)
+            dips, falls, leaps = held.counter_faults(series.with_values(values[measurements:]), held_kinds)
             values[measurements:].put(dips, np.nan)
             refilled[measurements:].put(dips, True)
             found_by[measurements:].put(dips, actor + held.ACTORS.index(held.DIP_FINDER))
+            found_by[measurements:].put(falls, actor + held.ACTORS.index(("counter", held.FALL)))
+            found_by[measurements:].put(leaps, actor + held.ACTORS.index(("counter", held.LEAP)))
         if refilled[measurements:].any():
             cells, fill, way = held.fill_held(series.with_values(values[measurements:]), held_kinds)
             values[measurements:].put(cells, fill)

@@ -18,7 +18,8 @@ from cleanlane.steps.tabular.imputation import FillByMice, FillDefault, FillMean
 from cleanlane.steps.tabular.outliers import Dbscan, OutlierByIqr, OutlierBySd, Winsorize
 from cleanlane.steps.tabular.scaling import Normalize, Pca, Ppca, Scale
 from cleanlane.steps.text.dependencies import FillByDependency
-from cleanlane.steps.text.forms import FillMode, FixLength, FixType, LowerCase, Stem
+from cleanlane.steps.text.forms import FillMode, FixLength, FixType, LowerCase, NotAvailable, Stem
+from cleanlane.steps.text.sources import VoteOfSources
 from cleanlane.steps.text.swaps import SwapValues
 from cleanlane.steps.text.typos import CorrectTypos
 from cleanlane.steps.units import Offset, UnitSlip
@@ -55,6 +56,7 @@ __all__ = [
     "Interpolate",
     "LowerCase",
     "Normalize",
+    "NotAvailable",
     "Offset",
     "OutOfRange",
     "OutlierByIqr",
@@ -79,6 +81,7 @@ __all__ = [
     "UnderSample",
     "UnitSlip",
     "Uses",
+    "VoteOfSources",
     "WeightOfEvidence",
     "Winsorize",
     "tunable",

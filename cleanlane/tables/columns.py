@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cleanlane.arrays import Ints
+from cleanlane.arrays import Bytes, Ints, Mask
 from cleanlane.tables.numbers import read_numbers
 from cleanlane.tables.records import RecordTable
 from cleanlane.tables.table import Patch, Table, as_text, text_and_bounds
@@ -83,8 +83,9 @@ class ColumnTable(Table):
 
 def joined_end_to_end(tables: Sequence[Table]) -> Table:
     """The rows of all, with every column that any has. Records stay records, and other cells become text."""
-    if all(isinstance(table, RecordTable) for table in tables):
-        return RecordTable([record for table in tables for record in table.to_records()])
+    of_records = [table for table in tables if isinstance(table, RecordTable)]
+    if len(of_records) == len(tables):
+        return RecordTable([record for table in of_records for record in table.records])
     names = dict.fromkeys(name for table in tables for name in table.names)
 
     def cells(table: Table, name: str) -> pa.Array:
@@ -105,17 +106,27 @@ def _as_simple_array(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     return column.cast(pa.string()) if is_other_text else column
 
 
+def starts_of_units(text: Bytes) -> Mask:
+    """The bytes that follow a digit and may begin a unit."""
+    is_digit = (text >= ord("0")) & (text <= ord("9"))
+    is_letter = ((text >= ord("A")) & (text != ord("e")) & (text != ord("E"))) | (text == ord("%"))
+    return is_letter & np.roll(is_digit, 1)
+
+
 def _has_plain_numbers(cells: pa.Array) -> bool:
     if not pa.types.is_string(cells.type):
         return True
     text, _ = text_and_bounds(cells)
-    return text.isascii() and not (b"," in text or b" " in text or b"'" in text)
+    is_plain = text.isascii() and not (b"," in text or b" " in text or b"'" in text)
+    return is_plain and not starts_of_units(np.frombuffer(text, np.uint8)).any()
 
 
 def _apply(column: pa.Array, patch: Patch) -> pa.Array:
     """The column with the patch's numbers. It keeps its type if that can hold them, and otherwise becomes floats."""
     mask = np.zeros(len(column), dtype=bool)
     mask[patch.rows] = True
+    if np.isnan(patch.values).all():
+        return column.take(pa.array(np.arange(len(column)), mask=mask))
     values = pa.array(patch.values, mask=np.isnan(patch.values))
     with suppress(pa.ArrowException):
         return pc.replace_with_mask(column, pa.array(mask), values.cast(column.type))

@@ -16,7 +16,8 @@ from cleanlane.arrays import Floats, Ints
 from cleanlane.errors import InputError
 from cleanlane.tables.keys import key_and_time_order
 from cleanlane.tables.numbers import DecimalMark, is_missing_word, read_numbers
-from cleanlane.tables.schema import LARGEST_READING, Schema
+from cleanlane.tables.reading import LARGEST_READING
+from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Cells, Table, as_text
 from cleanlane.tables.window_statistics import (
     FEWEST,

@@ -14,6 +14,7 @@ from cleanlane.tables.codecs.json import plain_reading as plain_reading
 from cleanlane.tables.codecs.json import read_document
 from cleanlane.tables.limits import DEFAULT_LIMITS, FileLimits, Limits
 from cleanlane.tables.packing import read_within, unpack
+from cleanlane.tables.records import ORIGIN, RecordTable
 from cleanlane.tables.skipped import check_skipped
 from cleanlane.tables.table import Record, Table
 
@@ -38,7 +39,7 @@ class Format(str, metaclass=_RegisteredFormats):
     >>> Format("text/csv") is Format.CSV
     True
     >>> [format.name for format in Format]
-    ['CSV', 'JSON', 'JSON_LINES', 'PARQUET']
+    ['CSV', 'JSON', 'JSON_LINES', 'PARQUET', 'LINE_PROTOCOL', 'SENML']
     """
 
     codec: Codec
@@ -81,9 +82,17 @@ def format_of_media_type(header: str) -> Format | None:
     return None
 
 
-def format_of_name(path: Path) -> Format:
-    """The format to write a file in: the one that its ending names, or else CSV."""
-    return next((format for format in Format if path.suffix.lower() in format.codec.suffixes), Format.CSV)
+def format_of_name(path: Path, table: Table | None = None) -> Format:
+    """The format to write a file in: the one that its ending names, or else CSV.
+
+    A `table` that came as line protocol or SenML stays so, unless the ending names some other kind of file.
+    """
+    named = next((format for format in Format if path.suffix.lower() in format.codec.suffixes), None)
+    origin = table.records[0].get(ORIGIN) if isinstance(table, RecordTable) and table.records else None
+    own = origin and (Format.LINE_PROTOCOL if isinstance(origin, str) else Format.SENML)
+    if own and (named is None or (named is Format.JSON and named.name in own.codec.is_a_form_of)):
+        return own
+    return named or Format.CSV
 
 
 def open_body(body: bytes, declared: Format | None, limits: Limits) -> tuple[bytes, Format]:
@@ -114,7 +123,7 @@ def _choose_codec(content: bytes, declared: Format | None) -> Codec:
     if declared is None:
         return codec_for(content)
     for codec in CODECS:
-        if not codec.media_types and codec.recognises(content):
+        if (not codec.media_types or declared.name in codec.is_a_form_of) and codec.recognises(content):
             return codec
     return declared.codec
 

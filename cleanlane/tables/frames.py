@@ -76,8 +76,11 @@ class FrameTable(Table):
         return type(self)(frame)
 
     def with_cells(self, name: str, cells: pa.Array) -> Self:
-        if name not in self._labels:
-            return self
+        if name in self._levels:
+            levels = self.frame.index.to_frame(index=False).set_axis(range(self.frame.index.nlevels), axis=1)
+            levels = FrameTable(levels).with_cells(str(self._levels[name]), cells).frame
+            index = pd.MultiIndex.from_frame(levels, names=self.frame.index.names)
+            return type(self)(self.frame.set_axis(index if index.nlevels > 1 else index.get_level_values(0)))
         frame = self.frame.copy()
         new = cells.to_pylist()
         old = frame[self._labels[name]]

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from cleanlane.arrays import Floats, Ints
-from cleanlane.tables.schema import Kind
+from cleanlane.tables.column import Column, Kind
+from cleanlane.tables.pace import is_reported_on_change
 
 MAX_DECIMALS = 9
 _SIGNIFICANT_DIGITS = 7  # for values that were never rounded
@@ -17,6 +18,21 @@ _MOST_LEVELS = 12  # of a category in numbers
 _MOST_WORDS = 100  # of a category in words
 _FITTING_SHARE = 0.96  # of the values, which must fit an angle or a category. The rest may be faults
 _FEWEST_RISES = 10  # of a counter
+
+
+def describe_numbers(name: str, values: Floats, keys: Ints, times: Floats | None, codes: tuple[float, ...]) -> Column:
+    """A column from its values, in order of key and time."""
+    values = np.where(np.isin(values, codes), np.nan, values)
+    kind = kind_of(name, values, keys)
+    on_change = kind is Kind.MEASUREMENT and times is not None and is_reported_on_change(values, times, keys)
+    return Column(name, kind, decimals=decimals_of(values[~np.isnan(values)]), missing=codes, on_change=on_change)
+
+
+def follows_its_order(values: Floats) -> bool:
+    """Whether each value is much nearer to the next than to one far off, as in a series."""
+    known = values[~np.isnan(values)]
+    far_off = np.roll(known, len(known) // 3)
+    return len(known) > 1 and bool(np.abs(np.diff(known)).mean() < 0.5 * np.abs(known - far_off).mean())
 
 
 def decimals_of(known: Floats) -> int:
@@ -71,7 +87,7 @@ def _is_flag(distinct: Floats, counts: Ints) -> bool:
 
 
 def _is_counter(values: Floats, keys: Ints) -> bool:
-    """Whether, spikes aside, it is not negative and falls at most once in 50 rises. Those falls are resets."""
+    """Whether, spikes aside, it is not negative and falls at most once in 50 rises, but for regular resets."""
     if len(values) <= _FEWEST_RISES or np.quantile(values, 0.05) < 0:
         return False
     running_median = np.median(sliding_window_view(np.pad(values, 2, mode="edge"), 5), axis=1)
@@ -79,7 +95,10 @@ def _is_counter(values: Floats, keys: Ints) -> bool:
     is_kept = np.abs(values - running_median) <= 10 * large_step
     steps = _steps(values[is_kept], keys[is_kept])
     rises = np.count_nonzero(steps > 0)
-    falls = np.count_nonzero(steps < 0)
+    # A total that starts anew every day falls often, but always from its height to its lowest.
+    after = values[is_kept][1:][np.diff(keys[is_kept]) == 0]
+    resets = np.count_nonzero((steps < 0) & (after < -0.2 * steps) & (after <= values.min() + 2 * large_step))
+    falls = np.count_nonzero(steps < 0) - (resets if resets <= 0.2 * rises else 0)
     return bool(rises >= _FEWEST_RISES and falls <= 0.02 * rises and is_kept.mean() > 0.9)
 
 

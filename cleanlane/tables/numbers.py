@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,14 +13,20 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from cleanlane.arrays import Floats, Mask
+from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.errors import InputError, quoted
+from cleanlane.tables.qualifiers import split_unit
 from cleanlane.tables.table import Cells, Table, as_list, text_and_bounds
 
 DecimalMark = Literal[".", ","]
 
-MISSING_WORDS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "nil", "-", "--", "?", "inf", "-inf"})
+MISSING_WORDS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "nil", "-", "--", "?", "inf", "-inf"}) | {
+    "n.a.",
+    "not available",
+}
+_TEXTS_FOR_A_MARK = 200  # of each column
 _LARGEST_INTEGER = 10**308  # a larger one may not fit in a float
 _USUAL_MISSING = pc.SetLookupOptions(pa.array(["", "NA", "N/A", "null", "NULL", "None"]))
 _NO_TEXT = pa.scalar(None, pa.string())
@@ -37,6 +44,25 @@ class Numbers:
     values: Floats
     unreadable: Mask | None = None  # cells that hold something else, such as "ERR"
     respelled: Mask | None = None  # numbers that other programs would not read as they came, such as "21,5"
+    units: NDArray[np.object_] | None = None  # of each cell, or ""; None if no cell has one
+
+    def usual_unit(self, rows: Ints | slice = slice(None)) -> str | None:
+        """The most frequent among these rows."""
+        counts = Counter(() if self.units is None else filter(None, self.units[rows].tolist()))
+        return counts.most_common(1)[0][0] if counts else None
+
+    def in_unit(self, unit: str | None) -> "Numbers":
+        """With every number that has another unit unreadable. None stands for the usual one."""
+        if self.units is None:
+            return self
+        return self.without((self.units != "") & (self.units != (unit or self.usual_unit())))
+
+    def without(self, cells: Mask) -> "Numbers":
+        """With these cells unreadable. For a column that has units."""
+        assert self.unreadable is not None and self.respelled is not None
+        return Numbers(
+            np.where(cells, np.nan, self.values), self.unreadable | cells, self.respelled & ~cells, self.units
+        )
 
 
 def is_missing_word(text: str) -> bool:
@@ -44,26 +70,27 @@ def is_missing_word(text: str) -> bool:
     return text.strip().casefold() in MISSING_WORDS
 
 
-def read_numbers(cells: Cells, decimal: DecimalMark | None = None) -> Numbers:
-    """Read a column. `decimal` settles spellings such as 1,234 where no other cell does."""
+def read_numbers(cells: Cells, decimal: DecimalMark | None = None, *, points_group: bool = False) -> Numbers:
+    """Read a column. `decimal` settles 1,234 where no other cell does. If `points_group`, 1.234 is a whole number."""
     if isinstance(cells, np.ndarray):
         return Numbers(_finite(cells.astype(np.float64)))
     if isinstance(cells, list):
         if set(map(type, cells)) <= {float, int, type(None)}:
             with suppress(OverflowError):
                 return Numbers(_finite(np.array(cells, dtype=np.float64)))
-        return _read_each(cells, decimal, text_is_usual=False)
+        return _read_each(cells, decimal, points_group, text_is_usual=False)
     if pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type) or pa.types.is_null(cells.type):
         return Numbers(_cast(cells))
     if not pa.types.is_string(cells.type):
-        return read_numbers(as_list(cells), decimal)
-    if plain := _read_plain_text(cells, decimal):
+        return read_numbers(as_list(cells), decimal, points_group=points_group)
+    if plain := _read_plain_text(cells, "," if points_group else decimal):
         return plain
     distinct = cells.dictionary_encode(null_encoding="encode")
-    read = _read_each(distinct.dictionary.to_pylist(), decimal, text_is_usual=True)
+    read = _read_each(distinct.dictionary.to_pylist(), decimal, points_group, text_is_usual=True)
     rows = distinct.indices.to_numpy()
     assert read.unreadable is not None and read.respelled is not None
-    return Numbers(read.values[rows], unreadable=read.unreadable[rows], respelled=read.respelled[rows])
+    units = None if read.units is None else read.units[rows]
+    return Numbers(read.values[rows], read.unreadable[rows], read.respelled[rows], units)
 
 
 def read_together(table: Table, names: Sequence[str], decimal: DecimalMark | None) -> Floats | None:
@@ -79,6 +106,19 @@ def decimal_mark(texts: list[str]) -> DecimalMark | None:
     """The decimal mark that most of these cells prove; None if none does. "1,234" proves nothing."""
     votes = [mark for text in texts if (mark := _proven_mark(_tidy(text)))]
     return max(sorted(set(votes)), key=votes.count) if votes else None
+
+
+def proven_marks(columns: Sequence[Cells]) -> set[DecimalMark]:
+    """The decimal marks that cells of these columns prove; none if no cell has a comma."""
+    texts: set[str] = set()
+    for cells in columns:
+        if isinstance(cells, list):
+            texts.update(cell for cell in cells if type(cell) is str)
+        elif isinstance(cells, pa.StringArray):
+            texts.update(cells.drop_null().unique()[:_TEXTS_FOR_A_MARK].to_pylist())
+    if not any("," in text for text in texts):
+        return set()
+    return {mark for text in texts if (mark := _proven_mark(_tidy(text)))}
 
 
 def _read_plain_text(cells: pa.Array, decimal: DecimalMark | None) -> Numbers | None:
@@ -114,14 +154,22 @@ def _finite(values: Floats) -> Floats:
     return np.where(infinite, np.nan, values) if infinite.any() else values
 
 
-def _read_each(cells: list[Any], decimal: DecimalMark | None, *, text_is_usual: bool) -> Numbers:
+def _read_each(cells: list[Any], decimal: DecimalMark | None, points_group: bool, *, text_is_usual: bool) -> Numbers:
     """The general path, cell by cell. Unless `text_is_usual`, as it is in CSV, every text counts as respelled."""
     mark = decimal_mark([cell for cell in cells if isinstance(cell, str)])
+    if points_group and mark != ".":
+        mark = decimal = ","
+    units = np.full(len(cells), "", dtype=object)
     values = np.full(len(cells), np.nan)
     unreadable = np.zeros(len(cells), dtype=bool)
     respelled = np.zeros(len(cells), dtype=bool)
     for row, cell in enumerate(cells):
         number = _read_text(cell, mark, decimal) if isinstance(cell, str) else _read_value(cell)
+        if number is None and isinstance(cell, str) and (with_unit := split_unit(_tidy(cell))):
+            digits, unit = with_unit
+            if (number := _read_text(digits, mark or decimal_mark([digits]), decimal)) is not None:
+                number = float(f"{number:.15g}")  # a program that joins a unit to a float writes all its noise
+                units[row] = unit
         if number is None:
             unreadable[row] = True
             continue
@@ -130,7 +178,7 @@ def _read_each(cells: list[Any], decimal: DecimalMark | None, *, text_is_usual: 
             is_plain = math.isnan(number) or _NUMBER.fullmatch(cell)
             point_may_group = mark == "," and "." in cell
             respelled[row] = not text_is_usual or not is_plain or point_may_group
-    return Numbers(_finite(values), unreadable=unreadable, respelled=respelled)
+    return Numbers(_finite(values), unreadable, respelled, units if units.any() else None)
 
 
 def _read_value(cell: Any) -> float | None:

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from cleanlane.arrays import Ints
-from cleanlane.tables.columns import ColumnTable
+from cleanlane.tables.columns import ColumnTable, starts_of_units
 from cleanlane.tables.table import Patch
 
 _LINE_END = ord("\n")
@@ -81,12 +81,11 @@ class PlainTable(ColumnTable):
         return super().end_to_end(names) if self._is_split else self._split(names)
 
     def has_plain_numbers(self, names: Collection[str]) -> bool:
-        if self.separator == "," and self.lines.isascii() and b" " not in self.lines and b"'" not in self.lines:
-            return True
         text = np.frombuffer(self.lines, np.uint8)
-        is_odd = (text == ord(" ")) | (text == ord("'")) | (text > _LAST_ASCII)
+        is_odd = (text == ord(" ")) | (text == ord("'")) | (text > _LAST_ASCII) | starts_of_units(text)
         if self.separator != ",":
             is_odd |= text == ord(",")
+            is_odd &= text != ord(self.separator)
         odd_cells = self._bounds.searchsorted(is_odd.nonzero()[0]) - 1
         odd_columns = np.bincount(odd_cells % len(self.names)).nonzero()[0]
         return not any(self.names[position] in names for position in odd_columns.tolist())

@@ -1,6 +1,7 @@
 """A table of JSON objects, which keeps their nesting and their omitted fields."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from itertools import chain
 from typing import Any, Self
 
@@ -13,6 +14,7 @@ from cleanlane.tables.slices import slices_of
 from cleanlane.tables.table import Patch, Record, Table, plain_numbers
 
 FieldPath = tuple[str, ...]  # such as ("gps", "lat")
+ORIGIN = "\0origin"  # a field that is no column. A codec keeps there what it needs to write the record as it came
 _RECORDS_FREED_AT_ONCE = 20_000
 
 
@@ -162,11 +164,17 @@ class RecordTable(Table):
     def _path_in_row(self, name: str, row: int) -> FieldPath:
         return self._paths[self.name_in_row(name, row) if self.joined else name]
 
+    @cached_property
+    def takes_new_fields(self) -> bool:
+        return not any(ORIGIN in record for record in self.records)
+
     def to_records(self) -> list[Record]:
-        return self.records
+        if self.takes_new_fields:
+            return self.records
+        return [{field: cell for field, cell in record.items() if field != ORIGIN} for record in self.records]
 
     def record_slices(self) -> Iterator[list[Record]]:
-        return slices_of(self.records)
+        return slices_of(self.to_records())
 
 
 def _fields_of(objects: list[Record]) -> list[str]:
@@ -174,6 +182,7 @@ def _fields_of(objects: list[Record]) -> list[str]:
     fields: dict[str, None] = {}
     for records in slices_of(objects):
         fields |= dict.fromkeys(chain.from_iterable(records))
+    fields.pop(ORIGIN, None)
     return list(fields)
 
 

@@ -73,6 +73,11 @@ class Table(ABC):
     def renamed(self, names: Mapping[str, str]) -> "Table":
         """A copy in which some columns have other names."""
 
+    @property
+    def takes_new_fields(self) -> bool:
+        """Whether a row may come out with a field that it omitted."""
+        return True
+
     def omitted(self, name: str) -> Mask | None:
         """The rows that lack this field altogether, where a format can tell that from an empty one."""
         return None

@@ -65,7 +65,7 @@ class Driver:
 
     def search_text(self, table: Table, truth: Table | None, schema: Schema) -> TextTuning | None:
         """The steps for the table's text, if it has any that needs them."""
-        if all(column.name == schema.key for column in schema.texts):
+        if all(column.name in schema.series_columns for column in schema.texts):
             return None
         rows = np.arange(len(table))[-_TEXT_ROWS:]
         given = read_texts(table.take(rows), schema)

@@ -9,6 +9,7 @@ from cleanlane.errors import InputError, quoted
 from cleanlane.lane.lane import Lane
 from cleanlane.lane.pipelines import PlainPipeline
 from cleanlane.steps import FillPath, Step, TooFast
+from cleanlane.tables.column import Kind
 from cleanlane.tables.columns import ColumnTable
 from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Table, as_arrow
@@ -38,7 +39,7 @@ def tune_for_faults(sample: Sample, text: TextTuning | None, schema: Schema, dri
     """
     measurements_are_true = sample.has_truth and not sample.faulty_share.any()
     if not schema.measurements or measurements_are_true:
-        return _lanes_for_text_alone(sample, text, schema)
+        return _lanes_without_measurements(sample, text, schema)
 
     sample = driver.screen(sample)
     chosen = driver.search(sample)
@@ -80,14 +81,18 @@ def tune_for_faults(sample: Sample, text: TextTuning | None, schema: Schema, dri
     return FaultLanes(lanes=list(lanes.values()), report=report, sigma=sample.sigma)
 
 
-def _lanes_for_text_alone(sample: Sample, text: TextTuning | None, schema: Schema) -> FaultLanes:
-    if text is None:
-        if sample.has_truth:
-            raise InputError("the truth is the same as the sample. Check both.")
+def _lanes_without_measurements(sample: Sample, text: TextTuning | None, schema: Schema) -> FaultLanes:
+    if text is None and sample.has_truth:
+        raise InputError("the truth is the same as the sample. Check both.")
+    if text is None and set(schema.held_kinds) <= {Kind.CONSTANT, Kind.NUMBER}:
         raise InputError(
             "no column holds measurements that vary, or text. See what was found with: cleanlane inspect FILE"
         )
     no_steps = PlainPipeline(is_keyed=bool(schema.key))
+    if text is None:
+        lanes = [Lane(name=name, pipeline=no_steps, failure=0.0) for name in ("fast", "thorough")]
+        method = "Counters, angles and states are cleaned by fixed rules. No faults were planted, so F says nothing."
+        return FaultLanes(lanes=lanes, report=Report(method=method, sections=[]), sigma=sample.sigma)
     lanes = [
         Lane(name=name, pipeline=no_steps, text=text.repairs, failure=text.failure) for name in ("fast", "thorough")
     ]
@@ -120,7 +125,7 @@ def aligned_truth(truth: Table, table: Table, schema: Schema) -> Table:
     names = schema.locate(truth)
     if len(names) < len(schema.names) == len(truth.names):
         names = dict(zip(schema.names, truth.names, strict=True))
-    for column in (*schema.measurements, *schema.texts):
+    for column in (*(schema.sent_numbers if schema.long else schema.measurements), *schema.texts):
         if column.name not in names:
             raise InputError(
                 f"the truth has no column {quoted(column.name)}. "

@@ -10,10 +10,11 @@ from cleanlane.evolution.adaptation import Adaptation, settled_columns
 from cleanlane.evolution.store import VersionStore
 from cleanlane.lane.lane import CASCADE
 from cleanlane.lane.pipelines import GONE
+from cleanlane.tables.column import Kind
 from cleanlane.tables.columns import ColumnTable, joined_end_to_end
 from cleanlane.tables.delimited import read_delimited
 from cleanlane.tables.profile import Hints, find_schema
-from cleanlane.tables.schema import Kind, Schema
+from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Table, as_text
 from cleanlane.tuning.options import Options
 from cleanlane.tuning.refit_trial import HeldOutBatches, combine
@@ -113,19 +114,21 @@ def refit(tuned: TunedStream, version: Version, rows: Table, seconds: float) -> 
 
 def _schema_of(rows: Table, tuned: Schema) -> Schema:
     """The tuned columns as they were, and the new ones as these rows show them."""
-    key = tuned.key if tuned.key in rows.names else None
+    keys = tuple(name for name in tuned.key_columns if name in rows.names)
     time = tuned.time if tuned.time and set(tuned.time.columns) <= set(rows.names) else None
-    found = find_schema(rows, Hints(key, time.columns if time else (), date_order=time.date_order if time else None))
+    hints = Hints(keys, time.columns if time else (), date_order=time.date_order if time else None, is_wide=True)
+    found = find_schema(rows, hints)
     columns = {column.name: column for column in (*found.columns, *tuned.columns) if column.name in rows.names}
     interval = tuned.interval
-    if time is None or key != tuned.key:
+    if time is None or keys != tuned.key_columns:
         # A new column may stand in for a key or a time that has gone.
-        if not key and found.key not in tuned.names:
-            key = found.key
+        if not keys and set(found.key_columns).isdisjoint(tuned.names):
+            keys = found.key_columns
         if time is None and found.time and set(found.time.columns).isdisjoint(tuned.names):
             time = found.time
         interval = found.interval if time else None
-    return replace(tuned, columns=tuple(columns.values()), key=key, time=time, interval=interval)
+    key = keys[0] if keys else None
+    return replace(tuned, columns=tuple(columns.values()), key=key, more_keys=keys[1:], time=time, interval=interval)
 
 
 def _after_excerpt(tuned: TunedStream, rows: Table, schema: Schema) -> Table:

@@ -37,6 +37,8 @@ class Report:
     sections: list[ReportSection]
     facts: dict[str, Any] = field(default_factory=dict)  # the same, for programs
     pictures: Callable[[], Iterable[tuple[str, str]]] = tuple  # each a caption and SVG, drawn only for the page
+    shape: str = ""  # what the sample was taken to be
+    warnings: list[str] = field(default_factory=list)
     measure: str = PLANTED_ERROR_LEFT  # what its F is, as a heading
 
     def html(self) -> str:
@@ -45,11 +47,13 @@ class Report:
         figures = [
             f"<figure><figcaption>{escape(caption)}</figcaption>{svg}</figure>" for caption, svg in self.pictures()
         ]
+        notes = [self.shape, *(f"Warning: {warning}" for warning in self.warnings), self.method]
+        paragraphs = "".join(f"<p>{escape(note)}</p>" for note in notes if note)
         about_figures = _ABOUT_FIGURES if figures else ""
         return (
             f'<!doctype html>\n<html lang="en"><meta charset="utf-8"><title>{title}</title>'
             f'<meta name="viewport" content="width=device-width"><style>{_STYLE}</style><h1>{title}</h1>'
-            f"<p>{escape(self.method)}</p>{''.join(map(_table, self.sections))}"
+            f"{paragraphs}{''.join(map(_table, self.sections))}"
             f"{about_figures}{''.join(figures)}</html>\n"
         )
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from cleanlane.arrays import Floats, Mask
 from cleanlane.lane.text import NOT_SET, TextRepairs, TextStages, run_text_steps
-from cleanlane.steps import STEPS, CorrectTypos, FillByDependency, SwapValues, TextStep
+from cleanlane.steps import STEPS, CorrectTypos, FillByDependency, NotAvailable, SwapValues, TextStep, VoteOfSources
 from cleanlane.steps.texts import MISSING, Texts, some_rows
+from cleanlane.tables.column import Kind
 from cleanlane.tables.schema import Schema
 from cleanlane.tuning.assessment import as_confidence
 from cleanlane.tuning.evaluator import Evaluator, EvaluatorSettings
@@ -101,13 +102,16 @@ def tune_text(
     given: Texts, truth: Texts | None, schema: Schema, seed: int, settings: EvaluatorSettings, deadline: float
 ) -> TextTuning | None:
     """The best steps for the sample's text. None if it shows no faults, so that batches are spared the steps."""
-    names = [name for name in given if name != schema.key]
+    names = [name for name in given if name not in schema.key_columns]
     fill = FillByDependency(overrules=schema.time is None)
-    usual = (SwapValues(), CorrectTypos(), fill)
+    usual: tuple[TextStep[Any], ...] = (SwapValues(), CorrectTypos(), fill)
+    if schema.time is None:
+        usual += tuple(step for step in (VoteOfSources(), NotAvailable()) if _changes_anything(step, given))
     likely_truth = truth or run_text_steps(_fitted_on(given, usual), given)[0]
     doubted_rows = {name: given[name].differs(likely_truth[name]) for name in names}
     shows_faults = any(len(rows) for rows in doubted_rows.values())
-    if not names or (schema.measurements and not shows_faults):
+    is_of_readings = schema.measurements or Kind.COUNTER in schema.held_kinds
+    if not names or (is_of_readings and not shows_faults):
         return None
 
     scored = {name: likely_truth[name].codes != MISSING for name in names}

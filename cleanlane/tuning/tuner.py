@@ -1,5 +1,6 @@
 """From a sample to a tuned stream."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -8,7 +9,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from cleanlane.cleaner import Cleaner
-from cleanlane.errors import InputError
+from cleanlane.errors import InputError, TuningWarning
 from cleanlane.health.monitor import load_machine_code
 from cleanlane.lane.lane import CASCADE, Lane
 from cleanlane.tables.delimited import write_delimited
@@ -25,6 +26,7 @@ from cleanlane.tuning.report import Report, ReportSection, percent
 from cleanlane.tuning.sample import Sample
 from cleanlane.tuning.sensors import EarlierHealth, SampleHealth
 from cleanlane.tuning.timing import with_timed_lanes
+from cleanlane.tuning.understanding import in_words, warnings_on
 from cleanlane.workspace.folder import DEFAULT_STREAM
 from cleanlane.workspace.state import TunedStream
 
@@ -44,11 +46,13 @@ _ABOUT_NO_CASCADE = "the same as thorough, which is so quick here that a cascade
 def tune(
     sample: "pd.DataFrame",
     *,
-    key: str | None = None,
+    key: str | Sequence[str] | None = None,
     time: str | Sequence[str] | None = None,
     missing: float | str | Sequence[float | str] = (),
     date_order: DateOrder | None = None,
     timezone: str | None = None,
+    value: str | None = None,
+    wide: bool = False,
     truth: "pd.DataFrame | None" = None,
     target: str | None = None,
     stream: str = DEFAULT_STREAM,
@@ -59,18 +63,24 @@ def tune(
 ) -> Cleaner:
     """Tune a fast and a thorough lane on a sample of a stream, on all cores, within about `budget` seconds.
 
-    `key` names the column that tells sensors apart, `time` the column or columns of the time, and `missing` the codes
-    that mean no reading. Each is found from the sample if it is left out. `timezone` is that of times without an
-    offset. `batch_rows` is the size of the batches that the lanes will get. Lanes are scored on planted faults, unless
-    there is the `truth` of the same rows, or a `target` column to predict. With a `scheduler`, the search runs on that
-    Dask cluster.
+    `key` names the column or columns that tell sensors apart, `time` those of the time, and `missing` the codes that
+    mean no reading. `value` names the column of a long table's values; with `wide`, the table is not taken to be long.
+    Each is found from the sample if it is left out. `timezone` is that of times without an offset.
+
+    `batch_rows` is the size of the batches that the lanes will get. Lanes are scored on planted faults, unless there
+    is the `truth` of the same rows, or a `target` column to predict. With a `scheduler`, the search runs on that Dask
+    cluster.
     """
     options = Options(stream=stream, budget=budget, batch_rows=batch_rows, seed=seed, scheduler=scheduler)
     table = FrameTable(sample)
     times = [time] if isinstance(time, str) else list(time or ())
     codes = [missing] if isinstance(missing, str | int | float) else list(missing)
-    schema = find_schema(table, Hints(key, times, codes, date_order, target, timezone=timezone))
+    schema = find_schema(
+        table, Hints(key, times, codes, date_order, target, timezone=timezone, value=value, is_wide=wide)
+    )
     tuning = tune_stream(table, schema, options, None if truth is None else FrameTable(truth))
+    for warning in tuning.report.warnings:
+        warnings.warn(warning, TuningWarning, stacklevel=2)
     return Cleaner(tuning.stream, tuning.report.html)
 
 
@@ -122,7 +132,8 @@ def tune_stream(
         stream = TunedStream(name=options.stream, schema=schema, lanes={}, sigma=sigma, excerpt=b"", profile=profile)
         stream = with_timed_lanes(stream, lanes, table, options.batch_rows)
 
-    by_time = np.arange(len(table)) if readings.times is None else np.argsort(readings.times, kind="stable")
+    times = schema.places(table).times if schema.long else readings.times
+    by_time = np.arange(len(table)) if times is None else np.argsort(times, kind="stable")
     excerpt = write_delimited(table.take(by_time[-_EXCERPT_ROWS:]))
     stream = replace(stream, excerpt=excerpt, prints=tuple(fingerprints(table, schema).values()))
 
@@ -131,7 +142,8 @@ def tune_stream(
         sections += health.sections()
     sections += report.sections
     facts = report.facts | {"health": health.episodes if health else []}
-    return Tuning(stream, replace(report, title=stream.name, sections=sections, facts=facts))
+    report = replace(report, title=stream.name, sections=sections, facts=facts)
+    return Tuning(stream, replace(report, shape=in_words(schema), warnings=warnings_on(stream, table, readings)))
 
 
 def _overview(lanes: list[Lane], report: Report) -> ReportSection:

@@ -1,6 +1,6 @@
 """What a user may say of a stream in `cleanlane.toml`, and what that makes of its schema."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
@@ -10,33 +10,61 @@ from pydantic import AfterValidator, Field, model_validator
 from cleanlane.errors import InputError, WorkspaceError, quoted, suggest
 from cleanlane.tables.checks import Check
 from cleanlane.tables.clocks import check_zone
+from cleanlane.tables.column import Column, Quality, SensorColumn
 from cleanlane.tables.numbers import DecimalMark
-from cleanlane.tables.schema import DEFAULT_MAX_FILL, Column, Flags, Schema
+from cleanlane.tables.schema import DEFAULT_MAX_FILL, Flags, Schema
 from cleanlane.tables.table import spell
 from cleanlane.tables.times import DateOrder
 from cleanlane.validation import Section
 
 NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
 STATE_NAME = f"^{NAME}-[0-9a-f]+$"
-_OF_THE_SCHEMA = {"max_fill", "flag_only", "drop_duplicates", "flags"}
+_OF_THE_SCHEMA = {"max_fill", "flag_only", "drop_duplicates", "flags", "insert_missing"}
 
 
-class ColumnSettings(Section):
-    """What a user may say of one column."""
+class QualitySettings(Section):
+    """A column in which the source rates its readings."""
+
+    column: str
+    good: list[str | float] = Field(default_factory=list)
+    bad: list[str | float] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _has_codes(self) -> Self:
+        if not (self.good or self.bad):
+            raise ValueError("it names no codes. Give good, bad or both.")
+        return self
+
+    @property
+    def quality(self) -> Quality:
+        """As the schema holds it."""
+        return Quality(self.column, _as_texts(self.good), _as_texts(self.bad))
+
+
+class SensorSettings(Section):
+    """What a user may say of one sensor's column."""
 
     missing: list[float] = Field(default_factory=list)
     min: float | None = None
     max: float | None = None
-    allowed: list[str | float] = Field(default_factory=list)
-    max_fill: int | None = Field(default=None, ge=0)
-    clean: bool = True
-    flag_only: bool | None = None
 
     @model_validator(mode="after")
     def _is_a_range(self) -> Self:
         if self.min is not None and self.max is not None and self.min > self.max:
             raise ValueError("min is above max. Swap them.")
         return self
+
+
+class ColumnSettings(SensorSettings):
+    """What a user may say of one column."""
+
+    allowed: list[str | float] = Field(default_factory=list)
+    max_fill: int | None = Field(default=None, ge=0)
+    clean: bool = True
+    flag_only: bool | None = None
+    on_change: bool = False
+    unit: str | None = None
+    quality: QualitySettings | None = None
 
 
 class CheckSettings(Section):
@@ -74,7 +102,10 @@ class StreamSettings(Section):
     max_versions: int = Field(default=32, ge=2, le=1000)
     refit_rows: int = Field(default=2000, ge=100, le=100_000)
     refit_seconds: float = Field(default=30, ge=0)
+    insert_missing: bool = False
+    quality: QualitySettings | None = None
     columns: dict[str, ColumnSettings] = Field(default_factory=dict)
+    sensors: dict[str, dict[str, SensorSettings]] = Field(default_factory=dict)  # by key, and then by column
 
 
 def check_names(schema: Schema, added: Collection[str], entry: StreamSettings, place: str) -> None:
@@ -91,7 +122,18 @@ def check_names(schema: Schema, added: Collection[str], entry: StreamSettings, p
         if name not in known:
             raise WorkspaceError(f"{place}.unique: {quoted(name)} is no column. {suggest(name, known)}")
 
+    for quality in (entry.quality, *(settings.quality for settings in entry.columns.values())):
+        if quality and quality.column not in known:
+            raise WorkspaceError(
+                f"{place}: quality: {quoted(quality.column)} is no column. {suggest(quality.column, known)}"
+            )
+
     numbers = [*(column.name for column in schema.numbers), *added]
+    for key, columns in entry.sensors.items():
+        for name in columns:
+            if name not in numbers:
+                cause = f"{quoted(name)} is no column of numbers"
+                raise WorkspaceError(f"{place}.sensors.{quoted(key)}: {cause}. {suggest(name, numbers)}")
     for settings in entry.checks:
         try:
             _check_rule(settings.check, numbers)
@@ -118,18 +160,48 @@ def _check_rule(check: Check, numbers: list[str]) -> None:
 def with_settings(schema: Schema, entry: StreamSettings, added: Collection[str] = ()) -> Schema:
     """The schema as the user wants it. The file need not list the `added` columns, which keep the codes found."""
 
+    rating = {one.column for one in (entry.quality, *(own.quality for own in entry.columns.values())) if one}
+
     def with_own_settings(column: Column) -> Column:
         settings = entry.columns.get(column.name, ColumnSettings())
-        missing = tuple(settings.missing)
-        if not missing and column.name in added:
-            missing = column.missing
-        allowed = tuple(spell(value) or "" for value in settings.allowed)
-        return replace(column, missing=missing, allowed=allowed, **settings.model_dump(exclude={"missing", "allowed"}))
+        own = settings.model_dump(exclude={"quality"})
+        own |= {"missing": tuple(settings.missing), "allowed": _as_texts(settings.allowed)}
+        if column.name in added:
+            own |= {key: own[key] or getattr(column, key) for key in ("missing", "on_change", "unit")}
+        if column.name in rating:
+            own["clean"] = False
+        elif quality := settings.quality or entry.quality:
+            own["quality"] = quality.quality
+        return replace(column, **own)
 
     time = schema.time and replace(schema.time, date_order=entry.date_order, zone=entry.timezone)
     own = entry.model_dump(include={"decimal", *_OF_THE_SCHEMA})
     own |= {"unique": tuple(entry.unique), "checks": tuple(settings.check for settings in entry.checks)}
-    return replace(schema, columns=tuple(map(with_own_settings, schema.columns)), time=time, **own)
+    if schema.long:
+        own["quantities"] = tuple(map(with_own_settings, schema.quantities))
+    else:
+        own["columns"] = tuple(map(with_own_settings, schema.columns))
+    return replace(schema, time=time, sensors=_sensors(schema, entry), **own)
+
+
+def _sensors(schema: Schema, entry: StreamSettings) -> tuple[SensorColumn, ...]:
+    """With the precision that was found, and all else as the file has it."""
+    found = {(own.key, own.column): SensorColumn(own.key, own.column, own.decimals) for own in schema.sensors}
+    for key, columns in entry.sensors.items():
+        for name, settings in columns.items():
+            own = found.get((key, name), SensorColumn(key, name))
+            found[key, name] = replace(own, missing=tuple(settings.missing), min=settings.min, max=settings.max)
+    return tuple(found.values())
+
+
+def _as_texts(values: Iterable[str | float]) -> tuple[str, ...]:
+    return tuple(spell(value) or "" for value in values)
+
+
+def _with_codes(settings: Any, codes: Iterable[float]) -> None:
+    """The user's own are kept."""
+    if every := sorted({*codes, *settings.get("missing", ())}):
+        settings["missing"] = [int(code) if code == int(code) else float(code) for code in every]
 
 
 def describe(entry: Any, schema: Schema) -> None:
@@ -144,10 +216,26 @@ def describe(entry: Any, schema: Schema) -> None:
         entry["unique"] = list(schema.unique)
     if schema.checks:
         entry["checks"] = [{"rule": c.rule, "otherwise": "drop" if c.drops else "flag"} for c in schema.checks]
-    _describe_columns(entry.setdefault("columns", tomlkit.table()), schema)
+    _describe_columns(entry.setdefault("columns", tomlkit.table()), schema, has_quality="quality" in entry)
+    _describe_sensors(entry, schema)
 
 
-def _describe_columns(columns: Any, schema: Schema) -> None:
+def _describe_sensors(entry: Any, schema: Schema) -> None:
+    """Only those that have codes of their own are listed."""
+    for columns in entry.get("sensors", {}).values():
+        for gone in set(columns) - schema.number_names:
+            del columns[gone]
+    for own in schema.sensors:
+        if own.missing or own.min is not None or own.max is not None:
+            columns = entry.setdefault("sensors", tomlkit.table(is_super_table=True)).setdefault(
+                own.key, tomlkit.table()
+            )
+            settings = columns.setdefault(own.column, tomlkit.inline_table())
+            _with_codes(settings, own.missing)
+            settings.update({key: value for key in ("min", "max") if (value := getattr(own, key)) is not None})
+
+
+def _describe_columns(columns: Any, schema: Schema, *, has_quality: bool) -> None:
     """Give the TOML table one entry for each cleanable column. The user's codes for missing values are kept."""
     for gone in set(columns) - {column.name for column in schema.cleanable}:
         del columns[gone]
@@ -155,10 +243,15 @@ def _describe_columns(columns: Any, schema: Schema) -> None:
         if column.name not in columns:
             columns[column.name] = tomlkit.inline_table().comment(column.kind.value)
         settings = columns[column.name]
-        if codes := sorted({*column.missing, *settings.get("missing", ())}):
-            settings["missing"] = [int(code) if code == int(code) else float(code) for code in codes]
+        _with_codes(settings, column.missing)
+        if column.quality and not has_quality:
+            settings["quality"] = {
+                "column": column.quality.column,
+                "good": column.quality.good,
+                "bad": column.quality.bad,
+            }
         if column.allowed:
             settings["allowed"] = [float(value) if column in schema.numbers else value for value in column.allowed]
-        for key in ("min", "max", "max_fill", "clean", "flag_only"):
+        for key in ("min", "max", "max_fill", "clean", "flag_only", "on_change", "unit"):
             if getattr(column, key) != ColumnSettings.model_fields[key].default:
                 settings[key] = getattr(column, key)

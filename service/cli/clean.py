@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from itertools import filterfalse
 from pathlib import Path
 from typing import Annotated
 
@@ -19,9 +20,11 @@ from cleanlane.lane.cleaning import clean_batch
 from cleanlane.lane.flags import check_flag_names
 from cleanlane.lane.log import log_table, report_table
 from cleanlane.sequencer import Sequencer, no_room_for
+from cleanlane.tables.connect import has_connect_envelope
 from cleanlane.tables.formats import Format, format_of_name, name_of
 from cleanlane.tables.limits import Limits
 from cleanlane.tables.parts import PartWriter, read_parts
+from cleanlane.tables.reading import read_joined_keys
 from cleanlane.tables.readings import Readings
 from cleanlane.tables.schema import Schema
 from cleanlane.tables.skipped import read_skipping
@@ -121,6 +124,9 @@ class _Totals:
     flagged: int = 0
     unrepaired: int = 0
     dropped: int = 0
+    missing_rows: int = 0
+    inserted: int = 0
+    unknown: set[str] = field(default_factory=set)  # quantities of a long table that the sample lacks
     skipped: list[Skipped] = field(default_factory=list)
     forgotten: int = 0  # the most sensors of one part that there was no room to remember
     versions: list[int] = field(default_factory=list)  # of the schema, in the order in which they were first met
@@ -133,6 +139,8 @@ class _Totals:
         self.flagged += len(changes) - made
         self.unrepaired += changes.unrepaired
         self.dropped += len(changes.dropped)
+        self.missing_rows += changes.missing_rows
+        self.inserted += len(changes.inserted)
         self.forgotten = max(self.forgotten, forgotten)
         if version not in self.versions:
             self.versions.append(version)
@@ -147,6 +155,17 @@ class _Totals:
         if self.unrepaired:
             line += f" {self.unrepaired:,} stay missing, in gaps or faults too long to fill."
         terminal.notes.print(line)
+        if self.missing_rows:
+            outcome = (
+                f"{self.inserted:,} were inserted" if self.inserted else "To have them inserted, set insert_missing"
+            )
+            terminal.notes.print(f"{self.missing_rows:,} rows are missing, by their sensors' clocks. {outcome}.")
+        if self.unknown:
+            names = ", ".join(map(quoted, sorted(self.unknown)[:5]))
+            line = (
+                f"{len(self.unknown):,} quantities pass through uncleaned, such as {names}. Tune on a sample with them."
+            )
+            terminal.notes.print(terminal.printable(line))
         tell_of_skipped(self.skipped)
         if self.forgotten:
             terminal.notes.print(no_room_for(self.forgotten))
@@ -172,11 +191,15 @@ class _FileCleaning:
         outputs = self._outputs
         # The log is completed first: if the input is being overwritten, the old values must already be safe.
         with ExitStack() as stack:
-            rows = _writer(stack, outputs.rows)
+            rows_file = stack.enter_context(terminal.output(outputs.rows))
+            rows = None  # its format may follow from the first part
             log = _writer(stack, outputs.log) if outputs.log else None
             health = _writer(stack, outputs.health) if outputs.health else None
             progress = stack.enter_context(terminal.notes.status("Cleaning")) if str(outputs.rows) != "-" else None
             for part in self._parts():
+                if rows is None:
+                    self._format = format_of_name(outputs.rows, part)
+                    rows = PartWriter(rows_file, self._format)
                 with located(self._place()):
                     table, schema = self._clean_part(part, rows, log)
                 if progress:
@@ -217,6 +240,8 @@ class _FileCleaning:
             log.write(log_table(changes, table, schema, format_of_name(self._outputs.log), self.totals.rows))
         rows.write(cleaned)
         self.totals.add(table, changes, adaptation.version.number, context.forgotten)
+        if (long := schema.long) and not long.usual and readings.sources and (readings.sources.line < 0).any():
+            self.totals.unknown.update(filterfalse(long.is_known, read_joined_keys(table, schema, long.named_by)[1]))
         return table, schema
 
     def _read(self, part: Table) -> tuple[Adaptation, Table, Readings]:
@@ -235,7 +260,8 @@ def _writer(stack: ExitStack, path: Path) -> PartWriter:
 
 def _with_iso_time(table: Table, schema: Schema, format: Format) -> Table:
     """The table with its time as ISO 8601 text, if the time is one column. Parquet keeps its own time types."""
-    if schema.time is None or len(schema.time.columns) > 1:
+    has_its_own_types = format.codec.keeps_origins or has_connect_envelope(table)
+    if schema.time is None or len(schema.time.columns) > 1 or has_its_own_types:
         return table
     name = schema.locate(table).get(schema.time.columns[0])
     if not name:

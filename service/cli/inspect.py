@@ -1,15 +1,18 @@
 """`cleanlane inspect`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
 
 from cleanlane.errors import located
 from cleanlane.tables import times
+from cleanlane.tables.column import Column
 from cleanlane.tables.profile import Hints
-from cleanlane.tables.schema import Column, Schema
+from cleanlane.tables.readings import Readings
+from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Table, as_text, plain_number
+from cleanlane.tuning.understanding import in_words
 from service.cli import terminal
 from service.cli.options import (
     BadRows,
@@ -20,6 +23,8 @@ from service.cli.options import (
     Sample,
     Time,
     Timezone,
+    Value,
+    Wide,
 )
 from service.cli.samples import read_sample, with_its_schema
 from service.settings.loading import read_settings
@@ -44,19 +49,24 @@ def inspect(
     missing: Missing = None,
     date_order: DateOrder = None,
     timezone: Timezone = None,
+    value: Value = None,
+    wide: Wide = False,
     bad_rows: BadRows = None,
     json: Json = False,
 ) -> None:
     """Show how a file is read. That is its time, key, columns and missing-value codes."""
-    hints = hints_from(key, time, missing, date_order, timezone)
+    hints = replace(hints_from(key, time, missing, date_order, timezone), value=value, is_wide=wide)
     name, table, hints = read_sample(file, hints, read_settings(), skips_bad_rows=bad_rows == "skip")
     with located(name):
         table, schema = with_its_schema(table, hints, skips_bad_rows=bad_rows == "skip")
-        columns = [_summarise(table, schema, column) for column in schema.columns]
+        readings = schema.read(table)
+        columns = [_summarise(table, column) for column in schema.columns]
+        numbers = {column.name: _summarise_numbers(readings, schema, column) for column in schema.numbers}
+        columns = [*columns, *numbers.values()] if schema.long else [numbers.get(one.name, one) for one in columns]
     if json:
         terminal.print_json({"rows": len(table), **schema_as_json(schema), "columns": columns})
         return
-    terminal.results.print(f"{len(table):,} rows. {schema_in_words(schema)}\n")
+    terminal.results.print(f"{len(table):,} rows. {terminal.printable(in_words(schema))}\n")
     headings = ["column", "kind", ">missing", ">min", ">max", "codes for missing"]
     terminal.results.print(terminal.table(headings, map(_table_row, columns)))
 
@@ -67,7 +77,6 @@ def hints_from(
     missing: list[str] | None,
     date_order: str | None,
     timezone: str | None,
-    target: str | None = None,
 ) -> Hints:
     """The options that say how a sample is to be read, as the library takes them."""
     return Hints(
@@ -75,7 +84,6 @@ def hints_from(
         time=[name.strip() for name in time.split(",")] if time else [],
         missing=missing or (),
         date_order=cast(times.DateOrder, date_order),
-        target=target,
         timezone=timezone,
     )
 
@@ -83,7 +91,10 @@ def hints_from(
 def schema_as_json(schema: Schema) -> dict[str, Any]:
     """The key, the time and the decimal mark that were found or given."""
     return {
-        "key": schema.key,
+        "key": ",".join(schema.key_columns) or None,
+        "shape": "long" if schema.long else "wide",
+        "value": schema.long and schema.long.value,
+        "quantity": list(schema.long.named_by) if schema.long else [],
         "time": list(schema.time.columns) if schema.time else [],
         "date_order": schema.time.date_order if schema.time else None,
         "interval_seconds": schema.interval,
@@ -91,35 +102,22 @@ def schema_as_json(schema: Schema) -> dict[str, Any]:
     }
 
 
-def schema_in_words(schema: Schema) -> str:
-    """The time, the key and the decimal mark, as a line for the terminal."""
-    time = "none, so rows are taken in their order"
-    if schema.time:
-        order = {"dmy": " (day first)", "mdy": " (month first)", None: ""}[schema.time.date_order]
-        interval = f", every {schema.interval:g} s" if schema.interval else ""
-        time = " + ".join(schema.time.columns) + order + interval
-    key = schema.key or "none, so it is one series"
-    comma = " Decimal mark: comma." if schema.decimal == "," else ""
-    return terminal.printable(f"Time: {time}. Key: {key}.{comma}")
+def _summarise(table: Table, column: Column) -> _ColumnSummary:
+    missing = as_text(table.column(column.name)).null_count
+    return _ColumnSummary(name=column.name, kind=column.kind, missing_codes=[], min=None, max=None, missing=missing)
 
 
-def _summarise(table: Table, schema: Schema, column: Column) -> _ColumnSummary:
-    low, high = None, None
-    if column.name in schema.number_names:
-        values = schema.read_column(table, column.name).values
-        known = values[~np.isnan(values) & ~np.isin(values, column.missing)]
-        missing = len(values) - len(known)
-        if len(known):
-            low, high = plain_number(float(known.min())), plain_number(float(known.max()))
-    else:
-        missing = as_text(table.column(column.name)).null_count
+def _summarise_numbers(readings: Readings, schema: Schema, column: Column) -> _ColumnSummary:
+    line = schema.lines[column.name]
+    values = readings.values[line, readings.table_rows[line] >= 0]
+    known = values[~np.isnan(values)]
     return _ColumnSummary(
         name=column.name,
         kind=column.kind,
         missing_codes=[plain_number(code) for code in column.missing],
-        min=low,
-        max=high,
-        missing=missing,
+        min=plain_number(float(known.min())) if len(known) else None,
+        max=plain_number(float(known.max())) if len(known) else None,
+        missing=len(values) - len(known),
     )
 
 

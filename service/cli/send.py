@@ -5,6 +5,7 @@ import secrets
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated
 
 import numpy as np
@@ -16,9 +17,9 @@ from cleanlane.errors import InputError, located
 from cleanlane.lane.changes import Changes
 from cleanlane.lane.cleaned import cleaned_table
 from cleanlane.tables import strict_json
-from cleanlane.tables.formats import Format, name_of, read_file, write_table
-from cleanlane.tables.keys import read_keys
+from cleanlane.tables.formats import Format, format_of_name, name_of, read_file, write_table
 from cleanlane.tables.profile import Hints, find_schema
+from cleanlane.tables.reading import read_joined_keys
 from cleanlane.tables.records import RecordTable
 from cleanlane.tables.table import Table
 from cleanlane.workspace.folder import check_stream_name, open_workspace
@@ -80,7 +81,9 @@ def send(
 
 
 def _batches(table: Table, rows: int) -> Iterator[_EncodedBatch]:
-    format = Format.JSON if isinstance(table, RecordTable) else Format.CSV
+    format = format_of_name(Path(), table)
+    if isinstance(table, RecordTable) and format is not Format.LINE_PROTOCOL:
+        format = Format.JSON
     for start in range(0, len(table), rows):
         part = table.take(np.arange(start, min(start + rows, len(table))))
         yield _EncodedBatch(body=write_table(part, format), format=format, first_row=start, rows=len(part))
@@ -93,7 +96,7 @@ def _single_readings(table: Table) -> Iterator[_EncodedBatch]:
     except InputError:
         # Dates are sent as they are spelled, for the workspace to read, so either order serves to find the key.
         schema = find_schema(table, Hints(date_order="dmy"))
-    key_of_row, keys = read_keys(table.column(schema.key) if schema.key else [None] * len(table))
+    key_of_row, keys = read_joined_keys(table, schema, schema.key_columns)
     for row, record in enumerate(cleaned_table(table, Changes.none(), schema, Format.JSON).to_records()):
         key = keys[key_of_row[row]] or None
         yield _EncodedBatch(body=strict_json.dumps(record), format=Format.JSON, first_row=row, rows=1, key=key)

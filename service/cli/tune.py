@@ -16,9 +16,10 @@ from cleanlane.tables.table import Table
 from cleanlane.tuning.options import Options
 from cleanlane.tuning.report import ReportSection
 from cleanlane.tuning.tuner import Tuning, tune_stream
+from cleanlane.tuning.understanding import in_words
 from cleanlane.workspace.folder import SETTINGS_FILE, check_destination, open_workspace, report_path, save_stream
 from service.cli import terminal
-from service.cli.inspect import hints_from, schema_as_json, schema_in_words
+from service.cli.inspect import hints_from, schema_as_json
 from service.cli.options import (
     BadRows,
     BatchRows,
@@ -31,13 +32,15 @@ from service.cli.options import (
     StreamName,
     Time,
     Timezone,
+    Value,
+    Wide,
 )
 from service.cli.samples import read_sample, remember_topic, topic_address, with_its_schema
 from service.settings.loading import read_settings
 from service.settings.routing import add_routing_table
 
 _REPORT_SECONDS = 2  # of the budget, kept for writing the report
-_KINDS_NOT_LISTED = ("measurement", "key", "time", "target")  # the first notes already tell of these
+_KINDS_NOT_LISTED = ("measurement", "key", "time", "target", "values")  # the first notes already tell of these
 
 
 def tune(
@@ -49,6 +52,8 @@ def tune(
     missing: Missing = None,
     date_order: DateOrder = None,
     timezone: Timezone = None,
+    value: Value = None,
+    wide: Wide = False,
     bad_rows: BadRows = None,
     truth: Annotated[
         Path | None, Option(metavar="FILE", help="The same rows with their true values, to tune on.")
@@ -61,7 +66,7 @@ def tune(
     json: Json = False,
 ) -> None:
     """Learn a fast and a thorough lane from a sample. Key, time and codes are found where they are evident."""
-    hints = hints_from(key, time, missing, date_order, timezone, target)
+    hints = replace(hints_from(key, time, missing, date_order, timezone), target=target, value=value, is_wide=wide)
     options = Options(stream=stream, budget=budget, batch_rows=batch_rows, seed=seed, scheduler=scheduler)
     started = monotonic()
     check_destination(out)
@@ -83,6 +88,8 @@ def tune(
         terminal.print_json(_as_json(tuning, schema, len(table), report))
     else:
         _print_report(tuning, out, report)
+    for warning in tuning.report.warnings:
+        terminal.notes.print(terminal.printable(f"Warning: {warning}"))
 
 
 def tune_into(out: Path, table: Table, schema: Schema, options: Options, truth: Table | None = None) -> Tuning:
@@ -132,6 +139,7 @@ def _as_json(tuning: Tuning, schema: Schema, rows: int, report: Path) -> dict[st
         "missing": {column.name: column.missing for column in schema.numbers if column.missing},
         **facts,
         "lanes": lanes,
+        "warnings": tuning.report.warnings,
         "report": str(report),
     }
 
@@ -140,18 +148,15 @@ def _print_report(tuning: Tuning, out: Path, report: Path) -> None:
     for section in reversed(tuning.report.sections):  # the lanes come last, so that they stay on the screen
         print_section(section)
     terminal.notes.print(terminal.printable(tuning.report.method))
-    lanes = tuning.stream.lanes
-    if lanes["thorough"].failure > lanes["fast"].failure:
-        terminal.notes.print("Here thorough is no better than fast. Give it a longer --budget, or a larger sample.")
     terminal.notes.print(f"\nWrote {out}. Its settings are in {out / SETTINGS_FILE}, and this report in {report}.")
     terminal.notes.print(f"Next: cleanlane clean FILE --using {out}, or cleanlane serve {out}")
 
 
 def _say_what_was_found(rows: int, schema: Schema) -> None:
-    terminal.notes.print(f"{rows:,} rows. {schema_in_words(schema)}")
+    terminal.notes.print(terminal.printable(f"{rows:,} rows. {in_words(schema)}"))
     names_by_code = defaultdict(list)
     names_by_kind = defaultdict(list)
-    for column in schema.columns:
+    for column in (*schema.columns, *schema.quantities):
         if column.kind not in _KINDS_NOT_LISTED:
             names_by_kind[column.kind].append(column.name)
         for code in column.missing:
@@ -159,6 +164,8 @@ def _say_what_was_found(rows: int, schema: Schema) -> None:
     for code, names in names_by_code.items():
         where = "every numeric column" if len(names) == len(schema.numbers) else ", ".join(names)
         terminal.notes.print(terminal.printable(f"{code:g} stands for missing in {where}."))
+    if own_codes := sum(bool(own.missing) for own in schema.sensors):
+        terminal.notes.print(f"{own_codes:,} series have codes for missing of their own. They are in {SETTINGS_FILE}.")
     line = f"Measurements to clean: {len(schema.measurements)}."
     others = [f"{name} ({kind})" for kind, names in names_by_kind.items() for name in names]
     if others:

@@ -5,12 +5,14 @@ import time
 from collections import OrderedDict
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
 from cleanlane.arrays import Bytes, Ints
 from cleanlane.faults import Flag
 from cleanlane.lane.changes import Changes
+from cleanlane.lane.long_changes import by_quantity
 from cleanlane.tables.readings import Readings
 from cleanlane.tables.schema import Schema, match_names
 from service.events import Events, Sequenced
@@ -47,18 +49,19 @@ class Result:
         """How many of its numbers came out with each `Flag`. Dropped rows and failed batches do not come out."""
         if self.status is Status.FAILED:
             return np.zeros(len(Flag), dtype=np.int64)
-        flags = self._flags()
-        if dropped := self.changes.dropped:
-            flags = np.delete(flags, dropped, axis=1)
-        return np.bincount(flags.ravel(), minlength=len(Flag))
+        flags, lines = self._flags()
+        comes_out = self.readings.table_rows[lines] >= 0
+        comes_out[:, self.changes.dropped] = False
+        return np.bincount(flags[comes_out], minlength=len(Flag))
 
-    def _flags(self) -> Bytes:
-        """[column, row], for the numbers that are cleaned."""
+    def _flags(self) -> tuple[Bytes, list[int]]:
+        """[column, row] for the numbers that are cleaned, and their lines."""
         changes = self.changes
         lines = {column.name: line for line, column in enumerate(self.schema.numbers)}
         if self.status is Status.DISCARDED:
             cleaned = [line for line, column in enumerate(self.schema.numbers) if column.clean]
-            return np.where(np.isnan(self.readings.as_sent[cleaned]), Flag.MISSING, Flag.UNCHECKED).astype(np.uint8)
+            is_empty = np.isnan(self.readings.as_sent[cleaned])
+            return np.where(is_empty, Flag.MISSING, Flag.UNCHECKED).astype(np.uint8), cleaned
         own = [lines[name] for name in self.names if name in lines]
         shape = len(own), len(self.readings)
         flags = np.full(shape, Flag.GOOD, np.uint8)
@@ -68,7 +71,8 @@ class Result:
         flags[np.isnan(self.readings.values[own])] = Flag.MISSING
         is_number = changes.column < len(own)
         flags[changes.column[is_number], changes.row[is_number]] = changes.flag[is_number]
-        return flags[[self.schema.numbers[line].clean for line in own]]
+        is_cleaned = [self.schema.numbers[line].clean for line in own]
+        return flags[is_cleaned], list(compress(own, is_cleaned))
 
 
 class Results:
@@ -106,8 +110,8 @@ class Results:
             if ticket.is_batch and (waiting := self._waiting.pop(ticket.attempt, None)):
                 _, schema, readings = waiting
                 self._bytes -= _size_of(readings)
-                result = Result(ticket.stream, ticket.received, schema, readings, done.status, done.changes)
-                self._finished.append(result)
+                changes = by_quantity(done.changes, readings, schema)
+                self._finished.append(Result(ticket.stream, ticket.received, schema, readings, done.status, changes))
 
 
 def _size_of(readings: Readings) -> int:

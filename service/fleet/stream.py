@@ -54,8 +54,11 @@ class StreamSensors:
         if readings.times is None:
             verdicts = replace(verdicts, since=None)  # it counts rows
         changes = []
-        for episode in self._episodes.add(verdicts, times, readings, schema, self._new_rows(job.messages, len(times))):
-            changes += self._changes_of(episode, readings, times, job.messages)
+        messages = job.messages
+        if readings.sources is not None and len(messages) > 1:
+            messages = tuple(messages[row] for row in readings.first_table_rows.tolist())
+        for episode in self._episodes.add(verdicts, times, readings, schema, self._new_rows(messages, len(times))):
+            changes += self._changes_of(episode, readings, times, messages)
         return changes
 
     def settle(self) -> list[StateChange]:

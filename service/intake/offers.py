@@ -36,6 +36,7 @@ class Offer:
     destination: Destination = Destination.STORE
     is_gathered: bool = False  # from single readings
     has_idempotency_key: bool = False  # then the same id and body again are the same batch
+    is_replay: bool = False  # then its readings may have been seen before, and yet have never come out
     messages: tuple[Message, ...] = ()
     from_topic: FromTopic | None = None
     answer: Future[bool] = field(default_factory=Future)  # once the batch is durable: whether it is new

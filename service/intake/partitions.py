@@ -32,8 +32,8 @@ class PartitionState:
         if len(set(partitions)) == 1:
             self._keys[partitions[0]].update(readings.keys)
         else:
-            for partition, key in zip(partitions, readings.key_of_row.tolist(), strict=True):
-                self._keys[partition].add(readings.keys[key])
+            for row, key in zip(readings.first_table_rows.tolist(), readings.key_of_row.tolist(), strict=True):
+                self._keys[partitions[row]].add(readings.keys[key])
         self._sequencer.max_bytes = settings.limits.max_state_bytes
         return self._sequencer.advance(lanes, readings, schema, settings.service.max_history_bytes)
 

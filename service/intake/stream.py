@@ -211,7 +211,7 @@ class StreamIntake:
         if context.forgotten and time.monotonic() > self._next_warning:
             log.warning("%s: %s", self._name, no_room_for(context.forgotten))
             self._next_warning = time.monotonic() + _WARNING_SECONDS
-        return context
+        return replace(context, repeated=None) if offer.is_replay else context
 
     def _ticket(self, offer: Offer, adaptation: Adaptation, route: Route, rows: int) -> Ticket:
         ticket = Ticket(

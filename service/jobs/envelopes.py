@@ -10,6 +10,9 @@ from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Table
 from service.jobs.records import Message
 
+KEY_COLUMN = "kafka_key"  # this and the next: in a sample only, where the bodies have none
+TIME_COLUMN = "kafka_timestamp"
+
 
 def sensor_of(message: Message) -> str:
     """What its key names; "" if it has none."""
@@ -22,13 +25,17 @@ def read_with_envelopes(table: Table, schema: Schema, messages: Sequence[Message
     """`messages` has one for each row, or one for them all. Only a single reading takes its time from its message."""
     if not (messages and len(table)):
         return schema.read(table)
-    key_of_row, keys, times = schema.places(table)
-    if "" in keys and any(message.key for message in messages):
-        sensors = list(map(sensor_of, messages))
-        if len(sensors) == 1:
-            sensors *= len(table)
+
+    def sensors() -> list[str]:
+        return list(map(sensor_of, messages)) * (len(table) if len(messages) == 1 else 1)
+
+    key_of_row, keys, times = schema.places(
+        table, {KEY_COLUMN: sensors()} if KEY_COLUMN in schema.key_columns else None
+    )
+    is_one_sensor = schema.long and not schema.key  # its messages' keys may name the quantities
+    if "" in keys and not is_one_sensor and any(message.key for message in messages):
         given = [keys[key] for key in key_of_row.tolist()]
-        key_of_row, keys = read_keys([own or sensor for own, sensor in zip(given, sensors, strict=True)])
+        key_of_row, keys = read_keys([own or sensor for own, sensor in zip(given, sensors(), strict=True)])
     is_gathered = messages[0].format is None
     if times is None and schema.time and is_gathered and all(message.timestamp for message in messages):
         times = np.array([message.timestamp for message in messages]) / 1000

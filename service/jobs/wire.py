@@ -12,14 +12,14 @@ from cleanlane.errors import WorkspaceError
 from cleanlane.faults import Fault
 from cleanlane.health.records import COLUMN_NORMS
 from cleanlane.health.verdicts import Verdicts
-from cleanlane.lane.changes import ARRAYS, Changes, Remark, flags_for
+from cleanlane.lane.changes import ARRAYS, Changes, Inserted, Remark, flags_for
 from cleanlane.lane.history import Context
 from cleanlane.lane.trace import fault_for
 from cleanlane.tables import strict_json
 from cleanlane.tables.columns import ColumnTable
 from cleanlane.tables.formats import Format
 from cleanlane.tables.plain import PlainTable
-from cleanlane.tables.readings import Readings
+from cleanlane.tables.readings import Readings, Sources
 from cleanlane.tables.records import RecordTable
 from cleanlane.tables.schema import DEFAULT_MAX_FILL, Schema
 from cleanlane.tables.table import Skipped, Table
@@ -75,10 +75,12 @@ def encode_job(job: Job, table: EncodedTable | None = None) -> bytes:
         arrays["key_of_row"] = readings.key_of_row
         arrays["times"] = readings.times
         arrays["doubted"] = np.flatnonzero(is_doubted)
+        arrays["sources"] = readings.sources and np.array(readings.sources, dtype=np.int32)
     if context := job.context:
         arrays["earlier"] = context.values
         arrays["earlier_times"] = context.times
         arrays["gaps"] = context.gaps
+        arrays["repeated"] = context.repeated
         if context.verdicts:
             arrays |= _encode_verdicts(context.verdicts)
     schema = [_encode_schema(job.schema)] if job.schema else []
@@ -102,6 +104,7 @@ def _decode_job(frame: bytes) -> Job:
     context = None
     if "earlier" in arrays:
         context = Context(arrays["earlier"], arrays["earlier_times"], arrays["gaps"], _decode_verdicts(arrays))
+        context = replace(context, repeated=arrays.get("repeated"))
     table = _decode_table(header, body)
     table.skipped = [Skipped(*fields) for fields in header.get("skipped", ())]
     return Job(
@@ -149,6 +152,7 @@ def _decode_readings(arrays: dict[str, Any], keys: list[str]) -> Readings:
         times=arrays.get("times"),
         key_of_row=arrays["key_of_row"],
         keys=keys,
+        sources=Sources(*arrays["sources"].astype(np.int64)) if "sources" in arrays else None,
     )
 
 
@@ -182,6 +186,7 @@ def encode_changes(changes: Changes) -> bytes:
     """A change log as a frame."""
     header = {name: value for name, value in vars(changes).items() if name not in (*ARRAYS, "unchecked")}
     header["remarks"] = list(map(tuple, changes.remarks))
+    header["inserted"] = list(map(tuple, changes.inserted))
     return pack(header, changes.unchecked, arrays={name: getattr(changes, name) for name in ARRAYS})
 
 
@@ -192,6 +197,7 @@ def decode_changes(frame: bytes) -> Changes:
         arrays = _with_flags(arrays, header)
     header["unchecked"] = b"".join(unchecked)
     header["remarks"] = [Remark(*remark) for remark in header.get("remarks", ())]
+    header["inserted"] = [Inserted(*row) for row in header.get("inserted", ())]
     fields: dict[str, Any] = header | arrays
     return Changes(**fields)
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cleanlane.arrays import Floats
+from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.lane.numbers import arrange
 from cleanlane.steps.faults import loss, plant
 from cleanlane.tables.delimited import write_delimited
@@ -32,10 +32,12 @@ class SpoiledBatch:
     def errors(self, changes: Sequence[dict[str, Any]]) -> tuple[float, float]:
         """The error that was planted, and the error that is left after these changes."""
         lines = {column.name: line for line, column in enumerate(self.stream.schema.measurements)}
+        long = self.stream.schema.long
         cleaned = self.dirty.copy()
         for change in changes:
-            if change["column"] in lines and change["applied"]:
-                cleaned[lines[change["column"]], change["row"]] = np.nan if change["new"] is None else change["new"]
+            if change["applied"] and change["column"] in ([long.value] if long else lines):
+                line = slice(None) if long else lines[change["column"]]
+                cleaned[line, change["row"]] = np.nan if change["new"] is None else change["new"]
         planted = float(loss(self.dirty, self.truth, self.stream.sigma).sum())
         left = float(loss(cleaned, self.truth, self.stream.sigma).sum())
         return planted, left
@@ -59,11 +61,22 @@ def spoil(table: Table, schema: Schema, rng: np.random.Generator) -> SpoiledTabl
     is_known = ~np.isnan(truth)  # the table's own faults stay as they are, and are not scored
     dirty = np.where(is_known, planted, readings.values[: len(truth)])
     is_spoiled = is_known & (planted != truth)
+    if schema.long:
+        return _spoiled_long(table, schema.long.value, readings.table_rows[: len(truth)], dirty, truth, is_spoiled)
     patches = {}
     for line, column in enumerate(schema.measurements):
         rows = np.flatnonzero(is_spoiled[line])
         patches[column.name] = Patch(rows, dirty[line, rows])
     return SpoiledTable(table=table.patched(patches), dirty=dirty, truth=truth)
+
+
+def _spoiled_long(table: Table, value: str, rows: Ints, dirty: Floats, truth: Floats, is_spoiled: Mask) -> SpoiledTable:
+    """`rows` has each cell's row of the table. There, it has a value in the line of its own quantity alone."""
+    order = np.argsort(rows[is_spoiled])
+    patch = Patch(rows[is_spoiled][order], dirty[is_spoiled][order])
+    by_row = np.full((2, len(rows), len(table)), np.nan)
+    by_row[:, np.nonzero(rows >= 0)[0], rows[rows >= 0]] = dirty[rows >= 0], truth[rows >= 0]
+    return SpoiledTable(table.patched({value: patch}), *by_row)
 
 
 def spoiled_batches(table: Table, stream: TunedStream, count: int, seed: int) -> list[SpoiledBatch]:

@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -11,6 +13,7 @@ from cleanlane.lane.flags import with_flags
 from cleanlane.lane.log import log_records
 from cleanlane.tables import strict_json
 from cleanlane.tables.formats import Format, write_table
+from cleanlane.tables.records import ORIGIN, RecordTable
 from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Record, Table
 from service.broker.cluster import Cluster
@@ -20,6 +23,7 @@ from service.jobs.outcomes import Outcome, Status
 from service.jobs.records import Destination, Job, JobKind, Message
 from service.registry import Registry
 
+MISSING_MARK = ":missing:"  # in the identity of an inserted reading, after that of the message which it precedes
 _LONGEST_REASON = 2000  # characters
 
 
@@ -82,9 +86,12 @@ def _results(job: Job, outcome: Outcome, schema: Schema, cluster: Cluster) -> It
         table = cleaned_table(table, outcome.changes, schema, format)
     elif schema.flags:
         table = with_flags(table, table, outcome.changes, schema)
-    contents: Iterator[Record | bytes] = iter(table.to_records() if format is None else [write_table(table, format)])
+    contents: Iterator[Record | bytes] = iter(_readings_of(table) if format is None else [write_table(table, format)])
     logs = _logs_by_message(log_records(outcome.changes, job.table, schema), ticket.is_gathered)
     dropped = set(outcome.changes.dropped) if ticket.is_gathered else set()
+    inserted = defaultdict(list)
+    for row, seconds, _ in outcome.changes.inserted if ticket.is_gathered else ():
+        inserted[row].append(seconds)
 
     output_topic = names.output(ticket.stream)
     changes_topic = names.changes(ticket.stream)
@@ -96,13 +103,20 @@ def _results(job: Job, outcome: Outcome, schema: Schema, cluster: Cluster) -> It
         headers: dict[str, object] = {**common, "revision": revision, "changes": len(log)}
         if outcome.changes.remarks and (flagged := _flagged_rows(log)):
             headers["flagged"] = flagged
+        for number, seconds in enumerate(inserted.get(position, ()), start=1):
+            timestamp = message.timestamp and max(message.timestamp - round(1000 * seconds), 1)
+            missing = replace(message, source=f"{message.source}{MISSING_MARK}{number}", timestamp=timestamp)
+            with suppress(InputError):  # the message itself then fails in the same way
+                if value := _value_of(next(contents), message, schema, output_topic, cluster.registry):
+                    yield Outgoing(output_topic, value, missing, headers | {"changes": 0})
         if position not in dropped:
             try:
                 value = _value_of(next(contents), message, schema, output_topic, cluster.registry)
             except InputError as error:
                 yield dead_letter(names, ticket.stream, message, _original(message), str(error), Destination.TOPIC)
                 continue
-            yield Outgoing(output_topic, value, message, headers)
+            if value:  # a line of line protocol cannot be without a field
+                yield Outgoing(output_topic, value, message, headers)
         if log or is_revision:  # an empty log replaces that of the first pass too
             about = Message(message.source, message.key, [], Format.JSON, message.partition, message.timestamp)
             _fill_in_places(log, message, schema)
@@ -116,15 +130,27 @@ def _value_of(
     if isinstance(content, bytes):
         return content
     if (original := _original(message)) is None:
-        return strict_json.dumps(content)
+        return _single_reading(content)
     if registry is None:
         raise InputError("its worker knows no schema registry. Set schema_registry under [kafka] there too.")
     return registry.encode(original, content, topic, _sent_names(schema), schema.flags)
 
 
+def _readings_of(table: Table) -> list[Record]:
+    """With the line that each came as, if it has one."""
+    return table.records if isinstance(table, RecordTable) else table.to_records()
+
+
+def _single_reading(reading: Record) -> bytes:
+    return (
+        write_table(RecordTable([reading]), Format.LINE_PROTOCOL) if ORIGIN in reading else strict_json.dumps(reading)
+    )
+
+
 def _sent_names(schema: Schema) -> frozenset[str]:
     """Of the columns that cleaning may empty."""
-    return schema.number_names | {theirs for ours, theirs in schema.aliases if ours in schema.number_names}
+    names = frozenset(column.name for column in schema.sent_numbers)
+    return names | {theirs for ours, theirs in schema.aliases if ours in names}
 
 
 def _original(message: Message) -> bytes | None:
@@ -157,5 +183,5 @@ def _flagged_rows(log: list[Record]) -> int:
 def _values(table: Table, format: Format | None) -> list[bytes]:
     """The table as one message in this format, or as one message a reading."""
     if format is None:
-        return [strict_json.dumps(record) for record in table.to_records()]
+        return list(map(_single_reading, _readings_of(table)))
     return [write_table(table, format)]

@@ -21,7 +21,7 @@ from service.jobs import wire
 from service.jobs.outcomes import DamagedJob, FinishedJob, Outcome, Status
 from service.jobs.records import Destination, JobKind, Ticket
 from service.sinks.encoding import to_record
-from service.sinks.messages import Outgoing, bare, dead_letter, messages_for
+from service.sinks.messages import MISSING_MARK, Outgoing, bare, dead_letter, messages_for
 from service.sinks.publisher import Publisher
 from service.sinks.replies import Reply, encode_reply
 
@@ -127,7 +127,10 @@ def _replies(parcels: Sequence[TopicParcel], names: TopicNames) -> list[Reply]:
             position_of = {message.source: position for position, message in enumerate(finished.job.messages)}
             outgoing = [*dropped, *messages]
             records = [to_record(message, names) for message in outgoing]
-            answers = [position_of.get(message.answers.source, 0) for message in outgoing]
+            sources = [message.answers.source for message in outgoing]
+            answers = [
+                position_of.get(source, position_of.get(source.rpartition(MISSING_MARK)[0], 0)) for source in sources
+            ]
             replies.append(Reply(finished.completion(), records, answers))
             dropped = []
     return replies

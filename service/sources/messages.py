@@ -7,8 +7,9 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from cleanlane.errors import InputError
-from cleanlane.tables.formats import Format, format_of_media_type, open_body, plain_reading, read_json
+from cleanlane.tables.formats import Format, format_of_media_type, open_body, plain_reading, read_body, read_json
 from cleanlane.tables.limits import Limits
+from cleanlane.tables.records import RecordTable
 from cleanlane.tables.table import Record
 from service.broker import headers
 from service.intake.decode import Body, Content
@@ -69,6 +70,10 @@ def unpacked(incoming: Incoming, limits: Limits, registry: Registry | None) -> I
     if body is not record.value:  # it leaves as what was inside
         kept = [(name, value) for name, value in message.headers if name.lower() not in _OF_THE_PACKING]
         message = replace(message, headers=[*kept, ("content-type", format.value)])
+    if format is Format.LINE_PROTOCOL and b"\n" not in body.strip():
+        table = read_body(body, format, (), limits)
+        if isinstance(table, RecordTable) and table.records:
+            return incoming._replace(message=message, body=body, reading=table.records[0])
     if format is not Format.JSON or not body[:256].lstrip(_BEFORE_TEXT).startswith(b"{"):
         return incoming._replace(message=replace(message, format=format), body=body)
     content = read_json(body, format, limits)
@@ -84,7 +89,11 @@ def _is_wide_text(value: bytes) -> bool:
 def looks_single(record: Any) -> bool:
     """Whether it looks like one reading, and so is worth waiting for more."""
     value = record.value
-    return value is not None and (is_framed(value) or (value.startswith(b"{") and b"}\n{" not in value))
+    if value is None:
+        return False
+    if value.startswith(b"{"):
+        return b"}\n{" not in value
+    return is_framed(value) or (b"=" in value and b"\n" not in value[:-1])
 
 
 def chunks_of_batches(
@@ -132,5 +141,6 @@ def offer_of(batch: list[Incoming], stream: str) -> Offer:
         received=min(sent, time.time()) if sent > 0 else time.time(),
         destination=first.destination,
         is_gathered=is_gathered,
+        is_replay=any(name == headers.REPLAY for incoming in batch for name, _ in incoming.message.headers),
         messages=tuple(incoming.message for incoming in batch) if first.destination is Destination.TOPIC else (),
     )

@@ -45,6 +45,7 @@ class Offering:
         self._resequencer = resequencer
         self._reply_partition = reply_partition
         self._places: dict[tuple[int, int], Place] = {}  # of the messages in hand, by partition and offset
+        self._is_halving = False  # a batch that was refused late has left its readings in the sensors' state
 
     def take_in(self, records: Sequence[Any], batch_rows: int, wait_for_room: Callable[[bool], None]) -> int:
         """Line the messages up and queue them. Returns how many batches they made.
@@ -91,6 +92,7 @@ class Offering:
 
     def _offer_all(self, batches: list[list[Incoming]], wait_for_room: Callable[[bool], None]) -> None:
         was_refused = False
+        self._is_halving = False
         while batches:
             wait_for_room(was_refused)
             left = self._offer(batches)
@@ -121,6 +123,7 @@ class Offering:
                 # One bad reading must not take the others with it: halve until it stands alone.
                 middle = len(batch) // 2
                 again += [batch[:middle], batch[middle:]]
+                self._is_halving = True
             else:
                 for incoming in batch:
                     self._set_aside(incoming, error)
@@ -142,7 +145,7 @@ class Offering:
         if from_topic.is_ordered:
             places = [self._places[incoming.record.partition, incoming.record.offset] for incoming in batch]
             self._resequencer.expect(from_topic.reply_token, places)
-        return replace(offer, from_topic=from_topic)
+        return replace(offer, from_topic=from_topic, is_replay=offer.is_replay or self._is_halving)
 
     def _pass_over(self, batch: list[Incoming]) -> None:
         if self._places:

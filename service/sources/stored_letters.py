@@ -49,7 +49,7 @@ class StoredLetters:
         as_sent = RecordTable(table.records) if isinstance(table, RecordTable) else table
         while True:
             try:
-                self._intake.submit(Offer(letter.source, letter.stream, as_sent, time.time())).result()
+                self._intake.submit(Offer(letter.source, letter.stream, as_sent, time.time(), is_replay=True)).result()
                 return
             except QueuesFullError:
                 if time.monotonic() > deadline:

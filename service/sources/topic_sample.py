@@ -15,13 +15,11 @@ from cleanlane.tables.records import RecordTable
 from cleanlane.tables.table import Record, Table
 from service.broker.clients import Broker, records_up_to
 from service.broker.cluster import open_registry
-from service.jobs.envelopes import sensor_of
+from service.jobs.envelopes import KEY_COLUMN, TIME_COLUMN, sensor_of
 from service.jobs.records import Message
 from service.settings.tables import Settings
 from service.sources.messages import incoming_of, unpacked
 
-KEY_COLUMN = "kafka_key"  # this and the next: in the sample only, where the bodies have none
-TIME_COLUMN = "kafka_timestamp"
 _MOST_ROWS = 200_000
 _MESSAGES_TO_MEASURE = 5  # of each partition, to learn how many rows a message holds
 
@@ -102,9 +100,9 @@ def _with_envelopes(messages: list[_Rows], hints: Hints) -> tuple[Table, Hints]:
     found = find_schema(RecordTable(records), as_given)
     sensors = list(map(sensor_of, of_rows))
     keys_repeat = any(sensors) and len(set(sensors)) <= len(sensors) / 2
-    if hints.key == KEY_COLUMN or (found.key is None and keys_repeat):
+    if hints.key == KEY_COLUMN or (found.key is None and keys_repeat) or (found.long and keys_repeat):
         records = [{KEY_COLUMN: sensor} | record for sensor, record in zip(sensors, records, strict=True)]
-        hints = replace(hints, key=KEY_COLUMN)
+        hints = as_given if found.long else replace(hints, key=KEY_COLUMN)  # a long table takes it if it needs it
     if found.time is None and all(message.format is None and message.timestamp for message in of_rows):
         times = (datetime.fromtimestamp((message.timestamp or 0) / 1000, UTC) for message in of_rows)
         texts = (time.isoformat(timespec="milliseconds") for time in times)

@@ -9,11 +9,12 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from cleanlane.slots import Saved
-from cleanlane.tables.readings import Readings
+from cleanlane.tables.readings import Readings, Sources
 from service.jobs import frames
 from service.storage.database import Database
 
@@ -32,7 +33,8 @@ class JournalEntry:
 
 def encode_entry(readings: Readings, batch: str | None) -> bytes:
     """A journal entry as a frame."""
-    arrays = {"values": readings.values, "times": readings.times, "key_of_row": readings.key_of_row}
+    arrays: dict[str, Any] = {"values": readings.values, "times": readings.times, "key_of_row": readings.key_of_row}
+    arrays["sources"] = readings.sources and np.array(readings.sources, dtype=np.int32)
     return frames.pack({"keys": readings.keys, "batch": batch}, arrays=arrays)
 
 
@@ -46,6 +48,7 @@ def _decode_entry(number: int, frame: bytes) -> JournalEntry:
         times=arrays.get("times"),
         key_of_row=arrays["key_of_row"],
         keys=header["keys"],
+        sources=Sources(*arrays["sources"]) if "sources" in arrays else None,
     )
     return JournalEntry(number, header.get("batch"), readings, len(frame))
 

@@ -37,6 +37,7 @@ class Metrics:
         self._rejected = self._counter(
             "rejected_rows", "Rows that break a check, repeat or cannot be read.", "stream", "step", "action"
         )
+        self._missing_rows = self._counter("missing_rows", "Rows that a sensor on a clock did not send.", "stream")
         self._response = self._histogram("response_time", "From enqueue to the durable result.", "stream")
         self._end_to_end = self._histogram("end_to_end_time", "From the request or message to the result.", "stream")
         self._order_wait = self._histogram("order_wait", "From a result to its turn in the output topic.", "stream")
@@ -98,6 +99,7 @@ class Metrics:
         elif done.status is Status.CLEANED:
             self._changed.labels(stream).inc(len(done.changes.made()))
             self._unrepaired.labels(stream).inc(done.changes.unrepaired)
+            self._missing_rows.labels(stream).inc(done.changes.missing_rows)
             self._downgrades.labels(stream).inc(0 if done.lane == ticket.lane else 1)
             self._response.labels(stream).observe(done.response_time)
             self._service.labels(stream, done.lane).observe(done.finished - done.started)

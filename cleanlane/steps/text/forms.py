@@ -12,6 +12,7 @@ from cleanlane.steps.scope import Category
 from cleanlane.steps.texts import MISSING, Texts, Words
 
 _NUMBER = re.compile(r"\s*[+-]?\d[\d.,]*\s*")
+_NOT_AVAILABLE = {"n/a", "#n/a", "n.a.", "n.a", "not available", "null", "nan", "--", "?"}
 _LETTERS = re.compile(r"[^\W\d_]+")
 
 
@@ -114,6 +115,25 @@ class LowerCase(TextStep[None]):
 
     def apply(self, texts: Texts, state: None) -> Texts:
         return {name: column.respelled(lambda word: " ".join(word.lower().split())) for name, column in texts.items()}
+
+
+@dataclass(frozen=True)
+class NotAvailable(TextStep[None]):
+    """Make an empty text of "N/A", "not available" and the like. "None" and "NA" may be real words, and stay."""
+
+    name = "not_available"
+    reason = "says that there is no value"
+    for_streams = False
+    for_tables = False
+
+    def fit(self, texts: Texts) -> None:
+        return None
+
+    def apply(self, texts: Texts, state: None) -> Texts:
+        def emptied(word: str) -> str:
+            return "" if word.strip().casefold() in _NOT_AVAILABLE else word
+
+        return {name: column.respelled(emptied) for name, column in texts.items()}
 
 
 @dataclass(frozen=True)

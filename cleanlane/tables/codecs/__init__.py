@@ -7,7 +7,9 @@ from cleanlane.tables.codecs.base import Codec
 from cleanlane.tables.codecs.csv import CsvCodec
 from cleanlane.tables.codecs.json import JsonCodec
 from cleanlane.tables.codecs.json_lines import JsonLinesCodec
+from cleanlane.tables.codecs.line_protocol import LineProtocolCodec
 from cleanlane.tables.codecs.parquet import ParquetCodec
+from cleanlane.tables.codecs.senml import SenmlCodec
 from cleanlane.tables.codecs.xlsx import XlsxCodec
 
 # Where several codecs recognise a body, the last one reads it. So CSV, which takes anything, stays first.
@@ -17,6 +19,8 @@ CODECS: list[Codec] = [
     JsonLinesCodec(),
     ParquetCodec(),
     XlsxCodec(),
+    LineProtocolCodec(),
+    SenmlCodec(),
 ]
 
 

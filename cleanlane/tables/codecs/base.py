@@ -35,6 +35,8 @@ class Codec(Protocol):
     name: str  # its attribute of `Format`, such as "CSV"
     media_types: tuple[str, ...]  # in lower case. The first is the one that is sent, and stored in jobs
     suffixes: tuple[str, ...]  # of the files that are written in it: in lower case, with the dot
+    keeps_origins: bool = False  # whether it writes only the records that it has read
+    is_a_form_of: tuple[str, ...] = ()  # the names of codecs that a sender may declare for it
 
     @abstractmethod
     def recognises(self, body: bytes) -> bool:

@@ -9,7 +9,7 @@ from cleanlane.errors import InputError, TooLargeError
 from cleanlane.tables import strict_json
 from cleanlane.tables.codecs.base import Codec, FileWriter, LargeFile
 from cleanlane.tables.codecs.json import JsonText, first_character
-from cleanlane.tables.codecs.streaming import newline_of, whole_rows
+from cleanlane.tables.codecs.streaming import AppendingWriter, last_line_end, whole_rows
 from cleanlane.tables.limits import Limits
 from cleanlane.tables.records import RecordTable
 from cleanlane.tables.skipped import COMMENT, CUT
@@ -73,11 +73,11 @@ class JsonLinesCodec(Codec):
         return lines.getvalue()
 
     def read_parts(self, file: LargeFile, expected: Collection[str], limits: Limits) -> Iterator[Table]:
-        for lines in whole_rows(file.chunks, _last_line_end, limits):
+        for lines in whole_rows(file.chunks, last_line_end, limits):
             yield self.read(lines, expected, limits)
 
     def file_writer(self, file: IO[bytes]) -> FileWriter:
-        return _LinesWriter(self, file)
+        return AppendingWriter(self, file)
 
 
 def _lines_of(body: bytes) -> Iterator[bytes]:
@@ -88,19 +88,3 @@ def _lines_of(body: bytes) -> Iterator[bytes]:
         end = len(body) if newline == -1 else newline + 1
         yield from body[start:end].splitlines()
         start = end
-
-
-def _last_line_end(text: bytes) -> int:
-    return text.rfind(newline_of(text)) + 1
-
-
-class _LinesWriter:
-    def __init__(self, codec: Codec, file: IO[bytes]) -> None:
-        self._codec = codec
-        self._file = file
-
-    def write(self, table: Table) -> None:
-        self._file.write(self._codec.write(table))
-
-    def finish(self) -> None:
-        pass

@@ -1,10 +1,12 @@
 """What several codecs need to read or write a file in parts."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import IO
 
 import pyarrow as pa
 
 from cleanlane.errors import InputError, quoted
+from cleanlane.tables.codecs.base import Codec
 from cleanlane.tables.columns import ColumnTable
 from cleanlane.tables.encodings import recode_wide_chunks
 from cleanlane.tables.limits import Limits
@@ -31,6 +33,26 @@ def whole_rows(chunks: Iterator[bytes], last_row_end: Callable[[bytes], int], li
 def newline_of(text: bytes) -> bytes:
     """The byte that ends this text's lines."""
     return b"\n" if b"\n" in text else b"\r"
+
+
+def last_line_end(text: bytes) -> int:
+    """For `whole_rows`, in a format that has one row on each line."""
+    return text.rfind(newline_of(text)) + 1
+
+
+class AppendingWriter:
+    """For a format whose files can be put end to end."""
+
+    def __init__(self, codec: Codec, file: IO[bytes]) -> None:
+        self._codec = codec
+        self._file = file
+
+    def write(self, table: Table) -> None:
+        """Add the table's rows."""
+        self._file.write(self._codec.write(table))
+
+    def finish(self) -> None:
+        """Nothing is left to write."""
 
 
 def with_columns(table: Table, names: Sequence[str]) -> Table:

@@ -86,6 +86,7 @@ class Features:
     @classmethod
     def found_in(cls, table: Table, hints: Hints) -> "Features":
         """The same, without a schema. A date that could be read either way is only a feature, so one way will do."""
+        hints = replace(hints, is_wide=True)
         try:
             return cls.of(table, find_schema(table, hints))
         except InputError as error:

@@ -1,0 +1,54 @@
+"""What the times say of a pipeline's findings, which steps make by counting rows."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from cleanlane.arrays import Mask
+from cleanlane.faults import Fault
+from cleanlane.health.records import Records
+from cleanlane.lane.trace import UNTOUCHED, Trace
+from cleanlane.steps.fills import Banks
+from cleanlane.steps.spans import Spans
+
+_BURST = 0.25  # intervals between readings; repeats that come so fast show no stuck sensor
+_HELD = 2  # intervals; a value that was reported on change and then stood so long was real
+
+
+def without_timely_findings(trace: Trace, norms: Records, on_change: Mask) -> Trace:
+    """Drop the findings that time explains. `on_change` has the lines that are reported when they change.
+
+    In those, every step is a leap. So a finding stands only if it is far outside the range, and is taken back at once.
+    """
+    timeline = trace.given.timeline
+    track, values = trace.given.known()
+    is_found = trace.found_by.take(track.cells) != UNTOUCHED
+    if timeline.interval is None or not is_found.any():
+        return trace
+    spans = Spans.of_runs(track, is_found)
+    times = timeline.times[track.row] / timeline.interval
+    lasted = times[spans.stop - 1] - times[spans.first]
+    is_frozen = trace.faults()[trace.found_by.take(track.cells[spans.first])] == Fault.FROZEN
+    is_explained = is_frozen & (lasted > 0) & (lasted < _BURST * (spans.lengths - 1))
+    is_open = np.zeros(len(spans), dtype=bool)
+    if on_change.any():
+        own = norms[spans.column]
+        mean = spans.each(np.add, values[spans.positions]) / spans.lengths
+        is_outside = np.maximum(own["low"] - mean, mean - own["high"]) > own["high"] - own["low"]
+        stood = spans.banks(times)[1] - times[spans.first]
+        is_explained |= on_change[spans.column] & (~is_outside | (stood >= _HELD))
+        is_open = on_change[spans.column] & np.isnan(stood)
+    cells = track.cells[spans.positions]
+    spared = trace.with_suspects(cells[(is_explained | is_open).repeat(spans.lengths)])
+    return spared.without_doubts_of(cells[is_explained.repeat(spans.lengths)])
+
+
+def with_values_held(trace: Trace, on_change: Mask) -> Trace:
+    """Where a line is reported on change, a gap takes the value before it."""
+    if not on_change.any():
+        return trace
+    banks = Banks.of(trace.given.with_values(np.where(trace.refilled & on_change[:, None], np.nan, 0.0)))
+    values = trace.values.copy()
+    before = trace.values[banks.track.column, banks.row_before] + banks.before  # NaN where there is no row before
+    values.put(banks.track.cells, before)
+    return replace(trace, values=values)

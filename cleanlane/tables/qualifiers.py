@@ -1,0 +1,83 @@
+"""What may stand with a number in its cell, or in its place: a unit, a limit of detection, a word for an error."""
+
+import re
+
+_PREFIXES = ("", "n", "µ", "m", "c", "d", "h", "k", "M", "G")
+_PREFIXED = (
+    "m",
+    "g",
+    "l",
+    "L",
+    "s",
+    "A",
+    "Ah",
+    "V",
+    "VA",
+    "var",
+    "W",
+    "Wh",
+    "J",
+    "Pa",
+    "bar",
+    "Hz",
+    "S",
+    "Ω",
+    "mol",
+    "N",
+)
+_UNITS = {prefix + unit for prefix in _PREFIXES for unit in _PREFIXED} | {
+    *("%", "‰", "°", "°C", "°F", "K", "ppm", "ppb", "ppt", "lx", "dB", "dBm", "dBA", "NTU", "FNU", "PSU", "pH", "rpm"),
+    *("psi", "atm", "inHg", "mmHg", "mph", "kn", "in", "ft", "mi", "oz", "lb", "gal", "cfs", "t", "min", "h", "d"),
+}
+# By their spelling in lower case, without spaces.
+_SYNONYMS = {
+    **dict.fromkeys(("c", "°c", "degc", "℃", "celsius"), "°C"),
+    **dict.fromkeys(("f", "°f", "degf", "℉", "fahrenheit"), "°F"),
+    **dict.fromkeys(("%rh", "rh", "percent", "pct"), "%"),
+    **dict.fromkeys(("oz", "ounce", "ounces", "floz"), "oz"),
+    **dict.fromkeys(("lb", "lbs", "pound", "pounds"), "lb"),
+    **dict.fromkeys(("kg", "kilogram", "kilograms"), "kg"),
+    **dict.fromkeys(("gram", "grams"), "g"),
+    **dict.fromkeys(("metre", "metres", "meter", "meters"), "m"),
+    **dict.fromkeys(("min", "mins", "minute", "minutes"), "min"),
+    **dict.fromkeys(("deg", "degrees"), "°"),
+    **dict.fromkeys(("kt", "kts", "knots"), "kn"),
+    **dict.fromkeys(("hpa", "mbar", "mb"), "hPa"),
+    **{unit.lower(): unit for unit in ("kWh", "kW", "ppm", "ppb", "rpm", "psi", "mph", "V")},
+    "lux": "lx",
+    "ml": "mL",
+}
+_LOOKALIKES = str.maketrans({"\u03bc": "µ", "\u00ba": "°", "²": "2", "³": "3", " ": None, "^": None})
+_WITH_UNIT = re.compile(r"(?P<number>[+-]?[\d.,]*\d)\s*(?P<unit>[^\d\s.,+-].{0,15}?)\.?", re.ASCII)
+_LIMIT = re.compile(r"(<=?|>=?|≤|≥)\s*([+-]?[\d.,]*\d.{0,16}|lo[dq]|[mr]?dl)|b\.?d\.?l?\.?|n\.?d\.?|lo[dq]|trace", re.I)
+_ERROR = re.compile(
+    r"[#<*\[-]*(err(or)?|e|fault|fail(ed|ure)?|invalid|bad|unavailable|unknown|undefined|offline|time ?out|ovf|overflow"
+    r"|missing|no ?data|not available|disconnected|value|div/0|num|ref|name|m|x*)[ _:-]?\d{0,4}[!?>*\]-]*",
+    re.IGNORECASE,
+)
+
+
+def split_unit(text: str) -> tuple[str, str] | None:
+    """The number of "20.6 °C", and its unit in the usual spelling. None unless the text ends in a known unit."""
+    match = _WITH_UNIT.fullmatch(text)
+    if not match:
+        return None
+    spelled = match["unit"].translate(_LOOKALIKES)
+    if synonym := _SYNONYMS.get(spelled.lower().replace(".", "")):
+        return match["number"], synonym
+    factors = [re.sub(r"^u(?=.)", "µ", factor) for factor in spelled.split("/")]
+    is_known = all(factor.rstrip("23") in _UNITS for factor in factors)
+    return (
+        (match["number"], "/".join(factors).replace("l", "L") if "/" in spelled else factors[0]) if is_known else None
+    )
+
+
+def is_beyond_a_limit(text: str) -> bool:
+    """Whether the text says that the value lies beyond what can be measured, as "<0.5" and "ND" do."""
+    return bool(_LIMIT.fullmatch(text.strip()))
+
+
+def is_error_word(text: str) -> bool:
+    """Whether the text only says that there is no reading, as "ERR", "E04" and "unavailable" do."""
+    text = text.strip()
+    return bool(_ERROR.fullmatch(text)) and not text.lstrip("#<*[-")[:1].isdigit()
