@@ -105,8 +105,10 @@ def tune_text(
     names = [name for name in given if name not in schema.key_columns]
     fill = FillByDependency(overrules=schema.time is None)
     usual: tuple[TextStep[Any], ...] = (SwapValues(), CorrectTypos(), fill)
-    if schema.time is None:
-        usual += tuple(step for step in (VoteOfSources(), NotAvailable()) if _changes_anything(step, given))
+    if schema.time is None and _changes_anything(VoteOfSources(), given):
+        usual = (VoteOfSources(), *usual)
+    if schema.time is None and _changes_anything(NotAvailable(), given):
+        usual = (*usual, NotAvailable())
     likely_truth = truth or run_text_steps(_fitted_on(given, usual), given)[0]
     doubted_rows = {name: given[name].differs(likely_truth[name]) for name in names}
     shows_faults = any(len(rows) for rows in doubted_rows.values())
@@ -134,7 +136,10 @@ def tune_text(
     # A step that mends the sample's own faults stays, though planted ones may not need it.
     needed = {step.name for step in usual if _changes_anything(step, given)}
     eligible = {
-        pipeline: score for pipeline, score in evaluator.scores.items() if needed <= {step.name for step in pipeline}
+        pipeline: score
+        for pipeline, score in evaluator.scores.items()
+        # Before the vote, one source's wrong word could overrule what its row is of.
+        if needed <= {step.name for step in pipeline} and not any(isinstance(step, VoteOfSources) for step in pipeline[1:])
     }
     measure = PLANTED_ERROR_LEFT if truth is None else ERROR_LEFT
     return _assessed(best_of(eligible), given, names, test, measure)
