@@ -22,3 +22,21 @@ def long_table(times):
         for number, (name, level) in enumerate(QUANTITIES.items())
     ]
     return pd.concat(parts).sort_values("utc", kind="stable", ignore_index=True)
+
+
+def with_spikes(values):
+    """A copy with a spike in every fiftieth place of the last third, and those places."""
+    places = list(range(2 * len(values) // 3 + 25, len(values), 50))
+    spoiled = values.copy()
+    spoiled[places] += 200
+    return spoiled, places
+
+
+def line_protocol(temperatures):
+    """Lines of two rooms in turn."""
+    rooms = ["lab", r"main\ hall"]
+    return [
+        f'climate,host=edge,room={rooms[number % 2]} temp={value},co2={600 + number // 9 % 50}i,note="a, b" '
+        f"{(1_709_251_200 + number // 2 * 600) * 10**9}\n"
+        for number, value in enumerate(temperatures)
+    ]
