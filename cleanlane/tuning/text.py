@@ -139,7 +139,8 @@ def tune_text(
         pipeline: score
         for pipeline, score in evaluator.scores.items()
         # Before the vote, one source's wrong word could overrule what its row is of.
-        if needed <= {step.name for step in pipeline} and not any(isinstance(step, VoteOfSources) for step in pipeline[1:])
+        if needed <= {step.name for step in pipeline}
+        and not any(isinstance(step, VoteOfSources) for step in pipeline[1:])
     }
     measure = PLANTED_ERROR_LEFT if truth is None else ERROR_LEFT
     return _assessed(best_of(eligible), given, names, test, measure)
