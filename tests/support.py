@@ -17,8 +17,10 @@ import tomlkit
 import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
+from cleanlane.tables.formats import Format
 from service.loadtest.client import free_port as free_port
 
+GENERAL_FORMATS = [format for format in Format if not format.codec.keeps_origins]  # any table can be written so
 PASSWORD = "s3cret-of-the-tests"
 ROOT = Path(__file__).resolve().parents[1]
 CLEANLANE = str(Path(sys.executable).with_name("cleanlane"))

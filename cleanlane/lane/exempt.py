@@ -15,7 +15,7 @@ from cleanlane.tables.qualifiers import is_beyond_a_limit, is_error_word
 from cleanlane.tables.reading import source_marks
 from cleanlane.tables.readings import Readings
 from cleanlane.tables.schema import Schema
-from cleanlane.tables.table import Table, pick, spell
+from cleanlane.tables.table import Table, pick
 
 _FEWEST_IN_BULK = 3  # cells of a column, and so many of its rows
 _SHARE_IN_BULK = 0.02
@@ -51,12 +51,12 @@ def exemptions(table: Table, readings: Readings, schema: Schema) -> Bytes | None
         column = schema.numbers[line]
         rows = np.flatnonzero(readings.unreadable[line])
         cells = table.column(names[schema.long.value if schema.long else column.name])
-        texts = [spell(cell) or "" for cell in pick(cells, readings.table_rows[line, rows])]
+        texts = [cell if isinstance(cell, str) else "" for cell in pick(cells, readings.table_rows[line, rows])]
         unknown = sum(not is_error_word(text) for text in texts)
         is_in_bulk = unknown >= max(_FEWEST_IN_BULK, _SHARE_IN_BULK * len(readings))
         keeps_words = is_in_bulk or column.kind is Kind.NUMBER
         why[line, rows] = [_why_text_is_kept(text, keeps_words=keeps_words) for text in texts]
-        if len(why) >= _FEWEST_COLUMNS_OF_AN_EVENT and not schema.long:
+        if not schema.long and len(schema.number_names & names.keys()) >= _FEWEST_COLUMNS_OF_AN_EVENT:
             is_alone = np.isnan(readings.as_sent[:, rows]).all(axis=0) & (readings.unreadable[:, rows].sum(axis=0) == 1)
             notes = rows[is_alone & ~np.array(list(map(is_error_word, texts))) & (why[line, rows] != _Why.LIMIT)]
             why[:, notes] = _Why.EVENT

@@ -54,10 +54,10 @@ def kind_of(name: str, values: Floats, keys: Ints) -> Kind:
         return Kind.CONSTANT
     if _is_flag(distinct, counts):
         return Kind.FLAG
-    if _is_counter(values, keys):
-        return Kind.COUNTER
     if _is_angle(name, values, keys):
         return Kind.ANGLE
+    if _is_counter(values, keys):
+        return Kind.COUNTER
     if _is_category(name, values, keys, distinct, counts):
         return Kind.CATEGORY
     return Kind.MEASUREMENT

@@ -93,13 +93,20 @@ def read_numbers(cells: Cells, decimal: DecimalMark | None = None, *, points_gro
     return Numbers(read.values[rows], read.unreadable[rows], read.respelled[rows], units)
 
 
-def read_together(table: Table, names: Sequence[str], decimal: DecimalMark | None) -> Floats | None:
-    """Columns of plain text as one matrix, several times faster than one by one; None if any needs `read_numbers`."""
+def read_together(table: Table, names: Sequence[str], decimal: DecimalMark | None) -> list[Numbers] | None:
+    """Columns of plain text, several times faster than one by one; None if any needs `read_numbers`."""
     cells = table.end_to_end(names) if names else None
     if cells is None:
         return None
     numbers = _read_plain_text(cells, decimal)
-    return None if numbers is None else numbers.values.reshape(len(names), -1)
+    if numbers is None:
+        return None
+    lines = numbers.values.reshape(len(names), -1)
+    if numbers.respelled is None:
+        return list(map(Numbers, lines))
+    return [
+        Numbers(line, respelled=own) for line, own in zip(lines, numbers.respelled.reshape(lines.shape), strict=True)
+    ]
 
 
 def decimal_mark(texts: list[str]) -> DecimalMark | None:

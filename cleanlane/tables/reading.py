@@ -67,7 +67,7 @@ def read_columns(table: Table, schema: "Schema") -> dict[str, Numbers]:
     present = {names[column.name]: column for column in schema.sent_numbers if column.name in names}
     plain = read_together(table, list(present), schema.decimal)
     if plain is not None:
-        return dict(zip(present, map(Numbers, plain), strict=True))
+        return dict(zip(present, plain, strict=True))
     marks = proven_marks([table.column(name) for name in present])
     has_commas = marks == {","} or (schema.decimal == "," and not marks)
     found = {}

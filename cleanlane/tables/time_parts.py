@@ -70,14 +70,11 @@ def parts_of_seconds(seconds: Floats) -> dict[str, Floats]:
 
 
 def _read(table: Table, names: Mapping[str, str]) -> dict[str, Floats]:
-    lines = read_together(table, list(names.values()), None)
-    if lines is None:
-        lines = np.empty((len(names), len(table)))
-        for line, name in zip(lines, names.values(), strict=True):
-            numbers = read_numbers(table.column(name))
-            line[:] = numbers.values
-            if numbers.unreadable is not None:
-                line[numbers.unreadable] = -1  # out of every range, and so refused below
+    columns = read_together(table, list(names.values()), None) or [
+        read_numbers(table.column(name)) for name in names.values()
+    ]
+    # Text is out of every range, and so is refused below.
+    lines = [one.values if one.unreadable is None else np.where(one.unreadable, -1, one.values) for one in columns]
     reasons: dict[int, str] = {}
     for (part, name), line in zip(names.items(), lines, strict=True):
         _, least, most = PARTS[part]

@@ -20,6 +20,7 @@ from cleanlane.tables.profile import Hints, find_schema
 from cleanlane.tables.records import RecordTable
 from cleanlane.tables.table import spell
 from tests.bodies import mangled_bodies, workbook
+from tests.support import GENERAL_FORMATS
 
 ROWS = [{"id": "007", "t": "21.5"}, {"id": "07", "t": "22"}, {"id": "7", "t": None}]
 
@@ -171,7 +172,7 @@ def test_parquet_that_pandas_wrote_is_read():
 
 @given(
     st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=1), min_size=1, max_size=5),
-    st.sampled_from(list(Format)),
+    st.sampled_from(GENERAL_FORMATS),
 )
 def test_any_text_survives_writing_and_reading(texts, format):
     rows = [{"n": str(number), "note": text} for number, text in enumerate(texts)]
@@ -195,7 +196,7 @@ def tables(draw):
 
 
 @settings(max_examples=200)
-@given(tables(), st.sampled_from(list(Format)), st.sampled_from([bytes, gzip.compress]))
+@given(tables(), st.sampled_from(GENERAL_FORMATS), st.sampled_from([bytes, gzip.compress]))
 def test_any_table_survives_writing_and_reading(rows, format, pack):
     again = read_body(pack(write_table(RecordTable(rows), format)), format, tuple(rows[0])).to_records()
     if format is Format.CSV:  # which has no types

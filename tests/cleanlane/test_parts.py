@@ -13,7 +13,7 @@ from cleanlane.tables.formats import Format, read_body
 from cleanlane.tables.limits import Limits
 from cleanlane.tables.parts import PART_BYTES, PartWriter, read_parts
 from cleanlane.tables.records import RecordTable
-from tests.support import cleanlane
+from tests.support import GENERAL_FORMATS, cleanlane
 
 FRAME = pd.DataFrame({"n": range(300), "note": ['two\nlines, "quoted"', "é", "plain"] * 100})
 TEXT = FRAME.to_csv(index=False)
@@ -38,7 +38,7 @@ def test_the_parts_are_the_whole(body, tmp_path):
     assert [row for part in parts for row in part.to_records()] == read_body(body, None, ("n", "note")).to_records()
 
 
-@pytest.mark.parametrize("format", list(Format))
+@pytest.mark.parametrize("format", GENERAL_FORMATS)
 def test_parts_are_written_as_one_file_though_their_types_differ(format):
     file = io.BytesIO()
     writer = PartWriter(file, format)

@@ -16,7 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from cleanlane.tables.formats import Format
 from tests.bodies import mangled_bodies
-from tests.support import cleanlane, serving
+from tests.support import GENERAL_FORMATS, cleanlane, serving
 
 
 @pytest.fixture(scope="module")
@@ -84,7 +84,7 @@ def test_a_measurement_of_any_type_is_repaired_and_can_be_fetched_in_any_format(
     server.clean([{"sensor": f"odd {cells}", "wind": 2.5}])
     record = server.clean(pd.DataFrame({"sensor": f"odd {cells}", "wind": cells}).to_parquet(), type=Format.PARQUET)
     assert all(0 < row["wind"] < 20 for row in record["rows"])
-    assert {server.get(f"/v1/batches/{record['id']}/rows", Accept=format).status for format in Format} == {200}
+    assert {server.get(f"/v1/batches/{record['id']}/rows", Accept=format).status for format in GENERAL_FORMATS} == {200}
 
 
 def test_an_omitted_field_is_filled_only_for_a_sensor_that_has_it(server):
