@@ -10,7 +10,20 @@ _QUANTITY_WORDS = {
     *("tag", "tagname", "entity", "signal", "channel", "point", "topic", "series", "property", "element", "indicator"),
     *("characteristic", "pollutant", "analyte", "type"),
 }
-_VALUE_WORDS = {"value", "val", "v", "state", "reading", "result", "measurement", "wert", "messwert", "valor", "valeur"}
+_VALUE_WORDS = {
+    "value",
+    "val",
+    "v",
+    "state",
+    "reading",
+    "result",
+    "measurement",
+    "payload",
+    "wert",
+    "messwert",
+    "valor",
+    "valeur",
+}
 _BEFORE_VALUE = {"payload", "fields", "data", "result", "measure", "measured", "numeric", "sensor", "tag", "obs"}
 IDENTIFIER_WORDS = {"id", "uuid", "serial", "code", "zip", "phone", "fips"}
 NUMBERING_WORDS = {"number", "nr"}  # not "no", which is also a gas

@@ -91,14 +91,16 @@ def test_a_column_that_a_sensor_has_never_read_is_not_invented(cleaner, batch, l
     assert result.rows.pressure.isna().all()
 
 
-def test_counters_flags_and_angles_are_not_judged(frame):
+def test_counters_flags_and_angles_are_not_repaired_as_measurements(frame):
     one = frame[frame.sensor == "station-1"]
     rows = np.arange(len(one))
     sample = one.assign(total=rows * 3, door=(rows % 400 == 7).astype(int), heading=(rows * 37.0) % 360)
     cleaner = cleanlane.tune(sample, budget=0.1)
     batch = sample[:20].assign(total=[*range(19), 10**6], heading=[359, np.nan, 1, *range(2, 19)])
     changes = cleaner.clean(batch).changes
-    assert changes[changes.column.isin(["total", "door", "heading"])].new.tolist() == [0], "between 359 and 1"
+    changes = changes[changes.column.isin(["total", "door", "heading"])]
+    assert changes[changes.applied].new.tolist() == [0], "between 359 and 1"
+    assert changes[~changes.applied].old.tolist() == [10**6]
 
 
 def test_a_time_index_is_the_time(frame):
