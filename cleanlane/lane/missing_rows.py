@@ -21,7 +21,8 @@ from cleanlane.tables.readings import Readings
 from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Patch, Table, plain_numbers
 
-_LONGEST_GAP = 10_000  # rows. A longer one is only counted: a clock may be wrong
+_LONGEST_GAP = 10_000  # rows. A longer one is only counted
+_CLOCK_JUMP = 366 * 86_400  # seconds. A longer gap is a clock that was reset or set, and is not counted
 _MOST_ROWS = 100_000  # in one batch
 _COPIED = (Kind.KEY, Kind.TIME, Kind.CATEGORY)
 
@@ -49,6 +50,7 @@ def with_missing_rows(
     tick = np.minimum.reduceat(np.where(is_measured, steps, np.inf), first).repeat(lengths)
     tick = schema.tick * np.maximum(np.round(tick / schema.tick), 1)
     counts = np.maximum(np.round(steps / tick) - 1, 0).astype(np.int64) * ~is_earlier[row]
+    counts[(steps > _CLOCK_JUMP) & (counts > _LONGEST_GAP)] = 0
     changes = replace(changes, missing_rows=int(counts.sum()))
     if not schema.insert_missing or schema.flag_only:
         return changes

@@ -20,6 +20,7 @@ LINES_TO_SNIFF = 60
 HEAD_BYTES = 2**16  # how far a known header is looked for
 _SPACE_WEIGHT = 0.3  # spaces also occur inside dates and names, so they separate only where nothing else does
 _MOST_UNIT_LINES = 2
+_ANNOTATIONS = ("#group", "#datatype", "#default", "#constant", "#timezone", "#concat")
 _LINE_END = re.compile(rb"\r\n|\r|\n")
 _HAS_A_NUMBER = re.compile(rb"""(^|[,;|\t "])-?\d""")
 _TIME = re.compile(r"\s*(\d+[-/.]\d+[-/.]\d|\d\d?:\d\d|\d{10})")
@@ -80,7 +81,7 @@ def csv_reader(lines: Iterable[str], separator: str) -> Any:
 
 def is_annotation(cells: list[str]) -> bool:
     """Whether it is one of the rows that InfluxDB puts above a header."""
-    return cells[0] in ("#group", "#datatype", "#default")
+    return cells[0].partition(" ")[0] in _ANNOTATIONS
 
 
 def is_time(cell: str) -> bool:

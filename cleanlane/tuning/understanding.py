@@ -42,7 +42,8 @@ def warnings_on(stream: TunedStream, table: Table, readings: Readings) -> list[s
 
 def _shape(schema: Schema) -> Iterator[str]:
     if long := schema.long:
-        yield f"long, with {len(long.names):,} quantities in {long.value}, named by {' + '.join(long.named_by)}."
+        quantities = "one quantity" if len(long.names) == 1 else f"{len(long.names):,} quantities"
+        yield f"long, with {quantities} in {long.value}, named by {' + '.join(long.named_by)}."
         if long.words:
             yield f"Series of words pass through: {_listed(long.words)}."
     elif schema.numbers and Kind.NUMBER not in schema.held_kinds:

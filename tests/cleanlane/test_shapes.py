@@ -123,6 +123,13 @@ def test_a_plug_that_reports_on_change_keeps_its_heating_phases():
     assert result.missing_rows == 0
 
 
+def test_a_clock_that_was_reset_leaves_no_rows_missing():
+    table = pd.DataFrame({"time": HOURS, "level": wave(900)})
+    cleaner = tuned(table[:600])
+    table.loc[700:720, "time"] = pd.date_range("2000-01-01", periods=21, freq="h", tz=HOURS.tz)
+    assert cleaner.clean(table[600:]).missing_rows == 21
+
+
 def test_time_says_what_is_a_gap_and_what_is_stuck():
     table = pd.DataFrame({"time": HOURS, "level": wave(900)})
     cleaner = tuned(table[:600])

@@ -75,6 +75,12 @@ def test_annotated_csv_is_read_by_its_real_header_through_all_its_tables(tmp_pat
     assert_repaired(np.array([row["_value"] for row in rows]).reshape(2, -1).T.ravel().tolist())
 
 
+def test_extended_annotations_are_no_header():
+    body = b"#constant measurement,m\n#datatype tag,double,dateTime:RFC3339\nhost,used,time\n"
+    table = read_body(body + b"a,64.2,2020-01-01T00:00:00Z\n" * 5)
+    assert (list(table.names), len(table)) == (["host", "used", "time"], 5)
+
+
 def test_a_connect_envelope_keeps_its_types_and_declares_its_flags(tmp_path):
     types = {"device": "string", "ts": "int64", "temp": "double"}
     schema = {
