@@ -39,6 +39,8 @@ class Fault(IntEnum):
     OTHER = 19
     CENSORED = 20
     SOURCE = 21
+    LABELLED = 22
+    MAINTENANCE = 23
 
 
 FLAG_WORDS = tuple(flag.name.lower() for flag in Flag)

@@ -1,0 +1,41 @@
+"""The start and the end of a label, from text."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from cleanlane.errors import InputError, RowsError, quoted
+from cleanlane.tables.clocks import in_utc
+from cleanlane.tables.columns import ColumnTable
+from cleanlane.tables.times import TimeFormat, as_numbers, seconds_as_iso
+
+_DATE_ALONE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}")
+_LAST_MOMENT_OF_A_DAY = 86_400 - 1e-3
+_EARLIEST_DATE = 10**8  # seconds. A smaller time counts from some other start than 1970
+
+
+def seconds_of(text: str, field: str, time: TimeFormat | None, *, ends_a_day: bool = False) -> float:
+    """A time as the stream's own would be read. With `ends_a_day`, a date alone stands for its last moment."""
+    if time is None:
+        raise InputError(f"the stream has no time, so {field} cannot be {quoted(text)}. Leave it empty.")
+    format = replace(time, columns=(field,), parts=(), is_span=False)
+    table = ColumnTable({field: pa.array([text])})
+    try:
+        seconds = format.read(table)
+    except RowsError as error:
+        raise InputError(error.reasons[0]) from None
+    if not np.isfinite(seconds[0]):
+        raise InputError(f"{field} cannot be {quoted(text)}. Write it as 2024-01-31T12:00:00, or leave it empty.")
+    if ends_a_day and _DATE_ALONE.fullmatch(text):
+        seconds = seconds + _LAST_MOMENT_OF_A_DAY
+    if time.zone and format.is_local(table, [field]):
+        seconds = in_utc(seconds, np.zeros(1, dtype=np.int64), time.zone)
+    return float(seconds[0])
+
+
+def spelled(seconds: float) -> str:
+    """The reverse of `seconds_of`."""
+    times = np.array([seconds])
+    return (as_numbers(times) if abs(seconds) < _EARLIEST_DATE else seconds_as_iso(times, "Z"))[0]

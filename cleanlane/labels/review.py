@@ -1,0 +1,47 @@
+"""Which of health's episodes a user's verdict is worth most on."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from cleanlane.labels.label import Labels, Verdict
+
+# The faults that a real event can look like, the most easily first. A flat line looks like none.
+_BY_DOUBT = ("drift", "out_of_step", "offset", "noisy", "attenuated", "intermittent", "gain", "out_of_range", "probe")
+_ALIKE_IN_A_ROUND = 2  # so many verdicts on one kind of alarm are enough for `tune` to learn from
+_SETTLED_SHARE = 0.5  # of an episode's time
+
+
+class Doubt(NamedTuple):
+    """An episode, with its times in seconds since 1970."""
+
+    stream: str
+    key: str
+    column: str
+    start: float
+    end: float  # of one that goes on: its last reading so far
+    state: str
+    fault: str
+
+
+def is_settled(episode: Doubt, labels: Labels) -> bool:
+    """Whether a verdict covers most of it, or a recalibration its start."""
+    for label in labels.bearing_on([episode.key], episode.start, episode.end):
+        if label.is_about(episode.key, episode.column):
+            overlap = min(label.end, episode.end) - max(label.start, episode.start)
+            is_its_cause = label.verdict is Verdict.RECALIBRATED and overlap >= 0
+            if is_its_cause or overlap >= _SETTLED_SHARE * (episode.end - episode.start):
+                return True
+    return False
+
+
+def least_sure_first(episodes: Iterable[Doubt]) -> list[Doubt]:
+    """The suspect before the bad. Among them the longest of each column and fault come first, so that many kinds do."""
+    seen: Counter[tuple[str, ...]] = Counter()
+    ranks = {}
+    for episode in sorted(episodes, key=lambda episode: episode.start - episode.end):
+        kind = episode.stream, episode.column, episode.fault, episode.state
+        doubt = _BY_DOUBT.index(episode.fault) if episode.fault in _BY_DOUBT else len(_BY_DOUBT)
+        ranks[episode] = episode.state != "suspect", seen[kind] // _ALIKE_IN_A_ROUND, doubt
+        seen[kind] += 1
+    return sorted(ranks, key=ranks.__getitem__)

@@ -1,0 +1,130 @@
+"""The rows of `labels.csv` as users write them, and the checks that make labels of them."""
+
+import hashlib
+import json
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import NamedTuple
+
+from cleanlane.errors import InputError, located, quoted, suggest
+from cleanlane.labels.label import FOREVER, Label, Verdict
+from cleanlane.labels.periods import seconds_of
+from cleanlane.tables.schema import Schema, match_names
+
+_DISAGREEMENTS = {
+    frozenset({Verdict.SOUND, Verdict.FAULTY}),
+    frozenset({Verdict.SOUND, Verdict.MAINTENANCE}),
+    frozenset({Verdict.FAULTY, Verdict.MAINTENANCE}),
+    frozenset({Verdict.DRIFT}),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelRow:
+    """All is text, so that a file is written back as it was given."""
+
+    stream: str = ""
+    key: str = ""
+    column: str = ""
+    start: str = ""
+    end: str = ""
+    verdict: str = ""
+    note: str = ""
+    start_offset: str = ""
+    end_offset: str = ""
+    others: tuple[tuple[str, str], ...] = field(default=(), compare=False)  # cells of the user's own columns
+    place: str = field(default="the new verdict", compare=False)  # for messages
+
+    def described(self, usual_stream: str) -> dict[str, str]:
+        """Its fields, with an id that follows from them."""
+        own = {name: getattr(self, name) for name in FIELDS} | {"stream": self.stream or usual_stream}
+        return {"id": hashlib.sha256(json.dumps(own).encode()).hexdigest()[:16], **own}
+
+
+FIELDS = tuple(own.name for own in fields(LabelRow) if own.compare)
+
+
+class Entry(NamedTuple):
+    """A row, and what it means."""
+
+    row: LabelRow
+    label: Label
+
+
+def entries_of(rows: Iterable[LabelRow], schema: Schema, added: Collection[str] = ()) -> list[Entry]:
+    """Check one stream's rows, each and together. `added` are the columns that came after tuning."""
+    columns = [*(column.name for column in schema.numbers), *added]
+    entries = []
+    for row in rows:
+        with located(row.place):
+            entries.append(Entry(row, _label_of(row, schema, columns)))
+    _check_agreement(entries)
+    return entries
+
+
+def unknown_sensors(entries: Iterable[Entry], known: Collection[str]) -> list[str]:
+    """A message for each row about a sensor that is not among these."""
+    return [
+        f"{row.place}: no sensor {quoted(label.key)} is known. "
+        + (suggest(label.key, sorted(known)) if any(known) else "The stream has no key, so leave it empty.")
+        for row, label in entries
+        if label.key is not None and label.key not in known
+    ]
+
+
+def _label_of(row: LabelRow, schema: Schema, columns: Sequence[str]) -> Label:
+    word = row.verdict.casefold()
+    if word not in list(Verdict):
+        raise InputError(f"{quoted(row.verdict)} is no verdict. {suggest(row.verdict, Verdict)}")
+    verdict = Verdict(word)
+    column = match_names([row.column], columns).get(row.column)
+    if row.column and column is None:
+        raise InputError(f"{quoted(row.column)} is no column of numbers. {suggest(row.column, columns)}")
+
+    start = seconds_of(row.start, "start", schema.time) if row.start else -FOREVER
+    end = seconds_of(row.end, "end", schema.time, ends_a_day=True) if row.end else FOREVER
+    if verdict is Verdict.RECALIBRATED:
+        if not row.start:
+            raise InputError("a recalibration has no start. Give the time at which it was done.")
+        end = end if row.end else seconds_of(row.start, "start", schema.time, ends_a_day=True)
+    if end < start:
+        raise InputError(f"it ends at {quoted(row.end)}, before its start at {quoted(row.start)}. Swap them.")
+
+    if verdict is not Verdict.DRIFT:
+        if row.start_offset or row.end_offset:
+            raise InputError(f'the verdict "{verdict}" has no offsets. Leave them empty, or make it "drift".')
+        return Label(verdict, row.key or None, column, start, end, row.note)
+    if not (row.start and row.end and row.end_offset and column) or (schema.key and not row.key) or start == end:
+        raise InputError("a drift needs one sensor and column, a start, a later end, and an end_offset. Give them all.")
+    offsets = _number(row.start_offset or "0", "start_offset"), _number(row.end_offset, "end_offset")
+    return Label(verdict, row.key or None, column, start, end, row.note, *offsets)
+
+
+def _number(text: str, name: str) -> float:
+    try:
+        if math.isfinite(number := float(text)):
+            return number
+    except ValueError:
+        pass
+    raise InputError(f"{name} cannot be {quoted(text)}. Write a number such as -0.25.")
+
+
+def _check_agreement(entries: Sequence[Entry]) -> None:
+    """Periods that share only an instant do not overlap, unless one of them is no more than that instant."""
+    open_by_key: Mapping[str | None, list[Entry]] = defaultdict(list)
+    for entry in sorted(entries, key=lambda entry: (entry.label.start, -entry.label.end)):
+        label = entry.label
+        for key in list(open_by_key) if label.key is None else (label.key, None):
+            still_open = open_by_key[key]
+            still_open[:] = [other for other in still_open if other.label.end >= label.start]
+            for other in still_open:
+                overlaps = other.label.end > label.start or label.start == label.end
+                disagrees = frozenset({label.verdict, other.label.verdict}) in _DISAGREEMENTS
+                if overlaps and disagrees and other.label.is_about(label.key, label.column):
+                    raise InputError(
+                        f'{entry.row.place} says "{label.verdict}" of a time for which {other.row.place} says '
+                        f'"{other.label.verdict}". Shorten or remove one of them.'
+                    )
+        open_by_key[label.key].append(entry)
