@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 from cleanlane.health.episodes import Episodes
 from cleanlane.health.monitor import Monitor
+from cleanlane.labels.label import NO_LABELS, Labels
+from cleanlane.labels.marks import Marks
 from cleanlane.lane.history import Context, History
 from cleanlane.lane.lasting import lasting_cells
 from cleanlane.lane.recent import BYTES_FOR_RECENT, Recent
@@ -41,7 +43,12 @@ class SensorState:
         return len(self._history) * self._bytes_for_a_key
 
     def advance(
-        self, readings: Readings, schema: Schema, max_history_bytes: int | None = None, episodes: Episodes | None = None
+        self,
+        readings: Readings,
+        schema: Schema,
+        max_history_bytes: int | None = None,
+        episodes: Episodes | None = None,
+        labels: Labels = NO_LABELS,
     ) -> Context:
         """All that a lane needs beside the batch. Readings of a lasting fault are kept out of the history."""
         repeated = None
@@ -52,14 +59,18 @@ class SensorState:
                 repeated = np.unique(readings.table_rows[is_repeat])
                 unheard = replace(readings, values=np.where(is_repeat, np.nan, readings.values))
         if self._monitor is None:
-            return replace(self._history.advance(readings, max_history_bytes), repeated=repeated)
-        judged = self._monitor.advance(unheard)
+            context = replace(self._history.advance(readings, max_history_bytes), repeated=repeated)
+            return context.labelled(labels, readings)
+        marks = Marks.among(labels, readings, schema)
+        judged = self._monitor.advance(unheard, marks.recalibrated if marks else None)
+        verdicts = marks.as_episodes(judged.verdicts, readings.times, schema.interval) if marks else judged.verdicts
         if episodes is not None:
-            episodes.add(judged.verdicts, judged.times, readings, schema)
-        is_lasting = lasting_cells(judged.verdicts, readings, schema)
+            episodes.add(verdicts, judged.times, readings, schema)
+        is_lasting = lasting_cells(verdicts, readings, schema)
         if is_lasting is not None:
             readings = replace(readings, values=np.where(is_lasting, np.nan, readings.values))
-        return replace(self._history.advance(readings, max_history_bytes), verdicts=judged.verdicts, repeated=repeated)
+        context = self._history.advance(readings, max_history_bytes)
+        return replace(context, verdicts=judged.verdicts, repeated=repeated).labelled(labels, readings)
 
     def saved(self) -> Saved:
         """All that `restore` needs. The arrays are not copied, so write them before the next batch."""
@@ -155,10 +166,15 @@ class Sequencer:
         return state
 
     def advance(
-        self, lanes: TunedStream, readings: Readings, schema: Schema, max_history_bytes: int | None = None
+        self,
+        lanes: TunedStream,
+        readings: Readings,
+        schema: Schema,
+        max_history_bytes: int | None = None,
+        labels: Labels = NO_LABELS,
     ) -> Context:
         """Take in the next batch, and return its history and health's verdicts. `schema` has read the readings."""
-        context = self.state(lanes).advance(readings, schema, max_history_bytes, self._episodes)
+        context = self.state(lanes).advance(readings, schema, max_history_bytes, self._episodes, labels)
         while len(self._states) > 1 and sum(state.nbytes for state in self._states.values()) > self.max_bytes:
             del self._states[next(iter(self._states))]
         return context
@@ -166,6 +182,10 @@ class Sequencer:
     def forget(self) -> None:
         """Drop every state from memory."""
         self._states.clear()
+
+    def forget_lanes(self, version: str) -> None:
+        """Drop the state under these lanes."""
+        self._states.pop(version, None)
 
 
 def no_room_for(sensors: int) -> str:

@@ -16,6 +16,7 @@ from cleanlane.health.compiled import compiled, inlined
 from cleanlane.health.flat_line import flat_verdict, follow_flat_line, is_still
 from cleanlane.health.new_sensors import READINGS_TO_LEARN, learn_habits
 from cleanlane.health.probes import failing_since, note_joint_jump
+from cleanlane.health.recalibration import follow_recalibration
 from cleanlane.health.records import MOST_COUNTED, Record, Records
 from cleanlane.health.relations import (
     follow_relation,
@@ -48,6 +49,14 @@ class Sensors(NamedTuple):
     states: Records
     fleet: Records
     interval: float  # the usual seconds between two readings; infinite where the stream has no time
+
+
+class Batch(NamedTuple):
+    """What the loop reads. The matrices are [row, column]."""
+
+    values: Floats
+    times: Floats
+    recalibrated: Floats  # when a user says that it last was; NaN for never, and empty if none was
 
 
 class Results(NamedTuple):
@@ -225,12 +234,26 @@ def _decide(sensors: Sensors, sensor: int) -> None:
         state.since = since
 
 
-def _loop(sources: str) -> Callable[[Sensors, Floats, Floats, Ints, Ints, Results], None]:
-    def judge(sensors: Sensors, values: Floats, times: Floats, sensor_of_row: Ints, order: Ints, out: Results) -> None:
-        """Advance the sensors' states by the rows in this order. `values` is [row, column]."""
+@inlined
+def _take_new_levels(sensors: Sensors, sensor: int, row: Floats, moments: Floats) -> None:
+    """`moments` has when each column was last recalibrated."""
+    for column in range(len(row)):
+        if sensors.traits[column].is_judged:
+            state = sensors.states[sensor, column]
+            habits = sensors.habits[sensor, column]
+            follow_recalibration(state, habits, row[column], moments[column], sensors.interval)
+
+
+def _loop(sources: str) -> Callable[[Sensors, Batch, Ints, Ints, Results], None]:
+    def judge(sensors: Sensors, batch: Batch, sensor_of_row: Ints, order: Ints, out: Results) -> None:
+        """Advance the sensors' states by the rows in this order."""
+        values = batch.values
+        times = batch.times
         assert sources  # puts the digest in the closure, which is part of the cache's key
         for row in order:
             sensor = sensor_of_row[row]
+            if batch.recalibrated.size:
+                _take_new_levels(sensors, sensor, values[row], batch.recalibrated[row])
             unusual_steps = _take_in(sensors, sensor, values[row], times[row])
             _follow_own_signals(sensors, sensor, values[row], times[row], unusual_steps)
             _follow_relations(sensors, sensor, times[row])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask
-from cleanlane.health.judge import Results, Sensors, judge
+from cleanlane.health.judge import Batch, Results, Sensors, judge
 from cleanlane.health.profile import Profile
 from cleanlane.health.records import EVIDENCE, FLEET, HABITS, STATE, TRAITS, Records
 from cleanlane.health.rescaling import rescalings_of
@@ -48,8 +48,11 @@ class Monitor:
         """The memory that one sensor takes."""
         return columns * (HABITS.itemsize + STATE.itemsize) + BYTES_FOR_A_KEY
 
-    def advance(self, readings: Readings, *, with_evidence: bool = False) -> Judged:
-        """Judge a batch's readings in time order, and carry what they showed to the next batch."""
+    def advance(self, readings: Readings, recalibrated: Floats | None = None, *, with_evidence: bool = False) -> Judged:
+        """Judge a batch's readings in time order, and carry what they showed to the next batch.
+
+        `recalibrated` has, for each cell, the time of the last recalibration that a user has declared.
+        """
         numbers = np.arange(self._rows_seen, self._rows_seen + len(readings), dtype=np.float64)
         times = numbers if readings.times is None else np.array(readings.times, dtype=np.float64)
         self._rows_seen += len(readings)
@@ -62,11 +65,13 @@ class Monitor:
             evidence=np.zeros(shape if with_evidence else (0, 0), EVIDENCE),
         )
         order = np.argsort(times, kind="stable")
-        values = readings.values.T.copy()
+        batch = Batch(
+            readings.values.T.copy(), times, np.empty((0, 0)) if recalibrated is None else recalibrated.T.copy()
+        )
         rescalings = None
         for sensors, slots in self._groups(readings.keys):
             slot_of_row = slots[readings.key_of_row]
-            judge(sensors, values, times, slot_of_row, order[slot_of_row[order] != NO_SLOT], found)
+            judge(sensors, batch, slot_of_row, order[slot_of_row[order] != NO_SLOT], found)
             rescalings = self._with_rescalings(rescalings, sensors, slots)
         verdicts = Verdicts(
             fault=found.fault,
@@ -76,6 +81,8 @@ class Monitor:
             norms=self._profile.norms,
             since=found.since,
         )
+        if self._profile.lessons:
+            verdicts = self._profile.lessons.applied(verdicts, readings.values)
         return Judged(verdicts=verdicts, times=times, evidence=found.evidence)
 
     def saved(self) -> Saved:

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from cleanlane.arrays import Ints, Mask
+from cleanlane.health.lessons import Lessons
 from cleanlane.health.records import COLUMN_NORMS, Records
 
 
@@ -18,6 +19,7 @@ class Profile:
     habits: Records  # [key, column], and then those of the usual sensor
     interval: float | None  # the usual seconds between two readings; None where the stream has no time
     has_frames: bool = False  # whether lanes were tuned with some of these sensors moved to the usual level and scale
+    lessons: Lessons | None = None
 
     @cached_property
     def positions(self) -> dict[str, int]:
@@ -59,4 +61,7 @@ class Profile:
         traits[lines[stays]] = kept
         habits = self.habits[[*(self.positions.get(key, -1) for key in earlier.keys), -1]]
         habits[:, lines[stays]] = earlier.habits[:, stays]
-        return replace(self, traits=traits, keys=earlier.keys, habits=habits, has_frames=earlier.has_frames)
+        lessons = earlier.lessons and earlier.lessons.moved(lines, len(traits))
+        return replace(
+            self, traits=traits, keys=earlier.keys, habits=habits, has_frames=earlier.has_frames, lessons=lessons
+        )
