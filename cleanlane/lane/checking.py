@@ -6,59 +6,61 @@ import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.dataflow import Rows
+from cleanlane.lane.breaches import Rule, breaches, rules_of
 from cleanlane.lane.changes import Remark
-from cleanlane.lane.numbers import conform
+from cleanlane.lane.numbers import outgoing
 from cleanlane.lane.redo import Redo
-from cleanlane.lane.trace import Trace
+from cleanlane.lane.trace import UNTOUCHED, Trace
 from cleanlane.steps.series import Series
-from cleanlane.tables.checks import Check
 from cleanlane.tables.schema import DEFAULT_MAX_FILL, Schema
 
 CHECK = "check"  # as a step in the log
 
 
-def checked(
-    trace: Trace, better: Callable[[Series], Trace] | None, places: Ints, is_open: Mask, schema: Schema
-) -> tuple[Trace, list[Remark]]:
-    """With the rows that break a check redone by the better lane, and remarks on those that still do.
+def redone_where_broken(
+    trace: Trace, better: Callable[[Series], Trace], places: Ints, is_open: Mask, schema: Schema
+) -> Trace:
+    """With the rows that break a check redone by the better lane."""
+    rules = rules_of(schema, trace.given.timeline.keys)
+    is_of_the_batch = np.isin(np.arange(len(trace.given)), places)
+    values = trace.values.copy()
 
-    A check judges the cells as they will come out. One whose columns are not all there is passed over.
-    """
-    lines = {column.name: line for line, column in enumerate(schema.numbers)}
-    checks = [check for check in schema.checks if set(check.columns) <= set(lines)]
-    row_of = np.full(len(trace.given), -1)  # history has no row in the batch
-    row_of[places] = np.arange(len(places))
-    is_made = (is_open & schema.is_repaired[:, None]).T
+    def breaks_any(rows: Rows) -> Mask:
+        values[:, rows["at"]] = rows["values"].T
+        is_broken = np.zeros(len(trace.given), dtype=bool)
+        for rule in rules:
+            is_broken |= _breaches(rule, values, trace.given, is_open, schema)
+        return (is_broken & is_of_the_batch)[rows["at"]]
 
-    def breaks(check: Check, values: Floats, at: Ints) -> Mask:
-        outgoing = {}
-        for name in check.columns:
-            line = lines[name]
-            given = trace.given.values[line, at]
-            new = values[:, line]
-            is_repaired = is_made[at, line] & (new != given)
-            outgoing[name] = np.where(is_repaired, conform(new, np.full(len(at), line), schema), given)
-        return check.is_broken(outgoing) & (row_of[at] >= 0)
+    redo = Redo(is_wrong=breaks_any, better=better, reach=(DEFAULT_MAX_FILL, DEFAULT_MAX_FILL))
+    return redo.run(trace.given, lambda _: (trace, np.zeros(len(trace.given), dtype=bool)))
 
-    def any_of(some: list[Check]) -> Callable[[Rows], Mask]:
-        def breaks_any(rows: Rows) -> Mask:
-            is_broken = np.zeros(len(rows), dtype=bool)
-            for check in some:
-                is_broken |= breaks(check, rows["values"], rows["at"])
-            return is_broken
 
-        return breaks_any
-
-    dropping = [check for check in checks if check.drops and not schema.flag_only]
-    reach = DEFAULT_MAX_FILL, DEFAULT_MAX_FILL
-    redo = Redo(is_wrong=any_of(checks), better=better, reach=reach, must_go=any_of(dropping))
-    none_doubted = np.zeros(len(row_of), dtype=bool)
-    done = redo.run(trace.given, lambda _: (trace, none_doubted))
-
-    still_wrong = np.concatenate([done.flagged, done.dropped])
+def checked(trace: Trace, places: Ints, is_open: Mask, schema: Schema) -> tuple[Trace, list[Remark]]:
+    """With the cells that break a check doubted or emptied, and remarks on the rows that break one."""
     remarks = []
-    for check in checks:
-        is_broken = breaks(check, done.trace.values.T[still_wrong], still_wrong)
-        for row in row_of[still_wrong[is_broken]].tolist():
-            remarks.append(Remark(row, CHECK, f"breaks the check {check.rule}", is_dropped=check in dropping))
-    return done.trace, remarks
+    values = trace.values  # no check sees what another has emptied
+    for rule in rules_of(schema, trace.given.timeline.keys):
+        rows = np.flatnonzero(_breaches(rule, values, trace.given, is_open, schema)[places])
+        if rule.column is None:
+            is_dropped = rule.drops and not schema.flag_only
+            remarks += [Remark(row, CHECK, rule.reason, is_dropped) for row in rows.tolist()]
+            continue
+        cells = schema.lines[rule.column] * len(trace.given) + places[rows]
+        cells = cells[is_open.take(cells) & ~np.isnan(values.take(cells))]
+        if rule.blanks:
+            trace = trace.with_cells_set(cells, np.nan, (CHECK, rule.reason))
+        else:
+            trace = trace.with_cells_doubted(
+                cells[(trace.found_by.take(cells) == UNTOUCHED) & ~trace.refilled.take(cells)], (CHECK, rule.reason)
+            )
+    return trace, remarks
+
+
+def _breaches(rule: Rule, values: Floats, given: Series, is_open: Mask, schema: Schema) -> Mask:
+    """A check judges the cells as they will come out."""
+    lines = {name: schema.lines[name] for name in rule.columns}
+    columns = {
+        name: outgoing(values[line], given.values[line], is_open[line], line, schema) for name, line in lines.items()
+    }
+    return breaches(rule, columns, given.timeline)

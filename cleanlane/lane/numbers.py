@@ -68,6 +68,12 @@ def conform(values: Floats, column: Ints, schema: Schema) -> Floats:
     return values
 
 
+def outgoing(new: Floats, given: Floats, is_open: Mask, line: int, schema: Schema) -> Floats:
+    """One column as it will come out: with those repairs that are made, at its precision."""
+    is_repaired = is_open & schema.is_repaired[line] & (new != given)
+    return np.where(is_repaired, conform(new, np.full(len(new), line), schema), given)
+
+
 def conform_to_sensors(values: Floats, column: Ints, row: Ints, readings: Readings, schema: Schema) -> Floats:
     """The same for a precision or a range that is one sensor's own. `values` are changed in place."""
     for line, rows, own in sensor_columns(readings, schema):

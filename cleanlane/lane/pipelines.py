@@ -150,4 +150,4 @@ class CascadePipeline:
             better=lambda part: self.thorough.trace(part, held_kinds),
             reach=REACH,
         )
-        return redo.run(series, first_pass).trace
+        return redo.run(series, first_pass)

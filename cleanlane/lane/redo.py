@@ -5,40 +5,26 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from cleanlane.arrays import Ints, Mask
-from cleanlane.dataflow import DROP, PASS, Flow, RowHandler, Rows, Stream, TracedRows
+from cleanlane.dataflow import Flow, RowHandler, Rows, Stream, TracedRows
 from cleanlane.lane.trace import Trace
 from cleanlane.steps.series import Series, Timeline
 from cleanlane.steps.spans import spread_out
 
 
-@dataclass(frozen=True)
-class Redone:
-    """The result, and the rows that are still in error."""
-
-    trace: Trace
-    flagged: Ints
-    dropped: Ints
-
-
 @dataclass
 class Redo(RowHandler):
-    """Has `better` redo the rows that `is_wrong` picks, which it sees with their neighbours within `reach`.
-
-    A row that is still wrong is dropped if `must_go` picks it, and otherwise flagged.
-    """
+    """Has `better` redo the rows that `is_wrong` picks, which it sees with their neighbours within `reach`."""
 
     is_wrong: Callable[[Rows], Mask]
     better: Callable[[Series], Trace] | None
     reach: tuple[int, int]  # rows before, and after
-    must_go: Callable[[Rows], Mask] | None = None
 
-    def run(self, series: Series, first: Callable[[Series], tuple[Trace, Mask]]) -> Redone:
+    def run(self, series: Series, first: Callable[[Series], tuple[Trace, Mask]]) -> Trace:
         """Run `first`, which gives its trace and the rows that it doubts, and then correct the wrong rows.
 
-        `is_wrong` and `must_go` see the columns of `Trace.by_row`, `doubted`, and `at`: the row's place in the series.
+        `is_wrong` sees the columns of `Trace.by_row`, `doubted`, and `at`: the row's place in the series.
         """
         self._series = series
 
@@ -51,15 +37,10 @@ class Redo(RowHandler):
         flow = Flow()
         self._readings = flow.extract("readings")
         self._results: Stream = self._readings.group_by().transform(first_pass)
-        checked = self._results.handle(self, edits=self._results)
-        checked.output("cleaned")
+        self._results.handle(self, edits=self._results).output("cleaned")
         result = flow.run(readings={"given": series.values.T, "at": np.arange(len(series))})
         trace = self._first.with_rows(result.read(self._results)) if self._rows_redone else self._first
-        return Redone(
-            trace=replace(trace, actors=self._actors, redone=self._rows_redone),
-            flagged=result.passed(checked).ancestors(self._readings).ids,
-            dropped=result.dropped(checked).ancestors(self._readings).ids,
-        )
+        return replace(trace, actors=self._actors, redone=self._rows_redone)
 
     def detect(self, rows: Rows) -> Mask:
         return self.is_wrong(rows)
@@ -73,9 +54,6 @@ class Redo(RowHandler):
             self._actors += redone.actors
             self._rows_redone += len(around)
             rows.ancestors(self._results).edit(columns | {"doubted": False})
-
-    def eventually(self, rows: Rows) -> ArrayLike:
-        return PASS if self.must_go is None else np.where(self.must_go(rows), DROP, PASS)
 
 
 def neighbourhood(rows: Ints, timeline: Timeline, reach: tuple[int, int]) -> Ints:

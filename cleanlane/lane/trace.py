@@ -14,8 +14,10 @@ from cleanlane.arrays import Bytes, Floats, Ints, Mask
 from cleanlane.dataflow import Rows
 from cleanlane.faults import Fault
 from cleanlane.lane import held
+from cleanlane.lane.breaches import TOO_FAST
 from cleanlane.steps import Step
 from cleanlane.steps.series import Series, Track, gaps
+from cleanlane.tables.checks import BREAKS
 from cleanlane.tables.column import Kind
 
 Stages: TypeAlias = tuple[tuple[Step[Any], Any], ...]  # each step with its fitted state
@@ -39,6 +41,10 @@ _FAULTS = {
     "offset": Fault.OFFSET,
     "too fast": Fault.TOO_FAST,
     "at odds with time and the other columns": Fault.OUT_OF_STEP,
+    TOO_FAST: Fault.TOO_FAST,
+    "marked faulty": Fault.LABELLED,
+    "in maintenance": Fault.MAINTENANCE,
+    "corrected for drift": Fault.DRIFT,
     held.DIP: Fault.SPIKE,
     held.FALL: Fault.OFFSET,
     held.LEAP: Fault.OFFSET,
@@ -47,6 +53,8 @@ _FAULTS = {
 
 def fault_for(reason: str) -> Fault:
     """The fixed word for a step's reason. A user's own step may give any."""
+    if reason.startswith(BREAKS):
+        return Fault.CHECK
     return _FAULTS.get(reason.partition(";")[0], Fault.OTHER)
 
 
@@ -137,6 +145,23 @@ class Trace:
         spared.set_by.put(cells, UNTOUCHED)
         spared.refilled.put(cells, False)
         return spared
+
+    def with_cells_doubted(self, cells: Ints, actor: tuple[str, str]) -> "Trace":
+        """The trace in which one more actor is the first to doubt these cells."""
+        found_by = self.found_by.copy()
+        found_by.put(cells, len(self.actors))
+        return replace(self, found_by=found_by, actors=[*self.actors, actor])
+
+    def with_cells_set(self, cells: Ints, values: Floats | float, actor: tuple[str, str]) -> "Trace":
+        """The same, for an actor that also sets them. Nothing is known of its confidence."""
+        changed = replace(self.with_cells_doubted(cells, actor), values=self.values.copy(), set_by=self.set_by.copy())
+        changed.values.put(cells, values)
+        changed.set_by.put(cells, len(self.actors))
+        if self.confidence is None:
+            return changed
+        confidence = self.confidence.copy()
+        confidence.put(cells, np.nan)
+        return replace(changed, confidence=confidence)
 
     def without_doubts_of(self, cells: Ints) -> "Trace":
         """With these suspect cells no longer doubted."""

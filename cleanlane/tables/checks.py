@@ -11,14 +11,15 @@ import numpy as np
 from cleanlane.arrays import Floats, Mask
 from cleanlane.errors import InputError, quoted
 
-Term: TypeAlias = "float | str | _Operation"  # a string is the name of a column
+Term: TypeAlias = "float | str | _Operation | _Previous"  # a string is the name of a column
 
+BREAKS = "breaks the check"
 _LONGEST = 500  # characters. This and the next bound the parser's recursion
 _MOST_BRACKETS = 30
 _TOLERANCE = 1e-12  # relative, so that 0.1 + 0.2 does not exceed 0.3
 _TOKEN = re.compile(
     r"\s*(?:(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?(?![\w.]))|(?P<name>[^\W\d][\w.]*)"
-    r"""|(?P<quoted>`[^`]+`|"[^"]+"|'[^']+')|(?P<sign>[<>=!]=|[-+*/()<>]))"""
+    r"""|(?P<quoted>`[^`]+`|"[^"]+"|'[^']+')|(?P<sign>[<>=!]=|[-+*/()<>,]))"""
 )
 # For each comparison, the signs of left - right under which it holds.
 _COMPARISONS = {"<": [-1], "<=": [-1, 0], "==": [0], "!=": [-1, 1], ">=": [0, 1], ">": [1]}
@@ -27,27 +28,50 @@ _PRODUCTS = {"*": np.multiply, "/": np.divide}
 _FORM = "Write a comparison such as pm25 <= pm10 + 5, with any name that has spaces or signs in `backticks`."
 
 
+class Row(NamedTuple):
+    """What a rule may look at, for any number of rows at once."""
+
+    now: Mapping[str, Floats]
+    previous: Mapping[str, Floats]  # the sensor's reading before; NaN if it has none
+    seconds: Floats  # since that reading
+    is_of: Callable[[Collection[str]], Mask]  # whether the row's key is among these
+
+
 @dataclass(frozen=True)
 class Check:
     """A rule that every row should keep. A comparison that involves a missing value counts as kept."""
 
     rule: str
     drops: bool = False  # whether a row that breaks it goes to the dead letters, or is only flagged
+    column: str | None = None  # the one cell that is at fault, in place of the row
+    blanks: bool = False  # whether that cell is emptied, or is only suspect
 
     @property
     def columns(self) -> list[str]:
-        """The columns that the rule names. Raises `InputError` if it is malformed."""
-        return self._parsed.columns
+        """The columns that it names. Raises `InputError` if the rule is malformed."""
+        return [*self._parsed.columns, *([self.column] if self.column else [])]
 
-    def is_broken(self, values: Mapping[str, Floats]) -> Mask:
-        """Mark each row that breaks the rule. `values` has the numbers of each of `columns`."""
+    @property
+    def looks_back_at(self) -> list[str]:
+        """The columns whose previous reading it needs."""
+        return self._parsed.previous or (self._parsed.columns if self._parsed.has_seconds else [])
+
+    @property
+    def reason(self) -> str:
+        """For the change log."""
+        return f"{BREAKS} {self.rule}"
+
+    def is_broken(self, row: Row) -> Mask:
+        """Mark each row that breaks the rule."""
+        parsed = self._parsed
         with np.errstate(all="ignore"):
-            sides = [_value(term, values) for term in self._parsed.sides]
-            broken = np.zeros(len(values[self.columns[0]]), dtype=bool)
-            for left, comparison, right in zip(sides, self._parsed.comparisons, sides[1:], strict=False):
-                sign = np.where(np.isclose(left, right, rtol=_TOLERANCE, atol=0), 0, np.sign(left - right))
-                broken |= ~np.isin(sign, _COMPARISONS[comparison]) & ~np.isnan(sign)
-        return broken
+            is_broken, _ = _outcome(parsed.demand, row)
+            if isinstance(parsed.condition, _Keys):
+                is_broken &= row.is_of(parsed.condition.keys) != parsed.condition.is_negated
+            elif parsed.condition:
+                fails, is_unknown = _outcome(parsed.condition, row)
+                is_broken &= ~fails & ~is_unknown
+        return is_broken
 
     @cached_property
     def _parsed(self) -> "_Parser":
@@ -59,19 +83,49 @@ class _Operation(NamedTuple):
     operands: tuple[Term, ...]
 
 
-def _value(term: Term, values: Mapping[str, Floats]) -> Any:
+class _Previous(NamedTuple):
+    column: str | None  # None for the seconds since then
+
+
+class _Chain(NamedTuple):
+    sides: list[Term]
+    comparisons: list[str]  # between them
+
+
+class _Keys(NamedTuple):
+    keys: list[str]
+    is_negated: bool
+
+
+def _outcome(chain: _Chain, row: Row) -> tuple[Mask, Mask]:
+    """The rows in which one of the comparisons fails, and those in which one involves a missing value."""
+    sides = [_value(term, row) for term in chain.sides]
+    fails = np.zeros(len(row.seconds), dtype=bool)
+    is_unknown = np.zeros(len(row.seconds), dtype=bool)
+    for left, comparison, right in zip(sides, chain.comparisons, sides[1:], strict=False):
+        sign = np.where(np.isclose(left, right, rtol=_TOLERANCE, atol=0), 0, np.sign(left - right))
+        fails |= ~np.isin(sign, _COMPARISONS[comparison]) & ~np.isnan(sign)
+        is_unknown |= np.isnan(sign)
+    return fails, is_unknown
+
+
+def _value(term: Term, row: Row) -> Any:
     if isinstance(term, _Operation):
-        return term.function(*(_value(operand, values) for operand in term.operands))
-    return values[term] if isinstance(term, str) else term
+        return term.function(*(_value(operand, row) for operand in term.operands))
+    if isinstance(term, _Previous):
+        return row.seconds if term.column is None else row.previous[term.column]
+    return row.now[term] if isinstance(term, str) else term
 
 
 class _Parser:
-    """Parses a rule into `sides`, and the `comparisons` between them, by recursive descent.
+    """Parses a rule into its `demand` and its `condition`, by recursive descent.
 
-    rule    = sum comparison sum {comparison sum}
+    rule    = chain ["if" (keys | chain)]
+    keys    = "key" (("==" | "!=") text | ["not"] "in" "(" text {"," text} ")")
+    chain   = sum comparison sum {comparison sum}
     sum     = product {("+" | "-") product}
     product = operand {("*" | "/") operand}
-    operand = "-" operand | number | column | ["abs"] "(" sum ")"
+    operand = "-" operand | number | column | ["abs"] "(" sum ")" | "previous" "(" column ")" | "seconds" "(" ")"
     """
 
     def __init__(self, rule: str) -> None:
@@ -80,15 +134,58 @@ class _Parser:
         self._rule = rule.rstrip()
         self._at = 0
         self.columns: list[str] = []
-        self.comparisons: list[str] = []
-        self.sides = [self._sum()]
-        while comparison := self._take("sign", _COMPARISONS):
-            self.comparisons.append(comparison)
-            self.sides.append(self._sum())
-        if self._at < len(self._rule) or not self.comparisons:
+        self.previous: list[str] = []
+        self.has_seconds = False
+        self.demand = self._chain()
+        self.condition: _Chain | _Keys | None = None
+        if self._take("name", ["if"]):
+            self.condition = self._keys() if self._take("name", ["key"]) else self._chain()
+        if self._at < len(self._rule):
             raise self._unexpected("a comparison")
         if not self.columns:
             raise InputError(f"{quoted(rule)} names no column. {_FORM}")
+
+    def _chain(self) -> _Chain:
+        chain = _Chain([self._sum()], [])
+        while comparison := self._take("sign", _COMPARISONS):
+            chain.comparisons.append(comparison)
+            chain.sides.append(self._sum())
+        if not chain.comparisons:
+            raise self._unexpected("a comparison")
+        return chain
+
+    def _keys(self) -> _Keys:
+        if sign := self._take("sign", ["==", "!="]):
+            return _Keys([self._key()], is_negated=sign == "!=")
+        is_negated = bool(self._take("name", ["not"]))
+        if not (self._take("name", ["in"]) and self._take("sign", ["("])):
+            raise self._unexpected("== 'a' or in ('a', 'b')")
+        keys = [self._key()]
+        while self._take("sign", [","]):
+            keys.append(self._key())
+        self._close()
+        return _Keys(keys, is_negated)
+
+    def _key(self) -> str:
+        if key := self._take("quoted")[1:-1] or self._take("number"):
+            return key
+        raise self._unexpected("a key in quotes")
+
+    def _close(self) -> None:
+        if not self._take("sign", [")"]):
+            raise self._unexpected("a closing bracket")
+
+    def _look_back(self, function: str) -> _Previous:
+        column = None
+        if function == "previous":
+            column = self._take("name") or self._take("quoted")[1:-1]
+            if not column:
+                raise self._unexpected("a column")
+            self.columns.append(column)
+            self.previous.append(column)
+        self.has_seconds |= column is None
+        self._close()
+        return _Previous(column)
 
     def _sum(self) -> Term:
         term = self._product()
@@ -108,11 +205,12 @@ class _Parser:
         if number := self._take("number"):
             return float(number)
         name = self._take("name") or self._take("quoted")[1:-1]
+        if name in ("previous", "seconds") and self._take("sign", ["("]):
+            return self._look_back(name)
         may_open_bracket = name in ("", "abs")
         if may_open_bracket and self._take("sign", ["("]):
             inner = self._sum()
-            if not self._take("sign", [")"]):
-                raise self._unexpected("a closing bracket")
+            self._close()
             return _Operation(np.abs, (inner,)) if name == "abs" else inner
         if not name:
             raise self._unexpected("a number or a column")

@@ -55,6 +55,7 @@ class Column:
     flag_only: bool | None = None
     allowed: tuple[str, ...] = ()  # its only values, as text
     quality: Quality | None = None
+    max_rate: float | None = None  # the most that it changes in a second
 
 
 @dataclass(frozen=True)
@@ -67,3 +68,4 @@ class SensorColumn:
     missing: tuple[float, ...] = ()
     min: float | None = None
     max: float | None = None
+    max_rate: float | None = None

@@ -50,6 +50,7 @@ class Schema:
     long: LongForm | None = None
     quantities: tuple[Column, ...] = ()  # of a long table. They take the place of its column of values
     sensors: tuple[SensorColumn, ...] = ()
+    handlers: tuple[str, ...] = ()  # of installed packages
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -90,6 +91,17 @@ class Schema:
         for own in self.sensors:
             by_key.setdefault(own.key, []).append(own)
         return by_key
+
+    @cached_property
+    def rate_limited(self) -> tuple[Column, ...]:
+        """Those of `numbers` that have a limit on their rate of change, for some sensor at least."""
+        for_a_sensor = {own.column for own in self.sensors if own.max_rate is not None}
+        return tuple(column for column in self.numbers if column.max_rate is not None or column.name in for_a_sensor)
+
+    @property
+    def has_checks(self) -> bool:
+        """Whether a lane's results are held to any rule of the user's."""
+        return bool(self.checks or self.rate_limited)
 
     @cached_property
     def has_quality(self) -> bool:

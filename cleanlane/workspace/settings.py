@@ -8,6 +8,7 @@ import tomlkit
 from pydantic import AfterValidator, Field, model_validator
 
 from cleanlane.errors import InputError, WorkspaceError, quoted, suggest
+from cleanlane.lane.handling import handler_named
 from cleanlane.tables.checks import Check
 from cleanlane.tables.clocks import check_zone
 from cleanlane.tables.column import Column, Quality, SensorColumn
@@ -47,6 +48,7 @@ class SensorSettings(Section):
     missing: list[float] = Field(default_factory=list)
     min: float | None = None
     max: float | None = None
+    max_rate: float | None = Field(default=None, gt=0)
 
     @model_validator(mode="after")
     def _is_a_range(self) -> Self:
@@ -71,7 +73,16 @@ class CheckSettings(Section):
     """One check. Its rule alone may stand for it."""
 
     rule: str
-    otherwise: Literal["flag", "drop"] = "flag"
+    otherwise: Literal["flag", "drop", "blank"] = "flag"
+    column: str | None = None
+
+    @model_validator(mode="after")
+    def _names_its_cell(self) -> Self:
+        if self.otherwise == "blank" and self.column is None:
+            raise ValueError('it does not say which cell to blank. Add column = "NAME".')
+        if self.otherwise == "drop" and self.column is not None:
+            raise ValueError('only a whole row can be dropped. Remove column, or say "blank".')
+        return self
 
     @model_validator(mode="before")
     @classmethod
@@ -81,7 +92,7 @@ class CheckSettings(Section):
     @property
     def check(self) -> Check:
         """As the schema holds it."""
-        return Check(self.rule, self.otherwise == "drop")
+        return Check(self.rule, self.otherwise == "drop", self.column, self.otherwise == "blank")
 
 
 class StreamSettings(Section):
@@ -98,6 +109,8 @@ class StreamSettings(Section):
     bad_rows: Literal["refuse", "skip"] = "refuse"
     unique: list[str] = Field(default_factory=list)
     checks: list[CheckSettings] = Field(default_factory=list)
+    handlers: list[str] = Field(default_factory=list)
+    keep_tunings: int = Field(default=5, ge=0, le=1000)
     names: Literal["sent", "workspace"] = "sent"
     max_versions: int = Field(default=32, ge=2, le=1000)
     refit_rows: int = Field(default=2000, ge=100, le=100_000)
@@ -140,6 +153,12 @@ def check_names(schema: Schema, added: Collection[str], entry: StreamSettings, p
         except InputError as error:
             raise WorkspaceError(f"{place}.checks: {error}") from None
 
+    for handler in entry.handlers:
+        try:
+            handler_named(handler)
+        except WorkspaceError as error:
+            raise WorkspaceError(f"{place}.handlers: {error}") from None
+
     for column in schema.numbers:
         allowed = entry.columns[column.name].allowed if column.name in entry.columns else []
         if any(isinstance(value, str) for value in allowed):
@@ -181,7 +200,7 @@ def with_settings(schema: Schema, entry: StreamSettings, added: Collection[str] 
         own["quantities"] = tuple(map(with_own_settings, schema.quantities))
     else:
         own["columns"] = tuple(map(with_own_settings, schema.columns))
-    return replace(schema, time=time, sensors=_sensors(schema, entry), **own)
+    return replace(schema, time=time, sensors=_sensors(schema, entry), handlers=tuple(entry.handlers), **own)
 
 
 def _sensors(schema: Schema, entry: StreamSettings) -> tuple[SensorColumn, ...]:
@@ -190,7 +209,9 @@ def _sensors(schema: Schema, entry: StreamSettings) -> tuple[SensorColumn, ...]:
     for key, columns in entry.sensors.items():
         for name, settings in columns.items():
             own = found.get((key, name), SensorColumn(key, name))
-            found[key, name] = replace(own, missing=tuple(settings.missing), min=settings.min, max=settings.max)
+            found[key, name] = replace(
+                own, missing=tuple(settings.missing), min=settings.min, max=settings.max, max_rate=settings.max_rate
+            )
     return tuple(found.values())
 
 
@@ -215,9 +236,17 @@ def describe(entry: Any, schema: Schema) -> None:
     if schema.unique:
         entry["unique"] = list(schema.unique)
     if schema.checks:
-        entry["checks"] = [{"rule": c.rule, "otherwise": "drop" if c.drops else "flag"} for c in schema.checks]
+        entry["checks"] = list(map(_described_check, schema.checks))
+    if schema.handlers:
+        entry["handlers"] = list(schema.handlers)
     _describe_columns(entry.setdefault("columns", tomlkit.table()), schema, has_quality="quality" in entry)
     _describe_sensors(entry, schema)
+
+
+def _described_check(check: Check) -> dict[str, str]:
+    if check.column is None:
+        return {"rule": check.rule, "otherwise": "drop" if check.drops else "flag"}
+    return {"rule": check.rule, "otherwise": "blank" if check.blanks else "flag", "column": check.column}
 
 
 def _describe_sensors(entry: Any, schema: Schema) -> None:
@@ -226,13 +255,14 @@ def _describe_sensors(entry: Any, schema: Schema) -> None:
         for gone in set(columns) - schema.number_names:
             del columns[gone]
     for own in schema.sensors:
-        if own.missing or own.min is not None or own.max is not None:
+        limits = {key: value for key in ("min", "max", "max_rate") if (value := getattr(own, key)) is not None}
+        if own.missing or limits:
             columns = entry.setdefault("sensors", tomlkit.table(is_super_table=True)).setdefault(
                 own.key, tomlkit.table()
             )
             settings = columns.setdefault(own.column, tomlkit.inline_table())
             _with_codes(settings, own.missing)
-            settings.update({key: value for key in ("min", "max") if (value := getattr(own, key)) is not None})
+            settings.update(limits)
 
 
 def _describe_columns(columns: Any, schema: Schema, *, has_quality: bool) -> None:
@@ -252,6 +282,6 @@ def _describe_columns(columns: Any, schema: Schema, *, has_quality: bool) -> Non
             }
         if column.allowed:
             settings["allowed"] = [float(value) if column in schema.numbers else value for value in column.allowed]
-        for key in ("min", "max", "max_fill", "clean", "flag_only", "on_change", "unit"):
+        for key in ("min", "max", "max_rate", "max_fill", "clean", "flag_only", "on_change", "unit"):
             if getattr(column, key) != ColumnSettings.model_fields[key].default:
                 settings[key] = getattr(column, key)

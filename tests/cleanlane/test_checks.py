@@ -12,7 +12,7 @@ from cleanlane.lane.cleaning import clean_batch
 from cleanlane.lane.lane import linked
 from cleanlane.lane.log import log_records
 from cleanlane.lane.numbers import arrange
-from cleanlane.tables.checks import Check
+from cleanlane.tables.checks import Check, Row
 from cleanlane.tables.formats import read_body
 from cleanlane.tables.frames import FrameTable
 from cleanlane.tuning.cascade import cascade_of
@@ -35,7 +35,7 @@ nan = np.nan
 )
 def test_a_rule_is_arithmetic_and_a_gap_breaks_none(rule, broken):
     values = {"a": np.array([1, 3, nan, 0.1]), "PM2.5": np.array([2, 2, 2, 0.3])}
-    assert Check(rule).is_broken(values).tolist() == broken
+    assert Check(rule).is_broken(Row(values, {}, np.full(4, nan), None)).tolist() == broken
 
 
 @pytest.mark.parametrize(
@@ -118,3 +118,35 @@ def test_a_batch_that_is_riddled_with_faults_is_redone_whole(cascading, batches)
         for lane in ("cascade", "thorough")
     )
     assert log_records(cascade, table, stream.schema) == log_records(thorough, table, stream.schema) != []
+
+
+@pytest.fixture
+def calm(frame):
+    """Two stations, in turns. Only the checks will object to what the tests put in."""
+    return frame[6000:6400].query("sensor in ('station-1', 'station-2')").reset_index(drop=True)
+
+
+def test_a_check_can_look_at_the_key_and_the_reading_before_and_blank_one_cell(own_workspace, calm):
+    rule = "abs(pressure - previous(pressure)) / seconds() < 5 / 3600 if key == 'station-2'"
+    edit_stream(own_workspace, checks=[{"rule": rule, "otherwise": "blank", "column": "pressure"}])
+    calm.loc[[50, 51], "pressure"] += 5.5 + calm.pressure.diff(2).abs().max()
+    result = cleanlane.load(own_workspace).clean(calm, "thorough", flags=True)
+    blanked = result.changes.query("step == 'check'")
+    assert blanked[["row", "column", "flag"]].to_numpy().tolist() == [[51, "pressure", "bad"]]
+    assert np.flatnonzero(result.rows[calm.columns].isna().any(axis=1)).tolist() == [51]
+
+
+def test_a_range_and_a_rate_of_change_can_be_one_sensors_own(own_workspace, calm):
+    highest = calm.humidity[::2].max()
+    fastest = calm.temperature[1::2].diff().abs().max()
+    own = {
+        "station-1": {"humidity": {"max": highest - 0.5}},
+        "station-2": {"temperature": {"max_rate": (fastest - 0.05) / 3600}},
+    }
+    edit_stream(own_workspace, sensors=own)
+    calm.loc[1::2, "humidity"] += highest - calm.humidity[1::2].max()
+    log = cleanlane.load(own_workspace).clean(calm).changes
+    assert set(log[["key", "column", "fault", "flag"]].itertuples(index=False)) == {
+        ("station-1", "humidity", "out_of_range", "repaired"),
+        ("station-2", "temperature", "too_fast", "suspect"),
+    }
