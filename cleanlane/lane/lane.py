@@ -55,7 +55,7 @@ class Lane:
 
     def history_for(self, schema: Schema) -> int:
         """How many earlier readings of each key it may use. The better lane, if it redoes rows, may want more."""
-        if self.better and (schema.checks or self.is_cascading):
+        if self.better and (schema.has_checks or self.is_cascading):
             return max(self.lookback, self.better.lookback)
         return self.lookback
 

@@ -9,6 +9,7 @@ from cleanlane.lane.lane import CASCADE, Lane
 from cleanlane.lane.pipelines import CascadePipeline, LanePipeline, PlainPipeline, RefitPipeline
 from cleanlane.lane.text import TextRepairs, TextStages
 from cleanlane.lane.trace import Stages
+from cleanlane.plugins import how_to_install, load_steps, package_of
 from cleanlane.steps import STEPS
 from cleanlane.workspace.plain import Arrays, from_plain, to_plain
 
@@ -83,6 +84,7 @@ def _pipeline_from_plain(data: dict[str, Any], arrays: Arrays) -> LanePipeline:
 def _stages_to_plain(stages: Stages | TextStages, arrays: Arrays) -> list[dict[str, Any]]:
     return [
         {"step": step.name, "settings": to_plain(step, arrays), "state": to_plain(state, arrays)}
+        | ({"package": package} if (package := package_of(type(step))) else {})
         for step, state in stages
     ]
 
@@ -90,11 +92,14 @@ def _stages_to_plain(stages: Stages | TextStages, arrays: Arrays) -> list[dict[s
 def _stages_from_plain(stored: list[dict[str, Any]], arrays: Arrays) -> tuple[tuple[Any, Any], ...]:
     stages = []
     for stage in stored:
+        if stage["step"] not in STEPS:
+            load_steps()
         step_type = STEPS.get(stage["step"])
         if step_type is None:
-            raise WorkspaceError(
-                f"the workspace has the step {quoted(stage['step'])}. Import the module that defines it first."
-            )
+            remedy = how_to_install(stage.get("package"))
+            if "package" not in stage:
+                remedy = f"Import the module that defines it first. Or: {remedy}"
+            raise WorkspaceError(f"the workspace has the step {quoted(stage['step'])}, which is not here. {remedy}")
         step = from_plain(step_type, stage["settings"], arrays)
         stages.append((step, from_plain(step_type.state_type, stage["state"], arrays)))
     return tuple(stages)
