@@ -1,6 +1,6 @@
 """The Python API: pandas in, pandas out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -10,6 +10,8 @@ import pandas as pd
 from cleanlane.errors import InputError, quoted
 from cleanlane.evolution.tracker import Tracker
 from cleanlane.health.episodes import Episodes
+from cleanlane.labels.label import NO_LABELS, Labels
+from cleanlane.labels.rows import LabelRow, entries_of
 from cleanlane.lane.changes import Changes
 from cleanlane.lane.cleaned import cleaned_table
 from cleanlane.lane.cleaning import clean_batch
@@ -21,13 +23,15 @@ from cleanlane.tables.frames import FrameTable
 from cleanlane.tables.limits import DEFAULT_LIMITS
 from cleanlane.tables.schema import Flags
 from cleanlane.workspace.folder import open_workspace, save_stream
+from cleanlane.workspace.labels import add_rows, added_columns, entries_by_stream, labels_of
 from cleanlane.workspace.state import TunedStream
 
 
 class Feed:
     """The batches of one stream, in order. It remembers each sensor's health and last readings, as the service does."""
 
-    def __init__(self, stream: TunedStream, tracker: Tracker) -> None:
+    def __init__(self, stream: TunedStream, tracker: Tracker, labels: Labels = NO_LABELS) -> None:
+        self._labels = labels
         self._stream = stream
         self._tracker = tracker
         self._episodes = Episodes()
@@ -48,7 +52,7 @@ class Feed:
         schema = schema if flags is None else replace(schema, flags=flags)
         check_flag_names(table, schema)
         readings = schema.read(table)
-        context = self._sequencer.advance(adaptation.lanes, readings, schema)
+        context = self._sequencer.advance(adaptation.lanes, readings, schema, labels=self._labels)
         changes = clean_batch(stream.lane(lane), table, readings, schema, context, stream.version)
         cleaned = cleaned_table(table, changes, schema)
         assert isinstance(cleaned, FrameTable)
@@ -59,9 +63,13 @@ class Feed:
 class Cleaner:
     """One tuned stream. Get one from `tune` or `load`."""
 
-    def __init__(self, stream: TunedStream, report: Callable[[], str] | None = None) -> None:
+    def __init__(
+        self, stream: TunedStream, report: Callable[[], str] | None = None, labels: Sequence[LabelRow] = ()
+    ) -> None:
         self._stream = stream
         self._report = report
+        self._label_rows = labels
+        self._labels = labels_of(entries_of(labels, stream.schema, added_columns(stream)))
         self._tracker = Tracker(stream, stores=False)
 
     def __repr__(self) -> str:
@@ -85,13 +93,19 @@ class Cleaner:
 
     def feed(self) -> Feed:
         """Start a stream that comes in several batches. A feed remembers them, and so finds faults that outlast one."""
-        return Feed(self._stream, self._tracker)
+        return Feed(self._stream, self._tracker, self._labels)
 
     def save(self, workspace: str | PathLike[str]) -> None:
-        """Write the stream into a workspace folder, beside any other streams that it holds, with its report."""
+        """Write the stream, its report and its labels into a workspace folder, beside any other streams there."""
         save_stream(self._stream, Path(workspace), self._report() if self._report else None)
+        if self._label_rows:
+            add_rows(
+                open_workspace(Path(workspace)), [replace(row, stream=self._stream.name) for row in self._label_rows]
+            )
 
 
 def load(workspace: str | PathLike[str], stream: str | None = None) -> Cleaner:
     """Open a workspace. Name the stream if it holds several."""
-    return Cleaner(open_workspace(Path(workspace)).stream(stream))
+    opened = open_workspace(Path(workspace))
+    tuned = opened.stream(stream)
+    return Cleaner(tuned, labels=[entry.row for entry in entries_by_stream(opened)[tuned.name]])

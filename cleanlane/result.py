@@ -44,6 +44,8 @@ class Result:
         """How many rows its sensors did not send, if they report on a clock."""
         self.schema_changes = list(map(str, schema_changes))
         """How its columns differ from those of the nearest schema that the workspace knows."""
+        self.model = changes.model or None
+        """The version of the tuning that cleaned it; None for one that was not loaded from a workspace."""
         self._raw = raw
         self._changes = changes
         self._schema = schema

@@ -99,6 +99,9 @@ class Server:
         )
         return self.http.request("POST", f"{self.url}/v1/streams/{stream}/batches{query}", body=body, headers=headers)
 
+    def label(self, *verdicts, query="", **headers):
+        return self.http.request("POST", f"{self.url}/v1/labels{query}", json=verdicts, headers=self.headers | headers)
+
     def clean(self, body, **options):
         response = self.post(body, query="?wait=60", **options)
         assert response.status == 200, response.data
@@ -168,6 +171,13 @@ def edit_stream(workspace, **settings):
     document = tomlkit.parse((workspace / "cleanlane.toml").read_text())
     document["streams"]["readings"].update(settings)
     (workspace / "cleanlane.toml").write_text(tomlkit.dumps(document))
+
+
+def write_labels(workspace, *rows):
+    """Each row is key,column,start,end,verdict, and perhaps ,note,start_offset,end_offset."""
+    header = "key,column,start,end,verdict,note,start_offset,end_offset"
+    lines = [row + "," * (header.count(",") - row.count(",")) for row in rows]
+    (workspace / "labels.csv").write_text("\n".join([header, *lines, ""]))
 
 
 def blocks(page, language):

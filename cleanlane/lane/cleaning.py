@@ -8,13 +8,16 @@ import numpy as np
 from cleanlane.arrays import Ints, Mask
 from cleanlane.health.rescaling import rescaled, unscaled
 from cleanlane.health.verdicts import Verdicts
+from cleanlane.labels.marks import Marks
 from cleanlane.lane.certainty import with_sure_changes
 from cleanlane.lane.changes import Changes, Remark
-from cleanlane.lane.checking import checked
+from cleanlane.lane.checking import checked, redone_where_broken
 from cleanlane.lane.durations import with_values_held, without_timely_findings
 from cleanlane.lane.entries import log_of
 from cleanlane.lane.exempt import exemptions, with_exemptions
+from cleanlane.lane.handling import handled
 from cleanlane.lane.history import Context
+from cleanlane.lane.labelled import with_labels_applied, without_rejected_findings
 from cleanlane.lane.lane import Lane
 from cleanlane.lane.lasting import lasting_cells, longest_short_fault
 from cleanlane.lane.long_changes import by_table_row
@@ -25,7 +28,7 @@ from cleanlane.lane.text import with_allowed_words
 from cleanlane.lane.text_entries import log_of_text
 from cleanlane.lane.trace import UNTOUCHED, Trace
 from cleanlane.steps.series import Series
-from cleanlane.tables.readings import Readings
+from cleanlane.tables.readings import Places, Readings
 from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Table
 
@@ -34,7 +37,7 @@ def clean_batch(
     lane: Lane, table: Table, readings: Readings, schema: Schema, context: Context | None = None, model: str = ""
 ) -> Changes:
     """The change log of a batch. `readings` is `schema.read(table)`, and `model` the version of the lane's tuning."""
-    changes = _clean_numbers(lane, table, readings, schema, context) if schema.numbers else Changes.none()
+    changes = clean_numbers(lane, table, readings, schema, context) if schema.numbers else Changes.none()
     if text := with_allowed_words(lane.text, schema):
         changes = changes.followed_by(log_of_text(text, table, schema))
     return replace(
@@ -42,24 +45,34 @@ def clean_batch(
     )
 
 
-def _clean_numbers(lane: Lane, table: Table, readings: Readings, schema: Schema, context: Context | None) -> Changes:
-    """Hide the lasting faults, run the lane, apply the limits on fills and the user's checks, and log the result."""
+def clean_numbers(lane: Lane, table: Table, readings: Readings, schema: Schema, context: Context | None) -> Changes:
+    """Hide the lasting faults, run the lane, apply the limits and the user's checks and labels, and log the result."""
     verdicts = context.verdicts if context else None
     series, places = arrange(readings, schema.interval, context and context.last(lane.history_for(schema)))
     may_be_logged = open_cells(table, readings, schema, series)
     why_exempt = exemptions(table, readings, schema)
+    marks = _marks_of(series, readings, schema, context)
+    if marks:
+        own_marks = marks.at(places)
+        verdicts = verdicts and own_marks.overruling(verdicts, readings.times, schema.interval)
+        if why_exempt is not None:
+            why_exempt[own_marks.is_judged & ~np.isnan(readings.values)] = 0
     is_open = may_be_logged if why_exempt is None else may_be_logged & (why_exempt == 0)
     hidden = np.empty(0, dtype=np.int64)
     is_lasting = lasting_cells(verdicts, readings, schema) if verdicts else None
     if is_lasting is not None:
         hidden = _cells_of(is_lasting, places, series)
+    if marks:
+        hidden = np.union1d(hidden, np.flatnonzero(marks.is_rejected))
     visible = series.with_values(series.changed(hidden))
     matters = np.zeros(series.values.shape, dtype=bool)  # the cells for whose sake a row may be redone
-    if lane.is_cascading or schema.checks:
+    if lane.is_cascading or schema.has_checks or schema.handlers:
         matters[:, places] = is_open
         matters.put(hidden, False)
 
-    def without_forbidden_fills(trace: Trace) -> Trace:
+    def within_limits(trace: Trace) -> Trace:
+        if marks:
+            trace = without_rejected_findings(trace, marks)
         trace.values.put(beyond_repair(trace, places, schema, context), np.nan)
         trace.values.put(hidden, np.nan)
         return trace
@@ -67,12 +80,22 @@ def _clean_numbers(lane: Lane, table: Table, readings: Readings, schema: Schema,
     trace = _trace(lane, schema, verdicts, visible, matters, wants_certainty=True)
     if verdicts:
         trace = trace.with_suspects(_held_too_long(trace, places, verdicts, schema))
-    trace = without_forbidden_fills(trace)
+    trace = within_limits(trace)
+    if schema.has_checks and lane.better:  # a broken check is evidence enough, so the better lane is believed
+        better = partial(_trace, lane.better, schema, verdicts)
+        trace = within_limits(redone_where_broken(trace, better, places, matters, schema))
     remarks: list[Remark] = []
-    if schema.checks:  # a broken check is evidence enough, so the better lane is believed
-        better = partial(_trace, lane.better, schema, verdicts) if lane.better else None
-        trace, remarks = checked(trace, better, places, matters, schema)
-        trace = without_forbidden_fills(trace)
+    for handler in schema.handlers:
+        trace, own_remarks = handled(trace, handler, places, matters, schema)
+        remarks += own_remarks
+    if schema.has_checks:
+        trace, own_remarks = checked(trace, places, matters, schema)
+        remarks += own_remarks
+    if marks:
+        trace = without_rejected_findings(trace, marks)  # a verdict overrules a handler and a check too
+        is_doubted = np.zeros(series.values.shape, dtype=bool)
+        is_doubted[:, places] = verdicts.fault > 0 if verdicts else False
+        trace = with_labels_applied(trace, marks, ~np.isnan(series.values), is_doubted)
 
     sent_names = schema.locate(table)
     names = {column.name: column.name for column in schema.numbers} if schema.long else sent_names
@@ -84,6 +107,15 @@ def _clean_numbers(lane: Lane, table: Table, readings: Readings, schema: Schema,
     if schema.long:
         changes = by_table_row(changes, readings, sent_names.get(schema.long.value, schema.long.value))
     return with_missing_rows(changes, trace, places, readings, schema, np.flatnonzero(is_present))
+
+
+def _marks_of(series: Series, readings: Readings, schema: Schema, context: Context | None) -> Marks | None:
+    """For the history too, so that nothing is estimated from an earlier reading that has been rejected since."""
+    if context is None or not context.labels:
+        return None
+    timeline = series.timeline
+    times = None if readings.times is None else timeline.times
+    return Marks.of(context.labels, Places(timeline.key_of_row, readings.keys, times), schema)
 
 
 def _trace(

@@ -6,6 +6,8 @@ from cleanlane.arrays import Ints, Mask
 from cleanlane.faults import Fault, Flag
 from cleanlane.health.verdicts import Verdicts
 from cleanlane.lane.changes import Changes, flags_for
+from cleanlane.lane.checking import CHECK
+from cleanlane.lane.labelled import LABEL
 from cleanlane.lane.numbers import conform, conform_to_sensors
 from cleanlane.lane.trace import CODE, MISSING, OUTSIDE, UNREADABLE, UNTOUCHED, Trace
 from cleanlane.tables.column import Kind
@@ -27,7 +29,7 @@ _REASONS_OF_LASTING_FAULTS = {
     Fault.NOISY: "noisy: far rougher than this sensor is",
     Fault.INTERMITTENT: "intermittent: it keeps leaping away and back",
     Fault.OUT_OF_STEP: "out of step with its other columns or its neighbours",
-    Fault.PROBE: "it jumped together with a column that has failed",
+    Fault.PROBE: "it fails together with other columns of its sensor",
     Fault.ATTENUATED: "attenuated: it moves far less than this sensor does",
 }
 
@@ -109,6 +111,8 @@ def _causes(trace: Trace, finder: Ints, setter: Ints) -> tuple[list[tuple[str, s
             problem = _REASONS_OF_LASTING_FAULTS[Fault(first - len(actors))]
         if last == _LEFT:
             causes.append((step, f"{problem}; left as it came"))
+        elif last == _EMPTIED and step in (LABEL, CHECK):
+            causes.append((step, problem))
         elif last == _EMPTIED:
             causes.append((step, f"{problem}; left missing, as no credible repair was found"))
         else:

@@ -6,8 +6,11 @@ import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.health.verdicts import Verdicts
+from cleanlane.labels.label import Label, Labels
+from cleanlane.labels.marks import Marks
 from cleanlane.slots import BYTES_FOR_A_KEY, NO_SLOT, Saved, Slots
 from cleanlane.tables.readings import Readings
+from cleanlane.tables.schema import Schema
 
 
 @dataclass(frozen=True)
@@ -20,11 +23,48 @@ class Context:
     verdicts: Verdicts | None = None  # on the batch's own readings; None if health has not seen them
     forgotten: int = 0  # how many of the batch's keys there is no room to remember
     repeated: Ints | None = None  # the rows of the batch's table that an earlier batch has brought
+    labels: tuple[Label, ...] = ()  # those that bear on the batch. `verdicts` are as they were before these
 
     @property
     def cold_starts(self) -> int:
         """How many of the batch's keys have no earlier reading."""
         return int(np.isnan(self.times).all(axis=1).sum())
+
+    def labelled(self, labels: Labels, readings: Readings) -> "Context":
+        """With those of a stream's labels that bear on these readings, or on their history."""
+        if not labels:
+            return replace(self, labels=())
+        return replace(self, labels=labels.bearing_on(readings.keys, *self.period_with(readings)))
+
+    def period_with(self, readings: Readings) -> tuple[float, float]:
+        """The time of the first reading of the history, and that of the last of the batch."""
+        if readings.times is None:
+            return 0.0, 0.0
+        first = np.fmin.reduce(self.times, axis=None, initial=readings.times.min())
+        return float(first), float(readings.times.max())
+
+    def of_rows(self, rows: Ints, readings: Readings, has_history: Mask) -> "Context":
+        """For `readings.take(rows)`. Only the keys that `has_history` keep theirs."""
+        keys = np.unique(readings.key_of_row[rows])
+        verdicts = self.verdicts
+        if verdicts:
+            own = {name: getattr(verdicts, name)[:, rows] for name in ("fault", "flag", "age")}
+            rescalings = None if verdicts.rescalings is None else verdicts.rescalings[:, keys]
+            verdicts = replace(verdicts, rescalings=rescalings, since=None, **own)
+        return Context(
+            values=self.values[keys],
+            times=np.where(has_history[:, None], self.times, np.nan)[keys],
+            gaps=np.where(has_history[:, None], self.gaps, 0)[keys],
+            verdicts=verdicts,
+            labels=self.labels,
+        )
+
+    def episode_verdicts(self, readings: Readings, schema: Schema) -> Verdicts | None:
+        """Health's verdicts as the labels leave them, for those who follow the sensors' states."""
+        if self.verdicts is None or not self.labels:
+            return self.verdicts
+        marks = Marks.of_readings(self.labels, readings, schema)
+        return marks.as_episodes(self.verdicts, readings.times, schema.interval)
 
     def last(self, readings: int) -> "Context":
         """At most this many readings of each key."""

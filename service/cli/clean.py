@@ -14,6 +14,7 @@ from cleanlane.errors import InputError, located, quoted
 from cleanlane.evolution.adaptation import Adaptation
 from cleanlane.evolution.tracker import Tracker
 from cleanlane.health.episodes import EPISODE_FIELDS, Episodes
+from cleanlane.labels.rows import Entry, unknown_sensors
 from cleanlane.lane.changes import Changes
 from cleanlane.lane.cleaned import cleaned_table
 from cleanlane.lane.cleaning import clean_batch
@@ -30,6 +31,7 @@ from cleanlane.tables.schema import Schema
 from cleanlane.tables.skipped import read_skipping
 from cleanlane.tables.table import Record, Skipped, Table
 from cleanlane.workspace.folder import open_workspace
+from cleanlane.workspace.labels import entries_by_stream, labels_of
 from cleanlane.workspace.state import TunedStream
 from service.cli import terminal
 from service.cli.options import (
@@ -42,6 +44,7 @@ from service.cli.samples import tell_of_skipped
 from service.cli.schema import StreamChoice, tell_of_version
 from service.settings.loading import read_settings
 
+_MOST_WARNINGS = 5
 _EPISODE_TYPES = dict.fromkeys(EPISODE_FIELDS, pa.string()) | {"readings": pa.int64(), "ongoing": pa.bool_()}
 
 
@@ -68,10 +71,14 @@ def clean(
     outputs = _Outputs(rows=out, log=changes, health=health)
     outputs.check(file)
 
-    cleaning = _FileCleaning(file, tuned, choices, outputs, read_settings(opened).limits)
+    entries = entries_by_stream(opened)[tuned.name]
+    cleaning = _FileCleaning(file, tuned, entries, choices, outputs, read_settings(opened).limits)
     episodes = cleaning.run()
 
     cleaning.totals.tell(lane)
+    terminal.notes.print(f"The tuning was {tuned.version}.")
+    for warning in unknown_sensors(entries, tuned.sensors | cleaning.sensors)[:_MOST_WARNINGS]:
+        terminal.notes.print(terminal.printable(f"Warning: {warning}"))
     _tell_of_health(episodes, is_written=health is not None)
     for number in cleaning.totals.versions:
         version = cleaning.tracker.store.history.get(number)
@@ -174,7 +181,17 @@ class _Totals:
 class _FileCleaning:
     """Cleans a file a part at a time. Each part has the health and the last readings of the one before."""
 
-    def __init__(self, file: Path, stream: TunedStream, choices: _Choices, outputs: _Outputs, limits: Limits) -> None:
+    def __init__(
+        self,
+        file: Path,
+        stream: TunedStream,
+        entries: list[Entry],
+        choices: _Choices,
+        outputs: _Outputs,
+        limits: Limits,
+    ) -> None:
+        self.sensors: set[str] = set()  # those of the file, if there are labels to hold against them
+        self._labels = labels_of(entries)
         self.tracker = Tracker(stream)
         self.totals = _Totals()
         self._file = file
@@ -233,7 +250,9 @@ class _FileCleaning:
         stream = adaptation.stream
         schema = self._choices.applied_to(stream.schema)
         check_flag_names(table, schema)
-        context = self._sequencer.advance(adaptation.lanes, readings, schema)
+        context = self._sequencer.advance(adaptation.lanes, readings, schema, labels=self._labels)
+        if self._labels:
+            self.sensors.update(readings.keys)
         changes = clean_batch(stream.lane(self._choices.lane), table, readings, schema, context, stream.version)
         cleaned = _with_iso_time(cleaned_table(table, changes, schema, self._format), schema, self._format)
         if log and self._outputs.log:
