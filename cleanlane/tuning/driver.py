@@ -14,13 +14,15 @@ from cleanlane.lane.text import read_texts
 from cleanlane.steps import FaultByTrees, FillByModel, FillByTrees, Primitive, Step
 from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Table
-from cleanlane.tuning.clock import Clock
+from cleanlane.tuning.clock import Allowance, Clock
 from cleanlane.tuning.evaluator import Evaluator, EvaluatorSettings
 from cleanlane.tuning.fault_objective import FaultObjective
 from cleanlane.tuning.folds import THIRDS, SampleFold, ValidationSet
 from cleanlane.tuning.objective import Pipeline
 from cleanlane.tuning.options import Options
+from cleanlane.tuning.own_steps import with_own_steps
 from cleanlane.tuning.pools import PoolSettings
+from cleanlane.tuning.report import ReportSection
 from cleanlane.tuning.sample import Sample
 from cleanlane.tuning.search import search_models, search_rules, steps_for_lanes
 from cleanlane.tuning.text import TextTuning, tune_text
@@ -37,7 +39,6 @@ _FEWEST_CELLS = 30_000
 _FEWEST_TEST_CELLS = 60_000  # fewer hold too few long faults to say how often their repairs are right
 _MOST_FITTED_CELLS = 2_000_000
 _MOST_SEARCHED_CELLS = _MOST_FITTED_CELLS / 3
-_FIT_OVERHEAD = 0.4  # the time of the final fit that does not grow with its cells, in trial fits
 
 _SECONDS_WORTH_A_POOL = 6  # starting the processes takes about one
 _SECONDS_WORTH_TREES = 10
@@ -51,6 +52,7 @@ class ChosenPipelines:
     by_lane: dict[str, Pipeline]
     test_set: ValidationSet  # they were not chosen on it, so it does not flatter them
     trial_fit_seconds: float  # that fitting the models on one fold took
+    own_steps: list[ReportSection]  # how the steps that are not the library's fared
 
 
 class Driver:
@@ -59,7 +61,7 @@ class Driver:
     def __init__(self, options: Options, on_score: Callable[[], None]) -> None:
         self.options = options
         self.cells = int(np.clip(_CELLS_PER_SECOND * options.budget, _FEWEST_CELLS, _MOST_SEARCHED_CELLS))
-        self._clock = Clock(options.budget)
+        self._clock = Allowance(options.evaluations) if options.evaluations else Clock(options.budget)
         self._can_afford_trees = options.budget >= _SECONDS_WORTH_TREES
         self._on_score = on_score
 
@@ -122,11 +124,14 @@ class Driver:
         sparse = validation_set(last_fold, self.cells // 8, _LOW_RATE)
         with Evaluator(FaultObjective([usual, sparse]), self._evaluator_settings(is_long=bool(trees))) as evaluator:
             by_lane = search_models(evaluator, fast, [*models, *trees], search_rng, deadline)
-        return ChosenPipelines(by_lane=by_lane, test_set=test_set, trial_fit_seconds=trial_fit_seconds)
+            by_lane, trials = with_own_steps(evaluator, by_lane, steps, self.options.steps)
+        return ChosenPipelines(
+            by_lane=by_lane, test_set=test_set, trial_fit_seconds=trial_fit_seconds, own_steps=trials
+        )
 
     def fit(self, sample: Sample, pipelines: Iterable[Pipeline], trial_fit_seconds: float) -> dict[type, Any]:
         """The state of each type of step, from the whole sample. Trees learn from as many cells as time allows."""
-        affordable_fits = max(self._clock.seconds_left() / trial_fit_seconds - _FIT_OVERHEAD, 1)
+        affordable_fits = self._clock.affordable_fits(trial_fit_seconds)
         effort = int(min(affordable_fits * self.cells, _MOST_FITTED_CELLS))
         steps = {
             type(step): replace(step, effort=effort) if isinstance(step, FaultByTrees | FillByTrees) else step
@@ -142,7 +147,8 @@ class Driver:
         return EvaluatorSettings(
             pool=PoolSettings(processes=cpu_count() if is_worth_a_pool else 1, scheduler=self.options.scheduler),
             on_score=self._on_score,
-            timeout=max(self.options.budget, _SHORTEST_TIMEOUT),
+            timeout=None if self.options.evaluations else max(self.options.budget, _SHORTEST_TIMEOUT),
+            counts_evaluations=bool(self.options.evaluations),
         )
 
 

@@ -40,6 +40,8 @@ class Evaluator:
         self.dropped: dict[Pipeline, str] = {}
         self.tried = 0
         self.pruned = 0
+        self.counts_evaluations = settings.counts_evaluations
+        self._turns: list[Pipeline] = []
         self._settings = settings
         self._timeout = settings.timeout
         self._pruner = Pruner()
@@ -55,7 +57,7 @@ class Evaluator:
 
     def now(self) -> float:
         """The time that deadlines are set in: `time.monotonic()`, or the number of pipelines tried."""
-        return self.tried if self._settings.counts_evaluations else time.monotonic()
+        return self.tried if self.counts_evaluations else time.monotonic()
 
     def pace(self) -> float:
         """Pipelines tried so far for each unit of `now`."""
@@ -90,11 +92,18 @@ class Evaluator:
             while waiting and len(self._running) < self._pool.slots and self.now() < deadline:
                 self._start(waiting.pop())
             self._collect()
+        if self.counts_evaluations:
+            self._put_in_order()
         scored = (pipeline for pipeline in wanted if pipeline in self.scores)
         return sorted(scored, key=lambda pipeline: (self.scores[pipeline].loss, len(pipeline)))
 
+    def _put_in_order(self) -> None:
+        """The scores as their pipelines were started, so that a tie does not go to the quicker process."""
+        self.scores = {pipeline: self.scores[pipeline] for pipeline in self._turns if pipeline in self.scores}
+
     def _start(self, pipeline: Pipeline) -> None:
         self.tried += 1
+        self._turns.append(pipeline)
         if self._settings.prunes and (score := self._pruner.known(pipeline)):
             self.scores[pipeline] = score
             self.pruned += 1

@@ -5,14 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from cleanlane.arrays import Floats
-from cleanlane.errors import InputError, quoted
+from cleanlane.errors import InputError
 from cleanlane.lane.lane import Lane
 from cleanlane.lane.pipelines import PlainPipeline
 from cleanlane.steps import FillPath, Step, TooFast
 from cleanlane.tables.column import Kind
-from cleanlane.tables.columns import ColumnTable
 from cleanlane.tables.schema import Schema
-from cleanlane.tables.table import Table, as_arrow
 from cleanlane.tuning.assessment import Assessment
 from cleanlane.tuning.cascade import cascade_of
 from cleanlane.tuning.driver import Driver, has_trees
@@ -67,7 +65,7 @@ def tune_for_faults(sample: Sample, text: TextTuning | None, schema: Schema, dri
         lanes[cascade.name] = cascade
 
     details = FaultReport(schema=schema, test_set=chosen.test_set, pipelines=pipelines, assessments=assessments)
-    sections = details.sections(_measure(sample))
+    sections = [*chosen.own_steps, *details.sections(_measure(sample))]
     if text:
         sections.append(text.section)
     facts = {name: {"harm": found.harm, "by_fault": found.by_fault()} for name, found in assessments.items()}
@@ -114,21 +112,3 @@ def _method(sample: Sample) -> str:
     if sample.has_truth:
         return f"The truth was set against {common}"
     return f"Faults were planted in {common} It compares lanes on planted faults, and is no measurement of your data."
-
-
-def aligned_truth(truth: Table, table: Table, schema: Schema) -> Table:
-    """The truth under the sample's names. Columns go by name, or else by position if they are as many."""
-    if len(truth) != len(table):
-        raise InputError(
-            f"the truth has {len(truth):,} rows and the sample {len(table):,}. Give the same rows, in the same order."
-        )
-    names = schema.locate(truth)
-    if len(names) < len(schema.names) == len(truth.names):
-        names = dict(zip(schema.names, truth.names, strict=True))
-    for column in (*(schema.sent_numbers if schema.long else schema.measurements), *schema.texts):
-        if column.name not in names:
-            raise InputError(
-                f"the truth has no column {quoted(column.name)}. "
-                "Give it the sample's columns; an empty cell is not scored."
-            )
-    return ColumnTable({ours: as_arrow(truth.column(theirs)) for ours, theirs in names.items()})

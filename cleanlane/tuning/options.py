@@ -3,7 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from cleanlane.errors import InputError
+from cleanlane.errors import InputError, quoted, suggest
+from cleanlane.plugins import load_steps
+from cleanlane.steps import STEPS, Step
 from cleanlane.workspace.folder import DEFAULT_STREAM, check_stream_name
 
 
@@ -16,6 +18,8 @@ class Options:
     batch_rows: int = 500
     seed: int = 0
     scheduler: str | None = None
+    evaluations: int | None = None  # in place of the time; the budget then only says how much data is used
+    steps: tuple[str, ...] = ()  # that every lane must have
 
     def __post_init__(self) -> None:
         check_stream_name(self.stream)
@@ -25,3 +29,10 @@ class Options:
             raise InputError(f"a batch cannot have {self.batch_rows} rows. Give 1 or more.")
         if self.seed < 0:
             raise InputError(f"the seed cannot be {self.seed}. Give 0 or more.")
+        if self.evaluations is not None and self.evaluations < 1:
+            raise InputError(f"the search cannot have {self.evaluations} evaluations. Give 1 or more.")
+        load_steps()
+        repairs = [name for name, step in STEPS.items() if issubclass(step, Step)]
+        for name in self.steps:
+            if name not in repairs:
+                raise InputError(f"no step for measurements is named {quoted(name)}. {suggest(name, repairs)}")

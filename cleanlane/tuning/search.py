@@ -84,9 +84,12 @@ def search_models(
         seeds.append((*rules, FillByMice()))
     _search_among(evaluator, [*rules, *models], seeds, rng, deadline)
     eligible = _eligible(evaluator).items()
-    return choose_lanes(
+    lanes = choose_lanes(
         {pipeline: score for pipeline, score in eligible if pipeline == fast or _can_be_slow_lane(pipeline)}
     )
+    if evaluator.counts_evaluations:
+        lanes.pop("balanced", None)  # it is chosen by its time, which differs between machines
+    return lanes
 
 
 def _can_be_slow_lane(pipeline: Pipeline) -> bool:

@@ -9,10 +9,12 @@ from cleanlane.health.learning import learn_profile
 from cleanlane.health.monitor import Monitor
 from cleanlane.health.profile import Profile
 from cleanlane.health.verdicts import Verdicts
+from cleanlane.labels.marks import Marks
 from cleanlane.tables.readings import Readings
 from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Record, Table
 from cleanlane.tuning.report import ReportSection
+from cleanlane.tuning.teaching import taught_profile
 
 _EPISODES_SHOWN = 20
 
@@ -31,19 +33,33 @@ class SampleHealth:
     profile: Profile
     verdicts: Verdicts
     episodes: list[Record]
+    lessons: ReportSection | None = None
 
     @classmethod
-    def of(cls, stream: str, table: Table, readings: Readings, schema: Schema, earlier: EarlierHealth | None) -> Self:
+    def of(
+        cls,
+        stream: str,
+        table: Table,
+        readings: Readings,
+        schema: Schema,
+        earlier: EarlierHealth | None,
+        marks: Marks | None,
+    ) -> Self:
         """Learn the profile, and run the sample through it."""
-        profile = learn_profile(readings, schema)
+        profile, lessons = taught_profile(readings, schema, marks) if marks else (learn_profile(readings, schema), None)
         if earlier:
             profile = profile.with_columns_of(earlier.profile, earlier.current_lines)
-        judged = Monitor(profile, len(readings.keys)).advance(readings)
+        judged = Monitor(profile, len(readings.keys)).advance(readings, marks.recalibrated if marks else None)
+        verdicts = marks.as_episodes(judged.verdicts, readings.times, schema.interval) if marks else judged.verdicts
         episodes = Episodes()
-        episodes.add(judged.verdicts, judged.times, readings, schema)
-        return cls(profile, judged.verdicts, episodes.to_records(stream, schema.time_speller(table)))
+        episodes.add(verdicts, judged.times, readings, schema)
+        return cls(profile, verdicts, episodes.to_records(stream, schema.time_speller(table)), lessons)
 
     def sections(self) -> list[ReportSection]:
+        """For the report."""
+        return [*([self.lessons] if self.lessons else []), *self._worst_episodes()]
+
+    def _worst_episodes(self) -> list[ReportSection]:
         """The table of the worst episodes, in the order that they began; none if no sensor was broken."""
         if not self.episodes:
             return []

@@ -1,7 +1,7 @@
 """From a sample to a tuned stream."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -9,8 +9,11 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from cleanlane.cleaner import Cleaner
-from cleanlane.errors import InputError, TuningWarning
+from cleanlane.errors import InputError, TuningWarning, quoted
 from cleanlane.health.monitor import load_machine_code
+from cleanlane.labels.file import rows_of
+from cleanlane.labels.marks import Marks
+from cleanlane.labels.rows import LabelRow, entries_of, unknown_sensors
 from cleanlane.lane.lane import CASCADE, Lane
 from cleanlane.tables.delimited import write_delimited
 from cleanlane.tables.fingerprints import fingerprints
@@ -20,14 +23,16 @@ from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Table
 from cleanlane.tables.times import DateOrder
 from cleanlane.tuning.driver import Driver
-from cleanlane.tuning.fault_lanes import aligned_truth, tune_for_faults
+from cleanlane.tuning.fault_lanes import tune_for_faults
 from cleanlane.tuning.options import Options
 from cleanlane.tuning.report import Report, ReportSection, percent
 from cleanlane.tuning.sample import Sample
 from cleanlane.tuning.sensors import EarlierHealth, SampleHealth
 from cleanlane.tuning.timing import with_timed_lanes
+from cleanlane.tuning.truth import aligned_truth
 from cleanlane.tuning.understanding import in_words, warnings_on
 from cleanlane.workspace.folder import DEFAULT_STREAM
+from cleanlane.workspace.labels import labels_of
 from cleanlane.workspace.state import TunedStream
 
 if TYPE_CHECKING:
@@ -60,6 +65,9 @@ def tune(
     budget: float = 60,
     seed: int = 0,
     scheduler: str | None = None,
+    labels: "pd.DataFrame | None" = None,
+    steps: Sequence[str] = (),
+    evaluations: int | None = None,
 ) -> Cleaner:
     """Tune a fast and a thorough lane on a sample of a stream, on all cores, within about `budget` seconds.
 
@@ -70,18 +78,43 @@ def tune(
     `batch_rows` is the size of the batches that the lanes will get. Lanes are scored on planted faults, unless there
     is the `truth` of the same rows, or a `target` column to predict. With a `scheduler`, the search runs on that Dask
     cluster.
+
+    `labels` are verdicts to learn from, with the columns of `labels.csv`. `steps` names those that every lane must
+    have. With a number of `evaluations` the search tries so many pipelines, and gives the same lanes on any machine.
     """
-    options = Options(stream=stream, budget=budget, batch_rows=batch_rows, seed=seed, scheduler=scheduler)
+    options = Options(
+        stream=stream,
+        budget=budget,
+        batch_rows=batch_rows,
+        seed=seed,
+        scheduler=scheduler,
+        evaluations=evaluations,
+        steps=tuple(steps),
+    )
     table = FrameTable(sample)
     times = [time] if isinstance(time, str) else list(time or ())
     codes = [missing] if isinstance(missing, str | int | float) else list(missing)
     schema = find_schema(
         table, Hints(key, times, codes, date_order, target, timezone=timezone, value=value, is_wide=wide)
     )
-    tuning = tune_stream(table, schema, options, None if truth is None else FrameTable(truth))
+    rows = [] if labels is None else rows_of(FrameTable(labels), "labels", stream)
+    check_new_labels(rows, stream, schema, schema.places(table).keys)
+    tuning = tune_stream(table, schema, options, None if truth is None else FrameTable(truth), labels=rows)
     for warning in tuning.report.warnings:
         warnings.warn(warning, TuningWarning, stacklevel=2)
-    return Cleaner(tuning.stream, tuning.report.html)
+    return Cleaner(tuning.stream, tuning.report.html, rows)
+
+
+def check_new_labels(rows: Sequence[LabelRow], stream: str, schema: Schema, sensors: Collection[str]) -> None:
+    """Refuse verdicts that are given with a sample, and are about some other stream or sensor."""
+    for row in rows:
+        if row.stream != stream:
+            raise InputError(
+                f"{row.place}: it is about the stream {quoted(row.stream)}, and {quoted(stream)} is being tuned. "
+                "Correct it, or give that name as the stream."
+            )
+    if unknown := unknown_sensors(entries_of(rows, schema), set(sensors)):
+        raise InputError(unknown[0])
 
 
 @dataclass(frozen=True)
@@ -98,7 +131,9 @@ def tune_stream(
     options: Options,
     truth: Table | None = None,
     on_score: Callable[[], None] = lambda: None,
+    *,
     earlier: EarlierHealth | None = None,
+    labels: Sequence[LabelRow] = (),
 ) -> Tuning:
     """Learn the sensors' health, search for the lanes, fit them on the whole sample, and measure them.
 
@@ -112,6 +147,7 @@ def tune_stream(
         raise InputError("lanes are tuned either on the truth or for a target. Give one of them.")
     load_machine_code()
     readings = schema.read(table)
+    marks = Marks.among(labels_of(entries_of(labels, schema)), readings, schema)
     health = None
     with threadpool_limits(1):
         if schema.target:
@@ -121,11 +157,16 @@ def tune_stream(
             sigma = Sample.of(readings, schema).sigma
         else:
             driver = Driver(options, on_score)
-            if schema.numbers:
-                health = SampleHealth.of(options.stream, table, readings, schema, earlier)
             true_table = None if truth is None else aligned_truth(truth, table, schema)
+            if schema.numbers:
+                health = SampleHealth.of(options.stream, table, readings, schema, earlier, marks)
             true_values = None if true_table is None else schema.read(true_table).values
-            sample = Sample.of(readings, schema, true_values, health.verdicts if health else None).bounded()
+            trusted = (
+                replace(readings, values=np.where(marks.is_rejected, np.nan, readings.values))
+                if marks and truth is None
+                else readings
+            )
+            sample = Sample.of(trusted, schema, true_values, health.verdicts if health else None).bounded()
             text = driver.search_text(table, true_table, schema)
             lanes, report, sigma = tune_for_faults(sample, text, schema, driver)
         profile = health.profile if health else None
@@ -135,7 +176,9 @@ def tune_stream(
     times = schema.places(table).times if schema.long else readings.times
     by_time = np.arange(len(table)) if times is None else np.argsort(times, kind="stable")
     excerpt = write_delimited(table.take(by_time[-_EXCERPT_ROWS:]))
-    stream = replace(stream, excerpt=excerpt, prints=tuple(fingerprints(table, schema).values()))
+    stream = replace(
+        stream, excerpt=excerpt, keys=tuple(readings.keys), prints=tuple(fingerprints(table, schema).values())
+    )
 
     sections = [_overview(list(stream.lanes.values()), report)]
     if health:
@@ -143,7 +186,12 @@ def tune_stream(
     sections += report.sections
     facts = report.facts | {"health": health.episodes if health else []}
     report = replace(report, title=stream.name, sections=sections, facts=facts)
-    return Tuning(stream, replace(report, shape=in_words(schema), warnings=warnings_on(stream, table, readings)))
+    cautions = warnings_on(stream, table, readings)
+    if labels and not (marks and marks.is_judged.any()):
+        cautions.append(
+            "no verdict covers a reading of the sample, so nothing is learned from them. Check their times."
+        )
+    return Tuning(stream, replace(report, shape=in_words(schema), warnings=cautions))
 
 
 def _overview(lanes: list[Lane], report: Report) -> ReportSection:

@@ -1,6 +1,7 @@
 """`cleanlane tune`."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from time import monotonic
@@ -9,15 +10,28 @@ from typing import Annotated, Any
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from typer import Option
 
-from cleanlane.errors import located
+from cleanlane.errors import InputError, located, quoted
+from cleanlane.labels.file import read_rows
+from cleanlane.labels.rows import LabelRow, entries_of
 from cleanlane.tables.formats import read_file
 from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Table
 from cleanlane.tuning.options import Options
 from cleanlane.tuning.report import ReportSection
-from cleanlane.tuning.tuner import Tuning, tune_stream
+from cleanlane.tuning.tuner import Tuning, check_new_labels, tune_stream
 from cleanlane.tuning.understanding import in_words
-from cleanlane.workspace.folder import SETTINGS_FILE, check_destination, open_workspace, report_path, save_stream
+from cleanlane.workspace.folder import (
+    DEFAULT_STREAM,
+    REPORT_FILE,
+    SETTINGS_FILE,
+    STATE_FOLDER,
+    check_destination,
+    open_workspace,
+    report_path,
+    save_stream,
+    stream_names,
+)
+from cleanlane.workspace.labels import add_rows, merged, stored_rows
 from service.cli import terminal
 from service.cli.inspect import hints_from, schema_as_json
 from service.cli.options import (
@@ -63,13 +77,36 @@ def tune(
     budget: Annotated[float, Option(metavar="SECONDS", help="The most time to take.")] = 60,
     seed: Seed = 0,
     scheduler: Annotated[str | None, Option(metavar="URL", help="Search on this Dask scheduler's workers.")] = None,
+    labels: Annotated[
+        Path | None, Option(metavar="FILE", help="Verdicts to learn from, beside the workspace's own.")
+    ] = None,
+    step: Annotated[
+        list[str] | None, Option(metavar="NAME", help="A step that every lane must have. May be repeated.")
+    ] = None,
+    evaluations: Annotated[
+        int | None, Option(metavar="N", help="Try so many pipelines, for the same lanes on any machine.")
+    ] = None,
+    candidate: Annotated[
+        bool, Option("--candidate", help="Keep the new tuning, and leave the present one in force.")
+    ] = False,
     json: Json = False,
 ) -> None:
     """Learn a fast and a thorough lane from a sample. Key, time and codes are found where they are evident."""
     hints = replace(hints_from(key, time, missing, date_order, timezone), target=target, value=value, is_wide=wide)
-    options = Options(stream=stream, budget=budget, batch_rows=batch_rows, seed=seed, scheduler=scheduler)
+    options = Options(
+        stream=stream,
+        budget=budget,
+        batch_rows=batch_rows,
+        seed=seed,
+        scheduler=scheduler,
+        evaluations=evaluations,
+        steps=tuple(step or ()),
+    )
     started = monotonic()
     check_destination(out)
+    if candidate and not ((out / SETTINGS_FILE).exists() and stream in open_workspace(out).streams):
+        raise InputError(f"{out} has no tuning of {quoted(stream)} to leave in force. Tune without --candidate.")
+    new_rows = read_rows(labels, stream) if labels else []
     address = topic_address(sample)
     # How to reach a cluster may be set in the workspace already.
     settings = read_settings(open_workspace(out) if address and (out / SETTINGS_FILE).exists() else None)
@@ -78,21 +115,44 @@ def tune(
     with located(name):
         table, schema = with_its_schema(table, hints, skips_bad_rows=bad_rows == "skip")
         _say_what_was_found(len(table), schema)
-        # Reading counts against the budget, but the search gets at least half of it.
-        seconds_left = max(budget - (monotonic() - started) - _REPORT_SECONDS, budget / 2)
-        tuning = tune_into(out, table, schema, replace(options, budget=seconds_left), true_table)
+    rows = _labels_to_learn_from(out, stream, new_rows, table, schema)
+    if not evaluations:  # reading counts against the budget, but the search gets at least half of it
+        options = replace(options, budget=max(budget - (monotonic() - started) - _REPORT_SECONDS, budget / 2))
+    with located(name):
+        tuning = tune_into(out, table, schema, options, true_table, labels=rows, is_candidate=candidate)
+    if new_rows:
+        add_rows(open_workspace(out), new_rows)
     if address:
         remember_topic(out, stream, address, settings.kafka.schema_registry)
-    report = report_path(out, stream)
+    report = out / STATE_FOLDER / tuning.stream.version / REPORT_FILE if candidate else report_path(out, stream)
     if json:
         terminal.print_json(_as_json(tuning, schema, len(table), report))
     else:
-        _print_report(tuning, out, report)
+        _print_report(tuning, out, report, is_candidate=candidate)
     for warning in tuning.report.warnings:
         terminal.notes.print(terminal.printable(f"Warning: {warning}"))
 
 
-def tune_into(out: Path, table: Table, schema: Schema, options: Options, truth: Table | None = None) -> Tuning:
+def _labels_to_learn_from(out: Path, stream: str, new: list[LabelRow], table: Table, schema: Schema) -> list[LabelRow]:
+    """The workspace's and the new ones, checked now and not after a long search."""
+    if new:
+        check_new_labels(new, stream, schema, schema.places(table).keys)
+    others = set(stream_names(out)) - {stream}
+    rows = [row for row in merged(stored_rows(out), new, DEFAULT_STREAM if others else stream) if row.stream == stream]
+    entries_of(rows, schema)
+    return rows
+
+
+def tune_into(
+    out: Path,
+    table: Table,
+    schema: Schema,
+    options: Options,
+    truth: Table | None = None,
+    *,
+    labels: Sequence[LabelRow] = (),
+    is_candidate: bool = False,
+) -> Tuning:
     """Tune with a progress bar, and save the stream in the workspace `out`."""
     columns = TextColumn("Tuning"), BarColumn(), TextColumn("{task.fields[tried]} pipelines tried"), TimeElapsedColumn()
     started = monotonic()
@@ -106,11 +166,11 @@ def tune_into(out: Path, table: Table, schema: Schema, options: Options, truth: 
             elapsed = min(monotonic() - started, 0.99 * options.budget)  # the bar is full only once all is saved
             progress.update(task, completed=elapsed, tried=tried)
 
-        tuning = tune_stream(table, schema, options, truth, on_score)
-        save_stream(tuning.stream, out, tuning.report.html())
+        tuning = tune_stream(table, schema, options, truth, on_score, labels=labels)
+        version = save_stream(tuning.stream, out, tuning.report.html(), is_candidate=is_candidate)
         progress.update(task, completed=options.budget)
     add_routing_table(out, tuning.stream)
-    return tuning
+    return replace(tuning, stream=replace(tuning.stream, version=version))
 
 
 def print_section(section: ReportSection) -> None:
@@ -134,6 +194,7 @@ def _as_json(tuning: Tuning, schema: Schema, rows: int, report: Path) -> dict[st
     ]
     return {
         "stream": tuning.stream.name,
+        "model": tuning.stream.version,
         "rows": rows,
         **schema_as_json(schema),
         "missing": {column.name: column.missing for column in schema.numbers if column.missing},
@@ -144,10 +205,14 @@ def _as_json(tuning: Tuning, schema: Schema, rows: int, report: Path) -> dict[st
     }
 
 
-def _print_report(tuning: Tuning, out: Path, report: Path) -> None:
+def _print_report(tuning: Tuning, out: Path, report: Path, *, is_candidate: bool) -> None:
     for section in reversed(tuning.report.sections):  # the lanes come last, so that they stay on the screen
         print_section(section)
     terminal.notes.print(terminal.printable(tuning.report.method))
+    if is_candidate:
+        terminal.notes.print(f"\nKept {tuning.stream.version} as a candidate. This report is in {report}.")
+        terminal.notes.print(f"Next: cleanlane tunings compare {tuning.stream.version} --using {out} --file FILE")
+        return
     terminal.notes.print(f"\nWrote {out}. Its settings are in {out / SETTINGS_FILE}, and this report in {report}.")
     terminal.notes.print(f"Next: cleanlane clean FILE --using {out}, or cleanlane serve {out}")
 

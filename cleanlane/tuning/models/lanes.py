@@ -33,7 +33,9 @@ def tune_for_target(
     confidence.
     """
     assert schema.target is not None
-    effort = Effort(budget=options.budget, seed=options.seed, scheduler=options.scheduler)
+    effort = Effort(
+        budget=options.budget, seed=options.seed, scheduler=options.scheduler, evaluations=options.evaluations
+    )
     features = Features.of(table, schema)
     target = Target.of(table.column(schema.target))
     training = target.given_to(features.read(table))

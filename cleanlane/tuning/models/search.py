@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from loky import cpu_count
 
 from cleanlane.errors import InputError
+from cleanlane.plugins import load_steps
 from cleanlane.steps import STEPS, Dataset, EncodeDate, EncodeOneHot, FillMedian, Primitive, Scale
 from cleanlane.steps.base import Stage
 from cleanlane.tuning.clock import USABLE_SHARE
@@ -94,6 +95,7 @@ def search(
 ) -> SearchOutcome:
     """Every pipeline starts with the `required` steps. The usual one by hand is scored however short the time."""
     rng = random.Random(effort.seed)
+    load_steps()
     steps = [step() for step in STEPS.values() if step.for_tables and step.suits(table)]
     required_names = {step.name for step in required}
     text_steps = [step for step in steps if step.stage is Stage.TEXT and step.name not in required_names]
