@@ -4,6 +4,8 @@ import os
 import re
 import shutil
 import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,21 +16,24 @@ from pydantic import Field
 from cleanlane.errors import InputError, WorkspaceError, quoted, suggest
 from cleanlane.tables.schema import DEFAULT_MAX_FILL
 from cleanlane.validation import Section, validate
-from cleanlane.workspace.settings import NAME, StreamSettings, check_names, describe, with_settings
+from cleanlane.workspace.files import replace_file
+from cleanlane.workspace.kept import KeptTunings
+from cleanlane.workspace.settings import NAME, STATE_NAME, StreamSettings, check_names, describe, with_settings
 from cleanlane.workspace.state import TunedStream, read_state, write_state
-from cleanlane.workspace.versions import read_versions
+from cleanlane.workspace.versions import REFITS, read_versions
 
 FORMAT = 1
 SETTINGS_FILE = "cleanlane.toml"
 DEFAULT_STREAM = "readings"
-_STATE_FOLDER = "streams"
+STATE_FOLDER = "streams"
+REPORT_FILE = "report.html"  # in a tuning's own folder
 
 _NEW_FILE = f"""\
 # A cleanlane workspace. Edit it freely: tuning again keeps your ranges and settings.
 format = {FORMAT}
 """
 _NEW_STREAM = f"""\
-state = ""  # the folder under {_STATE_FOLDER}/ that holds the fitted lanes
+state = ""  # the folder under {STATE_FOLDER}/ that holds the fitted lanes
 max_fill = {DEFAULT_MAX_FILL}  # a gap of more readings than this stays missing
 # flags = true  # add <column>_flag to each column: good, unchecked, suspect, repaired, bad or missing
 # flag_only = true  # log what would be repaired, and change nothing
@@ -62,9 +67,14 @@ class Workspace:
     settings: SettingsFile
     streams: dict[str, TunedStream]
 
+    @property
+    def usual_stream(self) -> str:
+        """The name of the only stream, or else the default."""
+        return next(iter(self.streams)) if len(self.streams) == 1 else DEFAULT_STREAM
+
     def stream(self, name: str | None = None) -> TunedStream:
-        """The stream of this name; without one, the only stream or the default."""
-        name = name or (next(iter(self.streams)) if len(self.streams) == 1 else DEFAULT_STREAM)
+        """The stream of this name; without one, the usual stream."""
+        name = name or self.usual_stream
         if name not in self.streams:
             raise InputError(f"the workspace has no stream {quoted(name)}. {suggest(name, self.streams)}")
         return self.streams[name]
@@ -77,8 +87,8 @@ def open_workspace(path: Path, text: str | None = None) -> Workspace:
     streams = {}
     for name, entry in settings.streams.items():
         check_stream_name(name)
-        stream = read_state(name, path / _STATE_FOLDER / entry.state)
-        added = [column.name for column in read_versions(path / _STATE_FOLDER / entry.state).added]
+        stream = read_state(name, path / STATE_FOLDER / entry.state)
+        added = [column.name for column in read_versions(path / STATE_FOLDER / entry.state).added]
         check_names(stream.schema, added, entry, f"{path / SETTINGS_FILE}: streams.{name}")
         streams[name] = replace(stream, schema=with_settings(stream.schema, entry), settings=entry)
     return Workspace(path, text, settings, streams)
@@ -119,31 +129,99 @@ def check_destination(path: Path) -> None:
         _parse_settings(_read_text(path), path / SETTINGS_FILE)
 
 
+def stream_names(path: Path) -> list[str]:
+    """Those of a workspace, without opening them. A folder that is no workspace has none."""
+    file = path / SETTINGS_FILE
+    return list(_parse_settings(_read_text(path), file).streams) if file.exists() else []
+
+
 def report_path(path: Path, stream: str) -> Path:
     """Where the tuner's report on a stream goes."""
     return path / f"report-{stream}.html"
 
 
-def save_stream(stream: TunedStream, path: Path, report: str | None = None) -> None:
-    """Add the stream to the workspace, or replace it there. Until the last step, the old workspace is whole."""
+def save_stream(stream: TunedStream, path: Path, report: str | None = None, *, is_candidate: bool = False) -> str:
+    """Add a tuning to the workspace, and put it in force unless it is a candidate. Returns its version.
+
+    Until the last step, the old workspace is whole.
+    """
     check_destination(path)
-    file = path / SETTINGS_FILE
-    try:
-        document = tomlkit.parse(_read_text(path) if file.exists() else _NEW_FILE)
-        streams = document.setdefault("streams", tomlkit.table(is_super_table=True))
-        if stream.name not in streams:
-            streams[stream.name] = _new_entry(stream.name)
-        entry = streams[stream.name]
-        replaced = str(entry["state"])
-        entry["state"] = write_state(stream, path / _STATE_FOLDER)
-        describe(entry, stream.schema)
-        write_settings(path, tomlkit.dumps(document))
+    with _writing(path):
+        version = write_state(stream, path / STATE_FOLDER)
         if report:
-            report_path(path, stream.name).write_text(report, encoding="utf-8")
+            (path / STATE_FOLDER / version / REPORT_FILE).write_text(report, encoding="utf-8")
+        if is_candidate:
+            workspace = open_workspace(path)
+            record = kept_tunings(workspace, stream.name)
+            record.note(version, goes_into_force=False)
+            in_use = {version, *(entry.state for entry in workspace.settings.streams.values())}
+            record.write(in_use, workspace.settings.streams[stream.name].keep_tunings)
+        else:
+            _put_in_force(path, stream, version)
+    return version
+
+
+def kept_tunings(workspace: Workspace, stream: str) -> KeptTunings:
+    """The record of one of its streams."""
+    return KeptTunings.read(workspace.path / STATE_FOLDER, stream, workspace.stream(stream).version)
+
+
+def kept_lanes(workspace: Workspace, stream: str, version: str) -> TunedStream | None:
+    """The lanes of this version, under the present settings: any kept tuning, or a refit of one."""
+    tuned = workspace.stream(stream)
+    if version == tuned.version:
+        return tuned
+    if not re.fullmatch(STATE_NAME, version):
+        return None
+    states = workspace.path / STATE_FOLDER
+    for folder in (states / version, *states.glob(f"*/{REFITS}/{version}")):
+        if folder.is_dir():
+            return tuned.with_lanes(read_state(stream, folder))
+    return None
+
+
+def with_tuning(workspace: Workspace, stream: str, version: str) -> Workspace:
+    """The workspace as it would be with this kept tuning in force. Nothing is written."""
+    tuned = read_state(stream, workspace.path / STATE_FOLDER / version)
+    return open_workspace(workspace.path, tomlkit.dumps(_document_with(workspace.text, tuned, version)))
+
+
+def use_tuning(workspace: Workspace, stream: str, version: str) -> None:
+    """Put a kept tuning in force, if the settings suit it."""
+    tuned = with_tuning(workspace, stream, version).stream(stream)
+    with _writing(workspace.path):
+        _put_in_force(workspace.path, tuned, version)
+
+
+def _put_in_force(path: Path, stream: TunedStream, version: str) -> None:
+    text = _read_text(path) if (path / SETTINGS_FILE).exists() else _NEW_FILE
+    replaced = tomllib.loads(text).get("streams", {}).get(stream.name, {}).get("state", "")
+    record = KeptTunings.read(path / STATE_FOLDER, stream.name, replaced)
+    text = tomlkit.dumps(_document_with(text, stream, version))
+    entries = _parse_settings(text, path / SETTINGS_FILE).streams
+    write_settings(path, text)
+    if (report := path / STATE_FOLDER / version / REPORT_FILE).exists():
+        shutil.copyfile(report, report_path(path, stream.name))
+    record.note(version, goes_into_force=version != replaced)
+    record.write({entry.state for entry in entries.values()}, entries[stream.name].keep_tunings)
+
+
+def _document_with(text: str, stream: TunedStream, version: str) -> tomlkit.TOMLDocument:
+    document = tomlkit.parse(text)
+    streams = document.setdefault("streams", tomlkit.table(is_super_table=True))
+    if stream.name not in streams:
+        streams[stream.name] = _new_entry(stream.name)
+    streams[stream.name]["state"] = version
+    describe(streams[stream.name], stream.schema)
+    return document
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise WorkspaceError(f"{path} cannot be written: {error.strerror}. Free space or choose another.") from None
-    if replaced and all(other["state"] != replaced for other in streams.values()):
-        shutil.rmtree(path / _STATE_FOLDER / replaced, ignore_errors=True)
 
 
 def _new_entry(name: str) -> Any:
@@ -155,9 +233,4 @@ def _new_entry(name: str) -> Any:
 
 def write_settings(path: Path, text: str) -> None:
     """Replace `cleanlane.toml` in one step."""
-    partial = path / f".{SETTINGS_FILE}.{os.getpid()}"
-    with partial.open("w", encoding="utf-8") as file:
-        file.write(text)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path / SETTINGS_FILE)
+    replace_file(path / SETTINGS_FILE, text.encode())

@@ -44,6 +44,7 @@ class TunedStream:
     folder: Path | None = None  # of a tuning that has been saved
     settings: StreamSettings = field(default_factory=lambda: StreamSettings(state="unsaved-0"))
     profile: Profile | None = None  # of its sensors' health; see `health`
+    keys: tuple[str, ...] = ()  # of the sample's sensors; see `sensors`
 
     @cached_property
     def health(self) -> Profile | None:
@@ -59,6 +60,11 @@ class TunedStream:
         learned = learn_profile(schema.read(read_delimited(self.excerpt, schema.names)), schema)
         return replace(learned, has_frames=False)
 
+    @property
+    def sensors(self) -> set[str]:
+        """The keys that the sample or the settings have. An older tuning knows only those of its excerpt."""
+        return {*(self.keys or (self.health.keys if self.health else ())), *self.schema.sensors_by_key}
+
     def lane(self, name: str) -> Lane:
         """The lane of this name."""
         if name not in self.lanes:
@@ -71,7 +77,10 @@ class TunedStream:
         They are read from its folder, or else from `files`, which another machine has sent.
         """
         folder = (self.folder or Path()) / REFITS / version
-        stream = read_state(self.name, folder, files.__getitem__ if files else None)
+        return self.with_lanes(read_state(self.name, folder, files.__getitem__ if files else None))
+
+    def with_lanes(self, stream: "TunedStream") -> "TunedStream":
+        """That other stream, as it was read from its folder, under this one's settings."""
         added = set(stream.schema.names) - set(self.schema.names)
         schema = with_settings(stream.schema, self.settings, added)
         return replace(stream, schema=schema, folder=None, settings=self.settings)
@@ -96,6 +105,7 @@ def write_state(stream: TunedStream, parent: Path) -> str:
         "sigma": to_plain(stream.sigma, arrays),
         "prints": to_plain(stream.prints, arrays),
         "profile": to_plain(stream.profile, arrays),
+        "keys": stream.keys,
         "lanes": [lane_to_plain(lane, arrays) for lane in stream.lanes.values()],
     }
     text = json.dumps(content, ensure_ascii=False).encode()
@@ -147,4 +157,5 @@ def read_state(name: str, folder: Path, read: Callable[[str], bytes] | None = No
         prints=prints,
         folder=folder,
         profile=profile,
+        keys=tuple(content.get("keys", ())),
     )

@@ -56,7 +56,7 @@ def test_the_log_says_whose_value_it_was_when_and_by_which_tuning(workspace, bat
     log = cleanlane.load(workspace).clean(batch, "fast").changes
     assert log.key.tolist() == batch.sensor[log.row].tolist()
     assert log.time.tolist() == batch.time[log.row].tolist()
-    assert set(log.model) == {folder.name for folder in (workspace / "streams").iterdir()}
+    assert set(log.model) == {folder.name for folder in workspace.glob("streams/*/")}
     assert {"dead", "offset", "missing"} <= set(log.fault)
 
 
