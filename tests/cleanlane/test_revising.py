@@ -1,0 +1,81 @@
+"""A revision gives what the labels would have given from the start, and does only the affected rows again."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import cleanlane
+from cleanlane.labels.label import Label, Labels, Verdict
+from cleanlane.lane import revising
+from cleanlane.lane.cleaning import clean_batch
+from cleanlane.lane.log_by_row import rows_that_differ
+from cleanlane.lane.revising import Earlier, revise_batch
+from cleanlane.sequencer import Sequencer
+from cleanlane.tables.frames import FrameTable
+from cleanlane.workspace.folder import open_workspace
+
+HOUR = 3600
+SPIKE = pd.Timestamp("2025-03-25", tz="UTC").timestamp()
+CASES = {
+    "faulty beside a repair": Label(Verdict.FAULTY, "station-2", "no2", SPIKE + HOUR, SPIKE + 9 * HOUR),
+    "a repair rejected": Label(Verdict.SOUND, "station-2", None, SPIKE, SPIKE),
+    "drift": Label(Verdict.DRIFT, "station-2", "no2", SPIKE - 99 * HOUR, SPIKE + 9 * HOUR, "", 0, 3),
+    "every sensor": Label(Verdict.MAINTENANCE, None, "wind", SPIKE - 9 * HOUR, SPIKE),
+    "the last of the history": Label(Verdict.FAULTY, "station-1", None, 0, SPIKE - 409 * HOUR),
+}
+
+
+def melted(rows):
+    return rows.melt(["time", "sensor"], var_name="parameter", ignore_index=False).sort_index(kind="stable")
+
+
+@pytest.fixture(scope="module", params=["wide", "long"])
+def sequenced(request, stream, frame, tmp_path_factory):
+    """The stream, a batch from 2025-03-08 on, its readings and its context."""
+    shaped = melted if request.param == "long" else lambda rows: rows
+    if request.param == "long":
+        cleanlane.tune(melted(frame[:6000]), budget=0.001).save(folder := tmp_path_factory.mktemp("long"))
+        stream = open_workspace(folder).stream()
+    rows = frame[6000:10000].copy()
+    rows.loc[(rows.time == "2025-03-25T00:00:00") & (rows.sensor == "station-2"), "no2"] = 4000
+    rows.loc[(rows.time == "2025-03-08T00:00:00") & (rows.sensor == "station-1"), "no2"] = np.nan
+    sequencer = Sequencer()
+    for part in (rows[rows.time < "2025-03-08"], rows[rows.time >= "2025-03-08"]):
+        table = FrameTable(shaped(part).reset_index(drop=True))
+        readings = stream.schema.read(table)
+        context = sequencer.advance(stream, readings, stream.schema)
+    return stream, table, readings, context
+
+
+@pytest.mark.parametrize("lane", ["fast", "thorough"])
+@pytest.mark.parametrize("case", CASES)
+def test_a_revision_is_what_the_label_would_have_given_and_can_be_undone(sequenced, lane, case):
+    stream, table, readings, plain = sequenced
+    batch = stream.lane(lane), table, readings, stream.schema
+    labelled = plain.labelled(Labels([CASES[case]]), readings)
+    first = clean_batch(*batch, plain)
+    expected = clean_batch(*batch, labelled)
+    assert rows_that_differ(first, expected, len(table))
+
+    revised = revise_batch(*batch, labelled, Earlier(first, ()))
+    assert (rows_that_differ(revised, expected, len(table)), revised.unrepaired) == (set(), expected.unrepaired)
+    undone = revise_batch(*batch, plain, Earlier(revised, labelled.labels))
+    assert (rows_that_differ(undone, first, len(table)), undone.unrepaired) == (set(), first.unrepaired)
+
+
+def test_only_the_affected_rows_and_their_neighbours_are_cleaned_again(sequenced, monkeypatch):
+    stream, table, readings, plain = sequenced
+    batch = stream.lane("thorough"), table, readings, stream.schema
+    seen = []
+    clean_numbers = revising.clean_numbers
+    monkeypatch.setattr(revising, "clean_numbers", lambda *given: seen.append(given[2]) or clean_numbers(*given))
+    earlier = Earlier(clean_batch(*batch, plain), ())
+
+    revise_batch(*batch, replace(plain, labels=(CASES["a repair rejected"],)), earlier)
+    elsewhere = replace(CASES["drift"], key="station-9")
+    assert revise_batch(*batch, replace(plain, labels=(elsewhere,)), earlier) is earlier.changes
+    [part] = seen
+    assert {part.keys[key] for key in part.key_of_row} == {"station-2"}
+    assert len(part) < len(readings) / 8
