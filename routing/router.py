@@ -165,6 +165,15 @@ class Router:
                 return Route(worker=worker, lane=lane, priority=priority)
         return None
 
+    def route_to_shortest(self, stream: str, lane: str, besides: Collection[str]) -> Route | None:
+        """For work that is outside the plan, and must go on under any load."""
+        others = [worker for worker in self.backlogs if worker not in besides]
+        if not others:
+            return None
+        worker = min(others, key=lambda worker: sum(self.backlogs[worker]))
+        self.backlogs[worker][self.priority(stream)] += 1
+        return Route(worker=worker, lane=lane, priority=self.priority(stream))
+
     def route_probes(self, stream: str, now: float, routers: int = 1) -> list[Route]:
         """Usually nothing; when time allows, a probe of the latest batch for each lane.
 

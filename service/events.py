@@ -43,6 +43,15 @@ class Sequenced:
 
     job: Job  # with all the history that any lane may want
     stream: TunedStream  # its lanes, under the batch's own column names
+    frame: bytes  # the job as its worker gets it
+
+
+@dataclass(frozen=True)
+class Requeued:
+    """A finished batch is about to be queued again, for a second pass or a revision."""
+
+    job: Job
+    frame: bytes
 
 
 @dataclass(frozen=True)
@@ -84,6 +93,7 @@ class Events:
 
     sequenced: Channel[Sequenced] = field(default_factory=Channel)
     accepted: Channel[Sequenced] = field(default_factory=Channel)  # the same batch is durable, and not answered yet
+    requeued: Channel[Requeued] = field(default_factory=Channel)
     queued: Channel[list[Ticket]] = field(default_factory=Channel)  # these are durable, and visible to their workers
     completed: Channel[Completion] = field(default_factory=Channel)
     sampled: Channel[Completion] = field(default_factory=Channel)  # a few of those that only a peer hears of

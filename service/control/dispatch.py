@@ -78,7 +78,8 @@ class Dispatcher:
             self._router.note_finished(ticket.stream, done.worker or "")
             if ticket.is_batch:
                 self._router.note_outsize_finished(ticket.stream, ticket.worker, ticket.rows)
-            if done.status is not Status.CLEANED or done.lane not in estimates.cleaning:
+            is_whole = ticket.kind is not JobKind.REVISION  # which cleans only some of its rows
+            if done.status is not Status.CLEANED or done.lane not in estimates.cleaning or not is_whole:
                 return
             estimates.cleaning[done.lane].add(now, ticket.rows, done.cleaning_seconds)
             if ticket.kind is JobKind.PROBE:
@@ -102,6 +103,11 @@ class Dispatcher:
         """A route for work that can wait, if some other worker has time for it."""
         with self._lock:
             return self._router.route_to_idle(stream, lane, time.monotonic(), besides)
+
+    def route_to_shortest(self, stream: str, lane: str, besides: Collection[str]) -> Route | None:
+        """A route to the shortest queue of the other workers, if there are any."""
+        with self._lock:
+            return self._router.route_to_shortest(stream, lane, besides)
 
     def loads(self) -> dict[str, WorkerLoad]:
         """Of each worker that can be given jobs."""

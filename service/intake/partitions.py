@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from cleanlane.labels.label import Labels
 from cleanlane.lane.history import Context
 from cleanlane.sequencer import SensorState, Sequencer
 from cleanlane.slots import Saved
@@ -26,7 +27,9 @@ class PartitionState:
         self._restored: defaultdict[str, list[Saved]] = defaultdict(list)  # by the version of lanes not yet opened
         self._unopened: defaultdict[int, dict[str, bytes]] = defaultdict(dict)  # the same as saved, by partition
 
-    def advance(self, lanes: TunedStream, readings: Readings, schema: Schema, partitions: Sequence[int]) -> Context:
+    def advance(
+        self, lanes: TunedStream, readings: Readings, schema: Schema, partitions: Sequence[int], labels: Labels
+    ) -> Context:
         """Take in the next batch. `partitions` has that of each row, or one for them all."""
         settings = self._config.settings
         if len(set(partitions)) == 1:
@@ -35,7 +38,7 @@ class PartitionState:
             for row, key in zip(readings.first_table_rows.tolist(), readings.key_of_row.tolist(), strict=True):
                 self._keys[partitions[row]].add(readings.keys[key])
         self._sequencer.max_bytes = settings.limits.max_state_bytes
-        return self._sequencer.advance(lanes, readings, schema, settings.service.max_history_bytes)
+        return self._sequencer.advance(lanes, readings, schema, settings.service.max_history_bytes, labels)
 
     def snapshot(self, partition: int) -> bytes:
         """The state of the sensors that a partition has brought, as a frame."""

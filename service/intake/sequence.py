@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from cleanlane.errors import WorkspaceError
+from cleanlane.labels.label import Labels
 from cleanlane.lane.history import Context
 from cleanlane.sequencer import SensorState, Sequencer
 from cleanlane.tables.readings import Readings
@@ -45,8 +46,15 @@ class _Journal:
 class DurableSequencer:
     """For one thread. Call `advance` for each batch, `save` with their jobs, and then `settle` or `roll_back`."""
 
-    def __init__(self, store: StateStore, config: LiveConfig, versions_in_use: Callable[[], Collection[str]]) -> None:
-        """The stored state of lanes that are no longer in use is deleted."""
+    def __init__(
+        self,
+        store: StateStore,
+        config: LiveConfig,
+        versions_in_use: Callable[[], Collection[str]],
+        labels: Callable[[], Labels],
+    ) -> None:
+        """The stored state of lanes that are no longer in use is deleted. `labels` are for replaying the journal."""
+        self._labels = labels
         self._store = store
         self._config = config
         self._versions_in_use = versions_in_use
@@ -66,7 +74,9 @@ class DurableSequencer:
         self._sequencer.max_bytes = self._config.settings.limits.max_state_bytes
         self._sequencer.state(lanes)
 
-    def advance(self, lanes: TunedStream, readings: Readings, schema: Schema, batch: str | None) -> Context:
+    def advance(
+        self, lanes: TunedStream, readings: Readings, schema: Schema, batch: str | None, labels: Labels
+    ) -> Context:
         """Take in the next batch, and return its history and health's verdicts.
 
         `batch` is its id, if a retry would have the same one.
@@ -79,7 +89,8 @@ class DurableSequencer:
         elif not self._unsaved:
             self._snapshot_if_due(self._journals[lanes.version])
         try:
-            context = self._sequencer.advance(lanes, readings, schema, self._config.settings.service.max_history_bytes)
+            max_history_bytes = self._config.settings.service.max_history_bytes
+            context = self._sequencer.advance(lanes, readings, schema, max_history_bytes, labels)
         except Exception:
             self._sequencer.forget()  # it may be half advanced
             raise
@@ -119,6 +130,7 @@ class DurableSequencer:
         for version in self._store.versions().difference(self._versions_in_use(), uncommitted, [lanes.version]):
             self._store.clear(version)
             self._journals.pop(version, None)
+            self._sequencer.forget_lanes(version)  # a rollback may bring them back
         try:
             state = self._replayed(lanes, max_bytes)
         except (WorkspaceError, *DAMAGE) as error:
@@ -127,7 +139,7 @@ class DurableSequencer:
             state = self._replayed(lanes, max_bytes)
         for unsaved in self._unsaved:
             if unsaved.lanes.version == lanes.version:
-                state.advance(unsaved.readings, lanes.schema, max_history_bytes=0)
+                state.advance(unsaved.readings, lanes.schema, max_history_bytes=0, labels=self._labels())
         return state
 
     def _replayed(self, lanes: TunedStream, max_bytes: int) -> SensorState:
@@ -138,7 +150,7 @@ class DurableSequencer:
                 state.restore(saved)
         journal = _Journal(lanes, last_entry)
         for entry in self._store.entries(lanes.version, after=last_entry):
-            state.advance(entry.readings, lanes.schema, max_history_bytes=0)
+            state.advance(entry.readings, lanes.schema, max_history_bytes=0, labels=self._labels())
             journal.last_entry = entry.number
             journal.size += max(entry.size, _LEAST_ENTRY_BYTES)
             if is_first_load and entry.batch:

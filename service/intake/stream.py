@@ -19,6 +19,7 @@ from typing import NamedTuple
 
 from cleanlane.errors import CleanlaneError, TooLargeError
 from cleanlane.evolution.adaptation import Adaptation
+from cleanlane.labels.label import Labels
 from cleanlane.lane.changes import Changes
 from cleanlane.lane.history import Context
 from cleanlane.sequencer import no_room_for
@@ -39,6 +40,7 @@ from service.jobs import wire
 from service.jobs.outcomes import FinishedJob, Outcome, Status, Stopwatch
 from service.jobs.records import Destination, Job, JobKind, Ticket
 from service.queues import FramedJob, JobQueue
+from service.settings.labels import LiveLabels
 from service.settings.live import LiveConfig
 from service.storage.results import ResultStore
 from service.storage.state import StateStore
@@ -58,6 +60,7 @@ class IntakeParts:
     """What the intakes of all streams share."""
 
     config: LiveConfig
+    labels: LiveLabels
     schemas: Schemas
     dispatcher: Dispatcher
     queue: JobQueue
@@ -80,7 +83,10 @@ class StreamIntake:
         self._name = name
         self._parts = parts
         self._sequencer = DurableSequencer(
-            StateStore(parts.store.database, name), parts.config, partial(parts.schemas.lanes_in_use, name)
+            StateStore(parts.store.database, name),
+            parts.config,
+            partial(parts.schemas.lanes_in_use, name),
+            partial(parts.labels.of, name),
         )
         self._waiting: SimpleQueue[Offer | None] = SimpleQueue()  # None stops the thread
         self._uncommitted: list[_Admitted] = []
@@ -161,15 +167,18 @@ class StreamIntake:
         if route is None:
             raise QueuesFullError(_FULL)
 
-        context = self._advance(offer, adaptation, readings)
+        labels = parts.labels.of(self._name)
+        context = self._advance(offer, adaptation, readings, labels)
         try:
+            first_time, last_time = context.period_with(readings)
+            ticket = self._ticket(offer, adaptation, route, len(table))
             job = Job(
-                ticket=self._ticket(offer, adaptation, route, len(table)),
+                ticket=replace(ticket, labels=labels.digest, first_time=first_time, last_time=last_time),
                 table=table,
                 readings=readings,
                 context=context.last(context.times.shape[1]),
                 messages=offer.messages,
-                schema=stream.schema if offer.destination is Destination.STORE else None,
+                schema=stream.schema,
             )
             batch = _framed(_for_its_lane(job, stream), encoded)
             seed = secrets.randbits(32)  # all lanes get the same faults
@@ -178,13 +187,13 @@ class StreamIntake:
             if not offer.from_topic:
                 self._sequencer.take_back_last()
             raise
-        event = Sequenced(job, stream)
+        event = Sequenced(job, stream, batch.frame)
         parts.events.sequenced.publish(event)
         return _Admitted(offer, batch, probes, event)
 
     def _catch_up(self, offer: Offer) -> None:
         adaptation, _, readings = self._decode(offer)
-        self._advance(offer, adaptation, readings)
+        self._advance(offer, adaptation, readings, self._parts.labels.of(self._name))
         offer.answer.set_result(False)
 
     def _decode(self, offer: Offer) -> tuple[Adaptation, Table, Readings]:
@@ -201,13 +210,14 @@ class StreamIntake:
         # A single reading that cannot be read becomes a dead letter.
         return read(sent) if offer.is_gathered else read_skipping(sent, read, skips_bad_rows=skips)[1]
 
-    def _advance(self, offer: Offer, adaptation: Adaptation, readings: Readings) -> Context:
+    def _advance(self, offer: Offer, adaptation: Adaptation, readings: Readings, labels: Labels) -> Context:
         lanes = adaptation.lanes
         schema = adaptation.stream.schema
         if topic := offer.from_topic:
-            context = topic.state.advance(lanes, readings, schema, topic.partitions)
+            context = topic.state.advance(lanes, readings, schema, topic.partitions, labels)
         else:
-            context = self._sequencer.advance(lanes, readings, schema, offer.id if offer.has_idempotency_key else None)
+            batch = offer.id if offer.has_idempotency_key else None
+            context = self._sequencer.advance(lanes, readings, schema, batch, labels)
         if context.forgotten and time.monotonic() > self._next_warning:
             log.warning("%s: %s", self._name, no_room_for(context.forgotten))
             self._next_warning = time.monotonic() + _WARNING_SECONDS

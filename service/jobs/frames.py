@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from cleanlane.errors import WorkspaceError
 
 # Older formats are still read. Each lacks what a later one brought:
-# 2 tables of plain lines; 3 health and flags; 4 the kinds of job; 5 replies, and messages' partitions and timestamps.
-FORMAT = 5
+# 2 tables of plain lines; 3 health and flags; 4 the kinds of job; 5 replies, and messages' partitions and timestamps;
+# 6 labels and revisions.
+FORMAT = 6
 DAMAGE = (struct.error, ValueError, LookupError, TypeError, OSError, StopIteration, pa.ArrowException)
 _PREAMBLE = struct.Struct("<HI")  # the format, and the length of the header
 

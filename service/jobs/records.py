@@ -1,14 +1,18 @@
 """A batch as a job: who it is, where its result goes, and its data."""
 
-from dataclasses import dataclass
+import secrets
+import time
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from cleanlane.lane.history import Context
+from cleanlane.lane.revising import Earlier
 from cleanlane.tables.formats import Format
 from cleanlane.tables.readings import Readings
 from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Table
 from routing.assignment import Downgrades
+from routing.router import Route
 
 _LONGEST_ATTEMPT = 200  # characters; it must fit a worker's shared memory
 
@@ -19,6 +23,7 @@ class JobKind(StrEnum):
     BATCH = "batch"  # a user's batch
     PROBE = "probe"  # a copy with planted faults, which measures a lane's F
     SECOND_PASS = "second_pass"  # a finished batch again, on the thorough lane
+    REVISION = "revision"  # a finished batch again, for labels that came later
     DROPPED_ROWS = "dropped_rows"  # the rows of a batch that a check dropped; never queued
 
 
@@ -65,7 +70,11 @@ class Ticket:
     downgrades: Downgrades = ()
     digest: str | None = None  # of the body, where the id comes from an idempotency key
     probe_seed: int = 0  # of a probe: for the faults that it plants
-    revises: str = ""  # of a second pass: the id of the batch whose result it replaces
+    revises: str = ""  # of a second pass or a revision: the id of the batch whose result it replaces
+    revision: int = 1  # of its result
+    labels: str = ""  # the digest of its stream's labels when it was queued
+    first_time: float | None = None  # this and the next: of its readings and their history
+    last_time: float | None = None
     origin: str = ""  # the `serve` that took it in
     stream_version: str = ""  # the fitted lanes: as tuned, or refitted for its schema
     schema_version: int = 1
@@ -99,4 +108,23 @@ class Job:
     readings: Readings | None = None  # this and the context are as `ticket.stream_version` read them
     context: Context | None = None
     messages: tuple[Message, ...] = ()  # those that it came in, if its destination is a topic
-    schema: Schema | None = None  # that a stored result is written with, whatever is tuned later
+    schema: Schema | None = None  # that it is cleaned and written with, whatever is set or tuned later
+    earlier: Earlier | None = None  # of a revision
+
+    def again(self, kind: JobKind, route: Route, revision: int) -> "Job":
+        """A job that gives the finished batch a higher revision."""
+        ticket = replace(
+            self.ticket,
+            id=secrets.token_hex(16),
+            kind=kind,
+            revises=self.ticket.revises or self.ticket.id,
+            revision=revision,
+            worker=route.worker,
+            lane=route.lane,
+            priority=route.priority,
+            downgrades=(),
+            digest=None,
+            is_ordered=False,
+            enqueued=time.time(),
+        )
+        return replace(self, ticket=ticket)

@@ -1,6 +1,7 @@
 """The frames of jobs, change logs and completions, in SQLite and in Kafka alike."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -12,8 +13,10 @@ from cleanlane.errors import WorkspaceError
 from cleanlane.faults import Fault
 from cleanlane.health.records import COLUMN_NORMS
 from cleanlane.health.verdicts import Verdicts
+from cleanlane.labels.label import Label, Verdict
 from cleanlane.lane.changes import ARRAYS, Changes, Inserted, Remark, flags_for
 from cleanlane.lane.history import Context
+from cleanlane.lane.revising import Earlier
 from cleanlane.lane.trace import fault_for
 from cleanlane.tables import strict_json
 from cleanlane.tables.columns import ColumnTable
@@ -83,8 +86,13 @@ def encode_job(job: Job, table: EncodedTable | None = None) -> bytes:
         arrays["repeated"] = context.repeated
         if context.verdicts:
             arrays |= _encode_verdicts(context.verdicts)
-    schema = [_encode_schema(job.schema)] if job.schema else []
-    return pack(header, table.body, *schema, arrays=arrays)
+        if context.labels:
+            header["labels"] = context.labels
+    parts = [table.body, _encode_schema(job.schema) if job.schema else b""]
+    if job.earlier:
+        header["earlier_labels"] = job.earlier.labels
+        parts.append(encode_changes(job.earlier.changes))
+    return pack(header, *parts, arrays=arrays)
 
 
 def decode_job(frame: bytes) -> Job:
@@ -96,7 +104,8 @@ def decode_job(frame: bytes) -> Job:
 
 
 def _decode_job(frame: bytes) -> Job:
-    header, arrays, (body, *schema) = unpack(frame)
+    header, arrays, parts = unpack(frame)
+    body, schema, earlier = [*parts, b"", b""][:3]
     messages = tuple(map(_decode_message, header["messages"]))
     ticket = _decode_ticket(header["ticket"], has_messages=bool(messages))
     if messages and messages[0].format is None:  # before format 4, only this said so
@@ -104,7 +113,7 @@ def _decode_job(frame: bytes) -> Job:
     context = None
     if "earlier" in arrays:
         context = Context(arrays["earlier"], arrays["earlier_times"], arrays["gaps"], _decode_verdicts(arrays))
-        context = replace(context, repeated=arrays.get("repeated"))
+        context = replace(context, repeated=arrays.get("repeated"), labels=_decode_labels(header.get("labels", ())))
     table = _decode_table(header, body)
     table.skipped = [Skipped(*fields) for fields in header.get("skipped", ())]
     return Job(
@@ -113,8 +122,13 @@ def _decode_job(frame: bytes) -> Job:
         readings=_decode_readings(arrays, header["keys"]) if "as_sent" in arrays else None,
         context=context,
         messages=messages,
-        schema=_decode_schema(schema[0]) if schema else None,
+        schema=_decode_schema(schema) if schema else None,
+        earlier=Earlier(decode_changes(earlier), _decode_labels(header["earlier_labels"])) if earlier else None,
     )
+
+
+def _decode_labels(labels: Iterable[dict[str, Any]]) -> tuple[Label, ...]:
+    return tuple(Label(Verdict(fields.pop("verdict")), **fields) for fields in labels)
 
 
 def _decode_message(fields: dict[str, Any]) -> Message:
@@ -127,6 +141,7 @@ def _decode_ticket(fields: dict[str, Any], *, has_messages: bool) -> Ticket:
     if "kind" not in fields:
         fields = _with_kind(fields, has_messages)
     fields = fields | {"kind": JobKind(fields["kind"]), "destination": Destination(fields["destination"])}
+    fields.setdefault("revision", 2 if fields["kind"] is JobKind.SECOND_PASS else 1)  # before format 6
     return Ticket(**fields)
 
 
@@ -196,6 +211,7 @@ def decode_changes(frame: bytes) -> Changes:
     if "flag" not in arrays:
         arrays = _with_flags(arrays, header)
     header["unchecked"] = b"".join(unchecked)
+    header["causes"] = list(map(tuple, header["causes"]))
     header["remarks"] = [Remark(*remark) for remark in header.get("remarks", ())]
     header["inserted"] = [Inserted(*row) for row in header.get("inserted", ())]
     fields: dict[str, Any] = header | arrays

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cleanlane.errors import CleanlaneError, WorkspaceError
 from cleanlane.tables.schema import Schema
-from cleanlane.workspace.folder import SETTINGS_FILE, Workspace, open_workspace
+from cleanlane.workspace.folder import SETTINGS_FILE, Workspace, kept_lanes, open_workspace
 from cleanlane.workspace.settings import STATE_NAME
 from cleanlane.workspace.state import TunedStream
 from service.jobs.records import Ticket
@@ -30,7 +30,7 @@ class LiveConfig:
         """`text` stands in for the file at first: a restarted worker gets the last that was valid."""
         self.path = path
         self.lane = lane
-        self._stamp = None if text else self._stamp_now()  # of the file when it was last read
+        self._stamp = None if text else stamp_of(self.path / SETTINGS_FILE)  # of the file when it was last read
         self._last_seen = self._stamp  # and when it was last looked at
         self._versions: dict[tuple[str, tuple[tuple[str, ...], ...]], TunedStream] = {}
         self.fetch: Callable[[str], Mapping[str, bytes] | None] = lambda _: None
@@ -46,7 +46,7 @@ class LiveConfig:
 
         Unless `at_once`, the file must be the same on two calls running, so that one half written is passed over.
         """
-        stamp = self._stamp_now()
+        stamp = stamp_of(self.path / SETTINGS_FILE)
         is_settled = stamp == self._last_seen
         self._last_seen = stamp
         if stamp == self._stamp or not (at_once or is_settled):
@@ -87,7 +87,8 @@ class LiveConfig:
         if version == tuned.version or not re.fullmatch(STATE_NAME, version):
             return tuned
         with suppress(WorkspaceError):
-            return tuned.refitted(version)
+            if kept := kept_lanes(self.workspace, name, version):
+                return kept
         if files := self.fetch(version):
             return tuned.refitted(version, files)
         log.warning("the lanes %s are no longer kept, so their jobs get those of the present tuning", version)
@@ -101,9 +102,11 @@ class LiveConfig:
         self.workspace = workspace
         self.settings = settings
 
-    def _stamp_now(self) -> tuple[int, ...]:
-        try:
-            status = (self.path / SETTINGS_FILE).stat()
-        except OSError:
-            return ()
-        return status.st_ino, status.st_mtime_ns, status.st_size
+
+def stamp_of(file: Path) -> tuple[int, ...]:
+    """What changes when a file does."""
+    try:
+        status = file.stat()
+    except OSError:
+        return ()
+    return status.st_ino, status.st_mtime_ns, status.st_size

@@ -66,6 +66,7 @@ class ServiceSettings(Section):
     retention_seconds: float = Field(default=86400, gt=0)
     dead_retention_seconds: float = Field(default=14 * 86400, gt=0)
     max_result_bytes: int = Field(default=2 * 2**30, gt=0)
+    max_topic_result_bytes: int = Field(default=2**30, ge=0)
     job_timeout_seconds: float = Field(default=60, gt=0, le=1e6)
     max_attempts: int = Field(default=3, ge=1)
     second_passes: bool = False

@@ -62,19 +62,21 @@ def _dropped_rows(finished: FinishedJob) -> FinishedJob | None:
     job = finished.job
     remarks = dropped_by_checks(finished.outcome.changes)
     rows = sorted({remark.row for remark in remarks})
-    if not rows:
+    if not rows or job.earlier:  # a revision drops only what was dropped before
         return None
     if job.ticket.is_gathered and job.messages:
         messages = tuple(job.messages[row] for row in rows)
     else:
         messages = tuple(replace(message, source=f"{message.source}:dropped") for message in job.messages)
-    batch = job.ticket.revises if job.ticket.kind is JobKind.SECOND_PASS else job.ticket.id
+    batch = job.ticket.revises or job.ticket.id
     ticket = replace(
         job.ticket,
         id=hashlib.sha256(f"dropped from {batch}".encode()).hexdigest()[:32],
         kind=JobKind.DROPPED_ROWS,
         rows=len(rows),
         digest=None,
+        revises="",
+        revision=1,
     )
     part = Job(ticket, job.table.take(np.array(rows)), messages=messages, schema=job.schema)
     checks = "; ".join(dict.fromkeys(remark.reason for remark in remarks))

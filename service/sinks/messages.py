@@ -11,6 +11,7 @@ from cleanlane.errors import InputError
 from cleanlane.lane.cleaned import cleaned_table
 from cleanlane.lane.flags import with_flags
 from cleanlane.lane.log import log_records
+from cleanlane.lane.log_by_row import rows_that_differ
 from cleanlane.tables import strict_json
 from cleanlane.tables.formats import Format, write_table
 from cleanlane.tables.records import ORIGIN, RecordTable
@@ -59,14 +60,21 @@ def tombstone(names: TopicNames, stream: str, message: Message) -> Outgoing:
 
 
 def messages_for(job: Job, outcome: Outcome, cluster: Cluster) -> list[Outgoing]:
-    """All that is published of a job. If a second pass fails, the first result stands."""
+    """All that is published of a job. If a second pass or a revision fails, the earlier result stands."""
     ticket = job.ticket
     if outcome.status is Status.FAILED:
         has_rows_to_keep = ticket.kind in (JobKind.BATCH, JobKind.DROPPED_ROWS)
         return list(_dead_letters(job, outcome.error or "", cluster.names)) if has_rows_to_keep else []
     if ticket.destination is not Destination.TOPIC:
         return []
-    return list(_results(job, outcome, cluster.config.schema(ticket), cluster))
+    is_own_tuning = outcome.changes.model in ("", ticket.stream_version)
+    schema = job.schema if job.schema and is_own_tuning else cluster.config.schema(ticket)
+    messages = list(_results(job, outcome, schema, cluster))
+    if job.earlier is None:
+        return messages
+    rows = rows_that_differ(job.earlier.changes, outcome.changes, ticket.rows)
+    revised = {job.messages[row if ticket.is_gathered else 0].source for row in rows}
+    return [message for message in messages if message.answers.source.partition(MISSING_MARK)[0] in revised]
 
 
 def _dead_letters(job: Job, reason: str, names: TopicNames) -> Iterator[Outgoing]:
@@ -95,12 +103,13 @@ def _results(job: Job, outcome: Outcome, schema: Schema, cluster: Cluster) -> It
 
     output_topic = names.output(ticket.stream)
     changes_topic = names.changes(ticket.stream)
-    is_revision = ticket.kind is JobKind.SECOND_PASS
-    revision = 2 if is_revision else 1
-    common = {"status": outcome.status, "lane": outcome.lane or "none", "schema": ticket.schema_version}
+    made_by: dict[str, object] = {"lane": outcome.lane or "none", "revision": ticket.revision}
+    if outcome.changes.model:
+        made_by["model"] = outcome.changes.model
+    common = {"status": outcome.status, "schema": ticket.schema_version, **made_by}
     for position, message in enumerate(job.messages):
         log = logs.get(position, [])
-        headers: dict[str, object] = {**common, "revision": revision, "changes": len(log)}
+        headers: dict[str, object] = {**common, "changes": len(log)}
         if outcome.changes.remarks and (flagged := _flagged_rows(log)):
             headers["flagged"] = flagged
         for number, seconds in enumerate(inserted.get(position, ()), start=1):
@@ -117,10 +126,10 @@ def _results(job: Job, outcome: Outcome, schema: Schema, cluster: Cluster) -> It
                 continue
             if value:  # a line of line protocol cannot be without a field
                 yield Outgoing(output_topic, value, message, headers)
-        if log or is_revision:  # an empty log replaces that of the first pass too
+        if log or ticket.revises:  # an empty log replaces the earlier one too
             about = Message(message.source, message.key, [], Format.JSON, message.partition, message.timestamp)
             _fill_in_places(log, message, schema)
-            yield Outgoing(changes_topic, strict_json.dumps(log), about, {"lane": outcome.lane, "revision": revision})
+            yield Outgoing(changes_topic, strict_json.dumps(log), about, made_by)
 
 
 def _value_of(

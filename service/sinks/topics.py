@@ -1,7 +1,7 @@
 """A worker's sink on Kafka. A result takes one of three ways:
 
 - In order: it goes in a reply to the `serve` that read its messages, which publishes it (`ordered.py`).
-- Out of order: it is published here. These are second passes, and all results under `ordered = false`.
+- Out of order: it is published here. These are second passes, revisions, and all results under `ordered = false`.
 - To be fetched: it goes with its completion into the store of every `serve`.
 """
 
@@ -109,8 +109,7 @@ class TopicSink:
         return self._send(self._names.results(ticket.stream), encode_reply(reply), ticket.reply_partition)
 
     def _send_to_the_stores(self, finished: FinishedJob) -> Any:
-        job_frame = finished.frame if finished.job.ticket.is_batch else None
-        return self._send(self._names.own("done"), wire.encode_completion(finished.completion(), job_frame), 0)
+        return self._send(self._names.own("done"), wire.encode_completion(finished.completion(), finished.frame), 0)
 
     def _send(self, topic: str, frame: bytes, partition: int | None) -> Any:
         return self._producer.send(topic, fitted(self._cluster, self._producer, frame), partition=partition)

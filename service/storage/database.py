@@ -45,6 +45,17 @@ _MIGRATIONS = (
         number INTEGER PRIMARY KEY AUTOINCREMENT, stream TEXT NOT NULL, version TEXT NOT NULL, frame BLOB NOT NULL
     );
     """,
+    """
+    ALTER TABLE batches ADD model TEXT;
+    -- The digest of the labels that the result agrees with, and the times of the readings that it rests on.
+    ALTER TABLE batches ADD labels TEXT NOT NULL DEFAULT '';
+    ALTER TABLE batches ADD first_time REAL;
+    ALTER TABLE batches ADD last_time REAL;
+    CREATE TABLE superseded (
+        number INTEGER NOT NULL, revision INTEGER NOT NULL, status TEXT NOT NULL, lane TEXT,
+        job BLOB NOT NULL, changes BLOB NOT NULL, PRIMARY KEY (number, revision)
+    );
+    """,
 )
 FORMAT = len(_MIGRATIONS)
 
@@ -59,6 +70,12 @@ class Layout(NamedTuple):
 
 
 BATCHES = Layout("batches.sqlite", "write.lock", _MIGRATIONS, "Restore it, or give another with --data.")
+TOPIC_RESULTS = Layout(
+    "topics.sqlite",
+    "topics.lock",
+    _MIGRATIONS,
+    "Delete its topics.sqlite. The messages so far can then no longer be explained or revised.",
+)
 
 
 class _Connection:

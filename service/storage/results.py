@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from cleanlane.lane.changes import Changes
+from cleanlane.lane.log_by_row import rows_that_differ
 from service.jobs import wire
 from service.jobs.outcomes import Completion, DeadLetter, Status
 from service.jobs.records import Job, JobKind, Ticket
@@ -35,6 +36,7 @@ class BatchRecord:
     error: str | None
     revision: int
     schema_version: int
+    model: str | None  # the version of the tuning that cleaned it
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ class ResultStore:
         """A batch's record, if it is known and has not expired."""
         rows = self.database.query(
             "SELECT stream, status, lane, worker, finished - enqueued, finished - received, changed, unrepaired, error,"
-            " revision, schema_version FROM batches WHERE id = ?",
+            " revision, schema_version, model FROM batches WHERE id = ?",
             id,
         )
         if not rows:
@@ -114,35 +116,63 @@ class ResultStore:
         return number
 
     def finish(self, done: Completion, frame: bytes | None) -> None:
-        """Record a job's result. If a batch was done twice, the first result stands; a second pass replaces it."""
-        if done.ticket.kind is JobKind.SECOND_PASS:
-            self._revise(done)
+        """Record a job's result. If a batch was done twice, the first result stands; a higher revision replaces it."""
+        if done.ticket.revises:
+            self._revise(done, frame)
             return
         changes = done.changes
+        counts = {"changed": len(changes.made()), "unrepaired": changes.unrepaired}
         with self.database.write() as transaction:
             number = self.add(done.ticket, frame)
             transaction.execute("INSERT OR IGNORE INTO changes VALUES (?, ?)", (number, wire.encode_changes(changes)))
             transaction.execute(
                 "UPDATE batches SET status = :status, lane = :lane, worker = :worker, finished = :finished,"
-                " changed = :changed, unrepaired = :unrepaired, error = :error"
+                " changed = :changed, unrepaired = :unrepaired, error = :error, model = :model"
                 " WHERE number = :number AND status = 'queued'",
-                vars(done) | {"changed": len(changes.made()), "unrepaired": changes.unrepaired, "number": number},
+                vars(done) | counts | {"number": number, "model": changes.model or None},
             )
 
-    def _revise(self, done: Completion) -> None:
-        """The first result keeps its times. If it has expired, or the second pass failed, nothing changes."""
-        if done.status is not Status.CLEANED:
-            return
+    def _revise(self, done: Completion, frame: bytes | None) -> None:
+        """The record keeps its first times. A result stays if its job failed, or if its revision changes nothing."""
+        ticket = done.ticket
         changes = done.changes
         with self.database.write() as transaction:
-            sql = "SELECT number FROM batches WHERE id = ? AND status IN ('cleaned', 'discarded')"
-            for (number,) in transaction.execute(sql, (done.ticket.revises,)).fetchall():
-                transaction.execute(
-                    "UPDATE batches SET status = 'cleaned', lane = ?, worker = ?, changed = ?, unrepaired = ?,"
-                    " revision = 2 WHERE number = ?",
-                    (done.lane, done.worker, len(changes.made()), changes.unrepaired, number),
-                )
-                transaction.execute("REPLACE INTO changes VALUES (?, ?)", (number, wire.encode_changes(changes)))
+            found = transaction.execute(
+                "SELECT number, frame FROM batches JOIN changes USING (number)"
+                " WHERE id = ? AND status IN ('cleaned', 'discarded') AND revision < ?",
+                (ticket.revises, ticket.revision),
+            ).fetchone()
+            if found is None:
+                return
+            number, earlier = found
+            transaction.execute("UPDATE batches SET labels = ? WHERE number = ?", (ticket.labels, number))
+            if done.status is not Status.CLEANED:
+                return
+            if ticket.kind is JobKind.REVISION and not rows_that_differ(
+                wire.decode_changes(earlier), changes, ticket.rows
+            ):
+                return
+            transaction.execute(
+                "INSERT INTO superseded SELECT number, revision, status, lane, frame, ?"
+                " FROM batches JOIN jobs USING (number) WHERE number = ?",
+                (earlier, number),
+            )
+            transaction.execute(
+                "UPDATE batches SET status = 'cleaned', lane = ?, worker = ?, changed = ?, unrepaired = ?,"
+                " revision = ?, model = ? WHERE number = ?",
+                (
+                    done.lane,
+                    done.worker,
+                    len(changes.made()),
+                    changes.unrepaired,
+                    ticket.revision,
+                    changes.model,
+                    number,
+                ),
+            )
+            transaction.execute("REPLACE INTO changes VALUES (?, ?)", (number, wire.encode_changes(changes)))
+            if frame is not None:  # before wire format 6, a second pass came back without it
+                transaction.execute("REPLACE INTO jobs VALUES (?, ?)", (number, frame))
 
     def fail(self, id: str, reason: str) -> None:
         """Record that a batch's job cannot even be read."""
@@ -157,8 +187,15 @@ class ResultStore:
     def remove(self, numbers: list[int]) -> None:
         """Forget batches."""
         with self.database.write() as transaction:
-            for table in ("batches", "jobs", "changes"):
+            for table in ("batches", "jobs", "changes", "superseded"):
                 transaction.executemany(f"DELETE FROM {table} WHERE number = ?", [(number,) for number in numbers])
+
+    def replace(self, done: Completion, frame: bytes) -> None:
+        """Record a result in place of any that has its id, as when a message was published again after a crash."""
+        with self.database.write() as transaction:
+            known = transaction.execute("SELECT number FROM batches WHERE id = ?", (done.ticket.id,)).fetchall()
+            self.remove([number for (number,) in known])
+            self.finish(done, frame)
 
     def expire(self, finished_before: float, failed_before: float, max_bytes: int) -> None:
         """Remove old results, and more while the store is too large. Failed ones go only by age, unfinished never."""
@@ -192,8 +229,10 @@ class ResultStore:
 def _insert_queued(transaction: sqlite3.Connection, ticket: Ticket, digest: str | None) -> int:
     """Returns the new record's number."""
     inserted = transaction.execute(
-        "INSERT INTO batches (id, stream, status, lane, worker, received, enqueued, digest, schema_version)"
-        " VALUES (:id, :stream, 'queued', :lane, :worker, :received, :enqueued, :digest, :schema_version)",
+        "INSERT INTO batches (id, stream, status, lane, worker, received, enqueued, digest, schema_version,"
+        " labels, first_time, last_time)"
+        " VALUES (:id, :stream, 'queued', :lane, :worker, :received, :enqueued, :digest, :schema_version,"
+        " :labels, :first_time, :last_time)",
         vars(ticket) | {"digest": digest},
     )
     assert inserted.lastrowid is not None

@@ -2,14 +2,20 @@
 
 import logging
 import time
+from dataclasses import replace
 
 import numpy as np
 
+from cleanlane.labels.label import Labels
 from cleanlane.lane.changes import Changes
 from cleanlane.lane.cleaning import clean_batch
+from cleanlane.lane.lane import Lane
+from cleanlane.lane.revising import revise_batch
+from cleanlane.sequencer import Sequencer
 from cleanlane.tables.delimited import read_delimited
 from cleanlane.tuning.probe import probe
 from cleanlane.workspace.folder import Workspace
+from cleanlane.workspace.state import TunedStream
 from routing.assignment import lane_after_wait
 from service.errors import UnavailableError
 from service.jobs.envelopes import read_with_envelopes
@@ -29,15 +35,14 @@ def perform(job: Job, config: LiveConfig, waited: float) -> Outcome:
         stream = config.stream(ticket)
         # A job can outlast the tuning that it was queued under: its lane may be gone, and its numbers misshapen.
         lane = stream.lanes.get(name, stream.lanes["thorough"])
-        readings = job.readings
-        context = job.context
-        if readings is None or ticket.stream_version != stream.version:
-            readings = read_with_envelopes(job.table, stream.schema, job.messages)
-            context = None
+        if ticket.stream_version != stream.version and ticket.revises:
+            return Outcome.failure(name, f"its tuning {ticket.stream_version} is no longer kept")
+        if job.readings is None or ticket.stream_version != stream.version:
+            job = read_afresh(job, stream, Labels(job.context.labels if job.context else ()))
         if ticket.kind is not JobKind.PROBE:
-            changes = clean_batch(lane, job.table, readings, stream.schema, context, stream.version)
-            return Outcome(Status.CLEANED, lane.name, changes, time.perf_counter() - started)
-        found = probe(stream, lane, readings, context, ticket.probe_seed)
+            return Outcome(Status.CLEANED, lane.name, log_of(job, stream, lane), time.perf_counter() - started)
+        assert job.readings is not None
+        found = probe(stream, lane, job.readings, job.context, ticket.probe_seed)
         return Outcome(Status.CLEANED, lane.name, Changes.none(), found.seconds, planted=found.planted, left=found.left)
     except UnavailableError:
         raise  # the broker, which has the job's lanes; it is taken again
@@ -46,13 +51,34 @@ def perform(job: Job, config: LiveConfig, waited: float) -> Outcome:
         return Outcome.failure(name, f"{type(error).__name__}: {error}")
 
 
+def log_of(job: Job, stream: TunedStream, lane: Lane) -> Changes:
+    """The change log of a job that has its readings. It follows from the job and the lanes alone."""
+    assert job.readings is not None
+    schema = job.schema or stream.schema
+    if job.earlier and job.context:
+        return revise_batch(lane, job.table, job.readings, schema, job.context, job.earlier)
+    return clean_batch(lane, job.table, job.readings, schema, job.context, stream.version)
+
+
+def read_afresh(job: Job, stream: TunedStream, labels: Labels) -> Job:
+    """The job as these lanes read it, with no history. Health judges it by its own readings alone."""
+    readings = read_with_envelopes(job.table, stream.schema, job.messages)
+    context = Sequencer().advance(stream, readings, stream.schema, labels=labels)
+    return replace(job, readings=readings, context=context, schema=stream.schema)
+
+
 def warm_up(workspace: Workspace, *, cleans: bool = True) -> None:
     """Read a batch and run every lane on it, so that no real job pays for imports, or misleads an estimate."""
     for stream in workspace.streams.values():
-        table = read_delimited(stream.excerpt, stream.schema.names)
-        table = table.take(np.arange(min(len(table), 100)))
-        readings = stream.schema.read(table)
-        readings.values[:1, -1] = np.nan
-        if cleans:
-            for lane in stream.lanes.values():
-                clean_batch(lane, table, readings, stream.schema)
+        warm_up_lanes(stream, cleans=cleans)
+
+
+def warm_up_lanes(stream: TunedStream, *, cleans: bool = True) -> None:
+    """The same for one stream."""
+    table = read_delimited(stream.excerpt, stream.schema.names)
+    table = table.take(np.arange(min(len(table), 100)))
+    readings = stream.schema.read(table)
+    readings.values[:1, -1] = np.nan
+    if cleans:
+        for lane in stream.lanes.values():
+            clean_batch(lane, table, readings, stream.schema)

@@ -6,6 +6,7 @@ cascade, schema versions and a refit. The third has jobs of plain lines, for the
 The fourth has health in its workspace, and verdicts and flags in its jobs.
 The fifth has kinds of job, and sensor state as a snapshot and a journal, for the workspace of the fourth.
 The sixth has the files of the fleet and of the dashboard, and one of each internal Kafka message, for the same.
+The seventh has labels and a record of tunings in its workspace, and a revised result in its data folder.
 """
 
 import gzip
@@ -21,7 +22,11 @@ import zstandard
 
 import cleanlane
 from cleanlane.faults import Flag
+from cleanlane.labels.label import NO_LABELS
 from cleanlane.tables.frames import FrameTable
+from cleanlane.workspace.folder import kept_tunings, open_workspace
+from service.audit.explanation import Auditor
+from service.audit.folders import stores_of
 from service.fleet.sightings import Sightings
 from service.fleet.states import StateChange
 from service.intake.offers import batch_id
@@ -84,7 +89,7 @@ def test_the_stored_messages_of_an_input_topics_owner_are_read():
     state = PartitionState(config)
     state.restore(0, zstandard.decompress(b64decode(stored["snapshot"])))
     readings = stream.schema.read(FrameTable(pd.DataFrame({"pm25": [21.7], "pm10": [38]})))
-    context = state.advance(stream, replace(readings, keys=["a"]), stream.schema, [0])
+    context = state.advance(stream, replace(readings, keys=["a"]), stream.schema, [0], NO_LABELS)
     assert context.verdicts.flag[:, 0].tolist() == [Flag.BAD, Flag.GOOD]
 
 
@@ -98,3 +103,19 @@ def test_stored_schema_versions_and_refits_open_whole():
     result = cleanlane.load(VERSIONS[1] / "workspace").clean(batch)
     assert result.schema_changes == ['RENAME "pm25" to "pm_25"', 'ADD "no2"']
     assert result.rows.loc[1, ["pm_25", "no2"]].tolist() == pytest.approx([21, 26], abs=2)
+
+
+def test_stored_labels_tunings_and_revisions_open_whole(tmp_path):
+    workspace = VERSIONS[6] / "workspace"
+    (tmp_path / "batches.sqlite").write_bytes(gzip.decompress((VERSIONS[6] / "batches.sqlite.gz").read_bytes()))
+    explained = Auditor(open_workspace(workspace), stores_of(workspace, tmp_path)).explain(
+        batch_id("readings", "revised")
+    )
+    assert [(check.revision, check.is_same) for check in explained.revisions] == [(1, True), (2, True)]
+    assert [change["reason"] for change in explained.changes] == ["marked faulty; a loose tube"]
+    assert (
+        cleanlane.load(workspace).clean(pd.DataFrame({"time": ["2026-01-01T01:00"], "pm25": 20, "pm10": 38})).unrepaired
+        == 1
+    )
+    [kept] = kept_tunings(open_workspace(workspace), "readings").tunings
+    assert 1.7e9 < kept.saved <= kept.in_force_from[0] < 1.8e9

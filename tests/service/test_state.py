@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import cleanlane
+from cleanlane.labels.label import Labels
 from cleanlane.sequencer import Sequencer
 from cleanlane.tables.frames import FrameTable
 from cleanlane.workspace.folder import open_workspace
@@ -146,11 +147,13 @@ def test_batches_from_before_and_after_a_new_tuning_share_a_commit(own_workspace
     config = LiveConfig(own_workspace)
     old = config.workspace.stream()
     database = Database(tmp_path / "data")
-    sequencer = DurableSequencer(StateStore(database, "readings"), config, lambda: [config.workspace.stream().version])
+    sequencer = DurableSequencer(
+        StateStore(database, "readings"), config, lambda: [config.workspace.stream().version], Labels
+    )
 
     def commit(*tunings):
         for lanes in tunings:
-            sequencer.advance(lanes, lanes.schema.read(FrameTable(frame[:40])), lanes.schema, None)
+            sequencer.advance(lanes, lanes.schema.read(FrameTable(frame[:40])), lanes.schema, None, Labels())
         with database.write():
             sequencer.save()
         sequencer.settle()

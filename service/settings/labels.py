@@ -1,0 +1,77 @@
+"""The labels in force in `serve`, taken up again whenever `labels.csv` changes."""
+
+import logging
+import threading
+import time
+from typing import NamedTuple
+
+from cleanlane.errors import CleanlaneError
+from cleanlane.labels.label import NO_LABELS, Labels
+from cleanlane.labels.rows import Entry
+from cleanlane.workspace.folder import Workspace
+from cleanlane.workspace.labels import LABELS_FILE, entries_by_stream, labels_of
+from service.settings.live import LiveConfig, stamp_of
+
+log = logging.getLogger(__name__)
+
+_SETTLING_SECONDS = 0.05  # for which the file must stay the same, so that one half written is not read
+_MOST_WAITS = 20
+
+
+class _InForce(NamedTuple):
+    stamp: tuple[int, ...]  # this and the next: when the file was last read
+    workspace: Workspace
+    entries: dict[str, list[Entry]]  # this and the next: by stream
+    labels: dict[str, Labels]
+
+
+class LiveLabels:
+    """Any thread may use it. Each use looks at the file, so a verdict holds for the very next batch."""
+
+    def __init__(self, config: LiveConfig) -> None:
+        """Raises `CleanlaneError` if the file is invalid."""
+        self.refusal: str | None = None  # why the file as it now stands is not in force
+        self._config = config
+        self._file = config.path / LABELS_FILE
+        self._lock = threading.Lock()
+        self._in_force = self._read(stamp_of(self._file))
+
+    def of(self, stream: str) -> Labels:
+        """A stream's labels."""
+        return self._current().labels.get(stream, NO_LABELS)
+
+    def entries(self) -> dict[str, list[Entry]]:
+        """Each stream's, with their rows."""
+        return self._current().entries
+
+    def _current(self) -> _InForce:
+        if self._is_outdated():
+            with self._lock:
+                if self._is_outdated():
+                    self._take_up(self._settled_stamp())
+        return self._in_force
+
+    def _is_outdated(self) -> bool:
+        return self._in_force.stamp != stamp_of(self._file) or self._in_force.workspace is not self._config.workspace
+
+    def _settled_stamp(self) -> tuple[int, ...]:
+        stamp = self._in_force.stamp
+        for _ in range(_MOST_WAITS):
+            if stamp == (stamp := stamp_of(self._file)):
+                break
+            time.sleep(_SETTLING_SECONDS)
+        return stamp
+
+    def _take_up(self, stamp: tuple[int, ...]) -> None:
+        try:
+            self._in_force = self._read(stamp)
+            self.refusal = None
+        except CleanlaneError as error:
+            self._in_force = self._in_force._replace(stamp=stamp, workspace=self._config.workspace)
+            self.refusal = f"the changed verdicts were refused, and the old ones stay: {error}"
+            log.error("%s", self.refusal)
+
+    def _read(self, stamp: tuple[int, ...]) -> _InForce:
+        workspace = self._config.workspace
+        entries = entries_by_stream(workspace)
+        return _InForce(stamp, workspace, entries, {stream: labels_of(own) for stream, own in entries.items()})

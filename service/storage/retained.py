@@ -1,0 +1,68 @@
+"""Searching a result store: for the results that changed labels may affect, and for those to be explained."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import orjson
+
+from service.jobs.outcomes import Status
+from service.storage.results import ResultStore, StoredResult
+
+_FINISHED = "status IN ('cleaned', 'discarded')"
+
+
+class Revision(NamedTuple):
+    """One of a batch's results."""
+
+    number: int
+    status: Status
+    lane: str | None
+    result: StoredResult
+
+
+class Retained:
+    """The finished batches of one store."""
+
+    def __init__(self, store: ResultStore) -> None:
+        self._database = store.database
+
+    def ids(self, stream: str | None = None, most: int = -1) -> list[str]:
+        """The latest so many, oldest first."""
+        sql = f"SELECT id FROM batches WHERE {_FINISHED} AND stream = coalesce(?, stream) ORDER BY number DESC LIMIT ?"
+        return [id for (id,) in reversed(self._database.query(sql, stream, most))]
+
+    def id_with(self, source: str) -> str | None:
+        """That of the latest batch with the Kafka message of this identity."""
+        sql = "SELECT id FROM jobs CROSS JOIN batches USING (number) WHERE instr(frame, ?) ORDER BY number DESC LIMIT 1"
+        rows = self._database.query(sql, b'{"source":' + orjson.dumps(source))
+        return rows[0][0] if rows else None
+
+    def revisions(self, id: str) -> list[Revision]:
+        """All of a batch's results, the present one last. An unknown or unfinished batch has none."""
+        rows = self._database.query(
+            "SELECT old.revision, old.status, old.lane, job, changes FROM batches JOIN superseded AS old USING (number)"
+            " WHERE id = ?1 UNION ALL"
+            " SELECT revision, status, lane, jobs.frame, changes.frame"
+            " FROM batches JOIN changes USING (number) JOIN jobs USING (number) WHERE id = ?1 ORDER BY 1",
+            id,
+        )
+        return [Revision(number, Status(status), lane, StoredResult(*frames)) for number, status, lane, *frames in rows]
+
+    def under_other_labels(self, stream: str, digest: str) -> list[tuple[str, str]]:
+        """The id and the digest of each result that is not known to agree with these labels, oldest first."""
+        sql = f"SELECT id, labels FROM batches WHERE {_FINISHED} AND stream = ? AND labels != ? ORDER BY number"
+        return self._database.query(sql, stream, digest)
+
+    def agree_outside(self, stream: str, earlier: str, digest: str, first: float, last: float) -> None:
+        """The labels of two digests differ only between these times. So the results outside them agree with both."""
+        with self._database.write() as transaction:
+            transaction.execute(
+                f"UPDATE batches SET labels = ? WHERE {_FINISHED} AND stream = ? AND labels = ?"
+                " AND (last_time < ? OR first_time > ?)",
+                (digest, stream, earlier, first, last),
+            )
+
+    def agree(self, ids: Sequence[str], digest: str) -> None:
+        """These results agree with the labels of this digest."""
+        with self._database.write() as transaction:
+            transaction.executemany("UPDATE batches SET labels = ? WHERE id = ?", [(digest, id) for id in ids])
