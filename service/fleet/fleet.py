@@ -78,6 +78,17 @@ class Fleet:
                     total += count
         return Listing(found, total)
 
+    def keys(self, name: str) -> set[str]:
+        """Those of the stream's sensors."""
+        with self._settled(name) as stream:
+            return set(stream.sensors.roster.keys)
+
+    def last_seen(self, name: str, key: str) -> float | None:
+        """The time of a sensor's last reading."""
+        with self._settled(name) as stream:
+            roster = stream.sensors.roster
+            return float(roster.sensors["sighting"]["last_seen"][roster.slots[key]]) if key in roster.slots else None
+
     def counts(self) -> dict[str, Counter[tuple[str, str]]]:
         """Of each stream's cells, by state and fault."""
         counts = {}

@@ -81,6 +81,16 @@ class FleetStore:
         sql = """SELECT start, "end", state, fault FROM episodes WHERE stream = ? AND key = ? AND "column" IN (?, '')"""
         return [PastEpisode(*row) for row in self.database.query(f"{sql} ORDER BY start", stream, key, column)]
 
+    def alarms(self, stream: str, most: int) -> list[tuple[str, str, PastEpisode]]:
+        """The key and the column of health's latest episodes, with each. The suspect come before the bad."""
+        rows = self.database.query(
+            """SELECT key, "column", start, "end", state, fault FROM episodes WHERE stream = ?"""
+            " AND state IN ('suspect', 'bad') AND fault != 'labelled' ORDER BY state DESC, time DESC LIMIT ?",
+            stream,
+            most,
+        )
+        return [(key, column, PastEpisode(*episode)) for key, column, *episode in rows]
+
     def forget(self, stream: str, keys: Sequence[str]) -> None:
         """These sensors, and all the stream's sightings, which are to be saved anew in the same transaction."""
         with self.database.write() as transaction:

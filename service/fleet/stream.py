@@ -44,10 +44,10 @@ class StreamSensors:
         readings = job.readings
         if readings is None or not len(readings):
             return []
+        verdicts = job.context.episode_verdicts(readings, schema) if job.context else None
         if max(map(len, readings.keys)) > _LONGEST_KEY:
             readings = replace(readings, keys=list(map(listed_key, readings.keys)))
         times = times_of(readings, job.ticket.received)
-        verdicts = job.context.verdicts if job.context else None
         self._arrivals.append(_arrival_of(readings, times, verdicts, schema))
         if verdicts is None:
             return []

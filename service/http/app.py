@@ -12,6 +12,7 @@ from routing.scenario import Scenario
 from service.errors import UnavailableError
 from service.http.access import Guard
 from service.http.batches import BatchRoutes
+from service.http.labels import LabelRoutes
 from service.http.openapi import ask_for_the_token
 from service.http.problems import answer_errors_with_problems
 from service.http.sensors import SensorRoutes
@@ -24,7 +25,12 @@ Window = Annotated[float, Query(gt=0, description="How many seconds to look back
 
 
 def make_app(
-    status: ServiceStatus, metrics: Metrics, batches: BatchRoutes, sensors: SensorRoutes, dashboard: APIRouter
+    status: ServiceStatus,
+    metrics: Metrics,
+    batches: BatchRoutes,
+    sensors: SensorRoutes,
+    labels: LabelRoutes,
+    dashboard: APIRouter,
 ) -> FastAPI:
     """The HTTP API of a running service."""
     app = FastAPI(
@@ -38,6 +44,7 @@ def make_app(
     app.add_middleware(Guard, read_token(), lambda: status.config.settings.service.allowed_hosts)
     batches.add_to(app.router)
     sensors.add_to(app.router)
+    labels.add_to(app.router)
     app.include_router(dashboard)
 
     @app.get("/v1/routing", tags=["status"])

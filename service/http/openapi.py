@@ -50,6 +50,16 @@ def send_request(streams: Iterable[str]) -> dict[str, Any]:
     }
 
 
+def labels_request(fields: Iterable[str]) -> dict[str, Any]:
+    """The body of the route that takes verdicts."""
+    one = {"type": "object", "properties": {name: {"type": "string"} for name in fields}}
+    content = {
+        Format.JSON.value: {"schema": {"anyOf": [one, {"type": "array", "items": one}]}},
+        Format.CSV.value: _BYTES,
+    }
+    return {"requestBody": {"required": True, "content": content}}
+
+
 def ask_for_the_token(app: FastAPI) -> None:
     """Call it after the last route is added. FastAPI then keeps the document as it is."""
     document = app.openapi()

@@ -21,12 +21,14 @@ from service.fleet.sharing import FleetSharing
 from service.fleet.store import FLEET, FleetStore
 from service.http.app import make_app
 from service.http.batches import BatchRoutes
+from service.http.labels import LabelRoutes
 from service.http.sensors import SensorRoutes
 from service.intake.entry import Intake
 from service.intake.schemas import Schemas
 from service.intake.stream import IntakeParts
 from service.runtime import upkeep
 from service.runtime.transports import Transport, process_name, through_kafka, through_sqlite
+from service.settings.labels import LiveLabels
 from service.settings.live import LiveConfig
 from service.settings.routing import policy_of, profiles_of
 from service.sources import SourceParts
@@ -35,14 +37,17 @@ from service.sources.registry import Sources
 from service.sources.requests import RequestSource
 from service.sources.stored_letters import StoredLetters
 from service.sources.topic_letters import TopicLetters
-from service.storage.database import Database, claimed
+from service.storage.database import TOPIC_RESULTS, Database, claimed
 from service.storage.results import ResultStore
+from service.storage.retained import Retained
 from service.threads import every, in_background
 from service.watchers.gauges import Gauges
 from service.watchers.metrics import Metrics
+from service.watchers.revisions import Revisions
 from service.watchers.second_passes import SecondPasses
 from service.watchers.status import ServiceStatus
 from service.watchers.timings import Timings
+from service.watchers.topic_results import TopicResults
 from service.watchers.waiters import Waiters
 from service.workers.work import warm_up
 
@@ -53,6 +58,7 @@ _TRIM_SECONDS = 5
 @contextmanager
 def running(config: LiveConfig, workers: int, data: Path, bootstrap: str | None) -> Iterator[FastAPI]:
     """The application of a service whose workers are ready: embedded, or on the Kafka cluster at `bootstrap`."""
+    labels = LiveLabels(config)
     events = Events()
     router = Router(policy_of(config.workspace, config.settings), profiles_of(config.workspace, config.settings))
     dispatcher = Dispatcher(router)
@@ -68,7 +74,8 @@ def running(config: LiveConfig, workers: int, data: Path, bootstrap: str | None)
             transport = stack.enter_context(through_kafka(config, store, events, workers, bootstrap))
         planning = Planning(dispatcher, process_name(), transport.peers)
         schemas = stack.enter_context(closing(Schemas(config, events)))
-        intake = Intake(IntakeParts(config, schemas, dispatcher, transport.queue, store, events, origin))
+        intake_parts = IntakeParts(config, labels, schemas, dispatcher, transport.queue, store, events, origin)
+        intake = Intake(intake_parts)
         source_parts = SourceParts(config, intake, dispatcher, schemas, events, origin, transport.kafka)
         sources = Sources(source_parts)
 
@@ -77,10 +84,19 @@ def running(config: LiveConfig, workers: int, data: Path, bootstrap: str | None)
         fleet_store = FleetStore(stack.enter_context(closing(Database(data, FLEET))))
         fleet = stack.enter_context(closing(Fleet(config, fleet_store, events, is_on_kafka=bootstrap is not None)))
         metrics = Metrics(config, origin, Gauges(status, schemas, fleet), events)
+        retained = [Retained(store)]
+        if transport.kafka:  # before the next two, which must find a result stored when they hear of it
+            published = ResultStore(stack.enter_context(closing(Database(data, TOPIC_RESULTS))))
+            stack.enter_context(
+                every(_TIDY_SECONDS, "tidy the topics' results", TopicResults(config, published, events).tidy)
+            )
+            if config.settings.kafka.delivery != "exactly_once":  # which forbids publishing a message again
+                retained.append(Retained(published))
         second_passes = SecondPasses(config, dispatcher, transport.queue, metrics, events)
+        revisions = Revisions(intake_parts, retained, second_passes.may_redo, has_peers=bootstrap is not None)
         keeper = Keeper(status, stack.enter_context(closing(Database(data, DASHBOARD))), metrics, events)
         letters = _dead_letters(config, transport, store, intake)
-        dashboard = Dashboard(status, schemas, fleet, keeper, letters)
+        dashboard = Dashboard(status, schemas, fleet, keeper, letters, labels)
         batch_routes = BatchRoutes(config, RequestSource(source_parts), store, letters, Waiters(events), events)
 
         if transport.completions:
@@ -100,6 +116,7 @@ def running(config: LiveConfig, workers: int, data: Path, bootstrap: str | None)
         stack.enter_context(every(1, "keep the dashboard's history", keeper.tick, is_due_at_the_end=True))
         stack.callback(upkeep.drain, config, transport)
         stack.enter_context(in_background("second passes", second_passes.run))
+        stack.enter_context(in_background("revisions", revisions.run))
         intake.start()
         stack.enter_context(closing(intake))
         stack.enter_context(closing(sources))
@@ -118,7 +135,8 @@ def running(config: LiveConfig, workers: int, data: Path, bootstrap: str | None)
         stack.enter_context(every(_TIDY_SECONDS, "follow the schema versions", schemas.refresh))
         stack.enter_context(every(_TRIM_SECONDS, "trim the queue", transport.queue.tidy))
         stack.enter_context(every(1, "follow the sensors", lambda: fleet.tick(status.held_up_streams())))
-        yield make_app(status, metrics, batch_routes, SensorRoutes(config, fleet), dashboard.routes())
+        label_routes = LabelRoutes(config, labels, fleet)
+        yield make_app(status, metrics, batch_routes, SensorRoutes(config, fleet), label_routes, dashboard.routes())
 
 
 def _dead_letters(config: LiveConfig, transport: Transport, store: ResultStore, intake: Intake) -> DeadLetters:

@@ -42,6 +42,7 @@ class Metrics:
         self._end_to_end = self._histogram("end_to_end_time", "From the request or message to the result.", "stream")
         self._order_wait = self._histogram("order_wait", "From a result to its turn in the output topic.", "stream")
         self._service = self._histogram("service_time", "A worker's whole time on a batch.", "stream", "lane")
+        self._revisions = self._counter("revisions", "Batches done again for changed labels.", "stream", "outcome")
         self.second_passes = self._counter("second_passes", "Batches due a second pass.", "stream", "outcome")
         self.second_pass_backlog = self._gauge("second_pass_backlog", "Batches that wait for a second pass.")
 
@@ -80,6 +81,8 @@ class Metrics:
             self._probes.labels(ticket.stream, done.lane).inc()
         elif ticket.kind is JobKind.SECOND_PASS:
             self.second_passes.labels(ticket.stream, "done" if done.status is Status.CLEANED else "failed").inc()
+        elif ticket.kind is JobKind.REVISION:
+            self._revisions.labels(ticket.stream, "done" if done.status is Status.CLEANED else "failed").inc()
         else:
             self._count_batch(done)
 

@@ -1,16 +1,13 @@
 """Cleaning again, thoroughly and when workers are idle, the batches that were discarded or took a faster lane."""
 
 import logging
-import secrets
 import threading
 import time
-from dataclasses import replace
 from typing import NamedTuple
 
 from cleanlane.errors import CleanlaneError
-from routing.router import Route
 from service.control.dispatch import Dispatcher
-from service.events import Events, Sequenced
+from service.events import Events, Requeued, Sequenced
 from service.jobs import wire
 from service.jobs.outcomes import Completion, Status
 from service.jobs.records import JobKind
@@ -46,12 +43,13 @@ class SecondPasses:
         self._dispatcher = dispatcher
         self._queue = queue
         self._metrics = metrics
+        self._events = events
         self._lock = threading.Lock()
         self._wake = threading.Event()
         self._unfinished: dict[str, _Held] = {}  # this and the next: by the batch's id, oldest first
         self._due: dict[str, _Held] = {}
         self._bytes = 0  # of both
-        self._under_way: dict[str, _UnderWay] = {}  # by the id of the second pass
+        self._under_way: dict[str, _UnderWay] = {}  # by the batch's id too
         events.sequenced.subscribe(self._hold)
         events.completed.subscribe(self._note_completion)
         events.published.subscribe(lambda event: self._note_delivery(event.done))
@@ -68,6 +66,12 @@ class SecondPasses:
                 log.warning("a second pass cannot be queued, and its first result stays: %s", error)
                 stopping.wait(_PAUSE_AFTER_FAILURE)
             self._metrics.second_pass_backlog.set(len(self._due) + len(self._under_way))
+
+    def may_redo(self, id: str) -> bool:
+        """Whether a batch's second pass may be still to come."""
+        with self._lock:
+            is_held = id in self._unfinished or id in self._due or id in self._under_way
+        return is_held and self._config.settings.service.second_passes
 
     def _hold(self, event: Sequenced) -> None:
         """Even a batch that is routed to `thorough` may be downgraded."""
@@ -95,7 +99,7 @@ class SecondPasses:
     def _note_delivery(self, done: Completion) -> None:
         """A first pass shows what is due, and a second frees its worker for the next."""
         with self._lock:
-            self._under_way.pop(done.ticket.id, None)
+            self._under_way.pop(done.ticket.revises, None)
             held = self._take(self._unfinished, done.ticket.id)
             if held and done.status is not Status.FAILED and done.lane != _LANE:
                 self._put(self._due, done.ticket.id, held)
@@ -105,7 +109,6 @@ class SecondPasses:
     def _hand_out(self) -> bool:
         """Queue the oldest that is due, if a worker is idle. Returns whether it did."""
         now = time.monotonic()
-        id = secrets.token_hex(16)
         with self._lock:
             self._under_way = {id: entry for id, entry in self._under_way.items() if entry.deadline > now}
             if not self._due:
@@ -116,8 +119,11 @@ class SecondPasses:
             if route is None:
                 return False
             self._take(self._due, batch)
-            self._under_way[id] = _UnderWay(route.worker, now + self._config.settings.service.job_timeout_seconds)
-        self._queue.put([_second_pass(held.frame, id, route)])
+            self._under_way[batch] = _UnderWay(route.worker, now + self._config.settings.service.job_timeout_seconds)
+        job = wire.decode_job(held.frame).again(JobKind.SECOND_PASS, route, revision=2)
+        frame = wire.encode_job(job)
+        self._events.requeued.publish(Requeued(job, frame))
+        self._queue.put([FramedJob(job, frame)])
         return True
 
     def _put(self, batches: dict[str, _Held], id: str, held: _Held) -> None:
@@ -129,22 +135,3 @@ class SecondPasses:
         if held := batches.pop(id, None):
             self._bytes -= len(held.frame)
         return held
-
-
-def _second_pass(frame: bytes, id: str, route: Route) -> FramedJob:
-    first = wire.decode_job(frame)
-    ticket = replace(
-        first.ticket,
-        id=id,
-        kind=JobKind.SECOND_PASS,
-        revises=first.ticket.id,
-        worker=route.worker,
-        lane=route.lane,
-        priority=route.priority,
-        downgrades=(),
-        digest=None,
-        is_ordered=False,
-        enqueued=time.time(),
-    )
-    job = replace(first, ticket=ticket)
-    return FramedJob(job, wire.encode_job(job))

@@ -1,0 +1,82 @@
+"""The routes that list, add and remove the rows of `labels.csv`."""
+
+from dataclasses import dataclass, field
+from typing import Annotated
+
+from fastapi import APIRouter, HTTPException, Query, Request, Response
+from starlette.concurrency import run_in_threadpool
+
+from cleanlane.errors import InputError, quoted
+from cleanlane.labels.file import rows_of
+from cleanlane.labels.rows import FIELDS, unknown_sensors
+from cleanlane.tables.formats import Format, read_body
+from cleanlane.workspace.labels import add_rows, entries_by_stream, remove_row, stored_rows
+from service.fleet.fleet import Fleet
+from service.http import openapi
+from service.settings.labels import LiveLabels
+from service.settings.live import LiveConfig
+from service.sources.bodies import Bodies, declared_format
+
+NewSensor = Annotated[bool, Query(description="Take a verdict on a sensor that has not reported yet.")]
+
+_MOST_ROWS = 10_000  # in one request
+
+
+@dataclass(frozen=True)
+class LabelRoutes:
+    """The handlers' docstrings are in the OpenAPI document."""
+
+    config: LiveConfig
+    labels: LiveLabels
+    fleet: Fleet
+    bodies: Bodies = field(default_factory=Bodies)
+
+    def add_to(self, router: APIRouter) -> None:
+        """Give the application's router."""
+        router.add_api_route("/v1/labels", self.list_labels, tags=["labels"])
+        router.add_api_route(
+            "/v1/labels",
+            self.add_labels,
+            methods=["POST"],
+            status_code=201,
+            tags=["labels"],
+            openapi_extra=openapi.labels_request(FIELDS),
+        )
+        router.add_api_route("/v1/labels/{id}", self.remove_label, methods=["DELETE"], status_code=204, tags=["labels"])
+
+    def list_labels(self, stream: str | None = None, key: str | None = None) -> list[dict[str, str]]:
+        """The verdicts in force. With a `key`, those on that sensor and those on every sensor."""
+        return [
+            row.described(name)
+            for name, entries in self.labels.entries().items()
+            for row, label in entries
+            if stream in (None, name) and label.is_about(key, None)
+        ]
+
+    async def add_labels(self, request: Request, new_sensor: NewSensor = False) -> list[dict[str, str]]:
+        """Add one verdict or several, all or none. They hold for the next batch, and revise the retained ones."""
+        format = declared_format(request)
+        async with self.bodies.receiving(request, self.config.settings.limits) as body:
+            return await run_in_threadpool(self._add, body, format, allows_new_sensors=new_sensor)
+
+    def remove_label(self, id: str) -> Response:
+        """Take a verdict back. The results that it has revised are revised again."""
+        workspace = self.config.workspace
+        for number, row in enumerate(stored_rows(workspace.path), start=1):
+            if row.described(workspace.usual_stream)["id"] == id:
+                remove_row(workspace.path, number, row)
+                return Response(status_code=204)
+        raise HTTPException(404, f"there is no verdict {quoted(id)}. /v1/labels lists them.")
+
+    def _add(self, body: bytes, format: Format | None, *, allows_new_sensors: bool) -> list[dict[str, str]]:
+        workspace = self.config.workspace
+        table = read_body(body, format, FIELDS, self.config.settings.limits)
+        if not 0 < len(table) <= _MOST_ROWS:
+            raise InputError(f"the request has {len(table):,} verdicts. Send from 1 to {_MOST_ROWS:,}.")
+        rows = rows_of(table, "the request", workspace.usual_stream)
+        for name, entries in entries_by_stream(workspace, rows).items():
+            known = workspace.streams[name].sensors | self.fleet.keys(name) if entries else set()
+            if not allows_new_sensors and (unknown := unknown_sensors(entries, known)):
+                raise InputError(f"{unknown[0]} For a sensor that is still to come, add ?new_sensor=true.")
+        add_rows(workspace, rows)
+        return [row.described(row.stream) for row in rows]
