@@ -33,14 +33,15 @@ class Keeper:
         """Once a second, and at the end."""
         settings = self._config.settings.service
         results = self._results.take()
-        for stream in {result.stream for result in results}:
-            counts = np.sum([result.flag_counts() for result in results if result.stream == stream], axis=0)
+        counted = [result for result in results if result.is_first]
+        for stream in {result.stream for result in counted}:
+            counts = np.sum([result.flag_counts() for result in counted if result.stream == stream], axis=0)
             for flag, count in zip(FLAG_WORDS, counts.tolist(), strict=True):
                 self._recorder.count(f"flag:{flag}", count)
                 self._metrics.count_values(stream, flag, count)
         self._recorder.tick()
-        if results:
-            self.archive.count_repairs(results)
+        if counted:
+            self.archive.count_repairs(counted)
         if results and settings.max_trace_bytes:
             self.archive.add(results)
         self.archive.expire(time.time() - settings.sensor_retention_seconds, settings.max_trace_bytes)

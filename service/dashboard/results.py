@@ -15,8 +15,9 @@ from cleanlane.lane.changes import Changes
 from cleanlane.lane.long_changes import by_quantity
 from cleanlane.tables.readings import Readings
 from cleanlane.tables.schema import Schema, match_names
-from service.events import Events, Sequenced
+from service.events import Events, Requeued, Sequenced
 from service.jobs.outcomes import Completion, Status
+from service.jobs.records import Job
 
 _MOST_BYTES = 128 * 2**20  # of the batches that wait for their log
 _BYTES_FOR_A_CELL = 17
@@ -34,6 +35,7 @@ class Result:
     readings: Readings
     status: Status
     changes: Changes
+    is_first: bool  # or else it replaces an earlier result, and is not counted
 
     @cached_property
     def names(self) -> list[str]:
@@ -84,6 +86,7 @@ class Results:
         self._bytes = 0
         self._finished: list[Result] = []
         events.sequenced.subscribe(self._note_sequenced)
+        events.requeued.subscribe(self._note_requeued)
         events.completed.subscribe(self._note_completion)
 
     def take(self) -> list[Result]:
@@ -97,21 +100,32 @@ class Results:
         return finished
 
     def _note_sequenced(self, event: Sequenced) -> None:
-        readings = event.job.readings
+        self._await(event.job, event.stream.schema)
+
+    def _note_requeued(self, event: Requeued) -> None:
+        """Only by their times can readings be told to be the same again."""
+        job = event.job
+        if job.schema and job.readings is not None and job.readings.times is not None:
+            self._await(job, job.schema)
+
+    def _await(self, job: Job, schema: Schema) -> None:
+        readings = job.readings
         with self._lock:
             # Under a backlog the oldest are the next to finish, so they keep their place.
             if readings is not None and self._bytes < _MOST_BYTES:
-                self._waiting[event.job.ticket.attempt] = time.monotonic(), event.stream.schema, readings
+                self._waiting[job.ticket.attempt] = time.monotonic(), schema, readings
                 self._bytes += _size_of(readings)
 
     def _note_completion(self, done: Completion) -> None:
         ticket = done.ticket
         with self._lock:
-            if ticket.is_batch and (waiting := self._waiting.pop(ticket.attempt, None)):
+            if waiting := self._waiting.pop(ticket.attempt, None):
                 _, schema, readings = waiting
                 self._bytes -= _size_of(readings)
                 changes = by_quantity(done.changes, readings, schema)
-                self._finished.append(Result(ticket.stream, ticket.received, schema, readings, done.status, changes))
+                result = Result(ticket.stream, ticket.received, schema, readings, done.status, changes, ticket.is_batch)
+                if result.is_first or done.status is Status.CLEANED:
+                    self._finished.append(result)
 
 
 def _size_of(readings: Readings) -> int:

@@ -16,12 +16,14 @@ from service.control.dispatch import WorkerLoad
 from service.dashboard import timeline
 from service.dashboard.keeper import Keeper
 from service.dashboard.outlook import Outlook
+from service.dashboard.review import review_queue, unknown_in, verdicts_on
 from service.dashboard.trace import columns_in, trace_of
 from service.dashboard.whatif import what_if
 from service.fleet.fleet import Fleet
 from service.fleet.listing import Filter
 from service.fleet.states import BROKEN
 from service.intake.schemas import Schemas
+from service.settings.labels import LiveLabels
 from service.settings.secrets import read_token
 from service.sources.letters import DeadLetters
 from service.watchers.status import ServiceStatus
@@ -59,6 +61,7 @@ class Dashboard:
     fleet: Fleet
     keeper: Keeper
     letters: DeadLetters
+    labels: LiveLabels
     outlook: Outlook = field(default_factory=Outlook)
     libraries: dict[str, Path] = field(default_factory=_libraries)
 
@@ -71,6 +74,7 @@ class Dashboard:
         router.add_api_route("/dashboard/status", self._status)
         router.add_api_route("/dashboard/state", self._overview)
         router.add_api_route("/dashboard/sensor", self._sensor)
+        router.add_api_route("/dashboard/review", self._review)
         router.add_api_route("/dashboard/dead", self._dead)
         router.add_api_route("/dashboard/what-if", self._what_if)
         return router
@@ -91,9 +95,13 @@ class Dashboard:
     def _status(self) -> Response:
         """What every view shows."""
         plan = self.status.planning.plan
+        streams = self.status.config.workspace.streams
+        unknown = [message for stream in streams.values() for message in unknown_in(self.fleet, self.labels, stream)]
         problems = [
             self.status.problem(),
             self.status.config.refusal,
+            self.labels.refusal,
+            *unknown,
             self.fleet.trouble,
             *self.schemas.problems(),
             plan and plan.figures.get("reason"),
@@ -101,7 +109,7 @@ class Dashboard:
         return _json(
             {
                 "problems": [problem for problem in problems if problem],
-                "streams": list(self.status.config.workspace.streams),
+                "streams": list(streams),
                 "sensors": self.fleet.sensors_by_worst_state(),
                 "has_token": read_token() is not None,
             }
@@ -149,9 +157,13 @@ class Dashboard:
                 "columns": sorted(columns),
                 "column": column,
                 "episodes": [episode._asdict() for episode in self.fleet.store.episodes(stream, key, column)],
+                "verdicts": verdicts_on(self.labels, stream, key, column),
                 "trace": trace_of(segment, column, start, end) if segment and column in columns else None,
             }
         )
+
+    def _review(self) -> Response:
+        return _json(review_queue(self.fleet, self.labels, self.status.config.workspace.streams))
 
     def _dead(self) -> Response:
         letters = self.letters.letters()

@@ -93,14 +93,18 @@ def trace_of(segment: Segment, column: str, start: float | None, end: float | No
 
 
 def _rows_of(readings: pa.Table, column: str) -> _Rows:
-    """A reading that was cleaned twice, as after a crash, counts once. The later result stands."""
+    """A reading that was cleaned twice, for a revision or after a crash, counts once. The later result stands."""
     is_number = VALUE + column in readings.column_names
     raw = readings[VALUE + column].to_numpy() if is_number else np.full(len(readings), np.nan)
     rows = _Rows(readings["serial"].to_numpy(), readings["time"].to_numpy(), readings["fate"].to_numpy(), raw)
-    order = np.argsort(rows.time, kind="stable")
-    bits = raw[order].view(np.int64)  # so that NaN equals NaN
-    is_repeated = np.append((np.diff(rows.time[order]) == 0) & (bits[1:] == bits[:-1]) & is_number, False)
-    return rows.at(order[~is_repeated])
+    numbers = [name for name in readings.column_names if name.startswith(VALUE)]
+    if not numbers:
+        return rows.at(np.argsort(rows.time, kind="stable"))
+    bits = (raw if is_number else readings[numbers[0]].to_numpy()).view(np.int64)  # so that NaN equals NaN
+    order = np.lexsort((bits, rows.time))
+    is_repeated = np.append((np.diff(rows.time[order]) == 0) & (bits[order][1:] == bits[order][:-1]), False)
+    kept = np.sort(order[~is_repeated])
+    return rows.at(kept[np.argsort(rows.time[kept], kind="stable")])
 
 
 def _extremes(*lines: Floats) -> Ints:

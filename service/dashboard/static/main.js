@@ -4,10 +4,11 @@ import { presentAddress } from "./address.js";
 import * as fleet from "./fleet.js";
 import * as overview from "./overview.js";
 import { Refused, askJson, keepLoading } from "./requests.js";
+import * as review from "./review.js";
 import * as sensor from "./sensor.js";
 import { capitalised, element, fill, make, say } from "./text.js";
 
-const VIEWS = { overview, fleet, sensor };
+const VIEWS = { overview, fleet, review, sensor };
 const LONGEST_PAUSE_MS = 4000;
 
 let stopView = () => {};
@@ -26,6 +27,7 @@ function showStatus(status) {
   document.body.classList.remove("lost");
   say("connection", "Live");
   element("sign-out").hidden = !status.has_token;
+  element("token-choice").hidden = !status.has_token;
   showProblems();
   overview.showSensorCounts(status.sensors);
   fleet.showStatus(status);
@@ -54,8 +56,7 @@ function openView() {
   stopView();
   if (element(`${name}-view`).hidden) scrollTo(0, 0);
   for (const other of Object.keys(VIEWS)) element(`${other}-view`).hidden = other !== name;
-  element("to-overview").ariaCurrent = name === "overview" ? "page" : null;
-  element("to-fleet").ariaCurrent = name === "fleet" ? "page" : null;
+  for (const link of ["overview", "fleet", "review"]) element(`to-${link}`).ariaCurrent = link === name ? "page" : null;
   stopView = VIEWS[name].open(parameters, noteOutcome);
 }
 

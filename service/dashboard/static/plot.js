@@ -20,6 +20,10 @@ const STATE_COLOURS = {
   failed: "red",
   missing: "purple",
   silent: "purple",
+  sound: "green",
+  faulty: "red",
+  drift: "blue",
+  recalibrated: "blue",
 };
 const LONGEST_LABEL = 22;
 const MESSAGE_LINE = /\S.{0,36}(?=\s|$)/g;

@@ -16,6 +16,18 @@ export function queryOf(parameters) {
 export async function ask(path, parameters = {}) {
   const response = await fetch(`${path}?${queryOf(parameters)}`, { signal: AbortSignal.timeout(TIMEOUT_MS) });
   if (response.status === 401) location.reload(); // the page then asks for the token
+  return accepted(response, path);
+}
+
+/** The cookie of signing in only lets the page read, so a change needs the token itself. */
+export async function change(method, path, token, content) {
+  const headers = { "Content-Type": "application/json", ...(token && { Authorization: `Bearer ${token}` }) };
+  const response = await fetch(path, { method, headers, body: JSON.stringify(content), signal: AbortSignal.timeout(TIMEOUT_MS) });
+  if (response.status === 401) throw new Refused("the token is missing or wrong. Type it in beside the verdict.");
+  return accepted(response, path);
+}
+
+async function accepted(response, path) {
   if (response.ok) return response;
   const isOurs = response.headers.get("content-type") === "application/problem+json";
   throw isOurs ? new Refused((await response.json()).detail) : new Error(`${path} answered ${response.status}`);

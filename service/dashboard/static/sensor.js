@@ -5,12 +5,14 @@ import { loadPlotly } from "./plot.js";
 import { askJson, keepLoading } from "./requests.js";
 import { count, element, fill, fillTable, moment, plural, say } from "./text.js";
 import { drawTrace, shownValue } from "./trace.js";
+import { openVerdicts, showVerdicts } from "./verdicts.js";
 
 const SHORTEST_WINDOW = 1; // seconds
 const AROUND_AN_EPISODE = 0.3; // of its length
 const NOTHING_KEPT = "None of its readings is kept here. They have expired, or another serve took them in.";
 
 let chosen = {};
+let marked = null; // the period that a verdict is being given on
 let trace = null;
 
 function stateOf({ states, column }) {
@@ -56,7 +58,7 @@ function showFlags() {
 function traceNote() {
   if (!trace) return "";
   const sentences = [
-    `${plural(trace.readings, "reading", "readings")}, as first cleaned.`,
+    `${plural(trace.readings, "reading", "readings")}.`,
     trace.outside && `${count(trace.outside)} more outside the time shown.`,
     trace.is_thinned && "The lines follow their extremes.",
     trace.flagged > trace.marks.length && `${count(trace.marks.length)} of ${count(trace.flagged)} flags are marked.`,
@@ -76,12 +78,25 @@ async function show(answer) {
   showColumns(answer);
   showEpisodes(answer);
   showFlags();
+  showVerdicts(answer);
   await loadPlotly();
-  drawTrace(answer, NOTHING_KEPT, showWindow);
+  drawTrace({ ...answer, marked }, NOTHING_KEPT, { showWindow, markPeriod: isMarking() && markPeriod });
 }
 
-export function open({ stream, key, column, start, end }, noteOutcome) {
+const isMarking = () => element("marking").ariaPressed === "true";
+
+const renew = () => dispatchEvent(new Event("hashchange"));
+
+function markPeriod(from, to) {
+  element("marking").ariaPressed = "false";
+  amendAddress({ column: element("column").value, from, to });
+  element("verdict").focus({ preventScroll: true });
+}
+
+export function open({ stream, key, column, start, end, from, to }, noteOutcome) {
   chosen = { stream, key, column, start, end };
+  marked = from && to ? { start: Number(from), end: Number(to) } : null;
+  openVerdicts({ stream, key, from, to }, renew);
   say("sensor-name", key ? `${key}, in the stream ${stream}` : `The sensor of the stream ${stream}`);
   // The chart stands still under the pointer, so that it can be dragged and a reason can be read.
   let isFirst = true;
@@ -97,6 +112,10 @@ export function open({ stream, key, column, start, end }, noteOutcome) {
 const isPointedAt = () => matchMedia("(hover: hover)").matches && element("trace").matches(":hover");
 
 element("column").addEventListener("change", ({ target }) => amendAddress({ column: target.value }));
+element("marking").addEventListener("click", ({ target }) => {
+  target.ariaPressed = String(!isMarking());
+  renew();
+});
 element("moves").addEventListener("click", ({ target }) => {
   if (!trace || !target.matches("button")) return;
   if (target.id === "whole") {

@@ -72,8 +72,9 @@ export function fill(id, data, build) {
   shown.set(id, signature);
 }
 
-/** A cell is a text, `{ text, href }` for a link, or `{ state }` for a badge. */
+/** A cell is a text, `{ text, href }` for a link, `{ text, value }` for a button, or `{ state }` for a badge. */
 function contentOf(cell) {
+  if (cell?.value) return Object.assign(make("button", cell.text), { type: "button", value: cell.value });
   if (cell?.href) return Object.assign(make("a", cell.text), { href: cell.href });
   if (cell?.state) return Object.assign(make("span", cell.state), { className: `state ${cell.state}` });
   return String(cell ?? "");

@@ -7,7 +7,7 @@ const PADDING = 0.15; // of the cleaned values' range, above and below
 const LINE_LENGTH = 48; // characters in a line of a hover text
 const SYMBOLS = { repaired: "circle", suspect: "triangle-up", bad: "x", missing: "x", dropped: "square" };
 
-let onWindow = null;
+let actions = {};
 
 export const shownValue = (value) => (value == null ? "no value" : String(value));
 
@@ -59,11 +59,37 @@ function tracesOf(trace, range) {
 function noteRelayout(changes) {
   const start = changes["xaxis.range[0]"];
   const end = changes["xaxis.range[1]"];
-  if (start && end) onWindow(secondsOf(start), secondsOf(end));
+  if (start && end) actions.showWindow(secondsOf(start), secondsOf(end));
 }
 
-/** `showWindow` is called with the times that the user has dragged or zoomed to. */
-export function drawTrace({ trace, episodes, column }, whenEmpty, showWindow) {
+function noteSelection(selection) {
+  const ends = selection?.range?.x.map((date) => Math.round(secondsOf(date)));
+  if (ends && actions.markPeriod) actions.markPeriod(Math.min(...ends), Math.max(...ends));
+}
+
+/** A bar along the top for each verdict, and a frame around the period that is marked. */
+function verdictShapes(verdicts, marked, trace) {
+  const bars = verdicts
+    .filter(({ start, end }) => (start ?? -Infinity) <= trace.end && (end ?? Infinity) >= trace.start)
+    .map(({ start, end, verdict }) => ({
+      ...shading(moment(start ?? trace.start), moment(end ?? trace.end), stateColour(verdict)),
+      y0: 0.96,
+      opacity: 1,
+      line: { width: 2, color: stateColour(verdict) },
+    }));
+  const frame = marked && {
+    ...shading(moment(marked.start), moment(marked.end), "transparent"),
+    opacity: 1,
+    line: { width: 1.5, dash: "dash", color: colour("blue") },
+  };
+  return frame ? [...bars, frame] : bars;
+}
+
+/**
+ * `showWindow` is called with the times that the user has panned or zoomed to.
+ * If there is a `markPeriod`, a drag does not pan, and that is called with its ends.
+ */
+export function drawTrace({ trace, episodes, verdicts, marked, column }, whenEmpty, { showWindow, markPeriod }) {
   if (!trace || trace.is_text) {
     draw("trace", [], { x: {}, y: {}, emptyMessage: trace ? "This column holds text. Its flags are below." : whenEmpty });
     return;
@@ -73,16 +99,23 @@ export function drawTrace({ trace, episodes, column }, whenEmpty, showWindow) {
   const shown = episodes.filter(({ start, end }) => start <= trace.end && (end ?? Infinity) >= trace.start);
   const hasMouse = matchMedia("(pointer: fine)").matches; // a finger scrolls the page, and has the buttons
   const options = {
-    x: { title: "time of the reading (UTC)", type: "date", range: [moment(trace.start - spare), moment(trace.end + spare)], fixedrange: !hasMouse },
+    x: { title: "time of the reading (UTC)", type: "date", range: [moment(trace.start - spare), moment(trace.end + spare)], fixedrange: !hasMouse && !markPeriod },
     y: { title: labelOf(column), range },
-    shapes: shown.map(({ start, end, state }) => shading(moment(start), moment(end ?? trace.end), stateColour(state))),
+    shapes: [
+      ...shown.map(({ start, end, state }) => shading(moment(start), moment(end ?? trace.end), stateColour(state))),
+      ...verdictShapes(verdicts, marked, trace),
+    ],
     hovermode: "closest",
-    dragmode: hasMouse && "pan",
+    dragmode: markPeriod ? "select" : hasMouse && "pan",
+    selectdirection: "h",
+    selections: [],
     uirevision: false,
     showlegend: true,
   };
   draw("trace", tracesOf(trace, range), options, { scrollZoom: hasMouse, doubleClick: false });
-  element("trace").removeAllListeners?.("plotly_relayout");
-  element("trace").on?.("plotly_relayout", noteRelayout);
-  onWindow = showWindow;
+  for (const [event, listener] of Object.entries({ plotly_relayout: noteRelayout, plotly_selected: noteSelection })) {
+    element("trace").removeAllListeners?.(event);
+    element("trace").on?.(event, listener);
+  }
+  actions = { showWindow, markPeriod };
 }
