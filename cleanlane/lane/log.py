@@ -89,7 +89,7 @@ def report_table(records: list[Record], types: dict[str, pa.DataType], format: F
     columns = {}
     for field, type in types.items():
         cells = [record[field] for record in records]
-        if field in ("key", "column", "old", "new") and type == pa.string():
+        if field in ("key", "column", "old", "new", "present", "other") and type == pa.string():
             cells = list(map(_as_plain_text if format is Format.CSV else spell, cells))
         columns[field] = pa.array(cells, type)
     return ColumnTable(columns)

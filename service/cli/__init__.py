@@ -13,7 +13,7 @@ import signal
 import sys
 from collections.abc import Iterator, Mapping
 from importlib import import_module
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand, TyperGroup
@@ -35,6 +35,9 @@ COMMANDS = {
     "plan": "Solve a scenario for p*, the best routing.",
     "simulate": "Simulate a scenario under its best plan, beside the formula.",
     "validate": "Check the models against a live service.",
+    "label": "Give verdicts on sensors, and correct their drift.",
+    "tunings": "List, compare and roll back a stream's tunings.",
+    "explain": "Show why a batch or a message was changed, and clean it again.",
     "schema": "See and settle changes to a stream's columns.",
     "dead": "See what could not be cleaned, and send it again.",
 }
@@ -77,9 +80,25 @@ class _LazyGroup(TyperGroup):
         TyperGroup(commands=summaries).format_commands(ctx, formatter)
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"cleanlane {version('cleanlane')}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Those before a command's name."""
+
+
 app = typer.Typer(
     cls=_LazyGroup,
-    callback=lambda: None,  # Typer makes a group only of an app that has a callback, or commands of its own
+    callback=_options,
     help="Clean streams of sensor data: tune a fast and a thorough lane on a sample, then route batches between them.",
     no_args_is_help=True,
     add_completion=False,

@@ -44,3 +44,6 @@ Url = Annotated[str | None, Option("--url", metavar="URL", help="A service, such
 Bootstrap = Annotated[str | None, Option(metavar="BOOTSTRAP", help="A Kafka cluster, such as 127.0.0.1:9092.")]
 Using = Annotated[Path | None, Option(metavar="DIR", help="With --kafka: the workspace whose [kafka] settings apply.")]
 AnyStream = Annotated[str | None, Option("--stream", metavar="NAME", help="The stream, if the workspace has several.")]
+DataFolder = Annotated[
+    Path | None, Option("--data", metavar="DIR", help="The data folder, if serve was given one of its own.")
+]

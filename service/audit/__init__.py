@@ -1,0 +1,1 @@
+"""Accounting for results: explaining a retained one, and comparing two tunings."""

@@ -1,0 +1,85 @@
+"""Two tunings of a stream on the same batches. Nothing is stored, and nothing is published."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from cleanlane.evolution.tracker import Tracker
+from cleanlane.labels.label import Labels
+from cleanlane.lane.cleaning import clean_batch
+from cleanlane.lane.log import log_records
+from cleanlane.sequencer import Sequencer
+from cleanlane.tables.table import Record, Table
+from cleanlane.workspace.state import TunedStream
+from service.jobs.envelopes import read_with_envelopes
+from service.jobs.records import Message
+from service.workers.work import warm_up_lanes
+
+DIFFERENCE_FIELDS = ("row", "key", "time", "column", "old", "present", "present_flag", "other", "other_flag", "reason")
+
+
+@dataclass
+class Side:
+    """One tuning, with its own sensor state and its totals so far."""
+
+    stream: TunedStream
+    flags: Counter[str] = field(default_factory=Counter)  # of the cells in its log
+    seconds: float = 0.0
+
+    def __post_init__(self) -> None:
+        self.tracker = Tracker(self.stream, stores=False)
+        self._sequencer = Sequencer()
+
+    def log_of(
+        self, batch: Table, messages: Sequence[Message], lane: str, labels: Labels
+    ) -> dict[tuple[int, str | None], Record]:
+        """By row and column."""
+        is_gathered = bool(messages) and messages[0].format is None
+        adaptation, table = self.tracker.adapt(batch, is_gathered=is_gathered)
+        stream = adaptation.stream
+        readings = read_with_envelopes(table, stream.schema, messages)
+        context = self._sequencer.advance(adaptation.lanes, readings, stream.schema, labels=labels)
+        started = time.process_time()
+        changes = clean_batch(stream.lane(lane), table, readings, stream.schema, context, stream.version)
+        self.seconds += time.process_time() - started
+        log = log_records(changes, table, stream.schema)
+        self.flags.update(entry["flag"] for entry in log if entry["column"] is not None)
+        return {(entry["row"], entry["column"]): entry for entry in log}
+
+
+class Comparison:
+    """Both sides start with no history, and get the same batches, lane and labels."""
+
+    def __init__(self, present: TunedStream, other: TunedStream, lane: str, labels: Labels) -> None:
+        self.present = Side(present)
+        self.other = Side(other)
+        self.rows = 0
+        self.differing: Counter[str] = Counter()  # cells, by column
+        self._lane = lane
+        self._labels = labels
+        for stream in (present, other):
+            stream.lane(lane)  # refuses an unknown lane
+            warm_up_lanes(stream)
+
+    def add(self, batch: Table, messages: Sequence[Message] = ()) -> list[Record]:
+        """Clean the next batch on both sides. Returns the cells whose value or flag differs."""
+        present, other = (side.log_of(batch, messages, self._lane, self._labels) for side in (self.present, self.other))
+        differences = []
+        for cell in sorted(present.keys() | other.keys(), key=lambda cell: (cell[0], cell[1] or "")):
+            entry = other.get(cell) or present[cell]
+            outcomes = _outcome(present.get(cell), entry), _outcome(other.get(cell), entry)
+            if outcomes[0] != outcomes[1]:
+                place = entry["row"] + self.rows, entry["key"], entry["time"], entry["column"], entry["old"]
+                values = (*place, *outcomes[0], *outcomes[1], entry["reason"])
+                differences.append(dict(zip(DIFFERENCE_FIELDS, values, strict=True)))
+                self.differing[cell[1] or "(whole rows)"] += 1
+        self.rows += len(batch)
+        return differences
+
+
+def _outcome(entry: Record | None, either: Record) -> tuple[object, str]:
+    """The value that comes out, and its flag."""
+    if entry is None:
+        return either["old"], "missing" if either["old"] is None else "good"
+    return entry["new" if entry["applied"] else "old"], entry["flag"]

@@ -1,0 +1,160 @@
+"""Why a retained batch was changed as it was, and whether cleaning it again gives the same."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cleanlane.errors import InputError, quoted
+from cleanlane.labels.label import Labels
+from cleanlane.labels.periods import spelled
+from cleanlane.lane.changes import Changes
+from cleanlane.lane.log import log_records
+from cleanlane.lane.log_by_row import rows_that_differ
+from cleanlane.lane.numbers import arrange
+from cleanlane.lane.rules import rule_behind
+from cleanlane.tables.schema import Schema
+from cleanlane.tables.table import Record, plain_numbers
+from cleanlane.workspace.folder import Workspace, kept_lanes
+from cleanlane.workspace.state import TunedStream
+from service.jobs.outcomes import Status
+from service.jobs.records import Job
+from service.sinks.messages import MISSING_MARK
+from service.storage.retained import Retained, Revision
+from service.workers.work import log_of, read_afresh
+
+_NEIGHBOURS = 3  # readings on either side of a change
+
+
+@dataclass(frozen=True)
+class RevisionCheck:
+    """One result of a batch, against that of cleaning it again."""
+
+    revision: int
+    status: Status
+    lane: str | None
+    model: str | None
+    is_same: bool | None  # None if it could not be cleaned again
+    remark: str
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """Of a batch, or of one message in it."""
+
+    id: str
+    batch: str
+    stream: str
+    rows: int
+    revisions: list[RevisionCheck]  # the present one last
+    changes: list[Record]  # its log. Each entry also has its `rule`, and the readings `before` and `after` it
+
+    @property
+    def is_reproduced(self) -> bool:
+        """Whether every revision came out the same again."""
+        return all(check.is_same for check in self.revisions)
+
+
+class Auditor:
+    """Explains the results of some stores."""
+
+    def __init__(self, workspace: Workspace, stores: Sequence[Retained]) -> None:
+        self._workspace = workspace
+        self._stores = stores
+        self._lanes: dict[str, TunedStream | None] = {}  # by version
+
+    def explain(self, id: str) -> Explanation:
+        """`id` is a batch's, or a message's identity."""
+        source = id.partition(MISSING_MARK)[0]
+        batch, revisions = self._find(source)
+        latest = revisions[-1].result
+        job = self._as_it_was_cleaned(latest.job, latest.changes)
+        lanes = self._lanes_of(job, latest.changes)
+        schema = job.schema or (lanes or self._workspace.stream(job.ticket.stream)).schema
+        log = _with_readings(log_records(latest.changes, job.table, schema), job, schema)
+        lane = lanes.lanes.get(revisions[-1].lane or "") if lanes else None
+        log = [entry | {"rule": rule_behind(entry["step"], entry["reason"], lane)} for entry in log]
+        rows = len(job.table)
+        if job.ticket.is_gathered and job.messages:
+            row = [message.source for message in job.messages].index(source)
+            log = [entry | {"row": 0} for entry in log if entry["row"] == row]
+            rows = 1
+        return Explanation(id, batch, job.ticket.stream, rows, list(map(self.check, revisions)), log)
+
+    def check(self, revision: Revision) -> RevisionCheck:
+        """Clean it again, from its stored job."""
+        stored = revision.result.changes
+        job = self._as_it_was_cleaned(revision.result.job, stored)
+
+        def outcome(is_same: bool | None, remark: str) -> RevisionCheck:
+            return RevisionCheck(revision.number, revision.status, revision.lane, stored.model or None, is_same, remark)
+
+        if revision.status is Status.DISCARDED:
+            return outcome(not len(stored), "passed on raw, under overload")
+        if revision.status is Status.FAILED or revision.lane is None or job.readings is None:
+            return outcome(None, "it was not cleaned. See: cleanlane dead list")
+        lanes = self._lanes_of(job, stored)
+        if lanes is None:
+            return outcome(None, "its tuning is no longer kept. Raise keep_tunings, to keep later ones for longer")
+        differing = rows_that_differ(stored, log_of(job, lanes, lanes.lane(revision.lane)), len(job.table))
+        if differing:
+            return outcome(False, f"cleaned again, {len(differing):,} rows differ. The first is row {min(differing)}")
+        return outcome(True, "cleaned again, it is the same")
+
+    def _find(self, id: str) -> tuple[str, list[Revision]]:
+        for store in self._stores:
+            if revisions := store.revisions(id):
+                return id, revisions
+        for store in self._stores:
+            if ":" in id and (batch := store.id_with(id)) and (revisions := store.revisions(batch)):
+                return batch, revisions
+        raise InputError(
+            f"no result of {quoted(id)} is retained here. It may be queued, have expired, or be another server's. "
+            "Give a batch's id or the header cleanlane-source, and that server's data folder as --data."
+        )
+
+    def _lanes_of(self, job: Job, changes: Changes) -> TunedStream | None:
+        version = changes.model or job.ticket.stream_version
+        if version not in self._lanes:
+            self._lanes[version] = kept_lanes(self._workspace, job.ticket.stream, version)
+        lanes = self._lanes[version]
+        return lanes and lanes.with_aliases(job.ticket.aliases)
+
+    def _as_it_was_cleaned(self, job: Job, changes: Changes) -> Job:
+        """A job that outlasted its tuning was read again by another."""
+        if changes.model in ("", job.ticket.stream_version) or not (lanes := self._lanes_of(job, changes)):
+            return job
+        return read_afresh(job, lanes, Labels(job.context.labels if job.context else ()))
+
+
+def _with_readings(log: list[Record], job: Job, schema: Schema) -> list[Record]:
+    """Each entry with its sensor's readings on either side, as the lane was given them."""
+    readings = job.readings
+    if readings is None or not log or not schema.numbers:
+        return [entry | {"before": [], "after": []} for entry in log]
+    series, places = arrange(readings, schema.interval, job.context)
+    key_of_row = series.timeline.key_of_row
+    lines = {sent: schema.lines[ours] for ours, sent in schema.locate(job.table).items() if ours in schema.lines}
+
+    def neighbours(entry: Record, first: int, last: int) -> list[Any]:
+        row = entry["row"]
+        if entry["column"] is None:
+            return []
+        line = lines.get(entry["column"], -1) if readings.sources is None else readings.sources.line[row]
+        if line < 0:
+            return []
+        place = int(places[readings.row_of_table_row[row]])
+        near = np.arange(max(place + first, 0), min(place + last + 1, len(series)))
+        return plain_numbers(series.values[line, near[key_of_row[near] == key_of_row[place]]])
+
+    def explained(entry: Record) -> Record:
+        """The sensor and the time may have come with a message, and not in its body."""
+        entry = entry | {"before": neighbours(entry, -_NEIGHBOURS, -1), "after": neighbours(entry, 1, _NEIGHBOURS)}
+        if entry["column"] is not None:
+            row = readings.row_of_table_row[entry["row"]]
+            entry["key"] = entry["key"] or readings.keys[readings.key_of_row[row]] or None
+            entry["time"] = entry["time"] or (None if readings.times is None else spelled(readings.times[row]))
+        return entry
+
+    return list(map(explained, log))

@@ -1,0 +1,124 @@
+"""`cleanlane label`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from cleanlane.errors import InputError
+from cleanlane.labels.file import read_rows
+from cleanlane.labels.rows import LabelRow, unknown_sensors
+from cleanlane.workspace.folder import open_workspace
+from cleanlane.workspace.labels import LABELS_FILE, add_rows, entries_by_stream, remove_row, stored_rows
+from service.audit.folders import reported_sensors
+from service.cli import terminal
+from service.cli.options import AnyStream, DataFolder, Json, Workspace
+
+Sensor = Annotated[str, Option("--key", metavar="KEY", help="The sensor.")]
+Note = Annotated[str, Option(metavar="TEXT", help="Why. It goes into the change log.")]
+NewSensor = Annotated[bool, Option("--new-sensor", help="The sensor is neither in the sample, nor has it reported.")]
+
+label = typer.Typer(help="Give verdicts on sensors, and correct their drift.", no_args_is_help=True)
+
+
+@label.command("add")
+def add(
+    verdict: Annotated[str, Argument(metavar="VERDICT", help="sound, faulty, maintenance or recalibrated.")],
+    using: Workspace,
+    key: Annotated[str, Option(metavar="KEY", help="The sensor.  [default: every sensor]")] = "",
+    column: Annotated[str, Option(metavar="COL", help="Its column.  [default: every column]")] = "",
+    start: Annotated[str, Option(metavar="TIME", help="The first moment that it covers.")] = "",
+    end: Annotated[str, Option(metavar="TIME", help="The last.  [default: until further notice]")] = "",
+    note: Note = "",
+    stream: AnyStream = None,
+    data: DataFolder = None,
+    new_sensor: NewSensor = False,
+) -> None:
+    """Give a verdict on a sensor and a period."""
+    if not (key or column or start or end):
+        raise InputError("this verdict would cover every reading. Give --key, --column, --start or --end.")
+    row = LabelRow(stream=stream or "", key=key, column=column, start=start, end=end, verdict=verdict, note=note)
+    _store([row], using, data, allows_new_sensors=new_sensor)
+
+
+@label.command("drift")
+def drift(
+    using: Workspace,
+    column: Annotated[str, Option(metavar="COL", help="The column that drifted.")],
+    start: Annotated[str, Option(metavar="TIME", help="The time of the earlier calibration.")],
+    end: Annotated[str, Option(metavar="TIME", help="That of the last reading before the later one.")],
+    reading: Annotated[float, Option(metavar="X", help="What the sensor read at the end.")],
+    reference: Annotated[float, Option(metavar="X", help="What the reference read then.")],
+    start_offset: Annotated[float, Option(metavar="X", help="The reference less the sensor, at the start.")] = 0,
+    key: Sensor = "",
+    note: Note = "",
+    stream: AnyStream = None,
+    data: DataFolder = None,
+    new_sensor: NewSensor = False,
+) -> None:
+    """Correct the readings between two calibrations, by an offset that grows evenly with time."""
+    row = LabelRow(
+        stream=stream or "",
+        key=key,
+        column=column,
+        start=start,
+        end=end,
+        verdict="drift",
+        note=note,
+        start_offset=repr(start_offset),
+        end_offset=f"{reference - reading:.12g}",
+    )
+    _store([row], using, data, allows_new_sensors=new_sensor)
+
+
+@label.command("import")
+def import_file(
+    file: Annotated[Path, Argument(metavar="FILE", help=f"A table with the columns of {LABELS_FILE}.")],
+    using: Workspace,
+    stream: AnyStream = None,
+    data: DataFolder = None,
+    new_sensor: NewSensor = False,
+) -> None:
+    """Add all the verdicts of a file, or none if one is wrong."""
+    rows = read_rows(file, stream or "")
+    if not rows:
+        raise InputError(f"{file} has no verdicts. Give a table with a header and at least one row.")
+    _store(rows, using, data, allows_new_sensors=new_sensor)
+
+
+@label.command("list")
+def list_rows(using: Workspace, json: Json = False) -> None:
+    """Show the verdicts, each with the number of its row."""
+    workspace = open_workspace(using)
+    rows = stored_rows(using)
+    records = [{"row": number, **row.described(workspace.usual_stream)} for number, row in enumerate(rows, start=1)]
+    if json:
+        terminal.print_json({"labels": records})
+    elif records:
+        shown = [name for name in records[0] if name != "id" and any(record[name] for record in records)]
+        terminal.results.print(terminal.table(shown, [[record[name] for name in shown] for record in records]))
+    else:
+        terminal.notes.print("There are no verdicts yet. Give one with: cleanlane label add")
+    entries_by_stream(workspace, rows)  # after the list, which shows the row that an error names
+
+
+@label.command("remove")
+def remove(row: Annotated[int, Argument(metavar="ROW", help="Its number in the list.")], using: Workspace) -> None:
+    """Take a verdict back."""
+    open_workspace(using)
+    removed = remove_row(using, row)
+    terminal.notes.print(terminal.printable(f"Removed row {row}: {removed.verdict} {removed.key} {removed.column}"))
+
+
+def _store(rows: Sequence[LabelRow], using: Path, data: Path | None, *, allows_new_sensors: bool) -> None:
+    workspace = open_workspace(using)
+    for name, entries in entries_by_stream(workspace, rows).items():
+        known = workspace.streams[name].sensors
+        if allows_new_sensors or not unknown_sensors(entries, known):
+            continue
+        if unknown := unknown_sensors(entries, known | reported_sensors(using, data, name)):
+            raise InputError(f"{unknown[0]} For a sensor that is still to come, add --new-sensor.")
+    add_rows(workspace, rows)
+    terminal.notes.print(f"Added to {using / LABELS_FILE}. A running service applies it at once; tune learns from it.")
