@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-kafka lint kafka bench bench-faults
+.PHONY: demo test test-slow test-kafka lint kafka bench bench-faults
 
 demo: .venv/installed
 	$(BIN)/cleanlane demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not kafka"
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not kafka and not slow"
+
+test-slow: .venv/installed-dev
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "slow and not kafka"
 
 test-kafka: .venv/installed-dev
 	$(BIN)/pytest -m kafka

@@ -22,10 +22,12 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Mark the tests that need the broker. When tests run side by side, a file's stay together with its fixtures."""
+    """Mark the tests that need a broker or a browser. Side by side, a file's tests stay together with its fixtures."""
     for item in items:
         if "local_broker" in item.fixturenames or item.name.endswith("[kafka]"):
             item.add_marker(pytest.mark.kafka)
+        if "browser" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
         item.add_marker(pytest.mark.xdist_group(item.path.stem))
 
 

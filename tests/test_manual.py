@@ -35,7 +35,7 @@ def test_the_tutorial_runs(tmp_path):
 
 def test_the_examples_for_models_and_steps_run():
     subprocess.run(
-        [sys.executable, "-c", "".join(blocks("adding-a-step.md", "python") + blocks("models.md", "python"))],
+        [sys.executable, "-c", "".join(blocks("extending.md", "python") + blocks("models.md", "python"))],
         check=True,
     )
 
@@ -46,7 +46,13 @@ def test_the_routing_examples_run(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("page", "result"), [("schema.md", "clean.csv"), ("your-data.md", "flags.csv"), ("health.md", "flagged.csv")]
+    ("page", "result"),
+    [
+        ("schema.md", "clean.csv"),
+        ("your-data.md", "flags.csv"),
+        ("health.md", "flagged.csv"),
+        ("labels.md", "labelled.csv"),
+    ],
 )
 def test_a_how_to_runs(page, result, tmp_path):
     shell(*blocks(page, "sh"), tmp_path)

@@ -38,3 +38,9 @@ def browser():
 def page(browser):
     with opened(browser) as page:
         yield page
+
+
+@pytest.fixture(params=["sqlite", "kafka"])
+def transport(request):
+    topics = request.param == "kafka" and request.getfixturevalue("topics")
+    return (topics, ("--kafka", topics.broker), topics.settings) if topics else (None, (), {})

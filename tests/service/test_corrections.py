@@ -3,8 +3,6 @@
 import json
 import re
 
-import pytest
-
 from cleanlane.lane.cleaning import clean_batch
 from cleanlane.lane.log import log_records
 from cleanlane.sequencer import Sequencer
@@ -12,12 +10,6 @@ from cleanlane.tables.formats import read_body
 from cleanlane.workspace.folder import open_workspace
 from tests.support import edit_stream, serving, until
 from tests.topics import header
-
-
-@pytest.fixture(params=["sqlite", "kafka"])
-def transport(request):
-    topics = request.param == "kafka" and request.getfixturevalue("topics")
-    return (topics, ("--kafka", topics.broker), topics.settings) if topics else (None, (), {})
 
 
 def metric(server, name):

@@ -1,0 +1,105 @@
+"""Keeping, comparing and rolling back tunings, and tuning the same on any machine."""
+
+import io
+import json
+import os
+import subprocess
+from importlib.metadata import version
+
+import pandas as pd
+import pytest
+
+from cleanlane import load, tune
+from tests.support import CLEANLANE, cleanlane, edit_stream, serving, until
+
+
+def tunings(workspace):
+    listed = json.loads(cleanlane("tunings", "list", "--using", workspace, "--json").stdout)["tunings"]
+    return {tuning["version"]: tuning["status"] for tuning in listed}
+
+
+def test_a_candidate_is_compared_on_a_file_and_on_live_batches_then_used_and_rolled_back(
+    own_workspace, frame, batches, tmp_path
+):
+    using = "--using", own_workspace
+    frame[:1500].to_csv(tmp_path / "sample.csv", index=False)
+    (tmp_path / "batch.csv").write_bytes(batches[0].body)
+    with serving(own_workspace, own_workspace / "data", "--workers", 1, "--lane", "thorough") as server:
+        cleanlane("tune", tmp_path / "sample.csv", "--out", own_workspace, "--budget", 0.01, "--candidate")
+        (old, was), (new, status) = tunings(own_workspace).items()
+        assert (was, status) == ("in force", "candidate")
+        first = server.clean(batches[0].body)
+        assert first["model"] == old
+
+        out = tmp_path / "differences.csv"
+        assert (
+            "cells differ: "
+            in cleanlane("tunings", "compare", new, *using, "--file", tmp_path / "batch.csv", "--out", out).stdout
+        )
+        live = json.loads(cleanlane("tunings", "compare", new, *using, "--live", "--json").stdout)
+        differences = pd.read_csv(out)
+        assert live["differing"] == differences.column.value_counts().to_dict()
+        assert (live["present"]["repaired"], live["other"]["model"]) == (first["changed"] - live["present"]["bad"], new)
+        assert server.finished(first["id"])["revision"] == 1
+
+        cleanlane("tunings", "use", new, *using)
+        until(lambda: server.clean(batches[1].body)["model"] == new)
+        now = load(own_workspace).clean(pd.read_csv(tmp_path / "batch.csv")).rows
+        for cell in differences.dropna(subset="other").itertuples():
+            assert now.loc[cell.row, cell.column] == cell.other
+
+        cleanlane("tunings", "rollback", *using)
+        until(lambda: server.clean(batches[1].body)["model"] == old)
+    assert tunings(own_workspace) == {old: "in force", new: "earlier"}
+    assert "no tuning before" in cleanlane("tunings", "rollback", *using, status=2).stderr
+    assert f'Did you mean "{new}"' in cleanlane("tunings", "use", new[:-1], *using, status=2).stderr
+
+
+def test_only_so_many_tunings_are_kept(own_workspace, frame):
+    edit_stream(own_workspace, keep_tunings=1)
+    versions = []
+    for rows in (500, 600):
+        tune(frame[:rows], budget=0.001).save(own_workspace)
+        versions.append(load(own_workspace).clean(frame[:9]).model)
+    assert list(tunings(own_workspace)) == versions
+    assert {folder.name for folder in own_workspace.glob("streams/*/")} == set(versions)
+
+
+@pytest.mark.slow
+def test_a_seed_and_a_number_of_evaluations_give_the_same_lanes_on_one_core_as_on_all(batches, tmp_path):
+    rows = pd.concat(pd.read_csv(io.BytesIO(batch.body)) for batch in batches[:6])
+    rows.to_csv(tmp_path / "sample.csv", index=False)
+
+    def lanes(name, cores, seed=0):
+        command = (
+            CLEANLANE,
+            "tune",
+            "sample.csv",
+            "--out",
+            name,
+            "--evaluations",
+            "30",
+            "--budget",
+            "10",
+            f"--seed={seed}",
+        )
+        subprocess.run(
+            command,
+            cwd=tmp_path,
+            env=os.environ | {"PYTHONHASHSEED": str(len(name))},
+            preexec_fn=lambda: os.sched_setaffinity(0, cores),
+            capture_output=True,
+            check=True,
+        )
+        cleaner = load(tmp_path / name)
+        return {
+            lane.name: (lane.steps, lane.failure, cleaner.clean(rows, lane.name).changes.drop(columns="model").to_csv())
+            for lane in cleaner.lanes
+        }
+
+    cores = os.sched_getaffinity(0)
+    assert lanes("one", {min(cores)}) == lanes("every", cores) != lanes("other seed", cores, seed=1)
+
+
+def test_the_version_is_shown():
+    assert cleanlane("--version").stdout.split() == ["cleanlane", version("cleanlane")]
