@@ -161,12 +161,7 @@ def tune_stream(
             if schema.numbers:
                 health = SampleHealth.of(options.stream, table, readings, schema, earlier, marks)
             true_values = None if true_table is None else schema.read(true_table).values
-            trusted = (
-                replace(readings, values=np.where(marks.is_rejected, np.nan, readings.values))
-                if marks and truth is None
-                else readings
-            )
-            sample = Sample.of(trusted, schema, true_values, health.verdicts if health else None).bounded()
+            sample = Sample.of(readings, schema, true_values, health.verdicts if health else None, marks).bounded()
             text = driver.search_text(table, true_table, schema)
             lanes, report, sigma = tune_for_faults(sample, text, schema, driver)
         profile = health.profile if health else None
