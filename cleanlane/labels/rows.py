@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -13,6 +14,7 @@ from cleanlane.labels.label import FOREVER, Label, Verdict
 from cleanlane.labels.periods import seconds_of
 from cleanlane.tables.schema import Schema, match_names
 
+_MAY_BE_THOUSANDS = re.compile(r"[1-9]\d*,\d{3}\b")
 _DISAGREEMENTS = {
     frozenset({Verdict.SOUND, Verdict.FAULTY}),
     frozenset({Verdict.SOUND, Verdict.MAINTENANCE}),
@@ -104,7 +106,7 @@ def _label_of(row: LabelRow, schema: Schema, columns: Sequence[str]) -> Label:
 
 def _number(text: str, name: str) -> float:
     try:
-        if math.isfinite(number := float(text)):
+        if math.isfinite(number := float(text if _MAY_BE_THOUSANDS.search(text) else text.replace(",", "."))):
             return number
     except ValueError:
         pass

@@ -1,5 +1,7 @@
 """Verdicts: what each does to the readings that it covers, what `tune` learns from them, and wrong ones."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,7 +10,7 @@ import cleanlane
 from cleanlane import InputError
 from cleanlane.labels.label import Label, Labels, Verdict
 from cleanlane.labels.review import Doubt, is_settled, least_sure_first
-from cleanlane.labels.rows import LabelRow
+from cleanlane.labels.rows import LabelRow, entries_of
 from cleanlane.workspace.folder import open_workspace
 from cleanlane.workspace.labels import add_rows, stored_rows
 from tests.support import edit_stream, write_labels
@@ -178,3 +180,10 @@ def test_the_least_sure_episodes_come_first_and_of_many_kinds():
     assert least_sure_first([frozen, noisy, *drifts]) == [drifts[1], drifts[2], noisy, drifts[0], frozen]
     labels = Labels([Label(Verdict.SOUND, "a", None, 0, 12), Label(Verdict.FAULTY, "b")])
     assert [is_settled(episode, labels) for episode in drifts] == [True, False, True]
+
+
+def test_an_offset_may_have_a_decimal_comma_unless_it_could_mark_thousands(stream):
+    row = LabelRow(key="a", column="no2", start="2025-01-01", end="2025-02-01", verdict="drift", end_offset="-0,125")
+    assert entries_of([row], stream.schema)[0].label.end_offset == -0.125
+    with pytest.raises(InputError, match='cannot be "1,250"'):
+        entries_of([replace(row, end_offset="1,250")], stream.schema)

@@ -127,3 +127,10 @@ def test_a_point_that_groups_thousands_is_told_by_the_other_columns(sample_has_c
     german = read_body(("pressure;co2\n" + "".join(lines).replace(".", ",").replace("_", ".")).encode())
     schema = find_schema(german if sample_has_commas else plain, Hints())
     assert schema.read(german).values.tolist() == schema.read(plain).values.tolist() == rows.T.to_numpy().tolist()
+
+
+def test_senml_with_a_field_of_the_senders_own_is_still_resolved():
+    [record] = read_body(
+        b'[{"bn": "dev/", "bt": 1709251200, "n": "temp", "t": 5, "v": 21.5, "rssi": -70}]'
+    ).to_records()
+    assert record == {"n": "dev/temp", "t": 1709251205, "v": 21.5, "rssi": -70}

@@ -32,7 +32,10 @@ class SenmlCodec(Codec):
     def recognises(self, body: bytes) -> bool:
         match = _FIRST_RECORD.match(body, 0, _SNIFFED_BYTES)
         labels = {label.decode() for label in re.findall(rb'"(\w+)"\s*:', match[1])} if match else set()
-        return labels <= _LABELS and ("bn" in labels or ("n" in labels and not labels.isdisjoint(_VALUES)))
+        is_a_reading = "n" in labels and not labels.isdisjoint(_VALUES)
+        if labels <= _LABELS:
+            return "bn" in labels or is_a_reading
+        return is_a_reading and not labels.isdisjoint(_BASE)  # SenML allows fields of the sender's own
 
     def read(self, body: bytes, expected: Collection[str], limits: Limits) -> Table:
         text = JsonText(body, limits)
