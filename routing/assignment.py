@@ -7,10 +7,13 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Self
 
+import numpy as np
+
 from routing.plan import Plan
+from routing.prediction import AllDowngrades, Downgrades
 from routing.scenario import DISCARD
 
-Downgrades = tuple[tuple[float, str], ...]  # after waiting this many seconds, this lane; the fastest last
+_MOST_LOAD = 0.95  # at which a queue is priced
 
 
 @dataclass(frozen=True)
@@ -19,7 +22,9 @@ class Assignment:
 
     lanes: dict[str, str] = field(default_factory=dict)
     shares: dict[str, dict[str, float]] = field(default_factory=dict)
-    downgrades: dict[str, dict[str, Downgrades]] = field(default_factory=dict)  # by stream, then lane
+    downgrades: AllDowngrades = field(default_factory=dict)
+    # For dispatch by the queues. By stream, then worker: the cost of a batch there, and of each second of work ahead.
+    prices: dict[str, dict[str, tuple[float, float]]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, plan: Plan, workers: Sequence[str], lanes: Mapping[str, str]) -> Self:
@@ -39,7 +44,17 @@ class Assignment:
         for index, stream in enumerate(plan.scenario.streams):
             shares[stream.name] = {worker: share_of_one_worker[index][group_of[worker]] for worker in workers}
             shares[stream.name][DISCARD] = discarded[index]
-        return cls(lanes={worker: lanes.get(worker, worker) for worker in workers}, shares=shares)
+        lanes = {worker: lanes.get(worker, worker) for worker in workers}
+        prices = _prices(plan, group_of) if plan.scenario.dispatch == "queues" else {}
+        return cls(lanes=lanes, shares=shares, downgrades=plan.downgrades, prices=prices)
+
+    def cheapest(self, stream: str, work_ahead: Mapping[str, float]) -> str | None:
+        """Of these workers, the one at which a batch costs least, or `DISCARD`. The first wins a tie."""
+        prices = self.prices[stream]
+        costs = {worker: prices[worker][0] + prices[worker][1] * work for worker, work in work_ahead.items()}
+        if DISCARD in prices:
+            costs[DISCARD] = prices[DISCARD][0]
+        return min(costs, key=costs.__getitem__, default=None)
 
     def draw(self, stream: str, rng: random.Random, full: Collection[str] = ()) -> str | None:
         """A worker, or `DISCARD`, at random by p*. Full workers leave the draw; None if all are full."""
@@ -56,6 +71,25 @@ class Assignment:
     def _tables(self) -> dict[str, tuple[list[str], list[float]]]:
         """For each stream, the names to draw from and their cumulative shares."""
         return {stream: (list(shares), list(accumulate(shares.values()))) for stream, shares in self.shares.items()}
+
+
+def _prices(plan: Plan, group_of: Mapping[str, int]) -> dict[str, dict[str, tuple[float, float]]]:
+    """One step of policy iteration from the random split. In a pool, all that counts is the work ahead.
+
+    A job of size x that finds the work u takes u + x. It also delays the later jobs of that M/G/1 queue,
+    by λ·(x² + 2·u·x) / (2·(1 − ρ)) in all.
+    """
+    problem = plan.problem
+    idle = 1 - np.minimum(problem.utilisation(plan.shares), _MOST_LOAD)
+    pressure = 0 if plan.is_pooled else problem.weights @ problem.flows(plan.shares) / idle
+    weights = problem.weights[:, None]
+    fixed = weights * problem.mean + pressure * problem.mean**2 * (1 + problem.scv) / 2 + problem.beta * problem.failure
+    by_the_second = weights + pressure * problem.mean
+    prices = {}
+    for at, stream in enumerate(plan.scenario.streams):
+        own = {worker: (float(fixed[at, group]), float(by_the_second[at, group])) for worker, group in group_of.items()}
+        prices[stream.name] = own | ({DISCARD: (problem.beta, 0.0)} if problem.discard and not plan.is_pooled else {})
+    return prices
 
 
 def _fill_groups(

@@ -1,6 +1,7 @@
 """Running estimates of what the models need: arrival rates, service times, and F."""
 
 import math
+import statistics
 from collections import deque
 from dataclasses import dataclass
 
@@ -9,6 +10,9 @@ _WINDOWS = (4, 8, 16, 32, 64, 128, 256)  # in ticks: half a second to half a min
 _MAX_DEVIATIONS = 3.2  # standard deviations between a count and its expectation, beyond which the rate has changed
 
 _SERVICE_MEMORY_SECONDS = 10  # service times change with the machine's load
+_OUTLIER = 3  # times the expected time. A longer one counts as only so long,
+_OUTLIERS_TO_BELIEVE = 3  # until so many come in a row
+_MOST_EXTRA_SLOWDOWN = 1.5  # that an unused lane is believed to have, over a lane in use
 _FAILURE_MEMORY_SECONDS = 300  # F changes slowly, and probes are few
 
 
@@ -82,15 +86,50 @@ class _MovingMeans:
         self.means = [mean + (term - mean) / self._weight for mean, term in zip(self.means, terms, strict=True)]
 
 
+class MovingTime:
+    """The mean of a time that does not depend on the rows. One very long time does not mislead it."""
+
+    def __init__(self) -> None:
+        self._estimate: DurationEstimate | None = None
+        self._first: list[float] = []
+
+    def add(self, now: float, seconds: float) -> None:
+        """Count one. The estimate starts from the median of the first few."""
+        if self._estimate:
+            self._estimate.add(now, 1, seconds)
+            return
+        self._first.append(max(seconds, 1e-6))
+        if len(self._first) > _OUTLIERS_TO_BELIEVE:
+            self._estimate = DurationEstimate(statistics.median_low(self._first), 1)
+
+    @property
+    def seconds(self) -> float:
+        """0 until a few have been counted."""
+        return self._estimate.moments(1, 0)[0] if self._estimate else 0.0
+
+
 class DurationEstimate:
     """How long some work takes, as a + b·rows, with its variance. It is a ridge regression on moving means."""
 
     def __init__(self, seconds: float, rows: float) -> None:
         prior = (rows, seconds, rows**2, rows * seconds, 1.1 * seconds**2)  # with an scv of 0.1
         self._averages = _MovingMeans(prior, least_weight=2, seconds=_SERVICE_MEMORY_SECONDS)
+        self._outliers = 0  # in a row
+        self.last_added = -math.inf
+
+    def scale(self, factor: float) -> None:
+        """Take all the times so far to have been so many times as long."""
+        powers = 0, 1, 0, 1, 2
+        self._averages.means = [mean * factor**power for mean, power in zip(self._averages.means, powers, strict=True)]
 
     def add(self, now: float, rows: float, seconds: float) -> None:
-        """Count one piece of work."""
+        """Count one piece of work. A pause of the machine, or a first job that loads something, is no lasting cost."""
+        seen_rows, seen_seconds, *_ = self._averages.means
+        longest = _OUTLIER * seen_seconds * max(rows / seen_rows, 1)
+        self._outliers = self._outliers + 1 if seconds > longest else 0
+        if self._outliers < _OUTLIERS_TO_BELIEVE:
+            seconds = min(seconds, longest)
+        self.last_added = now
         self._averages.add(now, (rows, seconds, rows**2, rows * seconds, seconds**2))
 
     def moments(self, rows: float, rows_variance: float) -> tuple[float, float]:
@@ -162,6 +201,19 @@ class StreamEstimates:
         self.failures = {name: FailureEstimate(lane.failure) for name, lane in lanes.items()}
         self._rows = _MovingMeans((rows, rows**2), least_weight=0, seconds=_SERVICE_MEMORY_SECONDS)
         self._priors = lanes
+        self._tuned_rows = rows
+
+    def add_cleaning(self, now: float, lane: str, rows: int, seconds: float) -> None:
+        """Count a job. A lane that was measured in a slow spell, and has been out of use since, recovers with it."""
+        self.cleaning[lane].add(now, rows, seconds)
+        for name, estimate in self.cleaning.items():
+            if now - estimate.last_added > _SERVICE_MEMORY_SECONDS:
+                most = _MOST_EXTRA_SLOWDOWN * max(self._slowdown(lane), 1)
+                estimate.scale(min(most / self._slowdown(name), 1))
+
+    def _slowdown(self, lane: str) -> float:
+        """Its time over the tuner's, for a batch of the tuned size."""
+        return self.cleaning[lane].moments(self._tuned_rows, 0)[0] / self._priors[lane].seconds
 
     def failure(self, lane: str) -> float:
         """F on a lane."""

@@ -1,26 +1,37 @@
-"""A plan: who runs which lane, and where each stream's batches go."""
+"""A plan: who runs which lane, where each stream's batches go, and what comes of that."""
 
 import math
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from queueing_models.single import Floats
-from routing.problem import Figures, Ints, Problem
+from queueing_models.single import Floats, mg1_response_time
+from queueing_models.times import UNBOUNDED, Summary, Times, end_to_end
+from routing.prediction import AllDowngrades, Station, StationFigures, figures_of
+from routing.problem import NEGLIGIBLE_SHARE, Figures, Ints, Problem
 from routing.scenario import DISCARD, Scenario
+
+_MOST_STATIONS = 300  # that differ. A larger plan is shown without percentiles
+_INTAKE_SCV = 0.2
 
 
 @dataclass(frozen=True)
 class Plan:
-    """A routing of a scenario. Workers that run the same option and get the same shares form a group."""
+    """A routing of a scenario. Workers that run the same option and get the same shares form a group.
+
+    Its means are the closed forms, unless it has downgrades or is pooled.
+    """
 
     scenario: Scenario
     problem: Problem  # with one column for each group
     options: Ints  # for each group, its server or lane in the scenario
     shares: Floats  # [stream, group]
     reason: str | None = None  # why the scenario is infeasible; the routing is then the nearest to feasible
+    downgrades: AllDowngrades = field(default_factory=dict)
+    is_pooled: bool = False  # whether a batch goes to the worker with the least work, of the one group that there is
 
     @classmethod
     def with_shares(cls, scenario: Scenario, counts: Ints, shares: Floats) -> "Plan":
@@ -37,7 +48,49 @@ class Plan:
     @cached_property
     def figures(self) -> Figures:
         """Its cost, response time and F."""
-        return self.problem.figures(self.shares)
+        return self.problem.figures_from(self.stream_times, self.stream_failures)
+
+    @cached_property
+    def stream_times(self) -> Floats:
+        """Each stream's mean response time."""
+        if self._has_closed_form:
+            return self.problem.stream_times(self.shares)
+        return np.array([math.inf if times is None else times.average() for times in self._times])
+
+    @cached_property
+    def stream_failures(self) -> Floats:
+        """Each stream's mean F."""
+        if self._has_closed_form:
+            return self.problem.stream_failures(self.shares)
+        known = self.scenario.failures()
+        by_stream = self.routing.items()
+        return np.array([sum(p * known.get((lane, stream), 1) for lane, p in own.items()) for stream, own in by_stream])
+
+    @cached_property
+    def stream_p95s(self) -> list[float]:
+        """The 95th percentile of each stream's response time."""
+        return [math.inf if times is None else times.quantile(0.95) for times in self._times]
+
+    @cached_property
+    def p95(self) -> float:
+        """The same over all batches."""
+        if len(self._times) == 1:
+            return self.stream_p95s[0]
+        return math.inf if self._all_times is None else self._all_times.quantile(0.95)
+
+    @cached_property
+    def end_to_end(self) -> Summary:
+        """With the gathering and the intake before the response time, and the wait for order after it."""
+        scenario = self.scenario
+        busiest = max(stream.rate for stream in scenario.streams)
+        intake = mg1_response_time(busiest, scenario.intake, _INTAKE_SCV)
+        if self._all_times is None or math.isinf(intake):
+            return UNBOUNDED
+        overtaking_rate = 0.0
+        if scenario.ordered_partitions:
+            same_worker = float(self.problem.mix @ (self.shares**2 / self.problem.counts).sum(axis=1))
+            overtaking_rate = busiest / scenario.ordered_partitions * (1 - same_worker)
+        return end_to_end(self._all_times, intake, scenario.gathering, overtaking_rate)
 
     @property
     def staffing(self) -> dict[str, int]:
@@ -45,45 +98,113 @@ class Plan:
         return {name: int(count) for name, count in self._by_option(self.problem.counts).items()}
 
     @property
-    def routing(self) -> dict[str, dict[str, float]]:
-        """For each stream, the probability of each option and of discarding."""
+    def drawn(self) -> dict[str, dict[str, float]]:
+        """For each stream, the probability of being sent to each option, and of being discarded."""
         streams = zip(self.scenario.streams, self.shares, self.problem.discarded(self.shares), strict=True)
         return {stream.name: self._by_option(shares) | {DISCARD: float(rest)} for stream, shares, rest in streams}
+
+    @cached_property
+    def routing(self) -> dict[str, dict[str, float]]:
+        """The same for the option that runs a batch in the end, after any downgrade."""
+        routing = self.drawn
+        if not self.downgrades:
+            return routing
+        for at, (stream, drawn) in enumerate(routing.items()):
+            routing[stream] = dict.fromkeys(drawn, 0.0) | {DISCARD: drawn[DISCARD]}
+            for station, copies in self._stations.items():
+                for lane, share in self._figures[station].lanes[at].items():
+                    routing[stream][lane] += copies * station.shares[at] * share
+        return routing
 
     @property
     def utilisation(self) -> dict[str, float]:
         """How busy each option's workers are, on average."""
-        work = self._by_option(self.problem.utilisation(self.shares) * self.problem.counts)
+        if self._has_closed_form:
+            by_group = self.problem.utilisation(self.shares)
+        else:
+            by_group = np.array([self._figures[station].utilisation for station in self._station_of_group])
+        work = self._by_option(by_group * self.problem.counts)
         return {name: work[name] / max(count, 1) for name, count in self.staffing.items()}
 
     def to_json(self) -> dict[str, Any]:
         """The plan as `plan --json` prints it, with null for what is unbounded."""
-        times = self.problem.stream_times(self.shares)
-        failures = self.problem.stream_failures(self.shares)
+        scenario = self.scenario
+        is_small = len(self._stations) <= _MOST_STATIONS
         streams = {
             stream.name: {
-                "response_time": bounded(time),
-                "failure": failure,
+                "response_time": bounded(time := float(self.stream_times[at])),
+                "p95_response_time": bounded(self.stream_p95s[at]) if is_small else None,
+                "failure": float(self.stream_failures[at]),
                 "in_system": bounded(stream.rate * time if stream.rate else 0.0),
             }
-            for stream, time, failure in zip(self.scenario.streams, times.tolist(), failures.tolist(), strict=True)
+            for at, stream in enumerate(scenario.streams)
         }
-        return {
+        figures: dict[str, Any] = {
             "feasible": self.feasible,
             **({"reason": self.reason} if self.reason else {}),
             "routing": self.routing,
-            **({"staffing": self.staffing} if self.scenario.lanes else {}),
+            **({"staffing": self.staffing} if scenario.lanes else {}),
+            **({"drawn": self.drawn, "downgrades": self.downgrades} if self.downgrades else {}),
             "cost": bounded(self.figures.cost),
             "response_time": bounded(self.figures.response_time),
+            "p95_response_time": bounded(self.p95) if is_small else None,
             "failure": self.figures.failure,
             "utilisation": self.utilisation,
             "streams": streams,
         }
+        if is_small and (scenario.intake or scenario.gathering or scenario.ordered_partitions):
+            figures["end_to_end_time"] = {name: bounded(time) for name, time in self.end_to_end._asdict().items()}
+        return figures
+
+    @property
+    def _has_closed_form(self) -> bool:
+        return not (self.downgrades or self.is_pooled)
+
+    @cached_property
+    def _station_of_group(self) -> list[Station]:
+        stations = []
+        for option, count, shares in zip(
+            self.options.tolist(), self.problem.counts.tolist(), self.shares.T, strict=True
+        ):
+            servers = count if self.is_pooled else 1
+            own = tuple((shares * servers / count).tolist())
+            stations.append(Station(self.scenario.options[option].name, servers, own))
+        return stations
+
+    @cached_property
+    def _stations(self) -> Counter[Station]:
+        """How many there are of each."""
+        copies: Counter[Station] = Counter()
+        for station, count in zip(self._station_of_group, self.problem.counts.tolist(), strict=True):
+            copies[station] += count // station.servers
+        return copies
+
+    @cached_property
+    def _figures(self) -> dict[Station, StationFigures]:
+        return {station: figures_of(self.scenario, station, self.downgrades) for station in self._stations}
+
+    @cached_property
+    def _times(self) -> list[Times | None]:
+        """Of each stream; None if they are unbounded."""
+        return [
+            _mixed([(copies * one.shares[at], self._figures[one].times[at]) for one, copies in self._stations.items()])
+            for at in range(len(self.scenario.streams))
+        ]
+
+    @cached_property
+    def _all_times(self) -> Times | None:
+        return _mixed(list(zip(self.problem.mix.tolist(), self._times, strict=True)))
 
     def _by_option(self, by_group: Floats | Ints) -> dict[str, float]:
         """The sum of a figure over the groups of each option."""
         totals = np.bincount(self.options, weights=by_group, minlength=len(self.scenario.options))
         return {option.name: total for option, total in zip(self.scenario.options, totals.tolist(), strict=True)}
+
+
+def _mixed(weighted: list[tuple[float, Times | None]]) -> Times | None:
+    if any(times is None and weight > NEGLIGIBLE_SHARE for weight, times in weighted):
+        return None
+    return Times.mixed([(weight, times) for weight, times in weighted if times is not None])
 
 
 def bounded(value: float) -> float | None:

@@ -10,16 +10,16 @@ from typing import NamedTuple
 import numpy as np
 
 from queueing_models.classes import Discipline
-from queueing_models.single import shedding_wait
-from routing.assignment import Assignment, Downgrades
+from routing.assignment import Assignment
+from routing.choice import best_plan
+from routing.downgrades import first_guess
 from routing.plan import Plan
-from routing.scenario import DISCARD, Scenario
-from routing.solver import QUICK, solve
+from routing.scenario import DISCARD, TIME_LIMITS, Dispatch, Scenario
+from routing.solver import QUICK
 
 _CLEAR_GAIN = 0.01  # of the cost; for this much, workers change lane at once
 _SETTLING_SECONDS = 3.0  # for which a slightly better staffing must stay the best
-_MAX_WAIT_IN_TIME_LIMITS = 4  # a job that has waited this many times `max_mean_response_time` is downgraded
-_RELAXATIONS = (("max_mean_response_time", "the time limit"), ("max_failure", "the quality limit"))
+_RELAXATIONS = ((TIME_LIMITS, "the time limit"), (("max_failure",), "the quality limit"))
 
 
 @dataclass(frozen=True)
@@ -29,9 +29,12 @@ class Policy:
     beta: float
     discard: bool = False
     discipline: Discipline = "fifo"
+    dispatch: Dispatch = "random"
+    downgrade: bool | None = None  # by default there are downgrades, unless workers are pinned
     max_failure: float | None = None
     max_mean_response_time: float | None = None
-    lanes: tuple[str, ...] = ()  # workers take these in turn, and are neither restaffed nor downgraded
+    max_p95_response_time: float | None = None
+    lanes: tuple[str, ...] = ()  # workers take these in turn, and are not restaffed
     p: dict[str, float] = field(default_factory=dict)  # each lane's share, in place of p*
     max_queue_seconds: float = 5.0
 
@@ -51,15 +54,6 @@ class _PendingStaffing(NamedTuple):
     since: float
 
 
-class _LaneFigures(NamedTuple):
-    """A lane's figures for one stream. They sort by the mean."""
-
-    mean: float
-    scv: float
-    failure: float
-    name: str
-
-
 class Planner:
     """Plans again and again for a changing scenario, and moves workers between lanes only for a clear gain."""
 
@@ -74,12 +68,14 @@ class Planner:
         if pins:
             lanes = dict(zip(workers, cycle(pins), strict=False))
             plan = _pinned_plan(scenario, lanes, policy.p)
-            return Decision(plan, Assignment.of(plan, workers, lanes))
+            assignment = Assignment.of(plan, workers, lanes)
+            if policy.downgrade:
+                utilisation = {lane: plan.utilisation[worker] for worker, lane in lanes.items()}
+                assignment = replace(assignment, downgrades=first_guess(scenario, utilisation))
+            return Decision(plan, assignment)
         staffing = Counter(current.lanes.get(worker, "") for worker in workers)
         plan = self._staffed_plan(scenario, staffing, now)
-        downgrades = {stream.name: _downgrades(plan, stream.name, stream.weight) for stream in scenario.streams}
-        assignment = Assignment.of(plan, workers, current.lanes)
-        return Decision(plan, replace(assignment, downgrades=downgrades))
+        return Decision(plan, Assignment.of(plan, workers, current.lanes))
 
     def _staffed_plan(self, scenario: Scenario, staffing: Counter[str], now: float) -> Plan:
         """The best plan; or the best for the current `staffing`, while the gain from a change is small and new."""
@@ -89,7 +85,7 @@ class Planner:
         has_worker_without_lane = not set(staffing) <= set(best.staffing)
         if Counter(best.staffing) == staffing or not best.feasible or has_worker_without_lane:
             return best
-        kept = solve(scenario, staffing, QUICK)
+        kept = best_plan(scenario, staffing, QUICK)
         since = pending.since if pending and pending.staffing == best.staffing else now
         is_clear_gain = not kept.feasible or best.figures.cost < (1 - _CLEAR_GAIN) * kept.figures.cost
         if is_clear_gain or now - since >= _SETTLING_SECONDS:
@@ -100,15 +96,16 @@ class Planner:
 
 def _solve_relaxing(scenario: Scenario) -> Plan:
     """The best plan. If none is feasible, give up the time limit, then the quality limit, then run flat out."""
-    first = solve(scenario, effort=QUICK)
+    first = best_plan(scenario, effort=QUICK)
     if first.feasible:
         return first
     plan = first
     given_up = []
-    for limit, wording in _RELAXATIONS:
-        if not plan.feasible and getattr(scenario, limit) is not None:
+    for limits, wording in _RELAXATIONS:
+        relaxed = plan.scenario.without_limits(limits)
+        if not plan.feasible and relaxed != plan.scenario:
             given_up.append(wording)
-            plan = solve(plan.scenario.model_copy(update={limit: None}), effort=QUICK)
+            plan = best_plan(relaxed, effort=QUICK)
     action = f"Running without {' and '.join(given_up)}." if plan.feasible else "Running flat out and pushing back."
     return replace(plan, scenario=scenario, reason=f"{first.reason} {action}")
 
@@ -117,7 +114,7 @@ def _pinned_plan(scenario: Scenario, lanes: dict[str, str], p: dict[str, float])
     """A plan with each worker as a server on its given lane. A lane's workers split its `p`; without p, p* holds."""
     by_name = {lane.name: lane for lane in scenario.options}
     servers = [by_name[lane].model_copy(update={"name": worker}) for worker, lane in lanes.items()]
-    scenario = scenario.model_copy(update={"servers": servers, "lanes": None, "workers": None})
+    scenario = scenario.model_copy(update={"servers": servers, "lanes": None, "workers": None, "downgrade": False})
     staffing = Counter(lanes.values())
     shares = np.array([p.get(lane, 0.0) / staffing[lane] for lane in lanes.values()])
     total = shares.sum() + p.get(DISCARD, 0.0)
@@ -128,36 +125,3 @@ def _pinned_plan(scenario: Scenario, lanes: dict[str, str], p: dict[str, float])
     if math.isinf(plan.figures.cost):
         return replace(plan, reason="unstable: the pinned p overloads a worker. Change p, or remove it.")
     return plan
-
-
-def _downgrades(plan: Plan, stream: str, weight: float) -> dict[str, Downgrades]:
-    """For each lane, the faster ones, each after the wait at which the queue loses more than the quality is worth."""
-    scenario = plan.scenario
-    utilisation = plan.utilisation
-    if plan.feasible and scenario.max_failure is not None and plan.figures.failure > scenario.max_failure - 1e-4:
-        return {}  # the plan has no quality to spare
-    lanes = [
-        _LaneFigures(
-            mean=lane.figure("mean", stream),
-            scv=lane.figure("scv", stream),
-            failure=lane.figure("failure", stream),
-            name=lane.name,
-        )
-        for lane in scenario.options
-    ]
-    longest_wait = _MAX_WAIT_IN_TIME_LIMITS * (scenario.max_mean_response_time or math.inf)
-    downgrades = {}
-    for lane in lanes:
-        # A long wait suggests more load than was estimated, so the load is taken to be halfway to full.
-        load = (1 + utilisation[lane.name]) / 2
-        faster_lanes = sorted((other for other in lanes if other.mean < lane.mean), reverse=True)
-        waits = []
-        for faster in faster_lanes:
-            # The quality that would be lost, in seconds. A downgrade sheds only a part of the job's work for it.
-            at_stake = scenario.beta * max(faster.failure - lane.failure, 0) / weight
-            worth_of_whole_job = at_stake * lane.mean / (lane.mean - faster.mean)
-            wait = min(shedding_wait(load, lane.mean, lane.scv, worth_of_whole_job), at_stake, longest_wait)
-            # Never less than one service time: that much is the wait behind a single job.
-            waits.append((max(wait, lane.mean), faster.name))
-        downgrades[lane.name] = tuple(waits)
-    return downgrades

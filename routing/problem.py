@@ -45,6 +45,7 @@ class Problem:
     discipline: Discipline
     max_failure: float = np.inf
     max_response_time: float = np.inf
+    delay: float = 0.0
 
     @classmethod
     def of(cls, scenario: Scenario) -> Self:
@@ -68,6 +69,7 @@ class Problem:
             discipline=scenario.discipline,
             max_failure=np.inf if scenario.max_failure is None else scenario.max_failure,
             max_response_time=scenario.max_mean_response_time or np.inf,
+            delay=scenario.delay,
         )
 
     def grouped(self, groups: Ints, counts: Ints) -> Self:
@@ -103,7 +105,7 @@ class Problem:
     def times(self, shares: Floats) -> Floats:
         """Each stream's response time at each group."""
         arrivals = None if self.is_poisson else split_scv(shares / self.counts, self.arrival_scv[:, None])
-        return response_times(self.flows(shares), self.mean, self.scv, self.discipline, arrivals)
+        return self.delay + response_times(self.flows(shares), self.mean, self.scv, self.discipline, arrivals)
 
     def stream_times(self, shares: Floats) -> Floats:
         """Each stream's mean response time. A discarded batch takes none."""
@@ -120,8 +122,12 @@ class Problem:
 
     def figures(self, shares: Floats) -> Figures:
         """The cost of a routing, Σ mix·(weight·R + beta·F) over the streams, with its mean R and mean F."""
-        times = np.where(self.mix > 0, self.stream_times(shares), 0.0) * self.mix
-        failure = float(self.mix @ self.stream_failures(shares))
+        return self.figures_from(self.stream_times(shares), self.stream_failures(shares))
+
+    def figures_from(self, stream_times: Floats, stream_failures: Floats) -> Figures:
+        """The same from each stream's R and F."""
+        times = np.where(self.mix > 0, stream_times, 0.0) * self.mix
+        failure = float(self.mix @ stream_failures)
         cost = float(times @ self.weights) + self.beta * failure
         return Figures(cost=cost, response_time=float(times.sum()), failure=failure)
 

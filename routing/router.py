@@ -3,14 +3,17 @@
 It is told the time, so the service and the simulator run the same code. It is not thread-safe.
 """
 
+import math
 import random
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from routing.assignment import Assignment, Downgrades
-from routing.estimates import LanePrior, StreamEstimates
+from routing.assignment import Assignment
+from routing.estimates import LanePrior, MovingTime, StreamEstimates
 from routing.planner import Policy
+from routing.prediction import Downgrades
 from routing.scenario import DISCARD, ArrivalStream, ByStream, Scenario, Server
+from routing.workloads import Sent, Workloads
 
 REPLAN_SECONDS = 0.25
 PROBE_SHARE = 0.02  # of the workers' time
@@ -32,6 +35,7 @@ class StreamProfile:
     handling_seconds: float = 1e-9
     weight: float = 1
     arrival_scv: float = 1
+    limits: dict[str, float] = field(default_factory=dict)  # as a scenario's stream has them
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,10 @@ class Router:
             stream.name: StreamEstimates(stream.lanes, stream.rows, stream.handling_seconds) for stream in streams
         }
         self.backlogs: dict[str, list[int]] = {}  # each worker's unfinished jobs, by priority
+        self.delay = MovingTime()  # this and the next: as a scenario has them
+        self.intake = MovingTime()
+        self._workloads = Workloads()  # followed only under dispatch by the queues
+        self._mean_service: dict[tuple[str, str], float] = {}  # by stream and lane, as of the last scenario
         self._rng = random.Random(seed)
         self._job_seconds: dict[str, list[float]] = {}  # on each lane, by priority
         self._probes_due = 0.0  # the earliest time for the next probes
@@ -68,6 +76,8 @@ class Router:
         router = Router(policy, streams)
         router.assignment = self.assignment
         router._last_routed = self._last_routed
+        router.delay = self.delay
+        router.intake = self.intake
         router.note_backlogs({worker: dict(enumerate(jobs)) for worker, jobs in self.backlogs.items()})
         for name in self.profiles.keys() & router.profiles.keys():
             if self.profiles[name].lanes == router.profiles[name].lanes:
@@ -98,8 +108,9 @@ class Router:
         self._outsize_until = {worker: time for worker, time in self._outsize_until.items() if worker in backlogs}
         self.backlogs = {worker: [jobs.get(level, 0) for level in levels] for worker, jobs in backlogs.items()}
 
-    def note_finished(self, stream: str, worker: str) -> None:
+    def note_finished(self, stream: str, worker: str, now: float) -> None:
         """A worker has one job fewer."""
+        self._workloads.finish(worker, self.priority(stream), now)
         jobs = self.backlogs.get(worker)
         if jobs and jobs[self.priority(stream)]:
             jobs[self.priority(stream)] -= 1
@@ -111,7 +122,7 @@ class Router:
 
     def queued_seconds(self, worker: str, priority: int) -> float:
         """The work that a new job of this priority would wait behind."""
-        job_seconds = self._job_seconds.get(self.assignment.lanes.get(worker, ""), ())
+        job_seconds = self._job_seconds.get(self._last_lane(self.assignment.lanes.get(worker, "")), ())
         jobs_ahead = self.backlogs.get(worker, ())[: priority + 1]
         return sum(jobs * seconds for jobs, seconds in zip(jobs_ahead, job_seconds, strict=False))
 
@@ -119,6 +130,8 @@ class Router:
         """The workers that cannot take a job of this stream, or have left."""
         priority = self.priority(stream)
         limit = self.policy.max_queue_seconds
+        if math.isinf(limit):  # as in a simulation
+            return set()
         return {
             worker
             for worker in self.assignment.lanes
@@ -137,7 +150,10 @@ class Router:
             held_up = {worker for worker, until in self._outsize_until.items() if until > now}
             if self.assignment.lanes.keys() - avoided - held_up:
                 avoided |= held_up
-        worker = self.assignment.draw(stream, self._rng, avoided)
+        if self.assignment.prices:
+            worker = self.assignment.cheapest(stream, self._work_ahead(stream, now, avoided))
+        else:
+            worker = self.assignment.draw(stream, self._rng, avoided)
         if worker is None:
             return None
         self.estimates[stream].add_batch(now, rows)
@@ -150,6 +166,8 @@ class Router:
         if is_outsize:
             self._outsize_until[worker] = now + _OUTSIZE_SECONDS
         downgrades = self.assignment.downgrades.get(stream, {}).get(lane, ())
+        if self.assignment.prices:
+            self._workloads.add(worker, Sent(priority, now, stream, lane, downgrades))
         return Route(worker=worker, lane=lane, priority=priority, downgrades=downgrades)
 
     def route_to_idle(self, stream: str, lane: str, now: float, besides: Collection[str]) -> Route | None:
@@ -203,11 +221,14 @@ class Router:
             own = [worker for worker, runs in self.assignment.lanes.items() if runs == lane]
             worker = self._rng.choice(own or list(self.assignment.lanes))
             self.backlogs[worker][priority] += 1
+            if self.assignment.prices:
+                self._workloads.add(worker, Sent(priority, now, stream, lane, runs=_PROBE_RUNS))
             routes.append(Route(worker=worker, lane=lane, priority=priority))
         return routes
 
     def demand(self, now: float) -> dict[str, float]:
         """The batches per second that this router's own intake needs: offers, probes, and its lag worked off."""
+        self._workloads.keep_to({worker: sum(jobs) for worker, jobs in self.backlogs.items()}, now)
         return {
             name: estimates.demand.rate(now) + estimates.probe_work.rate(now) + estimates.lag / _DRAIN_SECONDS
             for name, estimates in self.estimates.items()
@@ -221,10 +242,13 @@ class Router:
         mix = {stream: self._share_of_its_priority(stream, demand) for stream in self.profiles}
         streams = []
         for name, profile in self.profiles.items():
-            excess = sum(max(jobs[self.priority(name)] - _USUAL_QUEUE, 0) for jobs in self.backlogs.values())
+            usual = _USUAL_QUEUE + demand[name] * self._longest_wait(name) / max(len(self.backlogs), 1)
+            excess = sum(max(jobs[self.priority(name)] - usual, 0) for jobs in self.backlogs.values())
             rate = demand[name] + mix[name] * excess / _DRAIN_SECONDS
-            streams.append(ArrivalStream(name=name, rate=rate, weight=profile.weight, arrival_scv=profile.arrival_scv))
+            own = {"weight": profile.weight, "arrival_scv": profile.arrival_scv, **profile.limits}
+            streams.append(ArrivalStream(name=name, rate=rate, **own))
         lanes = [self._lane(lane) for lane in self.lanes]
+        self._mean_service = {(name, lane.name): lane.figure("mean", name) for lane in lanes for name in mix}
         for lane in lanes:
             self._job_seconds[lane.name] = [
                 sum(mix[name] * lane.figure("mean", name) for name in mix if self.priority(name) == level)
@@ -234,12 +258,40 @@ class Router:
             beta=self.policy.beta,
             discard=self.policy.discard,
             discipline=self.policy.discipline,
+            dispatch=self.policy.dispatch,
+            downgrade=self.policy.downgrade is not False,
+            delay=self.delay.seconds,
+            intake=self.intake.seconds,
+            max_p95_response_time=self.policy.max_p95_response_time,
             max_failure=self.policy.max_failure,
             max_mean_response_time=self.policy.max_mean_response_time,
             streams=streams,
             lanes=lanes,
             workers=max(len(self.backlogs), 1),
         )
+
+    def _last_lane(self, lane: str) -> str:
+        """The one that a long queue of a worker on this lane is worked off on."""
+        downgrades = next(iter(self.assignment.downgrades.values()), {}).get(lane)
+        return downgrades[-1][1] if downgrades else lane
+
+    def _longest_wait(self, stream: str) -> float:
+        """That of its last downgrade. A queue which that wait holds is no backlog."""
+        by_lane = self.assignment.downgrades.get(stream, {})
+        return min(max((own[-1][0] for own in by_lane.values()), default=0.0), 1.0)
+
+    def _work_ahead(self, stream: str, now: float, avoided: Collection[str]) -> dict[str, float]:
+        """For each other worker. Those with the fewest jobs of any priority come first, and else chance decides."""
+        priority = self.priority(stream)
+        workers = [worker for worker in self.assignment.lanes if worker not in avoided]
+        workers.sort(key=lambda worker: (sum(self.backlogs[worker]), self._rng.random()))
+        work = {}
+        for worker in workers:
+            work[worker] = self._workloads.seconds(worker, priority, now, lambda *job: self._mean_service.get(job, 0.0))
+            # The queue's own count lags by a job. What it has beyond that came from other routers.
+            others = sum(self.backlogs[worker][: priority + 1]) - self._workloads.count(worker, priority) - 1
+            work[worker] += max(others, 0) * self._mean_service.get((stream, self.assignment.lanes[worker]), 0.0)
+        return work
 
     def _is_outsize(self, stream: str, rows: int) -> bool:
         return rows >= _OUTSIZE * self.profiles[stream].rows

@@ -1,7 +1,8 @@
 """A scenario: the streams, the servers and the objective, as `cleanlane plan` reads them."""
 
 import math
-from typing import Annotated, Any, Self
+from collections.abc import Collection
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator, model_validator
 
@@ -9,6 +10,9 @@ from queueing_models.classes import Discipline
 
 DISCARD = "discard"
 ByStream = float | dict[str, float]
+Dispatch = Literal["random", "queues"]
+TIME_LIMITS = "max_mean_response_time", "max_p95_response_time"
+LIMITS = *TIME_LIMITS, "max_failure"
 
 
 def _by_stream(low: float, high: float, wording: str) -> PlainValidator:
@@ -29,7 +33,18 @@ class _StrictModel(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
 
 
-class ArrivalStream(_StrictModel):
+class _Limited(_StrictModel):
+    max_failure: float | None = Field(default=None, ge=0, le=1)
+    max_mean_response_time: float | None = Field(default=None, gt=0)
+    max_p95_response_time: float | None = Field(default=None, gt=0)
+
+    @property
+    def limits(self) -> dict[str, float]:
+        """Those that are set, by name."""
+        return {name: limit for name in LIMITS if (limit := getattr(self, name)) is not None}
+
+
+class ArrivalStream(_Limited):
     """A stream, as the queueing models see it: how its batches arrive, and how much their time counts."""
 
     name: str = Field(min_length=1)
@@ -52,14 +67,18 @@ class Server(_StrictModel):
         return value[stream] if isinstance(value, dict) else value
 
 
-class Scenario(_StrictModel):
+class Scenario(_Limited):
     """What to plan for. With `lanes` and `workers` in place of `servers`, the plan includes the staffing."""
 
     beta: float = Field(ge=0, le=1e15)  # seconds of response time that one unit of F is worth
     discard: bool = False
     discipline: Discipline = "fifo"
-    max_failure: float | None = Field(default=None, ge=0, le=1)
-    max_mean_response_time: float | None = Field(default=None, gt=0)
+    dispatch: Dispatch = "random"
+    downgrade: bool = False  # whether a job that has waited long takes a faster lane
+    delay: float = Field(default=0, ge=0, le=1e12)  # seconds from a job's enqueue until an idle worker has it
+    intake: float = Field(default=0, ge=0, le=1e12)  # seconds for which a batch keeps its stream's intake busy
+    gathering: float = Field(default=0, ge=0, le=1e12)  # seconds over which single readings make a batch
+    ordered_partitions: int | None = Field(default=None, ge=1)  # of each stream, if results leave in their order
     streams: list[ArrivalStream] = Field(min_length=1)
     servers: list[Server] | None = Field(default=None, min_length=1)
     lanes: list[Server] | None = Field(default=None, min_length=1)
@@ -84,9 +103,15 @@ class Scenario(_StrictModel):
         streams = [stream.model_copy(update={"rate": rate * self.share_of(stream)}) for stream in self.streams]
         return self.model_copy(update={"streams": streams})
 
-    def without_limits(self) -> Self:
-        """The same scenario with no limit on F or on the response time."""
-        return self.model_copy(update={"max_failure": None, "max_mean_response_time": None})
+    @property
+    def has_limits(self) -> bool:
+        """Whether it or one of its streams has any."""
+        return any(limited.limits for limited in (self, *self.streams))
+
+    def without_limits(self, names: Collection[str] = LIMITS) -> Self:
+        """The same scenario without these limits, its own and its streams'."""
+        unset = dict.fromkeys(names)
+        return self.model_copy(update=unset | {"streams": [stream.model_copy(update=unset) for stream in self.streams]})
 
     def failures(self) -> dict[tuple[str, str], float]:
         """F by the names of the option and of the stream."""
@@ -106,6 +131,8 @@ class Scenario(_StrictModel):
             raise ValueError('give either "servers", or "lanes" with "workers".')
         if (self.lanes is None) != (self.workers is None):
             raise ValueError('"lanes" and "workers" (a count) go together. Give both, or "servers" alone.')
+        if self.downgrade and self.servers:
+            raise ValueError('a server has only its own lane, and cannot downgrade. Give "lanes" with "workers".')
         field = "servers" if self.servers else "lanes"
         streams = [stream.name for stream in self.streams]
         _check_unique("streams", streams)

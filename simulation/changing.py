@@ -1,20 +1,14 @@
 """Simulating the live router itself, with its estimates, restaffing and downgrades, under a load that changes."""
 
 import random
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-import simpy
-
-from routing.assignment import lane_after_wait
-from routing.estimates import LanePrior
-from routing.planner import Planner, Policy
-from routing.router import REPLAN_SECONDS, Router, StreamProfile
-from routing.scenario import DISCARD, Scenario
-from simulation.sources import NONE_RECORDED, Phase, Recordings, Seeds, ServiceTimes, arrivals
-from simulation.station import Station, Visit
-
-_LEAST_QUEUE_JOBS = 100  # a queue holds at least this many of the slowest jobs, whatever the unit of time
+from routing.planner import Policy
+from routing.scenario import Scenario
+from simulation.service import SimulatedService
+from simulation.sources import NONE_RECORDED, Phase, Recordings, Seeds, arrivals
+from simulation.station import Visit
 
 
 @dataclass(frozen=True)
@@ -32,108 +26,17 @@ def simulate_router(
     recorded: Recordings = NONE_RECORDED,
     *,
     knows_rate: bool = False,
+    policy: Policy | None = None,
 ) -> RouterRun:
     """Run the router on the scenario's workers. With `knows_rate` it is told the true rate, as a baseline.
 
     The scenario's rates give only the mix of streams. F is taken as known, so there are no probes.
+    A `policy` takes the place of the scenario's objective.
     """
     seeds = Seeds.of(seed)
-    service = _SimulatedService(scenario, seeds, recorded.service)
+    service = SimulatedService(scenario, seeds, recorded.service, policy)
     source = arrivals(scenario, phases, random.Random(seeds.arrivals), recorded.gaps)
     service.env.process(service.keep_planning(phases, knows_rate))
     service.env.process(service.take_in(source))
     service.env.run()
     return RouterRun(visits=service.visits, refused=service.refused)
-
-
-class _SimulatedService:
-    """The real router and planner, in front of simulated workers."""
-
-    def __init__(self, scenario: Scenario, seeds: Seeds, recorded_service: Sequence[float]) -> None:
-        self.env = simpy.Environment()
-        self.visits: list[Visit] = []
-        self.refused = 0
-        self._scenario = scenario
-        self._service_times = ServiceTimes(scenario, random.Random(seeds.service), recorded_service)
-        self._workers = [f"worker-{number + 1:06}" for number in range(scenario.workers or len(scenario.options))]
-        self._router = Router(_policy(scenario), _profiles(scenario), seeds.routing)
-        self._router.note_backlogs({worker: {} for worker in self._workers})
-        preemptive = scenario.discipline == "preemptive"
-        self._stations = {worker: Station(self.env, self._start, self._finish, preemptive) for worker in self._workers}
-
-    def keep_planning(self, phases: Sequence[Phase], knows_rate: bool) -> Generator[simpy.Event, None, None]:
-        """Plan at the service's own pace, and at the start of each phase."""
-        env = self.env
-        router = self._router
-        planner = Planner()
-        end = 0.0
-        for phase in phases:
-            end += phase.seconds
-            true_demand = {stream.name: stream.rate for stream in self._scenario.at_rate(phase.rate).streams}
-            while env.now < end:
-                estimates = router.scenario(true_demand if knows_rate else router.demand(env.now))
-                decision = planner.decide(estimates, router.policy, self._workers, router.assignment, env.now)
-                router.assignment = decision.assignment
-                yield env.timeout(min(REPLAN_SECONDS, end - env.now + 1e-9))
-
-    def take_in(self, source: Iterator[tuple[float, str]]) -> Generator[simpy.Event, None, None]:
-        """Route each arrival, or refuse it if every queue is full."""
-        env = self.env
-        for time, stream in source:
-            yield env.timeout(max(time - env.now, 0))
-            self._router.note_demand(stream, env.now)
-            route = self._router.route(stream, env.now, rows=1)
-            if route is None:
-                self.refused += 1
-                continue
-            visit = Visit(
-                stream=stream,
-                arrived=env.now,
-                worker=route.worker,
-                lane=route.lane,
-                priority=route.priority,
-                downgrades=route.downgrades,
-            )
-            self.visits.append(visit)
-            if route.worker == DISCARD:
-                visit.finished = env.now
-            else:
-                self._stations[route.worker].arrive(visit)
-
-    def _start(self, visit: Visit) -> float:
-        """Downgrade a job if it has waited too long. Returns its service time."""
-        visit.lane = lane_after_wait(visit.lane, visit.downgrades, self.env.now - visit.arrived)
-        return self._service_times.draw(visit.worker, visit.lane, visit.stream)
-
-    def _finish(self, visit: Visit) -> None:
-        self._router.note_finished(visit.stream, visit.worker)
-        cleaning = self._router.estimates[visit.stream].cleaning[visit.lane]
-        cleaning.add(self.env.now, rows=1, seconds=visit.service or 0.0)
-
-
-def _policy(scenario: Scenario) -> Policy:
-    slowest = max(option.figure("mean", stream.name) for option in scenario.options for stream in scenario.streams)
-    return Policy(
-        beta=scenario.beta,
-        discard=scenario.discard,
-        discipline=scenario.discipline,
-        max_failure=scenario.max_failure,
-        max_mean_response_time=scenario.max_mean_response_time,
-        lanes=tuple(server.name for server in scenario.servers or ()),  # a server is a worker pinned to its own lane
-        max_queue_seconds=max(Policy.max_queue_seconds, _LEAST_QUEUE_JOBS * slowest),
-    )
-
-
-def _profiles(scenario: Scenario) -> list[StreamProfile]:
-    profiles = []
-    for stream in scenario.streams:
-        lanes = {
-            option.name: LanePrior(
-                seconds=option.figure("mean", stream.name), failure=option.figure("failure", stream.name)
-            )
-            for option in scenario.options
-        }
-        profiles.append(
-            StreamProfile(name=stream.name, lanes=lanes, weight=stream.weight, arrival_scv=stream.arrival_scv)
-        )
-    return profiles

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import simpy
 
-from routing.assignment import Downgrades
+from routing.prediction import Downgrades
 
 
 @dataclass(slots=True)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
+import numpy as np
+
 from routing.problem import Figures
 from routing.scenario import DISCARD, Scenario
 
@@ -66,7 +68,19 @@ def observed(timings: Sequence[Timing], scenario: Scenario) -> dict[str, Any]:
         total = max(by_stream[stream.name], 1)
         routing[stream.name] = {option: by_stream_and_option[stream.name, option] / total for option in options}
     if not batches:
-        return {"batches": 0, "routing": routing, "cost": None, "response_time": None, "failure": None}
+        return {
+            "batches": 0,
+            "routing": routing,
+            "cost": None,
+            "response_time": None,
+            "failure": None,
+            "p95_response_time": None,
+        }
     times = [batch.response_time for batch in batches]
     found = figures(batches, times, fmean(failures(batches, scenario)), scenario)
-    return {"batches": len(batches), "routing": routing, **vars(found)}
+    return {
+        "batches": len(batches),
+        "routing": routing,
+        **vars(found),
+        "p95_response_time": float(np.quantile(times, 0.95)),
+    }

@@ -75,17 +75,25 @@ class Dispatcher:
             estimates = self._router.estimates.get(ticket.stream)
             if estimates is None:
                 return
-            self._router.note_finished(ticket.stream, done.worker or "")
+            self._router.note_finished(ticket.stream, done.worker or "", now)
+            if done.found_idle:
+                self._router.delay.add(now, max(done.started - ticket.enqueued, 0))
             if ticket.is_batch:
                 self._router.note_outsize_finished(ticket.stream, ticket.worker, ticket.rows)
             is_whole = ticket.kind is not JobKind.REVISION  # which cleans only some of its rows
             if done.status is not Status.CLEANED or done.lane not in estimates.cleaning or not is_whole:
                 return
-            estimates.cleaning[done.lane].add(now, ticket.rows, done.cleaning_seconds)
+            if done.cleaning_seconds:
+                estimates.add_cleaning(now, done.lane, ticket.rows, done.cleaning_seconds)
             if ticket.kind is JobKind.PROBE:
                 estimates.failures[done.lane].add(now, done.planted, done.left)
             else:
                 estimates.handling.add(now, ticket.rows, max(done.finished - done.started - done.cleaning_seconds, 0))
+
+    def note_intake(self, seconds: float) -> None:
+        """The intake took so long over a batch, before it was enqueued."""
+        with self._lock:
+            self._router.intake.add(time.monotonic(), seconds)
 
     def has_room(self, stream: str) -> bool:
         """Whether any worker can take a job of this stream."""

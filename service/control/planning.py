@@ -8,6 +8,7 @@ from routing.assignment import Assignment
 from routing.planner import Planner, Policy
 from routing.router import StreamProfile
 from routing.scenario import Scenario
+from routing.sizing import workers_needed
 from service.control.dispatch import Dispatcher
 from service.control.plans import ActivePlan, PeerReport, Peers
 
@@ -33,6 +34,8 @@ class Planning:
         self._started = time.time()
         self._next_solve = 0.0
         self._is_leader = True
+        self._needed: int | None = None
+        self._next_sizing = 0.0
 
     def replan(self) -> None:
         """Bring the estimates up to date, and the plan with them."""
@@ -53,6 +56,14 @@ class Planning:
             self._adopt(leader.plan)
         elif workers and (now >= self._next_solve or set(workers) != set(router.assignment.lanes)):
             self._adopt(self._solve(self.estimates, router.policy, workers, router.assignment))
+
+    def workers_needed(self) -> int | None:
+        """For the present estimates. A search that is slow is repeated less often."""
+        if time.monotonic() >= self._next_sizing:
+            started = time.thread_time()
+            self._needed = workers_needed(self.estimates)
+            self._next_sizing = time.monotonic() + (time.thread_time() - started) / _SHARE_OF_A_CORE
+        return self._needed
 
     def reconfigure(self, policy: Policy, streams: list[StreamProfile]) -> None:
         """Change the objective or the streams. The old plan stays in force until the new one is solved."""

@@ -5,12 +5,14 @@ import time
 from typing import Any
 
 from routing import analysis
+from routing.choice import best_plan, under_other_dispatch
 from routing.plan import bounded
 from routing.scenario import Scenario
-from routing.solver import QUICK, solve
+from routing.solver import QUICK
 
 _SHARE_OF_A_CORE = 0.005  # however many pages are open; an outlook that is slow to work out is renewed less often
 _LEAST_GAIN = 0.005  # in F; a smaller one is not worth advice
+_LEAST_CHANGE = 0.01  # of the cost
 _CURVE_POINTS = 14
 _CURVE_POINTS_OF_SEVERAL_STREAMS = 6  # each takes far longer to solve
 
@@ -28,7 +30,13 @@ class Outlook:
 
     def of(self, scenario: Scenario) -> dict[str, Any]:
         """The outlook for the router's current estimates."""
-        subject = scenario.beta, scenario.workers, scenario.discard, [lane.name for lane in scenario.options]
+        subject = (
+            scenario.beta,
+            scenario.workers,
+            scenario.discard,
+            scenario.dispatch,
+            [lane.name for lane in scenario.options],
+        )
         with self._lock:
             has_rate_moved = abs(scenario.rate - self._rate) > 0.2 * self._rate + 0.5
             lifetime = self._took / _SHARE_OF_A_CORE / (4 if has_rate_moved else 1)
@@ -56,14 +64,27 @@ def _work_out(scenario: Scenario) -> dict[str, Any]:
         "curve": [{"beta": beta, "response_time": f.response_time, "failure": f.failure} for beta, f in curve],
         "always": always,
         "advice": _advice(scenario, min(lane["failure"] for lane in always.values())),
+        "other_dispatch": _other_dispatch(scenario),
     }
 
 
+def _other_dispatch(scenario: Scenario) -> str:
+    now = best_plan(scenario, effort=QUICK)
+    other = under_other_dispatch(scenario)
+    if not (now.feasible and other.feasible):
+        return ""
+    change = other.figures.cost / now.figures.cost - 1
+    effect = "make next to no difference"
+    if abs(change) >= _LEAST_CHANGE:
+        effect = f"{'raise' if change > 0 else 'lower'} the cost by {abs(change):.0%}"
+    return f'At this load, dispatch = "{other.scenario.dispatch}" would {effect}.'
+
+
 def _advice(scenario: Scenario, least_failure: float) -> str:
-    now = solve(scenario, effort=QUICK)
+    now = best_plan(scenario, effort=QUICK)
     if now.feasible and now.figures.failure <= least_failure + _LEAST_GAIN:
         return "There is time to give nearly every batch the best lane. The routing needs no change."
-    more = solve(scenario.model_copy(update={"workers": (scenario.workers or 0) + 1}), effort=QUICK)
+    more = best_plan(scenario.model_copy(update={"workers": (scenario.workers or 0) + 1}), effort=QUICK)
     if more.feasible and (not now.feasible or more.figures.failure < now.figures.failure - _LEAST_GAIN):
         return (
             f"One more worker, on a core of its own, would bring the planted error left to {more.figures.failure:.0%}."

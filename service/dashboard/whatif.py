@@ -6,10 +6,11 @@ from typing import Any
 
 from cleanlane.workspace.folder import Workspace
 from routing.assignment import Assignment
+from routing.choice import best_plan
 from routing.plan import Plan
 from routing.planner import Planner, Policy
 from routing.scenario import DISCARD, Scenario
-from routing.solver import QUICK, solve
+from routing.solver import QUICK
 
 
 def what_if(
@@ -22,7 +23,7 @@ def what_if(
         plan = decision.plan
         shares = _shares(plan, decision.assignment.lanes)
     else:
-        plan = solve(scenario, effort=QUICK)
+        plan = best_plan(scenario, effort=QUICK)
         shares = _shares(plan, {})
     edits = []
     if beta != present.beta:

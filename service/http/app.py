@@ -63,7 +63,13 @@ def make_app(
             }
             for name, load in status.dispatcher.loads().items()
         ]
-        view = {"scenario": plan.scenario, "plan": plan.figures, "observed": measured, "workers": workers}
+        view: dict[str, object] = {
+            "scenario": plan.scenario,
+            "plan": plan.figures,
+            "observed": measured,
+            "workers": workers,
+        }
+        view["processor_seconds"] = time.process_time()
         return Response(orjson.dumps(view), media_type="application/json")
 
     @app.get("/v1/timings", tags=["status"])

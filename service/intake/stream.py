@@ -158,6 +158,7 @@ class StreamIntake:
         if not parts.dispatcher.has_room(self._name):
             raise QueuesFullError(_FULL)
 
+        started = time.perf_counter()
         adaptation, table, readings = self._decode(offer)
         stream = adaptation.stream
         encoded = wire.encode_table(table)
@@ -171,6 +172,7 @@ class StreamIntake:
         context = self._advance(offer, adaptation, readings, labels)
         try:
             first_time, last_time = context.period_with(readings)
+            parts.dispatcher.note_intake(time.perf_counter() - started)
             ticket = self._ticket(offer, adaptation, route, len(table))
             job = Job(
                 ticket=replace(ticket, labels=labels.digest, first_time=first_time, last_time=last_time),

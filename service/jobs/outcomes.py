@@ -30,6 +30,7 @@ class Outcome:
     error: str | None = None
     planted: float = 0.0  # this and the next: a probe's error before and after
     left: float = 0.0
+    found_idle: bool = False  # whether its worker had nothing else to do when it was enqueued
 
     @classmethod
     def failure(cls, lane: str | None, reason: str) -> Self:
@@ -62,6 +63,11 @@ class Stopwatch:
         """From now on the result only waits for others. That counts as waiting, and not as service."""
         self._stopped = self.read()
 
+    def leave_out(self, other: WorkTimes) -> None:
+        """Other work has come between. That counts as waiting too."""
+        self.started += other.finished - other.started
+        self._processor += other.processor_seconds
+
     def read(self) -> WorkTimes:
         """The work so far, as ending now."""
         now = time.time()
@@ -87,6 +93,7 @@ class Completion:
     error: str | None
     planted: float
     left: float
+    found_idle: bool = False
 
     @classmethod
     def of(cls, job: Job, outcome: Outcome, worker: str | None, times: WorkTimes) -> Self:
@@ -105,6 +112,7 @@ class Completion:
             error=outcome.error,
             planted=outcome.planted,
             left=outcome.left,
+            found_idle=outcome.found_idle,
         )
 
     @property

@@ -11,7 +11,7 @@ from cleanlane.tables.formats import Format
 from cleanlane.tables.readings import Readings
 from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Table
-from routing.assignment import Downgrades
+from routing.prediction import Downgrades
 from routing.router import Route
 
 _LONGEST_ATTEMPT = 200  # characters; it must fit a worker's shared memory

@@ -12,6 +12,7 @@ from routing.analysis import suggested_beta
 from routing.estimates import LanePrior
 from routing.planner import Policy
 from routing.router import StreamProfile
+from routing.scenario import LIMITS
 from service.settings.tables import Settings, StreamRouting
 
 HANDLING_SECONDS = 0.002  # a first guess at a job's fetch, decode, encode and commit; measured once jobs run
@@ -21,6 +22,7 @@ _ROUTING_TEMPLATE = """
 # How many seconds of response time one unit of F, the share of planted error left, is worth. Higher means
 # cleaner and slower. At this value the thorough lane is used until its workers are about 70% busy.
 beta = {beta}
+# dispatch = "queues"            # send each batch to the worker with the least work, and not at random
 # discard = true                 # under overload, pass some batches on raw and marked
 # max_failure = 0.3              # the most mean F to plan for
 # max_mean_response_time = 0.5   # seconds
@@ -37,6 +39,9 @@ def policy_of(workspace: Workspace, settings: Settings) -> Policy:
         beta=beta,
         discard=routing.discard,
         discipline=routing.discipline,
+        dispatch=routing.dispatch,
+        downgrade=routing.downgrade,
+        max_p95_response_time=routing.max_p95_response_time,
         max_failure=routing.max_failure,
         max_mean_response_time=routing.max_mean_response_time,
         lanes=tuple(routing.lanes),
@@ -54,9 +59,9 @@ def profiles_of(workspace: Workspace, settings: Settings) -> list[StreamProfile]
         priors = {lane.name: LanePrior(max(lane.seconds_per_batch, 1e-4), lane.failure) for lane in lanes.values()}
         # What the cascade saves depends on how dirty the batches are, so it saves nothing until probes have shown it.
         priors[CASCADE] = replace(priors["thorough"], between=("thorough", "fast", loss_of_gain(lanes[CASCADE])))
-        profiles.append(
-            StreamProfile(name, priors, lanes["fast"].batch_rows, HANDLING_SECONDS, own.weight, own.arrival_scv)
-        )
+        limits = own.model_dump(include=set(LIMITS), exclude_none=True)
+        rows = lanes["fast"].batch_rows
+        profiles.append(StreamProfile(name, priors, rows, HANDLING_SECONDS, own.weight, own.arrival_scv, limits))
     return profiles
 
 

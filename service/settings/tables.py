@@ -2,11 +2,12 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from cleanlane.tables.limits import Limits
 from cleanlane.validation import Section
-from routing.scenario import DISCARD
+from queueing_models.classes import Discipline
+from routing.scenario import DISCARD, Dispatch
 from service.settings.logs import LogFormat
 from service.settings.secrets import SASL_PASSWORD, SSL_PASSWORD
 
@@ -16,34 +17,31 @@ Topic = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
 Url = Annotated[str, Field(pattern=r"^https?://[^@\s]+$")]
 
 
-class StreamRouting(Section):
+class _Limits(Section):
+    max_failure: float | None = Field(default=None, ge=0, le=1)
+    max_mean_response_time: float | None = Field(default=None, gt=0)
+    max_p95_response_time: float | None = Field(default=None, gt=0)
+
+
+class StreamRouting(_Limits):
     """How one stream counts in the plan."""
 
     weight: float = Field(default=1, gt=0, le=1e9)
     arrival_scv: float = Field(default=1, ge=0, le=1e6)
 
 
-class RoutingSettings(Section):
+class RoutingSettings(_Limits):
     """The objective."""
 
     beta: float | None = Field(default=None, ge=0, le=1e12)
     discard: bool = False
-    discipline: Literal["fifo", "non_preemptive"] = "fifo"
+    discipline: Discipline = "fifo"
     priority: list[str] = Field(default_factory=list)
-    max_failure: float | None = Field(default=None, ge=0, le=1)
-    max_mean_response_time: float | None = Field(default=None, gt=0)
+    dispatch: Dispatch = "random"
+    downgrade: bool | None = None
     lanes: list[str] = Field(default_factory=list)
     p: dict[str, Annotated[float, Field(ge=0, le=1)]] = Field(default_factory=dict)
     streams: dict[str, StreamRouting] = Field(default_factory=dict)
-
-    @field_validator("discipline", mode="before")
-    @classmethod
-    def _is_not_preemptive(cls, value: object) -> object:
-        if value == "preemptive":
-            raise ValueError(
-                'a worker cannot interrupt a job; "preemptive" is for plan and simulate. Use "non_preemptive".'
-            )
-        return value
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -51,8 +49,14 @@ class RoutingSettings(Section):
             raise ValueError(f"the shares in p add up to {sum(self.p.values()):g}. Make them add up to 1.")
         if self.p.get(DISCARD) and not self.discard:
             raise ValueError("p discards batches, but discard is off. Set discard = true.")
+        if self.dispatch == "queues" and self.p:
+            raise ValueError('p fixes the shares, which dispatch = "queues" leaves to the queues. Remove one of them.')
+        if self.dispatch == "queues" and self.downgrade is False and not self.lanes:
+            raise ValueError('dispatch = "queues" chooses the lane by the wait. Remove downgrade, or pin the lanes.')
         if self.priority and self.discipline == "fifo":
-            raise ValueError('priority has no effect on a fifo queue. Set discipline = "non_preemptive".')
+            raise ValueError(
+                'priority has no effect on a fifo queue. Set discipline = "preemptive" or "non_preemptive".'
+            )
         return self
 
 

@@ -43,6 +43,8 @@ class Gauges:
         yield _gauge("plan_feasible", "1 if there is a stable plan that keeps its limits.", [], {(): is_feasible})
         if plan:
             yield from _of_plan(plan)
+        if (needed := self._planning.workers_needed()) is not None:
+            yield _gauge("workers_needed", "The workers that the present demand needs.", [], {(): needed})
 
     def _of_workspace(self) -> Iterator[Metric]:
         streams = self._config.workspace.streams
@@ -63,11 +65,16 @@ def _of_plan(plan: ActivePlan) -> Iterator[Metric]:
     staffing = dict.fromkeys(plan.assignment.lanes.items(), 1)
     by_stream = plan.figures["streams"].items()
     times = {(name,): math.inf if own["response_time"] is None else own["response_time"] for name, own in by_stream}
+    p95s = {
+        (name,): math.inf if own.get("p95_response_time") is None else own["p95_response_time"]
+        for name, own in by_stream
+    }
     failures = {(name,): own["failure"] for name, own in by_stream}
     yield _gauge("demand_batches_per_second", "The rate that is planned for.", ["stream"], rates)
     yield _gauge("routing_probability", "p*: the chance that a batch goes to a worker.", ["stream", "worker"], shares)
     yield _gauge("worker_lane", "1 for the lane that a worker runs.", ["worker", "lane"], staffing)
     yield _gauge("predicted_response_time_seconds", "The plan's mean response time.", ["stream"], times)
+    yield _gauge("predicted_p95_seconds", "The plan's 95th percentile of it.", ["stream"], p95s)
     yield _gauge("failure_ratio", "F on planted faults under the plan, by probes.", ["stream"], failures)
 
 

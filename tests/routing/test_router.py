@@ -81,7 +81,7 @@ def test_a_full_worker_leaves_the_draw_and_then_all_refuse():
     assert planned.plan(1).routing["readings"]["a"] == 1
     routes = [planned.router.route("readings", now=0, rows=1) for _ in range(200)]
     assert [route and route.worker for route in routes] == ["a"] * 10 + ["b"] * 147 + [None] * 43
-    planned.router.note_finished("readings", "a")
+    planned.router.note_finished("readings", "a", now=0)
     assert planned.router.has_room("readings")
 
 
@@ -93,7 +93,7 @@ def test_a_queue_full_of_routine_work_still_has_room_for_the_urgent():
 
 
 def test_workers_move_at_once_when_unstable_but_wait_out_a_small_gain():
-    planned = PlannedRouter()
+    planned = PlannedRouter(downgrade=False)
     planned.plan(5)
     assert planned.staffing() == ["thorough", "thorough"]
     planned.plan(100, now=1)
@@ -115,7 +115,7 @@ def test_at_heavy_load_a_job_is_downgraded_sooner_for_the_sake_of_those_behind_i
     planned = PlannedRouter(beta=2)
     planned.plan(30)
     route = planned.router.route("readings", now=0, rows=1)
-    assert [lane_after_wait(route.lane, route.downgrades, waited) for waited in (0.1, 0.2)] == ["thorough", "fast"]
+    assert [lane_after_wait(route.lane, route.downgrades, waited) for waited in (0.1, 0.3)] == ["thorough", "fast"]
 
 
 def test_pinned_workers_are_never_downgraded():
@@ -162,3 +162,30 @@ def test_usual_batches_keep_clear_of_a_worker_with_an_outsize_one_until_that_is_
     assert busy not in {router.route("readings", 1, rows=usual).worker for _ in range(50)}
     router.note_outsize_finished("readings", busy, rows=500 * usual)
     assert busy in {router.route("readings", 2, rows=usual).worker for _ in range(50)}
+
+
+def test_one_slow_first_batch_does_not_take_the_workers_off_thorough():
+    planned = PlannedRouter()
+    planned.router.estimates["readings"].add_cleaning(0, "thorough", rows=1, seconds=4)
+    assert planned.plan(2).routing["readings"]["thorough"] > 0.95
+
+
+def test_a_lane_that_was_slow_for_a_while_is_believed_so_and_recovers_though_it_is_out_of_use():
+    planned = PlannedRouter()
+    estimates = planned.router.estimates["readings"]
+    for turn in range(10):
+        estimates.add_cleaning(turn, "thorough", rows=1, seconds=1)
+    assert planned.plan(2, now=10).routing["readings"]["thorough"] == 0
+    for turn in range(10, 22):
+        estimates.add_cleaning(turn, "fast", rows=1, seconds=0.003)
+    assert planned.plan(2, now=22).routing["readings"]["thorough"] > 0.95
+
+
+def test_by_the_queues_a_batch_goes_to_the_worker_with_the_least_work_left():
+    planned = PlannedRouter(dispatch="queues")
+    planned.plan(10)
+    router = planned.router
+    first, second, third = (router.route("readings", now, rows=1).worker for now in (0, 0.02, 0.03))
+    assert first == third != second
+    router.note_finished("readings", second, now=0.04)
+    assert router.route("readings", 0.041, rows=1).worker == second

@@ -47,7 +47,7 @@ def test_streams_are_planned_in_the_order_of_their_priority(two_streams):
         ("[routing]\nbta = 1", 'routing.bta is not a known key. Did you mean "beta"'),
         ("[routng]\nbeta = 1", 'Did you mean "routing"'),
         ("[routing]\nbeta = -1", "routing.beta cannot be"),
-        ('[routing]\ndiscipline = "preemptive"', "cannot interrupt a job"),
+        ('[routing]\ndispatch = "queues"\np = { fast = 1 }', "p fixes the shares"),
         ("[routing]\np = { fast = 0.5 }", "add up to 0.5"),
         ('[routing]\nlanes = ["fats"]', 'Did you mean "fast"'),
         ('[kafka.streams.reading]\ninput = "x"', 'Did you mean "readings"'),

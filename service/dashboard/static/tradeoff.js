@@ -8,7 +8,7 @@ const RATIO_FOR_A_LOG_AXIS = 20;
 
 function curveOf(points) {
   return {
-    name: "attainable at this load",
+    name: "attainable at this load by p* alone",
     mode: "lines+markers",
     line: { color: colour("grey") },
     marker: { size: 5 },

@@ -40,6 +40,7 @@ export function followPresent(state) {
   const { scenario, outlook, plan, pinned } = state;
   latest = state;
   say("in-force", `In force: β = ${scenario.beta} s.${pinned ? " The workers are pinned, and stay so here." : ""}`);
+  say("other-dispatch", pinned ? "" : outlook.other_dispatch);
   if (isMoved) return;
   chosen.beta = scenario.beta;
   chosen.rate = sum(scenario.streams.map((stream) => stream.rate));
@@ -87,7 +88,8 @@ function predictionOf(plan, shares) {
   const left = latest.flag_only.length ? "would be left by repairs" : "is left";
   const error = `${percent(plan.failure)} of the planted error ${left}`;
   const lanes = shares ? `: ${mix(shares)}` : "";
-  return `${worth} ${error}, and a batch takes ${duration(plan.response_time)}${lanes}.`;
+  const p95 = plan.p95_response_time == null ? "" : ` 95% take under ${duration(plan.p95_response_time)}.`;
+  return `${worth} ${error}, and a batch takes ${duration(plan.response_time)}${lanes}.${p95}`;
 }
 
 function showAnswer({ plan, shares, toml }) {

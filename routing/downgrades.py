@@ -1,0 +1,104 @@
+"""After what wait a job takes a faster lane."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from queueing_models.single import shedding_wait
+from routing.plan import Plan
+from routing.prediction import AllDowngrades, Downgrades
+from routing.scenario import Scenario
+
+_SCALES = 0.02, 3  # times the first guess: the range in which the best thresholds are sought
+_GOLDEN = (math.sqrt(5) - 1) / 2
+_NARROWINGS = 5
+_WORTH_A_CHANGE = 0.002  # of the cost. The first guess is ready for more load than is planned for
+_LEAST_WAIT = 0.3  # services, as a first guess
+
+
+class _LaneFigures(NamedTuple):
+    """A lane's figures for one stream. They sort by the mean."""
+
+    mean: float
+    scv: float
+    failure: float
+    name: str
+
+
+def first_guess(scenario: Scenario, utilisation: dict[str, float], servers: int = 1) -> AllDowngrades:
+    """For each stream and staffed lane, the faster lanes, each after the wait that costs more than its quality.
+
+    `utilisation` is that of each staffed lane, and `servers` the workers that share one queue.
+    """
+    guesses: dict[str, dict[str, Downgrades]] = {}
+    for stream in scenario.streams:
+        lanes = [
+            _LaneFigures(
+                mean=lane.figure("mean", stream.name),
+                scv=lane.figure("scv", stream.name),
+                failure=lane.figure("failure", stream.name),
+                name=lane.name,
+            )
+            for lane in scenario.options
+        ]
+        for lane in (lane for lane in lanes if lane.name in utilisation):
+            # A long wait suggests more load than was estimated, so the load is taken to be halfway to full.
+            load = (1 + min(utilisation[lane.name], 1)) / 2
+            waits = []
+            for faster in sorted((other for other in lanes if other.mean < lane.mean), reverse=True):
+                # The quality that would be lost, in seconds. A downgrade sheds only a part of the job's work for it.
+                at_stake = scenario.beta * max(faster.failure - lane.failure, 0) / stream.weight
+                worth_of_whole_job = at_stake * lane.mean / (lane.mean - faster.mean)
+                wait = min(shedding_wait(load, lane.mean / servers, lane.scv, worth_of_whole_job), at_stake)
+                waits.append((scenario.delay + max(wait, _LEAST_WAIT * lane.mean), faster.name))
+            if waits:
+                guesses.setdefault(stream.name, {})[lane.name] = tuple(waits)
+    return guesses
+
+
+def with_downgrades(plan: Plan, aims: Scenario, cost_of: Callable[[Plan], float]) -> list[Plan]:
+    """The plan under each set of thresholds that was tried, the best first. `aims` has the beta and the weights.
+
+    One factor scales all the first guesses. It is found by golden-section search.
+    """
+    busy = dict(zip(plan.options.tolist(), plan.problem.utilisation(plan.shares).tolist(), strict=True))
+    utilisation = {plan.scenario.options[option].name: share for option, share in busy.items()}
+    guess = first_guess(aims, utilisation, int(plan.problem.counts[0]) if plan.is_pooled else 1)
+    if not guess:
+        return [plan]
+    tried: dict[float, Plan] = {}
+
+    def cost_at(log_scale: float) -> float:
+        if log_scale not in tried:
+            tried[log_scale] = replace(plan, downgrades=_scaled(guess, math.exp(log_scale), aims.delay))
+        return cost_of(tried[log_scale])
+
+    cost_of_the_guess = cost_at(0)
+    low, high = np.log(_SCALES).tolist()
+    left = high - _GOLDEN * (high - low)
+    right = low + _GOLDEN * (high - low)
+    for _ in range(_NARROWINGS):
+        if cost_at(left) < cost_at(right) or math.isinf(cost_at(right)):
+            high, right = right, left
+            left = high - _GOLDEN * (high - low)
+        else:
+            low, left = left, right
+            right = low + _GOLDEN * (high - low)
+    best = min(tried, key=cost_at)
+    if cost_at(best) > (1 - _WORTH_A_CHANGE) * cost_of_the_guess:
+        best = 0
+    return [tried.pop(best), *tried.values(), plan]
+
+
+def _scaled(downgrades: AllDowngrades, scale: float, delay: float) -> AllDowngrades:
+    """Every job has waited for the `delay`, so that part stays."""
+    return {
+        stream: {
+            lane: tuple((delay + scale * (wait - delay), faster) for wait, faster in own)
+            for lane, own in by_lane.items()
+        }
+        for stream, by_lane in downgrades.items()
+    }
