@@ -61,13 +61,21 @@ class JobConsumer(Protocol):
     """A worker's end. A job that is taken and never acknowledged is taken again, by this worker or another."""
 
     longest_wait: float  # seconds for which a call may block without anything being wrong with the worker
+    seconds_between_looks: float  # at which `take_urgent` costs little
 
     def take(self, timeout: float) -> TakenJob | DamagedJob | None:
-        """The oldest job of the highest priority that is not done; None if there is none within the time."""
+        """The oldest job of the highest priority that is not done; None if there is none within the time.
+
+        Any job that was in hand is let go.
+        """
+        ...
+
+    def take_urgent(self, priority: int) -> TakenJob | DamagedJob | None:
+        """The same at once, of the jobs that are more urgent than this. The job in hand stays so, beneath it."""
         ...
 
     def mark_done(self) -> None:
-        """The job last taken has its result. It stays in the queue until it is acknowledged."""
+        """The job last taken of those in hand has its result. It stays in the queue until it is acknowledged."""
         ...
 
     def acknowledging(self) -> AbstractContextManager[object]:

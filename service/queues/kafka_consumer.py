@@ -1,5 +1,6 @@
 """A worker's end of the queue on Kafka: its partitions of the work topics."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -31,13 +32,14 @@ class KafkaJobConsumer:
     """
 
     longest_wait = 2.0 * DELIVERY_SECONDS
+    seconds_between_looks = 0.004
 
     def __init__(self, cluster: Cluster, worker: str) -> None:
         self._cluster = cluster
         self._broker = cluster.broker
         self._priorities = {topic: priority for priority, topic in enumerate(cluster.work)}
         self._held: dict[Any, deque[Any]] = {}  # by partition: the records that are fetched and not done
-        self._taken: Any = None  # the partition whose first record is in hand
+        self._taken: list[tuple[Any, Any]] = []  # the partition and the record of each job in hand
         self._done: dict[Any, Any] = {}  # offsets whose results are not at the broker yet
         self._acknowledged: dict[Any, Any] = {}  # offsets that are still to be committed
         self._next_poll = 0.0
@@ -51,26 +53,26 @@ class KafkaJobConsumer:
 
     def take(self, timeout: float) -> TakenJob | DamagedJob | None:
         stopwatch = Stopwatch()
+        self._taken = []
         with self._broker.reaching():
             if not self.is_idle() and not self._done and self._is_poll_due():
                 self._poll(0)
             if self.is_idle():
                 self._poll(timeout)
                 stopwatch = Stopwatch()
-        waiting = [partition for partition, records in self._held.items() if records]
-        if not waiting:
-            return None
-        self._taken = min(waiting, key=lambda p: (self._priorities[p.topic], self._held[p][0].timestamp))
-        record = self._held[self._taken][0]
-        try:
-            frame = whole(self._cluster, record.value)
-            return TakenJob(wire.decode_job(frame), frame, stopwatch)
-        except WorkspaceError as error:
-            return DamagedJob(position_of(record), record.value, str(error))
+        return self._oldest(stopwatch)
+
+    def take_urgent(self, priority: int) -> TakenJob | DamagedJob | None:
+        with self._broker.reaching():
+            self._poll(0)
+        return self._oldest(Stopwatch(), before=priority)
 
     def mark_done(self) -> None:
-        offset = self._held[self._taken].popleft().offset
-        self._done[self._taken] = OffsetAndMetadata(offset + 1, "", -1)
+        partition, record = self._taken.pop()
+        held = self._held.get(partition)
+        if held and held[0] is record:  # or else a rebalance has come while it was suspended, and it is done again
+            held.popleft()
+            self._done[partition] = OffsetAndMetadata(record.offset + 1, "", -1)
 
     @contextmanager
     def acknowledging(self) -> Iterator[None]:
@@ -88,6 +90,19 @@ class KafkaJobConsumer:
         with suppress(KafkaError):
             self._commit()
         self._consumer.close(timeout_ms=5000)
+
+    def _oldest(self, stopwatch: Stopwatch, before: float = math.inf) -> TakenJob | DamagedJob | None:
+        waiting = [one for one, records in self._held.items() if records and self._priorities[one.topic] < before]
+        if not waiting:
+            return None
+        partition = min(waiting, key=lambda one: (self._priorities[one.topic], self._held[one][0].timestamp))
+        record = self._held[partition][0]
+        self._taken.append((partition, record))
+        try:
+            frame = whole(self._cluster, record.value)
+            return TakenJob(wire.decode_job(frame), frame, stopwatch)
+        except WorkspaceError as error:
+            return DamagedJob(position_of(record), record.value, str(error))
 
     def _is_poll_due(self) -> bool:
         """With priorities it always is, since something more urgent may have come."""

@@ -1,5 +1,6 @@
 """The queue in SQLite, which needs nothing installed. Workers are woken, and report, over their links."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -105,16 +106,18 @@ class _Entry(NamedTuple):
 
 
 class SqliteConsumer:
-    """A `JobConsumer`. It has one job in hand at a time."""
+    """A `JobConsumer`. It delivers each job's result by itself."""
 
     longest_wait = 1.0
+    seconds_between_looks = 0.001
 
     def __init__(self, store: ResultStore, worker: str, wait: Callable[[float], bool]) -> None:
         """`wait` sleeps until the worker is woken, and returns whether that was within so many seconds."""
         self._store = store
         self._worker = worker
         self._wait = wait
-        self._taken: _Entry | None = None
+        self._taken: list[_Entry] = []  # all but the last are suspended
+        self._may_have_urgent = False  # though no wake-up waits
         self._done: _Entry | None = None
         self._busy_since: Stopwatch | None = None
 
@@ -122,12 +125,21 @@ class SqliteConsumer:
         # With a job waiting, reporting the last one was no idle time, and belongs to this one's service.
         stopwatch = self._busy_since or Stopwatch()
         self._busy_since = None
+        self._taken = []
+        self._may_have_urgent = False
         if taken := self._oldest(stopwatch):
             return taken
         return self._oldest(Stopwatch()) if self._wait(timeout) else None
 
+    def take_urgent(self, priority: int) -> TakenJob | DamagedJob | None:
+        if not (self._wait(0) or self._may_have_urgent):
+            return None
+        taken = self._oldest(Stopwatch(), before=priority)
+        self._may_have_urgent = taken is not None or len(self._taken) > 1  # one wake-up may stand for several jobs
+        return taken
+
     def mark_done(self) -> None:
-        self._done = self._taken
+        self._done = self._taken.pop()
 
     @contextmanager
     def acknowledging(self) -> Iterator[None]:
@@ -151,11 +163,12 @@ class SqliteConsumer:
     def close(self) -> None:
         self._store.database.close()
 
-    def _oldest(self, stopwatch: Stopwatch) -> TakenJob | DamagedJob | None:
+    def _oldest(self, stopwatch: Stopwatch, before: float = math.inf) -> TakenJob | DamagedJob | None:
         rows = self._store.database.query(
             "SELECT priority, number, id, frame FROM queue JOIN jobs USING (number) JOIN batches USING (number)"
-            " WHERE queue.worker = ? ORDER BY priority, number LIMIT 1",
+            " WHERE queue.worker = ? AND priority < ? ORDER BY priority, number LIMIT 1",
             self._worker,
+            before,
         )
         if not rows:
             return None
@@ -163,8 +176,8 @@ class SqliteConsumer:
         try:
             job = wire.decode_job(frame)
         except WorkspaceError as error:
-            self._taken = _Entry(priority, number, keeps_record=True)
+            self._taken.append(_Entry(priority, number, keeps_record=True))
             return DamagedJob(id, frame, str(error))
-        self._taken = _Entry(priority, number, job.ticket.is_batch)
+        self._taken.append(_Entry(priority, number, job.ticket.is_batch))
         stopwatch.started = max(stopwatch.started, job.ticket.enqueued)
         return TakenJob(job, frame, stopwatch)

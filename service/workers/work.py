@@ -2,6 +2,8 @@
 
 import logging
 import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -26,8 +28,16 @@ from service.settings.live import LiveConfig
 log = logging.getLogger(__name__)
 
 
-def perform(job: Job, config: LiveConfig, waited: float) -> Outcome:
-    """Clean the batch, or run the probe. A job that cannot be done fails alone, with its reason."""
+def perform(
+    job: Job,
+    config: LiveConfig,
+    waited: float,
+    interruptible: Callable[[], AbstractContextManager[object]] = nullcontext,
+) -> Outcome:
+    """Clean the batch, or run the probe. A job that cannot be done fails alone, with its reason.
+
+    The part that only computes, and so holds no connection, runs in an `interruptible` block.
+    """
     ticket = job.ticket
     started = time.perf_counter()
     name = lane_after_wait(ticket.lane, ticket.downgrades, waited)
@@ -39,10 +49,11 @@ def perform(job: Job, config: LiveConfig, waited: float) -> Outcome:
             return Outcome.failure(name, f"its tuning {ticket.stream_version} is no longer kept")
         if job.readings is None or ticket.stream_version != stream.version:
             job = read_afresh(job, stream, Labels(job.context.labels if job.context else ()))
-        if ticket.kind is not JobKind.PROBE:
-            return Outcome(Status.CLEANED, lane.name, log_of(job, stream, lane), time.perf_counter() - started)
         assert job.readings is not None
-        found = probe(stream, lane, job.readings, job.context, ticket.probe_seed)
+        with interruptible():
+            if ticket.kind is not JobKind.PROBE:
+                return Outcome(Status.CLEANED, lane.name, log_of(job, stream, lane), time.perf_counter() - started)
+            found = probe(stream, lane, job.readings, job.context, ticket.probe_seed)
         return Outcome(Status.CLEANED, lane.name, Changes.none(), found.seconds, planted=found.planted, left=found.left)
     except UnavailableError:
         raise  # the broker, which has the job's lanes; it is taken again
