@@ -152,7 +152,7 @@ def _with_readings(log: list[Record], job: Job, schema: Schema) -> list[Record]:
         """The sensor and the time may have come with a message, and not in its body."""
         entry = entry | {"before": neighbours(entry, -_NEIGHBOURS, -1), "after": neighbours(entry, 1, _NEIGHBOURS)}
         if entry["column"] is not None:
-            row = readings.row_of_table_row[entry["row"]]
+            row = int(readings.row_of_table_row[entry["row"]])
             entry["key"] = entry["key"] or readings.keys[readings.key_of_row[row]] or None
             entry["time"] = entry["time"] or (None if readings.times is None else spelled(readings.times[row]))
         return entry

@@ -1,39 +1,84 @@
 """`cleanlane plan`."""
 
+import math
 import sys
+from dataclasses import replace
 from json import loads
 from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 from rich.table import Table
+from typer import Argument, Option
 
 from cleanlane.errors import InputError
 from cleanlane.validation import validate
 from routing import analysis
+from routing.choice import best_plan, under_other_dispatch
 from routing.plan import Plan
 from routing.scenario import DISCARD, Scenario
-from routing.solver import solve
 from service.cli import terminal
 from service.cli.options import (
+    AnyStream,
     Json,
     Plot,
-    ScenarioFile,
 )
 
 _MAX_OPTIONS_FOR_HANDOVERS = 12  # finding an option's handovers takes many solves
+_SIMULATED_JOBS = 10_000
 
 
-def plan(scenario: ScenarioFile, json: Json = False, plot: Plot = None) -> None:
-    """Solve a scenario for p*, the best routing. Exits with 1 if none is feasible."""
-    best = solve(read_scenario(scenario))
+def plan(
+    scenario: Annotated[
+        Path,
+        Argument(metavar="SCENARIO", help="A JSON file of streams and servers; - for standard input; or a workspace."),
+    ],
+    json: Json = False,
+    plot: Plot = None,
+    sensors: Annotated[
+        int | None, Option(metavar="N", min=1, max=10**9, help="For a workspace: the fleet's size.")
+    ] = None,
+    interval: Annotated[
+        float | None, Option(metavar="SECONDS", min=1e-6, help="Between two readings of a sensor.")
+    ] = None,
+    batch_rows: Annotated[
+        int | None, Option(metavar="N", min=1, help="If they come in batches, and not singly from a topic.")
+    ] = None,
+    mean: Annotated[float | None, Option(metavar="SECONDS", min=1e-6, help="A target for the response time.")] = None,
+    p95: Annotated[float | None, Option(metavar="SECONDS", min=1e-6, help="One for its 95th percentile.")] = None,
+    max_failure: Annotated[
+        float | None, Option(metavar="F", min=0, max=1, help="One for the share of planted error left.")
+    ] = None,
+    stream: AnyStream = None,
+    kafka: Annotated[str | None, Option(metavar="BOOTSTRAP", help="Measure with this cluster as the queue.")] = None,
+) -> None:
+    """Solve a scenario for p*, the best routing. Or size a workspace for a fleet. Exits with 1 if none will do."""
+    targets = {"max_mean_response_time": mean, "max_p95_response_time": p95, "max_failure": max_failure}
+    limits = {name: limit for name, limit in targets.items() if limit is not None}
+    if not all(map(math.isfinite, (interval or 0, *limits.values()))):
+        raise InputError("an interval or a target is not a number. Give seconds, such as 0.5.")
+    if scenario.is_dir():
+        if not (sensors and interval) or plot:
+            raise InputError(
+                f"{scenario} is a folder. To size a workspace, give --sensors and --interval, and no --plot."
+            )
+        from service.cli.sizing import size_fleet  # it loads the whole library
+
+        is_feasible = size_fleet(scenario, stream, sensors, interval, batch_rows, limits, kafka, json=json)
+        raise typer.Exit(0 if is_feasible else 1)
+    if sensors or interval or batch_rows or stream or kafka:
+        raise InputError("a scenario has its own rates. To size a fleet, give the folder of a workspace in its place.")
+
+    best = best_plan(read_scenario(scenario).model_copy(update=limits))
     if plot:
         from service.cli.plots import draw_plan  # Matplotlib is slow to load
 
         draw_plan(best, plot)
     if json:
-        terminal.print_json(best.to_json())
+        terminal.print_json(best.to_json() | {"other_dispatch": _other_dispatch(best)})
     elif best.feasible:
         print_plan(best)
+        _print_other_dispatch(best)
         _print_handovers(best.scenario)
     else:
         terminal.results.print(terminal.printable(f"No feasible plan: {best.reason}"), soft_wrap=True)
@@ -61,10 +106,43 @@ def print_plan(best: Plan) -> None:
     figures = best.figures
     parts = f"response time {terminal.duration(figures.response_time)}, planted error left {figures.failure:.4f}"
     terminal.results.print(f"\nCost {figures.cost:.5g} at beta {best.scenario.beta:g}: {parts}.")
+    for stream, by_lane in best.downgrades.items():
+        for lane, downgrades in by_lane.items():
+            steps = ", and ".join(f"{faster} after {terminal.duration(wait)}" for wait, faster in downgrades)
+            terminal.results.print(terminal.printable(f"A batch of {stream} that waits for {lane} takes {steps}."))
+
+
+def _other_dispatch(best: Plan) -> dict[str, Any] | None:
+    """Its figures, and the share of the cost that it would save. Unlike servers have no model, and are simulated."""
+    scenario = best.scenario
+    if (
+        not (best.feasible and scenario.rate and best.figures.cost)
+        or len(scenario.options) > _MAX_OPTIONS_FOR_HANDOVERS
+    ):
+        return None
+    if scenario.lanes:
+        other = under_other_dispatch(scenario)
+        ours, theirs = best.figures, other.figures
+    else:
+        from simulation.steady import simulate_plan
+
+        dispatch = "queues" if scenario.dispatch == "random" else "random"
+        other = replace(best, scenario=scenario.model_copy(update={"dispatch": dispatch}))
+        ours, theirs = (simulate_plan(one, _SIMULATED_JOBS).figures for one in (best, other))
+    if not other.feasible:
+        return None
+    return {"dispatch": other.scenario.dispatch, **vars(theirs), "gain": 1 - theirs.cost / ours.cost}
+
+
+def _print_other_dispatch(best: Plan) -> None:
+    if other := _other_dispatch(best):
+        change = f"{abs(other['gain']):.1%} {'less' if other['gain'] >= 0 else 'more'}"
+        parts = f"response time {terminal.duration(other['response_time'])}, planted error left {other['failure']:.4f}"
+        terminal.results.print(f'With "dispatch": "{other["dispatch"]}" it would cost {change}: {parts}.')
 
 
 def _routing_table(best: Plan) -> Table:
-    routing = best.routing
+    routing = best.drawn
     utilisation = best.utilisation
 
     def shares(option: str) -> list[str]:
@@ -82,15 +160,19 @@ def _streams_table(best: Plan) -> Table:
     rows = []
     for stream in best.scenario.streams:
         figures = by_stream[stream.name]
-        time = terminal.duration(figures["response_time"])
-        rows.append([stream.name, f"{stream.rate:g}", time, f"{figures['failure']:.4f}", f"{figures['in_system']:.3g}"])
-    return terminal.table(["stream", ">batches/s", ">response time", ">planted error left", ">in the system"], rows)
+        times = map(terminal.duration, (figures["response_time"], figures["p95_response_time"]))
+        rows.append(
+            [stream.name, f"{stream.rate:g}", *times, f"{figures['failure']:.4f}", f"{figures['in_system']:.3g}"]
+        )
+    return terminal.table(
+        ["stream", ">batches/s", ">response time", ">p95", ">planted error left", ">in the system"], rows
+    )
 
 
 def _print_handovers(scenario: Scenario) -> None:
     if len(scenario.options) > _MAX_OPTIONS_FOR_HANDOVERS:
         return
-    terminal.results.print("\nAs load rises:")
+    terminal.results.print("\nAs load rises, by p* alone:" if scenario.downgrade else "\nAs load rises:")
     for handover in analysis.handovers(scenario):
         starts = f"from {handover.starts:.3g} batches/s" if handover.starts else "from the start"
         ends = f", and gives way at {handover.ends:.3g}" if handover.ends else ""

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from cleanlane.errors import InputError
 from routing import analysis
 from routing.plan import Plan
+from routing.solver import solve
 from service.cli import terminal
 from service.loadtest.sweep import Sweep
 from simulation.comparison import Comparison
@@ -31,6 +32,8 @@ def check_plot_name(path: Path) -> None:
 def draw_plan(plan: Plan, path: Path) -> None:
     """Cost against p, and response time against quality."""
     check_plot_name(path)
+    if plan.downgrades or plan.is_pooled:  # the curves are those of p alone
+        plan = solve(plan.scenario)
     figure = Figure(figsize=(10, 4), layout="constrained")
     left, right = figure.subplots(1, 2)
     _cost_against_p(left, plan)

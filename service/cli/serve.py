@@ -56,7 +56,7 @@ def serve(
     if start:
         os.environ["CLEANLANE_KAFKA_START"] = start
     config = LiveConfig(workspace, lane)
-    kafka = kafka or config.settings.kafka.bootstrap
+    kafka = kafka or config.settings.kafka.bootstrap or None
     set_up_logging(config.settings.service.log_format)
     if workers is None:
         workers = config.settings.service.workers

@@ -9,10 +9,10 @@ import typer
 from typer import Option
 
 from cleanlane.errors import InputError, quoted
+from routing.choice import best_plan
 from routing.plan import Plan, bounded
 from routing.problem import Figures
 from routing.scenario import Scenario
-from routing.solver import solve
 from service.cli import terminal
 from service.cli.options import (
     Json,
@@ -53,7 +53,7 @@ def simulate(
         return
     if not given.rate:
         raise InputError(f"{scenario}: every stream's rate is 0, so nothing would arrive. Give one a rate.")
-    plan = solve(given)
+    plan = best_plan(given)
     if not plan.feasible:
         if json:
             terminal.print_json(plan.to_json())

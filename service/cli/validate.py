@@ -1,9 +1,11 @@
 """`cleanlane validate`."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
+from loky import cpu_count
 from rich.table import Table
 from typer import Option
 
@@ -18,43 +20,69 @@ from service.cli.options import (
     Json,
     Plot,
 )
-from service.loadtest.client import Client, local_service
+from service.loadtest.calibration import calibrate
+from service.loadtest.client import Client, for_measuring, local_service
+from service.loadtest.forecast import Forecast, Outcome
 from service.loadtest.sweep import Sweep, run_sweep
-from service.loadtest.traffic import SpoiledBatch, poisson_ticks, spoiled_batches
-from service.loadtest.trial import Errors, Trial, read_scenario, read_timings, run_trial
-from service.settings.routing import HANDLING_SECONDS
+from service.loadtest.traffic import SpoiledBatch, spoiled_batches
+from service.loadtest.trial import Trial, read_scenario, read_timings
+from service.settings.loading import read_settings
 from simulation.comparison import NOTABLE_EFFECT, Comparison, compare
 from simulation.trace import Timing
 
-_WORKERS = 2
+_UTILISATIONS = 0.3, 0.6, 0.8, 0.95
 _FEWEST_BATCHES = 10  # for a comparison to mean anything
 _DISTINCT_BATCHES = 200  # these are sent over and over
 _FAULT_SEED = 7919  # one that a tuning is unlikely to have had
-_WARM_UPS = 2
-_MAX_WARM_UP_SECONDS = 2.5
+_CALIBRATION_SHARE = 0.25  # of the time to measure for, and beside it
+_LEAST_CALIBRATION_SECONDS = 2
+
+
+class _Checked(NamedTuple):
+    forecast: Forecast
+    live: Outcome
+    trial: Trial
+
+    @property
+    def miss(self) -> float:
+        """Of the predicted mean, over the live one."""
+        return (self.forecast.predicted.response_time or math.inf) / (self.live.response_time or math.inf) - 1
 
 
 def validate(
     workspace: Directory,
     url: Annotated[str | None, Option("--url", metavar="URL", help="Only read this running service's records.")] = None,
-    seconds: Annotated[float, Option(metavar="N", min=1, max=3600, help="How long to measure for.")] = 60,
+    seconds: Annotated[float, Option(metavar="N", min=1, max=3600, help="How long to measure for, in all.")] = 60,
     sweep: Annotated[bool, Option("--sweep", help="Also pin a range of p, and compare each with p*.")] = False,
     stream: AnyStream = None,
     utilisation: Annotated[
-        float, Option(metavar="SHARE", min=0.01, max=0.95, help="How busy to keep the workers.")
-    ] = 0.5,
+        list[float] | None,
+        Option(
+            metavar="SHARE",
+            min=0.01,
+            max=2,
+            help="A load, over what thorough carries. May be repeated.  [default: 0.3, 0.6, 0.8, 0.95]",
+        ),
+    ] = None,
+    workers: Annotated[
+        int | None, Option(metavar="N", min=1, max=1024, help="Worker processes.  [default: 2, or 1 on two cores]")
+    ] = None,
+    kafka: Annotated[
+        str | None, Option(metavar="BOOTSTRAP", help="Queue in this cluster, in topics of its own.")
+    ] = None,
     json: Json = False,
     plot: Plot = None,
 ) -> None:
-    """Check the models against a live service. Live, replay, simulation and formula stand side by side."""
+    """Check the models against a live service. It states their figures for some loads, and then measures those."""
     if plot:
         plots.check_plot_name(plot)
-    if url and sweep:
+    if url and (sweep or kafka or workers):
         raise InputError(
-            "--sweep pins p, which needs a service of its own, and --url only reads one. Give one of them."
+            "--sweep, --kafka and --workers need a service of their own, and --url only reads one. Give either."
         )
     opened = open_workspace(workspace)
     swept = None
+    checked: list[_Checked] = []
     if url:
         client = Client(url)
         comparison = _compare(read_timings(client, seconds), read_scenario(client), None)
@@ -62,39 +90,65 @@ def validate(
         tuned = opened.stream(stream or next(iter(opened.streams)))
         excerpt = read_delimited(tuned.excerpt, tuned.schema.names)
         batches = spoiled_batches(excerpt, tuned, _DISTINCT_BATCHES, seed=_FAULT_SEED)
-        comparison, trial = _load_and_compare(workspace, batches, seconds, utilisation)
+        settings = for_measuring(kafka, read_settings(opened).kafka.prefix)
+        workers = workers or (2 if cpu_count() > 2 else 1)  # `serve` and this command want a core too
+        with local_service(workspace, workers=workers, settings=settings) as client:
+            checked = _predict_and_measure(client, batches, seconds, utilisation or _UTILISATIONS)
+        worst = max(checked, key=lambda one: (len(one.trial.sent) >= _FEWEST_BATCHES, abs(one.miss)))
+        comparison = _compare(worst.trial.timings, worst.trial.scenario, worst.live.failure)
         if sweep:
-            swept = _sweep(workspace, batches, trial, max(seconds / 4, 1))
+            swept = _sweep(workspace, batches, worst.trial, max(seconds / 4, 1), settings)
 
     if plot and swept:
         plots.draw_sweep(swept, plot)
     elif plot:
         plots.draw_comparison(comparison, plot)
     if json:
-        terminal.print_json(_as_json(comparison, swept))
+        terminal.print_json(_as_json(checked, comparison, swept))
         return
+    if checked:
+        terminal.results.print(_predictions_table(checked), "\nIn hindsight, for the load that was missed most:")
     _print_comparison(comparison)
     if swept:
         _print_sweep(swept)
 
 
-def _load_and_compare(
-    workspace: Path, batches: Sequence[SpoiledBatch], seconds: float, utilisation: float
-) -> tuple[Comparison, Trial]:
-    """Start a service, keep its workers this busy for `seconds`, and compare that trial with the models."""
-    service_time = batches[0].stream.lanes["thorough"].seconds_per_batch + HANDLING_SECONDS
-    warm_up_seconds = min(seconds / 4, _MAX_WARM_UP_SECONDS)
-    durations = [warm_up_seconds] * _WARM_UPS + [seconds]
-    with local_service(workspace, workers=_WORKERS) as client, terminal.notes.status("Warming up") as status:
-        # Service times lengthen as the machine gets busier, so each trial takes its rate from the one before.
-        for seed, duration in enumerate(durations):
-            rate = utilisation * _WORKERS / service_time
-            status.update(f"Sending {rate:.0f} batches/s for {duration:g} s")
-            trial = run_trial(client, batches, poisson_ticks(rate, duration, seed))
-            service_time = trial.mean_service() or service_time
-        status.update("Scoring the results")
-        true_failure = trial.score(client, Errors()).failure()
-        return _compare(trial.timings, trial.scenario, true_failure), trial
+def _predict_and_measure(
+    client: Client, batches: Sequence[SpoiledBatch], seconds: float, utilisations: Sequence[float]
+) -> list[_Checked]:
+    with terminal.notes.status("Calibrating"):
+        calibration = calibrate(client, batches, max(_CALIBRATION_SHARE * seconds, _LEAST_CALIBRATION_SECONDS))
+    forecasts = [Forecast.of(calibration, utilisation) for utilisation in utilisations]
+    for forecast in forecasts:
+        mean, p95 = map(terminal.duration, (forecast.predicted.response_time, forecast.predicted.p95_response_time))
+        terminal.notes.print(f"Predicted for {forecast.rate:.3g} batches/s: a mean of {mean}, and a p95 of {p95}.")
+    checked = []
+    for forecast in forecasts:
+        with terminal.notes.status(f"Sending {forecast.rate:.3g} batches/s"):
+            checked.append(_Checked(forecast, *forecast.measure(client, batches, seconds / len(forecasts))))
+    return checked
+
+
+def _predictions_table(checked: Sequence[_Checked]) -> Table:
+    rows = []
+    for forecast, live, _ in checked:
+        row = [f"{forecast.utilisation:.0%}", f"{forecast.rate:.3g}"]
+        for figure in ("response_time", "p95_response_time", "service_time"):
+            predicted, measured = getattr(forecast.predicted, figure), getattr(live, figure)
+            miss = f" ({predicted / measured - 1:+.0%})" if predicted and measured else ""
+            row += [terminal.duration(predicted) + miss, terminal.duration(measured) if measured else "none"]
+        rows.append(row)
+    headings = [
+        "load",
+        "batches/s",
+        "mean: predicted",
+        "live",
+        "p95: predicted",
+        "live",
+        "thorough: calibrated",
+        "live",
+    ]
+    return terminal.table([f">{heading}" for heading in headings], rows)
 
 
 def _compare(timings: list[Timing], scenario: Scenario, failure: float | None) -> Comparison:
@@ -104,16 +158,19 @@ def _compare(timings: list[Timing], scenario: Scenario, failure: float | None) -
     return compare(timings, scenario, failure)
 
 
-def _sweep(workspace: Path, batches: Sequence[SpoiledBatch], earlier: Trial, seconds: float) -> Sweep:
+def _sweep(
+    workspace: Path, batches: Sequence[SpoiledBatch], earlier: Trial, seconds: float, settings: dict[str, str]
+) -> Sweep:
     with terminal.notes.status("Pinning p") as status:
-        return run_sweep(workspace, batches, earlier, seconds, on_pin=lambda p: status.update(f"Pinning p to {p:g}"))
+        return run_sweep(workspace, batches, earlier, seconds, settings, on_trial=status.update)
 
 
-def _as_json(comparison: Comparison, sweep: Sweep | None) -> dict[str, Any]:
+def _as_json(checked: Sequence[_Checked], comparison: Comparison, sweep: Sweep | None) -> dict[str, Any]:
+    figures = {"predictions": [vars(one.forecast) | {"live": one.live} for one in checked], **vars(comparison)}
     if sweep is None:
-        return vars(comparison)
+        return figures
     swept = {"rate": sweep.plan.scenario.rate, "p_star": sweep.p_star, "regret": sweep.regret, "points": sweep.points}
-    return vars(comparison) | {"sweep": swept}
+    return figures | {"sweep": swept}
 
 
 def _print_comparison(comparison: Comparison) -> None:
@@ -147,4 +204,4 @@ def _print_sweep(sweep: Sweep) -> None:
         share = f"{point.p:g} (p*)" if point.p == sweep.p_star else f"{point.p:g}"
         rows.append([share, f"{point.simulated_cost:.4g}", f"{point.live_cost:.4g}"])
     show(terminal.table(["share sent to thorough", ">simulated cost", ">live cost"], rows))
-    show(f"\nLive, p* cost {sweep.regret:.1%} more than the best p that was tried.")
+    show(f"\nLive, the router's own p* cost {sweep.regret:.1%} more than the best p that was tried.")

@@ -76,6 +76,18 @@ class Client:
         raise UnavailableError(detail)
 
 
+def for_measuring(bootstrap: str | None, prefix: str) -> dict[str, str]:
+    """The variables for a service that measures: it routes by its own plan, and keeps out of the user's topics."""
+    settings = {
+        "CLEANLANE_ROUTING_LANES": "[]",
+        "CLEANLANE_ROUTING_P": "{}",
+        "CLEANLANE_SERVICE_SECOND_PASSES": "false",
+    }
+    own_topics = {"PREFIX": f'"{prefix}-validate"', "STREAMS": "{}", "DEAD": f'"{prefix}-validate.dead"'}
+    settings |= {f"CLEANLANE_KAFKA_{key}": value for key, value in own_topics.items()}
+    return settings | {"CLEANLANE_KAFKA_BOOTSTRAP": f'"{bootstrap or ""}"'}
+
+
 def free_port() -> int:
     """A port on 127.0.0.1 that nothing listens on now."""
     with socket.create_server(("127.0.0.1", 0)) as probe:

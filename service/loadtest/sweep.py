@@ -1,6 +1,6 @@
 """Whether p* is best in a live service: pin p to several values, and compare their costs."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -20,7 +20,7 @@ from simulation.steady import simulate_plan
 
 _PINNED_SHARES = (0.0, 0.2, 0.4, 0.6, 0.75, 0.9)
 _LOAD = 0.9  # of what the thorough worker could carry alone: enough for a p* below 1
-_SCORED_BATCHES = 100  # at most, of each trial
+_WARM_UP_SHARE = 0.2  # of a trial's time, and beside it
 _SIMULATED_JOBS = 20_000
 
 
@@ -35,7 +35,7 @@ class SweepPoint:
 
 @dataclass(frozen=True)
 class Sweep:
-    """The plan for the lanes as they were measured, and the cost at each pinned p, of which p* is one."""
+    """The plan for the lanes as they were measured, and the cost at each p, of which one is the router's own."""
 
     plan: Plan
     p_star: float
@@ -49,35 +49,46 @@ class Sweep:
 
 
 def run_sweep(
-    workspace: Path, batches: Sequence[SpoiledBatch], earlier: Trial, seconds: float, on_pin: Callable[[float], None]
+    workspace: Path,
+    batches: Sequence[SpoiledBatch],
+    earlier: Trial,
+    seconds: float,
+    settings: Mapping[str, str],
+    on_trial: Callable[[str], object],
 ) -> Sweep:
-    """With one worker on each lane and at one rate, pin p to each value in turn and then to p*, for `seconds` each.
+    """With one worker on each lane and at one rate, let the router choose p, and then pin p to each value in turn.
 
-    The `earlier` trial gives beta and thorough's service time. `on_pin` is told each p before its trial.
+    Each trial takes `seconds`, and has the same batches. The `earlier` trial gives beta and thorough's service time.
     """
     stream = batches[0].stream
     service_time = earlier.mean_service("thorough") or stream.lanes["thorough"].seconds_per_batch + HANDLING_SECONDS
     rate = _LOAD / service_time
-    errors = Errors()
+    beta = earlier.scenario.beta
+    by_lane = Errors()
+    trials = []
 
-    def trial_at(p: float) -> Trial:
-        on_pin(p)
-        settings = {
-            "CLEANLANE_ROUTING_LANES": '["thorough", "fast"]',
-            "CLEANLANE_ROUTING_P": f"{{thorough = {p}, fast = {1 - p}}}",
-        }
-        with local_service(workspace, workers=2, settings=settings) as client:
-            trial = run_trial(client, batches, poisson_ticks(rate, seconds, seed=0))
-            trial.score(client, errors, most=_SCORED_BATCHES)
-        return trial
+    def measure(p: float | None) -> tuple[float, float]:
+        """The share that thorough got, and the cost."""
+        on_trial("The router chooses p" if p is None else f"Pinning p to {p:g}")
+        own = {"LANES": '["thorough", "fast"]', "DISPATCH": "random", "DOWNGRADE": "false"}
+        own["P"] = "{}" if p is None else f"{{thorough = {p}, fast = {1 - p}}}"
+        variables = {**settings, **{f"CLEANLANE_ROUTING_{key}": value for key, value in own.items()}}
+        with local_service(workspace, workers=2, settings=variables) as client:
+            run_trial(client, batches, poisson_ticks(rate, _WARM_UP_SHARE * seconds, seed=1))
+            trials.append(trial := run_trial(client, batches, poisson_ticks(rate, seconds, seed=0)))
+            errors = trial.score(client, Errors())
+        by_lane.include(errors)
+        timings = trial.batch_timings
+        cost = fmean(timing.response_time for timing in timings) + beta * (errors.failure() or 0)
+        return fmean(timing.lane == "thorough" for timing in timings), cost
 
-    trials = {p: trial_at(p) for p in _PINNED_SHARES}
-    servers = [_measured_lane(stream, lane, trials.values(), errors) for lane in ("thorough", "fast")]
+    share, own_cost = measure(None)
+    p_star = round(share, 3)
+    costs = {p: measure(p)[1] for p in _PINNED_SHARES} | {p_star: own_cost}
+    servers = [_measured_lane(stream, lane, trials, by_lane) for lane in ("thorough", "fast")]
     arrivals = ArrivalStream(name=stream.name, rate=rate)
-    plan = solve(Scenario(beta=earlier.scenario.beta, streams=[arrivals], servers=servers))
-    p_star = round(plan.routing[stream.name]["thorough"], 3)
-    trials[p_star] = trial_at(p_star)
-    return Sweep(plan=plan, p_star=p_star, points=[_point(plan, p, trials[p]) for p in sorted(trials)])
+    plan = solve(Scenario(beta=beta, delay=trials[0].scenario.delay, streams=[arrivals], servers=servers))
+    return Sweep(plan=plan, p_star=p_star, points=[_point(plan, p, costs[p]) for p in sorted(costs)])
 
 
 def _measured_lane(stream: TunedStream, lane: str, trials: Iterable[Trial], errors: Errors) -> Server:
@@ -90,11 +101,7 @@ def _measured_lane(stream: TunedStream, lane: str, trials: Iterable[Trial], erro
     return Server(name=lane, mean=mean, scv=float(np.var(times)) / mean**2, failure=failure)
 
 
-def _point(plan: Plan, p: float, trial: Trial) -> SweepPoint:
-    stream = plan.scenario.streams[0].name
-    thorough, fast = plan.scenario.options
-    failure = p * thorough.figure("failure", stream) + (1 - p) * fast.figure("failure", stream)
-    live_cost = fmean(timing.response_time for timing in trial.batch_timings) + plan.scenario.beta * failure
+def _point(plan: Plan, p: float, live_cost: float) -> SweepPoint:
     # `with_p` takes the share of the lane with the lower F, and fast may have been measured as that one.
     is_thorough_best = analysis.best_quality_option(plan) == 0
     pinned = analysis.with_p(plan, p if is_thorough_best else 1 - p)

@@ -79,10 +79,12 @@ def _spoiled_long(table: Table, value: str, rows: Ints, dirty: Floats, truth: Fl
     return SpoiledTable(table.patched({value: patch}), *by_row)
 
 
-def spoiled_batches(table: Table, stream: TunedStream, count: int, seed: int) -> list[SpoiledBatch]:
+def spoiled_batches(
+    table: Table, stream: TunedStream, count: int, seed: int, rows: int | None = None
+) -> list[SpoiledBatch]:
     """Batches of the table's rows in order, with faults. Each pass over the table has other faults."""
     rng = np.random.default_rng(seed)
-    rows = stream.lanes["fast"].batch_rows
+    rows = rows or stream.lanes["fast"].batch_rows
     batches: list[SpoiledBatch] = []
     while len(batches) < count:
         spoiled = spoil(table, stream.schema, rng)

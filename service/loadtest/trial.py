@@ -18,7 +18,7 @@ from service.loadtest.traffic import SpoiledBatch
 from simulation.trace import Timing
 
 _CONNECTIONS = 8
-_ROUTING_NOW = "/v1/routing?seconds=0.001"  # a short window, since the observed figures are not wanted
+ROUTING_NOW = "/v1/routing?seconds=0.001"  # a short window, since the observed figures are not wanted
 
 
 class SentBatch(NamedTuple):
@@ -41,6 +41,12 @@ class Errors:
         planted, left = batch.errors(client.get(f"/v1/batches/{id}/changes"))
         self.planted[lane] += planted
         self.left[lane] += left
+
+    def include(self, other: "Errors") -> None:
+        """Add those of other batches."""
+        for lane, planted in other.planted.items():
+            self.planted[lane] += planted
+            self.left[lane] += other.left[lane]
 
     def failure(self, lane: str | None = None) -> float | None:
         """The true F of one lane, or of all; None if nothing was planted in what it cleaned."""
@@ -114,7 +120,7 @@ def run_trial(client: Client, batches: Sequence[SpoiledBatch], ticks: Iterable[f
     sent: list[SentBatch] = []
     refused = offer_load(client, cycle(batches), ticks, sent.append)
     scenario = read_scenario(client)
-    while any(worker["queued"] for worker in client.get(_ROUTING_NOW)["workers"]):
+    while any(worker["queued"] for worker in client.get(ROUTING_NOW)["workers"]):
         time.sleep(0.1)
     timings = [timing for timing in read_timings(client, time.time() - started + 1) if timing.enqueued >= started]
     return Trial(sent=sent, refused=refused, timings=timings, scenario=scenario)
@@ -127,4 +133,4 @@ def read_timings(client: Client, seconds: float) -> list[Timing]:
 
 def read_scenario(client: Client) -> Scenario:
     """The router's current estimates."""
-    return Scenario.model_validate(client.get(_ROUTING_NOW)["scenario"])
+    return Scenario.model_validate(client.get(ROUTING_NOW)["scenario"])

@@ -1,0 +1,89 @@
+"""Measuring in one short run what the models need, so that they can predict other loads before those are tried."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+
+from cleanlane.tables.formats import Format
+from routing.choice import best_plan
+from routing.plan import Plan
+from routing.router import PROBE_SHARE, REPLAN_SECONDS
+from routing.scenario import Scenario, Server
+from routing.solver import QUICK
+from service.loadtest.client import Client
+from service.loadtest.traffic import SpoiledBatch, poisson_ticks
+from service.loadtest.trial import ROUTING_NOW, Trial, read_scenario, run_trial
+from simulation.trace import Timing
+
+_UTILISATION = 0.7  # high enough for some downgrades, so that the faster lanes are measured too
+_WARM_UP_SHARE = 0.25  # of the run
+_FEWEST_JOBS = 10  # for a lane's own figures. With fewer, the router's estimate stands
+_FIRST_BATCHES = 3
+_LONGEST_WAIT = 100  # seconds
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """One stream on a service."""
+
+    scenario: Scenario
+    serve_seconds: float  # of processor time in `serve`, for each batch
+
+    @property
+    def service_time(self) -> float:
+        """On the thorough lane."""
+        return _thorough_time(self.scenario)
+
+    def rate_at(self, utilisation: float) -> float:
+        """The batches a second that would keep the workers so busy, if all ran on the thorough lane."""
+        return utilisation * (self.scenario.workers or 1) / self.service_time
+
+    def plan_at(self, rate: float) -> Plan:
+        """The plan that the router would have. Its probes count as load."""
+        probes = min(self.rate_at(PROBE_SHARE), rate)
+        return best_plan(self.scenario.at_rate(rate + probes), effort=QUICK)
+
+
+def calibrate(client: Client, batches: Sequence[SpoiledBatch], seconds: float) -> Calibration:
+    """Keep an idle service fairly busy for about so long. It must route by its own plan."""
+    stream = batches[0].stream.name
+    for batch in batches[:_FIRST_BATCHES]:
+        client.post(stream, batch.body, Format.CSV, wait=_LONGEST_WAIT)
+    time.sleep(2 * REPLAN_SECONDS)  # until the router shows what it has learned from them
+    workers = len(client.get(ROUTING_NOW)["workers"])
+
+    def run_for(share: float, seed: int) -> Trial:
+        rate = _UTILISATION * workers / _thorough_time(_of_stream(read_scenario(client), stream))
+        return run_trial(client, batches, poisson_ticks(rate, share * seconds, seed))
+
+    run_for(_WARM_UP_SHARE, seed=0)
+    before = client.get(ROUTING_NOW)["processor_seconds"]
+    trial = run_for(1 - _WARM_UP_SHARE, seed=1)
+    spent = client.get(ROUTING_NOW)["processor_seconds"] - before
+    scenario = _of_stream(trial.scenario, stream)
+    lanes = [_measured(lane, trial.batch_timings) for lane in scenario.options]
+    return Calibration(scenario.model_copy(update={"lanes": lanes}), spent / len(trial.sent))
+
+
+def _of_stream(scenario: Scenario, stream: str) -> Scenario:
+    """The router's scenario with this stream alone."""
+    lanes = [
+        lane.model_copy(update={field: lane.figure(field, stream) for field in ("mean", "scv", "failure")})
+        for lane in scenario.options
+    ]
+    own = next(one for one in scenario.streams if one.name == stream)
+    return scenario.model_copy(update={"streams": [own], "lanes": lanes})
+
+
+def _thorough_time(scenario: Scenario) -> float:
+    return next(lane for lane in scenario.options if lane.name == "thorough").figure("mean", scenario.streams[0].name)
+
+
+def _measured(lane: Server, timings: Sequence[Timing]) -> Server:
+    times = [timing.service for timing in timings if timing.lane == lane.name]
+    if len(times) < _FEWEST_JOBS:
+        return lane
+    return lane.model_copy(update={"mean": fmean(times), "scv": float(np.var(times)) / fmean(times) ** 2})
