@@ -4,6 +4,7 @@ No batch is refused: the queues may grow as long as they like. F is the true one
 """
 
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from benchmarks.common import routing_settings, spread
+from benchmarks.common import routing_settings
 from benchmarks.live import capacity
 from benchmarks.processes import LocalServe
 from cleanlane.arrays import Ints
@@ -22,20 +23,34 @@ from service.loadtest.traffic import SpoiledBatch, poisson_ticks
 from service.loadtest.trial import Errors, run_trial
 from simulation.trace import Timing
 
-ROUNDS = 3
-SECONDS = 24  # an hour a second
-BURSTS = (6.5, 13, 20)  # when each starts; it lasts a second
+ROUNDS = int(os.environ.get("ROUNDS", 1))  # one takes half an hour
+HOURS = 24
+SECONDS_IN_AN_HOUR = 5
+BURSTS = (6.5, 13, 20)  # the hour at which each starts; it lasts a fifth of one
 PICTURE = Path(__file__).resolve().parents[1] / "docs/images/day.png"
 _BOTH = '["thorough", "fast"]'
-POLICIES = {
-    "cleanlane": {},
-    "always fast": routing_settings(lanes='["fast"]'),
+_RIVALS = {
+    "shortest queue, ties to thorough": routing_settings(lanes=_BOTH) | {"TIES_TO_THOROUGH": "1"},
+    "shortest queue": routing_settings(lanes=_BOTH),
     "always thorough": routing_settings(lanes='["thorough"]'),
     "even split": routing_settings(lanes=_BOTH, p="{thorough=0.5, fast=0.5}"),
-    "shortest queue": routing_settings(lanes=_BOTH),
-    "shortest, ties to thorough": routing_settings(lanes=_BOTH) | {"TIES_TO_THOROUGH": "1"},
 }
-_COLOURS = dict(zip(POLICIES, (BLUE, "#E69F00", ORANGE, GREEN, "#CC79A7", GREY), strict=True))
+POLICIES = {
+    "queues": routing_settings(dispatch="queues"),
+    **{f"{name}, with the downgrade": own | routing_settings(downgrade="true") for name, own in _RIVALS.items()},
+    "the default": {},
+    "p* and staffing": routing_settings(downgrade="false"),
+    "p* alone": routing_settings(lanes=_BOTH),
+    "always fast": routing_settings(lanes='["fast"]'),
+    **_RIVALS,
+}
+_COLOURS = {
+    "queues": BLUE,
+    "the default": GREEN,
+    "shortest queue, ties to thorough": "#CC79A7",
+    "always fast": "#E69F00",
+    "always thorough": ORANGE,
+}
 
 
 @dataclass(frozen=True)
@@ -54,7 +69,8 @@ class Day:
     @property
     def hours(self) -> Ints:
         """The hour of the day in which each batch was received."""
-        return np.array([timing.received - self.timings[0].received for timing in self.timings]).astype(int)
+        seconds = np.array([timing.received - self.timings[0].received for timing in self.timings])
+        return (seconds / SECONDS_IN_AN_HOUR).astype(int)
 
     @property
     def p95(self) -> float:
@@ -74,8 +90,9 @@ class Day:
 
 def load(second: float) -> float:
     """Over what two workers on `thorough` can carry: a tenth at night, 1.2 at noon, and 0.6 more in a burst."""
-    usual = 0.1 + 1.1 * math.sin(math.pi * second / SECONDS) ** 4
-    is_burst = any(0 <= second - start < 1 for start in BURSTS)
+    hour = second / SECONDS_IN_AN_HOUR
+    usual = 0.1 + 1.1 * math.sin(math.pi * hour / HOURS) ** 4
+    is_burst = any(0 <= hour - start < 0.2 for start in BURSTS)
     return usual + 0.6 if is_burst else usual
 
 
@@ -84,41 +101,40 @@ def live(workspace: Path, batches: Sequence[SpoiledBatch], policy: str, carried:
     settings = POLICIES[policy] | {"CLEANLANE_SERVICE_MAX_QUEUE_SECONDS": "600"}
     module = "benchmarks.shortest_queue" if policy.startswith("shortest") else "service"
     with LocalServe(workspace, None, settings, module) as serve:
-        trial = run_trial(serve.client, batches, poisson_ticks(lambda t: carried * load(t), SECONDS, seed))
-        failure = trial.score(serve.client, Errors(), most=2000).failure()
+        trial = run_trial(
+            serve.client, batches, poisson_ticks(lambda t: carried * load(t), HOURS * SECONDS_IN_AN_HOUR, seed)
+        )
+        failure = trial.score(serve.client, Errors(), most=10_000).failure()
     assert failure is not None and not trial.refused
     return Day(timings=trial.batch_timings, failure=failure, beta=trial.scenario.beta)
 
 
 def report(workspace: Path, batches: Sequence[SpoiledBatch]) -> None:
     """Print the figures, and draw them."""
-    carried = []
     days: dict[str, list[Day]] = {policy: [] for policy in POLICIES}
     for seed in range(ROUNDS):
-        carried.append(capacity(workspace, batches, "thorough"))  # anew each round, since the machine's speed drifts
+        carried = capacity(workspace, batches, "thorough")  # anew each round, since the machine's speed drifts
+        print(f"A day of load; thorough carries {carried:.0f} batches/s:")
         for policy, runs in days.items():
-            runs.append(live(workspace, batches, policy, carried[-1], seed))
-    print(f"A day of load; thorough carries {spread(carried, 0)} batches/s, and β is {days['cleanlane'][0].beta}:")
-    for policy, runs in days.items():
-        costs = [run.cost / ours.cost for run, ours in zip(runs, days["cleanlane"], strict=True)]
-        print(
-            f"  {policy:26} cost over cleanlane's {spread(costs)}; "
-            f"planted error left {spread([r.failure for r in runs], 3)}; "
-            f"p95 {spread([r.p95 for r in runs], 3)} s; "
-            f"within a second {spread([100 * r.within_a_second for r in runs], 1)}%",
-            flush=True,
-        )
-    draw(days)
+            runs.append(day := live(workspace, batches, policy, carried, seed))
+            served = [timing.service for timing in day.timings if timing.lane == "thorough"]
+            print(
+                f"  {policy:52} cost {day.cost:.4f} at β = {day.beta}, {day.cost / days['queues'][-1].cost:.3f} of "
+                f"queues'; planted error left {day.failure:.3f}; mean {fmean(day.times):.3f} s; p95 {day.p95:.3f} s; "
+                f"thorough took {1000 * fmean(served or [0]):.0f} ms",
+                flush=True,
+            )
+    draw({policy: days[policy] for policy in _COLOURS})
 
 
 def draw(days: dict[str, list[Day]]) -> None:
     """The first day hour by hour, and the medians of all."""
     figure = Figure(figsize=(11, 4.2), layout="constrained")
     axes = figure.subplot_mosaic([["lanes", "both"], ["times", "both"]], width_ratios=[3, 2])
-    _draw_lanes(axes["lanes"], days["cleanlane"][0])
+    _draw_lanes(axes["lanes"], days["queues"][0])
     _draw_hourly_times(axes["times"], days)
     axes["times"].sharex(axes["lanes"])
-    axes["times"].set_xticks(range(0, SECONDS + 1, 3), map(str, range(0, SECONDS + 1, 3)))
+    axes["times"].set_xticks(range(0, HOURS + 1, 3), map(str, range(0, HOURS + 1, 3)))
     _draw_whole_days(axes["both"], days)
     figure.legend(*axes["both"].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
     for one in axes.values():
@@ -130,22 +146,22 @@ def draw(days: dict[str, list[Day]]) -> None:
 
 def _draw_lanes(axes: Axes, day: Day) -> None:
     is_fast = np.array([timing.lane == "fast" for timing in day.timings])
-    thorough = np.bincount(day.hours[~is_fast], minlength=SECONDS)[:SECONDS]
-    fast = np.bincount(day.hours[is_fast], minlength=SECONDS)[:SECONDS]
-    middles = np.arange(SECONDS) + 0.5
+    thorough = np.bincount(day.hours[~is_fast], minlength=HOURS)[:HOURS]
+    fast = np.bincount(day.hours[is_fast], minlength=HOURS)[:HOURS]
+    middles = np.arange(HOURS) + 0.5
     axes.bar(middles, thorough, width=0.9, bottom=0, color=BLUE, label="thorough")
     axes.bar(middles, fast, width=0.9, bottom=thorough, color="#9CCBE8", label="fast")
-    axes.set(ylabel="batches a second", title="cleanlane moves to the fast lane as load rises")
+    axes.set(ylabel="batches an hour", title="By the queues, batches move to the fast lane as load rises")
     axes.legend(frameon=False, loc="upper left")
 
 
 def _draw_hourly_times(axes: Axes, days: dict[str, list[Day]]) -> None:
     for policy, (first, *_) in days.items():
-        by_hour = [np.array(first.times)[first.hours == hour] for hour in range(SECONDS)]
+        by_hour = [np.array(first.times)[first.hours == hour] for hour in range(HOURS)]
         p95 = [np.quantile(times, 0.95) if len(times) else np.nan for times in by_hour]
-        width = 2.5 if policy == "cleanlane" else 1.2
-        axes.plot(np.arange(SECONDS) + 0.5, p95, color=_COLOURS[policy], linewidth=width)
-    axes.set(yscale="log", ylabel="p95 response (s)", xlabel="hour of the day, each compressed to a second")
+        width = 2.5 if policy == "queues" else 1.2
+        axes.plot(np.arange(HOURS) + 0.5, p95, color=_COLOURS[policy], linewidth=width)
+    axes.set(yscale="log", ylabel="p95 response (s)", xlabel="hour of the day, each compressed to five seconds")
 
 
 def _draw_whole_days(axes: Axes, days: dict[str, list[Day]]) -> None:
@@ -153,7 +169,7 @@ def _draw_whole_days(axes: Axes, days: dict[str, list[Day]]) -> None:
         percent_left = 100 * median(run.failure for run in runs)
         p95 = median(run.p95 for run in runs)
         label = f"{policy}: {median(run.within_a_second for run in runs):.0%} within 1 s"
-        size = 12 if policy == "cleanlane" else 8
+        size = 12 if policy == "queues" else 8
         axes.plot(percent_left, p95, "o", color=_COLOURS[policy], markersize=size, label=label)
     axes.set(
         yscale="log",

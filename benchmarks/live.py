@@ -40,7 +40,7 @@ def _p_star(client: Client) -> float:
 
 
 def shares(workspace: Path, batches: Batches) -> None:
-    """One worker on each lane, at a load with p* between 0.6 and 0.9: do the shares follow p*?"""
+    """One worker on each lane, at a load that is steered to keep p* near 0.75: do the shares follow p*?"""
     with local_service(workspace, settings=routing_settings(lanes='["thorough", "fast"]')) as client:
         rates = [0.5 / batches[0].stream.lanes["thorough"].seconds_per_batch]
         planned = []
@@ -139,7 +139,7 @@ def priority(workspace: Path, batches: Batches) -> None:
 
 def validate(workspace: Path, batches: Batches) -> None:
     """The command itself, with its sweep. The figure goes to docs/images."""
-    validate_command(workspace, seconds=60, sweep=True, utilisation=0.5, plot=Path("docs/images/sweep.png"))
+    validate_command(workspace, seconds=60, sweep=True, utilisation=[0.5], plot=Path("docs/images/sweep.png"))
 
 
 if __name__ == "__main__":

@@ -21,7 +21,8 @@ def _route_to_shortest(self: Router, stream: str, now: float, rows: int) -> Rout
         random.shuffle(workers)
     worker = min(workers, key=lambda name: sum(self.backlogs[name]))
     self.backlogs[worker][route.priority] += 1
-    return replace(route, worker=worker, lane=self.assignment.lanes[worker])
+    lane = self.assignment.lanes[worker]
+    return replace(route, worker=worker, lane=lane, downgrades=self.assignment.downgrades.get(stream, {}).get(lane, ()))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,114 @@
+"""What is stated before a run, against that run: python -m benchmarks.predictions [embedded] [kafka] [own] [sized]
+
+The service has one worker, since a second would share its core with `serve`, the broker and the load.
+"""
+
+import json
+import subprocess
+import sys
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from benchmarks.common import routing_settings, run_chosen, spread, two_stations
+from benchmarks.processes import LocalBroker
+from cleanlane.workspace.folder import open_workspace
+from service.loadtest.calibration import calibrate
+from service.loadtest.client import Client, local_service
+from service.loadtest.deployment import Traffic, fleet_batches
+from service.loadtest.traffic import SpoiledBatch, poisson_ticks
+from service.loadtest.trial import ROUTING_NOW, Errors, run_trial
+
+Batches = Sequence[SpoiledBatch]
+
+RUNS = 5
+_SECONDS = 40  # of one `validate`
+_FIGURES = {"response_time": "mean", "p95_response_time": "p95", "service_time": "service time"}
+
+
+def _json_of(*arguments: object) -> Any:
+    command = [sys.executable, "-m", "service", *map(str, arguments), "--json"]
+    return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+
+
+def _validated(workspace: Path, *options: object) -> None:
+    ratios: dict[float, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for _ in range(RUNS):
+        for one in _json_of("validate", workspace, "--seconds", _SECONDS, "--workers", 1, *options)["predictions"]:
+            for figure, name in _FIGURES.items():
+                ratios[one["utilisation"]][name].append(one["predicted"][figure] / one["live"][figure])
+    for load, by_name in ratios.items():
+        print(f"  {load:.0%}: " + "; ".join(f"{name} {spread(own)}" for name, own in by_name.items()), flush=True)
+
+
+def embedded(workspace: Path, _: Batches) -> None:
+    """`cleanlane validate`, several times."""
+    print("embedded, predicted over live:")
+    _validated(workspace)
+
+
+def kafka(workspace: Path, _: Batches) -> None:
+    """The same with Kafka as the queue."""
+    print("on Kafka, predicted over live:")
+    with LocalBroker() as broker:
+        _validated(workspace, "--kafka", broker.address)
+
+
+def _asking(client: Client, ticks: Iterator[float], predicted: list[float]) -> Iterator[float]:
+    """The same ticks. Twice a second, the plan's response time is added to `predicted`."""
+    next_look = 0.0
+    for tick in ticks:
+        if tick >= next_look:
+            predicted.append(client.get(ROUTING_NOW)["plan"]["response_time"] or np.inf)
+            next_look = tick + 0.5
+        yield tick
+
+
+def own(workspace: Path, batches: Batches) -> None:
+    """`/v1/routing`'s prediction under steady load. Its mean over a run is set against that run."""
+    with local_service(workspace, workers=1) as client:
+        calibration = calibrate(client, batches, 8)
+        for load in (0.5, 1, 1.5, 2):
+            rate = calibration.rate_at(load)
+            run_trial(client, batches, poisson_ticks(rate, 3))
+            predicted: list[float] = []
+            timings = run_trial(client, batches, _asking(client, poisson_ticks(rate, 15), predicted)).batch_timings
+            live = fmean(timing.response_time for timing in timings)
+            thorough = fmean(timing.lane == "thorough" for timing in timings)
+            ratio = fmean(predicted) / live
+            print(f"own, load {load}: {ratio:.2f} of the live {1000 * live:.0f} ms; {thorough:.0%} thorough")
+
+
+def sized(workspace: Path, _: Batches) -> None:
+    """A fleet that `plan` gives two workers for a target of time and quality, live with two and with one."""
+    stream = open_workspace(workspace).stream()
+    options = "plan", workspace, "--interval", 1, "--batch-rows", 500
+    probe = _json_of(*options, "--sensors", 500)["scenario"]
+    lanes = {lane["name"]: lane for lane in probe["lanes"]}
+    sensors = round(1.2 * 500 / lanes["thorough"]["mean"])
+    p95 = round(6 * lanes["thorough"]["mean"], 2)
+    failure = round(0.9 * lanes["thorough"]["failure"] + 0.1 * lanes["fast"]["failure"], 3)
+    answer = _json_of(*options, "--sensors", sensors, "--p95", p95, "--max-failure", failure)
+    print(f"sized: {sensors:,} sensors, p95 {p95} s and F {failure} take {answer['workers']} workers")
+    traffic = Traffic(sensors, sensors, 500, 0)
+    batches = fleet_batches(stream, traffic)
+    settings = routing_settings(max_p95_response_time=str(p95), max_failure=str(failure))
+    for workers in (answer["workers"], answer["workers"] - 1):
+        with local_service(workspace, workers=workers, settings=settings) as client:
+            run_trial(client, batches, poisson_ticks(traffic.rate / 2, 10, seed=0))
+            trial = run_trial(client, batches, poisson_ticks(traffic.rate, 40, seed=1))
+            true = trial.score(client, Errors()).failure()
+        timings = trial.batch_timings
+        probed = fmean(trial.scenario.failures()[timing.lane, stream.name] for timing in timings)
+        live = np.quantile([timing.response_time for timing in timings], 0.95)
+        quality = f"F {probed:.3f} by the probes and {true:.3f} true"
+        print(f"  {workers} live: p95 {live:.3f} s, {quality}, {trial.refused} refused", flush=True)
+
+
+if __name__ == "__main__":
+    with two_stations() as (tuned, spoiled):
+        run_chosen([embedded, kafka, own, sized], tuned, spoiled)
