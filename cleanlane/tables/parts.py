@@ -10,10 +10,10 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from cleanlane.errors import InputError, quoted
+from cleanlane.errors import InputError, located, quoted
 from cleanlane.tables.codecs import codec_for
 from cleanlane.tables.codecs.base import LargeFile
-from cleanlane.tables.formats import Format, open_input, read_body
+from cleanlane.tables.formats import Format, name_of, open_input, read_body
 from cleanlane.tables.limits import FileLimits, Limits
 from cleanlane.tables.packing import GZIP_SIGNATURE
 from cleanlane.tables.skipped import check_skipped
@@ -33,6 +33,23 @@ def read_parts(
     except (OSError, EOFError, zlib.error, UnicodeError, pa.ArrowException) as error:
         cause = getattr(error, "strerror", None) or f"it cannot be read to its end ({quoted(error, 120)})"
         raise InputError(f"{cause}. Give the path of a whole CSV, JSON, Parquet or .xlsx file.") from None
+
+
+def located_parts(
+    path: Path, expected: Collection[str], limits: Limits, *, skips_bad_rows: bool
+) -> Iterator[tuple[str, Table]]:
+    """The parts that have rows, each with the words for where it starts. An error counts rows from there."""
+    parts = read_parts(path, expected, limits, skips_bad_rows=skips_bad_rows)
+    rows = 0
+    while True:
+        place = f"{name_of(path)}, counting after its first {rows:,} rows" if rows else name_of(path)
+        with located(place):
+            part = next(parts, None)
+        if part is None:
+            return
+        if len(part):
+            yield place, part
+        rows += len(part)
 
 
 def _read_parts(source: Any, path: Path, expected: Collection[str], limits: Limits, part_bytes: int) -> Iterator[Table]:

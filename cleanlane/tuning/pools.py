@@ -12,14 +12,12 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, Protocol
 
+import cloudpickle
 from threadpoolctl import ThreadpoolController
 
-from cleanlane.errors import InputError, quoted
+from cleanlane.clusters import connect
 from cleanlane.processes import ONE_THREAD, belong_to_parent
 from cleanlane.tuning.objective import Objective, Pipeline, Score
-
-_CONNECT_SECONDS = 10
-_WAIT_FOR_A_WORKER_SECONDS = 30
 
 _this_thread = threading.local()  # has the objective, which caches and so is not shared between threads
 
@@ -139,31 +137,15 @@ class _DaskPool:
     """The data goes once, as a task's result: unlike scattered data, that is made again if it is lost."""
 
     def __init__(self, objective: Objective, scheduler: str) -> None:
-        try:
-            import cloudpickle
-            from distributed import Client
-        except ImportError:
-            raise InputError("a scheduler needs Dask. Install it with: pip install 'cleanlane[dask]'") from None
-        try:
-            self._client = Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
-        except (OSError, ValueError) as error:
-            raise InputError(
-                f"no Dask scheduler answers at {quoted(scheduler)} ({error}). Check its address."
-            ) from None
-        try:
-            self._client.wait_for_workers(1, timeout=_WAIT_FOR_A_WORKER_SECONDS)
-        except TimeoutError:
-            self._client.close()
-            raise InputError(f"the scheduler has no workers. Start some with: dask worker {scheduler}") from None
-        self._dumps = cloudpickle.dumps
+        self._client = connect(scheduler)
         self._name = f"objective-{secrets.token_hex(8)}"
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # of the size of the task
-            self._data = self._client.submit(bytes, self._dumps(objective), key=self._name)
+            self._data = self._client.submit(bytes, cloudpickle.dumps(objective), key=self._name)
         self._executor = self._client.get_executor(pure=False)
         self.slots = sum(self._client.nthreads().values()) + 1
 
     def submit(self, pipeline: Pipeline, timeout: float | None) -> Future[Score]:
-        return self._executor.submit(_score_remotely, self._name, self._data, self._dumps(pipeline))
+        return self._executor.submit(_score_remotely, self._name, self._data, cloudpickle.dumps(pipeline))
 
     def restart(self) -> None:
         """The cluster is not ours to restart. A hung task keeps its thread, and the others go on."""

@@ -27,7 +27,7 @@ COMMANDS = {
     "sample": "Print synthetic readings with faults, as CSV.",
     "inspect": "Show how a file is read.",
     "tune": "Learn a fast and a thorough lane from a sample.",
-    "clean": "Clean a file.",
+    "clean": "Clean a file, or a folder of files.",
     "serve": "Clean batches as they arrive, over HTTP and from Kafka.",
     "worker": "Add a worker, on any machine, to a service that runs on Kafka.",
     "topics": "Show the Kafka topics and ACLs that a workspace needs.",

@@ -10,7 +10,9 @@ import tomlkit
 
 from cleanlane.errors import InputError, quoted
 from cleanlane.tables.formats import name_of, read_file
+from cleanlane.tables.limits import Limits
 from cleanlane.tables.profile import Hints, find_schema
+from cleanlane.tables.sampling import SAMPLE_PARTS, sample_file
 from cleanlane.tables.schema import Schema
 from cleanlane.tables.skipped import read_skipping
 from cleanlane.tables.table import Skipped, Table
@@ -47,12 +49,16 @@ def topic_address(source: str) -> TopicAddress | None:
     raise InputError(f"{quoted(source)} names no topic. Write it as kafka://HOST:PORT/TOPIC.")
 
 
-def read_sample(source: str, hints: Hints, settings: Settings, *, skips_bad_rows: bool) -> NamedSample:
-    """A topic may add to the hints: its messages' keys and timestamps."""
+def read_sample(
+    source: str, hints: Hints, settings: Settings, *, skips_bad_rows: bool, needs_all: bool = False
+) -> NamedSample:
+    """A topic may add to the hints: its messages' keys and timestamps. Without `needs_all`, a file may be thinned."""
     address = topic_address(source)
     if address is None:
-        table = read_file(Path(source), settings.limits, skips_bad_rows=skips_bad_rows)
-        return NamedSample(name_of(Path(source)), table, hints)
+        read = read_file if needs_all else _read_some
+        return NamedSample(
+            name_of(Path(source)), read(Path(source), settings.limits, skips_bad_rows=skips_bad_rows), hints
+        )
     # Imported here, so that only a topic waits for the Kafka client to load.
     from service.sources.topic_sample import read_topic
 
@@ -60,6 +66,13 @@ def read_sample(source: str, hints: Hints, settings: Settings, *, skips_bad_rows
     if unreadable:
         terminal.notes.print(f"{unreadable:,} of the messages cannot be read, and are left out.")
     return NamedSample(source, table, hints)
+
+
+def _read_some(path: Path, limits: Limits, *, skips_bad_rows: bool) -> Table:
+    table, rows = sample_file(path, limits, skips_bad_rows=skips_bad_rows)
+    if len(table) < rows:
+        terminal.notes.print(f"The file has {rows:,} rows. The sample is {SAMPLE_PARTS} stretches from all over it.")
+    return table
 
 
 def with_its_schema(table: Table, hints: Hints, *, skips_bad_rows: bool) -> tuple[Table, Schema]:

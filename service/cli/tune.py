@@ -110,7 +110,8 @@ def tune(
     address = topic_address(sample)
     # How to reach a cluster may be set in the workspace already.
     settings = read_settings(open_workspace(out) if address and (out / SETTINGS_FILE).exists() else None)
-    name, table, hints = read_sample(sample, hints, settings, skips_bad_rows=bad_rows == "skip")
+    needs_all = bool(truth or new_rows or stored_rows(out))  # these may be about any of its rows
+    name, table, hints = read_sample(sample, hints, settings, skips_bad_rows=bad_rows == "skip", needs_all=needs_all)
     true_table = read_file(truth, settings.limits) if truth else None
     with located(name):
         table, schema = with_its_schema(table, hints, skips_bad_rows=bad_rows == "skip")

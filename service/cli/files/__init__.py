@@ -1,0 +1,1 @@
+"""`cleanlane clean` reads and sequences files in parts, has each part cleaned, and writes them in order."""

@@ -1,0 +1,85 @@
+"""Cleaning one part of a file. A job has all that this needs, so any process gives the same result."""
+
+from dataclasses import dataclass
+from itertools import filterfalse
+
+from cleanlane.errors import located
+from cleanlane.lane.changes import Changes
+from cleanlane.lane.cleaned import cleaned_table
+from cleanlane.lane.cleaning import clean_batch
+from cleanlane.lane.history import Context
+from cleanlane.lane.lane import Lane
+from cleanlane.lane.log import log_table
+from cleanlane.tables.connect import has_connect_envelope
+from cleanlane.tables.formats import Format
+from cleanlane.tables.reading import read_joined_keys
+from cleanlane.tables.readings import Readings
+from cleanlane.tables.schema import Schema
+from cleanlane.tables.table import Table
+
+
+@dataclass(frozen=True, kw_only=True)
+class PartJob:
+    """A part that has been read and sequenced."""
+
+    place: str  # what to call it in an error
+    first_row: int  # in its file
+    table: Table
+    readings: Readings
+    schema: Schema
+    context: Context
+    lane: Lane
+    model: str
+    format: Format
+    log_format: Format | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CleanedPart:
+    """What is to be written and counted of a part."""
+
+    rows: Table
+    format: Format
+    log: Table | None
+    changes: Changes
+    unknown: set[str]  # the quantities of a long table that the sample lacks
+
+
+def clean_part(job: PartJob) -> CleanedPart:
+    """Run the lane, and render the rows and the log."""
+    table = job.table
+    schema = job.schema
+    with located(job.place):
+        changes = clean_batch(job.lane, table, job.readings, schema, job.context, job.model)
+        return CleanedPart(
+            rows=_with_iso_time(cleaned_table(table, changes, schema, job.format), schema, job.format),
+            format=job.format,
+            log=log_table(changes, table, schema, job.log_format, job.first_row) if job.log_format else None,
+            changes=changes,
+            unknown=_unknown_quantities(job),
+        )
+
+
+def _unknown_quantities(job: PartJob) -> set[str]:
+    long = job.schema.long
+    sources = job.readings.sources
+    if not long or long.usual or not sources or (sources.line >= 0).all():
+        return set()
+    _, names = read_joined_keys(job.table, job.schema, long.named_by)
+    return set(filterfalse(long.is_known, names))
+
+
+def _with_iso_time(table: Table, schema: Schema, format: Format) -> Table:
+    """The table with its time as ISO 8601 text, if the time is one column. Parquet keeps its own time types."""
+    has_its_own_types = format.codec.keeps_origins or has_connect_envelope(table)
+    if schema.time is None or len(schema.time.columns) > 1 or has_its_own_types:
+        return table
+    name = schema.locate(table).get(schema.time.columns[0])
+    if not name:
+        return table
+    cells = table.column(name)
+    has_time_type = str(getattr(cells, "type", "")).startswith(("timestamp", "date"))
+    if format is Format.PARQUET and has_time_type:
+        return table
+    iso = schema.time.as_iso(cells)
+    return table if iso is None else table.with_cells(name, iso)

@@ -1,0 +1,128 @@
+"""From files to jobs. This is done in one process and in order, since health carries over from part to part."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cleanlane.arrays import Floats
+from cleanlane.errors import located
+from cleanlane.evolution.adaptation import Adaptation
+from cleanlane.evolution.tracker import Tracker
+from cleanlane.health.episodes import Episodes
+from cleanlane.labels.label import Labels
+from cleanlane.lane.flags import check_flag_names
+from cleanlane.sequencer import Sequencer
+from cleanlane.tables.formats import format_of_name
+from cleanlane.tables.limits import Limits
+from cleanlane.tables.parts import located_parts
+from cleanlane.tables.readings import Readings
+from cleanlane.tables.schema import Schema
+from cleanlane.tables.skipped import read_skipping
+from cleanlane.tables.table import Record, Table
+from cleanlane.workspace.state import TunedStream
+from service.cli.files.parts import PartJob
+from service.cli.files.paths import Task
+from service.cli.files.totals import Totals
+
+
+@dataclass(frozen=True)
+class Choices:
+    """How to clean."""
+
+    lane: str
+    flag_only: bool
+    flags: bool
+    skips_bad_rows: bool
+
+    def applied_to(self, schema: Schema) -> Schema:
+        """The schema as these options want it. The workspace's setting says whether flags are words or codes."""
+        if self.flag_only:
+            schema = schema.flagging_only()
+        if self.flags and not schema.flags:
+            schema = replace(schema, flags=True)
+        return schema
+
+
+class _Run:
+    """The sensors' state over files that follow each other in time."""
+
+    def __init__(self, limits: Limits, spell_times: Callable[[Floats], list[str]]) -> None:
+        self.episodes = Episodes()
+        self.sequencer = Sequencer(limits.max_state_bytes, self.episodes)
+        self.spell_times = spell_times
+        self.last_time = -np.inf
+
+    def is_continued_by(self, readings: Readings) -> bool:
+        """Whether these, the first of a file, come after all so far."""
+        return readings.times is not None and readings.times.min(initial=np.inf) >= self.last_time
+
+
+class FileReader:
+    """Reads and sequences a stream's files."""
+
+    def __init__(self, stream: TunedStream, labels: Labels, choices: Choices, limits: Limits) -> None:
+        self.sensors: set[str] = set()  # those of the files, if there are labels to hold against them
+        self.tracker = Tracker(stream)
+        self.totals = Totals()
+        self._stream_name = stream.name
+        self._labels = labels
+        self._choices = choices
+        self._limits = limits
+        self._run: _Run | None = None
+        self._earlier_episodes: list[Record] = []
+
+    def jobs(self, tasks: Iterable[Task]) -> Iterator[PartJob | None]:
+        """Each file's parts, and then None."""
+        for task in tasks:
+            yield from self._jobs_of(task)
+            yield None
+
+    def episodes(self) -> list[Record]:
+        """The lasting faults of all that has been read."""
+        latest = self._run.episodes.to_records(self._stream_name, self._run.spell_times) if self._run else []
+        return self._earlier_episodes + latest
+
+    def _jobs_of(self, task: Task) -> Iterator[PartJob]:
+        skips = self._choices.skips_bad_rows
+        first_row = 0
+        format = None
+        for place, part in located_parts(task.file, self.tracker.names, self._limits, skips_bad_rows=skips):
+            format = format or format_of_name(task.rows, part)
+            with located(place):
+                _, (adaptation, table, readings) = read_skipping(part, self._read, skips_bad_rows=skips)
+                stream = adaptation.stream
+                schema = self._choices.applied_to(stream.schema)
+                check_flag_names(table, schema)
+                run = self._run_for(readings, schema.time_speller(table), starts_a_file=not first_row)
+                context = run.sequencer.advance(adaptation.lanes, readings, schema, labels=self._labels)
+            if self._labels:
+                self.sensors.update(readings.keys)
+            self.totals.add_read(table, adaptation.version.number, context.forgotten)
+            yield PartJob(
+                place=place,
+                first_row=first_row,
+                table=table,
+                readings=readings,
+                schema=schema,
+                context=context,
+                lane=stream.lane(self._choices.lane),
+                model=stream.version,
+                format=format,
+                log_format=format_of_name(task.log) if task.log else None,
+            )
+            first_row += len(table)
+
+    def _read(self, part: Table) -> tuple[Adaptation, Table, Readings]:
+        adaptation, table = self.tracker.adapt(part)
+        return adaptation, table, adaptation.stream.schema.read(table)
+
+    def _run_for(self, readings: Readings, spell_times: Callable[[Floats], list[str]], *, starts_a_file: bool) -> _Run:
+        """A file that goes back in time is some other logger's, and starts anew."""
+        if self._run is None or (starts_a_file and not self._run.is_continued_by(readings)):
+            self._earlier_episodes = self.episodes()
+            self._run = _Run(self._limits, spell_times)
+        self._run.spell_times = spell_times
+        if readings.times is not None:
+            self._run.last_time = readings.times.max(initial=self._run.last_time)
+        return self._run

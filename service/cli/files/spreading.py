@@ -1,0 +1,78 @@
+"""Where the parts are cleaned: here, in other processes, or on a Dask cluster. This is SAGA's data-parallel plan."""
+
+import pickle
+import warnings
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, Future
+from contextlib import closing
+
+import cloudpickle
+from loky import ProcessPoolExecutor, cpu_count
+
+from cleanlane.clusters import connect
+from cleanlane.errors import CleanlaneError
+from cleanlane.processes import ONE_THREAD, belong_to_parent
+from cleanlane.tables.parts import PART_BYTES
+from service.cli.files.parts import CleanedPart, PartJob, clean_part
+from service.cli.files.paths import Task
+
+_PARTS_FOR_A_PROCESS = 2  # with less, starting it takes longer than it saves
+_LEAST_FILE_BYTES = PART_BYTES // 100  # a smaller file takes about as long as one of this size
+
+
+def processes_for(tasks: Sequence[Task]) -> int:
+    """As many as are worth starting. A pipe has no size, and gets one."""
+    size = sum(max(task.file.stat().st_size, _LEAST_FILE_BYTES) for task in tasks if task.file.is_file())
+    return max(min(size // (_PARTS_FOR_A_PROCESS * PART_BYTES), cpu_count()), 1)
+
+
+def cleaned_parts(
+    jobs: Iterator[PartJob | None], processes: int, scheduler: str | None
+) -> Generator[CleanedPart | None, None, None]:
+    """Each job's result in its turn, and None for None."""
+    if scheduler:
+        with closing(connect(scheduler)) as client, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            executor = client.get_executor(pure=False)
+            yield from _in_order(jobs, executor.submit, sum(client.nthreads().values()))
+    elif processes > 1:
+        pool = ProcessPoolExecutor(processes, initializer=belong_to_parent, env=ONE_THREAD)
+        try:
+            yield from _in_order(jobs, pool.submit, processes)
+        except BrokenExecutor:
+            raise CleanlaneError("a process was killed, perhaps for want of memory. Give fewer --processes.") from None
+        finally:
+            pool.shutdown(kill_workers=True)
+    else:
+        for job in jobs:
+            yield clean_part(job) if job else None
+
+
+def _in_order(
+    jobs: Iterator[PartJob | None], submit: Callable[..., Future[bytes]], slots: int
+) -> Iterator[CleanedPart | None]:
+    """One job more than there are slots is under way. An error in reading comes in its turn too."""
+    started: deque[Future[bytes] | None] = deque()
+
+    def finished(keep: int) -> Iterator[CleanedPart | None]:
+        while sum(map(bool, started)) > keep or (started and started[0] is None):
+            future = started.popleft()
+            yield pickle.loads(future.result()) if future else None
+
+    while True:
+        try:
+            job = next(jobs)
+        except StopIteration:
+            break
+        except CleanlaneError:
+            yield from finished(keep=0)
+            raise
+        started.append(submit(_clean_pickled, cloudpickle.dumps(job)) if job else None)
+        yield from finished(keep=slots)
+    yield from finished(keep=0)
+
+
+def _clean_pickled(job: bytes) -> bytes:
+    """Bytes both ways, since Dask would take a dataclass apart in search of its own futures."""
+    return pickle.dumps(clean_part(pickle.loads(job)))

@@ -1,0 +1,73 @@
+"""What `clean` counts, and tells at its end."""
+
+from dataclasses import dataclass, field
+
+from cleanlane.errors import quoted
+from cleanlane.sequencer import no_room_for
+from cleanlane.tables.table import Skipped, Table
+from service.cli import terminal
+from service.cli.files.parts import CleanedPart
+from service.cli.samples import tell_of_skipped
+
+
+@dataclass
+class Totals:
+    """Counts over the parts that have been cleaned."""
+
+    rows: int = 0
+    changed: int = 0
+    flagged: int = 0
+    unrepaired: int = 0
+    dropped: int = 0
+    missing_rows: int = 0
+    inserted: int = 0
+    unknown: set[str] = field(default_factory=set)  # quantities of a long table that the sample lacks
+    skipped: list[Skipped] = field(default_factory=list)
+    forgotten: int = 0  # the most sensors of one part that there was no room to remember
+    versions: list[int] = field(default_factory=list)  # of the schema, in the order in which they were first met
+
+    def add_read(self, table: Table, version: int, forgotten: int) -> None:
+        """Count a part that has been read and sequenced."""
+        self.rows += len(table)
+        self.skipped += table.skipped
+        self.forgotten = max(self.forgotten, forgotten)
+        if version not in self.versions:
+            self.versions.append(version)
+
+    def add_cleaned(self, part: CleanedPart) -> None:
+        """Count what its lane did."""
+        changes = part.changes
+        made = len(changes.made())
+        self.changed += made
+        self.flagged += len(changes) - made
+        self.unrepaired += changes.unrepaired
+        self.dropped += len(changes.dropped)
+        self.missing_rows += changes.missing_rows
+        self.inserted += len(changes.inserted)
+        self.unknown |= part.unknown
+
+    def tell(self, lane: str) -> None:
+        """Print them for the user."""
+        counts = [f"{self.changed:,} cells changed"]
+        if self.flagged:
+            counts.append(f"{self.flagged:,} only flagged")
+        if self.dropped:
+            counts.append(f"{self.dropped:,} rows dropped")
+        line = f"Cleaned {self.rows:,} rows on the {lane} lane: {', '.join(counts)}."
+        if self.unrepaired:
+            line += f" {self.unrepaired:,} stay missing, in gaps or faults too long to fill."
+        terminal.notes.print(line)
+        if self.missing_rows:
+            outcome = (
+                f"{self.inserted:,} were inserted" if self.inserted else "To have them inserted, set insert_missing"
+            )
+            terminal.notes.print(f"{self.missing_rows:,} rows are missing, by their sensors' clocks. {outcome}.")
+        if self.unknown:
+            names = ", ".join(map(quoted, sorted(self.unknown)[:5]))
+            line = (
+                f"{len(self.unknown):,} quantities pass through uncleaned, such as {names}. Tune on a sample with them."
+            )
+            terminal.notes.print(terminal.printable(line))
+        tell_of_skipped(self.skipped)
+        if self.forgotten:
+            terminal.notes.print(no_room_for(self.forgotten))

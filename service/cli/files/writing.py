@@ -1,0 +1,53 @@
+"""Writing the results of one file. Each is written whole, or not at all."""
+
+from collections.abc import Iterable
+from contextlib import ExitStack
+from itertools import chain
+from pathlib import Path
+from typing import IO
+
+import pyarrow as pa
+
+from cleanlane.errors import InputError, located
+from cleanlane.health.episodes import EPISODE_FIELDS
+from cleanlane.lane.log import report_table
+from cleanlane.tables.formats import format_of_name, name_of
+from cleanlane.tables.parts import PartWriter
+from cleanlane.tables.table import Record
+from service.cli import terminal
+from service.cli.files.parts import CleanedPart
+from service.cli.files.paths import Task
+
+_EPISODE_TYPES = dict.fromkeys(EPISODE_FIELDS, pa.string()) | {"readings": pa.int64(), "ongoing": pa.bool_()}
+
+
+def make_folders(task: Task) -> None:
+    """Those that the results of a folder's file go into."""
+    for path in filter(None, (task.rows, task.log)):
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"{path.parent} cannot be made: {error.strerror}. Give another folder.") from None
+
+
+def write_parts(task: Task, first: CleanedPart, later: Iterable[CleanedPart]) -> None:
+    """The log is completed first: if the input is being overwritten, the old values must already be safe."""
+    with ExitStack() as stack:
+        rows = PartWriter(stack.enter_context(terminal.output(task.rows)), first.format)
+        log = PartWriter(stack.enter_context(terminal.output(task.log)), format_of_name(task.log)) if task.log else None
+        for part in chain([first], later):
+            with located(name_of(task.file)):
+                if log and part.log is not None:
+                    log.write(part.log)
+                rows.write(part.rows)
+        if log:
+            log.finish()
+        rows.finish()
+
+
+def write_episodes(episodes: list[Record], file: IO[bytes], path: Path) -> None:
+    """In the format that `path` names."""
+    format = format_of_name(path)
+    writer = PartWriter(file, format)
+    writer.write(report_table(episodes, _EPISODE_TYPES, format))
+    writer.finish()
