@@ -21,8 +21,9 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/bench/installed
+bench: .venv/bench/installed .venv/qc/installed
 	.venv/bench/bin/python -m benchmarks
+	.venv/qc/bin/python -m benchmarks.files
 
 bench-faults: .venv/qc/installed
 	CLEANLANE=.venv/qc/bin/cleanlane .venv/qc/bin/python -m benchmarks.real_faults

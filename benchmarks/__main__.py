@@ -2,11 +2,12 @@
 
 import sys
 
-from benchmarks import day, delivery, http_rate, kafka_rate, memory
+from benchmarks import day, delivery, http_rate, kafka_rate, memory, release
 from benchmarks.common import two_stations
 
 PARTS = {
     "http": http_rate.report,
+    "release": release.report,
     "kafka": kafka_rate.report,
     "delivery": delivery.report,
     "day": day.report,

@@ -22,7 +22,7 @@ from service.loadtest.traffic import SpoiledBatch, spoiled_batches
 
 SHARED = Path(os.environ.get("CLEANLANE_SHARED") or Path(__file__).resolve().parents[2] / "shared")
 BATCH_ROWS = 500  # the default of `tune`
-_SAMPLE_SHARE = 0.6
+SAMPLE_SHARE = 0.6
 _TWO_STATION_BATCHES = 168  # three passes over the rest, each with other faults
 
 
@@ -72,7 +72,7 @@ def two_stations() -> Iterator[tuple[Path, list[SpoiledBatch]]]:
     with tempfile.TemporaryDirectory() as scratch, kept("two-stations") as workspace:
         write_two_stations(Path(scratch, "data.csv"))
         table = read_file(Path(scratch, "data.csv"))
-        sample_rows = int(_SAMPLE_SHARE * len(table))
+        sample_rows = int(SAMPLE_SHARE * len(table))
         sample = table.take(np.arange(sample_rows))
         rest = table.take(np.arange(sample_rows, len(table)))
         if not workspace.exists():

@@ -1,4 +1,4 @@
-"""Rows a second through the embedded service on the fast lane, beside a bare pandas script.
+"""Rows a second through the embedded service on each lane, beside a bare pandas script.
 
 Each batch is posted as CSV, made durable, cleaned, and fetched again as CSV. The client shares the machine.
 """
@@ -9,17 +9,18 @@ import time
 import timeit
 from collections import deque
 from collections.abc import Sequence
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from itertools import cycle
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 import psutil
 
 from benchmarks.baseline import pandas_script
-from benchmarks.common import BATCH_ROWS, spread
+from benchmarks.common import BATCH_ROWS, routing_settings, spread
 from benchmarks.processes import LocalServe, processor_seconds
 from cleanlane.evolution.tracker import Tracker
 from cleanlane.lane.cleaning import clean_batch
@@ -31,6 +32,7 @@ SECONDS = 5
 CONNECTIONS = 8
 IN_FLIGHT = 4  # batches for each connection
 IDLE_BATCHES = 40
+TARGETS = {"fast": 5, "thorough": 2}
 FAST_LANE = {"CLEANLANE_ROUTING_LANES": '["fast"]'}
 
 
@@ -40,7 +42,6 @@ class Round:
 
     script: float
     fetched: float  # through the service, with each batch's rows fetched
-    unfetched: float  # with only its record read
 
 
 def script_rate(bodies: Sequence[bytes], measurements: list[str], key: str | None) -> float:
@@ -54,11 +55,11 @@ def script_rate(bodies: Sequence[bytes], measurements: list[str], key: str | Non
     return rows / (time.monotonic() - started)
 
 
-def service_rate(url: str, bodies: Sequence[bytes], seconds: float = SECONDS, *, fetches: bool = True) -> float:
-    """Rows a second that come back cleaned; or, unless it `fetches`, whose record says that they are."""
+def service_rate(url: str, bodies: Sequence[bytes], seconds: float = SECONDS) -> float:
+    """Rows a second that come back cleaned."""
     started = time.monotonic()
     with ThreadPoolExecutor(CONNECTIONS) as pool:
-        batches = sum(pool.map(lambda _: _client(url, bodies, started + seconds, fetches), range(CONNECTIONS)))
+        batches = sum(pool.map(lambda _: _client(url, bodies, started + seconds), range(CONNECTIONS)))
     return batches * _rows_in(bodies[0]) / (time.monotonic() - started)
 
 
@@ -70,7 +71,7 @@ def _connect(url: str) -> http.client.HTTPConnection:
     return http.client.HTTPConnection(url.removeprefix("http://"))
 
 
-def _client(url: str, bodies: Sequence[bytes], deadline: float, fetches: bool) -> int:
+def _client(url: str, bodies: Sequence[bytes], deadline: float) -> int:
     """Keep some batches in flight until the deadline, then wait for them. Returns how many came back."""
     connection = _connect(url)
     ids: deque[str] = deque()
@@ -83,35 +84,36 @@ def _client(url: str, bodies: Sequence[bytes], deadline: float, fetches: bool) -
         elif not ids:
             break
         while len(ids) > (IN_FLIGHT if is_sending else 0):
-            path = f"/v1/batches/{ids[0]}/rows" if fetches else f"/v1/batches/{ids[0]}"
-            connection.request("GET", path, headers={"Accept": "text/csv"})
+            connection.request("GET", f"/v1/batches/{ids[0]}/rows", headers={"Accept": "text/csv"})
             response = connection.getresponse()
             answer = response.read()
-            is_done = _rows_in(answer) == _rows_in(body) if fetches else b'"cleaned"' in answer
-            if is_done:
+            if _rows_in(answer) == _rows_in(body):
                 done += 1
                 ids.popleft()
             else:
-                assert response.status == 409 or b'"queued"' in answer, answer
+                assert response.status == 409, answer
                 time.sleep(0.01)
     return done
 
 
-def costs(serve: LocalServe, bodies: Sequence[bytes], measurements: list[str]) -> str:
-    """Where the processor time of a batch goes, and how much slower a core is while the other is busy too."""
+class Costs(NamedTuple):
+    """Processor seconds for a batch."""
+
+    client: float
+    serve: float
+    workers: float
+
+
+def processor_costs(serve: LocalServe, bodies: Sequence[bytes]) -> Costs:
+    """Over one run, flat out."""
     processes = [psutil.Process(), *serve.family()]
     before = [processor_seconds(process) for process in processes]
-    batches = service_rate(serve.client.url, bodies) * SECONDS / _rows_in(bodies[0])
+    started = time.monotonic()
+    batches = service_rate(serve.client.url, bodies) * (time.monotonic() - started) / _rows_in(bodies[0])
     client, own, *workers = (
-        1000 * (processor_seconds(process) - was) / batches for process, was in zip(processes, before, strict=True)
+        (processor_seconds(process) - was) / batches for process, was in zip(processes, before, strict=True)
     )
-    alone = script_rate(bodies, measurements, "station")
-    with ProcessPoolExecutor(2) as pool:
-        paired = median(pool.map(partial(script_rate, bodies, measurements), ["station"] * 2))
-    return (
-        f"processor ms for a batch: serve {own:.1f}, workers {sum(workers):.1f}, client {client:.1f}; "
-        f"the script {1000 * BATCH_ROWS / alone:.1f} alone, and {1000 * BATCH_ROWS / paired:.1f} beside a second one"
-    )
+    return Costs(client=client, serve=own, workers=sum(workers))
 
 
 def added_when_idle(url: str, batches: Sequence[SpoiledBatch]) -> float:
@@ -136,28 +138,39 @@ def added_when_idle(url: str, batches: Sequence[SpoiledBatch]) -> float:
 
 
 def report(workspace: Path, batches: Sequence[SpoiledBatch]) -> None:
-    """Alternate the two, so that both meet the same machine."""
+    """Each lane in a service of its own."""
+    for lane, target in TARGETS.items():
+        with LocalServe(workspace, None, routing_settings(lanes=f'["{lane}"]')) as serve:
+            print(f"HTTP on {lane}:")
+            rounds = _report_rates(serve, batches, target)
+            if lane == "fast":
+                idle = [added_when_idle(serve.client.url, batches) for _ in range(ROUNDS)]
+                print("  time added when idle, over the script's (target 0.5):", spread(idle))
+                shares = schema_shares(batches[0], rounds)
+                print("  share of the time that a known schema costs (target 0.02):", spread(shares, 5))
+
+
+def _report_rates(serve: LocalServe, batches: Sequence[SpoiledBatch], target: float) -> list[Round]:
+    """The machine's speed drifts within seconds, so the script runs before and after each round."""
     bodies = [batch.body for batch in batches]
     measurements = [column.name for column in batches[0].stream.schema.measurements]
+    service_rate(serve.client.url, bodies, seconds=1)  # to warm up
     rounds = []
-    with LocalServe(workspace, None, FAST_LANE) as serve:
-        url = serve.client.url
-        service_rate(url, bodies, seconds=1)  # to warm up
-        for _ in range(ROUNDS):  # the machine's speed drifts within seconds, so the script runs before and after
-            before = script_rate(bodies, measurements, "station")
-            fetched = service_rate(url, bodies)
-            unfetched = service_rate(url, bodies, fetches=False)
-            after = script_rate(bodies, measurements, "station")
-            rounds.append(Round(script=(before + after) / 2, fetched=fetched, unfetched=unfetched))
-        idle = [added_when_idle(url, batches) for _ in range(ROUNDS)]
-        profile = costs(serve, bodies, measurements)
-    print("HTTP, rows/s:", spread([rates.fetched for rates in rounds], 0))
-    print("  over the script (target 4):", spread([rates.fetched / rates.script for rates in rounds]))
-    print("  with each record read in place of its rows:", spread([rates.unfetched / rates.script for rates in rounds]))
-    print(f"  {profile}")
-    print("  time added when idle, over the script's (target 0.5):", spread(idle))
-    shares = schema_shares(batches[0], rounds)
-    print("  share of the time that a known schema costs (target 0.02):", spread(shares, 5))
+    before = script_rate(bodies, measurements, "station")
+    for _ in range(ROUNDS):
+        fetched = service_rate(serve.client.url, bodies)
+        after = script_rate(bodies, measurements, "station")
+        rounds.append(Round(script=(before + after) / 2, fetched=fetched))
+        before = after
+    costs = processor_costs(serve, bodies)
+    script = (before + script_rate(bodies, measurements, "station")) / 2
+    efficiency = BATCH_ROWS / (costs.serve + costs.workers)
+    print("  rows/s:", spread([rates.fetched for rates in rounds], 0))
+    print(f"  over the script (target {target}):", spread([rates.fetched / rates.script for rates in rounds]))
+    print(f"  rows for a second of processor time: {efficiency:,.0f}, or {efficiency / script:.2f} times the script's")
+    spent = ", ".join(f"{name} {1000 * seconds:.1f}" for name, seconds in costs._asdict().items())
+    print(f"  processor ms for a batch: {spent}; the script {1000 * BATCH_ROWS / script:.1f}", flush=True)
+    return rounds
 
 
 def schema_shares(batch: SpoiledBatch, rounds: Sequence[Round]) -> list[float]:

@@ -31,7 +31,7 @@ from service.loadtest.traffic import SpoiledBatch
 
 ROUNDS = 3
 PARTITIONS = 12
-BATCHES = 1500  # messages of 500 rows
+BATCHES = 1000  # messages of 500 rows
 SENSORS = 5000
 READINGS = 80_000  # messages of one reading
 _TIMEOUT_SECONDS = 300
@@ -70,11 +70,11 @@ class InputTopic:
         with closing(self._clients.producer()) as producer:
             self.count = len(confirm([producer.send(self.input, value, key) for key, value in messages]))
 
-    def rate_of_peer(self, peer: str, *columns: str, processes: int) -> float:
+    def rate_of_peer(self, peer: str, *arguments: str, processes: int) -> float:
         """Messages a second, through one of `benchmarks.peers`."""
         output = "out-" + secrets.token_hex(4)
         self._clients.create_topics({output: (PARTITIONS, {})})
-        command = [sys.executable, "-m", "benchmarks.peers", peer, self.broker.address, self.input, output, *columns]
+        command = [sys.executable, "-m", "benchmarks.peers", peer, self.broker.address, self.input, output, *arguments]
         with ExitStack() as stack:
             for _ in range(processes):
                 process = stack.enter_context(subprocess.Popen(command, env=os.environ | ONE_THREAD))
@@ -137,17 +137,24 @@ def report(workspace: Path, batches: Sequence[SpoiledBatch]) -> None:
         cores = os.cpu_count() or 1
         topic.rate_of_cleanlane(workspace)  # a new broker takes twice the processor time, until Java compiles it
         rounds = [
-            (topic.rate_of_cleanlane(workspace), topic.rate_of_peer("quix", *measurements, processes=cores))
+            (
+                topic.rate_of_cleanlane(workspace),
+                topic.rate_of_peer("quix", *measurements, processes=cores),
+                topic.rate_of_peer("quix-cleanlane", str(workspace), processes=cores),
+            )
             for _ in range(ROUNDS)
         ]
-        print("Kafka, 500-row messages, rows/s:", spread([BATCH_ROWS * ours for ours, _ in rounds], 0))
-        print("  over Quix Streams (target 2):", spread([ours / theirs for ours, theirs in rounds]), flush=True)
+        print("Kafka, 500-row messages, rows/s:", spread([BATCH_ROWS * ours for ours, _, _ in rounds], 0))
+        print("  over Quix Streams with the script (target 3):", spread([ours / theirs for ours, theirs, _ in rounds]))
+        print("  over Quix Streams with our lane (target 1):", spread([ours / theirs for ours, _, theirs in rounds]))
         costs = topic.costs(workspace)
+        efficiency = BATCH_ROWS / (costs.serve + costs.worker + costs.broker)
+        print(f"  rows for a second of processor time, with the broker's: {efficiency:,.0f}", flush=True)
 
         topic = InputTopic(broker, single_readings(batches))
         rounds = [(topic.rate_of_cleanlane(workspace), topic.rate_of_peer("loop", processes=1)) for _ in range(ROUNDS)]
         print(
             f"Kafka, one reading a message, {SENSORS:,} sensors, messages/s:", spread([ours for ours, _ in rounds], 0)
         )
-        print("  over a bare loop (target 0.5):", spread([ours / theirs for ours, theirs in rounds]), flush=True)
+        print("  over a bare loop (target 0.75):", spread([ours / theirs for ours, theirs in rounds]), flush=True)
     scale_out.report(costs, stream)

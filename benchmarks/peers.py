@@ -1,18 +1,36 @@
-"""The peers on Kafka: python -m benchmarks.peers (quix | loop) BOOTSTRAP INPUT OUTPUT [COLUMN ...]"""
+"""The peers on Kafka: python -m benchmarks.peers PEER BOOTSTRAP INPUT OUTPUT [ARGUMENT ...]"""
 
 import sys
+from collections.abc import Callable
+from io import BytesIO
+
+import pandas as pd
 
 from benchmarks.baseline import pandas_script
 
 
 def quix(bootstrap: str, source: str, target: str, *measurements: str) -> None:
-    """Quix Streams, with the pandas script's function on each message. At least once, which is its default."""
+    """Quix Streams, with the pandas script's function on each message."""
+    _run_quix(bootstrap, source, target, lambda body: pandas_script(body, list(measurements), "station"))
+
+
+def quix_with_cleanlane(bootstrap: str, source: str, target: str, workspace: str) -> None:
+    """Quix Streams, with cleanlane's fast lane and health through the Python API. The sensors' state is not stored."""
+    import cleanlane
+
+    feed = cleanlane.load(workspace).feed()
+    _run_quix(
+        bootstrap, source, target, lambda body: feed.clean(pd.read_csv(BytesIO(body)), "fast").rows.to_csv(index=False)
+    )
+
+
+def _run_quix(bootstrap: str, source: str, target: str, clean: Callable[[bytes], str]) -> None:
+    """At least once, which is its default."""
     from quixstreams import Application
 
     app = Application(bootstrap, consumer_group=target, auto_offset_reset="earliest", loglevel="ERROR")
     messages = app.dataframe(app.topic(source, value_deserializer="bytes"))
-    cleaned = messages.apply(lambda body: pandas_script(body, list(measurements), "station"))
-    cleaned.to_topic(app.topic(target, value_serializer="str"))
+    messages.apply(clean).to_topic(app.topic(target, value_serializer="str"))
     app.run()
 
 
@@ -27,5 +45,5 @@ def loop(bootstrap: str, source: str, target: str) -> None:
 
 if __name__ == "__main__":
     name, *arguments = sys.argv[1:]
-    peer = {"quix": quix, "loop": loop}[name]
+    peer = {"quix": quix, "quix-cleanlane": quix_with_cleanlane, "loop": loop}[name]
     peer(*arguments)

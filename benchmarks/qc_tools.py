@@ -10,7 +10,6 @@ from typing import Protocol
 
 import numpy as np
 import pandas as pd
-from ioos_qc import qartod
 from numpy.typing import NDArray
 from saqc import BAD, SaQC
 
@@ -91,6 +90,8 @@ def _saqc_doubts(readings: pd.Series, sample: pd.Series) -> Mask:
 
 
 def _ioos_qc_doubts(readings: pd.Series, sample: pd.Series) -> Mask:
+    from ioos_qc import qartod  # here, so that a timed run of SaQC does not wait for it
+
     values = readings.to_numpy()
     times = readings.index.to_numpy()
 

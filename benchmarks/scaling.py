@@ -27,10 +27,10 @@ class CommandCost(NamedTuple):
     megabytes: float  # the peak of its largest process
 
 
-def cost(*arguments: object) -> CommandCost:
-    """Run `cleanlane` with these arguments."""
+def cost(*arguments: object, module: str = "service") -> CommandCost:
+    """Run `cleanlane`, or another module, with these arguments."""
     started = time.monotonic()
-    command = [sys.executable, "-m", "service", *map(str, arguments)]
+    command = [sys.executable, "-m", module, *map(str, arguments)]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         _, status, usage = os.wait4(process.pid, 0)
     assert status == 0, command

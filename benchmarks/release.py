@@ -1,0 +1,84 @@
+"""Today's processor time over that of the last release, which git gives. Each side tunes on the same sample.
+
+The release has no sensor health, no flags and no durable sensor state, so it does less for each batch.
+"""
+
+import io
+import os
+import subprocess
+import sys
+import tarfile
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.common import SAMPLE_SHARE, kept, spread, write_two_stations
+from benchmarks.http_rate import FAST_LANE, processor_costs, service_rate
+from benchmarks.processes import LocalServe
+from cleanlane.processes import ONE_THREAD
+from service.loadtest.traffic import SpoiledBatch
+
+RELEASE = "4216963"
+ROUNDS = 3
+_ROOT = Path(__file__).resolve().parents[1]
+
+
+class Side(NamedTuple):
+    """A workspace, and the variables under which Python finds the code that tuned it."""
+
+    workspace: Path
+    variables: Mapping[str, str]
+
+    def python(self, *arguments: object) -> bytes:
+        """What Python prints with these arguments."""
+        command = [sys.executable, *map(str, arguments)]
+        return subprocess.run(command, env=os.environ | self.variables, capture_output=True, check=True).stdout
+
+    def lane_seconds(self, file: Path, rows: int) -> float:
+        """Of `thorough`, for a batch of so many rows."""
+        return float(self.python(Path(__file__).with_name("lane_time.py"), self.workspace, file, "thorough", rows))
+
+    def serve_seconds(self, bodies: Sequence[bytes]) -> float:
+        """Of `serve`, for a batch that is posted and fetched again."""
+        with LocalServe(self.workspace, None, FAST_LANE | self.variables) as serve:
+            service_rate(serve.client.url, bodies, seconds=1)
+            return processor_costs(serve, bodies).serve
+
+
+def _unpack_release(folder: Path) -> None:
+    archive = subprocess.run(["git", "archive", RELEASE], cwd=_ROOT, capture_output=True, check=True).stdout
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(folder, filter="data")
+
+
+def _tune(side: Side, scratch: Path) -> None:
+    write_two_stations(scratch / "all.csv")
+    lines = (scratch / "all.csv").read_bytes().splitlines(keepends=True)
+    (scratch / "sample.csv").write_bytes(b"".join(lines[: 1 + int(SAMPLE_SHARE * (len(lines) - 1))]))
+    side.python("-m", "service", "tune", scratch / "sample.csv", "--out", side.workspace)
+
+
+def report(workspace: Path, batches: Sequence[SpoiledBatch]) -> None:
+    """Alternate the two, so that both meet the same machine."""
+    bodies = [batch.body for batch in batches]
+    with tempfile.TemporaryDirectory() as folder, kept("two-stations-released") as earlier_workspace:
+        scratch = Path(folder)
+        _unpack_release(scratch / "code")
+        today = Side(workspace, ONE_THREAD)
+        release = Side(earlier_workspace, ONE_THREAD | {"PYTHONPATH": str(scratch / "code"), "PYTHONSAFEPATH": "1"})
+        if not earlier_workspace.exists():
+            _tune(release, scratch)
+        file = scratch / "batches.csv"
+        file.write_bytes(bodies[0] + b"".join(body.partition(b"\n")[2] for body in bodies[1:]))
+
+        for rows in (500, 10):
+            pairs = [(today.lane_seconds(file, rows), release.lane_seconds(file, rows)) for _ in range(ROUNDS)]
+            _print(f"thorough on {rows} rows (target 0.5)", pairs)
+        pairs = [(today.serve_seconds(bodies), release.serve_seconds(bodies)) for _ in range(ROUNDS)]
+        _print("serve for a batch over HTTP (target 0.33)", pairs)
+
+
+def _print(what: str, pairs: list[tuple[float, float]]) -> None:
+    milliseconds = spread([1000 * now for now, _ in pairs], 1)
+    print(f"{what}: {milliseconds} ms; over the release {spread([now / then for now, then in pairs])}", flush=True)
