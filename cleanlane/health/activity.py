@@ -1,7 +1,7 @@
 """A signal that moves many times less than its sensor does, as when it is fouled or buried, or many times more."""
 
+from cleanlane.compiled import inlined
 from cleanlane.faults import Fault
-from cleanlane.health.compiled import inlined
 from cleanlane.health.records import Record
 
 _MEMORY = 48  # readings

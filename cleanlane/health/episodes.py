@@ -99,7 +99,7 @@ class EpisodeTracker:
         """Each key's position and column that has a verdict or an episode, with its line if it is still cleaned."""
         lines = {column.name: line for line, column in enumerate(schema.numbers) if column.clean}
         has_verdict = np.zeros((len(readings.keys), len(schema.numbers)), dtype=bool)
-        line_of_cell, row_of_cell = np.nonzero(verdicts.fault)
+        line_of_cell, row_of_cell = np.divmod(np.flatnonzero(verdicts.fault > 0), len(readings))
         has_verdict[readings.key_of_row[row_of_cell], line_of_cell] = True
         found = {(position, schema.numbers[line].name) for position, line in np.argwhere(has_verdict).tolist()}
         pairs = {(position, column) for position, column in found if column in lines}

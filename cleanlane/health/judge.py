@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cleanlane.arrays import Floats, Ints
+from cleanlane.compiled import compiled, inlined
 from cleanlane.faults import Fault, Flag
 from cleanlane.health.activity import follow_activity
-from cleanlane.health.compiled import compiled, inlined
 from cleanlane.health.flat_line import flat_verdict, follow_flat_line, is_still
 from cleanlane.health.new_sensors import READINGS_TO_LEARN, learn_habits
 from cleanlane.health.probes import failing_since, note_joint_jump

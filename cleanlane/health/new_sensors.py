@@ -1,6 +1,6 @@
 """Learning, reading by reading, the level and scale of a sensor that the sample lacks."""
 
-from cleanlane.health.compiled import inlined
+from cleanlane.compiled import inlined
 from cleanlane.health.records import OPENING, Record
 from cleanlane.health.relations import clipped
 

@@ -2,8 +2,8 @@
 
 import math
 
+from cleanlane.compiled import inlined
 from cleanlane.faults import Fault
-from cleanlane.health.compiled import inlined
 from cleanlane.health.records import Records
 
 # How many of a sensor's columns must jump at one reading.

@@ -2,7 +2,7 @@
 
 import math
 
-from cleanlane.health.compiled import inlined
+from cleanlane.compiled import inlined
 from cleanlane.health.records import Record
 from cleanlane.health.shifts import spans_outside
 

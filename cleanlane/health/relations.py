@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from cleanlane.arrays import Floats
-from cleanlane.health.compiled import inlined
+from cleanlane.compiled import inlined
 from cleanlane.health.records import ALONE, AMONG_NEIGHBOURS, Record, Records
 
 BASELINE_MEMORY = 400  # readings

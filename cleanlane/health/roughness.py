@@ -1,7 +1,7 @@
 """A signal that zigzags far more than its sensor does: noise, or a contact that comes and goes."""
 
+from cleanlane.compiled import inlined
 from cleanlane.faults import Fault
-from cleanlane.health.compiled import inlined
 from cleanlane.health.records import Record
 
 _MEMORY = 24  # readings

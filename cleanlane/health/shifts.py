@@ -2,8 +2,8 @@
 
 import math
 
+from cleanlane.compiled import inlined
 from cleanlane.faults import Fault, Flag
-from cleanlane.health.compiled import inlined
 from cleanlane.health.records import MOST_COUNTED, Record
 
 _CONFIRMED = 4  # readings; what ends sooner is a spike, which a lane repairs

@@ -160,5 +160,5 @@ def _held_too_long(trace: Trace, places: Ints, verdicts: Verdicts, schema: Schem
 
 def _cells_of(chosen: Mask, places: Ints, series: Series) -> Ints:
     """The flat positions in the series of the batch's `chosen` cells. `places` has each row's position."""
-    column, row = np.nonzero(chosen)
+    column, row = np.divmod(np.flatnonzero(chosen), len(places))
     return column * len(series) + places[row]

@@ -26,8 +26,10 @@ def without_timely_findings(trace: Trace, norms: Records, on_change: Mask) -> Tr
     if timeline.interval is None or not is_found.any():
         return trace
     spans = Spans.of_runs(track, is_found)
-    times = timeline.times[track.row] / timeline.interval
-    lasted = times[spans.stop - 1] - times[spans.first]
+    times = timeline.times / timeline.interval
+    rows = track.rows_in_all
+    began = times[track.cells[spans.first] % rows]
+    lasted = times[track.cells[spans.stop - 1] % rows] - began
     is_frozen = trace.faults()[trace.found_by.take(track.cells[spans.first])] == Fault.FROZEN
     is_explained = is_frozen & (lasted > 0) & (lasted < _BURST * (spans.lengths - 1))
     is_open = np.zeros(len(spans), dtype=bool)
@@ -35,9 +37,11 @@ def without_timely_findings(trace: Trace, norms: Records, on_change: Mask) -> Tr
         own = norms[spans.column]
         mean = spans.each(np.add, values[spans.positions]) / spans.lengths
         is_outside = np.maximum(own["low"] - mean, mean - own["high"]) > own["high"] - own["low"]
-        stood = spans.banks(times)[1] - times[spans.first]
+        stood = spans.banks(times[track.row])[1] - began
         is_explained |= on_change[spans.column] & (~is_outside | (stood >= _HELD))
         is_open = on_change[spans.column] & np.isnan(stood)
+    if not (is_explained | is_open).any():
+        return trace
     cells = track.cells[spans.positions]
     spared = trace.with_suspects(cells[(is_explained | is_open).repeat(spans.lengths)])
     return spared.without_doubts_of(cells[is_explained.repeat(spans.lengths)])

@@ -49,9 +49,9 @@ def log_of(
     """
     # 1. The candidates: open cells that came without a value, that a step doubted, or that health did.
     is_absent = np.isnan(readings.values)
-    is_logged = is_absent | (trace.found_by[:, places] != UNTOUCHED)
+    is_logged = is_absent | (trace.found_by.take(places, axis=1) != UNTOUCHED)
     lasting = np.zeros(is_absent.shape, np.uint8) if verdicts is None else np.where(is_absent, 0, verdicts.fault)
-    cells = np.nonzero((is_logged | (lasting > 0)) & is_open)
+    cells = np.divmod(np.flatnonzero((is_logged | (lasting > 0)) & is_open), len(readings))
     column, row = cells
     place = column, places[row]
     old = readings.as_sent[cells]

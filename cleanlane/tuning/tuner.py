@@ -15,6 +15,7 @@ from cleanlane.labels.file import rows_of
 from cleanlane.labels.marks import Marks
 from cleanlane.labels.rows import LabelRow, entries_of, unknown_sensors
 from cleanlane.lane.lane import CASCADE, Lane
+from cleanlane.steps.learned.loading import load_learned_steps
 from cleanlane.tables.delimited import write_delimited
 from cleanlane.tables.fingerprints import fingerprints
 from cleanlane.tables.frames import FrameTable
@@ -146,6 +147,7 @@ def tune_stream(
     if truth is not None and schema.target:
         raise InputError("lanes are tuned either on the truth or for a target. Give one of them.")
     load_machine_code()
+    load_learned_steps()
     readings = schema.read(table)
     marks = Marks.among(labels_of(entries_of(labels, schema)), readings, schema)
     health = None

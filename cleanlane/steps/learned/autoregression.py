@@ -15,6 +15,7 @@ import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.steps.fills import Banks
+from cleanlane.steps.learned.equations import Equations, Solver, solve_sparse
 from cleanlane.steps.learned.scaling import Scaling
 from cleanlane.steps.series import Series
 from cleanlane.steps.spans import LONGEST
@@ -67,39 +68,31 @@ class Autoregression:
         rows_apart = np.abs(self.lags[:, None] - self.lags).ravel()
         by_distance = np.array([np.bincount(rows_apart, own.ravel(), LONGEST) for own in products], dtype=np.float64)
         by_distance[:, 1:] /= 2  # each pair of different lags was counted in both orders
-        return by_distance[:, np.abs(np.arange(LONGEST)[:, None] - np.arange(LONGEST))]
+        return by_distance.take(np.abs(np.arange(LONGEST)[:, None] - np.arange(LONGEST)), axis=1)
+
+    @cached_property
+    def scale_of_totals(self) -> Floats:
+        """[column, length − 1]: one over the standard deviation of the total pull on a run of cells."""
+        variance = self.coupling.cumsum(axis=1).cumsum(axis=2).diagonal(axis1=1, axis2=2)
+        return np.ascontiguousarray(1 / np.sqrt(np.maximum(variance, 1e-9)))
+
+    @cached_property
+    def _weights_by_column(self) -> Floats:
+        return self.weights.swapaxes(2, 3).copy()
 
     def standard(self, series: Series) -> Series:
         """The series in standard values."""
         return series.with_values(self.scaling.forward(series.values, self.scaling.expected(series)))
 
-    def complete(self, standard: Series) -> Floats:
-        """Standard values with each missing cell at its most likely value.
-
-        With M the columns of A for the missing cells, and z zero in those cells, they solve `M'M x = −M'A z`.
-        """
-        from scipy import sparse
-        from scipy.sparse.linalg import spsolve
-
-        values = np.nan_to_num(standard.values)
-        # In time order, the normal equations are banded, and solving them takes linear time.
-        row, column = np.nonzero(np.isnan(standard.values.T))
-        if not len(row):
-            return values
-        columns, rows = values.shape
-        model = self._model_of_row(standard)
-
-        # `effect` is M'. A missing cell enters every equation of the rows that lie one of the lags after it.
-        later = np.minimum(row[:, None] + self.lags, rows - 1)
-        entries = self.weights[model[later], np.arange(len(self.lags)), :, column[:, None]]
-        entries[row[:, None] + self.lags >= rows] = 0
-        equations = later[:, :, None] * columns + np.arange(columns)
-        starts = np.arange(len(row) + 1) * entries[0].size
-        effect = sparse.csr_array((entries.ravel(), equations.ravel(), starts), shape=(len(row), rows * columns))
-        effect.eliminate_zeros()
-
-        pull = effect @ self._noise(values, model).T.ravel()
-        values[column, row] = -spsolve(sparse.csc_array(effect @ effect.T), pull, permc_spec="NATURAL")
+    def complete(self, standard: Series, solve: Solver = solve_sparse) -> Floats:
+        """Standard values with each missing cell at its most likely value."""
+        is_missing = np.isnan(standard.values)
+        values = np.where(is_missing, 0.0, standard.values)
+        row, column = np.divmod(np.flatnonzero(is_missing.T), len(values))
+        if len(row):
+            model = self._model_of_row(standard)
+            equations = Equations(self.lags.copy(), self._weights_by_column, model, standard.timeline.first)
+            values[column, row] = solve(equations, self._noise(values, model).T.copy(), row, column)
         return values
 
     def pull(self, whole: Series) -> tuple[Floats, Floats]:
@@ -107,7 +100,7 @@ class Autoregression:
         model = self._model_of_row(whole)
         noise = self._noise(whole.values, model)
         pull = np.zeros(whole.values.shape)
-        for index in np.unique(model).tolist():
+        for index in np.bincount(model).nonzero()[0].tolist():
             rows = np.flatnonzero(model == index)
             if 3 * len(rows) > len(whole):  # slices of all rows are then cheaper than picking these out
                 own = noise * (model == index)
@@ -144,7 +137,7 @@ class Autoregression:
 
     def _noise(self, values: Floats, model: Ints) -> Floats:
         noise = np.empty(values.shape)
-        for index in np.unique(model).tolist():
+        for index in np.bincount(model).nonzero()[0].tolist():
             rows = np.flatnonzero(model == index)
             noise[:, rows] = sum(weights @ values.take(rows - lag, axis=1) for lag, weights in self._terms(index))
         return noise

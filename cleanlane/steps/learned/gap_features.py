@@ -11,6 +11,7 @@ import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.steps.fills import Banks
+from cleanlane.steps.learned.equations import solve_banded
 from cleanlane.steps.learned.model import Filler
 from cleanlane.steps.learned.peers import peer_values
 from cleanlane.steps.learned.trees import FeatureMatrix, NamedFeatures
@@ -96,7 +97,7 @@ class _GapFeatures:
         expected = filler.model.scaling.expected(series)
         self._expected = expected.take(self._cells)
         self._standard = series.with_values(filler.model.scaling.forward(series.values, expected))
-        self._completed = filler.model.complete(self._standard)
+        self._completed = filler.model.complete(self._standard, solve_banded)
         self._standard_estimate = self._completed.take(self._cells)
         self._line = neighbours.straight_line(series.timeline.times)
         estimate = np.where(
@@ -220,7 +221,8 @@ class _GapFeatures:
             return np.full(len(self._cells), np.nan)
         gapped = np.where(np.isnan(peers), self._completed, peers)
         gapped.put(self._cells, np.nan)
-        error = (peers - self._model.filler.model.complete(self._series.with_values(gapped))).take(self._cells)
+        completed = self._model.filler.model.complete(self._series.with_values(gapped), solve_banded)
+        error = (peers - completed).take(self._cells)
         corrected = self._as_readings(self._standard_estimate + error)
         return np.where(np.isnan(error), np.nan, self._from_estimate(corrected))
 

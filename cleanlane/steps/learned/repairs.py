@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask
+from cleanlane.compiled import compiled
 from cleanlane.steps.learned.candidates import CandidateKind, Candidates
 from cleanlane.steps.learned.norms import Norms
 from cleanlane.steps.learned.reference import Reference
@@ -125,9 +126,17 @@ class BeforeAndAfter:
 
     def _added_pull(self, departure: Floats) -> Floats:
         """A'A d, the pull that a departure adds. A span with one neighbour is pulled back by half as much."""
-        added = np.empty(departure.shape)
-        width = departure.shape[1]
-        for column in np.unique(self.column).tolist():
-            own = self.column == column
-            added[own] = departure[own] @ self._model.coupling[column, :width, :width]
+        added = np.zeros(departure.shape)
+        _add_pulls(self._model.coupling, self.column, self.spans.widths, np.ascontiguousarray(departure), added)
         return added * self._share_of_neighbours[:, None]
+
+
+@compiled
+def _add_pulls(coupling: Floats, column: Ints, widths: Ints, departure: Floats, added: Floats) -> None:
+    for span in range(len(column)):
+        own = added[span]
+        for moved in range(widths[span]):
+            pulls = coupling[column[span], moved]
+            distance = departure[span, moved]
+            for pulled in range(widths[span]):
+                own[pulled] += pulls[pulled] * distance

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.errors import CleanlaneError
+from cleanlane.steps.learned.forest import Forest
 
 NamedFeatures: TypeAlias = dict[str, Floats | Ints | Mask]  # each with one entry for each case
 
@@ -111,11 +112,11 @@ class Trees:
         """The answer for each case."""
         if not (len(self.text) and len(features)):
             return np.zeros(len(features))
-        return self._booster.predict(features.values, num_threads=1)
+        return self._forest.predict(features.values)
 
     @cached_property
-    def _booster(self) -> Any:
-        return _lightgbm().Booster(model_str=self.text.tobytes().decode())
+    def _forest(self) -> Forest:
+        return Forest.parse(self.text.tobytes().decode())
 
 
 def _lightgbm() -> Any:

@@ -1,4 +1,4 @@
-"""Compiling the loop over readings with Numba. Its machine code is kept on disk, so only the first use waits."""
+"""Compiling the hot loops with Numba. Their machine code is kept on disk, so only the first use waits."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.extending import register_jitable
 
-# The loop allocates nothing, and counting references to its arrays would take most of its time.
+# The loops allocate nothing, and counting references to their arrays would take most of their time.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
 
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -1,0 +1,127 @@
+"""Solving the autoregression's equations, `A z = noise`, for the missing cells. See `autoregression.py`.
+
+With M the columns of A for those cells, and z zero in them, their values solve `M'M x = −M'A z`.
+Both solvers take `A z` as [row, equation], and the cells in time order. `M'M` is then banded, and the time is linear.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from cleanlane.arrays import Floats, Ints
+from cleanlane.compiled import compiled, inlined
+
+_WIDEST_BAND = 150  # missing cells, as a root mean square. Beyond it a sparse solver is faster, and needs less memory
+
+
+class Equations(NamedTuple):
+    """A, for one series."""
+
+    lags: Ints
+    weights: Floats  # [model, lag, column, equation]
+    model: Ints  # for each row: it has this many lags after lag 0
+    first: Ints  # for each row, the first row of its stretch
+
+
+Solver: TypeAlias = Callable[[Equations, Floats, Ints, Ints], Floats]
+
+
+def solve_banded(equations: Equations, noise: Floats, row: Ints, column: Ints) -> Floats:
+    """For a usual batch, this is several times faster than `solve_sparse`. The two differ only by rounding."""
+    first_coupled = row.searchsorted(np.maximum(row - equations.lags[-1], equations.first[row]))
+    widths = np.arange(1, len(row) + 1) - first_coupled
+    if np.mean(np.square(widths, dtype=np.float64)) > _WIDEST_BAND**2:
+        return solve_sparse(equations, noise, row, column)
+    ends = widths.cumsum()
+    band = _Band(entries=np.zeros(ends[-1]), first=first_coupled, offset=ends - widths - first_coupled)
+    solution = np.empty(len(row))
+    _set_up(equations, noise, row, column, band, solution)
+    _solve_by_cholesky(band, solution)
+    return solution
+
+
+def solve_sparse(equations: Equations, noise: Floats, row: Ints, column: Ints) -> Floats:
+    """This skips the zeros in the band. A wide one has many, since a column that is seldom known predicts no other."""
+    from scipy import sparse
+    from scipy.sparse.linalg import spsolve
+
+    rows, columns = noise.shape
+    lags = equations.lags
+    # `effect` is M'. A missing cell enters every equation of the rows that lie one of the lags after it.
+    later = np.minimum(row[:, None] + lags, rows - 1)
+    entries = equations.weights[equations.model[later], np.arange(len(lags)), column[:, None]]
+    entries[row[:, None] + lags >= rows] = 0
+    entered = later[:, :, None] * columns + np.arange(columns)
+    starts = np.arange(len(row) + 1) * entries[0].size
+    effect = sparse.csr_array((entries.ravel(), entered.ravel(), starts), shape=(len(row), rows * columns))
+    effect.eliminate_zeros()
+    return -spsolve(sparse.csc_array(effect @ effect.T), effect @ noise.ravel(), permc_spec="NATURAL")
+
+
+class _Band(NamedTuple):
+    """The lower half of a symmetric matrix. Entry (i, j) is at `offset[i] + j`, for j from `first[i]` to i."""
+
+    entries: Floats
+    first: Ints
+    offset: Ints
+
+
+@inlined
+def _dot(left: Floats, right: Floats) -> float:
+    total = 0.0
+    for place in range(len(left)):
+        total += left[place] * right[place]
+    return total
+
+
+@inlined
+def _pull_on(equations: Equations, noise: Floats, row: int, column: int) -> float:
+    """A shorter model has no weight at the lags that it lacks, so nothing reaches across the start of a stretch."""
+    total = 0.0
+    for term in range(len(equations.lags)):
+        later = row + equations.lags[term]
+        if later < len(noise):
+            total += _dot(equations.weights[equations.model[later], term, column], noise[later])
+    return total
+
+
+@compiled
+def _set_up(equations: Equations, noise: Floats, row: Ints, column: Ints, band: _Band, right_side: Floats) -> None:
+    """Two cells are coupled through each row whose equations both enter."""
+    lags = equations.lags
+    for cell in range(len(row)):
+        right_side[cell] = -_pull_on(equations, noise, row[cell], column[cell])
+        for term in range(len(lags)):
+            later = row[cell] + lags[term]
+            if later >= len(noise):
+                break
+            weights = equations.weights[equations.model[later]]
+            other = cell
+            for other_term in range(term, equations.model[later] + 1):
+                other_row = later - lags[other_term]
+                while other >= band.first[cell] and row[other] >= other_row:
+                    if row[other] == other_row:
+                        product = _dot(weights[term, column[cell]], weights[other_term, column[other]])
+                        band.entries[band.offset[cell] + other] += product
+                    other -= 1
+
+
+@compiled
+def _solve_by_cholesky(band: _Band, vector: Floats) -> None:
+    """In place: the matrix becomes its factor L, and the right side becomes the solution."""
+    entries = band.entries
+    for i in range(len(vector)):
+        first = band.first[i]
+        own = band.offset[i]
+        for j in range(first, i + 1):
+            other = band.offset[j]
+            rest = entries[own + j] - _dot(entries[own + first : own + j], entries[other + first : other + j])
+            entries[own + j] = math.sqrt(rest) if j == i else rest / entries[other + j]
+        vector[i] = (vector[i] - _dot(entries[own + first : own + i], vector[first:i])) / entries[own + i]
+    for i in range(len(vector) - 1, -1, -1):
+        own = band.offset[i]
+        vector[i] /= entries[own + i]
+        for j in range(band.first[i], i):
+            vector[j] -= entries[own + j] * vector[i]
