@@ -231,6 +231,14 @@ def _new_entry(name: str) -> Any:
     return document.item("streams")[name]  # type: ignore[index]
 
 
+def turn_flags_on(path: Path, stream: str) -> None:
+    """In a stream's settings. A choice of QARTOD's codes stays."""
+    document = tomlkit.parse(_read_text(path))
+    entry = document.setdefault("streams", {})[stream]
+    entry["flags"] = entry.get("flags") or True
+    write_settings(path, tomlkit.dumps(document))
+
+
 def write_settings(path: Path, text: str) -> None:
     """Replace `cleanlane.toml` in one step."""
     replace_file(path / SETTINGS_FILE, text.encode())

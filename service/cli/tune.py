@@ -30,6 +30,7 @@ from cleanlane.workspace.folder import (
     report_path,
     save_stream,
     stream_names,
+    turn_flags_on,
 )
 from cleanlane.workspace.labels import add_rows, merged, stored_rows
 from service.cli import terminal
@@ -89,6 +90,7 @@ def tune(
     candidate: Annotated[
         bool, Option("--candidate", help="Keep the new tuning, and leave the present one in force.")
     ] = False,
+    flags: Annotated[bool, Option("--flags", help="Set flags = true, so that all output has <column>_flag.")] = False,
     json: Json = False,
 ) -> None:
     """Learn a fast and a thorough lane from a sample. Key, time and codes are found where they are evident."""
@@ -123,6 +125,8 @@ def tune(
         tuning = tune_into(out, table, schema, options, true_table, labels=rows, is_candidate=candidate)
     if new_rows:
         add_rows(open_workspace(out), new_rows)
+    if flags:
+        turn_flags_on(out, stream)
     if address:
         remember_topic(out, stream, address, settings.kafka.schema_registry)
     report = out / STATE_FOLDER / tuning.stream.version / REPORT_FILE if candidate else report_path(out, stream)

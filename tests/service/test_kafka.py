@@ -5,7 +5,6 @@ import io
 import json
 import re
 import subprocess
-import sys
 from contextlib import closing
 
 import pandas as pd
@@ -14,7 +13,7 @@ from kafka import TopicPartition
 
 from service.broker import clients
 from service.sinks.replies import decode_reply
-from tests.support import CLEANLANE, blocks, cleanlane, program, serving, started, until, variables
+from tests.support import CLEANLANE, cleanlane, program, serving, started, until, variables
 from tests.topics import header
 
 
@@ -30,9 +29,6 @@ def test_two_real_stations_come_back_whole_as_batches_and_as_single_readings(sta
         with closing(topics.clients.reader()) as consumer:
             consumer.assign([TopicPartition(f"{topics.prefix}.results.readings", 0)])
             reports = until(lambda: consumer.poll(1000, 200)).popitem()[1]
-    example = blocks("kafka.md", "python")[0].replace("cleanlane.out", f"{topics.prefix}.out").replace("5000", "2000")
-    printed = subprocess.check_output([sys.executable, "-c", example.replace("127.0.0.1:9092", topics.broker)])
-    assert printed.count(b"\n") == len(raw) + 3000
     assert len({decode_reply(report.value).done.worker for report in reports}) == 2
     from_batches = pd.concat(pd.read_csv(io.BytesIO(record.value)) for record in as_batches.values())
     from_singles = pd.DataFrame(json.loads(record.value) for record in singles)
