@@ -81,8 +81,9 @@ class Planning:
         now = time.monotonic()
         started = time.thread_time()
         decision = self._planner.decide(estimates, policy, workers, present, now)
+        plan = ActivePlan(decision.assignment, decision.plan.scenario.to_json(), decision.plan.to_json())
         self._next_solve = now + min((time.thread_time() - started) / _SHARE_OF_A_CORE, _LONGEST_PAUSE)
-        return ActivePlan(decision.assignment, decision.plan.scenario.to_json(), decision.plan.to_json())
+        return plan
 
     def _adopt(self, plan: ActivePlan) -> None:
         with self._dispatcher.router() as router:
