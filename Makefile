@@ -40,10 +40,10 @@ kafka:
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
-# Apart, because Quix Streams wants an older pydantic than the tests run with.
+# Apart, because Quix Streams wants an older pydantic and confluent-kafka than the tests run with.
 .venv/bench/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv/bench
-	grep -v ^pydantic constraints.txt > .venv/bench/constraints.txt
+	grep -v -E '^(pydantic|confluent)' constraints.txt > .venv/bench/constraints.txt
 	.venv/bench/bin/pip install --quiet --constraint .venv/bench/constraints.txt --editable '.[bench]'
 	touch $@
 

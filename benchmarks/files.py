@@ -17,14 +17,16 @@ SAMPLE_SHARE = 0.4
 MEBIBYTE = 2**20
 
 
-def _river() -> pd.DataFrame:
+def river_rows() -> pd.DataFrame:
+    """The year's cells, as text."""
     with gzip.open(shared_file("data/faults/river/raw.csv.gz")) as file:
         return pd.read_csv(file, dtype=str, keep_default_na=False)
 
 
-def _tune_on_the_river(workspace: Path, scratch: Path) -> None:
+def tune_on_the_river(workspace: Path, scratch: Path) -> None:
+    """On the first part of each sensor's rows, unless the workspace has been kept."""
     if not workspace.exists():
-        rows = _river()
+        rows = river_rows()
         by_sensor = rows.key.groupby(rows.key)
         rows[by_sensor.cumcount() < SAMPLE_SHARE * by_sensor.transform("size")].to_csv(scratch / "sample", index=False)
         cost("tune", scratch / "sample", "--out", workspace)
@@ -32,7 +34,7 @@ def _tune_on_the_river(workspace: Path, scratch: Path) -> None:
 
 def _write_years(file: Path, mebibytes: int) -> None:
     """The river's year again and again, each time as a later one. It has no 29 February."""
-    header, lines = _river().to_csv(index=False).encode().split(b"\n", 1)
+    header, lines = river_rows().to_csv(index=False).encode().split(b"\n", 1)
     with file.open("wb") as out:
         out.write(header + b"\n")
         year = 2019
@@ -45,9 +47,9 @@ def river(scratch: Path) -> None:
     """`clean --flags` on `thorough`, beside SaQC. Both read the file and write it with flags."""
     file = scratch / "river.csv"
     out = scratch / "out.csv"
-    _river().to_csv(file, index=False)
+    river_rows().to_csv(file, index=False)
     with kept("river-sample") as workspace:
-        _tune_on_the_river(workspace, scratch)
+        tune_on_the_river(workspace, scratch)
         rounds = [
             (
                 cost("clean", file, "--using", workspace, "--flags", "--out", out),
@@ -64,7 +66,7 @@ def cores(scratch: Path) -> None:
     file = scratch / "years.csv"
     _write_years(file, 70)
     with kept("river-sample") as workspace:
-        _tune_on_the_river(workspace, scratch)
+        tune_on_the_river(workspace, scratch)
         command = "clean", file, "--using", workspace, "--out"
         alone = cost(*command, scratch / "alone.csv", "--processes", 1)
         shared = cost(*command, scratch / "shared.csv")

@@ -84,7 +84,7 @@ class InputTopic:
     def rate_of_cleanlane(self, workspace: Path) -> float:
         """Messages a second."""
         prefix = "c" + secrets.token_hex(4)
-        with self._serve(workspace, prefix, self.input, workers=2):
+        with self.serve(workspace, prefix, self.input, workers=2):
             return self._measure(f"{prefix}.out.readings").messages_per_second
 
     def costs(self, workspace: Path) -> scale_out.Costs:
@@ -93,15 +93,16 @@ class InputTopic:
         A second `serve`, with no input and no workers, shows what the other's work costs a peer.
         """
         prefix = "c" + secrets.token_hex(4)
-        with self._serve(workspace, prefix, self.input, workers=2) as serve:
+        with self.serve(workspace, prefix, self.input, workers=2) as serve:
             serve_and_workers = serve.family()
-            with self._serve(workspace, prefix, input=prefix, workers=0) as listener:
+            with self.serve(workspace, prefix, input=prefix, workers=0) as listener:
                 watched = [psutil.Process(listener.process.pid), *serve_and_workers, *self.broker.children()]
                 throughput = self._measure(f"{prefix}.out.readings", watched)
         listening, serving, *workers, broker = throughput.processor_seconds
         return scale_out.Costs(serve=serving, peer=listening, worker=sum(workers), broker=broker)
 
-    def _serve(self, workspace: Path, prefix: str, input: str, workers: int) -> LocalServe:
+    def serve(self, workspace: Path, prefix: str, input: str, workers: int) -> LocalServe:
+        """A service on the fast lane that reads the topic `input`."""
         settings = {
             "CLEANLANE_KAFKA_PREFIX": prefix,
             "CLEANLANE_KAFKA_STREAMS": f'{{readings={{input="{input}"}}}}',

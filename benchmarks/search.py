@@ -1,18 +1,19 @@
-"""The search's speed: beside SystemDS, and without pruning or reuse. python -m benchmarks.search [peer | savings]
+"""The search beside SystemDS, on Dask, and without pruning or reuse.
 
+python -m benchmarks.search [peer] [dask] [savings]
 The peer needs Java 17 and `pip install --no-deps systemds==3.4.0`.
 """
 
-import signal
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 import zipfile
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from typing import NamedTuple
 
 import cleanlane
 from benchmarks.common import run_chosen
@@ -23,12 +24,22 @@ from cleanlane.tuning.models.search import Effort, search
 from cleanlane.tuning.models.task import Features, Target
 from cleanlane.tuning.models.validation import CrossValidation, Model
 
-PEER_SECONDS = 90
 FOLDS = 3
+# Less than SystemDS's defaults of 20 and 10, so that it ends within minutes. It gives no result before its end.
+PEER_EFFORT = "resources=5", "iterations=3"
+DASK_EVALUATIONS = 150
 
 
-def systemds_rate(folder: Path) -> tuple[float, int]:
-    """Three-fold evaluations a second, from its first fold to its last, so without its start; and their number."""
+class PeerResult(NamedTuple):
+    """Of SystemDS's search."""
+
+    seconds: float  # from its first fold, so without its start
+    evaluations: int
+    accuracy: float  # on the test rows
+
+
+def run_systemds(folder: Path) -> PeerResult:
+    """On the tables in this folder."""
     package = find_spec("systemds")
     if package is None or package.origin is None:
         sys.exit("skipped: the peer is not installed. See this file's first lines.")
@@ -40,21 +51,21 @@ def systemds_rate(folder: Path) -> tuple[float, int]:
     script = Path(__file__).with_name("systemds.dml").resolve()
     inputs = [
         "table=table.csv",
+        "test=test.csv",
         "about=about.csv",
+        *PEER_EFFORT,
         f"primitives={properties}/primitives.csv",
         f"ranges={properties}/param.csv",
     ]
     command = [*java, "org.apache.sysds.api.DMLScript", "-exec", "singlenode", "-f", str(script), "-nvargs", *inputs]
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
-        timeout = threading.Timer(PEER_SECONDS, process.kill)
-        timeout.start()
         lines = [(time.monotonic(), line) for line in process.stdout or ()]
-        timeout.cancel()
-    fold_times = [moment for moment, line in lines if "SCORED A FOLD" in line]
-    if len(fold_times) < 4 * FOLDS or process.returncode not in (0, -signal.SIGKILL):
+    accuracies = [float(line.split()[1]) / 100 for _, line in lines if line.startswith("TESTED")]
+    if not accuracies:
         sys.exit("SystemDS failed:\n" + "".join(line for _, line in lines[-40:]))
-    seconds = fold_times[-1] - fold_times[0]
-    return (len(fold_times) - 1) / FOLDS / seconds, len(fold_times) // FOLDS
+    [end] = (moment for moment, line in lines if line.startswith("SEARCHED"))
+    folds = [moment for moment, line in lines if "SCORED A FOLD" in line and moment < end]
+    return PeerResult(seconds=end - folds[0], evaluations=len(folds) // FOLDS, accuracy=accuracies[0])
 
 
 def describe_for_systemds(features: int) -> str:
@@ -66,20 +77,41 @@ def describe_for_systemds(features: int) -> str:
 
 
 def peer() -> None:
-    """Both on puma's training rows, with every core. Pruned pipelines count for neither."""
-    train, _ = next(splits("puma"))
-    target = SETS["puma"].target
+    """Both on eeg, with every core and a logistic regression. cleanlane gets the time that SystemDS took."""
+    train, test = next(splits("eeg"))
+    target = SETS["eeg"].target
     with tempfile.TemporaryDirectory() as scratch:
         train.to_csv(Path(scratch, "table.csv"), index=False)
+        test.to_csv(Path(scratch, "test.csv"), index=False)
         Path(scratch, "about.csv").write_text(describe_for_systemds(len(train.columns) - 1))
-        theirs, count = systemds_rate(Path(scratch))
-    started = time.monotonic()
-    evaluated = cleanlane.topk_cleaning(train, target, budget=PEER_SECONDS / 3).evaluated
-    ours = evaluated / (time.monotonic() - started)
+        theirs = run_systemds(Path(scratch))
     print(
-        f"SystemDS {theirs:.2f} a second ({count}); cleanlane {ours:.1f} ({evaluated}), with its start; "
-        f"{ours / theirs:.1f} times"
+        f"SystemDS, {theirs.seconds:.0f} s: {theirs.evaluations} pipelines, accuracy {theirs.accuracy:.3f}", flush=True
     )
+    started = time.monotonic()
+    ours = cleanlane.CleaningSearchCV(budget=theirs.seconds, random_state=0).fit(
+        train.drop(columns=target), train[target]
+    )
+    seconds = time.monotonic() - started
+    accuracy = ours.score(test.drop(columns=target), test[target])
+    print(f"cleanlane, {seconds:.0f} s: {ours.pipelines_.evaluated} pipelines, accuracy {accuracy:.3f}")
+
+
+def dask() -> None:
+    """The same search in one process, and on a local Dask cluster with a worker for each core."""
+    from distributed import LocalCluster
+
+    train, _ = next(splits("eeg"))
+    run = partial(cleanlane.topk_cleaning, train, SETS["eeg"].target)
+    with LocalCluster(threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:  # type: ignore[no-untyped-call]
+        seconds = []
+        for place in ({"processes": 1}, {"scheduler": cluster.scheduler_address}):
+            run(evaluations=10, **place)  # for the imports
+            started = time.monotonic()
+            run(evaluations=DASK_EVALUATIONS, **place)
+            seconds.append(time.monotonic() - started)
+        alone, shared = seconds
+        print(f"One process: {alone:.1f} s. {len(cluster.workers)} Dask workers: {alone / shared:.2f} times as fast")
 
 
 def savings() -> None:
@@ -115,4 +147,4 @@ def savings_on(name: str, evaluations: int) -> None:
 
 
 if __name__ == "__main__":
-    run_chosen([peer, savings])
+    run_chosen([peer, dask, savings])
