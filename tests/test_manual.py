@@ -24,6 +24,7 @@ def shell(script, folder):
     subprocess.run(["bash", "-euc", script], cwd=folder, env={"PATH": path}, check=True, timeout=200)
 
 
+@pytest.mark.slow
 def test_the_tutorial_runs(tmp_path):
     on_files, over_http = blocks("tutorial.md", "sh")
     shell(on_files, tmp_path)
@@ -45,6 +46,7 @@ def test_the_routing_examples_run(tmp_path):
     shell(*blocks("routing.md", "sh"), tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("page", "result"),
     [
@@ -75,7 +77,7 @@ def test_every_command_is_listed_with_its_options():
     for name, command in commands(typer.main.get_command(app)):
         (row,) = (row for row in rows if re.match(rf"\| `{name}[ `]", row))
         options = {option for parameter in command.params for option in parameter.opts if option.startswith("--")}
-        assert set(re.findall(r"--[a-z-]+", row)) == options, name
+        assert set(re.findall(r"--[a-z0-9-]+", row)) == options, name
 
 
 def test_every_setting_and_metric_is_listed():

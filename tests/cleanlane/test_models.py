@@ -53,6 +53,7 @@ def test_a_pipeline_prints_as_python_and_can_be_edited(best, orders):
     assert len(cleanlane.apply_pipeline(fitted, orders)) == len(orders)
 
 
+@pytest.mark.slow
 def test_several_processes_and_a_dask_cluster_that_loses_a_worker_find_the_same(best, orders):
     assert cleanlane.topk_cleaning(orders[:600], **SEARCH, processes=2) == best
     dask, address = Path(sys.executable).with_name("dask"), f"tcp://127.0.0.1:{(port := free_port())}"

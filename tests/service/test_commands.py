@@ -32,7 +32,7 @@ app(["--help"], standalone_mode=False)
 print(sorted({"numpy", "pandas", "pyarrow", "fastapi", "pydantic"} & set(sys.modules)))
 """
     shown = subprocess.check_output([sys.executable, "-c", code], text=True)
-    assert "Clean a file." in shown
+    assert "Clean a file, or a folder of files." in shown
     assert shown.splitlines()[-1] == "[]"
 
 
@@ -46,6 +46,7 @@ def test_a_misspelt_command_gets_a_suggestion():
     assert "Did you mean 'tune'" in cleanlane("tnue", status=2).stderr
 
 
+@pytest.mark.slow
 def test_a_real_file_is_tuned_and_cleaned_with_no_options(shared, tmp_path):
     file = shared / "data/sensors/AirQualityUCI.csv"
     tuned = cleanlane("tune", file, "--out", tmp_path / "ws", "--budget", 5, "--json")

@@ -32,7 +32,7 @@ def result_of(stream, batch, schema=None):
     table = read_body(batch.body)
     readings = schema.read(table)
     changes = clean_batch(stream.lane("fast"), table, readings, schema)
-    return Result("readings", 0, schema, readings, Status.CLEANED, changes)
+    return Result("readings", 0, schema, readings, Status.CLEANED, changes, is_first=True)
 
 
 @pytest.mark.parametrize("flag_only", [False, True])

@@ -7,6 +7,7 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
+import pytest
 import yaml
 
 from tests.prometheus import FILES as PROMETHEUS
@@ -21,6 +22,7 @@ def test_promtool_accepts_the_files_and_each_alert_fires_when_it_should():
     subprocess.run([promtool, "test", "rules", Path(__file__).with_name("alerts_test.yml")], check=True)
 
 
+@pytest.mark.slow
 def test_every_query_of_grafana_and_the_alerts_finds_data_in_a_real_prometheus(workspace, batches, tmp_path):
     panels = json.loads((ROOT / "deploy/grafana/dashboards/cleanlane.json").read_text())["panels"]
     queries = [target["expr"] for panel in panels for target in panel["targets"]]

@@ -100,6 +100,7 @@ def test_results_expire_but_an_unfinished_batch_does_not(workspace, batches, tmp
             assert server.get(f"/v1/batches/{waiting}").json()["status"] == "queued"
 
 
+@pytest.mark.slow
 def test_probes_move_the_estimate_of_f_and_never_reach_the_output(workspace, stream, batches, tmp_path):
     with serving(workspace, tmp_path) as server:
         for batch in batches[:30]:
@@ -112,6 +113,7 @@ def test_probes_move_the_estimate_of_f_and_never_reach_the_output(workspace, str
         assert found["replay"]["response_time"] <= found["live"]["response_time"]
 
 
+@pytest.mark.slow
 def test_validate_loads_a_service_of_its_own(workspace, tmp_path):
     found = json.loads(cleanlane("validate", workspace, "--seconds", 3, "--json", "--plot", tmp_path / "v.svg").stdout)
     for model in ("live", "replay", "simulation", "formula"):

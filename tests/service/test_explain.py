@@ -16,6 +16,7 @@ from tests.topics import header
 BATCHES = 1000
 
 
+@pytest.mark.slow
 def test_each_change_is_shown_with_its_readings_and_its_rule_and_a_result_that_was_tampered_with_is_found(
     own_workspace, frame
 ):

@@ -37,6 +37,7 @@ def poison(tmp_path):
     return armed
 
 
+@pytest.mark.slow
 def test_a_short_fault_run_over_http_loses_and_repeats_nothing(workspace):
     tally = fault_run(workspace, None, 6000, ["worker", "serve", "all"], seed=1)
     assert (sum(map(len, tally.sent.values())), tally.lost, tally.duplicates(over_http=True)) == (6000, 0, 0)
@@ -48,6 +49,7 @@ def test_a_short_fault_run_on_kafka_loses_nothing_though_the_broker_is_killed(wo
     assert (tally.lost, tally.duplicates(over_http=True)) == (0, 0)
 
 
+@pytest.mark.slow
 def test_a_batch_that_crashes_or_hangs_its_worker_is_a_dead_letter_until_it_is_replayed(workspace, poison, tmp_path):
     settings = {"service_max_attempts": 2, "service_job_timeout_seconds": 2, "env": on_python_path(tmp_path)}
     with serving(workspace, tmp_path / "data", "--workers", 1, "--lane", "fast", **settings) as server:

@@ -75,6 +75,7 @@ def test_real_turbidity_that_leaps_tenfold_is_not_rescaled(river, lane):
         assert cleanlane.load(workspace).clean(readings[row - rows : row + rows], lane).rows.turb[row] == 353.6
 
 
+@pytest.mark.slow
 def test_a_real_sonde_that_freezes_gets_the_verdicts_of_the_file_in_batches_of_any_size(river, tmp_path):
     readings, workspace = river
     onset = readings[readings.key == "Mendon"][3400:3900]

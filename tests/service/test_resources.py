@@ -42,6 +42,7 @@ def test_threads_that_come_and_go_leave_no_descriptors(tmp_path):
     database.close()
 
 
+@pytest.mark.slow
 def test_silent_connections_are_closed_and_bursts_of_requests_leave_no_descriptors(workspace, batches, tmp_path):
     def burst(name):
         def post(number):
@@ -64,6 +65,7 @@ def test_silent_connections_are_closed_and_bursts_of_requests_leave_no_descripto
         until(lambda: process.num_fds() <= descriptors + 10, seconds=10)
 
 
+@pytest.mark.slow
 def test_a_solve_that_does_not_end_neither_holds_up_nor_fails_a_request(workspace, batches, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(ENDLESS_SOLVE)
     armed = tmp_path / "sitecustomize.py.armed"

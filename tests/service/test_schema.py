@@ -34,6 +34,7 @@ def history(workspace):
     return json.loads(cleanlane("schema", "history", "--using", workspace, "--json").stdout)["versions"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", DRIFT)
 def test_real_drift_runs_through_one_service_and_its_changes_are_those_on_record(name, shared, tmp_path):
     files = sorted((shared / "data/drift" / name).iterdir())
@@ -50,6 +51,7 @@ def test_real_drift_runs_through_one_service_and_its_changes_are_those_on_record
     assert not any(change["doubtful"] or change["new_unit"] for own in changes for change in own)
 
 
+@pytest.mark.slow
 def test_a_file_is_previewed_cleaned_asked_about_settled_and_rolled_back(own_workspace, frame, tmp_path):
     rows = frame[6000:6400].reset_index(drop=True)
     using = ("--using", own_workspace)

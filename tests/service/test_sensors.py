@@ -81,6 +81,7 @@ def test_a_real_sonde_is_named_when_it_freezes_and_when_it_recovers_though_serve
             assert set(events()[:-1]) <= {("suspect", "2019-02-07"), ("bad", "2019-02-07")}
 
 
+@pytest.mark.slow
 def test_sensors_are_filtered_paged_counted_and_logged_and_a_silent_one_is_named(workspace, frame, tmp_path):
     rows = frame[6000:7200].copy()
     rows.loc[(rows.sensor == "station-2") & (rows.index >= 6400), "pm25"] = 21.7

@@ -18,6 +18,7 @@ def tunings(workspace):
     return {tuning["version"]: tuning["status"] for tuning in listed}
 
 
+@pytest.mark.slow
 def test_a_candidate_is_compared_on_a_file_and_on_live_batches_then_used_and_rolled_back(
     own_workspace, frame, batches, tmp_path
 ):

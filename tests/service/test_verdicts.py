@@ -33,6 +33,7 @@ def emptied(rows):
     return [(row["sensor"], row["time"][8:13]) for row in rows if row["no2"] is None]
 
 
+@pytest.mark.slow
 def test_a_verdict_holds_at_once_and_revises_only_the_batches_that_it_affects(transport, own_workspace, days, tmp_path):
     _, options, settings = transport
     covered = [("station-1", f"10T0{hour}") for hour in (3, 4, 5, 6)]

@@ -102,6 +102,7 @@ def test_arrivals_follow_a_load_that_changes():
     assert np.histogram(times, [0, 10, 15, 25])[0] == approx([1000, 0, 10_000], rel=0.1)
 
 
+@pytest.mark.slow
 def test_the_router_rides_out_a_step_nearly_as_well_as_one_that_knows_the_rate():
     given = scenario({"beta": 0.5, "streams": [{"name": "all", "rate": 1}], "lanes": LANES, "workers": 2})
     phases = [Phase(40, 10), Phase(40, 100), Phase(40, 10)]
