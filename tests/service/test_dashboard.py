@@ -34,7 +34,9 @@ def test_the_page_fills_answers_what_if_and_keeps_text_as_text(page, frame, batc
             return all(traces(page, chart) for chart in CHARTS)
 
         until(is_filled)
-        assert {"attainable at this load", "always fast", "always thorough", "the plan"} < set(traces(page, "tradeoff"))
+        assert {"attainable at this load by p* alone", "always fast", "always thorough", "the plan"} < set(
+            traces(page, "tradeoff")
+        )
         assert {"good", "repaired"} <= set(traces(page, "quality"))
         expect(page.locator("#worker-table")).to_contain_text("worker-2")
         expect(page.locator("#repairs")).to_contain_text(NASTY[:20])

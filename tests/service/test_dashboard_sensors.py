@@ -50,7 +50,7 @@ def test_the_worst_come_first_and_any_sensor_can_be_found(page, server):
     expect(page.locator("#page-note")).to_contain_text("1 to 8 of 8")
     page.reload()
     row_with(page, "fleet-table", "mast-1777", "unchecked").get_by_role("link").click()
-    expect(page.locator("#trace-note")).to_contain_text("1 reading,")
+    expect(page.locator("#trace-note")).to_contain_text("1 reading.")
     assert page.errors == []
 
 
@@ -85,7 +85,7 @@ def test_a_sensors_chart_has_all_that_is_kept_and_its_address_holds_the_view(pag
 
 def test_a_late_reading_leaves_the_chart_whole_and_text_is_listed(page, server):
     page.goto(server.url + "/#sensor?stream=readings&key=station-1&column=wind")
-    expect(page.locator("#trace-note")).to_contain_text("2,500 readings, as first cleaned. 1 more outside")
+    expect(page.locator("#trace-note")).to_contain_text("2,500 readings. 1 more outside")
     page.locator("#column").select_option("site")
     expect(row_with(page, "flag-table", "harbor")).to_be_visible()
     page.goto(server.url + "/#sensor?stream=readings&key=nobody")
