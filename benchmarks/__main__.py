@@ -6,6 +6,7 @@ from benchmarks import day, delivery, http_rate, kafka_rate, memory, release
 from benchmarks.common import two_stations
 
 PARTS = {
+    "cores": http_rate.report_cores,
     "http": http_rate.report,
     "release": release.report,
     "kafka": kafka_rate.report,

@@ -28,6 +28,7 @@ HOURS = 24
 SECONDS_IN_AN_HOUR = 5
 BURSTS = (6.5, 13, 20)  # the hour at which each starts; it lasts a fifth of one
 PICTURE = Path(__file__).resolve().parents[1] / "docs/images/day.png"
+_SCORED_BATCHES = 1200  # evenly spaced
 _BOTH = '["thorough", "fast"]'
 _RIVALS = {
     "shortest queue, ties to thorough": routing_settings(lanes=_BOTH) | {"TIES_TO_THOROUGH": "1"},
@@ -104,7 +105,7 @@ def live(workspace: Path, batches: Sequence[SpoiledBatch], policy: str, carried:
         trial = run_trial(
             serve.client, batches, poisson_ticks(lambda t: carried * load(t), HOURS * SECONDS_IN_AN_HOUR, seed)
         )
-        failure = trial.score(serve.client, Errors(), most=10_000).failure()
+        failure = trial.score(serve.client, Errors(), most=_SCORED_BATCHES).failure()
     assert failure is not None and not trial.refused
     return Day(timings=trial.batch_timings, failure=failure, beta=trial.scenario.beta)
 

@@ -5,11 +5,12 @@ Each batch is posted as CSV, made durable, cleaned, and fetched again as CSV. Th
 
 import http.client
 import json
+import os
 import time
 import timeit
 from collections import deque
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from itertools import cycle
@@ -135,6 +136,20 @@ def added_when_idle(url: str, batches: Sequence[SpoiledBatch]) -> float:
         added.append(time.perf_counter() - started - cleaning)
         assert response.status == 200, response.status
     return median(added) / median(script)
+
+
+def report_cores(_: Path, batches: Sequence[SpoiledBatch]) -> None:
+    """What the cores are worth. Virtual ones may share a real one, and that caps every ratio to a single process."""
+    cores = os.cpu_count() or 1
+    measurements = [column.name for column in batches[0].stream.schema.measurements]
+    run = partial(script_rate, [batch.body for batch in batches], measurements, "station")
+    with ProcessPoolExecutor(cores) as pool:
+
+        def rate_in(processes: int) -> float:
+            return sum(future.result() for future in [pool.submit(run) for _ in range(processes)])
+
+        gains = [rate_in(cores) / rate_in(1) for _ in range(ROUNDS)]
+    print(f"The script in {cores} processes, over one:", spread(gains), flush=True)
 
 
 def report(workspace: Path, batches: Sequence[SpoiledBatch]) -> None:

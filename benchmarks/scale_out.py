@@ -16,7 +16,8 @@ from cleanlane.workspace.state import TunedStream
 from simulation.station import Station, Visit
 
 BUSY = 0.7  # the utilisation that is aimed at
-JOBS = 20_000
+JOBS_FOR_A_WORKER = 80
+LEAST_JOBS = 20_000
 GAMMA_SHAPE = 5  # for an scv of 0.2
 
 
@@ -39,6 +40,7 @@ def simulate(costs: Costs, work: float, workers: int, serves: int) -> tuple[floa
     rng = random.Random(0)
     rate = BUSY * workers / work
     mean_seconds = {"intake": costs.serve / 2, "work": work, "publish": costs.serve / 2}
+    seconds = max(JOBS_FOR_A_WORKER * workers, LEAST_JOBS) / rate
     done: list[Visit] = []
 
     def stage(name: str, owner: str, arrived: float) -> Visit:
@@ -57,7 +59,7 @@ def simulate(costs: Costs, work: float, workers: int, serves: int) -> tuple[floa
         serve_stations[visit.stream].arrive(stage("publish", visit.stream, visit.arrived))
 
     def arrive() -> Generator[simpy.Event, None, None]:
-        for _ in range(JOBS):
+        while True:
             yield env.timeout(rng.expovariate(rate))
             owner = str(rng.randrange(serves))
             serve_stations[owner].arrive(stage("intake", owner, env.now))
@@ -65,9 +67,10 @@ def simulate(costs: Costs, work: float, workers: int, serves: int) -> tuple[floa
     serve_stations = {str(number): Station(env, duration, after_serve) for number in range(serves)}
     worker_stations = [Station(env, duration, after_worker) for _ in range(workers)]
     env.process(arrive())
-    env.run()
-    carried = min(JOBS / env.now / rate, 1)
-    return carried, fmean(visit.finished - visit.arrived for visit in done)
+    env.run(until=seconds)
+    settled = [visit for visit in done if visit.finished > seconds / 2]
+    carried = min(len(settled) / (rate * seconds / 2), 1)
+    return carried, fmean(visit.finished - visit.arrived for visit in settled)
 
 
 def report(costs: Costs, stream: TunedStream) -> None:
