@@ -165,6 +165,13 @@ def known_topic_id(consumer: Any, topic: str) -> str | None:
     return id and str(id)
 
 
+def awaits_the_broker(consumer: Any) -> bool:
+    """Whether a poll would find nothing to return or to send. Even such a poll waits twice for the client's thread."""
+    fetcher = consumer._fetcher
+    fetches = list(fetcher._fetch_futures)
+    return bool(fetches) and not any(fetch.is_done for fetch in fetches) and not fetcher._completed_fetches
+
+
 def flush(producer: Any) -> None:
     """Send what lingers, and wait for it. Whether each message has arrived is for its own future to say."""
     with suppress(KafkaError):

@@ -11,7 +11,7 @@ from kafka import OffsetAndMetadata
 from kafka.errors import KafkaError
 
 from cleanlane.errors import WorkspaceError
-from service.broker.clients import DELIVERY_SECONDS
+from service.broker.clients import DELIVERY_SECONDS, awaits_the_broker
 from service.broker.cluster import Cluster
 from service.broker.headers import position_of
 from service.broker.pieces import whole
@@ -32,7 +32,7 @@ class KafkaJobConsumer:
     """
 
     longest_wait = 2.0 * DELIVERY_SECONDS
-    seconds_between_looks = 0.004
+    seconds_between_looks = 0.002
 
     def __init__(self, cluster: Cluster, worker: str) -> None:
         self._cluster = cluster
@@ -63,8 +63,9 @@ class KafkaJobConsumer:
         return self._oldest(stopwatch)
 
     def take_urgent(self, priority: int) -> TakenJob | DamagedJob | None:
-        with self._broker.reaching():
-            self._poll(0)
+        if time.monotonic() > self._next_poll or not awaits_the_broker(self._consumer):
+            with self._broker.reaching():
+                self._poll(0)
         return self._oldest(Stopwatch(), before=priority)
 
     def mark_done(self) -> None:
