@@ -3,6 +3,8 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
+from operator import attrgetter
 from statistics import fmean
 
 import numpy as np
@@ -31,6 +33,7 @@ class Calibration:
 
     scenario: Scenario
     serve_seconds: float  # of processor time in `serve`, for each batch
+    changeover: float = 0.0  # seconds from one job to the next that waits. The scenario's service times include it
 
     @property
     def service_time(self) -> float:
@@ -64,8 +67,27 @@ def calibrate(client: Client, batches: Sequence[SpoiledBatch], seconds: float) -
     trial = run_for(1 - _WARM_UP_SHARE, seed=1)
     spent = client.get(ROUTING_NOW)["processor_seconds"] - before
     scenario = _of_stream(trial.scenario, stream)
-    lanes = [_measured(lane, trial.batch_timings) for lane in scenario.options]
-    return Calibration(scenario.model_copy(update={"lanes": lanes}), spent / len(trial.sent))
+    changeover = mean_changeover(trial.timings, scenario.delay)
+    lanes = [_lengthened(_measured(lane, trial.batch_timings), changeover) for lane in scenario.options]
+    # A job that finds its worker idle takes as long as before, so the delay gives up what the service times gain.
+    scenario = scenario.model_copy(update={"lanes": lanes, "delay": max(scenario.delay - changeover, 0)})
+    return Calibration(scenario, spent / len(trial.sent), changeover)
+
+
+def mean_changeover(timings: Sequence[Timing], delay: float) -> float:
+    """A worker's time between two jobs, where the second was there already. It reports one, and fetches the other."""
+    gaps = []
+    for worker in {timing.worker for timing in timings if timing.worker}:
+        own = sorted((timing for timing in timings if timing.worker == worker), key=attrgetter("started"))
+        gaps += [job.started - last.finished for last, job in pairwise(own) if job.enqueued + delay < last.finished]
+    return max(fmean(gaps), 0) if len(gaps) >= _FEWEST_JOBS else 0.0
+
+
+def _lengthened(lane: Server, seconds: float) -> Server:
+    mean = lane.figure("mean", "")
+    return lane.model_copy(
+        update={"mean": mean + seconds, "scv": lane.figure("scv", "") * (mean / (mean + seconds)) ** 2}
+    )
 
 
 def _of_stream(scenario: Scenario, stream: str) -> Scenario:

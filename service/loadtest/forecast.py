@@ -40,7 +40,8 @@ class Forecast:
         rate = calibration.rate_at(utilisation)
         plan = calibration.plan_at(rate)
         times = bounded(plan.figures.response_time), bounded(plan.p95)
-        return cls(utilisation, rate, Outcome(*times, plan.figures.failure, calibration.service_time))
+        service_time = calibration.service_time - calibration.changeover
+        return cls(utilisation, rate, Outcome(*times, plan.figures.failure, service_time))
 
     def measure(self, client: Client, batches: Sequence[SpoiledBatch], seconds: float) -> tuple[Outcome, Trial]:
         """Send this load. F is the true one, of the faults that were planted."""
