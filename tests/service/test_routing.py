@@ -2,10 +2,12 @@
 
 import io
 import json
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
 
+from service.loadtest.calibration import mean_changeover
 from tests.support import cleanlane, metric, serving, until
 
 
@@ -72,3 +74,14 @@ def test_a_workspace_is_sized_for_a_fleet(workspace):
     assert answer["partitions"] >= max(needed, answer["servers"])
     assert answer["plans"][1]["end_to_end_time"]["p95"] > answer["plans"][1]["p95_response_time"]
     assert "give --sensors and --interval" in cleanlane("plan", workspace, status=2).stderr
+
+
+def test_the_changeover_is_the_gap_before_a_job_that_was_waiting():
+    def jobs(worker, enqueued_before):
+        return [
+            SimpleNamespace(worker=worker, enqueued=second - enqueued_before, started=second, finished=second + 0.9)
+            for second in range(20)
+        ]
+
+    assert mean_changeover(jobs("busy", 0.5) + jobs("idle", 0.01), delay=0.01) == pytest.approx(0.1)
+    assert mean_changeover(jobs("idle", 0.01), delay=0.01) == 0
