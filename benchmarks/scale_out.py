@@ -74,7 +74,7 @@ def simulate(costs: Costs, work: float, workers: int, serves: int) -> tuple[floa
 
 
 def report(costs: Costs, stream: TunedStream) -> None:
-    """With one `serve`, and with as many as it takes."""
+    """What one `serve` could carry at most, and a simulation with as many as it takes."""
     print(
         f"Scaling out, simulated with these processor ms for a batch: its serve {1000 * costs.serve:.2f}, "
         f"a peer {1000 * costs.peer:.2f}, worker {1000 * costs.worker:.2f}, broker {1000 * costs.broker:.2f}"
@@ -83,7 +83,7 @@ def report(costs: Costs, stream: TunedStream) -> None:
         work = costs.worker + stream.lane(lane).seconds_per_batch - stream.lane("fast").seconds_per_batch
         for workers in (10, 100, 1000):
             rate = BUSY * workers / work
-            carried_by_one, _ = simulate(costs, work, workers, serves=1)
+            carried_by_one = min(1 / (rate * costs.serve), 1)
             serves = math.ceil(rate * costs.serve / BUSY)
             carried, seconds = simulate(costs, work, workers, serves)
             print(
