@@ -9,3 +9,8 @@ Bytes: TypeAlias = NDArray[np.uint8]
 Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.int64]
 Mask: TypeAlias = NDArray[np.bool_]
+
+
+def true_cells(matrix: Mask) -> tuple[Ints, Ints]:
+    """As `np.nonzero`, which is slower for a matrix than for its flat form."""
+    return np.divmod(np.flatnonzero(matrix), matrix.shape[1])

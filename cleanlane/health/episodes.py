@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from cleanlane.arrays import Floats, Ints, Mask
+from cleanlane.arrays import Floats, Ints, Mask, true_cells
 from cleanlane.faults import FAULT_WORDS, FLAG_WORDS, Flag
 from cleanlane.health.verdicts import Verdicts
 from cleanlane.tables.readings import Readings
@@ -99,7 +99,7 @@ class EpisodeTracker:
         """Each key's position and column that has a verdict or an episode, with its line if it is still cleaned."""
         lines = {column.name: line for line, column in enumerate(schema.numbers) if column.clean}
         has_verdict = np.zeros((len(readings.keys), len(schema.numbers)), dtype=bool)
-        line_of_cell, row_of_cell = np.divmod(np.flatnonzero(verdicts.fault > 0), len(readings))
+        line_of_cell, row_of_cell = true_cells(verdicts.fault > 0)
         has_verdict[readings.key_of_row[row_of_cell], line_of_cell] = True
         found = {(position, schema.numbers[line].name) for position, line in np.argwhere(has_verdict).tolist()}
         pairs = {(position, column) for position, column in found if column in lines}

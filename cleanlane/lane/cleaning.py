@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from cleanlane.arrays import Ints, Mask
+from cleanlane.arrays import Ints, Mask, true_cells
 from cleanlane.health.rescaling import rescaled, unscaled
 from cleanlane.health.verdicts import Verdicts
 from cleanlane.labels.marks import Marks
@@ -160,5 +160,5 @@ def _held_too_long(trace: Trace, places: Ints, verdicts: Verdicts, schema: Schem
 
 def _cells_of(chosen: Mask, places: Ints, series: Series) -> Ints:
     """The flat positions in the series of the batch's `chosen` cells. `places` has each row's position."""
-    column, row = np.divmod(np.flatnonzero(chosen), len(places))
+    column, row = true_cells(chosen)
     return column * len(series) + places[row]

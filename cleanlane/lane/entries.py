@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cleanlane.arrays import Ints, Mask
+from cleanlane.arrays import Ints, Mask, true_cells
 from cleanlane.faults import Fault, Flag
 from cleanlane.health.verdicts import Verdicts
 from cleanlane.lane.changes import Changes, flags_for
@@ -51,7 +51,7 @@ def log_of(
     is_absent = np.isnan(readings.values)
     is_logged = is_absent | (trace.found_by.take(places, axis=1) != UNTOUCHED)
     lasting = np.zeros(is_absent.shape, np.uint8) if verdicts is None else np.where(is_absent, 0, verdicts.fault)
-    cells = np.divmod(np.flatnonzero((is_logged | (lasting > 0)) & is_open), len(readings))
+    cells = true_cells((is_logged | (lasting > 0)) & is_open)
     column, row = cells
     place = column, places[row]
     old = readings.as_sent[cells]

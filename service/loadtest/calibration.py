@@ -33,7 +33,7 @@ class Calibration:
 
     scenario: Scenario
     serve_seconds: float  # of processor time in `serve`, for each batch
-    changeover: float = 0.0  # seconds from one job to the next that waits. The scenario's service times include it
+    changeover: float  # seconds from one job to the next that waits. The scenario's service times include it
 
     @property
     def service_time(self) -> float:

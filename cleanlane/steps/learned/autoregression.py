@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from cleanlane.arrays import Floats, Ints, Mask
+from cleanlane.arrays import Floats, Ints, Mask, true_cells
 from cleanlane.steps.fills import Banks
 from cleanlane.steps.learned.equations import Equations, Solver, solve_sparse
 from cleanlane.steps.learned.scaling import Scaling
@@ -88,7 +88,7 @@ class Autoregression:
         """Standard values with each missing cell at its most likely value."""
         is_missing = np.isnan(standard.values)
         values = np.where(is_missing, 0.0, standard.values)
-        row, column = np.divmod(np.flatnonzero(is_missing.T), len(values))
+        row, column = true_cells(is_missing.T)
         if len(row):
             model = self._model_of_row(standard)
             equations = Equations(self.lags.copy(), self._weights_by_column, model, standard.timeline.first)
