@@ -9,7 +9,7 @@ from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.health.judge import Batch, Results, Sensors, judge
 from cleanlane.health.profile import Profile
 from cleanlane.health.records import EVIDENCE, FLEET, HABITS, STATE, TRAITS, Records
-from cleanlane.health.rescaling import rescalings_of
+from cleanlane.health.rescaling import last_digits, rescalings_of
 from cleanlane.health.verdicts import Verdicts
 from cleanlane.slots import BYTES_FOR_A_KEY, NO_SLOT, Saved, Slots
 from cleanlane.tables.readings import Readings
@@ -159,7 +159,10 @@ class Monitor:
         for chunk in self._chunks(np.flatnonzero(slots != NO_SLOT)):
             habits = sensors.habits[slots[chunk]]
             is_rescaled = (habits["is_new"] | self._profile.has_frames) & self._profile.is_measurement
-            own = rescalings_of(habits, self._profile.usual, is_rescaled) if is_rescaled.any() else None
+            if not is_rescaled.any():
+                continue
+            digits = last_digits(sensors.states[["opening", "last"]][slots[chunk]], self._profile.traits)
+            own = rescalings_of(habits, self._profile.usual, is_rescaled, np.where(habits["is_new"], digits, 0.0))
             if own is not None:
                 if rescalings is None:
                     shape = (len(slots), habits.shape[1])

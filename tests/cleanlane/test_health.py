@@ -190,3 +190,18 @@ def test_a_sensor_that_stops_reading_is_an_episode(cleaner, later):
     dirty, rows = spoiled(later, "wind", lambda true: true * np.nan, readings=slice(700, None))
     (episode,) = cleaner.clean(dirty, "fast").health.query("column == 'wind'").itertuples()
     assert (episode.state, episode.start, episode.ongoing) == ("missing", later.time[rows[0]], True)
+
+
+@pytest.mark.parametrize("lane", ["fast", "thorough"])
+def test_a_new_sensor_that_is_calm_at_its_detection_limit_keeps_its_readings(lane):
+    rng = np.random.default_rng(0)
+    hours = np.arange(4000)
+    polluted = 25 * np.sin(hours / 30) + 15 * np.sin(hours / 7.3) + rng.normal(0, 2, len(hours)) + 20
+    times = pd.date_range("2024-01-01", periods=len(hours), freq="h")
+    sample = pd.DataFrame({"time": times, "site": "city", "so2": np.maximum(polluted, 2).round()})
+    cleaner = cleanlane.tune(sample, key="site", budget=3)
+    calm = pd.DataFrame({"time": times[:120], "site": "hills", "so2": np.tile([2.0] * 17 + [3.0] * 3, 6)})
+
+    result = cleaner.clean(calm, lane)
+
+    assert result.rows["so2"].tolist() == calm["so2"].tolist()
