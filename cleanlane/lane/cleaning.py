@@ -109,6 +109,13 @@ def clean_numbers(lane: Lane, table: Table, readings: Readings, schema: Schema, 
     return with_missing_rows(changes, trace, places, readings, schema, np.flatnonzero(is_present))
 
 
+def sure_trace(lane: Lane, series: Series, places: Ints, schema: Schema, context: Context | None) -> Trace:
+    """A series as `clean_numbers` would leave it, apart from the user's checks and labels."""
+    trace = _trace(lane, schema, context.verdicts if context else None, series, wants_certainty=True)
+    trace.values.put(beyond_repair(trace, places, schema, context), np.nan)
+    return trace
+
+
 def _marks_of(series: Series, readings: Readings, schema: Schema, context: Context | None) -> Marks | None:
     """For the history too, so that nothing is estimated from an earlier reading that has been rejected since."""
     if context is None or not context.labels:

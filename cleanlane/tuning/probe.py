@@ -5,11 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cleanlane.health.rescaling import rescaled
+from cleanlane.arrays import Floats
+from cleanlane.health.rescaling import rescaled, unscaled
+from cleanlane.lane.cleaning import sure_trace
 from cleanlane.lane.history import Context
 from cleanlane.lane.lane import CASCADE, Lane
 from cleanlane.lane.lasting import lasting_cells
 from cleanlane.lane.numbers import arrange
+from cleanlane.lane.trace import UNTOUCHED
 from cleanlane.steps.faults import loss, plant
 from cleanlane.tables.readings import Readings
 from cleanlane.workspace.state import TunedStream
@@ -25,30 +28,40 @@ class Probe:
 
 
 def probe(stream: TunedStream, lane: Lane, readings: Readings, context: Context | None, seed: int) -> Probe:
-    """Score the lane on this batch. One seed plants the same faults for every lane."""
+    """Score the lane on this batch, under the limits of a real one. One seed plants the same faults for every lane."""
     is_tuned_on_readings = lane.pipeline.main.confidence is not None
     if not is_tuned_on_readings:  # its F is of text or of a model, which planted readings say nothing about
         return Probe(planted=0.0, left=0.0, seconds=lane.seconds_per_batch)
 
     started = time.perf_counter()
     verdicts = context.verdicts if context else None
+    rescalings = verdicts.rescalings if verdicts else None
     is_lasting = lasting_cells(verdicts, readings, stream.schema) if verdicts else None
     if is_lasting is not None:
         readings = replace(readings, values=np.where(is_lasting, np.nan, readings.values))
-    series, places = arrange(readings, stream.schema.interval, context)
-    rescalings = verdicts.rescalings if verdicts else None
-    series = series.with_values(rescaled(series.values[: len(stream.sigma)], rescalings, series.timeline.key_of_row))
-    # Live data is dirty too. What the lane changes without our faults may be a real fault, so it is no truth.
-    truth = np.where(lane.trace(series).values == series.values, series.values, np.nan)[:, places]
+    schema = stream.schema
+    series, places = arrange(readings, schema.interval, context)
+    measurements = slice(len(stream.sigma))
+
+    def scored(values: Floats) -> Floats:
+        return rescaled(values[measurements], rescalings, series.timeline.key_of_row)[:, places]
+
+    # Live data is dirty too. What the lane doubts without our faults may be a real fault, so it is no truth.
+    is_sound = sure_trace(lane, series, places, schema, context).found_by == UNTOUCHED
     seconds = time.perf_counter() - started
     if lane.name == CASCADE:  # with faults planted it would redo every row; its F follows from the other lanes'
         return Probe(planted=0.0, left=0.0, seconds=seconds)
 
     decimals = np.array([column.decimals for column in stream.schema.measurements])
-    dirty = plant(series, stream.sigma, decimals, np.random.default_rng(seed)).values
-    cleaned = lane.trace(series.with_values(dirty)).values
+    key_of_row = series.timeline.key_of_row
+    as_steps_see_it = series.with_values(rescaled(series.values[measurements], rescalings, key_of_row))
+    planted = plant(as_steps_see_it, stream.sigma, decimals, np.random.default_rng(seed))
+    dirty = series.values.copy()
+    np.copyto(dirty[measurements], unscaled(planted.values, rescalings, key_of_row), where=planted.kinds >= 0)
+    cleaned = sure_trace(lane, series.with_values(dirty), places, schema, context).values
+    truth = scored(np.where(is_sound, series.values, np.nan))
     return Probe(
-        planted=float(loss(dirty[:, places], truth, stream.sigma).sum()),
-        left=float(loss(cleaned[:, places], truth, stream.sigma).sum()),
+        planted=float(loss(scored(dirty), truth, stream.sigma).sum()),
+        left=float(loss(scored(cleaned), truth, stream.sigma).sum()),
         seconds=seconds,
     )
