@@ -19,7 +19,16 @@ def inlined(function: Function) -> Function:
 
 def compiled(function: Function) -> Function:
     """A function that runs as machine code, without the interpreter's lock."""
+    return _compiled(function, nogil=True)
+
+
+def compiled_brief(function: Function) -> Function:
+    """The same for one that always ends within a moment. It keeps the lock, since getting that back takes longer."""
+    return _compiled(function, nogil=False)
+
+
+def _compiled(function: Function, *, nogil: bool) -> Function:
     try:
-        return cast(Function, numba.njit(function, cache=True, nogil=True, **_OPTIONS))
+        return cast(Function, numba.njit(function, cache=True, nogil=nogil, **_OPTIONS))
     except RuntimeError:  # no folder can be written, so each process compiles for itself
-        return cast(Function, numba.njit(function, nogil=True, **_OPTIONS))
+        return cast(Function, numba.njit(function, nogil=nogil, **_OPTIONS))

@@ -91,8 +91,9 @@ def with_sure_changes(trace: Trace, norms: Records) -> Trace:
     first_cells = track.cells[spans.first]
     given = values[spans.positions]
     repaired = trace.values.take(cells)
-    around = _surroundings(trace.given, spans, is_found)
-    level = around.level.repeat(spans.lengths)
+    readings_around = spans.surroundings(np.where(is_found, np.nan, values), _AROUND)
+    level_around = _quantile(readings_around, 0.5)
+    level = level_around.repeat(spans.lengths)
 
     def mean(figures: Floats) -> Floats:
         return spans.each(np.add, figures) / spans.lengths
@@ -107,6 +108,7 @@ def with_sure_changes(trace: Trace, norms: Records) -> Trace:
         return trace.with_suspects(cells_of(is_made_worse))
 
     before, after = spans.banks(values)
+    steps = np.abs(readings_around[:, 1:] - readings_around[:, :-1])
     runs = _DoubtedRuns(
         lengths=spans.lengths,
         fault=trace.faults()[trace.found_by.take(first_cells)],
@@ -115,7 +117,7 @@ def with_sure_changes(trace: Trace, norms: Records) -> Trace:
         is_closed=~np.isnan(before) & ~np.isnan(after),
         is_undone=is_undone,
         silence=_silence_beside(trace.given, spans),
-        around=around,
+        around=_Surroundings(level_around, step=_quantile(steps, 0.5), small_step=_quantile(steps, 0.25)),
         own=norms[spans.column],
     )
     is_evident = runs.is_evident()
@@ -137,21 +139,7 @@ def _silence_beside(series: Series, spans: Spans) -> Floats:
     return np.maximum(np.maximum(before_row[first], np.append(before_row, 0)[last + 1]), 1)
 
 
-def _surroundings(series: Series, spans: Spans, is_found: Mask) -> _Surroundings:
-    """Measure up to `_AROUND` readings on either side of each span, within its stretch."""
-    track, values = series.known()
-    bounds = np.append(track.starts, True).nonzero()[0]
-    stretch = bounds.searchsorted(spans.first, side="right")
-    reach = np.arange(_AROUND)
-    places = np.hstack([spans.first[:, None] - _AROUND + reach, spans.stop[:, None] + reach])
-    is_inside = (places >= bounds[stretch - 1, None]) & (places < bounds[stretch, None])
-    places = places.clip(0, len(values) - 1)
-    around = np.where(is_inside & ~is_found[places], values[places], np.nan)
-    steps = np.abs(np.diff(around, axis=1))
-    return _Surroundings(level=_quantile(around, 0.5), step=_quantile(steps, 0.5), small_step=_quantile(steps, 0.25))
-
-
 def _quantile(rows: Floats, share: float) -> Floats:
     """The quantile of each row's known figures. NumPy's `nanquantile` would warn of a row that has none."""
-    known = np.count_nonzero(~np.isnan(rows), axis=1)
+    known = rows.shape[1] - np.isnan(rows).sum(axis=1)
     return np.sort(rows, axis=1)[np.arange(len(rows)), (known * share).astype(np.int64)]

@@ -21,9 +21,11 @@ def without_timely_findings(trace: Trace, norms: Records, on_change: Mask) -> Tr
     In those, every step is a leap. So a finding stands only if it is far outside the range, and is taken back at once.
     """
     timeline = trace.given.timeline
+    if timeline.interval is None or not (on_change.any() or timeline.shortest_step < _BURST * timeline.interval):
+        return trace
     track, values = trace.given.known()
     is_found = trace.found_by.take(track.cells) != UNTOUCHED
-    if timeline.interval is None or not is_found.any():
+    if not is_found.any():
         return trace
     spans = Spans.of_runs(track, is_found)
     times = timeline.times / timeline.interval

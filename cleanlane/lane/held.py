@@ -44,7 +44,8 @@ def counter_faults(series: Series, kinds: Sequence[Kind]) -> CounterFaults:
     is_counter = np.array([kind is Kind.COUNTER for kind in kinds])
     track = Track.of(~np.isnan(series.values) & is_counter[:, None], series.timeline)
     values = series.values.take(track.cells)
-    rises = np.where(track.starts, 0, np.diff(values, prepend=0))
+    rises = np.zeros(len(values))
+    np.subtract(values[1:], values[:-1], out=rises[1:], where=~track.starts[1:])
     none = np.empty(0, dtype=np.int64)
     if not len(values) or (rises.min() >= 0 and rises.max() <= _LASTING_LEAP * rises[rises > 0].min(initial=np.inf)):
         return CounterFaults(none, none, none)

@@ -12,7 +12,7 @@ from cleanlane.lane.changes import Changes, Inserted
 from cleanlane.lane.flags import SUFFIX, flag_spellings
 from cleanlane.lane.numbers import conform
 from cleanlane.lane.trace import UNTOUCHED, Trace
-from cleanlane.steps.series import runs
+from cleanlane.steps.series import Timeline, runs
 from cleanlane.steps.spans import spread_out
 from cleanlane.tables.column import Kind
 from cleanlane.tables.column_names import of_the_envelope
@@ -23,6 +23,7 @@ from cleanlane.tables.table import Patch, Table, plain_numbers
 
 _LONGEST_GAP = 10_000  # rows. A longer one is only counted
 _CLOCK_JUMP = 366 * 86_400  # seconds. A longer gap is a clock that was reset or set, and is not counted
+_MISSED = 1.5  # ticks. A longer step has missed a row
 _MOST_ROWS = 100_000  # in one batch
 _COPIED = (Kind.KEY, Kind.TIME, Kind.CATEGORY)
 
@@ -34,6 +35,8 @@ def with_missing_rows(
     timeline = trace.given.timeline
     if schema.tick is None or timeline.interval is None:
         return changes
+    if not schema.long and _longest_step(timeline) < _MISSED * schema.tick:
+        return changes
     table_row = np.full((len(trace.values) if schema.long else 1, len(timeline.times)), -1)
     table_row[:, places] = readings.table_rows[: len(table_row)]
     is_earlier = np.ones(len(timeline.times), dtype=bool)
@@ -43,7 +46,7 @@ def with_missing_rows(
     # A sensor that is slower than the stream's clock has a tick of its own.
     starts = np.append(True, (np.diff(line) != 0) | (np.diff(timeline.key_of_row[row]) != 0))
     steps = np.where(starts, 0, np.diff(timeline.times[row], prepend=0))
-    if steps.max(initial=0) < 1.5 * schema.tick:
+    if steps.max(initial=0) < _MISSED * schema.tick:
         return changes
     first, lengths = runs(starts)
     is_measured = (steps > schema.tick / 2) & ~(bool(schema.long) & np.roll(is_earlier[row], 1))
@@ -95,6 +98,12 @@ def with_inserted_rows(cleaned: Table, changes: Changes, schema: Schema) -> Tabl
         has_field = np.ones(len(rows), dtype=bool) if omitted is None else ~omitted[rows]
         patches[name] = Patch(rows[has_field], own[has_field])
     return table.patched(patches)
+
+
+def _longest_step(timeline: Timeline) -> float:
+    """From one row of a sensor to its next."""
+    is_one_sensor = timeline.key_of_row[1:] == timeline.key_of_row[:-1]
+    return float((timeline.times[1:] - timeline.times[:-1]).max(where=is_one_sensor, initial=0))
 
 
 def _estimates(

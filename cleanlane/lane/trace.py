@@ -3,19 +3,22 @@
 An actor is a step's name with one of its reasons. Cells are given by their flat position in [column, row].
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from cleanlane.arrays import Bytes, Floats, Ints, Mask
+from cleanlane.compiled import compiled
 from cleanlane.dataflow import Rows
 from cleanlane.faults import Fault
 from cleanlane.lane import held
 from cleanlane.lane.breaches import TOO_FAST
 from cleanlane.steps import Step
+from cleanlane.steps.scans import is_edge
 from cleanlane.steps.series import Series, Track, gaps
 from cleanlane.tables.checks import BREAKS
 from cleanlane.tables.column import Kind
@@ -26,6 +29,7 @@ Stages: TypeAlias = tuple[tuple[Step[Any], Any], ...]  # each step with its fitt
 FINDINGS = ("missing", "missing-value code", "not a number", "outside the physical range")
 MISSING, CODE, UNREADABLE, OUTSIDE = range(len(FINDINGS))
 UNTOUCHED = -1
+_ONE_REASON = np.empty(0, dtype=np.int64)
 _MATRICES = ("values", "found_by", "set_by", "refilled", "confidence")
 DEPTHS = np.array([1, 2, 3, 5, 9])  # where each class of depth after the first begins
 _FAULTS = {
@@ -51,6 +55,7 @@ _FAULTS = {
 }
 
 
+@lru_cache(maxsize=1024)
 def fault_for(reason: str) -> Fault:
     """The fixed word for a step's reason. A user's own step may give any."""
     if reason.startswith(BREAKS):
@@ -87,18 +92,15 @@ class Trace:
         current = series.with_values(series.values[:measurements])
         actor = len(FINDINGS)  # the first of the step that is running
         found_by, set_by = np.full((2, *series.values.shape), UNTOUCHED)
-        refilled = np.isnan(series.values)
+        refilled = np.isnan(series.values, order="C")
         for step, state in stages:
             values, why = step.explain(current, state)
             if values is not current.values:
-                cells = (current.values != values).ravel().nonzero()[0]
-                is_blank = np.isnan(values.take(cells))
-                refilled.put(cells[is_blank], True)
-                stays_blank = is_blank & np.isnan(current.values.take(cells))
-                cells = cells[~stays_blank]
-                set_by.put(cells, actor if why is None else actor + why.take(cells))
-                first = cells[found_by.take(cells) == UNTOUCHED]
-                found_by.put(first, set_by.take(first))
+                before, after = np.ravel(current.values), np.ravel(values).astype(np.float64, copy=False)
+                reasons = _ONE_REASON if why is None else np.ravel(why)
+                if len(after) != len(before) or len(reasons) not in (0, len(before)):
+                    raise ValueError(f"the step {step.name} must return a matrix of the shape that it was given")
+                _note_changes(before, after, actor, reasons, found_by.ravel(), set_by.ravel(), refilled.ravel())
             current = current.with_values(values)
             actor += max(len(step.reasons), 1)
 
@@ -222,13 +224,37 @@ class Trace:
         """Each cell's class by its distance from a reading that was kept: 0 unless it was refilled."""
         track, first, lengths = self.gaps
         timeline = self.given.timeline
-        start = track.row[first]
-        # A side on which the stretch ends has no reading: it counts as out of reach, and the cell as one deeper.
-        before = np.where(timeline.starts[start], len(self.given), 0).repeat(lengths)
-        after = np.where(timeline.last[start] < start + lengths, len(self.given), 0).repeat(lengths)
-        place = np.arange(len(track.cells)) - first.repeat(lengths)
-        distance = np.minimum(place + 1 + before, lengths.repeat(lengths) - place + after)
-        distance[before + after > 0] += 1
         depth = np.zeros(self.values.shape, dtype=np.int64)
-        depth.put(track.cells, DEPTHS.searchsorted(distance, side="right"))
+        _class_depths(track.cells, first, lengths, timeline.starts, depth.ravel())
         return depth
+
+
+@compiled
+def _note_changes(
+    before: Floats, after: Floats, actor: int, reasons: Ints, found_by: Ints, set_by: Ints, refilled: Mask
+) -> None:
+    """What one step has done. `actor` is its first, and `reasons` count on from that, if it has several."""
+    for cell in range(len(before)):
+        if before[cell] == after[cell]:
+            continue
+        if math.isnan(after[cell]):
+            refilled[cell] = True
+            if math.isnan(before[cell]):
+                continue
+        set_by[cell] = actor + reasons[cell] if len(reasons) else actor
+        if found_by[cell] == UNTOUCHED:
+            found_by[cell] = set_by[cell]
+
+
+@compiled
+def _class_depths(cells: Ints, first: Ints, lengths: Ints, starts: Mask, depth: Ints) -> None:
+    """A side on which the stretch ends has no reading: it counts as out of reach, and the cell as one deeper."""
+    rows = len(starts)
+    for gap in range(len(first)):
+        start = cells[first[gap]]
+        before = rows if starts[start % rows] else 0
+        after = rows if is_edge(starts, start % rows + lengths[gap]) else 0
+        for place in range(lengths[gap]):
+            distance = min(place + 1 + before, lengths[gap] - place + after) + (before + after > 0)
+            for least in DEPTHS:
+                depth[start + place] += distance >= least

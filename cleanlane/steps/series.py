@@ -12,6 +12,7 @@ from typing import Self
 import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask
+from cleanlane.steps.scans import follow_cells
 from cleanlane.steps.ties import rows_on_their_own
 
 _LONGEST_BLOCK = 500  # consecutive times in a subsample
@@ -55,6 +56,11 @@ class Timeline:
         first, lengths = runs(self.starts)
         return np.repeat(first + lengths - 1, lengths)
 
+    @cached_property
+    def shortest_step(self) -> float:
+        """The least time from one row to the next of its stretch."""
+        return float((self.times[1:] - self.times[:-1]).min(where=~self.starts[1:], initial=np.inf))
+
     def take(self, rows: Ints) -> Self:
         """The given rows, with a new stretch wherever they skip or go back."""
         starts = self.starts[rows] | (np.diff(rows, prepend=-2) != 1)
@@ -76,14 +82,10 @@ class Track:
     @classmethod
     def of(cls, chosen: Mask, timeline: Timeline) -> Self:
         """The track through the chosen cells."""
-        columns, rows = chosen.shape
-        cells = chosen.ravel().nonzero()[0]
-        column_offsets = np.arange(columns + 1) * rows
-        bounds = cells.searchsorted(column_offsets)
-        starts = np.zeros(len(cells) + 1, dtype=bool)  # the extra place takes stretches that begin after the last cell
-        starts[cells.searchsorted(column_offsets[:-1, None] + timeline.starts.nonzero()[0])] = True
-        column = np.arange(columns).repeat(bounds[1:] - bounds[:-1])
-        return cls(cells=cells, column=column, starts=starts[:-1], rows_in_all=rows)
+        count = np.count_nonzero(chosen)
+        track = cls(np.empty(count, np.int64), np.empty(count, np.int64), np.empty(count, bool), chosen.shape[1])
+        follow_cells(np.ascontiguousarray(chosen), timeline.starts, track.cells, track.column, track.starts)
+        return track
 
     @cached_property
     def row(self) -> Ints:

@@ -7,7 +7,15 @@ from typing import Self
 import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask
-from cleanlane.steps.series import Track, runs
+from cleanlane.steps.scans import (
+    list_positions,
+    list_runs,
+    pair_bounds,
+    read_median_neighbours,
+    read_neighbours,
+    read_surroundings,
+)
+from cleanlane.steps.series import Track
 
 LONGEST = 48  # readings; what lasts longer is taken for a real change
 FACTORS = np.array([10, 100, 1000, 0.1, 0.01, 0.001])  # by which a slip of unit can multiply a reading
@@ -32,26 +40,19 @@ class Spans:
 
         A jump is given by the position that it arrives at. The edge of a stretch can replace one of the two jumps.
         """
-        is_edge = np.concatenate([track.starts, [True]])
-        is_bound = is_edge.copy()
+        is_bound = np.concatenate([track.starts, [True]])
         is_bound[jumps] = True
         bounds = is_bound.nonzero()[0]
-        edges = is_edge[bounds]
-        stretch = edges.cumsum()
-        opening = np.arange(len(bounds)).repeat(reach)
-        closing = np.minimum(opening + np.tile(np.arange(1, reach + 1), len(bounds)), len(bounds) - 1)
-        is_in_one_stretch = stretch[closing - 1] == stretch[opening]
-        has_a_jump = ~(edges[opening] & edges[closing])
-        is_valid = (closing > opening) & is_in_one_stretch & has_a_jump
-        return cls(track, bounds[opening[is_valid]], bounds[closing[is_valid]]).short()
+        first, stop = np.empty((2, reach * len(bounds)), np.int64)
+        count = pair_bounds(track.starts, track.cells, bounds, reach, LONGEST, first, stop)
+        return cls(track, first[:count], stop[:count])
 
     @classmethod
     def of_runs(cls, track: Track, chosen: Mask) -> Self:
         """The runs of chosen positions."""
-        starts = track.starts.copy()
-        starts[1:] |= chosen[1:] != chosen[:-1]
-        first, lengths = runs(starts)
-        return cls(track, first, first + lengths).where(chosen[first])
+        first, stop = np.empty((2, np.count_nonzero(chosen)), np.int64)
+        count = list_runs(track.starts, chosen, first, stop)
+        return cls(track, first[:count], stop[:count])
 
     def __len__(self) -> int:
         return len(self.first)
@@ -88,37 +89,45 @@ class Spans:
         """Reduce `figures`, one for each of `positions`, to one for each span. With `np.add`, each span's sum."""
         return combine.reduceat(figures, self.lengths.cumsum() - self.lengths, dtype=np.float64)
 
-    def banks(self, values: Floats) -> tuple[Floats, Floats]:
-        """The reading before each span, and the one after it. Each is NaN at the edge of a stretch."""
-        following = self.stop % max(len(values), 1)  # past the last position is the first, which starts a stretch
-        starts = self.track.starts
-        return (
-            np.where(starts[self.first], np.nan, values[self.first - 1]),
-            np.where(starts[following], np.nan, values[following]),
-        )
+    def banks(self, values: Floats) -> Floats:
+        """[side, span]: the reading before each span, and the one after it. Each is NaN at the edge of a stretch."""
+        neighbours = np.empty((2, len(self.first)))
+        read_neighbours(self.track.starts, values, self.first, self.stop, neighbours)
+        return neighbours
 
-    def median_neighbours(self, values: Floats) -> tuple[Floats, Floats]:
-        """The median of the five readings before each span, and of the five after. One neighbour may be a spike.
+    def median_neighbours(self, values: Floats) -> Floats:
+        """The same for the median of five readings, since one neighbour may be a spike.
 
-        Near the edge of a stretch, its outermost reading is repeated. At the edge, the result is NaN.
+        Near the edge of a stretch, its outermost reading is repeated.
         """
-        bounds = np.append(self.track.starts, True).nonzero()[0]
-        stretch = bounds.searchsorted(self.first, side="right")
-        distance = np.arange(5)[:, None]
-        before = np.maximum(self.first - 1 - distance, bounds[stretch - 1])
-        after = np.minimum(self.stop + distance, bounds[stretch] - 1)
-        medians = np.sort(values[[before, after]], axis=1)[:, 2]
-        return tuple(np.where(np.isnan(self.banks(values)), np.nan, medians))
+        medians = np.empty((2, len(self.first)))
+        read_median_neighbours(self.track.starts, values, self.first, self.stop, medians)
+        return medians
 
-    def jumps(self, values: Floats, factor: Floats | float = 1.0) -> tuple[Floats, Floats]:
-        """How far each span's first and last reading, divided by `factor`, lie above the neighbour on their side."""
-        before, after = self.banks(values)
-        return values[self.first] / factor - before, values[self.stop - 1] / factor - after
+    def surroundings(self, values: Floats, reach: int) -> Floats:
+        """[span, reading]: so many readings before each span, and then as many after it. NaN beyond its stretch."""
+        around = np.full((len(self.first), 2 * reach), np.nan)
+        read_surroundings(self.track.starts, values, self.first, self.stop, around)
+        return around
+
+    def ends(self, values: Floats) -> Floats:
+        """[side, span]: each span's first reading, and its last."""
+        return values[self._end_positions]
+
+    @cached_property
+    def _end_positions(self) -> Ints:
+        return np.array([self.first, self.stop - 1])
+
+    def jumps(self, values: Floats, factor: Floats | None = None) -> Floats:
+        """[side, span]: how far each span's ends, divided by `factor`, lie above the neighbour on their side."""
+        ends = self.ends(values)
+        return (ends if factor is None else ends / factor) - self.banks(values)
 
     def best_factor(self, values: Floats) -> Floats:
         """For each span, the one of `FACTORS` that leaves the smallest jumps when the span is divided by it."""
-        misses = np.abs(self.jumps(values, FACTORS[:, None]))
-        return FACTORS[np.nansum(misses, axis=0).argmin(axis=0)]
+        misses = np.abs(self.jumps(values, FACTORS[:, None, None]))
+        at_start, at_end = np.fmax(misses, 0).swapaxes(0, 1)
+        return FACTORS[(at_start + at_end).argmin(axis=0)]
 
     def apart(self) -> Mask:
         """Choose spans from the left, skipping any that overlaps or touches a chosen one in its stretch.
@@ -141,7 +150,9 @@ def spread_out(first: Ints, lengths: Ints) -> Ints:
     >>> spread_out(np.array([2, 7]), np.array([3, 1])).tolist()
     [2, 3, 4, 7]
     """
-    return np.arange(lengths.sum()) + np.repeat(first - (lengths.cumsum() - lengths), lengths)
+    positions = np.empty(np.add.reduce(lengths), np.int64)
+    list_positions(first, lengths, positions)
+    return positions
 
 
 def steps_of(track: Track, values: Floats) -> Floats:
@@ -164,4 +175,4 @@ def on_grid(values: Floats, decimals: Ints) -> Mask:
     A slipped reading has that many once the slip is undone. A true reading, divided by ten, usually has more.
     """
     scaled = values * 10.0**decimals
-    return np.abs(scaled - np.round(scaled)) < _GRID_TOLERANCE
+    return np.abs(scaled - np.rint(scaled)) < _GRID_TOLERANCE

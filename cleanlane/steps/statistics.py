@@ -4,7 +4,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from cleanlane.arrays import Floats, Ints, Mask
-from cleanlane.steps.series import Series, Track, runs
+from cleanlane.steps.scans import read_bands
+from cleanlane.steps.series import Series, Track
 from cleanlane.tables.kinds import decimals_of
 
 DAY = 86400  # seconds
@@ -61,21 +62,14 @@ def neighbour_band(track: Track, values: Floats) -> tuple[Floats, Floats, Mask]:
     Clipping a value to this band gives the five-point median. A ramp or a step stays inside it; a spike
     one or two readings wide does not. At an end of a stretch or of a long gap, the other side counts twice.
     """
-    at_end = track.starts.copy()
-    at_end[1:] |= track.cells[1:] - track.cells[:-1] > _FARTHEST_NEIGHBOUR
-    first, lengths = runs(at_end)
-    at_end[first + lengths - 1] = True
-
-    # Two NaN between stretches turn every neighbour into a plain slice; fmin and fmax pass over them.
-    places = np.arange(len(values)) + np.repeat(2 * np.arange(len(first)), lengths)
-    padded = np.full(len(values) + 2 * len(first) + 3, np.nan)
-    padded[2:][places] = values
-
-    # Of each pair of adjacent readings. The pair after a reading begins three places after the pair before it.
-    lower, higher = np.fmin(padded[:-1], padded[1:]), np.fmax(padded[:-1], padded[1:])
-    higher_low = np.fmax(lower[:-3], lower[3:]).take(places)
-    lower_high = np.fmin(higher[:-3], higher[3:]).take(places)
-    return np.minimum(higher_low, lower_high), np.maximum(higher_low, lower_high), at_end
+    breaks = track.starts.copy()
+    breaks[1:] |= track.cells[1:] - track.cells[:-1] > _FARTHEST_NEIGHBOUR
+    low, high = np.empty((2, len(values)))
+    read_bands(breaks, values, low, high)
+    at_end = breaks.copy()
+    at_end[:-1] |= breaks[1:]
+    at_end[-1:] = True
+    return low, high, at_end
 
 
 def distance_outside(values: Floats, low: Floats, high: Floats) -> Floats:

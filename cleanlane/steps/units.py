@@ -93,9 +93,9 @@ class _PossibleSlips:
         self._values = values
         self._state = state
         # These three are [side, span]: the start of each span, then its end.
-        self._ends = values[[spans.first, spans.stop - 1]]
+        self._ends = spans.ends(values)
         self._rescaled = self._ends / self.factor
-        self._neighbours = np.array(spans.banks(values))
+        self._neighbours = spans.banks(values)
         self._lacks_a_neighbour = np.isnan(self._neighbours).any(axis=0)
         is_on_grid = on_grid(self._rescaled, state.decimals[spans.column]).all(axis=0)
         self._has_usual_digits = (self.factor > 1) & is_on_grid
@@ -115,7 +115,7 @@ class _PossibleSlips:
         lies_between = (self.spans.lengths == 1) & (difference.prod(axis=0) < 0)
         removes_the_jumps = ~(miss > _MOST_JUMP_LEFT * np.abs(ends - neighbours)).any(axis=0)
         # A span with one neighbour must fit the readings beyond it too, since that neighbour may be a lone slip.
-        medians = np.array(self.spans.median_neighbours(self._values))
+        medians = self.spans.median_neighbours(self._values)
         leaves_the_medians = (np.abs(rescaled - medians) > np.abs(ends - medians)).any(axis=0)
         return (
             (is_near | lies_between)
@@ -219,7 +219,7 @@ def _is_no_real_event(spans: Spans, size: Floats, values: Floats, steps: Floats,
     """Which spans, each offset by `size`, are smooth, have sound neighbours, and touch no resting value."""
     travelled = steps.cumsum()
     is_smooth = travelled[spans.stop - 1] - travelled[spans.first] < _MOST_MEAN_STEP * size * spans.lengths
-    neighbours = np.array(spans.banks(values))
+    neighbours = spans.banks(values)
     neighbour_error = np.abs(spans.median_neighbours(values) - neighbours)
     has_sound_neighbours = (neighbour_error < _MOST_NEIGHBOUR_ERROR * size).all(axis=0)
     around_jumps = np.array([*neighbours, values[spans.first], values[spans.stop - 1]])

@@ -106,7 +106,7 @@ def _as_simple_array(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     return column.cast(pa.string()) if is_other_text else column
 
 
-def starts_of_units(text: Bytes) -> Mask:
+def _starts_of_units(text: Bytes) -> Mask:
     """The bytes that follow a digit and may begin a unit."""
     is_digit = (text >= ord("0")) & (text <= ord("9"))
     is_letter = ((text >= ord("A")) & (text != ord("e")) & (text != ord("E"))) | (text == ord("%"))
@@ -118,7 +118,7 @@ def _has_plain_numbers(cells: pa.Array) -> bool:
         return True
     text, _ = text_and_bounds(cells)
     is_plain = text.isascii() and not (b"," in text or b" " in text or b"'" in text)
-    return is_plain and not starts_of_units(np.frombuffer(text, np.uint8)).any()
+    return is_plain and not _starts_of_units(np.frombuffer(text, np.uint8)).any()
 
 
 def _apply(column: pa.Array, patch: Patch) -> pa.Array:

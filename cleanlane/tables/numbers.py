@@ -95,6 +95,12 @@ def read_numbers(cells: Cells, decimal: DecimalMark | None = None, *, points_gro
 
 def read_together(table: Table, names: Sequence[str], decimal: DecimalMark | None) -> list[Numbers] | None:
     """Columns of plain text, several times faster than one by one; None if any needs `read_numbers`."""
+    if decimal != "," and (short := table.short_decimals(names)):
+        if short.other_texts is not None:
+            if (others := _read_plain_text(short.other_texts, decimal)) is None:
+                return None
+            short.values.put(short.others, others.values)
+        return list(map(Numbers, short.values))
     cells = table.end_to_end(names) if names else None
     if cells is None:
         return None

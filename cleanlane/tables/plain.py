@@ -5,18 +5,18 @@ spliced into it on the way out. The four arguments of `PlainTable` are part of a
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
-from cleanlane.arrays import Ints
-from cleanlane.tables.columns import ColumnTable, starts_of_units
-from cleanlane.tables.table import Patch
+from cleanlane.arrays import Bytes, Ints
+from cleanlane.tables.columns import ColumnTable
+from cleanlane.tables.plain_scans import find_bounds, gather_cells, has_odd_numbers, read_decimals
+from cleanlane.tables.table import Patch, ShortDecimals
 
 _LINE_END = ord("\n")
-_LAST_ASCII = 127
 
 
 class PlainTable(ColumnTable):
@@ -56,7 +56,7 @@ class PlainTable(ColumnTable):
         if len(self._bounds) != len(self) * width + 1:
             return False
         row_bounds = self._bounds[::width]
-        if (np.frombuffer(self.lines, np.uint8)[row_bounds] != _LINE_END).any():
+        if (self._text[row_bounds] != _LINE_END).any():
             return False
         row_lengths = row_bounds[1:] - row_bounds[:-1]
         return row_lengths.min() > width
@@ -80,15 +80,20 @@ class PlainTable(ColumnTable):
     def end_to_end(self, names: Sequence[str]) -> pa.Array:
         return super().end_to_end(names) if self._is_split else self._split(names)
 
+    def short_decimals(self, names: Sequence[str]) -> ShortDecimals:
+        columns = self._positions(names)
+        values = np.empty((len(names), len(self)))
+        is_other = np.empty(values.shape, dtype=bool)
+        read_decimals(self._text, self._bounds, len(self.names), columns, values, is_other)
+        others = is_other.ravel().nonzero()[0]
+        if not len(others):
+            return ShortDecimals(values, others, None)
+        line, row = np.divmod(others, len(self))
+        return ShortDecimals(values, others, self._cells(row * len(self.names) + columns[line]))
+
     def has_plain_numbers(self, names: Collection[str]) -> bool:
-        text = np.frombuffer(self.lines, np.uint8)
-        is_odd = (text == ord(" ")) | (text == ord("'")) | (text > _LAST_ASCII) | starts_of_units(text)
-        if self.separator != ",":
-            is_odd |= text == ord(",")
-            is_odd &= text != ord(self.separator)
-        odd_cells = self._bounds.searchsorted(is_odd.nonzero()[0]) - 1
-        odd_columns = np.bincount(odd_cells % len(self.names)).nonzero()[0]
-        return not any(self.names[position] in names for position in odd_columns.tolist())
+        columns = self._positions([name for name in self.names if name in names])
+        return not has_odd_numbers(self._text, self._bounds, len(self.names), columns)
 
     def patched(self, patches: Mapping[str, Patch]) -> "PlainTable":
         if not patches:
@@ -120,40 +125,38 @@ class PlainTable(ColumnTable):
 
     def _split(self, names: Sequence[str]) -> pa.Array:
         """The cells of these columns, one column after another."""
-        positions = tuple(map(self.names.index, names))
-        return self._all_cells.take(_cell_numbers(positions, len(self.names), len(self)))
+        return self._cells(np.add.outer(self._positions(names), len(self.names) * np.arange(len(self))).ravel())
+
+    def _positions(self, names: Sequence[str]) -> Ints:
+        return np.array(list(map(self.names.index, names)), dtype=np.int64)
+
+    def _cells(self, cells: Ints) -> pa.Array:
+        """An empty one is null."""
+        data = np.empty(np.add.reduce(self._bounds[cells + 1] - self._bounds[cells]) - len(cells), np.uint8)
+        offsets = np.empty(len(cells) + 1, np.int32)
+        gather_cells(self._text, self._bounds, cells, data, offsets)
+        validity = np.packbits(offsets[1:] > offsets[:-1], bitorder="little")
+        return pa.Array.from_buffers(pa.string(), len(cells), list(map(pa.py_buffer, (validity, offsets, data))))
+
+    @property
+    def _text(self) -> Bytes:
+        return np.frombuffer(self.lines, np.uint8)
 
     @cached_property
     def _bounds(self) -> Ints:
-        return _bounds_of(self.lines, self.separator)
-
-    @cached_property
-    def _all_cells(self) -> pa.Array:
-        """Every cell, row by row. An empty one is null."""
-        data = self.lines.translate(None, f"\n{self.separator}".encode())
-        # Each separator that is removed moves the cells after it forward by one byte.
-        offsets = (self._bounds - np.arange(-1, len(self._bounds) - 1)).astype(np.int32)
-        validity = np.packbits(offsets[1:] > offsets[:-1], bitorder="little")
-        buffers = [pa.py_buffer(validity), pa.py_buffer(offsets), pa.py_buffer(data)]
-        return pa.Array.from_buffers(pa.string(), len(offsets) - 1, buffers)
+        return _bounds_of(self.lines, self.separator, len(self) * len(self.names))
 
 
-def _bounds_of(lines: bytes, separator: str) -> Ints:
-    """-1, and then the position of each separator and line feed."""
-    text = np.frombuffer(b"\n" + lines, np.uint8)
-    return ((text == _LINE_END) | (text == ord(separator))).nonzero()[0] - 1
+def _bounds_of(lines: bytes, separator: str, most_cells: int) -> Ints:
+    """-1, and then the position of each separator and line feed. Empty if there are too many."""
+    bounds = np.empty(most_cells + 1, np.int64)
+    return bounds[: find_bounds(np.frombuffer(lines, np.uint8), ord(separator), bounds)]
 
 
 def _quotes_are_needless(lines: bytes, separator: str) -> bool:
     """Whether each pair of quotes wraps one whole cell that has no separator or quote in it. R writes all text so."""
     quotes = (np.frombuffer(lines, np.uint8) == ord('"')).nonzero()[0]
     opening, closing = quotes[::2], quotes[1::2]
-    bounds = _bounds_of(lines, separator)
+    bounds = _bounds_of(lines, separator, len(lines))
     next_bound = bounds.searchsorted(opening)
     return np.array_equal(bounds[next_bound - 1] + 1, opening) and np.array_equal(bounds[next_bound] - 1, closing)
-
-
-@lru_cache(maxsize=16)
-def _cell_numbers(positions: tuple[int, ...], width: int, length: int) -> pa.Array:
-    """The numbers of the cells of the columns at these positions, one column after another."""
-    return pa.array(np.add.outer(positions, width * np.arange(length)).ravel(), pa.int32())

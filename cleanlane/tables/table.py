@@ -36,6 +36,14 @@ class Skipped(NamedTuple):
     reason: str
 
 
+class ShortDecimals(NamedTuple):
+    """Columns of text, as far as their cells are empty or as simple as -21.5."""
+
+    values: Floats  # [column, row]
+    others: Ints  # the flat positions of the other cells
+    other_texts: "pa.Array | None"  # None if there are none
+
+
 class Table(ABC):
     """Rows and named columns, with every cell as it came.
 
@@ -84,6 +92,10 @@ class Table(ABC):
 
     def end_to_end(self, names: Sequence[str]) -> "pa.Array | None":
         """Some columns joined into one, if all are Arrow text. On a small batch, one call to Arrow costs far less."""
+        return None
+
+    def short_decimals(self, names: Sequence[str]) -> ShortDecimals | None:
+        """Some columns, if the table has a quicker way to their numbers than through their text."""
         return None
 
     def to_arrow(self) -> pa.RecordBatch:

@@ -133,8 +133,10 @@ def _changes_of_scale(track: Track, steps: Floats, values: Floats) -> Spans:
 
 def _slips(spans: Spans, values: Floats) -> Spans:
     """The spans whose jumps shrink by over half when they are divided by a power of ten."""
-    as_given = np.nansum(np.abs(spans.jumps(values)), axis=0)
-    rescaled = np.nansum(np.abs(spans.jumps(values, spans.best_factor(values))), axis=0)
+    if not len(spans):
+        return spans
+    as_given = np.add(*np.fmax(np.abs(spans.jumps(values)), 0))
+    rescaled = np.add(*np.fmax(np.abs(spans.jumps(values, spans.best_factor(values))), 0))
     return spans.where((rescaled < 0.5 * as_given) & (values[spans.first] != 0))
 
 
@@ -162,7 +164,7 @@ def _wrong_gains(track: Track, steps: Floats, values: Floats) -> Spans:
     """Runs that begin and end by much the same factor. It is no power of ten, so it cannot be undone for sure."""
     spans = Spans.between(track, (steps > _GAIN_JUMP).nonzero()[0], reach=2)
     with np.errstate(divide="ignore", invalid="ignore"):
-        at_start, at_end = np.log10(values[[spans.first, spans.stop - 1]] / np.array(spans.banks(values)))
+        at_start, at_end = np.log10(spans.ends(values) / spans.banks(values))
         size = np.abs(at_start)
         is_gain = (np.abs(at_start - at_end) < 0.3 * size) & (size > _LEAST_LOG_GAIN) & (size < _MOST_LOG_GAIN)
     return spans.where(is_gain & (spans.lengths > _WIDEST_SPIKE))
@@ -176,7 +178,7 @@ def _out_of_range(track: Track, values: Floats, norms: Norms) -> Spans:
     margin = np.where(norms.resting, 0, 0.5 * norms.sigma)
     low, high = (norms.low - margin)[track.column], (norms.high + margin)[track.column]
     spans = Spans.of_runs(track, (values < low) | (values > high)).short()
-    ends = values[[spans.first, spans.stop - 1]]
+    ends = spans.ends(values)
     jump = np.fmin.reduce(np.abs([*spans.jumps(values), *(ends - spans.median_neighbours(values))]))
     # A span with no neighbour has no jump. A tenth of its distance from the range stands in for one.
     distance = distance_outside(values[spans.positions], low[spans.positions], high[spans.positions])

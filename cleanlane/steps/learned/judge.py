@@ -114,7 +114,7 @@ def _least_certainty_of_bursts(candidates: Candidates, norms: Norms) -> Floats:
     low, high = norms.low[spans.column], norms.high[spans.column]
     is_possible = (least >= low) & (most <= high + _RANGES_FOR_A_BURST * (high - low))
     is_long_and_flat = (least == most) & (spans.lengths > _LONGEST_BURST)
-    neighbours = np.array(spans.banks(candidates.values))
+    neighbours = spans.banks(candidates.values)
     is_between_rests = (neighbours[:, :, None] == norms.rests[spans.column]).any(axis=2).all(axis=0)
     certainty = np.full(len(spans), _NEVER)
     certainty[is_between_rests & (spans.lengths == 1)] = _VERY_SURE

@@ -66,8 +66,8 @@ class BeforeAndAfter:
         self.is_known = self._is_inside & ~np.isnan(given)
         given = np.where(self.is_known, given, self.refilled)
 
-        self.neighbours = np.array(spans.banks(candidates.values))
-        self.jumps = np.array(spans.jumps(candidates.values))
+        self.neighbours = spans.banks(candidates.values)
+        self.jumps = spans.jumps(candidates.values)
         self.lacks_a_neighbour = np.isnan(self.neighbours).any(axis=0)
         self._share_of_neighbours = np.where(self.lacks_a_neighbour, 0.5, 1.0)
 

@@ -1,0 +1,96 @@
+"""The compiled loops over the bytes of a `PlainTable`. Each fills the arrays that it is given last.
+
+Cells are numbered row by row. Cell n lies between `bounds[n]` and `bounds[n + 1]`, and has neither.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cleanlane.arrays import Bytes, Floats, Ints, Mask
+from cleanlane.compiled import compiled_brief, inlined
+
+_LINE_END, _SPACE, _PERCENT, _APOSTROPHE, _COMMA, _MINUS, _POINT, _ZERO, _NINE, _A, _E, _SMALL_E = b"\n %',-.09AEe"
+_LAST_ASCII = 127
+_MOST_DIGITS = 15  # a float holds any whole number of so many exactly, and so one division rounds it correctly
+_POWERS_OF_TEN = np.array([float(10**power) for power in range(_MOST_DIGITS + 1)])
+
+
+@compiled_brief
+def find_bounds(text: Bytes, separator: int, bounds: Ints) -> int:
+    """-1, and then the position of each separator and line feed. Returns how many, or 0 if there is no room."""
+    bounds[0] = -1
+    count = 1
+    for position in range(len(text)):
+        if count == len(bounds):
+            return 0
+        bounds[count] = position
+        count += (text[position] == separator) | (text[position] == _LINE_END)
+    return count
+
+
+@inlined
+def _is_digit(byte: int) -> bool:
+    return (byte >= _ZERO) & (byte <= _NINE)
+
+
+@inlined
+def _short_decimal(text: Bytes, start: int, stop: int) -> float:
+    """The value of a cell such as -21.5, or NaN for any other."""
+    is_negative = text[start] == _MINUS
+    digits = 0
+    whole = 0
+    point = stop
+    for position in range(start + is_negative, stop):
+        byte = text[position]
+        if _is_digit(byte) and digits < _MOST_DIGITS:
+            whole = 10 * whole + (np.int64(byte) - _ZERO)
+            digits += 1
+        elif byte == _POINT and point == stop:
+            point = position
+        else:
+            return math.nan
+    if not digits:
+        return math.nan
+    value = whole / _POWERS_OF_TEN[max(stop - point - 1, 0)]
+    return -value if is_negative else value
+
+
+@compiled_brief
+def read_decimals(text: Bytes, bounds: Ints, width: int, columns: Ints, values: Floats, is_other: Mask) -> None:
+    """[column, row]. A cell that is neither empty nor a short decimal is left to the general parser."""
+    for line in range(len(columns)):
+        for row in range(values.shape[1]):
+            cell = row * width + columns[line]
+            start = bounds[cell] + 1
+            values[line, row] = _short_decimal(text, start, bounds[cell + 1])
+            is_other[line, row] = math.isnan(values[line, row]) and start < bounds[cell + 1]
+
+
+@compiled_brief
+def gather_cells(text: Bytes, bounds: Ints, cells: Ints, data: Bytes, offsets: NDArray[np.int32]) -> None:
+    """These cells end to end, as Arrow holds strings."""
+    size = 0
+    offsets[0] = 0
+    for number in range(len(cells)):
+        for position in range(bounds[cells[number]] + 1, bounds[cells[number] + 1]):
+            data[size] = text[position]
+            size += 1
+        offsets[number + 1] = size
+
+
+@compiled_brief
+def has_odd_numbers(text: Bytes, bounds: Ints, width: int, columns: Ints) -> bool:
+    """Whether a cell of these columns has a comma, a space, an apostrophe, a unit, or a byte that is not ASCII."""
+    for first_cell in range(0, len(bounds) - 1, width):
+        for column in columns:
+            follows_a_digit = False
+            for position in range(bounds[first_cell + column] + 1, bounds[first_cell + column + 1]):
+                byte = text[position]
+                is_letter = ((byte >= _A) & (byte != _E) & (byte != _SMALL_E)) | (byte == _PERCENT)
+                is_odd = (byte == _COMMA) | (byte == _SPACE) | (byte == _APOSTROPHE) | (byte > _LAST_ASCII)
+                if is_odd | (is_letter & follows_a_digit):
+                    return True
+                follows_a_digit = _is_digit(byte)
+    return False
