@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# pip compiles these to bytecode when it installs them, but not when they are editable.
+PACKAGES := cleanlane queueing_models routing service simulation
 
 .PHONY: demo test test-slow test-kafka lint kafka bench bench-faults
 
@@ -22,6 +24,7 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 bench: .venv/bench/installed .venv/qc/installed
+	.venv/bench/bin/python -m compileall -q $(PACKAGES)
 	.venv/bench/bin/python -m benchmarks
 	.venv/qc/bin/python -m benchmarks.files
 
@@ -34,6 +37,7 @@ kafka:
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	$(BIN)/python -m compileall -q $(PACKAGES)
 	touch $@
 
 .venv/installed-dev: .venv/installed

@@ -1,10 +1,12 @@
 """The last few readings of each key, which travel with a batch so that workers can keep no state."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask
+from cleanlane.compiled import compiled_brief
 from cleanlane.health.verdicts import Verdicts
 from cleanlane.labels.label import Label, Labels
 from cleanlane.labels.marks import Marks
@@ -115,10 +117,10 @@ class History:
         slots = self._claim(readings.keys)
         times = np.zeros(len(readings)) if readings.times is None else readings.times
         order = np.lexsort((times, readings.key_of_row))
-        count = np.bincount(readings.key_of_row)
-        first = count.cumsum() - count
-        keys = np.flatnonzero(slots != NO_SLOT)
         if readings.times is not None:
+            count = np.bincount(readings.key_of_row)
+            first = count.cumsum() - count
+            keys = np.flatnonzero(slots != NO_SLOT)
             opening = order[first[keys]]
             self._rewind(slots[keys], times[opening], readings.values.T[opening])
 
@@ -132,21 +134,8 @@ class History:
             readings = replace(readings, values=values)
             self._written[slots[is_joined]] -= 1
 
-        # Write each key's last `depth` readings into its ring.
-        key = readings.key_of_row[order]
-        rank = np.arange(len(order)) - first[key]
-        is_kept = (rank >= count[key] - self._depth) & (slots[key] != NO_SLOT)
-        slot = slots[key[is_kept]]
-        position = (self._written[slot] + rank[is_kept]) % self._depth
-        self._values[slot, position] = readings.values.T[order[is_kept]]
-        self._times[slot, position] = times[order[is_kept]]
-        self._written[slots[keys]] += count[keys]
-
-        # Count how long each column has been missing. If the batch has no value of it, the earlier count goes on.
-        known_at = np.where(np.isnan(readings.values).take(order, axis=1), -1, np.arange(len(order)))
-        last_known = np.maximum.reduceat(known_at, first, axis=1).T
-        since = (first + count - 1)[:, None] - last_known
-        self._gaps[slots[keys]] = np.where(last_known < 0, context.gaps + count[:, None], since)[keys]
+        rings = self._values, self._times, self._gaps, self._written
+        _remember(readings.values.T.take(order, axis=0), times[order], slots[readings.key_of_row[order]], *rings)
         return context
 
     def saved(self) -> Saved:
@@ -228,3 +217,20 @@ class History:
         self._times[slots[key], position] = np.nan
         self._written[slots] -= is_dropped.sum(axis=1)
         self._gaps[slots[is_later.any(axis=1)]] = 0
+
+
+@compiled_brief
+def _remember(
+    rows: Floats, row_times: Floats, slots: Ints, values: Floats, times: Floats, gaps: Floats, written: Ints
+) -> None:
+    """Write each row into its key's ring, and count how long each column has been missing."""
+    for row in range(len(rows)):
+        slot = slots[row]
+        if slot == NO_SLOT:
+            continue
+        position = written[slot] % times.shape[1]
+        times[slot, position] = row_times[row]
+        written[slot] += 1
+        for column in range(rows.shape[1]):
+            values[slot, position, column] = rows[row, column]
+            gaps[slot, column] = gaps[slot, column] + 1 if math.isnan(rows[row, column]) else 0

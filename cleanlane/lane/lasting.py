@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from cleanlane.arrays import Floats, Mask
+from cleanlane.arrays import Floats, Ints, Mask
+from cleanlane.compiled import compiled_brief
 from cleanlane.faults import Fault
 from cleanlane.health.verdicts import Verdicts
-from cleanlane.steps.series import runs
+from cleanlane.tables.keys import key_and_time_order
 from cleanlane.tables.readings import Readings
 from cleanlane.tables.schema import DEFAULT_MAX_FILL, Schema
 
@@ -22,15 +23,22 @@ def lasting_cells(verdicts: Verdicts, readings: Readings, schema: Schema) -> Mas
     Steps do not see them, so nothing is estimated from them and no good value is judged by them. An intermittent
     sensor is the exception: most of its readings are good, and each of its faults is short.
     """
-    is_faulty = (verdicts.fault > Fault.MISSING) & (verdicts.fault != Fault.INTERMITTENT)
+    is_faulty = (verdicts.fault > Fault.MISSING.value) & (verdicts.fault != Fault.INTERMITTENT.value)
+    if not is_faulty.any():
+        return None
     is_lasting = is_faulty & (verdicts.age > longest_short_fault(schema))
     if not is_lasting.any():
         return None
-    # A fault that has become a lasting one was so from its start: mark the whole of each such run.
-    order = np.lexsort((np.zeros(len(readings)) if readings.times is None else readings.times, readings.key_of_row))
-    is_new_key = np.diff(readings.key_of_row[order], prepend=-1) != 0
-    for line in np.flatnonzero(is_lasting.any(axis=1)).tolist():
-        own = is_faulty[line, order]
-        first, lengths = runs(is_new_key | (own != np.roll(own, 1)))
-        is_lasting[line, order] = np.logical_or.reduceat(is_lasting[line, order], first).repeat(lengths)
+    order = key_and_time_order(readings.key_of_row, readings.times)
+    for rows in (order, order[::-1].copy()):
+        _spread_along_runs(is_faulty, rows, readings.key_of_row[rows], is_lasting)
     return is_lasting
+
+
+@compiled_brief
+def _spread_along_runs(is_faulty: Mask, rows: Ints, keys: Ints, is_lasting: Mask) -> None:
+    """A fault that has become a lasting one was so from its start, and is so to its end."""
+    for line in range(len(is_faulty)):
+        for place in range(1, len(rows)):
+            if is_lasting[line, rows[place - 1]] and keys[place] == keys[place - 1]:
+                is_lasting[line, rows[place]] = is_faulty[line, rows[place]]

@@ -1,7 +1,7 @@
 """Rendering the change log as users read it: one record for each entry."""
 
-from itertools import starmap
-from operator import attrgetter
+from collections.abc import Iterator, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,28 +48,30 @@ def log_records(changes: Changes, table: Table, schema: Schema, first_row: int =
         *_cell_entries(changes, table),
         *_row_entries(changes, table),
     ]
-    entries.sort(key=attrgetter("row"))
+    entries.sort(key=itemgetter(0))
     if not entries:
         return []
     keys, times = _keys_and_times(table, schema, entries)
     model = changes.model or None
     return [
         {
-            "row": entry.row + first_row,
-            "column": entry.column,
-            "old": entry.old,
-            "new": entry.new,
-            "step": entry.cause[0],
-            "reason": entry.cause[1],
-            "confidence": entry.confidence,
-            "applied": entry.applied,
-            "key": None if entry.seconds_earlier is None else key,
-            "time": None if entry.seconds_earlier is None else time,
-            "flag": FLAG_WORDS[entry.flag],
-            "fault": FAULT_WORDS[entry.fault],
+            "row": row + first_row,
+            "column": column,
+            "old": old,
+            "new": new,
+            "step": step,
+            "reason": reason,
+            "confidence": confidence,
+            "applied": applied,
+            "key": None if earlier is None else key,
+            "time": None if earlier is None else time,
+            "flag": FLAG_WORDS[flag],
+            "fault": FAULT_WORDS[fault],
             "model": model,
         }
-        for entry, key, time in zip(entries, keys, times, strict=True)
+        for (row, column, old, new, (step, reason), confidence, applied, flag, fault, earlier), key, time in zip(
+            entries, keys, times, strict=True
+        )
     ]
 
 
@@ -95,8 +97,11 @@ def report_table(records: list[Record], types: dict[str, pa.DataType], format: F
     return ColumnTable(columns)
 
 
-def _cell_entries(changes: Changes, table: Table) -> list[_LogEntry]:
-    """Where a cell held no number, `old` is its text from the raw table, such as "ERR"."""
+def _cell_entries(changes: Changes, table: Table) -> Iterator[tuple[Any, ...]]:
+    """As `_LogEntry`, but in plain tuples, since they are many.
+
+    Where a cell held no number, `old` is its text from the raw table, such as "ERR".
+    """
     old, new, confidence = map(plain_numbers, (changes.old, changes.new, changes.confidence))
     is_unreadable = np.array([reason.startswith(FINDINGS[UNREADABLE]) for _, reason in changes.causes], dtype=bool)
     for name, part in changes.by_column():
@@ -115,7 +120,7 @@ def _cell_entries(changes: Changes, table: Table) -> list[_LogEntry]:
         names = list(map(table.name_in_row, names, rows))
     causes = [changes.causes[cause] for cause in changes.cause.tolist()]
     verdicts = changes.applied.tolist(), changes.flag.tolist(), changes.fault.tolist()
-    return list(starmap(_LogEntry, zip(rows, names, old, new, causes, confidence, *verdicts, strict=True)))
+    return zip(rows, names, old, new, causes, confidence, *verdicts, [0] * len(rows), strict=True)
 
 
 def _skipped_entries(table: Table) -> list[_LogEntry]:
@@ -155,10 +160,10 @@ def _row_entries(changes: Changes, table: Table) -> list[_LogEntry]:
     return entries
 
 
-def _keys_and_times(table: Table, schema: Schema, entries: list[_LogEntry]) -> tuple[list[Any], list[Any]]:
+def _keys_and_times(table: Table, schema: Schema, entries: Sequence[tuple[Any, ...]]) -> tuple[list[Any], list[Any]]:
     """The key and the time of each entry; None where the table has none."""
-    rows = [min(entry.row, len(table) - 1) for entry in entries]
-    earlier = np.array([entry.seconds_earlier or 0 for entry in entries])
+    rows = np.minimum([entry[0] for entry in entries], len(table) - 1)
+    earlier = np.array([entry[-1] or 0 for entry in entries])
     key_of_row, spellings, seconds = schema.places(table)
     if schema.long:
         key_of_row, spellings = read_joined_keys(table, schema, schema.series_columns)

@@ -7,12 +7,14 @@ A command's file is imported only when that command is asked for. So `cleanlane 
 `fit_into_cap` runs before any native library is loaded.
 """
 
+import gc
 import io
 import os
 import signal
 import sys
 from collections.abc import Iterator, Mapping
 from importlib import import_module
+from types import ModuleType
 from typing import Annotated, Any
 
 import typer
@@ -46,13 +48,23 @@ _USER_ERROR_STATUS = 2
 _BROKEN_PIPE_STATUS = 128 + signal.SIGPIPE  # what a shell reports for a process that this signal ended
 
 
+def _import_for_good(name: str) -> ModuleType:
+    """What imports make is never garbage. Searching it again and again would take a fifth of their time."""
+    gc.disable()
+    try:
+        return import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 class _LazyCommands(Mapping[str, Any]):
     """The commands by name. Looking one up imports its file."""
 
     def __getitem__(self, name: str) -> Any:
         if name not in COMMANDS:
             raise KeyError(name)
-        definition = getattr(import_module(f"service.cli.{name}"), name)
+        definition = getattr(_import_for_good(f"service.cli.{name}"), name)
         parent = typer.Typer(rich_markup_mode=None)
         if isinstance(definition, typer.Typer):
             parent.add_typer(definition, name=name)

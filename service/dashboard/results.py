@@ -40,6 +40,8 @@ class Result:
     @cached_property
     def names(self) -> list[str]:
         """The workspace's name for each column of the log."""
+        if not self.schema.aliases and self.schema.number_names.issuperset(self.changes.names):
+            return self.changes.names
         sent = {alias[1]: alias[0] for alias in self.schema.aliases}
         spelled = match_names(
             [*sent, *(name for name in self.schema.names if name not in sent.values())], self.changes.names
@@ -52,6 +54,8 @@ class Result:
         if self.status is Status.FAILED:
             return np.zeros(len(Flag), dtype=np.int64)
         flags, lines = self._flags()
+        if self.readings.sources is None and not self.changes.remarks:
+            return np.array([np.count_nonzero(flags == flag) for flag in range(len(Flag))])
         comes_out = self.readings.table_rows[lines] >= 0
         comes_out[:, self.changes.dropped] = False
         return np.bincount(flags[comes_out], minlength=len(Flag))
@@ -70,7 +74,7 @@ class Result:
         if changes.unchecked:
             bits = np.unpackbits(np.frombuffer(changes.unchecked, np.uint8), count=flags.size)
             flags[bits.reshape(shape) == 1] = Flag.UNCHECKED
-        flags[np.isnan(self.readings.values[own])] = Flag.MISSING
+        flags[np.isnan(self.readings.values)[own]] = Flag.MISSING
         is_number = changes.column < len(own)
         flags[changes.column[is_number], changes.row[is_number]] = changes.flag[is_number]
         is_cleaned = [self.schema.numbers[line].clean for line in own]

@@ -1,5 +1,6 @@
 """One stream's sensors and their states, as arrays. Each sensor has a slot, and each column a line."""
 
+import math
 from collections.abc import Sequence
 from itertools import compress
 
@@ -124,11 +125,11 @@ class Roster:
 
     def apply(self, change: StateChange, *, unless_outdated: bool = False) -> bool:
         """Returns whether it was applied."""
-        slot = self._claim([change.key])[0]
+        slot = self.slots[change.key] if change.key in self.slots else self._claim([change.key])[0]
         if slot == MOST_SENSORS:
             return False
         sensor = self._sensors[slot]
-        if np.isnan(sensor["sighting"]["last_seen"]):  # its sighting is lost, or has yet to come
+        if math.isnan(sensor["sighting"]["last_seen"]):  # its sighting is lost, or has yet to come
             sensor["sighting"]["last_seen"] = change.last_seen
             sensor["sighting"]["last_heard"] = change.time - 1
         if change.column is None:
@@ -143,10 +144,9 @@ class Roster:
         cell = self._cells[slot, line]
         if unless_outdated and change.time <= cell["changed"]:
             return False
-        cell["episode"] = 0 if change.is_recovery else STATES[change.state]
-        cell["fault"] = FAULT_WORDS.index(change.fault) if change.fault in FAULT_WORDS else 0
-        cell["since"] = change.since
-        cell["changed"] = change.time
+        episode = 0 if change.is_recovery else STATES[change.state].value
+        fault = FAULT_WORDS.index(change.fault) if change.fault in FAULT_WORDS else 0
+        self._cells[slot, line] = cell["plain"], episode, fault, change.since, change.time
         return True
 
     def keep_only(self, is_kept: Mask) -> None:

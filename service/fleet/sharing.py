@@ -85,9 +85,10 @@ class FleetSharing:
     def _send(self, producer: Any) -> None:
         changes = self._fleet.store.unsent(_CHANGES_IN_A_ROUND)
         sends = []
-        for change in changes.values():
-            key = orjson.dumps([change.key or None, change.column])
-            sends.append(producer.send(self._cluster.names.health(change.stream), change.to_json(), key))
+        for text in changes.values():
+            change = orjson.loads(text)
+            key = orjson.dumps([change["key"], change["column"]])
+            sends.append(producer.send(self._cluster.names.health(change["stream"]), text, key))
         for sightings in self._fleet.take_unshared():
             value = fitted(self._cluster, producer, sightings.to_frame())
             sends.append(producer.send(self._sightings_topic, value, self._origin))

@@ -107,10 +107,9 @@ class FleetStore:
                 "DELETE FROM outbox WHERE number <= (SELECT max(number) FROM outbox) - ?", (_LONGEST_OUTBOX,)
             )
 
-    def unsent(self, most: int) -> dict[int, StateChange]:
-        """The oldest changes of the outbox, by their number."""
-        rows = self.database.query("SELECT number, change FROM outbox ORDER BY number LIMIT ?", most)
-        return {number: StateChange.from_json(change) for number, change in rows}
+    def unsent(self, most: int) -> dict[int, bytes]:
+        """The oldest changes of the outbox, as JSON, by their number."""
+        return dict(self.database.query("SELECT number, change FROM outbox ORDER BY number LIMIT ?", most))
 
     def note_sent(self, last_number: int) -> None:
         """Kafka has those up to this one."""

@@ -82,7 +82,8 @@ class SecondPasses:
             return
         if ticket.lane in lanes and lanes["fast"].steps == lanes[_LANE].steps:
             return
-        held = _Held(ticket.stream, wire.encode_job(event.job))
+        is_whole = ticket.lane in lanes and lanes[ticket.lane].lookback >= max(lane.lookback for lane in lanes.values())
+        held = _Held(ticket.stream, event.frame if is_whole else wire.encode_job(event.job))
         with self._lock:
             self._put(self._unfinished, ticket.id, held)
             while self._bytes > settings.max_second_pass_bytes:

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from cleanlane.arrays import Floats
+from cleanlane.arrays import Floats, Ints
+from cleanlane.compiled import compiled
 from cleanlane.steps.series import Series
 
 
@@ -20,11 +21,20 @@ def peer_values(standard: Series) -> Floats | None:
     if len(groups) == len(ticks):
         return None
 
-    def over_others(line: Floats) -> Floats:
-        """For each row, the sum over the other keys at its tick."""
-        return np.subtract(np.bincount(tick, line)[tick], np.bincount(group, line)[group], dtype=np.float64)
-
     known = ~np.isnan(standard.values)
-    total = np.array([over_others(line) for line in np.where(known, standard.values, 0.0)])
-    count = np.array([over_others(line) for line in known.astype(np.float64)])
+    total, count = np.zeros((2, *known.shape))
+    for figures, sums in ((np.where(known, standard.values, 0.0), total), (known.astype(np.float64), count)):
+        by_tick, by_group = np.zeros((len(known), len(ticks))), np.zeros((len(known), len(groups)))
+        _add_up_others(np.ascontiguousarray(figures), tick, group, by_tick, by_group, sums)
     return np.divide(total, count, out=np.full(total.shape, np.nan), where=count > 0)
+
+
+@compiled
+def _add_up_others(figures: Floats, tick: Ints, group: Ints, by_tick: Floats, by_group: Floats, sums: Floats) -> None:
+    """For each cell, the sum over the other keys at its tick."""
+    for line in range(len(figures)):
+        for row in range(len(tick)):
+            by_tick[line, tick[row]] += figures[line, row]
+            by_group[line, group[row]] += figures[line, row]
+        for row in range(len(tick)):
+            sums[line, row] = by_tick[line, tick[row]] - by_group[line, group[row]]
