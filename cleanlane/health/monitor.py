@@ -8,7 +8,7 @@ import numpy as np
 from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.health.judge import Batch, Results, Sensors, judge
 from cleanlane.health.profile import Profile
-from cleanlane.health.records import EVIDENCE, FLEET, HABITS, STATE, TRAITS, Records
+from cleanlane.health.records import EVIDENCE, FLEET, HABITS, STATE, Records
 from cleanlane.health.rescaling import last_digits, rescalings_of
 from cleanlane.health.verdicts import Verdicts
 from cleanlane.slots import BYTES_FOR_A_KEY, NO_SLOT, Saved, Slots
@@ -178,18 +178,3 @@ def _first_states(habits: Records) -> Records:
     states["recent_step"] = states["activity"] = habits["step"]
     states["usual_run"] = 1
     return states
-
-
-def load_machine_code() -> None:
-    """Compile the loop, or read it from disk, so that no batch and no budget pays for that."""
-    nothing = np.full((1, 1), np.nan)
-    readings = Readings(
-        values=nothing,
-        as_sent=nothing,
-        unreadable=np.zeros((1, 1), dtype=bool),
-        times=None,
-        key_of_row=np.zeros(1, dtype=np.int64),
-        keys=[""],
-    )
-    profile = Profile(traits=np.zeros(1, TRAITS), keys=[], habits=np.zeros((1, 1), HABITS), interval=None)
-    Monitor(profile, max_keys=1).advance(readings)

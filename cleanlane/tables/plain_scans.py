@@ -40,7 +40,7 @@ def _short_decimal(text: Bytes, start: int, stop: int) -> float:
     """The value of a cell such as -21.5, or NaN for any other."""
     is_negative = text[start] == _MINUS
     digits = 0
-    whole = 0
+    whole = np.int64(0)
     point = stop
     for position in range(start + is_negative, stop):
         byte = text[position]
@@ -53,7 +53,7 @@ def _short_decimal(text: Bytes, start: int, stop: int) -> float:
             return math.nan
     if not digits:
         return math.nan
-    value = whole / _POWERS_OF_TEN[max(stop - point - 1, 0)]
+    value = float(whole / _POWERS_OF_TEN[max(stop - point - 1, 0)])
     return -value if is_negative else value
 
 

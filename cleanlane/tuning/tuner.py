@@ -10,12 +10,11 @@ from threadpoolctl import threadpool_limits
 
 from cleanlane.cleaner import Cleaner
 from cleanlane.errors import InputError, TuningWarning, quoted
-from cleanlane.health.monitor import load_machine_code
 from cleanlane.labels.file import rows_of
 from cleanlane.labels.marks import Marks
 from cleanlane.labels.rows import LabelRow, entries_of, unknown_sensors
 from cleanlane.lane.lane import CASCADE, Lane
-from cleanlane.steps.learned.loading import load_learned_steps
+from cleanlane.machine_code import load_for_lanes
 from cleanlane.tables.delimited import write_delimited
 from cleanlane.tables.fingerprints import fingerprints
 from cleanlane.tables.frames import FrameTable
@@ -146,8 +145,7 @@ def tune_stream(
         )
     if truth is not None and schema.target:
         raise InputError("lanes are tuned either on the truth or for a target. Give one of them.")
-    load_machine_code()
-    load_learned_steps()
+    load_for_lanes()
     readings = schema.read(table)
     marks = Marks.among(labels_of(entries_of(labels, schema)), readings, schema)
     health = None

@@ -4,7 +4,7 @@ import logging
 import time
 from contextlib import suppress
 
-from cleanlane.health.monitor import load_machine_code
+from cleanlane.machine_code import load_for_intake
 from cleanlane.workspace.folder import Workspace
 from service.control.dispatch import Dispatcher
 from service.control.planning import Planning
@@ -23,7 +23,7 @@ _REBALANCE_SECONDS = 15
 
 def warm_up_health(workspace: Workspace) -> None:
     """So that no batch waits for the compiler, or for an older tuning to learn its sensors from its excerpt."""
-    load_machine_code()
+    load_for_intake()
     for stream in workspace.streams.values():
         if stream.profile is None and stream.health is not None:
             log.warning(

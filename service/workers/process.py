@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from cleanlane.errors import CleanlaneError
+from cleanlane.machine_code import load_for_lanes
 from cleanlane.processes import belong_to_parent
 from service.errors import UnavailableError
 from service.jobs import wire
@@ -32,6 +33,7 @@ from service.workers.work import warm_up
 log = logging.getLogger("service.worker")
 
 _CHECK_SECONDS = 0.5  # how soon an idle worker notices that it is to stop
+_SWITCH_SECONDS = 0.0005  # so that the Kafka client's thread, which brings urgent jobs, soon gets its turn
 
 
 def run(spec: WorkerSpec, link: Link) -> None:
@@ -43,6 +45,8 @@ def run(spec: WorkerSpec, link: Link) -> None:
     heartbeat.keep_beating()
     config = _load_config(spec, briefing.settings)
     set_up_logging(config.settings.service.log_format)
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    load_for_lanes()
     warm_up(config.workspace)
     with ExitStack() as stack:
         queue, sink = _open_kafka(spec, config, stack) if spec.bootstrap else _open_sqlite(spec, link)

@@ -1,13 +1,17 @@
 """Numbers and times, however they are spelled."""
 
+import re
 from datetime import UTC, datetime
 
 import numpy as np
 import pyarrow as pa
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from cleanlane import InputError
-from cleanlane.tables.numbers import read_numbers
+from cleanlane.tables.numbers import read_numbers, read_together
+from cleanlane.tables.plain import PlainTable
 from cleanlane.tables.records import RecordTable
 from cleanlane.tables.times import TimeFormat
 
@@ -112,3 +116,16 @@ def test_a_later_row_settles_the_order_of_a_date():
 def test_a_time_that_cannot_be_read_names_its_row(order, cells, words):
     with pytest.raises(InputError, match=words):
         seconds(TimeFormat(("day",), order), cells)
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(st.lists(st.from_regex(r"-?[0-9]{0,10}\.?[0-9]{0,10}|NA|[-+.e15]{1,4}", fullmatch=True), min_size=1, max_size=6))
+def test_the_compiled_reader_of_decimals_agrees_with_the_general_one(cells):
+    table = PlainTable.of(["value", "key"], "".join(f"{cell},a\n" for cell in cells).encode(), ",")
+    general = read_numbers(cells)
+    together = read_together(table, ["value"], None)
+    if together is None:
+        assert any(not re.fullmatch(r"-?[0-9]+\.?[0-9]*|NA|", cell) for cell in cells)
+    else:
+        assert not general.unreadable.any()
+        assert list(map(repr, together[0].values)) == list(map(repr, general.values))

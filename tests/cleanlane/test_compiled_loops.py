@@ -1,5 +1,8 @@
 """The compiled loops of the learned steps, each against the general way."""
 
+import subprocess
+import sys
+
 import lightgbm
 import numpy as np
 import pytest
@@ -60,3 +63,31 @@ def test_the_banded_solver_agrees_with_the_sparse_one(columns, missing):
     is_blank[0, -1] = True
     gapped = model.standard(Series(np.where(is_blank, np.nan, values), timeline))
     np.testing.assert_allclose(model.complete(gapped, solve_banded), model.complete(gapped, solve_sparse), atol=1e-7)
+
+
+COUNT_THE_COMPILED = """
+import gc, sys, numba, pandas, cleanlane
+from cleanlane.machine_code import load_for_lanes
+
+def counts():
+    loops = (one for one in gc.get_objects() if type(one) is numba.core.registry.CPUDispatcher)
+    return {loop.__name__: len(loop.signatures) for loop in loops if loop.__module__.startswith("cleanlane")}
+
+load_for_lanes()
+before = counts()
+assert len(before) > 10 and all(before.values()), before
+for lane in ("fast", "cascade", "thorough"):
+    cleanlane.load(sys.argv[1]).clean(pandas.read_csv(sys.argv[2]), lane)
+assert counts() == before, counts().items() - before.items()
+"""
+
+
+def test_no_loop_is_left_for_a_batch_to_compile(cleaner, frame, tmp_path):
+    cleaner.save(tmp_path / "workspace")
+    batch = frame[6000:6500]
+    batch.assign(pressure=batch.pressure.mask(batch.index % 50 == 0, 10 * batch.pressure)).to_csv(
+        tmp_path / "batch.csv", index=False
+    )
+    subprocess.run(
+        [sys.executable, "-c", COUNT_THE_COMPILED, tmp_path / "workspace", tmp_path / "batch.csv"], check=True
+    )
