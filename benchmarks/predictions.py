@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.common import routing_settings, run_chosen, spread, two_stations
+from benchmarks.common import BATCH_ROWS, routing_settings, run_chosen, spread, two_stations
 from benchmarks.processes import LocalBroker
 from cleanlane.workspace.folder import open_workspace
 from service.loadtest.calibration import calibrate
@@ -83,30 +83,42 @@ def own(workspace: Path, batches: Batches) -> None:
             print(f"own, load {load}: {ratio:.2f} of the live {1000 * live:.0f} ms; {thorough:.0%} thorough")
 
 
-def sized(workspace: Path, _: Batches) -> None:
-    """A fleet that `plan` gives two workers for a target of time and quality, live with two and with one."""
+def _plan_for(workspace: Path, sensors: int, rows_per_second: float, *targets: object) -> Any:
+    fleet = "--sensors", sensors, "--interval", sensors / rows_per_second, "--batch-rows", BATCH_ROWS
+    return _json_of("plan", workspace, *fleet, *targets)
+
+
+def _lanes_for(workspace: Path, sensors: int) -> dict[str, Any]:
+    return {lane["name"]: lane for lane in _plan_for(workspace, sensors, BATCH_ROWS)["scenario"]["lanes"]}
+
+
+def _try_its_answer(workspace: Path, sensors: int, rate: float, p95: float, failure: float) -> None:
+    """Live, with the workers that `plan` gives for these targets, and with one fewer."""
     stream = open_workspace(workspace).stream()
-    options = "plan", workspace, "--interval", 1, "--batch-rows", 500
-    probe = _json_of(*options, "--sensors", 500)["scenario"]
-    lanes = {lane["name"]: lane for lane in probe["lanes"]}
-    sensors = round(1.2 * 500 / lanes["thorough"]["mean"])
-    p95 = round(6 * lanes["thorough"]["mean"], 2)
-    failure = round(0.9 * lanes["thorough"]["failure"] + 0.1 * lanes["fast"]["failure"], 3)
-    answer = _json_of(*options, "--sensors", sensors, "--p95", p95, "--max-failure", failure)
-    print(f"sized: {sensors:,} sensors, p95 {p95} s and F {failure} take {answer['workers']} workers")
-    traffic = Traffic(sensors, sensors, 500, 0)
-    batches = fleet_batches(stream, traffic)
+    answer = _plan_for(workspace, sensors, rate * BATCH_ROWS, "--p95", p95, "--max-failure", failure)
+    print(f"{sensors} sensors, {rate:.1f} batches/s: p95 {p95:.2f} s and F {failure:.3f} take {answer['workers']}")
+    batches = fleet_batches(stream, Traffic(sensors, rate * BATCH_ROWS, BATCH_ROWS, 0))
     settings = routing_settings(max_p95_response_time=str(p95), max_failure=str(failure))
-    for workers in (answer["workers"], answer["workers"] - 1):
+    for workers in filter(None, (answer["workers"], answer["workers"] - 1)):
         with local_service(workspace, workers=workers, settings=settings) as client:
-            run_trial(client, batches, poisson_ticks(traffic.rate / 2, 10, seed=0))
-            trial = run_trial(client, batches, poisson_ticks(traffic.rate, 40, seed=1))
+            run_trial(client, batches, poisson_ticks(rate / 2, 6, seed=0))
+            trial = run_trial(client, batches, poisson_ticks(rate, 30, seed=1))
             true = trial.score(client, Errors()).failure()
         timings = trial.batch_timings
         probed = fmean(trial.scenario.failures()[timing.lane, stream.name] for timing in timings)
         live = np.quantile([timing.response_time for timing in timings], 0.95)
         quality = f"F {probed:.3f} by the probes and {true:.3f} true"
         print(f"  {workers} live: p95 {live:.3f} s, {quality}, {trial.refused} refused", flush=True)
+
+
+def sized(workspace: Path, _: Batches) -> None:
+    """Two loads that need two workers: one for its target of quality, and one for its target of time alone."""
+    lanes = _lanes_for(workspace, 2)
+    thorough = lanes["thorough"]
+    failure = 0.75 * thorough["failure"] + 0.25 * lanes["fast"]["failure"]
+    _try_its_answer(workspace, 2, 1.5 / thorough["mean"], p95=12 * thorough["mean"], failure=failure)
+    fast = _lanes_for(workspace, BATCH_ROWS)["fast"]
+    _try_its_answer(workspace, BATCH_ROWS, 1.2 / fast["mean"], p95=12 * fast["mean"], failure=1)
 
 
 if __name__ == "__main__":

@@ -1,14 +1,18 @@
 """Sizing a deployment for a fleet: from its sensors to batches, and from those to workers, servers and partitions."""
 
 import math
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
+from cleanlane.lane.lane import CASCADE, loss_of_gain
+from cleanlane.sequencer import Sequencer
 from cleanlane.tables.delimited import read_delimited
 from cleanlane.tables.table import Table, as_list
+from cleanlane.tuning.probe import probe
 from cleanlane.workspace.state import TunedStream
 from routing.plan import Plan
 from routing.router import PROBE_SHARE
@@ -23,6 +27,8 @@ MARGIN = 1.15  # on the measured service times
 _BUSIEST_SERVE = 0.6  # of a core
 _MOST_BATCHES = 100  # that differ
 _MOST_ROWS = 100_000  # in them all
+_ROWS_TO_PROBE = 6000  # the last, which have the longest history
+_LEAST_PLANTED = 100  # error; with less, F would be mostly noise
 
 
 @dataclass(frozen=True)
@@ -77,10 +83,38 @@ def fleet_batches(stream: TunedStream, traffic: Traffic) -> list[SpoiledBatch]:
 def measure(
     workspace: Path, settings: Settings, batches: list[SpoiledBatch], seconds: float, bootstrap: str | None
 ) -> Calibration:
-    """On this machine, with one worker."""
+    """On this machine, with one worker. A lane's F is the worse of the tuner's, and that which probes find."""
     variables = for_measuring(bootstrap, settings.kafka.prefix) | {"CLEANLANE_ROUTING_DISCARD": "false"}
     with local_service(workspace, workers=1, settings=variables) as client:
-        return calibrate(client, batches, seconds)
+        calibration = calibrate(client, batches, seconds)
+    probed = probed_failures(batches, settings.service.max_history_bytes)
+    lanes = [
+        lane.model_copy(update={"failure": max(lane.figure("failure", ""), probed.get(lane.name, 0))})
+        for lane in calibration.scenario.options
+    ]
+    return replace(calibration, scenario=calibration.scenario.model_copy(update={"lanes": lanes}))
+
+
+def probed_failures(batches: list[SpoiledBatch], max_history_bytes: int) -> dict[str, float]:
+    """The F of each lane that a router comes to in time. A short run has too few probes for that."""
+    stream = batches[0].stream
+    sequencer = Sequencer()
+    rows_left = sum(batch.dirty.shape[1] for batch in batches)
+    probes = defaultdict(list)
+    for seed, batch in enumerate(batches):
+        readings = stream.schema.read(read_delimited(batch.body, stream.schema.names))
+        context = sequencer.advance(stream, readings, stream.schema, max_history_bytes)
+        rows_left -= batch.dirty.shape[1]
+        if rows_left < _ROWS_TO_PROBE:
+            for lane in stream.lanes.values():
+                if lane.name != CASCADE:
+                    probes[lane.name].append(probe(stream, lane, readings, context, seed))
+    planted = {name: sum(one.planted for one in own) for name, own in probes.items()}
+    if min(planted.values()) < _LEAST_PLANTED:
+        return {}
+    failures = {name: min(sum(one.left for one in own) / planted[name], 1) for name, own in probes.items()}
+    gain = max(failures["fast"] - failures["thorough"], 0)
+    return failures | {CASCADE: failures["thorough"] + loss_of_gain(stream.lanes[CASCADE]) * gain}
 
 
 def size(calibration: Calibration, traffic: Traffic, settings: Settings, limits: dict[str, float]) -> Deployment:
