@@ -228,13 +228,13 @@ class StreamEstimates:
         """Count a batch's size."""
         self._rows.add(now, (rows, rows**2))
 
-    def service(self, lane: str) -> tuple[float, float]:
+    def service(self, lane: str, changeover: float = 0.0) -> tuple[float, float]:
         """The mean and the scv of the service time on a lane."""
         rows, rows_squared = self._rows.means
         rows_variance = max(rows_squared - rows**2, 0.0)
         cleaning_mean, cleaning_variance = self.cleaning[lane].moments(rows, rows_variance)
         handling_mean, handling_variance = self.handling.moments(rows, rows_variance)
-        mean = max(cleaning_mean + handling_mean, 1e-9)
+        mean = max(cleaning_mean + handling_mean + changeover, 1e-9)
         return mean, (cleaning_variance + handling_variance) / mean**2
 
     def mean_service(self, lane: str) -> float:

@@ -86,6 +86,8 @@ class Plan:
         intake = mg1_response_time(busiest, scenario.intake, _INTAKE_SCV)
         if self._all_times is None or math.isinf(intake):
             return UNBOUNDED
+        if not (scenario.gathering or scenario.ordered_partitions):
+            return Summary(intake + self._all_times.average(), intake + self.p95)
         overtaking_rate = 0.0
         if scenario.ordered_partitions:
             same_worker = float(self.problem.mix @ (self.shares**2 / self.problem.counts).sum(axis=1))

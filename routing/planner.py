@@ -14,11 +14,13 @@ from routing.assignment import Assignment
 from routing.choice import best_plan
 from routing.downgrades import first_guess
 from routing.plan import Plan
+from routing.problem import Problem
 from routing.scenario import DISCARD, TIME_LIMITS, Dispatch, Scenario
 from routing.solver import QUICK
 
 _CLEAR_GAIN = 0.01  # of the cost; for this much, workers change lane at once
 _SETTLING_SECONDS = 3.0  # for which a slightly better staffing must stay the best
+_HEADROOM = 0.2  # of a limit on time, and of what a limit on F allows beyond the best lane's
 _RELAXATIONS = ((TIME_LIMITS, "the time limit"), (("max_failure",), "the quality limit"))
 
 
@@ -85,7 +87,7 @@ class Planner:
         has_worker_without_lane = not set(staffing) <= set(best.staffing)
         if Counter(best.staffing) == staffing or not best.feasible or has_worker_without_lane:
             return best
-        kept = best_plan(scenario, staffing, QUICK)
+        kept = _best_with_headroom(scenario, staffing)
         since = pending.since if pending and pending.staffing == best.staffing else now
         is_clear_gain = not kept.feasible or best.figures.cost < (1 - _CLEAR_GAIN) * kept.figures.cost
         if is_clear_gain or now - since >= _SETTLING_SECONDS:
@@ -94,9 +96,35 @@ class Planner:
         return kept
 
 
+def _best_with_headroom(scenario: Scenario, staffing: Counter[str] | None = None) -> Plan:
+    """A plan that just reaches a limit breaks it half of the time. So it aims inside the limits, where it can."""
+    if scenario.has_limits and (plan := best_plan(_tightened(scenario), staffing, QUICK)).feasible:
+        return replace(plan, scenario=scenario)
+    return best_plan(scenario, staffing, QUICK)
+
+
+def _tightened(scenario: Scenario) -> Scenario:
+    problem = Problem.of(scenario)
+    least_failures = problem.failure.min(axis=1)
+
+    def inside(limits: dict[str, float], least_failure: float) -> dict[str, float]:
+        return {
+            name: limit - _HEADROOM * (limit if name in TIME_LIMITS else limit - least_failure)
+            for name, limit in limits.items()
+            if name in TIME_LIMITS or limit > least_failure
+        }
+
+    streams = [
+        stream.model_copy(update=inside(stream.limits, least))
+        for stream, least in zip(scenario.streams, least_failures.tolist(), strict=True)
+    ]
+    overall = inside(scenario.limits, float(problem.mix @ least_failures))
+    return scenario.model_copy(update={"streams": streams, **overall})
+
+
 def _solve_relaxing(scenario: Scenario) -> Plan:
     """The best plan. If none is feasible, give up the time limit, then the quality limit, then run flat out."""
-    first = best_plan(scenario, effort=QUICK)
+    first = _best_with_headroom(scenario)
     if first.feasible:
         return first
     plan = first

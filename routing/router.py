@@ -62,6 +62,7 @@ class Router:
         self.backlogs: dict[str, list[int]] = {}  # each worker's unfinished jobs, by priority
         self.delay = MovingTime()  # this and the next: as a scenario has them
         self.intake = MovingTime()
+        self.changeover = MovingTime()  # a worker's, from one job to the next that waits. It counts as service
         self._workloads = Workloads()  # followed only under dispatch by the queues
         self._mean_service: dict[tuple[str, str], float] = {}  # by stream and lane, as of the last scenario
         self._rng = random.Random(seed)
@@ -78,6 +79,7 @@ class Router:
         router._last_routed = self._last_routed
         router.delay = self.delay
         router.intake = self.intake
+        router.changeover = self.changeover
         router.note_backlogs({worker: dict(enumerate(jobs)) for worker, jobs in self.backlogs.items()})
         for name in self.profiles.keys() & router.profiles.keys():
             if self.profiles[name].lanes == router.profiles[name].lanes:
@@ -260,7 +262,7 @@ class Router:
             discipline=self.policy.discipline,
             dispatch=self.policy.dispatch,
             downgrade=self.policy.downgrade is not False,
-            delay=self.delay.seconds,
+            delay=max(self.delay.seconds - self.changeover.seconds, 0),  # a job that finds no queue takes no longer
             intake=self.intake.seconds,
             max_p95_response_time=self.policy.max_p95_response_time,
             max_failure=self.policy.max_failure,
@@ -307,7 +309,7 @@ class Router:
         scv = {}
         failure = {}
         for stream, estimates in self.estimates.items():
-            mean[stream], scv[stream] = estimates.service(lane)
+            mean[stream], scv[stream] = estimates.service(lane, self.changeover.seconds)
             failure[stream] = estimates.failure(lane)
         return Server(name=lane, mean=_by_stream(mean), scv=_by_stream(scv), failure=_by_stream(failure))
 

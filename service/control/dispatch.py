@@ -78,6 +78,8 @@ class Dispatcher:
             self._router.note_finished(ticket.stream, done.worker or "", now)
             if done.found_idle:
                 self._router.delay.add(now, max(done.started - ticket.enqueued, 0))
+            elif done.gap is not None and ticket.enqueued + self._router.delay.seconds < done.started - done.gap:
+                self._router.changeover.add(now, done.gap)
             if ticket.is_batch:
                 self._router.note_outsize_finished(ticket.stream, ticket.worker, ticket.rows)
             is_whole = ticket.kind is not JobKind.REVISION  # which cleans only some of its rows
@@ -124,6 +126,11 @@ class Dispatcher:
                 worker: WorkerLoad(sum(jobs), self._router.queued_seconds(worker, len(jobs)))
                 for worker, jobs in self._router.backlogs.items()
             }
+
+    def changeover(self) -> float:
+        """The seconds that a worker takes from one job to the next that waits."""
+        with self._lock:
+            return self._router.changeover.seconds
 
     def lags(self) -> dict[str, float]:
         """The batches of each stream that wait unread in Kafka."""

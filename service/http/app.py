@@ -69,6 +69,7 @@ def make_app(
             "observed": measured,
             "workers": workers,
         }
+        view["changeover"] = status.dispatcher.changeover()
         view["processor_seconds"] = time.process_time()
         return Response(orjson.dumps(view), media_type="application/json")
 

@@ -31,6 +31,7 @@ class Outcome:
     planted: float = 0.0  # this and the next: a probe's error before and after
     left: float = 0.0
     found_idle: bool = False  # whether its worker had nothing else to do when it was enqueued
+    gap: float | None = None  # the seconds from the end of that worker's last job to the start of this one
 
     @classmethod
     def failure(cls, lane: str | None, reason: str) -> Self:
@@ -57,6 +58,7 @@ class Stopwatch:
     def __init__(self) -> None:
         self.started = time.time()
         self._processor = time.process_time()
+        self.ended = self.started  # when it was stopped, or else last read
         self._stopped: WorkTimes | None = None
 
     def stop(self) -> None:
@@ -72,6 +74,7 @@ class Stopwatch:
         """The work so far, as ending now."""
         now = time.time()
         if self._stopped is None:
+            self.ended = now
             return WorkTimes(self.started, now, time.process_time() - self._processor)
         seconds = self._stopped.finished - self._stopped.started
         return WorkTimes(now - seconds, now, self._stopped.processor_seconds)
@@ -94,6 +97,7 @@ class Completion:
     planted: float
     left: float
     found_idle: bool = False
+    gap: float | None = None
 
     @classmethod
     def of(cls, job: Job, outcome: Outcome, worker: str | None, times: WorkTimes) -> Self:
@@ -113,6 +117,7 @@ class Completion:
             planted=outcome.planted,
             left=outcome.left,
             found_idle=outcome.found_idle,
+            gap=outcome.gap,
         )
 
     @property

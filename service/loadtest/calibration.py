@@ -3,8 +3,6 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
-from operator import attrgetter
 from statistics import fmean
 
 import numpy as np
@@ -65,29 +63,11 @@ def calibrate(client: Client, batches: Sequence[SpoiledBatch], seconds: float) -
     run_for(_WARM_UP_SHARE, seed=0)
     before = client.get(ROUTING_NOW)["processor_seconds"]
     trial = run_for(1 - _WARM_UP_SHARE, seed=1)
-    spent = client.get(ROUTING_NOW)["processor_seconds"] - before
+    after = client.get(ROUTING_NOW)
     scenario = _of_stream(trial.scenario, stream)
-    changeover = mean_changeover(trial.timings, scenario.delay)
-    lanes = [_lengthened(_measured(lane, trial.batch_timings), changeover) for lane in scenario.options]
-    # A job that finds its worker idle takes as long as before, so the delay gives up what the service times gain.
-    scenario = scenario.model_copy(update={"lanes": lanes, "delay": max(scenario.delay - changeover, 0)})
-    return Calibration(scenario, spent / len(trial.sent), changeover)
-
-
-def mean_changeover(timings: Sequence[Timing], delay: float) -> float:
-    """A worker's time between two jobs, where the second was there already. It reports one, and fetches the other."""
-    gaps = []
-    for worker in {timing.worker for timing in timings if timing.worker}:
-        own = sorted((timing for timing in timings if timing.worker == worker), key=attrgetter("started"))
-        gaps += [job.started - last.finished for last, job in pairwise(own) if job.enqueued + delay < last.finished]
-    return max(fmean(gaps), 0) if len(gaps) >= _FEWEST_JOBS else 0.0
-
-
-def _lengthened(lane: Server, seconds: float) -> Server:
-    mean = lane.figure("mean", "")
-    return lane.model_copy(
-        update={"mean": mean + seconds, "scv": lane.figure("scv", "") * (mean / (mean + seconds)) ** 2}
-    )
+    lanes = [_measured(lane, trial.batch_timings, after["changeover"]) for lane in scenario.options]
+    serve_seconds = (after["processor_seconds"] - before) / len(trial.sent)
+    return Calibration(scenario.model_copy(update={"lanes": lanes}), serve_seconds, after["changeover"])
 
 
 def _of_stream(scenario: Scenario, stream: str) -> Scenario:
@@ -104,8 +84,8 @@ def _thorough_time(scenario: Scenario) -> float:
     return next(lane for lane in scenario.options if lane.name == "thorough").figure("mean", scenario.streams[0].name)
 
 
-def _measured(lane: Server, timings: Sequence[Timing]) -> Server:
-    times = [timing.service for timing in timings if timing.lane == lane.name]
+def _measured(lane: Server, timings: Sequence[Timing], changeover: float) -> Server:
+    times = [timing.service + changeover for timing in timings if timing.lane == lane.name]
     if len(times) < _FEWEST_JOBS:
         return lane
     return lane.model_copy(update={"mean": fmean(times), "scv": float(np.var(times)) / fmean(times) ** 2})

@@ -42,6 +42,7 @@ class Worker:
         self._heartbeat = heartbeat
         self._crashes = crashes
         self._idle_since = math.inf
+        self._last_stopwatch: Stopwatch | None = None  # None while a job is in hand
         self._failure: Exception | None = None  # of the queue, while a job was suspended
 
     def take_turn(self, timeout: float) -> TakenJob | None:
@@ -71,7 +72,9 @@ class Worker:
         job, frame, stopwatch = taken
         found_idle = self._idle_since <= job.ticket.enqueued
         self._idle_since = math.inf
-        outcome = replace(self._outcome_of(taken), found_idle=found_idle)
+        gap = max(stopwatch.started - self._last_stopwatch.ended, 0.0) if self._last_stopwatch else None
+        self._last_stopwatch = None
+        outcome = replace(self._outcome_of(taken), found_idle=found_idle, gap=gap)
         if failure := self._failure:
             self._failure = None
             raise failure
@@ -83,6 +86,7 @@ class Worker:
         else:
             self.flush()
         self._idle_since = time.time()
+        self._last_stopwatch = stopwatch
 
     def _outcome_of(self, taken: TakenJob) -> Outcome:
         ticket = taken.job.ticket
@@ -117,6 +121,7 @@ class Worker:
                 self._config.refresh(at_once=True)
                 self._do(urgent)
                 self._idle_since = math.inf
+                self._last_stopwatch = None
                 suspended.stopwatch.leave_out(began.read())
                 self._heartbeat.announce(seconds_left, ticket.attempt, is_cleaning=True)
         except Exception as error:

@@ -189,3 +189,24 @@ def test_by_the_queues_a_batch_goes_to_the_worker_with_the_least_work_left():
     assert first == third != second
     router.note_finished("readings", second, now=0.04)
     assert router.route("readings", 0.041, rows=1).worker == second
+
+
+def test_a_changeover_lengthens_the_service_but_not_the_time_of_a_job_that_finds_no_queue():
+    plans = []
+    for changeover in (0, 0.004):
+        planned = PlannedRouter(workers="a", lanes=("thorough",))
+        for now in range(5):
+            planned.router.delay.add(now, 0.01)
+            planned.router.changeover.add(now, changeover)
+        plans.append([planned.plan(rate) for rate in (0.001, 15)])
+    (idle, busy), (idle_with_it, busy_with_it) = plans
+    assert idle_with_it.figures.response_time == approx(idle.figures.response_time, rel=1e-3)
+    assert busy_with_it.utilisation["a"] == approx(busy.utilisation["a"] + 15 * 0.004, rel=1e-3)
+
+
+def test_the_router_aims_inside_a_limit_where_it_can():
+    assert PlannedRouter(beta=0.05).plan(25).figures.failure > 0.2
+    assert PlannedRouter(beta=0.05, max_failure=0.19).plan(25).figures.failure <= 0.18 + 1e-6
+    barely = PlannedRouter(max_mean_response_time=0.0035).plan(25)
+    assert barely.feasible
+    assert 0.8 * 0.0035 < barely.figures.response_time <= 0.0035 * (1 + 1e-6)

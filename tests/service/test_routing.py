@@ -2,12 +2,13 @@
 
 import io
 import json
-from types import SimpleNamespace
+import time
 
 import pandas as pd
 import pytest
 
-from service.loadtest.calibration import mean_changeover
+from cleanlane.workspace.folder import open_workspace
+from service.loadtest.deployment import Traffic, fleet_batches, probed_failures
 from tests.support import cleanlane, metric, serving, until
 
 
@@ -76,12 +77,22 @@ def test_a_workspace_is_sized_for_a_fleet(workspace):
     assert "give --sensors and --interval" in cleanlane("plan", workspace, status=2).stderr
 
 
-def test_the_changeover_is_the_gap_before_a_job_that_was_waiting():
-    def jobs(worker, enqueued_before):
-        return [
-            SimpleNamespace(worker=worker, enqueued=second - enqueued_before, started=second, finished=second + 0.9)
-            for second in range(20)
-        ]
+def test_a_workers_time_between_waiting_jobs_is_measured(transport, workspace, batches, tmp_path):
+    _, options, settings = transport
+    with serving(workspace, tmp_path, *options, "--workers", 1, **settings) as server:
+        for batch in batches[:6]:
+            server.finished(server.post(batch.body).json()["id"])
+            time.sleep(0.1)
+        assert server.routing()["changeover"] == 0
+        with server.frozen_workers():
+            ids = [server.post(batch.body).json()["id"] for batch in batches[:7]]
+        server.finished(ids[-1])
+        until(lambda: server.routing()["changeover"] > 0)
 
-    assert mean_changeover(jobs("busy", 0.5) + jobs("idle", 0.01), delay=0.01) == pytest.approx(0.1)
-    assert mean_changeover(jobs("idle", 0.01), delay=0.01) == 0
+
+def test_a_fleet_of_single_readings_has_its_own_f(workspace):
+    stream = open_workspace(workspace).stream()
+    series, singles = (
+        probed_failures(fleet_batches(stream, Traffic(sensors, 100, 100, 0))[:40], 2**19) for sensors in (1, 100)
+    )
+    assert 0 < series["fast"] < singles["fast"] < 1
