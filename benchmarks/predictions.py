@@ -27,6 +27,7 @@ Batches = Sequence[SpoiledBatch]
 
 RUNS = 5
 _SECONDS = 40  # of one `validate`
+_STATIONS = 2
 _FIGURES = {"response_time": "mean", "p95_response_time": "p95", "service_time": "service time"}
 
 
@@ -83,21 +84,18 @@ def own(workspace: Path, batches: Batches) -> None:
             print(f"own, load {load}: {ratio:.2f} of the live {1000 * live:.0f} ms; {thorough:.0%} thorough")
 
 
-def _plan_for(workspace: Path, sensors: int, rows_per_second: float, *targets: object) -> Any:
-    fleet = "--sensors", sensors, "--interval", sensors / rows_per_second, "--batch-rows", BATCH_ROWS
-    return _json_of("plan", workspace, *fleet, *targets)
-
-
-def _lanes_for(workspace: Path, sensors: int) -> dict[str, Any]:
-    return {lane["name"]: lane for lane in _plan_for(workspace, sensors, BATCH_ROWS)["scenario"]["lanes"]}
-
-
-def _try_its_answer(workspace: Path, sensors: int, rate: float, p95: float, failure: float) -> None:
-    """Live, with the workers that `plan` gives for these targets, and with one fewer."""
+def sized(workspace: Path, _: Batches) -> None:
+    """A load that `plan` gives two workers for a target of time and quality, live with two and with one."""
     stream = open_workspace(workspace).stream()
-    answer = _plan_for(workspace, sensors, rate * BATCH_ROWS, "--p95", p95, "--max-failure", failure)
-    print(f"{sensors} sensors, {rate:.1f} batches/s: p95 {p95:.2f} s and F {failure:.3f} take {answer['workers']}")
-    batches = fleet_batches(stream, Traffic(sensors, rate * BATCH_ROWS, BATCH_ROWS, 0))
+    options = "plan", workspace, "--sensors", _STATIONS, "--batch-rows", BATCH_ROWS
+    lanes = {lane["name"]: lane for lane in _json_of(*options, "--interval", 1)["scenario"]["lanes"]}
+    rate = 1.5 / lanes["thorough"]["mean"]
+    p95 = 12 * lanes["thorough"]["mean"]
+    failure = 0.75 * lanes["thorough"]["failure"] + 0.25 * lanes["fast"]["failure"]
+    interval = _STATIONS / (rate * BATCH_ROWS)
+    answer = _json_of(*options, "--interval", interval, "--p95", p95, "--max-failure", failure)
+    print(f"sized: {rate:.1f} batches/s: p95 {p95:.2f} s and F {failure:.3f} take {answer['workers']}")
+    batches = fleet_batches(stream, Traffic(_STATIONS, rate * BATCH_ROWS, BATCH_ROWS, 0))
     settings = routing_settings(max_p95_response_time=str(p95), max_failure=str(failure))
     for workers in filter(None, (answer["workers"], answer["workers"] - 1)):
         with local_service(workspace, workers=workers, settings=settings) as client:
@@ -109,16 +107,6 @@ def _try_its_answer(workspace: Path, sensors: int, rate: float, p95: float, fail
         live = np.quantile([timing.response_time for timing in timings], 0.95)
         quality = f"F {probed:.3f} by the probes and {true:.3f} true"
         print(f"  {workers} live: p95 {live:.3f} s, {quality}, {trial.refused} refused", flush=True)
-
-
-def sized(workspace: Path, _: Batches) -> None:
-    """Two loads that need two workers: one for its target of quality, and one for its target of time alone."""
-    lanes = _lanes_for(workspace, 2)
-    thorough = lanes["thorough"]
-    failure = 0.75 * thorough["failure"] + 0.25 * lanes["fast"]["failure"]
-    _try_its_answer(workspace, 2, 1.5 / thorough["mean"], p95=12 * thorough["mean"], failure=failure)
-    fast = _lanes_for(workspace, BATCH_ROWS)["fast"]
-    _try_its_answer(workspace, BATCH_ROWS, 1.2 / fast["mean"], p95=12 * fast["mean"], failure=1)
 
 
 if __name__ == "__main__":

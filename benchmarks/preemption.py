@@ -1,6 +1,6 @@
 """An urgent stream alone, and beside long batches of another: python -m benchmarks.preemption [embedded] [kafka]
 
-One worker runs `thorough`. The formula is given the service times and the delay of the runs of each stream alone.
+One worker runs `thorough`. The formula is given the times of the runs of each stream alone.
 """
 
 import shutil
@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from routing.plan import Plan
 from routing.scenario import ArrivalStream, Scenario, Server
 from service.loadtest.client import Client, local_service
 from service.loadtest.traffic import SpoiledBatch, poisson_ticks
-from service.loadtest.trial import Trial, run_trial
+from service.loadtest.trial import ROUTING_NOW, Trial, run_trial
 from simulation.trace import Timing
 
 ROUNDS = 3
@@ -42,14 +43,17 @@ def _of(trial: Trial, stream: str) -> list[Timing]:
     return [timing for timing in trial.batch_timings if timing.stream == stream]
 
 
-def _by_formula(discipline: str, delay: float, rates: dict[str, float], alone: dict[str, list[Timing]]) -> float:
-    times = {stream: [timing.service for timing in timings] for stream, timings in alone.items()}
+def _by_formula(discipline: str, routing: Any, rates: dict[str, float], alone: dict[str, list[Timing]]) -> float:
+    """`routing` is the router's view after the urgent stream has run alone."""
+    times = {
+        stream: [timing.service + routing["changeover"] for timing in timings] for stream, timings in alone.items()
+    }
     mean = {stream: fmean(own) for stream, own in times.items()}
     scv = {stream: float(np.var(own)) / mean[stream] ** 2 for stream, own in times.items()}
     scenario = Scenario(
         beta=0,
         discipline=discipline,
-        delay=delay,
+        delay=routing["scenario"]["delay"],
         streams=[ArrivalStream(name=stream, rate=rate) for stream, rate in rates.items()],
         servers=[Server(name="worker", mean=mean, scv=scv, failure=0)],
     )
@@ -63,13 +67,14 @@ def _rounds(client: Client, discipline: str, urgent: list[SpoiledBatch], long: l
     over_formula = []
     for seed in range(ROUNDS):
         first = run_trial(client, urgent, poisson_ticks(_URGENT_RATE, _SECONDS, seed))
+        routing = client.get(ROUTING_NOW)
         with ThreadPoolExecutor(1) as pool:
             pool.submit(run_trial, client, long, poisson_ticks(rates["readings"], _SECONDS, ROUNDS + seed))
             second = run_trial(client, urgent, poisson_ticks(_URGENT_RATE, _SECONDS, seed))
         alone, beside = (fmean(timing.response_time for timing in _of(trial, "alarms")) for trial in (first, second))
         measured = {"alarms": _of(first, "alarms"), "readings": routine}
         over_alone.append(beside / alone)
-        over_formula.append(beside / _by_formula(discipline, first.scenario.delay, rates, measured))
+        over_formula.append(beside / _by_formula(discipline, routing, rates, measured))
     print(
         f"  {discipline}: {spread(over_alone)} of its {1000 * alone:.0f} ms alone, and {spread(over_formula)} of the "
         f"formula; a long batch takes {1000 * _ROUTINE_LOAD / rates['readings']:.0f} ms",

@@ -18,7 +18,7 @@ from routing.workloads import Sent, Workloads
 REPLAN_SECONDS = 0.25
 PROBE_SHARE = 0.02  # of the workers' time
 _BATCHES_PER_PROBE = 20  # at least; an idle service has time for more probes than it has use for
-_PROBE_RUNS = 2  # a probe cleans its batch as it is, and again with faults
+PROBE_RUNS = 2  # a probe cleans its batch as it is, and again with faults
 _DRAIN_SECONDS = 5.0  # in which a backlog is planned to be worked off
 _USUAL_QUEUE = 5  # jobs for each worker; only what exceeds this is a backlog to plan for
 _OUTSIZE = 20  # times the tuned rows; other batches keep clear of the worker that has such a one
@@ -206,7 +206,7 @@ class Router:
             return []
         estimates = self.estimates[stream]
         priority = self.priority(stream)
-        probe_seconds = sum(_PROBE_RUNS * estimates.mean_service(lane) for lane in self.lanes)
+        probe_seconds = sum(PROBE_RUNS * estimates.mean_service(lane) for lane in self.lanes)
         self._probes_due = now + probe_seconds * routers / (PROBE_SHARE * len(self.assignment.lanes))
         self._batches_since_probe[stream] = 0
 
@@ -224,7 +224,7 @@ class Router:
             worker = self._rng.choice(own or list(self.assignment.lanes))
             self.backlogs[worker][priority] += 1
             if self.assignment.prices:
-                self._workloads.add(worker, Sent(priority, now, stream, lane, runs=_PROBE_RUNS))
+                self._workloads.add(worker, Sent(priority, now, stream, lane, runs=PROBE_RUNS))
             routes.append(Route(worker=worker, lane=lane, priority=priority))
         return routes
 

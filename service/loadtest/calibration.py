@@ -10,6 +10,7 @@ import numpy as np
 from cleanlane.tables.formats import Format
 from routing.choice import best_plan
 from routing.plan import Plan
+from routing.probing import with_probes
 from routing.router import PROBE_SHARE, REPLAN_SECONDS
 from routing.scenario import Scenario, Server
 from routing.solver import QUICK
@@ -43,9 +44,9 @@ class Calibration:
         return utilisation * (self.scenario.workers or 1) / self.service_time
 
     def plan_at(self, rate: float) -> Plan:
-        """The plan that the router would have. Its probes count as load."""
+        """The plan that the router would have, which counts its probes as load. They are its second stream here."""
         probes = min(self.rate_at(PROBE_SHARE), rate)
-        return best_plan(self.scenario.at_rate(rate + probes), effort=QUICK)
+        return with_probes(best_plan(self.scenario.at_rate(rate + probes), effort=QUICK), rate)
 
 
 def calibrate(client: Client, batches: Sequence[SpoiledBatch], seconds: float) -> Calibration:

@@ -39,9 +39,9 @@ class Forecast:
         """From the calibration alone."""
         rate = calibration.rate_at(utilisation)
         plan = calibration.plan_at(rate)
-        times = bounded(plan.figures.response_time), bounded(plan.p95)
+        times = bounded(float(plan.stream_times[0])), bounded(plan.stream_p95s[0])
         service_time = calibration.service_time - calibration.changeover
-        return cls(utilisation, rate, Outcome(*times, plan.figures.failure, service_time))
+        return cls(utilisation, rate, Outcome(*times, float(plan.stream_failures[0]), service_time))
 
     def measure(self, client: Client, batches: Sequence[SpoiledBatch], seconds: float) -> tuple[Outcome, Trial]:
         """Send this load. F is the true one, of the faults that were planted."""

@@ -9,7 +9,8 @@ from scipy.stats import binomtest
 from routing.assignment import lane_after_wait
 from routing.estimates import DurationEstimate, FailureEstimate, LanePrior, RateEstimate
 from routing.planner import Planner, Policy
-from routing.router import Router, StreamProfile
+from routing.probing import with_probes
+from routing.router import PROBE_SHARE, Router, StreamProfile
 
 LANES = {"fast": LanePrior(seconds=0.003, failure=0.36), "thorough": LanePrior(seconds=0.045, failure=0.14)}
 
@@ -210,3 +211,12 @@ def test_the_router_aims_inside_a_limit_where_it_can():
     barely = PlannedRouter(max_mean_response_time=0.0035).plan(25)
     assert barely.feasible
     assert 0.8 * 0.0035 < barely.figures.response_time <= 0.0035 * (1 + 1e-6)
+
+
+@pytest.mark.parametrize("workers", ["a", "abcd"])
+def test_probes_add_their_share_to_the_load_and_lengthen_the_tail(workers):
+    rate = 10 * len(workers)
+    plan = PlannedRouter(workers=workers).plan(rate)
+    probed = with_probes(plan, rate)
+    assert probed.utilisation["thorough"] == approx(plan.utilisation["thorough"] + PROBE_SHARE, abs=0.01)
+    assert plan.p95 < probed.stream_p95s[0] < 1.3 * plan.p95

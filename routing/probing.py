@@ -1,0 +1,43 @@
+"""What the router's probes add to the response times of a plan.
+
+They are little of the load, but each is several services long, and is never downgraded. So they lengthen the tail.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from routing.plan import Plan
+from routing.problem import Problem
+from routing.router import PROBE_RUNS, PROBE_SHARE
+from routing.scenario import ArrivalStream
+
+_PROBES = "/probes"  # as a stream. No other can have this name
+_SCV = 0.1
+
+
+def with_probes(plan: Plan, rate: float) -> Plan:
+    """A plan for one stream, with that stream at this rate, and with its probes as a second one."""
+    scenario = plan.scenario
+    [stream] = scenario.streams
+    workers = int(plan.problem.counts.sum())
+    # The probes of all lanes are sent at once. With few workers, several come to the same one.
+    together = PROBE_RUNS * sum(lane.figure("mean", stream.name) for lane in scenario.options)
+    seconds = together / min(workers, len(scenario.options))
+    of_a_probe = {"mean": seconds, "scv": _SCV, "failure": 0.0}
+    lanes = [
+        lane.model_copy(
+            update={
+                field: {stream.name: lane.figure(field, stream.name), _PROBES: own} for field, own in of_a_probe.items()
+            }
+        )
+        for lane in scenario.options
+    ]
+    streams = [
+        stream.model_copy(update={"rate": rate}),
+        ArrivalStream(name=_PROBES, rate=PROBE_SHARE * workers / seconds),
+    ]
+    both = scenario.model_copy(update={"streams": streams, "lanes": lanes, "discipline": "fifo"})
+    problem = Problem.of(both).grouped(plan.options, plan.problem.counts)
+    shares = np.vstack([plan.shares, plan.problem.counts / workers])
+    return replace(plan, scenario=both, problem=problem, shares=shares)
