@@ -5,10 +5,14 @@ import statistics
 from collections import deque
 from dataclasses import dataclass
 
-_TICK = 0.125  # seconds
-_WINDOWS = (4, 8, 16, 32, 64, 128, 256)  # in ticks: half a second to half a minute
-_MAX_DEVIATIONS = 3.2  # standard deviations between a count and its expectation, beyond which the rate has changed
+import numpy as np
 
+from queueing_models.single import Floats
+
+_TICK = 0.125  # seconds
+_SHORTEST = 4  # ticks, over which a rate is taken
+_WINDOWS = (8, 16, 32, 64, 128, 256)  # in ticks: a second to half a minute
+_EVIDENT_CHANGE = 8  # the log-likelihood that two rates gain over one. Steady load seldom gives as much
 _SERVICE_MEMORY_SECONDS = 10  # service times change with the machine's load
 _OUTLIER = 3  # times the expected time. A longer one counts as only so long,
 _OUTLIERS_TO_BELIEVE = 3  # until so many come in a row
@@ -17,10 +21,10 @@ _FAILURE_MEMORY_SECONDS = 300  # F changes slowly, and probes are few
 
 
 class RateEstimate:
-    """Arrivals per second, over the longest recent window in which the rate seems not to have changed.
+    """Arrivals per second, since the rate last seemed to change.
 
-    A fixed window is either noisy or late. This one grows while its count agrees with every shorter
-    window's within Poisson noise, so it is steady under steady load and follows a step within a second.
+    A fixed window is either noisy or late. This one grows until a change within it is evident, and then begins at that
+    change. So it is steady under steady load, and follows a step within a second.
     """
 
     def __init__(self) -> None:
@@ -37,19 +41,18 @@ class RateEstimate:
     def rate(self, now: float) -> float:
         """Arrivals per second."""
         self._advance(now)
-        counts = list(self._counts)
-        open_seconds = max(now - self._tick * _TICK, 0.0)
-        shorter_windows: list[tuple[float, float]] = []  # the arrivals and the seconds of each
-        estimate = 0.0
-        for ticks in _WINDOWS:
-            arrivals = max(sum(counts[: ticks + 1]), 0.0)
-            seconds = max(min(ticks, len(counts) - 1) * _TICK + open_seconds, _WINDOWS[0] * _TICK)
-            rate = arrivals / seconds
-            if any(_is_unlikely(count, expected=rate * span) for count, span in shorter_windows):
+        if not self._counts:
+            return 0.0
+        # For each tick, from its start until now.
+        arrivals = np.maximum(np.cumsum(self._counts), 0)
+        seconds = _TICK * np.arange(len(arrivals)) + max(now - self._tick * _TICK, 0.0)
+        start = len(arrivals) - 1
+        for window in _WINDOWS:
+            oldest = min(window, len(arrivals) - 1)
+            if (change := _change_within(arrivals[: oldest + 1], seconds[: oldest + 1])) is not None:
+                start = change
                 break
-            estimate = rate
-            shorter_windows.append((arrivals, seconds))
-        return estimate
+        return float(arrivals[start] / max(seconds[start], _SHORTEST * _TICK))
 
     def _advance(self, now: float) -> None:
         tick = math.floor(now / _TICK)
@@ -58,12 +61,20 @@ class RateEstimate:
         self._tick = tick
 
 
-def _is_unlikely(count: float, expected: float) -> bool:
-    """Whether a Poisson count is too far from its mean.
+def _change_within(arrivals: Floats, seconds: Floats) -> int | None:
+    """The first tick of the new rate, if two Poisson rates explain these counts far better than one."""
+    if len(arrivals) <= _SHORTEST + 1:
+        return None
+    since, before = arrivals[_SHORTEST:-1], np.maximum(arrivals[-1] - arrivals[_SHORTEST:-1], 0)
+    split = seconds[_SHORTEST:-1]
+    gain = _log_likelihood(since, split) + _log_likelihood(before, seconds[-1] - split)
+    gain -= _log_likelihood(since + before, seconds[-1:])
+    return _SHORTEST + int(gain.argmax()) if gain.max() > _EVIDENT_CHANGE else None
 
-    By Anscombe's transform, 2·√(count + 3/8) has a standard deviation of about 1, whatever the mean.
-    """
-    return 2 * abs(math.sqrt(count + 3 / 8) - math.sqrt(expected + 3 / 8)) > _MAX_DEVIATIONS
+
+def _log_likelihood(arrivals: Floats, seconds: Floats) -> Floats:
+    """At their own rate, without the terms that are the same for any split."""
+    return arrivals * np.log(np.maximum(arrivals, 1e-9) / seconds)
 
 
 class _MovingMeans:

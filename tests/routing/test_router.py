@@ -220,3 +220,15 @@ def test_probes_add_their_share_to_the_load_and_lengthen_the_tail(workers):
     probed = with_probes(plan, rate)
     assert probed.utilisation["thorough"] == approx(plan.utilisation["thorough"] + PROBE_SHARE, abs=0.01)
     assert plan.p95 < probed.stream_p95s[0] < 1.3 * plan.p95
+
+
+def test_a_pause_before_a_higher_load_does_not_hold_the_rate_down():
+    estimates = []
+    for seed in range(20):
+        rng = random.Random(seed)
+        estimate = RateEstimate()
+        for rate, now, end in ((14, 0, 10), (19, 12, 17)):
+            while (now := now + rng.expovariate(rate)) < end:
+                estimate.add(now)
+        estimates.append(estimate.rate(17))
+    assert np.mean(estimates) == approx(19, rel=0.07)
