@@ -13,11 +13,14 @@ from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import psutil
 
 import cleanlane
 from benchmarks.common import run_chosen
 from benchmarks.models import SETS, splits
+from benchmarks.processes import processor_seconds
 from cleanlane.tables.frames import FrameTable
 from cleanlane.tables.profile import Hints
 from cleanlane.tuning.models.search import Effort, search
@@ -104,14 +107,20 @@ def dask() -> None:
     train, _ = next(splits("eeg"))
     run = partial(cleanlane.topk_cleaning, train, SETS["eeg"].target)
     with LocalCluster(threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:  # type: ignore[no-untyped-call]
-        seconds = []
-        for place in ({"processes": 1}, {"scheduler": cluster.scheduler_address}):
-            run(evaluations=10, **place)  # for the imports
+        family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+
+        def timed(**place: Any) -> tuple[float, float]:
+            """The seconds, and the processor seconds of all."""
+            run(evaluations=DASK_EVALUATIONS // 3, **place)  # for the imports
             started = time.monotonic()
+            before = sum(map(processor_seconds, family))
             run(evaluations=DASK_EVALUATIONS, **place)
-            seconds.append(time.monotonic() - started)
-        alone, shared = seconds
+            return time.monotonic() - started, sum(map(processor_seconds, family)) - before
+
+        alone, work_alone = timed(processes=1)
+        shared, work_shared = timed(scheduler=cluster.scheduler_address)
         print(f"One process: {alone:.1f} s. {len(cluster.workers)} Dask workers: {alone / shared:.2f} times as fast")
+        print(f"  with {work_shared / shared:.2f} cores busy, and {work_shared / work_alone:.2f} times the work")
 
 
 def savings() -> None:

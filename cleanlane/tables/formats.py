@@ -18,6 +18,8 @@ from cleanlane.tables.records import ORIGIN, RecordTable
 from cleanlane.tables.skipped import check_skipped
 from cleanlane.tables.table import Record, Table
 
+NO_ROWS = "it has no rows. Give a file with a header and at least one row."
+
 
 class _RegisteredFormats(type):
     """Lets `Format` be used like an enumeration, whose members are the registered codecs that have a media type."""
@@ -152,7 +154,7 @@ def read_file(path: Path, limits: Limits = DEFAULT_LIMITS, *, skips_bad_rows: bo
             raise InputError(f"{error.strerror}. Give the path of a CSV, JSON, Parquet or .xlsx file.") from None
         table = read_body(body, limits=limits, skips_bad_rows=skips_bad_rows)
         if not len(table):
-            raise InputError("it has no rows. Give a file with a header and at least one row.")
+            raise InputError(NO_ROWS)
         return table
 
 

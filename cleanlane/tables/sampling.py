@@ -9,12 +9,13 @@ import pyarrow as pa
 
 from cleanlane.errors import InputError
 from cleanlane.tables.columns import ColumnTable, joined_end_to_end
-from cleanlane.tables.formats import name_of
+from cleanlane.tables.formats import NO_ROWS, name_of
 from cleanlane.tables.limits import Limits
 from cleanlane.tables.parts import located_parts
 from cleanlane.tables.table import Table
 
-SAMPLE_PARTS = 6
+SAMPLE_PARTS = 5
+_LEAST_WHOLE_PART = 0.9  # of the rows of the first
 
 
 class FileSample(NamedTuple):
@@ -28,7 +29,7 @@ def sample_file(path: Path, limits: Limits, *, skips_bad_rows: bool) -> FileSamp
     """The whole of a small file, or else stretches from the start to the end of a large one."""
     sample = sample_parts(part for _, part in located_parts(path, (), limits, skips_bad_rows=skips_bad_rows))
     if not sample.rows_in_file:
-        raise InputError(f"{name_of(path)}: it has no rows. Give a file with a header and at least one row.")
+        raise InputError(f"{name_of(path)}: {NO_ROWS}")
     return sample
 
 
@@ -44,6 +45,8 @@ def sample_parts(parts: Iterable[Table]) -> FileSample:
         if len(held) == 2 * SAMPLE_PARTS:
             held = held[::2]
             stride *= 2
+    if len(held) > SAMPLE_PARTS and len(held[-1]) < _LEAST_WHOLE_PART * len(held[0]):
+        held.pop()  # the short end of the file, so that the sample's size does not depend on the file's
     chosen = np.linspace(0, len(held) - 1, min(len(held), SAMPLE_PARTS)).round().astype(int)
     return FileSample(_joined([held[position] for position in chosen]), rows)
 

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from cleanlane.errors import InputError, quoted
 from cleanlane.labels.rows import unknown_sensors
-from cleanlane.tables.formats import name_of
+from cleanlane.tables.formats import NO_ROWS, name_of
 from cleanlane.tables.table import Record
 from cleanlane.workspace.folder import open_workspace
 from cleanlane.workspace.labels import entries_by_stream, labels_of
@@ -78,7 +78,7 @@ def clean(
         counted = _counted(stack.enter_context(closing(parts)), reader.totals, shows_progress=str(out) != "-")
         left_out += _write(tasks, stack.enter_context(closing(counted)), is_folder=is_folder)
         if not reader.totals.rows:
-            raise InputError(f"{name_of(file)}: it has no rows. Give a file with a header and at least one row.")
+            raise InputError(f"{name_of(file)}: {NO_ROWS}")
         episodes = reader.episodes()
         if health and health_file:
             write_episodes(episodes, health_file, health)

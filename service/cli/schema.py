@@ -14,7 +14,7 @@ from cleanlane.errors import InputError, located
 from cleanlane.evolution import decisions
 from cleanlane.evolution.adaptation import calls_for_refit, effects
 from cleanlane.evolution.tracker import Tracker
-from cleanlane.tables.formats import name_of, read_file
+from cleanlane.tables.formats import NO_ROWS, name_of, read_file
 from cleanlane.tables.parts import read_parts
 from cleanlane.workspace.folder import open_workspace
 from cleanlane.workspace.versions import Operation, Version, Versions
@@ -69,7 +69,7 @@ def preview(file: File, using: Workspace, stream: AnyStream = None, json: Json =
     with located(name_of(file)):
         first_part = next(read_parts(file, tracker.names, read_settings().limits), None)
         if first_part is None:
-            raise InputError("it has no rows. Give a file with a header and at least one row.")
+            raise InputError(NO_ROWS)
         adaptation, _ = tracker.adapt(first_part)
     is_new = adaptation.version.number > known_versions
     description = _describe(adaptation.version, tracker)

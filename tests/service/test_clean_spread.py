@@ -106,4 +106,4 @@ def test_a_sample_has_parts_from_all_over_a_file(parts):
 def test_tune_says_that_it_thins_a_large_file(frame, tmp_path):
     frame[:8000].assign(padding="x" * (PART_BYTES // 900)).to_csv(tmp_path / "in.csv", index=False)
     notes = cleanlane("tune", tmp_path / "in.csv", "--out", tmp_path / "workspace", "--budget", 0.1).stderr
-    assert "The file has 8,000 rows. The sample is 6 stretches" in notes
+    assert "The file has 8,000 rows. The sample is 5 stretches" in notes
