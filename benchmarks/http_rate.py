@@ -85,14 +85,14 @@ def _client(url: str, bodies: Sequence[bytes], deadline: float) -> int:
         elif not ids:
             break
         while len(ids) > (IN_FLIGHT if is_sending else 0):
-            connection.request("GET", f"/v1/batches/{ids[0]}/rows", headers={"Accept": "text/csv"})
+            connection.request("GET", f"/v1/batches/{ids[0]}/rows?wait=10", headers={"Accept": "text/csv"})
             response = connection.getresponse()
             answer = response.read()
             if _rows_in(answer) == _rows_in(body):
                 done += 1
                 ids.popleft()
             else:
-                assert response.status == 409, answer
+                assert response.status == 409, answer  # the last release does not wait
                 time.sleep(0.01)
     return done
 

@@ -1,8 +1,8 @@
 """The routes that take batches and give their results."""
 
 import asyncio
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
@@ -67,7 +67,7 @@ class BatchRoutes:
             "/v1/batches/{id}/rows",
             self.get_rows,
             responses=openapi.TABLE_RESPONSES,
-            openapi_extra={"parameters": [openapi.in_path("id")]},
+            openapi_extra={"parameters": [openapi.in_path("id"), openapi.WAIT]},
             route_class_override=_DirectRoute,
         )
         add("/v1/batches/{id}/changes", self.get_changes, responses=openapi.TABLE_RESPONSES)
@@ -86,8 +86,7 @@ class BatchRoutes:
             raise HTTPException(404, reason)
 
         id = batch_id(stream, key)
-        finished = asyncio.Event()
-        with self.waiters.watching(id, partial(asyncio.get_running_loop().call_soon_threadsafe, finished.set)):
+        with self._watching(id) as finished:
             try:
                 is_new = await self.source.take_in(request, id, stream, has_idempotency_key=key is not None)
             except CleanlaneError as error:
@@ -95,8 +94,7 @@ class BatchRoutes:
                 raise
             status = Status.QUEUED if is_new and not finished.is_set() else self._record(id).status
             if wait and status is Status.QUEUED:
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(finished.wait(), min(wait, openapi.MAX_WAIT_SECONDS))
+                await _until(finished, wait)
         if wait and (record := self._record(id)).status is not Status.QUEUED:
             rows = await self._written(id, write_rows, Format.JSON)
             return _json(vars(record) | {"rows": orjson.Fragment(rows)})
@@ -109,7 +107,12 @@ class BatchRoutes:
     async def get_rows(self, request: Request) -> Response:
         """The cleaned rows, in the order sent. Those of a discarded or failed batch are raw."""
         format = accepted_format(request.headers.get("accept", ""))
-        return Response(await self._written(request.path_params["id"], write_rows, format), media_type=format)
+        id = request.path_params["id"]
+        if wait := _seconds_to_wait(request):
+            with self._watching(id) as finished:
+                if self._record(id).status is Status.QUEUED:
+                    await _until(finished, wait)
+        return Response(await self._written(id, write_rows, format), media_type=format)
 
     async def get_changes(self, request: Request, id: str) -> Response:
         """The change log: each cell that was changed or doubted, with its flag, its fault and the reason."""
@@ -124,6 +127,13 @@ class BatchRoutes:
         """Send each dead letter again, once, under its old identity."""
         return self.letters.replay()
 
+    @contextmanager
+    def _watching(self, id: str) -> Iterator[asyncio.Event]:
+        """An event that is set if the batch finishes within the block."""
+        finished = asyncio.Event()
+        with self.waiters.watching(id, partial(asyncio.get_running_loop().call_soon_threadsafe, finished.set)):
+            yield finished
+
     def _record(self, id: str) -> BatchRecord:
         record = self.store.record(id)
         if record is None:
@@ -137,7 +147,14 @@ class BatchRoutes:
             return write(result, format, self.config)
         if self._record(id).status is not Status.QUEUED and (result := await run_in_threadpool(self.store.result, id)):
             return await run_in_threadpool(write, result, format, self.config)
-        raise HTTPException(409, "the batch is still queued. Ask again in a moment, or post with ?wait=SECONDS.")
+        raise HTTPException(
+            409, "the batch is still queued. Ask again in a moment, or ask for its rows with ?wait=SECONDS."
+        )
+
+
+async def _until(event: asyncio.Event, seconds: float) -> None:
+    with suppress(TimeoutError):
+        await asyncio.wait_for(event.wait(), min(seconds, openapi.MAX_WAIT_SECONDS))
 
 
 def _seconds_to_wait(request: Request) -> float:

@@ -12,7 +12,7 @@ MAX_WAIT_SECONDS = 300
 _BYTES = {"schema": {"type": "string", "format": "binary"}}
 _READING = {"type": "object"}
 _JSON = {"schema": {"anyOf": [_READING, {"type": "array", "items": _READING}]}}
-_WAIT = {
+WAIT = {
     "name": "wait",
     "in": "query",
     "description": f"Seconds to wait for the result, up to {MAX_WAIT_SECONDS}.",
@@ -46,7 +46,7 @@ def send_request(streams: Iterable[str]) -> dict[str, Any]:
     content = {format.value: _JSON if format is Format.JSON else _BYTES for format in Format}
     return {
         "requestBody": {"required": True, "content": content},
-        "parameters": [in_path("stream", streams), _WAIT, _IDEMPOTENCY_KEY],
+        "parameters": [in_path("stream", streams), WAIT, _IDEMPOTENCY_KEY],
     }
 
 

@@ -2,6 +2,7 @@
 
 import io
 import json
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pandas as pd
 import pytest
@@ -34,6 +35,7 @@ def test_nothing_accepted_is_lost_when_everything_is_killed(workspace, batches, 
         with server.frozen_workers():
             ids = [server.post(batch.body, Idempotency_Key=str(n)).json()["id"] for n, batch in enumerate(batches[:30])]
             assert server.get(f"/v1/batches/{ids[0]}/rows").status == 409
+            assert server.get(f"/v1/batches/{ids[0]}/rows?wait=0.1").status == 409
             server.kill()
     with serving(workspace, tmp_path, "--workers", 1) as server:
         assert [server.finished(id)["status"] for id in ids] == ["cleaned"] * 30
@@ -120,3 +122,13 @@ def test_validate_loads_a_service_of_its_own(workspace, tmp_path):
         assert set(found[model]) == {"response_time", "failure", "cost"}
     assert found["live"]["failure"] == pytest.approx(found["formula"]["failure"], abs=0.15)
     assert "replay" in (tmp_path / "v.svg").read_text()
+
+
+def test_a_request_for_rows_can_wait_for_them(workspace, batches, tmp_path):
+    with serving(workspace, tmp_path) as server, ThreadPoolExecutor(1) as pool:
+        with server.frozen_workers():
+            id = server.post(batches[0].body).json()["id"]
+            answer = pool.submit(server.get, f"/v1/batches/{id}/rows?wait=60")
+            assert not wait([answer], timeout=0.3).done
+        assert answer.result(10).json() == server.get(f"/v1/batches/{id}/rows").json()
+        assert server.get("/v1/batches/unknown/rows?wait=60").status == 404
