@@ -61,7 +61,7 @@ class Fleet:
         self._minute = 0.0
         for name in config.workspace.streams:
             self._stream(name)
-        events.accepted.subscribe(self._note_batch)
+        events.accepted.subscribe(self._note_batches)
 
     def find(self, wanted: Filter, offset: int, limit: int) -> Listing:
         """Worst first, and then by stream."""
@@ -151,10 +151,16 @@ class Fleet:
         with self._settled(name) as stream:
             self.store.record(list(filter(stream.sensors.adopt, changes)), are_to_be_sent=False)
 
-    def _note_batch(self, event: Sequenced) -> None:
-        stream = self._stream(event.job.ticket.stream)
+    def _note_batches(self, batches: Sequence[Sequenced]) -> None:
+        """They are of one stream, and their changes share a transaction."""
+        stream = self._stream(batches[0].job.ticket.stream)
+        changes = []
         with stream.lock:
-            self._record(stream.sensors.note_batch(event.job, event.stream.schema))
+            try:
+                for batch in batches:
+                    changes += stream.sensors.note_batch(batch.job, batch.stream.schema)
+            finally:
+                self._record(changes)
 
     def _stream(self, name: str) -> _Stream:
         with self._streams_lock:

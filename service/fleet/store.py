@@ -66,12 +66,11 @@ class FleetStore:
 
     def record(self, changes: Sequence[StateChange], *, are_to_be_sent: bool) -> None:
         """In the order that they happened."""
+        latest = {(change.stream, change.key, change.column or ""): change for change in changes}
+        states = [(*subject, *list(vars(change).values())[len(subject) :]) for subject, change in latest.items()]
         with self.database.write() as transaction:
+            transaction.executemany("REPLACE INTO states VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", states)
             for change in changes:
-                stream, key, column, *others = vars(change).values()
-                transaction.execute(
-                    "REPLACE INTO states VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", (stream, key, column or "", *others)
-                )
                 _record_episode(transaction, change)
             if are_to_be_sent:
                 transaction.executemany("INSERT INTO outbox (change) VALUES (?)", [(c.to_json(),) for c in changes])

@@ -267,8 +267,8 @@ class StreamIntake:
             for admitted in group:
                 _refuse(admitted.offer, error)
         else:
+            self._parts.events.accepted.publish([admitted.event for admitted in group])
             for admitted in group:
-                self._parts.events.accepted.publish(admitted.event)
                 admitted.offer.answer.set_result(True)
 
     def _make_durable(self, jobs: list[FramedJob]) -> None:
