@@ -92,9 +92,7 @@ class Events:
     """The channels of one `serve`."""
 
     sequenced: Channel[Sequenced] = field(default_factory=Channel)
-    accepted: Channel[list[Sequenced]] = field(
-        default_factory=Channel
-    )  # one commit's are durable, and not answered yet
+    accepted: Channel[list[Sequenced]] = field(default_factory=Channel)  # these are durable, and not answered yet
     requeued: Channel[Requeued] = field(default_factory=Channel)
     queued: Channel[list[Ticket]] = field(default_factory=Channel)  # these are durable, and visible to their workers
     completed: Channel[Completion] = field(default_factory=Channel)
