@@ -88,8 +88,9 @@ def measure(
     with local_service(workspace, workers=1, settings=variables) as client:
         calibration = calibrate(client, batches, seconds)
     probed = probed_failures(batches, settings.service.max_history_bytes)
+    tuned = batches[0].stream.lanes
     lanes = [
-        lane.model_copy(update={"failure": max(lane.figure("failure", ""), probed.get(lane.name, 0))})
+        lane.model_copy(update={"failure": max(tuned[lane.name].failure, probed.get(lane.name, 0))})
         for lane in calibration.scenario.options
     ]
     return replace(calibration, scenario=calibration.scenario.model_copy(update={"lanes": lanes}))
