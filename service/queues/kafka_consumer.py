@@ -33,6 +33,7 @@ class KafkaJobConsumer:
 
     longest_wait = 2.0 * DELIVERY_SECONDS
     seconds_between_looks = 0.002
+    is_fetched_ahead = True
 
     def __init__(self, cluster: Cluster, worker: str) -> None:
         self._cluster = cluster

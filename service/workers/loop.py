@@ -99,24 +99,28 @@ class Worker:
             return Outcome.failure(ticket.lane, reason)
         self._heartbeat.announce(settings.service.timeout_for(ticket.rows), ticket.attempt, is_cleaning=True)
         started = taken.stopwatch.started
-        if settings.routing.discipline != "preemptive" or not ticket.priority:
+        if settings.routing.discipline == "preemptive" and ticket.priority:
+            look = partial(self._give_way, taken, ticket.priority)
+        elif settings.routing.discipline == "non_preemptive" and self._queue.is_fetched_ahead:
+            look = partial(self._give_way, taken, 0)  # to none, but the next job is then chosen from all that have come
+        else:
             return perform(taken.job, self._config, started - ticket.enqueued)
-        interruptible = partial(looking_up, self._queue.seconds_between_looks, partial(self._give_way, taken))
+        interruptible = partial(looking_up, self._queue.seconds_between_looks, look)
         outcome = perform(taken.job, self._config, started - ticket.enqueued, interruptible)
         suspended = taken.stopwatch.started - started
         if suspended and ticket.kind is JobKind.PROBE:  # it times only a part of its work, which may not have paused
             return replace(outcome, cleaning_seconds=0)
         return replace(outcome, cleaning_seconds=max(outcome.cleaning_seconds - suspended, 0))
 
-    def _give_way(self, suspended: TakenJob) -> bool:
-        """Do the more urgent jobs that have come. Returns whether to look again.
+    def _give_way(self, suspended: TakenJob, priority: int) -> bool:
+        """Do the jobs that have come and are more urgent than this. Returns whether to look again.
 
         This runs in the middle of the suspended job's code, which must not see an error that is not its own.
         """
         ticket = suspended.job.ticket
         seconds_left = self._heartbeat.activity().deadline - time.monotonic()
         try:
-            while urgent := self._queue.take_urgent(ticket.priority):
+            while urgent := self._queue.take_urgent(priority):
                 began = copy(urgent.stopwatch) if isinstance(urgent, TakenJob) else Stopwatch()
                 self._config.refresh(at_once=True)
                 self._do(urgent)

@@ -12,15 +12,18 @@ from service.loadtest.deployment import Traffic, fleet_batches, probed_failures
 from tests.support import cleanlane, metric, serving, until
 
 
+def long_batch(batches, copies):
+    rows = pd.concat(pd.read_csv(io.BytesIO(batch.body)) for batch in batches[:20])
+    return pd.concat(rows.assign(sensor=rows.sensor + f"-{copy}") for copy in range(copies)).to_csv(index=False)
+
+
 def test_an_urgent_batch_suspends_a_long_one_which_then_resumes_with_the_same_result(
     transport, two_streams, batches, tmp_path
 ):
     _, options, settings = transport
     settings |= {"routing_discipline": "preemptive", "routing_priority": '["alarms"]', "routing_lanes": '["thorough"]'}
-    rows = pd.concat(pd.read_csv(io.BytesIO(batch.body)) for batch in batches[:20])
-    long = pd.concat(rows.assign(sensor=rows.sensor + f"-{copy}") for copy in range(6)).to_csv(index=False)
     with serving(two_streams, tmp_path, "--workers", 1, *options, **settings) as server:
-        id = server.post(long).json()["id"]
+        id = server.post(long_batch(batches, copies=6)).json()["id"]
         while server.get(f"/v1/batches/{id}").json()["status"] == "queued":
             assert server.clean(batches[0].body, stream="alarms")["status"] == "cleaned"
         assert server.finished(id)["status"] == "cleaned"
@@ -32,6 +35,26 @@ def test_an_urgent_batch_suspends_a_long_one_which_then_resumes_with_the_same_re
     assert longest_wait < (suspended["finished"] - suspended["started"]) / 2
     again = json.loads(cleanlane("explain", "--all", "--using", two_streams, "--data", tmp_path, "--json").stdout)
     assert again["reproduced"] == len(jobs)
+
+
+def test_an_urgent_batch_that_comes_during_a_job_is_the_next(transport, two_streams, batches, tmp_path):
+    _, options, settings = transport
+    settings |= {"routing_discipline": "non_preemptive", "routing_priority": '["alarms"]'}
+    long = long_batch(batches, copies=6)
+    with serving(two_streams, tmp_path, "--workers", 1, *options, routing_lanes='["thorough"]', **settings) as server:
+        with server.frozen_workers():
+            ids = [server.post(long).json()["id"] for _ in range(6)]
+        for id in ids:
+            while server.get(f"/v1/batches/{id}").json()["status"] == "queued":
+                time.sleep(0.05)
+                assert server.clean(batches[0].body, stream="alarms")["status"] == "cleaned"
+        jobs = [job for job in server.get("/v1/timings?seconds=300").json() if not job["is_probe"]]
+    routine = [job for job in jobs if job["stream"] == "readings"]
+    time_to_arrive = min(job["finished"] - job["started"] for job in routine) / 2
+    urgent = [job for job in jobs if job["stream"] == "alarms"]
+    assert len(urgent) >= 3
+    for job in urgent:
+        assert not [other for other in routine if job["enqueued"] + time_to_arrive < other["started"] < job["started"]]
 
 
 def test_by_the_queues_no_worker_gets_a_second_batch_while_another_has_none(transport, workspace, batches, tmp_path):
