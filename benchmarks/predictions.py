@@ -33,7 +33,10 @@ _FIGURES = {"response_time": "mean", "p95_response_time": "p95", "service_time":
 
 def _json_of(*arguments: object) -> Any:
     command = [sys.executable, "-m", "service", *map(str, arguments), "--json"]
-    return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return json.loads(done.stdout)
 
 
 def _validated(workspace: Path, *options: object) -> None:
