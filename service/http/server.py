@@ -8,6 +8,8 @@ from fastapi import FastAPI
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 _HEADER_SECONDS = 10
+# A request fails if it is sent just as its connection is closed. Proxies drop an idle one first, mostly after a minute.
+_IDLE_SECONDS = 75
 _SHUTDOWN_SECONDS = 10
 
 
@@ -44,6 +46,7 @@ def make_server(app: FastAPI) -> uvicorn.Server:
         http=_TimedProtocol,
         log_config=None,
         access_log=False,
+        timeout_keep_alive=_IDLE_SECONDS,
         timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
         ws="none",
         proxy_headers=False,

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
 import psutil
@@ -58,9 +59,15 @@ def test_silent_connections_are_closed_and_bursts_of_requests_leave_no_descripto
         burst("first")
         descriptors = process.num_fds()
         address = "127.0.0.1", urlsplit(server.url).port
+        used = HTTPConnection(*address)
+        used.request("GET", "/healthz")
+        used.getresponse().read()
         with socket.create_connection(address, 30) as silent, socket.create_connection(address, 30) as unfinished:
             unfinished.sendall(b"GET /healthz HTTP/1.1\r\nHost:")
             assert silent.recv(1) == unfinished.recv(1) == b""  # by now idle threads have retired too
+        used.request("GET", "/healthz")  # one that has had an answer is kept for longer
+        assert used.getresponse().status == 200
+        used.close()
         burst("second")
         until(lambda: process.num_fds() <= descriptors + 10, seconds=10)
 
