@@ -12,6 +12,7 @@ PARTS = {
     "kafka": kafka_rate.report,
     "delivery": delivery.report,
     "day": day.report,
+    "closest": day.report_closest,
     "memory": memory.report,
 }
 

@@ -14,7 +14,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from benchmarks.common import routing_settings
+from benchmarks.common import routing_settings, spread
 from benchmarks.live import capacity
 from benchmarks.processes import LocalServe
 from cleanlane.arrays import Ints
@@ -45,6 +45,8 @@ POLICIES = {
     "always fast": routing_settings(lanes='["fast"]'),
     **_RIVALS,
 }
+_CLOSEST = ("always thorough, with the downgrade", "shortest queue, ties to thorough, with the downgrade")
+_CLOSEST_ROUNDS = 3
 _COLOURS = {
     "queues": BLUE,
     "the default": GREEN,
@@ -117,15 +119,31 @@ def report(workspace: Path, batches: Sequence[SpoiledBatch]) -> None:
         carried = capacity(workspace, batches, "thorough")  # anew each round, since the machine's speed drifts
         print(f"A day of load; thorough carries {carried:.0f} batches/s:")
         for policy, runs in days.items():
-            runs.append(day := live(workspace, batches, policy, carried, seed))
-            served = [timing.service for timing in day.timings if timing.lane == "thorough"]
-            print(
-                f"  {policy:52} cost {day.cost:.4f} at β = {day.beta}, {day.cost / days['queues'][-1].cost:.3f} of "
-                f"queues'; planted error left {day.failure:.3f}; mean {fmean(day.times):.3f} s; p95 {day.p95:.3f} s; "
-                f"thorough took {1000 * fmean(served or [0]):.0f} ms",
-                flush=True,
-            )
+            runs.append(live(workspace, batches, policy, carried, seed))
+            _print_day(policy, runs[-1], days["queues"][-1])
     draw({policy: days[policy] for policy in _COLOURS})
+
+
+def report_closest(workspace: Path, batches: Sequence[SpoiledBatch]) -> None:
+    """`queues` and its closest rivals in turn. Each run's load is set by the machine's speed just before it."""
+    days: dict[str, list[Day]] = {policy: [] for policy in ("queues", *_CLOSEST)}
+    for seed in range(_CLOSEST_ROUNDS):
+        for policy, runs in days.items():
+            runs.append(live(workspace, batches, policy, capacity(workspace, batches, "thorough"), seed))
+            _print_day(policy, runs[-1], days["queues"][-1])
+    for policy in _CLOSEST:
+        ratios = [rival.cost / own.cost for rival, own in zip(days[policy], days["queues"], strict=True)]
+        print(f"{policy}, over queues: {spread(ratios)}")
+
+
+def _print_day(policy: str, day: Day, by_queues: Day) -> None:
+    served = [timing.service for timing in day.timings if timing.lane == "thorough"]
+    print(
+        f"  {policy:52} cost {day.cost:.4f} at β = {day.beta}, {day.cost / by_queues.cost:.3f} of queues'; "
+        f"planted error left {day.failure:.3f}; mean {fmean(day.times):.3f} s; p95 {day.p95:.3f} s; "
+        f"{len(day.timings):,} batches; thorough took {1000 * fmean(served or [0]):.0f} ms",
+        flush=True,
+    )
 
 
 def draw(days: dict[str, list[Day]]) -> None:
