@@ -12,9 +12,9 @@ from service.loadtest.deployment import Traffic, fleet_batches, probed_failures
 from tests.support import cleanlane, metric, serving, until
 
 
-def long_batch(batches, copies):
+def long_batch(batches):
     rows = pd.concat(pd.read_csv(io.BytesIO(batch.body)) for batch in batches[:20])
-    return pd.concat(rows.assign(sensor=rows.sensor + f"-{copy}") for copy in range(copies)).to_csv(index=False)
+    return pd.concat(rows.assign(sensor=rows.sensor + f"-{copy}") for copy in range(6)).to_csv(index=False)
 
 
 def test_an_urgent_batch_suspends_a_long_one_which_then_resumes_with_the_same_result(
@@ -23,7 +23,7 @@ def test_an_urgent_batch_suspends_a_long_one_which_then_resumes_with_the_same_re
     _, options, settings = transport
     settings |= {"routing_discipline": "preemptive", "routing_priority": '["alarms"]', "routing_lanes": '["thorough"]'}
     with serving(two_streams, tmp_path, "--workers", 1, *options, **settings) as server:
-        id = server.post(long_batch(batches, copies=6)).json()["id"]
+        id = server.post(long_batch(batches)).json()["id"]
         while server.get(f"/v1/batches/{id}").json()["status"] == "queued":
             assert server.clean(batches[0].body, stream="alarms")["status"] == "cleaned"
         assert server.finished(id)["status"] == "cleaned"
@@ -40,7 +40,7 @@ def test_an_urgent_batch_suspends_a_long_one_which_then_resumes_with_the_same_re
 def test_an_urgent_batch_that_comes_during_a_job_is_the_next(transport, two_streams, batches, tmp_path):
     _, options, settings = transport
     settings |= {"routing_discipline": "non_preemptive", "routing_priority": '["alarms"]'}
-    long = long_batch(batches, copies=6)
+    long = long_batch(batches)
     with serving(two_streams, tmp_path, "--workers", 1, *options, routing_lanes='["thorough"]', **settings) as server:
         with server.frozen_workers():
             ids = [server.post(long).json()["id"] for _ in range(6)]
