@@ -44,3 +44,9 @@ def protobuf_class(name, text, imports=None):
     for file in files:
         pool.Add(file)
     return message_factory.GetMessageClass(pool.FindMessageTypeByName(name))
+
+
+def record(name, /, **types):
+    """The schema of an Avro record with fields of these types."""
+    fields = [{"name": field, "type": type} for field, type in types.items()]
+    return {"type": "record", "name": name, "namespace": "fleet", "fields": fields}
