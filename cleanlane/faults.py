@@ -7,7 +7,7 @@ class Flag(IntEnum):
     """What a value that comes out is. The numbers are stored, so they never change."""
 
     GOOD = 0  # as it came, and nothing speaks against it
-    UNCHECKED = 1  # as it came: discarded, a new column, or a sensor that is still being learned
+    UNCHECKED = 1  # as it came: discarded, a new column, a sensor that is still being learned, or late in a fault
     SUSPECT = 2  # as it came, but doubted
     REPAIRED = 3  # an estimate
     BAD = 4  # faulty, with no credible estimate

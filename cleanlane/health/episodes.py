@@ -112,6 +112,10 @@ class EpisodeTracker:
         self, key: str, column: str, verdicts: Verdicts, times: Floats, line: int | None, rows: Ints
     ) -> Iterator[Episode]:
         """`rows` are the key's, in time order."""
+        if line is not None:
+            rows = self._without_late_ones(key, column, verdicts, times, line, rows)
+        if not len(rows):
+            return
         is_faulty = np.zeros(len(rows), dtype=bool) if line is None else verdicts.fault[line, rows] > 0
         turns = (np.flatnonzero(is_faulty[1:] != is_faulty[:-1]) + 1).tolist()
         for start, stop in pairwise([0, *turns, len(rows)]):
@@ -123,6 +127,16 @@ class EpisodeTracker:
         if is_faulty[-1]:
             yield self._ongoing[key][column]
 
+    def _without_late_ones(
+        self, key: str, column: str, verdicts: Verdicts, times: Floats, line: int, rows: Ints
+    ) -> Ints:
+        """An unchecked reading from before an episode's last does not end it."""
+        episode = self._ongoing.get(key, {}).get(column)
+        if episode is None:
+            return rows
+        is_late = (times[rows] < episode.end) & (verdicts.flag[line, rows] == Flag.UNCHECKED)
+        return rows[~is_late]
+
     def _extend(self, key: str, column: str, verdicts: Verdicts, times: Floats, line: int, rows: Ints) -> None:
         episode = self._ongoing.get(key, {}).get(column)
         if episode is None:
@@ -130,7 +144,7 @@ class EpisodeTracker:
             start = found if verdicts.since is None else float(verdicts.since[line, rows[0]])
             episode = Episode(key, column, start=start, found=found, end=found)
             self.resume(episode)
-        episode.end = float(times[rows[-1]])
+        episode.end = max(episode.end, float(times[rows[-1]]))
         episode.faults.update(verdicts.fault[line, rows].tolist())
         episode.flags.update(verdicts.flag[line, rows].tolist())
 

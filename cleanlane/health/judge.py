@@ -14,6 +14,7 @@ from cleanlane.compiled import compiled, inlined
 from cleanlane.faults import Fault, Flag
 from cleanlane.health.activity import follow_activity
 from cleanlane.health.flat_line import flat_verdict, follow_flat_line, is_still
+from cleanlane.health.lateness import is_behind, is_passed_over, late_verdict
 from cleanlane.health.new_sensors import READINGS_TO_LEARN, learn_habits
 from cleanlane.health.probes import failing_since, note_joint_jump
 from cleanlane.health.recalibration import follow_recalibration
@@ -115,9 +116,13 @@ def _take_in(sensors: Sensors, sensor: int, row: Floats, time: float) -> int:
         habits = sensors.habits[sensor, column]
         traits = sensors.traits[column]
         value = row[column]
-        # A long table may bring one quantity after another. One that has come up to a later time is not missing.
-        is_behind = state.seen > 0 and time < state.last_time
-        state.missing = (1 if is_behind else min(state.missing + 1, MOST_COUNTED)) if math.isnan(value) else 0
+        if not math.isnan(value):
+            state.missing = state.missing + 1 if is_passed_over(state, time) else 0
+        elif is_behind(state, time):
+            # A long table may bring one quantity after another. One that has come up to a later time is not missing.
+            state.missing = state.missing if 0 < state.missing <= _LONGEST_GAP else 1
+        else:
+            state.missing = min(state.missing + 1, MOST_COUNTED)
         if state.missing == 1:
             state.missing_since = time
         if state.missing or not traits.is_judged:
@@ -263,6 +268,11 @@ def _loop(sources: str) -> Callable[[Sensors, Batch, Ints, Ints, Results], None]
                 out.fault[column, row] = state.fault
                 out.flag[column, row] = state.flag
                 out.age[column, row] = max(state.age, 0 if state.missing else state.flat_run - 1)
+                if state.missing and not math.isnan(values[row, column]):
+                    fault, flag = late_verdict(state, values[row, column], times[row])
+                    out.fault[column, row] = fault
+                    out.flag[column, row] = flag
+                    out.age[column, row] = state.age if fault else 0
                 if state.fault:
                     out.since[column, row] = state.since
                 if out.evidence.size:

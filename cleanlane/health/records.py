@@ -69,7 +69,7 @@ STATE = np.dtype(
         ("last_time", "f8"),
         ("mean", "f8"),  # of the recent readings
         ("seen", "i4"),  # readings so far
-        ("missing", "i4"),  # rows in a row without one
+        ("missing", "i4"),  # rows in a row without one, or with one that was passed over
         ("recent_step", "f4"),
         ("deviation", "f4"),  # of a sensor that the sample lacks: the mean distance from its level
         ("opening", "f8", OPENING),  # of such a sensor: its first readings, in order of size

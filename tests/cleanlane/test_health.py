@@ -69,6 +69,57 @@ def test_a_dead_sensor_is_emptied_and_logged_and_recovers(cleaner, later):
     assert not result.health.query("column == 'pressure'").ongoing.any()
 
 
+@pytest.mark.parametrize("lane", ["fast", "thorough"])
+@pytest.mark.parametrize("kind", ["frozen", "dead", "offset", "noisy"])
+@pytest.mark.parametrize("after", [70, 150])
+def test_old_readings_that_come_again_do_not_end_a_fault(cleaner, later, lane, kind, after):
+    column, spoil, _ = KINDS[kind]
+    dirty, rows = spoiled(later, column, spoil)
+    head, tail, old = dirty[: rows[after]], dirty[rows[after] :], dirty[40:120]
+    undisturbed, disturbed = cleaner.feed(), cleaner.feed()
+    undisturbed.clean(head, lane)
+    disturbed.clean(head, lane)
+    again = disturbed.clean(old, lane, flags=True).rows
+    assert again[column].equals(old[column])
+    assert set(again[f"{column}_flag"][old.sensor == "station-2"]) == {"unchecked"}
+
+    expected, found = (feed.clean(tail, lane, flags=True) for feed in (undisturbed, disturbed))
+    assert found.rows[f"{column}_flag"][rows[after:]].equals(expected.rows[f"{column}_flag"][rows[after:]])
+    assert len(found.health.query(f"key == 'station-2' and column == '{column}'")) == 1
+
+
+def test_a_backlog_that_is_sent_between_the_readings_does_not_hide_a_frozen_sensor(cleaner, later):
+    dirty, rows = spoiled(later, "temperature", KINDS["frozen"][1])
+    backlog = dirty.index[dirty.sensor == "station-2"][:20]
+    feed = cleaner.feed()
+    feed.clean(dirty[: rows[0]], "fast")
+    for start in range(0, 100, 5):
+        feed.clean(dirty.loc[[backlog[start // 5]]], "fast")
+        result = feed.clean(dirty.loc[rows[start : start + 5]], "fast", flags=True)
+    assert set(result.rows.temperature_flag) == {"bad"}
+
+
+def test_a_dead_reading_that_comes_again_is_still_bad(cleaner, later):
+    dirty, rows = spoiled(later, "pressure", lambda true: 0 * true)
+    feed = cleaner.feed()
+    feed.clean(dirty[: rows[150]])
+    assert set(feed.clean(dirty.loc[rows[5:15]], flags=True).rows.pressure_flag) == {"bad"}
+
+
+@pytest.mark.parametrize("every", [1, 2])
+def test_a_mended_sensor_whose_clock_was_set_back_is_good_again(cleaner, later, every):
+    dirty, rows = spoiled(later, "pressure", lambda true: 0 * true)
+    feed = cleaner.feed()
+    feed.clean(dirty[: rows[150]])
+    mended = later[: rows[0]].query("sensor == 'station-2'")
+    mended = mended.assign(pressure=mended.pressure[::every])
+    result = feed.clean(mended, flags=True)
+    flags = result.rows.pressure_flag[::every]
+    assert set(flags[:48]) == {"unchecked"}
+    assert set(flags[52:]) == {"good"}
+    assert not result.health.query("column == 'pressure'").ongoing.any()
+
+
 def test_a_suspect_value_leaves_as_it_came(cleaner, later):
     dirty, rows = spoiled(later, "pressure", lambda true: true + 30)
     result = cleaner.clean(dirty, flags=True)
