@@ -170,7 +170,9 @@ class Router:
         downgrades = self.assignment.downgrades.get(stream, {}).get(lane, ())
         if self.assignment.prices:
             self._workloads.add(worker, Sent(priority, now, stream, lane, downgrades))
-        return Route(worker=worker, lane=lane, priority=priority, downgrades=downgrades)
+        # The models count the changeover as service. On a worker's clock it is a part of the wait.
+        as_clocked = tuple((wait + self.changeover.seconds, faster) for wait, faster in downgrades)
+        return Route(worker=worker, lane=lane, priority=priority, downgrades=as_clocked)
 
     def route_to_idle(self, stream: str, lane: str, now: float, besides: Collection[str]) -> Route | None:
         """A worker with an empty queue that has had no batch for as long as this job will take.

@@ -205,6 +205,18 @@ def test_a_changeover_lengthens_the_service_but_not_the_time_of_a_job_that_finds
     assert busy_with_it.utilisation["a"] == approx(busy.utilisation["a"] + 15 * 0.004, rel=1e-3)
 
 
+@pytest.mark.parametrize("dispatch", ["random", "queues"])
+def test_a_job_that_has_waited_only_for_the_delay_and_the_changeover_is_not_downgraded(dispatch):
+    planned = PlannedRouter(workers="a", beta=0.5, dispatch=dispatch)
+    for now in range(5):
+        planned.router.delay.add(now, 0.02)
+        planned.router.changeover.add(now, 0.018)
+    planned.plan(16)
+    route = planned.router.route("readings", 5.0, rows=1)
+    assert lane_after_wait(route.lane, route.downgrades, 0.02) == "thorough"
+    assert lane_after_wait(route.lane, route.downgrades, 0.1) == "fast"
+
+
 def test_the_router_aims_inside_a_limit_where_it_can():
     assert PlannedRouter(beta=0.05).plan(25).figures.failure > 0.2
     assert PlannedRouter(beta=0.05, max_failure=0.19).plan(25).figures.failure <= 0.18 + 1e-6
