@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import fmean, median
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from routing.scenario import Scenario, Server
 from routing.solver import QUICK
 from service.loadtest.client import Client
 from service.loadtest.traffic import SpoiledBatch, poisson_ticks
-from service.loadtest.trial import ROUTING_NOW, Trial, read_scenario, run_trial
+from service.loadtest.trial import ROUTING_NOW, Trial, read_scenario, read_timings, run_trial
 from simulation.trace import Timing
 
 _UTILISATION = 0.7  # high enough for some downgrades, so that the faster lanes are measured too
@@ -52,18 +52,19 @@ class Calibration:
 def calibrate(client: Client, batches: Sequence[SpoiledBatch], seconds: float) -> Calibration:
     """Keep an idle service fairly busy for about so long. It must route by its own plan."""
     stream = batches[0].stream.name
+    started = time.monotonic()
     for batch in batches[:_FIRST_BATCHES]:
         client.post(stream, batch.body, Format.CSV, wait=_LONGEST_WAIT)
     time.sleep(2 * REPLAN_SECONDS)  # until the router shows what it has learned from them
     workers = len(client.get(ROUTING_NOW)["workers"])
 
-    def run_for(share: float, seed: int) -> Trial:
-        rate = _UTILISATION * workers / _thorough_time(_of_stream(read_scenario(client), stream))
+    def run_for(share: float, earlier: Sequence[Timing], seed: int) -> Trial:
+        rate = _UTILISATION * workers / _thorough_time_so_far(client, stream, earlier)
         return run_trial(client, batches, poisson_ticks(rate, share * seconds, seed))
 
-    run_for(_WARM_UP_SHARE, seed=0)
+    warm_up = run_for(_WARM_UP_SHARE, read_timings(client, time.monotonic() - started), seed=0)
     before = client.get(ROUTING_NOW)["processor_seconds"]
-    trial = run_for(1 - _WARM_UP_SHARE, seed=1)
+    trial = run_for(1 - _WARM_UP_SHARE, warm_up.timings, seed=1)
     after = client.get(ROUTING_NOW)
     scenario = _of_stream(trial.scenario, stream)
     lanes = [_measured(lane, trial.batch_timings, after["changeover"]) for lane in scenario.options]
@@ -83,6 +84,14 @@ def _of_stream(scenario: Scenario, stream: str) -> Scenario:
 
 def _thorough_time(scenario: Scenario) -> float:
     return next(lane for lane in scenario.options if lane.name == "thorough").figure("mean", scenario.streams[0].name)
+
+
+def _thorough_time_so_far(client: Client, stream: str, timings: Sequence[Timing]) -> float:
+    """By these jobs, if any ran on that lane. The router's estimate may still be near the tuner's, and too short."""
+    times = [timing.service for timing in timings if timing.lane == "thorough" and not timing.is_probe]
+    if not times:
+        return _thorough_time(_of_stream(read_scenario(client), stream))
+    return median(times) + float(client.get(ROUTING_NOW)["changeover"])
 
 
 def _measured(lane: Server, timings: Sequence[Timing], changeover: float) -> Server:
