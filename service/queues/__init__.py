@@ -62,7 +62,7 @@ class JobConsumer(Protocol):
 
     longest_wait: float  # seconds for which a call may block without anything being wrong with the worker
     seconds_between_looks: float  # at which `take_urgent` costs little
-    is_fetched_ahead: bool  # whether `take` knows only of the jobs that an earlier call has asked for
+    may_miss_urgent: bool  # whether there are priorities, and `take` knows only the jobs that an earlier call fetched
 
     def take(self, timeout: float) -> TakenJob | DamagedJob | None:
         """The oldest job of the highest priority that is not done; None if there is none within the time.

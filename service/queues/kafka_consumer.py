@@ -33,12 +33,12 @@ class KafkaJobConsumer:
 
     longest_wait = 2.0 * DELIVERY_SECONDS
     seconds_between_looks = 0.002
-    is_fetched_ahead = True
 
     def __init__(self, cluster: Cluster, worker: str) -> None:
         self._cluster = cluster
         self._broker = cluster.broker
         self._priorities = {topic: priority for priority, topic in enumerate(cluster.work)}
+        self.may_miss_urgent = len(self._priorities) > 1
         self._held: dict[Any, deque[Any]] = {}  # by partition: the records that are fetched and not done
         self._taken: list[tuple[Any, Any]] = []  # the partition and the record of each job in hand
         self._done: dict[Any, Any] = {}  # offsets whose results are not at the broker yet

@@ -110,7 +110,7 @@ class SqliteConsumer:
 
     longest_wait = 1.0
     seconds_between_looks = 0.001
-    is_fetched_ahead = False
+    may_miss_urgent = False
 
     def __init__(self, store: ResultStore, worker: str, wait: Callable[[float], bool]) -> None:
         """`wait` sleeps until the worker is woken, and returns whether that was within so many seconds."""

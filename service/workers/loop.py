@@ -101,7 +101,7 @@ class Worker:
         started = taken.stopwatch.started
         if settings.routing.discipline == "preemptive" and ticket.priority:
             look = partial(self._give_way, taken, ticket.priority)
-        elif settings.routing.discipline == "non_preemptive" and self._queue.is_fetched_ahead:
+        elif settings.routing.discipline == "non_preemptive" and self._queue.may_miss_urgent:
             look = partial(self._give_way, taken, 0)  # to none, but the next job is then chosen from all that have come
         else:
             return perform(taken.job, self._config, started - ticket.enqueued)
