@@ -1,6 +1,7 @@
 """The peers on Kafka: python -m benchmarks.peers PEER BOOTSTRAP INPUT OUTPUT [ARGUMENT ...]"""
 
 import sys
+import tempfile
 from collections.abc import Callable
 from io import BytesIO
 
@@ -28,10 +29,13 @@ def _run_quix(bootstrap: str, source: str, target: str, clean: Callable[[bytes],
     """At least once, which is its default."""
     from quixstreams import Application
 
-    app = Application(bootstrap, consumer_group=target, auto_offset_reset="earliest", loglevel="ERROR")
-    messages = app.dataframe(app.topic(source, value_deserializer="bytes"))
-    messages.apply(clean).to_topic(app.topic(target, value_serializer="str"))
-    app.run()
+    with tempfile.TemporaryDirectory() as state:
+        app = Application(
+            bootstrap, consumer_group=target, auto_offset_reset="earliest", loglevel="ERROR", state_dir=state
+        )
+        messages = app.dataframe(app.topic(source, value_deserializer="bytes"))
+        messages.apply(clean).to_topic(app.topic(target, value_serializer="str"))
+        app.run()
 
 
 def loop(bootstrap: str, source: str, target: str) -> None:
