@@ -12,7 +12,6 @@ PARTS = {
     "kafka": kafka_rate.report,
     "delivery": delivery.report,
     "day": day.report,
-    "closest": day.report_closest,
     "memory": memory.report,
 }
 

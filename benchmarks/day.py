@@ -4,11 +4,10 @@ No batch is refused: the queues may grow as long as they like. F is the true one
 """
 
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import fmean, median
+from statistics import fmean
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -17,18 +16,18 @@ from matplotlib.figure import Figure
 from benchmarks.common import routing_settings, spread
 from benchmarks.live import capacity
 from benchmarks.processes import LocalServe
+from benchmarks.simulated_day import costs_over_queues
 from cleanlane.arrays import Ints
+from routing.scenario import Scenario
 from service.cli.plots import BLUE, GREEN, GREY, ORANGE
 from service.loadtest.traffic import SpoiledBatch, poisson_ticks
 from service.loadtest.trial import Errors, run_trial
 from simulation.trace import Timing
 
-ROUNDS = int(os.environ.get("ROUNDS", 1))  # one takes half an hour
 HOURS = 24
 SECONDS_IN_AN_HOUR = 5
 BURSTS = (6.5, 13, 20)  # the hour at which each starts; it lasts a fifth of one
 PICTURE = Path(__file__).resolve().parents[1] / "docs/images/day.png"
-_SCORED_BATCHES = 1200  # evenly spaced
 _BOTH = '["thorough", "fast"]'
 _RIVALS = {
     "shortest queue, ties to thorough": routing_settings(lanes=_BOTH) | {"TIES_TO_THOROUGH": "1"},
@@ -46,7 +45,7 @@ POLICIES = {
     **_RIVALS,
 }
 _CLOSEST = ("always thorough, with the downgrade", "shortest queue, ties to thorough, with the downgrade")
-_CLOSEST_ROUNDS = 3
+_ROUNDS = 3  # the first has all policies, and the others `queues` and its closest rivals
 _COLOURS = {
     "queues": BLUE,
     "the default": GREEN,
@@ -61,8 +60,16 @@ class Day:
     """One run under one policy."""
 
     timings: list[Timing]
-    failure: float
-    beta: float
+    errors: Errors
+    scenario: Scenario  # the router's estimates at its end
+    carried: float  # batches a second, on `thorough`
+
+    @property
+    def failure(self) -> float:
+        """The true F."""
+        failure = self.errors.failure()
+        assert failure is not None
+        return failure
 
     @property
     def times(self) -> list[float]:
@@ -88,7 +95,7 @@ class Day:
     @property
     def cost(self) -> float:
         """What the router minimises."""
-        return fmean(self.times) + self.beta * self.failure
+        return fmean(self.times) + self.scenario.beta * self.failure
 
 
 def load(second: float) -> float:
@@ -99,58 +106,55 @@ def load(second: float) -> float:
     return usual + 0.6 if is_burst else usual
 
 
-def live(workspace: Path, batches: Sequence[SpoiledBatch], policy: str, carried: float, seed: int) -> Day:
-    """One day under a policy. With the same seed, each policy gets the same arrivals."""
+def live(workspace: Path, batches: Sequence[SpoiledBatch], policy: str, seed: int) -> Day:
+    """One day under a policy. The machine's speed drifts, so the load is set by its speed just before."""
+    carried = capacity(workspace, batches, "thorough")
     settings = POLICIES[policy] | {"CLEANLANE_SERVICE_MAX_QUEUE_SECONDS": "600"}
     module = "benchmarks.shortest_queue" if policy.startswith("shortest") else "service"
     with LocalServe(workspace, None, settings, module) as serve:
         trial = run_trial(
             serve.client, batches, poisson_ticks(lambda t: carried * load(t), HOURS * SECONDS_IN_AN_HOUR, seed)
         )
-        failure = trial.score(serve.client, Errors(), most=_SCORED_BATCHES).failure()
-    assert failure is not None and not trial.refused
-    return Day(timings=trial.batch_timings, failure=failure, beta=trial.scenario.beta)
+        errors = trial.score(serve.client, Errors(), most=len(trial.sent) + 1)
+    assert not trial.refused
+    return Day(timings=trial.batch_timings, errors=errors, scenario=trial.scenario, carried=carried)
 
 
 def report(workspace: Path, batches: Sequence[SpoiledBatch]) -> None:
-    """Print the figures, and draw them."""
+    """Print the figures, and draw them. It takes nearly an hour."""
     days: dict[str, list[Day]] = {policy: [] for policy in POLICIES}
-    for seed in range(ROUNDS):
-        carried = capacity(workspace, batches, "thorough")  # anew each round, since the machine's speed drifts
-        print(f"A day of load; thorough carries {carried:.0f} batches/s:")
-        for policy, runs in days.items():
-            runs.append(live(workspace, batches, policy, carried, seed))
-            _print_day(policy, runs[-1], days["queues"][-1])
-    draw({policy: days[policy] for policy in _COLOURS})
-
-
-def report_closest(workspace: Path, batches: Sequence[SpoiledBatch]) -> None:
-    """`queues` and its closest rivals in turn. Each run's load is set by the machine's speed just before it."""
-    days: dict[str, list[Day]] = {policy: [] for policy in ("queues", *_CLOSEST)}
-    for seed in range(_CLOSEST_ROUNDS):
-        for policy, runs in days.items():
-            runs.append(live(workspace, batches, policy, capacity(workspace, batches, "thorough"), seed))
-            _print_day(policy, runs[-1], days["queues"][-1])
+    for seed in range(_ROUNDS):
+        print(f"A day of load, round {seed + 1}:")
+        for policy in ("queues", *_CLOSEST) if seed else POLICIES:
+            days[policy].append(live(workspace, batches, policy, seed))
+            _print_day(policy, days[policy][-1], days["queues"][-1])
     for policy in _CLOSEST:
         ratios = [rival.cost / own.cost for rival, own in zip(days[policy], days["queues"], strict=True)]
-        print(f"{policy}, over queues: {spread(ratios)}")
+        print(f"{policy}, over queues: {spread(ratios, 3)}")
+    draw({policy: days[policy][0] for policy in _COLOURS})
+
+    day = days["queues"][0]
+    simulated = costs_over_queues(
+        day.scenario, day.timings, day.errors, lambda t: day.carried * load(t), HOURS * SECONDS_IN_AN_HOUR
+    )
+    print(f"{_CLOSEST[0]}, over queues, in simulation: {spread(simulated, 3)}")
 
 
 def _print_day(policy: str, day: Day, by_queues: Day) -> None:
     served = [timing.service for timing in day.timings if timing.lane == "thorough"]
     print(
-        f"  {policy:52} cost {day.cost:.4f} at β = {day.beta}, {day.cost / by_queues.cost:.3f} of queues'; "
+        f"  {policy:52} cost {day.cost:.4f} at β = {day.scenario.beta}, {day.cost / by_queues.cost:.3f} of queues'; "
         f"planted error left {day.failure:.3f}; mean {fmean(day.times):.3f} s; p95 {day.p95:.3f} s; "
         f"{len(day.timings):,} batches; thorough took {1000 * fmean(served or [0]):.0f} ms",
         flush=True,
     )
 
 
-def draw(days: dict[str, list[Day]]) -> None:
-    """The first day hour by hour, and the medians of all."""
+def draw(days: dict[str, Day]) -> None:
+    """Each policy's day hour by hour, and as a whole."""
     figure = Figure(figsize=(11, 4.2), layout="constrained")
     axes = figure.subplot_mosaic([["lanes", "both"], ["times", "both"]], width_ratios=[3, 2])
-    _draw_lanes(axes["lanes"], days["queues"][0])
+    _draw_lanes(axes["lanes"], days["queues"])
     _draw_hourly_times(axes["times"], days)
     axes["times"].sharex(axes["lanes"])
     axes["times"].set_xticks(range(0, HOURS + 1, 3), map(str, range(0, HOURS + 1, 3)))
@@ -174,22 +178,20 @@ def _draw_lanes(axes: Axes, day: Day) -> None:
     axes.legend(frameon=False, loc="upper left")
 
 
-def _draw_hourly_times(axes: Axes, days: dict[str, list[Day]]) -> None:
-    for policy, (first, *_) in days.items():
-        by_hour = [np.array(first.times)[first.hours == hour] for hour in range(HOURS)]
+def _draw_hourly_times(axes: Axes, days: dict[str, Day]) -> None:
+    for policy, day in days.items():
+        by_hour = [np.array(day.times)[day.hours == hour] for hour in range(HOURS)]
         p95 = [np.quantile(times, 0.95) if len(times) else np.nan for times in by_hour]
         width = 2.5 if policy == "queues" else 1.2
         axes.plot(np.arange(HOURS) + 0.5, p95, color=_COLOURS[policy], linewidth=width)
     axes.set(yscale="log", ylabel="p95 response (s)", xlabel="hour of the day, each compressed to five seconds")
 
 
-def _draw_whole_days(axes: Axes, days: dict[str, list[Day]]) -> None:
-    for policy, runs in days.items():
-        percent_left = 100 * median(run.failure for run in runs)
-        p95 = median(run.p95 for run in runs)
-        label = f"{policy}: {median(run.within_a_second for run in runs):.0%} within 1 s"
+def _draw_whole_days(axes: Axes, days: dict[str, Day]) -> None:
+    for policy, day in days.items():
+        label = f"{policy}: {day.within_a_second:.0%} within 1 s"
         size = 12 if policy == "queues" else 8
-        axes.plot(percent_left, p95, "o", color=_COLOURS[policy], markersize=size, label=label)
+        axes.plot(100 * day.failure, day.p95, "o", color=_COLOURS[policy], markersize=size, label=label)
     axes.set(
         yscale="log",
         xlabel="planted error left (%)",
