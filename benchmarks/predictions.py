@@ -72,19 +72,24 @@ def _asking(client: Client, ticks: Iterator[float], predicted: list[float]) -> I
         yield tick
 
 
+def _own_over_live(client: Client, batches: Batches, rate: float) -> float:
+    """The mean of the router's predictions during a run, over that run's mean."""
+    run_trial(client, batches, poisson_ticks(rate, 3))
+    predicted: list[float] = []
+    timings = run_trial(client, batches, _asking(client, poisson_ticks(rate, 15), predicted)).batch_timings
+    return fmean(predicted) / fmean(timing.response_time for timing in timings)
+
+
 def own(workspace: Path, batches: Batches) -> None:
-    """`/v1/routing`'s prediction under steady load. Its mean over a run is set against that run."""
-    with local_service(workspace, workers=1) as client:
-        calibration = calibrate(client, batches, 8)
-        for load in (0.5, 1, 1.5, 2):
-            rate = calibration.rate_at(load)
-            run_trial(client, batches, poisson_ticks(rate, 3))
-            predicted: list[float] = []
-            timings = run_trial(client, batches, _asking(client, poisson_ticks(rate, 15), predicted)).batch_timings
-            live = fmean(timing.response_time for timing in timings)
-            thorough = fmean(timing.lane == "thorough" for timing in timings)
-            ratio = fmean(predicted) / live
-            print(f"own, load {load}: {ratio:.2f} of the live {1000 * live:.0f} ms; {thorough:.0%} thorough")
+    """`/v1/routing`'s prediction under steady load."""
+    ratios: dict[float, list[float]] = defaultdict(list)
+    for _ in range(RUNS):
+        with local_service(workspace, workers=1) as client:
+            calibration = calibrate(client, batches, 8)
+            for load in (0.5, 1, 1.5, 2):
+                ratios[load].append(_own_over_live(client, batches, calibration.rate_at(load)))
+    for load, found in ratios.items():
+        print(f"own, load {load}: {spread(found)} of the live mean", flush=True)
 
 
 def sized(workspace: Path, _: Batches) -> None:
