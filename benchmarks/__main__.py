@@ -2,7 +2,7 @@
 
 import sys
 
-from benchmarks import day, delivery, http_rate, kafka_rate, memory, release
+from benchmarks import day, delivery, http_rate, kafka_rate, memory, release, simulated_day
 from benchmarks.common import two_stations
 
 PARTS = {
@@ -12,6 +12,7 @@ PARTS = {
     "kafka": kafka_rate.report,
     "delivery": delivery.report,
     "day": day.report,
+    "simulated-day": simulated_day.report,
     "memory": memory.report,
 }
 

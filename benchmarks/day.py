@@ -16,7 +16,6 @@ from matplotlib.figure import Figure
 from benchmarks.common import routing_settings, spread
 from benchmarks.live import capacity
 from benchmarks.processes import LocalServe
-from benchmarks.simulated_day import costs_over_queues
 from cleanlane.arrays import Ints
 from routing.scenario import Scenario
 from service.cli.plots import BLUE, GREEN, GREY, ORANGE
@@ -28,6 +27,7 @@ HOURS = 24
 SECONDS_IN_AN_HOUR = 5
 BURSTS = (6.5, 13, 20)  # the hour at which each starts; it lasts a fifth of one
 PICTURE = Path(__file__).resolve().parents[1] / "docs/images/day.png"
+LONG_QUEUES = {"CLEANLANE_SERVICE_MAX_QUEUE_SECONDS": "600"}
 _BOTH = '["thorough", "fast"]'
 _RIVALS = {
     "shortest queue, ties to thorough": routing_settings(lanes=_BOTH) | {"TIES_TO_THOROUGH": "1"},
@@ -109,7 +109,7 @@ def load(second: float) -> float:
 def live(workspace: Path, batches: Sequence[SpoiledBatch], policy: str, seed: int) -> Day:
     """One day under a policy. The machine's speed drifts, so the load is set by its speed just before."""
     carried = capacity(workspace, batches, "thorough")
-    settings = POLICIES[policy] | {"CLEANLANE_SERVICE_MAX_QUEUE_SECONDS": "600"}
+    settings = POLICIES[policy] | LONG_QUEUES
     module = "benchmarks.shortest_queue" if policy.startswith("shortest") else "service"
     with LocalServe(workspace, None, settings, module) as serve:
         trial = run_trial(
@@ -132,12 +132,6 @@ def report(workspace: Path, batches: Sequence[SpoiledBatch]) -> None:
         ratios = [rival.cost / own.cost for rival, own in zip(days[policy], days["queues"], strict=True)]
         print(f"{policy}, over queues: {spread(ratios, 3)}")
     draw({policy: days[policy][0] for policy in _COLOURS})
-
-    day = days["queues"][0]
-    simulated = costs_over_queues(
-        day.scenario, day.timings, day.errors, lambda t: day.carried * load(t), HOURS * SECONDS_IN_AN_HOUR
-    )
-    print(f"{_CLOSEST[0]}, over queues, in simulation: {spread(simulated, 3)}")
 
 
 def _print_day(policy: str, day: Day, by_queues: Day) -> None:

@@ -10,7 +10,7 @@ from service.cli import main
 _route_by_p_star = Router.route
 
 
-def _route_to_shortest(self: Router, stream: str, now: float, rows: int) -> Route | None:
+def route_to_shortest(self: Router, stream: str, now: float, rows: int) -> Route | None:
     """Draw as usual, so that the estimates are kept, and then move the job."""
     route = _route_by_p_star(self, stream, now, rows)
     if route is None:
@@ -26,5 +26,5 @@ def _route_to_shortest(self: Router, stream: str, now: float, rows: int) -> Rout
 
 
 if __name__ == "__main__":
-    Router.route = _route_to_shortest  # type: ignore[method-assign]
+    Router.route = route_to_shortest  # type: ignore[method-assign]
     main()

@@ -1,43 +1,59 @@
-"""A live day again in simulation, with its measured figures. All policies then have a machine of one speed."""
+"""The day of load in simulation, with the figures of one live day. Each policy then has a machine of the same speed."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+import os
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
 from statistics import fmean, pvariance
+from unittest.mock import patch
 
-from routing.planner import Policy
-from routing.scenario import Scenario, Server
-from service.loadtest.trial import Errors
+from benchmarks.common import spread
+from benchmarks.day import HOURS, LONG_QUEUES, POLICIES, SECONDS_IN_AN_HOUR, Day, live, load
+from benchmarks.shortest_queue import route_to_shortest
+from cleanlane.workspace.folder import open_workspace
+from routing.router import Router
+from routing.scenario import Server
+from service.loadtest.traffic import SpoiledBatch
+from service.settings.loading import read_settings
+from service.settings.routing import policy_of
 from simulation.changing import simulate_router
-from simulation.service import policy_of
 from simulation.sources import Phase
-from simulation.trace import Timing
 
-_DAYS = 5
-_PHASE_SECONDS = 0.5
-
-
-def costs_over_queues(
-    scenario: Scenario, timings: Sequence[Timing], errors: Errors, rate: Callable[[float], float], seconds: float
-) -> list[float]:
-    """For each of several days: the cost of always thorough with the downgrade, over that of dispatch by the queues."""
-    lanes = [_measured(lane, timings, errors) for lane in ("fast", "thorough")]
-    scenario = scenario.model_copy(update={"lanes": lanes})
-    failures = {lane.name: lane.figure("failure", "") for lane in lanes}
-    intake = fmean(timing.enqueued - timing.received for timing in timings)
-    middles = (_PHASE_SECONDS * (phase + 0.5) for phase in range(int(seconds / _PHASE_SECONDS)))
-    phases = [Phase(seconds=_PHASE_SECONDS, rate=rate(middle)) for middle in middles]
-
-    def cost(policy: Policy, seed: int) -> float:
-        visits = simulate_router(scenario, phases, seed, policy=policy).visits
-        return intake + fmean(visit.finished - visit.arrived + scenario.beta * failures[visit.lane] for visit in visits)
-
-    queues = replace(policy_of(scenario), dispatch="queues")
-    rival = replace(queues, dispatch="random", lanes=("thorough",), downgrade=True)
-    return [cost(rival, seed) / cost(queues, seed) for seed in range(_DAYS)]
+_DAYS = 3
+_PHASES_IN_A_SECOND = 2
 
 
-def _measured(lane: str, timings: Sequence[Timing], errors: Errors) -> Server:
-    times = [timing.service for timing in timings if timing.lane == lane]
-    failure = errors.failure(lane)
+def report(workspace: Path, batches: Sequence[SpoiledBatch]) -> None:
+    """A line for each policy. All get the same arrivals."""
+    measured = live(workspace, batches, "queues", seed=0)
+    lanes = [_lane_of(measured, name) for name in ("fast", "thorough")]
+    print(f"A simulated day; {'; '.join(f'{lane.name} {lane.mean:.4f} s, F {lane.failure:.3f}' for lane in lanes)}:")
+    costs: dict[str, list[float]] = {}
+    for policy in POLICIES:
+        costs[policy] = [_cost(workspace, measured, lanes, policy, seed) for seed in range(_DAYS)]
+        ratios = [own / by_queues for own, by_queues in zip(costs[policy], costs["queues"], strict=True)]
+        print(f"  {policy:52} cost {fmean(costs[policy]):.4f}, {spread(ratios, 3)} of queues'", flush=True)
+
+
+def _lane_of(day: Day, name: str) -> Server:
+    times = [timing.service for timing in day.timings if timing.lane == name]
+    failure = day.errors.failure(name)
     assert failure is not None
-    return Server(name=lane, mean=fmean(times), scv=pvariance(times) / fmean(times) ** 2, failure=failure)
+    return Server(name=name, mean=fmean(times), scv=pvariance(times) / fmean(times) ** 2, failure=failure)
+
+
+def _cost(workspace: Path, measured: Day, lanes: list[Server], policy: str, seed: int) -> float:
+    """The simulator has no intake, so the measured mean of that is added."""
+    opened = open_workspace(workspace)
+    aims = policy_of(opened, read_settings(opened, POLICIES[policy] | LONG_QUEUES))
+    scenario = measured.scenario.model_copy(update={"lanes": lanes})
+    length = 1 / _PHASES_IN_A_SECOND
+    middles = (length * (phase + 0.5) for phase in range(HOURS * SECONDS_IN_AN_HOUR * _PHASES_IN_A_SECOND))
+    phases = [Phase(seconds=length, rate=measured.carried * load(middle)) for middle in middles]
+    router = patch.object(Router, "route", route_to_shortest) if policy.startswith("shortest") else nullcontext()
+    with router, patch.dict(os.environ, POLICIES[policy]):
+        visits = simulate_router(scenario, phases, seed, policy=aims).visits
+
+    failures = {lane.name: lane.figure("failure", "") for lane in lanes}
+    intake = fmean(timing.enqueued - timing.received for timing in measured.timings)
+    return intake + fmean(visit.finished - visit.arrived + aims.beta * failures[visit.lane] for visit in visits)
