@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from statistics import fmean, pvariance
+from statistics import fmean
 from unittest.mock import patch
 
 from benchmarks.common import spread
@@ -13,6 +13,7 @@ from benchmarks.shortest_queue import route_to_shortest
 from cleanlane.workspace.folder import open_workspace
 from routing.router import Router
 from routing.scenario import Server
+from service.loadtest.sweep import measured_lane
 from service.loadtest.traffic import SpoiledBatch
 from service.settings.loading import read_settings
 from service.settings.routing import policy_of
@@ -26,20 +27,13 @@ _PHASES_IN_A_SECOND = 2
 def report(workspace: Path, batches: Sequence[SpoiledBatch]) -> None:
     """A line for each policy. All get the same arrivals."""
     measured = live(workspace, batches, "queues", seed=0)
-    lanes = [_lane_of(measured, name) for name in ("fast", "thorough")]
+    lanes = [measured_lane(batches[0].stream, name, measured.timings, measured.errors) for name in ("fast", "thorough")]
     print(f"A simulated day; {'; '.join(f'{lane.name} {lane.mean:.4f} s, F {lane.failure:.3f}' for lane in lanes)}:")
     costs: dict[str, list[float]] = {}
     for policy in POLICIES:
         costs[policy] = [_cost(workspace, measured, lanes, policy, seed) for seed in range(_DAYS)]
         ratios = [own / by_queues for own, by_queues in zip(costs[policy], costs["queues"], strict=True)]
         print(f"  {policy:52} cost {fmean(costs[policy]):.4f}, {spread(ratios, 3)} of queues'", flush=True)
-
-
-def _lane_of(day: Day, name: str) -> Server:
-    times = [timing.service for timing in day.timings if timing.lane == name]
-    failure = day.errors.failure(name)
-    assert failure is not None
-    return Server(name=name, mean=fmean(times), scv=pvariance(times) / fmean(times) ** 2, failure=failure)
 
 
 def _cost(workspace: Path, measured: Day, lanes: list[Server], policy: str, seed: int) -> float:

@@ -17,6 +17,7 @@ from service.loadtest.traffic import SpoiledBatch, poisson_ticks
 from service.loadtest.trial import Errors, Trial, run_trial
 from service.settings.routing import HANDLING_SECONDS
 from simulation.steady import simulate_plan
+from simulation.trace import Timing
 
 _PINNED_SHARES = (0.0, 0.2, 0.4, 0.6, 0.75, 0.9)
 _LOAD = 0.9  # of what the thorough worker could carry alone: enough for a p* below 1
@@ -85,16 +86,17 @@ def run_sweep(
     share, own_cost = measure(None)
     p_star = round(share, 3)
     costs = {p: measure(p)[1] for p in _PINNED_SHARES} | {p_star: own_cost}
-    servers = [_measured_lane(stream, lane, trials, by_lane) for lane in ("thorough", "fast")]
+    timings = [timing for trial in trials for timing in trial.batch_timings]
+    servers = [measured_lane(stream, lane, timings, by_lane) for lane in ("thorough", "fast")]
     arrivals = ArrivalStream(name=stream.name, rate=rate)
     plan = solve(Scenario(beta=beta, delay=trials[0].scenario.delay, streams=[arrivals], servers=servers))
     return Sweep(plan=plan, p_star=p_star, points=[_point(plan, p, costs[p]) for p in sorted(costs)])
 
 
-def _measured_lane(stream: TunedStream, lane: str, trials: Iterable[Trial], errors: Errors) -> Server:
-    """A lane with the service times and the F of the trials, or else with the tuner's."""
+def measured_lane(stream: TunedStream, lane: str, timings: Iterable[Timing], errors: Errors) -> Server:
+    """A lane with the service times and the F of these batches, or else with the tuner's."""
     tuned = stream.lanes[lane]
-    times = [timing.service for trial in trials for timing in trial.batch_timings if timing.lane == lane]
+    times = [timing.service for timing in timings if timing.lane == lane]
     times = times or [tuned.seconds_per_batch]
     mean = fmean(times)
     failure = min(errors.failure(lane) or tuned.failure, 1.0)
