@@ -167,12 +167,14 @@ class Router:
         self._last_routed[worker] = now
         if is_outsize:
             self._outsize_until[worker] = now + _OUTSIZE_SECONDS
-        downgrades = self.assignment.downgrades.get(stream, {}).get(lane, ())
         if self.assignment.prices:
-            self._workloads.add(worker, Sent(priority, now, stream, lane, downgrades))
-        # The models count the changeover as service. On a worker's clock it is a part of the wait.
-        as_clocked = tuple((wait + self.changeover.seconds, faster) for wait, faster in downgrades)
-        return Route(worker=worker, lane=lane, priority=priority, downgrades=as_clocked)
+            self._workloads.add(worker, Sent(priority, now, stream, lane, self._planned_downgrades(stream, lane)))
+        return Route(worker=worker, lane=lane, priority=priority, downgrades=self.downgrades(stream, lane))
+
+    def downgrades(self, stream: str, lane: str) -> Downgrades:
+        """Those for a job. The models count the changeover as service, but on a worker's clock it is waiting."""
+        changeover = self.changeover.seconds
+        return tuple((wait + changeover, faster) for wait, faster in self._planned_downgrades(stream, lane))
 
     def route_to_idle(self, stream: str, lane: str, now: float, besides: Collection[str]) -> Route | None:
         """A worker with an empty queue that has had no batch for as long as this job will take.
@@ -273,6 +275,9 @@ class Router:
             lanes=lanes,
             workers=max(len(self.backlogs), 1),
         )
+
+    def _planned_downgrades(self, stream: str, lane: str) -> Downgrades:
+        return self.assignment.downgrades.get(stream, {}).get(lane, ())
 
     def _last_lane(self, lane: str) -> str:
         """The one that a long queue of a worker on this lane is worked off on."""
