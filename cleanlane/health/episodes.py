@@ -79,9 +79,12 @@ class EpisodeTracker:
         bounds = readings.key_of_row[order].searchsorted(np.arange(len(readings.keys) + 1)).tolist()
         touched: list[Episode] = []
         for position, column, line in followed:
+            key = readings.keys[position]
             rows = order[bounds[position] : bounds[position + 1]]
+            if line is not None:
+                rows = self._without_late_ones(key, column, verdicts, times, line, rows)
             if len(rows):
-                touched += self._follow(readings.keys[position], column, verdicts, times, line, rows)
+                touched += self._follow(key, column, verdicts, times, line, rows)
         return [episode for episode in touched if episode.readings >= SHORTEST_EPISODE]
 
     def resume(self, episode: Episode) -> None:
@@ -112,10 +115,6 @@ class EpisodeTracker:
         self, key: str, column: str, verdicts: Verdicts, times: Floats, line: int | None, rows: Ints
     ) -> Iterator[Episode]:
         """`rows` are the key's, in time order."""
-        if line is not None:
-            rows = self._without_late_ones(key, column, verdicts, times, line, rows)
-        if not len(rows):
-            return
         is_faulty = np.zeros(len(rows), dtype=bool) if line is None else verdicts.fault[line, rows] > 0
         turns = (np.flatnonzero(is_faulty[1:] != is_faulty[:-1]) + 1).tolist()
         for start, stop in pairwise([0, *turns, len(rows)]):

@@ -108,7 +108,7 @@ class KafkaJobConsumer:
 
     def _is_poll_due(self) -> bool:
         """With priorities it always is, since something more urgent may have come."""
-        return len(self._priorities) > 1 or time.monotonic() > self._next_poll
+        return self.may_miss_urgent or time.monotonic() > self._next_poll
 
     def _commit(self) -> None:
         if self._acknowledged:
