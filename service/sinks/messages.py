@@ -1,28 +1,15 @@
-"""The Kafka messages that a result becomes: cleaned rows, change logs and dead letters. Nothing is sent here."""
+"""A message that is to be sent to Kafka, and the dead letters among such messages. Nothing is sent here."""
 
-from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import replace
-from datetime import UTC, datetime
 from typing import NamedTuple
 
-from cleanlane.errors import InputError
-from cleanlane.lane.cleaned import cleaned_table
-from cleanlane.lane.flags import with_flags
-from cleanlane.lane.log import log_records
-from cleanlane.lane.log_by_row import rows_that_differ
 from cleanlane.tables import strict_json
 from cleanlane.tables.formats import Format, write_table
 from cleanlane.tables.records import ORIGIN, RecordTable
-from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Record, Table
-from service.broker.cluster import Cluster
 from service.broker.names import TopicNames
-from service.jobs.envelopes import sensor_of
-from service.jobs.outcomes import Outcome, Status
-from service.jobs.records import Destination, Job, JobKind, Message
-from service.registry import Registry
+from service.jobs.outcomes import Status
+from service.jobs.records import Destination, Job, Message
 
 MISSING_MARK = ":missing:"  # in the identity of an inserted reading, after that of the message which it precedes
 _LONGEST_REASON = 2000  # characters
@@ -59,138 +46,30 @@ def tombstone(names: TopicNames, stream: str, message: Message) -> Outgoing:
     return Outgoing(names.output(stream), None, message, {"status": Status.DISCARDED, "lane": "none", "changes": 0})
 
 
-def messages_for(job: Job, outcome: Outcome, cluster: Cluster) -> list[Outgoing]:
-    """All that is published of a job. If a second pass or a revision fails, the earlier result stands."""
-    ticket = job.ticket
-    if outcome.status is Status.FAILED:
-        has_rows_to_keep = ticket.kind in (JobKind.BATCH, JobKind.DROPPED_ROWS)
-        return list(_dead_letters(job, outcome.error or "", cluster.names)) if has_rows_to_keep else []
-    if ticket.destination is not Destination.TOPIC:
-        return []
-    is_own_tuning = outcome.changes.model in ("", ticket.stream_version)
-    schema = job.schema if job.schema and is_own_tuning else cluster.config.schema(ticket)
-    messages = list(_results(job, outcome, schema, cluster))
-    if job.earlier is None:
-        return messages
-    rows = rows_that_differ(job.earlier.changes, outcome.changes, ticket.rows)
-    revised = {job.messages[row if ticket.is_gathered else 0].source for row in rows}
-    return [message for message in messages if message.answers.source.partition(MISSING_MARK)[0] in revised]
-
-
-def _dead_letters(job: Job, reason: str, names: TopicNames) -> Iterator[Outgoing]:
+def dead_letters_of(job: Job, reason: str, names: TopicNames) -> Iterator[Outgoing]:
     ticket = job.ticket
     messages = job.messages if ticket.destination is Destination.TOPIC else (bare(ticket.id, Format.JSON),)
     for message, value in zip(messages, _values(job.table, messages[0].format), strict=True):
-        yield dead_letter(names, ticket.stream, message, _original(message) or value, reason, ticket.destination)
-
-
-def _results(job: Job, outcome: Outcome, schema: Schema, cluster: Cluster) -> Iterator[Outgoing]:
-    """For each message that came in, its cleaned form and its change log."""
-    ticket = job.ticket
-    names = cluster.names
-    format = job.messages[0].format
-    table = job.table
-    if outcome.status is Status.CLEANED:
-        table = cleaned_table(table, outcome.changes, schema, format)
-    elif schema.flags:
-        table = with_flags(table, table, outcome.changes, schema)
-    contents: Iterator[Record | bytes] = iter(_readings_of(table) if format is None else [write_table(table, format)])
-    logs = _logs_by_message(log_records(outcome.changes, job.table, schema), ticket.is_gathered)
-    dropped = set(outcome.changes.dropped) if ticket.is_gathered else set()
-    inserted = defaultdict(list)
-    for row, seconds, _ in outcome.changes.inserted if ticket.is_gathered else ():
-        inserted[row].append(seconds)
-
-    output_topic = names.output(ticket.stream)
-    changes_topic = names.changes(ticket.stream)
-    made_by: dict[str, object] = {"lane": outcome.lane or "none", "revision": ticket.revision}
-    if outcome.changes.model:
-        made_by["model"] = outcome.changes.model
-    common = {"status": outcome.status, "schema": ticket.schema_version, **made_by}
-    for position, message in enumerate(job.messages):
-        log = logs.get(position, [])
-        headers: dict[str, object] = {**common, "changes": len(log)}
-        if outcome.changes.remarks and (flagged := _flagged_rows(log)):
-            headers["flagged"] = flagged
-        for number, seconds in enumerate(inserted.get(position, ()), start=1):
-            timestamp = message.timestamp and max(message.timestamp - round(1000 * seconds), 1)
-            missing = replace(message, source=f"{message.source}{MISSING_MARK}{number}", timestamp=timestamp)
-            with suppress(InputError):  # the message itself then fails in the same way
-                if value := _value_of(next(contents), message, schema, output_topic, cluster.registry):
-                    yield Outgoing(output_topic, value, missing, headers | {"changes": 0})
-        if position not in dropped:
-            try:
-                value = _value_of(next(contents), message, schema, output_topic, cluster.registry)
-            except InputError as error:
-                yield dead_letter(names, ticket.stream, message, _original(message), str(error), Destination.TOPIC)
-                continue
-            if value:  # a line of line protocol cannot be without a field
-                yield Outgoing(output_topic, value, message, headers)
-        if log or ticket.revises:  # an empty log replaces the earlier one too
-            about = Message(message.source, message.key, [], Format.JSON, message.partition, message.timestamp)
-            _fill_in_places(log, message, schema)
-            yield Outgoing(changes_topic, strict_json.dumps(log), about, made_by)
-
-
-def _value_of(
-    content: Record | bytes, message: Message, schema: Schema, topic: str, registry: Registry | None
-) -> bytes:
-    """A batch as it is, and a single reading in the format in which it came."""
-    if isinstance(content, bytes):
-        return content
-    if (original := _original(message)) is None:
-        return _single_reading(content)
-    if registry is None:
-        raise InputError("its worker knows no schema registry. Set schema_registry under [kafka] there too.")
-    return registry.encode(original, content, topic, _sent_names(schema), schema.flags)
-
-
-def _readings_of(table: Table) -> list[Record]:
-    """With the line that each came as, if it has one."""
-    return table.records if isinstance(table, RecordTable) else table.to_records()
-
-
-def _single_reading(reading: Record) -> bytes:
-    return (
-        write_table(RecordTable([reading]), Format.LINE_PROTOCOL) if ORIGIN in reading else strict_json.dumps(reading)
-    )
-
-
-def _sent_names(schema: Schema) -> frozenset[str]:
-    """Of the columns that cleaning may empty."""
-    names = frozenset(column.name for column in schema.sent_numbers)
-    return names | {theirs for ours, theirs in schema.aliases if ours in names}
-
-
-def _original(message: Message) -> bytes | None:
-    return None if message.original is None else message.original.encode("latin-1")
-
-
-def _logs_by_message(log: list[Record], is_gathered: bool) -> dict[int, list[Record]]:
-    """Gathered readings go out one to a message again, each as its own row 0."""
-    if not is_gathered:
-        return {0: log}
-    logs = defaultdict(list)
-    for entry in log:
-        logs[entry["row"]].append(entry | {"row": 0})
-    return logs
-
-
-def _fill_in_places(log: list[Record], message: Message, schema: Schema) -> None:
-    """Give entries the sensor and the time that came with the message, and not in its body."""
-    for entry in log:
-        if entry["key"] is None:
-            entry["key"] = sensor_of(message) or None
-        if entry["time"] is None and schema.time and message.format is None and message.timestamp:
-            entry["time"] = datetime.fromtimestamp(message.timestamp / 1000, UTC).isoformat(timespec="milliseconds")
-
-
-def _flagged_rows(log: list[Record]) -> int:
-    return len({entry["row"] for entry in log if entry["column"] is None and not entry["applied"]})
+        yield dead_letter(names, ticket.stream, message, original_of(message) or value, reason, ticket.destination)
 
 
 def _values(table: Table, format: Format | None) -> list[bytes]:
     """The table as one message in this format, or as one message a reading."""
     if format is None:
-        return list(map(_single_reading, _readings_of(table)))
+        return list(map(single_reading, readings_of(table)))
     return [write_table(table, format)]
+
+
+def readings_of(table: Table) -> list[Record]:
+    """With the line that each came as, if it has one."""
+    return table.records if isinstance(table, RecordTable) else table.to_records()
+
+
+def single_reading(reading: Record) -> bytes:
+    return (
+        write_table(RecordTable([reading]), Format.LINE_PROTOCOL) if ORIGIN in reading else strict_json.dumps(reading)
+    )
+
+
+def original_of(message: Message) -> bytes | None:
+    return None if message.original is None else message.original.encode("latin-1")

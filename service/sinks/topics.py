@@ -21,9 +21,10 @@ from service.jobs import wire
 from service.jobs.outcomes import DamagedJob, FinishedJob, Outcome, Status
 from service.jobs.records import Destination, JobKind, Ticket
 from service.sinks.encoding import to_record
-from service.sinks.messages import MISSING_MARK, Outgoing, bare, dead_letter, messages_for
+from service.sinks.messages import MISSING_MARK, Outgoing, bare, dead_letter
 from service.sinks.publisher import Publisher
 from service.sinks.replies import Reply, encode_reply
+from service.sinks.results import messages_for
 
 
 class TopicParcel(NamedTuple):
