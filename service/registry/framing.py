@@ -13,6 +13,14 @@ def is_framed(value: bytes) -> bool:
     return len(value) >= _HEADER.size and value[0] == _MAGIC_BYTE
 
 
+def is_framed_value(value: bytes) -> bool:
+    """Whether a message's value is in the wire format.
+
+    Big-endian UTF-16 starts with a zero byte too, but no registry has so large an id as its next bytes would make.
+    """
+    return is_framed(value) and value[1] == 0
+
+
 def unframe(value: bytes) -> tuple[int, bytes]:
     """The id of the schema, and the body."""
     if not is_framed(value):

@@ -19,7 +19,7 @@ from service.broker.cluster import Cluster
 from service.jobs.envelopes import sensor_of
 from service.jobs.outcomes import Outcome, Status
 from service.jobs.records import Destination, Job, JobKind, Message
-from service.registry import Registry
+from service.registry import Registry, is_framed_value
 from service.sinks.messages import (
     MISSING_MARK,
     Outgoing,
@@ -103,7 +103,8 @@ def _value_of(
     """A batch as it is, and a single reading in the format in which it came."""
     if isinstance(content, bytes):
         return content
-    if (original := original_of(message)) is None:
+    original = original_of(message)
+    if original is None or not is_framed_value(original):
         return single_reading(content)
     if registry is None:
         raise InputError("its worker knows no schema registry. Set schema_registry under [kafka] there too.")
