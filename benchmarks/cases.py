@@ -50,7 +50,7 @@ class Case:
         with kept(f"repair-{self.name}") as path:
             if not path.exists():
                 key = "station" if "station" in self.sample else None
-                cleanlane.tune(self.sample, key=key, time="time").save(path)
+                cleanlane.tune(self.sample, key=key, time="time", flags=False).save(path)
             yield path
 
 

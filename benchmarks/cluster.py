@@ -165,7 +165,7 @@ def main() -> None:
         victims.insert(position, "roll")
     with tempfile.TemporaryDirectory() as workspace, LocalCluster() as cluster:
         sample = synthetic_fleet(hours=_SAMPLE_ROWS // 4).to_arrow().to_pandas()
-        cleanlane.tune(sample, budget=1).save(workspace)
+        cleanlane.tune(sample, budget=1, flags=False).save(workspace)
         tally = run(Path(workspace), cluster, delivery, readings, victims, seed)
     print(f"{delivery}: {tally.sent:,} readings, {dict(tally.kills)} kills and {tally.rolls} rolling restarts")
     print(f"  lost {tally.lost:,}, repeated {tally.repeated:,}, first copies out of order {tally.out_of_order:,}")

@@ -68,7 +68,10 @@ def kept(name: str) -> Iterator[Path]:
 
 @contextmanager
 def two_stations() -> Iterator[tuple[Path, list[SpoiledBatch]]]:
-    """A workspace tuned on the first 60% of the two stations, and batches of the rest with planted faults."""
+    """A workspace tuned on the first 60% of the two stations, and batches of the rest with planted faults.
+
+    The stream has no flags, because the programs that it is compared with write none.
+    """
     with tempfile.TemporaryDirectory() as scratch, kept("two-stations") as workspace:
         write_two_stations(Path(scratch, "data.csv"))
         table = read_file(Path(scratch, "data.csv"))
@@ -76,7 +79,7 @@ def two_stations() -> Iterator[tuple[Path, list[SpoiledBatch]]]:
         sample = table.take(np.arange(sample_rows))
         rest = table.take(np.arange(sample_rows, len(table)))
         if not workspace.exists():
-            tune_into(workspace, sample, find_schema(sample, Hints()), Options())
+            tune_into(workspace, sample, find_schema(sample, Hints()), Options(flags=False))
         yield workspace, spoiled_batches(rest, open_workspace(workspace).stream(), _TWO_STATION_BATCHES, seed=2024)
 
 

@@ -113,7 +113,7 @@ def main() -> None:
     starts = range(0, len(later), BATCH_ROWS)
     bodies = [later[start : start + BATCH_ROWS].to_csv(index=False).encode() for start in starts]
     with tempfile.TemporaryDirectory() as workspace:
-        cleanlane.tune(readings[:_SAMPLE_ROWS], budget=1).save(workspace)
+        cleanlane.tune(readings[:_SAMPLE_ROWS], budget=1, flags=False).save(workspace)
         with (
             LocalServe(Path(workspace), None, _SETTINGS) as serve,
             chromium(shutil.which("chromium") or "chromium") as browser,

@@ -194,7 +194,7 @@ def main() -> None:
     """100,000 readings and 24 kills for each transport."""
     with kept("synthetic") as workspace:
         if not workspace.exists():
-            cleanlane.tune(synthetic_fleet(2000).to_arrow().to_pandas(), budget=15).save(workspace)
+            cleanlane.tune(synthetic_fleet(2000).to_arrow().to_pandas(), budget=15, flags=False).save(workspace)
         for transport in sys.argv[1:] or ("embedded", "kafka"):
             with LocalBroker() if transport == "kafka" else nullcontext() as broker:
                 victims = ["worker", "serve", "all", "broker" if broker else "worker"] * 6

@@ -29,7 +29,7 @@ def tune_on_the_river(workspace: Path, scratch: Path) -> None:
         rows = river_rows()
         by_sensor = rows.key.groupby(rows.key)
         rows[by_sensor.cumcount() < SAMPLE_SHARE * by_sensor.transform("size")].to_csv(scratch / "sample", index=False)
-        cost("tune", scratch / "sample", "--out", workspace)
+        cost("tune", scratch / "sample", "--out", workspace, "--no-flags")
 
 
 def _write_years(file: Path, mebibytes: int) -> None:

@@ -82,7 +82,7 @@ def main() -> None:
     small = WRITERS[Format.CSV](readings[:20])
     with tempfile.TemporaryDirectory() as workspace:
         for stream in ("readings", "small"):
-            cleanlane.tune(readings[:6000], stream=stream, budget=1).save(workspace)
+            cleanlane.tune(readings[:6000], stream=stream, budget=1, flags=False).save(workspace)
         with local_service(Path(workspace), settings={"CLEANLANE_ROUTING_LANES": '["fast"]'}) as client:
             for format in WRITERS:
                 rows, large = largest_body(readings, format)

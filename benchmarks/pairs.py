@@ -37,7 +37,7 @@ def repair_scores(dirty: Path, clean: Path, *options: str) -> tuple[float, float
     with tempfile.TemporaryDirectory() as scratch:
         workspace = Path(scratch, "workspace")
         out = Path(scratch, "out.csv")
-        _cleanlane("tune", dirty, "--out", workspace, *options)
+        _cleanlane("tune", dirty, "--out", workspace, "--no-flags", *options)
         _cleanlane("clean", dirty, "--using", workspace, "--out", out)
         after = _read_as_text(out)
     before = _read_as_text(dirty)

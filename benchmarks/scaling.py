@@ -47,7 +47,7 @@ def main() -> None:
             fleet = synthetic_fleet(hours, sensors)
             spoiled = spoil(fleet, find_schema(fleet, Hints()), np.random.default_rng(0))
             file.write_bytes(write_delimited(spoiled.table))
-            costs = {"tune": cost("tune", file, "--out", workspace, "--budget", BUDGET)}
+            costs = {"tune": cost("tune", file, "--out", workspace, "--no-flags", "--budget", BUDGET)}
             costs |= {lane: cost("clean", file, "--using", workspace, "--lane", lane) for lane in ("fast", "thorough")}
         usual = usual or costs
         print(f"{name}, {len(fleet):,} rows:")

@@ -77,7 +77,7 @@ def main() -> None:
     for sensors, columns, rows in FLEETS:
         with tempfile.TemporaryDirectory() as workspace:
             sample = readings(range(SAMPLE_SENSORS), range(SAMPLE_HOURS), columns)
-            cleanlane.tune(sample, key="sensor", time="time", budget=10).save(workspace)
+            cleanlane.tune(sample, key="sensor", time="time", budget=10, flags=False).save(workspace)
             measure(Path(workspace), sensors, columns, rows)
 
 

@@ -40,7 +40,9 @@ def cleaned(sample: pd.DataFrame, table: pd.DataFrame, key: str, budget: float, 
     with tempfile.TemporaryDirectory() as scratch:
         given, out, log, workspace = (Path(scratch, name) for name in ("in.csv", "out.csv", "log.csv", "workspace"))
         (melted(sample, key) if is_long else sample).to_csv(given, index=False)
-        repair.cleanlane("tune", given, "--out", workspace, "--budget", budget, f"--missing={shared.CODE}")
+        repair.cleanlane(
+            "tune", given, "--out", workspace, "--no-flags", "--budget", budget, f"--missing={shared.CODE}"
+        )
         (melted(table, key) if is_long else table).to_csv(given, index=False)
         for lane in repair.LANES:
             started = time.perf_counter()

@@ -25,7 +25,9 @@ _BREAK = 1.5  # last digits by which a correction must leap, for another to begi
 def tuned(case: shared.Case, labels: pd.DataFrame | None = None, seed: int = 0) -> cleanlane.Cleaner:
     """On the sample's part."""
     hints = {"key": "key" if "key" in case.text else None, "time": "time", "missing": shared.CODE}
-    return cleanlane.tune(case.text[case.in_sample], labels=labels, seed=seed, budget=20, evaluations=40, **hints)
+    return cleanlane.tune(
+        case.text[case.in_sample], labels=labels, seed=seed, budget=20, evaluations=40, flags=False, **hints
+    )
 
 
 def published_verdicts(case: shared.Case) -> pd.DataFrame:

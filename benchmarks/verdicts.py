@@ -55,7 +55,9 @@ def main() -> None:
     cells = len(site) * len(case.labels.columns)
     with kept("river") as workspace:
         if not workspace.exists():
-            cleanlane.tune(case.text[case.in_sample], key="key", time="time", missing=shared.CODE).save(workspace)
+            cleanlane.tune(case.text[case.in_sample], key="key", time="time", missing=shared.CODE, flags=False).save(
+                workspace
+            )
         expected = lasting_verdicts(by_command(workspace, site, "thorough"))
         for size in map(int, sys.argv[1:] or SIZES):
             served = lasting_verdicts(by_service(workspace, site, size))

@@ -49,7 +49,9 @@ class Feed:
         adaptation, table = self._tracker.preview(FrameTable(batch.copy(deep=False)))
         stream = adaptation.stream
         schema = stream.schema.flagging_only() if flag_only else stream.schema
-        schema = schema if flags is None else replace(schema, flags=flags)
+        if flags is None:
+            flags = self._stream.settings.python_flags and self._stream.settings.flags
+        schema = replace(schema, flags=flags)
         check_flag_names(table, schema)
         readings = schema.read(table)
         context = self._sequencer.advance(adaptation.lanes, readings, schema, labels=self._labels)
@@ -87,7 +89,8 @@ class Cleaner:
         """Clean a batch on its own; the cleaner remembers nothing of earlier ones. `batch` is left as it is.
 
         With `flag_only`, the log says what would be repaired, and the rows come back unchanged. With `flags`, True or
-        "qartod", each cleaned column gets a `<column>_flag`; by default the workspace's setting decides.
+        "qartod", each cleaned column gets a `<column>_flag`. Without `flags`, the workspace's settings `flags` and
+        `python_flags` decide. As `tune` writes them by default, the rows keep the columns of the batch.
         """
         return self.feed().clean(batch, lane, flag_only=flag_only, flags=flags)
 

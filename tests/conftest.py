@@ -13,7 +13,7 @@ from benchmarks.processes import LocalBroker
 from cleanlane.workspace.folder import open_workspace
 from service.demo.fleet import synthetic_fleet
 from service.loadtest.traffic import spoiled_batches
-from tests.support import PASSWORD, ROOT, free_port, program
+from tests.support import PASSWORD, ROOT, free_port, program, save_without_flags
 from tests.topics import Topics
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
@@ -69,13 +69,13 @@ def cleaner(frame):
 def workspace(cleaner, tmp_path_factory):
     """Shared by all tests, with its schema versions; one that edits it takes `own_workspace`."""
     path = tmp_path_factory.mktemp("workspace")
-    cleaner.save(path)
+    save_without_flags(cleaner, path)
     return path
 
 
 @pytest.fixture
 def own_workspace(cleaner, tmp_path):
-    cleaner.save(tmp_path / "workspace")
+    save_without_flags(cleaner, tmp_path / "workspace")
     return tmp_path / "workspace"
 
 
@@ -88,7 +88,7 @@ def two_streams(workspace, frame, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def stream(cleaner, tmp_path_factory):
-    cleaner.save(path := tmp_path_factory.mktemp("stream"))
+    save_without_flags(cleaner, path := tmp_path_factory.mktemp("stream"))
     return open_workspace(path).stream()
 
 

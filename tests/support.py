@@ -173,6 +173,15 @@ def edit_stream(workspace, **settings):
     (workspace / "cleanlane.toml").write_text(tomlkit.dumps(document))
 
 
+def save_without_flags(cleaner, workspace):
+    """Save the stream `readings` as `tune --no-flags` does, so that its output can be compared with its input."""
+    cleaner.save(workspace)
+    document = tomlkit.parse((workspace / "cleanlane.toml").read_text())
+    document["streams"]["readings"]["flags"] = False
+    document["streams"]["readings"].pop("python_flags", None)
+    (workspace / "cleanlane.toml").write_text(tomlkit.dumps(document))
+
+
 def write_labels(workspace, *rows):
     """Each row is key,column,start,end,verdict, and perhaps ,note,start_offset,end_offset."""
     header = "key,column,start,end,verdict,note,start_offset,end_offset"

@@ -76,7 +76,8 @@ def test_every_command_is_listed_with_its_options():
     rows = (ROOT / "docs/commands.md").read_text().splitlines()
     for name, command in commands(typer.main.get_command(app)):
         (row,) = (row for row in rows if re.match(rf"\| `{name}[ `]", row))
-        options = {option for parameter in command.params for option in parameter.opts if option.startswith("--")}
+        spellings = [option for parameter in command.params for option in (*parameter.opts, *parameter.secondary_opts)]
+        options = {option for option in spellings if option.startswith("--")}
         assert set(re.findall(r"--[a-z0-9-]+", row)) == options, name
 
 

@@ -20,6 +20,7 @@ class Options:
     scheduler: str | None = None
     evaluations: int | None = None  # in place of the time; the budget then only says how much data is used
     steps: tuple[str, ...] = ()  # that every lane must have
+    flags: bool | None = None  # whether a new stream gets flags; None if the user has not said
 
     def __post_init__(self) -> None:
         check_stream_name(self.stream)

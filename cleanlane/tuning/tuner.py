@@ -13,6 +13,7 @@ from cleanlane.errors import InputError, TuningWarning, quoted
 from cleanlane.labels.file import rows_of
 from cleanlane.labels.marks import Marks
 from cleanlane.labels.rows import LabelRow, entries_of, unknown_sensors
+from cleanlane.lane.flags import check_flag_names
 from cleanlane.lane.lane import CASCADE, Lane
 from cleanlane.machine_code import load_for_lanes
 from cleanlane.tables.delimited import write_delimited
@@ -68,6 +69,7 @@ def tune(
     labels: "pd.DataFrame | None" = None,
     steps: Sequence[str] = (),
     evaluations: int | None = None,
+    flags: bool | None = None,
 ) -> Cleaner:
     """Tune a fast and a thorough lane on a sample of a stream, on all cores, within about `budget` seconds.
 
@@ -81,6 +83,9 @@ def tune(
 
     `labels` are verdicts to learn from, with the columns of `labels.csv`. `steps` names those that every lane must
     have. With a number of `evaluations` the search tries so many pipelines, and gives the same lanes on any machine.
+
+    By default `save` writes `flags = true` into a new stream, so that the commands and the service flag every value,
+    while `Result.rows` keeps the columns of its batch. With `flags=True` it gets flags too, and with False nothing does.
     """
     options = Options(
         stream=stream,
@@ -90,6 +95,7 @@ def tune(
         scheduler=scheduler,
         evaluations=evaluations,
         steps=tuple(steps),
+        flags=flags,
     )
     table = FrameTable(sample)
     times = [time] if isinstance(time, str) else list(time or ())
@@ -186,7 +192,15 @@ def tune_stream(
         cautions.append(
             "no verdict covers a reading of the sample, so nothing is learned from them. Check their times."
         )
-    return Tuning(stream, replace(report, shape=in_words(schema), warnings=cautions))
+    flags = options.flags is not False
+    try:
+        check_flag_names(table, replace(schema, flags=flags))
+    except InputError as error:  # with flags on, every batch like the sample would be refused
+        flags = False
+        cautions.append(f"flags are off in a new stream like this, because {error}")
+    is_by_default = flags and options.flags is None
+    settings = stream.settings.model_copy(update={"flags": flags, "python_flags": not is_by_default})
+    return Tuning(replace(stream, settings=settings), replace(report, shape=in_words(schema), warnings=cautions))
 
 
 def _overview(lanes: list[Lane], report: Report) -> ReportSection:

@@ -35,7 +35,8 @@ format = {FORMAT}
 _NEW_STREAM = f"""\
 state = ""  # the folder under {STATE_FOLDER}/ that holds the fitted lanes
 max_fill = {DEFAULT_MAX_FILL}  # a gap of more readings than this stays missing
-# flags = true  # add <column>_flag to each column: good, unchecked, suspect, repaired, bad or missing
+flags = true  # add <column>_flag to each column: good, unchecked, suspect, repaired, bad or missing
+python_flags = false  # in Python, Result.rows gets the flags only from clean(batch, flags=True)
 # flag_only = true  # log what would be repaired, and change nothing
 # drop_duplicates = true  # drop, and log, each row that repeats an earlier one of its batch
 # checks = ["pm25 <= pm10", {{ rule = "abs(a - b) < 5", otherwise = "drop" }}]  # on each row as it comes out
@@ -210,7 +211,7 @@ def _document_with(text: str, stream: TunedStream, version: str) -> tomlkit.TOML
     document = tomlkit.parse(text)
     streams = document.setdefault("streams", tomlkit.table(is_super_table=True))
     if stream.name not in streams:
-        streams[stream.name] = _new_entry(stream.name)
+        streams[stream.name] = _new_entry(stream)
     streams[stream.name]["state"] = version
     describe(streams[stream.name], stream.schema)
     return document
@@ -224,18 +225,23 @@ def _writing(path: Path) -> Iterator[None]:
         raise WorkspaceError(f"{path} cannot be written: {error.strerror}. Free space or choose another.") from None
 
 
-def _new_entry(name: str) -> Any:
-    """The TOML table of a new stream, with comments that show the settings."""
-    heading = f"[streams.{tomlkit.key(name).as_string()}"
+def _new_entry(stream: TunedStream) -> Any:
+    """The TOML table of a new stream, with its choice of flags, and with comments that show the other settings."""
+    heading = f"[streams.{tomlkit.key(stream.name).as_string()}"
     document = tomlkit.parse(f"{heading}]\n" + _NEW_STREAM.replace("[columns", f"{heading}.columns"))
-    return document.item("streams")[name]  # type: ignore[index]
+    entry: Any = document.item("streams")[stream.name]  # type: ignore[index]
+    entry["flags"] = stream.settings.flags
+    if stream.settings.python_flags:
+        del entry["python_flags"]
+    return entry
 
 
-def turn_flags_on(path: Path, stream: str) -> None:
-    """In a stream's settings. A choice of QARTOD's codes stays."""
+def set_flags(path: Path, stream: str, *, are_on: bool) -> None:
+    """Turn a stream's flags on or off, for Python too. Turning them on keeps a choice of QARTOD's codes."""
     document = tomlkit.parse(_read_text(path))
     entry = document.setdefault("streams", {})[stream]
-    entry["flags"] = entry.get("flags") or True
+    entry["flags"] = (entry.get("flags") or True) if are_on else False
+    entry.pop("python_flags", None)
     write_settings(path, tomlkit.dumps(document))
 
 

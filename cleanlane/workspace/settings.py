@@ -20,7 +20,7 @@ from cleanlane.validation import Section
 
 NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
 STATE_NAME = f"^{NAME}-[0-9a-f]+$"
-_OF_THE_SCHEMA = {"max_fill", "flag_only", "drop_duplicates", "flags", "insert_missing"}
+_OF_THE_SCHEMA = {"max_fill", "flag_only", "drop_duplicates", "insert_missing"}
 
 
 class QualitySettings(Section):
@@ -105,6 +105,7 @@ class StreamSettings(Section):
     max_fill: int = Field(default=DEFAULT_MAX_FILL, ge=0)
     flag_only: bool = False
     flags: Flags = False
+    python_flags: bool = True  # whether `flags` also holds for `Result.rows`
     drop_duplicates: bool = False
     bad_rows: Literal["refuse", "skip"] = "refuse"
     unique: list[str] = Field(default_factory=list)
@@ -194,7 +195,7 @@ def with_settings(schema: Schema, entry: StreamSettings, added: Collection[str] 
         return replace(column, **own)
 
     time = schema.time and replace(schema.time, date_order=entry.date_order, zone=entry.timezone)
-    own = entry.model_dump(include={"decimal", *_OF_THE_SCHEMA})
+    own = entry.model_dump(include={"decimal", "flags", *_OF_THE_SCHEMA})
     own |= {"unique": tuple(entry.unique), "checks": tuple(settings.check for settings in entry.checks)}
     if schema.long:
         own["quantities"] = tuple(map(with_own_settings, schema.quantities))

@@ -45,7 +45,7 @@ def clean(
         Path | None, Option(metavar="FILE", help="Write the change log here. For a folder, a folder.")
     ] = None,
     flag_only: Annotated[bool, Option("--flag-only", help="Log what would be repaired, and change nothing.")] = False,
-    flags: Annotated[bool, Option("--flags", help="Add <column>_flag beside each cleaned column.")] = False,
+    flags: Annotated[bool, Option("--flags", help="Add <column>_flag, even if the stream has flags off.")] = False,
     health: Annotated[Path | None, Option(metavar="FILE", help="Write the sensors' lasting faults here.")] = None,
     bad_rows: BadRows = None,
     processes: Annotated[

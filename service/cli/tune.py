@@ -29,8 +29,8 @@ from cleanlane.workspace.folder import (
     open_workspace,
     report_path,
     save_stream,
+    set_flags,
     stream_names,
-    turn_flags_on,
 )
 from cleanlane.workspace.labels import add_rows, merged, stored_rows
 from service.cli import terminal
@@ -90,7 +90,13 @@ def tune(
     candidate: Annotated[
         bool, Option("--candidate", help="Keep the new tuning, and leave the present one in force.")
     ] = False,
-    flags: Annotated[bool, Option("--flags", help="Set flags = true, so that all output has <column>_flag.")] = False,
+    flags: Annotated[
+        bool | None,
+        Option(
+            "--flags/--no-flags",
+            help="Whether all output has <column>_flag.  [default: on for a new stream; another keeps its setting]",
+        ),
+    ] = None,
     json: Json = False,
 ) -> None:
     """Learn a fast and a thorough lane from a sample. Key, time and codes are found where they are evident."""
@@ -103,6 +109,7 @@ def tune(
         scheduler=scheduler,
         evaluations=evaluations,
         steps=tuple(step or ()),
+        flags=flags,
     )
     started = monotonic()
     check_destination(out)
@@ -125,8 +132,8 @@ def tune(
         tuning = tune_into(out, table, schema, options, true_table, labels=rows, is_candidate=candidate)
     if new_rows:
         add_rows(open_workspace(out), new_rows)
-    if flags:
-        turn_flags_on(out, stream)
+    if flags is not None:
+        set_flags(out, stream, are_on=flags)
     if address:
         remember_topic(out, stream, address, settings.kafka.schema_registry)
     report = out / STATE_FOLDER / tuning.stream.version / REPORT_FILE if candidate else report_path(out, stream)

@@ -1,0 +1,103 @@
+"""A new stream has flags unless the user opts out, and no other stream or Python program is affected."""
+
+import shutil
+import tomllib
+
+import pytest
+import tomlkit
+
+import cleanlane
+from tests.support import cleanlane as command
+
+
+@pytest.fixture(scope="module")
+def sample(frame, tmp_path_factory):
+    frame[:600].to_csv(file := tmp_path_factory.mktemp("sample") / "sample.csv", index=False)
+    return file
+
+
+@pytest.fixture(scope="module")
+def tuned(sample, tmp_path_factory):
+    """A workspace as `tune` writes it with no options."""
+    command("tune", sample, "--out", folder := tmp_path_factory.mktemp("default"), "--budget", 0.001)
+    return folder
+
+
+def setting(workspace, stream="readings"):
+    return tomllib.loads((workspace / "cleanlane.toml").read_text())["streams"][stream].get("flags")
+
+
+def with_setting(workspace, copy, flags):
+    """A copy of the workspace, with only this said about flags. None leaves the setting out."""
+    file = shutil.copytree(workspace, copy) / "cleanlane.toml"
+    document = tomlkit.parse(file.read_text())
+    entry = document["streams"]["readings"]
+    for key in ("flags", "python_flags"):
+        entry.pop(key, None)
+    if flags is not None:
+        entry["flags"] = flags
+    file.write_text(tomlkit.dumps(document))
+    return copy
+
+
+def header(sample, workspace, *options):
+    return command("clean", sample, "--using", workspace, "--lane", "fast", *options).stdout.splitlines()[0].split(",")
+
+
+def test_a_stream_that_is_tuned_with_no_options_has_flags(tuned, sample):
+    assert setting(tuned) is True
+    assert "pressure_flag" in header(sample, tuned)
+
+
+def test_no_flags_opts_out_and_clean_can_still_ask(sample, frame, tmp_path):
+    command("tune", sample, "--out", tmp_path, "--budget", 0.001, "--no-flags")
+    assert header(sample, tmp_path) == list(frame)
+    assert "pressure_flag" in header(sample, tmp_path, "--flags")
+
+
+def test_python_saves_flags_and_its_rows_keep_their_columns(cleaner, tuned, frame, tmp_path):
+    cleaner.save(tmp_path / "saved")
+    cleanlane.load(tuned).save(tmp_path / "copied")
+    assert setting(tmp_path / "saved") is setting(tmp_path / "copied") is True
+    for one in (cleaner, *map(cleanlane.load, (tuned, tmp_path / "saved", tmp_path / "copied"))):
+        assert list(one.clean(frame[:50], "fast").rows) == list(frame)
+        assert "pressure_flag" in one.clean(frame[:50], "fast", flags=True).rows
+
+
+@pytest.mark.parametrize("flags", [True, False])
+def test_python_can_choose_when_it_tunes(flags, frame, tmp_path):
+    cleaner = cleanlane.tune(frame[:600], budget=0.001, flags=flags)
+    cleaner.save(tmp_path)
+    assert setting(tmp_path) is flags
+    for one in (cleaner, cleanlane.load(tmp_path)):
+        assert ("pressure_flag" in one.clean(frame[:50], "fast").rows) is flags
+
+
+@pytest.mark.parametrize("flags", [None, False, True, "qartod"])
+def test_an_existing_stream_keeps_its_setting_in_python_too(flags, tuned, cleaner, frame, tmp_path):
+    workspace = with_setting(tuned, tmp_path / "workspace", flags)
+    cleaner.save(workspace)
+    assert setting(workspace) == flags
+    assert ("pressure_flag" in cleanlane.load(workspace).clean(frame[:50], "fast").rows) is bool(flags)
+    cleanlane.load(workspace).save(tmp_path / "copied")
+    assert setting(tmp_path / "copied") == (flags or False)
+
+
+def test_tuning_again_changes_the_setting_only_when_told(tuned, sample, frame, tmp_path):
+    workspace = with_setting(tuned, tmp_path / "workspace", None)
+    tune = "tune", sample, "--out", workspace, "--budget", 0.001
+    command(*tune)
+    command(*tune, "--stream", "other")
+    assert (setting(workspace), setting(workspace, "other")) == (None, True)
+    command(*tune, "--stream", "other", "--flags")
+    assert "pressure_flag" in cleanlane.load(workspace, "other").clean(frame[:50], "fast").rows
+    command(*tune, "--stream", "other", "--no-flags")
+    assert setting(workspace, "other") is False
+
+
+def test_a_sample_with_a_column_of_a_flags_name_can_be_cleaned(frame, tmp_path):
+    sample = frame[:600].assign(wind_flag="V")
+    sample.to_csv(tmp_path / "sample.csv", index=False)
+    notes = command("tune", tmp_path / "sample.csv", "--out", tmp_path, "--budget", 0.001).stderr
+    assert "flags are off" in notes
+    assert header(tmp_path / "sample.csv", tmp_path) == list(sample)
