@@ -63,6 +63,14 @@ class Published:
 
 
 @dataclass(frozen=True)
+class InputLost:
+    """Messages were deleted from an input topic before their results were published."""
+
+    stream: str
+    messages: int  # counted in offsets, so transaction markers and compacted messages are among them
+
+
+@dataclass(frozen=True)
 class Refusal:
     """An HTTP batch was not taken."""
 
@@ -99,6 +107,7 @@ class Events:
     sampled: Channel[Completion] = field(default_factory=Channel)  # a few of those that only a peer hears of
     published: Channel[Published] = field(default_factory=Channel)
     set_aside: Channel[DeadLetter] = field(default_factory=Channel)  # a message that is unreadable, or was refused
+    input_lost: Channel[InputLost] = field(default_factory=Channel)
     refused: Channel[Refusal] = field(default_factory=Channel)
     schema_changed: Channel[SchemaChange] = field(default_factory=Channel)
     refit_ended: Channel[RefitEnd] = field(default_factory=Channel)

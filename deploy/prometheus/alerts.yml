@@ -50,6 +50,16 @@ groups:
           summary: "Messages of {{ $labels.stream }} could not be cleaned."
           description: The dashboard lists the latest, each with its reason.
 
+      # A loss is mostly found at a start, before the first scrape. `increase` would not see that.
+      - alert: CleanlaneInputLost
+        expr: >-
+          cleanlane_lost_messages_total > 0
+          unless cleanlane_lost_messages_total == cleanlane_lost_messages_total offset 1h
+        labels: { severity: critical }
+        annotations:
+          summary: "Messages of {{ $labels.stream }} were deleted before they were cleaned."
+          description: The log names their offsets. Send them again if you can, and raise the input topic's retention.
+
       - alert: CleanlaneModelDrift
         expr: >-
           sum by (stream) (rate(cleanlane_response_time_seconds_sum[10m]))

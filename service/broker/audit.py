@@ -15,7 +15,7 @@ from kafka.errors import (
 
 from service.broker import clients
 from service.broker.cluster import USUAL_MESSAGE_BYTES, Cluster, topic_configs
-from service.broker.needs import TopicNeed, groups_needed, topics_needed
+from service.broker.needs import FOR_EVER, TopicNeed, groups_needed, topics_needed
 
 _TRIES = 40
 _PAUSE_SECONDS = 0.5
@@ -60,6 +60,12 @@ def _of_topic(need: TopicNeed, described: dict[str, Any], configs: dict[str, str
             if operation not in allowed:
                 yield Finding(need.name, f"{operation} is not allowed, which is needed {purpose}", False)
     if not need.is_internal:
+        retention = int(configs.get("retention.ms", FOR_EVER))
+        if need.configs.get("retention.ms") == FOR_EVER != retention and "delete" in configs["cleanup.policy"]:
+            problem = (
+                f"its retention.ms deletes the results of readings that are over {retention / 3_600_000:g} hours old"
+            )
+            yield Finding(need.name, problem, False)
         return
     if need.partitions == 1 and len(described["partitions"]) > 1:
         yield Finding(need.name, "only its first partition is used", False)

@@ -1,5 +1,6 @@
 """kafka-python's clients, with the settings that delivery needs."""
 
+import logging
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
@@ -9,19 +10,25 @@ from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, Serializer
 from kafka.errors import (
     AuthorizationError,
     InvalidConfigurationError,
+    InvalidPartitionsError,
     InvalidRecordError,
     InvalidReplicationFactorError,
+    InvalidRequestError,
     InvalidTimestampError,
     KafkaError,
     MessageSizeTooLargeError,
     PolicyViolationError,
     RecordListTooLargeError,
     TopicAlreadyExistsError,
+    for_code,
 )
 
+from service.broker.needs import is_essential
 from service.broker.security import security_options
 from service.errors import UnavailableError
 from service.settings.tables import KafkaSettings
+
+log = logging.getLogger(__name__)
 
 TOO_LARGE = (MessageSizeTooLargeError, RecordListTooLargeError)
 REFUSALS = (*TOO_LARGE, InvalidRecordError, InvalidTimestampError)  # of one message, and for good
@@ -32,10 +39,11 @@ LARGEST_REQUEST = 80 * 2**20  # counted before compression. The topic's own limi
 _JOIN_MS = 330_000  # longer than the broker lets a rebalance last
 _LINGER_MS = 20  # each request costs more than a batch's bytes do, so sends wait for each other, or for `flush`
 _BROKER_DEFAULT = -1
-_CREATION_REFUSALS = (
-    AuthorizationError,
+_SETTINGS_REFUSALS = (
     InvalidConfigurationError,
+    InvalidPartitionsError,
     InvalidReplicationFactorError,
+    InvalidRequestError,
     PolicyViolationError,
 )
 _READING = {
@@ -100,7 +108,9 @@ class Broker:
             "max_block_ms": 500 * DELIVERY_SECONDS,
         }
         with self.reaching():
-            return KafkaProducer(**usual | options, **self._options)
+            producer = KafkaProducer(**usual | options, **self._options)
+        _never_create_topics(producer._metadata)
+        return producer
 
     def consumer(self, group: str, topics: list[str], name: str = "cleanlane", **options: object) -> Any:
         """A member of a group that commits only when told, and misses nothing that was there before it."""
@@ -124,9 +134,8 @@ class Broker:
             return self._new_consumer(group_id=group, **options)
 
     def _new_consumer(self, **options: object) -> Any:
-        consumer = KafkaConsumer(**_READING, **options, **self._options)
-        # kafka-python 3.0 ignores this as an argument. A topic that its owner has deleted would be created again.
-        consumer._cluster.config["allow_auto_create_topics"] = False
+        consumer = KafkaConsumer(**_READING | options, **self._options)
+        _never_create_topics(consumer._cluster)
         return consumer
 
     def admin(self) -> Any:
@@ -142,21 +151,56 @@ class Broker:
             admin.wait_for_topics(list(topics))
 
     def _create_topic(self, admin: Any, name: str, partitions: int, own: Mapping[str, object]) -> None:
-        configs = {"max.message.bytes": self._settings.max_message_bytes, **own}
-        topic = {
-            "num_partitions": partitions,
-            "replication_factor": self._settings.replication_factor or _BROKER_DEFAULT,
-            "configs": {key: str(value) for key, value in configs.items()},
-        }
-        try:
-            with suppress(TopicAlreadyExistsError):  # another of our processes was quicker
-                admin.create_topics({name: topic}, timeout_ms=30_000)
-        except _CREATION_REFUSALS as error:
+        """Create a topic with its essential settings, and with as many of the others as the cluster accepts."""
+
+        def refusal_of(configs: Mapping[str, object], *, validate_only: bool = False) -> str | None:
+            topic = {
+                "num_partitions": partitions,
+                "replication_factor": self._settings.replication_factor or _BROKER_DEFAULT,
+                "configs": {key: str(value) for key, value in configs.items()},
+            }
+            return _ask_for_topic(admin, name, topic, validate_only)
+
+        wanted = {"max.message.bytes": self._settings.max_message_bytes, **own}
+        if refusal_of(wanted) is None:
+            return
+        accepted = {key: value for key, value in wanted.items() if is_essential(key, value)}
+        left_out = {}
+        for key in sorted(wanted.keys() - accepted.keys()):
+            if refusal := refusal_of(accepted | {key: wanted[key]}, validate_only=True):
+                left_out[key] = refusal
+            else:
+                accepted[key] = wanted[key]
+        if refusal := refusal_of(accepted):
+            asked = "".join(f", {key}={value}" for key, value in accepted.items())
             raise UnavailableError(
-                f"the topic {name} is missing or hidden, and Kafka refuses to create it ({type(error).__name__}). "
-                "Have the topics and ACLs made that `cleanlane topics` lists, "
-                "or check kafka.replication_factor and kafka.max_message_bytes."
-            ) from None
+                f"Kafka refuses to create the topic {name} with {partitions} partitions{asked} ({refusal}). "
+                "Change kafka.partitions or kafka.replication_factor, "
+                "or create the topic yourself, as near to what `cleanlane topics` lists as the cluster allows."
+            )
+        for key, refusal in left_out.items():
+            log.warning("%s is created without %s=%s, which Kafka refuses (%s)", name, key, wanted[key], refusal)
+
+
+def _ask_for_topic(admin: Any, name: str, topic: Mapping[str, object], validate_only: bool) -> str | None:
+    """Return the broker's own words if it refuses the topic's settings, and None if it accepts them."""
+    [answer] = admin.create_topics({name: topic}, 30_000, validate_only, raise_errors=False)["topics"]
+    error = for_code(answer["error_code"])
+    if not answer["error_code"] or error is TopicAlreadyExistsError:  # another of our processes was quicker
+        return None
+    if issubclass(error, AuthorizationError):
+        raise UnavailableError(
+            f"the topic {name} is missing or hidden, and no ACL allows creating it. "
+            "Have the topics and ACLs made that `cleanlane topics` lists."
+        )
+    if not issubclass(error, _SETTINGS_REFUSALS):
+        raise error(answer.get("error_message"))
+    return str(answer.get("error_message") or error.__name__)
+
+
+def _never_create_topics(metadata: Any) -> None:
+    """Keep a client from creating a deleted topic again. kafka-python 3.0 ignores this setting as an argument."""
+    metadata.config["allow_auto_create_topics"] = False
 
 
 def known_topic_id(consumer: Any, topic: str) -> str | None:

@@ -31,7 +31,8 @@ class Cluster:
     def create_topics(self, streams: Collection[str]) -> None:
         """Create the topics that are missing. Existing ones are left as they are."""
         needs = topics_needed(self.settings, streams)
-        self.broker.create_topics({need.name: (need.partitions, need.configs) for need in needs})
+        topics = {need.name: (need.partitions, {**need.configs, **need.optional_configs}) for need in needs}
+        self.broker.create_topics(topics)
 
     @cached_property
     def message_limit(self) -> int:

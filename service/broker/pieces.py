@@ -10,7 +10,7 @@ import zstandard
 from kafka import TopicPartition
 
 from cleanlane.errors import WorkspaceError
-from service.broker.clients import confirm, flush, records_up_to
+from service.broker.clients import Broker, confirm, flush, records_up_to
 from service.broker.cluster import Cluster
 
 # A frame starts with its format number, which is never this large.
@@ -76,9 +76,14 @@ def send_pieces(cluster: Cluster, producer: Any, topic: str, compressed: bytes) 
 
 def fetch_pieces(cluster: Cluster, pieces: Pieces) -> bytes:
     """The bytes as they were before compression. Raises `WorkspaceError` if the topic no longer has them."""
+    return fetch_pieces_at(cluster.broker, pieces)
+
+
+def fetch_pieces_at(broker: Broker, pieces: Pieces) -> bytes:
+    """Do as `fetch_pieces` does, for a caller that has a broker but no workspace."""
     partition = TopicPartition(pieces.topic, pieces.partition)
     found = {}  # by number, since a retry may have sent one twice
-    with closing(cluster.broker.reader()) as consumer, cluster.broker.reaching():
+    with closing(broker.reader()) as consumer, broker.reaching():
         consumer.assign([partition])
         end = min(consumer.end_offsets([partition])[partition], pieces.last + 1)
         consumer.seek(partition, pieces.first)

@@ -13,8 +13,6 @@ from service.cli.options import Directory, Json
 from service.settings.live import LiveConfig
 from service.settings.tables import Settings
 
-_NOT_WORTH_SHOWING = ("segment.bytes", "segment.ms")  # `--json` has them
-
 
 class _Acl(NamedTuple):
     resource: str  # topic, group or transactional_id
@@ -41,7 +39,13 @@ def topics(
         terminal.print_json(
             {
                 "topics": [
-                    {"name": need.name, "partitions": need.partitions, "configs": need.configs} for need in needs
+                    {
+                        "name": need.name,
+                        "partitions": need.partitions,
+                        "configs": need.configs,
+                        "optional_configs": need.optional_configs,
+                    }
+                    for need in needs
                 ],
                 "acls": [acl._asdict() for acl in acls],
                 "findings": findings and [finding._asdict() for finding in findings],
@@ -69,7 +73,7 @@ def _acls(settings: Settings, streams: Collection[str], needs: list[TopicNeed]) 
 def _print_needs(needs: list[TopicNeed], acls: list[_Acl]) -> None:
     rows = []
     for need in needs:
-        configs = [f"{key}={value}" for key, value in need.configs.items() if key not in _NOT_WORTH_SHOWING]
+        configs = [f"{key}={value}" for key, value in need.configs.items()]
         rows.append((need.name, need.partitions, need.holds, " ".join(configs)))
     terminal.results.print(terminal.table(["topic", ">partitions", "holds", "configs"], rows))
 
@@ -81,7 +85,7 @@ def _print_needs(needs: list[TopicNeed], acls: list[_Acl]) -> None:
     terminal.results.print(
         terminal.table(["ACL on", "name", "operations"], [(*on, " ".join(own)) for on, own in operations.items()])
     )
-    optional = dict.fromkeys(f"({acl.operation}) is needed only {acl.only_for}." for acl in acls if acl.only_for)
+    optional = dict.fromkeys(f"({acl.operation}) is needed {acl.only_for}." for acl in acls if acl.only_for)
     terminal.results.print("\n" + "\n".join(optional))
 
 

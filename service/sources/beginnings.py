@@ -1,8 +1,10 @@
 """Where an owner begins to read an input partition, and what its messages are called."""
 
+import logging
 import time
-from collections.abc import Collection
+from collections.abc import Iterator
 from contextlib import closing
+from functools import cache
 from typing import Any, NamedTuple
 
 from kafka import TopicPartition
@@ -10,8 +12,11 @@ from kafka import TopicPartition
 from service.broker.clients import known_topic_id
 from service.broker.cluster import Cluster
 from service.broker.marks import Marks
+from service.broker.offsets import OffsetCopies
 from service.errors import UnavailableError
 from service.sources.checkpoints import Checkpoint
+
+log = logging.getLogger(__name__)
 
 _TIMEOUT_MS = 30_000  # longer than the transaction of an earlier owner can stay open
 _ID_DIGITS = 8
@@ -53,17 +58,51 @@ def look_up_input(cluster: Cluster, producer: Any, stream: str) -> InputTopic:
     return InputTopic(id, topic, dict(first["offsets"]))
 
 
-def find_beginnings(consumer: Any, partitions: Collection[Any], topic: InputTopic) -> dict[int, Beginning]:
-    """By partition. A commit for a deleted topic of the same name does not count."""
+def find_beginnings(cluster: Cluster, consumer: Any, topic: InputTopic, copies: OffsetCopies) -> dict[int, Beginning]:
+    """Return where to take up each partition that the consumer holds, by its number.
+
+    The group's offset counts first, so that a reset works. If it is gone or lies past the partition's end, our copy
+    of the last commit counts. If that fails too, nothing says what is published, so the partition is read anew.
+    """
+    partitions = list(consumer.assignment())
+    committed = {one: consumer.committed(one, metadata=True, timeout_ms=_TIMEOUT_MS) for one in partitions}
+    # The ends are asked for after the commits, and count open transactions, so that no sound commit lies past them.
+    with closing(cluster.broker.reader(isolation_level="read_uncommitted")) as reader:
+        starts = reader.beginning_offsets(partitions)
+        ends = reader.end_offsets(partitions)
+    read_copies = cache(copies.read)
+
+    def candidates(partition: Any) -> Iterator[Beginning | None]:
+        yield _beginning_at(committed[partition], topic)
+        yield _beginning_at(read_copies().get(partition.partition), topic)
+        if partition.partition in topic.first_offsets:
+            yield _fresh_beginning(topic.first_offsets[partition.partition], topic)
+
     beginnings = {}
     for partition in partitions:
-        committed = consumer.committed(partition, metadata=True, timeout_ms=_TIMEOUT_MS)
-        offset = committed.offset if committed else topic.first_offsets.get(partition.partition, 0)
-        checkpoint = Checkpoint.from_text(committed and committed.metadata)
-        if checkpoint and checkpoint.topic_id != topic.id:
-            offset = 0
-            checkpoint = None
-        if checkpoint is None or checkpoint.offset > offset:
-            checkpoint = Checkpoint(topic.id, offset, time.time())
-        beginnings[partition.partition] = Beginning(offset, checkpoint)
+        possible = (one for one in candidates(partition) if one and one.offset <= ends[partition])
+        beginning = next(possible, _fresh_beginning(starts[partition], topic))
+        place = f"partition {partition.partition} of {partition.topic}"
+        if (commit := committed[partition]) and commit.offset > ends[partition]:
+            problem = f"the committed offset {commit.offset} lies past the end of {place}, which is {ends[partition]}"
+            log.warning("%s. Reading goes on at %d, so that nothing is skipped.", problem, beginning.offset)
+        elif not commit and partition.partition in read_copies():
+            log.info("the group has no offset for %s. Reading goes on at %d.", place, beginning.offset)
+        beginnings[partition.partition] = beginning
     return beginnings
+
+
+def _beginning_at(commit: Any, topic: InputTopic) -> Beginning | None:
+    """Return where a commit says to begin. One for a deleted topic of the same name says to begin at 0."""
+    if commit is None:
+        return None
+    checkpoint = Checkpoint.from_text(commit.metadata)
+    if checkpoint and checkpoint.topic_id != topic.id:
+        return _fresh_beginning(0, topic)
+    if checkpoint is None or checkpoint.offset > commit.offset:
+        return _fresh_beginning(commit.offset, topic)
+    return Beginning(commit.offset, checkpoint)
+
+
+def _fresh_beginning(offset: int, topic: InputTopic) -> Beginning:
+    return Beginning(offset, Checkpoint(topic.id, offset, time.time()))

@@ -4,20 +4,31 @@ An ownership begins at the committed offsets, and nothing of it is carried into 
 So a rebalance, a failure and a crash all lead to the same place.
 """
 
+import logging
 import threading
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any
 
-from kafka.errors import CommitFailedError, RebalanceInProgressError
+from kafka import OffsetAndMetadata, TopicPartition
+from kafka.errors import (
+    CommitFailedError,
+    LogTruncationError,
+    NoOffsetForPartitionError,
+    OffsetOutOfRangeError,
+    RebalanceInProgressError,
+)
 
-from service.broker.clients import known_topic_id
+from service.broker.clients import confirm, flush, known_topic_id
+from service.broker.offsets import OffsetCopies
+from service.broker.outputs import OutputTopics
 from service.errors import UnavailableError
+from service.events import InputLost
 from service.intake.partitions import PartitionState
 from service.sinks.ordered import OrderedOutput
-from service.sinks.resequencer import Place, Resequencer
+from service.sinks.resequencer import Place, Release, Resequencer
 from service.sources import KafkaAccess, SourceParts
 from service.sources.beginnings import find_beginnings, look_up_input
 from service.sources.checkpoints import Snapshots
@@ -25,6 +36,8 @@ from service.sources.lag import Lag
 from service.sources.messages import looks_single, size_of
 from service.sources.offering import Offering
 from service.threads import in_background
+
+log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.25
 _PAUSED_POLL_SECONDS = 0.02
@@ -39,6 +52,19 @@ class OwnershipEndedError(Exception):
     """The partitions are no longer ours as they were, or the service is stopping. Nothing is wrong."""
 
 
+class _CopyingResequencer(Resequencer):
+    """Adds copies of the offsets to each release, so that one transaction holds them and the results."""
+
+    def __init__(self, checkpoints: Mapping[int, str], copies: OffsetCopies) -> None:
+        super().__init__(checkpoints)
+        self._copies = copies
+
+    def release(self) -> Release:
+        release = super().release()
+        release.messages += self._copies.as_records(release.offsets)
+        return release
+
+
 class Ownership:
     """Reads the partitions that the consumer holds now. A second thread publishes their results."""
 
@@ -50,6 +76,8 @@ class Ownership:
         self._stream = stream
         self._parts = parts
         self._cluster = cluster
+        self._producer = kafka.producer
+        self._copies = OffsetCopies(cluster, stream)
         self._consumer = consumer
         self._lag = lag
         self._membership = consumer.group_metadata()
@@ -57,19 +85,24 @@ class Ownership:
         self._next_commit = 0.0
         partitions = consumer.assignment()
 
+        self._output_topics = stack.enter_context(closing(OutputTopics(cluster, stream)))
+        self._output_topics.check()
         self._topic = look_up_input(cluster, kafka.producer, stream)
         self._output = OrderedOutput(cluster, parts.events, stream, parts.origin, self._membership)
         reply_partition = self._output.open([partition.partition for partition in partitions], stack)
         with cluster.broker.reaching():
-            beginnings = find_beginnings(consumer, partitions, self._topic)
+            beginnings = find_beginnings(cluster, consumer, self._topic, self._copies)
         checkpoints = {number: beginning.checkpoint for number, beginning in beginnings.items()}
         self._first_unpublished = {number: beginning.offset for number, beginning in beginnings.items()}
         self._next_offsets = {number: checkpoint.offset for number, checkpoint in checkpoints.items()}
+        texts = {number: checkpoint.to_text() for number, checkpoint in checkpoints.items()}
+        self._commit_beginnings(texts)
 
         state = PartitionState(parts.config)
         self._snapshots = Snapshots(cluster, kafka.producer, state, checkpoints)
         self._snapshots.restore()
-        self._resequencer = Resequencer({number: checkpoint.to_text() for number, checkpoint in checkpoints.items()})
+        is_exactly_once = cluster.settings.kafka.delivery == "exactly_once"
+        self._resequencer = _CopyingResequencer(texts, self._copies) if is_exactly_once else Resequencer(texts)
         self._offering = Offering(stream, parts, cluster, self._topic.label, state, self._resequencer, reply_partition)
         publish = partial(self._output.run, self._resequencer, lambda: lag.batches > _BATCHES_AT_ONCE)
         stack.enter_context(in_background(f"publish-{stream}", publish))
@@ -88,6 +121,8 @@ class Ownership:
         try:
             while not stopping.is_set():
                 records = self._gather()
+                if not records:
+                    self._pass_gaps()
                 self._take_in(records, wait_for_room)
                 self._save_snapshots()
                 if self._output.has_published or not (records or len(self._resequencer) or self._lag.messages):
@@ -123,7 +158,21 @@ class Ownership:
         if published:
             self._offering.catch_up(published, self._batch_rows)
         if new:
+            if timestamps := [record.timestamp for record in new if record.timestamp > 0]:
+                self._output_topics.keep_results_from(min(timestamps))
             self._lag.note_batches(len(new), self._offering.take_in(new, self._batch_rows, wait_for_room))
+
+    def _pass_gaps(self) -> None:
+        """Commit past deleted messages and transaction markers, or the next owner would report them as lost.
+
+        All that has been fetched must be lined up by now.
+        """
+        for partition in self._consumer.assignment():
+            number = partition.partition
+            position = self._consumer.position(partition, timeout_ms=0) or 0
+            if position > max(self._next_offsets[number], self._first_unpublished[number]):
+                self._next_offsets[number] = position
+                self._resequencer.line_up(number, Place(position - 1, size=0, messages=[]))
 
     def _save_snapshots(self) -> None:
         """A checkpoint waits in line, so that it is committed only once all before it is published."""
@@ -155,9 +204,35 @@ class Ownership:
         if time.monotonic() >= self._next_commit:
             self._commit()
         with self._cluster.broker.reaching():
-            fetched = self._consumer.poll(max(1000 * seconds, 0), most)
+            fetched = {}
+            try:
+                fetched = self._consumer.poll(max(1000 * seconds, 0), most)
+            except OffsetOutOfRangeError as error:
+                self._check()
+                self._skip_deleted(error.args[0])
+            except (LogTruncationError, NoOffsetForPartitionError):  # the latter comes of a rebalance
+                raise OwnershipEndedError from None
         self._check()
         return [record for records in fetched.values() for record in records]
+
+    def _skip_deleted(self, positions: Mapping[Any, int]) -> None:
+        """Go on at the oldest message that each of these partitions still has, and report what is lost."""
+        for partition, start in self._consumer.beginning_offsets(list(positions)).items():
+            if positions[partition] >= start:
+                raise OwnershipEndedError  # the topic has been created again, or cut back
+            first = max(positions[partition], self._first_unpublished[partition.partition])
+            if first < start:
+                log.error(
+                    "%d messages of %s were deleted before they were cleaned: offsets %d to %d of partition %d. "
+                    "Send them again if you can, and raise the topic's retention.",
+                    start - first,
+                    partition.topic,
+                    first,
+                    start - 1,
+                    partition.partition,
+                )
+                self._parts.events.input_lost.publish(InputLost(self._stream, start - first))
+            self._consumer.seek(partition, start)
 
     def _check(self) -> None:
         """Raises if this ownership cannot go on."""
@@ -166,6 +241,7 @@ class Ownership:
             raise OwnershipEndedError
         if known_topic_id(self._consumer, self._cluster.names.input(self._stream)) not in (self._topic.id, None):
             raise OwnershipEndedError
+        self._output_topics.check()
         if self._output.failure:
             raise self._output.failure
         settings = self._parts.config.settings
@@ -177,9 +253,29 @@ class Ownership:
     def _commit(self) -> None:
         self._next_commit = time.monotonic() + _COMMIT_SECONDS
         if offsets := self._output.take_offsets():
-            # After a rebalance the next owner publishes these messages again.
-            with self._cluster.broker.reaching(), suppress(CommitFailedError, RebalanceInProgressError):
+            self._commit_with_copies(offsets)
+
+    def _commit_beginnings(self, checkpoints: Mapping[int, str]) -> None:
+        """Replace at once an offset that is gone or lies past the end, before the partition can grow up to it."""
+        topic = self._cluster.names.input(self._stream)
+        offsets = {
+            TopicPartition(topic, number): OffsetAndMetadata(offset, checkpoints[number], -1)
+            for number, offset in self._first_unpublished.items()
+        }
+        sends = self._commit_with_copies(offsets)
+        with self._cluster.broker.reaching():
+            flush(self._producer)
+            confirm(sends)
+
+    def _commit_with_copies(self, offsets: Mapping[Any, Any]) -> list[Any]:
+        """Commit outside a transaction. Returns the futures of the copies, which are sent but not waited for."""
+        with self._cluster.broker.reaching():
+            try:
                 self._consumer.commit(offsets, timeout_ms=_COMMIT_TIMEOUT_MS)
+            except (CommitFailedError, RebalanceInProgressError):
+                return []  # after the rebalance, the next owner publishes these messages again
+            commits = {one.partition: (commit.offset, commit.metadata) for one, commit in offsets.items()}
+            return self._copies.send(self._producer, commits)
 
     def _drain(self) -> None:
         """Wait for the results of the jobs that are queued, for up to `drain_seconds`."""

@@ -3,8 +3,10 @@
 import logging
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
+
+from kafka.errors import LogTruncationError, NoOffsetForPartitionError, OffsetOutOfRangeError
 
 from service.errors import UnavailableError
 from service.sources import KafkaAccess, Source, SourceParts
@@ -15,6 +17,9 @@ log = logging.getLogger(__name__)
 
 _POLL_MS = 100
 _METADATA_MS = 2000  # how soon new partitions are seen, or a topic that was created again
+# The consumer never moves by itself, which would skip messages in silence. An ownership says where it reads.
+_READING: dict[str, Any] = {"auto_offset_reset": "none", "metadata_max_age_ms": _METADATA_MS}
+_MISPLACED = (LogTruncationError, NoOffsetForPartitionError, OffsetOutOfRangeError)
 _FIRST_PAUSE_SECONDS = 0.5
 _LONGEST_PAUSE_SECONDS = 15
 
@@ -41,7 +46,7 @@ class TopicSource:
         group = self._kafka.cluster.names.intake_group(self._stream)
         while not stopping.is_set():
             try:
-                consumer = self._broker.consumer(group, [self._topic], metadata_max_age_ms=_METADATA_MS)
+                consumer = self._broker.consumer(group, [self._topic], **_READING)
                 try:
                     self._stay_in_the_group(consumer, stopping)
                 finally:
@@ -55,7 +60,7 @@ class TopicSource:
         batch_rows = self._parts.config.workspace.streams[self._stream].lanes["fast"].batch_rows
         not_before = 0.0
         while not stopping.is_set():
-            with self._broker.reaching():
+            with self._broker.reaching(), suppress(*_MISPLACED):
                 consumer.pause(*consumer.assignment())
                 consumer.poll(0 if consumer.assignment() and not self.trouble else _POLL_MS, 1)
             if time.monotonic() < not_before or consumer.group_metadata().generation_id < 0:

@@ -2,7 +2,7 @@
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, disable_created_metrics, generate_latest
 
-from service.events import Events, Published, RefitEnd, Refusal, SchemaChange, Sequenced
+from service.events import Events, InputLost, Published, RefitEnd, Refusal, SchemaChange, Sequenced
 from service.jobs.outcomes import Completion, DeadLetter, Status, dropped_by_checks
 from service.jobs.records import JobKind
 from service.settings.live import LiveConfig
@@ -30,6 +30,7 @@ class Metrics:
         self._downgrades = self._counter("downgrades", "Batches that took a faster lane after waiting.", "stream")
         self._refused = self._counter("refused_batches", "HTTP batches that were not taken.", "stream", "code")
         self._dead_letters = self._counter("dead_letters", "Messages and batches that were set aside.", "stream")
+        self._lost = self._counter("lost_messages", "Input messages that were deleted unread.", "stream")
         self._cold_starts = self._counter("cold_starts", "Keys that came with no earlier reading in memory.", "stream")
         self._forgotten = self._counter("forgotten_keys", "Keys that there was no room to remember.", "stream")
         self._schema_changes = self._counter("schema_changes", "Changes of schema.", "stream", "operation")
@@ -50,6 +51,7 @@ class Metrics:
         events.completed.subscribe(self._note_completion)
         events.published.subscribe(self._note_published)
         events.set_aside.subscribe(self._note_set_aside)
+        events.input_lost.subscribe(self._note_input_lost)
         events.refused.subscribe(self._note_refusal)
         events.schema_changed.subscribe(self._note_schema_change)
         events.refit_ended.subscribe(self._note_refit)
@@ -59,6 +61,7 @@ class Metrics:
         for stream in self._config.workspace.streams:  # from 0, or Prometheus would not see the first as an increase
             self._dead_letters.labels(stream)
             self._forgotten.labels(stream)
+            self._lost.labels(stream)
         return generate_latest(self._registry)
 
     def count_values(self, stream: str, flag: str, count: int) -> None:
@@ -114,6 +117,9 @@ class Metrics:
 
     def _note_set_aside(self, letter: DeadLetter) -> None:
         self._dead_letters.labels(letter.stream).inc()
+
+    def _note_input_lost(self, event: InputLost) -> None:
+        self._lost.labels(event.stream).inc(event.messages)
 
     def _note_refusal(self, refusal: Refusal) -> None:
         self._refused.labels(refusal.stream, refusal.status).inc()

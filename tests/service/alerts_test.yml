@@ -21,3 +21,14 @@ tests:
       - { expr: count(ALERTS), eval_time: 5m, exp_samples: [] }
       - { expr: 'count(ALERTS{alertstate="firing"})', eval_time: 30m, exp_samples: [{ value: 10 }] }
       - { expr: 'count(ALERTS{alertstate="firing",alertname="CleanlaneSensorSuspect"})', eval_time: 38m, exp_samples: [{ value: 1 }] }
+
+  # One serve loses input while it runs, one before its first scrape, and one never. An alert lasts for an hour.
+  - interval: 1m
+    input_series:
+      - { series: 'cleanlane_lost_messages_total{instance="a"}', values: 0x5 7x70 }
+      - { series: 'cleanlane_lost_messages_total{instance="b"}', values: _x5 300x70 }
+      - { series: 'cleanlane_lost_messages_total{instance="c"}', values: 0x75 }
+    promql_expr_test:
+      - { expr: count(ALERTS), eval_time: 4m, exp_samples: [] }
+      - { expr: 'count(ALERTS{alertstate="firing",alertname="CleanlaneInputLost"})', eval_time: 7m, exp_samples: [{ value: 2 }] }
+      - { expr: count(ALERTS), eval_time: 70m, exp_samples: [] }

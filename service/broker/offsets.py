@@ -1,0 +1,48 @@
+"""A lasting copy of a stream's committed input offsets. Kafka forgets those of a group that is idle for a week."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from typing import Any
+
+import orjson
+from kafka import OffsetAndMetadata, TopicPartition
+
+from service.broker.clients import records_up_to
+from service.broker.cluster import Cluster
+from service.broker.records import Record, encode_body
+
+Commits = Mapping[int, tuple[int, str]]  # by input partition: the next offset, and the text of its checkpoint
+
+
+class OffsetCopies:
+    """Keeps each commit on a compacted topic, where the latest of an input partition counts."""
+
+    def __init__(self, cluster: Cluster, stream: str) -> None:
+        self._broker = cluster.broker
+        self._topic = cluster.names.own("offsets")
+        self._key_prefix = f"{stream}:{cluster.names.input(stream)}:"
+
+    def read(self) -> dict[int, Any]:
+        """Return the last commit of each input partition that has had one, as the group would."""
+        partition = TopicPartition(self._topic, 0)
+        prefix = self._key_prefix.encode()
+        with closing(self._broker.reader()) as consumer, self._broker.reaching():
+            consumer.assign([partition])
+            records = records_up_to(consumer, consumer.end_offsets([partition]))
+            latest = {record.key: record.value for record in records}
+        return {
+            int(key.removeprefix(prefix)): OffsetAndMetadata(*orjson.loads(value), -1)
+            for key, value in latest.items()
+            if key and value and key.startswith(prefix)
+        }
+
+    def send(self, producer: Any, commits: Commits) -> list[Any]:
+        """Send copies of these commits, and return the futures of the sends."""
+        return [producer.send(self._topic, value, key, partition=0) for key, value in self._encoded(commits)]
+
+    def as_records(self, commits: Commits) -> list[Record]:
+        """Return copies of these commits, to be published in the transaction that makes them."""
+        return [Record(self._topic, 0, None, encode_body(key, value, [])) for key, value in self._encoded(commits)]
+
+    def _encoded(self, commits: Commits) -> list[tuple[bytes, bytes]]:
+        return [(f"{self._key_prefix}{number}".encode(), orjson.dumps(commit)) for number, commit in commits.items()]
