@@ -14,7 +14,7 @@ from cleanlane.labels.label import FOREVER, Label, Verdict
 from cleanlane.labels.periods import seconds_of
 from cleanlane.tables.schema import Schema, match_names
 
-_MAY_BE_THOUSANDS = re.compile(r"[1-9]\d*,\d{3}\b")
+_MAY_BE_THOUSANDS = re.compile(r"[1-9]0*,\d{3}\b")
 _DISAGREEMENTS = {
     frozenset({Verdict.SOUND, Verdict.FAULTY}),
     frozenset({Verdict.SOUND, Verdict.MAINTENANCE}),

@@ -18,7 +18,7 @@ _LONGEST = 500  # characters. This and the next bound the parser's recursion
 _MOST_BRACKETS = 30
 _TOLERANCE = 1e-12  # relative, so that 0.1 + 0.2 does not exceed 0.3
 _TOKEN = re.compile(
-    r"\s*(?:(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?(?![\w.]))|(?P<name>[^\W\d][\w.]*)"
+    r"\s*(?:(?P<number>(?:\d++\.?\d*+|\.\d+)(?:[eE][+-]?\d+)?(?![\w.]))|(?P<name>[^\W\d][\w.]*)"
     r"""|(?P<quoted>`[^`]+`|"[^"]+"|'[^']+')|(?P<sign>[<>=!]=|[-+*/()<>,]))"""
 )
 # For each comparison, the signs of left - right under which it holds.

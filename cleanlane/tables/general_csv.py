@@ -19,6 +19,7 @@ from cleanlane.tables.table import Skipped
 
 _MANY_SHORT_ROWS = 10  # one short row is damage; this many of one width predate a column added at the end
 _LAST_LINES_OF_A_HEADER = 2  # of units, below its names
+_MOST_PASSES = 3  # how many times over a body may be read again because of misplaced quotes
 
 
 class Columns(NamedTuple):
@@ -186,11 +187,15 @@ def _records_of(body: bytes, layout: Layout, limits: Limits) -> Iterator[_Record
     again: deque[str] = deque()
     taken: list[str] = []  # the lines of the record in hand
     number = 0
+    # Each of many lines may open a quote that runs to the end. Once this is spent, such a record ends with its line.
+    left_to_read_again = _MOST_PASSES * len(body)
 
     def feed() -> Iterator[str]:
         while line := again.popleft() if again else lines.readline():
             taken.append(line)
             yield line
+            if taken and again and left_to_read_again < 0:
+                return
 
     while True:
         try:
@@ -213,6 +218,7 @@ def _records_of(body: bytes, layout: Layout, limits: Limits) -> Iterator[_Record
                 raise InputError(f"line {number} is not valid CSV: {damaged.damage}") from None
             yield damaged
             again.extendleft(reversed(taken[1:]))
+            left_to_read_again -= sum(map(len, taken[1:]))
             taken.clear()
 
 

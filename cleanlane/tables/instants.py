@@ -28,8 +28,8 @@ _FLAGS = re.ASCII | re.IGNORECASE
 _NUMBER = re.compile(r"-?\d{1,20}(\.\d+)?([eE][+-]?\d{1,3})?", re.ASCII)
 _CLOCK = re.compile(
     r"(?P<hour>\d{1,2})(?:[:.](?P<minute>\d\d)(?:[:.](?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?)?"
-    r"\s*(?P<am_pm>[AP]M)?"
-    r"\s*(?P<zone>Z|UTC|GMT|(?P<sign>[+-])(?P<zone_hours>\d\d)(?::?(?P<zone_minutes>\d\d))?)?",
+    r"\s*+(?P<am_pm>[AP]M)?"
+    r"\s*+(?P<zone>Z|UTC|GMT|(?P<sign>[+-])(?P<zone_hours>\d\d)(?::?(?P<zone_minutes>\d\d))?)?",
     _FLAGS,
 )
 _DATE_IN_DIGITS = re.compile(
@@ -41,7 +41,7 @@ _COMPACT_DATE = re.compile(  # 20240131, 2024013112 or 20240131T120000Z
 )
 _MONTH_NAME = re.compile(r"jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", re.IGNORECASE)
 _LONGEST_DATE = 49  # characters. A longer text with a month in it is a sentence
-_SPAN = re.compile(r"(?P<start>.*?\d(?:Z|\s*[AP]M)?)(?:\s+(?:-|\u2013|to)\s+\d.*|/\d{4}-.*)", _FLAGS)
+_SPAN = re.compile(r"(?P<start>.*?\d(?:Z|\s*[AP]M)?)(?:\s+(?:-|\u2013|to)\s+\d|/\d{4}-)(?s:.*)", _FLAGS)
 _SPAN_OF_CLOCKS = re.compile(r"(?P<start>\d\d?:\d\d)[-\u2013]\d\d?:\d\d", re.ASCII)
 SPREADSHEET_DAYS = 20_000, 80_000  # from 1954 to 2119
 SPREADSHEET_EPOCH = 25_569  # 1 January 1970, as a spreadsheet counts days

@@ -24,7 +24,7 @@ _ANNOTATIONS = ("#group", "#datatype", "#default", "#constant", "#timezone", "#c
 _LINE_END = re.compile(rb"\r\n|\r|\n")
 _HAS_A_NUMBER = re.compile(rb"""(^|[,;|\t "])-?\d""")
 _TIME = re.compile(r"\s*(\d+[-/.]\d+[-/.]\d|\d\d?:\d\d|\d{10})")
-_NUMBER_OR_TIME = re.compile(r"\s*[+\-\u2212]?[.,]?\d[\d\s.,:/+\-TZeE]*([AP]M)?\s*$")
+_NUMBER_OR_TIME = re.compile(r"\s*[+\-\u2212]?[.,]?\d[\d\s.,:/+\-TZeE]*+([AP]M)?\s*+$")
 
 
 @dataclass(frozen=True)

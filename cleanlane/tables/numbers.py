@@ -30,7 +30,7 @@ _TEXTS_FOR_A_MARK = 200  # of each column
 _LARGEST_INTEGER = 10**308  # a larger one may not fit in a float
 _USUAL_MISSING = pc.SetLookupOptions(pa.array(["", "NA", "N/A", "null", "NULL", "None"]))
 _NO_TEXT = pa.scalar(None, pa.string())
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_NUMBER = re.compile(r"[+-]?(\d++\.?\d*+|\.\d++)([eE][+-]?\d++)?", re.ASCII)
 _GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}({re.escape(mark)}\d{{3}})+", re.ASCII) for mark in ".,"}
 # The typographic minus, and the full-width signs and digits of East Asian keyboards.
 _TO_ASCII = {0x2212: "-"} | {0xFEE0 + ord(character): character for character in "+,-.0123456789"}

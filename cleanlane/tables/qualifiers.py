@@ -51,8 +51,8 @@ _LOOKALIKES = str.maketrans({"\u03bc": "µ", "\u00ba": "°", "²": "2", "³": "3
 _WITH_UNIT = re.compile(r"(?P<number>[+-]?[\d.,]*\d)\s*(?P<unit>[^\d\s.,+-].{0,15}?)\.?", re.ASCII)
 _LIMIT = re.compile(r"(<=?|>=?|≤|≥)\s*([+-]?[\d.,]*\d.{0,16}|lo[dq]|[mr]?dl)|b\.?d\.?l?\.?|n\.?d\.?|lo[dq]|trace", re.I)
 _ERROR = re.compile(
-    r"[#<*\[-]*(err(or)?|e|fault|fail(ed|ure)?|invalid|bad|unavailable|unknown|undefined|offline|time ?out|ovf|overflow"
-    r"|missing|no ?data|not available|disconnected|value|div/0|num|ref|name|m|x*)[ _:-]?\d{0,4}[!?>*\]-]*",
+    r"[#<*\[-]*+(err(or)?|e|fault|fail(ed|ure)?|invalid|bad|unavailable|unknown|undefined|offline|time ?out|ovf"
+    r"|overflow|missing|no ?data|not available|disconnected|value|div/0|num|ref|name|m|x*+)[ _:-]?\d{0,4}[!?>*\]-]*+",
     re.IGNORECASE,
 )
 

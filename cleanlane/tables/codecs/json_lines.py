@@ -16,7 +16,7 @@ from cleanlane.tables.skipped import COMMENT, CUT
 from cleanlane.tables.slices import SLICE_BYTES
 from cleanlane.tables.table import Skipped, Table
 
-_COMMENTS = re.compile(rb"(\xef\xbb\xbf)?(\s*(#|//)[^\n]*\n)+")
+_COMMENTS = re.compile(rb"(\xef\xbb\xbf)?(?:\s*+(?:#|//)[^\n]*+\n)++")
 
 
 class JsonLinesCodec(Codec):

@@ -104,10 +104,12 @@ def _check_size(body: bytes, limits: Limits) -> None:
 def _grid_shape(xml: bytes) -> tuple[int, int]:
     """The last row and the last column in which a cell has content."""
     rows, columns = 0, 0
+    tag_end = 0
     for reference in _CELL_REFERENCE.finditer(xml):
         if not reference["column"]:  # a row's number
             continue
-        tag_end = xml.find(b">", reference.end())
+        if 0 <= tag_end < reference.end():  # no stretch is searched twice, however many references a tag has
+            tag_end = xml.find(b">", reference.end())
         is_only_formatted = xml[tag_end - 1] == ord("/")
         if not is_only_formatted:
             rows = max(rows, int(reference["row"][:_LONGEST_REFERENCE]))
