@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
@@ -12,6 +13,7 @@ from cleanlane.tables.codecs import CODECS, codec_for
 from cleanlane.tables.codecs.base import Codec, ReadOnlyCodec
 from cleanlane.tables.codecs.json import plain_reading as plain_reading
 from cleanlane.tables.codecs.json import read_document
+from cleanlane.tables.codecs.senml import with_absolute_times
 from cleanlane.tables.limits import DEFAULT_LIMITS, FileLimits, Limits
 from cleanlane.tables.packing import read_within, unpack
 from cleanlane.tables.records import ORIGIN, RecordTable
@@ -113,8 +115,20 @@ def read_body(
     limits: Limits = DEFAULT_LIMITS,
     *,
     skips_bad_rows: bool = False,
+    sent: float | None = None,
 ) -> Table:
-    """Parse a body as it was sent. `expected` are the column names that it probably has."""
+    """Parse the body of a request or a message. `expected` are the column names that it probably has.
+
+    Relative times count from `sent`, in seconds since 1970, or else from now.
+    """
+    table = read_content(body, declared, expected, limits, skips_bad_rows=skips_bad_rows)
+    return with_absolute_times(table, sent or time.time())
+
+
+def read_content(
+    body: bytes, declared: Format | None, expected: Collection[str], limits: Limits, *, skips_bad_rows: bool
+) -> Table:
+    """Parse a body whose time of sending is not known, as a file's is not. Relative times stay as they are."""
     content = unpack(body, limits)
     table = _choose_codec(content, declared).read(content, expected, limits)
     return check_skipped(table, skips_bad_rows=skips_bad_rows)
@@ -152,7 +166,7 @@ def read_file(path: Path, limits: Limits = DEFAULT_LIMITS, *, skips_bad_rows: bo
                 body = read_within(source, limits)
         except OSError as error:
             raise InputError(f"{error.strerror}. Give the path of a CSV, JSON, Parquet or .xlsx file.") from None
-        table = read_body(body, limits=limits, skips_bad_rows=skips_bad_rows)
+        table = read_content(body, None, (), limits, skips_bad_rows=skips_bad_rows)
         if not len(table):
             raise InputError(NO_ROWS)
         return table

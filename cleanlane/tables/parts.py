@@ -13,7 +13,7 @@ import pyarrow as pa
 from cleanlane.errors import InputError, located, quoted
 from cleanlane.tables.codecs import codec_for
 from cleanlane.tables.codecs.base import LargeFile
-from cleanlane.tables.formats import Format, name_of, open_input, read_body
+from cleanlane.tables.formats import Format, name_of, open_input, read_content
 from cleanlane.tables.limits import FileLimits, Limits
 from cleanlane.tables.packing import GZIP_SIGNATURE
 from cleanlane.tables.skipped import check_skipped
@@ -58,7 +58,7 @@ def _read_parts(source: Any, path: Path, expected: Collection[str], limits: Limi
         source = gzip.GzipFile(fileobj=source)
     first = source.read(part_bytes)
     if len(first) < part_bytes:
-        yield read_body(first, None, expected, limits, skips_bad_rows=True)
+        yield read_content(first, None, expected, limits, skips_bad_rows=True)
         return
 
     has_random_access = not is_gzip and str(path) != "-" and path.is_file()
@@ -68,7 +68,7 @@ def _read_parts(source: Any, path: Path, expected: Collection[str], limits: Limi
     )
     parts = codec_for(first).read_parts(file, expected, limits)
     if parts is None:
-        yield read_body(_joined(file.chunks, limits), None, expected, limits, skips_bad_rows=True)
+        yield read_content(_joined(file.chunks, limits), None, expected, limits, skips_bad_rows=True)
     else:
         yield from parts
 

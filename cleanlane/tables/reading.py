@@ -9,6 +9,7 @@ import numpy as np
 from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.errors import InputError, quoted
 from cleanlane.tables.clocks import in_sequence, in_utc
+from cleanlane.tables.codecs.senml import without_unknown_times
 from cleanlane.tables.column import Column, Quality, SensorColumn
 from cleanlane.tables.keys import joined_keys, numbered, read_keys
 from cleanlane.tables.long_form import NO_LINE, shared_rows
@@ -40,7 +41,7 @@ def read_places(table: Table, schema: "Schema", beside: Mapping[str, Cells]) -> 
     if schema.time is None or not all(name in names for name in schema.time.columns):
         return Places(key_of_row, keys, None)
     own = [names[name] for name in schema.time.columns]
-    times = _without_gaps(schema.time.read(table, own))
+    times = _without_gaps(without_unknown_times(table, schema.time.read(table, own)))
     if times is not None and schema.time.zone and schema.time.is_local(table, own):
         series = read_joined_keys(table, schema, schema.series_columns, beside)[0]
         times = in_utc(times, series, schema.time.zone)

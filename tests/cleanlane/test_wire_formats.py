@@ -20,7 +20,7 @@ DIRTY, SPIKES = with_spikes(TRUE)
 def cleaned(text, folder, name, *options):
     """Tune on the text, and clean it into a file of this name."""
     (folder / "in").write_text(text)
-    cleanlane("tune", folder / "in", "--out", folder / "workspace", "--budget", 0.001)
+    cleanlane("tune", folder / "in", "--out", folder / "workspace", "--budget", 0.001, "--no-flags")
     cleanlane("clean", folder / "in", "--using", folder / "workspace", "--out", folder / name, *options)
     return (folder / name).read_text()
 
@@ -37,7 +37,7 @@ def test_line_protocol_comes_out_as_it_came_but_for_its_repairs(tmp_path):
     assert out == "".join(line_protocol(values))
 
 
-def test_a_field_of_line_protocol_keeps_its_type_or_is_left_out_and_a_cut_line_is_reported():
+def test_a_field_of_line_protocol_keeps_its_type_or_leaves_a_flag_and_a_cut_line_is_reported():
     table = read_body(b'm,t=a\\,b x=1.5,n=2i,s="q\\"",on=t 1000\n# note\nm,t=c x=3,n=4i 2000\nm,t=c x=3,n=4i 20')
     assert table.to_records()[0] == {
         "_measurement": "m",
@@ -51,7 +51,10 @@ def test_a_field_of_line_protocol_keeps_its_type_or_is_left_out_and_a_cut_line_i
     assert [one.text for one in table.skipped] == ["m,t=c x=3,n=4i 20"]
     rows = np.array([0, 1])
     patched = table.patched({"x": Patch(rows, np.array([2.0, np.nan])), "n": Patch(rows, np.array([7.0, 4.0]))})
-    assert write_table(patched, Format.LINE_PROTOCOL) == b'm,t=a\\,b x=2.0,n=7i,s="q\\"",on=t 1000\nm,t=c n=4i 2000\n'
+    assert (
+        write_table(patched, Format.LINE_PROTOCOL)
+        == b'm,t=a\\,b x=2.0,n=7i,s="q\\"",on=t 1000\nm,t=c n=4i,x_flag="missing" 2000\n'
+    )
     with pytest.raises(InputError, match="row 2 is no line protocol"):
         read_body(b"m x=1\nm x=oops\nm x=2\n")
     with pytest.raises(InputError, match="only rows that came as line protocol"):

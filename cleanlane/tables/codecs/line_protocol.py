@@ -18,14 +18,18 @@ from cleanlane.tables.table import Record, Skipped, Table
 
 MEASUREMENT = "_measurement"  # this and the next: as in InfluxDB's CSV
 TIME = "_time"
+_AS_A_FIELD = "::field"  # ends the column of a field whose name a tag has too, as in InfluxQL
+_FLAG = "_flag"
+_EMPTIED = '"missing"'  # the flag of an emptied field where the stream has flags off
 
 _NAME = r"(?:[^\\,= \n]|\\.)++"
-_VALUE = r'"(?:[^"\\]|\\.)*+"|-?\d++[iu]|[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|[tT](?:rue|RUE)?|[fF](?:alse|ALSE)?'
+_FLOAT = r"[-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?"
+_VALUE = rf'"(?:[^"\\]|\\.)*+"|-?\d{{1,20}}[iu]|{_FLOAT}|[tT](?:rue|RUE)?|[fF](?:alse|ALSE)?'
 _TAG = re.compile(rf",({_NAME})=({_NAME})")
 _FIELD = re.compile(rf"({_NAME})=({_VALUE})(?:,|$)", re.ASCII)
 _LINE = re.compile(
     rf"(?P<measurement>(?:[^\\, #{{\[\n]|\\.)(?:[^\\, \n]|\\.)*+)(?P<tags>(?:,{_NAME}={_NAME})*+) +"
-    rf"(?P<fields>{_NAME}=(?:{_VALUE})(?:,{_NAME}=(?:{_VALUE}))*)(?: +(?P<time>-?\d{{1,19}}))?\s*",
+    rf"(?P<fields>{_NAME}=(?:{_VALUE})(?:,{_NAME}=(?:{_VALUE}))*+)(?: +(?P<time>-?\d{{1,19}}))?\s*",
     re.ASCII,
 )
 _FIRST_LINE = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s*#[^\n]*\n)*+\s*([^\n]*)")
@@ -72,7 +76,7 @@ class LineProtocolCodec(Codec):
     def write(self, table: Table) -> bytes:
         if not isinstance(table, RecordTable) or not all(type(one.get(ORIGIN)) is str for one in table.records):
             raise InputError("only rows that came as line protocol can be written so. Ask for CSV, JSON or Parquet.")
-        lines = list(filter(None, map(_line_of, table.records)))
+        lines = list(map(_line_of, table.records))
         return "".join(line if line[-1] == "\n" or len(lines) == 1 else line + "\n" for line in lines).encode()
 
     def read_parts(self, file: LargeFile, expected: Collection[str], limits: Limits) -> Iterator[Table]:
@@ -96,11 +100,13 @@ def _record_of(line: str) -> Record | None:
     match = _LINE.fullmatch(line)
     if not match:
         return None
-    pairs = [(name, _unescaped(value)) for name, value in _TAG.findall(match["tags"])]
-    pairs += [(name, _value_of(token)) for name, token in _FIELD.findall(match["fields"])]
+    tags = _TAG.findall(match["tags"])
+    fields = _FIELD.findall(match["fields"])
     record: Record = {MEASUREMENT: _unescaped(match["measurement"])}
-    record.update((_unescaped(name), value) for name, value in pairs)
-    if len(record) <= len(pairs):  # a name comes twice
+    record.update((_unescaped(name), _unescaped(value)) for name, value in tags)
+    taken = {*record, TIME, ORIGIN}
+    record.update((_column_of(name, taken), _value_of(token)) for name, token in fields)
+    if len(record) <= len(tags) + len(fields):  # a tag or a field comes twice
         return None
     if match["time"]:
         record[TIME] = int(match["time"])
@@ -108,34 +114,52 @@ def _record_of(line: str) -> Record | None:
     return record
 
 
+def _column_of(field: str, taken: Collection[str]) -> str:
+    """Return the name of a field's column. `taken` are the names that its line uses for other things."""
+    name = _unescaped(field)
+    return name + _AS_A_FIELD if name in taken else name
+
+
 def _is_cut(last: Record | None, before: Record) -> bool:
-    """A line that is cut in its last field or in its time is still valid."""
-    return last is None or len(str(last.get(TIME, ""))) < len(str(before.get(TIME, "")))
+    """Tell whether a last line with no line end is invalid, or has a time with fewer digits than the line before."""
+    return last is None or (TIME in last and len(str(last[TIME])) < len(str(before.get(TIME, ""))))
 
 
 def _line_of(record: Record) -> str:
-    """The line as it came, with the record's fields and time. An emptied field is left out; so is a line of none."""
+    """Write the line as it came, but with the record's fields and time.
+
+    Line protocol has no empty value, so an emptied field always leaves its flag in its place. The flag keeps the line
+    valid, and marks the number that InfluxDB still holds if an earlier write of this point had one.
+    """
     origin: str = record[ORIGIN]
     match = _LINE.fullmatch(origin)
     assert match
-    others = dict(record)
-    for name in (MEASUREMENT, ORIGIN, TIME, *(_unescaped(name) for name, _ in _TAG.findall(match["tags"]))):
-        others.pop(name, None)
-    fields = []
-    for name, token in _FIELD.findall(match["fields"]):
-        value = others.pop(_unescaped(name), None)
-        if value is not None:
-            fields.append(f"{name}={token if value == _value_of(token) else _token_of(value, like=token)}")
-    for name, value in others.items():
-        if value is not None:
-            escaped = re.sub(r"([,= ])", r"\\\1", name)
-            fields.append(f"{escaped}={_token_of(value, like='0i')}")
-    if not fields:
-        return ""
+    tags = [_unescaped(name) for name, _ in _TAG.findall(match["tags"])]
+    taken = {MEASUREMENT, ORIGIN, TIME, *tags}
+    sent = {_column_of(name, taken): (name, token) for name, token in _FIELD.findall(match["fields"])}
+    added = [column for column in record if column not in taken and column not in sent]
+    flags = dict.fromkeys(column for column in added if column.endswith(_FLAG) and column.removesuffix(_FLAG) in record)
+    # A renamed column keeps its place in the record, so the names that have gone pair up with those that have come.
+    gone = [column for column in (*tags, *sent) if column not in record]
+    renamed = dict(zip(gone, (column for column in added if column not in flags), strict=False))
+    tokens: dict[str, str | None] = {}
+    for column, (name, token) in sent.items():
+        value = record.get(renamed.get(column, column))
+        if value != _value_of(token):
+            token = None if value is None else _token_of(value, like=token)
+        tokens[_escaped(renamed[column]) if column in renamed else name] = token
+    emptied = [name for name, token in tokens.items() if token is None]
+    for column in flags:
+        if record[column] is not None:
+            name = _escaped(column.replace(_AS_A_FIELD + _FLAG, _FLAG))
+            tokens.setdefault(name, _token_of(record[column], like="0i"))
+    for name in emptied:
+        tokens.setdefault(name + _FLAG, _EMPTIED)
+    fields = ",".join(f"{name}={token}" for name, token in tokens.items() if token)
     rest = origin[match.end("fields") :]
     if match["time"]:
         rest = rest.replace(match["time"], str(record[TIME]))
-    return origin[: match.start("fields")] + ",".join(fields) + rest
+    return origin[: match.start("fields")] + fields + rest
 
 
 def _value_of(token: str) -> Any:
@@ -151,6 +175,10 @@ def _token_of(value: Any, like: str) -> str:
     if isinstance(value, str) or like[0] == '"':
         return '"' + str(value).replace("\\", "\\\\").replace('"', '\\"') + '"'
     return f"{round(value)}{like[-1]}" if like[-1] in "iu" else repr(float(value))
+
+
+def _escaped(name: str) -> str:
+    return re.sub(r"([,= ])", r"\\\1", name)
 
 
 def _unescaped(text: str) -> str:
