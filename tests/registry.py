@@ -1,9 +1,15 @@
 """A real schema registry for tests, and Protobuf classes made from text."""
 
+import json
+import re
+import struct
 import subprocess
 import sys
 import tempfile
+import threading
+from collections import defaultdict
 from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import urllib3
@@ -50,3 +56,66 @@ def record(name, /, **types):
     """The schema of an Avro record with fields of these types."""
     fields = [{"name": field, "type": type} for field, type in types.items()]
     return {"type": "record", "name": name, "namespace": "fleet", "fields": fields}
+
+
+class GuardedRegistry:
+    """A registry in memory, for what Apicurio cannot be told to do: to refuse some schemas with a given answer."""
+
+    def __init__(self):
+        self.schemas = []  # a schema's id is its position plus 1
+        self.subjects = defaultdict(set)
+        self.refusals = {}  # by a pattern in a schema's text: the status and the error code that its registration gets
+        self._lock = threading.Lock()
+
+    def add(self, format, text):
+        """Return the five bytes that start a message of this schema."""
+        with self._lock:
+            if (format, text) not in self.schemas:
+                self.schemas.append((format, text))
+            return struct.pack(">BI", 0, self.schemas.index((format, text)) + 1)
+
+    def text_of(self, message):
+        return self.schemas[int.from_bytes(message[1:5]) - 1][1]
+
+    def answer(self, path, body):
+        match path.partition("?")[0].split("/")[1:]:
+            case ["schemas", "ids", number] if 0 < int(number) <= len(self.schemas):
+                format, text = self.schemas[int(number) - 1]
+                return 200, {"schemaType": format, "schema": text}
+            case ["subjects", subject, *rest]:
+                if rest:
+                    for pattern, (status, code) in list(self.refusals.items()):
+                        if re.search(pattern, body["schema"], re.DOTALL):
+                            return status, {"error_code": code, "message": "refused"}
+                    self.subjects[subject].add(body["schema"])
+                if body["schema"] in self.subjects[subject]:
+                    return 200, {"id": int.from_bytes(self.add(body["schemaType"], body["schema"])), "version": 1}
+        return 404, {"error_code": 40403, "message": "not found"}
+
+
+@contextmanager
+def guarded_registry():
+    """Yield a `GuardedRegistry` that is served at its `url`."""
+    registry = GuardedRegistry()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            status, answer = registry.answer(self.path, json.loads(body or "null"))
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(json.dumps(answer).encode())
+
+        def do_POST(self):
+            self.do_GET()
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        registry.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            yield registry
+        finally:
+            server.shutdown()

@@ -5,40 +5,98 @@ from typing import Any
 from cleanlane.tables.records import RecordTable
 from cleanlane.tables.table import Record, Table
 
+_SUFFIX = "_flag"
+_PAYLOAD_FLAG = "payload" + _SUFFIX
+
 
 def has_connect_envelope(table: Table) -> bool:
-    """Judged by its first record."""
-    return isinstance(table, RecordTable) and bool(table.records) and _is_envelope(table.records[0])
+    """Whether any of the table's records is an envelope."""
+    return isinstance(table, RecordTable) and any(_is_envelope(one) for one in table.records if "payload" in one)
 
 
 def with_schemas_amended(table: Table) -> Table:
-    """With each flag declared, and each emptied field made optional."""
-    records = table.to_records()
-    return RecordTable(
-        [one | {"schema": _amended(one["schema"], one["payload"])} if _is_envelope(one) else one for one in records]
-    )
+    """Return the table with each flag declared, and with each emptied field optional and without a default."""
+    assert isinstance(table, RecordTable)
+    return RecordTable([_amended_envelope(one) if _is_envelope(one) else one for one in table.records])
+
+
+def without_outer_flag(record: Record) -> tuple[Record, dict[str, Any]]:
+    """Split off the flag of a payload that is a single value. The converter refuses an envelope with a third field."""
+    if _PAYLOAD_FLAG not in record or not _is_envelope(record):
+        return record, {}
+    return {"schema": record["schema"], "payload": record["payload"]}, {"payload": record[_PAYLOAD_FLAG]}
 
 
 def _is_envelope(record: Record) -> bool:
-    return record.keys() == {"schema", "payload"} and _is_struct(record["schema"], record["payload"])
+    if record.keys() - {_PAYLOAD_FLAG} != {"schema", "payload"}:
+        return False
+    return isinstance(record["schema"], dict) and not record["schema"].keys().isdisjoint(("type", "fields"))
 
 
-def _is_struct(schema: Any, value: Any) -> bool:
-    fields = schema.get("fields") if isinstance(schema, dict) else None
-    is_declared = isinstance(fields, list) and all(
-        isinstance(one, dict) and type(one.get("field")) is str for one in fields
-    )
-    return is_declared and isinstance(value, dict)
+def _amended_envelope(record: Record) -> Record:
+    schema, payload = _amended(_split_flags(record["schema"])[0], record["payload"])
+    return record | {"schema": schema, "payload": payload}
 
 
-def _amended(schema: Record, value: Any) -> Record:
-    if value is None:
-        return schema | {"optional": True}
-    if not _is_struct(schema, value):
-        return schema
-    fields = [_amended(one, value[one["field"]]) if one["field"] in value else one for one in schema["fields"]]
-    declared = {one["field"] for one in fields}
-    for name, cell in value.items():
-        if name not in declared and name.removesuffix("_flag") in declared:
-            fields.append({"field": name, "type": "string" if isinstance(cell, str) else "int32", "optional": True})
-    return schema | {"fields": fields}
+def _amended(schema: Any, value: Any) -> tuple[Any, Any]:
+    """Return a schema and its value in a form that the converter reads as it is meant."""
+    if not isinstance(schema, dict):
+        return schema, value
+    if value is None:  # the converter would read the default in its place
+        return {key: entry for key, entry in schema.items() if key != "default"} | {"optional": True}, None
+    if isinstance(value, dict) and _is_struct(schema):
+        return _amended_struct(schema, value)
+    if isinstance(value, dict) and schema.get("type") == "map":
+        values, entries = schema.get("values"), {}
+        for key, entry in value.items():
+            values, entries[key] = _amended(values, entry)
+        return schema | {"values": values}, entries
+    return schema, value
+
+
+def _is_struct(schema: Record) -> bool:
+    fields = schema.get("fields")
+    return isinstance(fields, list) and all(isinstance(one, dict) and type(one.get("field")) is str for one in fields)
+
+
+def _amended_struct(schema: Record, struct: Record) -> tuple[Record, Record]:
+    """The flags of a map's entries go in a second map. Among the numbers, the converter would read each as 0."""
+    struct = dict(struct)
+    declared = {field["field"] for field in schema["fields"]}
+    fields = []
+    for field in schema["fields"]:
+        name = field["field"]
+        if field.get("type") == "map" and isinstance(struct.get(name), dict) and name + _SUFFIX not in declared:
+            entries, flags = _split_flags(struct[name])
+            if flags:
+                struct |= {name: entries, name + _SUFFIX: flags}
+        amended = field
+        if name in struct:
+            amended, struct[name] = _amended(field, struct[name])
+        fields.append(amended)
+    for name, cell in struct.items():
+        if name not in declared and name.removesuffix(_SUFFIX) in declared:
+            fields.append({"field": name} | _flag_schema(cell))
+    return schema | {"fields": fields}, struct
+
+
+def _flag_schema(flag: Any) -> Record:
+    if isinstance(flag, dict):
+        values = _flag_schema(next(iter(flag.values()), ""))
+        return {"type": "map", "keys": {"type": "string", "optional": False}, "values": values, "optional": True}
+    return {"type": "string" if isinstance(flag, str) else "int32", "optional": True}
+
+
+def _split_flags(record: Record) -> tuple[Record, dict[str, Any]]:
+    """Return an object without its flags at any depth, and those flags by the dotted names of their fields."""
+    rest: Record = {}
+    flags = {}
+    for name, cell in record.items():
+        if name.endswith(_SUFFIX) and name.removesuffix(_SUFFIX) in record:
+            flags[name.removesuffix(_SUFFIX)] = cell
+        elif isinstance(cell, dict):
+            rest[name], nested = _split_flags(cell)
+            flags |= {f"{name}.{path}": flag for path, flag in nested.items()}
+        else:
+            rest[name] = cell
+    return rest, flags

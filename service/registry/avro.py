@@ -2,11 +2,14 @@
 
 import io
 import json
+import math
 from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import fastavro
 import numpy as np
+from fastavro import _read_py
 
 from service.registry import scalars
 from service.registry.edits import Edits
@@ -18,8 +21,24 @@ NamedTypes = dict[str, Any]
 _FLAG_TYPES = {FlagType.WORD: "string", FlagType.CODE: "int"}
 _INTEGER_BITS = {"int": 32, "long": 64}
 _CONTENTS = {"array": "items", "map": "values"}
+_CONNECT_DEFAULT = "connect.default"  # where Kafka Connect keeps a default, on the type
 _NAMED_KINDS = ("record", "error", "enum", "fixed")
 _TIME_UNITS: dict[str, Any] = {"millis": "ms", "micros": "us", "nanos": "ns"}
+
+# A null or an empty record takes no bytes, so a damaged array could claim enough of them to fill the memory.
+_WEIGHTLESS = "weightless"  # a logical type of our own, by which the reader counts such values
+_MOST_WEIGHTLESS = 100_000  # in one message
+_weightless_read: ContextVar[int] = ContextVar("weightless values read")
+
+
+def _count_weightless(value: Any, *_schemas: Any) -> Any:
+    _weightless_read.set(_weightless_read.get() + 1)
+    if _weightless_read.get() > _MOST_WEIGHTLESS:
+        raise ValueError(f"it has over {_MOST_WEIGHTLESS:,} values that take no bytes")
+    return value
+
+
+fastavro.read.LOGICAL_READERS.update({f"{kind}-{_WEIGHTLESS}": _count_weightless for kind in ("null", *_NAMED_KINDS)})
 
 
 class _Layout:
@@ -27,6 +46,8 @@ class _Layout:
 
     def __init__(self, root: Type, known: NamedTypes) -> None:
         self.named: NamedTypes = {}
+        self.is_recursive = False
+        self._unfinished: set[str] = set()  # the named types that are being copied
         self.root = self._copied(root, known)
 
     def _copied(self, type: Type, known: NamedTypes) -> Type:
@@ -36,12 +57,15 @@ class _Layout:
         if isinstance(type, str):
             return self._copied(known[type], known) if type in known else type
         if type["type"] in _NAMED_KINDS and type["name"] in self.named:
+            self.is_recursive |= type["name"] in self._unfinished
             return type["name"]
         copy = dict(type)
         if type["type"] in _NAMED_KINDS:
             self.named[type["name"]] = copy
         if "fields" in type:
+            self._unfinished.add(type["name"])
             copy["fields"] = [field | {"type": self._copied(field["type"], known)} for field in type["fields"]]
+            self._unfinished.remove(type["name"])
         if contents := _CONTENTS.get(type["type"]):
             copy[contents] = self._copied(type[contents], known)
         return copy
@@ -55,6 +79,11 @@ class _Layout:
     def is_nullable(self, type: Type) -> bool:
         members = type if isinstance(type, list) else [type]
         return len(self.branches(type)) < len(members)
+
+    def keeps_null(self, type: Type, default: Any = None) -> bool:
+        """Whether a null of this type stays one. Kafka Connect reads a default in its place, if there is one."""
+        defaults = [default, *(branch.get(_CONNECT_DEFAULT) for branch in self.branches(type))]
+        return self.is_nullable(type) and all(each is None for each in defaults)
 
     def is_record(self, type: Type) -> bool:
         branches = self.branches(type)
@@ -77,7 +106,7 @@ class _Layout:
         That is because fastavro tells which record of a union it read, but not whether it read an int or a long.
         """
         if isinstance(type, str):
-            return type
+            return self._storage({"type": type}, place) if type == "null" else type
         if isinstance(type, list):
             return list(self._storage_branches(type, place))
         storage = {key: type[key] for key in ("type", "name", "symbols", "size") if key in type}
@@ -88,13 +117,15 @@ class _Layout:
             ]
         if contents := _CONTENTS.get(type["type"]):
             storage[contents] = self._storage(type[contents], _place_of_contents(type, place))
+        if type["type"] == "null" or type.get("fields") == [] or type.get("size") == 0:
+            storage["logicalType"] = _WEIGHTLESS
         return storage if len(storage) > 1 else type["type"]
 
     def _storage_branches(self, union: list[Type], place: str) -> Iterator[Type]:
         has_choice = len(self.branches(union)) > 1
         position = 0
         for branch in union:
-            storage = self._storage(branch, place)
+            storage = self._storage(branch, place) if self.branches(branch) else "null"
             if has_choice and storage != "null":
                 yield {"type": "record", "name": f"{place}_{position}", "fields": [{"name": "value", "type": storage}]}
                 position += 1
@@ -129,9 +160,10 @@ class AvroCodec:
     def stored(self, body: bytes) -> Any:
         """The body's values as Avro stores them."""
         stream = io.BytesIO(body)
-        stored = fastavro.schemaless_reader(
-            stream, self._storage, None, return_record_name=True, return_record_name_override=True
-        )
+        _weightless_read.set(0)
+        # fastavro's compiled reader has no limit on depth, so a deeply nested message would crash the process.
+        read: Any = _read_py.schemaless_reader if self.layout.is_recursive else fastavro.schemaless_reader
+        stored = read(stream, self._storage, None, return_record_name=True, return_record_name_override=True)
         if stream.tell() < len(body):
             raise ValueError(f"{len(body) - stream.tell()} bytes are left over")
         return stored
@@ -193,13 +225,24 @@ class AvroWriter:
             if self._layout.is_record(type):
                 continue
             is_fractional = any(map(_is_fractional, self._layout.branches(type)))
-            if self._derivation.may_empty(name, is_fractional) and not self._layout.is_nullable(type):
-                # Null goes last, because a default must be of a union's first type.
-                field["type"] = [*type, "null"] if isinstance(type, list) else [type, "null"]
+            if self._derivation.may_empty(name, is_fractional):
+                self._make_nullable(field)
             if name + FLAG_SUFFIX not in names and (flag_type := self._flag_type(type)):
                 flag_fields[name] = flag_type
                 fields.append({"name": name + FLAG_SUFFIX, "type": ["null", flag_type], "default": None})
         record["fields"] = fields
+
+    def _make_nullable(self, field: dict[str, Any]) -> None:
+        """Let a field hold null. A default becomes null, because a later version needs one to stay compatible."""
+        for branch in self._layout.branches(field["type"]):
+            branch.pop(_CONNECT_DEFAULT, None)
+        members = field["type"] if isinstance(field["type"], list) else [field["type"]]
+        if field.get("default") is not None:
+            # A default must be of a union's first type.
+            field["type"] = ["null", *(member for member in members if self._layout.branches(member))]
+            field["default"] = None
+        elif not self._layout.is_nullable(members):
+            field["type"] = [*members, "null"]
 
     def _flag_type(self, type: Type) -> Type:
         """The flags of a map's entries go in a second map, unless the entries are records with flags of their own."""
@@ -223,7 +266,10 @@ class AvroWriter:
             name = field["name"]
             if name in edits.values:
                 repair = edits.values[name]
-                value[name] = self._repaired(name, field["type"], value[name], repair, _place(record, name))
+                if repair is None and self._layout.keeps_null(field["type"], field.get("default")):
+                    value[name] = None
+                else:
+                    value[name] = self._repaired(name, field["type"], value[name], repair, _place(record, name))
             if name in edits.nested:
                 self._edit(field["type"], value[name], edits.nested[name], _place(record, name))
         for name, flag_type in self._flag_fields[record["name"]].items():
@@ -234,22 +280,22 @@ class AvroWriter:
 
     def _edit_map(self, type: Type, entries: dict[str, Any], edits: Edits, place: str) -> None:
         for key, repair in edits.values.items():
-            if repair is None and not self._layout.is_nullable(type):
-                del entries[key]
-            else:
+            if repair is not None:
                 entries[key] = self._repaired(key, type, entries.get(key), repair, place)
+            elif self._layout.keeps_null(type):
+                entries[key] = None
+            else:
+                del entries[key]
         for key, nested in edits.nested.items():
             self._edit(type, entries[key], nested, place)
 
     def _repaired(self, name: str, type: Type, stored: Any, repair: Any, place: str) -> Any:
         """The repair as it is stored. In a union it keeps the old value's branch, unless another suits it better."""
-        if repair is None and self._layout.is_nullable(type):
-            return None
         reason: object = "its type is null"
         branches = self._layout.branches(type)
         old_branch = None if stored is None else self._layout.chosen(type, stored)[0]
         ranked = sorted(branches, key=lambda branch: (not _suits(branch, repair), branch != old_branch))
-        for branch in ranked if repair is not None else ():
+        for branch in ranked:
             try:
                 value = _stored_scalar(branch, repair)
             except (ValueError, ArithmeticError) as error:
@@ -321,7 +367,11 @@ def _plain_time(logical_type: str, count: int) -> str | int:
 
 
 def _stored_scalar(type: dict[str, Any], repair: Any) -> Any:
-    """Raises ValueError if the type cannot hold the repair."""
+    """Raises ValueError if the type cannot hold the repair. A float holds an emptied value as NaN."""
+    if repair is None:
+        if type["type"] not in ("float", "double"):
+            raise ValueError("it has no NaN")
+        return math.nan
     if _is_decimal(type):
         return scalars.to_decimal(repair, type.get("scale", 0), type.get("precision"), type.get("size"))
     match type["type"]:

@@ -1,6 +1,7 @@
 """The registry's REST API, as Confluent defines it."""
 
 import os
+from contextlib import suppress
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import quote
@@ -19,8 +20,9 @@ _LONGEST_REASON = 500  # characters
 _DEEPEST_REFERENCE = 32  # references that go deeper are taken to run in a circle
 # The registry's codes for an unknown subject, version and schema. Any other 404 means a wrong URL.
 _UNKNOWN_CODES = (40401, 40402, 40403)
-_READ_ONLY_CODE = 42205
+# A registry that is read-only answers a new schema with 422 too.
 _SCHEMA_REFUSALS = (HTTPStatus.CONFLICT, HTTPStatus.REQUEST_ENTITY_TOO_LARGE, HTTPStatus.UNPROCESSABLE_ENTITY)
+_WRITE_REFUSALS = (HTTPStatus.FORBIDDEN, HTTPStatus.METHOD_NOT_ALLOWED)
 
 
 class _RefusedError(Exception):
@@ -53,12 +55,21 @@ class RegistryClient:
     def register(self, subject: str, schema: SchemaText) -> int:
         """The id of a schema, which becomes a version of the subject unless it is one already."""
         try:
-            return self._request("POST", f"{_path(subject)}/versions", self._submission(subject, schema))["id"]
+            return self._submit(subject, self._submission(subject, schema))
         except _RefusedError as error:
             raise InputError(
-                f"the schema registry refuses the output's schema for the subject {quoted(subject, limit=300)}: "
-                f"{error}. Relax that subject's compatibility level or delete its old versions, then replay."
+                f"the schema registry refuses a schema for the subject {quoted(subject, limit=300)}: {error}. "
+                "Let this account write to that subject, or relax the subject's compatibility level."
             ) from None
+
+    def _submit(self, subject: str, submission: dict[str, Any]) -> int:
+        """Return the schema's id. An account that may only read still finds a schema that someone else registered."""
+        try:
+            return self._request("POST", f"{_path(subject)}/versions", submission)["id"]
+        except _RefusedError:
+            with suppress(_RefusedError, UnavailableError):
+                return self._request("POST", _path(subject), submission)["id"]
+            raise
 
     def _fetch(self, path: str, depth: int) -> SchemaText:
         if depth > _DEEPEST_REFERENCE:
@@ -81,7 +92,7 @@ class RegistryClient:
             return {"name": reference.name, "subject": reference.subject, "version": reference.version}
         own_subject = f"{subject}-{reference.name.replace('/', '.')}"
         submission = self._submission(subject, reference.schema)
-        self._request("POST", f"{_path(own_subject)}/versions", submission)
+        self._submit(own_subject, submission)
         version = self._request("POST", _path(own_subject), submission, expected="version")["version"]
         return {"name": reference.name, "subject": own_subject, "version": version}
 
@@ -96,15 +107,15 @@ class RegistryClient:
         answer = _object_in(response)
         if response.status == HTTPStatus.OK and expected in answer:
             return answer
+        reason = " ".join(str(answer.get("message", "no reason given")).split())[:_LONGEST_REASON].rstrip(".")
+        is_refused_write = method == "POST" and response.status in _WRITE_REFUSALS
+        if is_refused_write or answer.get("error_code") in _UNKNOWN_CODES or response.status in _SCHEMA_REFUSALS:
+            raise _RefusedError(reason)
         if response.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
             raise UnavailableError(
                 f"the schema registry at {self._url} refuses {method} {path} ({response.status}). "
                 f"Set {REGISTRY_AUTH} to the user:password of an account that may do that."
             )
-        code = answer.get("error_code")
-        reason = " ".join(str(answer.get("message", "no reason given")).split())[:_LONGEST_REASON].rstrip(".")
-        if code in _UNKNOWN_CODES or (response.status in _SCHEMA_REFUSALS and code != _READ_ONLY_CODE):
-            raise _RefusedError(reason)
         raise UnavailableError(
             f"the schema registry at {self._url} answers {method} {path} with {response.status}: {reason}. "
             "Check its log, and that schema_registry is the root of its Confluent API."

@@ -26,6 +26,11 @@ class Edits:
             flags |= {f"{name}.{path}": flag for path, flag in edits.dotted_flags().items()}
         return flags
 
+    def without_flags(self) -> "Edits":
+        """Return the repairs alone."""
+        nested = {name: edits.without_flags() for name, edits in self.nested.items()}
+        return Edits(self.values, {}, {name: edits for name, edits in nested.items() if edits})
+
 
 def edits_between(reading: Record, cleaned: Record) -> Edits:
     """Compare a reading with its cleaned form.

@@ -21,6 +21,8 @@ class Writer(Protocol):
 class Codec(Protocol):
     """Reads the messages of one schema. A format's module makes one with `open_codec(schema)`."""
 
+    schema: SchemaText
+
     def read(self, body: bytes) -> Any:
         """The body as plain JSON values."""
 

@@ -1,23 +1,29 @@
 """JSON Schema. A message is read unchecked, since cleaning may mend it, and is checked as it is written."""
 
 import json
+import logging
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from decimal import Decimal
+from typing import Any, NamedTuple, NoReturn
 from urllib.parse import urljoin
 
-import jsonschema
+import jsonschema_rs
 import orjson
 import referencing
 from referencing.jsonschema import DRAFT7
 
 from cleanlane.errors import InputError, quoted
 from cleanlane.tables import strict_json
+from service.registry import scalars
 from service.registry.edits import Edits
 from service.registry.schemas import FLAG_SUFFIX, Derivation, FlagType, Reference, SchemaText
 
 _FLAG_TYPES = {FlagType.WORD: "string", FlagType.CODE: "integer"}
 _ROOT = ""  # the name of the schema itself, among those that it refers to
+_DEFAULT_DRAFT = {"$schema": "http://json-schema.org/draft-07/schema#"}
+
+log = logging.getLogger(__name__)
 
 
 class _Node(NamedTuple):
@@ -26,18 +32,24 @@ class _Node(NamedTuple):
     schema: Any
     resolver: Any
 
-    def parts(self, ancestors: tuple[int, ...] = ()) -> Iterator["_Node"]:
-        """Itself, and every schema that it refers to or combines."""
-        if not isinstance(self.schema, dict) or id(self.schema) in ancestors:
+    def parts(self, seen: set[int] | None = None) -> Iterator["_Node"]:
+        """Yield this schema, and once each, every schema that it refers to or combines."""
+        seen = set() if seen is None else seen
+        if not isinstance(self.schema, dict) or id(self.schema) in seen:
             return
+        seen.add(id(self.schema))
         yield self
-        ancestors = (*ancestors, id(self.schema))
         if "$ref" in self.schema:
             target = self.resolver.lookup(self.schema["$ref"])
-            yield from _Node(target.contents, target.resolver).parts(ancestors)
+            yield from _Node(target.contents, target.resolver).parts(seen)
         for keyword in ("allOf", "anyOf", "oneOf"):
             for member in self.schema.get(keyword, ()):
-                yield from _Node(member, self.resolver).parts(ancestors)
+                yield from _Node(member, self.resolver).parts(seen)
+
+    def stated(self, keyword: str) -> Any:
+        """Return the first value that any of the parts gives this keyword, or None."""
+        values = (part.schema.get(keyword) for part in self.parts())
+        return next((value for value in values if value is not None), None)
 
     def types(self) -> set[str]:
         """The types that any of its parts names."""
@@ -62,13 +74,13 @@ class JsonCodec:
     """Reads the messages of one JSON schema."""
 
     def __init__(self, schema: SchemaText) -> None:
-        self._schema = schema
+        self.schema = schema
 
     def read(self, body: bytes) -> Any:
         return strict_json.loads(body)
 
     def writer(self, derivation: Derivation) -> "JsonWriter":
-        return JsonWriter(self._schema, derivation)
+        return JsonWriter(self.schema, derivation)
 
 
 class JsonWriter:
@@ -83,11 +95,10 @@ class JsonWriter:
         for name, document in self._documents.items():
             resource = referencing.Resource.from_contents(document, default_specification=DRAFT7)
             resources = resources.with_resources([(name, resource), (urljoin(base, name), resource)])
-        validator_class = jsonschema.validators.validator_for(root, default=jsonschema.Draft7Validator)
-        self._validator = validator_class(root, registry=resources)
         self._root = _Node(root, resources.resolver(base))
         self._derive(self._root, set())
         self.schema = self._derived(_ROOT, schema)
+        self._validator = _validator(self._documents, base)
 
     def write(self, body: bytes, edits: Edits) -> bytes:
         if edits:
@@ -95,9 +106,10 @@ class JsonWriter:
             number = orjson.Fragment
             record = json.loads(body, parse_float=number, parse_int=number, parse_constant=lambda _: None)
             body = orjson.dumps(_edited(record, edits, self._root))
-        if error := jsonschema.exceptions.best_match(self._validator.iter_errors(strict_json.loads(body))):
+        if error := next(self._validator.iter_errors(strict_json.loads(body)), None):
+            place = ".".join(["$", *map(str, error.instance_path)])
             raise InputError(
-                f"the cleaned reading breaks its schema at {error.json_path}: {quoted(error.message, limit=200)}. "
+                f"the cleaned reading breaks its schema at {place}: {quoted(error.message, limit=200)}. "
                 "Check the producer, or loosen the input's schema."
             )
         return body
@@ -122,15 +134,15 @@ class JsonWriter:
                 properties.setdefault(name + FLAG_SUFFIX, {"type": _FLAG_TYPES[self._derivation.flags]})
 
     def _derive_other_properties(self, node: _Node, done: set[int]) -> None:
-        """The fields that a schema gives a type but no name, as those of a map."""
-        others = _Node(node.schema.get("additionalProperties"), node.resolver)
-        if not isinstance(others.schema, dict):
-            return
-        if others.is_object():
-            self._derive(others, done)
-        elif self._derivation.may_empty("", is_fractional=bool(others.types() & {"number", "integer"})):
-            node.schema["additionalProperties"] = _nullable(others)
-        if self._derivation.flags:
+        """Derive the fields that a schema gives a type but no name, as those of a map."""
+        patterns = node.schema.get("patternProperties", {})
+        for holder, key in [(node.schema, "additionalProperties"), *((patterns, pattern) for pattern in patterns)]:
+            others = _Node(holder.get(key), node.resolver)
+            if others.is_object():
+                self._derive(others, done)
+            elif self._derivation.may_empty("", is_fractional=bool(others.types() & {"number", "integer"})):
+                holder[key] = _nullable(others)
+        if self._derivation.flags and isinstance(node.schema.get("additionalProperties"), dict):
             patterns = node.schema.setdefault("patternProperties", {})
             patterns.setdefault(f"{FLAG_SUFFIX}$", {"type": _FLAG_TYPES[self._derivation.flags]})
 
@@ -148,6 +160,38 @@ class JsonWriter:
         return replace(schema, text=text, references=tuple(references))
 
 
+def _validator(documents: dict[str, Any], base: str) -> jsonschema_rs.Validator:
+    """Compile a schema. If only the producer's library can do that, the validator accepts every message."""
+    documents = json.loads(json.dumps(documents), object_hook=_without_foreign_pattern)
+    root = documents[_ROOT]
+    named = [(uri, documents[name]) for name in documents if name != _ROOT for uri in (name, urljoin(base, name))]
+    try:
+        return jsonschema_rs.validator_for(
+            _DEFAULT_DRAFT | root if isinstance(root, dict) else root,
+            registry=jsonschema_rs.Registry(named, draft=jsonschema_rs.Draft7, retriever=_refuse_to_fetch),
+            retriever=_refuse_to_fetch,
+            validate_formats=False,
+        )
+    except (ValueError, jsonschema_rs.ReferencingError) as error:
+        reason = quoted(str(error), limit=200)
+        log.warning("Cleaned readings are not checked against a JSON schema that does not compile: %s.", reason)
+        return jsonschema_rs.Draft7Validator({})
+
+
+def _without_foreign_pattern(schema: dict[str, Any]) -> dict[str, Any]:
+    r"""Leave a pattern that the validator cannot read, such as Java's `[\w-.]`, for the producer to check."""
+    if isinstance(schema.get("pattern"), str):
+        try:
+            jsonschema_rs.Draft7Validator({"pattern": schema["pattern"]})
+        except ValueError:
+            del schema["pattern"]
+    return schema
+
+
+def _refuse_to_fetch(uri: str) -> NoReturn:
+    raise ValueError(f"{uri} is not among the schema's references")
+
+
 def _texts(name: str, schema: SchemaText) -> Iterator[tuple[str, str]]:
     yield name, schema.text
     for reference in schema.references:
@@ -159,20 +203,28 @@ def _as_list(types: str | list[str]) -> list[str]:
 
 
 def _nullable(field: _Node) -> Any:
+    """Return the field's schema with null allowed, and with no default that Kafka Connect would read in its place."""
+    null_default = {} if field.stated("default") is None else {"default": None}
+    for part in field.parts() if null_default else ():
+        part.schema.pop("default", None)
     types = field.types()
     if not types or "null" in types:
-        return field.schema
+        return field.schema | null_default if null_default else field.schema
     if field.schema.keys() & {"$ref", "allOf", "anyOf", "oneOf", "enum", "const"}:
-        return {"oneOf": [{"type": "null"}, field.schema]}
-    return field.schema | {"type": [*_as_list(field.schema["type"]), "null"]}
+        return {"oneOf": [{"type": "null"}, field.schema]} | null_default
+    return field.schema | {"type": [*_as_list(field.schema["type"]), "null"]} | null_default
 
 
 def _edited(record: dict[str, Any], edits: Edits, node: _Node | None) -> dict[str, Any]:
     """The object with its repairs, and with each flag after its field."""
     for name, repair in edits.values.items():
         field = node.field(name) if node else None
-        if field or name in record:
-            record[name] = _typed(repair, field.types() if field else set())
+        if field and repair is None:
+            _empty(record, name, field)
+        elif field:
+            record[name] = _typed(repair, field)
+        elif name in record:
+            record[name] = repair
     for name, nested in edits.nested.items():
         record[name] = _edited(record[name], nested, node.field(name) if node else None)
     edited = {}
@@ -183,9 +235,25 @@ def _edited(record: dict[str, Any], edits: Edits, node: _Node | None) -> dict[st
     return edited
 
 
-def _typed(repair: Any, types: set[str]) -> Any:
-    """A repaired number, as a field of these types holds it."""
-    if not isinstance(repair, int | float) or "number" in types:
+def _empty(record: dict[str, Any], name: str, field: _Node) -> None:
+    """Set a field to null, or leave it out if its type has no null."""
+    if field.stated("default") is not None:
+        raise scalars.unfit(name, None, "it has a default")
+    if field.types() and "null" not in field.types():
+        del record[name]
+    else:
+        record[name] = None
+
+
+def _typed(repair: Any, field: _Node) -> Any:
+    """Return a repaired number as its field holds it: in the field's type, and on a step of its `multipleOf`."""
+    if type(repair) not in (int, float):
+        return repair
+    if multiple := field.stated("multipleOf"):
+        step = Decimal(str(multiple))
+        repair = float(round(Decimal(str(repair)) / step) * step)
+    types = field.types()
+    if "number" in types:
         return repair
     if "integer" in types:
         return round(repair)

@@ -6,20 +6,19 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from google.protobuf.descriptor import Descriptor, FieldDescriptor
+from google.protobuf.descriptor import Descriptor
 from google.protobuf.descriptor_pb2 import DescriptorProto, FeatureSet, FieldDescriptorProto
 from google.protobuf.descriptor_pool import DescriptorPool
 
 from service.registry.proto_files import ROOT, Files, is_built_in, is_compiled
 from service.registry.proto_text import proto_text
-from service.registry.proto_values import is_map, is_object
+from service.registry.proto_values import FRACTIONAL_TYPES, is_map, is_object
 from service.registry.schemas import FLAG_SUFFIX, Derivation, FlagType, Reference, SchemaText
 
 # A flag's number is that of its field plus this, so it stays the same as fields come and go.
 FLAG_NUMBER_OFFSET = 100_000
 
 _FLAG_TYPES = {FlagType.WORD: FieldDescriptorProto.TYPE_STRING, FlagType.CODE: FieldDescriptorProto.TYPE_INT32}
-_FRACTIONAL_TYPES = (FieldDescriptor.TYPE_FLOAT, FieldDescriptor.TYPE_DOUBLE)
 
 
 class DerivedFiles:
@@ -56,7 +55,7 @@ class DerivedFiles:
     def _derive(self, message: DescriptorProto, descriptor: Descriptor, syntax: str) -> None:
         for field in list(message.field):
             described = descriptor.fields_by_name[field.name]
-            if self._derivation.may_empty(field.name, is_fractional=described.type in _FRACTIONAL_TYPES):
+            if self._derivation.may_empty(field.name, is_fractional=described.type in FRACTIONAL_TYPES):
                 self._make_optional(field, message, described, syntax)
             if self._derivation.flags and field.name + FLAG_SUFFIX not in descriptor.fields_by_name:
                 _add_flag(message, described, _FLAG_TYPES[self._derivation.flags])
@@ -66,6 +65,7 @@ class DerivedFiles:
     def _make_optional(
         self, field: FieldDescriptorProto, message: DescriptorProto, described: Any, syntax: str
     ) -> None:
+        field.ClearField("default_value")  # a getter would give it in place of an emptied value
         if described.is_repeated or (described.has_presence and not described.is_required):
             return
         if not described.has_presence:

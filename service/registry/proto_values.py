@@ -8,6 +8,7 @@ from google.protobuf.descriptor import FieldDescriptor
 
 from service.registry import scalars
 
+FRACTIONAL_TYPES = (FieldDescriptor.TYPE_FLOAT, FieldDescriptor.TYPE_DOUBLE)
 STRUCT = "google.protobuf.Struct"
 _DECIMAL = "confluent.type.Decimal"
 _TIMESTAMP = "google.protobuf.Timestamp"

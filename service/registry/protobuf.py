@@ -1,6 +1,7 @@
 """Protobuf. The message that came is edited in place, so it keeps the fields that its schema does not know."""
 
 import io
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,6 +13,7 @@ from service.registry.edits import Edits
 from service.registry.proto_derivation import FLAG_NUMBER_OFFSET, DerivedFiles
 from service.registry.proto_files import ROOT, Files, load_files, pool_of
 from service.registry.proto_values import (
+    FRACTIONAL_TYPES,
     STRUCT,
     is_displaced,
     is_map,
@@ -59,7 +61,7 @@ class ProtobufCodec:
     """Reads the messages of one Protobuf schema."""
 
     def __init__(self, schema: SchemaText) -> None:
-        self._schema = schema
+        self.schema = schema
         self._files = load_files(schema)
         self._parser = _Parser(self._files)
 
@@ -68,7 +70,7 @@ class ProtobufCodec:
         return plain_message(message)
 
     def writer(self, derivation: Derivation) -> "ProtobufWriter":
-        return ProtobufWriter(self._schema, DerivedFiles(self._files, self._parser.pool, derivation))
+        return ProtobufWriter(self.schema, DerivedFiles(self._files, self._parser.pool, derivation))
 
 
 class ProtobufWriter:
@@ -149,10 +151,12 @@ def _repair_field(message: Any, field: Any, repair: Any) -> None:
     with _refusing_unfit(field.name, repair):
         if field.is_repeated:
             raise ValueError("it is a list")
-        if repair is None:
-            if not field.has_presence or field.is_required:
-                raise ValueError("it would be read as its default")
+        if repair is None and field.has_presence and not field.is_required:
             message.ClearField(field.name)
+        elif repair is None:  # left unset, the field would be read as 0
+            if field.type not in FRACTIONAL_TYPES:
+                raise ValueError("it would be read as its default")
+            setattr(message, field.name, math.nan)
         elif field.message_type:
             repair_message(getattr(message, field.name), repair)
         else:

@@ -1,9 +1,10 @@
 """Messages to readings, and cleaned readings back to messages."""
 
+import logging
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 from cleanlane.errors import InputError, quoted
 from cleanlane.tables import strict_json
@@ -15,9 +16,12 @@ from service.registry.client import RegistryClient
 from service.registry.edits import Edits, edits_between
 from service.registry.formats import Codec, Writer, open_codec
 from service.registry.framing import frame, unframe
-from service.registry.schemas import Derivation, FlagType
+from service.registry.schemas import Derivation, FlagType, SchemaText
 
 _LONGEST_CAUSE = 300  # characters
+_UNCHANGED = Derivation(frozenset(), None)  # gives the input's own schema
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,13 @@ class Decoded:
 
     reading: Record
     schema_id: int
+
+
+class Encoded(NamedTuple):
+    """A cleaned message, and the flags that its value could not take, by the dotted names of their fields."""
+
+    value: bytes
+    flags: dict[str, str | int]
 
 
 class Registry:
@@ -37,7 +48,9 @@ class Registry:
     def __init__(self, url: str) -> None:
         self._client = RegistryClient(url)
         self._codecs: AnswerCache[Codec] = AnswerCache()
-        self._writers: AnswerCache[tuple[int, Writer]] = AnswerCache()
+        self._writers: AnswerCache[Writer] = AnswerCache()
+        self._ids: AnswerCache[int] = AnswerCache()
+        self._warnings: set[str] = set()
 
     def decode(self, value: bytes) -> Decoded:
         """The reading in a message's value."""
@@ -56,6 +69,12 @@ class Registry:
             raise InputError("the message's key is null. Put the sensor's name in the key, or in the reading.")
         return name if isinstance(name, str) else strict_json.dumps(name).decode()
 
+    def register_key(self, key: bytes, topic: str) -> None:
+        """Register a key's schema for a topic, since Kafka Connect looks it up there. A refusal is only logged."""
+        schema_id, _ = unframe(key)
+        with suppress(InputError):
+            self._register(f"{topic}-key", self._codec(schema_id).schema)
+
     def encode(
         self,
         original: bytes,
@@ -63,21 +82,41 @@ class Registry:
         output_topic: str,
         measurements: Collection[str] = (),
         flags: Flags = False,
-    ) -> bytes:
+    ) -> Encoded:
         """The message `original`, with the repairs and flags of its `cleaned` reading.
 
         `measurements` are the dotted names of the columns that cleaning may empty. `flags` is the stream's setting
         of that name. Without it, the flags in `cleaned` decide, and a reading that has none gets another schema.
+
+        The first schema that holds the message, and that the registry accepts, is used: one with flags and nullable
+        measurements, one with nullable measurements alone, or the input's own.
         """
         schema_id, body = unframe(original)
-        edits = edits_between(self.decode(original).reading, cleaned)
-        derivation = Derivation(frozenset(measurements), _flag_type(flags, edits))
+        with _as_input_error("the cleaned reading cannot be compared with its message", "Nest it less deeply."):
+            edits = edits_between(self.decode(original).reading, cleaned)
         subject = f"{output_topic}-value"
-        output_id, writer = self._writers.get(
-            (schema_id, derivation, subject), lambda: self._register_writer(schema_id, derivation, subject)
-        )
-        with _as_input_error(f"the cleaned reading does not fit schema {output_id}", "Widen the input's schema."):
-            return frame(output_id, writer.write(body, edits))
+        flagged = Derivation(frozenset(measurements), _flag_type(flags, edits))
+        try:
+            return Encoded(self._framed(schema_id, body, edits, flagged, subject), {})
+        except InputError as error:
+            refusal = error
+        repairs = edits.without_flags()
+        for derivation in (flagged, replace(flagged, flags=None), _UNCHANGED):
+            with suppress(InputError):
+                return Encoded(self._framed(schema_id, body, repairs, derivation, subject), edits.dotted_flags())
+        with suppress(InputError):  # an id is valid throughout a registry, whichever subjects list it
+            return Encoded(frame(schema_id, self._write(schema_id, body, repairs, _UNCHANGED)), edits.dotted_flags())
+        raise refusal
+
+    def _framed(self, schema_id: int, body: bytes, edits: Edits, derivation: Derivation, subject: str) -> bytes:
+        """Write a message under a derived schema, which is registered only once a message has fitted it."""
+        written = self._write(schema_id, body, edits, derivation)
+        return frame(self._register(subject, self._writer(schema_id, derivation).schema), written)
+
+    def _write(self, schema_id: int, body: bytes, edits: Edits, derivation: Derivation) -> bytes:
+        writer = self._writer(schema_id, derivation)
+        with _as_input_error(f"the cleaned reading does not fit schema {schema_id}", "Widen the input's schema."):
+            return writer.write(body, edits)
 
     def _read(self, schema_id: int, body: bytes) -> Any:
         codec = self._codec(schema_id)
@@ -92,11 +131,31 @@ class Registry:
         with _as_input_error(f"schema {schema_id} cannot be used", "Register a valid one, with all its references."):
             return open_codec(schema)
 
-    def _register_writer(self, schema_id: int, derivation: Derivation, subject: str) -> tuple[int, Writer]:
-        remedy = "Change the input's schema, or turn flags off."
-        with _as_input_error(f"no schema for the output can be derived from schema {schema_id}", remedy):
-            writer = self._codec(schema_id).writer(derivation)
-        return self._client.register(subject, writer.schema), writer
+    def _writer(self, schema_id: int, derivation: Derivation) -> Writer:
+        def derive() -> Writer:
+            problem = f"no schema for the output can be derived from schema {schema_id}"
+            with self._warning_once(), _as_input_error(problem, "Change the input's schema."):
+                return self._codec(schema_id).writer(derivation)
+
+        return self._writers.get((schema_id, derivation), derive)
+
+    def _register(self, subject: str, schema: SchemaText) -> int:
+        def register() -> int:
+            with self._warning_once():
+                return self._client.register(subject, schema)
+
+        return self._ids.get((subject, schema), register)
+
+    @contextmanager
+    def _warning_once(self) -> Iterator[None]:
+        """Log a refusal the first time. Messages may go on in spite of it, so nothing else would show it."""
+        try:
+            yield
+        except InputError as error:
+            if str(error) not in self._warnings:
+                self._warnings.add(str(error))
+                log.warning("Results go out without a schema that they should have, because %s", error)
+            raise
 
 
 def _flag_type(setting: Flags, edits: Edits) -> FlagType | None:

@@ -10,6 +10,7 @@ import numpy as np
 from cleanlane.errors import InputError, quoted
 
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+_MOST_DIGITS = 1000  # a Protobuf decimal brings its own scale and precision, and vast ones would take hours
 
 
 def plain_double(value: float) -> float | None:
@@ -57,9 +58,11 @@ def to_boolean(value: Any) -> bool:
 
 def to_decimal(value: Any, scale: int, precision: int | None, size: int | None = None) -> bytes:
     """The inverse of `plain_decimal`, in `size` bytes if that is given. Raises ValueError for too many digits."""
-    unscaled = round(Decimal(str(value)).scaleb(scale))
-    if precision and abs(unscaled) >= 10**precision:
-        raise ValueError(f"it has over {precision} digits")
+    digits = min(precision or _MOST_DIGITS, _MOST_DIGITS)
+    scaled = Decimal(str(value)).scaleb(scale).to_integral_value()
+    if scaled and scaled.adjusted() >= digits:
+        raise ValueError(f"it has over {digits} digits")
+    unscaled = int(scaled)
     return unscaled.to_bytes(size or unscaled.bit_length() // 8 + 1, signed=True)
 
 
@@ -67,7 +70,8 @@ def unfit(field: str, value: Any, reason: object) -> InputError:
     """The error for a repair that its field cannot hold."""
     if value is None:
         return InputError(
-            f"cleaning emptied {quoted(field)}, which cannot be null. Make that field nullable in the input's schema."
+            f"cleaning emptied {quoted(field)}, which cannot be null or would be read as its default. "
+            "Make that field nullable, with no default, in the input's schema."
         )
     return InputError(
         f"the field {quoted(field)} cannot hold its repair {quoted(value)}: {reason}. "

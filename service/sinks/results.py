@@ -12,6 +12,7 @@ from cleanlane.lane.flags import with_flags
 from cleanlane.lane.log import log_records
 from cleanlane.lane.log_by_row import rows_that_differ
 from cleanlane.tables import strict_json
+from cleanlane.tables.connect import has_connect_envelope, with_schemas_amended, without_outer_flag
 from cleanlane.tables.formats import Format, write_table
 from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Record
@@ -19,7 +20,7 @@ from service.broker.cluster import Cluster
 from service.jobs.envelopes import sensor_of
 from service.jobs.outcomes import Outcome, Status
 from service.jobs.records import Destination, Job, JobKind, Message
-from service.registry import Registry, is_framed_value
+from service.registry import Encoded, Registry, is_framed_value
 from service.sinks.messages import (
     MISSING_MARK,
     Outgoing,
@@ -59,6 +60,8 @@ def _results(job: Job, outcome: Outcome, schema: Schema, cluster: Cluster) -> It
         table = cleaned_table(table, outcome.changes, schema, format)
     elif schema.flags:
         table = with_flags(table, table, outcome.changes, schema)
+        if has_connect_envelope(table):
+            table = with_schemas_amended(table)
     contents: Iterator[Record | bytes] = iter(readings_of(table) if format is None else [write_table(table, format)])
     logs = _logs_by_message(log_records(outcome.changes, job.table, schema), ticket.is_gathered)
     dropped = set(outcome.changes.dropped) if ticket.is_gathered else set()
@@ -77,20 +80,24 @@ def _results(job: Job, outcome: Outcome, schema: Schema, cluster: Cluster) -> It
         headers: dict[str, object] = {**common, "changes": len(log)}
         if outcome.changes.remarks and (flagged := _flagged_rows(log)):
             headers["flagged"] = flagged
+        if cluster.registry and message.key and message.sensor is not None:
+            for topic in (output_topic, changes_topic):
+                cluster.registry.register_key(message.key.encode("latin-1"), topic)
         for number, seconds in enumerate(inserted.get(position, ()), start=1):
             timestamp = message.timestamp and max(message.timestamp - round(1000 * seconds), 1)
             missing = replace(message, source=f"{message.source}{MISSING_MARK}{number}", timestamp=timestamp)
             with suppress(InputError):  # the message itself then fails in the same way
-                if value := _value_of(next(contents), message, schema, output_topic, cluster.registry):
-                    yield Outgoing(output_topic, value, missing, headers | {"changes": 0})
+                value, flags = _value_of(next(contents), message, schema, output_topic, cluster.registry)
+                if value:
+                    yield Outgoing(output_topic, value, missing, _with_flags_header(headers | {"changes": 0}, flags))
         if position not in dropped:
             try:
-                value = _value_of(next(contents), message, schema, output_topic, cluster.registry)
+                value, flags = _value_of(next(contents), message, schema, output_topic, cluster.registry)
             except InputError as error:
                 yield dead_letter(names, ticket.stream, message, original_of(message), str(error), Destination.TOPIC)
                 continue
             if value:  # a line of line protocol cannot be without a field
-                yield Outgoing(output_topic, value, message, headers)
+                yield Outgoing(output_topic, value, message, _with_flags_header(headers, flags))
         if log or ticket.revises:  # an empty log replaces the earlier one too
             about = Message(message.source, message.key, [], Format.JSON, message.partition, message.timestamp)
             _fill_in_places(log, message, schema)
@@ -99,16 +106,22 @@ def _results(job: Job, outcome: Outcome, schema: Schema, cluster: Cluster) -> It
 
 def _value_of(
     content: Record | bytes, message: Message, schema: Schema, topic: str, registry: Registry | None
-) -> bytes:
+) -> Encoded:
     """A batch as it is, and a single reading in the format in which it came."""
     if isinstance(content, bytes):
-        return content
+        return Encoded(content, {})
     original = original_of(message)
     if original is None or not is_framed_value(original):
-        return single_reading(content)
+        reading, flags = without_outer_flag(content)
+        return Encoded(single_reading(reading), flags)
     if registry is None:
         raise InputError("its worker knows no schema registry. Set schema_registry under [kafka] there too.")
     return registry.encode(original, content, topic, _sent_names(schema), schema.flags)
+
+
+def _with_flags_header(headers: dict[str, object], flags: dict[str, str | int]) -> dict[str, object]:
+    """Add the flags that a message's value could not take, as a JSON object."""
+    return headers | {"flags": strict_json.dumps(flags).decode()} if flags else headers
 
 
 def _sent_names(schema: Schema) -> frozenset[str]:

@@ -93,7 +93,7 @@ class Topics:
             place[field] = repair
         flags = {name: pa.array([flag]) for name, flag in (flagged or {}).items()}
         (cleaned,) = RecordTable([reading]).with_companions(SUFFIX, flags).to_records()
-        return self.registry.encode(value, cleaned, self.output, **options)
+        return self.registry.encode(value, cleaned, self.output, **options).value
 
     def versions(self):
         return self.client.get_versions(f"{self.output}-value")
@@ -168,7 +168,7 @@ def test_avro_takes_repairs_in_the_types_of_its_fields(topics):
 
 
 @pytest.mark.parametrize(
-    "repairs", [{"count": 2**31}, {"temp": 1e39}, {"rain": 1000}, {"state": "OFF"}, {"temp": None}], ids=str
+    "repairs", [{"count": 2**31}, {"temp": 1e39}, {"rain": 1000}, {"state": "OFF"}, {"count": None}], ids=str
 )
 def test_a_repair_that_avro_cannot_hold_is_refused(topics, repairs):
     with pytest.raises(InputError, match=f'"{next(iter(repairs))}"'):
@@ -237,17 +237,19 @@ def test_derived_avro_stays_compatible_as_the_input_evolves(topics):
     assert topics.versions() == [1, 2]
 
 
-def test_an_incompatible_output_schema_is_an_input_error(topics):
+def test_an_incompatible_output_schema_leaves_a_message_under_its_own(topics):
     topics.client.register_schema(f"{topics.output}-value", Schema(json.dumps(record("Other", x="int")), "AVRO"))
-    with pytest.raises(InputError, match=f"refuses the output's schema .*{topics.output}-value.*compatibility"):
-        topics.clean(topics.avro(AVRO, AVRO_RECORD))
+    value = topics.avro(AVRO, AVRO_RECORD)
+    assert topics.clean(value, flagged={"temp": "good"}) == value
+    with pytest.raises(InputError, match=f"refuses a schema .*{topics.output}-value.*compatibility"):
+        topics.clean(value, {"count": None}, measurements=["count"])
 
 
 def test_a_renamed_field_is_refused_and_a_field_that_the_schema_lacks_is_left_out(topics):
     value = topics.avro(record("Renamed", dust="double"), {"dust": 900.0})
     with pytest.raises(InputError, match='lacks the field "dust"'):
         topics.registry.encode(value, {"pm25": 9.0}, topics.output)
-    assert topics.registry.encode(value, {"dust": 900.0, "dropped": 1.0}, topics.output) == value
+    assert topics.registry.encode(value, {"dust": 900.0, "dropped": 1.0}, topics.output).value == value
 
 
 GPS_PROTO = 'syntax = "proto3"; package fleet; message Gps { double lat = 1; double lon = 2; }'
@@ -343,7 +345,9 @@ def test_protobuf_is_read_as_plain_values_and_written_with_its_repairs(topics, m
     del expected.extra["co2"]
     assert cleaned[:5] == protobuf_value[:5]
     assert topics.read_protobuf(type(message), cleaned) == expected
-    for repairs in ({"temp": None}, {"site.latitude": None}, {"count": -1}):
+    emptied = topics.read_protobuf(type(message), topics.clean(protobuf_value, {"temp": None, "site.latitude": None}))
+    assert math.isnan(emptied.temp) and math.isnan(emptied.site.latitude)
+    for repairs in ({"count": None}, {"count": -1}):
         with pytest.raises(InputError, match=r"cannot be null|cannot hold"):
             topics.clean(protobuf_value, repairs)
 
@@ -416,7 +420,7 @@ def test_json_goes_out_under_its_own_schema_with_every_digit(topics):
     assert b"21.300000000000000000001" in cleaned
     assert topics.read_json(cleaned) == JSON_RECORD | {"count": 8}
     for repair in (None, 61):
-        with pytest.raises(InputError, match=r"breaks its schema at \$.temp"):
+        with pytest.raises(InputError, match=r"breaks its schema at .*temp"):
             topics.clean(value, {"temp": repair})
 
 

@@ -97,7 +97,7 @@ def test_avro_references_are_followed_and_a_derived_schema_needs_none():
         registry.encode(value, reading, "out")
         assert json.loads(requests[-1].body)["references"] == references
         cleaned = reading | {"outside": {"count": None}}
-        output = registry.encode(value, cleaned, "out", measurements=["outside.count"])
+        output = registry.encode(value, cleaned, "out", measurements=["outside.count"]).value
     derived = json.loads(json.loads(requests[-1].body)["schema"])
     assert fastavro.schemaless_reader(io.BytesIO(output[5:]), derived) == cleaned
 
