@@ -85,7 +85,7 @@ def tune(
     have. With a number of `evaluations` the search tries so many pipelines, and gives the same lanes on any machine.
 
     By default `save` writes `flags = true` into a new stream, so that the commands and the service flag every value,
-    while `Result.rows` keeps the columns of its batch. With `flags=True` it gets flags too, and with False nothing does.
+    while `Result.rows` keeps its batch's columns. With `flags=True` it gets flags too, and with False nothing does.
     """
     options = Options(
         stream=stream,

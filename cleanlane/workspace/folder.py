@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -150,7 +149,7 @@ def save_stream(stream: TunedStream, path: Path, report: str | None = None, *, i
     with _writing(path):
         version = write_state(stream, path / STATE_FOLDER)
         if report:
-            (path / STATE_FOLDER / version / REPORT_FILE).write_text(report, encoding="utf-8")
+            replace_file(path / STATE_FOLDER / version / REPORT_FILE, report.encode())
         if is_candidate:
             workspace = open_workspace(path)
             record = kept_tunings(workspace, stream.name)
@@ -202,7 +201,7 @@ def _put_in_force(path: Path, stream: TunedStream, version: str) -> None:
     entries = _parse_settings(text, path / SETTINGS_FILE).streams
     write_settings(path, text)
     if (report := path / STATE_FOLDER / version / REPORT_FILE).exists():
-        shutil.copyfile(report, report_path(path, stream.name))
+        replace_file(report_path(path, stream.name), report.read_bytes())
     record.note(version, goes_into_force=version != replaced)
     record.write({entry.state for entry in entries.values()}, entries[stream.name].keep_tunings)
 
@@ -242,7 +241,8 @@ def set_flags(path: Path, stream: str, *, are_on: bool) -> None:
     entry = document.setdefault("streams", {})[stream]
     entry["flags"] = (entry.get("flags") or True) if are_on else False
     entry.pop("python_flags", None)
-    write_settings(path, tomlkit.dumps(document))
+    with _writing(path):
+        write_settings(path, tomlkit.dumps(document))
 
 
 def write_settings(path: Path, text: str) -> None:

@@ -79,5 +79,5 @@ def _locked(path: Path) -> Iterator[None]:
             yield
     except OSError as error:
         raise WorkspaceError(
-            f"{path / LABELS_FILE} cannot be written: {error.strerror}. Make its folder writable."
+            f"{path / LABELS_FILE} cannot be written: {error.strerror}. Free space, or make its folder writable."
         ) from None

@@ -3,7 +3,6 @@
 import fcntl
 import json
 import math
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -15,6 +14,7 @@ import numpy as np
 from cleanlane.errors import WorkspaceError, quoted
 from cleanlane.tables.fingerprints import Fingerprint
 from cleanlane.tables.times import DateOrder
+from cleanlane.workspace.files import replace_file
 from cleanlane.workspace.plain import Arrays, from_plain, to_plain
 
 FORMAT = 1
@@ -155,12 +155,7 @@ def write_versions(folder: Path, versions: Versions) -> None:
         name: (array.shape, [None if math.isnan(cell) else cell for cell in array.ravel().tolist()])
         for name, array in arrays.items()
     }
-    partial = folder / f".{FILE}.partial"
-    with partial.open("w", encoding="ascii") as file:
-        file.write(json.dumps(content))
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(folder / FILE)
+    replace_file(folder / FILE, json.dumps(content).encode())
 
 
 @contextmanager

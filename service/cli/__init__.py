@@ -7,6 +7,7 @@ A command's file is imported only when that command is asked for. So `cleanlane 
 `fit_into_cap` runs before any native library is loaded.
 """
 
+import errno
 import gc
 import io
 import os
@@ -44,6 +45,7 @@ COMMANDS = {
     "dead": "See what could not be cleaned, and send it again.",
 }
 
+NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG  # a full disk, a quota, and a cap on the size of a file
 _USER_ERROR_STATUS = 2
 _BROKEN_PIPE_STATUS = 128 + signal.SIGPIPE  # what a shell reports for a process that this signal ended
 
@@ -126,7 +128,10 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # a column's name may not fit the terminal's encoding
     try:
         fit_into_cap()
-        app(prog_name="cleanlane")
+        try:
+            app(prog_name="cleanlane")
+        finally:
+            print(end="", flush=True)  # output that is still buffered can fail too
     except MemoryError:
         print(f"cleanlane: {out_of_memory()}", file=sys.stderr)
         sys.exit(_USER_ERROR_STATUS)
@@ -134,5 +139,17 @@ def main() -> None:
         print(f"cleanlane: {error}", file=sys.stderr)
         sys.exit(_USER_ERROR_STATUS)
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again as it exits
+        _discard_output()
         sys.exit(_BROKEN_PIPE_STATUS)
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        _discard_output()
+        remedy = "Free space, or write it to another disk."
+        print(f"cleanlane: the output cannot be written: {error.strerror}. {remedy}", file=sys.stderr)
+        sys.exit(_USER_ERROR_STATUS)
+
+
+def _discard_output() -> None:
+    """Drop what standard output still holds. Python would otherwise try to write it as it exits, and complain."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

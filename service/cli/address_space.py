@@ -13,8 +13,14 @@ from cleanlane.errors import InputError
 from cleanlane.processes import ONE_THREAD
 
 LEAST_BYTES = 1200 * 2**20  # for the libraries, the compiler and the threads of `serve`, with room for a batch
-_SMALL_RESERVATIONS = ONE_THREAD | {"ARROW_DEFAULT_MEMORY_POOL": "system", "MALLOC_ARENA_MAX": "1"}
 _M_ARENA_MAX = -8  # glibc reserves 64 MiB for each thread's arena
+_M_MMAP_THRESHOLD = -3  # a block of this size or more gives its address space back when it is freed
+_LARGE_BLOCK_BYTES = 2**20
+_SMALL_RESERVATIONS = ONE_THREAD | {
+    "ARROW_DEFAULT_MEMORY_POOL": "system",
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_MMAP_THRESHOLD_": str(_LARGE_BLOCK_BYTES),
+}
 
 
 def fit_into_cap() -> None:
@@ -28,8 +34,10 @@ def fit_into_cap() -> None:
             "Raise ulimit -v, or cap memory with a cgroup instead."
         )
     os.environ.update(_SMALL_RESERVATIONS)
-    if sys.platform == "linux":
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)  # the variable is read only when a process starts
+    if sys.platform == "linux":  # glibc reads its variables only when a process starts
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_ARENA_MAX, 1)
+        mallopt(_M_MMAP_THRESHOLD, _LARGE_BLOCK_BYTES)
 
 
 def out_of_memory() -> str:

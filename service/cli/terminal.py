@@ -1,5 +1,6 @@
 """Results go to standard output; progress and notes to standard error. Users' text is never read as markup."""
 
+import errno
 import math
 import re
 import sys
@@ -14,6 +15,7 @@ from rich.console import Console
 from rich.table import Table
 
 from cleanlane.errors import InputError
+from service.cli import NO_ROOM
 
 _PIPED_WIDTH = 160  # so that a table in a file or a pipe is not folded
 
@@ -76,7 +78,7 @@ def output(path: Path) -> Iterator[IO[bytes]]:
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
-    except BrokenPipeError:
-        raise
     except OSError as error:
+        if error.errno in (errno.EPIPE, *NO_ROOM):  # the block may write other outputs too, so `main` reports these
+            raise
         raise InputError(f"{path} cannot be written: {error.strerror}. Give a file in a folder that exists.") from None

@@ -1,7 +1,7 @@
 """The routes that take batches and give their results."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import orjson
 from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi.responses import StreamingResponse
 from fastapi.routing import APIRoute
 from starlette.concurrency import run_in_threadpool
 
@@ -28,6 +29,7 @@ from service.storage.results import BatchRecord, ResultStore, StoredResult
 from service.watchers.waiters import Waiters
 
 _LARGE_BYTES = 2**19  # of a stored job
+_PIECE_BYTES = 2**20  # of a large answer
 
 _Writer: TypeAlias = Callable[[StoredResult, Format, LiveConfig], bytes]
 
@@ -96,8 +98,9 @@ class BatchRoutes:
             if wait and status is Status.QUEUED:
                 await _until(finished, wait)
         if wait and (record := self._record(id)).status is not Status.QUEUED:
-            rows = await self._written(id, write_rows, Format.JSON)
-            return _json(vars(record) | {"rows": orjson.Fragment(rows)})
+            status = record.status
+            with suppress(MemoryError):  # the batch was taken, and an error would make the client send it again
+                return await self._answer(id, write_rows, Format.JSON, orjson.dumps(record)[:-1] + b',"rows":', b"}")
         return _json({"id": id, "status": status}, 202, {"Location": f"/v1/batches/{id}"})
 
     async def get_batch(self, id: str) -> Response:
@@ -112,12 +115,12 @@ class BatchRoutes:
             with self._watching(id) as finished:
                 if self._record(id).status is Status.QUEUED:
                     await _until(finished, wait)
-        return Response(await self._written(id, write_rows, format), media_type=format)
+        return await self._answer(id, write_rows, format)
 
     async def get_changes(self, request: Request, id: str) -> Response:
         """The change log: each cell that was changed or doubted, with its flag, its fault and the reason."""
         format = accepted_format(request.headers.get("accept", ""))
-        return Response(await self._written(id, write_log, format), media_type=format)
+        return await self._answer(id, write_log, format)
 
     def list_dead_letters(self) -> list[DeadLetter]:
         """What could not be cleaned and has not been replayed, oldest first."""
@@ -141,15 +144,41 @@ class BatchRoutes:
             raise HTTPException(404, f"there is no batch {quoted(id)}. {remedy}")
         return record
 
-    async def _written(self, id: str, write: _Writer, format: Format) -> bytes:
-        """Handing a usual batch to a thread costs more than writing it; only a large one would hold up others."""
+    async def _answer(self, id: str, write: _Writer, format: Format, head: bytes = b"", tail: bytes = b"") -> Response:
+        """Answer with a batch's result, between `head` and `tail`.
+
+        Handing a usual batch to a thread costs more than writing it; only a large one would hold up others.
+        """
         if result := self.store.result(id, _LARGE_BYTES):
-            return write(result, format, self.config)
+            return Response(head + write(result, format, self.config) + tail, media_type=format)
         if self._record(id).status is not Status.QUEUED and (result := await run_in_threadpool(self.store.result, id)):
-            return await run_in_threadpool(write, result, format, self.config)
+            written_as = Format.JSON_LINES if format is Format.JSON else format
+            body = await run_in_threadpool(write, result, written_as, self.config)
+            return _in_pieces(head, body, tail, format)
         raise HTTPException(
             409, "the batch is still queued. Ask again in a moment, or ask for its rows with ?wait=SECONDS."
         )
+
+
+def _in_pieces(head: bytes, body: bytes, tail: bytes, format: Format) -> Response:
+    """Send a large body without copying it whole, since it can be several times the size of its batch.
+
+    For JSON, `body` is JSON Lines, which are written with no copies. They become an array on their way out.
+    """
+    is_array = format is Format.JSON
+    if is_array:
+        head, tail = head + b"[", b"]" + tail
+    content = memoryview(body)[:-1] if is_array else memoryview(body)
+
+    async def pieces() -> AsyncIterator[bytes]:
+        yield head
+        for start in range(0, len(content), _PIECE_BYTES):
+            piece = bytes(content[start : start + _PIECE_BYTES])
+            yield piece.replace(b"\n", b",") if is_array else piece
+        yield tail
+
+    length = len(head) + len(content) + len(tail)
+    return StreamingResponse(pieces(), headers={"Content-Length": str(length)}, media_type=format)
 
 
 async def _until(event: asyncio.Event, seconds: float) -> None:

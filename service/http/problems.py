@@ -1,6 +1,7 @@
 """Every error leaves as an RFC 9457 problem document."""
 
 import json
+import traceback
 from collections.abc import Mapping
 from http import HTTPStatus
 
@@ -38,6 +39,12 @@ def answer_errors_with_problems(app: FastAPI) -> None:
     @app.exception_handler(CleanlaneError)
     async def ours(_: Request, error: CleanlaneError) -> Response:
         return problem(status_of(error), str(error))
+
+    @app.exception_handler(MemoryError)
+    async def out_of_memory(_: Request, error: MemoryError) -> Response:
+        traceback.clear_frames(error.__traceback__)  # they hold the batch, and would until the next garbage collection
+        remedy = "Try again, send smaller batches, or give the service more memory or a higher ulimit -v."
+        return problem(503, f"the service has too little memory left for this request. {remedy}")
 
     @app.exception_handler(HTTPException)
     async def http(_: Request, error: HTTPException) -> Response:
