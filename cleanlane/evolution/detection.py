@@ -39,15 +39,22 @@ def first_version(schema: Schema) -> Version:
 
 
 def detect(
-    table: Table, sent: Sequence[str], stream: TunedStream, history: Versions, deleted: Collection[str] = ()
+    table: Table,
+    sent: Sequence[str],
+    stream: TunedStream,
+    history: Versions,
+    deleted: Collection[str] = (),
+    *,
+    may_be_foreign: bool = True,
 ) -> DetectedVersion:
-    """The version for a batch with the `sent` columns. Raises `ForeignError` if the batch is of another stream.
+    """The version for a batch with the `sent` columns.
 
-    Its parent is the likely one that leaves the fewest changes other than followed renames.
+    If the batch `may_be_foreign` and is of another stream, this raises `ForeignError`.
+    The version's parent is the likely one that leaves the fewest changes other than followed renames.
     `deleted` are the fields that records have been omitting for long.
     """
     candidates = [
-        _Comparison(table, sent, stream, history, parent).new_version(deleted)
+        _Comparison(table, sent, stream, history, parent).new_version(deleted, may_be_foreign)
         for parent in _likely_parents(history, sent)
     ]
     return min(candidates, key=lambda found: sum(not change.is_followed for change in found.version.changes))
@@ -97,9 +104,9 @@ class _Comparison:
         present = {self._ours[name] for name in self._new_rows.names if name in self._ours}
         self._gone = list(dict.fromkeys(ours for ours in parent_columns.values() if ours not in present))
 
-    def new_version(self, deleted: Collection[str]) -> DetectedVersion:
+    def new_version(self, deleted: Collection[str], may_be_foreign: bool) -> DetectedVersion:
         renames, prints = self._renames()
-        if not is_same_stream(self._schema, set(self._ours.values()), renames, len(self._unknown)):
+        if may_be_foreign and not is_same_stream(self._schema, set(self._ours.values()), renames, len(self._unknown)):
             raise foreign_error(self._schema, self._sent)
 
         ours = self._ours | {name: name for name in self._unknown}

@@ -1,9 +1,10 @@
 """Telling a batch with a changed schema from a batch of another stream."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 from cleanlane.errors import ForeignError, quoted
 from cleanlane.tables.schema import Schema
+from cleanlane.tables.table import Record
 from cleanlane.workspace.versions import Change
 
 _NAMES_SHOWN = 5
@@ -30,6 +31,17 @@ def is_same_stream(schema: Schema, matched: set[str], renames: Sequence[Change],
     if surely_renamed & defining and 2 * len(surely_renamed) >= unknown_count:
         return True
     return bool(matched or surely_renamed) and defining <= {change.old for change in renames}
+
+
+def is_foreign_reading(reading: Record, known_names: Set[str]) -> bool:
+    """Whether a single reading has neither a field that the stream knows nor any number, and so measures nothing."""
+    return known_names.isdisjoint(reading) and not _holds_a_number(reading)
+
+
+def _holds_a_number(cell: object) -> bool:
+    if isinstance(cell, dict | list):
+        return any(map(_holds_a_number, cell.values() if isinstance(cell, dict) else cell))
+    return not isinstance(cell, bool) and cell is not None and any(map(str.isdigit, str(cell)))
 
 
 def foreign_error(schema: Schema, sent: Sequence[str]) -> ForeignError:

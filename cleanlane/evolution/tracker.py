@@ -62,7 +62,8 @@ class Tracker:
     def adapt(self, table: Table, *, is_gathered: bool = False) -> tuple[Adaptation, Table]:
         """The batch's adaptation, and the batch as its lanes are to see it. A refused batch changes nothing.
 
-        `is_gathered` says that the batch was put together from single readings.
+        `is_gathered` says that the batch was put together from single readings. Such a batch is never refused as
+        foreign, because the fate of each reading would then depend on the others.
         """
         if not len(table):
             raise InputError("the batch has no rows. Send at least one reading.")
@@ -167,13 +168,13 @@ class Tracker:
         """The adaptation for a batch of a new shape, by a known version or else by a new one."""
         schema = self._tuned.schema
         sent = self._sent_names(table)
-        adaptation = self._adaptation(self._version_for(table, sent), sent)
+        adaptation = self._adaptation(self._version_for(table, sent, is_gathered), sent)
 
         present = set(adaptation.ours.values()).difference(adaptation.omitted)
         has_added_column = not present <= set(schema.names)
         if adaptation.omitted and not has_added_column and present.isdisjoint(defining_columns(schema)):
             # A single reading may well have only its key and its time. A whole batch may not.
-            if not (is_gathered and present):
+            if not is_gathered:
                 raise foreign_error(schema, table.names)
             return adaptation
 
@@ -191,13 +192,13 @@ class Tracker:
             return names
         return [name for name in names if name in self.names or any(cell is not None for cell in table.column(name))]
 
-    def _version_for(self, table: Table, sent: Sequence[str]) -> Version:
+    def _version_for(self, table: Table, sent: Sequence[str], is_gathered: bool) -> Version:
         may_omit = isinstance(table, RecordTable)
         version = self._known_version(sent, may_omit)
         if version is None:
             self.refresh()  # another process may have added it
             version = self._known_version(sent, may_omit)
-        return version or self._add_version(table, self._history)
+        return version or self._add_version(table, self._history, is_gathered=is_gathered)
 
     def _known_version(self, sent: Sequence[str], may_omit: bool) -> Version | None:
         """The smallest version that fits the names. Among equals, that of the last batch, and then the newest."""
@@ -214,9 +215,11 @@ class Tracker:
 
         return min(filter(fits, self._history.versions), key=rank, default=None)
 
-    def _add_version(self, table: Table, parents: Versions, deleted: Collection[str] = ()) -> Version:
+    def _add_version(
+        self, table: Table, parents: Versions, deleted: Collection[str] = (), *, is_gathered: bool = False
+    ) -> Version:
         sent = self._sent_names(table)
-        detected = detect(table, sent, self._tuned, parents, deleted)
+        detected = detect(table, sent, self._tuned, parents, deleted, may_be_foreign=not is_gathered)
         trial = self._adaptation(detected.version, sent)
         trial.stream.schema.read(trial.prepared(table))  # raises for an unreadable batch, which is to make no version
 

@@ -24,7 +24,7 @@ def cleaned_table(table: Table, changes: Changes, schema: Schema, format: Format
     if schema.flags:
         cleaned = with_flags(cleaned, table, changes, schema)
     if changes.dropped or changes.inserted:
-        cleaned = with_inserted_rows(cleaned, changes, schema)
+        cleaned = with_inserted_rows(cleaned, table, changes, schema)
     return with_schemas_amended(cleaned) if has_connect_envelope(cleaned) else cleaned
 
 

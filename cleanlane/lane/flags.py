@@ -56,10 +56,10 @@ def flag_spellings(schema: Schema) -> pa.Array:
 
 
 def with_flags(cleaned: Table, raw: Table, changes: Changes, schema: Schema) -> Table:
-    """The cleaned table with its flag columns. One whose name the batch has already is left out."""
+    """The cleaned table with its flag columns."""
     spellings = flag_spellings(schema)
     flags = flags_of(raw, changes, schema)
-    companions = {name: spellings.take(own) for name, own in flags.items() if name + SUFFIX not in raw.names}
+    companions = {name: spellings.take(own) for name, own in flags.items()}
     return cleaned.with_companions(SUFFIX, companions)
 
 

@@ -19,7 +19,7 @@ from cleanlane.tables.column_names import of_the_envelope
 from cleanlane.tables.earlier_times import with_earlier_times
 from cleanlane.tables.readings import Readings
 from cleanlane.tables.schema import Schema
-from cleanlane.tables.table import Patch, Table, plain_numbers
+from cleanlane.tables.table import Patch, Table, companion_name, plain_numbers
 
 _LONGEST_GAP = 10_000  # rows. A longer one is only counted
 _CLOCK_JUMP = 366 * 86_400  # seconds. A longer gap is a clock that was reset or set, and is not counted
@@ -69,7 +69,7 @@ def with_missing_rows(
     return replace(changes, inserted=sorted(inserted, key=lambda one: (one.row, -one.seconds)))
 
 
-def with_inserted_rows(cleaned: Table, changes: Changes, schema: Schema) -> Table:
+def with_inserted_rows(cleaned: Table, raw: Table, changes: Changes, schema: Schema) -> Table:
     """The cleaned table without its dropped rows, and with each inserted one before the row that it precedes."""
     kept = np.delete(np.arange(len(cleaned)), changes.dropped)
     sources = np.concatenate([np.array([one.row for one in changes.inserted], dtype=np.int64), kept])
@@ -82,16 +82,16 @@ def with_inserted_rows(cleaned: Table, changes: Changes, schema: Schema) -> Tabl
     numbers = changes.names[: len(changes.names) - changes.text_columns]
     values = dict(zip(numbers, np.array([one.values for one in changes.inserted], dtype=np.float64).T, strict=True))
     copied = {names.get(column.name) for column in schema.columns if column.kind in _COPIED or schema.long}
-    flagged = [name for name in table.names if name + SUFFIX in table.names and schema.flags]
-    emptied = set(table.names) - copied - {name + SUFFIX for name in flagged} - set(of_the_envelope(table.names))
+    flagged = {name: own for name in raw.names if (own := companion_name(name, SUFFIX, raw.names)) in table.names}
+    emptied = set(table.names) - copied - set(flagged.values()) - set(of_the_envelope(table.names))
     values = dict.fromkeys(emptied, np.full(len(rows), np.nan)) | values
 
     seconds = np.array([one.seconds for one in changes.inserted])
     table = with_earlier_times(table, schema, rows, seconds)
-    for name in flagged:
+    for name, own_flags in flagged.items():
         flags = np.full(len(table), -1)
         flags[rows] = np.where(np.isnan(values.get(name, 0)), Flag.MISSING, Flag.REPAIRED)
-        table = table.with_cells(name + SUFFIX, flag_spellings(schema).take(pa.array(flags, mask=flags < 0)))
+        table = table.with_cells(own_flags, flag_spellings(schema).take(pa.array(flags, mask=flags < 0)))
     patches = {}
     for name, own in values.items():
         omitted = table.omitted(name)

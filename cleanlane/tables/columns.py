@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from cleanlane.arrays import Bytes, Ints, Mask
 from cleanlane.tables.numbers import read_numbers
 from cleanlane.tables.records import RecordTable
-from cleanlane.tables.table import Patch, Table, as_text, text_and_bounds
+from cleanlane.tables.table import Patch, Table, as_text, companion_name, text_and_bounds
 
 
 class ColumnTable(Table):
@@ -54,7 +54,7 @@ class ColumnTable(Table):
         for name, cells in self.columns.items():
             columns[name] = cells
             if name in companions:
-                columns[name + suffix] = companions[name]
+                columns[companion_name(name, suffix, self.columns)] = companions[name]
         return ColumnTable(columns)
 
     def patched(self, patches: Mapping[str, Patch]) -> "ColumnTable":

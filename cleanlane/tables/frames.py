@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from cleanlane.arrays import Ints
 from cleanlane.errors import InputError, quoted
-from cleanlane.tables.table import Cells, Patch, Table, as_list
+from cleanlane.tables.table import Cells, Patch, Table, as_list, companion_name
 
 
 class FrameTable(Table):
@@ -65,7 +65,9 @@ class FrameTable(Table):
         frame = self.frame.copy(deep=False)
         for place, name in reversed(list(enumerate(self._labels))):
             if name in companions:
-                frame.insert(place + 1, name + suffix, companions[name].to_numpy(zero_copy_only=False))
+                frame.insert(
+                    place + 1, companion_name(name, suffix, self.names), companions[name].to_numpy(zero_copy_only=False)
+                )
         return type(self)(frame)
 
     def patched(self, patches: Mapping[str, Patch]) -> Self:

@@ -11,7 +11,7 @@ import pyarrow as pa
 from cleanlane.arrays import Ints, Mask
 from cleanlane.tables.limits import Limits
 from cleanlane.tables.slices import slices_of
-from cleanlane.tables.table import Patch, Record, Table, plain_numbers
+from cleanlane.tables.table import Patch, Record, Table, companion_name, plain_numbers
 
 FieldPath = tuple[str, ...]  # such as ("gps", "lat")
 ORIGIN = "\0origin"  # a field that is no column. A codec keeps there what it needs to write the record as it came
@@ -80,20 +80,21 @@ class RecordTable(Table):
         return next((alias for alias in aliases if _has(self.records[row], self._paths[alias])), name)
 
     def _add_columns(self, objects: list[Record], parent: FieldPath, limits: Limits | None) -> None:
-        """Add a column for each field of the objects. A field that holds only objects gives its own fields instead."""
+        """Add a column for each field of the objects. Where a field holds an object, its own fields are the columns."""
         fields = _fields_of(objects)
         if limits:
             limits.check_shape(len(objects), len(self._paths) + len(fields))
         for field in fields:
             path = (*parent, field)
             cells = [record.get(field) for record in objects]
-            types = set(map(type, cells))
-            if dict in types and types <= {dict, type(None)} and any(cells):
-                self._add_columns([cell or {} for cell in cells], path, limits)
-            else:
-                name = ".".join(path)
-                self._paths[name] = path
-                self._cells[name] = cells
+            if dict in set(map(type, cells)) and any(cell for cell in cells if type(cell) is dict):
+                self._add_columns([cell if type(cell) is dict else {} for cell in cells], path, limits)
+                cells = [None if type(cell) is dict else cell for cell in cells]
+                if all(cell is None for cell in cells):
+                    continue
+            name = ".".join(path)
+            self._paths[name] = path
+            self._cells[name] = cells
 
     def _path_for(self, name: str) -> FieldPath:
         """Where a new column goes: into the object that its name starts with, if the table has that object.
@@ -134,7 +135,7 @@ class RecordTable(Table):
         for name, patch in patches.items():
             for row, value in zip(patch.rows.tolist(), plain_numbers(patch.values), strict=True):
                 records[row] = _with(records[row], self._path_in_row(name, row), value)
-        return type(self)(records)
+        return type(self)(records).aligned(self.expected, self.joined) if self.joined else type(self)(records)
 
     def with_cells(self, name: str, cells: pa.Array) -> Self:
         records = [
@@ -145,7 +146,7 @@ class RecordTable(Table):
 
     def with_companions(self, suffix: str, companions: Mapping[str, pa.Array]) -> Self:
         """A record that omits a field gets no companion for it."""
-        cells = {self._paths[name]: own.to_pylist() for name, own in companions.items()}
+        cells = {self._paths[name]: own.to_pylist() for name, own in companions.items() if name in self._paths}
         for alias, name in self.joined.items():
             if alias in self._paths and name in companions:
                 cells[self._paths[alias]] = cells[self._paths[name]]
@@ -155,8 +156,8 @@ class RecordTable(Table):
             for field, cell in record.items():
                 path = (*parent, field)
                 result[field] = accompanied(cell, path, row) if type(cell) is dict else cell
-                if path in cells:
-                    result[field + suffix] = cells[path][row]
+                if path in cells and type(cell) is not dict:
+                    result[companion_name(field, suffix, record)] = cells[path][row]
             return result
 
         return type(self)([accompanied(record, (), row) for row, record in enumerate(self.records)])
@@ -189,13 +190,16 @@ def _fields_of(objects: list[Record]) -> list[str]:
 def _with(record: Record, path: FieldPath, value: Any) -> Record:
     """A copy with this value at the path."""
     field, rest = path[0], path[1:]
-    if rest:
-        value = _with(record.get(field) or {}, rest, value)
-    return record | {field: value}
+    held = record.get(field)
+    if held is not None and (type(held) is dict) != bool(rest):
+        return record  # the record has something of another shape in that place, which must not be overwritten
+    return record | {field: _with(held or {}, rest, value) if rest else value}
 
 
 def _has(record: Record, path: FieldPath) -> bool:
-    return path[0] in record and (len(path) == 1 or _has(record[path[0]] or {}, path[1:]))
+    if len(path) == 1:
+        return path[0] in record
+    return type(record.get(path[0])) is dict and _has(record[path[0]], path[1:])
 
 
 def _moved(record: Record, path: FieldPath, target: FieldPath) -> Record:

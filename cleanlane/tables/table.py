@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -75,7 +75,7 @@ class Table(ABC):
 
     @abstractmethod
     def with_companions(self, suffix: str, companions: Mapping[str, pa.Array]) -> "Table":
-        """A copy with a new column after each column that `companions` names. Its name is that name plus `suffix`."""
+        """A copy with a new column after each column that `companions` names. `companion_name` names it."""
 
     @abstractmethod
     def renamed(self, names: Mapping[str, str]) -> "Table":
@@ -196,3 +196,10 @@ def pick(cells: Cells, rows: Sequence[int] | Ints) -> list[Any]:
     if isinstance(cells, list):
         return [cells[row] for row in rows]
     return as_list(cells.take(np.asarray(rows, dtype=np.int64)))
+
+
+def companion_name(name: str, suffix: str, taken: Container[str]) -> str:
+    """The name of the column that accompanies another. It never overwrites one of the user's own, which are `taken`."""
+    while name + suffix in taken:
+        name += "_cleanlane"
+    return name + suffix

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple, TypeAlias
 
-from cleanlane.lane.flags import check_flag_names
 from cleanlane.tables.formats import Format, read_body
 from cleanlane.tables.limits import Limits
 from cleanlane.tables.readings import Readings
@@ -35,7 +34,6 @@ def decode_table(content: Content, names: Collection[str], limits: Limits, *, sk
 
 def decode_readings(table: Table, schema: Schema, messages: Sequence[Message], limits: Limits) -> Readings:
     """The table's numbers, times and keys. Raises `InputError` if it cannot be cleaned under this schema."""
-    check_flag_names(table, schema)
     readings = read_with_envelopes(table, schema, messages)
     limits.check("max_keys", len(readings.keys))
     return readings

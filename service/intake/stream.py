@@ -42,10 +42,12 @@ from service.jobs.records import Destination, Job, JobKind, Ticket
 from service.queues import FramedJob, JobQueue
 from service.settings.labels import LiveLabels
 from service.settings.live import LiveConfig
+from service.settings.logs import RateLimit
 from service.storage.results import ResultStore
 from service.storage.state import StateStore
 
 log = logging.getLogger(__name__)
+log.addFilter(RateLimit())
 
 MAX_JOB_BYTES = 60 * 2**20
 _MAX_WAITING = 1024  # offers

@@ -15,10 +15,12 @@ TIME_COLUMN = "kafka_timestamp"
 
 
 def sensor_of(message: Message) -> str:
-    """What its key names; "" if it has none."""
+    """The sensor that a message's key names, or "" if it has none. A key that is not text is spelled in hexadecimal."""
     if message.sensor is not None:
         return message.sensor
-    return (message.key or "").encode("latin-1").decode(errors="backslashreplace").strip()
+    key = (message.key or "").encode("latin-1")
+    text = key.decode(errors="surrogateescape").strip(" \r\n")
+    return text if text.isprintable() else f"0x{key.hex()}"
 
 
 def read_with_envelopes(table: Table, schema: Schema, messages: Sequence[Message]) -> Readings:
@@ -37,6 +39,12 @@ def read_with_envelopes(table: Table, schema: Schema, messages: Sequence[Message
         given = [keys[key] for key in key_of_row.tolist()]
         key_of_row, keys = read_keys([own or sensor for own, sensor in zip(given, sensors(), strict=True)])
     is_gathered = messages[0].format is None
-    if times is None and schema.time and is_gathered and all(message.timestamp for message in messages):
-        times = np.array([message.timestamp for message in messages]) / 1000
+    if schema.time and is_gathered and all(message.timestamp for message in messages):
+        sent = np.array([message.timestamp for message in messages]) / 1000
+        times = sent if times is None else np.where(_lacks_a_time(table, schema), sent, times)
     return schema.read(table, Places(key_of_row, keys, times))
+
+
+def _lacks_a_time(table: Table, schema: Schema) -> list[bool]:
+    assert schema.time
+    return [cell is None or cell == "" for cell in table.column(schema.locate(table)[schema.time.columns[0]])]

@@ -49,7 +49,8 @@ class Message:
     partition: int | None = None
     timestamp: int | None = None  # in milliseconds since 1970
     sensor: str | None = None  # what its key names, if the key is in a schema registry's format
-    original: str | None = None  # its value, if that is in such a format
+    original: str | None = None  # its value as it came, which is what its dead letter would hold
+    unpacked_to: Format | None = None  # the format that was inside, if it came in gzip or as a workbook
 
 
 @dataclass(frozen=True)

@@ -132,8 +132,9 @@ def _decode_labels(labels: Iterable[dict[str, Any]]) -> tuple[Label, ...]:
 
 
 def _decode_message(fields: dict[str, Any]) -> Message:
-    if fields["format"]:
-        fields["format"] = Format(fields["format"])
+    for name in ("format", "unpacked_to"):
+        if fields.get(name):
+            fields[name] = Format(fields[name])
     return Message(**fields)
 
 

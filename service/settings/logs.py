@@ -2,10 +2,31 @@
 
 import json
 import logging
+import time
 from datetime import UTC, datetime
 from typing import Literal
 
 LogFormat = Literal["text", "json"]
+
+_LINES_A_MINUTE = 20
+
+
+class RateLimit(logging.Filter):
+    """Lets a logger write 20 lines a minute, so that a flood of bad input cannot fill the disk with its log."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._minute_ends = 0.0
+        self._lines = 0
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if time.monotonic() >= self._minute_ends:
+            self._minute_ends = time.monotonic() + 60
+            self._lines = 0
+        self._lines += 1
+        if self._lines == _LINES_A_MINUTE:
+            record.msg = f"{record.msg} More lines of this kind are left out for up to a minute."
+        return self._lines <= _LINES_A_MINUTE
 
 
 class _JsonLines(logging.Formatter):

@@ -67,7 +67,7 @@ def _dropped_rows(finished: FinishedJob) -> FinishedJob | None:
     if job.ticket.is_gathered and job.messages:
         messages = tuple(job.messages[row] for row in rows)
     else:
-        messages = tuple(replace(message, source=f"{message.source}:dropped") for message in job.messages)
+        messages = tuple(replace(one, source=f"{one.source}:dropped", original=None) for one in job.messages)
     batch = job.ticket.revises or job.ticket.id
     ticket = replace(
         job.ticket,

@@ -1,4 +1,4 @@
-"""From a message to be sent to its record, with all its headers; and back, if a topic refuses it."""
+"""From a message to be sent to its record, with all its headers."""
 
 import random
 from functools import lru_cache
@@ -9,13 +9,15 @@ from service.broker.records import Record, decode_body, encode_body, encode_head
 from service.jobs.records import Message
 from service.sinks.messages import Outgoing
 
+_OF_THE_PACKING = ("content-type", "content-encoding")
+
 
 def to_record(message: Outgoing, names: TopicNames) -> Record:
-    """One without a key keeps the number of its input partition."""
+    """Encode a message with all its headers. A message without a key keeps the number of its input partition."""
     topic, value, original, own = message
     encoded = [
         encode_header(name, text.encode("latin-1"))
-        for name, text in original.headers
+        for name, text in (original.headers if topic == names.dead else _headers_of_the_result(original))
         if not name.startswith(headers.PREFIX)
     ]
     encoded.append(encode_header(headers.SOURCE, original.source.encode()))
@@ -29,18 +31,18 @@ def to_record(message: Outgoing, names: TopicNames) -> Record:
     return Record(topic, spread, timestamp, encode_body(key, value, encoded))
 
 
-def from_record(record: Record) -> Outgoing:
-    """The reverse of `to_record`."""
-    key, value, sent = decode_body(record.body)
-    users = [(name, text.decode("latin-1")) for name, text in sent if not name.startswith(headers.PREFIX)]
-    ours = {name: text.decode() for name, text in sent if name.startswith(headers.PREFIX)}
-    source = ours.pop(headers.SOURCE)
-    if key is None:
-        original = Message(source, None, users, None, record.spread, record.timestamp)
-    else:
-        original = Message(source, key.decode("latin-1"), users, None, None, record.timestamp)
-    own: dict[str, object] = {name.removeprefix(headers.PREFIX): text for name, text in ours.items()}
-    return Outgoing(record.topic, value, original, own)
+def own_headers(record: Record) -> dict[str, str]:
+    """The headers that cleanlane has put on a record, without their prefix."""
+    ours = ((name, text) for name, text in decode_body(record.body).headers if name.startswith(headers.PREFIX))
+    return {name.removeprefix(headers.PREFIX): text.decode() for name, text in ours}
+
+
+def _headers_of_the_result(message: Message) -> list[tuple[str, str]]:
+    """A message that came packed leaves as what was inside, and its headers must say so."""
+    if message.unpacked_to is None:
+        return message.headers
+    kept = [(name, text) for name, text in message.headers if name.lower() not in _OF_THE_PACKING]
+    return [*kept, ("content-type", message.unpacked_to.value)]
 
 
 @lru_cache(maxsize=256)

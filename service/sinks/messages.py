@@ -1,6 +1,5 @@
 """A message that is to be sent to Kafka, and the dead letters among such messages. Nothing is sent here."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from cleanlane.tables import strict_json
@@ -9,7 +8,7 @@ from cleanlane.tables.records import ORIGIN, RecordTable
 from cleanlane.tables.table import Record, Table
 from service.broker.names import TopicNames
 from service.jobs.outcomes import Status
-from service.jobs.records import Destination, Job, Message
+from service.jobs.records import Destination, Job, JobKind, Message
 
 MISSING_MARK = ":missing:"  # in the identity of an inserted reading, after that of the message which it precedes
 _LONGEST_REASON = 2000  # characters
@@ -46,18 +45,26 @@ def tombstone(names: TopicNames, stream: str, message: Message) -> Outgoing:
     return Outgoing(names.output(stream), None, message, {"status": Status.DISCARDED, "lane": "none", "changes": 0})
 
 
-def dead_letters_of(job: Job, reason: str, names: TopicNames) -> Iterator[Outgoing]:
+def dead_letters_of(job: Job, reason: str, names: TopicNames) -> list[Outgoing]:
+    """The dead letters of a job that has failed: one for each message, holding the message's value as it came.
+
+    A batch from HTTP, and the rows that a check has dropped from a batch, have no such value. Their raw rows are kept.
+    A second pass or a revision gives no dead letter, because the earlier result stands.
+    """
     ticket = job.ticket
+    if ticket.kind not in (JobKind.BATCH, JobKind.DROPPED_ROWS):
+        return []
     messages = job.messages if ticket.destination is Destination.TOPIC else (bare(ticket.id, Format.JSON),)
-    for message, value in zip(messages, _values(job.table, messages[0].format), strict=True):
-        yield dead_letter(names, ticket.stream, message, original_of(message) or value, reason, ticket.destination)
+    return [
+        dead_letter(names, ticket.stream, message, _input_of(job, row, message), reason, ticket.destination)
+        for row, message in enumerate(messages)
+    ]
 
 
-def _values(table: Table, format: Format | None) -> list[bytes]:
-    """The table as one message in this format, or as one message a reading."""
-    if format is None:
-        return list(map(single_reading, readings_of(table)))
-    return [write_table(table, format)]
+def _input_of(job: Job, row: int, message: Message) -> bytes:
+    if (original := original_of(message)) is not None:
+        return original
+    return write_table(job.table, message.format) if message.format else single_reading(readings_of(job.table)[row])
 
 
 def readings_of(table: Table) -> list[Record]:
@@ -72,4 +79,5 @@ def single_reading(reading: Record) -> bytes:
 
 
 def original_of(message: Message) -> bytes | None:
+    """The value of a message as it came, or None if it is a tombstone or stands for no message."""
     return None if message.original is None else message.original.encode("latin-1")

@@ -124,14 +124,13 @@ class OrderedOutput:
             for partition, (offset, checkpoint) in release.offsets.items()
         }
         commit = Commit(offsets, self._membership) if self._is_exactly_once else None
-        refused = self._publisher.publish(release.messages, self._stream, commit)
+        refused = self._publisher.publish(release.messages, release.inputs, self._stream, commit)
         if commit is None:
             with self._offsets_lock:
                 self._uncommitted |= offsets
         self.has_published = True
         now = time.time()
         for source, reason in refused:
-            log.warning("%s goes to the dead letters: %s", source, reason)
             self._events.set_aside.publish(DeadLetter(now, self._stream, source, reason))
         for done in release.jobs:
             self._events.published.publish(Published(done, now))

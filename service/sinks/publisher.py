@@ -1,9 +1,11 @@
-"""Sending messages to the users' topics, in order. What a topic refuses for good becomes a dead letter."""
+"""Sending messages to the users' topics, in order. If a topic refuses one, its input becomes a dead letter."""
 
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 from kafka import TopicPartition
@@ -11,11 +13,13 @@ from kafka.errors import InvalidRecordError, InvalidTimestampError, KafkaError, 
 
 from service.broker import clients
 from service.broker.cluster import Cluster
-from service.broker.records import BYTES_BESIDE_THE_BODY, Record, errors_of, send_batch
+from service.broker.records import BYTES_BESIDE_THE_BODY, Record, decode_body, errors_of, send_batch
 from service.errors import UnavailableError
-from service.jobs.records import Destination
-from service.sinks.encoding import from_record, to_record
-from service.sinks.messages import Outgoing, bare, dead_letter
+from service.jobs.records import Destination, Message
+from service.sinks.encoding import own_headers, to_record
+from service.sinks.large_letters import letter_in_pieces
+from service.sinks.letter_log import letter_log, log_dead_letter
+from service.sinks.messages import dead_letter, original_of
 
 # A round is at most one batch for each partition. So a batch that fails is never overtaken by a later one.
 _Batches: TypeAlias = dict[tuple[str, int], list[int]]  # by topic and partition: the positions of its records
@@ -38,10 +42,23 @@ class Commit(NamedTuple):
 
 
 class Refused(NamedTuple):
-    """A message that became a dead letter."""
+    """An input message whose result a topic has refused."""
 
     source: str
     reason: str
+
+
+@dataclass
+class _Call:
+    """What one call of `publish` knows about the messages that it answers."""
+
+    stream: str
+    inputs: Sequence[Message]
+    refused: dict[str, str] = field(default_factory=dict)  # the reason, by the input's identity
+
+    @cached_property
+    def input_by_source(self) -> dict[str, Message]:
+        return {message.source: message for message in self.inputs}
 
 
 class Publisher:
@@ -74,44 +91,51 @@ class Publisher:
             with self._cluster.broker.reaching():
                 self._producer.init_transactions()
 
-    def publish(self, records: Sequence[Record], stream: str, commit: Commit | None = None) -> list[Refused]:
-        """The messages are at the broker when this returns. With a `commit`, all is one transaction."""
-        refused: list[Refused] = []
+    def publish(
+        self, records: Sequence[Record], inputs: Sequence[Message], stream: str, commit: Commit | None = None
+    ) -> list[Refused]:
+        """Send the records, and return when the broker has them. With a `commit`, all is one transaction.
+
+        If a topic refuses a record, the one of the `inputs` that it answers becomes a dead letter.
+        """
+        call = _Call(stream, inputs)
         try:
             with self._cluster.broker.reaching():
                 if commit:
-                    self._in_one_transaction(list(records), stream, commit, refused)
+                    self._in_one_transaction(list(records), call, commit)
                 else:
-                    self._round_by_round(list(records), stream, refused)
+                    self._round_by_round(list(records), call)
         except Exception:
             self.close()  # kafka-python's producer cannot be trusted after an error in a transaction
             raise
         if self._is_compressing:
             self.close()
-        return refused
+        dead = self._cluster.names.dead
+        for letter in (own_headers(record) for record in records if record.topic == dead):
+            log_dead_letter(letter["source"], letter["reason"])
+        return [Refused(source, reason) for source, reason in call.refused.items()]
 
     def close(self) -> None:
         """Let go of connections. The next `publish` makes new ones."""
         self._disconnect()
         self._is_compressing = False
 
-    def _round_by_round(self, waiting: list[Record], stream: str, refused: list[Refused]) -> None:
+    def _round_by_round(self, waiting: list[Record], call: _Call) -> None:
         while waiting:
             self.open()
-            count, again = self._send_round(waiting, 0, stream, refused)
-            waiting[:count] = again.values()
+            count, again = self._send_round(waiting, 0, call)
+            waiting[:count] = filter(None, again.values())
 
-    def _in_one_transaction(self, records: list[Record], stream: str, commit: Commit, refused: list[Refused]) -> None:
+    def _in_one_transaction(self, records: list[Record], call: _Call, commit: Commit) -> None:
         """A refusal spoils the transaction, which then starts again on a new producer."""
         self.open()
         self._producer.begin_transaction()
         start = 0
         while start < len(records):
-            count, again = self._send_round(records, start, stream, refused)
+            count, again = self._send_round(records, start, call)
             start += count
             if again:
-                for position, record in again.items():
-                    records[position] = record
+                records = list(filter(None, (again.get(position, old) for position, old in enumerate(records))))
                 self._disconnect()
                 self.open()
                 self._producer.begin_transaction()
@@ -120,13 +144,11 @@ class Publisher:
         _in_time(lambda: producer.send_offsets_to_transaction(commit.offsets, commit.membership))
         _in_time(producer.commit_transaction)
 
-    def _send_round(
-        self, records: list[Record], start: int, stream: str, refused: list[Refused]
-    ) -> tuple[int, dict[int, Record]]:
+    def _send_round(self, records: list[Record], start: int, call: _Call) -> tuple[int, dict[int, Record | None]]:
         """Returns how many were tried, and what is to be sent in place of each that failed, by its position."""
         batches = self._batches_at(records, start)
         errors = self._errors_of(batches, records)
-        again = {position: records[position] for position in sorted(errors)}
+        again: dict[int, Record | None] = {position: records[position] for position in sorted(errors)}
         too_large = [
             positions
             for positions in batches.values()
@@ -136,10 +158,15 @@ class Publisher:
             # The limit is on a whole batch. Halve it, until it fits or one message stands alone.
             self._batch_bytes = min(sum(_size_of(records[one]) for one in positions) for positions in too_large) // 2
         else:
-            for position, record in again.items():
-                if isinstance(error := errors[position], self._refusals):
-                    instead = self._instead_of(from_record(record), error, stream, refused)
-                    again[position] = to_record(instead, self._cluster.names)
+            is_compressed = self._is_compressing
+            for position in again:
+                if not isinstance(error := errors[position], self._refusals):
+                    continue
+                if isinstance(error, clients.TOO_LARGE) and not is_compressed:
+                    self._disconnect()  # the next round sends it again, in a gzip batch
+                    self._is_compressing = True
+                else:
+                    again[position] = self._instead_of(records[position], error, call)
         return sum(map(len, batches.values())), again
 
     def _batches_at(self, records: list[Record], start: int) -> _Batches:
@@ -183,23 +210,25 @@ class Publisher:
             raise next(iter(errors.values()))
         return errors
 
-    def _instead_of(self, message: Outgoing, error: KafkaError, stream: str, refused: list[Refused]) -> Outgoing:
-        """What to send after a refusal: another message, or the same one compressed."""
+    def _instead_of(self, record: Record, error: KafkaError, call: _Call) -> Record | None:
+        """The dead letter to send in place of a record that is refused for good, if one is due."""
         names = self._cluster.names
-        is_too_large = isinstance(error, clients.TOO_LARGE)
-        if is_too_large and not self._is_compressing:
-            self._disconnect()
-            self._is_compressing = True
-            return message
-        if message.topic != names.dead:
-            reason = _reason_for(error, message)
-            refused.append(Refused(message.answers.source, reason))
-            replay_to = Destination.TOPIC if message.topic == names.output(stream) else None
-            return dead_letter(names, stream, message.answers, message.value, reason, replay_to)
-        if is_too_large and (message.value is not None or message.answers.headers or message.answers.key):
-            reason = f"{message.headers['reason']} Its value is too large for this topic; read it at its source."
-            return dead_letter(names, stream, bare(message.answers.source), None, reason, None)
-        raise UnavailableError(f"a dead letter cannot be written: {_reason_for(error, message)}")
+        reason = _reason_for(error, record)
+        if record.topic == names.dead:
+            if isinstance(error, clients.TOO_LARGE) and (pointer := letter_in_pieces(self._cluster, record)):
+                return pointer
+            raise UnavailableError(f"a dead letter cannot be written: {reason}")
+        source = own_headers(record)["source"]
+        if source in call.refused:  # its result and its change log have both been refused
+            return None
+        call.refused[source] = reason = f"a message about it cannot be published: {reason}"
+        if (message := call.input_by_source.get(source)) is None:
+            # It is a revision, whose earlier result stands, or an inserted reading, which nobody has sent.
+            letter_log.warning("%s: %s", source, reason)
+            return None
+        log_dead_letter(source, reason)
+        letter = dead_letter(names, call.stream, message, original_of(message), reason, Destination.TOPIC)
+        return to_record(letter, names)
 
     def _disconnect(self) -> None:
         if self._producer is not None:
@@ -211,13 +240,13 @@ def _size_of(record: Record) -> int:
     return len(record.body) + BYTES_BESIDE_THE_BODY
 
 
-def _reason_for(error: KafkaError, message: Outgoing) -> str:
-    topic = message.topic
+def _reason_for(error: KafkaError, record: Record) -> str:
+    topic = record.topic
     if isinstance(error, clients.TOO_LARGE):
-        return f"the result is too large for {topic}. Raise that topic's max.message.bytes."
+        return f"it is too large for {topic}. Raise that topic's max.message.bytes."
     if isinstance(error, InvalidTimestampError):
         return f"{topic} refuses its timestamp. Mend the producer's clock, or the topic's message.timestamp settings."
-    if isinstance(error, InvalidRecordError) and message.answers.key is None:
+    if isinstance(error, InvalidRecordError) and decode_body(record.body).key is None:
         return f"{topic} refuses a message with no key, as a compacted topic does. Give it a key, or do not compact."
     return f"{topic} refuses it ({error}). Check that topic's settings and ACLs with: cleanlane topics"
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from service.broker.records import Record
 from service.jobs.outcomes import Completion
+from service.jobs.records import Message
 from service.sinks.replies import Reply
 
 _MOST_MESSAGES_WAITING = 50_000
@@ -22,6 +23,7 @@ class Place:
 
     offset: int
     size: int  # in bytes
+    input: Message | None = None  # kept for a dead letter, in case a topic refuses its result
     messages: list[Record] | None = None  # what it has become; None until that is known
     checkpoint: str | None = None  # to be committed with the offsets, from this one on
     job: "_Job | None" = None
@@ -40,6 +42,7 @@ class Release:
     """What may be published now."""
 
     messages: list[Record] = field(default_factory=list)
+    inputs: list[Message] = field(default_factory=list)  # the input messages that those answer
     offsets: dict[int, tuple[int, str]] = field(default_factory=dict)  # by partition: the next, and its checkpoint
     jobs: list[Completion] = field(default_factory=list)  # those whose last message is among them
     is_cut_short: bool = False  # whether more may be taken at once
@@ -128,6 +131,8 @@ class Resequencer:
             count += 1
             size += place.size
             release.messages += place.messages
+            if place.input:
+                release.inputs.append(place.input)
             if place.checkpoint is not None:
                 self._checkpoints[partition] = place.checkpoint
             release.offsets[partition] = place.offset + 1, self._checkpoints[partition]

@@ -6,9 +6,10 @@ from cleanlane.lane.cleaned import cleaned_table
 from cleanlane.lane.log import log_table
 from cleanlane.tables.formats import Format, write_table
 from cleanlane.tables.schema import Schema
-from service.jobs.outcomes import Completion, DamagedJob, FinishedJob
+from service.jobs.outcomes import Completion, DamagedJob, FinishedJob, Status
 from service.jobs.records import Destination
 from service.settings.live import LiveConfig
+from service.sinks.letter_log import log_dead_letter
 from service.storage.results import ResultStore, StoredResult
 
 
@@ -26,10 +27,13 @@ class StoreSink:
         for finished in parcels:
             if finished.job.ticket.destination is Destination.STORE:
                 self._store.finish(finished.completion(), finished.frame)
+                if finished.outcome.status is Status.FAILED and finished.job.ticket.has_record:
+                    log_dead_letter(finished.job.ticket.id, finished.outcome.error or "")
         return list(parcels)
 
     def write_damaged(self, damaged: DamagedJob) -> None:
         self._store.fail(damaged.source, damaged.reason)
+        log_dead_letter(damaged.source, damaged.reason)
 
     def report(self, written: Sequence[FinishedJob], *, is_idle: bool) -> None:
         for finished in written:

@@ -21,7 +21,7 @@ from service.jobs import wire
 from service.jobs.outcomes import DamagedJob, FinishedJob, Outcome, Status
 from service.jobs.records import Destination, JobKind, Ticket
 from service.sinks.encoding import to_record
-from service.sinks.messages import MISSING_MARK, Outgoing, bare, dead_letter
+from service.sinks.messages import MISSING_MARK, Outgoing, bare, dead_letter, dead_letters_of
 from service.sinks.publisher import Publisher
 from service.sinks.replies import Reply, encode_reply
 from service.sinks.results import messages_for
@@ -52,10 +52,9 @@ class TopicSink:
         except UnavailableError:
             raise
         except Exception as error:
-            ticket = finished.job.ticket
             reason = f"its result cannot be written: {type(error).__name__}: {error}"
-            letter = dead_letter(self._names, ticket.stream, bare(ticket.id), finished.frame, reason, None)
-            return TopicParcel(replace(finished, outcome=Outcome.failure(finished.outcome.lane, reason)), [letter])
+            failed = replace(finished, outcome=Outcome.failure(finished.outcome.lane, reason))
+            return TopicParcel(failed, dead_letters_of(finished.job, reason, self._names))
 
     def write(self, parcels: Sequence[TopicParcel]) -> list[FinishedJob]:
         in_order = [parcel for parcel in parcels if parcel.finished.job.ticket.is_ordered]
@@ -71,7 +70,7 @@ class TopicSink:
     def write_damaged(self, damaged: DamagedJob) -> None:
         letter = dead_letter(self._names, "", bare(damaged.source), damaged.frame, damaged.reason, None)
         with self._publishing:
-            self._publisher.publish([to_record(letter, self._names)], "")
+            self._publisher.publish([to_record(letter, self._names)], [], "")
 
     def report(self, written: Sequence[FinishedJob], *, is_idle: bool) -> None:
         unreported = [one for one in written if not one.job.ticket.is_ordered and not _is_stored(one.job.ticket)]
@@ -92,10 +91,12 @@ class TopicSink:
         """Returns the jobs, as failed where a message became a dead letter."""
         reasons: dict[str, str] = {}  # by source
         for stream in {parcel.finished.job.ticket.stream for parcel in parcels if parcel.messages}:
-            own = (parcel.messages for parcel in parcels if parcel.finished.job.ticket.stream == stream)
-            records = [to_record(message, self._names) for part in own for message in part]
+            own = [parcel for parcel in parcels if parcel.finished.job.ticket.stream == stream]
+            records = [to_record(message, self._names) for parcel in own for message in parcel.messages]
+            jobs = [parcel.finished.job for parcel in own]
+            inputs = [message for job in jobs if job.ticket.is_batch for message in job.messages]
             with self._publishing:
-                reasons.update(self._publisher.publish(records, stream))
+                reasons.update(self._publisher.publish(records, inputs, stream))
         written = []
         for finished, messages in parcels:
             refusals = (reasons.get(message.answers.source) for message in messages)

@@ -1,7 +1,7 @@
 """From a topic's messages to offers: unpacking each, and gathering single readings into batches."""
 
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -9,16 +9,19 @@ from typing import Any, NamedTuple
 from cleanlane.errors import InputError
 from cleanlane.tables.formats import Format, format_of_media_type, open_body, plain_reading, read_body, read_json
 from cleanlane.tables.limits import Limits
-from cleanlane.tables.records import RecordTable
+from cleanlane.tables.records import ORIGIN, RecordTable
 from cleanlane.tables.table import Record
 from service.broker import headers
+from service.broker.header_names import tolerate_any_header_name
 from service.intake.decode import Body, Content
 from service.intake.offers import Offer
 from service.jobs.records import Destination, Message
 from service.registry import Registry, is_framed
+from service.registry.framing import is_framed_value
+
+tolerate_any_header_name()
 
 _RECORD_BYTES = 32
-_OF_THE_PACKING = ("content-type", "content-encoding")
 _BEFORE_TEXT = b"\xef\xbb\xbf\xff\xfe\0 \t\r\n"  # byte order marks, the zeros of UTF-16, and spaces
 
 
@@ -43,11 +46,13 @@ def incoming_of(record: Any, label: str) -> Incoming:
     source = f"{label}:{record.partition}:{record.offset}"
     key = None if record.key is None else record.key.decode("latin-1")
     timestamp = record.timestamp if record.timestamp > 0 else None
-    if not record.headers:
-        return Incoming(record, Message(source, key, [], None, record.partition, timestamp), Destination.TOPIC, None)
-    given = [(name, (value or b"").decode("latin-1")) for name, value in record.headers]
-    by_name = {name.lower(): value for name, value in given}
-    message = Message(by_name.get(headers.REPLAY) or source, key, given, None, record.partition, timestamp)
+    value = None if record.value is None else record.value.decode("latin-1")
+    given = [(name, (text or b"").decode("latin-1")) for name, text in record.headers]
+    by_name = {name.lower(): text for name, text in given}
+    source = by_name.get(headers.REPLAY) or source
+    message = Message(source, key, given, None, record.partition, timestamp, original=value)
+    if not given:
+        return Incoming(record, message, Destination.TOPIC, None)
     declared = format_of_media_type(by_name.get("content-type", ""))
     return Incoming(record, message, headers.destination_of(by_name), declared)
 
@@ -58,18 +63,16 @@ def unpacked(incoming: Incoming, limits: Limits, registry: Registry | None) -> I
     if registry and record.key and is_framed(record.key):
         with suppress(InputError):  # a key that is a binary number starts in the same way
             message = replace(message, sensor=registry.decode_key(record.key))
-    if is_framed(record.value) and not _is_wide_text(record.value):
+    if is_framed_value(record.value):
         if registry is None:
             raise InputError("the message is in a schema registry's format. Set schema_registry under [kafka].")
         limits.check("max_body_bytes", len(record.value))
-        message = replace(message, original=record.value.decode("latin-1"))
         return Incoming(record, message, destination, declared, record.value, registry.decode(record.value).reading)
     if declared in (None, Format.JSON) and (reading := plain_reading(record.value, limits)) is not None:
         return Incoming(record, message, destination, declared, record.value, reading)
     body, format = open_body(record.value, declared, limits)
     if body is not record.value:  # it leaves as what was inside
-        kept = [(name, value) for name, value in message.headers if name.lower() not in _OF_THE_PACKING]
-        message = replace(message, headers=[*kept, ("content-type", format.value)])
+        message = replace(message, unpacked_to=format)
     if format is Format.LINE_PROTOCOL and b"\n" not in body.strip():
         table = read_body(body, format, (), limits)
         if isinstance(table, RecordTable) and table.records:
@@ -79,11 +82,6 @@ def unpacked(incoming: Incoming, limits: Limits, registry: Registry | None) -> I
     content = read_json(body, format, limits)
     assert isinstance(content, dict)
     return incoming._replace(message=message, body=body, reading=content)
-
-
-def _is_wide_text(value: bytes) -> bool:
-    """Big-endian UTF-16 starts with a zero byte too. No registry has so large an id as its next bytes would make."""
-    return value[1] != 0
 
 
 def looks_single(record: Any) -> bool:
@@ -97,26 +95,24 @@ def looks_single(record: Any) -> bool:
 
 
 def chunks_of_batches(
-    messages: Iterable[Incoming], names: Collection[str], batch_rows: int, max_bytes: float
+    messages: Iterable[Incoming], batch_rows: int, max_bytes: float
 ) -> Iterator[list[list[Incoming]]]:
-    """Unpacked messages as batches, and those in chunks of about `max_bytes`.
+    """Group unpacked messages into batches, and the batches into chunks of about `max_bytes`.
 
-    A message that is a batch goes alone, and single readings go together. Those with none of the stream's `names` go
-    only with others of the same fields, since they may be of another stream.
+    A message that is a batch goes alone. Single readings go together if they are written out in the same way.
     """
-    known = {name.partition(".")[0] for name in names}.union(names)
     chunk: list[list[Incoming]] = []
-    open_batches: dict[tuple[str, ...] | None, list[Incoming]] = {}  # by their unknown fields; None for usual readings
+    open_batches: dict[tuple[Destination, bool], list[Incoming]] = {}
     size = 0
     for incoming in messages:
         if incoming.reading is None:
             chunk.append([incoming])
         else:
-            fields = tuple(incoming.reading) if known.isdisjoint(incoming.reading) else None
-            if fields not in open_batches or len(open_batches[fields]) >= batch_rows:
-                open_batches[fields] = []
-                chunk.append(open_batches[fields])
-            open_batches[fields].append(incoming)
+            kind = incoming.destination, ORIGIN in incoming.reading
+            if kind not in open_batches or len(open_batches[kind]) >= batch_rows:
+                open_batches[kind] = []
+                chunk.append(open_batches[kind])
+            open_batches[kind].append(incoming)
         size += len(incoming.body)
         if size > max_bytes:
             yield chunk

@@ -1,13 +1,12 @@
 """Handing an input topic's messages to the intake, in order, until each is in a job or is set aside."""
 
-import logging
 import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from cleanlane.errors import ForeignError, InputError
+from cleanlane.evolution.foreign import foreign_error, is_foreign_reading
 from service.broker.cluster import Cluster
 from service.errors import QueuesFullError, UnavailableError
 from service.intake.offers import FromTopic, Offer
@@ -20,11 +19,9 @@ from service.sinks.resequencer import Place, Resequencer
 from service.sources import SourceParts
 from service.sources.messages import Incoming, chunks_of_batches, incoming_of, offer_of, size_of, unpacked
 
-log = logging.getLogger(__name__)
-
 
 class Offering:
-    """For the thread that reads the topic."""
+    """Hands a topic's messages to the intake in batches. Only the topic's reader thread may call it."""
 
     def __init__(
         self,
@@ -73,22 +70,31 @@ class Offering:
             self._offer_all(batches, lambda _: None)
 
     def _chunks(self, records: Sequence[Any], batch_rows: int) -> Iterator[list[list[Incoming]]]:
-        names = self._parts.schemas.tracker(self._stream).names
         max_bytes = self._parts.config.settings.limits.max_body_bytes / 2
-        return chunks_of_batches(self._unpacked(records), names, batch_rows, max_bytes)
+        return chunks_of_batches(self._unpacked(records), batch_rows, max_bytes)
 
     def _unpacked(self, records: Sequence[Any]) -> Iterator[Incoming]:
-        """A tombstone, or a message that cannot be read, is dealt with here and left out."""
+        """Unpack each message. A tombstone, or a message that cannot be read, is dealt with here and left out."""
         limits = self._parts.config.settings.limits
+        tracker = self._parts.schemas.tracker(self._stream)
+        known_names = {name.partition(".")[0] for name in tracker.names}.union(tracker.names)
         for record in records:
             incoming = incoming_of(record, self._label)
+            if self._places:
+                self._places[record.partition, record.offset].input = incoming.message
             if record.value is None:
                 self._settle(incoming, [tombstone(self._cluster.names, self._stream, incoming.message)])
                 continue
             try:
-                yield unpacked(incoming, limits, self._cluster.registry)
-            except InputError as error:
+                incoming = unpacked(incoming, limits, self._cluster.registry)
+                if incoming.reading is not None and is_foreign_reading(incoming.reading, known_names):
+                    raise foreign_error(tracker.store.stream.schema, list(incoming.reading))
+            except UnavailableError:
+                raise
+            except Exception as error:  # whatever one message does to a parser, the others must go on
                 self._set_aside(incoming, error)
+            else:
+                yield incoming
 
     def _offer_all(self, batches: list[list[Incoming]], wait_for_room: Callable[[bool], None]) -> None:
         was_refused = False
@@ -119,7 +125,7 @@ class Offering:
                 raise error
             if isinstance(error, QueuesFullError):
                 again.append(batch)
-            elif len(batch) > 1 and not isinstance(error, ForeignError):
+            elif len(batch) > 1:
                 # One bad reading must not take the others with it: halve until it stands alone.
                 middle = len(batch) // 2
                 again += [batch[:middle], batch[middle:]]
@@ -161,7 +167,6 @@ class Offering:
         if not self._places:  # the earlier owner has done so
             return
         record, message, destination, *_ = incoming
-        log.warning("%s goes to the dead letters: %s", message.source, error)
         letter = dead_letter(self._cluster.names, self._stream, message, record.value, str(error), destination)
         self._settle(incoming, [letter])
         self._parts.events.set_aside.publish(DeadLetter(time.time(), self._stream, message.source, str(error)))

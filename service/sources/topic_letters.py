@@ -1,20 +1,28 @@
 """The dead letters on Kafka. A mark says how far they have been replayed."""
 
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import Any
 
+import orjson
 from kafka import OffsetAndMetadata, TopicPartition
 
+from cleanlane.errors import WorkspaceError
 from service.broker import headers
 from service.broker.clients import NULL, REFUSALS, TOO_LARGE, Broker, known_topic_id, records_up_to
 from service.broker.marks import Marks
 from service.broker.names import TopicNames
+from service.broker.pieces import Pieces, fetch_pieces
+from service.broker.records import Body, decode_body
 from service.errors import UnavailableError
 from service.jobs.outcomes import DeadLetter
 from service.sources.letters import Replay
+
+# Up to wire format 6, a dead letter with one of these reasons held the cleaned result, and not the input.
+_HOLDS_A_RESULT = re.compile(r"the result is too large for |[\w.-]+ refuses ")
 
 
 class TopicLetters:
@@ -44,13 +52,43 @@ class TopicLetters:
                 if letter.source in seen:
                     continue
                 seen.add(letter.source)
-                if cause := _send_again(producer, record, letter.source):
+                if cause := _why_never(record):
                     left.append(replace(letter, reason=f"{cause} It stays in {record.topic}, but is not listed again."))
+                elif cause := self._send_again(producer, record, letter.source):
+                    left.append(replace(letter, reason=f"{cause} It is listed again, for a later replay."))
+                    producer.send(record.topic, _value_of(record), record.key, _headers_of(record)).get()
             consumer.commit({partition: OffsetAndMetadata(end, "", -1) for partition, end in ends.items()}, 10_000)
             # The group's offsets expire after a week, and the letters last longer.
             offsets = [(partition.partition, end) for partition, end in ends.items()]
             self._marks.write(producer, self._mark_name(consumer), offsets)
         return Replay(len(seen) - len(left), left)
+
+    def _send_again(self, producer: Any, record: Any, source: str) -> str | None:
+        """Send a dead letter to its input topic. Returns the cause if that fails, and otherwise None."""
+        topic = _header(record, "input")
+        timestamp = _header(record, "timestamp")
+        body = Body(record.key, record.value, _headers_of(record))
+        try:
+            if pointer := _header(record, "pieces"):
+                body = decode_body(
+                    fetch_pieces(
+                        __import__("types").SimpleNamespace(broker=self._broker), Pieces(**orjson.loads(pointer))
+                    )
+                )
+            kept = [
+                one for one in body.headers if one[0] == headers.DESTINATION or not one[0].startswith(headers.PREFIX)
+            ]
+            kept.append((headers.REPLAY, source.encode()))
+            producer.send(
+                topic, _value_of(body), body.key, kept, timestamp_ms=int(timestamp) if timestamp.isdigit() else None
+            ).get()
+        except TOO_LARGE:
+            return f"it is too large for {topic}. Raise that topic's max.message.bytes."
+        except REFUSALS as error:
+            return f"{topic} refuses it ({type(error).__name__}). Check that topic's settings."
+        except WorkspaceError as error:
+            return str(error)
+        return None
 
     @contextmanager
     def _reading(self) -> Iterator[tuple[Any, dict[Any, int]]]:
@@ -79,24 +117,19 @@ def _letter(record: Any) -> DeadLetter:
     return DeadLetter(record.timestamp / 1000, _header(record, "stream"), source, _header(record, "reason"))
 
 
-def _send_again(producer: Any, record: Any, source: str) -> str | None:
-    """Returns why not, if it cannot be."""
-    if not (topic := _header(record, "input")):
+def _value_of(record: Any) -> bytes:
+    return NULL if record.value is None else record.value
+
+
+def _headers_of(record: Any) -> list[tuple[str, bytes]]:
+    return [(name, value or b"") for name, value in record.headers]
+
+
+def _why_never(record: Any) -> str | None:
+    """Why a dead letter must never be replayed, or None if it holds an input."""
+    if not _header(record, "input"):
         return "it does not hold a message that could be cleaned."
-    kept = [
-        (name, value or b"")
-        for name, value in record.headers
-        if name == headers.DESTINATION or not name.startswith(headers.PREFIX)
-    ]
-    kept.append((headers.REPLAY, source.encode()))
-    timestamp = _header(record, "timestamp")
-    value = NULL if record.value is None else record.value
-    try:
-        producer.send(
-            topic, value, record.key, kept, timestamp_ms=int(timestamp) if timestamp.isdigit() else None
-        ).get()
-    except TOO_LARGE:
-        return f"it is too large for {topic}."
-    except REFUSALS as error:
-        return f"{topic} refuses it ({type(error).__name__})."
+    if _HOLDS_A_RESULT.match(_header(record, "reason")):
+        source = _header(record, "source")
+        return f"an earlier release put its cleaned result here, estimates included. Send {source} again instead."
     return None
