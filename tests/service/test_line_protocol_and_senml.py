@@ -107,11 +107,11 @@ def test_an_emptied_value_of_senml_leaves_its_sum_and_no_base_value_to_be_taken_
 
 
 def test_the_packs_of_a_file_are_not_shuffled_together_by_their_relative_times(senml, tmp_path):
-    packs = [pack(range(first, first + 3), now=START + 600 * (first + 2)) for first in range(100, 190, 3)]
+    packs = [pack(range(first, first + 7), now=START + 600 * (first + 6)) for first in range(100, 170, 7)]
     sound = [record for records in packs for record in records]
-    packs[15][1] = packs[15][1] | {"v": 900}
+    packs[9][1] = packs[9][1] | {"v": 900}
     out = json.loads(cleaned(senml, "\n".join(map(json.dumps, packs)), tmp_path))
-    assert out == [*sound[:46], sound[46] | {"v": pytest.approx(sound[46]["v"], abs=0.1)}, *sound[47:]]
+    assert out == [*sound[:64], sound[64] | {"v": pytest.approx(sound[64]["v"], abs=0.1)}, *sound[65:]]
 
 
 def test_relative_times_count_from_the_arrival_of_a_request(senml, tmp_path):
