@@ -3,6 +3,7 @@
 import io
 import resource
 import subprocess
+from pathlib import Path
 
 import orjson
 import pandas as pd
@@ -39,7 +40,7 @@ def refusal(*arguments, **options):
 def test_standard_output_on_a_full_disk_gets_a_message(arguments, workspace, batches, tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
     (tmp_path / "in.csv").write_bytes(batches[0].body)
-    with open("/dev/full", "wb") as full:
+    with Path("/dev/full").open("wb") as full:
         line = refusal(*(workspace if word == "WS" else word for word in arguments), stdout=full, cwd=tmp_path)
     assert "No space left on device. Free space" in line
     assert "changes.csv" not in line
@@ -60,7 +61,8 @@ def test_a_failed_write_of_labels_leaves_the_workspace_as_it_was(own_workspace):
 def test_a_failed_write_of_a_schema_version_leaves_no_temporary_file(own_workspace, frame, tmp_path):
     frame[6000:6500].assign(radon=frame.wind).to_csv(tmp_path / "in.csv", index=False)
     command = [CLEANLANE, "clean", tmp_path / "in.csv", "--using", own_workspace]
-    subprocess.run(command, capture_output=True, preexec_fn=capped(resource.RLIMIT_FSIZE, 9))
+    done = subprocess.run(command, capture_output=True, text=True, preexec_fn=capped(resource.RLIMIT_FSIZE, 9))
+    assert "Traceback" not in done.stderr
     assert list(own_workspace.rglob(".versions.json*")) == []
 
 
