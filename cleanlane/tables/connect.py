@@ -21,10 +21,12 @@ def with_schemas_amended(table: Table) -> Table:
 
 
 def without_outer_flag(record: Record) -> tuple[Record, dict[str, Any]]:
-    """Split off the flag of a payload that is a single value. The converter refuses an envelope with a third field."""
+    """Split off the flags of a payload that is no struct. The converter refuses an envelope with a third field."""
     if _PAYLOAD_FLAG not in record or not _is_envelope(record):
         return record, {}
-    return {"schema": record["schema"], "payload": record["payload"]}, {"payload": record[_PAYLOAD_FLAG]}
+    flag = record[_PAYLOAD_FLAG]
+    flags = {f"payload.{path}": one for path, one in flag.items()} if isinstance(flag, dict) else {"payload": flag}
+    return {"schema": record["schema"], "payload": record["payload"]}, flags
 
 
 def _is_envelope(record: Record) -> bool:
@@ -34,6 +36,7 @@ def _is_envelope(record: Record) -> bool:
 
 
 def _amended_envelope(record: Record) -> Record:
+    record = record | _with_map_flags_apart("payload", record["schema"], record["payload"])
     schema, payload = _amended(_split_flags(record["schema"])[0], record["payload"])
     return record | {"schema": schema, "payload": payload}
 
@@ -60,16 +63,13 @@ def _is_struct(schema: Record) -> bool:
 
 
 def _amended_struct(schema: Record, struct: Record) -> tuple[Record, Record]:
-    """The flags of a map's entries go in a second map. Among the numbers, the converter would read each as 0."""
     struct = dict(struct)
     declared = {field["field"] for field in schema["fields"]}
     fields = []
     for field in schema["fields"]:
         name = field["field"]
-        if field.get("type") == "map" and isinstance(struct.get(name), dict) and name + _SUFFIX not in declared:
-            entries, flags = _split_flags(struct[name])
-            if flags:
-                struct |= {name: entries, name + _SUFFIX: flags}
+        if name + _SUFFIX not in declared:
+            struct |= _with_map_flags_apart(name, field, struct.get(name))
         amended = field
         if name in struct:
             amended, struct[name] = _amended(field, struct[name])
@@ -78,6 +78,14 @@ def _amended_struct(schema: Record, struct: Record) -> tuple[Record, Record]:
         if name not in declared and name.removesuffix(_SUFFIX) in declared:
             fields.append({"field": name} | _flag_schema(cell))
     return schema | {"fields": fields}, struct
+
+
+def _with_map_flags_apart(name: str, schema: Record, value: Any) -> Record:
+    """Return a flagged map as two fields, or else nothing. Among the numbers, the converter would read a flag as 0."""
+    if schema.get("type") != "map" or not isinstance(value, dict):
+        return {}
+    entries, flags = _split_flags(value)
+    return {name: entries, name + _SUFFIX: flags} if flags else {}
 
 
 def _flag_schema(flag: Any) -> Record:

@@ -238,6 +238,8 @@ def test_a_connect_envelope_keeps_no_default_and_no_flag_that_its_converter_woul
     with served(envelopes(readings(1500, is_spoiled=False)), broker, tmp_path) as service:
         out = [json.loads(one.value) for one in results(service, map(json.dumps, envelopes(readings())))]
         [single] = results(service, [json.dumps({"schema": {"type": "double"}, "payload": 21.5})])
+        whole_map = {"schema": {"type": "map", "values": DOUBLE}, "payload": {"temp": 21.5}}
+        [mapped] = results(service, [json.dumps(whole_map)])
     assert out[LAST]["payload"]["temp"] is None
     assert out[LAST]["payload"]["more"] == {"inside": None}
     assert "default" not in json.dumps(out[LAST]["schema"])
@@ -245,6 +247,9 @@ def test_a_connect_envelope_keeps_no_default_and_no_flag_that_its_converter_woul
     assert {field["field"] for field in out[GAP]["schema"]["fields"]} == out[GAP]["payload"].keys()
     assert json.loads(single.value) == {"schema": {"type": "double"}, "payload": 21.5}
     assert flags_in_header(single) == {"payload": "unchecked"}
+    assert json.loads(mapped.value)["payload"]["temp"] == 21.5
+    assert "_flag" not in mapped.value.decode()
+    assert "payload.temp" in flags_in_header(mapped)
 
 
 # These come last, because a service that fails them is hung or gone.

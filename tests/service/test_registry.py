@@ -5,8 +5,10 @@ import copy
 import io
 import json
 import math
+import random
 import struct
 import uuid
+from contextlib import suppress
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -472,6 +474,24 @@ def test_damaged_messages_are_input_errors(topics, url):
             topics.registry.decode(value)
     with pytest.raises(InputError, match="cannot give schema 999999"):
         topics.registry.decode(struct.pack(">BI", 0, 999_999))
+
+
+def test_mutated_messages_are_read_and_written_or_are_input_errors(url, message):
+    draw = random.Random(0)
+    for write in (
+        lambda own: own.avro(AVRO, AVRO_RECORD),
+        lambda own: own.json(JSON, JSON_RECORD),
+        lambda own: own.protobuf(message),
+    ):
+        topics = Topics(url)
+        sound = write(topics)
+        for _ in range(1000):
+            start = draw.randrange(5, len(sound))
+            noise = draw.choice([draw.randbytes(draw.randrange(4)), b"\xfe" * draw.randrange(10) + b"\x01"])
+            value = sound[:start] + noise + sound[start + draw.randrange(3) :]
+            with suppress(InputError):
+                cleaned = topics.registry.decode(value).reading | {"temp": None, "rain": 0.5}
+                topics.registry.encode(value, cleaned, topics.output, ["temp"], flags=True)
 
 
 def test_only_the_wire_format_is_framed():
