@@ -108,10 +108,9 @@ def object_of(title="Reading", **properties):
     return {"title": title, "type": "object", "properties": usual | properties}
 
 
-@pytest.mark.parametrize("step", [0.1, 0.5])
-def test_readings_and_estimates_are_multiples_of_a_decimal_step(service, step):
-    rows = [row | {"temp": round(round(row["temp"] / step) * step, 1)} for row in readings()]
-    out = results(service, as_json(service, object_of(temp={"type": "number", "multipleOf": step}), rows))
+def test_readings_and_estimates_are_multiples_of_a_decimal_step(service):
+    rows = readings()
+    out = results(service, as_json(service, object_of(temp={"type": "number", "multipleOf": 0.1}), rows))
     cleaned = [from_json(service, message) for message in out]
     assert cleaned[GAP]["temp_flag"] == "repaired"
     assert [row["temp"] for row in cleaned[:10]] == [row["temp"] for row in rows[:10]]

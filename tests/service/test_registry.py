@@ -426,6 +426,11 @@ def test_json_goes_out_under_its_own_schema_with_every_digit(topics):
             topics.clean(value, {"temp": repair})
 
 
+def test_a_json_repair_is_rounded_to_its_fields_step(topics):
+    value = topics.json(closed(temp={"type": "number", "multipleOf": 0.5}), {"temp": 99})
+    assert topics.read_json(topics.clean(value, {"temp": 21.4})) == {"temp": 21.5}
+
+
 def test_derived_json_allows_nulls_and_flags_and_stays_compatible(topics):
     repairs = {"count": None, "gps.lat": None, "extra.co2": None}
     flags = {"count": "missing", "gps.lat": "missing", "extra.co2": "missing"}
