@@ -23,10 +23,12 @@ class Body(NamedTuple):
 Content: TypeAlias = Body | list[Record] | Table  # a list is of single readings, and a table is a replay's
 
 
-def decode_table(content: Content, names: Collection[str], limits: Limits, *, skips_bad_rows: bool) -> Table:
-    """The batch as a table. `names` are those that its columns probably have."""
+def decode_table(
+    content: Content, names: Collection[str], limits: Limits, *, skips_bad_rows: bool, sent: float
+) -> Table:
+    """The batch as a table. `names` are those that its columns probably have. Relative times count from `sent`."""
     if isinstance(content, Body):
-        return read_body(content.data, content.format, names, limits, skips_bad_rows=skips_bad_rows)
+        return read_body(content.data, content.format, names, limits, skips_bad_rows=skips_bad_rows, sent=sent)
     if isinstance(content, list):
         return RecordTable(content, limits)
     return content

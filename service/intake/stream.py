@@ -204,7 +204,7 @@ class StreamIntake:
         limits = self._parts.config.settings.limits
         tracker = self._parts.schemas.tracker(self._name)
         skips = tracker.store.stream.settings.bad_rows == "skip"
-        sent = decode_table(offer.content, tracker.names, limits, skips_bad_rows=skips)
+        sent = decode_table(offer.content, tracker.names, limits, skips_bad_rows=skips, sent=offer.received)
         limits.check_shape(len(sent), len(tracker.store.stream.schema.numbers))
 
         def read(rows: Table) -> tuple[Adaptation, Table, Readings]:

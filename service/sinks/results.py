@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from pathlib import Path
 
 from cleanlane.errors import InputError
 from cleanlane.lane.cleaned import cleaned_table
@@ -13,7 +14,7 @@ from cleanlane.lane.log import log_records
 from cleanlane.lane.log_by_row import rows_that_differ
 from cleanlane.tables import strict_json
 from cleanlane.tables.connect import has_connect_envelope, with_schemas_amended, without_outer_flag
-from cleanlane.tables.formats import Format, write_table
+from cleanlane.tables.formats import Format, format_of_name, write_table
 from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Record
 from service.broker.cluster import Cluster
@@ -56,6 +57,8 @@ def _results(job: Job, outcome: Outcome, schema: Schema, cluster: Cluster) -> It
     names = cluster.names
     format = job.messages[0].format
     table = job.table
+    if ticket.revises and not schema.flags and format_of_name(Path(), table) is Format.LINE_PROTOCOL:
+        schema = replace(schema, flags=True)  # InfluxDB merges a revision into its point, so an old flag would stay
     if outcome.status is Status.CLEANED:
         table = cleaned_table(table, outcome.changes, schema, format)
     elif schema.flags:

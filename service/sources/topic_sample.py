@@ -86,7 +86,8 @@ class _Reading:
                 if incoming.reading is not None:
                     yield _Rows(incoming.message, [incoming.reading])
                 else:
-                    table = read_body(incoming.body, incoming.message.format, (), self._limits)
+                    sent = max(record.timestamp, 0) / 1000
+                    table = read_body(incoming.body, incoming.message.format, (), self._limits, sent=sent)
                     yield _Rows(incoming.message, table.to_records())
             except InputError as error:
                 self.errors.append(str(error))

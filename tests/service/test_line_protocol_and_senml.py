@@ -95,7 +95,20 @@ def test_each_line_on_kafka_has_an_output_and_a_revision_marks_the_number_that_i
 
         reject(workspace, 455)
         revised = topics.read("out.readings", 1, revision="2")[sources[15]].value.decode()
-        assert revised in (line(455, 'temp_flag="missing"'), line(455, 'temp_flag="bad"'))
+        assert revised == line(455, 'temp_flag="bad"')
+
+        cleanlane("label", "remove", 2, "--using", workspace)
+        restored = topics.read("out.readings", 1, revision="3")[sources[15]].value.decode()
+        assert restored == line(455, f'temp={VALUES[455]},temp_flag="good"')
+
+
+def test_relative_times_of_a_backlog_count_from_the_timestamp_of_their_message(senml, topics, tmp_path):
+    now = START + 600 * 459
+    records = pack(range(440, 460), now)
+    [source] = topics.produce([("lab", json.dumps(records), 1000 * now)])
+    with serving(senml, tmp_path, *FAST, "--kafka", topics.broker, **topics.settings):
+        out = json.loads(topics.read("out.readings", 1)[source].value)
+    assert out[10] == {"n": "lab", "t": START + 600 * 450, "s": 450}  # the verdict on that moment has found it
 
 
 def test_an_emptied_value_of_senml_leaves_its_sum_and_no_base_value_to_be_taken_for_it(senml, tmp_path):
