@@ -15,7 +15,6 @@ from cleanlane.labels.rows import LabelRow, entries_of
 from cleanlane.lane.changes import Changes
 from cleanlane.lane.cleaned import cleaned_table
 from cleanlane.lane.cleaning import clean_batch
-from cleanlane.lane.flags import check_flag_names
 from cleanlane.lane.lane import Lane
 from cleanlane.result import Result
 from cleanlane.sequencer import Sequencer
@@ -52,7 +51,6 @@ class Feed:
         if flags is None:
             flags = self._stream.settings.python_flags and self._stream.settings.flags
         schema = replace(schema, flags=flags)
-        check_flag_names(table, schema)
         readings = schema.read(table)
         context = self._sequencer.advance(adaptation.lanes, readings, schema, labels=self._labels)
         changes = clean_batch(stream.lane(lane), table, readings, schema, context, stream.version)

@@ -13,7 +13,6 @@ from cleanlane.errors import InputError, TuningWarning, quoted
 from cleanlane.labels.file import rows_of
 from cleanlane.labels.marks import Marks
 from cleanlane.labels.rows import LabelRow, entries_of, unknown_sensors
-from cleanlane.lane.flags import check_flag_names
 from cleanlane.lane.lane import CASCADE, Lane
 from cleanlane.machine_code import load_for_lanes
 from cleanlane.tables.delimited import write_delimited
@@ -192,14 +191,8 @@ def tune_stream(
         cautions.append(
             "no verdict covers a reading of the sample, so nothing is learned from them. Check their times."
         )
-    flags = options.flags is not False
-    try:
-        check_flag_names(table, replace(schema, flags=flags))
-    except InputError as error:  # with flags on, every batch like the sample would be refused
-        flags = False
-        cautions.append(f"flags are off in a new stream like this, because {error}")
-    is_by_default = flags and options.flags is None
-    settings = stream.settings.model_copy(update={"flags": flags, "python_flags": not is_by_default})
+    flags = {"flags": options.flags is not False, "python_flags": options.flags is not None}
+    settings = stream.settings.model_copy(update=flags)
     return Tuning(replace(stream, settings=settings), replace(report, shape=in_words(schema), warnings=cautions))
 
 

@@ -1,8 +1,10 @@
 """A new stream has flags unless the user opts out, and no other stream or Python program is affected."""
 
+import io
 import shutil
 import tomllib
 
+import pandas as pd
 import pytest
 import tomlkit
 
@@ -95,9 +97,11 @@ def test_tuning_again_changes_the_setting_only_when_told(tuned, sample, frame, t
     assert setting(workspace, "other") is False
 
 
-def test_a_sample_with_a_column_of_a_flags_name_can_be_cleaned(frame, tmp_path):
-    sample = frame[:600].assign(wind_flag="V")
-    sample.to_csv(tmp_path / "sample.csv", index=False)
-    notes = command("tune", tmp_path / "sample.csv", "--out", tmp_path, "--budget", 0.001).stderr
-    assert "flags are off" in notes
-    assert header(tmp_path / "sample.csv", tmp_path) == list(sample)
+def test_a_column_of_a_flags_name_is_kept_beside_the_flag(tuned, frame, tmp_path):
+    batch = frame[:50].assign(wind_flag="V")
+    workspace = shutil.copytree(tuned, tmp_path / "workspace")
+    in_python = cleanlane.load(workspace).clean(batch, "fast", flags=True).rows
+    from_a_file = command("clean", "-", "--using", workspace, stdin=batch.to_csv(index=False)).stdout
+    for rows in (in_python, pd.read_csv(io.StringIO(from_a_file))):
+        assert set(rows.wind_flag) == {"V"}
+        assert "good" in set(rows.wind_cleanlane_flag)

@@ -112,7 +112,6 @@ def test_a_nested_field_gets_its_flag_beside_it_and_a_new_one_is_unchecked(frame
 @pytest.mark.parametrize(
     ("call", "words"),
     [
-        (lambda cleaner, batch: cleaner.clean(batch.assign(wind_flag="V"), flags=True), 'overwrite .*"wind_flag"'),
         (lambda cleaner, batch: cleaner.clean(batch, flags="yes"), "Give True, False or"),
         (lambda cleaner, batch: cleaner.clean(batch, "fast").plot("presure"), 'Did you mean "pressure"'),
         (lambda cleaner, batch: cleaner.clean(batch, "fast").plot(key="station-9"), "no sensor"),

@@ -19,7 +19,7 @@ def tuned(sample, **options):
 
 
 def with_settings(sample, folder, **settings):
-    tuned(sample).save(folder)
+    tuned(sample, flags=False).save(folder)
     edit_stream(folder, **settings)
     return cleanlane.load(folder)
 

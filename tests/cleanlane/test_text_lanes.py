@@ -30,7 +30,7 @@ def test_text_is_repaired_without_labels_and_logged(orders, true_orders, tmp_pat
 
 def test_the_service_repairs_a_table_of_text_alone_in_any_format(orders, tmp_path):
     rows = orders[["zip", "town", "carrier"]]
-    cleanlane.tune(rows, budget=1).save(tmp_path)
+    cleanlane.tune(rows, budget=1, flags=False).save(tmp_path)
     batch = pd.DataFrame({"zip": ["80331", "04109"], "town": ["=munich", None], "carrier": ["Bargez", "Rail Cargo"]})
     with serving(tmp_path, tmp_path / "data", "--workers", 1) as server:
         for body in (batch.to_csv(index=False), batch.to_json(orient="records"), batch.to_parquet()):

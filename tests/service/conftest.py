@@ -5,7 +5,7 @@ from benchmarks.browser import chromium
 from benchmarks.common import write_two_stations
 from cleanlane import tune
 from tests.browser import opened
-from tests.support import cleanlane, edit_stream, program
+from tests.support import cleanlane, program
 
 
 @pytest.fixture(scope="session")
@@ -13,7 +13,7 @@ def stations(shared, tmp_path_factory):
     """Two real Beijing stations as one keyed file, and a workspace tuned on it."""
     folder = tmp_path_factory.mktemp("stations")
     write_two_stations(folder / "stations.csv")
-    cleanlane("tune", folder / "stations.csv", "--out", folder / "workspace", "--budget", 1)
+    cleanlane("tune", folder / "stations.csv", "--out", folder / "workspace", "--budget", 1, "--no-flags")
     return folder / "stations.csv", folder / "workspace"
 
 
@@ -23,8 +23,7 @@ def river(shared, tmp_path_factory):
     readings = pd.read_csv(shared / "data/faults/river/raw.csv.gz")
     by_site = readings.groupby("key")
     sample = readings[by_site.cumcount() < 0.4 * by_site.time.transform("size")]
-    tune(sample, key="key", missing=-9999, budget=10).save(folder := tmp_path_factory.mktemp("river"))
-    edit_stream(folder, flags=True)
+    tune(sample, key="key", missing=-9999, budget=10, flags=True).save(folder := tmp_path_factory.mktemp("river"))
     return readings, folder
 
 

@@ -61,6 +61,8 @@ def test_a_real_file_is_tuned_and_cleaned_with_no_options(shared, tmp_path):
     raw = pd.read_csv(file, sep=";", decimal=",").dropna(how="all").iloc[:, :15]
     cleaned = pd.read_csv(tmp_path / "out.csv")
     log = pd.read_csv(tmp_path / "log.csv")
+    assert set(cleaned["T_flag"]) >= {"good", "missing"}
+    cleaned = cleaned.loc[:, ~cleaned.columns.str.endswith("_flag")]
     assert cleaned.shape == (9357, 15)
     assert not (cleaned == -200).any(axis=None)
     assert log.applied.sum() == (cleaned != raw).sum(axis=None)

@@ -17,7 +17,7 @@ def test_a_topic_ends_as_flagged_values_in_a_table(frame, topics, tmp_path):
     messages = list(zip(readings.sensor, lines, strict=True))
     topics.clients.create_topics({topics.input: (4, {})})
     topics.produce(messages[:2400])
-    cleanlane("tune", f"kafka://{topics.broker}/{topics.input}", "--out", tmp_path, "--flags", "--budget", 2)
+    cleanlane("tune", f"kafka://{topics.broker}/{topics.input}", "--out", tmp_path, "--budget", 2)
     topics.produce([*messages[2400:], *messages[:10]])
 
     [script] = blocks("database.md", "python")

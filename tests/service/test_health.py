@@ -50,9 +50,9 @@ def test_a_healthy_new_site_at_another_altitude_is_learned_and_not_corrected(ser
     assert (rows.pressure_flag[48:] == "good").mean() > 0.98
 
 
-def test_a_batch_whose_column_would_be_overwritten_by_flags_is_refused(server, frame):
-    answer = server.post(frame[:8].assign(wind_flag="V").to_csv(index=False))
-    assert (answer.status, "Rename that column" in answer.json()["detail"]) == (400, True)
+def test_a_flag_does_not_overwrite_a_column_of_its_name(server, frame):
+    row = server.clean(frame[:8].assign(sensor="own-flags", wind_flag="V").to_csv(index=False))["rows"][0]
+    assert (row["wind_flag"], "wind_cleanlane_flag" in row) == ("V", True)
 
 
 def test_a_slip_near_the_end_of_a_batch_does_not_spoil_the_next(shared, tmp_path):

@@ -73,7 +73,7 @@ def test_line_protocol_on_kafka_comes_out_as_line_protocol(topics, tmp_path):
     true = wave(1200, 20, 3).reshape(2, -1).T.ravel()
     lines = line_protocol(with_spikes(true)[0])
     (tmp_path / "sample").write_text("".join(lines[:800]))
-    support.cleanlane("tune", tmp_path / "sample", "--out", tmp_path / "workspace", "--budget", 0.001)
+    support.cleanlane("tune", tmp_path / "sample", "--out", tmp_path / "workspace", "--budget", 0.001, "--no-flags")
     sources = topics.produce([("edge", line) for line in [*lines[800:1000], "".join(lines[1000:])]])
     with serving(tmp_path / "workspace", tmp_path / "data", *FAST, "--kafka", topics.broker, **topics.settings):
         out = topics.read("out.readings", len(sources))

@@ -11,7 +11,6 @@ from cleanlane.evolution.adaptation import Adaptation
 from cleanlane.evolution.tracker import Tracker
 from cleanlane.health.episodes import Episodes
 from cleanlane.labels.label import Labels
-from cleanlane.lane.flags import check_flag_names
 from cleanlane.sequencer import Sequencer
 from cleanlane.tables.formats import format_of_name
 from cleanlane.tables.limits import Limits
@@ -93,7 +92,6 @@ class FileReader:
                 _, (adaptation, table, readings) = read_skipping(part, self._read, skips_bad_rows=skips)
                 stream = adaptation.stream
                 schema = self._choices.applied_to(stream.schema)
-                check_flag_names(table, schema)
                 run = self._run_for(readings, schema.time_speller(table), starts_a_file=not first_row)
                 context = run.sequencer.advance(adaptation.lanes, readings, schema, labels=self._labels)
             if self._labels:
