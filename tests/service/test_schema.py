@@ -39,7 +39,7 @@ def history(workspace):
 def test_real_drift_runs_through_one_service_and_its_changes_are_those_on_record(name, shared, tmp_path):
     files = sorted((shared / "data/drift" / name).iterdir())
     workspace = tmp_path / "workspace"
-    cleanlane("tune", files[0], "--out", workspace, "--budget", 0.5)
+    cleanlane("tune", files[0], "--out", workspace, "--budget", 0.5, "--no-flags")
     with serving(workspace, tmp_path / "data", "--workers", 1) as server:
         for file in (*files, files[0]):
             answer = server.clean(file.read_bytes())
