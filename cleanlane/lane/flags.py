@@ -4,7 +4,6 @@ import numpy as np
 import pyarrow as pa
 
 from cleanlane.arrays import Bytes, Mask
-from cleanlane.errors import InputError, quoted
 from cleanlane.faults import FLAG_WORDS, QARTOD_CODES, Flag
 from cleanlane.lane.changes import Changes
 from cleanlane.tables.numbers import MISSING_WORDS
@@ -20,18 +19,6 @@ def flagged_columns(table: Table, schema: Schema) -> list[str]:
     cleaned = {*schema.sent_numbers, *schema.cleanable}
     passed = {names.get(column.name) for column in schema.columns if not (column in cleaned and column.clean)}
     return [name for name in table.names if name not in passed]
-
-
-def check_flag_names(table: Table, schema: Schema) -> None:
-    """Refuse a batch in which a flag would overwrite a column."""
-    if not schema.flags:
-        return
-    for name in flagged_columns(table, schema):
-        if name + SUFFIX in table.names:
-            raise InputError(
-                f"the flags of {quoted(name)} would overwrite the column {quoted(name + SUFFIX)}. "
-                "Rename that column, or turn flags off."
-            )
 
 
 def flags_of(table: Table, changes: Changes, schema: Schema) -> dict[str, Bytes]:

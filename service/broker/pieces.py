@@ -50,7 +50,7 @@ def whole(cluster: Cluster, value: bytes) -> bytes:
         if value.startswith(_COMPRESSED):
             return zstandard.decompress(value.removeprefix(_COMPRESSED))
         if value.startswith(_IN_PIECES):
-            return fetch_pieces(cluster, Pieces(**orjson.loads(value.removeprefix(_IN_PIECES))))
+            return fetch_pieces(cluster.broker, Pieces(**orjson.loads(value.removeprefix(_IN_PIECES))))
     except (zstandard.ZstdError, ValueError, TypeError) as error:
         raise WorkspaceError(f"a large message is damaged ({type(error).__name__}). Send its batch again.") from None
     return value
@@ -74,13 +74,8 @@ def send_pieces(cluster: Cluster, producer: Any, topic: str, compressed: bytes) 
     return Pieces(topic, key, places[0].partition, places[0].offset, places[-1].offset, len(places), len(compressed))
 
 
-def fetch_pieces(cluster: Cluster, pieces: Pieces) -> bytes:
+def fetch_pieces(broker: Broker, pieces: Pieces) -> bytes:
     """The bytes as they were before compression. Raises `WorkspaceError` if the topic no longer has them."""
-    return fetch_pieces_at(cluster.broker, pieces)
-
-
-def fetch_pieces_at(broker: Broker, pieces: Pieces) -> bytes:
-    """Do as `fetch_pieces` does, for a caller that has a broker but no workspace."""
     partition = TopicPartition(pieces.topic, pieces.partition)
     found = {}  # by number, since a retry may have sent one twice
     with closing(broker.reader()) as consumer, broker.reaching():

@@ -91,16 +91,14 @@ def _results(job: Job, outcome: Outcome, schema: Schema, cluster: Cluster) -> It
             missing = replace(message, source=f"{message.source}{MISSING_MARK}{number}", timestamp=timestamp)
             with suppress(InputError):  # the message itself then fails in the same way
                 value, flags = _value_of(next(contents), message, schema, output_topic, cluster.registry)
-                if value:
-                    yield Outgoing(output_topic, value, missing, _with_flags_header(headers | {"changes": 0}, flags))
+                yield Outgoing(output_topic, value, missing, _with_flags_header(headers | {"changes": 0}, flags))
         if position not in dropped:
             try:
                 value, flags = _value_of(next(contents), message, schema, output_topic, cluster.registry)
             except InputError as error:
                 yield dead_letter(names, ticket.stream, message, original_of(message), str(error), Destination.TOPIC)
                 continue
-            if value:  # a line of line protocol cannot be without a field
-                yield Outgoing(output_topic, value, message, _with_flags_header(headers, flags))
+            yield Outgoing(output_topic, value, message, _with_flags_header(headers, flags))
         if log or ticket.revises:  # an empty log replaces the earlier one too
             about = Message(message.source, message.key, [], Format.JSON, message.partition, message.timestamp)
             _fill_in_places(log, message, schema)

@@ -71,7 +71,7 @@ class Snapshots:
             if checkpoint.snapshot is None:
                 continue
             try:
-                self._state.restore(partition, fetch_pieces(self._cluster, checkpoint.snapshot))
+                self._state.restore(partition, fetch_pieces(self._cluster.broker, checkpoint.snapshot))
             except (WorkspaceError, *DAMAGE) as error:
                 log.warning("the sensors of input partition %d start anew: %s", partition, error)
 

@@ -70,11 +70,7 @@ class TopicLetters:
         body = Body(record.key, record.value, _headers_of(record))
         try:
             if pointer := _header(record, "pieces"):
-                body = decode_body(
-                    fetch_pieces(
-                        __import__("types").SimpleNamespace(broker=self._broker), Pieces(**orjson.loads(pointer))
-                    )
-                )
+                body = decode_body(fetch_pieces(self._broker, Pieces(**orjson.loads(pointer))))
             kept = [
                 one for one in body.headers if one[0] == headers.DESTINATION or not one[0].startswith(headers.PREFIX)
             ]

@@ -112,7 +112,7 @@ def test_the_messages_of_a_recreated_topic_have_new_identities(workspace, topics
 def test_the_messages_key_is_the_sensor_where_the_body_has_none(shared, topics, tmp_path):
     folder = shared / "inputs/kafka-key-only"
     messages = [json.loads(line) for line in (folder / "messages.jsonl").read_text().splitlines()]
-    cleanlane("tune", folder / "sample.jsonl", "--out", tmp_path / "workspace", "--budget", 2)
+    cleanlane("tune", folder / "sample.jsonl", "--out", tmp_path / "workspace", "--budget", 2, "--no-flags")
     with serving(tmp_path / "workspace", tmp_path, "--kafka", topics.broker, *FAST, **topics.settings):
         sent = topics.produce([(message["key"], json.dumps(message["value"])) for message in messages])
         out = topics.read("out.readings", len(messages))
@@ -142,7 +142,10 @@ def test_an_existing_topic_is_cleaned_in_two_commands_with_key_and_time_from_its
     found = json.loads(cleanlane("inspect", address, "--json").stdout)
     assert (found["rows"], found["key"], found["time"]) == (2400, "kafka_key", ["kafka_timestamp"])
     assert found["interval_seconds"] == 3600
-    assert "1 of the messages cannot be read" in cleanlane("tune", address, "--out", tmp_path, "--budget", 2).stderr
+    assert (
+        "1 of the messages cannot be read"
+        in cleanlane("tune", address, "--out", tmp_path, "--budget", 2, "--no-flags").stderr
+    )
     with serving(tmp_path, tmp_path / "data", "--start", "end", *FAST, **topics.settings) as server:
         until(lambda: topics.consume("marks"))
         sensor, _, sent_at = messages[2400]
