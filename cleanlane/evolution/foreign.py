@@ -1,10 +1,12 @@
 """Telling a batch with a changed schema from a batch of another stream."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Collection, Sequence, Set
+
+import numpy as np
 
 from cleanlane.errors import ForeignError, quoted
 from cleanlane.tables.schema import Schema
-from cleanlane.tables.table import Record
+from cleanlane.tables.table import Record, Table
 from cleanlane.workspace.versions import Change
 
 _NAMES_SHOWN = 5
@@ -36,6 +38,12 @@ def is_same_stream(schema: Schema, matched: set[str], renames: Sequence[Change],
 def is_foreign_reading(reading: Record, known_names: Set[str]) -> bool:
     """Whether a single reading has neither a field that the stream knows nor any number, and so measures nothing."""
     return known_names.isdisjoint(reading) and not _holds_a_number(reading)
+
+
+def is_foreign_table(table: Table, known_names: Collection[str]) -> bool:
+    """Whether a batch has neither a column that the stream knows nor any number in its first row."""
+    is_unknown = set(table.names).isdisjoint(known_names)
+    return is_unknown and not _holds_a_number(table.take(np.arange(min(len(table), 1))).to_records())
 
 
 def _holds_a_number(cell: object) -> bool:

@@ -59,25 +59,27 @@ class Tracker:
         self._in_use: set[int] = set()  # the versions that have had more than one batch
         self._adopt_history()
 
-    def adapt(self, table: Table, *, is_gathered: bool = False) -> tuple[Adaptation, Table]:
+    def adapt(
+        self, table: Table, *, is_gathered: bool = False, may_be_foreign: bool = True
+    ) -> tuple[Adaptation, Table]:
         """The batch's adaptation, and the batch as its lanes are to see it. A refused batch changes nothing.
 
-        `is_gathered` says that the batch was put together from single readings. Such a batch is never refused as
-        foreign, because the fate of each reading would then depend on the others.
+        `is_gathered` says that the batch was put together from single readings. Unless it `may_be_foreign`, a batch
+        with none of the stream's measurements is not refused, and its columns pass through.
         """
         if not len(table):
             raise InputError("the batch has no rows. Send at least one reading.")
         with self._lock:
             adaptation = self._adaptations.get(_shape_of(table))
             if adaptation is None:
-                adaptation = self._find(table, is_gathered)
+                adaptation = self._find(table, may_be_foreign)
             else:
                 self._in_use.add(adaptation.version.number)
             if adaptation.omitted or self._omissions:
                 adaptation = self._count_omissions(adaptation, table)
             self.latest = adaptation.version.number
             if self.gathering.add(self.latest, table) and self._detect_again(adaptation.version):
-                adaptation = self._find(table, is_gathered)
+                adaptation = self._find(table, may_be_foreign)
         return adaptation, adaptation.prepared(table, is_gathered=is_gathered)
 
     def preview(self, table: Table) -> tuple[Adaptation, Table]:
@@ -164,17 +166,16 @@ class Tracker:
         operators = self._operators_of(version)
         return Adaptation.of(version, operators.stream, sent, operators)
 
-    def _find(self, table: Table, is_gathered: bool) -> Adaptation:
+    def _find(self, table: Table, may_be_foreign: bool) -> Adaptation:
         """The adaptation for a batch of a new shape, by a known version or else by a new one."""
         schema = self._tuned.schema
         sent = self._sent_names(table)
-        adaptation = self._adaptation(self._version_for(table, sent, is_gathered), sent)
+        adaptation = self._adaptation(self._version_for(table, sent, may_be_foreign), sent)
 
         present = set(adaptation.ours.values()).difference(adaptation.omitted)
         has_added_column = not present <= set(schema.names)
         if adaptation.omitted and not has_added_column and present.isdisjoint(defining_columns(schema)):
-            # A single reading may well have only its key and its time. A whole batch may not.
-            if not is_gathered:
+            if may_be_foreign:
                 raise foreign_error(schema, table.names)
             return adaptation
 
@@ -192,13 +193,13 @@ class Tracker:
             return names
         return [name for name in names if name in self.names or any(cell is not None for cell in table.column(name))]
 
-    def _version_for(self, table: Table, sent: Sequence[str], is_gathered: bool) -> Version:
+    def _version_for(self, table: Table, sent: Sequence[str], may_be_foreign: bool) -> Version:
         may_omit = isinstance(table, RecordTable)
         version = self._known_version(sent, may_omit)
         if version is None:
             self.refresh()  # another process may have added it
             version = self._known_version(sent, may_omit)
-        return version or self._add_version(table, self._history, is_gathered=is_gathered)
+        return version or self._add_version(table, self._history, may_be_foreign=may_be_foreign)
 
     def _known_version(self, sent: Sequence[str], may_omit: bool) -> Version | None:
         """The smallest version that fits the names. Among equals, that of the last batch, and then the newest."""
@@ -216,10 +217,10 @@ class Tracker:
         return min(filter(fits, self._history.versions), key=rank, default=None)
 
     def _add_version(
-        self, table: Table, parents: Versions, deleted: Collection[str] = (), *, is_gathered: bool = False
+        self, table: Table, parents: Versions, deleted: Collection[str] = (), *, may_be_foreign: bool = True
     ) -> Version:
         sent = self._sent_names(table)
-        detected = detect(table, sent, self._tuned, parents, deleted, may_be_foreign=not is_gathered)
+        detected = detect(table, sent, self._tuned, parents, deleted, may_be_foreign=may_be_foreign)
         trial = self._adaptation(detected.version, sent)
         trial.stream.schema.read(trial.prepared(table))  # raises for an unreadable batch, which is to make no version
 
@@ -242,7 +243,7 @@ class Tracker:
             self._omissions = {}
             with suppress(ForeignError):
                 self._add_version(table, self._history_of_only(adaptation.version), deleted)
-                return self._find(table, is_gathered=True)
+                return self._find(table, may_be_foreign=False)
         return adaptation
 
     def _detect_again(self, version: Version) -> bool:

@@ -19,6 +19,7 @@ from typing import NamedTuple
 
 from cleanlane.errors import CleanlaneError, TooLargeError
 from cleanlane.evolution.adaptation import Adaptation
+from cleanlane.evolution.foreign import is_foreign_table
 from cleanlane.labels.label import Labels
 from cleanlane.lane.changes import Changes
 from cleanlane.lane.history import Context
@@ -207,8 +208,11 @@ class StreamIntake:
         sent = decode_table(offer.content, tracker.names, limits, skips_bad_rows=skips, sent=offer.received)
         limits.check_shape(len(sent), len(tracker.store.stream.schema.numbers))
 
+        # A topic's message must not be refused today and taken tomorrow, only because others have brought its fields.
+        may_be_foreign = not offer.from_topic or (not offer.is_gathered and is_foreign_table(sent, tracker.names))
+
         def read(rows: Table) -> tuple[Adaptation, Table, Readings]:
-            adaptation, table = tracker.adapt(rows, is_gathered=offer.is_gathered)
+            adaptation, table = tracker.adapt(rows, is_gathered=offer.is_gathered, may_be_foreign=may_be_foreign)
             return adaptation, table, decode_readings(table, adaptation.stream.schema, offer.messages, limits)
 
         # A single reading that cannot be read becomes a dead letter.

@@ -114,7 +114,7 @@ def test_each_input_has_one_fate_whatever_its_shape_and_its_neighbours(
         for first, second in zip(apart, together, strict=True):
             assert results.get(first) == results.get(second), sent[first]
         for record in dead:
-            assert re.search(rb"soon|colour|[^}]$|^\[", record.value), (record.value, header(record, "reason"))
+            assert re.search(rb"soon|colour|^\x1f|^{.*[^}]$", record.value), (record.value, header(record, "reason"))
         assert replay(server) == {"replayed": len(dead), "left": []}
         assert len(topics.consume("dead", 2 * len(dead))) == 2 * len(dead)
 
@@ -127,7 +127,7 @@ def test_a_reading_that_omits_a_tuned_field_comes_out_flagged(shared, topics, tm
         out, dead = fates(topics, sources)
     assert not dead
     assert json.loads(out[0].value) == json.loads((folder / "one.jsonl").read_bytes()) | {"temp_flag": "good"}
-    assert b'temp=20.4,temp_flag="good"' in out[1].value
+    assert re.match(rb'room,device=a temp=20.4,.*temp_flag="good"', out[1].value)
 
 
 @pytest.mark.parametrize("settings", [{}, {"kafka_ordered": "false"}, {"kafka_delivery": "exactly_once"}], ids=str)
@@ -225,6 +225,7 @@ def check_a_topic_of_rooms(rooms, topics, tmp_path, *tune_options):
     with serving(tmp_path / "workspace", tmp_path / "data", **topics.settings):
         for count in range(20_000, len(messages), 20_000):
             until(lambda count=count: published(topics) >= count, 120)
+        until(lambda: published(topics) >= len(messages), 120)
         out = topics.consume("out.readings", len(messages))
         assert not topics.consume("dead")
 
