@@ -13,7 +13,7 @@ from benchmarks.cases import Case, chosen_cases
 from benchmarks.lasting_kinds import KINDS, PlantedFault, plant_lasting
 from cleanlane.arrays import Mask
 from cleanlane.faults import Fault
-from cleanlane.health.learning import learn_profile
+from cleanlane.health.fitting.learning import learn_profile
 from cleanlane.health.monitor import Monitor
 from cleanlane.tables.frames import FrameTable
 from cleanlane.tables.profile import Hints, find_schema
@@ -33,7 +33,10 @@ def measure(case: Case) -> list[dict[str, object]]:
     decimals = [column.decimals or 0 for column in schema.numbers]
 
     def verdicts(values: np.ndarray) -> np.ndarray:
-        return Monitor(profile, len(true.keys)).advance(replace(true, values=values)).verdicts.fault > Fault.MISSING
+        return (
+            Monitor(profile, len(true.keys)).advance(replace(true, values=values), schema).verdicts.fault
+            > Fault.MISSING
+        )
 
     was_flagged = verdicts(true.values)
     print(f"{case.name:13} with nothing planted, {was_flagged[~np.isnan(true.values)].mean():.2%} is doubted")

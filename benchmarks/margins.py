@@ -1,72 +1,70 @@
-"""Whether health's margins hold on a set that had no part in choosing them: python -m benchmarks.margins
+"""Score each set of real faults with margins that were chosen without it: python -m benchmarks.margins [--budget S]
 
-Health alone is scored on the real faults, with every combination of margins. For each set in turn, the best
-combination is chosen on the others, and is then scored on that one.
+The candidates are health's shipped margins, and those with one margin made smaller or larger. For each set, the
+candidate with the best mean F1 on the other sixteen is chosen, among those that keep to the limits on harm there.
+The sets, their samples and the scores are those of `real_faults.py`.
 """
 
+import argparse
 from dataclasses import asdict, replace
-from itertools import product
 
+import numpy as np
 import pandas as pd
 
 from benchmarks.fault_sets import read_set, shared
-from cleanlane.faults import Fault
-from cleanlane.health.learning import learn_profile
-from cleanlane.health.margins import Margins
-from cleanlane.health.monitor import Monitor
+from benchmarks.real_faults import print_means
+from cleanlane.cleaner import Cleaner
+from cleanlane.health.fitting.learning import learn_profile
+from cleanlane.health.fitting.margins import Margins
 from cleanlane.tables.frames import FrameTable
 from cleanlane.tables.profile import Hints, find_schema
+from cleanlane.tuning.options import Options
+from cleanlane.tuning.tuner import tune_stream
 
-SETS = "river", "estuary", "mast", "well", "pump"  # the walk has only short faults
-GRID = {
-    "flat": (1.5, 2.5, 4.0),
-    "jump": (0.5, 0.8, 1.3),
-    "reversal": (1.8, 2.5, 3.5),
-    "activity": (7, 11, 17),
-    "relation": (1.4, 2.0, 3.0),
-}
-MOST_DOUBTED = 0.01  # of the sound cells of any set
+_FACTORS = 0.6, 1.6
+_MOST_DOUBTED = 0.0075  # of the sound cells, as a mean over the sets
+_MOST_CHANGED = 0.0005  # of the sound cells of any set but the walk
 
 
-def scores_on(name: str, candidates: list[Margins]) -> pd.DataFrame:
-    """The F1 and the share of sound cells doubted, for each candidate."""
+def candidates() -> list[Margins]:
+    """The shipped margins first, so that they win a tie."""
+    shipped = Margins()
+    return [shipped, *(replace(shipped, **{name: f * own}) for name, own in asdict(shipped).items() for f in _FACTORS)]
+
+
+def scores_on(name: str, budget: float) -> list[dict[str, float]]:
+    """The scores of `thorough` on one set, for each candidate. The lanes are tuned once."""
     case = read_set(name)
-    table = case.text.replace(str(shared.CODE), "").assign(**case.values)
+    table = case.text.assign(**case.values)
     sample = FrameTable(table[case.in_sample])
     schema = find_schema(sample, Hints(key="key" if "key" in table else None, time=["time"]))
-    past = schema.read(sample)
-    readings = schema.read(FrameTable(table))
-    names = [column.name for column in schema.numbers]
-    is_known = case.values.notna()
-    is_faulty = ((case.labels == 1) & is_known)[names].to_numpy().T
-    is_sound = ((case.labels == 0) & is_known)[names].to_numpy().T
-
-    records = []
-    for margins in candidates:
-        monitor = Monitor(learn_profile(past, schema, margins), len(readings.keys))
-        is_doubted = monitor.advance(readings).verdicts.fault > Fault.MISSING
-        found = (is_doubted & is_faulty).sum()
-        false_alarms = (is_doubted & is_sound).sum()
-        f1 = 2 * found / (found + false_alarms + is_faulty.sum()) if is_faulty.any() else float("nan")
-        records.append({"F1": f1, "doubted": false_alarms / is_sound.sum()})
-    return pd.DataFrame(records)
+    stream = tune_stream(sample, schema, Options(budget=budget)).stream
+    scores = []
+    for margins in candidates():
+        result = Cleaner(replace(stream, profile=learn_profile(schema.read(sample), schema, margins))).clean(table)
+        columns = case.labels.columns
+        log = result.changes[result.changes.column.isin(columns)]
+        doubted = np.zeros(case.labels.shape, dtype=bool)
+        doubted[log.row.to_numpy(int), columns.get_indexer(log.column)] = True
+        scores.append(shared.score(case, pd.DataFrame(doubted, columns=columns), shared.numbers(result.rows)[columns]))
+    return scores
 
 
 def main() -> None:
-    """The best is the highest mean F1 among those that doubt few enough sound cells on every set."""
-    candidates = [replace(Margins(), **dict(zip(GRID, values, strict=True))) for values in product(*GRID.values())]
-    scores = pd.concat({name: scores_on(name, candidates) for name in SETS}, axis=1).swaplevel(axis=1)
-    f1 = scores["F1"]
-    doubted = scores["doubted"]
-    shipped = candidates.index(Margins())
-    for name in SETS:
-        is_allowed = doubted.drop(columns=name).max(axis=1) <= MOST_DOUBTED
-        best = f1.drop(columns=name).mean(axis=1)[is_allowed].idxmax()
-        print(
-            f"{name:8} chosen without it: F1 {f1[name][best]:.2f}, doubted {doubted[name][best]:.2%}; "
-            f"as shipped: F1 {f1[name][shipped]:.2f}, doubted {doubted[name][shipped]:.2%}; "
-            f"over the grid: F1 {f1[name].min():.2f} to {f1[name].max():.2f}; chosen: {asdict(candidates[best])}"
-        )
+    """Print each set's scores under the margins that the others chose, and then the means."""
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.margins", description=__doc__)
+    parser.add_argument("--budget", type=float, default=10, metavar="S", help="seconds of tuning for each set")
+    budget = parser.parse_args().budget
+    scores = {name: scores_on(name, budget) for name in shared.CASES}
+    table = pd.concat({name: pd.DataFrame(own) for name, own in scores.items()}, axis=1).swaplevel(axis=1)
+    left_out = {}
+    for name in shared.CASES:
+        f1, doubted, changed = (table[figure].drop(columns=name) for figure in ("F1", "doubted", "changed"))
+        is_harmless = changed.drop(columns="walk", errors="ignore").max(axis=1) <= _MOST_CHANGED
+        best = f1.mean(axis=1).where(is_harmless & (doubted.mean(axis=1) <= _MOST_DOUBTED), 0).idxmax()
+        left_out[name] = scores[name][best]
+        print(f"{name:12} {shared.line(left_out[name])}  {asdict(candidates()[best])}")
+    print_means({"left out": left_out, "shipped": {name: own[0] for name, own in scores.items()}})
 
 
 if __name__ == "__main__":

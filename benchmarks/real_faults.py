@@ -57,7 +57,7 @@ def parse_options() -> argparse.Namespace:
 def main() -> None:
     """Print a line for each set and method, then each method's means."""
     options = parse_options()
-    scores: dict[str, list[dict[str, float]]] = defaultdict(list)
+    scores: dict[str, dict[str, dict[str, float]]] = defaultdict(dict)
     for name in options.cases:
         case = read_set(name)
         results = list(detector_results(case))
@@ -68,11 +68,18 @@ def main() -> None:
             if name == "walk":
                 line += f"  position error {shared.position_error(name, result.after):.3f} m"
             print(f"{name:8} {result.method:9} {line}", flush=True)
-            scores[result.method].append(result.scores)
+            scores[result.method][name] = result.scores
 
-    for method, of_each_set in scores.items():
-        means = pd.DataFrame(of_each_set).mean()  # a set without labels has NaN for F1, which the mean leaves out
-        print(f"{'mean':8} {method:9} F1 {means['F1']:.3f}  doubted {means['doubted']:.3%}")
+    print_means(scores)
+
+
+def print_means(scores: dict[str, dict[str, dict[str, float]]]) -> None:
+    """Print each method's means and totals: over the later sets, and over all. `scores` is by method and then set."""
+    for method, by_set in scores.items():
+        for title, names in (("later", shared.LATER_CASES), ("all", shared.CASES)):
+            if own := [by_set[name] for name in names if name in by_set]:
+                worst = max((by_set[name]["changed"] for name in {*names} & {*by_set} - {"walk"}), default=0)
+                print(f"{title:8} {method:9} {shared.line(shared.summary(own))}  most changed {worst:.3%}")
 
 
 if __name__ == "__main__":

@@ -41,6 +41,9 @@ class Fault(IntEnum):
     SOURCE = 21
     LABELLED = 22
     MAINTENANCE = 23
+    UNIT = 24
+    TIME = 25
+    UNLIKE_PEERS = 26
 
 
 FLAG_WORDS = tuple(flag.name.lower() for flag in Flag)

@@ -8,7 +8,8 @@ import numpy as np
 from cleanlane.faults import Fault
 from cleanlane.health.monitor import Monitor
 from cleanlane.health.profile import Profile
-from cleanlane.health.records import HABITS, TRAITS
+from cleanlane.health.reach_back import reach_back
+from cleanlane.health.records import COLUMN_NORMS, HABITS, TRAITS
 from cleanlane.lane.certainty import with_sure_changes
 from cleanlane.lane.history import History
 from cleanlane.lane.lasting import lasting_cells
@@ -35,9 +36,11 @@ def load_for_intake() -> None:
     """The loops that read a batch, and that advance health and history."""
     readings = _read_a_batch()
     History(columns=1, depth=1, max_keys=1).advance(readings)
-    verdicts = Monitor(_PROFILE, max_keys=1).advance(readings).verdicts
+    judged = Monitor(_PROFILE, max_keys=1).advance(readings, _SCHEMA)
+    verdicts = judged.verdicts
     verdicts.fault[:] = Fault.DEAD
     verdicts.age[:] = DEFAULT_MAX_FILL + 1
+    reach_back(verdicts, readings, judged.times)
     lasting_cells(verdicts, readings, _SCHEMA)
 
 
@@ -51,7 +54,7 @@ def load_for_lanes() -> None:
     spiked = series.with_values(series.changed(middle, 100.0))
 
     trace = Trace.of(((Spike(), Spike().fit(series)),), spiked, ())
-    with_sure_changes(trace, _PROFILE.norms).depth()
+    with_sure_changes(trace, np.zeros(1, COLUMN_NORMS)).depth()
 
     model = Autoregression.fit(series)
     model.complete(series.with_values(series.changed(middle)), solve_banded)

@@ -1,7 +1,7 @@
 """The one step that needs a stream's batches in order: it advances each sensor's health and history."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
 from typing import Any
@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cleanlane.faults import Flag
 from cleanlane.health.episodes import Episodes
 from cleanlane.health.monitor import Monitor
+from cleanlane.health.reach_back import Hindsight, reach_back
 from cleanlane.labels.label import NO_LABELS, Labels
 from cleanlane.labels.marks import Marks
 from cleanlane.lane.history import Context, History
@@ -28,6 +30,7 @@ class SensorState:
 
     def __init__(self, lanes: TunedStream, max_bytes: int) -> None:
         columns = len(lanes.schema.numbers)
+        self._lines = lanes.schema.lines
         depth = max(lane.lookback for lane in lanes.lanes.values())
         self._bytes_for_a_key = History.bytes_for_a_key(columns, depth) + Monitor.bytes_for_a_key(columns)
         self._bytes_for_a_key += BYTES_FOR_RECENT if lanes.schema.drop_duplicates else 0
@@ -62,15 +65,19 @@ class SensorState:
             context = replace(self._history.advance(readings, max_history_bytes), repeated=repeated)
             return context.labelled(labels, readings)
         marks = Marks.among(labels, readings, schema)
-        judged = self._monitor.advance(unheard, marks.recalibrated if marks else None)
+        judged = self._monitor.advance(unheard, schema, marks.recalibrated if marks else None)
+        hindsight = Hindsight(judged.times, reach_back(judged.verdicts, readings, judged.times))
         verdicts = marks.as_episodes(judged.verdicts, readings.times, schema.interval) if marks else judged.verdicts
         if episodes is not None:
             episodes.add(verdicts, judged.times, readings, schema)
-        is_lasting = lasting_cells(verdicts, readings, schema)
-        if is_lasting is not None:
-            readings = replace(readings, values=np.where(is_lasting, np.nan, readings.values))
+        is_unusable = verdicts.flag == Flag.BAD
+        if (is_lasting := lasting_cells(verdicts, readings, schema)) is not None:
+            is_unusable |= is_lasting
+        if is_unusable.any():
+            readings = replace(readings, values=np.where(is_unusable, np.nan, readings.values))
         context = self._history.advance(readings, max_history_bytes)
-        return replace(context, verdicts=judged.verdicts, repeated=repeated).labelled(labels, readings)
+        context = replace(context, verdicts=judged.verdicts, repeated=repeated, hindsight=hindsight)
+        return context.labelled(labels, readings)
 
     def saved(self) -> Saved:
         """All that `restore` needs. The arrays are not copied, so write them before the next batch."""
@@ -105,7 +112,22 @@ class SensorState:
             part |= {f"health.{name}": array for name, array in self._monitor.part(keys).items()}
         if self._has_recent and keys:
             part |= {f"recent.{name}": array for name, array in self._recent.part(keys).items()}
-        return part | {"keys": np.frombuffer(json.dumps(keys).encode(), np.uint8)}
+        return part | {"keys": _as_array(keys), "columns": _as_array(list(self._lines))}
+
+    def take_over(self, part: Saved) -> None:
+        """Take the sensors' health from the `part` of a state under other lanes, column by column."""
+        keys = json.loads(part["keys"].tobytes())
+        if keys and self._monitor and "health.states" in part and "columns" in part:
+            lines = np.array([self._lines.get(name, -1) for name in json.loads(part["columns"].tobytes())])
+            self._monitor.take_over(keys, _PrefixedArrays(part, "health."), lines)
+
+    def take_over_from(self, other: "SensorState", keys: list[str] | None = None) -> None:
+        """Take the health of those sensors that the `other` state has heard from more lately: of all, or of `keys`."""
+        if self._monitor and other._monitor:
+            keys = other._monitor.keys if keys is None else keys
+            is_newer = other._monitor.last_times(keys) > self._monitor.last_times(keys)
+            if is_newer.any():
+                self.take_over(other.part(other.remembered(compress(keys, is_newer))))
 
     def merge(self, part: Saved) -> None:
         """Go on from a `part` for its keys. The others stay as they are."""
@@ -116,6 +138,10 @@ class SensorState:
             if recent := _PrefixedArrays(part, "recent."):
                 self._recent.merge(keys, recent)
                 self._has_recent = True
+
+
+def _as_array(names: Sequence[str | None]) -> NDArray[np.uint8]:
+    return np.frombuffer(json.dumps(names).encode(), np.uint8)
 
 
 class _PrefixedArrays(Mapping[str, NDArray[Any]]):
@@ -138,8 +164,8 @@ class _PrefixedArrays(Mapping[str, NDArray[Any]]):
 class Sequencer:
     """One stream's sensor state. `clean`, Python and the service all use it, and so give the same verdicts.
 
-    A refit has other columns, so each set of fitted lanes has a state of its own. Where they are together over
-    `max_bytes`, the least recently used are dropped.
+    A refit has other columns, so each set of fitted lanes has a state of its own. A sensor takes its health along
+    from one to the next. Where they are together over `max_bytes`, the least recently used are dropped.
     """
 
     def __init__(
@@ -174,7 +200,11 @@ class Sequencer:
         labels: Labels = NO_LABELS,
     ) -> Context:
         """Take in the next batch, and return its history and health's verdicts. `schema` has read the readings."""
-        context = self.state(lanes).advance(readings, schema, max_history_bytes, self._episodes, labels)
+        state = self.state(lanes)
+        for other in self._states.values():
+            if other is not state:
+                state.take_over_from(other, readings.keys)
+        context = state.advance(readings, schema, max_history_bytes, self._episodes, labels)
         while len(self._states) > 1 and sum(state.nbytes for state in self._states.values()) > self.max_bytes:
             del self._states[next(iter(self._states))]
         return context

@@ -45,6 +45,11 @@ class Slots:
     def __len__(self) -> int:
         return len(self._slots)
 
+    @property
+    def keys(self) -> list[str]:
+        """The keys that have a slot. A very long one is given by its digest, which finds the same slot."""
+        return list(self._slots)
+
     def claim(self, keys: list[str]) -> Claim:
         """The slots of a batch's distinct keys."""
         if max(map(len, keys)) > _LONGEST_KEY:

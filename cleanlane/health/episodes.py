@@ -9,13 +9,14 @@ import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask, true_cells
 from cleanlane.faults import FAULT_WORDS, FLAG_WORDS, Flag
+from cleanlane.health.records import BRIEF
 from cleanlane.health.verdicts import Verdicts
 from cleanlane.tables.readings import Readings
 from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Record
 
 EPISODE_FIELDS = ("stream", "key", "column", "state", "fault", "start", "found", "end", "readings", "ongoing")
-SHORTEST_EPISODE = 12  # readings with a verdict; what ends sooner is a short fault, and is only in the change log
+SHORTEST_EPISODE = BRIEF  # readings with a verdict; what ends sooner is a short fault, and is only in the change log
 
 
 @dataclass
@@ -81,8 +82,8 @@ class EpisodeTracker:
         for position, column, line in followed:
             key = readings.keys[position]
             rows = order[bounds[position] : bounds[position + 1]]
-            if line is not None:
-                rows = self._without_late_ones(key, column, verdicts, times, line, rows)
+            if line is not None and verdicts.is_aside is not None:
+                rows = rows[~verdicts.is_aside[line, rows]]
             if len(rows):
                 touched += self._follow(key, column, verdicts, times, line, rows)
         return [episode for episode in touched if episode.readings >= SHORTEST_EPISODE]
@@ -125,16 +126,6 @@ class EpisodeTracker:
                 yield ended
         if is_faulty[-1]:
             yield self._ongoing[key][column]
-
-    def _without_late_ones(
-        self, key: str, column: str, verdicts: Verdicts, times: Floats, line: int, rows: Ints
-    ) -> Ints:
-        """An unchecked reading from before an episode's last does not end it."""
-        episode = self._ongoing.get(key, {}).get(column)
-        if episode is None:
-            return rows
-        is_late = (times[rows] < episode.end) & (verdicts.flag[line, rows] == Flag.UNCHECKED)
-        return rows[~is_late]
 
     def _extend(self, key: str, column: str, verdicts: Verdicts, times: Floats, line: int, rows: Ints) -> None:
         episode = self._ongoing.get(key, {}).get(column)

@@ -9,18 +9,32 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cleanlane.arrays import Floats, Ints
+from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.compiled import compiled, inlined
 from cleanlane.faults import Fault, Flag
-from cleanlane.health.activity import follow_activity
-from cleanlane.health.flat_line import flat_verdict, follow_flat_line, is_still
-from cleanlane.health.lateness import is_behind, is_passed_over, late_verdict
-from cleanlane.health.new_sensors import READINGS_TO_LEARN, learn_habits
-from cleanlane.health.probes import failing_since, note_joint_jump
-from cleanlane.health.recalibration import follow_recalibration
-from cleanlane.health.records import MOST_COUNTED, Record, Records
-from cleanlane.health.relations import (
+from cleanlane.health.detectors.flat_line import (
+    compare_columns,
+    follow_flat_line,
+    follow_neighbours,
+    is_resting,
+    is_still,
+    judge_flat_line,
+)
+from cleanlane.health.detectors.lateness import follow_time, is_behind, untimely_verdict
+from cleanlane.health.detectors.limits import (
+    follow_limits,
+    has_lasting_breach,
+    is_beyond_limits,
+    is_impossible,
+    limits_verdict,
+)
+from cleanlane.health.detectors.new_sensors import learn_habits
+from cleanlane.health.detectors.peers import follow_peers
+from cleanlane.health.detectors.probes import failing_since, note_joint_jump
+from cleanlane.health.detectors.recalibration import follow_recalibration
+from cleanlane.health.detectors.relations import (
     follow_relation,
+    has_parted,
     is_step_shared,
     isolate_fault,
     join_neighbours,
@@ -30,33 +44,40 @@ from cleanlane.health.relations import (
     standard_value,
     trusted_value,
 )
-from cleanlane.health.roughness import follow_roughness, is_wild, rough_fault
-from cleanlane.health.shifts import follow_shift, is_jump, shift_verdict
+from cleanlane.health.detectors.roughness import follow_roughness, is_wild, rough_fault
+from cleanlane.health.detectors.shifts import compare_with_fleet, follow_shift, is_jump, shift_fault, spans_outside
+from cleanlane.health.records import BRIEF, LASTING, MOST_COUNTED, RELATION, Record, Records
 
-_LONGEST_GAP = 48  # intervals; across a longer one a step is no jump, and an outage is a lasting fault
 _STEP_MEMORY = 32  # readings
 _MEAN_MEMORY = 100  # readings
 _UNUSUAL_STEP = 5  # times the recent mean step
-# Numba renews its cached code only when this file changes. This digest makes it do so for the whole package.
-_SOURCES = sha256(b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py")))).hexdigest()
+_BLANKS_IN_AN_OUTAGE = 3  # times the rows for which a column is regularly blank
+# Numba renews its cached code only when this file changes. This digest makes it do so for the tests and the records too.
+_FILES = [Path(__file__).with_name("records.py"), *sorted(Path(__file__).with_name("detectors").glob("*.py"))]
+_SOURCES = sha256(b"".join(file.read_bytes() for file in _FILES)).hexdigest()
 
 
 class Sensors(NamedTuple):
     """All that is known of a stream's sensors. The matrices are [sensor, column]."""
 
     traits: Records
+    physics: Records
     usual: Records  # each column's habits for a sensor that the sample lacks
     habits: Records
     states: Records
     fleet: Records
     interval: float  # the usual seconds between two readings; infinite where the stream has no time
+    count: int  # of the sensors that have reported
 
 
 class Batch(NamedTuple):
     """What the loop reads. The matrices are [row, column]."""
 
-    values: Floats
+    values: Floats  # infinite where the user's range has ruled a reading out
     times: Floats
+    is_ahead: Mask  # for each row, whether the batch itself shows its time to be wrong
+    key_of_row: Ints
+    ignored: Ints  # [key, column]: one bit for each `Fault` that the user has turned off
     recalibrated: Floats  # when a user says that it last was; NaN for never, and empty if none was
 
 
@@ -65,16 +86,10 @@ class Results(NamedTuple):
 
     fault: NDArray[np.uint8]
     flag: NDArray[np.uint8]
-    age: NDArray[np.int32]  # the rows that the fault has been known for, or that a flat line has lasted
+    age: NDArray[np.int32]  # the rows that the fault or a flat line has lasted
     since: Floats  # only where there is a fault
+    is_aside: Mask  # the readings that were passed over
     evidence: Records  # empty, unless limits are being learned
-
-
-@inlined
-def _intervals_since(state: Record, time: float, interval: float) -> float:
-    """From the last reading to this one. A step back in time, as in a replay, counts as a long gap."""
-    elapsed = (time - state.last_time) / interval
-    return max(elapsed, 1.0) if state.seen and elapsed >= 0 else math.inf
 
 
 @inlined
@@ -84,59 +99,62 @@ def _step_to(state: Record, traits: Record, value: float) -> float:
 
 
 @inlined
-def _verdict(state: Record, habits: Record, traits: Record) -> tuple[Fault, Flag, float]:
-    """The first fault that a test has found, from the plainest test down; its flag; and when it began."""
-    flat, flat_flag = flat_verdict(state, habits, traits)
-    shift, shift_flag = shift_verdict(state, habits, traits)
-    if flat != Fault.NONE:
-        flag = Flag.BAD if shift_flag == Flag.BAD else flat_flag
-        return flat, flag, state.flat_since
-    if shift != Fault.NONE:
-        return shift, shift_flag, state.shift_since
-    if is_still(state, habits):
-        return Fault.FROZEN, Flag.SUSPECT, state.still_since
-    if state.is_rough:
-        flag = Flag.BAD if is_wild(state, habits, traits) else Flag.SUSPECT
-        return rough_fault(state), flag, state.rough_since
-    if state.is_apart:
-        fault = Fault.DRIFT if abs(state.apart) > state.astray else Fault.OUT_OF_STEP
-        return fault, Flag.SUSPECT, state.apart_since
-    if state.activity_fault:
-        fault = Fault.ATTENUATED if state.activity_fault == Fault.ATTENUATED else Fault.NOISY
-        return fault, Flag.SUSPECT, state.activity_since
-    return Fault.NONE, Flag.GOOD, math.nan
+def _is_being_learned(state: Record, habits: Record) -> bool:
+    return habits.is_new and state.seen <= LASTING
 
 
 @inlined
-def _take_in(sensors: Sensors, sensor: int, row: Floats, time: float) -> int:
-    """Turn a row into standard values and steps. Returns how many of its columns take an unusual step."""
+def _is_on(ignored: int, fault: Fault) -> bool:
+    return fault != Fault.NONE and not ignored >> fault.value & 1
+
+
+@inlined
+def _take_in(sensors: Sensors, sensor: int, row: Floats, time: float, is_ahead: bool, ignored: Ints) -> int:
+    """Sort out the readings that are missing, untimely or impossible, and turn the rest into standard values and steps.
+
+    Returns how many of the row's columns take an unusual step.
+    """
     unusual_steps = 0
     for column in range(len(row)):
         state = sensors.states[sensor, column]
         habits = sensors.habits[sensor, column]
         traits = sensors.traits[column]
+        physics = sensors.physics[column]
         value = row[column]
-        if not math.isnan(value):
-            state.missing = state.missing + 1 if is_passed_over(state, time) else 0
-        elif is_behind(state, time):
+        state.is_present = state.is_unusual = state.is_impossible = False
+        if math.isnan(value):
             # A long table may bring one quantity after another. One that has come up to a later time is not missing.
-            state.missing = state.missing if 0 < state.missing <= _LONGEST_GAP else 1
-        else:
-            state.missing = min(state.missing + 1, MOST_COUNTED)
-        if state.missing == 1:
-            state.missing_since = time
-        if state.missing or not traits.is_judged:
+            state.is_passed_over = is_ahead or is_behind(state, time)
+            if not state.is_passed_over:
+                state.missing_since = state.missing_since if state.missing else time
+                state.missing = min(state.missing + 1, MOST_COUNTED)
             continue
-        step = _step_to(state, traits, value)
-        if habits.is_new and not (state.fault or state.shift_run or state.flat_run > _LONGEST_GAP):
-            learn_habits(state, habits, sensors.usual[column], value, step)
-        standard = standard_value(habits, traits, value)
-        state.earlier_step = state.standard_step
-        state.standard_step = standard - state.standard if state.seen else 0.0
-        state.standard = standard
-        state.is_unusual = abs(step) > _UNUSUAL_STEP * max(state.recent_step, habits.step)
-        if state.is_unusual:
-            unusual_steps += 1
+        follow_time(state, time, sensors.interval, is_ahead)
+        if _is_on(ignored[column], Fault.OUT_OF_RANGE):
+            state.is_impossible = is_impossible(state, sensors.usual[column], traits, physics, value)
+        if state.is_passed_over:
+            continue
+        state.missing = 0
+        follow_limits(state, habits, value, time)
+        if state.is_impossible or math.isinf(value) or not traits.is_judged:
+            state.is_unusual = state.impossible_count == 1 and state.is_impossible
+            state.last_time = time
+            state.seen = max(state.seen, 0 if traits.is_judged else 1)
+        else:
+            state.is_present = True
+            state.is_beyond_limits = is_beyond_limits(physics, value) and _is_on(ignored[column], Fault.OUT_OF_RANGE)
+            step = _step_to(state, traits, value)
+            state.step = step
+            state.before_step = state.last
+            is_in_doubt = state.fault or state.shift_run or state.odd_votes or state.flat_run > LASTING
+            if habits.is_new and not (is_in_doubt or habits.is_odd or state.is_beyond_limits):
+                learn_habits(state, habits, sensors.usual[column], value, step)
+            standard = standard_value(habits, traits, value)
+            state.earlier_step = state.standard_step
+            state.standard_step = standard - state.standard if state.seen else 0.0
+            state.standard = standard
+            state.is_unusual = abs(step) > _UNUSUAL_STEP * max(state.recent_step, habits.step)
+        unusual_steps += state.is_unusual
     return unusual_steps
 
 
@@ -146,25 +164,41 @@ def _follow_own_signals(sensors: Sensors, sensor: int, row: Floats, time: float,
     states = sensors.states[sensor]
     for column in range(len(row)):
         state = states[column]
+        if not state.is_present:
+            if state.is_unusual:
+                note_joint_jump(states, unusual_steps)
+            continue
         habits = sensors.habits[sensor, column]
         traits = sensors.traits[column]
+        physics = sensors.physics[column]
+        fleet = sensors.fleet[column]
         value = row[column]
-        if state.missing or not traits.is_judged:
-            continue
         step = _step_to(state, traits, value)
-        intervals = _intervals_since(state, time, sensors.interval)
+        elapsed = (time - state.last_time) / sensors.interval
+        intervals = max(elapsed, 1.0) if state.seen and elapsed >= 0 else math.inf
+        is_rest = is_resting(traits, physics, value)
         follow_flat_line(state, habits, value, time, sensors.interval)
-        if not (traits.is_angle or _is_being_learned(state, habits)):
-            jumped = intervals <= _LONGEST_GAP and is_jump(state, habits, step, intervals)
+        if physics.regional:
+            follow_neighbours(state, fleet, value != 0, time, sensors.interval)
+        if habits.is_odd:
+            follow_peers(state, habits, value, step, time)
+        if not (traits.is_angle or state.odd_votes) and (
+            state.is_beyond_limits or not _is_being_learned(state, habits)
+        ):
+            jumped = is_jump(state, habits, traits, physics, step, intervals)
             is_large = jumped or abs(state.standard_step) > habits.reversal_limit
             is_shared = is_large and is_step_shared(states, state, traits)
-            follow_shift(state, habits, traits, value, time, jumped and (state.shift_run > 0 or not is_shared))
-            follow_roughness(state, habits, time, is_shared)
-            if (state.activity_fault or not (state.fault or state.shift_run)) and intervals <= _LONGEST_GAP:
-                follow_activity(state, habits, traits, step, time)
+            if jumped and not state.shift_run:
+                # A jump that other columns share is an event, unless it leaves the range far behind.
+                is_event = is_shared or (unusual_steps > 1 and spans_outside(habits, value) < 0.5)
+                jumped = not (is_event or is_rest or is_resting(traits, physics, state.last))
+            follow_shift(state, habits, traits, physics, value, time, jumped)
+            compare_with_fleet(state, fleet, sensors.count, sensors.interval)
+            is_excused = is_shared or physics.switches or intervals > LASTING or shift_fault(state) == Fault.UNIT
+            follow_roughness(state, habits, traits, time, is_excused)
         if state.shift_run == 1:
             note_joint_jump(states, unusual_steps)
-        if not state.shift_run:
+        if not (state.shift_run or state.odd_votes):
             state.mean += (value - state.mean) / min(state.seen + 1, _MEAN_MEMORY)
             if not state.fault:
                 state.trusted = trusted_value(state.standard)
@@ -183,19 +217,23 @@ def _follow_relations(sensors: Sensors, sensor: int, time: float) -> None:
     for column in range(len(states)):
         state = states[column]
         traits = sensors.traits[column]
-        if not traits.is_judged or traits.is_angle:
+        if not traits.is_judged or traits.is_angle or state.is_passed_over:
             continue
-        if math.isinf(min(traits.apart_limit[0], traits.apart_limit[1])):
+        if math.isinf(min(traits.apart_limit[0], traits.apart_limit[1]) * traits.leeway[RELATION]):
+            state.is_apart = False
             continue
         neighbours = neighbours_value(sensors.fleet[column], state, slot)
         relation, prediction, is_supported = predict(states, traits, neighbours)
         is_learned = not _is_being_learned(state, sensors.habits[sensor, column])
-        if not state.missing and is_supported and is_learned:
+        has_plainer_fault = state.flat_fault > 0 or state.is_rough or state.is_odd or shift_fault(state) != Fault.NONE
+        has_plainer_fault |= state.fault == Fault.FROZEN or has_lasting_breach(state)
+        if state.is_present and is_supported and is_learned and not has_plainer_fault:
             follow_relation(state, traits, relation, state.standard - prediction, time)
-        elif not state.missing:
+        elif state.is_present:
             state.is_apart = False
             state.apart = state.astray = 0
-        if state.missing or state.fault or state.shift_run:
+            state.apart_since = time
+        if not state.is_present or state.fault or state.shift_run or state.is_apart:
             state.trusted = trusted_value(prediction + state.baseline[relation])
         elif is_learned:
             join_neighbours(sensors.fleet[column], state, slot)
@@ -203,45 +241,73 @@ def _follow_relations(sensors: Sensors, sensor: int, time: float) -> None:
 
 
 @inlined
-def _is_being_learned(state: Record, habits: Record) -> bool:
-    return habits.is_new and state.seen <= READINGS_TO_LEARN
+def _verdict(
+    state: Record, habits: Record, traits: Record, physics: Record, ignored: int, time: float, interval: float
+) -> tuple[Fault, Flag, float]:
+    """The first fault that a test has found, from the plainest test down; its flag; and when it began."""
+    breach, flag, since = limits_verdict(state, time)
+    if breach != Fault.NONE:
+        return breach, flag, since
+    if state.flat_fault == Fault.DEAD and _is_on(ignored, Fault.DEAD):
+        return Fault.DEAD, Flag.BAD if state.flat_flag == Flag.BAD else Flag.SUSPECT, state.flat_since
+    if state.flat_fault == Fault.FROZEN and _is_on(ignored, Fault.FROZEN):
+        return Fault.FROZEN, Flag.BAD if state.flat_flag == Flag.BAD else Flag.SUSPECT, state.flat_since
+    if state.is_odd and _is_on(ignored, Fault.UNLIKE_PEERS):
+        return Fault.UNLIKE_PEERS, Flag.SUSPECT, state.odd_since
+    if _is_on(ignored, shift_fault(state)):
+        return shift_fault(state), Flag.SUSPECT, state.shift_since
+    if traits.is_judged and is_still(state, habits, traits, physics) and _is_on(ignored, Fault.FROZEN):
+        return Fault.FROZEN, Flag.SUSPECT, state.still_since
+    if state.is_rough and _is_on(ignored, rough_fault(state)):
+        is_bad = is_wild(state, habits, traits, physics)
+        return rough_fault(state), Flag.BAD if is_bad else Flag.SUSPECT, state.rough_since
+    apart = Fault.DRIFT if abs(state.apart) > state.astray else Fault.OUT_OF_STEP
+    if has_parted(state, time, interval) and _is_on(ignored, apart):
+        return apart, Flag.SUSPECT, state.apart_since
+    return Fault.NONE, Flag.GOOD, math.nan
 
 
 @inlined
-def _decide(sensors: Sensors, sensor: int) -> None:
+def _decide(sensors: Sensors, sensor: int, time: float, ignored: Ints) -> None:
     """Give each of a sensor's columns its verdict."""
     states = sensors.states[sensor]
+    compare_columns(states, sensors.traits)
     probe_since = failing_since(states)
     for column in range(len(states)):
         state = states[column]
+        habits = sensors.habits[sensor, column]
         traits = sensors.traits[column]
-        if not traits.is_judged:
+        physics = sensors.physics[column]
+        if state.is_passed_over:
             continue
-        if state.missing > _LONGEST_GAP and state.seen:
-            fault = Fault.MISSING
-            flag = Flag.MISSING
-            since = state.missing_since
-        else:
-            fault, flag, since = _verdict(state, sensors.habits[sensor, column], traits)
-        if fault == Fault.NONE and state.is_in_probe and not math.isnan(probe_since):
-            fault = Fault.PROBE
-            flag = Flag.SUSPECT
-            since = probe_since
-        if fault == Fault.NONE and _is_being_learned(state, sensors.habits[sensor, column]):
-            flag = Flag.UNCHECKED
-        if not state.seen:
-            flag = Flag.MISSING
+        if state.is_present:
+            judge_flat_line(state, habits, traits, physics)
+        fault, flag, since = _verdict(state, habits, traits, physics, ignored[column], time, sensors.interval)
+        is_outage = state.missing > max(LASTING, _BLANKS_IN_AN_OUTAGE * traits.usual_blank)
+        if is_outage and state.seen and traits.is_judged and _is_on(ignored[column], Fault.MISSING):
+            fault, flag, since = Fault.MISSING, Flag.MISSING, state.missing_since
+        is_in_probe = state.is_in_probe and not math.isnan(probe_since)
+        if fault == Fault.NONE and is_in_probe and _is_on(ignored[column], Fault.PROBE):
+            fault, flag, since = Fault.PROBE, Flag.SUSPECT, probe_since
+        if fault == Fault.NONE and traits.is_judged and (not state.seen or _is_being_learned(state, habits)):
+            flag = Flag.UNCHECKED if state.seen else Flag.MISSING
         if fault != Fault.NONE and not state.fault:
             reset_errors(states)
+        if state.clear_run < 2 and not state.fault:  # the first good reading after an episode stays good
+            state.clear_since = time
+        if fault == Fault.NONE:
+            state.clear_run = min(state.clear_run + 1, 2)
+        elif state.age + 1 >= BRIEF:
+            state.clear_run = 0
         state.age = min(state.age + 1, MOST_COUNTED) if fault != Fault.NONE else 0
         state.fault = fault.value
         state.flag = flag.value
-        state.since = since
+        state.since = min(max(since, state.clear_since), time) if fault != Fault.NONE else math.nan
 
 
 @inlined
 def _take_new_levels(sensors: Sensors, sensor: int, row: Floats, moments: Floats) -> None:
-    """`moments` has when each column was last recalibrated."""
+    """Apply the users' recalibrations. `moments` has when each column was last recalibrated."""
     for column in range(len(row)):
         if sensors.traits[column].is_judged:
             state = sensors.states[sensor, column]
@@ -249,39 +315,51 @@ def _take_new_levels(sensors: Sensors, sensor: int, row: Floats, moments: Floats
             follow_recalibration(state, habits, row[column], moments[column], sensors.interval)
 
 
+@inlined
+def _report(state: Record, value: float, time: float, out: Results, column: int, row: int) -> None:
+    """Write one cell's verdict."""
+    fault, flag = int(state.fault), int(state.flag)
+    age = max(state.age, state.flat_run - 1 if state.is_present else 0, state.shift_run if fault else 0)
+    if has_lasting_breach(state):  # such a sensor gets no estimates
+        age = MOST_COUNTED
+    since = state.since
+    if state.is_passed_over:
+        fault, flag = untimely_verdict(state, value, time)
+        age = MOST_COUNTED if fault == Fault.TIME else state.age if fault else 0
+        since = math.nan
+        if state.is_impossible and not (fault and fault != Fault.TIME and flag == Flag.BAD):
+            fault, flag = Fault.OUT_OF_RANGE.value, Flag.BAD.value
+    out.fault[column, row] = fault
+    out.flag[column, row] = flag
+    out.age[column, row] = age
+    out.since[column, row] = since
+    out.is_aside[column, row] = state.is_passed_over
+    if out.evidence.size:
+        evidence = out.evidence[column, row]
+        evidence.still_run = state.still_run
+        evidence.roughness = state.roughness
+        evidence.missed = state.missed
+        evidence.apart = abs(state.apart)
+        evidence.astray = state.astray
+
+
 def _loop(sources: str) -> Callable[[Sensors, Batch, Ints, Ints, Results], None]:
     def judge(sensors: Sensors, batch: Batch, sensor_of_row: Ints, order: Ints, out: Results) -> None:
         """Advance the sensors' states by the rows in this order."""
-        values = batch.values
-        times = batch.times
         assert sources  # puts the digest in the closure, which is part of the cache's key
         for row in order:
             sensor = sensor_of_row[row]
+            values = batch.values[row]
+            time = batch.times[row]
+            ignored = batch.ignored[batch.key_of_row[row]]
             if batch.recalibrated.size:
-                _take_new_levels(sensors, sensor, values[row], batch.recalibrated[row])
-            unusual_steps = _take_in(sensors, sensor, values[row], times[row])
-            _follow_own_signals(sensors, sensor, values[row], times[row], unusual_steps)
-            _follow_relations(sensors, sensor, times[row])
-            _decide(sensors, sensor)
-            for column in range(values.shape[1]):
-                state = sensors.states[sensor, column]
-                out.fault[column, row] = state.fault
-                out.flag[column, row] = state.flag
-                out.age[column, row] = max(state.age, 0 if state.missing else state.flat_run - 1)
-                if state.missing and not math.isnan(values[row, column]):
-                    fault, flag = late_verdict(state, values[row, column], times[row])
-                    out.fault[column, row] = fault
-                    out.flag[column, row] = flag
-                    out.age[column, row] = state.age if fault else 0
-                if state.fault:
-                    out.since[column, row] = state.since
-                if out.evidence.size:
-                    evidence = out.evidence[column, row]
-                    evidence.still_run = state.still_run
-                    evidence.roughness = state.roughness
-                    evidence.activity = state.activity
-                    evidence.apart = abs(state.apart)
-                    evidence.astray = state.astray
+                _take_new_levels(sensors, sensor, values, batch.recalibrated[row])
+            unusual_steps = _take_in(sensors, sensor, values, time, batch.is_ahead[row], ignored)
+            _follow_own_signals(sensors, sensor, values, time, unusual_steps)
+            _follow_relations(sensors, sensor, time)
+            _decide(sensors, sensor, time, ignored)
+            for column in range(len(values)):
+                _report(sensors.states[sensor, column], values[column], time, out, column, row)
 
     return compiled(judge)
 

@@ -2,17 +2,22 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.health.judge import Batch, Results, Sensors, judge
+from cleanlane.health.migration import converted, current_habits, current_states
+from cleanlane.health.physics import ignored_faults, outside_declared_range, physics_of
 from cleanlane.health.profile import Profile
-from cleanlane.health.records import EVIDENCE, FLEET, HABITS, STATE, Records
+from cleanlane.health.records import EVIDENCE, FLEET, HABITS, PHYSICS, STATE, Records
 from cleanlane.health.rescaling import last_digits, rescalings_of
 from cleanlane.health.verdicts import Verdicts
 from cleanlane.slots import BYTES_FOR_A_KEY, NO_SLOT, Saved, Slots
+from cleanlane.tables.clocks import rows_far_ahead
 from cleanlane.tables.readings import Readings
+from cleanlane.tables.schema import Schema
 
 _CELLS_AT_ONCE = 50_000  # sensors × columns; so that a batch of many sensors needs little memory beside their state
 
@@ -36,23 +41,32 @@ class Monitor:
         columns = len(profile.traits)
         self._sensors = Sensors(
             traits=profile.traits,
+            physics=np.zeros(columns, PHYSICS),
             usual=profile.usual,
             habits=np.zeros((0, columns), HABITS),
             states=np.zeros((0, columns), STATE),
             fleet=np.zeros(columns, FLEET),
             interval=profile.interval or np.inf,
+            count=0,
         )
+        self._schema: Schema | None = None  # that the physics and the norms are of
+        self._has_declared_range = False
+        self._norms = profile.norms(self._sensors.physics)
 
     @staticmethod
     def bytes_for_a_key(columns: int) -> int:
         """The memory that one sensor takes."""
         return columns * (HABITS.itemsize + STATE.itemsize) + BYTES_FOR_A_KEY
 
-    def advance(self, readings: Readings, recalibrated: Floats | None = None, *, with_evidence: bool = False) -> Judged:
+    def advance(
+        self, readings: Readings, schema: Schema, recalibrated: Floats | None = None, *, with_evidence: bool = False
+    ) -> Judged:
         """Judge a batch's readings in time order, and carry what they showed to the next batch.
 
-        `recalibrated` has, for each cell, the time of the last recalibration that a user has declared.
+        `schema` has the settings in force. `recalibrated` has, for each cell, the time of the last recalibration that
+        a user has declared. The verdicts look only backward; `reach_back` adds what hindsight shows.
         """
+        self._follow_settings(schema)
         numbers = np.arange(self._rows_seen, self._rows_seen + len(readings), dtype=np.float64)
         times = numbers if readings.times is None else np.array(readings.times, dtype=np.float64)
         self._rows_seen += len(readings)
@@ -62,15 +76,25 @@ class Monitor:
             flag=np.empty(shape, np.uint8),
             age=np.empty(shape, np.int32),
             since=np.empty(shape),
+            is_aside=np.empty(shape, bool),
             evidence=np.zeros(shape if with_evidence else (0, 0), EVIDENCE),
         )
         order = np.argsort(times, kind="stable")
+        values = readings.values.T.copy()
+        if self._has_declared_range:
+            values[outside_declared_range(readings, schema).T] = np.inf
+        key_of_row = np.array(readings.key_of_row, dtype=np.int64)
         batch = Batch(
-            readings.values.T.copy(), times, np.empty((0, 0)) if recalibrated is None else recalibrated.T.copy()
+            values=values,
+            times=times,
+            is_ahead=rows_far_ahead(times, key_of_row, self._sensors.interval),
+            key_of_row=key_of_row,
+            ignored=ignored_faults(schema, readings.keys),
+            recalibrated=np.empty((0, 0)) if recalibrated is None else recalibrated.T.copy(),
         )
         rescalings = None
         for sensors, slots in self._groups(readings.keys):
-            slot_of_row = slots[readings.key_of_row]
+            slot_of_row = slots[key_of_row]
             judge(sensors, batch, slot_of_row, order[slot_of_row[order] != NO_SLOT], found)
             rescalings = self._with_rescalings(rescalings, sensors, slots)
         verdicts = Verdicts(
@@ -78,12 +102,24 @@ class Monitor:
             flag=found.flag,
             age=found.age,
             rescalings=rescalings,
-            norms=self._profile.norms,
+            norms=self._norms,
             since=found.since,
+            is_aside=found.is_aside,
         )
         if self._profile.lessons:
             verdicts = self._profile.lessons.applied(verdicts, readings.values)
         return Judged(verdicts=verdicts, times=times, evidence=found.evidence)
+
+    def _follow_settings(self, schema: Schema) -> None:
+        if schema is self._schema:
+            return
+        if self._schema is None or (schema.numbers, schema.sensors) != (self._schema.numbers, self._schema.sensors):
+            physics = physics_of(schema, self._profile.usual, self._profile.traits)
+            self._sensors = self._sensors._replace(physics=physics)
+            self._norms = self._profile.norms(physics)
+            limited = (*schema.numbers, *schema.sensors)
+            self._has_declared_range = any((one.min, one.max) != (None, None) for one in limited)
+        self._schema = schema
 
     def saved(self) -> Saved:
         """All that `restore` needs. The arrays are not copied."""
@@ -96,9 +132,9 @@ class Monitor:
         self._slots.restore(saved)
         self._rows_seen = int(saved["rows_seen"])
         self._sensors = self._sensors._replace(
-            habits=np.array(saved["habits"], HABITS),
-            states=np.array(saved["states"], STATE),
-            fleet=np.array(saved["fleet"], FLEET),
+            habits=current_habits(saved["habits"]),
+            states=current_states(saved["states"]),
+            fleet=converted(saved["fleet"], FLEET),
         )
 
     def holds(self, keys: list[str]) -> Mask:
@@ -119,9 +155,43 @@ class Monitor:
         self._slots.make_room(sensors.habits)
         self._slots.make_room(sensors.states)
         has_slot = slots != NO_SLOT
-        sensors.habits[slots[has_slot]] = part["habits"][has_slot]
-        sensors.states[slots[has_slot]] = part["states"][has_slot]
-        sensors.fleet[:] = part["fleet"]
+        sensors.habits[slots[has_slot]] = current_habits(part["habits"])[has_slot]
+        sensors.states[slots[has_slot]] = current_states(part["states"])[has_slot]
+        sensors.fleet[:] = converted(part["fleet"], FLEET)
+        self._rows_seen = max(self._rows_seen, int(part["rows_seen"]))
+
+    @property
+    def keys(self) -> list[str]:
+        """The keys that are remembered."""
+        return self._slots.keys
+
+    def last_times(self, keys: list[str]) -> Floats:
+        """The time of each key's last reading; minus infinity for a key that is not remembered."""
+        slots = self._slots.find(keys)
+        times = np.full(len(keys), -np.inf)
+        has_slot = slots != NO_SLOT
+        times[has_slot] = self._sensors.states["last_time"][slots[has_slot]].max(axis=1)
+        return times
+
+    def take_over(self, keys: list[str], part: Saved, lines: Ints) -> None:
+        """Go on from the `part` of a monitor with another profile, so that open faults survive a new tuning.
+
+        `lines` has the place here of each of that monitor's columns, or -1 for one that is gone. A sensor that this
+        monitor has heard from more lately is left as it is.
+        """
+        states = current_states(part["states"])
+        is_newer = states["last_time"].max(axis=1) > self.last_times(keys)
+        keys = list(compress(keys, is_newer))
+        if not keys:
+            return
+        sensors, slots = next(self._groups(keys))
+        theirs = np.ix_(np.flatnonzero(is_newer)[slots != NO_SLOT], np.flatnonzero(lines >= 0))
+        ours = np.ix_(slots[slots != NO_SLOT], lines[lines >= 0])
+        habits = sensors.habits[ours]
+        sensors.states[ours] = _under_new_habits(states[theirs], habits)
+        earlier = current_habits(part["habits"])[theirs]
+        earlier["is_new"] = ~earlier["is_odd"]
+        sensors.habits[ours] = np.where(habits["is_new"] & (states[theirs]["seen"] > 0), earlier, habits)
         self._rows_seen = max(self._rows_seen, int(part["rows_seen"]))
 
     def _groups(self, keys: list[str]) -> Iterator[tuple[Sensors, Ints]]:
@@ -138,7 +208,7 @@ class Monitor:
             habits = self._first_habits(keys, chunk)
             sensors.habits[slots[chunk]] = habits
             sensors.states[slots[chunk]] = _first_states(habits)
-        yield sensors, slots
+        yield sensors._replace(count=max(len(self._slots), len(self._profile.keys))), slots
 
         for chunk in self._chunks(np.flatnonzero(slots == NO_SLOT)):
             habits = self._first_habits(keys, chunk)
@@ -175,6 +245,26 @@ def _first_states(habits: Records) -> Records:
     states = np.zeros(habits.shape, STATE)
     states["last"] = states["slot"] = np.nan
     states["mean"] = habits["level"]
-    states["recent_step"] = states["activity"] = habits["step"]
+    states["recent_step"] = habits["step"]
     states["usual_run"] = 1
+    return states
+
+
+def _under_new_habits(states: Records, habits: Records) -> Records:
+    """The states without what held only under the old profile, and without the faults that the new sample settles."""
+
+    def is_in_range(values: Floats) -> Mask:
+        return (habits["low"] <= values) & (values <= habits["high"])
+
+    is_known = ~habits["is_new"]
+    is_tuned_on_new_unit = (
+        (states["conversion"] > 0) & is_in_range(states["last"]) & ~is_in_range(states["before_shift"])
+    )
+    is_settled = is_known & is_tuned_on_new_unit & (states["shift_run"] > 0)
+    states["shift_run"][is_settled] = 0
+    states["mean"][is_settled] = states["last"][is_settled]
+    states["odd_votes"][is_known & ~habits["is_odd"]] = 0
+    states["is_odd"] &= states["odd_votes"] > 0
+    for name in ("baseline", "compared", "apart", "astray", "usual_error"):
+        states[name][~states["is_apart"]] = 0
     return states

@@ -7,7 +7,9 @@ import numpy as np
 
 from cleanlane.arrays import Ints, Mask
 from cleanlane.health.lessons import Lessons
-from cleanlane.health.records import COLUMN_NORMS, Records
+from cleanlane.health.records import ALONE, COLUMN_NORMS, FLAT, Records
+
+_TWIN_WEIGHT = 0.4
 
 
 @dataclass(frozen=True)
@@ -36,13 +38,23 @@ class Profile:
         """Which columns have a level and a scale."""
         return self.traits["is_judged"] & ~self.traits["is_angle"]
 
-    @cached_property
-    def norms(self) -> Records:
+    def norms(self, physics: Records) -> Records:
         """For each column, what a lane holds its findings against."""
         norms = np.zeros(len(self.traits), COLUMN_NORMS)
-        norms["leaps"] = self.traits["leaps"]
-        for name in ("low", "high", "scale", "step"):
+        for name in ("low", "high", "scale", "step", "flat_limit"):
             norms[name] = self.usual[name]
+        for name in ("is_thin", "resolution", "usual_blank", "wraps_at", "leap_limit"):
+            norms[name] = self.traits[name]
+        # Where the usual sensor has been calm, the others show how far the column goes.
+        is_peer = (self.habits["low"] <= self.usual["level"]) & (self.usual["level"] <= self.habits["high"])
+        norms["low"] = np.where(is_peer, self.habits["low"], norms["low"]).min(axis=0)
+        norms["high"] = np.where(is_peer, self.habits["high"], norms["high"]).max(axis=0)
+        norms["flat_limit"] *= self.traits["leeway"][:, FLAT]
+        norms["rests"] = np.column_stack([self.traits["rests"], np.where(physics["rests"], 0, np.nan)])
+        norms["switches"] = physics["switches"] | self.traits["is_at_rest"]
+        weights = np.abs(self.traits["weights"][:, ALONE])
+        closest = np.take_along_axis(self.traits["partners"], weights.argmax(axis=1)[:, None], axis=1)[:, 0]
+        norms["twin"] = np.where(weights.max(axis=1) >= _TWIN_WEIGHT, closest + 1, 0)
         return norms
 
     def with_columns_of(self, earlier: "Profile", lines: Ints) -> "Profile":

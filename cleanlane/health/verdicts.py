@@ -9,7 +9,7 @@ from cleanlane.arrays import Bytes, Floats, Mask
 from cleanlane.faults import Fault, Flag
 from cleanlane.health.records import Records
 
-_PLAIN_FAULTS = Fault.DEAD, Fault.OUT_OF_RANGE, Fault.GAIN, Fault.PROBE
+_PLAIN_FAULTS = Fault.DEAD, Fault.OUT_OF_RANGE, Fault.UNIT, Fault.PROBE, Fault.TIME, Fault.UNLIKE_PEERS
 
 
 @dataclass(frozen=True)
@@ -18,10 +18,11 @@ class Verdicts:
 
     fault: Bytes  # a `Fault`
     flag: Bytes  # a `Flag`
-    age: NDArray[np.int32]  # the rows that the fault has been known for, or that the value has been repeated for
+    age: NDArray[np.int32]  # the rows that the fault has lasted, or that the value has been repeated for
     rescalings: Floats | None  # as `rescalings_of` gives them, for the batch's keys
     norms: Records
     since: Floats | None = None  # when the fault began, where there is one. It is not sent to workers
+    is_aside: Mask | None = None  # not sent either: the untimely readings, and those flagged only in hindsight
 
     @property
     def is_plain(self) -> Mask:

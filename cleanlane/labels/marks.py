@@ -8,13 +8,21 @@ import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.faults import Fault, Flag
-from cleanlane.health.recalibration import LEEWAY
+from cleanlane.health.detectors.recalibration import LEEWAY
 from cleanlane.health.verdicts import Verdicts
 from cleanlane.labels.label import Label, Labels, Verdict
 from cleanlane.tables.readings import Places, Readings
 from cleanlane.tables.schema import Schema
 
-FAULTS_OF_LEVEL = Fault.OFFSET, Fault.GAIN, Fault.DRIFT, Fault.OUT_OF_STEP, Fault.OUT_OF_RANGE
+FAULTS_OF_LEVEL = (
+    Fault.OFFSET,
+    Fault.GAIN,
+    Fault.UNIT,
+    Fault.UNLIKE_PEERS,
+    Fault.DRIFT,
+    Fault.OUT_OF_STEP,
+    Fault.OUT_OF_RANGE,
+)
 _NONE = -1
 _PRECEDENCE = Verdict.RECALIBRATED, Verdict.DRIFT, Verdict.SOUND, Verdict.MAINTENANCE, Verdict.FAULTY
 

@@ -5,15 +5,17 @@ from functools import partial
 
 import numpy as np
 
-from cleanlane.arrays import Ints, Mask, true_cells
+from cleanlane.arrays import Floats, Ints, Mask, true_cells
+from cleanlane.faults import Flag
 from cleanlane.health.rescaling import rescaled, unscaled
 from cleanlane.health.verdicts import Verdicts
 from cleanlane.labels.marks import Marks
 from cleanlane.lane.certainty import with_sure_changes
 from cleanlane.lane.changes import Changes, Remark
 from cleanlane.lane.checking import checked, redone_where_broken
+from cleanlane.lane.declared import is_in_declared_range, without_ignored_findings
 from cleanlane.lane.durations import with_values_held, without_timely_findings
-from cleanlane.lane.entries import log_of
+from cleanlane.lane.entries import HEALTH, log_of
 from cleanlane.lane.exempt import exemptions, with_exemptions
 from cleanlane.lane.handling import handled
 from cleanlane.lane.history import Context
@@ -64,7 +66,9 @@ def clean_numbers(lane: Lane, table: Table, readings: Readings, schema: Schema, 
         hidden = _cells_of(is_lasting, places, series)
     if marks:
         hidden = np.union1d(hidden, np.flatnonzero(marks.is_rejected))
-    visible = series.with_values(series.changed(hidden))
+    # What health has proven bad is blanked for the steps too. Unlike a lasting fault, it may be filled.
+    blanked = np.union1d(hidden, _cells_of(verdicts.flag == Flag.BAD, places, series)) if verdicts else hidden
+    visible = series.with_values(series.changed(blanked))
     matters = np.zeros(series.values.shape, dtype=bool)  # the cells for whose sake a row may be redone
     if lane.is_cascading or schema.has_checks or schema.handlers:
         matters[:, places] = is_open
@@ -84,6 +88,8 @@ def clean_numbers(lane: Lane, table: Table, readings: Readings, schema: Schema, 
     if schema.has_checks and lane.better:  # a broken check is evidence enough, so the better lane is believed
         better = partial(_trace, lane.better, schema, verdicts)
         trace = within_limits(redone_where_broken(trace, better, places, matters, schema))
+    if verdicts:
+        trace = _unwrapped(trace, series, verdicts.norms["wraps_at"])
     remarks: list[Remark] = []
     for handler in schema.handlers:
         trace, own_remarks = handled(trace, handler, places, matters, schema)
@@ -141,10 +147,10 @@ def _trace(
     key_of_row = series.timeline.key_of_row
     trace = lane.trace(series.with_values(rescaled(series.values, rescalings, key_of_row)), schema.held_kinds, matters)
     if wants_certainty:
-        trace = _sure(trace, verdicts, schema)
+        trace = _sure(trace, verdicts, schema, rescalings)
         if lane.second_opinion:
             second = lane.second_opinion.trace(trace.given, schema.held_kinds)
-            second = _sure(second, verdicts, schema)
+            second = _sure(second, verdicts, schema, rescalings)
             trace = trace.deferring_to(second).with_doubts_of(second)
     trace = with_values_held(trace, schema.is_on_change)
     if rescalings is None:
@@ -154,8 +160,18 @@ def _trace(
     return replace(trace, given=series, values=values)
 
 
-def _sure(trace: Trace, verdicts: Verdicts, schema: Schema) -> Trace:
-    return with_sure_changes(without_timely_findings(trace, verdicts.norms, schema.is_on_change), verdicts.norms)
+def _sure(trace: Trace, verdicts: Verdicts, schema: Schema, rescalings: Floats | None) -> Trace:
+    trace = without_ignored_findings(without_timely_findings(trace, schema.is_on_change), schema)
+    return with_sure_changes(trace, verdicts.norms, is_in_declared_range(trace.given, schema, rescalings))
+
+
+def _unwrapped(trace: Trace, series: Series, wraps_at: Floats) -> Trace:
+    """With the true values of the negative readings that were sent as unsigned numbers."""
+    if not wraps_at.any():
+        return trace
+    true = series.values - wraps_at[:, None]
+    cells = np.flatnonzero((true < 0) & (-true < wraps_at[:, None] / 2))
+    return trace.with_cells_set(cells, true.take(cells), (HEALTH, "read again as a signed 16-bit number"))
 
 
 def _held_too_long(trace: Trace, places: Ints, verdicts: Verdicts, schema: Schema) -> Ints:

@@ -6,7 +6,6 @@ import numpy as np
 
 from cleanlane.arrays import Mask
 from cleanlane.faults import Fault
-from cleanlane.health.records import Records
 from cleanlane.lane.trace import UNTOUCHED, Trace
 from cleanlane.steps.fills import Banks
 from cleanlane.steps.spans import Spans
@@ -15,15 +14,15 @@ _BURST = 0.25  # intervals between readings; repeats that come so fast show no s
 _HELD = 2  # intervals; a value that was reported on change and then stood so long was real
 
 
-def without_timely_findings(trace: Trace, norms: Records, on_change: Mask) -> Trace:
+def without_timely_findings(trace: Trace, on_change: Mask) -> Trace:
     """Drop the findings that time explains. `on_change` has the lines that are reported when they change.
 
-    In those, every step is a leap. So a finding stands only if it is far outside the range, and is taken back at once.
+    In those, a value that then stood for a while was real.
     """
     timeline = trace.given.timeline
     if timeline.interval is None or not (on_change.any() or timeline.shortest_step < _BURST * timeline.interval):
         return trace
-    track, values = trace.given.known()
+    track, _ = trace.given.known()
     is_found = trace.found_by.take(track.cells) != UNTOUCHED
     if not is_found.any():
         return trace
@@ -34,19 +33,11 @@ def without_timely_findings(trace: Trace, norms: Records, on_change: Mask) -> Tr
     lasted = times[track.cells[spans.stop - 1] % rows] - began
     is_frozen = trace.faults()[trace.found_by.take(track.cells[spans.first])] == Fault.FROZEN
     is_explained = is_frozen & (lasted > 0) & (lasted < _BURST * (spans.lengths - 1))
-    is_open = np.zeros(len(spans), dtype=bool)
     if on_change.any():
-        own = norms[spans.column]
-        mean = spans.each(np.add, values[spans.positions]) / spans.lengths
-        is_outside = np.maximum(own["low"] - mean, mean - own["high"]) > own["high"] - own["low"]
         stood = spans.banks(times[track.row])[1] - began
-        is_explained |= on_change[spans.column] & (~is_outside | (stood >= _HELD))
-        is_open = on_change[spans.column] & np.isnan(stood)
-    if not (is_explained | is_open).any():
-        return trace
-    cells = track.cells[spans.positions]
-    spared = trace.with_suspects(cells[(is_explained | is_open).repeat(spans.lengths)])
-    return spared.without_doubts_of(cells[is_explained.repeat(spans.lengths)])
+        is_explained |= on_change[spans.column] & (is_frozen | (stood >= _HELD))
+    cells = track.cells[spans.positions][is_explained.repeat(spans.lengths)]
+    return trace.with_suspects(cells).without_doubts_of(cells)
 
 
 def with_values_held(trace: Trace, on_change: Mask) -> Trace:

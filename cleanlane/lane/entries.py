@@ -2,15 +2,17 @@
 
 import numpy as np
 
-from cleanlane.arrays import Ints, Mask, true_cells
+from cleanlane.arrays import Floats, Ints, Mask, true_cells
 from cleanlane.faults import Fault, Flag
+from cleanlane.health.physics import conversions_of
+from cleanlane.health.records import Record
 from cleanlane.health.verdicts import Verdicts
 from cleanlane.lane.changes import Changes, flags_for
 from cleanlane.lane.checking import CHECK
 from cleanlane.lane.labelled import LABEL
 from cleanlane.lane.numbers import conform, conform_to_sensors
 from cleanlane.lane.trace import CODE, MISSING, OUTSIDE, UNREADABLE, UNTOUCHED, Trace
-from cleanlane.tables.column import Kind
+from cleanlane.tables.column import Column, Kind
 from cleanlane.tables.reading import sensor_columns
 from cleanlane.tables.readings import Readings
 from cleanlane.tables.schema import Schema
@@ -22,7 +24,7 @@ _EMPTIED = -1
 _REASONS_OF_LASTING_FAULTS = {
     Fault.FROZEN: "frozen: it has not moved for longer than this column ever rests",
     Fault.DEAD: "dead: it stays at zero, or at one value outside its range",
-    Fault.OUT_OF_RANGE: "far outside the sensor's range",
+    Fault.OUT_OF_RANGE: "outside what its quantity or its sensor can read",
     Fault.OFFSET: "offset: it jumped to another level and has stayed there",
     Fault.GAIN: "another gain or unit: its level and its steps changed together",
     Fault.DRIFT: "drifting from its other columns or its neighbours",
@@ -31,7 +33,11 @@ _REASONS_OF_LASTING_FAULTS = {
     Fault.OUT_OF_STEP: "out of step with its other columns or its neighbours",
     Fault.PROBE: "it fails together with other columns of its sensor",
     Fault.ATTENUATED: "attenuated: it moves far less than this sensor does",
+    Fault.UNIT: "in another unit",
+    Fault.TIME: "its time lies far ahead of its sensor's other readings",
+    Fault.UNLIKE_PEERS: "unlike all the other sensors, as it was throughout the sample",
 }
+_SETTLE_A_UNIT = "Send it in the old unit again, or tune again on readings in the new one"
 
 
 def log_of(
@@ -69,8 +75,14 @@ def log_of(
 
     # 3. Each entry's step, reason, fault, flag and confidence.
     setter = np.where(is_repair, trace.set_by[place], np.where(is_suspect, _LEFT, _EMPTIED))
-    finder = np.where(is_lasting, len(trace.actors) + lasting[cells].astype(np.int64), finding)
+    is_found_by_health = is_lasting | (lasting[cells] > 0) & np.isnan(trace.given.values[place])
+    finder = np.where(is_found_by_health, len(trace.actors) + lasting[cells].astype(np.int64), finding)
     causes, cause = _causes(trace, finder[is_entry], setter[is_entry])
+    if verdicts is not None and (is_in_unit := (is_lasting & (lasting[cells] == Fault.UNIT))[is_entry]).any():
+        for line in np.unique(column[is_entry][is_in_unit]).tolist():
+            own = is_in_unit & (column[is_entry] == line)
+            cause[own] = len(causes)
+            causes.append((HEALTH, _about_a_unit(schema.numbers[line], old[is_entry][own], verdicts.norms[line])))
     fault = np.where(lasting[cells] > 0, lasting[cells], trace.faults()[finding])
     applied = schema.is_repaired[column] & ~is_suspect
     flag = np.where(is_suspect, Flag.SUSPECT, flags_for(old, new, applied, fault)).astype(np.uint8)
@@ -91,6 +103,14 @@ def log_of(
         unrepaired=int(is_empty.sum()),
         unchecked=_unchecked(verdicts, schema, is_present, len(readings)),
     )
+
+
+def _about_a_unit(column: Column, values: Floats, norms: Record) -> str:
+    """The reason for readings in another unit: what they look like, and how to settle it."""
+    level = (norms["low"] + norms["high"]) / 2
+    sent = float(np.median(values))
+    unit = min(conversions_of(column, level), key=lambda one: abs(one.gain * sent + one.offset - level))
+    return f"{_REASONS_OF_LASTING_FAULTS[Fault.UNIT]}: it looks like {unit.name}. {_SETTLE_A_UNIT}; left as it came"
 
 
 def _causes(trace: Trace, finder: Ints, setter: Ints) -> tuple[list[tuple[str, str]], Ints]:

@@ -29,6 +29,7 @@ _HELD, _COUNTED, _TURNED = range(3)  # places in `ACTORS`
 _LEAP = 10  # times the median step
 _LASTING_LEAP = 1000  # times the median rise in the same time
 _FEWEST_STEPS = 8
+_LONGEST_STALE = 6  # readings
 
 
 class CounterFaults(NamedTuple):
@@ -91,7 +92,10 @@ def _dips(track: Track, values: Floats, jumps: Ints) -> Mask:
     away, back = spans.jumps(values)
     has_counted_on = (after >= before) & (after - before <= 0.5 * np.minimum(np.abs(away), np.abs(back)))
     # A day's rain rises from zero and is reset to it, which is no dip.
-    spans = spans.where(has_counted_on & (away * back > 0) & (before > 0))
+    # A stale value is one: it appears from zero, stays as it is, and gives way to a total that has begun to count.
+    first, last = spans.ends(values)
+    is_stale = (first == last) & (spans.lengths <= _LONGEST_STALE) & (after > 0) & (first > _LEAP * after)
+    spans = spans.where(has_counted_on & (away * back > 0) & ((before > 0) | is_stale))
     # Between two dips lie good readings, which leap just as they do. Dips are the shorter.
     by_length = spans.where(np.argsort(spans.lengths, kind="stable"))
     is_dip = np.zeros(len(values) + 1, dtype=bool)

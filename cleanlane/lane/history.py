@@ -7,6 +7,7 @@ import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.compiled import compiled_brief
+from cleanlane.health.reach_back import Hindsight
 from cleanlane.health.verdicts import Verdicts
 from cleanlane.labels.label import Label, Labels
 from cleanlane.labels.marks import Marks
@@ -26,6 +27,7 @@ class Context:
     forgotten: int = 0  # how many of the batch's keys there is no room to remember
     repeated: Ints | None = None  # the rows of the batch's table that an earlier batch has brought
     labels: tuple[Label, ...] = ()  # those that bear on the batch. `verdicts` are as they were before these
+    hindsight: Hindsight | None = None  # it is not sent to workers
 
     @property
     def cold_starts(self) -> int:
@@ -52,7 +54,7 @@ class Context:
         if verdicts:
             own = {name: getattr(verdicts, name)[:, rows] for name in ("fault", "flag", "age")}
             rescalings = None if verdicts.rescalings is None else verdicts.rescalings[:, keys]
-            verdicts = replace(verdicts, rescalings=rescalings, since=None, **own)
+            verdicts = replace(verdicts, rescalings=rescalings, since=None, is_aside=None, **own)
         return Context(
             values=self.values[keys],
             times=np.where(has_history[:, None], self.times, np.nan)[keys],

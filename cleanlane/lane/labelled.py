@@ -6,7 +6,7 @@ import numpy as np
 
 from cleanlane.arrays import Ints, Mask
 from cleanlane.faults import Fault
-from cleanlane.health.recalibration import LEEWAY
+from cleanlane.health.detectors.recalibration import LEEWAY
 from cleanlane.labels.label import Label, Verdict
 from cleanlane.labels.marks import FAULTS_OF_LEVEL, Marks
 from cleanlane.lane.trace import UNTOUCHED, Trace

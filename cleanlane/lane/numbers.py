@@ -119,6 +119,10 @@ def beyond_repair(trace: Trace, places: Ints, schema: Schema, context: Context |
         timeline = trace.given.timeline
         is_alone = timeline.starts[row] & (timeline.last[row] < row + lengths) & (rows_before > 0)
         is_beyond |= is_alone & trace.refilled[:, row].all(axis=0)
+        # Where a column is regularly blank, only a much shorter gap between two readings is a loss.
+        usual_blank = context.verdicts.norms["usual_blank"][column]
+        is_open = timeline.starts[row] | (timeline.last[row] < row + lengths)
+        is_beyond |= (usual_blank > 0) & (is_open | (2 * lengths >= usual_blank))
     return track.cells[is_beyond.repeat(lengths)]
 
 

@@ -8,6 +8,7 @@ from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.errors import InputError, quoted
 from cleanlane.tables.keys import occurrences, rows_by_key
 
+_MOST_AHEAD = 12  # rows in a row with a wrong time, which lies over as many intervals ahead
 _SHORTEST_RUN = 8  # readings, on average, between two steps back. Shorter runs are rows out of order
 _FEWEST_TIES = 3
 _LONGEST_FOLD = 2 * 3600  # seconds. So short a stretch that is gone through twice keeps its place in time
@@ -46,6 +47,33 @@ def in_utc(local: Floats, key_of_row: Ints, zone: str) -> Floats:
     return first
 
 
+def rows_far_ahead(times: Floats, key_of_row: Ints, interval: float) -> Mask:
+    """Mark the few rows whose time lies far ahead, though they came just when their sensor's next readings were due.
+
+    >>> rows_far_ahead(np.array([0.0, 60.0, 9e8, 180.0, 240.0]), np.zeros(5, int), interval=60).tolist()
+    [False, False, True, False, False]
+    """
+    is_ahead = np.zeros(len(times), dtype=bool)
+    if not (times[:-1] - times[1:]).max(initial=0) > _MOST_AHEAD * interval:
+        return is_ahead
+    rows = np.argsort(key_of_row, kind="stable")
+    steps = np.where(np.diff(key_of_row[rows]) == 0, np.diff(times[rows]) / interval, np.nan)
+    leaps = np.flatnonzero(~(np.abs(steps - 1) < 0.5))
+    there, back = leaps[:-1], leaps[1:]
+    skipped = (times[rows[back + 1]] - times[rows[there]]) / interval - (back - there + 1)
+    is_alone = (np.diff(leaps, prepend=-2)[:-1] > 1) | (np.diff(leaps, append=len(steps) + 1)[1:] > 1)
+    is_wrong = (
+        (steps[there] > _MOST_AHEAD)
+        & (steps[back] < 0)
+        & (np.abs(skipped) < 0.5)
+        & (back - there <= _MOST_AHEAD)
+        & is_alone
+    )
+    for first, last in zip(there[is_wrong].tolist(), back[is_wrong].tolist(), strict=True):
+        is_ahead[rows[first + 1 : last + 1]] = True
+    return is_ahead
+
+
 def in_sequence(times: Floats, key_of_row: Ints, values: Floats) -> Floats:
     """Times by which each sensor's readings sort as they were taken. `values` is [column, row].
 
@@ -64,6 +92,8 @@ def in_sequence(times: Floats, key_of_row: Ints, values: Floats) -> Floats:
         if counts[key] >= _SHORTEST_RUN:
             rows = _oldest_first(order[ends[key] - counts[key] : ends[key]], times)
             rows = _with_passes_apart(rows, times)
+            if (step := float(np.median(np.diff(times[rows])))) > 0:  # the way back from a wrong time is no restart
+                rows = rows[~rows_far_ahead(times[rows], key_of_row[rows], step)]
             times[rows] = _separated(times[rows], values[:, rows])
     return times
 

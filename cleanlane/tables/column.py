@@ -56,6 +56,8 @@ class Column:
     allowed: tuple[str, ...] = ()  # its only values, as text
     quality: Quality | None = None
     max_rate: float | None = None  # the most that it changes in a second
+    quantity: str | None = None  # its name in the catalogue of quantities
+    ignore: tuple[str, ...] = ()  # the faults that are not looked for
 
 
 @dataclass(frozen=True)
@@ -69,3 +71,4 @@ class SensorColumn:
     min: float | None = None
     max: float | None = None
     max_rate: float | None = None
+    ignore: tuple[str, ...] = ()

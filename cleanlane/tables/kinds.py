@@ -1,11 +1,13 @@
 """Finding a column's precision and its kind from its sample."""
 
 import re
+from collections.abc import Collection
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from cleanlane.arrays import Floats, Ints
+from cleanlane.schema.quantities import guess_quantity
 from cleanlane.tables.column import Column, Kind
 from cleanlane.tables.pace import is_reported_on_change
 
@@ -20,12 +22,16 @@ _FITTING_SHARE = 0.96  # of the values, which must fit an angle or a category. T
 _FEWEST_RISES = 10  # of a counter
 
 
-def describe_numbers(name: str, values: Floats, keys: Ints, times: Floats | None, codes: tuple[float, ...]) -> Column:
-    """A column from its values, in order of key and time."""
+def describe_numbers(
+    name: str, values: Floats, keys: Ints, times: Floats | None, codes: tuple[float, ...], others: Collection[str]
+) -> Column:
+    """A column from its values, in order of key and time. The names of the `others` help to guess its quantity."""
     values = np.where(np.isin(values, codes), np.nan, values)
     kind = kind_of(name, values, keys)
     on_change = kind is Kind.MEASUREMENT and times is not None and is_reported_on_change(values, times, keys)
-    return Column(name, kind, decimals=decimals_of(values[~np.isnan(values)]), missing=codes, on_change=on_change)
+    decimals = decimals_of(values[~np.isnan(values)])
+    quantity = guess_quantity(name, others, values)
+    return Column(name, kind, decimals=decimals, missing=codes, on_change=on_change, quantity=quantity)
 
 
 def follows_its_order(values: Floats) -> bool:

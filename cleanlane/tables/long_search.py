@@ -91,7 +91,7 @@ class LongSample:
                 continue
             codes = tuple(sorted({*missing_codes(known), *self.codes}))
             times = None if self.times is None else self.times[rows]
-            column = describe_numbers(name, values, series_of_row[rows], times, codes)
+            column = describe_numbers(name, values, series_of_row[rows], times, codes, names)
             readings = known[~np.isin(known, codes)]
             described[name] = _Series(replace(column, unit=self.numbers.usual_unit(rows)), readings)
         return described

@@ -203,7 +203,8 @@ class _Search:
             if name not in numeric:
                 return Column(name, kind_of_text(self._spellings[name], len(self._table)))
             values = numeric[name].values[order]
-            column = describe_numbers(name, values, keys[order], times, tuple(sorted({*codes[name], *self._codes})))
+            own_codes = tuple(sorted({*codes[name], *self._codes}))
+            column = describe_numbers(name, values, keys[order], times, own_codes, numeric)
             if name not in self._hints.types and _is_identifier(column, values):
                 return Column(name, Kind.IDENTIFIER, decimals=0)
             return replace(column, unit=numeric[name].usual_unit())

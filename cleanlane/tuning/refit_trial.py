@@ -43,7 +43,11 @@ class HeldOutBatches:
 
     def __init__(self, rows: Table, stream: TunedStream, batch_rows: int) -> None:
         readings = stream.schema.read(rows)
-        verdicts = Monitor(stream.health, len(readings.keys)).advance(readings).verdicts if stream.health else None
+        verdicts = (
+            Monitor(stream.health, len(readings.keys)).advance(readings, stream.schema).verdicts
+            if stream.health
+            else None
+        )
         sample = Sample.of(readings, stream.schema, verdicts=verdicts)
         self._sigma = stream.sigma
         self._batches = []

@@ -5,14 +5,16 @@ from typing import NamedTuple, Self
 
 from cleanlane.arrays import Ints
 from cleanlane.health.episodes import Episodes
-from cleanlane.health.learning import learn_profile
+from cleanlane.health.fitting.learning import learn_profile
 from cleanlane.health.monitor import Monitor
 from cleanlane.health.profile import Profile
+from cleanlane.health.reach_back import reach_back
 from cleanlane.health.verdicts import Verdicts
 from cleanlane.labels.marks import Marks
 from cleanlane.tables.readings import Readings
 from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Record, Table
+from cleanlane.tuning.expectations import Expectation, expectations, section_of
 from cleanlane.tuning.report import ReportSection
 from cleanlane.tuning.teaching import taught_profile
 
@@ -33,6 +35,7 @@ class SampleHealth:
     profile: Profile
     verdicts: Verdicts
     episodes: list[Record]
+    expected: list[Expectation]
     lessons: ReportSection | None = None
 
     @classmethod
@@ -49,15 +52,17 @@ class SampleHealth:
         profile, lessons = taught_profile(readings, schema, marks) if marks else (learn_profile(readings, schema), None)
         if earlier:
             profile = profile.with_columns_of(earlier.profile, earlier.current_lines)
-        judged = Monitor(profile, len(readings.keys)).advance(readings, marks.recalibrated if marks else None)
+        judged = Monitor(profile, len(readings.keys)).advance(readings, schema, marks.recalibrated if marks else None)
+        reach_back(judged.verdicts, readings, judged.times)
         verdicts = marks.as_episodes(judged.verdicts, readings.times, schema.interval) if marks else judged.verdicts
         episodes = Episodes()
         episodes.add(verdicts, judged.times, readings, schema)
-        return cls(profile, verdicts, episodes.to_records(stream, schema.time_speller(table)), lessons)
+        records = episodes.to_records(stream, schema.time_speller(table))
+        return cls(profile, verdicts, records, expectations(profile, records, readings, schema), lessons)
 
     def sections(self) -> list[ReportSection]:
         """For the report."""
-        return [*([self.lessons] if self.lessons else []), *self._worst_episodes()]
+        return [*([self.lessons] if self.lessons else []), *section_of(self.expected), *self._worst_episodes()]
 
     def _worst_episodes(self) -> list[ReportSection]:
         """The table of the worst episodes, in the order that they began; none if no sensor was broken."""

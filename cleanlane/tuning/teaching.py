@@ -1,4 +1,4 @@
-"""Learning from users' verdicts on the sample: how keen health's tests should be, and what their alarms are worth."""
+"""Learning from users' verdicts on the sample: what is normal for its sensors, and what health's alarms are worth."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -8,9 +8,8 @@ import numpy as np
 
 from cleanlane.arrays import Ints, Mask
 from cleanlane.faults import FAULT_WORDS, Fault
-from cleanlane.health.learning import learn_profile
+from cleanlane.health.fitting.learning import learn_profile
 from cleanlane.health.lessons import NEVER, Lessons
-from cleanlane.health.margins import Margins
 from cleanlane.health.monitor import Monitor
 from cleanlane.health.profile import Profile
 from cleanlane.health.verdicts import Verdicts
@@ -20,7 +19,6 @@ from cleanlane.tables.readings import Readings
 from cleanlane.tables.schema import Schema
 from cleanlane.tuning.report import ReportSection
 
-_FACTORS = 0.6, 1.6  # by which each margin is tried
 _LEAST_GAIN = 0.02  # of F1. A smaller one is as likely luck
 _FEWEST_SOUND_ALARMS = 2  # before such alarms are held back
 _MOST_FAULTY_SHARE = 0.1  # of the cells that are held back
@@ -28,13 +26,6 @@ _MORE_PATIENCE = 1.5  # times the longest alarm that was called sound
 _LEAST_JOINT_SHARE = 0.8  # of the cells that a quorum would doubt must have been called faulty
 _FEWEST_JOINT_CELLS = 48
 _MOST_QUORUM = 3
-_TESTS = {
-    "flat": "flat lines",
-    "jump": "jumps",
-    "reversal": "roughness",
-    "activity": "too little or too much movement",
-    "relation": "relations between columns",
-}
 
 
 class Taught(NamedTuple):
@@ -66,56 +57,36 @@ class _Answers:
         return 2 * found / max(found + false + int(np.count_nonzero(self.is_faulty)), 1)
 
 
-class _Candidate(NamedTuple):
-    margins: Margins
-    is_without_faulty: bool  # whether the faulty cells are kept out of the habits
-    profile: Profile
-    verdicts: Verdicts
-
-
 def taught_profile(readings: Readings, schema: Schema, marks: Marks) -> Taught:
-    """A change stays only where the verdicts clearly bear it out."""
-    in_service = np.where(marks.called(Verdict.MAINTENANCE), np.nan, readings.values)
-    without_faulty = np.where(marks.is_rejected, np.nan, readings.values)
+    """Learn from the periods that were called sound, and not from those that were rejected.
 
-    def candidate(margins: Margins, *, is_without_faulty: bool) -> _Candidate:
-        sample = replace(readings, values=without_faulty if is_without_faulty else in_service)
-        profile = learn_profile(sample, schema, margins)
-        verdicts = Monitor(profile, len(readings.keys)).advance(readings, marks.recalibrated).verdicts
-        return _Candidate(margins, is_without_faulty, profile, verdicts)
+    A rule is added only where the verdicts clearly bear it out.
+    """
 
-    best = candidate(Margins(), is_without_faulty=False)
-    answers = _Answers.of(marks, readings, best.verdicts)
-    untaught = answers.f1(best.verdicts)
-    learned = []
+    def verdicts_of(profile: Profile) -> Verdicts:
+        return Monitor(profile, len(readings.keys)).advance(readings, schema, marks.recalibrated).verdicts
 
-    def is_better(other: _Candidate) -> bool:
-        return answers.f1(other.verdicts) >= answers.f1(best.verdicts) + _LEAST_GAIN
+    before = verdicts_of(learn_profile(readings, schema))
+    profile = learn_profile(readings, schema, None, marks.called(Verdict.SOUND), marks.is_rejected)
+    verdicts = verdicts_of(profile)
+    answers = _Answers.of(marks, readings, before)
+    untaught = answers.f1(before)
+    learned = [["", "the rejected periods are kept out of the sensors' habits"]] if marks.is_rejected.any() else []
+    if (cleared := np.count_nonzero(answers.is_called_sound & _alarms(before) & ~_alarms(verdicts))) > 0:
+        learned.append(["", f"{cleared:,} readings that were called sound no longer raise an alarm, nor do their like"])
 
-    if answers.is_faulty.any():
-        if is_better(other := candidate(best.margins, is_without_faulty=True)):
-            best = other
-            learned.append(["", "the faulty periods are kept out of the sensors' habits"])
-        for name, test in _TESTS.items():
-            for factor in _FACTORS:
-                margins = replace(best.margins, **{name: factor * getattr(best.margins, name)})
-                if is_better(other := candidate(margins, is_without_faulty=best.is_without_faulty)):
-                    best = other
-                    learned.append(["", f"the test of {test} is {'keener' if factor < 1 else 'milder'}"])
-                    break
-
-    lessons = replace(Lessons.none(len(schema.numbers)), patience=_patience(best.verdicts, answers, readings))
-    patient = lessons.applied(best.verdicts, readings.values)
+    lessons = replace(Lessons.none(len(schema.numbers)), patience=_patience(verdicts, answers, readings))
+    patient = lessons.applied(verdicts, readings.values)
     joint = replace(lessons, quorum=_quorum(patient, answers))
-    if answers.f1(joint.applied(best.verdicts, readings.values)) >= answers.f1(patient) + _LEAST_GAIN:
+    if answers.f1(joint.applied(verdicts, readings.values)) >= answers.f1(patient) + _LEAST_GAIN:
         lessons = joint
     learned += _in_words(lessons, schema)
     title = "Learned from the verdicts"
     if answers.is_faulty.any():
-        taught = answers.f1(lessons.applied(best.verdicts, readings.values))
+        taught = answers.f1(lessons.applied(verdicts, readings.values))
         title += f": health's F1 on the sample goes from {untaught:.2f} to {taught:.2f}"
     learned = learned or [["", "nothing that holds for other periods. The verdicts apply to their own"]]
-    return Taught(replace(best.profile, lessons=lessons), ReportSection(title, ["column", "lesson"], learned))
+    return Taught(replace(profile, lessons=lessons), ReportSection(title, ["column", "lesson"], learned))
 
 
 def _alarms(verdicts: Verdicts) -> Mask:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -23,6 +23,7 @@ from cleanlane.tables.schema import Schema
 from cleanlane.tables.table import Table
 from cleanlane.tables.times import DateOrder
 from cleanlane.tuning.driver import Driver
+from cleanlane.tuning.expectations import warning_of_a_thin_sample
 from cleanlane.tuning.fault_lanes import tune_for_faults
 from cleanlane.tuning.options import Options
 from cleanlane.tuning.report import Report, ReportSection, percent
@@ -185,8 +186,9 @@ def tune_stream(
         sections += health.sections()
     sections += report.sections
     facts = report.facts | {"health": health.episodes if health else []}
+    facts["expected"] = list(map(asdict, health.expected)) if health else []
     report = replace(report, title=stream.name, sections=sections, facts=facts)
-    cautions = warnings_on(stream, table, readings)
+    cautions = warnings_on(stream, table, readings) + warning_of_a_thin_sample(health.expected if health else ())
     if labels and not (marks and marks.is_judged.any()):
         cautions.append(
             "no verdict covers a reading of the sample, so nothing is learned from them. Check their times."

@@ -8,7 +8,9 @@ import tomlkit
 from pydantic import AfterValidator, Field, model_validator
 
 from cleanlane.errors import InputError, WorkspaceError, quoted, suggest
+from cleanlane.faults import FAULT_WORDS
 from cleanlane.lane.handling import handler_named
+from cleanlane.schema.quantities import NO_QUANTITY, catalogue
 from cleanlane.tables.checks import Check
 from cleanlane.tables.clocks import check_zone
 from cleanlane.tables.column import Column, Quality, SensorColumn
@@ -21,6 +23,18 @@ from cleanlane.validation import Section
 NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
 STATE_NAME = f"^{NAME}-[0-9a-f]+$"
 _OF_THE_SCHEMA = {"max_fill", "flag_only", "drop_duplicates", "insert_missing"}
+
+
+def _check_fault(name: str) -> str:
+    if name not in FAULT_WORDS[1:]:
+        raise ValueError(f"no fault is named {quoted(name)}. {suggest(name, FAULT_WORDS[1:])}")
+    return name
+
+
+def _check_quantity(name: str) -> str:
+    if name not in catalogue():
+        raise ValueError(f"no quantity is named {quoted(name)}. {suggest(name, catalogue())}")
+    return name
 
 
 class QualitySettings(Section):
@@ -49,6 +63,7 @@ class SensorSettings(Section):
     min: float | None = None
     max: float | None = None
     max_rate: float | None = Field(default=None, gt=0)
+    ignore: list[Annotated[str, AfterValidator(_check_fault)]] = Field(default_factory=list)
 
     @model_validator(mode="after")
     def _is_a_range(self) -> Self:
@@ -66,6 +81,7 @@ class ColumnSettings(SensorSettings):
     flag_only: bool | None = None
     on_change: bool = False
     unit: str | None = None
+    quantity: Annotated[str, AfterValidator(_check_quantity)] | None = None
     quality: QualitySettings | None = None
 
 
@@ -186,6 +202,7 @@ def with_settings(schema: Schema, entry: StreamSettings, added: Collection[str] 
         settings = entry.columns.get(column.name, ColumnSettings())
         own = settings.model_dump(exclude={"quality"})
         own |= {"missing": tuple(settings.missing), "allowed": _as_texts(settings.allowed)}
+        own |= {"ignore": tuple(settings.ignore), "quantity": settings.quantity or column.quantity}
         if column.name in added:
             own |= {key: own[key] or getattr(column, key) for key in ("missing", "on_change", "unit")}
         if column.name in rating:
@@ -211,7 +228,12 @@ def _sensors(schema: Schema, entry: StreamSettings) -> tuple[SensorColumn, ...]:
         for name, settings in columns.items():
             own = found.get((key, name), SensorColumn(key, name))
             found[key, name] = replace(
-                own, missing=tuple(settings.missing), min=settings.min, max=settings.max, max_rate=settings.max_rate
+                own,
+                missing=tuple(settings.missing),
+                min=settings.min,
+                max=settings.max,
+                max_rate=settings.max_rate,
+                ignore=tuple(settings.ignore),
             )
     return tuple(found.values())
 
@@ -257,6 +279,7 @@ def _describe_sensors(entry: Any, schema: Schema) -> None:
             del columns[gone]
     for own in schema.sensors:
         limits = {key: value for key in ("min", "max", "max_rate") if (value := getattr(own, key)) is not None}
+        limits |= {"ignore": list(own.ignore)} if own.ignore else {}
         if own.missing or limits:
             columns = entry.setdefault("sensors", tomlkit.table(is_super_table=True)).setdefault(
                 own.key, tomlkit.table()
@@ -273,6 +296,8 @@ def _describe_columns(columns: Any, schema: Schema, *, has_quality: bool) -> Non
     for column in schema.cleanable:
         if column.name not in columns:
             columns[column.name] = tomlkit.inline_table().comment(column.kind.value)
+            if column.quantity not in (None, NO_QUANTITY):
+                columns[column.name]["quantity"] = column.quantity
         settings = columns[column.name]
         _with_codes(settings, column.missing)
         if column.quality and not has_quality:
@@ -281,6 +306,8 @@ def _describe_columns(columns: Any, schema: Schema, *, has_quality: bool) -> Non
                 "good": column.quality.good,
                 "bad": column.quality.bad,
             }
+        if column.ignore:
+            settings["ignore"] = list(column.ignore)
         if column.allowed:
             settings["allowed"] = [float(value) if column in schema.numbers else value for value in column.allowed]
         for key in ("min", "max", "max_rate", "max_fill", "clean", "flag_only", "on_change", "unit"):

@@ -16,6 +16,7 @@ import numpy as np
 
 from cleanlane.arrays import Floats
 from cleanlane.errors import InputError, WorkspaceError, quoted, suggest
+from cleanlane.health.migration import current_profile
 from cleanlane.health.profile import Profile
 from cleanlane.lane.lane import Lane, linked
 from cleanlane.tables.delimited import read_delimited
@@ -26,7 +27,7 @@ from cleanlane.workspace.settings import StreamSettings, with_settings
 from cleanlane.workspace.stored_lanes import lane_from_plain, lane_to_plain
 from cleanlane.workspace.versions import REFITS
 
-STATE_FORMAT = 3
+STATE_FORMAT = 4
 _DAMAGE = (OSError, EOFError, ValueError, LookupError, TypeError, AttributeError, zipfile.BadZipFile, zlib.error)
 
 
@@ -54,7 +55,7 @@ class TunedStream:
         """
         if self.profile or not (self.excerpt and self.schema.numbers) or self.schema.target:
             return self.profile
-        from cleanlane.health.learning import learn_profile
+        from cleanlane.health.fitting.learning import learn_profile
 
         schema = replace(self.schema, aliases=())
         learned = learn_profile(schema.read(read_delimited(self.excerpt, schema.names)), schema)
@@ -144,6 +145,7 @@ def read_state(name: str, folder: Path, read: Callable[[str], bytes] | None = No
         else:
             prints = from_plain(tuple[Fingerprint, ...], content.get("prints", []), arrays)
         profile = from_plain(Profile, content.get("profile"), arrays)
+        profile = profile and current_profile(profile)
     except _DAMAGE as error:
         cause = f"{type(error).__name__}: {error}"
         raise WorkspaceError(f"{folder} is damaged ({cause}). Restore it from a copy, or tune again.") from None

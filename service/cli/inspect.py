@@ -40,6 +40,7 @@ class _ColumnSummary:
     min: float | None
     max: float | None
     missing: int  # cells
+    quantity: str | None = None  # as guessed; None for a column that holds no numbers
 
 
 def inspect(
@@ -67,7 +68,7 @@ def inspect(
         terminal.print_json({"rows": len(table), **schema_as_json(schema), "columns": columns})
         return
     terminal.results.print(f"{len(table):,} rows. {terminal.printable(in_words(schema))}\n")
-    headings = ["column", "kind", ">missing", ">min", ">max", "codes for missing"]
+    headings = ["column", "kind", ">missing", ">min", ">max", "codes for missing", "quantity"]
     terminal.results.print(terminal.table(headings, map(_table_row, columns)))
 
 
@@ -118,9 +119,17 @@ def _summarise_numbers(readings: Readings, schema: Schema, column: Column) -> _C
         min=plain_number(float(known.min())) if len(known) else None,
         max=plain_number(float(known.max())) if len(known) else None,
         missing=len(values) - len(known),
+        quantity=column.quantity,
     )
 
 
 def _table_row(column: _ColumnSummary) -> list[object]:
     extremes = ["", ""] if column.min is None else [column.min, column.max]
-    return [column.name, column.kind, column.missing, *extremes, ", ".join(map(str, column.missing_codes))]
+    return [
+        column.name,
+        column.kind,
+        column.missing,
+        *extremes,
+        ", ".join(map(str, column.missing_codes)),
+        column.quantity or "",
+    ]

@@ -66,5 +66,8 @@ class PartitionState:
         state = SensorState(lanes, max_bytes)
         for part in self._restored.pop(lanes.version, []):
             state.merge(part)
+        for parts in self._restored.values():  # the snapshot may be from before a new tuning
+            for part in parts:
+                state.take_over(part)
         self._unopened.clear()
         return state

@@ -126,21 +126,37 @@ class DurableSequencer:
 
     def _load(self, lanes: TunedStream, max_bytes: int) -> SensorState:
         """The snapshot, advanced by the journal and by the batches that are not in it yet."""
-        uncommitted = [unsaved.lanes.version for unsaved in self._unsaved]  # a new tuning can come within one commit
-        for version in self._store.versions().difference(self._versions_in_use(), uncommitted, [lanes.version]):
-            self._store.clear(version)
-            self._journals.pop(version, None)
-            self._sequencer.forget_lanes(version)  # a rollback may bring them back
+        stored = self._store.versions()
         try:
             state = self._replayed(lanes, max_bytes)
         except (WorkspaceError, *DAMAGE) as error:
             log.warning("%s: its sensors' stored state cannot be used, and starts anew: %s", lanes.name, error)
             self._store.clear(lanes.version)
             state = self._replayed(lanes, max_bytes)
+
+        # The sensors bring their health along from other lanes. It is saved before the state of those is deleted.
+        uncommitted = [unsaved.lanes.version for unsaved in self._unsaved]  # a new tuning can come within one commit
+        outdated = stored.difference(self._versions_in_use(), uncommitted, [lanes.version])
+        if earlier := outdated if lanes.version in stored else stored:
+            for version in earlier:
+                self._take_over(state, lanes.name, version, max_bytes)
+            self._store.write_snapshot(lanes.version, state.saved(), self._journals[lanes.version].last_entry)
+        for version in outdated:
+            self._store.clear(version)
+            self._journals.pop(version, None)
+            self._sequencer.forget_lanes(version)  # a rollback may bring them back
         for unsaved in self._unsaved:
             if unsaved.lanes.version == lanes.version:
                 state.advance(unsaved.readings, lanes.schema, max_history_bytes=0, labels=self._labels())
         return state
+
+    def _take_over(self, state: SensorState, stream: str, version: str, max_bytes: int) -> None:
+        """Give a state the health that was reached under other lanes, as far as those can still be read."""
+        if version in self._sequencer.states:
+            state.take_over_from(self._sequencer.states[version])
+        elif (lanes := self._config.lanes(stream, version)).version == version:
+            with suppress(WorkspaceError, *DAMAGE):
+                state.take_over_from(self._replayed(lanes, max_bytes))
 
     def _replayed(self, lanes: TunedStream, max_bytes: int) -> SensorState:
         is_first_load = lanes.version not in self._journals

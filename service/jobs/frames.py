@@ -13,7 +13,7 @@ from cleanlane.errors import WorkspaceError
 
 # Older formats are still read. Each lacks what a later one brought:
 # 2 tables of plain lines; 3 health and flags; 4 the kinds of job; 5 replies, and messages' partitions and timestamps;
-# 6 labels and revisions; 7 each message's value as it came.
+# 6 labels and revisions; 7 each message's value as it came, and the norms that findings are proven by.
 FORMAT = 7
 DAMAGE = (struct.error, ValueError, LookupError, TypeError, OSError, StopIteration, pa.ArrowException)
 _PREAMBLE = struct.Struct("<HI")  # the format, and the length of the header

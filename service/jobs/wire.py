@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from cleanlane.errors import WorkspaceError
 from cleanlane.faults import Fault
+from cleanlane.health.migration import current_norms
 from cleanlane.health.records import COLUMN_NORMS
 from cleanlane.health.verdicts import Verdicts
 from cleanlane.labels.label import Label, Verdict
@@ -176,7 +177,7 @@ def _encode_verdicts(verdicts: Verdicts) -> dict[str, Any]:
     """Most cells have nothing to say, so only the others are stored."""
     cells = np.flatnonzero(verdicts.fault | verdicts.flag | (verdicts.age > DEFAULT_MAX_FILL)).astype(np.int32)
     own = {name: getattr(verdicts, name).take(cells) for name in _VERDICT_MATRICES}
-    return own | {"judged": cells, "frames": verdicts.rescalings, "yardsticks": verdicts.norms.view(np.uint8)}
+    return own | {"judged": cells, "frames": verdicts.rescalings, "norms": verdicts.norms.view(np.uint8)}
 
 
 def _decode_verdicts(arrays: dict[str, Any]) -> Verdicts | None:
@@ -185,7 +186,8 @@ def _decode_verdicts(arrays: dict[str, Any]) -> Verdicts | None:
     whole = {name: np.zeros(arrays["as_sent"].shape, arrays[name].dtype) for name in _VERDICT_MATRICES}
     for name, matrix in whole.items():
         matrix.put(arrays["judged"], arrays[name])
-    return Verdicts(**whole, rescalings=arrays.get("frames"), norms=arrays["yardsticks"].view(COLUMN_NORMS))
+    norms = arrays["norms"].view(COLUMN_NORMS) if "norms" in arrays else current_norms(arrays["yardsticks"])
+    return Verdicts(**whole, rescalings=arrays.get("frames"), norms=norms)
 
 
 @lru_cache(_SCHEMAS_CACHED)

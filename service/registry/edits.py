@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cleanlane.errors import InputError, quoted
-from cleanlane.tables.table import Record
+from cleanlane.tables.table import Record, companion_name
 from service.registry.schemas import FLAG_SUFFIX
 
 
@@ -15,6 +15,7 @@ class Edits:
     values: dict[str, Any] = field(default_factory=dict)  # None empties the field
     flags: dict[str, str | int] = field(default_factory=dict)
     nested: dict[str, "Edits"] = field(default_factory=dict)
+    is_displaced: bool = False  # whether the message has a field of its own under the name of some flag
 
     def __bool__(self) -> bool:
         return bool(self.values or self.flags or self.nested)
@@ -43,15 +44,17 @@ def edits_between(reading: Record, cleaned: Record) -> Edits:
             'Fields keep the names that their schema gives them, so do not set names = "workspace" for this stream.'
         )
     edits = Edits()
+    flagged_by = {companion_name(name, FLAG_SUFFIX, reading): name for name in cleaned}
     for name, value in cleaned.items():
         before = reading.get(name)
-        flagged = name.removesuffix(FLAG_SUFFIX)
-        if name not in reading and flagged != name and flagged in cleaned:
+        if name not in reading and name in flagged_by:
             if value is not None:
-                edits.flags[flagged] = value
+                edits.flags[flagged_by[name]] = value
+                edits.is_displaced |= name != flagged_by[name] + FLAG_SUFFIX
         elif isinstance(value, dict):
             if isinstance(before, dict) and (nested := edits_between(before, value)):
                 edits.nested[name] = nested
+                edits.is_displaced |= nested.is_displaced
         elif value != before:
             edits.values[name] = value
     return edits

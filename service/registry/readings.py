@@ -96,11 +96,13 @@ class Registry:
             edits = edits_between(self.decode(original).reading, cleaned)
         subject = f"{output_topic}-value"
         flagged = Derivation(frozenset(measurements), _flag_type(flags, edits))
+        repairs = edits.without_flags()
         try:
+            if edits.is_displaced:
+                return Encoded(self._framed(schema_id, body, repairs, flagged, subject), edits.dotted_flags())
             return Encoded(self._framed(schema_id, body, edits, flagged, subject), {})
         except InputError as error:
             refusal = error
-        repairs = edits.without_flags()
         for derivation in (flagged, replace(flagged, flags=None), _UNCHANGED):
             with suppress(InputError):
                 return Encoded(self._framed(schema_id, body, repairs, derivation, subject), edits.dotted_flags())

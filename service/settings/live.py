@@ -71,7 +71,7 @@ class LiveConfig:
         aliases = tuple(map(tuple, ticket.aliases))
         if held := self._versions.get((version, aliases)):
             return held
-        plain = self._versions.get((version, ())) or self._load(ticket.stream, version)
+        plain = self._versions.get((version, ())) or self.lanes(ticket.stream, version)
         aliased = plain.with_aliases(aliases) if aliases else plain
         # Other threads read the dictionary, so it is replaced and not changed.
         recent = dict(list(self._versions.items())[-_VERSIONS_KEPT:])
@@ -82,7 +82,8 @@ class LiveConfig:
         """The same for writing out a result, which must not fail: a stream that is gone has no columns."""
         return self.stream(ticket).schema if ticket.stream in self.workspace.streams else Schema(())
 
-    def _load(self, name: str, version: str) -> TunedStream:
+    def lanes(self, name: str, version: str) -> TunedStream:
+        """The lanes of a stream's tuning or refit; or the stream as it is now, if those are no longer kept."""
         tuned = self.workspace.stream(name)
         if version == tuned.version or not re.fullmatch(STATE_NAME, version):
             return tuned

@@ -34,6 +34,8 @@ class JournalEntry:
 def encode_entry(readings: Readings, batch: str | None) -> bytes:
     """A journal entry as a frame."""
     arrays: dict[str, Any] = {"values": readings.values, "times": readings.times, "key_of_row": readings.key_of_row}
+    ruled_out = np.flatnonzero(np.isnan(readings.values) & ~np.isnan(readings.as_sent))
+    arrays |= {"ruled_out": ruled_out, "ruled_out_values": readings.as_sent.take(ruled_out)}
     arrays["sources"] = readings.sources and np.array(readings.sources, dtype=np.int32)
     return frames.pack({"keys": readings.keys, "batch": batch}, arrays=arrays)
 
@@ -41,9 +43,11 @@ def encode_entry(readings: Readings, batch: str | None) -> bytes:
 def _decode_entry(number: int, frame: bytes) -> JournalEntry:
     header, arrays, _ = frames.unpack(frame)
     values = arrays["values"]
+    as_sent = values.copy()
+    as_sent.put(arrays.get("ruled_out", []), arrays.get("ruled_out_values", []))
     readings = Readings(
         values=values,
-        as_sent=values,
+        as_sent=as_sent,
         unreadable=np.zeros(values.shape, dtype=bool),
         times=arrays.get("times"),
         key_of_row=arrays["key_of_row"],

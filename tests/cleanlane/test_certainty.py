@@ -1,4 +1,4 @@
-"""A value is changed only where that is sure at the rate of faults that its batch shows."""
+"""A value is changed only where its fault is proven."""
 
 import numpy as np
 import pandas as pd
@@ -15,14 +15,23 @@ def lane(request):
     return request.param
 
 
-def test_the_same_small_spike_is_repaired_among_many_faults_and_only_suspect_alone(cleaner, frame, lane):
+@pytest.mark.parametrize("size", [4, 8, 16, 60])
+def test_a_spike_is_judged_alike_alone_among_many_faults_and_in_a_short_batch(cleaner, frame, lane, size):
     alone = frame[frame.sensor == "station-1"][2000:2300].reset_index(drop=True)
-    alone.loc[150, "pressure"] += 8
+    alone.loc[150, "pressure"] += size
     riddled = alone.copy()
     for place, column in enumerate(["temperature", "humidity", "wind", "no2"]):
-        riddled.loc[10 + 7 * place :: 40, column] *= 1000
-    flags = [cleaner.clean(batch, lane, flags=True).rows.pressure_flag[150] for batch in (alone, riddled)]
-    assert flags == ["suspect", "repaired"]
+        riddled.loc[12 + 7 * place :: 40, column] *= 1000
+    batches = alone, riddled, alone[120:180]
+    assert len({cleaner.clean(batch, lane, flags=True).rows.pressure_flag[150] for batch in batches}) == 1
+
+
+def test_a_spike_that_related_columns_share_is_not_changed(cleaner, frame, lane):
+    event = frame[frame.sensor == "station-1"][2000:2300].reset_index(drop=True)
+    event.loc[150, ["pm25", "pm10", "no2"]] += [150, 180, 150]
+    rows = cleaner.clean(event, lane, flags=True).rows
+    assert rows[event.columns].equals(event)
+    assert rows.pm25_flag[150] == "suspect"
 
 
 def test_an_evident_spike_is_repaired_alone(cleaner, frame, lane):

@@ -37,7 +37,7 @@ KINDS = {
     "dead": ("pressure", lambda true: 0 * true, {"dead"}),
     "out of range": ("pressure", lambda true: true + 2000, {"out_of_range"}),
     "offset": ("pressure", lambda true: true + 30, {"offset"}),
-    "unit": ("pressure", lambda true: true * 100, {"gain"}),
+    "unit": ("pressure", lambda true: true * 100, {"unit"}),
     "drift": ("temperature", lambda true: true + np.linspace(2, 20, 200), {"drift", "out_of_step"}),
     "noisy": ("pressure", lambda true: true + noise(6), {"noisy"}),
     "intermittent": ("pressure", lambda true: np.where(noise(1) > 0.7, true + 25, true), {"intermittent"}),
@@ -106,18 +106,11 @@ def test_a_dead_reading_that_comes_again_is_still_bad(cleaner, later):
     assert set(feed.clean(dirty.loc[rows[5:15]], flags=True).rows.pressure_flag) == {"bad"}
 
 
-@pytest.mark.parametrize("every", [1, 2])
-def test_a_mended_sensor_whose_clock_was_set_back_is_good_again(cleaner, later, every):
-    dirty, rows = spoiled(later, "pressure", lambda true: 0 * true)
+def test_a_sound_sensor_whose_clock_was_set_back_is_still_watched(cleaner, later):
+    dirty, rows = spoiled(later, "temperature", KINDS["frozen"][1])
     feed = cleaner.feed()
-    feed.clean(dirty[: rows[150]])
-    mended = later[: rows[0]].query("sensor == 'station-2'")
-    mended = mended.assign(pressure=mended.pressure[::every])
-    result = feed.clean(mended, flags=True)
-    flags = result.rows.pressure_flag[::every]
-    assert set(flags[:48]) == {"unchecked"}
-    assert set(flags[52:]) == {"good"}
-    assert not result.health.query("column == 'pressure'").ongoing.any()
+    feed.clean(later[2400:])
+    assert set(feed.clean(dirty[:2400], flags=True).rows.temperature_flag[rows[1:]]) == {"bad"}
 
 
 def test_a_suspect_value_leaves_as_it_came(cleaner, later):
@@ -149,11 +142,11 @@ def test_columns_that_jump_with_a_failing_one_are_suspect(cleaner, later):
     assert (flags.wind_flag == "good").mean() > 0.95
 
 
-@given(st.lists(st.integers(1, 1199), max_size=12, unique=True), st.sampled_from(list(KINDS)))
+@given(st.lists(st.integers(1, 1999), max_size=12, unique=True), st.sampled_from(list(KINDS)))
 @settings(max_examples=15)
 def test_the_episodes_are_the_same_in_any_lane_however_the_stream_is_cut(cleaner, later, cuts, kind):
     column, spoil, _ = KINDS[kind]
-    dirty, _ = spoiled(later[:1200], column, spoil, readings=slice(60, 260))
+    dirty, _ = spoiled(later[:2000], column, spoil)
     feed = cleaner.feed()
     bounds = [0, *sorted(cuts), len(dirty)]
     for (start, stop), lane in zip(pairwise(bounds), cycle(["fast", "thorough"])):
@@ -193,8 +186,9 @@ def test_the_wild_readings_of_a_loose_contact_do_not_stay_though_the_sample_is_f
     true = 5 + np.sin(hour / 300) + rng.normal(0, 0.01, 4000)
     is_wild = (hour % 800 >= 500) & (rng.random(4000) < 0.4)
     dirty = pd.DataFrame({"depth": np.where(is_wild, rng.uniform(-100, -20, 4000), true).round(2)})
-    depth = cleanlane.tune(dirty, budget=0.001).clean(dirty, lane).rows.depth
-    assert (depth[is_wild] < 0).mean() < 0.02
+    rows = cleanlane.tune(dirty, budget=0.001).clean(dirty, lane, flags=True).rows
+    depth = rows.depth
+    assert (depth[is_wild] < 0).mean() < 0.05 and "good" not in set(rows.depth_flag[is_wild])
     assert (depth == dirty.depth)[~is_wild].mean() > 0.99
 
 

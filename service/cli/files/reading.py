@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cleanlane.arrays import Floats
-from cleanlane.errors import located
+from cleanlane.errors import CleanlaneError, located
 from cleanlane.evolution.adaptation import Adaptation
 from cleanlane.evolution.tracker import Tracker
 from cleanlane.health.episodes import Episodes
+from cleanlane.health.reach_back import reach_back
 from cleanlane.labels.label import Labels
 from cleanlane.sequencer import Sequencer
 from cleanlane.tables.formats import format_of_name
@@ -74,7 +75,7 @@ class FileReader:
     def jobs(self, tasks: Iterable[Task]) -> Iterator[PartJob | None]:
         """Each file's parts, and then None."""
         for task in tasks:
-            yield from self._jobs_of(task)
+            yield from _with_hindsight(self._jobs_of(task))
             yield None
 
     def episodes(self) -> list[Record]:
@@ -124,3 +125,20 @@ class FileReader:
         if readings.times is not None:
             self._run.last_time = readings.times.max(initial=self._run.last_time)
         return self._run
+
+
+def _with_hindsight(jobs: Iterator[PartJob]) -> Iterator[PartJob]:
+    """Hold each part back until the next has been judged, so that a fault found there reaches back to its start."""
+    held = None
+    try:
+        for job in jobs:
+            if held:
+                earlier, later = held.context, job.context
+                if earlier.verdicts and earlier.hindsight and later.hindsight and held.model == job.model:
+                    reach_back(earlier.verdicts, held.readings, earlier.hindsight.times, later.hindsight.onsets)
+                yield held
+            held = job
+    except CleanlaneError:
+        yield from filter(None, [held])  # the parts before a faulty one still come in their turn
+        raise
+    yield from filter(None, [held])

@@ -1,10 +1,9 @@
 """Learning, reading by reading, the level and scale of a sensor that the sample lacks."""
 
 from cleanlane.compiled import inlined
-from cleanlane.health.records import OPENING, Record
-from cleanlane.health.relations import clipped
+from cleanlane.health.detectors.relations import clipped
+from cleanlane.health.records import DOWN, OPENING, UP, Record
 
-READINGS_TO_LEARN = 48  # until then its values are unchecked
 _MEMORY = 2000  # readings
 _LARGEST_CHANGE = 10  # times the mean so far; so that a spike teaches little
 _CALM_SPELL = 3  # a sensor may be this many times calmer than the others without being of another scale
@@ -28,9 +27,8 @@ def learn_habits(state: Record, habits: Record, usual: Record, value: float, ste
         stretch = 1.0
     habits.scale = stretch * usual.scale
     habits.bend = stretch * usual.bend
-    habits.jump_limit = stretch * usual.jump_limit
-    habits.least_activity = min(stretch, habits.step / usual.step) * usual.least_activity
-    habits.most_activity = max(stretch, 1.0) * usual.most_activity
+    habits.jump_limits[DOWN] = stretch * usual.jump_limits[DOWN]
+    habits.jump_limits[UP] = stretch * usual.jump_limits[UP]
     habits.low = habits.level - stretch * (usual.level - usual.low)
     habits.high = habits.level + stretch * (usual.high - usual.level)
 

@@ -4,21 +4,18 @@ import numpy as np
 from scipy.ndimage import median_filter
 
 from cleanlane.arrays import Floats
-from cleanlane.health.margins import Margins, habitual, recurring_most
-from cleanlane.health.records import HABITS, Record, Records
-from cleanlane.health.relations import standard_value
-from cleanlane.health.traits import flat_runs
+from cleanlane.health.detectors.relations import standard_value
+from cleanlane.health.fitting.margins import Margins, habitual, recurring_most
+from cleanlane.health.fitting.traits import flat_runs
+from cleanlane.health.records import BRIEF, HABITS, LASTING, Record, Records
 
 LIMITS = ("flat_limit", "still_limit", "roughness_limit")  # those in readings or shares, which suit any sensor
 
-_SHORTEST_FLAT_LINE = 12  # readings
-_SHORTEST_STILL = 24  # readings
 _TOO_FEW_RUNS = 6  # the longest of so few that recurs would be the flat line itself
 _FENCE = 1.5  # widths of the middle 90%; what lies further out is no part of the range
 _FENCE_OF_BURSTS = 15
 _LEAST_REVERSAL = 0.06  # standard values; finer noise does no harm
 _ROUGHNESS = 0.3, 0.6  # the least and the most of its limit
-_READINGS_FOR_ACTIVITY = 500
 _JUMP_MARGIN = 1.3  # times the largest lasting step that is habitual
 _LEAST_JUMP = 4  # resolutions
 _ROUGHNESS_MARGIN = 1.5  # times the roughness that is habitually exceeded by 3% of the readings
@@ -27,12 +24,12 @@ _ROUGHNESS_MARGIN = 1.5  # times the roughness that is habitually exceeded by 3%
 def habits_of(known: Floats, traits: Record, margins: Margins) -> Records:
     """A sensor's habits from its known values in time order. The limits of running statistics are left open."""
     habits = np.zeros((), HABITS)
-    habits["most_activity"] = habits["roughness_limit"] = habits["still_limit"] = np.inf
+    habits["roughness_limit"] = habits["still_limit"] = np.inf
     values, lengths = flat_runs(known)
     is_moving = ~np.isin(values, traits["rests"])
     has_enough_runs = is_moving.sum() > _TOO_FEW_RUNS
     longest = recurring_most(lengths[is_moving].astype(np.float64), len(known)) if has_enough_runs else 0
-    habits["flat_limit"] = max(margins.flat * longest, _SHORTEST_FLAT_LINE)
+    habits["flat_limit"] = max(margins.flat * longest, BRIEF)
     is_flat = (is_moving & (lengths > habits["flat_limit"])).repeat(lengths)
     known = known[~is_flat] if np.count_nonzero(~is_flat) > 2 else known
     _measure_range(habits, known, traits)
@@ -71,7 +68,7 @@ def _measure_steps(habits: Record, known: Floats, traits: Record, margins: Margi
     steps = np.minimum(steps, 360 - steps % 360) if traits["is_angle"] else steps
     habits["step"] = max(np.minimum(steps, np.quantile(steps, 0.95)).mean(), 0.1 * resolution)
     lasting = np.minimum(np.abs(np.diff(median_filter(known, 5, mode="mirror"))), steps)
-    habits["jump_limit"] = max(
+    habits["jump_limits"] = max(
         _JUMP_MARGIN * habitual(lasting), margins.jump * habits["scale"], _LEAST_JUMP * resolution
     )
 
@@ -84,13 +81,9 @@ def _measure_steps(habits: Record, known: Floats, traits: Record, margins: Margi
     habits["reversal_limit"] = np.inf if traits["is_at_rest"] else limit
 
 
-def set_running_limits(habits: Record, evidence: Records, traits: Record, margins: Margins) -> None:
+def set_running_limits(habits: Record, evidence: Records, margins: Margins) -> None:
     """Set the limits of a sensor's running statistics, from what they were at each of its readings."""
     still = evidence["still_run"]
     ended = still[np.append(np.diff(still) < 0, True)]
-    habits["still_limit"] = max(margins.flat * recurring_most(ended, len(still)), _SHORTEST_STILL)
+    habits["still_limit"] = max(margins.flat * recurring_most(ended, len(still)), LASTING)
     habits["roughness_limit"] = np.clip(_ROUGHNESS_MARGIN * habitual(evidence["roughness"], 0.97), *_ROUGHNESS)
-    if len(evidence) >= _READINGS_FOR_ACTIVITY and np.isnan(traits["rests"]).all():
-        activity = evidence["activity"]
-        habits["least_activity"] = min(np.median(activity) / margins.activity, -habitual(-activity) / 2)
-        habits["most_activity"] = max(np.median(activity) * margins.activity, 2 * habitual(activity))

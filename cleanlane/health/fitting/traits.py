@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.ndimage import median_filter
 
 from cleanlane.arrays import Floats, Ints
-from cleanlane.health.margins import Margins, recurring_most
+from cleanlane.health.fitting.margins import Margins, recurring_most
 from cleanlane.health.records import RESTS, TRAITS, Records
 from cleanlane.steps.series import runs
 from cleanlane.tables.column import Column, Kind
@@ -14,13 +13,9 @@ from cleanlane.tables.column import Column, Kind
 _DWELL = 5  # readings of one value
 _LONGER_REST = 4  # dry spells and shutdowns vary far more in length than runs of chance do
 _MOSTLY_AT_REST = 0.75  # of the readings
-_FEWEST_VISITS = 3  # to a resting value
+_FEWEST_VISITS = 3  # to a resting value; one less will do at an end of the range
 _SHARE_OF_VISITS_AT_AN_END = 0.1  # of the range
 _SHARE_OF_VISITS_INSIDE = 0.4
-_LEAP = 2, 8  # times the readings around it: the least and the most
-_LESSER_LEAP = 1.2
-_FEWEST_LEAPS = 3
-_LEAPS_FOR_A_DROP = 4
 
 
 def flat_runs(known: Floats) -> tuple[Floats, Ints]:
@@ -33,7 +28,8 @@ def traits_of(column: Column, lines: Sequence[Floats], margins: Margins) -> Reco
     """One column's traits, without its relations. `lines` has each sensor's known values in time order."""
     traits = np.zeros((), TRAITS)
     traits["rests"] = np.nan
-    traits["apart_limit"] = traits["astray_limit"] = np.inf
+    traits["apart_limit"] = traits["astray_limit"] = traits["missed_limit"] = np.inf
+    traits["leeway"] = 1
     if column.kind not in (Kind.MEASUREMENT, Kind.ANGLE) or not lines:
         return traits
     traits["is_judged"] = True
@@ -53,7 +49,6 @@ def traits_of(column: Column, lines: Sequence[Floats], margins: Margins) -> Reco
     is_skewed = (high - middle > 2 * (middle - low)) & (middle > low)
     traits["is_skewed"] = is_skewed.all() or (is_skewed.mean() >= 0.5 and not len(rests))
     traits["bursts"] = np.mean(is_skewed & (peak - middle > 2 * (high - middle))) >= 0.5
-    traits["leaps"] = traits["is_at_rest"] or _leaps(lines)
     return traits
 
 
@@ -71,23 +66,7 @@ def _rests(values: Floats, lengths: Ints) -> Floats:
     dwelt, which, visits = np.unique(values[is_long], return_inverse=True, return_counts=True)
     readings = np.bincount(which, lengths[is_long], len(dwelt))
     low, high = np.quantile(values.repeat(lengths), [0.02, 0.98])
-    least_share = np.where((dwelt <= low) | (dwelt >= high), _SHARE_OF_VISITS_AT_AN_END, _SHARE_OF_VISITS_INSIDE)
-    is_rest = (visits >= _FEWEST_VISITS) & (visits >= least_share * visits.sum())
+    is_at_an_end = (dwelt <= low) | (dwelt >= high)
+    least_share = np.where(is_at_an_end, _SHARE_OF_VISITS_AT_AN_END, _SHARE_OF_VISITS_INSIDE)
+    is_rest = (visits >= _FEWEST_VISITS - is_at_an_end) & (visits >= least_share * visits.sum())
     return dwelt[is_rest][np.argsort(-readings[is_rest])][:RESTS]
-
-
-def _leaps(lines: Sequence[Floats]) -> bool:
-    """Whether single readings are a few times those around them, far more often than they are as far below.
-
-    Spikes from a fault go either way, and slips of unit are ten times or more.
-    Real leaps come in all sizes, and the lesser ones more often.
-    """
-    least, most = _LEAP
-    up = down = lesser = 0
-    for line in lines:
-        around = median_filter(line, 5, mode="mirror")
-        is_large = (np.abs(line - around) > np.median(np.abs(line))) & (around > 0)
-        up += int(np.sum(is_large & (line > least * around) & (line < most * around)))
-        lesser += int(np.sum((line > _LESSER_LEAP * around) & (line <= least * around) & (around > 0)))
-        down += int(np.sum(is_large & (line < 0)))
-    return up >= _FEWEST_LEAPS and up > _LEAPS_FOR_A_DROP * down and lesser >= up

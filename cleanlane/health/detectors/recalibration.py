@@ -3,8 +3,8 @@
 import math
 
 from cleanlane.compiled import inlined
+from cleanlane.health.detectors.shifts import spans_outside
 from cleanlane.health.records import Record
-from cleanlane.health.shifts import spans_outside
 
 LEEWAY = 12  # intervals by which the time that a user gives may be early
 
@@ -15,12 +15,12 @@ def follow_recalibration(state: Record, habits: Record, value: float, moment: fl
 
     Tests of flat lines and of roughness go on, since a calibration mends neither.
     """
-    if math.isnan(moment) or math.isnan(value) or not state.seen:
+    if math.isnan(moment) or not math.isfinite(value) or not state.seen:
         return
     latest = moment + LEEWAY * interval
     has_shifted = state.shift_run > 0 and state.shift_since <= latest
     has_parted = state.is_apart and state.apart_since <= latest
-    if not (state.last_time < moment or has_shifted or has_parted):
+    if not (state.last_time < moment or has_shifted or has_parted or habits.is_odd):
         return
     if spans_outside(habits, value) > 0:
         change = value - state.mean
@@ -31,7 +31,8 @@ def follow_recalibration(state: Record, habits: Record, value: float, moment: fl
         state.flat_run = 0
     state.last = state.mean = value
     state.shift_run = 0
-    state.accepted_shift = state.inward_jump = 0
+    state.inward_jump = state.odd_votes = 0
+    habits.is_odd = state.is_odd = False
     state.is_far = state.is_apart = False
     state.apart = state.astray = 0
     state.compared[0] = state.compared[1] = 0

@@ -10,18 +10,17 @@ import numpy as np
 
 from cleanlane.arrays import Floats
 from cleanlane.compiled import inlined
-from cleanlane.health.records import ALONE, AMONG_NEIGHBOURS, Record, Records
+from cleanlane.health.records import ALONE, AMONG_NEIGHBOURS, LASTING, RELATION, Record, Records
 
 BASELINE_MEMORY = 400  # readings
 _MEMORY = 12  # readings
+_DAY = 86400  # seconds
 _ERRORS_OF_LATE = 3.2  # the least limit, in long-run mean errors; a relation is looser in some seasons
 _SLOWER_WHEN_APART = 4
-_READINGS_TO_SETTLE = 48
 _LARGEST_ERROR = 2.5  # limits; so that a spike counts for little
 _MOST_LEEWAY = 20  # usual errors
 _LEFT_TO_LAST = 0.6  # of the limit
 FARTHEST = 8.0  # standard values
-_LONGEST_LAG = 48  # intervals; a reading that is later than this behind the fleet begins a replay
 _UNSOUND_PARTNER = -2  # times its weight, so that support is positive while two thirds of the weight are sound
 _SHARED_STEP = 0.5  # the share of a step that partners must account for
 _NOT_MOVED = 0.75  # of the score of a column that has stayed at its own mean
@@ -45,7 +44,7 @@ def neighbours_value(fleet: Record, state: Record, slot: float) -> float:
     """
     if slot != fleet.slot:
         follows = slot == fleet.slot + 1
-        if follows or not fleet.slot - _LONGEST_LAG <= slot < fleet.slot:
+        if follows or not fleet.slot - LASTING <= slot < fleet.slot:
             fleet.earlier_total = fleet.total if follows else 0.0
             fleet.earlier_count = fleet.count if follows else 0.0
             fleet.slot = slot
@@ -77,7 +76,9 @@ def predict(states: Records, traits: Record, neighbours: float) -> tuple[int, fl
         partner = states[traits.partners[place]]
         weight = traits.weights[relation, place]
         prediction += weight * partner.trusted
-        support += abs(weight) * (_UNSOUND_PARTNER if partner.missing or partner.fault or partner.shift_run else 1)
+        support += abs(weight) * (
+            _UNSOUND_PARTNER if not partner.is_present or partner.fault or partner.shift_run or partner.is_apart else 1
+        )
     return relation, prediction, support > 0
 
 
@@ -87,7 +88,7 @@ def is_step_shared(states: Records, state: Record, traits: Record) -> bool:
     expected = 0.0
     for place in range(traits.partner_count):
         partner = states[traits.partners[place]]
-        expected += 0.0 if partner.missing else traits.weights[ALONE, place] * partner.standard_step
+        expected += 0.0 if not partner.is_present else traits.weights[ALONE, place] * partner.standard_step
     return expected / state.standard_step > _SHARED_STEP
 
 
@@ -96,13 +97,13 @@ def follow_relation(state: Record, traits: Record, relation: int, error: float, 
     """Keep the running means of a relation's error, and of its size, each over its limit."""
     baseline = state.baseline[relation]
     departure = error - baseline
-    if state.compared[relation] < _READINGS_TO_SETTLE:
+    if state.compared[relation] < LASTING and not state.is_apart:
         departure = 0.0
     elif abs(error) < abs(departure):  # a return toward the relation that the sample showed is a recovery
         departure = error if error * departure > 0 else 0.0
     of_late = _ERRORS_OF_LATE * state.usual_error
-    apart_limit = max(traits.apart_limit[relation], of_late)
-    astray_limit = max(traits.astray_limit[relation], of_late)
+    apart_limit = max(traits.apart_limit[relation], of_late) * traits.leeway[RELATION]
+    astray_limit = max(traits.astray_limit[relation], of_late) * traits.leeway[RELATION]
     state.apart += (clipped(departure / apart_limit, _LARGEST_ERROR) - state.apart) / _MEMORY
     size = min(abs(departure) / astray_limit, _LARGEST_ERROR)
     state.astray += (size - state.astray) / (2 * _MEMORY)
@@ -112,7 +113,7 @@ def follow_relation(state: Record, traits: Record, relation: int, error: float, 
         state.compared[relation] = min(state.compared[relation] + 1, BASELINE_MEMORY)
         memory = state.compared[relation] * (_SLOWER_WHEN_APART if state.is_apart else 1)
         change = error - baseline
-        if state.compared[relation] > _READINGS_TO_SETTLE:
+        if state.compared[relation] > LASTING:
             change = clipped(change, apart_limit)
         state.baseline[relation] += change / memory
         state.usual_error += (min(abs(change), astray_limit) - state.usual_error) / memory
@@ -121,6 +122,16 @@ def follow_relation(state: Record, traits: Record, relation: int, error: float, 
     if relative_error(state) < _LEFT_TO_LAST:
         state.is_apart = False
         state.apart_since = time
+
+
+@inlined
+def has_parted(state: Record, time: float, interval: float) -> bool:
+    """Whether a column has been apart for longer than a day and than `LASTING` readings.
+
+    Most real departures, such as the sun on one room, come back sooner. A drift does not.
+    """
+    lasted = time - state.apart_since
+    return state.is_apart and (lasted > LASTING if math.isinf(interval) else lasted > max(_DAY, LASTING * interval))
 
 
 @inlined

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.signal import lfilter
 
 from cleanlane.arrays import Floats, Ints, Mask
+from cleanlane.health.detectors.relations import BASELINE_MEMORY
 from cleanlane.health.records import ALONE, AMONG_NEIGHBOURS, PARTNERS, Records
-from cleanlane.health.relations import BASELINE_MEMORY
 
 _FEWEST_ROWS = 300
 _MOST_ROWS = 20_000

@@ -1,0 +1,136 @@
+"""Finding the sudden things that a column does by nature: lasting jumps, brief leaps, and regular blanks.
+
+What recurs is behaviour, in whichever sensor it was seen. What the sample shows once or twice may be a fault.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.ndimage import median_filter, uniform_filter1d
+
+from cleanlane.arrays import Floats
+from cleanlane.health.detectors.shifts import STEPS_IN_A_JUMP
+from cleanlane.health.fitting.margins import recurrences_among
+from cleanlane.health.records import BRIEF, DOWN, LASTING, UP
+from cleanlane.steps.series import runs
+
+_RECURRENCES = 3
+_MARGIN = 2.0  # times the largest jump or leap that recurs
+_ONE_SIDED = 4  # natural leaps are so many times as frequent in their direction as in the other; glitches go both ways
+_STEPS_IN_A_LEAP = 3  # times the recent mean step
+_WIDEST_GLITCH = 2  # readings
+_NEAR_A_DECADE = 0.1  # in powers of ten
+_LEAST_BLANK_SHARE = 0.15  # of the rows
+_REGULAR_SHARE = 0.6  # of the blank cells, which lie in gaps of about one length
+_WORD = 2**16
+
+
+def _recent_steps(known: Floats) -> Floats:
+    """For each step of one sensor, the mean size of the last `LASTING`, in which the largest count for little."""
+    sizes = np.abs(np.diff(known))
+    return np.abs(uniform_filter1d(np.minimum(sizes, np.quantile(sizes, 0.95)), LASTING, origin=LASTING // 2 - 1))
+
+
+def lasting_jumps(known: Floats) -> Floats:
+    """The steps of one sensor that stand out from those before them, and whose level holds for `BRIEF` readings."""
+    steps = np.diff(known)
+    places = np.flatnonzero(np.abs(steps) > STEPS_IN_A_JUMP / 2 * _recent_steps(known))
+    level = median_filter(known, 2 * BRIEF - 1, mode="nearest")
+    change = level[np.minimum(places + BRIEF // 2, len(known) - 1)] - level[np.maximum(places - BRIEF // 2, 0)]
+    return steps[places[change / steps[places] > 0.5]]
+
+
+def jump_limits(jumps: Floats) -> Floats:
+    """The largest natural jump in each direction. A fault jumps there and back, so two refills already make a habit."""
+    limits = np.zeros(2)
+    for direction, signed in ((DOWN, -jumps), (UP, jumps)):
+        own = np.sort(signed[signed > 0])[::-1]
+        has_way_back = len(own) > 1 and (signed < -own[1] / _MARGIN).any()
+        rank = _RECURRENCES if has_way_back else _RECURRENCES - 1
+        limits[direction] = _MARGIN * own[rank - 1] if len(own) >= rank else 0
+    return limits
+
+
+def leap_limits(lines: Sequence[Floats]) -> Floats:
+    """The largest natural brief excursion in each direction, over all the sensors of a column.
+
+    Natural leaps favour one direction, while glitches go both ways. They also either last for several readings, as
+    when something is switched on, or come in all sizes, as gusts do. Lone spikes of one size are a fault that recurs.
+    """
+    sizes, widths = np.concatenate([_leaps(line) for line in lines], axis=1)
+    least = _STEPS_IN_A_LEAP * np.median([np.mean(_recent_steps(line)) for line in lines])
+    recurrences = recurrences_among(sum(map(len, lines)))
+    limits = np.zeros(2)
+    for direction, signed in ((DOWN, -sizes), (UP, sizes)):
+        ladder = np.sort(np.append(signed[signed > least], least))
+        breaks = np.flatnonzero(ladder[1:] > _MARGIN * ladder[:-1])
+        reach = ladder[breaks[0]] if len(breaks) else np.inf
+        own = np.sort(signed[(signed > 0) & ((signed <= reach) | (widths > _WIDEST_GLITCH))])
+        other = np.sort(-signed[signed < 0])
+        as_large = np.arange(len(own), 0, -1)
+        as_large_the_other_way = len(other) - other.searchsorted(own)
+        natural = own[as_large >= np.maximum(recurrences, _ONE_SIDED * as_large_the_other_way)]
+        limits[direction] = _MARGIN * natural[-1] if len(natural) else 0
+    return limits
+
+
+def _leaps(known: Floats) -> Floats:
+    """The signed size and the width of each excursion that stands out, and that is no slip by a power of ten.
+
+    An excursion counts only as far as it was reached in one step and left in one.
+    """
+    level = median_filter(known, 2 * BRIEF - 1, mode="mirror")
+    side = np.sign(known - level)
+    first, lengths = runs(np.diff(side, prepend=np.nan) != 0)
+    steps = np.diff(known, prepend=known[0], append=known[-1])
+    peak, rise, fall = (np.maximum.reduceat(side * own, first) for own in (known - level, steps[:-1], -steps[1:]))
+    sizes = np.min([peak, rise, fall], axis=0)
+    widths = np.add.reduceat(np.abs(known - level) > peak.repeat(lengths) / 2, first, dtype=np.int64)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        decades = np.log10(np.abs(known[first] / known[np.maximum(first - 1, 0)]))
+        is_slip = (np.abs(decades) > 0.5) & (np.abs(decades - decades.round()) < _NEAR_A_DECADE)
+    stands_out = sizes > _STEPS_IN_A_LEAP * _recent_steps(known)[np.maximum(first - 2, 0)]
+    return np.array([sizes * side[first], widths])[:, stands_out & ~is_slip]
+
+
+def usual_blank(lines: Sequence[Floats]) -> float:
+    """The rows for which a column is regularly blank, as at night or between a slower sensor's readings; or else 0.
+
+    `lines` has each sensor's values in time order, with its blanks.
+
+    >>> usual_blank([np.tile([3.1, np.nan, np.nan, np.nan], 10)])
+    3.0
+    """
+    gaps = []
+    rows = 0
+    for line in lines:
+        is_blank = np.isnan(line)
+        if not is_blank.all():
+            first, lengths = runs(np.diff(is_blank, prepend=~is_blank[0]))
+            gaps.append(lengths[is_blank[first]])
+            rows += len(line)
+    lengths = np.concatenate([*gaps, np.empty(0, dtype=np.int64)])
+    if lengths.sum() <= _LEAST_BLANK_SHARE * rows:
+        return 0.0
+    usual = float(np.median(lengths.repeat(lengths)))
+    alike = lengths[(lengths > usual / _MARGIN) & (lengths < usual * _MARGIN)]
+    return usual if len(alike) >= _RECURRENCES - 1 and alike.sum() >= _REGULAR_SHARE * lengths.sum() else 0.0
+
+
+def wrap_point(lines: Sequence[Floats]) -> float:
+    """The value at which a column wraps around, if negative readings were sent as unsigned 16-bit numbers; or else 0.
+
+    Such a column leaps between just above zero and just under 65,536 of its units, with nothing in between.
+
+    >>> wrap_point([np.array([0.4, 0.1, 655.3, 654.9, 655.2, 0.2, 1.5])])
+    655.36
+    """
+    values = np.concatenate(lines)
+    for point in (_WORD / 10**decimals for decimals in range(4)):
+        is_wrapped = (values > 0.9 * point) & (values < point)
+        is_plain = (values >= 0) & (values < 0.2 * point)
+        leaps = sum(np.count_nonzero(np.abs(np.abs(np.diff(line)) / point - 0.99) < 0.01) for line in lines)
+        is_full_scale = np.ptp(values[is_wrapped]) == 0 if is_wrapped.any() else True
+        if leaps >= 2 and not is_full_scale and np.mean(is_wrapped | is_plain) > 0.99:
+            return point
+    return 0.0

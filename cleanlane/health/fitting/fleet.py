@@ -1,0 +1,60 @@
+"""Comparing the sensors of a column with each other: what many do is normal for all, and what one alone does is not."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cleanlane.arrays import Floats, Mask
+from cleanlane.health.detectors.peers import ODD_STEPS
+from cleanlane.health.fitting.behaviour import jump_limits, lasting_jumps
+from cleanlane.health.records import Records
+
+_FEWEST_PEERS = 5
+_MOST_ODD = 0.2  # of the sensors. More are a second kind of sensor, and not broken ones
+_SPREADS_APART = 6  # median distances between the peers
+_SHARED = 0.8  # the quantile of the peers' figures that each sensor may reach too
+
+
+def odd_sensors(lines: Sequence[Floats], resolution: float) -> Mask:
+    """Mark the sensors whose readings never come near those that all the others share, or are far rougher.
+
+    `lines` has each sensor's known values in time order. A fleet whose levels differ widely has no odd sensor.
+    """
+    if len(lines) < _FEWEST_PEERS:
+        return np.zeros(len(lines), dtype=bool)
+    low, high = np.array([np.quantile(line, [0.1, 0.9]) for line in lines]).T
+    width = max(np.median(high - low), resolution)
+    is_odd = _are_apart(low, np.median(high), width) | _are_apart(-high, -np.median(low), width)
+    if low.min() > 0:  # sizes that differ by factors, as those of meters do, are spread evenly on this scale
+        log_low, log_high = np.log([low, high])
+        is_odd &= _are_apart(log_low, np.median(log_high), 0) | _are_apart(-log_high, -np.median(log_low), 0)
+
+    # Noise is in a good part of the readings. A busy sensor has larger steps only now and then.
+    steps = np.array([np.quantile(np.abs(np.diff(line)), 0.75) for line in lines])
+    usual_step = max(np.quantile([np.abs(np.diff(line)).mean() for line in lines], _SHARED), width / 10, resolution)
+    has_the_usual_level = (low <= np.median(high)) & (high >= np.median(low))
+    is_odd |= has_the_usual_level & (steps > 2 * ODD_STEPS * usual_step)
+    return is_odd if is_odd.mean() <= _MOST_ODD else np.zeros(len(lines), dtype=bool)
+
+
+def _are_apart(floors: Floats, usual_top: float, width: float) -> Mask:
+    """Whether each sensor's low values lie far above the usual sensor's high ones, and above any peer's low ones."""
+    spread = np.median(np.abs(floors - np.median(floors)))
+    distance = _SPREADS_APART * spread + 2 * width
+    is_far = floors > usual_top + distance
+    return is_far & (floors > floors[~is_far].max() + distance)
+
+
+def share_behaviour(habits: Records, lines: Sequence[Floats]) -> None:
+    """Let each sensor jump as its peers do. Its peers are the sensors in whose range its own level lies."""
+    jumps = [lasting_jumps(line) for line in lines]
+    is_peer = (habits["low"] <= habits["level"][:, None]) & (habits["level"][:, None] <= habits["high"])
+    for sensor, own_peers in enumerate(is_peer):
+        peers = np.flatnonzero(own_peers)
+        limits = np.array([jump_limits(jumps[peer]) for peer in peers])
+        shared = np.quantile(limits, _SHARED, axis=0, method="lower")
+        # In a large fleet, a jump that many sensors have made once each recurs too.
+        largest = np.array([[-jumps[peer].min(initial=0), jumps[peer].max(initial=0)] for peer in peers])
+        once_each = np.quantile(largest, _SHARED, axis=0, method="lower") * (len(peers) >= 2 * _FEWEST_PEERS)
+        own = habits["jump_limits"][sensor]
+        habits["jump_limits"][sensor] = np.max([own, jump_limits(jumps[sensor]), shared, 2 * once_each], axis=0)

@@ -1,0 +1,80 @@
+"""Turning the catalogue of quantities and the user's settings into the records that the tests read."""
+
+import numpy as np
+
+from cleanlane.arrays import Ints, Mask
+from cleanlane.faults import FAULT_WORDS
+from cleanlane.health.records import CONVERSIONS, PHYSICS, Records
+from cleanlane.schema.quantities import NO_QUANTITY, Conversion, Quantity, catalogue
+from cleanlane.tables.column import Column
+from cleanlane.tables.reading import sensor_columns
+from cleanlane.tables.readings import Readings
+from cleanlane.tables.schema import Schema
+
+_POWERS_OF_TEN = [Conversion(f"values {10**power:,} times as large", 10.0**-power) for power in (1, 2, 3)] + [
+    Conversion(f"values {10**power:,} times as small", 10.0**power) for power in (1, 2, 3)
+]
+
+
+def quantity_of(column: Column) -> Quantity:
+    """The catalogue's entry for a column."""
+    return catalogue()[column.quantity or NO_QUANTITY]
+
+
+def conversions_of(column: Column, level: float) -> list[Conversion]:
+    """The other units in which a column with this median may turn up: its quantity's, and then powers of ten."""
+    return [*quantity_of(column).conversions(level), *_POWERS_OF_TEN][:CONVERSIONS]
+
+
+def physics_of(schema: Schema, usual: Records, traits: Records) -> Records:
+    """A `PHYSICS` record for each column of numbers. A limit that the user has declared replaces the catalogue's."""
+    physics = np.zeros(len(schema.numbers), PHYSICS)
+    physics["gains"] = np.nan
+    for line, column in enumerate(schema.numbers):
+        own = physics[line]
+        quantity = quantity_of(column)
+        level = float(usual["level"][line])
+        lowest, highest = quantity.limits(level, max(usual["high"][line], 10 * traits["resolution"][line]))
+        has_own_limits = any(one.column == column.name and (one.min, one.max) != (None, None) for one in schema.sensors)
+        own["lowest"] = lowest if column.min is None and not has_own_limits else -np.inf
+        own["highest"] = highest if column.max is None and not has_own_limits else np.inf
+        own["declared_low"] = np.nan if column.min is None else column.min
+        own["declared_high"] = np.nan if column.max is None else column.max
+        for name in ("rests", "saturates", "switches", "bursts", "refills", "regional"):
+            own[name] = getattr(quantity, name)
+        own["named_units"] = len(quantity.conversions(level))
+        for place, conversion in enumerate(conversions_of(column, level)):
+            own["gains"][place] = conversion.gain
+            own["offsets"][place] = conversion.offset
+    return physics
+
+
+def ignored_faults(schema: Schema, keys: list[str]) -> Ints:
+    """For each key and column, the faults that the user has turned off, as one bit for each `Fault`."""
+
+    def bits(words: tuple[str, ...]) -> int:
+        return sum(1 << FAULT_WORDS.index(word) for word in set(words))
+
+    ignored = np.tile(np.array([bits(column.ignore) for column in schema.numbers], dtype=np.int64), (len(keys), 1))
+    if schema.sensors:
+        for position, key in enumerate(keys):
+            for own in schema.sensors_by_key.get(key, ()):
+                if own.ignore and own.column in schema.lines:
+                    ignored[position, schema.lines[own.column]] |= bits(own.ignore)
+    return ignored
+
+
+def outside_declared_range(readings: Readings, schema: Schema) -> Mask:
+    """The cells that came with a number which the user's `min` or `max` rules out, and which is no code for missing."""
+    sent = readings.as_sent
+    _, low, high, _ = schema.rules
+    is_outside = (sent < low[:, None]) | (sent > high[:, None])
+    for line, rows, own in sensor_columns(readings, schema):
+        if own.min is not None:
+            is_outside[line, rows] |= sent[line, rows] < own.min
+        if own.max is not None:
+            is_outside[line, rows] |= sent[line, rows] > own.max
+        is_outside[line, rows] &= ~np.isin(sent[line, rows], own.missing)
+    for line in np.flatnonzero(is_outside.any(axis=1)).tolist():
+        is_outside[line] &= ~np.isin(sent[line], schema.numbers[line].missing)
+    return is_outside

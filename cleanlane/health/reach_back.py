@@ -1,0 +1,85 @@
+"""Letting a verdict reach back to the reading where its fault began, as far as that reading is still at hand."""
+
+import math
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cleanlane.arrays import Bytes, Floats, Ints, Mask
+from cleanlane.compiled import compiled
+from cleanlane.faults import Fault, Flag
+from cleanlane.health.records import Records
+from cleanlane.health.verdicts import Verdicts
+from cleanlane.tables.readings import Readings
+
+_ONSET = np.dtype([("since", "f8"), ("age", "i4"), ("fault", "u1"), ("flag", "u1")], align=True)
+
+Onsets: TypeAlias = dict[str, Records]  # by key: for each column, the fault that began before a batch, if there is one
+
+
+class Hindsight(NamedTuple):
+    """What lets a reader of files carry a fault back from one part into the part before."""
+
+    times: Floats  # of a batch's rows, as health counts them
+    onsets: Onsets
+
+
+def reach_back(verdicts: Verdicts, readings: Readings, times: Floats, later: Onsets | None = None) -> Onsets:
+    """Flag the readings between each fault's start and the reading at which it was found. `verdicts` is changed.
+
+    `later` has the faults that were found after this batch. The faults that began before it are returned.
+    """
+    assert verdicts.since is not None and verdicts.is_aside is not None
+    if not later and verdicts.fault.max(initial=0) <= Fault.MISSING:
+        return {}
+    onsets = np.zeros((len(readings.keys), len(verdicts.fault)), _ONSET)
+    for position, key in enumerate(readings.keys if later else ()):
+        if later and key in later:
+            onsets[position] = later[key]
+    backward = np.argsort(times, kind="stable")[::-1].copy()
+    matrices = verdicts.fault, verdicts.flag, verdicts.age, verdicts.since, verdicts.is_aside
+    _spread_backward(*matrices, ~np.isnan(readings.values), times, readings.key_of_row, backward, onsets)
+    return {readings.keys[position]: onsets[position] for position in np.flatnonzero(onsets["fault"].any(axis=1))}
+
+
+@compiled
+def _spread_backward(
+    fault: Bytes,
+    flag: Bytes,
+    age: NDArray[np.int32],
+    since: Floats,
+    is_aside: Mask,
+    has_value: Mask,
+    times: Floats,
+    key_of_row: Ints,
+    rows: Ints,
+    onsets: Records,
+) -> None:
+    """Only a flat line is as bad at its start as at its end, and even its first reading may have been a true one."""
+    for column in range(len(fault)):
+        for row in rows:
+            onset = onsets[key_of_row[row], column]
+            if not has_value[column, row] or (is_aside[column, row] and fault[column, row] == Fault.TIME):
+                continue
+            if onset.fault and times[row] < onset.since:
+                onset.fault = Fault.NONE.value
+            has_own_fault = fault[column, row] > Fault.MISSING.value
+            if onset.fault:
+                is_bad = onset.flag == Flag.BAD and (onset.fault == Fault.DEAD or times[row] > onset.since)
+                if not has_own_fault:
+                    is_aside[column, row] = True
+                    since[column, row] = onset.since
+                    fault[column, row] = onset.fault
+                    flag[column, row] = Flag.SUSPECT.value
+                if is_bad:
+                    flag[column, row] = Flag.BAD.value
+                age[column, row] = max(age[column, row], onset.age)
+            if has_own_fault and not math.isnan(since[column, row]):
+                if onset.fault and since[column, row] >= onset.since:
+                    continue
+                is_flat = fault[column, row] == Fault.FROZEN or fault[column, row] == Fault.DEAD
+                onset.since = since[column, row]
+                onset.age = age[column, row]
+                onset.fault = fault[column, row]
+                onset.flag = flag[column, row] if is_flat else Flag.SUSPECT.value
