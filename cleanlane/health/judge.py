@@ -52,7 +52,7 @@ _STEP_MEMORY = 32  # readings
 _MEAN_MEMORY = 100  # readings
 _UNUSUAL_STEP = 5  # times the recent mean step
 _BLANKS_IN_AN_OUTAGE = 3  # times the rows for which a column is regularly blank
-# Numba renews its cached code only when this file changes. This digest makes it do so for the tests and the records too.
+# Numba renews its cached code only when this file changes. This digest makes it do so for what it calls too.
 _FILES = [Path(__file__).with_name("records.py"), *sorted(Path(__file__).with_name("detectors").glob("*.py"))]
 _SOURCES = sha256(b"".join(file.read_bytes() for file in _FILES)).hexdigest()
 
@@ -67,7 +67,7 @@ class Sensors(NamedTuple):
     states: Records
     fleet: Records
     interval: float  # the usual seconds between two readings; infinite where the stream has no time
-    count: int  # of the sensors that have reported
+    reporting: int  # of the sensors that have reported
 
 
 class Batch(NamedTuple):
@@ -193,7 +193,7 @@ def _follow_own_signals(sensors: Sensors, sensor: int, row: Floats, time: float,
                 is_event = is_shared or (unusual_steps > 1 and spans_outside(habits, value) < 0.5)
                 jumped = not (is_event or is_rest or is_resting(traits, physics, state.last))
             follow_shift(state, habits, traits, physics, value, time, jumped)
-            compare_with_fleet(state, fleet, sensors.count, sensors.interval)
+            compare_with_fleet(state, fleet, sensors.reporting, sensors.interval)
             is_excused = is_shared or physics.switches or intervals > LASTING or shift_fault(state) == Fault.UNIT
             follow_roughness(state, habits, traits, time, is_excused)
         if state.shift_run == 1:

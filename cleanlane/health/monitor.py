@@ -16,6 +16,7 @@ from cleanlane.health.rescaling import last_digits, rescalings_of
 from cleanlane.health.verdicts import Verdicts
 from cleanlane.slots import BYTES_FOR_A_KEY, NO_SLOT, Saved, Slots
 from cleanlane.tables.clocks import rows_far_ahead
+from cleanlane.tables.column import Column, SensorColumn
 from cleanlane.tables.readings import Readings
 from cleanlane.tables.schema import Schema
 
@@ -47,7 +48,7 @@ class Monitor:
             states=np.zeros((0, columns), STATE),
             fleet=np.zeros(columns, FLEET),
             interval=profile.interval or np.inf,
-            count=0,
+            reporting=0,
         )
         self._schema: Schema | None = None  # that the physics and the norms are of
         self._has_declared_range = False
@@ -117,7 +118,7 @@ class Monitor:
             physics = physics_of(schema, self._profile.usual, self._profile.traits)
             self._sensors = self._sensors._replace(physics=physics)
             self._norms = self._profile.norms(physics)
-            limited = (*schema.numbers, *schema.sensors)
+            limited: tuple[Column | SensorColumn, ...] = (*schema.numbers, *schema.sensors)
             self._has_declared_range = any((one.min, one.max) != (None, None) for one in limited)
         self._schema = schema
 
@@ -208,7 +209,7 @@ class Monitor:
             habits = self._first_habits(keys, chunk)
             sensors.habits[slots[chunk]] = habits
             sensors.states[slots[chunk]] = _first_states(habits)
-        yield sensors._replace(count=max(len(self._slots), len(self._profile.keys))), slots
+        yield sensors._replace(reporting=max(len(self._slots), len(self._profile.keys))), slots
 
         for chunk in self._chunks(np.flatnonzero(slots == NO_SLOT)):
             habits = self._first_habits(keys, chunk)

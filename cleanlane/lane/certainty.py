@@ -68,7 +68,7 @@ class _Findings:
         return np.asarray((self.mean[:, None] == self.own["rests"]).any(axis=1))
 
     def _is_stuck(self) -> Mask:
-        """The flat lines during which the signal has moved on. Either it is lively around them, or they end in a jump."""
+        """The flat lines during which the signal has moved on. It is lively around them, or they end in a jump."""
         own = self.own
         is_unusual = self.is_lively & ((self.lengths >= own["flat_limit"] / 2) | (self.size > self.step))
         ends_in_a_jump = (self.last_step > _LARGE_STEP * self.step) & ~own["switches"]

@@ -12,7 +12,7 @@ from cleanlane.tables.schema import Schema
 
 def without_ignored_findings(trace: Trace, schema: Schema) -> Trace:
     """Drop the findings of the faults that `ignore` names for a column or a sensor."""
-    if not any(one.ignore for one in (*schema.numbers, *schema.sensors)):
+    if not (any(column.ignore for column in schema.numbers) or any(own.ignore for own in schema.sensors)):
         return trace
     timeline = trace.given.timeline
     ignored = ignored_faults(schema, timeline.keys)[timeline.key_of_row].T

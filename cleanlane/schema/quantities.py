@@ -84,11 +84,11 @@ class Quantity:
 
 @cache
 def catalogue() -> dict[str, Quantity]:
-    """Every known quantity by its name, in the order in which they are tried. The last is `none`, which claims nothing."""
+    """Every known quantity by its name, in the order of guessing. The last is `none`, which claims nothing."""
     entries = tomllib.loads(files(__package__).joinpath("quantities.toml").read_text(encoding="utf-8"))
     for entry in entries.values():
         entry["units"] = tuple(Unit(name, **fields) for name, fields in entry.get("units", {}).items())
-    return {name: Quantity(name, **entry) for name, entry in (entries | {NO_QUANTITY: {}}).items()}
+    return {name: Quantity(name, **entry) for name, entry in entries.items()} | {NO_QUANTITY: Quantity(NO_QUANTITY)}
 
 
 def guess_quantity(name: str, others: Iterable[str], values: Floats) -> str:

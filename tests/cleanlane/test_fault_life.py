@@ -1,4 +1,4 @@
-"""A fault has a life of its own: it reaches back to its start, and ends only on evidence. The readings are synthetic."""
+"""A fault reaches back to its start, and ends only on evidence. The readings are synthetic."""
 
 import numpy as np
 import pandas as pd

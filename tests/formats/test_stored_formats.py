@@ -7,6 +7,7 @@ The fourth has health in its workspace, and verdicts and flags in its jobs.
 The fifth has kinds of job, and sensor state as a snapshot and a journal, for the workspace of the fourth.
 The sixth has the files of the fleet and of the dashboard, and one of each internal Kafka message, for the same.
 The seventh has labels and a record of tunings in its workspace, and a revised result in its data folder.
+The eighth has quantities in its workspace, a Kafka job with its message as it came, and a snapshot with column names.
 """
 
 import gzip
@@ -91,6 +92,18 @@ def test_the_stored_messages_of_an_input_topics_owner_are_read():
     readings = stream.schema.read(FrameTable(pd.DataFrame({"pm25": [21.7], "pm10": [38]})))
     context = state.advance(stream, replace(readings, keys=["a"]), stream.schema, [0], NO_LABELS)
     assert context.verdicts.flag[:, 0].tolist() == [Flag.BAD, Flag.GOOD]
+
+
+def test_a_stored_job_keeps_its_input_and_a_stored_fault_is_taken_over_by_another_tuning():
+    stored = json.loads(gzip.decompress((VERSIONS[7] / "kafka.json.gz").read_bytes()))
+    assert wire.decode_job(b64decode(stored["job"])).messages[0].original == '{"pm25":  21.70}'
+
+    config = LiveConfig(VERSIONS[3] / "workspace")
+    stream = config.workspace.stream()
+    state = PartitionState(config)
+    state.restore(0, zstandard.decompress(b64decode(stored["snapshot"])))
+    readings = stream.schema.read(FrameTable(pd.DataFrame({"pm25": [21.7], "pm10": [38]})))
+    assert state.advance(stream, readings, stream.schema, [0], NO_LABELS).verdicts.flag[0, 0] == Flag.BAD
 
 
 def test_stored_steps_for_text_open_whole():

@@ -82,7 +82,7 @@ def follow_neighbours(state: Record, fleet: Record, is_active: bool, time: float
 
 @inlined
 def compare_columns(states: Records, all_traits: Records) -> None:
-    """Note what a sensor's columns do together. All of them repeating is a stuck logger, and several stopping a halt."""
+    """Note what a sensor's columns do together. If all repeat, the logger is stuck. If several stop, it is a halt."""
     lively = repeating = 0
     for column in range(len(states)):
         state = states[column]
@@ -146,7 +146,7 @@ def _flat_fault(state: Record, habits: Record, traits: Record, physics: Record) 
 
 @inlined
 def is_still(state: Record, habits: Record, traits: Record, physics: Record) -> bool:
-    """Whether the sensor has given nothing but faint noise around one value for too long, in the middle of its range."""
+    """Whether the sensor has given only faint noise around one value for too long, in the middle of its range."""
     if state.still_run <= habits.still_limit * traits.leeway[STILL] or physics.switches:
         return False
     is_faint = state.still_travel < _FAINT * habits.step * state.still_run

@@ -65,7 +65,7 @@ def has_lasting_breach(state: Record) -> bool:
 
 @inlined
 def limits_verdict(state: Record, time: float) -> tuple[Fault, Flag, float]:
-    """The fault, the flag and its start. The possible readings of a sensor that gives many impossible ones are suspect."""
+    """The fault, its flag and its start. If many readings are impossible, the others are suspect."""
     if state.last_impossible == 0 and state.impossible_count == state.impossible_span >= BRIEF and state.is_impossible:
         return Fault.DEAD, Flag.BAD, state.impossible_since
     if has_lasting_breach(state):

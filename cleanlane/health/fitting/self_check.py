@@ -87,8 +87,9 @@ def _parts_by_sensor(alarms: list[Alarm]) -> dict[int, set[int]]:
 
 
 def _is_too_often(alarms: list[Alarm], sensors: int) -> bool:
-    """In a fleet, many sensors must raise the alarm. Of a few sensors, most must raise it in several parts of the sample.
+    """Whether a test's alarms describe normal behaviour.
 
+    Many sensors of a fleet must raise them, or most of a few sensors must do so in several parts of the sample.
     So one sensor that fails again and again does not make its fault a habit of the others.
     """
     if sum(alarm.is_called_sound for alarm in alarms) >= _RECURRENCES - 1:
@@ -105,7 +106,7 @@ def _alarms(verdicts: Verdicts, is_flat: Mask, bounds: Ints, is_sound: Mask, is_
         starts[bounds[:-1]] = True
         for first, length in zip(*(part.tolist() for part in runs(starts)), strict=True):
             rows = slice(first, first + length)
-            test = _TEST_OF_FAULT.get(Fault(np.bincount(faults[rows]).argmax()))
+            test = _TEST_OF_FAULT.get(Fault(int(np.bincount(faults[rows]).argmax())))
             if length < BRIEF or test is None or is_faulty[line, rows].any():
                 continue
             is_called_sound = bool(is_sound[line, rows].mean() > 0.5)
