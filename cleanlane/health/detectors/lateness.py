@@ -1,6 +1,6 @@
 """Readings that are out of their time: resent, part of a backlog, or stamped by a clock that has leapt ahead.
 
-Such a reading is passed over. No test sees it, so it cannot end a fault or begin one.
+Such a reading is passed over. Only its quantity's limits are checked, so it cannot end a fault or begin one.
 """
 
 import math

@@ -94,7 +94,7 @@ def is_step_shared(states: Records, state: Record, traits: Record) -> bool:
 
 @inlined
 def follow_relation(state: Record, traits: Record, relation: int, error: float, time: float) -> None:
-    """Keep the running means of a relation's error, and of its size, each over its limit."""
+    """Keep the running means of a relation's error, and of its size, each divided by its limit."""
     baseline = state.baseline[relation]
     departure = error - baseline
     if state.compared[relation] < LASTING and not state.is_apart:
@@ -177,5 +177,5 @@ def clipped(value: float, most: float) -> float:
 
 @inlined
 def trusted_value(standard: float) -> float:
-    """A standard value as other columns may be predicted from it."""
+    """A standard value, clipped so that one wild reading cannot spoil the predictions of other columns."""
     return clipped(standard, FARTHEST)

@@ -1,6 +1,6 @@
 """Finding the sudden things that a column does by nature: lasting jumps, brief leaps, and regular blanks.
 
-What recurs is behaviour, in whichever sensor it was seen. What the sample shows once or twice may be a fault.
+What recurs is behaviour, in whichever sensor it was seen. What the sample shows only once may be a fault.
 """
 
 from collections.abc import Sequence
