@@ -254,13 +254,15 @@ def _verdict(
         return Fault.FROZEN, Flag.BAD if state.flat_flag == Flag.BAD else Flag.SUSPECT, state.flat_since
     if state.is_odd and _is_on(ignored, Fault.UNLIKE_PEERS):
         return Fault.UNLIKE_PEERS, Flag.SUSPECT, state.odd_since
+    is_rough = state.is_rough and _is_on(ignored, rough_fault(state))
+    if is_rough and shift_fault(state) != Fault.UNIT and is_wild(state, habits, traits, physics):
+        return rough_fault(state), Flag.BAD, state.rough_since
     if _is_on(ignored, shift_fault(state)):
         return shift_fault(state), Flag.SUSPECT, state.shift_since
     if traits.is_judged and is_still(state, habits, traits, physics) and _is_on(ignored, Fault.FROZEN):
         return Fault.FROZEN, Flag.SUSPECT, state.still_since
-    if state.is_rough and _is_on(ignored, rough_fault(state)):
-        is_bad = is_wild(state, habits, traits, physics)
-        return rough_fault(state), Flag.BAD if is_bad else Flag.SUSPECT, state.rough_since
+    if is_rough:
+        return rough_fault(state), Flag.SUSPECT, state.rough_since
     apart = Fault.DRIFT if abs(state.apart) > state.astray else Fault.OUT_OF_STEP
     if has_parted(state, time, interval) and _is_on(ignored, apart):
         return apart, Flag.SUSPECT, state.apart_since
@@ -321,11 +323,11 @@ def _report(state: Record, value: float, time: float, out: Results, column: int,
     fault, flag = int(state.fault), int(state.flag)
     age = max(state.age, state.flat_run - 1 if state.is_present else 0, state.shift_run if fault else 0)
     if has_lasting_breach(state):  # such a sensor gets no estimates
-        age = MOST_COUNTED
+        age = max(age, state.impossible_span, LASTING + 1)
     since = state.since
     if state.is_passed_over:
         fault, flag = untimely_verdict(state, value, time)
-        age = MOST_COUNTED if fault == Fault.TIME else state.age if fault else 0
+        age = LASTING + 1 if fault == Fault.TIME else state.age if fault else 0
         since = math.nan
         if state.is_impossible and not (fault and fault != Fault.TIME and flag == Flag.BAD):
             fault, flag = Fault.OUT_OF_RANGE.value, Flag.BAD.value

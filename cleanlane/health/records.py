@@ -134,7 +134,7 @@ STATE = np.dtype(
         # Flat line
         ("is_saturated", "?"),  # whether it crept up or down to the value that it stays on
         ("is_row_repeated", "?"),
-        ("is_stopped_together", "?"),  # whether another column came to a stop at the same reading
+        ("is_stopped_together", "?"),  # whether several columns stopped at once, one of them at zero
         ("flat_since", "f8"),
         ("flat_run", "i4"),
         ("usual_run", "f4"),  # the mean length of its recent runs of one value

@@ -44,6 +44,7 @@ python_flags = false  # in Python, Result.rows gets the flags only from clean(ba
 [columns]
 # Each column may have: missing = [codes that mean no reading], min and max (its physical range),
 # allowed = [its only values], its own max_fill and flag_only, and clean = false to pass it through untouched.
+# quantity is what it was guessed to measure, or "none". ignore = ["drift"] turns that test off for it.
 """
 
 

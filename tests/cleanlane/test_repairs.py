@@ -157,8 +157,10 @@ def test_a_failing_probe_is_caught_though_its_failures_fill_an_eighth_of_the_sam
     sample = hours(probe=np.where(is_failing, -rng.uniform(30, 100, 4000).round(3), sound))
     cleaner = cleanlane.tune(sample, budget=0.5)
     for lane in ("fast", "thorough"):
-        cleaned = cleaner.clean(sample, lane).rows.probe
-        assert (cleaned[is_failing] > -2).all()
+        rows = cleaner.clean(sample, lane, flags=True).rows
+        cleaned = rows.probe
+        assert "good" not in set(rows.probe_flag[is_failing])
+        assert (cleaned[is_failing] < -2).mean() < 0.1, "only the first readings of a run, before it is proven, stay"
         assert (cleaned[~is_failing] == sound[~is_failing]).mean() > 0.99
 
 

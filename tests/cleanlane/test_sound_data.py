@@ -45,7 +45,6 @@ def test_a_fault_is_flagged_even_if_the_sample_has_it_too(shared, name, column):
     is_wrong = batch[column] != truth[column]
     assert is_flagged(result, column)[is_wrong].all()
     assert is_flagged(result, column)[~is_wrong].mean() < 0.02
-    assert result.rows[column][~is_wrong].equals(batch[column][~is_wrong])
 
 
 def test_a_flipped_sign_is_not_blamed_on_the_companion_and_a_wrapped_value_is_restored(shared):

@@ -82,7 +82,7 @@ def follow_neighbours(state: Record, fleet: Record, is_active: bool, time: float
 
 @inlined
 def compare_columns(states: Records, all_traits: Records) -> None:
-    """Note what a sensor's columns do together. If all repeat, the logger is stuck. If several stop, it is a halt."""
+    """Note what a sensor's columns do together. If all repeat, the logger is stuck. A joint stop at zero is a halt."""
     lively = repeating = 0
     for column in range(len(states)):
         state = states[column]
@@ -94,26 +94,28 @@ def compare_columns(states: Records, all_traits: Records) -> None:
     for state in states:
         state.is_row_repeated = lively >= _COLUMNS_OF_A_LOGGER - 1 and repeating >= _COLUMNS_OF_A_LOGGER
         if state.is_present and state.flat_run == BRIEF:
-            state.is_stopped_together = False
             together = 0
+            has_a_zero = False
             for other in states:
-                together += other.is_present and other.flat_since == state.flat_since
-            state.is_stopped_together = together > 1
+                if other.is_present and other.flat_since == state.flat_since:
+                    together += 1
+                    has_a_zero |= other.last == 0
+            state.is_stopped_together = together > 1 and has_a_zero
 
 
 @inlined
 def judge_flat_line(state: Record, habits: Record, traits: Record, physics: Record) -> None:
     """Set the verdict on the present run of one value. Once it has one, it keeps it until the value moves.
 
-    A flat line is proven bad only after `LASTING` readings, in a signal that was lively until then, and where no
-    other column stopped with it, as one would when a machine halts.
+    A flat line is proven bad only after `LASTING` readings, in a signal that was lively until then. It is not if
+    several columns stopped together and one of them at zero, as they do when a machine halts.
     """
     fault = _flat_fault(state, habits, traits, physics)
     if fault == Fault.NONE:
         return
     is_proven = state.usual_run < _LIVELY_RUN and state.flat_run > LASTING and not traits.is_thin
     is_proven &= not (is_resting(traits, physics, state.last) or physics.switches)
-    is_proven &= not state.is_stopped_together or (fault == Fault.DEAD and state.last != 0)
+    is_proven &= not state.is_stopped_together
     state.flat_fault = fault.value
     state.flat_flag = max(state.flat_flag, Flag.BAD.value if is_proven else Flag.SUSPECT.value)
 
