@@ -135,6 +135,7 @@ STATE = np.dtype(
         ("is_saturated", "?"),  # whether it crept up or down to the value that it stays on
         ("is_row_repeated", "?"),
         ("is_stopped_together", "?"),  # whether several columns stopped at once, one of them at zero
+        ("is_stuck_together", "?"),  # whether it stopped at once with several lively columns, none of them at zero
         ("flat_since", "f8"),
         ("flat_run", "i4"),
         ("usual_run", "f4"),  # the mean length of its recent runs of one value

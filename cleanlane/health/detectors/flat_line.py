@@ -35,6 +35,7 @@ def follow_flat_line(state: Record, habits: Record, value: float, time: float, i
         state.flat_run = 1
         state.flat_since = time
         state.missed = 0
+        state.is_stuck_together = False
         state.flat_fault = Fault.NONE.value
         state.flat_flag = Flag.GOOD.value
         state.is_saturated = state.seen > 0 and not state.is_unusual and is_at_an_edge(habits, value)
@@ -94,13 +95,21 @@ def compare_columns(states: Records, all_traits: Records) -> None:
     for state in states:
         state.is_row_repeated = lively >= _COLUMNS_OF_A_LOGGER - 1 and repeating >= _COLUMNS_OF_A_LOGGER
         if state.is_present and state.flat_run == BRIEF:
-            together = 0
-            has_a_zero = False
-            for other in states:
-                if other.is_present and other.flat_since == state.flat_since:
-                    together += 1
-                    has_a_zero |= other.last == 0
-            state.is_stopped_together = together > 1 and has_a_zero
+            _note_joint_stop(state, states)
+
+
+@inlined
+def _note_joint_stop(state: Record, states: Records) -> None:
+    """Look at the columns whose flat lines began at the same reading as this one's, itself included."""
+    together = lively = 0
+    has_a_zero = False
+    for other in states:
+        if other.is_present and other.flat_since == state.flat_since:
+            together += 1
+            lively += other.usual_run < _LIVELY_RUN
+            has_a_zero |= other.last == 0
+    state.is_stopped_together = together > 1 and has_a_zero
+    state.is_stuck_together = together >= _COLUMNS_OF_A_LOGGER and lively >= together - 1 and not has_a_zero
 
 
 @inlined
@@ -113,7 +122,9 @@ def judge_flat_line(state: Record, habits: Record, traits: Record, physics: Reco
     fault = _flat_fault(state, habits, traits, physics)
     if fault == Fault.NONE:
         return
-    is_proven = state.usual_run < _LIVELY_RUN and state.flat_run > LASTING and not traits.is_thin
+    is_proven = (
+        (state.usual_run < _LIVELY_RUN or state.is_stuck_together) and state.flat_run > LASTING and not traits.is_thin
+    )
     is_proven &= not (is_resting(traits, physics, state.last) or physics.switches)
     is_proven &= not state.is_stopped_together
     state.flat_fault = fault.value
@@ -131,7 +142,7 @@ def _flat_fault(state: Record, habits: Record, traits: Record, physics: Record) 
             return Fault.DEAD
         may_rest_for_ever = physics.rests or (physics.saturates and value >= habits.level)
         return Fault.DEAD if state.flat_run > traits.rest_limit * leeway and not may_rest_for_ever else Fault.NONE
-    if state.is_row_repeated and not state.is_saturated and value != 0:
+    if (state.is_row_repeated or state.is_stuck_together) and not state.is_saturated and value != 0:
         return Fault.FROZEN
     if state.flat_run <= BRIEF or (physics.saturates and state.is_saturated):
         return Fault.NONE
