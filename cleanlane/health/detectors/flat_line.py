@@ -142,11 +142,11 @@ def _flat_fault(state: Record, habits: Record, traits: Record, physics: Record) 
             return Fault.DEAD
         may_rest_for_ever = physics.rests or (physics.saturates and value >= habits.level)
         return Fault.DEAD if state.flat_run > traits.rest_limit * leeway and not may_rest_for_ever else Fault.NONE
+    is_outside = state.shift_run > 0 and spans_outside(habits, value) > 0
     if (state.is_row_repeated or state.is_stuck_together) and not state.is_saturated and value != 0:
-        return Fault.FROZEN
+        return Fault.DEAD if is_outside else Fault.FROZEN
     if state.flat_run <= BRIEF or (physics.saturates and state.is_saturated):
         return Fault.NONE
-    is_outside = state.shift_run > 0 and spans_outside(habits, value) > 0
     limit = max(habits.flat_limit, BRIEF * state.usual_run) * leeway
     if state.usual_run >= _LIVELY_RUN or physics.switches:
         limit *= _SLOW_ALLOWANCE
