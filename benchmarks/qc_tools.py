@@ -135,7 +135,9 @@ def _for_each_series(case: UnlabelledCase, doubts: Callable[[pd.Series, pd.Serie
     for _, table in values.groupby(case.sensor):
         for name, column in table.items():
             known = column.dropna()
-            readings = known.set_axis(times[known.index])
+            own_times = times[known.index]
+            repeats = own_times.to_series().groupby(level=0).cumcount().to_numpy()  # SaQC needs distinct times
+            readings = known.set_axis(own_times + pd.to_timedelta(repeats, unit="s"))
             doubted.loc[known.index, name] = doubts(readings, readings[in_sample[known.index]])
     return doubted
 
