@@ -47,7 +47,7 @@ class Rig:
         until(lambda: self.consumer.take(0.05) is None and self.queue.backlogs())
 
     def _open_kafka(self, stack, cluster):
-        cluster.create_topics(["readings"])
+        cluster.create_topics(list(self.config.workspace.streams))
         producer = cluster.broker.producer()
         stack.callback(producer.close, timeout=5)
         self.queue = KafkaQueue(cluster, producer, self.store)
