@@ -14,7 +14,7 @@ from tests.support import cleanlane, metric, serving, until
 
 def long_batch(batches):
     rows = pd.concat(pd.read_csv(io.BytesIO(batch.body)) for batch in batches[:20])
-    return pd.concat(rows.assign(sensor=rows.sensor + f"-{copy}") for copy in range(6)).to_csv(index=False)
+    return pd.concat(rows.assign(sensor=rows.sensor + f"-{copy}") for copy in range(12)).to_csv(index=False)
 
 
 def test_an_urgent_batch_suspends_a_long_one_which_then_resumes_with_the_same_result(
