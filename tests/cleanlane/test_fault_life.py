@@ -72,6 +72,13 @@ def test_any_number_of_late_readings_leaves_an_open_fault_as_it_is(cleaner, one,
     assert episodes_of(result, "pressure").ongoing.tolist() == [True]
 
 
+def test_a_batch_that_is_sent_again_and_again_is_no_flat_line(cleaner, one):
+    feed = cleaner.feed()
+    feed.clean(one[900:1200], "fast")
+    for _ in range(60):
+        assert feed.clean(one[1200:1230], "fast").changes.empty
+
+
 def test_an_open_fault_survives_a_new_tuning_a_restart_and_a_rollback(own_workspace, frame, one, tmp_path):
     edit_stream(own_workspace, flags=True)
     dirty = spoiled(spoiled(one, "pressure", lambda true: true + 30), "temperature", frozen)

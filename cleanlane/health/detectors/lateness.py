@@ -28,6 +28,7 @@ def follow_time(state: Record, time: float, interval: float, is_ahead: bool) -> 
     A reading is ahead if it leaps over a year, until `BRIEF` readings in a row have agreed on the new time.
     After `LASTING` late readings in a row the clock is taken to have been set back, and health follows it. It never
     does so while the column has a fault or the beginning of one, since old readings say nothing against that.
+    Late readings that run up to the newest time are a resent batch, so the reading at that time is no new one either.
     """
     if is_behind(state, time):
         state.late_run = min(state.late_run + 1, MOST_COUNTED)
@@ -39,10 +40,11 @@ def follow_time(state: Record, time: float, interval: float, is_ahead: bool) -> 
             state.late_run = 0
             state.clear_since = time
         return
+    is_end_of_a_resend = state.late_run > 0 and time == state.last_time
     state.late_run = 0
     leap = time - state.last_time if state.seen and math.isfinite(interval) else 0.0
     state.ahead_run = state.ahead_run + 1 if is_ahead or leap > max(_YEAR, LASTING * interval) else 0
-    state.is_passed_over = 0 < state.ahead_run <= BRIEF
+    state.is_passed_over = is_end_of_a_resend or 0 < state.ahead_run <= BRIEF
     if state.is_passed_over:
         return
     if leap > LASTING * interval and not 0 < state.since_leap <= BRIEF:
