@@ -98,10 +98,19 @@ def guarded_registry():
     """Yield a `GuardedRegistry` that is served at its `url`."""
     registry = GuardedRegistry()
 
+    with serving_json(lambda request, body: registry.answer(request.path, json.loads(body or "null"))) as url:
+        registry.url = url
+        yield registry
+
+
+@contextmanager
+def serving_json(respond):
+    """Yield the URL of a local server. `respond` gives a status and an answer for each request and its body."""
+
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            status, answer = registry.answer(self.path, json.loads(body or "null"))
+            status, answer = respond(self, body)
             self.send_response(status)
             self.end_headers()
             self.wfile.write(json.dumps(answer).encode())
@@ -113,9 +122,8 @@ def guarded_registry():
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        registry.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         try:
-            yield registry
+            yield f"http://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()

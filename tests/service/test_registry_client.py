@@ -4,10 +4,8 @@ import io
 import json
 import subprocess
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 import fastavro
@@ -16,7 +14,7 @@ import pytest
 from cleanlane.errors import InputError, WorkspaceError
 from service.errors import UnavailableError
 from service.registry import Registry
-from tests.registry import record
+from tests.registry import record, serving_json
 
 
 @contextmanager
@@ -24,27 +22,12 @@ def scripted_registry(answers):
     """For what Apicurio does not do: passwords, failures and Avro references. `answers` are by path."""
     requests = []
 
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            requests.append(SimpleNamespace(authorization=self.headers["Authorization"], body=body))
-            status, answer = answers[self.path.partition("?")[0]]
-            self.send_response(status)
-            self.end_headers()
-            self.wfile.write(json.dumps(answer).encode())
+    def respond(request, body):
+        requests.append(SimpleNamespace(authorization=request.headers["Authorization"], body=body))
+        return answers[request.path.partition("?")[0]]
 
-        def do_POST(self):
-            self.do_GET()
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}", requests
-        finally:
-            server.shutdown()
+    with serving_json(respond) as url:
+        yield url, requests
 
 
 FIRST = "/schemas/ids/1"
