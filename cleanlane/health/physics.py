@@ -50,7 +50,7 @@ def physics_of(schema: Schema, usual: Records, traits: Records) -> Records:
 
 
 def ignored_faults(schema: Schema, keys: list[str]) -> Ints:
-    """For each key and column, the faults that the user has turned off, as one bit for each `Fault`."""
+    """The faults that the user has turned off for each key and column, as one bit for each `Fault`."""
 
     def bits(words: tuple[str, ...]) -> int:
         return sum(1 << FAULT_WORDS.index(word) for word in set(words))

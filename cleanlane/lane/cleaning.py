@@ -166,7 +166,7 @@ def _sure(trace: Trace, verdicts: Verdicts, schema: Schema, rescalings: Floats |
 
 
 def _unwrapped(trace: Trace, series: Series, wraps_at: Floats) -> Trace:
-    """With the true values of the negative readings that were sent as unsigned numbers."""
+    """The trace with the true values of the negative readings that were sent as unsigned numbers."""
     if not wraps_at.any():
         return trace
     true = series.values - wraps_at[:, None]

@@ -1,4 +1,4 @@
-"""From a message to be sent to its record, with all its headers."""
+"""This module turns an outgoing message into its Kafka record, with all its headers."""
 
 import random
 from functools import lru_cache

@@ -52,7 +52,7 @@ def messages_for(job: Job, outcome: Outcome, cluster: Cluster) -> list[Outgoing]
 
 
 def _results(job: Job, outcome: Outcome, schema: Schema, cluster: Cluster) -> Iterator[Outgoing]:
-    """For each message that came in, its cleaned form and its change log."""
+    """Yield the cleaned form and the change log of each message that came in."""
     ticket = job.ticket
     names = cluster.names
     format = job.messages[0].format
@@ -126,7 +126,7 @@ def _with_flags_header(headers: dict[str, object], flags: dict[str, str | int]) 
 
 
 def _sent_names(schema: Schema) -> frozenset[str]:
-    """Of the columns that cleaning may empty."""
+    """The names under which messages carry the columns that cleaning may empty."""
     names = frozenset(column.name for column in schema.sent_numbers)
     return names | {theirs for ours, theirs in schema.aliases if ours in names}
 

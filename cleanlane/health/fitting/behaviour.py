@@ -26,7 +26,7 @@ _WORD = 2**16
 
 
 def _recent_steps(known: Floats) -> Floats:
-    """For each step of one sensor, the mean size of the last `LASTING`, in which the largest count for little."""
+    """The mean size of a sensor's last `LASTING` steps, at each step. The largest steps count for little."""
     sizes = np.abs(np.diff(known))
     return np.abs(uniform_filter1d(np.minimum(sizes, np.quantile(sizes, 0.95)), LASTING, origin=LASTING // 2 - 1))
 

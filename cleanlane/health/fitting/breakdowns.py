@@ -35,7 +35,7 @@ def without_breakdowns(sample: Series) -> Series:
         return sample
 
     def quantile_among(chosen: Mask, figures: Floats, share: float) -> Floats:
-        """For each column, a quantile of the `figures`, which are those of the `chosen` readings."""
+        """A quantile of each column's `figures`, which are those of the `chosen` readings."""
         return quantile_by_column(figures, column[chosen], len(low), share)
 
     steps = steps_of(track, values)

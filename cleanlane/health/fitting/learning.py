@@ -1,4 +1,4 @@
-"""From a dirty sample with no labels to a profile."""
+"""This module learns a stream's health profile from a dirty sample that has no labels."""
 
 from dataclasses import replace
 

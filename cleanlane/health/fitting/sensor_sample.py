@@ -89,7 +89,7 @@ class SensorSample:
         return np.hstack(parts)
 
     def odd_sensors(self, is_sound: Mask) -> Mask:
-        """For each sensor and column, whether it is unlike all its peers. One that was called sound is not."""
+        """Mark each column of a sensor that is unlike all its peers, unless it was called sound."""
         is_odd = np.zeros((len(self.readings.keys), len(self.schema.numbers)), dtype=bool)
         for line, column in enumerate(self.schema.measurements):
             if (rows_of := self.known_rows(line)) and not quantity_of(column).sized:
@@ -115,7 +115,7 @@ class SensorSample:
         return self.readings.key_of_row.searchsorted(np.arange(len(self.readings.keys) + 1))
 
     def known_rows(self, line: int) -> dict[int, Ints]:
-        """For each sensor that has enough readings in a column, their rows."""
+        """The rows of a column's readings, by sensor. A sensor with too few readings is left out."""
         known = np.flatnonzero(~np.isnan(self.readings.values[line]))
         parts = np.split(known, known.searchsorted(self.bounds[1:-1]))
         return {sensor: rows for sensor, rows in enumerate(parts) if len(rows) >= _FEWEST_READINGS}
