@@ -141,6 +141,9 @@ def _findings(trace: Trace, spans: Spans, values: Floats, is_found: Mask, norms:
     edge = np.fmin(np.abs(into), np.abs(out_of))
     steps = np.abs(around[:, 1:] - around[:, :-1])
     step = np.fmax(_quantile(steps, 0.75), np.maximum(own["step"], own["resolution"]))
+    # The peak of a real event has shoulders: the signal is already on its way before it, and still returning after it.
+    shoulders = (around[:, BRIEF - 1] - around[:, BRIEF - 2] + around[:, BRIEF] - around[:, BRIEF + 1]) / 2
+    step = np.fmax(step, np.where(spans.lengths <= _LONGEST_SPIKE, shoulders * np.sign(into), 0))
     is_undone = ~trace.refilled.take(first_cells)
     fault = trace.faults()[trace.found_by.take(first_cells)]
     return _Findings(

@@ -34,6 +34,12 @@ def test_a_spike_that_related_columns_share_is_not_changed(cleaner, frame, lane)
     assert rows.pm25_flag[150] == "suspect"
 
 
+def test_the_peak_of_an_event_that_dies_away_is_not_changed(cleaner, frame, lane):
+    event = frame[frame.sensor == "station-1"][2000:2300].reset_index(drop=True)
+    event.loc[149:153, "pressure"] += [8, 70, 28, 14, 5]
+    assert cleaner.clean(event, lane).rows.pressure.equals(event.pressure)
+
+
 def test_an_evident_spike_is_repaired_alone(cleaner, frame, lane):
     true = frame[frame.sensor == "station-1"][2000:2300].reset_index(drop=True)
     dirty = true.assign(pressure=true.pressure.mask(true.index == 150, true.pressure + 60))
