@@ -13,8 +13,8 @@ from types import ModuleType
 
 import numpy as np
 
-from cleanlane.tables.formats import read_file
-from cleanlane.tables.profile import Hints, find_schema
+from cleanlane.io.formats import read_file
+from cleanlane.schema.inference.schema_search import Hints, find_schema
 from cleanlane.tuning.options import Options
 from cleanlane.workspace.folder import open_workspace
 from service.cli.tune import tune_into

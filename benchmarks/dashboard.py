@@ -20,7 +20,7 @@ from benchmarks.browser import chromium
 from benchmarks.common import BATCH_ROWS, spread
 from benchmarks.http_rate import FAST_LANE, service_rate
 from benchmarks.processes import LocalServe, processor_seconds
-from cleanlane.tables.formats import Format
+from cleanlane.io.formats import Format
 from service.demo.fleet import synthetic_fleet
 from service.loadtest.client import Client
 

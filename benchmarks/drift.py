@@ -14,7 +14,7 @@ import pandas as pd
 import cleanlane
 from benchmarks.cases import Case, chosen_cases, repair
 from cleanlane.evolution.tracker import Tracker
-from cleanlane.tables.frames import FrameTable
+from cleanlane.io.pandas_table import FrameTable
 from cleanlane.tuning.refit import refit_version
 from cleanlane.workspace.folder import open_workspace
 

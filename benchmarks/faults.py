@@ -27,7 +27,7 @@ from kafka.errors import KafkaError
 import cleanlane
 from benchmarks.common import kept
 from benchmarks.processes import LocalBroker, LocalServe
-from cleanlane.tables.formats import Format
+from cleanlane.io.formats import Format
 from service.broker.clients import Broker
 from service.demo.fleet import SENSORS, synthetic_fleet
 from service.errors import QueuesFullError, UnavailableError

@@ -24,8 +24,8 @@ from benchmarks.baseline import pandas_script
 from benchmarks.common import BATCH_ROWS, routing_settings, spread
 from benchmarks.processes import LocalServe, processor_seconds
 from cleanlane.evolution.tracker import Tracker
-from cleanlane.lane.cleaning import clean_batch
-from cleanlane.tables.formats import read_body
+from cleanlane.io.formats import read_body
+from cleanlane.pipeline.cleaning import clean_batch
 from service.loadtest.traffic import SpoiledBatch
 
 ROUNDS = 5

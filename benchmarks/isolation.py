@@ -16,8 +16,8 @@ import pandas as pd
 
 import cleanlane
 from benchmarks.common import spread
-from cleanlane.tables.formats import Format
-from cleanlane.tables.limits import DEFAULT_LIMITS
+from cleanlane.io.formats import Format
+from cleanlane.io.limits import DEFAULT_LIMITS
 from service.demo.fleet import synthetic_fleet
 from service.loadtest.client import Client, local_service
 

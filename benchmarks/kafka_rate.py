@@ -22,10 +22,10 @@ from benchmarks import scale_out
 from benchmarks.common import BATCH_ROWS, spread
 from benchmarks.http_rate import FAST_LANE
 from benchmarks.processes import LocalBroker, LocalServe, processor_seconds
-from cleanlane.lane.changes import Changes
-from cleanlane.lane.cleaned import cleaned_table
+from cleanlane.io.formats import Format, read_body
+from cleanlane.pipeline.changelog.changes import Changes
+from cleanlane.pipeline.output.cleaned_table import cleaned_table
 from cleanlane.processes import ONE_THREAD
-from cleanlane.tables.formats import Format, read_body
 from service.broker.clients import Broker, confirm
 from service.loadtest.traffic import SpoiledBatch
 

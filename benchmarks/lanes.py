@@ -17,9 +17,9 @@ import cleanlane
 from benchmarks.cases import chosen_cases, repair
 from benchmarks.common import BATCH_ROWS, spread
 from cleanlane.health.monitor import Monitor
-from cleanlane.lane.cleaning import clean_batch
+from cleanlane.io.pandas_table import FrameTable
+from cleanlane.pipeline.cleaning import clean_batch
 from cleanlane.sequencer import Sequencer
-from cleanlane.tables.frames import FrameTable
 from cleanlane.workspace.folder import open_workspace
 
 ROUNDS = 7

@@ -15,8 +15,8 @@ from cleanlane.arrays import Mask
 from cleanlane.faults import Fault
 from cleanlane.health.fitting.learning import learn_profile
 from cleanlane.health.monitor import Monitor
-from cleanlane.tables.frames import FrameTable
-from cleanlane.tables.profile import Hints, find_schema
+from cleanlane.io.pandas_table import FrameTable
+from cleanlane.schema.inference.schema_search import Hints, find_schema
 
 FAULTS = 100  # of each kind in each case, at least
 FIRST_SEED = 100  # lower ones were used while the tests were designed

@@ -16,8 +16,8 @@ from benchmarks.real_faults import print_means
 from cleanlane.cleaner import Cleaner
 from cleanlane.health.fitting.learning import learn_profile
 from cleanlane.health.fitting.margins import Margins
-from cleanlane.tables.frames import FrameTable
-from cleanlane.tables.profile import Hints, find_schema
+from cleanlane.io.pandas_table import FrameTable
+from cleanlane.schema.inference.schema_search import Hints, find_schema
 from cleanlane.tuning.options import Options
 from cleanlane.tuning.tuner import tune_stream
 

@@ -11,7 +11,7 @@ from itertools import cycle
 
 from benchmarks.common import two_stations
 from benchmarks.processes import LocalBroker, LocalServe, resident_megabytes
-from cleanlane.tables.formats import Format
+from cleanlane.io.formats import Format
 from service.broker.clients import Broker
 from service.errors import QueuesFullError
 

@@ -14,15 +14,15 @@ import pandas as pd
 import pyarrow as pa
 from dateutil import parser as dateutil_parser
 
-from cleanlane.tables import strict_json
-from cleanlane.tables.columns import ColumnTable
-from cleanlane.tables.delimited import read_general, read_plain, read_regular, write_delimited
-from cleanlane.tables.instants import parse_clock, parse_instant
-from cleanlane.tables.layout import layout_of
-from cleanlane.tables.limits import DEFAULT_LIMITS
-from cleanlane.tables.numbers import read_together
-from cleanlane.tables.table import Patch, as_text
-from cleanlane.tables.times import TimeFormat
+from cleanlane.io.arrow_table import ColumnTable
+from cleanlane.io.cells.instants import parse_clock, parse_instant
+from cleanlane.io.cells.numbers import read_together
+from cleanlane.io.cells.times import TimeFormat
+from cleanlane.io.csv.delimited import read_general, read_plain, read_regular, write_delimited
+from cleanlane.io.csv.header_search import layout_of
+from cleanlane.io.json import strict_json
+from cleanlane.io.limits import DEFAULT_LIMITS
+from cleanlane.io.table import Patch, as_text
 
 BATCH_ROWS = 500  # the default of `tune --batch-rows`
 LARGE_ROWS = 20_000

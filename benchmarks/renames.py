@@ -16,7 +16,7 @@ import pandas as pd
 import cleanlane
 from cleanlane.errors import ForeignError
 from cleanlane.evolution.tracker import Tracker
-from cleanlane.tables.frames import FrameTable
+from cleanlane.io.pandas_table import FrameTable
 from cleanlane.workspace.state import TunedStream
 
 KINDS = (

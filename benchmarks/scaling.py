@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cleanlane.tables.delimited import write_delimited
-from cleanlane.tables.profile import Hints, find_schema
+from cleanlane.io.csv.delimited import write_delimited
+from cleanlane.schema.inference.schema_search import Hints, find_schema
 from service.demo.fleet import synthetic_fleet
 from service.loadtest.traffic import spoil
 

@@ -21,8 +21,8 @@ import cleanlane
 from benchmarks.common import run_chosen
 from benchmarks.models import SETS, splits
 from benchmarks.processes import processor_seconds
-from cleanlane.tables.frames import FrameTable
-from cleanlane.tables.profile import Hints
+from cleanlane.io.pandas_table import FrameTable
+from cleanlane.schema.inference.schema_search import Hints
 from cleanlane.tuning.models.search import Effort, search
 from cleanlane.tuning.models.task import Features, Target
 from cleanlane.tuning.models.validation import CrossValidation, Model

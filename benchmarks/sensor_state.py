@@ -16,7 +16,7 @@ from urllib3 import request
 
 import cleanlane
 from benchmarks.processes import LocalServe
-from cleanlane.tables.formats import Format
+from cleanlane.io.formats import Format
 
 FLEETS = [(100_000, 10, 5000), (15_000, 100, 15_000)]  # sensors, columns, and rows in a batch
 ROUNDS = 3

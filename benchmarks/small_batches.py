@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from benchmarks.cases import chosen_cases, repair
-from cleanlane.tables.formats import Format
+from cleanlane.io.formats import Format
 from service.loadtest.client import local_service
 
 ROWS = 3000

@@ -14,7 +14,7 @@ import cleanlane
 from benchmarks.cases import repair
 from benchmarks.common import kept
 from benchmarks.fault_sets import read_set, shared
-from cleanlane.tables.formats import Format
+from cleanlane.io.formats import Format
 from service.loadtest.client import local_service
 
 SIZES = 1, 10, 500

@@ -10,17 +10,17 @@ import pandas as pd
 from cleanlane.errors import InputError, quoted
 from cleanlane.evolution.tracker import Tracker
 from cleanlane.health.episodes import Episodes
+from cleanlane.io.limits import DEFAULT_LIMITS
+from cleanlane.io.pandas_table import FrameTable
 from cleanlane.labels.label import NO_LABELS, Labels
 from cleanlane.labels.rows import LabelRow, entries_of
-from cleanlane.lane.changes import Changes
-from cleanlane.lane.cleaned import cleaned_table
-from cleanlane.lane.cleaning import clean_batch
-from cleanlane.lane.lane import Lane
+from cleanlane.pipeline.changelog.changes import Changes
+from cleanlane.pipeline.cleaning import clean_batch
+from cleanlane.pipeline.lane import Lane
+from cleanlane.pipeline.output.cleaned_table import cleaned_table
 from cleanlane.result import Result
+from cleanlane.schema.model import Flags
 from cleanlane.sequencer import Sequencer
-from cleanlane.tables.frames import FrameTable
-from cleanlane.tables.limits import DEFAULT_LIMITS
-from cleanlane.tables.schema import Flags
 from cleanlane.workspace.folder import open_workspace, save_stream
 from cleanlane.workspace.labels import add_rows, added_columns, entries_by_stream, labels_of
 from cleanlane.workspace.state import TunedStream

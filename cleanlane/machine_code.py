@@ -10,21 +10,21 @@ from cleanlane.health.monitor import Monitor
 from cleanlane.health.profile import Profile
 from cleanlane.health.reach_back import reach_back
 from cleanlane.health.records import COLUMN_NORMS, HABITS, TRAITS
-from cleanlane.lane.certainty import with_sure_changes
-from cleanlane.lane.history import History
-from cleanlane.lane.lasting import lasting_cells
-from cleanlane.lane.trace import Trace
+from cleanlane.io.csv.plain_table import PlainTable
+from cleanlane.pipeline.evidence.certainty import with_sure_changes
+from cleanlane.pipeline.evidence.lasting_faults import lasting_cells
+from cleanlane.pipeline.history.last_readings import History
+from cleanlane.pipeline.trace import Trace
+from cleanlane.schema.column import Column, Kind
+from cleanlane.schema.model import DEFAULT_MAX_FILL, Schema
+from cleanlane.schema.readings import Readings
 from cleanlane.steps.learned.autoregression import Autoregression
 from cleanlane.steps.learned.candidate_features import describe_candidates
+from cleanlane.steps.learned.column_norms import Norms
 from cleanlane.steps.learned.equations import solve_banded
 from cleanlane.steps.learned.forest import Forest
-from cleanlane.steps.learned.norms import Norms
 from cleanlane.steps.outliers import Spike
 from cleanlane.steps.series import Series, Timeline
-from cleanlane.tables.column import Column, Kind
-from cleanlane.tables.plain import PlainTable
-from cleanlane.tables.readings import Readings
-from cleanlane.tables.schema import DEFAULT_MAX_FILL, Schema
 
 _ROWS = 40  # of each of two sensors
 _ONE_LEAF = "objective=binary\nTree=0\nleaf_value=0"

@@ -11,11 +11,11 @@ from matplotlib.figure import Figure
 from cleanlane.arrays import Bytes, Floats
 from cleanlane.errors import InputError, quoted, suggest
 from cleanlane.faults import FLAG_WORDS, Flag
-from cleanlane.lane.changes import Changes
-from cleanlane.lane.long_changes import by_quantity
-from cleanlane.tables.schema import Schema
-from cleanlane.tables.table import Table
-from cleanlane.tables.times import as_numbers
+from cleanlane.io.cells.times import as_numbers
+from cleanlane.io.table import Table
+from cleanlane.pipeline.changelog.changes import Changes
+from cleanlane.pipeline.changelog.long_tables import by_quantity
+from cleanlane.schema.model import Schema
 
 _COLUMNS_SHOWN = 6
 _MARKS = {Flag.SUSPECT: "#E69F00", Flag.REPAIRED: "#0072B2", Flag.BAD: "#D55E00"}  # Okabe and Ito's colours

@@ -10,11 +10,11 @@ import pandas as pd
 from cleanlane.arrays import Bytes
 from cleanlane.faults import FLAG_WORDS, Flag
 from cleanlane.health.episodes import EPISODE_FIELDS
-from cleanlane.lane.changes import Changes
-from cleanlane.lane.flags import flags_of
-from cleanlane.lane.log import LOG_FIELDS, log_records
-from cleanlane.tables.schema import Schema
-from cleanlane.tables.table import Record, Table
+from cleanlane.io.table import Record, Table
+from cleanlane.pipeline.changelog.changes import Changes
+from cleanlane.pipeline.changelog.records import LOG_FIELDS, log_records
+from cleanlane.pipeline.output.flags import flags_of
+from cleanlane.schema.model import Schema
 from cleanlane.workspace.versions import Change
 
 if TYPE_CHECKING:

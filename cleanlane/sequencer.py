@@ -13,15 +13,16 @@ from cleanlane.faults import Flag
 from cleanlane.health.episodes import Episodes
 from cleanlane.health.monitor import Monitor
 from cleanlane.health.reach_back import Hindsight, reach_back
+from cleanlane.io.limits import DEFAULT_LIMITS
 from cleanlane.labels.label import NO_LABELS, Labels
 from cleanlane.labels.marks import Marks
-from cleanlane.lane.history import Context, History
-from cleanlane.lane.lasting import lasting_cells
-from cleanlane.lane.recent import BYTES_FOR_RECENT, Recent
+from cleanlane.pipeline.evidence.lasting_faults import lasting_cells
+from cleanlane.pipeline.history.last_readings import Context, History
+from cleanlane.pipeline.history.sent_before import BYTES_FOR_RECENT, Recent
+from cleanlane.schema.model import Schema
+from cleanlane.schema.readings import Readings
 from cleanlane.slots import Saved
-from cleanlane.tables.limits import DEFAULT_LIMITS
-from cleanlane.tables.readings import Readings
-from cleanlane.tables.schema import Schema
+from cleanlane.workspace.migrations.health_records import current_health
 from cleanlane.workspace.state import TunedStream
 
 
@@ -92,7 +93,7 @@ class SensorState:
         """Go on from what was saved."""
         self._history.restore(_PrefixedArrays(saved, "history."))
         if self._monitor:
-            self._monitor.restore(_PrefixedArrays(saved, "health."))
+            self._monitor.restore(current_health(_PrefixedArrays(saved, "health.")))
         if recent := _PrefixedArrays(saved, "recent."):
             self._recent.restore(recent)
             self._has_recent = True
@@ -119,7 +120,7 @@ class SensorState:
         keys = json.loads(part["keys"].tobytes())
         if keys and self._monitor and "health.states" in part and "columns" in part:
             lines = np.array([self._lines.get(name, -1) for name in json.loads(part["columns"].tobytes())])
-            self._monitor.take_over(keys, _PrefixedArrays(part, "health."), lines)
+            self._monitor.take_over(keys, current_health(_PrefixedArrays(part, "health.")), lines)
 
     def take_over_from(self, other: "SensorState", keys: list[str] | None = None) -> None:
         """Take the health of those sensors that the `other` state has heard from more lately: of all, or of `keys`."""
@@ -134,7 +135,7 @@ class SensorState:
         if keys := json.loads(part["keys"].tobytes()):
             self._history.merge(keys, _PrefixedArrays(part, "history."))
             if self._monitor:
-                self._monitor.merge(keys, _PrefixedArrays(part, "health."))
+                self._monitor.merge(keys, current_health(_PrefixedArrays(part, "health.")))
             if recent := _PrefixedArrays(part, "recent."):
                 self._recent.merge(keys, recent)
                 self._has_recent = True

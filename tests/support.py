@@ -17,7 +17,7 @@ import tomlkit
 import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
-from cleanlane.tables.formats import Format
+from cleanlane.io.formats import Format
 from service.loadtest.client import free_port as free_port
 
 GENERAL_FORMATS = [format for format in Format if not format.codec.keeps_origins]  # any table can be written so

@@ -13,11 +13,11 @@ import numpy as np
 
 from cleanlane.evolution.foreign import foreign_error, is_same_stream
 from cleanlane.evolution.renames import KnownColumns, find_renames
-from cleanlane.tables.fingerprints import Fingerprint
-from cleanlane.tables.records import RecordTable
-from cleanlane.tables.schema import Schema, match_names
-from cleanlane.tables.table import Table, as_text
-from cleanlane.tables.times import DateOrder, settle_date_order
+from cleanlane.io.cells.times import DateOrder, settle_date_order
+from cleanlane.io.record_table import RecordTable
+from cleanlane.io.table import Table, as_text
+from cleanlane.schema.fingerprints import Fingerprint
+from cleanlane.schema.model import Schema, match_names
 from cleanlane.workspace.state import TunedStream
 from cleanlane.workspace.versions import Change, Name, Operation, Version, Versions
 

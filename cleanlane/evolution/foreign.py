@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence, Set
 import numpy as np
 
 from cleanlane.errors import ForeignError, quoted
-from cleanlane.tables.schema import Schema
-from cleanlane.tables.table import Record, Table
+from cleanlane.io.table import Record, Table
+from cleanlane.schema.model import Schema
 from cleanlane.workspace.versions import Change
 
 _NAMES_SHOWN = 5

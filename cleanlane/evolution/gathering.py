@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from cleanlane.tables.columns import joined_end_to_end
-from cleanlane.tables.table import Table
+from cleanlane.io.arrow_table import joined_end_to_end
+from cleanlane.io.table import Table
 
 _VERSIONS_KEPT = 4
 

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from cleanlane.evolution.units import UNIT_SPELLINGS
-from cleanlane.tables.time_parts import PARTS
+from cleanlane.io.cells.time_parts import PARTS
 
 # The degrees of likeness.
 SAME = 1.0  # but for spelling, abbreviation or unit

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from cleanlane.evolution.tree import Action, Leaf, decide
-from cleanlane.lane.lane import Lane
-from cleanlane.lane.repeats import row_steps
-from cleanlane.lane.text import with_allowed_words
+from cleanlane.pipeline.lane import Lane
+from cleanlane.pipeline.text_repairs import with_allowed_words
+from cleanlane.pipeline.user_rules.repeated_rows import row_steps
+from cleanlane.schema.model import Schema
 from cleanlane.steps.scope import Category, Operator, Roles
-from cleanlane.tables.schema import Schema
 from cleanlane.workspace.state import TunedStream
 from cleanlane.workspace.versions import Change
 

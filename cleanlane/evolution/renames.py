@@ -13,10 +13,10 @@ from cleanlane.evolution.evidence.ties import of_ties
 from cleanlane.evolution.evidence.times import of_time
 from cleanlane.evolution.evidence.words import of_words
 from cleanlane.evolution.pairing import Pair, best_pairs
-from cleanlane.tables.column import Kind
-from cleanlane.tables.fingerprints import Fingerprint, fingerprints
-from cleanlane.tables.schema import Schema
-from cleanlane.tables.table import Table
+from cleanlane.io.table import Table
+from cleanlane.schema.column import Kind
+from cleanlane.schema.fingerprints import Fingerprint, fingerprints
+from cleanlane.schema.model import Schema
 from cleanlane.workspace.versions import Change, Operation
 
 # These are in units of evidence.

@@ -13,9 +13,9 @@ from cleanlane.evolution.foreign import defining_columns, foreign_error
 from cleanlane.evolution.gathering import Gathering
 from cleanlane.evolution.operators import StreamOperators
 from cleanlane.evolution.store import VersionStore
-from cleanlane.tables.records import RecordTable
-from cleanlane.tables.schema import match_names
-from cleanlane.tables.table import Table
+from cleanlane.io.record_table import RecordTable
+from cleanlane.io.table import Table
+from cleanlane.schema.model import match_names
 from cleanlane.workspace.state import TunedStream
 from cleanlane.workspace.versions import Operation, Version, Versions
 

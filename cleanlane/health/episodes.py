@@ -11,9 +11,9 @@ from cleanlane.arrays import Floats, Ints, Mask, true_cells
 from cleanlane.faults import FAULT_WORDS, FLAG_WORDS, Flag
 from cleanlane.health.records import BRIEF
 from cleanlane.health.verdicts import Verdicts
-from cleanlane.tables.readings import Readings
-from cleanlane.tables.schema import Schema
-from cleanlane.tables.table import Record
+from cleanlane.io.table import Record
+from cleanlane.schema.model import Schema
+from cleanlane.schema.readings import Readings
 
 EPISODE_FIELDS = ("stream", "key", "column", "state", "fault", "start", "found", "end", "readings", "ongoing")
 SHORTEST_EPISODE = BRIEF  # readings with a verdict; what ends sooner is a short fault, and is only in the change log

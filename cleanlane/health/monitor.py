@@ -8,17 +8,16 @@ import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.health.judge import Batch, Results, Sensors, judge
-from cleanlane.health.migration import converted, current_habits, current_states
 from cleanlane.health.physics import ignored_faults, outside_declared_range, physics_of
 from cleanlane.health.profile import Profile
 from cleanlane.health.records import EVIDENCE, FLEET, HABITS, PHYSICS, STATE, Records
 from cleanlane.health.rescaling import last_digits, rescalings_of
 from cleanlane.health.verdicts import Verdicts
+from cleanlane.io.cells.clocks import rows_far_ahead
+from cleanlane.schema.column import Column, SensorColumn
+from cleanlane.schema.model import Schema
+from cleanlane.schema.readings import Readings
 from cleanlane.slots import BYTES_FOR_A_KEY, NO_SLOT, Saved, Slots
-from cleanlane.tables.clocks import rows_far_ahead
-from cleanlane.tables.column import Column, SensorColumn
-from cleanlane.tables.readings import Readings
-from cleanlane.tables.schema import Schema
 
 _CELLS_AT_ONCE = 50_000  # sensors × columns; so that a batch of many sensors needs little memory beside their state
 
@@ -133,9 +132,9 @@ class Monitor:
         self._slots.restore(saved)
         self._rows_seen = int(saved["rows_seen"])
         self._sensors = self._sensors._replace(
-            habits=current_habits(saved["habits"]),
-            states=current_states(saved["states"]),
-            fleet=converted(saved["fleet"], FLEET),
+            habits=np.require(saved["habits"], requirements="O"),
+            states=np.require(saved["states"], requirements="O"),
+            fleet=np.require(saved["fleet"], requirements="O"),
         )
 
     def holds(self, keys: list[str]) -> Mask:
@@ -156,9 +155,9 @@ class Monitor:
         self._slots.make_room(sensors.habits)
         self._slots.make_room(sensors.states)
         has_slot = slots != NO_SLOT
-        sensors.habits[slots[has_slot]] = current_habits(part["habits"])[has_slot]
-        sensors.states[slots[has_slot]] = current_states(part["states"])[has_slot]
-        sensors.fleet[:] = converted(part["fleet"], FLEET)
+        sensors.habits[slots[has_slot]] = part["habits"][has_slot]
+        sensors.states[slots[has_slot]] = part["states"][has_slot]
+        sensors.fleet[:] = part["fleet"]
         self._rows_seen = max(self._rows_seen, int(part["rows_seen"]))
 
     @property
@@ -180,7 +179,7 @@ class Monitor:
         `lines` has the place here of each of that monitor's columns, or -1 for one that is gone. A sensor that this
         monitor has heard from more lately is left as it is.
         """
-        states = current_states(part["states"])
+        states = part["states"]
         is_newer = states["last_time"].max(axis=1) > self.last_times(keys)
         keys = list(compress(keys, is_newer))
         if not keys:
@@ -190,7 +189,7 @@ class Monitor:
         ours = np.ix_(slots[slots != NO_SLOT], lines[lines >= 0])
         habits = sensors.habits[ours]
         sensors.states[ours] = _under_new_habits(states[theirs], habits)
-        earlier = current_habits(part["habits"])[theirs]
+        earlier = part["habits"][theirs]
         earlier["is_new"] = ~earlier["is_odd"]
         sensors.habits[ours] = np.where(habits["is_new"] & (states[theirs]["seen"] > 0), earlier, habits)
         self._rows_seen = max(self._rows_seen, int(part["rows_seen"]))

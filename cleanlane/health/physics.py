@@ -5,11 +5,11 @@ import numpy as np
 from cleanlane.arrays import Ints, Mask
 from cleanlane.faults import FAULT_WORDS
 from cleanlane.health.records import CONVERSIONS, PHYSICS, Records
+from cleanlane.schema.batch_reader import sensor_columns
+from cleanlane.schema.column import Column
+from cleanlane.schema.model import Schema
 from cleanlane.schema.quantities import NO_QUANTITY, Conversion, Quantity, catalogue
-from cleanlane.tables.column import Column
-from cleanlane.tables.reading import sensor_columns
-from cleanlane.tables.readings import Readings
-from cleanlane.tables.schema import Schema
+from cleanlane.schema.readings import Readings
 
 _POWERS_OF_TEN = [Conversion(f"values {10**power:,} times as large", 10.0**-power) for power in (1, 2, 3)] + [
     Conversion(f"values {10**power:,} times as small", 10.0**power) for power in (1, 2, 3)

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from cleanlane.arrays import Ints, Mask
-from cleanlane.health.lessons import Lessons
+from cleanlane.health.learned_from_labels import Lessons
 from cleanlane.health.records import ALONE, COLUMN_NORMS, FLAT, Records
 
 _TWIN_WEIGHT = 0.4

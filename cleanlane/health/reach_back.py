@@ -11,7 +11,7 @@ from cleanlane.compiled import compiled
 from cleanlane.faults import Fault, Flag
 from cleanlane.health.records import Records
 from cleanlane.health.verdicts import Verdicts
-from cleanlane.tables.readings import Readings
+from cleanlane.schema.readings import Readings
 
 _ONSET = np.dtype([("since", "f8"), ("age", "i4"), ("fault", "u1"), ("flag", "u1")], align=True)
 

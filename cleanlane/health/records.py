@@ -1,6 +1,7 @@
 """The records that health works on. They are NumPy records, so that compiled code can read them by name.
 
-Workspaces and data folders store them by field name, so a field cannot be renamed. `migration.py` reads older ones.
+Workspaces and data folders store them by field name, so a field cannot be renamed.
+`workspace/migrations` reads older ones.
 """
 
 from typing import Any, TypeAlias

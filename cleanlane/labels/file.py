@@ -6,12 +6,12 @@ from pathlib import Path
 import pyarrow as pa
 
 from cleanlane.errors import InputError, located, quoted, suggest
+from cleanlane.io.arrow_table import ColumnTable
+from cleanlane.io.csv.delimited import write_delimited
+from cleanlane.io.formats import read_body
+from cleanlane.io.table import Table, as_list, spell
 from cleanlane.labels.rows import FIELDS, LabelRow
-from cleanlane.tables.columns import ColumnTable
-from cleanlane.tables.delimited import write_delimited
-from cleanlane.tables.formats import read_body
-from cleanlane.tables.schema import match_names
-from cleanlane.tables.table import Table, as_list, spell
+from cleanlane.schema.model import match_names
 
 _NEEDED = "key", "column", "start", "end", "verdict"  # without one, a verdict would silently cover far more
 _ONLY_FOR_DRIFT = "start_offset", "end_offset"

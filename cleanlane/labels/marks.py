@@ -11,8 +11,8 @@ from cleanlane.faults import Fault, Flag
 from cleanlane.health.detectors.recalibration import LEEWAY
 from cleanlane.health.verdicts import Verdicts
 from cleanlane.labels.label import Label, Labels, Verdict
-from cleanlane.tables.readings import Places, Readings
-from cleanlane.tables.schema import Schema
+from cleanlane.schema.model import Schema
+from cleanlane.schema.readings import Places, Readings
 
 FAULTS_OF_LEVEL = (
     Fault.OFFSET,

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from cleanlane.errors import InputError, RowsError, quoted
-from cleanlane.tables.clocks import in_utc
-from cleanlane.tables.columns import ColumnTable
-from cleanlane.tables.times import TimeFormat, as_numbers, seconds_as_iso
+from cleanlane.io.arrow_table import ColumnTable
+from cleanlane.io.cells.clocks import in_utc
+from cleanlane.io.cells.times import TimeFormat, as_numbers, seconds_as_iso
 
 _DATE_ALONE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}")
 _LAST_MOMENT_OF_A_DAY = 86_400 - 1e-3

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from cleanlane.errors import InputError, located, quoted, suggest
 from cleanlane.labels.label import FOREVER, Label, Verdict
 from cleanlane.labels.periods import seconds_of
-from cleanlane.tables.schema import Schema, match_names
+from cleanlane.schema.model import Schema, match_names
 
 _MAY_BE_THOUSANDS = re.compile(r"[1-9]0*,\d{3}\b")
 _DISAGREEMENTS = {

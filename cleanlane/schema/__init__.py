@@ -1,1 +1,1 @@
-"""What the columns of a stream measure."""
+"""What the columns of a stream are, and reading a batch as numbers by that description."""

@@ -4,9 +4,9 @@ from cleanlane.steps.base import STEPS, EncodingStep, Primitive, Step, TextStep,
 from cleanlane.steps.constraints import DropDuplicates, DropNotUnique, OutsideSet
 from cleanlane.steps.dataset import Dataset
 from cleanlane.steps.fills import FillForward, FillLevel, Interpolate
-from cleanlane.steps.learned.judge import FaultByTrees
+from cleanlane.steps.learned.corrector import FillByTrees
+from cleanlane.steps.learned.detector import FaultByTrees
 from cleanlane.steps.learned.model import FillByModel, OutlierByModel
-from cleanlane.steps.learned.refill import FillByTrees
 from cleanlane.steps.outliers import OutOfRange, Spike
 from cleanlane.steps.scope import Category, Uses
 from cleanlane.steps.series import Series

@@ -4,9 +4,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from cleanlane.arrays import Floats, Ints, Mask
+from cleanlane.schema.inference.kinds import decimals_of
 from cleanlane.steps.scans import read_bands
 from cleanlane.steps.series import Series, Track
-from cleanlane.tables.kinds import decimals_of
 
 DAY = 86400  # seconds
 _HARMONICS = 3  # of the daily cycle: periods of 24, 12 and 8 hours

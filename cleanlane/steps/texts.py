@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from cleanlane.arrays import Ints
-from cleanlane.tables.table import Cells, as_text
+from cleanlane.io.table import Cells, as_text
 
 MISSING = -1
 

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from cleanlane.arrays import Floats
-from cleanlane.lane.doubts import Doubts
-from cleanlane.lane.lane import CASCADE, Lane
-from cleanlane.lane.pipelines import CascadePipeline, LanePipeline
+from cleanlane.pipeline.cascade_doubts import Doubts
+from cleanlane.pipeline.lane import CASCADE, Lane
+from cleanlane.pipeline.pipelines import CascadePipeline, LanePipeline
 from cleanlane.steps.faults import loss
-from cleanlane.tuning.folds import PlantedBatch
-from cleanlane.tuning.objective import EPSILON
-from cleanlane.tuning.sample import Sample
+from cleanlane.tuning.objectives.base import EPSILON
+from cleanlane.tuning.objectives.folds import PlantedBatch
+from cleanlane.tuning.sample.screened_sample import Sample
 
 _THRESHOLDS = (24.0, 16.0, 10.0, 6.0, 3.0)  # cheapest first
 _FAULT_RATE = 0.1  # times the usual one. At the usual rate every row is redone, whatever the threshold

@@ -10,21 +10,21 @@ from typing import Any
 import numpy as np
 from loky import cpu_count
 
-from cleanlane.lane.text import read_texts
+from cleanlane.io.table import Table
+from cleanlane.pipeline.text_repairs import read_texts
+from cleanlane.schema.model import Schema
 from cleanlane.steps import FaultByTrees, FillByModel, FillByTrees, Primitive, Step
-from cleanlane.tables.schema import Schema
-from cleanlane.tables.table import Table
-from cleanlane.tuning.clock import Allowance, Clock
-from cleanlane.tuning.evaluator import Evaluator, EvaluatorSettings
-from cleanlane.tuning.fault_objective import FaultObjective
-from cleanlane.tuning.folds import THIRDS, SampleFold, ValidationSet
-from cleanlane.tuning.objective import Pipeline
+from cleanlane.tuning.objectives.base import Pipeline
+from cleanlane.tuning.objectives.folds import THIRDS, SampleFold, ValidationSet
+from cleanlane.tuning.objectives.planted_faults import FaultObjective
 from cleanlane.tuning.options import Options
-from cleanlane.tuning.own_steps import with_own_steps
-from cleanlane.tuning.pools import PoolSettings
-from cleanlane.tuning.report import ReportSection
-from cleanlane.tuning.sample import Sample
-from cleanlane.tuning.search import search_models, search_rules, steps_for_lanes
+from cleanlane.tuning.report.page import ReportSection
+from cleanlane.tuning.sample.screened_sample import Sample
+from cleanlane.tuning.search.clock import Allowance, Clock
+from cleanlane.tuning.search.evaluator import Evaluator, EvaluatorSettings
+from cleanlane.tuning.search.lanes import search_models, search_rules, steps_for_lanes
+from cleanlane.tuning.search.own_steps import with_own_steps
+from cleanlane.tuning.search.pools import PoolSettings
 from cleanlane.tuning.text import TextTuning, tune_text
 
 _USUAL_RATE = 1.0

@@ -6,17 +6,17 @@ import numpy as np
 
 from cleanlane.arrays import Floats
 from cleanlane.errors import InputError
-from cleanlane.lane.lane import Lane
-from cleanlane.lane.pipelines import PlainPipeline
+from cleanlane.pipeline.lane import Lane
+from cleanlane.pipeline.pipelines import PlainPipeline
+from cleanlane.schema.column import Kind
+from cleanlane.schema.model import Schema
 from cleanlane.steps import FillPath, Step, TooFast
-from cleanlane.tables.column import Kind
-from cleanlane.tables.schema import Schema
-from cleanlane.tuning.assessment import Assessment
 from cleanlane.tuning.cascade import cascade_of
 from cleanlane.tuning.driver import Driver, has_trees
-from cleanlane.tuning.fault_report import FaultReport
-from cleanlane.tuning.report import ERROR_LEFT, PLANTED_ERROR_LEFT, Report
-from cleanlane.tuning.sample import Sample
+from cleanlane.tuning.objectives.assessment import Assessment
+from cleanlane.tuning.report.page import ERROR_LEFT, PLANTED_ERROR_LEFT, Report
+from cleanlane.tuning.report.planted_faults import FaultReport
+from cleanlane.tuning.sample.screened_sample import Sample
 from cleanlane.tuning.text import TextTuning
 
 _MOST_CASCADE_CELLS = 100_000

@@ -7,14 +7,14 @@ import numpy as np
 
 from cleanlane.arrays import Floats
 from cleanlane.health.rescaling import rescaled, unscaled
-from cleanlane.lane.cleaning import sure_trace
-from cleanlane.lane.history import Context
-from cleanlane.lane.lane import CASCADE, Lane
-from cleanlane.lane.lasting import lasting_cells
-from cleanlane.lane.numbers import arrange
-from cleanlane.lane.trace import UNTOUCHED
+from cleanlane.pipeline.cleaning import sure_trace
+from cleanlane.pipeline.evidence.lasting_faults import lasting_cells
+from cleanlane.pipeline.history.last_readings import Context
+from cleanlane.pipeline.lane import CASCADE, Lane
+from cleanlane.pipeline.repair_limits import arrange
+from cleanlane.pipeline.trace import UNTOUCHED
+from cleanlane.schema.readings import Readings
 from cleanlane.steps.faults import loss, plant
-from cleanlane.tables.readings import Readings
 from cleanlane.workspace.state import TunedStream
 
 

@@ -8,17 +8,17 @@ from threadpoolctl import threadpool_limits
 from cleanlane.errors import InputError
 from cleanlane.evolution.adaptation import Adaptation, settled_columns
 from cleanlane.evolution.store import VersionStore
-from cleanlane.lane.lane import CASCADE
-from cleanlane.lane.pipelines import GONE
-from cleanlane.tables.column import Kind
-from cleanlane.tables.columns import ColumnTable, joined_end_to_end
-from cleanlane.tables.delimited import read_delimited
-from cleanlane.tables.profile import Hints, find_schema
-from cleanlane.tables.schema import Schema
-from cleanlane.tables.table import Table, as_text
+from cleanlane.io.arrow_table import ColumnTable, joined_end_to_end
+from cleanlane.io.csv.delimited import read_delimited
+from cleanlane.io.table import Table, as_text
+from cleanlane.pipeline.lane import CASCADE
+from cleanlane.pipeline.pipelines import GONE
+from cleanlane.schema.column import Kind
+from cleanlane.schema.inference.schema_search import Hints, find_schema
+from cleanlane.schema.model import Schema
 from cleanlane.tuning.options import Options
 from cleanlane.tuning.refit_trial import HeldOutBatches, combine
-from cleanlane.tuning.sensors import EarlierHealth
+from cleanlane.tuning.sample.sensor_health import EarlierHealth
 from cleanlane.tuning.timing import with_timed_lanes
 from cleanlane.tuning.tuner import tune_stream
 from cleanlane.workspace.state import TunedStream, write_state

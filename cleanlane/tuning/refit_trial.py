@@ -6,14 +6,14 @@ import numpy as np
 
 from cleanlane.arrays import Floats, Ints
 from cleanlane.health.monitor import Monitor
-from cleanlane.lane.lane import Lane
-from cleanlane.lane.pipelines import GONE, LanePipeline, PlainPipeline, RefitPipeline
+from cleanlane.io.table import Table
+from cleanlane.pipeline.lane import Lane
+from cleanlane.pipeline.pipelines import GONE, LanePipeline, PlainPipeline, RefitPipeline
+from cleanlane.schema.model import Schema
 from cleanlane.steps.faults import FAULTS, loss
-from cleanlane.tables.schema import Schema
-from cleanlane.tables.table import Table
-from cleanlane.tuning.folds import MOST_COPIES, PlantedBatch
-from cleanlane.tuning.objective import EPSILON, HARM
-from cleanlane.tuning.sample import Sample
+from cleanlane.tuning.objectives.base import EPSILON, HARM
+from cleanlane.tuning.objectives.folds import MOST_COPIES, PlantedBatch
+from cleanlane.tuning.sample.screened_sample import Sample
 from cleanlane.workspace.state import TunedStream
 
 _CELLS_SCORED = 120_000

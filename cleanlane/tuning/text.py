@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 
 from cleanlane.arrays import Floats, Mask
-from cleanlane.lane.text import NOT_SET, TextRepairs, TextStages, run_text_steps
+from cleanlane.pipeline.text_repairs import NOT_SET, TextRepairs, TextStages, run_text_steps
+from cleanlane.schema.column import Kind
+from cleanlane.schema.model import Schema
 from cleanlane.steps import STEPS, CorrectTypos, FillByDependency, NotAvailable, SwapValues, TextStep, VoteOfSources
 from cleanlane.steps.texts import MISSING, Texts, some_rows
-from cleanlane.tables.column import Kind
-from cleanlane.tables.schema import Schema
-from cleanlane.tuning.assessment import as_confidence
-from cleanlane.tuning.evaluator import Evaluator, EvaluatorSettings
-from cleanlane.tuning.folds import THIRDS
-from cleanlane.tuning.frontier import best_of, priced
-from cleanlane.tuning.hyperband import tune_settings
-from cleanlane.tuning.objective import HARM, Pipeline, Score, has_no_step_twice
-from cleanlane.tuning.report import ERROR_LEFT, PLANTED_ERROR_LEFT, ReportSection, percent
-from cleanlane.tuning.sequences import Space, evolve
-from cleanlane.tuning.text_faults import with_planted_faults
+from cleanlane.tuning.objectives.assessment import as_confidence
+from cleanlane.tuning.objectives.base import HARM, Pipeline, Score, has_no_step_twice
+from cleanlane.tuning.objectives.folds import THIRDS
+from cleanlane.tuning.objectives.text_faults import with_planted_faults
+from cleanlane.tuning.report.page import ERROR_LEFT, PLANTED_ERROR_LEFT, ReportSection, percent
+from cleanlane.tuning.search.evaluator import Evaluator, EvaluatorSettings
+from cleanlane.tuning.search.frontier import best_of, priced
+from cleanlane.tuning.search.hyperband import tune_settings
+from cleanlane.tuning.search.sequences import Space, evolve
 
 _ROWS_USED = 20_000
 _SHARE_FOR_SEQUENCES = 0.5  # of the time; the rest is for their settings

@@ -9,11 +9,11 @@ from functools import partial
 
 import numpy as np
 
-from cleanlane.lane.cleaning import clean_batch
-from cleanlane.lane.lane import Lane, linked
-from cleanlane.lane.pipelines import RefitPipeline
+from cleanlane.io.table import Table
+from cleanlane.pipeline.cleaning import clean_batch
+from cleanlane.pipeline.lane import Lane, linked
+from cleanlane.pipeline.pipelines import RefitPipeline
 from cleanlane.sequencer import Sequencer
-from cleanlane.tables.table import Table
 from cleanlane.workspace.state import TunedStream
 
 _BATCHES = 5

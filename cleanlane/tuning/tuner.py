@@ -10,28 +10,28 @@ from threadpoolctl import threadpool_limits
 
 from cleanlane.cleaner import Cleaner
 from cleanlane.errors import InputError, TuningWarning, quoted
+from cleanlane.io.cells.times import DateOrder
+from cleanlane.io.csv.delimited import write_delimited
+from cleanlane.io.pandas_table import FrameTable
+from cleanlane.io.table import Table
 from cleanlane.labels.file import rows_of
 from cleanlane.labels.marks import Marks
 from cleanlane.labels.rows import LabelRow, entries_of, unknown_sensors
-from cleanlane.lane.lane import CASCADE, Lane
 from cleanlane.machine_code import load_for_lanes
-from cleanlane.tables.delimited import write_delimited
-from cleanlane.tables.fingerprints import fingerprints
-from cleanlane.tables.frames import FrameTable
-from cleanlane.tables.profile import Hints, find_schema
-from cleanlane.tables.schema import Schema
-from cleanlane.tables.table import Table
-from cleanlane.tables.times import DateOrder
+from cleanlane.pipeline.lane import CASCADE, Lane
+from cleanlane.schema.fingerprints import fingerprints
+from cleanlane.schema.inference.schema_search import Hints, find_schema
+from cleanlane.schema.model import Schema
 from cleanlane.tuning.driver import Driver
-from cleanlane.tuning.expectations import warning_of_a_thin_sample
 from cleanlane.tuning.fault_lanes import tune_for_faults
 from cleanlane.tuning.options import Options
-from cleanlane.tuning.report import Report, ReportSection, percent
-from cleanlane.tuning.sample import Sample
-from cleanlane.tuning.sensors import EarlierHealth, SampleHealth
+from cleanlane.tuning.report.expected_alarms import warning_of_a_thin_sample
+from cleanlane.tuning.report.page import Report, ReportSection, percent
+from cleanlane.tuning.report.sample_description import in_words, warnings_on
+from cleanlane.tuning.sample.screened_sample import Sample
+from cleanlane.tuning.sample.sensor_health import EarlierHealth, SampleHealth
+from cleanlane.tuning.sample.truth import aligned_truth
 from cleanlane.tuning.timing import with_timed_lanes
-from cleanlane.tuning.truth import aligned_truth
-from cleanlane.tuning.understanding import in_words, warnings_on
 from cleanlane.workspace.folder import DEFAULT_STREAM
 from cleanlane.workspace.labels import labels_of
 from cleanlane.workspace.state import TunedStream

@@ -13,7 +13,7 @@ import tomlkit
 from pydantic import Field
 
 from cleanlane.errors import InputError, WorkspaceError, quoted, suggest
-from cleanlane.tables.schema import DEFAULT_MAX_FILL
+from cleanlane.schema.model import DEFAULT_MAX_FILL
 from cleanlane.validation import Section, validate
 from cleanlane.workspace.files import replace_file
 from cleanlane.workspace.kept import KeptTunings

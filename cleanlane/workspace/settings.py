@@ -9,15 +9,15 @@ from pydantic import AfterValidator, Field, model_validator
 
 from cleanlane.errors import InputError, WorkspaceError, quoted, suggest
 from cleanlane.faults import FAULT_WORDS
-from cleanlane.lane.handling import handler_named
+from cleanlane.io.cells.clocks import check_zone
+from cleanlane.io.cells.numbers import DecimalMark
+from cleanlane.io.cells.times import DateOrder
+from cleanlane.io.table import spell
+from cleanlane.pipeline.user_rules.handlers import handler_named
+from cleanlane.schema.checks import Check
+from cleanlane.schema.column import Column, Quality, SensorColumn
+from cleanlane.schema.model import DEFAULT_MAX_FILL, Flags, Schema
 from cleanlane.schema.quantities import NO_QUANTITY, catalogue
-from cleanlane.tables.checks import Check
-from cleanlane.tables.clocks import check_zone
-from cleanlane.tables.column import Column, Quality, SensorColumn
-from cleanlane.tables.numbers import DecimalMark
-from cleanlane.tables.schema import DEFAULT_MAX_FILL, Flags, Schema
-from cleanlane.tables.table import spell
-from cleanlane.tables.times import DateOrder
 from cleanlane.validation import Section
 
 NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"

@@ -16,12 +16,12 @@ import numpy as np
 
 from cleanlane.arrays import Floats
 from cleanlane.errors import InputError, WorkspaceError, quoted, suggest
-from cleanlane.health.migration import current_profile
 from cleanlane.health.profile import Profile
-from cleanlane.lane.lane import Lane, linked
-from cleanlane.tables.delimited import read_delimited
-from cleanlane.tables.fingerprints import Fingerprint, fingerprints
-from cleanlane.tables.schema import Schema
+from cleanlane.io.csv.delimited import read_delimited
+from cleanlane.pipeline.lane import Lane, linked
+from cleanlane.schema.fingerprints import Fingerprint, fingerprints
+from cleanlane.schema.model import Schema
+from cleanlane.workspace.migrations.health_records import current_profile
 from cleanlane.workspace.plain import Arrays, from_plain, to_plain
 from cleanlane.workspace.settings import StreamSettings, with_settings
 from cleanlane.workspace.stored_lanes import lane_from_plain, lane_to_plain

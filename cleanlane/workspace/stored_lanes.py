@@ -4,11 +4,11 @@ from typing import Any
 
 from cleanlane.arrays import Floats
 from cleanlane.errors import WorkspaceError, quoted
-from cleanlane.lane.doubts import Doubts
-from cleanlane.lane.lane import CASCADE, Lane
-from cleanlane.lane.pipelines import CascadePipeline, LanePipeline, PlainPipeline, RefitPipeline
-from cleanlane.lane.text import TextRepairs, TextStages
-from cleanlane.lane.trace import Stages
+from cleanlane.pipeline.cascade_doubts import Doubts
+from cleanlane.pipeline.lane import CASCADE, Lane
+from cleanlane.pipeline.pipelines import CascadePipeline, LanePipeline, PlainPipeline, RefitPipeline
+from cleanlane.pipeline.text_repairs import TextRepairs, TextStages
+from cleanlane.pipeline.trace import Stages
 from cleanlane.plugins import how_to_install, load_steps, package_of
 from cleanlane.steps import STEPS
 from cleanlane.workspace.plain import Arrays, from_plain, to_plain

@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 
 from cleanlane.errors import WorkspaceError, quoted
-from cleanlane.tables.fingerprints import Fingerprint
-from cleanlane.tables.times import DateOrder
+from cleanlane.io.cells.times import DateOrder
+from cleanlane.schema.fingerprints import Fingerprint
 from cleanlane.workspace.files import replace_file
 from cleanlane.workspace.plain import Arrays, from_plain, to_plain
 

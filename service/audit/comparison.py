@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from cleanlane.evolution.tracker import Tracker
+from cleanlane.io.table import Record, Table
 from cleanlane.labels.label import Labels
-from cleanlane.lane.cleaning import clean_batch
-from cleanlane.lane.log import log_records
+from cleanlane.pipeline.changelog.records import log_records
+from cleanlane.pipeline.cleaning import clean_batch
 from cleanlane.sequencer import Sequencer
-from cleanlane.tables.table import Record, Table
 from cleanlane.workspace.state import TunedStream
 from service.jobs.envelopes import read_with_envelopes
 from service.jobs.records import Message

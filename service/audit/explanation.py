@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from cleanlane.errors import InputError, quoted
+from cleanlane.io.table import Record, plain_numbers
 from cleanlane.labels.label import Labels
 from cleanlane.labels.periods import spelled
-from cleanlane.lane.changes import Changes
-from cleanlane.lane.log import log_records
-from cleanlane.lane.log_by_row import rows_that_differ
-from cleanlane.lane.numbers import arrange
-from cleanlane.lane.rules import rule_behind
-from cleanlane.tables.schema import Schema
-from cleanlane.tables.table import Record, plain_numbers
+from cleanlane.pipeline.changelog.by_row import rows_that_differ
+from cleanlane.pipeline.changelog.changes import Changes
+from cleanlane.pipeline.changelog.explanations import rule_behind
+from cleanlane.pipeline.changelog.records import log_records
+from cleanlane.pipeline.repair_limits import arrange
+from cleanlane.schema.model import Schema
 from cleanlane.workspace.folder import Workspace, kept_lanes
 from cleanlane.workspace.state import TunedStream
 from service.jobs.outcomes import Status

@@ -8,9 +8,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from cleanlane.errors import InputError, quoted
+from cleanlane.io.formats import NO_ROWS, name_of
+from cleanlane.io.table import Record
 from cleanlane.labels.rows import unknown_sensors
-from cleanlane.tables.formats import NO_ROWS, name_of
-from cleanlane.tables.table import Record
 from cleanlane.workspace.folder import open_workspace
 from cleanlane.workspace.labels import entries_by_stream, labels_of
 from service.cli import terminal

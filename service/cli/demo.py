@@ -17,7 +17,7 @@ from typing import Annotated
 import numpy as np
 from typer import Option
 
-from cleanlane.tables.profile import Hints, find_schema
+from cleanlane.schema.inference.schema_search import Hints, find_schema
 from cleanlane.tuning.options import Options
 from service.cli import terminal
 from service.cli.tune import print_section, tune_into

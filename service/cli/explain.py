@@ -6,7 +6,7 @@ import typer
 from typer import Argument, Option
 
 from cleanlane.errors import InputError
-from cleanlane.tables.table import Record
+from cleanlane.io.table import Record
 from cleanlane.workspace.folder import open_workspace
 from service.audit.explanation import Auditor, Explanation
 from service.audit.folders import stores_of

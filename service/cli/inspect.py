@@ -6,13 +6,13 @@ from typing import Any, cast
 import numpy as np
 
 from cleanlane.errors import located
-from cleanlane.tables import times
-from cleanlane.tables.column import Column
-from cleanlane.tables.profile import Hints
-from cleanlane.tables.readings import Readings
-from cleanlane.tables.schema import Schema
-from cleanlane.tables.table import Table, as_text, plain_number
-from cleanlane.tuning.understanding import in_words
+from cleanlane.io.cells import times
+from cleanlane.io.table import Table, as_text, plain_number
+from cleanlane.schema.column import Column
+from cleanlane.schema.inference.schema_search import Hints
+from cleanlane.schema.model import Schema
+from cleanlane.schema.readings import Readings
+from cleanlane.tuning.report.sample_description import in_words
 from service.cli import terminal
 from service.cli.options import (
     BadRows,

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import tomlkit
 
 from cleanlane.errors import InputError, quoted
-from cleanlane.tables.formats import name_of, read_file
-from cleanlane.tables.limits import Limits
-from cleanlane.tables.profile import Hints, find_schema
-from cleanlane.tables.sampling import SAMPLE_PARTS, sample_file
-from cleanlane.tables.schema import Schema
-from cleanlane.tables.skipped import read_skipping
-from cleanlane.tables.table import Skipped, Table
+from cleanlane.io.formats import name_of, read_file
+from cleanlane.io.limits import Limits
+from cleanlane.io.sampling import SAMPLE_PARTS, sample_file
+from cleanlane.io.skipped_lines import read_skipping
+from cleanlane.io.table import Skipped, Table
+from cleanlane.schema.inference.schema_search import Hints, find_schema
+from cleanlane.schema.model import Schema
 from cleanlane.workspace.folder import SETTINGS_FILE, write_settings
 from service.cli import terminal
 from service.settings.tables import Settings

@@ -14,8 +14,8 @@ from cleanlane.errors import InputError, located
 from cleanlane.evolution import decisions
 from cleanlane.evolution.adaptation import calls_for_refit, effects
 from cleanlane.evolution.tracker import Tracker
-from cleanlane.tables.formats import NO_ROWS, name_of, read_file
-from cleanlane.tables.parts import read_parts
+from cleanlane.io.formats import NO_ROWS, name_of, read_file
+from cleanlane.io.parts import read_parts
 from cleanlane.workspace.folder import open_workspace
 from cleanlane.workspace.versions import Operation, Version, Versions
 from service.cli import terminal

@@ -14,14 +14,14 @@ from rich.progress import track
 from typer import Option
 
 from cleanlane.errors import InputError, located
-from cleanlane.lane.changes import Changes
-from cleanlane.lane.cleaned import cleaned_table
-from cleanlane.tables import strict_json
-from cleanlane.tables.formats import Format, format_of_name, name_of, read_file, write_table
-from cleanlane.tables.profile import Hints, find_schema
-from cleanlane.tables.reading import read_joined_keys
-from cleanlane.tables.records import RecordTable
-from cleanlane.tables.table import Table
+from cleanlane.io.formats import Format, format_of_name, name_of, read_file, write_table
+from cleanlane.io.json import strict_json
+from cleanlane.io.record_table import RecordTable
+from cleanlane.io.table import Table
+from cleanlane.pipeline.changelog.changes import Changes
+from cleanlane.pipeline.output.cleaned_table import cleaned_table
+from cleanlane.schema.batch_reader import read_joined_keys
+from cleanlane.schema.inference.schema_search import Hints, find_schema
 from cleanlane.workspace.folder import check_stream_name, open_workspace
 from service.cli import terminal
 from service.cli.options import Bootstrap, File, StreamName, Url, Using

@@ -11,15 +11,15 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from typer import Option
 
 from cleanlane.errors import InputError, located, quoted
+from cleanlane.io.formats import read_file
+from cleanlane.io.table import Table
 from cleanlane.labels.file import read_rows
 from cleanlane.labels.rows import LabelRow, entries_of
-from cleanlane.tables.formats import read_file
-from cleanlane.tables.schema import Schema
-from cleanlane.tables.table import Table
+from cleanlane.schema.model import Schema
 from cleanlane.tuning.options import Options
-from cleanlane.tuning.report import ReportSection
+from cleanlane.tuning.report.page import ReportSection
+from cleanlane.tuning.report.sample_description import in_words
 from cleanlane.tuning.tuner import Tuning, check_new_labels, tune_stream
-from cleanlane.tuning.understanding import in_words
 from cleanlane.workspace.folder import (
     DEFAULT_STREAM,
     REPORT_FILE,

@@ -11,10 +11,10 @@ import typer
 from typer import Argument, Option
 
 from cleanlane.errors import InputError, located, quoted, suggest
-from cleanlane.lane.log import report_table
-from cleanlane.tables.formats import format_of_name, name_of
-from cleanlane.tables.parts import PartWriter, read_parts
-from cleanlane.tables.table import Record, Table, spell
+from cleanlane.io.formats import format_of_name, name_of
+from cleanlane.io.parts import PartWriter, read_parts
+from cleanlane.io.table import Record, Table, spell
+from cleanlane.pipeline.changelog.records import report_table
 from cleanlane.workspace import folder
 from cleanlane.workspace.labels import entries_by_stream, labels_of
 from cleanlane.workspace.state import read_state

@@ -10,7 +10,7 @@ from rich.table import Table
 from typer import Option
 
 from cleanlane.errors import InputError
-from cleanlane.tables.delimited import read_delimited
+from cleanlane.io.csv.delimited import read_delimited
 from cleanlane.workspace.folder import open_workspace
 from routing.scenario import Scenario
 from service.cli import plots, terminal

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from cleanlane.lane.changes import Changes
+from cleanlane.pipeline.changelog.changes import Changes
 from routing.assignment import Assignment
 from service.control.plans import ActivePlan, PeerReport
 from service.jobs import frames, wire

@@ -11,10 +11,10 @@ import numpy as np
 
 from cleanlane.arrays import Bytes, Ints
 from cleanlane.faults import Flag
-from cleanlane.lane.changes import Changes
-from cleanlane.lane.long_changes import by_quantity
-from cleanlane.tables.readings import Readings
-from cleanlane.tables.schema import Schema, match_names
+from cleanlane.pipeline.changelog.changes import Changes
+from cleanlane.pipeline.changelog.long_tables import by_quantity
+from cleanlane.schema.model import Schema, match_names
+from cleanlane.schema.readings import Readings
 from service.events import Events, Requeued, Sequenced
 from service.jobs.outcomes import Completion, Status
 from service.jobs.records import Job

@@ -11,7 +11,7 @@ import orjson
 from fastapi import APIRouter, HTTPException, Query, Response
 from fastapi.responses import FileResponse
 
-from cleanlane.tables.schema import Schema
+from cleanlane.schema.model import Schema
 from service.control.dispatch import WorkerLoad
 from service.dashboard import timeline
 from service.dashboard.keeper import Keeper

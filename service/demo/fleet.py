@@ -5,9 +5,9 @@ import pyarrow as pa
 from scipy.signal import lfilter
 
 from cleanlane.arrays import Floats
-from cleanlane.tables.columns import ColumnTable
-from cleanlane.tables.delimited import write_delimited
-from cleanlane.tables.profile import Hints, find_schema
+from cleanlane.io.arrow_table import ColumnTable
+from cleanlane.io.csv.delimited import write_delimited
+from cleanlane.schema.inference.schema_search import Hints, find_schema
 from service.loadtest.traffic import spoil
 
 _START = np.datetime64("2025-01-01T00:00:00")

@@ -13,8 +13,8 @@ from cleanlane.arrays import Floats, Mask
 from cleanlane.faults import FAULT_WORDS, FLAG_WORDS, Flag
 from cleanlane.health.episodes import SHORTEST_EPISODE, Episode, EpisodeTracker
 from cleanlane.health.verdicts import Verdicts
-from cleanlane.tables.readings import Readings
-from cleanlane.tables.schema import Schema
+from cleanlane.schema.model import Schema
+from cleanlane.schema.readings import Readings
 from service.fleet.roster import Roster
 from service.fleet.sightings import Arrival, are_silent
 from service.fleet.states import REPORTING, STATES, State, StateChange

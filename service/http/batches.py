@@ -14,7 +14,7 @@ from fastapi.routing import APIRoute
 from starlette.concurrency import run_in_threadpool
 
 from cleanlane.errors import CleanlaneError, quoted, suggest
-from cleanlane.tables.formats import Format
+from cleanlane.io.formats import Format
 from service.events import Events, Refusal
 from service.http import openapi
 from service.http.negotiation import accepted_format

@@ -7,9 +7,9 @@ from fastapi import APIRouter, HTTPException, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from cleanlane.errors import InputError, quoted
+from cleanlane.io.formats import Format, read_body
 from cleanlane.labels.file import rows_of
 from cleanlane.labels.rows import FIELDS, unknown_sensors
-from cleanlane.tables.formats import Format, read_body
 from cleanlane.workspace.labels import add_rows, entries_by_stream, remove_row, stored_rows
 from service.fleet.fleet import Fleet
 from service.http import openapi

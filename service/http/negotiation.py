@@ -3,7 +3,7 @@
 from contextlib import suppress
 from functools import lru_cache
 
-from cleanlane.tables.formats import Format, format_of_media_type
+from cleanlane.io.formats import Format, format_of_media_type
 
 
 @lru_cache(maxsize=32)

@@ -5,7 +5,7 @@ from typing import Any
 
 from fastapi import FastAPI
 
-from cleanlane.tables.formats import Format
+from cleanlane.io.formats import Format
 
 MAX_WAIT_SECONDS = 300
 

@@ -3,12 +3,12 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple, TypeAlias
 
-from cleanlane.tables.formats import Format, read_body
-from cleanlane.tables.limits import Limits
-from cleanlane.tables.readings import Readings
-from cleanlane.tables.records import RecordTable
-from cleanlane.tables.schema import Schema
-from cleanlane.tables.table import Record, Table
+from cleanlane.io.formats import Format, read_body
+from cleanlane.io.limits import Limits
+from cleanlane.io.record_table import RecordTable
+from cleanlane.io.table import Record, Table
+from cleanlane.schema.model import Schema
+from cleanlane.schema.readings import Readings
 from service.jobs.envelopes import read_with_envelopes
 from service.jobs.records import Message
 

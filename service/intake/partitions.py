@@ -7,11 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from cleanlane.labels.label import Labels
-from cleanlane.lane.history import Context
+from cleanlane.pipeline.history.last_readings import Context
+from cleanlane.schema.model import Schema
+from cleanlane.schema.readings import Readings
 from cleanlane.sequencer import SensorState, Sequencer
 from cleanlane.slots import Saved
-from cleanlane.tables.readings import Readings
-from cleanlane.tables.schema import Schema
 from cleanlane.workspace.state import TunedStream
 from service.jobs import frames
 from service.settings.live import LiveConfig

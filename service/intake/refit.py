@@ -11,7 +11,7 @@ from cleanlane.processes import belong_to_parent
 def run(workspace: str, name: str, number: str) -> None:
     """Refit, and store the result, which the service then finds."""
     from cleanlane.evolution.store import VersionStore
-    from cleanlane.tables.formats import read_file
+    from cleanlane.io.formats import read_file
     from cleanlane.tuning.refit import refit_version
     from cleanlane.workspace.folder import open_workspace
 

@@ -14,9 +14,9 @@ from typing import Any
 from cleanlane.errors import quoted
 from cleanlane.evolution.decisions import questions
 from cleanlane.evolution.tracker import Tracker
+from cleanlane.io.formats import Format, write_table
+from cleanlane.io.table import Table
 from cleanlane.processes import ONE_THREAD
-from cleanlane.tables.formats import Format, write_table
-from cleanlane.tables.table import Table
 from cleanlane.workspace.versions import Version
 from service.events import Events, RefitEnd, SchemaChange
 from service.settings.live import LiveConfig

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 from cleanlane.errors import WorkspaceError
 from cleanlane.labels.label import Labels
-from cleanlane.lane.history import Context
+from cleanlane.pipeline.history.last_readings import Context
+from cleanlane.schema.model import Schema
+from cleanlane.schema.readings import Readings
 from cleanlane.sequencer import SensorState, Sequencer
-from cleanlane.tables.readings import Readings
-from cleanlane.tables.schema import Schema
 from cleanlane.workspace.state import TunedStream
 from service.errors import UnavailableError
 from service.settings.live import LiveConfig

@@ -20,13 +20,13 @@ from typing import NamedTuple
 from cleanlane.errors import CleanlaneError, TooLargeError
 from cleanlane.evolution.adaptation import Adaptation
 from cleanlane.evolution.foreign import is_foreign_table
+from cleanlane.io.skipped_lines import read_skipping
+from cleanlane.io.table import Table
 from cleanlane.labels.label import Labels
-from cleanlane.lane.changes import Changes
-from cleanlane.lane.history import Context
+from cleanlane.pipeline.changelog.changes import Changes
+from cleanlane.pipeline.history.last_readings import Context
+from cleanlane.schema.readings import Readings
 from cleanlane.sequencer import no_room_for
-from cleanlane.tables.readings import Readings
-from cleanlane.tables.skipped import read_skipping
-from cleanlane.tables.table import Table
 from cleanlane.workspace.state import TunedStream
 from routing.router import Route
 from routing.scenario import DISCARD

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cleanlane.tables.keys import read_keys
-from cleanlane.tables.readings import Places, Readings
-from cleanlane.tables.schema import Schema
-from cleanlane.tables.table import Table
+from cleanlane.io.cells.keys import read_keys
+from cleanlane.io.table import Table
+from cleanlane.schema.model import Schema
+from cleanlane.schema.readings import Places, Readings
 from service.jobs.records import Message
 
 KEY_COLUMN = "kafka_key"  # this and the next: in a sample only, where the bodies have none

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple, Self
 
-from cleanlane.lane.changes import Changes, Remark
-from cleanlane.lane.checking import CHECK
+from cleanlane.pipeline.changelog.changes import Changes, Remark
+from cleanlane.pipeline.user_rules.checks import CHECK
 from service.jobs.records import Job, Ticket
 
 

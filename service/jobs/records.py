@@ -5,12 +5,12 @@ import time
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from cleanlane.lane.history import Context
-from cleanlane.lane.revising import Earlier
-from cleanlane.tables.formats import Format
-from cleanlane.tables.readings import Readings
-from cleanlane.tables.schema import Schema
-from cleanlane.tables.table import Table
+from cleanlane.io.formats import Format
+from cleanlane.io.table import Table
+from cleanlane.pipeline.history.last_readings import Context
+from cleanlane.pipeline.revision.revising import Earlier
+from cleanlane.schema.model import Schema
+from cleanlane.schema.readings import Readings
 from routing.prediction import Downgrades
 from routing.router import Route
 

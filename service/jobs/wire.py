@@ -11,22 +11,22 @@ import pyarrow as pa
 
 from cleanlane.errors import WorkspaceError
 from cleanlane.faults import Fault
-from cleanlane.health.migration import current_norms
 from cleanlane.health.records import COLUMN_NORMS
 from cleanlane.health.verdicts import Verdicts
+from cleanlane.io.arrow_table import ColumnTable
+from cleanlane.io.csv.plain_table import PlainTable
+from cleanlane.io.formats import Format
+from cleanlane.io.json import strict_json
+from cleanlane.io.record_table import RecordTable
+from cleanlane.io.table import Skipped, Table
 from cleanlane.labels.label import Label, Verdict
-from cleanlane.lane.changes import ARRAYS, Changes, Inserted, Remark, flags_for
-from cleanlane.lane.history import Context
-from cleanlane.lane.revising import Earlier
-from cleanlane.lane.trace import fault_for
-from cleanlane.tables import strict_json
-from cleanlane.tables.columns import ColumnTable
-from cleanlane.tables.formats import Format
-from cleanlane.tables.plain import PlainTable
-from cleanlane.tables.readings import Readings, Sources
-from cleanlane.tables.records import RecordTable
-from cleanlane.tables.schema import DEFAULT_MAX_FILL, Schema
-from cleanlane.tables.table import Skipped, Table
+from cleanlane.pipeline.changelog.changes import ARRAYS, Changes, Inserted, Remark, flags_for
+from cleanlane.pipeline.history.last_readings import Context
+from cleanlane.pipeline.revision.revising import Earlier
+from cleanlane.pipeline.trace import fault_for
+from cleanlane.schema.model import DEFAULT_MAX_FILL, Schema
+from cleanlane.schema.readings import Readings, Sources
+from cleanlane.workspace.migrations.health_records import current_norms
 from cleanlane.workspace.plain import from_plain, to_plain
 from service.jobs.frames import DAMAGE, pack, unpack
 from service.jobs.outcomes import Completion, Status

@@ -7,7 +7,7 @@ from statistics import fmean, median
 
 import numpy as np
 
-from cleanlane.tables.formats import Format
+from cleanlane.io.formats import Format
 from routing.choice import best_plan
 from routing.plan import Plan
 from routing.probing import with_probes

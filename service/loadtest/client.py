@@ -17,7 +17,7 @@ import orjson
 import urllib3
 
 from cleanlane.errors import InputError, quoted
-from cleanlane.tables.formats import Format
+from cleanlane.io.formats import Format
 from service.errors import QueuesFullError, UnavailableError
 from service.settings.secrets import read_token
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from cleanlane.lane.lane import CASCADE, loss_of_gain
+from cleanlane.io.csv.delimited import read_delimited
+from cleanlane.io.table import Table, as_list
+from cleanlane.pipeline.lane import CASCADE, loss_of_gain
 from cleanlane.sequencer import Sequencer
-from cleanlane.tables.delimited import read_delimited
-from cleanlane.tables.table import Table, as_list
 from cleanlane.tuning.probe import probe
 from cleanlane.workspace.state import TunedStream
 from routing.plan import Plan

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask
-from cleanlane.lane.numbers import arrange
+from cleanlane.io.csv.delimited import write_delimited
+from cleanlane.io.table import Patch, Table
+from cleanlane.pipeline.repair_limits import arrange
+from cleanlane.schema.model import Schema
 from cleanlane.steps.faults import loss, plant
-from cleanlane.tables.delimited import write_delimited
-from cleanlane.tables.schema import Schema
-from cleanlane.tables.table import Patch, Table
-from cleanlane.tuning.sample import Sample
+from cleanlane.tuning.sample.screened_sample import Sample
 from cleanlane.workspace.state import TunedStream
 
 _MAX_SECONDS_BEHIND = 1.0  # a sender that is later than this skips arrivals, and sends no long burst

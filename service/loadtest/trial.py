@@ -10,7 +10,7 @@ from statistics import fmean
 from threading import Semaphore
 from typing import NamedTuple
 
-from cleanlane.tables.formats import Format
+from cleanlane.io.formats import Format
 from routing.scenario import Scenario
 from service.errors import QueuesFullError
 from service.loadtest.client import Client

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cleanlane.errors import InputError, quoted
-from cleanlane.tables.table import Record, companion_name
+from cleanlane.io.table import Record, companion_name
 from service.registry.schemas import FLAG_SUFFIX
 
 

@@ -14,7 +14,7 @@ import referencing
 from referencing.jsonschema import DRAFT7
 
 from cleanlane.errors import InputError, quoted
-from cleanlane.tables import strict_json
+from cleanlane.io.json import strict_json
 from service.registry import scalars
 from service.registry.edits import Edits
 from service.registry.schemas import FLAG_SUFFIX, Derivation, FlagType, Reference, SchemaText

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from cleanlane.errors import InputError, quoted
-from cleanlane.tables import strict_json
-from cleanlane.tables.schema import Flags
-from cleanlane.tables.table import Record
+from cleanlane.io.json import strict_json
+from cleanlane.io.table import Record
+from cleanlane.schema.model import Flags
 from service.errors import UnavailableError
 from service.registry.cache import AnswerCache
 from service.registry.client import RegistryClient

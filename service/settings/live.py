@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from cleanlane.errors import CleanlaneError, WorkspaceError
-from cleanlane.tables.schema import Schema
+from cleanlane.schema.model import Schema
 from cleanlane.workspace.folder import SETTINGS_FILE, Workspace, kept_lanes, open_workspace
 from cleanlane.workspace.settings import STATE_NAME
 from cleanlane.workspace.state import TunedStream

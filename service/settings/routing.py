@@ -5,7 +5,7 @@ from pathlib import Path
 
 import tomlkit
 
-from cleanlane.lane.lane import CASCADE, loss_of_gain
+from cleanlane.pipeline.lane import CASCADE, loss_of_gain
 from cleanlane.workspace.folder import SETTINGS_FILE, Workspace, write_settings
 from cleanlane.workspace.state import TunedStream
 from routing.analysis import suggested_beta

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from cleanlane.tables.limits import Limits
+from cleanlane.io.limits import Limits
 from cleanlane.validation import Section
 from queueing_models.classes import Discipline
 from routing.scenario import DISCARD, Dispatch

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from cleanlane.tables import strict_json
-from cleanlane.tables.formats import Format, write_table
-from cleanlane.tables.records import ORIGIN, RecordTable
-from cleanlane.tables.table import Record, Table
+from cleanlane.io.formats import Format, write_table
+from cleanlane.io.json import strict_json
+from cleanlane.io.record_table import ORIGIN, RecordTable
+from cleanlane.io.table import Record, Table
 from service.broker.names import TopicNames
 from service.jobs.outcomes import Status
 from service.jobs.records import Destination, Job, JobKind, Message

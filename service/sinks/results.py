@@ -8,15 +8,15 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from cleanlane.errors import InputError
-from cleanlane.lane.cleaned import cleaned_table
-from cleanlane.lane.flags import with_flags
-from cleanlane.lane.log import log_records
-from cleanlane.lane.log_by_row import rows_that_differ
-from cleanlane.tables import strict_json
-from cleanlane.tables.connect import has_connect_envelope, with_schemas_amended, without_outer_flag
-from cleanlane.tables.formats import Format, format_of_name, write_table
-from cleanlane.tables.schema import Schema
-from cleanlane.tables.table import Record
+from cleanlane.io.formats import Format, format_of_name, write_table
+from cleanlane.io.json import strict_json
+from cleanlane.io.json.connect_envelope import has_connect_envelope, with_schemas_amended, without_outer_flag
+from cleanlane.io.table import Record
+from cleanlane.pipeline.changelog.by_row import rows_that_differ
+from cleanlane.pipeline.changelog.records import log_records
+from cleanlane.pipeline.output.cleaned_table import cleaned_table
+from cleanlane.pipeline.output.flags import with_flags
+from cleanlane.schema.model import Schema
 from service.broker.cluster import Cluster
 from service.jobs.envelopes import sensor_of
 from service.jobs.outcomes import Outcome, Status

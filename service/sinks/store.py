@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-from cleanlane.lane.cleaned import cleaned_table
-from cleanlane.lane.log import log_table
-from cleanlane.tables.formats import Format, write_table
-from cleanlane.tables.schema import Schema
+from cleanlane.io.formats import Format, write_table
+from cleanlane.pipeline.changelog.records import log_table
+from cleanlane.pipeline.output.cleaned_table import cleaned_table
+from cleanlane.schema.model import Schema
 from service.jobs.outcomes import Completion, DamagedJob, FinishedJob, Status
 from service.jobs.records import Destination
 from service.settings.live import LiveConfig

@@ -8,8 +8,8 @@ from fastapi import HTTPException, Request
 from starlette.requests import ClientDisconnect
 
 from cleanlane.errors import InputError, quoted
-from cleanlane.tables.formats import Format, format_of_media_type
-from cleanlane.tables.limits import Limits
+from cleanlane.io.formats import Format, format_of_media_type
+from cleanlane.io.limits import Limits
 from service.errors import QueuesFullError
 
 _BODIES_AT_ONCE = 4  # of the largest size

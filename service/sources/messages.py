@@ -7,10 +7,10 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from cleanlane.errors import InputError
-from cleanlane.tables.formats import Format, format_of_media_type, open_body, plain_reading, read_body, read_json
-from cleanlane.tables.limits import Limits
-from cleanlane.tables.records import ORIGIN, RecordTable
-from cleanlane.tables.table import Record
+from cleanlane.io.formats import Format, format_of_media_type, open_body, plain_reading, read_body, read_json
+from cleanlane.io.limits import Limits
+from cleanlane.io.record_table import ORIGIN, RecordTable
+from cleanlane.io.table import Record
 from service.broker import headers
 from service.broker.header_names import tolerate_any_header_name
 from service.intake.decode import Body, Content

@@ -5,7 +5,7 @@ import time
 from dataclasses import replace
 
 from cleanlane.errors import CleanlaneError, InputError
-from cleanlane.tables.records import RecordTable
+from cleanlane.io.record_table import RecordTable
 from service.errors import QueuesFullError
 from service.intake.entry import Intake
 from service.intake.offers import Offer

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from kafka import TopicPartition
 
 from cleanlane.errors import InputError
-from cleanlane.tables.formats import read_body
-from cleanlane.tables.profile import Hints, find_schema
-from cleanlane.tables.records import RecordTable
-from cleanlane.tables.table import Record, Table
+from cleanlane.io.formats import read_body
+from cleanlane.io.record_table import RecordTable
+from cleanlane.io.table import Record, Table
+from cleanlane.schema.inference.schema_search import Hints, find_schema
 from service.broker.clients import Broker, records_up_to
 from service.broker.cluster import open_registry
 from service.jobs.envelopes import KEY_COLUMN, TIME_COLUMN, sensor_of

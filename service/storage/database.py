@@ -56,7 +56,7 @@ _MIGRATIONS = (
         job BLOB NOT NULL, changes BLOB NOT NULL, PRIMARY KEY (number, revision)
     );
     """,
-    "",  # only the snapshots of the sensors' state have changed, and `cleanlane.health.migration` reads the old ones
+    "",  # only the snapshots of the sensors' state have changed, and `workspace/migrations` reads the old ones
 )
 FORMAT = len(_MIGRATIONS)
 

@@ -9,8 +9,8 @@ import time
 from dataclasses import dataclass
 from functools import cached_property
 
-from cleanlane.lane.changes import Changes
-from cleanlane.lane.log_by_row import rows_that_differ
+from cleanlane.pipeline.changelog.by_row import rows_that_differ
+from cleanlane.pipeline.changelog.changes import Changes
 from service.jobs import wire
 from service.jobs.outcomes import Completion, DeadLetter, Status
 from service.jobs.records import Job, JobKind, Ticket

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from cleanlane.schema.readings import Readings, Sources
 from cleanlane.slots import Saved
-from cleanlane.tables.readings import Readings, Sources
 from service.jobs import frames
 from service.storage.database import Database
 

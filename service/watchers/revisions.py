@@ -14,8 +14,8 @@ from typing import NamedTuple
 from cleanlane.errors import CleanlaneError
 from cleanlane.labels.label import FOREVER, NO_LABELS, Labels
 from cleanlane.labels.marks import Marks
-from cleanlane.lane.affected import affected_rows
-from cleanlane.lane.revising import Earlier
+from cleanlane.pipeline.revision.affected_rows import affected_rows
+from cleanlane.pipeline.revision.revising import Earlier
 from service.events import Requeued
 from service.intake.stream import IntakeParts
 from service.jobs import wire

@@ -8,13 +8,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from cleanlane.io.csv.delimited import read_delimited
 from cleanlane.labels.label import Labels
-from cleanlane.lane.changes import Changes
-from cleanlane.lane.cleaning import clean_batch
-from cleanlane.lane.lane import Lane
-from cleanlane.lane.revising import revise_batch
+from cleanlane.pipeline.changelog.changes import Changes
+from cleanlane.pipeline.cleaning import clean_batch
+from cleanlane.pipeline.lane import Lane
+from cleanlane.pipeline.revision.revising import revise_batch
 from cleanlane.sequencer import Sequencer
-from cleanlane.tables.delimited import read_delimited
 from cleanlane.tuning.probe import probe
 from cleanlane.workspace.folder import Workspace
 from cleanlane.workspace.state import TunedStream

@@ -10,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cleanlane import InputError
-from cleanlane.tables.numbers import read_numbers, read_together
-from cleanlane.tables.plain import PlainTable
-from cleanlane.tables.records import RecordTable
-from cleanlane.tables.times import TimeFormat
+from cleanlane.io.cells.numbers import read_numbers, read_together
+from cleanlane.io.cells.times import TimeFormat
+from cleanlane.io.csv.plain_table import PlainTable
+from cleanlane.io.record_table import RecordTable
 
 MOMENT = datetime(2024, 4, 3, 18, 30, tzinfo=UTC).timestamp()
 

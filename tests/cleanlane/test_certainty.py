@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import cleanlane
-from cleanlane.lane.trace import Trace
+from cleanlane.pipeline.trace import Trace
 from cleanlane.steps import OutOfRange, UnitSlip
 from cleanlane.steps.series import Series, Timeline
 

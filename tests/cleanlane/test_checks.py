@@ -8,15 +8,15 @@ import pytest
 
 import cleanlane
 from cleanlane.errors import WorkspaceError
-from cleanlane.lane.cleaning import clean_batch
-from cleanlane.lane.lane import linked
-from cleanlane.lane.log import log_records
-from cleanlane.lane.numbers import arrange
-from cleanlane.tables.checks import Check, Row
-from cleanlane.tables.formats import read_body
-from cleanlane.tables.frames import FrameTable
+from cleanlane.io.formats import read_body
+from cleanlane.io.pandas_table import FrameTable
+from cleanlane.pipeline.changelog.records import log_records
+from cleanlane.pipeline.cleaning import clean_batch
+from cleanlane.pipeline.lane import linked
+from cleanlane.pipeline.repair_limits import arrange
+from cleanlane.schema.checks import Check, Row
 from cleanlane.tuning.cascade import cascade_of
-from cleanlane.tuning.sample import Sample
+from cleanlane.tuning.sample.screened_sample import Sample
 from tests.support import edit_stream
 
 nan = np.nan

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 import cleanlane
-from cleanlane.lane.cleaning import clean_batch
-from cleanlane.lane.history import History
-from cleanlane.tables.frames import FrameTable
+from cleanlane.io.pandas_table import FrameTable
+from cleanlane.pipeline.cleaning import clean_batch
+from cleanlane.pipeline.history.last_readings import History
 
 
 @pytest.fixture

@@ -8,12 +8,12 @@ from types import SimpleNamespace
 import orjson
 import pytest
 
-from cleanlane.tables.codecs import CODECS
-from cleanlane.tables.codecs.base import Codec
-from cleanlane.tables.formats import Format, format_of_name, open_body, read_body, read_file, write_table
-from cleanlane.tables.limits import Limits
-from cleanlane.tables.parts import PartWriter, read_parts
-from cleanlane.tables.records import RecordTable
+from cleanlane.io.codecs import CODECS
+from cleanlane.io.codecs.base import Codec
+from cleanlane.io.formats import Format, format_of_name, open_body, read_body, read_file, write_table
+from cleanlane.io.limits import Limits
+from cleanlane.io.parts import PartWriter, read_parts
+from cleanlane.io.record_table import RecordTable
 from service.http.negotiation import accepted_format
 from service.sources.bodies import declared_format
 from service.sources.messages import incoming_of, unpacked

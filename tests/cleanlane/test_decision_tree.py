@@ -12,10 +12,10 @@ from cleanlane.evolution import operators
 from cleanlane.evolution.adaptation import effects
 from cleanlane.evolution.tracker import Tracker
 from cleanlane.evolution.tree import Leaf, decide
+from cleanlane.io.pandas_table import FrameTable
+from cleanlane.io.record_table import RecordTable
 from cleanlane.steps.scope import Category, Roles
 from cleanlane.steps.texts import Words
-from cleanlane.tables.frames import FrameTable
-from cleanlane.tables.records import RecordTable
 from cleanlane.workspace.folder import open_workspace
 from cleanlane.workspace.versions import Change, Operation
 from tests.support import edit_stream

@@ -10,8 +10,8 @@ from cleanlane.faults import Fault, Flag
 from cleanlane.health.detectors import flat_line, lateness, limits, peers, probes, relations, roughness, shifts, units
 from cleanlane.health.fitting import behaviour, fleet
 from cleanlane.health.records import FLEET, HABITS, PHYSICS, STATE, TRAITS
+from cleanlane.io.cells import clocks
 from cleanlane.schema import quantities
-from cleanlane.tables import clocks
 
 
 def record(dtype, **fields):

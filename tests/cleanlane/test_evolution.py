@@ -15,11 +15,11 @@ from cleanlane.errors import ForeignError, InputError, WorkspaceError
 from cleanlane.evolution import decisions
 from cleanlane.evolution.names import CONTAINED, SAME, likeness
 from cleanlane.evolution.tracker import Tracker
-from cleanlane.lane.cleaned import cleaned_table
-from cleanlane.lane.cleaning import clean_batch
-from cleanlane.lane.log import log_records
-from cleanlane.tables.frames import FrameTable
-from cleanlane.tables.records import RecordTable
+from cleanlane.io.pandas_table import FrameTable
+from cleanlane.io.record_table import RecordTable
+from cleanlane.pipeline.changelog.records import log_records
+from cleanlane.pipeline.cleaning import clean_batch
+from cleanlane.pipeline.output.cleaned_table import cleaned_table
 from cleanlane.tuning.refit import refit_version
 from cleanlane.workspace.folder import open_workspace
 from tests.support import edit_stream

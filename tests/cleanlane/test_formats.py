@@ -11,14 +11,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cleanlane import InputError
-from cleanlane.lane.cleaned import cleaned_table
-from cleanlane.lane.cleaning import clean_batch
-from cleanlane.tables import strict_json
-from cleanlane.tables.formats import Format, read_body, write_table
-from cleanlane.tables.plain import PlainTable
-from cleanlane.tables.profile import Hints, find_schema
-from cleanlane.tables.records import RecordTable
-from cleanlane.tables.table import spell
+from cleanlane.io.csv.plain_table import PlainTable
+from cleanlane.io.formats import Format, read_body, write_table
+from cleanlane.io.json import strict_json
+from cleanlane.io.record_table import RecordTable
+from cleanlane.io.table import spell
+from cleanlane.pipeline.cleaning import clean_batch
+from cleanlane.pipeline.output.cleaned_table import cleaned_table
+from cleanlane.schema.inference.schema_search import Hints, find_schema
 from tests.bodies import mangled_bodies, workbook
 from tests.support import GENERAL_FORMATS
 

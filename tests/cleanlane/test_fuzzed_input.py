@@ -12,9 +12,9 @@ import pytest
 
 import cleanlane
 from cleanlane import InputError
-from cleanlane.tables.checks import Check
-from cleanlane.tables.formats import Format, read_body, write_table
-from cleanlane.tables.profile import Hints, find_schema
+from cleanlane.io.formats import Format, read_body, write_table
+from cleanlane.schema.checks import Check
+from cleanlane.schema.inference.schema_search import Hints, find_schema
 from tests.shapes import line_protocol, wave
 
 GUARD_SECONDS = 20  # of this process's CPU time, which other work on the machine does not use up

@@ -13,8 +13,8 @@ import pyarrow.parquet as parquet
 import pytest
 
 from cleanlane.errors import TooLargeError
-from cleanlane.tables.formats import read_body, read_file
-from cleanlane.tables.limits import Limits
+from cleanlane.io.formats import read_body, read_file
+from cleanlane.io.limits import Limits
 from tests.bodies import workbook
 from tests.support import ROOT, cleanlane
 

@@ -3,11 +3,11 @@
 import pytest
 
 from cleanlane import InputError
-from cleanlane.tables.formats import read_body
-from cleanlane.tables.limits import DEFAULT_LIMITS
-from cleanlane.tables.parts import read_parts
-from cleanlane.tables.skipped import COMMENT, CUT, EVENT, HEADER, read_skipping
-from cleanlane.tables.times import TimeFormat
+from cleanlane.io.cells.times import TimeFormat
+from cleanlane.io.formats import read_body
+from cleanlane.io.limits import DEFAULT_LIMITS
+from cleanlane.io.parts import read_parts
+from cleanlane.io.skipped_lines import COMMENT, CUT, EVENT, HEADER, read_skipping
 
 NAMES = "time,temp,rh\n"
 PREAMBLE = '"TOA5","Mast"\n' + NAMES + "TS,degC,%\n"

@@ -17,14 +17,14 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import cleanlane
 from cleanlane import steps
-from cleanlane.tables.frames import FrameTable
-from cleanlane.tables.profile import Hints
-from cleanlane.tuning.evaluator import Evaluator, EvaluatorSettings
+from cleanlane.io.pandas_table import FrameTable
+from cleanlane.schema.inference.schema_search import Hints
 from cleanlane.tuning.models.search import Effort, search
 from cleanlane.tuning.models.task import Features, Target
 from cleanlane.tuning.models.validation import CrossValidation, Model
-from cleanlane.tuning.objective import Score
-from cleanlane.tuning.pools import PoolSettings
+from cleanlane.tuning.objectives.base import Score
+from cleanlane.tuning.search.evaluator import Evaluator, EvaluatorSettings
+from cleanlane.tuning.search.pools import PoolSettings
 from tests.support import free_port, started
 
 SEARCH = {"target": "late", "evaluations": 45, "seed": 3}

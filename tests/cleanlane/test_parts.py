@@ -8,11 +8,11 @@ import pyarrow as pa
 import pytest
 
 from cleanlane import InputError
-from cleanlane.tables.columns import ColumnTable
-from cleanlane.tables.formats import Format, read_body
-from cleanlane.tables.limits import Limits
-from cleanlane.tables.parts import PART_BYTES, PartWriter, read_parts
-from cleanlane.tables.records import RecordTable
+from cleanlane.io.arrow_table import ColumnTable
+from cleanlane.io.formats import Format, read_body
+from cleanlane.io.limits import Limits
+from cleanlane.io.parts import PART_BYTES, PartWriter, read_parts
+from cleanlane.io.record_table import RecordTable
 from tests.support import GENERAL_FORMATS, cleanlane
 
 FRAME = pd.DataFrame({"n": range(300), "note": ['two\nlines, "quoted"', "é", "plain"] * 100})

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from cleanlane import InputError
-from cleanlane.tables.formats import read_file
-from cleanlane.tables.frames import FrameTable
-from cleanlane.tables.profile import Hints, find_schema
+from cleanlane.io.formats import read_file
+from cleanlane.io.pandas_table import FrameTable
+from cleanlane.schema.inference.schema_search import Hints, find_schema
 
 
 def schema_of(frame, **hints):

@@ -9,13 +9,13 @@ import pandas as pd
 import pytest
 
 import cleanlane
-from cleanlane.lane.numbers import arrange
+from cleanlane.io.pandas_table import FrameTable
+from cleanlane.pipeline.repair_limits import arrange
 from cleanlane.steps import FaultByTrees, FillByTrees
 from cleanlane.steps.learned.candidate_features import describe_candidates
 from cleanlane.steps.learned.candidates import CandidateKind
 from cleanlane.steps.learned.gap_features import describe_gaps
-from cleanlane.tables.frames import FrameTable
-from cleanlane.tuning.sample import Sample
+from cleanlane.tuning.sample.screened_sample import Sample
 from cleanlane.workspace.plain import to_plain
 
 

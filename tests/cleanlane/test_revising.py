@@ -7,13 +7,13 @@ import pandas as pd
 import pytest
 
 import cleanlane
+from cleanlane.io.pandas_table import FrameTable
 from cleanlane.labels.label import Label, Labels, Verdict
-from cleanlane.lane import revising
-from cleanlane.lane.cleaning import clean_batch
-from cleanlane.lane.log_by_row import rows_that_differ
-from cleanlane.lane.revising import Earlier, revise_batch
+from cleanlane.pipeline.changelog.by_row import rows_that_differ
+from cleanlane.pipeline.cleaning import clean_batch
+from cleanlane.pipeline.revision import revising
+from cleanlane.pipeline.revision.revising import Earlier, revise_batch
 from cleanlane.sequencer import Sequencer
-from cleanlane.tables.frames import FrameTable
 from cleanlane.workspace.folder import open_workspace
 
 HOUR = 3600

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 import cleanlane
-from cleanlane.tables.column import Kind
-from cleanlane.tables.frames import FrameTable
-from cleanlane.tables.profile import Hints, find_schema
+from cleanlane.io.pandas_table import FrameTable
+from cleanlane.schema.column import Kind
+from cleanlane.schema.inference.schema_search import Hints, find_schema
 from tests.shapes import QUANTITIES, long_table, wave
 from tests.support import edit_stream
 

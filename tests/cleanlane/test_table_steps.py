@@ -12,11 +12,11 @@ from sklearn.decomposition import PCA
 
 import cleanlane
 from cleanlane import steps
+from cleanlane.io.pandas_table import FrameTable
+from cleanlane.schema.inference.schema_search import Hints
 from cleanlane.steps import STEPS, Dataset
 from cleanlane.steps.base import Stage
 from cleanlane.steps.texts import Words
-from cleanlane.tables.frames import FrameTable
-from cleanlane.tables.profile import Hints
 from cleanlane.tuning.models.task import Features, Target
 from cleanlane.workspace.plain import from_plain, to_plain
 from tests.support import ROOT

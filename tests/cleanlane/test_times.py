@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 import cleanlane
-from cleanlane.tables.clocks import in_sequence
-from cleanlane.tables.formats import read_body
-from cleanlane.tables.profile import Hints, find_schema
+from cleanlane.io.cells.clocks import in_sequence
+from cleanlane.io.formats import read_body
+from cleanlane.schema.inference.schema_search import Hints, find_schema
 
 START = pd.date_range("2024-02-27", periods=400, freq="30min")
 END = START + pd.Timedelta("30min")

@@ -10,15 +10,15 @@ from cleanlane.steps.fills import Interpolate
 from cleanlane.steps.learned.model import FillByModel, OutlierByModel
 from cleanlane.steps.outliers import Spike
 from cleanlane.steps.stuck import Stuck
-from cleanlane.tuning.columns import tune_columns
-from cleanlane.tuning.evaluator import Evaluator, EvaluatorSettings
-from cleanlane.tuning.frontier import choose_lanes, priced
-from cleanlane.tuning.hyperband import hyperband, schedule
-from cleanlane.tuning.objective import Score
-from cleanlane.tuning.sample import Sample
-from cleanlane.tuning.screening import without_evident_faults
-from cleanlane.tuning.search import steps_for_lanes
-from cleanlane.tuning.sequences import Space, evolve
+from cleanlane.tuning.objectives.base import Score
+from cleanlane.tuning.sample.screened_sample import Sample
+from cleanlane.tuning.sample.screening import without_evident_faults
+from cleanlane.tuning.search.columns import tune_columns
+from cleanlane.tuning.search.evaluator import Evaluator, EvaluatorSettings
+from cleanlane.tuning.search.frontier import choose_lanes, priced
+from cleanlane.tuning.search.hyperband import hyperband, schedule
+from cleanlane.tuning.search.lanes import steps_for_lanes
+from cleanlane.tuning.search.sequences import Space, evolve
 
 
 class KnownAnswer:

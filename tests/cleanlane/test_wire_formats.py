@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 from cleanlane import InputError
-from cleanlane.tables.formats import Format, read_body, write_table
-from cleanlane.tables.profile import Hints, find_schema
-from cleanlane.tables.table import Patch
+from cleanlane.io.formats import Format, read_body, write_table
+from cleanlane.io.table import Patch
+from cleanlane.schema.inference.schema_search import Hints, find_schema
 from tests.shapes import line_protocol, wave, with_spikes
 from tests.support import cleanlane
 

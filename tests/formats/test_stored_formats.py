@@ -23,8 +23,8 @@ import zstandard
 
 import cleanlane
 from cleanlane.faults import Flag
+from cleanlane.io.pandas_table import FrameTable
 from cleanlane.labels.label import NO_LABELS
-from cleanlane.tables.frames import FrameTable
 from cleanlane.workspace.folder import kept_tunings, open_workspace
 from service.audit.explanation import Auditor
 from service.audit.folders import stores_of

@@ -8,9 +8,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from cleanlane.tables.parts import PART_BYTES
-from cleanlane.tables.records import RecordTable
-from cleanlane.tables.sampling import SAMPLE_PARTS, sample_parts
+from cleanlane.io.parts import PART_BYTES
+from cleanlane.io.record_table import RecordTable
+from cleanlane.io.sampling import SAMPLE_PARTS, sample_parts
 from tests.support import cleanlane, free_port, started
 
 

@@ -3,10 +3,10 @@
 import json
 import re
 
-from cleanlane.lane.cleaning import clean_batch
-from cleanlane.lane.log import log_records
+from cleanlane.io.formats import read_body
+from cleanlane.pipeline.changelog.records import log_records
+from cleanlane.pipeline.cleaning import clean_batch
 from cleanlane.sequencer import Sequencer
-from cleanlane.tables.formats import read_body
 from cleanlane.workspace.folder import open_workspace
 from tests.support import edit_stream, serving, until
 from tests.topics import header

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from cleanlane.faults import Flag
-from cleanlane.lane.cleaning import clean_batch
-from cleanlane.lane.flags import flags_of
-from cleanlane.tables.formats import read_body
+from cleanlane.io.formats import read_body
+from cleanlane.pipeline.cleaning import clean_batch
+from cleanlane.pipeline.output.flags import flags_of
 from service.dashboard import timeline
 from service.dashboard.archive import Archive
 from service.dashboard.results import Result

@@ -18,7 +18,7 @@ from tests.topics import header
 POISON = """
 import os, sys, time
 if "service.workers.process" in sys.orig_argv:
-    from cleanlane.lane.lane import Lane
+    from cleanlane.pipeline.lane import Lane
 
     def trace(self, series, *rest, real=Lane.trace):
         if os.path.exists(__file__ + ".armed"):

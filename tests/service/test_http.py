@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
 
-from cleanlane.tables.formats import Format
+from cleanlane.io.formats import Format
 from tests.bodies import mangled_bodies
 from tests.support import GENERAL_FORMATS, cleanlane, serving
 

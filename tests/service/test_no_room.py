@@ -10,7 +10,7 @@ import pandas as pd
 import psutil
 import pytest
 
-from cleanlane.tables.limits import DEFAULT_LIMITS
+from cleanlane.io.limits import DEFAULT_LIMITS
 from service.cli.address_space import LEAST_BYTES
 from service.demo.fleet import synthetic_fleet
 from tests.support import CLEANLANE, Server, cleanlane, edit_stream, started

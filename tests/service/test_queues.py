@@ -8,8 +8,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from cleanlane.lane.changes import Changes
-from cleanlane.tables.records import RecordTable
+from cleanlane.io.record_table import RecordTable
+from cleanlane.pipeline.changelog.changes import Changes
 from service.broker.cluster import Cluster
 from service.jobs import wire
 from service.jobs.outcomes import FinishedJob, Outcome, Status, Stopwatch

@@ -23,8 +23,8 @@ from confluent_kafka.serialization import MessageField, SerializationContext
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
 
 from cleanlane.errors import InputError
-from cleanlane.lane.flags import SUFFIX
-from cleanlane.tables.records import RecordTable
+from cleanlane.io.record_table import RecordTable
+from cleanlane.pipeline.output.flags import SUFFIX
 from service.errors import UnavailableError
 from service.registry import Registry, is_framed
 from tests.registry import protobuf_class, record, schema_registry

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import cleanlane
-from cleanlane.tables.formats import Format, read_body
+from cleanlane.io.formats import Format, read_body
 from tests import support
 from tests.shapes import line_protocol, long_table, wave, with_spikes
 from tests.support import edit_stream, metric, serving, until

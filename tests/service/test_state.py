@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 import cleanlane
+from cleanlane.io.pandas_table import FrameTable
 from cleanlane.labels.label import Labels
 from cleanlane.sequencer import Sequencer
-from cleanlane.tables.frames import FrameTable
 from cleanlane.workspace.folder import open_workspace
 from service.intake.sequence import DurableSequencer
 from service.settings.live import LiveConfig

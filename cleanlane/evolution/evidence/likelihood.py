@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cleanlane.arrays import Floats
-from cleanlane.tables.fingerprints import FEWEST, WINDOW, Fingerprint
+from cleanlane.schema.fingerprints import FEWEST, WINDOW, Fingerprint
 
 STRONGEST = 6.0  # the most that one figure can say against a pair
 

@@ -19,7 +19,7 @@ from cleanlane.evolution.evidence.likelihood import (
 from cleanlane.evolution.evidence.ties import of_ties
 from cleanlane.evolution.names import parse_name
 from cleanlane.evolution.units import Conversion, Conversions, conversions
-from cleanlane.tables.fingerprints import CLOCK, FEWEST, WINDOW, Fingerprint, Trait
+from cleanlane.schema.fingerprints import CLOCK, FEWEST, WINDOW, Fingerprint, Trait
 
 
 class _Spreads(NamedTuple):

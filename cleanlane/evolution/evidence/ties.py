@@ -7,7 +7,7 @@ import numpy as np
 
 from cleanlane.arrays import Floats
 from cleanlane.evolution.evidence.likelihood import USUAL, log_ratio, sampling_noise
-from cleanlane.tables.fingerprints import Fingerprint, Tie
+from cleanlane.schema.fingerprints import Fingerprint, Tie
 
 
 def _by_tie(*figures: float) -> Floats:

@@ -11,10 +11,10 @@ import numpy as np
 from cleanlane.errors import InputError
 from cleanlane.evolution.evidence.likelihood import IMPOSSIBLE, NO_EVIDENCE, PairEvidence, is_numeric
 from cleanlane.evolution.evidence.numbers import of_numbers
-from cleanlane.tables.fingerprints import Fingerprint
-from cleanlane.tables.table import Table
-from cleanlane.tables.time_parts import PARTS
-from cleanlane.tables.times import CLOCK, TimeFormat, is_clock, is_date
+from cleanlane.io.cells.time_parts import PARTS
+from cleanlane.io.cells.times import CLOCK, TimeFormat, is_clock, is_date
+from cleanlane.io.table import Table
+from cleanlane.schema.fingerprints import Fingerprint
 
 _FOR_READING_AS_TIME = 8.0  # few other columns do
 _FOR_THE_SAME_FORM = 3

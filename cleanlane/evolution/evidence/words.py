@@ -1,7 +1,7 @@
 """Evidence for keys, categories and text: words in common say much, and words of the same form a little."""
 
 from cleanlane.evolution.evidence.likelihood import NO_EVIDENCE, STRONGEST, PairEvidence, is_numeric
-from cleanlane.tables.fingerprints import FEWEST, Fingerprint
+from cleanlane.schema.fingerprints import FEWEST, Fingerprint
 
 _FOR_SHARED_WORDS = 12  # if all are shared
 _FOR_SHARED_FORMS = 3  # likewise

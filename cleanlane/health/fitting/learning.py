@@ -8,18 +8,18 @@ from cleanlane.arrays import Floats, Mask
 from cleanlane.faults import Fault
 from cleanlane.health.detectors.relations import FARTHEST, standard_value
 from cleanlane.health.fitting.behaviour import leap_limits, usual_blank, wrap_point
+from cleanlane.health.fitting.column_traits import traits_of
 from cleanlane.health.fitting.fleet import share_behaviour
-from cleanlane.health.fitting.habits import LIMITS, habits_of, set_running_limits
 from cleanlane.health.fitting.margins import Margins
 from cleanlane.health.fitting.regression import fit_relations, neighbours_of, without_seasons
 from cleanlane.health.fitting.self_check import loosen_tests
+from cleanlane.health.fitting.sensor_habits import LIMITS, habits_of, set_running_limits
 from cleanlane.health.fitting.sensor_sample import SensorSample
-from cleanlane.health.fitting.traits import traits_of
 from cleanlane.health.profile import Profile
 from cleanlane.health.records import ALONE, AMONG_NEIGHBOURS, EVIDENCE, FLAT, HABITS, LASTING, Records
 from cleanlane.health.rescaling import rescalings_of
-from cleanlane.tables.readings import Readings
-from cleanlane.tables.schema import Schema
+from cleanlane.schema.model import Schema
+from cleanlane.schema.readings import Readings
 
 _READINGS_TO_KNOW = 100  # a sensor with fewer is learned as it goes
 _CAUTION = 2.0  # times the limit of a flat line, for a thin sample. The other learned tests are off then

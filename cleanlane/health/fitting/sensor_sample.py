@@ -14,9 +14,9 @@ from cleanlane.health.physics import quantity_of
 from cleanlane.health.profile import Profile
 from cleanlane.health.reach_back import reach_back
 from cleanlane.health.records import BRIEF
+from cleanlane.schema.model import Schema
+from cleanlane.schema.readings import Readings
 from cleanlane.steps.series import Series, Timeline, runs
-from cleanlane.tables.readings import Readings
-from cleanlane.tables.schema import Schema
 
 _MOST_SENSORS = 200  # those with the most rows; the others are learned as they go
 _MOST_CELLS = 2_000_000

@@ -11,7 +11,7 @@ import numpy as np
 from cleanlane.arrays import Floats, Ints
 from cleanlane.steps.learned.autoregression import Autoregression
 from cleanlane.steps.learned.candidates import CandidateKind, Candidates
-from cleanlane.steps.learned.norms import Norms
+from cleanlane.steps.learned.column_norms import Norms
 from cleanlane.steps.learned.reference import Reference, running_total
 from cleanlane.steps.learned.repairs import BeforeAndAfter, Repairs
 from cleanlane.steps.learned.trees import FeatureMatrix, NamedFeatures

@@ -10,7 +10,7 @@ from enum import IntEnum
 import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask
-from cleanlane.steps.learned.norms import Norms
+from cleanlane.steps.learned.column_norms import Norms
 from cleanlane.steps.series import Series, Track, runs
 from cleanlane.steps.spans import LONGEST, Spans, changes_scale, spread_out, steps_of
 from cleanlane.steps.statistics import distance_outside

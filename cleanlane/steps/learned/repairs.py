@@ -11,7 +11,7 @@ import numpy as np
 from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.compiled import compiled
 from cleanlane.steps.learned.candidates import CandidateKind, Candidates
-from cleanlane.steps.learned.norms import Norms
+from cleanlane.steps.learned.column_norms import Norms
 from cleanlane.steps.learned.reference import Reference
 
 

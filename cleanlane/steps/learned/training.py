@@ -10,8 +10,8 @@ from cleanlane.steps.faults import FAULTS, Planted, plant
 from cleanlane.steps.learned.autoregression import Autoregression
 from cleanlane.steps.learned.candidate_features import RISING_FEATURES, Described, describe_candidates
 from cleanlane.steps.learned.candidates import CandidateKind
+from cleanlane.steps.learned.column_norms import Norms
 from cleanlane.steps.learned.folds import Fold
-from cleanlane.steps.learned.norms import Norms
 from cleanlane.steps.learned.trees import FeatureMatrix, Trees
 
 # How many times its usual share each fault gets. A run spoils many cells but is one case to learn from, so runs are

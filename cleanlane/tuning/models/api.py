@@ -9,13 +9,13 @@ from sklearn.base import is_classifier
 
 from cleanlane.arrays import Floats
 from cleanlane.errors import InputError, quoted, suggest
+from cleanlane.io.pandas_table import FrameTable
 from cleanlane.steps import Dataset, EncodeOrdinal, Primitive
 from cleanlane.steps.tabular.encoding import Codes
-from cleanlane.tables.frames import FrameTable
 from cleanlane.tuning.models.search import Effort, SearchOutcome, search_for_model, top_k
 from cleanlane.tuning.models.task import Constraints, Features, Target, labels_of, matrix
 from cleanlane.tuning.models.validation import Model, quietly
-from cleanlane.tuning.objective import describe
+from cleanlane.tuning.objectives.base import describe
 
 
 @dataclass

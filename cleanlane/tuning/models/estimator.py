@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from cleanlane.arrays import Floats
 from cleanlane.errors import InputError
-from cleanlane.tables.frames import FrameTable
+from cleanlane.io.pandas_table import FrameTable
 from cleanlane.tuning.models.api import Chain, CleaningPipeline, TopK
 from cleanlane.tuning.models.search import Effort, search_for_model
 from cleanlane.tuning.models.task import Constraints, Features, Target, labels_of, matrix

@@ -6,20 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from cleanlane.lane.lane import Lane
-from cleanlane.lane.pipelines import PlainPipeline
-from cleanlane.lane.text import TextRepairs
+from cleanlane.io.table import Table
+from cleanlane.pipeline.lane import Lane
+from cleanlane.pipeline.pipelines import PlainPipeline
+from cleanlane.pipeline.text_repairs import TextRepairs
+from cleanlane.schema.model import Schema
 from cleanlane.steps import Dataset, FillMedian, Primitive, Step, TextStep
 from cleanlane.steps.base import Stage
-from cleanlane.tables.schema import Schema
-from cleanlane.tables.table import Table
 from cleanlane.tuning.models.api import Chain
 from cleanlane.tuning.models.search import Effort, ScoredPipeline, SearchOutcome, search_for_model, top_k
 from cleanlane.tuning.models.task import Features, Target
 from cleanlane.tuning.models.validation import Model
-from cleanlane.tuning.objective import Pipeline, describe
+from cleanlane.tuning.objectives.base import Pipeline, describe
 from cleanlane.tuning.options import Options
-from cleanlane.tuning.report import ERROR_LEFT, Report, ReportSection
+from cleanlane.tuning.report.page import ERROR_LEFT, Report, ReportSection
 
 _PIPELINES_SHOWN = 3
 

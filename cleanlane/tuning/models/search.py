@@ -13,14 +13,14 @@ from cleanlane.errors import InputError
 from cleanlane.plugins import load_steps
 from cleanlane.steps import STEPS, Dataset, EncodeDate, EncodeOneHot, FillMedian, Primitive, Scale
 from cleanlane.steps.base import Stage
-from cleanlane.tuning.clock import USABLE_SHARE
-from cleanlane.tuning.evaluator import Evaluator, EvaluatorSettings
-from cleanlane.tuning.hyperband import tune_settings
 from cleanlane.tuning.models.validation import CrossValidation, Model
-from cleanlane.tuning.objective import Pipeline, Score
-from cleanlane.tuning.pools import PoolSettings
-from cleanlane.tuning.pruning import without_idle_steps
-from cleanlane.tuning.sequences import Space, evolve
+from cleanlane.tuning.objectives.base import Pipeline, Score
+from cleanlane.tuning.search.clock import USABLE_SHARE
+from cleanlane.tuning.search.evaluator import Evaluator, EvaluatorSettings
+from cleanlane.tuning.search.hyperband import tune_settings
+from cleanlane.tuning.search.pools import PoolSettings
+from cleanlane.tuning.search.pruning import without_idle_steps
+from cleanlane.tuning.search.sequences import Space, evolve
 
 _MAX_STEPS = 12
 _SEQUENCES_TO_TUNE = 8

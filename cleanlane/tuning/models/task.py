@@ -8,15 +8,15 @@ import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.errors import InputError, quoted, suggest
-from cleanlane.lane.text import read_texts
+from cleanlane.io.cells.numbers import read_numbers
+from cleanlane.io.table import Cells, Table, as_list
+from cleanlane.pipeline.text_repairs import read_texts
+from cleanlane.schema.inference.schema_search import Hints, find_schema
+from cleanlane.schema.model import Schema
 from cleanlane.steps import Dataset, EncodeOrdinal, FillByDependency, FixLength
 from cleanlane.steps.tabular.encoding import Codes
 from cleanlane.steps.texts import MISSING, Words
-from cleanlane.tables.numbers import read_numbers
-from cleanlane.tables.profile import Hints, find_schema
-from cleanlane.tables.schema import Schema
-from cleanlane.tables.table import Cells, Table, as_list
-from cleanlane.tuning.objective import Pipeline
+from cleanlane.tuning.objectives.base import Pipeline
 
 FEWEST_ROWS = 9  # three for each fold
 _MOST_CLASSES = 20  # a numeric target with more distinct values is a quantity

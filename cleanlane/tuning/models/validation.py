@@ -13,7 +13,7 @@ import numpy as np
 from cleanlane.errors import InputError
 from cleanlane.steps import Dataset, EncodeOrdinal, Primitive
 from cleanlane.tuning.models.task import labels_of, linear_model, matrix
-from cleanlane.tuning.objective import Pipeline, PrefixCache, Score
+from cleanlane.tuning.objectives.base import Pipeline, PrefixCache, Score
 
 _FOLDS = 3
 _ROWS_USED = 30_000

@@ -4,18 +4,18 @@ from dataclasses import dataclass
 from itertools import filterfalse
 
 from cleanlane.errors import located
-from cleanlane.lane.changes import Changes
-from cleanlane.lane.cleaned import cleaned_table
-from cleanlane.lane.cleaning import clean_batch
-from cleanlane.lane.history import Context
-from cleanlane.lane.lane import Lane
-from cleanlane.lane.log import log_table
-from cleanlane.tables.connect import has_connect_envelope
-from cleanlane.tables.formats import Format
-from cleanlane.tables.reading import read_joined_keys
-from cleanlane.tables.readings import Readings
-from cleanlane.tables.schema import Schema
-from cleanlane.tables.table import Table
+from cleanlane.io.formats import Format
+from cleanlane.io.json.connect_envelope import has_connect_envelope
+from cleanlane.io.table import Table
+from cleanlane.pipeline.changelog.changes import Changes
+from cleanlane.pipeline.changelog.records import log_table
+from cleanlane.pipeline.cleaning import clean_batch
+from cleanlane.pipeline.history.last_readings import Context
+from cleanlane.pipeline.lane import Lane
+from cleanlane.pipeline.output.cleaned_table import cleaned_table
+from cleanlane.schema.batch_reader import read_joined_keys
+from cleanlane.schema.model import Schema
+from cleanlane.schema.readings import Readings
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cleanlane.errors import InputError
-from cleanlane.tables.formats import Format
+from cleanlane.io.formats import Format
 
 _READ_AS_CSV = (".tsv", ".txt", ".dat", ".xlsx")  # the endings of tables that are not written in their own format
 

@@ -11,15 +11,15 @@ from cleanlane.evolution.adaptation import Adaptation
 from cleanlane.evolution.tracker import Tracker
 from cleanlane.health.episodes import Episodes
 from cleanlane.health.reach_back import reach_back
+from cleanlane.io.formats import format_of_name
+from cleanlane.io.limits import Limits
+from cleanlane.io.parts import located_parts
+from cleanlane.io.skipped_lines import read_skipping
+from cleanlane.io.table import Record, Table
 from cleanlane.labels.label import Labels
+from cleanlane.schema.model import Schema
+from cleanlane.schema.readings import Readings
 from cleanlane.sequencer import Sequencer
-from cleanlane.tables.formats import format_of_name
-from cleanlane.tables.limits import Limits
-from cleanlane.tables.parts import located_parts
-from cleanlane.tables.readings import Readings
-from cleanlane.tables.schema import Schema
-from cleanlane.tables.skipped import read_skipping
-from cleanlane.tables.table import Record, Table
 from cleanlane.workspace.state import TunedStream
 from service.cli.files.parts import PartJob
 from service.cli.files.paths import Task

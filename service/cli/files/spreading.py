@@ -12,8 +12,8 @@ from loky import ProcessPoolExecutor, cpu_count
 
 from cleanlane.clusters import connect
 from cleanlane.errors import CleanlaneError
+from cleanlane.io.parts import PART_BYTES
 from cleanlane.processes import ONE_THREAD, belong_to_parent
-from cleanlane.tables.parts import PART_BYTES
 from service.cli.files.parts import CleanedPart, PartJob, clean_part
 from service.cli.files.paths import Task
 

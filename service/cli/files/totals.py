@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 
 from cleanlane.errors import quoted
+from cleanlane.io.table import Skipped, Table
 from cleanlane.sequencer import no_room_for
-from cleanlane.tables.table import Skipped, Table
 from service.cli import terminal
 from service.cli.files.parts import CleanedPart
 from service.cli.samples import tell_of_skipped

@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from cleanlane.errors import InputError, located
 from cleanlane.health.episodes import EPISODE_FIELDS
-from cleanlane.lane.log import report_table
-from cleanlane.tables.formats import format_of_name, name_of
-from cleanlane.tables.parts import PartWriter
-from cleanlane.tables.table import Record
+from cleanlane.io.formats import format_of_name, name_of
+from cleanlane.io.parts import PartWriter
+from cleanlane.io.table import Record
+from cleanlane.pipeline.changelog.records import report_table
 from service.cli import terminal
 from service.cli.files.parts import CleanedPart
 from service.cli.files.paths import Task

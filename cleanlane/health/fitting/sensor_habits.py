@@ -1,0 +1,89 @@
+"""Measuring how one sensor usually behaves in one column, in a sample that has faults of its own."""
+
+import numpy as np
+from scipy.ndimage import median_filter
+
+from cleanlane.arrays import Floats
+from cleanlane.health.detectors.relations import standard_value
+from cleanlane.health.fitting.column_traits import flat_runs
+from cleanlane.health.fitting.margins import Margins, habitual, recurring_most
+from cleanlane.health.records import BRIEF, HABITS, LASTING, Record, Records
+
+LIMITS = ("flat_limit", "still_limit", "roughness_limit")  # those in readings or shares, which suit any sensor
+
+_TOO_FEW_RUNS = 6  # the longest of so few that recurs would be the flat line itself
+_FENCE = 1.5  # widths of the middle 90%; what lies further out is no part of the range
+_FENCE_OF_BURSTS = 15
+_LEAST_REVERSAL = 0.06  # standard values; finer noise does no harm
+_ROUGHNESS = 0.3, 0.6  # the least and the most of its limit
+_JUMP_MARGIN = 1.3  # times the largest lasting step that is habitual
+_LEAST_JUMP = 4  # resolutions
+_ROUGHNESS_MARGIN = 1.5  # times the roughness that is habitually exceeded by 3% of the readings
+
+
+def habits_of(known: Floats, traits: Record, margins: Margins) -> Records:
+    """A sensor's habits from its known values in time order. The limits of running statistics are left open."""
+    habits = np.zeros((), HABITS)
+    habits["roughness_limit"] = habits["still_limit"] = np.inf
+    values, lengths = flat_runs(known)
+    is_moving = ~np.isin(values, traits["rests"])
+    has_enough_runs = is_moving.sum() > _TOO_FEW_RUNS
+    longest = recurring_most(lengths[is_moving].astype(np.float64), len(known)) if has_enough_runs else 0
+    habits["flat_limit"] = max(margins.flat * longest, BRIEF)
+    is_flat = (is_moving & (lengths > habits["flat_limit"])).repeat(lengths)
+    known = known[~is_flat] if np.count_nonzero(~is_flat) > 2 else known
+    _measure_range(habits, known, traits)
+    _measure_steps(habits, known, traits, margins)
+    return habits
+
+
+def _measure_range(habits: Record, known: Floats, traits: Record) -> None:
+    """Set the level, the scale and the range, from the values within the fences.
+
+    The scale is their standard deviation, or the width of the middle 70% if that is less, down to a fifth of it.
+    """
+    is_rest = np.isin(known, traits["rests"])
+    active = known[~is_rest] if traits["is_at_rest"] and not is_rest.all() else known
+    low, high = np.quantile(active, [0.05, 0.95])
+    width = max(high - low, traits["resolution"])
+    ceiling = high + width * (_FENCE_OF_BURSTS if traits["bursts"] or traits["is_at_rest"] else _FENCE)
+    inside = known[is_rest | ((known >= low - _FENCE * width) & (known <= ceiling))]
+
+    least, floor, lower, level, upper, most = np.quantile(inside, [0.001, 0.02, 0.15, 0.5, 0.85, 0.999])
+    deviation = inside.std()
+    scale = max(min(deviation, upper - lower or np.inf), 0.2 * deviation, traits["resolution"])
+    habits["level"] = level
+    habits["scale"] = scale
+    habits["low"], habits["high"] = min(least, level - scale), max(most, level + scale)
+    habits["bend"] = max(level - floor, 0.1 * scale)
+
+
+def _measure_steps(habits: Record, known: Floats, traits: Record, margins: Margins) -> None:
+    """Set the mean step, and the limits of a jump and of a reversal.
+
+    A step is lasting if it survives a running median of five. A reversal is the smaller of two opposite steps.
+    """
+    steps = np.abs(np.diff(known))
+    resolution = float(traits["resolution"])
+    steps = np.minimum(steps, 360 - steps % 360) if traits["is_angle"] else steps
+    habits["step"] = max(np.minimum(steps, np.quantile(steps, 0.95)).mean(), 0.1 * resolution)
+    lasting = np.minimum(np.abs(np.diff(median_filter(known, 5, mode="mirror"))), steps)
+    habits["jump_limits"] = max(
+        _JUMP_MARGIN * habitual(lasting), margins.jump * habits["scale"], _LEAST_JUMP * resolution
+    )
+
+    moves = np.diff(standard_value(habits, traits, known))
+    there, back = moves[:-1], moves[1:]
+    reversals = np.where(there * back < 0, np.minimum(np.abs(there), np.abs(back)), 0)
+    usual = max(np.quantile(reversals, 0.9), 0.5 * np.quantile(np.abs(moves), 0.75))
+    one_digit = resolution / (habits["bend"] if traits["is_skewed"] else habits["scale"])
+    limit = max(margins.reversal * usual, _LEAST_REVERSAL, 1.5 * one_digit)
+    habits["reversal_limit"] = np.inf if traits["is_at_rest"] else limit
+
+
+def set_running_limits(habits: Record, evidence: Records, margins: Margins) -> None:
+    """Set the limits of a sensor's running statistics, from what they were at each of its readings."""
+    still = evidence["still_run"]
+    ended = still[np.append(np.diff(still) < 0, True)]
+    habits["still_limit"] = max(margins.flat * recurring_most(ended, len(still)), LASTING)
+    habits["roughness_limit"] = np.clip(_ROUGHNESS_MARGIN * habitual(evidence["roughness"], 0.97), *_ROUGHNESS)

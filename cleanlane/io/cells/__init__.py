@@ -1,0 +1,1 @@
+"""Reading single cells as numbers, times and keys."""

@@ -1,0 +1,248 @@
+"""Reading numbers from cells, however they are spelled."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from decimal import Decimal
+from numbers import Real
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from cleanlane.arrays import Floats, Ints, Mask
+from cleanlane.errors import InputError, quoted
+from cleanlane.io.cells.qualifiers import split_unit
+from cleanlane.io.table import Cells, Table, as_list, text_and_bounds
+
+DecimalMark = Literal[".", ","]
+
+MISSING_WORDS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "nil", "-", "--", "?", "inf", "-inf"}) | {
+    "n.a.",
+    "not available",
+}
+_TEXTS_FOR_A_MARK = 200  # of each column
+_LARGEST_INTEGER = 10**308  # a larger one may not fit in a float
+_USUAL_MISSING = pc.SetLookupOptions(pa.array(["", "NA", "N/A", "null", "NULL", "None"]))
+_NO_TEXT = pa.scalar(None, pa.string())
+_NUMBER = re.compile(r"[+-]?(\d++\.?\d*+|\.\d++)([eE][+-]?\d++)?", re.ASCII)
+_GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}({re.escape(mark)}\d{{3}})+", re.ASCII) for mark in ".,"}
+# The typographic minus, and the full-width signs and digits of East Asian keyboards.
+_TO_ASCII = {0x2212: "-"} | {0xFEE0 + ord(character): character for character in "+,-.0123456789"}
+_GROUP_SPACES = re.compile(r"(?<=\d)[ '\u00a0\u202f\u2019](?=\d{3}(\D|$))")
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """A column as floats, with NaN for every cell that holds no number."""
+
+    values: Floats
+    unreadable: Mask | None = None  # cells that hold something else, such as "ERR"
+    respelled: Mask | None = None  # numbers that other programs would not read as they came, such as "21,5"
+    units: NDArray[np.object_] | None = None  # of each cell, or ""; None if no cell has one
+
+    def usual_unit(self, rows: Ints | slice = slice(None)) -> str | None:
+        """The most frequent among these rows."""
+        counts = Counter(() if self.units is None else filter(None, self.units[rows].tolist()))
+        return counts.most_common(1)[0][0] if counts else None
+
+    def in_unit(self, unit: str | None) -> "Numbers":
+        """With every number that has another unit unreadable. None stands for the usual one."""
+        if self.units is None:
+            return self
+        return self.without((self.units != "") & (self.units != (unit or self.usual_unit())))
+
+    def without(self, cells: Mask) -> "Numbers":
+        """With these cells unreadable. For a column that has units."""
+        assert self.unreadable is not None and self.respelled is not None
+        return Numbers(
+            np.where(cells, np.nan, self.values), self.unreadable | cells, self.respelled & ~cells, self.units
+        )
+
+
+def is_missing_word(text: str) -> bool:
+    """Whether a cell says that it has no value, as "NA" or an empty one does."""
+    return text.strip().casefold() in MISSING_WORDS
+
+
+def read_numbers(cells: Cells, decimal: DecimalMark | None = None, *, points_group: bool = False) -> Numbers:
+    """Read a column. `decimal` settles 1,234 where no other cell does. If `points_group`, 1.234 is a whole number."""
+    if isinstance(cells, np.ndarray):
+        return Numbers(_finite(cells.astype(np.float64)))
+    if isinstance(cells, list):
+        if set(map(type, cells)) <= {float, int, type(None)}:
+            with suppress(OverflowError):
+                return Numbers(_finite(np.array(cells, dtype=np.float64)))
+        return _read_each(cells, decimal, points_group, text_is_usual=False)
+    if pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type) or pa.types.is_null(cells.type):
+        return Numbers(_cast(cells))
+    if not pa.types.is_string(cells.type):
+        return read_numbers(as_list(cells), decimal, points_group=points_group)
+    if plain := _read_plain_text(cells, "," if points_group else decimal):
+        return plain
+    distinct = cells.dictionary_encode(null_encoding="encode")
+    read = _read_each(distinct.dictionary.to_pylist(), decimal, points_group, text_is_usual=True)
+    rows = distinct.indices.to_numpy()
+    assert read.unreadable is not None and read.respelled is not None
+    units = None if read.units is None else read.units[rows]
+    return Numbers(read.values[rows], read.unreadable[rows], read.respelled[rows], units)
+
+
+def read_together(table: Table, names: Sequence[str], decimal: DecimalMark | None) -> list[Numbers] | None:
+    """Columns of plain text, several times faster than one by one; None if any needs `read_numbers`."""
+    if decimal != "," and (short := table.short_decimals(names)):
+        if short.other_texts is not None:
+            if (others := _read_plain_text(short.other_texts, decimal)) is None:
+                return None
+            short.values.put(short.others, others.values)
+        return list(map(Numbers, short.values))
+    cells = table.end_to_end(names) if names else None
+    if cells is None:
+        return None
+    numbers = _read_plain_text(cells, decimal)
+    if numbers is None:
+        return None
+    lines = numbers.values.reshape(len(names), -1)
+    if numbers.respelled is None:
+        return list(map(Numbers, lines))
+    return [
+        Numbers(line, respelled=own) for line, own in zip(lines, numbers.respelled.reshape(lines.shape), strict=True)
+    ]
+
+
+def decimal_mark(texts: list[str]) -> DecimalMark | None:
+    """The decimal mark that most of these cells prove; None if none does. "1,234" proves nothing."""
+    votes = [mark for text in texts if (mark := _proven_mark(_tidy(text)))]
+    return max(sorted(set(votes)), key=votes.count) if votes else None
+
+
+def proven_marks(columns: Sequence[Cells]) -> set[DecimalMark]:
+    """The decimal marks that cells of these columns prove; none if no cell has a comma."""
+    texts: set[str] = set()
+    for cells in columns:
+        if isinstance(cells, list):
+            texts.update(cell for cell in cells if type(cell) is str)
+        elif isinstance(cells, pa.StringArray):
+            texts.update(cells.drop_null().unique()[:_TEXTS_FOR_A_MARK].to_pylist())
+    if not any("," in text for text in texts):
+        return set()
+    return {mark for text in texts if (mark := _proven_mark(_tidy(text)))}
+
+
+def _read_plain_text(cells: pa.Array, decimal: DecimalMark | None) -> Numbers | None:
+    """The usual case, in Arrow alone: one decimal mark, no grouping, no stray words."""
+    respelled = None
+    if decimal == ",":
+        if pc.any(pc.match_substring(cells, ".")).as_py():
+            return None
+        respelled = pc.match_substring(cells, ",").fill_null(False).to_numpy(zero_copy_only=False)
+        cells = pc.replace_substring(cells, ",", ".")
+    if _may_hold_usual_missing(cells):
+        cells = pc.if_else(pc.is_in(cells, options=_USUAL_MISSING), _NO_TEXT, cells)
+    with suppress(pa.ArrowInvalid):
+        return Numbers(_cast(cells), respelled=respelled)
+    return None
+
+
+def _may_hold_usual_missing(cells: pa.Array) -> bool:
+    """Each of `_USUAL_MISSING` is empty or has an N. Looking for those is quicker than looking up every cell."""
+    text, bounds = text_and_bounds(cells)
+    if b"n" in text or b"N" in text:
+        return True
+    empty_or_null = np.count_nonzero(bounds[1:] == bounds[:-1])
+    return bool(empty_or_null > cells.null_count)
+
+
+def _cast(cells: pa.Array) -> Floats:
+    return _finite(cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
+
+
+def _finite(values: Floats) -> Floats:
+    infinite = np.isinf(values)
+    return np.where(infinite, np.nan, values) if infinite.any() else values
+
+
+def _read_each(cells: list[Any], decimal: DecimalMark | None, points_group: bool, *, text_is_usual: bool) -> Numbers:
+    """The general path, cell by cell. Unless `text_is_usual`, as it is in CSV, every text counts as respelled."""
+    mark = decimal_mark([cell for cell in cells if isinstance(cell, str)])
+    if points_group and mark != ".":
+        mark = decimal = ","
+    units = np.full(len(cells), "", dtype=object)
+    values = np.full(len(cells), np.nan)
+    unreadable = np.zeros(len(cells), dtype=bool)
+    respelled = np.zeros(len(cells), dtype=bool)
+    for row, cell in enumerate(cells):
+        number = _read_text(cell, mark, decimal) if isinstance(cell, str) else _read_value(cell)
+        if number is None and isinstance(cell, str) and (with_unit := split_unit(_tidy(cell))):
+            digits, unit = with_unit
+            if (number := _read_text(digits, mark or decimal_mark([digits]), decimal)) is not None:
+                number = float(f"{number:.15g}")  # a program that joins a unit to a float writes all its noise
+                units[row] = unit
+        if number is None:
+            unreadable[row] = True
+            continue
+        values[row] = number
+        if isinstance(cell, str):
+            is_plain = math.isnan(number) or _NUMBER.fullmatch(cell)
+            point_may_group = mark == "," and "." in cell
+            respelled[row] = not text_is_usual or not is_plain or point_may_group
+    return Numbers(_finite(values), unreadable, respelled, units if units.any() else None)
+
+
+def _read_value(cell: Any) -> float | None:
+    """The number of a cell that is not text; NaN if it is empty; None if it is something else."""
+    if cell is None:
+        return math.nan
+    if isinstance(cell, bool) or not isinstance(cell, Real | Decimal):
+        return None
+    return None if isinstance(cell, int) and abs(cell) >= _LARGEST_INTEGER else float(cell)
+
+
+def _tidy(text: str) -> str:
+    """The text in ASCII signs and digits, without outer spaces or spaces between thousands."""
+    return _GROUP_SPACES.sub("", text.strip().translate(_TO_ASCII))
+
+
+def _with_mark(text: str, mark: DecimalMark) -> float | None:
+    """The text's number if `mark` is the decimal mark and the other one groups thousands; None if it is not one."""
+    group = "," if mark == "." else "."
+    whole, point, fraction = text.partition(mark)
+    if group in fraction or (group in whole and not _GROUPED[group].fullmatch(whole)):
+        return None
+    plain = whole.replace(group, "") + ("." if point else "") + fraction
+    return float(plain) if _NUMBER.fullmatch(plain) else None
+
+
+def _proven_mark(text: str) -> DecimalMark | None:
+    """The mark under which the text is a number, if it is one under only one of them."""
+    as_point, as_comma = _with_mark(text, "."), _with_mark(text, ",")
+    if (as_point is None) == (as_comma is None):
+        return None
+    return "," if as_point is None else "."
+
+
+def _read_text(cell: str, column_mark: DecimalMark | None, usual_mark: DecimalMark | None) -> float | None:
+    """The cell's number; NaN if it says that there is none; None if it cannot be read.
+
+    `column_mark` is what the column's other cells prove, and `usual_mark` is the stream's.
+    """
+    text = _tidy(cell)
+    if text.casefold() in MISSING_WORDS:
+        return math.nan
+    as_point, as_comma = _with_mark(text, "."), _with_mark(text, ",")
+    if as_point is None or as_comma is None or as_point == as_comma:
+        return as_comma if as_point is None else as_point
+    if "." in text:
+        # A point groups thousands only beside decimal commas, and only in a stream known to use them.
+        return as_comma if column_mark == "," and usual_mark == "," else as_point
+    if mark := column_mark or usual_mark:
+        return as_point if mark == "." else as_comma
+    raise InputError(
+        f"{quoted(cell)} can be {as_comma:g} or {as_point:g}, and no other cell settles it. "
+        'Write numbers without thousands separators, or set decimal = "." or "," for the stream in cleanlane.toml.'
+    )

@@ -1,0 +1,1 @@
+"""Parsing JSON, and the envelopes that it comes in."""

@@ -1,0 +1,110 @@
+"""Kafka Connect's envelope, {"schema": ..., "payload": ...}. Its converter reads only what the schema declares."""
+
+from typing import Any
+
+from cleanlane.io.record_table import RecordTable
+from cleanlane.io.table import Record, Table
+
+_SUFFIX = "_flag"
+_PAYLOAD_FLAG = "payload" + _SUFFIX
+
+
+def has_connect_envelope(table: Table) -> bool:
+    """Whether any of the table's records is an envelope."""
+    return isinstance(table, RecordTable) and any(_is_envelope(one) for one in table.records if "payload" in one)
+
+
+def with_schemas_amended(table: Table) -> Table:
+    """Return the table with each flag declared, and with each emptied field optional and without a default."""
+    assert isinstance(table, RecordTable)
+    return RecordTable([_amended_envelope(one) if _is_envelope(one) else one for one in table.records])
+
+
+def without_outer_flag(record: Record) -> tuple[Record, dict[str, Any]]:
+    """Split off the flags of a payload that is no struct. The converter refuses an envelope with a third field."""
+    if _PAYLOAD_FLAG not in record or not _is_envelope(record):
+        return record, {}
+    flag = record[_PAYLOAD_FLAG]
+    flags = {f"payload.{path}": one for path, one in flag.items()} if isinstance(flag, dict) else {"payload": flag}
+    return {"schema": record["schema"], "payload": record["payload"]}, flags
+
+
+def _is_envelope(record: Record) -> bool:
+    if record.keys() - {_PAYLOAD_FLAG} != {"schema", "payload"}:
+        return False
+    return isinstance(record["schema"], dict) and not record["schema"].keys().isdisjoint(("type", "fields"))
+
+
+def _amended_envelope(record: Record) -> Record:
+    record = record | _with_map_flags_apart("payload", record["schema"], record["payload"])
+    schema, payload = _amended(_split_flags(record["schema"])[0], record["payload"])
+    return record | {"schema": schema, "payload": payload}
+
+
+def _amended(schema: Any, value: Any) -> tuple[Any, Any]:
+    """Return a schema and its value in a form that the converter reads as it is meant."""
+    if not isinstance(schema, dict):
+        return schema, value
+    if value is None:  # the converter would read the default in its place
+        return {key: entry for key, entry in schema.items() if key != "default"} | {"optional": True}, None
+    if isinstance(value, dict) and _is_struct(schema):
+        return _amended_struct(schema, value)
+    if isinstance(value, dict) and schema.get("type") == "map":
+        values, entries = schema.get("values"), {}
+        for key, entry in value.items():
+            values, entries[key] = _amended(values, entry)
+        return schema | {"values": values}, entries
+    return schema, value
+
+
+def _is_struct(schema: Record) -> bool:
+    fields = schema.get("fields")
+    return isinstance(fields, list) and all(isinstance(one, dict) and type(one.get("field")) is str for one in fields)
+
+
+def _amended_struct(schema: Record, struct: Record) -> tuple[Record, Record]:
+    struct = dict(struct)
+    declared = {field["field"] for field in schema["fields"]}
+    fields = []
+    for field in schema["fields"]:
+        name = field["field"]
+        if name + _SUFFIX not in declared:
+            struct |= _with_map_flags_apart(name, field, struct.get(name))
+        amended = field
+        if name in struct:
+            amended, struct[name] = _amended(field, struct[name])
+        fields.append(amended)
+    for name, cell in struct.items():
+        if name not in declared and name.removesuffix(_SUFFIX) in declared:
+            fields.append({"field": name} | _flag_schema(cell))
+    return schema | {"fields": fields}, struct
+
+
+def _with_map_flags_apart(name: str, schema: Record, value: Any) -> Record:
+    """Return a flagged map as two fields, or else nothing. Among the numbers, the converter would read a flag as 0."""
+    if schema.get("type") != "map" or not isinstance(value, dict):
+        return {}
+    entries, flags = _split_flags(value)
+    return {name: entries, name + _SUFFIX: flags} if flags else {}
+
+
+def _flag_schema(flag: Any) -> Record:
+    if isinstance(flag, dict):
+        values = _flag_schema(next(iter(flag.values()), ""))
+        return {"type": "map", "keys": {"type": "string", "optional": False}, "values": values, "optional": True}
+    return {"type": "string" if isinstance(flag, str) else "int32", "optional": True}
+
+
+def _split_flags(record: Record) -> tuple[Record, dict[str, Any]]:
+    """Return an object without its flags at any depth, and those flags by the dotted names of their fields."""
+    rest: Record = {}
+    flags = {}
+    for name, cell in record.items():
+        if name.endswith(_SUFFIX) and name.removesuffix(_SUFFIX) in record:
+            flags[name.removesuffix(_SUFFIX)] = cell
+        elif isinstance(cell, dict):
+            rest[name], nested = _split_flags(cell)
+            flags |= {f"{name}.{path}": flag for path, flag in nested.items()}
+        else:
+            rest[name] = cell
+    return rest, flags

@@ -1,0 +1,109 @@
+"""A table over a pandas DataFrame, for the Python API."""
+
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from cleanlane.arrays import Ints
+from cleanlane.errors import InputError, quoted
+from cleanlane.io.table import Cells, Patch, Table, as_list, companion_name
+
+
+class FrameTable(Table):
+    """A DataFrame's columns, and its index if that is named or holds times."""
+
+    def __init__(self, frame: pd.DataFrame) -> None:
+        if not isinstance(frame, pd.DataFrame):
+            raise InputError(f"expected a pandas DataFrame, not {type(frame).__name__}. Pass pandas.DataFrame(data).")
+        labels = frame.columns.tolist()
+        self.frame = frame
+        self._labels = {str(label): label for label in labels}  # a frame's labels need not be text
+        if len(self._labels) < len(labels):
+            twice = Counter(map(str, labels)).most_common(1)[0][0]
+            raise InputError(f"two columns are named {quoted(twice)}. Rename or drop one.")
+        default_name = "index" if isinstance(frame.index, pd.DatetimeIndex) else None
+        levels = [default_name if name is None else str(name) for name in frame.index.names]
+        self._levels = {name: level for level, name in enumerate(levels) if name and name not in self._labels}
+        self.names = [*self._levels, *self._labels]
+        self._cells: dict[str, Cells] = {}  # taking a column out of a frame costs more than cleaning it
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def column(self, name: str) -> Cells:
+        if name not in self._cells:
+            self._cells[name] = self._read(name)
+        return self._cells[name]
+
+    def _read(self, name: str) -> Cells:
+        if name in self._levels:
+            cells = self.frame.index.get_level_values(self._levels[name])
+        else:
+            cells = self.frame[self._labels[name]]
+        if isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "fiu":
+            return cells.to_numpy()
+        if cells.dtype == object or isinstance(cells.dtype, pd.CategoricalDtype):
+            pairs = zip(cells.tolist(), cells.isna().tolist(), strict=True)
+            return [None if is_missing else cell for cell, is_missing in pairs]
+        array = pa.array(cells)
+        array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+        return array.cast(pa.string()) if pa.types.is_large_string(array.type) else array
+
+    def take(self, rows: Ints) -> Self:
+        return type(self)(self.frame.iloc[rows])
+
+    def renamed(self, names: Mapping[str, str]) -> Self:
+        frame = self.frame.rename(columns={self._labels[old]: new for old, new in names.items() if old in self._labels})
+        return type(self)(frame.rename_axis([names.get(name, name) for name in frame.index.names]))
+
+    def with_companions(self, suffix: str, companions: Mapping[str, pa.Array]) -> Self:
+        frame = self.frame.copy(deep=False)
+        for place, name in reversed(list(enumerate(self._labels))):
+            if name in companions:
+                frame.insert(
+                    place + 1, companion_name(name, suffix, self.names), companions[name].to_numpy(zero_copy_only=False)
+                )
+        return type(self)(frame)
+
+    def patched(self, patches: Mapping[str, Patch]) -> Self:
+        frame = self.frame.copy()
+        for position, (name, dtype) in enumerate(zip(self._labels, frame.dtypes.tolist(), strict=True)):
+            if name in patches:
+                frame.isetitem(position, self._patched_column(name, dtype, patches[name]))
+        return type(self)(frame)
+
+    def with_cells(self, name: str, cells: pa.Array) -> Self:
+        if name in self._levels:
+            levels = self.frame.index.to_frame(index=False).set_axis(range(self.frame.index.nlevels), axis=1)
+            levels = FrameTable(levels).with_cells(str(self._levels[name]), cells).frame
+            index = pd.MultiIndex.from_frame(levels, names=self.frame.index.names)
+            return type(self)(self.frame.set_axis(index if index.nlevels > 1 else index.get_level_values(0)))
+        frame = self.frame.copy()
+        new = cells.to_pylist()
+        old = frame[self._labels[name]]
+        mixed = old.astype(object).mask([cell is not None for cell in new], np.array(new, dtype=object))
+        with suppress(TypeError, ValueError):
+            mixed = mixed.astype("category" if old.dtype == "category" else old.dtype)
+        frame[self._labels[name]] = mixed
+        return type(self)(frame)
+
+    def _patched_column(self, name: str, dtype: Any, patch: Patch) -> object:
+        """The column with the patch's numbers, in its own dtype if that can hold them."""
+        cells = self.column(name)
+        if dtype.kind not in "fiu":
+            mixed = np.fromiter(as_list(cells), dtype=object)
+            mixed[patch.rows] = patch.values
+            return pd.Series(mixed, index=self.frame.index).infer_objects()
+        values = np.array(cells if isinstance(cells, np.ndarray) else as_list(cells), dtype=np.float64)
+        values[patch.rows] = patch.values
+        if dtype == np.float64:
+            return values
+        fits_integers = patch.values == np.round(patch.values)
+        if not isinstance(dtype, np.dtype):  # pandas' own integers can hold a gap
+            fits_integers |= np.isnan(patch.values)
+        return pd.array(values, dtype=dtype) if dtype.kind == "f" or fits_integers.all() else values

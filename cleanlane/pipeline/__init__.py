@@ -1,0 +1,1 @@
+"""Running a lane on a batch. `cleaning.py` has the stages in order."""

@@ -1,0 +1,1 @@
+"""Making the change log of a batch, and rendering it for users."""

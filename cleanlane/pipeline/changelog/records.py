@@ -1,0 +1,176 @@
+"""Rendering the change log as users read it: one record for each entry."""
+
+from collections.abc import Iterator, Sequence
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from cleanlane.faults import FAULT_WORDS, FLAG_WORDS, Fault, Flag
+from cleanlane.io.arrow_table import ColumnTable
+from cleanlane.io.formats import Format
+from cleanlane.io.record_table import RecordTable
+from cleanlane.io.table import Record, Table, pick, plain_numbers, spell
+from cleanlane.pipeline.changelog.changes import Changes
+from cleanlane.pipeline.trace import FINDINGS, UNREADABLE
+from cleanlane.pipeline.user_rules.checks import CHECK
+from cleanlane.schema.batch_reader import read_joined_keys
+from cleanlane.schema.model import Schema
+
+LOG_FIELDS = (
+    *("row", "column", "old", "new", "step", "reason", "confidence", "applied"),
+    *("key", "time", "flag", "fault", "model"),
+)
+_INSERTED = "insert_missing", "a row that was not sent; inserted before this one"
+
+
+class _LogEntry(NamedTuple):
+    """One entry of the log, in Python's own types."""
+
+    row: int
+    column: str | None  # None for an entry about a whole row
+    old: Any
+    new: Any
+    cause: tuple[str, str]  # the step and the reason
+    confidence: float | None
+    applied: bool
+    flag: int
+    fault: int
+    seconds_earlier: float | None = 0  # than its row; None for a line that has no key and no time
+
+
+def log_records(changes: Changes, table: Table, schema: Schema, first_row: int = 0) -> list[Record]:
+    """The log by row, with `LOG_FIELDS`. `first_row` is where the raw table starts in a longer one."""
+    entries = [
+        *_skipped_entries(table),
+        *_inserted_entries(changes),
+        *_cell_entries(changes, table),
+        *_row_entries(changes, table),
+    ]
+    entries.sort(key=itemgetter(0))
+    if not entries:
+        return []
+    keys, times = _keys_and_times(table, schema, entries)
+    model = changes.model or None
+    return [
+        {
+            "row": row + first_row,
+            "column": column,
+            "old": old,
+            "new": new,
+            "step": step,
+            "reason": reason,
+            "confidence": confidence,
+            "applied": applied,
+            "key": None if earlier is None else key,
+            "time": None if earlier is None else time,
+            "flag": FLAG_WORDS[flag],
+            "fault": FAULT_WORDS[fault],
+            "model": model,
+        }
+        for (row, column, old, new, (step, reason), confidence, applied, flag, fault, earlier), key, time in zip(
+            entries, keys, times, strict=True
+        )
+    ]
+
+
+def log_table(changes: Changes, table: Table, schema: Schema, format: Format, first_row: int = 0) -> Table:
+    """The log as it is written in a format."""
+    types = {"row": pa.int64(), "confidence": pa.float64(), "applied": pa.bool_()}
+    if changes.words is None:
+        types["new"] = pa.float64()
+    records = log_records(changes, table, schema, first_row)
+    return report_table(records, dict.fromkeys(LOG_FIELDS, pa.string()) | types, format)
+
+
+def report_table(records: list[Record], types: dict[str, pa.DataType], format: Format) -> Table:
+    """Records with these fields, for a format. In CSV, users' text is kept from being run by a spreadsheet."""
+    if format in (Format.JSON, Format.JSON_LINES):
+        return RecordTable(records)
+    columns = {}
+    for field, type in types.items():
+        cells = [record[field] for record in records]
+        if field in ("key", "column", "old", "new", "present", "other") and type == pa.string():
+            cells = list(map(_as_plain_text if format is Format.CSV else spell, cells))
+        columns[field] = pa.array(cells, type)
+    return ColumnTable(columns)
+
+
+def _cell_entries(changes: Changes, table: Table) -> Iterator[tuple[Any, ...]]:
+    """As `_LogEntry`, but in plain tuples, since they are many.
+
+    Where a cell held no number, `old` is its text from the raw table, such as "ERR".
+    """
+    old, new, confidence = map(plain_numbers, (changes.old, changes.new, changes.confidence))
+    is_unreadable = np.array([reason.startswith(FINDINGS[UNREADABLE]) for _, reason in changes.causes], dtype=bool)
+    for name, part in changes.by_column():
+        if changes.is_text(name):
+            old[part] = changes.spelled(changes.old[part])
+            new[part] = changes.spelled(changes.new[part])
+        elif is_unreadable.any():
+            at = part.start + np.flatnonzero(is_unreadable[changes.cause[part]])
+            if not len(at):
+                continue
+            for position, cell in zip(at.tolist(), pick(table.column(name), changes.row[at]), strict=True):
+                old[position] = spell(cell)
+    rows = changes.row.tolist()
+    names = [changes.names[column] for column in changes.column.tolist()]
+    if isinstance(table, RecordTable) and table.joined:
+        names = list(map(table.name_in_row, names, rows))
+    causes = [changes.causes[cause] for cause in changes.cause.tolist()]
+    verdicts = changes.applied.tolist(), changes.flag.tolist(), changes.fault.tolist()
+    return zip(rows, names, old, new, causes, confidence, *verdicts, [0] * len(rows), strict=True)
+
+
+def _skipped_entries(table: Table) -> list[_LogEntry]:
+    """An entry for each line that is no row, under the number of the row that follows it."""
+    verdict = True, Flag.BAD, Fault.UNREADABLE
+    return [_LogEntry(row, None, text, None, ("skip", why), None, *verdict, None) for row, text, why in table.skipped]
+
+
+def _inserted_entries(changes: Changes) -> list[_LogEntry]:
+    """The same for each row that was missing. Its time is its own."""
+    entries = []
+    for row, seconds, values in changes.inserted:
+        flag = Flag.MISSING if all(value is None for value in values) else Flag.REPAIRED
+        entries.append(_LogEntry(row, None, None, None, _INSERTED, None, True, flag, Fault.MISSING, seconds))
+    return entries
+
+
+def _row_entries(changes: Changes, table: Table) -> list[_LogEntry]:
+    """An entry for each remark, with the whole raw row as JSON in `old`."""
+    if not changes.remarks:
+        return []
+    entries = []
+    whole = table.take(np.array([remark.row for remark in changes.remarks])).to_records()
+    for remark, record in zip(changes.remarks, whole, strict=True):
+        entry = _LogEntry(
+            row=remark.row,
+            column=None,
+            old=spell(record),
+            new=None,
+            cause=(remark.step, remark.reason),
+            confidence=None,
+            applied=remark.is_dropped,
+            flag=Flag.BAD if remark.is_dropped else Flag.SUSPECT,
+            fault=Fault.CHECK if remark.step == CHECK else Fault.DUPLICATE,
+        )
+        entries.append(entry)
+    return entries
+
+
+def _keys_and_times(table: Table, schema: Schema, entries: Sequence[tuple[Any, ...]]) -> tuple[list[Any], list[Any]]:
+    """The key and the time of each entry; None where the table has none."""
+    rows = np.minimum([entry[0] for entry in entries], len(table) - 1)
+    earlier = np.array([entry[-1] or 0 for entry in entries])
+    key_of_row, spellings, seconds = schema.places(table)
+    if schema.long:
+        key_of_row, spellings = read_joined_keys(table, schema, schema.series_columns)
+    keys = [spellings[key] or None for key in key_of_row[rows].tolist()]
+    return keys, [None] * len(rows) if seconds is None else schema.time_speller(table)(seconds[rows] - earlier)
+
+
+def _as_plain_text(cell: object) -> str | None:
+    """People read a log in a spreadsheet, which would run a cell such as =1+1 unless it starts with a quote."""
+    return "'" + cell if isinstance(cell, str) and cell.lstrip()[:1] in ("=", "+", "-", "@") else spell(cell)

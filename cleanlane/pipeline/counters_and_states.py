@@ -1,0 +1,110 @@
+"""The columns that steps do not see: counters, angles, flags, categories and constants. Their gaps are filled."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cleanlane.arrays import Floats, Ints, Mask
+from cleanlane.schema.column import Kind
+from cleanlane.steps.fills import Banks, FillForward, Interpolate
+from cleanlane.steps.series import Series, Track
+from cleanlane.steps.spans import Spans
+from cleanlane.steps.statistics import quantile_by_column
+
+DIP = "a total that leaps and comes back"
+FALL = "a total that has fallen: it was reset, or will come back"
+LEAP = "a total that leaps far up and stays there"
+DIP_FINDER = "counter", DIP
+ACTORS = (
+    (FillForward.name, FillForward.reason),
+    (Interpolate.name, "counted evenly"),
+    (Interpolate.name, "turned the short way round"),
+    DIP_FINDER,
+    ("counter", FALL),
+    ("counter", LEAP),
+)
+_HELD, _COUNTED, _TURNED = range(3)  # places in `ACTORS`
+_LEAP = 10  # times the median step
+_LASTING_LEAP = 1000  # times the median rise in the same time
+_FEWEST_STEPS = 8
+_LONGEST_STALE = 6  # readings
+
+
+class CounterFaults(NamedTuple):
+    """Cells. Dips are repaired, and the others are only doubted."""
+
+    dips: Ints  # it leaps away, up or down, and then back to where it would have counted to
+    falls: Ints  # it has fallen at its last reading, so that a dip cannot be told from a reset yet
+    leaps: Ints
+
+
+def counter_faults(series: Series, kinds: Sequence[Kind]) -> CounterFaults:
+    """After a true reset or a rollover a counter counts on from the new value, and is left alone."""
+    is_counter = np.array([kind is Kind.COUNTER for kind in kinds])
+    track = Track.of(~np.isnan(series.values) & is_counter[:, None], series.timeline)
+    values = series.values.take(track.cells)
+    rises = np.zeros(len(values))
+    np.subtract(values[1:], values[:-1], out=rises[1:], where=~track.starts[1:])
+    none = np.empty(0, dtype=np.int64)
+    if not len(values) or (rises.min() >= 0 and rises.max() <= _LASTING_LEAP * rises[rises > 0].min(initial=np.inf)):
+        return CounterFaults(none, none, none)
+    stretch = track.starts.cumsum() - 1
+    usual = quantile_by_column(np.abs(rises), stretch, stretch[-1] + 1, 0.5)[stretch]
+    is_dip = _dips(track, values, np.flatnonzero((rises < 0) | (rises > _LEAP * usual)))
+    follows_a_dip = np.roll(is_dip, 1)
+
+    # After a long dip, a counter leaps back to where it was. That is no fault.
+    highest_before = _highest_before(values, track.starts)
+    timeline = series.timeline
+    intervals = np.diff(timeline.times[track.row], prepend=0) / (timeline.interval or 1)
+    has_a_habit = (usual > 0) & (np.bincount(stretch)[stretch] > _FEWEST_STEPS)
+    is_leap = has_a_habit & ~track.starts & (values - highest_before > _LASTING_LEAP * usual * np.maximum(intervals, 1))
+    is_fall = (rises < 0) & np.append(track.starts[1:], True) & ~np.roll(is_leap, 1)
+    is_new = ~is_dip & ~follows_a_dip
+    return CounterFaults(track.cells[is_dip], track.cells[is_fall & is_new], track.cells[is_leap & is_new])
+
+
+def fill_held(series: Series, kinds: Sequence[Kind]) -> tuple[Ints, Floats, Ints]:
+    """The missing cells, their fills, and for each its entry in `ACTORS`. A gap with nothing before it stays."""
+    banks = Banks.of(series)
+    share = banks.share(series.timeline.times)
+    return banks.track.cells, *between(banks.before, banks.after, share, np.array(kinds)[banks.track.column])
+
+
+def between(before: Floats, after: Floats, share: Floats, kinds: NDArray[np.str_]) -> tuple[Floats, Ints]:
+    """The value at a `share` of the way between two readings of each of these kinds, and its entry in `ACTORS`."""
+    rise = after - before
+    counts = (kinds == Kind.COUNTER) & (rise >= 0)  # across a reset, a counter is only held
+    turns = (kinds == Kind.ANGLE) & ~np.isnan(rise)
+
+    lowest_angle = np.where(np.fmin(before, after) < 0, -180, 0)
+    shortest_turn = (rise + 180) % 360 - 180
+    turned = (before + share * shortest_turn - lowest_angle) % 360 + lowest_angle
+    fill = np.where(counts, before + share * rise, np.where(turns, turned, before))
+    return np.where(kinds == Kind.NUMBER, np.nan, fill), np.where(counts, _COUNTED, np.where(turns, _TURNED, _HELD))
+
+
+def _dips(track: Track, values: Floats, jumps: Ints) -> Mask:
+    spans = Spans.between(track, jumps, 1)
+    before, after = spans.banks(values)
+    away, back = spans.jumps(values)
+    has_counted_on = (after >= before) & (after - before <= 0.5 * np.minimum(np.abs(away), np.abs(back)))
+    # A day's rain rises from zero and is reset to it, which is no dip.
+    # A stale value is one: it appears from zero, stays as it is, and gives way to a total that has begun to count.
+    first, last = spans.ends(values)
+    is_stale = (first == last) & (spans.lengths <= _LONGEST_STALE) & (after > 0) & (first > _LEAP * after)
+    spans = spans.where(has_counted_on & (away * back > 0) & ((before > 0) | is_stale))
+    # Between two dips lie good readings, which leap just as they do. Dips are the shorter.
+    by_length = spans.where(np.argsort(spans.lengths, kind="stable"))
+    is_dip = np.zeros(len(values) + 1, dtype=bool)
+    for first, stop in zip(by_length.first.tolist(), by_length.stop.tolist(), strict=True):
+        is_dip[first:stop] = not (is_dip[first - 1] or is_dip[stop])
+    return is_dip[:-1]
+
+
+def _highest_before(values: Floats, starts: Mask) -> Floats:
+    """For each reading but the first of a stretch, the highest earlier one of that stretch."""
+    stretches = np.split(values, np.flatnonzero(starts)[1:])
+    return np.roll(np.concatenate([np.maximum.accumulate(own) for own in stretches]), 1)

@@ -1,0 +1,71 @@
+"""Holding a lane's results to the users' verdicts and corrections. The marks are those of the trace's own series."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from cleanlane.arrays import Ints, Mask
+from cleanlane.faults import Fault
+from cleanlane.health.detectors.recalibration import LEEWAY
+from cleanlane.labels.label import Label, Verdict
+from cleanlane.labels.marks import FAULTS_OF_LEVEL, Marks
+from cleanlane.pipeline.trace import UNTOUCHED, Trace
+from cleanlane.schema.model import DEFAULT_MAX_FILL
+
+LABEL = "label"  # as a step in the log
+_LONGEST_NOTE = 200  # characters in the log
+_REASONS = {
+    Verdict.FAULTY: "marked faulty",
+    Verdict.MAINTENANCE: "in maintenance",
+    Verdict.DRIFT: "corrected for drift",
+}
+
+
+def without_rejected_findings(trace: Trace, marks: Marks) -> Trace:
+    """A sound reading stays as it came, and so does one whose only fault is the level after a recalibration."""
+    is_spared = marks.called(Verdict.SOUND)
+    timeline = trace.given.timeline
+    if timeline.interval:
+        fault = trace.faults()[trace.found_by]
+        intervals = (timeline.times - marks.recalibrated) / timeline.interval
+        is_spared |= (intervals <= DEFAULT_MAX_FILL) & np.isin(fault, FAULTS_OF_LEVEL)
+        is_spared |= (intervals <= LEEWAY) & np.isin(fault, (Fault.SPIKE, Fault.TOO_FAST)) & _is_jump(trace)
+    cells = np.flatnonzero(is_spared & (trace.found_by != UNTOUCHED) & ~np.isnan(trace.given.values))
+    return trace.with_suspects(cells).without_doubts_of(cells)
+
+
+def _is_jump(trace: Trace) -> Mask:
+    """The cells that the next reading does not step back from, as far as there is one."""
+    values = trace.given.values
+    there = values - np.roll(values, 1, axis=1)
+    back = np.where(np.roll(trace.given.timeline.starts, -1), np.nan, values - np.roll(values, -1, axis=1))
+    return ~(back * there > 0.5 * there**2)
+
+
+def with_labels_applied(trace: Trace, marks: Marks, has_value: Mask, is_doubted: Mask) -> Trace:
+    """With the rejected readings emptied, and with each drift corrected.
+
+    A reading that stays suspect is left as it came. `is_doubted` has those that health doubts.
+    """
+    causes = [(LABEL, _reason(label)) for label in marks.labels]
+    numbers = {cause: len(trace.actors) + number for number, cause in enumerate(dict.fromkeys(causes))}
+    actor: Ints = np.array([numbers[cause] for cause in causes])
+
+    is_emptied = marks.is_rejected & has_value
+    is_untouched = trace.found_by == UNTOUCHED
+    is_plain = marks.is_corrected & has_value & is_untouched & ~is_doubted & ~is_emptied
+    is_moved = is_plain | (marks.is_corrected & (trace.set_by != UNTOUCHED))
+    own = np.where(is_emptied, actor[marks.judged_by], actor[marks.corrected_by])
+    return replace(
+        trace,
+        values=np.where(is_moved, trace.values + marks.offset, trace.values),
+        found_by=np.where(is_emptied | is_plain, own, trace.found_by),
+        set_by=np.where(is_emptied | is_plain, own, trace.set_by),
+        actors=[*trace.actors, *numbers],
+        confidence=None if trace.confidence is None else np.where(is_plain, np.nan, trace.confidence),
+    )
+
+
+def _reason(label: Label) -> str:
+    reason = _REASONS.get(label.verdict, "")
+    return f"{reason}; {label.note[:_LONGEST_NOTE]}" if label.note else reason

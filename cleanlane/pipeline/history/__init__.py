@@ -1,0 +1,1 @@
+"""What is remembered of each sensor's earlier readings."""

@@ -1,0 +1,95 @@
+"""Remembering which readings each sensor has sent, so that one which comes again in a later batch is known."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cleanlane.arrays import Ints, Mask
+from cleanlane.io.cells.keys import occurrences
+from cleanlane.schema.readings import Readings
+from cleanlane.slots import BYTES_FOR_A_KEY, NO_SLOT, Saved, Slots
+
+DEPTH = 1024  # readings of each key
+BYTES_FOR_RECENT = 4 * DEPTH + 16 + BYTES_FOR_A_KEY
+_MIXER = np.uint64(0x9E3779B97F4A7C15)  # odd, with its bits well spread
+
+
+class Recent:
+    """A ring of digests for each key. Only a reading that is not its sensor's newest is looked for there."""
+
+    def __init__(self, max_keys: int) -> None:
+        self._slots = Slots(max_keys)
+        self._arrays: dict[str, NDArray[Any]] = {
+            "digests": np.zeros((0, DEPTH), np.uint32),
+            "newest": np.zeros(0),
+            "written": np.zeros(0, np.int64),
+        }
+
+    def advance(self, readings: Readings) -> Mask:
+        """The cells that have come before, with the same time and numbers. Remembers the others.
+
+        In a wide table that holds for a whole row, and in a long one for each value.
+        """
+        is_repeat = np.zeros(readings.values.shape, dtype=bool)
+        if readings.times is None:
+            return is_repeat
+        if readings.sources is None:
+            line, row = np.zeros(len(readings), dtype=np.int64), np.arange(len(readings))
+            digests = _digests(readings.times, *readings.values)
+        else:
+            line, row = np.nonzero(readings.table_rows >= 0)
+            digests = _digests(readings.times[row], line.astype(np.float64), readings.values[line, row])
+        slot = self._claim(readings.keys)[readings.key_of_row[row]]
+        held, newest, written = self._arrays.values()
+        has_slot = slot != NO_SLOT
+        is_known = np.zeros(len(row), dtype=bool)
+        late = np.flatnonzero(has_slot)
+        late = late[readings.times[row[late]] <= newest[slot[late]]]
+        for start in range(0, len(late), DEPTH):
+            some = late[start : start + DEPTH]
+            is_known[some] = (held[slot[some]] == digests[some, None]).any(axis=1)
+
+        new = np.flatnonzero(has_slot & ~is_known)
+        new = new[np.argsort(row[new], kind="stable")]
+        if len(new):
+            held[slot[new], (written[slot[new]] + occurrences(slot[new])) % DEPTH] = digests[new]
+            np.add.at(written, slot[new], 1)
+            np.maximum.at(newest, slot[new], readings.times[row[new]])
+        is_repeat[slice(None) if readings.sources is None else line[is_known], row[is_known]] = True
+        return is_repeat
+
+    def saved(self) -> Saved:
+        """All that `restore` needs. The arrays are not copied."""
+        return {**self._slots.saved(), **self._arrays}
+
+    def restore(self, saved: Saved) -> None:
+        """Go on from what was saved."""
+        self._slots.restore(saved)
+        self._arrays = {name: np.require(saved[name], requirements="O") for name in self._arrays}
+
+    def part(self, keys: list[str]) -> Saved:
+        """A copy of what is remembered of these keys."""
+        slots = self._claim(keys)
+        return {name: held[slots] for name, held in self._arrays.items()}
+
+    def merge(self, keys: list[str], part: Saved) -> None:
+        """Take over another's `part`, as far as there is room."""
+        slots = self._claim(keys)
+        for name, held in self._arrays.items():
+            held[slots[slots != NO_SLOT]] = part[name][slots != NO_SLOT]
+
+    def _claim(self, keys: list[str]) -> Ints:
+        slots, fresh = self._slots.claim(keys)
+        for name, held in self._arrays.items():
+            self._slots.make_room(held)
+            held[slots[fresh]] = -np.inf if name == "newest" else 0
+        return slots
+
+
+def _digests(*lines: NDArray[np.float64]) -> NDArray[np.uint32]:
+    state = np.zeros(len(lines[0]), np.uint64)
+    for line in lines:
+        state = (state ^ np.where(np.isnan(line), np.inf, line).view(np.uint64)) * _MIXER
+        state ^= state >> np.uint64(32)
+    return state.astype(np.uint32)

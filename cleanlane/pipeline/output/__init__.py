@@ -1,0 +1,1 @@
+"""Rendering the cleaned table from the raw one and its change log."""

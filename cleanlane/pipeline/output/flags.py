@@ -1,0 +1,70 @@
+"""A flag for every value, beside its column. The flags follow from the change log."""
+
+import numpy as np
+import pyarrow as pa
+
+from cleanlane.arrays import Bytes, Mask
+from cleanlane.faults import FLAG_WORDS, QARTOD_CODES, Flag
+from cleanlane.io.cells.numbers import MISSING_WORDS
+from cleanlane.io.table import Table, as_text
+from cleanlane.pipeline.changelog.changes import Changes
+from cleanlane.schema.model import Schema
+
+SUFFIX = "_flag"
+
+
+def flagged_columns(table: Table, schema: Schema) -> list[str]:
+    """The table's names for the columns that get flags: those that are cleaned, and any that came after tuning."""
+    names = schema.locate(table)
+    cleaned = {*schema.sent_numbers, *schema.cleanable}
+    passed = {names.get(column.name) for column in schema.columns if not (column in cleaned and column.clean)}
+    return [name for name in table.names if name not in passed]
+
+
+def flags_of(table: Table, changes: Changes, schema: Schema) -> dict[str, Bytes]:
+    """For each column that gets flags, a `Flag` for each row of the raw table."""
+    absent = _absent_numbers(table, schema)
+    flags = {}
+    for name in flagged_columns(table, schema):
+        own = np.where(changes.checked(name, len(table)), Flag.GOOD, Flag.UNCHECKED).astype(np.uint8)
+        # A batch that was passed on raw still has its codes, so only its empty cells are missing.
+        is_read = name in absent and name in changes.names
+        own[absent[name] if is_read else _is_empty(table, name)] = Flag.MISSING
+        flags[name] = own
+    for name, part in changes.by_column():
+        if name in flags:
+            flags[name][changes.row[part]] = changes.flag[part]
+    return flags
+
+
+def flag_spellings(schema: Schema) -> pa.Array:
+    """Each `Flag` as the user wants it written."""
+    return pa.array(QARTOD_CODES if schema.flags == "qartod" else FLAG_WORDS)
+
+
+def with_flags(cleaned: Table, raw: Table, changes: Changes, schema: Schema) -> Table:
+    """The cleaned table with its flag columns."""
+    spellings = flag_spellings(schema)
+    flags = flags_of(raw, changes, schema)
+    companions = {name: spellings.take(own) for name, own in flags.items()}
+    return cleaned.with_companions(SUFFIX, companions)
+
+
+def _absent_numbers(table: Table, schema: Schema) -> dict[str, Mask]:
+    """For each of the table's columns of numbers, the rows that have no valid one."""
+    if not schema.numbers:
+        return {}
+    names = schema.locate(table)
+    readings = schema.read(table)
+    is_absent = np.isnan(readings.values)
+    if readings.sources is None:
+        return {names[c.name]: line for c, line in zip(schema.numbers, is_absent, strict=True) if c.name in names}
+    line, row = readings.sources
+    sent = [names[column.name] for column in schema.sent_numbers if column.name in names]
+    return {name: np.where(line < 0, _is_empty(table, name), is_absent[line, row]) for name in sent}
+
+
+def _is_empty(table: Table, name: str) -> Mask:
+    distinct = as_text(table.column(name)).dictionary_encode(null_encoding="encode")
+    is_empty = [(word or "").strip().casefold() in MISSING_WORDS for word in distinct.dictionary.to_pylist()]
+    return np.array(is_empty, dtype=bool)[distinct.indices.to_numpy()]

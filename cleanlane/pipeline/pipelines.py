@@ -1,0 +1,153 @@
+"""The three kinds of pipeline that a lane can have: plain, refit and cascade."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from cleanlane.arrays import Floats, Ints, Mask
+from cleanlane.pipeline.cascade_doubts import REACH, Doubts
+from cleanlane.pipeline.redo import Redo
+from cleanlane.pipeline.trace import Stages, Trace
+from cleanlane.schema.column import Kind
+from cleanlane.schema.model import DEFAULT_MAX_FILL
+from cleanlane.steps import Step
+from cleanlane.steps.series import Series, gaps
+
+if TYPE_CHECKING:
+    from cleanlane.pipeline.lane import Lane
+
+GONE = -1  # in place of the line of a column that the schema no longer has
+_LEAST_LOOKBACK = 12  # readings: `certainty` judges a finding by so many before it
+
+
+class LanePipeline(Protocol):
+    """What a lane runs on a batch's numbers."""
+
+    @property
+    def main(self) -> "PlainPipeline":
+        """Its own steps that see every row."""
+        ...
+
+    @property
+    def steps(self) -> tuple[Step[Any], ...]:
+        """The steps that users are shown, in order."""
+        ...
+
+    @property
+    def lookback(self) -> int:
+        """How many earlier readings of each key its pass over all rows wants."""
+        ...
+
+    def trace(self, series: Series, held_kinds: Sequence[Kind], is_open: Mask | None = None) -> Trace:
+        """Run it. `held_kinds` are of the lines after the measurements; `is_open` marks the cells that may change."""
+        ...
+
+
+@dataclass(frozen=True)
+class PlainPipeline:
+    """Fitted steps, run once and in order."""
+
+    stages: Stages = ()
+    confidence: Floats | None = None  # the share of right repairs, by [actor that found it, column, class of depth]
+    is_keyed: bool = False  # whether it was tuned on a stream with a key
+
+    @property
+    def main(self) -> "PlainPipeline":
+        return self
+
+    @property
+    def steps(self) -> tuple[Step[Any], ...]:
+        return tuple(step for step, _ in self.stages)
+
+    @property
+    def lookback(self) -> int:
+        return max([_LEAST_LOOKBACK, *(step.lookback(state) for step, state in self.stages)])
+
+    def trace(self, series: Series, held_kinds: Sequence[Kind], is_open: Mask | None = None) -> Trace:
+        has_lost_its_key = self.is_keyed and series.timeline.keys == [""]
+        if has_lost_its_key:
+            series = series.without_key()
+        return Trace.of(self.stages, series, held_kinds).with_confidence(self.confidence)
+
+
+@dataclass(frozen=True)
+class RefitPipeline:
+    """The lane as it was first tuned, and then steps that were refitted for a changed schema.
+
+    The tuned lane still finds the faults in its own columns, since it has learned from the whole sample. A refit has
+    seen far less, and would take the next season for a fault. A gap in such a column gets
+
+        fill = tuned fill + refit weight × (refit's fill − tuned fill)
+    """
+
+    main: PlainPipeline  # the refitted steps
+    tuned: "Lane"
+    current_lines: Ints  # for each measurement of the tuned lane, the line that holds it now, or `GONE`
+    refit_weights: Floats  # for each line, from 0 to 1
+
+    @property
+    def steps(self) -> tuple[Step[Any], ...]:
+        return self.main.steps
+
+    @property
+    def lookback(self) -> int:
+        return max(self.tuned.lookback, self.main.lookback)
+
+    def trace(self, series: Series, held_kinds: Sequence[Kind], is_open: Mask | None = None) -> Trace:
+        is_present = self.current_lines != GONE
+        tuned_lines = np.flatnonzero(is_present)
+        lines = self.current_lines[is_present]
+        as_tuned = np.where(is_present[:, None], series.values[self.current_lines], np.nan)
+        old = self.tuned.trace(series.with_values(as_tuned))
+
+        # The refit sees the tuned lane's corrections, but makes its own fills.
+        corrected = series.values.copy()
+        corrected[lines] = np.where(old.refilled[tuned_lines], np.nan, old.values[tuned_lines])
+        new = self.main.trace(series.with_values(corrected), held_kinds)
+
+        merged = replace(new, given=series).with_lines_of(old, lines, tuned_lines)
+        for line in np.flatnonzero(self.refit_weights).tolist():
+            gap = merged.refilled[line]
+            merged.values[line, gap] += self.refit_weights[line] * (new.values[line, gap] - merged.values[line, gap])
+            merged.set_by[line, gap] = new.set_by[line, gap]
+        return merged
+
+
+@dataclass(frozen=True)
+class CascadePipeline:
+    """The fast pipeline on every row, and then the thorough one on the rows that `doubts` picks."""
+
+    fast: LanePipeline
+    thorough: LanePipeline
+    doubts: Doubts
+
+    @property
+    def main(self) -> PlainPipeline:
+        return self.fast.main
+
+    @property
+    def steps(self) -> tuple[Step[Any], ...]:
+        return self.fast.steps + self.thorough.steps
+
+    @property
+    def lookback(self) -> int:
+        return self.fast.lookback
+
+    def trace(self, series: Series, held_kinds: Sequence[Kind], is_open: Mask | None = None) -> Trace:
+        # A gap that is too long to fill is no reason to redo a row.
+        matters = np.ones(series.values.shape, dtype=bool) if is_open is None else is_open.copy()
+        track, _, lengths = gaps(np.isnan(series.values), series.timeline)
+        matters.put(track.cells[(lengths > DEFAULT_MAX_FILL).repeat(lengths)], False)
+
+        def first_pass(given: Series) -> tuple[Trace, Mask]:
+            trace = self.fast.trace(given, held_kinds)
+            return trace, self.doubts.of_rows(trace, matters)
+
+        redo = Redo(
+            is_wrong=lambda rows: rows["doubted"],
+            better=lambda part: self.thorough.trace(part, held_kinds),
+            reach=REACH,
+        )
+        return redo.run(series, first_pass)

@@ -1,0 +1,1 @@
+"""Cleaning parts of a finished batch again, after the labels have changed."""

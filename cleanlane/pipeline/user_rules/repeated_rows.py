@@ -1,0 +1,33 @@
+"""The rows that the user has asked to be dropped, because they repeat earlier ones."""
+
+import numpy as np
+
+from cleanlane.arrays import Ints
+from cleanlane.io.table import Table
+from cleanlane.pipeline.changelog.changes import Remark
+from cleanlane.schema.model import Schema, match_names
+from cleanlane.steps.constraints import DropDuplicates, DropNotUnique, RowStep
+from cleanlane.steps.texts import Words
+
+
+def row_steps(schema: Schema) -> list[RowStep]:
+    """The steps that the settings turn on."""
+    steps: list[RowStep] = []
+    if schema.drop_duplicates:
+        steps.append(DropDuplicates())
+    if schema.unique:
+        steps.append(DropNotUnique(schema.unique))
+    return steps
+
+
+def repeated_rows(table: Table, schema: Schema, sent_before: Ints | None = None) -> list[Remark]:
+    """Each such row, with the first reason that it has to go. `sent_before` are those that earlier batches had."""
+    steps = row_steps(schema)
+    if not steps:
+        return []
+    names = {theirs: ours for ours, theirs in (match_names(schema.unique, table.names) | schema.locate(table)).items()}
+    texts = {names.get(name, name): Words.read(table.column(name)) for name in table.names}
+    found = {row: step for step in reversed(steps) for row in np.flatnonzero(step.dropped(texts)).tolist()}
+    if schema.drop_duplicates and sent_before is not None:
+        found |= dict.fromkeys(sent_before.tolist(), steps[0])
+    return [Remark(row, step.name, step.reason, is_dropped=not schema.flag_only) for row, step in sorted(found.items())]

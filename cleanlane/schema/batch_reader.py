@@ -1,0 +1,215 @@
+"""Reading a batch by its stream's schema."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cleanlane.arrays import Floats, Ints, Mask
+from cleanlane.errors import InputError, quoted
+from cleanlane.io.cells.clocks import in_sequence, in_utc
+from cleanlane.io.cells.keys import joined_keys, numbered, read_keys
+from cleanlane.io.cells.numbers import Numbers, proven_marks, read_numbers, read_together
+from cleanlane.io.codecs.senml import without_unknown_times
+from cleanlane.io.table import Cells, Table
+from cleanlane.schema.column import Column, Quality, SensorColumn
+from cleanlane.schema.long_form import NO_LINE, shared_rows
+from cleanlane.schema.readings import Places, Readings, Sources
+
+if TYPE_CHECKING:
+    from cleanlane.schema.model import Schema
+
+LARGEST_READING = 1e100  # beyond any physical range, and small enough to square
+_DIGITS_IN_A_GROUP = 3
+
+
+def read_readings(table: Table, schema: "Schema", places: Places) -> Readings:
+    """See `Schema.read`."""
+    readings = _read_long(table, schema, places) if schema.long else _read_wide(table, schema, places)
+    for line, rows, own in sensor_columns(readings, schema):
+        readings.values[line, rows] = _allowed(readings.values[line, rows], own)
+    if (marks := source_marks(table, readings, schema)) is not None:
+        readings.values[marks[0] | marks[1]] = np.nan
+    return readings
+
+
+def read_places(table: Table, schema: "Schema", beside: Mapping[str, Cells]) -> Places:
+    """See `Schema.places`."""
+    names = schema.locate(table)
+    key_of_row, keys = read_joined_keys(table, schema, schema.key_columns, beside)
+    if schema.time is None or not all(name in names for name in schema.time.columns):
+        return Places(key_of_row, keys, None)
+    own = [names[name] for name in schema.time.columns]
+    times = _without_gaps(without_unknown_times(table, schema.time.read(table, own)))
+    if times is not None and schema.time.zone and schema.time.is_local(table, own):
+        series = read_joined_keys(table, schema, schema.series_columns, beside)[0]
+        times = in_utc(times, series, schema.time.zone)
+    return Places(key_of_row, keys, times)
+
+
+def read_joined_keys(
+    table: Table, schema: "Schema", columns: Sequence[str], beside: Mapping[str, Cells] | None = None
+) -> tuple[Ints, list[str]]:
+    """These columns as one key. One that the table lacks is taken from `beside`, or else is empty."""
+    names = schema.locate(table)
+
+    def part(name: str) -> tuple[Ints, list[str]]:
+        if name in names:
+            return read_keys(table.column(names[name]))
+        return read_keys(beside[name]) if beside and name in beside else joined_keys([], len(table))
+
+    return joined_keys(list(map(part, columns)), len(table))
+
+
+def read_columns(table: Table, schema: "Schema") -> dict[str, Numbers]:
+    """The table's columns of numbers, by its own names. A number in another unit than its column's is unreadable."""
+    names = schema.locate(table)
+    present = {names[column.name]: column for column in schema.sent_numbers if column.name in names}
+    plain = read_together(table, list(present), schema.decimal)
+    if plain is not None:
+        return dict(zip(present, plain, strict=True))
+    marks = proven_marks([table.column(name) for name in present])
+    has_commas = marks == {","} or (schema.decimal == "," and not marks)
+    found = {}
+    for name, column in present.items():
+        # Beside decimal commas, 1.019 has no decimals, unless its column is known to have so many.
+        points_group = has_commas and ((column.decimals or 0) < _DIGITS_IN_A_GROUP or marks == {schema.decimal})
+        with in_column(name):
+            numbers = read_numbers(table.column(name), schema.decimal, points_group=points_group)
+        found[name] = _in_their_units(numbers, table, schema) if schema.long else numbers.in_unit(column.unit)
+    return found
+
+
+def lines_of_rows(table: Table, schema: "Schema") -> tuple[Ints, Ints]:
+    """For each row of a long table: its line of `Schema.numbers` or `NO_LINE`, and a number for its quantity."""
+    assert schema.long
+    quantity_of_row, quantities = read_joined_keys(table, schema, schema.long.named_by)
+    lines = [schema.lines.get(schema.long.column_of(name), NO_LINE) for name in quantities]
+    return np.array(lines)[quantity_of_row], quantity_of_row
+
+
+def sensor_columns(readings: Readings, schema: "Schema") -> Iterator[tuple[int, Ints, SensorColumn]]:
+    """What holds for single sensors of the batch, each with its line and its rows."""
+    if not schema.sensors:
+        return
+    for position, key in enumerate(readings.keys):
+        for own in schema.sensors_by_key.get(key, ()):
+            if own.column in schema.lines:
+                yield schema.lines[own.column], np.flatnonzero(readings.key_of_row == position), own
+
+
+def source_marks(table: Table, readings: Readings, schema: "Schema") -> tuple[Mask, Mask] | None:
+    """The cells that their source calls bad, and those that it doubts. None if no column of quality is declared."""
+    if not schema.has_quality:
+        return None
+    is_bad, is_doubted = np.zeros((2, *readings.values.shape), dtype=bool)
+    for quality in {column.quality for column in schema.numbers}:
+        if quality and (name := schema.locate(table).get(quality.column, quality.column)) in table.names:
+            bad_rows, doubted_rows = _rated(table.column(name), quality)
+            lines = [line for line, column in enumerate(schema.numbers) if column.quality == quality]
+            rows = readings.table_rows[lines]
+            is_bad[lines] = bad_rows[rows] & (rows >= 0)
+            is_doubted[lines] = doubted_rows[rows] & (rows >= 0)
+    return is_bad, is_doubted
+
+
+@contextmanager
+def in_column(name: str) -> Iterator[None]:
+    """Name the column in any input error raised inside."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"column {quoted(name)}: {error}") from None
+
+
+def _read_wide(table: Table, schema: "Schema", places: Places) -> Readings:
+    as_sent = np.full((len(schema.numbers), len(table)), np.nan)
+    unreadable = np.zeros(as_sent.shape, dtype=bool)
+    names = schema.locate(table)
+    columns = read_columns(table, schema)
+    for line, column in enumerate(schema.numbers):
+        if column.name in names:
+            numbers = columns[names[column.name]]
+            as_sent[line] = numbers.values
+            if numbers.unreadable is not None:
+                unreadable[line] = numbers.unreadable
+    key_of_row, keys, times = places
+    values = _valid_values(as_sent, schema)
+    if times is not None:
+        times = in_sequence(times, key_of_row, values)
+    return Readings(values, as_sent, unreadable, times, key_of_row, keys)
+
+
+def _read_long(table: Table, schema: "Schema", places: Places) -> Readings:
+    assert schema.long
+    numbers = next(iter(read_columns(table, schema).values()), Numbers(np.full(len(table), np.nan)))
+    lines, quantity_of_row = lines_of_rows(table, schema)
+    key_of_row, keys, times = places
+    rows = first_rows = np.arange(len(table))
+    if times is not None:
+        times = in_sequence(times, numbered(key_of_row, quantity_of_row)[0], numbers.values[None])
+        if schema.long.shares_rows:
+            rows, first_rows = shared_rows(key_of_row, times, quantity_of_row)
+        times = times[first_rows]
+
+    as_sent = np.full((len(schema.numbers), len(first_rows)), np.nan)
+    unreadable = np.zeros(as_sent.shape, dtype=bool)
+    is_cleaned = lines != NO_LINE
+    cells = lines[is_cleaned], rows[is_cleaned]
+    as_sent[cells] = numbers.values[is_cleaned]
+    if numbers.unreadable is not None:
+        unreadable[cells] = numbers.unreadable[is_cleaned]
+    values = _valid_values(as_sent, schema)
+    return Readings(values, as_sent, unreadable, times, key_of_row[first_rows], keys, Sources(lines, rows))
+
+
+def _in_their_units(numbers: Numbers, table: Table, schema: "Schema") -> Numbers:
+    """Each quantity of a long table has its own."""
+    if numbers.units is None:
+        return numbers
+    lines, quantity_of_row = lines_of_rows(table, schema)
+    expected = np.full(len(table), None)
+    for quantity in np.unique(quantity_of_row[lines != NO_LINE]).tolist():
+        rows = np.flatnonzero(quantity_of_row == quantity)
+        expected[rows] = schema.numbers[lines[rows[0]]].unit or numbers.usual_unit(rows)
+    return numbers.without((numbers.units != "") & (numbers.units != expected))
+
+
+def _valid_values(as_sent: Floats, schema: "Schema") -> Floats:
+    """A copy with NaN for each missing-value code, and for each value that its column does not allow."""
+    values = np.where(np.abs(as_sent) > LARGEST_READING, np.nan, as_sent)
+    for cells, column in zip(values, schema.numbers, strict=True):
+        _allowed(cells, column)
+        if column.allowed:
+            cells[~np.isin(cells, np.array(column.allowed, dtype=np.float64))] = np.nan
+    return values
+
+
+def _allowed(cells: Floats, column: Column | SensorColumn) -> Floats:
+    """Blank the codes and what is out of range, in place."""
+    for code in column.missing:
+        cells[cells == code] = np.nan
+    if column.min is not None:
+        cells[cells < column.min] = np.nan
+    if column.max is not None:
+        cells[cells > column.max] = np.nan
+    return cells
+
+
+def _rated(cells: Cells, quality: Quality) -> tuple[Mask, Mask]:
+    code_of_row, spelled = read_keys(cells)
+    codes = [code.casefold().removesuffix(".0") for code in spelled]
+    is_bad = np.isin(codes, [code.casefold() for code in quality.bad])
+    is_good = np.isin(codes, ["", *(code.casefold() for code in quality.good)]) | (not quality.good)
+    return is_bad[code_of_row], (~is_good & ~is_bad)[code_of_row]
+
+
+def _without_gaps(times: Floats) -> Floats | None:
+    """A row without a time takes that of the row before it. Rows before the first time take that one."""
+    is_unknown = np.isnan(times)
+    if not is_unknown.any():
+        return times
+    if is_unknown.all():
+        return None
+    return times[np.maximum.accumulate(np.where(is_unknown, is_unknown.argmin(), np.arange(len(times))))]

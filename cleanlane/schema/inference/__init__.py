@@ -1,0 +1,1 @@
+"""Finding a stream's schema in its sample."""

@@ -1,0 +1,174 @@
+"""Telling that a sample is a long table, and describing each of its quantities."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from cleanlane.arrays import Floats, Ints
+from cleanlane.io.cells.keys import joined_keys, key_and_time_order, numbered, rows_by_key
+from cleanlane.io.cells.numbers import Numbers
+from cleanlane.schema.column import Column, Kind, SensorColumn
+from cleanlane.schema.column_names import is_named_like_a_quantity
+from cleanlane.schema.inference.kinds import describe_numbers
+from cleanlane.schema.inference.missing_codes import missing_codes
+from cleanlane.schema.long_form import LongForm
+
+_MOST_QUANTITIES = 64  # that share rows
+_MOST_ON_THEIR_OWN = 8  # of those that do not. Each column adds to the work on every row
+_LEAST_DENSITY = 0.5  # of the cells that a sensor's shared rows would have
+_FEWEST_NUMBERS = 5  # of a series, to say what it is
+_OTHER_SCALE = 10  # times
+_MOSTLY_AT_REST = 0.75
+_USUAL_SHARE = 0.7  # of the series; if so many share a column, a new one is taken to be like them
+
+
+class LongTable(NamedTuple):
+    """The parts of a schema that a long table has."""
+
+    form: LongForm
+    key_columns: tuple[str, ...]
+    quantities: tuple[Column, ...]
+    sensors: tuple[SensorColumn, ...]
+
+
+@dataclass(frozen=True)
+class LongSample:
+    """A table with one column of values."""
+
+    value: str
+    numbers: Numbers
+    words: Ints  # the rows whose value is a word, and no word for an error
+    keys: Mapping[str, tuple[Ints, list[str]]]  # the columns that tell its series apart
+    times: Floats | None
+    codes: Sequence[float]  # that the user named
+
+    def describe(self) -> LongTable | None:
+        """None if its series are like sensors of one quantity, which makes it a wide table of one column."""
+        named_by = tuple(filter(is_named_like_a_quantity, self.keys)) or self._unnamed_quantity()
+        if not named_by:
+            series = self._described(tuple(self.keys))
+            return self._by_kind(tuple(self.keys), series, are_alike=True) if _are_unlike(series) else None
+        quantities = self._described(named_by)
+        columns = tuple(one.column for one in quantities.values() if one)
+        if not columns:
+            return None
+        shares_rows = len(columns) <= _MOST_QUANTITIES and self._share_a_clock(named_by)
+        if not shares_rows and len(columns) > _MOST_ON_THEIR_OWN:
+            return self._by_kind(named_by, quantities, are_alike=False)
+        names = tuple(column.name for column in columns)
+        form = LongForm(self.value, named_by, names, names, shares_rows, _without_numbers(quantities))
+        key_columns = tuple(name for name in self.keys if not (shares_rows and name in named_by))
+        return LongTable(form, key_columns, columns, ())
+
+    def _joined(self, names: Sequence[str]) -> tuple[Ints, list[str]]:
+        return joined_keys([self.keys[name] for name in names], len(self.numbers.values))
+
+    def _unnamed_quantity(self) -> tuple[str, ...]:
+        """Of several key columns, the one along which the values differ most, if they differ in scale."""
+        if len(self.keys) < 2:
+            return ()
+        few = [name for name, (_, keys) in self.keys.items() if len(keys) <= _MOST_QUANTITIES]
+        ratios = {name: _ratio_of_scales(self._described((name,))) for name in few}
+        best = max(ratios, key=lambda name: ratios[name], default=None)
+        return (best,) if best and ratios[best] > _OTHER_SCALE else ()
+
+    def _described(self, named_by: Sequence[str]) -> dict[str, "_Series | None"]:
+        """By name. None for a series of words, and for one with too few numbers to tell."""
+        group_of_row, names = self._joined(named_by)
+        series_of_row, _ = self._joined(list(self.keys))
+        words = np.bincount(group_of_row[self.words], minlength=len(names))
+        described: dict[str, _Series | None] = {}
+        for name, rows, word_count in zip(names, rows_by_key(group_of_row), words.tolist(), strict=True):
+            rows = rows[key_and_time_order(series_of_row[rows], None if self.times is None else self.times[rows])]
+            values = self.numbers.values[rows]
+            known = values[~np.isnan(values)]
+            if len(known) < max(_FEWEST_NUMBERS, 4 * word_count):
+                if word_count:
+                    described[name] = None
+                continue
+            codes = tuple(sorted({*missing_codes(known), *self.codes}))
+            times = None if self.times is None else self.times[rows]
+            column = describe_numbers(name, values, series_of_row[rows], times, codes, names)
+            readings = known[~np.isin(known, codes)]
+            described[name] = _Series(replace(column, unit=self.numbers.usual_unit(rows)), readings)
+        return described
+
+    def _share_a_clock(self, named_by: Sequence[str]) -> bool:
+        if self.times is None:
+            return False
+        sensor_of_row, _ = self._joined([name for name in self.keys if name not in named_by])
+        _, first_of_time = numbered(sensor_of_row, self.times)
+        _, first_of_quantity = numbered(sensor_of_row, self._joined(named_by)[0])
+        cells = np.bincount(sensor_of_row[first_of_time]) @ np.bincount(sensor_of_row[first_of_quantity])
+        return bool(len(sensor_of_row) > _LEAST_DENSITY * cells)
+
+    def _by_kind(
+        self, named_by: tuple[str, ...], series: Mapping[str, "_Series | None"], *, are_alike: bool
+    ) -> LongTable | None:
+        """Series of one kind share a column, in which each is a sensor with its own level, precision and codes."""
+        numeric = {name: one for name, one in series.items() if one}
+        if not numeric:
+            return None
+        shared = {name: one.shared_column(self.value, may_be_stuck=are_alike) for name, one in numeric.items()}
+        decimals: dict[str, int] = {}
+        for name, column in shared.items():
+            decimals[column.name] = max(decimals.get(column.name, 0), numeric[name].column.decimals or 0)
+        columns = {
+            column.name: replace(column, decimals=decimals[column.name], missing=tuple(self.codes))
+            for column in shared.values()
+        }
+
+        key_of_row, keys = self._joined(list(self.keys))
+        group_of_row, names = self._joined(named_by)
+        sensors = []
+        for key, row in zip(keys, numbered(key_of_row)[1].tolist(), strict=True):
+            if (name := names[group_of_row[row]]) in numeric:
+                own = numeric[name].column
+                codes = tuple(code for code in own.missing if code not in self.codes)
+                sensors.append(SensorColumn(key, shared[name].name, own.decimals, codes))
+
+        of_names = tuple(column.name for column in shared.values())
+        has_a_usual = Counter(of_names)[self.value] >= _USUAL_SHARE * len(of_names)
+        usual = self.value if has_a_usual else None
+        form = LongForm(self.value, named_by, tuple(shared), of_names, False, _without_numbers(series), usual)
+        return LongTable(form, tuple(self.keys), tuple(columns.values()), tuple(sensors))
+
+
+class _Series(NamedTuple):
+    column: Column
+    readings: Floats  # without its codes
+
+    def shared_column(self, value: str, *, may_be_stuck: bool) -> Column:
+        """Among like sensors, one that never moved in the sample `may_be_stuck`, and must still be judged."""
+        kind = self.column.kind
+        if kind is Kind.CONSTANT and may_be_stuck:
+            return Column(value, Kind.MEASUREMENT)
+        if kind is not Kind.MEASUREMENT:
+            return Column(f"{value} ({kind})", kind)
+        if self.column.on_change:
+            return Column(f"{value} (on change)", kind, on_change=True)
+        is_at_rest = np.unique(self.readings, return_counts=True)[1].max() > _MOSTLY_AT_REST * len(self.readings)
+        return Column(f"{value} (at rest)" if is_at_rest else value, kind)
+
+
+def _without_numbers(series: Mapping[str, _Series | None]) -> tuple[str, ...]:
+    return tuple(name for name, one in series.items() if one is None)
+
+
+def _are_unlike(series: Mapping[str, _Series | None]) -> bool:
+    """Whether they differ in kind or by far in scale, or one's code for missing is among another's readings."""
+    numeric = [one for one in series.values() if one]
+    kinds = {one.column.kind for one in numeric} - {Kind.CONSTANT}
+    codes = list({code for one in numeric for code in one.column.missing})
+    moving = (one.readings for one in numeric if one.column.kind is not Kind.CONSTANT)
+    reads_a_code = any(own.min() <= code <= own.max() for own in moving for code in codes)
+    return len(numeric) < len(series) or len(kinds) > 1 or reads_a_code or _ratio_of_scales(series) > _OTHER_SCALE
+
+
+def _ratio_of_scales(series: Mapping[str, _Series | None]) -> float:
+    sizes = [np.quantile(np.abs(one.readings), 0.9) for one in series.values() if one and len(one.readings)]
+    sizes = [size for size in sizes if size > 0]
+    return float(max(sizes) / min(sizes)) if sizes else 1.0

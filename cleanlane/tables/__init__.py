@@ -1,1 +1,0 @@
-"""Reading and writing files and messages; types, times and profiles."""

@@ -1,0 +1,1 @@
+"""Scoring a pipeline on planted or real faults."""

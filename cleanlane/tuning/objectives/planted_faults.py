@@ -1,0 +1,62 @@
+"""The objective for lanes that repair faults."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cleanlane.arrays import Floats
+from cleanlane.steps import Step
+from cleanlane.tuning.objectives.base import EPSILON, HARM, Pipeline, PrefixCache, Score
+from cleanlane.tuning.objectives.folds import ValidationSet
+
+_CACHED_BYTES = 100 * 2**20
+
+
+@dataclass(frozen=True)
+class _PartlyCleaned:
+    """The validation sets after the first steps of a pipeline."""
+
+    values: list[Floats]
+    seconds: float  # that those steps took
+
+
+class FaultObjective:
+    """Over all the validation sets: loss = (error left + HARM × good cells changed) / error before cleaning."""
+
+    def __init__(self, validation_sets: Sequence[ValidationSet]) -> None:
+        self._sets = validation_sets
+        self._error_before = max(sum(float(one.loss(one.dirty.values).sum()) for one in validation_sets), EPSILON)
+        untouched = _PartlyCleaned(values=[one.dirty.values for one in validation_sets], seconds=0.0)
+        self._prefixes = PrefixCache(untouched, _CACHED_BYTES)
+
+    def score(self, pipeline: Pipeline) -> Score:
+        """Run the pipeline with the folds' states, and score it for each column."""
+        cleaned = self._prefixes.run(pipeline, self._apply)
+        columns = len(cleaned.values[0])
+        error_left = np.zeros(columns)
+        harmed = np.zeros(columns)
+        for validation, unrounded in zip(self._sets, cleaned.values, strict=True):
+            values = validation.rounded(unrounded)
+            error_left += validation.loss(values).sum(axis=1)
+            harmed += (validation.is_good & (values != validation.truth)).sum(axis=1)
+        by_column = (error_left + HARM * harmed) / self._error_before
+        return Score(
+            loss=float(by_column.sum()),
+            failure=float(error_left.sum() / self._error_before),
+            seconds=cleaned.seconds,
+            loss_by_column=tuple(by_column.tolist()),
+        )
+
+    def _apply(self, before: _PartlyCleaned, step: Step[Any]) -> tuple[_PartlyCleaned, int]:
+        """Apply one more step. Also returns the bytes of the result."""
+        states = [validation.fold.state(step) for validation in self._sets]
+        started = time.thread_time()
+        results = [
+            step.apply(validation.dirty.with_values(values), state)
+            for validation, values, state in zip(self._sets, before.values, states, strict=True)
+        ]
+        after = _PartlyCleaned(values=results, seconds=before.seconds + time.thread_time() - started)
+        return after, sum(values.nbytes for values in results)

@@ -1,0 +1,1 @@
+"""What `tune` tells the user about the sample and the lanes."""

@@ -1,0 +1,85 @@
+"""Learning the health of the sample's sensors, and telling the user which of them were broken."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from cleanlane.arrays import Ints
+from cleanlane.health.episodes import Episodes
+from cleanlane.health.fitting.learning import learn_profile
+from cleanlane.health.monitor import Monitor
+from cleanlane.health.profile import Profile
+from cleanlane.health.reach_back import reach_back
+from cleanlane.health.verdicts import Verdicts
+from cleanlane.io.table import Record, Table
+from cleanlane.labels.marks import Marks
+from cleanlane.schema.model import Schema
+from cleanlane.schema.readings import Readings
+from cleanlane.tuning.report.expected_alarms import Expectation, expectations, section_of
+from cleanlane.tuning.report.page import ReportSection
+from cleanlane.tuning.sample.learning_from_labels import taught_profile
+
+_EPISODES_SHOWN = 20
+
+
+class EarlierHealth(NamedTuple):
+    """The profile of a tuned stream, which a refit keeps for the columns that are still there."""
+
+    profile: Profile
+    current_lines: Ints  # for each of its columns, the line that holds it now; -1 if it is gone
+
+
+@dataclass(frozen=True)
+class SampleHealth:
+    """A profile, and what it makes of the sample that it was learned from."""
+
+    profile: Profile
+    verdicts: Verdicts
+    episodes: list[Record]
+    expected: list[Expectation]
+    lessons: ReportSection | None = None
+
+    @classmethod
+    def of(
+        cls,
+        stream: str,
+        table: Table,
+        readings: Readings,
+        schema: Schema,
+        earlier: EarlierHealth | None,
+        marks: Marks | None,
+    ) -> Self:
+        """Learn the profile, and run the sample through it."""
+        profile, lessons = taught_profile(readings, schema, marks) if marks else (learn_profile(readings, schema), None)
+        if earlier:
+            profile = profile.with_columns_of(earlier.profile, earlier.current_lines)
+        judged = Monitor(profile, len(readings.keys)).advance(readings, schema, marks.recalibrated if marks else None)
+        reach_back(judged.verdicts, readings, judged.times)
+        verdicts = marks.as_episodes(judged.verdicts, readings.times, schema.interval) if marks else judged.verdicts
+        episodes = Episodes()
+        episodes.add(verdicts, judged.times, readings, schema)
+        records = episodes.to_records(stream, schema.time_speller(table))
+        return cls(profile, verdicts, records, expectations(profile, records, readings, schema), lessons)
+
+    def sections(self) -> list[ReportSection]:
+        """For the report."""
+        return [*([self.lessons] if self.lessons else []), *section_of(self.expected), *self._worst_episodes()]
+
+    def _worst_episodes(self) -> list[ReportSection]:
+        """The table of the worst episodes, in the order that they began; none if no sensor was broken."""
+        if not self.episodes:
+            return []
+
+        def bad_and_long_first(number: int) -> tuple[bool, int]:
+            episode = self.episodes[number]
+            return episode["state"] != "bad", -episode["readings"]
+
+        worst = sorted(range(len(self.episodes)), key=bad_and_long_first)[:_EPISODES_SHOWN]
+        rows = []
+        for number in sorted(worst):
+            episode = self.episodes[number]
+            described = [episode[field] for field in ("column", "state", "fault", "start", "end")]
+            rows.append([episode["key"] or "", *described, f"{episode['readings']:,}"])
+        title = "Sensors that were broken in the sample"
+        if len(rows) < len(self.episodes):
+            title += f": the worst {len(rows)} of {len(self.episodes):,} episodes (clean --health lists all)"
+        return [ReportSection(title, ["sensor", "column", "state", "fault", "from", "to", ">readings"], rows)]

@@ -1,0 +1,1 @@
+"""The search for pipelines and for their settings."""

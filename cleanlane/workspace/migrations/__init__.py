@@ -1,0 +1,1 @@
+"""Converting what earlier releases stored into today's formats. No other code knows an older format."""
