@@ -12,6 +12,7 @@ from cleanlane.evolution.tracker import Tracker
 from cleanlane.health.episodes import Episodes
 from cleanlane.io.limits import DEFAULT_LIMITS
 from cleanlane.io.pandas_table import FrameTable
+from cleanlane.io.table import Table
 from cleanlane.labels.label import NO_LABELS, Labels
 from cleanlane.labels.rows import LabelRow, entries_of
 from cleanlane.pipeline.changelog.changes import Changes
@@ -43,21 +44,22 @@ class Feed:
         self._stream.lane(lane)  # refuses an unknown name before any state is touched
         if flags not in (None, False, True, "qartod"):
             raise InputError(f'flags cannot be {quoted(flags)}. Give True, False or "qartod".')
-        if not len(FrameTable(batch)):
-            return Result(batch.copy(), FrameTable(batch), Changes.none(), ())
-        adaptation, table = self._tracker.preview(FrameTable(batch.copy(deep=False)))
+        table: Table = FrameTable.of_a_copy(batch)
+        if not len(table):
+            return Result(batch.copy(), table, Changes.none(), ())
+        adaptation, table = self._tracker.preview(table)
         stream = adaptation.stream
-        schema = stream.schema.flagging_only() if flag_only else stream.schema
         if flags is None:
             flags = self._stream.settings.python_flags and self._stream.settings.flags
-        schema = replace(schema, flags=flags)
+        schema = stream.schema.with_options(flags=flags, flag_only=flag_only)
         readings = schema.read(table)
         context = self._sequencer.advance(adaptation.lanes, readings, schema, labels=self._labels)
         changes = clean_batch(stream.lane(lane), table, readings, schema, context, stream.version)
         cleaned = cleaned_table(table, changes, schema)
         assert isinstance(cleaned, FrameTable)
-        episodes = self._episodes.to_records(stream.name, schema.time_speller(table)) if self._episodes.all() else ()
-        return Result(cleaned.frame, table, changes, adaptation.version.changes, schema, episodes)
+        return Result(
+            cleaned.frame, table, changes, adaptation.version.changes, schema, stream.name, self._episodes.so_far()
+        )
 
 
 class Cleaner:

@@ -1,34 +1,72 @@
-"""Compiling the hot loops with Numba. Their machine code is kept on disk, so only the first use waits."""
+"""Compiling the hot loops with Numba. Their machine code is kept on disk, so only the first use waits.
 
+A loop allocates nothing. It fills arrays that it is given, and by convention those are its last parameters.
+"""
+
+import re
 from collections.abc import Callable
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.extending import register_jitable
+from numpy.typing import NDArray
 
 # The loops allocate nothing, and counting references to their arrays would take most of their time.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
+_OWN_IMPORT = re.compile(rb"^from (cleanlane\.[\w.]+) import", re.MULTILINE)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def inlined(function: Function) -> Function:
-    """A plain function that compiled code may call too."""
+    """Let compiled code call this small function too. Python can still call it."""
     return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
 
 
+def inlined_sum(function: Function) -> Function:
+    """Do the same for a function whose sums may be added in any order. That lets the processor add several at once."""
+    return cast(Function, register_jitable(forceinline=True, fastmath={"reassoc", "contract"}, **_OPTIONS)(function))
+
+
+def shared(function: Function) -> Function:
+    """Let compiled code call this larger function. Its machine code is not copied into each place that calls it."""
+    return cast(Function, register_jitable(**_OPTIONS)(function))
+
+
 def compiled(function: Function) -> Function:
-    """A function that runs as machine code, without the interpreter's lock."""
+    """Run this function as machine code, without the interpreter's lock."""
     return _compiled(function, nogil=True)
 
 
 def compiled_brief(function: Function) -> Function:
-    """The same for one that always ends within a moment. It keeps the lock, since getting that back takes longer."""
+    """Run a function that always ends within a moment as machine code. It keeps the lock, which is slow to get back."""
     return _compiled(function, nogil=False)
 
 
+def contiguous(array: NDArray[Any]) -> NDArray[Any]:
+    """Return an array as a loop must get it. Numba would compile the loop anew for a read-only or a strided one."""
+    return array if array.flags.carray else np.array(array, order="C")
+
+
 def _compiled(function: Function, *, nogil: bool) -> Function:
+    # Numba renews cached code only when the function's own file changes. It names the cache after the function,
+    # so a digest in that name makes it notice a change in the helpers and constants of other files too.
+    function.__qualname__ += f"_{_digest(function.__module__)[:8]}"
     try:
         return cast(Function, numba.njit(function, cache=True, nogil=nogil, **_OPTIONS))
     except RuntimeError:  # no folder can be written, so each process compiles for itself
         return cast(Function, numba.njit(function, nogil=nogil, **_OPTIONS))
+
+
+@cache
+def _digest(module: str) -> str:
+    """Return a digest of a module's source. If it has compiled code, the digest covers what it imports as well."""
+    file = Path(__file__).parents[1].joinpath(*module.split(".")).with_suffix(".py")
+    source = file.read_bytes() if file.exists() else b""  # a package has no file of its own name
+    imported = [name.decode() for name in _OWN_IMPORT.findall(source)]
+    others = "".join(map(_digest, imported)) if __name__ in imported else ""
+    return sha256(source + others.encode()).hexdigest()

@@ -6,24 +6,39 @@ Each is run once, on made-up readings.
 import numpy as np
 
 from cleanlane.faults import Fault
+from cleanlane.health.episodes import Episodes
 from cleanlane.health.monitor import Monitor
 from cleanlane.health.profile import Profile
 from cleanlane.health.reach_back import reach_back
 from cleanlane.health.records import COLUMN_NORMS, HABITS, TRAITS
 from cleanlane.io.csv.plain_table import PlainTable
+from cleanlane.pipeline.cleaning import clean_numbers
 from cleanlane.pipeline.evidence.certainty import with_sure_changes
 from cleanlane.pipeline.evidence.lasting_faults import lasting_cells
+from cleanlane.pipeline.evidence.timing import without_timely_findings
 from cleanlane.pipeline.history.last_readings import History
-from cleanlane.pipeline.trace import Trace
+from cleanlane.pipeline.lane import Lane
+from cleanlane.pipeline.pipelines import PlainPipeline
+from cleanlane.pipeline.trace import DEPTHS, Trace
 from cleanlane.schema.column import Column, Kind
 from cleanlane.schema.model import DEFAULT_MAX_FILL, Schema
 from cleanlane.schema.readings import Readings
-from cleanlane.steps.learned.autoregression import Autoregression
-from cleanlane.steps.learned.candidate_features import describe_candidates
+from cleanlane.steps import (
+    Disturbance,
+    FaultByTrees,
+    FillByModel,
+    Interpolate,
+    Offset,
+    OutOfRange,
+    Spike,
+    Stuck,
+    UnitSlip,
+)
 from cleanlane.steps.learned.column_norms import Norms
-from cleanlane.steps.learned.equations import solve_banded
+from cleanlane.steps.learned.detector import Detector
 from cleanlane.steps.learned.forest import Forest
-from cleanlane.steps.outliers import Spike
+from cleanlane.steps.learned.gap_features import GapModel, describe_gaps
+from cleanlane.steps.learned.trees import Trees
 from cleanlane.steps.series import Series, Timeline
 
 _ROWS = 40  # of each of two sensors
@@ -42,24 +57,29 @@ def load_for_intake() -> None:
     verdicts.age[:] = DEFAULT_MAX_FILL + 1
     reach_back(verdicts, readings, judged.times)
     lasting_cells(verdicts, readings, _SCHEMA)
+    Episodes().add(verdicts, judged.times, readings, _SCHEMA)
 
 
 def load_for_lanes() -> None:
-    """Those, and the loops of the steps."""
+    """Load those, and the loops of a lane: of every step, of weighing the findings, and of the log."""
     load_for_intake()
     times = np.tile(np.arange(_ROWS, dtype=np.float64), 2)
     timeline = Timeline.of_sorted(times, np.arange(2).repeat(_ROWS), ["one", "other"], interval=1.0)
     series = Series(np.sin(times)[None], timeline)
-    middle = np.array([_ROWS // 2])
-    spiked = series.with_values(series.changed(middle, 100.0))
+    dirty = series.with_values(series.changed(np.array([_ROWS // 2, _ROWS // 4]), np.array([100.0, np.nan])))
 
-    trace = Trace.of(((Spike(), Spike().fit(series)),), spiked, ())
-    with_sure_changes(trace, np.zeros(1, COLUMN_NORMS)).depth()
+    rules = UnitSlip(), OutOfRange(), Spike(), Offset(), Stuck(), Disturbance(), Interpolate()
+    stages = tuple((step, step.fit(series)) for step in rules)
+    norms = np.zeros(1, COLUMN_NORMS)
+    with_sure_changes(without_timely_findings(Trace.of(stages, dirty, ()), norms, np.ones(1, bool)), norms)
+    table = PlainTable(_SCHEMA.names, b"one,1\none,\n", ",", length=2)
+    lane = Lane(name="fast", pipeline=PlainPipeline(stages, confidence=np.zeros((1, 1, len(DEPTHS) + 1))), failure=0)
+    clean_numbers(lane, table, _SCHEMA.read(table), _SCHEMA, None)
 
-    model = Autoregression.fit(series)
-    model.complete(series.with_values(series.changed(middle)), solve_banded)
-    described = describe_candidates(spiked, model, Norms.of(series))
-    Forest.parse(_ONE_LEAF).predict(described.features.values)
+    filler = FillByModel().fit(series)
+    trees = Trees(("column",), Forest.parse(_ONE_LEAF))
+    FaultByTrees().apply(dirty, Detector(model=filler.model, norms=Norms.of(series), trees=trees))
+    describe_gaps(dirty, GapModel(filler, sigma=np.ones(1), partners=np.zeros((1, 1), np.int64), signs=np.ones((1, 1))))
 
 
 def _read_a_batch() -> Readings:

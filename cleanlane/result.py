@@ -9,7 +9,7 @@ import pandas as pd
 
 from cleanlane.arrays import Bytes
 from cleanlane.faults import FLAG_WORDS, Flag
-from cleanlane.health.episodes import EPISODE_FIELDS
+from cleanlane.health.episodes import EPISODE_FIELDS, Episode, records_of
 from cleanlane.io.table import Record, Table
 from cleanlane.pipeline.changelog.changes import Changes
 from cleanlane.pipeline.changelog.records import LOG_FIELDS, log_records
@@ -34,7 +34,8 @@ class Result:
         changes: Changes,
         schema_changes: Sequence[Change],
         schema: Schema = Schema(()),  # noqa: B008 (it is frozen)
-        episodes: Sequence[Record] = (),
+        stream: str = "",
+        episodes: Sequence[Episode] = (),
     ) -> None:
         self.rows = rows
         """The batch with its repairs: the same rows, order, columns and index, and any flags that were asked for."""
@@ -49,7 +50,8 @@ class Result:
         self._raw = raw
         self._changes = changes
         self._schema = schema
-        self._episodes = episodes
+        self._stream = stream
+        self._episodes_so_far = episodes
 
     def __repr__(self) -> str:
         totals = self.summary().sum()
@@ -87,6 +89,12 @@ class Result:
 
         wanted = [columns] if isinstance(columns, str) else columns
         return plot_flags(self._raw, self._changes, self._schema, self._flags, wanted, key)
+
+    @cached_property
+    def _episodes(self) -> list[Record]:
+        if not self._episodes_so_far:
+            return []
+        return records_of(self._episodes_so_far, self._stream, self._schema.time_speller(self._raw))
 
     @cached_property
     def _flags(self) -> dict[str, Bytes]:

@@ -10,6 +10,7 @@ from hypothesis import settings
 
 import cleanlane
 from benchmarks.processes import LocalBroker
+from cleanlane.machine_code import load_for_lanes
 from cleanlane.workspace.folder import open_workspace
 from service.demo.fleet import synthetic_fleet
 from service.loadtest.traffic import spoiled_batches
@@ -38,6 +39,12 @@ def pytest_runtest_makereport():
         report.outcome = "failed"
         report.longrepr = f"nothing may be skipped in CI. {report.longrepr[2]}"
     return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def machine_code():
+    """Compile the loops once, so that no process that a test starts and waits for has to."""
+    load_for_lanes()
 
 
 @pytest.fixture(scope="session")

@@ -1,13 +1,14 @@
 """Which sensors were broken, and when: runs of readings with a lasting fault."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 import numpy as np
 
-from cleanlane.arrays import Floats, Ints, Mask, true_cells
+from cleanlane.arrays import Bytes, Floats, Ints, Mask
+from cleanlane.compiled import compiled_brief, contiguous
 from cleanlane.faults import FAULT_WORDS, FLAG_WORDS, Flag
 from cleanlane.health.records import BRIEF
 from cleanlane.health.verdicts import Verdicts
@@ -71,15 +72,14 @@ class EpisodeTracker:
 
         Returns the episodes that it has extended or ended, if they are long enough. Those of a column are in order.
         """
-        followed = self._followed(verdicts, readings, schema)
-        if not followed:
+        if not (verdicts.fault.any() or any(key in self._ongoing for key in readings.keys)):
             return []
         order = np.lexsort((times, readings.key_of_row))
         if counts is not None:
             order = order[counts[order]]
         bounds = readings.key_of_row[order].searchsorted(np.arange(len(readings.keys) + 1)).tolist()
         touched: list[Episode] = []
-        for position, column, line in followed:
+        for position, column, line in self._followed(verdicts, readings, schema, order):
             key = readings.keys[position]
             rows = order[bounds[position] : bounds[position + 1]]
             if line is not None and verdicts.is_aside is not None:
@@ -99,13 +99,15 @@ class EpisodeTracker:
             del self._ongoing[key]
         return episode
 
-    def _followed(self, verdicts: Verdicts, readings: Readings, schema: Schema) -> list[tuple[int, str, int | None]]:
-        """Each key's position and column that has a verdict or an episode, with its line if it is still cleaned."""
+    def _followed(
+        self, verdicts: Verdicts, readings: Readings, schema: Schema, order: Ints
+    ) -> list[tuple[int, str, int | None]]:
+        """Each key's position and column that has an episode or may get one, with its line if it is still cleaned."""
         lines = {column.name: line for line, column in enumerate(schema.numbers) if column.clean}
-        has_verdict = np.zeros((len(readings.keys), len(schema.numbers)), dtype=bool)
-        line_of_cell, row_of_cell = true_cells(verdicts.fault > 0)
-        has_verdict[readings.key_of_row[row_of_cell], line_of_cell] = True
-        found = {(position, schema.numbers[line].name) for position, line in np.argwhere(has_verdict).tolist()}
+        is_aside = np.zeros(verdicts.fault.shape, dtype=bool) if verdicts.is_aside is None else verdicts.is_aside
+        runs = np.zeros((len(readings.keys), len(schema.numbers)), dtype=np.int64)
+        _count_runs(contiguous(verdicts.fault), contiguous(is_aside), order, readings.key_of_row[order], runs)
+        found = {(position, schema.numbers[line].name) for position, line in np.argwhere(runs).tolist()}
         pairs = {(position, column) for position, column in found if column in lines}
         for position, key in enumerate(readings.keys):
             if key in self._ongoing:
@@ -139,6 +141,15 @@ class EpisodeTracker:
         episode.flags.update(verdicts.flag[line, rows].tolist())
 
 
+@compiled_brief
+def _count_runs(fault: Bytes, is_aside: Mask, rows: Ints, keys: Ints, runs: Ints) -> None:
+    """Leave 0 in `runs` for each key and line whose verdicts have all ended, and too soon for an episode."""
+    for line in range(len(fault)):
+        for place in range(len(rows)):
+            if not is_aside[line, rows[place]] and runs[keys[place], line] < SHORTEST_EPISODE:
+                runs[keys[place], line] = runs[keys[place], line] + 1 if fault[line, rows[place]] else 0
+
+
 class Episodes:
     """Gathers all the episodes of a stream's batches."""
 
@@ -151,27 +162,40 @@ class Episodes:
         touched = self._tracker.add(verdicts, times, readings, schema)
         self._ended += [episode for episode in touched if not episode.is_ongoing]
 
+    def so_far(self) -> list[Episode]:
+        """Return the episodes as they stand. Later batches do not change the ones that are returned."""
+        ongoing = (replace(one, faults=one.faults.copy(), flags=one.flags.copy()) for one in self._tracker.ongoing)
+        return [*self._ended, *ongoing]
+
     def all(self) -> list[Episode]:
         """Those so far, in the order that they began."""
-        episodes = [*self._ended, *self._tracker.ongoing]
-        return sorted(episodes, key=lambda episode: (episode.start, episode.key, episode.column))
+        return _in_order(self.so_far())
 
     def to_records(self, stream: str, spell_times: Callable[[Floats], list[str]]) -> list[Record]:
         """The same episodes, as records with the `EPISODE_FIELDS`."""
-        records = []
-        for episode in self.all():
-            start, found, end = spell_times(np.array([episode.start, episode.found, episode.end]))
-            record: Record = {
-                "stream": stream,
-                "key": episode.key or None,
-                "column": episode.column,
-                "state": episode.state,
-                "fault": episode.fault,
-                "start": start,
-                "found": found,
-                "end": end,
-                "readings": episode.readings,
-                "ongoing": episode.is_ongoing,
-            }
-            records.append(record)
-        return records
+        return records_of(self.so_far(), stream, spell_times)
+
+
+def records_of(episodes: Iterable[Episode], stream: str, spell_times: Callable[[Floats], list[str]]) -> list[Record]:
+    """Return episodes as records with the `EPISODE_FIELDS`, in the order that they began."""
+    episodes = _in_order(episodes)
+    times = spell_times(np.array([(episode.start, episode.found, episode.end) for episode in episodes]).ravel())
+    return [
+        {
+            "stream": stream,
+            "key": episode.key or None,
+            "column": episode.column,
+            "state": episode.state,
+            "fault": episode.fault,
+            "start": start,
+            "found": found,
+            "end": end,
+            "readings": episode.readings,
+            "ongoing": episode.is_ongoing,
+        }
+        for episode, start, found, end in zip(episodes, times[::3], times[1::3], times[2::3], strict=True)
+    ]
+
+
+def _in_order(episodes: Iterable[Episode]) -> list[Episode]:
+    return sorted(episodes, key=lambda episode: (episode.start, episode.key, episode.column))

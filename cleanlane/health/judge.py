@@ -1,9 +1,6 @@
 """The loop over readings: each goes through every test, and its column gets one verdict."""
 
 import math
-from collections.abc import Callable
-from hashlib import sha256
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -52,9 +49,6 @@ _STEP_MEMORY = 32  # readings
 _MEAN_MEMORY = 100  # readings
 _UNUSUAL_STEP = 5  # times the recent mean step
 _BLANKS_IN_AN_OUTAGE = 3  # times the rows for which a column is regularly blank
-# Numba renews its cached code only when this file changes. This digest makes it do so for what it calls too.
-_FILES = [Path(__file__).with_name("records.py"), *sorted(Path(__file__).with_name("detectors").glob("*.py"))]
-_SOURCES = sha256(b"".join(file.read_bytes() for file in _FILES)).hexdigest()
 
 
 class Sensors(NamedTuple):
@@ -345,25 +339,19 @@ def _report(state: Record, value: float, time: float, out: Results, column: int,
         evidence.astray = state.astray
 
 
-def _loop(sources: str) -> Callable[[Sensors, Batch, Ints, Ints, Results], None]:
-    def judge(sensors: Sensors, batch: Batch, sensor_of_row: Ints, order: Ints, out: Results) -> None:
-        """Advance the sensors' states by the rows in this order."""
-        assert sources  # puts the digest in the closure, which is part of the cache's key
-        for row in order:
-            sensor = sensor_of_row[row]
-            values = batch.values[row]
-            time = batch.times[row]
-            ignored = batch.ignored[batch.key_of_row[row]]
-            if batch.recalibrated.size:
-                _take_new_levels(sensors, sensor, values, batch.recalibrated[row])
-            unusual_steps = _take_in(sensors, sensor, values, time, batch.is_ahead[row], ignored)
-            _follow_own_signals(sensors, sensor, values, time, unusual_steps)
-            _follow_relations(sensors, sensor, time)
-            _decide(sensors, sensor, time, ignored)
-            for column in range(len(values)):
-                _report(sensors.states[sensor, column], values[column], time, out, column, row)
-
-    return compiled(judge)
-
-
-judge = _loop(_SOURCES)
+@compiled
+def judge(sensors: Sensors, batch: Batch, sensor_of_row: Ints, order: Ints, out: Results) -> None:
+    """Advance the sensors' states by the rows in this order."""
+    for row in order:
+        sensor = sensor_of_row[row]
+        values = batch.values[row]
+        time = batch.times[row]
+        ignored = batch.ignored[batch.key_of_row[row]]
+        if batch.recalibrated.size:
+            _take_new_levels(sensors, sensor, values, batch.recalibrated[row])
+        unusual_steps = _take_in(sensors, sensor, values, time, batch.is_ahead[row], ignored)
+        _follow_own_signals(sensors, sensor, values, time, unusual_steps)
+        _follow_relations(sensors, sensor, time)
+        _decide(sensors, sensor, time, ignored)
+        for column in range(len(values)):
+            _report(sensors.states[sensor, column], values[column], time, out, column, row)

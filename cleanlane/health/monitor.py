@@ -8,13 +8,12 @@ import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.health.judge import Batch, Results, Sensors, judge
-from cleanlane.health.physics import ignored_faults, outside_declared_range, physics_of
+from cleanlane.health.physics import ignored_faults, outside_declared_range, settings_of
 from cleanlane.health.profile import Profile
 from cleanlane.health.records import EVIDENCE, FLEET, HABITS, PHYSICS, STATE, Records
 from cleanlane.health.rescaling import last_digits, rescalings_of
 from cleanlane.health.verdicts import Verdicts
 from cleanlane.io.cells.clocks import rows_far_ahead
-from cleanlane.schema.column import Column, SensorColumn
 from cleanlane.schema.model import Schema
 from cleanlane.schema.readings import Readings
 from cleanlane.slots import BYTES_FOR_A_KEY, NO_SLOT, Saved, Slots
@@ -49,9 +48,7 @@ class Monitor:
             interval=profile.interval or np.inf,
             reporting=0,
         )
-        self._schema: Schema | None = None  # that the physics and the norms are of
-        self._has_declared_range = False
-        self._norms = profile.norms(self._sensors.physics)
+        self._schema: Schema | None = None  # that the settings are of
 
     @staticmethod
     def bytes_for_a_key(columns: int) -> int:
@@ -81,7 +78,7 @@ class Monitor:
         )
         order = np.argsort(times, kind="stable")
         values = readings.values.T.copy()
-        if self._has_declared_range:
+        if self._settings.has_declared_range:
             values[outside_declared_range(readings, schema).T] = np.inf
         key_of_row = np.array(readings.key_of_row, dtype=np.int64)
         batch = Batch(
@@ -102,7 +99,7 @@ class Monitor:
             flag=found.flag,
             age=found.age,
             rescalings=rescalings,
-            norms=self._norms,
+            norms=self._settings.norms,
             since=found.since,
             is_aside=found.is_aside,
         )
@@ -111,15 +108,10 @@ class Monitor:
         return Judged(verdicts=verdicts, times=times, evidence=found.evidence)
 
     def _follow_settings(self, schema: Schema) -> None:
-        if schema is self._schema:
-            return
-        if self._schema is None or (schema.numbers, schema.sensors) != (self._schema.numbers, self._schema.sensors):
-            physics = physics_of(schema, self._profile.usual, self._profile.traits)
-            self._sensors = self._sensors._replace(physics=physics)
-            self._norms = self._profile.norms(physics)
-            limited: tuple[Column | SensorColumn, ...] = (*schema.numbers, *schema.sensors)
-            self._has_declared_range = any((one.min, one.max) != (None, None) for one in limited)
-        self._schema = schema
+        if schema is not self._schema:
+            self._settings = settings_of(self._profile, schema)
+            self._sensors = self._sensors._replace(physics=self._settings.physics)
+            self._schema = schema
 
     def saved(self) -> Saved:
         """All that `restore` needs. The arrays are not copied."""

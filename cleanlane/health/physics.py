@@ -1,12 +1,15 @@
 """Turning the catalogue of quantities and the user's settings into the records that the tests read."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from cleanlane.arrays import Ints, Mask
 from cleanlane.faults import FAULT_WORDS
+from cleanlane.health.profile import Profile
 from cleanlane.health.records import CONVERSIONS, PHYSICS, Records
 from cleanlane.schema.batch_reader import sensor_columns
-from cleanlane.schema.column import Column
+from cleanlane.schema.column import Column, SensorColumn
 from cleanlane.schema.model import Schema
 from cleanlane.schema.quantities import NO_QUANTITY, Conversion, Quantity, catalogue
 from cleanlane.schema.readings import Readings
@@ -14,6 +17,27 @@ from cleanlane.schema.readings import Readings
 _POWERS_OF_TEN = [Conversion(f"values {10**power:,} times as large", 10.0**-power) for power in (1, 2, 3)] + [
     Conversion(f"values {10**power:,} times as small", 10.0**power) for power in (1, 2, 3)
 ]
+
+
+class Settings(NamedTuple):
+    """What a stream's settings mean for its health."""
+
+    physics: Records
+    norms: Records
+    has_declared_range: bool
+
+
+def settings_of(profile: Profile, schema: Schema) -> Settings:
+    """Return what the schema's settings mean under this profile. The profile remembers the last answer."""
+    asked = schema.numbers, schema.sensors
+    last = profile.last_settings[-1:]
+    if last and last[0][0] == asked:
+        return last[0][1]
+    physics = physics_of(schema, profile.usual, profile.traits)
+    limited: tuple[Column | SensorColumn, ...] = (*schema.numbers, *schema.sensors)
+    settings = Settings(physics, profile.norms(physics), any((one.min, one.max) != (None, None) for one in limited))
+    profile.last_settings[:] = [(asked, settings)]
+    return settings
 
 
 def quantity_of(column: Column) -> Quantity:
@@ -52,16 +76,18 @@ def physics_of(schema: Schema, usual: Records, traits: Records) -> Records:
 def ignored_faults(schema: Schema, keys: list[str]) -> Ints:
     """The faults that the user has turned off for each key and column, as one bit for each `Fault`."""
 
-    def bits(words: tuple[str, ...]) -> int:
-        return sum(1 << FAULT_WORDS.index(word) for word in set(words))
-
-    ignored = np.tile(np.array([bits(column.ignore) for column in schema.numbers], dtype=np.int64), (len(keys), 1))
+    ignored = np.empty((len(keys), len(schema.numbers)), dtype=np.int64)
+    ignored[:] = [_bits(column.ignore) if column.ignore else 0 for column in schema.numbers]
     if schema.sensors:
         for position, key in enumerate(keys):
             for own in schema.sensors_by_key.get(key, ()):
                 if own.ignore and own.column in schema.lines:
-                    ignored[position, schema.lines[own.column]] |= bits(own.ignore)
+                    ignored[position, schema.lines[own.column]] |= _bits(own.ignore)
     return ignored
+
+
+def _bits(faults: tuple[str, ...]) -> int:
+    return sum(1 << FAULT_WORDS.index(word) for word in set(faults))
 
 
 def outside_declared_range(readings: Readings, schema: Schema) -> Mask:

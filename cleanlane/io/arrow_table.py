@@ -40,7 +40,6 @@ class ColumnTable(Table):
         return pa.concat_arrays(columns) if all(isinstance(cells, pa.StringArray) for cells in columns) else None
 
     def has_plain_numbers(self, names: Collection[str]) -> bool:
-        """Whether these columns are free of what makes a number need respelling: commas, spaces and the like."""
         return all(_has_plain_numbers(self.columns[name]) for name in names)
 
     def take(self, rows: Ints) -> "ColumnTable":

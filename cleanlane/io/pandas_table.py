@@ -1,17 +1,18 @@
 """A table over a pandas DataFrame, for the Python API."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from cleanlane.arrays import Ints
+from cleanlane.arrays import Floats, Ints
 from cleanlane.errors import InputError, quoted
-from cleanlane.io.table import Cells, Patch, Table, as_list, companion_name
+from cleanlane.io.table import Cells, Patch, ShortDecimals, Table, as_list, companion_name
 
 
 class FrameTable(Table):
@@ -32,6 +33,11 @@ class FrameTable(Table):
         self.names = [*self._levels, *self._labels]
         self._cells: dict[str, Cells] = {}  # taking a column out of a frame costs more than cleaning it
 
+    @classmethod
+    def of_a_copy(cls, frame: pd.DataFrame) -> Self:
+        """Return a table that later edits of the frame do not reach. The copy is also quicker to read and to patch."""
+        return cls(frame.copy() if isinstance(frame, pd.DataFrame) else frame)
+
     def __len__(self) -> int:
         return len(self.frame)
 
@@ -39,6 +45,32 @@ class FrameTable(Table):
         if name not in self._cells:
             self._cells[name] = self._read(name)
         return self._cells[name]
+
+    def has_plain_numbers(self, names: Collection[str]) -> bool:
+        return all(name in self._lines for name in names)
+
+    def short_decimals(self, names: Sequence[str]) -> ShortDecimals | None:
+        if not self.has_plain_numbers(names):
+            return None
+        values = self._numbers[[self._lines[name] for name in names]]
+        values[np.isinf(values)] = np.nan
+        return ShortDecimals(values, np.empty(0, np.int64), None)
+
+    @cached_property
+    def _dtypes(self) -> dict[str, Any]:
+        return dict(zip(self._labels, self.frame.dtypes.tolist(), strict=True))
+
+    @cached_property
+    def _lines(self) -> dict[str, int]:
+        """Each column that holds NumPy's own numbers, with its place in `_numbers`."""
+        names = (name for name, dtype in self._dtypes.items() if isinstance(dtype, np.dtype) and dtype.kind in "fiu")
+        return {name: line for line, name in enumerate(names)}
+
+    @cached_property
+    def _numbers(self) -> Floats:
+        """Those columns as [column, row]. Taking them out together costs a third of taking each."""
+        positions = [position for position, name in enumerate(self._labels) if name in self._lines]
+        return self.frame.take(positions, axis=1).to_numpy(np.float64).T
 
     def _read(self, name: str) -> Cells:
         if name in self._levels:
@@ -72,9 +104,15 @@ class FrameTable(Table):
 
     def patched(self, patches: Mapping[str, Patch]) -> Self:
         frame = self.frame.copy()
-        for position, (name, dtype) in enumerate(zip(self._labels, frame.dtypes.tolist(), strict=True)):
-            if name in patches:
+        floats = {}  # by position. Setting these together costs a quarter of setting each
+        for position, (name, dtype) in enumerate(self._dtypes.items()):
+            if name in patches and dtype == np.float64:
+                floats[position] = self._numbers[self._lines[name]].copy()
+                floats[position][patches[name].rows] = patches[name].values
+            elif name in patches:
                 frame.isetitem(position, self._patched_column(name, dtype, patches[name]))
+        if floats:
+            frame.iloc[:, list(floats)] = np.array(list(floats.values())).T
         return type(self)(frame)
 
     def with_cells(self, name: str, cells: pa.Array) -> Self:
@@ -101,8 +139,6 @@ class FrameTable(Table):
             return pd.Series(mixed, index=self.frame.index).infer_objects()
         values = np.array(cells if isinstance(cells, np.ndarray) else as_list(cells), dtype=np.float64)
         values[patch.rows] = patch.values
-        if dtype == np.float64:
-            return values
         fits_integers = patch.values == np.round(patch.values)
         if not isinstance(dtype, np.dtype):  # pandas' own integers can hold a gap
             fits_integers |= np.isnan(patch.values)

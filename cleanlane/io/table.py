@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -37,7 +37,7 @@ class Skipped(NamedTuple):
 
 
 class ShortDecimals(NamedTuple):
-    """Columns of text, as far as their cells are empty or as simple as -21.5."""
+    """Columns as numbers, as far as their cells are numbers already, or empty, or text as simple as -21.5."""
 
     values: Floats  # [column, row]
     others: Ints  # the flat positions of the other cells
@@ -89,6 +89,10 @@ class Table(ABC):
     def omitted(self, name: str) -> Mask | None:
         """The rows that lack this field altogether, where a format can tell that from an empty one."""
         return None
+
+    def has_plain_numbers(self, names: Collection[str]) -> bool:
+        """Whether these columns are known to be free of what makes a number need respelling: commas and the like."""
+        return False
 
     def end_to_end(self, names: Sequence[str]) -> "pa.Array | None":
         """Some columns joined into one, if all are Arrow text. On a small batch, one call to Arrow costs far less."""

@@ -6,7 +6,6 @@ from typing import Self
 import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask
-from cleanlane.pipeline.redo import neighbourhood
 from cleanlane.pipeline.trace import Trace
 from cleanlane.steps.learned.autoregression import Autoregression
 from cleanlane.steps.series import Series, runs
@@ -66,7 +65,7 @@ class Doubts:
         is_over_threshold = (self._of_cells(fast, matters) > self.threshold) & matters
         is_doubted = is_over_threshold.sum(axis=0) > 0
         row_matters = matters.sum(axis=0) > 0
-        redone = neighbourhood(np.flatnonzero(is_doubted), fast.given.timeline, REACH)
+        redone = fast.given.timeline.neighbourhood(np.flatnonzero(is_doubted), REACH)
         if row_matters[redone].sum() > _MOST_REDONE * row_matters.sum():
             return every_row
         return is_doubted

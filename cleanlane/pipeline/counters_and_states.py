@@ -8,10 +8,12 @@ from numpy.typing import NDArray
 
 from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.schema.column import Kind
-from cleanlane.steps.fills import Banks, FillForward, Interpolate
-from cleanlane.steps.series import Series, Track
-from cleanlane.steps.spans import Spans
+from cleanlane.steps.fills import FillForward, Interpolate
+from cleanlane.steps.gaps import gaps_of
+from cleanlane.steps.series import Series, runs
+from cleanlane.steps.spans import LONGEST
 from cleanlane.steps.statistics import quantile_by_column
+from cleanlane.steps.track import Track, track_of
 
 DIP = "a total that leaps and comes back"
 FALL = "a total that has fallen: it was reset, or will come back"
@@ -43,8 +45,8 @@ class CounterFaults(NamedTuple):
 def counter_faults(series: Series, kinds: Sequence[Kind]) -> CounterFaults:
     """After a true reset or a rollover a counter counts on from the new value, and is left alone."""
     is_counter = np.array([kind is Kind.COUNTER for kind in kinds])
-    track = Track.of(~np.isnan(series.values) & is_counter[:, None], series.timeline)
-    values = series.values.take(track.cells)
+    track = track_of(np.where(is_counter[:, None], series.values, np.nan), series.timeline.starts)
+    values = track.values
     rises = np.zeros(len(values))
     np.subtract(values[1:], values[:-1], out=rises[1:], where=~track.starts[1:])
     none = np.empty(0, dtype=np.int64)
@@ -52,13 +54,13 @@ def counter_faults(series: Series, kinds: Sequence[Kind]) -> CounterFaults:
         return CounterFaults(none, none, none)
     stretch = track.starts.cumsum() - 1
     usual = quantile_by_column(np.abs(rises), stretch, stretch[-1] + 1, 0.5)[stretch]
-    is_dip = _dips(track, values, np.flatnonzero((rises < 0) | (rises > _LEAP * usual)))
+    is_dip = _dips(track, (rises < 0) | (rises > _LEAP * usual))
     follows_a_dip = np.roll(is_dip, 1)
 
     # After a long dip, a counter leaps back to where it was. That is no fault.
     highest_before = _highest_before(values, track.starts)
     timeline = series.timeline
-    intervals = np.diff(timeline.times[track.row], prepend=0) / (timeline.interval or 1)
+    intervals = np.diff(timeline.times[track.cells % len(series)], prepend=0) / (timeline.interval or 1)
     has_a_habit = (usual > 0) & (np.bincount(stretch)[stretch] > _FEWEST_STEPS)
     is_leap = has_a_habit & ~track.starts & (values - highest_before > _LASTING_LEAP * usual * np.maximum(intervals, 1))
     is_fall = (rises < 0) & np.append(track.starts[1:], True) & ~np.roll(is_leap, 1)
@@ -68,9 +70,8 @@ def counter_faults(series: Series, kinds: Sequence[Kind]) -> CounterFaults:
 
 def fill_held(series: Series, kinds: Sequence[Kind]) -> tuple[Ints, Floats, Ints]:
     """The missing cells, their fills, and for each its entry in `ACTORS`. A gap with nothing before it stays."""
-    banks = Banks.of(series)
-    share = banks.share(series.timeline.times)
-    return banks.track.cells, *between(banks.before, banks.after, share, np.array(kinds)[banks.track.column])
+    gaps = gaps_of(series)
+    return gaps.cells, *between(gaps.before, gaps.after, gaps.share, np.array(kinds)[gaps.column])
 
 
 def between(before: Floats, after: Floats, share: Floats, kinds: NDArray[np.str_]) -> tuple[Floats, Ints]:
@@ -86,22 +87,25 @@ def between(before: Floats, after: Floats, share: Floats, kinds: NDArray[np.str_
     return np.where(kinds == Kind.NUMBER, np.nan, fill), np.where(counts, _COUNTED, np.where(turns, _TURNED, _HELD))
 
 
-def _dips(track: Track, values: Floats, jumps: Ints) -> Mask:
-    spans = Spans.between(track, jumps, 1)
-    before, after = spans.banks(values)
-    away, back = spans.jumps(values)
+def _dips(track: Track, is_jump: Mask) -> Mask:
+    values = track.values
+    first, lengths = runs(track.starts | is_jump)
+    stop = first + lengths
+    is_inside = ~track.starts[first] & ~np.append(track.starts, True)[stop]
+    is_short = track.cells[stop - 1] - track.cells[first] < LONGEST
+    before, after = values[first - 1], values[stop % len(values)]
+    away, back = values[first] - before, values[stop - 1] - after
     has_counted_on = (after >= before) & (after - before <= 0.5 * np.minimum(np.abs(away), np.abs(back)))
     # A day's rain rises from zero and is reset to it, which is no dip.
     # A stale value is one: it appears from zero, stays as it is, and gives way to a total that has begun to count.
-    first, last = spans.ends(values)
-    is_stale = (first == last) & (spans.lengths <= _LONGEST_STALE) & (after > 0) & (first > _LEAP * after)
-    spans = spans.where(has_counted_on & (away * back > 0) & ((before > 0) | is_stale))
+    is_flat = (values[first] == values[stop - 1]) & (lengths <= _LONGEST_STALE)
+    is_stale = is_flat & (after > 0) & (values[first] > _LEAP * after)
+    dips = np.flatnonzero(is_inside & is_short & has_counted_on & (away * back > 0) & ((before > 0) | is_stale))
     # Between two dips lie good readings, which leap just as they do. Dips are the shorter.
-    by_length = spans.where(np.argsort(spans.lengths, kind="stable"))
-    is_dip = np.zeros(len(values) + 1, dtype=bool)
-    for first, stop in zip(by_length.first.tolist(), by_length.stop.tolist(), strict=True):
-        is_dip[first:stop] = not (is_dip[first - 1] or is_dip[stop])
-    return is_dip[:-1]
+    is_dip = np.zeros(len(values), dtype=bool)
+    for dip in dips[np.argsort(lengths[dips], kind="stable")].tolist():
+        is_dip[first[dip] : stop[dip]] = not (is_dip[first[dip] - 1] or is_dip[stop[dip]])
+    return is_dip
 
 
 def _highest_before(values: Floats, starts: Mask) -> Floats:

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask
-from cleanlane.pipeline.cascade_doubts import REACH, Doubts
-from cleanlane.pipeline.redo import Redo
+from cleanlane.pipeline.cascade_doubts import Doubts
 from cleanlane.pipeline.trace import Stages, Trace
 from cleanlane.schema.column import Kind
 from cleanlane.schema.model import DEFAULT_MAX_FILL
 from cleanlane.steps import Step
-from cleanlane.steps.series import Series, gaps
+from cleanlane.steps.gaps import gaps_of
+from cleanlane.steps.series import Series
 
 if TYPE_CHECKING:
     from cleanlane.pipeline.lane import Lane
@@ -136,18 +136,15 @@ class CascadePipeline:
         return self.fast.lookback
 
     def trace(self, series: Series, held_kinds: Sequence[Kind], is_open: Mask | None = None) -> Trace:
+        from cleanlane.pipeline.cascade_flow import Redo  # the other lanes start without the dataflow engine
+
         # A gap that is too long to fill is no reason to redo a row.
         matters = np.ones(series.values.shape, dtype=bool) if is_open is None else is_open.copy()
-        track, _, lengths = gaps(np.isnan(series.values), series.timeline)
-        matters.put(track.cells[(lengths > DEFAULT_MAX_FILL).repeat(lengths)], False)
+        gaps = gaps_of(series)
+        matters.put(gaps.cells[gaps.length > DEFAULT_MAX_FILL], False)
 
         def first_pass(given: Series) -> tuple[Trace, Mask]:
             trace = self.fast.trace(given, held_kinds)
             return trace, self.doubts.of_rows(trace, matters)
 
-        redo = Redo(
-            is_wrong=lambda rows: rows["doubted"],
-            better=lambda part: self.thorough.trace(part, held_kinds),
-            reach=REACH,
-        )
-        return redo.run(series, first_pass)
+        return Redo(better=lambda part: self.thorough.trace(part, held_kinds)).run(series, first_pass)

@@ -1,139 +1,160 @@
-"""Putting a batch's numbers in order for the steps, and holding their repairs to the schema's limits."""
+"""The limits of what a lane may repair: no lasting fault, no long gap, and no cell in which nothing was due."""
+
+import math
+from typing import NamedTuple
 
 import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask
+from cleanlane.compiled import compiled, contiguous, shared
 from cleanlane.faults import Flag
-from cleanlane.io.table import Table
-from cleanlane.pipeline.history.last_readings import Context, with_split_rows_joined
-from cleanlane.pipeline.trace import Trace
-from cleanlane.schema.batch_reader import sensor_columns
+from cleanlane.pipeline.evidence.lasting_faults import longest_short_fault
+from cleanlane.pipeline.evidence.user_labels import without_rejected_findings
+from cleanlane.pipeline.history.last_readings import Context
+from cleanlane.pipeline.preparing import PreparedBatch, cells_of
+from cleanlane.pipeline.trace import HEALTH, UNTOUCHED, Trace
 from cleanlane.schema.model import Schema
-from cleanlane.schema.readings import Readings
-from cleanlane.steps.series import Series, Timeline
+from cleanlane.steps.gaps import end_of_gap
+from cleanlane.steps.track import is_edge
 
 _SHORTEST_HISTORY = 3  # readings; a key with fewer has only just begun
+_OF_THE_HISTORY = -1  # in place of a row of the batch
 
 
-def arrange(readings: Readings, interval: float | None, context: Context | None = None) -> tuple[Series, Ints]:
-    """The readings after their history, in order of key and time, and where each row of the batch went."""
-    values = readings.values
-    times = readings.times
-    key_of_row = readings.key_of_row
-    if context is not None:
-        held = ~np.isnan(context.times)
-        if readings.sources is not None and times is not None and held.size:
-            values, is_joined = with_split_rows_joined(readings, context.times[:, -1], context.values[:, -1])
-            held[is_joined, -1] = False
-        values = np.concatenate([context.values[held].T, values], axis=1)
-        key_of_row = np.concatenate([np.nonzero(held)[0], key_of_row])
-        times = None if times is None else np.concatenate([context.times[held], times])
-    order = np.argsort(key_of_row, kind="stable") if times is None else np.lexsort((times, key_of_row))
-    timeline = Timeline.of_sorted(None if times is None else times[order], key_of_row[order], readings.keys, interval)
-    places = np.empty_like(order)
-    places[order] = np.arange(len(order))
-    return Series(values.take(order, axis=1), timeline), places[len(order) - len(readings) :]
+def without_lasting_repairs(trace: Trace, batch: PreparedBatch) -> Trace:
+    """Take back the changes in a run of one value that is too long, with its history, for a short fault."""
+    if batch.verdicts is None:
+        return trace
+    cells = cells_of(batch.verdicts.age > longest_short_fault(batch.schema), batch.places, trace.given)
+    return trace.with_suspects(cells[trace.found_by.take(cells) != UNTOUCHED])
 
 
-def open_cells(table: Table, readings: Readings, schema: Schema, series: Series) -> Mask:
-    """The cells of the batch that may be repaired."""
-    names = schema.locate(table)
-    if schema.long:
-        is_sent = np.full(len(table), schema.long.value in names)
-        if is_sent.any() and (omitted := table.omitted(names[schema.long.value])) is not None:
-            is_sent = ~omitted
-        is_cleaned = np.array([column.clean for column in schema.numbers])
-        return is_cleaned[:, None] & (readings.table_rows >= 0) & is_sent[readings.table_rows]
-    allowed = np.array([column.clean and column.name in names for column in schema.numbers])
-    cells = allowed[:, None].repeat(len(readings), axis=1)
-    for line, number in enumerate(schema.numbers):
-        if allowed[line] and (omitted := table.omitted(names[number.name])) is not None:
-            # In a mixed fleet, a sensor that shows no sign of a field does not have it.
-            has_it = np.bincount(series.timeline.key_of_row, ~np.isnan(series.values[line])) > 0
-            cells[line] = ~omitted | (has_it[readings.key_of_row] & table.takes_new_fields)
-    return cells
+def within_limits(trace: Trace, batch: PreparedBatch) -> Trace:
+    """Take back the findings that a label rejects, and the fills of hidden cells and of gaps that may not be filled."""
+    if batch.marks:
+        trace = without_rejected_findings(trace, batch.marks)
+    empty_unfillable_gaps(trace, batch.places, batch.schema, batch.context)
+    trace.values.put(batch.hidden, np.nan)
+    return trace
 
 
-def conform(values: Floats, column: Ints, schema: Schema) -> Floats:
-    """Repairs at their columns' precision, and within their declared ranges."""
-    scale, low, high, _ = schema.rules.take(column, axis=1)
-    with np.errstate(over="ignore"):
-        rounded = np.round(values * scale) / scale + 0.0  # adding 0.0 turns -0.0 into 0.0
-    values = np.minimum(np.maximum(np.where(np.isinf(rounded), values, rounded), low), high)
-    for line, number in enumerate(schema.numbers):
-        if number.allowed:
-            own = (column == line) & ~np.isnan(values)
-            allowed = np.array(number.allowed, dtype=np.float64)
-            values[own] = allowed[np.abs(values[own, None] - allowed).argmin(axis=1)]
-    return values
+def with_signs_restored(trace: Trace, batch: PreparedBatch) -> Trace:
+    """Return the trace with the true values of the negative readings that were sent as unsigned numbers."""
+    if batch.verdicts is None or not batch.verdicts.norms["wraps_at"].any():
+        return trace
+    wraps_at = batch.verdicts.norms["wraps_at"][:, None]
+    true = batch.series.values - wraps_at
+    cells = np.flatnonzero((true < 0) & (-true < wraps_at / 2))
+    return trace.with_cells_set(cells, true.take(cells), (HEALTH, "read again as a signed 16-bit number"))
 
 
-def outgoing(new: Floats, given: Floats, is_open: Mask, line: int, schema: Schema) -> Floats:
-    """One column as it will come out: with those repairs that are made, at its precision."""
-    is_repaired = is_open & schema.is_repaired[line] & (new != given)
-    return np.where(is_repaired, conform(new, np.full(len(new), line), schema), given)
+class _Rows(NamedTuple):
+    """The rows of a series, and their cells as [column, row]."""
+
+    starts: Mask
+    ticks: Floats  # the time in intervals; 0 throughout if the stream has no time
+    key: Ints
+    batch_row: Ints
+    given: Floats
+    refilled: Mask
 
 
-def conform_to_sensors(values: Floats, column: Ints, row: Ints, readings: Readings, schema: Schema) -> Floats:
-    """The same for a precision or a range that is one sensor's own. `values` are changed in place."""
-    for line, rows, own in sensor_columns(readings, schema):
-        if (is_own := (column == line) & (readings.key_of_row[row] == readings.key_of_row[rows[0]])).any():
-            rounded = values[is_own] if own.decimals is None else values[is_own].round(own.decimals) + 0.0
-            low = -np.inf if own.min is None else own.min
-            values[is_own] = rounded.clip(low, own.max)
-    return values
+class _Past(NamedTuple):
+    """What is known of the time before the batch."""
+
+    missing: Floats  # [key, column]: how many readings in a row were missing at the end of it
+    has_never_read: Mask  # [column, row of the batch]
+    usual_blank: Floats  # for each column, the rows for which it is regularly blank; 0 if it is not
+    has_health: bool
 
 
-def beyond_repair(trace: Trace, places: Ints, schema: Schema, context: Context | None) -> Ints:
-    """The cells of the gaps that may not be filled.
+def empty_unfillable_gaps(trace: Trace, places: Ints, schema: Schema, context: Context | None) -> None:
+    """Empty the gaps of a trace that may not be filled, in place.
 
     Such a gap is longer than `max_fill`, or may be because it began before the history, or has no reading to go by.
     """
-    track, first, lengths = trace.gaps
-    column, row = track.column[first], track.row[first]
+    if not trace.refilled.any():
+        return
+    timeline = trace.given.timeline
+    columns = len(trace.values)
+    batch_row = np.full(len(trace.given), _OF_THE_HISTORY)
+    batch_row[places] = np.arange(len(places))
+    ticks = timeline.times / (timeline.interval or np.inf)
+    rows = _Rows(timeline.starts, ticks, timeline.key_of_row, batch_row, contiguous(trace.given.values), trace.refilled)
+    verdicts = context.verdicts if context else None
+    past = _Past(
+        missing=contiguous(context.gaps) if context else np.zeros((len(timeline.keys), columns)),
+        has_never_read=contiguous(verdicts.flag == Flag.MISSING.value) if verdicts else np.empty((0, 0), bool),
+        usual_blank=verdicts.norms["usual_blank"].copy() if verdicts else np.zeros(columns),
+        has_health=verdicts is not None,
+    )
     _, _, _, max_fill = schema.rules
-    is_beyond = _in_intervals(trace.given.timeline, row, lengths, schema.is_on_change[column]) > max_fill[column]
-    if context is None or not len(first):
-        return track.cells[is_beyond.repeat(lengths)]
-    key_of_row = trace.given.timeline.key_of_row
-    key = key_of_row[row]
-    rows_of_key = np.bincount(key_of_row)
-    history = (rows_of_key - np.bincount(key_of_row[places]))[key]  # for each gap, its key's earlier readings
-    rows_before = row - (rows_of_key.cumsum() - rows_of_key)[key]  # and its key's rows before it
-
-    # A gap that reaches a key's oldest row here may have begun earlier still. The context has counted what was
-    # missing, but not what steps have doubted. A stuck run keeps its first reading, so it shows from the second.
-    earlier = np.where(rows_before == 0, np.maximum(context.gaps[key, column] - history, 0), 0)
-    is_beyond |= (earlier > 0) & (lengths + earlier > max_fill[column])
-    is_doubted = ~np.isnan(trace.given.values[column, row])
-    is_beyond |= is_doubted & (rows_before <= 1) & (history >= _SHORTEST_HISTORY) & (rows_before + lengths > history)
-
-    # A column that a sensor has never given is not filled for it.
-    if context.verdicts is not None:
-        batch_row = np.zeros(len(key_of_row), dtype=np.int64)
-        batch_row[places] = np.arange(len(places))
-        is_whole = (rows_before == 0) & (lengths == rows_of_key[key])
-        has_never_read = context.verdicts.flag[column, batch_row[row + lengths - 1]] == Flag.MISSING
-        is_beyond |= is_whole & has_never_read
-        # Nor is a row that has no reading at all, and none near it in time.
-        timeline = trace.given.timeline
-        is_alone = timeline.starts[row] & (timeline.last[row] < row + lengths) & (rows_before > 0)
-        is_beyond |= is_alone & trace.refilled[:, row].all(axis=0)
-        # Where a column is regularly blank, only a much shorter gap between two readings is a loss.
-        usual_blank = context.verdicts.norms["usual_blank"][column]
-        is_open = timeline.starts[row] | (timeline.last[row] < row + lengths)
-        is_beyond |= (usual_blank > 0) & (is_open | (2 * lengths >= usual_blank))
-    return track.cells[is_beyond.repeat(lengths)]
+    _empty_gaps(rows, past, contiguous(max_fill), schema.is_on_change, trace.values)
 
 
-def _in_intervals(timeline: Timeline, row: Ints, lengths: Ints, is_held: Mask) -> Floats:
-    """The length of each gap in usual readings, by the time that it spans. A value that `is_held` waits any time."""
-    if timeline.interval is None:
-        return lengths.astype(np.float64)
-    before = np.maximum(row - 1, timeline.first[row])
-    after = np.minimum(row + lengths, timeline.last[row])
-    ticks = (timeline.times[after] - timeline.times[before]) / timeline.interval
-    by_time = np.round(ticks) - (after - before - lengths)
+@compiled
+def _empty_gaps(rows: _Rows, past: _Past, max_fill: Floats, is_on_change: Mask, values: Floats) -> None:
+    oldest = 0
+    while oldest < len(rows.key):
+        end, history = oldest, 0  # of one key: the row after its last, and how many earlier readings it has
+        while end < len(rows.key) and rows.key[end] == rows.key[oldest]:
+            history += rows.batch_row[end] == _OF_THE_HISTORY
+            end += 1
+        for column in range(len(values)):
+            first = oldest
+            while first < end:
+                stop = end_of_gap(rows.refilled[column], rows.starts, first)
+                if stop > first and (
+                    (stop - first if is_on_change[column] else _in_intervals(rows, first, stop)) > max_fill[column]
+                    or _began_too_early(rows, past, column, first, stop, oldest, history, max_fill[column])
+                    or (past.has_health and _was_not_due(rows, past, column, first, stop, oldest, end))
+                ):
+                    for row in range(first, stop):
+                        values[column, row] = math.nan
+                first = max(stop, first + 1)
+        oldest = end
+
+
+@shared
+def _in_intervals(rows: _Rows, first: int, stop: int) -> float:
+    """Return the length of a gap in usual readings, by the time that it spans."""
+    length = stop - first
+    before = first - (not rows.starts[first])
+    after = stop - is_edge(rows.starts, stop)
+    ticks = rows.ticks[after] - rows.ticks[before]
+    by_time = np.rint(ticks) - (after - before - length)
     # Jitter must not decide, and a stuck clock says nothing.
-    is_uneven = (ticks > 0) & ((by_time > 1.5 * lengths + 1) | (by_time < lengths / 2))
-    return np.where(is_uneven & ~is_held, np.maximum(by_time, 1), lengths)
+    is_uneven = ticks > 0 and (by_time > 1.5 * length + 1 or by_time < length / 2)
+    return max(by_time, 1) if is_uneven else length
+
+
+@shared
+def _began_too_early(
+    rows: _Rows, past: _Past, column: int, first: int, stop: int, oldest: int, history: int, max_fill: float
+) -> bool:
+    """Return whether a gap that reaches its key's `oldest` row here may have begun too long before that.
+
+    The context has counted what was missing, but not what steps have doubted. A stuck run keeps its first reading,
+    so it shows from the second.
+    """
+    earlier = past.missing[rows.key[first], column] - history
+    if first == oldest and earlier > 0 and stop - first + earlier > max_fill:
+        return True
+    is_doubted = not math.isnan(rows.given[column, first])
+    return is_doubted and first - oldest <= 1 and _SHORTEST_HISTORY <= history < stop - oldest
+
+
+@shared
+def _was_not_due(rows: _Rows, past: _Past, column: int, first: int, stop: int, oldest: int, end: int) -> bool:
+    """Return whether nothing shows that readings were lost in a gap. Its key has the rows from `oldest` to `end`."""
+    # A column that a sensor has never given is not filled for it.
+    if first == oldest and stop == end and past.has_never_read[column, max(rows.batch_row[stop - 1], 0)]:
+        return True
+    # Nor is a row that has no reading at all, and none near it in time.
+    begins_stretch, ends_stretch = rows.starts[first], is_edge(rows.starts, stop)
+    is_alone = begins_stretch and ends_stretch and first > oldest
+    for other in range(len(rows.refilled) if is_alone else 0):
+        is_alone &= rows.refilled[other, first]
+    # Where a column is regularly blank, only a much shorter gap between two readings is a loss.
+    usual_blank = past.usual_blank[column]
+    return is_alone or (usual_blank > 0 and (begins_stretch or ends_stretch or 2 * (stop - first) >= usual_blank))

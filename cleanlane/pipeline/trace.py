@@ -4,24 +4,24 @@ An actor is a step's name with one of its reasons. Cells are given by their flat
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from cleanlane.arrays import Bytes, Floats, Ints, Mask
-from cleanlane.compiled import compiled
-from cleanlane.dataflow import Rows
+from cleanlane.compiled import compiled, contiguous
 from cleanlane.faults import Fault
 from cleanlane.pipeline.counters_and_states import ACTORS, DIP, DIP_FINDER, FALL, LEAP, counter_faults, fill_held
 from cleanlane.pipeline.user_rules.breaches import TOO_FAST
 from cleanlane.schema.checks import BREAKS
 from cleanlane.schema.column import Kind
-from cleanlane.steps import Step
-from cleanlane.steps.scans import is_edge
-from cleanlane.steps.series import Series, Track, gaps
+from cleanlane.steps import Disturbance, Step
+from cleanlane.steps.gaps import end_of_gap
+from cleanlane.steps.series import Series
+from cleanlane.steps.track import is_edge
 
 Stages: TypeAlias = tuple[tuple[Step[Any], Any], ...]  # each step with its fitted state
 
@@ -29,8 +29,10 @@ Stages: TypeAlias = tuple[tuple[Step[Any], Any], ...]  # each step with its fitt
 FINDINGS = ("missing", "missing-value code", "not a number", "outside the physical range")
 MISSING, CODE, UNREADABLE, OUTSIDE = range(len(FINDINGS))
 UNTOUCHED = -1
+HEALTH = "health"  # as a step in the log
 _ONE_REASON = np.empty(0, dtype=np.int64)
 _MATRICES = ("values", "found_by", "set_by", "refilled", "confidence")
+_OF_ACTORS = ("found_by", "set_by")
 DEPTHS = np.array([1, 2, 3, 5, 9])  # where each class of depth after the first begins
 _FAULTS = {
     "missing": Fault.MISSING,
@@ -44,6 +46,7 @@ _FAULTS = {
     "slip of unit": Fault.GAIN,
     "offset": Fault.OFFSET,
     "too fast": Fault.TOO_FAST,
+    Disturbance.reason: Fault.PROBE,
     "at odds with time and the other columns": Fault.OUT_OF_STEP,
     TOO_FAST: Fault.TOO_FAST,
     "marked faulty": Fault.LABELLED,
@@ -55,7 +58,11 @@ _FAULTS = {
 }
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=64)
+def _faults_of(actors: tuple[tuple[str, str], ...]) -> Bytes:
+    return np.array([fault_for(reason) for _, reason in actors], dtype=np.uint8)
+
+
 def fault_for(reason: str) -> Fault:
     """The fixed word for a step's reason. A user's own step may give any."""
     if reason.startswith(BREAKS):
@@ -96,7 +103,8 @@ class Trace:
         for step, state in stages:
             values, why = step.explain(current, state)
             if values is not current.values:
-                before, after = np.ravel(current.values), np.ravel(values).astype(np.float64, copy=False)
+                values = contiguous(np.asarray(values, dtype=np.float64))
+                before, after = current.values.ravel(), values.ravel()
                 reasons = _ONE_REASON if why is None else np.ravel(why)
                 if len(after) != len(before) or len(reasons) not in (0, len(before)):
                     raise ValueError(f"the step {step.name} must return a matrix of the shape that it was given")
@@ -104,7 +112,7 @@ class Trace:
             current = current.with_values(values)
             actor += max(len(step.reasons), 1)
 
-        values = np.concatenate([current.values, series.values[measurements:]])
+        values = contiguous(np.concatenate([current.values, series.values[measurements:]]))
         if Kind.COUNTER in held_kinds:
             dips, falls, leaps = counter_faults(series.with_values(values[measurements:]), held_kinds)
             values[measurements:].put(dips, np.nan)
@@ -124,19 +132,15 @@ class Trace:
         """With each repair's confidence, from a table by the actor that found it, its column and its depth."""
         if table is None:
             return self
-        cells = ((self.found_by != UNTOUCHED) | self.refilled).ravel().nonzero()[0]
-        finder = np.where(np.isnan(self.given.values.take(cells)), MISSING, self.found_by.take(cells))
-        finder[finder >= len(table)] = MISSING  # an actor that is newer than the table; its repairs are fills
         confidence = np.full(self.values.shape, np.nan)
-        column = np.minimum(cells // len(self.given), table.shape[1] - 1)
-        confidence.put(cells, table[finder, column, self.depth().take(cells)])
-        rated = replace(self, confidence=confidence)
-        vars(rated)["gaps"] = self.gaps  # carry the cached property over: a lane asks for it again
-        return rated
+        _look_up(
+            contiguous(table), contiguous(self.given.values), self.found_by, self.refilled, self.depth(), confidence
+        )
+        return replace(self, confidence=confidence)
 
     def faults(self) -> Bytes:
         """The `Fault` that each of its actors finds."""
-        return np.array([fault_for(reason) for _, reason in self.actors], dtype=np.uint8)
+        return _faults_of(tuple(self.actors))
 
     def with_suspects(self, cells: Ints) -> "Trace":
         """The trace with the changes to these cells undone. They stay doubted, and so are suspect."""
@@ -173,60 +177,50 @@ class Trace:
         found_by.put(cells, UNTOUCHED)
         return replace(self, found_by=found_by)
 
-    def with_doubts_of(self, other: "Trace") -> "Trace":
-        """The trace in which a cell that only the `other` pipeline doubted is suspect."""
-        is_new = (self.found_by == UNTOUCHED) & (other.found_by != UNTOUCHED)
-        if not is_new.any():
-            return self
-        found_by = np.where(is_new, other.found_by + len(self.actors), self.found_by)
-        return replace(self, found_by=found_by, actors=[*self.actors, *other.actors])
+    def without_findings_in(self, cells: Ints) -> "Trace":
+        """Return the trace with these cells as they came, and not doubted."""
+        return self.with_suspects(cells).without_doubts_of(cells)
 
-    def deferring_to(self, other: "Trace") -> "Trace":
-        """The trace in which a suspect cell has the `other` pipeline's result, if that was sure enough to blank it."""
-        is_suspect = (self.found_by != UNTOUCHED) & (self.set_by == UNTOUCHED)
-        is_settled = is_suspect & other.refilled & ~np.isnan(self.given.values)
-        if not is_settled.any():
-            return self
-        theirs = other.by_row(first_actor=len(self.actors))
-        merged = {name: np.where(is_settled.T, theirs[name], own) for name, own in self.by_row().items()}
-        return replace(self.with_rows(merged), actors=[*self.actors, *other.actors])
+    def with_cells_of(self, other: "Trace", cells: Ints, theirs: Ints) -> "Trace":
+        """Return a copy in which `cells` have all that the `other` trace says of its cells `theirs`."""
+        matrices = {name: matrix.copy() for name, matrix in self._matrices().items()}
+        for name, matrix in other._matrices().items() if len(cells) else ():
+            replacements = matrix.take(theirs)
+            matrices[name].put(
+                cells, _numbered_on(replacements, len(self.actors)) if name in _OF_ACTORS else replacements
+            )
+        return replace(self, **matrices, actors=[*self.actors, *other.actors])
+
+    def _matrices(self) -> dict[str, Any]:
+        confidence = np.full(self.values.shape, np.nan) if self.confidence is None else self.confidence
+        return {name: getattr(self, name) for name in _MATRICES} | {"confidence": confidence}
 
     def by_row(self, rows: Ints | slice = slice(None), first_actor: int = 0) -> dict[str, Any]:
         """Its matrices with the rows first, and its actors numbered on from `first_actor`."""
-        confidence = np.full(self.values.shape, np.nan) if self.confidence is None else self.confidence
-        columns = {"values": self.values, "refilled": self.refilled, "confidence": confidence}
-        columns |= {name: getattr(self, name) for name in ("found_by", "set_by")}
-        columns = {name: matrix.T[rows] for name, matrix in columns.items()}
-        if first_actor:
-            for name in ("found_by", "set_by"):
-                columns[name] = np.where(columns[name] == UNTOUCHED, UNTOUCHED, columns[name] + first_actor)
-        return columns
+        columns = {name: matrix.T[rows] for name, matrix in self._matrices().items()}
+        return columns | {name: _numbered_on(columns[name], first_actor) for name in _OF_ACTORS}
 
-    def with_rows(self, columns: "Mapping[str, Any] | Rows") -> "Trace":
-        """The reverse of `by_row`."""
-        matrices: dict[str, Any] = {name: columns[name].T.copy() for name in _MATRICES}
+    def with_rows(self, matrix_named: Callable[[str], Any]) -> "Trace":
+        """Return the trace with other matrices, which have the rows first as in `by_row`."""
+        matrices: dict[str, Any] = {name: matrix_named(name).T.copy() for name in _MATRICES}
         return replace(self, **matrices)
 
     def with_lines_of(self, other: "Trace", lines: Ints, theirs: Ints) -> "Trace":
         """The trace with its `lines` replaced by the lines `theirs` of the `other` trace."""
-        merged = self.with_rows(self.by_row())  # a copy
-        replacements = other.by_row(first_actor=len(self.actors))
-        for name in _MATRICES:
-            getattr(merged, name)[lines] = replacements[name].T[theirs]
-        return replace(merged, actors=[*self.actors, *other.actors])
-
-    @cached_property
-    def gaps(self) -> tuple[Track, Ints, Ints]:
-        """The refilled cells, and the first position and the length of each gap among them."""
-        return gaps(self.refilled, self.given.timeline)
+        row = np.arange(len(self.given))
+        return self.with_cells_of(
+            other, (lines[:, None] * len(row) + row).ravel(), (theirs[:, None] * len(row) + row).ravel()
+        )
 
     def depth(self) -> Ints:
         """Each cell's class by its distance from a reading that was kept: 0 unless it was refilled."""
-        track, first, lengths = self.gaps
-        timeline = self.given.timeline
         depth = np.zeros(self.values.shape, dtype=np.int64)
-        _class_depths(track.cells, first, lengths, timeline.starts, depth.ravel())
+        _class_depths(self.refilled, self.given.timeline.starts, depth)
         return depth
+
+
+def _numbered_on(actors: Ints, first_actor: int) -> Ints:
+    return np.where(actors == UNTOUCHED, UNTOUCHED, actors + first_actor)
 
 
 @compiled
@@ -247,14 +241,29 @@ def _note_changes(
 
 
 @compiled
-def _class_depths(cells: Ints, first: Ints, lengths: Ints, starts: Mask, depth: Ints) -> None:
+def _class_depths(refilled: Mask, starts: Mask, depth: Ints) -> None:
     """A side on which the stretch ends has no reading: it counts as out of reach, and the cell as one deeper."""
-    rows = len(starts)
-    for gap in range(len(first)):
-        start = cells[first[gap]]
-        before = rows if starts[start % rows] else 0
-        after = rows if is_edge(starts, start % rows + lengths[gap]) else 0
-        for place in range(lengths[gap]):
-            distance = min(place + 1 + before, lengths[gap] - place + after) + (before + after > 0)
-            for least in DEPTHS:
-                depth[start + place] += distance >= least
+    columns, rows = refilled.shape
+    for column in range(columns):
+        first = 0
+        while first < rows:
+            stop = end_of_gap(refilled[column], starts, first)
+            for row in range(first, stop):
+                before = rows if starts[first] else 0
+                after = rows if is_edge(starts, stop) else 0
+                distance = min(row - first + 1 + before, stop - row + after) + (before + after > 0)
+                for least in DEPTHS:
+                    depth[column, row] += distance >= least
+            first = max(stop, first + 1)
+
+
+@compiled
+def _look_up(table: Floats, given: Floats, found_by: Ints, refilled: Mask, depth: Ints, confidence: Floats) -> None:
+    """An actor that is newer than the table is rated as a fill, and a newer column as the table's last."""
+    columns, rows = given.shape
+    for column in range(columns):
+        for row in range(rows):
+            finder = found_by[column, row]
+            if finder != UNTOUCHED or refilled[column, row]:
+                finder = MISSING if math.isnan(given[column, row]) or finder >= len(table) else finder
+                confidence[column, row] = table[finder, min(column, table.shape[1] - 1), depth[column, row]]

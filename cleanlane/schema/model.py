@@ -154,6 +154,20 @@ class Schema:
         flag_only = self.flag_only if column.flag_only is None else column.flag_only
         return column.clean and not flag_only
 
+    def with_options(self, *, flags: Flags, flag_only: bool) -> "Schema":
+        """Return the schema with these `flags`, and with `flag_only` if that is true.
+
+        The same options give the same object, so that what it has worked out about its columns is kept.
+        """
+        options = flags, flag_only
+        if options not in self._with_options:
+            self._with_options[options] = replace(self.flagging_only() if flag_only else self, flags=flags)
+        return self._with_options[options]
+
+    @cached_property
+    def _with_options(self) -> dict[tuple[Flags, bool], "Schema"]:
+        return {}
+
     def flagging_only(self) -> "Schema":
         """A copy under which no cell is changed."""
         columns = tuple(replace(column, flag_only=None) for column in self.columns)

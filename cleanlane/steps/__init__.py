@@ -3,6 +3,7 @@
 from cleanlane.steps.base import STEPS, EncodingStep, Primitive, Step, TextStep, TrainingStep, tunable
 from cleanlane.steps.constraints import DropDuplicates, DropNotUnique, OutsideSet
 from cleanlane.steps.dataset import Dataset
+from cleanlane.steps.disturbance import Disturbance
 from cleanlane.steps.fills import FillForward, FillLevel, Interpolate
 from cleanlane.steps.learned.corrector import FillByTrees
 from cleanlane.steps.learned.detector import FaultByTrees
@@ -31,6 +32,7 @@ __all__ = [
     "CorrectTypos",
     "Dataset",
     "Dbscan",
+    "Disturbance",
     "DropDuplicates",
     "DropNotUnique",
     "EncodeDate",

@@ -1,24 +1,19 @@
 """Rules that fill gaps from a column's own readings."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from cleanlane.arrays import Floats, Ints, Mask
+from cleanlane.arrays import Floats, Ints, true_cells
+from cleanlane.compiled import compiled, inlined
 from cleanlane.steps.base import PerColumn, Step, by_column, tunable
+from cleanlane.steps.gaps import Gaps, between, gaps_of, switched
 from cleanlane.steps.scope import Uses
-from cleanlane.steps.series import Series, Track, gaps
-from cleanlane.steps.statistics import (
-    DAY,
-    daily_cycle,
-    daily_waves,
-    key_levels,
-    level_of_row,
-    mostly_at_rest,
-    quantile,
-    switch_size,
-)
+from cleanlane.steps.series import DAY, Series, daily_waves
+from cleanlane.steps.spans import larger, smaller
+from cleanlane.steps.statistics import daily_cycle, key_levels, level_of_row, mostly_at_rest, quantile, switch_size
 
 _QUARTERS = 96  # of an hour, in a day
 
@@ -42,69 +37,9 @@ class Levels:
         median = quantile(series.values, 0.5)
         return cls(series.timeline.keys, np.where(resting[:, None], median[:, None], key_levels(series)))
 
-    def at(self, series: Series, track: Track) -> Floats:
-        """The level of each cell on the track."""
-        return self.levels[track.column, level_of_row(series, self.positions)[track.row]]
-
-
-@dataclass(frozen=True)
-class Banks:
-    """For each missing cell, its neighbours: the known readings on either side of its gap."""
-
-    track: Track  # the missing cells
-    row_before: Ints
-    row_after: Ints
-    before: Floats  # NaN if the gap begins its stretch
-    after: Floats  # NaN if the gap ends its stretch
-
-    @classmethod
-    def of(cls, series: Series) -> "Banks":
-        """Find the neighbours of every gap."""
-        track, first, lengths = gaps(np.isnan(series.values), series.timeline)
-        start = np.repeat(track.row[first], lengths)
-        stop = start + np.repeat(lengths, lengths)
-        starts = np.append(series.timeline.starts, True)
-        row_before, row_after = np.maximum(start - 1, 0), np.minimum(stop, len(series) - 1)
-        return cls(
-            track=track,
-            row_before=row_before,
-            row_after=row_after,
-            before=np.where(starts[start], np.nan, series.values[track.column, row_before]),
-            after=np.where(starts[stop], np.nan, series.values[track.column, row_after]),
-        )
-
-    def share(self, times: Floats) -> Floats:
-        """How far across its gap each cell is, from 0 to 1: in time, or in rows if its neighbours have one time."""
-        start = times[self.row_before]
-        elapsed = times[self.track.row] - start
-        span = times[self.row_after] - start
-        if not span.all():
-            is_tied = span == 0
-            elapsed = np.where(is_tied, self.track.row - self.row_before, elapsed)
-            span = np.where(is_tied, np.maximum(self.row_after - self.row_before, 1), span)
-        return elapsed / span
-
-    def straight_line(self, times: Floats) -> Floats:
-        """Each cell's value on the line between its neighbours. With one neighbour, its value; with none, NaN."""
-        return _between(self.before, self.after, self.share(times))
-
-    def spans_switch(self, switch: Floats) -> Mask:
-        """The cells whose neighbours differ by more than their column's `switch`."""
-        return np.abs(self.after - self.before) > switch[self.track.column]
-
-    def switched(self, fill: Floats, switch: Floats) -> Floats:
-        """`fill`, moved to the nearer neighbour's value where a gap spans a switch. A lamp is never half on."""
-        is_switch = self.spans_switch(switch)
-        if not is_switch.any():
-            return fill
-        nearer = np.where(np.abs(fill - self.before) < np.abs(fill - self.after), self.before, self.after)
-        return np.where(is_switch, nearer, fill)
-
-
-def _between(before: Floats, after: Floats, share: Floats) -> Floats:
-    """before + (after − before) × share. Where one of the two is NaN, the other."""
-    line = before + (after - before) * share
-    return np.where(np.isnan(line), np.fmax(before, after), line)
+    def at(self, series: Series, column: Ints, row: Ints) -> Floats:
+        """The level of each of these cells."""
+        return self.levels[column, level_of_row(series, self.positions)[row]]
 
 
 @dataclass(frozen=True)
@@ -152,33 +87,52 @@ class Interpolate(Step[InterpolateState]):
         )
 
     def apply(self, series: Series, state: InterpolateState) -> Floats:
-        neighbours = Banks.of(series)
-        track = neighbours.track
-        cycle_before, cycle, cycle_after = self._daily_cycle(series, neighbours, state)
-        share = neighbours.share(series.timeline.times)
-        line = _between(neighbours.before - cycle_before, neighbours.after - cycle_after, share)
-        fill = cycle + _between(line, state.levels.at(series, track), self._weight_of_level(series, neighbours))
+        gaps = gaps_of(series)
+        if not len(gaps.cells):
+            return series.values
+        season = by_column(0.0 if series.timeline.interval is None else self.season, series)
+        fills = state.levels.at(series, gaps.column, gaps.row)
+        limits = state.low, state.high, state.switch
+        _interpolate(
+            gaps, series.timeline.times, state.daily, season, by_column(self.reversion, series), *limits, fills
+        )
+        return series.changed(gaps.cells, fills)
+
+
+@compiled
+def _interpolate(
+    gaps: Gaps,
+    times: Floats,
+    daily: Floats,
+    season: Floats,
+    reversion: Floats,
+    low: Floats,
+    high: Floats,
+    switch: Floats,
+    fills: Floats,
+) -> None:
+    """`fills` comes with the level of each cell's key, and leaves with the cell's fill."""
+    for cell in range(len(fills)):
+        column, row = gaps.column[cell], gaps.row[cell]
+        before, after = gaps.before[cell], gaps.after[cell]
+        start = before - season[column] * daily[column, _quarter(times[gaps.row_before[cell]])]
+        end = after - season[column] * daily[column, _quarter(times[gaps.row_after[cell]])]
+        line = between(start, end, gaps.share[cell])
+
+        since = len(times) if math.isnan(before) else row - gaps.row_before[cell]
+        until = len(times) if math.isnan(after) else gaps.row_after[cell] - row
+        weight_of_level = 1 - (1 - reversion[column]) ** (min(since, until) - 1)
+        fill = season[column] * daily[column, _quarter(times[row])] + between(line, fills[cell], weight_of_level)
 
         # These bounds keep a concentration, say, from becoming negative.
-        low = np.fmin(state.low[track.column], np.fmin(neighbours.before, neighbours.after))
-        high = np.fmax(state.high[track.column], np.fmax(neighbours.before, neighbours.after))
-        fill = np.minimum(np.maximum(fill, low), high)
-        return series.changed(track.cells, neighbours.switched(fill, state.switch))
+        lowest, highest = smaller(low[column], smaller(before, after)), larger(high[column], larger(before, after))
+        fills[cell] = switched(min(max(fill, lowest), highest), before, after, switch[column])
 
-    def _daily_cycle(self, series: Series, neighbours: Banks, state: InterpolateState) -> Floats:
-        """The weighted daily cycle before each cell's gap, at the cell, and after the gap. Zero if there is no time."""
-        column = neighbours.track.column
-        times = series.timeline.times[[neighbours.row_before, neighbours.track.row, neighbours.row_after]]
-        quarter = (times % DAY * (_QUARTERS / DAY)).astype(np.int64)
-        weight = 0.0 if series.timeline.interval is None else by_column(self.season, series)[column]
-        return weight * state.daily[column, quarter % _QUARTERS]
 
-    def _weight_of_level(self, series: Series, neighbours: Banks) -> Floats:
-        """1 − (1 − reversion)^(d − 1), where d is the number of rows to the nearest known value."""
-        track = neighbours.track
-        since = np.where(np.isnan(neighbours.before), len(series), track.row - neighbours.row_before)
-        until = np.where(np.isnan(neighbours.after), len(series), neighbours.row_after - track.row)
-        return 1 - (1 - by_column(self.reversion, series)[track.column]) ** (np.minimum(since, until) - 1)
+@inlined
+def _quarter(time: float) -> int:
+    """Return the quarter of an hour of the day that a time falls in."""
+    return int(time % DAY * (_QUARTERS / DAY)) % _QUARTERS
 
 
 @dataclass(frozen=True)
@@ -194,11 +148,9 @@ class FillForward(Step[Levels]):
         return Levels.of(series)
 
     def apply(self, series: Series, state: Levels) -> Floats:
-        neighbours = Banks.of(series)
-        fill = np.where(np.isnan(neighbours.before), neighbours.after, neighbours.before)
-        return series.changed(
-            neighbours.track.cells, np.where(np.isnan(fill), state.at(series, neighbours.track), fill)
-        )
+        gaps = gaps_of(series)
+        fill = np.where(np.isnan(gaps.before), gaps.after, gaps.before)
+        return series.changed(gaps.cells, np.where(np.isnan(fill), state.at(series, gaps.column, gaps.row), fill))
 
 
 @dataclass(frozen=True)
@@ -215,5 +167,5 @@ class FillLevel(Step[Levels]):
         return Levels.of(series)
 
     def apply(self, series: Series, state: Levels) -> Floats:
-        track = Track.of(np.isnan(series.values), series.timeline)
-        return series.changed(track.cells, state.at(series, track))
+        column, row = true_cells(np.isnan(series.values))
+        return series.changed(column * len(series) + row, state.at(series, column, row))

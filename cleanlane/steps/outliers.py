@@ -1,15 +1,18 @@
 """The gross range test and the spike test."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from cleanlane.arrays import Floats, Mask
+from cleanlane.arrays import Floats
+from cleanlane.compiled import compiled, shared
 from cleanlane.steps.base import PerColumn, Step, by_column, tunable
 from cleanlane.steps.scope import Uses
 from cleanlane.steps.series import Series
-from cleanlane.steps.spans import Spans, steps_of
-from cleanlane.steps.statistics import distance_outside, mostly_at_rest, neighbour_band, quantile, usual_jumps
+from cleanlane.steps.spans import beyond, median_neighbours
+from cleanlane.steps.statistics import mostly_at_rest, neighbour_band, quantile, usual_jumps
+from cleanlane.steps.track import Track, end_of_run_outside
 
 _RANGES_BEYOND_DOUBT = 20  # a value this many ranges outside the sample's is blanked, however it got there
 _RANGES_FOR_A_BURST = 10  # a column at rest, such as rain, may far exceed the largest burst of its sample
@@ -57,35 +60,46 @@ class OutOfRange(Step[Bounds]):
         )
 
     def apply(self, series: Series, state: Bounds) -> Floats:
-        margin = by_column(self.margin, series)
-        low, high = state.low - margin * state.below, state.high + margin * state.above
-        if not ((series.values < low[:, None]) | (series.values > high[:, None])).any():
-            return series.values
-        track, values = series.known()
-        spans = Spans.of_runs(track, (values < low[track.column]) | (values > high[track.column]))
-        first_value = values[spans.first]
-        unit = np.where(first_value < low[spans.column], state.below[spans.column], state.above[spans.column])
-        limit = margin[spans.column] * unit
-
-        # From here, one entry for each reading in a span.
-        outside = values[spans.positions]
-        column = track.column[spans.positions]
-        distance = distance_outside(outside, state.low[column], state.high[column])
-        is_far = distance > _RANGES_BEYOND_DOUBT * unit.repeat(spans.lengths)
-        return series.changed(track.cells[spans.positions[is_far | _has_jumped(spans, values, limit)]])
+        bounds = state.low, state.high, state.below, state.above
+        return series.edited_by(_blank_runs_outside, *bounds, by_column(self.margin, series))
 
 
-def _has_jumped(spans: Spans, values: Floats, limit: Floats) -> Mask:
-    """For each reading in the spans, whether it got there by jumps of over its span's `limit`, and not by drift."""
-    level_before, _ = spans.median_neighbours(values)
-    jump_in, _ = spans.jumps(values)
-    begins_with_a_jump = np.minimum(np.abs(values[spans.first] - level_before), np.abs(jump_in)) > limit
-    limit = limit.repeat(spans.lengths)
-    jumps_inside = spans.each(np.add, steps_of(spans.track, values)[spans.positions] > limit)
-    is_erratic = jumps_inside > 0.2 * spans.lengths + 2  # one step in five, beside the two that a spike makes
-    # A spike may start a run that then drifts on, so a reading that is near the earlier level is kept.
-    is_near = np.abs(values[spans.positions] - level_before.repeat(spans.lengths)) <= limit
-    return (begins_with_a_jump | is_erratic).repeat(spans.lengths) & ~is_near
+@compiled
+def _blank_runs_outside(
+    track: Track, low: Floats, high: Floats, below: Floats, above: Floats, margin: Floats, edited: Floats
+) -> bool:
+    has_edited = False
+    first = 0
+    while first < len(track.values):
+        column = track.column[first]
+        lowest = low[column] - margin[column] * below[column]
+        stop = end_of_run_outside(track, first, lowest, high[column] + margin[column] * above[column])
+        if stop > first:
+            unit = below[column] if track.values[first] < lowest else above[column]
+            limit = margin[column] * unit
+            level_before, _ = median_neighbours(track, first, stop)
+            has_jumped = _has_jumped(track, first, stop, level_before, limit)
+            for position in range(first, stop):
+                value = track.values[position]
+                # A spike may start a run that then drifts on, so a reading that is near the earlier level is kept.
+                is_near = abs(value - level_before) <= limit
+                if (has_jumped and not is_near) or beyond(
+                    value, low[column], high[column]
+                ) > _RANGES_BEYOND_DOUBT * unit:
+                    edited[track.cells[position]] = math.nan
+                    has_edited = True
+        first = max(stop, first + 1)
+    return has_edited
+
+
+@shared
+def _has_jumped(track: Track, first: int, stop: int, level_before: float, limit: float) -> bool:
+    """Return whether a run got outside the range by jumps of over `limit`, and not by drift."""
+    begins_with_a_jump = abs(track.values[first] - level_before) > limit and track.steps[first] > limit
+    jumps_inside = 0
+    for position in range(first, stop):
+        jumps_inside += track.steps[position] > limit
+    return begins_with_a_jump or jumps_inside > 0.2 * (stop - first) + 2  # one step in five, beside a spike's two
 
 
 @dataclass(frozen=True)
@@ -122,12 +136,18 @@ class Spike(Step[Jumps]):
         return Jumps(inside=np.where(resting, np.inf, inside), at_end=np.where(resting, np.inf, at_end))
 
     def apply(self, series: Series, state: Jumps) -> Floats:
-        track, values = series.known()
-        low, high, at_end = neighbour_band(track, values)
         k = by_column(self.k, series)
-        distance = distance_outside(values, low, high)
-        candidates = np.flatnonzero(distance > (k * state.inside)[track.column])
-        column = track.column[candidates]
-        limit = k[column] * np.where(at_end[candidates], state.at_end[column], state.inside[column])
-        limit += by_column(self.turbulence, series)[column] * (high[candidates] - low[candidates])
-        return series.changed(track.cells[candidates[distance[candidates] > limit]])
+        return series.edited_by(_blank_spikes, k * state.inside, k * state.at_end, by_column(self.turbulence, series))
+
+
+@compiled
+def _blank_spikes(track: Track, inside: Floats, at_end: Floats, turbulence: Floats, edited: Floats) -> bool:
+    has_edited = False
+    for position in range(len(track.values)):
+        column = track.column[position]
+        low, high, is_at_an_end = neighbour_band(track, position)
+        limit = (at_end[column] if is_at_an_end else inside[column]) + turbulence[column] * (high - low)
+        if beyond(track.values[position], low, high) > limit:
+            edited[track.cells[position]] = math.nan
+            has_edited = True
+    return has_edited

@@ -5,6 +5,7 @@ A *cell* is given by its index in the flattened matrix: `column * rows + row`.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -12,9 +13,12 @@ from typing import Self
 import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask
-from cleanlane.steps.scans import follow_cells
+from cleanlane.steps.spans import spread_out
 from cleanlane.steps.ties import rows_on_their_own
+from cleanlane.steps.track import Track, track_of
 
+DAY = 86400  # seconds
+_HARMONICS = 3  # of the daily cycle: periods of 24, 12 and 8 hours
 _LONGEST_BLOCK = 500  # consecutive times in a subsample
 _SHORTEST_BLOCK = 50  # a block must hold the longest lag and the longest short fault
 _PEERS_KEPT = 4  # a subsample keeps at least this many keys, so that sensors can still be compared
@@ -61,36 +65,30 @@ class Timeline:
         """The least time from one row to the next of its stretch."""
         return float((self.times[1:] - self.times[:-1]).min(where=~self.starts[1:], initial=np.inf))
 
+    @cached_property
+    def daily_waves(self) -> Floats:
+        """The `daily_waves` of its rows."""
+        return daily_waves(self.times)
+
+    @cached_property
+    def by_tick(self) -> tuple[Floats, Ints]:
+        """Each row's tick, which is its time rounded to the interval, and the rows in order of tick and key."""
+        ticks = np.rint(self.times / (self.interval or 1))
+        return ticks, np.lexsort((self.key_of_row, ticks))
+
+    def neighbourhood(self, rows: Ints, reach: tuple[int, int]) -> Ints:
+        """These rows, with those so far before and after them in their stretches."""
+        before, after = reach
+        first = np.maximum(rows - before, self.first[rows])
+        last = np.minimum(rows + after, self.last[rows])
+        chosen = np.zeros(len(self.starts), dtype=bool)
+        chosen[spread_out(first, last - first + 1)] = True
+        return np.flatnonzero(chosen)
+
     def take(self, rows: Ints) -> Self:
         """The given rows, with a new stretch wherever they skip or go back."""
         starts = self.starts[rows] | (np.diff(rows, prepend=-2) != 1)
         return replace(self, times=self.times[rows], starts=starts, key_of_row=self.key_of_row[rows])
-
-
-@dataclass(frozen=True)
-class Track:
-    """Chosen cells of a matrix as one flat sequence: column by column, and in time order within each stretch.
-
-    It lets a step treat all columns in one pass, and skip their gaps. A *position* is an index into this sequence.
-    """
-
-    cells: Ints  # positions in the flattened matrix
-    column: Ints
-    starts: Mask  # where a new column or stretch begins
-    rows_in_all: int
-
-    @classmethod
-    def of(cls, chosen: Mask, timeline: Timeline) -> Self:
-        """The track through the chosen cells."""
-        count = np.count_nonzero(chosen)
-        track = cls(np.empty(count, np.int64), np.empty(count, np.int64), np.empty(count, bool), chosen.shape[1])
-        follow_cells(np.ascontiguousarray(chosen), timeline.starts, track.cells, track.column, track.starts)
-        return track
-
-    @cached_property
-    def row(self) -> Ints:
-        """Each cell's row."""
-        return self.cells - self.column * self.rows_in_all
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,19 +142,23 @@ class Series:
         chosen = is_chosen_block & is_chosen_key
         return np.flatnonzero(chosen) if chosen.any() else np.arange(rows)
 
-    def known(self) -> tuple[Track, Floats]:
-        """The cells that hold a value, and those values."""
-        return self._known
-
     @cached_property
-    def _known(self) -> tuple[Track, Floats]:
-        track = Track.of(~np.isnan(self.values), self.timeline)
-        return track, self.values.take(track.cells)
+    def track(self) -> Track:
+        """The cells that hold a value, as one sequence."""
+        return track_of(self.values, self.timeline.starts)
+
+    def edited_by(self, loop: Callable[..., bool], *settings: object) -> Floats:
+        """Return the matrix after a compiled loop has walked the track. It is a copy only if the loop changed a cell.
+
+        The loop gets the track, the `settings`, and the flat copy to write into. It returns whether it wrote anything.
+        """
+        copy = np.array(self.values, dtype=np.float64, order="C")
+        return copy if loop(self.track, *settings, copy.ravel()) else self.values
 
     def changed(self, cells: Ints, values: Floats | float = np.nan) -> Floats:
         """A copy of the matrix with `values` in `cells`; by default, with those cells blanked.
 
-        With no cells it is the matrix itself, so that `with_values` keeps this series and its cached `known`.
+        With no cells it is the matrix itself, so that `with_values` keeps this series and its cached `track`.
         """
         if not len(cells):
             return self.values
@@ -165,15 +167,13 @@ class Series:
         return copy
 
 
+def daily_waves(times: Floats) -> Floats:
+    """The sines, then the cosines, of the daily harmonics at these times: [wave, time]."""
+    angles = np.arange(1, _HARMONICS + 1)[:, None] * (times % DAY) * (2 * np.pi / DAY)
+    return np.concatenate([np.sin(angles), np.cos(angles)])
+
+
 def runs(starts: Mask) -> tuple[Ints, Ints]:
     """The first position and the length of each run, given where runs start."""
     bounds = np.concatenate([starts, [True]]).nonzero()[0]
     return bounds[:-1], bounds[1:] - bounds[:-1]
-
-
-def gaps(missing: Mask, timeline: Timeline) -> tuple[Track, Ints, Ints]:
-    """The missing cells, and the first position and the length of each gap among them."""
-    track = Track.of(missing, timeline)
-    starts = track.starts.copy()
-    starts[1:] |= track.cells[1:] != track.cells[:-1] + 1
-    return track, *runs(starts)

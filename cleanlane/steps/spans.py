@@ -1,178 +1,159 @@
-"""Spans: runs of readings that may be one fault. Most begin and end with a jump."""
+"""Spans: runs of readings on a track that may be one fault. Most begin and end with a jump.
 
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Self
+A span is given by its `first` position and by `stop`, the position after its last. Its *neighbours* are the reading
+just before it and the reading just after it. A neighbour beyond the edge of the stretch is NaN.
+"""
+
+import math
 
 import numpy as np
 
-from cleanlane.arrays import Floats, Ints, Mask
-from cleanlane.steps.scans import (
-    list_positions,
-    list_runs,
-    pair_bounds,
-    read_median_neighbours,
-    read_neighbours,
-    read_surroundings,
-)
-from cleanlane.steps.series import Track
+from cleanlane.arrays import Floats, Ints
+from cleanlane.compiled import inlined, shared
+from cleanlane.steps.track import Track, is_edge
 
-LONGEST = 48  # readings; what lasts longer is taken for a real change
-FACTORS = np.array([10, 100, 1000, 0.1, 0.01, 0.001])  # by which a slip of unit can multiply a reading
+LONGEST = 48  # rows; what lasts longer is taken for a real change
+_FACTORS = 10.0, 100.0, 1000.0, 0.1, 0.01, 0.001  # by which a slip of unit can multiply a reading
 _LEAST_CHANGE_OF_SCALE = 3  # about the square root of ten, so nearer to a factor of ten than to none
 _GRID_TOLERANCE = 1e-4  # of the last digit, for the rounding of floats
 
 
-@dataclass(frozen=True)
-class Spans:
-    """Runs of positions on a track, each within one stretch of one column.
+@inlined
+def width_of(track: Track, first: int, stop: int) -> int:
+    """Return how many rows a span covers, counting any missing cells in it."""
+    return track.cells[stop - 1] - track.cells[first] + 1
 
-    A span's *neighbours* are the reading just before it and the reading just after it.
+
+@inlined
+def may_be_one_fault(track: Track, first: int, stop: int) -> bool:
+    """Return whether a span is short enough for one fault, and has a neighbour to compare it with."""
+    return width_of(track, first, stop) <= LONGEST and not (track.starts[first] and is_edge(track.starts, stop))
+
+
+@inlined
+def neighbours(track: Track, first: int, stop: int) -> tuple[float, float]:
+    """Return the reading before a span, and the reading after it."""
+    before = math.nan if track.starts[first] else track.values[first - 1]
+    return before, math.nan if is_edge(track.starts, stop) else track.values[stop]
+
+
+@inlined
+def jumps(track: Track, first: int, stop: int, factor: float) -> tuple[float, float]:
+    """Return how far a span's first and last readings, divided by `factor`, lie above the neighbour on their side."""
+    before, after = neighbours(track, first, stop)
+    return track.values[first] / factor - before, track.values[stop - 1] / factor - after
+
+
+@shared
+def total_jump(track: Track, first: int, stop: int, factor: float) -> float:
+    """Return the sum of the sizes of both `jumps`. A side without a neighbour adds nothing."""
+    away, back = jumps(track, first, stop, factor)
+    return larger(abs(away), 0.0) + larger(abs(back), 0.0)
+
+
+@shared
+def best_factor(track: Track, first: int, stop: int) -> float:
+    """Return the power of ten that leaves the smallest jumps when the span is divided by it."""
+    best, least = _FACTORS[0], math.inf
+    for factor in _FACTORS:
+        left = total_jump(track, first, stop, factor)
+        if left < least:
+            best, least = factor, left
+    return best
+
+
+@shared
+def median_neighbours(track: Track, first: int, stop: int) -> tuple[float, float]:
+    """Return the median of the five readings before a span, and of the five after it, since one may be a spike.
+
+    Near the edge of a stretch, its outermost reading is repeated.
     """
+    before = math.nan if track.starts[first] else _median_of_five(track, first - 1, -1)
+    return before, math.nan if is_edge(track.starts, stop) else _median_of_five(track, stop, 1)
 
-    track: Track
-    first: Ints
-    stop: Ints  # one past the last position
 
-    @classmethod
-    def between(cls, track: Track, jumps: Ints, reach: int) -> Self:
-        """The short spans from each jump to each of the next `reach` jumps.
+@inlined
+def _median_of_five(track: Track, nearest: int, direction: int) -> float:
+    values = track.values
+    second = _outward(track, nearest, direction)
+    third = _outward(track, second, direction)
+    fourth = _outward(track, third, direction)
+    low, high = middle_two(values[nearest], values[second], values[third], values[fourth])
+    return min(max(values[_outward(track, fourth, direction)], low), high)
 
-        A jump is given by the position that it arrives at. The edge of a stretch can replace one of the two jumps.
-        """
-        is_bound = np.concatenate([track.starts, [True]])
-        is_bound[jumps] = True
-        bounds = is_bound.nonzero()[0]
-        first, stop = np.empty((2, reach * len(bounds)), np.int64)
-        count = pair_bounds(track.starts, track.cells, bounds, reach, LONGEST, first, stop)
-        return cls(track, first[:count], stop[:count])
 
-    @classmethod
-    def of_runs(cls, track: Track, chosen: Mask) -> Self:
-        """The runs of chosen positions."""
-        first, stop = np.empty((2, np.count_nonzero(chosen)), np.int64)
-        count = list_runs(track.starts, chosen, first, stop)
-        return cls(track, first[:count], stop[:count])
+@inlined
+def _outward(track: Track, position: int, direction: int) -> int:
+    """Return the next position in this direction, unless the stretch ends here."""
+    return position if is_edge(track.starts, position + (direction > 0)) else position + direction
 
-    def __len__(self) -> int:
-        return len(self.first)
 
-    def where(self, chosen: Mask | Ints) -> Self:
-        """The chosen spans."""
-        return type(self)(self.track, self.first[chosen], self.stop[chosen])
+@inlined
+def middle_two(one: float, two: float, three: float, four: float) -> tuple[float, float]:
+    """Return the second lowest and the second highest of four numbers."""
+    higher_low = max(min(one, two), min(three, four))
+    lower_high = min(max(one, two), max(three, four))
+    return min(higher_low, lower_high), max(higher_low, lower_high)
 
-    def short(self) -> Self:
-        """The spans that cover at most `LONGEST` rows."""
-        return self.where(self.widths <= LONGEST)
 
-    @cached_property
-    def column(self) -> Ints:
-        """Each span's column."""
-        return self.track.column[self.first]
+@inlined
+def next_change_of_scale(track: Track, position: int, least: float) -> int:
+    """Return the first later jump of over `least` that could be a change of unit, or else the end of the stretch.
 
-    @cached_property
-    def lengths(self) -> Ints:
-        """How many readings each span has."""
-        return self.stop - self.first
+    At such a jump the larger side is several times the smaller.
+    """
+    position += 1
+    while not is_edge(track.starts, position):
+        if track.steps[position] > least:
+            before, after = abs(track.values[position - 1]), abs(track.values[position])
+            if max(before, after) > _LEAST_CHANGE_OF_SCALE * min(before, after):
+                break
+        position += 1
+    return position
 
-    @cached_property
-    def positions(self) -> Ints:
-        """The positions of all spans, one span after another."""
-        return spread_out(self.first, self.lengths)
 
-    @cached_property
-    def widths(self) -> Ints:
-        """How many rows each span covers, counting any missing cells in it."""
-        return self.track.cells[self.stop - 1] - self.track.cells[self.first] + 1
+@inlined
+def is_on_grid(value: float, decimals: int) -> bool:
+    """Return whether a value has at most `decimals` decimals.
 
-    def each(self, combine: np.ufunc, figures: Floats | Mask) -> Floats:
-        """Reduce `figures`, one for each of `positions`, to one for each span. With `np.add`, each span's sum."""
-        return combine.reduceat(figures, self.lengths.cumsum() - self.lengths, dtype=np.float64)
+    A slipped reading has that many once the slip is undone. A true reading, divided by ten, usually has more.
+    """
+    scaled = value * 10.0**decimals
+    return abs(scaled - np.rint(scaled)) < _GRID_TOLERANCE
 
-    def banks(self, values: Floats) -> Floats:
-        """[side, span]: the reading before each span, and the one after it. Each is NaN at the edge of a stretch."""
-        neighbours = np.empty((2, len(self.first)))
-        read_neighbours(self.track.starts, values, self.first, self.stop, neighbours)
-        return neighbours
 
-    def median_neighbours(self, values: Floats) -> Floats:
-        """The same for the median of five readings, since one neighbour may be a spike.
+@inlined
+def is_among(value: float, rests: Floats) -> bool:
+    """Return whether a value is one of a column's resting values."""
+    found = False
+    for rest in rests:
+        found |= value == rest
+    return found
 
-        Near the edge of a stretch, its outermost reading is repeated.
-        """
-        medians = np.empty((2, len(self.first)))
-        read_median_neighbours(self.track.starts, values, self.first, self.stop, medians)
-        return medians
 
-    def surroundings(self, values: Floats, reach: int) -> Floats:
-        """[span, reading]: so many readings before each span, and then as many after it. NaN beyond its stretch."""
-        around = np.full((len(self.first), 2 * reach), np.nan)
-        read_surroundings(self.track.starts, values, self.first, self.stop, around)
-        return around
+@inlined
+def beyond(value: float, low: float, high: float) -> float:
+    """Return how far a value lies outside a range; 0 inside it, and 0 if the value or the range is NaN."""
+    return larger(larger(low - value, value - high), 0.0)
 
-    def ends(self, values: Floats) -> Floats:
-        """[side, span]: each span's first reading, and its last."""
-        return values[self._end_positions]
 
-    @cached_property
-    def _end_positions(self) -> Ints:
-        return np.array([self.first, self.stop - 1])
+@inlined
+def larger(one: float, other: float) -> float:
+    """Return the larger of two numbers. If one is NaN, return the other."""
+    return one if one > other or math.isnan(other) else other
 
-    def jumps(self, values: Floats, factor: Floats | None = None) -> Floats:
-        """[side, span]: how far each span's ends, divided by `factor`, lie above the neighbour on their side."""
-        ends = self.ends(values)
-        return (ends if factor is None else ends / factor) - self.banks(values)
 
-    def best_factor(self, values: Floats) -> Floats:
-        """For each span, the one of `FACTORS` that leaves the smallest jumps when the span is divided by it."""
-        misses = np.abs(self.jumps(values, FACTORS[:, None, None]))
-        at_start, at_end = np.fmax(misses, 0).swapaxes(0, 1)
-        return FACTORS[(at_start + at_end).argmin(axis=0)]
-
-    def apart(self) -> Mask:
-        """Choose spans from the left, skipping any that overlaps or touches a chosen one in its stretch.
-
-        The good readings between two faults also begin and end with a jump. This leaves them out.
-        """
-        is_chosen = np.zeros(len(self), dtype=bool)
-        last_stop = -1
-        spans = zip(self.first.tolist(), self.stop.tolist(), self.track.starts[self.first].tolist(), strict=True)
-        for index, (first, stop, starts_stretch) in enumerate(spans):
-            if first > last_stop or (starts_stretch and first == last_stop):
-                is_chosen[index] = True
-                last_stop = stop
-        return is_chosen
+@inlined
+def smaller(one: float, other: float) -> float:
+    """Return the smaller of two numbers. If one is NaN, return the other."""
+    return one if one < other or math.isnan(other) else other
 
 
 def spread_out(first: Ints, lengths: Ints) -> Ints:
-    """All positions of the runs that begin at `first` and have these `lengths`.
+    """Return all positions of the runs that begin at `first` and have these `lengths`.
 
     >>> spread_out(np.array([2, 7]), np.array([3, 1])).tolist()
     [2, 3, 4, 7]
     """
-    positions = np.empty(np.add.reduce(lengths), np.int64)
-    list_positions(first, lengths, positions)
-    return positions
-
-
-def steps_of(track: Track, values: Floats) -> Floats:
-    """The absolute difference of each reading from the one before it; 0 at the start of a stretch."""
-    steps = np.empty(len(values))
-    np.subtract(values[1:], values[:-1], out=steps[1:])
-    steps[track.starts] = 0
-    return np.abs(steps, out=steps)
-
-
-def changes_scale(values: Floats, jumps: Ints) -> Mask:
-    """Which jumps could be a change of unit: the larger side is several times the smaller."""
-    before, after = np.abs(values[jumps - 1]), np.abs(values[jumps])
-    return np.maximum(before, after) > _LEAST_CHANGE_OF_SCALE * np.minimum(before, after)
-
-
-def on_grid(values: Floats, decimals: Ints) -> Mask:
-    """Which values have at most `decimals` decimals.
-
-    A slipped reading has that many once the slip is undone. A true reading, divided by ten, usually has more.
-    """
-    scaled = values * 10.0**decimals
-    return np.abs(scaled - np.rint(scaled)) < _GRID_TOLERANCE
+    shifts = (first + lengths - lengths.cumsum()).repeat(lengths)
+    return shifts + np.arange(len(shifts))

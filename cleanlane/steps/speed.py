@@ -12,7 +12,7 @@ import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.steps.base import Step
-from cleanlane.steps.fills import Banks
+from cleanlane.steps.gaps import gaps_of
 from cleanlane.steps.scope import Uses
 from cleanlane.steps.series import Series, runs
 from cleanlane.steps.statistics import spread
@@ -99,12 +99,10 @@ class FillPath(Step[Speeds]):
         return TooFast().fit(series)
 
     def apply(self, series: Series, state: Speeds) -> Floats:
-        neighbours = Banks.of(series)
-        is_track = np.isfinite(state.own)[neighbours.track.column]
-        is_short = neighbours.row_after - neighbours.row_before <= _REACH + 1
-        is_filled = is_track & is_short & ~np.isnan(neighbours.before + neighbours.after)
-        line = neighbours.straight_line(series.timeline.times)
-        return series.changed(neighbours.track.cells[is_filled], line[is_filled])
+        gaps = gaps_of(series)
+        is_short = gaps.row_after - gaps.row_before <= _REACH + 1
+        is_filled = np.isfinite(state.own)[gaps.column] & is_short & ~np.isnan(gaps.before + gaps.after)
+        return series.changed(gaps.cells[is_filled], gaps.line[is_filled])
 
 
 def _ticks(series: Series) -> Floats:

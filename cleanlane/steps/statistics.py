@@ -1,15 +1,17 @@
 """Robust statistics that several steps learn, one figure for each column."""
 
+import math
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from cleanlane.arrays import Floats, Ints, Mask
+from cleanlane.compiled import compiled, inlined
 from cleanlane.schema.inference.kinds import decimals_of
-from cleanlane.steps.scans import read_bands
-from cleanlane.steps.series import Series, Track
+from cleanlane.steps.series import DAY, Series
+from cleanlane.steps.spans import beyond, middle_two
+from cleanlane.steps.track import Track, is_edge
 
-DAY = 86400  # seconds
-_HARMONICS = 3  # of the daily cycle: periods of 24, 12 and 8 hours
 _DAILY_RIDGE = 10  # draws the daily cycle toward none where readings are few
 _FARTHEST_NEIGHBOUR = 8  # rows; a reading beyond a longer gap is no neighbour
 _SHARE_AT_REST = 0.75  # of a column's readings
@@ -56,20 +58,45 @@ def mostly_at_rest(values: Floats) -> Mask:
     return at_median > _SHARE_AT_REST * (~np.isnan(values)).sum(axis=1)
 
 
-def neighbour_band(track: Track, values: Floats) -> tuple[Floats, Floats, Mask]:
-    """For each reading, the lower and the higher of the middle two of its four neighbours, and whether it is at an end.
+@inlined
+def neighbour_band(track: Track, position: int) -> tuple[float, float, bool]:
+    """Return the lower and the higher of the middle two of a reading's four neighbours, and whether it is at an end.
 
     Clipping a value to this band gives the five-point median. A ramp or a step stays inside it; a spike
     one or two readings wide does not. At an end of a stretch or of a long gap, the other side counts twice.
     """
-    breaks = track.starts.copy()
-    breaks[1:] |= track.cells[1:] - track.cells[:-1] > _FARTHEST_NEIGHBOUR
-    low, high = np.empty((2, len(values)))
-    read_bands(breaks, values, low, high)
-    at_end = breaks.copy()
-    at_end[:-1] |= breaks[1:]
-    at_end[-1:] = True
-    return low, high, at_end
+    values = track.values
+    has_before = not _is_break(track, position)
+    has_after = not _is_break(track, position + 1)
+    before = values[position - 1] if has_before else math.nan
+    after = values[position + 1] if has_after else math.nan
+    earlier = values[position - 2] if has_before and not _is_break(track, position - 1) else before
+    later = values[position + 2] if has_after and not _is_break(track, position + 2) else after
+    if not has_before:
+        before, earlier = after, later
+    elif not has_after:
+        after, later = before, earlier
+    low, high = middle_two(earlier, before, after, later)
+    return low, high, not (has_before and has_after)
+
+
+@inlined
+def _is_break(track: Track, position: int) -> bool:
+    return is_edge(track.starts, position) or track.cells[position] - track.cells[position - 1] > _FARTHEST_NEIGHBOUR
+
+
+def distances_from_the_median(track: Track) -> Floats:
+    """Return each reading's distance from its five-point median."""
+    distances = np.empty(len(track.values))
+    _measure_distances(track, distances)
+    return distances
+
+
+@compiled
+def _measure_distances(track: Track, distances: Floats) -> None:
+    for position in range(len(distances)):
+        low, high, _ = neighbour_band(track, position)
+        distances[position] = beyond(track.values[position], low, high)
 
 
 def distance_outside(values: Floats, low: Floats, high: Floats) -> Floats:
@@ -82,9 +109,8 @@ def usual_jumps(series: Series, share: float) -> tuple[Floats, Floats]:
 
     The first is for readings inside a stretch. The second, which is never smaller, is for those at its ends.
     """
-    track, values = series.known()
-    low, high, _ = neighbour_band(track, values)
-    jump = quantile_by_column(distance_outside(values, low, high), track.column, len(series.values), share)
+    track = series.track
+    jump = quantile_by_column(distances_from_the_median(track), track.column, len(series.values), share)
     jump = np.maximum(jump, np.maximum(_LEAST_JUMP * spread(series.values), _resolution(series.values)))
     return jump, np.maximum(_step_quantile(series, share), jump)
 
@@ -98,10 +124,9 @@ def usual_step(series: Series, share: float) -> Floats:
 
 
 def _step_quantile(series: Series, share: float) -> Floats:
-    track, values = series.known()
-    is_inside = ~track.starts[1:]
-    steps = np.abs(np.diff(values))[is_inside]
-    return quantile_by_column(steps, track.column[1:][is_inside], len(series.values), share)
+    track = series.track
+    is_inside = ~track.starts
+    return quantile_by_column(track.steps[is_inside], track.column[is_inside], len(series.values), share)
 
 
 def precision(values: Floats) -> Ints:
@@ -144,19 +169,13 @@ def _moves_in_single_steps(values: Floats, starts: Mask, sigma: float) -> bool:
     return bool(np.median(windows.max(axis=1) / windows.sum(axis=1)) >= _SHARE_IN_ONE_STEP)
 
 
-def daily_waves(times: Floats) -> Floats:
-    """The sines, then the cosines, of the daily harmonics at these times: [wave, time]."""
-    angles = np.arange(1, _HARMONICS + 1)[:, None] * (times % DAY) * (2 * np.pi / DAY)
-    return np.concatenate([np.sin(angles), np.cos(angles)])
-
-
 def daily_cycle(centred: Series) -> Floats:
     """Each column's weights on `daily_waves`, by ridge regression; zeros if the readings span under three days."""
     times = centred.timeline.times
-    weights = np.zeros((len(centred.values), 2 * _HARMONICS))
+    waves = centred.timeline.daily_waves
+    weights = np.zeros((len(centred.values), len(waves)))
     if not centred.timeline.interval or np.ptp(times) < 3 * DAY:
         return weights
-    waves = daily_waves(times)
     for column, line in enumerate(centred.values):
         known = ~np.isnan(line)
         seen = waves[:, known]

@@ -1,15 +1,18 @@
 """The flat-line test: finding a sensor that repeats its last value."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask
+from cleanlane.compiled import compiled
 from cleanlane.steps.base import PerColumn, Step, by_column, tunable
 from cleanlane.steps.scope import Uses
-from cleanlane.steps.series import Series, Track, runs
-from cleanlane.steps.spans import spread_out
+from cleanlane.steps.series import Series, runs
+from cleanlane.steps.spans import is_among
 from cleanlane.steps.statistics import quantile_by_column
+from cleanlane.steps.track import Track, next_jump
 
 # All lengths are in readings.
 _HARMLESS_RUN = 3  # a run this short is never stuck, whatever `k` is
@@ -33,10 +36,8 @@ class Repeats:
 
 def repeats(series: Series) -> tuple[Track, Floats, Ints, Ints]:
     """The known cells, their values, and the first position and the length of each run of one value."""
-    track, values = series.known()
-    starts = track.starts.copy()
-    starts[1:] |= values[1:] != values[:-1]
-    return track, values, *runs(starts)
+    track = series.track
+    return track, track.values, *runs(track.starts | (track.steps > 0))
 
 
 def resting_values(series: Series) -> Floats:
@@ -86,22 +87,31 @@ class Stuck(Step[Repeats]):
         return Repeats(usual_run=np.maximum(usual, 2), rests=rests, freezes=bool(long_freezes >= _FEWEST_RECURRENCES))
 
     def apply(self, series: Series, state: Repeats) -> Floats:
-        track, values, first, lengths = repeats(series)
         limit = np.maximum(by_column(self.k, series) * state.usual_run, _HARMLESS_RUN)
-        long = np.flatnonzero(lengths > limit.min())  # few runs pass, which keeps the rest cheap
-        first, lengths = first[long], lengths[long]
-        column = track.column[first]
-        is_resting = (values[first, None] == state.rests[column]).any(axis=1)
-        is_standstill = (lengths > _LONGEST_FAULT) & (state.usual_run[column] > _SHORT_RUN)
-        is_stuck = (lengths > limit[column]) & ~(is_resting | is_standstill)
-        positions = spread_out(first[is_stuck] + 1, lengths[is_stuck] - 1)  # the first of a run was a real reading
-        if state.freezes and len(positions):
-            positions = positions[~_repeated_rows(series)[track.row[positions]]]
-        return series.changed(track.cells[positions])
+        values = series.edited_by(_blank_repeats, limit, state.usual_run, state.rests)
+        if state.freezes and values is not series.values:
+            return np.where(_repeated_rows(series), series.values, values)
+        return values
 
     def lookback(self, state: Repeats) -> int:
         longest_kept = np.max(np.asarray(self.k) * state.usual_run)
         return int(min(longest_kept + 2, _LONGEST_LOOKBACK))
+
+
+@compiled
+def _blank_repeats(track: Track, limit: Floats, usual_run: Floats, rests: Floats, edited: Floats) -> bool:
+    has_edited = False
+    first = 0
+    while first < len(track.values):
+        column = track.column[first]
+        stop = next_jump(track, first, 0.0)
+        is_standstill = stop - first > _LONGEST_FAULT and usual_run[column] > _SHORT_RUN
+        if stop - first > limit[column] and not (is_standstill or is_among(track.values[first], rests[column])):
+            for position in range(first + 1, stop):  # the first of a run was a real reading
+                edited[track.cells[position]] = math.nan
+            has_edited = True
+        first = stop
+    return has_edited
 
 
 def _repeated_rows(series: Series) -> Mask:

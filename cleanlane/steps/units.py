@@ -1,16 +1,30 @@
 """Undoing slips of unit and offsets. Unlike a fill, this recovers the readings that were taken."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from cleanlane.arrays import Floats, Ints, Mask
+from cleanlane.arrays import Floats, Ints
+from cleanlane.compiled import compiled, inlined, shared
 from cleanlane.steps.base import PerColumn, Step, by_column, tunable
 from cleanlane.steps.scope import Uses
 from cleanlane.steps.series import Series
-from cleanlane.steps.spans import Spans, changes_scale, on_grid, steps_of
-from cleanlane.steps.statistics import distance_outside, mostly_at_rest, precision, quantile, switch_size, usual_step
+from cleanlane.steps.spans import (
+    best_factor,
+    beyond,
+    is_among,
+    is_on_grid,
+    jumps,
+    larger,
+    may_be_one_fault,
+    median_neighbours,
+    neighbours,
+    next_change_of_scale,
+)
+from cleanlane.steps.statistics import mostly_at_rest, precision, quantile, switch_size, usual_step
 from cleanlane.steps.stuck import resting_values
+from cleanlane.steps.track import Track, is_edge, next_jump
 
 LOOKBACK = 32  # readings of history; a run that began earlier is not seen whole
 
@@ -68,87 +82,96 @@ class UnitSlip(Step[UnitSlipState]):
         )
 
     def apply(self, series: Series, state: UnitSlipState) -> Floats:
-        track, values = series.known()
         least_jump = by_column(self.k, series) * state.step
-        jumps = (steps_of(track, values) > least_jump[track.column]).nonzero()[0]
-        jumps = jumps[changes_scale(values, jumps)]
-        if not len(jumps):
-            return series.values
-        slips = _PossibleSlips(Spans.between(track, jumps, reach=1), values, state)
-        is_slip = slips.fit_neighbours(by_column(self.tolerance, series) * state.step) & slips.are_the_wrong_side()
-        spans = slips.spans.where(is_slip)
-        rescaled = values[spans.positions] / slips.factor[is_slip].repeat(spans.lengths)
-        return series.changed(track.cells[spans.positions], rescaled)
+        tolerance = by_column(self.tolerance, series) * state.step
+        return series.edited_by(_undo_slips, least_jump, tolerance, state.low, state.high, state.decimals)
 
     def lookback(self, state: UnitSlipState) -> int:
         return LOOKBACK
 
 
-class _PossibleSlips:
-    """Spans that may be slips of unit, and the two tests that each must pass."""
+@compiled
+def _undo_slips(
+    track: Track, least_jump: Floats, tolerance: Floats, low: Floats, high: Floats, decimals: Ints, edited: Floats
+) -> bool:
+    has_edited = False
+    first = 0
+    while first < len(track.values):
+        column = track.column[first]
+        stop = next_change_of_scale(track, first, least_jump[column])
+        if may_be_one_fault(track, first, stop):
+            factor = best_factor(track, first, stop)
+            has_usual_digits = (
+                factor > 1
+                and is_on_grid(track.values[first] / factor, decimals[column])
+                and is_on_grid(track.values[stop - 1] / factor, decimals[column])
+            )
+            fits = _fits_its_neighbours(track, first, stop, factor, has_usual_digits, tolerance[column])
+            if fits and _is_the_wrong_side(track, first, stop, factor, has_usual_digits, low[column], high[column]):
+                for position in range(first, stop):
+                    edited[track.cells[position]] = track.values[position] / factor
+                has_edited = True
+        first = stop
+    return has_edited
 
-    def __init__(self, spans: Spans, values: Floats, state: UnitSlipState) -> None:
-        self.spans = spans
-        self.factor = spans.best_factor(values)
-        self._values = values
-        self._state = state
-        # These three are [side, span]: the start of each span, then its end.
-        self._ends = spans.ends(values)
-        self._rescaled = self._ends / self.factor
-        self._neighbours = spans.banks(values)
-        self._lacks_a_neighbour = np.isnan(self._neighbours).any(axis=0)
-        is_on_grid = on_grid(self._rescaled, state.decimals[spans.column]).all(axis=0)
-        self._has_usual_digits = (self.factor > 1) & is_on_grid
 
-    def fit_neighbours(self, tolerance: Floats) -> Mask:
-        """Which spans fit their neighbours once they are rescaled. `tolerance` is in each column's units."""
-        ends = self._ends
-        rescaled = self._rescaled
-        neighbours = self._neighbours
-        difference = rescaled - neighbours
-        miss = np.abs(difference)
-        tolerance = tolerance[self.spans.column]
-        # Beside readings near zero, any spike divided by 1000 would fit, so it must fit in proportion too.
-        in_proportion = np.minimum(tolerance, _MOST_RELATIVE_MISS * np.fmax(*np.abs(neighbours)))
-        allowed = np.where(self._has_usual_digits, tolerance * _SLACK_FOR_USUAL_DIGITS, in_proportion)
-        is_near = ~(miss > allowed).any(axis=0)
-        lies_between = (self.spans.lengths == 1) & (difference.prod(axis=0) < 0)
-        removes_the_jumps = ~(miss > _MOST_JUMP_LEFT * np.abs(ends - neighbours)).any(axis=0)
+@shared
+def _fits_its_neighbours(
+    track: Track, first: int, stop: int, factor: float, has_usual_digits: bool, tolerance: float
+) -> bool:
+    """Return whether a span fits its neighbours once it is divided by `factor`. `tolerance` is in the column's unit."""
+    before, after = neighbours(track, first, stop)
+    # Beside readings near zero, any spike divided by 1000 would fit, so it must fit in proportion too.
+    in_proportion = min(tolerance, _MOST_RELATIVE_MISS * larger(abs(before), abs(after)))
+    allowed = tolerance * _SLACK_FOR_USUAL_DIGITS if has_usual_digits else in_proportion
+    miss_before, miss_after = jumps(track, first, stop, factor)
+    lies_between = stop - first == 1 and miss_before * miss_after < 0
+    if larger(abs(miss_before), abs(miss_after)) > allowed and not lies_between:
+        return False
+
+    lacks_a_neighbour = math.isnan(before + after)
+    median_before, median_after = median_neighbours(track, first, stop)
+    sides = (track.values[first], before, median_before), (track.values[stop - 1], after, median_after)
+    for end, neighbour, median in sides:
+        rescaled = end / factor
+        if rescaled == 0 or abs(rescaled - neighbour) > _MOST_JUMP_LEFT * abs(end - neighbour):
+            return False
         # A span with one neighbour must fit the readings beyond it too, since that neighbour may be a lone slip.
-        medians = self.spans.median_neighbours(self._values)
-        leaves_the_medians = (np.abs(rescaled - medians) > np.abs(ends - medians)).any(axis=0)
-        return (
-            (is_near | lies_between)
-            & removes_the_jumps
-            & (rescaled != 0).all(axis=0)
-            & ~(self._lacks_a_neighbour & leaves_the_medians)
-        )
+        if lacks_a_neighbour and abs(rescaled - median) > abs(end - median):
+            return False
+    return True
 
-    def are_the_wrong_side(self) -> Mask:
-        """Which spans have slipped themselves, rather than their neighbours. The sample's range settles most."""
-        ends = self._ends
-        neighbours = self._neighbours
-        low, high = self._state.low[self.spans.column], self._state.high[self.spans.column]
-        has_both_neighbours = ~self._lacks_a_neighbour
-        is_blip = self.spans.lengths <= _LONGEST_BLIP
 
-        # A span with one neighbour shows only one jump, so most of it must be out of range, and not only an end.
-        has_an_end_outside = ((ends < low) | (ends > high)).any(axis=0)
-        is_out_of_range = has_an_end_outside & (has_both_neighbours | self._are_mostly_out_of_range())
+@shared
+def _is_the_wrong_side(
+    track: Track, first: int, stop: int, factor: float, has_usual_digits: bool, low: float, high: float
+) -> bool:
+    """Return whether a span has slipped itself, rather than its neighbours. The sample's range settles most cases."""
+    before, after = neighbours(track, first, stop)
+    opening, closing = track.values[first], track.values[stop - 1]
+    has_both_neighbours = not math.isnan(before + after)
+    is_blip = stop - first <= _LONGEST_BLIP
+    if _moves_out(opening, factor, low, high) and _moves_out(closing, factor, low, high) and not is_blip:
+        return False
 
-        is_evident = has_both_neighbours & (is_blip | self._has_usual_digits)
-        is_evident |= self._has_usual_digits & (self.factor > 10)  # two or three more zeros are no coincidence
-        has_a_wild_neighbour = ((neighbours < 2 * low - high) | (neighbours > 2 * high - low)).any(axis=0)
+    # A span with one neighbour shows only one jump, so most of it must be out of range, and not only an end.
+    outside = 0
+    for position in range(first, stop):
+        outside += beyond(track.values[position], low, high) > 0
+    has_an_end_outside = beyond(opening, low, high) + beyond(closing, low, high) > 0
+    if has_an_end_outside and (has_both_neighbours or 2 * outside >= stop - first):
+        return True
 
-        moves_out = distance_outside(self._rescaled, low, high) > distance_outside(ends, low, high) + (high - low)
-        return (is_out_of_range | (is_evident & ~has_a_wild_neighbour)) & (is_blip | ~moves_out.all(axis=0))
+    is_evident = has_both_neighbours and (is_blip or has_usual_digits)
+    is_evident |= has_usual_digits and factor > 10  # two or three more zeros are no coincidence
+    has_a_wild_neighbour = max(beyond(before, low, high), beyond(after, low, high)) > high - low
+    return is_evident and not has_a_wild_neighbour
 
-    def _are_mostly_out_of_range(self) -> Mask:
-        spans = self.spans
-        column = spans.track.column
-        is_outside = (self._values < self._state.low[column]) | (self._values > self._state.high[column])
-        outside_so_far = np.append(0, is_outside.cumsum())
-        return 2 * (outside_so_far[spans.stop] - outside_so_far[spans.first]) >= spans.lengths
+
+@inlined
+def _moves_out(value: float, factor: float, low: float, high: float) -> bool:
+    """Return whether dividing by `factor` takes a value further out of the range, by more than the range's width."""
+    return beyond(value / factor, low, high) > beyond(value, low, high) + (high - low)
 
 
 @dataclass(frozen=True)
@@ -190,38 +213,45 @@ class Offset(Step[Steps]):
         return Steps(usual=np.where(is_switched, np.inf, state.usual), rests=state.rests)
 
     def apply(self, series: Series, state: Steps) -> Floats:
-        track, values = series.known()
-        steps = steps_of(track, values)
-        jumps = (steps > (by_column(self.k, series) * state.usual)[track.column]).nonzero()[0]
-        jumps = jumps[track.cells[jumps] - track.cells[jumps - 1] <= _MOST_ROWS_IN_A_JUMP]
-        if len(jumps) < 2:
-            return series.values
-
-        spans = Spans.between(track, jumps, reach=1)
-        away, back = spans.jumps(values)
-        shift = (away + back) / 2
-        returns = np.abs(away - back) < by_column(self.tolerance, series)[spans.column] * abs(shift)
-        chosen = np.flatnonzero(returns & (spans.lengths > _LONGEST_BLIP))
-        if not len(chosen):
-            return series.values
-        chosen = chosen[_is_no_real_event(spans.where(chosen), np.abs(shift[chosen]), values, steps, state.rests)]
-        chosen = chosen[spans.where(chosen).apart()]
-
-        spans = spans.where(chosen)
-        shifted = values[spans.positions] - shift[chosen].repeat(spans.lengths)
-        return series.changed(track.cells[spans.positions], shifted)
+        least_jump = by_column(self.k, series) * state.usual
+        return series.edited_by(_undo_offsets, least_jump, by_column(self.tolerance, series), state.rests)
 
     def lookback(self, state: Steps) -> int:
         return LOOKBACK
 
 
-def _is_no_real_event(spans: Spans, size: Floats, values: Floats, steps: Floats, rests: Floats) -> Mask:
-    """Which spans, each offset by `size`, are smooth, have sound neighbours, and touch no resting value."""
-    travelled = steps.cumsum()
-    is_smooth = travelled[spans.stop - 1] - travelled[spans.first] < _MOST_MEAN_STEP * size * spans.lengths
-    neighbours = spans.banks(values)
-    neighbour_error = np.abs(spans.median_neighbours(values) - neighbours)
-    has_sound_neighbours = (neighbour_error < _MOST_NEIGHBOUR_ERROR * size).all(axis=0)
-    around_jumps = np.array([*neighbours, values[spans.first], values[spans.stop - 1]])
-    touches_a_rest = (around_jumps[:, :, None] == rests[spans.column]).any(axis=(0, 2))
-    return is_smooth & has_sound_neighbours & ~touches_a_rest
+@compiled
+def _undo_offsets(track: Track, least_jump: Floats, tolerance: Floats, rests: Floats, edited: Floats) -> bool:
+    """The good readings between two offsets also begin and end with a jump, so a span that follows one is skipped."""
+    last_stop = -1
+    first = 0
+    while first < len(track.values):
+        column = track.column[first]
+        stop = next_jump(track, first, least_jump[column])
+        while not is_edge(track.starts, stop) and track.cells[stop] - track.cells[stop - 1] > _MOST_ROWS_IN_A_JUMP:
+            stop = next_jump(track, stop, least_jump[column])
+        if first > last_stop and stop - first > _LONGEST_BLIP and may_be_one_fault(track, first, stop):
+            away, back = jumps(track, first, stop, 1.0)
+            shift = (away + back) / 2
+            returns = abs(away - back) < tolerance[column] * abs(shift)
+            if returns and _is_no_real_event(track, first, stop, abs(shift), rests[column]):
+                for position in range(first, stop):
+                    edited[track.cells[position]] = track.values[position] - shift
+                last_stop = stop
+        first = stop
+    return last_stop >= 0
+
+
+@shared
+def _is_no_real_event(track: Track, first: int, stop: int, size: float, rests: Floats) -> bool:
+    """Return whether a span that is offset by `size` is smooth, has sound neighbours, and touches no resting value."""
+    travelled = 0.0
+    for position in range(first + 1, stop):
+        travelled += track.steps[position]
+    before, after = neighbours(track, first, stop)
+    median_before, median_after = median_neighbours(track, first, stop)
+    for value in (before, after, track.values[first], track.values[stop - 1]):
+        if is_among(value, rests):
+            return False
+    has_sound_neighbours = max(abs(median_before - before), abs(median_after - after)) < _MOST_NEIGHBOUR_ERROR * size
+    return has_sound_neighbours and travelled < _MOST_MEAN_STEP * size * (stop - first)

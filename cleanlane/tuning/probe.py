@@ -7,11 +7,12 @@ import numpy as np
 
 from cleanlane.arrays import Floats
 from cleanlane.health.rescaling import rescaled, unscaled
-from cleanlane.pipeline.cleaning import sure_trace
 from cleanlane.pipeline.evidence.lasting_faults import lasting_cells
+from cleanlane.pipeline.evidence.weighing import run_steps
 from cleanlane.pipeline.history.last_readings import Context
 from cleanlane.pipeline.lane import CASCADE, Lane
-from cleanlane.pipeline.repair_limits import arrange
+from cleanlane.pipeline.preparing import arrange
+from cleanlane.pipeline.repair_limits import empty_unfillable_gaps
 from cleanlane.pipeline.trace import UNTOUCHED
 from cleanlane.schema.readings import Readings
 from cleanlane.steps.faults import loss, plant
@@ -47,7 +48,7 @@ def probe(stream: TunedStream, lane: Lane, readings: Readings, context: Context 
         return rescaled(values[measurements], rescalings, series.timeline.key_of_row)[:, places]
 
     # Live data is dirty too. What the lane doubts without our faults may be a real fault, so it is no truth.
-    is_sound = sure_trace(lane, series, places, schema, context).found_by == UNTOUCHED
+    is_sound = run_steps(lane, schema, verdicts, series).found_by == UNTOUCHED
     seconds = time.perf_counter() - started
     if lane.name == CASCADE:  # with faults planted it would redo every row; its F follows from the other lanes'
         return Probe(planted=0.0, left=0.0, seconds=seconds)
@@ -58,10 +59,11 @@ def probe(stream: TunedStream, lane: Lane, readings: Readings, context: Context 
     planted = plant(as_steps_see_it, stream.sigma, decimals, np.random.default_rng(seed))
     dirty = series.values.copy()
     np.copyto(dirty[measurements], unscaled(planted.values, rescalings, key_of_row), where=planted.kinds >= 0)
-    cleaned = sure_trace(lane, series.with_values(dirty), places, schema, context).values
+    cleaned = run_steps(lane, schema, verdicts, series.with_values(dirty))
+    empty_unfillable_gaps(cleaned, places, schema, context)
     truth = scored(np.where(is_sound, series.values, np.nan))
     return Probe(
         planted=float(loss(scored(dirty), truth, stream.sigma).sum()),
-        left=float(loss(scored(cleaned), truth, stream.sigma).sum()),
+        left=float(loss(scored(cleaned.values), truth, stream.sigma).sum()),
         seconds=seconds,
     )

@@ -17,17 +17,16 @@ import numpy as np
 from cleanlane.arrays import Floats
 from cleanlane.errors import InputError, WorkspaceError, quoted, suggest
 from cleanlane.health.profile import Profile
-from cleanlane.io.csv.delimited import read_delimited
 from cleanlane.pipeline.lane import Lane, linked
-from cleanlane.schema.fingerprints import Fingerprint, fingerprints
+from cleanlane.schema.fingerprints import Fingerprint
 from cleanlane.schema.model import Schema
-from cleanlane.workspace.migrations.health_records import current_profile
+from cleanlane.workspace.migrations.tuned_stream import profile_from_excerpt, upgraded
 from cleanlane.workspace.plain import Arrays, from_plain, to_plain
 from cleanlane.workspace.settings import StreamSettings, with_settings
 from cleanlane.workspace.stored_lanes import lane_from_plain, lane_to_plain
 from cleanlane.workspace.versions import REFITS
 
-STATE_FORMAT = 4
+STATE_FORMAT = 5
 _DAMAGE = (OSError, EOFError, ValueError, LookupError, TypeError, AttributeError, zipfile.BadZipFile, zlib.error)
 
 
@@ -55,11 +54,7 @@ class TunedStream:
         """
         if self.profile or not (self.excerpt and self.schema.numbers) or self.schema.target:
             return self.profile
-        from cleanlane.health.fitting.learning import learn_profile
-
-        schema = replace(self.schema, aliases=())
-        learned = learn_profile(schema.read(read_delimited(self.excerpt, schema.names)), schema)
-        return replace(learned, has_frames=False)
+        return profile_from_excerpt(self.excerpt, self.schema)
 
     @property
     def sensors(self) -> set[str]:
@@ -137,15 +132,13 @@ def read_state(name: str, folder: Path, read: Callable[[str], bytes] | None = No
         with np.load(io.BytesIO(read("arrays.npz")), allow_pickle=False) as archive:
             arrays = dict(archive)
         excerpt = read("excerpt.csv")
+        if content["format"] < STATE_FORMAT:
+            content = upgraded(content, arrays, excerpt)
         lanes = [lane_from_plain(lane, arrays) for lane in content["lanes"]]
         schema = from_plain(Schema, content["schema"], arrays)
         sigma = from_plain(Floats, content["sigma"], arrays)
-        if content["format"] == 1 and excerpt:
-            prints = tuple(fingerprints(read_delimited(excerpt, schema.names), schema).values())
-        else:
-            prints = from_plain(tuple[Fingerprint, ...], content.get("prints", []), arrays)
-        profile = from_plain(Profile, content.get("profile"), arrays)
-        profile = profile and current_profile(profile)
+        prints = from_plain(tuple[Fingerprint, ...], content["prints"], arrays)
+        profile = from_plain(Profile, content["profile"], arrays)
     except _DAMAGE as error:
         cause = f"{type(error).__name__}: {error}"
         raise WorkspaceError(f"{folder} is damaged ({cause}). Restore it from a copy, or tune again.") from None
@@ -159,5 +152,5 @@ def read_state(name: str, folder: Path, read: Callable[[str], bytes] | None = No
         prints=prints,
         folder=folder,
         profile=profile,
-        keys=tuple(content.get("keys", ())),
+        keys=tuple(content["keys"]),
     )

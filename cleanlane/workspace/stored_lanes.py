@@ -66,15 +66,15 @@ def lane_from_plain(data: dict[str, Any], arrays: Arrays) -> Lane:
 
 
 def _pipeline_from_plain(data: dict[str, Any], arrays: Arrays) -> LanePipeline:
-    """The kind is told by `doubts` and `kept`. Older formats lack those fields, and `is_keyed`."""
+    """The kind is told by `doubts` and `kept`."""
     main = PlainPipeline(
         stages=_stages_from_plain(data["steps"], arrays),
         confidence=from_plain(Floats, data["confidence"], arrays),
-        is_keyed=data.get("is_keyed", False),
+        is_keyed=data["is_keyed"],
     )
-    if data.get("doubts"):
+    if data["doubts"]:
         return CascadePipeline(fast=main, thorough=main, doubts=from_plain(Doubts, data["doubts"], arrays))
-    if data.get("kept"):
+    if data["kept"]:
         lines, weights = from_plain(list[Floats], data["kept"]["lines"], arrays)
         tuned = lane_from_plain(data["kept"]["lane"], arrays)
         return RefitPipeline(main=main, tuned=tuned, current_lines=lines, refit_weights=weights)

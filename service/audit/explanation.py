@@ -14,7 +14,7 @@ from cleanlane.pipeline.changelog.by_row import rows_that_differ
 from cleanlane.pipeline.changelog.changes import Changes
 from cleanlane.pipeline.changelog.explanations import rule_behind
 from cleanlane.pipeline.changelog.records import log_records
-from cleanlane.pipeline.repair_limits import arrange
+from cleanlane.pipeline.preparing import arrange
 from cleanlane.schema.model import Schema
 from cleanlane.workspace.folder import Workspace, kept_lanes
 from cleanlane.workspace.state import TunedStream

@@ -23,6 +23,7 @@ from typer.core import TyperCommand, TyperGroup
 
 from cleanlane.errors import CleanlaneError
 from service.cli.address_space import fit_into_cap, out_of_memory
+from service.cli.quick_start import load_libraries_lightly
 
 # Each command with the first sentence of its help, in the order of `cleanlane --help`.
 COMMANDS = {
@@ -45,6 +46,8 @@ COMMANDS = {
     "dead": "See what could not be cleaned, and send it again.",
 }
 
+_ON_FILES = "inspect", "clean"  # the commands whose start is much of their time
+
 NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG  # a full disk, a quota, and a cap on the size of a file
 _USER_ERROR_STATUS = 2
 _BROKEN_PIPE_STATUS = 128 + signal.SIGPIPE  # what a shell reports for a process that this signal ended
@@ -54,6 +57,8 @@ def _import_for_good(name: str) -> ModuleType:
     """What imports make is never garbage. Searching it again and again would take a fifth of their time."""
     gc.disable()
     try:
+        if name.rpartition(".")[2] in _ON_FILES:
+            load_libraries_lightly()
         return import_module(name)
     finally:
         gc.freeze()

@@ -20,7 +20,7 @@ from cleanlane.io.json import strict_json
 from cleanlane.io.record_table import RecordTable
 from cleanlane.io.table import Skipped, Table
 from cleanlane.labels.label import Label, Verdict
-from cleanlane.pipeline.changelog.changes import ARRAYS, Changes, Inserted, Remark, flags_for
+from cleanlane.pipeline.changelog.changes import ARRAYS, Changes, Inserted, Remark, flag_for
 from cleanlane.pipeline.history.last_readings import Context
 from cleanlane.pipeline.revision.revising import Earlier
 from cleanlane.pipeline.trace import fault_for
@@ -226,7 +226,8 @@ def _with_flags(arrays: dict[str, Any], header: dict[str, Any]) -> dict[str, Any
     faults = np.array([fault_for(reason) for _, reason in header["causes"]], dtype=np.uint8)
     is_text = arrays["column"] >= len(header["names"]) - header.get("text_columns", 0)
     fault = np.where(is_text, Fault.TEXT, faults[arrays["cause"]]).astype(np.uint8)
-    return arrays | {"fault": fault, "flag": flags_for(arrays["old"], arrays["new"], arrays["applied"], fault)}
+    flags = map(flag_for, arrays["old"], arrays["new"], arrays["applied"], fault)
+    return arrays | {"fault": fault, "flag": np.fromiter(flags, np.uint8)}
 
 
 def encode_completion(completion: Completion, job: bytes | None = None) -> bytes:

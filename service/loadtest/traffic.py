@@ -11,7 +11,7 @@ import numpy as np
 from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.io.csv.delimited import write_delimited
 from cleanlane.io.table import Patch, Table
-from cleanlane.pipeline.repair_limits import arrange
+from cleanlane.pipeline.preparing import arrange
 from cleanlane.schema.model import Schema
 from cleanlane.steps.faults import loss, plant
 from cleanlane.tuning.sample.screened_sample import Sample

@@ -13,7 +13,7 @@ from cleanlane.io.pandas_table import FrameTable
 from cleanlane.pipeline.changelog.records import log_records
 from cleanlane.pipeline.cleaning import clean_batch
 from cleanlane.pipeline.lane import linked
-from cleanlane.pipeline.repair_limits import arrange
+from cleanlane.pipeline.preparing import arrange
 from cleanlane.schema.checks import Check, Row
 from cleanlane.tuning.cascade import cascade_of
 from cleanlane.tuning.sample.screened_sample import Sample

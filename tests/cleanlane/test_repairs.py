@@ -10,7 +10,7 @@ import pytest
 
 import cleanlane
 from cleanlane.io.pandas_table import FrameTable
-from cleanlane.pipeline.repair_limits import arrange
+from cleanlane.pipeline.preparing import arrange
 from cleanlane.steps import FaultByTrees, FillByTrees
 from cleanlane.steps.learned.candidate_features import describe_candidates
 from cleanlane.steps.learned.candidates import CandidateKind

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from cleanlane.pipeline.repair_limits import arrange
+from cleanlane.pipeline.preparing import arrange
 from cleanlane.steps import STEPS, Step
 from cleanlane.steps.faults import plant
 from cleanlane.steps.fills import FillForward, Interpolate

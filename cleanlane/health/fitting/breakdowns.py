@@ -4,7 +4,6 @@ import numpy as np
 
 from cleanlane.arrays import Floats, Mask
 from cleanlane.steps.series import Series, runs
-from cleanlane.steps.spans import steps_of
 from cleanlane.steps.statistics import (
     distance_outside,
     quantile,
@@ -24,7 +23,8 @@ def without_breakdowns(sample: Series) -> Series:
     In a smooth column, such a run leaps far from the middle half of the values, and is erratic while it is there.
     A machine that is switched on leaps too, but then runs steadily. A coarse sensor leaps too, but always equally far.
     """
-    track, values = sample.known()
+    track = sample.track
+    values = track.values
     column = track.column
     low, high = quantile(sample.values, 0.25), quantile(sample.values, 0.75)
     fence = np.where(high > low, _FENCE * (high - low), np.inf)[column]
@@ -38,7 +38,7 @@ def without_breakdowns(sample: Series) -> Series:
         """A quantile of each column's `figures`, which are those of the `chosen` readings."""
         return quantile_by_column(figures, column[chosen], len(low), share)
 
-    steps = steps_of(track, values)
+    steps = track.steps
     usual_step = quantile_among(~is_far, steps[~is_far], 0.75)[column]
     is_leap = steps > np.maximum(_LEAP * usual_step, fence / 2)
     run_has_a_leap = np.maximum.reduceat(is_leap, first).repeat(lengths)

@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from cleanlane.arrays import Floats
 from cleanlane.errors import InputError, RowsError, quoted
@@ -40,6 +41,7 @@ __all__ = ["DateOrder", "TimeFormat", "as_numbers", "is_clock", "is_compact_date
 _EARLIEST_EPOCH = 10**8  # March 1973. A smaller number counts from some other start, and is not a date.
 _ROWS_TO_SNIFF = 20
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?)?", re.ASCII)
+_WHOLE_ISO = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d)?(Z|[+-]\d\d(:?\d\d)?)?)?$"  # without a fraction
 _ZERO_FRACTION = re.compile(r"\.0+(?!\d)")
 _HAS_OFFSET = re.compile(r"T.*[Z+-]")
 
@@ -88,6 +90,9 @@ class TimeFormat:
         if self.is_span:
             return None
         distinct = as_text(cells).dictionary_encode()
+        if pc.all(pc.match_substring_regex(distinct.dictionary, _WHOLE_ISO)).as_py():
+            tidy = pc.replace_substring(distinct.dictionary, " ", "T")
+            return None if tidy.equals(distinct.dictionary) else tidy.take(distinct.indices)
         texts = distinct.dictionary.to_pylist()
         order = self.date_order or settle_date_order(texts)
         iso = [self._cell_as_iso(text, order) for text in texts]

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from cleanlane.dataflow import Rows
 from cleanlane.faults import Flag
 from cleanlane.pipeline.changelog.changes import ARRAYS, Changes
 
@@ -31,7 +30,7 @@ def log_by_row(changes: Changes, like: Changes, rows: int) -> dict[str, Any]:
     return matrices | {"is_unchecked": np.array(is_unchecked, dtype=bool).reshape(len(names), rows).T}
 
 
-def with_rows_of(changes: Changes, before: Mapping[str, Any], after: Rows) -> Changes:
+def with_rows_of(changes: Changes, before: Mapping[str, Any], after: Mapping[str, Any]) -> Changes:
     """The log whose matrices were `before`, and now are `after`."""
     column, row = np.nonzero(after["is_entry"].T)
     numbers = {name: after[name][row, column] for name in _FIELDS} | {"row": row, "column": column}
@@ -40,7 +39,7 @@ def with_rows_of(changes: Changes, before: Mapping[str, Any], after: Rows) -> Ch
 
     came_empty = np.isnan(before["old"]) | np.isnan(after["old"])
 
-    def left_empty(log: Mapping[str, Any] | Rows) -> int:
+    def left_empty(log: Mapping[str, Any]) -> int:
         is_emptied = np.isnan(log["new"]) & (log["flag"] != Flag.SUSPECT)
         return int(np.count_nonzero(np.where(log["is_entry"], is_emptied, came_empty)))
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cleanlane.arrays import Bytes, Floats, Ints, Mask
+from cleanlane.compiled import inlined
 from cleanlane.faults import Fault, Flag
 
 ARRAYS = ("row", "column", "old", "new", "cause", "confidence", "applied", "flag", "fault")
@@ -146,8 +147,11 @@ class Changes:
         return np.unpackbits(bits, count=start + rows)[start:] == 0
 
 
-def flags_for(old: Floats, new: Floats, applied: Mask, fault: Bytes) -> Bytes:
-    """Each entry's flag: the first that fits of repaired, missing, bad (no number before or after) and suspect."""
-    is_absent = fault == Fault.MISSING
-    unless_repaired = np.where(is_absent, Flag.MISSING, np.where(np.isnan(new) | np.isnan(old), Flag.BAD, Flag.SUSPECT))
-    return np.where(applied & ~np.isnan(new), Flag.REPAIRED, unless_repaired).astype(np.uint8)
+@inlined
+def flag_for(old: float, new: float, applied: bool, fault: int) -> int:
+    """Return an entry's flag: the first that fits of repaired, missing, bad (no number before or after) and suspect."""
+    if applied and not math.isnan(new):
+        return Flag.REPAIRED.value
+    if fault == Fault.MISSING:
+        return Flag.MISSING.value
+    return Flag.BAD.value if math.isnan(new) or math.isnan(old) else Flag.SUSPECT.value

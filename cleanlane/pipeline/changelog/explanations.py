@@ -4,9 +4,9 @@ import inspect
 from dataclasses import fields
 from typing import Any
 
-from cleanlane.pipeline.changelog.number_entries import HEALTH
 from cleanlane.pipeline.evidence.user_labels import LABEL
 from cleanlane.pipeline.lane import Lane
+from cleanlane.pipeline.trace import HEALTH
 from cleanlane.pipeline.user_rules.checks import CHECK
 from cleanlane.steps import Primitive
 

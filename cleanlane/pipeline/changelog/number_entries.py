@@ -1,23 +1,27 @@
 """Making the change log of a batch's numbers, from the steps' trace and health's verdicts."""
 
+import math
+from typing import NamedTuple
+
 import numpy as np
 
-from cleanlane.arrays import Floats, Ints, Mask, true_cells
+from cleanlane.arrays import Bytes, Floats, Ints, Mask, true_cells
+from cleanlane.compiled import compiled, contiguous
 from cleanlane.faults import Fault, Flag
 from cleanlane.health.physics import conversions_of
 from cleanlane.health.records import Record
 from cleanlane.health.verdicts import Verdicts
-from cleanlane.pipeline.changelog.changes import Changes, flags_for
+from cleanlane.pipeline.changelog.changes import Changes, flag_for
 from cleanlane.pipeline.evidence.user_labels import LABEL
-from cleanlane.pipeline.repair_limits import conform, conform_to_sensors
-from cleanlane.pipeline.trace import CODE, MISSING, OUTSIDE, UNREADABLE, UNTOUCHED, Trace
+from cleanlane.pipeline.precision import conform, conform_to_sensors
+from cleanlane.pipeline.preparing import PreparedBatch
+from cleanlane.pipeline.trace import CODE, HEALTH, MISSING, OUTSIDE, UNREADABLE, UNTOUCHED, Trace
 from cleanlane.pipeline.user_rules.checks import CHECK
 from cleanlane.schema.batch_reader import sensor_columns
 from cleanlane.schema.column import Column, Kind
 from cleanlane.schema.model import Schema
 from cleanlane.schema.readings import Readings
 
-HEALTH = "health"  # as a step in the log
 # These stand in for the actor that set a cell, where none did.
 _LEFT = -2
 _EMPTIED = -1
@@ -40,69 +44,131 @@ _REASONS_OF_LASTING_FAULTS = {
 _SETTLE_A_UNIT = "Send it in the old unit again, or tune again on readings in the new one"
 
 
-def log_of(
-    trace: Trace,
-    places: Ints,
-    is_open: Mask,
-    readings: Readings,
-    schema: Schema,
-    names: dict[str, str],
-    verdicts: Verdicts | None,
-) -> Changes:
-    """The changes to the open cells, and the doubts about them. `names` are the batch's own.
+class _Cells(NamedTuple):
+    """The open cells that came without a value, that a step doubted, or that health did. Some become entries."""
 
-    A sure repair stands. Any other cell of a lasting fault gets health's verdict.
+    column: Ints
+    row: Ints  # of the batch
+    place: Ints  # in the series
+    old: Floats
+    new: Floats
+    finding: Ints  # what was wrong with it: a finding of reading it, or else the first actor to change it
+    is_absent: Mask
+    health_fault: Bytes
+    health_flag: Bytes
+
+
+class _Entries(NamedTuple):
+    """Room for an entry for each cell."""
+
+    cell: Ints  # its place among the `_Cells`
+    finder: Ints  # an actor, or past the actors, a lasting fault
+    setter: Ints  # an actor, `_LEFT` or `_EMPTIED`
+    new: Floats
+    confidence: Floats
+    applied: Mask
+    flag: Bytes
+    fault: Bytes
+
+
+def entries_of(trace: Trace, batch: PreparedBatch, names: dict[str, str], is_present: Mask) -> Changes:
+    """Return the changes to the open cells, and the doubts about them.
+
+    `names` has the batch's own name for each column, and `is_present` marks the columns of numbers that it has.
     """
-    # 1. The candidates: open cells that came without a value, that a step doubted, or that health did.
-    is_absent = np.isnan(readings.values)
-    is_logged = is_absent | (trace.found_by.take(places, axis=1) != UNTOUCHED)
-    lasting = np.zeros(is_absent.shape, np.uint8) if verdicts is None else np.where(is_absent, 0, verdicts.fault)
-    cells = true_cells((is_logged | (lasting > 0)) & is_open)
-    column, row = cells
-    place = column, places[row]
-    old = readings.as_sent[cells]
-    new = conform_to_sensors(conform(trace.values[place], column, schema), column, row, readings, schema)
-    finding = _findings(readings, schema, column, row, trace.found_by[place])
+    schema = batch.schema
+    verdicts = batch.verdicts
+    cells = _doubted_cells(trace, batch)
+    room = len(cells.row)
+    entries = _Entries(
+        *np.empty((3, room), np.int64), *np.empty((2, room)), np.empty(room, bool), *np.empty((2, room), np.uint8)
+    )
+    confidence = np.full(trace.values.shape, np.nan) if trace.confidence is None else contiguous(trace.confidence)
+    of_trace = contiguous(trace.given.values), contiguous(trace.set_by), confidence, trace.faults()
+    count, unrepaired = _decide(cells, *of_trace, schema.is_repaired, entries)
 
-    # 2. What becomes of each: it is repaired, left as suspect, or emptied. One that stays missing is no entry.
-    is_doubted = ~is_absent[cells] & (trace.set_by[place] == UNTOUCHED)
-    is_repair = ~is_doubted & ~np.isnan(new) & (new != old)
-    is_lasting = (lasting[cells] > 0) & ~is_repair
-    is_suspect = is_doubted if verdicts is None else np.where(is_lasting, verdicts.flag[cells] != Flag.BAD, is_doubted)
-    new[is_suspect | is_lasting] = np.nan
-    is_empty = np.isnan(new) & ~is_suspect
-    is_entry = (old != new) & ~(is_empty & (finding == MISSING))
-
-    # 3. Each entry's step, reason, fault, flag and confidence.
-    setter = np.where(is_repair, trace.set_by[place], np.where(is_suspect, _LEFT, _EMPTIED))
-    is_found_by_health = is_lasting | (lasting[cells] > 0) & np.isnan(trace.given.values[place])
-    finder = np.where(is_found_by_health, len(trace.actors) + lasting[cells].astype(np.int64), finding)
-    causes, cause = _causes(trace, finder[is_entry], setter[is_entry])
-    if verdicts is not None and (is_in_unit := (is_lasting & (lasting[cells] == Fault.UNIT))[is_entry]).any():
-        for line in np.unique(column[is_entry][is_in_unit]).tolist():
-            own = is_in_unit & (column[is_entry] == line)
+    chosen = entries.cell[:count]
+    column, old, finder = cells.column[chosen], cells.old[chosen], entries.finder[:count]
+    causes, cause = _causes(trace, finder, entries.setter[:count])
+    is_in_unit = (finder == len(trace.actors) + Fault.UNIT.value) & (entries.setter[:count] < 0)
+    if verdicts is not None and is_in_unit.any():
+        for line in np.unique(column[is_in_unit]).tolist():
+            own = is_in_unit & (column == line)
             cause[own] = len(causes)
-            causes.append((HEALTH, _about_a_unit(schema.numbers[line], old[is_entry][own], verdicts.norms[line])))
-    fault = np.where(lasting[cells] > 0, lasting[cells], trace.faults()[finding])
-    applied = schema.is_repaired[column] & ~is_suspect
-    flag = np.where(is_suspect, Flag.SUSPECT, flags_for(old, new, applied, fault)).astype(np.uint8)
-    confidence = np.where(is_repair, np.nan if trace.confidence is None else trace.confidence[place], np.nan)
-    is_present = np.array([number.name in names for number in schema.numbers])
+            causes.append((HEALTH, _about_a_unit(schema.numbers[line], old[own], verdicts.norms[line])))
     return Changes(
         names=[names[number.name] for number in schema.numbers if number.name in names],
         causes=causes,
-        row=row[is_entry],
-        column=(np.cumsum(is_present) - 1)[column[is_entry]],
-        old=old[is_entry],
-        new=new[is_entry],
+        row=cells.row[chosen],
+        column=(is_present.cumsum() - 1)[column],
+        old=old,
+        new=entries.new[:count],
         cause=cause,
-        confidence=confidence[is_entry],
-        applied=applied[is_entry],
-        flag=flag[is_entry],
-        fault=fault[is_entry],
-        unrepaired=int(is_empty.sum()),
-        unchecked=_unchecked(verdicts, schema, is_present, len(readings)),
+        confidence=entries.confidence[:count],
+        applied=entries.applied[:count],
+        flag=entries.flag[:count],
+        fault=entries.fault[:count],
+        unrepaired=unrepaired,
+        unchecked=_unchecked(verdicts, schema, is_present, len(batch.readings)),
     )
+
+
+def _doubted_cells(trace: Trace, batch: PreparedBatch) -> _Cells:
+    readings, schema, verdicts = batch.readings, batch.schema, batch.verdicts
+    is_absent = np.isnan(readings.values)
+    is_doubted = is_absent | (trace.found_by != UNTOUCHED).take(batch.places, axis=1)
+    if verdicts:
+        is_doubted |= verdicts.fault > 0
+    cells = column, row = true_cells(is_doubted & batch.is_open)
+    place = batch.places[row]
+    return _Cells(
+        column=column,
+        row=row,
+        place=place,
+        old=readings.as_sent[cells],
+        new=conform_to_sensors(conform(trace.values[column, place], column, schema), column, row, readings, schema),
+        finding=_findings(readings, schema, column, row, trace.found_by[column, place]),
+        is_absent=is_absent[cells],
+        health_fault=verdicts.fault[cells] if verdicts else np.zeros(len(row), np.uint8),
+        health_flag=verdicts.flag[cells] if verdicts else np.zeros(len(row), np.uint8),
+    )
+
+
+@compiled
+def _decide(
+    cells: _Cells, given: Floats, set_by: Ints, confidence: Floats, faults: Bytes, is_repaired: Mask, entries: _Entries
+) -> tuple[int, int]:
+    """Decide whether each cell is repaired, left as suspect, or emptied. Returns the entries, and the empty cells.
+
+    A sure repair stands. Any other cell of a lasting fault gets health's verdict. One that stays missing is no entry.
+    """
+    count = unrepaired = 0
+    for cell in range(len(cells.row)):
+        column, place, old, new = cells.column[cell], cells.place[cell], cells.old[cell], cells.new[cell]
+        health_fault = 0 if cells.is_absent[cell] else int(cells.health_fault[cell])
+        is_left = not cells.is_absent[cell] and set_by[column, place] == UNTOUCHED
+        is_repair = not (is_left or math.isnan(new) or new == old)
+        is_lasting = health_fault > 0 and not is_repair
+        is_suspect = cells.health_flag[cell] != Flag.BAD if is_lasting else is_left
+        new = math.nan if is_suspect or is_lasting else new
+        is_empty = math.isnan(new) and not is_suspect
+        unrepaired += is_empty
+        if old == new or (is_empty and cells.finding[cell] == MISSING):
+            continue
+
+        is_found_by_health = is_lasting or (health_fault > 0 and math.isnan(given[column, place]))
+        fault = health_fault if health_fault else int(faults[cells.finding[cell]])
+        applied = is_repaired[column] and not is_suspect
+        entries.cell[count] = cell
+        entries.finder[count] = len(faults) + health_fault if is_found_by_health else cells.finding[cell]
+        entries.setter[count] = set_by[column, place] if is_repair else _LEFT if is_suspect else _EMPTIED
+        entries.new[count] = new
+        entries.confidence[count] = confidence[column, place] if is_repair else math.nan
+        entries.applied[count] = applied
+        entries.flag[count] = Flag.SUSPECT.value if is_suspect else flag_for(old, new, applied, fault)
+        entries.fault[count] = fault
+        count += 1
+    return count, unrepaired
 
 
 def _about_a_unit(column: Column, values: Floats, norms: Record) -> str:

@@ -3,107 +3,53 @@
 Steps are tuned where one cell in twenty is faulty. Real data has far fewer short faults, so most of what they find
 there is a real event. Each finding is therefore weighed on its own: by the readings around it, by its sensor's other
 columns, and by what health has learned of the column. Nothing else in the batch counts.
+docs/cleaning.md gives these rules in words.
 """
 
-from dataclasses import dataclass
+import math
+from typing import Any
 
 import numpy as np
 
 from cleanlane.arrays import Bytes, Floats, Ints, Mask
+from cleanlane.compiled import compiled, contiguous, inlined, shared
 from cleanlane.faults import Fault
-from cleanlane.health.records import BRIEF, DOWN, LASTING, UP, Records
+from cleanlane.health.records import DOWN, LASTING, UP, Records
+from cleanlane.pipeline.evidence.findings import LARGE_STEP, LONGEST_SPIKE, READINGS_AROUND, Finding, Scene, measure
 from cleanlane.pipeline.trace import UNTOUCHED, Trace
-from cleanlane.steps.series import Series
-from cleanlane.steps.spans import Spans
+from cleanlane.steps.spans import is_among
+from cleanlane.steps.track import end_of_run
+
+_DROPPED, _SUSPECT, _PROVEN = range(3)
 
 _STEPS = 5.0  # a proven excursion stands out by so many times the steps of the readings around it
 _SCALES = 2.0  # and by so many of the sensor's scales. One that stands out by more steps needs fewer scales
 _DOUBT = 2 / 3  # of that proof makes an excursion suspect
-_LARGE_STEP = 4  # times the usual step
 _LEAST_SCALES = 0.5
 _SHORTEST_FLAT_LINE = 6  # readings
-_LONGEST_SPIKE = 3  # readings
 _ABRUPT = 0.5  # of a longer finding's size: the least step with which it must begin and end
-_COLUMNS_OF_AN_EVENT = 2  # others that step with it. One is enough if the two usually move together
 _FAR_OUTSIDE = 3  # widths of the sensor's range
 _CAUTION = 3  # times the proof, if the sample was thin
+import os
+
+_BY_A_MODEL = float(os.environ.get("X_PROOF", 1))
 
 
-@dataclass(frozen=True)
-class _Findings:
-    """The runs of cells that steps doubted. Each array has an entry for each run."""
-
-    lengths: Ints
-    fault: Bytes
-    mean: Floats  # of the values as they came
-    size: Floats  # the mean distance from those to their repairs
-    edge: Floats  # the smaller of the steps into it and out of it; negative if they lead the same way
-    last_step: Floats  # the size of the step out of it; NaN if no reading follows
-    is_upward: Mask
-    is_one_value: Mask
-    is_closed: Mask  # has a reading on either side
-    is_undone: Mask  # was rescaled or shifted back, and not blanked and filled
-    is_made_worse: Mask  # its repair lies further from the readings around it than it does
-    is_shared: Mask  # other columns of its sensor began and ended something at the same readings
-    step: Floats  # the median step of the readings around it, allowing for any silence beside it
-    is_lively: Mask  # whether those readings keep moving
-    own: Records  # the norms of its column
-
-    def verdicts(self, is_possible: Mask) -> tuple[Mask, Mask]:
-        """Which findings are proven, and which are at least suspect. docs/cleaning.md gives these rules in words.
-
-        Where the user has declared that a finding's value `is_possible`, its distance from the range is no evidence.
-        """
-        is_stuck = self._is_stuck()
-        is_excursion, is_strange = self._excursions(is_possible)
-        is_too_fast = (self.fault == Fault.TOO_FAST) & self.is_closed & ~self.own["switches"]
-        has_own_rules = (self.fault == Fault.OTHER) | (self.own["scale"] == 0)  # users' steps, and counters
-        is_flat_line = is_stuck & self.is_one_value & ~self.is_shared
-        is_proven = (is_flat_line | is_excursion | is_too_fast | has_own_rules) & ~self.is_made_worse
-        is_proven &= ~(is_possible & (self.fault == Fault.OUT_OF_RANGE))
-        return is_proven, is_proven | is_stuck | is_strange
-
-    @property
-    def _is_at_rest(self) -> Mask:
-        return np.asarray((self.mean[:, None] == self.own["rests"]).any(axis=1))
-
-    def _is_stuck(self) -> Mask:
-        """The flat lines during which the signal has moved on. It is lively around them, or they end in a jump."""
-        own = self.own
-        is_unusual = self.is_lively & ((self.lengths >= own["flat_limit"] / 2) | (self.size > self.step))
-        ends_in_a_jump = (self.last_step > _LARGE_STEP * self.step) & ~own["switches"]
-        is_at_a_limit = own["switches"] & ((self.mean <= own["low"]) | (self.mean >= own["high"]))
-        is_stuck = (self.fault == Fault.FROZEN) & (self.lengths >= _SHORTEST_FLAT_LINE) & (self.size > self.step / 2)
-        return is_stuck & (is_unusual | ends_in_a_jump) & ~(self._is_at_rest | is_at_a_limit | own["is_thin"])
-
-    def _excursions(self, is_possible: Mask) -> tuple[Mask, Mask]:
-        """The findings that stand out further than their column does by nature: the proven, and the suspect."""
-        own = self.own
-        caution = np.where(own["is_thin"], _CAUTION, 1)
-        is_spike = self.lengths <= _LONGEST_SPIKE
-        height = np.where(is_spike, self.edge, np.minimum(self.size, self.edge / _ABRUPT))
-        with np.errstate(divide="ignore", invalid="ignore"):
-            by_steps = height / (_STEPS * self.step * caution)
-            by_scales = height / (_SCALES * own["scale"] * caution)
-            evidence = np.minimum(by_steps, np.sqrt(np.abs(by_steps * by_scales)))
-            outside = np.maximum(own["low"] - self.mean, self.mean - own["high"]) / (own["high"] - own["low"])
-        is_absurd = (outside > _FAR_OUTSIDE * caution) & (by_steps > _DOUBT / 2) & ~is_possible
-
-        natural = own["leap_limit"][np.arange(len(own)), np.where(self.is_upward, UP, DOWN)]
-        may_switch = own["switches"] & (own["is_thin"] | ~is_absurd)
-        is_natural = self._is_at_rest | (height <= natural) | may_switch
-        is_unnatural = (height > _LEAST_SCALES * own["scale"]) & ~is_natural & (self.fault != Fault.FROZEN)
-        is_unnatural &= self.is_undone | (self.lengths <= LASTING)
-        # A longer run has shown more than a spike: it kept its distance, and then stepped back by as much.
-        is_clear = is_unnatural & ((evidence >= np.where(is_spike, 1, _DOUBT)) | is_absurd)
-
-        # A run that a power of ten fits at both its ends is a slip, even in a column that leaps as far by nature.
-        is_slip = self.is_undone & (self.fault == Fault.GAIN) & ((outside > 0) | ~self.is_upward)
-        is_slip &= (
-            is_absurd | (self.is_closed & (~is_spike | (is_unnatural & ~self.is_shared)) & (by_steps > _DOUBT))
-        ) & ~(may_switch | own["is_thin"])
-        is_proven = is_slip | (is_clear & self.is_closed & ~self.is_shared)
-        return is_proven, is_clear | (is_unnatural & (evidence >= _DOUBT))
+def scene_of(trace: Trace, norms: Records) -> Scene | None:
+    """Return the series of a trace with its findings marked, or None if it has no findings."""
+    is_found = trace.found_by != UNTOUCHED
+    if not is_found.any():
+        return None
+    series = trace.given
+    timeline = series.timeline
+    return Scene(
+        given=contiguous(series.values),
+        track=series.track,
+        is_found=is_found.take(series.track.cells),
+        ticks=timeline.times / (timeline.interval or 1),
+        row_starts=timeline.starts,
+        norms=contiguous(norms),
+    )
 
 
 def with_sure_changes(trace: Trace, norms: Records, is_declared: Mask | None = None) -> Trace:
@@ -111,92 +57,99 @@ def with_sure_changes(trace: Trace, norms: Records, is_declared: Mask | None = N
 
     `norms` has an entry for each line. `is_declared` marks the cells within a range that the user has declared.
     """
-    track, values = trace.given.known()
-    is_found = trace.found_by.take(track.cells) != UNTOUCHED
-    if not is_found.any():
+    scene = scene_of(trace, norms)
+    if scene is None:
         return trace
-    spans = Spans.of_runs(track, is_found)
-    is_possible = np.zeros(len(spans), bool) if is_declared is None else is_declared.take(track.cells[spans.first])
-    is_proven, is_suspect = _findings(trace, spans, values, is_found, norms).verdicts(is_possible)
-    cells = track.cells[spans.positions]
-    spared = trace.with_suspects(cells[~is_proven.repeat(spans.lengths)])
-    return spared.without_doubts_of(cells[~is_suspect.repeat(spans.lengths)])
-
-
-def _findings(trace: Trace, spans: Spans, values: Floats, is_found: Mask, norms: Records) -> _Findings:
-    track = spans.track
-    own = norms[spans.column]
-    first_cells = track.cells[spans.first]
-    given = values[spans.positions]
-    around = spans.surroundings(np.where(is_found, np.nan, values), BRIEF)
-    level = _quantile(around, 0.5).repeat(spans.lengths)
-    repaired = trace.values.take(track.cells[spans.positions])
-    repaired = np.where(np.isnan(repaired), level, repaired)
-
-    def mean(figures: Floats) -> Floats:
-        return spans.each(np.add, figures) / spans.lengths
-
-    before, after = spans.banks(values)
-    into, out_of = values[spans.first] - before, values[spans.stop - 1] - after
-    edge = np.fmin(np.abs(into), np.abs(out_of))
-    steps = np.abs(around[:, 1:] - around[:, :-1])
-    step = np.fmax(_quantile(steps, 0.75), np.maximum(own["step"], own["resolution"]))
-    # The peak of a real event has shoulders: the signal is already on its way before it, and still returning after it.
-    shoulders = (around[:, BRIEF - 1] - around[:, BRIEF - 2] + around[:, BRIEF] - around[:, BRIEF + 1]) / 2
-    step = np.fmax(step, np.where(spans.lengths <= _LONGEST_SPIKE, shoulders * np.sign(into), 0))
-    is_undone = ~trace.refilled.take(first_cells)
-    fault = trace.faults()[trace.found_by.take(first_cells)]
-    return _Findings(
-        lengths=spans.lengths,
-        fault=fault,
-        mean=mean(given),
-        size=mean(np.abs(given - repaired)),
-        edge=np.where(into * out_of < 0, -edge, edge),
-        last_step=np.abs(out_of),
-        is_upward=np.where(np.isnan(into), out_of, into) > 0,
-        is_one_value=spans.each(np.maximum, given) == spans.each(np.minimum, given),
-        is_closed=~np.isnan(before) & ~np.isnan(after),
-        is_undone=is_undone,
-        is_made_worse=is_undone & (mean(np.abs(repaired - level)) > mean(np.abs(given - level))),
-        is_shared=_is_shared(trace.given, spans, norms, fault == Fault.FROZEN),
-        step=step * np.sqrt(_silence_beside(trace.given, spans)),
-        is_lively=_quantile(steps, 0.25) > 0,
-        own=own,
+    is_possible = np.zeros(trace.values.shape, dtype=bool) if is_declared is None else is_declared
+    verdicts = np.full(trace.values.size, _PROVEN, np.uint8)
+    of_cells = trace.values.ravel(), trace.found_by.ravel(), trace.refilled.ravel(), is_possible.ravel()
+    proof = np.array([_BY_A_MODEL if name == "fault_by_trees" else 1.0 for name, _ in trace.actors])
+    _weigh(scene, *of_cells, trace.faults(), proof, np.empty((3, READINGS_AROUND)), verdicts)
+    return trace.with_suspects((verdicts != _PROVEN).nonzero()[0]).without_doubts_of(
+        (verdicts == _DROPPED).nonzero()[0]
     )
 
 
-def _is_shared(series: Series, spans: Spans, norms: Records, is_frozen: Mask) -> Mask:
-    """Whether other columns stood still during a flat line, or stepped away and back with any other finding."""
-    first = spans.track.row[spans.first]
-    last = spans.track.row[spans.stop - 1]
-    timeline = series.timeline
-    before = np.maximum(first - 1, timeline.first[first])
-    after = np.minimum(last + 1, timeline.last[last])
-    values = series.values
-    into, out_of = values[:, first] - values[:, before], values[:, last] - values[:, after]
-    large = _LARGE_STEP * np.where(norms["scale"] > 0, np.maximum(norms["step"], norms["resolution"]), np.inf)[:, None]
-    takes_part = ((np.abs(into) > large) | (before == first)) & ((np.abs(out_of) > large) | (after == last))
-    takes_part &= into * out_of >= 0
-    middle = values[:, (first + last) // 2]
-    stands_still = (values[:, first] == middle) & (middle == values[:, last]) & (norms["scale"] > 0)[:, None]
-    stands_still &= (middle[:, :, None] != norms["rests"][:, None]).all(axis=2)
-    takes_part = np.where(is_frozen, stands_still & (out_of != 0), takes_part)
-
-    finding = np.arange(len(first))
-    takes_part[spans.column, finding] = False
-    twin = norms["twin"][spans.column] - 1
-    return (takes_part.sum(axis=0) >= _COLUMNS_OF_AN_EVENT) | ((twin >= 0) & takes_part[twin, finding])
-
-
-def _silence_beside(series: Series, spans: Spans) -> Floats:
-    """The longer of the times from each span to the readings on either side, in intervals; at least 1."""
-    timeline = series.timeline
-    times = timeline.times[spans.track.row] / (timeline.interval or 1)
-    before, after = spans.banks(times)
-    return np.fmax(np.fmax(times[spans.first] - before, after - times[spans.stop - 1]), 1)
+@compiled
+def _weigh(
+    scene: Scene,
+    repairs: Floats,
+    found_by: Ints,
+    refilled: Mask,
+    is_possible: Mask,
+    faults: Bytes,
+    proof: Floats,
+    room: Floats,
+    verdicts: Bytes,
+) -> None:
+    """Write each finding's verdict into its cells. A finding has the fault of its first cell."""
+    track = scene.track
+    first = 0
+    while first < len(track.values):
+        stop = end_of_run(track, scene.is_found, first)
+        if scene.is_found[first]:
+            cell = track.cells[first]
+            finding = measure(scene, first, stop, int(faults[found_by[cell]]), not refilled[cell], repairs, room)
+            verdict = _verdict(finding, scene.norms[track.column[first]], is_possible[cell], proof[found_by[cell]])
+            for position in range(first, stop):
+                verdicts[track.cells[position]] = verdict
+        first = stop
 
 
-def _quantile(rows: Floats, share: float) -> Floats:
-    """The quantile of each row's known figures. NumPy's `nanquantile` would warn of a row that has none."""
-    known = rows.shape[1] - np.isnan(rows).sum(axis=1)
-    return np.sort(rows, axis=1)[np.arange(len(rows)), (known * share).astype(np.int64)]
+@shared
+def _verdict(finding: Finding, own: Any, is_possible: bool, proof: float) -> int:
+    """Where the user has declared that a finding's value `is_possible`, its distance from the range is no evidence."""
+    if finding.fault == Fault.PROBE:  # a disturbance of the whole device may have been a real event
+        return _SUSPECT
+    is_stuck = _is_stuck(finding, own)
+    is_excursion, is_strange = _stands_out(finding, own, is_possible, proof)
+    is_flat_line = is_stuck and finding.is_one_value and not finding.is_shared
+    is_too_fast = finding.fault == Fault.TOO_FAST and finding.is_closed and not own.switches
+    has_own_rules = finding.fault == Fault.OTHER or own.scale == 0  # users' steps, and counters
+    is_refuted = finding.is_made_worse or (is_possible and finding.fault == Fault.OUT_OF_RANGE)
+    if (is_flat_line or is_excursion or is_too_fast or has_own_rules) and not is_refuted:
+        return _PROVEN
+    return _SUSPECT if is_stuck or is_strange else _DROPPED
+
+
+@inlined
+def _is_stuck(finding: Finding, own: Any) -> bool:
+    """Return whether it is a flat line during which the signal has moved on."""
+    if finding.fault != Fault.FROZEN or finding.length < _SHORTEST_FLAT_LINE or own.is_thin:
+        return False
+    is_at_a_limit = own.switches and (finding.mean <= own.low or finding.mean >= own.high)
+    if is_at_a_limit or is_among(finding.mean, own.rests):
+        return False
+    is_unusual = finding.is_lively and (finding.length >= own.flat_limit / 2 or finding.size > finding.step)
+    ends_in_a_jump = finding.last_step > LARGE_STEP * finding.step and not own.switches
+    return finding.size > finding.step / 2 and (is_unusual or ends_in_a_jump)
+
+
+@inlined
+def _stands_out(finding: Finding, own: Any, is_possible: bool, proof: float) -> tuple[bool, bool]:
+    """Return whether it stands out further than its column does by nature: far enough for proof, and for doubt."""
+    caution = _CAUTION if own.is_thin else 1
+    is_spike = finding.length <= LONGEST_SPIKE
+    height = finding.edge if is_spike else np.minimum(finding.size, finding.edge / _ABRUPT)
+    by_steps = height / (_STEPS * finding.step * caution * proof)
+    by_scales = height / (_SCALES * own.scale * caution * proof)
+    evidence = np.minimum(by_steps, math.sqrt(abs(by_steps * by_scales)))
+    outside = max(own.low - finding.mean, finding.mean - own.high) / (own.high - own.low)
+    is_absurd = outside > _FAR_OUTSIDE * caution and by_steps > _DOUBT / 2 and not is_possible
+
+    may_switch = own.switches and (own.is_thin or not is_absurd)
+    is_usual_leap = height <= own.leap_limit[UP if finding.is_upward else DOWN]
+    is_natural = may_switch or is_usual_leap or is_among(finding.mean, own.rests)
+    is_unnatural = height > _LEAST_SCALES * own.scale and not is_natural and finding.fault != Fault.FROZEN
+    is_unnatural &= finding.is_undone or finding.length <= LASTING
+    # A longer run has shown more than a spike: it kept its distance, and then stepped back by as much.
+    is_clear = is_unnatural and (evidence >= (1 if is_spike else _DOUBT) or is_absurd)
+
+    # A run that a power of ten fits at both its ends is a slip, even in a column that leaps as far by nature.
+    is_rescaled = finding.is_undone and finding.fault == Fault.GAIN and (outside > 0 or not finding.is_upward)
+    fits_both_ends = (
+        finding.is_closed and by_steps > _DOUBT and (not is_spike or (is_unnatural and not finding.is_shared))
+    )
+    is_slip = is_rescaled and (is_absurd or fits_both_ends) and not (may_switch or own.is_thin)
+    is_proven = is_slip or (is_clear and finding.is_closed and not finding.is_shared)
+    return is_proven, is_clear or (is_unnatural and evidence >= _DOUBT)

@@ -18,7 +18,7 @@ def without_ignored_findings(trace: Trace, schema: Schema) -> Trace:
     ignored = ignored_faults(schema, timeline.keys)[timeline.key_of_row].T
     is_ignored = (ignored >> trace.faults()[trace.found_by] & 1).astype(bool)
     cells = np.flatnonzero(is_ignored & (trace.found_by != UNTOUCHED) & ~np.isnan(trace.given.values))
-    return trace.with_suspects(cells).without_doubts_of(cells)
+    return trace.without_findings_in(cells)
 
 
 def is_in_declared_range(series: Series, schema: Schema, rescalings: Floats | None) -> Mask | None:

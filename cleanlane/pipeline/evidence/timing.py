@@ -4,17 +4,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from cleanlane.arrays import Mask
+from cleanlane.arrays import Bytes, Ints, Mask
+from cleanlane.compiled import compiled
 from cleanlane.faults import Fault
-from cleanlane.pipeline.trace import UNTOUCHED, Trace
-from cleanlane.steps.fills import Banks
-from cleanlane.steps.spans import Spans
+from cleanlane.health.records import Records
+from cleanlane.pipeline.evidence.certainty import scene_of
+from cleanlane.pipeline.evidence.findings import Scene, row_of
+from cleanlane.pipeline.trace import Trace
+from cleanlane.steps.gaps import gaps_of
+from cleanlane.steps.track import end_of_run, is_edge
 
 _BURST = 0.25  # intervals between readings; repeats that come so fast show no stuck sensor
 _HELD = 2  # intervals; a value that was reported on change and then stood so long was real
 
 
-def without_timely_findings(trace: Trace, on_change: Mask) -> Trace:
+def without_timely_findings(trace: Trace, norms: Records, on_change: Mask) -> Trace:
     """Drop the findings that time explains. `on_change` has the lines that are reported when they change.
 
     In those, a value that then stood for a while was real.
@@ -22,30 +26,38 @@ def without_timely_findings(trace: Trace, on_change: Mask) -> Trace:
     timeline = trace.given.timeline
     if timeline.interval is None or not (on_change.any() or timeline.shortest_step < _BURST * timeline.interval):
         return trace
-    track, _ = trace.given.known()
-    is_found = trace.found_by.take(track.cells) != UNTOUCHED
-    if not is_found.any():
+    scene = scene_of(trace, norms)
+    if scene is None:
         return trace
-    spans = Spans.of_runs(track, is_found)
-    times = timeline.times / timeline.interval
-    rows = track.rows_in_all
-    began = times[track.cells[spans.first] % rows]
-    lasted = times[track.cells[spans.stop - 1] % rows] - began
-    is_frozen = trace.faults()[trace.found_by.take(track.cells[spans.first])] == Fault.FROZEN
-    is_explained = is_frozen & (lasted > 0) & (lasted < _BURST * (spans.lengths - 1))
-    if on_change.any():
-        stood = spans.banks(times[track.row])[1] - began
-        is_explained |= on_change[spans.column] & (is_frozen | (stood >= _HELD))
-    cells = track.cells[spans.positions][is_explained.repeat(spans.lengths)]
-    return trace.with_suspects(cells).without_doubts_of(cells)
+    is_explained = np.zeros(trace.values.size, dtype=bool)
+    _explain_by_time(scene, trace.found_by.ravel(), trace.faults(), on_change, is_explained)
+    return trace.without_findings_in(np.flatnonzero(is_explained))
+
+
+@compiled
+def _explain_by_time(scene: Scene, found_by: Ints, faults: Bytes, on_change: Mask, is_explained: Mask) -> None:
+    track = scene.track
+    first = 0
+    while first < len(track.values):
+        stop = end_of_run(track, scene.is_found, first)
+        if scene.is_found[first]:
+            began = scene.ticks[row_of(scene, first)]
+            lasted = scene.ticks[row_of(scene, stop - 1)] - began
+            is_frozen = faults[found_by[track.cells[first]]] == Fault.FROZEN
+            has_stood = not is_edge(track.starts, stop) and scene.ticks[row_of(scene, stop)] - began >= _HELD
+            is_a_burst = is_frozen and 0 < lasted < _BURST * (stop - first - 1)
+            for position in range(first, stop):
+                is_explained[track.cells[position]] = is_a_burst or (
+                    on_change[track.column[first]] and (is_frozen or has_stood)
+                )
+        first = stop
 
 
 def with_values_held(trace: Trace, on_change: Mask) -> Trace:
     """Where a line is reported on change, a gap takes the value before it."""
     if not on_change.any():
         return trace
-    banks = Banks.of(trace.given.with_values(np.where(trace.refilled & on_change[:, None], np.nan, 0.0)))
+    gaps = gaps_of(trace.given.with_values(np.where(trace.refilled & on_change[:, None], np.nan, 0.0)))
     values = trace.values.copy()
-    before = trace.values[banks.track.column, banks.row_before] + banks.before  # NaN where there is no row before
-    values.put(banks.track.cells, before)
+    values.put(gaps.cells, trace.values[gaps.column, gaps.row_before] + gaps.before)  # NaN if there is no row before
     return replace(trace, values=values)

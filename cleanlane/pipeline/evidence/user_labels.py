@@ -9,6 +9,7 @@ from cleanlane.faults import Fault
 from cleanlane.health.detectors.recalibration import LEEWAY
 from cleanlane.labels.label import Label, Verdict
 from cleanlane.labels.marks import FAULTS_OF_LEVEL, Marks
+from cleanlane.pipeline.preparing import PreparedBatch
 from cleanlane.pipeline.trace import UNTOUCHED, Trace
 from cleanlane.schema.model import DEFAULT_MAX_FILL
 
@@ -31,7 +32,7 @@ def without_rejected_findings(trace: Trace, marks: Marks) -> Trace:
         is_spared |= (intervals <= DEFAULT_MAX_FILL) & np.isin(fault, FAULTS_OF_LEVEL)
         is_spared |= (intervals <= LEEWAY) & np.isin(fault, (Fault.SPIKE, Fault.TOO_FAST)) & _is_jump(trace)
     cells = np.flatnonzero(is_spared & (trace.found_by != UNTOUCHED) & ~np.isnan(trace.given.values))
-    return trace.with_suspects(cells).without_doubts_of(cells)
+    return trace.without_findings_in(cells)
 
 
 def _is_jump(trace: Trace) -> Mask:
@@ -42,11 +43,18 @@ def _is_jump(trace: Trace) -> Mask:
     return ~(back * there > 0.5 * there**2)
 
 
-def with_labels_applied(trace: Trace, marks: Marks, has_value: Mask, is_doubted: Mask) -> Trace:
-    """With the rejected readings emptied, and with each drift corrected.
+def with_labels_applied(trace: Trace, batch: PreparedBatch) -> Trace:
+    """Return the trace with the sound readings as they came, the rejected ones emptied, and each drift corrected.
 
-    A reading that stays suspect is left as it came. `is_doubted` has those that health doubts.
+    A reading that stays suspect, by a step or by health, is left as it came.
     """
+    marks = batch.marks
+    if not marks:
+        return trace
+    trace = without_rejected_findings(trace, marks)
+    has_value = ~np.isnan(batch.series.values)
+    is_doubted = np.zeros(has_value.shape, dtype=bool)
+    is_doubted[:, batch.places] = batch.verdicts.fault > 0 if batch.verdicts else False
     causes = [(LABEL, _reason(label)) for label in marks.labels]
     numbers = {cause: len(trace.actors) + number for number, cause in enumerate(dict.fromkeys(causes))}
     actor: Ints = np.array([numbers[cause] for cause in causes])

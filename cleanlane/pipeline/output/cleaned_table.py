@@ -35,14 +35,13 @@ def _repaired(table: Table, changes: Changes, schema: Schema, format: Format | N
             table = _reworded(table, name, changes.row[part], changes.spelled(changes.new[part]))
         else:
             repairs[name] = Patch(changes.row[part], changes.new[part])
-    if not isinstance(table, ColumnTable):
-        return table.patched(with_respellings(table, repairs, schema))
-    if format is Format.CSV:
-        # Only a comma, a grouping point or a stray space needs respelling, and most batches have none.
-        numbers = changes.names[: len(changes.names) - changes.text_columns]
-        is_plain = schema.decimal != "," and Kind.NUMBER not in schema.held_kinds and table.has_plain_numbers(numbers)
-        return table.patched(repairs if is_plain else with_respellings(table, repairs, schema))
-    return typed_and_patched(table, repairs, schema, may_mix=format is not Format.PARQUET)
+    if isinstance(table, ColumnTable) and format is not Format.CSV:
+        return typed_and_patched(table, repairs, schema, may_mix=format is not Format.PARQUET)
+    # Only a comma, a grouping point or a stray space needs respelling, and most batches have none.
+    numbers = changes.names[: len(changes.names) - changes.text_columns]
+    may_be_plain = bool(numbers) and schema.decimal != "," and Kind.NUMBER not in schema.held_kinds
+    is_plain = may_be_plain and table.has_plain_numbers(numbers)
+    return table.patched(repairs if is_plain else with_respellings(table, repairs, schema))
 
 
 def _reworded(table: Table, name: str, rows: Ints, words: list[str | None]) -> Table:

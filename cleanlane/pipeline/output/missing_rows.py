@@ -12,7 +12,7 @@ from cleanlane.pipeline.changelog.changes import Changes, Inserted
 from cleanlane.pipeline.counters_and_states import between
 from cleanlane.pipeline.output.flags import SUFFIX, flag_spellings
 from cleanlane.pipeline.output.inserted_times import with_earlier_times
-from cleanlane.pipeline.repair_limits import conform
+from cleanlane.pipeline.precision import conform
 from cleanlane.pipeline.trace import UNTOUCHED, Trace
 from cleanlane.schema.column import Kind
 from cleanlane.schema.column_names import of_the_envelope

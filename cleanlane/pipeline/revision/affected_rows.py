@@ -10,8 +10,7 @@ from cleanlane.health.detectors.recalibration import LEEWAY
 from cleanlane.labels.label import Label, Verdict
 from cleanlane.labels.marks import Marks
 from cleanlane.pipeline.history.last_readings import Context
-from cleanlane.pipeline.redo import neighbourhood
-from cleanlane.pipeline.repair_limits import arrange
+from cleanlane.pipeline.preparing import arrange
 from cleanlane.schema.model import DEFAULT_MAX_FILL, Schema
 from cleanlane.schema.readings import Places, Readings
 
@@ -45,7 +44,7 @@ def affected_rows(readings: Readings, schema: Schema, context: Context, earlier:
 
     differs = np.not_equal(effects(earlier), effects(context.labels)).any(axis=(0, 1))
     is_affected = np.zeros(len(series), dtype=bool)
-    is_affected[neighbourhood(np.flatnonzero(differs), timeline, (reach, reach))] = True
+    is_affected[timeline.neighbourhood(np.flatnonzero(differs), (reach, reach))] = True
     return is_affected[places]
 
 

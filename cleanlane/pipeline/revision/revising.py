@@ -1,13 +1,10 @@
-"""Revising a finished batch for labels that came later. A dataflow does only the affected rows again."""
+"""Revising a finished batch for labels that came later. Only the affected rows are cleaned again."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from cleanlane.arrays import Ints, Mask
-from cleanlane.dataflow import Flow, RowHandler, Rows, Stream, TracedRows
 from cleanlane.io.table import Table
 from cleanlane.labels.label import Label
 from cleanlane.pipeline.changelog.by_row import log_by_row, with_rows_of
@@ -35,49 +32,27 @@ def revise_batch(
     is_affected = affected_rows(readings, schema, context, earlier.labels, reach)
     if not is_affected.any():
         return earlier.changes
-
-    def clean_again(table_rows: Ints) -> tuple[Changes, Ints]:
-        rows, has_history = with_neighbours(readings.row_of_table_row[table_rows], readings, reach)
-        seen = np.flatnonzero(np.isin(readings.row_of_table_row, rows))
-        part = context.of_rows(rows, readings, has_history)
-        return clean_numbers(lane, table.take(seen), readings.take(rows), schema, part), seen
-
     is_outdated = is_affected[readings.row_of_table_row]
     is_outdated[earlier.changes.dropped] = False
-    return _Reviser(earlier.changes, clean_again).run(is_outdated)
+    outdated = np.flatnonzero(is_outdated)
+    if not len(outdated):
+        return earlier.changes
 
+    rows, has_history = with_neighbours(readings.row_of_table_row[outdated], readings, reach)
+    seen = np.flatnonzero(np.isin(readings.row_of_table_row, rows))
+    part = context.of_rows(rows, readings, has_history)
+    fresh = clean_numbers(lane, table.take(seen), readings.take(rows), schema, part)
 
-@dataclass
-class _Reviser(RowHandler):
-    """Finds the outdated rows of a log, and corrects them."""
-
-    log: Changes
-    clean_again: Callable[[Ints], tuple[Changes, Ints]]  # gives the log of some rows, and which rows those are
-
-    def run(self, is_outdated: Mask) -> Changes:
-        self._is_outdated = is_outdated
-        flow = Flow()
-        self._results: Stream = flow.extract("results")
-        self._results.handle(self, edits=self._results).output("revised")
-        given: Mapping[str, Any] = log_by_row(self.log, self.log, len(is_outdated)) | {"outdated": is_outdated}
-        result = flow.run(results=given)
-        return with_rows_of(self.log, given, result.read(self._results))
-
-    def detect(self, rows: Rows) -> Mask:
-        return rows["outdated"]
-
-    def correct(self, rows: TracedRows) -> None:
-        outdated = rows.ancestors(self._results)
-        fresh, seen = self.clean_again(outdated.positions)
-        at = seen.searchsorted(outdated.positions)
-        causes = list(dict.fromkeys([*self.log.causes, *fresh.causes]))
-        estimates = {(int(seen[one.row]), one.seconds): one.values for one in fresh.inserted}
-        inserted = [
-            one._replace(values=estimates.get((one.row, one.seconds), one.values))
-            if self._is_outdated[one.row]
-            else one
-            for one in self.log.inserted
-        ]
-        self.log = replace(self.log, causes=causes, inserted=inserted)
-        columns = log_by_row(fresh, self.log, len(seen))
-        outdated.edit({name: cells[at] for name, cells in columns.items()} | {"outdated": False})
+    estimates = {(int(seen[one.row]), one.seconds): one.values for one in fresh.inserted}
+    inserted = [
+        one._replace(values=estimates.get((one.row, one.seconds), one.values)) if is_outdated[one.row] else one
+        for one in earlier.changes.inserted
+    ]
+    log = replace(
+        earlier.changes, causes=list(dict.fromkeys([*earlier.changes.causes, *fresh.causes])), inserted=inserted
+    )
+    before = log_by_row(earlier.changes, log, len(is_outdated))
+    after = {name: cells.copy() for name, cells in before.items()}
+    for name, cells in log_by_row(fresh, log, len(seen)).items():
+        after[name][outdated] = cells[seen.searchsorted(outdated)]
+    return with_rows_of(log, before, after)

@@ -1,14 +1,13 @@
 """Holding a lane's results to the user's checks."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask
-from cleanlane.dataflow import Rows
 from cleanlane.pipeline.changelog.changes import Remark
-from cleanlane.pipeline.redo import Redo
-from cleanlane.pipeline.repair_limits import outgoing
+from cleanlane.pipeline.evidence.weighing import run_steps
+from cleanlane.pipeline.lane import Lane
+from cleanlane.pipeline.precision import outgoing
+from cleanlane.pipeline.preparing import PreparedBatch
 from cleanlane.pipeline.trace import UNTOUCHED, Trace
 from cleanlane.pipeline.user_rules.breaches import Rule, breaches, rules_of
 from cleanlane.schema.model import DEFAULT_MAX_FILL, Schema
@@ -17,23 +16,24 @@ from cleanlane.steps.series import Series
 CHECK = "check"  # as a step in the log
 
 
-def redone_where_broken(
-    trace: Trace, better: Callable[[Series], Trace], places: Ints, is_open: Mask, schema: Schema
-) -> Trace:
-    """With the rows that break a check redone by the better lane."""
-    rules = rules_of(schema, trace.given.timeline.keys)
-    is_of_the_batch = np.isin(np.arange(len(trace.given)), places)
-    values = trace.values.copy()
+def redone_where_broken(trace: Trace, better: Lane, batch: PreparedBatch) -> Trace:
+    """Return the trace with the rows that break a check redone by the better lane, which sees their neighbours too.
 
-    def breaks_any(rows: Rows) -> Mask:
-        values[:, rows["at"]] = rows["values"].T
-        is_broken = np.zeros(len(trace.given), dtype=bool)
-        for rule in rules:
-            is_broken |= _breaches(rule, values, trace.given, is_open, schema)
-        return (is_broken & is_of_the_batch)[rows["at"]]
-
-    redo = Redo(is_wrong=breaks_any, better=better, reach=(DEFAULT_MAX_FILL, DEFAULT_MAX_FILL))
-    return redo.run(trace.given, lambda _: (trace, np.zeros(len(trace.given), dtype=bool)))
+    A broken check is evidence enough, so that lane's findings need no further proof.
+    """
+    series = trace.given
+    is_broken = np.zeros(len(series), dtype=bool)
+    for rule in rules_of(batch.schema, series.timeline.keys):
+        is_broken[batch.places] |= _breaches(rule, trace.values, series, batch.matters, batch.schema)[batch.places]
+    rows = np.flatnonzero(is_broken)
+    if not len(rows):
+        return trace
+    around = series.timeline.neighbourhood(rows, (DEFAULT_MAX_FILL, DEFAULT_MAX_FILL))
+    redone = run_steps(better, batch.schema, batch.verdicts, series.take(around), needs_proof=False)
+    line = np.arange(len(series.values))[:, None]
+    return trace.with_cells_of(
+        redone, (line * len(series) + rows).ravel(), (line * len(around) + around.searchsorted(rows)).ravel()
+    )
 
 
 def checked(trace: Trace, places: Ints, is_open: Mask, schema: Schema) -> tuple[Trace, list[Remark]]:

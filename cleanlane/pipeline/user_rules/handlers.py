@@ -6,7 +6,7 @@ from cleanlane.arrays import Ints, Mask
 from cleanlane.dataflow import Flow, RowHandler, RowSetHandler
 from cleanlane.errors import WorkspaceError, quoted
 from cleanlane.pipeline.changelog.changes import Remark
-from cleanlane.pipeline.repair_limits import outgoing
+from cleanlane.pipeline.precision import outgoing
 from cleanlane.pipeline.trace import Trace
 from cleanlane.pipeline.user_rules.checks import CHECK
 from cleanlane.plugins import handler_class

@@ -6,7 +6,6 @@ the missing cells minimise `|A z|`, which uses the past, the future and the othe
 The *pull* `A'A z` is the gradient of `|A z|² / 2`. It tells how far each cell is from what all the others imply.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from weakref import WeakKeyDictionary
@@ -14,12 +13,13 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask, true_cells
-from cleanlane.steps.fills import Banks
-from cleanlane.steps.learned.equations import Equations, Solver, solve_sparse
+from cleanlane.compiled import contiguous
+from cleanlane.steps.gaps import gaps_of
+from cleanlane.steps.learned.equations import Equations, noise_of, pull_of, solve
 from cleanlane.steps.learned.scaling import Scaling
-from cleanlane.steps.series import Series
+from cleanlane.steps.series import DAY, Series
 from cleanlane.steps.spans import LONGEST
-from cleanlane.steps.statistics import DAY, mostly_at_rest
+from cleanlane.steps.statistics import mostly_at_rest
 
 _SHORT_LAGS = (1, 2, 3, 8)  # rows
 _LONGEST_SEASON = 48  # rows; a longer lag would need more history than a job can carry
@@ -52,9 +52,8 @@ class Autoregression:
         known = ~np.isnan(standard.values)
         # A column that is seldom known, or that bursts, is predicted by the others but predicts none of them.
         is_predictor = (known.mean(axis=1) >= 0.5) & ~mostly_at_rest(series.values)
-        neighbours = Banks.of(standard)
-        line = neighbours.straight_line(series.timeline.times)
-        interpolated = np.nan_to_num(standard.changed(neighbours.track.cells, line))
+        gaps = gaps_of(standard)
+        interpolated = np.nan_to_num(standard.changed(gaps.cells, gaps.line))
         lags = _choose_lags(series)
         depth = _depth(series)
         first_fit = cls(scaling=scaling, lags=lags, weights=_regress(interpolated, known, is_predictor, lags, depth))
@@ -74,7 +73,7 @@ class Autoregression:
     def scale_of_totals(self) -> Floats:
         """[column, length − 1]: one over the standard deviation of the total pull on a run of cells."""
         variance = self.coupling.cumsum(axis=1).cumsum(axis=2).diagonal(axis1=1, axis2=2)
-        return np.ascontiguousarray(1 / np.sqrt(np.maximum(variance, 1e-9)))
+        return contiguous(1 / np.sqrt(np.maximum(variance, 1e-9)))
 
     @cached_property
     def _weights_by_column(self) -> Floats:
@@ -84,33 +83,25 @@ class Autoregression:
         """The series in standard values."""
         return series.with_values(self.scaling.forward(series.values, self.scaling.expected(series)))
 
-    def complete(self, standard: Series, solve: Solver = solve_sparse) -> Floats:
+    def complete(self, standard: Series) -> Floats:
         """Standard values with each missing cell at its most likely value."""
         is_missing = np.isnan(standard.values)
-        values = np.where(is_missing, 0.0, standard.values)
+        values = contiguous(np.where(is_missing, 0.0, standard.values))
         row, column = true_cells(is_missing.T)
         if len(row):
-            model = self._model_of_row(standard)
-            equations = Equations(self.lags.copy(), self._weights_by_column, model, standard.timeline.first)
-            values[column, row] = solve(equations, self._noise(values, model).T.copy(), row, column)
+            equations = self.equations(standard)
+            values[column, row] = solve(equations, noise_of(equations, values).T.copy(), row, column)
         return values
 
     def pull(self, whole: Series) -> tuple[Floats, Floats]:
         """Each cell's pull `A'A z`, and its noise `A z`, given standard values without gaps."""
-        model = self._model_of_row(whole)
-        noise = self._noise(whole.values, model)
-        pull = np.zeros(whole.values.shape)
-        for index in np.bincount(model).nonzero()[0].tolist():
-            rows = np.flatnonzero(model == index)
-            if 3 * len(rows) > len(whole):  # slices of all rows are then cheaper than picking these out
-                own = noise * (model == index)
-                for lag, weights in self._terms(index):
-                    pull[:, : len(whole) - lag] += weights.T @ own[:, lag:]
-            else:
-                own = noise.take(rows, axis=1)
-                for lag, weights in self._terms(index):
-                    pull[:, rows - lag] += weights.T @ own
-        return pull, noise
+        equations = self.equations(whole)
+        noise = noise_of(equations, contiguous(whole.values))
+        return pull_of(equations, noise), noise
+
+    def equations(self, series: Series) -> Equations:
+        """The matrix A for the rows of a series."""
+        return Equations(self.lags, self._weights_by_column, self._model_of_row(series), series.timeline.first)
 
     def surprise(self, standard: Series) -> Floats:
         """How many standard deviations each known cell lies from what all other cells imply; 0 if missing."""
@@ -129,18 +120,7 @@ class Autoregression:
 
     def _model_of_row(self, series: Series) -> Ints:
         """For each row, the longest model whose lags stay inside its stretch."""
-        return np.searchsorted(self.lags, _depth(series), side="right") - 1
-
-    def _terms(self, model: int) -> Iterator[tuple[int, Floats]]:
-        """Each lag of one model, with its weights as [equation, column]."""
-        return zip(self.lags[: model + 1], self.weights[model], strict=False)
-
-    def _noise(self, values: Floats, model: Ints) -> Floats:
-        noise = np.empty(values.shape)
-        for index in np.bincount(model).nonzero()[0].tolist():
-            rows = np.flatnonzero(model == index)
-            noise[:, rows] = sum(weights @ values.take(rows - lag, axis=1) for lag, weights in self._terms(index))
-        return noise
+        return self.lags.searchsorted(_depth(series), "right") - 1
 
 
 def _depth(series: Series) -> Ints:

@@ -1,308 +1,384 @@
-"""The features by which the trees tell faults from real events, one row for each candidate.
+"""The features by which the trees tell faults from real events, one record for each candidate.
 
-Saved trees find a feature by its place, so neither the order nor the meaning of these may change.
-A *step* is the column's usual step. See `repairs.py` for energy, gain and surprise.
+Saved trees find a feature by its name. So a feature may be added or moved, but one whose meaning changes needs a new
+name. A *step* is the column's usual step. See `repairs.py` for energy and surprise.
 """
 
+import math
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from cleanlane.arrays import Floats, Ints
+from cleanlane.arrays import Floats, Ints, Mask
+from cleanlane.compiled import compiled, inlined, shared
 from cleanlane.steps.learned.autoregression import Autoregression
-from cleanlane.steps.learned.candidates import CandidateKind, Candidates
-from cleanlane.steps.learned.column_norms import Norms
-from cleanlane.steps.learned.reference import Reference, running_total
-from cleanlane.steps.learned.repairs import BeforeAndAfter, Repairs
-from cleanlane.steps.learned.trees import FeatureMatrix, NamedFeatures
+from cleanlane.steps.learned.candidates import CandidateKind, Candidates, find_candidates
+from cleanlane.steps.learned.column_norms import NormRecords, Norms
+from cleanlane.steps.learned.reference import Reference
+from cleanlane.steps.learned.repairs import Span, Version, best_shift, is_known, rating, read_as_given, refill, undo
+from cleanlane.steps.learned.trees import FeatureMatrix, FeatureRecords, feature_type
 from cleanlane.steps.series import Series
-from cleanlane.steps.spans import Spans, on_grid
+from cleanlane.steps.spans import best_factor, is_among, is_on_grid, larger, neighbours, smaller, spread_out, width_of
+from cleanlane.steps.track import Track
 
-RISING_FEATURES = 16  # those of `_against_rivals` and `_signs_of_a_fault`: more of one never makes a fault less likely
+# More of one of these never makes a fault less likely. The *gain* is the log-likelihood that the repair gains.
+SIGNS_OF_A_FAULT = (
+    "gain_against_rivals",  # its gain, over the best gain of any candidate in the same rows
+    "gain_per_reading_against_rivals",  # the same, for the gain of each reading
+    "gain",
+    "gain_over_noise",  # over the square of `noise_around`
+    "gain_over_energy_left",  # over the energy that the repair leaves
+    "gain_per_reading",
+    "surprise_ratio",  # the surprise as given, over the surprise as repaired
+    "jump",  # the smaller of the jumps at its two ends, in steps
+    "jump_over_moves",  # that jump, over `moves_around`
+    "jump_over_repaired_jump",
+    "jump_over_roughness",  # that jump, over `repaired_roughness`
+    "jump_symmetry",  # the smaller jump over the larger: 1 if it returns by as much as it left
+    "trailing_zeros",  # for a slip upward, the zeros that speak for it, less those that are lacking
+    "below_range",  # how far its lowest reading is below the sample's range, in σ
+    "above_range",  # how far its highest reading is above that range, in σ
+    "stuck_length",  # for a stuck run, its length in usual runs
+)
+_OF_THE_REPAIR = (
+    "kind",  # its `CandidateKind`
+    "log_factor",  # for a slip, its power of ten; otherwise 0
+    "energy",  # as given
+    "repaired_energy",
+    "repaired_surprise",
+    "repair_size",  # the mean absolute change that the repair makes, in σ
+    "repaired_jump",  # the larger jump that the repair leaves, in steps
+    "signed_repair_size",  # the mean of given less repaired, in σ: positive if the readings are too high
+    "from_reference",  # the mean distance of the given readings from the reference, in steps
+    "repaired_from_reference",
+    "roughness",  # the mean step inside the span as given, in steps
+    "repaired_roughness",
+    "reference_roughness",
+    "level",  # the mean standard value as given: how unusual its level is for the sensor and the time of day
+    "repaired_level",
+    "level_gain",  # how much nearer to the usual level the repair brings it
+    "repaired_outside_range",  # how far the repaired readings reach outside the range, in σ; negative if inside
+    "from_peers",  # how far the given readings stray from the other sensors, in standard values
+    "repaired_from_peers",
+)
+_OF_THE_SURROUNDINGS = (
+    "noise_around",  # the model's mean absolute noise in the rows around, in standard deviations
+    "moves_around",  # the mean move in the rows around, in steps
+    "length",  # how many readings it has
+    "lacking_neighbours",  # 0 for none, 1 for the one before, 2 for the one after, 3 for both
+    "gap_to_neighbours",  # one more than the missing cells between it and its two neighbours
+    "neighbour_error",  # how far a neighbour is from the reference, over the jump: high if the neighbour is the fault
+    "resting_values",  # how many of its neighbours and its first reading are on a resting value
+    "starts_at_zero",  # whether its first reading is zero
+    "usual_decimals",  # the share of its readings that have no more than the column's usual decimals
+    "others_move_at_start",  # the other columns' mean move into its first row, in their steps
+    "others_move_at_end",  # the same, into the row of the neighbour after it
+    "others_repeat",  # the share of the other columns' cells, in its rows, that repeat their last value
+    "others_refilled",  # the share of the other columns' cells, in its rows, that are missing or doubted
+)
+_FEATURES = feature_type(*SIGNS_OF_A_FAULT, *_OF_THE_REPAIR, *_OF_THE_SURROUNDINGS)
 
 _ROWS_AROUND = 12  # on either side, which show how noisy a column is at the time
-_WIDEST_NARROW_SPAN = 3  # rows
-_SPANS_AT_ONCE = 4000  # which bounds the memory of a `BeforeAndAfter`
-_LARGEST = 1e30  # that LightGBM's single precision holds
 
 # Caps, so that one wild cell does not decide a mean.
-_MOST_NOISE = 6  # standard deviations
-_MOST_MOVE = 8  # steps
-_MOST_MOVE_OF_OTHERS = 4  # steps
+_MOST_NOISE = 6.0  # standard deviations
+_MOST_MOVE = 8.0  # steps
+_MOST_MOVE_OF_OTHERS = 4.0  # steps
 
 
 @dataclass(frozen=True)
 class Described:
     """The candidates in a series, each with its repair and its features."""
 
+    track: Track
     candidates: Candidates
-    repairs: Repairs
+    factor: Floats  # the repair divides by this, and then subtracts `shift`. It is NaN where the repair is to blank
+    shift: Floats
     features: FeatureMatrix
+
+    @cached_property
+    def lengths(self) -> Ints:
+        """How many readings each candidate has."""
+        return self.candidates.stop - self.candidates.first
+
+    @property
+    def column(self) -> Ints:
+        """Each candidate's column."""
+        return self.track.column[self.candidates.first]
+
+    def repaired(self, chosen: Ints | Mask | slice) -> tuple[Ints, Floats]:
+        """Return the cells of the chosen candidates, one span after another, and their values after the repairs."""
+        lengths = self.lengths[chosen]
+        positions = spread_out(self.candidates.first[chosen], lengths)
+        values = self.track.values[positions] / self.factor[chosen].repeat(lengths) - self.shift[chosen].repeat(lengths)
+        return self.track.cells[positions], values
 
 
 def describe_candidates(series: Series, model: Autoregression, norms: Norms) -> Described:
     """Find the candidates in a series, and compute the repair and the features of each."""
-    candidates = Candidates.of(series, norms)
-    reference = Reference.of(series, candidates.doubted_cells(norms), model)
-    candidates = candidates.with_offsets(*reference.pulled_runs())
-    if not len(candidates):
-        nothing = np.empty(0)
-        return Described(candidates, Repairs(factor=nothing, shift=nothing, size=nothing), FeatureMatrix.empty())
-
-    activity = _Activity(reference, norms)
-    gain, factor, shift, size = np.empty((4, len(candidates)))
-    groups = _groups(candidates.spans)
-    parts = []
-    for group in groups:
-        comparison = BeforeAndAfter(candidates.where(group), reference, norms)
-        parts.append(_GroupFeatures(comparison, reference, norms, activity).matrix())
-        gain[group] = comparison.gain
-        factor[group] = comparison.factor
-        shift[group] = comparison.shift
-        size[group] = comparison.size
-    own = FeatureMatrix.stacked(parts).rows(np.argsort(np.concatenate(groups)))
-    leading: NamedFeatures = {
-        # The number of the candidate's column, as a category.
-        "column": candidates.spans.column,
-        **_against_rivals(candidates.spans, gain),
-    }
-    return Described(candidates, Repairs(factor=factor, shift=shift, size=size), FeatureMatrix.of(leading).beside(own))
+    candidates, reference = find_candidates(series, model, norms)
+    features = np.empty(len(candidates.kind), _FEATURES)
+    factor, shift = np.empty((2, len(features)))
+    if len(features):
+        activity = _Activity(np.empty(series.values.shape), *np.zeros((3, len(series))))
+        _measure_activity(reference, norms.step, activity)
+        room = Version.empty(), Version.empty(), Version.empty()
+        _describe(series.track, candidates, reference, norms.records, activity, *room, factor, shift, features)
+        _compare_with_rivals(series.track, candidates, *np.zeros((2, len(series))), features)
+    return Described(series.track, candidates, factor, shift, FeatureMatrix.of_records(features))
 
 
-def _groups(spans: Spans) -> list[Ints]:
-    """The spans in groups to compare at once. Each is padded to its widest span, so the many narrow ones go apart."""
-    is_wide = spans.widths > _WIDEST_NARROW_SPAN
-    order = np.argsort(is_wide, kind="stable")
-    cuts = sorted({int(np.count_nonzero(~is_wide)), *range(_SPANS_AT_ONCE, len(order), _SPANS_AT_ONCE)})
-    return [group for group in np.split(order, cuts) if len(group)]
+class _Activity(NamedTuple):
+    """How much the columns move. The vectors have each row's sum over all columns."""
+
+    moves: Floats  # [column, row]: the step into each cell, in usual steps; NaN beside a missing cell
+    total_move: Floats
+    repeats: Floats
+    refills: Floats
 
 
-def _against_rivals(spans: Spans, gain: Floats) -> NamedFeatures:
-    """A fault also makes candidates of the cells around it, in any column. The true one gains most."""
-    rows = spans.track.row[spans.positions]
-
-    def share_of_best(score: Floats) -> Floats:
-        best = np.zeros(spans.track.rows_in_all)
-        np.maximum.at(best, rows, score.repeat(spans.lengths))
-        return (score + 1) / (spans.each(np.add, best[rows]) / spans.lengths + 1)
-
-    gain = np.maximum(gain, 0)
-    return {
-        # Its gain, over the best gain of any candidate in the same rows.
-        "gain_against_rivals": share_of_best(gain),
-        # The same, for the gain of each reading.
-        "gain_per_reading_against_rivals": share_of_best(gain / spans.lengths),
-    }
+@compiled
+def _measure_activity(reference: Reference, step: Floats, activity: _Activity) -> None:
+    columns, rows = reference.given.shape
+    for column in range(columns):
+        for row in range(rows):
+            previous = max(row - 1, reference.first_row[row])
+            move = abs(reference.given[column, row] - reference.given[column, previous]) / step[column]
+            activity.moves[column, row] = move
+            activity.total_move[row] += _capped(move, _MOST_MOVE_OF_OTHERS)
+            activity.repeats[row] += move == 0
+            activity.refills[row] += reference.is_refilled[column, row]
 
 
-class _Activity:
-    """How much each column moves along the series, and what the other columns do in each row."""
-
-    def __init__(self, reference: Reference, norms: Norms) -> None:
-        given = reference.given.values
-        moves = np.abs(np.diff(given, axis=1, prepend=given[:, :1])) / norms.step[:, None]
-        known_moves = np.nan_to_num(moves)
-        self.total_noise = running_total(np.minimum(np.abs(reference.noise), _MOST_NOISE))
-        self.total_moves = running_total(np.minimum(known_moves, _MOST_MOVE))
-        self.others_move = _mean_of_other_columns(np.minimum(known_moves, _MOST_MOVE_OF_OTHERS))
-        self.others_repeat = _mean_of_other_columns((moves == 0).astype(np.float64))
-        self.others_are_refilled = _mean_of_other_columns(reference.is_refilled.astype(np.float64))
+@inlined
+def _capped(figure: float, most: float) -> float:
+    return 0.0 if math.isnan(figure) else min(abs(figure), most)
 
 
-def _mean_of_other_columns(matrix: Floats) -> Floats:
-    return (matrix.sum(axis=0) - matrix) / max(len(matrix) - 1, 1)
+@compiled
+def _describe(
+    track: Track,
+    candidates: Candidates,
+    reference: Reference,
+    norms: NormRecords,
+    activity: _Activity,
+    given: Version,
+    repaired: Version,
+    spare: Version,
+    factors: Floats,
+    shifts: Floats,
+    features: FeatureRecords,
+) -> None:
+    """Write each candidate's repair, and all its features that need no other candidate."""
+    for index in range(len(features)):
+        first, stop, kind = candidates.first[index], candidates.stop[index], candidates.kind[index]
+        column = track.column[first]
+        before, after = neighbours(track, first, stop)
+        row = track.cells[first] - column * reference.given.shape[1]
+        span = Span(column, row, width_of(track, first, stop), stop - first, before, after)
+        own = norms[column]
+
+        read_as_given(reference, span, given)
+        factor = best_factor(track, first, stop) if kind == CandidateKind.SLIP else 1.0
+        shift = best_shift(reference, span, own.step, given, repaired, spare) if kind == CandidateKind.OFFSET else 0.0
+        is_blanked = kind < CandidateKind.SLIP.value
+        if is_blanked:
+            refill(reference, span, repaired)
+        else:
+            undo(reference, span, given, factor, shift, repaired)
+        factors[index] = math.nan if is_blanked else factor
+        shifts[index] = shift
+
+        feature = features[index]
+        feature.column = column
+        feature.kind = kind
+        feature.log_factor = math.log10(factor)
+        _describe_the_surroundings(reference, activity, span, feature)
+        _describe_the_neighbours(track, first, stop, reference, activity, span, own, feature)
+        _describe_the_repair(reference, span, given, repaired, own, feature)
+        _describe_the_signs(reference, span, given, repaired, factor, own, feature)
 
 
-class _GroupFeatures:
-    """The features of one group of candidates: all those that need no other candidate."""
+@shared
+def _describe_the_surroundings(reference: Reference, activity: _Activity, span: Span, feature: Any) -> None:
+    column = span.column
+    others = max(len(activity.moves) - 1, 1)
+    feature.length = span.length
+    feature.noise_around = _mean_around(reference, span, reference.noise, _MOST_NOISE)
+    feature.moves_around = _mean_around(reference, span, activity.moves, _MOST_MOVE)
+    feature.others_move_at_start = _move_of_others(activity, column, span.row)
+    repeats = refills = 0.0
+    for row in range(span.row, span.row + span.width):
+        if is_known(reference, span, row - span.row):
+            repeats += activity.repeats[row] - (activity.moves[column, row] == 0)
+            refills += activity.refills[row] - reference.is_refilled[column, row]
+    feature.others_repeat = repeats / others / span.length
+    feature.others_refilled = refills / others / span.length
 
-    def __init__(self, comparison: BeforeAndAfter, reference: Reference, norms: Norms, activity: _Activity) -> None:
-        self._comparison = comparison
-        self._reference = reference
-        self._norms = norms
-        self._activity = activity
 
-        spans = comparison.spans
-        self._first_row = spans.track.row[spans.first]
-        self._stretch_first = reference.given.timeline.first[self._first_row]
-        self._stretch_last = reference.given.timeline.last[self._first_row]
-        self._row_after = np.minimum(self._first_row + spans.widths, self._stretch_last)
+@inlined
+def _move_of_others(activity: _Activity, column: int, row: int) -> float:
+    own_move = _capped(activity.moves[column, row], _MOST_MOVE_OF_OTHERS)
+    return (activity.total_move[row] - own_move) / max(len(activity.moves) - 1, 1)
 
-        # What several features share.
-        self._sigma = norms.sigma[spans.column]
-        self._low, self._high = norms.low[spans.column, None], norms.high[spans.column, None]
-        self._decimals = norms.decimals[spans.column, None]
-        self._noise_around = self._mean_around(activity.total_noise)
-        self._moves_around = self._mean_around(activity.total_moves)
-        self._smaller_jump = np.fmin(*np.abs(comparison.jumps))
-        repaired_ends = comparison.repaired.readings[:, [0, -1]].T
-        self._repaired_jump = np.fmax(*np.abs(repaired_ends - comparison.neighbours)) / comparison.step
-        self._repaired_roughness = comparison.roughness(comparison.repaired.readings)
 
-    def matrix(self) -> FeatureMatrix:
-        """One row for each candidate."""
-        features = FeatureMatrix.of(self._signs_of_a_fault() | self._of_the_repair() | self._of_the_surroundings())
-        return FeatureMatrix(features.names, features.values.clip(-_LARGEST, _LARGEST))
+@shared
+def _mean_around(reference: Reference, span: Span, figures: Floats, most: float) -> float:
+    """Return the mean of the capped `figures` over the rows on either side of a span, within its stretch.
 
-    def _signs_of_a_fault(self) -> NamedFeatures:
-        """A small number in a divisor keeps a ratio finite where the divisor is near zero."""
-        comparison = self._comparison
-        given, repaired = comparison.given, comparison.repaired
-        gain = comparison.gain
-        factor = comparison.factor
-        lengths = comparison.spans.lengths
-        jump = self._smaller_jump / comparison.step
-        larger_jump = np.fmax(np.fmax(*np.abs(comparison.jumps)), 1e-9 * comparison.step)
-        share_on_grid = comparison.mean(on_grid(given.readings / factor[:, None], self._decimals))
-        is_stuck = comparison.candidates.kind == CandidateKind.STUCK
-        return {
-            # The log-likelihood that the repair gains.
-            "gain": gain,
-            # The gain, over the square of the model's noise in the rows around.
-            "gain_over_noise": gain / self._noise_around**2,
-            # The gain, over the energy that the repair leaves.
-            "gain_over_energy_left": gain / (1 + np.abs(repaired.energy)),
-            # The gain for each reading.
-            "gain_per_reading": gain / lengths,
-            # The surprise as given, over the surprise as repaired.
-            "surprise_ratio": given.surprise / (repaired.surprise + 0.3),
-            # The smaller of the jumps at its two ends, in steps.
-            "jump": jump,
-            # That jump, over the mean move in the rows around.
-            "jump_over_moves": jump / self._moves_around,
-            # That jump, over the larger jump that the repair leaves.
-            "jump_over_repaired_jump": jump / (0.2 + self._repaired_jump),
-            # That jump, over the mean step inside the repaired span.
-            "jump_over_roughness": jump / (0.2 + self._repaired_roughness),
-            # The smaller jump over the larger: 1 if it returns by as much as it left.
-            "jump_symmetry": self._smaller_jump / larger_jump,
-            # For a slip upward, the trailing zeros that speak for it, less those that are lacking.
-            "trailing_zeros": np.where(factor > 1, (share_on_grid - 0.5) * lengths * np.log10(factor), 0),
-            # How far its lowest reading is below the sample's range, in σ.
-            "below_range": (self._low - given.readings).max(axis=1) / self._sigma,
-            # How far its highest reading is above the sample's range, in σ.
-            "above_range": (given.readings - self._high).max(axis=1) / self._sigma,
-            # For a stuck run, its length in usual runs.
-            "stuck_length": np.where(is_stuck, lengths / self._norms.run[comparison.column], 0),
-        }
+    One more row, of 0.7, is counted. It gives a usual figure to a span that has no rows around it.
+    """
+    last_row = reference.last_row[span.row]
+    row_after = min(span.row + span.width, last_row)
+    start = max(span.row - _ROWS_AROUND, reference.first_row[span.row])
+    stop = min(row_after + _ROWS_AROUND, last_row) + 1
+    total = 0.7
+    for row in range(start, span.row):
+        total += _capped(figures[span.column, row], most)
+    for row in range(row_after + 1, stop):
+        total += _capped(figures[span.column, row], most)
+    return total / (span.row - start + stop - row_after)
 
-    def _of_the_repair(self) -> NamedFeatures:
-        comparison = self._comparison
-        given, repaired = comparison.given, comparison.repaired
-        level = comparison.mean(comparison.standard + given.departure)
-        repaired_level = comparison.mean(comparison.standard + repaired.departure)
-        repaired_outside = np.maximum(self._low - repaired.readings, repaired.readings - self._high)
-        from_peers, repaired_from_peers = self._from_peers()
-        return {
-            # Its `CandidateKind`.
-            "kind": comparison.candidates.kind,
-            # For a slip, its power of ten; otherwise 0.
-            "log_factor": np.log10(comparison.factor),
-            # The energy as given.
-            "energy": given.energy,
-            # The energy as repaired.
-            "repaired_energy": repaired.energy,
-            # The surprise as repaired.
-            "repaired_surprise": repaired.surprise,
-            # The mean absolute change that the repair makes, in σ.
-            "repair_size": comparison.size,
-            # The larger jump that the repair leaves, in steps.
-            "repaired_jump": self._repaired_jump,
-            # The mean of given less repaired, in σ: positive if the readings are too high.
-            "signed_repair_size": comparison.mean(given.readings - repaired.readings) / self._sigma,
-            # The mean distance of the given readings from the reference, in steps.
-            "from_reference": comparison.mean(np.abs(given.readings - comparison.refilled)) / comparison.step,
-            # The same, as repaired.
-            "repaired_from_reference": (
-                comparison.mean(np.abs(repaired.readings - comparison.refilled)) / comparison.step
-            ),
-            # The mean step inside the span as given, in steps.
-            "roughness": comparison.roughness(given.readings),
-            # The same, as repaired.
-            "repaired_roughness": self._repaired_roughness,
-            # The same, in the reference.
-            "reference_roughness": comparison.roughness(comparison.refilled),
-            # The mean standard value as given: how unusual its level is for the sensor and the time of day.
-            "level": level,
-            # The same, as repaired.
-            "repaired_level": repaired_level,
-            # How much nearer to the usual level the repair brings it.
-            "level_gain": np.abs(level) - np.abs(repaired_level),
-            # How far the repaired readings reach outside the sample's range, in σ; negative if they are inside.
-            "repaired_outside_range": repaired_outside.max(axis=1) / self._sigma,
-            # How far the given readings stray from the other sensors, in standard values.
-            "from_peers": from_peers,
-            # The same, as repaired.
-            "repaired_from_peers": repaired_from_peers,
-        }
 
-    def _of_the_surroundings(self) -> NamedFeatures:
-        """The features that do not depend on the repair."""
-        comparison = self._comparison
-        activity = self._activity
-        spans = comparison.spans
-        values = comparison.candidates.values
-        first_value = values[spans.first]
-        lacks_before, lacks_after = np.isnan(comparison.neighbours)
-        neighbour_cells = spans.track.cells[[spans.first - 1, spans.stop % len(values)]]
-        cell_before, cell_after = neighbour_cells
-        neighbour_error = np.fmax(*np.abs(comparison.neighbours - self._reference.values.take(neighbour_cells)))
-        around_jumps = np.array([*comparison.neighbours, first_value])
-        is_resting = (around_jumps[:, :, None] == self._norms.rests[comparison.column]).any(axis=2)
-        return {
-            # The model's mean absolute noise in the rows around, in standard deviations.
-            "noise_around": self._noise_around,
-            # The mean move in the rows around, in steps.
-            "moves_around": self._moves_around,
-            # How many readings it has.
-            "length": spans.lengths,
-            # Which neighbours it lacks: 0 for none, 1 for the one before, 2 for the one after, 3 for both.
-            "lacking_neighbours": lacks_before + 2 * lacks_after,
-            # One more than the missing cells between it and its two neighbours.
-            "gap_to_neighbours": np.where(
-                comparison.lacks_a_neighbour, np.nan, cell_after - cell_before - spans.widths
-            ),
-            # How far a neighbour is from the reference, over the jump: high if the neighbour is the fault.
-            "neighbour_error": neighbour_error / (comparison.step + self._smaller_jump),
-            # How many of its neighbours and its first reading are on a resting value.
-            "resting_values": is_resting.sum(axis=0),
-            # Whether its first reading is zero.
-            "starts_at_zero": first_value == 0,
-            # The share of its readings that have no more than the column's usual decimals.
-            "usual_decimals": comparison.mean(on_grid(comparison.given.readings, self._decimals)),
-            # The other columns' mean move into its first row, in their steps.
-            "others_move_at_start": activity.others_move.take(comparison.cells[:, 0]),
-            # The same, into the row of the neighbour after it.
-            "others_move_at_end": np.where(lacks_after, np.nan, activity.others_move.take(cell_after)),
-            # The share of the other columns' cells, in its rows, that repeat their last value.
-            "others_repeat": comparison.mean(activity.others_repeat.take(comparison.cells)),
-            # The share of the other columns' cells, in its rows, that are missing or doubted.
-            "others_refilled": comparison.mean(activity.others_are_refilled.take(comparison.cells)),
-        }
+@shared
+def _describe_the_neighbours(
+    track: Track, first: int, stop: int, reference: Reference, activity: _Activity, span: Span, own: Any, feature: Any
+) -> None:
+    column = span.column
+    lacks_before, lacks_after = math.isnan(span.before), math.isnan(span.after)
+    row_before = span.row if lacks_before else span.row + track.cells[first - 1] - track.cells[first]
+    row_after = span.row if lacks_after else span.row + track.cells[stop] - track.cells[first]
+    opening = track.values[first]
+    away, back = abs(opening - span.before), abs(track.values[stop - 1] - span.after)
+    error = larger(
+        abs(span.before - reference.values[column, row_before]), abs(span.after - reference.values[column, row_after])
+    )
+    feature.jump = smaller(away, back) / own.step
+    feature.jump_symmetry = smaller(away, back) / larger(larger(away, back), 1e-9 * own.step)
+    feature.lacking_neighbours = lacks_before + 2 * lacks_after
+    feature.gap_to_neighbours = math.nan if lacks_before or lacks_after else row_after - row_before - span.width
+    feature.neighbour_error = error / (own.step + smaller(away, back))
+    feature.resting_values = (
+        is_among(span.before, own.rests) + is_among(span.after, own.rests) + is_among(opening, own.rests)
+    )
+    feature.starts_at_zero = opening == 0
+    feature.others_move_at_end = math.nan if lacks_after else _move_of_others(activity, column, row_after)
 
-    def _mean_around(self, total: Floats) -> Floats:
-        """The mean over the rows on either side of each span, within its stretch, given their running total.
 
-        One more row, of 0.7, is counted. It gives a usual figure to a span that has no rows around it.
-        """
-        column = self._comparison.column
-        start = np.maximum(self._first_row - _ROWS_AROUND, self._stretch_first)
-        stop = np.minimum(self._row_after + _ROWS_AROUND, self._stretch_last) + 1
-        before = total[column, self._first_row] - total[column, start]
-        after = total[column, stop] - total[column, self._row_after + 1]
-        return (before + after + 0.7) / (self._first_row - start + stop - self._row_after)
+@shared
+def _describe_the_repair(
+    reference: Reference, span: Span, given: Version, repaired: Version, own: Any, feature: Any
+) -> None:
+    size = signed_size = 0.0
+    outside = -math.inf
+    for place in range(span.width):
+        change = (given.readings[place] - repaired.readings[place]) * is_known(reference, span, place)
+        size += abs(change)
+        signed_size += change
+        outside = max(outside, own.low - repaired.readings[place], repaired.readings[place] - own.high)
+    feature.repair_size = size / span.length / own.sigma
+    feature.signed_repair_size = signed_size / span.length / own.sigma
+    feature.repaired_outside_range = outside / own.sigma
+    left = larger(abs(repaired.readings[0] - span.before), abs(repaired.readings[span.width - 1] - span.after))
+    feature.repaired_jump = left / own.step
 
-    def _from_peers(self) -> Floats:
-        """The mean distance from the other sensors, less that of the rows on either side: as given, and as repaired."""
-        comparison = self._comparison
-        reference = self._reference
-        if reference.peers is None:
-            return np.full((2, len(comparison.spans)), np.nan)
-        row_before = np.maximum(self._first_row - 1, self._stretch_first)
-        sides = comparison.column, np.array([row_before, self._row_after])
-        at_sides = (reference.standard[sides] - reference.peers[sides]).mean(axis=0)
-        distance = comparison.standard - reference.peers.take(comparison.cells) - at_sides[:, None]
-        is_seen = comparison.is_known & ~np.isnan(distance)
-        count = np.where(is_seen.any(axis=1), is_seen.sum(axis=1), np.nan)
-        versions = comparison.given, comparison.repaired
-        return np.abs([np.where(is_seen, distance + version.departure, 0).sum(axis=1) / count for version in versions])
+    feature.roughness = _roughness(given.readings, span) / own.step
+    feature.repaired_roughness = _roughness(repaired.readings, span) / own.step
+    feature.reference_roughness = _roughness(reference.values[span.column, span.row :], span) / own.step
+    feature.level, feature.from_reference, feature.from_peers = _position(reference, span, given, own.step)
+    feature.repaired_level, feature.repaired_from_reference, feature.repaired_from_peers = _position(
+        reference, span, repaired, own.step
+    )
+    feature.level_gain = abs(feature.level) - abs(feature.repaired_level)
+
+
+@inlined
+def _roughness(readings: Floats, span: Span) -> float:
+    travelled = 0.0
+    for place in range(1, span.width):
+        travelled += abs(readings[place] - readings[place - 1])
+    return travelled / max(span.width - 1, 1)
+
+
+@shared
+def _position(reference: Reference, span: Span, version: Version, step: float) -> tuple[float, float, float]:
+    """Return a version's mean standard value, its mean distance from the reference, and that from the other sensors.
+
+    The last is measured against the same distance in the rows on either side.
+    """
+    column = span.column
+    standard, peers = reference.standard[column], reference.peers[column]
+    row_before = max(span.row - 1, reference.first_row[span.row])
+    row_after = min(span.row + span.width, reference.last_row[span.row])
+    at_sides = (standard[row_before] - peers[row_before] + standard[row_after] - peers[row_after]) / 2
+    level = from_reference = from_peers = compared = 0.0
+    for place in range(span.width):
+        if is_known(reference, span, place):
+            row = span.row + place
+            level += standard[row] + version.departure[place]
+            from_reference += abs(version.readings[place] - reference.values[column, row])
+            apart = standard[row] + version.departure[place] - peers[row] - at_sides
+            if not math.isnan(apart):
+                from_peers += apart
+                compared += 1
+    return level / span.length, from_reference / span.length / step, abs(from_peers / compared)
+
+
+@shared
+def _describe_the_signs(
+    reference: Reference, span: Span, given: Version, repaired: Version, factor: float, own: Any, feature: Any
+) -> None:
+    """A small number in a divisor keeps a ratio finite where the divisor is near zero."""
+    feature.energy, surprise = rating(reference, span, given)
+    feature.repaired_energy, feature.repaired_surprise = rating(reference, span, repaired)
+    # The last term is the Jacobian of dividing by the factor.
+    gain = feature.gain = feature.energy - feature.repaired_energy + math.log(factor) * span.length
+    feature.gain_over_noise = gain / feature.noise_around**2
+    feature.gain_over_energy_left = gain / (1 + abs(feature.repaired_energy))
+    feature.gain_per_reading = gain / span.length
+    feature.surprise_ratio = surprise / (feature.repaired_surprise + 0.3)
+    feature.jump_over_moves = feature.jump / feature.moves_around
+    feature.jump_over_repaired_jump = feature.jump / (0.2 + feature.repaired_jump)
+    feature.jump_over_roughness = feature.jump / (0.2 + feature.repaired_roughness)
+    feature.stuck_length = span.length / own.run if feature.kind == CandidateKind.STUCK.value else 0
+
+    lowest, highest = math.inf, -math.inf
+    on_grid = on_grid_when_undone = 0
+    for place in range(span.width):
+        reading = given.readings[place]
+        lowest, highest = min(lowest, reading), max(highest, reading)
+        if is_known(reference, span, place):
+            on_grid += is_on_grid(reading, own.decimals)
+            on_grid_when_undone += factor > 1 and is_on_grid(reading / factor, own.decimals)
+    feature.below_range = (own.low - lowest) / own.sigma
+    feature.above_range = (highest - own.high) / own.sigma
+    feature.usual_decimals = on_grid / span.length
+    feature.trailing_zeros = (on_grid_when_undone - span.length / 2) * feature.log_factor if factor > 1 else 0
+
+
+@compiled
+def _compare_with_rivals(
+    track: Track, candidates: Candidates, best: Floats, best_per_reading: Floats, features: FeatureRecords
+) -> None:
+    """A fault also makes candidates of the cells around it, in any column. The true one gains most.
+
+    `best` and `best_per_reading` are room for the highest gains in each row.
+    """
+    rows = len(best)
+    for index in range(len(features)):
+        for position in range(candidates.first[index], candidates.stop[index]):
+            row = track.cells[position] - track.column[position] * rows
+            best[row] = larger(best[row], features[index].gain)
+            best_per_reading[row] = larger(best_per_reading[row], features[index].gain_per_reading)
+    for index in range(len(features)):
+        feature = features[index]
+        total = total_per_reading = 0.0
+        for position in range(candidates.first[index], candidates.stop[index]):
+            row = track.cells[position] - track.column[position] * rows
+            total += best[row]
+            total_per_reading += best_per_reading[row]
+        feature.gain_against_rivals = (larger(feature.gain, 0.0) + 1) / (total / feature.length + 1)
+        gain_per_reading = larger(feature.gain_per_reading, 0.0)
+        feature.gain_per_reading_against_rivals = (gain_per_reading + 1) / (total_per_reading / feature.length + 1)

@@ -4,21 +4,39 @@ Saved trees were trained on the candidates that these limits give. Unless a comm
 in usual steps (`Norms.step`), and a length is in readings.
 """
 
-from dataclasses import dataclass
+import math
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 
-from cleanlane.arrays import Floats, Ints, Mask
-from cleanlane.steps.learned.column_norms import Norms
-from cleanlane.steps.series import Series, Track, runs
-from cleanlane.steps.spans import LONGEST, Spans, changes_scale, spread_out, steps_of
-from cleanlane.steps.statistics import distance_outside
+from cleanlane.arrays import Ints, Mask
+from cleanlane.compiled import compiled, inlined, shared
+from cleanlane.steps.learned.autoregression import Autoregression
+from cleanlane.steps.learned.column_norms import NormRecords, Norms
+from cleanlane.steps.learned.reference import Reference, pulled_runs, reference_of
+from cleanlane.steps.series import Series
+from cleanlane.steps.spans import (
+    LONGEST,
+    best_factor,
+    beyond,
+    is_among,
+    jumps,
+    larger,
+    may_be_one_fault,
+    median_neighbours,
+    neighbours,
+    next_change_of_scale,
+    smaller,
+    total_jump,
+    width_of,
+)
+from cleanlane.steps.track import Track, end_of_run_outside, is_edge, next_jump
 
 _EXCURSION_JUMP = 1.5  # begins or ends a spike or an offset
 _LONE_JUMP = 2.5  # is needed where a span has only one neighbour
 _SLIP_JUMP = 0.7  # is small, since a slip near zero moves a reading little
-_GAIN_JUMP = 2
+_GAIN_JUMP = 2.0
 _BURST_JUMP = 2.5
 _FEWEST_JUMPS_IN_A_BURST = 4  # a spike makes two
 _TINY_STEP = 0.15
@@ -29,9 +47,17 @@ _HARMLESS_NEAR_REPEATS = 8  # a run of tiny steps must be longer
 _LEAST_LOG_GAIN = 0.18  # log10 of a factor of 1.5
 _MOST_LOG_GAIN = 0.85  # log10 of a factor of 7; a larger one is taken for a slip of unit
 
+# A span may reach over the jumps of other faults. It ends at one of so many next jumps.
+_REACH_OF_AN_EXCURSION = 5
+_REACH_OF_A_SLIP = 3
+_REACH_OF_A_GAIN = 2
+
 
 class CandidateKind(IntEnum):
-    """The fault that a candidate may be. The numbers are a feature of saved trees."""
+    """The fault that a candidate may be. The numbers are a feature of saved trees.
+
+    The kinds before `SLIP` are repaired by blanking them. Slips and offsets are undone instead.
+    """
 
     SPIKE = 0
     STUCK = 1
@@ -40,159 +66,233 @@ class CandidateKind(IntEnum):
     OFFSET = 4
 
 
-@dataclass(frozen=True)
-class Candidates:
-    """Spans, each with the kind of fault that it may be. One span can appear with several kinds."""
+class Candidates(NamedTuple):
+    """Spans on a track, each with the kind of fault that it may be. One span can appear with several kinds."""
 
-    spans: Spans
+    first: Ints
+    stop: Ints
     kind: Ints
-    values: Floats  # of the whole track
-
-    @classmethod
-    def of(cls, series: Series, norms: Norms) -> "Candidates":
-        """Find the candidates in a series, in the order of its track."""
-        track, values = series.known()
-        steps = steps_of(track, values) / norms.step[track.column]
-        spikes, offsets = _excursions(track, steps, values, norms)
-        outside = _out_of_range(track, values, norms)
-        found = [
-            (CandidateKind.SPIKE, spikes),
-            (CandidateKind.STUCK, _repeats(track, steps, values, norms)),
-            (CandidateKind.STUCK, _near_repeats(track, steps, norms)),
-            (CandidateKind.ERRATIC, _wrong_gains(track, steps, values)),
-            (CandidateKind.ERRATIC, outside),
-            (CandidateKind.ERRATIC, _bursts(track, steps)),
-            (CandidateKind.SLIP, _slips(_changes_of_scale(track, steps, values), values)),
-            (CandidateKind.SLIP, _slips(outside, values)),
-            (CandidateKind.OFFSET, offsets),
-        ]
-        kinds = np.concatenate([np.full(len(spans), kind) for kind, spans in found])
-        first = np.concatenate([spans.first for _, spans in found])
-        stop = np.concatenate([spans.stop for _, spans in found])
-        everything = cls(spans=Spans(track, first, stop), kind=kinds, values=values)
-        _, distinct = np.unique(_ids(everything.spans) * len(CandidateKind) + kinds, return_index=True)
-        return everything.where(distinct)
-
-    def __len__(self) -> int:
-        return len(self.kind)
-
-    @property
-    def is_blanked(self) -> Mask:
-        """Which candidates are repaired by blanking them. Slips and offsets are undone instead."""
-        return self.kind < CandidateKind.SLIP
-
-    def where(self, chosen: Ints) -> "Candidates":
-        """The chosen candidates."""
-        return Candidates(spans=self.spans.where(chosen), kind=self.kind[chosen], values=self.values)
-
-    def doubted_cells(self, norms: Norms) -> Ints:
-        """The cells that are too doubtful to compare others with: those that would be blanked, but for usual runs."""
-        is_usual_run = (self.kind == CandidateKind.STUCK) & (self.spans.lengths < norms.run[self.spans.column])
-        return self.spans.track.cells[self.spans.where(self.is_blanked & ~is_usual_run).positions]
-
-    def with_offsets(self, first_cells: Ints, last_cells: Ints) -> "Candidates":
-        """With more candidates for offsets, each given by its first and its last cell. Each must have a neighbour."""
-        old = self.spans
-        cells = old.track.cells
-        new = Spans(old.track, cells.searchsorted(first_cells), cells.searchsorted(last_cells, side="right"))
-        is_listed = np.isin(_ids(new), _ids(old.where(self.kind == CandidateKind.OFFSET)))
-        new = new.where((new.lengths >= _SHORTEST_OFFSET) & ~is_listed)
-        before, after = new.banks(self.values)
-        new = new.where(~(np.isnan(before) & np.isnan(after)))
-        return Candidates(
-            spans=Spans(old.track, np.append(old.first, new.first), np.append(old.stop, new.stop)),
-            kind=np.append(self.kind, np.full(len(new), CandidateKind.OFFSET)),
-            values=self.values,
-        )
 
 
-def _ids(spans: Spans) -> Ints:
-    """One number for each span, which only an equal span shares."""
-    return spans.first * (LONGEST + 1) + spans.lengths
+def find_candidates(series: Series, model: Autoregression, norms: Norms) -> tuple[Candidates, Reference]:
+    """Return the candidates of a series in the order of its track, and the reference that they are compared with."""
+    track = series.track
+    # [position, kind]: bit n is set if the span of n readings that starts there is a candidate of that kind.
+    found = np.zeros((len(track.values), len(CandidateKind)), np.int64)
+    is_doubted = np.zeros(series.values.shape, dtype=bool)
+    _find_by_rules(
+        track._replace(steps=track.steps / norms.step[track.column]), norms.records, found, is_doubted.ravel()
+    )
+
+    reference = reference_of(series, is_doubted, model)
+    first_cells, last_cells = pulled_runs(reference, model)
+    count = _add_offsets(
+        track, track.cells.searchsorted(first_cells), track.cells.searchsorted(last_cells, "right"), found
+    )
+    candidates = Candidates(*np.empty((3, count), np.int64))
+    _list(found, candidates)
+    return candidates, reference
 
 
-def _excursions(track: Track, steps: Floats, values: Floats, norms: Norms) -> tuple[Spans, Spans]:
-    """Spikes and offsets: the spans that lie above both their neighbours, or below both, or far from their only one."""
-    spans = Spans.between(track, (steps > _EXCURSION_JUMP).nonzero()[0], reach=5)
-    away, back = spans.jumps(values) / norms.step[spans.column]
-    larger, smaller = np.fmax(abs(away), abs(back)), np.fmin(abs(away), abs(back))
-    comes_back = away * back > 0
-    has_a_lone_jump = np.isnan(away * back) & (larger > _LONE_JUMP)
-    is_steep = smaller > 0.7 + 0.8 * spans.lengths  # 1.5 for one reading; a wider spike must be higher
-    has_like_jumps = (larger < 2.2 * smaller) & (larger + smaller > 4)
-    is_spike = (spans.lengths <= _WIDEST_SPIKE) & (has_a_lone_jump | (comes_back & is_steep))
-    is_offset = (spans.lengths >= _SHORTEST_OFFSET) & (has_a_lone_jump | (comes_back & has_like_jumps))
-    return spans.where(is_spike), spans.where(is_offset)
+@compiled
+def _find_by_rules(track: Track, norms: NormRecords, found: Ints, is_doubted: Mask) -> None:
+    """`is_doubted` gets the cells that are too doubtful to compare others with: those that a repair would blank."""
+    _find_excursions(track, norms, found)
+    _find_repeats(track, norms, found)
+    _find_near_repeats(track, norms, found)
+    _find_wrong_gains(track, found)
+    _find_changes_of_scale(track, found)
+    _find_runs_out_of_range(track, norms, found)
+    _find_bursts(track, found)
+    for first in range(len(found)):
+        for kind in range(CandidateKind.SLIP.value):
+            length = 0
+            while found[first, kind] >> (length + 1):
+                length += 1
+            if length and not (kind == CandidateKind.STUCK and length < norms[track.column[first]].run):
+                for position in range(first, first + length):
+                    is_doubted[track.cells[position]] = True
 
 
-def _changes_of_scale(track: Track, steps: Floats, values: Floats) -> Spans:
-    """The spans between jumps that multiply or divide a reading several times."""
-    jumps = (steps > _SLIP_JUMP).nonzero()[0]
-    return Spans.between(track, jumps[changes_scale(values, jumps)], reach=3)
+@compiled
+def _add_offsets(track: Track, first: Ints, stop: Ints, found: Ints) -> int:
+    """Add these spans as offsets. Returns how many candidates there are then."""
+    for span in range(len(first)):
+        if stop[span] - first[span] >= _SHORTEST_OFFSET and may_be_one_fault(track, first[span], stop[span]):
+            _add(track, first[span], stop[span], CandidateKind.OFFSET, found)
+    count = 0
+    for lengths in found.flat:
+        while lengths:
+            lengths &= lengths - 1
+            count += 1
+    return count
 
 
-def _slips(spans: Spans, values: Floats) -> Spans:
-    """The spans whose jumps shrink by over half when they are divided by a power of ten."""
-    if not len(spans):
-        return spans
-    as_given = np.add(*np.fmax(np.abs(spans.jumps(values)), 0))
-    rescaled = np.add(*np.fmax(np.abs(spans.jumps(values, spans.best_factor(values))), 0))
-    return spans.where((rescaled < 0.5 * as_given) & (values[spans.first] != 0))
+@compiled
+def _list(found: Ints, candidates: Candidates) -> None:
+    count = 0
+    for first in range(len(found)):
+        of_any_kind = 0
+        for kind in range(found.shape[1]):
+            of_any_kind |= found[first, kind]
+        for length in range(1, LONGEST + 1 if of_any_kind else 0):
+            for kind in range(found.shape[1] if of_any_kind >> length & 1 else 0):
+                if found[first, kind] >> length & 1:
+                    candidates.first[count] = first
+                    candidates.stop[count] = first + length
+                    candidates.kind[count] = kind
+                    count += 1
 
 
-def _repeats(track: Track, steps: Floats, values: Floats, norms: Norms) -> Spans:
-    """Runs of one value, other than a resting value, that are over 0.6 times as long as the usual run."""
-    first, lengths = runs(track.starts | (steps > 0))
-    is_long = lengths > np.maximum(_HARMLESS_REPEATS, 0.6 * norms.run[track.column[first]])
-    first, lengths = first[is_long], lengths[is_long]
-    is_moving = ~(values[first, None] == norms.rests[track.column[first]]).any(axis=1)
-    return Spans(track, first + 1, first + lengths).where(is_moving).short()  # the first was a real reading
+@inlined
+def _add(track: Track, first: int, stop: int, kind: CandidateKind, found: Ints) -> None:
+    if width_of(track, first, stop) <= LONGEST:
+        found[first, kind.value] |= 1 << (stop - first)
 
 
-def _near_repeats(track: Track, steps: Floats, norms: Norms) -> Spans:
-    """Long runs of tiny steps, over 30% of them not zero, that end with a jump. A really calm spell ends gently."""
-    first, lengths = runs(track.starts | (steps > _TINY_STEP))
-    is_long = lengths > np.maximum(_HARMLESS_NEAR_REPEATS, norms.run[track.column[first]])
-    ends_with_a_jump = np.append(steps, 0)[first + lengths] > 1
-    spans = Spans(track, first + 1, first + lengths).where(is_long & ends_with_a_jump).short()
-    if not len(spans):
-        return spans
-    return spans.where(spans.each(np.add, steps[spans.positions] > 0) > 0.3 * spans.lengths)
+@shared
+def _find_excursions(track: Track, norms: NormRecords, found: Ints) -> None:
+    """Find spikes and offsets: spans that lie above both their neighbours, or below both, or far from their only one."""
+    first = 0
+    while first < len(found):
+        stop = following = next_jump(track, first, _EXCURSION_JUMP)
+        for _ in range(_REACH_OF_AN_EXCURSION):
+            if not may_be_one_fault(track, first, stop):
+                break
+            away, back = jumps(track, first, stop, 1.0)
+            away, back = away / norms[track.column[first]].step, back / norms[track.column[first]].step
+            most, least = larger(abs(away), abs(back)), smaller(abs(away), abs(back))
+            comes_back = away * back > 0
+            has_a_lone_jump = math.isnan(away * back) and most > _LONE_JUMP
+            is_steep = least > 0.7 + 0.8 * (stop - first)  # 1.5 for one reading; a wider spike must be higher
+            has_like_jumps = most < 2.2 * least and most + least > 4
+            if stop - first <= _WIDEST_SPIKE and (has_a_lone_jump or (comes_back and is_steep)):
+                _add(track, first, stop, CandidateKind.SPIKE, found)
+            if stop - first >= _SHORTEST_OFFSET and (has_a_lone_jump or (comes_back and has_like_jumps)):
+                _add(track, first, stop, CandidateKind.OFFSET, found)
+            if is_edge(track.starts, stop):
+                break
+            stop = next_jump(track, stop, _EXCURSION_JUMP)
+        first = following
 
 
-def _wrong_gains(track: Track, steps: Floats, values: Floats) -> Spans:
-    """Runs that begin and end by much the same factor. It is no power of ten, so it cannot be undone for sure."""
-    spans = Spans.between(track, (steps > _GAIN_JUMP).nonzero()[0], reach=2)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        at_start, at_end = np.log10(spans.ends(values) / spans.banks(values))
-        size = np.abs(at_start)
-        is_gain = (np.abs(at_start - at_end) < 0.3 * size) & (size > _LEAST_LOG_GAIN) & (size < _MOST_LOG_GAIN)
-    return spans.where(is_gain & (spans.lengths > _WIDEST_SPIKE))
+@shared
+def _find_changes_of_scale(track: Track, found: Ints) -> None:
+    """Find slips among the spans between jumps that multiply or divide a reading several times."""
+    first = 0
+    while first < len(found):
+        stop = following = next_change_of_scale(track, first, _SLIP_JUMP)
+        for _ in range(_REACH_OF_A_SLIP):
+            if not may_be_one_fault(track, first, stop):
+                break
+            _add_if_slipped(track, first, stop, found)
+            if is_edge(track.starts, stop):
+                break
+            stop = next_change_of_scale(track, stop, _SLIP_JUMP)
+        first = following
 
 
-def _out_of_range(track: Track, values: Floats, norms: Norms) -> Spans:
-    """Runs that jump to over half a σ outside the sample's range. One that gets there gradually is a real change.
+@shared
+def _add_if_slipped(track: Track, first: int, stop: int, found: Ints) -> None:
+    """Add a span whose jumps shrink by over half when it is divided by a power of ten."""
+    rescaled = total_jump(track, first, stop, best_factor(track, first, stop))
+    if rescaled < 0.5 * total_jump(track, first, stop, 1.0) and track.values[first] != 0:
+        _add(track, first, stop, CandidateKind.SLIP, found)
+
+
+@shared
+def _find_wrong_gains(track: Track, found: Ints) -> None:
+    """Find runs that begin and end by much the same factor. It is no power of ten, so it cannot be undone for sure."""
+    first = 0
+    while first < len(found):
+        stop = following = next_jump(track, first, _GAIN_JUMP)
+        for _ in range(_REACH_OF_A_GAIN):
+            before, after = neighbours(track, first, stop)
+            at_start, at_end = np.log10(track.values[first] / before), np.log10(track.values[stop - 1] / after)
+            is_gain = _LEAST_LOG_GAIN < abs(at_start) < _MOST_LOG_GAIN and abs(at_start - at_end) < 0.3 * abs(at_start)
+            if is_gain and stop - first > _WIDEST_SPIKE:
+                _add(track, first, stop, CandidateKind.ERRATIC, found)
+            if is_edge(track.starts, stop):
+                break
+            stop = next_jump(track, stop, _GAIN_JUMP)
+        first = following
+
+
+@shared
+def _find_repeats(track: Track, norms: NormRecords, found: Ints) -> None:
+    """Find runs of one value, other than a resting value, that are over 0.6 times as long as the usual run."""
+    first = 0
+    while first < len(found):
+        stop = next_jump(track, first, 0.0)
+        if stop - first > _HARMLESS_REPEATS:
+            own = norms[track.column[first]]
+            if stop - first > 0.6 * own.run and not is_among(track.values[first], own.rests):
+                _add(track, first + 1, stop, CandidateKind.STUCK, found)  # the first was a real reading
+        first = stop
+
+
+@shared
+def _find_near_repeats(track: Track, norms: NormRecords, found: Ints) -> None:
+    """Find long runs of tiny steps, over 30% of them not zero, that end with a jump. A calm spell ends gently."""
+    first = 0
+    while first < len(found):
+        stop = next_jump(track, first, _TINY_STEP)
+        is_long = stop - first > max(_HARMLESS_NEAR_REPEATS, norms[track.column[first]].run)
+        if is_long and stop < len(found) and track.steps[stop] > 1:
+            moves = 0
+            for position in range(first + 1, stop):
+                moves += track.steps[position] > 0
+            if moves > 0.3 * (stop - first - 1):
+                _add(track, first + 1, stop, CandidateKind.STUCK, found)
+        first = stop
+
+
+@shared
+def _find_runs_out_of_range(track: Track, norms: NormRecords, found: Ints) -> None:
+    """Find runs that jump to over half a σ outside the sample's range. One that gets there gradually is a real change.
 
     In a column that is mostly at rest, every run outside the range counts.
     """
-    margin = np.where(norms.resting, 0, 0.5 * norms.sigma)
-    low, high = (norms.low - margin)[track.column], (norms.high + margin)[track.column]
-    spans = Spans.of_runs(track, (values < low) | (values > high)).short()
-    ends = spans.ends(values)
-    jump = np.fmin.reduce(np.abs([*spans.jumps(values), *(ends - spans.median_neighbours(values))]))
-    # A span with no neighbour has no jump. A tenth of its distance from the range stands in for one.
-    distance = distance_outside(values[spans.positions], low[spans.positions], high[spans.positions])
-    jump = np.where(np.isnan(jump), spans.each(np.minimum, distance) / 10, jump)
-    least_jump = np.where(norms.resting, 0, np.maximum(3 * norms.step, norms.sigma))
-    return spans.where(jump >= least_jump[spans.column])
+    first = 0
+    while first < len(found):
+        own = norms[track.column[first]]
+        margin = 0.0 if own.resting else 0.5 * own.sigma
+        low, high = own.low - margin, own.high + margin
+        stop = end_of_run_outside(track, first, low, high)
+        if stop > first and (
+            own.resting or _jump_outside(track, first, stop, low, high) >= max(3 * own.step, own.sigma)
+        ):
+            _add(track, first, stop, CandidateKind.ERRATIC, found)
+            _add_if_slipped(track, first, stop, found)
+        first = max(stop, first + 1)
 
 
-def _bursts(track: Track, steps: Floats) -> Spans:
-    """Runs of several jumps, each at most two readings after the last."""
-    jumps = (steps > _BURST_JUMP).nonzero()[0]
-    first_jump, counts = runs(np.diff(jumps, prepend=-LONGEST) > 2)
-    is_burst = counts >= _FEWEST_JUMPS_IN_A_BURST
-    first, stop = jumps[first_jump[is_burst]], jumps[(first_jump + counts - 1)[is_burst]]
-    is_inside = np.zeros(len(steps), dtype=bool)
-    is_inside[spread_out(first, stop - first)] = True
-    return Spans.of_runs(track, is_inside).short()
+@shared
+def _jump_outside(track: Track, first: int, stop: int, low: float, high: float) -> float:
+    """Return the least jump between a span and the readings around it, in the column's unit.
+
+    A span with no neighbour has no jump. A tenth of its distance from the range stands in for one.
+    """
+    away, back = jumps(track, first, stop, 1.0)
+    before, after = median_neighbours(track, first, stop)
+    from_medians = smaller(abs(track.values[first] - before), abs(track.values[stop - 1] - after))
+    jump = smaller(smaller(abs(away), abs(back)), from_medians)
+    if math.isnan(jump):
+        for position in range(first, stop):
+            jump = smaller(jump, beyond(track.values[position], low, high) / 10)
+    return jump
+
+
+@shared
+def _find_bursts(track: Track, found: Ints) -> None:
+    """Find runs of several jumps, each at most two readings after the last."""
+    first = last = count = 0
+    for position in range(len(found) + 1):
+        if count and (is_edge(track.starts, position) or position - last > 2):
+            if count >= _FEWEST_JUMPS_IN_A_BURST:
+                _add(track, first, last, CandidateKind.ERRATIC, found)
+            count = 0
+        if position < len(found) and track.steps[position] > _BURST_JUMP:
+            first = first if count else position
+            last = position
+            count += 1

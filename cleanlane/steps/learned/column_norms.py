@@ -1,13 +1,18 @@
 """What is normal for each column. Candidates are found, and their features are scaled, by these figures."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.steps.series import Series
 from cleanlane.steps.statistics import mostly_at_rest, precision, quantile, spread, switch_size, usual_step
 from cleanlane.steps.stuck import Stuck
+
+NormRecords: TypeAlias = NDArray[np.void]
 
 _ENDLESS_RUN = 1e6  # readings; it stands for infinity in a column that never moves
 
@@ -25,6 +30,13 @@ class Norms:
     decimals: Ints
     resting: Mask  # whether it is mostly at rest, as rain is
     switched: Mask  # whether it makes its large moves in one step, as a lamp does
+
+    @cached_property
+    def records(self) -> NormRecords:
+        """The same figures as one record for each column, which compiled code can read by name."""
+        arrays = {field.name: getattr(self, field.name) for field in fields(self)}
+        dtype = np.dtype([(name, array.dtype, array.shape[1:]) for name, array in arrays.items()], align=True)
+        return np.array(list(zip(*arrays.values(), strict=True)), dtype)
 
     @classmethod
     def of(cls, series: Series) -> "Norms":

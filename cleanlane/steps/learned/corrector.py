@@ -8,7 +8,7 @@ from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.steps.base import PerColumn, Step, by_column, tunable
 from cleanlane.steps.faults import plant
 from cleanlane.steps.learned.folds import Fold, folds
-from cleanlane.steps.learned.gap_features import GapKind, GapModel, Gaps, describe_gaps
+from cleanlane.steps.learned.gap_features import ALTERNATIVES, PARTNERS, DescribedGaps, GapKind, GapModel, describe_gaps
 from cleanlane.steps.learned.model import FillByModel
 from cleanlane.steps.learned.trees import FeatureMatrix, Trees
 from cleanlane.steps.scope import Uses
@@ -16,7 +16,6 @@ from cleanlane.steps.series import Series
 from cleanlane.steps.spans import spread_out
 from cleanlane.steps.statistics import precision, spread
 
-_PARTNERS = 4  # for each column
 _ROWS_IN_A_MOVE = 3  # partners are found by their moves over this many rows, in which noise counts for less
 _GAP_RATE = 3  # times the usual share of faults
 _ROWS_FOR_AN_OUTAGE = 500
@@ -31,7 +30,8 @@ _PRIOR_CASES = 30  # the blend is drawn toward zero as if by so many cases
 class Corrector:
     """What `FillByTrees` learns."""
 
-    guide: GapModel  # workspaces store it under this name
+    model: GapModel
+    alternatives: tuple[str, ...]  # the features that `blend` weighs
     blend: Floats  # [column, kind of gap, alternative]: the weights of the linear correction
     trees: Trees  # for the error that the blend leaves
 
@@ -40,7 +40,7 @@ class Corrector:
 class _PlantedGaps:
     """The training data of one fold."""
 
-    gaps: Gaps
+    described: DescribedGaps
     error: Floats  # the truth less the estimate, in σ; NaN where the sample has a gap of its own
 
 
@@ -74,20 +74,22 @@ class FillByTrees(Step[Corrector]):
         rng = np.random.default_rng(0)
         training_sets = [_plant_gaps(fold, model, decimals, rng) for fold in folds(series, self.effort, rng)]
         blend = _fit_blend(training_sets, columns=len(series.values))
-        return Corrector(guide=model, blend=blend, trees=_fit_trees(training_sets, blend))
+        return Corrector(model=model, alternatives=ALTERNATIVES, blend=blend, trees=_fit_trees(training_sets, blend))
 
     def apply(self, series: Series, state: Corrector) -> Floats:
         if not np.isnan(series.values).any():
             return series.values
-        gaps = describe_gaps(series, state.guide)
-        blended = gaps.blended(state.blend)
-        correction = blended + state.trees.predict(gaps.features_with(blended))
-        correction[gaps.spans_switch] = 0
-        fill = gaps.estimate + correction * (by_column(self.trust, series) * state.guide.sigma)[gaps.column]
-        return series.changed(gaps.cells, state.guide.filler.bounded(fill, gaps.column, gaps.line))
+        described = describe_gaps(series, state.model)
+        gaps = described.gaps
+        filler = state.model.filler
+        blended, features = described.blended(state.alternatives, state.blend)
+        correction = blended + state.trees.predict(features)
+        correction[np.abs(gaps.after - gaps.before) > filler.switch[gaps.column]] = 0  # it would only blur a switch
+        fills = described.estimate + correction * (by_column(self.trust, series) * state.model.sigma)[gaps.column]
+        return series.changed(gaps.cells, filler.bounded(fills, gaps))
 
     def lookback(self, state: Corrector) -> int:
-        return int(state.guide.filler.model.lags[-1])
+        return int(state.model.filler.model.lags[-1])
 
 
 def _partners(standard: Series) -> tuple[Ints, Floats]:
@@ -96,7 +98,7 @@ def _partners(standard: Series) -> tuple[Ints, Floats]:
     moves /= np.linalg.norm(moves, axis=1, keepdims=True) + 1e-12
     correlation = moves @ moves.T
     np.fill_diagonal(correlation, 0)
-    partners = np.argsort(-np.abs(correlation), axis=1)[:, :_PARTNERS]
+    partners = np.argsort(-np.abs(correlation), axis=1)[:, :PARTNERS]
     return partners, np.sign(np.take_along_axis(correlation, partners, axis=1))
 
 
@@ -106,8 +108,11 @@ def _plant_gaps(fold: Fold, model: GapModel, decimals: Ints, rng: np.random.Gene
     is_blanked = plant(truth, model.sigma, decimals, rng, _GAP_RATE).kinds >= 0
     is_blanked |= _outages(len(truth), rng)
     gapped = truth.with_values(np.where(is_blanked, np.nan, truth.values))
-    gaps = describe_gaps(gapped, replace(model, filler=FillByModel().fit(fold.rest)))
-    return _PlantedGaps(gaps, error=(truth.values.take(gaps.cells) - gaps.estimate) / model.sigma[gaps.column])
+    described = describe_gaps(gapped, replace(model, filler=FillByModel().fit(fold.rest)))
+    gaps = described.gaps
+    return _PlantedGaps(
+        described, error=(truth.values.take(gaps.cells) - described.estimate) / model.sigma[gaps.column]
+    )
 
 
 def _outages(rows: int, rng: np.random.Generator) -> Mask:
@@ -119,9 +124,9 @@ def _outages(rows: int, rng: np.random.Generator) -> Mask:
 
 def _fit_blend(training_sets: list[_PlantedGaps], columns: int) -> Floats:
     """The weights of the alternatives, for each column and kind of gap."""
-    alternatives = np.concatenate([planted.gaps.alternatives for planted in training_sets])
-    column_of_case = np.concatenate([planted.gaps.column for planted in training_sets])
-    kind_of_case = np.concatenate([planted.gaps.kind for planted in training_sets])
+    alternatives = np.concatenate([planted.described.alternatives(ALTERNATIVES) for planted in training_sets])
+    column_of_case = np.concatenate([planted.described.gaps.column for planted in training_sets])
+    kind_of_case = np.concatenate([planted.described.kind for planted in training_sets])
     error = np.concatenate([planted.error for planted in training_sets])
     blend = np.zeros((columns, len(GapKind), alternatives.shape[1]))
     for column, kind in np.ndindex(columns, len(GapKind)):
@@ -146,8 +151,8 @@ def _fit_trees(training_sets: list[_PlantedGaps], blend: Floats) -> Trees:
     features = []
     targets = []
     for planted in training_sets:
-        blended = planted.gaps.blended(blend)
+        blended, own = planted.described.blended(ALTERNATIVES, blend)
         has_truth = ~np.isnan(planted.error)
-        features.append(planted.gaps.features_with(blended).rows(has_truth))
+        features.append(own.rows(has_truth))
         targets.append((planted.error - blended)[has_truth])
     return Trees.median(FeatureMatrix.stacked(features), np.concatenate(targets), _TREE_ROUNDS)

@@ -1,20 +1,25 @@
 """The learned detector: boosted trees that tell planted faults from the sample's real events."""
 
+import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from cleanlane.arrays import Floats, Ints
+from cleanlane.compiled import compiled, shared
 from cleanlane.steps.base import PerColumn, Step, by_column, tunable
 from cleanlane.steps.learned.autoregression import Autoregression
 from cleanlane.steps.learned.candidate_features import describe_candidates
 from cleanlane.steps.learned.candidates import CandidateKind, Candidates
-from cleanlane.steps.learned.column_norms import Norms
+from cleanlane.steps.learned.column_norms import NormRecords, Norms
 from cleanlane.steps.learned.folds import folds
 from cleanlane.steps.learned.training import TrainingSet, train_detector
 from cleanlane.steps.learned.trees import Trees
 from cleanlane.steps.scope import Uses
 from cleanlane.steps.series import Series
+from cleanlane.steps.spans import is_among, neighbours
+from cleanlane.steps.track import Track
 from cleanlane.steps.units import LOOKBACK
 
 # By `CandidateKind`, for candidates that overlap. Undoing a fault recovers the readings, and a fill does not.
@@ -34,7 +39,7 @@ class Detector:
     """What `FaultByTrees` learns."""
 
     model: Autoregression
-    habits: Norms  # workspaces store it under this name
+    norms: Norms
     trees: Trees
 
 
@@ -63,61 +68,79 @@ class FaultByTrees(Step[Detector]):
 
     def fit(self, series: Series) -> Detector:
         training_sets = [TrainingSet.of(fold) for fold in folds(series, self.effort, np.random.default_rng(0))]
-        return Detector(model=Autoregression.fit(series), habits=Norms.of(series), trees=train_detector(training_sets))
+        return Detector(model=Autoregression.fit(series), norms=Norms.of(series), trees=train_detector(training_sets))
 
     def apply(self, series: Series, state: Detector) -> Floats:
         return self.explain(series, state)[0]
 
     def explain(self, series: Series, state: Detector) -> tuple[Floats, Ints | None]:
-        described = describe_candidates(series, state.model, state.habits)
-        candidates = described.candidates
+        described = describe_candidates(series, state.model, state.norms)
+        if not len(described.features):
+            return series.values, None
         chance = state.trees.predict(described.features)
-        certainty = by_column(self.certainty, series)[candidates.spans.column]
-        certainty = np.maximum(certainty, _least_certainty(candidates, state.habits))
-        size = np.clip(described.repairs.size - _TOO_SMALL_TO_REPAIR, 0, 1)
-        benefit = chance * (1 - certainty) * size
-        risk = (1 - chance) * certainty * (size + _COST_OF_A_FALSE_ALARM)
-        faults = np.flatnonzero(benefit > risk)
+        priority = np.zeros(len(chance))
+        size = described.features.named("repair_size")
+        certainty = by_column(self.certainty, series)
+        _decide(series.track, described.candidates, chance, size, certainty, state.norms.records, priority)
+        faults = priority.nonzero()[0]
+        if not len(faults):
+            return series.values, None
 
         # Where faults overlap, the one with the highest priority is written last, and so stands.
-        priority = chance * _PREFERENCE[candidates.kind] * np.sqrt(candidates.spans.lengths)
-        faults = faults[np.argsort(priority[faults])]
-        spans = candidates.spans.where(faults)
-        cells = spans.track.cells[spans.positions]
+        faults = faults[priority[faults].argsort(kind="stable")]
+        cells, repairs = described.repaired(faults)
         reasons = np.zeros(series.values.shape, dtype=np.int64)
-        reasons.put(cells, candidates.kind[faults].repeat(spans.lengths))
-        return series.changed(cells, described.repairs.applied(candidates, faults)), reasons
+        reasons.put(cells, described.candidates.kind[faults].repeat(described.lengths[faults]))
+        return series.changed(cells, repairs), reasons
 
     def lookback(self, state: Detector) -> int:
         return max(int(state.model.lags[-1]), LOOKBACK)
 
 
-def _least_certainty(candidates: Candidates, norms: Norms) -> Floats:
-    """The certainty that each candidate needs, whatever the setting is. It is 0 in most columns.
+@compiled
+def _decide(
+    track: Track,
+    candidates: Candidates,
+    chance: Floats,
+    size: Floats,
+    setting: Floats,
+    norms: NormRecords,
+    priority: Floats,
+) -> None:
+    """Give a priority to each candidate whose repair is worth its risk. `size` is that of the repair, in σ."""
+    for index in range(len(chance)):
+        first, stop, kind = candidates.first[index], candidates.stop[index], candidates.kind[index]
+        column = track.column[first]
+        certainty = max(setting[column], _least_certainty(track, first, stop, kind, norms[column]))
+        gain = min(max(size[index] - _TOO_SMALL_TO_REPAIR, 0), 1)
+        benefit = chance[index] * (1 - certainty) * gain
+        risk = (1 - chance[index]) * certainty * (gain + _COST_OF_A_FALSE_ALARM)
+        if benefit > risk:
+            priority[index] = chance[index] * _PREFERENCE[kind] * math.sqrt(stop - first)
+
+
+@shared
+def _least_certainty(track: Track, first: int, stop: int, kind: int, own: Any) -> float:
+    """Return the certainty that a candidate needs, whatever the setting is. It is 0 in most columns.
 
     A shower looks like a spike, and a lamp that is off for lunch looks like an offset. Such events are too rare to
     count for much in F, but they are what the column is for.
     """
-    column = candidates.spans.column
-    kind = candidates.kind
-    is_short = candidates.spans.lengths <= _LONGEST_BURST
-    may_be_a_switch = (kind == CandidateKind.OFFSET) | (is_short & (kind != CandidateKind.SLIP))
-    if_not_resting = np.where(norms.switched[column] & may_be_a_switch, _VERY_SURE, 0.0)
-    return np.where(norms.resting[column], _least_certainty_of_bursts(candidates, norms), if_not_resting)
+    if own.resting:
+        return _least_certainty_of_a_burst(track, first, stop, own)
+    may_be_a_switch = kind == CandidateKind.OFFSET or (stop - first <= _LONGEST_BURST and kind != CandidateKind.SLIP)
+    return _VERY_SURE if own.switched and may_be_a_switch else 0.0
 
 
-def _least_certainty_of_bursts(candidates: Candidates, norms: Norms) -> Floats:
-    """For a column that is mostly at rest. A burst is kept, unless it is impossible, long and flat, or one reading."""
-    spans = candidates.spans
-    readings = candidates.values[spans.positions]
-    least, most = spans.each(np.minimum, readings), spans.each(np.maximum, readings)
-    low, high = norms.low[spans.column], norms.high[spans.column]
-    is_possible = (least >= low) & (most <= high + _RANGES_FOR_A_BURST * (high - low))
-    is_long_and_flat = (least == most) & (spans.lengths > _LONGEST_BURST)
-    neighbours = spans.banks(candidates.values)
-    is_between_rests = (neighbours[:, :, None] == norms.rests[spans.column]).any(axis=2).all(axis=0)
-    certainty = np.full(len(spans), _NEVER)
-    certainty[is_between_rests & (spans.lengths == 1)] = _VERY_SURE
-    certainty[is_long_and_flat] = _FAIRLY_SURE
-    certainty[~is_possible] = 0
-    return certainty
+@shared
+def _least_certainty_of_a_burst(track: Track, first: int, stop: int, own: Any) -> float:
+    """In a column that is mostly at rest, a burst is kept, unless it is impossible, long and flat, or one reading."""
+    least, most = math.inf, -math.inf
+    for position in range(first, stop):
+        least, most = min(least, track.values[position]), max(most, track.values[position])
+    if not (least >= own.low and most <= own.high + _RANGES_FOR_A_BURST * (own.high - own.low)):
+        return 0.0
+    if least == most and stop - first > _LONGEST_BURST:
+        return _FAIRLY_SURE
+    before, after = neighbours(track, first, stop)
+    return _VERY_SURE if stop - first == 1 and is_among(before, own.rests) and is_among(after, own.rests) else _NEVER

@@ -1,17 +1,16 @@
-"""Solving the autoregression's equations, `A z = noise`, for the missing cells. See `autoregression.py`.
+"""Applying the autoregression's equations, `A z = noise`, and solving them for missing cells. See `autoregression.py`.
 
 With M the columns of A for those cells, and z zero in them, their values solve `M'M x = −M'A z`.
-Both solvers take `A z` as [row, equation], and the cells in time order. `M'M` is then banded, and the time is linear.
+The solvers take `A z` as [row, equation], and the cells in time order. `M'M` is then banded, and the time is linear.
 """
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
 from cleanlane.arrays import Floats, Ints
-from cleanlane.compiled import compiled, inlined
+from cleanlane.compiled import compiled, inlined, inlined_sum
 
 _WIDEST_BAND = 150  # missing cells, as a root mean square. Beyond it a sparse solver is faster, and needs less memory
 
@@ -25,14 +24,50 @@ class Equations(NamedTuple):
     first: Ints  # for each row, the first row of its stretch
 
 
-Solver: TypeAlias = Callable[[Equations, Floats, Ints, Ints], Floats]
+def noise_of(equations: Equations, values: Floats) -> Floats:
+    """Return `A z` as [equation, row], given the standard values z as [column, row]."""
+    noise = np.zeros(values.shape)
+    _multiply(equations, values, noise, False)
+    return noise
 
 
-def solve_banded(equations: Equations, noise: Floats, row: Ints, column: Ints) -> Floats:
-    """For a usual batch, this is several times faster than `solve_sparse`. The two differ only by rounding."""
+def pull_of(equations: Equations, noise: Floats) -> Floats:
+    """Return `A' noise` as [column, row]."""
+    pull = np.zeros(noise.shape)
+    _multiply(equations, pull, noise, True)
+    return pull
+
+
+@compiled
+def _multiply(equations: Equations, cells: Floats, noise: Floats, is_transposed: bool) -> None:
+    """Add `A cells` to `noise`, or if it `is_transposed`, add `A' noise` to `cells`.
+
+    Rows that use one model are taken together, so that the inner loop is long and can be vectorised.
+    """
+    columns, rows = cells.shape
+    first = 0
+    while first < rows:
+        model = equations.model[first]
+        stop = first + 1
+        while stop < rows and equations.model[stop] == model:
+            stop += 1
+        for term in range(model + 1):
+            for column in range(columns):
+                lagged = cells[column, first - equations.lags[term] :]
+                for equation in range(columns):
+                    weight = equations.weights[model, term, column, equation]
+                    own = noise[equation, first:]
+                    source, target = (own, lagged) if is_transposed else (lagged, own)
+                    for row in range(stop - first if weight else 0):
+                        target[row] += weight * source[row]
+        first = stop
+
+
+def solve(equations: Equations, noise: Floats, row: Ints, column: Ints) -> Floats:
+    """Return the most likely standard values of the missing cells."""
     first_coupled = row.searchsorted(np.maximum(row - equations.lags[-1], equations.first[row]))
     widths = np.arange(1, len(row) + 1) - first_coupled
-    if np.mean(np.square(widths, dtype=np.float64)) > _WIDEST_BAND**2:
+    if widths @ widths > _WIDEST_BAND**2 * len(widths):
         return solve_sparse(equations, noise, row, column)
     ends = widths.cumsum()
     band = _Band(entries=np.zeros(ends[-1]), first=first_coupled, offset=ends - widths - first_coupled)
@@ -43,7 +78,7 @@ def solve_banded(equations: Equations, noise: Floats, row: Ints, column: Ints) -
 
 
 def solve_sparse(equations: Equations, noise: Floats, row: Ints, column: Ints) -> Floats:
-    """This skips the zeros in the band. A wide one has many, since a column that is seldom known predicts no other."""
+    """Solve while skipping the zeros in the band. A wide band has many, since a seldom known column predicts no other."""
     from scipy import sparse
     from scipy.sparse.linalg import spsolve
 
@@ -68,7 +103,7 @@ class _Band(NamedTuple):
     offset: Ints
 
 
-@inlined
+@inlined_sum
 def _dot(left: Floats, right: Floats) -> float:
     total = 0.0
     for place in range(len(left)):

@@ -7,8 +7,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from cleanlane.arrays import Ints
-from cleanlane.steps.series import Series
-from cleanlane.steps.statistics import DAY
+from cleanlane.steps.series import DAY, Series
 
 _FOLDS = 3
 _ROWS_FITTED = 15_000  # at most, which bounds the time of each fold's fit

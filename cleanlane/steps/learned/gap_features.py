@@ -1,22 +1,66 @@
-"""The features by which trees correct the autoregression's fill, one row for each missing cell.
+"""The features by which trees correct the autoregression's fill, one record for each missing cell.
 
-Saved trees find a feature by its place, so neither the order nor the meaning of these may change.
-The *estimate* is the autoregression's fill. A value *from the estimate* is its difference from that, in σ.
+Saved trees find a feature by its name. So a feature may be added or moved, but one whose meaning changes needs a new
+name. The *estimate* is the autoregression's fill. A value *from the estimate* is its difference from that, in σ.
 """
 
+import math
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from cleanlane.arrays import Floats, Ints, Mask
-from cleanlane.steps.fills import Banks
-from cleanlane.steps.learned.equations import solve_banded
+from cleanlane.arrays import Floats, Ints
+from cleanlane.compiled import compiled, contiguous, inlined, shared
+from cleanlane.steps.gaps import Gaps, gaps_of
 from cleanlane.steps.learned.model import Filler
 from cleanlane.steps.learned.peers import peer_values
-from cleanlane.steps.learned.trees import FeatureMatrix, NamedFeatures
-from cleanlane.steps.series import Series
-from cleanlane.steps.statistics import DAY
+from cleanlane.steps.learned.trees import FeatureMatrix, FeatureRecords, feature_type
+from cleanlane.steps.series import DAY, Series
+from cleanlane.steps.spans import smaller
+
+PARTNERS = 4  # for each column: the other columns whose moves correlate most with its own
+
+# Other estimates, each from the estimate. The linear part of the correction is a weighted sum of them.
+ALTERNATIVES = (
+    "line",  # the straight line between the neighbours
+    "nearer_neighbour",
+    "by_peers",  # the estimate, corrected by the model's error on the other sensors
+    "as_day_before",  # the straight line, bent as the same rows were a day earlier
+    "as_day_after",  # the straight line, bent as the same rows are a day later
+)
+_OF_THE_PLACE = (
+    "rows_since",  # the neighbour before the gap
+    "rows_until",  # the neighbour after the gap
+    "depth",  # the rows to the nearer neighbour
+    "width",  # the rows from one neighbour to the other: 2 for a single missing cell
+    "time_of_day",  # the seconds since midnight, UTC; 0 if the stream has no time
+    "standard_estimate",  # the estimate as a standard value: how unusual it is for the sensor and the time of day
+    "estimate",  # in σ
+    "others_missing",  # the share of the other columns that are missing in its row
+    "partner_1_missing",  # whether the first partner is missing in its row
+)
+# Other values of the cell's column, each from the estimate: the three on either side of the gap, and those a day away.
+_OF_OWN_COLUMN = (
+    "before",
+    "after",
+    "second_before",
+    "third_before",
+    "second_after",
+    "third_after",
+    "day_before",
+    "day_after",
+)
+# These are in standard values. A partner that moves the opposite way has its sign reversed.
+_OF_PARTNERS = (
+    *(f"partner_{number + 1}_bend" for number in range(PARTNERS)),  # its distance from its straight line over the gap
+    *(f"partner_{number + 1}_value" for number in range(PARTNERS)),  # in the cell's row
+    "partner_1_next_step",  # the first partner's step to the next row
+    "partner_1_last_step",  # its step from the row before
+)
+_BLEND = "blend"  # the linear part of the correction, in σ
+_FEATURES = feature_type(*_OF_THE_PLACE, *ALTERNATIVES, *_OF_OWN_COLUMN, *_OF_PARTNERS, _BLEND)
 
 _NEAR_AN_EDGE = 2  # rows
 _LARGEST_ALTERNATIVE = 5  # σ, so that one wild value does not decide the blend
@@ -42,206 +86,161 @@ class GapModel:
 
 
 @dataclass(frozen=True)
-class Gaps:
+class DescribedGaps:
     """The missing cells of a series, each with its estimate and its features."""
 
-    cells: Ints
-    column: Ints
+    gaps: Gaps
     kind: Ints  # a `GapKind`
     estimate: Floats
-    line: Floats  # the straight line between its neighbours
-    spans_switch: Mask  # any correction would then blur the estimate
-    alternatives: Floats  # [cell, n]: other estimates, from the estimate
-    features: FeatureMatrix
+    records: FeatureRecords  # their `blend` is not set yet
 
-    def blended(self, blend: Floats) -> Floats:
-        """The linear part of the correction, in σ: the alternatives, weighted by `blend[column, kind]`."""
-        return (self.alternatives * blend[self.column, self.kind]).sum(axis=1)
+    def alternatives(self, names: tuple[str, ...]) -> Floats:
+        """Return these other estimates as [cell, alternative], with 0 for one that a cell lacks."""
+        matrix = np.array([self.records[name] for name in names]).T
+        return np.where(np.isnan(matrix), 0.0, matrix).clip(-_LARGEST_ALTERNATIVE, _LARGEST_ALTERNATIVE)
 
-    def features_with(self, blended: Floats) -> FeatureMatrix:
-        """All features for the trees, given the result of `blended`."""
-        last: NamedFeatures = {
-            # The linear part of the correction, in σ.
-            "blend": blended,
-        }
-        return self.features.beside(FeatureMatrix.of(last))
+    def blended(self, names: tuple[str, ...], weights: Floats) -> tuple[Floats, FeatureMatrix]:
+        """Return the linear part of the correction in σ, and all features. `weights` is [column, kind, alternative]."""
+        blend = (self.alternatives(names) * weights[self.gaps.column, self.kind]).sum(axis=1)
+        self.records[_BLEND] = blend
+        return blend, FeatureMatrix.of_records(self.records)
 
 
-def describe_gaps(series: Series, model: GapModel) -> Gaps:
+class _Completed(NamedTuple):
+    """A series with its missing cells at their estimates. The matrices are [column, row]."""
+
+    readings: Floats
+    standard: Floats
+    first_row: Ints  # this and the next: of each row's stretch
+    last_row: Ints
+    rows_in_a_day: int
+
+
+def describe_gaps(series: Series, model: GapModel) -> DescribedGaps:
     """Estimate each missing cell of a series, and compute its features."""
-    return _GapFeatures(series, model).gaps()
+    gaps = gaps_of(series)
+    filler = model.filler
+    timeline = series.timeline
+    expected = filler.model.scaling.expected(series)
+    standard = series.with_values(filler.model.scaling.forward(series.values, expected))
+    completed = filler.model.complete(standard)
+    estimate = filler.fills(gaps, completed, expected, np.ones(len(completed)))
+
+    features = np.empty(len(estimate), _FEATURES)
+    is_missing = np.isnan(series.values)
+    features["others_missing"] = (is_missing.sum(axis=0)[gaps.row] - 1) / max(len(is_missing) - 1, 1)
+    features["partner_1_missing"] = is_missing[model.partners[gaps.column, 0], gaps.row]
+    features["time_of_day"] = timeline.times[gaps.row] % DAY if timeline.interval else 0
+    features["by_peers"] = (_by_peers(standard, completed, expected, gaps, filler) - estimate) / model.sigma[
+        gaps.column
+    ]
+    readings = contiguous(series.changed(gaps.cells, estimate))
+    whole = _Completed(readings, completed, timeline.first, timeline.last, round(DAY / (timeline.interval or 1)))
+    kind = np.empty(len(estimate), np.int64)
+    _describe(gaps, whole, model.sigma, contiguous(model.partners), contiguous(model.signs), kind, features)
+    return DescribedGaps(gaps=gaps, kind=kind, estimate=estimate, records=features)
 
 
-class _GapFeatures:
-    """Each vector here has one entry for each missing cell."""
+def _by_peers(standard: Series, completed: Floats, expected: Floats, gaps: Gaps, filler: Filler) -> Floats | float:
+    """Hide the same gap in the other sensors' mean. The model misses that much as it misses this sensor."""
+    peers = peer_values(standard)
+    if peers is None:
+        return np.nan
+    gapped = np.where(np.isnan(peers), completed, peers)
+    gapped.put(gaps.cells, np.nan)
+    corrected = (completed + peers - filler.model.complete(standard.with_values(gapped))).take(gaps.cells)
+    readings = filler.model.scaling.backward(corrected, expected.take(gaps.cells), gaps.column)
+    return np.where(np.isnan(corrected), np.nan, filler.bounded(readings, gaps))
 
-    def __init__(self, series: Series, model: GapModel) -> None:
-        self._series = series
-        self._model = model
-        filler = model.filler
-        neighbours = Banks.of(series)
-        self._neighbours = neighbours
-        self._cells = neighbours.track.cells
-        self._column = neighbours.track.column
-        self._row = neighbours.track.row
-        self._sigma = model.sigma[self._column]
-        self._stretch_first = series.timeline.first[self._row]
-        self._stretch_last = series.timeline.last[self._row]
-        self._rows_in_a_day = round(DAY / (series.timeline.interval or 1))
 
-        self._since = np.where(np.isnan(neighbours.before), np.nan, self._row - neighbours.row_before)
-        self._until = np.where(np.isnan(neighbours.after), np.nan, neighbours.row_after - self._row)
-        # How far across its gap it is, by rows: 1 with no neighbour before it, or else 0 with none after it.
-        self._share = np.where(np.isnan(self._since), 1.0, np.nan_to_num(self._since / (self._since + self._until)))
+@compiled
+def _describe(
+    gaps: Gaps, whole: _Completed, sigma: Floats, partners: Ints, signs: Floats, kind: Ints, features: FeatureRecords
+) -> None:
+    for cell in range(len(features)):
+        feature = features[cell]
+        column, row = gaps.column[cell], gaps.row[cell]
+        since = feature.rows_since = math.nan if math.isnan(gaps.before[cell]) else row - gaps.row_before[cell]
+        until = feature.rows_until = math.nan if math.isnan(gaps.after[cell]) else gaps.row_after[cell] - row
+        feature.column = column
+        feature.depth = smaller(since, until)
+        feature.width = since + until
+        feature.standard_estimate = whole.standard[column, row]
+        feature.estimate = whole.readings[column, row] / sigma[column]
+        if feature.width == 2:
+            kind[cell] = GapKind.SINGLE.value
+        elif feature.depth <= _NEAR_AN_EDGE:
+            kind[cell] = GapKind.NEAR_AN_EDGE.value
+        else:
+            kind[cell] = GapKind.DEEP_IN_AN_OUTAGE.value if feature.others_missing > 0.5 else GapKind.DEEP.value
 
-        expected = filler.model.scaling.expected(series)
-        self._expected = expected.take(self._cells)
-        self._standard = series.with_values(filler.model.scaling.forward(series.values, expected))
-        self._completed = filler.model.complete(self._standard, solve_banded)
-        self._standard_estimate = self._completed.take(self._cells)
-        self._line = neighbours.straight_line(series.timeline.times)
-        estimate = np.where(
-            filler.resting[self._column],
-            filler.at_rest(self._line, self._column),
-            self._as_readings(self._standard_estimate),
+        share = 1.0 if math.isnan(since) else 0.0 if math.isnan(until) else since / (since + until)
+        place = _Place(
+            row, gaps.row_before[cell], gaps.row_after[cell], whole.first_row[row], whole.last_row[row], share
         )
-        self._estimate = neighbours.switched(estimate, filler.switch)
+        _describe_own_column(gaps, cell, whole, place, sigma[column], feature)
+        _describe_partners(whole.standard, place, partners[column], signs[column], feature)
 
-    def gaps(self) -> Gaps:
-        """The cells, with all that is known of them."""
-        filled = self._series.changed(self._cells, self._estimate)
-        place = self._of_the_place()
-        alternatives = self._alternatives(filled)
-        alternative_matrix = np.nan_to_num(np.column_stack(list(alternatives.values())))
 
-        kind = np.where(place["others_missing"] > 0.5, GapKind.DEEP_IN_AN_OUTAGE, GapKind.DEEP)
-        kind[place["depth"] <= _NEAR_AN_EDGE] = GapKind.NEAR_AN_EDGE
-        kind[place["width"] == 2] = GapKind.SINGLE
-        return Gaps(
-            cells=self._cells,
-            column=self._column,
-            kind=kind,
-            estimate=self._estimate,
-            line=self._line,
-            spans_switch=self._neighbours.spans_switch(self._model.filler.switch),
-            alternatives=np.clip(alternative_matrix, -_LARGEST_ALTERNATIVE, _LARGEST_ALTERNATIVE),
-            features=FeatureMatrix.of(place | alternatives | self._of_own_column(filled) | self._of_partners()),
-        )
+class _Place(NamedTuple):
+    """The rows around one missing cell."""
 
-    def _of_the_place(self) -> NamedFeatures:
-        timeline = self._series.timeline
-        is_missing = np.isnan(self._series.values)
-        return {
-            # The number of the cell's column, as a category.
-            "column": self._column,
-            # The rows since the neighbour before the gap.
-            "rows_since": self._since,
-            # The rows until the neighbour after the gap.
-            "rows_until": self._until,
-            # The rows to the nearer neighbour.
-            "depth": np.fmin(self._since, self._until),
-            # The rows from one neighbour to the other: 2 for a single missing cell.
-            "width": self._since + self._until,
-            # The seconds since midnight, UTC; 0 if the stream has no time.
-            "time_of_day": timeline.times[self._row] % DAY if timeline.interval else np.zeros(len(self._cells)),
-            # The estimate as a standard value: how unusual it is for the sensor and the time of day.
-            "standard_estimate": self._standard_estimate,
-            # The estimate, in σ.
-            "estimate": self._estimate / self._sigma,
-            # The share of the other columns that are missing in its row.
-            "others_missing": (is_missing.sum(axis=0)[self._row] - 1) / max(len(is_missing) - 1, 1),
-            # Whether the first partner is missing in its row.
-            "partner_1_missing": is_missing[self._model.partners[self._column, 0], self._row],
-        }
+    row: int
+    row_before: int  # this and the next: on either side of its gap
+    row_after: int
+    first_row: int  # this and the next: of its stretch
+    last_row: int
+    share: float  # how far across its gap it is, by rows: 1 with no neighbour before it, or else 0 with none after it
 
-    def _alternatives(self, filled: Floats) -> NamedFeatures:
-        """Other estimates, each from the estimate. A saved blend has their weights in this order."""
-        line = self._from_estimate(self._line)
-        nearer_neighbour = np.where(self._share < 0.5, self._neighbours.before, self._neighbours.after)
-        return {
-            # The straight line between the neighbours.
-            "line": line,
-            # The nearer neighbour.
-            "nearer_neighbour": self._from_estimate(nearer_neighbour),
-            # The estimate, corrected by the model's error on the other sensors.
-            "by_peers": self._by_peers(),
-            # The straight line, bent as the same rows were a day earlier.
-            "as_day_before": line + self._bend(filled, self._column, -self._rows_in_a_day) / self._sigma,
-            # The straight line, bent as the same rows are a day later.
-            "as_day_after": line + self._bend(filled, self._column, self._rows_in_a_day) / self._sigma,
-        }
 
-    def _of_own_column(self, filled: Floats) -> NamedFeatures:
-        """Other values of the cell's column, each from the estimate."""
-        neighbours = self._neighbours
+@shared
+def _describe_own_column(gaps: Gaps, cell: int, whole: _Completed, place: _Place, sigma: float, feature: Any) -> None:
+    line = whole.readings[gaps.column[cell]]
+    estimate = line[place.row]
+    day = whole.rows_in_a_day
+    feature.line = (gaps.line[cell] - estimate) / sigma
+    feature.before = (gaps.before[cell] - estimate) / sigma
+    feature.after = (gaps.after[cell] - estimate) / sigma
+    feature.nearer_neighbour = feature.before if place.share < 0.5 else feature.after
+    feature.as_day_before = feature.line + _bend(line, place, -day) / sigma
+    feature.as_day_after = feature.line + _bend(line, place, day) / sigma
+    feature.second_before = (_at(line, place, place.row_before - 1) - estimate) / sigma
+    feature.third_before = (_at(line, place, place.row_before - 2) - estimate) / sigma
+    feature.second_after = (_at(line, place, place.row_after + 1) - estimate) / sigma
+    feature.third_after = (_at(line, place, place.row_after + 2) - estimate) / sigma
+    feature.day_before = (_at(line, place, place.row - day) - estimate) / sigma
+    feature.day_after = (_at(line, place, place.row + day) - estimate) / sigma
 
-        def value_in(rows: Ints) -> Floats:
-            return self._from_estimate(self._at(filled, self._column, rows))
 
-        return {
-            # The neighbour before the gap.
-            "before": self._from_estimate(neighbours.before),
-            # The neighbour after the gap.
-            "after": self._from_estimate(neighbours.after),
-            # The second value before the gap.
-            "second_before": value_in(neighbours.row_before - 1),
-            # The third value before the gap.
-            "third_before": value_in(neighbours.row_before - 2),
-            # The second value after the gap.
-            "second_after": value_in(neighbours.row_after + 1),
-            # The third value after the gap.
-            "third_after": value_in(neighbours.row_after + 2),
-            # The value a day before the cell.
-            "day_before": value_in(self._row - self._rows_in_a_day),
-            # The value a day after the cell.
-            "day_after": value_in(self._row + self._rows_in_a_day),
-        }
+@shared
+def _describe_partners(standard: Floats, place: _Place, partners: Ints, signs: Floats, feature: Any) -> None:
+    feature.partner_1_bend, feature.partner_1_value = _of_a_partner(standard, place, partners, signs, 0)
+    feature.partner_2_bend, feature.partner_2_value = _of_a_partner(standard, place, partners, signs, 1)
+    feature.partner_3_bend, feature.partner_3_value = _of_a_partner(standard, place, partners, signs, 2)
+    feature.partner_4_bend, feature.partner_4_value = _of_a_partner(standard, place, partners, signs, 3)
+    first = standard[partners[0]]
+    feature.partner_1_next_step = signs[0] * (_at(first, place, place.row + 1) - first[place.row])
+    feature.partner_1_last_step = signs[0] * (first[place.row] - _at(first, place, place.row - 1))
 
-    def _of_partners(self) -> NamedFeatures:
-        """What the partner columns do, in standard values. One that moves the opposite way has its sign reversed."""
-        partners = self._model.partners[self._column].T
-        signs = self._model.signs[self._column].T
-        values = self._completed[partners, self._row]
-        bends = self._bend(self._completed, partners)
-        return {
-            # How far each partner is from its own straight line across the gap.
-            **{f"partner_{number}_bend": bend for number, bend in enumerate(signs * bends, 1)},
-            # Each partner's value in the cell's row.
-            **{f"partner_{number}_value": value for number, value in enumerate(signs * values, 1)},
-            # The first partner's step to the next row.
-            "partner_1_next_step": signs[0] * (self._at(self._completed, partners[0], self._row + 1) - values[0]),
-            # The first partner's step from the row before.
-            "partner_1_last_step": signs[0] * (values[0] - self._at(self._completed, partners[0], self._row - 1)),
-        }
 
-    def _by_peers(self) -> Floats:
-        """Hide the same gap in the other sensors' mean. The model misses that much as it misses this sensor."""
-        peers = peer_values(self._standard)
-        if peers is None:
-            return np.full(len(self._cells), np.nan)
-        gapped = np.where(np.isnan(peers), self._completed, peers)
-        gapped.put(self._cells, np.nan)
-        completed = self._model.filler.model.complete(self._series.with_values(gapped), solve_banded)
-        error = (peers - completed).take(self._cells)
-        corrected = self._as_readings(self._standard_estimate + error)
-        return np.where(np.isnan(error), np.nan, self._from_estimate(corrected))
+@inlined
+def _of_a_partner(standard: Floats, place: _Place, partners: Ints, signs: Floats, rank: int) -> tuple[float, float]:
+    """Return a partner's bend and value. Both are NaN if the stream has too few columns for a partner of this rank."""
+    if rank >= len(partners):
+        return math.nan, math.nan
+    line = standard[partners[rank]]
+    return signs[rank] * _bend(line, place, 0), signs[rank] * line[place.row]
 
-    def _as_readings(self, standard: Floats) -> Floats:
-        filler = self._model.filler
-        readings = filler.model.scaling.backward(standard, self._expected, self._column)
-        return filler.bounded(readings, self._column, self._line)
 
-    def _from_estimate(self, readings: Floats) -> Floats:
-        return (readings - self._estimate) / self._sigma
+@inlined
+def _at(line: Floats, place: _Place, row: int) -> float:
+    """Return a line's value in a row; NaN for a row outside the cell's stretch."""
+    return line[row] if place.first_row <= row <= place.last_row else math.nan
 
-    def _at(self, matrix: Floats, lines: Ints, rows: Ints) -> Floats:
-        """`matrix[lines, rows]`; NaN for a row outside the cell's stretch."""
-        first, last = self._stretch_first, self._stretch_last
-        return np.where((rows < first) | (rows > last), np.nan, matrix[lines, np.clip(rows, first, last)])
 
-    def _bend(self, matrix: Floats, lines: Ints, lag: int = 0) -> Floats:
-        """How far `lines`, at the cell's row, lie above their straight line across the gap; all `lag` rows later."""
-        start = np.clip(self._neighbours.row_before + lag, self._stretch_first, self._stretch_last)
-        end = np.clip(self._neighbours.row_after + lag, self._stretch_first, self._stretch_last)
-        value = self._at(matrix, lines, self._row + lag)
-        return value - matrix[lines, start] * (1 - self._share) - matrix[lines, end] * self._share
+@shared
+def _bend(line: Floats, place: _Place, lag: int) -> float:
+    """Return how far a line, at the cell's row, lies above its straight line across the gap; all `lag` rows later."""
+    start = min(max(place.row_before + lag, place.first_row), place.last_row)
+    end = min(max(place.row_after + lag, place.first_row), place.last_row)
+    return _at(line, place, place.row + lag) - line[start] * (1 - place.share) - line[end] * place.share

@@ -1,13 +1,17 @@
 """The steps that use the autoregression alone: a fill and a detector."""
 
+import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from cleanlane.arrays import Floats, Ints, Mask
+from cleanlane.arrays import Floats, Mask
+from cleanlane.compiled import compiled, inlined
 from cleanlane.steps.base import PerColumn, Step, by_column, tunable
-from cleanlane.steps.fills import Banks
+from cleanlane.steps.gaps import Gaps, gaps_of, switched
 from cleanlane.steps.learned.autoregression import Autoregression
+from cleanlane.steps.learned.scaling import reading_of
 from cleanlane.steps.scope import Uses
 from cleanlane.steps.series import Series
 from cleanlane.steps.statistics import mostly_at_rest, quantile, switch_size
@@ -26,13 +30,47 @@ class Filler:
     median: Floats
     switch: Floats  # see `switch_size`
 
-    def bounded(self, fill: Floats, column: Ints, line: Floats) -> Floats:
-        """`fill` within the sample's range, widened to hold the straight `line`. No concentration becomes negative."""
-        return np.fmin(np.fmax(fill, np.fmin(self.low[column], line)), np.fmax(self.high[column], line))
+    def fills(self, gaps: Gaps, completed: Floats, expected: Floats, trust: Floats) -> Floats:
+        """Return each missing cell's fill, as `FillByModel` describes it. `completed` has the model's standard values."""
+        fills = np.empty(len(gaps.cells))
+        of_columns = self.model.scaling.by_column, self.low, self.high, self.resting, self.median, self.switch
+        _fill(gaps, completed, expected, trust, *of_columns, fills)
+        return fills
 
-    def at_rest(self, line: Floats, column: Ints) -> Floats:
-        """The fill for a column that is mostly at rest: the straight `line`, or its median where there is no line."""
-        return np.where(np.isnan(line), self.median[column], line)
+    def bounded(self, fills: Floats, gaps: Gaps) -> Floats:
+        """Return the fills within the sample's range, widened to hold the straight line across each gap."""
+        return _bounded(fills, self.low[gaps.column], self.high[gaps.column], gaps.line)
+
+
+@inlined
+def _bounded(fill: Any, low: Any, high: Any, line: Any) -> Any:
+    """The bounds keep a concentration, say, from becoming negative."""
+    return np.fmin(np.fmax(fill, np.fmin(low, line)), np.fmax(high, line))
+
+
+@compiled
+def _fill(
+    gaps: Gaps,
+    completed: Floats,
+    expected: Floats,
+    trust: Floats,
+    scaling: Floats,
+    low: Floats,
+    high: Floats,
+    resting: Mask,
+    median: Floats,
+    switch: Floats,
+    fills: Floats,
+) -> None:
+    for cell in range(len(fills)):
+        column, row, line = gaps.column[cell], gaps.row[cell], gaps.line[cell]
+        if resting[column]:
+            fill = median[column] if math.isnan(line) else line
+        else:
+            estimate = reading_of(completed[column, row], expected[column, row], scaling[column])
+            estimate = _bounded(estimate, low[column], high[column], line)
+            fill = estimate if math.isnan(line) else line + trust[column] * (estimate - line)
+        fills[cell] = switched(fill, gaps.before[cell], gaps.after[cell], switch[column])
 
 
 @dataclass(frozen=True)
@@ -66,20 +104,12 @@ class FillByModel(Step[Filler]):
         )
 
     def apply(self, series: Series, state: Filler) -> Floats:
-        neighbours = Banks.of(series)
-        cells = neighbours.track.cells
-        column = neighbours.track.column
-        if not len(cells):
+        gaps = gaps_of(series)
+        if not len(gaps.cells):
             return series.values
-        scaling = state.model.scaling
-        expected = scaling.expected(series)
-        standard = state.model.complete(series.with_values(scaling.forward(series.values, expected)))
-        estimate = scaling.backward(standard.take(cells), expected.take(cells), column)
-        line = neighbours.straight_line(series.timeline.times)
-        estimate = state.bounded(estimate, column, line)
-        line = np.where(np.isnan(line) & ~state.resting[column], estimate, state.at_rest(line, column))
-        trust = np.where(state.resting, 0.0, by_column(self.trust, series))[column]
-        return series.changed(cells, neighbours.switched(line + trust * (estimate - line), state.switch))
+        expected = state.model.scaling.expected(series)
+        completed = state.model.complete(series.with_values(state.model.scaling.forward(series.values, expected)))
+        return series.changed(gaps.cells, state.fills(gaps, completed, expected, by_column(self.trust, series)))
 
     def lookback(self, state: Filler) -> int:
         return int(state.model.lags[-1])

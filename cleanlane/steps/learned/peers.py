@@ -1,9 +1,11 @@
 """What the other sensors read at the same time."""
 
+import math
+
 import numpy as np
 
 from cleanlane.arrays import Floats, Ints
-from cleanlane.compiled import compiled
+from cleanlane.compiled import compiled, contiguous, inlined
 from cleanlane.steps.series import Series
 
 
@@ -15,26 +17,43 @@ def peer_values(standard: Series) -> Floats | None:
     timeline = standard.timeline
     if timeline.interval is None or len(timeline.keys) < 2:
         return None
-    # A tick is a time rounded to the interval. A group is the rows of one key at one tick.
-    ticks, tick = np.unique(np.round(timeline.times / timeline.interval), return_inverse=True)
-    groups, group = np.unique(tick * len(timeline.keys) + timeline.key_of_row, return_inverse=True)
-    if len(groups) == len(ticks):
-        return None
-
-    known = ~np.isnan(standard.values)
-    total, count = np.zeros((2, *known.shape))
-    for figures, sums in ((np.where(known, standard.values, 0.0), total), (known.astype(np.float64), count)):
-        by_tick, by_group = np.zeros((len(known), len(ticks))), np.zeros((len(known), len(groups)))
-        _add_up_others(np.ascontiguousarray(figures), tick, group, by_tick, by_group, sums)
-    return np.divide(total, count, out=np.full(total.shape, np.nan), where=count > 0)
+    means = np.empty(standard.values.shape)
+    has_peers = _average_others(contiguous(standard.values), *timeline.by_tick, timeline.key_of_row, means)
+    return means if has_peers else None
 
 
 @compiled
-def _add_up_others(figures: Floats, tick: Ints, group: Ints, by_tick: Floats, by_group: Floats, sums: Floats) -> None:
-    """For each cell, the sum over the other keys at its tick."""
-    for line in range(len(figures)):
-        for row in range(len(tick)):
-            by_tick[line, tick[row]] += figures[line, row]
-            by_group[line, group[row]] += figures[line, row]
-        for row in range(len(tick)):
-            sums[line, row] = by_tick[line, tick[row]] - by_group[line, group[row]]
+def _average_others(values: Floats, ticks: Floats, order: Ints, key_of_row: Ints, means: Floats) -> bool:
+    """`order` has the rows by tick and key. Returns whether any tick has several keys."""
+    has_peers = False
+    first = 0
+    while first < len(order):
+        stop = first + 1
+        while stop < len(order) and ticks[order[stop]] == ticks[order[first]]:
+            stop += 1
+        has_peers |= key_of_row[order[first]] != key_of_row[order[stop - 1]]
+        for column in range(len(values)):
+            total, count = _sum_of_known(values, column, order, first, stop)
+            own_first = first
+            while own_first < stop:
+                own_stop = own_first + 1
+                while own_stop < stop and key_of_row[order[own_stop]] == key_of_row[order[own_first]]:
+                    own_stop += 1
+                own_total, own_count = _sum_of_known(values, column, order, own_first, own_stop)
+                for place in range(own_first, own_stop):
+                    means[column, order[place]] = (
+                        (total - own_total) / (count - own_count) if count > own_count else math.nan
+                    )
+                own_first = own_stop
+        first = stop
+    return has_peers
+
+
+@inlined
+def _sum_of_known(values: Floats, column: int, order: Ints, first: int, stop: int) -> tuple[float, int]:
+    total, count = 0.0, 0
+    for place in range(first, stop):
+        if not math.isnan(values[column, order[place]]):
+            total += values[column, order[place]]
+            count += 1
+    return total, count

@@ -1,15 +1,14 @@
 """The reference for candidates: a series with its most doubtful cells refilled by the autoregression."""
 
-from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple
 
 import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask
-from cleanlane.compiled import compiled
+from cleanlane.compiled import compiled, contiguous, shared
 from cleanlane.steps.learned.autoregression import Autoregression
-from cleanlane.steps.learned.equations import solve_sparse
 from cleanlane.steps.learned.peers import peer_values
+from cleanlane.steps.learned.scaling import reading_of
 from cleanlane.steps.series import Series
 from cleanlane.steps.spans import LONGEST
 
@@ -18,77 +17,118 @@ _SHORTEST_RUN = 4  # readings
 _RIVAL_ROWS = 4  # a run is taken only if no better one starts within so many rows
 
 
-@dataclass(frozen=True)
-class Reference:
-    """The series as it was given, and matrices of the same shape that describe the reference."""
+class Reference(NamedTuple):
+    """Each matrix is [column, row]. The `given` values are those of the series, and the others describe the reference."""
 
-    given: Series
-    model: Autoregression
+    given: Floats
+    given_standard: Floats  # as standard values
     is_refilled: Mask
     values: Floats  # in the columns' units
+    standard: Floats  # as standard values
     expected: Floats  # see `Scaling.expected`
-    standard: Floats  # the values as standard values
     pull: Floats  # see `Autoregression.pull`
     noise: Floats
-    peers: Floats | None  # the other sensors' mean standard value
+    peers: Floats  # the other sensors' mean standard value; NaN where there is none
+    first_row: Ints  # this and the next: of each row's stretch
+    last_row: Ints
+    scaling: Floats  # see `Scaling.by_column`
+    coupling: Floats  # see `Autoregression.coupling`
 
-    @classmethod
-    def of(cls, series: Series, doubted: Ints, model: Autoregression) -> Self:
-        """Refill the `doubted` cells, and the missing ones."""
-        expected = model.scaling.expected(series)
-        gapped = series.with_values(model.scaling.forward(series.changed(doubted), expected))
-        # Saved trees split on energies that are zero but for rounding. So another solver would change their answers.
-        standard = model.complete(gapped, solve_sparse)
-        pull, noise = model.pull(series.with_values(standard))
-        return cls(
-            given=series,
-            model=model,
-            is_refilled=np.isnan(gapped.values),
-            values=model.scaling.backward(standard, expected, np.arange(len(standard))[:, None]),
-            expected=expected,
-            standard=standard,
-            pull=pull,
-            noise=noise,
-            peers=peer_values(gapped),
-        )
 
-    def pulled_runs(self) -> tuple[Ints, Ints]:
-        """The first and the last cells of the runs that the model would shift as a whole.
-
-        A run's score is its total pull, over the standard deviation of that total. In a noisy column an offset begins
-        with no unusual jump, but it disagrees with the other columns, and so it scores high.
-        """
-        rows_left = self.given.timeline.last - np.arange(len(self.given)) + 1
-        best_score = np.zeros(self.pull.shape)
-        best_length = np.zeros(self.pull.shape, dtype=np.int64)
-        _score_runs(running_total(self.pull), self.model.scale_of_totals, rows_left, best_score, best_length)
-        first = np.flatnonzero(best_score > _LEAST_SCORE)
-        column, row = np.divmod(first, len(self.given))
-        rivals = np.clip(row[:, None] + np.arange(-_RIVAL_ROWS, _RIVAL_ROWS + 1), 0, len(self.given) - 1)
-        first = first[best_score.take(first) == best_score[column[:, None], rivals].max(axis=1)]
-        return first, first + best_length.take(first) - 1
+def reference_of(series: Series, is_doubted: Mask, model: Autoregression) -> Reference:
+    """Refill the doubted cells of a series, and the missing ones."""
+    expected = model.scaling.expected(series)
+    given_standard = model.scaling.forward(series.values, expected)
+    gapped = series.with_values(np.where(is_doubted, np.nan, given_standard))
+    standard = model.complete(gapped)
+    pull, noise = model.pull(series.with_values(standard))
+    peers = peer_values(gapped)
+    reference = Reference(
+        given=contiguous(series.values),
+        given_standard=given_standard,
+        is_refilled=np.isnan(gapped.values),
+        values=series.values.copy(),
+        standard=standard,
+        expected=expected,
+        pull=pull,
+        noise=noise,
+        peers=np.full(standard.shape, np.nan) if peers is None else peers,
+        first_row=series.timeline.first,
+        last_row=series.timeline.last,
+        scaling=model.scaling.by_column,
+        coupling=model.coupling,
+    )
+    _write_refills(reference)
+    return reference
 
 
 @compiled
-def _score_runs(total: Floats, scale: Floats, rows_left: Ints, best_score: Floats, best_length: Ints) -> None:
-    """For each cell, find the best of the runs that start there."""
-    columns, rows = best_score.shape
+def _write_refills(reference: Reference) -> None:
+    """A refilled cell is at its most likely value, so its pull is zero. The solver leaves rounding noise there."""
+    columns, rows = reference.values.shape
     for column in range(columns):
-        for length in range(_SHORTEST_RUN, min(LONGEST, rows) + 1):
-            at_start = total[column]
-            at_end = total[column, length:]
-            scores = best_score[column]
-            lengths = best_length[column]
-            factor = scale[column, length - 1]
-            for row in range(rows - length + 1):
+        for row in range(rows):
+            if reference.is_refilled[column, row]:
+                standard, expected = reference.standard[column, row], reference.expected[column, row]
+                reference.values[column, row] = reading_of(standard, expected, reference.scaling[column])
+                reference.pull[column, row] = 0
+
+
+def pulled_runs(reference: Reference, model: Autoregression) -> tuple[Ints, Ints]:
+    """Return the first and the last cells of the runs that the model would shift as a whole.
+
+    A run's score is its total pull, over the standard deviation of that total. In a noisy column an offset begins
+    with no unusual jump, but it disagrees with the other columns, and so it scores high.
+    """
+    lengths = np.zeros(reference.pull.shape, dtype=np.int64)
+    total, scores = np.empty((2, lengths.shape[1] + 1))
+    _find_pulled_runs(reference.pull, model.scale_of_totals, reference.last_row, total, scores, lengths)
+    first = lengths.ravel().nonzero()[0]
+    return first, first + lengths.take(first) - 1
+
+
+@compiled
+def _find_pulled_runs(
+    pull: Floats, scale: Floats, last_row: Ints, total: Floats, scores: Floats, lengths: Ints
+) -> None:
+    """Write the length of each such run into the cell where it starts. `total` and `scores` are room for one column."""
+    columns, rows = pull.shape
+    for column in range(columns):
+        total[0] = 0
+        for row in range(rows):
+            total[row + 1] = total[row] + pull[column, row]
+        _score_runs(total, scale[column], last_row, scores)
+        for row in range(rows):
+            if scores[row] > _LEAST_SCORE and _has_no_rival(scores, row, rows):
+                length = _SHORTEST_RUN
+                while abs(total[row + length] - total[row]) * scale[column, length - 1] < scores[row]:
+                    length += 1
+                lengths[column, row] = length
+
+
+@shared
+def _score_runs(total: Floats, scale: Floats, last_row: Ints, scores: Floats) -> None:
+    """Write the best score of the runs that start in each row. The inner loop is plain, so that it is vectorised."""
+    rows = len(last_row)
+    for row in range(rows):
+        scores[row] = 0
+    first = 0
+    while first < rows:
+        stop = last_row[first] + 1
+        best = scores[first:]
+        at_start = total[first:]
+        for length in range(_SHORTEST_RUN, min(LONGEST, stop - first) + 1):
+            at_end = total[first + length :]
+            factor = scale[length - 1]
+            for row in range(stop - first - length + 1):
                 score = abs(at_end[row] - at_start[row]) * factor
-                is_better = (score > scores[row]) & (rows_left[row] >= length)
-                scores[row] = score if is_better else scores[row]
-                lengths[row] = length if is_better else lengths[row]
+                best[row] = score if score > best[row] else best[row]
+        first = stop
 
 
-def running_total(matrix: Floats) -> Floats:
-    """Each line's sum up to, but not including, each row; so it has one row more."""
-    total = np.zeros((len(matrix), matrix.shape[1] + 1))
-    matrix.cumsum(axis=1, out=total[:, 1:])
-    return total
+@shared
+def _has_no_rival(scores: Floats, row: int, rows: int) -> bool:
+    for other in range(max(row - _RIVAL_ROWS, 0), min(row + _RIVAL_ROWS + 1, rows)):
+        if scores[other] > scores[row]:
+            return False
+    return True

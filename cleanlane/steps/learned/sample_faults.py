@@ -32,9 +32,9 @@ def own_faults(sample: Series, effort: int) -> Mask:
         candidates = described.candidates
         is_fault = trees.predict(described.features) > threshold[candidates.kind]
         # The bursts of a column at rest, such as rain, are real.
-        is_burst = held_out.norms.resting[candidates.spans.column] & (candidates.kind != CandidateKind.STUCK)
-        spans = candidates.spans.where(is_fault & ~is_burst)
-        is_faulty[spans.track.column[spans.positions], fold.rows[spans.track.row[spans.positions]]] = True
+        is_burst = held_out.norms.resting[described.column] & (candidates.kind != CandidateKind.STUCK)
+        column, row = np.divmod(described.repaired(is_fault & ~is_burst)[0], len(fold.rows))
+        is_faulty[column, fold.rows[row]] = True
     return is_faulty
 
 

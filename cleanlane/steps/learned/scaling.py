@@ -2,17 +2,19 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from cleanlane.arrays import Floats, Ints
+from cleanlane.compiled import contiguous, inlined
 from cleanlane.steps.series import Series
-from cleanlane.steps.statistics import daily_cycle, daily_waves, key_levels, level_of_row, quantile, spread
+from cleanlane.steps.statistics import daily_cycle, key_levels, level_of_row, quantile, spread
 
 _BENDS = np.array([1000, 3, 1, 0.5])  # in σ: from practically linear to nearly logarithmic
 _SKEW_FOR_A_BEND = 0.1  # each stronger bend must take away this much more skewness
-_FARTHEST = 50  # standard deviations; a wild value that no rule caught must not drag its neighbours with it
-_LARGEST_BENT = 30  # keeps sinh finite
+_FARTHEST = 50.0  # standard deviations; a wild value that no rule caught must not drag its neighbours with it
+_LARGEST_BENT = 30.0  # keeps sinh finite
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,11 @@ class Scaling:
         """Each key's entry in `levels`."""
         return {key: position for position, key in enumerate(self.keys)}
 
+    @cached_property
+    def by_column(self) -> Floats:
+        """[column, figure]: each column's origin, bend and sigma, as `standard_of` and `reading_of` take them."""
+        return np.column_stack([self.origin, self.bend, self.sigma])
+
     @classmethod
     def fit(cls, series: Series) -> "Scaling":
         """Learn the map."""
@@ -45,24 +52,35 @@ class Scaling:
         levels = np.nan_to_num(key_levels(bent))
         centred = bent.values - levels[:, series.timeline.key_of_row]
         daily = daily_cycle(series.with_values(centred))
-        sigma = spread(centred - daily @ daily_waves(series.timeline.times))
+        sigma = spread(centred - daily @ series.timeline.daily_waves)
         return cls(origin=origin, bend=bend, keys=series.timeline.keys, levels=levels, daily=daily, sigma=sigma)
 
     def expected(self, series: Series) -> Floats:
         """The bent value that each cell would have from its key and the time of day alone."""
-        levels = self.levels[:, level_of_row(series, self.positions)]
-        return levels + self.daily @ daily_waves(series.timeline.times) if series.timeline.interval else levels
+        levels = self.levels.take(level_of_row(series, self.positions), axis=1)
+        return levels + self.daily @ series.timeline.daily_waves if series.timeline.interval else levels
 
-    def forward(self, values: Floats, expected: Floats, column: Ints | None = None) -> Floats:
-        """Readings to standard values. `column` gives each value's column, unless `values` is a whole matrix."""
-        column = np.arange(len(values))[:, None] if column is None else column
-        bent = np.arcsinh((values - self.origin[column]) / self.bend[column])
-        return np.clip((bent - expected) / self.sigma[column], -_FARTHEST, _FARTHEST)
+    def forward(self, values: Floats, expected: Floats) -> Floats:
+        """Turn a whole matrix of readings into standard values."""
+        return standard_of(contiguous(values), expected, self.by_column.T[:, :, None])
 
     def backward(self, standard: Floats, expected: Floats, column: Ints) -> Floats:
-        """Standard values to readings. `column` gives each value's column."""
-        bent = np.clip(standard * self.sigma[column] + expected, -_LARGEST_BENT, _LARGEST_BENT)
-        return np.sinh(bent) * self.bend[column] + self.origin[column]
+        """Turn some standard values into readings. `column` gives each value's column."""
+        return reading_of(standard, expected, self.by_column[column].T)
+
+
+@inlined
+def standard_of(reading: Any, expected: Any, scaling: Floats) -> Any:
+    """Return the standard value of a reading, given its column's origin, bend and sigma. Arrays work too."""
+    bent = np.arcsinh((reading - scaling[0]) / scaling[1])
+    return np.minimum(np.maximum((bent - expected) / scaling[2], -_FARTHEST), _FARTHEST)
+
+
+@inlined
+def reading_of(standard: Any, expected: Any, scaling: Floats) -> Any:
+    """Return the reading that has this standard value. It is the reverse of `standard_of`."""
+    bent = np.minimum(np.maximum(standard * scaling[2] + expected, -_LARGEST_BENT), _LARGEST_BENT)
+    return np.sinh(bent) * scaling[1] + scaling[0]
 
 
 def _least_skewed_bend(above_origin: Floats, sigma: Floats) -> Floats:

@@ -8,7 +8,7 @@ import numpy as np
 from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.steps.faults import FAULTS, Planted, plant
 from cleanlane.steps.learned.autoregression import Autoregression
-from cleanlane.steps.learned.candidate_features import RISING_FEATURES, Described, describe_candidates
+from cleanlane.steps.learned.candidate_features import SIGNS_OF_A_FAULT, Described, describe_candidates
 from cleanlane.steps.learned.candidates import CandidateKind
 from cleanlane.steps.learned.column_norms import Norms
 from cleanlane.steps.learned.folds import Fold
@@ -58,8 +58,8 @@ class TrainingSet:
         is_right = _is_right(described, truth.values, planted, norms.sigma)
 
         # The weights bring the odds of each fault half way back, on a log scale, to the usual mix.
-        spans = described.candidates.spans
-        planted_kind = planted.kinds.take(spans.track.cells[(spans.first + spans.stop) // 2])
+        first, stop, _ = described.candidates
+        planted_kind = planted.kinds.take(described.track.cells[(first + stop) // 2])
         weight = np.where(is_right, (np.maximum(_RATES[planted_kind], 1) / _DEFAULT_RATE) ** -0.5, 1.0)
         return cls(
             model=model,
@@ -80,7 +80,7 @@ def train_detector(training_sets: Sequence[TrainingSet], rounds: int = 100) -> T
         features=FeatureMatrix.stacked([training_set.features for training_set in with_cases]),
         labels=np.concatenate([training_set.is_right for training_set in with_cases]),
         weights=np.concatenate([training_set.weight for training_set in with_cases]),
-        rising=RISING_FEATURES,
+        rising=SIGNS_OF_A_FAULT,
         rounds=rounds,
     )
 
@@ -88,22 +88,26 @@ def train_detector(training_sets: Sequence[TrainingSet], rounds: int = 100) -> T
 def _is_right(described: Described, truth: Floats, planted: Planted, sigma: Floats) -> Mask:
     """Which candidates cover a planted fault and little else, and have a repair that takes most of its error away."""
     candidates = described.candidates
-    spans = candidates.spans
-    cells = spans.track.cells[spans.positions]
+    lengths = described.lengths
+    cells, repaired = described.repaired(slice(None))
     true = truth.take(cells)
-    repaired = described.repairs.applied(candidates, np.arange(len(candidates)))
-    error_before = spans.each(np.add, np.abs(planted.values.take(cells) - true))
-    error_after = spans.each(np.add, np.abs(repaired - true))
 
-    covers_a_fault = spans.each(np.add, planted.kinds.take(cells) >= 0) >= _LEAST_SHARE_FAULTY * spans.lengths
-    moves_enough = described.repairs.size * sigma[spans.column] * spans.lengths > _LEAST_SHARE_MOVED * error_before
-    is_in_noise = planted.kinds.take(spans.track.cells[spans.first]) == _NOISE
+    def total(figures: Floats | Mask) -> Floats:
+        """Each candidate's sum over its cells."""
+        return np.add.reduceat(figures, lengths.cumsum() - lengths, dtype=np.float64)
+
+    error_before = total(np.abs(planted.values.take(cells) - true))
+    error_after = total(np.abs(repaired - true))
+    covers_a_fault = total(planted.kinds.take(cells) >= 0) >= _LEAST_SHARE_FAULTY * lengths
+    moved = described.features.named("repair_size") * sigma[described.column] * lengths
+    moves_enough = moved > _LEAST_SHARE_MOVED * error_before
+    is_in_noise = planted.kinds.take(described.track.cells[candidates.first]) == _NOISE
     is_right_as: dict[CandidateKind, Mask] = {
         # A part of a burst of noise is no spike, or every wobble of a noisy column would be learned as one.
         CandidateKind.SPIKE: moves_enough & ~is_in_noise,
-        CandidateKind.STUCK: np.ones(len(spans), dtype=bool),
+        CandidateKind.STUCK: np.ones(len(lengths), dtype=bool),
         CandidateKind.ERRATIC: moves_enough,
-        CandidateKind.SLIP: error_after < _MOST_ERROR_AFTER_A_SLIP * spans.each(np.add, np.abs(true)),
+        CandidateKind.SLIP: error_after < _MOST_ERROR_AFTER_A_SLIP * total(np.abs(true)),
         CandidateKind.OFFSET: error_after < _MOST_ERROR_AFTER_AN_OFFSET * error_before,
     }
     return covers_a_fault & np.choose(candidates.kind, [is_right_as[kind] for kind in CandidateKind])

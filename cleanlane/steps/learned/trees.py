@@ -1,8 +1,7 @@
-"""Boosted trees, kept in LightGBM's own text format, and the named features that they learn from."""
+"""Boosted trees, which LightGBM trains, and the named features that they learn from."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -12,8 +11,10 @@ from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.errors import CleanlaneError
 from cleanlane.steps.learned.forest import Forest
 
-NamedFeatures: TypeAlias = dict[str, Floats | Ints | Mask]  # each with one entry for each case
+FeatureRecords: TypeAlias = NDArray[np.void]  # one record for each case, of a type that `feature_type` gives
 
+_DECIMALS = 6  # of a feature. Further digits are rounding noise, which differs between solvers and machines
+_LARGEST = 1e30  # that LightGBM's single precision holds
 _FEWEST_CASES = 200  # with fewer, trees would learn only noise
 _TOTAL_LEARNING_RATE = 12  # over all rounds, so that fewer rounds take larger steps
 _HIGHEST_LEARNING_RATE = 0.25
@@ -31,6 +32,11 @@ _SETTINGS = {
 }
 
 
+def feature_type(*names: str) -> np.dtype[np.void]:
+    """Return the type of a record with these features. The feature `column`, a column's number, is put before them."""
+    return np.dtype([(name, np.float64) for name in ("column", *names)])
+
+
 @dataclass(frozen=True)
 class FeatureMatrix:
     """Features with their names. The first is always the number of a column, which trees treat as a category."""
@@ -39,14 +45,11 @@ class FeatureMatrix:
     values: Floats  # [case, feature]
 
     @classmethod
-    def of(cls, features: NamedFeatures) -> Self:
-        """These features, in the order given."""
-        return cls(tuple(features), np.column_stack(list(features.values())))
-
-    @classmethod
-    def empty(cls) -> Self:
-        """No cases and no features."""
-        return cls((), np.empty((0, 0)))
+    def of_records(cls, records: FeatureRecords) -> Self:
+        """Return these features without their rounding noise, so that no tree can learn to split on it."""
+        names = records.dtype.names or ()
+        values = records.view(np.float64).reshape(len(records), len(names)).clip(-_LARGEST, _LARGEST)
+        return cls(names, values.round(_DECIMALS, out=values))
 
     @classmethod
     def stacked(cls, parts: Sequence[Self]) -> Self:
@@ -60,26 +63,29 @@ class FeatureMatrix:
         """The chosen cases."""
         return type(self)(self.names, self.values[chosen])
 
-    def beside(self, other: Self) -> Self:
-        """These features followed by the other's, for the same cases."""
-        return type(self)(self.names + other.names, np.hstack([self.values, other.values]))
+    def named(self, name: str) -> Floats:
+        """One feature of all cases."""
+        return self.values[:, self.names.index(name)].copy()
 
 
 @dataclass(frozen=True)
 class Trees:
-    """A fitted model. Its text lists the names of its features, but it finds each feature by its place."""
+    """A fitted model. It finds each of its features by name."""
 
-    text: NDArray[np.uint8]  # empty if it had too few cases to learn from; it then always answers 0
+    features: tuple[str, ...]  # a split names its feature by the place in this list
+    forest: Forest | None  # None if it had too few cases to learn from; it then always answers 0
 
     @classmethod
     def none(cls) -> Self:
         """The model that always answers 0."""
-        return cls(np.empty(0, dtype=np.uint8))
+        return cls((), None)
 
     @classmethod
-    def classifier(cls, features: FeatureMatrix, labels: Mask, weights: Floats, rising: int, rounds: int) -> Self:
-        """Trees that give the chance of a true label. It never falls as one of features 1 to `rising` grows."""
-        constraints = [1 if 1 <= place <= rising else 0 for place in range(len(features.names))]
+    def classifier(
+        cls, features: FeatureMatrix, labels: Mask, weights: Floats, rising: Collection[str], rounds: int
+    ) -> Self:
+        """Trees that give the chance of a true label. It never falls as one of the `rising` features grows."""
+        constraints = [int(name in rising) for name in features.names]
         settings = {"objective": "binary", "monotone_constraints": constraints, "min_data_in_leaf": 15}
         return cls._fit(features, labels.astype(np.float64), weights, settings, rounds)
 
@@ -105,18 +111,15 @@ class Trees:
             categorical_feature=[0],
             params=settings,
         )
-        text = lightgbm.train(settings, cases, rounds).model_to_string()
-        return cls(np.frombuffer(text.encode(), dtype=np.uint8))
+        return cls(features.names, Forest.parse(lightgbm.train(settings, cases, rounds).model_to_string()))
 
     def predict(self, features: FeatureMatrix) -> Floats:
         """The answer for each case."""
-        if not (len(self.text) and len(features)):
+        if self.forest is None or not len(features):
             return np.zeros(len(features))
-        return self._forest.predict(features.values)
-
-    @cached_property
-    def _forest(self) -> Forest:
-        return Forest.parse(self.text.tobytes().decode())
+        if features.names == self.features:
+            return self.forest.predict(features.values)
+        return self.forest.predict(features.values[:, [features.names.index(name) for name in self.features]])
 
 
 def _lightgbm() -> Any:

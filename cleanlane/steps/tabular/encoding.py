@@ -7,7 +7,7 @@ import numpy as np
 from cleanlane.arrays import Floats, Ints
 from cleanlane.steps.base import EncodingStep, tunable
 from cleanlane.steps.dataset import Dataset
-from cleanlane.steps.statistics import DAY
+from cleanlane.steps.series import DAY
 from cleanlane.steps.texts import MISSING, Words
 
 _MOST_LEVELS = 100  # words of a column that get a feature each

@@ -10,7 +10,7 @@ from cleanlane.health.rescaling import rescaled
 from cleanlane.health.verdicts import Verdicts
 from cleanlane.labels.label import Verdict
 from cleanlane.labels.marks import Marks
-from cleanlane.pipeline.repair_limits import arrange
+from cleanlane.pipeline.preparing import arrange
 from cleanlane.schema.model import Schema
 from cleanlane.schema.readings import Readings
 from cleanlane.steps.learned.sample_faults import own_faults

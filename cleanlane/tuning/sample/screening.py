@@ -6,9 +6,8 @@ from cleanlane.arrays import Floats
 from cleanlane.health.fitting.breakdowns import without_breakdowns
 from cleanlane.steps.series import Series
 from cleanlane.steps.statistics import (
-    distance_outside,
+    distances_from_the_median,
     mostly_at_rest,
-    neighbour_band,
     quantile,
     spread,
     usual_jumps,
@@ -69,9 +68,8 @@ def _without_far_values(sample: Series) -> Series:
 def _without_spikes(sample: Series) -> Series:
     limit = np.maximum(_SPIKE_JUMPS * usual_jumps(sample, 0.95)[0], _SPIKE_SIGMAS * spread(sample.values))
     limit[mostly_at_rest(sample.values)] = np.inf
-    track, values = sample.known()
-    low, high, *_ = neighbour_band(track, values)
-    is_spike = distance_outside(values, low, high) > limit[track.column]
+    track = sample.track
+    is_spike = distances_from_the_median(track) > limit[track.column]
     return sample.with_values(sample.changed(track.cells[is_spike]))
 
 

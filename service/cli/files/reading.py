@@ -1,7 +1,7 @@
 """From files to jobs. This is done in one process and in order, since health carries over from part to part."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -37,11 +37,7 @@ class Choices:
 
     def applied_to(self, schema: Schema) -> Schema:
         """The schema as these options want it. The workspace's setting says whether flags are words or codes."""
-        if self.flag_only:
-            schema = schema.flagging_only()
-        if self.flags and not schema.flags:
-            schema = replace(schema, flags=True)
-        return schema
+        return schema.with_options(flags=schema.flags or self.flags, flag_only=self.flag_only)
 
 
 class _Run:

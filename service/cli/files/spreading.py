@@ -7,9 +7,6 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Future
 from contextlib import closing
 
-import cloudpickle
-from loky import ProcessPoolExecutor, cpu_count
-
 from cleanlane.clusters import connect
 from cleanlane.errors import CleanlaneError
 from cleanlane.io.parts import PART_BYTES
@@ -24,7 +21,12 @@ _LEAST_FILE_BYTES = PART_BYTES // 100  # a smaller file takes about as long as o
 def processes_for(tasks: Sequence[Task]) -> int:
     """As many as are worth starting. A pipe has no size, and gets one."""
     size = sum(max(task.file.stat().st_size, _LEAST_FILE_BYTES) for task in tasks if task.file.is_file())
-    return max(min(size // (_PARTS_FOR_A_PROCESS * PART_BYTES), cpu_count()), 1)
+    worth_starting = size // (_PARTS_FOR_A_PROCESS * PART_BYTES)
+    if worth_starting < 2:
+        return 1
+    from loky import cpu_count
+
+    return min(worth_starting, cpu_count())
 
 
 def cleaned_parts(
@@ -37,6 +39,8 @@ def cleaned_parts(
             executor = client.get_executor(pure=False)
             yield from _in_order(jobs, executor.submit, sum(client.nthreads().values()))
     elif processes > 1:
+        from loky import ProcessPoolExecutor
+
         pool = ProcessPoolExecutor(processes, initializer=belong_to_parent, env=ONE_THREAD)
         try:
             yield from _in_order(jobs, pool.submit, processes)
@@ -53,6 +57,8 @@ def _in_order(
     jobs: Iterator[PartJob | None], submit: Callable[..., Future[bytes]], slots: int
 ) -> Iterator[CleanedPart | None]:
     """One job more than there are slots is under way. An error in reading comes in its turn too."""
+    import cloudpickle
+
     started: deque[Future[bytes] | None] = deque()
 
     def finished(keep: int) -> Iterator[CleanedPart | None]:

@@ -1,0 +1,55 @@
+"""Running a lane's steps on a series, and keeping only those of their findings that the evidence bears out."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from cleanlane.arrays import Mask
+from cleanlane.health.rescaling import rescaled, unscaled
+from cleanlane.health.verdicts import Verdicts
+from cleanlane.pipeline.evidence.certainty import with_sure_changes
+from cleanlane.pipeline.evidence.declared_settings import is_in_declared_range, without_ignored_findings
+from cleanlane.pipeline.evidence.second_opinion import with_second_opinion
+from cleanlane.pipeline.evidence.timing import with_values_held, without_timely_findings
+from cleanlane.pipeline.lane import Lane
+from cleanlane.pipeline.trace import Trace
+from cleanlane.schema.model import Schema
+from cleanlane.steps.series import Series
+
+
+def run_steps(
+    lane: Lane,
+    schema: Schema,
+    verdicts: Verdicts | None,
+    series: Series,
+    matters: Mask | None = None,
+    *,
+    needs_proof: bool = True,
+) -> Trace:
+    """Run the steps with each sensor rescaled, weigh their findings, and give the result in the sensors' own units.
+
+    `matters` marks the cells for whose sake a cascade may redo a row. Unless it `needs_proof`, every finding stands.
+    So it does in a stream without health, which has no norms to weigh findings by.
+    """
+    if verdicts is None:
+        return lane.trace(series, schema.held_kinds, matters)
+    rescalings = verdicts.rescalings
+    key_of_row = series.timeline.key_of_row
+    trace = lane.trace(series.with_values(rescaled(series.values, rescalings, key_of_row)), schema.held_kinds, matters)
+    if needs_proof:
+        trace = _weighed(trace, verdicts, schema)
+        if lane.second_opinion:
+            second = lane.second_opinion.trace(trace.given, schema.held_kinds)
+            trace = with_second_opinion(trace, _weighed(second, verdicts, schema))
+    trace = with_values_held(trace, schema.is_on_change)
+    if rescalings is None:
+        return trace
+    is_kept = trace.values == trace.given.values
+    values = np.where(is_kept, series.values, unscaled(trace.values, rescalings, key_of_row))
+    return replace(trace, given=series, values=values)
+
+
+def _weighed(trace: Trace, verdicts: Verdicts, schema: Schema) -> Trace:
+    trace = without_timely_findings(trace, verdicts.norms, schema.is_on_change)
+    trace = without_ignored_findings(trace, schema)
+    return with_sure_changes(trace, verdicts.norms, is_in_declared_range(trace.given, schema, verdicts.rescalings))

@@ -1,0 +1,140 @@
+"""Preparing a batch for the steps: putting its numbers in order, and deciding which cells they may see and change."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from cleanlane.arrays import Bytes, Ints, Mask, true_cells
+from cleanlane.faults import Flag
+from cleanlane.health.verdicts import Verdicts
+from cleanlane.io.table import Table
+from cleanlane.labels.marks import Marks
+from cleanlane.pipeline.evidence.exempt_cells import exemptions
+from cleanlane.pipeline.evidence.lasting_faults import lasting_cells
+from cleanlane.pipeline.history.last_readings import Context, with_split_rows_joined
+from cleanlane.schema.model import Schema
+from cleanlane.schema.readings import Places, Readings
+from cleanlane.steps.series import Series, Timeline
+
+
+@dataclass(frozen=True, kw_only=True)
+class PreparedBatch:
+    """A batch as the stages of cleaning need it. Its masks are [column, row of the batch], unless they say otherwise."""
+
+    table: Table
+    readings: Readings
+    schema: Schema
+    context: Context | None
+    series: Series  # the readings after their history, in order of key and time
+    places: Ints  # each row's position in the series
+    verdicts: Verdicts | None  # health's, as the user's labels leave them
+    marks: Marks | None  # the cells of the series that the labels cover
+    may_be_logged: Mask  # the cells of columns that are cleaned, and that the batch has
+    why_exempt: Bytes | None  # for each cell, the reason why no step may repair it, or 0
+    hidden: Ints  # the cells of the series that are in a lasting fault, or that a label rejects. They are never filled
+
+    @cached_property
+    def is_open(self) -> Mask:
+        """The cells that a lane may repair."""
+        return self.may_be_logged if self.why_exempt is None else self.may_be_logged & (self.why_exempt == 0)
+
+    @cached_property
+    def visible(self) -> Series:
+        """The series as the steps see it. What health has proven bad is blank too, but it may be filled."""
+        blanked = self.hidden
+        if self.verdicts:
+            blanked = np.append(blanked, cells_of(self.verdicts.flag == Flag.BAD.value, self.places, self.series))
+        return self.series.with_values(self.series.changed(blanked))
+
+    @cached_property
+    def matters(self) -> Mask:
+        """The cells of the series for whose sake a row may be redone or remarked on."""
+        matters = np.zeros(self.series.values.shape, dtype=bool)
+        matters[:, self.places] = self.is_open
+        matters.put(self.hidden, False)
+        return matters
+
+
+def prepare(table: Table, readings: Readings, schema: Schema, context: Context | None, history: int) -> PreparedBatch:
+    """Prepare a batch, with up to `history` earlier readings of each key."""
+    verdicts = context.verdicts if context else None
+    series, places = arrange(readings, schema.interval, context and context.last(history))
+    why_exempt = exemptions(table, readings, schema)
+    hidden = np.empty(0, dtype=np.int64)
+    marks = _marks_of(series, readings, schema, context)
+    if marks:
+        own_marks = marks.at(places)
+        verdicts = verdicts and own_marks.overruling(verdicts, readings.times, schema.interval)
+        hidden = np.flatnonzero(marks.is_rejected)
+        if why_exempt is not None:
+            why_exempt[own_marks.is_judged & ~np.isnan(readings.values)] = 0
+    if verdicts and (is_lasting := lasting_cells(verdicts, readings, schema)) is not None:
+        hidden = np.append(hidden, cells_of(is_lasting, places, series))
+    return PreparedBatch(
+        table=table,
+        readings=readings,
+        schema=schema,
+        context=context,
+        series=series,
+        places=places,
+        verdicts=verdicts,
+        marks=marks,
+        may_be_logged=_cleaned_cells(table, readings, schema, series),
+        why_exempt=why_exempt,
+        hidden=hidden,
+    )
+
+
+def cells_of(chosen: Mask, places: Ints, series: Series) -> Ints:
+    """Return the flat positions in the series of the batch's `chosen` cells. `places` has each row's position."""
+    column, row = true_cells(chosen)
+    return column * len(series) + places[row]
+
+
+def _marks_of(series: Series, readings: Readings, schema: Schema, context: Context | None) -> Marks | None:
+    """Mark the history too, so that nothing is estimated from an earlier reading that has been rejected since."""
+    if context is None or not context.labels:
+        return None
+    timeline = series.timeline
+    times = None if readings.times is None else timeline.times
+    return Marks.of(context.labels, Places(timeline.key_of_row, readings.keys, times), schema)
+
+
+def arrange(readings: Readings, interval: float | None, context: Context | None = None) -> tuple[Series, Ints]:
+    """The readings after their history, in order of key and time, and where each row of the batch went."""
+    values = readings.values
+    times = readings.times
+    key_of_row = readings.key_of_row
+    if context is not None:
+        held = ~np.isnan(context.times)
+        if readings.sources is not None and times is not None and held.size:
+            values, is_joined = with_split_rows_joined(readings, context.times[:, -1], context.values[:, -1])
+            held[is_joined, -1] = False
+        values = np.concatenate([context.values[held].T, values], axis=1)
+        key_of_row = np.concatenate([np.nonzero(held)[0], key_of_row])
+        times = None if times is None else np.concatenate([context.times[held], times])
+    order = np.argsort(key_of_row, kind="stable") if times is None else np.lexsort((times, key_of_row))
+    timeline = Timeline.of_sorted(None if times is None else times[order], key_of_row[order], readings.keys, interval)
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order))
+    return Series(values.take(order, axis=1), timeline), places[len(order) - len(readings) :]
+
+
+def _cleaned_cells(table: Table, readings: Readings, schema: Schema, series: Series) -> Mask:
+    """Return the cells of the columns that are cleaned, as far as the batch has them."""
+    names = schema.locate(table)
+    if schema.long:
+        is_sent = np.full(len(table), schema.long.value in names)
+        if is_sent.any() and (omitted := table.omitted(names[schema.long.value])) is not None:
+            is_sent = ~omitted
+        is_cleaned = np.array([column.clean for column in schema.numbers])
+        return is_cleaned[:, None] & (readings.table_rows >= 0) & is_sent[readings.table_rows]
+    allowed = np.array([column.clean and column.name in names for column in schema.numbers])
+    cells = allowed[:, None].repeat(len(readings), axis=1)
+    for line, number in enumerate(schema.numbers):
+        if allowed[line] and (omitted := table.omitted(names[number.name])) is not None:
+            # In a mixed fleet, a sensor that shows no sign of a field does not have it.
+            has_it = np.bincount(series.timeline.key_of_row, ~np.isnan(series.values[line])) > 0
+            cells[line] = ~omitted | (has_it[readings.key_of_row] & table.takes_new_fields)
+    return cells

@@ -1,0 +1,74 @@
+"""Converting a tuned stream of formats 1 to 4 into format 5. The folder itself is left as it is."""
+
+from dataclasses import replace
+from typing import Any
+
+from cleanlane.health.profile import Profile
+from cleanlane.io.csv.delimited import read_delimited
+from cleanlane.schema.fingerprints import fingerprints
+from cleanlane.schema.model import Schema
+from cleanlane.steps.learned.forest import Forest
+from cleanlane.steps.learned.trees import Trees
+from cleanlane.workspace.migrations.health_records import current_profile
+from cleanlane.workspace.plain import Arrays, from_plain, to_plain
+
+# Up to format 4, trees were stored as LightGBM's text, and found their features by these places.
+_DETECTOR_FEATURES = """
+    column gain_against_rivals gain_per_reading_against_rivals gain gain_over_noise gain_over_energy_left
+    gain_per_reading surprise_ratio jump jump_over_moves jump_over_repaired_jump jump_over_roughness jump_symmetry
+    trailing_zeros below_range above_range stuck_length kind log_factor energy repaired_energy repaired_surprise
+    repair_size repaired_jump signed_repair_size from_reference repaired_from_reference roughness repaired_roughness
+    reference_roughness level repaired_level level_gain repaired_outside_range from_peers repaired_from_peers
+    noise_around moves_around length lacking_neighbours gap_to_neighbours neighbour_error resting_values starts_at_zero
+    usual_decimals others_move_at_start others_move_at_end others_repeat others_refilled
+"""
+_ALTERNATIVES = "line nearer_neighbour by_peers as_day_before as_day_after"
+_FILL_FEATURES = """
+    column rows_since rows_until depth width time_of_day standard_estimate estimate others_missing partner_1_missing
+    {alternatives} before after second_before third_before second_after third_after day_before day_after {bends}
+    {values} partner_1_next_step partner_1_last_step blend
+"""
+
+
+def upgraded(content: dict[str, Any], arrays: Arrays, excerpt: bytes) -> dict[str, Any]:
+    """Return the content of an older `lanes.json` in today's format. Any new arrays are added to `arrays`."""
+    content = {"prints": [], "profile": None, "keys": []} | content
+    if content["format"] == 1 and excerpt:
+        schema = from_plain(Schema, content["schema"], arrays)
+        content["prints"] = to_plain(list(fingerprints(read_delimited(excerpt, schema.names), schema).values()), arrays)
+    if content["profile"]:
+        content["profile"] = to_plain(current_profile(from_plain(Profile, content["profile"], arrays)), arrays)
+    return content | {"lanes": [_upgraded_lane(lane, arrays) for lane in content["lanes"]]}
+
+
+def profile_from_excerpt(excerpt: bytes, schema: Schema) -> Profile:
+    """Learn the health of a stream that was stored before format 3, and so has no profile."""
+    from cleanlane.health.fitting.learning import learn_profile
+
+    schema = replace(schema, aliases=())
+    return replace(learn_profile(schema.read(read_delimited(excerpt, schema.names)), schema), has_frames=False)
+
+
+def _upgraded_lane(lane: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
+    lane = {"kept": None, "doubts": None, "is_keyed": False} | lane
+    if lane["kept"]:
+        lane["kept"]["lane"] = _upgraded_lane(lane["kept"]["lane"], arrays)
+    for stage in lane["steps"]:
+        state = stage["state"]
+        if stage["step"] == "fault_by_trees":
+            state["norms"] = state.pop("habits")
+            state["trees"] = _named_trees(state["trees"], _DETECTOR_FEATURES, arrays)
+        elif stage["step"] == "fill_by_trees":
+            state["model"] = state.pop("guide")
+            state["alternatives"] = _ALTERNATIVES.split()
+            partners = range(1, arrays[state["model"]["partners"]["array"]].shape[1] + 1)
+            bends, values = (" ".join(f"partner_{number}_{what}" for number in partners) for what in ("bend", "value"))
+            features = _FILL_FEATURES.format(alternatives=_ALTERNATIVES, bends=bends, values=values)
+            state["trees"] = _named_trees(state["trees"], features, arrays)
+    return lane
+
+
+def _named_trees(stored: dict[str, Any], features: str, arrays: Arrays) -> Any:
+    """These trees need no refit. A split that they made on rounding noise now sends every case the same way."""
+    text = arrays[stored["text"]["array"]].tobytes().decode()
+    return to_plain(Trees(tuple(features.split()), Forest.parse(text)) if text else Trees.none(), arrays)
