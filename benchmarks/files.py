@@ -58,7 +58,7 @@ def river(scratch: Path) -> None:
             for _ in range(ROUNDS + 1)
         ][1:]  # the first fills the caches
     print("A year of the river, seconds of `clean`:", spread([ours.seconds for ours, _ in rounds]))
-    print("  SaQC's time over that (target 3):", spread([theirs.seconds / ours.seconds for ours, theirs in rounds]))
+    print("  SaQC's time over that:", spread([theirs.seconds / ours.seconds for ours, theirs in rounds]))
 
 
 def cores(scratch: Path) -> None:

@@ -55,7 +55,7 @@ def health_over_fast(workspace: Path, batches: Sequence[pd.DataFrame]) -> list[f
         for table in tables:
             readings = schema.read(table)
             context = sequencer.advance(stream, readings, schema)
-            health += timeit(partial(monitor.advance, readings), number=1)
+            health += timeit(partial(monitor.advance, readings, schema), number=1)
             fast += timeit(partial(clean_batch, stream.lane("fast"), table, readings, schema, context), number=1)
         ratios.append(health / fast)
     return ratios[1:]

@@ -1,7 +1,4 @@
-"""Today's processor time over that of the last release, which git gives. Each side tunes on the same sample.
-
-The release has no sensor health, no flags and no durable sensor state, so it does less for each batch.
-"""
+"""Today's processor time over that of the last release, which git gives. Each side tunes on the same sample."""
 
 import io
 import os
@@ -19,8 +16,9 @@ from benchmarks.processes import LocalServe
 from cleanlane.processes import ONE_THREAD
 from service.loadtest.traffic import SpoiledBatch
 
-RELEASE = "4216963"
-ROUNDS = 3
+RELEASE = "5b14ccb"
+ROUNDS = 5
+_ROUNDS_OF_SERVE = 3
 _ROOT = Path(__file__).resolve().parents[1]
 
 
@@ -35,9 +33,10 @@ class Side(NamedTuple):
         command = [sys.executable, *map(str, arguments)]
         return subprocess.run(command, env=os.environ | self.variables, capture_output=True, check=True).stdout
 
-    def lane_seconds(self, file: Path, rows: int) -> float:
-        """Of `thorough`, for a batch of so many rows."""
-        return float(self.python(Path(__file__).with_name("lane_time.py"), self.workspace, file, "thorough", rows))
+    def lane_seconds(self, file: Path, lane: str, rows: int) -> list[float]:
+        """Return the two times that `lane_time.py` gives for a batch of so many rows."""
+        printed = self.python(Path(__file__).with_name("lane_time.py"), self.workspace, file, lane, rows)
+        return list(map(float, printed.split()))
 
     def serve_seconds(self, bodies: Sequence[bytes]) -> float:
         """Of `serve`, for a batch that is posted and fetched again."""
@@ -72,11 +71,12 @@ def report(workspace: Path, batches: Sequence[SpoiledBatch]) -> None:
         file = scratch / "batches.csv"
         file.write_bytes(bodies[0] + b"".join(body.partition(b"\n")[2] for body in bodies[1:]))
 
-        for rows in (500, 10):
-            pairs = [(today.lane_seconds(file, rows), release.lane_seconds(file, rows)) for _ in range(ROUNDS)]
-            _print(f"thorough on {rows} rows (target 0.5)", pairs)
-        pairs = [(today.serve_seconds(bodies), release.serve_seconds(bodies)) for _ in range(ROUNDS)]
-        _print("serve for a batch over HTTP (target 0.33)", pairs)
+        for lane, rows in (("thorough", 500), ("thorough", 10), ("fast", 500)):
+            rounds = [[side.lane_seconds(file, lane, rows) for side in (today, release)] for _ in range(ROUNDS)]
+            for place, what in enumerate(("with health", "from DataFrame to DataFrame")):
+                _print(f"{lane} on {rows} rows, {what}", [(now[place], then[place]) for now, then in rounds])
+        pairs = [(today.serve_seconds(bodies), release.serve_seconds(bodies)) for _ in range(_ROUNDS_OF_SERVE)]
+        _print("serve for a batch over HTTP", pairs)
 
 
 def _print(what: str, pairs: list[tuple[float, float]]) -> None:

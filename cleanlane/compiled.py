@@ -12,11 +12,13 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 # The loops allocate nothing, and counting references to their arrays would take most of their time.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
+_NUMBA_OF_THE_LIGHT_CACHE = 0, 68  # that cache uses private names, so any other release keeps its own
 _OWN_IMPORT = re.compile(rb"^from (cleanlane\.[\w.]+) import", re.MULTILINE)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -57,9 +59,23 @@ def _compiled(function: Function, *, nogil: bool) -> Function:
     # so a digest in that name makes it notice a change in the helpers and constants of other files too.
     function.__qualname__ += f"_{_digest(function.__module__)[:8]}"
     try:
-        return cast(Function, numba.njit(function, cache=True, nogil=nogil, **_OPTIONS))
+        loop = numba.njit(function, cache=True, nogil=nogil, **_OPTIONS)
     except RuntimeError:  # no folder can be written, so each process compiles for itself
         return cast(Function, numba.njit(function, nogil=nogil, **_OPTIONS))
+    if numba.version_info.short == _NUMBA_OF_THE_LIGHT_CACHE:
+        loop._cache = _LightCache(function)
+    return cast(Function, loop)
+
+
+class _LightCache(FunctionCache):  # type: ignore[misc]
+    """Numba's cache, which reads machine code without first importing all of Numba's compiler and SciPy.
+
+    Those imports are a quarter of a command's start, and a loop that allocates nothing does not need them.
+    """
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
 
 
 @cache

@@ -146,18 +146,26 @@ class RecordTable(Table):
 
     def with_companions(self, suffix: str, companions: Mapping[str, pa.Array]) -> Self:
         """A record that omits a field gets no companion for it."""
-        cells = {self._paths[name]: own.to_pylist() for name, own in companions.items() if name in self._paths}
+        cells = {self._paths[name]: _as_shared_values(own) for name, own in companions.items() if name in self._paths}
         for alias, name in self.joined.items():
             if alias in self._paths and name in companions:
                 cells[self._paths[alias]] = cells[self._paths[name]]
 
+        by_parent: dict[FieldPath, dict[str, tuple[str, list[Any]]]] = {}
+        for (*parent, field), own in cells.items():
+            by_parent.setdefault(tuple(parent), {})[field] = field + suffix, own
+
         def accompanied(record: Record, parent: FieldPath, row: int) -> Record:
+            of_fields = by_parent.get(parent, {})
             result = {}
             for field, cell in record.items():
-                path = (*parent, field)
-                result[field] = accompanied(cell, path, row) if type(cell) is dict else cell
-                if path in cells and type(cell) is not dict:
-                    result[companion_name(field, suffix, record)] = cells[path][row]
+                if type(cell) is dict:
+                    result[field] = accompanied(cell, (*parent, field), row)
+                    continue
+                result[field] = cell
+                if field in of_fields:
+                    name, own = of_fields[field]
+                    result[companion_name(field, suffix, record) if name in record else name] = own[row]
             return result
 
         return type(self)([accompanied(record, (), row) for row, record in enumerate(self.records)])
@@ -176,6 +184,12 @@ class RecordTable(Table):
 
     def record_slices(self) -> Iterator[list[Record]]:
         return slices_of(self.to_records())
+
+
+def _as_shared_values(cells: pa.Array) -> list[Any]:
+    """Return the cells as Python values. Flags have few distinct ones, and each of those is made only once."""
+    distinct = cells.dictionary_encode(null_encoding="encode")
+    return np.array(distinct.dictionary.to_pylist(), dtype=object)[distinct.indices.to_numpy()].tolist()
 
 
 def _fields_of(objects: list[Record]) -> list[str]:

@@ -17,6 +17,9 @@ from cleanlane.io.slices import rows_per_slice
 Cells: TypeAlias = "pa.Array | list[Any] | np.ndarray[Any, Any]"
 Record: TypeAlias = dict[str, Any]
 
+SIMPLE_TYPES = frozenset(
+    {str, int, float, type(None)}
+)  # equal cells of these mean the same. True equals 1, and does not
 _EXACT_INTEGERS = 2**53  # a float holds every whole number below this
 
 
@@ -158,7 +161,23 @@ def as_text(cells: Cells) -> pa.Array:
             return cells.cast(pa.string())
         except pa.ArrowException:
             pass  # lists, structs and raw bytes have no cast
-    return pa.array([spell(cell) for cell in as_list(cells)], pa.string())
+    return pa.array(spell_all(as_list(cells)), pa.string())
+
+
+def spell_all(cells: list[Any]) -> list[str | None]:
+    """Return `spell` of each cell. Readings repeat their values, so each distinct one is spelled only once."""
+    types = set(map(type, cells))
+    if types <= {str, type(None)}:
+        return cells
+    if not types <= SIMPLE_TYPES:
+        return list(map(spell, cells))
+    return list(map({cell: spell(cell) for cell in dict.fromkeys(cells)}.__getitem__, cells))
+
+
+def distinct_cells(cells: list[Any]) -> tuple[list[Any], Ints]:
+    """Return the distinct cells in order of first appearance, and each cell's place among them."""
+    places = {cell: place for place, cell in enumerate(dict.fromkeys(cells))}
+    return list(places), np.fromiter(map(places.__getitem__, cells), np.int64, len(cells))
 
 
 def text_and_bounds(cells: pa.Array) -> tuple[bytes, NDArray[np.int32]]:

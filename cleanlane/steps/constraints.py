@@ -4,7 +4,6 @@ from abc import abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
-from rapidfuzz import fuzz, process, utils
 
 from cleanlane.arrays import Mask
 from cleanlane.steps.base import TextStep, TrainingStep
@@ -48,6 +47,8 @@ def _within(column: Words, allowed: list[str]) -> Words:
 
 def _only_match(word: str, allowed: list[str]) -> str | None:
     """The only similar word, or else the only one that differs just in case or punctuation; None if there is none."""
+    from rapidfuzz import fuzz, process, utils
+
     matches = process.extract(
         word, allowed, scorer=fuzz.ratio, processor=utils.default_process, score_cutoff=_LEAST_SIMILARITY
     )

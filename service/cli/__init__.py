@@ -23,7 +23,7 @@ from typer.core import TyperCommand, TyperGroup
 
 from cleanlane.errors import CleanlaneError
 from service.cli.address_space import fit_into_cap, out_of_memory
-from service.cli.quick_start import load_libraries_lightly
+from service.cli.quick_start import start_lightly
 
 # Each command with the first sentence of its help, in the order of `cleanlane --help`.
 COMMANDS = {
@@ -46,7 +46,10 @@ COMMANDS = {
     "dead": "See what could not be cleaned, and send it again.",
 }
 
-_ON_FILES = "inspect", "clean"  # the commands whose start is much of their time
+_SHORT = "inspect", "clean"  # the commands whose start is much of their time
+# These hold a file's records by the million. By default, Python would search them all for garbage again and again.
+_ON_FILES = "inspect", "clean", "tune"
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG  # a full disk, a quota, and a cap on the size of a file
 _USER_ERROR_STATUS = 2
@@ -57,8 +60,11 @@ def _import_for_good(name: str) -> ModuleType:
     """What imports make is never garbage. Searching it again and again would take a fifth of their time."""
     gc.disable()
     try:
-        if name.rpartition(".")[2] in _ON_FILES:
-            load_libraries_lightly()
+        command = name.rpartition(".")[2]
+        if command in _SHORT:
+            start_lightly()
+        if command in _ON_FILES:
+            gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         return import_module(name)
     finally:
         gc.freeze()

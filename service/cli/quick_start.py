@@ -1,31 +1,29 @@
-"""Keeping libraries from importing what a command does not need. That is a fifth of the start of a short `clean`."""
+"""A quick start for the commands that read a file and end."""
 
+import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib import import_module
 
+from cleanlane.processes import ONE_THREAD
 
-def load_libraries_lightly() -> None:
-    """Load Arrow without pandas, and Numba without SciPy's linear algebra. Both can still be imported afterwards.
 
-    Each of the two looks once for its optional companion. Arrow takes pandas up after all when `to_pandas` is called.
-    No loop of ours uses the linear algebra.
+def start_lightly() -> None:
+    """Load NumPy without its pool of threads, and Arrow without pandas. Call this before either is imported.
+
+    Arrow looks for pandas once, when it makes its first array. pandas can still be imported afterwards, and Arrow
+    takes it up after all when `to_pandas` is called.
     """
-    with _absent("pandas"):
-        import_module("pyarrow").array([])
-    with _absent("scipy.linalg.cython_blas"):
-        import_module("numba.np.arraymath")
-
-
-@contextmanager
-def _absent(module: str) -> Iterator[None]:
-    """Make importing a module fail for a while, unless it has been imported already."""
-    if module in sys.modules:
-        yield
-        return
-    sys.modules[module] = None  # type: ignore[assignment]  # this is how Python is told to raise ImportError
+    os.environ.update(ONE_THREAD | dict(os.environ))
+    sys.meta_path.insert(0, refusal := _NoPandas())
     try:
-        yield
+        import_module("pyarrow").array([])
     finally:
-        del sys.modules[module]
+        sys.meta_path.remove(refusal)
+
+
+class _NoPandas:
+    """A finder of modules that makes importing pandas fail."""
+
+    def find_spec(self, fullname: str, *_: object, **__: object) -> None:
+        if fullname == "pandas":
+            raise ModuleNotFoundError(fullname)

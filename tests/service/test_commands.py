@@ -24,6 +24,25 @@ SCENARIO = {
 }
 
 
+def test_clean_loads_no_library_that_it_does_not_need(workspace, batches, tmp_path):
+    (tmp_path / "batch.csv").write_bytes(batches[0].body)
+    code = """
+import sys
+from service.cli import app
+app(["clean", *sys.argv[1:]], standalone_mode=False)
+print(sorted({"pandas", "scipy.linalg", "lightgbm", "sklearn", "loky", "cleanlane.dataflow"} & set(sys.modules)))
+"""
+    arguments = tmp_path / "batch.csv", "--using", workspace, "--out", tmp_path / "out.csv"
+    assert subprocess.check_output([sys.executable, "-c", code, *arguments], text=True) == "[]\n"
+
+
+def test_clean_writes_the_nanoseconds_of_a_parquet_file(workspace, frame, tmp_path):
+    received = pd.to_datetime(frame.time[:40]).astype("datetime64[ns]") + pd.Timedelta(1)
+    frame[:40].assign(received=received).to_parquet(tmp_path / "in.parquet")
+    cleanlane("clean", tmp_path / "in.parquet", "--using", workspace, "--out", tmp_path / "out.json")
+    assert json.loads((tmp_path / "out.json").read_text())[0]["received"].endswith("00:00:00.000000001")
+
+
 def test_help_loads_no_heavy_library():
     code = """
 import sys

@@ -12,8 +12,6 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from dateutil import parser as dateutil_parser
-
 from cleanlane.errors import InputError
 
 DateOrder = Literal["dmy", "mdy"]
@@ -174,6 +172,8 @@ def _parse_with_month_name(text: str) -> datetime:
     """Read a date such as 3 April 2024. Raises ValueError unless it gives the year, the month and the day."""
     if not (_MONTH_NAME.search(text) and len(re.findall(r"\d+", text)) >= 2 and len(text) <= _LONGEST_DATE):
         raise ValueError(text)
+    from dateutil import parser as dateutil_parser
+
     # dateutil takes what the text lacks from its default, so two defaults expose a text that lacks a part.
     try:
         one = dateutil_parser.parse(text, default=datetime(2001, 1, 1), tzinfos=_offset_only)

@@ -5,13 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from cleanlane.arrays import Floats, Ints
-from cleanlane.io.table import Cells, as_text, spell
+from cleanlane.io.table import Cells, as_text, distinct_cells, spell_all
 
 
 def read_keys(cells: Cells) -> tuple[Ints, list[str]]:
     """Each row's position among the distinct keys, and those keys as they were spelled."""
     if isinstance(cells, list):
-        return _number_keys([cell if type(cell) is str else spell(cell) for cell in cells])
+        spellings, rows = distinct_cells(spell_all(cells))
+        positions, keys = _number_keys(spellings)
+        return positions[rows], keys
     distinct = as_text(cells).dictionary_encode(null_encoding="encode")
     positions, keys = _number_keys(distinct.dictionary.to_pylist())
     return positions[distinct.indices.to_numpy()], keys

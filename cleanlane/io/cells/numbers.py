@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.errors import InputError, quoted
 from cleanlane.io.cells.qualifiers import split_unit
-from cleanlane.io.table import Cells, Table, as_list, text_and_bounds
+from cleanlane.io.table import SIMPLE_TYPES, Cells, Table, as_list, distinct_cells, text_and_bounds
 
 DecimalMark = Literal[".", ","]
 
@@ -45,6 +45,15 @@ class Numbers:
     unreadable: Mask | None = None  # cells that hold something else, such as "ERR"
     respelled: Mask | None = None  # numbers that other programs would not read as they came, such as "21,5"
     units: NDArray[np.object_] | None = None  # of each cell, or ""; None if no cell has one
+
+    def take(self, rows: Ints) -> "Numbers":
+        """Return the numbers of these rows."""
+        return Numbers(
+            values=self.values[rows],
+            unreadable=None if self.unreadable is None else self.unreadable[rows],
+            respelled=None if self.respelled is None else self.respelled[rows],
+            units=None if self.units is None else self.units[rows],
+        )
 
     def usual_unit(self, rows: Ints | slice = slice(None)) -> str | None:
         """The most frequent among these rows."""
@@ -75,10 +84,12 @@ def read_numbers(cells: Cells, decimal: DecimalMark | None = None, *, points_gro
     if isinstance(cells, np.ndarray):
         return Numbers(_finite(cells.astype(np.float64)))
     if isinstance(cells, list):
-        if set(map(type, cells)) <= {float, int, type(None)}:
+        types = set(map(type, cells))
+        if types <= {float, int, type(None)}:
             with suppress(OverflowError):
                 return Numbers(_finite(np.array(cells, dtype=np.float64)))
-        return _read_each(cells, decimal, points_group, text_is_usual=False)
+        texts, rows = distinct_cells(cells) if types <= SIMPLE_TYPES else (cells, np.arange(len(cells)))
+        return _read_each(texts, decimal, points_group, text_is_usual=False).take(rows)
     if pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type) or pa.types.is_null(cells.type):
         return Numbers(_cast(cells))
     if not pa.types.is_string(cells.type):
@@ -87,10 +98,7 @@ def read_numbers(cells: Cells, decimal: DecimalMark | None = None, *, points_gro
         return plain
     distinct = cells.dictionary_encode(null_encoding="encode")
     read = _read_each(distinct.dictionary.to_pylist(), decimal, points_group, text_is_usual=True)
-    rows = distinct.indices.to_numpy()
-    assert read.unreadable is not None and read.respelled is not None
-    units = None if read.units is None else read.units[rows]
-    return Numbers(read.values[rows], read.unreadable[rows], read.respelled[rows], units)
+    return read.take(distinct.indices.to_numpy())
 
 
 def read_together(table: Table, names: Sequence[str], decimal: DecimalMark | None) -> list[Numbers] | None:

@@ -156,6 +156,7 @@ class TimeFormat:
             cells = as_text(cells)
         for zone in (None, "UTC"):  # Arrow wants an offset in all cells or in none
             with suppress(pa.ArrowInvalid):
+                cells[:1].cast(pa.timestamp("ns", zone))  # Arrow is slow to refuse a whole column
                 nanoseconds = cells.cast(pa.timestamp("ns", zone)).view(pa.int64())
                 return nanoseconds.to_numpy(zero_copy_only=False) / NANOSECONDS  # a null becomes NaN
         return self.read_cell_by_cell(as_text(cells))

@@ -5,6 +5,7 @@ It is parsed here because a cleaned line must keep each token that did not chang
 
 import re
 from collections.abc import Collection, Iterator
+from functools import lru_cache
 from typing import IO, Any
 
 from cleanlane.errors import InputError, quoted
@@ -151,8 +152,7 @@ def _line_of(record: Record) -> str:
     emptied = [name for name, token in tokens.items() if token is None]
     for column in flags:
         if record[column] is not None:
-            name = _escaped(column.replace(_AS_A_FIELD + _FLAG, _FLAG))
-            tokens.setdefault(name, _token_of(record[column], like="0i"))
+            tokens.setdefault(*_flag_field(column, record[column]))
     for name in emptied:
         tokens.setdefault(name + _FLAG, _EMPTIED)
     fields = ",".join(f"{name}={token}" for name, token in tokens.items() if token)
@@ -160,6 +160,12 @@ def _line_of(record: Record) -> str:
     if match["time"]:
         rest = rest.replace(match["time"], str(record[TIME]))
     return origin[: match.start("fields")] + fields + rest
+
+
+@lru_cache(maxsize=4096)
+def _flag_field(column: str, flag: str | int) -> tuple[str, str]:
+    """Return the name and the token of a flag's field. Every line repeats the same few."""
+    return _escaped(column.replace(_AS_A_FIELD + _FLAG, _FLAG)), _token_of(flag, like="0i")
 
 
 def _value_of(token: str) -> Any:

@@ -34,7 +34,7 @@ class ParquetCodec(Codec):
 
     def read(self, body: bytes, expected: Collection[str], limits: Limits) -> Table:
         try:
-            return ColumnTable.from_arrow(_read_within_limits(body, limits))
+            return _table_of(_read_within_limits(body, limits))
         except InputError:
             raise
         except (pa.ArrowException, OSError, ValueError) as error:
@@ -57,6 +57,13 @@ class ParquetCodec(Codec):
 
     def file_writer(self, file: IO[bytes]) -> FileWriter:
         return _ParquetWriter(self, file)
+
+
+def _table_of(columns: pa.Table | pa.RecordBatch) -> ColumnTable:
+    """Arrow needs pandas to give nanoseconds as Python values. A command starts without it, and this brings it in."""
+    if any("[ns" in str(field.type) for field in columns.schema):
+        pa.array([]).to_pandas()
+    return ColumnTable.from_arrow(columns)
 
 
 def _read_within_limits(body: bytes, limits: Limits) -> pa.Table:
@@ -113,7 +120,7 @@ def _read_batches(path: Path, limits: Limits) -> Iterator[Table]:
         width = file.metadata.num_columns
         limits.check("max_columns", width)
         for batch in file.iter_batches(_CELLS_PER_PART // max(width, 1), use_threads=False):
-            yield ColumnTable.from_arrow(batch)
+            yield _table_of(batch)
 
 
 class _ParquetWriter:

@@ -61,8 +61,11 @@ class SenmlCodec(Codec):
             raise InputError("only rows that came as SenML can be written so. Ask for CSV, JSON or Parquet.")
         if _is_whole_pack(table.records):
             return strict_json.dumps(list(map(_as_it_came, table.records)))
-        pack = [{label: cell for label, cell in record.items() if cell is not None} for record in table.to_records()]
-        return strict_json.dumps([record for record in pack if any(label in record for label in _VALUES)])
+        pack = (
+            {label: cell for label, cell in record.items() if cell is not None and label != ORIGIN}
+            for record in table.records
+        )
+        return strict_json.dumps([record for record in pack if not record.keys().isdisjoint(_VALUES)])
 
 
 def with_absolute_times(table: Table, sent: float) -> Table:
@@ -112,27 +115,29 @@ def _resolved(pack: list[Record], rows_before: int) -> list[Record]:
     has_times = any("t" in sent or sent.get("bt") for sent in pack)  # a record without one is then at the time 0
     records = []
     for position, sent in enumerate(pack):
-        base |= {label: sent[label] for label in _BASE if label in sent}
-        record = {"n": None} | {label: cell for label, cell in sent.items() if label not in _BASE}
+        record = {"n": None, **sent}
+        for label in _BASE.keys() & sent.keys():
+            base[label] = record.pop(label)
         try:
             record["n"] = base["bn"] + sent.get("n", "")
             if has_times:
                 record["t"] = base["bt"] + sent.get("t", 0)
             if base["bu"]:
                 record.setdefault("u", base["bu"])
-            for label in ("v", "s"):
-                if label in sent and base[f"b{label}"]:
-                    record[label] = round(base[f"b{label}"] + sent[label], _DECIMALS)
+            for label, of_base in (("v", "bv"), ("s", "bs")):
+                if base[of_base] and label in sent:
+                    record[label] = round(base[of_base] + sent[label], _DECIMALS)
         except (TypeError, OverflowError):
             cause = f"row {rows_before + position + 1} is not valid SenML: {quoted(sent)}"
             raise InputError(f"{cause}. Give names as text, and times and values as numbers.") from None
-        records.append(record | {ORIGIN: [position, sent, base["bv"]]})
+        record[ORIGIN] = [position, sent, base["bv"]]
+        records.append(record)
     return records
 
 
 def _as_it_came(record: Record) -> Record:
     _, sent, base_value = record[ORIGIN]
-    added = {label: cell for label, cell in record.items() if label not in (*_LABELS, ORIGIN)}
+    added = {label: cell for label, cell in record.items() if label not in _LABELS and label != ORIGIN}
     if "v" not in sent:
         return sent | added
     return sent | {"v": round(record["v"] - base_value, _DECIMALS) if base_value else record["v"]} | added

@@ -8,7 +8,9 @@ from cleanlane.faults import FLAG_WORDS, QARTOD_CODES, Flag
 from cleanlane.io.cells.numbers import MISSING_WORDS
 from cleanlane.io.table import Table, as_text
 from cleanlane.pipeline.changelog.changes import Changes
+from cleanlane.schema.batch_reader import read_joined_keys
 from cleanlane.schema.model import Schema
+from cleanlane.schema.readings import Places
 
 SUFFIX = "_flag"
 
@@ -55,12 +57,17 @@ def _absent_numbers(table: Table, schema: Schema) -> dict[str, Mask]:
     if not schema.numbers:
         return {}
     names = schema.locate(table)
-    readings = schema.read(table)
+    # The times say nothing of what is absent, but a long table needs them to share rows between its quantities.
+    readings = schema.read(
+        table, None if schema.long else Places(*read_joined_keys(table, schema, schema.key_columns), None)
+    )
     is_absent = np.isnan(readings.values)
     if readings.sources is None:
         return {names[c.name]: line for c, line in zip(schema.numbers, is_absent, strict=True) if c.name in names}
     line, row = readings.sources
     sent = [names[column.name] for column in schema.sent_numbers if column.name in names]
+    if (line >= 0).all():
+        return dict.fromkeys(sent, is_absent[line, row])
     return {name: np.where(line < 0, _is_empty(table, name), is_absent[line, row]) for name in sent}
 
 

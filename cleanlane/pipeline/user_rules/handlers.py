@@ -1,9 +1,10 @@
 """Running users' own dataflow handlers on a lane's results."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from cleanlane.arrays import Ints, Mask
-from cleanlane.dataflow import Flow, RowHandler, RowSetHandler
 from cleanlane.errors import WorkspaceError, quoted
 from cleanlane.pipeline.changelog.changes import Remark
 from cleanlane.pipeline.precision import outgoing
@@ -12,9 +13,14 @@ from cleanlane.pipeline.user_rules.checks import CHECK
 from cleanlane.plugins import handler_class
 from cleanlane.schema.model import Schema
 
+if TYPE_CHECKING:  # a stream without handlers starts without the dataflow engine
+    from cleanlane.dataflow import RowHandler, RowSetHandler
 
-def handler_named(name: str) -> RowHandler | RowSetHandler:
+
+def handler_named(name: str) -> "RowHandler | RowSetHandler":
     """Raises `WorkspaceError` if it is not installed, or is no handler."""
+    from cleanlane.dataflow import RowHandler, RowSetHandler
+
     offered = handler_class(name)
     if not (isinstance(offered, type) and issubclass(offered, RowHandler | RowSetHandler)):
         raise WorkspaceError(f"{quoted(name)} is no handler. Derive its class from RowHandler or RowSetHandler.")
@@ -26,6 +32,8 @@ def handled(trace: Trace, name: str, places: Ints, is_open: Mask, schema: Schema
 
     It sees the batch's rows by sensor and time, as they would come out. A `RowSetHandler` gets each sensor's together.
     """
+    from cleanlane.dataflow import Flow, RowSetHandler
+
     handler = handler_named(name)
     row_of = np.argsort(places)
     at = places[row_of]
