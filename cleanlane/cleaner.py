@@ -80,8 +80,11 @@ class Cleaner:
 
     @property
     def lanes(self) -> list[Lane]:
-        """The lanes, fastest first, each with `name`, `failure`, `seconds_per_batch` and `batch_rows`."""
-        return list(self._stream.lanes.values())
+        """The lanes, fastest first, each with `name`, `failure`, `seconds_per_batch` and `batch_rows`.
+
+        A lane that would only be a copy of `thorough` is left out, though `clean` still takes its name.
+        """
+        return self._stream.distinct_lanes
 
     def clean(
         self, batch: pd.DataFrame, lane: str = "thorough", *, flag_only: bool = False, flags: Flags | None = None

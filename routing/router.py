@@ -36,6 +36,7 @@ class StreamProfile:
     weight: float = 1
     arrival_scv: float = 1
     limits: dict[str, float] = field(default_factory=dict)  # as a scenario's stream has them
+    copies: frozenset[str] = frozenset()  # lanes that only repeat another. A job may name one, but no plan uses it
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,9 @@ class Router:
         self.policy = policy
         self.assignment = Assignment()
         self.profiles = {stream.name: stream for stream in streams}
-        self.lanes = [lane for lane in streams[0].lanes if all(lane in stream.lanes for stream in streams)]
+        self.lanes = [
+            lane for lane in streams[0].lanes if all(lane in one.lanes.keys() - one.copies for one in streams)
+        ]
         self.estimates = {
             stream.name: StreamEstimates(stream.lanes, stream.rows, stream.handling_seconds) for stream in streams
         }

@@ -68,8 +68,11 @@ def frame(fleet):
 
 @pytest.fixture(scope="session")
 def cleaner(frame):
-    """With no time to search it has the usual pipelines, and so is the same on any machine."""
-    return cleanlane.tune(frame[:6000], missing=-999, budget=0.001)
+    """Its `thorough` has trees, as a user's has. It scores only the usual pipelines, so no clock decides its lanes."""
+    cleaner = cleanlane.tune(frame[:6000], missing=-999, budget=10, evaluations=1)
+    (thorough,) = (lane for lane in cleaner.lanes if lane.name == "thorough")
+    assert {"fault_by_trees", "fill_by_trees"} <= {step.name for step in thorough.steps}
+    return cleaner
 
 
 @pytest.fixture(scope="session")

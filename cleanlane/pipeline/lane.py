@@ -1,12 +1,12 @@
 """A lane: a fitted pipeline, what the tuner measured of it, and its links to the stream's other lanes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from cleanlane.arrays import Mask
-from cleanlane.pipeline.pipelines import CascadePipeline, LanePipeline
+from cleanlane.pipeline.pipelines import CascadePipeline, LanePipeline, RefitPipeline
 from cleanlane.pipeline.text_repairs import TextRepairs
 from cleanlane.pipeline.trace import Stages, Trace
 from cleanlane.schema.column import Kind
@@ -28,9 +28,10 @@ class Lane:
     failure: float  # F: the share of the planted error that it leaves
     seconds_per_batch: float = 0.0
     batch_rows: int = 0
-    # `linked` sets these two, and they are not stored.
+    # `linked` sets these three, and they are not stored.
     better: "Lane | None" = field(default=None, repr=False)  # redoes the rows that break a check
-    second_opinion: "Lane | None" = field(default=None, repr=False)  # a cell that only this lane doubts is suspect
+    second_opinion: "Lane | None" = field(default=None, repr=False)  # runs too, and its findings are joined with these
+    is_copy: bool = False  # of thorough. It can be asked for by name, but it is neither listed nor routed to
 
     @property
     def stages(self) -> Stages:
@@ -47,6 +48,11 @@ class Lane:
     def is_cascading(self) -> bool:
         """Whether it redoes doubtful rows. The lane that is named `cascade` may be just a copy of thorough."""
         return isinstance(self.pipeline, CascadePipeline)
+
+    @property
+    def work(self) -> Hashable:
+        """What it runs. Two lanes with equal work give equal results."""
+        return self.steps, self.pipeline.tuned.steps if isinstance(self.pipeline, RefitPipeline) else None
 
     @cached_property
     def lookback(self) -> int:
@@ -79,7 +85,8 @@ def linked(lanes: Iterable[Lane]) -> dict[str, Lane]:
     better = None
     for lane in reversed(given.values()):
         second_opinion = None if fast_detectors <= set(lane.steps) else fast
-        better = replace(lane, better=better, second_opinion=second_opinion)
+        is_copy = lane.name != "thorough" and lane.work == given["thorough"].work
+        better = replace(lane, better=better, second_opinion=second_opinion, is_copy=is_copy)
         ordered.insert(0, better)
 
     thorough = next(lane for lane in ordered if lane.name == "thorough")
@@ -91,8 +98,8 @@ def linked(lanes: Iterable[Lane]) -> dict[str, Lane]:
 
 def _linked_cascade(tuned: Lane | None, fast: Lane, thorough: Lane) -> Lane:
     """The cascade over these two lanes, with the doubts and the time of `tuned`. Without doubts, it is thorough."""
-    if tuned is None or not isinstance(tuned.pipeline, CascadePipeline):
-        return replace(thorough, name=CASCADE)
+    if tuned is None or not isinstance(tuned.pipeline, CascadePipeline) or fast.work == thorough.work:
+        return replace(thorough, name=CASCADE, is_copy=True)
     return replace(
         fast,
         name=CASCADE,
@@ -101,6 +108,7 @@ def _linked_cascade(tuned: Lane | None, fast: Lane, thorough: Lane) -> Lane:
         seconds_per_batch=tuned.seconds_per_batch,
         better=thorough,
         second_opinion=fast,
+        is_copy=False,
     )
 
 

@@ -20,7 +20,7 @@ from cleanlane.steps.series import Series, Timeline
 
 @dataclass(frozen=True, kw_only=True)
 class PreparedBatch:
-    """A batch as the stages of cleaning need it. Its masks are [column, row of the batch], unless they say otherwise."""
+    """A batch as the stages of cleaning need it. A mask is [column, row of the batch], unless it says otherwise."""
 
     table: Table
     readings: Readings

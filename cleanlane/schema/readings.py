@@ -57,23 +57,6 @@ class Readings:
         """For each row of the table, the row here that it has gone into."""
         return np.arange(len(self)) if self.sources is None else self.sources.row
 
-    def take(self, rows: Ints) -> "Readings":
-        """Those of the table that has only these rows, which must be sorted. Its keys keep their order."""
-        keys, key_of_row = np.unique(self.key_of_row[rows], return_inverse=True)
-        sources = self.sources
-        if sources is not None:
-            is_kept = np.isin(sources.row, rows)
-            sources = Sources(sources.line[is_kept], rows.searchsorted(sources.row[is_kept]))
-        return Readings(
-            values=self.values[:, rows],
-            as_sent=self.as_sent[:, rows],
-            unreadable=self.unreadable[:, rows],
-            times=None if self.times is None else self.times[rows],
-            key_of_row=key_of_row,
-            keys=[self.keys[key] for key in keys.tolist()],
-            sources=sources,
-        )
-
     @property
     def first_table_rows(self) -> Ints:
         """For each row, the first row of the table that has gone into it."""

@@ -1,4 +1,4 @@
-"""Finding the moments at which a whole device was disturbed, as when a probe is lifted out of the water to be cleaned."""
+"""Finding the rows in which a whole device was disturbed, as when a probe is lifted out of the water for cleaning."""
 
 import math
 from dataclasses import dataclass
@@ -42,8 +42,7 @@ class Disturbance(Step[UsualSteps]):
     name = "disturbance"
     reason = "disturbed together with other columns"
     uses = Uses.KEY | Uses.TIME | Uses.MEASUREMENTS
-    for_streams = for_tables = False  # no planted fault shows its worth, so `thorough` gets it without a search
-    is_rule = False
+    for_streams = for_tables = False  # no planted fault shows its worth, so every lane gets it without a search
 
     def fit(self, series: Series) -> UsualSteps:
         track = series.track
@@ -57,9 +56,8 @@ class Disturbance(Step[UsualSteps]):
     def apply(self, series: Series, state: UsualSteps) -> Floats:
         values = contiguous(series.values)
         edited = values.copy()
-        has_edited = _blank_disturbances(
-            values, series.timeline.starts, state.step, *np.empty((2, len(values))), edited
-        )
+        usual, peak = np.empty((2, len(values)))
+        has_edited = _blank_disturbances(values, series.timeline.starts, state.step, usual, peak, edited)
         return edited if has_edited else series.values
 
     def lookback(self, state: UsualSteps) -> int:
@@ -115,7 +113,7 @@ def _measure_usual_steps(values: Floats, starts: Mask, row: int, step: Floats, u
 
 @shared
 def _row_of_return(values: Floats, starts: Mask, row: int, usual: Floats, peak: Floats) -> int:
-    """Return the row in which the columns that leapt into `row` are back, or 0. `peak` gets their largest departures."""
+    """Return the row in which the columns that leapt into `row` are back, or 0. `peak` gets each largest departure."""
     for column in range(len(values)):
         peak[column] = 0
     for later in range(row, row + _LONGEST + 1):

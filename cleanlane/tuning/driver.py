@@ -41,6 +41,7 @@ _MOST_FITTED_CELLS = 2_000_000
 _MOST_SEARCHED_CELLS = _MOST_FITTED_CELLS / 3
 
 _SECONDS_WORTH_A_POOL = 6  # starting the processes takes about one
+_EVALUATIONS_WORTH_A_POOL = 20
 _SECONDS_WORTH_TREES = 10
 _SHORTEST_TIMEOUT = 30  # seconds for one pipeline
 
@@ -143,7 +144,8 @@ class Driver:
 
     def _evaluator_settings(self, *, is_long: bool) -> EvaluatorSettings:
         """For one stage of the search. A short one is not worth starting processes for."""
-        is_worth_a_pool = is_long and self.options.budget >= _SECONDS_WORTH_A_POOL
+        has_few_evaluations = 0 < (self.options.evaluations or 0) < _EVALUATIONS_WORTH_A_POOL
+        is_worth_a_pool = is_long and self.options.budget >= _SECONDS_WORTH_A_POOL and not has_few_evaluations
         return EvaluatorSettings(
             pool=PoolSettings(processes=cpu_count() if is_worth_a_pool else 1, scheduler=self.options.scheduler),
             on_score=self._on_score,

@@ -10,7 +10,8 @@ from cleanlane.pipeline.lane import Lane
 from cleanlane.pipeline.pipelines import PlainPipeline
 from cleanlane.schema.column import Kind
 from cleanlane.schema.model import Schema
-from cleanlane.steps import FillPath, Step, TooFast
+from cleanlane.steps import Disturbance, FillPath, Step, TooFast
+from cleanlane.steps.disturbance import FEWEST_COLUMNS
 from cleanlane.tuning.cascade import cascade_of
 from cleanlane.tuning.driver import Driver, has_trees
 from cleanlane.tuning.objectives.assessment import Assessment
@@ -42,6 +43,9 @@ def tune_for_faults(sample: Sample, text: TextTuning | None, schema: Schema, dri
     sample = driver.screen(sample)
     chosen = driver.search(sample)
     pipelines = chosen.by_lane
+    has_time = sample.series.timeline.interval is not None
+    if has_time and len(schema.measurements) >= FEWEST_COLUMNS:
+        pipelines = {name: (Disturbance(), *steps) for name, steps in pipelines.items()}
     has_tracks = np.isfinite(TooFast().fit(sample.series).own).any()
     if has_tracks:
         pipelines = {name: (TooFast(), *steps[:-1], FillPath(), steps[-1]) for name, steps in pipelines.items()}

@@ -12,7 +12,6 @@ import numpy as np
 from cleanlane.io.table import Table
 from cleanlane.pipeline.cleaning import clean_batch
 from cleanlane.pipeline.lane import Lane, linked
-from cleanlane.pipeline.pipelines import RefitPipeline
 from cleanlane.sequencer import Sequencer
 from cleanlane.workspace.state import TunedStream
 
@@ -25,10 +24,9 @@ def with_timed_lanes(stream: TunedStream, lanes: Iterable[Lane], table: Table, b
     seconds: dict[Hashable, float] = {}
     measured = []
     for lane in linked(lanes).values():
-        work = lane.steps, lane.pipeline.tuned.steps if isinstance(lane.pipeline, RefitPipeline) else None
-        if work not in seconds:
-            seconds[work] = _median_seconds(stream, lane, table, batch_rows)
-        measured.append(replace(lane, seconds_per_batch=seconds[work], batch_rows=batch_rows))
+        if lane.work not in seconds:
+            seconds[lane.work] = _median_seconds(stream, lane, table, batch_rows)
+        measured.append(replace(lane, seconds_per_batch=seconds[lane.work], batch_rows=batch_rows))
     return replace(stream, lanes=linked(measured))
 
 

@@ -18,7 +18,7 @@ from cleanlane.labels.file import rows_of
 from cleanlane.labels.marks import Marks
 from cleanlane.labels.rows import LabelRow, entries_of, unknown_sensors
 from cleanlane.machine_code import load_for_lanes
-from cleanlane.pipeline.lane import CASCADE, Lane
+from cleanlane.pipeline.lane import Lane
 from cleanlane.schema.fingerprints import fingerprints
 from cleanlane.schema.inference.schema_search import Hints, find_schema
 from cleanlane.schema.model import Schema
@@ -26,6 +26,7 @@ from cleanlane.tuning.driver import Driver
 from cleanlane.tuning.fault_lanes import tune_for_faults
 from cleanlane.tuning.options import Options
 from cleanlane.tuning.report.expected_alarms import warning_of_a_thin_sample
+from cleanlane.tuning.report.lane_differences import lane_differences, section_of
 from cleanlane.tuning.report.page import Report, ReportSection, percent
 from cleanlane.tuning.report.sample_description import in_words, warnings_on
 from cleanlane.tuning.sample.screened_sample import Sample
@@ -41,12 +42,12 @@ if TYPE_CHECKING:
 
 MIN_ROWS = 20
 _EXCERPT_ROWS = 5_000
+_COMPARED_CELLS = 150_000  # of the sample, on which the report compares the lanes
 
 _ABOUT_THE_CASCADE = (
     "fast's, then thorough's where in doubt. So many faults are planted that it redoes every row, "
     "and has thorough's figures. It saves time where under 1% of the cells are faulty"
 )
-_ABOUT_NO_CASCADE = "the same as thorough, which is so quick here that a cascade would save no time"
 
 
 def tune(
@@ -181,11 +182,16 @@ def tune_stream(
         stream, excerpt=excerpt, keys=tuple(readings.keys), prints=tuple(fingerprints(table, schema).values())
     )
 
-    sections = [_overview(list(stream.lanes.values()), report)]
+    sections = [_overview(stream.distinct_lanes, report)]
+    differences = {}
+    if not (stream.lanes["fast"].is_copy or schema.target):
+        latest = table.take(by_time[-_COMPARED_CELLS // len(table.names) :])
+        differences = lane_differences(stream, latest)
+        sections.append(section_of(differences, len(latest)))
     if health:
         sections += health.sections()
     sections += report.sections
-    facts = report.facts | {"health": health.episodes if health else []}
+    facts = report.facts | {"health": health.episodes if health else [], "lane_differences": differences}
     facts["expected"] = list(map(asdict, health.expected)) if health else []
     report = replace(report, title=stream.name, sections=sections, facts=facts)
     cautions = warnings_on(stream, table, readings) + warning_of_a_thin_sample(health.expected if health else ())
@@ -206,8 +212,6 @@ def _overview(lanes: list[Lane], report: Report) -> ReportSection:
         steps = ", ".join(step.name for step in lane.steps)
         if lane.is_cascading:
             steps = _ABOUT_THE_CASCADE
-        elif lane.name == CASCADE:
-            steps = _ABOUT_NO_CASCADE
         milliseconds = f"{1000 * lane.seconds_per_batch:.3g} ms"
         rows.append([lane.name, percent(lane.failure), harms.get(lane.name, ""), milliseconds, steps])
     headings = ["lane", f">{report.measure}", ">good cells changed", f">time for {lanes[0].batch_rows} rows", "steps"]

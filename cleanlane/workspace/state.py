@@ -61,6 +61,11 @@ class TunedStream:
         """The keys that the sample or the settings have. An older tuning knows only those of its excerpt."""
         return {*(self.keys or (self.health.keys if self.health else ())), *self.schema.sensors_by_key}
 
+    @property
+    def distinct_lanes(self) -> list[Lane]:
+        """The lanes that are no copies of another, fastest first. They are the ones that users are shown."""
+        return [lane for lane in self.lanes.values() if not lane.is_copy]
+
     def lane(self, name: str) -> Lane:
         """The lane of this name."""
         if name not in self.lanes:

@@ -1,4 +1,4 @@
-"""Two tunings of a stream on the same batches. Nothing is stored, and nothing is published."""
+"""Two tunings of a stream, or two lanes, on the same batches. Nothing is stored, and nothing is published."""
 
 import time
 from collections import Counter
@@ -21,19 +21,20 @@ DIFFERENCE_FIELDS = ("row", "key", "time", "column", "old", "present", "present_
 
 @dataclass
 class Side:
-    """One tuning, with its own sensor state and its totals so far."""
+    """One lane of one tuning, with its own sensor state and its totals so far."""
 
     stream: TunedStream
+    lane: str
     flags: Counter[str] = field(default_factory=Counter)  # of the cells in its log
     seconds: float = 0.0
 
     def __post_init__(self) -> None:
+        self.stream.lane(self.lane)  # refuses an unknown lane
+        warm_up_lanes(self.stream)
         self.tracker = Tracker(self.stream, stores=False)
         self._sequencer = Sequencer()
 
-    def log_of(
-        self, batch: Table, messages: Sequence[Message], lane: str, labels: Labels
-    ) -> dict[tuple[int, str | None], Record]:
+    def log_of(self, batch: Table, messages: Sequence[Message], labels: Labels) -> dict[tuple[int, str | None], Record]:
         """By row and column."""
         is_gathered = bool(messages) and messages[0].format is None
         adaptation, table = self.tracker.adapt(batch, is_gathered=is_gathered)
@@ -41,7 +42,7 @@ class Side:
         readings = read_with_envelopes(table, stream.schema, messages)
         context = self._sequencer.advance(adaptation.lanes, readings, stream.schema, labels=labels)
         started = time.process_time()
-        changes = clean_batch(stream.lane(lane), table, readings, stream.schema, context, stream.version)
+        changes = clean_batch(stream.lane(self.lane), table, readings, stream.schema, context, stream.version)
         self.seconds += time.process_time() - started
         log = log_records(changes, table, stream.schema)
         self.flags.update(entry["flag"] for entry in log if entry["column"] is not None)
@@ -49,22 +50,18 @@ class Side:
 
 
 class Comparison:
-    """Both sides start with no history, and get the same batches, lane and labels."""
+    """Both sides start with no history, and get the same batches and labels."""
 
-    def __init__(self, present: TunedStream, other: TunedStream, lane: str, labels: Labels) -> None:
-        self.present = Side(present)
-        self.other = Side(other)
+    def __init__(self, present: Side, other: Side, labels: Labels) -> None:
+        self.present = present
+        self.other = other
         self.rows = 0
         self.differing: Counter[str] = Counter()  # cells, by column
-        self._lane = lane
         self._labels = labels
-        for stream in (present, other):
-            stream.lane(lane)  # refuses an unknown lane
-            warm_up_lanes(stream)
 
     def add(self, batch: Table, messages: Sequence[Message] = ()) -> list[Record]:
         """Clean the next batch on both sides. Returns the cells whose value or flag differs."""
-        present, other = (side.log_of(batch, messages, self._lane, self._labels) for side in (self.present, self.other))
+        present, other = (side.log_of(batch, messages, self._labels) for side in (self.present, self.other))
         differences = []
         for cell in sorted(present.keys() | other.keys(), key=lambda cell: (cell[0], cell[1] or "")):
             entry = other.get(cell) or present[cell]

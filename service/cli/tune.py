@@ -202,7 +202,7 @@ def _as_json(tuning: Tuning, schema: Schema, rows: int, report: Path) -> dict[st
             "steps": [step.name for step in lane.steps],
             **facts.get("lanes", {}).get(lane.name, {}),
         }
-        for lane in tuning.stream.lanes.values()
+        for lane in tuning.stream.distinct_lanes
     ]
     return {
         "stream": tuning.stream.name,

@@ -18,7 +18,7 @@ from cleanlane.pipeline.changelog.records import report_table
 from cleanlane.workspace import folder
 from cleanlane.workspace.labels import entries_by_stream, labels_of
 from cleanlane.workspace.state import read_state
-from service.audit.comparison import DIFFERENCE_FIELDS, Comparison
+from service.audit.comparison import DIFFERENCE_FIELDS, Comparison, Side
 from service.audit.folders import stores_of
 from service.cli import terminal
 from service.cli.options import AnyStream, DataFolder, Json, Workspace
@@ -76,26 +76,36 @@ def rollback(using: Workspace, stream: AnyStream = None) -> None:
 
 @tunings.command("compare")
 def compare(
-    version: Version,
     using: Workspace,
+    version: Annotated[
+        str | None,
+        Argument(metavar="[VERSION]", help="A kept tuning. Without one, two lanes of the present tuning are compared."),
+    ] = None,
     file: Annotated[Path | None, Option("--file", metavar="FILE", help="Compare on these readings.")] = None,
     live: Annotated[bool, Option("--live", help="Compare on the latest batches that the service has taken.")] = False,
     batches: Annotated[int, Option(metavar="N", min=1, help="With --live: how many.")] = 1000,
     data: DataFolder = None,
     lane: Annotated[str, Option(metavar="NAME", help="The lane to run.")] = "thorough",
+    other_lane: Annotated[
+        str | None,
+        Option(metavar="NAME", help="The other side's lane.  [default: fast; with a VERSION, --lane]"),
+    ] = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="Write every cell that differs here.")] = None,
     stream: AnyStream = None,
     json: Json = False,
 ) -> None:
-    """Clean the same readings with a kept tuning and with the present one. Nothing reaches the service's output."""
+    """Clean the same readings with two tunings or two lanes, and show what differs. Nothing is published."""
     if (file is None) != live:
         raise InputError("say what to compare on: give either --file or --live.")
     if out and file and out.resolve() == file.resolve():
         raise InputError(f"--out {out} would overwrite the data. Give it a file of its own.")
     workspace = folder.open_workspace(using)
-    name = _stream_of(version, workspace, stream)
-    other = folder.with_tuning(workspace, name, version).stream(name)
-    comparison = Comparison(workspace.stream(name), other, lane, labels_of(entries_by_stream(workspace)[name]))
+    name = _stream_of(version, workspace, stream) if version else workspace.stream(stream).name
+    if version:
+        other = Side(folder.with_tuning(workspace, name, version).stream(name), other_lane or lane)
+    else:
+        other = Side(workspace.stream(name), other_lane or ("thorough" if lane == "fast" else "fast"))
+    comparison = Comparison(Side(workspace.stream(name), lane), other, labels_of(entries_by_stream(workspace)[name]))
 
     first: list[Record] = []
     with ExitStack() as stack:
@@ -156,6 +166,7 @@ def _print_comparison(comparison: Comparison, first: list[Record], *, json: bool
     sides = {
         name: {
             "model": side.stream.version,
+            "lane": side.lane,
             **{flag: side.flags[flag] for flag in _FLAGS_COUNTED},
             "seconds": round(side.seconds, 3),
         }
@@ -165,7 +176,7 @@ def _print_comparison(comparison: Comparison, first: list[Record], *, json: bool
         terminal.print_json({"rows": comparison.rows, **sides, "differing": comparison.differing, "first": first})
         return
     say = terminal.results.print
-    headings = ["", "tuning", *(f">{flag}" for flag in _FLAGS_COUNTED), ">seconds"]
+    headings = ["", "tuning", "lane", *(f">{flag}" for flag in _FLAGS_COUNTED), ">seconds"]
     say(terminal.table(headings, [[name, *side.values()] for name, side in sides.items()]))
     by_column = ", ".join(f"{column} {count:,}" for column, count in comparison.differing.most_common())
     total = comparison.differing.total()

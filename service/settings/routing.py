@@ -51,17 +51,26 @@ def policy_of(workspace: Workspace, settings: Settings) -> Policy:
 
 
 def profiles_of(workspace: Workspace, settings: Settings) -> list[StreamProfile]:
-    """What the router knows of each stream at the start, in priority order."""
+    """What the router knows of each stream at the start, in priority order.
+
+    It plans without a lane that is a copy of `thorough` in every stream, unless the settings pin that lane.
+    """
+    offered = {lane.name for stream in workspace.streams.values() for lane in stream.distinct_lanes}
+    offered |= {*settings.routing.lanes, *settings.routing.p}
     profiles = []
     for name in dict.fromkeys([*settings.routing.priority, *workspace.streams]):
         lanes = workspace.streams[name].lanes
         own = settings.routing.streams.get(name, StreamRouting())
         priors = {lane.name: LanePrior(max(lane.seconds_per_batch, 1e-4), lane.failure) for lane in lanes.values()}
-        # What the cascade saves depends on how dirty the batches are, so it saves nothing until probes have shown it.
-        priors[CASCADE] = replace(priors["thorough"], between=("thorough", "fast", loss_of_gain(lanes[CASCADE])))
+        if lanes[CASCADE].is_cascading:
+            # What it saves depends on how dirty the batches are, so it saves nothing until probes have shown it.
+            priors[CASCADE] = replace(priors["thorough"], between=("thorough", "fast", loss_of_gain(lanes[CASCADE])))
         limits = own.model_dump(include=set(LIMITS), exclude_none=True)
+        copies = frozenset(lanes.keys() - offered)
         rows = lanes["fast"].batch_rows
-        profiles.append(StreamProfile(name, priors, rows, HANDLING_SECONDS, own.weight, own.arrival_scv, limits))
+        profiles.append(
+            StreamProfile(name, priors, rows, HANDLING_SECONDS, own.weight, own.arrival_scv, limits, copies)
+        )
     return profiles
 
 

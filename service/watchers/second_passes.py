@@ -80,7 +80,7 @@ class SecondPasses:
         lanes = event.stream.lanes
         if not settings.second_passes:
             return
-        if ticket.lane in lanes and lanes["fast"].steps == lanes[_LANE].steps:
+        if ticket.lane in lanes and lanes["fast"].is_copy:
             return
         is_whole = ticket.lane in lanes and lanes[ticket.lane].lookback >= max(lane.lookback for lane in lanes.values())
         held = _Held(ticket.stream, event.frame if is_whole else wire.encode_job(event.job))

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import cleanlane
+from cleanlane.pipeline.evidence.second_opinion import with_second_opinion
 from cleanlane.pipeline.trace import Trace
 from cleanlane.steps import OutOfRange, UnitSlip
 from cleanlane.steps.series import Series, Timeline
@@ -44,6 +45,22 @@ def test_an_evident_spike_is_repaired_alone(cleaner, frame, lane):
     true = frame[frame.sensor == "station-1"][2000:2300].reset_index(drop=True)
     dirty = true.assign(pressure=true.pressure.mask(true.index == 150, true.pressure + 60))
     assert cleaner.clean(dirty, lane).rows.pressure[150] == pytest.approx(true.pressure[150], abs=2)
+
+
+def test_a_device_that_is_lifted_out_and_put_back_is_suspect_and_is_not_changed(cleaner, frame, lane):
+    lifted = frame[frame.sensor == "station-1"][2000:2300].reset_index(drop=True)
+    columns = ["temperature", "pressure", "pm25", "pm10", "no2"]
+    lifted.loc[150:154, columns] += [25, 40, 400, 500, 300]
+    rows = cleaner.clean(lifted, lane, flags=True).rows
+    assert rows[lifted.columns].equals(lifted)
+    for column in columns:
+        assert rows.index[rows[f"{column}_flag"] == "suspect"].tolist() == list(range(150, 156))
+
+
+def test_columns_that_leap_together_and_stay_are_no_disturbance(cleaner, frame, lane):
+    moved = frame[frame.sensor == "station-1"][2000:2300].reset_index(drop=True)
+    moved.loc[150:, ["temperature", "pressure", "pm25", "pm10", "no2"]] += [25, 40, 400, 500, 300]
+    assert "disturbance" not in set(cleaner.clean(moved, lane).changes.step)
 
 
 def walk(seconds, seed):
@@ -108,4 +125,4 @@ def test_a_cell_that_one_pipeline_only_doubts_is_settled_by_another_that_is_sure
     dirty = sample.with_values(np.array([[1.0, -100, 3, 2, 100, 2]]))
     sure = Trace.of([(OutOfRange(), OutOfRange().fit(sample))], dirty, ())
     doubts_only_the_first = sure.with_suspects(np.array([1, 4])).without_doubts_of(np.array([4]))
-    np.testing.assert_equal(doubts_only_the_first.deferring_to(sure).values, [[1, np.nan, 3, 2, 100, 2]])
+    np.testing.assert_equal(with_second_opinion(doubts_only_the_first, sure).values, [[1, np.nan, 3, 2, 100, 2]])

@@ -1,6 +1,4 @@
-"""Users' checks, and the cascade: the two uses of the dataflow in a lane."""
-
-from dataclasses import replace
+"""Users' checks, and the cascade: the two ways in which a lane redoes rows."""
 
 import numpy as np
 import pandas as pd
@@ -12,11 +10,8 @@ from cleanlane.io.formats import read_body
 from cleanlane.io.pandas_table import FrameTable
 from cleanlane.pipeline.changelog.records import log_records
 from cleanlane.pipeline.cleaning import clean_batch
-from cleanlane.pipeline.lane import linked
 from cleanlane.pipeline.preparing import arrange
 from cleanlane.schema.checks import Check, Row
-from cleanlane.tuning.cascade import cascade_of
-from cleanlane.tuning.sample.screened_sample import Sample
 from tests.support import edit_stream
 
 nan = np.nan
@@ -93,26 +88,18 @@ def test_a_row_that_still_breaks_a_check_is_dropped_if_the_user_chose_so(own_wor
     )
 
 
-@pytest.fixture(scope="module")
-def cascading(stream, fleet):
-    """With a cascade, which the tuner makes only beside trees."""
-    fast, thorough = stream.lane("fast"), stream.lane("thorough")
-    sample = Sample.of(stream.schema.read(fleet.take(np.arange(6000))), stream.schema)
-    return replace(stream, lanes=linked([fast, thorough, cascade_of(fast, thorough, sample, 20_000, seed=0)]))
-
-
-def test_the_cascade_redoes_a_doubtful_stretch_and_little_else(cascading, batch):
-    cleaner = cleanlane.Cleaner(stream := cascading)
+def test_the_cascade_redoes_a_doubtful_stretch_and_little_else(stream, batch):
+    cleaner = cleanlane.Cleaner(stream)
     gapped = batch.assign(pm25=batch.pm25.mask(batch.index.isin(range(100, 180, 4))))
     errors = {lane: (cleaner.clean(gapped, lane).rows.pm25 - batch.pm25).abs().sum() for lane in stream.lanes}
     assert errors["fast"] - errors["cascade"] > 0.9 * (errors["fast"] - errors["thorough"]) > 0
-    assert set(cleaner.clean(gapped, "cascade").changes.query("applied").step) == {"fill_by_model"}
+    assert set(cleaner.clean(gapped, "cascade").changes.query("applied").step) == {"fill_by_trees"}
     series = arrange(stream.schema.read(FrameTable(gapped)), 3600)[0]
     assert 20 <= stream.lane("cascade").trace(series).redone < 60
 
 
-def test_a_batch_that_is_riddled_with_faults_is_redone_whole(cascading, batches):
-    stream, table = cascading, read_body(batches[0].body)
+def test_a_batch_that_is_riddled_with_faults_is_redone_whole(stream, batches):
+    table = read_body(batches[0].body)
     cascade, thorough = (
         clean_batch(stream.lane(lane), table, stream.schema.read(table), stream.schema)
         for lane in ("cascade", "thorough")

@@ -7,52 +7,62 @@ import lightgbm
 import numpy as np
 import pytest
 
+from cleanlane.steps.learned import equations
 from cleanlane.steps.learned.autoregression import Autoregression
-from cleanlane.steps.learned.equations import solve_banded, solve_sparse
+from cleanlane.steps.learned.forest import Forest
 from cleanlane.steps.learned.trees import FeatureMatrix, Trees
 from cleanlane.steps.series import Series, Timeline
 
 
 def cases(rng, count, columns):
-    return FeatureMatrix.of(
-        {
-            "column": rng.integers(columns, size=count),
-            "whole": rng.normal(size=count),
-            "gappy": np.where(rng.random(count) < 0.2, np.nan, rng.normal(size=count)),
-            "often_zero": rng.integers(-1, 2, size=count),
-        }
-    )
+    features = {
+        "column": rng.integers(columns, size=count),
+        "whole": rng.normal(size=count),
+        "gappy": np.where(rng.random(count) < 0.2, np.nan, rng.normal(size=count)),
+        "often_zero": rng.integers(-1, 2, size=count),
+    }
+    return FeatureMatrix(tuple(features), np.column_stack(list(features.values())))
+
+
+def target_of(features):
+    column, whole, gappy, often_zero = features.values.T
+    return np.sin(column) + whole * often_zero + np.nan_to_num(gappy, nan=2)
 
 
 @pytest.mark.parametrize("columns", [1, 5, 70])
-@pytest.mark.parametrize("kind", ["classifier", "median"])
-def test_trees_give_lightgbms_own_answers(kind, columns):
+@pytest.mark.parametrize("objective", ["binary", "l1"])
+def test_trees_give_lightgbms_own_answers(objective, columns):
     rng = np.random.default_rng(columns)
     seen = cases(rng, 8000, columns)
-    column, whole, gappy, often_zero = seen.values.T
-    target = np.sin(column) + whole * often_zero + np.nan_to_num(gappy, nan=2)
-    if kind == "classifier":
-        trees = Trees.classifier(seen, target > 0.5, np.ones(len(target)), rising=0, rounds=40)
-    else:
-        trees = Trees.median(seen, target, rounds=40)
-    unseen = cases(rng, 1000, columns + 80)
-    unseen.values[::7, 1] = np.nan  # which training never met
-    unseen.values[::11, 2] = np.inf
+    target = target_of(seen) > 0.5 if objective == "binary" else target_of(seen)
+    settings = {"objective": objective, "verbosity": -1, "num_threads": 1}
+    booster = lightgbm.train(settings, lightgbm.Dataset(seen.values, target, categorical_feature=[0]), 40)
+    unseen = cases(rng, 1000, columns + 80).values
+    unseen[::7, 1] = np.nan  # which training never met
+    unseen[::11, 2] = np.inf
 
-    expected = lightgbm.Booster(model_str=trees.text.tobytes().decode()).predict(unseen.values)
+    expected = booster.predict(unseen)
     assert np.ptp(expected) > 0.5
-    assert trees.predict(unseen).tolist() == expected.tolist()
+    np.testing.assert_allclose(Forest.parse(booster.model_to_string()).predict(unseen), expected, rtol=1e-12)
+
+
+def test_trees_find_their_features_by_name():
+    seen = cases(np.random.default_rng(0), 2000, 3)
+    trees = Trees.median(seen, target_of(seen), rounds=10)
+    shuffled = FeatureMatrix(("new", *seen.names[::-1]), np.column_stack([np.ones(2000), seen.values[:, ::-1]]))
+    assert np.ptp(trees.predict(seen)) > 1
+    assert trees.predict(shuffled).tolist() == trees.predict(seen).tolist()
 
 
 def test_a_model_that_found_no_split_is_read():
-    features = FeatureMatrix.of({"column": np.zeros(300), "flat": np.ones(300)})
+    features = FeatureMatrix(("column", "flat"), np.ones((300, 2)))
     trees = Trees.median(features, np.arange(300.0) % 3, rounds=5)
     assert trees.predict(features).tolist() == [1] * 300
 
 
 @pytest.mark.parametrize("missing", [0.001, 0.05, 0.5, 1])
 @pytest.mark.parametrize("columns", [1, 4, 30])
-def test_the_banded_solver_agrees_with_the_sparse_one(columns, missing):
+def test_the_banded_solver_agrees_with_the_sparse_one(columns, missing, monkeypatch):
     rng = np.random.default_rng(columns)
     key_of_row = np.repeat([0, 1, 2, 3], [1500, 1, 5, 200])
     timeline = Timeline.of_sorted(3600.0 * np.arange(len(key_of_row)), key_of_row, list("abcd"), 3600.0)
@@ -62,7 +72,10 @@ def test_the_banded_solver_agrees_with_the_sparse_one(columns, missing):
     is_blank[:, :1300] = False
     is_blank[0, -1] = True
     gapped = model.standard(Series(np.where(is_blank, np.nan, values), timeline))
-    np.testing.assert_allclose(model.complete(gapped, solve_banded), model.complete(gapped, solve_sparse), atol=1e-7)
+    monkeypatch.setattr(equations, "_WIDEST_BAND", np.inf)
+    banded = model.complete(gapped)
+    monkeypatch.setattr(equations, "_WIDEST_BAND", 0)
+    np.testing.assert_allclose(banded, model.complete(gapped), atol=1e-7)
 
 
 COUNT_THE_COMPILED = """

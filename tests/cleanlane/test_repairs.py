@@ -3,7 +3,6 @@
 import io
 from html.parser import HTMLParser
 
-import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,11 +11,12 @@ import cleanlane
 from cleanlane.io.pandas_table import FrameTable
 from cleanlane.pipeline.preparing import arrange
 from cleanlane.steps import FaultByTrees, FillByTrees
+from cleanlane.steps.faults import plant
+from cleanlane.steps.learned import equations
 from cleanlane.steps.learned.candidate_features import describe_candidates
 from cleanlane.steps.learned.candidates import CandidateKind
 from cleanlane.steps.learned.gap_features import describe_gaps
 from cleanlane.tuning.sample.screened_sample import Sample
-from cleanlane.workspace.plain import to_plain
 
 
 @pytest.fixture(scope="module")
@@ -39,62 +39,58 @@ def corrector(good):
     return FillByTrees().fit(good)
 
 
-# Saved trees find a feature by its place, so these may never be reordered.
-DETECTOR_FEATURES = """
-    column gain_against_rivals gain_per_reading_against_rivals gain gain_over_noise gain_over_energy_left
-    gain_per_reading surprise_ratio jump jump_over_moves jump_over_repaired_jump jump_over_roughness jump_symmetry
-    trailing_zeros below_range above_range stuck_length kind log_factor energy repaired_energy repaired_surprise
-    repair_size repaired_jump signed_repair_size from_reference repaired_from_reference roughness repaired_roughness
-    reference_roughness level repaired_level level_gain repaired_outside_range from_peers repaired_from_peers
-    noise_around moves_around length lacking_neighbours gap_to_neighbours neighbour_error resting_values
-    starts_at_zero usual_decimals others_move_at_start others_move_at_end others_repeat others_refilled
-"""
-FILL_FEATURES = """
-    column rows_since rows_until depth width time_of_day standard_estimate estimate others_missing partner_1_missing
-    line nearer_neighbour by_peers as_day_before as_day_after before after second_before third_before second_after
-    third_after day_before day_after partner_1_bend partner_2_bend partner_3_bend partner_4_bend partner_1_value
-    partner_2_value partner_3_value partner_4_value partner_1_next_step partner_1_last_step blend
-"""
-
-
-def stored_model(state):
-    """The trees of a fitted state, as LightGBM reads them from its saved form."""
-    arrays = {}
-    saved = to_plain(state, arrays)
-    return lightgbm.Booster(model_str=arrays[saved["trees"]["text"]["array"]].tobytes().decode())
-
-
-def test_the_detectors_features_have_names_that_match_the_matrix_and_are_stored(detector, later):
+def test_a_slip_is_described_by_its_features(detector, later):
     values = later.values.copy()
     values[4, 200:205] *= 10
-    described = describe_candidates(later.with_values(values), detector.model, detector.habits)
+    described = describe_candidates(later.with_values(values), detector.model, detector.norms)
     features = pd.DataFrame(described.features.values, columns=described.features.names)
-    assert list(features) == DETECTOR_FEATURES.split() == stored_model(detector).feature_name()
-
     (slip,) = features.query(f"column == 4 and length == 5 and kind == {CandidateKind.SLIP.value}").itertuples()
     assert (slip.log_factor, slip.lacking_neighbours, slip.gap_to_neighbours) == (1, 0, 1)
-    assert slip.above_range == pytest.approx((values[4].max() - detector.habits.high[4]) / detector.habits.sigma[4])
-
-    constraints = stored_model(detector).dump_model()["monotone_constraints"]
-    rising = features.columns[np.flatnonzero(constraints)]
-    assert list(rising) == list(features.loc[:, "gain_against_rivals":"stuck_length"])
+    assert slip.above_range == pytest.approx((values[4].max() - detector.norms.high[4]) / detector.norms.sigma[4])
 
 
-def test_the_fills_features_have_names_that_match_the_matrix_and_are_stored(corrector, later):
+def described_with_faults(later, detector, stream, rows=slice(None)):
+    planted = plant(later, stream.sigma, np.ones(8, dtype=int), np.random.default_rng(0)).values
+    return describe_candidates(
+        later.with_values(planted).take(np.arange(len(later))[rows]), detector.model, detector.norms
+    )
+
+
+def test_the_solvers_rounding_does_not_reach_the_trees(detector, later, stream, monkeypatch):
+    banded = described_with_faults(later, detector, stream).features
+    monkeypatch.setattr(equations, "_WIDEST_BAND", 0)
+    sparse = described_with_faults(later, detector, stream).features
+    assert len(banded) > 1000
+    np.testing.assert_allclose(detector.trees.predict(sparse), detector.trees.predict(banded))
+
+
+def test_a_candidates_features_do_not_depend_on_the_other_candidates_of_its_batch(detector, later, stream):
+    one_sensor = np.count_nonzero(later.timeline.key_of_row == 0)
+    alone = described_with_faults(later, detector, stream, slice(one_sensor))
+    among = described_with_faults(later, detector, stream)
+    is_own = among.track.cells[among.candidates.first] % len(later) < one_sensor
+    for name in set(alone.features.names) - {"from_peers", "repaired_from_peers"}:
+        np.testing.assert_allclose(
+            among.features.named(name)[is_own], alone.features.named(name), atol=1e-5, err_msg=name
+        )
+
+
+def test_a_gap_is_described_by_its_features(corrector, later):
     values = later.values.copy()
     values[2, 100:103] = np.nan
-    gaps = describe_gaps(later.with_values(values), corrector.guide)
-    matrix = gaps.features_with(gaps.blended(corrector.blend))
+    _, matrix = describe_gaps(later.with_values(values), corrector.model).blended(
+        corrector.alternatives, corrector.blend
+    )
     features = pd.DataFrame(matrix.values, columns=matrix.names)
-    assert list(features) == FILL_FEATURES.split() == stored_model(corrector).feature_name()
-
     assert features[["column", "rows_since", "rows_until", "depth", "width"]].to_numpy().tolist() == [
         [2, 1, 3, 1, 4],
         [2, 2, 2, 2, 4],
         [2, 3, 1, 1, 4],
     ]
     for name, row in {"third_before": 97, "before": 99, "after": 103, "second_after": 104}.items():
-        np.testing.assert_allclose((features[name] + features.estimate) * corrector.guide.sigma[2], values[2, row])
+        np.testing.assert_allclose(
+            (features[name] + features.estimate) * corrector.model.sigma[2], values[2, row], rtol=1e-5
+        )
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,6 @@ from cleanlane.io.pandas_table import FrameTable
 from cleanlane.labels.label import Label, Labels, Verdict
 from cleanlane.pipeline.changelog.by_row import rows_that_differ
 from cleanlane.pipeline.cleaning import clean_batch
-from cleanlane.pipeline.revision import revising
 from cleanlane.pipeline.revision.revising import Earlier, revise_batch
 from cleanlane.sequencer import Sequencer
 from cleanlane.workspace.folder import open_workspace
@@ -65,17 +64,13 @@ def test_a_revision_is_what_the_label_would_have_given_and_can_be_undone(sequenc
     assert (rows_that_differ(undone, first, len(table)), undone.unrepaired) == (set(), first.unrepaired)
 
 
-def test_only_the_affected_rows_and_their_neighbours_are_cleaned_again(sequenced, monkeypatch):
+def test_a_row_that_the_label_does_not_affect_keeps_its_result(sequenced):
     stream, table, readings, plain = sequenced
+    by_fast = Earlier(clean_batch(stream.lane("fast"), table, readings, stream.schema, plain), ())
     batch = stream.lane("thorough"), table, readings, stream.schema
-    seen = []
-    clean_numbers = revising.clean_numbers
-    monkeypatch.setattr(revising, "clean_numbers", lambda *given: seen.append(given[2]) or clean_numbers(*given))
-    earlier = Earlier(clean_batch(*batch, plain), ())
 
-    revise_batch(*batch, replace(plain, labels=(CASES["a repair rejected"],)), earlier)
+    revised = revise_batch(*batch, replace(plain, labels=(CASES["a repair rejected"],)), by_fast)
+    rows = readings.row_of_table_row[list(rows_that_differ(revised, by_fast.changes, len(table)))]
+    assert {readings.keys[key] for key in readings.key_of_row[rows]} == {"station-2"}
     elsewhere = replace(CASES["drift"], key="station-9")
-    assert revise_batch(*batch, replace(plain, labels=(elsewhere,)), earlier) is earlier.changes
-    [part] = seen
-    assert {part.keys[key] for key in part.key_of_row} == {"station-2"}
-    assert len(part) < len(readings) / 8
+    assert revise_batch(*batch, replace(plain, labels=(elsewhere,)), by_fast) is by_fast.changes

@@ -145,7 +145,7 @@ def test_a_stream_of_totals_alone_has_its_dips_and_jumps_repaired_and_keeps_rese
     true = (np.cumsum(np.random.default_rng(0).uniform(1, 2, 900)) + 8800).round(2) % 10_000
     true[850:] = (true[850:] - true[850]).round(2)
     table = pd.DataFrame({"time": HOURS, "total": true})
-    with pytest.warns(cleanlane.TuningWarning, match="all lanes are the same"):
+    with pytest.warns(cleanlane.TuningWarning, match="there is one lane"):
         cleaner = tuned(table[:600])
     dirty = table[600:].copy()
     dirty.loc[[620, 650, 651, 700], "total"] = [0, 0, 0, 99_999.5]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from cleanlane.pipeline.preparing import arrange
-from cleanlane.steps import STEPS, Step
+from cleanlane.steps import STEPS, FillByTrees, Step
 from cleanlane.steps.faults import plant
 from cleanlane.steps.fills import FillForward, Interpolate
 from cleanlane.steps.learned.model import FillByModel, OutlierByModel
@@ -138,6 +138,15 @@ def test_rain_is_neither_a_spike_nor_stuck():
     storm = series_of([0] * 30 + [40] + [0] * 30)
     for step in (Spike(), Stuck(), UnitSlip(), OutOfRange()):
         np.testing.assert_array_equal(step.apply(storm, step.fit(sample)), storm.values)
+
+
+@pytest.mark.parametrize("step", [FillByModel(), FillByTrees(effort=10_000)], ids=lambda step: step.name)
+def test_a_gap_at_a_level_that_the_sample_lacks_is_filled_at_that_level(step):
+    rng = np.random.default_rng(0)
+    state = step.fit(series_of(32 + rng.normal(0, 0.5, 2000)))
+    throttled = 27 + rng.normal(0, 0.5, 100)
+    throttled[50:56] = nan
+    np.testing.assert_allclose(step.apply(series_of(throttled), state)[0, 50:56], 27, atol=1.5)
 
 
 def twins(seed):

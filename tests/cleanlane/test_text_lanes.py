@@ -68,7 +68,11 @@ def test_tuning_for_a_target_gives_the_top_k_and_lanes_that_keep_rows_and_column
     orders.to_csv(file := tmp_path / "orders.csv", index=False)
     tuned = json.loads(command("tune", file, "--out", tmp_path, "--target", "late", "--budget", 4, "--json").stdout)
     assert [pipeline["score"] > tuned["dirty_score"] for pipeline in tuned["pipelines"]] == [True] * 3
-    assert [lane["name"] for lane in tuned["lanes"] if lane["failure"] < 1] == ["fast", "cascade", "thorough"]
+    assert {lane["name"]: lane["failure"] < 1 for lane in tuned["lanes"]}.items() <= {
+        "fast": True,
+        "thorough": True,
+    }.items()
+    assert tuned["lanes"][-1]["name"] == "thorough"
     cleaned = cleanlane.load(tmp_path).clean(orders.drop(columns="late")).rows
     assert (list(cleaned), cleaned.weight.count()) == (list(orders)[:-1], len(orders))
     assert 'Did you mean "late"' in command("tune", file, "--out", tmp_path, "--target", "lat", status=2).stderr

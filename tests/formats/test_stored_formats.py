@@ -8,6 +8,7 @@ The fifth has kinds of job, and sensor state as a snapshot and a journal, for th
 The sixth has the files of the fleet and of the dashboard, and one of each internal Kafka message, for the same.
 The seventh has labels and a record of tunings in its workspace, and a revised result in its data folder.
 The eighth has quantities in its workspace, a Kafka job with its message as it came, and a snapshot with column names.
+The ninth has only a workspace, whose trees are arrays with named features.
 """
 
 import gzip
@@ -17,6 +18,7 @@ from base64 import b64decode
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import zstandard
@@ -25,6 +27,7 @@ import cleanlane
 from cleanlane.faults import Flag
 from cleanlane.io.pandas_table import FrameTable
 from cleanlane.labels.label import NO_LABELS
+from cleanlane.steps.series import Series, Timeline
 from cleanlane.workspace.folder import kept_tunings, open_workspace
 from service.audit.explanation import Auditor
 from service.audit.folders import stores_of
@@ -48,7 +51,8 @@ def test_a_stored_workspace_and_data_folder_open_whole(folder, tmp_path):
     for lane in ("fast", "cascade", "thorough"):
         assert cleanlane.load(workspace).clean(batch, lane).rows.pm25[1] == pytest.approx(21, abs=1.5)
 
-    (tmp_path / "batches.sqlite").write_bytes(gzip.decompress((folder / "batches.sqlite.gz").read_bytes()))
+    data = max(other for other in VERSIONS if other <= folder and (other / "batches.sqlite.gz").exists())
+    (tmp_path / "batches.sqlite").write_bytes(gzip.decompress((data / "batches.sqlite.gz").read_bytes()))
     with serving(workspace, tmp_path, "--workers", 1, service_retention_seconds=1e10) as server:
         finished, queued = (server.finished(batch_id("readings", key))["id"] for key in ("finished", "queued"))
         assert [row["pm25"] for row in server.get(f"/v1/batches/{finished}/rows").json()] == pytest.approx(
@@ -104,6 +108,23 @@ def test_a_stored_job_keeps_its_input_and_a_stored_fault_is_taken_over_by_anothe
     state.restore(0, zstandard.decompress(b64decode(stored["snapshot"])))
     readings = stream.schema.read(FrameTable(pd.DataFrame({"pm25": [21.7], "pm10": [38]})))
     assert state.advance(stream, readings, stream.schema, [0], NO_LABELS).verdicts.flag[0, 0] == Flag.BAD
+
+
+@pytest.mark.parametrize("folder", [VERSIONS[0], VERSIONS[8]], ids=["by place", "by name"])
+def test_stored_trees_still_find_a_slip_and_correct_a_fill(folder):
+    stages = dict(open_workspace(folder / "workspace").stream().lane("thorough").stages)
+    detector, filler = (
+        next(step for step in stages if step.name == name) for name in ("fault_by_trees", "fill_by_trees")
+    )
+    true = np.round([21, 39] + (np.sin(np.arange(60) / 2) + np.cos(np.arange(60) * 1.3) / 2)[:, None] * [1, 2], 1).T
+    dirty = Series(true.copy(), Timeline.of_sorted(None, np.zeros(60, dtype=int), [""], None))
+    dirty.values[0, 30:34] *= 10
+    dirty.values[1, 10:13] = np.nan
+    np.testing.assert_allclose(detector.apply(dirty, stages[detector])[0, 30:34], true[0, 30:34])
+
+    corrected, plain = (replace(filler, trust=trust).apply(dirty, stages[filler])[1, 10:13] for trust in (1, 0))
+    assert (corrected != plain).all()
+    np.testing.assert_allclose(corrected, true[1, 10:13], atol=3)
 
 
 def test_stored_steps_for_text_open_whole():

@@ -104,3 +104,37 @@ def test_a_seed_and_a_number_of_evaluations_give_the_same_lanes_on_one_core_as_o
 
 def test_the_version_is_shown():
     assert cleanlane("--version").stdout.split() == ["cleanlane", version("cleanlane")]
+
+
+def test_the_lanes_are_compared_on_the_users_own_readings(workspace, batches, tmp_path):
+    (file := tmp_path / "batch.csv").write_bytes(batches[0].body)
+    compared = json.loads(cleanlane("tunings", "compare", "--using", workspace, "--file", file, "--json").stdout)
+    assert (compared["present"]["lane"], compared["other"]["lane"]) == ("thorough", "fast")
+
+    thorough, fast = (load(workspace).clean(pd.read_csv(file), lane, flags=True).rows for lane in ("thorough", "fast"))
+    differs = (thorough != fast) & (thorough.notna() | fast.notna())
+    assert compared["differing"]["pm25"] == (differs.pm25 | differs.pm25_flag).sum() > 0
+
+
+def test_the_report_counts_the_cells_in_which_the_lanes_differ(frame, tmp_path):
+    sample = frame[:3000].assign(pm25=lambda rows: rows.pm25.mask(rows.index % 101 == 50))
+    sample.to_csv(tmp_path / "sample.csv", index=False)
+    tuned = json.loads(cleanlane("tune", tmp_path / "sample.csv", "--out", tmp_path, "--budget", 0.01, "--json").stdout)
+    thorough, fast = (load(tmp_path).clean(sample, lane).rows.pm25 for lane in ("thorough", "fast"))
+    assert tuned["lane_differences"]["pm25"]["estimated_differently"] == (thorough != fast).sum() > 20
+    assert "Cells in which the lanes differ" in (tmp_path / "report-readings.html").read_text()
+    assert [lane["name"] for lane in tuned["lanes"]] == ["fast", "thorough"], "without trees there is no cascade"
+
+
+def test_a_stream_with_one_lane_is_not_routed_between_copies_and_still_takes_every_name(tmp_path):
+    totals = pd.DataFrame({"time": range(600), "total": range(0, 1800, 3)})
+    cleaner = tune(totals, time="time", budget=0.01)
+    assert [lane.name for lane in cleaner.lanes] == ["thorough"]
+    for name in ("fast", "cascade"):
+        assert cleaner.clean(totals, name).rows.equals(totals)
+
+    cleaner.save(tmp_path)
+    with serving(tmp_path, tmp_path / "data", "--workers", 2) as server:
+        assert {server.clean(totals[n : n + 50].to_csv(index=False))["lane"] for n in range(0, 600, 50)} == {"thorough"}
+    with serving(tmp_path, tmp_path / "pinned", "--workers", 1, "--lane", "fast") as server:
+        assert server.clean(totals.to_csv(index=False))["lane"] == "fast"

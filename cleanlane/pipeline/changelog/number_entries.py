@@ -70,6 +70,12 @@ class _Entries(NamedTuple):
     flag: Bytes
     fault: Bytes
 
+    @classmethod
+    def empty(cls, cells: int) -> "_Entries":
+        cell, finder, setter = np.empty((3, cells), np.int64)
+        flag, fault = np.empty((2, cells), np.uint8)
+        return cls(cell, finder, setter, np.empty(cells), np.empty(cells), np.empty(cells, bool), flag, fault)
+
 
 def entries_of(trace: Trace, batch: PreparedBatch, names: dict[str, str], is_present: Mask) -> Changes:
     """Return the changes to the open cells, and the doubts about them.
@@ -79,10 +85,7 @@ def entries_of(trace: Trace, batch: PreparedBatch, names: dict[str, str], is_pre
     schema = batch.schema
     verdicts = batch.verdicts
     cells = _doubted_cells(trace, batch)
-    room = len(cells.row)
-    entries = _Entries(
-        *np.empty((3, room), np.int64), *np.empty((2, room)), np.empty(room, bool), *np.empty((2, room), np.uint8)
-    )
+    entries = _Entries.empty(len(cells.row))
     confidence = np.full(trace.values.shape, np.nan) if trace.confidence is None else contiguous(trace.confidence)
     of_trace = contiguous(trace.given.values), contiguous(trace.set_by), confidence, trace.faults()
     count, unrepaired = _decide(cells, *of_trace, schema.is_repaired, entries)

@@ -30,9 +30,6 @@ _SHORTEST_FLAT_LINE = 6  # readings
 _ABRUPT = 0.5  # of a longer finding's size: the least step with which it must begin and end
 _FAR_OUTSIDE = 3  # widths of the sensor's range
 _CAUTION = 3  # times the proof, if the sample was thin
-import os
-
-_BY_A_MODEL = float(os.environ.get("X_PROOF", 1))
 
 
 def scene_of(trace: Trace, norms: Records) -> Scene | None:
@@ -63,8 +60,7 @@ def with_sure_changes(trace: Trace, norms: Records, is_declared: Mask | None = N
     is_possible = np.zeros(trace.values.shape, dtype=bool) if is_declared is None else is_declared
     verdicts = np.full(trace.values.size, _PROVEN, np.uint8)
     of_cells = trace.values.ravel(), trace.found_by.ravel(), trace.refilled.ravel(), is_possible.ravel()
-    proof = np.array([_BY_A_MODEL if name == "fault_by_trees" else 1.0 for name, _ in trace.actors])
-    _weigh(scene, *of_cells, trace.faults(), proof, np.empty((3, READINGS_AROUND)), verdicts)
+    _weigh(scene, *of_cells, trace.faults(), np.empty((3, READINGS_AROUND)), verdicts)
     return trace.with_suspects((verdicts != _PROVEN).nonzero()[0]).without_doubts_of(
         (verdicts == _DROPPED).nonzero()[0]
     )
@@ -78,7 +74,6 @@ def _weigh(
     refilled: Mask,
     is_possible: Mask,
     faults: Bytes,
-    proof: Floats,
     room: Floats,
     verdicts: Bytes,
 ) -> None:
@@ -90,19 +85,19 @@ def _weigh(
         if scene.is_found[first]:
             cell = track.cells[first]
             finding = measure(scene, first, stop, int(faults[found_by[cell]]), not refilled[cell], repairs, room)
-            verdict = _verdict(finding, scene.norms[track.column[first]], is_possible[cell], proof[found_by[cell]])
+            verdict = _verdict(finding, scene.norms[track.column[first]], is_possible[cell])
             for position in range(first, stop):
                 verdicts[track.cells[position]] = verdict
         first = stop
 
 
 @shared
-def _verdict(finding: Finding, own: Any, is_possible: bool, proof: float) -> int:
+def _verdict(finding: Finding, own: Any, is_possible: bool) -> int:
     """Where the user has declared that a finding's value `is_possible`, its distance from the range is no evidence."""
     if finding.fault == Fault.PROBE:  # a disturbance of the whole device may have been a real event
         return _SUSPECT
     is_stuck = _is_stuck(finding, own)
-    is_excursion, is_strange = _stands_out(finding, own, is_possible, proof)
+    is_excursion, is_strange = _stands_out(finding, own, is_possible)
     is_flat_line = is_stuck and finding.is_one_value and not finding.is_shared
     is_too_fast = finding.fault == Fault.TOO_FAST and finding.is_closed and not own.switches
     has_own_rules = finding.fault == Fault.OTHER or own.scale == 0  # users' steps, and counters
@@ -126,13 +121,13 @@ def _is_stuck(finding: Finding, own: Any) -> bool:
 
 
 @inlined
-def _stands_out(finding: Finding, own: Any, is_possible: bool, proof: float) -> tuple[bool, bool]:
+def _stands_out(finding: Finding, own: Any, is_possible: bool) -> tuple[bool, bool]:
     """Return whether it stands out further than its column does by nature: far enough for proof, and for doubt."""
     caution = _CAUTION if own.is_thin else 1
     is_spike = finding.length <= LONGEST_SPIKE
     height = finding.edge if is_spike else np.minimum(finding.size, finding.edge / _ABRUPT)
-    by_steps = height / (_STEPS * finding.step * caution * proof)
-    by_scales = height / (_SCALES * own.scale * caution * proof)
+    by_steps = height / (_STEPS * finding.step * caution)
+    by_scales = height / (_SCALES * own.scale * caution)
     evidence = np.minimum(by_steps, math.sqrt(abs(by_steps * by_scales)))
     outside = max(own.low - finding.mean, finding.mean - own.high) / (own.high - own.low)
     is_absurd = outside > _FAR_OUTSIDE * caution and by_steps > _DOUBT / 2 and not is_possible

@@ -1,30 +1,26 @@
 """Joining the findings of a slower lane with those of `fast`, which it runs too as a second opinion."""
 
-import os
-
 from cleanlane.faults import Fault
 from cleanlane.pipeline.trace import UNTOUCHED, Trace
 
-X = os.environ.get("X_JOIN", "")
-
 
 def with_second_opinion(own: Trace, second: Trace) -> Trace:
-    """Return the slower lane's `own` trace, joined with the `second`. Both must have been weighed for proof."""
+    """Return the slower lane's `own` trace, joined with the `second`. Both must have been weighed for proof.
+
+    - A cell that the slower lane doubts, and that the second has proof against, gets the second's repair.
+    - A cell that only the second doubts or repairs is suspect, and stays as it came.
+    - An unproven flat line that only the slower lane doubts is cleared. On real data nearly all are calm spells.
+    """
     cells = ((own.found_by != UNTOUCHED) | (second.found_by != UNTOUCHED)).ravel().nonzero()[0]
     if not len(cells):
         return own
-    finder = own.found_by.take(cells)
-    is_doubted = finder != UNTOUCHED
-    is_suspect = is_doubted & (own.set_by.take(cells) == UNTOUCHED)
-    is_doubted_by_second = second.found_by.take(cells) != UNTOUCHED
-    is_proven_by_second = is_doubted_by_second & (second.set_by.take(cells) != UNTOUCHED)
+    finder, second_finder = own.found_by.take(cells), second.found_by.take(cells)
+    is_suspect = (finder != UNTOUCHED) & (own.set_by.take(cells) == UNTOUCHED)
+    is_seconded = second_finder != UNTOUCHED
 
-    is_settled = is_suspect & is_proven_by_second
-    is_added = ~is_doubted & (is_proven_by_second if "A" in X else is_doubted_by_second)
-    is_alone = is_suspect & ~is_doubted_by_second & (own.faults()[finder] != Fault.PROBE) & ("B" in X)
-    if "F" in X:
-        is_alone = is_suspect & ~is_doubted_by_second & (own.faults()[finder] == Fault.FROZEN)
-    joined = own.with_cells_of(second, cells[is_settled], cells[is_settled])
-    joined.found_by.put(cells[is_added], second.found_by.take(cells[is_added]) + len(own.actors))
-    joined.found_by.put(cells[is_alone], UNTOUCHED)
+    confirmed = cells[is_suspect & is_seconded & (second.set_by.take(cells) != UNTOUCHED)]
+    joined = own.with_cells_of(second, confirmed, confirmed)
+    is_added = finder == UNTOUCHED
+    joined.found_by.put(cells[is_added], second_finder[is_added] + len(own.actors))
+    joined.found_by.put(cells[is_suspect & ~is_seconded & (own.faults()[finder] == Fault.FROZEN.value)], UNTOUCHED)
     return joined

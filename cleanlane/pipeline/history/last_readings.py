@@ -47,22 +47,6 @@ class Context:
         first = np.fmin.reduce(self.times, axis=None, initial=readings.times.min())
         return float(first), float(readings.times.max())
 
-    def of_rows(self, rows: Ints, readings: Readings, has_history: Mask) -> "Context":
-        """For `readings.take(rows)`. Only the keys that `has_history` keep theirs."""
-        keys = np.unique(readings.key_of_row[rows])
-        verdicts = self.verdicts
-        if verdicts:
-            own = {name: getattr(verdicts, name)[:, rows] for name in ("fault", "flag", "age")}
-            rescalings = None if verdicts.rescalings is None else verdicts.rescalings[:, keys]
-            verdicts = replace(verdicts, rescalings=rescalings, since=None, is_aside=None, **own)
-        return Context(
-            values=self.values[keys],
-            times=np.where(has_history[:, None], self.times, np.nan)[keys],
-            gaps=np.where(has_history[:, None], self.gaps, 0)[keys],
-            verdicts=verdicts,
-            labels=self.labels,
-        )
-
     def episode_verdicts(self, readings: Readings, schema: Schema) -> Verdicts | None:
         """Health's verdicts as the labels leave them, for those who follow the sensors' states."""
         if self.verdicts is None or not self.labels:

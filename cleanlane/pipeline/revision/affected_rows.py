@@ -46,19 +46,3 @@ def affected_rows(readings: Readings, schema: Schema, context: Context, earlier:
     is_affected = np.zeros(len(series), dtype=bool)
     is_affected[timeline.neighbourhood(np.flatnonzero(differs), (reach, reach))] = True
     return is_affected[places]
-
-
-def with_neighbours(rows: Ints, readings: Readings, reach: int) -> tuple[Ints, Mask]:
-    """For each sensor, all from so far before the first of these rows to so far after the last.
-
-    Also returns, for each key, whether they include its first row, which its history leads up to.
-    """
-    series, places = arrange(readings, None)
-    timeline = series.timeline
-    first = np.full(len(readings.keys), len(readings) + reach)
-    last = np.full(len(readings.keys), -1 - reach)
-    np.minimum.at(first, readings.key_of_row[rows], places[rows])
-    np.maximum.at(last, readings.key_of_row[rows], places[rows])
-    is_chosen = (places >= first[readings.key_of_row] - reach) & (places <= last[readings.key_of_row] + reach)
-    starts = timeline.key_of_row.searchsorted(np.arange(len(readings.keys)))
-    return np.flatnonzero(is_chosen), starts >= first - reach

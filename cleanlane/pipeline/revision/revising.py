@@ -1,4 +1,4 @@
-"""Revising a finished batch for labels that came later. Only the affected rows are cleaned again."""
+"""Revising a finished batch for labels that came later. Only the affected rows get a new result."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from cleanlane.pipeline.changelog.changes import Changes
 from cleanlane.pipeline.cleaning import clean_numbers
 from cleanlane.pipeline.history.last_readings import Context
 from cleanlane.pipeline.lane import Lane
-from cleanlane.pipeline.revision.affected_rows import affected_rows, with_neighbours
+from cleanlane.pipeline.revision.affected_rows import affected_rows
 from cleanlane.schema.model import DEFAULT_MAX_FILL, Schema
 from cleanlane.schema.readings import Readings
 
@@ -34,16 +34,10 @@ def revise_batch(
         return earlier.changes
     is_outdated = is_affected[readings.row_of_table_row]
     is_outdated[earlier.changes.dropped] = False
-    outdated = np.flatnonzero(is_outdated)
-    if not len(outdated):
-        return earlier.changes
 
-    rows, has_history = with_neighbours(readings.row_of_table_row[outdated], readings, reach)
-    seen = np.flatnonzero(np.isin(readings.row_of_table_row, rows))
-    part = context.of_rows(rows, readings, has_history)
-    fresh = clean_numbers(lane, table.take(seen), readings.take(rows), schema, part)
-
-    estimates = {(int(seen[one.row]), one.seconds): one.values for one in fresh.inserted}
+    # The whole batch is cleaned, since an estimate also depends on what the other sensors read at the time.
+    fresh = clean_numbers(lane, table, readings, schema, context)
+    estimates = {(one.row, one.seconds): one.values for one in fresh.inserted}
     inserted = [
         one._replace(values=estimates.get((one.row, one.seconds), one.values)) if is_outdated[one.row] else one
         for one in earlier.changes.inserted
@@ -52,7 +46,6 @@ def revise_batch(
         earlier.changes, causes=list(dict.fromkeys([*earlier.changes.causes, *fresh.causes])), inserted=inserted
     )
     before = log_by_row(earlier.changes, log, len(is_outdated))
-    after = {name: cells.copy() for name, cells in before.items()}
-    for name, cells in log_by_row(fresh, log, len(seen)).items():
-        after[name][outdated] = cells[seen.searchsorted(outdated)]
+    redone = log_by_row(fresh, log, len(is_outdated))
+    after = {name: np.where(is_outdated[:, None], redone[name], cells) for name, cells in before.items()}
     return with_rows_of(log, before, after)

@@ -126,7 +126,7 @@ def describe_candidates(series: Series, model: Autoregression, norms: Norms) -> 
         _measure_activity(reference, norms.step, activity)
         room = Version.empty(), Version.empty(), Version.empty()
         _describe(series.track, candidates, reference, norms.records, activity, *room, factor, shift, features)
-        _compare_with_rivals(series.track, candidates, *np.zeros((2, len(series))), features)
+        _compare_with_rivals(series.track, candidates, np.zeros(len(series)), np.zeros(len(series)), features)
     return Described(series.track, candidates, factor, shift, FeatureMatrix.of_records(features))
 
 

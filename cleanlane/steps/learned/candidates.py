@@ -152,7 +152,7 @@ def _add(track: Track, first: int, stop: int, kind: CandidateKind, found: Ints) 
 
 @shared
 def _find_excursions(track: Track, norms: NormRecords, found: Ints) -> None:
-    """Find spikes and offsets: spans that lie above both their neighbours, or below both, or far from their only one."""
+    """Find spikes and offsets: spans that lie above both neighbours, or below both, or far from their only one."""
     first = 0
     while first < len(found):
         stop = following = next_jump(track, first, _EXCURSION_JUMP)

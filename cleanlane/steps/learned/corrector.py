@@ -84,7 +84,7 @@ class FillByTrees(Step[Corrector]):
         filler = state.model.filler
         blended, features = described.blended(state.alternatives, state.blend)
         correction = blended + state.trees.predict(features)
-        correction[np.abs(gaps.after - gaps.before) > filler.switch[gaps.column]] = 0  # it would only blur a switch
+        correction[described.is_final] = 0
         fills = described.estimate + correction * (by_column(self.trust, series) * state.model.sigma)[gaps.column]
         return series.changed(gaps.cells, filler.bounded(fills, gaps))
 

@@ -78,7 +78,7 @@ def solve(equations: Equations, noise: Floats, row: Ints, column: Ints) -> Float
 
 
 def solve_sparse(equations: Equations, noise: Floats, row: Ints, column: Ints) -> Floats:
-    """Solve while skipping the zeros in the band. A wide band has many, since a seldom known column predicts no other."""
+    """Solve without the zeros in the band. A wide band has many, since a seldom known column predicts no other."""
     from scipy import sparse
     from scipy.sparse.linalg import spsolve
 

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cleanlane.arrays import Floats, Ints, Mask
-from cleanlane.compiled import compiled
+from cleanlane.compiled import compiled, contiguous
 
 # The bits of a split's `decision_type`.
 _IS_CATEGORICAL = 1
@@ -59,11 +59,10 @@ class Forest:
     def predict(self, features: Floats) -> Floats:
         """Return the answer for each row of [case, feature]."""
         answers = np.zeros(len(features))
+        block = np.empty((features.shape[1], _CASES_AT_ONCE))
+        category, ruled_out = np.empty((2, _CASES_AT_ONCE), np.int64)
         splits = self.feature, self.threshold, self.missing_goes_right, self.category_goes_right, self.left_leaves
-        room = np.empty((features.shape[1], _CASES_AT_ONCE)), *np.empty((2, _CASES_AT_ONCE), np.int64)
-        _add_up_leaves(
-            np.ascontiguousarray(features, dtype=np.float64), self.ends, *splits, self.leaves, *room, answers
-        )
+        _add_up_leaves(contiguous(features), self.ends, *splits, self.leaves, block, category, ruled_out, answers)
         return 1 / (1 + np.exp(-answers)) if self.gives_chances else answers
 
 

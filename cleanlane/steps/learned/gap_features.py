@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cleanlane.arrays import Floats, Ints
+from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.compiled import compiled, contiguous, inlined, shared
 from cleanlane.steps.gaps import Gaps, gaps_of
 from cleanlane.steps.learned.model import Filler
@@ -92,6 +92,7 @@ class DescribedGaps:
     gaps: Gaps
     kind: Ints  # a `GapKind`
     estimate: Floats
+    is_final: Mask  # its estimate is not the model's own, so a correction that was learned of the model does not fit it
     records: FeatureRecords  # their `blend` is not set yet
 
     def alternatives(self, names: tuple[str, ...]) -> Floats:
@@ -124,7 +125,7 @@ def describe_gaps(series: Series, model: GapModel) -> DescribedGaps:
     expected = filler.model.scaling.expected(series)
     standard = series.with_values(filler.model.scaling.forward(series.values, expected))
     completed = filler.model.complete(standard)
-    estimate = filler.fills(gaps, completed, expected, np.ones(len(completed)))
+    estimate, is_overruled = filler.fills(series, gaps, completed, expected, np.ones(len(completed)))
 
     features = np.empty(len(estimate), _FEATURES)
     is_missing = np.isnan(series.values)
@@ -138,7 +139,10 @@ def describe_gaps(series: Series, model: GapModel) -> DescribedGaps:
     whole = _Completed(readings, completed, timeline.first, timeline.last, round(DAY / (timeline.interval or 1)))
     kind = np.empty(len(estimate), np.int64)
     _describe(gaps, whole, model.sigma, contiguous(model.partners), contiguous(model.signs), kind, features)
-    return DescribedGaps(gaps=gaps, kind=kind, estimate=estimate, records=features)
+    spans_a_switch = np.abs(gaps.after - gaps.before) > filler.switch[gaps.column]
+    return DescribedGaps(
+        gaps=gaps, kind=kind, estimate=estimate, is_final=is_overruled | spans_a_switch, records=features
+    )
 
 
 def _by_peers(standard: Series, completed: Floats, expected: Floats, gaps: Gaps, filler: Filler) -> Floats | float:

@@ -2,20 +2,22 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from cleanlane.arrays import Floats, Mask
-from cleanlane.compiled import compiled, inlined
+from cleanlane.compiled import compiled, contiguous, shared
 from cleanlane.steps.base import PerColumn, Step, by_column, tunable
 from cleanlane.steps.gaps import Gaps, gaps_of, switched
 from cleanlane.steps.learned.autoregression import Autoregression
-from cleanlane.steps.learned.scaling import reading_of
 from cleanlane.steps.scope import Uses
 from cleanlane.steps.series import Series
+from cleanlane.steps.spans import smaller
 from cleanlane.steps.statistics import mostly_at_rest, quantile, switch_size
+from cleanlane.steps.track import is_edge
 
+_ROWS_AROUND = 12  # on either side of a gap
+_FAR_FROM_THE_LEVEL = 2  # standard values
 _LEAST_USUAL_SURPRISE = 2.5  # standard deviations; one Gaussian value in eighty is further out
 
 
@@ -30,46 +32,81 @@ class Filler:
     median: Floats
     switch: Floats  # see `switch_size`
 
-    def fills(self, gaps: Gaps, completed: Floats, expected: Floats, trust: Floats) -> Floats:
-        """Return each missing cell's fill, as `FillByModel` describes it. `completed` has the model's standard values."""
-        fills = np.empty(len(gaps.cells))
-        of_columns = self.model.scaling.by_column, self.low, self.high, self.resting, self.median, self.switch
-        _fill(gaps, completed, expected, trust, *of_columns, fills)
-        return fills
+    def fills(
+        self, series: Series, gaps: Gaps, completed: Floats, expected: Floats, trust: Floats
+    ) -> tuple[Floats, Mask]:
+        """Return each missing cell's fill, as `FillByModel` describes it, and whether the model was overruled there.
+
+        `completed` has the model's standard values for the whole series.
+        """
+        estimates = self.bounded(
+            self.model.scaling.backward(completed.take(gaps.cells), expected.take(gaps.cells), gaps.column), gaps
+        )
+        is_overruled = np.empty(len(estimates), dtype=bool)
+        _find_pulls_to_the_level(
+            gaps, contiguous(series.values), completed, series.timeline.starts, estimates, is_overruled
+        )
+        _fill(gaps, trust, self.resting, self.median, self.switch, is_overruled, estimates)
+        return estimates, is_overruled
 
     def bounded(self, fills: Floats, gaps: Gaps) -> Floats:
-        """Return the fills within the sample's range, widened to hold the straight line across each gap."""
-        return _bounded(fills, self.low[gaps.column], self.high[gaps.column], gaps.line)
+        """Return the fills within the sample's range, widened to hold the straight line across each gap.
+
+        The bounds keep a concentration, say, from becoming negative.
+        """
+        low, high = np.fmin(self.low[gaps.column], gaps.line), np.fmax(self.high[gaps.column], gaps.line)
+        return np.fmin(np.fmax(fills, low), high)
 
 
-@inlined
-def _bounded(fill: Any, low: Any, high: Any, line: Any) -> Any:
-    """The bounds keep a concentration, say, from becoming negative."""
-    return np.fmin(np.fmax(fill, np.fmin(low, line)), np.fmax(high, line))
+@compiled
+def _find_pulls_to_the_level(
+    gaps: Gaps, values: Floats, standard: Floats, starts: Mask, estimates: Floats, is_pulled: Mask
+) -> None:
+    """Mark the estimates that the model has only drawn toward a level which the sensor has left.
+
+    All readings around such a gap lie far to one side of that level, and the estimate is nearer to it than any of them.
+    """
+    nearest = math.nan
+    side = 0
+    for cell in range(len(estimates)):
+        column, row = gaps.column[cell], gaps.row[cell]
+        if starts[row] or not math.isnan(values[column, row - 1]):  # a new gap begins
+            neighbour = gaps.row_after[cell] if starts[row] else gaps.row_before[cell]
+            side = 1 if standard[column, neighbour] > 0 else -1
+            nearest = _nearest_to_the_level(
+                values[column], standard[column], starts, row, row + gaps.length[cell], side
+            )
+        is_pulled[cell] = side * (nearest - estimates[cell]) > 0
+
+
+@shared
+def _nearest_to_the_level(values: Floats, standard: Floats, starts: Mask, first: int, stop: int, side: int) -> float:
+    """Return the least unusual reading around a gap, if all lie far to this side of the level; otherwise NaN."""
+    start, end = first, stop
+    while start > first - _ROWS_AROUND and not starts[start]:
+        start -= 1
+    while end < stop + _ROWS_AROUND and not is_edge(starts, end):
+        end += 1
+    nearest = math.nan
+    for row in range(start, end):
+        if not math.isnan(values[row]):
+            if side * standard[row] < _FAR_FROM_THE_LEVEL:
+                return math.nan
+            nearest = side * smaller(side * nearest, side * values[row])
+    return nearest
 
 
 @compiled
 def _fill(
-    gaps: Gaps,
-    completed: Floats,
-    expected: Floats,
-    trust: Floats,
-    scaling: Floats,
-    low: Floats,
-    high: Floats,
-    resting: Mask,
-    median: Floats,
-    switch: Floats,
-    fills: Floats,
+    gaps: Gaps, trust: Floats, resting: Mask, median: Floats, switch: Floats, is_overruled: Mask, fills: Floats
 ) -> None:
+    """`fills` comes with the model's estimates, and leaves with the fills."""
     for cell in range(len(fills)):
-        column, row, line = gaps.column[cell], gaps.row[cell], gaps.line[cell]
-        if resting[column]:
+        column, line, fill = gaps.column[cell], gaps.line[cell], fills[cell]
+        if resting[column] or is_overruled[cell]:
             fill = median[column] if math.isnan(line) else line
-        else:
-            estimate = reading_of(completed[column, row], expected[column, row], scaling[column])
-            estimate = _bounded(estimate, low[column], high[column], line)
-            fill = estimate if math.isnan(line) else line + trust[column] * (estimate - line)
+        elif not math.isnan(line):
+            fill = line + trust[column] * (fill - line)
         fills[cell] = switched(fill, gaps.before[cell], gaps.after[cell], switch[column])
 
 
@@ -79,6 +116,7 @@ class FillByModel(Step[Filler]):
 
     The estimate is the most likely value under the autoregression, given the readings around the gap in every column.
     The line is the straight one between the gap's neighbours. A column that is mostly at rest takes the line.
+    So does a gap in a sensor that has moved far from its usual level, if the model only draws it back to that level.
 
     Parameters:
         trust: the weight of the estimate, from 0 to 1.
@@ -109,7 +147,9 @@ class FillByModel(Step[Filler]):
             return series.values
         expected = state.model.scaling.expected(series)
         completed = state.model.complete(series.with_values(state.model.scaling.forward(series.values, expected)))
-        return series.changed(gaps.cells, state.fills(gaps, completed, expected, by_column(self.trust, series)))
+        return series.changed(
+            gaps.cells, state.fills(series, gaps, completed, expected, by_column(self.trust, series))[0]
+        )
 
     def lookback(self, state: Filler) -> int:
         return int(state.model.lags[-1])

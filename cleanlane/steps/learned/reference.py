@@ -18,7 +18,7 @@ _RIVAL_ROWS = 4  # a run is taken only if no better one starts within so many ro
 
 
 class Reference(NamedTuple):
-    """Each matrix is [column, row]. The `given` values are those of the series, and the others describe the reference."""
+    """Each matrix is [column, row]. The `given` values are the series, and the others describe the reference."""
 
     given: Floats
     given_standard: Floats  # as standard values
@@ -81,7 +81,7 @@ def pulled_runs(reference: Reference, model: Autoregression) -> tuple[Ints, Ints
     with no unusual jump, but it disagrees with the other columns, and so it scores high.
     """
     lengths = np.zeros(reference.pull.shape, dtype=np.int64)
-    total, scores = np.empty((2, lengths.shape[1] + 1))
+    total, scores = np.empty((2, len(reference.last_row) + 1))
     _find_pulled_runs(reference.pull, model.scale_of_totals, reference.last_row, total, scores, lengths)
     first = lengths.ravel().nonzero()[0]
     return first, first + lengths.take(first) - 1

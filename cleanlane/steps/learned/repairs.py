@@ -114,7 +114,7 @@ def rating(reference: Reference, span: Span, version: Version) -> tuple[float, f
 
 @inlined_sum
 def _added_pull(reference: Reference, span: Span, departure: Floats, place: int) -> float:
-    """Return one entry of A'A d, the pull that a departure adds. A span with one neighbour is pulled by half as much."""
+    """Return one entry of A'A d, the pull that a departure adds. A span with one neighbour gets half as much."""
     coupling = reference.coupling[span.column, place]
     added = 0.0
     for moved in range(span.width):

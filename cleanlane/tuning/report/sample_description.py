@@ -80,9 +80,9 @@ def _on_the_lanes(stream: TunedStream) -> Iterator[str]:
         yield "there is nothing to clean. See what was found with: cleanlane inspect FILE"
     elif min(fast.failure, thorough.failure) >= _NO_GAIN and not schema.target:
         yield "the lanes do no better than doing nothing. See what was found with: cleanlane inspect FILE"
-    if fast.steps == thorough.steps:
+    if fast.is_copy:
         remedy = " A longer --budget or a larger sample may find a better thorough." if schema.measurements else ""
-        yield f"all lanes are the same, so routing has nothing to choose.{remedy}"
+        yield f"no model did better than the rules, so there is one lane, and routing has nothing to choose.{remedy}"
     elif thorough.failure > fast.failure:
         yield "thorough is no better than fast. Give it a longer --budget, or a larger sample."
 

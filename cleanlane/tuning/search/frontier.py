@@ -6,17 +6,26 @@ from cleanlane.tuning.objectives.base import Pipeline, Score
 
 _PRICE_OF_A_RULE = 0.012  # of the loss
 _PRICE_OF_A_MODEL = 0.06
+_LEAST_GAIN = 0.01  # of the loss of `fast`, for a second lane
 _LEAST_MERIT = 0.25  # for a balanced lane
 _LEAST_RATIO_OF_TIMES = 2  # between a balanced lane and each of the others
 
 
 def choose_lanes(scores: Mapping[Pipeline, Score]) -> dict[str, Pipeline]:
-    """`fast`, the best that rules can do; `thorough`, the best of all; and `balanced` if one earns a place between."""
-    fast = best_of({pipeline: score for pipeline, score in scores.items() if all(step.is_rule for step in pipeline)})
-    thorough = best_of(scores)
-    quick, slow = scores[fast], scores[thorough]
-    if slow.loss >= quick.loss or all(step.is_rule for step in thorough):
+    """`fast`, the best that rules can do; `thorough`, the best with a model; and `balanced` if one earns a place.
+
+    Models are not priced against rules here, since weighing their time is the router's job. If none does better than
+    the rules, `thorough` gets the pipeline of `fast`.
+    """
+    of_rules = {pipeline: score for pipeline, score in scores.items() if all(step.is_rule for step in pipeline)}
+    fast = best_of(of_rules)
+    quick = scores[fast]
+    better = {pipeline: score for pipeline, score in scores.items() if score.loss < (1 - _LEAST_GAIN) * quick.loss}
+    with_models = {pipeline: score for pipeline, score in better.items() if pipeline not in of_rules}
+    if not with_models:
         return {"fast": fast, "thorough": fast}
+    thorough = best_of(with_models)
+    slow = scores[thorough]
 
     def merit(pipeline: Pipeline) -> float:
         """Its share of thorough's gain, less its share of thorough's extra time. A random mix of the two has 0."""

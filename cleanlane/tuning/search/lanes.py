@@ -73,6 +73,7 @@ def search_models(
     if tree_detector and tree_fill:
         range_test = next(step for step in fast if isinstance(step, OutOfRange))
         by_trees: Pipeline = (tree_detector, range_test, tree_fill)
+        seeds.append((*rules, tree_fill))  # for a stream whose real events the detector takes for faults
         evaluator.require(fast, *seeds, by_trees)
         # One column that the trees misjudge can hide their lead, so they are tuned for each before they compete.
         by_trees = tune_columns(evaluator, by_trees, evaluator.part_way(deadline, _SHARE_FOR_TREES))
