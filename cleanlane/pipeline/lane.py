@@ -73,8 +73,8 @@ class Lane:
 def linked(lanes: Iterable[Lane]) -> dict[str, Lane]:
     """The lanes by name, fastest first, each with its links, and always with a cascade.
 
-    The lanes other than the cascade must come fastest first. One that lacks some of the fast lane's detectors gets
-    that lane as its second opinion, so that it never passes as good what the fast lane would doubt.
+    The lanes other than the cascade must come fastest first. One that has other detectors than the fast lane gets
+    that lane as its second opinion.
     """
     given = {lane.name: lane for lane in lanes}
     tuned_cascade = given.pop(CASCADE, None)
@@ -84,7 +84,7 @@ def linked(lanes: Iterable[Lane]) -> dict[str, Lane]:
     ordered: list[Lane] = []
     better = None
     for lane in reversed(given.values()):
-        second_opinion = None if fast_detectors <= set(lane.steps) else fast
+        second_opinion = None if set(lane.steps[:-1]) == fast_detectors else fast
         is_copy = lane.name != "thorough" and lane.work == given["thorough"].work
         better = replace(lane, better=better, second_opinion=second_opinion, is_copy=is_copy)
         ordered.insert(0, better)

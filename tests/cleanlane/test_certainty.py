@@ -6,7 +6,7 @@ import pytest
 
 import cleanlane
 from cleanlane.pipeline.evidence.second_opinion import with_second_opinion
-from cleanlane.pipeline.trace import Trace
+from cleanlane.pipeline.trace import UNTOUCHED, Trace
 from cleanlane.steps import OutOfRange, UnitSlip
 from cleanlane.steps.series import Series, Timeline
 
@@ -126,3 +126,13 @@ def test_a_cell_that_one_pipeline_only_doubts_is_settled_by_another_that_is_sure
     sure = Trace.of([(OutOfRange(), OutOfRange().fit(sample))], dirty, ())
     doubts_only_the_first = sure.with_suspects(np.array([1, 4])).without_doubts_of(np.array([4]))
     np.testing.assert_equal(with_second_opinion(doubts_only_the_first, sure).values, [[1, np.nan, 3, 2, 100, 2]])
+
+
+@pytest.mark.parametrize(("reason", "stays_suspect"), [("spike", True), ("erratic", False), ("offset", False)])
+def test_an_unproven_run_needs_both_lanes_to_doubt_it_and_a_spike_needs_one(reason, stays_suspect):
+    timeline = Timeline.of_sorted(None, np.zeros(6, dtype=np.int64), [""], None)
+    silent = Trace.of([], Series(np.array([[1.0, 2, 9, 2, 1, 2]]), timeline), ())
+    doubting = silent.with_cells_doubted(np.array([2]), ("a_step", reason))
+    assert (with_second_opinion(doubting, silent).found_by[0, 2] != UNTOUCHED) == stays_suspect
+    assert with_second_opinion(doubting, doubting).found_by[0, 2] != UNTOUCHED
+    assert with_second_opinion(silent, doubting).found_by[0, 2] != UNTOUCHED

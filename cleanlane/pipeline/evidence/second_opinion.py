@@ -1,7 +1,11 @@
 """Joining the findings of a slower lane with those of `fast`, which it runs too as a second opinion."""
 
+import numpy as np
+
 from cleanlane.faults import Fault
 from cleanlane.pipeline.trace import UNTOUCHED, Trace
+
+_IS_OF_A_RUN = np.isin(list(Fault), (Fault.FROZEN, Fault.NOISY, Fault.OFFSET))
 
 
 def with_second_opinion(own: Trace, second: Trace) -> Trace:
@@ -9,7 +13,8 @@ def with_second_opinion(own: Trace, second: Trace) -> Trace:
 
     - A cell that the slower lane doubts, and that the second has proof against, gets the second's repair.
     - A cell that only the second doubts or repairs is suspect, and stays as it came.
-    - An unproven flat line that only the slower lane doubts is cleared. On real data nearly all are calm spells.
+    - An unproven flat line, burst or offset that only the slower lane doubts is cleared. On real data nearly all of
+      them are calm spells and real events.
     """
     cells = ((own.found_by != UNTOUCHED) | (second.found_by != UNTOUCHED)).ravel().nonzero()[0]
     if not len(cells):
@@ -22,5 +27,5 @@ def with_second_opinion(own: Trace, second: Trace) -> Trace:
     joined = own.with_cells_of(second, confirmed, confirmed)
     is_added = finder == UNTOUCHED
     joined.found_by.put(cells[is_added], second_finder[is_added] + len(own.actors))
-    joined.found_by.put(cells[is_suspect & ~is_seconded & (own.faults()[finder] == Fault.FROZEN.value)], UNTOUCHED)
+    joined.found_by.put(cells[is_suspect & ~is_seconded & _IS_OF_A_RUN[own.faults()[finder]]], UNTOUCHED)
     return joined
