@@ -3,6 +3,8 @@
 F is of the whole file, as in `repair.py`. Times are over thorough's, for that file and for 500-row batches of it.
 """
 
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -13,11 +15,18 @@ from threadpoolctl import threadpool_limits
 import cleanlane
 from benchmarks.cases import Case, chosen_cases, repair
 from benchmarks.common import BATCH_ROWS, spread
-from benchmarks.lanes import seconds
 
 LANES = ("fast", "cascade", "thorough")
 ROUNDS = 3
 BATCHES = 16
+
+
+def seconds(clean: Callable[[pd.DataFrame], object], batches: Sequence[pd.DataFrame]) -> float:
+    """The mean time for a batch."""
+    started = time.perf_counter()
+    for batch in batches:
+        clean(batch)
+    return (time.perf_counter() - started) / len(batches)
 
 
 def with_fewer_faults(case: Case) -> Case:

@@ -1,4 +1,4 @@
-"""Where the time goes: python -m benchmarks.profiles [http] [kafka] [single] [lane] [river]
+"""Where the time goes: python -m benchmarks.profiles [http] [kafka] [single]
 
 py-spy samples the threads that are running. A line gives a function's share of the samples, with all that it calls.
 It needs `pip install '.[bench]'`, and the right to trace a process.
@@ -13,8 +13,8 @@ from contextlib import contextmanager
 from itertools import cycle, islice
 from pathlib import Path
 
-from benchmarks import files, kafka_rate
-from benchmarks.common import kept, run_chosen, two_stations
+from benchmarks import kafka_rate
+from benchmarks.common import run_chosen, two_stations
 from benchmarks.http_rate import FAST_LANE, service_rate
 from benchmarks.processes import LocalBroker, LocalServe
 from service.loadtest.traffic import SpoiledBatch
@@ -82,28 +82,6 @@ def single(workspace: Path, batches: Batches) -> None:
     _on_kafka("one reading a message", workspace, kafka_rate.single_readings(batches))
 
 
-def lane(workspace: Path, batches: Batches) -> None:
-    """`thorough` through the Python API, with the start of the process."""
-    header = batches[0].body.partition(b"\n")[0] + b"\n"
-    with tempfile.NamedTemporaryFile() as file:
-        Path(file.name).write_bytes(header + b"".join(batch.body.removeprefix(header) for batch in batches))
-        for rows in (500, 10):
-            script = Path(__file__).with_name("lane_time.py"), workspace, file.name, "thorough", rows, len(batches)
-            with _profiled(f"thorough on {rows} rows", "--", sys.executable, *script):
-                pass
-
-
-def river(_: Path, __: Batches) -> None:
-    """`clean` on a year of the river."""
-    with tempfile.TemporaryDirectory() as folder, kept("river-sample") as workspace:
-        file = Path(folder, "river.csv")
-        files.river_rows().to_csv(file, index=False)
-        files.tune_on_the_river(workspace, Path(folder))
-        command = "-m", "service", "clean", file, "--using", workspace, "--flags", "--out", Path(folder, "out.csv")
-        with _profiled("clean", "--", sys.executable, *command):
-            pass
-
-
 if __name__ == "__main__":
     with two_stations() as (tuned, spoiled):
-        run_chosen([http, kafka, single, lane, river], tuned, spoiled)
+        run_chosen([http, kafka, single], tuned, spoiled)

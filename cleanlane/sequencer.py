@@ -39,7 +39,7 @@ class SensorState:
         self._history = History(columns, depth, max_keys)
         self._recent = Recent(max_keys)
         self._has_recent = False  # it is saved only once a setting has brought it into use
-        self._monitor = Monitor(lanes.health, max_keys) if lanes.health else None
+        self._monitor = Monitor(lanes.health, max_keys, lanes.health_settings) if lanes.health else None
 
     @property
     def nbytes(self) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.health.judge import Batch, Results, Sensors, judge
-from cleanlane.health.physics import ignored_faults, outside_declared_range, settings_of
+from cleanlane.health.physics import SettingsCache, ignored_faults, outside_declared_range
 from cleanlane.health.profile import Profile
 from cleanlane.health.records import EVIDENCE, FLEET, HABITS, PHYSICS, STATE, Records
 from cleanlane.health.rescaling import last_digits, rescalings_of
@@ -33,8 +33,10 @@ class Judged:
 class Monitor:
     """The state of each sensor. It looks only backward, so it does not matter how a stream is cut into batches."""
 
-    def __init__(self, profile: Profile, max_keys: int) -> None:
+    def __init__(self, profile: Profile, max_keys: int, settings: SettingsCache | None = None) -> None:
+        """Monitors of one finished profile may share their `settings`, so that a short-lived one starts quickly."""
         self._profile = profile
+        self._settings_cache = settings or SettingsCache(profile)
         self._slots = Slots(max_keys)
         self._rows_seen = 0
         columns = len(profile.traits)
@@ -109,7 +111,7 @@ class Monitor:
 
     def _follow_settings(self, schema: Schema) -> None:
         if schema is not self._schema:
-            self._settings = settings_of(self._profile, schema)
+            self._settings = self._settings_cache.of(schema)
             self._sensors = self._sensors._replace(physics=self._settings.physics)
             self._schema = schema
 

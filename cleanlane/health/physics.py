@@ -27,17 +27,23 @@ class Settings(NamedTuple):
     has_declared_range: bool
 
 
-def settings_of(profile: Profile, schema: Schema) -> Settings:
-    """Return what the schema's settings mean under this profile. The profile remembers the last answer."""
-    asked = schema.numbers, schema.sensors
-    last = profile.last_settings[-1:]
-    if last and last[0][0] == asked:
-        return last[0][1]
-    physics = physics_of(schema, profile.usual, profile.traits)
-    limited: tuple[Column | SensorColumn, ...] = (*schema.numbers, *schema.sensors)
-    settings = Settings(physics, profile.norms(physics), any((one.min, one.max) != (None, None) for one in limited))
-    profile.last_settings[:] = [(asked, settings)]
-    return settings
+class SettingsCache:
+    """Works out the `Settings` under one profile, and keeps the last answer. The profile may not change meanwhile."""
+
+    def __init__(self, profile: Profile) -> None:
+        self._profile = profile
+        self._last: tuple[object, Settings] | None = None
+
+    def of(self, schema: Schema) -> Settings:
+        """Return what the settings of this schema mean."""
+        asked = schema.numbers, schema.sensors
+        last = self._last
+        if last is None or last[0] != asked:
+            physics = physics_of(schema, self._profile.usual, self._profile.traits)
+            limited: tuple[Column | SensorColumn, ...] = (*schema.numbers, *schema.sensors)
+            has_declared_range = any((one.min, one.max) != (None, None) for one in limited)
+            last = self._last = asked, Settings(physics, self._profile.norms(physics), has_declared_range)
+        return last[1]
 
 
 def quantity_of(column: Column) -> Quantity:

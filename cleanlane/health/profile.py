@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -28,11 +27,6 @@ class Profile:
     def positions(self) -> dict[str, int]:
         """Each key's entry in `habits`."""
         return {key: position for position, key in enumerate(self.keys)}
-
-    @cached_property
-    def last_settings(self) -> list[Any]:
-        """Where `physics.settings_of` keeps its last answer, since each batch that is cleaned alone asks again."""
-        return []
 
     @property
     def usual(self) -> Records:

@@ -16,6 +16,7 @@ import numpy as np
 
 from cleanlane.arrays import Floats
 from cleanlane.errors import InputError, WorkspaceError, quoted, suggest
+from cleanlane.health.physics import SettingsCache
 from cleanlane.health.profile import Profile
 from cleanlane.pipeline.lane import Lane, linked
 from cleanlane.schema.fingerprints import Fingerprint
@@ -55,6 +56,11 @@ class TunedStream:
         if self.profile or not (self.excerpt and self.schema.numbers) or self.schema.target:
             return self.profile
         return profile_from_excerpt(self.excerpt, self.schema)
+
+    @cached_property
+    def health_settings(self) -> SettingsCache | None:
+        """What the settings mean under that profile. Each batch that is cleaned on its own would work it out again."""
+        return SettingsCache(self.health) if self.health else None
 
     @property
     def sensors(self) -> set[str]:

@@ -4,8 +4,6 @@ import os
 import sys
 from importlib import import_module
 
-from cleanlane.processes import ONE_THREAD
-
 
 def start_lightly() -> None:
     """Load NumPy without its pool of threads, and Arrow without pandas. Call this before either is imported.
@@ -13,7 +11,7 @@ def start_lightly() -> None:
     Arrow looks for pandas once, when it makes its first array. pandas can still be imported afterwards, and Arrow
     takes it up after all when `to_pandas` is called.
     """
-    os.environ.update(ONE_THREAD | dict(os.environ))
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     sys.meta_path.insert(0, refusal := _NoPandas())
     try:
         import_module("pyarrow").array([])

@@ -82,3 +82,11 @@ def test_a_pickle_in_a_workspace_is_never_run(own_workspace):
     np.savez(archive, **{"0": np.array([{"any": "object"}])})
     with pytest.raises(WorkspaceError, match="damaged"):
         cleanlane.load(own_workspace)
+
+
+def test_a_cleaner_that_was_just_tuned_judges_by_the_same_norms_as_its_saved_copy(frame, tmp_path):
+    blank_at_night = frame.assign(ozone=frame.ozone.mask(frame.index // 4 % 24 < 8))
+    tuned = cleanlane.tune(blank_at_night[:6000], budget=0.001)
+    tuned.save(tmp_path)
+    batch = blank_at_night[6000:6800]
+    pd.testing.assert_frame_equal(tuned.clean(batch).rows, cleanlane.load(tmp_path).clean(batch).rows)

@@ -1,6 +1,6 @@
 """The record of a batch's changes, as arrays.
 
-`entries` and `text_entries` make it. `log`, `cleaned` and `flags` render it, each with the raw table.
+`number_log.py` and `text_entries.py` make it. `records.py` and the package `output` render it, with the raw table.
 """
 
 import math

@@ -39,8 +39,7 @@ def _repaired(table: Table, changes: Changes, schema: Schema, format: Format | N
         return typed_and_patched(table, repairs, schema, may_mix=format is not Format.PARQUET)
     # Only a comma, a grouping point or a stray space needs respelling, and most batches have none.
     numbers = changes.names[: len(changes.names) - changes.text_columns]
-    may_be_plain = bool(numbers) and schema.decimal != "," and Kind.NUMBER not in schema.held_kinds
-    is_plain = may_be_plain and table.has_plain_numbers(numbers)
+    is_plain = schema.decimal != "," and Kind.NUMBER not in schema.held_kinds and table.has_plain_numbers(numbers)
     return table.patched(repairs if is_plain else with_respellings(table, repairs, schema))
 
 
