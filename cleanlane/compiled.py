@@ -18,19 +18,20 @@ from numpy.typing import NDArray
 
 # The loops allocate nothing, and counting references to their arrays would take most of their time.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
-_NUMBA_OF_THE_LIGHT_CACHE = 0, 68  # that cache uses private names, so any other release keeps its own
+# `_LightCache` calls private methods of this version of Numba. With any other version, the standard cache is used.
+_NUMBA_OF_THE_LIGHT_CACHE = 0, 68
 _OWN_IMPORT = re.compile(rb"^from (cleanlane\.[\w.]+) import", re.MULTILINE)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def inlined(function: Function) -> Function:
-    """Let compiled code call this small function too. Python can still call it."""
+    """Inline a small function into the compiled loops that call it. Python can still call it too."""
     return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
 
 
 def inlined_sum(function: Function) -> Function:
-    """Do the same for a function whose sums may be added in any order. That lets the processor add several at once."""
+    """Inline a function as `inlined` does, and let its sums be reordered so that the processor adds several at once."""
     return cast(Function, register_jitable(forceinline=True, fastmath={"reassoc", "contract"}, **_OPTIONS)(function))
 
 
@@ -40,12 +41,12 @@ def shared(function: Function) -> Function:
 
 
 def compiled(function: Function) -> Function:
-    """Run this function as machine code, without the interpreter's lock."""
+    """Compile a function to machine code, which runs without the GIL."""
     return _compiled(function, nogil=True)
 
 
 def compiled_brief(function: Function) -> Function:
-    """Run a function that always ends within a moment as machine code. It keeps the lock, which is slow to get back."""
+    """Compile a short-running function. It keeps the GIL, since taking the GIL back would cost more than the call."""
     return _compiled(function, nogil=False)
 
 

@@ -32,14 +32,14 @@ def clean_batch(
 
 
 def clean_numbers(lane: Lane, table: Table, readings: Readings, schema: Schema, context: Context | None) -> Changes:
-    """Return the change log of a batch's numbers. Each stage passes the trace of what was done on to the next."""
-    # 1. Put the readings in order after their history, and hide those that health or the user has rejected.
+    """Return the change log of a batch's numbers. The trace records which step doubted and set each cell."""
+    # 1. Join the batch to its sensors' earlier readings, and hide the readings that health or the user has rejected.
     batch = prepare(table, readings, schema, context, lane.history_for(schema))
 
     # 2. Run the lane's steps, and keep the changes that are proven.
     trace = run_steps(lane, schema, batch.verdicts, batch.visible, batch.matters if lane.is_cascading else None)
 
-    # 3. Take back the repairs that go further than a lane may.
+    # 3. Take back the repairs that go too far, redo the rows that break a check, and mend unsigned numbers.
     trace = within_limits(without_lasting_repairs(trace, batch), batch)
     if schema.has_checks and lane.better:
         trace = within_limits(redone_where_broken(trace, lane.better, batch), batch)

@@ -26,9 +26,9 @@ class PreparedBatch:
     readings: Readings
     schema: Schema
     context: Context | None
-    series: Series  # the readings after their history, in order of key and time
+    series: Series  # each key's earlier readings and then the batch's, in order of key and time
     places: Ints  # each row's position in the series
-    verdicts: Verdicts | None  # health's, as the user's labels leave them
+    verdicts: Verdicts | None  # health's judgement of each cell, after the user's labels have overruled it
     marks: Marks | None  # the cells of the series that the labels cover
     may_be_logged: Mask  # the cells of columns that are cleaned, and that the batch has
     why_exempt: Bytes | None  # for each cell, the reason why no step may repair it, or 0
@@ -41,7 +41,7 @@ class PreparedBatch:
 
     @cached_property
     def visible(self) -> Series:
-        """The series as the steps see it. What health has proven bad is blank too, but it may be filled."""
+        """The series as the steps see it. Hidden cells are blank. So are other `bad` cells, which may be filled."""
         blanked = self.hidden
         if self.verdicts:
             blanked = np.append(blanked, cells_of(self.verdicts.flag == Flag.BAD.value, self.places, self.series))
@@ -49,7 +49,10 @@ class PreparedBatch:
 
     @cached_property
     def matters(self) -> Mask:
-        """The cells of the series for whose sake a row may be redone or remarked on."""
+        """The batch's repairable cells that are not hidden, as [column, row of the series].
+
+        Only these cells can make the cascade or a check redo a row, or be edited by a handler.
+        """
         matters = np.zeros(self.series.values.shape, dtype=bool)
         matters[:, self.places] = self.is_open
         matters.put(self.hidden, False)
@@ -102,7 +105,7 @@ def _marks_of(series: Series, readings: Readings, schema: Schema, context: Conte
 
 
 def arrange(readings: Readings, interval: float | None, context: Context | None = None) -> tuple[Series, Ints]:
-    """The readings after their history, in order of key and time, and where each row of the batch went."""
+    """Return the history and the batch as one series in order of key and time, and each batch row's place in it."""
     values = readings.values
     times = readings.times
     key_of_row = readings.key_of_row

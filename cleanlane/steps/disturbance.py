@@ -33,8 +33,9 @@ class Disturbance(Step[UsualSteps]):
     """Doubt the rows in which four or more columns leap at once, if they are back within 12 rows.
 
     Each of those columns must leap by over five usual steps. A usual step is the 99th percentile of the sample's steps,
-    or the mean step of the last 12 rows if that is larger. Every column that leaves its course by a usual step is
-    doubted, up to and including the row of the return, in which a probe is still settling.
+    or the mean step of the last 12 rows if that is larger. The disturbance ends when 80% of the leaping columns are
+    back, which means within a quarter of their largest departure. Any column that moved more than one usual step from
+    its value before the leap is doubted. The row of the return is included, because a probe is still settling then.
 
     A real event can look the same, so a lane only marks these readings as suspect, and never changes them.
     """

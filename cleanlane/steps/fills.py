@@ -111,7 +111,7 @@ def _interpolate(
     switch: Floats,
     fills: Floats,
 ) -> None:
-    """`fills` comes with the level of each cell's key, and leaves with the cell's fill."""
+    """Overwrite each entry of `fills`, which is the level of the cell's key, with the cell's fill."""
     for cell in range(len(fills)):
         column, row = gaps.column[cell], gaps.row[cell]
         before, after = gaps.before[cell], gaps.after[cell]

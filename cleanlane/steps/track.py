@@ -1,7 +1,8 @@
-"""A track: the known readings of a series as one flat sequence, which compiled loops walk along.
+"""A track lists the readings of a series that are not NaN in one flat array, which compiled loops walk along.
 
-The sequence goes column by column, and in time order within each stretch. A *position* is an index into it.
-A loop that walks a track treats all columns in one pass, and never meets a gap.
+It goes column by column, and in time order within each stretch. A *stretch* is one sensor's run of rows with no long
+silence, and a *position* is an index into the track. A loop over a track treats all columns in one pass, and skips
+missing cells. This class is unrelated to the GPS-like tracks of `speed.py`.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""A quick start for the commands that read a file and end."""
+"""Cutting the start-up time of short-lived commands."""
 
 import os
 import sys
@@ -8,8 +8,8 @@ from importlib import import_module
 def start_lightly() -> None:
     """Load NumPy without its pool of threads, and Arrow without pandas. Call this before either is imported.
 
-    Arrow looks for pandas once, when it makes its first array. pandas can still be imported afterwards, and Arrow
-    takes it up after all when `to_pandas` is called.
+    Arrow tries to import pandas when it builds its first array, so this builds one while that import is blocked.
+    pandas can be imported afterwards, and `to_pandas` still works, because Arrow then tries again.
     """
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     sys.meta_path.insert(0, refusal := _NoPandas())

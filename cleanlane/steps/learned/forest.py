@@ -1,10 +1,11 @@
 """Evaluating LightGBM's trees in a compiled loop. It is faster than LightGBM, and spares its slow import.
 
-It reads only what `Trees` trains: one output, NaN for what is missing, and feature 0 as the only category.
+It reads only what `Trees` trains: one output, NaN for a missing value, and feature 0 as the only categorical one.
 
 The method is QuickScorer (Lucchese and others, 2015). A tree's leaves are bits, from left to right. Every split is
 tested, and one that sends a case right clears the bits of the leaves on its left. The lowest bit that remains is the
-case's leaf. No test waits for another, so the processor makes each for several cases at once.
+case's leaf. A case is one row of features. The comparisons are independent of each other, so the processor can apply
+one to several cases at once.
 """
 
 import math
@@ -25,9 +26,8 @@ _HAS_SEEN_MISSING = 8  # otherwise NaN counts as 0
 
 _BITS_IN_A_WORD = 32  # of a set of categories
 _CASES_AT_ONCE = 128  # so that their features stay in the processor's cache
-_LEAF_SLOTS = (
-    37  # the powers of two up to 2³⁵ all leave different remainders of it, so a bit's remainder finds its leaf
-)
+# Leaf n is the bit 2ⁿ. For n up to 35, 2ⁿ % 37 is unique, so it serves as the leaf's index. A tree may have 36 leaves.
+_LEAF_SLOTS = 37
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Forest:
 
 
 def _category_sets(tree: dict[str, str]) -> list[list[str]]:
-    """For each split by category, the words of the bit set of those that go left."""
+    """Return, for each categorical split, the 32-bit words of the bit set of the categories that go left."""
     words = tree.get("cat_threshold", "").split()
     bounds = list(map(int, tree.get("cat_boundaries", "").split()))
     return [words[start:stop] for start, stop in pairwise(bounds)]

@@ -37,7 +37,8 @@ class Filler:
     ) -> tuple[Floats, Mask]:
         """Return each missing cell's fill, as `FillByModel` describes it, and whether the model was overruled there.
 
-        `completed` has the model's standard values for the whole series.
+        `completed` is the series in the model's standardised units, with its gaps estimated. `expected` is the result
+        of `Scaling.expected`.
         """
         estimates = self.bounded(
             self.model.scaling.backward(completed.take(gaps.cells), expected.take(gaps.cells), gaps.column), gaps
@@ -62,7 +63,7 @@ class Filler:
 def _find_pulls_to_the_level(
     gaps: Gaps, values: Floats, standard: Floats, starts: Mask, estimates: Floats, is_pulled: Mask
 ) -> None:
-    """Mark the estimates that the model has only drawn toward a level which the sensor has left.
+    """Mark each estimate that is pulled toward the sensor's learned level, although the sensor has moved away from it.
 
     All readings around such a gap lie far to one side of that level, and the estimate is nearer to it than any of them.
     """
@@ -81,7 +82,7 @@ def _find_pulls_to_the_level(
 
 @shared
 def _nearest_to_the_level(values: Floats, standard: Floats, starts: Mask, first: int, stop: int, side: int) -> float:
-    """Return the least unusual reading around a gap, if all lie far to this side of the level; otherwise NaN."""
+    """Return the reading around a gap that is nearest to the level, if all lie far to this side of it; else NaN."""
     start, end = first, stop
     while start > first - _ROWS_AROUND and not starts[start]:
         start -= 1
@@ -100,7 +101,7 @@ def _nearest_to_the_level(values: Floats, standard: Floats, starts: Mask, first:
 def _fill(
     gaps: Gaps, trust: Floats, resting: Mask, median: Floats, switch: Floats, is_overruled: Mask, fills: Floats
 ) -> None:
-    """`fills` comes with the model's estimates, and leaves with the fills."""
+    """Overwrite the model's estimates in `fills` with the final fills."""
     for cell in range(len(fills)):
         column, line, fill = gaps.column[cell], gaps.line[cell], fills[cell]
         if resting[column] or is_overruled[cell]:

@@ -69,6 +69,10 @@ def _upgraded_lane(lane: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
 
 
 def _named_trees(stored: dict[str, Any], features: str, arrays: Arrays) -> Any:
-    """These trees need no refit. A split that they made on rounding noise now sends every case the same way."""
+    """Return trees that were stored as LightGBM's text, with these names for their features.
+
+    Features are now rounded, so an old split on a smaller difference sends every case one way. Such a split only
+    separated noise, and so the trees need no refit.
+    """
     text = arrays[stored["text"]["array"]].tobytes().decode()
     return to_plain(Trees(tuple(features.split()), Forest.parse(text)) if text else Trees.none(), arrays)
