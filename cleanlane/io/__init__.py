@@ -1,1 +1,1 @@
-"""From bytes to tables and back. Nothing here knows what a column means."""
+"""This package turns bytes into tables and tables into bytes. It does not know what a column means."""

@@ -68,7 +68,7 @@ class FrameTable(Table):
 
     @cached_property
     def _numbers(self) -> Floats:
-        """Those columns as [column, row]. Taking them out together costs a third of taking each."""
+        """Return the frame's columns of numbers as [column, row], which costs a third of taking them one by one."""
         positions = [position for position, name in enumerate(self._labels) if name in self._lines]
         return self.frame.take(positions, axis=1).to_numpy(np.float64).T
 

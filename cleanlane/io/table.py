@@ -17,9 +17,8 @@ from cleanlane.io.slices import rows_per_slice
 Cells: TypeAlias = "pa.Array | list[Any] | np.ndarray[Any, Any]"
 Record: TypeAlias = dict[str, Any]
 
-SIMPLE_TYPES = frozenset(
-    {str, int, float, type(None)}
-)  # equal cells of these mean the same. True equals 1, and does not
+# Equal cells of these types mean the same. `bool` is left out, because True equals 1 but means something else.
+SIMPLE_TYPES = frozenset({str, int, float, type(None)})
 _EXACT_INTEGERS = 2**53  # a float holds every whole number below this
 
 

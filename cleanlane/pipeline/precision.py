@@ -29,7 +29,7 @@ def outgoing(new: Floats, given: Floats, is_open: Mask, line: int, schema: Schem
 
 
 def conform_to_sensors(values: Floats, column: Ints, row: Ints, readings: Readings, schema: Schema) -> Floats:
-    """The same for a precision or a range that is one sensor's own. `values` are changed in place."""
+    """Make `values` conform, in place, to the precision and the range of each sensor that has its own."""
     for line, rows, own in sensor_columns(readings, schema):
         if (is_own := (column == line) & (readings.key_of_row[row] == readings.key_of_row[rows[0]])).any():
             rounded = values[is_own] if own.decimals is None else values[is_own].round(own.decimals) + 0.0

@@ -77,7 +77,7 @@ class Timeline:
         return ticks, np.lexsort((self.key_of_row, ticks))
 
     def neighbourhood(self, rows: Ints, reach: tuple[int, int]) -> Ints:
-        """These rows, with those so far before and after them in their stretches."""
+        """Return `rows` together with the rows of the same stretch that lie within `reach` before and after them."""
         before, after = reach
         first = np.maximum(rows - before, self.first[rows])
         last = np.minimum(rows + after, self.last[rows])

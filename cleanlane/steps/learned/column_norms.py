@@ -33,7 +33,7 @@ class Norms:
 
     @cached_property
     def records(self) -> NormRecords:
-        """The same figures as one record for each column, which compiled code can read by name."""
+        """Return the norms as one record for each column, whose fields compiled code can read by name."""
         arrays = {field.name: getattr(self, field.name) for field in fields(self)}
         dtype = np.dtype([(name, array.dtype, array.shape[1:]) for name, array in arrays.items()], align=True)
         return np.array(list(zip(*arrays.values(), strict=True)), dtype)

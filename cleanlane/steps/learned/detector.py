@@ -134,7 +134,10 @@ def _least_certainty(track: Track, first: int, stop: int, kind: int, own: Any) -
 
 @shared
 def _least_certainty_of_a_burst(track: Track, first: int, stop: int, own: Any) -> float:
-    """In a column that is mostly at rest, a burst is kept, unless it is impossible, long and flat, or one reading."""
+    """Return the certainty that is needed to repair a burst in a column that is mostly at rest.
+
+    Such a burst is kept, unless it is impossible, long and flat, or one reading.
+    """
     least, most = math.inf, -math.inf
     for position in range(first, stop):
         least, most = min(least, track.values[position]), max(most, track.values[position])
