@@ -10,7 +10,7 @@ from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.health.judge import Batch, Results, Sensors, judge
 from cleanlane.health.physics import SettingsCache, ignored_faults, outside_declared_range
 from cleanlane.health.profile import Profile
-from cleanlane.health.records import EVIDENCE, FLEET, HABITS, PHYSICS, STATE, Records
+from cleanlane.health.records import EVIDENCE, FLEET, HABITS, PHYSICS, STATE, TRAITS, Records
 from cleanlane.health.rescaling import last_digits, rescalings_of
 from cleanlane.health.verdicts import Verdicts
 from cleanlane.io.cells.clocks import rows_far_ahead
@@ -41,9 +41,9 @@ class Monitor:
         self._rows_seen = 0
         columns = len(profile.traits)
         self._sensors = Sensors(
-            traits=profile.traits,
+            traits=_with_type(profile.traits, TRAITS),
             physics=np.zeros(columns, PHYSICS),
-            usual=profile.usual,
+            usual=_with_type(profile.usual, HABITS),
             habits=np.zeros((0, columns), HABITS),
             states=np.zeros((0, columns), STATE),
             fleet=np.zeros(columns, FLEET),
@@ -126,9 +126,9 @@ class Monitor:
         self._slots.restore(saved)
         self._rows_seen = int(saved["rows_seen"])
         self._sensors = self._sensors._replace(
-            habits=np.require(saved["habits"], requirements="O"),
-            states=np.require(saved["states"], requirements="O"),
-            fleet=np.require(saved["fleet"], requirements="O"),
+            habits=_with_type(saved["habits"], HABITS),
+            states=_with_type(saved["states"], STATE),
+            fleet=_with_type(saved["fleet"], FLEET),
         )
 
     def holds(self, keys: list[str]) -> Mask:
@@ -233,6 +233,16 @@ class Monitor:
                     rescalings = np.array([np.ones(shape), np.zeros(shape)])
                 rescalings[:, chunk] = own
         return rescalings
+
+
+def _with_type(records: Records, dtype: np.dtype[np.void]) -> Records:
+    """Return a copy of the records that has this very type.
+
+    A stored array loses its type's mark of being aligned, and Numba would compile the loop again for such a type.
+    """
+    copy = np.empty(records.shape, dtype)
+    copy[...] = records
+    return copy
 
 
 def _first_states(habits: Records) -> Records:

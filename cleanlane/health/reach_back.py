@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cleanlane.arrays import Bytes, Floats, Ints, Mask
-from cleanlane.compiled import compiled
+from cleanlane.compiled import compiled, contiguous
 from cleanlane.faults import Fault, Flag
 from cleanlane.health.records import Records
 from cleanlane.health.verdicts import Verdicts
@@ -39,7 +39,8 @@ def reach_back(verdicts: Verdicts, readings: Readings, times: Floats, later: Ons
             onsets[position] = later[key]
     backward = np.argsort(times, kind="stable")[::-1].copy()
     matrices = verdicts.fault, verdicts.flag, verdicts.age, verdicts.since, verdicts.is_aside
-    _spread_backward(*matrices, ~np.isnan(readings.values), times, readings.key_of_row, backward, onsets)
+    has_value = contiguous(~np.isnan(readings.values))
+    _spread_backward(*matrices, has_value, times, contiguous(readings.key_of_row), backward, onsets)
     return {readings.keys[position]: onsets[position] for position in np.flatnonzero(onsets["fault"].any(axis=1))}
 
 
