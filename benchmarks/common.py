@@ -70,7 +70,7 @@ def kept(name: str) -> Iterator[Path]:
 def two_stations() -> Iterator[tuple[Path, list[SpoiledBatch]]]:
     """A workspace tuned on the first 60% of the two stations, and batches of the rest with planted faults.
 
-    The stream has no flags, because the programs that it is compared with write none.
+    The stream has flags, as a new stream does. The programs that it is compared with write none.
     """
     with tempfile.TemporaryDirectory() as scratch, kept("two-stations") as workspace:
         write_two_stations(Path(scratch, "data.csv"))
@@ -79,7 +79,7 @@ def two_stations() -> Iterator[tuple[Path, list[SpoiledBatch]]]:
         sample = table.take(np.arange(sample_rows))
         rest = table.take(np.arange(sample_rows, len(table)))
         if not workspace.exists():
-            tune_into(workspace, sample, find_schema(sample, Hints()), Options(flags=False))
+            tune_into(workspace, sample, find_schema(sample, Hints()), Options(flags=True))
         yield workspace, spoiled_batches(rest, open_workspace(workspace).stream(), _TWO_STATION_BATCHES, seed=2024)
 
 

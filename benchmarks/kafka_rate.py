@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from itertools import cycle, islice
 from pathlib import Path
 from typing import NamedTuple
@@ -41,8 +42,9 @@ _SCATTER = 7919  # a prime, which spreads the sensors' starts over the real read
 def single_readings(batches: Sequence[SpoiledBatch]) -> Iterator[tuple[bytes, bytes]]:
     """Keys and values of a fleet in which each sensor sends one station's real readings, from a start of its own."""
     real = []  # the two stations alternate, so one station's next reading is two further on
+    schema = replace(batches[0].stream.schema, flags=False)
     for batch in batches[:50]:
-        real += cleaned_table(read_body(batch.body), Changes.none(), batch.stream.schema, Format.JSON).to_records()
+        real += cleaned_table(read_body(batch.body), Changes.none(), schema, Format.JSON).to_records()
     possible_starts = len(real) - 2 * READINGS // SENSORS
     for number in range(READINGS):
         turn, sensor = divmod(number, SENSORS)

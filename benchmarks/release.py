@@ -55,7 +55,7 @@ def _tune(side: Side, scratch: Path) -> None:
     write_two_stations(scratch / "all.csv")
     lines = (scratch / "all.csv").read_bytes().splitlines(keepends=True)
     (scratch / "sample.csv").write_bytes(b"".join(lines[: 1 + int(SAMPLE_SHARE * (len(lines) - 1))]))
-    side.python("-m", "service", "tune", scratch / "sample.csv", "--out", side.workspace)
+    side.python("-m", "service", "tune", scratch / "sample.csv", "--out", side.workspace, "--flags")
 
 
 def report(workspace: Path, batches: Sequence[SpoiledBatch]) -> None:

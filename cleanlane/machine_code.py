@@ -85,4 +85,5 @@ def load_for_lanes() -> None:
 def _read_a_batch() -> Readings:
     table = PlainTable(_SCHEMA.names, b"one,1\none,2\n", ",", length=2)
     table.has_plain_numbers(["value"])
+    table.with_companions("_flag", {"value": table.column("sensor")})
     return _SCHEMA.read(table)

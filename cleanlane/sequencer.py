@@ -33,9 +33,9 @@ class SensorState:
         columns = len(lanes.schema.numbers)
         self._lines = lanes.schema.lines
         depth = max(lane.lookback for lane in lanes.lanes.values())
-        self._bytes_for_a_key = History.bytes_for_a_key(columns, depth) + Monitor.bytes_for_a_key(columns)
-        self._bytes_for_a_key += BYTES_FOR_RECENT if lanes.schema.drop_duplicates else 0
-        max_keys = max_bytes // self._bytes_for_a_key
+        self.bytes_for_a_key = History.bytes_for_a_key(columns, depth) + Monitor.bytes_for_a_key(columns)
+        self.bytes_for_a_key += BYTES_FOR_RECENT if lanes.schema.drop_duplicates else 0
+        max_keys = max_bytes // self.bytes_for_a_key
         self._history = History(columns, depth, max_keys)
         self._recent = Recent(max_keys)
         self._has_recent = False  # it is saved only once a setting has brought it into use
@@ -44,7 +44,7 @@ class SensorState:
     @property
     def nbytes(self) -> int:
         """The memory that it takes now."""
-        return len(self._history) * self._bytes_for_a_key
+        return len(self._history) * self.bytes_for_a_key
 
     def advance(
         self,
@@ -97,6 +97,11 @@ class SensorState:
         if recent := _PrefixedArrays(saved, "recent."):
             self._recent.restore(recent)
             self._has_recent = True
+
+    @property
+    def keys(self) -> list[str]:
+        """The keys that have a history. A very long one is given by its digest, which finds the same sensor."""
+        return self._history.keys
 
     def remembered(self, keys: Iterable[str]) -> list[str]:
         """Those of the keys that have a state."""
@@ -209,10 +214,6 @@ class Sequencer:
         while len(self._states) > 1 and sum(state.nbytes for state in self._states.values()) > self.max_bytes:
             del self._states[next(iter(self._states))]
         return context
-
-    def forget(self) -> None:
-        """Drop every state from memory."""
-        self._states.clear()
 
     def forget_lanes(self, version: str) -> None:
         """Drop the state under these lanes."""

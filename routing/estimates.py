@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -117,6 +117,19 @@ class MovingTime:
     def seconds(self) -> float:
         """0 until a few have been counted."""
         return self._estimate.moments(1, 0)[0] if self._estimate else 0.0
+
+
+@dataclass(frozen=True)
+class Travel:
+    """How long a job takes to reach one kind of worker that is idle, and how long its reply takes to come back."""
+
+    there: MovingTime = field(default_factory=MovingTime)
+    back: MovingTime = field(default_factory=MovingTime)
+
+    @property
+    def seconds(self) -> float:
+        """The time of both ways together."""
+        return self.there.seconds + self.back.seconds
 
 
 class DurationEstimate:

@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from routing.assignment import Assignment
-from routing.estimates import LanePrior, MovingTime, StreamEstimates
+from routing.estimates import LanePrior, MovingTime, StreamEstimates, Travel
 from routing.planner import Policy
 from routing.prediction import Downgrades
 from routing.scenario import DISCARD, ArrivalStream, ByStream, Scenario, Server
@@ -63,9 +63,12 @@ class Router:
             stream.name: StreamEstimates(stream.lanes, stream.rows, stream.handling_seconds) for stream in streams
         }
         self.backlogs: dict[str, list[int]] = {}  # each worker's unfinished jobs, by priority
-        self.delay = MovingTime()  # this and the next: as a scenario has them
-        self.intake = MovingTime()
+        self.remote: Collection[str] = ()  # the workers on other machines
+        self.local_travel = Travel()
+        self.remote_travel = Travel()
+        self.intake = MovingTime()  # as a scenario has it
         self.changeover = MovingTime()  # a worker's, from one job to the next that waits. It counts as service
+        self._delay = 0.0  # as of the last scenario
         self._workloads = Workloads()  # followed only under dispatch by the queues
         self._mean_service: dict[tuple[str, str], float] = {}  # by stream and lane, as of the last scenario
         self._rng = random.Random(seed)
@@ -80,10 +83,11 @@ class Router:
         router = Router(policy, streams)
         router.assignment = self.assignment
         router._last_routed = self._last_routed
-        router.delay = self.delay
+        router.local_travel = self.local_travel
+        router.remote_travel = self.remote_travel
         router.intake = self.intake
         router.changeover = self.changeover
-        router.note_backlogs({worker: dict(enumerate(jobs)) for worker, jobs in self.backlogs.items()})
+        router.note_backlogs({worker: dict(enumerate(jobs)) for worker, jobs in self.backlogs.items()}, self.remote)
         for name in self.profiles.keys() & router.profiles.keys():
             if self.profiles[name].lanes == router.profiles[name].lanes:
                 router.estimates[name] = self.estimates[name]
@@ -106,8 +110,9 @@ class Router:
         estimates.demand.add(now, batches - estimates.lag)
         estimates.lag = batches
 
-    def note_backlogs(self, backlogs: Mapping[str, Mapping[int, int]]) -> None:
-        """The queue's own count of each worker's jobs by priority. It also says which workers there are."""
+    def note_backlogs(self, backlogs: Mapping[str, Mapping[int, int]], remote: Collection[str] = ()) -> None:
+        """Take the count of each worker's jobs by priority. It says which workers there are, and which are `remote`."""
+        self.remote = remote
         levels = range(len(self.profiles))
         self._last_routed = {worker: time for worker, time in self._last_routed.items() if worker in backlogs}
         self._outsize_until = {worker: time for worker, time in self._outsize_until.items() if worker in backlogs}
@@ -172,12 +177,21 @@ class Router:
             self._outsize_until[worker] = now + _OUTSIZE_SECONDS
         if self.assignment.prices:
             self._workloads.add(worker, Sent(priority, now, stream, lane, self._planned_downgrades(stream, lane)))
-        return Route(worker=worker, lane=lane, priority=priority, downgrades=self.downgrades(stream, lane))
+        return Route(worker=worker, lane=lane, priority=priority, downgrades=self.downgrades(stream, lane, worker))
 
-    def downgrades(self, stream: str, lane: str) -> Downgrades:
-        """Those for a job. The models count the changeover as service, but on a worker's clock it is waiting."""
+    def downgrades(self, stream: str, lane: str, worker: str) -> Downgrades:
+        """Return the planned downgrades as this worker's clock will see them.
+
+        A plan's limits include the mean delay, of both ways and of all workers. A worker sees only the way to itself.
+        The models also count the changeover as service, while on a worker's clock it is waiting.
+        """
         changeover = self.changeover.seconds
-        return tuple((wait + changeover, faster) for wait, faster in self._planned_downgrades(stream, lane))
+        shift = changeover + max(self.travel_of(worker).there.seconds - changeover, 0) - self._delay
+        return tuple((wait + shift, faster) for wait, faster in self._planned_downgrades(stream, lane))
+
+    def travel_of(self, worker: str) -> Travel:
+        """Return the estimates for this worker's kind."""
+        return self.remote_travel if worker in self.remote else self.local_travel
 
     def route_to_idle(self, stream: str, lane: str, now: float, besides: Collection[str]) -> Route | None:
         """A worker with an empty queue that has had no batch for as long as this job will take.
@@ -263,13 +277,14 @@ class Router:
                 sum(mix[name] * lane.figure("mean", name) for name in mix if self.priority(name) == level)
                 for level in range(len(self.profiles))
             ]
+        self._delay = self._mean_delay()
         return Scenario(
             beta=self.policy.beta,
             discard=self.policy.discard,
             discipline=self.policy.discipline,
             dispatch=self.policy.dispatch,
             downgrade=self.policy.downgrade is not False,
-            delay=max(self.delay.seconds - self.changeover.seconds, 0),  # a job that finds no queue takes no longer
+            delay=self._delay,
             intake=self.intake.seconds,
             max_p95_response_time=self.policy.max_p95_response_time,
             max_failure=self.policy.max_failure,
@@ -278,6 +293,18 @@ class Router:
             lanes=lanes,
             workers=max(len(self.backlogs), 1),
         )
+
+    def _mean_delay(self) -> float:
+        """Return the delay of each kind of worker, weighted by the share of the batches that it gets."""
+        rows = self.assignment.shares.values()
+        shares = {worker: sum(row.get(worker, 0.0) for row in rows) for worker in self.backlogs}
+        remote = sum(shares[worker] for worker in self.remote) / (sum(shares.values()) or 1)
+        # The changeover counts as service, but a job that finds no queue takes no longer for it.
+        near, far = (
+            max(travel.there.seconds - self.changeover.seconds, 0) + travel.back.seconds
+            for travel in (self.local_travel, self.remote_travel)
+        )
+        return (1 - remote) * near + remote * far
 
     def _planned_downgrades(self, stream: str, lane: str) -> Downgrades:
         return self.assignment.downgrades.get(stream, {}).get(lane, ())
@@ -303,6 +330,8 @@ class Router:
             # The queue's own count lags by a job. What it has beyond that came from other routers.
             others = sum(self.backlogs[worker][: priority + 1]) - self._workloads.count(worker, priority) - 1
             work[worker] += max(others, 0) * self._mean_service.get((stream, self.assignment.lanes[worker]), 0.0)
+            if worker in self.remote:  # its longer way costs as much as work ahead
+                work[worker] += max(self.remote_travel.seconds - self.local_travel.seconds, 0)
         return work
 
     def _is_outsize(self, stream: str, rows: int) -> bool:

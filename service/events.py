@@ -1,6 +1,7 @@
-"""What happens to batches, for those who watch: the dashboard, metrics and second passes.
+"""What happens to batches, for those who count them: the router, the metrics and the dashboard.
 
 The path of a batch publishes these events, and knows nothing of who listens.
+An event is lost with its process. So a watcher that must see every batch reads the log of results instead.
 """
 
 import logging
@@ -8,10 +9,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
-from cleanlane.workspace.state import TunedStream
 from cleanlane.workspace.versions import Change
 from service.jobs.outcomes import Completion, DeadLetter
-from service.jobs.records import Job, Ticket
+from service.jobs.records import Job
 
 log = logging.getLogger(__name__)
 
@@ -38,25 +38,8 @@ class Channel(Generic[Event]):
 
 
 @dataclass(frozen=True)
-class Sequenced:
-    """A batch has its history and its worker, and is about to be queued."""
-
-    job: Job  # with all the history that any lane may want
-    stream: TunedStream  # its lanes, under the batch's own column names
-    frame: bytes  # the job as its worker gets it
-
-
-@dataclass(frozen=True)
-class Requeued:
-    """A finished batch is about to be queued again, for a second pass or a revision."""
-
-    job: Job
-    frame: bytes
-
-
-@dataclass(frozen=True)
 class Published:
-    """The result of an ordered job has had its turn, and is in the output topic."""
+    """The result of an input topic's batch has had its turn, and is in the output topic."""
 
     done: Completion
     time: float
@@ -99,12 +82,8 @@ class RefitEnd:
 class Events:
     """The channels of one `serve`."""
 
-    sequenced: Channel[Sequenced] = field(default_factory=Channel)
-    accepted: Channel[list[Sequenced]] = field(default_factory=Channel)  # these are durable, and not answered yet
-    requeued: Channel[Requeued] = field(default_factory=Channel)
-    queued: Channel[list[Ticket]] = field(default_factory=Channel)  # these are durable, and visible to their workers
-    completed: Channel[Completion] = field(default_factory=Channel)
-    sampled: Channel[Completion] = field(default_factory=Channel)  # a few of those that only a peer hears of
+    admitted: Channel[Job] = field(default_factory=Channel)  # a batch has got its record
+    completed: Channel[Completion] = field(default_factory=Channel)  # its result is stored by now
     published: Channel[Published] = field(default_factory=Channel)
     set_aside: Channel[DeadLetter] = field(default_factory=Channel)  # a message that is unreadable, or was refused
     input_lost: Channel[InputLost] = field(default_factory=Channel)

@@ -95,7 +95,8 @@ def replay(timings: Sequence[Timing]) -> list[float]:
 
     env.process(arrive())
     env.run()
-    return [visit.finished - visit.arrived if timing.worker else 0.0 for timing, visit in jobs if not timing.is_probe]
+    batches = [(timing, visit) for timing, visit in jobs if not timing.is_probe]
+    return [visit.finished + timing.way_back - visit.arrived if timing.worker else 0.0 for timing, visit in batches]
 
 
 def _as_visit(timing: Timing, origin: float) -> Visit:
@@ -171,8 +172,8 @@ def _busy_machine(served: Sequence[Timing], effect: float) -> BrokenAssumption:
 
 
 def _intake_delay(served: Sequence[Timing], effect: float) -> BrokenAssumption:
-    delay = fmean(timing.available - timing.enqueued for timing in served)
-    detail = f"making a job durable took {1000 * delay:.1f} ms before it could start"
+    delay = fmean(timing.available - timing.enqueued + timing.way_back for timing in served)
+    detail = f"making a batch durable, and bringing its result back, took {1000 * delay:.1f} ms"
     return BrokenAssumption(assumption="intake", effect=effect, detail=detail)
 
 
@@ -192,8 +193,8 @@ def _arrival_pattern(timings: Sequence[Timing], effect: float) -> BrokenAssumpti
 
 
 def _moved(timing: Timing, arrival: float, service: float) -> Timing:
-    """The job with this arrival and this service time, and with no delay in the intake."""
-    return replace(timing, enqueued=arrival, available=arrival, started=arrival, finished=arrival + service)
+    """The job with this arrival and this service time, and with no delay before or after."""
+    return replace(timing, enqueued=arrival, available=arrival, started=arrival, finished=arrival + service, way_back=0)
 
 
 def _with_shuffled_service(timings: Sequence[Timing], rng: random.Random) -> list[Timing]:

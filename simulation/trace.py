@@ -23,10 +23,11 @@ class Timing:
     is_probe: bool
     received: float
     enqueued: float
-    available: float  # when the queue had made it durable, and its worker could see it
+    available: float  # when its batch was durable, and it was sent to its worker
     started: float
     finished: float
     processor_seconds: float
+    way_back: float = 0.0  # the seconds from its end until `serve` had its result
 
     @property
     def service(self) -> float:
@@ -35,8 +36,8 @@ class Timing:
 
     @property
     def response_time(self) -> float:
-        """From enqueue to the durable result; 0 for a discarded batch."""
-        return self.finished - self.enqueued if self.worker else 0.0
+        """The seconds from its enqueue until `serve` had its result. It is 0 for a discarded batch."""
+        return self.finished + self.way_back - self.enqueued if self.worker else 0.0
 
 
 def option_of(timing: Timing, scenario: Scenario) -> str:

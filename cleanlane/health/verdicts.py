@@ -21,8 +21,8 @@ class Verdicts:
     age: NDArray[np.int32]  # the rows that the fault has lasted, or that the value has been repeated for
     rescalings: Floats | None  # as `rescalings_of` gives them, for the batch's keys
     norms: Records
-    since: Floats | None = None  # when the fault began, where there is one. It is not sent to workers
-    is_aside: Mask | None = None  # not sent either: the untimely readings, and those flagged only in hindsight
+    since: Floats | None = None  # when the fault began, where there is one
+    is_aside: Mask | None = None  # the untimely readings, and those flagged only in hindsight
 
     @property
     def is_plain(self) -> Mask:

@@ -15,7 +15,7 @@ from kafka.errors import (
 
 from service.broker import clients
 from service.broker.cluster import USUAL_MESSAGE_BYTES, Cluster, topic_configs
-from service.broker.needs import FOR_EVER, TopicNeed, groups_needed, topics_needed
+from service.broker.needs import FOR_EVER, TopicNeed, groups_needed
 
 _TRIES = 40
 _PAUSE_SECONDS = 0.5
@@ -29,9 +29,8 @@ class Finding(NamedTuple):
     is_fatal: bool  # else cleanlane runs, with less
 
 
-def audit(cluster: Cluster, streams: Collection[str]) -> list[Finding]:
-    """All findings, for the user whom the settings name."""
-    needs = topics_needed(cluster.settings, streams)
+def audit(cluster: Cluster, streams: Collection[str], needs: list[TopicNeed]) -> list[Finding]:
+    """Return what is amiss with these topics and with the streams' groups, for the user whom the settings name."""
     names = [need.name for need in needs]
     with closing(cluster.broker.admin()) as admin, cluster.broker.reaching():
         described = {topic["name"]: topic for topic in admin.describe_topics(names)}
@@ -39,8 +38,6 @@ def audit(cluster: Cluster, streams: Collection[str]) -> list[Finding]:
         findings = [one for need in needs for one in _of_topic(need, described[need.name], configs[need.name])]
         for group in groups_needed(cluster.settings, streams):
             findings += _of_group(admin, group)
-    if len({len(described[topic]["partitions"]) for topic in cluster.work} - {0}) > 1:
-        findings.append(Finding(cluster.work[0], "the work topics must all have as many partitions", True))
     if cluster.settings.kafka.delivery == "exactly_once":
         findings += _of_transactions(cluster, next(iter(streams)))
     return findings

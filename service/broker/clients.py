@@ -23,6 +23,7 @@ from kafka.errors import (
     for_code,
 )
 
+from service.broker import internals
 from service.broker.needs import is_essential
 from service.broker.security import security_options
 from service.errors import UnavailableError
@@ -35,8 +36,6 @@ REFUSALS = (*TOO_LARGE, InvalidRecordError, InvalidTimestampError)  # of one mes
 NULL = b"null value"  # by identity; see `_NullValue`
 DELIVERY_SECONDS = 20  # after which a send is given up, and left to its sender to try again
 _BATCH_BYTES = 2**18
-LARGEST_REQUEST = 80 * 2**20  # counted before compression. The topic's own limit is the one that matters
-_JOIN_MS = 330_000  # longer than the broker lets a rebalance last
 _LINGER_MS = 20  # each request costs more than a batch's bytes do, so sends wait for each other, or for `flush`
 _BROKER_DEFAULT = -1
 _SETTINGS_REFUSALS = (
@@ -99,7 +98,7 @@ class Broker:
             # Without it a retry can duplicate a message, which at-least-once delivery allows.
             "enable_idempotence": False,
             "value_serializer": _NullValue(),
-            "max_request_size": LARGEST_REQUEST,
+            "max_request_size": internals.LARGEST_REQUEST,
             "batch_size": _BATCH_BYTES,
             "linger_ms": _LINGER_MS,
             "metrics_enabled": False,
@@ -109,23 +108,20 @@ class Broker:
         }
         with self.reaching():
             producer = KafkaProducer(**usual | options, **self._options)
-        _never_create_topics(producer._metadata)
+        internals.never_create_topics(producer)
         return producer
 
-    def consumer(self, group: str, topics: list[str], name: str = "cleanlane", **options: object) -> Any:
+    def consumer(self, group: str, topics: list[str], **options: object) -> Any:
         """A member of a group that commits only when told, and misses nothing that was there before it."""
         with self.reaching():
-            member = self._new_consumer(group_id=group, client_id=name, **options)
+            member = self._new_consumer(group_id=group, client_id="cleanlane", **options)
             try:
                 member.subscribe(topics)
                 member.topics()  # or the first assignment is made without their metadata, and a second follows
             except Exception:
                 member.close(timeout_ms=0)
                 raise
-        # kafka-python 3.0 applies a rebalance only if a poll is waiting when it ends. A worker polls briefly between
-        # jobs, and could be left with no partitions and no heartbeat. So a join, once begun, is always seen through.
-        join = member._coordinator.ensure_active_group
-        member._coordinator.ensure_active_group = lambda timeout_ms=None: join(timeout_ms=_JOIN_MS)
+        internals.see_joins_through(member)
         return member
 
     def reader(self, group: str | None = None, **options: object) -> Any:
@@ -135,18 +131,19 @@ class Broker:
 
     def _new_consumer(self, **options: object) -> Any:
         consumer = KafkaConsumer(**_READING | options, **self._options)
-        _never_create_topics(consumer._cluster)
+        internals.never_create_topics(consumer)
         return consumer
 
     def admin(self) -> Any:
-        """An admin client that gives up soon, since the control loop waits for it."""
+        """An admin client that gives up soon, since a timer waits for it."""
         with self.reaching():
             return KafkaAdminClient(request_timeout_ms=5000, **self._options)
 
     def create_topics(self, topics: Mapping[str, tuple[int, Mapping[str, object]]]) -> None:
-        """Create those of the topics that are missing, each with its number of partitions and its settings."""
+        """Create those of the topics that are missing, in order, each with its partitions and its settings."""
         with closing(self.admin()) as admin, self.reaching():
-            for name in topics.keys() - set(admin.list_topics()):
+            existing = set(admin.list_topics())
+            for name in (name for name in topics if name not in existing):
                 self._create_topic(admin, name, *topics[name])
             admin.wait_for_topics(list(topics))
 
@@ -191,29 +188,11 @@ def _ask_for_topic(admin: Any, name: str, topic: Mapping[str, object], validate_
     if issubclass(error, AuthorizationError):
         raise UnavailableError(
             f"the topic {name} is missing or hidden, and no ACL allows creating it. "
-            "Have the topics and ACLs made that `cleanlane topics` lists."
+            "Have the topics and ACLs made that `cleanlane topics` lists, with --scale-out for several machines."
         )
     if not issubclass(error, _SETTINGS_REFUSALS):
         raise error(answer.get("error_message"))
     return str(answer.get("error_message") or error.__name__)
-
-
-def _never_create_topics(metadata: Any) -> None:
-    """Keep a client from creating a deleted topic again. kafka-python 3.0 ignores this setting as an argument."""
-    metadata.config["allow_auto_create_topics"] = False
-
-
-def known_topic_id(consumer: Any, topic: str) -> str | None:
-    """The topic's id in a consumer's latest metadata. A broker before Kafka 2.8 gives none."""
-    id = consumer._cluster.topic_id(topic)
-    return id and str(id)
-
-
-def awaits_the_broker(consumer: Any) -> bool:
-    """Whether a poll would find nothing to return or to send. Even such a poll waits twice for the client's thread."""
-    fetcher = consumer._fetcher
-    fetches = list(fetcher._fetch_futures)
-    return bool(fetches) and not any(fetch.is_done for fetch in fetches) and not fetcher._completed_fetches
 
 
 def flush(producer: Any) -> None:
@@ -222,16 +201,11 @@ def flush(producer: Any) -> None:
         producer.flush(DELIVERY_SECONDS)
 
 
-def never_split_batches(producer: Any) -> None:
-    """Make a batch that is too large fail whole. Of its halves, the later could get through and the earlier not."""
-    producer._sender._can_split = lambda *_: False
-
-
 def discard(producer: Any) -> None:
     """Close a producer at once, whatever it still holds."""
     with suppress(KafkaError):
         producer.close(timeout=0)
-    producer._sender.force_close()  # `close` leaves the thread running if its flush fails
+    internals.end_sender(producer)
 
 
 def confirm(sends: Iterable[Any]) -> list[Any]:

@@ -2,14 +2,14 @@
 
 from collections.abc import Collection
 from contextlib import closing
-from functools import cached_property
 from typing import Any
 
 from kafka.admin import ConfigResource
+from kafka.errors import TopicAuthorizationFailedError, UnknownTopicOrPartitionError
 
 from service.broker.clients import Broker
 from service.broker.names import TopicNames
-from service.broker.needs import topics_needed
+from service.broker.needs import TopicNeed, shared_topics_needed, topics_needed
 from service.registry import Registry
 from service.settings.live import LiveConfig
 from service.settings.tables import KafkaSettings
@@ -26,23 +26,35 @@ class Cluster:
         self.broker = Broker(bootstrap, config.settings.kafka)
         self.names = TopicNames(config.settings.kafka)
         self.registry = open_registry(config.settings.kafka)
-        self.work = self.names.work(len(config.workspace.streams))
+        self.is_shared = False  # whether the topics for other servers and workers are known to exist
+        self._message_limits: dict[str, int] = {}  # by topic
 
     def create_topics(self, streams: Collection[str]) -> None:
-        """Create the topics that are missing. Existing ones are left as they are."""
-        needs = topics_needed(self.settings, streams)
-        topics = {need.name: (need.partitions, {**need.configs, **need.optional_configs}) for need in needs}
-        self.broker.create_topics(topics)
+        """Create the missing ones of the topics that a single `serve` needs. Existing ones are left as they are."""
+        self._create(topics_needed(self.settings, streams))
 
-    @cached_property
-    def message_limit(self) -> int:
-        """The bytes that every internal topic takes in one message."""
-        needs = topics_needed(self.settings, self.config.workspace.streams)
-        internal = [need.name for need in needs if need.is_internal]
-        with closing(self.broker.admin()) as admin, self.broker.reaching():
-            configs = topic_configs(admin, internal)
-        limits = [int(configs[name].get("max.message.bytes", USUAL_MESSAGE_BYTES)) for name in internal]
-        return min(self.settings.kafka.max_message_bytes, *limits)
+    def create_shared_topics(self) -> None:
+        """Create the missing ones of the topics through which servers and workers reach each other."""
+        self._create(shared_topics_needed(self.settings))
+        self.is_shared = True
+
+    def has_topic(self, admin: Any, topic: str) -> bool:
+        """Return whether a topic exists, and an ACL lets us see it."""
+        [described] = admin.describe_topics([topic])
+        return described["error_code"] not in (UnknownTopicOrPartitionError.errno, TopicAuthorizationFailedError.errno)
+
+    def message_limit(self, topic: str) -> int:
+        """Return the bytes that an internal topic takes in one message."""
+        if topic not in self._message_limits:
+            with closing(self.broker.admin()) as admin, self.broker.reaching():
+                limit = int(topic_configs(admin, [topic])[topic].get("max.message.bytes", USUAL_MESSAGE_BYTES))
+            self._message_limits[topic] = min(self.settings.kafka.max_message_bytes, limit)
+        return self._message_limits[topic]
+
+    def _create(self, needs: list[TopicNeed]) -> None:
+        self.broker.create_topics(
+            {need.name: (need.partitions, {**need.configs, **need.optional_configs}) for need in needs}
+        )
 
 
 def open_registry(settings: KafkaSettings) -> Registry | None:

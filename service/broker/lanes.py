@@ -19,16 +19,17 @@ def publish_lanes(cluster: Cluster, producer: Any, tuned: TunedStream, version: 
     except FileNotFoundError:
         return
     frame = frames.pack({"files": list(files)}, *files.values())
+    topic = cluster.names.own("lanes")
     with cluster.broker.reaching():
-        confirm(
-            [producer.send(cluster.names.own("lanes"), fitted(cluster, producer, frame), version.encode(), partition=0)]
-        )
+        confirm([producer.send(topic, fitted(cluster, producer, topic, frame), version.encode(), partition=0)])
 
 
 def fetch_lanes(cluster: Cluster, version: str) -> dict[str, bytes] | None:
     """The files of these lanes, if the broker still has them."""
     partition = TopicPartition(cluster.names.own("lanes"), 0)
     with closing(cluster.broker.reader()) as consumer, cluster.broker.reaching():
+        if not consumer.partitions_for_topic(partition.topic):  # no worker on another machine has needed any
+            return None
         consumer.assign([partition])
         records = records_up_to(consumer, consumer.end_offsets([partition]))
         values = [record.value for record in records if record.key == version.encode()]

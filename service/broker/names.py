@@ -31,14 +31,6 @@ class TopicNames:
         """Where its sensors' changes of state go."""
         return self._of(stream).health or self.own(f"health.{stream}")
 
-    def results(self, stream: str) -> str:
-        """Where workers answer the `serve` that read a message."""
-        return self.own(f"results.{stream}")
-
-    def work(self, streams: int) -> list[str]:
-        """The workers' queues, one topic for each priority. A worker holds the same partitions of each."""
-        return [self.own(f"work.{priority}") for priority in range(streams)]
-
     @property
     def dead(self) -> str:
         """Where what cannot be cleaned goes."""
@@ -47,11 +39,6 @@ class TopicNames:
     def intake_group(self, stream: str) -> str:
         """The group that reads a stream's input."""
         return self.own(f"intake.{stream}")
-
-    @property
-    def workers_group(self) -> str:
-        """The group that reads the work topics."""
-        return self.own("workers")
 
     @property
     def replay_group(self) -> str:

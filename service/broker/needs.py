@@ -8,7 +8,6 @@ from service.broker.names import TopicNames
 from service.settings.tables import Settings
 
 FOR_EVER = -1  # as a topic's retention
-STATE_RETENTION_SECONDS = 3 * 86400
 _BRIEFLY_MS = 600_000
 _SMALL_SEGMENTS = {"segment.bytes": 65 * 2**20, "segment.ms": _BRIEFLY_MS}  # room is given back a segment at a time
 _LATEST_STATES = {"cleanup.policy": "compact", "min.compaction.lag.ms": 7 * 86_400_000}  # and a week of all changes
@@ -41,9 +40,9 @@ def is_essential(name: str, value: object) -> bool:
 
 
 def topics_needed(settings: Settings, streams: Collection[str]) -> list[TopicNeed]:
-    """The users' topics first, and then the internal ones."""
+    """Return the topics that a single `serve` with its own workers needs. The users' topics come first."""
     names = TopicNames(settings.kafka)
-    needs = [*_users_topics(names, settings, streams), *_internal_topics(names, settings, streams)]
+    needs = [*_users_topics(names, settings, streams), *_internal_topics(names, settings)]
     all_names = [need.name for need in needs]
     for topic in map(names.input, streams):
         if all_names.count(topic) > 1:
@@ -54,7 +53,7 @@ def topics_needed(settings: Settings, streams: Collection[str]) -> list[TopicNee
 def groups_needed(settings: Settings, streams: Collection[str]) -> list[str]:
     """cleanlane must be allowed to READ each."""
     names = TopicNames(settings.kafka)
-    return [*map(names.intake_group, streams), names.workers_group, names.replay_group]
+    return [*map(names.intake_group, streams), names.replay_group]
 
 
 def _users_topics(names: TopicNames, settings: Settings, streams: Collection[str]) -> list[TopicNeed]:
@@ -70,35 +69,49 @@ def _users_topics(names: TopicNames, settings: Settings, streams: Collection[str
             TopicNeed(names.changes(stream), "change logs", partitions, _WRITE, keeping, for_ever),
             TopicNeed(names.health(stream), "sensors' changes of state", 1, _READ_AND_WRITE, configs=_LATEST_STATES),
         ]
-    kept = {"retention.ms": int(1000 * settings.service.dead_retention_seconds)}
+    kept = _like_dead_letters(settings)
     return [*needs, TopicNeed(names.dead, "dead letters", partitions, _READ_AND_WRITE, configs=kept)]
 
 
-def _internal_topics(names: TopicNames, settings: Settings, streams: Collection[str]) -> list[TopicNeed]:
+def shared_topics_needed(settings: Settings) -> list[TopicNeed]:
+    """Return the further topics that are needed once there is a second `serve`, or a `cleanlane worker`.
+
+    The control topic is the last, because a running `serve` takes it as the sign that the others exist.
+    """
+    names = TopicNames(settings.kafka)
     partitions = settings.kafka.partitions
     service = settings.service
-
-    def internal(name: str, holds: str, partitions: int, configs: Mapping[str, object], **more: str) -> TopicNeed:
-        optional = {"DESCRIBE_CONFIGS": "to send internal messages of over 1 MB whole", **more}
-        return TopicNeed(name, holds, partitions, _READ_AND_WRITE, optional, configs, True)
-
-    for_ever = {
-        "retention.ms": FOR_EVER,
-        "retention.bytes": FOR_EVER,
-    }  # `KafkaQueue.tidy` deletes the jobs that are done
-    work = names.work(len(streams))
     briefly = {"retention.ms": _BRIEFLY_MS}
     like_results = {"retention.ms": int(1000 * service.retention_seconds), "retention.bytes": service.max_result_bytes}
-    like_dead_letters = {"retention.ms": int(1000 * service.dead_retention_seconds)}
+    latest_lanes = {"cleanup.policy": "compact,delete", **_like_dead_letters(settings)}
     return [
-        *(internal(name, "jobs", partitions, for_ever, DELETE="to delete the jobs that are done") for name in work),
-        *(internal(names.results(stream), "results, for their serve", partitions, briefly) for stream in streams),
-        internal(names.own("done"), "results of HTTP batches", 1, like_results),
-        internal(names.own("control"), "plans", 1, briefly),
-        internal(names.own("sightings"), "when sensors last reported", 1, briefly),
-        internal(names.own("lanes"), "fitted lanes", 1, {"cleanup.policy": "compact,delete", **like_dead_letters}),
-        internal(names.own("pieces"), "pieces of large messages", partitions, like_dead_letters),
-        internal(names.own("state"), "sensors' state", partitions, {"retention.ms": 1000 * STATE_RETENTION_SECONDS}),
-        internal(names.own("marks"), "where inputs and replays began", 1, {"cleanup.policy": "compact"}),
-        internal(names.own("offsets"), "how far inputs are published", 1, {"cleanup.policy": "compact"}),
+        _internal(names.own("jobs"), "jobs for workers on other machines", partitions, briefly),
+        _internal(names.own("replies"), "those workers' results", partitions, briefly),
+        _internal(names.own("lanes"), "fitted lanes for those workers", 1, latest_lanes),
+        _internal(names.own("done"), "results of HTTP batches, for other servers", 1, like_results),
+        _internal(names.own("sightings"), "when sensors last reported", 1, briefly),
+        _internal(names.own("control"), "which servers and workers there are", 1, briefly),
     ]
+
+
+def _internal_topics(names: TopicNames, settings: Settings) -> list[TopicNeed]:
+    compacted = {"cleanup.policy": "compact"}
+    return [
+        _internal(
+            names.own("pieces"),
+            "sensors' state, and large messages",
+            settings.kafka.partitions,
+            _like_dead_letters(settings),
+        ),
+        _internal(names.own("marks"), "where inputs and replays began", 1, compacted),
+        _internal(names.own("offsets"), "how far inputs are published", 1, compacted),
+    ]
+
+
+def _internal(name: str, holds: str, partitions: int, configs: Mapping[str, object]) -> TopicNeed:
+    optional = {"DESCRIBE_CONFIGS": "to send internal messages of over 1 MB whole"}
+    return TopicNeed(name, holds, partitions, _READ_AND_WRITE, optional, configs, is_internal=True)
+
+
+def _like_dead_letters(settings: Settings) -> dict[str, object]:
+    return {"retention.ms": int(1000 * settings.service.dead_retention_seconds)}

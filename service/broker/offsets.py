@@ -9,7 +9,8 @@ from kafka import OffsetAndMetadata, TopicPartition
 
 from service.broker.clients import records_up_to
 from service.broker.cluster import Cluster
-from service.broker.records import Record, encode_body
+from service.broker.records import encode_body
+from service.jobs.replies import Record
 
 Commits = Mapping[int, tuple[int, str]]  # by input partition: the next offset, and the text of its checkpoint
 

@@ -33,14 +33,14 @@ class Pieces:
     size: int  # in bytes, of all together
 
 
-def fitted(cluster: Cluster, producer: Any, frame: bytes) -> bytes:
+def fitted(cluster: Cluster, producer: Any, topic: str, frame: bytes) -> bytes:
     """What to send on an internal topic in place of a frame: itself, if it fits."""
-    if len(frame) <= _ALWAYS_FITS or len(frame) <= _room(cluster):
+    if len(frame) <= _ALWAYS_FITS or len(frame) <= _room(cluster, topic):
         return frame
     compressed = compress(frame)
-    if len(compressed) <= _room(cluster):
+    if len(compressed) <= _room(cluster, topic):
         return _COMPRESSED + compressed
-    pieces = send_pieces(cluster, producer, cluster.names.own("pieces"), compressed)
+    pieces = send_pieces(cluster, producer, compressed)
     return _IN_PIECES + orjson.dumps(asdict(pieces))
 
 
@@ -61,10 +61,11 @@ def compress(data: bytes) -> bytes:
     return zstandard.compress(data, level=1)
 
 
-def send_pieces(cluster: Cluster, producer: Any, topic: str, compressed: bytes) -> Pieces:
+def send_pieces(cluster: Cluster, producer: Any, compressed: bytes) -> Pieces:
     """They are at the broker when this returns."""
     key = secrets.token_hex(8)
-    size = _room(cluster)
+    topic = cluster.names.own("pieces")
+    size = _room(cluster, topic)
     places = []
     with cluster.broker.reaching():
         for number, start in enumerate(range(0, len(compressed), size)):
@@ -75,10 +76,17 @@ def send_pieces(cluster: Cluster, producer: Any, topic: str, compressed: bytes) 
 
 
 def fetch_pieces(broker: Broker, pieces: Pieces) -> bytes:
-    """The bytes as they were before compression. Raises `WorkspaceError` if the topic no longer has them."""
+    """Return the bytes as they were before compression. Raises `WorkspaceError` if the topic no longer has them."""
+    return zstandard.decompress(fetch_compressed(broker, pieces))
+
+
+def fetch_compressed(broker: Broker, pieces: Pieces) -> bytes:
+    """Return the bytes that `send_pieces` was given. Raises `WorkspaceError` if the topic no longer has them."""
     partition = TopicPartition(pieces.topic, pieces.partition)
     found = {}  # by number, since a retry may have sent one twice
     with closing(broker.reader()) as consumer, broker.reaching():
+        if not consumer.partitions_for_topic(pieces.topic):
+            raise WorkspaceError(f"a large message was in {pieces.topic}, which is missing.")
         consumer.assign([partition])
         end = min(consumer.end_offsets([partition])[partition], pieces.last + 1)
         consumer.seek(partition, pieces.first)
@@ -87,8 +95,8 @@ def fetch_pieces(broker: Broker, pieces: Pieces) -> bytes:
                 found[int(dict(record.headers)["piece"])] = record.value
     if len(found) < pieces.count:
         raise WorkspaceError(f"a large message has expired from {pieces.topic}. Raise that topic's retention.ms.")
-    return zstandard.decompress(b"".join(found[number] for number in range(pieces.count)))
+    return b"".join(found[number] for number in range(pieces.count))
 
 
-def _room(cluster: Cluster) -> int:
-    return cluster.message_limit - _ENVELOPE_BYTES
+def _room(cluster: Cluster, topic: str) -> int:
+    return cluster.message_limit(topic) - _ENVELOPE_BYTES

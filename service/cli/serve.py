@@ -40,10 +40,10 @@ def serve(
     ] = None,
     lane: Annotated[str | None, Option(metavar="NAME", help="Pin every worker to this lane.")] = None,
     data: Annotated[
-        Path | None, Option(metavar="DIR", help="For the queue and the results.  [default: DIR/data]")
+        Path | None, Option(metavar="DIR", help="For the journal and the results.  [default: DIR/data]")
     ] = None,
     kafka: Annotated[
-        str | None, Option(metavar="BOOTSTRAP", help="Queue in this Kafka cluster, and clean its topics.")
+        str | None, Option(metavar="BOOTSTRAP", help="Clean the topics of this Kafka cluster too.")
     ] = None,
     start: Annotated[
         str | None, Option(metavar="beginning|end", help="Where to begin in a topic that it has never read.")

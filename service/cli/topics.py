@@ -7,7 +7,7 @@ import typer
 
 from service.broker.audit import Finding, audit
 from service.broker.cluster import Cluster
-from service.broker.needs import TopicNeed, groups_needed, topics_needed
+from service.broker.needs import TopicNeed, groups_needed, shared_topics_needed, topics_needed
 from service.cli import terminal
 from service.cli.options import Directory, Json
 from service.settings.live import LiveConfig
@@ -27,14 +27,17 @@ def topics(
     kafka: Annotated[
         str | None, typer.Option(metavar="BOOTSTRAP", help="Check this cluster, and exit with 1 if it lacks something.")
     ] = None,
+    scale_out: Annotated[
+        bool, typer.Option("--scale-out", help="Add those for a second serve, or for workers on other machines.")
+    ] = False,
     json: Json = False,
 ) -> None:
     """Show the Kafka topics and ACLs that a workspace needs."""
     config = LiveConfig(workspace)
     streams = config.workspace.streams
-    needs = topics_needed(config.settings, streams)
+    needs = topics_needed(config.settings, streams) + (shared_topics_needed(config.settings) if scale_out else [])
     acls = _acls(config.settings, streams, needs)
-    findings = audit(Cluster(kafka, config), streams) if kafka else None
+    findings = audit(Cluster(kafka, config), streams, needs) if kafka else None
     if json:
         terminal.print_json(
             {

@@ -1,1 +1,1 @@
-"""Control: the router's draws and estimates, the plan behind them, and the other `serve` processes."""
+"""Control: the router's draws and estimates, and the plan behind them."""

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -10,10 +10,7 @@ from routing.assignment import Assignment
 from routing.planner import Policy
 from routing.router import Route, Router, StreamProfile
 from service.jobs.outcomes import Completion, Status
-from service.jobs.records import JobKind
-from service.queues import Backlogs
-
-_SILENT_QUEUE_SECONDS = 5
+from service.jobs.records import JobKind, Reason
 
 
 class WorkerLoad(NamedTuple):
@@ -30,7 +27,6 @@ class Dispatcher:
         self.routers = 1  # how many `serve` share the workers, and so the allowance for probes
         self._router = router
         self._lock = threading.Lock()
-        self._last_backlogs = 0.0
 
     @contextmanager
     def router(self) -> Iterator[Router]:
@@ -46,16 +42,10 @@ class Dispatcher:
             router.scenario(router.demand(time.monotonic()))  # this sets the time for a job, which tells a full queue
             self._router = router
 
-    @property
-    def has_heard_from_queue(self) -> bool:
-        """Whether the queue has given its backlogs lately."""
-        return time.monotonic() - self._last_backlogs < _SILENT_QUEUE_SECONDS
-
-    def note_backlogs(self, backlogs: Backlogs) -> None:
-        """These are the workers that can be given jobs, with those that they have."""
+    def note_backlogs(self, backlogs: Mapping[str, Mapping[int, int]], remote: Collection[str]) -> None:
+        """Take the workers that can be given jobs, with those that they have, and which are on other machines."""
         with self._lock:
-            self._router.note_backlogs(backlogs)
-        self._last_backlogs = time.monotonic()
+            self._router.note_backlogs(backlogs, remote)
 
     def note_demand(self, stream: str) -> None:
         """A batch was offered for the first time."""
@@ -68,7 +58,7 @@ class Dispatcher:
             self._router.note_lag(stream, time.monotonic(), batches)
 
     def note_completion(self, done: Completion) -> None:
-        """Learn from a finished job, whoever queued it."""
+        """Learn from a finished job."""
         ticket = done.ticket
         now = time.monotonic()
         with self._lock:
@@ -76,13 +66,16 @@ class Dispatcher:
             if estimates is None:
                 return
             self._router.note_finished(ticket.stream, done.worker or "", now)
+            travel = self._router.travel_of(done.worker or "")
             if done.found_idle:
-                self._router.delay.add(now, max(done.started - ticket.enqueued, 0))
-            elif done.gap is not None and ticket.enqueued + self._router.delay.seconds < done.started - done.gap:
+                travel.there.add(now, max(done.started - ticket.enqueued, 0))
+            elif done.gap is not None and ticket.enqueued + travel.there.seconds < done.started - done.gap:
                 self._router.changeover.add(now, done.gap)
+            if done.worker:
+                travel.back.add(now, done.way_back)
             if ticket.is_batch:
                 self._router.note_outsize_finished(ticket.stream, ticket.worker, ticket.rows)
-            is_whole = ticket.kind is not JobKind.REVISION  # which cleans only some of its rows
+            is_whole = ticket.reason is not Reason.LABELS  # which cleans only some of its rows
             if done.status is not Status.CLEANED or done.lane not in estimates.cleaning or not is_whole:
                 return
             if done.cleaning_seconds:
@@ -131,6 +124,11 @@ class Dispatcher:
         """The seconds that a worker takes from one job to the next that waits."""
         with self._lock:
             return self._router.changeover.seconds
+
+    def delay(self, worker: str) -> float:
+        """Return the seconds that a job and its reply spend on their way to and from this kind of worker."""
+        with self._lock:
+            return self._router.travel_of(worker).seconds
 
     def lags(self) -> dict[str, float]:
         """The batches of each stream that wait unread in Kafka."""

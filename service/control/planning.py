@@ -3,14 +3,17 @@
 import logging
 import time
 from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
 
 from routing.assignment import Assignment
 from routing.planner import Planner, Policy
 from routing.router import StreamProfile
 from routing.scenario import Scenario
+from routing.sharing import Sharing
 from routing.sizing import workers_needed
 from service.control.dispatch import Dispatcher
-from service.control.plans import ActivePlan, PeerReport, Peers
 
 log = logging.getLogger(__name__)
 
@@ -18,44 +21,50 @@ _SHARE_OF_A_CORE = 0.05  # several streams take longer to solve, and are solved 
 _LONGEST_PAUSE = 3  # seconds
 
 
+@dataclass(frozen=True)
+class ActivePlan:
+    """The plan in force: its assignment, and its scenario and figures as `/v1/routing` shows them."""
+
+    assignment: Assignment
+    scenario: dict[str, Any]
+    figures: dict[str, Any]
+
+
 class Planning:
     """Keeps the dispatcher's assignment up to date with its estimates."""
 
-    def __init__(self, dispatcher: Dispatcher, name: str, peers: Peers) -> None:
-        """`name` tells this process from its peers."""
+    def __init__(self, dispatcher: Dispatcher, others_demands: Callable[[], list[dict[str, float]]]) -> None:
+        """`others_demands` gives the batches a second of each other `serve`, by stream."""
         self.plan: ActivePlan | None = None  # until a worker has joined
         with dispatcher.router() as router:
             self.estimates = router.scenario(dict.fromkeys(router.profiles, 0.0))
             """The scenario of lanes, even if workers are pinned."""
         self._dispatcher = dispatcher
-        self._name = name
-        self._peers = peers
+        self._others_demands = others_demands
+        self._own_demand: dict[str, float] = {}
         self._planner = Planner()
-        self._started = time.time()
         self._next_solve = 0.0
-        self._is_leader = True
         self._needed: int | None = None
         self._next_sizing = 0.0
 
     def replan(self) -> None:
         """Bring the estimates up to date, and the plan with them."""
         now = time.monotonic()
+        others = self._others_demands()
         with self._dispatcher.router() as router:
-            demand = router.demand(now)
-        own = PeerReport(self._name, self._started, demand, self.plan if self._is_leader else None)
-        reports = [own, *self._peers.exchange(own)]
-        leader = min(reports, key=lambda report: (report.started, report.name))
-        self._is_leader = leader is own
-        self._dispatcher.routers = len(reports)
-
-        total = {stream: sum(report.demand.get(stream, 0) for report in reports) for stream in demand}
-        with self._dispatcher.router() as router:
-            self.estimates = router.scenario(total)
+            self._own_demand = router.demand(now)
             workers = sorted(router.backlogs)
-        if not self._is_leader and leader.plan and _covers(leader.plan.assignment, list(demand), router.lanes):
-            self._adopt(leader.plan)
-        elif workers and (now >= self._next_solve or set(workers) != set(router.assignment.lanes)):
-            self._adopt(self._solve(self.estimates, router.policy, workers, router.assignment))
+            remote = set(router.remote)
+            sharing = Sharing.of(self._own_demand, others, len(workers) - len(remote), len(remote))
+            self.estimates = router.scenario(sharing.demand)
+        self._dispatcher.routers = 1 + len(others) if remote else 1
+        if workers and (now >= self._next_solve or set(workers) != set(router.assignment.lanes)):
+            plan = self._solve(self.estimates, router.policy, workers, router.assignment)
+            self._adopt(replace(plan, assignment=sharing.applied_to(plan.assignment, remote)))
+
+    def own_demand(self) -> dict[str, float]:
+        """Return the batches a second that this server's streams bring, as of the last plan."""
+        return self._own_demand
 
     def workers_needed(self) -> int | None:
         """For the present estimates. A search that is slow is repeated less often."""
@@ -101,8 +110,3 @@ class Planning:
             log.warning("no feasible plan: %s", plan.figures["reason"])
         elif plan.figures["feasible"] and not was_feasible:
             log.warning("the plan is feasible again")
-
-
-def _covers(assignment: Assignment, streams: list[str], lanes: list[str]) -> bool:
-    """Whether another server's assignment has all of our streams, and only lanes that we have."""
-    return set(streams) <= set(assignment.shares) and set(assignment.lanes.values()) <= set(lanes)

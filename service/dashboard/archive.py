@@ -15,7 +15,7 @@ _SEGMENTS_READ_AT_ONCE = 16
 
 
 class Archive:
-    """One thread writes, and any may read."""
+    """Any thread may use it. The database's lock orders its writes."""
 
     def __init__(self, database: Database) -> None:
         self._database = database

@@ -1,48 +1,55 @@
-"""What the dashboard keeps, and the work of each second that keeps it."""
+"""What the dashboard keeps: the counts of each second, and the sensors' readings."""
 
 import time
-
-import numpy as np
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
 
 from cleanlane.faults import FLAG_WORDS
 from service.dashboard.archive import Archive
 from service.dashboard.recorder import Recorder
 from service.dashboard.refusals import Refusals
-from service.dashboard.results import Results
+from service.dashboard.results import Result
 from service.dashboard.totals import Totals
 from service.events import Events
 from service.storage.database import Database
+from service.storage.unwatched import Watched
 from service.watchers.metrics import Metrics
 from service.watchers.status import ServiceStatus
 
 
 class Keeper:
-    """Batches only leave a note with it. The work is done in `tick`, for many at once."""
+    """A watcher of the results. It also counts events, and stores those counts once a second."""
 
     def __init__(self, status: ServiceStatus, database: Database, metrics: Metrics, events: Events) -> None:
         self.totals = Totals(database)
         self.archive = Archive(database)
         self.refusals = Refusals(events)
         self._config = status.config
-        self._database = database
+        self.database = database
         self._metrics = metrics
         self._recorder = Recorder(self.totals, status.dispatcher, status.planning, events)
-        self._results = Results(events)
+
+    def note(self, stream: str, results: Sequence[Watched], store_position: Callable[[], None]) -> None:
+        """Keep the readings of a stream's next results, and count the flags and the repairs of the new ones."""
+        charted = [(int(watched.logged.finished), result) for watched in results if (result := Result.of(watched))]
+        flags: defaultdict[int, Counter[str]] = defaultdict(Counter)  # by the second in which they finished
+        for second, result in charted:
+            if result.is_first:
+                flags[second].update(dict(zip(FLAG_WORDS, result.flag_counts().tolist(), strict=True)))
+        with self.database.write():
+            for second, counts in flags.items():
+                self.totals.add(second, {f"flag:{flag}": count for flag, count in counts.items()})
+            self.archive.count_repairs([result for _, result in charted if result.is_first])
+            if self._config.settings.service.max_trace_bytes:
+                self.archive.add([result for _, result in charted])
+            store_position()
+        for counts in flags.values():
+            for flag, count in counts.items():
+                self._metrics.count_values(stream, flag, count)
 
     def tick(self) -> None:
-        """Once a second, and at the end."""
+        """End the present second, and remove the readings that are no longer to be kept."""
         settings = self._config.settings.service
-        results = self._results.take()
-        counted = [result for result in results if result.is_first]
-        for stream in {result.stream for result in counted}:
-            counts = np.sum([result.flag_counts() for result in counted if result.stream == stream], axis=0)
-            for flag, count in zip(FLAG_WORDS, counts.tolist(), strict=True):
-                self._recorder.count(f"flag:{flag}", count)
-                self._metrics.count_values(stream, flag, count)
         self._recorder.tick()
-        if counted:
-            self.archive.count_repairs(counted)
-        if results and settings.max_trace_bytes:
-            self.archive.add(results)
         self.archive.expire(time.time() - settings.sensor_retention_seconds, settings.max_trace_bytes)
-        self._database.checkpoint()
+        self.database.checkpoint()

@@ -3,6 +3,7 @@
 import sys
 import time
 from dataclasses import dataclass, field
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
@@ -67,16 +68,17 @@ class Dashboard:
 
     def routes(self) -> APIRouter:
         """Its routes."""
-        router = APIRouter(include_in_schema=False)
-        router.add_api_route("/", self._page)
-        router.add_api_route("/docs", self._api_page)
-        router.add_api_route("/static/{name}", self._static)
-        router.add_api_route("/dashboard/status", self._status)
-        router.add_api_route("/dashboard/state", self._overview)
-        router.add_api_route("/dashboard/sensor", self._sensor)
-        router.add_api_route("/dashboard/review", self._review)
-        router.add_api_route("/dashboard/dead", self._dead)
-        router.add_api_route("/dashboard/what-if", self._what_if)
+        router = APIRouter()
+        add = partial(router.add_api_route, include_in_schema=False)
+        add("/", self._page)
+        add("/docs", self._api_page)
+        add("/static/{name}", self._static)
+        add("/dashboard/status", self._status)
+        add("/dashboard/state", self._overview)
+        add("/dashboard/sensor", self._sensor)
+        add("/dashboard/review", self._review)
+        add("/dashboard/dead", self._dead)
+        add("/dashboard/what-if", self._what_if)
         return router
 
     async def _page(self) -> Response:

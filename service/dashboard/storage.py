@@ -21,6 +21,10 @@ DASHBOARD = Layout(
         );
         CREATE INDEX segments_of_a_bucket ON segments (stream, bucket, number, size);
         """,
+        """
+        -- How far each log of results has been read. `topic` names the log and the stream, as in the fleet's file.
+        CREATE TABLE positions (topic TEXT, part INTEGER, next INTEGER NOT NULL, PRIMARY KEY (topic, part));
+        """,
     ),
     "Delete its dashboard.sqlite. Only the history of the charts is lost.",
 )

@@ -1,10 +1,10 @@
-"""All streams' sensors. A change of state is stored, logged and queued for Kafka before its batch is answered."""
+"""All streams' sensors. Their changes of state follow from the log of results, and are stored and queued for Kafka."""
 
 import logging
 import threading
 import time
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
@@ -13,13 +13,13 @@ import numpy as np
 from cleanlane.arrays import Ints, Mask
 from cleanlane.errors import quoted
 from service.errors import UnavailableError
-from service.events import Events, Sequenced
 from service.fleet.listing import Filter, Selection, SensorHealth, count_cells
 from service.fleet.sightings import Sightings
 from service.fleet.states import REPORTING, STATES, State, StateChange, iso_time
 from service.fleet.store import FleetStore
 from service.fleet.stream import StreamSensors
 from service.settings.live import LiveConfig
+from service.storage.unwatched import Watched
 
 log = logging.getLogger(__name__)
 
@@ -44,13 +44,16 @@ class _Stream:
         self.listening_since = time.time()
         self.next_unsaved = 0  # this and the next: the slot to go on from, so that every sensor has its turn
         self.next_unshared = 0
+        self.noted: set[int] = set()  # this and the next: the results and the changes that a full disk has refused
+        self.unstored: list[StateChange] = []
 
 
 class Fleet:
-    """Any thread may use it."""
+    """A watcher of the results. Any thread may use it."""
 
-    def __init__(self, config: LiveConfig, store: FleetStore, events: Events, *, is_on_kafka: bool) -> None:
+    def __init__(self, config: LiveConfig, store: FleetStore, *, is_on_kafka: bool) -> None:
         self.store = store
+        self.database = store.database
         self.trouble: str | None = None  # why its changes are not reaching Kafka
         self._config = config
         self._is_on_kafka = is_on_kafka
@@ -61,7 +64,6 @@ class Fleet:
         self._minute = 0.0
         for name in config.workspace.streams:
             self._stream(name)
-        events.accepted.subscribe(self._note_batches)
 
     def find(self, wanted: Filter, offset: int, limit: int) -> Listing:
         """Worst first, and then by stream."""
@@ -151,16 +153,19 @@ class Fleet:
         with self._settled(name) as stream:
             self.store.record(list(filter(stream.sensors.adopt, changes)), are_to_be_sent=False)
 
-    def _note_batches(self, batches: Sequence[Sequenced]) -> None:
-        """They are of one stream, and their changes share a transaction."""
-        stream = self._stream(batches[0].job.ticket.stream)
-        changes = []
-        with stream.lock:
-            try:
-                for batch in batches:
-                    changes += stream.sensors.note_batch(batch.job, batch.stream.schema)
-            finally:
-                self._record(changes)
+    def note(self, stream: str, results: Sequence[Watched], store_position: Callable[[], None]) -> None:
+        """Find the changes of state in a stream's next results. A revision changes no state."""
+        own = self._stream(stream)
+        with own.lock:
+            for result in results:
+                if result.is_new and result.logged.number not in own.noted and result.job.schema:
+                    own.noted.add(result.logged.number)
+                    own.unstored += own.sensors.note_batch(result.job, result.job.schema)
+            with self.database.write():
+                self._record(own.unstored)
+                store_position()
+            own.noted.clear()
+            own.unstored = []
 
     def _stream(self, name: str) -> _Stream:
         with self._streams_lock:

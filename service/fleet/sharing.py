@@ -1,4 +1,4 @@
-"""The fleet on Kafka. Each `serve` publishes its changes and its sightings, and reads those of all the others."""
+"""The fleet on Kafka. Each `serve` publishes its changes and reads those of others. Several also share sightings."""
 
 import logging
 import threading
@@ -52,13 +52,15 @@ class FleetSharing:
                 stopping.wait(_PAUSE_SECONDS)
 
     def _exchange(self, producer: Any, consumer: Any, stopping: threading.Event) -> None:
-        """Until a stream is added."""
+        """Send and hear until a stream is added, or the shared topics appear."""
         streams = {self._cluster.names.health(name): name for name in self._cluster.config.workspace.streams}
         count = len(self._cluster.config.workspace.streams)
-        self._assign(consumer, [*streams, self._sightings_topic])
-        while count == len(self._cluster.config.workspace.streams):
+        is_shared = self._cluster.is_shared
+        has_sightings = is_shared and bool(consumer.partitions_for_topic(self._sightings_topic))
+        self._assign(consumer, [*streams, self._sightings_topic] if has_sightings else list(streams))
+        while (count, is_shared) == (len(self._cluster.config.workspace.streams), self._cluster.is_shared):
             is_last_round = stopping.is_set()
-            self._send(producer)
+            self._send(producer, has_sightings)
             self._fleet.trouble = None
             if is_last_round:
                 return
@@ -82,15 +84,15 @@ class FleetSharing:
             if place in partitions:
                 consumer.seek(TopicPartition(*place), offset)
 
-    def _send(self, producer: Any) -> None:
+    def _send(self, producer: Any, with_sightings: bool) -> None:
         changes = self._fleet.store.unsent(_CHANGES_IN_A_ROUND)
         sends = []
         for text in changes.values():
             change = orjson.loads(text)
             key = orjson.dumps([change["key"], change["column"]])
             sends.append(producer.send(self._cluster.names.health(change["stream"]), text, key))
-        for sightings in self._fleet.take_unshared():
-            value = fitted(self._cluster, producer, sightings.to_frame())
+        for sightings in self._fleet.take_unshared() if with_sightings else ():
+            value = fitted(self._cluster, producer, self._sightings_topic, sightings.to_frame())
             sends.append(producer.send(self._sightings_topic, value, self._origin))
         if sends:
             flush(producer)

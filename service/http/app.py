@@ -1,21 +1,20 @@
 """The application, with the routes that tell how the service is doing."""
 
 import time
+from collections.abc import Callable
 from importlib.metadata import version
 from typing import Annotated
 
 import orjson
-from fastapi import APIRouter, FastAPI, Query, Response
+from fastapi import APIRouter, Depends, FastAPI, Query, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from routing.scenario import Scenario
 from service.errors import UnavailableError
 from service.http.access import Guard
 from service.http.batches import BatchRoutes
-from service.http.labels import LabelRoutes
 from service.http.openapi import ask_for_the_token
 from service.http.problems import answer_errors_with_problems
-from service.http.sensors import SensorRoutes
 from service.settings.secrets import read_token
 from service.watchers.metrics import Metrics
 from service.watchers.status import ServiceStatus
@@ -25,14 +24,9 @@ Window = Annotated[float, Query(gt=0, description="How many seconds to look back
 
 
 def make_app(
-    status: ServiceStatus,
-    metrics: Metrics,
-    batches: BatchRoutes,
-    sensors: SensorRoutes,
-    labels: LabelRoutes,
-    dashboard: APIRouter,
+    status: ServiceStatus, metrics: Metrics, batches: BatchRoutes, watched: APIRouter, catch_up: Callable[[], None]
 ) -> FastAPI:
-    """The HTTP API of a running service."""
+    """Return the HTTP API of a running service. The `watched` routes show the watchers' work, and `catch_up` first."""
     app = FastAPI(
         title="cleanlane",
         version=version("cleanlane"),
@@ -43,9 +37,7 @@ def make_app(
     answer_errors_with_problems(app)
     app.add_middleware(Guard, token=read_token(), allowed_hosts=lambda: status.config.settings.service.allowed_hosts)
     batches.add_to(app.router)
-    sensors.add_to(app.router)
-    labels.add_to(app.router)
-    app.include_router(dashboard)
+    app.include_router(watched, dependencies=[Depends(catch_up)])
 
     @app.get("/v1/routing", tags=["status"])
     def get_routing(seconds: Window = 30) -> Response:
@@ -60,6 +52,7 @@ def make_app(
                 "lane": plan.assignment.lanes.get(name),
                 "p": {stream: shares.get(name, 0) for stream, shares in plan.assignment.shares.items()},
                 "queued": load.jobs,
+                "delay": status.dispatcher.delay(name),
             }
             for name, load in status.dispatcher.loads().items()
         ]
@@ -81,6 +74,7 @@ def make_app(
     @app.get("/metrics", tags=["status"], response_class=Response)
     def get_metrics() -> Response:
         """Prometheus metrics."""
+        catch_up()
         return Response(metrics.exposition(), media_type=CONTENT_TYPE_LATEST)
 
     @app.get("/healthz", tags=["status"])

@@ -19,10 +19,11 @@ from service.events import Events, Refusal
 from service.http import openapi
 from service.http.negotiation import accepted_format
 from service.http.problems import status_of
+from service.http.results import write_log, write_stored_rows
 from service.intake.offers import batch_id
 from service.jobs.outcomes import DeadLetter, Status
 from service.settings.live import LiveConfig
-from service.sinks.store import write_log, write_rows
+from service.sinks.recent_rows import RecentRows
 from service.sources.letters import DeadLetters, Replay
 from service.sources.requests import RequestSource
 from service.storage.results import BatchRecord, ResultStore, StoredResult
@@ -48,6 +49,7 @@ class BatchRoutes:
     config: LiveConfig
     source: RequestSource
     store: ResultStore
+    recent_rows: RecentRows
     letters: DeadLetters
     waiters: Waiters
     events: Events
@@ -90,7 +92,8 @@ class BatchRoutes:
         id = batch_id(stream, key)
         with self._watching(id) as finished:
             try:
-                is_new = await self.source.take_in(request, id, stream, has_idempotency_key=key is not None)
+                rows_as = Format.JSON if wait else self.recent_rows.wanted
+                is_new = await self.source.take_in(request, id, stream, rows_as, has_idempotency_key=key is not None)
             except CleanlaneError as error:
                 self.events.refused.publish(Refusal(stream, status_of(error), str(error)))
                 raise
@@ -100,7 +103,10 @@ class BatchRoutes:
         if wait and (record := self._record(id)).status is not Status.QUEUED:
             status = record.status
             with suppress(MemoryError):  # the batch was taken, and an error would make the client send it again
-                return await self._answer(id, write_rows, Format.JSON, orjson.dumps(record)[:-1] + b',"rows":', b"}")
+                head = orjson.dumps(record)[:-1] + b',"rows":'
+                if rows := self.recent_rows.take(id, Format.JSON):
+                    return Response(head + rows + b"}", media_type=Format.JSON)
+                return await self._answer(id, write_stored_rows, Format.JSON, head, b"}")
         return _json({"id": id, "status": status}, 202, {"Location": f"/v1/batches/{id}"})
 
     async def get_batch(self, id: str) -> Response:
@@ -111,11 +117,14 @@ class BatchRoutes:
         """The cleaned rows, in the order sent. Those of a discarded or failed batch are raw."""
         format = accepted_format(request.headers.get("accept", ""))
         id = request.path_params["id"]
-        if wait := _seconds_to_wait(request):
-            with self._watching(id) as finished:
-                if self._record(id).status is Status.QUEUED:
-                    await _until(finished, wait)
-        return await self._answer(id, write_rows, format)
+        wait = _seconds_to_wait(request)
+        self.recent_rows.wanted = format
+        with self._watching(id) as finished:
+            rows = self.recent_rows.take(id, format)
+            if rows is None and wait and self._record(id).status is Status.QUEUED:
+                await _until(finished, wait)
+                rows = self.recent_rows.take(id, format)
+        return Response(rows, media_type=format) if rows else await self._answer(id, write_stored_rows, format)
 
     async def get_changes(self, request: Request, id: str) -> Response:
         """The change log: each cell that was changed or doubted, with its flag, its fault and the reason."""

@@ -1,1 +1,1 @@
-"""Intake: each offered batch is decoded, sequenced, routed and made durable, on a thread of its stream's own."""
+"""Intake: the steps that need a stream's batches in order. `owner.py` has the loop that takes a batch through them."""

@@ -1,56 +1,72 @@
-"""What a source hands to the intake."""
+"""What an input hands to its owner, and what the owner makes of it."""
 
 import hashlib
 import secrets
-from collections.abc import Sequence
-from concurrent.futures import Future
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
-from service.intake.decode import Body, Content
-from service.intake.partitions import PartitionState
-from service.jobs.records import Destination, Message
-
-
-@dataclass(frozen=True)
-class FromTopic:
-    """What is special to a batch of an input topic."""
-
-    state: PartitionState  # its sensors' state, which is kept with its partitions and not in the data folder
-    partitions: Sequence[int]  # of each of its messages
-    follows: Future[bool] | None  # the answer to the batch before it. If that is refused, so is this one
-    is_catching_up: bool  # then it only advances the state, and makes no job
-    is_ordered: bool  # this and the next two: as on its ticket
-    reply_partition: int | None
-    reply_token: str
+from cleanlane.io.formats import Format
+from service.intake.decode import Content
+from service.intake.state import InputState
+from service.jobs.records import Destination, Job, Message
+from service.sinks.delivery import OpenJob
 
 
 @dataclass(frozen=True)
 class Offer:
-    """A batch that is not durable yet."""
+    """A batch as it came."""
 
     id: str
-    stream: str
+    stream: str  # whose tuning cleans it
     content: Content  # decoded only if there is room, so that a refusal is cheap
     received: float
     destination: Destination = Destination.STORE
-    is_gathered: bool = False  # from single readings
-    has_idempotency_key: bool = False  # then the same id and body again are the same batch
-    is_replay: bool = False  # then its readings may have been seen before, and yet have never come out
+    digest: str | None = None  # of its body, if it has an idempotency key
+    rows_as: Format | None = None  # as a ticket has it
     messages: tuple[Message, ...] = ()
-    from_topic: FromTopic | None = None
-    answer: Future[bool] = field(default_factory=Future)  # once the batch is durable: whether it is new
+    partitions: Sequence[int] = (0,)  # of each of its rows, or one for them all. A journal is one partition
+    tuning: str = ""  # that it was first taken in under, if it is read again and that is known
+    is_from_topic: bool = False
+    is_gathered: bool = False  # from single readings
+    is_replay: bool = False  # then its readings may have been seen before, and yet have never come out
+    is_finished: bool = False  # then it is read again only to bring the sensors' state up to date
 
-    @cached_property
-    def digest(self) -> str | None:
-        """Of its body, if it has an idempotency key."""
-        if self.has_idempotency_key and isinstance(self.content, Body):
-            return hashlib.sha256(self.content.data).hexdigest()
-        return None
+
+class Admitted(NamedTuple):
+    """A batch that health has seen, and that has its worker."""
+
+    offer: Offer
+    tuning: str  # the version of its stream's tuning
+    job: Job
+    open_job: OpenJob  # the input adds where its result goes
+    probes: list[OpenJob]
+
+
+class Input(Protocol):
+    """A log of raw batches: a stream's journal, or some partitions of its topic.
+
+    It restores `state` from a snapshot, offers the batches since that snapshot again, and then offers the new ones.
+    """
+
+    @property
+    def state(self) -> InputState: ...
+
+    def groups(self) -> Iterator[Iterable[Offer]]:
+        """Yield the next offers that are to be recorded together. Each is dealt with before the next is asked for."""
+        ...
+
+    def refuse(self, offer: Offer, error: Exception) -> None:
+        """Deal with the last offer, which cannot be taken in."""
+        ...
+
+    def record(self, batches: Sequence[Admitted]) -> Sequence[Admitted]:
+        """Make a group durable, if it is not yet. Returns the batches that now have a record, and are to be sent."""
+        ...
 
 
 def batch_id(stream: str, idempotency_key: str | None) -> str:
-    """A new id; or the one that follows from a key, so that a retry has the same one on any server."""
+    """Return a new id, or the one that follows from a key, so that a retry has the same one on any server."""
     if idempotency_key is None:
         return secrets.token_hex(16)
     return hashlib.sha256(f"{stream}\n{idempotency_key}".encode()).hexdigest()[:32]

@@ -38,14 +38,24 @@ class Schemas:
         self._config = config
         self._events = events
         self._trackers: dict[str, Tracker] = {}
+        self._earlier: dict[str, Tracker | None] = {}  # by tuning; None for one that is no longer kept
         self._lock = threading.Lock()
         self._running: _Refit | None = None
         self._failed: set[tuple[str, Version]] = set()
 
-    def tracker(self, name: str) -> Tracker:
-        """The stream's, for the tuning and the settings that are in force."""
-        stream = self._config.workspace.streams[name]
+    def tracker(self, name: str, tuning: str = "") -> Tracker:
+        """Return the stream's tracker, for the tuning and the settings that are in force.
+
+        A batch that is read again may name an earlier `tuning`. If that is still kept, a tracker for it is returned.
+        """
+        stream = self._config.workspace.stream(name)
         with self._lock:
+            if tuning not in ("", stream.version):
+                if tuning not in self._earlier:
+                    kept = self._config.lanes(name, tuning)
+                    self._earlier[tuning] = Tracker(kept, stores=False) if kept.version == tuning else None
+                if earlier := self._earlier[tuning]:
+                    return earlier
             tracker = self._trackers.get(name)
             if tracker is None or tracker.store.stream is not stream:
                 tracker = Tracker(stream, partial(self._announce, name), gathers=True)

@@ -1,8 +1,8 @@
 """The envelope of all that the service stores or sends: a format number, a JSON header, and binary parts."""
 
 import struct
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import orjson
@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from cleanlane.errors import WorkspaceError
 
-# Older formats are still read. Each lacks what a later one brought:
+# Older formats are still read, with the help of `older_frames.py`. Each lacks what a later one brought:
 # 2 tables of plain lines; 3 health and flags; 4 the kinds of job; 5 replies, and messages' partitions and timestamps;
-# 6 labels and revisions; 7 each message's value as it came, and the norms that findings are proven by.
-FORMAT = 7
+# 6 labels and revisions; 7 each message's value as it came, and the norms that findings are proven by;
+# 8 one kind of job for cleaning again, and the times at which faults began.
+FORMAT = 8
 DAMAGE = (struct.error, ValueError, LookupError, TypeError, OSError, StopIteration, pa.ArrowException)
 _PREAMBLE = struct.Struct("<HI")  # the format, and the length of the header
 
@@ -39,13 +40,18 @@ def pack(header: dict[str, Any], *parts: bytes, arrays: Mapping[str, NDArray[Any
     return b"".join([_PREAMBLE.pack(FORMAT, len(text)), text, *binary])
 
 
-def unpack(frame: bytes) -> Unpacked:
-    """The reverse of `pack`. A damaged frame raises one of `DAMAGE`."""
+def header_of(frame: bytes) -> dict[str, Any]:
+    """Return a frame's header, and leave its parts unread. A damaged frame raises one of `DAMAGE`."""
     version, length = _PREAMBLE.unpack_from(frame)
     if not 1 <= version <= FORMAT:
         raise WorkspaceError(f"a job has format {version}, and this version reads {FORMAT}. Upgrade cleanlane.")
-    start = _PREAMBLE.size + length
-    header = orjson.loads(frame[_PREAMBLE.size : start])
+    return orjson.loads(frame[_PREAMBLE.size : _PREAMBLE.size + length])
+
+
+def unpack(frame: bytes) -> Unpacked:
+    """Return what `pack` has put into a frame. A damaged frame raises one of `DAMAGE`."""
+    header = header_of(frame)
+    start = _PREAMBLE.size + _PREAMBLE.unpack_from(frame)[1]
     binary = []
     for size in header.pop("parts"):
         binary.append(frame[start : start + size])
@@ -53,3 +59,10 @@ def unpack(frame: bytes) -> Unpacked:
     described = zip(header.pop("arrays", {}).items(), binary, strict=False)
     arrays = {name: np.frombuffer(part, dtype).reshape(shape) for (name, (dtype, shape)), part in described}
     return Unpacked(header, arrays, binary[len(arrays) :])
+
+
+def frames_in(file: IO[bytes]) -> Iterator[bytes]:
+    """Yield the frames that lie one after another in a file."""
+    while preamble := file.read(_PREAMBLE.size):
+        head = preamble + file.read(_PREAMBLE.unpack(preamble)[1])
+        yield head + file.read(sum(header_of(head)["parts"]))

@@ -22,9 +22,15 @@ class JobKind(StrEnum):
 
     BATCH = "batch"  # a user's batch
     PROBE = "probe"  # a copy with planted faults, which measures a lane's F
-    SECOND_PASS = "second_pass"  # a finished batch again, on the thorough lane
-    REVISION = "revision"  # a finished batch again, for labels that came later
-    DROPPED_ROWS = "dropped_rows"  # the rows of a batch that a check dropped; never queued
+    REDO = "redo"  # a finished batch again. Its ticket has the `Reason`
+    DROPPED_ROWS = "dropped_rows"  # the rows of a batch that a check dropped. No worker gets such a job
+
+
+class Reason(StrEnum):
+    """Why a finished batch is cleaned again."""
+
+    SECOND_PASS = "second_pass"  # it took a faster lane, and `thorough` now has time for it
+    LABELS = "labels"  # a user's verdicts on its readings have changed
 
 
 class Destination(StrEnum):
@@ -35,7 +41,7 @@ class Destination(StrEnum):
     NOWHERE = "nowhere"
 
 
-@dataclass(frozen=True)
+@dataclass  # it is never changed, but a frozen one takes five times as long to make, for each single reading
 class Message:
     """A Kafka message that went into a job, with what is needed to send it on in the same shape.
 
@@ -71,7 +77,8 @@ class Ticket:
     downgrades: Downgrades = ()
     digest: str | None = None  # of the body, where the id comes from an idempotency key
     probe_seed: int = 0  # of a probe: for the faults that it plants
-    revises: str = ""  # of a second pass or a revision: the id of the batch whose result it replaces
+    revises: str = ""  # this and the next: of a redo. This is the id of the batch whose result it replaces
+    reason: Reason | None = None
     revision: int = 1  # of its result
     labels: str = ""  # the digest of its stream's labels when it was queued
     first_time: float | None = None  # this and the next: of its readings and their history
@@ -80,19 +87,12 @@ class Ticket:
     stream_version: str = ""  # the fitted lanes: as tuned, or refitted for its schema
     schema_version: int = 1
     aliases: tuple[tuple[str, ...], ...] = ()  # as `Schema` has them
-    reply_partition: int | None = None  # of the results topic, where only its `serve` is to hear of it
-    reply_token: str = ""  # tells it from other jobs that were made of the same messages
-    is_ordered: bool = False  # whether its `serve` publishes the result, in input order
+    rows_as: Format | None = None  # the format in which a client will probably fetch its rows
 
     @property
     def is_batch(self) -> bool:
         """Whether a user sent it. The other kinds are work for a worker, but nobody waits for them."""
         return self.kind is JobKind.BATCH
-
-    @property
-    def has_record(self) -> bool:
-        """Whether the result store keeps it under its id."""
-        return self.destination is Destination.STORE and self.kind in (JobKind.BATCH, JobKind.DROPPED_ROWS)
 
     @property
     def attempt(self) -> str:
@@ -110,14 +110,20 @@ class Job:
     context: Context | None = None
     messages: tuple[Message, ...] = ()  # those that it came in, if its destination is a topic
     schema: Schema | None = None  # that it is cleaned and written with, whatever is set or tuned later
-    earlier: Earlier | None = None  # of a revision
+    earlier: Earlier | None = None  # of a redo that cleans only the rows which changed labels affect
 
-    def again(self, kind: JobKind, route: Route, revision: int) -> "Job":
-        """A job that gives the finished batch a higher revision."""
+    def readings_under(self, schema: Schema) -> Readings | None:
+        """Return its readings, if they are what this schema has read."""
+        return self.readings if schema is self.schema else None
+
+    def again(self, reason: Reason, route: Route, revision: int, labels: str) -> "Job":
+        """Return a job that gives the finished batch a higher revision."""
         ticket = replace(
             self.ticket,
             id=secrets.token_hex(16),
-            kind=kind,
+            kind=JobKind.REDO,
+            reason=reason,
+            labels=labels,
             revises=self.ticket.revises or self.ticket.id,
             revision=revision,
             worker=route.worker,
@@ -125,7 +131,7 @@ class Job:
             priority=route.priority,
             downgrades=(),
             digest=None,
-            is_ordered=False,
+            rows_as=None,
             enqueued=time.time(),
         )
         return replace(self, ticket=ticket)

@@ -1,16 +1,15 @@
-"""The frames of jobs, change logs and completions, in SQLite and in Kafka alike."""
+"""The frames of jobs, change logs and completions, as they go to a worker and as they are stored."""
 
 import json
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
+import orjson
 import pyarrow as pa
 
 from cleanlane.errors import WorkspaceError
-from cleanlane.faults import Fault
 from cleanlane.health.records import COLUMN_NORMS
 from cleanlane.health.verdicts import Verdicts
 from cleanlane.io.arrow_table import ColumnTable
@@ -20,17 +19,16 @@ from cleanlane.io.json import strict_json
 from cleanlane.io.record_table import RecordTable
 from cleanlane.io.table import Skipped, Table
 from cleanlane.labels.label import Label, Verdict
-from cleanlane.pipeline.changelog.changes import ARRAYS, Changes, Inserted, Remark, flag_for
+from cleanlane.pipeline.changelog.changes import ARRAYS, Changes, Inserted, Remark
 from cleanlane.pipeline.history.last_readings import Context
 from cleanlane.pipeline.revision.revising import Earlier
-from cleanlane.pipeline.trace import fault_for
 from cleanlane.schema.model import DEFAULT_MAX_FILL, Schema
 from cleanlane.schema.readings import Readings, Sources
-from cleanlane.workspace.migrations.health_records import current_norms
 from cleanlane.workspace.plain import from_plain, to_plain
-from service.jobs.frames import DAMAGE, pack, unpack
+from service.jobs import older_frames
+from service.jobs.frames import DAMAGE, header_of, pack, unpack
 from service.jobs.outcomes import Completion, Status
-from service.jobs.records import Destination, Job, JobKind, Message, Ticket
+from service.jobs.records import Destination, Job, JobKind, Message, Reason, Ticket
 
 _VERDICT_MATRICES = ("fault", "flag", "age")
 _SCHEMAS_CACHED = 64
@@ -56,7 +54,8 @@ def encode_table(table: Table) -> EncodedTable:
     return EncodedTable({}, sink.getvalue().to_pybytes())
 
 
-def _decode_table(header: dict[str, Any], body: bytes) -> Table:
+def decode_table(header: dict[str, Any], body: bytes) -> Table:
+    """Return the table that `encode_table` was given."""
     if "expected" in header:
         return RecordTable(strict_json.loads(body)).aligned(header["expected"], header.get("joined", {}))
     if "plain" in header:
@@ -68,7 +67,7 @@ def _decode_table(header: dict[str, Any], body: bytes) -> Table:
 def encode_job(job: Job, table: EncodedTable | None = None) -> bytes:
     """A job as a frame. `table` is its table, if that has been encoded already."""
     table = table or encode_table(job.table)
-    header = {"ticket": job.ticket, "messages": job.messages, **table.header}
+    header = {"ticket": job.ticket, **table.header}
     if job.table.skipped:
         header["skipped"] = list(map(tuple, job.table.skipped))
     arrays: dict[str, Any] = {}
@@ -89,43 +88,53 @@ def encode_job(job: Job, table: EncodedTable | None = None) -> bytes:
             arrays |= _encode_verdicts(context.verdicts)
         if context.labels:
             header["labels"] = context.labels
-    parts = [table.body, _encode_schema(job.schema) if job.schema else b""]
     if job.earlier:
         header["earlier_labels"] = job.earlier.labels
-        parts.append(encode_changes(job.earlier.changes))
-    return pack(header, *parts, arrays=arrays)
+    schema = _encode_schema(job.schema) if job.schema else b""
+    earlier = encode_changes(job.earlier.changes) if job.earlier else b""
+    return pack(header, table.body, schema, earlier, orjson.dumps(job.messages), arrays=arrays)
 
 
-def decode_job(frame: bytes) -> Job:
-    """The reverse of `encode_job`. Raises `WorkspaceError` if the frame is damaged, or newer."""
+def decode_job(frame: bytes, *, with_rows: bool = True) -> Job:
+    """Return the job in a frame. Raises `WorkspaceError` if the frame is damaged, or newer.
+
+    A reader that needs only the numbers saves time by turning off `with_rows`. The job's table is then empty, and
+    its messages have only their identities.
+    """
     try:
-        return _decode_job(frame)
+        return _decode_job(frame, with_rows)
     except DAMAGE as error:
         raise WorkspaceError(f"a stored job is damaged ({type(error).__name__}). Send its batch again.") from None
 
 
-def _decode_job(frame: bytes) -> Job:
-    header, arrays, parts = unpack(frame)
-    body, schema, earlier = [*parts, b"", b""][:3]
-    messages = tuple(map(_decode_message, header["messages"]))
-    ticket = _decode_ticket(header["ticket"], has_messages=bool(messages))
-    if messages and messages[0].format is None:  # before format 4, only this said so
-        ticket = replace(ticket, is_gathered=True)
+def _decode_job(frame: bytes, with_rows: bool) -> Job:
+    header, arrays, (body, schema, earlier, messages) = older_frames.current_job(unpack(frame))
     context = None
     if "earlier" in arrays:
-        context = Context(arrays["earlier"], arrays["earlier_times"], arrays["gaps"], _decode_verdicts(arrays))
-        context = replace(context, repeated=arrays.get("repeated"), labels=_decode_labels(header.get("labels", ())))
-    table = _decode_table(header, body)
+        context = Context(
+            values=arrays["earlier"],
+            times=arrays["earlier_times"],
+            gaps=arrays["gaps"],
+            verdicts=_decode_verdicts(arrays),
+            repeated=arrays.get("repeated"),
+            labels=_decode_labels(header.get("labels", ())),
+        )
+    table = decode_table(header, body) if with_rows else RecordTable([])
     table.skipped = [Skipped(*fields) for fields in header.get("skipped", ())]
     return Job(
-        ticket=ticket,
+        ticket=_decode_ticket(header["ticket"]),
         table=table,
         readings=_decode_readings(arrays, header["keys"]) if "as_sent" in arrays else None,
         context=context,
-        messages=messages,
+        messages=tuple(map(_decode_message if with_rows else _decode_identity, orjson.loads(messages))),
         schema=_decode_schema(schema) if schema else None,
         earlier=Earlier(decode_changes(earlier), _decode_labels(header["earlier_labels"])) if earlier else None,
     )
+
+
+def ticket_of(frame: bytes) -> Ticket:
+    """Return the ticket of a job that this release has encoded, and leave its data unread."""
+    return _decode_ticket(header_of(frame)["ticket"])
 
 
 def _decode_labels(labels: Iterable[dict[str, Any]]) -> tuple[Label, ...]:
@@ -139,21 +148,16 @@ def _decode_message(fields: dict[str, Any]) -> Message:
     return Message(**fields)
 
 
-def _decode_ticket(fields: dict[str, Any], *, has_messages: bool) -> Ticket:
-    if "kind" not in fields:
-        fields = _with_kind(fields, has_messages)
-    fields = fields | {"kind": JobKind(fields["kind"]), "destination": Destination(fields["destination"])}
-    fields.setdefault("revision", 2 if fields["kind"] is JobKind.SECOND_PASS else 1)  # before format 6
+def _decode_identity(fields: dict[str, Any]) -> Message:
+    return Message(fields["source"], None, [], None)
+
+
+def _decode_ticket(fields: dict[str, Any]) -> Ticket:
+    fields["kind"] = JobKind(fields["kind"])
+    fields["destination"] = Destination(fields["destination"])
+    fields["reason"] = fields["reason"] and Reason(fields["reason"])
+    fields["rows_as"] = fields["rows_as"] and Format(fields["rows_as"])
     return Ticket(**fields)
-
-
-def _with_kind(fields: dict[str, Any], has_messages: bool) -> dict[str, Any]:
-    """Migrate a ticket from before format 4, whose kind and destination followed from the fields that were set."""
-    fields = {name: value for name, value in fields.items() if value is not None}
-    if "probe_seed" in fields:
-        return fields | {"kind": JobKind.PROBE, "destination": Destination.NOWHERE}
-    kind = JobKind.SECOND_PASS if "revises" in fields else JobKind.BATCH
-    return fields | {"kind": kind, "destination": Destination.TOPIC if has_messages else Destination.STORE}
 
 
 def _decode_readings(arrays: dict[str, Any], keys: list[str]) -> Readings:
@@ -177,6 +181,9 @@ def _encode_verdicts(verdicts: Verdicts) -> dict[str, Any]:
     """Most cells have nothing to say, so only the others are stored."""
     cells = np.flatnonzero(verdicts.fault | verdicts.flag | (verdicts.age > DEFAULT_MAX_FILL)).astype(np.int32)
     own = {name: getattr(verdicts, name).take(cells) for name in _VERDICT_MATRICES}
+    if verdicts.since is not None and verdicts.is_aside is not None:
+        own["since"] = verdicts.since.take(cells[own["fault"] > 0])
+        own["aside"] = np.flatnonzero(verdicts.is_aside)
     return own | {"judged": cells, "frames": verdicts.rescalings, "norms": verdicts.norms.view(np.uint8)}
 
 
@@ -186,8 +193,12 @@ def _decode_verdicts(arrays: dict[str, Any]) -> Verdicts | None:
     whole = {name: np.zeros(arrays["as_sent"].shape, arrays[name].dtype) for name in _VERDICT_MATRICES}
     for name, matrix in whole.items():
         matrix.put(arrays["judged"], arrays[name])
-    norms = arrays["norms"].view(COLUMN_NORMS) if "norms" in arrays else current_norms(arrays["yardsticks"])
-    return Verdicts(**whole, rescalings=arrays.get("frames"), norms=norms)
+    if "since" in arrays:
+        whole["since"] = np.full(arrays["as_sent"].shape, np.nan)
+        whole["since"].put(arrays["judged"][arrays["fault"] > 0], arrays["since"])
+        whole["is_aside"] = np.zeros(arrays["as_sent"].shape, dtype=bool)
+        whole["is_aside"].put(arrays["aside"], True)
+    return Verdicts(**whole, rescalings=arrays.get("frames"), norms=arrays["norms"].view(COLUMN_NORMS))
 
 
 @lru_cache(_SCHEMAS_CACHED)
@@ -210,9 +221,7 @@ def encode_changes(changes: Changes) -> bytes:
 
 def decode_changes(frame: bytes) -> Changes:
     """The reverse of `encode_changes`."""
-    header, arrays, unchecked = unpack(frame)
-    if "flag" not in arrays:
-        arrays = _with_flags(arrays, header)
+    header, arrays, unchecked = older_frames.current_changes(unpack(frame))
     header["unchecked"] = b"".join(unchecked)
     header["causes"] = list(map(tuple, header["causes"]))
     header["remarks"] = [Remark(*remark) for remark in header.get("remarks", ())]
@@ -221,27 +230,24 @@ def decode_changes(frame: bytes) -> Changes:
     return Changes(**fields)
 
 
-def _with_flags(arrays: dict[str, Any], header: dict[str, Any]) -> dict[str, Any]:
-    """Migrate a log from before format 3. Its faults and flags follow from its reasons."""
-    faults = np.array([fault_for(reason) for _, reason in header["causes"]], dtype=np.uint8)
-    is_text = arrays["column"] >= len(header["names"]) - header.get("text_columns", 0)
-    fault = np.where(is_text, Fault.TEXT, faults[arrays["cause"]]).astype(np.uint8)
-    flags = map(flag_for, arrays["old"], arrays["new"], arrays["applied"], fault)
-    return arrays | {"fault": fault, "flag": np.fromiter(flags, np.uint8)}
-
-
 def encode_completion(completion: Completion, job: bytes | None = None) -> bytes:
-    """A completion as a frame. Where a client will fetch the result from another store, the job's frame goes along."""
+    """Return a completion as a frame. Where the result goes into another store, the job's frame goes along."""
     fields = {name: value for name, value in vars(completion).items() if name != "changes"}
     return pack({"completion": fields}, encode_changes(completion.changes), *([job] if job else []))
 
 
-def decode_completion(frame: bytes) -> tuple[Completion, bytes | None]:
-    """The reverse of `encode_completion`."""
-    header, _, (changes, *job) = unpack(frame)
+class DecodedCompletion(NamedTuple):
+    """What the frame of a completion holds."""
+
+    done: Completion
+    log: bytes  # the frame of its change log, which can be stored as it is
+    job: bytes | None
+
+
+def decode_completion(frame: bytes) -> DecodedCompletion:
+    """Return what `encode_completion` was given."""
+    header, _, (log, *job) = older_frames.current_completion(unpack(frame))
     fields = header["completion"]
-    # An older second pass does not say where its result went. Revising a result that is not stored does nothing.
-    is_stored = bool(job or fields["ticket"].get("revises"))
-    fields["ticket"] = _decode_ticket(fields["ticket"], has_messages=not is_stored)
+    fields["ticket"] = _decode_ticket(fields["ticket"])
     fields["status"] = Status(fields["status"])
-    return Completion(**fields, changes=decode_changes(changes)), job[0] if job else None
+    return DecodedCompletion(Completion(**fields, changes=decode_changes(log)), log, job[0] if job else None)

@@ -2,58 +2,49 @@
 
 import logging
 import time
-from contextlib import suppress
 
 from cleanlane.machine_code import load_for_intake
 from cleanlane.workspace.folder import Workspace
 from service.control.dispatch import Dispatcher
 from service.control.planning import Planning
-from service.errors import UnavailableError
-from service.runtime.transports import Transport
+from service.runtime.kafka import KafkaParts
 from service.settings.live import LiveConfig
 from service.settings.routing import policy_of, profiles_of
 from service.settings.tables import Settings
 from service.storage.results import ResultStore
-from service.workers.pool import WorkerState
+from service.workers.crew import Crew
+from service.workers.work import warm_up_lanes
 
 log = logging.getLogger(__name__)
 
-_REBALANCE_SECONDS = 15
 
-
-def warm_up_health(workspace: Workspace) -> None:
-    """So that no batch waits for the compiler, or for an older tuning to learn its sensors from its excerpt."""
+def warm_up(workspace: Workspace) -> None:
+    """Make sure that no batch waits for an import, for the compiler, or for an older tuning to learn its sensors."""
     load_for_intake()
     for stream in workspace.streams.values():
+        warm_up_lanes(stream, cleans=False)
         if stream.profile is None and stream.health is not None:
             log.warning(
                 "%s was tuned without sensor health, so that is learned from its excerpt. Tune again.", stream.name
             )
 
 
-def wait_for_workers(transport: Transport) -> None:
-    """A new broker needs a moment to serve groups, and the last worker to join sets off one more rebalance."""
-    deadline = time.monotonic() + _REBALANCE_SECONDS
-    while time.monotonic() < deadline:
-        with suppress(UnavailableError):
-            if len(transport.queue.backlogs()) >= len(transport.pool.names):
-                return
-        time.sleep(0.1)
+def note_backlogs(crew: Crew, kafka: KafkaParts | None, dispatcher: Dispatcher) -> None:
+    """Tell the router which workers there are, and how many jobs each has from this server and from others."""
+    backlogs = crew.backlogs()
+    remote = {name for name in backlogs if kafka and kafka.workers.is_running(name)}
+    for name in remote:
+        assert kafka
+        backlogs[name] += kafka.workers.jobs_of_others(name)
+    dispatcher.note_backlogs(backlogs, remote)
 
 
-def watch_queue(transport: Transport, dispatcher: Dispatcher) -> None:
-    """Tell the router which workers there are. A stalled one gets no batches, unless all are stalled."""
-    backlogs = transport.queue.backlogs()
-    able = {name: jobs for name, jobs in backlogs.items() if transport.pool.state(name) is not WorkerState.STALLED}
-    dispatcher.note_backlogs(able or backlogs)
-
-
-def take_up_changes(config: LiveConfig, transport: Transport, planning: Planning) -> None:
+def take_up_changes(config: LiveConfig, kafka: KafkaParts | None, planning: Planning) -> None:
     """Follow `cleanlane.toml`. A change takes effect only once its topics exist and its plan is solved."""
 
     def prepare(workspace: Workspace, settings: Settings) -> None:
-        if transport.kafka and set(workspace.streams) - set(config.workspace.streams):
-            transport.kafka.cluster.create_topics(workspace.streams)
+        if kafka and set(workspace.streams) - set(config.workspace.streams):
+            kafka.cluster.create_topics(workspace.streams)
         planning.reconfigure(policy_of(workspace, settings), profiles_of(workspace, settings))
 
     fixed_before = _fixed_at_start(config.settings)
@@ -70,26 +61,23 @@ def _fixed_at_start(settings: Settings) -> tuple[object, ...]:
     return settings.kafka, settings.service.workers, settings.service.log_format
 
 
-def tidy_data_folder(config: LiveConfig, store: ResultStore) -> None:
-    """Expire results, keep the write-ahead log short, and notice when a full disk has room again."""
+def tidy(config: LiveConfig, store: ResultStore, kafka: KafkaParts | None) -> None:
+    """Expire results, keep the write-ahead logs short, and notice when a full disk has room again."""
     settings = config.settings.service
-    now = time.time()
-    store.expire(now - settings.retention_seconds, now - settings.dead_retention_seconds, settings.max_result_bytes)
-    store.database.checkpoint()
-    store.database.recover()
+    finished_before = time.time() - settings.retention_seconds
+    store.expire(finished_before, time.time() - settings.dead_retention_seconds, settings.max_result_bytes)
+    if kafka:  # a failed batch of a topic is kept among the dead letters, and so may go at once
+        kafka.store.expire(finished_before, time.time(), settings.max_topic_result_bytes)
+    for one in [store, kafka.store] if kafka else [store]:
+        one.database.checkpoint()
+        one.database.recover()
 
 
-def drain(config: LiveConfig, transport: Transport) -> None:
-    """With the intake closed, let our workers finish what they have. What is left stays for the next start."""
+def drain(config: LiveConfig, crew: Crew) -> None:
+    """With the inputs closed, let the workers finish what they have. What is left is made again at the next start."""
     deadline = time.monotonic() + config.settings.service.drain_seconds
-    with suppress(UnavailableError):
-        while _has_jobs(transport):
-            if time.monotonic() > deadline:
-                log.warning("stopping with jobs still queued; they are kept")
-                return
-            time.sleep(0.05)
-
-
-def _has_jobs(transport: Transport) -> bool:
-    backlogs = transport.queue.backlogs()
-    return any(jobs for worker in transport.pool.names for jobs in backlogs.get(worker, {}).values())
+    while crew.has_jobs:
+        if time.monotonic() > deadline:
+            log.warning("stopping with batches still unfinished; they are kept")
+            return
+        time.sleep(0.05)

@@ -23,123 +23,157 @@ from service.http.app import make_app
 from service.http.batches import BatchRoutes
 from service.http.labels import LabelRoutes
 from service.http.sensors import SensorRoutes
-from service.intake.entry import Intake
+from service.intake.owner import IntakeParts
 from service.intake.schemas import Schemas
-from service.intake.stream import IntakeParts
+from service.jobs.records import Destination
+from service.remote.listener import Listener
 from service.runtime import upkeep
-from service.runtime.transports import Transport, process_name, through_kafka, through_sqlite
+from service.runtime.kafka import KafkaParts, on_kafka
 from service.settings.labels import LiveLabels
 from service.settings.live import LiveConfig
 from service.settings.routing import policy_of, profiles_of
-from service.sources import SourceParts
+from service.sinks.delivery import Delivery
+from service.sinks.late_messages import LateMessages
+from service.sinks.recent_rows import RecentRows
+from service.sinks.results import reply_with_messages
+from service.sources.inputs import Inputs
 from service.sources.letters import DeadLetters
-from service.sources.registry import Sources
+from service.sources.ownership import TopicParts
 from service.sources.requests import RequestSource
 from service.sources.stored_letters import StoredLetters
+from service.sources.topic import TopicSource
 from service.sources.topic_letters import TopicLetters
-from service.storage.database import TOPIC_RESULTS, Database, claimed
+from service.storage.database import Database, claimed
 from service.storage.results import ResultStore
 from service.storage.retained import Retained
+from service.storage.unwatched import Unwatched
 from service.threads import every, in_background
+from service.upgrade.data_folder import is_outdated, upgrade_data_folder
+from service.watchers.following import Following
 from service.watchers.gauges import Gauges
 from service.watchers.metrics import Metrics
-from service.watchers.revisions import Revisions
-from service.watchers.second_passes import SecondPasses
+from service.watchers.redos import Redos
 from service.watchers.status import ServiceStatus
 from service.watchers.timings import Timings
-from service.watchers.topic_results import TopicResults
 from service.watchers.waiters import Waiters
-from service.workers.work import warm_up
+from service.workers.crew import Crew
+from service.workers.link import WorkerSpec
+from service.workers.pool import WorkerPool
 
 _TIDY_SECONDS = 0.5
-_TRIM_SECONDS = 5
+_WATCH_SECONDS = 1
 
 
 @contextmanager
 def running(config: LiveConfig, workers: int, data: Path, bootstrap: str | None) -> Iterator[FastAPI]:
-    """The application of a service whose workers are ready: embedded, or on the Kafka cluster at `bootstrap`."""
+    """Give the application of a service whose workers are ready. With a `bootstrap`, it cleans topics too."""
     labels = LiveLabels(config)
     events = Events()
-    router = Router(policy_of(config.workspace, config.settings), profiles_of(config.workspace, config.settings))
-    dispatcher = Dispatcher(router)
+    dispatcher = Dispatcher(
+        Router(policy_of(config.workspace, config.settings), profiles_of(config.workspace, config.settings))
+    )
     events.completed.subscribe(dispatcher.note_completion)
-    events.sampled.subscribe(dispatcher.note_completion)
     origin = hashlib.sha256(f"{socket.gethostname()}:{data.resolve()}".encode()).hexdigest()[:12]
 
     with ExitStack() as stack:
+        # The data folder and the cluster.
         store = ResultStore(stack.enter_context(claimed(data)))
-        if bootstrap is None:
-            transport = stack.enter_context(through_sqlite(config, store, events, workers))
-        else:
-            transport = stack.enter_context(through_kafka(config, store, events, workers, bootstrap))
-        planning = Planning(dispatcher, process_name(), transport.peers)
+        kafka = None
+        if bootstrap:
+            kafka = stack.enter_context(on_kafka(bootstrap, config, store, origin, has_workers=workers > 0))
+        if is_outdated(store.database):
+            upgrade_data_folder(store, config, labels)
+        stores = [store, kafka.store] if kafka else [store]
+        for one in stores:
+            one.forget_unfinished()
+
+        # The path of a batch.
+        recent_rows = RecentRows(config)
+        delivery = Delivery()
+        delivery.sinks += recent_rows, lambda finished: events.completed.publish(finished.reply.done)
+        crew = Crew(config, delivery, partial(reply_with_messages, kafka.cluster) if kafka else None)
+        workspace = str(config.path.absolute())
+        specs = [WorkerSpec(f"worker-{number + 1}", workspace, config.lane, bootstrap) for number in range(workers)]
+        pool = WorkerPool(specs, lambda: config.workspace.text, crew.hear)
+        crew.kinds.append(pool)
         schemas = stack.enter_context(closing(Schemas(config, events)))
-        intake_parts = IntakeParts(config, labels, schemas, dispatcher, transport.queue, store, events, origin)
-        intake = Intake(intake_parts)
-        source_parts = SourceParts(config, intake, dispatcher, schemas, events, origin, transport.kafka)
-        sources = Sources(source_parts)
+        parts = IntakeParts(config, labels, schemas, dispatcher, crew, events, origin)
+        inputs = Inputs(parts, store)
+        planning = Planning(dispatcher, kafka.servers.demands if kafka else list)
+        listener = _add_kafka(kafka, parts, delivery, inputs, planning, store) if kafka else None
 
-        # The watchers subscribe before the first job can finish.
-        status = ServiceStatus(config, intake, dispatcher, planning, transport.pool, sources, Timings(events))
+        # The watchers. They subscribe before the first job can finish.
+        status = ServiceStatus(config, inputs, dispatcher, planning, pool, listener, Timings(events))
         fleet_store = FleetStore(stack.enter_context(closing(Database(data, FLEET))))
-        fleet = stack.enter_context(closing(Fleet(config, fleet_store, events, is_on_kafka=bootstrap is not None)))
-        metrics = Metrics(config, origin, Gauges(status, schemas, fleet), events)
-        retained = [Retained(store)]
-        if transport.kafka:  # before the next two, which must find a result stored when they hear of it
-            published = ResultStore(stack.enter_context(closing(Database(data, TOPIC_RESULTS))))
-            stack.enter_context(
-                every(_TIDY_SECONDS, "tidy the topics' results", TopicResults(config, published, events).tidy)
-            )
-            if config.settings.kafka.delivery != "exactly_once":  # which forbids publishing a message again
-                retained.append(Retained(published))
-        second_passes = SecondPasses(config, dispatcher, transport.queue, metrics, events)
-        revisions = Revisions(intake_parts, retained, second_passes.may_redo, has_peers=bootstrap is not None)
+        fleet = stack.enter_context(closing(Fleet(config, fleet_store, is_on_kafka=kafka is not None)))
+        metrics = Metrics(config, Gauges(status, schemas, fleet), events)
         keeper = Keeper(status, stack.enter_context(closing(Database(data, DASHBOARD))), metrics, events)
-        letters = _dead_letters(config, transport, store, intake)
-        dashboard = Dashboard(status, schemas, fleet, keeper, letters, labels)
-        batch_routes = BatchRoutes(config, RequestSource(source_parts), store, letters, Waiters(events), events)
+        following = Following([Unwatched(one.database) for one in stores], fleet, keeper)
+        # With `exactly_once` no message is published again, so the results of topics get no redo.
+        redoable = [store] if config.settings.kafka.delivery == "exactly_once" else stores
+        redos = Redos(parts, list(map(Retained, redoable)), metrics)
 
-        if transport.completions:
-            stack.enter_context(in_background("completions", transport.completions.run))
-        if transport.kafka:
-            sharing = FleetSharing(fleet, transport.kafka.cluster, origin)
-            stack.enter_context(in_background("share the fleet", sharing.run))
-        stack.callback(transport.pool.stop)
-        warm_up(config.workspace, cleans=False)
-        upkeep.warm_up_health(config.workspace)
-        transport.pool.start()
-        upkeep.wait_for_workers(transport)
-        watch_queue = partial(upkeep.watch_queue, transport, dispatcher)
-        watch_queue()
-        planning.replan()
+        letters: DeadLetters = StoredLetters(store, inputs, config)
+        if kafka:
+            letters = TopicLetters(kafka.cluster.broker, kafka.cluster.names)
+        source = RequestSource(parts, inputs)
+        batch_routes = BatchRoutes(config, source, store, recent_rows, letters, Waiters(events), events)
 
-        stack.enter_context(every(1, "keep the dashboard's history", keeper.tick, is_due_at_the_end=True))
-        stack.callback(upkeep.drain, config, transport)
-        stack.enter_context(in_background("second passes", second_passes.run))
-        stack.enter_context(in_background("revisions", revisions.run))
-        intake.start()
-        stack.enter_context(closing(intake))
-        stack.enter_context(closing(sources))
-        sources.start_new()
+        def watch_workers() -> None:
+            crew.send_lost_jobs_again()
+            delivery.store()
+            upkeep.note_backlogs(crew, kafka, dispatcher)
 
         def plan() -> None:
-            upkeep.take_up_changes(config, transport, planning)
-            sources.start_new()
+            upkeep.take_up_changes(config, kafka, planning)
+            inputs.start_new()
             planning.replan()
 
-        stack.enter_context(every(REPLAN_SECONDS, "watch the queue", watch_queue))
+        def watch_results() -> None:
+            following.tick()
+            fleet.tick({*status.held_up_streams(), *following.held_up_streams()})
+            keeper.tick()
+
+        # The threads. Each stops before those above it.
+        if kafka and listener:
+            late_messages = LateMessages(kafka.cluster, delivery.store)
+            delivery.publish_first = late_messages.add
+            stack.enter_context(in_background("late messages", late_messages.run))
+            stack.enter_context(in_background("share the fleet", FleetSharing(fleet, kafka.cluster, origin).run))
+        stack.callback(following.catch_up)
+        stack.enter_context(every(_WATCH_SECONDS, "watch the results", watch_results, is_due_at_the_end=True))
+        stack.callback(pool.stop)
+        upkeep.warm_up(config.workspace)
+        pool.start()
+        if listener:
+            stack.enter_context(in_background("other machines", listener.run))
+        watch_workers()
+        planning.replan()
+        stack.enter_context(every(REPLAN_SECONDS, "watch the workers", watch_workers))
+        stack.callback(upkeep.drain, config, crew)
+        stack.enter_context(in_background("redos", redos.run))
+        stack.enter_context(closing(inputs)).start()
         stack.enter_context(every(REPLAN_SECONDS, "plan", plan))
-        stack.enter_context(
-            every(_TIDY_SECONDS, "tidy the data folder", partial(upkeep.tidy_data_folder, config, store))
-        )
+        stack.enter_context(every(_TIDY_SECONDS, "tidy the data folder", partial(upkeep.tidy, config, store, kafka)))
         stack.enter_context(every(_TIDY_SECONDS, "follow the schema versions", schemas.refresh))
-        stack.enter_context(every(_TRIM_SECONDS, "trim the queue", transport.queue.tidy))
-        stack.enter_context(every(1, "follow the sensors", lambda: fleet.tick(status.held_up_streams())))
-        label_routes = LabelRoutes(config, labels, fleet)
-        yield make_app(status, metrics, batch_routes, SensorRoutes(config, fleet), label_routes, dashboard.routes())
+
+        dashboard = Dashboard(status, schemas, fleet, keeper, letters, labels)
+        watched_routes = dashboard.routes()
+        SensorRoutes(config, fleet).add_to(watched_routes)
+        LabelRoutes(config, labels, fleet).add_to(watched_routes)
+        yield make_app(status, metrics, batch_routes, watched_routes, following.catch_up)
 
 
-def _dead_letters(config: LiveConfig, transport: Transport, store: ResultStore, intake: Intake) -> DeadLetters:
-    if transport.kafka:
-        return TopicLetters(transport.kafka.cluster.broker, transport.kafka.cluster.names)
-    return StoredLetters(store, intake, config)
+def _add_kafka(
+    kafka: KafkaParts, parts: IntakeParts, delivery: Delivery, inputs: Inputs, planning: Planning, store: ResultStore
+) -> Listener:
+    """Add the workers on other machines, the sink for other servers, and each stream's input topic."""
+    parts.crew.kinds.append(kafka.workers)
+    delivery.sinks.append(kafka.servers.share)
+    listener = Listener(
+        kafka.cluster, kafka.producer, parts.origin, kafka.workers, kafka.servers, planning.own_demand, parts.crew.hear
+    )
+    stores = {Destination.STORE: store, Destination.TOPIC: kafka.store}
+    topic_parts = TopicParts(kafka.cluster, kafka.producer, stores, listener.note_company)
+    inputs.openers.append(partial(TopicSource, parts, topic_parts))
+    return listener

@@ -1,84 +1,113 @@
-"""The rule of delivery, for every queue and every sink.
+"""What happens to a job's reply in `serve`.
 
-A batch is acknowledged to its source only once its job is durable in a queue (`intake/stream.py`). From there:
+1. The result goes into the log of results. From then on the batch is not made again from its journal.
+2. Each sink gets the result. For a topic's batch, one of them publishes it in order and then commits its offsets.
 
-1. Rows that a check has dropped are split off, as a dead letter of their own.
-2. The results are written to the sink, and are durable.
-3. Only then are their jobs removed from the queue.
-4. The completions are reported, for the router and the watchers.
-
-A crash before step 3 leaves the job in the queue, and it is done again: a result can come twice, but is never lost.
-Where queue and sink are one database, steps 2 and 3 are one transaction, and the result comes once.
-Where results must leave in order, the sink is the reply to their `serve`, and `ordered.py` goes on from there.
+A redo has no offset to commit, and neither has the dead letter of an HTTP batch. Their messages are published
+before step 1, so that a crash can repeat them but cannot lose them.
 """
 
-import hashlib
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from dataclasses import replace
-from typing import Any
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
 
-import numpy as np
-
+from service.errors import UnavailableError
 from service.jobs import wire
-from service.jobs.outcomes import DamagedJob, FinishedJob, Outcome, Stopwatch, dropped_by_checks
-from service.jobs.records import Job, JobKind
-from service.sinks import Sink
+from service.jobs.outcomes import Status
+from service.jobs.records import JobKind, Ticket
+from service.jobs.replies import Reply
+from service.sinks.letter_log import log_dead_letter
+from service.storage.results import ResultStore, StoredResult
+
+log = logging.getLogger(__name__)
+
+_BEST_LANE = "thorough"
+
+
+@dataclass(frozen=True)
+class OpenJob:
+    """A job that has no result yet. It is held only in memory, since it can be made again from its journal."""
+
+    ticket: Ticket
+    frame: bytes
+    store: ResultStore | None = None  # that keeps its result. A probe has none
+    number: int = 0  # of its record in that store. A redo has none
+    may_get_second_pass: bool = False
+    output: "Sink | None" = None  # the output topic, if it has a place in an input partition
+
+
+class Finished(NamedTuple):
+    """A job with its reply."""
+
+    job: OpenJob
+    reply: Reply
+
+
+Sink: TypeAlias = Callable[[Finished], None]
 
 
 class Delivery:
-    """Delivers the results of one thread."""
+    """Takes replies through the two steps. Any thread may use it."""
 
-    def __init__(self, sink: Sink[Any], acknowledging: Callable[[], AbstractContextManager[object]]) -> None:
-        """`acknowledging` gives a block. If it ends well, the jobs that have been done leave the queue."""
-        self._sink = sink
-        self._acknowledging = acknowledging
-        self._parcels: list[object] = []
+    def __init__(self) -> None:
+        self.sinks: list[Sink] = []  # these get every result, in this order. They must be quick
+        self.publish_first: Sink | None = None  # on Kafka. It calls `store` when it has published
+        self._waiting: list[Finished] = []  # for the disk to have room again
+        self._lock = threading.Lock()
 
-    def add(self, finished: FinishedJob) -> None:
-        """Step 1. The result waits for `flush`, so that several can share a request."""
-        parts = filter(None, [_dropped_rows(finished), finished])
-        self._parcels += [self._sink.prepare(part) for part in parts]
+    def deliver(self, results: Sequence[Finished]) -> None:
+        """Take some replies. They share a transaction."""
+        ready = []
+        for finished in results:
+            if self.publish_first and finished.reply.records and not finished.job.output:
+                self.publish_first(finished)
+            else:
+                ready.append(finished)
+        self.store(ready)
 
-    def flush(self, *, is_idle: bool = True) -> None:
-        """Steps 2 to 4. If this fails, the results still wait."""
-        if not self._parcels:
-            return
-        with self._acknowledging():
-            written = self._sink.write(self._parcels)
-        self._parcels = []
-        self._sink.report([one for one in written if one.job.ticket.kind is not JobKind.DROPPED_ROWS], is_idle=is_idle)
+    def store(self, results: Sequence[Finished] = ()) -> None:
+        """Do both steps. Results that cannot be stored now wait for the next call."""
+        with self._lock:
+            self._waiting += results
+            for store in {finished.job.store for finished in self._waiting}:
+                own = [finished for finished in self._waiting if finished.job.store is store]
+                if store is None or _are_stored(own, store):
+                    self._waiting = [finished for finished in self._waiting if finished.job.store is not store]
+                    for finished in own:
+                        self._pass_on(finished)
 
-    def set_aside(self, damaged: DamagedJob, mark_done: Callable[[], None]) -> None:
-        """Steps 2 and 3, for an entry of the queue that is no job. No results may be waiting."""
-        assert not self._parcels
-        with self._acknowledging():
-            self._sink.write_damaged(damaged)
-            mark_done()
+    def _pass_on(self, finished: Finished) -> None:
+        for sink in filter(None, [*self.sinks, finished.job.output]):
+            try:
+                sink(finished)
+            except Exception:
+                log.exception("a sink failed on the batch %s", finished.job.ticket.id)
 
 
-def _dropped_rows(finished: FinishedJob) -> FinishedJob | None:
-    """The rows that a check has dropped, as they came: a failed batch of their own."""
-    job = finished.job
-    remarks = dropped_by_checks(finished.outcome.changes)
-    rows = sorted({remark.row for remark in remarks})
-    if not rows or job.earlier:  # a revision drops only what was dropped before
-        return None
-    if job.ticket.is_gathered and job.messages:
-        messages = tuple(job.messages[row] for row in rows)
+def _are_stored(results: Sequence[Finished], store: ResultStore) -> bool:
+    try:
+        with store.database.write():
+            for finished in results:
+                _store(finished, store)
+    except UnavailableError:  # the database keeps the reason, for `/readyz`
+        return False
+    return True
+
+
+def _store(finished: Finished, store: ResultStore) -> None:
+    job, reply = finished
+    done = reply.done
+    result = StoredResult(job.frame, reply.log)
+    if job.ticket.kind is JobKind.REDO:
+        store.revise(done, result)
     else:
-        messages = tuple(replace(one, source=f"{one.source}:dropped", original=None) for one in job.messages)
-    batch = job.ticket.revises or job.ticket.id
-    ticket = replace(
-        job.ticket,
-        id=hashlib.sha256(f"dropped from {batch}".encode()).hexdigest()[:32],
-        kind=JobKind.DROPPED_ROWS,
-        rows=len(rows),
-        digest=None,
-        revises="",
-        revision=1,
-    )
-    part = Job(ticket, job.table.take(np.array(rows)), messages=messages, schema=job.schema)
-    checks = "; ".join(dict.fromkeys(remark.reason for remark in remarks))
-    reason = f"dropped from {batch}: {checks}. Mend the cause or the check; then: cleanlane dead replay"
-    return FinishedJob(part, wire.encode_job(part), Outcome.failure(ticket.lane, reason), finished.worker, Stopwatch())
+        can_be_bettered = done.status is not Status.FAILED and done.lane != _BEST_LANE
+        store.finish(job.number, done, result, wants_second_pass=job.may_get_second_pass and can_be_bettered)
+        if done.status is Status.FAILED and not reply.records:  # the publisher logs those that go to a topic
+            log_dead_letter(job.ticket.id, done.error or "")
+    if reply.dropped:
+        dropped, no_changes, frame = wire.decode_completion(reply.dropped)
+        store.keep(dropped, StoredResult(frame or b"", no_changes))
+        log_dead_letter(dropped.ticket.id, dropped.error or "")

@@ -5,8 +5,9 @@ from functools import lru_cache
 
 from service.broker import headers
 from service.broker.names import TopicNames
-from service.broker.records import Record, decode_body, encode_body, encode_header, spread_of
+from service.broker.records import decode_body, encode_body, encode_header, spread_of
 from service.jobs.records import Message
+from service.jobs.replies import Record
 from service.sinks.messages import Outgoing
 
 _OF_THE_PACKING = ("content-type", "content-encoding")

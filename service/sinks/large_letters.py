@@ -7,7 +7,7 @@ import orjson
 
 from service.broker.cluster import Cluster
 from service.broker.pieces import compress, send_pieces
-from service.broker.records import Record
+from service.jobs.replies import Record
 from service.sinks.encoding import own_headers, to_record
 from service.sinks.messages import Outgoing, bare
 
@@ -18,7 +18,7 @@ def letter_in_pieces(cluster: Cluster, letter: Record) -> Record | None:
     if "pieces" in headers:
         return None
     with closing(cluster.broker.producer()) as producer:
-        pieces = send_pieces(cluster, producer, cluster.names.own("pieces"), compress(letter.body))
+        pieces = send_pieces(cluster, producer, compress(letter.body))
     source = str(headers.pop("source"))
     headers["pieces"] = orjson.dumps(asdict(pieces)).decode()
     return to_record(Outgoing(letter.topic, None, bare(source), headers), cluster.names)

@@ -49,12 +49,12 @@ def dead_letters_of(job: Job, reason: str, names: TopicNames) -> list[Outgoing]:
     """The dead letters of a job that has failed: one for each message, holding the message's value as it came.
 
     A batch from HTTP, and the rows that a check has dropped from a batch, have no such value. Their raw rows are kept.
-    A second pass or a revision gives no dead letter, because the earlier result stands.
+    A redo gives no dead letter, because the earlier result stands.
     """
     ticket = job.ticket
     if ticket.kind not in (JobKind.BATCH, JobKind.DROPPED_ROWS):
         return []
-    messages = job.messages if ticket.destination is Destination.TOPIC else (bare(ticket.id, Format.JSON),)
+    messages = job.messages or (bare(ticket.id, Format.JSON),)
     return [
         dead_letter(names, ticket.stream, message, _input_of(job, row, message), reason, ticket.destination)
         for row, message in enumerate(messages)

@@ -1,4 +1,4 @@
-"""The far end of the sink for input topics: `serve` gets the workers' replies, and publishes them in input order.
+"""The sink of an input topic's batches, which publishes their results in input order.
 
 1. A reply settles its messages' places in the resequencer.
 2. The settled places at the head of each partition's line are published.
@@ -8,85 +8,70 @@ A crash before step 3 leaves the messages in the input topic, and the next owner
 With `exactly_once`, steps 2 and 3 are one transaction, so that a result comes once.
 """
 
-import logging
 import threading
 import time
-from collections.abc import Callable, Collection
-from contextlib import ExitStack, closing
+from collections.abc import Callable
 from typing import Any
 
 from kafka import OffsetAndMetadata, TopicPartition
 
-from cleanlane.errors import WorkspaceError
 from service.broker.cluster import Cluster
-from service.broker.pieces import whole
-from service.errors import UnavailableError
+from service.broker.offsets import OffsetCopies
 from service.events import Events, Published
-from service.jobs import frames
 from service.jobs.outcomes import DeadLetter
 from service.sinks.publisher import Commit, Publisher
-from service.sinks.replies import decode_reply
 from service.sinks.resequencer import Release, Resequencer
+from service.storage.results import ResultStore
 
-log = logging.getLogger(__name__)
-
-_POLL_MS = 100
+_STOP_SECONDS = 0.25  # how soon an idle publisher notices that it is to stop
 _GATHER_SECONDS = 0.1
-_FETCH_BYTES = 4 * 2**20
-_PLENTY_BYTES = _FETCH_BYTES // 2
 _NO_LEADER_EPOCH = -1
 
 
 class OrderedOutput:
     """The output of the input partitions that one `serve` holds, for as long as it holds them."""
 
-    def __init__(self, cluster: Cluster, events: Events, stream: str, origin: str, membership: Any) -> None:
+    def __init__(
+        self, cluster: Cluster, events: Events, store: ResultStore, stream: str, origin: str, membership: Any
+    ) -> None:
         """`membership` is the input consumer's. The broker refuses our transactions once it is out of date."""
         self.failure: Exception | None = None  # that has ended the publishing
         self.has_published = False
         self._cluster = cluster
         self._events = events
+        self._store = store
         self._stream = stream
         self._membership = membership
+        self._copies = OffsetCopies(cluster, stream)
         self._is_exactly_once = cluster.settings.kafka.delivery == "exactly_once"
         transactional_id = cluster.names.transactional_id(stream, origin) if self._is_exactly_once else None
         self._publisher = Publisher(cluster, transactional_id)
-        self._replies: Any = None
         self._uncommitted: dict[Any, Any] = {}
         self._publishing = threading.Lock()
         self._offsets_lock = threading.Lock()
 
-    def open(self, partitions: Collection[int], stack: ExitStack) -> int:
-        """Get ready for replies, and return the partition that they are to be sent to."""
-        stack.enter_context(closing(self._publisher))
+    def open(self) -> None:
+        """Connect. This ends any transaction that an earlier run has left open."""
         self._publisher.open()
-        self._replies = self._cluster.broker.reader(max_partition_fetch_bytes=_FETCH_BYTES)
-        stack.callback(self._replies.close, timeout_ms=1000)
-        topic = self._cluster.names.results(self._stream)
-        with self._cluster.broker.reaching():
-            if not (numbers := self._replies.partitions_for_topic(topic)):
-                raise UnavailableError(f"the topic {topic} is missing. Create it, or restart serve.")
-            # No other owner has our lowest input partition, so no other reads our replies.
-            own = TopicPartition(topic, min(partitions) % len(numbers))
-            self._replies.assign([own])
-            self._replies.seek(own, self._replies.end_offsets([own])[own])
-        return own.partition
+
+    def close(self) -> None:
+        """Let go of connections."""
+        self._publisher.close()
 
     def run(self, resequencer: Resequencer, is_behind: Callable[[], bool], stopping: threading.Event) -> None:
         """Publish until told to stop, or until a failure.
 
-        While the input `is_behind`, replies are left to gather. A round costs about the same for many as for one.
+        While the input `is_behind`, results are left to gather. A round costs about the same for many as for one.
         """
-        is_busy = False
         try:
             while not stopping.is_set():
-                size = self._take_replies(resequencer, 0 if is_busy else _POLL_MS)
+                if not resequencer.has_news.wait(_STOP_SECONDS):
+                    continue
                 with self._publishing:
                     release = resequencer.release()
-                    is_busy = bool(release.offsets)
-                    if is_busy:
+                    if release.offsets or release.jobs:
                         self._publish(release)
-                if size < _PLENTY_BYTES and not release.is_cut_short and is_behind():
+                if not release.is_cut_short and is_behind():
                     stopping.wait(_GATHER_SECONDS)
         except Exception as error:
             self.failure = error
@@ -103,29 +88,20 @@ class OrderedOutput:
             self._uncommitted = {}
         return offsets
 
-    def _take_replies(self, resequencer: Resequencer, wait_ms: int) -> int:
-        """Returns how many bytes there were."""
-        with self._cluster.broker.reaching():
-            fetched = self._replies.poll(wait_ms)
-        for record in (record for records in fetched.values() for record in records):
-            try:
-                reply = decode_reply(whole(self._cluster, record.value))
-            except (WorkspaceError, *frames.DAMAGE) as error:
-                log.error("passing over offset %d of %s: %s", record.offset, record.topic, error)
-                continue
-            if not reply.done.ticket.is_ordered or resequencer.settle(reply):
-                self._events.completed.publish(reply.done)
-        return sum(len(record.value) for records in fetched.values() for record in records)
-
     def _publish(self, release: Release) -> None:
         topic = self._cluster.names.input(self._stream)
         offsets = {
             TopicPartition(topic, partition): OffsetAndMetadata(offset, checkpoint, _NO_LEADER_EPOCH)
             for partition, (offset, checkpoint) in release.offsets.items()
         }
-        commit = Commit(offsets, self._membership) if self._is_exactly_once else None
-        refused = self._publisher.publish(release.messages, release.inputs, self._stream, commit)
-        if commit is None:
+        if self._is_exactly_once:  # the copies of the offsets go into the same transaction
+            records = release.messages + self._copies.as_records(release.offsets)
+            refused = self._publisher.publish(records, release.inputs, self._stream, Commit(offsets, self._membership))
+        else:
+            refused = self._publisher.publish(release.messages, release.inputs, self._stream)
+        if release.jobs:
+            self._store.note_delivered(done.ticket.id for done in release.jobs)
+        if not self._is_exactly_once:
             with self._offsets_lock:
                 self._uncommitted |= offsets
         self.has_published = True

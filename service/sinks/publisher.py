@@ -11,11 +11,12 @@ from typing import Any, NamedTuple, TypeAlias
 from kafka import TopicPartition
 from kafka.errors import InvalidRecordError, InvalidTimestampError, KafkaError, KafkaTimeoutError
 
-from service.broker import clients
+from service.broker import clients, internals
 from service.broker.cluster import Cluster
-from service.broker.records import BYTES_BESIDE_THE_BODY, Record, decode_body, errors_of, send_batch
+from service.broker.records import BYTES_BESIDE_THE_BODY, decode_body
 from service.errors import UnavailableError
 from service.jobs.records import Destination, Message
+from service.jobs.replies import Record
 from service.sinks.encoding import own_headers, to_record
 from service.sinks.large_letters import letter_in_pieces
 from service.sinks.letter_log import letter_log, log_dead_letter
@@ -86,7 +87,7 @@ class Publisher:
         if self._transactional_id:
             options |= {**_TRANSACTIONAL, "transactional_id": self._transactional_id}
         self._producer = self._cluster.broker.producer(**options)
-        clients.never_split_batches(self._producer)
+        internals.never_split_batches(self._producer)
         if self._transactional_id:
             with self._cluster.broker.reaching():
                 self._producer.init_transactions()
@@ -200,12 +201,12 @@ class Publisher:
             try:
                 self._producer.partitions_for(topic)
                 own = [records[position] for position in positions]
-                sent.append((positions, send_batch(self._producer, TopicPartition(topic, number), own)))
+                sent.append((positions, internals.send_batch(self._producer, TopicPartition(topic, number), own)))
             except self._refusals as error:
                 errors |= dict.fromkeys(positions, error)
         clients.flush(self._producer)
         for positions, batch in sent:
-            errors.update(zip(positions, errors_of(batch), strict=False))
+            errors.update(zip(positions, internals.errors_of(batch), strict=False))
         if errors and not any(isinstance(error, self._refusals) for error in errors.values()):
             raise next(iter(errors.values()))
         return errors

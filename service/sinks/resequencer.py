@@ -6,10 +6,10 @@ from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from service.broker.records import Record
 from service.jobs.outcomes import Completion
 from service.jobs.records import Message
-from service.sinks.replies import Reply
+from service.jobs.replies import Record
+from service.sinks.delivery import Finished
 
 _MOST_MESSAGES_WAITING = 50_000
 _MOST_BYTES_WAITING = 64 * 2**20  # of the input; their results take about as much
@@ -49,13 +49,16 @@ class Release:
 
 
 class Resequencer:
-    """One thread lines the messages up, and another brings their results and takes them out."""
+    """The owner lines the messages up, other threads bring their results, and the publisher takes them out."""
 
-    def __init__(self, checkpoints: Mapping[int, str]) -> None:
-        """`checkpoints` are those in force, by partition."""
+    def __init__(self, checkpoints: Mapping[int, str], *, is_ordered: bool = True) -> None:
+        """`checkpoints` are those in force, by partition. Unless `is_ordered`, only the offsets wait for their turn."""
+        self.has_news = threading.Event()  # is set when there may be something to release
+        self._is_ordered = is_ordered
+        self._out_of_turn = Release()
         self._checkpoints = dict(checkpoints)
         self._lines: defaultdict[int, deque[Place]] = defaultdict(deque)
-        self._jobs: dict[str, _Job] = {}  # those that have no result yet, by token, oldest first
+        self._jobs: dict[str, _Job] = {}  # those that have no result yet, by attempt, oldest first
         self._bytes = 0
         self._lock = threading.Lock()
 
@@ -72,7 +75,8 @@ class Resequencer:
     def is_moving(self) -> bool:
         """Whether something is still to be released, with nothing more lined up or queued."""
         with self._lock:
-            return bool(self._jobs) or any(line and line[0].messages is not None for line in self._lines.values())
+            is_awaited = bool(self._jobs or self._out_of_turn.jobs)
+            return is_awaited or any(line and line[0].messages is not None for line in self._lines.values())
 
     @property
     def longest_wait(self) -> float:
@@ -85,39 +89,48 @@ class Resequencer:
         with self._lock:
             self._lines[partition].append(place)
             self._bytes += place.size
+        if place.messages is not None:
+            self.has_news.set()
         return place
 
-    def expect(self, token: str, places: Sequence[Place]) -> None:
-        """A job with this token will settle these places."""
+    def expect(self, attempt: str, places: Sequence[Place]) -> None:
+        """Note that the job of this attempt will settle these places."""
         with self._lock:
-            self._jobs[token] = _Job(places)
+            self._jobs[attempt] = _Job(places)
 
-    def cancel(self, token: str) -> None:
-        """The job was not queued after all."""
+    def settle(self, finished: Finished) -> None:
+        """Take the result of a job that is expected. This is the sink of an input topic's jobs."""
+        reply = finished.reply
         with self._lock:
-            self._jobs.pop(token, None)
+            job = self._jobs.pop(finished.job.ticket.attempt)
+            results: list[list[Record]] = [[] for _ in job.places]
+            if self._is_ordered:
+                job.done = reply.done
+                for position, record in zip(reply.answers, reply.records, strict=True):
+                    results[position].append(record)
+            else:
+                self._out_of_turn.messages += reply.records
+                self._out_of_turn.inputs += (place.input for place in job.places if place.input)
+                self._out_of_turn.jobs.append(reply.done)
+            for place, result in zip(job.places, results, strict=True):
+                place.job = job
+                place.messages = result
+        self.has_news.set()
 
-    def settle(self, reply: Reply) -> bool:
-        """Take a job's result. Returns False for a repeat, and for a job of an earlier owner."""
-        with self._lock:
-            job = self._jobs.pop(reply.done.ticket.reply_token, None)
-        if job is None:
-            return False
-        job.done = reply.done
-        results: list[list[Record]] = [[] for _ in job.places]
-        for position, record in zip(reply.answers, reply.records, strict=True):
-            results[position].append(record)
-        for place, result in zip(job.places, results, strict=True):
-            place.job = job
-            place.messages = result
-        return True
+    def settle_alone(self, place: Place, record: Record) -> None:
+        """Take what has become of a message that needs no job."""
+        place.messages = [record]
+        self.has_news.set()
 
     def release(self) -> Release:
-        """Take out the settled places at the head of each line."""
-        release = Release()
+        """Take out the settled places at the head of each line, and the results that need not wait."""
+        self.has_news.clear()
         with self._lock:
+            release, self._out_of_turn = self._out_of_turn, Release()
             for partition, line in self._lines.items():
                 self._release_from(partition, line, release)
+        if release.is_cut_short:
+            self.has_news.set()
         return release
 
     def _release_from(self, partition: int, line: deque[Place], release: Release) -> None:

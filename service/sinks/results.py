@@ -18,10 +18,13 @@ from cleanlane.pipeline.output.cleaned_table import cleaned_table
 from cleanlane.pipeline.output.flags import with_flags
 from cleanlane.schema.model import Schema
 from service.broker.cluster import Cluster
+from service.errors import UnavailableError
 from service.jobs.envelopes import sensor_of
-from service.jobs.outcomes import Outcome, Status
-from service.jobs.records import Destination, Job, JobKind, Message
+from service.jobs.outcomes import Completion, Outcome, Status
+from service.jobs.records import Destination, Job, Message
+from service.jobs.replies import Reply
 from service.registry import Encoded, Registry, is_framed_value
+from service.sinks.encoding import to_record
 from service.sinks.messages import (
     MISSING_MARK,
     Outgoing,
@@ -33,12 +36,29 @@ from service.sinks.messages import (
 )
 
 
-def messages_for(job: Job, outcome: Outcome, cluster: Cluster) -> list[Outgoing]:
-    """All that is published of a job. If a second pass or a revision fails, the earlier result stands."""
+def reply_with_messages(cluster: Cluster, job: Job, outcome: Outcome, dropped: tuple[Job, Outcome] | None) -> Reply:
+    """Return a job's reply with all that is to be published. A result that cannot be written is a dead letter.
+
+    The rows that a check has `dropped` are dead letters too, and go first. This function is a `MessageWriter`.
+    """
+    try:
+        messages = [*(_messages_for(*dropped, cluster) if dropped else ()), *_messages_for(job, outcome, cluster)]
+    except UnavailableError:
+        raise
+    except Exception as error:
+        outcome = Outcome.failure(outcome.lane, f"its result cannot be written: {type(error).__name__}: {error}")
+        messages = _messages_for(job, outcome, cluster)
+    position_of = {message.source: position for position, message in enumerate(job.messages)}
+    sources = (message.answers.source for message in messages)
+    answers = [position_of.get(source) or position_of.get(source.rpartition(MISSING_MARK)[0], 0) for source in sources]
+    records = [to_record(message, cluster.names) for message in messages]
+    return Reply(Completion.of(job.ticket, outcome), records, answers)
+
+
+def _messages_for(job: Job, outcome: Outcome, cluster: Cluster) -> list[Outgoing]:
     ticket = job.ticket
     if outcome.status is Status.FAILED:
-        has_rows_to_keep = ticket.kind in (JobKind.BATCH, JobKind.DROPPED_ROWS)
-        return list(dead_letters_of(job, outcome.error or "", cluster.names)) if has_rows_to_keep else []
+        return dead_letters_of(job, outcome.error or "", cluster.names)
     if ticket.destination is not Destination.TOPIC:
         return []
     is_own_tuning = outcome.changes.model in ("", ticket.stream_version)
@@ -60,7 +80,7 @@ def _results(job: Job, outcome: Outcome, schema: Schema, cluster: Cluster) -> It
     if ticket.revises and not schema.flags and format_of_name(Path(), table) is Format.LINE_PROTOCOL:
         schema = replace(schema, flags=True)  # InfluxDB merges a revision into its point, so an old flag would stay
     if outcome.status is Status.CLEANED:
-        table = cleaned_table(table, outcome.changes, schema, format)
+        table = cleaned_table(table, outcome.changes, schema, format, job.readings_under(schema))
     elif schema.flags:
         table = with_flags(table, table, outcome.changes, schema)
         if has_connect_envelope(table):

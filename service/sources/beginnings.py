@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from kafka import TopicPartition
 
-from service.broker.clients import known_topic_id
 from service.broker.cluster import Cluster
+from service.broker.internals import known_topic_id
 from service.broker.marks import Marks
 from service.broker.offsets import OffsetCopies
 from service.errors import UnavailableError

@@ -1,31 +1,24 @@
 """How the sensors' state follows an input partition to its next owner.
 
-The owner writes a snapshot of the partition's sensors now and then, and commits a checkpoint with every offset.
-The checkpoint says where the last snapshot lies, and at which input offset it was taken.
-The next owner restores that snapshot, and reads the input again from there, only to advance the state.
+The owner keeps its snapshots on a topic, and commits a checkpoint with every offset. The checkpoint says where the
+last snapshot lies, and at which input offset it was taken.
 """
 
-import logging
+import io
 import time
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any, Self
 
 import orjson
 
-from cleanlane.errors import WorkspaceError
 from service.broker.cluster import Cluster
-from service.broker.needs import STATE_RETENTION_SECONDS
-from service.broker.pieces import Pieces, compress, fetch_pieces, send_pieces
-from service.intake.partitions import PartitionState
-from service.storage.state import DAMAGE
-
-log = logging.getLogger(__name__)
+from service.broker.pieces import Pieces, fetch_compressed, send_pieces
+from service.intake.snapshots import Snapshots
 
 _FORMAT = 1
-_LEAST_INPUT_BYTES = 2**18  # between two snapshots of a partition
-_INPUT_OVER_SNAPSHOT = 2  # so that snapshots add at most half to what the input takes at the broker
-_LONGEST_AGE_SECONDS = STATE_RETENTION_SECONDS / 6
+_SHARE_OF_RETENTION = 0.05  # of the topic that holds a snapshot. After so long, the snapshot is renewed
 
 
 @dataclass(frozen=True)
@@ -53,44 +46,35 @@ class Checkpoint:
             return None
 
 
-class Snapshots:
+class Checkpoints:
     """Restores the state of an owner's partitions, and then saves each when it is due."""
 
     def __init__(
-        self, cluster: Cluster, producer: Any, state: PartitionState, checkpoints: Mapping[int, Checkpoint]
+        self, cluster: Cluster, producer: Any, snapshots: Snapshots, checkpoints: Mapping[int, Checkpoint]
     ) -> None:
         self._cluster = cluster
         self._producer = producer
-        self._state = state
+        self._snapshots = snapshots
         self._checkpoints = dict(checkpoints)
-        self._input_bytes = dict.fromkeys(checkpoints, 0)  # since the last snapshot
+        self._longest_age = _SHARE_OF_RETENTION * cluster.settings.service.dead_retention_seconds
 
-    def restore(self) -> None:
-        """A snapshot that is gone or damaged is logged, and its sensors start anew."""
+    def restore(self, topic: str) -> None:
+        """Restore the snapshot of each partition of this input topic, the oldest first."""
         for partition, checkpoint in sorted(self._checkpoints.items(), key=lambda item: item[1].time):
-            if checkpoint.snapshot is None:
-                continue
-            try:
-                self._state.restore(partition, fetch_pieces(self._cluster.broker, checkpoint.snapshot))
-            except (WorkspaceError, *DAMAGE) as error:
-                log.warning("the sensors of input partition %d start anew: %s", partition, error)
-
-    def note_input(self, partition: int, size: int) -> None:
-        """The state has been advanced by a message of so many bytes."""
-        self._input_bytes[partition] += size
+            if pieces := checkpoint.snapshot:
+                name = f"partition {partition} of {topic}"
+                self._snapshots.restore(partition, pieces.size, partial(self._fetch, pieces), name)
 
     def is_due(self, partition: int) -> bool:
-        """Whether reading the input again would take long, or the last snapshot will expire."""
-        checkpoint = self._checkpoints[partition]
-        size = checkpoint.snapshot.size if checkpoint.snapshot else 0
-        is_far_behind = self._input_bytes[partition] >= max(_LEAST_INPUT_BYTES, _INPUT_OVER_SNAPSHOT * size)
-        return is_far_behind or time.time() - checkpoint.time > _LONGEST_AGE_SECONDS
+        """Return whether reading the input again would take long, or the last snapshot is growing old."""
+        return self._snapshots.is_due(partition) or time.time() - self._checkpoints[partition].time > self._longest_age
 
     def save(self, partition: int, next_offset: int) -> Checkpoint:
         """Write a snapshot of the state, which has taken in all before this offset."""
-        data = compress(self._state.snapshot(partition))
-        snapshot = send_pieces(self._cluster, self._producer, self._cluster.names.own("state"), data)
-        checkpoint = Checkpoint(self._checkpoints[partition].topic_id, next_offset, time.time(), snapshot)
+        pieces = send_pieces(self._cluster, self._producer, b"".join(self._snapshots.take(partition)))
+        checkpoint = Checkpoint(self._checkpoints[partition].topic_id, next_offset, time.time(), pieces)
         self._checkpoints[partition] = checkpoint
-        self._input_bytes[partition] = 0
         return checkpoint
+
+    def _fetch(self, pieces: Pieces) -> io.BytesIO:
+        return io.BytesIO(fetch_compressed(self._cluster.broker, pieces))

@@ -12,7 +12,7 @@ from cleanlane.io.limits import Limits
 from cleanlane.io.record_table import ORIGIN, RecordTable
 from cleanlane.io.table import Record
 from service.broker import headers
-from service.broker.header_names import tolerate_any_header_name
+from service.broker.internals import tolerate_any_header_name
 from service.intake.decode import Body, Content
 from service.intake.offers import Offer
 from service.jobs.records import Destination, Message
@@ -122,21 +122,25 @@ def chunks_of_batches(
     yield chunk
 
 
-def offer_of(batch: list[Incoming], stream: str) -> Offer:
-    """The offer of one batch. It counts as received when its first message was sent."""
+def offer_of(batch: list[Incoming], stream: str, *, is_finished: bool, is_replay: bool) -> Offer:
+    """Return the offer of one batch. It counts as received when its first message was sent."""
     first = batch[0]
     sent = min(incoming.record.timestamp for incoming in batch) / 1000
     is_gathered = first.reading is not None
     content: Content = Body(first.body, first.message.format)
     if is_gathered:
         content = [incoming.reading or {} for incoming in batch]
+    has_replay = any(name == headers.REPLAY for incoming in batch for name, _ in incoming.message.headers)
     return Offer(
         id=first.message.source,
         stream=stream,
         content=content,
         received=min(sent, time.time()) if sent > 0 else time.time(),
         destination=first.destination,
+        partitions=[incoming.record.partition for incoming in batch],
+        is_from_topic=True,
         is_gathered=is_gathered,
-        is_replay=any(name == headers.REPLAY for incoming in batch for name, _ in incoming.message.headers),
+        is_finished=is_finished,
+        is_replay=is_replay or has_replay,
         messages=tuple(incoming.message for incoming in batch) if first.destination is Destination.TOPIC else (),
     )

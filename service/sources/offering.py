@@ -1,73 +1,95 @@
-"""Handing an input topic's messages to the intake, in order, until each is in a job or is set aside."""
+"""Offering an input topic's messages in batches, in order, until each is in a job or is set aside."""
 
-import secrets
+import logging
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
+from cleanlane.errors import CleanlaneError
 from cleanlane.evolution.foreign import foreign_error, is_foreign_reading
 from service.broker.cluster import Cluster
 from service.errors import QueuesFullError, UnavailableError
-from service.intake.offers import FromTopic, Offer
-from service.intake.partitions import PartitionState
+from service.intake.offers import Offer
+from service.intake.owner import IntakeParts
 from service.jobs.outcomes import DeadLetter
-from service.jobs.records import Destination
+from service.settings.logs import RateLimit
 from service.sinks.encoding import to_record
 from service.sinks.messages import Outgoing, dead_letter, tombstone
 from service.sinks.resequencer import Place, Resequencer
-from service.sources import SourceParts
 from service.sources.messages import Incoming, chunks_of_batches, incoming_of, offer_of, size_of, unpacked
+
+log = logging.getLogger(__name__)
+log.addFilter(RateLimit())
 
 
 class Offering:
-    """Hands a topic's messages to the intake in batches. Only the topic's reader thread may call it."""
+    """Turns a topic's messages into offers, one at a time. Only the topic's owner may call it."""
 
-    def __init__(
-        self,
-        stream: str,
-        parts: SourceParts,
-        cluster: Cluster,
-        label: str,
-        state: PartitionState,
-        resequencer: Resequencer,
-        reply_partition: int,
-    ) -> None:
+    def __init__(self, stream: str, parts: IntakeParts, cluster: Cluster, label: str, resequencer: Resequencer) -> None:
         """`label` is what the identities of the topic's messages start with."""
+        self.batches_made = 0  # of the last messages
         self._stream = stream
         self._parts = parts
         self._cluster = cluster
         self._label = label
-        self._state = state
         self._resequencer = resequencer
-        self._reply_partition = reply_partition
-        self._places: dict[tuple[int, int], Place] = {}  # of the messages in hand, by partition and offset
-        self._is_halving = False  # a batch that was refused late has left its readings in the sensors' state
+        self._places: dict[tuple[int, int], Place] = {}  # of the new messages in hand, by partition and offset
+        self._waiting: deque[list[Incoming]] = deque()
+        self._batch: list[Incoming] = []  # that of the last offer
+        self._lacked_room = False  # whether the last offer was refused for that
+        self._may_repeat = False  # a batch that failed in health has left its readings in the sensors' state
 
-    def take_in(self, records: Sequence[Any], batch_rows: int, wait_for_room: Callable[[bool], None]) -> int:
-        """Line the messages up and queue them. Returns how many batches they made.
+    @property
+    def places(self) -> list[Place]:
+        """The places of the last offer's messages."""
+        return [self._places[incoming.record.partition, incoming.record.offset] for incoming in self._batch]
 
-        `wait_for_room` is called before each try, and is told whether the last one was refused whole.
-        """
+    def new(self, records: Sequence[Any], batch_rows: int, wait_for_room: Callable[[bool], None]) -> Iterator[Offer]:
+        """Line the messages up, and offer them. `wait_for_room` is told whether the last offer found none."""
         self._places = {
             (record.partition, record.offset): self._resequencer.line_up(
                 record.partition, Place(record.offset, size_of(record))
             )
             for record in records
         }
-        count = 0
+        self.batches_made = 0
         for batches in self._chunks(records, batch_rows):
-            count += len(batches)
+            self.batches_made += len(batches)
             for _ in batches:
                 self._parts.dispatcher.note_demand(self._stream)
-            self._offer_all(batches, wait_for_room)
-        return count
+            yield from self._offers(batches, wait_for_room)
 
-    def catch_up(self, records: Sequence[Any], batch_rows: int) -> None:
-        """Advance the sensors' state by messages that an earlier owner has published."""
+    def published(self, records: Sequence[Any], batch_rows: int) -> Iterator[Offer]:
+        """Offer messages that an earlier owner has published. They only advance the sensors' state."""
         self._places = {}
         for batches in self._chunks(records, batch_rows):
-            self._offer_all(batches, lambda _: None)
+            yield from self._offers(batches, lambda _: None)
+
+    def refuse(self, error: Exception) -> None:
+        """Offer the last batch again, or in two halves, or else make a dead letter of its one message."""
+        batch = self._batch
+        if isinstance(error, UnavailableError):
+            raise error
+        if not isinstance(error, CleanlaneError):
+            log.error("batch %s could not be taken in", batch[0].message.source, exc_info=error)
+            self._may_repeat = True
+        if isinstance(error, QueuesFullError):
+            self._lacked_room = True
+            self._waiting.appendleft(batch)
+        elif middle := len(batch) // 2:  # one bad reading must not take the others with it
+            self._waiting.extendleft([batch[middle:], batch[:middle]])
+        else:
+            self._set_aside(batch[0], error)
+
+    def _offers(self, batches: list[list[Incoming]], wait_for_room: Callable[[bool], None]) -> Iterator[Offer]:
+        self._waiting = deque(batches)
+        self._may_repeat = False
+        while self._waiting:
+            wait_for_room(self._lacked_room)
+            self._lacked_room = False
+            self._batch = self._waiting.popleft()
+            yield offer_of(self._batch, self._stream, is_finished=not self._places, is_replay=self._may_repeat)
 
     def _chunks(self, records: Sequence[Any], batch_rows: int) -> Iterator[list[list[Incoming]]]:
         max_bytes = self._parts.config.settings.limits.max_body_bytes / 2
@@ -83,7 +105,7 @@ class Offering:
             if self._places:
                 self._places[record.partition, record.offset].input = incoming.message
             if record.value is None:
-                self._settle(incoming, [tombstone(self._cluster.names, self._stream, incoming.message)])
+                self._settle(incoming, tombstone(self._cluster.names, self._stream, incoming.message))
                 continue
             try:
                 incoming = unpacked(incoming, limits, self._cluster.registry)
@@ -96,77 +118,16 @@ class Offering:
             else:
                 yield incoming
 
-    def _offer_all(self, batches: list[list[Incoming]], wait_for_room: Callable[[bool], None]) -> None:
-        was_refused = False
-        self._is_halving = False
-        while batches:
-            wait_for_room(was_refused)
-            left = self._offer(batches)
-            was_refused = bool(left) and left[0] is batches[0]
-            batches = left
-
-    def _offer(self, batches: list[list[Incoming]]) -> list[list[Incoming]]:
-        """Returns those that are to be offered again. After a refusal, that is all that follow it."""
-        offers: list[Offer] = []
-        for batch in batches:
-            offers.append(self._offer_of(batch, offers[-1] if offers else None))
-            self._parts.intake.submit(offers[-1])
-        errors = [offer.answer.exception() for offer in offers]
-
-        again = []
-        for batch, offer, error in zip(batches, offers, errors, strict=True):
-            assert offer.from_topic
-            if error is None:
-                if not offer.from_topic.is_ordered:  # the job is durable, and its worker delivers it
-                    self._pass_over(batch)
-                continue
-            self._resequencer.cancel(offer.from_topic.reply_token)
-            if isinstance(error, UnavailableError):
-                raise error
-            if isinstance(error, QueuesFullError):
-                again.append(batch)
-            elif len(batch) > 1:
-                # One bad reading must not take the others with it: halve until it stands alone.
-                middle = len(batch) // 2
-                again += [batch[:middle], batch[middle:]]
-                self._is_halving = True
-            else:
-                for incoming in batch:
-                    self._set_aside(incoming, error)
-        return again
-
-    def _offer_of(self, batch: list[Incoming], previous: Offer | None) -> Offer:
-        offer = offer_of(batch, self._stream)
-        is_catching_up = not self._places
-        is_for_a_topic = offer.destination is Destination.TOPIC
-        from_topic = FromTopic(
-            state=self._state,
-            partitions=[incoming.record.partition for incoming in batch],
-            follows=previous.answer if previous else None,
-            is_catching_up=is_catching_up,
-            is_ordered=is_for_a_topic and self._cluster.settings.kafka.ordered and not is_catching_up,
-            reply_partition=self._reply_partition if is_for_a_topic else None,
-            reply_token=secrets.token_hex(8),
-        )
-        if from_topic.is_ordered:
-            places = [self._places[incoming.record.partition, incoming.record.offset] for incoming in batch]
-            self._resequencer.expect(from_topic.reply_token, places)
-        return replace(offer, from_topic=from_topic, is_replay=offer.is_replay or self._is_halving)
-
-    def _pass_over(self, batch: list[Incoming]) -> None:
+    def _settle(self, incoming: Incoming, message: Outgoing) -> None:
         if self._places:
-            for incoming in batch:
-                self._places[incoming.record.partition, incoming.record.offset].messages = []
-
-    def _settle(self, incoming: Incoming, messages: list[Outgoing]) -> None:
-        if self._places:
-            records = [to_record(message, self._cluster.names) for message in messages]
-            self._places[incoming.record.partition, incoming.record.offset].messages = records
+            place = self._places[incoming.record.partition, incoming.record.offset]
+            self._resequencer.settle_alone(place, to_record(message, self._cluster.names))
 
     def _set_aside(self, incoming: Incoming, error: BaseException) -> None:
         if not self._places:  # the earlier owner has done so
             return
         record, message, destination, *_ = incoming
-        letter = dead_letter(self._cluster.names, self._stream, message, record.value, str(error), destination)
-        self._settle(incoming, [letter])
+        self._settle(
+            incoming, dead_letter(self._cluster.names, self._stream, message, record.value, str(error), destination)
+        )
         self._parts.events.set_aside.publish(DeadLetter(time.time(), self._stream, message.source, str(error)))

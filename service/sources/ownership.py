@@ -7,8 +7,9 @@ So a rebalance, a failure and a crash all lead to the same place.
 import logging
 import threading
 import time
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -21,20 +22,26 @@ from kafka.errors import (
     RebalanceInProgressError,
 )
 
-from service.broker.clients import confirm, flush, known_topic_id
+from service.broker.clients import confirm, flush
+from service.broker.cluster import Cluster
+from service.broker.internals import known_topic_id
 from service.broker.offsets import OffsetCopies
 from service.broker.outputs import OutputTopics
 from service.errors import UnavailableError
 from service.events import InputLost
-from service.intake.partitions import PartitionState
+from service.intake.offers import Admitted, Offer
+from service.intake.owner import IntakeParts
+from service.intake.snapshots import Snapshots
+from service.intake.state import InputState
+from service.jobs.records import Destination
 from service.sinks.ordered import OrderedOutput
-from service.sinks.resequencer import Place, Release, Resequencer
-from service.sources import KafkaAccess, SourceParts
+from service.sinks.resequencer import Place, Resequencer
 from service.sources.beginnings import find_beginnings, look_up_input
-from service.sources.checkpoints import Snapshots
+from service.sources.checkpoints import Checkpoints
 from service.sources.lag import Lag
 from service.sources.messages import looks_single, size_of
 from service.sources.offering import Offering
+from service.storage.results import ResultStore
 from service.threads import in_background
 
 log = logging.getLogger(__name__)
@@ -52,24 +59,29 @@ class OwnershipEndedError(Exception):
     """The partitions are no longer ours as they were, or the service is stopping. Nothing is wrong."""
 
 
-class _CopyingResequencer(Resequencer):
-    """Adds copies of the offsets to each release, so that one transaction holds them and the results."""
+@dataclass(frozen=True)
+class TopicParts:
+    """What the owners of all input topics share, beside the `IntakeParts`."""
 
-    def __init__(self, checkpoints: Mapping[int, str], copies: OffsetCopies) -> None:
-        super().__init__(checkpoints)
-        self._copies = copies
-
-    def release(self) -> Release:
-        release = super().release()
-        release.messages += self._copies.as_records(release.offsets)
-        return release
+    cluster: Cluster
+    producer: Any  # for the internal topics
+    stores: Mapping[Destination, ResultStore]  # a replayed dead letter of an HTTP batch goes into that of HTTP
+    on_company: Callable[[str], None]  # gets the name of a group in which we do not hold all partitions
 
 
 class Ownership:
-    """Reads the partitions that the consumer holds now. A second thread publishes their results."""
+    """An `Input` that reads the partitions which the consumer holds now. A second thread publishes their results."""
 
     def __init__(
-        self, stream: str, parts: SourceParts, kafka: KafkaAccess, consumer: Any, lag: Lag, stack: ExitStack
+        self,
+        stream: str,
+        parts: IntakeParts,
+        kafka: TopicParts,
+        consumer: Any,
+        lag: Lag,
+        stack: ExitStack,
+        stopping: threading.Event,
+        on_progress: Callable[[], None],
     ) -> None:
         """All that it opens ends with the `stack`."""
         cluster = kafka.cluster
@@ -77,19 +89,24 @@ class Ownership:
         self._parts = parts
         self._cluster = cluster
         self._producer = kafka.producer
+        self._stores = kafka.stores
         self._copies = OffsetCopies(cluster, stream)
         self._consumer = consumer
         self._lag = lag
+        self._stopping = stopping
+        self._on_progress = on_progress
         self._membership = consumer.group_metadata()
         self._read_ahead: list[Any] = []  # records that came while the topic was paused
         self._next_commit = 0.0
         partitions = consumer.assignment()
 
+        self._forget_unfinished()
         self._output_topics = stack.enter_context(closing(OutputTopics(cluster, stream)))
         self._output_topics.check()
         self._topic = look_up_input(cluster, kafka.producer, stream)
-        self._output = OrderedOutput(cluster, parts.events, stream, parts.origin, self._membership)
-        reply_partition = self._output.open([partition.partition for partition in partitions], stack)
+        store = kafka.stores[Destination.TOPIC]
+        self._output = OrderedOutput(cluster, parts.events, store, stream, parts.origin, self._membership)
+        stack.enter_context(closing(self._output)).open()
         with cluster.broker.reaching():
             beginnings = find_beginnings(cluster, consumer, self._topic, self._copies)
         checkpoints = {number: beginning.checkpoint for number, beginning in beginnings.items()}
@@ -98,14 +115,16 @@ class Ownership:
         texts = {number: checkpoint.to_text() for number, checkpoint in checkpoints.items()}
         self._commit_beginnings(texts)
 
-        state = PartitionState(parts.config)
-        self._snapshots = Snapshots(cluster, kafka.producer, state, checkpoints)
-        self._snapshots.restore()
-        is_exactly_once = cluster.settings.kafka.delivery == "exactly_once"
-        self._resequencer = _CopyingResequencer(texts, self._copies) if is_exactly_once else Resequencer(texts)
-        self._offering = Offering(stream, parts, cluster, self._topic.label, state, self._resequencer, reply_partition)
+        self.state = InputState(parts.config, partial(parts.schemas.lanes_in_use, stream))
+        self._snapshots = Snapshots(self.state)
+        self._checkpoints = Checkpoints(cluster, kafka.producer, self._snapshots, checkpoints)
+        self._checkpoints.restore(cluster.names.input(stream))
+        self._resequencer = Resequencer(texts, is_ordered=cluster.settings.kafka.ordered)
+        self._offering = Offering(stream, parts, cluster, self._topic.label, self._resequencer)
+        stack.callback(self._let_go)
         publish = partial(self._output.run, self._resequencer, lambda: lag.batches > _BATCHES_AT_ONCE)
         stack.enter_context(in_background(f"publish-{stream}", publish))
+        stack.callback(self._drain)
         for partition in partitions:
             consumer.seek(partition, self._next_offsets[partition.partition])
         consumer.resume(*partitions)
@@ -115,21 +134,32 @@ class Ownership:
     def _batch_rows(self) -> int:
         return self._parts.config.workspace.streams[self._stream].lanes["fast"].batch_rows
 
-    def read(self, stopping: threading.Event, on_progress: Callable[[], None]) -> None:
-        """Until told to stop, and then finish what is under way. Raises `OwnershipEndedError` at a rebalance."""
-        wait_for_room = partial(self._wait_for_room, stopping)
-        try:
-            while not stopping.is_set():
-                records = self._gather()
-                if not records:
-                    self._pass_gaps()
-                self._take_in(records, wait_for_room)
-                self._save_snapshots()
-                if self._output.has_published or not (records or len(self._resequencer) or self._lag.messages):
-                    on_progress()
-        finally:
-            if stopping.is_set():
-                self._drain()
+    def groups(self) -> Iterator[Iterable[Offer]]:
+        """Yield each batch alone, until told to stop. Raises `OwnershipEndedError` at a rebalance."""
+        while not self._stopping.is_set():
+            records = self._gather()
+            if not records:
+                self._pass_gaps()
+            yield from ([offer] for offer in self._offers(records))
+            self._save_snapshots()
+            if self._output.has_published or not (records or len(self._resequencer) or self._lag.messages):
+                self._on_progress()
+
+    def refuse(self, offer: Offer, error: Exception) -> None:
+        self._offering.refuse(error)
+
+    def record(self, batches: Sequence[Admitted]) -> Sequence[Admitted]:
+        """Give the batch its record and its places in line. The topic is its journal, so it is durable already."""
+        recorded = []
+        for batch in batches:
+            ticket = batch.job.ticket
+            store = self._stores[ticket.destination]
+            number = store.add(ticket, is_delivered=ticket.destination is Destination.STORE)
+            self._resequencer.expect(ticket.attempt, self._offering.places)
+            open_job = replace(batch.open_job, store=store, number=number, output=self._resequencer.settle)
+            self._parts.events.admitted.publish(batch.job)
+            recorded.append(batch._replace(open_job=open_job))
+        return recorded
 
     def _gather(self) -> list[Any]:
         """Some messages. Single readings are waited for until they make a batch, or for the linger."""
@@ -143,7 +173,7 @@ class Ownership:
         self._lag.note(batch_rows, is_fetching=bool(records))
         return records
 
-    def _take_in(self, records: list[Any], wait_for_room: Callable[[bool], None]) -> None:
+    def _offers(self, records: list[Any]) -> Iterator[Offer]:
         published: list[Any] = []
         new: list[Any] = []
         for record in records:
@@ -156,11 +186,12 @@ class Ownership:
             else:
                 new.append(record)
         if published:
-            self._offering.catch_up(published, self._batch_rows)
+            yield from self._offering.published(published, self._batch_rows)
         if new:
             if timestamps := [record.timestamp for record in new if record.timestamp > 0]:
                 self._output_topics.keep_results_from(min(timestamps))
-            self._lag.note_batches(len(new), self._offering.take_in(new, self._batch_rows, wait_for_room))
+            yield from self._offering.new(new, self._batch_rows, self._wait_for_room)
+            self._lag.note_batches(len(new), self._offering.batches_made)
 
     def _pass_gaps(self) -> None:
         """Commit past deleted messages and transaction markers, or the next owner would report them as lost.
@@ -177,18 +208,18 @@ class Ownership:
     def _save_snapshots(self) -> None:
         """A checkpoint waits in line, so that it is committed only once all before it is published."""
         for partition, offset in self._next_offsets.items():
-            if offset >= max(self._first_unpublished[partition], 1) and self._snapshots.is_due(partition):
-                checkpoint = self._snapshots.save(partition, offset)
+            if offset >= max(self._first_unpublished[partition], 1) and self._checkpoints.is_due(partition):
+                checkpoint = self._checkpoints.save(partition, offset)
                 place = Place(offset - 1, size=0, messages=[], checkpoint=checkpoint.to_text())
                 self._resequencer.line_up(partition, place)
 
-    def _wait_for_room(self, stopping: threading.Event, was_refused: bool) -> None:
+    def _wait_for_room(self, was_refused: bool) -> None:
         """Pause the topic until a queue has room, and the resequencer too. Polling on keeps us in the group."""
         if not was_refused and self._has_room():
             return
         self._consumer.pause(*self._consumer.assignment())
         while True:
-            if stopping.is_set():
+            if self._stopping.is_set():
                 raise OwnershipEndedError
             self._read_ahead += self._poll(_PAUSED_POLL_SECONDS, 1)
             if self._has_room():
@@ -198,7 +229,7 @@ class Ownership:
 
     def _has_room(self) -> bool:
         is_held_up = self._resequencer.is_full and self._resequencer.is_moving
-        return self._parts.dispatcher.has_room(self._stream) and not is_held_up
+        return self._parts.has_room(self._stream) and not is_held_up
 
     def _poll(self, seconds: float, most: int) -> list[Any]:
         if time.monotonic() >= self._next_commit:
@@ -278,9 +309,21 @@ class Ownership:
             return self._copies.send(self._producer, commits)
 
     def _drain(self) -> None:
-        """Wait for the results of the jobs that are queued, for up to `drain_seconds`."""
+        """If the service is stopping, wait for the results of the jobs under way, for up to `drain_seconds`."""
+        if not self._stopping.is_set():
+            return
         deadline = time.monotonic() + self._parts.config.settings.service.drain_seconds
         while self._resequencer.is_moving and not self._output.failure and time.monotonic() < deadline:
             time.sleep(_PAUSED_POLL_SECONDS)
         self._output.wait_for_publishing()
         self._commit()
+
+    def _let_go(self) -> None:
+        """Give up the batches that are not published. The next owner reads their messages again."""
+        self._parts.crew.cancel(lambda job: job.output == self._resequencer.settle)
+        with suppress(UnavailableError):  # then the next ownership of this server does it
+            self._forget_unfinished()
+
+    def _forget_unfinished(self) -> None:
+        for store in self._stores.values():
+            store.forget_unfinished(self._stream)

@@ -5,12 +5,12 @@ import time
 from dataclasses import replace
 
 from cleanlane.errors import CleanlaneError, InputError
-from cleanlane.io.record_table import RecordTable
 from service.errors import QueuesFullError
-from service.intake.entry import Intake
 from service.intake.offers import Offer
 from service.jobs.outcomes import DeadLetter
 from service.settings.live import LiveConfig
+from service.sources.entries import content_of
+from service.sources.inputs import Inputs
 from service.sources.letters import Replay
 from service.storage.results import ResultStore
 
@@ -20,9 +20,9 @@ _PATIENCE = 60  # seconds to wait for room in the queues, in all
 class StoredLetters:
     """A replay goes through the intake as a new batch does, so it meets the workspace as it now is."""
 
-    def __init__(self, store: ResultStore, intake: Intake, config: LiveConfig) -> None:
+    def __init__(self, store: ResultStore, inputs: Inputs, config: LiveConfig) -> None:
         self._store = store
-        self._intake = intake
+        self._inputs = inputs
         self._config = config
         self._replaying = threading.Lock()
 
@@ -44,12 +44,11 @@ class StoredLetters:
     def _offer(self, letter: DeadLetter, deadline: float) -> None:
         self._config.workspace.stream(letter.stream)
         if (result := self._store.result(letter.source)) is None:
-            raise InputError("it has just expired. Send the batch again.")
-        table = result.job.table
-        as_sent = RecordTable(table.records) if isinstance(table, RecordTable) else table
+            raise InputError("its rows are no longer kept. Send the batch again.")
+        content = content_of(result.job)
         while True:
             try:
-                self._intake.submit(Offer(letter.source, letter.stream, as_sent, time.time(), is_replay=True)).result()
+                self._inputs.submit(Offer(letter.source, letter.stream, content, time.time(), is_replay=True)).result()
                 return
             except QueuesFullError:
                 if time.monotonic() > deadline:

@@ -9,9 +9,9 @@ from typing import Any
 from kafka.errors import LogTruncationError, NoOffsetForPartitionError, OffsetOutOfRangeError
 
 from service.errors import UnavailableError
-from service.sources import KafkaAccess, Source, SourceParts
+from service.intake.owner import IntakeParts, Owner
 from service.sources.lag import Lag
-from service.sources.ownership import Ownership, OwnershipEndedError
+from service.sources.ownership import Ownership, OwnershipEndedError, TopicParts
 
 log = logging.getLogger(__name__)
 
@@ -24,15 +24,10 @@ _FIRST_PAUSE_SECONDS = 0.5
 _LONGEST_PAUSE_SECONDS = 15
 
 
-def open_topic(stream: str, parts: SourceParts) -> Source | None:
-    """A stream's input topic, if the service runs on Kafka."""
-    return TopicSource(stream, parts, parts.kafka) if parts.kafka else None
-
-
 class TopicSource:
     """Each stream has its own consumer, so that a full queue holds up no more urgent stream."""
 
-    def __init__(self, stream: str, parts: SourceParts, kafka: KafkaAccess) -> None:
+    def __init__(self, parts: IntakeParts, kafka: TopicParts, stream: str) -> None:
         self.trouble: str | None = None
         self._stream = stream
         self._parts = parts
@@ -76,12 +71,16 @@ class TopicSource:
                 lag.note(batch_rows, is_fetching=False)
 
     def _own(self, consumer: Any, lag: Lag, stopping: threading.Event) -> None:
+        partitions = consumer.partitions_for_topic(self._topic) or ()
+        if len(consumer.assignment()) < len(partitions):
+            self._kafka.on_company(self._kafka.cluster.names.intake_group(self._stream))
         if consumer.assignment():
             with ExitStack() as stack:
-                Ownership(self._stream, self._parts, self._kafka, consumer, lag, stack).read(
-                    stopping, self._note_progress
+                ownership = Ownership(
+                    self._stream, self._parts, self._kafka, consumer, lag, stack, stopping, self._note_progress
                 )
-        elif consumer.partitions_for_topic(self._topic):
+                Owner(ownership, self._parts).run()
+        elif partitions:
             self._note_progress()  # other servers hold them all
         else:
             raise UnavailableError("it is missing, or hidden by an ACL. Create it, or see: cleanlane topics")

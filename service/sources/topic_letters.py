@@ -12,7 +12,8 @@ from kafka import OffsetAndMetadata, TopicPartition
 
 from cleanlane.errors import WorkspaceError
 from service.broker import headers
-from service.broker.clients import NULL, REFUSALS, TOO_LARGE, Broker, known_topic_id, records_up_to
+from service.broker.clients import NULL, REFUSALS, TOO_LARGE, Broker, records_up_to
+from service.broker.internals import known_topic_id
 from service.broker.marks import Marks
 from service.broker.names import TopicNames
 from service.broker.pieces import Pieces, fetch_pieces

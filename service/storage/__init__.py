@@ -1,1 +1,1 @@
-"""The data folder: its database, the results in it, and the sensors' state."""
+"""The data folder: its databases, the journal of HTTP batches, and the log of results."""

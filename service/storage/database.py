@@ -1,4 +1,4 @@
-"""An SQLite file in the data folder, shared by the threads and processes of one service.
+"""An SQLite file in the data folder, shared by the threads of one service and by the commands that read it.
 
 Its statements need SQLite 3.24. Before 3.51.3, a checkpoint that races with a commit can corrupt a database in WAL
 mode (SQLite's "WAL-reset bug"), so both hold one lock.
@@ -57,6 +57,23 @@ _MIGRATIONS = (
     );
     """,
     "",  # only the snapshots of the sensors' state have changed, and `workspace/migrations` reads the old ones
+    """
+    -- `service/upgrade` empties these two, and drops them.
+    ALTER TABLE queue RENAME TO old_queue;
+    ALTER TABLE journal RENAME TO old_journal;
+    -- An entry has the number of its batch.
+    CREATE TABLE journal (number INTEGER PRIMARY KEY, stream TEXT NOT NULL, frame BLOB NOT NULL);
+    CREATE INDEX journal_of_a_stream ON journal (stream);
+    -- The last revision that the watchers have read, and whether the result has reached all its sinks.
+    ALTER TABLE batches ADD watched INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE batches ADD is_delivered INTEGER NOT NULL DEFAULT 1;
+    ALTER TABLE batches ADD wants_second_pass INTEGER NOT NULL DEFAULT 0;
+    -- Whether the result is another server's, which also revises it.
+    ALTER TABLE batches ADD is_copy INTEGER NOT NULL DEFAULT 0;
+    UPDATE batches SET watched = revision;
+    CREATE INDEX unwatched ON batches (number) WHERE watched < revision;
+    CREATE INDEX second_passes ON batches (number) WHERE wants_second_pass;
+    """,
 )
 FORMAT = len(_MIGRATIONS)
 
@@ -109,6 +126,7 @@ class Database:
 
     def __init__(self, folder: Path, layout: Layout = BATCHES) -> None:
         self.folder = folder
+        self.file = layout.file
         self._layout = layout
         self.trouble: str | None = None  # why it cannot be written, from a failed write until `recover` succeeds
         self._idle: deque[_Connection] = deque()
@@ -220,7 +238,7 @@ def claimed(folder: Path) -> Iterator[Database]:
                 f"another cleanlane serve uses {folder}. Stop it, or give this one its own --data."
             ) from None
         try:
-            database.query("SELECT count(*) FROM queue JOIN batches USING (number)")  # so that damage shows at once
+            database.query("SELECT count(*) FROM journal JOIN batches USING (number)")  # so that damage shows at once
             yield database
         finally:
             database.close()

@@ -1,11 +1,13 @@
-"""The result store: each batch's record, its raw table and its change log, until they expire.
+"""The log of results: each batch's record, what it was cleaned from, and its change log, until they expire.
 
-The cleaned rows are not stored. They are the raw table with the log applied, in whichever format is asked for.
+A batch gets its record, and with it its number, when it is taken in. So the numbers are in the order in which health
+saw the batches. The cleaned rows are not stored. They are the raw table with the change log applied.
 """
 
 import math
 import sqlite3
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,11 +15,12 @@ from cleanlane.pipeline.changelog.by_row import rows_that_differ
 from cleanlane.pipeline.changelog.changes import Changes
 from service.jobs import wire
 from service.jobs.outcomes import Completion, DeadLetter, Status
-from service.jobs.records import Job, JobKind, Ticket
+from service.jobs.records import Job, Reason, Ticket
 from service.storage.database import Database
 
 _EXPIRED_AT_ONCE = 200  # so that no writer waits long behind the clean-up
 _EVICTED_AT_ONCE = 20  # so that little more goes than must
+_IS_SPENT = "status IN ('cleaned', 'discarded') AND watched >= revision AND NOT wants_second_pass"
 
 
 @dataclass(frozen=True)
@@ -58,14 +61,14 @@ class StoredResult:
 
 
 class ResultStore:
-    """Reads and writes the records. A write joins the thread's transaction, so that a queue can share it."""
+    """Reads and writes the records. A write joins the thread's transaction, so that several can share one."""
 
     def __init__(self, database: Database) -> None:
         self.database = database
         self.is_full = False  # of dead letters, which cannot be removed to make room
 
     def record(self, id: str) -> BatchRecord | None:
-        """A batch's record, if it is known and has not expired."""
+        """Return a batch's record, if it is known and has not expired."""
         rows = self.database.query(
             "SELECT stream, status, lane, worker, finished - enqueued, finished - received, changed, unrepaired, error,"
             " revision, schema_version, model FROM batches WHERE id = ?",
@@ -77,12 +80,12 @@ class ResultStore:
         return BatchRecord(id, stream, Status(status), *others)
 
     def digest(self, id: str) -> str | None:
-        """The digest of the body that was sent under this id's idempotency key."""
+        """Return the digest of the body that was sent under this id's idempotency key."""
         rows = self.database.query("SELECT digest FROM batches WHERE id = ?", id)
         return rows[0][0] if rows else None
 
     def result(self, id: str, max_bytes: float = math.inf) -> StoredResult | None:
-        """A batch's result, if it has finished and its job is no larger than this."""
+        """Return a batch's result, if it has finished and its job is no larger than this."""
         rows = self.database.query(
             "SELECT jobs.frame, changes.frame FROM batches JOIN changes USING (number) JOIN jobs USING (number)"
             " WHERE id = ? AND length(jobs.frame) <= ?",
@@ -92,50 +95,67 @@ class ResultStore:
         return StoredResult(*rows[0]) if rows else None
 
     def failed(self) -> list[DeadLetter]:
-        """The batches that failed, oldest first."""
+        """Return the batches that failed, oldest first."""
         sql = "SELECT finished, stream, id, error FROM batches WHERE status = 'failed' ORDER BY finished"
         return [DeadLetter(*row) for row in self.database.query(sql)]
 
-    def add(self, ticket: Ticket, frame: bytes | None) -> int:
-        """Record a batch as queued, unless it is known already. Returns its number.
+    def add(self, ticket: Ticket, *, is_delivered: bool = True) -> int:
+        """Record a batch as queued, and return its number. It replaces any batch that has its id, as a replay does.
 
-        One that failed before this ticket was made is a replay, and starts anew.
+        Turn off `is_delivered` for a batch whose result must go to a topic too, and call `note_delivered` then.
         """
         with self.database.write() as transaction:
-            sql = "SELECT number, digest, status = 'failed' AND enqueued < ? FROM batches WHERE id = ?"
-            known = transaction.execute(sql, (ticket.enqueued, ticket.id)).fetchone()
-            if known is None:
-                number = _insert_queued(transaction, ticket, ticket.digest)
-            else:
-                number, digest, is_replay = known
-                if is_replay:
-                    self.remove([number])
-                    number = _insert_queued(transaction, ticket, digest)
-            if frame is not None:
-                transaction.execute("INSERT OR IGNORE INTO jobs VALUES (?, ?)", (number, frame))
-        return number
-
-    def finish(self, done: Completion, frame: bytes | None) -> None:
-        """Record a job's result. If a batch was done twice, the first result stands; a higher revision replaces it."""
-        if done.ticket.revises:
-            self._revise(done, frame)
-            return
-        changes = done.changes
-        counts = {"changed": len(changes.made()), "unrepaired": changes.unrepaired}
-        with self.database.write() as transaction:
-            number = self.add(done.ticket, frame)
-            transaction.execute("INSERT OR IGNORE INTO changes VALUES (?, ?)", (number, wire.encode_changes(changes)))
-            transaction.execute(
-                "UPDATE batches SET status = :status, lane = :lane, worker = :worker, finished = :finished,"
-                " changed = :changed, unrepaired = :unrepaired, error = :error, model = :model"
-                " WHERE number = :number AND status = 'queued'",
-                vars(done) | counts | {"number": number, "model": changes.model or None},
+            fields = vars(ticket) | {"is_delivered": is_delivered}
+            if known := transaction.execute("SELECT number, digest FROM batches WHERE id = ?", (ticket.id,)).fetchone():
+                self.remove([known[0]])
+                fields["digest"] = ticket.digest or known[1]
+            inserted = transaction.execute(
+                "INSERT INTO batches (id, stream, status, lane, worker, received, enqueued, digest, schema_version,"
+                " is_delivered) VALUES (:id, :stream, 'queued', :lane, :worker, :received, :enqueued, :digest,"
+                " :schema_version, :is_delivered)",
+                fields,
             )
+        assert inserted.lastrowid is not None
+        return inserted.lastrowid
 
-    def _revise(self, done: Completion, frame: bytes | None) -> None:
-        """The record keeps its first times. A result stays if its job failed, or if its revision changes nothing."""
+    def finish(self, number: int, done: Completion, result: StoredResult, *, wants_second_pass: bool = False) -> None:
+        """Record the result of the queued batch that has this number. Nothing happens if there is no such batch."""
+        with self.database.write() as transaction:
+            updated = transaction.execute(
+                "UPDATE batches SET status = :status, lane = :lane, worker = :worker, changed = :changed,"
+                " unrepaired = :unrepaired, model = :model, enqueued = :enqueued, finished = :finished, error = :error,"
+                " schema_version = :schema_version, labels = :labels, first_time = :first_time, last_time = :last_time,"
+                " wants_second_pass = :wants_second_pass WHERE number = :number AND status = 'queued'",
+                _fields_of(done) | {"number": number, "wants_second_pass": wants_second_pass},
+            )
+            if updated.rowcount:
+                _write_frames(transaction, number, result)
+
+    def fail(self, number: int, reason: str) -> None:
+        """Record that what was stored of a queued batch cannot be read at all."""
+        with self.database.write() as transaction:
+            sql = "UPDATE batches SET status = 'failed', finished = ?, error = ? WHERE number = ?"
+            transaction.execute(sql, (time.time(), reason, number))
+
+    def keep(self, done: Completion, result: StoredResult, *, is_copy: bool = False) -> None:
+        """Record a result that was never queued here: another server's, or the rows that a check has dropped.
+
+        The watchers pass over it. If the batch has been cleaned here already, that result stands.
+        """
+        with self.database.write() as transaction:
+            sql = "SELECT 1 FROM batches WHERE id = ? AND status IN ('cleaned', 'discarded')"
+            if not transaction.execute(sql, (done.ticket.id,)).fetchone():
+                number = self.add(done.ticket)
+                self.finish(number, done, result)
+                sql = "UPDATE batches SET watched = revision, is_copy = ? WHERE number = ?"
+                transaction.execute(sql, (is_copy, number))
+
+    def revise(self, done: Completion, result: StoredResult) -> None:
+        """Replace a batch's result by that of a redo. The record keeps its first times.
+
+        The earlier result stays if the redo has failed, or if changed labels have changed nothing in it.
+        """
         ticket = done.ticket
-        changes = done.changes
         with self.database.write() as transaction:
             found = transaction.execute(
                 "SELECT number, frame FROM batches JOIN changes USING (number)"
@@ -145,11 +165,14 @@ class ResultStore:
             if found is None:
                 return
             number, earlier = found
-            transaction.execute("UPDATE batches SET labels = ? WHERE number = ?", (ticket.labels, number))
+            transaction.execute(
+                "UPDATE batches SET labels = ?, wants_second_pass = wants_second_pass AND ? WHERE number = ?",
+                (ticket.labels, ticket.reason is not Reason.SECOND_PASS, number),
+            )
             if done.status is not Status.CLEANED:
                 return
-            if ticket.kind is JobKind.REVISION and not rows_that_differ(
-                wire.decode_changes(earlier), changes, ticket.rows
+            if ticket.reason is Reason.LABELS and not rows_that_differ(
+                wire.decode_changes(earlier), done.changes, ticket.rows
             ):
                 return
             transaction.execute(
@@ -158,31 +181,36 @@ class ResultStore:
                 (earlier, number),
             )
             transaction.execute(
-                "UPDATE batches SET status = 'cleaned', lane = ?, worker = ?, changed = ?, unrepaired = ?,"
-                " revision = ?, model = ? WHERE number = ?",
-                (
-                    done.lane,
-                    done.worker,
-                    len(changes.made()),
-                    changes.unrepaired,
-                    ticket.revision,
-                    changes.model,
-                    number,
-                ),
+                "UPDATE batches SET status = :status, lane = :lane, worker = :worker, changed = :changed,"
+                " unrepaired = :unrepaired, model = :model, revision = :revision,"
+                " watched = CASE WHEN is_copy THEN :revision ELSE watched END WHERE number = :number",
+                _fields_of(done) | {"number": number},
             )
-            transaction.execute("REPLACE INTO changes VALUES (?, ?)", (number, wire.encode_changes(changes)))
-            if frame is not None:  # before wire format 6, a second pass came back without it
-                transaction.execute("REPLACE INTO jobs VALUES (?, ?)", (number, frame))
+            _write_frames(transaction, number, result)
 
-    def fail(self, id: str, reason: str) -> None:
-        """Record that a batch's job cannot even be read."""
+    def note_delivered(self, ids: Iterable[str]) -> None:
+        """Record that these results are in their output topic, so that a redo can no longer overtake them."""
         with self.database.write() as transaction:
-            transaction.execute(
-                "INSERT OR IGNORE INTO changes SELECT number, ? FROM batches WHERE id = ?",
-                (wire.encode_changes(Changes.none()), id),
+            transaction.executemany("UPDATE batches SET is_delivered = 1 WHERE id = ?", [(id,) for id in ids])
+
+    def forget_unfinished(self, stream: str | None = None) -> None:
+        """Forget the batches of input topics that were not published, as their messages will be read again.
+
+        A result among them that the watchers have not read yet stays for them, and gets no second pass.
+        """
+        of_the_stream = "stream = coalesce(?, stream)"
+        with self.database.write() as transaction:
+            queued = transaction.execute(
+                f"SELECT number FROM batches WHERE watched < revision AND status = 'queued' AND {of_the_stream}"
+                " AND number NOT IN (SELECT number FROM journal)",
+                (stream,),
             )
-            sql = "UPDATE batches SET status = 'failed', finished = ?, error = ? WHERE id = ?"
-            transaction.execute(sql, (time.time(), reason, id))
+            self.remove([number for (number,) in queued.fetchall()])
+            transaction.execute(
+                f"UPDATE batches SET wants_second_pass = 0 WHERE wants_second_pass AND NOT is_delivered"
+                f" AND {of_the_stream}",
+                (stream,),
+            )
 
     def remove(self, numbers: list[int]) -> None:
         """Forget batches."""
@@ -190,22 +218,19 @@ class ResultStore:
             for table in ("batches", "jobs", "changes", "superseded"):
                 transaction.executemany(f"DELETE FROM {table} WHERE number = ?", [(number,) for number in numbers])
 
-    def replace(self, done: Completion, frame: bytes) -> None:
-        """Record a result in place of any that has its id, as when a message was published again after a crash."""
-        with self.database.write() as transaction:
-            known = transaction.execute("SELECT number FROM batches WHERE id = ?", (done.ticket.id,)).fetchall()
-            self.remove([number for (number,) in known])
-            self.finish(done, frame)
-
     def expire(self, finished_before: float, failed_before: float, max_bytes: int) -> None:
-        """Remove old results, and more while the store is too large. Failed ones go only by age, unfinished never."""
-        failed = "SELECT number FROM batches WHERE status = 'failed' AND finished < ? LIMIT ?"
+        """Remove old results, and more while the store is too large.
+
+        Failed batches go only by their age. A batch stays while it is queued, while the watchers have not read it,
+        and while it waits for a second pass.
+        """
+        failed = "SELECT number FROM batches WHERE status = 'failed' AND finished < ? AND watched >= revision LIMIT ?"
         if rows := self.database.query(failed, failed_before, _EXPIRED_AT_ONCE):
             self.remove([number for (number,) in rows])
         while True:
             is_over = self._is_over(max_bytes)
             oldest = self.database.query(
-                "SELECT number, finished FROM batches WHERE status IN ('cleaned', 'discarded') ORDER BY number LIMIT ?",
+                f"SELECT number, finished FROM batches WHERE {_IS_SPENT} ORDER BY number LIMIT ?",
                 _EVICTED_AT_ONCE if is_over else _EXPIRED_AT_ONCE,
             )
             numbers = [number for number, finished in oldest if is_over or finished < finished_before]
@@ -215,7 +240,7 @@ class ResultStore:
             self.remove(numbers)
 
     def _is_over(self, max_bytes: int) -> bool:
-        """The journal of the sensors' state has a bound of its own, and does not count."""
+        """The journal has a bound of its own, and does not count."""
         [(used,)] = self.database.query(
             "SELECT (page_count - freelist_count) * page_size"
             " FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
@@ -226,14 +251,21 @@ class ResultStore:
         return bool(used - journal > max_bytes)
 
 
-def _insert_queued(transaction: sqlite3.Connection, ticket: Ticket, digest: str | None) -> int:
-    """Returns the new record's number."""
-    inserted = transaction.execute(
-        "INSERT INTO batches (id, stream, status, lane, worker, received, enqueued, digest, schema_version,"
-        " labels, first_time, last_time)"
-        " VALUES (:id, :stream, 'queued', :lane, :worker, :received, :enqueued, :digest, :schema_version,"
-        " :labels, :first_time, :last_time)",
-        vars(ticket) | {"digest": digest},
-    )
-    assert inserted.lastrowid is not None
-    return inserted.lastrowid
+def _fields_of(done: Completion) -> dict[str, object]:
+    changes = done.changes
+    return vars(done.ticket) | {
+        "status": done.status,
+        "lane": done.lane,
+        "worker": done.worker,
+        "finished": done.returned,
+        "error": done.error,
+        "changed": int(changes.applied.sum()),
+        "unrepaired": changes.unrepaired,
+        "model": changes.model or None,
+    }
+
+
+def _write_frames(transaction: sqlite3.Connection, number: int, result: StoredResult) -> None:
+    if result.job_frame:  # before wire format 6, a second pass came back without it
+        transaction.execute("REPLACE INTO jobs VALUES (?, ?)", (number, result.job_frame))
+    transaction.execute("REPLACE INTO changes VALUES (?, ?)", (number, result.changes_frame))

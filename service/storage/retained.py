@@ -1,4 +1,4 @@
-"""Searching a result store: for the results that changed labels may affect, and for those to be explained."""
+"""Searching a result store: for the results that are to be cleaned again, and for those to be explained."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,7 +8,7 @@ import orjson
 from service.jobs.outcomes import Status
 from service.storage.results import ResultStore, StoredResult
 
-_FINISHED = "status IN ('cleaned', 'discarded')"
+_FINISHED = "status IN ('cleaned', 'discarded') AND is_delivered"
 
 
 class Revision(NamedTuple):
@@ -20,10 +20,20 @@ class Revision(NamedTuple):
     result: StoredResult
 
 
+class Due(NamedTuple):
+    """A result that waits for a second pass."""
+
+    id: str
+    stream: str
+    finished: float
+    size: int  # in bytes
+
+
 class Retained:
     """The finished batches of one store."""
 
     def __init__(self, store: ResultStore) -> None:
+        self.results = store
         self._database = store.database
 
     def ids(self, stream: str | None = None, most: int = -1) -> list[str]:
@@ -48,10 +58,27 @@ class Retained:
         )
         return [Revision(number, Status(status), lane, StoredResult(*frames)) for number, status, lane, *frames in rows]
 
+    def wanting_second_pass(self) -> list[Due]:
+        """Return the results that wait for a second pass, oldest first."""
+        rows = self._database.query(
+            "SELECT id, stream, finished, length(frame) FROM batches JOIN jobs USING (number)"
+            " WHERE wants_second_pass AND is_delivered ORDER BY number"
+        )
+        return list(map(Due._make, rows))
+
+    def give_up_second_passes(self, ids: Sequence[str]) -> None:
+        """Let these results stand as they are."""
+        with self._database.write() as transaction:
+            transaction.executemany("UPDATE batches SET wants_second_pass = 0 WHERE id = ?", [(id,) for id in ids])
+
     def under_other_labels(self, stream: str, digest: str) -> list[tuple[str, str]]:
         """The id and the digest of each result that is not known to agree with these labels, oldest first."""
-        sql = f"SELECT id, labels FROM batches WHERE {_FINISHED} AND stream = ? AND labels != ? ORDER BY number"
-        return self._database.query(sql, stream, digest)
+        return self._database.query(
+            f"SELECT id, labels FROM batches WHERE {_FINISHED} AND stream = ? AND labels != ? AND NOT is_copy"
+            " ORDER BY number",
+            stream,
+            digest,
+        )
 
     def agree_outside(self, stream: str, earlier: str, digest: str, first: float, last: float) -> None:
         """The labels of two digests differ only between these times. So the results outside them agree with both."""

@@ -7,7 +7,7 @@ from typing import Any
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from cleanlane.evolution.decisions import questions
-from service.control.plans import ActivePlan
+from service.control.planning import ActivePlan
 from service.fleet.fleet import Fleet
 from service.intake.schemas import Schemas
 from service.watchers.status import ServiceStatus

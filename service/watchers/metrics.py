@@ -1,10 +1,10 @@
-"""Prometheus metrics. Each `serve` counts the jobs that it queued, whoever did them, so sums over servers are right."""
+"""Prometheus metrics. Each `serve` counts the batches that it took in, so sums over servers are right."""
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, disable_created_metrics, generate_latest
 
-from service.events import Events, InputLost, Published, RefitEnd, Refusal, SchemaChange, Sequenced
+from service.events import Events, InputLost, Published, RefitEnd, Refusal, SchemaChange
 from service.jobs.outcomes import Completion, DeadLetter, Status, dropped_by_checks
-from service.jobs.records import JobKind
+from service.jobs.records import Destination, Job, JobKind, Reason
 from service.settings.live import LiveConfig
 from service.watchers.gauges import Gauges
 
@@ -14,11 +14,9 @@ _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 
 class Metrics:
     """Counters and histograms of what happened."""
 
-    def __init__(self, config: LiveConfig, origin: str, gauges: Gauges, events: Events) -> None:
-        """`origin` is that of this server's jobs."""
+    def __init__(self, config: LiveConfig, gauges: Gauges, events: Events) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._config = config
-        self._origin = origin
         self._registry = CollectorRegistry()
         self._registry.register(gauges)
         self._batches = self._counter("batches", "Finished batches.", "stream", "status", "lane")
@@ -39,7 +37,7 @@ class Metrics:
             "rejected_rows", "Rows that break a check, repeat or cannot be read.", "stream", "step", "action"
         )
         self._missing_rows = self._counter("missing_rows", "Rows that a sensor on a clock did not send.", "stream")
-        self._response = self._histogram("response_time", "From enqueue to the durable result.", "stream")
+        self._response = self._histogram("response_time", "From enqueue until serve has the result.", "stream")
         self._end_to_end = self._histogram("end_to_end_time", "From the request or message to the result.", "stream")
         self._order_wait = self._histogram("order_wait", "From a result to its turn in the output topic.", "stream")
         self._service = self._histogram("service_time", "A worker's whole time on a batch.", "stream", "lane")
@@ -47,7 +45,7 @@ class Metrics:
         self.second_passes = self._counter("second_passes", "Batches due a second pass.", "stream", "outcome")
         self.second_pass_backlog = self._gauge("second_pass_backlog", "Batches that wait for a second pass.")
 
-        events.sequenced.subscribe(self._note_sequenced)
+        events.admitted.subscribe(self._note_admitted)
         events.completed.subscribe(self._note_completion)
         events.published.subscribe(self._note_published)
         events.set_aside.subscribe(self._note_set_aside)
@@ -68,23 +66,21 @@ class Metrics:
         """So many numbers have come out with this flag."""
         self._values.labels(stream, flag).inc(count)
 
-    def _note_sequenced(self, event: Sequenced) -> None:
-        if skipped := event.job.table.skipped:
-            self._rejected.labels(event.stream.name, "skip", "dropped").inc(len(skipped))
-        if context := event.job.context:
-            self._cold_starts.labels(event.stream.name).inc(context.cold_starts)
+    def _note_admitted(self, job: Job) -> None:
+        if skipped := job.table.skipped:
+            self._rejected.labels(job.ticket.stream, "skip", "dropped").inc(len(skipped))
+        if context := job.context:
+            self._cold_starts.labels(job.ticket.stream).inc(context.cold_starts)
             if context.forgotten:
-                self._forgotten.labels(event.stream.name).inc(context.forgotten)
+                self._forgotten.labels(job.ticket.stream).inc(context.forgotten)
 
     def _note_completion(self, done: Completion) -> None:
         ticket = done.ticket
-        if ticket.origin != self._origin:
-            return
         if ticket.kind is JobKind.PROBE:
             self._probes.labels(ticket.stream, done.lane).inc()
-        elif ticket.kind is JobKind.SECOND_PASS:
+        elif ticket.reason is Reason.SECOND_PASS:
             self.second_passes.labels(ticket.stream, "done" if done.status is Status.CLEANED else "failed").inc()
-        elif ticket.kind is JobKind.REVISION:
+        elif ticket.reason is Reason.LABELS:
             self._revisions.labels(ticket.stream, "done" if done.status is Status.CLEANED else "failed").inc()
         else:
             self._count_batch(done)
@@ -98,12 +94,12 @@ class Metrics:
             self._dead_letters.labels(stream).inc()
         self._batches.labels(stream, done.status, done.lane or "none").inc()
         self._rows.labels(stream, done.status).inc(ticket.rows)
-        if not ticket.is_ordered:
-            self._end_to_end.labels(stream).observe(max(done.finished - ticket.received, 0))
+        if ticket.destination is not Destination.TOPIC:
+            self._end_to_end.labels(stream).observe(max(done.returned - ticket.received, 0))
         if done.status is Status.FAILED:
             self._dead_letters.labels(stream).inc()
         elif done.status is Status.CLEANED:
-            self._changed.labels(stream).inc(len(done.changes.made()))
+            self._changed.labels(stream).inc(int(done.changes.applied.sum()))
             self._unrepaired.labels(stream).inc(done.changes.unrepaired)
             self._missing_rows.labels(stream).inc(done.changes.missing_rows)
             self._downgrades.labels(stream).inc(0 if done.lane == ticket.lane else 1)
@@ -112,7 +108,7 @@ class Metrics:
 
     def _note_published(self, event: Published) -> None:
         ticket = event.done.ticket
-        self._order_wait.labels(ticket.stream).observe(max(event.time - event.done.finished, 0))
+        self._order_wait.labels(ticket.stream).observe(max(event.time - event.done.returned, 0))
         self._end_to_end.labels(ticket.stream).observe(max(event.time - ticket.received, 0))
 
     def _note_set_aside(self, letter: DeadLetter) -> None:

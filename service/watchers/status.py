@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from service.control.dispatch import Dispatcher
 from service.control.planning import Planning
-from service.intake.entry import Intake
+from service.remote.listener import Listener
 from service.settings.live import LiveConfig
-from service.sources.registry import Sources
+from service.sources.inputs import Inputs
 from service.watchers.timings import Timings
 from service.workers.pool import WorkerPool
 
@@ -19,20 +19,20 @@ class ServiceStatus:
     """The parts that can be asked."""
 
     config: LiveConfig
-    intake: Intake
+    inputs: Inputs
     dispatcher: Dispatcher
     planning: Planning
     pool: WorkerPool
-    sources: Sources
+    listener: Listener | None  # on Kafka
     timings: Timings
 
     def problem(self) -> str | None:
         """Why batches cannot be cleaned now, if that is so."""
-        if refusal := self.intake.refusal():
-            return refusal
+        if trouble := self.inputs.refusal() or (self.listener and self.listener.trouble):
+            return trouble
         if self.planning.plan is None or not any(map(self.pool.is_running, self.dispatcher.loads())):
             return _NO_WORKER
-        return self.sources.trouble()
+        return self.inputs.trouble()
 
     def held_up_streams(self) -> list[str]:
         """Those whose readings may be waiting, at the broker or at their senders."""

@@ -1,1 +1,1 @@
-"""Worker processes: what they do with a job, and how their parent keeps them running."""
+"""Worker processes: what they do with a job, how their parent keeps them running, and which of them has which job."""

@@ -18,7 +18,7 @@ class Activity(NamedTuple):
     """What the worker last announced."""
 
     deadline: float  # a `time.monotonic`; a worker that has announced nothing more by then is hung
-    is_cleaning: bool  # and not waiting for its queue, which is no fault of the job's
+    is_cleaning: bool  # and not waiting for Kafka or the schema registry, which is no fault of the job's
     attempt: str  # of the job in hand; empty if there is none
 
 

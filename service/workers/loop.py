@@ -1,133 +1,157 @@
-"""A worker's turn: take a job, do it, and deliver its result."""
+"""A worker's turn: take the most urgent job from the link, do it, and send the reply."""
 
+import heapq
 import logging
 import math
 import time
-from collections.abc import Mapping
-from copy import copy
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from itertools import count
+from typing import NamedTuple
 
-from service.jobs.outcomes import DamagedJob, FinishedJob, Outcome, Stopwatch
-from service.jobs.records import Destination, JobKind
-from service.queues import JobConsumer, TakenJob
+from service.errors import UnavailableError
+from service.jobs import wire
+from service.jobs.outcomes import Outcome
+from service.jobs.records import Job, JobKind
+from service.jobs.replies import encode_reply
 from service.settings.live import LiveConfig
-from service.sinks import Sink
-from service.sinks.delivery import Delivery
+from service.settings.logs import RateLimit
+from service.sinks.writing import MessageWriter, reply_to
 from service.workers.heartbeat import Heartbeat
 from service.workers.interrupts import looking_up
+from service.workers.link import Link
 from service.workers.work import perform
 
 log = logging.getLogger(__name__)
+log.addFilter(RateLimit())
+
+_SECONDS_BETWEEN_LOOKS = 0.001  # for a more urgent job, under preemption
+_KAFKA_SECONDS = 40  # for which the broker or the schema registry may keep a job waiting
+_PAUSE_SECONDS = 0.5  # after one of them has failed
+
+
+class _Waiting(NamedTuple):
+    """A job that has come over the link. They sort by their urgency."""
+
+    priority: int
+    arrival: int
+    frame: bytes
+
+
+@dataclass
+class _Stopwatch:
+    """Times the work on one job, from the moment that it is made."""
+
+    started: float = field(default_factory=time.time)
+    processor_started: float = field(default_factory=time.process_time)
+
+    def leave_out(self, other: "_Stopwatch") -> None:
+        """Count the time since another stopwatch was made as waiting, and not as service."""
+        self.started += time.time() - other.started
+        self.processor_started += time.process_time() - other.processor_started
 
 
 class Worker:
-    """It keeps nothing from one job to the next, but results that wait to be delivered together."""
+    """It keeps nothing from one job to the next."""
 
     def __init__(
-        self,
-        name: str,
-        config: LiveConfig,
-        queue: JobConsumer,
-        sink: Sink[Any],
-        heartbeat: Heartbeat,
-        crashes: Mapping[str, list[str]],
+        self, name: str, config: LiveConfig, link: Link, heartbeat: Heartbeat, write_messages: MessageWriter | None
     ) -> None:
-        """`crashes` is as `Briefing` has it."""
         self._name = name
         self._config = config
-        self._queue = queue
-        self._delivery = Delivery(sink, queue.acknowledging)
+        self._link = link
         self._heartbeat = heartbeat
-        self._crashes = crashes
-        self._idle_since = math.inf
-        self._last_stopwatch: Stopwatch | None = None  # None while a job is in hand
-        self._failure: Exception | None = None  # of the queue, while a job was suspended
+        self._write_messages = write_messages
+        self._waiting: list[_Waiting] = []  # a heap
+        self._arrivals = count()
+        self._last_finished: float | None = None  # None while a job is in hand
+        self._margin = _KAFKA_SECONDS if write_messages else 1  # seconds beyond the job timeout, for all but cleaning
 
-    def take_turn(self, timeout: float) -> TakenJob | None:
-        """Do the next job, if one comes within the time, and return it. Raises `UnavailableError`, losing nothing."""
+    def take_turn(self, seconds: float) -> None:
+        """Do the next job, if one comes within so many seconds. Raises `EOFError` if the parent is gone."""
         self._heartbeat.announce(self._patience)
-        if not self._queue.can_defer():
-            self.flush()
-        taken = self._queue.take(timeout)
-        if taken is not None:
-            self._config.refresh(at_once=True)  # the job may be the first of a new tuning
-            self._do(taken)
-        return taken if isinstance(taken, TakenJob) else None
-
-    def flush(self) -> None:
-        """Deliver the results that wait."""
-        self._delivery.flush(is_idle=self._queue.is_idle())
+        if not self._waiting and self._link.wait(seconds):
+            self._receive()
+        if self._config.settings.routing.discipline != "fifo":
+            self._receive_all()
+        if self._waiting and not self._do_next():
+            time.sleep(_PAUSE_SECONDS)
 
     @property
     def _patience(self) -> float:
-        return self._config.settings.service.job_timeout_seconds + self._queue.longest_wait
+        return self._config.settings.service.job_timeout_seconds + self._margin
 
-    def _do(self, taken: TakenJob | DamagedJob) -> None:
-        if isinstance(taken, DamagedJob):
-            self.flush()
-            self._delivery.set_aside(taken, self._queue.mark_done)
-            return
-        job, frame, stopwatch = taken
-        found_idle = self._idle_since <= job.ticket.enqueued
-        self._idle_since = math.inf
-        gap = max(stopwatch.started - self._last_stopwatch.ended, 0.0) if self._last_stopwatch else None
-        self._last_stopwatch = None
-        outcome = replace(self._outcome_of(taken), found_idle=found_idle, gap=gap)
-        if failure := self._failure:
-            self._failure = None
-            raise failure
-        self._heartbeat.announce(self._patience, job.ticket.attempt)
-        self._delivery.add(FinishedJob(job, frame, outcome, self._name, stopwatch))
-        self._queue.mark_done()
-        if job.ticket.destination is Destination.TOPIC and self._queue.can_defer():
-            stopwatch.stop()
-        else:
-            self.flush()
-        self._idle_since = time.time()
-        self._last_stopwatch = stopwatch
+    def _receive(self) -> None:
+        for priority, frame in self._link.receive():
+            heapq.heappush(self._waiting, _Waiting(priority, next(self._arrivals), frame))
 
-    def _outcome_of(self, taken: TakenJob) -> Outcome:
-        ticket = taken.job.ticket
+    def _receive_all(self) -> None:
+        """Read every job that the parent has sent, since the last may be the most urgent."""
+        while self._link.wait(_PAUSE_SECONDS if self._link.is_within_a_frame else 0):
+            self._receive()
+
+    def _do_next(self) -> bool:
+        """Do the most urgent job. Returns False, and keeps the job, if something that it needs does not answer."""
+        stopwatch = _Stopwatch()
+        waiting = heapq.heappop(self._waiting)
+        last_finished, self._last_finished = self._last_finished, None
+        gap = None if last_finished is None else max(stopwatch.started - last_finished, 0.0)
+        self._config.refresh(at_once=True)  # the job may be the first of a new tuning
+        job = wire.decode_job(waiting.frame)
+        ticket = job.ticket
+        try:
+            outcome = self._outcome_of(job, stopwatch)
+            self._heartbeat.announce(self._patience, ticket.attempt)
+            reply = reply_to(job, outcome, self._write_messages)
+        except UnavailableError as error:
+            log.warning("%s keeps the batch %s, and tries again: %s", self._name, ticket.id, error)
+            heapq.heappush(self._waiting, waiting)
+            return False
+        done = replace(
+            reply.done,
+            worker=self._name,
+            started=stopwatch.started,
+            finished=time.time(),
+            processor_seconds=time.process_time() - stopwatch.processor_started,
+            found_idle=(math.inf if last_finished is None else last_finished) <= ticket.enqueued,
+            gap=gap,
+        )
+        self._link.send_now(encode_reply(reply._replace(done=done)))
+        self._last_finished = done.finished
+        return True
+
+    def _outcome_of(self, job: Job, stopwatch: _Stopwatch) -> Outcome:
+        ticket = job.ticket
         settings = self._config.settings
-        crashes = self._crashes.get(ticket.attempt, [])
-        if len(crashes) >= (settings.service.max_attempts if ticket.is_batch else 1):
-            remedy = "Mend the cause, or raise service.job_timeout_seconds; then: cleanlane dead replay"
-            reason = f"after {len(crashes)} attempts, its worker still {crashes[-1]}. {remedy}"
-            log.error("batch %s is given up: %s", ticket.id, reason)
-            return Outcome.failure(ticket.lane, reason)
         self._heartbeat.announce(settings.service.timeout_for(ticket.rows), ticket.attempt, is_cleaning=True)
-        started = taken.stopwatch.started
-        if settings.routing.discipline == "preemptive" and ticket.priority:
-            look = partial(self._give_way, taken, ticket.priority)
-        elif settings.routing.discipline == "non_preemptive" and self._queue.may_miss_urgent:
-            look = partial(self._give_way, taken, 0)  # to none, but the next job is then chosen from all that have come
-        else:
-            return perform(taken.job, self._config, started - ticket.enqueued)
-        interruptible = partial(looking_up, self._queue.seconds_between_looks, look)
-        outcome = perform(taken.job, self._config, started - ticket.enqueued, interruptible)
-        suspended = taken.stopwatch.started - started
+        started = stopwatch.started
+        if not (settings.routing.discipline == "preemptive" and ticket.priority):
+            return perform(job, self._config, started - ticket.enqueued)
+        interruptible = partial(looking_up, _SECONDS_BETWEEN_LOOKS, partial(self._give_way, job, stopwatch))
+        outcome = perform(job, self._config, started - ticket.enqueued, interruptible)
+        suspended = stopwatch.started - started
         if suspended and ticket.kind is JobKind.PROBE:  # it times only a part of its work, which may not have paused
             return replace(outcome, cleaning_seconds=0)
         return replace(outcome, cleaning_seconds=max(outcome.cleaning_seconds - suspended, 0))
 
-    def _give_way(self, suspended: TakenJob, priority: int) -> bool:
-        """Do the jobs that have come and are more urgent than this. Returns whether to look again.
+    def _give_way(self, suspended: Job, stopwatch: _Stopwatch) -> bool:
+        """Do the jobs that have come and are more urgent than this one. Returns whether to look again.
 
         This runs in the middle of the suspended job's code, which must not see an error that is not its own.
         """
-        ticket = suspended.job.ticket
         seconds_left = self._heartbeat.activity().deadline - time.monotonic()
+        is_going_well = True
         try:
-            while urgent := self._queue.take_urgent(priority):
-                began = copy(urgent.stopwatch) if isinstance(urgent, TakenJob) else Stopwatch()
-                self._config.refresh(at_once=True)
-                self._do(urgent)
-                self._idle_since = math.inf
-                self._last_stopwatch = None
-                suspended.stopwatch.leave_out(began.read())
-                self._heartbeat.announce(seconds_left, ticket.attempt, is_cleaning=True)
+            self._receive_all()
+            while is_going_well and self._waiting and self._waiting[0].priority < suspended.ticket.priority:
+                pause = _Stopwatch()
+                is_going_well = self._do_next()
+                self._last_finished = None
+                stopwatch.leave_out(pause)
+                self._heartbeat.announce(seconds_left, suspended.ticket.attempt, is_cleaning=True)
+                self._receive_all()
+        except EOFError:  # the next turn finds the same
+            return False
         except Exception as error:
-            self._failure = error
-        return self._failure is None
+            raise SystemExit(f"worker: {type(error).__name__}: {error}") from error
+        return is_going_well

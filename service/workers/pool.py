@@ -1,8 +1,10 @@
-"""Starting worker processes, hearing from them, and starting them again when they die or hang."""
+"""Starting worker processes, passing frames to and from them, and starting them again when they die or hang."""
 
 import json
 import logging
 import os
+import secrets
+import select
 import socket
 import subprocess
 import sys
@@ -12,21 +14,23 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
-from multiprocessing.connection import Connection
 
 from cleanlane.processes import ONE_THREAD
 from service.errors import UnavailableError
+from service.jobs.records import Ticket
+from service.jobs.replies import Crash, encode_crash
+from service.workers.crew import Handover
 from service.workers.heartbeat import Heartbeat
-from service.workers.link import READY, Briefing, WorkerSpec
+from service.workers.link import READY, Briefing, Link, WorkerSpec
 
 log = logging.getLogger(__name__)
 
-_RESTART_PAUSE = 0.5  # this and the next four: seconds
-_STOP_SECONDS = 15
+_RESTART_PAUSE = 0.5  # this and the next five: seconds
+_EXIT_SECONDS = 2  # from the end of its link
 _START_SECONDS = 120
-_STALL_SECONDS = 1.5  # without a heartbeat
+_STALL_SECONDS = 1.5  # without a heartbeat. It then gets no more jobs
+_TAKEOVER_SECONDS = 4  # without a heartbeat. The others then get those that it has
 _CHECK_SECONDS = 0.25
-_CRASHES_KEPT = 1000  # attempts
 
 
 class WorkerState(StrEnum):
@@ -42,28 +46,27 @@ class _Worker:
     spec: WorkerSpec
     heartbeat: Heartbeat = field(default_factory=Heartbeat)
     process: subprocess.Popen[bytes] | None = None
-    link: socket.socket | None = None
-    is_ready: bool = False
+    link: Link | None = None
+    life: str | None = None  # tells this process from the worker's earlier ones. It is None until it is ready
+    not_before: float = 0.0  # for its next start
     was_stopped: bool = False  # by a signal, and killed for that
 
 
 class WorkerPool:
-    """Keeps one process running for each spec. No worker outlives the pool's process."""
+    """Keeps one process running for each spec, on one thread. No worker outlives the pool's process."""
 
     def __init__(
-        self,
-        specs: Sequence[WorkerSpec],
-        settings_text: Callable[[], str],
-        on_report: Callable[[bytes], None] = lambda _: None,
+        self, specs: Sequence[WorkerSpec], settings_text: Callable[[], str], on_replies: Callable[[list[bytes]], None]
     ) -> None:
+        """`on_replies` gets the frames that have come from the workers, and a notice for each job that ended one."""
         self._settings_text = settings_text
-        self._on_report = on_report
+        self._on_replies = on_replies
         self._workers = {spec.name: _Worker(spec) for spec in specs}
-        self._crashes: dict[str, list[str]] = {}  # as `Briefing` has them
-        self._has_failed_to_start = False
-        self._stopping = threading.Event()
-        self._changed = threading.Condition()  # guards all of the above
-        self._threads: list[threading.Thread] = []
+        self._has_started = threading.Event()  # all workers are ready, or one has failed to get so far
+        self._is_stopping = False
+        self._alarm, self._alarm_button = socket.socketpair()  # wakes the thread
+        self._alarm_button.setblocking(False)
+        self._thread = threading.Thread(target=self._run, name="workers", daemon=True)
 
     @property
     def names(self) -> list[str]:
@@ -71,107 +74,138 @@ class WorkerPool:
         return list(self._workers)
 
     def state(self, name: str) -> WorkerState:
-        """A worker of another pool counts as running, for as long as its queue lists it."""
+        """Return a worker's state. A worker on another machine counts as running, for as long as it is heard."""
         worker = self._workers.get(name)
         if worker is None:
             return WorkerState.RUNNING
-        if not worker.is_ready:
+        if worker.life is None:
             return WorkerState.RESTARTING
         return WorkerState.STALLED if worker.heartbeat.silence() > _STALL_SECONDS else WorkerState.RUNNING
 
     def is_running(self, name: str) -> bool:
-        """Whether it can do jobs now."""
+        """Return whether a worker can do jobs now."""
         return self.state(name) is WorkerState.RUNNING
 
-    def keeps_first_job(self, name: str) -> bool:
-        """Whether a worker that does not run may have been stopped by its first job, which would stop others too."""
-        worker = self._workers.get(name)
-        if worker is None or worker.was_stopped:
-            return False
-        return not worker.is_ready or bool(worker.heartbeat.activity().attempt)
+    def life(self, name: str) -> str | None:
+        """Return what tells a worker's present process from its earlier ones, or None if it is not ready."""
+        return self._workers[name].life
+
+    def send(self, name: str, ticket: Ticket, frame: bytes) -> str | None:
+        """Give a worker a job, and return its life. Returns None, and sends nothing, if it is not ready."""
+        worker = self._workers[name]
+        life, link = worker.life, worker.link
+        if life is None or link is None or life != worker.life:
+            return None
+        link.send(frame, ticket.priority)
+        if link.has_unsent:
+            self._wake()
+        return life
+
+    def has_lost(self, ticket: Ticket, handover: Handover) -> bool:
+        """Return whether a job should go to another worker. A stalled worker keeps the job that may have stalled it."""
+        worker = self._workers[handover.worker]
+        if worker.life != handover.life:
+            return True
+        return worker.heartbeat.silence() > _TAKEOVER_SECONDS and worker.heartbeat.activity().attempt != ticket.attempt
 
     def start(self) -> None:
         """Start the workers, and wait until they are ready."""
-        for name, worker in self._workers.items():
-            self._threads.append(threading.Thread(target=self._keep_running, args=(worker,), name=name, daemon=True))
-            self._threads[-1].start()
-        threading.Thread(target=self._end_the_hung, name="watchdog", daemon=True).start()
-        with self._changed:
-            self._changed.wait_for(lambda: self._are_all_ready() or self._has_failed_to_start, _START_SECONDS)
-        if not self._are_all_ready():
+        self._thread.start()
+        if self._workers and not (self._has_started.wait(_START_SECONDS) and self._are_all_ready()):
             raise UnavailableError("a worker did not start; its reason is above. Mend that, and start again.")
 
-    def wake(self, name: str) -> None:
-        """Tell a worker that it has work. One that is down looks at its queue when it is back."""
-        with self._changed, suppress(OSError):
-            worker = self._workers.get(name)
-            if worker and worker.is_ready and worker.link:
-                worker.link.send(b"!", socket.MSG_DONTWAIT)
-
     def stop(self) -> None:
-        """Let each worker finish its present job, then end it."""
-        with self._changed:
-            self._stopping.set()
-            for worker in self._workers.values():
-                if worker.link:
-                    with suppress(OSError):
-                        worker.link.shutdown(socket.SHUT_WR)
+        """End the workers at once. They hold nothing that cannot be made again."""
+        self._is_stopping = True
+        self._wake()
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def _run(self) -> None:
+        next_check = 0.0
+        while not self._is_stopping:
+            try:
+                if time.monotonic() >= next_check:
+                    next_check = time.monotonic() + _CHECK_SECONDS
+                    self._check()
+                if replies := self._exchange():
+                    self._on_replies(replies)
+            except Exception:
+                log.exception("the workers' thread has met an error, and goes on")
         for worker in self._workers.values():
             if worker.process:
-                try:
-                    worker.process.wait(_STOP_SECONDS if worker.is_ready else 0)
-                except subprocess.TimeoutExpired:
-                    worker.process.kill()
-        for thread in self._threads:
-            thread.join()
+                worker.process.kill()
+                worker.process.wait()
 
-    def _are_all_ready(self) -> bool:
-        return all(worker.is_ready for worker in self._workers.values())
+    def _exchange(self) -> list[bytes]:
+        """Wait for the links, send what they have room for, and return what has come."""
+        linked = {worker.link.fileno(): (worker, worker.link) for worker in self._workers.values() if worker.link}
+        poller = select.poll()
+        poller.register(self._alarm, select.POLLIN)
+        for _, link in linked.values():
+            poller.register(link, select.POLLIN | (select.POLLOUT if link.has_unsent else 0))
+        replies = []
+        for descriptor, event in poller.poll(1000 * _CHECK_SECONDS):
+            if descriptor not in linked:
+                self._alarm.recv(4096)
+                continue
+            worker, link = linked[descriptor]
+            if event & select.POLLOUT:
+                link.flush()
+            if event != select.POLLOUT:
+                replies += self._receive(worker, link)
+        return replies
 
-    def _keep_running(self, worker: _Worker) -> None:
-        while launched := self._launch(worker):
-            process, link = launched
-            self._listen(worker, link)
-            status = process.wait()
-            with self._changed:
-                cause = self._note_end(worker, status)
-                link.close()
-                self._has_failed_to_start |= not worker.is_ready
-                worker.is_ready = False
-                self._changed.notify_all()
-            if not self._stopping.wait(_RESTART_PAUSE):
-                log.warning("%s %s; starting it again", worker.spec.name, cause)
+    def _receive(self, worker: _Worker, link: Link) -> list[bytes]:
+        try:
+            received = [frame for _, frame in link.receive()]
+        except EOFError:
+            return self._note_end(worker, link)
+        if received == [READY]:
+            worker.life = secrets.token_hex(8)
+            if self._are_all_ready():
+                self._has_started.set()
+            return []
+        return received
 
-    def _note_end(self, worker: _Worker, status: int) -> str:
-        """Why a worker ended. That counts against the job in its hands, unless the job cannot have caused it."""
-        if worker.was_stopped:
-            return "was stopped with a job in hand"
+    def _note_end(self, worker: _Worker, link: Link) -> list[bytes]:
+        """Return the notice of a crash, unless the worker had no job in hand that can have caused its end."""
+        process = worker.process
+        assert process is not None
         activity = worker.heartbeat.activity()
         is_late = time.monotonic() > activity.deadline
-        if is_late:
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(_EXIT_SECONDS)
+        process.kill()
+        status = process.wait()
+        if worker.was_stopped:
+            cause = "was stopped with a job in hand"
+        elif is_late:
             cause = "ran out of time"
-        elif status < 0:
-            cause = f"ended with signal {-status}"
         else:
-            cause = f"exited with {status}"
-        if activity.attempt and (activity.is_cleaning or not is_late):
-            self._crashes.setdefault(activity.attempt, []).append(cause)
-            if len(self._crashes) > _CRASHES_KEPT:
-                del self._crashes[next(iter(self._crashes))]
-        return cause
+            cause = f"ended with signal {-status}" if status < 0 else f"exited with {status}"
+        if self._has_started.is_set():
+            log.warning("%s %s; starting it again", worker.spec.name, cause)
+        worker.life = worker.link = worker.process = None
+        worker.not_before = time.monotonic() + _RESTART_PAUSE
+        link.close()
+        self._has_started.set()
+        is_to_blame = activity.attempt and not worker.was_stopped and (activity.is_cleaning or not is_late)
+        return [encode_crash(Crash(activity.attempt, cause))] if is_to_blame else []
 
-    def _end_the_hung(self) -> None:
-        while not self._stopping.wait(_CHECK_SECONDS):
-            with self._changed:
-                for worker in self._workers.values():
-                    if worker.process is None:
-                        continue
-                    worker.was_stopped |= self._is_stopped_in_the_way(worker, worker.process.pid)
-                    if worker.was_stopped or time.monotonic() > worker.heartbeat.activity().deadline:
-                        worker.process.kill()
+    def _check(self) -> None:
+        """Start the workers that are down, and kill those that are past their deadline."""
+        for worker in self._workers.values():
+            if worker.process is None:
+                if time.monotonic() >= worker.not_before:
+                    self._launch(worker)
+                continue
+            worker.was_stopped |= self._is_stopped_in_the_way(worker, worker.process.pid)
+            if worker.was_stopped or time.monotonic() > worker.heartbeat.activity().deadline:
+                worker.process.kill()
 
     def _is_stopped_in_the_way(self, worker: _Worker, pid: int) -> bool:
-        """Whether a signal has stopped it with a job that another could do. It may hold the write lock too."""
+        """Return whether a signal has stopped a worker with a job in hand that another worker could do."""
         if self.state(worker.spec.name) is not WorkerState.STALLED or not worker.heartbeat.activity().attempt:
             return False
         if not any(map(self.is_running, self._workers)):
@@ -180,34 +214,22 @@ class WorkerPool:
             return os.waitid(os.P_PID, pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT) is not None
         return False
 
-    def _launch(self, worker: _Worker) -> tuple[subprocess.Popen[bytes], socket.socket] | None:
-        """Its process, and our end of the link to it; None if the pool is stopping."""
+    def _launch(self, worker: _Worker) -> None:
         # -P keeps a folder named "service" in the user's working directory from being taken for ours.
         command = [sys.executable, "-P", "-m", "service.workers.process", json.dumps(asdict(worker.spec))]
-        with self._changed:
-            if self._stopping.is_set():
-                return None
-            worker.was_stopped = False
-            worker.heartbeat.announce(_START_SECONDS)
-            worker.link, theirs = socket.socketpair()
-            with theirs:
-                worker.process = subprocess.Popen(
-                    command, stdin=theirs.fileno(), env=os.environ | ONE_THREAD, pass_fds=[worker.heartbeat.descriptor]
-                )
-            return worker.process, worker.link
+        worker.was_stopped = False
+        worker.heartbeat.announce(_START_SECONDS)
+        ours, theirs = socket.socketpair()
+        with theirs:
+            worker.process = subprocess.Popen(
+                command, stdin=theirs.fileno(), env=os.environ | ONE_THREAD, pass_fds=[worker.heartbeat.descriptor]
+            )
+        worker.link = Link(ours)
+        worker.link.send(json.dumps(asdict(Briefing(self._settings_text(), worker.heartbeat.descriptor))).encode())
 
-    def _listen(self, worker: _Worker, link: socket.socket) -> None:
-        """Brief the worker, then pass its reports on until it ends."""
-        with Connection(os.dup(link.fileno())) as connection, suppress(EOFError, OSError):
-            with self._changed:
-                briefing = asdict(Briefing(self._settings_text(), worker.heartbeat.descriptor, self._crashes))
-            connection.send_bytes(json.dumps(briefing).encode())
-            while True:
-                frame = connection.recv_bytes()
-                if frame != READY:
-                    self._on_report(frame)
-                    continue
-                with self._changed:
-                    worker.is_ready = True
-                    self._changed.notify_all()
-                self.wake(worker.spec.name)  # for any job that came since it last looked
+    def _are_all_ready(self) -> bool:
+        return all(worker.life for worker in self._workers.values())
+
+    def _wake(self) -> None:
+        with suppress(BlockingIOError):  # the thread has many wake-ups to read already
+            self._alarm_button.send(b"!")

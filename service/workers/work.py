@@ -49,7 +49,7 @@ def perform(
         lane = stream.lanes.get(name, stream.lanes["thorough"])
         if ticket.stream_version != stream.version and ticket.revises:
             return Outcome.failure(name, f"its tuning {ticket.stream_version} is no longer kept")
-        if job.readings is None or ticket.stream_version != stream.version:
+        if job.readings is None or ticket.stream_version != stream.version:  # as after an upgrade, or many tunings
             job = read_afresh(job, stream, Labels(job.context.labels if job.context else ()))
         assert job.readings is not None
         with interruptible():
@@ -58,7 +58,7 @@ def perform(
             found = probe(stream, lane, job.readings, job.context, ticket.probe_seed)
         return Outcome(Status.CLEANED, lane.name, Changes.none(), found.seconds, planted=found.planted, left=found.left)
     except UnavailableError:
-        raise  # the broker, which has the job's lanes; it is taken again
+        raise  # the broker, which has the job's lanes; the worker tries again
     except Exception as error:
         log.exception("batch %s failed", ticket.id)
         return Outcome.failure(name, f"{type(error).__name__}: {error}")
@@ -80,14 +80,14 @@ def read_afresh(job: Job, stream: TunedStream, labels: Labels) -> Job:
     return replace(job, readings=readings, context=context, schema=stream.schema)
 
 
-def warm_up(workspace: Workspace, *, cleans: bool = True) -> None:
+def warm_up(workspace: Workspace) -> None:
     """Read a batch and run every lane on it, so that no real job pays for imports, or misleads an estimate."""
     for stream in workspace.streams.values():
-        warm_up_lanes(stream, cleans=cleans)
+        warm_up_lanes(stream)
 
 
 def warm_up_lanes(stream: TunedStream, *, cleans: bool = True) -> None:
-    """The same for one stream."""
+    """Read a batch of one stream, and run every lane on it if it `cleans`."""
     table = read_delimited(stream.excerpt, stream.schema.names)
     table = table.take(np.arange(min(len(table), 100)))
     readings = stream.schema.read(table)

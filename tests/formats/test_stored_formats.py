@@ -9,6 +9,8 @@ The sixth has the files of the fleet and of the dashboard, and one of each inter
 The seventh has labels and a record of tunings in its workspace, and a revised result in its data folder.
 The eighth has quantities in its workspace, a Kafka job with its message as it came, and a snapshot with column names.
 The ninth has only a workspace, whose trees are arrays with named features.
+The tenth has a journal of raw bytes with its snapshot, the dashboard's place in the log of results, and what servers
+and remote workers send each other, for the workspace of the ninth.
 """
 
 import gzip
@@ -34,24 +36,26 @@ from service.audit.folders import stores_of
 from service.fleet.sightings import Sightings
 from service.fleet.states import StateChange
 from service.intake.offers import batch_id
-from service.intake.partitions import PartitionState
+from service.intake.state import InputState
 from service.jobs import wire
+from service.jobs.replies import decode_reply
+from service.remote.announcements import decode_announcement
 from service.settings.live import LiveConfig
-from service.sinks.replies import decode_reply
 from service.sources.checkpoints import Checkpoint
-from tests.support import serving
+from tests.support import metric, serving
 
-VERSIONS = sorted(Path(__file__).parent.glob("[0-9]*"))
+VERSIONS = sorted(Path(__file__).parent.glob("[0-9]*"), key=lambda folder: int(folder.name))
 
 
 @pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
 def test_a_stored_workspace_and_data_folder_open_whole(folder, tmp_path):
-    workspace = max(other / "workspace" for other in VERSIONS if other <= folder and (other / "workspace").exists())
+    so_far = VERSIONS[VERSIONS.index(folder) :: -1]
+    workspace = next(other / "workspace" for other in so_far if (other / "workspace").exists())
     batch = pd.DataFrame({"pm25": [20, -999, 22], "pm10": [37, 38, 39]})
     for lane in ("fast", "cascade", "thorough"):
         assert cleanlane.load(workspace).clean(batch, lane).rows.pm25[1] == pytest.approx(21, abs=1.5)
 
-    data = max(other for other in VERSIONS if other <= folder and (other / "batches.sqlite.gz").exists())
+    data = next(other for other in so_far if (other / "batches.sqlite.gz").exists())
     (tmp_path / "batches.sqlite").write_bytes(gzip.decompress((data / "batches.sqlite.gz").read_bytes()))
     with serving(workspace, tmp_path, "--workers", 1, service_retention_seconds=1e10) as server:
         finished, queued = (server.finished(batch_id("readings", key))["id"] for key in ("finished", "queued"))
@@ -67,7 +71,7 @@ def test_stored_sensor_state_goes_on(tmp_path):
     (tmp_path / "batches.sqlite").write_bytes(gzip.decompress((VERSIONS[4] / "batches.sqlite.gz").read_bytes()))
     with serving(VERSIONS[3] / "workspace", tmp_path, "--workers", 1, "--lane", "fast") as server:
         assert server.clean([{"pm25": None, "pm10": 40}])["rows"][0]["pm25"] == 23
-    assert list((tmp_path / "state").rglob("*.npz")), "a snapshot that cannot be read is deleted"
+    assert [file.name for file in (tmp_path / "state/readings").iterdir()] == ["0.snapshot"]
 
 
 def test_the_stored_fleet_and_the_dashboards_history_open_whole(tmp_path):
@@ -85,13 +89,12 @@ def test_the_stored_messages_of_an_input_topics_owner_are_read():
     stored = json.loads(gzip.decompress((VERSIONS[5] / "kafka.json.gz").read_bytes()))
     assert Checkpoint.from_text(stored["checkpoint"]).snapshot.count == 1
     assert wire.decode_job(b64decode(stored["job"])).messages[0].partition == 0
-    assert decode_reply(b64decode(stored["reply"])).records[0].topic == "cleanlane.out.readings"
     assert Sightings.from_frame(b64decode(stored["sightings"])).keys == ["a"]
     assert StateChange.from_json(stored["change"].encode()).fault == "frozen"
 
     config = LiveConfig(VERSIONS[3] / "workspace")
     stream = config.workspace.stream()
-    state = PartitionState(config)
+    state = InputState(config)
     state.restore(0, zstandard.decompress(b64decode(stored["snapshot"])))
     readings = stream.schema.read(FrameTable(pd.DataFrame({"pm25": [21.7], "pm10": [38]})))
     context = state.advance(stream, replace(readings, keys=["a"]), stream.schema, [0], NO_LABELS)
@@ -104,7 +107,7 @@ def test_a_stored_job_keeps_its_input_and_a_stored_fault_is_taken_over_by_anothe
 
     config = LiveConfig(VERSIONS[3] / "workspace")
     stream = config.workspace.stream()
-    state = PartitionState(config)
+    state = InputState(config)
     state.restore(0, zstandard.decompress(b64decode(stored["snapshot"])))
     readings = stream.schema.read(FrameTable(pd.DataFrame({"pm25": [21.7], "pm10": [38]})))
     assert state.advance(stream, readings, stream.schema, [0], NO_LABELS).verdicts.flag[0, 0] == Flag.BAD
@@ -153,3 +156,27 @@ def test_stored_labels_tunings_and_revisions_open_whole(tmp_path):
     )
     [kept] = kept_tunings(open_workspace(workspace), "readings").tunings
     assert 1.7e9 < kept.saved <= kept.in_force_from[0] < 1.8e9
+
+
+def test_a_stored_snapshot_and_the_dashboards_place_in_the_log_open_whole(tmp_path):
+    shutil.copytree(VERSIONS[9] / "state", tmp_path / "state")
+    for name in ("batches", "dashboard"):
+        (tmp_path / f"{name}.sqlite").write_bytes(gzip.decompress((VERSIONS[9] / f"{name}.sqlite.gz").read_bytes()))
+    settings = {"service_retention_seconds": 1e10, "service_sensor_retention_seconds": 1e10}
+    with (
+        (tmp_path / "log").open("w") as log,
+        serving(VERSIONS[8] / "workspace", tmp_path, "--workers", 1, log=log, **settings) as server,
+    ):
+        server.finished(batch_id("readings", "queued"))
+        assert metric(server, "values_total") == 6, "only the batch that was queued is new to the charts"
+    assert "starts anew" not in (tmp_path / "log").read_text()
+
+
+def test_the_stored_messages_between_machines_are_read():
+    stored = json.loads(gzip.decompress((VERSIONS[9] / "kafka.json.gz").read_bytes()))
+    job, reply, worker, server = (b64decode(stored[name]) for name in ("job", "reply", "worker", "server"))
+    assert wire.decode_job(job).messages[0].original == '{"pm25":  21.70}'
+    assert decode_reply(reply).done.ticket.attempt == wire.ticket_of(job).attempt
+    assert decode_reply(reply).records[0].topic == "cleanlane.out.readings"
+    assert decode_announcement(worker).held[0].jobs == 1
+    assert decode_announcement(server).demand == {"readings": 2.5}

@@ -6,11 +6,12 @@ import pytest
 from pytest import approx
 from scipy.stats import binomtest
 
-from routing.assignment import lane_after_wait
+from routing.assignment import Assignment, lane_after_wait
 from routing.estimates import DurationEstimate, FailureEstimate, LanePrior, RateEstimate
 from routing.planner import Planner, Policy
 from routing.probing import with_probes
 from routing.router import PROBE_SHARE, Router, StreamProfile
+from routing.sharing import Sharing
 
 LANES = {"fast": LanePrior(seconds=0.003, failure=0.36), "thorough": LanePrior(seconds=0.045, failure=0.14)}
 
@@ -197,7 +198,7 @@ def test_a_changeover_lengthens_the_service_but_not_the_time_of_a_job_that_finds
     for changeover in (0, 0.004):
         planned = PlannedRouter(workers="a", lanes=("thorough",))
         for now in range(5):
-            planned.router.delay.add(now, 0.01)
+            planned.router.local_travel.there.add(now, 0.01)
             planned.router.changeover.add(now, changeover)
         plans.append([planned.plan(rate) for rate in (0.001, 15)])
     (idle, busy), (idle_with_it, busy_with_it) = plans
@@ -209,7 +210,7 @@ def test_a_changeover_lengthens_the_service_but_not_the_time_of_a_job_that_finds
 def test_a_job_that_has_waited_only_for_the_delay_and_the_changeover_is_not_downgraded(dispatch):
     planned = PlannedRouter(workers="a", beta=0.5, dispatch=dispatch)
     for now in range(5):
-        planned.router.delay.add(now, 0.02)
+        planned.router.local_travel.there.add(now, 0.02)
         planned.router.changeover.add(now, 0.018)
     planned.plan(16)
     route = planned.router.route("readings", 5.0, rows=1)
@@ -244,3 +245,34 @@ def test_a_pause_before_a_higher_load_does_not_hold_the_rate_down():
                 estimate.add(now)
         estimates.append(estimate.rate(17))
     assert np.mean(estimates) == approx(19, rel=0.07)
+
+
+def test_the_delay_is_that_of_each_kind_of_worker_by_its_share_and_a_remote_job_is_not_downgraded_for_its_way():
+    planned = PlannedRouter()
+    router = planned.router
+    near, far = router.backlogs
+    router.note_backlogs({near: {}, far: {}}, remote=[far])
+    for now in range(5):
+        router.local_travel.there.add(now, 0.001)
+        router.remote_travel.there.add(now, 0.03)
+        router.remote_travel.back.add(now, 0.02)
+    planned.plan(1)
+    planned.plan(1)
+    assert router.scenario({"readings": 1}).delay == pytest.approx((0.001 + 0.05) / 2)
+    near_limit, far_limit = (router.downgrades("readings", "thorough", worker)[0][0] for worker in (near, far))
+    assert far_limit - near_limit == pytest.approx(0.029)
+
+
+@pytest.mark.parametrize("servers", [[(30, 1), (30, 1)], [(10, 0), (50, 0)], [(40, 2), (20, 1), (20, 1)]], ids=str)
+def test_servers_that_share_remote_workers_plan_for_the_load_that_every_worker_really_gets(servers):
+    remote = ["far-1", "far-2"]
+    loads = Counter()
+    planned = {}
+    for number, (rate, local) in enumerate(servers):
+        workers = [f"near-{number}-{own}" for own in range(local)] + remote
+        others = [{"all": other} for at, (other, _) in enumerate(servers) if at != number]
+        sharing = Sharing.of({"all": rate}, others, local, len(remote))
+        even = Assignment(shares={"all": dict.fromkeys(workers, 1 / len(workers)) | {"discard": 0}})
+        loads.update({worker: rate * p for worker, p in sharing.applied_to(even, remote).shares["all"].items()})
+        planned |= dict.fromkeys(workers, sharing.demand["all"] / len(workers))
+    assert {worker: loads[worker] for worker in planned} == pytest.approx(planned)

@@ -9,10 +9,8 @@ from contextlib import closing
 
 import pandas as pd
 import pytest
-from kafka import TopicPartition
 
 from service.broker import clients
-from service.sinks.replies import decode_reply
 from tests.support import CLEANLANE, cleanlane, program, serving, started, until, variables
 from tests.topics import header
 
@@ -21,15 +19,16 @@ def test_two_real_stations_come_back_whole_as_batches_and_as_single_readings(sta
     file, workspace = stations
     raw = pd.read_csv(file)
     raw[:3000].to_csv(tmp_path / "part.csv", index=False)
-    with serving(workspace, tmp_path, "--kafka", topics.broker, **topics.settings):
+    with serving(workspace, tmp_path, "--kafka", topics.broker, **topics.settings) as server:
         cleanlane("send", file, "--kafka", topics.broker, "--topic", topics.input)
         as_batches = topics.read("out.readings", 141)
         cleanlane("send", tmp_path / "part.csv", "--kafka", topics.broker, "--topic", topics.input, "--batch-rows", 1)
         singles = [record for source, record in topics.read("out.readings", 3141).items() if source not in as_batches]
-        with closing(topics.clients.reader()) as consumer:
-            consumer.assign([TopicPartition(f"{topics.prefix}.results.readings", 0)])
-            reports = until(lambda: consumer.poll(1000, 200)).popitem()[1]
-    assert len({decode_reply(report.value).done.worker for report in reports}) == 2
+        timings = server.get("/v1/timings").json()
+        with closing(topics.clients.admin()) as admin:
+            created = [topic for topic in admin.list_topics() if topic.startswith(topics.prefix)]
+    assert len({timing["worker"] for timing in timings}) == 2
+    assert len(created) == 8
     from_batches = pd.concat(pd.read_csv(io.BytesIO(record.value)) for record in as_batches.values())
     from_singles = pd.DataFrame(json.loads(record.value) for record in singles)
     for rows, sent in ((from_batches, raw), (from_singles, raw[:3000])):
@@ -141,17 +140,20 @@ def test_nothing_is_lost_to_full_queues_and_then_a_kill(workspace, batches, topi
         assert server.finished(id)["status"] == "cleaned"
 
 
-def test_two_servers_share_one_plan_their_results_and_workers_from_elsewhere(workspace, batches, topics, tmp_path):
+def test_two_servers_share_their_results_and_the_workers_from_elsewhere(workspace, batches, topics, tmp_path):
     options = "--kafka", topics.broker, "--workers"
     with (
         serving(workspace, tmp_path / "a", *options, 0, **topics.settings) as first,
         serving(workspace, tmp_path / "b", *options, 1, **topics.settings) as second,
         started([CLEANLANE, "worker", workspace, "--kafka", topics.broker], variables(topics.settings)) as worker,
     ):
-        until(lambda: all(s.routing().get("scenario", {}).get("workers") == 2 for s in (first, second)))
+        until(lambda: [s.routing().get("scenario", {}).get("workers") for s in (first, second)] == [1, 2])
         ids = [second.clean(batch.body)["id"] for batch in batches[:40]]
+        until(lambda: first.get(f"/v1/batches/{ids[-1]}").status == 200)
         assert len({first.finished(id)["worker"] for id in ids}) == 2
-        assert first.routing()["scenario"]["streams"][0]["rate"] > 0, "the one that plans has had no batch of its own"
+        until(lambda: first.routing()["scenario"]["streams"][0]["rate"] > 0)  # it has had no batch of its own
+        near, far = sorted(second.routing()["workers"], key=lambda worker: worker["name"] != "worker-1")
+        assert 0 < near["delay"] < far["delay"]
         worker.terminate()
         assert worker.wait(30) == 0
         first.kill()

@@ -65,7 +65,7 @@ def test_a_sensors_state_follows_its_partition_to_another_machine(own_workspace,
             topics.produce(messages[start : start + 1200])
             topics.consume("out.readings", start + 1200)
         server.kill()
-    assert topics.consume("state"), "the next owner starts from a snapshot"
+    assert topics.consume("pieces"), "the next owner starts from a snapshot"
     topics.produce(messages[3600:])
     with serving(elsewhere, tmp_path / "b", "--kafka", topics.broker, *FAST, **settings) as server:
         out = pd.DataFrame(json.loads(record.value) for record in topics.consume("out.readings", 4000))

@@ -114,7 +114,7 @@ def test_each_format_and_compression_is_cleaned_with_large_messages_among_them(
     deployment.set_up()
     assert deployment.check(status=0) == set()
 
-    # Noise in every digit keeps the job from fitting a message by compression alone.
+    # Noise in every digit keeps a message from being small after compression.
     rng = np.random.default_rng(0)
     dirty = frame.assign(note=[rng.bytes(24).hex() for _ in range(len(frame))])
     dirty.loc[dirty.index % 3 == 1, "pressure"] = np.nan

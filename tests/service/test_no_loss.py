@@ -14,7 +14,9 @@ import pytest
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 from kafka import TopicPartition
 
-from service.broker.records import Record, encode_body, send_batch
+from service.broker.internals import send_batch
+from service.broker.records import encode_body
+from service.jobs.replies import Record
 from tests.support import cleanlane, edit_stream, on_python_path, serving, until
 from tests.topics import header
 

@@ -7,15 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-import cleanlane
 from cleanlane.io.pandas_table import FrameTable
-from cleanlane.labels.label import Labels
 from cleanlane.sequencer import Sequencer
-from cleanlane.workspace.folder import open_workspace
-from service.intake.sequence import DurableSequencer
-from service.settings.live import LiveConfig
-from service.storage.database import Database
-from service.storage.state import StateStore
 from tests.support import edit_stream, metric, serving, until
 
 PINNED = "--workers", 1, "--lane", "thorough"
@@ -86,7 +79,7 @@ def test_the_state_survives_in_a_snapshot_when_the_journal_has_been_cut(flagging
         for body in bodies[:8]:
             server.clean(body)
         with server.frozen_workers():
-            until(lambda: server.post(others).status == 202 and any(tmp_path.glob("state/readings/*.npz")))
+            until(lambda: server.post(others).status == 202 and any(tmp_path.glob("state/readings/*.snapshot")))
             server.kill()
     with serving(flagging, tmp_path, "--workers", 1, "--lane", "fast", **PATIENT) as server:
         first = server.clean(bodies[8])["rows"][0]
@@ -95,8 +88,7 @@ def test_the_state_survives_in_a_snapshot_when_the_journal_has_been_cut(flagging
 
 
 def test_a_damaged_snapshot_is_reported_and_the_stream_goes_on(flagging, bodies, tmp_path):
-    version = open_workspace(flagging).stream().version
-    snapshot = tmp_path / "state" / "readings" / f"{version}.npz"
+    snapshot = tmp_path / "state" / "readings" / "0.snapshot"
     snapshot.parent.mkdir(parents=True)
     snapshot.write_bytes(b"PK\x03\x04 cut short")
     with (tmp_path / "log").open("w") as log, serving(flagging, tmp_path, *PINNED, log=log) as server:
@@ -141,29 +133,3 @@ def test_a_refused_batch_leaves_no_trace_in_the_state(flagging, bodies, undistur
         for body, expected in zip(bodies, undisturbed, strict=True):
             assert server.post(body.replace("2025-", "month ", 1)).status == 400
             assert server.clean(body)["rows"] == expected
-
-
-def test_batches_from_before_and_after_a_new_tuning_share_a_commit(own_workspace, frame, tmp_path):
-    config = LiveConfig(own_workspace)
-    old = config.workspace.stream()
-    database = Database(tmp_path / "data")
-    sequencer = DurableSequencer(
-        StateStore(database, "readings"), config, lambda: [config.workspace.stream().version], Labels
-    )
-
-    def commit(*tunings):
-        for lanes in tunings:
-            sequencer.advance(lanes, lanes.schema.read(FrameTable(frame[:40])), lanes.schema, None, Labels())
-        with database.write():
-            sequencer.save()
-        sequencer.settle()
-
-    commit(old)
-    cleanlane.tune(frame[:1000], budget=0.001).save(own_workspace)
-    assert config.refresh(at_once=True)
-    new = config.workspace.stream()
-    commit(old, new)
-    assert StateStore(database, "readings").versions() == {old.version, new.version}
-    sequencer.roll_back()
-    commit(new)
-    assert StateStore(database, "readings").versions() == {new.version}

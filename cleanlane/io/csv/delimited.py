@@ -63,8 +63,9 @@ def _may_repeat_its_header(body: bytes, layout: Layout) -> bool:
             return False
         return bool(re.compile(b"%s(?<=%s%s)%s" % (re.escape(name), edge, re.escape(name), edge)).search(body, start))
 
-    longest = sorted(layout.names, key=len)[-3:]
-    return sum(comes_again(name.encode()) for name in longest) >= min(2, len(longest))
+    *others, last = (name.encode() for name in sorted(layout.names, key=len)[-3:])
+    found = sum(map(comes_again, others))  # in the usual batch none does, and the last need not be looked for
+    return found >= 2 or (found == min(len(others), 1) and comes_again(last))
 
 
 def _count_lines(body: bytes) -> int:

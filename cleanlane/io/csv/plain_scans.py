@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from cleanlane.arrays import Bytes, Floats, Ints, Mask
 from cleanlane.compiled import compiled_brief, inlined
 
-_LINE_END, _SPACE, _PERCENT, _APOSTROPHE, _COMMA, _MINUS, _POINT, _ZERO, _NINE, _A, _E, _SMALL_E = b"\n %',-.09AEe"
+_LINE_END, _SPACE, _PERCENT, _APOSTROPHE, _COMMA, _MINUS, _POINT, _ZERO, _NINE, _A, _E, _N = b"\n %',-.09AEN"
+_SMALL_E = ord("e")
 _LAST_ASCII = 127
 _MOST_DIGITS = 15  # a float holds any whole number of so many exactly, and so one division rounds it correctly
 _POWERS_OF_TEN = np.array([float(10**power) for power in range(_MOST_DIGITS + 1)])
@@ -59,13 +60,15 @@ def _short_decimal(text: Bytes, start: int, stop: int) -> float:
 
 @compiled_brief
 def read_decimals(text: Bytes, bounds: Ints, width: int, columns: Ints, values: Floats, is_other: Mask) -> None:
-    """[column, row]. A cell that is neither empty nor a short decimal is left to the general parser."""
+    """[column, row]. A cell that is not empty, `NA` or a short decimal is left to the general parser."""
     for line in range(len(columns)):
         for row in range(values.shape[1]):
             cell = row * width + columns[line]
             start = bounds[cell] + 1
-            values[line, row] = _short_decimal(text, start, bounds[cell + 1])
-            is_other[line, row] = math.isnan(values[line, row]) and start < bounds[cell + 1]
+            length = bounds[cell + 1] - start
+            values[line, row] = _short_decimal(text, start, start + length)
+            is_blank = length == 0 or (length == 2 and text[start] == _N and text[start + 1] == _A)
+            is_other[line, row] = math.isnan(values[line, row]) and not is_blank
 
 
 @compiled_brief
@@ -78,6 +81,35 @@ def gather_cells(text: Bytes, bounds: Ints, cells: Ints, data: Bytes, offsets: N
             data[size] = text[position]
             size += 1
         offsets[number + 1] = size
+
+
+@compiled_brief
+def add_cells(
+    text: Bytes, bounds: Ints, added_after: Ints, data: Bytes, offsets: NDArray[np.int32], out: Bytes
+) -> None:
+    """Write the lines with some new columns. Their cells lie in `data`, column after column, as Arrow holds strings.
+
+    `added_after` has, for each column, the number of the new column that follows it, or -1.
+    """
+    width = len(added_after)
+    rows = (len(bounds) - 1) // width
+    separator = text[bounds[1]]
+    size = 0
+    for row in range(rows):
+        for column in range(width):
+            cell = row * width + column
+            for position in range(bounds[cell] + 1, bounds[cell + 1]):
+                out[size] = text[position]
+                size += 1
+            if added_after[column] >= 0:
+                out[size] = separator
+                size += 1
+                added = added_after[column] * rows + row
+                for position in range(offsets[added], offsets[added + 1]):
+                    out[size] = data[position]
+                    size += 1
+            out[size] = text[bounds[cell + 1]]
+            size += 1
 
 
 @compiled_brief

@@ -13,8 +13,8 @@ import pyarrow as pa
 
 from cleanlane.arrays import Bytes, Ints
 from cleanlane.io.arrow_table import ColumnTable
-from cleanlane.io.csv.plain_scans import find_bounds, gather_cells, has_odd_numbers, read_decimals
-from cleanlane.io.table import Patch, ShortDecimals
+from cleanlane.io.csv.plain_scans import add_cells, find_bounds, gather_cells, has_odd_numbers, read_decimals
+from cleanlane.io.table import Patch, ShortDecimals, companion_name
 
 _LINE_END = ord("\n")
 
@@ -105,6 +105,21 @@ class PlainTable(ColumnTable):
         values = values[order]
         texts = pa.array(values, mask=np.isnan(values)).cast(pa.string())
         return PlainTable(self.names, self._spliced(cells[order], texts), self.separator, len(self))
+
+    def with_companions(self, suffix: str, companions: Mapping[str, pa.Array]) -> ColumnTable:
+        """The new cells are spliced in, so they must need no quotes. Flags never do."""
+        if not companions or not all(pa.types.is_string(cells.type) for cells in companions.values()):
+            return super().with_companions(suffix, companions)
+        names = []
+        for name in self.names:
+            names += [name, companion_name(name, suffix, self.names)] if name in companions else [name]
+        order = list(companions)
+        added_after = np.array([order.index(name) if name in companions else -1 for name in self.names])
+        _, offsets, data = pa.concat_arrays(list(companions.values())).buffers()
+        ends = np.array(np.frombuffer(offsets, np.int32, len(order) * len(self) + 1))
+        lines = np.empty(len(self.lines) + ends[-1] + len(ends) - 1, np.uint8)
+        add_cells(self._text, self._bounds, added_after, np.array(np.frombuffer(data, np.uint8)), ends, lines)
+        return PlainTable(names, lines.tobytes(), self.separator, len(self))
 
     def _spliced(self, cells: Ints, texts: pa.Array) -> bytes:
         """The lines with `texts` in place of these cells, which are in ascending order."""

@@ -142,8 +142,10 @@ class Changes:
         """Which of a column's cells were judged. Those of a sensor that is still being learned were not."""
         if name not in self.names:
             return np.zeros(rows, dtype=bool)
+        if not self.unchecked:
+            return np.ones(rows, dtype=bool)
         start = self.names.index(name) * rows
-        bits = np.frombuffer(self.unchecked or b"\0", np.uint8)
+        bits = np.frombuffer(self.unchecked, np.uint8)
         return np.unpackbits(bits, count=start + rows)[start:] == 0
 
 

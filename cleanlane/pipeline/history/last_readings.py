@@ -95,6 +95,11 @@ class History:
     def __len__(self) -> int:
         return len(self._slots)
 
+    @property
+    def keys(self) -> list[str]:
+        """The keys that are remembered."""
+        return self._slots.keys
+
     def advance(self, readings: Readings, max_bytes: int | None = None) -> Context:
         """Return what came before these readings, and remember them for the next.
 

@@ -16,13 +16,19 @@ from cleanlane.pipeline.output.missing_rows import with_inserted_rows
 from cleanlane.pipeline.output.spelling import typed_and_patched, with_respellings
 from cleanlane.schema.column import Kind
 from cleanlane.schema.model import Schema
+from cleanlane.schema.readings import Readings
 
 
-def cleaned_table(table: Table, changes: Changes, schema: Schema, format: Format | None = None) -> Table:
-    """The raw table with its repairs, and with numbers spelled as the format that it is bound for spells them."""
+def cleaned_table(
+    table: Table, changes: Changes, schema: Schema, format: Format | None = None, readings: Readings | None = None
+) -> Table:
+    """Return the raw table with its repairs, and with its numbers spelled for the format that it is bound for.
+
+    A caller that has the table's `readings` gives them, and so spares reading the table again for its flags.
+    """
     cleaned = _repaired(table, changes.made(), schema, format)
     if schema.flags:
-        cleaned = with_flags(cleaned, table, changes, schema)
+        cleaned = with_flags(cleaned, table, changes, schema, readings)
     if changes.dropped or changes.inserted:
         cleaned = with_inserted_rows(cleaned, table, changes, schema)
     return with_schemas_amended(cleaned) if has_connect_envelope(cleaned) else cleaned

@@ -10,28 +10,32 @@ from cleanlane.io.table import Table, as_text
 from cleanlane.pipeline.changelog.changes import Changes
 from cleanlane.schema.batch_reader import read_joined_keys
 from cleanlane.schema.model import Schema
-from cleanlane.schema.readings import Places
+from cleanlane.schema.readings import Places, Readings
 
 SUFFIX = "_flag"
+_FLAG_IF_CHECKED = np.array([Flag.UNCHECKED, Flag.GOOD], np.uint8)
 
 
 def flagged_columns(table: Table, schema: Schema) -> list[str]:
     """The table's names for the columns that get flags: those that are cleaned, and any that came after tuning."""
     names = schema.locate(table)
-    cleaned = {*schema.sent_numbers, *schema.cleanable}
-    passed = {names.get(column.name) for column in schema.columns if not (column in cleaned and column.clean)}
+    cleaned = {column.name for column in (*schema.sent_numbers, *schema.cleanable) if column.clean}
+    passed = {names.get(column.name) for column in schema.columns if column.name not in cleaned}
     return [name for name in table.names if name not in passed]
 
 
-def flags_of(table: Table, changes: Changes, schema: Schema) -> dict[str, Bytes]:
-    """For each column that gets flags, a `Flag` for each row of the raw table."""
-    absent = _absent_numbers(table, schema)
+def flags_of(table: Table, changes: Changes, schema: Schema, readings: Readings | None = None) -> dict[str, Bytes]:
+    """Return a `Flag` for each row of the raw table, for each column that gets flags.
+
+    A caller that has the table's `readings` gives them, and so spares reading the table again.
+    """
+    absent = _absent_numbers(table, schema, readings)
     flags = {}
     for name in flagged_columns(table, schema):
-        own = np.where(changes.checked(name, len(table)), Flag.GOOD, Flag.UNCHECKED).astype(np.uint8)
+        own = _FLAG_IF_CHECKED.take(changes.checked(name, len(table)))
         # A batch that was passed on raw still has its codes, so only its empty cells are missing.
         is_read = name in absent and name in changes.names
-        own[absent[name] if is_read else _is_empty(table, name)] = Flag.MISSING
+        own[absent[name] if is_read else _is_empty(table, name)] = Flag.MISSING.value
         flags[name] = own
     for name, part in changes.by_column():
         if name in flags:
@@ -44,23 +48,24 @@ def flag_spellings(schema: Schema) -> pa.Array:
     return pa.array(QARTOD_CODES if schema.flags == "qartod" else FLAG_WORDS)
 
 
-def with_flags(cleaned: Table, raw: Table, changes: Changes, schema: Schema) -> Table:
+def with_flags(cleaned: Table, raw: Table, changes: Changes, schema: Schema, readings: Readings | None = None) -> Table:
     """The cleaned table with its flag columns."""
     spellings = flag_spellings(schema)
-    flags = flags_of(raw, changes, schema)
-    companions = {name: spellings.take(own) for name, own in flags.items()}
+    flags = flags_of(raw, changes, schema, readings)
+    spelled = spellings.take(np.concatenate([np.empty(0, np.uint8), *flags.values()]))  # one call costs far less
+    companions = {name: spelled.slice(place * len(raw), len(raw)) for place, name in enumerate(flags)}
     return cleaned.with_companions(SUFFIX, companions)
 
 
-def _absent_numbers(table: Table, schema: Schema) -> dict[str, Mask]:
+def _absent_numbers(table: Table, schema: Schema, readings: Readings | None) -> dict[str, Mask]:
     """For each of the table's columns of numbers, the rows that have no valid one."""
     if not schema.numbers:
         return {}
     names = schema.locate(table)
-    # The times say nothing of what is absent, but a long table needs them to share rows between its quantities.
-    readings = schema.read(
-        table, None if schema.long else Places(*read_joined_keys(table, schema, schema.key_columns), None)
-    )
+    if readings is None:
+        # The times say nothing of what is absent, but a long table needs them to share rows between its quantities.
+        places = None if schema.long else Places(*read_joined_keys(table, schema, schema.key_columns), None)
+        readings = schema.read(table, places)
     is_absent = np.isnan(readings.values)
     if readings.sources is None:
         return {names[c.name]: line for c, line in zip(schema.numbers, is_absent, strict=True) if c.name in names}

@@ -1,0 +1,161 @@
+"""The way of a batch, from its input to its worker. One thread owns each input, and runs `Owner.run` on it."""
+
+import logging
+import secrets
+import time
+from dataclasses import dataclass, replace
+
+from cleanlane.pipeline.history.last_readings import Context
+from cleanlane.sequencer import no_room_for
+from routing.router import Route
+from service.control.dispatch import Dispatcher
+from service.errors import QueuesFullError
+from service.events import Events
+from service.intake.decode import Decoded, decode
+from service.intake.offers import Admitted, Input, Offer
+from service.intake.schemas import Schemas
+from service.jobs import wire
+from service.jobs.records import Destination, Job, JobKind, Ticket
+from service.settings.labels import LiveLabels
+from service.settings.live import LiveConfig
+from service.sinks.delivery import OpenJob
+from service.workers.crew import Crew
+
+log = logging.getLogger(__name__)
+
+FULL = "every worker's queue is full. Send the batch again in a second, or add workers."
+_WARNING_SECONDS = 600
+_MOST_BYTES_WRITTEN_AHEAD = 2**18  # of a batch whose worker writes its rows before they are asked for
+
+
+@dataclass(frozen=True)
+class IntakeParts:
+    """What the owners of all inputs share."""
+
+    config: LiveConfig
+    labels: LiveLabels
+    schemas: Schemas
+    dispatcher: Dispatcher
+    crew: Crew
+    events: Events
+    origin: str  # marks this server's jobs, and stays the same when it is restarted
+
+    def has_room(self, stream: str) -> bool:
+        """Return whether another batch of this stream can be taken in."""
+        return self.dispatcher.has_room(stream) and self.crew.has_room(stream)
+
+
+class Owner:
+    """Does what needs an input's batches in order, and leaves all else to workers and watchers."""
+
+    def __init__(self, source: Input, parts: IntakeParts) -> None:
+        self._source = source
+        self._parts = parts
+        self._next_warning = 0.0
+        self._labels_digest = ""  # of the labels that health has heeded for the last batch
+
+    def run(self) -> None:
+        """Take in batches until the input ends. `sinks/delivery.py` goes on from a worker's reply."""
+        for offers in self._source.groups():  # 1. Read the next batches, as the bytes that came.
+            admitted = []
+            for offer in offers:
+                try:
+                    if offer.is_finished:
+                        self._advance(offer, self._decode(offer))
+                        continue
+                    started = time.perf_counter()
+                    batch = self._decode(offer)  # 2. Parse the batch, and find its schema version.
+                    route, probe_routes = self._draw(offer, batch)  # 3. Draw its worker by p*.
+                    context = self._advance(offer, batch)  # 4. Advance its sensors' health and history.
+                    self._parts.dispatcher.note_intake(time.perf_counter() - started)
+                    admitted.append(self._job_for(offer, batch, context, route, probe_routes))  # 5. Make its job.
+                except Exception as error:  # all that is the sender's fault is found before step 4
+                    self._source.refuse(offer, error)
+            for recorded in self._source.record(admitted):  # 6. Make the batches durable, and only then answer them.
+                for job in (recorded.open_job, *recorded.probes):
+                    self._parts.crew.send(job)  # 7. Send each job to its worker.
+
+    def _decode(self, offer: Offer) -> Decoded:
+        parts = self._parts
+        tracker = parts.schemas.tracker(offer.stream, offer.tuning)
+        if not (offer.is_finished or parts.has_room(offer.stream)):
+            raise QueuesFullError(FULL)
+        return decode(
+            offer.content,
+            offer.messages,
+            tracker,
+            parts.config.settings.limits,
+            sent=offer.received,
+            is_from_topic=offer.is_from_topic,
+        )
+
+    def _draw(self, offer: Offer, batch: Decoded) -> tuple[Route, list[Route]]:
+        route, probe_routes = self._parts.dispatcher.route(offer.stream, len(batch.table))
+        if route is None:
+            raise QueuesFullError(FULL)
+        return route, probe_routes
+
+    def _advance(self, offer: Offer, batch: Decoded) -> Context:
+        adaptation = batch.adaptation
+        labels = self._parts.labels.of(offer.stream)
+        self._labels_digest = labels.digest
+        context = self._source.state.advance(
+            adaptation.lanes, batch.readings, adaptation.stream.schema, offer.partitions, labels
+        )
+        if context.forgotten and time.monotonic() > self._next_warning:
+            log.warning("%s: %s", offer.stream, no_room_for(context.forgotten))
+            self._next_warning = time.monotonic() + _WARNING_SECONDS
+        return replace(context, repeated=None) if offer.is_replay else context
+
+    def _job_for(self, offer: Offer, batch: Decoded, context: Context, route: Route, probes: list[Route]) -> Admitted:
+        stream = batch.adaptation.stream
+        first_time, last_time = context.period_with(batch.readings)
+        ticket = Ticket(
+            id=offer.id,
+            stream=offer.stream,
+            rows=len(batch.table),
+            worker=route.worker,
+            lane=route.lane,
+            priority=route.priority,
+            received=offer.received,
+            enqueued=time.time(),
+            destination=offer.destination,
+            is_gathered=offer.is_gathered,
+            downgrades=route.downgrades,
+            digest=offer.digest,
+            labels=self._labels_digest,
+            first_time=first_time,
+            last_time=last_time,
+            origin=self._parts.origin,
+            stream_version=stream.version,
+            schema_version=batch.adaptation.version.number,
+            aliases=stream.schema.aliases,
+            rows_as=offer.rows_as if len(batch.encoded.body) <= _MOST_BYTES_WRITTEN_AHEAD else None,
+        )
+        # A job carries the history that its lane uses. One that may get a second pass carries all there is.
+        lane = stream.lanes.get(route.lane)
+        has_better_lane = lane is None or not stream.lanes["fast"].is_copy
+        may_get_second_pass = self._parts.config.settings.service.second_passes and has_better_lane
+        depth = context.times.shape[1]
+        own_depth = depth if lane is None or may_get_second_pass else lane.history_for(stream.schema)
+        job = Job(ticket, batch.table, batch.readings, context.last(own_depth), offer.messages, stream.schema)
+        open_job = OpenJob(ticket, wire.encode_job(job, batch.encoded), may_get_second_pass=may_get_second_pass)
+        seed = secrets.randbits(32) if probes else 0  # all lanes get the same faults
+        probe_jobs = [_probe_of(ticket, batch, context.last(depth), probe, seed) for probe in probes]
+        return Admitted(offer, batch.tuning, job, open_job, probe_jobs)
+
+
+def _probe_of(ticket: Ticket, batch: Decoded, context: Context, route: Route, seed: int) -> OpenJob:
+    ticket = replace(
+        ticket,
+        id=secrets.token_hex(16),
+        kind=JobKind.PROBE,
+        destination=Destination.NOWHERE,
+        worker=route.worker,
+        lane=route.lane,
+        downgrades=(),
+        digest=None,
+        probe_seed=seed,
+        rows_as=None,
+    )
+    return OpenJob(ticket, wire.encode_job(Job(ticket, batch.table, batch.readings, context), batch.encoded))

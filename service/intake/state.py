@@ -1,0 +1,130 @@
+"""The health and the history of one input's sensors.
+
+The state is saved by partition, so that it can follow a partition to another owner.
+"""
+
+import io
+import logging
+import zipfile
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from cleanlane.errors import WorkspaceError
+from cleanlane.labels.label import Labels
+from cleanlane.pipeline.history.last_readings import Context
+from cleanlane.schema.model import Schema
+from cleanlane.schema.readings import Readings
+from cleanlane.sequencer import SensorState, Sequencer
+from cleanlane.slots import Saved
+from cleanlane.workspace.state import TunedStream
+from service.jobs import frames
+from service.settings.live import LiveConfig
+
+log = logging.getLogger(__name__)
+
+DAMAGE = (WorkspaceError, *frames.DAMAGE, EOFError, zipfile.BadZipFile)
+_FRAME_BYTES = 16 * 2**20  # of a snapshot. So writing a large state takes little more memory
+
+
+class _Part(NamedTuple):
+    """The restored state of some sensors."""
+
+    partition: int
+    version: str  # of the lanes
+    keys: list[str]
+    saved: Saved
+
+
+class InputState:
+    """Only the input's owner may use it."""
+
+    def __init__(self, config: LiveConfig, lanes_in_use: Callable[[], Collection[str]] = frozenset) -> None:
+        """`lanes_in_use` gives the versions of the stream's tuning and refits. Any other state is let go."""
+        self._config = config
+        self._lanes_in_use = lanes_in_use
+        self._sequencer = Sequencer(open_state=self._open)
+        self._keys: defaultdict[int, set[str]] = defaultdict(set)  # by partition
+        self._restored: list[_Part] = []  # those whose lanes have had no batch yet
+        self._last_version = ""
+
+    def advance(
+        self, lanes: TunedStream, readings: Readings, schema: Schema, partitions: Sequence[int], labels: Labels
+    ) -> Context:
+        """Take in the next batch, and return its history and health's verdicts.
+
+        `partitions` has that of each row, or one for them all.
+        """
+        settings = self._config.settings
+        if len(set(partitions)) == 1:
+            self._keys[partitions[0]].update(readings.keys)
+        else:
+            for row, key in zip(readings.first_table_rows.tolist(), readings.key_of_row.tolist(), strict=True):
+                self._keys[partitions[row]].add(readings.keys[key])
+        self._sequencer.max_bytes = settings.limits.max_state_bytes
+        if lanes.version != self._last_version:
+            self._last_version = lanes.version
+            self._let_go_of_outdated(lanes)
+        return self._sequencer.advance(lanes, readings, schema, settings.service.max_history_bytes, labels)
+
+    def snapshot(self, partition: int) -> Iterator[bytes]:
+        """Yield the state of the sensors that a partition has brought, as frames."""
+        if not self._sequencer.states:  # no batch has come since they were restored
+            yield from (_frame_of(*part[1:]) for part in self._restored if part.partition == partition)
+            return
+        remembered: set[str] = set()
+        for version, state in self._sequencer.states.items():
+            remembered.update(keys := state.remembered(self._keys[partition]))
+            yield from frames_of(state, version, keys)
+        self._keys[partition] = remembered
+
+    def restore(self, partition: int, frame: bytes) -> None:
+        """Take one frame of a snapshot, before the first batch. Where frames share a sensor, the last counts."""
+        header, _, archives = frames.unpack(frame)
+        for version, archive in zip(header["versions"], archives, strict=True):
+            saved = dict(np.load(io.BytesIO(archive), allow_pickle=False))
+            self._restored.append(_Part(partition, version, header["keys"], saved))
+        self._keys[partition].update(header["keys"])
+
+    def _open(self, lanes: TunedStream, max_bytes: int) -> SensorState:
+        state = SensorState(lanes, max_bytes)
+        own = [part for part in self._restored if part.version == lanes.version]
+        self._restored = [part for part in self._restored if part.version != lanes.version]
+        try:
+            while own:  # each part is let go as soon as it is merged
+                state.merge(own.pop(0).saved)
+            for part in self._restored:  # the snapshot may be from before a new tuning
+                state.take_over(part.saved)
+        except DAMAGE as error:
+            log.warning("%s: its sensors' stored state cannot be used, and starts anew: %s", lanes.name, error)
+            self._restored = []
+            return SensorState(lanes, max_bytes)
+        return state
+
+    def _let_go_of_outdated(self, lanes: TunedStream) -> None:
+        """Bring the sensors' health over from the lanes that are no longer in use, and free their memory."""
+        in_use = self._lanes_in_use()
+        if lanes.version not in in_use:  # a batch from before a new tuning is being read again
+            return
+        state = self._sequencer.state(lanes)
+        for version, outdated in list(self._sequencer.states.items()):
+            if version not in in_use:
+                state.take_over_from(outdated)
+                self._sequencer.forget_lanes(version)
+        self._restored = [part for part in self._restored if part.version in in_use]
+
+
+def frames_of(state: SensorState, version: str, keys: list[str]) -> Iterator[bytes]:
+    """Yield the state of some remembered sensors as the frames of a snapshot. `version` is that of its lanes."""
+    count = _FRAME_BYTES // state.bytes_for_a_key + 1
+    for start in range(0, len(keys), count):
+        some = keys[start : start + count]
+        yield _frame_of(version, some, state.part(some))
+
+
+def _frame_of(version: str, keys: list[str], saved: Saved) -> bytes:
+    archive = io.BytesIO()
+    np.savez(archive, allow_pickle=False, **saved)
+    return frames.pack({"versions": [version], "keys": keys}, archive.getvalue())

@@ -1,0 +1,70 @@
+"""Giving the frames of earlier releases today's fields, so that `wire.py` knows only the present format.
+
+A retained result keeps the frames that it was stored with. It is converted here each time that it is read.
+"""
+
+from typing import Any
+
+import numpy as np
+import orjson
+
+from cleanlane.faults import Fault
+from cleanlane.pipeline.changelog.changes import flag_for
+from cleanlane.pipeline.trace import fault_for
+from cleanlane.workspace.migrations.health_records import current_norms
+from service.jobs.frames import Unpacked
+from service.jobs.records import Destination, JobKind, Reason
+
+_REASONS = {"second_pass": Reason.SECOND_PASS, "revision": Reason.LABELS}  # by the kind of job before format 8
+
+
+def current_job(job: Unpacked) -> Unpacked:
+    """Return a job's frame in the present format. Before format 8, its messages were in its header."""
+    header, arrays, parts = job
+    if "messages" not in header:
+        return job
+    messages = header.pop("messages")
+    header["ticket"] = _current_ticket(header["ticket"], is_for_a_topic=bool(messages))
+    if messages and messages[0]["format"] is None:  # before format 4, only this said so
+        header["ticket"]["is_gathered"] = True
+    if "yardsticks" in arrays:  # before format 7
+        arrays["norms"] = current_norms(arrays["yardsticks"]).view(np.uint8)
+    return Unpacked(header, arrays, [*[*parts, b"", b""][:3], orjson.dumps(messages)])
+
+
+def current_changes(log: Unpacked) -> Unpacked:
+    """Return a change log's frame in the present format. Before format 3, only its reasons implied its flags."""
+    header, arrays, _ = log
+    if "flag" not in arrays:
+        faults = np.array([fault_for(reason) for _, reason in header["causes"]], dtype=np.uint8)
+        is_text = arrays["column"] >= len(header["names"]) - header.get("text_columns", 0)
+        arrays["fault"] = np.where(is_text, Fault.TEXT, faults[arrays["cause"]]).astype(np.uint8)
+        flags = map(flag_for, arrays["old"], arrays["new"], arrays["applied"], arrays["fault"])
+        arrays["flag"] = np.fromiter(flags, np.uint8)
+    return log
+
+
+def current_completion(completion: Unpacked) -> Unpacked:
+    """Return a completion's frame in the present format."""
+    header, _, (_, *job) = completion
+    fields = header["completion"]
+    if "reason" not in fields["ticket"]:
+        # An older second pass does not say where its result went. Revising a result that is not stored does nothing.
+        is_stored = bool(job or fields["ticket"].get("revises"))
+        fields["ticket"] = _current_ticket(fields["ticket"], is_for_a_topic=not is_stored)
+    return completion
+
+
+def _current_ticket(fields: dict[str, Any], *, is_for_a_topic: bool) -> dict[str, Any]:
+    if "kind" not in fields:  # before format 4, the kind and the destination followed from the fields that were set
+        fields = {name: value for name, value in fields.items() if value is not None}
+        if "probe_seed" in fields:
+            fields |= {"kind": JobKind.PROBE, "destination": Destination.NOWHERE}
+        else:
+            fields["kind"] = "second_pass" if "revises" in fields else JobKind.BATCH
+            fields["destination"] = Destination.TOPIC if is_for_a_topic else Destination.STORE
+    reason = _REASONS.get(fields["kind"])
+    fields.setdefault("revision", 2 if reason else 1)  # before format 6
+    for name in ("reply_partition", "reply_token", "is_ordered"):
+        fields.pop(name, None)
+    return fields | {"kind": JobKind.REDO if reason else fields["kind"], "reason": reason, "rows_as": None}

@@ -1,0 +1,94 @@
+"""The other `serve` processes of a deployment: their demand, and the results of their HTTP batches."""
+
+import logging
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from kafka import TopicPartition
+
+from cleanlane.errors import WorkspaceError
+from service.broker.cluster import Cluster
+from service.broker.pieces import fitted, whole
+from service.errors import UnavailableError
+from service.jobs import frames, wire
+from service.jobs.records import Destination, JobKind
+from service.remote.announcements import SILENT_SECONDS, ServerAnnouncement
+from service.settings.logs import RateLimit
+from service.sinks.delivery import Finished
+from service.storage.results import ResultStore, StoredResult
+
+log = logging.getLogger(__name__)
+log.addFilter(RateLimit())
+
+
+class OtherServers:
+    """While there are several servers, each copies its HTTP results to the others, so that any can answer for them."""
+
+    def __init__(self, cluster: Cluster, producer: Any, store: ResultStore, origin: str) -> None:
+        self.results = TopicPartition(cluster.names.own("done"), 0)
+        self._cluster = cluster
+        self._producer = producer
+        self._store = store
+        self._origin = origin
+        self._heard: dict[str, tuple[float, ServerAnnouncement]] = {}  # by origin. It is replaced and never changed
+
+    def hear(self, announcement: ServerAnnouncement) -> None:
+        """Take note of what a server has announced."""
+        if announcement.origin != self._origin:
+            self._heard = self._present() | {announcement.origin: (time.monotonic(), announcement)}
+
+    def demands(self) -> list[dict[str, float]]:
+        """Return each other server's batches a second, by stream."""
+        return [announcement.demand for _, announcement in self._present().values()]
+
+    def share(self, finished: Finished) -> None:
+        """Send the others an HTTP batch's result. This is a sink."""
+        job, reply = finished
+        if job.ticket.destination is Destination.STORE and self._present():
+            try:
+                send_result(self._cluster, self._producer, wire.encode_completion(reply.done, job.frame), self._origin)
+            except UnavailableError as error:
+                log.warning("only this server can answer for the batch %s: %s", job.ticket.id, error)
+
+    def position(self, consumer: Any) -> int:
+        """Return the offset of the first result that this data folder has not read. A new folder begins at the end."""
+        sql = "SELECT next FROM positions WHERE topic = ?"
+        if rows := self._store.database.query(sql, self.results.topic):
+            return rows[0][0]
+        self._note_position(end := consumer.end_offsets([self.results])[self.results])
+        return end
+
+    def keep_results(self, records: Iterable[Any]) -> None:
+        """Store what the others have sent. If this fails, read again from `position`."""
+        for record in records:
+            try:
+                if record.key != self._origin.encode():
+                    self._keep(whole(self._cluster, record.value))
+            except (WorkspaceError, *frames.DAMAGE) as error:
+                log.error("passing over offset %d of %s: %s", record.offset, record.topic, error)
+            self._note_position(record.offset + 1)
+
+    def _keep(self, frame: bytes) -> None:
+        done, changes, job = wire.decode_completion(frame)
+        if done.ticket.destination is not Destination.STORE:
+            return
+        if done.ticket.kind is JobKind.REDO:
+            self._store.revise(done, StoredResult(job or b"", changes))
+        else:  # an earlier release sent a server's own results this way too
+            self._store.keep(done, StoredResult(job or b"", changes), is_copy=done.ticket.origin != self._origin)
+
+    def _note_position(self, offset: int) -> None:
+        with self._store.database.write() as transaction:
+            transaction.execute("REPLACE INTO positions VALUES (?, ?)", (self.results.topic, offset))
+
+    def _present(self) -> dict[str, tuple[float, ServerAnnouncement]]:
+        since = time.monotonic() - SILENT_SECONDS
+        return {origin: heard for origin, heard in self._heard.items() if heard[0] > since}
+
+
+def send_result(cluster: Cluster, producer: Any, completion: bytes, origin: str) -> Any:
+    """Send a completion with its job to every `serve` but the one of this origin. Returns the future of the send."""
+    topic = cluster.names.own("done")
+    with cluster.broker.reaching():
+        return producer.send(topic, fitted(cluster, producer, topic, completion), origin.encode(), partition=0)

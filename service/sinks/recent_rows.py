@@ -1,0 +1,53 @@
+"""The cleaned rows of the latest HTTP batches, as their workers have written them."""
+
+import threading
+import time
+from typing import NamedTuple
+
+from cleanlane.io.formats import Format
+from service.settings.live import LiveConfig
+from service.sinks.delivery import Finished
+
+_MOST_BYTES = 32 * 2**20
+_LONGEST_SECONDS = 60
+
+
+class _Rows(NamedTuple):
+    format: Format | None
+    body: bytes
+    expires: float
+
+
+class RecentRows:
+    """A sink that holds rows until they are fetched. Rows that it lacks are written from the log of results."""
+
+    def __init__(self, config: LiveConfig) -> None:
+        self.wanted: Format | None = None  # the format that workers are to write. It is the one last asked for
+        self._config = config
+        self._rows: dict[str, _Rows] = {}  # by the batch's id, oldest first
+        self._bytes = 0
+        self._lock = threading.Lock()
+
+    def __call__(self, finished: Finished) -> None:
+        ticket = finished.job.ticket
+        now = time.monotonic()
+        with self._lock:
+            self._remove(ticket.revises or ticket.id)
+            if body := finished.reply.rows:
+                seconds = min(self._config.settings.service.retention_seconds, _LONGEST_SECONDS)
+                self._rows[ticket.id] = _Rows(ticket.rows_as, body, now + seconds)
+                self._bytes += len(body)
+            while self._rows and (self._bytes > _MOST_BYTES or next(iter(self._rows.values())).expires < now):
+                self._remove(next(iter(self._rows)))
+                self.wanted = None  # nobody has fetched these, so workers need not write the next
+
+    def take(self, id: str, format: Format) -> bytes | None:
+        """Return a batch's rows once, if a worker has written them in this format."""
+        with self._lock:
+            rows = self._remove(id)
+        return rows.body if rows and rows.format is format and rows.expires > time.monotonic() else None
+
+    def _remove(self, id: str) -> _Rows | None:
+        if rows := self._rows.pop(id, None):
+            self._bytes -= len(rows.body)
+        return rows

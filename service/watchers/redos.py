@@ -1,0 +1,145 @@
+"""Cleaning finished batches again: for changed labels, and thoroughly when workers are idle.
+
+Both are found in the log of results, so a restart loses neither. Each result is stored with the digest of the labels
+that it agrees with, and with a mark if it wants a second pass. A worker gets one redo at a time, so a new batch waits
+behind one at most.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from cleanlane.errors import CleanlaneError
+from cleanlane.labels.label import Labels
+from routing.router import Route
+from service.intake.owner import IntakeParts
+from service.jobs import wire
+from service.jobs.outcomes import Completion
+from service.jobs.records import Job, JobKind, Reason
+from service.sinks.delivery import OpenJob
+from service.storage.retained import Due, Retained, Revision
+from service.watchers.metrics import Metrics
+from service.watchers.relabelling import OutdatedResults, job_for_labels, with_labels
+
+log = logging.getLogger(__name__)
+
+_LANE = "thorough"
+_PAUSE = 0.5
+_PAUSE_FOR_A_WORKER = 0.02
+_PAUSE_AFTER_A_LOOK = 0.001  # so that a long search leaves the interpreter to the batches
+_PAUSE_AFTER_FAILURE = 5
+
+
+class Redos:
+    """Finds the redos that are due, and sends them, on a thread of its own."""
+
+    def __init__(self, parts: IntakeParts, stores: Sequence[Retained], metrics: Metrics) -> None:
+        self._parts = parts
+        self._stores = stores
+        self._metrics = metrics
+        self._outdated = OutdatedResults(stores)
+        self._under_way: dict[str, str] = {}  # the worker, by the batch's id
+        self._due: list[tuple[Due, Retained]] = []  # the second passes, oldest first
+        self._is_due_list_stale = True
+        self._next_listing = 0.0
+        self._wake = threading.Event()
+        parts.events.completed.subscribe(self._note_result)
+        parts.events.published.subscribe(lambda event: self._note_result(event.done))
+
+    def run(self, stopping: threading.Event) -> None:
+        """Send redos until told to stop."""
+        while not stopping.is_set():
+            self._wake.clear()
+            try:
+                for stream in self._parts.config.workspace.streams:
+                    self._follow_labels(stream, stopping)
+                while self._send_second_pass():
+                    pass
+            except CleanlaneError as error:
+                log.warning("cannot clean results again, and trying later: %s", error)
+                stopping.wait(_PAUSE_AFTER_FAILURE)
+            self._wake.wait(_PAUSE_FOR_A_WORKER if self._due else _PAUSE)
+
+    def _note_result(self, done: Completion) -> None:
+        ticket = done.ticket
+        if ticket.kind is JobKind.REDO:
+            self._under_way.pop(ticket.revises, None)
+            self._wake.set()
+            if done.error:
+                log.error("%s is not cleaned again, and its earlier result stands: %s", ticket.revises, done.error)
+        self._is_due_list_stale |= ticket.is_batch or ticket.reason is Reason.LABELS
+        self._outdated.note_result(ticket)
+
+    def _follow_labels(self, stream: str, stopping: threading.Event) -> None:
+        labels = self._parts.labels.of(stream)
+        for store, id in self._outdated.find(stream, labels):
+            if stopping.wait(_PAUSE_AFTER_A_LOOK) or self._parts.labels.of(stream).digest != labels.digest:
+                return
+            for latest in [] if id in self._under_way else store.revisions(id)[-1:]:  # none if it has just expired
+                try:
+                    job = job_for_labels(latest, labels, self._parts.config)
+                except Exception as error:
+                    log.error("%s is not revised for the changed labels: %s", id, error)
+                    job = None
+                if job is None:
+                    store.agree([id], labels.digest)
+                elif route := self._wait_for_a_worker(stream, latest.lane or _LANE, stopping):
+                    self._due = [pair for pair in self._due if pair[0].id != id]  # it is listed again afterwards
+                    self._send(job, Reason.LABELS, route, latest, labels, store)
+
+    def _wait_for_a_worker(self, stream: str, lane: str, stopping: threading.Event) -> Route | None:
+        while not stopping.is_set():
+            self._wake.clear()
+            if route := self._parts.dispatcher.route_to_shortest(stream, lane, list(self._under_way.values())):
+                return route
+            self._wake.wait(_PAUSE_FOR_A_WORKER)
+        return None
+
+    def _send_second_pass(self) -> bool:
+        """Send the oldest that is due, if a worker is idle. Returns whether to try the next."""
+        dispatcher = self._parts.dispatcher
+        may_be_idle = self._due and any(not load.jobs for load in dispatcher.loads().values())
+        if self._is_due_list_stale and (may_be_idle or time.monotonic() >= self._next_listing):
+            self._list_second_passes()
+        self._metrics.second_pass_backlog.set(len(self._due) + len(self._under_way))
+        if not self._due:
+            return False
+        due, store = self._due[0]
+        route = dispatcher.route_to_idle(due.stream, _LANE, list(self._under_way.values()))
+        if route is None:
+            return False
+        del self._due[0]
+        labels = self._parts.labels.of(due.stream)
+        for latest in store.revisions(due.id)[-1:]:
+            job = replace(with_labels(latest.result.job, labels), earlier=None)
+            self._send(job, Reason.SECOND_PASS, route, latest, labels, store)
+        return True
+
+    def _list_second_passes(self) -> None:
+        """List those that are due. The oldest are given up while all together take too many bytes."""
+        self._is_due_list_stale = False
+        self._next_listing = time.monotonic() + _PAUSE
+        settings = self._parts.config.settings.service
+        streams = self._parts.config.workspace.streams
+        under_way = set(self._under_way)  # before the stores are read, since one may end meanwhile
+        found = [(due, store) for store in self._stores for due in store.wanting_second_pass()]
+        room = settings.max_second_pass_bytes if settings.second_passes else 0
+        self._due = []
+        for due, store in sorted(found, key=lambda pair: pair[0].finished, reverse=True):
+            room -= due.size
+            if due.id in under_way:
+                continue
+            if room >= 0 and due.stream in streams:
+                self._due.append((due, store))
+            else:
+                store.give_up_second_passes([due.id])
+                self._metrics.second_passes.labels(due.stream, "given_up").inc()
+        self._due.reverse()
+
+    def _send(self, job: Job, reason: Reason, route: Route, latest: Revision, labels: Labels, store: Retained) -> None:
+        job = job.again(reason, route, latest.number + 1, labels.digest)
+        job = replace(job, ticket=replace(job.ticket, origin=self._parts.origin))
+        self._under_way[job.ticket.revises] = route.worker
+        self._parts.crew.send(OpenJob(job.ticket, wire.encode_job(job), store.results))

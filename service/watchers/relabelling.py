@@ -1,0 +1,81 @@
+"""Which retained results the changed labels affect, and the job that revises one."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from cleanlane.labels.label import FOREVER, NO_LABELS, Labels
+from cleanlane.labels.marks import Marks
+from cleanlane.pipeline.revision.affected_rows import affected_rows
+from cleanlane.pipeline.revision.revising import Earlier
+from service.jobs.outcomes import Status
+from service.jobs.records import Job, Ticket
+from service.settings.live import LiveConfig
+from service.storage.retained import Retained, Revision
+from service.workers.work import read_afresh
+
+_SETS_OF_LABELS_KEPT = 16
+
+
+class OutdatedResults:
+    """Finds the results that are not known to agree with their stream's labels."""
+
+    def __init__(self, stores: Sequence[Retained]) -> None:
+        self._stores = stores
+        self._known: dict[str, Labels] = {}  # by digest, the latest last
+        self._settled: dict[str, str] = {}  # by stream: the digest that all its results agree with
+
+    def note_result(self, ticket: Ticket) -> None:
+        """Take note of a finished job, from any thread. It may have been queued before the labels changed."""
+        if ticket.labels != self._settled.get(ticket.stream, ticket.labels):
+            self._settled.pop(ticket.stream, None)
+
+    def find(self, stream: str, labels: Labels) -> Iterator[tuple[Retained, str]]:
+        """Yield each outdated result's store and id. Once a search has found none, the next costs nothing."""
+        if self._settled.get(stream) == labels.digest:
+            return
+        self._known = dict([*self._known.items(), (labels.digest, labels)][-_SETS_OF_LABELS_KEPT:])
+        self._settled[stream] = labels.digest  # first, since a batch may finish during the search
+        try:
+            found = [(store, id) for store in self._stores for id in self._in_store(store, stream, labels)]
+        except Exception:
+            self._settled.pop(stream, None)
+            raise
+        if found:
+            self._settled.pop(stream, None)
+        yield from found
+
+    def _in_store(self, store: Retained, stream: str, labels: Labels) -> list[str]:
+        """Where the earlier labels are known, the times in which they differ rule most results out."""
+        outdated = store.under_other_labels(stream, labels.digest)
+        for digest in {digest for _, digest in outdated}:
+            earlier = self._known.get(digest) if digest else NO_LABELS
+            if earlier is not None:
+                changed = set(earlier) ^ set(labels)
+                first = min(label.start for label in changed)
+                last = max(FOREVER if label.verdict.ends_at_a_new_level else label.end for label in changed)
+                store.agree_outside(stream, digest, labels.digest, first, last)
+        return [id for id, _ in store.under_other_labels(stream, labels.digest)] if outdated else []
+
+
+def job_for_labels(latest: Revision, labels: Labels, config: LiveConfig) -> Job | None:
+    """Return the job that revises a result for these labels, or None if they change nothing in it."""
+    job = latest.result.job
+    if latest.status is Status.DISCARDED:  # it is cleaned whole, if a label rejects or corrects one of its readings
+        job = with_labels(job, labels) if job.context else read_afresh(job, config.stream(job.ticket), labels)
+        assert job.readings is not None and job.schema
+        marks = Marks.among(labels, job.readings, job.schema)
+        return job if marks and (marks.is_rejected | marks.is_corrected).any() else None
+    if job.readings is None or job.context is None:
+        return None
+    schema = job.schema or config.schema(job.ticket)
+    context = job.context.labelled(labels, job.readings)
+    # A cell of the history counts for the rows that follow it.
+    if not affected_rows(job.readings, schema, context, job.context.labels, context.times.shape[1]).any():
+        return None
+    return replace(job, context=context, schema=schema, earlier=Earlier(latest.result.changes, job.context.labels))
+
+
+def with_labels(job: Job, labels: Labels) -> Job:
+    """Return a job that has its history, with these labels in place of its own."""
+    assert job.readings is not None and job.context
+    return replace(job, context=job.context.labelled(labels, job.readings))

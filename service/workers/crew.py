@@ -1,0 +1,191 @@
+"""Which worker has which job. A job is kept here until its reply is back, and is sent again if its worker loses it."""
+
+import logging
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Protocol
+
+from cleanlane.pipeline.changelog.changes import Changes
+from routing.scenario import DISCARD
+from service.jobs import wire
+from service.jobs.outcomes import Outcome, Status
+from service.jobs.records import Ticket
+from service.jobs.replies import Crash, decode_reply
+from service.settings.live import LiveConfig
+from service.sinks.delivery import Delivery, Finished, OpenJob
+from service.sinks.writing import MessageWriter, reply_to
+
+log = logging.getLogger(__name__)
+
+_MOST_BYTES = 256 * 2**20  # of one stream's open jobs
+
+
+class Handover(NamedTuple):
+    """To whom a job was given, and when."""
+
+    worker: str
+    life: str
+    time: float
+
+
+class Workers(Protocol):
+    """One kind of worker: those of this process, or those that are reached through Kafka."""
+
+    @property
+    def names(self) -> list[str]: ...
+
+    def is_running(self, name: str) -> bool: ...
+
+    def send(self, name: str, ticket: Ticket, frame: bytes) -> str | None:
+        """Give a worker a job, and return what tells its present life from others. None means that it has no job."""
+        ...
+
+    def has_lost(self, ticket: Ticket, handover: Handover) -> bool:
+        """Return whether no reply is to be expected of this handover."""
+        ...
+
+
+@dataclass
+class _Kept:
+    job: OpenJob
+    holder: Workers | None = None  # this and the next: None while no worker has it
+    handover: Handover | None = None
+    is_being_sent: bool = True
+    crashes: list[str] = field(default_factory=list)  # how it has ended workers so far
+
+    @property
+    def worker(self) -> str:
+        return self.handover.worker if self.handover else self.job.ticket.worker
+
+
+class Crew:
+    """Any thread may use it. A job that was sent twice can have two replies, and the first counts."""
+
+    def __init__(self, config: LiveConfig, delivery: Delivery, write_messages: MessageWriter | None) -> None:
+        self.kinds: list[Workers] = []
+        self._config = config
+        self._delivery = delivery
+        self._write_messages = write_messages
+        self._kept: dict[str, _Kept] = {}  # by attempt, oldest first
+        self._bytes: Counter[str] = Counter()  # by stream: of the jobs whose results are not stored yet
+        self._lock = threading.Lock()
+        delivery.sinks.append(lambda finished: self._release(finished.job))
+
+    @property
+    def has_jobs(self) -> bool:
+        """Whether any job still lacks a stored result."""
+        with self._lock:
+            return any(self._bytes.values())
+
+    def has_room(self, stream: str) -> bool:
+        """Return whether there is memory for another job of this stream."""
+        return self._bytes[stream] < _MOST_BYTES
+
+    def send(self, job: OpenJob) -> None:
+        """Give a job to the worker on its ticket, or to another if that one is gone. A discarded batch needs none."""
+        if job.ticket.worker == DISCARD:
+            self.end(job, Outcome(Status.DISCARDED, None, Changes.none()))
+            return
+        kept = _Kept(job)
+        with self._lock:
+            self._kept[job.ticket.attempt] = kept
+            self._bytes[job.ticket.stream] += len(job.frame)
+        if not self._hand_over(kept, job.ticket.worker):
+            self._hand_over_to_the_freest(kept, self._job_counts())
+        kept.is_being_sent = False
+
+    def end(self, job: OpenJob, outcome: Outcome) -> None:
+        """Deliver an outcome that no worker has made."""
+        reply = reply_to(wire.decode_job(job.frame), outcome, self._write_messages)
+        with self._lock:
+            self._bytes[job.ticket.stream] += len(job.frame)
+        self._delivery.deliver([Finished(job, reply.with_log())])
+
+    def hear(self, frames: Iterable[bytes]) -> None:
+        """Take in what has come from workers."""
+        results = []
+        for reply in map(decode_reply, frames):
+            if isinstance(reply, Crash):
+                self._note_crash(reply)
+            elif kept := self._take(reply.done.ticket.attempt):
+                sent = kept.handover.time if kept.handover else reply.done.started
+                done = replace(reply.done, sent=sent, way_back=max(time.time() - reply.done.finished, 0.0))
+                results.append(Finished(kept.job, reply._replace(done=done)))
+        self._delivery.deliver(results)
+
+    def cancel(self, is_unwanted: Callable[[OpenJob], bool]) -> None:
+        """Forget some jobs. Their replies are passed over."""
+        for kept in self._all_kept():
+            if is_unwanted(kept.job) and self._take(kept.job.ticket.attempt):
+                self._release(kept.job)
+
+    def send_lost_jobs_again(self) -> None:
+        """Give the jobs that no worker has any more to those that run. One timer calls this."""
+        counts = self._job_counts()
+        for kept in self._all_kept():
+            if kept.is_being_sent:
+                continue
+            if not (kept.holder and kept.handover) or kept.holder.has_lost(kept.job.ticket, kept.handover):
+                self._hand_over_to_the_freest(kept, counts)
+
+    def backlogs(self) -> dict[str, Counter[int]]:
+        """Return the workers that may be given batches, each with its jobs by priority.
+
+        A worker that does not run is left out, unless none does.
+        """
+        names = self._running() or [name for kind in self.kinds for name in kind.names]
+        backlogs: dict[str, Counter[int]] = {name: Counter() for name in names}
+        for kept in self._all_kept():
+            if kept.worker in backlogs:
+                backlogs[kept.worker][kept.job.ticket.priority] += 1
+        return backlogs
+
+    def _hand_over(self, kept: _Kept, name: str) -> bool:
+        for kind in self.kinds:
+            if name in kind.names:
+                sent = time.time()
+                if life := kind.send(name, kept.job.ticket, kept.job.frame):
+                    kept.holder, kept.handover = kind, Handover(name, life, sent)
+                    return True
+        return False
+
+    def _hand_over_to_the_freest(self, kept: _Kept, counts: Counter[str]) -> None:
+        if counts and self._hand_over(kept, name := min(counts, key=counts.__getitem__)):
+            counts[name] += 1
+
+    def _note_crash(self, crash: Crash) -> None:
+        """Give a job up if it has ended too many workers. A probe or a redo may end only one."""
+        if (kept := self._kept.get(crash.attempt)) is None:
+            return
+        ticket = kept.job.ticket
+        kept.crashes.append(crash.cause)
+        most = self._config.settings.service.max_attempts if ticket.is_batch else 1
+        if len(kept.crashes) >= most and self._take(crash.attempt):
+            remedy = "Mend the cause, or raise service.job_timeout_seconds; then: cleanlane dead replay"
+            reason = f"after {len(kept.crashes)} attempts, its worker still {crash.cause}. {remedy}"
+            log.error("batch %s is given up: %s", ticket.id, reason)
+            self.end(kept.job, Outcome.failure(ticket.lane, reason))
+            self._release(kept.job)
+
+    def _job_counts(self) -> Counter[str]:
+        """Return the number of jobs of each worker that runs."""
+        counts = Counter(kept.worker for kept in self._all_kept())
+        return Counter({name: counts[name] for name in self._running()})
+
+    def _running(self) -> list[str]:
+        return [name for kind in self.kinds for name in kind.names if kind.is_running(name)]
+
+    def _all_kept(self) -> list[_Kept]:
+        with self._lock:
+            return list(self._kept.values())
+
+    def _take(self, attempt: str) -> _Kept | None:
+        with self._lock:
+            return self._kept.pop(attempt, None)
+
+    def _release(self, job: OpenJob) -> None:
+        with self._lock:
+            self._bytes[job.ticket.stream] -= len(job.frame)
