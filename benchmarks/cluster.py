@@ -1,7 +1,8 @@
 """Delivery on three brokers while processes are killed: python -m benchmarks.cluster DELIVERY [READINGS KILLS SEED]
 
-Two `serve` have a worker each. A share of the synthetic readings is sent before each kill, so that every kill meets
-work. confluent-kafka sends them, and reads the output as a `read_committed` consumer.
+Two `serve` have a worker each, and share a third that they reach through Kafka. A share of the synthetic readings is
+sent before each kill, so that every kill meets work. confluent-kafka sends them, and reads the output as a
+`read_committed` consumer.
 """
 
 import json
@@ -21,12 +22,12 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 
 import cleanlane
 from benchmarks.brokers import LocalCluster
-from benchmarks.processes import LocalServe
+from benchmarks.processes import LocalServe, LocalWorker
 from service.demo.fleet import synthetic_fleet
 
 SENSORS = 100
 PARTITIONS = 4
-VICTIMS = {"worker": 0.8, "serve": 0.14, "broker": 0.06}
+VICTIMS = {"worker": 0.65, "remote": 0.15, "serve": 0.14, "broker": 0.06}
 KILLS_TO_A_ROLL = 100  # a rolling restart comes in the middle of each so many
 _SAMPLE_ROWS = 6000
 _QUIET_SECONDS = 180  # with no output for this long, the rest is lost
@@ -76,10 +77,13 @@ def numbered_readings(count: int) -> Iterator[tuple[str, bytes, int]]:
 
 
 class _Run:
-    def __init__(self, cluster: LocalCluster, serves: list[LocalServe], rng: random.Random, stack: ExitStack) -> None:
+    def __init__(
+        self, cluster: LocalCluster, serves: list[LocalServe], remote: LocalWorker, rng: random.Random, stack: ExitStack
+    ) -> None:
         self.tally = Tally()
         self._cluster = cluster
         self._serves = serves
+        self._remote = remote
         self._rng = rng
         client = {"bootstrap.servers": cluster.address, **_QUIET_CLIENT}
         self._producer = Producer(client | {"enable.idempotence": True, "message.timeout.ms": 0})
@@ -108,14 +112,16 @@ class _Run:
                 deadline = time.monotonic() + _QUIET_SECONDS
 
     def kill(self, victim: str) -> None:
-        serve = self._rng.choice(self._serves)
+        """Kill a broker, a whole `serve`, the whole `cleanlane worker`, or any one worker process."""
         if victim == "broker":
             self._cluster.crash(self._rng.choice(self._cluster.brokers))
-        elif victim == "serve":
-            serve.kill(*serve.children())
-            serve.start()
+        elif victim in ("serve", "remote"):
+            command = self._rng.choice(self._serves) if victim == "serve" else self._remote
+            command.kill(*command.children())
+            command.start()
         else:
-            while not (workers := serve.children()):
+            command = self._rng.choice([*self._serves, self._remote])
+            while not (workers := command.children()):
                 time.sleep(0.05)
             with suppress(psutil.NoSuchProcess):
                 workers[0].kill()
@@ -134,7 +140,8 @@ def run(workspace: Path, cluster: LocalCluster, delivery: str, readings: int, vi
     waiting = numbered_readings(readings)
     with ExitStack() as stack:
         serves = [stack.enter_context(LocalServe(workspace, cluster, settings)) for _ in range(2)]
-        trial = _Run(cluster, serves, rng, stack)
+        remote = stack.enter_context(LocalWorker(workspace, cluster, settings))
+        trial = _Run(cluster, serves, remote, rng, stack)
         tally = trial.tally
         for turn, victim in enumerate(victims):
             before = len(tally.seen)

@@ -33,7 +33,7 @@ SECONDS = 5
 CONNECTIONS = 8
 IN_FLIGHT = 4  # batches for each connection
 IDLE_BATCHES = 40
-TARGETS = {"fast": 5, "thorough": 2}
+TARGETS = {"fast": 6, "thorough": 2.5}
 FAST_LANE = {"CLEANLANE_ROUTING_LANES": '["fast"]'}
 
 

@@ -1,4 +1,4 @@
-"""A real broker and a real `serve` that can be killed and started again in the same place."""
+"""A real broker, `serve` and `worker` that can be killed and started again in the same place."""
 
 import os
 import socket
@@ -37,16 +37,22 @@ class Restartable:
         self._scratch.cleanup()
 
     def start(self) -> None:
-        """Start it, and wait until it listens."""
+        """Start it, and wait until it is ready."""
         with (self.folder / "log").open("a") as log:
             command = [sys.executable, *map(str, self.command)]
             variables = {**os.environ, **self.variables}
             self.process = subprocess.Popen(command, stdout=log, stderr=log, env=variables)
         while self.process.poll() is None:
-            with suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
+            if self.is_ready():
                 return
             time.sleep(0.05)
         raise RuntimeError((self.folder / "log").read_text()[-3000:])
+
+    def is_ready(self) -> bool:
+        """Return whether it listens on its port."""
+        with suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
+            return True
+        return False
 
     def children(self) -> list[psutil.Process]:
         """The processes that it has started."""
@@ -124,3 +130,16 @@ class LocalServe(Restartable):
         self.command = ["-m", module, "serve", workspace, "--port", self.port, "--data", self.folder / "data"]
         if broker:
             self.command += ["--kafka", broker.address]
+
+
+class LocalWorker(Restartable):
+    """`cleanlane worker`, which every `serve` reaches through Kafka. `variables` are settings."""
+
+    def __init__(self, workspace: Path, broker: Reachable, variables: Mapping[str, str]) -> None:
+        super().__init__()
+        self.variables = variables
+        self.command = ["-m", "service", "worker", workspace, "--kafka", broker.address]
+
+    def is_ready(self) -> bool:
+        """Return whether it has started its worker process."""
+        return bool(self.children())

@@ -1,4 +1,4 @@
-"""Today's processor time over that of the last release, which git gives. Each side tunes on the same sample."""
+"""Today's times over those of the last release, which git gives. Each side tunes on the same sample."""
 
 import io
 import os
@@ -10,9 +10,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks import lone_batch
 from benchmarks.common import SAMPLE_SHARE, kept, spread, write_two_stations
 from benchmarks.http_rate import FAST_LANE, processor_costs, service_rate
-from benchmarks.processes import LocalServe
+from benchmarks.processes import LocalBroker, LocalServe
 from cleanlane.processes import ONE_THREAD
 from service.loadtest.traffic import SpoiledBatch
 
@@ -43,6 +44,12 @@ class Side(NamedTuple):
         with LocalServe(self.workspace, None, FAST_LANE | self.variables) as serve:
             service_rate(serve.client.url, bodies, seconds=1)
             return processor_costs(serve, bodies).serve
+
+    def lone_seconds(self, broker: LocalBroker, bodies: Sequence[bytes]) -> tuple[float, float]:
+        """Return the response times of a lone batch: over HTTP with no Kafka, and from topic to topic."""
+        variables = FAST_LANE | self.variables
+        over_http = lone_batch.over_http(self.workspace, variables, bodies)
+        return over_http, lone_batch.between_topics(self.workspace, variables, broker, bodies)
 
 
 def _unpack_release(folder: Path) -> None:
@@ -77,6 +84,15 @@ def report(workspace: Path, batches: Sequence[SpoiledBatch]) -> None:
                 _print(f"{lane} on {rows} rows, {what}", [(now[place], then[place]) for now, then in rounds])
         pairs = [(today.serve_seconds(bodies), release.serve_seconds(bodies)) for _ in range(_ROUNDS_OF_SERVE)]
         _print("serve for a batch over HTTP", pairs)
+        _report_lone_batches(today, release, lone_batch.small_bodies(bodies))
+
+
+def _report_lone_batches(today: Side, release: Side, bodies: Sequence[bytes]) -> None:
+    with LocalBroker() as broker:
+        release.lone_seconds(broker, bodies)  # until Java has compiled the broker
+        rounds = [[side.lone_seconds(broker, bodies) for side in (today, release)] for _ in range(_ROUNDS_OF_SERVE)]
+    for place, way in enumerate(("over HTTP", "from topic to topic")):
+        _print(f"a lone batch {way}", [(now[place], then[place]) for now, then in rounds])
 
 
 def _print(what: str, pairs: list[tuple[float, float]]) -> None:

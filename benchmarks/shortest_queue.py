@@ -22,7 +22,7 @@ def route_to_shortest(self: Router, stream: str, now: float, rows: int) -> Route
     worker = min(workers, key=lambda name: sum(self.backlogs[name]))
     self.backlogs[worker][route.priority] += 1
     lane = self.assignment.lanes[worker]
-    return replace(route, worker=worker, lane=lane, downgrades=self.downgrades(stream, lane))
+    return replace(route, worker=worker, lane=lane, downgrades=self.downgrades(stream, lane, worker))
 
 
 if __name__ == "__main__":

@@ -56,6 +56,7 @@ class Router:
         self.policy = policy
         self.assignment = Assignment()
         self.profiles = {stream.name: stream for stream in streams}
+        self._ranks = {name: rank for rank, name in enumerate(self.profiles)}
         self.lanes = [
             lane for lane in streams[0].lanes if all(lane in one.lanes.keys() - one.copies for one in streams)
         ]
@@ -98,7 +99,7 @@ class Router:
 
     def priority(self, stream: str) -> int:
         """0 for the most urgent, and for all where there are no priorities."""
-        return 0 if self.policy.discipline == "fifo" else list(self.profiles).index(stream)
+        return 0 if self.policy.discipline == "fifo" else self._ranks[stream]
 
     def note_demand(self, stream: str, now: float) -> None:
         """A batch was offered, whether or not there is room for it."""
@@ -262,7 +263,7 @@ class Router:
 
         It also renews the job times by which `queued_seconds` turns a backlog into seconds.
         """
-        mix = {stream: self._share_of_its_priority(stream, demand) for stream in self.profiles}
+        mix = self._shares_of_their_priority(demand)
         streams = []
         for name, profile in self.profiles.items():
             usual = _USUAL_QUEUE + demand[name] * self._longest_wait(name) / max(len(self.backlogs), 1)
@@ -273,10 +274,9 @@ class Router:
         lanes = [self._lane(lane) for lane in self.lanes]
         self._mean_service = {(name, lane.name): lane.figure("mean", name) for lane in lanes for name in mix}
         for lane in lanes:
-            self._job_seconds[lane.name] = [
-                sum(mix[name] * lane.figure("mean", name) for name in mix if self.priority(name) == level)
-                for level in range(len(self.profiles))
-            ]
+            self._job_seconds[lane.name] = [0.0] * len(self.profiles)
+            for name, share in mix.items():
+                self._job_seconds[lane.name][self.priority(name)] += share * self._mean_service[name, lane.name]
         self._delay = self._mean_delay()
         return Scenario(
             beta=self.policy.beta,
@@ -337,11 +337,12 @@ class Router:
     def _is_outsize(self, stream: str, rows: int) -> bool:
         return rows >= _OUTSIZE * self.profiles[stream].rows
 
-    def _share_of_its_priority(self, stream: str, demand: Mapping[str, float]) -> float:
-        """A stream's share of the demand at its priority. Backlogs are counted by priority, and are split by this."""
-        peers = [name for name in demand if self.priority(name) == self.priority(stream)]
-        total = sum(demand[peer] for peer in peers)
-        return demand[stream] / total if total else 1 / len(peers)
+    def _shares_of_their_priority(self, demand: Mapping[str, float]) -> dict[str, float]:
+        """Return each stream's share of the demand at its priority. A backlog of that priority is split by these."""
+        if self.policy.discipline != "fifo":
+            return dict.fromkeys(self.profiles, 1.0)
+        total = sum(demand.values())
+        return {name: demand[name] / total if total else 1 / len(demand) for name in self.profiles}
 
     def _lane(self, lane: str) -> Server:
         mean = {}

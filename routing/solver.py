@@ -12,6 +12,7 @@ from routing import convex, layouts
 from routing.descent import MAX_UTILISATION, balanced_shares, descend
 from routing.layouts import Layout, LayoutPart
 from routing.plan import Plan
+from routing.pooling import classes_of, pooled
 from routing.problem import Ints, Problem
 from routing.scenario import Scenario
 
@@ -19,6 +20,8 @@ EFFORT = 300  # layouts to try
 QUICK = 24  # where a plan must come within a fraction of a second, or is one of many
 _VARIABLES_AT_FULL_EFFORT = 24  # streams × kinds of server; larger problems try fewer layouts
 _LEAST_EFFORT = 3
+_MOST_CLASSES = 8  # this and the next: more streams than this are pooled
+_MOST_CLASSES_WHEN_QUICK = 4
 
 # How strongly the start of a descent sends a stream to a group, by the group's role.
 _PULL_OF_OWN_GROUP = 1.0
@@ -60,6 +63,8 @@ def solve(scenario: Scenario, staffing: Mapping[str, int] | None = None, effort:
         active = np.array([0])
         problem = whole.of_streams(active)
         problem = replace(problem, rates=1e-6 / problem.mean.max(axis=1))
+    classes = classes_of(problem, _MOST_CLASSES if effort > QUICK else _MOST_CLASSES_WHEN_QUICK)
+    problem = pooled(problem, classes)
 
     if scenario.servers:
         best = _best_for_servers(whole, problem, effort)
@@ -72,7 +77,7 @@ def solve(scenario: Scenario, staffing: Mapping[str, int] | None = None, effort:
 
     whole = whole.grouped(best.kinds, best.counts)
     shares = np.zeros(whole.mean.shape)
-    shares[active] = best.shares
+    shares[active] = best.shares[classes]
     for idle in np.setdiff1d(np.arange(len(shares)), active):
         shares[idle] = _best_for_idle_stream(whole, shares, idle)
     plan = Plan(scenario=scenario, problem=whole, options=best.kinds, shares=shares)
@@ -84,7 +89,8 @@ def solve(scenario: Scenario, staffing: Mapping[str, int] | None = None, effort:
 def _best_for_servers(whole: Problem, problem: Problem, effort: int) -> _Candidate:
     """Solve for identical servers together, then give each its part as a group of one.
 
-    `problem` has only the streams with traffic. Servers are identical if they are so for all streams of `whole`.
+    `problem` has only the streams with traffic, or their classes.
+    Servers are identical if they are so for all streams of `whole`.
     """
     figures = np.concatenate([whole.mean, whole.scv, whole.failure])
     _, first_of_kind, kind_of_server, counts = np.unique(

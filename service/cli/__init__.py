@@ -63,6 +63,8 @@ def _import_for_good(name: str) -> ModuleType:
         command = name.rpartition(".")[2]
         if command in _SHORT:
             start_lightly()
+        if command == "serve":  # the solver's matrices are tiny, and BLAS's idle threads would spin on a whole core
+            os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         if command in _ON_FILES:
             gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         return import_module(name)

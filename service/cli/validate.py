@@ -68,7 +68,7 @@ def validate(
         int | None, Option(metavar="N", min=1, max=1024, help="Worker processes.  [default: 2, or 1 on two cores]")
     ] = None,
     kafka: Annotated[
-        str | None, Option(metavar="BOOTSTRAP", help="Queue in this cluster, in topics of its own.")
+        str | None, Option(metavar="BOOTSTRAP", help="Reach the workers through this cluster, in topics of its own.")
     ] = None,
     json: Json = False,
     plot: Plot = None,

@@ -18,7 +18,6 @@ from service.control.dispatch import Dispatcher
 log = logging.getLogger(__name__)
 
 _SHARE_OF_A_CORE = 0.05  # several streams take longer to solve, and are solved less often
-_LONGEST_PAUSE = 3  # seconds
 
 
 @dataclass(frozen=True)
@@ -44,6 +43,7 @@ class Planning:
         self._own_demand: dict[str, float] = {}
         self._planner = Planner()
         self._next_solve = 0.0
+        self._last_solve_seconds = 0.0
         self._needed: int | None = None
         self._next_sizing = 0.0
 
@@ -91,7 +91,10 @@ class Planning:
         started = time.thread_time()
         decision = self._planner.decide(estimates, policy, workers, present, now)
         plan = ActivePlan(decision.assignment, decision.plan.scenario.to_json(), decision.plan.to_json())
-        self._next_solve = now + min((time.thread_time() - started) / _SHARE_OF_A_CORE, _LONGEST_PAUSE)
+        seconds = time.thread_time() - started
+        # One slow solve, such as the first with its imports, does not make a long pause.
+        self._next_solve = now + min(seconds, self._last_solve_seconds) / _SHARE_OF_A_CORE
+        self._last_solve_seconds = seconds
         return plan
 
     def _adopt(self, plan: ActivePlan) -> None:

@@ -7,10 +7,10 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from http import HTTPStatus
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 from urllib.parse import quote
 
 import orjson
@@ -98,29 +98,46 @@ def free_port() -> int:
 def local_service(
     workspace: Path, port: int = 0, workers: int = 2, settings: Mapping[str, str] | None = None
 ) -> Iterator[Client]:
-    """`cleanlane serve` as a child process with a throwaway data folder. `settings` are `CLEANLANE_*` variables."""
+    """Run `cleanlane serve` as a child process with a throwaway data folder. `settings` are `CLEANLANE_*` variables.
+
+    If they name a cluster, each worker is a `cleanlane worker`, so that its jobs take the way through Kafka.
+    """
+    settings = settings or {}
+    remote = workers if settings.get("CLEANLANE_KAFKA_BOOTSTRAP", "").strip('"') else 0
     port = port or free_port()
     client = Client(f"http://127.0.0.1:{port}")
-    with tempfile.TemporaryDirectory(prefix="cleanlane-") as data, tempfile.TemporaryFile("w+") as log:
-        options = ["--port", str(port), "--workers", str(workers), "--data", data]
-        command = [sys.executable, "-P", "-m", "service", "serve", str(workspace), *options]
-        process = subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=log,
-            env={**os.environ, **(settings or {})},
-        )
-        try:
-            assert process.stdout is not None
-            # It prints its address once it is ready. Asking the port instead might reach some other program.
-            if not process.stdout.readline():
-                process.wait()
-                log.seek(0)
-                raise UnavailableError(log.read().strip().removeprefix("cleanlane: "))
-            yield client
-        finally:
-            process.terminate()
-            with suppress(subprocess.TimeoutExpired):
-                process.communicate(timeout=30)
-            process.kill()
+    with ExitStack() as stack:
+        data = stack.enter_context(tempfile.TemporaryDirectory(prefix="cleanlane-"))
+        log = stack.enter_context(tempfile.TemporaryFile("a+"))
+        options = ["--port", str(port), "--workers", str(workers - remote), "--data", data]
+        serve = stack.enter_context(_running(["serve", str(workspace), *options], settings, log))
+        assert serve.stdout is not None
+        # It prints its address once it is ready. Asking the port instead might reach some other program.
+        if not serve.stdout.readline():
+            raise _failure_of(serve, log)
+        joining = [stack.enter_context(_running(["worker", str(workspace)], settings, log)) for _ in range(remote)]
+        while joining and len(client.get("/v1/routing")["workers"]) < remote:
+            if ended := next((process for process in joining if process.poll() is not None), None):
+                raise _failure_of(ended, log)
+            time.sleep(0.1)
+        yield client
+
+
+@contextmanager
+def _running(arguments: list[str], settings: Mapping[str, str], log: IO[str]) -> Iterator[subprocess.Popen[bytes]]:
+    command = [sys.executable, "-P", "-m", "service", *arguments]
+    variables = {**os.environ, **settings}
+    process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=log, env=variables)
+    try:
+        yield process
+    finally:
+        process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            process.communicate(timeout=30)
+        process.kill()
+
+
+def _failure_of(process: subprocess.Popen[bytes], log: IO[str]) -> UnavailableError:
+    process.wait()
+    log.seek(0)
+    return UnavailableError(log.read().strip().removeprefix("cleanlane: "))

@@ -8,7 +8,7 @@ from pytest import approx
 from routing import analysis
 from routing.problem import Problem
 from routing.scenario import Scenario
-from routing.solver import solve
+from routing.solver import QUICK, solve
 
 LANES = [
     {"name": "fast", "mean": 0.003, "scv": 0.1, "failure": 0.36},
@@ -157,3 +157,17 @@ def test_the_suggested_beta_keeps_thorough_until_70_percent():
     given = scenario(beta=analysis.suggested_beta(0.003, 0.045, 0.36 - 0.14, scv=0.3))
     starts = {handover.option: handover.starts for handover in analysis.handovers(given)}
     assert starts == approx({"thorough": 0, "fast": 0.7 / 0.045}, rel=0.01)
+
+
+@pytest.mark.parametrize("discipline", ["fifo", "non_preemptive"])
+def test_many_streams_of_two_kinds_cost_as_little_as_the_two_kinds_do(discipline):
+    def plan_for(copies):
+        kinds = {"gains": 0.1, "gains little": 0.33}
+        failures = {f"{kind} {copy}": failure for kind, failure in kinds.items() for copy in range(copies)}
+        streams = [{"name": name, "rate": 40 / copies} for name in failures]
+        lanes = [LANES[0], LANES[1] | {"failure": failures}]
+        return solve(scenario(streams=streams, lanes=lanes, workers=3, discipline=discipline), effort=QUICK)
+
+    many = plan_for(20)
+    assert many.figures.cost == approx(plan_for(1).figures.cost, rel=0.01)
+    assert many.stream_failures[:20].mean() < 0.2 < many.stream_failures[20:].mean()

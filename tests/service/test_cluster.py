@@ -12,7 +12,7 @@ pytestmark = pytest.mark.kafka
 @pytest.mark.parametrize(
     ("delivery", "victims"),
     [
-        ("exactly_once", ["worker", "serve", "broker", "serve", "roll", "worker"]),
+        ("exactly_once", ["worker", "serve", "broker", "remote", "serve", "roll", "worker"]),
         ("at_least_once", ["serve", "worker", "broker", "serve"]),
     ],
 )

@@ -1,0 +1,74 @@
+"""What kafka-python's public `send` would cost `serve`: python -m benchmarks.public_api
+
+Both ways publish the same single readings to a real broker, and each is given them in the form that suits it best.
+The difference is set against all the processor time that `serve` takes for such a message.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from kafka import TopicPartition
+
+from benchmarks.common import BATCH_ROWS, spread, two_stations
+from benchmarks.kafka_rate import PARTITIONS, ROUNDS, InputTopic, single_readings
+from benchmarks.processes import LocalBroker
+from service.broker import internals
+from service.broker.clients import Broker, confirm, flush
+from service.broker.records import Body, encode_body
+from service.jobs.replies import Record
+
+_MESSAGES = 20_000
+
+
+def by_send(producer: Any, topic: str, bodies: Sequence[Body]) -> None:
+    """Publish one round through the public API."""
+    futures = [
+        producer.send(topic, body.value, body.key, body.headers, partition=number % PARTITIONS)
+        for number, body in enumerate(bodies)
+    ]
+    flush(producer)
+    confirm(futures)
+
+
+def by_batches(producer: Any, topic: str, records: Sequence[Record]) -> None:
+    """Publish one round as `serve` does."""
+    batches = [
+        internals.send_batch(producer, TopicPartition(topic, number), records[number::PARTITIONS])
+        for number in range(PARTITIONS)
+    ]
+    flush(producer)
+    assert not any(map(internals.errors_of, batches))
+
+
+def seconds_for_each(publish: Callable[[Sequence[Any]], None], messages: Sequence[Any]) -> float:
+    """Return the processor time for one message, in all threads of this process."""
+    started = time.process_time()
+    for start in range(0, len(messages), BATCH_ROWS):
+        publish(messages[start : start + BATCH_ROWS])
+    return (time.process_time() - started) / len(messages)
+
+
+def main() -> None:
+    """Measure `serve`, and then publish its input again in both ways. A result is larger, and has more headers."""
+    with two_stations() as (workspace, batches), LocalBroker() as broker:
+        topic = InputTopic(broker, single_readings(batches))
+        in_serve = topic.costs(workspace).serve
+        bodies = [Body(key, value, []) for key, value in islice(single_readings(batches), _MESSAGES)]
+        records = [Record(topic.input, 0, None, encode_body(body.key, body.value, [])) for body in bodies]
+        with closing(Broker(broker.address).producer(linger_ms=5000)) as producer:
+            producer.partitions_for(topic.input)
+            added = [
+                seconds_for_each(partial(by_send, producer, topic.input), bodies)
+                - seconds_for_each(partial(by_batches, producer, topic.input), records)
+                for _ in range(ROUNDS)
+            ]
+    print(f"serve takes {1e6 * in_serve:.0f} µs for a message. `send` would add {spread([1e6 * a for a in added], 0)}")
+    print("  and so lower what serve can carry by", spread([one / (one + in_serve) for one in added]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,46 @@
+"""Planning many streams as a few classes, since one descent takes time in about the cube of its variables."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from queueing_models.single import Floats
+from routing.problem import Ints, Problem
+
+
+def classes_of(problem: Problem, most: int) -> Ints:
+    """Return each stream's class, numbered from 0. With no more streams than `most`, each is a class of its own.
+
+    A stream should get the better lane first if it gains much quality for each second that it adds to the queues.
+    So the streams are lined up by that gain, and the line is cut where neighbours differ most.
+    Where there are priorities they stay in their order, so that a class never spans another.
+    """
+    count = len(problem.rates)
+    if count <= most:
+        return np.arange(count)
+    gain = np.ptp(problem.failure, axis=1) / (problem.weights * problem.mean.max(axis=1))
+    worth = np.log(gain + 1e-3 * gain.max() + np.finfo(float).tiny)
+    order = np.argsort(worth, kind="stable") if problem.discipline == "fifo" else np.arange(count)
+    cuts = np.sort(np.argsort(-np.abs(np.diff(worth[order])), kind="stable")[: most - 1])
+    classes = np.empty(count, np.int64)
+    classes[order] = np.searchsorted(cuts, np.arange(count))
+    return classes
+
+
+def pooled(problem: Problem, classes: Ints) -> Problem:
+    """Return the problem with one stream for each class, whose batches are a mix of those of its members."""
+    rates = np.bincount(classes, problem.rates)
+    if len(rates) == len(classes):
+        return problem
+    mix = (classes == np.arange(len(rates))[:, None]) * problem.rates / rates[:, None]
+    mean: Floats = mix @ problem.mean
+    second_moment = mix @ ((1 + problem.scv) * problem.mean**2)
+    return replace(
+        problem,
+        rates=rates,
+        weights=mix @ problem.weights,
+        arrival_scv=1 + mix @ (problem.arrival_scv - 1),
+        mean=mean,
+        scv=np.maximum(second_moment / mean**2 - 1, 0),
+        failure=mix @ problem.failure,
+    )
