@@ -29,7 +29,7 @@ def classes_of(problem: Problem, most: int) -> Ints:
 
 def pooled(problem: Problem, classes: Ints) -> Problem:
     """Return the problem with one stream for each class, whose batches are a mix of those of its members."""
-    rates = np.bincount(classes, problem.rates)
+    rates = np.bincount(classes, problem.rates).astype(float)
     if len(rates) == len(classes):
         return problem
     mix = (classes == np.arange(len(rates))[:, None]) * problem.rates / rates[:, None]

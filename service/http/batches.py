@@ -30,6 +30,7 @@ from service.storage.results import BatchRecord, ResultStore, StoredResult
 from service.watchers.waiters import Waiters
 
 _LARGE_BYTES = 2**19  # of a stored job
+_HUGE_BYTES = 2**24  # of one that the watchers and an answer should not both hold in memory
 _PIECE_BYTES = 2**20  # of a large answer
 
 _Writer: TypeAlias = Callable[[StoredResult, Format, LiveConfig], bytes]
@@ -53,6 +54,7 @@ class BatchRoutes:
     letters: DeadLetters
     waiters: Waiters
     events: Events
+    wait_for_watchers: Callable[[], None]
 
     def add_to(self, router: APIRouter) -> None:
         """Give the application's own router, which is searched first and fastest."""
@@ -161,6 +163,8 @@ class BatchRoutes:
         if result := self.store.result(id, _LARGE_BYTES):
             return Response(head + write(result, format, self.config) + tail, media_type=format)
         if self._record(id).status is not Status.QUEUED and (result := await run_in_threadpool(self.store.result, id)):
+            if len(result.job_frame) > _HUGE_BYTES:
+                await run_in_threadpool(self.wait_for_watchers)
             written_as = Format.JSON_LINES if format is Format.JSON else format
             body = await run_in_threadpool(write, result, written_as, self.config)
             return _in_pieces(head, body, tail, format)

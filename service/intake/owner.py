@@ -3,6 +3,7 @@
 import logging
 import secrets
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from cleanlane.pipeline.history.last_readings import Context
@@ -57,23 +58,26 @@ class Owner:
     def run(self) -> None:
         """Take in batches until the input ends. `sinks/delivery.py` goes on from a worker's reply."""
         for offers in self._source.groups():  # 1. Read the next batches, as the bytes that came.
-            admitted = []
-            for offer in offers:
-                try:
-                    if offer.is_finished:
-                        self._advance(offer, self._decode(offer))
-                        continue
-                    started = time.perf_counter()
-                    batch = self._decode(offer)  # 2. Parse the batch, and find its schema version.
-                    route, probe_routes = self._draw(offer, batch)  # 3. Draw its worker by p*.
-                    context = self._advance(offer, batch)  # 4. Advance its sensors' health and history.
-                    self._parts.dispatcher.note_intake(time.perf_counter() - started)
-                    admitted.append(self._job_for(offer, batch, context, route, probe_routes))  # 5. Make its job.
-                except Exception as error:  # all that is the sender's fault is found before step 4
-                    self._source.refuse(offer, error)
-            for recorded in self._source.record(admitted):  # 6. Make the batches durable, and only then answer them.
-                for job in (recorded.open_job, *recorded.probes):
-                    self._parts.crew.send(job)  # 7. Send each job to its worker.
+            self._take_in(offers)  # a call of its own, so that no large batch is held while the next is awaited
+
+    def _take_in(self, offers: Iterable[Offer]) -> None:
+        admitted = []
+        for offer in offers:
+            try:
+                if offer.is_finished:
+                    self._advance(offer, self._decode(offer))
+                    continue
+                started = time.perf_counter()
+                batch = self._decode(offer)  # 2. Parse the batch, and find its schema version.
+                route, probe_routes = self._draw(offer, batch)  # 3. Draw its worker by p*.
+                context = self._advance(offer, batch)  # 4. Advance its sensors' health and history.
+                self._parts.dispatcher.note_intake(time.perf_counter() - started)
+                admitted.append(self._job_for(offer, batch, context, route, probe_routes))  # 5. Make its job.
+            except Exception as error:  # all that is the sender's fault is found before step 4
+                self._source.refuse(offer, error)
+        for recorded in self._source.record(admitted):  # 6. Make the batches durable, and only then answer them.
+            for job in (recorded.open_job, *recorded.probes):
+                self._parts.crew.send(job)  # 7. Send each job to its worker.
 
     def _decode(self, offer: Offer) -> Decoded:
         parts = self._parts

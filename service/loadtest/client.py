@@ -116,8 +116,8 @@ def local_service(
         if not serve.stdout.readline():
             raise _failure_of(serve, log)
         joining = [stack.enter_context(_running(["worker", str(workspace)], settings, log)) for _ in range(remote)]
-        while joining and len(client.get("/v1/routing")["workers"]) < remote:
-            if ended := next((process for process in joining if process.poll() is not None), None):
+        while joining and _count_workers(client) < remote:
+            if ended := next((process for process in (serve, *joining) if process.poll() is not None), None):
                 raise _failure_of(ended, log)
             time.sleep(0.1)
         yield client
@@ -135,6 +135,13 @@ def _running(arguments: list[str], settings: Mapping[str, str], log: IO[str]) ->
         with suppress(subprocess.TimeoutExpired):
             process.communicate(timeout=30)
         process.kill()
+
+
+def _count_workers(client: Client) -> int:
+    try:
+        return len(client.get("/v1/routing")["workers"])
+    except UnavailableError:  # there is no plan before the first has joined
+        return 0
 
 
 def _failure_of(process: subprocess.Popen[bytes], log: IO[str]) -> UnavailableError:

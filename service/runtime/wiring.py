@@ -117,7 +117,8 @@ def running(config: LiveConfig, workers: int, data: Path, bootstrap: str | None)
         if kafka:
             letters = TopicLetters(kafka.cluster.broker, kafka.cluster.names)
         source = RequestSource(parts, inputs)
-        batch_routes = BatchRoutes(config, source, store, recent_rows, letters, Waiters(events), events)
+        waiters = Waiters(events)
+        batch_routes = BatchRoutes(config, source, store, recent_rows, letters, waiters, events, following.catch_up)
 
         def watch_workers() -> None:
             crew.send_lost_jobs_again()

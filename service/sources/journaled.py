@@ -96,6 +96,7 @@ class JournaledInput:
             with suppress(Empty):
                 if first := self._waiting.get(timeout=None if self._next_trim is None else _TRIM_SECONDS):
                     yield self._group(first)
+                    del first  # its body may be large
 
     def refuse(self, offer: Offer, error: Exception) -> None:
         if self._entry:

@@ -143,7 +143,7 @@ def test_several_servers_give_one_answer_and_so_does_one_that_comes_later(worksp
     options = "--kafka", topics.broker, "--lane", "fast", "--workers"
     with ExitStack() as stack:
         one = stack.enter_context(serving(workspace, tmp_path / "a", *options, 1, **topics.settings))
-        other = stack.enter_context(serving(workspace, tmp_path / "b", *options, 0, **topics.settings))
+        other = stack.enter_context(serving(workspace, tmp_path / "b", *options, 1, **topics.settings))
         is_first_half = rows.sensor <= "station-2"
         one.clean(rows[is_first_half].to_csv(index=False))
         until(lambda: other.get("/readyz").status == 200)
