@@ -12,10 +12,10 @@ _LEAST_PART = 0.01  # so that a server with no traffic and no workers of its own
 
 @dataclass(frozen=True)
 class Sharing:
-    """Each server may use a part of every remote worker, which is its own part of the whole demand.
+    """Each `serve` may use a part of every remote worker's time, which equals its part of all batches.
 
-    It plans as if all the workers that it reaches were its own, for the demand that makes them as busy as they will
-    be. It then draws a remote worker less often than that plan says, since the other servers bring the rest.
+    A `serve` plans as if it alone used its local workers and the remote ones. To allow for the others' load, it adds
+    a share of their demand to its own. It then draws a remote worker less often than that plan says.
     """
 
     part: float

@@ -12,15 +12,15 @@ from routing import convex, layouts
 from routing.descent import MAX_UTILISATION, balanced_shares, descend
 from routing.layouts import Layout, LayoutPart
 from routing.plan import Plan
-from routing.pooling import classes_of, pooled
 from routing.problem import Ints, Problem
 from routing.scenario import Scenario
+from routing.stream_classes import classes_of, merged
 
 EFFORT = 300  # layouts to try
 QUICK = 24  # where a plan must come within a fraction of a second, or is one of many
 _VARIABLES_AT_FULL_EFFORT = 24  # streams × kinds of server; larger problems try fewer layouts
 _LEAST_EFFORT = 3
-_MOST_CLASSES = 8  # this and the next: more streams than this are pooled
+_MOST_CLASSES = 8  # of streams that are planned apart, at full effort
 _MOST_CLASSES_WHEN_QUICK = 4
 
 # How strongly the start of a descent sends a stream to a group, by the group's role.
@@ -64,7 +64,7 @@ def solve(scenario: Scenario, staffing: Mapping[str, int] | None = None, effort:
         problem = whole.of_streams(active)
         problem = replace(problem, rates=1e-6 / problem.mean.max(axis=1))
     classes = classes_of(problem, _MOST_CLASSES if effort > QUICK else _MOST_CLASSES_WHEN_QUICK)
-    problem = pooled(problem, classes)
+    problem = merged(problem, classes)
 
     if scenario.servers:
         best = _best_for_servers(whole, problem, effort)

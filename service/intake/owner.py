@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 FULL = "every worker's queue is full. Send the batch again in a second, or add workers."
 _WARNING_SECONDS = 600
-_MOST_BYTES_WRITTEN_AHEAD = 2**18  # of a batch whose worker writes its rows before they are asked for
+_MOST_BYTES_WRITTEN_AHEAD = 2**18  # Up to this size, a worker encodes a batch's rows before they are asked for.
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Owner:
         self._source = source
         self._parts = parts
         self._next_warning = 0.0
-        self._labels_digest = ""  # of the labels that health has heeded for the last batch
+        self._labels_digest = ""  # The digest of the labels that health used for the latest batch.
 
     def run(self) -> None:
         """Take in batches until the input ends. `sinks/delivery.py` goes on from a worker's reply."""

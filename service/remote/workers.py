@@ -1,4 +1,4 @@
-"""The workers on other machines, as a `serve` sees them. Their jobs go through Kafka, and no job is kept there."""
+"""The workers on other machines, as a `serve` sees them. Their jobs go through Kafka, but no recovery relies on it."""
 
 import logging
 import math
@@ -27,7 +27,7 @@ class _Heard(NamedTuple):
 
 
 class RemoteWorkers:
-    """One kind of a crew's `Workers`. One thread tells it what they announce, and any may use it."""
+    """Implements `Workers` through Kafka. Only one thread may call `hear`, and any may call the other methods."""
 
     def __init__(self, cluster: Cluster, producer: Any, origin: str) -> None:
         self._cluster = cluster
@@ -74,7 +74,11 @@ class RemoteWorkers:
         return worker.life
 
     def has_lost(self, ticket: Ticket, handover: Handover) -> bool:
-        """A worker holds no job that is older than it says. So a job or a reply that Kafka has lost is noticed too."""
+        """Return whether the job must be sent again. That is so if its worker is silent, or has restarted.
+
+        A worker also announces the oldest job that it holds from this server. If this job is older still, long after
+        it was sent, then Kafka has lost the job or its reply.
+        """
         heard = self._latest(handover.worker)
         if heard is None or heard.announcement.life != handover.life:
             return True

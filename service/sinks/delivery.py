@@ -1,6 +1,6 @@
 """What happens to a job's reply in `serve`.
 
-1. The result goes into the log of results. From then on the batch is not made again from its journal.
+1. The result goes into the log of results. An HTTP batch is then finished, and no restart cleans it again.
 2. Each sink gets the result. For a topic's batch, one of them publishes it in order and then commits its offsets.
 
 A redo has no offset to commit, and neither has the dead letter of an HTTP batch. Their messages are published
@@ -28,14 +28,14 @@ _BEST_LANE = "thorough"
 
 @dataclass(frozen=True)
 class OpenJob:
-    """A job that has no result yet. It is held only in memory, since it can be made again from its journal."""
+    """A job that has no result yet. It is held only in memory, since it can be made again from its input."""
 
     ticket: Ticket
     frame: bytes
-    store: ResultStore | None = None  # that keeps its result. A probe has none
-    number: int = 0  # of its record in that store. A redo has none
+    store: ResultStore | None = None  # The store that will keep the result. A probe has none.
+    number: int = 0  # The number of the batch's record in that store. It is 0 for a redo.
     may_get_second_pass: bool = False
-    output: "Sink | None" = None  # the output topic, if it has a place in an input partition
+    output: "Sink | None" = None  # The sink that publishes the result in order, if the batch came from a topic.
 
 
 class Finished(NamedTuple):

@@ -1,7 +1,7 @@
 """Reading the log of results for the fleet view and the charts, away from the path of a batch.
 
-Each watcher stores how far it has read in the same transaction as what it makes of that. So after a kill it goes on
-where it stopped, and counts nothing twice.
+Each watcher writes its output and its position in the log in one transaction. So after a kill it goes on where it
+stopped, and counts nothing twice.
 """
 
 import logging
@@ -71,7 +71,7 @@ class _Reader:
 
 
 class _Log:
-    """One store's results. The fleet gets each at once, and it is then held until the charts are written."""
+    """Reads one store's results. It gives each to the fleet view at once, and holds it until the charts are written."""
 
     def __init__(self, results: Unwatched, fleet: Watcher, charts: Watcher) -> None:
         self.waiting_since: dict[str, float] = {}

@@ -1,8 +1,8 @@
-"""Cleaning finished batches again: for changed labels, and thoroughly when workers are idle.
+"""A redo cleans a finished batch again: after a change of labels, or as a second pass on `thorough`.
 
-Both are found in the log of results, so a restart loses neither. Each result is stored with the digest of the labels
-that it agrees with, and with a mark if it wants a second pass. A worker gets one redo at a time, so a new batch waits
-behind one at most.
+The log of results records which batches need a redo, so a restart loses none. Each result is stored with the digest
+of the labels that it agrees with, and with a mark if it wants a second pass. This `serve` sends a worker one redo at
+a time, so that new batches are not held up.
 """
 
 import logging
@@ -98,7 +98,7 @@ class Redos:
         return None
 
     def _send_second_pass(self) -> bool:
-        """Send the oldest that is due, if a worker is idle. Returns whether to try the next."""
+        """Send the oldest second pass that is due, if a worker is idle. Return whether to try the next."""
         dispatcher = self._parts.dispatcher
         may_be_idle = self._due and any(not load.jobs for load in dispatcher.loads().values())
         if self._is_due_list_stale and (may_be_idle or time.monotonic() >= self._next_listing):
@@ -118,7 +118,7 @@ class Redos:
         return True
 
     def _list_second_passes(self) -> None:
-        """List those that are due. The oldest are given up while all together take too many bytes."""
+        """List the second passes that are due. If their batches take too many bytes, give up the oldest."""
         self._is_due_list_stale = False
         self._next_listing = time.monotonic() + _PAUSE
         settings = self._parts.config.settings.service

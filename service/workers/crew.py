@@ -40,7 +40,7 @@ class Workers(Protocol):
     def is_running(self, name: str) -> bool: ...
 
     def send(self, name: str, ticket: Ticket, frame: bytes) -> str | None:
-        """Give a worker a job, and return what tells its present life from others. None means that it has no job."""
+        """Send a worker a job. Return the worker's life, an id that changes at each restart, or None on a failure."""
         ...
 
     def has_lost(self, ticket: Ticket, handover: Handover) -> bool:
@@ -51,10 +51,10 @@ class Workers(Protocol):
 @dataclass
 class _Kept:
     job: OpenJob
-    holder: Workers | None = None  # this and the next: None while no worker has it
+    holder: Workers | None = None  # This and `handover` are None until the job is first given to a worker.
     handover: Handover | None = None
     is_being_sent: bool = True
-    crashes: list[str] = field(default_factory=list)  # how it has ended workers so far
+    crashes: list[str] = field(default_factory=list)  # The cause of each crash or hang that this job has met.
 
     @property
     def worker(self) -> str:
@@ -62,7 +62,10 @@ class _Kept:
 
 
 class Crew:
-    """Any thread may use it. A job that was sent twice can have two replies, and the first counts."""
+    """Sends jobs to workers, and holds each until its reply comes. Any thread may call it.
+
+    A job that was sent twice can have two replies, and the first one counts.
+    """
 
     def __init__(self, config: LiveConfig, delivery: Delivery, write_messages: MessageWriter | None) -> None:
         self.kinds: list[Workers] = []

@@ -13,7 +13,7 @@ def classes_of(problem: Problem, most: int) -> Ints:
 
     A stream should get the better lane first if it gains much quality for each second that it adds to the queues.
     So the streams are lined up by that gain, and the line is cut where neighbours differ most.
-    Where there are priorities they stay in their order, so that a class never spans another.
+    With priorities, the streams stay in priority order, so each class holds only neighbours in that order.
     """
     count = len(problem.rates)
     if count <= most:
@@ -27,7 +27,7 @@ def classes_of(problem: Problem, most: int) -> Ints:
     return classes
 
 
-def pooled(problem: Problem, classes: Ints) -> Problem:
+def merged(problem: Problem, classes: Ints) -> Problem:
     """Return the problem with one stream for each class, whose batches are a mix of those of its members."""
     rates = np.bincount(classes, problem.rates).astype(float)
     if len(rates) == len(classes):
