@@ -140,6 +140,11 @@ class LocalWorker(Restartable):
         self.variables = variables
         self.command = ["-m", "service", "worker", workspace, "--kafka", broker.address]
 
+    def start(self) -> None:
+        """Start it with an empty log, and wait until it has joined."""
+        (self.folder / "log").write_text("")
+        super().start()
+
     def is_ready(self) -> bool:
-        """Return whether it has started its worker process."""
-        return bool(self.children())
+        """Return whether its log says that it has joined."""
+        return "joined the workers" in (self.folder / "log").read_text()
