@@ -51,6 +51,7 @@ def between_topics(
         def clean(body: bytes) -> None:
             producer.produce(f"{prefix}.in.readings", body, partition=0)
             assert consumer.poll(_TIMEOUT_SECONDS).value().count(b"\n") == ROWS + 1
+            producer.poll(0)
 
         return _median_seconds(clean, bodies)
 

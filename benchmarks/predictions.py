@@ -26,7 +26,7 @@ from service.loadtest.trial import ROUTING_NOW, Errors, run_trial
 Batches = Sequence[SpoiledBatch]
 
 RUNS = 5
-_SECONDS = 100  # of one `validate`
+_SECONDS = 40  # of one `validate`
 _STATIONS = 2
 _FIGURES = {"response_time": "mean", "p95_response_time": "p95", "service_time": "service time"}
 

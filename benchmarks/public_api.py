@@ -18,10 +18,19 @@ from benchmarks.kafka_rate import PARTITIONS, ROUNDS, InputTopic, single_reading
 from benchmarks.processes import LocalBroker
 from service.broker import internals
 from service.broker.clients import Broker, confirm, flush
-from service.broker.records import Body, encode_body
+from service.broker.records import Body, encode_body, encode_header
 from service.jobs.replies import Record
 
 _MESSAGES = 20_000
+_HEADERS = [
+    ("cleanlane-source", b"cleanlane.in.readings:3:12345"),
+    ("cleanlane-status", b"cleaned"),
+    ("cleanlane-lane", b"fast"),
+    ("cleanlane-changes", b"0"),
+    ("cleanlane-revision", b"1"),
+    ("cleanlane-schema", b"1"),
+    ("cleanlane-model", b"0123456789ab"),
+]
 
 
 def by_send(producer: Any, topic: str, bodies: Sequence[Body]) -> None:
@@ -53,12 +62,13 @@ def seconds_for_each(publish: Callable[[Sequence[Any]], None], messages: Sequenc
 
 
 def main() -> None:
-    """Measure `serve`, and then publish its input again in both ways. A result is larger, and has more headers."""
+    """Measure `serve`, and then publish its input again in both ways, with the headers that a result has."""
     with two_stations() as (workspace, batches), LocalBroker() as broker:
         topic = InputTopic(broker, single_readings(batches))
         in_serve = topic.costs(workspace).serve
-        bodies = [Body(key, value, []) for key, value in islice(single_readings(batches), _MESSAGES)]
-        records = [Record(topic.input, 0, None, encode_body(body.key, body.value, [])) for body in bodies]
+        bodies = [Body(key, value, _HEADERS) for key, value in islice(single_readings(batches), _MESSAGES)]
+        headers = [encode_header(*header) for header in _HEADERS]
+        records = [Record(topic.input, 0, None, encode_body(body.key, body.value, headers)) for body in bodies]
         with closing(Broker(broker.address).producer(linger_ms=5000)) as producer:
             producer.partitions_for(topic.input)
             added = [

@@ -18,7 +18,7 @@ import cleanlane
 from benchmarks.processes import LocalServe
 from cleanlane.io.formats import Format
 
-FLEETS = [(100_000, 10, 5000), (15_000, 100, 15_000)]  # sensors, columns, and rows in a batch
+FLEETS = [(100_000, 10, 5000), (15_000, 100, 5000)]  # sensors, columns, and rows in a batch
 ROUNDS = 3
 SENSORS_AFTER_RESTART = 100  # few enough for their history to fit `max_history_bytes`
 SAMPLE_SENSORS = 4
