@@ -60,7 +60,7 @@ class Input(Protocol):
         """Deal with the last offer, which cannot be taken in."""
         ...
 
-    def record(self, batches: Sequence[Admitted]) -> Sequence[Admitted]:
+    def record(self, batches: Sequence[Admitted]) -> Iterable[Admitted]:
         """Make a group durable, if it is not yet. Returns the batches that now have a record, and are to be sent."""
         ...
 

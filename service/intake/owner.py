@@ -75,7 +75,9 @@ class Owner:
                 admitted.append(self._job_for(offer, batch, context, route, probe_routes))  # 5. Make its job.
             except Exception as error:  # all that is the sender's fault is found before step 4
                 self._source.refuse(offer, error)
-        for recorded in self._source.record(admitted):  # 6. Make the batches durable, and only then answer them.
+        for recorded in self._source.record(
+            admitted
+        ):  # 6. Make the batches durable. No sender is answered before this.
             for job in (recorded.open_job, *recorded.probes):
                 self._parts.crew.send(job)  # 7. Send each job to its worker.
 

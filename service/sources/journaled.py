@@ -107,18 +107,19 @@ class JournaledInput:
             self._is_in_doubt = True
         self._answers.pop(offer.id).set_exception(error)
 
-    def record(self, batches: Sequence[Admitted]) -> Sequence[Admitted]:
+    def record(self, batches: Sequence[Admitted]) -> Iterator[Admitted]:
+        """Yield the batches once they are durable, and answer their senders when their jobs are on their way."""
         if not batches:
-            return []
+            return
         numbers = [self._entry.number] if self._entry else self._append(batches)
         self._last_number = self._last_sent = numbers[-1]
-        for answer in self._answers.values():
-            answer.set_result(True)
-        self._answers = {}
-        return [
-            batch._replace(open_job=replace(batch.open_job, store=self._store, number=number))
-            for batch, number in zip(batches, numbers, strict=True)
-        ]
+        answers, self._answers = self._answers, {}
+        try:
+            for batch, number in zip(batches, numbers, strict=True):
+                yield batch._replace(open_job=replace(batch.open_job, store=self._store, number=number))
+        finally:
+            for answer in answers.values():
+                answer.set_result(True)
 
     def _append(self, batches: Sequence[Admitted]) -> list[int]:
         """Write the batches' records and entries in one flushed transaction, and return their numbers."""
