@@ -56,7 +56,7 @@ def embedded(workspace: Path, _: Batches) -> None:
 
 
 def kafka(workspace: Path, _: Batches) -> None:
-    """The same with a worker that is reached through Kafka."""
+    """Run `cleanlane validate` several times, with a worker that is reached through Kafka."""
     print("on Kafka, predicted over live:")
     with LocalBroker() as broker:
         _validated(workspace, "--kafka", broker.address)

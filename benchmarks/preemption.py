@@ -96,13 +96,13 @@ def _measure(workspace: Path, batches: Sequence[SpoiledBatch], bootstrap: str) -
 
 
 def embedded(workspace: Path, batches: Sequence[SpoiledBatch]) -> None:
-    """With a worker of the service's own."""
+    """Measure preemption on a local worker."""
     print("embedded:")
     _measure(workspace, batches, "")
 
 
 def kafka(workspace: Path, batches: Sequence[SpoiledBatch]) -> None:
-    """With a worker that is reached through Kafka."""
+    """Measure preemption on a worker that is reached through Kafka."""
     print("on Kafka:")
     with LocalBroker() as broker:
         _measure(workspace, batches, broker.address)

@@ -23,7 +23,7 @@ class Sharing:
 
     @classmethod
     def of(cls, own: Mapping[str, float], others: Sequence[Mapping[str, float]], local: int, remote: int) -> Self:
-        """Work it out from each server's batches a second by stream, and from the workers that this one reaches.
+        """Return one server's sharing, given each server's batches a second and the workers that this one reaches.
 
         >>> Sharing.of({"plant": 30}, [{"plant": 30}], local=1, remote=1)
         Sharing(part=0.5, demand={'plant': 40.0})

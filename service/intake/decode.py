@@ -1,4 +1,4 @@
-"""From what an input brings to a table and its readings. Whatever can be wrong with a batch is found here."""
+"""Decoding turns an input's bytes into a table and its readings. It finds whatever is wrong with a batch."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias

@@ -74,7 +74,7 @@ def tidy(config: LiveConfig, store: ResultStore, kafka: KafkaParts | None) -> No
 
 
 def drain(config: LiveConfig, crew: Crew) -> None:
-    """With the inputs closed, let the workers finish what they have. What is left is made again at the next start."""
+    """Wait for the workers to finish their jobs. A job that outlasts `drain_seconds` is made again at next start."""
     deadline = time.monotonic() + config.settings.service.drain_seconds
     while crew.has_jobs:
         if time.monotonic() > deadline:

@@ -52,7 +52,7 @@ class _Stopwatch:
 
 
 class Worker:
-    """It keeps nothing from one job to the next."""
+    """A worker does the jobs that come over its link, and keeps no sensor state from one job to the next."""
 
     def __init__(
         self, name: str, config: LiveConfig, link: Link, heartbeat: Heartbeat, write_messages: MessageWriter | None
