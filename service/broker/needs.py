@@ -97,14 +97,9 @@ def shared_topics_needed(settings: Settings) -> list[TopicNeed]:
 def _internal_topics(names: TopicNames, settings: Settings) -> list[TopicNeed]:
     compacted = {"cleanup.policy": "compact"}
     return [
-        _internal(
-            names.own("pieces"),
-            "sensors' state, and large messages",
-            settings.kafka.partitions,
-            _like_dead_letters(settings),
-        ),
+        _internal(names.own("pieces"), "large messages", settings.kafka.partitions, _like_dead_letters(settings)),
         _internal(names.own("marks"), "where inputs and replays began", 1, compacted),
-        _internal(names.own("offsets"), "how far inputs are published", 1, compacted),
+        _internal(names.own("offsets"), "how far inputs are published, and sensors' state", 1, compacted),
     ]
 
 

@@ -30,11 +30,11 @@ class OffsetCopies:
         with closing(self._broker.reader()) as consumer, self._broker.reaching():
             consumer.assign([partition])
             records = records_up_to(consumer, consumer.end_offsets([partition]))
-            latest = {record.key: record.value for record in records}
+            latest = {record.key: record.value for record in records if record.key.startswith(prefix)}
         return {
             int(key.removeprefix(prefix)): OffsetAndMetadata(*orjson.loads(value), -1)
             for key, value in latest.items()
-            if key and value and key.startswith(prefix)
+            if value
         }
 
     def send(self, producer: Any, commits: Commits) -> list[Any]:

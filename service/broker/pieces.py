@@ -22,7 +22,7 @@ _ALWAYS_FITS = 2**16
 
 @dataclass(frozen=True)
 class Pieces:
-    """Where the pieces of some compressed bytes lie. They share a key, and so a partition."""
+    """Where the pieces of some compressed bytes lie. They share a partition, and their keys begin with `key`."""
 
     topic: str
     key: str
@@ -62,16 +62,26 @@ def compress(data: bytes) -> bytes:
 
 
 def send_pieces(cluster: Cluster, producer: Any, compressed: bytes) -> Pieces:
-    """They are at the broker when this returns."""
+    """Put some bytes at the broker, where they stay for as long as a dead letter does."""
     key = secrets.token_hex(8)
-    topic = cluster.names.own("pieces")
+    return _send(cluster, producer, compressed, cluster.names.own("pieces"), key, None)
+
+
+def keep_pieces(cluster: Cluster, producer: Any, compressed: bytes, name: str) -> Pieces:
+    """Put some bytes on a compacted topic, where they stay until others are kept under the same name."""
+    return _send(cluster, producer, compressed, cluster.names.own("offsets"), name, 0)
+
+
+def _send(cluster: Cluster, producer: Any, compressed: bytes, topic: str, key: str, partition: int | None) -> Pieces:
     size = _room(cluster, topic)
     places = []
     with cluster.broker.reaching():
         for number, start in enumerate(range(0, len(compressed), size)):
-            sent = producer.send(topic, compressed[start : start + size], key.encode(), [("piece", b"%d" % number)])
+            piece = compressed[start : start + size]
+            sent = producer.send(topic, piece, f"{key} {number}".encode(), [("piece", b"%d" % number)], partition)
             flush(producer)
             places += confirm([sent])
+            partition = places[0].partition
     return Pieces(topic, key, places[0].partition, places[0].offset, places[-1].offset, len(places), len(compressed))
 
 
@@ -81,17 +91,18 @@ def fetch_pieces(broker: Broker, pieces: Pieces) -> bytes:
 
 
 def fetch_compressed(broker: Broker, pieces: Pieces) -> bytes:
-    """Return the bytes that `send_pieces` was given. Raises `WorkspaceError` if the topic no longer has them."""
+    """Return the bytes that were sent in pieces. Raises `WorkspaceError` if the topic no longer has them."""
     partition = TopicPartition(pieces.topic, pieces.partition)
     found = {}  # by number, since a retry may have sent one twice
-    with closing(broker.reader()) as consumer, broker.reaching():
+    # Pieces are in no transaction, and must not wait behind one that is open on their topic.
+    with closing(broker.reader(isolation_level="read_uncommitted")) as consumer, broker.reaching():
         if not consumer.partitions_for_topic(pieces.topic):
             raise WorkspaceError(f"a large message was in {pieces.topic}, which is missing.")
         consumer.assign([partition])
         end = min(consumer.end_offsets([partition])[partition], pieces.last + 1)
         consumer.seek(partition, pieces.first)
         for record in records_up_to(consumer, {partition: end}):
-            if record.key == pieces.key.encode():
+            if record.key.startswith(pieces.key.encode()):
                 found[int(dict(record.headers)["piece"])] = record.value
     if len(found) < pieces.count:
         raise WorkspaceError(f"a large message has expired from {pieces.topic}. Raise that topic's retention.ms.")

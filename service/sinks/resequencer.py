@@ -54,9 +54,9 @@ class Resequencer:
     def __init__(self, checkpoints: Mapping[int, str], *, is_ordered: bool = True) -> None:
         """`checkpoints` are those in force, by partition. Unless `is_ordered`, only the offsets wait for their turn."""
         self.has_news = threading.Event()  # is set when there may be something to release
+        self.checkpoints = dict(checkpoints)  # by partition: the last that has been released
         self._is_ordered = is_ordered
         self._out_of_turn = Release()
-        self._checkpoints = dict(checkpoints)
         self._lines: defaultdict[int, deque[Place]] = defaultdict(deque)
         self._jobs: dict[str, _Job] = {}  # those that have no result yet, by attempt, oldest first
         self._bytes = 0
@@ -147,8 +147,8 @@ class Resequencer:
             if place.input:
                 release.inputs.append(place.input)
             if place.checkpoint is not None:
-                self._checkpoints[partition] = place.checkpoint
-            release.offsets[partition] = place.offset + 1, self._checkpoints[partition]
+                self.checkpoints[partition] = place.checkpoint
+            release.offsets[partition] = place.offset + 1, self.checkpoints[partition]
             if job := place.job:
                 place.job = None  # or the two would keep each other in memory
                 job.released += 1

@@ -117,8 +117,8 @@ class Ownership:
 
         self.state = InputState(parts.config, partial(parts.schemas.lanes_in_use, stream))
         self._snapshots = Snapshots(self.state)
-        self._checkpoints = Checkpoints(cluster, kafka.producer, self._snapshots, checkpoints)
-        self._checkpoints.restore(cluster.names.input(stream))
+        self._checkpoints = Checkpoints(cluster, kafka.producer, stream, self._snapshots, checkpoints)
+        self._checkpoints.restore()
         self._resequencer = Resequencer(texts, is_ordered=cluster.settings.kafka.ordered)
         self._offering = Offering(stream, parts, cluster, self._topic.label, self._resequencer)
         stack.callback(self._let_go)
@@ -208,7 +208,8 @@ class Ownership:
     def _save_snapshots(self) -> None:
         """A checkpoint waits in line, so that it is committed only once all before it is published."""
         for partition, offset in self._next_offsets.items():
-            if offset >= max(self._first_unpublished[partition], 1) and self._checkpoints.is_due(partition):
+            is_caught_up = offset >= max(self._first_unpublished[partition], 1)
+            if is_caught_up and self._checkpoints.is_due(partition, offset, self._resequencer.checkpoints[partition]):
                 checkpoint = self._checkpoints.save(partition, offset)
                 place = Place(offset - 1, size=0, messages=[], checkpoint=checkpoint.to_text())
                 self._resequencer.line_up(partition, place)

@@ -65,7 +65,9 @@ def test_a_sensors_state_follows_its_partition_to_another_machine(own_workspace,
             topics.produce(messages[start : start + 1200])
             topics.consume("out.readings", start + 1200)
         server.kill()
-    assert topics.consume("pieces"), "the next owner starts from a snapshot"
+    assert any(record.key.startswith(b"state of") for record in topics.consume("offsets")), "there is a snapshot"
+    with closing(topics.clients.admin()) as admin:  # as after a long stop, when all but compacted topics are empty
+        admin.delete_topics([f"{topics.prefix}.pieces"])
     topics.produce(messages[3600:])
     with serving(elsewhere, tmp_path / "b", "--kafka", topics.broker, *FAST, **settings) as server:
         out = pd.DataFrame(json.loads(record.value) for record in topics.consume("out.readings", 4000))

@@ -140,7 +140,7 @@ def test_each_format_and_compression_is_cleaned_with_large_messages_among_them(
         assert cleaned.note.tolist() == dirty.note[:rows].tolist()
         assert cleaned.pressure.isna().sum() < rows / 10
     assert max(len(record.value) for record in out) > 0.98 * LARGE_BYTES
-    assert topics.consume("pieces")
+    assert any(record.key.startswith(b"state of") for record in topics.consume("offsets"))
     assert not topics.consume("dead")
 
 
