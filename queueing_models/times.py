@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -40,6 +40,11 @@ class Times:
             [np.zeros((4, 0)), *([weight * one.chance, one.wait, one.mean, one.scv] for weight, one in weighted)]
         )
         return cls(*parts[:, parts[0] > 0])
+
+    def lengthened(self, mean: float, scv: float) -> Self:
+        """Return these times with an independent time added. The sum is taken to be gamma-distributed too."""
+        total = self.mean + mean
+        return replace(self, mean=total, scv=(self.scv * self.mean**2 + scv * mean**2) / total**2)
 
     def average(self) -> float:
         """The mean."""

@@ -118,6 +118,11 @@ class MovingTime:
         """0 until a few have been counted."""
         return self._estimate.moments(1, 0)[0] if self._estimate else 0.0
 
+    @property
+    def variance(self) -> float:
+        """The variance of the times, in square seconds. It is 0 until a few have been counted."""
+        return self._estimate.moments(1, 0)[1] if self._estimate else 0.0
+
 
 @dataclass(frozen=True)
 class Travel:
@@ -130,6 +135,15 @@ class Travel:
     def seconds(self) -> float:
         """The time of both ways together."""
         return self.there.seconds + self.back.seconds
+
+    @property
+    def variance(self) -> float:
+        """The variance of both ways together, in square seconds."""
+        return self.there.variance + self.back.variance
+
+    def there_beyond(self, changeover: float) -> float:
+        """Return the part of the way there that is delay. The models count the `changeover` as service."""
+        return max(self.there.seconds - changeover, 0)
 
 
 class DurationEstimate:

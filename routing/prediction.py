@@ -92,10 +92,10 @@ def _times(
     scenario: Scenario, station: Station, flow: Flow, level: _Level, fixed: list[list[Flow]], stream: int
 ) -> Times:
     mean, scv, _ = np.array(flow.services).T.repeat(len(level.waits), axis=1)
-    waits = scenario.delay + np.tile(level.waits, len(flow.services))
+    waits = scenario.delay - scenario.random_delay + np.tile(level.waits, len(flow.services))
     if scenario.discipline == "preemptive":
         mean = mean / (1 - level.more_urgent_load**station.servers)
-    times = Times(level.chances.ravel(), waits, mean, scv)
+    times = Times(level.chances.ravel(), waits, mean, scv).lengthened(scenario.random_delay, scv=1)
     less_urgent = [one for own in fixed[stream + 1 :] for one in own]
     if scenario.discipline != "non_preemptive" or not (blocking := _load(less_urgent, station.servers)):
         return times
@@ -104,8 +104,7 @@ def _times(
     own_load = level.more_urgent_load + _load(fixed[stream], station.servers)
     chance = min(blocking / (1 - own_load), 1) * min(own_load + blocking, 1) ** (station.servers - 1)
     rest = _second_moment(less_urgent) / (2 * blocking * station.servers**2) / (1 - level.more_urgent_load)
-    blocked = Times(times.chance, waits, mean + rest, (scv * mean**2 + _RESIDUAL_SCV * rest**2) / (mean + rest) ** 2)
-    return Times.mixed([(1 - chance, times), (chance, blocked)])
+    return Times.mixed([(1 - chance, times), (chance, times.lengthened(rest, _RESIDUAL_SCV))])
 
 
 def _wait_factor(scenario: Scenario, station: Station, flows: Sequence[Flow]) -> float:

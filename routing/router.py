@@ -187,7 +187,7 @@ class Router:
         The models also count the changeover as service, while on a worker's clock it is waiting.
         """
         changeover = self.changeover.seconds
-        shift = changeover + max(self.travel_of(worker).there.seconds - changeover, 0) - self._delay
+        shift = changeover + self.travel_of(worker).there_beyond(changeover) - self._delay
         return tuple((wait + shift, faster) for wait, faster in self._planned_downgrades(stream, lane))
 
     def travel_of(self, worker: str) -> Travel:
@@ -277,7 +277,7 @@ class Router:
             self._job_seconds[lane.name] = [0.0] * len(self.profiles)
             for name, share in mix.items():
                 self._job_seconds[lane.name][self.priority(name)] += share * self._mean_service[name, lane.name]
-        self._delay = self._mean_delay()
+        self._delay, jitter = self._delay_and_jitter()
         return Scenario(
             beta=self.policy.beta,
             discard=self.policy.discard,
@@ -285,6 +285,7 @@ class Router:
             dispatch=self.policy.dispatch,
             downgrade=self.policy.downgrade is not False,
             delay=self._delay,
+            jitter=jitter,
             intake=self.intake.seconds,
             max_p95_response_time=self.policy.max_p95_response_time,
             max_failure=self.policy.max_failure,
@@ -294,17 +295,16 @@ class Router:
             workers=max(len(self.backlogs), 1),
         )
 
-    def _mean_delay(self) -> float:
-        """Return the delay of each kind of worker, weighted by the share of the batches that it gets."""
+    def _delay_and_jitter(self) -> tuple[float, float]:
+        """Return the delay's mean and standard deviation. Each kind of worker counts by its share of the batches."""
         rows = self.assignment.shares.values()
         shares = {worker: sum(row.get(worker, 0.0) for row in rows) for worker in self.backlogs}
         remote = sum(shares[worker] for worker in self.remote) / (sum(shares.values()) or 1)
-        # The changeover counts as service, but a job that finds no queue takes no longer for it.
-        near, far = (
-            max(travel.there.seconds - self.changeover.seconds, 0) + travel.back.seconds
-            for travel in (self.local_travel, self.remote_travel)
-        )
-        return (1 - remote) * near + remote * far
+        travels = self.local_travel, self.remote_travel
+        near, far = (travel.there_beyond(self.changeover.seconds) + travel.back.seconds for travel in travels)
+        within_kinds = (1 - remote) * self.local_travel.variance + remote * self.remote_travel.variance
+        between_kinds = max(remote * (1 - remote), 0) * (far - near) ** 2
+        return (1 - remote) * near + remote * far, math.sqrt(max(within_kinds, 0) + between_kinds)
 
     def _planned_downgrades(self, stream: str, lane: str) -> Downgrades:
         return self.assignment.downgrades.get(stream, {}).get(lane, ())

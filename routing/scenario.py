@@ -76,6 +76,7 @@ class Scenario(_Limited):
     dispatch: Dispatch = "random"
     downgrade: bool = False  # whether a job that has waited long takes a faster lane
     delay: float = Field(default=0, ge=0, le=1e12)  # seconds from a job's enqueue until an idle worker has it
+    jitter: float = Field(default=0, ge=0, le=1e12)  # the standard deviation of that delay, in seconds
     intake: float = Field(default=0, ge=0, le=1e12)  # seconds for which a batch keeps its stream's intake busy
     gathering: float = Field(default=0, ge=0, le=1e12)  # seconds over which single readings make a batch
     ordered_partitions: int | None = Field(default=None, ge=1)  # of each stream, if results leave in their order
@@ -88,6 +89,11 @@ class Scenario(_Limited):
     def options(self) -> list[Server]:
         """The servers or the lanes, whichever it has."""
         return self.servers or self.lanes or []
+
+    @property
+    def random_delay(self) -> float:
+        """The mean of the delay's exponential part, which gives it its jitter. The rest of the delay is fixed."""
+        return min(self.jitter, self.delay)
 
     @property
     def rate(self) -> float:

@@ -31,6 +31,7 @@ class SimulatedService:
         self._scenario = scenario
         self._learns = False
         self._service_times = ServiceTimes(scenario, random.Random(seeds.service), recorded_service)
+        self._jitters = random.Random(f"jitter {seeds.service}")
         self._workers = [f"worker-{number + 1:06}" for number in range(scenario.workers or len(scenario.options))]
         self._router = Router(policy or policy_of(scenario), _profiles(scenario), seeds.routing)
         self._router.note_backlogs({worker: {} for worker in self._workers})
@@ -98,6 +99,8 @@ class SimulatedService:
 
     def _finish(self, visit: Visit) -> None:
         self._router.note_finished(visit.stream, visit.worker, self.env.now)
+        if jitter := self._scenario.random_delay:  # the job has had the mean delay, so only the difference is left
+            visit.finished += self._jitters.expovariate(1 / jitter) - jitter
         if self._learns:
             self._router.estimates[visit.stream].add_cleaning(self.env.now, visit.lane, 1, visit.service or 0.0)
 

@@ -34,7 +34,8 @@ _UTILISATIONS = 0.3, 0.6, 0.8, 0.95
 _FEWEST_BATCHES = 10  # for a comparison to mean anything
 _DISTINCT_BATCHES = 200  # these are sent over and over
 _FAULT_SEED = 7919  # one that a tuning is unlikely to have had
-_CALIBRATION_SHARE = 0.25  # of the time to measure for, and beside it
+_CALIBRATION_LOADS = 0.85, 0.45
+_CALIBRATION_SHARE = 0.25  # of the time to measure for, and beside it, at each of those loads
 _LEAST_CALIBRATION_SECONDS = 2
 
 
@@ -117,8 +118,9 @@ def _predict_and_measure(
     client: Client, batches: Sequence[SpoiledBatch], seconds: float, utilisations: Sequence[float]
 ) -> list[_Checked]:
     with terminal.notes.status("Calibrating"):
-        calibration = calibrate(client, batches, max(_CALIBRATION_SHARE * seconds, _LEAST_CALIBRATION_SECONDS))
-    forecasts = [Forecast.of(calibration, utilisation) for utilisation in utilisations]
+        each = max(_CALIBRATION_SHARE * seconds, _LEAST_CALIBRATION_SECONDS)
+        heavy, light = (calibrate(client, batches, each, load) for load in _CALIBRATION_LOADS)
+    forecasts = [Forecast.of(heavy, light, utilisation) for utilisation in utilisations]
     for forecast in forecasts:
         mean, p95 = map(terminal.duration, (forecast.predicted.response_time, forecast.predicted.p95_response_time))
         terminal.notes.print(f"Predicted for {forecast.rate:.3g} batches/s: a mean of {mean}, and a p95 of {p95}.")

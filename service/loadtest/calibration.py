@@ -1,8 +1,10 @@
-"""Measuring in one short run what the models need, so that they can predict other loads before those are tried."""
+"""Measuring in short runs what the models need, so that they can predict other loads before those are tried."""
 
+import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from statistics import fmean, median
 
 import numpy as np
@@ -22,6 +24,7 @@ from simulation.trace import Timing
 _UTILISATION = 0.7  # high enough for some downgrades, so that the faster lanes are measured too
 _WARM_UP_SHARE = 0.25  # of the run
 _FEWEST_JOBS = 10  # for a lane's own figures. With fewer, the router's estimate stands
+_FARTHEST = 0.5  # that a line through two calibrations is followed beyond them, as a share of their distance
 _FIRST_BATCHES = 3
 _LONGEST_WAIT = 100  # seconds
 
@@ -33,6 +36,7 @@ class Calibration:
     scenario: Scenario
     serve_seconds: float  # of processor time in `serve`, for each batch
     changeover: float  # seconds from one job to the next that waits. The scenario's service times include it
+    rate: float  # the batches a second at which all this was measured
 
     @property
     def service_time(self) -> float:
@@ -43,14 +47,34 @@ class Calibration:
         """The batches a second that would keep the workers so busy, if all ran on the thorough lane."""
         return utilisation * (self.scenario.workers or 1) / self.service_time
 
+    def moved_to(self, rate: float, other: "Calibration") -> "Calibration":
+        """Return the calibration for another rate, on the straight line through this one and an `other`.
+
+        The processes of a service share cores, so their delays and service times grow with the load.
+        """
+        share = float(np.clip((rate - self.rate) / ((other.rate - self.rate) or math.inf), -_FARTHEST, 1 + _FARTHEST))
+
+        def between(own: float, others: float) -> float:
+            return max(own + share * (others - own), min(own, others) / 2)
+
+        stream = self.scenario.streams[0].name
+        stretch = between(self.service_time, other.service_time) / self.service_time
+        lanes = [one.model_copy(update={"mean": stretch * one.figure("mean", stream)}) for one in self.scenario.options]
+        delay = between(self.scenario.delay, other.scenario.delay)
+        jitter = between(self.scenario.jitter, other.scenario.jitter)
+        scenario = self.scenario.model_copy(update={"lanes": lanes, "delay": delay, "jitter": jitter})
+        return replace(self, scenario=scenario, changeover=between(self.changeover, other.changeover), rate=rate)
+
     def plan_at(self, rate: float) -> Plan:
         """The plan that the router would have, which counts its probes as load. They are its second stream here."""
         probes = min(self.rate_at(PROBE_SHARE), rate)
         return with_probes(best_plan(self.scenario.at_rate(rate + probes), effort=QUICK), rate)
 
 
-def calibrate(client: Client, batches: Sequence[SpoiledBatch], seconds: float) -> Calibration:
-    """Keep an idle service fairly busy for about so long. It must route by its own plan."""
+def calibrate(
+    client: Client, batches: Sequence[SpoiledBatch], seconds: float, utilisation: float = _UTILISATION
+) -> Calibration:
+    """Keep an idle service busy for about so long. It must route by its own plan."""
     stream = batches[0].stream.name
     started = time.monotonic()
     for batch in batches[:_FIRST_BATCHES]:
@@ -59,7 +83,7 @@ def calibrate(client: Client, batches: Sequence[SpoiledBatch], seconds: float) -
     workers = len(client.get(ROUTING_NOW)["workers"])
 
     def run_for(share: float, earlier: Sequence[Timing], seed: int) -> Trial:
-        rate = _UTILISATION * workers / _thorough_time_so_far(client, stream, earlier)
+        rate = utilisation * workers / _thorough_time_so_far(client, stream, earlier)
         return run_trial(client, batches, poisson_ticks(rate, share * seconds, seed))
 
     warm_up = run_for(_WARM_UP_SHARE, read_timings(client, time.monotonic() - started), seed=0)
@@ -69,7 +93,23 @@ def calibrate(client: Client, batches: Sequence[SpoiledBatch], seconds: float) -
     scenario = _of_stream(trial.scenario, stream)
     lanes = [_measured(lane, trial.batch_timings, after["changeover"]) for lane in scenario.options]
     serve_seconds = (after["processor_seconds"] - before) / len(trial.sent)
-    return Calibration(scenario.model_copy(update={"lanes": lanes}), serve_seconds, after["changeover"])
+    measured = {"lanes": lanes, **_measured_delay(trial.timings, after["changeover"])}
+    rate = len(trial.sent) / ((1 - _WARM_UP_SHARE) * seconds)
+    return Calibration(scenario.model_copy(update=measured), serve_seconds, after["changeover"], rate)
+
+
+def _measured_delay(timings: Sequence[Timing], changeover: float) -> dict[str, float]:
+    """Return a scenario's `delay` and `jitter`, as the jobs that found their worker idle show them.
+
+    The router's own estimates rest on the last few seconds only. They stand if there are too few such jobs.
+    """
+    in_turn = sorted(timings, key=lambda timing: (timing.worker or "", timing.started))
+    delays = [
+        max(job.started - job.enqueued - changeover, 0) + job.way_back
+        for before, job in pairwise(in_turn)
+        if job.worker and job.worker == before.worker and before.finished <= job.enqueued
+    ]
+    return {"delay": fmean(delays), "jitter": float(np.std(delays))} if len(delays) >= _FEWEST_JOBS else {}
 
 
 def _of_stream(scenario: Scenario, stream: str) -> Scenario:

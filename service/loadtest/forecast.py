@@ -35,9 +35,10 @@ class Forecast:
     predicted: Outcome
 
     @classmethod
-    def of(cls, calibration: Calibration, utilisation: float) -> "Forecast":
-        """From the calibration alone."""
-        rate = calibration.rate_at(utilisation)
+    def of(cls, heavy: Calibration, light: Calibration, utilisation: float) -> "Forecast":
+        """Return the forecast that follows from calibrations under a heavy and a light load."""
+        rate = heavy.rate_at(utilisation)
+        calibration = heavy.moved_to(rate, light)
         plan = calibration.plan_at(rate)
         times = bounded(float(plan.stream_times[0])), bounded(plan.stream_p95s[0])
         service_time = calibration.service_time - calibration.changeover

@@ -47,13 +47,14 @@ def test_with_a_threshold_that_is_never_reached_the_means_are_the_closed_forms(d
     "given",
     [
         scenario(0.8, delay=0.004),
+        scenario(0.3, delay=0.03, jitter=0.025),
         scenario(2.0),
         scenario(0.5, 0.6),
         scenario(0.3, 0.8, discipline="preemptive"),
         scenario(0.8, dispatch="queues"),
         scenario(0.8, workers=8, dispatch="queues"),
     ],
-    ids=["a delay", "overload", "two streams", "preemption", "queues", "eight queues"],
+    ids=["a delay", "jitter", "overload", "two streams", "preemption", "queues", "eight queues"],
 )
 def test_the_model_gives_what_the_simulator_does(given):
     plan = best_plan(given)
