@@ -34,7 +34,7 @@ _UTILISATIONS = 0.3, 0.6, 0.8, 0.95
 _FEWEST_BATCHES = 10  # for a comparison to mean anything
 _DISTINCT_BATCHES = 200  # these are sent over and over
 _FAULT_SEED = 7919  # one that a tuning is unlikely to have had
-_CALIBRATION_LOADS = 0.85, 0.45
+_CALIBRATION_LOADS = 0.9, 0.4
 _CALIBRATION_SHARE = 0.25  # of the time to measure for, and beside it, at each of those loads
 _LEAST_CALIBRATION_SECONDS = 2
 

@@ -24,7 +24,7 @@ from simulation.trace import Timing
 _UTILISATION = 0.7  # high enough for some downgrades, so that the faster lanes are measured too
 _WARM_UP_SHARE = 0.25  # of the run
 _FEWEST_JOBS = 10  # for a lane's own figures. With fewer, the router's estimate stands
-_FARTHEST = 0.5  # that a line through two calibrations is followed beyond them, as a share of their distance
+_FARTHEST = 0.5  # how far a line through two calibrations is followed upward, as a share of their distance
 _FIRST_BATCHES = 3
 _LONGEST_WAIT = 100  # seconds
 
@@ -47,23 +47,24 @@ class Calibration:
         """The batches a second that would keep the workers so busy, if all ran on the thorough lane."""
         return utilisation * (self.scenario.workers or 1) / self.service_time
 
-    def moved_to(self, rate: float, other: "Calibration") -> "Calibration":
-        """Return the calibration for another rate, on the straight line through this one and an `other`.
+    def moved_to(self, rate: float, lighter: "Calibration") -> "Calibration":
+        """Return the calibration for another rate, on the straight line through this one and a `lighter` one.
 
-        The processes of a service share cores, so their delays and service times grow with the load.
+        The processes of a service share cores, so their delays and service times grow with the load. They hardly
+        meet under a light load, so below it the line is flat.
         """
-        share = float(np.clip((rate - self.rate) / ((other.rate - self.rate) or math.inf), -_FARTHEST, 1 + _FARTHEST))
+        share = float(np.clip((rate - self.rate) / ((lighter.rate - self.rate) or math.inf), -_FARTHEST, 1))
 
         def between(own: float, others: float) -> float:
             return max(own + share * (others - own), min(own, others) / 2)
 
         stream = self.scenario.streams[0].name
-        stretch = between(self.service_time, other.service_time) / self.service_time
+        stretch = between(self.service_time, lighter.service_time) / self.service_time
         lanes = [one.model_copy(update={"mean": stretch * one.figure("mean", stream)}) for one in self.scenario.options]
-        delay = between(self.scenario.delay, other.scenario.delay)
-        jitter = between(self.scenario.jitter, other.scenario.jitter)
+        delay = between(self.scenario.delay, lighter.scenario.delay)
+        jitter = between(self.scenario.jitter, lighter.scenario.jitter)
         scenario = self.scenario.model_copy(update={"lanes": lanes, "delay": delay, "jitter": jitter})
-        return replace(self, scenario=scenario, changeover=between(self.changeover, other.changeover), rate=rate)
+        return replace(self, scenario=scenario, changeover=between(self.changeover, lighter.changeover), rate=rate)
 
     def plan_at(self, rate: float) -> Plan:
         """The plan that the router would have, which counts its probes as load. They are its second stream here."""
