@@ -25,6 +25,8 @@ class Restartable:
         self._scratch = tempfile.TemporaryDirectory(prefix="cleanlane-")
         self.folder = Path(self._scratch.name)
         self.port = free_port()
+        self.program: object = sys.executable
+        self.user: str | None = None  # that it runs as, if not as this process's
         self.command: list[object] = []
         self.variables: Mapping[str, str] = {}
 
@@ -39,9 +41,9 @@ class Restartable:
     def start(self) -> None:
         """Start it, and wait until it is ready."""
         with (self.folder / "log").open("a") as log:
-            command = [sys.executable, *map(str, self.command)]
+            command = list(map(str, [self.program, *self.command]))
             variables = {**os.environ, **self.variables}
-            self.process = subprocess.Popen(command, stdout=log, stderr=log, env=variables)
+            self.process = subprocess.Popen(command, stdout=log, stderr=log, env=variables, user=self.user)
         while self.process.poll() is None:
             if self.is_ready():
                 return

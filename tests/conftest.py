@@ -9,6 +9,7 @@ import pytest
 from hypothesis import settings
 
 import cleanlane
+from benchmarks.postgres import LocalPostgres, postgres_programs
 from benchmarks.processes import LocalBroker
 from cleanlane.machine_code import load_for_lanes
 from cleanlane.workspace.folder import open_workspace
@@ -160,3 +161,12 @@ def broker(local_broker):
 @pytest.fixture
 def topics(broker):
     return Topics(broker)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A real PostgreSQL server. Each test takes a database of its own from it."""
+    if not postgres_programs():
+        pytest.skip("needs PostgreSQL: apt-get install postgresql")
+    with LocalPostgres() as running:
+        yield running

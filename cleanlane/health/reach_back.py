@@ -13,7 +13,7 @@ from cleanlane.health.records import Records
 from cleanlane.health.verdicts import Verdicts
 from cleanlane.schema.readings import Readings
 
-_ONSET = np.dtype([("since", "f8"), ("age", "i4"), ("fault", "u1"), ("flag", "u1")], align=True)
+ONSET = np.dtype([("since", "f8"), ("age", "i4"), ("fault", "u1"), ("flag", "u1")], align=True)
 
 Onsets: TypeAlias = dict[str, Records]  # by key: for each column, the fault that began before a batch, if there is one
 
@@ -33,7 +33,7 @@ def reach_back(verdicts: Verdicts, readings: Readings, times: Floats, later: Ons
     assert verdicts.since is not None and verdicts.is_aside is not None
     if not later and verdicts.fault.max(initial=0) <= Fault.MISSING:
         return {}
-    onsets = np.zeros((len(readings.keys), len(verdicts.fault)), _ONSET)
+    onsets = np.zeros((len(readings.keys), len(verdicts.fault)), ONSET)
     for position, key in enumerate(readings.keys if later else ()):
         if later and key in later:
             onsets[position] = later[key]

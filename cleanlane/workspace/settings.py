@@ -19,6 +19,7 @@ from cleanlane.schema.column import Column, Quality, SensorColumn
 from cleanlane.schema.model import DEFAULT_MAX_FILL, Flags, Schema
 from cleanlane.schema.quantities import NO_QUANTITY, catalogue
 from cleanlane.validation import Section
+from cleanlane.workspace.database_url import check_database_url
 
 NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
 STATE_NAME = f"^{NAME}-[0-9a-f]+$"
@@ -127,6 +128,7 @@ class StreamSettings(Section):
     unique: list[str] = Field(default_factory=list)
     checks: list[CheckSettings] = Field(default_factory=list)
     handlers: list[str] = Field(default_factory=list)
+    into: Annotated[str, AfterValidator(check_database_url)] | None = None  # the database that `serve` writes into
     keep_tunings: int = Field(default=5, ge=0, le=1000)
     names: Literal["sent", "workspace"] = "sent"
     max_versions: int = Field(default=32, ge=2, le=1000)

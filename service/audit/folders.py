@@ -11,9 +11,14 @@ from service.storage.retained import Retained
 
 def stores_of(workspace: Path, data: Path | None) -> list[Retained]:
     """The results of HTTP batches, and those of topics."""
-    databases = [*_databases(workspace, data, BATCHES), *_databases(workspace, data, TOPIC_RESULTS)]
-    if not databases:
+    if not (stores := existing_stores(workspace, data)):
         raise InputError(f"{data or workspace / 'data'} holds no results. Give the data folder of serve as --data.")
+    return stores
+
+
+def existing_stores(workspace: Path, data: Path | None) -> list[Retained]:
+    """Return the same stores as `stores_of`, or none if no service has run."""
+    databases = [*_databases(workspace, data, BATCHES), *_databases(workspace, data, TOPIC_RESULTS)]
     return [Retained(ResultStore(database)) for database in databases]
 
 

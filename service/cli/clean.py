@@ -14,15 +14,18 @@ from cleanlane.labels.rows import unknown_sensors
 from cleanlane.workspace.folder import open_workspace
 from cleanlane.workspace.labels import entries_by_stream, labels_of
 from service.cli import terminal
+from service.cli.files.back_filling import BackFill
 from service.cli.files.parts import CleanedPart
 from service.cli.files.paths import Task, task_for_file, tasks_for_folder
 from service.cli.files.reading import Choices, FileReader
 from service.cli.files.spreading import cleaned_parts, processes_for
 from service.cli.files.totals import Totals
 from service.cli.files.writing import make_folders, write_episodes, write_parts
-from service.cli.options import AnyStream, BadRows, Workspace
+from service.cli.options import AnyStream, BadRows, Workspace, database_url
 from service.cli.schema import StreamChoice, tell_of_version
 from service.settings.loading import read_settings
+from service.sql.opening import open_database
+from service.sql.tables import READINGS
 
 _MOST_WARNINGS = 5
 
@@ -39,8 +42,12 @@ def clean(
     stream: AnyStream = None,
     lane: Annotated[str, Option(metavar="NAME", help="The lane to run.")] = "thorough",
     out: Annotated[
-        Path, Option(metavar="FILE", help="CSV, unless it ends in .json, .jsonl or .parquet. For a folder, a folder.")
-    ] = Path("-"),
+        Path | None,
+        Option(metavar="FILE", help="CSV, unless it ends in .json, .jsonl or .parquet. For a folder, a folder."),
+    ] = None,
+    into: Annotated[
+        str | None, Option(metavar="URL", help="Write the readings into sqlite:///PATH or postgresql://USER@HOST/DB.")
+    ] = None,
     changes: Annotated[
         Path | None, Option(metavar="FILE", help="Write the change log here. For a folder, a folder.")
     ] = None,
@@ -59,8 +66,10 @@ def clean(
     tuned = opened.stream(stream)
     tuned.lane(lane)  # refuses an unknown lane
     skips_bad_rows = (bad_rows or tuned.settings.bad_rows) == "skip"
-    choices = Choices(lane=lane, flag_only=flag_only, flags=flags, skips_bad_rows=skips_bad_rows)
-    if flag_only and not (changes or health or choices.applied_to(tuned.schema).flags):
+    url = None if into is None else database_url(into)
+    out = out or (None if url else Path("-"))
+    choices = Choices(lane, flag_only=flag_only, flags=flags, skips_bad_rows=skips_bad_rows, has_database=bool(url))
+    if flag_only and not (url or changes or health or choices.applied_to(tuned.schema).flags):
         raise InputError("with --flag-only the flags are the whole result. Add --flags, or --changes FILE.")
     is_folder = file.is_dir()
     if is_folder:
@@ -74,21 +83,27 @@ def clean(
     reader = FileReader(tuned, labels_of(entries), choices, read_settings(opened).limits)
     with ExitStack() as stack:
         health_file = stack.enter_context(terminal.output(health)) if health else None
+        back_fill = BackFill(stack.enter_context(closing(open_database(url))), tuned.name) if url else None
         parts = cleaned_parts(reader.jobs(tasks), processes or processes_for(tasks), scheduler)
         counted = _counted(stack.enter_context(closing(parts)), reader.totals, shows_progress=str(out) != "-")
-        left_out += _write(tasks, stack.enter_context(closing(counted)), is_folder=is_folder)
+        stack.enter_context(closing(counted))
+        left_out += _write(tasks, back_fill.passing_on(counted) if back_fill else counted, is_folder=is_folder)
         if not reader.totals.rows:
             raise InputError(f"{name_of(file)}: {NO_ROWS}")
-        episodes = reader.episodes()
+        if back_fill:
+            back_fill.finish(reader.episodes())
+        episodes = reader.episode_records()
         if health and health_file:
             write_episodes(episodes, health_file, health)
 
     reader.totals.tell(lane)
+    if back_fill:
+        terminal.notes.print(f"The table {READINGS.name} has all {back_fill.values:,} values.")
     terminal.notes.print(f"The tuning was {tuned.version}.")
     _tell_of_left_out(left_out)
     for warning in unknown_sensors(entries, tuned.sensors | reader.sensors)[:_MOST_WARNINGS]:
         terminal.notes.print(terminal.printable(f"Warning: {warning}"))
-    _tell_of_health(episodes, is_written=health is not None)
+    _tell_of_health(episodes, is_written=bool(health or url))
     for number in reader.totals.versions:
         version = reader.tracker.store.history.get(number)
         if version:

@@ -12,9 +12,10 @@ from cleanlane.labels.file import read_rows
 from cleanlane.labels.rows import LabelRow, unknown_sensors
 from cleanlane.workspace.folder import open_workspace
 from cleanlane.workspace.labels import LABELS_FILE, add_rows, entries_by_stream, remove_row, stored_rows
-from service.audit.folders import reported_sensors
+from service.audit.folders import existing_stores, reported_sensors
 from service.cli import terminal
 from service.cli.options import AnyStream, DataFolder, Json, Workspace
+from service.watchers.relabelling import beyond_reach
 
 Sensor = Annotated[str, Option("--key", metavar="KEY", help="The sensor.")]
 Note = Annotated[str, Option(metavar="TEXT", help="Why. It goes into the change log.")]
@@ -114,7 +115,8 @@ def remove(row: Annotated[int, Argument(metavar="ROW", help="Its number in the l
 
 def _store(rows: Sequence[LabelRow], using: Path, data: Path | None, *, allows_new_sensors: bool) -> None:
     workspace = open_workspace(using)
-    for name, entries in entries_by_stream(workspace, rows).items():
+    by_stream = entries_by_stream(workspace, rows)
+    for name, entries in by_stream.items():
         known = workspace.streams[name].sensors
         if allows_new_sensors or not unknown_sensors(entries, known):
             continue
@@ -122,3 +124,7 @@ def _store(rows: Sequence[LabelRow], using: Path, data: Path | None, *, allows_n
             raise InputError(f"{unknown[0]} For a sensor that is still to come, add --new-sensor.")
     add_rows(workspace, rows)
     terminal.notes.print(f"Added to {using / LABELS_FILE}. A running service applies it at once; tune learns from it.")
+    if stores := existing_stores(using, data):
+        for name, entries in by_stream.items():
+            if warning := beyond_reach((label for _, label in entries), name, stores):
+                terminal.notes.print(f"Warning: {warning}")

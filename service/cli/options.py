@@ -6,6 +6,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from cleanlane.errors import InputError
+from cleanlane.workspace.database_url import anchored, check_database_url
+
 
 class BadRowsChoice(StrEnum):
     """What becomes of a file that has a row which cannot be read."""
@@ -47,3 +50,11 @@ AnyStream = Annotated[str | None, Option("--stream", metavar="NAME", help="The s
 DataFolder = Annotated[
     Path | None, Option("--data", metavar="DIR", help="The data folder, if serve was given one of its own.")
 ]
+
+
+def database_url(given: str) -> str:
+    """Return the URL that `--into` has given, with SQLite's file as an absolute path."""
+    try:
+        return anchored(check_database_url(given), Path.cwd())
+    except ValueError as error:
+        raise InputError(f"--into: {error}") from None

@@ -12,9 +12,7 @@ from typing import Annotated
 from typer import Option
 
 from cleanlane.errors import InputError
-from service.cli.options import (
-    Directory,
-)
+from service.cli.options import Directory, database_url
 from service.cli.signals import until_stopped
 from service.http.server import make_server
 from service.runtime.wiring import running
@@ -45,6 +43,9 @@ def serve(
     kafka: Annotated[
         str | None, Option(metavar="BOOTSTRAP", help="Clean the topics of this Kafka cluster too.")
     ] = None,
+    into: Annotated[
+        str | None, Option(metavar="URL", help="Write all readings into sqlite:///PATH or postgresql://USER@HOST/DB.")
+    ] = None,
     start: Annotated[
         str | None, Option(metavar="beginning|end", help="Where to begin in a topic that it has never read.")
     ] = None,
@@ -55,7 +56,7 @@ def serve(
     """Clean batches as they arrive, over HTTP and from Kafka."""
     if start:
         os.environ["CLEANLANE_KAFKA_START"] = start
-    config = LiveConfig(workspace, lane)
+    config = LiveConfig(workspace, lane, into=None if into is None else database_url(into))
     kafka = kafka or config.settings.kafka.bootstrap or None
     set_up_logging(config.settings.service.log_format)
     if workers is None:

@@ -10,7 +10,7 @@ from routing.assignment import Assignment
 from routing.planner import Policy
 from routing.router import Route, Router, StreamProfile
 from service.jobs.outcomes import Completion, Status
-from service.jobs.records import JobKind, Reason
+from service.jobs.records import JobKind
 
 
 class WorkerLoad(NamedTuple):
@@ -75,8 +75,7 @@ class Dispatcher:
                 travel.back.add(now, done.way_back)
             if ticket.is_batch:
                 self._router.note_outsize_finished(ticket.stream, ticket.worker, ticket.rows)
-            is_whole = ticket.reason is not Reason.LABELS  # which cleans only some of its rows
-            if done.status is not Status.CLEANED or done.lane not in estimates.cleaning or not is_whole:
+            if done.status is not Status.CLEANED or done.lane not in estimates.cleaning or ticket.is_partial:
                 return
             if done.cleaning_seconds:
                 estimates.add_cleaning(now, done.lane, ticket.rows, done.cleaning_seconds)

@@ -16,8 +16,9 @@ import pyarrow.compute as pc
 
 from cleanlane.arrays import Ints
 from cleanlane.faults import Flag
+from cleanlane.io.cells.keys import listed_key
 from service.dashboard.results import Result
-from service.fleet.stream import listed_key, times_of
+from service.fleet.stream import times_of
 from service.jobs.outcomes import Status
 
 VALUE = "value:"  # before the name of a column of numbers

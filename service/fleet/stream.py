@@ -4,7 +4,6 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from hashlib import sha256
 from itertools import groupby
 
 import numpy as np
@@ -13,6 +12,7 @@ from cleanlane.arrays import Floats, Mask
 from cleanlane.faults import FAULT_WORDS, FLAG_WORDS, Flag
 from cleanlane.health.episodes import SHORTEST_EPISODE, Episode, EpisodeTracker
 from cleanlane.health.verdicts import Verdicts
+from cleanlane.io.cells.keys import LONGEST_KEY, listed_key
 from cleanlane.schema.model import Schema
 from cleanlane.schema.readings import Readings
 from service.fleet.roster import Roster
@@ -20,7 +20,6 @@ from service.fleet.sightings import Arrival, are_silent
 from service.fleet.states import REPORTING, STATES, State, StateChange
 from service.jobs.records import Job, Message
 
-_LONGEST_KEY = 200  # characters
 _GRACE_FOR_A_PEER = 120.0  # seconds. The server that last heard a sensor is the first to call it silent
 _PLAIN_STATES = np.full(len(Flag), State.GOOD, np.uint8)  # by flag
 _PLAIN_STATES[Flag.UNCHECKED] = State.UNCHECKED
@@ -45,7 +44,7 @@ class StreamSensors:
         if readings is None or not len(readings):
             return []
         verdicts = job.context.episode_verdicts(readings, schema) if job.context else None
-        if max(map(len, readings.keys)) > _LONGEST_KEY:
+        if max(map(len, readings.keys)) > LONGEST_KEY:
             readings = replace(readings, keys=list(map(listed_key, readings.keys)))
         times = times_of(readings, job.ticket.received)
         self._arrivals.append(_arrival_of(readings, times, verdicts, schema))
@@ -165,11 +164,6 @@ class StreamSensors:
         flag = FLAG_WORDS.index(change.state) if change.state in FLAG_WORDS else Flag.SUSPECT
         start = change.since
         return Episode(change.key, column, start, start, start, Counter({fault: readings}), Counter({flag: readings}))
-
-
-def listed_key(key: str) -> str:
-    """A very long key is listed by its start and its digest."""
-    return key if len(key) <= _LONGEST_KEY else f"{key[: _LONGEST_KEY - 20]}…{sha256(key.encode()).hexdigest()[:16]}"
 
 
 def times_of(readings: Readings, received: float) -> Floats:

@@ -1,5 +1,6 @@
 """The routes that list, add and remove the rows of `labels.csv`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Annotated
 
@@ -16,6 +17,8 @@ from service.http import openapi
 from service.settings.labels import LiveLabels
 from service.settings.live import LiveConfig
 from service.sources.bodies import Bodies, declared_format
+from service.storage.retained import Retained
+from service.watchers.relabelling import beyond_reach
 
 NewSensor = Annotated[bool, Query(description="Take a verdict on a sensor that has not reported yet.")]
 
@@ -29,6 +32,7 @@ class LabelRoutes:
     config: LiveConfig
     labels: LiveLabels
     fleet: Fleet
+    stores: Sequence[Retained]
     bodies: Bodies = field(default_factory=Bodies)
 
     def add_to(self, router: APIRouter) -> None:
@@ -54,7 +58,10 @@ class LabelRoutes:
         ]
 
     async def add_labels(self, request: Request, new_sensor: NewSensor = False) -> list[dict[str, str]]:
-        """Add one verdict or several, all or none. They hold for the next batch, and revise the retained ones."""
+        """Add one verdict or several, all or none. They hold for the next batch, and revise the retained ones.
+
+        If a stream's earliest new verdict begins before the retained results, it comes back with a `warning`.
+        """
         format = declared_format(request)
         async with self.bodies.receiving(request, self.config.settings.limits) as body:
             return await run_in_threadpool(self._add, body, format, allows_new_sensors=new_sensor)
@@ -74,9 +81,13 @@ class LabelRoutes:
         if not 0 < len(table) <= _MOST_ROWS:
             raise InputError(f"the request has {len(table):,} verdicts. Send from 1 to {_MOST_ROWS:,}.")
         rows = rows_of(table, "the request", workspace.usual_stream)
+        warnings = {}
         for name, entries in entries_by_stream(workspace, rows).items():
+            if warning := beyond_reach((label for _, label in entries), name, self.stores):
+                earliest = min(entries, key=lambda entry: entry.label.start)
+                warnings[earliest.row] = {"warning": warning}
             known = workspace.streams[name].sensors | self.fleet.keys(name) if entries else set()
             if not allows_new_sensors and (unknown := unknown_sensors(entries, known)):
                 raise InputError(f"{unknown[0]} For a sensor that is still to come, add ?new_sensor=true.")
         add_rows(workspace, rows)
-        return [row.described(row.stream) for row in rows]
+        return [row.described(row.stream) | warnings.get(row, {}) for row in rows]

@@ -141,7 +141,7 @@ class Owner:
         # A job carries the history that its lane uses. One that may get a second pass carries all there is.
         lane = stream.lanes.get(route.lane)
         has_better_lane = lane is None or not stream.lanes["fast"].is_copy
-        may_get_second_pass = self._parts.config.settings.service.second_passes and has_better_lane
+        may_get_second_pass = self._parts.config.has_second_passes(offer.stream) and has_better_lane
         depth = context.times.shape[1]
         own_depth = depth if lane is None or may_get_second_pass else lane.history_for(stream.schema)
         job = Job(ticket, batch.table, batch.readings, context.last(own_depth), offer.messages, stream.schema)
@@ -152,16 +152,5 @@ class Owner:
 
 
 def _probe_of(ticket: Ticket, batch: Decoded, context: Context, route: Route, seed: int) -> OpenJob:
-    ticket = replace(
-        ticket,
-        id=secrets.token_hex(16),
-        kind=JobKind.PROBE,
-        destination=Destination.NOWHERE,
-        worker=route.worker,
-        lane=route.lane,
-        downgrades=(),
-        digest=None,
-        probe_seed=seed,
-        rows_as=None,
-    )
+    ticket = replace(ticket.for_another_job(JobKind.PROBE, route), destination=Destination.NOWHERE, probe_seed=seed)
     return OpenJob(ticket, wire.encode_job(Job(ticket, batch.table, batch.readings, context), batch.encoded))

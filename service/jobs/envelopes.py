@@ -24,9 +24,17 @@ def sensor_of(message: Message) -> str:
 
 
 def read_with_envelopes(table: Table, schema: Schema, messages: Sequence[Message]) -> Readings:
-    """`messages` has one for each row, or one for them all. Only a single reading takes its time from its message."""
-    if not (messages and len(table)):
-        return schema.read(table)
+    """Return a batch's readings, with the sensors and times that `places_with_envelopes` gives."""
+    return schema.read(table, places_with_envelopes(table, schema, messages) if len(table) else None)
+
+
+def places_with_envelopes(table: Table, schema: Schema, messages: Sequence[Message]) -> Places:
+    """Return each row's sensor and time. Only a single reading takes its time from its message.
+
+    `messages` has one for each row, or one for them all, or none.
+    """
+    if not messages:
+        return schema.places(table)
 
     def sensors() -> list[str]:
         return list(map(sensor_of, messages)) * (len(table) if len(messages) == 1 else 1)
@@ -42,7 +50,7 @@ def read_with_envelopes(table: Table, schema: Schema, messages: Sequence[Message
     if schema.time and is_gathered and all(message.timestamp for message in messages):
         sent = np.array([message.timestamp for message in messages]) / 1000
         times = sent if times is None else np.where(_lacks_a_time(table, schema), sent, times)
-    return schema.read(table, Places(key_of_row, keys, times))
+    return Places(key_of_row, keys, times)
 
 
 def _lacks_a_time(table: Table, schema: Schema) -> list[bool]:

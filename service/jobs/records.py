@@ -31,6 +31,15 @@ class Reason(StrEnum):
 
     SECOND_PASS = "second_pass"  # it took a faster lane, and `thorough` now has time for it
     LABELS = "labels"  # a user's verdicts on its readings have changed
+    HINDSIGHT = "hindsight"  # a fault that was found later had begun within it
+
+
+class Republishing(StrEnum):
+    """Which topics get the result of a redo."""
+
+    BOTH = "both"  # the output and the changes
+    CHANGES = "changes"
+    NEITHER = "neither"
 
 
 class Destination(StrEnum):
@@ -79,6 +88,7 @@ class Ticket:
     probe_seed: int = 0  # of a probe: for the faults that it plants
     revises: str = ""  # this and the next: of a redo. This is the id of the batch whose result it replaces
     reason: Reason | None = None
+    republishing: Republishing = Republishing.BOTH  # of a redo, if its destination is a topic
     revision: int = 1  # of its result
     labels: str = ""  # the digest of its stream's labels when it was queued
     first_time: float | None = None  # this and the next: of its readings and their history
@@ -95,9 +105,19 @@ class Ticket:
         return self.kind is JobKind.BATCH
 
     @property
+    def is_partial(self) -> bool:
+        """Whether it is a redo that is done for some rows' sake. If these come out the same, it is no revision."""
+        return self.reason in (Reason.LABELS, Reason.HINDSIGHT)
+
+    @property
     def attempt(self) -> str:
         """What tells this job from a replay of the same batch."""
         return f"{self.enqueued!r} {self.id}"[:_LONGEST_ATTEMPT]
+
+    def for_another_job(self, kind: JobKind, route: Route) -> "Ticket":
+        """Return a ticket for a probe or a redo of the same batch. No client waits for its result."""
+        own = replace(self, id=secrets.token_hex(16), kind=kind, downgrades=(), digest=None, rows_as=None)
+        return replace(own, worker=route.worker, lane=route.lane, priority=route.priority)
 
 
 @dataclass(frozen=True)
@@ -110,28 +130,25 @@ class Job:
     context: Context | None = None
     messages: tuple[Message, ...] = ()  # those that it came in, if its destination is a topic
     schema: Schema | None = None  # that it is cleaned and written with, whatever is set or tuned later
-    earlier: Earlier | None = None  # of a redo that cleans only the rows which changed labels affect
+    earlier: Earlier | None = None  # of a redo that publishes only what it changes
 
     def readings_under(self, schema: Schema) -> Readings | None:
         """Return its readings, if they are what this schema has read."""
         return self.readings if schema is self.schema else None
 
+    @property
+    def revises_some_rows(self) -> bool:
+        """Whether it is a redo that keeps the earlier result of all but the affected rows."""
+        return self.earlier is not None and self.earlier.sensors is not None
+
     def again(self, reason: Reason, route: Route, revision: int, labels: str) -> "Job":
         """Return a job that gives the finished batch a higher revision."""
         ticket = replace(
-            self.ticket,
-            id=secrets.token_hex(16),
-            kind=JobKind.REDO,
+            self.ticket.for_another_job(JobKind.REDO, route),
             reason=reason,
             labels=labels,
             revises=self.ticket.revises or self.ticket.id,
             revision=revision,
-            worker=route.worker,
-            lane=route.lane,
-            priority=route.priority,
-            downgrades=(),
-            digest=None,
-            rows_as=None,
             enqueued=time.time(),
         )
         return replace(self, ticket=ticket)

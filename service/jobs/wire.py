@@ -28,7 +28,7 @@ from cleanlane.workspace.plain import from_plain, to_plain
 from service.jobs import older_frames
 from service.jobs.frames import DAMAGE, header_of, pack, unpack
 from service.jobs.outcomes import Completion, Status
-from service.jobs.records import Destination, Job, JobKind, Message, Reason, Ticket
+from service.jobs.records import Destination, Job, JobKind, Message, Reason, Republishing, Ticket
 
 _VERDICT_MATRICES = ("fault", "flag", "age")
 _SCHEMAS_CACHED = 64
@@ -90,6 +90,7 @@ def encode_job(job: Job, table: EncodedTable | None = None) -> bytes:
             header["labels"] = context.labels
     if job.earlier:
         header["earlier_labels"] = job.earlier.labels
+        header["earlier_sensors"] = job.earlier.sensors
     schema = _encode_schema(job.schema) if job.schema else b""
     earlier = encode_changes(job.earlier.changes) if job.earlier else b""
     return pack(header, table.body, schema, earlier, orjson.dumps(job.messages), arrays=arrays)
@@ -128,13 +129,18 @@ def _decode_job(frame: bytes, with_rows: bool) -> Job:
         context=context,
         messages=tuple(map(_decode_message if with_rows else _decode_identity, orjson.loads(messages))),
         schema=_decode_schema(schema) if schema else None,
-        earlier=Earlier(decode_changes(earlier), _decode_labels(header["earlier_labels"])) if earlier else None,
+        earlier=_decode_earlier(earlier, header) if earlier else None,
     )
 
 
 def ticket_of(frame: bytes) -> Ticket:
     """Return the ticket of a job that this release has encoded, and leave its data unread."""
     return _decode_ticket(header_of(frame)["ticket"])
+
+
+def _decode_earlier(changes: bytes, header: dict[str, Any]) -> Earlier:
+    sensors = header.get("earlier_sensors", ())
+    return Earlier(decode_changes(changes), _decode_labels(header["earlier_labels"]), sensors and tuple(sensors))
 
 
 def _decode_labels(labels: Iterable[dict[str, Any]]) -> tuple[Label, ...]:
@@ -156,6 +162,7 @@ def _decode_ticket(fields: dict[str, Any]) -> Ticket:
     fields["kind"] = JobKind(fields["kind"])
     fields["destination"] = Destination(fields["destination"])
     fields["reason"] = fields["reason"] and Reason(fields["reason"])
+    fields["republishing"] = Republishing(fields.get("republishing", Republishing.BOTH))
     fields["rows_as"] = fields["rows_as"] and Format(fields["rows_as"])
     return Ticket(**fields)
 

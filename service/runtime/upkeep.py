@@ -11,6 +11,7 @@ from service.runtime.kafka import KafkaParts
 from service.settings.live import LiveConfig
 from service.settings.routing import policy_of, profiles_of
 from service.settings.tables import Settings
+from service.sinks.databases import Databases
 from service.storage.results import ResultStore
 from service.workers.crew import Crew
 from service.workers.work import warm_up_lanes
@@ -61,13 +62,14 @@ def _fixed_at_start(settings: Settings) -> tuple[object, ...]:
     return settings.kafka, settings.service.workers, settings.service.log_format
 
 
-def tidy(config: LiveConfig, store: ResultStore, kafka: KafkaParts | None) -> None:
+def tidy(config: LiveConfig, store: ResultStore, kafka: KafkaParts | None, databases: Databases) -> None:
     """Expire results, keep the write-ahead logs short, and notice when a full disk has room again."""
     settings = config.settings.service
-    finished_before = time.time() - settings.retention_seconds
-    store.expire(finished_before, time.time() - settings.dead_retention_seconds, settings.max_result_bytes)
+    finished_before = time.time() - config.retention_seconds
+    failed_before = time.time() - settings.dead_retention_seconds
+    store.expire(finished_before, failed_before, settings.max_result_bytes, databases.streams)
     if kafka:  # a failed batch of a topic is kept among the dead letters, and so may go at once
-        kafka.store.expire(finished_before, time.time(), settings.max_topic_result_bytes)
+        kafka.store.expire(finished_before, time.time(), settings.max_topic_result_bytes, databases.streams)
     for one in [store, kafka.store] if kafka else [store]:
         one.database.checkpoint()
         one.database.recover()

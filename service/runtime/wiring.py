@@ -32,6 +32,7 @@ from service.runtime.kafka import KafkaParts, on_kafka
 from service.settings.labels import LiveLabels
 from service.settings.live import LiveConfig
 from service.settings.routing import policy_of, profiles_of
+from service.sinks.databases import Databases
 from service.sinks.delivery import Delivery
 from service.sinks.late_messages import LateMessages
 from service.sinks.recent_rows import RecentRows
@@ -49,9 +50,10 @@ from service.storage.retained import Retained
 from service.storage.unwatched import Unwatched
 from service.threads import every, in_background
 from service.upgrade.data_folder import is_outdated, upgrade_data_folder
-from service.watchers.following import Following
+from service.watchers.following import Followed, Following
 from service.watchers.gauges import Gauges
 from service.watchers.metrics import Metrics
+from service.watchers.reaching_back import OnsetWatcher
 from service.watchers.redos import Redos
 from service.watchers.status import ServiceStatus
 from service.watchers.timings import Timings
@@ -88,6 +90,7 @@ def running(config: LiveConfig, workers: int, data: Path, bootstrap: str | None)
             one.forget_unfinished()
 
         # The path of a batch.
+        databases = Databases(config, stores)
         recent_rows = RecentRows(config)
         delivery = Delivery()
         delivery.sinks += recent_rows, lambda finished: events.completed.publish(finished.reply.done)
@@ -100,18 +103,19 @@ def running(config: LiveConfig, workers: int, data: Path, bootstrap: str | None)
         parts = IntakeParts(config, labels, schemas, dispatcher, crew, events, origin)
         inputs = Inputs(parts, store)
         planning = Planning(dispatcher, kafka.servers.demands if kafka else list)
-        listener = _add_kafka(kafka, parts, delivery, inputs, planning, store) if kafka else None
+        listener = _add_kafka(kafka, parts, delivery, inputs, planning, store, databases) if kafka else None
+        delivery.sinks.append(databases)
 
         # The watchers. They subscribe before the first job can finish.
-        status = ServiceStatus(config, inputs, dispatcher, planning, pool, listener, Timings(events))
+        status = ServiceStatus(config, inputs, dispatcher, planning, pool, listener, Timings(events), databases)
         fleet_store = FleetStore(stack.enter_context(closing(Database(data, FLEET))))
         fleet = stack.enter_context(closing(Fleet(config, fleet_store, is_on_kafka=kafka is not None)))
         metrics = Metrics(config, Gauges(status, schemas, fleet), events)
         keeper = Keeper(status, stack.enter_context(closing(Database(data, DASHBOARD))), metrics, events)
-        following = Following([Unwatched(one.database) for one in stores], fleet, keeper)
-        # With `exactly_once` no message is published again, so the results of topics get no redo.
-        redoable = [store] if config.settings.kafka.delivery == "exactly_once" else stores
-        redos = Redos(parts, list(map(Retained, redoable)), metrics)
+        logs = [Followed(Unwatched(one.database), OnsetWatcher(config, one.database)) for one in stores]
+        following = Following(logs, fleet, keeper)
+        retained = list(map(Retained, stores))
+        redos = Redos(parts, retained, metrics, databases.is_behind)
 
         letters: DeadLetters = StoredLetters(store, inputs, config)
         if kafka:
@@ -127,6 +131,7 @@ def running(config: LiveConfig, workers: int, data: Path, bootstrap: str | None)
 
         def plan() -> None:
             upkeep.take_up_changes(config, kafka, planning)
+            databases.start_new()
             inputs.start_new()
             planning.replan()
 
@@ -141,6 +146,7 @@ def running(config: LiveConfig, workers: int, data: Path, bootstrap: str | None)
             delivery.publish_first = late_messages.add
             stack.enter_context(in_background("late messages", late_messages.run))
             stack.enter_context(in_background("share the fleet", FleetSharing(fleet, kafka.cluster, origin).run))
+        stack.enter_context(closing(databases)).start_new()
         stack.callback(following.catch_up)
         stack.enter_context(every(_WATCH_SECONDS, "watch the results", watch_results, is_due_at_the_end=True))
         stack.callback(pool.stop)
@@ -155,18 +161,25 @@ def running(config: LiveConfig, workers: int, data: Path, bootstrap: str | None)
         stack.enter_context(in_background("redos", redos.run))
         stack.enter_context(closing(inputs)).start()
         stack.enter_context(every(REPLAN_SECONDS, "plan", plan))
-        stack.enter_context(every(_TIDY_SECONDS, "tidy the data folder", partial(upkeep.tidy, config, store, kafka)))
+        tidy = partial(upkeep.tidy, config, store, kafka, databases)
+        stack.enter_context(every(_TIDY_SECONDS, "tidy the data folder", tidy))
         stack.enter_context(every(_TIDY_SECONDS, "follow the schema versions", schemas.refresh))
 
         dashboard = Dashboard(status, schemas, fleet, keeper, letters, labels)
         watched_routes = dashboard.routes()
         SensorRoutes(config, fleet).add_to(watched_routes)
-        LabelRoutes(config, labels, fleet).add_to(watched_routes)
+        LabelRoutes(config, labels, fleet, retained).add_to(watched_routes)
         yield make_app(status, metrics, batch_routes, watched_routes, following.catch_up)
 
 
 def _add_kafka(
-    kafka: KafkaParts, parts: IntakeParts, delivery: Delivery, inputs: Inputs, planning: Planning, store: ResultStore
+    kafka: KafkaParts,
+    parts: IntakeParts,
+    delivery: Delivery,
+    inputs: Inputs,
+    planning: Planning,
+    store: ResultStore,
+    databases: Databases,
 ) -> Listener:
     """Add the workers on other machines, the sink for other servers, and each stream's input topic."""
     parts.crew.kinds.append(kafka.workers)
@@ -175,6 +188,6 @@ def _add_kafka(
         kafka.cluster, kafka.producer, parts.origin, kafka.workers, kafka.servers, planning.own_demand, parts.crew.hear
     )
     stores = {Destination.STORE: store, Destination.TOPIC: kafka.store}
-    topic_parts = TopicParts(kafka.cluster, kafka.producer, stores, listener.note_company)
+    topic_parts = TopicParts(kafka.cluster, kafka.producer, stores, databases.is_behind, listener.note_company)
     inputs.openers.append(partial(TopicSource, parts, topic_parts))
     return listener

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from cleanlane.errors import CleanlaneError, WorkspaceError
 from cleanlane.schema.model import Schema
+from cleanlane.workspace.database_url import anchored
 from cleanlane.workspace.folder import SETTINGS_FILE, Workspace, kept_lanes, open_workspace
 from cleanlane.workspace.settings import STATE_NAME
 from cleanlane.workspace.state import TunedStream
@@ -18,6 +19,7 @@ from service.settings.tables import Settings
 log = logging.getLogger(__name__)
 
 _VERSIONS_KEPT = 32
+_RETENTION_WITH_A_DATABASE = 30 * 86_400  # seconds. An hourly sensor has been frozen for two days before that is sure
 
 
 class LiveConfig:
@@ -26,8 +28,12 @@ class LiveConfig:
     Tuning replaces the file last and in one step, so watching it alone is enough to see a new tuning.
     """
 
-    def __init__(self, path: Path, lane: str | None = None, text: str | None = None) -> None:
-        """`text` stands in for the file at first: a restarted worker gets the last that was valid."""
+    def __init__(self, path: Path, lane: str | None = None, text: str | None = None, into: str | None = None) -> None:
+        """`text` stands in for the file at first: a restarted worker gets the last that was valid.
+
+        `into` is the URL of a database for all streams, in place of their own.
+        """
+        self._into = into
         self.path = path
         self.lane = lane
         self._stamp = None if text else stamp_of(self.path / SETTINGS_FILE)  # of the file when it was last read
@@ -65,6 +71,22 @@ class LiveConfig:
         self._adopt(workspace, settings)
         return True
 
+    def database_of(self, stream: str) -> str | None:
+        """Return the URL of the database that a stream's readings are written into, if it has one."""
+        return self._databases.get(stream)
+
+    def has_second_passes(self, stream: str) -> bool:
+        """Return whether a stream's batches that took a faster lane are cleaned again."""
+        setting = self.settings.service.second_passes
+        return stream in self._databases if setting is None else setting
+
+    @property
+    def retention_seconds(self) -> float:
+        """For how long results are retained. Unless it is set, that is longer with a database, for its corrections."""
+        settings = self.settings.service
+        is_default = "retention_seconds" not in settings.model_fields_set
+        return _RETENTION_WITH_A_DATABASE if is_default and self._databases else settings.retention_seconds
+
     def stream(self, ticket: Ticket) -> TunedStream:
         """The stream as a job was queued under it, from memory, the workspace or the broker; or else as it is now."""
         version = ticket.stream_version
@@ -100,6 +122,8 @@ class LiveConfig:
         earlier = [held for (version, _), held in self._versions.items() if held.folder and held.version == version]
         tunings = [*(held for held in earlier if not held.schema.aliases), *workspace.streams.values()]
         self._versions = {(held.version, ()): held for held in tunings[-len(workspace.streams) - _VERSIONS_KEPT :]}
+        urls = {name: self._into or stream.settings.into for name, stream in workspace.streams.items()}
+        self._databases = {name: anchored(url, self.path) for name, url in urls.items() if url}
         self.workspace = workspace
         self.settings = settings
 

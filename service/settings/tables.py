@@ -73,7 +73,8 @@ class ServiceSettings(Section):
     max_topic_result_bytes: int = Field(default=2**30, ge=0)
     job_timeout_seconds: float = Field(default=60, gt=0, le=1e6)
     max_attempts: int = Field(default=3, ge=1)
-    second_passes: bool = False
+    reach_back: bool = True
+    second_passes: bool | None = None  # None gives them to the streams that have a database
     max_second_pass_bytes: int = Field(default=256 * 2**20, gt=0)
     silent_intervals: float = Field(default=5, ge=0, le=1e9)
     sensor_retention_seconds: float = Field(default=30 * 86400, gt=0)
@@ -101,6 +102,7 @@ class KafkaSettings(Section):
     bootstrap: str | None = None
     ordered: bool = True
     delivery: Literal["at_least_once", "exactly_once"] = "at_least_once"
+    republish: bool = False  # whether automatic corrections go to the output topic too
     start: Literal["beginning", "end"] = "beginning"
     schema_registry: Url | None = None
     prefix: Topic = "cleanlane"
@@ -133,6 +135,8 @@ class KafkaSettings(Section):
     def _is_consistent(self) -> Self:
         if self.delivery == "exactly_once" and not self.ordered:
             raise ValueError("exactly_once commits offsets with their results, which needs order. Set ordered = true.")
+        if self.delivery == "exactly_once" and self.republish:
+            raise ValueError("republish sends a message again, which exactly_once forbids. Choose one of them.")
         return self
 
 

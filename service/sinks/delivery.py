@@ -1,7 +1,8 @@
 """What happens to a job's reply in `serve`.
 
 1. The result goes into the log of results. An HTTP batch is then finished, and no restart cleans it again.
-2. Each sink gets the result. For a topic's batch, one of them publishes it in order and then commits its offsets.
+2. Each sink gets the result. The last is that of the databases, which passes a topic's result on to its `output`.
+   That publishes it in order, and then commits its offsets.
 
 A redo has no offset to commit, and neither has the dead letter of an HTTP batch. Their messages are published
 before step 1, so that a crash can repeat them but cannot lose them.
@@ -48,6 +49,12 @@ class Finished(NamedTuple):
 Sink: TypeAlias = Callable[[Finished], None]
 
 
+def to_its_output(finished: Finished) -> None:
+    """Let a topic's result be published. Any other result has no output."""
+    if finished.job.output:
+        finished.job.output(finished)
+
+
 class Delivery:
     """Takes replies through the two steps. Any thread may use it."""
 
@@ -79,7 +86,7 @@ class Delivery:
                         self._pass_on(finished)
 
     def _pass_on(self, finished: Finished) -> None:
-        for sink in filter(None, [*self.sinks, finished.job.output]):
+        for sink in self.sinks:
             try:
                 sink(finished)
             except Exception:

@@ -21,7 +21,7 @@ from service.broker.cluster import Cluster
 from service.errors import UnavailableError
 from service.jobs.envelopes import sensor_of
 from service.jobs.outcomes import Completion, Outcome, Status
-from service.jobs.records import Destination, Job, Message
+from service.jobs.records import Destination, Job, Message, Republishing
 from service.jobs.replies import Reply
 from service.registry import Encoded, Registry, is_framed_value
 from service.sinks.encoding import to_record
@@ -48,6 +48,8 @@ def reply_with_messages(cluster: Cluster, job: Job, outcome: Outcome, dropped: t
     except Exception as error:
         outcome = Outcome.failure(outcome.lane, f"its result cannot be written: {type(error).__name__}: {error}")
         messages = _messages_for(job, outcome, cluster)
+    if job.ticket.destination is Destination.TOPIC and job.ticket.republishing is not Republishing.BOTH:
+        messages = [message for message in messages if message.topic == cluster.names.changes(job.ticket.stream)]
     position_of = {message.source: position for position, message in enumerate(job.messages)}
     sources = (message.answers.source for message in messages)
     answers = [position_of.get(source) or position_of.get(source.rpartition(MISSING_MARK)[0], 0) for source in sources]
@@ -59,7 +61,7 @@ def _messages_for(job: Job, outcome: Outcome, cluster: Cluster) -> list[Outgoing
     ticket = job.ticket
     if outcome.status is Status.FAILED:
         return dead_letters_of(job, outcome.error or "", cluster.names)
-    if ticket.destination is not Destination.TOPIC:
+    if ticket.destination is not Destination.TOPIC or ticket.republishing is Republishing.NEITHER:
         return []
     is_own_tuning = outcome.changes.model in ("", ticket.stream_version)
     schema = job.schema if job.schema and is_own_tuning else cluster.config.schema(ticket)

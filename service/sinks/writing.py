@@ -50,7 +50,7 @@ def _dropped_rows(job: Job, outcome: Outcome) -> tuple[Job, Outcome] | None:
     """Return the rows that a check has dropped, as they came. They are a failed batch of their own."""
     remarks = dropped_by_checks(outcome.changes)
     rows = sorted({remark.row for remark in remarks})
-    if not rows or job.earlier:  # a redo for labels drops only what was dropped before
+    if not rows or job.revises_some_rows:  # such a redo drops only what was dropped before
         return None
     if job.ticket.is_gathered and job.messages:
         messages = tuple(job.messages[row] for row in rows)

@@ -55,7 +55,10 @@ class Inputs:
     def refusal(self) -> str | None:
         """Return why no HTTP batch can be taken now, or None if one can."""
         if self._store.is_full:
-            return "dead letters fill the data folder. Replay them, or raise service.max_result_bytes."
+            return (
+                "dead letters, or results that wait for the database, fill the data folder. "
+                "Replay the letters, let the database catch up, or raise service.max_result_bytes."
+            )
         return self._store.database.trouble
 
     def trouble(self) -> str | None:

@@ -66,6 +66,7 @@ class TopicParts:
     cluster: Cluster
     producer: Any  # for the internal topics
     stores: Mapping[Destination, ResultStore]  # a replayed dead letter of an HTTP batch goes into that of HTTP
+    waits_for_database: Callable[[str], bool]  # says whether a stream's database is behind
     on_company: Callable[[str], None]  # gets the name of a group in which we do not hold all partitions
 
 
@@ -90,6 +91,7 @@ class Ownership:
         self._cluster = cluster
         self._producer = kafka.producer
         self._stores = kafka.stores
+        self._waits_for_database = partial(kafka.waits_for_database, stream)
         self._copies = OffsetCopies(cluster, stream)
         self._consumer = consumer
         self._lag = lag
@@ -215,7 +217,7 @@ class Ownership:
                 self._resequencer.line_up(partition, place)
 
     def _wait_for_room(self, was_refused: bool) -> None:
-        """Pause the topic until a queue has room, and the resequencer too. Polling on keeps us in the group."""
+        """Pause the topic until a queue, the resequencer and the database have room. Polling keeps us in the group."""
         if not was_refused and self._has_room():
             return
         self._consumer.pause(*self._consumer.assignment())
@@ -230,7 +232,7 @@ class Ownership:
 
     def _has_room(self) -> bool:
         is_held_up = self._resequencer.is_full and self._resequencer.is_moving
-        return self._parts.has_room(self._stream) and not is_held_up
+        return self._parts.has_room(self._stream) and not (is_held_up or self._waits_for_database())
 
     def _poll(self, seconds: float, most: int) -> list[Any]:
         if time.monotonic() >= self._next_commit:
@@ -279,7 +281,7 @@ class Ownership:
         settings = self._parts.config.settings
         attempts = settings.service.max_attempts
         patience = attempts * settings.service.timeout_for(settings.limits.max_rows) + _REPLY_MARGIN_SECONDS
-        if self._resequencer.longest_wait > patience:
+        if self._resequencer.longest_wait > patience and not self._waits_for_database():
             raise UnavailableError(f"a batch has had no result for {patience:g} s. Check the workers, and their logs.")
 
     def _commit(self) -> None:

@@ -68,11 +68,23 @@ _MIGRATIONS = (
     ALTER TABLE batches ADD watched INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE batches ADD is_delivered INTEGER NOT NULL DEFAULT 1;
     ALTER TABLE batches ADD wants_second_pass INTEGER NOT NULL DEFAULT 0;
-    -- Whether the result is another server's, which also revises it.
+    -- Whether another result counts in its place: another server's, or that of its messages as they are read again.
     ALTER TABLE batches ADD is_copy INTEGER NOT NULL DEFAULT 0;
     UPDATE batches SET watched = revision;
     CREATE INDEX unwatched ON batches (number) WHERE watched < revision;
     CREATE INDEX second_passes ON batches (number) WHERE wants_second_pass;
+    """,
+    """
+    -- The last revision that the user's database has.
+    ALTER TABLE batches ADD written INTEGER NOT NULL DEFAULT 0;
+    CREATE INDEX unwritten ON batches (stream, number) WHERE written < revision AND NOT is_copy;
+    CREATE INDEX undelivered ON batches (stream, number) WHERE NOT is_delivered AND NOT is_copy;
+    CREATE INDEX by_time ON batches (stream, last_time);
+    CREATE TABLE onsets (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, stream TEXT NOT NULL, number INTEGER NOT NULL, key TEXT NOT NULL,
+        "column" TEXT NOT NULL, since REAL NOT NULL, until REAL NOT NULL, fault INTEGER NOT NULL, flag INTEGER NOT NULL,
+        age INTEGER NOT NULL
+    );
     """,
 )
 FORMAT = len(_MIGRATIONS)

@@ -7,7 +7,7 @@ saw the batches. The cleaned rows are not stored. They are the raw table with th
 import math
 import sqlite3
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -65,7 +65,7 @@ class ResultStore:
 
     def __init__(self, database: Database) -> None:
         self.database = database
-        self.is_full = False  # of dead letters, which cannot be removed to make room
+        self.is_full = False  # of dead letters or of unwritten results, which cannot be removed to make room
 
     def record(self, id: str) -> BatchRecord | None:
         """Return a batch's record, if it is known and has not expired."""
@@ -153,7 +153,7 @@ class ResultStore:
     def revise(self, done: Completion, result: StoredResult) -> None:
         """Replace a batch's result by that of a redo. The record keeps its first times.
 
-        The earlier result stays if the redo has failed, or if changed labels have changed nothing in it.
+        The earlier result stays if the redo has failed, or if a partial redo has changed nothing in it.
         """
         ticket = done.ticket
         with self.database.write() as transaction:
@@ -171,9 +171,8 @@ class ResultStore:
             )
             if done.status is not Status.CLEANED:
                 return
-            if ticket.reason is Reason.LABELS and not rows_that_differ(
-                wire.decode_changes(earlier), done.changes, ticket.rows
-            ):
+            if ticket.is_partial and not rows_that_differ(wire.decode_changes(earlier), done.changes, ticket.rows):
+                _write_frames(transaction, number, result)  # the next redo goes on from this job's verdicts
                 return
             transaction.execute(
                 "INSERT INTO superseded SELECT number, revision, status, lane, frame, ?"
@@ -196,7 +195,7 @@ class ResultStore:
     def forget_unfinished(self, stream: str | None = None) -> None:
         """Forget the batches of input topics that were not published, as their messages will be read again.
 
-        A result among them that the watchers have not read yet stays for them, and gets no second pass.
+        A result among them that the watchers have not read yet stays for them. It is not written or revised.
         """
         of_the_stream = "stream = coalesce(?, stream)"
         with self.database.write() as transaction:
@@ -207,7 +206,7 @@ class ResultStore:
             )
             self.remove([number for (number,) in queued.fetchall()])
             transaction.execute(
-                f"UPDATE batches SET wants_second_pass = 0 WHERE wants_second_pass AND NOT is_delivered"
+                "UPDATE batches SET wants_second_pass = 0, is_copy = 1 WHERE NOT is_delivered AND NOT is_copy"
                 f" AND {of_the_stream}",
                 (stream,),
             )
@@ -218,24 +217,29 @@ class ResultStore:
             for table in ("batches", "jobs", "changes", "superseded"):
                 transaction.executemany(f"DELETE FROM {table} WHERE number = ?", [(number,) for number in numbers])
 
-    def expire(self, finished_before: float, failed_before: float, max_bytes: int) -> None:
+    def expire(self, finished_before: float, failed_before: float, max_bytes: int, written: Collection[str]) -> None:
         """Remove old results, and more while the store is too large.
 
         Failed batches go only by their age. A batch stays while it is queued, while the watchers have not read it,
-        and while it waits for a second pass.
+        and while it waits for a second pass. In the streams that are `written` into a database, it stays until it is.
         """
+        is_unwritten = f"written < revision AND NOT is_copy AND stream IN ({', '.join('?' * len(written))})"
         failed = "SELECT number FROM batches WHERE status = 'failed' AND finished < ? AND watched >= revision LIMIT ?"
         if rows := self.database.query(failed, failed_before, _EXPIRED_AT_ONCE):
             self.remove([number for (number,) in rows])
         while True:
             is_over = self._is_over(max_bytes)
             oldest = self.database.query(
-                f"SELECT number, finished FROM batches WHERE {_IS_SPENT} ORDER BY number LIMIT ?",
+                f"SELECT number, finished FROM batches WHERE {_IS_SPENT} AND NOT ({is_unwritten})"
+                " ORDER BY number LIMIT ?",
+                *written,
                 _EVICTED_AT_ONCE if is_over else _EXPIRED_AT_ONCE,
             )
             numbers = [number for number, finished in oldest if is_over or finished < finished_before]
             if not numbers:
-                self.is_full = is_over and bool(self.database.query(failed, math.inf, 1))
+                unwritten = f"SELECT 1 FROM batches WHERE {is_unwritten} LIMIT 1"
+                query = self.database.query
+                self.is_full = is_over and bool(query(failed, math.inf, 1) or query(unwritten, *written))
                 return
             self.remove(numbers)
 

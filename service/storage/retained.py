@@ -58,6 +58,23 @@ class Retained:
         )
         return [Revision(number, Status(status), lane, StoredResult(*frames)) for number, status, lane, *frames in rows]
 
+    def back_to(self, stream: str, number: int, time: float) -> list[tuple[int, str]]:
+        """Return the numbers and ids of the results before this number that reach up to this time, the latest first."""
+        return self._database.query(
+            f"SELECT number, id FROM batches INDEXED BY by_time WHERE stream = ? AND last_time >= ? AND number < ?"
+            f" AND {_FINISHED} AND NOT is_copy ORDER BY number DESC",
+            stream,
+            time,
+            number,
+        )
+
+    def first_time(self, stream: str) -> float | None:
+        """Return the time of the stream's oldest retained reading, or None if none with a time is retained."""
+        sql = f"SELECT id FROM batches WHERE stream = ? AND last_time IS NOT NULL AND {_FINISHED} ORDER BY last_time"
+        results = (self.results.result(id) for (id,) in self._database.query(f"{sql} LIMIT 1", stream))
+        readings = next((result.job.readings for result in results if result), None)
+        return None if readings is None or readings.times is None else float(readings.times.min())
+
     def wanting_second_pass(self) -> list[Due]:
         """Return the results that wait for a second pass, oldest first."""
         rows = self._database.query(
@@ -65,6 +82,10 @@ class Retained:
             " WHERE wants_second_pass AND is_delivered ORDER BY number"
         )
         return list(map(Due._make, rows))
+
+    def second_passes_due(self) -> int:
+        """Return how many results wait for a second pass, or are having it."""
+        return self._database.query("SELECT count(*) FROM batches WHERE wants_second_pass")[0][0]
 
     def give_up_second_passes(self, ids: Sequence[str]) -> None:
         """Let these results stand as they are."""

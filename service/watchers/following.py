@@ -1,4 +1,4 @@
-"""Reading the log of results for the fleet view and the charts, away from the path of a batch.
+"""Reading the log of results for the fleet view, the charts and the corrections, away from the path of a batch.
 
 Each watcher writes its output and its position in the log in one transaction. So after a kill it goes on where it
 stopped, and counts nothing twice.
@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from cleanlane.errors import WorkspaceError
 from service.errors import UnavailableError
@@ -35,6 +35,13 @@ class Watcher(Protocol):
     def note(self, stream: str, results: Sequence[Watched], store_position: Callable[[], None]) -> None:
         """Take in some results of one stream, in order. Call `store_position` within the transaction."""
         ...
+
+
+class Followed(NamedTuple):
+    """A log of results, with a function that gets each of them at least once."""
+
+    results: Unwatched
+    on_read: Callable[[Sequence[Watched]], None]
 
 
 class _Reader:
@@ -73,7 +80,8 @@ class _Reader:
 class _Log:
     """Reads one store's results. It gives each to the fleet view at once, and holds it until the charts are written."""
 
-    def __init__(self, results: Unwatched, fleet: Watcher, charts: Watcher) -> None:
+    def __init__(self, followed: Followed, fleet: Watcher, charts: Watcher) -> None:
+        results, self._on_read = followed
         self.waiting_since: dict[str, float] = {}
         self._results = results
         self._fleet = _Reader(fleet, results)
@@ -104,6 +112,7 @@ class _Log:
     def _tell_the_fleet(self, fresh: Sequence[tuple[Logged, Watched | None]]) -> None:
         results = [result for _, result in fresh if result]
         self._fleet.tell(results)
+        self._on_read(results)
         self._read.update(logged for logged, _ in fresh)
         self._held += results
 
@@ -122,8 +131,8 @@ class _Log:
 class Following:
     """Follows the logs of a data folder. Any thread may use it."""
 
-    def __init__(self, logs: Sequence[Unwatched], fleet: Watcher, charts: Watcher) -> None:
-        self._logs = [_Log(results, fleet, charts) for results in logs]
+    def __init__(self, logs: Sequence[Followed], fleet: Watcher, charts: Watcher) -> None:
+        self._logs = [_Log(followed, fleet, charts) for followed in logs]
         self._next_charts = 0.0
         self._lock = threading.Lock()
 

@@ -35,6 +35,7 @@ class Gauges:
         yield _gauge("backlog_seconds", "Work in the queue.", ["worker"], seconds)
         yield _gauge("input_lag_batches", "Batches that wait unread in Kafka.", ["stream"], lags)
         yield from self._of_workspace()
+        yield from self._of_databases()
         cells = {(name, *kind): n for name, counts in self._fleet.counts().items() for kind, n in counts.items()}
         yield _gauge("sensors", "Sensors' columns, by their health.", ["stream", "state", "fault"], cells)
 
@@ -45,6 +46,13 @@ class Gauges:
             yield from _of_plan(plan)
         if (needed := self._planning.workers_needed()) is not None:
             yield _gauge("workers_needed", "The workers that the present demand needs.", [], {(): needed})
+
+    def _of_databases(self) -> Iterator[Metric]:
+        databases = self._status.databases
+        is_up = {(stream,): databases.trouble(stream) is None for stream in databases.streams}
+        backlogs = {(stream,): databases.backlog(stream) for stream in databases.streams}
+        yield _gauge("database_up", "0 while the stream's database cannot be written.", ["stream"], is_up)
+        yield _gauge("database_backlog_batches", "Batches that the database does not have yet.", ["stream"], backlogs)
 
     def _of_workspace(self) -> Iterator[Metric]:
         streams = self._config.workspace.streams

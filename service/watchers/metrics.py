@@ -42,6 +42,8 @@ class Metrics:
         self._order_wait = self._histogram("order_wait", "From a result to its turn in the output topic.", "stream")
         self._service = self._histogram("service_time", "A worker's whole time on a batch.", "stream", "lane")
         self._revisions = self._counter("revisions", "Batches done again for changed labels.", "stream", "outcome")
+        self._corrections = self._counter("corrections", "Batches done again for a fault's start.", "stream", "outcome")
+        self.correction_backlog = self._gauge("correction_backlog", "Faults that are still to be carried back.")
         self.second_passes = self._counter("second_passes", "Batches due a second pass.", "stream", "outcome")
         self.second_pass_backlog = self._gauge("second_pass_backlog", "Batches that wait for a second pass.")
 
@@ -78,10 +80,10 @@ class Metrics:
         ticket = done.ticket
         if ticket.kind is JobKind.PROBE:
             self._probes.labels(ticket.stream, done.lane).inc()
-        elif ticket.reason is Reason.SECOND_PASS:
-            self.second_passes.labels(ticket.stream, "done" if done.status is Status.CLEANED else "failed").inc()
-        elif ticket.reason is Reason.LABELS:
-            self._revisions.labels(ticket.stream, "done" if done.status is Status.CLEANED else "failed").inc()
+        elif ticket.reason:
+            counters = {Reason.SECOND_PASS: self.second_passes, Reason.LABELS: self._revisions}
+            counter = counters.get(ticket.reason, self._corrections)
+            counter.labels(ticket.stream, "done" if done.status is Status.CLEANED else "failed").inc()
         else:
             self._count_batch(done)
 

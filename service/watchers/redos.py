@@ -1,27 +1,30 @@
-"""A redo cleans a finished batch again: after a change of labels, or as a second pass on `thorough`.
+"""A redo cleans a finished batch again: for changed labels, for a fault that was found later, or as a second pass.
 
 The log of results records which batches need a redo, so a restart loses none. Each result is stored with the digest
-of the labels that it agrees with, and with a mark if it wants a second pass. This `serve` sends a worker one redo at
-a time, so that new batches are not held up.
+of the labels that it agrees with, and with a mark if it wants a second pass. The faults are stored beside them.
+This `serve` sends a worker one redo at a time, so that new batches are not held up.
 """
 
 import logging
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from cleanlane.errors import CleanlaneError
 from cleanlane.labels.label import Labels
+from cleanlane.pipeline.revision.revising import Earlier
 from routing.router import Route
 from service.intake.owner import IntakeParts
 from service.jobs import wire
 from service.jobs.outcomes import Completion
-from service.jobs.records import Job, JobKind, Reason
+from service.jobs.records import Destination, Job, JobKind, Reason, Republishing
 from service.sinks.delivery import OpenJob
+from service.storage.onsets import OnsetStore
 from service.storage.retained import Due, Retained, Revision
 from service.watchers.metrics import Metrics
-from service.watchers.relabelling import OutdatedResults, job_for_labels, with_labels
+from service.watchers.reaching_back import corrections, job_for_onsets
+from service.watchers.relabelling import OutdatedResults, beyond_reach, job_for_labels, with_labels
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +38,12 @@ _PAUSE_AFTER_FAILURE = 5
 class Redos:
     """Finds the redos that are due, and sends them, on a thread of its own."""
 
-    def __init__(self, parts: IntakeParts, stores: Sequence[Retained], metrics: Metrics) -> None:
+    def __init__(
+        self, parts: IntakeParts, stores: Sequence[Retained], metrics: Metrics, waits: Callable[[str], bool]
+    ) -> None:
+        """`stores` has that of the HTTP batches first. `waits` says whether a stream's database is behind."""
+        self._waits_for_database = waits
+        self._labels: dict[str, Labels] = {}  # by stream, as they were last followed
         self._parts = parts
         self._stores = stores
         self._metrics = metrics
@@ -45,6 +53,9 @@ class Redos:
         self._is_due_list_stale = True
         self._next_listing = 0.0
         self._wake = threading.Event()
+        onsets = [OnsetStore(store.results.database) for store in stores]
+        metrics.correction_backlog.set_function(lambda: sum(store.count() for store in onsets))
+        metrics.second_pass_backlog.set_function(lambda: sum(store.second_passes_due() for store in stores))
         parts.events.completed.subscribe(self._note_result)
         parts.events.published.subscribe(lambda event: self._note_result(event.done))
 
@@ -55,6 +66,8 @@ class Redos:
             try:
                 for stream in self._parts.config.workspace.streams:
                     self._follow_labels(stream, stopping)
+                for store in self._stores:
+                    self._reach_back(store, stopping)
                 while self._send_second_pass():
                     pass
             except CleanlaneError as error:
@@ -69,25 +82,61 @@ class Redos:
             self._wake.set()
             if done.error:
                 log.error("%s is not cleaned again, and its earlier result stands: %s", ticket.revises, done.error)
-        self._is_due_list_stale |= ticket.is_batch or ticket.reason is Reason.LABELS
+        self._is_due_list_stale |= ticket.is_batch or ticket.is_partial
         self._outdated.note_result(ticket)
 
     def _follow_labels(self, stream: str, stopping: threading.Event) -> None:
         labels = self._parts.labels.of(stream)
+        if (before := self._labels.get(stream, labels)) is not labels and (
+            notice := beyond_reach(set(before) ^ set(labels), stream, self._stores)
+        ):
+            log.warning("%s: its verdicts have changed. %s", stream, notice)
+        self._labels[stream] = labels
         for store, id in self._outdated.find(stream, labels):
             if stopping.wait(_PAUSE_AFTER_A_LOOK) or self._parts.labels.of(stream).digest != labels.digest:
                 return
             for latest in [] if id in self._under_way else store.revisions(id)[-1:]:  # none if it has just expired
                 try:
-                    job = job_for_labels(latest, labels, self._parts.config)
+                    job = job_for_labels(latest, labels, self._parts.config) if self._is_read(store, stream) else None
                 except Exception as error:
                     log.error("%s is not revised for the changed labels: %s", id, error)
                     job = None
                 if job is None:
                     store.agree([id], labels.digest)
                 elif route := self._wait_for_a_worker(stream, latest.lane or _LANE, stopping):
-                    self._due = [pair for pair in self._due if pair[0].id != id]  # it is listed again afterwards
                     self._send(job, Reason.LABELS, route, latest, labels, store)
+
+    def _reach_back(self, store: Retained, stopping: threading.Event) -> None:
+        """Correct the results for the onsets that are due. These are forgotten only when all that is stored."""
+        onsets = OnsetStore(store.results.database)
+        due = onsets.due()
+        for stream in {one.stream for one in due} & self._parts.config.workspace.streams.keys():
+            own = [one for one in due if one.stream == stream]
+            for id, its_onsets in corrections(store, stream, own) if self._is_read(store, stream) else ():
+                self._wait_until_done([id], stopping)
+                for latest in store.revisions(id)[-1:]:
+                    labels = self._parts.labels.of(stream)
+                    job = job_for_onsets(latest, its_onsets, labels)
+                    if (route := self._wait_for_a_worker(stream, latest.lane or _LANE, stopping)) is None:
+                        return
+                    self._send(job, Reason.HINDSIGHT, route, latest, labels, store)
+        if due:
+            self._wait_until_done(list(self._under_way), stopping)
+            if not stopping.is_set():
+                onsets.remove(due)
+
+    def _is_read(self, store: Retained, stream: str) -> bool:
+        """Return whether anyone would see a redo. With `exactly_once` no message is published again."""
+        config = self._parts.config
+        is_published = store is self._stores[0] or config.settings.kafka.delivery != "exactly_once"
+        return is_published or config.database_of(stream) is not None
+
+    def _wait_until_done(self, ids: Sequence[str], stopping: threading.Event) -> None:
+        while not stopping.is_set():
+            self._wake.clear()
+            if not any(id in self._under_way for id in ids):
+                return
+            self._wake.wait(_PAUSE)
 
     def _wait_for_a_worker(self, stream: str, lane: str, stopping: threading.Event) -> Route | None:
         while not stopping.is_set():
@@ -100,11 +149,11 @@ class Redos:
     def _send_second_pass(self) -> bool:
         """Send the oldest second pass that is due, if a worker is idle. Return whether to try the next."""
         dispatcher = self._parts.dispatcher
-        may_be_idle = self._due and any(not load.jobs for load in dispatcher.loads().values())
+        has_time = self._due and not self._waits_for_database(self._due[0][0].stream)
+        may_be_idle = has_time and any(not load.jobs for load in dispatcher.loads().values())
         if self._is_due_list_stale and (may_be_idle or time.monotonic() >= self._next_listing):
             self._list_second_passes()
-        self._metrics.second_pass_backlog.set(len(self._due) + len(self._under_way))
-        if not self._due:
+        if not self._due or self._waits_for_database(self._due[0][0].stream):
             return False
         due, store = self._due[0]
         route = dispatcher.route_to_idle(due.stream, _LANE, list(self._under_way.values()))
@@ -113,7 +162,11 @@ class Redos:
         del self._due[0]
         labels = self._parts.labels.of(due.stream)
         for latest in store.revisions(due.id)[-1:]:
-            job = replace(with_labels(latest.result.job, labels), earlier=None)
+            job = latest.result.job
+            assert job.context
+            is_asked_for = self._parts.config.settings.service.second_passes  # then all its messages go out again
+            earlier = None if is_asked_for else Earlier(latest.result.changes, job.context.labels, sensors=None)
+            job = replace(with_labels(job, labels), earlier=earlier)
             self._send(job, Reason.SECOND_PASS, route, latest, labels, store)
         return True
 
@@ -121,17 +174,16 @@ class Redos:
         """List the second passes that are due. If their batches take too many bytes, give up the oldest."""
         self._is_due_list_stale = False
         self._next_listing = time.monotonic() + _PAUSE
-        settings = self._parts.config.settings.service
-        streams = self._parts.config.workspace.streams
+        config = self._parts.config
         under_way = set(self._under_way)  # before the stores are read, since one may end meanwhile
         found = [(due, store) for store in self._stores for due in store.wanting_second_pass()]
-        room = settings.max_second_pass_bytes if settings.second_passes else 0
+        room = config.settings.service.max_second_pass_bytes
         self._due = []
         for due, store in sorted(found, key=lambda pair: pair[0].finished, reverse=True):
             room -= due.size
             if due.id in under_way:
                 continue
-            if room >= 0 and due.stream in streams:
+            if room >= 0 and due.stream in config.workspace.streams and config.has_second_passes(due.stream):
                 self._due.append((due, store))
             else:
                 store.give_up_second_passes([due.id])
@@ -140,6 +192,18 @@ class Redos:
 
     def _send(self, job: Job, reason: Reason, route: Route, latest: Revision, labels: Labels, store: Retained) -> None:
         job = job.again(reason, route, latest.number + 1, labels.digest)
-        job = replace(job, ticket=replace(job.ticket, origin=self._parts.origin))
+        ticket = replace(job.ticket, origin=self._parts.origin, republishing=self._republishing(job))
+        job = replace(job, ticket=ticket)
+        if ticket.is_partial:  # its second pass is listed again afterwards
+            self._due = [pair for pair in self._due if pair[0].id != ticket.revises]
         self._under_way[job.ticket.revises] = route.worker
         self._parts.crew.send(OpenJob(job.ticket, wire.encode_job(job), store.results))
+
+    def _republishing(self, job: Job) -> Republishing:
+        """Say which topics get a redo. The output gets only those that a user has asked for, or has caused."""
+        kafka = self._parts.config.settings.kafka
+        if kafka.delivery == "exactly_once" and job.ticket.destination is Destination.TOPIC:
+            return Republishing.NEITHER
+        if kafka.republish or job.earlier is None or job.context is None:
+            return Republishing.BOTH
+        return Republishing.CHANGES if set(job.earlier.labels) == set(job.context.labels) else Republishing.BOTH

@@ -1,10 +1,12 @@
 """Which retained results the changed labels affect, and the job that revises one."""
 
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from cleanlane.labels.label import FOREVER, NO_LABELS, Labels
+from cleanlane.labels.label import FOREVER, NO_LABELS, Label, Labels
 from cleanlane.labels.marks import Marks
+from cleanlane.labels.periods import spelled
 from cleanlane.pipeline.revision.affected_rows import affected_rows
 from cleanlane.pipeline.revision.revising import Earlier
 from service.jobs.outcomes import Status
@@ -79,3 +81,15 @@ def with_labels(job: Job, labels: Labels) -> Job:
     """Return a job that has its history, with these labels in place of its own."""
     assert job.readings is not None and job.context
     return replace(job, context=job.context.labelled(labels, job.readings))
+
+
+def beyond_reach(labels: Iterable[Label], stream: str, stores: Sequence[Retained]) -> str | None:
+    """Return what to tell a user if any of these verdicts begins before the stream's retained results."""
+    first = min((one for store in stores if (one := store.first_time(stream)) is not None), default=None)
+    if all(label.start >= (time.time() if first is None else first) for label in labels):
+        return None
+    retained = "No results are retained" if first is None else f"The retained results begin at {spelled(first)}"
+    return (
+        f"{retained}, so older readings are not revised. "
+        "To revise them in a database, back-fill them with: cleanlane clean FILE --into URL"
+    )

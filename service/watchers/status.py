@@ -6,6 +6,7 @@ from service.control.dispatch import Dispatcher
 from service.control.planning import Planning
 from service.remote.listener import Listener
 from service.settings.live import LiveConfig
+from service.sinks.databases import Databases
 from service.sources.inputs import Inputs
 from service.watchers.timings import Timings
 from service.workers.pool import WorkerPool
@@ -25,10 +26,13 @@ class ServiceStatus:
     pool: WorkerPool
     listener: Listener | None  # on Kafka
     timings: Timings
+    databases: Databases
 
     def problem(self) -> str | None:
         """Why batches cannot be cleaned now, if that is so."""
-        if trouble := self.inputs.refusal() or (self.listener and self.listener.trouble):
+        if trouble := next(filter(None, map(self.databases.trouble, self.databases.streams)), None):
+            return trouble
+        if trouble := self.inputs.refusal() or (self.listener.trouble if self.listener else None):
             return trouble
         if self.planning.plan is None or not any(map(self.pool.is_running, self.dispatcher.loads())):
             return _NO_WORKER

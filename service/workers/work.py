@@ -68,7 +68,7 @@ def log_of(job: Job, stream: TunedStream, lane: Lane) -> Changes:
     """The change log of a job that has its readings. It follows from the job and the lanes alone."""
     assert job.readings is not None
     schema = job.schema or stream.schema
-    if job.earlier and job.context:
+    if job.revises_some_rows and job.earlier and job.context:
         return revise_batch(lane, job.table, job.readings, schema, job.context, job.earlier)
     return clean_batch(lane, job.table, job.readings, schema, job.context, stream.version)
 

@@ -5,6 +5,7 @@ from benchmarks.browser import chromium
 from benchmarks.common import write_two_stations
 from cleanlane import tune
 from tests.browser import opened
+from tests.databases import UsersDatabase
 from tests.support import cleanlane, program
 
 
@@ -43,3 +44,18 @@ def page(browser):
 def transport(request):
     topics = request.param == "kafka" and request.getfixturevalue("topics")
     return (topics, ("--kafka", topics.broker), topics.settings) if topics else (None, (), {})
+
+
+@pytest.fixture
+def in_postgres(postgres):
+    return UsersDatabase(postgres.new_database())
+
+
+@pytest.fixture
+def in_sqlite(tmp_path):
+    return UsersDatabase(f"sqlite:///{tmp_path}/readings.db")
+
+
+@pytest.fixture(params=["in_sqlite", "in_postgres"])
+def database(request):
+    return request.getfixturevalue(request.param)

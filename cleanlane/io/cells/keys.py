@@ -1,11 +1,14 @@
 """Reading which sensor each row is of."""
 
 from collections.abc import Sequence
+from hashlib import sha256
 
 import numpy as np
 
 from cleanlane.arrays import Floats, Ints
 from cleanlane.io.table import Cells, as_text, distinct_cells, spell_all
+
+LONGEST_KEY = 200  # characters
 
 
 def read_keys(cells: Cells) -> tuple[Ints, list[str]]:
@@ -71,3 +74,8 @@ def _number_keys(spellings: list[str | None]) -> tuple[Ints, list[str]]:
 
 def _as_field(key: str) -> str:
     return '"' + key.replace('"', '""') + '"' if "," in key or '"' in key else key
+
+
+def listed_key(key: str) -> str:
+    """Return a key as it is listed and stored. A very long one is given by its start and its digest."""
+    return key if len(key) <= LONGEST_KEY else f"{key[: LONGEST_KEY - 20]}…{sha256(key.encode()).hexdigest()[:16]}"

@@ -1,4 +1,4 @@
-"""Revising a finished batch for labels that came later. Only the affected rows get a new result."""
+"""Revising a finished batch for labels or faults that came later. Only the affected rows get a new result."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -22,14 +22,18 @@ class Earlier(NamedTuple):
 
     changes: Changes
     labels: tuple[Label, ...]
+    # The sensors whose verdicts from health have changed since. None stands for a batch that is to be cleaned whole.
+    sensors: tuple[str, ...] | None = ()
 
 
 def revise_batch(
     lane: Lane, table: Table, readings: Readings, schema: Schema, context: Context, earlier: Earlier
 ) -> Changes:
-    """The earlier log, with the rows that the context's labels affect cleaned again. Dropped rows stay dropped."""
+    """Return the earlier log with the affected rows cleaned again. Dropped rows stay dropped."""
     reach = max(lane.history_for(schema), DEFAULT_MAX_FILL)
     is_affected = affected_rows(readings, schema, context, earlier.labels, reach)
+    if sensors := set(earlier.sensors or ()):
+        is_affected |= np.array([key in sensors for key in readings.keys])[readings.key_of_row]
     if not is_affected.any():
         return earlier.changes
     is_outdated = is_affected[readings.row_of_table_row]

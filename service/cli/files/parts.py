@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from itertools import filterfalse
 
-from cleanlane.errors import located
+import pyarrow as pa
+
+from cleanlane.errors import InputError, located
 from cleanlane.io.formats import Format
 from cleanlane.io.json.connect_envelope import has_connect_envelope
 from cleanlane.io.table import Table
@@ -16,6 +18,7 @@ from cleanlane.pipeline.output.cleaned_table import cleaned_table
 from cleanlane.schema.batch_reader import read_joined_keys
 from cleanlane.schema.model import Schema
 from cleanlane.schema.readings import Readings
+from service.sql.rows import CleanedBatch, rows_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,17 +35,21 @@ class PartJob:
     model: str
     format: Format
     log_format: Format | None
+    writes_rows: bool
+    stream_in_database: str | None  # the stream's name, if the readings go into a database
 
 
 @dataclass(frozen=True, kw_only=True)
 class CleanedPart:
     """What is to be written and counted of a part."""
 
-    rows: Table
+    rows: Table | None
     format: Format
     log: Table | None
     changes: Changes
     unknown: set[str]  # the quantities of a long table that the sample lacks
+    database_rows: pa.Table | None
+    period: tuple[float, float]  # the times of its first and its last reading, or zeros
 
 
 def clean_part(job: PartJob) -> CleanedPart:
@@ -51,13 +58,28 @@ def clean_part(job: PartJob) -> CleanedPart:
     schema = job.schema
     with located(job.place):
         changes = clean_batch(job.lane, table, job.readings, schema, job.context, job.model)
+        rows = cleaned_table(table, changes, schema, job.format) if job.writes_rows else None
+        times = job.readings.times
         return CleanedPart(
-            rows=_with_iso_time(cleaned_table(table, changes, schema, job.format), schema, job.format),
+            rows=None if rows is None else _with_iso_time(rows, schema, job.format),
             format=job.format,
             log=log_table(changes, table, schema, job.log_format, job.first_row) if job.log_format else None,
             changes=changes,
             unknown=_unknown_quantities(job),
+            database_rows=_database_rows(job, changes, job.stream_in_database) if job.stream_in_database else None,
+            period=(0, 0) if times is None else (times.min(), times.max()),
         )
+
+
+def _database_rows(job: PartJob, changes: Changes, stream: str) -> pa.Table:
+    places = job.schema.places(job.table)
+    if places.times is None:
+        raise InputError("its readings have no time, and a database knows a reading by its time. Use --out instead.")
+    return rows_of(
+        CleanedBatch(
+            stream=stream, table=job.table, changes=changes, schema=job.schema, places=places, readings=job.readings
+        )
+    )
 
 
 def _unknown_quantities(job: PartJob) -> set[str]:

@@ -15,14 +15,14 @@ class Task:
     """A file, and those for its rows and its change log."""
 
     file: Path
-    rows: Path
+    rows: Path | None  # None if they only go into a database
     log: Path | None
 
 
-def task_for_file(file: Path, out: Path, changes: Path | None, health: Path | None) -> Task:
+def task_for_file(file: Path, out: Path | None, changes: Path | None, health: Path | None) -> Task:
     """Refuses a report that would overwrite the data, or the other report."""
     for option, path in {"--changes": changes, "--health": health}.items():
-        if path is not None and path.resolve() in (out.resolve(), file.resolve()):
+        if path is not None and path.resolve() in (out and out.resolve(), file.resolve()):
             raise InputError(f"{option} {path} would overwrite the data. Give it a file of its own.")
     if changes and health and changes.resolve() == health.resolve():
         raise InputError(f"--changes and --health both name {changes}. Give each a file of its own.")
@@ -30,12 +30,12 @@ def task_for_file(file: Path, out: Path, changes: Path | None, health: Path | No
 
 
 def tasks_for_folder(
-    folder: Path, out: Path, changes: Path | None, health: Path | None
+    folder: Path, out: Path | None, changes: Path | None, health: Path | None
 ) -> tuple[list[Task], list[Path]]:
     """A task for each table in and below the folder, by name; and the other files, which are left out."""
     if str(out) == "-":
         raise InputError(f"{folder} is a folder. Give --out a folder for the cleaned files.")
-    if changes and changes.resolve() == out.resolve():
+    if changes and out and changes.resolve() == out.resolve():
         raise InputError(f"--out and --changes both name {out}. Give each a folder of its own.")
     for option, path in {"--out": out, "--changes": changes}.items():
         if path and (path.is_file() or folder.resolve().is_relative_to(path.resolve())):
@@ -51,7 +51,7 @@ def tasks_for_folder(
             continue
         written = _name_of_result(name)
         if written and file.stat().st_size:
-            tasks.append(Task(file, out / written, changes and changes / written.with_suffix(".csv")))
+            tasks.append(Task(file, out and out / written, changes and changes / written.with_suffix(".csv")))
         else:
             left_out.append(file)
     if not tasks:

@@ -9,7 +9,7 @@ from cleanlane.arrays import Floats
 from cleanlane.errors import CleanlaneError, located
 from cleanlane.evolution.adaptation import Adaptation
 from cleanlane.evolution.tracker import Tracker
-from cleanlane.health.episodes import Episodes
+from cleanlane.health.episodes import Episode, Episodes
 from cleanlane.health.reach_back import reach_back
 from cleanlane.io.formats import format_of_name
 from cleanlane.io.limits import Limits
@@ -34,6 +34,7 @@ class Choices:
     flag_only: bool
     flags: bool
     skips_bad_rows: bool
+    has_database: bool
 
     def applied_to(self, schema: Schema) -> Schema:
         """The schema as these options want it. The workspace's setting says whether flags are words or codes."""
@@ -66,7 +67,8 @@ class FileReader:
         self._choices = choices
         self._limits = limits
         self._run: _Run | None = None
-        self._earlier_episodes: list[Record] = []
+        self._earlier_records: list[Record] = []  # this and the next: the episodes of the runs before this one
+        self._earlier_episodes: list[Episode] = []
 
     def jobs(self, tasks: Iterable[Task]) -> Iterator[PartJob | None]:
         """Each file's parts, and then None."""
@@ -74,17 +76,21 @@ class FileReader:
             yield from _with_hindsight(self._jobs_of(task))
             yield None
 
-    def episodes(self) -> list[Record]:
-        """The lasting faults of all that has been read."""
+    def episodes(self) -> list[Episode]:
+        """Return the lasting faults of all that has been read."""
+        return self._earlier_episodes + (self._run.episodes.all() if self._run else [])
+
+    def episode_records(self) -> list[Record]:
+        """Return the same faults as records, with their times spelled as their files spell them."""
         latest = self._run.episodes.to_records(self._stream_name, self._run.spell_times) if self._run else []
-        return self._earlier_episodes + latest
+        return self._earlier_records + latest
 
     def _jobs_of(self, task: Task) -> Iterator[PartJob]:
         skips = self._choices.skips_bad_rows
         first_row = 0
         format = None
         for place, part in located_parts(task.file, self.tracker.names, self._limits, skips_bad_rows=skips):
-            format = format or format_of_name(task.rows, part)
+            format = format or format_of_name(task.rows or task.file, part)
             with located(place):
                 _, (adaptation, table, readings) = read_skipping(part, self._read, skips_bad_rows=skips)
                 stream = adaptation.stream
@@ -105,6 +111,8 @@ class FileReader:
                 model=stream.version,
                 format=format,
                 log_format=format_of_name(task.log) if task.log else None,
+                writes_rows=task.rows is not None,
+                stream_in_database=self._stream_name if self._choices.has_database else None,
             )
             first_row += len(table)
 
@@ -115,6 +123,7 @@ class FileReader:
     def _run_for(self, readings: Readings, spell_times: Callable[[Floats], list[str]], *, starts_a_file: bool) -> _Run:
         """A file that goes back in time is some other logger's, and starts anew."""
         if self._run is None or (starts_a_file and not self._run.is_continued_by(readings)):
+            self._earlier_records = self.episode_records()
             self._earlier_episodes = self.episodes()
             self._run = _Run(self._limits, spell_times)
         self._run.spell_times = spell_times

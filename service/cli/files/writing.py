@@ -33,16 +33,18 @@ def make_folders(task: Task) -> None:
 def write_parts(task: Task, first: CleanedPart, later: Iterable[CleanedPart]) -> None:
     """The log is completed first: if the input is being overwritten, the old values must already be safe."""
     with ExitStack() as stack:
-        rows = PartWriter(stack.enter_context(terminal.output(task.rows)), first.format)
+        rows = PartWriter(stack.enter_context(terminal.output(task.rows)), first.format) if task.rows else None
         log = PartWriter(stack.enter_context(terminal.output(task.log)), format_of_name(task.log)) if task.log else None
         for part in chain([first], later):
             with located(name_of(task.file)):
                 if log and part.log is not None:
                     log.write(part.log)
-                rows.write(part.rows)
+                if rows and part.rows is not None:
+                    rows.write(part.rows)
         if log:
             log.finish()
-        rows.finish()
+        if rows:
+            rows.finish()
 
 
 def write_episodes(episodes: list[Record], file: IO[bytes], path: Path) -> None:

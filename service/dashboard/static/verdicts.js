@@ -21,8 +21,7 @@ function inUtc(id, timeOfDay) {
 
 async function attempt(method, path, content) {
   try {
-    await change(method, path, element("verdict-token").value.trim(), content);
-    return true;
+    return await change(method, path, element("verdict-token").value.trim(), content);
   } catch (error) {
     say("verdict-outcome", error instanceof Refused ? `Refused. ${capitalised(error.message)}` : "The service did not answer. Try again.");
     return false;
@@ -40,9 +39,12 @@ async function save(event) {
     verdict: element("verdict").value,
     note: element("verdict-note").value,
   };
-  if (!(await attempt("POST", "v1/labels", verdict))) return;
+  const saved = await attempt("POST", "v1/labels", verdict);
+  if (!saved) return;
+  const [{ warning }] = await saved.json();
   for (const id of ["verdict", "verdict-note", "verdict-start", "verdict-end"]) element(id).value = "";
-  say("verdict-outcome", "Saved. It holds from now on, and the retained results are being revised. ");
+  const revised = warning ? `. ${warning}` : ", and the retained results are being revised";
+  say("verdict-outcome", `Saved. It holds from now on${revised}. `);
   amendAddress({ from: null, to: null });
   onChange();
   const [next] = (await askForEpisodes()).episodes;

@@ -1,0 +1,73 @@
+"""A real PostgreSQL server from Debian's packages, which can be killed and started again in the same place."""
+
+import os
+import secrets
+import shutil
+import signal
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+import psycopg
+
+from benchmarks.processes import Restartable
+
+PASSWORD = "s3cret-of-the-database"
+_USER = "cleanlane"
+
+
+def postgres_programs() -> Path | None:
+    """Return the folder of the newest PostgreSQL that is installed, or None if there is none."""
+    found = Path("/usr/lib/postgresql").glob("*/bin/initdb")
+    return max((initdb.parent for initdb in found), key=lambda folder: float(folder.parent.name), default=None)
+
+
+class LocalPostgres(Restartable):
+    """A server on 127.0.0.1 with PostgreSQL's default settings. It asks for a password."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        programs = postgres_programs()
+        assert programs, "apt-get install postgresql"
+        if os.geteuid() == 0:  # PostgreSQL refuses to run as root
+            self.user = "postgres"
+            shutil.chown(self.folder, self.user)
+        (self.folder / "password").write_text(PASSWORD)
+        data = self.folder / "data"
+        options = "--no-sync", "--encoding=UTF8", "--locale=C.UTF-8", "--auth=scram-sha-256", "--pwfile=password"
+        initdb = [programs / "initdb", data, f"--username={_USER}", *options]
+        subprocess.run(initdb, cwd=self.folder, user=self.user, check=True, capture_output=True)
+        self.program = programs / "postgres"
+        self.command = ["-D", data, "-h", "127.0.0.1", "-p", self.port, "-k", self.folder]
+
+    def url_of(self, database: str) -> str:
+        """Return a database's URL, which has no password."""
+        return f"postgresql://{_USER}@127.0.0.1:{self.port}/{database}"
+
+    def is_ready(self) -> bool:
+        """Return whether it takes a connection. After a crash it listens for a while before it does."""
+        with suppress(psycopg.OperationalError), connect(self.url_of("postgres")):
+            return True
+        return False
+
+    def new_database(self) -> str:
+        """Create an empty database, and return its URL."""
+        name = "d" + secrets.token_hex(4)
+        with connect(self.url_of("postgres")) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return self.url_of(name)
+
+    def crash(self) -> None:
+        """kill -9 of the server and all its processes."""
+        self.family()[0].suspend()  # or it might start another child meanwhile
+        self.kill(*self.children())
+
+    def __exit__(self, *details: object) -> None:
+        self.process.send_signal(signal.SIGQUIT)  # unlike after a kill, it then gives its shared memory back
+        self.process.wait()
+        super().__exit__(*details)
+
+
+def connect(url: str) -> psycopg.Connection:
+    """Connect to a database of a `LocalPostgres`. Each statement is committed at once."""
+    return psycopg.connect(url, password=PASSWORD, autocommit=True)

@@ -1,0 +1,81 @@
+"""Carrying a fault back into finished batches. Health recognises a fault some readings after it began."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from cleanlane.arrays import Mask
+from cleanlane.faults import Fault
+from cleanlane.health.reach_back import ONSET, reach_back
+from cleanlane.health.verdicts import Verdicts
+from cleanlane.pipeline.evidence.lasting_faults import longest_short_fault
+from cleanlane.schema.model import Schema
+from cleanlane.schema.readings import Readings
+
+
+class Onset(NamedTuple):
+    """A fault of one sensor's column that began before the batch which shows it. Times are in seconds since 1970."""
+
+    key: str
+    column: str
+    since: float  # when it began
+    until: float  # the time of the sensor's first reading in that batch
+    fault: int  # a `Fault`
+    flag: int  # a `Flag`
+    age: int  # the readings that it has lasted
+
+
+def onsets_in(verdicts: Verdicts, readings: Readings, schema: Schema) -> list[Onset]:
+    """Return the faults of a batch that began before it. A batch without times has none."""
+    if readings.times is None or verdicts.since is None or verdicts.fault.max(initial=0) <= Fault.MISSING:
+        return []
+    is_timely = _timely_cells(verdicts, readings)
+    onsets = []
+    for key, columns in reach_back(_copy_of(verdicts), readings, readings.times).items():
+        is_own = readings.key_of_row == readings.keys.index(key)
+        for line in np.flatnonzero(columns["fault"]).tolist():
+            since, age, fault, flag = columns[line].tolist()
+            until = float(readings.times.min(where=is_own & is_timely[line], initial=np.inf))
+            if since < until < np.inf:
+                onsets.append(Onset(key, schema.numbers[line].name, since, until, fault, flag, age))
+    return onsets
+
+
+def with_hindsight(
+    verdicts: Verdicts, readings: Readings, schema: Schema, onsets: Iterable[Onset]
+) -> tuple[Verdicts, list[str]]:
+    """Return a finished batch's verdicts with later onsets applied, and the sensors whose results that changes."""
+    assert readings.times is not None
+    revised = _copy_of(verdicts)
+    for onset in onsets:
+        line = schema.lines[onset.column]
+        values = np.full(readings.values.shape, np.nan)  # `reach_back` passes over the cells that have no value
+        values[line] = np.where(readings.times <= onset.until, readings.values[line], np.nan)
+        columns = np.zeros(len(values), ONSET)
+        columns[line] = onset.since, onset.age, onset.fault, onset.flag
+        reach_back(revised, replace(readings, values=values), readings.times, {onset.key: columns})
+    longest = longest_short_fault(schema)
+    differs = (revised.fault != verdicts.fault) | (revised.flag != verdicts.flag)
+    differs |= (revised.age > longest) != (verdicts.age > longest)
+    return revised, [readings.keys[key] for key in np.unique(readings.key_of_row[differs.any(axis=0)]).tolist()]
+
+
+def has_the_start(verdicts: Verdicts, readings: Readings, schema: Schema, onset: Onset) -> bool:
+    """Return whether a fault began within this batch or after it, so that no earlier batch has any of its readings."""
+    assert readings.times is not None
+    is_own = readings.key_of_row == readings.keys.index(onset.key)
+    is_timely = _timely_cells(verdicts, readings)[schema.lines[onset.column]]
+    return bool((is_own & is_timely & (readings.times <= onset.since)).any())
+
+
+def _timely_cells(verdicts: Verdicts, readings: Readings) -> Mask:
+    """Return the cells with a value that health has judged. It passes over a reading that is late, or sent again."""
+    assert verdicts.since is not None and verdicts.is_aside is not None
+    return ~np.isnan(readings.as_sent) & ~(verdicts.is_aside & np.isnan(verdicts.since))
+
+
+def _copy_of(verdicts: Verdicts) -> Verdicts:
+    matrices = ("fault", "flag", "age", "since", "is_aside")
+    return replace(verdicts, **{name: getattr(verdicts, name).copy() for name in matrices})

@@ -1,0 +1,217 @@
+"""The thread that writes the results of some streams into one database.
+
+1. It reads the oldest results that the log of results marks as unwritten.
+2. It writes their readings and their episodes in one transaction.
+3. It marks them as written. Only then may they expire.
+4. It passes the results of topics on to be published, after which their offsets are committed.
+
+A crash repeats step 2, which changes nothing the second time.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from cleanlane.errors import CleanlaneError, WorkspaceError
+from service.errors import UnavailableError
+from service.jobs.envelopes import places_with_envelopes
+from service.jobs.records import Job
+from service.settings.live import LiveConfig
+from service.sinks.delivery import Finished, to_its_output
+from service.sql.connection import Connection
+from service.sql.episodes import EpisodeFollower, JudgedBatch, follow_revised_readings
+from service.sql.opening import open_database
+from service.sql.rows import CleanedBatch, rows_of
+from service.storage.results import ResultStore
+from service.storage.unwritten import Unwritten, UnwrittenResult
+
+log = logging.getLogger(__name__)
+
+_PAUSE_SECONDS = 1  # between two looks at an idle database, and after a failure
+_GATHER_SECONDS = 0.02  # for which results are left to gather. A transaction costs the same for many as for one
+_SLOW_SECONDS = 10  # after which a transaction counts as trouble
+_MICROSECOND = 1e-6
+
+
+class _Decoded(NamedTuple):
+    job: Job
+    batch: CleanedBatch
+
+
+class DatabaseWriter:
+    """Writes into the database of one URL. `run` needs a thread of its own, and any thread may call the rest."""
+
+    def __init__(self, url: str, config: LiveConfig, stores: Sequence[ResultStore]) -> None:
+        self.has_backlog = False  # whether more is ready than one transaction takes
+        self._url = url
+        self._config = config
+        self._logs = {store: Unwritten(store.database) for store in stores}
+        self._connection: Connection | None = None
+        self._followers: dict[tuple[ResultStore, str], EpisodeFollower] = {}
+        self._failure: str | None = None
+        self._last_answer = time.monotonic()
+        self._held: list[Finished] = []  # the results of topics that wait for step 4
+        self._lock = threading.Lock()
+        self._has_news = threading.Event()
+
+    @property
+    def trouble(self) -> str | None:
+        """Why readings are not reaching the database, if that is so."""
+        if self._failure or (seconds := time.monotonic() - self._last_answer) < _SLOW_SECONDS:
+            return self._failure
+        return f"the database {self._url} has not answered for {seconds:.0f} s. Look for a lock, and check its load."
+
+    def check(self) -> None:
+        """Connect once. Raises `WorkspaceError` for a fault that waiting will not mend."""
+        try:
+            self._connection = open_database(self._url)
+        except UnavailableError as error:
+            self._note_failure(error)
+
+    def add(self, finished: Finished) -> None:
+        """Take note of a result that is in the log by now. If it is a topic's, hold it until it is written."""
+        if finished.job.output:
+            with self._lock:
+                self._held.append(finished)
+        self._has_news.set()
+
+    def run(self, stopping: threading.Event) -> None:
+        """Write until told to stop. After a failure, connect anew and try again."""
+        while not stopping.is_set():
+            if not self.has_backlog and self._has_news.wait(_PAUSE_SECONDS):
+                time.sleep(_GATHER_SECONDS)
+            self._has_news.clear()
+            if not self._take_turn():
+                stopping.wait(_PAUSE_SECONDS)
+        deadline = time.monotonic() + self._config.settings.service.drain_seconds
+        while not self._failure and self._take_turn() and self.has_backlog and time.monotonic() < deadline:
+            pass
+        self._disconnect()
+
+    def _take_turn(self) -> bool:
+        """Do the four steps once for each stream, and return whether that went well."""
+        streams = [name for name in self._config.workspace.streams if self._config.database_of(name) == self._url]
+        try:
+            written = [self._write_next(store, stream) for store in self._logs for stream in streams]
+            if not streams:
+                self._disconnect()
+            elif not any(count for count, _ in written):
+                with self._connected().transaction():  # so that a failure shows while there is nothing to write
+                    pass
+            self._release(streams)
+        except Exception as error:
+            self._note_failure(error)
+            return False
+        if self._failure:
+            log.info("the database %s is being written again", self._url)
+        self._last_answer = time.monotonic()
+        self._failure = None
+        self.has_backlog = any(has_more for _, has_more in written)
+        return True
+
+    def _write_next(self, store: ResultStore, stream: str) -> tuple[int, bool]:
+        """Write a stream's oldest unwritten results. Return how many they were, and whether more are ready."""
+        results, has_more = self._logs[store].next_of(stream)
+        if not results:
+            return 0, False
+        self.has_backlog |= has_more
+        connection = self._connected()
+        new: list[_Decoded] = []
+        revised = list(self._decoded([one for one in results if not one.is_new], stream))
+
+        def new_rows() -> Iterator[object]:
+            """Decode each batch while the database reads those before it."""
+            for decoded in self._decoded([one for one in results if one.is_new], stream):
+                new.append(decoded)
+                yield rows_of(decoded.batch)
+
+        with connection.transaction():
+            if any(one.is_new for one in results):
+                connection.write_readings(new_rows())
+                follower = self._followers.setdefault((store, stream), EpisodeFollower(stream))
+                follower.write(connection, filter(None, map(_judged, new)))
+            if revised:
+                connection.write_readings((rows_of(one.batch) for one in revised), are_revisions=True)
+                times = np.concatenate([np.asarray(one.batch.places.times) for one in revised])
+                follow_revised_readings(connection, stream, times.min(), times.max())
+        self._last_answer = time.monotonic()
+        self._logs[store].note_written(results)
+        return len(results), has_more
+
+    def _decoded(self, results: Sequence[UnwrittenResult], stream: str) -> Iterator[_Decoded]:
+        for _, revision, _, result in results:
+            if result is None:
+                continue
+            try:
+                job = result.job
+            except WorkspaceError as error:
+                log.error("a result of %s is not written into the database: %s", stream, error)
+                continue
+            schema = job.schema or self._config.schema(job.ticket)
+            places = places_with_envelopes(job.table, schema, job.messages)
+            if places.times is None:  # each row gets a moment of its own, or equal values would be taken for one
+                places = places._replace(times=job.ticket.received + _MICROSECOND * np.arange(len(job.table)))
+            batch = CleanedBatch(
+                stream=stream,
+                table=job.table,
+                changes=result.changes,
+                schema=schema,
+                places=places,
+                readings=job.readings_under(schema),
+                sources=[message.source for message in job.messages] or [job.ticket.revises or job.ticket.id],
+                revision=revision,
+            )
+            yield _Decoded(job, batch)
+
+    def _release(self, streams: Sequence[str]) -> None:
+        """Pass on the held results that are written, or whose stream no longer has this database."""
+        with self._lock:
+            held = list(self._held)
+        places = {(job.store, job.ticket.stream) for job, _ in held if job.ticket.stream in streams}
+        first_new = {(store, stream): self._logs[store].first_new(stream) for store, stream in places if store}
+        waiting = []
+        for finished in held:
+            job = finished.job
+            if job.store and job.number >= (first_new.get((job.store, job.ticket.stream)) or np.inf):
+                waiting.append(finished)
+            else:
+                to_its_output(finished)
+        with self._lock:
+            self._held[: len(held)] = waiting
+
+    def _connected(self) -> Connection:
+        self._connection = self._connection or open_database(self._url)
+        return self._connection
+
+    def _disconnect(self) -> None:
+        if self._connection:
+            self._connection.close()
+        self._connection = None
+        self._followers = {}
+
+    def _note_failure(self, error: Exception) -> None:
+        is_expected = isinstance(error, CleanlaneError)
+        failure = str(error) if is_expected else f"a result cannot be written into {self._url}: {error!r}"
+        if failure != self._failure:
+            log.error("%s Its readings wait.", failure, exc_info=None if is_expected else error)
+        self._failure = failure
+        self._disconnect()
+
+
+def _judged(decoded: _Decoded) -> JudgedBatch | None:
+    """Return health's verdicts on a batch, as the user's verdicts leave them."""
+    job, batch = decoded
+    if job.readings is None or job.context is None:
+        return None
+    verdicts = job.context.episode_verdicts(job.readings, batch.schema)
+    if verdicts is None:
+        return None
+    if job.readings.times is not None:
+        return JudgedBatch(verdicts, job.readings.times, job.readings, batch.schema)
+    times = np.asarray(batch.places.times)[job.readings.first_table_rows]
+    return JudgedBatch(replace(verdicts, since=None), times, job.readings, batch.schema)  # `since` counts rows

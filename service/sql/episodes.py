@@ -1,0 +1,173 @@
+"""Keeping `cleanlane_episodes` right. The table itself is the state, so any server can go on with an episode."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from datetime import datetime
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from cleanlane.arrays import Floats
+from cleanlane.faults import FAULT_WORDS, FLAG_WORDS
+from cleanlane.health.episodes import SHORTEST_EPISODE, Episode, EpisodeTracker
+from cleanlane.health.verdicts import Verdicts
+from cleanlane.schema.model import Schema
+from cleanlane.schema.readings import Readings
+from service.sql.connection import Connection
+from service.sql.rows import stored_name, stored_times
+from service.sql.tables import EPISODES, READINGS, WITHDRAWN, TableShape, insert_into, listed
+
+_OF_A_COLUMN = 'stream = ? AND "key" = ? AND "column" = ?'
+_OVERLAPS = '"end" >= ? AND start <= ?'
+_ITS_READINGS = (
+    f'SELECT 1 FROM {READINGS.name} AS r WHERE r.stream = e.stream AND r.sensor = e."key" AND r.name = e."column"'
+    ' AND r.time >= e.start AND r.time <= e."end"'
+)
+_IS_WITHDRAWN = (
+    f"e.fault != 'missing' AND EXISTS ({_ITS_READINGS})"
+    f" AND NOT EXISTS ({_ITS_READINGS} AND (r.flag IN ('suspect', 'bad') OR r.fault = e.fault))"
+)
+
+
+class EpisodeRow(NamedTuple):
+    """A row of the table. Its times are as `stored_times` gives them, so they compare as text."""
+
+    stream: str
+    key: str
+    column: str
+    state: str
+    fault: str
+    start: str
+    found: str
+    end: str
+    readings: int
+    ongoing: bool
+
+    @classmethod
+    def of(cls, stream: str, episode: Episode) -> Self:
+        """Return the row of an episode."""
+        start, found, end = stored_times(np.array([episode.start, episode.found, episode.end])).to_pylist()
+        key, column = stored_name(episode.key), stored_name(episode.column)
+        return cls(
+            stream, key, column, episode.state, episode.fault, start, found, end, episode.readings, episode.is_ongoing
+        )
+
+    def as_episode(self) -> Episode:
+        """Return an ongoing episode that can be followed further."""
+        start, found, end = (datetime.fromisoformat(time).timestamp() for time in (self.start, self.found, self.end))
+        faults = Counter({FAULT_WORDS.index(self.fault): self.readings})
+        flags = Counter({FLAG_WORDS.index(self.state): self.readings})
+        return Episode(self.key, self.column, start, found, end, faults, flags)
+
+
+class JudgedBatch(NamedTuple):
+    """What health has said of a batch."""
+
+    verdicts: Verdicts
+    times: Floats
+    readings: Readings
+    schema: Schema
+
+
+class EpisodeFollower:
+    """Follows one stream's batches in order. After a failed transaction, make a new one.
+
+    Only the runs of verdicts that are still too short for an episode are held nowhere but here.
+    """
+
+    def __init__(self, stream: str) -> None:
+        self._stream = stream
+        self._tracker = EpisodeTracker()
+
+    def write(self, connection: Connection, batches: Iterable[JudgedBatch]) -> None:
+        """Begin, extend and end the episodes of the next batches."""
+        self._take_up(_select(connection, EPISODES, "stream = ? AND ongoing", self._stream))
+        stored = {id(one): one for one in self._tracker.ongoing if one.readings >= SHORTEST_EPISODE}
+        touched: dict[int, Episode] = {}  # this and `stored`: by the identity of each object
+        for verdicts, times, readings, schema in batches:
+            readings = replace(readings, keys=list(map(stored_name, readings.keys)))
+            verdicts = self._without_repeats(JudgedBatch(verdicts, times, readings, schema))
+            touched |= {id(one): one for one in self._tracker.add(verdicts, times, readings, schema)}
+        rows = {identity: EpisodeRow.of(self._stream, episode) for identity, episode in touched.items()}
+        connection.execute_many(
+            f'UPDATE {EPISODES.name} SET state = ?, fault = ?, "end" = ?, readings = ?, ongoing = ?'
+            f" WHERE {_OF_A_COLUMN} AND start = ?",
+            [
+                (row.state, row.fault, row.end, row.readings, row.ongoing, *row[:3], row.start)
+                for identity, row in rows.items()
+                if identity in stored
+            ],
+        )
+        for identity, row in rows.items():
+            if identity not in stored:
+                _merge(connection, row, EPISODES)
+
+    def _take_up(self, ongoing: Sequence[EpisodeRow]) -> None:
+        """Follow the table, which a restart, another server, a verdict or a back-fill may have put ahead."""
+        stored = {(row.key, row.column): row.as_episode() for row in ongoing}
+        for own in self._tracker.ongoing:
+            other = stored.get((own.key, own.column))
+            if other and (other.readings, round(other.start - own.start, 5)) == (own.readings, 0):
+                del stored[own.key, own.column]
+            elif own.readings >= SHORTEST_EPISODE:
+                self._tracker.remove(own.key, own.column)
+        for episode in stored.values():
+            self._tracker.resume(episode)
+
+    def _without_repeats(self, batch: JudgedBatch) -> Verdicts:
+        """Set aside the readings that an ongoing episode has counted. After a crash, messages are cleaned again."""
+        verdicts, times, readings, schema = batch
+        first = times.min()
+        is_aside = np.zeros(verdicts.fault.shape, bool) if verdicts.is_aside is None else verdicts.is_aside.copy()
+        for episode in self._tracker.ongoing:
+            if episode.end >= first and episode.column in schema.lines and episode.key in readings.keys:
+                is_own = readings.key_of_row == readings.keys.index(episode.key)
+                is_aside[schema.lines[episode.column]] |= is_own & (times <= episode.end)
+        return replace(verdicts, is_aside=is_aside)
+
+
+def add_past_episodes(connection: Connection, stream: str, episodes: Iterable[Episode]) -> None:
+    """Add the episodes of a back-fill. One that lasts to the file's end is over if the table has later readings."""
+    later = f"SELECT 1 FROM {READINGS.name} WHERE stream = ? AND sensor = ? AND name = ? AND time > ? LIMIT 1"
+    for episode in episodes:
+        row = EpisodeRow.of(stream, episode)
+        is_ongoing = row.ongoing and not connection.execute(later, *row[:3], row.end)
+        _merge(connection, row._replace(ongoing=is_ongoing), EPISODES)
+
+
+def follow_revised_readings(connection: Connection, stream: str, first: float, last: float) -> None:
+    """Withdraw each episode between two times whose readings are no longer doubted. Restore one whose are again."""
+    period = stored_times(np.array([first, last])).to_pylist()
+    for source, target, condition in ((EPISODES, WITHDRAWN, ""), (WITHDRAWN, EPISODES, "NOT")):
+        where = f"stream = ? AND {_OVERLAPS} AND {condition} ({_IS_WITHDRAWN})"
+        for row in _select(connection, source, where, stream, *period):
+            connection.execute(f"DELETE FROM {source.name} WHERE {_OF_A_COLUMN} AND start = ?", *row[:3], row.start)
+            _merge(connection, row, target)
+
+
+def _merge(connection: Connection, new: EpisodeRow, table: TableShape) -> None:
+    """Insert an episode. A column's episodes never overlap, so it becomes one with any that it does overlap."""
+    where = f"{_OF_A_COLUMN} AND {_OVERLAPS}"
+    parameters = *new[:3], new.start, new.end
+    parts = [new, *_select(connection, table, where, *parameters)]
+    if len(parts) > 1:
+        connection.execute(f"DELETE FROM {table.name} WHERE {where}", *parameters)
+    latest = max(parts, key=lambda part: (part.end, not part.ongoing))
+    merged = max(parts, key=lambda part: part.readings)._replace(
+        start=min(part.start for part in parts),
+        found=min(part.found for part in parts),
+        end=latest.end,
+        ongoing=latest.ongoing,
+    )
+    connection.execute(insert_into(table), *merged)
+
+
+def _select(connection: Connection, table: TableShape, where: str, *parameters: object) -> list[EpisodeRow]:
+    statement = f"SELECT {listed(table.columns)} FROM {table.name} AS e WHERE {where} ORDER BY start"
+    return [EpisodeRow._make(map(_as_stored, row)) for row in connection.execute(statement, *parameters)]
+
+
+def _as_stored(cell: object) -> object:
+    """Return a time that PostgreSQL has given as an object in the form that SQLite gives it."""
+    return cell.isoformat(timespec="microseconds").replace("+00:00", "Z") if isinstance(cell, datetime) else cell

@@ -1,0 +1,66 @@
+"""The results in a log that the user's database does not have yet."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from service.jobs.outcomes import Status
+from service.storage.database import Database
+from service.storage.results import StoredResult
+
+_IS_UNWRITTEN = "written < revision AND NOT is_copy AND stream = ?"
+_MOST_RESULTS = 500  # this and the next: in one transaction of the user's database
+_MOST_BYTES = 4 * 2**20
+
+
+class UnwrittenResult(NamedTuple):
+    """A batch's latest result."""
+
+    number: int
+    revision: int
+    is_new: bool  # or else the database has an earlier revision
+    result: StoredResult | None  # None if the batch has failed
+
+
+class Unwritten:
+    """Finds the results of one store that are to be written."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def next_of(self, stream: str) -> tuple[list[UnwrittenResult], bool]:
+        """Return the oldest results, and whether more are ready.
+
+        They come in the order in which health saw their batches. So they wait behind a batch that is still queued.
+        """
+        found: list[UnwrittenResult] = []
+        size = 0
+        listing = f"SELECT number, status FROM batches WHERE {_IS_UNWRITTEN} ORDER BY number LIMIT ?"
+        reading = (
+            "SELECT revision, written = 0, jobs.frame, changes.frame FROM batches"
+            " LEFT JOIN jobs USING (number) LEFT JOIN changes USING (number) WHERE number = ?"
+        )
+        for number, status in self._database.query(listing, stream, _MOST_RESULTS + 1):
+            if status == Status.QUEUED:
+                break
+            if len(found) == _MOST_RESULTS or size > _MOST_BYTES:
+                return found, True
+            for revision, is_new, job, changes in self._database.query(reading, number):
+                result = None if status == Status.FAILED else StoredResult(job, changes)
+                found.append(UnwrittenResult(number, revision, is_new, result))
+                size += len(job or b"")
+        return found, False
+
+    def first_new(self, stream: str) -> int | None:
+        """Return the number of the oldest batch of which the database has nothing yet, if there is one."""
+        sql = f"SELECT number FROM batches WHERE {_IS_UNWRITTEN} AND written = 0 ORDER BY number LIMIT 1"
+        return next((number for (number,) in self._database.query(sql, stream)), None)
+
+    def count(self, stream: str) -> int:
+        """Return how many of a stream's batches wait to be written, or are still being cleaned."""
+        return self._database.query(f"SELECT count(*) FROM batches WHERE {_IS_UNWRITTEN}", stream)[0][0]
+
+    def note_written(self, results: Iterable[UnwrittenResult]) -> None:
+        """Record that the database has committed these results, which may now expire."""
+        with self._database.write() as transaction:
+            rows = [(result.revision, result.number) for result in results]
+            transaction.executemany("UPDATE batches SET written = ? WHERE number = ?", rows)
