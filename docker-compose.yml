@@ -1,15 +1,19 @@
-# cleanlane on Kafka, with synthetic readings, Prometheus and Grafana:
+# cleanlane on Kafka, with synthetic readings, PostgreSQL, Prometheus and Grafana:
 #
 #   docker compose up --build --scale worker=3
 #
 # The dashboard is at http://127.0.0.1:8000, Grafana at :3000 and Prometheus at :9090.
+# PostgreSQL has no published port. For its prompt, run: docker compose exec postgres psql --username cleanlane
 name: cleanlane
 
 x-cleanlane: &cleanlane
   build: { context: ., dockerfile: deploy/Dockerfile }
   init: true
-  environment:
+  environment: &settings
     CLEANLANE_SERVICE_LOG_FORMAT: json
+
+# Set POSTGRES_PASSWORD before the first start, if the database is to hold more than the synthetic readings.
+x-password: &password ${POSTGRES_PASSWORD:-cleanlane}
 
 x-ready: &ready
   kafka: { condition: service_healthy }
@@ -45,6 +49,19 @@ services:
       timeout: 20s
       retries: 12
 
+  postgres:
+    image: postgres:17
+    environment:
+      POSTGRES_USER: cleanlane
+      POSTGRES_PASSWORD: *password
+    volumes:
+      - postgres:/var/lib/postgresql/data
+      - ./deploy/postgres:/docker-entrypoint-initdb.d:ro
+    healthcheck:
+      test: ["CMD", "pg_isready", "--host", "127.0.0.1", "--username", "cleanlane"]
+      interval: 5s
+      retries: 12
+
   tune:
     <<: *cleanlane
     command:
@@ -59,9 +76,14 @@ services:
     # No token, since the port is published on this machine only. To publish it further, set CLEANLANE_TOKEN instead.
     command: >-
       cleanlane serve /workspace --host 0.0.0.0 --allow-anonymous --port 8000 --data /data
-      --kafka kafka:19092 --workers 0
+      --kafka kafka:19092 --workers 0 --into postgresql://cleanlane@postgres:5432/cleanlane
+    environment:
+      <<: *settings
+      PGPASSWORD: *password
     stop_grace_period: 30s
-    depends_on: *ready
+    depends_on:
+      <<: *ready
+      postgres: { condition: service_healthy }
     ports: ["127.0.0.1:8000:8000"]
     volumes: ["workspace:/workspace", "data:/data"]  # serve stores schema versions in the workspace
     restart: unless-stopped
@@ -95,6 +117,7 @@ services:
     image: grafana/grafana:12.1.0
     environment:
       GF_AUTH_ANONYMOUS_ENABLED: "true"
+      POSTGRES_PASSWORD: *password
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/cleanlane.json
     ports: ["127.0.0.1:3000:3000"]
     volumes:
@@ -103,5 +126,6 @@ services:
 
 volumes:
   kafka:
+  postgres:
   workspace:
   data:

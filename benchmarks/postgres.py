@@ -5,14 +5,20 @@ import secrets
 import shutil
 import signal
 import subprocess
+import time
+from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 import psycopg
+import urllib3
+from prometheus_client.parser import text_string_to_metric_families
 
-from benchmarks.processes import Restartable
+from benchmarks.processes import LocalServe, Reachable, Restartable
 
 PASSWORD = "s3cret-of-the-database"
+BACKLOGS = "correction_backlog", "second_pass_backlog", "queued_jobs", "database_backlog_batches"
 _USER = "cleanlane"
 
 
@@ -71,3 +77,28 @@ class LocalPostgres(Restartable):
 def connect(url: str) -> psycopg.Connection:
     """Connect to a database of a `LocalPostgres`. Each statement is committed at once."""
     return psycopg.connect(url, password=PASSWORD, autocommit=True)
+
+
+def serve_into(url: str, workspace: Path, broker: Reachable | None, variables: Mapping[str, str] = {}) -> LocalServe:
+    """Return a `serve` that writes into a database of a `LocalPostgres`."""
+    serve = LocalServe(workspace, broker, {"PGPASSWORD": PASSWORD, **variables})
+    serve.command += ["--into", url]
+    return serve
+
+
+def metrics_of(serve: LocalServe) -> Counter[str]:
+    """Return each metric's sum over its labels, by its name without the prefix."""
+    sums: Counter[str] = Counter()
+    for family in text_string_to_metric_families(urllib3.request("GET", f"{serve.client.url}/metrics").data.decode()):
+        for sample in family.samples:
+            sums.update({sample.name.removeprefix("cleanlane_"): sample.value})
+    return sums
+
+
+def until_settled(serve: LocalServe) -> None:
+    """Wait until no correction and no second pass is due, and the database has all results, at two looks in a row."""
+    calm_looks = 0
+    while calm_looks < 2:
+        time.sleep(1)
+        sums = metrics_of(serve)
+        calm_looks = 0 if any(sums[name] for name in BACKLOGS) else calm_looks + 1

@@ -2,7 +2,7 @@
 FROM python:3.11-slim AS build
 COPY . /source
 RUN python -m venv /opt/cleanlane \
- && /opt/cleanlane/bin/pip install --no-cache-dir --constraint /source/constraints.txt '/source[avro,jsonschema,protobuf]'
+ && /opt/cleanlane/bin/pip install --no-cache-dir --constraint /source/constraints.txt '/source[avro,jsonschema,postgres,protobuf]'
 
 FROM python:3.11-slim
 RUN apt-get update && apt-get install -y --no-install-recommends libgomp1 && rm -rf /var/lib/apt/lists/*

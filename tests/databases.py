@@ -6,7 +6,7 @@ from contextlib import closing
 import pandas as pd
 import psycopg
 
-from benchmarks.postgres import PASSWORD, connect
+from benchmarks.postgres import BACKLOGS, PASSWORD, connect
 from tests.support import metric, until
 
 LOGIN = {"PGPASSWORD": PASSWORD}
@@ -46,5 +46,4 @@ class UsersDatabase:
 
 def until_settled(server):
     """Wait until every batch so far has had its corrections and its second pass, and the database has them all."""
-    backlogs = "correction_backlog", "second_pass_backlog", "queued_jobs", "database_backlog_batches"
-    until(lambda: not any(metric(server, name) for name in (*backlogs, *backlogs)), 200)
+    until(lambda: not any(metric(server, name) for name in (*BACKLOGS, *BACKLOGS)), 200)

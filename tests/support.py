@@ -22,6 +22,7 @@ from service.loadtest.client import free_port as free_port
 
 GENERAL_FORMATS = [format for format in Format if not format.codec.keeps_origins]  # any table can be written so
 PASSWORD = "s3cret-of-the-tests"
+NO_HINDSIGHT = {"service_reach_back": "false"}  # for the tests that count revisions, or compare first results
 ROOT = Path(__file__).resolve().parents[1]
 CLEANLANE = str(Path(sys.executable).with_name("cleanlane"))
 

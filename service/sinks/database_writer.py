@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cleanlane.arrays import Floats
 from cleanlane.errors import CleanlaneError, WorkspaceError
 from service.errors import UnavailableError
 from service.jobs.envelopes import places_with_envelopes
@@ -154,14 +155,13 @@ class DatabaseWriter:
                 continue
             schema = job.schema or self._config.schema(job.ticket)
             places = places_with_envelopes(job.table, schema, job.messages)
-            if places.times is None:  # each row gets a moment of its own, or equal values would be taken for one
-                places = places._replace(times=job.ticket.received + _MICROSECOND * np.arange(len(job.table)))
             batch = CleanedBatch(
                 stream=stream,
                 table=job.table,
                 changes=result.changes,
                 schema=schema,
-                places=places,
+                places=places._replace(times=_arrivals(job)) if places.times is None else places,
+                has_own_times=places.times is not None,
                 readings=job.readings_under(schema),
                 sources=[message.source for message in job.messages] or [job.ticket.revises or job.ticket.id],
                 revision=revision,
@@ -201,6 +201,16 @@ class DatabaseWriter:
             log.error("%s Its readings wait.", failure, exc_info=None if is_expected else error)
         self._failure = failure
         self._disconnect()
+
+
+def _arrivals(job: Job) -> Floats:
+    """Return a time for each row of a batch without times. The rows of one message follow a microsecond apart.
+
+    A message's timestamp comes first, because it stays the same when the message is cleaned again after a crash.
+    """
+    sent = [message.timestamp / 1000 if message.timestamp else job.ticket.received for message in job.messages]
+    arrivals = np.round(sent or [job.ticket.received], 6)
+    return arrivals if len(arrivals) > 1 else arrivals + _MICROSECOND * np.arange(len(job.table))
 
 
 def _judged(decoded: _Decoded) -> JudgedBatch | None:

@@ -40,6 +40,7 @@ class CleanedBatch:
     changes: Changes
     schema: Schema
     places: Places  # each row's sensor and time as they were sent. The times must be there
+    has_own_times: bool = True  # or else the times are those of arrival, which two readings may share
     readings: Readings | None = None  # if they are at hand
     sources: Sequence[str] = ()  # the identity of each row's message, or one for them all. A back-fill has none
     revision: int = 1
@@ -73,6 +74,10 @@ def rows_of(batch: CleanedBatch) -> pa.Table:
     sources = batch.sources
     assert times is not None
     everywhere = np.zeros(len(row), np.int32)
+    source_of_value = row if len(sources) > 1 else everywhere
+    raw_keys = _raw_keys(raw, raw_text)
+    if not batch.has_own_times:
+        raw_keys ^= _digests(sources)[source_of_value]
     fault = np.where((flag == Flag.MISSING) & (fault == Fault.NONE), Fault.MISSING.value, fault)
     fields = {
         "stream": _repeated([batch.stream], everywhere),
@@ -87,8 +92,8 @@ def rows_of(batch: CleanedBatch) -> pa.Table:
         "model": _repeated([batch.changes.model], everywhere) if batch.changes.model else pa.nulls(len(row)),
         "raw_text": raw_text,
         "value_text": pa.concat_arrays([column.value_text for column in columns]),
-        "source": _repeated(sources, row if len(sources) > 1 else everywhere) if sources else pa.nulls(len(row)),
-        "raw_key": _raw_keys(raw, raw_text),
+        "source": _repeated(sources, source_of_value) if sources else pa.nulls(len(row)),
+        "raw_key": raw_keys,
     }
     return pa.table({name: fields[name] for name in READINGS.columns})
 
@@ -219,7 +224,10 @@ def _raw_keys(raw: Floats, raw_text: pa.Array) -> Ints:
     keys = np.where(np.isnan(raw), _NO_VALUE, (raw + 0.0).view(np.int64))  # adding 0 turns -0 into 0
     if raw_text.null_count < len(raw_text):
         distinct = raw_text.drop_null().dictionary_encode()
-        digests = b"".join(blake2b(text.encode(), digest_size=8).digest() for text in distinct.dictionary.to_pylist())
         has_text = raw_text.is_valid().to_numpy(zero_copy_only=False)
-        keys[has_text] = np.frombuffer(digests, "<i8")[distinct.indices.to_numpy()]
+        keys[has_text] = _digests(distinct.dictionary.to_pylist())[distinct.indices.to_numpy()]
     return keys
+
+
+def _digests(texts: Sequence[str]) -> Ints:
+    return np.frombuffer(b"".join(blake2b(text.encode(), digest_size=8).digest() for text in texts), "<i8")

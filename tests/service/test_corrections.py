@@ -8,7 +8,7 @@ from cleanlane.pipeline.changelog.records import log_records
 from cleanlane.pipeline.cleaning import clean_batch
 from cleanlane.sequencer import Sequencer
 from cleanlane.workspace.folder import open_workspace
-from tests.support import edit_stream, serving, until
+from tests.support import NO_HINDSIGHT, edit_stream, serving, until
 from tests.topics import header
 
 
@@ -36,6 +36,7 @@ def test_a_burst_is_cleaned_again_thoroughly_and_rows_that_break_a_check_are_dea
         )
         expected.append(log_records(changes, table, stream.schema))
     settings |= {"service_second_passes": "true", "routing_discard": "true", "routing_p": "{fast=0.6,discard=0.4}"}
+    settings |= NO_HINDSIGHT
     with serving(own_workspace, tmp_path / "data", *options, **settings) as server:
         first = [server.post(batch.body).json()["id"] for batch in burst]
         until(lambda: all(server.finished(id)["revision"] == 2 for id in first))
@@ -67,7 +68,7 @@ def test_a_burst_is_cleaned_again_thoroughly_and_rows_that_break_a_check_are_dea
 
 
 def test_the_backlog_of_second_passes_is_bounded_and_a_new_batch_waits_behind_one_at_most(workspace, batches, tmp_path):
-    settings = {"service_second_passes": "true", "service_max_second_pass_bytes": 1_000_000}
+    settings = {"service_second_passes": "true", "service_max_second_pass_bytes": 1_000_000} | NO_HINDSIGHT
     with serving(workspace, tmp_path / "data", "--workers", 1, "--lane", "fast", **settings) as server:
         with server.frozen_workers():
             ids = [server.post(batch.body).json()["id"] for batch in batches[:30]]

@@ -1,6 +1,7 @@
 """What `serve` and `clean` write into a real SQLite file and a real PostgreSQL server."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -166,7 +167,11 @@ def test_readings_without_a_time_are_all_kept_by_serve_and_refused_by_clean(in_s
     with serving(tmp_path, tmp_path / "data", *FAST) as server:
         server.clean(readings.to_csv(index=False))
         until_settled(server)
-    assert in_sqlite.readings().raw.tolist() == readings.level.tolist()
+        assert in_sqlite.readings().raw.tolist() == readings.level.tolist()
+        with ThreadPoolExecutor() as pool:  # so that the times which the batches are given overlap
+            list(pool.map(server.clean, ["level\n" + "50\n" * 20_000] * 4))
+        until_settled(server)
+    assert in_sqlite.count() == 80_500
     assert "no time" in back_fill(readings, tmp_path, in_sqlite, tmp_path, status=2).stderr
 
 

@@ -6,9 +6,10 @@ from contextlib import closing, contextmanager
 import pytest
 from kafka import TopicPartition
 
+from benchmarks import database_kills
 from benchmarks.postgres import PASSWORD, connect
 from tests.databases import LOGIN, until_settled
-from tests.support import cleanlane, edit_stream, metric, on_python_path, serving, until
+from tests.support import cleanlane, edit_stream, metric, on_python_path, program, serving, until
 
 FAST = "--workers", 1, "--lane", "fast"
 
@@ -178,3 +179,14 @@ def test_an_sqlite_file_that_is_no_database_is_named_and_left_alone(workspace, t
     options = "--using", workspace, "--into", f"sqlite:///{tmp_path}/readings.db"
     assert "not a database" in cleanlane("clean", "-", *options, stdin="", status=2).stderr
     assert (tmp_path / "readings.db").read_text() == "time,wind\n" * 100
+
+
+@pytest.mark.kafka
+@pytest.mark.usefixtures("postgres")
+def test_through_kills_the_table_gets_every_value_of_the_river_once_with_the_flags_of_the_file(river):
+    program("java", "apt-get install default-jre-headless maven")
+    rows = database_kills.river_readings()[-30_000:]
+    table = database_kills.replay(river[1], rows, ["postgres", "serve", "worker", "serve"], seed=1)
+    found = database_kills.compare(table, river[1], rows)
+    assert (found.cells, found.lost, found.surplus) == (150_000, 0, 0)
+    assert found.agreed >= 0.95 * found.doubted > 100

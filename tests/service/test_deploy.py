@@ -1,15 +1,19 @@
 """The deployment files, with the real programs that read them. No container is run."""
 
 import json
+import os
 import re
 import subprocess
 import sys
 from contextlib import ExitStack
 from pathlib import Path
 
+import psycopg
 import pytest
 import yaml
 
+from benchmarks.postgres import PASSWORD
+from tests.databases import LOGIN
 from tests.prometheus import FILES as PROMETHEUS
 from tests.prometheus import scraping
 from tests.support import ROOT, Server, free_port, program, serving, started, until
@@ -38,17 +42,36 @@ def test_every_query_of_grafana_and_the_alerts_finds_data_in_a_real_prometheus(w
         subprocess.run(["promtool", "check", "metrics"], input=server.get("/metrics").data, check=True)
 
 
-def test_the_compose_files_commands_work_as_plain_processes(broker, tmp_path):
+def grafanas_readings(url):
+    """Choose the first value of each variable of the dashboard, and return the rows of its panel."""
+    dashboard = json.loads((ROOT / "deploy/grafana/dashboards/readings.json").read_text())
+    macros = {"$__timeFilter(time)": "time BETWEEN '{from}' AND '{to}'".format_map(dashboard["time"])}
+    with psycopg.connect(url, user="grafana", password=PASSWORD, autocommit=True) as connection:
+
+        def rows_of(query):
+            return connection.execute(re.sub(r"\$\{.*?}|\$__\w+\(time\)", lambda one: macros[one[0]], query)).fetchall()
+
+        with pytest.raises(psycopg.errors.InsufficientPrivilege):
+            connection.execute("DELETE FROM cleanlane_readings")
+        for variable in dashboard["templating"]["list"]:
+            macros[f"${{{variable['name']}:sqlstring}}"] = f"'{rows_of(variable['query'])[0][0]}'"
+        return rows_of(dashboard["panels"][0]["targets"][0]["rawSql"])
+
+
+def test_the_compose_files_commands_work_as_plain_processes(broker, in_postgres, tmp_path):
     compose = program("docker-compose", "install it, for example from conda-forge")
-    services = json.loads(subprocess.check_output([compose, "config", "--format", "json"], cwd=ROOT))["services"]
-    assert set(services) == {"kafka", "tune", "serve", "worker", "producer", "prometheus", "grafana"}
+    password = os.environ | LOGIN | {"POSTGRES_PASSWORD": PASSWORD}
+    config = subprocess.check_output([compose, "config", "--format", "json"], cwd=ROOT, env=password)
+    services = json.loads(config)["services"]
+    subprocess.run(["psql", in_postgres.url, "--file", ROOT / "deploy/postgres/grafana.sql"], env=password, check=True)
+    assert set(services) == {"kafka", "postgres", "tune", "serve", "worker", "producer", "prometheus", "grafana"}
     assert not {"ports", "container_name"} & set(services["worker"]), "or --scale would fail"
     assert all(
         Path(v["source"]).exists() for s in services.values() for v in s.get("volumes", ()) if v["type"] == "bind"
     )
     port = str(free_port())
     here = {"/workspace": f"{tmp_path}/workspace", "/data": f"{tmp_path}/data", "kafka:19092": broker}
-    here |= {"0.0.0.0": "127.0.0.1", "8000": port}
+    here |= {"0.0.0.0": "127.0.0.1", "8000": port, "postgresql://cleanlane@postgres:5432/cleanlane": in_postgres.url}
     path = {"PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin"}
 
     def start(name, **options):
@@ -67,6 +90,7 @@ def test_the_compose_files_commands_work_as_plain_processes(broker, tmp_path):
         out = Topics(broker, "cleanlane").read("out.readings", 5)
         assert {header(record, "status") for record in out.values()} == {"cleaned"}
         until(lambda: server.routing()["scenario"]["workers"] == 2)
+        assert any(raw != cleaned for _, raw, cleaned in grafanas_readings(in_postgres.url))
         check = json.loads(
             re.search(r"HEALTHCHECK.*?CMD (\[.*?\])\n", (ROOT / "deploy/Dockerfile").read_text(), re.S)[1]
         )

@@ -11,7 +11,8 @@ import psutil
 import pytest
 
 from cleanlane import tune
-from tests.support import cleanlane, metric, serving, until, write_labels
+from tests.databases import until_settled
+from tests.support import NO_HINDSIGHT, cleanlane, metric, serving, until, write_labels
 
 ONE_FAST = "--workers", 1, "--lane", "fast"
 
@@ -91,6 +92,7 @@ def test_after_a_kill_the_fleet_and_the_charts_have_each_batch_once(workspace, f
     bodies = [readings[start : start + 100].to_csv(index=False) for start in range(0, 800, 100)]
 
     def watched(server):
+        until_settled(server)
         view = chart(server)
         return view["episodes"], view["trace"]["cleaned"], server.get("/dashboard/state").json()["repairs"]
 
@@ -125,13 +127,13 @@ def test_a_kill_during_a_revision_leaves_no_chart_partly_revised(own_workspace, 
 
 
 def test_second_passes_that_were_due_at_a_kill_are_done_after_it(workspace, batches, tmp_path):
-    with serving(workspace, tmp_path, *ONE_FAST, service_second_passes="true") as server:
+    with serving(workspace, tmp_path, *ONE_FAST, service_second_passes="true", **NO_HINDSIGHT) as server:
         with server.frozen_workers():
             ids = [server.post(batch.body).json()["id"] for batch in batches[:40]]
         server.finished(ids[-1])
         server.kill()
     assert query(tmp_path, "SELECT count(*) FROM batches WHERE lane = 'fast'") != [(0,)]
-    with serving(workspace, tmp_path, *ONE_FAST, service_second_passes="true") as server:
+    with serving(workspace, tmp_path, *ONE_FAST, service_second_passes="true", **NO_HINDSIGHT) as server:
         until(lambda: {(one["lane"], one["revision"]) for one in map(server.finished, ids)} == {("thorough", 2)})
     assert json.loads(cleanlane("explain", ids[-1], "--using", workspace, "--data", tmp_path, "--json").stdout)
 

@@ -9,10 +9,10 @@ import pytest
 
 from cleanlane.io.pandas_table import FrameTable
 from cleanlane.sequencer import Sequencer
-from tests.support import edit_stream, metric, serving, until
+from tests.support import NO_HINDSIGHT, edit_stream, metric, serving, until
 
 PINNED = "--workers", 1, "--lane", "thorough"
-PATIENT = {"service_max_queue_seconds": 1000}
+PATIENT = {"service_max_queue_seconds": 1000} | NO_HINDSIGHT
 
 
 @pytest.fixture(scope="module")
