@@ -145,6 +145,7 @@ def _stands_out(finding: Finding, own: Any, is_possible: bool) -> tuple[bool, bo
     fits_both_ends = (
         finding.is_closed and by_steps > _DOUBT and (not is_spike or (is_unnatural and not finding.is_shared))
     )
+    fits_both_ends &= finding.is_fitted
     is_slip = is_rescaled and (is_absurd or fits_both_ends) and not (may_switch or own.is_thin)
     is_proven = is_slip or (is_clear and finding.is_closed and not finding.is_shared)
     return is_proven, is_clear or (is_unnatural and evidence >= _DOUBT)

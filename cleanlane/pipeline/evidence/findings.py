@@ -41,6 +41,7 @@ class Finding(NamedTuple):
     is_closed: bool  # has a reading on either side
     is_undone: bool  # was rescaled or shifted back, and not blanked and filled
     is_made_worse: bool  # its repair lies further from the readings around it than it does
+    is_fitted: bool  # at both its ends, its repair is a smaller factor away from the next reading than it is
     is_shared: bool  # other columns of its sensor began and ended something at the same readings
     step: float  # the usual step of the readings around it, allowing for any silence beside it
     is_lively: bool  # whether those readings keep moving
@@ -91,10 +92,18 @@ def measure(scene: Scene, first: int, stop: int, fault: int, is_undone: bool, re
         is_closed=not math.isnan(before + after),
         is_undone=is_undone,
         is_made_worse=is_undone and repaired_from_level > from_level,
+        is_fitted=_fits_better(repairs[track.cells[first]], track.values[first], before)
+        and _fits_better(repairs[track.cells[stop - 1]], track.values[stop - 1], after),
         is_shared=_is_shared(scene, first, stop, fault == Fault.FROZEN),
         step=step * math.sqrt(_silence_beside(scene, first, stop)),
         is_lively=_quantile(steps, 0.25, ordered) > 0,
     )
+
+
+@inlined
+def _fits_better(repair: float, value: float, neighbour: float) -> bool:
+    """Return whether a neighbouring reading lies on the repair's side of the geometric mean of repair and value."""
+    return (neighbour**2 < abs(repair * value)) == (abs(repair) < abs(value))
 
 
 @inlined
