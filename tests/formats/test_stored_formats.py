@@ -11,6 +11,7 @@ The eighth has quantities in its workspace, a Kafka job with its message as it c
 The ninth has only a workspace, whose trees are arrays with named features.
 The tenth has a journal of raw bytes with its snapshot, the dashboard's place in the log of results, and what servers
 and remote workers send each other, for the workspace of the ninth.
+The eleventh has a result that was corrected in hindsight, the tables of a user's database, and their workspace.
 """
 
 import gzip
@@ -42,6 +43,7 @@ from service.jobs.replies import decode_reply
 from service.remote.announcements import decode_announcement
 from service.settings.live import LiveConfig
 from service.sources.checkpoints import Checkpoint
+from tests.databases import UsersDatabase, until_settled
 from tests.support import metric, serving
 
 VERSIONS = sorted(Path(__file__).parent.glob("[0-9]*"), key=lambda folder: int(folder.name))
@@ -180,3 +182,18 @@ def test_the_stored_messages_between_machines_are_read():
     assert decode_reply(reply).records[0].topic == "cleanlane.out.readings"
     assert decode_announcement(worker).held[0].jobs == 1
     assert decode_announcement(server).demand == {"readings": 2.5}
+
+
+def test_a_stored_correction_is_explained_and_a_users_tables_are_written_on(tmp_path):
+    workspace = VERSIONS[10] / "workspace"
+    for name in ("batches.sqlite", "readings.db"):
+        (tmp_path / name).write_bytes(gzip.decompress((VERSIONS[10] / f"{name}.gz").read_bytes()))
+    auditor = Auditor(open_workspace(workspace), stores_of(workspace, tmp_path))
+    revisions = auditor.explain(batch_id("readings", "frozen 0")).revisions
+    assert len(revisions) > 1 and all(check.is_same for check in revisions)
+    database = UsersDatabase(f"sqlite:///{tmp_path}/readings.db")
+    before = database.readings()
+    with serving(workspace, tmp_path, "--workers", 1, *database.into, service_retention_seconds=1e10) as server:
+        until_settled(server)
+    assert database.readings()[:-6].to_csv() == before.to_csv(), "only the queued batch is new"
+    assert database.episodes().fault.tolist() == ["frozen"]

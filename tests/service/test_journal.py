@@ -115,13 +115,13 @@ def test_after_a_kill_the_fleet_and_the_charts_have_each_batch_once(workspace, f
 
 
 def test_a_kill_during_a_revision_leaves_no_chart_partly_revised(own_workspace, batches, tmp_path):
-    with serving(own_workspace, tmp_path, *ONE_FAST) as server:
+    with serving(own_workspace, tmp_path, *ONE_FAST, **NO_HINDSIGHT) as server:
         ids = [server.clean(batch.body)["id"] for batch in batches[:15]]
         assert any(chart(server)["trace"]["cleaned"])
         write_labels(own_workspace, "station-1,temperature,,,faulty")
         until(lambda: server.finished(ids[3])["revision"] == 2)
         server.kill()
-    with serving(own_workspace, tmp_path, *ONE_FAST) as server:
+    with serving(own_workspace, tmp_path, *ONE_FAST, **NO_HINDSIGHT) as server:
         until(lambda: {server.finished(id)["revision"] for id in ids} == {2})
         assert set(chart(server)["trace"]["cleaned"]) == {None}
 
