@@ -114,4 +114,6 @@ def load(workspace: str | PathLike[str], stream: str | None = None) -> Cleaner:
     """Open a workspace. Name the stream if it holds several."""
     opened = open_workspace(Path(workspace))
     tuned = opened.stream(stream)
+    if tuned.is_untuned:
+        raise InputError(f"the stream {tuned.name} is still being learned. Wait for serve, or run cleanlane tune.")
     return Cleaner(tuned, labels=[entry.row for entry in entries_by_stream(opened)[tuned.name]])

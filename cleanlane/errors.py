@@ -26,6 +26,10 @@ class RowsError(InputError):
         self.reasons = reasons
 
 
+class AmbiguityError(InputError):
+    """A cell can be read in two ways, and the user must say which. Its row is sound, so it is never skipped."""
+
+
 class ForeignError(InputError):
     """A batch shares nothing with the schema of the stream that it was sent to."""
 

@@ -1,5 +1,6 @@
 """A table of JSON objects, which keeps their nesting and their omitted fields."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import chain
@@ -11,15 +12,24 @@ import pyarrow as pa
 from cleanlane.arrays import Ints, Mask
 from cleanlane.io.limits import Limits
 from cleanlane.io.slices import slices_of
-from cleanlane.io.table import Patch, Record, Table, companion_name, plain_numbers
+from cleanlane.io.table import SIMPLE_TYPES, Patch, Record, Table, companion_name, plain_numbers
 
 FieldPath = tuple[str, ...]  # such as ("gps", "lat")
+MOST_CHANNELS = 64  # a longer list of numbers is a waveform or a spectrum, and stays one cell
 ORIGIN = "\0origin"  # a field that is no column. A codec keeps there what it needs to write the record as it came
 _RECORDS_FREED_AT_ONCE = 20_000
+_CHANNEL_NAME = re.compile(r"(.+)\[(\d\d?)]", re.DOTALL)
+
+
+class _Channel(str):
+    """The last step of a path that leads to a place in a list, and not to a field of an object."""
 
 
 class RecordTable(Table):
-    """A list of objects. A nested field is a column named by its path, as in `gps.lat`."""
+    """A list of objects. A nested field is a column named by its path, as in `gps.lat`.
+
+    Each place in a short list of numbers is a column too, as in `power[0]`. Such a list keeps its length.
+    """
 
     def __init__(self, records: list[Record], limits: Limits | None = None) -> None:
         """With `limits`, the columns are found at once, and the table is refused if it is too large."""
@@ -87,7 +97,13 @@ class RecordTable(Table):
         for field in fields:
             path = (*parent, field)
             cells = [record.get(field) for record in objects]
-            if dict in set(map(type, cells)) and any(cell for cell in cells if type(cell) is dict):
+            types = set(map(type, cells))
+            if list in types and _are_channels([cell for cell in cells if type(cell) is list]):
+                self._add_channels(cells, path, limits)
+                cells = [None if type(cell) is list else cell for cell in cells]
+                if all(cell is None for cell in cells):
+                    continue
+            if dict in types and any(cell for cell in cells if type(cell) is dict):
                 self._add_columns([cell if type(cell) is dict else {} for cell in cells], path, limits)
                 cells = [None if type(cell) is dict else cell for cell in cells]
                 if all(cell is None for cell in cells):
@@ -96,13 +112,26 @@ class RecordTable(Table):
             self._paths[name] = path
             self._cells[name] = cells
 
+    def _add_channels(self, cells: list[Any], path: FieldPath, limits: Limits | None) -> None:
+        lists = [cell if type(cell) is list else () for cell in cells]
+        count = max(map(len, lists))
+        if limits:
+            limits.check_shape(len(cells), len(self._paths) + count)
+        for place in range(count):
+            name = f"{'.'.join(path)}[{place}]"
+            self._paths[name] = (*path, _Channel(place))
+            self._cells[name] = [own[place] if place < len(own) else None for own in lists]
+
     def _path_for(self, name: str) -> FieldPath:
         """Where a new column goes: into the object that its name starts with, if the table has that object.
 
         Otherwise it goes to the top level, since a dot does not prove nesting: think of PM2.5.
         """
+        if channel := _CHANNEL_NAME.fullmatch(name):
+            return *self._path_for(channel[1]), _Channel(channel[2])
         parent, _, field = name.rpartition(".")
-        parents = (path[:-1] for path in self._paths.values() if len(path) > 1)
+        fields = (path[: len(path) - (type(path[-1]) is _Channel)] for path in self._paths.values())
+        parents = (path[:-1] for path in fields if len(path) > 1)
         return next(((*path, field) for path in parents if ".".join(path) == parent), (name,))
 
     def __len__(self) -> int:
@@ -127,6 +156,8 @@ class RecordTable(Table):
         for old in names.keys() & self._paths.keys():
             path = self._paths[old]
             target = self._paths.get(names[old]) or self._path_for(names[old])
+            if _Channel in (type(path[-1]), type(target[-1])):  # a list keeps its shape
+                continue
             records = [_moved(record, path, target) if _has(record, path) else record for record in records]
         return type(self)(records)
 
@@ -145,25 +176,31 @@ class RecordTable(Table):
         return type(self)(records).aligned(self.expected, self.joined)
 
     def with_companions(self, suffix: str, companions: Mapping[str, pa.Array]) -> Self:
-        """A record that omits a field gets no companion for it."""
+        """A record that omits a field gets no companion for it. A list of channels gets a list."""
         cells = {self._paths[name]: _as_shared_values(own) for name, own in companions.items() if name in self._paths}
         for alias, name in self.joined.items():
             if alias in self._paths and name in companions:
                 cells[self._paths[alias]] = cells[self._paths[name]]
 
         by_parent: dict[FieldPath, dict[str, tuple[str, list[Any]]]] = {}
+        channels: dict[FieldPath, dict[int, list[Any]]] = {}
+        for path in [path for path in cells if type(path[-1]) is _Channel]:
+            channels.setdefault(path[:-1], {})[int(path[-1])] = cells.pop(path)
         for (*parent, field), own in cells.items():
             by_parent.setdefault(tuple(parent), {})[field] = field + suffix, own
 
         def accompanied(record: Record, parent: FieldPath, row: int) -> Record:
             of_fields = by_parent.get(parent, {})
-            result = {}
+            result: Record = {}
             for field, cell in record.items():
                 if type(cell) is dict:
                     result[field] = accompanied(cell, (*parent, field), row)
                     continue
                 result[field] = cell
-                if field in of_fields:
+                if channels and type(cell) is list and (of_list := channels.get((*parent, field))):
+                    flags = [of_list[place][row] if place in of_list else None for place in range(len(cell))]
+                    result[companion_name(field, suffix, record)] = flags
+                elif field in of_fields:
                     name, own = of_fields[field]
                     result[companion_name(field, suffix, record) if name in record else name] = own[row]
             return result
@@ -192,6 +229,14 @@ def _as_shared_values(cells: pa.Array) -> list[Any]:
     return np.array(distinct.dictionary.to_pylist(), dtype=object)[distinct.indices.to_numpy()].tolist()
 
 
+def _are_channels(lists: list[list[Any]]) -> bool:
+    """Return whether a field's lists are short and hold numbers. A word such as "ERR" may stand among them."""
+    if max(map(len, lists)) > MOST_CHANNELS:
+        return False
+    types = set(map(type, chain.from_iterable(lists)))
+    return types <= SIMPLE_TYPES and not types.isdisjoint((int, float))
+
+
 def _fields_of(objects: list[Record]) -> list[str]:
     """The names of the objects' fields, in order of first appearance."""
     fields: dict[str, None] = {}
@@ -205,6 +250,12 @@ def _with(record: Record, path: FieldPath, value: Any) -> Record:
     """A copy with this value at the path."""
     field, rest = path[0], path[1:]
     held = record.get(field)
+    if rest and type(rest[0]) is _Channel:
+        if not (held and _has(record, path)):
+            return record
+        return record | {field: [value if place == int(rest[0]) else cell for place, cell in enumerate(held)]}
+    if held is None and rest and type(rest[-1]) is _Channel:
+        return record
     if held is not None and (type(held) is dict) != bool(rest):
         return record  # the record has something of another shape in that place, which must not be overwritten
     return record | {field: _with(held or {}, rest, value) if rest else value}
@@ -213,6 +264,8 @@ def _with(record: Record, path: FieldPath, value: Any) -> Record:
 def _has(record: Record, path: FieldPath) -> bool:
     if len(path) == 1:
         return path[0] in record
+    if type(path[1]) is _Channel:
+        return type(record.get(path[0])) is list and int(path[1]) < len(record[path[0]])
     return type(record.get(path[0])) is dict and _has(record[path[0]], path[1:])
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from cleanlane.errors import InputError, RowsError, quoted
+from cleanlane.errors import InputError, quoted
 from cleanlane.io.arrow_table import ColumnTable
 from cleanlane.io.cells.clocks import in_utc
 from cleanlane.io.cells.times import TimeFormat, as_numbers, seconds_as_iso
@@ -24,8 +24,8 @@ def seconds_of(text: str, field: str, time: TimeFormat | None, *, ends_a_day: bo
     table = ColumnTable({field: pa.array([text])})
     try:
         seconds = format.read(table)
-    except RowsError as error:
-        raise InputError(error.reasons[0]) from None
+    except InputError as error:
+        raise InputError(str(error).removeprefix("row 1, ")) from None
     if not np.isfinite(seconds[0]):
         raise InputError(f"{field} cannot be {quoted(text)}. Write it as 2024-01-31T12:00:00, or leave it empty.")
     if ends_a_day and _DATE_ALONE.fullmatch(text):

@@ -6,6 +6,7 @@ from cleanlane.io.table import Table
 from cleanlane.pipeline.changelog.changes import Changes, Remark
 from cleanlane.pipeline.changelog.number_log import log_of_numbers
 from cleanlane.pipeline.changelog.text_entries import log_of_text
+from cleanlane.pipeline.changelog.untuned_log import untuned_log
 from cleanlane.pipeline.evidence.user_labels import with_labels_applied
 from cleanlane.pipeline.evidence.weighing import run_steps
 from cleanlane.pipeline.history.last_readings import Context
@@ -18,12 +19,15 @@ from cleanlane.pipeline.user_rules.handlers import handled
 from cleanlane.pipeline.user_rules.repeated_rows import repeated_rows
 from cleanlane.schema.model import Schema
 from cleanlane.schema.readings import Readings
+from cleanlane.stream_names import is_no_tuning
 
 
 def clean_batch(
     lane: Lane, table: Table, readings: Readings, schema: Schema, context: Context | None = None, model: str = ""
 ) -> Changes:
     """Return the change log of a batch. `readings` is `schema.read(table)`, and `model` the version of the tuning."""
+    if is_no_tuning(model):
+        return untuned_log(readings, schema, model)
     changes = clean_numbers(lane, table, readings, schema, context) if schema.numbers else Changes.none()
     if text := with_allowed_words(lane.text, schema):
         changes = changes.followed_by(log_of_text(text, table, schema))

@@ -63,7 +63,7 @@ def read_joined_keys(
 
 
 def read_columns(table: Table, schema: "Schema") -> dict[str, Numbers]:
-    """The table's columns of numbers, by its own names. A number in another unit than its column's is unreadable."""
+    """The table's columns of numbers, by its own names. Each is in its column's unit, or else unreadable."""
     names = schema.locate(table)
     present = {names[column.name]: column for column in schema.sent_numbers if column.name in names}
     plain = read_together(table, list(present), schema.decimal)
@@ -169,11 +169,10 @@ def _in_their_units(numbers: Numbers, table: Table, schema: "Schema") -> Numbers
     if numbers.units is None:
         return numbers
     lines, quantity_of_row = lines_of_rows(table, schema)
-    expected = np.full(len(table), None)
     for quantity in np.unique(quantity_of_row[lines != NO_LINE]).tolist():
         rows = np.flatnonzero(quantity_of_row == quantity)
-        expected[rows] = schema.numbers[lines[rows[0]]].unit or numbers.usual_unit(rows)
-    return numbers.without((numbers.units != "") & (numbers.units != expected))
+        numbers = numbers.in_unit(schema.numbers[lines[rows[0]]].unit, rows)
+    return numbers
 
 
 def _valid_values(as_sent: Floats, schema: "Schema") -> Floats:

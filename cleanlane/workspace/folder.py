@@ -3,7 +3,7 @@
 import os
 import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,11 +14,12 @@ from pydantic import Field
 
 from cleanlane.errors import InputError, WorkspaceError, quoted, suggest
 from cleanlane.schema.model import DEFAULT_MAX_FILL
+from cleanlane.stream_names import KIND_MARK, NAME, STATE_NAME, input_of, is_no_tuning, no_tuning
 from cleanlane.validation import Section, validate
 from cleanlane.workspace.files import replace_file
 from cleanlane.workspace.kept import KeptTunings
-from cleanlane.workspace.settings import NAME, STATE_NAME, StreamSettings, check_names, describe, with_settings
-from cleanlane.workspace.state import TunedStream, read_state, write_state
+from cleanlane.workspace.settings import StreamSettings, check_names, describe, with_settings
+from cleanlane.workspace.state import TunedStream, read_state, untuned_stream, write_state
 from cleanlane.workspace.versions import REFITS, read_versions
 
 FORMAT = 1
@@ -26,6 +27,9 @@ SETTINGS_FILE = "cleanlane.toml"
 DEFAULT_STREAM = "readings"
 STATE_FOLDER = "streams"
 REPORT_FILE = "report.html"  # in a tuning's own folder
+
+# A further kind of device starts with these settings of its input.
+_INHERITED = "flags", "flag_only", "max_fill", "bad_rows", "drop_duplicates", "insert_missing", "refit_seconds"
 
 _NEW_FILE = f"""\
 # A cleanlane workspace. Edit it freely: tuning again keeps your ranges and settings.
@@ -70,8 +74,17 @@ class Workspace:
 
     @property
     def usual_stream(self) -> str:
-        """The name of the only stream, or else the default."""
-        return next(iter(self.streams)) if len(self.streams) == 1 else DEFAULT_STREAM
+        """The name of the only input, or else the default."""
+        return self.inputs[0] if len(self.inputs) == 1 else DEFAULT_STREAM
+
+    @property
+    def inputs(self) -> list[str]:
+        """The streams that have topics and a route of their own. The others are further kinds of device in those."""
+        return [name for name in self.streams if KIND_MARK not in name]
+
+    def tuned_streams_of(self, input: str) -> dict[str, TunedStream]:
+        """Return the stream of each kind of device that has been tuned for an input."""
+        return {name: one for name, one in self.streams.items() if input_of(name) == input and not one.is_untuned}
 
     def stream(self, name: str | None = None) -> TunedStream:
         """The stream of this name; without one, the usual stream."""
@@ -88,6 +101,11 @@ def open_workspace(path: Path, text: str | None = None) -> Workspace:
     streams = {}
     for name, entry in settings.streams.items():
         check_stream_name(name)
+        if input_of(name) not in settings.streams:
+            raise WorkspaceError(f"{path / SETTINGS_FILE}: {name} lacks its input {input_of(name)}. Remove it too.")
+        if is_no_tuning(entry.state):
+            streams[name] = replace(untuned_stream(name), settings=entry)
+            continue
         stream = read_state(name, path / STATE_FOLDER / entry.state)
         added = [column.name for column in read_versions(path / STATE_FOLDER / entry.state).added]
         check_names(stream.schema, added, entry, f"{path / SETTINGS_FILE}: streams.{name}")
@@ -99,7 +117,7 @@ def _read_text(path: Path) -> str:
     try:
         return (path / SETTINGS_FILE).read_text(encoding="utf-8-sig")
     except (FileNotFoundError, NotADirectoryError):
-        remedy = f"Make one with: cleanlane tune SAMPLE --out {path}"
+        remedy = f"Make one with: cleanlane tune SAMPLE --out {path}, or give serve --learn"
         raise WorkspaceError(f"{path} is no workspace: it has no {SETTINGS_FILE}. {remedy}") from None
     except (OSError, UnicodeError) as error:
         raise WorkspaceError(f"{path / SETTINGS_FILE} cannot be read: {error}. It must be UTF-8 text.") from None
@@ -141,16 +159,38 @@ def report_path(path: Path, stream: str) -> Path:
     return path / f"report-{stream}.html"
 
 
-def save_stream(stream: TunedStream, path: Path, report: str | None = None, *, is_candidate: bool = False) -> str:
+def add_untuned_stream(path: Path, name: str) -> None:
+    """Add a stream that is still to be learned. The workspace is made if there is none."""
+    check_destination(path)
+    stream = untuned_stream(name)
+    stream = replace(stream, settings=stream.settings.model_copy(update={"flags": True, "python_flags": False}))
+    with _writing(path):
+        path.mkdir(parents=True, exist_ok=True)
+        text = _read_text(path) if (path / SETTINGS_FILE).exists() else _NEW_FILE
+        write_settings(path, tomlkit.dumps(_document_with(text, stream, stream.version)))
+
+
+def save_stream(
+    stream: TunedStream,
+    path: Path,
+    report: str | None = None,
+    *,
+    is_candidate: bool = False,
+    notes: Mapping[str, bytes] = {},
+) -> str:
     """Add a tuning to the workspace, and put it in force unless it is a candidate. Returns its version.
 
-    Until the last step, the old workspace is whole.
+    `notes` are further files for the tuning's folder. Until the last step, the old workspace is whole.
     """
     check_destination(path)
+    if KIND_MARK in stream.name and input_of(stream.name) not in stream_names(path):
+        raise InputError(f"{path} has no stream {input_of(stream.name)}. Tune that first, or give a name without ~.")
     with _writing(path):
         version = write_state(stream, path / STATE_FOLDER)
         if report:
             replace_file(path / STATE_FOLDER / version / REPORT_FILE, report.encode())
+        for name, content in notes.items():
+            replace_file(path / STATE_FOLDER / version / name, content)
         if is_candidate:
             workspace = open_workspace(path)
             record = kept_tunings(workspace, stream.name)
@@ -172,6 +212,8 @@ def kept_lanes(workspace: Workspace, stream: str, version: str) -> TunedStream |
     tuned = workspace.stream(stream)
     if version == tuned.version:
         return tuned
+    if version == no_tuning(stream):
+        return untuned_stream(stream)
     if not re.fullmatch(STATE_NAME, version):
         return None
     states = workspace.path / STATE_FOLDER
@@ -212,6 +254,11 @@ def _document_with(text: str, stream: TunedStream, version: str) -> tomlkit.TOML
     streams = document.setdefault("streams", tomlkit.table(is_super_table=True))
     if stream.name not in streams:
         streams[stream.name] = _new_entry(stream)
+        of_its_input = streams[input_of(stream.name)].unwrap()
+        streams[stream.name].update({key: of_its_input[key] for key in _INHERITED if key in of_its_input})
+    if stream.settings.when:
+        streams[stream.name]["when"] = when = tomlkit.inline_table()
+        when.update(stream.settings.when)
     streams[stream.name]["state"] = version
     describe(streams[stream.name], stream.schema)
     return document

@@ -18,11 +18,10 @@ from cleanlane.schema.checks import Check
 from cleanlane.schema.column import Column, Quality, SensorColumn
 from cleanlane.schema.model import DEFAULT_MAX_FILL, Flags, Schema
 from cleanlane.schema.quantities import NO_QUANTITY, catalogue
+from cleanlane.stream_names import STATE_NAME
 from cleanlane.validation import Section
 from cleanlane.workspace.database_url import check_database_url
 
-NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
-STATE_NAME = f"^{NAME}-[0-9a-f]+$"
 _OF_THE_SCHEMA = {"max_fill", "flag_only", "drop_duplicates", "insert_missing"}
 
 
@@ -116,6 +115,7 @@ class StreamSettings(Section):
     """What a user may say of one stream."""
 
     state: str = Field(pattern=STATE_NAME)
+    when: dict[str, str] = Field(default_factory=dict, max_length=1)  # the field that names its type of device
     date_order: DateOrder | None = None
     timezone: Annotated[str, AfterValidator(check_zone)] | None = None
     decimal: DecimalMark | None = None

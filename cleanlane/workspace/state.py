@@ -19,8 +19,10 @@ from cleanlane.errors import InputError, WorkspaceError, quoted, suggest
 from cleanlane.health.physics import SettingsCache
 from cleanlane.health.profile import Profile
 from cleanlane.pipeline.lane import Lane, linked
+from cleanlane.pipeline.pipelines import PlainPipeline
 from cleanlane.schema.fingerprints import Fingerprint
 from cleanlane.schema.model import Schema
+from cleanlane.stream_names import is_no_tuning, no_tuning
 from cleanlane.workspace.migrations.tuned_stream import profile_from_excerpt, upgraded
 from cleanlane.workspace.plain import Arrays, from_plain, to_plain
 from cleanlane.workspace.settings import StreamSettings, with_settings
@@ -63,6 +65,11 @@ class TunedStream:
         return SettingsCache(self.health) if self.health else None
 
     @property
+    def is_untuned(self) -> bool:
+        """Whether it only stands in for a tuning that is still to be learned."""
+        return is_no_tuning(self.version)
+
+    @property
     def sensors(self) -> set[str]:
         """The keys that the sample or the settings have. An older tuning knows only those of its excerpt."""
         return {*(self.keys or (self.health.keys if self.health else ())), *self.schema.sensors_by_key}
@@ -101,6 +108,15 @@ class TunedStream:
     def with_aliases(self, aliases: Iterable[Sequence[str]]) -> "TunedStream":
         """The same, for batches in which these columns have other names."""
         return replace(self, schema=self.schema.with_aliases(aliases))
+
+
+def untuned_stream(name: str) -> TunedStream:
+    """Return what stands in for an input's tuning until one is learned. It has no columns, and its lanes no steps."""
+    lanes = (
+        Lane(name=lane, pipeline=PlainPipeline(), failure=0.0, seconds_per_batch=1e-3, batch_rows=500)
+        for lane in ("fast", "thorough")
+    )
+    return TunedStream(name, Schema(()), linked(lanes), np.empty(0), b"", no_tuning(name))
 
 
 def write_state(stream: TunedStream, parent: Path) -> str:

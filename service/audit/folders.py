@@ -4,9 +4,8 @@ from pathlib import Path
 
 from cleanlane.errors import InputError
 from service.fleet.store import FLEET, FleetStore
-from service.storage.database import BATCHES, TOPIC_RESULTS, Database, Layout
-from service.storage.results import ResultStore
-from service.storage.retained import Retained
+from service.storage.database import Database
+from service.storage.retained import Retained, retained_in
 
 
 def stores_of(workspace: Path, data: Path | None) -> list[Retained]:
@@ -18,17 +17,16 @@ def stores_of(workspace: Path, data: Path | None) -> list[Retained]:
 
 def existing_stores(workspace: Path, data: Path | None) -> list[Retained]:
     """Return the same stores as `stores_of`, or none if no service has run."""
-    databases = [*_databases(workspace, data, BATCHES), *_databases(workspace, data, TOPIC_RESULTS)]
-    return [Retained(ResultStore(database)) for database in databases]
+    return [store for folder in _folders(workspace, data) for store in retained_in(folder)]
 
 
 def reported_sensors(workspace: Path, data: Path | None, stream: str) -> set[str]:
     """The keys that a service has seen."""
-    stores = map(FleetStore, _databases(workspace, data, FLEET))
+    folders = (folder for folder in _folders(workspace, data) if (folder / FLEET.file).exists())
+    stores = (FleetStore(Database(folder, FLEET)) for folder in folders)
     return {key for store in stores for page in store.sightings(stream) for key in page.keys}
 
 
-def _databases(workspace: Path, data: Path | None, layout: Layout) -> list[Database]:
-    """That of this data folder, or else of every one that `serve` makes by default."""
-    folders = [data] if data else [workspace / "data", *sorted(workspace.glob("data/kafka-*"))]
-    return [Database(folder, layout) for folder in folders if (folder / layout.file).exists()]
+def _folders(workspace: Path, data: Path | None) -> list[Path]:
+    """Return this data folder, or else every one that `serve` makes by default."""
+    return [data] if data else [workspace / "data", *sorted(workspace.glob("data/kafka-*"))]

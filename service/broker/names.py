@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
+from cleanlane.stream_names import input_of
 from service.settings.tables import KafkaSettings, StreamTopics
 
 
 @dataclass(frozen=True)
 class TopicNames:
-    """The names that follow from the settings."""
+    """The names that follow from the settings. All kinds of device in one input share its topics."""
 
     settings: KafkaSettings
 
@@ -17,19 +18,19 @@ class TopicNames:
 
     def input(self, stream: str) -> str:
         """Where a stream's readings come in."""
-        return self._of(stream).input or self.own(f"in.{stream}")
+        return self._of(stream).input or self.own(f"in.{input_of(stream)}")
 
     def output(self, stream: str) -> str:
         """Where they go out."""
-        return self._of(stream).output or self.own(f"out.{stream}")
+        return self._of(stream).output or self.own(f"out.{input_of(stream)}")
 
     def changes(self, stream: str) -> str:
         """Where their change logs go."""
-        return self._of(stream).changes or self.own(f"changes.{stream}")
+        return self._of(stream).changes or self.own(f"changes.{input_of(stream)}")
 
     def health(self, stream: str) -> str:
         """Where its sensors' changes of state go."""
-        return self._of(stream).health or self.own(f"health.{stream}")
+        return self._of(stream).health or self.own(f"health.{input_of(stream)}")
 
     @property
     def dead(self) -> str:
@@ -50,4 +51,4 @@ class TopicNames:
         return self.own(f"{stream}.{origin}")
 
     def _of(self, stream: str) -> StreamTopics:
-        return self.settings.streams.get(stream, StreamTopics())
+        return self.settings.streams.get(input_of(stream), StreamTopics())

@@ -12,7 +12,6 @@ from cleanlane.io.formats import NO_ROWS, name_of
 from cleanlane.io.table import Record
 from cleanlane.labels.rows import unknown_sensors
 from cleanlane.workspace.folder import open_workspace
-from cleanlane.workspace.labels import entries_by_stream, labels_of
 from service.cli import terminal
 from service.cli.files.back_filling import BackFill
 from service.cli.files.parts import CleanedPart
@@ -79,11 +78,10 @@ def clean(
         tasks = [task_for_file(file, out, changes, health)]
         left_out = []
 
-    entries = entries_by_stream(opened)[tuned.name]
-    reader = FileReader(tuned, labels_of(entries), choices, read_settings(opened).limits)
+    reader = FileReader(opened, tuned.name, choices, read_settings(opened).limits)
     with ExitStack() as stack:
         health_file = stack.enter_context(terminal.output(health)) if health else None
-        back_fill = BackFill(stack.enter_context(closing(open_database(url))), tuned.name) if url else None
+        back_fill = BackFill(stack.enter_context(closing(open_database(url)))) if url else None
         parts = cleaned_parts(reader.jobs(tasks), processes or processes_for(tasks), scheduler)
         counted = _counted(stack.enter_context(closing(parts)), reader.totals, shows_progress=str(out) != "-")
         stack.enter_context(closing(counted))
@@ -91,23 +89,26 @@ def clean(
         if not reader.totals.rows:
             raise InputError(f"{name_of(file)}: {NO_ROWS}")
         if back_fill:
-            back_fill.finish(reader.episodes())
-        episodes = reader.episode_records()
+            for name, own in reader.streams.items():
+                back_fill.finish(name, own.episodes())
+        episodes = [episode for own in reader.streams.values() for episode in own.episode_records()]
         if health and health_file:
             write_episodes(episodes, health_file, health)
 
     reader.totals.tell(lane)
     if back_fill:
         terminal.notes.print(f"The table {READINGS.name} has all {back_fill.values:,} values.")
-    terminal.notes.print(f"The tuning was {tuned.version}.")
+    used = [own for own in reader.streams.values() if own.versions]
+    for own in used:
+        terminal.notes.print(f"The tuning was {own.stream.version}.")
     _tell_of_left_out(left_out)
-    for warning in unknown_sensors(entries, tuned.sensors | reader.sensors)[:_MOST_WARNINGS]:
-        terminal.notes.print(terminal.printable(f"Warning: {warning}"))
     _tell_of_health(episodes, is_written=bool(health or url))
-    for number in reader.totals.versions:
-        version = reader.tracker.store.history.get(number)
-        if version:
-            tell_of_version(version, reader.tracker, StreamChoice(using, stream), Path("FILE") if is_folder else file)
+    for own in used:
+        for warning in unknown_sensors(own.entries, own.stream.sensors | own.sensors)[:_MOST_WARNINGS]:
+            terminal.notes.print(terminal.printable(f"Warning: {warning}"))
+        choice = StreamChoice(using, stream if own.stream is tuned else own.stream.name)
+        for version in filter(None, map(own.tracker.store.history.get, own.versions)):
+            tell_of_version(version, own.tracker, choice, Path("FILE") if is_folder else file)
 
 
 def _counted(

@@ -26,7 +26,7 @@ from service.cli.options import (
     Value,
     Wide,
 )
-from service.cli.samples import read_sample, with_its_schema
+from service.cli.samples import kind_in_words, read_sample, with_its_schema
 from service.settings.loading import read_settings
 
 
@@ -57,9 +57,13 @@ def inspect(
 ) -> None:
     """Show how a file is read. That is its time, key, columns and missing-value codes."""
     hints = replace(hints_from(key, time, missing, date_order, timezone), value=value, is_wide=wide)
-    name, table, hints = read_sample(file, hints, read_settings(), skips_bad_rows=bad_rows == "skip")
-    with located(name):
-        table, schema = with_its_schema(table, hints, skips_bad_rows=bad_rows == "skip")
+    sample = read_sample(file, read_settings(), skips_bad_rows=bad_rows == "skip")
+    if kinds := sample.device_kinds():
+        terminal.notes.print(f"It has {len(kinds)} kinds of device, which tune takes apart. Here they are one table.")
+        for kind, own in kinds:
+            terminal.notes.print(terminal.printable(f"  {len(own.table):,} rows of a kind where {kind_in_words(kind)}"))
+    with located(sample.name):
+        table, schema = with_its_schema(sample, hints, skips_bad_rows=bad_rows == "skip")
         readings = schema.read(table)
         columns = [_summarise(table, column) for column in schema.columns]
         numbers = {column.name: _summarise_numbers(readings, schema, column) for column in schema.numbers}

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import tomlkit
 
 from cleanlane.errors import InputError, quoted
+from cleanlane.evolution.device_kinds import DeviceKind, is_part_of_a_time, kinds_among, rows_of_kind, senders_in
 from cleanlane.io.formats import name_of, read_file
 from cleanlane.io.limits import Limits
 from cleanlane.io.sampling import SAMPLE_PARTS, sample_file
@@ -18,9 +19,12 @@ from cleanlane.schema.inference.schema_search import Hints, find_schema
 from cleanlane.schema.model import Schema
 from cleanlane.workspace.folder import SETTINGS_FILE, write_settings
 from service.cli import terminal
+from service.jobs.envelopes import sample_with_envelopes, sensor_of
+from service.jobs.records import Message
 from service.settings.tables import Settings
 
 _SKIPPED_SHOWN = 3
+_FIELDS_SHOWN = 8
 _SCHEME = "kafka://"
 _ADDRESS = re.compile(rf"{_SCHEME}([^/\s]+)/([A-Za-z0-9._-]{{1,200}})/?")
 
@@ -33,11 +37,22 @@ class TopicAddress(NamedTuple):
 
 
 class NamedSample(NamedTuple):
-    """A sample, what to call it in messages, and what is known of its key and its time."""
+    """A sample, and what to call it in messages."""
 
     name: str
     table: Table
-    hints: Hints
+    messages: Sequence[Message] = ()  # of a topic: one for each row
+
+    def device_kinds(self) -> list[tuple[DeviceKind, "NamedSample"]]:
+        """Return each kind of device with its rows, if there are several. Rows without a time are of no device."""
+        if not (len(self.table) and (self.messages or any(map(is_part_of_a_time, self.table.names)))):
+            return []
+        kinds = kinds_among(senders_in(self.table, list(map(sensor_of, self.messages))))
+        return [(kind, self._of(kind)) for kind in kinds] if len(kinds) > 1 else []
+
+    def _of(self, kind: DeviceKind) -> "NamedSample":
+        messages = [self.messages[row] for row in kind.rows.tolist()] if self.messages else ()
+        return NamedSample(self.name, rows_of_kind(self.table, kind.rows), messages)
 
 
 def topic_address(source: str) -> TopicAddress | None:
@@ -49,23 +64,19 @@ def topic_address(source: str) -> TopicAddress | None:
     raise InputError(f"{quoted(source)} names no topic. Write it as kafka://HOST:PORT/TOPIC.")
 
 
-def read_sample(
-    source: str, hints: Hints, settings: Settings, *, skips_bad_rows: bool, needs_all: bool = False
-) -> NamedSample:
-    """A topic may add to the hints: its messages' keys and timestamps. Without `needs_all`, a file may be thinned."""
+def read_sample(source: str, settings: Settings, *, skips_bad_rows: bool, needs_all: bool = False) -> NamedSample:
+    """Return the rows of a file or a topic. Without `needs_all`, a large file is thinned."""
     address = topic_address(source)
     if address is None:
         read = read_file if needs_all else _read_some
-        return NamedSample(
-            name_of(Path(source)), read(Path(source), settings.limits, skips_bad_rows=skips_bad_rows), hints
-        )
+        return NamedSample(name_of(Path(source)), read(Path(source), settings.limits, skips_bad_rows=skips_bad_rows))
     # Imported here, so that only a topic waits for the Kafka client to load.
     from service.sources.topic_sample import read_topic
 
-    table, hints, unreadable = read_topic(*address, settings, hints)
+    table, messages, unreadable = read_topic(*address, settings)
     if unreadable:
         terminal.notes.print(f"{unreadable:,} of the messages cannot be read, and are left out.")
-    return NamedSample(source, table, hints)
+    return NamedSample(source, table, messages)
 
 
 def _read_some(path: Path, limits: Limits, *, skips_bad_rows: bool) -> Table:
@@ -75,11 +86,19 @@ def _read_some(path: Path, limits: Limits, *, skips_bad_rows: bool) -> Table:
     return table
 
 
-def with_its_schema(table: Table, hints: Hints, *, skips_bad_rows: bool) -> tuple[Table, Schema]:
+def with_its_schema(sample: NamedSample, hints: Hints, *, skips_bad_rows: bool) -> tuple[Table, Schema]:
     """The sample without the rows whose time cannot be read, and its schema."""
+    table, hints = sample_with_envelopes(sample.table, sample.messages, hints)
     table, schema = read_skipping(table, partial(find_schema, hints=hints), skips_bad_rows=skips_bad_rows)
     tell_of_skipped(table.skipped)
     return table, schema
+
+
+def kind_in_words(kind: DeviceKind) -> str:
+    """Return what tells a kind of device from the others."""
+    if kind.when:
+        return ", ".join(f"{quoted(field)} is {quoted(value)}" for field, value in kind.when.items())
+    return "it sends " + ", ".join(map(quoted, sorted(kind.fields)[:_FIELDS_SHOWN]))
 
 
 def tell_of_skipped(skipped: Sequence[Skipped]) -> None:

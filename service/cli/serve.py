@@ -11,12 +11,15 @@ from typing import Annotated
 
 from typer import Option
 
-from cleanlane.errors import InputError
+from cleanlane.errors import InputError, quoted
+from cleanlane.workspace.folder import DEFAULT_STREAM, SETTINGS_FILE, add_untuned_stream, open_workspace, stream_names
 from service.cli.options import Directory, database_url
+from service.cli.samples import TopicAddress, remember_topic, topic_address
 from service.cli.signals import until_stopped
 from service.http.server import make_server
 from service.runtime.wiring import running
 from service.settings.live import LiveConfig
+from service.settings.loading import read_settings
 from service.settings.logs import set_up_logging
 from service.settings.secrets import TOKEN, read_token
 
@@ -43,6 +46,12 @@ def serve(
     kafka: Annotated[
         str | None, Option(metavar="BOOTSTRAP", help="Clean the topics of this Kafka cluster too.")
     ] = None,
+    source: Annotated[
+        str | None, Option("--from", metavar="kafka://BOOTSTRAP/TOPIC", help="Clean this topic too.")
+    ] = None,
+    learn: Annotated[
+        bool, Option("--learn", help="Tune in the background: at first, and for new devices and seasons.")
+    ] = False,
     into: Annotated[
         str | None, Option(metavar="URL", help="Write all readings into sqlite:///PATH or postgresql://USER@HOST/DB.")
     ] = None,
@@ -56,7 +65,16 @@ def serve(
     """Clean batches as they arrive, over HTTP and from Kafka."""
     if start:
         os.environ["CLEANLANE_KAFKA_START"] = start
-    config = LiveConfig(workspace, lane, into=None if into is None else database_url(into))
+    url = None if into is None else database_url(into)
+    address = None if source is None else _address_of(source)
+    if learn:
+        os.environ["CLEANLANE_SERVICE_LEARN"] = "true"
+        if not stream_names(workspace):
+            add_untuned_stream(workspace, DEFAULT_STREAM)
+    if address:
+        _read_from(address, workspace)
+        kafka = kafka or address.bootstrap
+    config = LiveConfig(workspace, lane, into=url)
     kafka = kafka or config.settings.kafka.bootstrap or None
     set_up_logging(config.settings.service.log_format)
     if workers is None:
@@ -80,6 +98,24 @@ def serve(
         log.info("serving %s; the dashboard is at %s", ", ".join(config.workspace.streams), url)
         print(url, flush=True)  # tells a parent process that batches can be sent
         server.run([listener])
+
+
+def _address_of(source: str) -> TopicAddress:
+    if address := topic_address(source):
+        return address
+    raise InputError(f"--from {quoted(source)} names no topic. Write it as kafka://HOST:PORT/TOPIC.")
+
+
+def _read_from(address: TopicAddress, path: Path) -> None:
+    """Make a topic the input of the workspace's usual stream, so that the other commands find it too."""
+    workspace = open_workspace(path)
+    stream = workspace.stream().name
+    known = read_settings(workspace).kafka.streams.get(stream)
+    if known and known.input not in (None, "", address.topic):
+        place = f"[kafka.streams.{stream}] in {path / SETTINGS_FILE}"
+        raise InputError(f"{stream} is read from the topic {known.input}. Give that, or change it under {place}.")
+    if not (known and known.input):
+        remember_topic(path, stream, address, None)
 
 
 def _url_of(listener: socket.socket) -> str:

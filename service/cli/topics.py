@@ -34,7 +34,7 @@ def topics(
 ) -> None:
     """Show the Kafka topics and ACLs that a workspace needs."""
     config = LiveConfig(workspace)
-    streams = config.workspace.streams
+    streams = config.workspace.inputs
     needs = topics_needed(config.settings, streams) + (shared_topics_needed(config.settings) if scale_out else [])
     acls = _acls(config.settings, streams, needs)
     findings = audit(Cluster(kafka, config), streams, needs) if kafka else None

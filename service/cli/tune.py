@@ -1,7 +1,7 @@
 """`cleanlane tune`."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from time import monotonic
@@ -16,6 +16,7 @@ from cleanlane.io.table import Table
 from cleanlane.labels.file import read_rows
 from cleanlane.labels.rows import LabelRow, entries_of
 from cleanlane.schema.model import Schema
+from cleanlane.stream_names import KIND_MARK, input_of
 from cleanlane.tuning.options import Options
 from cleanlane.tuning.report.page import ReportSection
 from cleanlane.tuning.report.sample_description import in_words
@@ -34,6 +35,7 @@ from cleanlane.workspace.folder import (
 )
 from cleanlane.workspace.labels import add_rows, merged, stored_rows
 from service.cli import terminal
+from service.cli.device_kinds import KindSample, hints_for, streams_for_kinds
 from service.cli.inspect import hints_from, schema_as_json
 from service.cli.options import (
     BadRows,
@@ -90,6 +92,7 @@ def tune(
     candidate: Annotated[
         bool, Option("--candidate", help="Keep the new tuning, and leave the present one in force.")
     ] = False,
+    one_kind: Annotated[bool, Option("--one-kind", help="Take all rows for one kind of device.")] = False,
     flags: Annotated[
         bool | None,
         Option(
@@ -120,37 +123,54 @@ def tune(
     # How to reach a cluster may be set in the workspace already.
     settings = read_settings(open_workspace(out) if address and (out / SETTINGS_FILE).exists() else None)
     needs_all = bool(truth or new_rows or stored_rows(out))  # these may be about any of its rows
-    name, table, hints = read_sample(sample, hints, settings, skips_bad_rows=bad_rows == "skip", needs_all=needs_all)
+    given = read_sample(sample, settings, skips_bad_rows=bad_rows == "skip", needs_all=needs_all)
     true_table = read_file(truth, settings.limits) if truth else None
-    with located(name):
-        table, schema = with_its_schema(table, hints, skips_bad_rows=bad_rows == "skip")
-        _say_what_was_found(len(table), schema)
-    rows = _labels_to_learn_from(out, stream, new_rows, table, schema)
-    if not evaluations:  # reading counts against the budget, but the search gets at least half of it
-        options = replace(options, budget=max(budget - (monotonic() - started) - _REPORT_SECONDS, budget / 2))
-    with located(name):
-        tuning = tune_into(out, table, schema, options, true_table, labels=rows, is_candidate=candidate)
+    is_one_kind = one_kind or truth or target or labels or candidate or value or KIND_MARK in stream
+    streams = {} if is_one_kind else streams_for_kinds(given, stream, out)
+    results: list[dict[str, Any]] = []
+    for name, (own, when) in (streams or {stream: KindSample(given, {})}).items():
+        with located(f"{given.name}, the kind {name}" if streams else given.name):
+            own_hints = hints_for(own, hints) if streams else hints
+            table, schema = with_its_schema(own, own_hints, skips_bad_rows=bad_rows == "skip")
+            _say_what_was_found(len(table), schema)
+        rows = _labels_to_learn_from(out, name, new_rows, table, schema)
+        seconds = budget
+        if not evaluations:  # reading counts against the budget, but the search gets at least half of it
+            left = max(len(streams) - len(results), 1)
+            seconds = max(
+                (budget - (monotonic() - started)) / left - _REPORT_SECONDS, budget / 2 / max(len(streams), 1)
+            )
+        with located(given.name):
+            own_options = replace(options, stream=name, budget=seconds)
+            tuning = tune_into(
+                out, table, schema, own_options, true_table, labels=rows, is_candidate=candidate, when=when
+            )
+        if flags is not None:
+            set_flags(out, name, are_on=flags)
+        report = out / STATE_FOLDER / tuning.stream.version / REPORT_FILE if candidate else report_path(out, name)
+        results.append(_as_json(tuning, schema, len(table), report))
+        if not json:
+            _print_report(tuning, out, report, is_candidate=candidate)
+        for warning in tuning.report.warnings:
+            terminal.notes.print(terminal.printable(f"Warning: {warning}"))
     if new_rows:
         add_rows(open_workspace(out), new_rows)
-    if flags is not None:
-        set_flags(out, stream, are_on=flags)
     if address:
         remember_topic(out, stream, address, settings.kafka.schema_registry)
-    report = out / STATE_FOLDER / tuning.stream.version / REPORT_FILE if candidate else report_path(out, stream)
     if json:
-        terminal.print_json(_as_json(tuning, schema, len(table), report))
-    else:
-        _print_report(tuning, out, report, is_candidate=candidate)
-    for warning in tuning.report.warnings:
-        terminal.notes.print(terminal.printable(f"Warning: {warning}"))
+        terminal.print_json(results[0] | ({"further_kinds": results[1:]} if streams else {}))
 
 
 def _labels_to_learn_from(out: Path, stream: str, new: list[LabelRow], table: Table, schema: Schema) -> list[LabelRow]:
     """The workspace's and the new ones, checked now and not after a long search."""
     if new:
         check_new_labels(new, stream, schema, schema.places(table).keys)
-    others = set(stream_names(out)) - {stream}
-    rows = [row for row in merged(stored_rows(out), new, DEFAULT_STREAM if others else stream) if row.stream == stream]
+    others = set(map(input_of, stream_names(out))) - {input_of(stream)}
+    rows = [
+        row
+        for row in merged(stored_rows(out), new, DEFAULT_STREAM if others else input_of(stream))
+        if row.stream == stream
+    ]
     entries_of(rows, schema)
     return rows
 
@@ -164,8 +184,9 @@ def tune_into(
     *,
     labels: Sequence[LabelRow] = (),
     is_candidate: bool = False,
+    when: Mapping[str, str] = {},
 ) -> Tuning:
-    """Tune with a progress bar, and save the stream in the workspace `out`."""
+    """Tune with a progress bar, and save the stream in the workspace `out`. `when` names its type of device."""
     columns = TextColumn("Tuning"), BarColumn(), TextColumn("{task.fields[tried]} pipelines tried"), TimeElapsedColumn()
     started = monotonic()
     tried = 0
@@ -179,7 +200,8 @@ def tune_into(
             progress.update(task, completed=elapsed, tried=tried)
 
         tuning = tune_stream(table, schema, options, truth, on_score, labels=labels)
-        version = save_stream(tuning.stream, out, tuning.report.html(), is_candidate=is_candidate)
+        stream = replace(tuning.stream, settings=tuning.stream.settings.model_copy(update={"when": dict(when)}))
+        version = save_stream(stream, out, tuning.report.html(), is_candidate=is_candidate)
         progress.update(task, completed=options.budget)
     add_routing_table(out, tuning.stream)
     return replace(tuning, stream=replace(tuning.stream, version=version))

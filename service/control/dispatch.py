@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from cleanlane.stream_names import input_of
 from routing.assignment import Assignment
 from routing.planner import Policy
 from routing.router import Route, Router, StreamProfile
@@ -21,7 +22,10 @@ class WorkerLoad(NamedTuple):
 
 
 class Dispatcher:
-    """Draws each batch's worker by the plan in force, and learns from what happens."""
+    """Draws each batch's worker by the plan in force, and learns from what happens.
+
+    The router knows only inputs. The batches of all kinds of device in one input count as those of one stream.
+    """
 
     def __init__(self, router: Router) -> None:
         self.routers = 1  # how many `serve` share the workers, and so the allowance for probes
@@ -50,7 +54,7 @@ class Dispatcher:
     def note_demand(self, stream: str) -> None:
         """A batch was offered for the first time."""
         with self._lock:
-            self._router.note_demand(stream, time.monotonic())
+            self._router.note_demand(input_of(stream), time.monotonic())
 
     def note_lag(self, stream: str, batches: float) -> None:
         """This many batches wait in the stream's topic."""
@@ -60,12 +64,13 @@ class Dispatcher:
     def note_completion(self, done: Completion) -> None:
         """Learn from a finished job."""
         ticket = done.ticket
+        stream = input_of(ticket.stream)
         now = time.monotonic()
         with self._lock:
-            estimates = self._router.estimates.get(ticket.stream)
+            estimates = self._router.estimates.get(stream)
             if estimates is None:
                 return
-            self._router.note_finished(ticket.stream, done.worker or "", now)
+            self._router.note_finished(stream, done.worker or "", now)
             travel = self._router.travel_of(done.worker or "")
             if done.found_idle:
                 travel.there.add(now, max(done.started - ticket.enqueued, 0))
@@ -74,7 +79,7 @@ class Dispatcher:
             if done.worker:
                 travel.back.add(now, done.way_back)
             if ticket.is_batch:
-                self._router.note_outsize_finished(ticket.stream, ticket.worker, ticket.rows)
+                self._router.note_outsize_finished(stream, ticket.worker, ticket.rows)
             if done.status is not Status.CLEANED or done.lane not in estimates.cleaning or ticket.is_partial:
                 return
             if done.cleaning_seconds:
@@ -92,24 +97,24 @@ class Dispatcher:
     def has_room(self, stream: str) -> bool:
         """Whether any worker can take a job of this stream."""
         with self._lock:
-            return self._router.has_room(stream)
+            return self._router.has_room(input_of(stream))
 
     def route(self, stream: str, rows: int) -> tuple[Route | None, list[Route]]:
         """The batch's route, or None if all queues are full; and those of any probes of it."""
         with self._lock:
             now = time.monotonic()
-            route = self._router.route(stream, now, rows)
-            return route, self._router.route_probes(stream, now, self.routers) if route else []
+            route = self._router.route(input_of(stream), now, rows)
+            return route, self._router.route_probes(input_of(stream), now, self.routers) if route else []
 
     def route_to_idle(self, stream: str, lane: str, besides: Collection[str]) -> Route | None:
         """A route for work that can wait, if some other worker has time for it."""
         with self._lock:
-            return self._router.route_to_idle(stream, lane, time.monotonic(), besides)
+            return self._router.route_to_idle(input_of(stream), lane, time.monotonic(), besides)
 
     def route_to_shortest(self, stream: str, lane: str, besides: Collection[str]) -> Route | None:
         """A route to the shortest queue of the other workers, if there are any."""
         with self._lock:
-            return self._router.route_to_shortest(stream, lane, besides)
+            return self._router.route_to_shortest(input_of(stream), lane, besides)
 
     def loads(self) -> dict[str, WorkerLoad]:
         """Of each worker that can be given jobs."""

@@ -24,6 +24,7 @@ from service.fleet.fleet import Fleet
 from service.fleet.listing import Filter
 from service.fleet.states import BROKEN
 from service.intake.schemas import Schemas
+from service.learning.learner import Learner
 from service.settings.labels import LiveLabels
 from service.settings.secrets import read_token
 from service.sources.letters import DeadLetters
@@ -59,6 +60,7 @@ class Dashboard:
 
     status: ServiceStatus
     schemas: Schemas
+    learner: Learner
     fleet: Fleet
     keeper: Keeper
     letters: DeadLetters
@@ -106,11 +108,13 @@ class Dashboard:
             *unknown,
             self.fleet.trouble,
             *self.schemas.problems(),
+            *self.learner.problems(),
             plan and plan.figures.get("reason"),
         ]
         return _json(
             {
                 "problems": [problem for problem in problems if problem],
+                "learning": self.learner.progress(),
                 "streams": list(streams),
                 "sensors": self.fleet.sensors_by_worst_state(),
                 "has_token": read_token() is not None,

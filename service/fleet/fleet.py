@@ -12,12 +12,15 @@ import numpy as np
 
 from cleanlane.arrays import Ints, Mask
 from cleanlane.errors import quoted
+from cleanlane.io.cells.keys import listed_key
+from cleanlane.stream_names import input_of, is_no_tuning
 from service.errors import UnavailableError
 from service.fleet.listing import Filter, Selection, SensorHealth, count_cells
 from service.fleet.sightings import Sightings
 from service.fleet.states import REPORTING, STATES, State, StateChange, iso_time
 from service.fleet.store import FleetStore
 from service.fleet.stream import StreamSensors
+from service.jobs.records import Reason
 from service.settings.live import LiveConfig
 from service.storage.unwatched import Watched
 
@@ -149,16 +152,18 @@ class Fleet:
                 stream.sensors.roster.merge(sightings, is_stored=False)
 
     def hear_changes(self, name: str, changes: Sequence[StateChange]) -> None:
-        """Those of a stream's health topic. Our own come back too, and are known by then."""
-        with self._settled(name) as stream:
-            self.store.record(list(filter(stream.sensors.adopt, changes)), are_to_be_sent=False)
+        """Take in the changes on an input's health topic. Our own come back too, and are known by then."""
+        for kind in {change.stream for change in changes if input_of(change.stream) == name}:
+            own = [change for change in changes if change.stream == kind]
+            with self._settled(kind) as stream:
+                self.store.record(list(filter(stream.sensors.adopt, own)), are_to_be_sent=False)
 
     def note(self, stream: str, results: Sequence[Watched], store_position: Callable[[], None]) -> None:
         """Find the changes of state in a stream's next results. A revision changes no state."""
         own = self._stream(stream)
         with own.lock:
             for result in results:
-                if result.is_new and result.logged.number not in own.noted and result.job.schema:
+                if result.logged.number not in own.noted and result.job.schema and self._is_news(result):
                     own.noted.add(result.logged.number)
                     own.unstored += own.sensors.note_batch(result.job, result.job.schema)
             with self.database.write():
@@ -166,6 +171,16 @@ class Fleet:
                 store_position()
             own.noted.clear()
             own.unstored = []
+
+    def _is_news(self, result: Watched) -> bool:
+        """Return whether a result is the first that health has judged, and is not behind what the fleet has heard."""
+        ticket, readings = result.job.ticket, result.job.readings
+        if result.is_new or ticket.reason is not Reason.TUNING:
+            return result.is_new and not is_no_tuning(ticket.stream_version)
+        if readings is None or readings.times is None:
+            return False
+        last_seen = self.last_seen(ticket.stream, listed_key(readings.keys[0]))
+        return last_seen is None or last_seen < readings.times[readings.key_of_row == 0].max()
 
     def _stream(self, name: str) -> _Stream:
         with self._streams_lock:

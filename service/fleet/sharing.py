@@ -53,12 +53,11 @@ class FleetSharing:
 
     def _exchange(self, producer: Any, consumer: Any, stopping: threading.Event) -> None:
         """Send and hear until a stream is added, or the shared topics appear."""
-        streams = {self._cluster.names.health(name): name for name in self._cluster.config.workspace.streams}
-        count = len(self._cluster.config.workspace.streams)
+        streams = {self._cluster.names.health(name): name for name in self._cluster.config.workspace.inputs}
         is_shared = self._cluster.is_shared
         has_sightings = is_shared and bool(consumer.partitions_for_topic(self._sightings_topic))
         self._assign(consumer, [*streams, self._sightings_topic] if has_sightings else list(streams))
-        while (count, is_shared) == (len(self._cluster.config.workspace.streams), self._cluster.is_shared):
+        while (len(streams), is_shared) == (len(self._cluster.config.workspace.inputs), self._cluster.is_shared):
             is_last_round = stopping.is_set()
             self._send(producer, has_sightings)
             self._fleet.trouble = None

@@ -1,7 +1,7 @@
 """The routes that take batches and give their results."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -15,6 +15,7 @@ from starlette.concurrency import run_in_threadpool
 
 from cleanlane.errors import CleanlaneError, quoted, suggest
 from cleanlane.io.formats import Format
+from cleanlane.stream_names import input_of
 from service.events import Events, Refusal
 from service.http import openapi
 from service.http.negotiation import accepted_format
@@ -22,6 +23,7 @@ from service.http.problems import status_of
 from service.http.results import write_log, write_stored_rows
 from service.intake.offers import batch_id
 from service.jobs.outcomes import DeadLetter, Status
+from service.jobs.records import PIECE_MARK
 from service.settings.live import LiveConfig
 from service.sinks.recent_rows import RecentRows
 from service.sources.letters import DeadLetters, Replay
@@ -33,7 +35,7 @@ _LARGE_BYTES = 2**19  # of a stored job
 _HUGE_BYTES = 2**24  # of one that the watchers and an answer should not both hold in memory
 _PIECE_BYTES = 2**20  # of a large answer
 
-_Writer: TypeAlias = Callable[[StoredResult, Format, LiveConfig], bytes]
+_Writer: TypeAlias = Callable[[Sequence[StoredResult], Format, LiveConfig], bytes]
 
 
 class _DirectRoute(APIRoute):
@@ -65,7 +67,7 @@ class BatchRoutes:
             methods=["POST"],
             status_code=202,
             responses=openapi.SEND_RESPONSES,
-            openapi_extra=openapi.send_request(self.config.workspace.streams),
+            openapi_extra=openapi.send_request(self.config.workspace.inputs),
             route_class_override=_DirectRoute,
         )
         add("/v1/batches/{id}", self.get_batch, response_model=BatchRecord)
@@ -91,6 +93,7 @@ class BatchRoutes:
             self.events.refused.publish(Refusal("", 404, reason))
             raise HTTPException(404, reason)
 
+        stream = input_of(stream)
         id = batch_id(stream, key)
         with self._watching(id) as finished:
             try:
@@ -101,7 +104,7 @@ class BatchRoutes:
                 raise
             status = Status.QUEUED if is_new and not finished.is_set() else self._record(id).status
             if wait and status is Status.QUEUED:
-                await _until(finished, wait)
+                await self._until_finished(id, finished, wait)
         if wait and (record := self._record(id)).status is not Status.QUEUED:
             status = record.status
             with suppress(MemoryError):  # the batch was taken, and an error would make the client send it again
@@ -124,7 +127,7 @@ class BatchRoutes:
         with self._watching(id) as finished:
             rows = self.recent_rows.take(id, format)
             if rows is None and wait and self._record(id).status is Status.QUEUED:
-                await _until(finished, wait)
+                await self._until_finished(id, finished, wait)
                 rows = self.recent_rows.take(id, format)
         return Response(rows, media_type=format) if rows else await self._answer(id, write_stored_rows, format)
 
@@ -148,6 +151,14 @@ class BatchRoutes:
         with self.waiters.watching(id, partial(asyncio.get_running_loop().call_soon_threadsafe, finished.set)):
             yield finished
 
+    async def _until_finished(self, id: str, finished: asyncio.Event, seconds: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(min(seconds, openapi.MAX_WAIT_SECONDS)):
+                while await finished.wait():
+                    finished.clear()
+                    if self.recent_rows.has(id) or self._record(id).status is not Status.QUEUED:
+                        return
+
     def _record(self, id: str) -> BatchRecord:
         record = self.store.record(id)
         if record is None:
@@ -155,18 +166,26 @@ class BatchRoutes:
             raise HTTPException(404, f"there is no batch {quoted(id)}. {remedy}")
         return record
 
+    def _results(self, id: str) -> list[StoredResult]:
+        """Return the result of each kind of device in a batch."""
+        results = [result for piece in self.store.pieces(id) if (result := self.store.result(piece.id))]
+        tickets = [result.ticket for result in results]
+        if PIECE_MARK not in id and any(one.whole_rows > sum(len(own.places) for own in tickets) for one in tickets):
+            raise HTTPException(404, "some of the batch's rows have expired, or are still on another server.")
+        return results
+
     async def _answer(self, id: str, write: _Writer, format: Format, head: bytes = b"", tail: bytes = b"") -> Response:
         """Answer with a batch's result, between `head` and `tail`.
 
         Handing a usual batch to a thread costs more than writing it; only a large one would hold up others.
         """
-        if result := self.store.result(id, _LARGE_BYTES):
-            return Response(head + write(result, format, self.config) + tail, media_type=format)
-        if self._record(id).status is not Status.QUEUED and (result := await run_in_threadpool(self.store.result, id)):
-            if len(result.job_frame) > _HUGE_BYTES:
+        if (result := self.store.result(id, _LARGE_BYTES)) and not result.ticket.places:
+            return Response(head + write([result], format, self.config) + tail, media_type=format)
+        if self._record(id).status is not Status.QUEUED and (results := await run_in_threadpool(self._results, id)):
+            if sum(len(result.job_frame) for result in results) > _HUGE_BYTES:
                 await run_in_threadpool(self.wait_for_watchers)
             written_as = Format.JSON_LINES if format is Format.JSON else format
-            body = await run_in_threadpool(write, result, written_as, self.config)
+            body = await run_in_threadpool(write, results, written_as, self.config)
             return _in_pieces(head, body, tail, format)
         raise HTTPException(
             409, "the batch is still queued. Ask again in a moment, or ask for its rows with ?wait=SECONDS."
@@ -192,11 +211,6 @@ def _in_pieces(head: bytes, body: bytes, tail: bytes, format: Format) -> Respons
 
     length = len(head) + len(content) + len(tail)
     return StreamingResponse(pieces(), headers={"Content-Length": str(length)}, media_type=format)
-
-
-async def _until(event: asyncio.Event, seconds: float) -> None:
-    with suppress(TimeoutError):
-        await asyncio.wait_for(event.wait(), min(seconds, openapi.MAX_WAIT_SECONDS))
 
 
 def _seconds_to_wait(request: Request) -> float:

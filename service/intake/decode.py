@@ -1,39 +1,33 @@
-"""Decoding turns an input's bytes into a table and its readings. It finds whatever is wrong with a batch."""
+"""Decoding turns an input's bytes into tables and their readings. It finds whatever is wrong with a batch."""
 
-from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from dataclasses import replace
+from typing import NamedTuple
 
 from cleanlane.errors import TooLargeError
 from cleanlane.evolution.adaptation import Adaptation
 from cleanlane.evolution.foreign import is_foreign_table
-from cleanlane.evolution.tracker import Tracker
-from cleanlane.io.formats import Format, read_body
+from cleanlane.evolution.sorting import Piece
+from cleanlane.io.formats import read_body
 from cleanlane.io.limits import Limits
 from cleanlane.io.record_table import RecordTable
 from cleanlane.io.skipped_lines import read_skipping
-from cleanlane.io.table import Record, Table
+from cleanlane.io.table import Table
 from cleanlane.schema.readings import Readings
+from cleanlane.stream_names import is_no_tuning, no_tuning, stream_of
+from service.intake.offers import Body, Offer
+from service.intake.schemas import Schemas
 from service.jobs import wire
-from service.jobs.envelopes import read_with_envelopes
-from service.jobs.records import Message
+from service.jobs.envelopes import read_with_envelopes, sensors_by_row
+from service.jobs.records import PIECE_MARK
 
 _MOST_JOB_BYTES = 60 * 2**20
 _BYTES_FOR_A_SENSORS_COLUMN = 40  # in a job: its scale, its gap and its last reading
 
 
-class Body(NamedTuple):
-    """A batch as bytes."""
-
-    data: bytes
-    format: Format | None  # as declared; None leaves it to the content
-
-
-Content: TypeAlias = Body | list[Record] | Table  # a list is of single readings, and a table is a replay's
-
-
 class Decoded(NamedTuple):
-    """A batch that can be cleaned."""
+    """A batch of one kind of device that can be cleaned."""
 
+    offer: Offer  # it names the stream of that kind
     tuning: str  # the version of the tuning that has read it
     adaptation: Adaptation
     table: Table
@@ -41,33 +35,67 @@ class Decoded(NamedTuple):
     readings: Readings
 
 
-def decode(
-    content: Content, messages: Sequence[Message], tracker: Tracker, limits: Limits, *, sent: float, is_from_topic: bool
-) -> Decoded:
-    """Read a batch under its schema version, or raise `InputError`. Relative times count from when it was `sent`."""
-    tuned = tracker.store.stream
-    skips = tuned.settings.bad_rows == "skip"
-    is_gathered = isinstance(content, list)
+def decode(offer: Offer, schemas: Schemas, limits: Limits) -> list[Decoded]:
+    """Read a batch, and return one piece for each kind of device in it. Raises `InputError` if any is unreadable."""
+    sorter = schemas.sorter(offer.stream)
+    skips = schemas.tracker(offer.stream).store.stream.settings.bad_rows == "skip"
+    content = offer.content
     if isinstance(content, Body):
-        given = read_body(content.data, content.format, tracker.names, limits, skips_bad_rows=skips, sent=sent)
+        table = read_body(content.data, content.format, sorter.names, limits, skips_bad_rows=skips, sent=offer.received)
     else:
-        given = RecordTable(content, limits) if isinstance(content, list) else content
-    limits.check_shape(len(given), len(tuned.schema.numbers))
+        table = RecordTable(content, limits) if isinstance(content, list) else content
+    if offer.tuning:  # it was sorted when it was first taken in
+        pieces = [Piece(None if is_no_tuning(offer.tuning) else stream_of(offer.tuning), table, None)]
+    else:
+        pieces = sorter.pieces(table, lambda: sensors_by_row(offer.messages, len(table)))
+    return [
+        _decode_piece(_offer_of(piece, number, offer, len(table)), piece, schemas, limits, skips_bad_rows=skips)
+        for number, piece in enumerate(pieces)
+    ]
 
-    # A topic's message must not be refused today and taken tomorrow, only because others have brought its fields.
-    may_be_foreign = not is_from_topic or (not is_gathered and is_foreign_table(given, tracker.names))
+
+def _offer_of(piece: Piece, number: int, whole: Offer, rows: int) -> Offer:
+    """Return the offer of one piece. Single readings keep their messages, and any other batch is cut into several."""
+    offer = whole if piece.stream in (None, whole.stream) else replace(whole, stream=piece.stream)
+    if piece.rows is None:
+        return offer
+    places = piece.rows.tolist()
+    offer = replace(offer, content=piece.table, places=tuple(places), whole_rows=rows, rows_as=None)
+    if whole.is_gathered and whole.messages:
+        messages = tuple(whole.messages[row] for row in places)
+        partitions = [whole.partitions[row] for row in places]
+        return replace(offer, id=messages[0].source, messages=messages, partitions=partitions)
+    mark = f"{PIECE_MARK}{number}" if number else ""
+    messages = tuple(replace(message, source=message.source + mark) for message in whole.messages)
+    return replace(offer, id=whole.id + mark, messages=messages, partitions=whole.partitions[:1])
+
+
+def _decode_piece(offer: Offer, piece: Piece, schemas: Schemas, limits: Limits, *, skips_bad_rows: bool) -> Decoded:
+    tracker = schemas.tracker(piece.stream, offer.tuning) if piece.stream else None
+    may_be_foreign = True
+    if tracker:
+        limits.check_shape(len(piece.table), len(tracker.store.stream.schema.numbers))
+        # A topic's message must not be refused today and taken tomorrow, only because others have brought its fields.
+        if offer.is_from_topic:
+            may_be_foreign = not offer.is_gathered and is_foreign_table(piece.table, tracker.names)
 
     def read(rows: Table) -> tuple[Adaptation, Table, Readings]:
-        adaptation, table = tracker.adapt(rows, is_gathered=is_gathered, may_be_foreign=may_be_foreign)
-        readings = read_with_envelopes(table, adaptation.stream.schema, messages)
+        if tracker:
+            adaptation, table = tracker.adapt(rows, is_gathered=offer.is_gathered, may_be_foreign=may_be_foreign)
+        else:
+            adaptation, table = schemas.untuned(offer.stream).adapt(rows), rows
+        readings = read_with_envelopes(table, adaptation.stream.schema, offer.messages)
         limits.check("max_keys", len(readings.keys))
         return adaptation, table, readings
 
-    # A single reading that cannot be read becomes a dead letter.
-    adaptation, table, readings = read(given) if is_gathered else read_skipping(given, read, skips_bad_rows=skips)[1]
+    if offer.is_gathered:  # a single reading that cannot be read becomes a dead letter
+        adaptation, table, readings = read(piece.table)
+    else:
+        adaptation, table, readings = read_skipping(piece.table, read, skips_bad_rows=skips_bad_rows)[1]
     encoded = wire.encode_table(table)
     _check_size(len(encoded.body), readings)
-    return Decoded(tuned.version, adaptation, table, encoded, readings)
+    tuning = tracker.store.stream.version if tracker else no_tuning(offer.stream)
+    return Decoded(offer, tuning, adaptation, table, encoded, readings)
 
 
 def _check_size(table_bytes: int, readings: Readings) -> None:

@@ -4,13 +4,23 @@ import hashlib
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeAlias
 
 from cleanlane.io.formats import Format
-from service.intake.decode import Content
+from cleanlane.io.table import Record, Table
 from service.intake.state import InputState
 from service.jobs.records import Destination, Job, Message
 from service.sinks.delivery import OpenJob
+
+
+class Body(NamedTuple):
+    """A batch as bytes."""
+
+    data: bytes
+    format: Format | None  # as declared; None leaves it to the content
+
+
+Content: TypeAlias = Body | list[Record] | Table  # a list is of single readings. A replay or a piece has a table
 
 
 @dataclass(frozen=True)
@@ -18,7 +28,7 @@ class Offer:
     """A batch as it came."""
 
     id: str
-    stream: str  # whose tuning cleans it
+    stream: str  # its input's, until it has been sorted by kind of device
     content: Content  # decoded only if there is room, so that a refusal is cheap
     received: float
     destination: Destination = Destination.STORE
@@ -27,6 +37,8 @@ class Offer:
     messages: tuple[Message, ...] = ()
     partitions: Sequence[int] = (0,)  # of each of its rows, or one for them all. A journal is one partition
     tuning: str = ""  # that it was first taken in under, if it is read again and that is known
+    places: tuple[int, ...] = ()  # this and the next: as a ticket has them, if it is a piece of a mixed batch
+    whole_rows: int = 0
     is_from_topic: bool = False
     is_gathered: bool = False  # from single readings
     is_replay: bool = False  # then its readings may have been seen before, and yet have never come out

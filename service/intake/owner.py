@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from cleanlane.pipeline.history.last_readings import Context
-from cleanlane.sequencer import no_room_for
+from cleanlane.sequencer import Sequencer, no_room_for
 from routing.router import Route
 from service.control.dispatch import Dispatcher
 from service.errors import QueuesFullError
@@ -53,7 +53,7 @@ class Owner:
         self._source = source
         self._parts = parts
         self._next_warning = 0.0
-        self._labels_digest = ""  # The digest of the labels that health used for the latest batch.
+        self._labels_digests: dict[str, str] = {}  # Of the labels that health used for each stream's latest batch.
 
     def run(self) -> None:
         """Take in batches until the input ends. `sinks/delivery.py` goes on from a worker's reply."""
@@ -61,50 +61,45 @@ class Owner:
             self._take_in(offers)  # a call of its own, so that no large batch is held while the next is awaited
 
     def _take_in(self, offers: Iterable[Offer]) -> None:
-        admitted = []
+        admitted: list[Admitted] = []
         for offer in offers:
             try:
                 if offer.is_finished:
-                    self._advance(offer, self._decode(offer))
+                    for piece in self._decode(offer):
+                        self._advance(piece)
                     continue
                 started = time.perf_counter()
-                batch = self._decode(offer)  # 2. Parse the batch, and find its schema version.
-                route, probe_routes = self._draw(offer, batch)  # 3. Draw its worker by p*.
-                context = self._advance(offer, batch)  # 4. Advance its sensors' health and history.
+                pieces = self._decode(offer)  # 2. Parse the batch, and sort its rows by kind of device.
+                routes = list(map(self._draw, pieces))  # 3. Draw each piece's worker by p*. Most batches are one piece.
+                contexts = list(map(self._advance, pieces))  # 4. Advance the sensors' health and history.
                 self._parts.dispatcher.note_intake(time.perf_counter() - started)
-                admitted.append(self._job_for(offer, batch, context, route, probe_routes))  # 5. Make its job.
+                admitted += map(self._job_for, pieces, contexts, routes)  # 5. Make the jobs.
             except Exception as error:  # all that is the sender's fault is found before step 4
                 self._source.refuse(offer, error)
-        for recorded in self._source.record(
-            admitted
-        ):  # 6. Make the batches durable. No sender is answered before this.
+        # 6. Make the batches durable. No sender is answered before this.
+        for recorded in self._source.record(admitted):
             for job in (recorded.open_job, *recorded.probes):
                 self._parts.crew.send(job)  # 7. Send each job to its worker.
 
-    def _decode(self, offer: Offer) -> Decoded:
+    def _decode(self, offer: Offer) -> list[Decoded]:
         parts = self._parts
-        tracker = parts.schemas.tracker(offer.stream, offer.tuning)
+        parts.config.workspace.stream(offer.stream)  # refuses a stream that has been removed
         if not (offer.is_finished or parts.has_room(offer.stream)):
             raise QueuesFullError(FULL)
-        return decode(
-            offer.content,
-            offer.messages,
-            tracker,
-            parts.config.settings.limits,
-            sent=offer.received,
-            is_from_topic=offer.is_from_topic,
-        )
+        return decode(offer, parts.schemas, parts.config.settings.limits)
 
-    def _draw(self, offer: Offer, batch: Decoded) -> tuple[Route, list[Route]]:
-        route, probe_routes = self._parts.dispatcher.route(offer.stream, len(batch.table))
+    def _draw(self, batch: Decoded) -> tuple[Route, list[Route]]:
+        route, probe_routes = self._parts.dispatcher.route(batch.offer.stream, len(batch.table))
         if route is None:
             raise QueuesFullError(FULL)
         return route, probe_routes
 
-    def _advance(self, offer: Offer, batch: Decoded) -> Context:
-        adaptation = batch.adaptation
+    def _advance(self, batch: Decoded) -> Context:
+        offer, adaptation = batch.offer, batch.adaptation
         labels = self._parts.labels.of(offer.stream)
-        self._labels_digest = labels.digest
+        self._labels_digests[offer.stream] = labels.digest
+        if adaptation.lanes.is_untuned:  # nothing is remembered of its sensors
+            return Sequencer().advance(adaptation.lanes, batch.readings, adaptation.lanes.schema)
         context = self._source.state.advance(
             adaptation.lanes, batch.readings, adaptation.stream.schema, offer.partitions, labels
         )
@@ -113,7 +108,8 @@ class Owner:
             self._next_warning = time.monotonic() + _WARNING_SECONDS
         return replace(context, repeated=None) if offer.is_replay else context
 
-    def _job_for(self, offer: Offer, batch: Decoded, context: Context, route: Route, probes: list[Route]) -> Admitted:
+    def _job_for(self, batch: Decoded, context: Context, routes: tuple[Route, list[Route]]) -> Admitted:
+        offer, (route, probes) = batch.offer, routes
         stream = batch.adaptation.stream
         first_time, last_time = context.period_with(batch.readings)
         ticket = Ticket(
@@ -129,18 +125,20 @@ class Owner:
             is_gathered=offer.is_gathered,
             downgrades=route.downgrades,
             digest=offer.digest,
-            labels=self._labels_digest,
+            labels=self._labels_digests[offer.stream],
             first_time=first_time,
             last_time=last_time,
             origin=self._parts.origin,
             stream_version=stream.version,
             schema_version=batch.adaptation.version.number,
             aliases=stream.schema.aliases,
+            places=offer.places if offer.destination is Destination.STORE else (),
+            whole_rows=offer.whole_rows,
             rows_as=offer.rows_as if len(batch.encoded.body) <= _MOST_BYTES_WRITTEN_AHEAD else None,
         )
         # A job carries the history that its lane uses. One that may get a second pass carries all there is.
         lane = stream.lanes.get(route.lane)
-        has_better_lane = lane is None or not stream.lanes["fast"].is_copy
+        has_better_lane = (lane is None or not stream.lanes["fast"].is_copy) and not stream.is_untuned
         may_get_second_pass = self._parts.config.has_second_passes(offer.stream) and has_better_lane
         depth = context.times.shape[1]
         own_depth = depth if lane is None or may_get_second_pass else lane.history_for(stream.schema)

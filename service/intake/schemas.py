@@ -13,10 +13,13 @@ from typing import Any
 
 from cleanlane.errors import quoted
 from cleanlane.evolution.decisions import questions
+from cleanlane.evolution.sorting import Sorter
 from cleanlane.evolution.tracker import Tracker
+from cleanlane.evolution.untuned import Untuned
 from cleanlane.io.formats import Format, write_table
 from cleanlane.io.table import Table
 from cleanlane.processes import ONE_THREAD
+from cleanlane.workspace.folder import Workspace
 from cleanlane.workspace.versions import Version
 from service.events import Events, RefitEnd, SchemaChange
 from service.settings.live import LiveConfig
@@ -39,6 +42,9 @@ class Schemas:
         self._events = events
         self._trackers: dict[str, Tracker] = {}
         self._earlier: dict[str, Tracker | None] = {}  # by tuning; None for one that is no longer kept
+        self._sorters: dict[
+            str, tuple[Workspace, Sorter, Untuned]
+        ] = {}  # by input, with the workspace that they are of
         self._lock = threading.Lock()
         self._running: _Refit | None = None
         self._failed: set[tuple[str, Version]] = set()
@@ -61,6 +67,22 @@ class Schemas:
                 tracker = Tracker(stream, partial(self._announce, name), gathers=True)
                 self._trackers[name] = tracker
         return tracker
+
+    def sorter(self, input: str) -> Sorter:
+        """Return what sorts an input's rows among its streams, as they are tuned now."""
+        return self._of_input(input)[1]
+
+    def untuned(self, input: str) -> Untuned:
+        """Return what reads those of an input's rows that are of no tuned stream."""
+        return self._of_input(input)[2]
+
+    def _of_input(self, input: str) -> tuple[Workspace, Sorter, Untuned]:
+        workspace = self._config.workspace
+        if input not in self._sorters or self._sorters[input][0] is not workspace:
+            trackers = {name: self.tracker(name) for name in workspace.tuned_streams_of(input)}
+            sorter = Sorter(trackers, is_learning=self._config.settings.service.learn)
+            self._sorters[input] = workspace, sorter, Untuned(workspace.stream(input))
+        return self._sorters[input]
 
     def lanes_in_use(self, name: str) -> set[str]:
         """The versions of the stream's tuning, and of the refits that its schema versions name."""

@@ -8,6 +8,7 @@ import logging
 import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from cleanlane.schema.model import Schema
 from cleanlane.schema.readings import Readings
 from cleanlane.sequencer import SensorState, Sequencer
 from cleanlane.slots import Saved
+from cleanlane.stream_names import stream_of
 from cleanlane.workspace.state import TunedStream
 from service.jobs import frames
 from service.settings.live import LiveConfig
@@ -39,10 +41,45 @@ class _Part(NamedTuple):
 
 
 class InputState:
-    """Only the input's owner may use it."""
+    """Holds a state for each of an input's streams. Only the input's owner may use it."""
 
-    def __init__(self, config: LiveConfig, lanes_in_use: Callable[[], Collection[str]] = frozenset) -> None:
-        """`lanes_in_use` gives the versions of the stream's tuning and refits. Any other state is let go."""
+    def __init__(self, config: LiveConfig, lanes_in_use: Callable[[str], Collection[str]] = lambda _: ()) -> None:
+        """`lanes_in_use` gives the versions of a stream's tuning and refits. Any other state is let go."""
+        self._config = config
+        self._lanes_in_use = lanes_in_use
+        self._streams: dict[str, _StreamState] = {}
+
+    def advance(
+        self, lanes: TunedStream, readings: Readings, schema: Schema, partitions: Sequence[int], labels: Labels
+    ) -> Context:
+        """Take in the next batch, and return its history and health's verdicts.
+
+        `partitions` has that of each row, or one for them all.
+        """
+        return self._of(lanes.name).advance(lanes, readings, schema, partitions, labels)
+
+    def snapshot(self, partition: int) -> Iterator[bytes]:
+        """Yield the state of the sensors that a partition has brought, as frames."""
+        for state in self._streams.values():
+            yield from state.snapshot(partition)
+
+    def restore(self, partition: int, frame: bytes) -> None:
+        """Take one frame of a snapshot, before the first batch. Where frames share a sensor, the last counts."""
+        header, _, archives = frames.unpack(frame)
+        for version, archive in zip(header["versions"], archives, strict=True):
+            saved = dict(np.load(io.BytesIO(archive), allow_pickle=False))
+            self._of(stream_of(version)).restore(_Part(partition, version, header["keys"], saved))
+
+    def _of(self, stream: str) -> "_StreamState":
+        if stream not in self._streams:
+            self._streams[stream] = _StreamState(self._config, partial(self._lanes_in_use, stream))
+        return self._streams[stream]
+
+
+class _StreamState:
+    """The sensors of one kind of device, under each of its lanes that are in use."""
+
+    def __init__(self, config: LiveConfig, lanes_in_use: Callable[[], Collection[str]]) -> None:
         self._config = config
         self._lanes_in_use = lanes_in_use
         self._sequencer = Sequencer(open_state=self._open)
@@ -53,10 +90,6 @@ class InputState:
     def advance(
         self, lanes: TunedStream, readings: Readings, schema: Schema, partitions: Sequence[int], labels: Labels
     ) -> Context:
-        """Take in the next batch, and return its history and health's verdicts.
-
-        `partitions` has that of each row, or one for them all.
-        """
         settings = self._config.settings
         if len(set(partitions)) == 1:
             self._keys[partitions[0]].update(readings.keys)
@@ -70,7 +103,6 @@ class InputState:
         return self._sequencer.advance(lanes, readings, schema, settings.service.max_history_bytes, labels)
 
     def snapshot(self, partition: int) -> Iterator[bytes]:
-        """Yield the state of the sensors that a partition has brought, as frames."""
         if not self._sequencer.states:  # no batch has come since they were restored
             yield from (_frame_of(*part[1:]) for part in self._restored if part.partition == partition)
             return
@@ -80,13 +112,9 @@ class InputState:
             yield from frames_of(state, version, keys)
         self._keys[partition] = remembered
 
-    def restore(self, partition: int, frame: bytes) -> None:
-        """Take one frame of a snapshot, before the first batch. Where frames share a sensor, the last counts."""
-        header, _, archives = frames.unpack(frame)
-        for version, archive in zip(header["versions"], archives, strict=True):
-            saved = dict(np.load(io.BytesIO(archive), allow_pickle=False))
-            self._restored.append(_Part(partition, version, header["keys"], saved))
-        self._keys[partition].update(header["keys"])
+    def restore(self, part: _Part) -> None:
+        self._restored.append(part)
+        self._keys[part.partition].update(part.keys)
 
     def _open(self, lanes: TunedStream, max_bytes: int) -> SensorState:
         state = SensorState(lanes, max_bytes)

@@ -1,11 +1,18 @@
 """A message's key as its sensor, and its timestamp as its time, where its body has none."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import partial
 
 import numpy as np
 
 from cleanlane.io.cells.keys import read_keys
+from cleanlane.io.formats import Format
+from cleanlane.io.record_table import RecordTable
+from cleanlane.io.skipped_lines import read_skipping
 from cleanlane.io.table import Table
+from cleanlane.schema.inference.schema_search import Hints, find_schema
 from cleanlane.schema.model import Schema
 from cleanlane.schema.readings import Places, Readings
 from service.jobs.records import Message
@@ -23,6 +30,39 @@ def sensor_of(message: Message) -> str:
     return text if text.isprintable() else f"0x{key.hex()}"
 
 
+def sensors_by_row(messages: Sequence[Message], rows: int) -> list[str]:
+    """Return the sensor that each row's message names. `messages` has one for each row, or one for all, or none."""
+    return list(map(sensor_of, messages)) * (rows if len(messages) == 1 else 1)
+
+
+def messages_by_row(messages: Sequence[Message], rows: int) -> list[Message]:
+    """Return each row's message. Rows that came over HTTP get one without a key and a timestamp."""
+    return list(messages) if len(messages) > 1 else [*(messages or [Message("", None, [], Format.JSON)])] * rows
+
+
+def sample_with_envelopes(table: Table, messages: Sequence[Message], hints: Hints) -> tuple[Table, Hints]:
+    """Return a sample with its messages' keys and timestamps, where it has no key or time of its own.
+
+    `messages` has one for each row, or none. The hints that are returned name the columns that were added.
+    """
+    if not messages:
+        return table, hints
+    records = table.to_records()
+    as_given = replace(hints, key=None) if hints.key == KEY_COLUMN else hints
+    _, found = read_skipping(table, partial(find_schema, hints=as_given), skips_bad_rows=True)
+    sensors = list(map(sensor_of, messages))
+    keys_repeat = any(sensors) and len(set(sensors)) <= len(sensors) / 2
+    if hints.key == KEY_COLUMN or (found.key is None and keys_repeat) or (found.long and keys_repeat):
+        records = [{KEY_COLUMN: sensor} | record for sensor, record in zip(sensors, records, strict=True)]
+        hints = as_given if found.long else replace(hints, key=KEY_COLUMN)  # a long table takes it if it needs it
+    if found.time is None and all(message.format is None and message.timestamp for message in messages):
+        times = (datetime.fromtimestamp((message.timestamp or 0) / 1000, UTC) for message in messages)
+        texts = (time.isoformat(timespec="milliseconds") for time in times)
+        records = [{TIME_COLUMN: text} | record for text, record in zip(texts, records, strict=True)]
+        hints = replace(hints, time=[TIME_COLUMN])
+    return RecordTable(records), hints
+
+
 def read_with_envelopes(table: Table, schema: Schema, messages: Sequence[Message]) -> Readings:
     """Return a batch's readings, with the sensors and times that `places_with_envelopes` gives."""
     return schema.read(table, places_with_envelopes(table, schema, messages) if len(table) else None)
@@ -35,10 +75,7 @@ def places_with_envelopes(table: Table, schema: Schema, messages: Sequence[Messa
     """
     if not messages:
         return schema.places(table)
-
-    def sensors() -> list[str]:
-        return list(map(sensor_of, messages)) * (len(table) if len(messages) == 1 else 1)
-
+    sensors = partial(sensors_by_row, messages, len(table))
     key_of_row, keys, times = schema.places(
         table, {KEY_COLUMN: sensors()} if KEY_COLUMN in schema.key_columns else None
     )

@@ -14,7 +14,7 @@ from cleanlane.errors import WorkspaceError
 # Older formats are still read, with the help of `older_frames.py`. Each lacks what a later one brought:
 # 2 tables of plain lines; 3 health and flags; 4 the kinds of job; 5 replies, and messages' partitions and timestamps;
 # 6 labels and revisions; 7 each message's value as it came, and the norms that findings are proven by;
-# 8 one kind of job for cleaning again, and the times at which faults began; 9 corrections in hindsight.
+# 8 one kind of job for cleaning again, and the times at which faults began; 9 corrections, and kinds of device.
 FORMAT = 9
 DAMAGE = (struct.error, ValueError, LookupError, TypeError, OSError, StopIteration, pa.ArrowException)
 _PREAMBLE = struct.Struct("<HI")  # the format, and the length of the header

@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
@@ -14,6 +15,7 @@ from cleanlane.schema.readings import Readings
 from routing.prediction import Downgrades
 from routing.router import Route
 
+PIECE_MARK = "+"  # between the id of a mixed batch and the number of each piece after its first
 _LONGEST_ATTEMPT = 200  # characters; it must fit a worker's shared memory
 
 
@@ -32,6 +34,7 @@ class Reason(StrEnum):
     SECOND_PASS = "second_pass"  # it took a faster lane, and `thorough` now has time for it
     LABELS = "labels"  # a user's verdicts on its readings have changed
     HINDSIGHT = "hindsight"  # a fault that was found later had begun within it
+    TUNING = "tuning"  # its stream has got its first tuning, or one that has learned from it
 
 
 class Republishing(StrEnum):
@@ -97,6 +100,10 @@ class Ticket:
     stream_version: str = ""  # the fitted lanes: as tuned, or refitted for its schema
     schema_version: int = 1
     aliases: tuple[tuple[str, ...], ...] = ()  # as `Schema` has them
+    places: Sequence[
+        int
+    ] = ()  # of its rows in the HTTP batch that it is a piece of, if that had several kinds of device
+    whole_rows: int = 0  # of that batch
     rows_as: Format | None = None  # the format in which a client will probably fetch its rows
 
     @property

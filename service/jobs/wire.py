@@ -162,6 +162,7 @@ def _decode_ticket(fields: dict[str, Any]) -> Ticket:
     fields["kind"] = JobKind(fields["kind"])
     fields["destination"] = Destination(fields["destination"])
     fields["reason"] = fields["reason"] and Reason(fields["reason"])
+    fields["places"] = tuple(fields.get("places", ()))
     fields["republishing"] = Republishing(fields.get("republishing", Republishing.BOTH))
     fields["rows_as"] = fields["rows_as"] and Format(fields["rows_as"])
     return Ticket(**fields)

@@ -297,7 +297,15 @@ class AvroWriter:
         ranked = sorted(branches, key=lambda branch: (not _suits(branch, repair), branch != old_branch))
         for branch in ranked:
             try:
-                value = _stored_scalar(branch, repair)
+                if branch["type"] == "array" and isinstance(repair, list):
+                    pairs = zip(self._layout.chosen(type, stored)[1], repair, strict=True)
+                    inside = _place_of_contents(branch, place)
+                    value = [
+                        old if new is None else self._repaired(name, branch["items"], old, new, inside)
+                        for old, new in pairs
+                    ]
+                else:
+                    value = _stored_scalar(branch, repair)
             except (ValueError, ArithmeticError) as error:
                 reason = error
                 continue

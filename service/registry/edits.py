@@ -15,7 +15,7 @@ class Edits:
     values: dict[str, Any] = field(default_factory=dict)  # None empties the field
     flags: dict[str, str | int] = field(default_factory=dict)
     nested: dict[str, "Edits"] = field(default_factory=dict)
-    is_displaced: bool = False  # whether the message has a field of its own under the name of some flag
+    is_displaced: bool = False  # whether some flag has no place in the message, as when a field has its name
 
     def __bool__(self) -> bool:
         return bool(self.values or self.flags or self.nested)
@@ -48,13 +48,19 @@ def edits_between(reading: Record, cleaned: Record) -> Edits:
     for name, value in cleaned.items():
         before = reading.get(name)
         if name not in reading and name in flagged_by:
-            if value is not None:
+            if isinstance(value, list):  # no schema is derived for these, so they travel in a header
+                edits.flags |= {f"{flagged_by[name]}[{place}]": flag for place, flag in enumerate(value) if flag}
+                edits.is_displaced = True
+            elif value is not None:
                 edits.flags[flagged_by[name]] = value
                 edits.is_displaced |= name != flagged_by[name] + FLAG_SUFFIX
         elif isinstance(value, dict):
             if isinstance(before, dict) and (nested := edits_between(before, value)):
                 edits.nested[name] = nested
                 edits.is_displaced |= nested.is_displaced
+        elif isinstance(value, list) and isinstance(before, list):  # a typed list has no place for an empty value
+            if (kept := [old if new is None else new for old, new in zip(before, value, strict=True)]) != before:
+                edits.values[name] = kept
         elif value != before:
             edits.values[name] = value
     return edits

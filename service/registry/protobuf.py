@@ -150,8 +150,10 @@ def _set_flag(message: Any, field: Any, edits: Edits) -> None:
 def _repair_field(message: Any, field: Any, repair: Any) -> None:
     with _refusing_unfit(field.name, repair):
         if field.is_repeated:
-            raise ValueError("it is a list")
-        if repair is None and field.has_presence and not field.is_required:
+            if field.message_type or not isinstance(repair, list):
+                raise ValueError("it is a list")
+            getattr(message, field.name)[:] = [typed_scalar(field, one) for one in repair]
+        elif repair is None and field.has_presence and not field.is_required:
             message.ClearField(field.name)
         elif repair is None:  # left unset, the field would be read as 0
             if field.type not in FRACTIONAL_TYPES:

@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from typing import Any, NamedTuple
 
+from cleanlane.stream_names import is_no_tuning
 from service.broker.cluster import Cluster
 from service.broker.lanes import publish_lanes
 from service.broker.pieces import fitted
@@ -92,6 +93,6 @@ class RemoteWorkers:
     def _share_lanes(self, ticket: Ticket) -> None:
         """Publish a job's lanes, since its worker's copy of the workspace may lack them."""
         version = ticket.stream_version
-        if time.monotonic() > self._shared_until.get(version, 0):
+        if time.monotonic() > self._shared_until.get(version, 0) and not is_no_tuning(version):
             publish_lanes(self._cluster, self._producer, self._cluster.config.workspace.streams[ticket.stream], version)
             self._shared_until[version] = time.monotonic() + self._cluster.settings.service.dead_retention_seconds / 2

@@ -39,7 +39,7 @@ def joined(bootstrap: str, config: LiveConfig, *, is_shared: bool) -> Iterator[t
     The topics through which processes reach each other are created only if the deployment `is_shared` for certain.
     """
     cluster = Cluster(bootstrap, config)
-    cluster.create_topics(config.workspace.streams)
+    cluster.create_topics(config.workspace.inputs)
     if is_shared:
         cluster.create_shared_topics()
     config.fetch = partial(fetch_lanes, cluster)

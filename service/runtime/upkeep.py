@@ -44,8 +44,8 @@ def take_up_changes(config: LiveConfig, kafka: KafkaParts | None, planning: Plan
     """Follow `cleanlane.toml`. A change takes effect only once its topics exist and its plan is solved."""
 
     def prepare(workspace: Workspace, settings: Settings) -> None:
-        if kafka and set(workspace.streams) - set(config.workspace.streams):
-            kafka.cluster.create_topics(workspace.streams)
+        if kafka and set(workspace.inputs) - set(config.workspace.inputs):
+            kafka.cluster.create_topics(workspace.inputs)
         planning.reconfigure(policy_of(workspace, settings), profiles_of(workspace, settings))
 
     fixed_before = _fixed_at_start(config.settings)

@@ -26,6 +26,7 @@ from service.http.sensors import SensorRoutes
 from service.intake.owner import IntakeParts
 from service.intake.schemas import Schemas
 from service.jobs.records import Destination
+from service.learning.learner import Learner
 from service.remote.listener import Listener
 from service.runtime import upkeep
 from service.runtime.kafka import KafkaParts, on_kafka
@@ -112,10 +113,12 @@ def running(config: LiveConfig, workers: int, data: Path, bootstrap: str | None)
         fleet = stack.enter_context(closing(Fleet(config, fleet_store, is_on_kafka=kafka is not None)))
         metrics = Metrics(config, Gauges(status, schemas, fleet), events)
         keeper = Keeper(status, stack.enter_context(closing(Database(data, DASHBOARD))), metrics, events)
-        logs = [Followed(Unwatched(one.database), OnsetWatcher(config, one.database)) for one in stores]
-        following = Following(logs, fleet, keeper)
         retained = list(map(Retained, stores))
         redos = Redos(parts, retained, metrics, databases.is_behind)
+        learner = Learner(config, data, retained, redos.is_recleaning)
+        metrics.follow_learning(learner.is_busy, learner.stale_columns)
+        logs = [Followed(Unwatched(one.database), (OnsetWatcher(config, one.database), learner.note)) for one in stores]
+        following = Following(logs, fleet, keeper)
 
         letters: DeadLetters = StoredLetters(store, inputs, config)
         if kafka:
@@ -164,8 +167,9 @@ def running(config: LiveConfig, workers: int, data: Path, bootstrap: str | None)
         tidy = partial(upkeep.tidy, config, store, kafka, databases)
         stack.enter_context(every(_TIDY_SECONDS, "tidy the data folder", tidy))
         stack.enter_context(every(_TIDY_SECONDS, "follow the schema versions", schemas.refresh))
+        stack.enter_context(every(_TIDY_SECONDS, "learn", stack.enter_context(closing(learner)).tick))
 
-        dashboard = Dashboard(status, schemas, fleet, keeper, letters, labels)
+        dashboard = Dashboard(status, schemas, learner, fleet, keeper, letters, labels)
         watched_routes = dashboard.routes()
         SensorRoutes(config, fleet).add_to(watched_routes)
         LabelRoutes(config, labels, fleet, retained).add_to(watched_routes)

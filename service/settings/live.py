@@ -8,9 +8,9 @@ from pathlib import Path
 
 from cleanlane.errors import CleanlaneError, WorkspaceError
 from cleanlane.schema.model import Schema
+from cleanlane.stream_names import STATE_NAME, input_of
 from cleanlane.workspace.database_url import anchored
 from cleanlane.workspace.folder import SETTINGS_FILE, Workspace, kept_lanes, open_workspace
-from cleanlane.workspace.settings import STATE_NAME
 from cleanlane.workspace.state import TunedStream
 from service.jobs.records import Ticket
 from service.settings.loading import load_settings
@@ -19,7 +19,7 @@ from service.settings.tables import Settings
 log = logging.getLogger(__name__)
 
 _VERSIONS_KEPT = 32
-_RETENTION_WITH_A_DATABASE = 30 * 86_400  # seconds. An hourly sensor has been frozen for two days before that is sure
+_LONG_RETENTION = 30 * 86_400  # seconds. An hourly sensor has been frozen for two days before that is sure
 
 
 class LiveConfig:
@@ -82,10 +82,10 @@ class LiveConfig:
 
     @property
     def retention_seconds(self) -> float:
-        """For how long results are retained. Unless it is set, that is longer with a database, for its corrections."""
+        """For how long results are retained. Unless it is set, that is longer with a database, or to learn from."""
         settings = self.settings.service
         is_default = "retention_seconds" not in settings.model_fields_set
-        return _RETENTION_WITH_A_DATABASE if is_default and self._databases else settings.retention_seconds
+        return _LONG_RETENTION if is_default and (self._databases or settings.learn) else settings.retention_seconds
 
     def stream(self, ticket: Ticket) -> TunedStream:
         """The stream as a job was queued under it, from memory, the workspace or the broker; or else as it is now."""
@@ -106,6 +106,7 @@ class LiveConfig:
 
     def lanes(self, name: str, version: str) -> TunedStream:
         """The lanes of a stream's tuning or refit; or the stream as it is now, if those are no longer kept."""
+        name = name if name in self.workspace.streams else input_of(name)  # a worker's copy may lack a new kind
         tuned = self.workspace.stream(name)
         if version == tuned.version or not re.fullmatch(STATE_NAME, version):
             return tuned
@@ -122,7 +123,7 @@ class LiveConfig:
         earlier = [held for (version, _), held in self._versions.items() if held.folder and held.version == version]
         tunings = [*(held for held in earlier if not held.schema.aliases), *workspace.streams.values()]
         self._versions = {(held.version, ()): held for held in tunings[-len(workspace.streams) - _VERSIONS_KEPT :]}
-        urls = {name: self._into or stream.settings.into for name, stream in workspace.streams.items()}
+        urls = {name: self._into or workspace.streams[input_of(name)].settings.into for name in workspace.streams}
         self._databases = {name: anchored(url, self.path) for name, url in urls.items() if url}
         self.workspace = workspace
         self.settings = settings

@@ -50,7 +50,7 @@ def load_settings(
         "kafka.streams": settings.kafka.streams,
     }
     for key, names in named.items():
-        _check_names(f"{place}: {key}", names, list(workspace.streams), "stream")
+        _check_names(f"{place}: {key}", names, workspace.inputs, "stream")
     return settings
 
 

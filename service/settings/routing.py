@@ -51,14 +51,14 @@ def policy_of(workspace: Workspace, settings: Settings) -> Policy:
 
 
 def profiles_of(workspace: Workspace, settings: Settings) -> list[StreamProfile]:
-    """What the router knows of each stream at the start, in priority order.
+    """What the router knows of each input at the start, in priority order.
 
     It plans without a lane that is a copy of `thorough` in every stream, unless the settings pin that lane.
     """
     offered = {lane.name for stream in workspace.streams.values() for lane in stream.distinct_lanes}
     offered |= {*settings.routing.lanes, *settings.routing.p}
     profiles = []
-    for name in dict.fromkeys([*settings.routing.priority, *workspace.streams]):
+    for name in dict.fromkeys([*settings.routing.priority, *workspace.inputs]):
         lanes = workspace.streams[name].lanes
         own = settings.routing.streams.get(name, StreamRouting())
         priors = {lane.name: LanePrior(max(lane.seconds_per_batch, 1e-4), lane.failure) for lane in lanes.values()}

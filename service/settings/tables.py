@@ -73,6 +73,7 @@ class ServiceSettings(Section):
     max_topic_result_bytes: int = Field(default=2**30, ge=0)
     job_timeout_seconds: float = Field(default=60, gt=0, le=1e6)
     max_attempts: int = Field(default=3, ge=1)
+    learn: bool = False
     reach_back: bool = True
     second_passes: bool | None = None  # None gives them to the streams that have a database
     max_second_pass_bytes: int = Field(default=256 * 2**20, gt=0)

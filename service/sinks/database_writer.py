@@ -19,16 +19,17 @@ import numpy as np
 
 from cleanlane.arrays import Floats
 from cleanlane.errors import CleanlaneError, WorkspaceError
+from cleanlane.stream_names import is_no_tuning
 from service.errors import UnavailableError
 from service.jobs.envelopes import places_with_envelopes
 from service.jobs.records import Job
 from service.settings.live import LiveConfig
 from service.sinks.delivery import Finished, to_its_output
 from service.sql.connection import Connection
-from service.sql.episodes import EpisodeFollower, JudgedBatch, follow_revised_readings
+from service.sql.episodes import EpisodeFollower, JudgedBatch, RetunedEpisodes, follow_revised_readings
 from service.sql.opening import open_database
 from service.sql.rows import CleanedBatch, rows_of
-from service.storage.results import ResultStore
+from service.storage.results import ResultStore, StoredResult
 from service.storage.unwritten import Unwritten, UnwrittenResult
 
 log = logging.getLogger(__name__)
@@ -54,6 +55,7 @@ class DatabaseWriter:
         self._logs = {store: Unwritten(store.database) for store in stores}
         self._connection: Connection | None = None
         self._followers: dict[tuple[ResultStore, str], EpisodeFollower] = {}
+        self._retuned: dict[tuple[ResultStore, str], RetunedEpisodes] = {}
         self._failure: str | None = None
         self._last_answer = time.monotonic()
         self._held: list[Finished] = []  # the results of topics that wait for step 4
@@ -123,50 +125,62 @@ class DatabaseWriter:
         self.has_backlog |= has_more
         connection = self._connected()
         new: list[_Decoded] = []
-        revised = list(self._decoded([one for one in results if not one.is_new], stream))
+        revisions = [one for one in results if not one.is_new]
 
         def new_rows() -> Iterator[object]:
             """Decode each batch while the database reads those before it."""
-            for decoded in self._decoded([one for one in results if one.is_new], stream):
-                new.append(decoded)
-                yield rows_of(decoded.batch)
+            for one in results:
+                if one.is_new and (decoded := self._decoded(one.result, one.revision)):
+                    new.append(decoded)
+                    yield rows_of(decoded.batch)
 
         with connection.transaction():
             if any(one.is_new for one in results):
                 connection.write_readings(new_rows())
                 follower = self._followers.setdefault((store, stream), EpisodeFollower(stream))
                 follower.write(connection, filter(None, map(_judged, new)))
-            if revised:
-                connection.write_readings((rows_of(one.batch) for one in revised), are_revisions=True)
-                times = np.concatenate([np.asarray(one.batch.places.times) for one in revised])
-                follow_revised_readings(connection, stream, times.min(), times.max())
+            self._revise(connection, revisions, self._retuned.setdefault((store, stream), RetunedEpisodes(stream)))
         self._last_answer = time.monotonic()
         self._logs[store].note_written(results)
         return len(results), has_more
 
-    def _decoded(self, results: Sequence[UnwrittenResult], stream: str) -> Iterator[_Decoded]:
-        for _, revision, _, result in results:
-            if result is None:
-                continue
-            try:
-                job = result.job
-            except WorkspaceError as error:
-                log.error("a result of %s is not written into the database: %s", stream, error)
-                continue
-            schema = job.schema or self._config.schema(job.ticket)
-            places = places_with_envelopes(job.table, schema, job.messages)
-            batch = CleanedBatch(
-                stream=stream,
-                table=job.table,
-                changes=result.changes,
-                schema=schema,
-                places=places._replace(times=_arrivals(job)) if places.times is None else places,
-                has_own_times=places.times is not None,
-                readings=job.readings_under(schema),
-                sources=[message.source for message in job.messages] or [job.ticket.revises or job.ticket.id],
-                revision=revision,
-            )
-            yield _Decoded(job, batch)
+    def _revise(self, connection: Connection, results: Sequence[UnwrittenResult], episodes: RetunedEpisodes) -> None:
+        """Write later revisions. The rows of an untuned result go if their sensor, time or name was a wrong guess."""
+        revised = [(decoded, one) for one in results if (decoded := self._decoded(one.result, one.revision))]
+        if not revised:
+            return
+        rows = [rows_of(decoded.batch) for decoded, _ in revised]
+        for new_rows, (_, one) in zip(rows, revised, strict=True):
+            earlier = self._decoded(one.replaced, 1)
+            if earlier and is_no_tuning(earlier.job.ticket.stream_version):
+                connection.remove_readings(rows_of(earlier.batch), but_for=new_rows)
+        connection.write_readings(rows, are_revisions=True)
+        episodes.write(connection, filter(None, (_judged(decoded) for decoded, one in revised if one.replaced)))
+        times = np.concatenate([np.asarray(decoded.batch.places.times) for decoded, _ in revised])
+        follow_revised_readings(connection, episodes.stream, times.min(), times.max())
+
+    def _decoded(self, result: StoredResult | None, revision: int) -> _Decoded | None:
+        if result is None:
+            return None
+        try:
+            job = result.job
+        except WorkspaceError as error:
+            log.error("a result is not written into %s: %s", self._url, error)
+            return None
+        schema = job.schema or self._config.schema(job.ticket)
+        places = places_with_envelopes(job.table, schema, job.messages)
+        batch = CleanedBatch(
+            stream=job.ticket.stream,
+            table=job.table,
+            changes=result.changes,
+            schema=schema,
+            places=places._replace(times=_arrivals(job)) if places.times is None else places,
+            has_own_times=places.times is not None,
+            readings=job.readings_under(schema),
+            sources=[message.source for message in job.messages] or [job.ticket.revises or job.ticket.id],
+            revision=revision,
+        )
+        return _Decoded(job, batch)
 
     def _release(self, streams: Sequence[str]) -> None:
         """Pass on the held results that are written, or whose stream no longer has this database."""
@@ -193,6 +207,7 @@ class DatabaseWriter:
             self._connection.close()
         self._connection = None
         self._followers = {}
+        self._retuned = {}
 
     def _note_failure(self, error: Exception) -> None:
         is_expected = isinstance(error, CleanlaneError)

@@ -41,6 +41,10 @@ class RecentRows:
                 self._remove(next(iter(self._rows)))
                 self.wanted = None  # nobody has fetched these, so workers need not write the next
 
+    def has(self, id: str) -> bool:
+        """Return whether a batch's rows are here, which shows that it is finished."""
+        return id in self._rows
+
     def take(self, id: str, format: Format) -> bytes | None:
         """Return a batch's rows once, if a worker has written them in this format."""
         with self._lock:

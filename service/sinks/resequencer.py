@@ -93,6 +93,16 @@ class Resequencer:
             self.has_news.set()
         return place
 
+    def divide(self, partition: int, place: Place, count: int) -> list[Place]:
+        """Return so many places for the pieces of one message. Its offset is committed only with the last."""
+        others = [Place(place.offset - 1, size=0, input=place.input) for _ in range(count - 1)]
+        with self._lock:
+            line = self._lines[partition]
+            position = next(position for position, one in enumerate(line) if one is place)
+            for other in reversed(others):
+                line.insert(position, other)
+        return [*others, place]
+
     def expect(self, attempt: str, places: Sequence[Place]) -> None:
         """Note that the job of this attempt will settle these places."""
         with self._lock:

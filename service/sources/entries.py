@@ -4,15 +4,16 @@ import time
 
 from cleanlane.io.formats import Format
 from cleanlane.io.record_table import RecordTable
-from service.intake.decode import Body, Content
-from service.intake.offers import Offer
+from service.intake.offers import Body, Content, Offer
 from service.jobs import frames, wire
 from service.jobs.records import Job, Message, Ticket
 
 
 def encode_entry(offer: Offer, tuning: str) -> bytes:
-    """Return an offer as a frame. It holds the body as it came, or the table of a replayed dead letter."""
+    """Return an offer as a frame. It holds the body as it came, or the table of a piece or of a replay."""
     header = {"id": offer.id, "received": offer.received, "is_replay": offer.is_replay, "tuning": tuning}
+    if offer.places:
+        header |= {"places": offer.places, "whole_rows": offer.whole_rows}
     if isinstance(offer.content, Body):
         return frames.pack(header | {"format": offer.content.format}, offer.content.data)
     assert not isinstance(offer.content, list)
@@ -34,6 +35,8 @@ def decode_entry(frame: bytes, stream: str, *, is_finished: bool) -> Offer:
         content=content,
         received=header["received"],
         tuning=header["tuning"],
+        places=tuple(header.get("places", ())),
+        whole_rows=header.get("whole_rows", 0),
         is_replay=header["is_replay"],
         is_finished=is_finished,
     )

@@ -6,6 +6,7 @@ from concurrent.futures import Future
 from contextlib import ExitStack
 from typing import Protocol
 
+from cleanlane.stream_names import input_of
 from service.intake.offers import Offer
 from service.intake.owner import IntakeParts
 from service.sources.journaled import JournaledInput
@@ -40,12 +41,12 @@ class Inputs:
     def start(self) -> None:
         """Start the inputs of all streams, and of any removed stream whose journal has unfinished batches."""
         for stream in streams_with_queued_batches(self._store.database):
-            self._started(stream)
+            self._started(input_of(stream))
         self.start_new()
 
     def start_new(self) -> None:
         """Start the inputs of the streams that have been added to the workspace."""
-        for stream in self._parts.config.workspace.streams:
+        for stream in self._parts.config.workspace.inputs:
             self._started(stream)
 
     def submit(self, offer: Offer) -> Future[bool]:

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
@@ -163,7 +162,7 @@ class JournaledInput:
 
     def _read_again(self) -> Iterator[list[Offer]]:
         """Restore the last usable snapshot, and offer the entries since. Those with no result get their jobs again."""
-        self.state = InputState(self._parts.config, partial(self._parts.schemas.lanes_in_use, self._stream))
+        self.state = InputState(self._parts.config, self._parts.schemas.lanes_in_use)
         self._snapshots = Snapshots(self.state)
         self._is_in_doubt = False
         first, file = self._journal.last_usable_snapshot() or (0, None)

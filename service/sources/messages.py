@@ -13,8 +13,7 @@ from cleanlane.io.record_table import ORIGIN, RecordTable
 from cleanlane.io.table import Record
 from service.broker import headers
 from service.broker.internals import tolerate_any_header_name
-from service.intake.decode import Body, Content
-from service.intake.offers import Offer
+from service.intake.offers import Body, Content, Offer
 from service.jobs.records import Destination, Message
 from service.registry import Registry, is_framed
 from service.registry.framing import is_framed_value

@@ -99,7 +99,8 @@ class Offering:
         """Unpack each message. A tombstone, or a message that cannot be read, is dealt with here and left out."""
         limits = self._parts.config.settings.limits
         tracker = self._parts.schemas.tracker(self._stream)
-        known_names = {name.partition(".")[0] for name in tracker.names}.union(tracker.names)
+        names = self._parts.schemas.sorter(self._stream).names
+        known_names = {name.partition(".")[0].partition("[")[0] for name in names}.union(names)
         for record in records:
             incoming = incoming_of(record, self._label)
             if self._places:

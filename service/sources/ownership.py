@@ -117,7 +117,7 @@ class Ownership:
         texts = {number: checkpoint.to_text() for number, checkpoint in checkpoints.items()}
         self._commit_beginnings(texts)
 
-        self.state = InputState(parts.config, partial(parts.schemas.lanes_in_use, stream))
+        self.state = InputState(parts.config, parts.schemas.lanes_in_use)
         self._snapshots = Snapshots(self.state)
         self._checkpoints = Checkpoints(cluster, kafka.producer, stream, self._snapshots, checkpoints)
         self._checkpoints.restore()
@@ -151,13 +151,21 @@ class Ownership:
         self._offering.refuse(error)
 
     def record(self, batches: Sequence[Admitted]) -> Sequence[Admitted]:
-        """Give the batch its record and its places in line. The topic is its journal, so it is durable already."""
+        """Give each piece of a batch its record and its places in line. The topic has made it durable already."""
         recorded = []
-        for batch in batches:
+        places = self._offering.places if batches else []
+        if len(batches) > 1 and batches[0].offer.is_gathered:
+            places_of_pieces = [[places[row] for row in batch.offer.places] for batch in batches]
+        elif len(batches) > 1:
+            partition = batches[0].offer.partitions[0]
+            places_of_pieces = [[place] for place in self._resequencer.divide(partition, places[0], len(batches))]
+        else:
+            places_of_pieces = [places] * len(batches)
+        for batch, own_places in zip(batches, places_of_pieces, strict=True):
             ticket = batch.job.ticket
             store = self._stores[ticket.destination]
             number = store.add(ticket, is_delivered=ticket.destination is Destination.STORE)
-            self._resequencer.expect(ticket.attempt, self._offering.places)
+            self._resequencer.expect(ticket.attempt, own_places)
             open_job = replace(batch.open_job, store=store, number=number, output=self._resequencer.settle)
             self._parts.events.admitted.publish(batch.job)
             recorded.append(batch._replace(open_job=open_job))

@@ -8,8 +8,7 @@ from fastapi import Request
 
 from cleanlane.io.formats import Format
 from service.errors import UnavailableError
-from service.intake.decode import Body
-from service.intake.offers import Offer
+from service.intake.offers import Body, Offer
 from service.intake.owner import IntakeParts
 from service.sources.bodies import Bodies, declared_format
 from service.sources.inputs import Inputs

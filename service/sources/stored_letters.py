@@ -5,6 +5,7 @@ import time
 from dataclasses import replace
 
 from cleanlane.errors import CleanlaneError, InputError
+from cleanlane.stream_names import input_of
 from service.errors import QueuesFullError
 from service.intake.offers import Offer
 from service.jobs.outcomes import DeadLetter
@@ -42,13 +43,23 @@ class StoredLetters:
             return Replay(len(letters) - len(left), left)
 
     def _offer(self, letter: DeadLetter, deadline: float) -> None:
-        self._config.workspace.stream(letter.stream)
+        input = self._config.workspace.stream(input_of(letter.stream)).name
         if (result := self._store.result(letter.source)) is None:
             raise InputError("its rows are no longer kept. Send the batch again.")
         content = content_of(result.job)
+        ticket = result.job.ticket
+        offer = Offer(
+            letter.source,
+            input,
+            content,
+            time.time(),
+            is_replay=True,
+            places=tuple(ticket.places),
+            whole_rows=ticket.whole_rows,
+        )
         while True:
             try:
-                self._inputs.submit(Offer(letter.source, letter.stream, content, time.time(), is_replay=True)).result()
+                self._inputs.submit(offer).result()
                 return
             except QueuesFullError:
                 if time.monotonic() > deadline:

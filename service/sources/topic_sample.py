@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import replace
-from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from kafka import TopicPartition
@@ -12,10 +10,8 @@ from cleanlane.errors import InputError
 from cleanlane.io.formats import read_body
 from cleanlane.io.record_table import RecordTable
 from cleanlane.io.table import Record, Table
-from cleanlane.schema.inference.schema_search import Hints, find_schema
 from service.broker.clients import Broker, records_up_to
 from service.broker.cluster import open_registry
-from service.jobs.envelopes import KEY_COLUMN, TIME_COLUMN, sensor_of
 from service.jobs.records import Message
 from service.settings.tables import Settings
 from service.sources.messages import incoming_of, unpacked
@@ -25,10 +21,10 @@ _MESSAGES_TO_MEASURE = 5  # of each partition, to learn how many rows a message 
 
 
 class TopicSample(NamedTuple):
-    """Its rows, and what is known of their key and time."""
+    """A topic's latest rows."""
 
     table: Table
-    hints: Hints
+    messages: list[Message]  # one for each row
     unreadable: int  # messages that were left out
 
 
@@ -37,7 +33,7 @@ class _Rows(NamedTuple):
     records: list[Record]
 
 
-def read_topic(bootstrap: str, topic: str, settings: Settings, hints: Hints) -> TopicSample:
+def read_topic(bootstrap: str, topic: str, settings: Settings) -> TopicSample:
     """About its last 200,000 rows. No offset is committed, and no group is joined."""
     broker = Broker(bootstrap, settings.kafka)
     reading = _Reading(settings)
@@ -65,8 +61,8 @@ def read_topic(bootstrap: str, topic: str, settings: Settings, hints: Hints) -> 
         cause = f"none of its messages can be read: {reading.errors[0]}" if reading.errors else "it is empty."
         raise InputError(f"the topic {topic} gives no sample; {cause}")
     messages.sort(key=lambda rows: rows.message.timestamp or 0)
-    table, hints = _with_envelopes(messages, hints)
-    return TopicSample(table, hints, len(reading.errors))
+    table = RecordTable([record for rows in messages for record in rows.records])
+    return TopicSample(table, [rows.message for rows in messages for _ in rows.records], len(reading.errors))
 
 
 class _Reading:
@@ -91,22 +87,3 @@ class _Reading:
                     yield _Rows(incoming.message, table.to_records())
             except InputError as error:
                 self.errors.append(str(error))
-
-
-def _with_envelopes(messages: list[_Rows], hints: Hints) -> tuple[Table, Hints]:
-    """The rows, with their messages' keys and timestamps where they have no key or time of their own."""
-    records = [record for rows in messages for record in rows.records]
-    of_rows = [rows.message for rows in messages for _ in rows.records]
-    as_given = replace(hints, key=None) if hints.key == KEY_COLUMN else hints
-    found = find_schema(RecordTable(records), as_given)
-    sensors = list(map(sensor_of, of_rows))
-    keys_repeat = any(sensors) and len(set(sensors)) <= len(sensors) / 2
-    if hints.key == KEY_COLUMN or (found.key is None and keys_repeat) or (found.long and keys_repeat):
-        records = [{KEY_COLUMN: sensor} | record for sensor, record in zip(sensors, records, strict=True)]
-        hints = as_given if found.long else replace(hints, key=KEY_COLUMN)  # a long table takes it if it needs it
-    if found.time is None and all(message.format is None and message.timestamp for message in of_rows):
-        times = (datetime.fromtimestamp((message.timestamp or 0) / 1000, UTC) for message in of_rows)
-        texts = (time.isoformat(timespec="milliseconds") for time in times)
-        records = [{TIME_COLUMN: text} | record for text, record in zip(texts, records, strict=True)]
-        hints = replace(hints, time=[TIME_COLUMN])
-    return RecordTable(records), hints

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from cleanlane.errors import WorkspaceError
-from service.sql.tables import EPISODES, ONGOING_INDEX, TABLES, TableShape, listed
+from service.sql.tables import EPISODES, ONGOING_INDEX, READINGS, TABLES, TableShape, listed
 
 
 class Connection(ABC):
@@ -47,6 +47,23 @@ class Connection(ABC):
     @abstractmethod
     def _unique_keys_of(self, table: TableShape) -> list[set[str]]:
         """Return the columns of each unique index of a table."""
+
+    def remove_readings(self, rows: pa.Table, but_for: pa.Table) -> None:
+        """Remove the rows that their own source has written, unless `but_for` has one with the same key."""
+
+        def keys_of(table: pa.Table) -> pa.Table:
+            columns = {name: table[name] for name in (*READINGS.key, "source")}
+            return pa.table(
+                {name: one if name == "raw_key" else one.cast(pa.string()) for name, one in columns.items()}
+            )
+
+        if not len(rows):
+            return
+        gone = keys_of(rows)
+        if len(but_for):
+            gone = gone.join(keys_of(but_for), list(READINGS.key), join_type="left anti", use_threads=False)
+        where = " AND ".join(f'"{name}" = ?' for name in gone.column_names)
+        self.execute_many(f"DELETE FROM {READINGS.name} WHERE {where}", zip(*gone.to_pydict().values(), strict=True))
 
     def prepare_tables(self) -> None:
         """Create the missing tables. If a table has another shape, raise `WorkspaceError` and change nothing."""

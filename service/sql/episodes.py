@@ -127,6 +127,19 @@ class EpisodeFollower:
         return replace(verdicts, is_aside=is_aside)
 
 
+class RetunedEpisodes:
+    """Follows the batches of one stream that are cleaned again with a new tuning, which come in their old order."""
+
+    def __init__(self, stream: str) -> None:
+        self.stream = stream
+        self._tracker = EpisodeTracker()
+
+    def write(self, connection: Connection, batches: Iterable[JudgedBatch]) -> None:
+        """Add the episodes of the next batches, as a back-fill would."""
+        touched = {id(one): one for batch in batches for one in self._tracker.add(*batch)}
+        add_past_episodes(connection, self.stream, touched.values())
+
+
 def add_past_episodes(connection: Connection, stream: str, episodes: Iterable[Episode]) -> None:
     """Add the episodes of a back-fill. One that lasts to the file's end is over if the table has later readings."""
     later = f"SELECT 1 FROM {READINGS.name} WHERE stream = ? AND sensor = ? AND name = ? AND time > ? LIMIT 1"

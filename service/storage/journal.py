@@ -48,8 +48,8 @@ class Journal:
     def last_usable_snapshot(self) -> tuple[int, Path] | None:
         """Return the number and the file of the last snapshot that was taken before every unfinished batch."""
         [(first_queued,)] = self._database.query(
-            "SELECT min(number) FROM batches WHERE watched < revision AND status = 'queued' AND stream = ?"
-            " AND number IN (SELECT number FROM journal)",
+            "SELECT min(number) FROM batches WHERE watched < revision AND status = 'queued'"
+            " AND number IN (SELECT number FROM journal WHERE stream = ?)",
             self._stream,
         )
         usable = (one for one in self._snapshots() if first_queued is None or one[0] <= first_queued)

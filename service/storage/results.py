@@ -8,18 +8,26 @@ import math
 import sqlite3
 import time
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from cleanlane.pipeline.changelog.by_row import rows_that_differ
 from cleanlane.pipeline.changelog.changes import Changes
+from cleanlane.stream_names import KIND_MARK, input_of, is_no_tuning
 from service.jobs import wire
 from service.jobs.outcomes import Completion, DeadLetter, Status
-from service.jobs.records import Job, Reason, Ticket
+from service.jobs.records import PIECE_MARK, Job, Reason, Ticket
 from service.storage.database import Database
 
 _EXPIRED_AT_ONCE = 200  # so that no writer waits long behind the clean-up
 _EVICTED_AT_ONCE = 20  # so that little more goes than must
+_LEADING_STATUSES = (
+    Status.QUEUED,
+    Status.FAILED,
+    Status.DISCARDED,
+    Status.CLEANED,
+)  # a mixed batch has the first of any piece
+IS_OF_THE_INPUT = f"(stream = ?1 OR stream GLOB ?1 || '{KIND_MARK}*')"
 _IS_SPENT = "status IN ('cleaned', 'discarded') AND watched >= revision AND NOT wants_second_pass"
 
 
@@ -54,6 +62,11 @@ class StoredResult:
         """The job, with the rows as they came."""
         return wire.decode_job(self.job_frame)
 
+    @property
+    def ticket(self) -> Ticket:
+        """The job's ticket, which is read without its rows."""
+        return wire.decode_job(self.job_frame, with_rows=False).ticket
+
     @cached_property
     def changes(self) -> Changes:
         """The change log."""
@@ -68,16 +81,33 @@ class ResultStore:
         self.is_full = False  # of dead letters or of unwritten results, which cannot be removed to make room
 
     def record(self, id: str) -> BatchRecord | None:
-        """Return a batch's record, if it is known and has not expired."""
-        rows = self.database.query(
-            "SELECT stream, status, lane, worker, finished - enqueued, finished - received, changed, unrepaired, error,"
-            " revision, schema_version, model FROM batches WHERE id = ?",
-            id,
+        """Return a batch's record, if it is known and has not expired. That of a mixed batch sums up its pieces."""
+        pieces = self.pieces(id)
+        if len(pieces) <= 1:
+            return pieces[0] if pieces else None
+        leading = min(pieces, key=lambda piece: _LEADING_STATUSES.index(piece.status))
+        if leading.status is Status.QUEUED:
+            return replace(leading, id=id, stream=input_of(leading.stream))
+        return replace(
+            leading,
+            id=id,
+            stream=input_of(leading.stream),
+            response_time=max(piece.response_time or 0 for piece in pieces),
+            end_to_end_time=max(piece.end_to_end_time or 0 for piece in pieces),
+            changed=sum(piece.changed or 0 for piece in pieces),
+            unrepaired=sum(piece.unrepaired or 0 for piece in pieces),
+            revision=1 + sum(piece.revision - 1 for piece in pieces),
         )
-        if not rows:
-            return None
-        stream, status, *others = rows[0]
-        return BatchRecord(id, stream, Status(status), *others)
+
+    def pieces(self, id: str) -> list[BatchRecord]:
+        """Return the record of each kind of device in a batch. Most batches have one."""
+        rows = self.database.query(
+            "SELECT id, stream, status, lane, worker, finished - enqueued, finished - received, changed, unrepaired,"
+            " error, revision, schema_version, model FROM batches WHERE id BETWEEN ?1 AND ?2 ORDER BY number",
+            id,
+            f"{id}{PIECE_MARK}:",  # a colon sorts after the digits
+        )
+        return [BatchRecord(own, stream, Status(status), *others) for own, stream, status, *others in rows]
 
     def digest(self, id: str) -> str | None:
         """Return the digest of the body that was sent under this id's idempotency key."""
@@ -167,7 +197,7 @@ class ResultStore:
             number, earlier = found
             transaction.execute(
                 "UPDATE batches SET labels = ?, wants_second_pass = wants_second_pass AND ? WHERE number = ?",
-                (ticket.labels, ticket.reason is not Reason.SECOND_PASS, number),
+                (ticket.labels, ticket.reason not in (Reason.SECOND_PASS, Reason.TUNING), number),
             )
             if done.status is not Status.CLEANED:
                 return
@@ -181,7 +211,8 @@ class ResultStore:
             )
             transaction.execute(
                 "UPDATE batches SET status = :status, lane = :lane, worker = :worker, changed = :changed,"
-                " unrepaired = :unrepaired, model = :model, revision = :revision,"
+                " unrepaired = :unrepaired, model = :model, revision = :revision, stream = :stream,"
+                " schema_version = :schema_version, first_time = :first_time, last_time = :last_time,"
                 " watched = CASE WHEN is_copy THEN :revision ELSE watched END WHERE number = :number",
                 _fields_of(done) | {"number": number},
             )
@@ -197,7 +228,7 @@ class ResultStore:
 
         A result among them that the watchers have not read yet stays for them. It is not written or revised.
         """
-        of_the_stream = "stream = coalesce(?, stream)"
+        of_the_stream = f"(?1 IS NULL OR {IS_OF_THE_INPUT})"
         with self.database.write() as transaction:
             queued = transaction.execute(
                 f"SELECT number FROM batches WHERE watched < revision AND status = 'queued' AND {of_the_stream}"
@@ -265,7 +296,7 @@ def _fields_of(done: Completion) -> dict[str, object]:
         "error": done.error,
         "changed": int(changes.applied.sum()),
         "unrepaired": changes.unrepaired,
-        "model": changes.model or None,
+        "model": changes.model or (done.ticket.stream_version if is_no_tuning(done.ticket.stream_version) else None),
     }
 
 

@@ -1,13 +1,17 @@
 """Searching a result store: for the results that are to be cleaned again, and for those to be explained."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import orjson
 
+from cleanlane.stream_names import no_tuning
 from service.jobs.outcomes import Status
-from service.storage.results import ResultStore, StoredResult
+from service.storage.database import BATCHES, TOPIC_RESULTS, Database
+from service.storage.results import IS_OF_THE_INPUT, ResultStore, StoredResult
 
+_LISTED_AT_ONCE = 500
 _FINISHED = "status IN ('cleaned', 'discarded') AND is_delivered"
 
 
@@ -27,6 +31,17 @@ class Due(NamedTuple):
     stream: str
     finished: float
     size: int  # in bytes
+
+
+class Listed(NamedTuple):
+    """A batch in the log of results, without its frames."""
+
+    number: int
+    id: str
+    stream: str
+    model: str | None
+    received: float
+    is_settled: bool  # whether it is finished, and published if it came from a topic
 
 
 class Retained:
@@ -67,6 +82,32 @@ class Retained:
             time,
             number,
         )
+
+    def after(self, input: str, number: int) -> list[Listed]:
+        """Return some of an input's batches that follow this number, in order. Those that have failed are left out."""
+        rows = self._database.query(
+            f"SELECT number, id, stream, model, received, {_FINISHED} FROM batches NOT INDEXED WHERE {IS_OF_THE_INPUT}"
+            " AND number > ?2 AND status != 'failed' AND NOT is_copy ORDER BY number LIMIT ?3",
+            input,
+            number,
+            _LISTED_AT_ONCE,
+        )
+        return list(map(Listed._make, rows))
+
+    def latest(self, stream: str, *, are_untuned: bool) -> list[tuple[float, str]]:
+        """Return when each of a stream's tuned or untuned results was made into a job, and its id, the latest first."""
+        return self._database.query(
+            f"SELECT enqueued, id FROM batches WHERE {_FINISHED} AND NOT is_copy AND stream = ? AND (model IS ?) = ?"
+            " ORDER BY number DESC",
+            stream,
+            no_tuning(stream),
+            are_untuned,
+        )
+
+    def has_untuned(self, input: str) -> bool:
+        """Return whether any of an input's results has passed without a tuning."""
+        sql = "SELECT 1 FROM batches WHERE stream = ? AND model = ? LIMIT 1"
+        return bool(self._database.query(sql, input, no_tuning(input)))
 
     def first_time(self, stream: str) -> float | None:
         """Return the time of the stream's oldest retained reading, or None if none with a time is retained."""
@@ -114,3 +155,9 @@ class Retained:
         """These results agree with the labels of this digest."""
         with self._database.write() as transaction:
             transaction.executemany("UPDATE batches SET labels = ? WHERE id = ?", [(digest, id) for id in ids])
+
+
+def retained_in(folder: Path) -> list[Retained]:
+    """Return the stores that a data folder has: that of HTTP batches, and that of topics."""
+    layouts = (layout for layout in (BATCHES, TOPIC_RESULTS) if (folder / layout.file).exists())
+    return [Retained(ResultStore(Database(folder, layout))) for layout in layouts]

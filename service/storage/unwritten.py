@@ -19,6 +19,7 @@ class UnwrittenResult(NamedTuple):
     revision: int
     is_new: bool  # or else the database has an earlier revision
     result: StoredResult | None  # None if the batch has failed
+    replaced: StoredResult | None  # the revision that the database has, if another tuning had made it
 
 
 class Unwritten:
@@ -36,7 +37,7 @@ class Unwritten:
         size = 0
         listing = f"SELECT number, status FROM batches WHERE {_IS_UNWRITTEN} ORDER BY number LIMIT ?"
         reading = (
-            "SELECT revision, written = 0, jobs.frame, changes.frame FROM batches"
+            "SELECT revision, written, jobs.frame, changes.frame FROM batches"
             " LEFT JOIN jobs USING (number) LEFT JOIN changes USING (number) WHERE number = ?"
         )
         for number, status in self._database.query(listing, stream, _MOST_RESULTS + 1):
@@ -44,11 +45,23 @@ class Unwritten:
                 break
             if len(found) == _MOST_RESULTS or size > _MOST_BYTES:
                 return found, True
-            for revision, is_new, job, changes in self._database.query(reading, number):
+            for revision, written, job, changes in self._database.query(reading, number):
                 result = None if status == Status.FAILED else StoredResult(job, changes)
-                found.append(UnwrittenResult(number, revision, is_new, result))
+                found.append(
+                    UnwrittenResult(number, revision, not written, result, self._replaced(number, written, job))
+                )
                 size += len(job or b"")
         return found, False
+
+    def _replaced(self, number: int, written: int, job: bytes | None) -> StoredResult | None:
+        sql = "SELECT job, changes FROM superseded WHERE number = ? AND revision = ?"
+        for earlier, changes in self._database.query(sql, number, written) if written and job else ():
+            if (
+                StoredResult(earlier, changes).ticket.stream_version
+                != StoredResult(job or b"", b"").ticket.stream_version
+            ):
+                return StoredResult(earlier, changes)
+        return None
 
     def first_new(self, stream: str) -> int | None:
         """Return the number of the oldest batch of which the database has nothing yet, if there is one."""

@@ -38,10 +38,10 @@ class Watcher(Protocol):
 
 
 class Followed(NamedTuple):
-    """A log of results, with a function that gets each of them at least once."""
+    """A log of results, with the functions that get each of them at least once."""
 
     results: Unwatched
-    on_read: Callable[[Sequence[Watched]], None]
+    on_read: Sequence[Callable[[Sequence[Watched]], None]]
 
 
 class _Reader:
@@ -112,7 +112,8 @@ class _Log:
     def _tell_the_fleet(self, fresh: Sequence[tuple[Logged, Watched | None]]) -> None:
         results = [result for _, result in fresh if result]
         self._fleet.tell(results)
-        self._on_read(results)
+        for on_read in self._on_read:
+            on_read(results)
         self._read.update(logged for logged, _ in fresh)
         self._held += results
 

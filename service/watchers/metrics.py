@@ -1,5 +1,7 @@
 """Prometheus metrics. Each `serve` counts the batches that it took in, so sums over servers are right."""
 
+from collections.abc import Callable
+
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, disable_created_metrics, generate_latest
 
 from service.events import Events, InputLost, Published, RefitEnd, Refusal, SchemaChange
@@ -86,6 +88,14 @@ class Metrics:
             counter.labels(ticket.stream, "done" if done.status is Status.CLEANED else "failed").inc()
         else:
             self._count_batch(done)
+
+    def follow_learning(self, is_busy: Callable[[], bool], stale_columns: Callable[[], dict[str, list[str]]]) -> None:
+        """Add the gauges of the learner, which is made after the metrics."""
+        self._gauge(
+            "learning", "1 while a tuning is being made, or is being applied to retained results."
+        ).set_function(is_busy)
+        stale = self._gauge("stale_columns", "Columns in which most sensors have left their sample's range.")
+        stale.set_function(lambda: sum(map(len, stale_columns().values())))
 
     def _count_batch(self, done: Completion) -> None:
         ticket = done.ticket

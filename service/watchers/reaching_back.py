@@ -19,7 +19,7 @@ from cleanlane.pipeline.revision.hindsight import Onset, has_the_start, onsets_i
 from cleanlane.pipeline.revision.revising import Earlier
 from service.jobs import wire
 from service.jobs.outcomes import Status
-from service.jobs.records import Job
+from service.jobs.records import Job, Reason
 from service.settings.live import LiveConfig
 from service.storage.database import Database
 from service.storage.onsets import OnsetStore, StoredOnset
@@ -53,7 +53,8 @@ class OnsetWatcher:
         known, self._known = self._known, {}  # so that nothing counts as known if the onsets cannot be stored
         found = []
         for logged, job, _, is_new in results:
-            if not (is_new and job.readings and job.schema and job.context and job.context.verdicts):
+            is_first_look = is_new or job.ticket.reason is Reason.TUNING
+            if not (is_first_look and job.readings and job.schema and job.context and job.context.verdicts):
                 continue
             for onset in onsets_in(job.context.verdicts, job.readings, job.schema):
                 is_lasting = bool(onset.age > longest_short_fault(job.schema)[job.schema.lines[onset.column], 0])

@@ -1,4 +1,4 @@
-"""A redo cleans a finished batch again: for changed labels, for a fault that was found later, or as a second pass.
+"""A redo cleans a finished batch again: for changed labels, a later fault or a new tuning, or as a second pass.
 
 The log of results records which batches need a redo, so a restart loses none. Each result is stored with the digest
 of the labels that it agrees with, and with a mark if it wants a second pass. The faults are stored beside them.
@@ -24,6 +24,7 @@ from service.storage.onsets import OnsetStore
 from service.storage.retained import Due, Retained, Revision
 from service.watchers.metrics import Metrics
 from service.watchers.reaching_back import corrections, job_for_onsets
+from service.watchers.recleaning import Recleaning
 from service.watchers.relabelling import OutdatedResults, beyond_reach, job_for_labels, with_labels
 
 log = logging.getLogger(__name__)
@@ -52,6 +53,8 @@ class Redos:
         self._due: list[tuple[Due, Retained]] = []  # the second passes, oldest first
         self._is_due_list_stale = True
         self._next_listing = 0.0
+        self._recleanings: dict[tuple[Retained, str], Recleaning] = {}  # by store and input
+        self._last_recleaned = ""
         self._wake = threading.Event()
         onsets = [OnsetStore(store.results.database) for store in stores]
         metrics.correction_backlog.set_function(lambda: sum(store.count() for store in onsets))
@@ -68,12 +71,18 @@ class Redos:
                     self._follow_labels(stream, stopping)
                 for store in self._stores:
                     self._reach_back(store, stopping)
+                    for input in self._parts.config.workspace.inputs:
+                        self._reclean(store, input, stopping)
                 while self._send_second_pass():
                     pass
             except CleanlaneError as error:
                 log.warning("cannot clean results again, and trying later: %s", error)
                 stopping.wait(_PAUSE_AFTER_FAILURE)
             self._wake.wait(_PAUSE_FOR_A_WORKER if self._due else _PAUSE)
+
+    def is_recleaning(self) -> bool:
+        """Return whether any retained result may be waiting for a new tuning. Any thread may ask."""
+        return self._last_recleaned in self._under_way or any(one.is_busy for one in list(self._recleanings.values()))
 
     def _note_result(self, done: Completion) -> None:
         ticket = done.ticket
@@ -124,6 +133,26 @@ class Redos:
             self._wait_until_done(list(self._under_way), stopping)
             if not stopping.is_set():
                 onsets.remove(due)
+
+    def _reclean(self, store: Retained, input: str, stopping: threading.Event) -> None:
+        """Clean results with a new tuning, for a while. One is under way at a time, to keep them in order."""
+        if (store, input) not in self._recleanings:
+            self._recleanings[store, input] = Recleaning(self._parts, store, input)
+        deadline = time.monotonic() + _PAUSE
+        for id, job in self._recleanings[store, input].next_jobs():
+            self._wait_until_done([self._last_recleaned, id], stopping)
+            route = self._wait_for_a_worker(input, _LANE, stopping)
+            for latest in store.revisions(id)[-1:] if route else ():
+                assert job.context and route
+                labels = self._parts.labels.of(job.ticket.stream)
+                job = with_labels(job, labels)
+                assert job.context
+                job = replace(job, earlier=Earlier(latest.result.changes, job.context.labels, sensors=None))
+                self._send(job, Reason.TUNING, route, latest, labels, store)
+                self._last_recleaned = id
+            if stopping.is_set() or time.monotonic() > deadline:
+                self._wake.set()
+                return
 
     def _is_read(self, store: Retained, stream: str) -> bool:
         """Return whether anyone would see a redo. With `exactly_once` no message is published again."""
@@ -194,7 +223,7 @@ class Redos:
         job = job.again(reason, route, latest.number + 1, labels.digest)
         ticket = replace(job.ticket, origin=self._parts.origin, republishing=self._republishing(job))
         job = replace(job, ticket=ticket)
-        if ticket.is_partial:  # its second pass is listed again afterwards
+        if reason is not Reason.SECOND_PASS:  # a second pass that is still due is listed again afterwards
             self._due = [pair for pair in self._due if pair[0].id != ticket.revises]
         self._under_way[job.ticket.revises] = route.worker
         self._parts.crew.send(OpenJob(job.ticket, wire.encode_job(job), store.results))

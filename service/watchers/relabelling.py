@@ -9,6 +9,7 @@ from cleanlane.labels.marks import Marks
 from cleanlane.labels.periods import spelled
 from cleanlane.pipeline.revision.affected_rows import affected_rows
 from cleanlane.pipeline.revision.revising import Earlier
+from cleanlane.stream_names import is_no_tuning
 from service.jobs.outcomes import Status
 from service.jobs.records import Job, Ticket
 from service.settings.live import LiveConfig
@@ -62,6 +63,8 @@ class OutdatedResults:
 def job_for_labels(latest: Revision, labels: Labels, config: LiveConfig) -> Job | None:
     """Return the job that revises a result for these labels, or None if they change nothing in it."""
     job = latest.result.job
+    if is_no_tuning(job.ticket.stream_version):  # the labels are applied when it gets a tuning
+        return None
     if latest.status is Status.DISCARDED:  # it is cleaned whole, if a label rejects or corrects one of its readings
         job = with_labels(job, labels) if job.context else read_afresh(job, config.stream(job.ticket), labels)
         assert job.readings is not None and job.schema

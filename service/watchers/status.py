@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from cleanlane.stream_names import input_of
 from service.control.dispatch import Dispatcher
 from service.control.planning import Planning
 from service.remote.listener import Listener
@@ -44,4 +45,6 @@ class ServiceStatus:
         if self.problem():
             return streams
         lags = self.dispatcher.lags()
-        return [name for name in streams if lags.get(name, 0) > _USUAL_LAG or not self.dispatcher.has_room(name)]
+        return [
+            name for name in streams if lags.get(input_of(name), 0) > _USUAL_LAG or not self.dispatcher.has_room(name)
+        ]

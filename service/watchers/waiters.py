@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from service.events import Events
 from service.jobs.outcomes import Completion
+from service.jobs.records import PIECE_MARK
 
 
 class Waiters:
@@ -19,7 +20,7 @@ class Waiters:
 
     @contextmanager
     def watching(self, id: str, callback: Callable[[], object]) -> Iterator[None]:
-        """Inside, the callback is called, on some other thread, when the batch finishes."""
+        """Inside, the callback is called, on some other thread, when the batch or a piece of it finishes."""
         with self._lock:
             self._callbacks[id].append(callback)
         try:
@@ -32,5 +33,5 @@ class Waiters:
 
     def _note_completion(self, done: Completion) -> None:
         with self._lock:
-            for callback in self._callbacks.get(done.ticket.id, ()):
+            for callback in self._callbacks.get(done.ticket.id.partition(PIECE_MARK)[0], ()):
                 callback()

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol
 
 from cleanlane.pipeline.changelog.changes import Changes
+from cleanlane.stream_names import input_of
 from routing.scenario import DISCARD
 from service.jobs import wire
 from service.jobs.outcomes import Outcome, Status
@@ -73,7 +74,7 @@ class Crew:
         self._delivery = delivery
         self._write_messages = write_messages
         self._kept: dict[str, _Kept] = {}  # by attempt, oldest first
-        self._bytes: Counter[str] = Counter()  # by stream: of the jobs whose results are not stored yet
+        self._bytes: Counter[str] = Counter()  # by input: of the jobs whose results are not stored yet
         self._lock = threading.Lock()
         delivery.sinks.append(lambda finished: self._release(finished.job))
 
@@ -95,7 +96,7 @@ class Crew:
         kept = _Kept(job)
         with self._lock:
             self._kept[job.ticket.attempt] = kept
-            self._bytes[job.ticket.stream] += len(job.frame)
+            self._bytes[input_of(job.ticket.stream)] += len(job.frame)
         if not self._hand_over(kept, job.ticket.worker):
             self._hand_over_to_the_freest(kept, self._job_counts())
         kept.is_being_sent = False
@@ -104,7 +105,7 @@ class Crew:
         """Deliver an outcome that no worker has made."""
         reply = reply_to(wire.decode_job(job.frame), outcome, self._write_messages)
         with self._lock:
-            self._bytes[job.ticket.stream] += len(job.frame)
+            self._bytes[input_of(job.ticket.stream)] += len(job.frame)
         self._delivery.deliver([Finished(job, reply.with_log())])
 
     def hear(self, frames: Iterable[bytes]) -> None:
@@ -191,4 +192,4 @@ class Crew:
 
     def _release(self, job: OpenJob) -> None:
         with self._lock:
-            self._bytes[job.ticket.stream] -= len(job.frame)
+            self._bytes[input_of(job.ticket.stream)] -= len(job.frame)

@@ -88,6 +88,8 @@ def warm_up(workspace: Workspace) -> None:
 
 def warm_up_lanes(stream: TunedStream, *, cleans: bool = True) -> None:
     """Read a batch of one stream, and run every lane on it if it `cleans`."""
+    if stream.is_untuned:
+        return
     table = read_delimited(stream.excerpt, stream.schema.names)
     table = table.take(np.arange(min(len(table), 100)))
     readings = stream.schema.read(table)

@@ -12,6 +12,7 @@ The ninth has only a workspace, whose trees are arrays with named features.
 The tenth has a journal of raw bytes with its snapshot, the dashboard's place in the log of results, and what servers
 and remote workers send each other, for the workspace of the ninth.
 The eleventh has a result that was corrected in hindsight, the tables of a user's database, and their workspace.
+The twelfth has a workspace that `--learn` has made for two kinds of device, and batches that mix them.
 """
 
 import gzip
@@ -32,6 +33,7 @@ from cleanlane.io.pandas_table import FrameTable
 from cleanlane.labels.label import NO_LABELS
 from cleanlane.steps.series import Series, Timeline
 from cleanlane.workspace.folder import kept_tunings, open_workspace
+from cleanlane.workspace.learned import Learned
 from service.audit.explanation import Auditor
 from service.audit.folders import stores_of
 from service.fleet.sightings import Sightings
@@ -197,3 +199,15 @@ def test_a_stored_correction_is_explained_and_a_users_tables_are_written_on(tmp_
         until_settled(server)
     assert database.readings()[:-6].to_csv() == before.to_csv(), "only the queued batch is new"
     assert database.episodes().fault.tolist() == ["frozen"]
+
+
+def test_a_learned_workspace_and_batches_of_several_kinds_open_whole(tmp_path):
+    workspace = VERSIONS[11] / "learned"
+    assert [Learned.read(stream.folder).rows for stream in open_workspace(workspace).streams.values()] == [320, 320]
+    (tmp_path / "batches.sqlite").write_bytes(gzip.decompress((VERSIONS[11] / "mixed.sqlite.gz").read_bytes()))
+    with serving(workspace, tmp_path, "--workers", 1, service_retention_seconds=1e10) as server:
+        finished, queued = (
+            server.get(f"/v1/batches/{batch_id('readings', key)}/rows?wait=60").json() for key in ("finished", "queued")
+        )
+    assert [row["device"] for row in finished + queued] == ["r1", "main", "roof"] * 2 + ["r1", "main"] * 2
+    assert (finished[0]["temp_flag"], finished[2]["bar_flag"], queued[3]["power_flag"]) == ("good", "unchecked", "good")

@@ -12,7 +12,7 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from cleanlane.errors import InputError
+from cleanlane.errors import AmbiguityError, InputError
 
 DateOrder = Literal["dmy", "mdy"]
 
@@ -159,7 +159,7 @@ def _midnight_of(date: str, order: DateOrder | None) -> int:
 
     if order is None and int(first) != int(second):
         one, other = read_as("dmy"), read_as("mdy")
-        raise InputError(
+        raise AmbiguityError(
             f"can be {one.day} {one:%B} or {other.day} {other:%B}, and no other row settles it. "
             "Tune with --date-order dmy or --date-order mdy, or set date_order in cleanlane.toml."
         )

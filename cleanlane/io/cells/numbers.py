@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.errors import InputError, quoted
-from cleanlane.io.cells.qualifiers import split_unit
+from cleanlane.io.cells.qualifiers import power_between, split_unit
 from cleanlane.io.table import SIMPLE_TYPES, Cells, Table, as_list, distinct_cells, text_and_bounds
 
 DecimalMark = Literal[".", ","]
@@ -60,18 +60,26 @@ class Numbers:
         counts = Counter(() if self.units is None else filter(None, self.units[rows].tolist()))
         return counts.most_common(1)[0][0] if counts else None
 
-    def in_unit(self, unit: str | None) -> "Numbers":
-        """With every number that has another unit unreadable. None stands for the usual one."""
+    def in_unit(self, unit: str | None, rows: Ints | slice = slice(None)) -> "Numbers":
+        """Return the numbers with these rows in one unit. None stands for their usual one.
+
+        A number with another SI prefix is converted. One in any other unit becomes unreadable.
+        """
         if self.units is None:
             return self
-        return self.without((self.units != "") & (self.units != (unit or self.usual_unit())))
-
-    def without(self, cells: Mask) -> "Numbers":
-        """With these cells unreadable. For a column that has units."""
         assert self.unreadable is not None and self.respelled is not None
-        return Numbers(
-            np.where(cells, np.nan, self.values), self.unreadable | cells, self.respelled & ~cells, self.units
-        )
+        unit = unit or self.usual_unit(rows) or ""
+        values, units = self.values.copy(), self.units.copy()
+        is_foreign = np.zeros(len(values), dtype=bool)
+        for other in set(units[rows].tolist()) - {"", unit}:
+            cells = np.arange(len(values))[rows][units[rows] == other]
+            if (power := power_between(other, unit)) is None:
+                is_foreign[cells] = True
+            else:  # in decimal, so that 1.15 kW is exactly 1150 W
+                values[cells] = [float(Decimal(repr(value)).scaleb(power)) for value in values[cells].tolist()]
+                units[cells] = unit
+        values[is_foreign] = np.nan
+        return Numbers(values, self.unreadable | is_foreign, self.respelled & ~is_foreign, units)
 
 
 def is_missing_word(text: str) -> bool:

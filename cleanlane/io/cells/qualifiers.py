@@ -2,7 +2,7 @@
 
 import re
 
-_PREFIXES = ("", "n", "µ", "m", "c", "d", "h", "k", "M", "G")
+_PREFIXES = {"": 0, "n": -9, "µ": -6, "m": -3, "c": -2, "d": -1, "h": 2, "k": 3, "M": 6, "G": 9}  # as powers of ten
 _PREFIXED = (
     "m",
     "g",
@@ -25,7 +25,8 @@ _PREFIXED = (
     "mol",
     "N",
 )
-_UNITS = {prefix + unit for prefix in _PREFIXES for unit in _PREFIXED} | {
+_BASES = {prefix + unit: (unit, power) for prefix, power in _PREFIXES.items() for unit in _PREFIXED}
+_UNITS = _BASES.keys() | {
     *("%", "‰", "°", "°C", "°F", "K", "ppm", "ppb", "ppt", "lx", "dB", "dBm", "dBA", "NTU", "FNU", "PSU", "pH", "rpm"),
     *("psi", "atm", "inHg", "mmHg", "mph", "kn", "in", "ft", "mi", "oz", "lb", "gal", "cfs", "t", "min", "h", "d"),
 }
@@ -70,6 +71,18 @@ def split_unit(text: str) -> tuple[str, str] | None:
     return (
         (match["number"], "/".join(factors).replace("l", "L") if "/" in spelled else factors[0]) if is_known else None
     )
+
+
+def power_between(unit: str, wanted: str) -> int | None:
+    """Return the power of ten that takes a number from one unit to another, or None unless only an SI prefix differs.
+
+    >>> power_between("kW", "W"), power_between("µg/m3", "mg/m3"), power_between("kW", "kWh")
+    (3, -3, None)
+    """
+    (own, _, below), (other, _, wanted_below) = unit.partition("/"), wanted.partition("/")
+    if own in _BASES and other in _BASES and (_BASES[own][0], below) == (_BASES[other][0], wanted_below):
+        return _BASES[own][1] - _BASES[other][1]
+    return None
 
 
 def is_beyond_a_limit(text: str) -> bool:

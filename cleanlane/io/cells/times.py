@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cleanlane.arrays import Floats
-from cleanlane.errors import InputError, RowsError, quoted
+from cleanlane.errors import AmbiguityError, InputError, RowsError, quoted
 from cleanlane.io.cells.instants import (
     EPOCH,
     EPOCH_LIMIT,
@@ -195,6 +195,9 @@ def _read_distinct(cells: pa.Array, column: str, parse: Callable[[str], int]) ->
             continue
         try:
             seconds[index] = parse(cell.strip()) / NANOSECONDS
+        except AmbiguityError as error:
+            row = int(np.argmax(index_of_row == index))
+            raise AmbiguityError(f"row {row + 1}, column {quoted(column)}: {quoted(cell)} {error}") from None
         except (ValueError, OverflowError) as error:
             cause = error if isinstance(error, InputError) else "is not a time. Write it as 2024-01-31T12:00:00."
             causes[index] = f"column {quoted(column)}: {quoted(cell)} {cause}"

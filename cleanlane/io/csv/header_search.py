@@ -12,13 +12,14 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from cleanlane.errors import InputError
-from cleanlane.io.cells.numbers import MISSING_WORDS
+from cleanlane.io.cells.numbers import MISSING_WORDS, read_numbers
 from cleanlane.io.encodings import to_utf8
 
 SEPARATORS = ("\t", ";", ",", "|", " ")  # on a tie the earlier wins, since a comma may be a decimal mark
 LINES_TO_SNIFF = 60
 HEAD_BYTES = 2**16  # how far a known header is looked for
 _SPACE_WEIGHT = 0.3  # spaces also occur inside dates and names, so they separate only where nothing else does
+_LEAST_SCORE = 0.1  # under this, hardly any row is as wide as the header
 _MOST_UNIT_LINES = 2
 _ANNOTATIONS = ("#group", "#datatype", "#default", "#constant", "#timezone", "#concat")
 _LINE_END = re.compile(rb"\r\n|\r|\n")
@@ -117,11 +118,27 @@ def _find_layout(body: bytes) -> Layout:
         last_above_data = rows[header + _count_unit_lines(below)]
         layout = Layout(separator=separator, names=names, first_line=last_above_data.line)
         scores[layout] = _score(layout, below, len(rows))
-    if scores:
+    is_only_a_title = max(scores.values(), default=0) < _LEAST_SCORE and _are_columns_of_numbers(body)
+    if scores and not is_only_a_title:
         return max(scores, key=lambda layout: scores[layout])
     if not body.strip():
         raise InputError("there is nothing to read. Send a header and at least one row.")
-    raise InputError("found no header. Put a line of column names above the data.")
+    raise InputError("found no header. Put a line of column names directly above the data, with one for each column.")
+
+
+def _are_columns_of_numbers(body: bytes) -> bool:
+    """Return whether most of the first lines have several cells of data, and not one with spaces or commas in it."""
+
+    def has_several(cells: list[str], separator: str) -> bool:
+        numbers = count_data([cell for cell in cells if not is_time(cell)])
+        is_one_number = separator in " ," and read_numbers([separator.join(cells)], ".").unreadable == [False]
+        return bool(numbers and count_data(cells) > max(len(cells) / 2, 1) and not is_one_number)
+
+    for separator in SEPARATORS:
+        rows = _first_rows(body, separator)
+        if sum(has_several(row.cells, separator) for row in rows) > len(rows) / 2:
+            return True
+    return False
 
 
 def _score(layout: Layout, below: list[Row], row_count: int) -> float:

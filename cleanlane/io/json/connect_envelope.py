@@ -54,6 +54,8 @@ def _amended(schema: Any, value: Any) -> tuple[Any, Any]:
         for key, entry in value.items():
             values, entries[key] = _amended(values, entry)
         return schema | {"values": values}, entries
+    if isinstance(value, list) and None in value and schema.get("type") == "array":
+        return schema | {"items": _amended(schema.get("items"), None)[0]}, value
     return schema, value
 
 
@@ -89,6 +91,8 @@ def _with_map_flags_apart(name: str, schema: Record, value: Any) -> Record:
 
 
 def _flag_schema(flag: Any) -> Record:
+    if isinstance(flag, list):
+        return {"type": "array", "items": _flag_schema(next(filter(None, flag), "")), "optional": True}
     if isinstance(flag, dict):
         values = _flag_schema(next(iter(flag.values()), ""))
         return {"type": "map", "keys": {"type": "string", "optional": False}, "values": values, "optional": True}

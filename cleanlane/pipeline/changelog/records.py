@@ -77,10 +77,14 @@ def log_records(changes: Changes, table: Table, schema: Schema, first_row: int =
 
 def log_table(changes: Changes, table: Table, schema: Schema, format: Format, first_row: int = 0) -> Table:
     """The log as it is written in a format."""
+    return table_of_log(log_records(changes, table, schema, first_row), format, has_words=changes.words is not None)
+
+
+def table_of_log(records: list[Record], format: Format, *, has_words: bool) -> Table:
+    """Return a log's entries as they are written in a format. Unless it `has_words`, all new values are numbers."""
     types = {"row": pa.int64(), "confidence": pa.float64(), "applied": pa.bool_()}
-    if changes.words is None:
+    if not has_words:
         types["new"] = pa.float64()
-    records = log_records(changes, table, schema, first_row)
     return report_table(records, dict.fromkeys(LOG_FIELDS, pa.string()) | types, format)
 
 

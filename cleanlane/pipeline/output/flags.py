@@ -9,6 +9,7 @@ from cleanlane.io.cells.numbers import MISSING_WORDS
 from cleanlane.io.table import Table, as_text
 from cleanlane.pipeline.changelog.changes import Changes
 from cleanlane.schema.batch_reader import read_joined_keys
+from cleanlane.schema.column_names import of_the_envelope
 from cleanlane.schema.model import Schema
 from cleanlane.schema.readings import Places, Readings
 
@@ -21,6 +22,8 @@ def flagged_columns(table: Table, schema: Schema) -> list[str]:
     names = schema.locate(table)
     cleaned = {column.name for column in (*schema.sent_numbers, *schema.cleanable) if column.clean}
     passed = {names.get(column.name) for column in schema.columns if column.name not in cleaned}
+    if len(names) < len(table.names):
+        passed |= set(of_the_envelope(table.names)).difference(names.values())
     return [name for name in table.names if name not in passed]
 
 

@@ -83,7 +83,7 @@ class LongSample:
         described: dict[str, _Series | None] = {}
         for name, rows, word_count in zip(names, rows_by_key(group_of_row), words.tolist(), strict=True):
             rows = rows[key_and_time_order(series_of_row[rows], None if self.times is None else self.times[rows])]
-            values = self.numbers.values[rows]
+            values = self.numbers.take(rows).in_unit(None).values
             known = values[~np.isnan(values)]
             if len(known) < max(_FEWEST_NUMBERS, 4 * word_count):
                 if word_count:

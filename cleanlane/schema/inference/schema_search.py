@@ -34,7 +34,7 @@ from cleanlane.schema.inference.time_search import find_time_columns, holds_time
 from cleanlane.schema.model import Schema
 
 _TEXTS_FOR_DECIMAL_MARK = 200  # from each column
-_LARGEST_QUANTITY = 1e12  # whole numbers that are usually larger are identifiers
+LARGEST_QUANTITY = 1e12  # whole numbers that are usually larger are identifiers
 _MOST_LABELS = 12  # so few cells such as "10 m" and "20 m" are names, and no readings
 
 
@@ -64,7 +64,7 @@ class _Search:
         self._hints = hints
         self._given_keys = _key_columns(table, hints.key) or series_columns(table)
         _check_hints(table, hints, self._given_keys)
-        self._spellings = spellings = {name: _spellings(table, name) for name in table.names}
+        self._spellings = spellings = {name: spellings_in(table, name) for name in table.names}
         self._passed = of_the_envelope(table.names)
         undeclared = [name for name in table.names if name not in (hints.target, *hints.types, *self._passed)]
 
@@ -135,7 +135,7 @@ class _Search:
         spellings = self._spellings[name]
         if name in self._hints.types:
             return read_numbers(cells, self._decimal or ".") if self._hints.types[name] == "number" else None
-        if (isinstance(cells, pa.Array) and pa.types.is_temporal(cells.type)) or _is_zero_padded(spellings):
+        if (isinstance(cells, pa.Array) and pa.types.is_temporal(cells.type)) or is_zero_padded(spellings):
             return None
         numbers = self._read(name)
         count = np.count_nonzero(~np.isnan(numbers.values))
@@ -243,13 +243,13 @@ def _check_hints(table: Table, hints: Hints, key_columns: Sequence[str]) -> None
         check_zone(hints.timezone)
 
 
-def _spellings(table: Table, name: str) -> list[str]:
+def spellings_in(table: Table, name: str) -> list[str]:
     """The column's distinct cells as text, without those that mean missing."""
     texts = as_text(table.column(name)).drop_null().unique().to_pylist()
     return [text.strip() for text in texts if not is_missing_word(text)]
 
 
-def _is_zero_padded(spellings: list[str]) -> bool:
+def is_zero_padded(spellings: list[str]) -> bool:
     """Whether the cells are mostly digits, some with a leading zero, as postcodes are."""
     digits = [text for text in spellings if text.isdigit()]
     return len(digits) >= 0.8 * len(spellings) and any(len(text) > 1 and text[0] == "0" for text in digits)
@@ -261,4 +261,4 @@ def _is_identifier(column: Column, values: Floats) -> bool:
         return False
     last_word = words_of(column.name)[-1]
     is_named = last_word in IDENTIFIER_WORDS or (last_word in NUMBERING_WORDS and column.kind is not Kind.COUNTER)
-    return bool(is_named or np.median(np.abs(known)) > _LARGEST_QUANTITY)
+    return bool(is_named or np.median(np.abs(known)) > LARGEST_QUANTITY)

@@ -7,8 +7,10 @@ import numpy as np
 
 from cleanlane.errors import quoted
 from cleanlane.io.cells.keys import numbered
-from cleanlane.io.table import Table, as_text
+from cleanlane.io.record_table import MOST_CHANNELS
+from cleanlane.io.table import Cells, Table, as_list, as_text
 from cleanlane.schema.column import Kind
+from cleanlane.schema.column_names import of_the_envelope
 from cleanlane.schema.model import Schema
 from cleanlane.schema.readings import Readings
 from cleanlane.workspace.state import TunedStream
@@ -50,6 +52,8 @@ def _shape(schema: Schema) -> Iterator[str]:
         yield "wide, with a column for each quantity."
     else:
         yield "a table of text, whose rows are no series."
+    if around := [name for name in of_the_envelope(schema.names) if name in _others(schema)]:
+        yield f"The envelope leaves as it came, with any numbers in it: {_listed(around)}."
     if on_change := [column.name for column in schema.numbers if column.on_change]:
         yield f"Reported on change: {_listed(on_change)}."
 
@@ -61,6 +65,12 @@ def _on_the_sample(schema: Schema, table: Table, readings: Readings) -> Iterator
         yield "each line was read as one cell of text, so no number is cleaned. Check the format and the separator."
     elif holding := [column.name for column in schema.texts if _holds_decimals(table, column.name, column.kind)]:
         yield f"{_listed(holding)} holds numbers among text, and is not cleaned as numbers. Give each its own cell."
+    around = of_the_envelope(table.names)
+    if listing := [name for name in table.names if name not in around and _lists_numbers(table.column(name))]:
+        yield (
+            f"{_listed(listing)} holds numbers in lists, which pass through uncleaned. Only a JSON list of up to "
+            f"{MOST_CHANNELS} plain numbers is cleaned."
+        )
     if readings.times is not None and schema.measurements:
         repeated = 1 - len(numbered(readings.key_of_row, readings.times)[1]) / len(readings)
         if repeated > _MOST_REPEATED_TIMES:
@@ -94,6 +104,19 @@ def _holds_decimals(table: Table, name: str, kind: Kind) -> bool:
     return (
         sum(bool(_HOLDS_A_DECIMAL.search(cell)) for cell in cells) > len(cells) / 2 and len(set(cells)) > _NAMES_SHOWN
     )
+
+
+def _others(schema: Schema) -> set[str]:
+    return {column.name for column in schema.columns if column.kind is Kind.OTHER}
+
+
+def _lists_numbers(cells: Cells) -> bool:
+    def has_a_number(cell: object) -> bool:
+        if isinstance(cell, dict | list):
+            return any(map(has_a_number, cell.values() if isinstance(cell, dict) else cell))
+        return type(cell) in (int, float)
+
+    return any(isinstance(cell, list) and has_a_number(cell) for cell in as_list(cells[:_CELLS_TO_TEST]))
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -13,24 +13,23 @@ from service.sql.episodes import add_past_episodes, follow_revised_readings
 class BackFill:
     """Writes each part in a transaction of its own, so that a running service is not held up for long."""
 
-    def __init__(self, connection: Connection, stream: str) -> None:
+    def __init__(self, connection: Connection) -> None:
         self.values = 0  # that have been written
         self._connection = connection
-        self._stream = stream
         self._period = np.inf, -np.inf
 
     def passing_on(self, parts: Iterable[CleanedPart | None]) -> Iterator[CleanedPart | None]:
         """Yield each part once the database has its readings."""
         for part in parts:
-            if part and part.database_rows is not None:
+            if part and part.database_rows:
                 with self._connection.transaction():
-                    self._connection.write_readings([part.database_rows])
-                self.values += len(part.database_rows)
+                    self._connection.write_readings(part.database_rows)
+                self.values += sum(map(len, part.database_rows))
                 self._period = min(self._period[0], part.period[0]), max(self._period[1], part.period[1])
             yield part
 
-    def finish(self, episodes: Iterable[Episode]) -> None:
-        """Add the files' episodes, and withdraw the earlier ones whose readings are no longer doubted."""
+    def finish(self, stream: str, episodes: Iterable[Episode]) -> None:
+        """Add a stream's episodes in the files, and withdraw the earlier ones whose readings are no longer doubted."""
         with self._connection.transaction():
-            add_past_episodes(self._connection, self._stream, episodes)
-            follow_revised_readings(self._connection, self._stream, *self._period)
+            add_past_episodes(self._connection, stream, episodes)
+            follow_revised_readings(self._connection, stream, *self._period)

@@ -5,38 +5,51 @@ from itertools import filterfalse
 
 import pyarrow as pa
 
+from cleanlane.arrays import Ints
 from cleanlane.errors import InputError, located
 from cleanlane.io.formats import Format
 from cleanlane.io.json.connect_envelope import has_connect_envelope
+from cleanlane.io.record_table import RecordTable
 from cleanlane.io.table import Table
 from cleanlane.pipeline.changelog.changes import Changes
-from cleanlane.pipeline.changelog.records import log_table
+from cleanlane.pipeline.changelog.records import log_records, log_table, table_of_log
 from cleanlane.pipeline.cleaning import clean_batch
 from cleanlane.pipeline.history.last_readings import Context
 from cleanlane.pipeline.lane import Lane
 from cleanlane.pipeline.output.cleaned_table import cleaned_table
+from cleanlane.pipeline.output.interleaving import CleanedPiece, interleaved_log, interleaved_rows
 from cleanlane.schema.batch_reader import read_joined_keys
+from cleanlane.schema.column_names import of_the_envelope
 from cleanlane.schema.model import Schema
 from cleanlane.schema.readings import Readings
 from service.sql.rows import CleanedBatch, rows_of
 
 
 @dataclass(frozen=True, kw_only=True)
-class PartJob:
-    """A part that has been read and sequenced."""
+class PieceJob:
+    """The rows of one kind of device in a part, read and sequenced."""
 
-    place: str  # what to call it in an error
-    first_row: int  # in its file
+    stream: str
+    places: Ints | None  # of its rows in the part; None if they are all of it
     table: Table
     readings: Readings
     schema: Schema
     context: Context
     lane: Lane
     model: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class PartJob:
+    """A part of a file."""
+
+    place: str  # what to call it in an error
+    first_row: int  # in its file
+    pieces: list[PieceJob]
     format: Format
     log_format: Format | None
     writes_rows: bool
-    stream_in_database: str | None  # the stream's name, if the readings go into a database
+    has_database: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,43 +59,63 @@ class CleanedPart:
     rows: Table | None
     format: Format
     log: Table | None
-    changes: Changes
+    changes: list[Changes]  # this and the next: one for each piece
+    database_rows: list[pa.Table]
     unknown: set[str]  # the quantities of a long table that the sample lacks
-    database_rows: pa.Table | None
     period: tuple[float, float]  # the times of its first and its last reading, or zeros
 
 
 def clean_part(job: PartJob) -> CleanedPart:
-    """Run the lane, and render the rows and the log."""
-    table = job.table
-    schema = job.schema
+    """Run the lane on each piece, and spell the rows and the log for their formats."""
     with located(job.place):
-        changes = clean_batch(job.lane, table, job.readings, schema, job.context, job.model)
-        rows = cleaned_table(table, changes, schema, job.format) if job.writes_rows else None
-        times = job.readings.times
+        cleaned = [
+            (one, clean_batch(one.lane, one.table, one.readings, one.schema, one.context, one.model))
+            for one in job.pieces
+        ]
+        times = [one.readings.times for one in job.pieces if one.readings.times is not None]
         return CleanedPart(
-            rows=None if rows is None else _with_iso_time(rows, schema, job.format),
+            rows=_rows(cleaned, job.format) if job.writes_rows else None,
             format=job.format,
-            log=log_table(changes, table, schema, job.log_format, job.first_row) if job.log_format else None,
-            changes=changes,
-            unknown=_unknown_quantities(job),
-            database_rows=_database_rows(job, changes, job.stream_in_database) if job.stream_in_database else None,
-            period=(0, 0) if times is None else (times.min(), times.max()),
+            log=_log(cleaned, job.log_format, job.first_row) if job.log_format else None,
+            changes=[changes for _, changes in cleaned],
+            database_rows=[_database_rows(*one) for one in cleaned] if job.has_database else [],
+            unknown=set().union(*map(_unknown_quantities, job.pieces)),
+            period=(min(one.min() for one in times), max(one.max() for one in times)) if times else (0, 0),
         )
 
 
-def _database_rows(job: PartJob, changes: Changes, stream: str) -> pa.Table:
+def _rows(cleaned: list[tuple[PieceJob, Changes]], format: Format) -> Table:
+    pieces = []
+    for job, changes in cleaned:
+        table = _with_iso_time(cleaned_table(job.table, changes, job.schema, format), job.schema, format)
+        if job.places is None:
+            return table
+        pieces.append(CleanedPiece(job.places, changes, table))
+    return interleaved_rows(pieces, format)
+
+
+def _log(cleaned: list[tuple[PieceJob, Changes]], format: Format, first_row: int) -> Table:
+    logs = []
+    for job, changes in cleaned:
+        if job.places is None:
+            return log_table(changes, job.table, job.schema, format, first_row)
+        logs.append((job.places, log_records(changes, job.table, job.schema)))
+    has_words = any(changes.words is not None for _, changes in cleaned)
+    return table_of_log(interleaved_log(logs, first_row), format, has_words=has_words)
+
+
+def _database_rows(job: PieceJob, changes: Changes) -> pa.Table:
     places = job.schema.places(job.table)
     if places.times is None:
         raise InputError("its readings have no time, and a database knows a reading by its time. Use --out instead.")
     return rows_of(
         CleanedBatch(
-            stream=stream, table=job.table, changes=changes, schema=job.schema, places=places, readings=job.readings
+            stream=job.stream, table=job.table, changes=changes, schema=job.schema, places=places, readings=job.readings
         )
     )
 
 
-def _unknown_quantities(job: PartJob) -> set[str]:
+def _unknown_quantities(job: PieceJob) -> set[str]:
     long = job.schema.long
     sources = job.readings.sources
     if not long or long.usual or not sources or (sources.line >= 0).all():
@@ -92,9 +125,9 @@ def _unknown_quantities(job: PartJob) -> set[str]:
 
 
 def _with_iso_time(table: Table, schema: Schema, format: Format) -> Table:
-    """The table with its time as ISO 8601 text, if the time is one column. Parquet keeps its own time types."""
-    has_its_own_types = format.codec.keeps_origins or has_connect_envelope(table)
-    if schema.time is None or len(schema.time.columns) > 1 or has_its_own_types:
+    """The table with its time as ISO 8601 text, if the time is one column. Parquet and an envelope keep their own."""
+    has_its_own_types = format.codec.keeps_origins or (isinstance(table, RecordTable) and of_the_envelope(table.names))
+    if schema.time is None or len(schema.time.columns) > 1 or has_its_own_types or has_connect_envelope(table):
         return table
     name = schema.locate(table).get(schema.time.columns[0])
     if not name:

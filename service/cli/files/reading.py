@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
 from cleanlane.arrays import Floats
 from cleanlane.errors import CleanlaneError, located
 from cleanlane.evolution.adaptation import Adaptation
+from cleanlane.evolution.sorting import Piece, Sorter
 from cleanlane.evolution.tracker import Tracker
+from cleanlane.evolution.untuned import Untuned
 from cleanlane.health.episodes import Episode, Episodes
 from cleanlane.health.reach_back import reach_back
 from cleanlane.io.formats import format_of_name
@@ -16,12 +19,15 @@ from cleanlane.io.limits import Limits
 from cleanlane.io.parts import located_parts
 from cleanlane.io.skipped_lines import read_skipping
 from cleanlane.io.table import Record, Table
-from cleanlane.labels.label import Labels
+from cleanlane.labels.rows import Entry
 from cleanlane.schema.model import Schema
 from cleanlane.schema.readings import Readings
 from cleanlane.sequencer import Sequencer
+from cleanlane.stream_names import KIND_MARK
+from cleanlane.workspace.folder import Workspace
+from cleanlane.workspace.labels import entries_by_stream, labels_of
 from cleanlane.workspace.state import TunedStream
-from service.cli.files.parts import PartJob
+from service.cli.files.parts import PartJob, PieceJob
 from service.cli.files.paths import Task
 from service.cli.files.totals import Totals
 
@@ -56,19 +62,19 @@ class _Run:
 
 
 class FileReader:
-    """Reads and sequences a stream's files."""
+    """Reads the files of one input, and gives each kind of device in them to the reader of its stream."""
 
-    def __init__(self, stream: TunedStream, labels: Labels, choices: Choices, limits: Limits) -> None:
-        self.sensors: set[str] = set()  # those of the files, if there are labels to hold against them
-        self.tracker = Tracker(stream)
+    def __init__(self, workspace: Workspace, stream: str, choices: Choices, limits: Limits) -> None:
+        """If `stream` is a further kind of device, the files are read as of that kind alone."""
         self.totals = Totals()
-        self._stream_name = stream.name
-        self._labels = labels
+        own = workspace.stream(stream)
+        tuned = {stream: own} if KIND_MARK in stream else workspace.tuned_streams_of(stream)
+        entries = entries_by_stream(workspace)
+        self.streams = {name: StreamReader(one, entries[name], choices, limits) for name, one in tuned.items()}
+        self._sorter = Sorter({name: reader.tracker for name, reader in self.streams.items()})
+        self._untuned = Untuned(own)
         self._choices = choices
         self._limits = limits
-        self._run: _Run | None = None
-        self._earlier_records: list[Record] = []  # this and the next: the episodes of the runs before this one
-        self._earlier_episodes: list[Episode] = []
 
     def jobs(self, tasks: Iterable[Task]) -> Iterator[PartJob | None]:
         """Each file's parts, and then None."""
@@ -76,45 +82,93 @@ class FileReader:
             yield from _with_hindsight(self._jobs_of(task))
             yield None
 
+    def _jobs_of(self, task: Task) -> Iterator[PartJob]:
+        skips = self._choices.skips_bad_rows
+        first_row = 0
+        format = None
+        for place, part in located_parts(task.file, self._sorter.names, self._limits, skips_bad_rows=skips):
+            format = format or format_of_name(task.rows or task.file, part)
+            with located(place):
+                pieces = [self._job_of(piece, starts_a_file=not first_row) for piece in self._sorter.pieces(part)]
+            yield PartJob(
+                place=place,
+                first_row=first_row,
+                pieces=pieces,
+                format=format,
+                log_format=format_of_name(task.log) if task.log else None,
+                writes_rows=task.rows is not None,
+                has_database=self._choices.has_database,
+            )
+            first_row += sum(len(piece.table) for piece in pieces)
+
+    def _job_of(self, piece: Piece, *, starts_a_file: bool) -> PieceJob:
+        if piece.stream:
+            job = self.streams[piece.stream].job_of(piece, starts_a_file=starts_a_file)
+        else:
+            stream = self._untuned.adapt(piece.table).stream
+            schema = self._choices.applied_to(stream.schema)
+            readings = schema.read(piece.table)
+            job = PieceJob(
+                stream=stream.name,
+                places=piece.rows,
+                table=piece.table,
+                readings=readings,
+                schema=schema,
+                context=Sequencer().advance(stream, readings, schema),
+                lane=stream.lanes["thorough"],
+                model=stream.version,
+            )
+            self.totals.untuned += len(job.table)
+        self.totals.add_read(job.table, job.context.forgotten)
+        return job
+
+
+class StreamReader:
+    """Reads and sequences the rows of one stream."""
+
+    def __init__(self, stream: TunedStream, entries: list[Entry], choices: Choices, limits: Limits) -> None:
+        self.stream = stream
+        self.entries = entries  # its verdicts
+        self.sensors: set[str] = set()  # those of the files, if there are labels to hold against them
+        self.versions: list[int] = []  # of the schema, in the order in which they were first met
+        self.tracker = Tracker(stream)
+        self._labels = labels_of(entries)
+        self._choices = choices
+        self._limits = limits
+        self._run: _Run | None = None
+        self._earlier_records: list[Record] = []  # this and the next: the episodes of the runs before this one
+        self._earlier_episodes: list[Episode] = []
+
     def episodes(self) -> list[Episode]:
         """Return the lasting faults of all that has been read."""
         return self._earlier_episodes + (self._run.episodes.all() if self._run else [])
 
     def episode_records(self) -> list[Record]:
         """Return the same faults as records, with their times spelled as their files spell them."""
-        latest = self._run.episodes.to_records(self._stream_name, self._run.spell_times) if self._run else []
+        latest = self._run.episodes.to_records(self.stream.name, self._run.spell_times) if self._run else []
         return self._earlier_records + latest
 
-    def _jobs_of(self, task: Task) -> Iterator[PartJob]:
+    def job_of(self, piece: Piece, *, starts_a_file: bool) -> PieceJob:
+        """Read the stream's next rows, and advance its sensors' health."""
         skips = self._choices.skips_bad_rows
-        first_row = 0
-        format = None
-        for place, part in located_parts(task.file, self.tracker.names, self._limits, skips_bad_rows=skips):
-            format = format or format_of_name(task.rows or task.file, part)
-            with located(place):
-                _, (adaptation, table, readings) = read_skipping(part, self._read, skips_bad_rows=skips)
-                stream = adaptation.stream
-                schema = self._choices.applied_to(stream.schema)
-                run = self._run_for(readings, schema.time_speller(table), starts_a_file=not first_row)
-                context = run.sequencer.advance(adaptation.lanes, readings, schema, labels=self._labels)
-            if self._labels:
-                self.sensors.update(readings.keys)
-            self.totals.add_read(table, adaptation.version.number, context.forgotten)
-            yield PartJob(
-                place=place,
-                first_row=first_row,
-                table=table,
-                readings=readings,
-                schema=schema,
-                context=context,
-                lane=stream.lane(self._choices.lane),
-                model=stream.version,
-                format=format,
-                log_format=format_of_name(task.log) if task.log else None,
-                writes_rows=task.rows is not None,
-                stream_in_database=self._stream_name if self._choices.has_database else None,
-            )
-            first_row += len(table)
+        _, (adaptation, table, readings) = read_skipping(piece.table, self._read, skips_bad_rows=skips)
+        stream = adaptation.stream
+        schema = self._choices.applied_to(stream.schema)
+        run = self._run_for(readings, schema.time_speller(table), starts_a_file=starts_a_file)
+        if self._labels:
+            self.sensors.update(readings.keys)
+        if adaptation.version.number not in self.versions:
+            self.versions.append(adaptation.version.number)
+        return PieceJob(
+            stream=stream.name,
+            places=piece.rows,
+            table=table,
+            readings=readings,
+            schema=schema,
+            context=run.sequencer.advance(adaptation.lanes, readings, schema, labels=self._labels),
+            lane=stream.lane(self._choices.lane),
+            model=stream.version,
+        )
 
     def _read(self, part: Table) -> tuple[Adaptation, Table, Readings]:
         adaptation, table = self.tracker.adapt(part)
@@ -138,9 +192,10 @@ def _with_hindsight(jobs: Iterator[PartJob]) -> Iterator[PartJob]:
     try:
         for job in jobs:
             if held:
-                earlier, later = held.context, job.context
-                if earlier.verdicts and earlier.hindsight and later.hindsight and held.model == job.model:
-                    reach_back(earlier.verdicts, held.readings, earlier.hindsight.times, later.hindsight.onsets)
+                for piece, next_piece in product(held.pieces, job.pieces):
+                    earlier, later = piece.context, next_piece.context
+                    if earlier.verdicts and earlier.hindsight and later.hindsight and piece.model == next_piece.model:
+                        reach_back(earlier.verdicts, piece.readings, earlier.hindsight.times, later.hindsight.onsets)
                 yield held
             held = job
     except CleanlaneError:

@@ -24,26 +24,24 @@ class Totals:
     unknown: set[str] = field(default_factory=set)  # quantities of a long table that the sample lacks
     skipped: list[Skipped] = field(default_factory=list)
     forgotten: int = 0  # the most sensors of one part that there was no room to remember
-    versions: list[int] = field(default_factory=list)  # of the schema, in the order in which they were first met
+    untuned: int = 0  # rows of a kind of device that has no tuning
 
-    def add_read(self, table: Table, version: int, forgotten: int) -> None:
+    def add_read(self, table: Table, forgotten: int) -> None:
         """Count a part that has been read and sequenced."""
         self.rows += len(table)
         self.skipped += table.skipped
         self.forgotten = max(self.forgotten, forgotten)
-        if version not in self.versions:
-            self.versions.append(version)
 
     def add_cleaned(self, part: CleanedPart) -> None:
         """Count what its lane did."""
-        changes = part.changes
-        made = len(changes.made())
-        self.changed += made
-        self.flagged += len(changes) - made
-        self.unrepaired += changes.unrepaired
-        self.dropped += len(changes.dropped)
-        self.missing_rows += changes.missing_rows
-        self.inserted += len(changes.inserted)
+        for changes in part.changes:
+            made = len(changes.made())
+            self.changed += made
+            self.flagged += len(changes) - made
+            self.unrepaired += changes.unrepaired
+            self.dropped += len(changes.dropped)
+            self.missing_rows += changes.missing_rows
+            self.inserted += len(changes.inserted)
         self.unknown |= part.unknown
 
     def tell(self, lane: str) -> None:
@@ -68,6 +66,9 @@ class Totals:
                 f"{len(self.unknown):,} quantities pass through uncleaned, such as {names}. Tune on a sample with them."
             )
             terminal.notes.print(terminal.printable(line))
+        if self.untuned:
+            line = f"{self.untuned:,} rows are of a kind of device that has no tuning, and pass through unchecked."
+            terminal.notes.print(f"{line} Tune on a sample with them.")
         tell_of_skipped(self.skipped)
         if self.forgotten:
             terminal.notes.print(no_room_for(self.forgotten))

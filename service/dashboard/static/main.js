@@ -24,6 +24,7 @@ function showProblems() {
 function showStatus(status) {
   heardAt = new Date();
   problems = status.problems;
+  fill("learning", status.learning, () => status.learning.map((line) => make("p", capitalised(line))));
   document.body.classList.remove("lost");
   say("connection", "Live");
   element("sign-out").hidden = !status.has_token;

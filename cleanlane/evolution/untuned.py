@@ -1,0 +1,80 @@
+"""Readings that have no tuning yet. They pass as they came, and only what their quantity rules out is flagged."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from cleanlane.arrays import Floats
+from cleanlane.errors import InputError
+from cleanlane.evolution.adaptation import Adaptation
+from cleanlane.evolution.detection import first_version
+from cleanlane.io.cells.numbers import read_numbers
+from cleanlane.io.cells.times import TimeFormat
+from cleanlane.io.table import Table
+from cleanlane.schema.column import Column, Kind
+from cleanlane.schema.column_names import of_the_envelope, sensor_column
+from cleanlane.schema.inference.kinds import decimals_of
+from cleanlane.schema.inference.schema_search import LARGEST_QUANTITY, is_zero_padded, spellings_in
+from cleanlane.schema.inference.time_search import Spellings, find_time_columns, settle_time_format
+from cleanlane.schema.model import Schema
+from cleanlane.schema.quantities import NO_QUANTITY, catalogue, guess_quantity
+from cleanlane.workspace.state import TunedStream, untuned_stream
+
+_VALUES_KEPT = 200  # of each column, to guess its quantity by
+_MOST_COLUMNS_KEPT = 10_000
+
+
+class Untuned:
+    """Gives each such batch of one input a schema of its own, from its names and from the latest values."""
+
+    def __init__(self, input: TunedStream) -> None:
+        """`input` is the input's own stream, whose settings hold."""
+        self._stream = replace(untuned_stream(input.name), settings=input.settings)
+        self._latest: dict[str, Floats] = {}  # by column
+
+    def adapt(self, table: Table) -> Adaptation:
+        """Return how a batch is read. No batch with rows is refused, since a guess is no reason to lose it."""
+        if not len(table):
+            raise InputError("the batch has no rows. Send at least one reading.")
+        if len(self._latest) > _MOST_COLUMNS_KEPT:
+            self._latest = {}
+        around = of_the_envelope(table.names)
+        spellings = {name: spellings_in(table, name) for name in table.names if name not in around}
+        time_columns = find_time_columns(spellings)
+        key = sensor_column([name for name in spellings if name not in time_columns])
+        columns = [Column(name, Kind.TIME) for name in time_columns] + ([Column(key, Kind.KEY)] if key else [])
+        for name, texts in spellings.items():
+            if name not in (key, *time_columns) and not is_zero_padded(texts):
+                columns += self._numbers(table, name)
+        time = self._time_format(table, time_columns, spellings)
+        schema = Schema(tuple(columns), key=key, time=time, flag_only=True, flags=self._stream.settings.flags)
+        return Adaptation(first_version(schema), replace(self._stream, schema=schema), {}, (), frozenset())
+
+    def _time_format(self, table: Table, columns: tuple[str, ...], spellings: Spellings) -> TimeFormat | None:
+        """Return None unless the time can be read without a guess."""
+        settings = self._stream.settings
+        with suppress(InputError):
+            if time := settle_time_format(columns, spellings, settings.date_order):
+                time.read(table)
+                return replace(time, zone=settings.timezone)
+        return None
+
+    def _numbers(self, table: Table, name: str) -> list[Column]:
+        """Return the column with its quantity's limits as its range, or nothing if it holds anything but numbers."""
+        try:
+            numbers = read_numbers(table.column(name))
+        except InputError:
+            return []
+        known = numbers.values[~np.isnan(numbers.values)]
+        is_respelled = numbers.units is not None or (numbers.unreadable is not None and numbers.unreadable.any())
+        if is_respelled or not len(known) or np.abs(known).max() > LARGEST_QUANTITY:
+            return []
+        latest = self._latest[name] = np.concatenate([self._latest.get(name, ()), known])[-_VALUES_KEPT:]
+        column = Column(name, Kind.MEASUREMENT, decimals_of(known), quantity=guess_quantity(name, table.names, latest))
+        if column.quantity in (None, NO_QUANTITY):
+            return [column]
+        level, high = np.quantile(latest, [0.5, 0.99]).tolist()
+        limits = catalogue()[str(column.quantity)].limits(level, max(high, 10 ** (1 - (column.decimals or 0))))
+        low, top = (float(limit) if np.isfinite(limit) else None for limit in limits)
+        return [replace(column, min=low, max=top)]

@@ -1,0 +1,46 @@
+"""Noticing that most of a fleet has left the range that its sample showed, as it does when the season changes."""
+
+import numpy as np
+
+from cleanlane.faults import Fault, Flag
+from cleanlane.health.profile import Profile
+from cleanlane.health.verdicts import Verdicts
+from cleanlane.schema.model import Schema
+from cleanlane.schema.readings import Readings
+
+_MEMORY = 100  # a sensor's readings. A spell of weather that is much shorter does not count
+_FAULTS_OF_THEIR_OWN = Fault.UNIT, Fault.DEAD, Fault.FROZEN, Fault.OUT_OF_RANGE
+
+
+class SeasonWatch:
+    """Follows, for each sensor and column of a sample, the share of its recent readings that lie outside its range."""
+
+    def __init__(self, profile: Profile, schema: Schema) -> None:
+        self._profile = profile
+        self._names = [column.name for column in schema.numbers]
+        self._outside = np.zeros((len(profile.keys), len(self._names)))
+        self._has_reported = np.zeros(self._outside.shape, dtype=bool)
+
+    def add(self, readings: Readings, verdicts: Verdicts) -> None:
+        """Take in a batch. Readings of a changed unit or of a broken sensor say nothing of the season."""
+        position_of = self._profile.positions
+        positions = np.array([position_of.get(key, -1) for key in readings.keys])
+        habits = self._profile.habits[positions]
+        values = readings.values.T
+        is_broken = (verdicts.flag == Flag.BAD) | np.isin(verdicts.fault, _FAULTS_OF_THEIR_OWN)
+        counts = ~(np.isnan(values) | is_broken.T) & self._profile.is_measurement
+        is_outside = (values < habits["low"][readings.key_of_row]) | (values > habits["high"][readings.key_of_row])
+        cells = (readings.key_of_row[:, None] * len(self._names) + np.arange(len(self._names))).ravel()
+        counted, outside = (
+            np.bincount(cells, one.ravel(), habits.size).reshape(habits.shape) for one in (counts, counts & is_outside)
+        )
+        counted[habits["is_new"] | habits["is_odd"]] = 0
+        own, counted, outside = positions[positions >= 0], counted[positions >= 0], outside[positions >= 0]
+        weight = 1 - np.exp(-counted / _MEMORY)
+        self._outside[own] += weight * (outside / np.maximum(counted, 1) - self._outside[own])
+        self._has_reported[own] |= counted > 0
+
+    def stale_columns(self) -> list[str]:
+        """Return the columns in which most sensors have lately been outside their range for most of the time."""
+        is_stale = 2 * (self._outside > 0.5).sum(axis=0) > self._has_reported.sum(axis=0)
+        return [self._names[line] for line in np.flatnonzero(is_stale).tolist()]

@@ -1,0 +1,1 @@
+"""`serve --learn`: tuning in the background, on the readings that the service has retained."""

@@ -1,0 +1,32 @@
+"""The process of one learning task. Its arguments are a workspace, a data folder and the task. It prints its answer."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+from cleanlane.errors import CleanlaneError
+from cleanlane.processes import belong_to_parent
+from service.learning.tasks import READINGS_TO_LEARN_FROM, Answer, Task
+
+
+def run(workspace: Path, data: Path, task: Task) -> Answer:
+    """Do the task. The workspace changes in one step, at the very end, so a kill before that changes nothing."""
+    from cleanlane.workspace.folder import open_workspace
+    from service.learning.first_tuning import tune_a_new_kind
+    from service.learning.retuning import tune_again
+    from service.storage.retained import retained_in
+
+    try:
+        opened, stores = open_workspace(workspace), retained_in(data)
+        return (
+            tune_a_new_kind(opened, stores, task.stream) if task.is_of_new_kinds else tune_again(opened, stores, task)
+        )
+    except CleanlaneError as error:
+        return Answer(wanted=READINGS_TO_LEARN_FROM, question=f"{task.stream} cannot be tuned: {error}")
+
+
+if __name__ == "__main__":
+    belong_to_parent()
+    os.nice(19)
+    print(json.dumps(vars(run(Path(sys.argv[1]), Path(sys.argv[2]), Task(**json.loads(sys.argv[3]))))))
