@@ -67,7 +67,7 @@ class Tally:
 
 def numbered_readings(count: int) -> Iterator[tuple[str, bytes, int]]:
     """Each sensor replays a synthetic station, an hour a reading."""
-    records = synthetic_fleet(hours=count // SENSORS + 1).to_arrow().to_pylist()
+    records = synthetic_fleet(steps=count // SENSORS + 1).to_arrow().to_pylist()
     stations = len({record["sensor"] for record in records})
     for number in range(count):
         hour, position = divmod(number, SENSORS)
@@ -171,7 +171,7 @@ def main() -> None:
     for position in reversed(range(KILLS_TO_A_ROLL // 2, kills, KILLS_TO_A_ROLL)):
         victims.insert(position, "roll")
     with tempfile.TemporaryDirectory() as workspace, LocalCluster() as cluster:
-        sample = synthetic_fleet(hours=_SAMPLE_ROWS // 4).to_arrow().to_pandas()
+        sample = synthetic_fleet(steps=_SAMPLE_ROWS // 4).to_arrow().to_pandas()
         cleanlane.tune(sample, budget=1, flags=False).save(workspace)
         tally = run(Path(workspace), cluster, delivery, readings, victims, seed)
     print(f"{delivery}: {tally.sent:,} readings, {dict(tally.kills)} kills and {tally.rolls} rolling restarts")

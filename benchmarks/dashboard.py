@@ -1,6 +1,7 @@
 """The dashboard with a synthetic fleet of 100,000 sensors: python -m benchmarks.dashboard
 
-It measures how long the fleet view takes to load, and what an open page costs in throughput.
+Its part `views` measures how long the lists take to load, and what an open page costs in throughput.
+Its part `export` measures the time and the memory of exporting a tenth of a million readings, and then a million.
 """
 
 import shutil
@@ -13,13 +14,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import psutil
+import urllib3
 from playwright.sync_api import Browser
 
 import cleanlane
 from benchmarks.browser import chromium
-from benchmarks.common import BATCH_ROWS, spread
+from benchmarks.common import BATCH_ROWS, run_chosen, spread
 from benchmarks.http_rate import FAST_LANE, service_rate
-from benchmarks.processes import LocalServe, processor_seconds
+from benchmarks.processes import LocalServe, processor_seconds, resident_megabytes
 from cleanlane.io.formats import Format
 from service.demo.fleet import synthetic_fleet
 from service.loadtest.client import Client
@@ -27,12 +29,14 @@ from service.loadtest.client import Client
 SENSORS = 100_000
 BROKEN_SENSORS = 1000
 FROZEN_READINGS = 70
+EXPORTED_READINGS = 1_000_000
 ROUNDS = 4
 SECONDS = 5
 IDLE_SECONDS = 12
 SETTLING_SECONDS = 3  # for a page to load, which is not part of being open
 VIEWS = {
     "overview": "#tradeoff .main-svg",
+    "work": "#work-list .state",
     "fleet": "#fleet-table .state",
     "sensor?stream=readings&key=sensor-0": "#trace .main-svg",
 }
@@ -93,7 +97,8 @@ def share_of_a_core(serve: psutil.Process) -> float:
 def report(serve: LocalServe, browser: Browser, bodies: list[bytes]) -> None:
     """Print the figures of each view."""
     url = serve.client.url
-    print(f"the fleet view loads in {spread([load_time(browser, url, 'fleet') for _ in range(ROUNDS)])} s")
+    for view in ("work", "fleet"):
+        print(f"{view}: it loads in {spread([load_time(browser, url, view) for _ in range(ROUNDS)])} s", flush=True)
     service_rate(url, bodies, 2 * SECONDS)  # so that there is history to show
     process = psutil.Process(serve.process.pid)
     closed = share_of_a_core(process)
@@ -106,9 +111,9 @@ def report(serve: LocalServe, browser: Browser, bodies: list[bytes]) -> None:
         print(f"{view.partition('?')[0]}: throughput is {ratios} of that without", flush=True)
 
 
-def main() -> None:
+def views() -> None:
     """Chromium shares the service's cores."""
-    readings = synthetic_fleet(hours=8000).to_arrow().to_pandas()
+    readings = synthetic_fleet(steps=8000).to_arrow().to_pandas()
     later = readings[_SAMPLE_ROWS:]
     starts = range(0, len(later), BATCH_ROWS)
     bodies = [later[start : start + BATCH_ROWS].to_csv(index=False).encode() for start in starts]
@@ -124,5 +129,30 @@ def main() -> None:
             report(serve, browser, bodies)
 
 
+def export() -> None:
+    """Export all of a fleet's readings as CSV, while watching the memory of `serve`."""
+    readings = synthetic_fleet(steps=EXPORTED_READINGS // 4 + _SAMPLE_ROWS // 4).to_arrow().to_pandas()
+    settings = _SETTINGS | {"CLEANLANE_SERVICE_MAX_TRACE_BYTES": str(2**30)}
+    with tempfile.TemporaryDirectory() as workspace:
+        cleanlane.tune(readings[:_SAMPLE_ROWS], budget=1, flags=False).save(workspace)
+        with LocalServe(Path(workspace), None, settings) as serve:
+            process, sent = psutil.Process(serve.process.pid), 0
+            for count in (EXPORTED_READINGS // 10, EXPORTED_READINGS):
+                for start in range(_SAMPLE_ROWS + sent, _SAMPLE_ROWS + count, 10 * BATCH_ROWS):
+                    body = readings[start : start + 10 * BATCH_ROWS].to_csv(index=False).encode()
+                    serve.client.post("readings", body, Format.CSV, wait=60)
+                sent = count
+                time.sleep(SETTLING_SECONDS)
+                most = before = resident_megabytes(process)
+                lines, started = -1, time.perf_counter()
+                answer = urllib3.request("GET", f"{serve.client.url}/v1/readings?format=csv", preload_content=False)
+                for piece in answer.stream(2**20):
+                    lines += piece.count(b"\n")
+                    most = max(most, resident_megabytes(process))
+                seconds = time.perf_counter() - started
+                print(f"{count:,} readings: {lines:,} values in {seconds:.1f} s.", end=" ")
+                print(f"The memory of serve rose from {before:.0f} MB to at most {most:.0f}.")
+
+
 if __name__ == "__main__":
-    main()
+    run_chosen([views, export])

@@ -78,7 +78,7 @@ def delays(client: Client, small: bytes, large: bytes, format: Format) -> list[f
 
 def main() -> None:
     """Both workers are on the fast lane."""
-    readings = synthetic_fleet(hours=DEFAULT_LIMITS.max_rows // 4).to_arrow().to_pandas()
+    readings = synthetic_fleet(steps=DEFAULT_LIMITS.max_rows // 4).to_arrow().to_pandas()
     small = WRITERS[Format.CSV](readings[:20])
     with tempfile.TemporaryDirectory() as workspace:
         for stream in ("readings", "small"):

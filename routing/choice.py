@@ -17,7 +17,7 @@ from routing.downgrades import with_downgrades
 from routing.plan import Plan
 from routing.problem import Problem
 from routing.scenario import Scenario
-from routing.solver import EFFORT, QUICK, solve
+from routing.solver import EFFORT, QUICK, remedy_for_failure, solve
 
 _REWEIGHTINGS = 8
 _FIRST_FACTOR = 100  # on the weight of a stream that breaks a limit. Each later factor is the root of the one before
@@ -141,9 +141,14 @@ def _pulls(plan: Plan) -> Floats:
 
 
 def _reason(scenario: Scenario, breach: _Breach) -> str:
+    remedy = "Raise the limit, or add workers."
+    if breach.limit == "max_failure":
+        problem = Problem.of(scenario)
+        least = problem.least_failure if breach.stream is None else float(problem.failure[breach.stream].min())
+        remedy = remedy_for_failure(breach.allowed, least)
     whose = "" if breach.stream is None else f' of the stream "{scenario.streams[breach.stream].name}"'
     unit = "" if breach.limit == "max_failure" else " s"
     return (
         f"{breach.limit}{whose} is {breach.allowed:g}{unit}, but the nearest plan reaches {breach.reached:.4g}{unit}. "
-        "Raise the limit, or add workers."
+        f"{remedy}"
     )

@@ -118,7 +118,7 @@ def _tightened(scenario: Scenario) -> Scenario:
         stream.model_copy(update=inside(stream.limits, least))
         for stream, least in zip(scenario.streams, least_failures.tolist(), strict=True)
     ]
-    overall = inside(scenario.limits, float(problem.mix @ least_failures))
+    overall = inside(scenario.limits, problem.least_failure)
     return scenario.model_copy(update={"streams": streams, **overall})
 
 
@@ -150,6 +150,11 @@ def _pinned_plan(scenario: Scenario, lanes: dict[str, str], p: dict[str, float])
         return _solve_relaxing(scenario)
     for_every_stream = np.tile(shares / total, (len(scenario.streams), 1))
     plan = Plan.with_shares(scenario, np.ones(len(servers), np.int64), for_every_stream)
+    if unstaffed := [lane for lane, share in p.items() if share and lane != DISCARD and lane not in staffing]:
+        cause = (
+            f"p gives a share to {' and '.join(unstaffed)}, but each worker runs one lane, and none is left for that"
+        )
+        return replace(plan, reason=f"{cause}. The other lanes get its share. Add workers, or change p.")
     if math.isinf(plan.figures.cost):
         return replace(plan, reason="unstable: the pinned p overloads a worker. Change p, or remove it.")
     return plan

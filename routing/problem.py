@@ -72,6 +72,11 @@ class Problem:
             delay=scenario.delay,
         )
 
+    @property
+    def least_failure(self) -> float:
+        """The F if every stream always got its best lane."""
+        return float(self.mix @ self.failure.min(axis=1))
+
     def grouped(self, groups: Ints, counts: Ints) -> Self:
         """The problem with `counts` servers like each of these groups."""
         return replace(

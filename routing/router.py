@@ -258,6 +258,10 @@ class Router:
             for name, estimates in self.estimates.items()
         }
 
+    def probe_demand(self, now: float) -> dict[str, float]:
+        """Return the part of each stream's `demand` that its probes make."""
+        return {name: estimates.probe_work.rate(now) for name, estimates in self.estimates.items()}
+
     def scenario(self, demand: Mapping[str, float]) -> Scenario:
         """The current estimates as a scenario of lanes, with the workers' backlog added to the demand.
 

@@ -237,6 +237,12 @@ def _reason(plan: Plan, rank: _Rank, staffing: Mapping[str, int] | None, effort:
         )
     only_quality = {"beta": 1e6 * float(plan.problem.mean.max()), "max_failure": None}
     least = solve(scenario.model_copy(update=only_quality), staffing, effort).figures.failure
-    return (
-        f"max_failure is {max_failure:g}, but the least that can be reached is {least:.4g}. Raise it, or add workers."
-    )
+    remedy = remedy_for_failure(max_failure or 0.0, plan.problem.least_failure)
+    return f"max_failure is {max_failure:g}, but the least that can be reached is {least:.4g}. {remedy}"
+
+
+def remedy_for_failure(allowed: float, least_of_any_lane: float) -> str:
+    """Return what to do about a limit on F that a plan breaks."""
+    if allowed < least_of_any_lane:
+        return f"No lane leaves less than {least_of_any_lane:.4g}, so more workers would not help. Raise the limit."
+    return "Raise the limit, or add workers."

@@ -59,7 +59,7 @@ def shared():
 @pytest.fixture(scope="session")
 def fleet():
     """Synthetic readings without faults: the first 6,000 rows are the sample."""
-    return synthetic_fleet(hours=4000)
+    return synthetic_fleet(steps=4000)
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,7 @@ from cleanlane.labels.label import Labels, Verdict
 _BY_DOUBT = ("drift", "out_of_step", "offset", "noisy", "attenuated", "intermittent", "gain", "out_of_range", "probe")
 _ALIKE_IN_A_ROUND = 2  # so many verdicts on one kind of alarm are enough for `tune` to learn from
 _SETTLED_SHARE = 0.5  # of an episode's time
+_ROUNDING = 1e-3  # seconds by which a verdict's time may have been rounded
 
 
 class Doubt(NamedTuple):
@@ -24,15 +25,15 @@ class Doubt(NamedTuple):
     fault: str
 
 
-def is_settled(episode: Doubt, labels: Labels) -> bool:
-    """Whether a verdict covers most of it, or a recalibration its start."""
+def settling_verdict(episode: Doubt, labels: Labels) -> Verdict | None:
+    """Return the verdict that covers an episode's start or most of its time. So it stays settled when it grows."""
     for label in labels.bearing_on([episode.key], episode.start, episode.end):
         if label.is_about(episode.key, episode.column):
             overlap = min(label.end, episode.end) - max(label.start, episode.start)
-            is_its_cause = label.verdict is Verdict.RECALIBRATED and overlap >= 0
-            if is_its_cause or overlap >= _SETTLED_SHARE * (episode.end - episode.start):
-                return True
-    return False
+            is_at_its_start = label.start <= episode.start + _ROUNDING or label.verdict is Verdict.RECALIBRATED
+            if overlap >= (0 if is_at_its_start else _SETTLED_SHARE * (episode.end - episode.start)):
+                return label.verdict
+    return None
 
 
 def least_sure_first(episodes: Iterable[Doubt]) -> list[Doubt]:

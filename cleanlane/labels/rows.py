@@ -127,6 +127,14 @@ def _check_agreement(entries: Sequence[Entry]) -> None:
                 if overlaps and disagrees and other.label.is_about(label.key, label.column):
                     raise InputError(
                         f'{entry.row.place} says "{label.verdict}" of a time for which {other.row.place} says '
-                        f'"{other.label.verdict}". Shorten or remove one of them.'
+                        f'"{other.label.verdict}". Shorten or remove one of them. '
+                        f"They are {_in_words(entry.row)}, and {_in_words(other.row)}."
                     )
         open_by_key[label.key].append(entry)
+
+
+def _in_words(row: LabelRow) -> str:
+    subject = (
+        f"{quoted(row.column) if row.column else 'all columns'} of {quoted(row.key) if row.key else 'all sensors'}"
+    )
+    return f'"{row.verdict}" on {subject} from {row.start or "the start"} until {row.end or "further notice"}'

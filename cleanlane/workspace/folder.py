@@ -293,6 +293,22 @@ def set_flags(path: Path, stream: str, *, are_on: bool) -> None:
         write_settings(path, tomlkit.dumps(document))
 
 
+def set_ignored(path: Path, stream: str, column: str, fault: str, *, is_ignored: bool) -> None:
+    """Add a fault to a column's setting `ignore`, or remove it. Nothing is written unless the workspace then opens."""
+    document = tomlkit.parse(_read_text(path))
+    columns = document.setdefault("streams", {})[stream].setdefault("columns", tomlkit.table())
+    settings = columns.setdefault(column, tomlkit.inline_table())
+    faults = [other for other in settings.pop("ignore", ()) if other != fault] + [fault] * is_ignored
+    if faults:
+        settings["ignore"] = faults
+    try:
+        open_workspace(path, text := tomlkit.dumps(document))
+    except WorkspaceError as error:
+        raise InputError(str(error)) from None
+    with _writing(path):
+        write_settings(path, text)
+
+
 def write_settings(path: Path, text: str) -> None:
     """Replace `cleanlane.toml` in one step."""
     replace_file(path / SETTINGS_FILE, text.encode())

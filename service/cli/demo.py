@@ -31,9 +31,9 @@ from simulation.trace import Timing
 
 _WORKERS = 2
 _TUNING_SECONDS = 12
-_SAMPLE_HOURS = 3000
-_LIVE_HOURS = 12_500
-_DISTINCT_BATCHES = 100  # these are sent over and over, each time with later times
+_SAMPLE_MINUTES = 3000
+_LIVE_MINUTES = 11_500  # just under eight days
+_DISTINCT_BATCHES = 92  # these are sent over and over, each time with later times
 _WAVE_SECONDS = 40  # for the load to rise and fall once
 _LEAST_LOAD = 0.05  # this and the next: of what the workers can carry on thorough
 _WAVE_HEIGHT = 0.8
@@ -67,9 +67,9 @@ def demo(
 
 
 def _tune_and_make_batches(workspace: Path) -> list[SpoiledBatch]:
-    """Tune on the fleet's first hours, and return batches of its later hours with planted faults."""
-    fleet = synthetic_fleet(_SAMPLE_HOURS + _LIVE_HOURS)
-    sample_rows = SENSORS * _SAMPLE_HOURS
+    """Tune on the fleet's first days, and return batches of its later days with planted faults."""
+    fleet = synthetic_fleet(_SAMPLE_MINUTES + _LIVE_MINUTES, minutes=1)
+    sample_rows = SENSORS * _SAMPLE_MINUTES
     sample = fleet.take(np.arange(sample_rows))
     later = fleet.take(np.arange(sample_rows, len(fleet)))
     tuning = tune_into(workspace, sample, find_schema(sample, Hints()), Options(budget=_TUNING_SECONDS))
@@ -97,7 +97,9 @@ def _send_and_watch(client: Client, batches: Sequence[SpoiledBatch], seconds: fl
     total = 0
     was_bad = False
     with ThreadPoolExecutor(1) as pool:
-        sender = pool.submit(offer_load, client, endless_feed(batches, is_broken), ticks, latest.append)
+        most_batches = 1.1 * seconds * fmean(map(rate_at, np.linspace(0, seconds, 1000)))
+        feed = endless_feed(batches, is_broken, most_batches)
+        sender = pool.submit(offer_load, client, feed, ticks, latest.append)
         try:
             while not sender.done():
                 time.sleep(max(last_line + _LINE_SECONDS - time.time(), 0))

@@ -41,6 +41,7 @@ class Planning:
         self._dispatcher = dispatcher
         self._others_demands = others_demands
         self._own_demand: dict[str, float] = {}
+        self._probe_demand: dict[str, float] = {}
         self._planner = Planner()
         self._next_solve = 0.0
         self._last_solve_seconds = 0.0
@@ -53,6 +54,7 @@ class Planning:
         others = self._others_demands()
         with self._dispatcher.router() as router:
             self._own_demand = router.demand(now)
+            self._probe_demand = router.probe_demand(now)
             workers = sorted(router.backlogs)
             remote = set(router.remote)
             sharing = Sharing.of(self._own_demand, others, len(workers) - len(remote), len(remote))
@@ -61,6 +63,16 @@ class Planning:
         if workers and (now >= self._next_solve or set(workers) != set(router.assignment.lanes)):
             plan = self._solve(self.estimates, router.policy, workers, router.assignment)
             self._adopt(replace(plan, assignment=sharing.applied_to(plan.assignment, remote)))
+
+    @property
+    def without_probes(self) -> Scenario:
+        """The estimates with only the batches that users send, which is the load that they know."""
+        estimates = self.estimates
+        streams = [
+            stream.model_copy(update={"rate": max(stream.rate - self._probe_demand.get(stream.name, 0.0), 0.0)})
+            for stream in estimates.streams
+        ]
+        return estimates.model_copy(update={"streams": streams})
 
     def own_demand(self) -> dict[str, float]:
         """Return the batches a second that this server's streams bring, as of the last plan."""

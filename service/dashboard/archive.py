@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -44,17 +44,25 @@ class Archive:
                 transaction.execute("DELETE FROM segments WHERE number = ?", (number,))
                 self._bytes -= size
 
-    def of_sensor(self, stream: str, key: str) -> Segment | None:
-        """All that is kept of a sensor."""
+    def segments(self, stream: str, bucket: int) -> Iterator[tuple[int, Segment]]:
+        """Yield a bucket's segments with their numbers, the oldest first."""
         sql = (
             "SELECT number, readings, marks FROM segments"
             " WHERE stream = ? AND bucket = ? AND number > ? ORDER BY number LIMIT ?"
         )
-        found = []
         last = 0
-        while rows := self._database.query(sql, stream, bucket_of(key), last, _SEGMENTS_READ_AT_ONCE):
-            found += [Segment.decoded(*encoded).of_sensor(key) for _, *encoded in rows]
+        while rows := self._database.query(sql, stream, bucket, last, _SEGMENTS_READ_AT_ONCE):
+            yield from ((number, Segment.decoded(*encoded)) for number, *encoded in rows)
             last = rows[-1][0]
+
+    def segment(self, number: int) -> Segment | None:
+        """Return the segment of this number, if it is still kept."""
+        rows = self._database.query("SELECT readings, marks FROM segments WHERE number = ?", number)
+        return Segment.decoded(*rows[0]) if rows else None
+
+    def of_sensor(self, stream: str, key: str) -> Segment | None:
+        """All that is kept of a sensor."""
+        found = (segment.of_sensor(key) for _, segment in self.segments(stream, bucket_of(key)))
         own = [segment for segment in found if len(segment.readings)]
         return Segment.joined(own) if own else None
 

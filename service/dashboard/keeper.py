@@ -11,6 +11,8 @@ from service.dashboard.refusals import Refusals
 from service.dashboard.results import Result
 from service.dashboard.totals import Totals
 from service.events import Events
+from service.intake.schemas import Schemas
+from service.jobs.outcomes import Status
 from service.storage.database import Database
 from service.storage.unwatched import Watched
 from service.watchers.metrics import Metrics
@@ -20,11 +22,14 @@ from service.watchers.status import ServiceStatus
 class Keeper:
     """A watcher of the results. It also counts events, and stores those counts once a second."""
 
-    def __init__(self, status: ServiceStatus, database: Database, metrics: Metrics, events: Events) -> None:
+    def __init__(
+        self, status: ServiceStatus, schemas: Schemas, database: Database, metrics: Metrics, events: Events
+    ) -> None:
         self.totals = Totals(database)
         self.archive = Archive(database)
         self.refusals = Refusals(events)
         self._config = status.config
+        self._schemas = schemas
         self.database = database
         self._metrics = metrics
         self._recorder = Recorder(self.totals, status.dispatcher, status.planning, events)
@@ -36,6 +41,10 @@ class Keeper:
         for second, result in charted:
             if result.is_first:
                 flags[second].update(dict(zip(FLAG_WORDS, result.flag_counts().tolist(), strict=True)))
+        for logged, job, _, is_new in results:
+            _, passed_through = self._schemas.changed_columns(job)
+            if is_new and passed_through and logged.status is not Status.FAILED:
+                flags[int(logged.finished)]["unchecked"] += len(passed_through) * job.ticket.rows
         with self.database.write():
             for second, counts in flags.items():
                 self.totals.add(second, {f"flag:{flag}": count for flag, count in counts.items()})

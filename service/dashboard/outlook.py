@@ -63,6 +63,7 @@ def _work_out(scenario: Scenario) -> dict[str, Any]:
         "capacity": analysis.capacity(scenario),
         "curve": [{"beta": beta, "response_time": f.response_time, "failure": f.failure} for beta, f in curve],
         "always": always,
+        "planned_failure": best_plan(scenario, effort=QUICK).figures.failure,
         "advice": _advice(scenario, min(lane["failure"] for lane in always.values())),
         "other_dispatch": _other_dispatch(scenario),
     }
@@ -83,7 +84,9 @@ def _other_dispatch(scenario: Scenario) -> str:
 def _advice(scenario: Scenario, least_failure: float) -> str:
     now = best_plan(scenario, effort=QUICK)
     if now.feasible and now.figures.failure <= least_failure + _LEAST_GAIN:
-        return "There is time to give nearly every batch the best lane. The routing needs no change."
+        return "At this load the plan leaves hardly more error than the best lane alone, so it needs no change."
+    if scenario.max_failure is not None and scenario.max_failure < least_failure:
+        return f"No lane leaves less than {least_failure:.0%} of the planted error, so raise max_failure."
     more = best_plan(scenario.model_copy(update={"workers": (scenario.workers or 0) + 1}), effort=QUICK)
     if more.feasible and (not now.feasible or more.figures.failure < now.figures.failure - _LEAST_GAIN):
         return (

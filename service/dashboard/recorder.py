@@ -26,7 +26,7 @@ class Recorder:
         self._lock = threading.Lock()
         self._counts: defaultdict[str, float] = defaultdict(float)
         self._cleaned: defaultdict[tuple[str, str], int] = defaultdict(int)  # batches, by lane and stream
-        self._last_tick = time.time()
+        self._last_tick = 1 + max(totals.times_with("seconds", 1, most=1), default=time.time() - 1)
         events.completed.subscribe(self._note_completion)
         events.refused.subscribe(lambda _: self.count("refused"))
         events.set_aside.subscribe(lambda _: self.count("set_aside"))
@@ -45,9 +45,11 @@ class Recorder:
             self._cleaned = defaultdict(int)
         now = time.time()
         seconds = now - self._last_tick if 0 < now - self._last_tick < _LONGEST_TICK else 1
+        if now - self._last_tick >= _LONGEST_TICK:
+            counts[f"outage:{self._last_tick:.0f}"] = now - seconds - self._last_tick
         self._last_tick = now
 
-        estimates = self._planning.estimates
+        estimates = self._planning.without_probes
         queued = sum(load.jobs for load in self._dispatcher.loads().values())
         counts["seconds"] = seconds
         counts["planned"] = seconds * estimates.rate

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from cleanlane.arrays import Bytes, Ints
+from cleanlane.arrays import Bytes, Ints, Mask
 from cleanlane.faults import Flag
 from cleanlane.pipeline.changelog.changes import Changes
 from cleanlane.pipeline.changelog.long_tables import by_quantity
@@ -52,17 +52,26 @@ class Result:
         ours = {spelling: sent.get(name, name) for name, spelling in spelled.items()}
         return [ours.get(name, name) for name in self.changes.names]
 
+    @property
+    def is_unchecked(self) -> Mask:
+        """For each of its numbers, as [line, row], whether it has a value that was not judged."""
+        flags, lines = self._flags
+        is_unchecked = ~np.isnan(self.readings.as_sent)
+        is_unchecked[lines] = flags == Flag.UNCHECKED
+        return is_unchecked
+
     def flag_counts(self) -> Ints:
         """How many of its numbers came out with each `Flag`. Dropped rows and failed batches do not come out."""
         if self.status is Status.FAILED:
             return np.zeros(len(Flag), dtype=np.int64)
-        flags, lines = self._flags()
+        flags, lines = self._flags
         if self.readings.sources is None and not self.changes.remarks:
             return np.bincount(flags.ravel(), minlength=len(Flag))
         comes_out = self.readings.table_rows[lines] >= 0
         comes_out[:, self.changes.dropped] = False
         return np.bincount(flags[comes_out], minlength=len(Flag))
 
+    @cached_property
     def _flags(self) -> tuple[Bytes, list[int]]:
         """[column, row] for the numbers that are cleaned, and their lines."""
         changes = self.changes

@@ -1,30 +1,36 @@
 """What the dashboard shows of the labels: the episodes that await a verdict, and the verdicts on one sensor."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from typing import Any
 
-from cleanlane.labels.label import FOREVER
-from cleanlane.labels.review import Doubt, is_settled, least_sure_first
+from cleanlane.labels.label import FOREVER, Labels
+from cleanlane.labels.review import Doubt, least_sure_first, settling_verdict
 from cleanlane.labels.rows import unknown_sensors
+from cleanlane.schema.model import Schema
 from cleanlane.workspace.state import TunedStream
 from service.fleet.fleet import Fleet
 from service.settings.labels import LiveLabels
 
 _MOST_CONSIDERED = 5000  # episodes of one stream
 _MOST_OFFERED = 50
-_BEFORE_THE_RECOVERY = 1e-3  # seconds. An episode ends at its first good reading, which a verdict must leave out
 
 
-def review_queue(fleet: Fleet, labels: LiveLabels, streams: Iterable[str]) -> dict[str, Any]:
-    """The first of the episodes that no verdict has settled, and their number."""
+def verdict_on(episode: Doubt, labels: Labels, schema: Schema) -> str | None:
+    """Return what the user has said of an episode: a verdict, or "normal" if the settings ignore its fault."""
+    columns = [column for column in schema.numbers if column.name == episode.column]
+    own = [one for one in schema.sensors_by_key.get(episode.key, ()) if one.column == episode.column]
+    if any(episode.fault in one.ignore for one in columns) or any(episode.fault in one.ignore for one in own):
+        return "normal"
+    return (verdict := settling_verdict(episode, labels)) and verdict.value
+
+
+def review_queue(fleet: Fleet, labels: LiveLabels, streams: Mapping[str, TunedStream]) -> dict[str, Any]:
+    """Return the first of the episodes that no verdict has settled, and their number."""
     doubts = []
-    for stream in streams:
-        own_labels = labels.of(stream)
-        for key, column, (start, end, state, fault) in fleet.store.alarms(stream, _MOST_CONSIDERED):
-            last = fleet.last_seen(stream, key) if end is None else end - _BEFORE_THE_RECOVERY
-            doubt = Doubt(stream, key, column, start, max(last or start, start), state, fault or "other")
-            if not is_settled(doubt, own_labels):
-                doubts.append(doubt)
+    for name, stream in streams.items():
+        own_labels = labels.of(name)
+        found = (fleet.as_doubt(name, *alarm) for alarm in fleet.store.alarms(name, _MOST_CONSIDERED))
+        doubts += [doubt for doubt in found if not verdict_on(doubt, own_labels, stream.schema)]
     return {"count": len(doubts), "episodes": [doubt._asdict() for doubt in least_sure_first(doubts)[:_MOST_OFFERED]]}
 
 

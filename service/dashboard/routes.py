@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from importlib.util import find_spec
@@ -17,12 +18,11 @@ from service.control.dispatch import WorkerLoad
 from service.dashboard import timeline
 from service.dashboard.keeper import Keeper
 from service.dashboard.outlook import Outlook
-from service.dashboard.review import review_queue, unknown_in, verdicts_on
-from service.dashboard.trace import columns_in, trace_of
-from service.dashboard.whatif import what_if
+from service.dashboard.review import review_queue, unknown_in, verdict_on, verdicts_on
+from service.dashboard.trace import columns_in, evidence_of, trace_of
+from service.dashboard.whatif import Supposition, what_if
 from service.fleet.fleet import Fleet
 from service.fleet.listing import Filter
-from service.fleet.states import BROKEN
 from service.intake.schemas import Schemas
 from service.learning.learner import Learner
 from service.settings.labels import LiveLabels
@@ -32,7 +32,7 @@ from service.watchers.status import ServiceStatus
 
 _STATIC = Path(__file__).with_name("static")
 _BUSY_SECONDS = 5
-_WORST_SENSORS = 5
+_MOST_ENTRIES = 100  # on a page of the work list
 _MOST_COLUMNS = 10
 _DEAD_LETTERS = 50
 # Nothing is loaded from elsewhere and no inline script runs, whatever text gets into the page.
@@ -65,6 +65,7 @@ class Dashboard:
     keeper: Keeper
     letters: DeadLetters
     labels: LiveLabels
+    compare_lanes: Callable[[str], dict[str, Any]]  # on a stream's latest batches
     outlook: Outlook = field(default_factory=Outlook)
     libraries: dict[str, Path] = field(default_factory=_libraries)
 
@@ -78,6 +79,9 @@ class Dashboard:
         add("/dashboard/status", self._status)
         add("/dashboard/state", self._overview)
         add("/dashboard/sensor", self._sensor)
+        add("/dashboard/work", self._work_list)
+        add("/dashboard/evidence", self._evidence)
+        add("/dashboard/lanes", self._lanes)
         add("/dashboard/review", self._review)
         add("/dashboard/dead", self._dead)
         add("/dashboard/what-if", self._what_if)
@@ -122,7 +126,7 @@ class Dashboard:
         )
 
     def _overview(self, span: int | None = None) -> Response:
-        estimates = self.status.planning.estimates
+        estimates = self.status.planning.without_probes
         plan = self.status.planning.plan
         streams = self.status.config.workspace.streams
         totals = self.keeper.totals
@@ -141,7 +145,6 @@ class Dashboard:
                 "history": timeline.history(totals, pace, now, span),
                 "backlog": sum(worker["queued"] for worker in workers)
                 + round(sum(self.status.dispatcher.lags().values())),
-                "worst": self.fleet.find(Filter(states=BROKEN), 0, _WORST_SENSORS).sensors,
                 "repairs": self.keeper.archive.most_repaired(_MOST_COLUMNS),
                 "refusals": self.keeper.refusals.latest(),
                 "workers": workers,
@@ -157,16 +160,41 @@ class Dashboard:
         segment = self.keeper.archive.of_sensor(stream, key)
         columns = list(dict.fromkeys([*(state.column for state in states), *(columns_in(segment) if segment else ())]))
         column = next(iter(columns), "") if column is None else column
+        labels, schema = self.labels.of(stream), self.status.config.workspace.stream(stream).schema
+        episodes = [
+            episode._asdict()
+            | {"verdict": verdict_on(self.fleet.as_doubt(stream, key, column, episode), labels, schema)}
+            for episode in self.fleet.store.episodes(stream, key, column)
+        ]
         return _json(
             {
                 "states": states,
                 "columns": sorted(columns),
                 "column": column,
-                "episodes": [episode._asdict() for episode in self.fleet.store.episodes(stream, key, column)],
+                "episodes": episodes,
                 "verdicts": verdicts_on(self.labels, stream, key, column),
                 "trace": trace_of(segment, column, start, end) if segment and column in columns else None,
             }
         )
+
+    def _work_list(
+        self,
+        offset: Annotated[int, Query(ge=0, le=10**9)] = 0,
+        limit: Annotated[int, Query(ge=1, le=_MOST_ENTRIES)] = 20,
+    ) -> Response:
+        return _json(self.fleet.work_list(offset, limit))
+
+    def _evidence(self, stream: str, key: str = "", column: str | None = None, since: Seconds = None) -> Response:
+        """Without a column, it shows the first that the sensor has."""
+        segment = self.keeper.archive.of_sensor(stream, key)
+        columns = columns_in(segment) if segment else []
+        column = next(iter(columns), "") if column is None else column
+        return _json(
+            evidence_of(segment, column, since) | {"column": column} if segment and column in columns else None
+        )
+
+    def _lanes(self, stream: str) -> Response:
+        return _json(self.compare_lanes(stream))
 
     def _review(self) -> Response:
         return _json(review_queue(self.fleet, self.labels, self.status.config.workspace.streams))
@@ -179,11 +207,13 @@ class Dashboard:
         self,
         beta: Annotated[float, Query(ge=0, le=1e12)],
         rate: Annotated[float, Query(ge=0, le=1e9)],
-        workers: Annotated[int, Query(ge=1, le=10_000)],
+        workers: Annotated[int, Query(ge=1, le=1024)],
+        within: Annotated[float | None, Query(gt=0, le=1e6)] = None,
     ) -> Response:
         with self.status.dispatcher.router() as router:
             policy = router.policy
-        return _json(what_if(self.status.planning.estimates, policy, self.status.config.workspace, beta, rate, workers))
+        present, local = self.status.planning.without_probes, len(self.status.pool.names)
+        return _json(what_if(present, policy, self.status.config, Supposition(rate, workers, beta, within), local))
 
 
 def _only_flags(schema: Schema) -> bool:

@@ -22,8 +22,9 @@ from service.fleet.stream import times_of
 from service.jobs.outcomes import Status
 
 VALUE = "value:"  # before the name of a column of numbers
+UNCHECKED = "unchecked:"  # the same for its cells that were not judged. A segment with none lacks this column
 WHOLE_ROW = ""  # as the column of a mark
-_BUCKETS = 16
+BUCKETS = 16
 _MARKS = pa.schema(
     {
         "key": pa.string(),
@@ -86,7 +87,7 @@ class Segment(NamedTuple):
 
 def bucket_of(key: str) -> int:
     """A sensor's readings are all in one bucket, so that its chart reads only that."""
-    return zlib.crc32(key.encode()) % _BUCKETS
+    return zlib.crc32(key.encode()) % BUCKETS
 
 
 def segments_of(results: Sequence[Result], first_serial: int) -> Iterator[tuple[int, Segment]]:
@@ -96,13 +97,17 @@ def segments_of(results: Sequence[Result], first_serial: int) -> Iterator[tuple[
     key_of_row = np.concatenate([one.readings.key_of_row + at for one, at in zip(results, first_keys, strict=False)])
     first_rows = list(accumulate((len(result.readings) for result in results), initial=0))
     values = np.concatenate([result.readings.as_sent for result in results], axis=1)
+    is_absent = np.concatenate([result.readings.table_rows < 0 for result in results], axis=1)
+    is_unchecked = np.concatenate([result.is_unchecked for result in results], axis=1)
+    names = [column.name for column in results[0].schema.numbers]
     readings = pa.table(
         {
             "key": pa.array(keys, pa.string()).take(key_of_row),
             "serial": first_serial + np.arange(len(key_of_row)),
             "time": np.concatenate([times_of(result.readings, result.received) for result in results]),
             "fate": _fates(results, first_rows),
-            **{VALUE + column.name: line for column, line in zip(results[0].schema.numbers, values, strict=True)},
+            **{VALUE + name: pa.array(values[line], mask=is_absent[line]) for line, name in enumerate(names)},
+            **{UNCHECKED + name: is_unchecked[line] for line, name in enumerate(names) if is_unchecked[line].any()},
         }
     )
     row_of_mark, fields = _marks(results, first_rows)

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from statistics import median
@@ -62,7 +63,10 @@ def pace_of(totals: Totals) -> Pace:
 
 
 def present(totals: Totals, pace: Pace, now: float) -> dict[str, Any]:
-    """What the tiles show. `figures` are of the last few seconds or batches, and None if batches have stopped."""
+    """What the tiles show. `figures` are of the last few seconds or batches, and None if batches have stopped.
+
+    `last_figures` are then those of the last batches that there were.
+    """
     last_batch = pace.times[-1] if pace.times else None
     patience = _GAPS_TO_A_STOP * (pace.gap or _UNKNOWN_GAP) + pace.step
     figures = None
@@ -80,6 +84,7 @@ def present(totals: Totals, pace: Pace, now: float) -> dict[str, Any]:
     lately = totals.since(1, now - _REFUSALS_SECONDS)
     return {
         "figures": figures,
+        "last_figures": figures or (_figures(now, totals.since(pace.step, pace.times[0])) if pace.times else None),
         "rate": rate,
         "seconds": now - start,
         "quiet_seconds": last_batch and now - last_batch,
@@ -102,10 +107,19 @@ def history(totals: Totals, pace: Pace, now: float, span: int | None) -> dict[st
         covered / _MOST_POINTS, min(_BATCHES_IN_A_POINT * pace.gap if pace.gap > step else 0, span / _FEWEST_POINTS)
     )
     width = step * max(math.ceil(width / step), 1)
-    outages = [(one + step, other) for one, other in pairwise(running) if other - one > max(step, _SHORTEST_OUTAGE)]
     groups = totals.grouped(step, running[0], width)
+    outages = _outages(groups.values(), running, step)
     points = [_figures(_middle(start, width, running, outages), sums) for start, sums in sorted(groups.items())]
     return {"span": span, "width": width, "points": points, "outages": outages}
+
+
+def _outages(groups: Iterable[Counter[str]], running: list[int], step: int) -> list[tuple[int, int]]:
+    """Return the outages that were recorded, to the second, and any other whole steps in which nothing was counted."""
+    lengths = {int(start): int(length) for sums in groups for start, length in _under("outage:", sums).items()}
+    outages = [(max(start, running[0]), start + length) for start, length in lengths.items()]
+    gaps = [(one + step, other) for one, other in pairwise(running) if other - one > max(step, _SHORTEST_OUTAGE)]
+    outages += [gap for gap in gaps if not any(start < gap[1] and gap[0] < end for start, end in outages)]
+    return sorted((start, end) for start, end in outages if start < end)
 
 
 def _middle(start: int, width: int, running: list[int], outages: list[tuple[int, int]]) -> float:

@@ -12,10 +12,12 @@ from cleanlane.faults import FLAG_WORDS, Flag
 from service.dashboard.segments import VALUE, WHOLE_ROW, Fate, Segment
 
 _MOST_GROUPS = 600  # each is drawn by its extremes
+_GROUPS_OF_EVIDENCE = 80
+_SOUND_READINGS_SHOWN = 100  # at least, before a fault
 _MOST_MARKS = 400  # of one flag
 _LISTED_MARKS = 100
 _EARLY_SHARE = 0.02  # of the readings, which may have a clock that is far behind
-_FATES_IN_WORDS = {
+FATES_IN_WORDS = {
     Fate.DISCARDED: ("uncleaned", "its batch was passed on raw, under overload"),
     Fate.FAILED: ("failed", "its batch could not be cleaned, and is a dead letter"),
 }
@@ -63,7 +65,7 @@ def trace_of(segment: Segment, column: str, start: float | None, end: float | No
     cleaned[row_of_mark[is_applied]] = marks["new"].to_numpy()[is_applied]
 
     # A row that was not cleaned has no entry in a log, and gets a mark all the same. Its position is -1.
-    uncleaned = np.flatnonzero(np.isin(shown.fate, list(_FATES_IN_WORDS)))
+    uncleaned = np.flatnonzero(np.isin(shown.fate, list(FATES_IN_WORDS)))
     marked = np.concatenate([row_of_mark, uncleaned])
     positions = np.concatenate([np.arange(len(marks)), np.full(len(uncleaned), -1)])
     flags = np.concatenate([marks["flag"].to_numpy(), np.full(len(uncleaned), Flag.UNCHECKED)])
@@ -92,6 +94,15 @@ def trace_of(segment: Segment, column: str, start: float | None, end: float | No
     }
 
 
+def evidence_of(segment: Segment, column: str, since: float | None) -> dict[str, Any]:
+    """Return the raw values of a small plot: those since a fault began, and as long a time before that."""
+    rows = _rows_of(segment.readings, column)
+    first_faulty = len(rows.time) if since is None else int(rows.time.searchsorted(since))
+    shown = rows.at(slice(max(first_faulty - max(len(rows.time) - first_faulty, _SOUND_READINGS_SHOWN), 0), None))
+    drawn = _extremes(shown.raw, most_groups=_GROUPS_OF_EVIDENCE)
+    return {"time": shown.time[drawn].tolist(), "raw": shown.raw[drawn].tolist()}
+
+
 def _rows_of(readings: pa.Table, column: str) -> _Rows:
     """A reading that was cleaned twice, for a revision or after a crash, counts once. The later result stands."""
     is_number = VALUE + column in readings.column_names
@@ -107,10 +118,10 @@ def _rows_of(readings: pa.Table, column: str) -> _Rows:
     return rows.at(kept[np.argsort(rows.time[kept], kind="stable")])
 
 
-def _extremes(*lines: Floats) -> Ints:
+def _extremes(*lines: Floats, most_groups: int = _MOST_GROUPS) -> Ints:
     """The rows to draw: the ends, and in each group of neighbours the lowest and the highest of each line."""
     count = len(lines[0])
-    size = math.ceil(count / _MOST_GROUPS)
+    size = math.ceil(count / most_groups)
     if size <= 2 * len(lines):
         return np.arange(count)
     firsts = np.arange(0, count, size)
@@ -133,8 +144,8 @@ def _spread_out(times: Floats, flags: Ints) -> Ints:
 def _mark(rows: _Rows, cleaned: Floats, row: int, entry: dict[str, Any]) -> dict[str, Any]:
     raw: float | str = float(rows.raw[row])
     result: float | str | None = float(cleaned[row])
-    if rows.fate[row] in _FATES_IN_WORDS:
-        flag, reason = _FATES_IN_WORDS[rows.fate[row]]
+    if rows.fate[row] in FATES_IN_WORDS:
+        flag, reason = FATES_IN_WORDS[rows.fate[row]]
         result = raw if rows.fate[row] == Fate.DISCARDED else None
     else:
         flag = "dropped" if rows.fate[row] == Fate.DROPPED else FLAG_WORDS[entry["flag"]]

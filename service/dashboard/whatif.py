@@ -1,38 +1,61 @@
 """The plan under other conditions, and how to bring them about."""
 
 import os
+import tomllib
 from collections import Counter
-from typing import Any
+from typing import Any, NamedTuple
 
-from cleanlane.workspace.folder import Workspace
 from routing.assignment import Assignment
 from routing.choice import best_plan
 from routing.plan import Plan
 from routing.planner import Planner, Policy
 from routing.scenario import DISCARD, Scenario
 from routing.solver import QUICK
+from service.settings.live import LiveConfig
+
+_BETA_FOR_QUALITY = 1000.0  # so large that only a limit holds the plan back from the best lane
 
 
-def what_if(
-    present: Scenario, policy: Policy, workspace: Workspace, beta: float, rate: float, workers: int
-) -> dict[str, Any]:
-    """Workers that are pinned stay so."""
-    scenario = present.at_rate(rate).model_copy(update={"beta": beta, "workers": workers})
-    if policy.lanes or policy.p:
-        decision = Planner().decide(scenario, policy, list(map(str, range(workers))), Assignment(), now=0)
-        plan = decision.plan
-        shares = _shares(plan, decision.assignment.lanes)
-    else:
+class Supposition(NamedTuple):
+    """What a user has asked about."""
+
+    rate: float  # batches a second
+    workers: int
+    beta: float
+    within: float | None  # seconds of mean response time. If it is given, the best quality within it is wanted
+
+
+def what_if(present: Scenario, policy: Policy, config: LiveConfig, asked: Supposition, local: int) -> dict[str, Any]:
+    """Return the plan for a supposition, and the edits that bring it about. `local` counts this server's workers."""
+    aim = {"beta": asked.beta}
+    if asked.within is not None:
+        aim = {"beta": _BETA_FOR_QUALITY, "max_mean_response_time": asked.within}
+    plan, shares = _solved(present.at_rate(asked.rate).model_copy(update={"workers": asked.workers, **aim}), policy)
+    edits = {key: value for key, value in aim.items() if value != getattr(present, key)}
+    remarks = []
+    if edits and (policy.p or len(set(policy.lanes)) == 1):
+        remarks.append("The lanes are pinned, so this aim changes nothing until you remove --lane, lanes and p.")
+        edits = {}
+    if edits and not plan.feasible:
+        edits = {}
+    remote = (present.workers or 0) - local
+    if asked.workers < max(remote, 1):
+        remarks.append("Stop some of the workers on other machines.")
+    elif asked.workers != present.workers:
+        remarks.append(f"Start serve again with --workers {asked.workers - max(remote, 0)}.")
+    if overridden := [name for key in edits if (name := f"CLEANLANE_ROUTING_{key}".upper()) in os.environ]:
+        remarks.append(f"Unset {' and '.join(overridden)} and restart, since a variable overrides the file.")
+    return {"plan": plan.to_json(), "shares": shares, "toml": _edit(config.workspace.text, edits), "remarks": remarks}
+
+
+def _solved(scenario: Scenario, policy: Policy) -> tuple[Plan, dict[str, float]]:
+    """Return the plan, and each lane's share. Workers that are pinned stay so."""
+    if not (policy.lanes or policy.p):
         plan = best_plan(scenario, effort=QUICK)
-        shares = _shares(plan, {})
-    edits = []
-    if beta != present.beta:
-        edits.append(_edit(workspace, "routing", "beta", f"{beta:g}"))
-    if workers != present.workers:
-        edits.append(
-            _edit(workspace, "service", "workers", f"{workers}  # at the next start, unless --workers is given")
-        )
-    return {"plan": plan.to_json(), "shares": shares, "toml": "\n\n".join(edits)}
+        return plan, _shares(plan, {})
+    workers = list(map(str, range(scenario.workers or 1)))
+    decision = Planner().decide(scenario, policy, workers, Assignment(), now=0)
+    return decision.plan, _shares(decision.plan, decision.assignment.lanes)
 
 
 def _shares(plan: Plan, lanes: dict[str, str]) -> dict[str, float]:
@@ -44,14 +67,16 @@ def _shares(plan: Plan, lanes: dict[str, str]) -> dict[str, float]:
     return dict(shares)
 
 
-def _edit(workspace: Workspace, table: str, key: str, value: str) -> str:
-    """Lines of TOML, under a comment that says where they go in the file as it now is."""
-    variable = f"CLEANLANE_{table}_{key}".upper()
-    line = f"{key} = {value}"
-    if variable in os.environ:
-        return f"# {variable} overrides the file. Unset it, or change it and restart:\n# {variable}={value}"
-    if key in getattr(workspace.settings, table):
-        return f"# Under [{table}], in place of the line that sets {key}:\n{line}"
-    if table in workspace.settings.model_fields_set:
-        return f"# Just under [{table}]:\n{line}"
-    return f"# At the end of the file:\n[{table}]\n{line}"
+def _edit(text: str, edits: dict[str, float]) -> str:
+    """Return lines of TOML for [routing], under a comment that says where they go in the file as it now is."""
+    if not edits:
+        return ""
+    lines = "\n".join(f"{key} = {value:g}" for key, value in edits.items())
+    settings = tomllib.loads(text).get("routing", {})
+    if replaced := [key for key in edits if key in settings]:
+        return f"# Under [routing], in place of the line that sets {' and '.join(replaced)}:\n{lines}"
+    try:
+        tomllib.loads(f"{text}\n[routing]")
+    except tomllib.TOMLDecodeError:  # the file has that table already
+        return f"# Just under [routing]:\n{lines}"
+    return f"# At the end of the file:\n[routing]\n{lines}"

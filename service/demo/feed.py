@@ -1,5 +1,6 @@
 """The demo's traffic: the same batches over and over with ever later times, and a sensor that freezes for a while."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import count
@@ -40,11 +41,16 @@ class _Rows:
         return replace(self._batch, body=b"\n".join([self._header, *lines, b""]), truth=truth)
 
 
-def endless_feed(batches: Sequence[SpoiledBatch], is_broken: Callable[[], bool]) -> Iterator[SpoiledBatch]:
-    """`batches` follow each other in time. `is_broken` is asked for each one that is taken."""
+def endless_feed(batches: Sequence[SpoiledBatch], is_broken: Callable[[], bool], most: float) -> Iterator[SpoiledBatch]:
+    """Repeat `batches`, which follow each other in time. `is_broken` is asked for each one that is taken.
+
+    The times begin so long ago that the first `most` batches all lie in the past.
+    """
     all_rows = list(map(_Rows, batches))
-    days = np.ceil((all_rows[-1].times[-1] + _HOUR - all_rows[0].times[0]) / (24 * _HOUR))
+    days = np.ceil((all_rows[-1].times[-1] - all_rows[0].times[0]) / (24 * _HOUR))
     period = np.timedelta64(int(days), "D")  # whole days, so that the sun keeps its hour
+    first_day = np.datetime64("today") - math.ceil(most / len(batches)) * period
+    shift = first_day - all_rows[0].times[0].astype("datetime64[D]") - np.timedelta64(1, "D")
     for turn in count():
         for rows in all_rows:
-            yield rows.written(turn * period, is_broken())
+            yield rows.written(shift + turn * period, is_broken())

@@ -24,18 +24,18 @@ def dirty_sample(rows: int, skip: int) -> bytes:
     return write_delimited(dirty.take(np.arange(skip, skip + rows)))
 
 
-def synthetic_fleet(hours: int, sensors: int = SENSORS, seed: int = 0) -> ColumnTable:
-    """Hourly readings without faults, in time order. Weather and traffic drive several columns each."""
+def synthetic_fleet(steps: int, sensors: int = SENSORS, seed: int = 0, minutes: int = 60) -> ColumnTable:
+    """Return `steps` readings of each sensor, so many `minutes` apart. They are in time order, and have no faults."""
     rng = np.random.default_rng(seed)
-    hour = np.arange(hours)[:, None]
+    hour = np.arange(steps)[:, None] * minutes / 60
 
     def drift(memory: float, shared: bool = False) -> Floats:
         """An AR(1) process of variance 1, x[t] = memory · x[t − 1] + noise, for each sensor or one for all."""
-        noise = rng.normal(0, np.sqrt(1 - memory**2), (hours, 1 if shared else sensors))
+        noise = rng.normal(0, np.sqrt(1 - memory**2), (steps, 1 if shared else sensors))
         return lfilter([1], [1, -memory], noise, axis=0)
 
     def jitter(size: float) -> Floats:
-        return rng.normal(0, size, (hours, sensors))
+        return rng.normal(0, size, (steps, sensors))
 
     sun = np.sin(2 * np.pi * (hour - 9) / 24)  # highest at 15:00
     traffic = np.cos(4 * np.pi * (hour - 8) / 24)  # highest at 08:00 and 20:00
@@ -54,6 +54,6 @@ def synthetic_fleet(hours: int, sensors: int = SENSORS, seed: int = 0) -> Column
         "no2": np.exp(3.3 + 0.7 * smog + 0.2 * traffic + jitter(0.05)).round(1),
         "ozone": np.exp(3.9 - 0.5 * smog + 0.03 * (temperature - 12) + 0.2 * sun + jitter(0.04)).round(1),
     }
-    times = np.repeat(_START + np.arange(hours).astype("timedelta64[h]"), sensors).astype(str)
-    labels = {"time": pa.array(times), "sensor": pa.array([f"station-{n + 1}" for n in range(sensors)] * hours)}
+    times = np.repeat(_START + (minutes * np.arange(steps)).astype("timedelta64[m]"), sensors).astype(str)
+    labels = {"time": pa.array(times), "sensor": pa.array([f"station-{n + 1}" for n in range(sensors)] * steps)}
     return ColumnTable(labels | {name: pa.array(values.ravel()) for name, values in columns.items()})

@@ -13,14 +13,20 @@ import numpy as np
 from cleanlane.arrays import Ints, Mask
 from cleanlane.errors import quoted
 from cleanlane.io.cells.keys import listed_key
+from cleanlane.labels.review import Doubt
 from cleanlane.stream_names import input_of, is_no_tuning
 from service.errors import UnavailableError
+from service.fleet.judging import Judged, judged
 from service.fleet.listing import Filter, Selection, SensorHealth, count_cells
+from service.fleet.roster import Roster
 from service.fleet.sightings import Sightings
 from service.fleet.states import REPORTING, STATES, State, StateChange, iso_time
-from service.fleet.store import FleetStore
+from service.fleet.store import FleetStore, PastEpisode
 from service.fleet.stream import StreamSensors
+from service.fleet.work_list import Candidates, WorkList, work_list
+from service.intake.schemas import Schemas
 from service.jobs.records import Reason
+from service.settings.labels import LiveLabels
 from service.settings.live import LiveConfig
 from service.storage.unwatched import Watched
 
@@ -31,6 +37,7 @@ _PAGES_A_SECOND = 5
 _SILENCES_A_SECOND = 2000  # so that a whole fleet's outage does not stall the service
 _LINES_A_MINUTE = 120  # in the log
 _EXPIRY_SECONDS = 600
+_BEFORE_THE_RECOVERY = 1e-3  # seconds. An episode ends at its first good reading, which a verdict must leave out
 
 
 class Listing(NamedTuple):
@@ -54,7 +61,11 @@ class _Stream:
 class Fleet:
     """A watcher of the results. Any thread may use it."""
 
-    def __init__(self, config: LiveConfig, store: FleetStore, *, is_on_kafka: bool) -> None:
+    def __init__(
+        self, config: LiveConfig, labels: LiveLabels, schemas: Schemas, store: FleetStore, *, is_on_kafka: bool
+    ) -> None:
+        self._labels = labels
+        self._schemas = schemas
         self.store = store
         self.database = store.database
         self.trouble: str | None = None  # why its changes are not reaching Kafka
@@ -74,7 +85,7 @@ class Fleet:
         found: list[SensorHealth] = []
         total = 0
         with ExitStack() as stack:
-            selections = [Selection(stack.enter_context(self._settled(name)).sensors.roster, wanted) for name in names]
+            selections = [Selection(*stack.enter_context(self._judged(name)), wanted) for name in names]
             for state in STATES.values():
                 for selection in selections:
                     count = selection.count(state)
@@ -82,6 +93,29 @@ class Fleet:
                         found += selection.page(state, max(offset - total, 0), offset + limit - total)
                     total += count
         return Listing(found, total)
+
+    def work_list(self, offset: int, limit: int) -> WorkList:
+        """Return a page of the devices that need attention."""
+        with ExitStack() as stack:
+            names = sorted(self._config.workspace.streams)
+            streams = {name: Candidates(*stack.enter_context(self._judged(name))) for name in names}
+            return work_list(streams, offset, limit)
+
+    def every_episode(self, name: str, key: str | None) -> Iterator[tuple[str, str, PastEpisode]]:
+        """Return the key, the column and the episode, for one sensor or for all. A silence has the column ""."""
+        with self._settled(name):  # which ends the silences of those that have just reported
+            return self.store.every_episode(name, key)
+
+    def as_doubt(self, name: str, key: str, column: str, episode: PastEpisode) -> Doubt:
+        """Return an episode as verdicts see it, which is from its first doubted reading to its last."""
+        start, end, state, fault = episode
+        last = self.last_seen(name, key) if end is None else end - _BEFORE_THE_RECOVERY
+        return Doubt(name, key, column, start, max(last or start, start), state, fault or "other")
+
+    def columns(self, name: str) -> list[str]:
+        """Return every column that one of the stream's sensors has had."""
+        with self._settled(name) as stream:
+            return list(stream.sensors.roster.columns)
 
     def keys(self, name: str) -> set[str]:
         """Those of the stream's sensors."""
@@ -98,16 +132,16 @@ class Fleet:
         """Of each stream's cells, by state and fault."""
         counts = {}
         for name in self._config.workspace.streams:
-            with self._settled(name) as stream:
-                counts[name] = count_cells(stream.sensors.roster)
+            with self._judged(name) as (_, states):
+                counts[name] = count_cells(states)
         return counts
 
     def sensors_by_worst_state(self) -> Counter[str]:
         """How many sensors there are in all streams, each under the state of its worst column."""
         counts: Counter[str] = Counter()
         for name in self._config.workspace.streams:
-            with self._settled(name) as stream:
-                worst = stream.sensors.roster.states().max(axis=1, initial=State.ABSENT)
+            with self._judged(name) as (_, states):
+                worst = states.states().max(axis=1, initial=State.ABSENT)
             counts.update({word: int(np.count_nonzero(worst == state.value)) for word, state in STATES.items()})
         return counts
 
@@ -119,7 +153,8 @@ class Fleet:
                 if name in unheard:
                     stream.listening_since = time.time()
                 elif intervals := settings.silent_intervals:
-                    self._record(stream.sensors.find_silent(intervals, stream.listening_since, _SILENCES_A_SECOND))
+                    since, labels = stream.listening_since, self._labels.of(name)
+                    self._record(stream.sensors.find_silent(intervals, since, _SILENCES_A_SECOND, labels))
                 self._save(stream, _PAGES_A_SECOND)
         if time.monotonic() > self._next_expiry:
             self._next_expiry = time.monotonic() + min(_EXPIRY_SECONDS, settings.sensor_retention_seconds)
@@ -165,7 +200,8 @@ class Fleet:
             for result in results:
                 if result.logged.number not in own.noted and result.job.schema and self._is_news(result):
                     own.noted.add(result.logged.number)
-                    own.unstored += own.sensors.note_batch(result.job, result.job.schema)
+                    deleted, _ = self._schemas.changed_columns(result.job)
+                    own.unstored += own.sensors.note_batch(result.job, result.job.schema, deleted)
             with self.database.write():
                 self._record(own.unstored)
                 store_position()
@@ -200,6 +236,13 @@ class Fleet:
         with stream.lock:
             self._record(stream.sensors.settle())
             yield stream
+
+    @contextmanager
+    def _judged(self, name: str) -> Iterator[tuple[Roster, Judged]]:
+        """Give a settled stream's roster, with its states as the user's verdicts and settings leave them."""
+        labels, schema = self._labels.of(name), self._config.workspace.streams[name].schema
+        with self._settled(name) as stream:
+            yield stream.sensors.roster, judged(stream.sensors.roster, labels, schema)
 
     def _record(self, changes: Sequence[StateChange]) -> None:
         if not changes:

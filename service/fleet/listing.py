@@ -8,6 +8,7 @@ import numpy as np
 
 from cleanlane.arrays import Bytes, Ints
 from cleanlane.faults import FAULT_WORDS
+from service.fleet.judging import Judged
 from service.fleet.roster import Roster
 from service.fleet.states import STATES, State, iso_time
 
@@ -35,15 +36,17 @@ class Filter:
     states: Collection[str] = ()
     faults: Collection[str] = ()
     search: str = ""  # a part of the key or of the column's name
+    sees_past_silence: bool = False  # whether a silent sensor's columns count by the states that they had before
 
 
 class Selection:
     """The cells of a roster that a filter lets through. The roster must not change while this is in use."""
 
-    def __init__(self, roster: Roster, wanted: Filter) -> None:
+    def __init__(self, roster: Roster, judged: Judged, wanted: Filter) -> None:
         self._roster = roster
+        self._faults = judged.faults
         self._wanted = wanted
-        self._states = _states_under(roster, wanted)
+        self._states = _states_under(roster, judged, wanted)
 
     def count(self, state: State) -> int:
         """How many are in this state."""
@@ -74,7 +77,7 @@ class Selection:
 
     def _described(self, state: State, slot: int, line: int, since: float) -> SensorHealth:
         roster = self._roster
-        fault = 0 if state is State.SILENT else roster.cells["fault"][slot, line]
+        fault = 0 if state is State.SILENT else self._faults[slot, line]
         return SensorHealth(
             stream=roster.stream,
             key=roster.keys[slot] or None,
@@ -86,9 +89,9 @@ class Selection:
         )
 
 
-def _states_under(roster: Roster, wanted: Filter) -> Bytes:
+def _states_under(roster: Roster, judged: Judged, wanted: Filter) -> Bytes:
     """The cells' states, with ABSENT for those that the filter leaves out for their name or their fault."""
-    states = roster.states()
+    states = judged.own_states.copy() if wanted.sees_past_silence else judged.states()
     if wanted.key is not None:
         states[np.arange(len(states)) != roster.slots.get(wanted.key, -1)] = State.ABSENT
     if wanted.column is not None:
@@ -97,14 +100,14 @@ def _states_under(roster: Roster, wanted: Filter) -> Bytes:
         is_in_name = np.array([wanted.search.casefold() in column.casefold() for column in roster.columns], dtype=bool)
         states[~(roster.keys_with(wanted.search)[:, None] | is_in_name)] = State.ABSENT
     if wanted.faults:
-        has_fault = np.isin(roster.cells["fault"], [FAULT_WORDS.index(fault) for fault in wanted.faults])
+        has_fault = np.isin(judged.faults, [FAULT_WORDS.index(fault) for fault in wanted.faults])
         states[~has_fault | (states == State.SILENT)] = State.ABSENT
     return states
 
 
-def count_cells(roster: Roster) -> Counter[tuple[str, str]]:
+def count_cells(judged: Judged) -> Counter[tuple[str, str]]:
     """By state and fault. Each state is there at least with the fault "none"."""
-    states = roster.states()
+    states = judged.states()
     counts: Counter[tuple[str, str]] = Counter()
     for word, state in STATES.items():
         is_in_state = states == state.value
@@ -112,6 +115,6 @@ def count_cells(roster: Roster) -> Counter[tuple[str, str]]:
         if state in (State.GOOD, State.UNCHECKED, State.SILENT):
             counts[word, "none"] = int(np.count_nonzero(is_in_state))
         elif is_in_state.any():
-            faults, numbers = np.unique(roster.cells["fault"][is_in_state], return_counts=True)
+            faults, numbers = np.unique(judged.faults[is_in_state], return_counts=True)
             counts.update({(word, FAULT_WORDS[fault]): int(n) for fault, n in zip(faults, numbers, strict=True)})
     return counts

@@ -6,7 +6,7 @@ from itertools import compress
 
 import numpy as np
 
-from cleanlane.arrays import Bytes, Ints, Mask
+from cleanlane.arrays import Bytes, Floats, Ints, Mask
 from cleanlane.faults import FAULT_WORDS
 from service.fleet.sightings import SIGHTING, Arrival, Sightings, advanced
 from service.fleet.states import STATES, State, StateChange
@@ -59,13 +59,6 @@ class Roster:
         """[slot, line]."""
         return self._cells[: len(self.keys)]
 
-    def states(self) -> Bytes:
-        """The `State` that is listed for each cell. Silence covers all else."""
-        states = np.maximum(self.cells["plain"], self.cells["episode"])
-        silent = np.flatnonzero(self.sensors["is_silent"])
-        states[silent] = np.where(states[silent] == State.ABSENT, State.ABSENT, State.SILENT)
-        return states
-
     def by_key(self) -> Ints:
         """The slots in the order of their keys, which is the same on every server."""
         if len(self._by_key) < len(self.keys):
@@ -79,8 +72,8 @@ class Roster:
         folded = text.casefold()
         return np.array([folded in key for key in self._folded_keys], dtype=bool)
 
-    def note(self, arrivals: Sequence[Arrival], now: float) -> Ints:
-        """These batches have come, all with the same columns. Returns their sensors' slots."""
+    def note(self, arrivals: Sequence[Arrival], now: float) -> tuple[Ints, Floats]:
+        """Take in batches that have the same columns. Return their sensors' slots, and the first time of each."""
         slot_of_row = np.concatenate([self._claim(arrival.keys)[arrival.key_of_row] for arrival in arrivals])
         times = np.concatenate([arrival.times for arrival in arrivals])
         order = np.lexsort((times, slot_of_row))
@@ -95,7 +88,7 @@ class Roster:
             self._sensors[mark][slots] = True
         states = np.concatenate([arrival.states for arrival in arrivals], axis=1)
         self._set_plain_states(slots, arrivals[-1].columns, states[:, last_rows].T)
-        return slots
+        return slots, times[order[starts]]
 
     def sightings(self, slots: Ints) -> Sightings:
         """A copy of these sensors' sightings."""

@@ -1,5 +1,6 @@
 """The fleet in the data folder: sightings, each column's last change, past episodes, and changes still to be sent."""
 
+import math
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -30,6 +31,7 @@ FLEET = Layout(
     "Delete its fleet.sqlite. Only the list of sensors and their past episodes are lost.",
 )
 _LONGEST_OUTBOX = 500_000
+_EPISODES_READ_AT_ONCE = 500
 _OF_THE_COLUMN = 'stream = :stream AND key = :key AND "column" = :column'
 
 
@@ -79,6 +81,20 @@ class FleetStore:
         """Those of a column, and its sensor's silences."""
         sql = """SELECT start, "end", state, fault FROM episodes WHERE stream = ? AND key = ? AND "column" IN (?, '')"""
         return [PastEpisode(*row) for row in self.database.query(f"{sql} ORDER BY start", stream, key, column)]
+
+    def every_episode(self, stream: str, key: str | None) -> Iterator[tuple[str, str, PastEpisode]]:
+        """Yield the key, the column and the episode, for one sensor or for all. A silence has the column ""."""
+        sql = (
+            'SELECT key, "column", start, "end", state, fault FROM episodes WHERE stream = ?'
+            ' AND (key, "column", start) > (?, ?, ?) ORDER BY key, "column", start LIMIT ?'
+        )
+        last = key or "", "", -math.inf
+        while rows := self.database.query(sql, stream, *last, _EPISODES_READ_AT_ONCE):
+            for own_key, column, *episode in rows:
+                if key not in (None, own_key):
+                    return
+                yield own_key, column, PastEpisode(*episode)
+            last = rows[-1][:3]
 
     def alarms(self, stream: str, most: int) -> list[tuple[str, str, PastEpisode]]:
         """The key and the column of health's latest episodes, with each. The suspect come before the bad."""

@@ -2,19 +2,21 @@
 
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import groupby
 
 import numpy as np
 
 from cleanlane.arrays import Floats, Mask
-from cleanlane.faults import FAULT_WORDS, FLAG_WORDS, Flag
+from cleanlane.faults import FAULT_WORDS, FLAG_WORDS, Fault, Flag
 from cleanlane.health.episodes import SHORTEST_EPISODE, Episode, EpisodeTracker
 from cleanlane.health.verdicts import Verdicts
 from cleanlane.io.cells.keys import LONGEST_KEY, listed_key
+from cleanlane.labels.label import Labels
 from cleanlane.schema.model import Schema
 from cleanlane.schema.readings import Readings
+from service.fleet.judging import in_maintenance
 from service.fleet.roster import Roster
 from service.fleet.sightings import Arrival, are_silent
 from service.fleet.states import REPORTING, STATES, State, StateChange
@@ -38,16 +40,23 @@ class StreamSensors:
         self._last_change = 0.0
         self._started = time.time()
 
-    def note_batch(self, job: Job, schema: Schema) -> list[StateChange]:
-        """The episodes that the batch begins, changes or ends."""
+    def note_batch(self, job: Job, schema: Schema, deleted: Collection[str]) -> list[StateChange]:
+        """Return the changes of the episodes that a batch begins, changes or ends.
+
+        A column that its schema version has `deleted` is no longer one of its sensors', and so is not missing.
+        """
         readings = job.readings
         if readings is None or not len(readings):
             return []
         verdicts = job.context.episode_verdicts(readings, schema) if job.context else None
+        if verdicts and deleted:
+            verdicts = replace(verdicts, flag=verdicts.flag.copy(), fault=verdicts.fault.copy())
+            lines = [schema.lines[name] for name in deleted if name in schema.lines]
+            verdicts.flag[lines], verdicts.fault[lines] = Flag.GOOD, Fault.NONE
         if max(map(len, readings.keys)) > LONGEST_KEY:
             readings = replace(readings, keys=list(map(listed_key, readings.keys)))
         times = times_of(readings, job.ticket.received)
-        self._arrivals.append(_arrival_of(readings, times, verdicts, schema))
+        self._arrivals.append(_arrival_of(readings, times, verdicts, schema, deleted))
         if verdicts is None:
             return []
         if readings.times is None:
@@ -66,19 +75,20 @@ class StreamSensors:
         self._arrivals = []
         changes = []
         for _, alike in groupby(arrivals, lambda arrival: arrival.columns):
-            slots = self.roster.note(list(alike), time.time())
-            for slot in slots[self.roster.sensors["is_silent"][slots]].tolist():
-                changes.append(self._whole_sensor(slot, REPORTING))
+            slots, first_times = self.roster.note(list(alike), time.time())
+            is_back = self.roster.sensors["is_silent"][slots]
+            for slot, since in zip(slots[is_back].tolist(), first_times[is_back].tolist(), strict=True):
+                changes.append(self._whole_sensor(slot, REPORTING, since))
         return changes
 
-    def find_silent(self, intervals: float, listening_since: float, most: int) -> list[StateChange]:
-        """A change for each sensor that has newly fallen silent, up to so many."""
+    def find_silent(self, intervals: float, listening_since: float, most: int, labels: Labels) -> list[StateChange]:
+        """Return a change for each sensor that has newly fallen silent outside maintenance, up to so many."""
         sensors = self.roster.sensors
         if not len(sensors):
             return []
         grace = np.where(sensors["is_own"], 0, _GRACE_FOR_A_PEER)
         is_silent = are_silent(sensors["sighting"], intervals, time.time(), self._started, listening_since, grace)
-        slots = np.flatnonzero(is_silent & ~sensors["is_silent"])[:most]
+        slots = np.flatnonzero(is_silent & ~sensors["is_silent"] & ~in_maintenance(self.roster, labels))[:most]
         return [self._whole_sensor(slot, State.SILENT.word) for slot in slots.tolist()]
 
     def adopt(self, change: StateChange) -> bool:
@@ -132,12 +142,11 @@ class StreamSensors:
         )
         return list(filter(self._apply, changes))
 
-    def _whole_sensor(self, slot: int, state: str) -> StateChange:
+    def _whole_sensor(self, slot: int, state: str, since: float | None = None) -> StateChange:
         roster = self.roster
         last_seen = float(roster.sensors["sighting"]["last_seen"][slot])
-        change = StateChange(
-            roster.stream, roster.keys[slot], None, state, None, last_seen, last_seen, self._next_time()
-        )
+        since = last_seen if since is None else since
+        change = StateChange(roster.stream, roster.keys[slot], None, state, None, since, last_seen, self._next_time())
         self._apply(change)
         return change
 
@@ -173,8 +182,10 @@ def times_of(readings: Readings, received: float) -> Floats:
     return np.where(np.isfinite(readings.times), readings.times, received)
 
 
-def _arrival_of(readings: Readings, times: Floats, verdicts: Verdicts | None, schema: Schema) -> Arrival:
-    lines = [line for line, column in enumerate(schema.numbers) if column.clean]
+def _arrival_of(
+    readings: Readings, times: Floats, verdicts: Verdicts | None, schema: Schema, deleted: Collection[str]
+) -> Arrival:
+    lines = [line for line, column in enumerate(schema.numbers) if column.clean and column.name not in deleted]
     if verdicts is None:
         states = np.full((len(lines), len(readings)), State.UNCHECKED, np.uint8)
     else:

@@ -1,6 +1,8 @@
 """Who may ask: the bearer token, and the checks that keep other sites' pages in the user's browser out."""
 
+import hashlib
 import hmac
+import secrets
 import socket
 from collections.abc import Callable, Collection
 from contextlib import suppress
@@ -14,6 +16,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from cleanlane.errors import quoted
+from service.events import Events, Refusal
 from service.http.problems import problem
 from service.settings.secrets import TOKEN
 
@@ -26,20 +29,25 @@ _SIGN_IN_POLICY = (
 )
 _CHALLENGE = {"WWW-Authenticate": "Bearer"}
 _LONGEST_FORM = 4096
+_MOST_SESSIONS = 1000
+_NO_TOKEN = f'the token is missing or wrong. Send "Authorization: Bearer", or set {TOKEN}.'
 
 
 class Guard:
     """Middleware in front of every route but the probes.
 
     A browser cannot send a bearer token by itself, so it signs in once and gets a cookie. That cookie is not the
-    token, and only lets it read.
+    token, and only lets it read, until the user signs out or the service stops.
     """
 
-    def __init__(self, app: ASGIApp, token: str | None, allowed_hosts: Callable[[], Collection[str]]) -> None:
+    def __init__(
+        self, app: ASGIApp, token: str | None, allowed_hosts: Callable[[], Collection[str]], events: Events
+    ) -> None:
+        self._events = events
         self._app = app
         self._token = token
         self._allowed_hosts = allowed_hosts
-        self._cookie = hmac.new((token or "").encode(), b"dashboard", "sha256").hexdigest()
+        self._sessions: dict[str, None] = {}  # the cookies of those who are signed in, the oldest first
         self._own_name = socket.gethostname().lower()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -76,20 +84,23 @@ class Guard:
             return None
         path = request.scope["path"]
         cookie = self._cookie_name(request)
-        if request.method == "GET" and _same(request.cookies.get(cookie, ""), self._cookie):
+        if request.method == "GET" and request.cookies.get(cookie) in self._sessions:
             return None
         if request.method == "POST" and path == _SIGN_OUT:
+            self._sessions.pop(request.cookies.get(cookie, ""), None)
             answer = RedirectResponse("./", 303)
             answer.delete_cookie(cookie)
             return answer
         if path not in _PAGES or "text/html" not in request.headers.get("accept", ""):
-            return problem(
-                401, f'the token is missing or wrong. Send "Authorization: Bearer", or set {TOKEN}.', _CHALLENGE
-            )
+            if request.method == "POST" and path.endswith("/batches"):
+                self._events.refused.publish(Refusal("", 401, _NO_TOKEN))
+            return problem(401, _NO_TOKEN, _CHALLENGE)
         if request.method == "POST" and _same(await _typed_token(request), self._token):
             answer = RedirectResponse(f".{path}", 303)
             is_over_tls = request.headers.get("origin", "").startswith("https:")
-            answer.set_cookie(cookie, self._cookie, secure=is_over_tls, httponly=True, samesite="strict")
+            session = secrets.token_hex(32)
+            self._sessions = dict.fromkeys([*self._sessions, session][-_MOST_SESSIONS:])
+            answer.set_cookie(cookie, session, secure=is_over_tls, httponly=True, samesite="strict")
             return answer
         headers = {**_CHALLENGE, "Content-Security-Policy": _SIGN_IN_POLICY, "Cache-Control": "no-store"}
         page = _SIGN_IN.read_text()
@@ -100,7 +111,7 @@ class Guard:
     def _cookie_name(self, request: Request) -> str:
         """A browser sends a host's cookies to all its ports, so each service there needs a name of its own."""
         address = request.headers.get("host", "").encode("latin-1")
-        return "cleanlane-" + hmac.new(self._cookie.encode(), address, "sha256").hexdigest()[:12]
+        return "cleanlane-" + hashlib.sha256(address).hexdigest()[:12]
 
 
 async def _typed_token(request: Request) -> str:

@@ -35,7 +35,7 @@ def make_app(
         docs_url=None,
     )
     answer_errors_with_problems(app)
-    app.add_middleware(Guard, token=read_token(), allowed_hosts=lambda: status.config.settings.service.allowed_hosts)
+    app.add_middleware(Guard, read_token(), lambda: status.config.settings.service.allowed_hosts, batches.events)
     batches.add_to(app.router)
     app.include_router(watched, dependencies=[Depends(catch_up)])
 

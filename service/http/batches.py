@@ -102,6 +102,9 @@ class BatchRoutes:
             except CleanlaneError as error:
                 self.events.refused.publish(Refusal(stream, status_of(error), str(error)))
                 raise
+            except HTTPException as error:
+                self.events.refused.publish(Refusal(stream, error.status_code, error.detail))
+                raise
             status = Status.QUEUED if is_new and not finished.is_set() else self._record(id).status
             if wait and status is Status.QUEUED:
                 await self._until_finished(id, finished, wait)

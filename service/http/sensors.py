@@ -1,11 +1,11 @@
 """The route that lists the sensors' states."""
 
+import sys
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Annotated
 from urllib.parse import urlencode
 
-import orjson
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 
 from cleanlane.errors import quoted, suggest
@@ -13,9 +13,13 @@ from cleanlane.faults import FAULT_WORDS
 from service.fleet.fleet import Fleet
 from service.fleet.listing import Filter, SensorHealth
 from service.fleet.states import STATES
+from service.http.tables import WantsCsv, in_pieces, table_answer
 from service.settings.live import LiveConfig
 
 Words = Annotated[list[str] | None, Query(description="One or several, repeated or with commas between.")]
+
+_USUAL_PAGE = 1000
+_LARGEST_PAGE = 10_000
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,7 @@ class SensorRoutes:
     def list_sensors(
         self,
         request: Request,
+        as_csv: WantsCsv,
         *,
         stream: str | None = None,
         key: str | None = None,
@@ -40,20 +45,31 @@ class SensorRoutes:
         fault: Words = None,
         search: Annotated[str, Query(description="A part of the key or the column's name, in any letter case.")] = "",
         offset: Annotated[int, Query(ge=0, le=10**12)] = 0,
-        limit: Annotated[int, Query(ge=1, le=10_000)] = 1000,
+        limit: Annotated[
+            int | None, Query(ge=1, le=_LARGEST_PAGE, description="1,000 in JSON, and all in CSV.")
+        ] = None,
     ) -> Response:
         """Each sensor's columns, worst first. `X-Total-Count` says how many match, and `Link` gives the next page."""
-        streams = self.config.workspace.streams
-        if stream is not None and stream not in streams:
-            raise HTTPException(404, f"there is no stream {quoted(stream)}. {suggest(stream, streams)}")
+        chosen_streams(self.config, stream)
         states = _chosen("state", state, STATES)
         faults = _chosen("fault", fault, FAULT_WORDS[1:])
-        listing = self.fleet.find(Filter(stream, key, column, states, faults, search.strip()), offset, limit)
+        wanted = Filter(stream, key, column, states, faults, search.strip())
+        limit = limit or (sys.maxsize if as_csv else _USUAL_PAGE)
+        listing = self.fleet.find(wanted, offset, limit)
         headers = {"X-Total-Count": str(listing.total)}
         if offset + limit < listing.total:
             others = [(name, value) for name, value in request.query_params.multi_items() if name != "offset"]
             headers["Link"] = f'<?{urlencode([*others, ("offset", offset + limit)])}>; rel="next"'
-        return Response(orjson.dumps(listing.sensors), headers=headers, media_type="application/json")
+        pieces = in_pieces(map(vars, listing.sensors))
+        return table_answer("sensors", list(SensorHealth.__annotations__), pieces, as_csv=as_csv, headers=headers)
+
+
+def chosen_streams(config: LiveConfig, stream: str | None) -> list[str]:
+    """Return the stream that a request names, or all if it names none."""
+    streams = config.workspace.streams
+    if stream is not None and stream not in streams:
+        raise HTTPException(404, f"there is no stream {quoted(stream)}. {suggest(stream, streams)}")
+    return list(streams) if stream is None else [stream]
 
 
 def _chosen(parameter: str, given: list[str] | None, known: Collection[str]) -> list[str]:

@@ -22,6 +22,7 @@ from cleanlane.processes import ONE_THREAD
 from cleanlane.workspace.folder import Workspace
 from cleanlane.workspace.versions import Version
 from service.events import Events, RefitEnd, SchemaChange
+from service.jobs.records import Job
 from service.settings.live import LiveConfig
 
 log = logging.getLogger(__name__)
@@ -88,6 +89,16 @@ class Schemas:
         """The versions of the stream's tuning, and of the refits that its schema versions name."""
         store = self.tracker(name).store
         return {store.stream.version, *(version.lanes for version in store.history.versions if version.lanes)}
+
+    def changed_columns(self, job: Job) -> tuple[set[str], set[str]]:
+        """Return the columns of a job's lanes that its schema version has deleted, and those that the lanes lack."""
+        ticket = job.ticket
+        is_in_use = ticket.schema_version > 1 and ticket.stream_version in self.lanes_in_use(ticket.stream)
+        version = self.tracker(ticket.stream).store.history.get(ticket.schema_version) if is_in_use else None
+        if version is None or job.schema is None:
+            return set(), set()
+        sent, known = set(version.columns.values()), set(job.schema.names)
+        return known - sent, sent - known
 
     def refresh(self) -> None:
         """Take up what has been stored by others, and keep the refits going. For one thread that lives on."""

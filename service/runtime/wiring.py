@@ -10,6 +10,7 @@ from pathlib import Path
 from fastapi import FastAPI
 
 from routing.router import REPLAN_SECONDS, Router
+from service.audit.lane_sample import lanes_on_latest
 from service.control.dispatch import Dispatcher
 from service.control.planning import Planning
 from service.dashboard.keeper import Keeper
@@ -21,7 +22,9 @@ from service.fleet.sharing import FleetSharing
 from service.fleet.store import FLEET, FleetStore
 from service.http.app import make_app
 from service.http.batches import BatchRoutes
+from service.http.exports import ExportRoutes
 from service.http.labels import LabelRoutes
+from service.http.normal import NormalRoutes
 from service.http.sensors import SensorRoutes
 from service.intake.owner import IntakeParts
 from service.intake.schemas import Schemas
@@ -110,9 +113,9 @@ def running(config: LiveConfig, workers: int, data: Path, bootstrap: str | None)
         # The watchers. They subscribe before the first job can finish.
         status = ServiceStatus(config, inputs, dispatcher, planning, pool, listener, Timings(events), databases)
         fleet_store = FleetStore(stack.enter_context(closing(Database(data, FLEET))))
-        fleet = stack.enter_context(closing(Fleet(config, fleet_store, is_on_kafka=kafka is not None)))
+        fleet = stack.enter_context(closing(Fleet(config, labels, schemas, fleet_store, is_on_kafka=kafka is not None)))
         metrics = Metrics(config, Gauges(status, schemas, fleet), events)
-        keeper = Keeper(status, stack.enter_context(closing(Database(data, DASHBOARD))), metrics, events)
+        keeper = Keeper(status, schemas, stack.enter_context(closing(Database(data, DASHBOARD))), metrics, events)
         retained = list(map(Retained, stores))
         redos = Redos(parts, retained, metrics, databases.is_behind)
         learner = Learner(config, data, retained, redos.is_recleaning)
@@ -169,9 +172,12 @@ def running(config: LiveConfig, workers: int, data: Path, bootstrap: str | None)
         stack.enter_context(every(_TIDY_SECONDS, "follow the schema versions", schemas.refresh))
         stack.enter_context(every(_TIDY_SECONDS, "learn", stack.enter_context(closing(learner)).tick))
 
-        dashboard = Dashboard(status, schemas, learner, fleet, keeper, letters, labels)
+        compare_lanes = partial(lanes_on_latest, config, labels, retained)
+        dashboard = Dashboard(status, schemas, learner, fleet, keeper, letters, labels, compare_lanes)
         watched_routes = dashboard.routes()
         SensorRoutes(config, fleet).add_to(watched_routes)
+        ExportRoutes(config, labels, fleet, keeper.archive).add_to(watched_routes)
+        NormalRoutes(config, fleet).add_to(watched_routes)
         LabelRoutes(config, labels, fleet, retained).add_to(watched_routes)
         yield make_app(status, metrics, batch_routes, watched_routes, following.catch_up)
 

@@ -24,7 +24,7 @@ _ROUTING_TEMPLATE = """
 beta = {beta}
 # dispatch = "queues"            # send each batch to the worker with the least work, and not at random
 # discard = true                 # under overload, pass some batches on raw and marked
-# max_failure = 0.3              # the most mean F to plan for
+# max_failure = {max_failure:.2f}             # the most mean F to plan for
 # max_mean_response_time = 0.5   # seconds
 # lanes = ["thorough", "fast"]   # pin the workers to these lanes, in turn
 # p = {{ thorough = 0.7, fast = 0.3 }}  # pin the shares too
@@ -93,4 +93,5 @@ def add_routing_table(path: Path, stream: TunedStream) -> None:
     """Write a commented [routing] table with a beta for this stream, unless the user has one."""
     text = (path / SETTINGS_FILE).read_text(encoding="utf-8-sig")
     if "routing" not in tomlkit.parse(text):
-        write_settings(path, text + _ROUTING_TEMPLATE.format(beta=beta_for(stream)))
+        reachable = min(max(lane.failure for lane in stream.lanes.values()) + 0.01, 1)
+        write_settings(path, text + _ROUTING_TEMPLATE.format(beta=beta_for(stream), max_failure=reachable))

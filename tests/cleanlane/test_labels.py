@@ -9,7 +9,7 @@ import pytest
 import cleanlane
 from cleanlane import InputError
 from cleanlane.labels.label import Label, Labels, Verdict
-from cleanlane.labels.review import Doubt, is_settled, least_sure_first
+from cleanlane.labels.review import Doubt, least_sure_first, settling_verdict
 from cleanlane.labels.rows import LabelRow, entries_of
 from cleanlane.workspace.folder import open_workspace
 from cleanlane.workspace.labels import add_rows, stored_rows
@@ -178,8 +178,9 @@ def test_the_least_sure_episodes_come_first_and_of_many_kinds():
     noisy = Doubt("s", "a", "x", 0, 5, "suspect", "noisy")
     frozen = Doubt("s", "a", "x", 0, 1000, "bad", "frozen")
     assert least_sure_first([frozen, noisy, *drifts]) == [drifts[1], drifts[2], noisy, drifts[0], frozen]
-    labels = Labels([Label(Verdict.SOUND, "a", None, 0, 12), Label(Verdict.FAULTY, "b")])
-    assert [is_settled(episode, labels) for episode in drifts] == [True, False, True]
+    labels = Labels([Label(Verdict.SOUND, "a", None, 2, 12), Label(Verdict.FAULTY, "b")])
+    assert [settling_verdict(episode, labels) for episode in drifts] == ["sound", None, "sound"]
+    assert settling_verdict(Doubt("s", "a", "x", 2, 1000, "suspect", "drift"), labels) == "sound", "it has grown since"
 
 
 def test_an_offset_may_have_a_decimal_comma_unless_it_could_mark_thousands(stream):

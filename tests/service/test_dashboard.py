@@ -3,7 +3,6 @@
 import io
 import re
 import time
-import tomllib
 
 import pandas as pd
 import pytest
@@ -50,7 +49,7 @@ def test_the_page_fills_answers_what_if_and_keeps_text_as_text(page, frame, batc
         expect(page.locator("#prediction")).to_contain_text("No feasible plan")
         assert '"discard"' not in page.locator("#prediction").inner_text()
         page.get_by_role("slider", name="Workers").fill("9")
-        expect(page.locator("#toml")).to_contain_text("workers = 9")
+        expect(page.locator("#remarks")).to_contain_text("--workers 9")
         assert "what if" in traces(page, "tradeoff")
 
         page.get_by_role("link", name="Sensors", exact=True).click()
@@ -70,8 +69,6 @@ def test_the_page_fills_answers_what_if_and_keeps_text_as_text(page, frame, batc
 
 def test_refusals_flag_only_pins_and_an_uncleaned_column_are_told_as_they_are(page, own_workspace, frame, batches):
     edit_stream(own_workspace, flag_only=True, refit_seconds=0)
-    settings = own_workspace / "cleanlane.toml"
-    settings.write_text(settings.read_text() + "\n[routing]\nbeta = 2\n")
     with serving(own_workspace, own_workspace / "data", "--workers", 1, "--lane", "thorough") as server:
         for row in range(3):
             assert server.post(f"time,wind\nday {row},1").status == 400
@@ -85,13 +82,8 @@ def test_refusals_flag_only_pins_and_an_uncleaned_column_are_told_as_they_are(pa
 
         page.locator("#beta").fill("-3")
         expect(page.locator("#prediction")).to_contain_text("100% thorough")
-        page.locator("#workers").fill("3")
-        expect(page.locator("#toml")).to_contain_text("workers = 3")
-        for_beta, for_workers = page.locator("#toml").inner_text().split("\n\n")
-        assert "in place of the line that sets beta" in for_beta
-        assert "At the end of the file" in for_workers
-        pasted = tomllib.loads(settings.read_text().replace("beta = 2", for_beta) + for_workers)
-        assert (pasted["routing"], pasted["service"]) == ({"beta": 0.001}, {"workers": 3})
+        expect(page.locator("#remarks")).to_contain_text("The lanes are pinned, so this aim changes nothing")
+        expect(page.locator("#edits")).to_be_hidden()
 
         in_fahrenheit = frame[6500:7000].assign(temperature=lambda rows: (1.8 * rows.temperature + 32).round(1))
         server.clean(in_fahrenheit.rename(columns={"temperature": "temperature_f"}).to_csv(index=False))

@@ -1,5 +1,7 @@
 """The views of the fleet and of one sensor, in a real browser."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -39,9 +41,9 @@ def window(page):
 
 def test_the_worst_come_first_and_any_sensor_can_be_found(page, server):
     page.goto(server.url)
-    expect(row_with(page, "worst-table", "station-2", "pm25", "frozen")).to_be_visible()
+    expect(page.locator("#worst-list li").first).to_contain_text(re.compile(r"station-2 bad.*pm25 \(frozen\)"))
     expect(page.locator("#advice")).to_contain_text("a problem.")
-    page.locator("#tile-sensors").click()
+    page.locator("#to-fleet").click()
     expect(page.locator("#fleet-headline")).to_contain_text("of 3,004 sensors")
     expect(page.locator("#fleet-table tr").nth(1)).to_contain_text("station-2pm25badfrozen")
     page.get_by_role("button", name="Next").click()

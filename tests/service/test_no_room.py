@@ -69,7 +69,7 @@ def test_a_failed_write_of_a_schema_version_leaves_no_temporary_file(own_workspa
 @pytest.mark.slow
 def test_a_batch_of_max_rows_is_answered_under_the_lowest_cap(own_workspace, tmp_path):
     edit_stream(own_workspace, flags=True)
-    rows = synthetic_fleet(hours=DEFAULT_LIMITS.max_rows // 4).to_arrow().to_pandas()
+    rows = synthetic_fleet(steps=DEFAULT_LIMITS.max_rows // 4).to_arrow().to_pandas()
     assert len(rows) == DEFAULT_LIMITS.max_rows
     body = rows.to_csv(index=False)
     command = [CLEANLANE, "serve", own_workspace, "--port", 0, "--data", tmp_path / "data", "--workers", 1]

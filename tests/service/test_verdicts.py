@@ -171,7 +171,7 @@ def test_a_doubt_is_reviewed_and_a_period_is_dragged_over_in_a_browser(own_works
         expect(page.locator("#verdict-start")).to_have_value("2025-03-20 00:00:00")
         page.select_option("#verdict", "sound")
         page.click("#verdict-form button")
-        expect(page.locator("#verdict-outcome")).to_contain_text("token is missing")
+        expect(page.locator("#outcome")).to_contain_text("token is missing")
         page.fill("#verdict-token", PASSWORD)
         page.fill("#verdict-note", "<b>moved</b>")
         page.click("#verdict-form button")

@@ -96,7 +96,7 @@ def report_table(records: list[Record], types: dict[str, pa.DataType], format: F
     for field, type in types.items():
         cells = [record[field] for record in records]
         if field in ("key", "column", "old", "new", "present", "other") and type == pa.string():
-            cells = list(map(_as_plain_text if format is Format.CSV else spell, cells))
+            cells = list(map(as_plain_text if format is Format.CSV else spell, cells))
         columns[field] = pa.array(cells, type)
     return ColumnTable(columns)
 
@@ -175,6 +175,6 @@ def _keys_and_times(table: Table, schema: Schema, entries: Sequence[tuple[Any, .
     return keys, [None] * len(rows) if seconds is None else schema.time_speller(table)(seconds[rows] - earlier)
 
 
-def _as_plain_text(cell: object) -> str | None:
+def as_plain_text(cell: object) -> str | None:
     """People read a log in a spreadsheet, which would run a cell such as =1+1 unless it starts with a quote."""
     return "'" + cell if isinstance(cell, str) and cell.lstrip()[:1] in ("=", "+", "-", "@") else spell(cell)

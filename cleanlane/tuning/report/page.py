@@ -16,6 +16,12 @@ table { border-collapse: collapse; display: block; overflow-x: auto; }
 th, td { padding: .25rem .8rem .25rem 0; border-bottom: 1px solid #ddd; text-align: left; vertical-align: top; }
 .figure { text-align: right; white-space: nowrap; }
 figure { display: inline-block; margin: 0 1rem 1rem 0; max-width: 100%; } svg { max-width: 100%; height: auto; }
+@media (max-width: 600px) {
+  tr:has(th) { display: none; }
+  tbody, tr { display: block; } tr { padding: .4rem 0; border-bottom: 1px solid #ddd; }
+  td, td.figure { display: flex; gap: .6rem; padding: 0; border: 0; text-align: left; overflow-wrap: anywhere; }
+  td::before { content: attr(data-heading); flex: 0 0 40%; color: #666; white-space: normal; }
+}
 """
 
 
@@ -64,7 +70,10 @@ def percent(share: float | None) -> str:
 
 
 def _table(section: ReportSection) -> str:
-    styles = [' class="figure"' if heading.startswith(">") else "" for heading in section.headings]
+    styles = [
+        f' data-heading="{escape(heading.removeprefix(">"))}"' + ' class="figure"' * heading.startswith(">")
+        for heading in section.headings
+    ]
 
     def row(tag: str, cells: list[str]) -> str:
         styled = zip(styles, cells, strict=True)

@@ -1,8 +1,8 @@
 // The view of all sensors: what is broken now and since when, worst first.
 
 import { addressOf, amendAddress } from "./address.js";
-import { ask, keepLoading } from "./requests.js";
-import { count, element, fill, fillTable, moment, plural, say, sum } from "./text.js";
+import { ask, exportAddress, keepLoading } from "./requests.js";
+import { count, element, fill, fillTable, inWords, moment, plural, say, sum } from "./text.js";
 
 const PAGE = 50;
 const TYPING_MS = 200;
@@ -13,9 +13,9 @@ let chosen = {};
 let hasSeveralStreams = false;
 let typing = null;
 
-export const troubledIn = (counts) => sum(TROUBLES.map((state) => counts[state] ?? 0));
+const troubledIn = (counts) => sum(TROUBLES.map((state) => counts[state] ?? 0));
 
-export function fillSensorTable(id, sensors, namesStreams, whenEmpty) {
+function fillSensorTable(id, sensors, namesStreams, whenEmpty) {
   const first = namesStreams ? 0 : 1;
   const headings = ["Stream", "Sensor", "Column", "State", "Fault", "Since (UTC)", "Last seen (UTC)"];
   const rows = sensors.map(({ stream, key, column, state, fault, since, last_seen }) => [
@@ -23,7 +23,7 @@ export function fillSensorTable(id, sensors, namesStreams, whenEmpty) {
     { text: key ?? "(no key)", href: addressOf("sensor", { stream, key, column }) },
     column,
     { state },
-    fault?.replaceAll("_", " "),
+    inWords(fault),
     moment(since),
     moment(last_seen),
   ]);
@@ -68,6 +68,7 @@ export function open(parameters, noteOutcome) {
   chosen = { ...parameters, offset: Math.max(Number.parseInt(parameters.offset, 10) || 0, 0) };
   if (document.activeElement !== element("search")) element("search").value = chosen.search ?? "";
   element("state").value = chosen.state ?? "";
+  element("export-sensors").href = exportAddress("sensors", { search: chosen.search, state: chosen.state, stream: chosen.stream });
   element("stream").value = chosen.stream ?? "";
   const showAndNote = (answer) => {
     show(answer);

@@ -1,14 +1,17 @@
 // Shows the view that the address names, and above it the service's problems.
 
 import { presentAddress } from "./address.js";
+import { report } from "./changes.js";
 import * as fleet from "./fleet.js";
+import { offerStreams } from "./lanes.js";
 import * as overview from "./overview.js";
 import { Refused, askJson, keepLoading } from "./requests.js";
 import * as review from "./review.js";
 import * as sensor from "./sensor.js";
 import { capitalised, element, fill, make, say } from "./text.js";
+import * as work from "./work.js";
 
-const VIEWS = { overview, fleet, review, sensor };
+const VIEWS = { overview, work, fleet, review, sensor };
 const LONGEST_PAUSE_MS = 4000;
 
 let stopView = () => {};
@@ -29,8 +32,10 @@ function showStatus(status) {
   say("connection", "Live");
   element("sign-out").hidden = !status.has_token;
   element("token-choice").hidden = !status.has_token;
+  work.noteStreams(status.streams);
+  offerStreams(status.streams);
   showProblems();
-  overview.showSensorCounts(status.sensors);
+  overview.showStatus(status);
   fleet.showStatus(status);
 }
 
@@ -55,9 +60,12 @@ function openView() {
   const { view, parameters } = presentAddress();
   const name = Object.hasOwn(VIEWS, view) ? view : "overview";
   stopView();
-  if (element(`${name}-view`).hidden) scrollTo(0, 0);
+  if (element(`${name}-view`).hidden) {
+    scrollTo(0, 0);
+    report("");
+  }
   for (const other of Object.keys(VIEWS)) element(`${other}-view`).hidden = other !== name;
-  for (const link of ["overview", "fleet", "review"]) element(`to-${link}`).ariaCurrent = link === name ? "page" : null;
+  for (const link of ["overview", "work", "fleet", "review"]) element(`to-${link}`).ariaCurrent = link === name ? "page" : null;
   stopView = VIEWS[name].open(parameters, noteOutcome);
 }
 

@@ -1,7 +1,6 @@
 // The first view: what the service is doing, and how well.
 
 import { amendAddress } from "./address.js";
-import { fillSensorTable, troubledIn } from "./fleet.js";
 import { loadPlotly } from "./plot.js";
 import { askJson, keepLoading } from "./requests.js";
 import { showDeadLetters, showTables } from "./tables.js";
@@ -9,12 +8,17 @@ import { count, duration, element, mix, percent, plural, say, sum } from "./text
 import { drawRepairs, drawTimeline } from "./timeline.js";
 import { drawTradeoff } from "./tradeoff.js";
 import { followPresent, setUpWhatIf, supposed } from "./whatif.js";
+import { fillWorkList, headlineOf as workHeadlineOf } from "./work.js";
 
 const LONGEST_PAUSE_MS = 5000;
+const FIRST_ENTRIES = 5; // of the work list
+const WORSE_THAN_PLANNED = 0.02; // in the share of planted error
 const SLOW_RATE = 0.5; // batches a second; below it, the time between two says more
 
 let latest = null;
+let sensors = 0;
 let troubled = 0;
+let hasToken = false;
 
 const onlyFlags = (state) => state.flag_only.length === state.scenario.streams.length;
 
@@ -55,12 +59,15 @@ function adviceOnRouting(state) {
   if (state.present.figures && state.pinned) {
     return "The workers are pinned. Without --lane, or lanes and p in cleanlane.toml, they follow the load.";
   }
+  if (state.present.figures?.failure > state.outlook.planned_failure + WORSE_THAN_PLANNED) {
+    return "The latest batches took faster lanes than this load calls for, because they came in a burst or had waited.";
+  }
   if (state.present.figures) return state.outlook.advice;
   if (state.backlog) return "Check the workers below.";
   if (isRefusing(state)) return `The last reason: ${state.refusals[0].reason}`;
   if (state.present.set_aside) return "The dead letters below give the reasons.";
   const url = new URL(".", location).href.replace(/\/$/, "");
-  return `To send some: cleanlane send FILE --url ${url} --stream ${state.scenario.streams[0].name}`;
+  return `To send some: ${hasToken ? "CLEANLANE_TOKEN=YOUR_TOKEN " : ""}cleanlane send FILE --url ${url} --stream ${state.scenario.streams[0].name}`;
 }
 
 function adviceOf(state) {
@@ -85,7 +92,9 @@ function tradeoffNoteOf(state) {
 }
 
 function showTiles(state) {
-  const { figures, rate } = state.present;
+  const { last_figures: figures, rate, quiet_seconds } = state.present;
+  const hasStopped = figures && !state.present.figures;
+  say("tiles-age", hasStopped ? `These figures are of the last batches, ${duration(quiet_seconds)} ago.` : "");
   const values = sum(Object.values(figures?.flags ?? {}));
   const failureName = state.flag_only.length ? "Planted error left, if repaired" : "Planted error left";
   const isSlow = rate != null && rate < SLOW_RATE;
@@ -96,16 +105,20 @@ function showTiles(state) {
   say("tile-time", duration(figures?.response_time));
   say("rate-name", isSlow ? "A batch every" : "Batches a second");
   if (isSlow) say("tile-rate", duration(1 / rate));
-  else say("tile-rate", figures && rate == null ? "–" : count(rate ?? 0));
+  else say("tile-rate", state.present.figures && rate == null ? "–" : count(rate ?? 0));
   say("tile-backlog", count(state.backlog));
 }
 
-export function showSensorCounts(counts) {
-  const total = sum(Object.values(counts));
-  troubled = troubledIn(counts);
-  say("tile-sensors", total ? `${count(troubled)} of ${count(total)}` : "–");
+function showTroubled() {
+  say("tile-sensors", sensors ? `${count(troubled)} of ${count(sensors)}` : "–");
   element("tile-sensors").classList.toggle("alarming", troubled > 0);
   if (latest) say("advice", adviceOf(latest));
+}
+
+export function showStatus(status) {
+  hasToken = status.has_token;
+  sensors = sum(Object.values(status.sensors));
+  showTroubled();
 }
 
 async function show(state) {
@@ -114,8 +127,6 @@ async function show(state) {
   say("advice", adviceOf(state));
   say("tradeoff-note", tradeoffNoteOf(state));
   showTiles(state);
-  element("worst").hidden = !state.worst.length;
-  fillSensorTable("worst-table", state.worst, state.scenario.streams.length > 1, "");
   showTables(state);
   followPresent(state);
   await loadPlotly();
@@ -124,11 +135,20 @@ async function show(state) {
   drawRepairs(state);
 }
 
+function showWork(list) {
+  troubled = list.alarms;
+  showTroubled();
+  element("worst").hidden = !list.total && !list.silent_streams.length;
+  say("worst-headline", workHeadlineOf(list));
+  fillWorkList("worst-list", list);
+}
+
 export function open({ span }, noteOutcome) {
   element("span").value = span ?? "";
   const load = () => askJson("dashboard/state", { span: element("span").value || null });
   const stops = [
     keepLoading(load, (state) => show(state).then(() => noteOutcome(null)), noteOutcome, LONGEST_PAUSE_MS),
+    keepLoading(() => askJson("dashboard/work", { limit: FIRST_ENTRIES }), showWork, noteOutcome, LONGEST_PAUSE_MS),
     keepLoading(() => askJson("dashboard/dead"), showDeadLetters, () => showDeadLetters(null), 3 * LONGEST_PAUSE_MS),
   ];
   return () => stops.forEach((stop) => stop());

@@ -107,6 +107,19 @@ function layoutOf(id, { x, y, emptyMessage, ...more }) {
   };
 }
 
+/** What a chart shows, in words, for those who cannot see it. */
+function descriptionOf(traces, { x, y, emptyMessage }) {
+  if (emptyMessage) return emptyMessage;
+  const sentences = traces.map(({ name, orientation, customdata, ...axes }) => {
+    if (orientation === "h") return customdata.map((label, bar) => `${label}: ${axes.x[bar]}.`).join(" ");
+    const values = axes.y.filter((value) => value != null).map((value) => (typeof value === "number" ? Number(value.toPrecision(3)) : value));
+    if (!values.length) return "";
+    if (axes.y.length === 1 && typeof axes.x[0] === "number") return `${name}: ${values[0]} at ${axes.x[0].toPrecision(3)}.`;
+    return `${name}: from ${Math.min(...values)} to ${Math.max(...values)}, and last ${values.at(-1)}.`;
+  });
+  return `A chart of ${[y.title, x.title].filter(Boolean).join(" against ")}. ${sentences.join(" ")}`;
+}
+
 /** `options` has the axes `x` and `y`, and more of Plotly's layout. An `emptyMessage` takes the place of the traces. */
 export function draw(id, traces, options, config = {}) {
   const target = element(id);
@@ -115,6 +128,8 @@ export function draw(id, traces, options, config = {}) {
     const shown = options.emptyMessage ? [] : traces;
     Plotly.react(target, shown, layoutOf(id, options), { displayModeBar: false, responsive: true, ...config });
   };
+  target.role = "img";
+  target.ariaLabel = descriptionOf(traces, options);
   pendingRenders.set(target, render);
   observer.observe(target);
   const isFirstDrawing = !target.data;

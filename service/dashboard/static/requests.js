@@ -13,6 +13,9 @@ export function queryOf(parameters) {
   return new URLSearchParams(Object.entries(parameters).filter(([, value]) => value != null)).toString();
 }
 
+/** The address at which a browser saves "sensors", "episodes" or "readings" as CSV. */
+export const exportAddress = (what, parameters) => `v1/${what}?${queryOf({ ...parameters, format: "csv" })}`;
+
 export async function ask(path, parameters = {}) {
   const response = await fetch(`${path}?${queryOf(parameters)}`, { signal: AbortSignal.timeout(TIMEOUT_MS) });
   if (response.status === 401) location.reload(); // the page then asks for the token
@@ -23,7 +26,7 @@ export async function ask(path, parameters = {}) {
 export async function change(method, path, token, content) {
   const headers = { "Content-Type": "application/json", ...(token && { Authorization: `Bearer ${token}` }) };
   const response = await fetch(path, { method, headers, body: JSON.stringify(content), signal: AbortSignal.timeout(TIMEOUT_MS) });
-  if (response.status === 401) throw new Refused("the token is missing or wrong. Type it in beside the verdict.");
+  if (response.status === 401) throw new Refused("the token is missing or wrong. Type it into the field Token, at the top of the page.");
   return accepted(response, path);
 }
 

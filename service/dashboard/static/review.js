@@ -1,8 +1,9 @@
 // The view of the episodes that await a verdict, the least sure first.
 
 import { addressOf } from "./address.js";
+import { normalButton, showNormal } from "./normal.js";
 import { askJson, keepLoading } from "./requests.js";
-import { duration, fillTable, moment, plural, say } from "./text.js";
+import { duration, fillTable, inWords, moment, plural, say } from "./text.js";
 
 const SHORTEST_MARGIN = 1; // seconds
 
@@ -14,18 +15,20 @@ export function addressToJudge({ stream, key, column, start, end }) {
 
 export const askForEpisodes = () => askJson("dashboard/review");
 
-function show({ count, episodes }) {
+function show([{ count, episodes }, normal]) {
+  showNormal(normal);
   say("review-headline", count ? `${plural(count, "episode awaits", "episodes await")} a verdict.` : "No episode awaits a verdict.");
   const rows = episodes.map((episode) => [
     episode.stream,
     { text: episode.key || "(no key)", href: addressToJudge(episode) },
     episode.column,
     { state: episode.state },
-    episode.fault.replaceAll("_", " "),
+    inWords(episode.fault),
     moment(episode.start),
     duration(episode.end - episode.start),
+    normalButton(episode),
   ]);
-  fillTable("review-table", ["Stream", "Sensor", "Column", "State", "Fault", "From (UTC)", "Lasted"], rows, "None.");
+  fillTable("review-table", ["Stream", "Sensor", "Column", "State", "Fault", "From (UTC)", "Lasted", ""], rows, "None.");
 }
 
 export function open(_, noteOutcome) {
@@ -33,5 +36,5 @@ export function open(_, noteOutcome) {
     show(answer);
     noteOutcome(null);
   };
-  return keepLoading(askForEpisodes, showAndNote, noteOutcome);
+  return keepLoading(() => Promise.all([askForEpisodes(), askJson("v1/normal")]), showAndNote, noteOutcome);
 }

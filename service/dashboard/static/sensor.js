@@ -1,9 +1,10 @@
 // The view of one sensor: a column's state, its readings, its episodes and its flags.
 
 import { addressOf, amendAddress } from "./address.js";
+import { normalButton } from "./normal.js";
 import { loadPlotly } from "./plot.js";
-import { askJson, keepLoading } from "./requests.js";
-import { count, element, fill, fillTable, moment, plural, say } from "./text.js";
+import { askJson, exportAddress, keepLoading } from "./requests.js";
+import { count, element, fill, fillTable, inWords, moment, plural, say } from "./text.js";
 import { drawTrace, shownValue } from "./trace.js";
 import { openVerdicts, showVerdicts } from "./verdicts.js";
 
@@ -14,11 +15,15 @@ const NOTHING_KEPT = "None of its readings is kept here. They have expired, or a
 let chosen = {};
 let marked = null; // the period that a verdict is being given on
 let trace = null;
+let drawn = ""; // what the chart shows, as JSON
+let isDragging = false;
 
-function stateOf({ states, column }) {
+function stateOf({ states, columns, column }) {
+  if (columns.length && !columns.includes(column)) return `This sensor has no column ${column}. Choose one below.`;
   const own = states.find((state) => state.column === column);
   if (!own) return states.length || trace ? `${column} has no health.` : "No such sensor has reported.";
-  const fault = own.fault && own.fault !== own.state ? ` (${own.fault.replaceAll("_", " ")})` : "";
+  const fault = own.fault && own.fault !== own.state ? ` (${inWords(own.fault)})` : "";
+  if (own.fault === "maintenance") return `${column} is in maintenance. The last reading is from ${moment(own.last_seen)} UTC.`;
   const since = own.since ? ` since ${moment(own.since)}` : "";
   return `${column} is ${own.state}${fault}${since}. The last reading is from ${moment(own.last_seen)} UTC.`;
 }
@@ -32,13 +37,15 @@ function showColumns({ states, columns, column }) {
 }
 
 function showEpisodes({ episodes, column }) {
-  const rows = episodes.toReversed().map(({ start, end, state, fault }) => {
+  const rows = episodes.toReversed().map(({ start, end, state, fault, verdict }) => {
     const last = end ?? Math.max(trace?.extent[1] ?? start, start);
     const margin = AROUND_AN_EPISODE * (last - start) + SHORTEST_WINDOW;
     const href = addressOf("sensor", { ...chosen, column, start: start - margin, end: last + margin });
-    return [{ state }, fault?.replaceAll("_", " "), { text: moment(start), href }, end == null ? "goes on" : moment(end)];
+    const until = end == null ? "goes on" : moment(end);
+    const offer = normalButton({ stream: chosen.stream, column, fault, state, verdict });
+    return [{ state }, inWords(fault), { text: moment(start), href }, until, verdict && { state: verdict }, offer];
   });
-  fillTable("episode-table", ["State", "Fault", "From (UTC)", "To (UTC)"], rows, "None.");
+  fillTable("episode-table", ["State", "Fault", "From (UTC)", "To (UTC)", "Your verdict", ""], rows, "None.");
 }
 
 function showFlags() {
@@ -79,8 +86,29 @@ async function show(answer) {
   showEpisodes(answer);
   showFlags();
   showVerdicts(answer);
+  const { stream, key = "", start, end } = chosen;
+  const period = { start: start && `${moment(Number(start))}Z`, end: end && `${moment(Number(end))}Z` };
+  element("export-readings").href = exportAddress("readings", { stream, key, ...period });
+  element("export-episodes").href = exportAddress("episodes", { stream, key });
   await loadPlotly();
+  // Drawing would end a drag and hide a hover text, so it waits for the first, and is left out if nothing is new.
+  const content = JSON.stringify([answer, marked, isMarking(), matchMedia("(prefers-color-scheme: dark)").matches]);
+  if (isDragging || content === drawn) return;
+  drawn = content;
+  element("trace").style.visibility = "";
   drawTrace({ ...answer, marked }, NOTHING_KEPT, { showWindow, markPeriod: isMarking() && markPeriod });
+}
+
+/** Nothing of one sensor or column may stay under another's name, even if the other's data never comes. */
+function clear() {
+  trace = null;
+  drawn = "";
+  say("sensor-state", "");
+  say("trace-note", "");
+  const nothing = { states: [], columns: [], column: "", episodes: [], verdicts: [] };
+  for (const showPart of [showColumns, showEpisodes, showFlags, showVerdicts]) showPart(nothing);
+  for (const id of ["export-readings", "export-episodes"]) element(id).removeAttribute("href");
+  element("trace").style.visibility = "hidden";
 }
 
 const isMarking = () => element("marking").ariaPressed === "true";
@@ -94,23 +122,18 @@ function markPeriod(from, to) {
 }
 
 export function open({ stream, key, column, start, end, from, to }, noteOutcome) {
+  const shownColumn = chosen.column ?? element("column").value;
+  if (stream !== chosen.stream || key !== chosen.key || (column ?? shownColumn) !== shownColumn) clear();
   chosen = { stream, key, column, start, end };
   marked = from && to ? { start: Number(from), end: Number(to) } : null;
   openVerdicts({ stream, key, from, to }, renew);
   say("sensor-name", key ? `${key}, in the stream ${stream}` : `The sensor of the stream ${stream}`);
-  // The chart stands still under the pointer, so that it can be dragged and a reason can be read.
-  let isFirst = true;
-  const load = () => (isFirst || !isPointedAt() ? askJson("dashboard/sensor", chosen) : null);
-  async function showAndNote(answer) {
-    isFirst = false;
-    if (answer) await show(answer);
-    noteOutcome(null);
-  }
-  return keepLoading(load, showAndNote, noteOutcome);
+  const showAndNote = (answer) => show(answer).then(() => noteOutcome(null));
+  return keepLoading(() => askJson("dashboard/sensor", chosen), showAndNote, noteOutcome);
 }
 
-const isPointedAt = () => matchMedia("(hover: hover)").matches && element("trace").matches(":hover");
-
+element("trace").addEventListener("pointerdown", () => (isDragging = true), true);
+for (const type of ["pointerup", "pointercancel"]) addEventListener(type, () => (isDragging = false), true);
 element("column").addEventListener("change", ({ target }) => amendAddress({ column: target.value }));
 element("marking").addEventListener("click", ({ target }) => {
   target.ariaPressed = String(!isMarking());

@@ -1,6 +1,7 @@
 // Figures as words, and putting text on the page. Users' text only ever goes in through textContent.
 
 const LEAST_SHARE_NAMED = 0.005;
+const LONGEST_UNBROKEN = 26; // characters. Only a longer cell of a table may take several lines
 const UNITS = [
   ["days", 86400],
   ["h", 3600],
@@ -63,6 +64,12 @@ export function make(tag, ...children) {
   return made;
 }
 
+export const link = (text, href) => Object.assign(make("a", text), { href });
+
+export const badge = (state) => Object.assign(make("span", state), { className: `state ${state}` });
+
+export const inWords = (fault) => fault?.replaceAll("_", " ");
+
 const shown = new Map();
 
 /** Replace an element's children only when their data has changed, so that a selection or an open list survives. */
@@ -75,8 +82,8 @@ export function fill(id, data, build) {
 /** A cell is a text, `{ text, href }` for a link, `{ text, value }` for a button, or `{ state }` for a badge. */
 function contentOf(cell) {
   if (cell?.value) return Object.assign(make("button", cell.text), { type: "button", value: cell.value });
-  if (cell?.href) return Object.assign(make("a", cell.text), { href: cell.href });
-  if (cell?.state) return Object.assign(make("span", cell.state), { className: `state ${cell.state}` });
+  if (cell?.href) return link(cell.text, cell.href);
+  if (cell?.state) return badge(cell.state);
   return String(cell ?? "");
 }
 
@@ -85,6 +92,7 @@ export function fillTable(id, headings, rows, whenEmpty) {
     const made = make("td", contentOf(cell));
     made.dataset.heading = headings[place];
     made.normalize();
+    made.classList.toggle("long", made.textContent.length > LONGEST_UNBROKEN);
     return made;
   };
   fill(id, [headings, rows, whenEmpty], () => {

@@ -44,14 +44,21 @@ function marksOf(flag, marks, [low, high]) {
   };
 }
 
-function tracesOf(trace, range) {
-  const x = trace.time.map(moment);
+/** The readings with an empty one inside each silence, so that no line is drawn across it. */
+function withSilences({ time, raw, cleaned }, episodes) {
+  const breaks = episodes.filter(({ state, end }) => state === "silent" && end).map(({ start, end }) => [(start + end) / 2, null, null]);
+  return [...time.map((seconds, row) => [seconds, raw[row], cleaned[row]]), ...breaks].sort(([one], [other]) => one - other);
+}
+
+function tracesOf(trace, episodes, range) {
+  const rows = withSilences(trace, episodes);
+  const x = rows.map(([seconds]) => moment(seconds));
   const mode = x.length < 50 ? "lines+markers" : "lines";
   const line = (name, y, style) => ({ name, x, y, mode, line: style, marker: { size: 3 }, hoverinfo: "skip" });
   const byFlag = Map.groupBy(trace.marks, (mark) => mark.flag);
   return [
-    line("raw", trace.raw, { color: colour("grey"), width: 1 }),
-    line("cleaned", trace.cleaned, { color: colour("text"), width: 1.3 }),
+    line("raw", rows.map((row) => row[1]), { color: colour("grey"), width: 1 }),
+    line("cleaned", rows.map((row) => row[2]), { color: colour("text"), width: 1.3 }),
     ...[...byFlag].map(([flag, marks]) => marksOf(flag, marks, range)),
   ];
 }
@@ -97,12 +104,13 @@ export function drawTrace({ trace, episodes, verdicts, marked, column }, whenEmp
   const range = rangeOf(trace);
   const spare = trace.end > trace.start ? 0 : 1;
   const shown = episodes.filter(({ start, end }) => start <= trace.end && (end ?? Infinity) >= trace.start);
+  const alarms = shown.filter(({ verdict }) => !verdict || verdict === "faulty");
   const hasMouse = matchMedia("(pointer: fine)").matches; // a finger scrolls the page, and has the buttons
   const options = {
     x: { title: "time of the reading (UTC)", type: "date", range: [moment(trace.start - spare), moment(trace.end + spare)], fixedrange: !hasMouse && !markPeriod },
     y: { title: labelOf(column), range },
     shapes: [
-      ...shown.map(({ start, end, state }) => shading(moment(start), moment(end ?? trace.end), stateColour(state))),
+      ...alarms.map(({ start, end, state }) => shading(moment(start), moment(end ?? trace.end), stateColour(state))),
       ...verdictShapes(verdicts, marked, trace),
     ],
     hovermode: "closest",
@@ -112,7 +120,7 @@ export function drawTrace({ trace, episodes, verdicts, marked, column }, whenEmp
     uirevision: false,
     showlegend: true,
   };
-  draw("trace", tracesOf(trace, range), options, { scrollZoom: hasMouse, doubleClick: false });
+  draw("trace", tracesOf(trace, shown, range), options, { scrollZoom: false, doubleClick: false });
   for (const [event, listener] of Object.entries({ plotly_relayout: noteRelayout, plotly_selected: noteSelection })) {
     element("trace").removeAllListeners?.(event);
     element("trace").on?.(event, listener);

@@ -1,15 +1,17 @@
 // Giving and taking back verdicts on the sensor that is shown.
 
 import { amendAddress } from "./address.js";
-import { Refused, change } from "./requests.js";
+import { alone, attempt, onPress, report } from "./changes.js";
+import { askJson } from "./requests.js";
 import { addressToJudge, askForEpisodes } from "./review.js";
-import { capitalised, element, fillTable, make, moment, say } from "./text.js";
+import { element, fillTable, link, moment } from "./text.js";
 
 const HAS_AN_OFFSET = /(Z|:\d\d(\.\d+)?\s*[+-]\d\d(:?\d\d)?)$/i;
 const DATE_ALONE = /^\d{4}-\d\d-\d\d$/;
 
 let subject = {};
 let markedPeriod = "";
+let shownColumn = null; // null until the view shows a column that the sensor has
 let onChange = () => {};
 
 /** The page shows UTC, whatever the stream's own time zone. */
@@ -19,21 +21,12 @@ function inUtc(id, timeOfDay) {
   return DATE_ALONE.test(text) ? `${text}T${timeOfDay}Z` : `${text.replace(" ", "T")}Z`;
 }
 
-async function attempt(method, path, content) {
-  try {
-    return await change(method, path, element("verdict-token").value.trim(), content);
-  } catch (error) {
-    say("verdict-outcome", error instanceof Refused ? `Refused. ${capitalised(error.message)}` : "The service did not answer. Try again.");
-    return false;
-  }
-}
-
-async function save(event) {
-  event.preventDefault();
+async function save() {
+  if (shownColumn === null) return report("Choose one of the sensor's columns first.");
   const verdict = {
     stream: subject.stream,
     key: subject.key ?? "",
-    column: element("verdict-whole").checked ? "" : element("column").value,
+    column: element("verdict-whole").checked ? "" : shownColumn,
     start: inUtc("verdict-start", "00:00:00"),
     end: inUtc("verdict-end", "23:59:59.999"),
     verdict: element("verdict").value,
@@ -41,19 +34,25 @@ async function save(event) {
   };
   const saved = await attempt("POST", "v1/labels", verdict);
   if (!saved) return;
-  const [{ warning }] = await saved.json();
-  for (const id of ["verdict", "verdict-note", "verdict-start", "verdict-end"]) element(id).value = "";
-  const revised = warning ? `. ${warning}` : ", and the retained results are being revised";
-  say("verdict-outcome", `Saved. It holds from now on${revised}. `);
+  const [{ id, warning }] = await saved.json();
+  element("verdict-form").reset();
+  report(warning ? `Saved. ${warning}.` : "Saved. The results of that period are being revised.", () => remove(id));
   amendAddress({ from: null, to: null });
   onChange();
   const [next] = (await askForEpisodes()).episodes;
-  if (next) element("verdict-outcome").append(Object.assign(make("a", "Next episode to review"), { href: addressToJudge(next) }));
+  if (next) element("outcome").append(" ", link("Next episode to review", addressToJudge(next)));
 }
 
-async function remove({ target }) {
-  if (!target.matches("button") || !(await attempt("DELETE", `v1/labels/${target.value}`))) return;
-  say("verdict-outcome", "Removed. The results that it changed are being revised.");
+async function restore({ id, ...verdict }) {
+  if (!(await attempt("POST", "v1/labels", verdict))) return;
+  report("The verdict is back.");
+  onChange();
+}
+
+async function remove(id) {
+  const verdict = (await askJson("v1/labels")).find((one) => one.id === id);
+  if (!(await attempt("DELETE", `v1/labels/${id}`))) return;
+  report("Removed. Any retained result that it changed is being revised.", () => restore(verdict));
   onChange();
 }
 
@@ -62,16 +61,18 @@ export function openVerdicts({ stream, key, from, to }, renew) {
   const isOtherSensor = stream !== subject.stream || key !== subject.key;
   const period = from && to ? `${from} ${to}` : "";
   if (isOtherSensor || (period && period !== markedPeriod)) {
+    element("verdict-form").reset();
     element("verdict-start").value = period && moment(Number(from));
     element("verdict-end").value = period && moment(Number(to));
-    say("verdict-outcome", "");
+    report("");
   }
   subject = { stream, key };
   markedPeriod = period;
   onChange = renew;
 }
 
-export function showVerdicts({ verdicts }) {
+export function showVerdicts({ verdicts, columns, column: shown }) {
+  shownColumn = columns.includes(shown) ? shown : null;
   const rows = verdicts.toReversed().map(({ id, key, column, start, end, verdict, note }) => [
     { state: verdict },
     `${column || "all columns"}${key || !subject.key ? "" : ", of every sensor"}`,
@@ -83,5 +84,8 @@ export function showVerdicts({ verdicts }) {
   fillTable("verdict-table", ["Verdict", "On", "From (UTC)", "To (UTC)", "Note", ""], rows, "None yet.");
 }
 
-element("verdict-form").addEventListener("submit", save);
-element("verdict-table").addEventListener("click", remove);
+element("verdict-form").addEventListener("submit", (event) => {
+  event.preventDefault();
+  alone(save);
+});
+onPress("verdict-table", remove);

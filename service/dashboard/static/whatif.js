@@ -12,6 +12,9 @@ let latest = null;
 let onAnswer = () => {};
 const chosen = { beta: 1, rate: 0, workers: 1 };
 
+/** The seconds within which the user wants the best quality, or null if they weigh quality by β. */
+const timeAllowed = () => (element("within").valueAsNumber > 0 ? element("within").valueAsNumber / 1000 : null);
+
 /** The predicted figures, once the user has asked for some. */
 export let supposed = null;
 
@@ -24,11 +27,14 @@ function valueOf(slider) {
 export function setUpWhatIf(callback) {
   onAnswer = callback;
   element("what-if").addEventListener("input", ({ target }) => {
-    chosen[target.id] = valueOf(target);
+    if (target.id === "beta") element("within").value = "";
+    if (target.id in chosen) chosen[target.id] = valueOf(target);
     isMoved = true;
     ask();
   });
+  element("what-if").addEventListener("submit", (event) => event.preventDefault());
   element("follow").addEventListener("click", () => {
+    element("within").value = "";
     isMoved = false;
     supposed = null;
     followPresent(latest);
@@ -52,7 +58,7 @@ export function followPresent(state) {
   element("beta").max = Math.max(2, Math.ceil(Math.log10(chosen.beta || 1)));
   element("beta").value = Math.log10(chosen.beta || LEAST_BETA);
   showChoice();
-  if (plan) showAnswer({ plan, toml: "" });
+  if (plan) showAnswer({ plan, toml: "", remarks: [] });
 }
 
 async function ask() {
@@ -61,7 +67,7 @@ async function ask() {
   if (isAsking) return;
   isAsking = true;
   try {
-    const answer = await askJson("dashboard/what-if", chosen);
+    const answer = await askJson("dashboard/what-if", { ...chosen, within: timeAllowed() });
     if (isMoved) {
       supposed = answer.plan;
       showAnswer(answer);
@@ -84,7 +90,9 @@ function showChoice() {
 
 function predictionOf(plan, shares) {
   if (!plan.feasible) return `No feasible plan: ${plan.reason}`;
-  const worth = `Ten points less error are worth a wait of ${duration(chosen.beta / 10)}.`;
+  const worth = timeAllowed()
+    ? `This is the best quality within ${duration(timeAllowed())}.`
+    : `Ten points less error are worth a wait of ${duration(chosen.beta / 10)}.`;
   const left = latest.flag_only.length ? "would be left by repairs" : "is left";
   const error = `${percent(plan.failure)} of the planted error ${left}`;
   const lanes = shares ? `: ${mix(shares)}` : "";
@@ -92,7 +100,8 @@ function predictionOf(plan, shares) {
   return `${worth} ${error}, and a batch takes ${duration(plan.response_time)}${lanes}.${p95}`;
 }
 
-function showAnswer({ plan, shares, toml }) {
+function showAnswer({ plan, shares, toml, remarks }) {
+  say("remarks", remarks.join(" "));
   say("prediction", predictionOf(plan, shares));
   say("toml", toml);
   element("edits").hidden = !toml;
