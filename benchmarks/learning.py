@@ -123,9 +123,8 @@ def _print_scores(place: str, cells: pd.DataFrame) -> None:
     is_planted = (cells.sensor == station) & (cells.name == column) & cells.time.between(start, end)
     is_doubted = cells.flag.isin(["suspect", "bad", "repaired"])
     is_later = cells.time >= pd.Timestamp("2013-04-01", tz="UTC")
-    print(
-        f"  In the {place}, {cells.flag.isna().sum()} are lost, and {is_doubted[is_planted].mean():.0%} of the freeze is doubted."
-    )
+    print(f"  In the {place}, {cells.flag.isna().sum()} are lost,", end=" ")
+    print(f"and {is_doubted[is_planted].mean():.0%} of the freeze is doubted.")
     print(f"    Of the others, {is_doubted[~is_planted].mean():.2%} are doubted,", end=" ")
     print(f"and {(cells.value != cells.raw)[~is_planted].mean():.3%} are changed.")
     print(f"    After the first month, {(cells.flag == 'unchecked')[is_later].mean():.2%} are unchecked.")

@@ -18,7 +18,7 @@ from benchmarks.kafka_rate import PARTITIONS, ROUNDS, InputTopic, single_reading
 from benchmarks.processes import LocalBroker
 from service.broker import internals
 from service.broker.clients import Broker, confirm, flush
-from service.broker.records import Body, encode_body, encode_header
+from service.broker.records import RecordBody, encode_body, encode_header
 from service.jobs.replies import Record
 
 _MESSAGES = 20_000
@@ -33,7 +33,7 @@ _HEADERS = [
 ]
 
 
-def by_send(producer: Any, topic: str, bodies: Sequence[Body]) -> None:
+def by_send(producer: Any, topic: str, bodies: Sequence[RecordBody]) -> None:
     """Publish one round through the public API."""
     futures = [
         producer.send(topic, body.value, body.key, body.headers, partition=number % PARTITIONS)
@@ -66,7 +66,7 @@ def main() -> None:
     with two_stations() as (workspace, batches), LocalBroker() as broker:
         topic = InputTopic(broker, single_readings(batches))
         in_serve = topic.costs(workspace).serve
-        bodies = [Body(key, value, _HEADERS) for key, value in islice(single_readings(batches), _MESSAGES)]
+        bodies = [RecordBody(key, value, _HEADERS) for key, value in islice(single_readings(batches), _MESSAGES)]
         headers = [encode_header(*header) for header in _HEADERS]
         records = [Record(topic.input, 0, None, encode_body(body.key, body.value, headers)) for body in bodies]
         with closing(Broker(broker.address).producer(linger_ms=5000)) as producer:

@@ -33,7 +33,7 @@ class Service(NamedTuple):
     after: float = -math.inf
 
 
-class Flow(NamedTuple):
+class PoissonArrivals(NamedTuple):
     """Poisson arrivals. A job gets the last of the `services` that its wait allows."""
 
     rate: float
@@ -48,7 +48,7 @@ class Waits:
     chances: list[Floats]  # for each flow: [service, time]
 
 
-def waits_of(flows: Sequence[Flow], servers: int = 1) -> Waits | None:
+def waits_of(flows: Sequence[PoissonArrivals], servers: int = 1) -> Waits | None:
     """None if the queue is unstable."""
     from scipy.linalg import solve_triangular, toeplitz
 
@@ -83,7 +83,7 @@ def waits_of(flows: Sequence[Flow], servers: int = 1) -> Waits | None:
     return Waits(np.append(0, lattice), [shares * chances / total for shares in taken])
 
 
-def _extent(flows: Sequence[Flow], servers: int) -> float:
+def _extent(flows: Sequence[PoissonArrivals], servers: int) -> float:
     """The wait that next to no job exceeds. Past each threshold the queue is like an M/G/1 of the services there."""
     thresholds = {max(service.after, 0) for flow in flows for service in flow.services}
     slowest = max(service.mean * (1 + service.scv) for flow in flows for service in flow.services) / servers

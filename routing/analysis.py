@@ -19,7 +19,7 @@ _COARSE_RATES = 14  # at which to solve, before the bisections
 
 
 @dataclass(frozen=True)
-class Handover:
+class RateRange:
     """At which total rate an option starts to get batches, and at which it gets none any more."""
 
     option: str
@@ -46,7 +46,7 @@ def capacity(scenario: Scenario) -> float:
     return 1 / float(problem.utilisation(balanced_shares(problem)).max())
 
 
-def handovers(scenario: Scenario) -> list[Handover]:
+def handovers(scenario: Scenario) -> list[RateRange]:
     """The loads at which options come into use and give way, from no load up to capacity. Limits are left out.
 
     It solves on a coarse grid of rates, and then bisects where the use of an option changes.
@@ -68,7 +68,7 @@ def handovers(scenario: Scenario) -> list[Handover]:
         ends = None
         if last + 1 < len(rates):
             ends = _rate_of_change(unlimited, name, rates[last], rates[last + 1], is_used_below=True)
-        found.append(Handover(option=name, starts=starts, ends=ends))
+        found.append(RateRange(option=name, starts=starts, ends=ends))
     return sorted(found, key=lambda handover: handover.starts)
 
 

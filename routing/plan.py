@@ -10,7 +10,7 @@ import numpy as np
 
 from queueing_models.single import Floats, mg1_response_time
 from queueing_models.times import UNBOUNDED, Summary, Times, end_to_end
-from routing.prediction import AllDowngrades, Station, StationFigures, figures_of
+from routing.prediction import AllDowngrades, ModelledQueue, StationFigures, figures_of
 from routing.problem import NEGLIGIBLE_SHARE, Figures, Ints, Problem
 from routing.scenario import DISCARD, Scenario
 
@@ -163,26 +163,26 @@ class Plan:
         return not (self.downgrades or self.is_pooled)
 
     @cached_property
-    def _station_of_group(self) -> list[Station]:
+    def _station_of_group(self) -> list[ModelledQueue]:
         stations = []
         for option, count, shares in zip(
             self.options.tolist(), self.problem.counts.tolist(), self.shares.T, strict=True
         ):
             servers = count if self.is_pooled else 1
             own = tuple((shares * servers / count).tolist())
-            stations.append(Station(self.scenario.options[option].name, servers, own))
+            stations.append(ModelledQueue(self.scenario.options[option].name, servers, own))
         return stations
 
     @cached_property
-    def _stations(self) -> Counter[Station]:
+    def _stations(self) -> Counter[ModelledQueue]:
         """How many there are of each."""
-        copies: Counter[Station] = Counter()
+        copies: Counter[ModelledQueue] = Counter()
         for station, count in zip(self._station_of_group, self.problem.counts.tolist(), strict=True):
             copies[station] += count // station.servers
         return copies
 
     @cached_property
-    def _figures(self) -> dict[Station, StationFigures]:
+    def _figures(self) -> dict[ModelledQueue, StationFigures]:
         return {station: figures_of(self.scenario, station, self.downgrades) for station in self._stations}
 
     @cached_property

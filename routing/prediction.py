@@ -10,7 +10,7 @@ import numpy as np
 from queueing_models.classes import split_scv
 from queueing_models.single import Floats, gig1_wait_factor
 from queueing_models.times import Times
-from queueing_models.workload import Flow, Service, waits_of
+from queueing_models.workload import PoissonArrivals, Service, waits_of
 from routing.problem import NEGLIGIBLE_SHARE
 from routing.scenario import Scenario
 
@@ -20,7 +20,7 @@ AllDowngrades: TypeAlias = Mapping[str, Mapping[str, Downgrades]]  # by stream, 
 _RESIDUAL_SCV = 0.5  # between a constant service's, of a third, and an exponential one's
 
 
-class Station(NamedTuple):
+class ModelledQueue(NamedTuple):
     """One queue: a worker's own, or one that several share."""
 
     option: str
@@ -37,7 +37,7 @@ class StationFigures:
     utilisation: float
 
 
-def figures_of(scenario: Scenario, station: Station, downgrades: AllDowngrades) -> StationFigures:
+def figures_of(scenario: Scenario, station: ModelledQueue, downgrades: AllDowngrades) -> StationFigures:
     """With priorities, a stream sees the work of the more urgent as fixed, and as stretching its own time.
 
     The means are then those of the closed forms, but a less urgent stream's percentiles are somewhat too low.
@@ -56,13 +56,13 @@ def figures_of(scenario: Scenario, station: Station, downgrades: AllDowngrades) 
             )
             for wait, lane in steps
         ]
-        flows.append(Flow(stream.rate * share, services))
+        flows.append(PoissonArrivals(stream.rate * share, services))
     factor = _wait_factor(scenario, station, flows)
 
     everyone = list(range(len(flows)))
     levels = [everyone] if scenario.discipline == "fifo" else [[stream] for stream in everyone]
     solved: dict[int, _Level] = {}  # by stream
-    more_urgent: list[Flow] = []
+    more_urgent: list[PoissonArrivals] = []
     for level in levels:
         load = _load(more_urgent, station.servers)
         stretch = factor / (1 - load) if load < 1 else math.inf
@@ -89,7 +89,12 @@ class _Level(NamedTuple):
 
 
 def _times(
-    scenario: Scenario, station: Station, flow: Flow, level: _Level, fixed: list[list[Flow]], stream: int
+    scenario: Scenario,
+    station: ModelledQueue,
+    flow: PoissonArrivals,
+    level: _Level,
+    fixed: list[list[PoissonArrivals]],
+    stream: int,
 ) -> Times:
     mean, scv, _ = np.array(flow.services).T.repeat(len(level.waits), axis=1)
     waits = scenario.delay - scenario.random_delay + np.tile(level.waits, len(flow.services))
@@ -107,7 +112,7 @@ def _times(
     return Times.mixed([(1 - chance, times), (chance, times.lengthened(rest, _RESIDUAL_SCV))])
 
 
-def _wait_factor(scenario: Scenario, station: Station, flows: Sequence[Flow]) -> float:
+def _wait_factor(scenario: Scenario, station: ModelledQueue, flows: Sequence[PoissonArrivals]) -> float:
     """By which arrivals that are not Poisson lengthen the waits."""
     rate = sum(flow.rate for flow in flows)
     if not rate or all(stream.arrival_scv == 1 for stream in scenario.streams):
@@ -120,20 +125,22 @@ def _wait_factor(scenario: Scenario, station: Station, flows: Sequence[Flow]) ->
     return max(float(factor), NEGLIGIBLE_SHARE)
 
 
-def _with_thresholds_over(flow: Flow, stretch: float) -> Flow:
+def _with_thresholds_over(flow: PoissonArrivals, stretch: float) -> PoissonArrivals:
     first, *others = flow.services
-    return Flow(flow.rate, [first, *(service._replace(after=service.after / stretch) for service in others)])
+    return PoissonArrivals(flow.rate, [first, *(service._replace(after=service.after / stretch) for service in others)])
 
 
-def _as_fixed(flow: Flow, mix: Floats) -> list[Flow]:
+def _as_fixed(flow: PoissonArrivals, mix: Floats) -> list[PoissonArrivals]:
     """One flow for each of its services."""
     shares = zip(flow.services, mix.tolist(), strict=True)
-    return [Flow(flow.rate * share, [Service(service.mean, service.scv)]) for service, share in shares if share]
+    return [
+        PoissonArrivals(flow.rate * share, [Service(service.mean, service.scv)]) for service, share in shares if share
+    ]
 
 
-def _load(flows: Sequence[Flow], servers: int) -> float:
+def _load(flows: Sequence[PoissonArrivals], servers: int) -> float:
     return sum(flow.rate * flow.services[0].mean for flow in flows) / servers
 
 
-def _second_moment(flows: Sequence[Flow]) -> float:
+def _second_moment(flows: Sequence[PoissonArrivals]) -> float:
     return sum(flow.rate * flow.services[0].mean ** 2 * (1 + flow.services[0].scv) for flow in flows)

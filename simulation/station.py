@@ -25,7 +25,7 @@ class Visit:
     finished: float = float("nan")
 
 
-class _Waiting(NamedTuple):
+class _QueuedJob(NamedTuple):
     """A job in a queue. These sort in the order of service."""
 
     priority: int
@@ -48,7 +48,7 @@ class Station:
         self._service_time = service_time
         self._on_finish = on_finish
         self._preemptive = preemptive
-        self._waiting: list[_Waiting] = []  # a heap
+        self._waiting: list[_QueuedJob] = []  # a heap
         self._turns = itertools.count()
         self._serving: Visit | None = None
         self._wake = env.event()
@@ -56,7 +56,7 @@ class Station:
 
     def arrive(self, visit: Visit) -> None:
         """Queue a job, interrupting a less urgent one where that is the discipline."""
-        heapq.heappush(self._waiting, _Waiting(visit.priority, next(self._turns), work_left=None, visit=visit))
+        heapq.heappush(self._waiting, _QueuedJob(visit.priority, next(self._turns), work_left=None, visit=visit))
         if not self._wake.triggered:
             self._wake.succeed()
         elif self._preemptive and self._serving is not None and visit.priority < self._serving.priority:

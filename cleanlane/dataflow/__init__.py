@@ -7,10 +7,10 @@ hourly.handle(TooHot(), edits=readings).output("hourly")
 result = flow.run(readings=frame)
 """
 
-from cleanlane.dataflow.engine import Result
+from cleanlane.dataflow.engine import FlowResult
 from cleanlane.dataflow.flow import Flow, Groups, Stream
 from cleanlane.dataflow.graph import Edge
-from cleanlane.dataflow.handlers import DROP, PASS, RowHandler, RowSetHandler, Verdict
+from cleanlane.dataflow.handlers import DROP, PASS, RowFate, RowHandler, RowSetHandler
 from cleanlane.dataflow.lineage import TracedRows
 from cleanlane.dataflow.rows import FlowError, Rows
 
@@ -20,12 +20,12 @@ __all__ = [
     "Edge",
     "Flow",
     "FlowError",
+    "FlowResult",
     "Groups",
-    "Result",
+    "RowFate",
     "RowHandler",
     "RowSetHandler",
     "Rows",
     "Stream",
     "TracedRows",
-    "Verdict",
 ]

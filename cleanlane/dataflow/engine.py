@@ -14,7 +14,7 @@ from cleanlane.dataflow.table import OperatorTable
 from cleanlane.errors import quoted, suggest
 
 
-class Result:
+class FlowResult:
     """The outputs by name, and what each handler did. A handler is named by the stream that `handle` returned."""
 
     def __init__(self, operators: Mapping[Node, FlowOperator]) -> None:
@@ -68,7 +68,7 @@ def _inputs_of(operator: HandlerOperator, mask: Mask) -> TracedRows:
     return TracedRows(source, source.table.ordered(mask.nonzero()[0]))
 
 
-def execute(plan: FlowPlan, inputs: Mapping[str, Any]) -> Result:
+def execute(plan: FlowPlan, inputs: Mapping[str, Any]) -> FlowResult:
     """Run each stage until no operator has work left. All state is made here, so runs share nothing."""
     operators = _started(plan, inputs)
     for nodes in plan.stages:
@@ -82,7 +82,7 @@ def execute(plan: FlowPlan, inputs: Mapping[str, Any]) -> Result:
     for operator in operators.values():
         if isinstance(operator, Outputter):
             operator.finish()
-    return Result(operators)
+    return FlowResult(operators)
 
 
 def _started(plan: FlowPlan, inputs: Mapping[str, Any]) -> dict[Node, FlowOperator]:

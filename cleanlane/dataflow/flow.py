@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cleanlane.dataflow.engine import Result, execute
+from cleanlane.dataflow.engine import FlowResult, execute
 from cleanlane.dataflow.formulas import STATISTICS, WINDOW, windows
 from cleanlane.dataflow.graph import Edge, Node
 from cleanlane.dataflow.handlers import HandlerOperator, RowHandler, RowSetHandler
@@ -38,7 +38,7 @@ class Flow:
         """The rows that `run` is given under this name."""
         return self._add("extractor", name, Extractor)
 
-    def run(self, /, **inputs: Any) -> Result:
+    def run(self, /, **inputs: Any) -> FlowResult:
         """Run on a mapping of arrays or a DataFrame for each extractor."""
         wanted = [node.name for node in self._nodes if not node.inputs]
         if inputs.keys() != set(wanted):

@@ -15,15 +15,15 @@ from cleanlane.dataflow.lineage import Correction, TracedRows, trace
 from cleanlane.dataflow.rows import Rows, RuleError, checked_mask
 
 
-class Verdict(IntEnum):
+class RowFate(IntEnum):
     """What becomes of a row that is still in error after its correction."""
 
     DROP = 0
     PASS = 1
 
 
-DROP = Verdict.DROP
-PASS = Verdict.PASS
+DROP = RowFate.DROP
+PASS = RowFate.PASS
 
 
 class Handler:
@@ -32,7 +32,7 @@ class Handler:
     def correct(self, rows: TracedRows) -> None:
         """Edit, append or delete ancestors of the doubted rows. By default nothing is corrected."""
 
-    def eventually(self, rows: Rows) -> Verdict | ArrayLike:
+    def eventually(self, rows: Rows) -> RowFate | ArrayLike:
         """PASS or DROP for rows that are still in error: one for all, or one for each."""
         return PASS
 
@@ -167,7 +167,7 @@ class HandlerOperator(Grouped):
 
     def _to_drop(self, ids: Ints) -> Mask:
         answer = self.handler.eventually(self.inputs[0].table.rows(ids))
-        if isinstance(answer, Verdict):
+        if isinstance(answer, RowFate):
             return np.full(len(ids), answer is DROP)
         verdicts = np.asarray(answer)
         if verdicts.shape != ids.shape or verdicts.dtype.kind != "i" or not np.isin(verdicts, (DROP, PASS)).all():

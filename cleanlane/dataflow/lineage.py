@@ -69,7 +69,7 @@ def _in_order(pairs: Ancestry) -> Ancestry:
     return Ancestry(pairs.operator, pairs.descendants[order], pairs.ids[order])
 
 
-class _Request(NamedTuple):
+class _RequestedEdit(NamedTuple):
     """One change that a handler has asked for."""
 
     action: str  # "edits", "appends" or "deletes"
@@ -85,7 +85,7 @@ class Correction:
         self.handler = handler
         self.doubted = doubted
         self.is_open = True  # until `correct` returns
-        self._requests: list[_Request] = []
+        self._requests: list[_RequestedEdit] = []
 
     def ask(self, action: str, target: FlowOperator, ids: Ints, given: Mapping[str, Any]) -> None:
         """Check a change and keep it for later."""
@@ -109,7 +109,7 @@ class Correction:
                 # A copy, because the handler may fill the same array again. Floats take the column's precision.
                 are_floats = column.dtype.kind == new.dtype.kind == "f"
                 values[name] = new.astype(column.dtype if are_floats else new.dtype)
-            self._requests.append(_Request(action=action, target=target, ids=ids, values=values))
+            self._requests.append(_RequestedEdit(action=action, target=target, ids=ids, values=values))
 
     def apply(self) -> None:
         """Make the changes, and mark the rows as corrected by this handler."""

@@ -5,7 +5,7 @@ from itertools import permutations
 from typing import NamedTuple
 
 
-class Conversion(NamedTuple):
+class UnitChange(NamedTuple):
     """new = old * factor + shift"""
 
     factor: float
@@ -15,44 +15,44 @@ class Conversion(NamedTuple):
 class Conversions(NamedTuple):
     """Those that could lie between two columns."""
 
-    penalties: dict[Conversion, float]  # the evidence against each, before any value is seen
+    penalties: dict[UnitChange, float]  # the evidence against each, before any value is seen
     is_stated: bool  # whether the two names end in different units of one quantity
 
 
 class _UnitPair(NamedTuple):
     old_spellings: list[str]
     new_spellings: list[str]
-    conversion: Conversion
+    conversion: UnitChange
 
 
 # For each quantity: the spellings of each unit, and the conversion to it from the first.
 _QUANTITIES = (
-    {"c celsius degc": Conversion(1), "f fahrenheit degf": Conversion(1.8, 32), "k kelvin": Conversion(1, 273.15)},
+    {"c celsius degc": UnitChange(1), "f fahrenheit degf": UnitChange(1.8, 32), "k kelvin": UnitChange(1, 273.15)},
     {
-        "hpa mbar mb": Conversion(1),
-        "pa": Conversion(100),
-        "kpa": Conversion(0.1),
-        "bar": Conversion(1e-3),
-        "psi": Conversion(0.0145),
-        "inhg": Conversion(0.0295),
+        "hpa mbar mb": UnitChange(1),
+        "pa": UnitChange(100),
+        "kpa": UnitChange(0.1),
+        "bar": UnitChange(1e-3),
+        "psi": UnitChange(0.0145),
+        "inhg": UnitChange(0.0295),
     },
     {
-        "ms mps": Conversion(1),
-        "kmh kph": Conversion(3.6),
-        "mph": Conversion(2.237),
-        "kn kt kts knots": Conversion(1.944),
+        "ms mps": UnitChange(1),
+        "kmh kph": UnitChange(3.6),
+        "mph": UnitChange(2.237),
+        "kn kt kts knots": UnitChange(1.944),
     },
     {
-        "m": Conversion(1),
-        "mm": Conversion(1000),
-        "cm": Conversion(100),
-        "inch inches": Conversion(39.37),
-        "ft feet": Conversion(3.281),
+        "m": UnitChange(1),
+        "mm": UnitChange(1000),
+        "cm": UnitChange(100),
+        "inch inches": UnitChange(39.37),
+        "ft feet": UnitChange(3.281),
     },
-    {"w": Conversion(1), "kw": Conversion(1e-3)},
-    {"wh": Conversion(1), "kwh": Conversion(1e-3)},
-    {"v": Conversion(1), "mv": Conversion(1000)},
-    {"ppm": Conversion(1), "ppb": Conversion(1000)},
+    {"w": UnitChange(1), "kw": UnitChange(1e-3)},
+    {"wh": UnitChange(1), "kwh": UnitChange(1e-3)},
+    {"v": UnitChange(1), "mv": UnitChange(1000)},
+    {"ppm": UnitChange(1), "ppb": UnitChange(1000)},
 )
 UNIT_SPELLINGS = {spelling for units in _QUANTITIES for unit in units for spelling in unit.split()}
 
@@ -68,9 +68,9 @@ _TEMPERATURE = re.compile(r"temp|dew|^o?t$", re.IGNORECASE)
 _SPEED = re.compile(r"speed|wind|gust|^ws|vel", re.IGNORECASE)
 
 
-def _between(old: Conversion, new: Conversion) -> Conversion:
+def _between(old: UnitChange, new: UnitChange) -> UnitChange:
     """From one unit to another, given the conversions to both from a third."""
-    return Conversion(factor=new.factor / old.factor, shift=new.shift - old.shift * new.factor / old.factor)
+    return UnitChange(factor=new.factor / old.factor, shift=new.shift - old.shift * new.factor / old.factor)
 
 
 def _is_within(factor: float, bounds: tuple[float, float]) -> bool:
@@ -83,7 +83,7 @@ _UNIT_PAIRS = [
     for units in _QUANTITIES
     for old, new in permutations(units, 2)
 ]
-_POWERS_OF_TEN = [Conversion(10.0**power) for power in (-6, -3, -2, -1, 1, 2, 3, 6)]
+_POWERS_OF_TEN = [UnitChange(10.0**power) for power in (-6, -3, -2, -1, 1, 2, 3, 6)]
 _DETECTABLE = sorted(
     {
         pair.conversion
@@ -107,7 +107,7 @@ def conversions(old_name: str, old_unit: str | None, new_unit: str | None) -> Co
     return Conversions(penalties | dict.fromkeys(named, _NAMED), is_stated=bool(named and old_unit and new_unit))
 
 
-def _penalty(conversion: Conversion, old_name: str) -> float:
+def _penalty(conversion: UnitChange, old_name: str) -> float:
     quantity = _TEMPERATURE if conversion.shift else _SPEED
     if quantity.search(old_name):
         return _SUITS_THE_QUANTITY

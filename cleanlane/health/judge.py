@@ -17,6 +17,7 @@ from cleanlane.health.detectors.flat_line import (
     is_still,
     judge_flat_line,
 )
+from cleanlane.health.detectors.joint_failures import failing_since, note_joint_jump
 from cleanlane.health.detectors.lateness import follow_time, is_behind, untimely_verdict
 from cleanlane.health.detectors.limits import (
     follow_limits,
@@ -27,7 +28,6 @@ from cleanlane.health.detectors.limits import (
 )
 from cleanlane.health.detectors.new_sensors import learn_habits
 from cleanlane.health.detectors.peers import follow_peers
-from cleanlane.health.detectors.probes import failing_since, note_joint_jump
 from cleanlane.health.detectors.recalibration import follow_recalibration
 from cleanlane.health.detectors.relations import (
     follow_relation,
@@ -268,7 +268,7 @@ def _decide(sensors: Sensors, sensor: int, time: float, ignored: Ints) -> None:
     """Give each of a sensor's columns its verdict."""
     states = sensors.states[sensor]
     compare_columns(states, sensors.traits)
-    probe_since = failing_since(states)
+    joint_since = failing_since(states)
     for column in range(len(states)):
         state = states[column]
         habits = sensors.habits[sensor, column]
@@ -282,9 +282,9 @@ def _decide(sensors: Sensors, sensor: int, time: float, ignored: Ints) -> None:
         is_outage = state.missing > max(LASTING, _BLANKS_IN_AN_OUTAGE * traits.usual_blank)
         if is_outage and state.seen and traits.is_judged and _is_on(ignored[column], Fault.MISSING):
             fault, flag, since = Fault.MISSING, Flag.MISSING, state.missing_since
-        is_in_probe = state.is_in_probe and not math.isnan(probe_since)
-        if fault == Fault.NONE and is_in_probe and _is_on(ignored[column], Fault.PROBE):
-            fault, flag, since = Fault.PROBE, Flag.SUSPECT, probe_since
+        fails_jointly = state.is_in_probe and not math.isnan(joint_since)
+        if fault == Fault.NONE and fails_jointly and _is_on(ignored[column], Fault.PROBE):
+            fault, flag, since = Fault.PROBE, Flag.SUSPECT, joint_since
         if fault == Fault.NONE and traits.is_judged and (not state.seen or _is_being_learned(state, habits)):
             flag = Flag.UNCHECKED if state.seen else Flag.MISSING
         if fault != Fault.NONE and not state.fault:

@@ -19,7 +19,7 @@ _POWERS_OF_TEN = [Conversion(f"values {10**power:,} times as large", 10.0**-powe
 ]
 
 
-class Settings(NamedTuple):
+class HealthSettings(NamedTuple):
     """What a stream's settings mean for its health."""
 
     physics: Records
@@ -28,13 +28,16 @@ class Settings(NamedTuple):
 
 
 class SettingsCache:
-    """Works out the `Settings` under one profile, and keeps the last answer. The profile may not change meanwhile."""
+    """Works out the `HealthSettings` under one profile, and keeps the last answer.
+
+    The profile may not change meanwhile.
+    """
 
     def __init__(self, profile: Profile) -> None:
         self._profile = profile
-        self._last: tuple[object, Settings] | None = None
+        self._last: tuple[object, HealthSettings] | None = None
 
-    def of(self, schema: Schema) -> Settings:
+    def of(self, schema: Schema) -> HealthSettings:
         """Return what the settings of this schema mean."""
         asked = schema.numbers, schema.sensors
         last = self._last
@@ -42,7 +45,7 @@ class SettingsCache:
             physics = physics_of(schema, self._profile.usual, self._profile.traits)
             limited: tuple[Column | SensorColumn, ...] = (*schema.numbers, *schema.sensors)
             has_declared_range = any((one.min, one.max) != (None, None) for one in limited)
-            last = self._last = asked, Settings(physics, self._profile.norms(physics), has_declared_range)
+            last = self._last = asked, HealthSettings(physics, self._profile.norms(physics), has_declared_range)
         return last[1]
 
 

@@ -48,25 +48,25 @@ class LabelRow:
 FIELDS = tuple(own.name for own in fields(LabelRow) if own.compare)
 
 
-class Entry(NamedTuple):
+class LabelEntry(NamedTuple):
     """A row, and what it means."""
 
     row: LabelRow
     label: Label
 
 
-def entries_of(rows: Iterable[LabelRow], schema: Schema, added: Collection[str] = ()) -> list[Entry]:
+def entries_of(rows: Iterable[LabelRow], schema: Schema, added: Collection[str] = ()) -> list[LabelEntry]:
     """Check one stream's rows, each and together. `added` are the columns that came after tuning."""
     columns = [*(column.name for column in schema.numbers), *added]
     entries = []
     for row in rows:
         with located(row.place):
-            entries.append(Entry(row, _label_of(row, schema, columns)))
+            entries.append(LabelEntry(row, _label_of(row, schema, columns)))
     _check_agreement(entries)
     return entries
 
 
-def unknown_sensors(entries: Iterable[Entry], known: Collection[str]) -> list[str]:
+def unknown_sensors(entries: Iterable[LabelEntry], known: Collection[str]) -> list[str]:
     """A message for each row about a sensor that is not among these."""
     return [
         f"{row.place}: no sensor {quoted(label.key)} is known. "
@@ -113,9 +113,9 @@ def _number(text: str, name: str) -> float:
     raise InputError(f"{name} cannot be {quoted(text)}. Write a number such as -0.25.")
 
 
-def _check_agreement(entries: Sequence[Entry]) -> None:
+def _check_agreement(entries: Sequence[LabelEntry]) -> None:
     """Periods that share only an instant do not overlap, unless one of them is no more than that instant."""
-    open_by_key: Mapping[str | None, list[Entry]] = defaultdict(list)
+    open_by_key: Mapping[str | None, list[LabelEntry]] = defaultdict(list)
     for entry in sorted(entries, key=lambda entry: (entry.label.start, -entry.label.end)):
         label = entry.label
         for key in list(open_by_key) if label.key is None else (label.key, None):

@@ -48,7 +48,7 @@ def with_signs_restored(trace: Trace, batch: PreparedBatch) -> Trace:
     return trace.with_cells_set(cells, true.take(cells), (HEALTH, "read again as a signed 16-bit number"))
 
 
-class _Rows(NamedTuple):
+class _SeriesRows(NamedTuple):
     """The rows of a series, and their cells as [column, row]."""
 
     starts: Mask
@@ -80,7 +80,9 @@ def empty_unfillable_gaps(trace: Trace, places: Ints, schema: Schema, context: C
     batch_row = np.full(len(trace.given), _OF_THE_HISTORY)
     batch_row[places] = np.arange(len(places))
     ticks = timeline.times / (timeline.interval or np.inf)
-    rows = _Rows(timeline.starts, ticks, timeline.key_of_row, batch_row, contiguous(trace.given.values), trace.refilled)
+    rows = _SeriesRows(
+        timeline.starts, ticks, timeline.key_of_row, batch_row, contiguous(trace.given.values), trace.refilled
+    )
     verdicts = context.verdicts if context else None
     past = _Past(
         missing=contiguous(context.gaps) if context else np.zeros((len(timeline.keys), columns)),
@@ -93,7 +95,7 @@ def empty_unfillable_gaps(trace: Trace, places: Ints, schema: Schema, context: C
 
 
 @compiled
-def _empty_gaps(rows: _Rows, past: _Past, max_fill: Floats, is_on_change: Mask, values: Floats) -> None:
+def _empty_gaps(rows: _SeriesRows, past: _Past, max_fill: Floats, is_on_change: Mask, values: Floats) -> None:
     oldest = 0
     while oldest < len(rows.key):
         end, history = oldest, 0  # of one key: the row after its last, and how many earlier readings it has
@@ -116,7 +118,7 @@ def _empty_gaps(rows: _Rows, past: _Past, max_fill: Floats, is_on_change: Mask, 
 
 
 @shared
-def _in_intervals(rows: _Rows, first: int, stop: int) -> float:
+def _in_intervals(rows: _SeriesRows, first: int, stop: int) -> float:
     """Return the length of a gap in usual readings, by the time that it spans."""
     length = stop - first
     before = first - (not rows.starts[first])
@@ -130,7 +132,7 @@ def _in_intervals(rows: _Rows, first: int, stop: int) -> float:
 
 @shared
 def _began_too_early(
-    rows: _Rows, past: _Past, column: int, first: int, stop: int, oldest: int, history: int, max_fill: float
+    rows: _SeriesRows, past: _Past, column: int, first: int, stop: int, oldest: int, history: int, max_fill: float
 ) -> bool:
     """Return whether a gap that reaches its key's `oldest` row here may have begun too long before that.
 
@@ -145,7 +147,7 @@ def _began_too_early(
 
 
 @shared
-def _was_not_due(rows: _Rows, past: _Past, column: int, first: int, stop: int, oldest: int, end: int) -> bool:
+def _was_not_due(rows: _SeriesRows, past: _Past, column: int, first: int, stop: int, oldest: int, end: int) -> bool:
     """Return whether nothing shows that readings were lost in a gap. Its key has the rows from `oldest` to `end`."""
     # A column that a sensor has never given is not filled for it.
     if first == oldest and stop == end and past.has_never_read[column, max(rows.batch_row[stop - 1], 0)]:

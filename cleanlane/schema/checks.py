@@ -74,8 +74,8 @@ class Check:
         return is_broken
 
     @cached_property
-    def _parsed(self) -> "_Parser":
-        return _Parser(self.rule)
+    def _parsed(self) -> "_RuleParser":
+        return _RuleParser(self.rule)
 
 
 class _Operation(NamedTuple):
@@ -117,7 +117,7 @@ def _value(term: Term, row: Row) -> Any:
     return row.now[term] if isinstance(term, str) else term
 
 
-class _Parser:
+class _RuleParser:
     """Parses a rule into its `demand` and its `condition`, by recursive descent.
 
     rule    = chain ["if" (keys | chain)]

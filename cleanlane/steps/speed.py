@@ -55,8 +55,8 @@ class TooFast(Step[Speeds]):
     def fit(self, series: Series) -> Speeds:
         velocity = _velocity(series.values, _ticks(series), series.timeline.starts)
         own = np.array([_limit(line, sigma) for line, sigma in zip(velocity, spread(series.values), strict=True)])
-        is_track = np.isfinite(own)
-        speed = np.linalg.norm(velocity[is_track] / own[is_track, None], axis=0)
+        is_trajectory = np.isfinite(own)
+        speed = np.linalg.norm(velocity[is_trajectory] / own[is_trajectory, None], axis=0)
         speed = speed[speed > 0]
         return Speeds(own=own, joint=_highest_real_speed(speed) if len(speed) else np.inf)
 

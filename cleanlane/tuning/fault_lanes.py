@@ -46,8 +46,8 @@ def tune_for_faults(sample: Sample, text: TextTuning | None, schema: Schema, dri
     has_time = sample.series.timeline.interval is not None
     if has_time and len(schema.measurements) >= FEWEST_COLUMNS:
         pipelines = {name: (Disturbance(), *steps) for name, steps in pipelines.items()}
-    has_tracks = np.isfinite(TooFast().fit(sample.series).own).any()
-    if has_tracks:
+    has_trajectories = np.isfinite(TooFast().fit(sample.series).own).any()
+    if has_trajectories:
         pipelines = {name: (TooFast(), *steps[:-1], FillPath(), steps[-1]) for name, steps in pipelines.items()}
     states = driver.fit(sample, pipelines.values(), chosen.trial_fit_seconds)
 

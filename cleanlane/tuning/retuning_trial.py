@@ -32,7 +32,7 @@ _LASTING_FAULTS: tuple[Callable[[Floats, float], Floats], ...] = (
 )
 
 
-class Trial(NamedTuple):
+class TuningScore(NamedTuple):
     """How one tuning has done."""
 
     doubted: float  # the share of the cells that `thorough` doubts or changes
@@ -45,7 +45,7 @@ class Trial(NamedTuple):
             f"faults, and finds {self.lasting_found} planted lasting faults"
         )
 
-    def beats(self, present: "Trial", *, knows_more: bool) -> bool:
+    def beats(self, present: "TuningScore", *, knows_more: bool) -> bool:
         """Return whether it doubts fewer readings than the present tuning, and still finds as many planted faults.
 
         A tuning from a small sample has most of its tests off, and so doubts next to nothing. One that `knows_more`,
@@ -58,13 +58,13 @@ class Trial(NamedTuple):
         return finds_as_many and (self.doubted < present.doubted or (knows_more and self.doubted <= _FEW_DOUBTS))
 
 
-def trial_of(stream: TunedStream, table: Table, labels: Labels, present: TunedStream) -> Trial:
+def trial_of(stream: TunedStream, table: Table, labels: Labels, present: TunedStream) -> TuningScore:
     """Try a tuning on a table. The faults depend only on the table and on the `present` tuning's columns."""
     readings = stream.schema.read(table)
     context = Sequencer().advance(stream, readings, stream.schema, labels=labels)
     changes = clean_batch(stream.lane("thorough"), table, readings, stream.schema, context)
     doubted = np.count_nonzero((changes.fault != Fault.MISSING) & (changes.flag != Flag.MISSING))
-    return Trial(
+    return TuningScore(
         doubted=int(doubted) / max(int(np.count_nonzero(~np.isnan(readings.as_sent))), 1),
         error_left=_error_left(stream, table, present),
         lasting_found=_lasting_found(stream, readings, [column.name for column in present.schema.measurements]),

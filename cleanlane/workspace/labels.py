@@ -10,7 +10,7 @@ from pathlib import Path
 from cleanlane.errors import InputError, WorkspaceError, located
 from cleanlane.labels.file import as_csv, read_rows
 from cleanlane.labels.label import Labels
-from cleanlane.labels.rows import Entry, LabelRow, entries_of
+from cleanlane.labels.rows import LabelEntry, LabelRow, entries_of
 from cleanlane.workspace.files import replace_file
 from cleanlane.workspace.folder import Workspace
 from cleanlane.workspace.state import TunedStream
@@ -24,7 +24,7 @@ def stored_rows(path: Path) -> list[LabelRow]:
     return read_rows(path / LABELS_FILE) if (path / LABELS_FILE).exists() else []
 
 
-def entries_by_stream(workspace: Workspace, rows: Iterable[LabelRow] | None = None) -> dict[str, list[Entry]]:
+def entries_by_stream(workspace: Workspace, rows: Iterable[LabelRow] | None = None) -> dict[str, list[LabelEntry]]:
     """Check the stored rows, or else these, against the workspace's streams."""
     by_stream = defaultdict(list)
     for row in stored_rows(workspace.path) if rows is None else rows:
@@ -36,7 +36,7 @@ def entries_by_stream(workspace: Workspace, rows: Iterable[LabelRow] | None = No
     }
 
 
-def labels_of(entries: Iterable[Entry]) -> Labels:
+def labels_of(entries: Iterable[LabelEntry]) -> Labels:
     """Ready for cleaning."""
     return Labels(entry.label for entry in entries)
 

@@ -56,13 +56,13 @@ def fetch_jars() -> Path:
 
 def free_port(wanted: int = 0) -> int:
     """The port that was asked for if nothing listens on it; any free one for 0."""
-    with socket.socket() as probe:
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    with socket.socket() as spare:
+        spare.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
-            probe.bind(("127.0.0.1", wanted))
+            spare.bind(("127.0.0.1", wanted))
         except OSError:
             sys.exit(f"Port {wanted} is in use. Stop what listens there, or pass --port.")
-        return int(probe.getsockname()[1])
+        return int(spare.getsockname()[1])
 
 
 def run(port: int, data: Path, overrides: str) -> int:

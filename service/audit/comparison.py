@@ -49,7 +49,7 @@ class Side:
         return {(entry["row"], entry["column"]): entry for entry in log}
 
 
-class Comparison:
+class TuningComparison:
     """Both sides start with no history, and get the same batches and labels."""
 
     def __init__(self, present: Side, other: Side, labels: Labels) -> None:

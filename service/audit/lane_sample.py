@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from service.audit.comparison import Comparison, Side
+from service.audit.comparison import Side, TuningComparison
 from service.settings.labels import LiveLabels
 from service.settings.live import LiveConfig
 from service.storage.retained import Retained
@@ -25,6 +25,6 @@ def lanes_on_latest(config: LiveConfig, labels: LiveLabels, stores: Sequence[Ret
         if len(result.job.table) and result.job.ticket.stream_version == stream.version and rows < _ENOUGH_ROWS:
             jobs.append(result.job)
             rows += len(result.job.table)
-    comparison = Comparison(Side(stream, "thorough"), Side(stream, "fast"), labels.of(name))
+    comparison = TuningComparison(Side(stream, "thorough"), Side(stream, "fast"), labels.of(name))
     differences = [one for job in reversed(jobs) for one in comparison.add(job.table, job.messages)]
     return {"rows": rows, "differing": len(differences), "first": differences[-_DIFFERENCES_SHOWN:]}

@@ -21,7 +21,7 @@ _TRIES = 40
 _PAUSE_SECONDS = 0.5
 
 
-class Finding(NamedTuple):
+class ClusterProblem(NamedTuple):
     """Something that is not as it is needed."""
 
     name: str  # of a topic, a group or a transactional id
@@ -29,7 +29,7 @@ class Finding(NamedTuple):
     is_fatal: bool  # else cleanlane runs, with less
 
 
-def audit(cluster: Cluster, streams: Collection[str], needs: list[TopicNeed]) -> list[Finding]:
+def audit(cluster: Cluster, streams: Collection[str], needs: list[TopicNeed]) -> list[ClusterProblem]:
     """Return what is amiss with these topics and with the streams' groups, for the user whom the settings name."""
     names = [need.name for need in needs]
     with closing(cluster.broker.admin()) as admin, cluster.broker.reaching():
@@ -43,44 +43,44 @@ def audit(cluster: Cluster, streams: Collection[str], needs: list[TopicNeed]) ->
     return findings
 
 
-def _of_topic(need: TopicNeed, described: dict[str, Any], configs: dict[str, str]) -> Iterator[Finding]:
+def _of_topic(need: TopicNeed, described: dict[str, Any], configs: dict[str, str]) -> Iterator[ClusterProblem]:
     if described["error_code"]:
         is_hidden = described["error_code"] == TopicAuthorizationFailedError.errno
         problem = "no ACL allows any use of it" if is_hidden else "it is missing; serve creates it, if it may"
-        yield Finding(need.name, problem, True)
+        yield ClusterProblem(need.name, problem, True)
         return
     if (allowed := described.get("authorized_operations")) is not None:  # some brokers do not say
         for operation in need.operations:
             if operation not in allowed:
-                yield Finding(need.name, f"{operation} is not allowed", True)
+                yield ClusterProblem(need.name, f"{operation} is not allowed", True)
         for operation, purpose in need.optional_operations.items():
             if operation not in allowed:
-                yield Finding(need.name, f"{operation} is not allowed, which is needed {purpose}", False)
+                yield ClusterProblem(need.name, f"{operation} is not allowed, which is needed {purpose}", False)
     if not need.is_internal:
         retention = int(configs.get("retention.ms", FOR_EVER))
         if need.configs.get("retention.ms") == FOR_EVER != retention and "delete" in configs["cleanup.policy"]:
             problem = (
                 f"its retention.ms deletes the results of readings that are over {retention / 3_600_000:g} hours old"
             )
-            yield Finding(need.name, problem, False)
+            yield ClusterProblem(need.name, problem, False)
         return
     if need.partitions == 1 and len(described["partitions"]) > 1:
-        yield Finding(need.name, "only its first partition is used", False)
+        yield ClusterProblem(need.name, "only its first partition is used", False)
     if configs:
         is_compacted = "compact" in configs["cleanup.policy"]
         if is_compacted != ("cleanup.policy" in need.configs):
-            yield Finding(need.name, f"it must {'not ' if is_compacted else ''}be compacted", True)
+            yield ClusterProblem(need.name, f"it must {'not ' if is_compacted else ''}be compacted", True)
         if int(configs["max.message.bytes"]) < USUAL_MESSAGE_BYTES:
-            yield Finding(need.name, f"its max.message.bytes must be at least {USUAL_MESSAGE_BYTES}", True)
+            yield ClusterProblem(need.name, f"its max.message.bytes must be at least {USUAL_MESSAGE_BYTES}", True)
 
 
-def _of_group(admin: Any, group: str) -> list[Finding]:
+def _of_group(admin: Any, group: str) -> list[ClusterProblem]:
     try:
         allowed = _described_group(admin, group).get("authorized_operations")
     except AuthorizationError:
         allowed = []
     is_denied = allowed is not None and "READ" not in allowed
-    return [Finding(group, "READ is not allowed on this group", True)] if is_denied else []
+    return [ClusterProblem(group, "READ is not allowed on this group", True)] if is_denied else []
 
 
 def _described_group(admin: Any, group: str) -> dict[str, Any]:
@@ -92,7 +92,7 @@ def _described_group(admin: Any, group: str) -> dict[str, Any]:
     raise CoordinatorNotAvailableError(group)
 
 
-def _of_transactions(cluster: Cluster, stream: str) -> list[Finding]:
+def _of_transactions(cluster: Cluster, stream: str) -> list[ClusterProblem]:
     """Only a try can tell. It is made under an id that no `serve` has."""
     producer = cluster.broker.producer(
         transactional_id=cluster.names.transactional_id(stream, f"check-{secrets.token_hex(4)}"),
@@ -103,7 +103,7 @@ def _of_transactions(cluster: Cluster, stream: str) -> list[Finding]:
             try:
                 producer.init_transactions()
             except AuthorizationError:
-                return [Finding(cluster.names.own("*"), "WRITE is not allowed on these transactional ids", True)]
+                return [ClusterProblem(cluster.names.own("*"), "WRITE is not allowed on these transactional ids", True)]
     finally:
         clients.discard(producer)
     return []

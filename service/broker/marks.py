@@ -10,7 +10,7 @@ from service.broker.clients import Broker, confirm, flush, records_up_to
 from service.broker.names import TopicNames
 
 
-class Marks:
+class BrokerMarks:
     """Each has a name, and the latest of a name counts."""
 
     def __init__(self, broker: Broker, names: TopicNames) -> None:

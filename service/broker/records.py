@@ -14,7 +14,7 @@ _LONGEST_KEY_KEPT = 200  # bytes, in the cache of hashes
 _hash = lru_cache(maxsize=2**15)(murmur2)  # it is in pure Python, and a fleet's keys come again and again
 
 
-class Body(NamedTuple):
+class RecordBody(NamedTuple):
     """What a record holds."""
 
     key: bytes | None
@@ -38,7 +38,7 @@ def encode_body(key: bytes | None, value: bytes | None, headers: Sequence[bytes]
     return b"".join([_sized(key), _sized(value), varint(len(headers)), *headers])
 
 
-def decode_body(body: bytes) -> Body:
+def decode_body(body: bytes) -> RecordBody:
     """The reverse of `encode_body`."""
     key, position = _take_sized(body, 0)
     value, position = _take_sized(body, position)
@@ -48,7 +48,7 @@ def decode_body(body: bytes) -> Body:
         name, position = _take_sized(body, position)
         text, position = _take_sized(body, position)
         headers.append(((name or b"").decode(), text or b""))
-    return Body(key, value, headers)
+    return RecordBody(key, value, headers)
 
 
 @lru_cache(maxsize=2**14)

@@ -15,7 +15,7 @@ from cleanlane.workspace.folder import open_workspace
 from service.cli import terminal
 from service.cli.files.back_filling import BackFill
 from service.cli.files.parts import CleanedPart
-from service.cli.files.paths import Task, task_for_file, tasks_for_folder
+from service.cli.files.paths import FileTask, task_for_file, tasks_for_folder
 from service.cli.files.reading import Choices, FileReader
 from service.cli.files.spreading import cleaned_parts, processes_for
 from service.cli.files.totals import Totals
@@ -123,7 +123,7 @@ def _counted(
             yield part
 
 
-def _write(tasks: list[Task], parts: Iterator[CleanedPart | None], *, is_folder: bool) -> list[Path]:
+def _write(tasks: list[FileTask], parts: Iterator[CleanedPart | None], *, is_folder: bool) -> list[Path]:
     """`parts` has None after each file's. Returns the files that had no rows."""
     empty = []
     for task in tasks:

@@ -5,7 +5,7 @@ from typing import Annotated, NamedTuple
 
 import typer
 
-from service.broker.audit import Finding, audit
+from service.broker.audit import ClusterProblem, audit
 from service.broker.cluster import Cluster
 from service.broker.needs import TopicNeed, groups_needed, shared_topics_needed, topics_needed
 from service.cli import terminal
@@ -92,7 +92,7 @@ def _print_needs(needs: list[TopicNeed], acls: list[_Acl]) -> None:
     terminal.results.print("\n" + "\n".join(optional))
 
 
-def _print_findings(findings: list[Finding]) -> None:
+def _print_findings(findings: list[ClusterProblem]) -> None:
     terminal.results.print()
     if findings:
         rows = [("lacking" if one.is_fatal else "note", one.name, one.problem) for one in findings]

@@ -18,7 +18,7 @@ from cleanlane.pipeline.changelog.records import report_table
 from cleanlane.workspace import folder
 from cleanlane.workspace.labels import entries_by_stream, labels_of
 from cleanlane.workspace.state import read_state
-from service.audit.comparison import DIFFERENCE_FIELDS, Comparison, Side
+from service.audit.comparison import DIFFERENCE_FIELDS, Side, TuningComparison
 from service.audit.folders import stores_of
 from service.cli import terminal
 from service.cli.options import AnyStream, DataFolder, Json, Workspace
@@ -105,7 +105,9 @@ def compare(
         other = Side(folder.with_tuning(workspace, name, version).stream(name), other_lane or lane)
     else:
         other = Side(workspace.stream(name), other_lane or ("thorough" if lane == "fast" else "fast"))
-    comparison = Comparison(Side(workspace.stream(name), lane), other, labels_of(entries_by_stream(workspace)[name]))
+    comparison = TuningComparison(
+        Side(workspace.stream(name), lane), other, labels_of(entries_by_stream(workspace)[name])
+    )
 
     first: list[Record] = []
     with ExitStack() as stack:
@@ -144,7 +146,7 @@ def _when(times: Sequence[float]) -> str:
 
 
 def _parts(
-    file: Path, workspace: folder.Workspace, comparison: Comparison
+    file: Path, workspace: folder.Workspace, comparison: TuningComparison
 ) -> Iterator[tuple[Table, Sequence[Message]]]:
     present = comparison.present
     skips = present.stream.settings.bad_rows == "skip"
@@ -162,7 +164,7 @@ def _live_batches(using: Path, data: Path | None, stream: str, most: int) -> Ite
             seen.add(id)
 
 
-def _print_comparison(comparison: Comparison, first: list[Record], *, json: bool) -> None:
+def _print_comparison(comparison: TuningComparison, first: list[Record], *, json: bool) -> None:
     sides = {
         name: {
             "model": side.stream.version,

@@ -22,7 +22,7 @@ from service.cli.options import (
 )
 from service.loadtest.calibration import calibrate
 from service.loadtest.client import Client, for_measuring, local_service
-from service.loadtest.forecast import Forecast, Outcome
+from service.loadtest.forecast import Forecast, ResponseFigures
 from service.loadtest.sweep import Sweep, run_sweep
 from service.loadtest.traffic import SpoiledBatch, spoiled_batches
 from service.loadtest.trial import Trial, read_scenario, read_timings
@@ -41,7 +41,7 @@ _LEAST_CALIBRATION_SECONDS = 2
 
 class _Checked(NamedTuple):
     forecast: Forecast
-    live: Outcome
+    live: ResponseFigures
     trial: Trial
 
     @property

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from service.dashboard.results import Result
+from service.dashboard.results import ShownBatch
 from service.dashboard.segments import Segment, bucket_of, segments_of
 from service.storage.database import Database
 
@@ -22,9 +22,9 @@ class Archive:
         self._next_serial = time.time_ns()  # above all of an earlier run
         [(self._bytes,)] = database.query("SELECT total(size) FROM segments INDEXED BY segments_of_a_bucket")
 
-    def add(self, results: Sequence[Result]) -> None:
+    def add(self, results: Sequence[ShownBatch]) -> None:
         """Keep their readings."""
-        alike: defaultdict[tuple[str, ...], list[Result]] = defaultdict(list)
+        alike: defaultdict[tuple[str, ...], list[ShownBatch]] = defaultdict(list)
         for result in results:
             alike[result.stream, *(column.name for column in result.schema.numbers)].append(result)
         for (stream, *_), group in alike.items():
@@ -66,7 +66,7 @@ class Archive:
         own = [segment for segment in found if len(segment.readings)]
         return Segment.joined(own) if own else None
 
-    def count_repairs(self, results: Sequence[Result]) -> None:
+    def count_repairs(self, results: Sequence[ShownBatch]) -> None:
         """Add the cells that they changed, of numbers and of text."""
         cells: Counter[tuple[str, str]] = Counter()
         for result in results:

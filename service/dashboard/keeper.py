@@ -8,8 +8,8 @@ from cleanlane.faults import FLAG_WORDS
 from service.dashboard.archive import Archive
 from service.dashboard.recorder import Recorder
 from service.dashboard.refusals import Refusals
-from service.dashboard.results import Result
-from service.dashboard.totals import Totals
+from service.dashboard.results import ShownBatch
+from service.dashboard.totals import RunningTotals
 from service.events import Events
 from service.intake.schemas import Schemas
 from service.jobs.outcomes import Status
@@ -25,7 +25,7 @@ class Keeper:
     def __init__(
         self, status: ServiceStatus, schemas: Schemas, database: Database, metrics: Metrics, events: Events
     ) -> None:
-        self.totals = Totals(database)
+        self.totals = RunningTotals(database)
         self.archive = Archive(database)
         self.refusals = Refusals(events)
         self._config = status.config
@@ -36,7 +36,7 @@ class Keeper:
 
     def note(self, stream: str, results: Sequence[Watched], store_position: Callable[[], None]) -> None:
         """Keep the readings of a stream's next results, and count the flags and the repairs of the new ones."""
-        charted = [(int(watched.logged.finished), result) for watched in results if (result := Result.of(watched))]
+        charted = [(int(watched.logged.finished), result) for watched in results if (result := ShownBatch.of(watched))]
         flags: defaultdict[int, Counter[str]] = defaultdict(Counter)  # by the second in which they finished
         for second, result in charted:
             if result.is_first:

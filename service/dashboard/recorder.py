@@ -7,7 +7,7 @@ from collections import defaultdict
 
 from service.control.dispatch import Dispatcher
 from service.control.planning import Planning
-from service.dashboard.totals import Totals
+from service.dashboard.totals import RunningTotals
 from service.events import Events
 from service.jobs.outcomes import Completion, Status
 
@@ -19,7 +19,7 @@ _LONGEST_TICK = 4  # seconds; after a longer one the process was not running
 class Recorder:
     """Gathers counts, and stores them each time that it is told to."""
 
-    def __init__(self, totals: Totals, dispatcher: Dispatcher, planning: Planning, events: Events) -> None:
+    def __init__(self, totals: RunningTotals, dispatcher: Dispatcher, planning: Planning, events: Events) -> None:
         self._totals = totals
         self._dispatcher = dispatcher
         self._planning = planning

@@ -18,7 +18,7 @@ from service.storage.unwatched import Watched
 
 
 @dataclass(frozen=True)
-class Result:
+class ShownBatch:
     """A finished batch."""
 
     stream: str

@@ -22,7 +22,7 @@ from service.dashboard.review import review_queue, unknown_in, verdict_on, verdi
 from service.dashboard.trace import columns_in, evidence_of, trace_of
 from service.dashboard.whatif import Supposition, what_if
 from service.fleet.fleet import Fleet
-from service.fleet.listing import Filter
+from service.fleet.listing import SensorFilter
 from service.intake.schemas import Schemas
 from service.learning.learner import Learner
 from service.settings.labels import LiveLabels
@@ -156,7 +156,7 @@ class Dashboard:
         self, stream: str, key: str = "", column: str | None = None, start: Seconds = None, end: Seconds = None
     ) -> Response:
         """Without a column, it shows the worst."""
-        states = self.fleet.find(Filter(stream=stream, key=key), 0, sys.maxsize).sensors
+        states = self.fleet.find(SensorFilter(stream=stream, key=key), 0, sys.maxsize).sensors
         segment = self.keeper.archive.of_sensor(stream, key)
         columns = list(dict.fromkeys([*(state.column for state in states), *(columns_in(segment) if segment else ())]))
         column = next(iter(columns), "") if column is None else column

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from cleanlane.arrays import Ints
 from cleanlane.faults import Flag
 from cleanlane.io.cells.keys import listed_key
-from service.dashboard.results import Result
+from service.dashboard.results import ShownBatch
 from service.fleet.stream import times_of
 from service.jobs.outcomes import Status
 
@@ -90,7 +90,7 @@ def bucket_of(key: str) -> int:
     return zlib.crc32(key.encode()) % BUCKETS
 
 
-def segments_of(results: Sequence[Result], first_serial: int) -> Iterator[tuple[int, Segment]]:
+def segments_of(results: Sequence[ShownBatch], first_serial: int) -> Iterator[tuple[int, Segment]]:
     """Each bucket with its segment. The batches have the same numbers."""
     keys = [listed_key(key) for result in results for key in result.readings.keys]
     first_keys = accumulate((len(result.readings.keys) for result in results), initial=0)
@@ -120,7 +120,7 @@ def segments_of(results: Sequence[Result], first_serial: int) -> Iterator[tuple[
         yield bucket, Segment(readings.filter(bucket_of_row == bucket), marks.filter(bucket_of_mark == bucket))
 
 
-def _fates(results: Sequence[Result], first_rows: list[int]) -> np.ndarray:
+def _fates(results: Sequence[ShownBatch], first_rows: list[int]) -> np.ndarray:
     fates = np.array([_FATES[result.status] for result in results], np.uint8).repeat(np.diff(first_rows))
     for result, first in zip(results, first_rows, strict=False):
         if result.changes.remarks:
@@ -128,7 +128,7 @@ def _fates(results: Sequence[Result], first_rows: list[int]) -> np.ndarray:
     return fates
 
 
-class _Entries(NamedTuple):
+class _IndexedMarks(NamedTuple):
     """Marks whose columns and reasons are still positions in lists."""
 
     row: Ints
@@ -141,7 +141,7 @@ class _Entries(NamedTuple):
     first_word: Ints  # where `old` and `new` count from in the list of words; NaN for a number
 
 
-def _marks(results: Sequence[Result], first_rows: list[int]) -> tuple[Ints, dict[str, pa.Array]]:
+def _marks(results: Sequence[ShownBatch], first_rows: list[int]) -> tuple[Ints, dict[str, pa.Array]]:
     """Each mark's row, and its other fields."""
     columns = [WHOLE_ROW]
     reasons: list[str] = []
@@ -152,7 +152,7 @@ def _marks(results: Sequence[Result], first_rows: list[int]) -> tuple[Ints, dict
         if len(changes):
             is_text = changes.column >= len(changes.names) - changes.text_columns
             parts.append(
-                _Entries(
+                _IndexedMarks(
                     row=changes.row + first,
                     column=changes.column + len(columns),
                     reason=changes.cause + len(reasons),
@@ -169,7 +169,7 @@ def _marks(results: Sequence[Result], first_rows: list[int]) -> tuple[Ints, dict
         if changes.remarks:
             parts.append(_remarks(result, first, len(reasons), len(changes.remarks)))
             reasons += [remark.reason for remark in changes.remarks]
-    entries = _Entries(*map(np.concatenate, zip(*parts, strict=True)))
+    entries = _IndexedMarks(*map(np.concatenate, zip(*parts, strict=True)))
     is_number = np.isnan(entries.first_word)
 
     def texts(codes: np.ndarray) -> pa.Array:
@@ -188,11 +188,11 @@ def _marks(results: Sequence[Result], first_rows: list[int]) -> tuple[Ints, dict
     }
 
 
-def _remarks(result: Result, first_row: int, first_reason: int, count: int) -> _Entries:
+def _remarks(result: ShownBatch, first_row: int, first_reason: int, count: int) -> _IndexedMarks:
     """The first so many of a batch's entries about whole rows."""
     remarks = result.changes.remarks[:count]
     nothing = np.full(count, np.nan)
-    return _Entries(
+    return _IndexedMarks(
         row=np.array([first_row + remark.row for remark in remarks], np.int64),
         column=np.zeros(count, np.int64),
         reason=first_reason + np.arange(count),

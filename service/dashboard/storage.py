@@ -1,8 +1,8 @@
 """The dashboard's file in the data folder."""
 
-from service.storage.database import Layout
+from service.storage.database import DatabaseLayout
 
-DASHBOARD = Layout(
+DASHBOARD = DatabaseLayout(
     "dashboard.sqlite",
     "dashboard.lock",
     (

@@ -9,7 +9,7 @@ from statistics import median
 from typing import Any
 
 from service.dashboard.recorder import BINS_IN_A_DECADE
-from service.dashboard.totals import KEPT_SECONDS, Totals
+from service.dashboard.totals import KEPT_SECONDS, RunningTotals
 
 SPANS = {900: 1, 6 * 3600: 60, 7 * 86_400: 900}  # the seconds that a chart may cover, each with its step
 _MOST_POINTS = 120
@@ -24,7 +24,7 @@ _REFUSALS_SECONDS = 60
 
 
 @dataclass(frozen=True)
-class Figures:
+class PeriodFigures:
     """Of one period. Those of batches are None if none finished in it."""
 
     time: float
@@ -52,7 +52,7 @@ class Pace:
         return median(later - earlier for earlier, later in pairwise(self.times)) if len(self.times) > 1 else 0
 
 
-def pace_of(totals: Totals) -> Pace:
+def pace_of(totals: RunningTotals) -> Pace:
     """By the finest step that still has them."""
     paces = []
     for step in KEPT_SECONDS:
@@ -62,7 +62,7 @@ def pace_of(totals: Totals) -> Pace:
     return max(paces, key=lambda pace: min(len(pace.times), 2))
 
 
-def present(totals: Totals, pace: Pace, now: float) -> dict[str, Any]:
+def present(totals: RunningTotals, pace: Pace, now: float) -> dict[str, Any]:
     """What the tiles show. `figures` are of the last few seconds or batches, and None if batches have stopped.
 
     `last_figures` are then those of the last batches that there were.
@@ -93,7 +93,7 @@ def present(totals: Totals, pace: Pace, now: float) -> dict[str, Any]:
     }
 
 
-def history(totals: Totals, pace: Pace, now: float, span: int | None) -> dict[str, Any]:
+def history(totals: RunningTotals, pace: Pace, now: float, span: int | None) -> dict[str, Any]:
     """The charts' points, and the times in which the service was not running. Without a `span`, one is chosen."""
     if span not in SPANS:
         enough = _FEWEST_POINTS * pace.gap
@@ -131,10 +131,10 @@ def _middle(start: int, width: int, running: list[int], outages: list[tuple[int,
     return middle
 
 
-def _figures(time: float, sums: Counter[str]) -> Figures:
+def _figures(time: float, sums: Counter[str]) -> PeriodFigures:
     seconds = sums["seconds"] or 1
     batches = sums["timed"]
-    return Figures(
+    return PeriodFigures(
         time=time,
         rate=batches / seconds,
         planned=sums["planned"] / seconds,

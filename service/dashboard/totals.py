@@ -8,7 +8,7 @@ from service.storage.database import Database
 KEPT_SECONDS = {1: 3600, 60: 86_400, 900: 30 * 86_400}  # by step
 
 
-class Totals:
+class RunningTotals:
     """Any thread may use it."""
 
     def __init__(self, database: Database) -> None:

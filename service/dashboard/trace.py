@@ -23,7 +23,7 @@ FATES_IN_WORDS = {
 }
 
 
-class _Rows(NamedTuple):
+class _ColumnReadings(NamedTuple):
     """A column's readings in time order."""
 
     serial: Ints
@@ -31,8 +31,8 @@ class _Rows(NamedTuple):
     fate: Ints
     raw: Floats
 
-    def at(self, rows: Ints | slice) -> "_Rows":
-        return _Rows(self.serial[rows], self.time[rows], self.fate[rows], self.raw[rows])
+    def at(self, rows: Ints | slice) -> "_ColumnReadings":
+        return _ColumnReadings(self.serial[rows], self.time[rows], self.fate[rows], self.raw[rows])
 
 
 def columns_in(segment: Segment) -> list[str]:
@@ -103,11 +103,11 @@ def evidence_of(segment: Segment, column: str, since: float | None) -> dict[str,
     return {"time": shown.time[drawn].tolist(), "raw": shown.raw[drawn].tolist()}
 
 
-def _rows_of(readings: pa.Table, column: str) -> _Rows:
+def _rows_of(readings: pa.Table, column: str) -> _ColumnReadings:
     """A reading that was cleaned twice, for a revision or after a crash, counts once. The later result stands."""
     is_number = VALUE + column in readings.column_names
     raw = readings[VALUE + column].to_numpy() if is_number else np.full(len(readings), np.nan)
-    rows = _Rows(readings["serial"].to_numpy(), readings["time"].to_numpy(), readings["fate"].to_numpy(), raw)
+    rows = _ColumnReadings(readings["serial"].to_numpy(), readings["time"].to_numpy(), readings["fate"].to_numpy(), raw)
     numbers = [name for name in readings.column_names if name.startswith(VALUE)]
     if not numbers:
         return rows.at(np.argsort(rows.time, kind="stable"))
@@ -141,7 +141,7 @@ def _spread_out(times: Floats, flags: Ints) -> Ints:
     return np.unique(places * len(Flag) + flags, return_index=True)[1]
 
 
-def _mark(rows: _Rows, cleaned: Floats, row: int, entry: dict[str, Any]) -> dict[str, Any]:
+def _mark(rows: _ColumnReadings, cleaned: Floats, row: int, entry: dict[str, Any]) -> dict[str, Any]:
     raw: float | str = float(rows.raw[row])
     result: float | str | None = float(cleaned[row])
     if rows.fate[row] in FATES_IN_WORDS:

@@ -15,7 +15,7 @@ _FROZEN_VALUE = b"21.7"
 _HOUR = np.timedelta64(1, "h")
 
 
-class _Rows:
+class _BatchTemplate:
     """A batch of the synthetic fleet, split so that it is quick to write with other times."""
 
     def __init__(self, batch: SpoiledBatch) -> None:
@@ -46,7 +46,7 @@ def endless_feed(batches: Sequence[SpoiledBatch], is_broken: Callable[[], bool],
 
     The times begin so long ago that the first `most` batches all lie in the past.
     """
-    all_rows = list(map(_Rows, batches))
+    all_rows = list(map(_BatchTemplate, batches))
     days = np.ceil((all_rows[-1].times[-1] - all_rows[0].times[0]) / (24 * _HOUR))
     period = np.timedelta64(int(days), "D")  # whole days, so that the sun keeps its hour
     first_day = np.datetime64("today") - math.ceil(most / len(batches)) * period

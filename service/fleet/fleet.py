@@ -16,14 +16,14 @@ from cleanlane.io.cells.keys import listed_key
 from cleanlane.labels.review import Doubt
 from cleanlane.stream_names import input_of, is_no_tuning
 from service.errors import UnavailableError
-from service.fleet.judging import Judged, judged
-from service.fleet.listing import Filter, Selection, SensorHealth, count_cells
+from service.fleet.judging import JudgedStates, judged
+from service.fleet.listing import Selection, SensorFilter, SensorHealth, count_cells
 from service.fleet.roster import Roster
 from service.fleet.sightings import Sightings
 from service.fleet.states import REPORTING, STATES, State, StateChange, iso_time
 from service.fleet.store import FleetStore, PastEpisode
 from service.fleet.stream import StreamSensors
-from service.fleet.work_list import Candidates, WorkList, work_list
+from service.fleet.work_list import TroubledDevices, WorkList, work_list
 from service.intake.schemas import Schemas
 from service.jobs.records import Reason
 from service.settings.labels import LiveLabels
@@ -79,7 +79,7 @@ class Fleet:
         for name in config.workspace.streams:
             self._stream(name)
 
-    def find(self, wanted: Filter, offset: int, limit: int) -> Listing:
+    def find(self, wanted: SensorFilter, offset: int, limit: int) -> Listing:
         """Worst first, and then by stream."""
         names = [name for name in sorted(self._config.workspace.streams) if wanted.stream in (None, name)]
         found: list[SensorHealth] = []
@@ -98,7 +98,7 @@ class Fleet:
         """Return a page of the devices that need attention."""
         with ExitStack() as stack:
             names = sorted(self._config.workspace.streams)
-            streams = {name: Candidates(*stack.enter_context(self._judged(name))) for name in names}
+            streams = {name: TroubledDevices(*stack.enter_context(self._judged(name))) for name in names}
             return work_list(streams, offset, limit)
 
     def every_episode(self, name: str, key: str | None) -> Iterator[tuple[str, str, PastEpisode]]:
@@ -238,7 +238,7 @@ class Fleet:
             yield stream
 
     @contextmanager
-    def _judged(self, name: str) -> Iterator[tuple[Roster, Judged]]:
+    def _judged(self, name: str) -> Iterator[tuple[Roster, JudgedStates]]:
         """Give a settled stream's roster, with its states as the user's verdicts and settings leave them."""
         labels, schema = self._labels.of(name), self._config.workspace.streams[name].schema
         with self._settled(name) as stream:

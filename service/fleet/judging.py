@@ -22,7 +22,7 @@ _OUTCOMES = {
 }
 
 
-class Judged(NamedTuple):
+class JudgedStates(NamedTuple):
     """The state of each cell of a roster, as [slot, line]."""
 
     own_states: Bytes  # whether or not its sensor is silent
@@ -35,7 +35,7 @@ class Judged(NamedTuple):
         return np.where(is_covered, np.uint8(State.SILENT), self.own_states)
 
 
-def judged(roster: Roster, labels: Labels, schema: Schema) -> Judged:
+def judged(roster: Roster, labels: Labels, schema: Schema) -> JudgedStates:
     """Return the roster's states under these verdicts, and without the faults that the settings ignore."""
     cells = roster.cells
     plain, episodes, faults = cells["plain"], cells["episode"].copy(), cells["fault"].copy()
@@ -66,7 +66,7 @@ def judged(roster: Roster, labels: Labels, schema: Schema) -> Judged:
     if is_away.any():
         is_overruled = is_away[:, None] & (states != State.ABSENT)
         states[is_overruled], faults[is_overruled] = _OUTCOMES[Verdict.MAINTENANCE]
-    return Judged(states, faults, is_silent & ~is_away)
+    return JudgedStates(states, faults, is_silent & ~is_away)
 
 
 def in_maintenance(roster: Roster, labels: Labels) -> Mask:

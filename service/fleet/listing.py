@@ -8,7 +8,7 @@ import numpy as np
 
 from cleanlane.arrays import Bytes, Ints
 from cleanlane.faults import FAULT_WORDS
-from service.fleet.judging import Judged
+from service.fleet.judging import JudgedStates
 from service.fleet.roster import Roster
 from service.fleet.states import STATES, State, iso_time
 
@@ -27,7 +27,7 @@ class SensorHealth:
 
 
 @dataclass(frozen=True)
-class Filter:
+class SensorFilter:
     """Which cells to list. What is empty or None lets all through."""
 
     stream: str | None = None
@@ -42,7 +42,7 @@ class Filter:
 class Selection:
     """The cells of a roster that a filter lets through. The roster must not change while this is in use."""
 
-    def __init__(self, roster: Roster, judged: Judged, wanted: Filter) -> None:
+    def __init__(self, roster: Roster, judged: JudgedStates, wanted: SensorFilter) -> None:
         self._roster = roster
         self._faults = judged.faults
         self._wanted = wanted
@@ -89,7 +89,7 @@ class Selection:
         )
 
 
-def _states_under(roster: Roster, judged: Judged, wanted: Filter) -> Bytes:
+def _states_under(roster: Roster, judged: JudgedStates, wanted: SensorFilter) -> Bytes:
     """The cells' states, with ABSENT for those that the filter leaves out for their name or their fault."""
     states = judged.own_states.copy() if wanted.sees_past_silence else judged.states()
     if wanted.key is not None:
@@ -105,7 +105,7 @@ def _states_under(roster: Roster, judged: Judged, wanted: Filter) -> Bytes:
     return states
 
 
-def count_cells(judged: Judged) -> Counter[tuple[str, str]]:
+def count_cells(judged: JudgedStates) -> Counter[tuple[str, str]]:
     """By state and fault. Each state is there at least with the fault "none"."""
     states = judged.states()
     counts: Counter[tuple[str, str]] = Counter()

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from service.fleet.sightings import Sightings
 from service.fleet.states import StateChange
-from service.storage.database import Database, Layout
+from service.storage.database import Database, DatabaseLayout
 
-FLEET = Layout(
+FLEET = DatabaseLayout(
     "fleet.sqlite",
     "fleet.lock",
     (

@@ -6,23 +6,23 @@ from enum import IntEnum
 import numpy as np
 
 from cleanlane.faults import FAULT_WORDS, Fault
-from service.fleet.judging import Judged
+from service.fleet.judging import JudgedStates
 from service.fleet.roster import Roster
 from service.fleet.states import State
 
 # What a technician would most likely find, by the name of the fault.
 _CAUSES = {
-    "out_of_range": "It reports values that cannot be true. The probe or its wiring has probably failed.",
-    "frozen": "It keeps reporting the same value. The probe is probably stuck, or the logger repeats itself.",
-    "dead": "It reads zero or another fixed value. The probe is probably unplugged, or has no power.",
+    "out_of_range": "It reports values that cannot be true. The instrument or its wiring has probably failed.",
+    "frozen": "It keeps reporting the same value. The instrument is probably stuck, or the logger repeats itself.",
+    "dead": "It reads zero or another fixed value. The instrument is probably unplugged, or has no power.",
     "offset": "Its level jumped and stayed there. It was probably moved, or has lost its calibration.",
     "unit": "Its values jumped as if their unit had changed. Check its firmware and its settings.",
     "unlike_peers": "It reads far from all the other sensors. It is probably broken, or was never calibrated.",
-    "noisy": "Its values jump about far more than usual. Look for interference or a failing probe.",
+    "noisy": "Its values jump about far more than usual. Look for interference or a failing instrument.",
     "intermittent": "Its values jump about now and then. Look for a loose contact.",
     "drift": "It is slowly moving away from what the others predict. It is probably fouled, or needs calibration.",
     "out_of_step": "It no longer follows the other columns and sensors. Check its position and its calibration.",
-    "probe": "Several of its columns jumped together. The probe was probably lifted out or disturbed.",
+    "probe": "Several of its columns jumped together. The instrument was probably lifted out or disturbed.",
     "missing": "It still reports, but without this value. That part of it has probably failed.",
     "time": "Its times lie far ahead of its other readings. Its clock is probably wrong.",
     "labelled": "You have marked it as faulty.",
@@ -55,7 +55,7 @@ class BrokenColumn:
 
 
 @dataclass(frozen=True)
-class Entry:
+class WorkItem:
     """One device. Its times are those of readings, in seconds since 1970."""
 
     stream: str
@@ -68,10 +68,10 @@ class Entry:
     columns: list[BrokenColumn]  # the worst first
 
 
-class Candidates:
+class TroubledDevices:
     """The devices of one stream that need attention. The roster must not change while this is in use."""
 
-    def __init__(self, roster: Roster, judged: Judged) -> None:
+    def __init__(self, roster: Roster, judged: JudgedStates) -> None:
         self._roster = roster
         self._judged = judged
         self._is_broken = judged.own_states >= State.SUSPECT
@@ -92,7 +92,7 @@ class Candidates:
         first_start = np.fmin.reduce(starts, axis=1, initial=np.nan)
         self.since = np.where(self.urgency == Urgency.SILENT, last_seen, first_start)
 
-    def entry(self, place: int) -> Entry:
+    def entry(self, place: int) -> WorkItem:
         """Return the entry at this place of `slots`."""
         roster, judged, slot = self._roster, self._judged, self.slots[place]
         lines = sorted(np.flatnonzero(self._is_broken[slot]), key=lambda line: -int(judged.own_states[slot, line]))
@@ -107,7 +107,7 @@ class Candidates:
         ]
         urgency = Urgency(self.urgency[place])
         causes = {Urgency.SILENT: _SILENCE, Urgency.MAINTENANCE: _MAINTENANCE}
-        return Entry(
+        return WorkItem(
             stream=roster.stream,
             key=roster.keys[slot],
             state=urgency.name.lower(),
@@ -123,13 +123,13 @@ class Candidates:
 class WorkList:
     """A page of the list."""
 
-    entries: list[Entry]
+    entries: list[WorkItem]
     total: int  # on all pages
     alarms: int  # of those: the devices that are not merely in maintenance
     silent_streams: list[str]  # whose every device is silent
 
 
-def work_list(streams: dict[str, Candidates], offset: int, limit: int) -> WorkList:
+def work_list(streams: dict[str, TroubledDevices], offset: int, limit: int) -> WorkList:
     """Return a page of several streams' devices. The most urgent come first, and among them the oldest."""
     each = list(streams.values())
     urgency, since = np.concatenate([one.urgency for one in each]), np.concatenate([one.since for one in each])

@@ -20,7 +20,7 @@ from service.events import Events, Refusal
 from service.http.problems import problem
 from service.settings.secrets import TOKEN
 
-_PROBES = ("/healthz", "/readyz")
+_HEALTH_ROUTES = ("/healthz", "/readyz")
 _PAGES = ("/", "/docs")  # that a link on another site may lead to
 _SIGN_OUT = "/sign-out"
 _SIGN_IN = Path(__file__).with_name("sign-in.html")
@@ -34,7 +34,7 @@ _NO_TOKEN = f'the token is missing or wrong. Send "Authorization: Bearer", or se
 
 
 class Guard:
-    """Middleware in front of every route but the probes.
+    """Middleware in front of every route but `/healthz` and `/readyz`.
 
     A browser cannot send a bearer token by itself, so it signs in once and gets a cookie. That cookie is not the
     token, and only lets it read, until the user signs out or the service stops.
@@ -51,7 +51,7 @@ class Guard:
         self._own_name = socket.gethostname().lower()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http" and scope["path"] not in _PROBES:
+        if scope["type"] == "http" and scope["path"] not in _HEALTH_ROUTES:
             request = Request(scope, receive)
             if answer := self._from_elsewhere(request) or await self._unauthorised(request):
                 return await answer(scope, receive, send)

@@ -12,7 +12,7 @@ from cleanlane.faults import FAULT_WORDS
 from cleanlane.workspace.folder import set_ignored
 from service.errors import UnavailableError
 from service.fleet.fleet import Fleet
-from service.fleet.listing import Filter
+from service.fleet.listing import SensorFilter
 from service.fleet.states import BROKEN
 from service.http.sensors import chosen_streams
 from service.settings.live import LiveConfig
@@ -21,7 +21,7 @@ _PATIENCE_SECONDS = 10  # for the service to take up its changed settings
 _USERS_OWN = "labelled", "maintenance"
 
 
-class Alarm(BaseModel):
+class AlarmKind(BaseModel):
     """A kind of alarm."""
 
     stream: str
@@ -42,16 +42,16 @@ class NormalRoutes:
         for method, handler in (("GET", self.list_normal), ("POST", self.call_normal), ("DELETE", self.undo_normal)):
             router.add_api_route("/v1/normal", handler, methods=[method], tags=["labels"])
 
-    def list_normal(self) -> list[Alarm]:
+    def list_normal(self) -> list[AlarmKind]:
         """The faults that are not looked for in a column, in any sensor."""
         return [
-            Alarm(stream=name, column=column, fault=fault)
+            AlarmKind(stream=name, column=column, fault=fault)
             for name, stream in self.config.workspace.streams.items()
             for column, settings in stream.settings.columns.items()
             for fault in settings.ignore
         ]
 
-    def call_normal(self, alarm: Alarm) -> dict[str, int]:
+    def call_normal(self, alarm: AlarmKind) -> dict[str, int]:
         """Stop looking for a fault in a column, in all sensors. `closed` counts the open alarms that this ends."""
         with self.lock:
             closed = self._count(alarm)
@@ -60,21 +60,23 @@ class NormalRoutes:
 
     def undo_normal(self, stream: str, column: str, fault: str) -> dict[str, int]:
         """Look for the fault again. `reopened` counts the alarms that are back at once."""
-        alarm = Alarm(stream=stream, column=column, fault=fault)
+        alarm = AlarmKind(stream=stream, column=column, fault=fault)
         with self.lock:
             before = self._count(alarm)
             self._set(alarm, is_ignored=False)
             return {"reopened": max(self._count(alarm) - before, 0)}
 
-    def _count(self, alarm: Alarm) -> int:
+    def _count(self, alarm: AlarmKind) -> int:
         chosen_streams(self.config, alarm.stream)
         faults = [word for word in FAULT_WORDS[1:] if word not in _USERS_OWN]
         if alarm.fault not in faults:
             raise InputError(f"{quoted(alarm.fault)} is no fault that cleanlane finds. {suggest(alarm.fault, faults)}")
-        wanted = Filter(alarm.stream, column=alarm.column, states=BROKEN, faults=[alarm.fault], sees_past_silence=True)
+        wanted = SensorFilter(
+            alarm.stream, column=alarm.column, states=BROKEN, faults=[alarm.fault], sees_past_silence=True
+        )
         return self.fleet.find(wanted, 0, 0).total
 
-    def _set(self, alarm: Alarm, *, is_ignored: bool) -> None:
+    def _set(self, alarm: AlarmKind, *, is_ignored: bool) -> None:
         if self.config.refusal:
             raise HTTPException(409, f"{self.config.refusal} Mend the file first.")
         set_ignored(self.config.path, alarm.stream, alarm.column, alarm.fault, is_ignored=is_ignored)

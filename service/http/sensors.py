@@ -11,7 +11,7 @@ from fastapi import APIRouter, HTTPException, Query, Request, Response
 from cleanlane.errors import quoted, suggest
 from cleanlane.faults import FAULT_WORDS
 from service.fleet.fleet import Fleet
-from service.fleet.listing import Filter, SensorHealth
+from service.fleet.listing import SensorFilter, SensorHealth
 from service.fleet.states import STATES
 from service.http.tables import WantsCsv, in_pieces, table_answer
 from service.settings.live import LiveConfig
@@ -53,7 +53,7 @@ class SensorRoutes:
         chosen_streams(self.config, stream)
         states = _chosen("state", state, STATES)
         faults = _chosen("fault", fault, FAULT_WORDS[1:])
-        wanted = Filter(stream, key, column, states, faults, search.strip())
+        wanted = SensorFilter(stream, key, column, states, faults, search.strip())
         limit = limit or (sys.maxsize if as_csv else _USUAL_PAGE)
         listing = self.fleet.find(wanted, offset, limit)
         headers = {"X-Total-Count": str(listing.total)}

@@ -43,7 +43,7 @@ class _Look(NamedTuple):
     was_stale: bool = False
 
 
-class _Running(NamedTuple):
+class _RunningTuning(NamedTuple):
     task: Task
     seen: int
     process: subprocess.Popen[bytes]
@@ -73,7 +73,7 @@ class Learner:
         self._seen: Counter[_Topic] = Counter()  # rows, since this process began
         self._looks: dict[_Topic, _Look] = {}
         self._tunings: dict[str, _Tuning] = {}  # by stream
-        self._running: _Running | None = None
+        self._running: _RunningTuning | None = None
         self._workspace = config.workspace  # as it was when it was last followed
         self._written = ""  # the tuning that a task has just made, until the service has taken it up
         # The inputs that may have untuned readings which no task has counted.
@@ -196,7 +196,7 @@ class Learner:
         seen, answer, _ = self._looks.get(topic, _Look(0, Answer(wanted=at_first)))
         return self._seen[topic] >= seen + answer.wanted
 
-    def _start(self, task: Task) -> _Running:
+    def _start(self, task: Task) -> _RunningTuning:
         if task.is_of_new_kinds:
             self._uncounted.discard(task.stream)
         arguments = str(self._config.path), str(self._data), json.dumps(vars(task))
@@ -206,9 +206,9 @@ class Learner:
             stdout=output,
             env=os.environ | ONE_THREAD | {"LOKY_MAX_CPU_COUNT": "1"},
         )
-        return _Running(task, self._seen[_Topic(task.stream, task.is_of_new_kinds)], process, output)
+        return _RunningTuning(task, self._seen[_Topic(task.stream, task.is_of_new_kinds)], process, output)
 
-    def _note_end(self, running: _Running) -> None:
+    def _note_end(self, running: _RunningTuning) -> None:
         task, seen, process, output = running
         with output:
             output.seek(0)

@@ -90,8 +90,8 @@ def for_measuring(bootstrap: str | None, prefix: str) -> dict[str, str]:
 
 def free_port() -> int:
     """A port on 127.0.0.1 that nothing listens on now."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        return int(spare.getsockname()[1])
 
 
 @contextmanager

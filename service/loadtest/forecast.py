@@ -17,7 +17,7 @@ _SCORED_BATCHES = 150
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ResponseFigures:
     """Times are in seconds, and None if they are unbounded."""
 
     response_time: float | None
@@ -32,7 +32,7 @@ class Forecast:
 
     utilisation: float  # that it would cause on the thorough lane alone
     rate: float
-    predicted: Outcome
+    predicted: ResponseFigures
 
     @classmethod
     def of(cls, heavy: Calibration, light: Calibration, utilisation: float) -> "Forecast":
@@ -42,13 +42,15 @@ class Forecast:
         plan = calibration.plan_at(rate)
         times = bounded(float(plan.stream_times[0])), bounded(plan.stream_p95s[0])
         service_time = calibration.service_time - calibration.changeover
-        return cls(utilisation, rate, Outcome(*times, float(plan.stream_failures[0]), service_time))
+        return cls(utilisation, rate, ResponseFigures(*times, float(plan.stream_failures[0]), service_time))
 
-    def measure(self, client: Client, batches: Sequence[SpoiledBatch], seconds: float) -> tuple[Outcome, Trial]:
+    def measure(self, client: Client, batches: Sequence[SpoiledBatch], seconds: float) -> tuple[ResponseFigures, Trial]:
         """Send this load. F is the true one, of the faults that were planted."""
         trial = run_trial(client, batches, poisson_ticks(self.rate, seconds))
         timings = trial.batch_timings
         settled = timings[int(_SETTLING_SHARE * len(timings)) :]
         times = [timing.response_time for timing in settled]
         failure = trial.score(client, Errors(), _SCORED_BATCHES).failure()
-        return Outcome(fmean(times), float(np.quantile(times, 0.95)), failure, trial.mean_service("thorough")), trial
+        return ResponseFigures(
+            fmean(times), float(np.quantile(times, 0.95)), failure, trial.mean_service("thorough")
+        ), trial

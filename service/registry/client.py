@@ -10,7 +10,7 @@ import urllib3
 
 from cleanlane.errors import InputError, WorkspaceError, quoted
 from service.errors import UnavailableError
-from service.registry.schemas import Reference, SchemaText
+from service.registry.schemas import NamedImport, SchemaText
 
 REGISTRY_AUTH = "CLEANLANE_REGISTRY_AUTH"
 
@@ -79,14 +79,14 @@ class RegistryClient:
         for entry in answer.get("references") or ():
             subject, version = entry["subject"], entry["version"]
             schema = self._fetch(f"{_path(subject)}/versions/{version}?format=serialized&deleted=true", depth + 1)
-            references.append(Reference(entry["name"], schema, subject, version))
+            references.append(NamedImport(entry["name"], schema, subject, version))
         return SchemaText(answer.get("schemaType") or "AVRO", answer["schema"], tuple(references))
 
     def _submission(self, subject: str, schema: SchemaText) -> dict[str, Any]:
         references = [self._registered(subject, reference) for reference in schema.references]
         return {"schemaType": schema.format, "schema": schema.text, "references": references}
 
-    def _registered(self, subject: str, reference: Reference) -> dict[str, Any]:
+    def _registered(self, subject: str, reference: NamedImport) -> dict[str, Any]:
         """A derived reference gets a subject of its own, so that those of the input are never written to."""
         if reference.subject is not None:
             return {"name": reference.name, "subject": reference.subject, "version": reference.version}

@@ -18,7 +18,7 @@ class Writer(Protocol):
         """The body with its edits. An edit of a field that the schema lacks is left out."""
 
 
-class Codec(Protocol):
+class SchemaCodec(Protocol):
     """Reads the messages of one schema. A format's module makes one with `open_codec(schema)`."""
 
     schema: SchemaText
@@ -45,7 +45,7 @@ FORMATS = {
 }
 
 
-def open_codec(schema: SchemaText) -> Codec:
+def open_codec(schema: SchemaText) -> SchemaCodec:
     """A missing extra is no fault of the message, which can be read once that is installed."""
     if schema.format not in FORMATS:
         raise InputError(f"schemas of type {quoted(schema.format)} cannot be read. Use Avro, Protobuf or JSON Schema.")

@@ -17,7 +17,7 @@ from cleanlane.errors import InputError, quoted
 from cleanlane.io.json import strict_json
 from service.registry import scalars
 from service.registry.edits import Edits
-from service.registry.schemas import FLAG_SUFFIX, Derivation, FlagType, Reference, SchemaText
+from service.registry.schemas import FLAG_SUFFIX, Derivation, FlagType, NamedImport, SchemaText
 
 _FLAG_TYPES = {FlagType.WORD: "string", FlagType.CODE: "integer"}
 _ROOT = ""  # the name of the schema itself, among those that it refers to
@@ -70,7 +70,7 @@ class _Node(NamedTuple):
         return None
 
 
-class JsonCodec:
+class JsonSchemaCodec:
     """Reads the messages of one JSON schema."""
 
     def __init__(self, schema: SchemaText) -> None:
@@ -151,7 +151,7 @@ class JsonWriter:
         references = []
         for reference in schema.references:
             derived = self._derived(reference.name, reference.schema)
-            references.append(reference if derived == reference.schema else Reference(reference.name, derived))
+            references.append(reference if derived == reference.schema else NamedImport(reference.name, derived))
         document = self._documents[name]
         if document == json.loads(schema.text) and tuple(references) == schema.references:
             return schema
@@ -260,6 +260,6 @@ def _typed(repair: Any, field: _Node) -> Any:
     return str(repair) if "string" in types else repair
 
 
-def open_codec(schema: SchemaText) -> JsonCodec:
+def open_codec(schema: SchemaText) -> JsonSchemaCodec:
     """The codec of this format."""
-    return JsonCodec(schema)
+    return JsonSchemaCodec(schema)

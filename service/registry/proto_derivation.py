@@ -13,7 +13,7 @@ from google.protobuf.descriptor_pool import DescriptorPool
 from service.registry.proto_files import ROOT, Files, is_built_in, is_compiled
 from service.registry.proto_text import proto_text
 from service.registry.proto_values import FRACTIONAL_TYPES, is_map, is_object
-from service.registry.schemas import FLAG_SUFFIX, Derivation, FlagType, Reference, SchemaText
+from service.registry.schemas import FLAG_SUFFIX, Derivation, FlagType, NamedImport, SchemaText
 
 # A flag's number is that of its field plus this, so it stays the same as fields come and go.
 FLAG_NUMBER_OFFSET = 100_000
@@ -46,7 +46,7 @@ class DerivedFiles:
             # Some registries tell schemas apart by their text alone, so a changed import gets another name.
             new_name = f"cleaned/{reference.name}"
             file.dependency[:] = [new_name if old == reference.name else old for old in file.dependency]
-            references.append(Reference(new_name, derived))
+            references.append(NamedImport(new_name, derived))
         if file == self._originals[name]:
             return original
         text = base64.b64encode(file.SerializeToString()).decode() if is_compiled(original) else proto_text(file)

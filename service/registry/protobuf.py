@@ -29,7 +29,7 @@ _VARINT_CONTINUES = 1 << _VARINT_BITS
 _LONGEST_VARINT = 5  # bytes, for 32 bits
 
 
-class _Parser:
+class _BodyParser:
     """Parses the bodies of one schema's messages."""
 
     def __init__(self, files: Files) -> None:
@@ -63,7 +63,7 @@ class ProtobufCodec:
     def __init__(self, schema: SchemaText) -> None:
         self.schema = schema
         self._files = load_files(schema)
-        self._parser = _Parser(self._files)
+        self._parser = _BodyParser(self._files)
 
     def read(self, body: bytes) -> Any:
         _, message = self._parser.parse(body)
@@ -78,7 +78,7 @@ class ProtobufWriter:
 
     def __init__(self, original: SchemaText, derived: DerivedFiles) -> None:
         self.schema = derived.schema(original)
-        self._parser = _Parser(derived.files)
+        self._parser = _BodyParser(derived.files)
         self._given_presence = derived.given_presence
 
     def write(self, body: bytes, edits: Edits) -> bytes:

@@ -14,7 +14,7 @@ from service.errors import UnavailableError
 from service.registry.cache import AnswerCache
 from service.registry.client import RegistryClient
 from service.registry.edits import Edits, edits_between
-from service.registry.formats import Codec, Writer, open_codec
+from service.registry.formats import SchemaCodec, Writer, open_codec
 from service.registry.framing import frame, unframe
 from service.registry.schemas import Derivation, FlagType, SchemaText
 
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Decoded:
+class DecodedMessage:
     """One message, as plain JSON values."""
 
     reading: Record
@@ -47,18 +47,18 @@ class Registry:
 
     def __init__(self, url: str) -> None:
         self._client = RegistryClient(url)
-        self._codecs: AnswerCache[Codec] = AnswerCache()
+        self._codecs: AnswerCache[SchemaCodec] = AnswerCache()
         self._writers: AnswerCache[Writer] = AnswerCache()
         self._ids: AnswerCache[int] = AnswerCache()
         self._warnings: set[str] = set()
 
-    def decode(self, value: bytes) -> Decoded:
+    def decode(self, value: bytes) -> DecodedMessage:
         """The reading in a message's value."""
         schema_id, body = unframe(value)
         reading = self._read(schema_id, body)
         if not isinstance(reading, dict):
             raise InputError(f"the message of schema {schema_id} is no record. Send one reading a message.")
-        return Decoded(reading, schema_id)
+        return DecodedMessage(reading, schema_id)
 
     def decode_key(self, key: bytes) -> str:
         """A message's key as text. A record of one field gives that field, and one of several gives JSON."""
@@ -125,10 +125,10 @@ class Registry:
         with _as_input_error(f"the message does not fit its schema {schema_id}", "Check the producer's serializer."):
             return codec.read(body)
 
-    def _codec(self, schema_id: int) -> Codec:
+    def _codec(self, schema_id: int) -> SchemaCodec:
         return self._codecs.get(schema_id, lambda: self._fetch_codec(schema_id))
 
-    def _fetch_codec(self, schema_id: int) -> Codec:
+    def _fetch_codec(self, schema_id: int) -> SchemaCodec:
         schema = self._client.fetch(schema_id)
         with _as_input_error(f"schema {schema_id} cannot be used", "Register a valid one, with all its references."):
             return open_codec(schema)

@@ -12,11 +12,11 @@ class SchemaText:
 
     format: str  # the registry's `schemaType`
     text: str
-    references: tuple["Reference", ...] = ()
+    references: tuple["NamedImport", ...] = ()
 
 
 @dataclass(frozen=True)
-class Reference:
+class NamedImport:
     """A schema that another one knows by `name`. One that was derived has no subject or version yet."""
 
     name: str

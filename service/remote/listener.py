@@ -23,10 +23,10 @@ from service.remote.announcements import (
 )
 from service.remote.servers import OtherServers
 from service.remote.workers import RemoteWorkers
-from service.settings.logs import RateLimit
+from service.settings.logs import LogThrottle
 
 log = logging.getLogger(__name__)
-log.addFilter(RateLimit())
+log.addFilter(LogThrottle())
 
 _LOOK_SECONDS = 1
 _SILENT_BROKER_SECONDS = 5

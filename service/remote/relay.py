@@ -28,12 +28,12 @@ from service.remote.announcements import (
     encode_announcement,
     partition_for,
 )
-from service.settings.logs import RateLimit
+from service.settings.logs import LogThrottle
 from service.workers.link import WorkerSpec
 from service.workers.pool import WorkerPool
 
 log = logging.getLogger(__name__)
-log.addFilter(RateLimit())
+log.addFilter(LogThrottle())
 
 _FETCH_BYTES = 4 * 2**20
 _PAUSE_SECONDS = 1  # after a failure

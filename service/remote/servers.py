@@ -14,12 +14,12 @@ from service.errors import UnavailableError
 from service.jobs import frames, wire
 from service.jobs.records import Destination, JobKind
 from service.remote.announcements import SILENT_SECONDS, ServerAnnouncement
-from service.settings.logs import RateLimit
+from service.settings.logs import LogThrottle
 from service.sinks.delivery import Finished
 from service.storage.results import ResultStore, StoredResult
 
 log = logging.getLogger(__name__)
-log.addFilter(RateLimit())
+log.addFilter(LogThrottle())
 
 
 class OtherServers:

@@ -13,11 +13,11 @@ from service.broker.pieces import fitted
 from service.errors import UnavailableError
 from service.jobs.records import Ticket
 from service.remote.announcements import SILENT_SECONDS, WorkerAnnouncement
-from service.settings.logs import RateLimit
+from service.settings.logs import LogThrottle
 from service.workers.crew import Handover
 
 log = logging.getLogger(__name__)
-log.addFilter(RateLimit())
+log.addFilter(LogThrottle())
 
 _WAY_SECONDS = 10  # within which a job reaches its worker, or a reply comes back
 

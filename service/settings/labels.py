@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from cleanlane.errors import CleanlaneError
 from cleanlane.labels.label import NO_LABELS, Labels
-from cleanlane.labels.rows import Entry
+from cleanlane.labels.rows import LabelEntry
 from cleanlane.workspace.folder import Workspace
 from cleanlane.workspace.labels import LABELS_FILE, entries_by_stream, labels_of
 from service.settings.live import LiveConfig, stamp_of
@@ -21,7 +21,7 @@ _MOST_WAITS = 20
 class _InForce(NamedTuple):
     stamp: tuple[int, ...]  # this and the next: when the file was last read
     workspace: Workspace
-    entries: dict[str, list[Entry]]  # this and the next: by stream
+    entries: dict[str, list[LabelEntry]]  # this and the next: by stream
     labels: dict[str, Labels]
 
 
@@ -40,7 +40,7 @@ class LiveLabels:
         """A stream's labels."""
         return self._current().labels.get(stream, NO_LABELS)
 
-    def entries(self) -> dict[str, list[Entry]]:
+    def entries(self) -> dict[str, list[LabelEntry]]:
         """Each stream's, with their rows."""
         return self._current().entries
 

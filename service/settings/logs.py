@@ -11,7 +11,7 @@ LogFormat = Literal["text", "json"]
 _LINES_A_MINUTE = 20
 
 
-class RateLimit(logging.Filter):
+class LogThrottle(logging.Filter):
     """Lets a logger write 20 lines a minute, so that a flood of bad input cannot fill the disk with its log."""
 
     def __init__(self) -> None:

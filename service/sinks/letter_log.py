@@ -2,10 +2,10 @@
 
 import logging
 
-from service.settings.logs import RateLimit
+from service.settings.logs import LogThrottle
 
 letter_log = logging.getLogger(__name__)
-letter_log.addFilter(RateLimit())
+letter_log.addFilter(LogThrottle())
 
 
 def log_dead_letter(source: str, reason: str) -> None:

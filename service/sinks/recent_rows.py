@@ -12,7 +12,7 @@ _MOST_BYTES = 32 * 2**20
 _LONGEST_SECONDS = 60
 
 
-class _Rows(NamedTuple):
+class _RecentBody(NamedTuple):
     format: Format | None
     body: bytes
     expires: float
@@ -24,7 +24,7 @@ class RecentRows:
     def __init__(self, config: LiveConfig) -> None:
         self.wanted: Format | None = None  # the format that workers are to write. It is the one last asked for
         self._config = config
-        self._rows: dict[str, _Rows] = {}  # by the batch's id, oldest first
+        self._rows: dict[str, _RecentBody] = {}  # by the batch's id, oldest first
         self._bytes = 0
         self._lock = threading.Lock()
 
@@ -35,7 +35,7 @@ class RecentRows:
             self._remove(ticket.revises or ticket.id)
             if body := finished.reply.rows:
                 seconds = min(self._config.settings.service.retention_seconds, _LONGEST_SECONDS)
-                self._rows[ticket.id] = _Rows(ticket.rows_as, body, now + seconds)
+                self._rows[ticket.id] = _RecentBody(ticket.rows_as, body, now + seconds)
                 self._bytes += len(body)
             while self._rows and (self._bytes > _MOST_BYTES or next(iter(self._rows.values())).expires < now):
                 self._remove(next(iter(self._rows)))
@@ -51,7 +51,7 @@ class RecentRows:
             rows = self._remove(id)
         return rows.body if rows and rows.format is format and rows.expires > time.monotonic() else None
 
-    def _remove(self, id: str) -> _Rows | None:
+    def _remove(self, id: str) -> _RecentBody | None:
         if rows := self._rows.pop(id, None):
             self._bytes -= len(rows.body)
         return rows

@@ -11,7 +11,7 @@ from kafka import TopicPartition
 
 from service.broker.cluster import Cluster
 from service.broker.internals import known_topic_id
-from service.broker.marks import Marks
+from service.broker.marks import BrokerMarks
 from service.broker.offsets import OffsetCopies
 from service.errors import UnavailableError
 from service.sources.checkpoints import Checkpoint
@@ -40,7 +40,7 @@ class Beginning(NamedTuple):
 def look_up_input(cluster: Cluster, producer: Any, stream: str) -> InputTopic:
     """The first time, this marks the topic's id, and where `start` says to begin."""
     topic = cluster.names.input(stream)
-    marks = Marks(cluster.broker, cluster.names)
+    marks = BrokerMarks(cluster.broker, cluster.names)
     name = f"input {topic} of {stream}"
     first = marks.read(name)
     with closing(cluster.broker.reader()) as consumer, cluster.broker.reaching():

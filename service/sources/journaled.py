@@ -17,14 +17,14 @@ from service.intake.snapshots import Snapshots
 from service.intake.state import DAMAGE, InputState
 from service.jobs import wire
 from service.jobs.outcomes import Outcome
-from service.settings.logs import RateLimit
+from service.settings.logs import LogThrottle
 from service.sinks.delivery import OpenJob
 from service.sources.entries import decode_entry, encode_entry, unread_job
 from service.storage.journal import Entry, Journal
 from service.storage.results import ResultStore
 
 log = logging.getLogger(__name__)
-log.addFilter(RateLimit())
+log.addFilter(LogThrottle())
 
 _PARTITION = 0
 _MOST_WAITING = 1024  # offers
@@ -34,7 +34,7 @@ _TRIM_SECONDS = 1
 _KEY_REUSED = "this Idempotency-Key was used for another body. Give each batch a key of its own."
 
 
-class _Request(NamedTuple):
+class _PendingOffer(NamedTuple):
     offer: Offer
     answer: Future[bool]
 
@@ -49,7 +49,7 @@ class JournaledInput:
         self._store = store
         self._journal = Journal(store.database, stream)
         self._snapshots = Snapshots(self.state)
-        self._waiting: SimpleQueue[_Request | None] = SimpleQueue()  # None only wakes the thread
+        self._waiting: SimpleQueue[_PendingOffer | None] = SimpleQueue()  # None only wakes the thread
         self._answers: dict[str, Future[bool]] = {}  # of the group in hand, by the batches' ids
         self._entry: Entry | None = None  # that is being read again
         self._is_entry_refused = False  # for want of room
@@ -69,7 +69,7 @@ class JournaledInput:
         if self._waiting.qsize() >= _MOST_WAITING:
             answer.set_exception(QueuesFullError(FULL))
         else:
-            self._waiting.put(_Request(offer, answer))
+            self._waiting.put(_PendingOffer(offer, answer))
         return answer
 
     def run(self) -> None:
@@ -132,10 +132,10 @@ class JournaledInput:
             self._parts.events.admitted.publish(batch.job)
         return numbers
 
-    def _group(self, first: _Request) -> Iterator[Offer]:
+    def _group(self, first: _PendingOffer) -> Iterator[Offer]:
         """Yield this offer, and those that wait behind it for as long as they are quickly dealt with."""
         deadline = time.monotonic() + _GROUP_SECONDS
-        request: _Request | None = first
+        request: _PendingOffer | None = first
         while request:
             if not self._is_answered_as_repeat(request):
                 self._answers[request.offer.id] = request.answer
@@ -143,7 +143,7 @@ class JournaledInput:
             is_over = self._is_in_doubt or self._waiting.empty() or time.monotonic() > deadline
             request = None if is_over else self._waiting.get()
 
-    def _is_answered_as_repeat(self, request: _Request) -> bool:
+    def _is_answered_as_repeat(self, request: _PendingOffer) -> bool:
         """Return whether its idempotency key has been seen. A repeat within a group waits for the next group."""
         offer, answer = request
         if offer.id in self._answers:

@@ -13,14 +13,14 @@ from service.errors import QueuesFullError, UnavailableError
 from service.intake.offers import Offer
 from service.intake.owner import IntakeParts
 from service.jobs.outcomes import DeadLetter
-from service.settings.logs import RateLimit
+from service.settings.logs import LogThrottle
 from service.sinks.encoding import to_record
 from service.sinks.messages import Outgoing, dead_letter, tombstone
 from service.sinks.resequencer import Place, Resequencer
 from service.sources.messages import Incoming, chunks_of_batches, incoming_of, offer_of, size_of, unpacked
 
 log = logging.getLogger(__name__)
-log.addFilter(RateLimit())
+log.addFilter(LogThrottle())
 
 
 class Offering:

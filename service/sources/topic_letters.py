@@ -14,10 +14,10 @@ from cleanlane.errors import WorkspaceError
 from service.broker import headers
 from service.broker.clients import NULL, REFUSALS, TOO_LARGE, Broker, records_up_to
 from service.broker.internals import known_topic_id
-from service.broker.marks import Marks
+from service.broker.marks import BrokerMarks
 from service.broker.names import TopicNames
 from service.broker.pieces import Pieces, fetch_pieces
-from service.broker.records import Body, decode_body
+from service.broker.records import RecordBody, decode_body
 from service.errors import UnavailableError
 from service.jobs.outcomes import DeadLetter
 from service.sources.letters import Replay
@@ -32,7 +32,7 @@ class TopicLetters:
     def __init__(self, broker: Broker, names: TopicNames) -> None:
         self._broker = broker
         self._names = names
-        self._marks = Marks(broker, names)
+        self._marks = BrokerMarks(broker, names)
         self._replaying = threading.Lock()
 
     def letters(self) -> list[DeadLetter]:
@@ -68,7 +68,7 @@ class TopicLetters:
         """Send a dead letter to its input topic. Returns the cause if that fails, and otherwise None."""
         topic = _header(record, "input")
         timestamp = _header(record, "timestamp")
-        body = Body(record.key, record.value, _headers_of(record))
+        body = RecordBody(record.key, record.value, _headers_of(record))
         try:
             if pointer := _header(record, "pieces"):
                 body = decode_body(fetch_pieces(self._broker, Pieces(**orjson.loads(pointer))))

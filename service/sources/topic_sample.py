@@ -28,7 +28,7 @@ class TopicSample(NamedTuple):
     unreadable: int  # messages that were left out
 
 
-class _Rows(NamedTuple):
+class _ParsedMessage(NamedTuple):
     message: Message
     records: list[Record]
 
@@ -48,7 +48,7 @@ def read_topic(bootstrap: str, topic: str, settings: Settings) -> TopicSample:
         ends = consumer.end_offsets(partitions)
         in_use = sum(ends[partition] > starts[partition] for partition in partitions)
 
-        def latest(count: int) -> list[_Rows]:
+        def latest(count: int) -> list[_ParsedMessage]:
             for partition in partitions:
                 consumer.seek(partition, max(starts[partition], ends[partition] - count))
             return list(reading.rows_of(records_up_to(consumer, ends)))
@@ -73,17 +73,17 @@ class _Reading:
         self._limits = settings.limits
         self._registry = open_registry(settings.kafka)
 
-    def rows_of(self, records: Iterator[Any]) -> Iterator[_Rows]:
+    def rows_of(self, records: Iterator[Any]) -> Iterator[_ParsedMessage]:
         for record in records:
             if record.value is None:
                 continue
             try:
                 incoming = unpacked(incoming_of(record, record.topic), self._limits, self._registry)
                 if incoming.reading is not None:
-                    yield _Rows(incoming.message, [incoming.reading])
+                    yield _ParsedMessage(incoming.message, [incoming.reading])
                 else:
                     sent = max(record.timestamp, 0) / 1000
                     table = read_body(incoming.body, incoming.message.format, (), self._limits, sent=sent)
-                    yield _Rows(incoming.message, table.to_records())
+                    yield _ParsedMessage(incoming.message, table.to_records())
             except InputError as error:
                 self.errors.append(str(error))

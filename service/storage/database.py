@@ -90,7 +90,7 @@ _MIGRATIONS = (
 FORMAT = len(_MIGRATIONS)
 
 
-class Layout(NamedTuple):
+class DatabaseLayout(NamedTuple):
     """One file of the data folder. Its format is the number of its migrations."""
 
     file: str
@@ -99,8 +99,8 @@ class Layout(NamedTuple):
     remedy: str  # if it cannot be opened
 
 
-BATCHES = Layout("batches.sqlite", "write.lock", _MIGRATIONS, "Restore it, or give another with --data.")
-TOPIC_RESULTS = Layout(
+BATCHES = DatabaseLayout("batches.sqlite", "write.lock", _MIGRATIONS, "Restore it, or give another with --data.")
+TOPIC_RESULTS = DatabaseLayout(
     "topics.sqlite",
     "topics.lock",
     _MIGRATIONS,
@@ -111,7 +111,7 @@ TOPIC_RESULTS = Layout(
 class _Connection:
     """A connection, with a descriptor of its own for the write lock."""
 
-    def __init__(self, folder: Path, layout: Layout) -> None:
+    def __init__(self, folder: Path, layout: DatabaseLayout) -> None:
         self.sqlite = sqlite3.connect(
             folder / layout.file, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
@@ -136,7 +136,7 @@ class _Connection:
 class Database:
     """Any thread may use it, and one writes at a time. Connections belong to a pool, and not to threads."""
 
-    def __init__(self, folder: Path, layout: Layout = BATCHES) -> None:
+    def __init__(self, folder: Path, layout: DatabaseLayout = BATCHES) -> None:
         self.folder = folder
         self.file = layout.file
         self._layout = layout

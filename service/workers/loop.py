@@ -15,7 +15,7 @@ from service.jobs.outcomes import Outcome
 from service.jobs.records import Job, JobKind
 from service.jobs.replies import encode_reply
 from service.settings.live import LiveConfig
-from service.settings.logs import RateLimit
+from service.settings.logs import LogThrottle
 from service.sinks.writing import MessageWriter, reply_to
 from service.workers.heartbeat import Heartbeat
 from service.workers.interrupts import looking_up
@@ -23,7 +23,7 @@ from service.workers.link import Link
 from service.workers.work import perform
 
 log = logging.getLogger(__name__)
-log.addFilter(RateLimit())
+log.addFilter(LogThrottle())
 
 _SECONDS_BETWEEN_LOOKS = 0.001  # for a more urgent job, under preemption
 _KAFKA_SECONDS = 40  # for which the broker or the schema registry may keep a job waiting

@@ -24,10 +24,10 @@ from service.jobs.envelopes import read_with_envelopes
 from service.jobs.outcomes import Outcome, Status
 from service.jobs.records import Job, JobKind
 from service.settings.live import LiveConfig
-from service.settings.logs import RateLimit
+from service.settings.logs import LogThrottle
 
 log = logging.getLogger(__name__)
-log.addFilter(RateLimit())
+log.addFilter(LogThrottle())
 
 
 def perform(

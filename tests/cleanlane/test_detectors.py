@@ -7,7 +7,17 @@ import numpy as np
 import pytest
 
 from cleanlane.faults import Fault, Flag
-from cleanlane.health.detectors import flat_line, lateness, limits, peers, probes, relations, roughness, shifts, units
+from cleanlane.health.detectors import (
+    flat_line,
+    joint_failures,
+    lateness,
+    limits,
+    peers,
+    relations,
+    roughness,
+    shifts,
+    units,
+)
 from cleanlane.health.fitting import behaviour, fleet
 from cleanlane.health.records import FLEET, HABITS, PHYSICS, STATE, TRAITS
 from cleanlane.io.cells import clocks
@@ -181,9 +191,9 @@ def test_columns_that_jumped_with_a_dead_one_are_suspect_only_if_they_stay_displ
         states = np.zeros(4, STATE).view(np.recarray)
         states.is_unusual = states.is_present = True
         states.before_step, states.step, states.last = 10, 5, others_now
-        probes.note_joint_jump(states, 4)
+        joint_failures.note_joint_jump(states, 4)
         states[0].shift_run, states[0].shift_since, states[0].flat_fault = 13, 7, Fault.DEAD
-        return probes.failing_since(states), states.is_in_probe.any()
+        return joint_failures.failing_since(states), states.is_in_probe.any()
 
     assert (since(15), since(10)[1]) == ((7, True), False)
 

@@ -11,9 +11,9 @@ from cleanlane.pipeline.cleaning import clean_batch
 from cleanlane.pipeline.output.flags import flags_of
 from service.dashboard import timeline
 from service.dashboard.archive import Archive
-from service.dashboard.results import Result
+from service.dashboard.results import ShownBatch
 from service.dashboard.storage import DASHBOARD
-from service.dashboard.totals import Totals
+from service.dashboard.totals import RunningTotals
 from service.dashboard.trace import trace_of
 from service.jobs.outcomes import Status
 from service.storage.database import Database
@@ -32,7 +32,7 @@ def result_of(stream, batch, schema=None):
     table = read_body(batch.body)
     readings = schema.read(table)
     changes = clean_batch(stream.lane("fast"), table, readings, schema)
-    return Result("readings", 0, schema, readings, Status.CLEANED, changes, is_first=True)
+    return ShownBatch("readings", 0, schema, readings, Status.CLEANED, changes, is_first=True)
 
 
 @pytest.mark.parametrize("flag_only", [False, True])
@@ -58,7 +58,7 @@ def test_the_readings_are_bounded_and_the_newest_stay(database, stream, batches)
 
 @pytest.mark.parametrize("gap", [10, 900])
 def test_the_tiles_and_the_charts_follow_a_slow_pace_and_old_totals_go(database, gap):
-    totals = Totals(database)
+    totals = RunningTotals(database)
     tick = gap // 10
     with database.write():
         for time in range(NOW - 200 * gap, NOW, tick):

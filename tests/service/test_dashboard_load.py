@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from service.dashboard import timeline
 from service.dashboard.storage import DASHBOARD
-from service.dashboard.totals import Totals
+from service.dashboard.totals import RunningTotals
 from service.storage.database import Database
 from tests.support import PASSWORD, serving, until
 
@@ -85,7 +85,7 @@ def test_settings_that_no_plan_can_meet_are_named(page, workspace, tmp_path, set
 
 
 def test_a_short_outage_is_drawn_on_the_long_charts_too(page, workspace, batches, tmp_path):
-    totals = Totals(database := Database(tmp_path, DASHBOARD))
+    totals = RunningTotals(database := Database(tmp_path, DASHBOARD))
     stopped = int(time.time()) - 40
     for second in range(stopped - 1000, stopped, 10):
         totals.add(second, {"seconds": 10, "timed": 1, "lane:fast": 1})

@@ -10,7 +10,7 @@ from service.fleet.judging import judged
 from service.fleet.roster import Roster
 from service.fleet.sightings import Arrival
 from service.fleet.states import State, StateChange
-from service.fleet.work_list import Candidates, work_list
+from service.fleet.work_list import TroubledDevices, work_list
 
 LAST_SEEN = {"frozen": 9e6, "sound": 9e6, "long gone": 1e6}
 
@@ -24,7 +24,7 @@ def listed(labels):
     roster.apply(StateChange("s", "frozen", "x", "bad", "frozen", 5e6, 9e6, 1))
     for key, seconds in LAST_SEEN.items():
         roster.apply(StateChange("s", key, None, "silent", None, seconds, seconds, 2))
-    found = work_list({"s": Candidates(roster, judged(roster, labels, Schema(())))}, 0, 10)
+    found = work_list({"s": TroubledDevices(roster, judged(roster, labels, Schema(())))}, 0, 10)
     assert found.silent_streams == ["s"]
     return {entry.key: entry.state for entry in found.entries}
 

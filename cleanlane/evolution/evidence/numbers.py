@@ -18,7 +18,7 @@ from cleanlane.evolution.evidence.likelihood import (
 )
 from cleanlane.evolution.evidence.ties import of_ties
 from cleanlane.evolution.names import parse_name
-from cleanlane.evolution.units import Conversion, Conversions, conversions
+from cleanlane.evolution.units import Conversions, UnitChange, conversions
 from cleanlane.schema.fingerprints import CLOCK, FEWEST, WINDOW, Fingerprint, Trait
 
 
@@ -126,7 +126,7 @@ def _of_traits(old: Fingerprint, new: Fingerprint, traits: list[Trait]) -> Float
 
 def _of_scale_in_any_unit(old: Fingerprint, new: Fingerprint, units: Conversions) -> tuple[float, float]:
     """The evidence of the scale in the old unit, and that under the best conversion, less its penalty."""
-    weights = _of_scale(old, new, [Conversion(1), *units.penalties])
+    weights = _of_scale(old, new, [UnitChange(1), *units.penalties])
     # Penalties count for more where little is known of the old scale.
     caution = 1 + 2 * WINDOW / old.cells + (0.5 if _is_at_rest(old) else 0)
     converted = (weights[1:] - np.array(list(units.penalties.values())) * caution).max()
@@ -137,7 +137,7 @@ def _of_scale_in_any_unit(old: Fingerprint, new: Fingerprint, units: Conversions
     return weights[0], converted
 
 
-def _of_scale(old: Fingerprint, new: Fingerprint, candidates: Sequence[Conversion]) -> Floats:
+def _of_scale(old: Fingerprint, new: Fingerprint, candidates: Sequence[UnitChange]) -> Floats:
     """For each conversion: the evidence of the traits that depend on the unit, with the new values converted back."""
     noise = sampling_noise(old, new)
     factor, shift = np.array(candidates).T

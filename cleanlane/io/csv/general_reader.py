@@ -52,7 +52,7 @@ class _Misfit(NamedTuple):
 
 def read_columns(body: bytes, layout: Layout, limits: Limits) -> Columns:
     """A row whose cells cannot be matched to the names is skipped, with the reason."""
-    rows = _Rows(layout, limits)
+    rows = _RowSorter(layout, limits)
     slices = []
     remaining = rows.read(body)
     # The rows themselves are not kept, since collecting and freeing them holds the GIL.
@@ -72,7 +72,7 @@ def read_columns(body: bytes, layout: Layout, limits: Limits) -> Columns:
     return Columns(rows.names, [column.take(kept) for column in columns[:-1]], renumbered)
 
 
-class _Rows:
+class _RowSorter:
     """Tells rows from other lines, and puts the cells below a later header under their own names."""
 
     def __init__(self, layout: Layout, limits: Limits) -> None:

@@ -37,7 +37,7 @@ class Layout:
     first_line: int  # how many lines come before the data
 
 
-class Row(NamedTuple):
+class FilledRow(NamedTuple):
     """A row that is not empty."""
 
     line: int  # the one that it ends on, counted from 1
@@ -66,11 +66,11 @@ def header_of(body: bytes, expected: Collection[str]) -> bytes:
     return body[: max((line_end.end() for line_end in line_ends), default=0)]
 
 
-def rows_of(body: bytes, separator: str) -> Iterator[Row]:
+def rows_of(body: bytes, separator: str) -> Iterator[FilledRow]:
     """Parse the rows one by one, and skip empty ones. Raises `csv.Error` at a misplaced quote."""
     lines = io.TextIOWrapper(io.BytesIO(body), encoding="utf-8", errors="ignore", newline="")
     reader = csv_reader(lines, separator)
-    return (Row(reader.line_num, cells) for cells in reader if any(map(str.strip, cells)))
+    return (FilledRow(reader.line_num, cells) for cells in reader if any(map(str.strip, cells)))
 
 
 def csv_reader(lines: Iterable[str], separator: str) -> Any:
@@ -141,7 +141,7 @@ def _are_columns_of_numbers(body: bytes) -> bool:
     return False
 
 
-def _score(layout: Layout, below: list[Row], row_count: int) -> float:
+def _score(layout: Layout, below: list[FilledRow], row_count: int) -> float:
     """The share of all rows that are the header, or are below it and within one cell of its width."""
     width = len(layout.names)
     if width == 1:
@@ -151,14 +151,14 @@ def _score(layout: Layout, below: list[Row], row_count: int) -> float:
     return share * _SPACE_WEIGHT if layout.separator == " " else share
 
 
-def _first_rows(body: bytes, separator: str) -> list[Row]:
-    rows: list[Row] = []
+def _first_rows(body: bytes, separator: str) -> list[FilledRow]:
+    rows: list[FilledRow] = []
     with suppress(csv.Error):  # a wrong separator trips over quotes; so does real damage, which is reported later
         rows.extend(islice(rows_of(body, separator), LINES_TO_SNIFF))
     return rows
 
 
-def _names_in(header: Row) -> tuple[str, ...]:
+def _names_in(header: FilledRow) -> tuple[str, ...]:
     return tuple(name.strip() for name in header.cells)
 
 
@@ -167,7 +167,7 @@ def count_data(cells: list[str]) -> int:
     return sum(bool(_NUMBER_OR_TIME.match(cell)) for cell in cells)
 
 
-def _find_header(rows: list[Row]) -> int | None:
+def _find_header(rows: list[FilledRow]) -> int | None:
     """The index of the first row that is about as wide as the data; None if that row is data itself.
 
     Titles and notes above a header are narrower, or start with "# ".
@@ -193,7 +193,7 @@ def filled_width(cells: list[str]) -> int:
     return width
 
 
-def _count_unit_lines(below: list[Row]) -> int:
+def _count_unit_lines(below: list[FilledRow]) -> int:
     """How many rows under the header hold units, as loggers write: only words or dashes, above rows of numbers."""
     count = next((index for index, row in enumerate(below) if count_data(row.cells)), len(below))
     next_rows = below[count : count + 3]

@@ -17,7 +17,16 @@ from cleanlane.steps.learned.autoregression import Autoregression
 from cleanlane.steps.learned.candidates import CandidateKind, Candidates, find_candidates
 from cleanlane.steps.learned.column_norms import NormRecords, Norms
 from cleanlane.steps.learned.reference import Reference
-from cleanlane.steps.learned.repairs import Span, Version, best_shift, is_known, rating, read_as_given, refill, undo
+from cleanlane.steps.learned.repairs import (
+    CandidateRows,
+    Span,
+    best_shift,
+    is_known,
+    rating,
+    read_as_given,
+    refill,
+    undo,
+)
 from cleanlane.steps.learned.trees import FeatureMatrix, FeatureRecords, feature_type
 from cleanlane.steps.series import Series
 from cleanlane.steps.spans import best_factor, is_among, is_on_grid, larger, neighbours, smaller, spread_out, width_of
@@ -124,7 +133,7 @@ def describe_candidates(series: Series, model: Autoregression, norms: Norms) -> 
     if len(features):
         activity = _Activity(np.empty(series.values.shape), *np.zeros((3, len(series))))
         _measure_activity(reference, norms.step, activity)
-        room = Version.empty(), Version.empty(), Version.empty()
+        room = CandidateRows.empty(), CandidateRows.empty(), CandidateRows.empty()
         _describe(series.track, candidates, reference, norms.records, activity, *room, factor, shift, features)
         _compare_with_rivals(series.track, candidates, np.zeros(len(series)), np.zeros(len(series)), features)
     return Described(series.track, candidates, factor, shift, FeatureMatrix.of_records(features))
@@ -164,9 +173,9 @@ def _describe(
     reference: Reference,
     norms: NormRecords,
     activity: _Activity,
-    given: Version,
-    repaired: Version,
-    spare: Version,
+    given: CandidateRows,
+    repaired: CandidateRows,
+    spare: CandidateRows,
     factors: Floats,
     shifts: Floats,
     features: FeatureRecords,
@@ -269,7 +278,7 @@ def _describe_the_neighbours(
 
 @shared
 def _describe_the_repair(
-    reference: Reference, span: Span, given: Version, repaired: Version, own: Any, feature: Any
+    reference: Reference, span: Span, given: CandidateRows, repaired: CandidateRows, own: Any, feature: Any
 ) -> None:
     size = signed_size = 0.0
     outside = -math.inf
@@ -303,7 +312,7 @@ def _roughness(readings: Floats, span: Span) -> float:
 
 
 @shared
-def _position(reference: Reference, span: Span, version: Version, step: float) -> tuple[float, float, float]:
+def _position(reference: Reference, span: Span, version: CandidateRows, step: float) -> tuple[float, float, float]:
     """Return a version's mean standard value, its mean distance from the reference, and that from the other sensors.
 
     The last is measured against the same distance in the rows on either side.
@@ -328,7 +337,13 @@ def _position(reference: Reference, span: Span, version: Version, step: float) -
 
 @shared
 def _describe_the_signs(
-    reference: Reference, span: Span, given: Version, repaired: Version, factor: float, own: Any, feature: Any
+    reference: Reference,
+    span: Span,
+    given: CandidateRows,
+    repaired: CandidateRows,
+    factor: float,
+    own: Any,
+    feature: Any,
 ) -> None:
     """A small number in a divisor keeps a ratio finite where the divisor is near zero."""
     feature.energy, surprise = rating(reference, span, given)

@@ -27,14 +27,14 @@ class Span(NamedTuple):
     after: float
 
 
-class Version(NamedTuple):
+class CandidateRows(NamedTuple):
     """Room for one candidate's rows, either as given or as repaired. A missing cell has the reference's value."""
 
     readings: Floats
     departure: Floats  # from the reference, in standard values
 
     @classmethod
-    def empty(cls) -> "Version":
+    def empty(cls) -> "CandidateRows":
         """Return room for the widest candidate."""
         return cls(*np.empty((2, LONGEST)))
 
@@ -46,7 +46,7 @@ def is_known(reference: Reference, span: Span, place: int) -> bool:
 
 
 @shared
-def read_as_given(reference: Reference, span: Span, given: Version) -> None:
+def read_as_given(reference: Reference, span: Span, given: CandidateRows) -> None:
     """Write the span's own readings into `given`."""
     column = span.column
     for place in range(span.width):
@@ -59,7 +59,7 @@ def read_as_given(reference: Reference, span: Span, given: Version) -> None:
 
 
 @shared
-def refill(reference: Reference, span: Span, repaired: Version) -> None:
+def refill(reference: Reference, span: Span, repaired: CandidateRows) -> None:
     """Write the reference's values into `repaired`."""
     for place in range(span.width):
         repaired.readings[place] = reference.values[span.column, span.row + place]
@@ -67,7 +67,9 @@ def refill(reference: Reference, span: Span, repaired: Version) -> None:
 
 
 @shared
-def undo(reference: Reference, span: Span, given: Version, factor: float, shift: float, repaired: Version) -> None:
+def undo(
+    reference: Reference, span: Span, given: CandidateRows, factor: float, shift: float, repaired: CandidateRows
+) -> None:
     """Write the `given` readings into `repaired`, divided by `factor` and then lowered by `shift`."""
     column = span.column
     for place in range(span.width):
@@ -78,7 +80,9 @@ def undo(reference: Reference, span: Span, given: Version, factor: float, shift:
 
 
 @shared
-def best_shift(reference: Reference, span: Span, step: float, given: Version, trial: Version, nearby: Version) -> float:
+def best_shift(
+    reference: Reference, span: Span, step: float, given: CandidateRows, trial: CandidateRows, nearby: CandidateRows
+) -> float:
     """Return the size of an offset. `trial` and `nearby` are room to work in.
 
     It begins as the mean of the jumps. Those include the column's own movement, which one Newton step on the
@@ -101,7 +105,7 @@ def best_shift(reference: Reference, span: Span, step: float, given: Version, tr
 
 
 @shared
-def rating(reference: Reference, span: Span, version: Version) -> tuple[float, float]:
+def rating(reference: Reference, span: Span, version: CandidateRows) -> tuple[float, float]:
     """Return a version's energy, and its surprise: the root mean square of its cells' pulls, in standard deviations."""
     energy = squares = 0.0
     for place in range(span.width):

@@ -75,7 +75,7 @@ class FillMedian(FillMean):
 
 
 @dataclass(frozen=True)
-class Equations:
+class MiceEquations:
     """What `FillByMice` learns."""
 
     centre: Floats
@@ -92,7 +92,7 @@ class Equations:
 
 
 @dataclass(frozen=True)
-class FillByMice(Step[Equations]):
+class FillByMice(Step[MiceEquations]):
     """Fill gaps by chained equations (MICE): estimate each column in turn by a ridge regression on the others.
 
     Parameters:
@@ -108,10 +108,10 @@ class FillByMice(Step[Equations]):
 
     rounds: PerColumn = tunable(2, low=1, high=3)
 
-    def fit(self, series: Series) -> Equations:
+    def fit(self, series: Series) -> MiceEquations:
         values = series.values
         columns = len(values)
-        equations = Equations(centre=mean(values), sigma=spread(values), weights=np.zeros((columns, columns)))
+        equations = MiceEquations(centre=mean(values), sigma=spread(values), weights=np.zeros((columns, columns)))
         ridge = (1 + 0.001 * len(series)) * np.eye(columns)
         for _ in range(_FITTING_ROUNDS if np.isnan(values).any() else 1):
             standard = equations.chained(values, rounds=1)
@@ -124,6 +124,6 @@ class FillByMice(Step[Equations]):
                 equations.weights[line, others] = np.linalg.solve(seen[others][:, others], seen[others, line])
         return equations
 
-    def apply(self, series: Series, state: Equations) -> Floats:
+    def apply(self, series: Series, state: MiceEquations) -> Floats:
         standard = state.chained(series.values, round(float(np.max(self.rounds))))
         return np.where(np.isnan(series.values), standard * state.sigma[:, None] + state.centre[:, None], series.values)

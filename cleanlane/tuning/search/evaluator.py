@@ -27,7 +27,7 @@ class EvaluatorSettings:
     prunes: bool = True
 
 
-class _Running(NamedTuple):
+class _RunningPipeline(NamedTuple):
     pipeline: Pipeline
     due: float  # by `time.monotonic()`
 
@@ -46,7 +46,7 @@ class Evaluator:
         self._timeout = settings.timeout
         self._pruner = Pruner()
         self._pool = settings.pool.open(objective)
-        self._running: dict[Future[Score], _Running] = {}
+        self._running: dict[Future[Score], _RunningPipeline] = {}
         self._started = self.now()
 
     def __enter__(self) -> Self:
@@ -113,7 +113,7 @@ class Evaluator:
     def _submit(self, pipeline: Pipeline) -> None:
         # It may wait for one other to finish before it starts.
         due = time.monotonic() + 2 * (self._timeout or math.inf)
-        self._running[self._pool.submit(pipeline, self._timeout)] = _Running(pipeline, due)
+        self._running[self._pool.submit(pipeline, self._timeout)] = _RunningPipeline(pipeline, due)
 
     def _collect(self) -> None:
         """Wait for some pipelines to end, and record them. Drop one that is overdue, and start the others again."""

@@ -11,7 +11,7 @@ _READ_AS_CSV = (".tsv", ".txt", ".dat", ".xlsx")  # the endings of tables that a
 
 
 @dataclass(frozen=True)
-class Task:
+class FileTask:
     """A file, and those for its rows and its change log."""
 
     file: Path
@@ -19,19 +19,19 @@ class Task:
     log: Path | None
 
 
-def task_for_file(file: Path, out: Path | None, changes: Path | None, health: Path | None) -> Task:
+def task_for_file(file: Path, out: Path | None, changes: Path | None, health: Path | None) -> FileTask:
     """Refuses a report that would overwrite the data, or the other report."""
     for option, path in {"--changes": changes, "--health": health}.items():
         if path is not None and path.resolve() in (out and out.resolve(), file.resolve()):
             raise InputError(f"{option} {path} would overwrite the data. Give it a file of its own.")
     if changes and health and changes.resolve() == health.resolve():
         raise InputError(f"--changes and --health both name {changes}. Give each a file of its own.")
-    return Task(file, out, changes)
+    return FileTask(file, out, changes)
 
 
 def tasks_for_folder(
     folder: Path, out: Path | None, changes: Path | None, health: Path | None
-) -> tuple[list[Task], list[Path]]:
+) -> tuple[list[FileTask], list[Path]]:
     """A task for each table in and below the folder, by name; and the other files, which are left out."""
     if str(out) == "-":
         raise InputError(f"{folder} is a folder. Give --out a folder for the cleaned files.")
@@ -51,7 +51,7 @@ def tasks_for_folder(
             continue
         written = _name_of_result(name)
         if written and file.stat().st_size:
-            tasks.append(Task(file, out and out / written, changes and changes / written.with_suffix(".csv")))
+            tasks.append(FileTask(file, out and out / written, changes and changes / written.with_suffix(".csv")))
         else:
             left_out.append(file)
     if not tasks:
@@ -70,7 +70,7 @@ def _name_of_result(name: Path) -> Path | None:
     return name.with_suffix(".csv") if ending in _READ_AS_CSV else None
 
 
-def _check_for_clashes(tasks: list[Task], health: Path | None) -> None:
+def _check_for_clashes(tasks: list[FileTask], health: Path | None) -> None:
     written = [health, *(path for task in tasks for path in (task.rows, task.log))]
     for path, count in Counter(path.resolve() for path in written if path).items():
         if count > 1:

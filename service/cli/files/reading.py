@@ -19,7 +19,7 @@ from cleanlane.io.limits import Limits
 from cleanlane.io.parts import located_parts
 from cleanlane.io.skipped_lines import read_skipping
 from cleanlane.io.table import Record, Table
-from cleanlane.labels.rows import Entry
+from cleanlane.labels.rows import LabelEntry
 from cleanlane.schema.model import Schema
 from cleanlane.schema.readings import Readings
 from cleanlane.sequencer import Sequencer
@@ -28,7 +28,7 @@ from cleanlane.workspace.folder import Workspace
 from cleanlane.workspace.labels import entries_by_stream, labels_of
 from cleanlane.workspace.state import TunedStream
 from service.cli.files.parts import PartJob, PieceJob
-from service.cli.files.paths import Task
+from service.cli.files.paths import FileTask
 from service.cli.files.totals import Totals
 
 
@@ -76,13 +76,13 @@ class FileReader:
         self._choices = choices
         self._limits = limits
 
-    def jobs(self, tasks: Iterable[Task]) -> Iterator[PartJob | None]:
+    def jobs(self, tasks: Iterable[FileTask]) -> Iterator[PartJob | None]:
         """Each file's parts, and then None."""
         for task in tasks:
             yield from _with_hindsight(self._jobs_of(task))
             yield None
 
-    def _jobs_of(self, task: Task) -> Iterator[PartJob]:
+    def _jobs_of(self, task: FileTask) -> Iterator[PartJob]:
         skips = self._choices.skips_bad_rows
         first_row = 0
         format = None
@@ -126,7 +126,7 @@ class FileReader:
 class StreamReader:
     """Reads and sequences the rows of one stream."""
 
-    def __init__(self, stream: TunedStream, entries: list[Entry], choices: Choices, limits: Limits) -> None:
+    def __init__(self, stream: TunedStream, entries: list[LabelEntry], choices: Choices, limits: Limits) -> None:
         self.stream = stream
         self.entries = entries  # its verdicts
         self.sensors: set[str] = set()  # those of the files, if there are labels to hold against them

@@ -12,13 +12,13 @@ from cleanlane.errors import CleanlaneError
 from cleanlane.io.parts import PART_BYTES
 from cleanlane.processes import ONE_THREAD, belong_to_parent
 from service.cli.files.parts import CleanedPart, PartJob, clean_part
-from service.cli.files.paths import Task
+from service.cli.files.paths import FileTask
 
 _PARTS_FOR_A_PROCESS = 2  # with less, starting it takes longer than it saves
 _LEAST_FILE_BYTES = PART_BYTES // 100  # a smaller file takes about as long as one of this size
 
 
-def processes_for(tasks: Sequence[Task]) -> int:
+def processes_for(tasks: Sequence[FileTask]) -> int:
     """As many as are worth starting. A pipe has no size, and gets one."""
     size = sum(max(task.file.stat().st_size, _LEAST_FILE_BYTES) for task in tasks if task.file.is_file())
     worth_starting = size // (_PARTS_FOR_A_PROCESS * PART_BYTES)

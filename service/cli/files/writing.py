@@ -16,12 +16,12 @@ from cleanlane.io.table import Record
 from cleanlane.pipeline.changelog.records import report_table
 from service.cli import terminal
 from service.cli.files.parts import CleanedPart
-from service.cli.files.paths import Task
+from service.cli.files.paths import FileTask
 
 _EPISODE_TYPES = dict.fromkeys(EPISODE_FIELDS, pa.string()) | {"readings": pa.int64(), "ongoing": pa.bool_()}
 
 
-def make_folders(task: Task) -> None:
+def make_folders(task: FileTask) -> None:
     """Those that the results of a folder's file go into."""
     for path in filter(None, (task.rows, task.log)):
         try:
@@ -30,7 +30,7 @@ def make_folders(task: Task) -> None:
             raise InputError(f"{path.parent} cannot be made: {error.strerror}. Give another folder.") from None
 
 
-def write_parts(task: Task, first: CleanedPart, later: Iterable[CleanedPart]) -> None:
+def write_parts(task: FileTask, first: CleanedPart, later: Iterable[CleanedPart]) -> None:
     """The log is completed first: if the input is being overwritten, the old values must already be safe."""
     with ExitStack() as stack:
         rows = PartWriter(stack.enter_context(terminal.output(task.rows)), first.format) if task.rows else None
