@@ -11,17 +11,19 @@ from cleanlane.steps import Series, Step, tunable
 
 @dataclass(frozen=True)
 class Signs:
-    """For each column, whether the sample never has it below zero."""
+    """What `Negative` learns: which columns are never below zero in the sample."""
 
     is_never_negative: NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
 class Negative(Step[Signs]):
-    """Blank a reading that is more than `tolerance` below zero, in a column that the sample never has so.
+    """Blank a reading that is more than `tolerance` below zero, if the sample has no negative value in its column.
 
-    Parameters:
-        tolerance: in the column's units.
+    Parameters
+    ----------
+    tolerance
+        How far below zero a reading may be, in the column's unit.
     """
 
     name = "negative"
@@ -38,7 +40,7 @@ class Negative(Step[Signs]):
 
 
 class Swapped(RowHandler):
-    """Fine particles are a part of the coarse ones. Where there are far more of them, the two were swapped."""
+    """Swaps `pm25` and `pm10` back where `pm25` is far higher, since fine particles are a part of the coarse ones."""
 
     reason = "pm25 and pm10 were swapped"
 
