@@ -1,1 +1,1 @@
-"""Sensor health: lasting faults, judged reading by reading from a small state for each sensor and column."""
+"""Finds lasting sensor faults, by judging each reading from a small state kept for each sensor and column."""

@@ -1,4 +1,4 @@
-"""Which sensors were broken, and when: runs of readings with a lasting fault."""
+"""Groups health's verdicts into episodes, which say which sensor's column had a lasting fault, and when."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -17,60 +17,68 @@ from cleanlane.schema.model import Schema
 from cleanlane.schema.readings import Readings
 
 EPISODE_FIELDS = ("stream", "key", "column", "state", "fault", "start", "found", "end", "readings", "ongoing")
-SHORTEST_EPISODE = BRIEF  # readings with a verdict; what ends sooner is a short fault, and is only in the change log
+SHORTEST_EPISODE = BRIEF  # faulty readings. A run that ends sooner is a short fault, and is only in the change log
 
 
 @dataclass
 class Episode:
-    """One lasting fault of one sensor's column. Times are in seconds."""
+    """A record of one lasting fault in one column of one sensor.
+
+    Its times are in seconds.
+    """
 
     key: str
     column: str
     start: float  # when the fault began, as far as health can tell
-    found: float  # the first reading with a verdict
-    end: float  # the last one
-    faults: Counter[int] = field(default_factory=Counter)  # readings by `Fault`
-    flags: Counter[int] = field(default_factory=Counter)  # and by `Flag`
-    recovered: float | None = None  # the first reading after it
+    found: float  # the time of the reading at which health recognised the fault
+    end: float  # the time of the last faulty reading
+    faults: Counter[int] = field(default_factory=Counter)  # the number of readings with each `Fault`
+    flags: Counter[int] = field(default_factory=Counter)  # the number of readings with each `Flag`
+    recovered: float | None = None  # the time of the first reading after the fault; None while the fault goes on
 
     @property
     def is_ongoing(self) -> bool:
-        """Whether its sensor's last reading still had a verdict."""
+        """True if the fault has not ended, because the column's latest reading still had it."""
         return self.recovered is None
 
     @property
     def readings(self) -> int:
-        """How many have its verdict."""
+        """The number of faulty readings in the episode, counted from the one at which the fault was found."""
         return self.faults.total()
 
     @property
     def fault(self) -> str:
-        """What most of them showed."""
+        """The name of the fault that most of the episode's readings have, such as `frozen`."""
         return FAULT_WORDS[self.faults.most_common(1)[0][0]]
 
     @property
     def state(self) -> str:
-        """`bad` if any of them was, and otherwise the flag of most."""
+        """The episode's flag as a word: `bad` if any of its readings was bad, and otherwise their commonest flag."""
         return FLAG_WORDS[Flag.BAD if self.flags[Flag.BAD] else self.flags.most_common(1)[0][0]]
 
 
 class EpisodeTracker:
-    """Follows each sensor's runs of verdicts from batch to batch. It keeps only those that go on."""
+    """Follows each sensor's runs of faulty readings (episodes) from batch to batch.
+
+    The tracker keeps only the episodes that have not ended. `Episodes` also keeps the ended ones.
+    """
 
     def __init__(self) -> None:
         self._ongoing: dict[str, dict[str, Episode]] = {}  # by key and column
 
     @property
     def ongoing(self) -> list[Episode]:
-        """However short they are so far."""
+        """The episodes that have not ended, including those that are still too short to report."""
         return [episode for by_column in self._ongoing.values() for episode in by_column.values()]
 
     def add(
         self, verdicts: Verdicts, times: Floats, readings: Readings, schema: Schema, counts: Mask | None = None
     ) -> list[Episode]:
-        """Take note of the next batch, or of its rows that `counts` marks.
+        """Take in health's verdicts on the next batch, and return the episodes that the batch extended or ended.
 
-        Returns the episodes that it has extended or ended, if they are long enough. Those of a column are in order.
+        `times` has each row's time in seconds. If the mask `counts` is given, only the rows that it marks are used.
+        Episodes of fewer than `SHORTEST_EPISODE` (12) readings are not returned. The episodes of one sensor's column
+        come in time order.
         """
         if not (verdicts.fault.any() or any(key in self._ongoing for key in readings.keys)):
             return []
@@ -89,11 +97,11 @@ class EpisodeTracker:
         return [episode for episode in touched if episode.readings >= SHORTEST_EPISODE]
 
     def resume(self, episode: Episode) -> None:
-        """Go on with one that was found before a restart, or by another process."""
+        """Continue to follow an episode that was found before a restart, or by another process."""
         self._ongoing.setdefault(episode.key, {})[episode.column] = episode
 
     def remove(self, key: str, column: str) -> Episode | None:
-        """Stop following a column's episode, and return it if there is one."""
+        """Stop following the episode of a sensor's column, and return it, or None if there is none."""
         episode = self._ongoing.get(key, {}).pop(column, None)
         if episode and not self._ongoing[key]:
             del self._ongoing[key]
@@ -102,7 +110,11 @@ class EpisodeTracker:
     def _followed(
         self, verdicts: Verdicts, readings: Readings, schema: Schema, order: Ints
     ) -> list[tuple[int, str, int | None]]:
-        """Each key's position and column that has an episode or may get one, with its line if it is still cleaned."""
+        """Return the sensors and columns that have an ongoing episode, or that may get one from this batch.
+
+        Each item holds the sensor's index in `readings.keys`, the column's name, and the column's index in
+        `schema.numbers`. The last is None if the column is no longer cleaned.
+        """
         lines = {column.name: line for line, column in enumerate(schema.numbers) if column.clean}
         is_aside = np.zeros(verdicts.fault.shape, dtype=bool) if verdicts.is_aside is None else verdicts.is_aside
         runs = np.zeros((len(readings.keys), len(schema.numbers)), dtype=np.int64)
@@ -117,7 +129,11 @@ class EpisodeTracker:
     def _follow(
         self, key: str, column: str, verdicts: Verdicts, times: Floats, line: int | None, rows: Ints
     ) -> Iterator[Episode]:
-        """`rows` are the key's, in time order."""
+        """Update the episodes of one sensor's column from a batch, and yield each that has ended or is still going on.
+
+        `rows` are the sensor's rows in time order. `line` is the column's index in `verdicts`, or None if the column is
+        no longer cleaned, which ends its episode.
+        """
         is_faulty = np.zeros(len(rows), dtype=bool) if line is None else verdicts.fault[line, rows] > 0
         turns = (np.flatnonzero(is_faulty[1:] != is_faulty[:-1]) + 1).tolist()
         for start, stop in pairwise([0, *turns, len(rows)]):
@@ -143,7 +159,12 @@ class EpisodeTracker:
 
 @compiled_brief
 def _count_runs(fault: Bytes, is_aside: Mask, rows: Ints, keys: Ints, runs: Ints) -> None:
-    """Leave 0 in `runs` for each key and line whose verdicts have all ended, and too soon for an episode."""
+    """Write into `runs[sensor, column]` whether a batch has a run of faulty readings that may be an episode.
+
+    The entry stays 0 if all such runs ended before `SHORTEST_EPISODE` readings. Otherwise it is a run's length, up to
+    that number. `rows` are in order of sensor and time, and `keys` has each one's sensor. Cells that `is_aside` marks
+    are skipped.
+    """
     for line in range(len(fault)):
         for place in range(len(rows)):
             if not is_aside[line, rows[place]] and runs[keys[place], line] < SHORTEST_EPISODE:
@@ -151,33 +172,42 @@ def _count_runs(fault: Bytes, is_aside: Mask, rows: Ints, keys: Ints, runs: Ints
 
 
 class Episodes:
-    """Gathers all the episodes of a stream's batches."""
+    """Collects all the episodes (lasting faults) in a stream's batches, both ended and ongoing."""
 
     def __init__(self) -> None:
         self._tracker = EpisodeTracker()
         self._ended: list[Episode] = []
 
     def add(self, verdicts: Verdicts, times: Floats, readings: Readings, schema: Schema) -> None:
-        """Take note of the next batch."""
+        """Update the episodes with health's verdicts on the next batch.
+
+        `times` has each row's time in seconds.
+        """
         touched = self._tracker.add(verdicts, times, readings, schema)
         self._ended += [episode for episode in touched if not episode.is_ongoing]
 
     def so_far(self) -> list[Episode]:
-        """Return the episodes as they stand. Later batches do not change the ones that are returned."""
+        """Return a snapshot of the ended and the ongoing episodes, which later batches do not change."""
         ongoing = (replace(one, faults=one.faults.copy(), flags=one.flags.copy()) for one in self._tracker.ongoing)
         return [*self._ended, *ongoing]
 
     def all(self) -> list[Episode]:
-        """Those so far, in the order that they began."""
+        """Return all episodes so far, sorted by the time at which they began."""
         return _in_order(self.so_far())
 
     def to_records(self, stream: str, spell_times: Callable[[Floats], list[str]]) -> list[Record]:
-        """The same episodes, as records with the `EPISODE_FIELDS`."""
+        """Return all episodes so far as dictionaries with the `EPISODE_FIELDS`, sorted by their start.
+
+        `spell_times` formats an array of times in seconds as text.
+        """
         return records_of(self.so_far(), stream, spell_times)
 
 
 def records_of(episodes: Iterable[Episode], stream: str, spell_times: Callable[[Floats], list[str]]) -> list[Record]:
-    """Return episodes as records with the `EPISODE_FIELDS`, in the order that they began."""
+    """Return episodes as dictionaries with the `EPISODE_FIELDS`, sorted by their start.
+
+    `spell_times` formats an array of times in seconds as text.
+    """
     episodes = _in_order(episodes)
     times = spell_times(np.array([(episode.start, episode.found, episode.end) for episode in episodes]).ravel())
     return [

@@ -1,4 +1,4 @@
-"""The loop over readings: each goes through every test, and its column gets one verdict."""
+"""Runs health's compiled loop, which puts each reading through every test and gives the reading one fault and flag."""
 
 import math
 from typing import NamedTuple
@@ -45,14 +45,17 @@ from cleanlane.health.detectors.roughness import follow_roughness, is_wild, roug
 from cleanlane.health.detectors.shifts import compare_with_fleet, follow_shift, is_jump, shift_fault, spans_outside
 from cleanlane.health.records import BRIEF, LASTING, MOST_COUNTED, RELATION, Record, Records
 
-_STEP_MEMORY = 32  # readings
-_MEAN_MEMORY = 100  # readings
-_UNUSUAL_STEP = 5  # times the recent mean step
-_BLANKS_IN_AN_OUTAGE = 3  # times the rows for which a column is regularly blank
+_STEP_MEMORY = 32  # the memory of the recent mean step, in readings
+_MEAN_MEMORY = 100  # the memory of the recent mean value, in readings
+_UNUSUAL_STEP = 5  # a step is unusual if it is over this many times the recent mean step
+_BLANKS_IN_AN_OUTAGE = 3  # a gap is an outage only if it is over this many times the column's regular gap
 
 
 class Sensors(NamedTuple):
-    """All that is known of a stream's sensors. The matrices are [sensor, column]."""
+    """The learned limits and the running state of a stream's sensors, as health's compiled loop takes them.
+
+    `habits` and `states` are [sensor, column]. The other arrays have one record for each column.
+    """
 
     traits: Records
     physics: Records
@@ -61,29 +64,35 @@ class Sensors(NamedTuple):
     states: Records
     fleet: Records
     interval: float  # the usual seconds between two readings; infinite where the stream has no time
-    reporting: int  # of the sensors that have reported
+    reporting: int  # the number of sensors that have reported, or the number in the sample if that is more
 
 
 class Batch(NamedTuple):
-    """What the loop reads. The matrices are [row, column]."""
+    """The readings and settings of one batch, as health's compiled loop reads them.
+
+    `values` and `recalibrated` are [row, column].
+    """
 
     values: Floats  # infinite where the user's range has ruled a reading out
     times: Floats
     is_ahead: Mask  # for each row, whether the batch itself shows its time to be wrong
     key_of_row: Ints
     ignored: Ints  # [key, column]: one bit for each `Fault` that the user has turned off
-    recalibrated: Floats  # when a user says that it last was; NaN for never, and empty if none was
+    recalibrated: Floats  # the time of the cell's last recalibration, or NaN. The array is empty if no label applies
 
 
 class Results(NamedTuple):
-    """What the loop writes. The matrices are [column, row]."""
+    """The arrays into which health's compiled loop writes its verdict on each cell.
+
+    Each is [column, row].
+    """
 
     fault: NDArray[np.uint8]
     flag: NDArray[np.uint8]
     age: NDArray[np.int32]  # the rows that the fault or a flat line has lasted
-    since: Floats  # only where there is a fault
-    is_aside: Mask  # the readings that were passed over
-    evidence: Records  # empty, unless limits are being learned
+    since: Floats  # the time at which the fault began, where there is a fault
+    is_aside: Mask  # the readings that were skipped for being out of time order
+    evidence: Records  # the tests' running statistics. The array is empty unless limits are being learned
 
 
 @inlined
@@ -104,9 +113,11 @@ def _is_on(ignored: int, fault: Fault) -> bool:
 
 @inlined
 def _take_in(sensors: Sensors, sensor: int, row: Floats, time: float, is_ahead: bool, ignored: Ints) -> int:
-    """Sort out the readings that are missing, untimely or impossible, and turn the rest into standard values and steps.
+    """Prepare one row of a sensor for the tests, and return how many of its columns take an unusual step.
 
-    Returns how many of the row's columns take an unusual step.
+    Readings that are missing, out of time order or impossible are noted in the sensor's state, and go through no
+    further test. Each other reading gets `is_present`, its step, and its standard value (its distance from the sensor's
+    level, in scales). `ignored` has each column's bit mask of the faults that the user has turned off.
     """
     unusual_steps = 0
     for column in range(len(row)):
@@ -154,7 +165,12 @@ def _take_in(sensors: Sensors, sensor: int, row: Floats, time: float, is_ahead: 
 
 @inlined
 def _follow_own_signals(sensors: Sensors, sensor: int, row: Floats, time: float, unusual_steps: int) -> None:
-    """Put each of a row's readings through the tests of its own past."""
+    """Put each reading of one row through the tests that compare it with its own column's past.
+
+    These are the tests of flat lines, likeness to peers, level shifts and roughness. The reading then becomes the
+    column's last one in the sensor's state. `unusual_steps` is the number of the row's columns that took an unusual
+    step.
+    """
     states = sensors.states[sensor]
     for column in range(len(row)):
         state = states[column]
@@ -205,7 +221,7 @@ def _follow_own_signals(sensors: Sensors, sensor: int, row: Floats, time: float,
 
 @inlined
 def _follow_relations(sensors: Sensors, sensor: int, time: float) -> None:
-    """Compare each of a sensor's columns with what its other columns, and the other sensors, predict."""
+    """Update each column's prediction error, from its sensor's other columns and from the other sensors."""
     states = sensors.states[sensor]
     slot = np.floor(time / sensors.interval)
     for column in range(len(states)):
@@ -238,7 +254,11 @@ def _follow_relations(sensors: Sensors, sensor: int, time: float) -> None:
 def _verdict(
     state: Record, habits: Record, traits: Record, physics: Record, ignored: int, time: float, interval: float
 ) -> tuple[Fault, Flag, float]:
-    """The first fault that a test has found, from the plainest test down; its flag; and when it began."""
+    """Return the fault of one column's current reading, its flag, and the time at which the fault began.
+
+    If several tests have found a fault, the test with the plainest evidence wins. `ignored` is the bit mask of the
+    faults that the user has turned off. With no fault, the result is `Fault.NONE`, `Flag.GOOD` and NaN.
+    """
     breach, flag, since = limits_verdict(state, time)
     if breach != Fault.NONE:
         return breach, flag, since
@@ -265,7 +285,11 @@ def _verdict(
 
 @inlined
 def _decide(sensors: Sensors, sensor: int, time: float, ignored: Ints) -> None:
-    """Give each of a sensor's columns its verdict."""
+    """Decide whether each doubted cell is repaired, left as suspect or emptied, and write its log entry.
+
+    The outcome is stored in the column's state. A column whose reading is out of time order keeps the state that it
+    had.
+    """
     states = sensors.states[sensor]
     compare_columns(states, sensors.traits)
     joint_since = failing_since(states)
@@ -303,7 +327,10 @@ def _decide(sensors: Sensors, sensor: int, time: float, ignored: Ints) -> None:
 
 @inlined
 def _take_new_levels(sensors: Sensors, sensor: int, row: Floats, moments: Floats) -> None:
-    """Apply the users' recalibrations. `moments` has when each column was last recalibrated."""
+    """Accept the new level of each column of a sensor that a user says was recalibrated.
+
+    `moments` has the time in seconds of each column's last recalibration, or NaN if it had none.
+    """
     for column in range(len(row)):
         if sensors.traits[column].is_judged:
             state = sensors.states[sensor, column]
@@ -313,7 +340,7 @@ def _take_new_levels(sensors: Sensors, sensor: int, row: Floats, moments: Floats
 
 @inlined
 def _report(state: Record, value: float, time: float, out: Results, column: int, row: int) -> None:
-    """Write one cell's verdict."""
+    """Write health's verdict on one cell from the column's state into the arrays of `out`."""
     fault, flag = int(state.fault), int(state.flag)
     age = max(state.age, state.flat_run - 1 if state.is_present else 0, state.shift_run if fault else 0)
     if has_lasting_breach(state):  # such a sensor gets no estimates
@@ -341,7 +368,10 @@ def _report(state: Record, value: float, time: float, out: Results, column: int,
 
 @compiled
 def judge(sensors: Sensors, batch: Batch, sensor_of_row: Ints, order: Ints, out: Results) -> None:
-    """Advance the sensors' states by the rows in this order."""
+    """Run health's tests on a batch's rows, update the sensors' states, and write health's verdicts into `out`.
+
+    `order` lists the rows to judge, in time order. `sensor_of_row` has each row's index into the arrays of `sensors`.
+    """
     for row in order:
         sensor = sensor_of_row[row]
         values = batch.values[row]

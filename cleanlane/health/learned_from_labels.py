@@ -1,4 +1,7 @@
-"""What users' verdicts have taught about health's alarms. It holds for every sensor, and at any time."""
+"""Adjusts health's alarms by rules that were learned from users' verdicts.
+
+The rules hold for every sensor and time.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -9,24 +12,32 @@ from cleanlane.arrays import Floats, Ints
 from cleanlane.faults import Fault, Flag
 from cleanlane.health.verdicts import Verdicts
 
-NEVER = 0  # as a quorum
+NEVER = 0  # the quorum of a column that other columns never make suspect
 _FAULT_CODES = 256  # all that a byte can hold, so that a stored table also fits later faults
 
 
 @dataclass(frozen=True)
 class Lessons:
-    """A lesson looks at one row alone, so it does not matter how a stream is cut into batches."""
+    """Two rules, learned from users' verdicts, that adjust health's alarms.
+
+    `patience` holds back an alarm until its fault has lasted long enough. `quorum` makes a column suspect when enough
+    other columns of its sensor are faulty. Each rule looks at one row alone, so it does not matter how a stream is cut
+    into batches.
+    """
 
     patience: Ints  # [column, fault]: the readings for which such an alarm is held back
-    quorum: Ints  # for each column: so many of its sensor's other columns at fault make it suspect too
+    quorum: Ints  # for each column, how many of its sensor's other columns must be faulty to make it suspect too
 
     @classmethod
     def none(cls, columns: int) -> Self:
-        """Those that change no verdict."""
+        """Return lessons that change none of health's verdicts, for a stream with this many columns."""
         return cls(np.zeros((columns, _FAULT_CODES), dtype=np.int64), np.full(columns, NEVER))
 
     def moved(self, lines: Ints, columns: int) -> Self:
-        """For a changed schema of so many columns. `lines` has each column's new place; -1 if it is gone."""
+        """Return the lessons rearranged for a changed schema, which has `columns` columns.
+
+        `lines` has each old column's index in the new schema, or -1 if the column is gone. A new column gets no rule.
+        """
         moved = self.none(columns)
         stays = lines >= 0
         moved.patience[lines[stays]] = self.patience[stays]
@@ -34,7 +45,11 @@ class Lessons:
         return moved
 
     def applied(self, verdicts: Verdicts, values: Floats) -> Verdicts:
-        """The verdicts on these values, as the users would have them."""
+        """Return health's verdicts on a batch, adjusted by the rules that were learned from users.
+
+        An alarm is cleared while its fault is no older than its patience. A reading with no fault gets the fault
+        `probe` if enough other columns of its row have an alarm. `values` has the batch's readings as [column, row].
+        """
         is_alarm = verdicts.fault > Fault.MISSING
         if not is_alarm.any():
             return verdicts

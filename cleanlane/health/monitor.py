@@ -1,4 +1,4 @@
-"""Following the health of a stream's sensors from batch to batch."""
+"""Follows the health of a stream's sensors from batch to batch."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,23 +18,29 @@ from cleanlane.schema.model import Schema
 from cleanlane.schema.readings import Readings
 from cleanlane.slots import BYTES_FOR_A_KEY, NO_SLOT, Saved, Slots
 
-_CELLS_AT_ONCE = 50_000  # sensors × columns; so that a batch of many sensors needs little memory beside their state
+_CELLS_AT_ONCE = 50_000  # sensors × columns in one chunk, so that a batch of many sensors needs little extra memory
 
 
 @dataclass(frozen=True)
 class Judged:
-    """All that health says of a batch."""
+    """Health's results for one batch: health's verdicts, the row times, and optionally the running statistics."""
 
     verdicts: Verdicts
-    times: Floats  # of its rows; their numbers in the stream, if they have none
+    times: Floats  # each row's time in seconds, or its row number in the stream if the stream has no times
     evidence: Records
 
 
 class Monitor:
-    """The state of each sensor. It looks only backward, so it does not matter how a stream is cut into batches."""
+    """Keeps the health state of each sensor of a stream, and judges each new batch against that state.
+
+    A reading is judged only by the readings before it, so it does not matter how a stream is cut into batches.
+    """
 
     def __init__(self, profile: Profile, max_keys: int, settings: SettingsCache | None = None) -> None:
-        """Monitors of one finished profile may share their `settings`, so that a short-lived one starts quickly."""
+        """Create a monitor that remembers up to `max_keys` sensors, and has seen no readings yet.
+
+        Monitors of one finished profile may share a `settings` cache, so that a short-lived monitor starts quickly.
+        """
         self._profile = profile
         self._settings_cache = settings or SettingsCache(profile)
         self._slots = Slots(max_keys)
@@ -50,20 +56,24 @@ class Monitor:
             interval=profile.interval or np.inf,
             reporting=0,
         )
-        self._schema: Schema | None = None  # that the settings are of
+        self._schema: Schema | None = None  # the schema that the current settings come from
 
     @staticmethod
     def bytes_for_a_key(columns: int) -> int:
-        """The memory that one sensor takes."""
+        """Return the bytes of memory that the health state of one sensor with this many columns takes."""
         return columns * (HABITS.itemsize + STATE.itemsize) + BYTES_FOR_A_KEY
 
     def advance(
         self, readings: Readings, schema: Schema, recalibrated: Floats | None = None, *, with_evidence: bool = False
     ) -> Judged:
-        """Judge a batch's readings in time order, and carry what they showed to the next batch.
+        """Judge a batch's readings in time order, update the sensors' states, and return health's verdicts.
 
-        `schema` has the settings in force. `recalibrated` has, for each cell, the time of the last recalibration that
-        a user has declared. The verdicts look only backward; `reach_back` adds what hindsight shows.
+        `schema` has the settings in force. `recalibrated` is [column, row], and has the time in seconds of the last
+        recalibration that a user has declared for each cell. `with_evidence` also records the tests' running
+        statistics, from which limits are learned.
+
+        A reading is judged only by earlier readings. `reach_back` then flags the readings between a fault's start and
+        its discovery.
         """
         self._follow_settings(schema)
         numbers = np.arange(self._rows_seen, self._rows_seen + len(readings), dtype=np.float64)
@@ -116,13 +126,16 @@ class Monitor:
             self._schema = schema
 
     def saved(self) -> Saved:
-        """All that `restore` needs. The arrays are not copied."""
+        """Return the monitor's whole state as named arrays, for `restore`.
+
+        The arrays are not copied.
+        """
         sensors = self._sensors
         own = {"habits": sensors.habits, "states": sensors.states, "fleet": sensors.fleet}
         return {**self._slots.saved(), **own, "rows_seen": np.array(self._rows_seen)}
 
     def restore(self, saved: Saved) -> None:
-        """Go on from what was saved."""
+        """Replace the monitor's state with one that `saved` returned."""
         self._slots.restore(saved)
         self._rows_seen = int(saved["rows_seen"])
         self._sensors = self._sensors._replace(
@@ -132,18 +145,24 @@ class Monitor:
         )
 
     def holds(self, keys: list[str]) -> Mask:
-        """Whether each key is remembered."""
+        """Return a mask that says, for each sensor key, whether the monitor has a state for it."""
         return self._slots.find(keys) != NO_SLOT
 
     def part(self, keys: list[str]) -> Saved:
-        """A copy of the state of these keys, which it must hold, and of what all sensors share."""
+        """Return a copy of the state of the given sensors, and of the fleet-wide state, for `merge` or `take_over`.
+
+        The monitor must hold a state for each of the keys.
+        """
         sensors = self._sensors
         slots = self._slots.find(keys)
         own = {"habits": sensors.habits[slots], "states": sensors.states[slots]}
         return {**own, "fleet": sensors.fleet.copy(), "rows_seen": np.array(self._rows_seen)}
 
     def merge(self, keys: list[str], part: Saved) -> None:
-        """Take over another monitor's `part`, as far as there is room."""
+        """Copy in the sensors' states that another monitor's `part` returned, as far as there is room for them.
+
+        The fleet-wide state is replaced too. Both monitors must have the same profile.
+        """
         sensors = self._sensors
         slots, _ = self._slots.claim(keys)
         self._slots.make_room(sensors.habits)
@@ -156,11 +175,11 @@ class Monitor:
 
     @property
     def keys(self) -> list[str]:
-        """The keys that are remembered."""
+        """The keys of the sensors that the monitor has a state for."""
         return self._slots.keys
 
     def last_times(self, keys: list[str]) -> Floats:
-        """The time of each key's last reading; minus infinity for a key that is not remembered."""
+        """Return the time in seconds of each given sensor's last reading, or minus infinity for an unknown sensor."""
         slots = self._slots.find(keys)
         times = np.full(len(keys), -np.inf)
         has_slot = slots != NO_SLOT
@@ -168,10 +187,11 @@ class Monitor:
         return times
 
     def take_over(self, keys: list[str], part: Saved, lines: Ints) -> None:
-        """Go on from the `part` of a monitor with another profile, so that open faults survive a new tuning.
+        """Copy in sensors' states from a monitor with another profile, so that open faults survive a new tuning.
 
-        `lines` has the place here of each of that monitor's columns, or -1 for one that is gone. A sensor that this
-        monitor has heard from more lately is left as it is.
+        `part` is what that monitor's `part` returned for `keys`. `lines` has the index here of each of that monitor's
+        columns, or -1 for a column that is gone. A sensor is left as it is unless the other monitor has a later reading
+        of it.
         """
         states = part["states"]
         is_newer = states["last_time"].max(axis=1) > self.last_times(keys)
@@ -189,9 +209,10 @@ class Monitor:
         self._rows_seen = max(self._rows_seen, int(part["rows_seen"]))
 
     def _groups(self, keys: list[str]) -> Iterator[tuple[Sensors, Ints]]:
-        """Sets of sensors, each with the slots that some of these keys have in it.
+        """Yield groups of sensor states that together cover `keys`, each with every key's index in the group's arrays.
 
-        The first set is the one that is remembered. The keys that it has no room for start anew in each batch.
+        The index is `NO_SLOT` for a key that is not in the group. The first group is the monitor's own lasting state.
+        Keys that it has no room for come in temporary groups, and so start anew in each batch.
         """
         sensors = self._sensors
         slots, fresh = self._slots.claim(keys)
@@ -215,11 +236,20 @@ class Monitor:
         return [positions[start : start + size] for start in range(0, len(positions), size)]
 
     def _first_habits(self, keys: list[str], positions: Ints) -> Records:
-        """Those that the sample shows of each sensor, or else the usual ones, which are the profile's last."""
+        """Return the `HABITS` records that the sensors at these `positions` in `keys` start with.
+
+        A sensor that was in the tuning sample gets its own habits. Any other gets those of the typical sensor, which
+        are the profile's last row.
+        """
         return self._profile.habits[[self._profile.positions.get(keys[position], -1) for position in positions]]
 
     def _with_rescalings(self, rescalings: Floats | None, sensors: Sensors, slots: Ints) -> Floats | None:
-        """The rescalings of a batch's keys so far, with those of the keys that have these slots."""
+        """Return a batch's rescalings, with those of one more group of sensors filled in.
+
+        A rescaling is the gain and shift that move a sensor to its column's typical level and scale. The array is [gain
+        or shift, key, column], or None while no sensor needs one. `slots` has each key's index in `sensors`, or
+        `NO_SLOT` for a key outside the group.
+        """
         for chunk in self._chunks(np.flatnonzero(slots != NO_SLOT)):
             habits = sensors.habits[slots[chunk]]
             is_rescaled = (habits["is_new"] | self._profile.has_frames) & self._profile.is_measurement
@@ -236,9 +266,9 @@ class Monitor:
 
 
 def _with_type(records: Records, dtype: np.dtype[np.void]) -> Records:
-    """Return a copy of the records that has this very type.
+    """Return a copy of a record array that has exactly the given dtype.
 
-    A stored array loses its type's mark of being aligned, and Numba would compile the loop again for such a type.
+    A stored array loses its dtype's `aligned` flag, and Numba would compile health's loop again for such a dtype.
     """
     copy = np.empty(records.shape, dtype)
     copy[...] = records
@@ -255,7 +285,12 @@ def _first_states(habits: Records) -> Records:
 
 
 def _under_new_habits(states: Records, habits: Records) -> Records:
-    """The states without what held only under the old profile, and without the faults that the new sample settles."""
+    """Adapt sensors' states to a new profile's `habits` in place, and return the states.
+
+    Regression statistics hold only under the old profile, so they are reset unless the column is currently far from its
+    prediction. Faults that the new sample settles are ended. Those are a change to a unit that the new habits cover,
+    and `unlike_peers` for a sensor that is no longer odd.
+    """
 
     def is_in_range(values: Floats) -> Mask:
         return (habits["low"] <= values) & (values <= habits["high"])

@@ -1,4 +1,4 @@
-"""Turning the catalogue of quantities and the user's settings into the records that the tests read."""
+"""Turns the catalogue of quantities and the user's settings into the records that health's tests read."""
 
 from typing import NamedTuple
 
@@ -20,17 +20,17 @@ _POWERS_OF_TEN = [Conversion(f"values {10**power:,} times as large", 10.0**-powe
 
 
 class HealthSettings(NamedTuple):
-    """What a stream's settings mean for its health."""
+    """The per-column records that health derives from a stream's settings and its profile."""
 
-    physics: Records
-    norms: Records
-    has_declared_range: bool
+    physics: Records  # a `PHYSICS` record for each column
+    norms: Records  # a `COLUMN_NORMS` record for each column
+    has_declared_range: bool  # whether any column or sensor has a `min` or a `max`
 
 
 class SettingsCache:
-    """Works out the `HealthSettings` under one profile, and keeps the last answer.
+    """Computes the `HealthSettings` of a schema under one profile, and caches the last result.
 
-    The profile may not change meanwhile.
+    The profile must not change while the cache is in use.
     """
 
     def __init__(self, profile: Profile) -> None:
@@ -38,7 +38,7 @@ class SettingsCache:
         self._last: tuple[object, HealthSettings] | None = None
 
     def of(self, schema: Schema) -> HealthSettings:
-        """Return what the settings of this schema mean."""
+        """Return the `HealthSettings` for a schema, from the cache if its column and sensor settings are unchanged."""
         asked = schema.numbers, schema.sensors
         last = self._last
         if last is None or last[0] != asked:
@@ -50,17 +50,25 @@ class SettingsCache:
 
 
 def quantity_of(column: Column) -> Quantity:
-    """The catalogue's entry for a column."""
+    """Return the catalogue's entry for the quantity that a column measures, or the entry for `none` if it has none."""
     return catalogue()[column.quantity or NO_QUANTITY]
 
 
 def conversions_of(column: Column, level: float) -> list[Conversion]:
-    """The other units in which a column with this median may turn up: its quantity's, and then powers of ten."""
+    """Return up to 12 conversions from other units in which a column's readings may turn up.
+
+    The other units of the column's quantity come first, and then powers of ten. `level` is the column's median, which
+    shows which unit the column is in.
+    """
     return [*quantity_of(column).conversions(level), *_POWERS_OF_TEN][:CONVERSIONS]
 
 
 def physics_of(schema: Schema, usual: Records, traits: Records) -> Records:
-    """A `PHYSICS` record for each column of numbers. A limit that the user has declared replaces the catalogue's."""
+    """Return a `PHYSICS` record for each numeric column, with its quantity's limits, behaviour and other units.
+
+    `usual` has the habits of each column's typical sensor, whose level shows the column's unit. A limit that the user
+    has declared replaces the catalogue's limit.
+    """
     physics = np.zeros(len(schema.numbers), PHYSICS)
     physics["gains"] = np.nan
     for line, column in enumerate(schema.numbers):
@@ -83,7 +91,7 @@ def physics_of(schema: Schema, usual: Records, traits: Records) -> Records:
 
 
 def ignored_faults(schema: Schema, keys: list[str]) -> Ints:
-    """The faults that the user has turned off for each key and column, as one bit for each `Fault`."""
+    """Return a [key, column] matrix of the faults that the user has turned off, with one bit for each `Fault`."""
 
     ignored = np.empty((len(keys), len(schema.numbers)), dtype=np.int64)
     ignored[:] = [_bits(column.ignore) if column.ignore else 0 for column in schema.numbers]
@@ -100,7 +108,10 @@ def _bits(faults: tuple[str, ...]) -> int:
 
 
 def outside_declared_range(readings: Readings, schema: Schema) -> Mask:
-    """The cells that came with a number which the user's `min` or `max` rules out, and which is no code for missing."""
+    """Return a [column, row] mask of the numbers that the user's `min` or `max` rules out.
+
+    The limits of single sensors count too. Missing-value codes are not marked.
+    """
     sent = readings.as_sent
     _, low, high, _ = schema.rules
     is_outside = (sent < low[:, None]) | (sent > high[:, None])

@@ -1,4 +1,4 @@
-"""What health has learned from a sample."""
+"""Defines `Profile`, which holds what health has learned from a tuning sample."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,37 +9,47 @@ from cleanlane.arrays import Ints, Mask
 from cleanlane.health.learned_from_labels import Lessons
 from cleanlane.health.records import ALONE, COLUMN_NORMS, FLAT, Records
 
-_TWIN_WEIGHT = 0.4
+_TWIN_WEIGHT = 0.4  # the least regression weight that makes another column a column's twin
 
 
 @dataclass(frozen=True)
 class Profile:
-    """Each column's traits, and each sensor's habits. The columns are those of `Schema.numbers`."""
+    """A record of what is normal in a stream: each column's traits, and each sensor's habits in each column.
+
+    Traits hold for all sensors, such as a column's resolution and resting values. Habits are one sensor's level, range
+    and limits. The columns are those of `Schema.numbers`.
+    """
 
     traits: Records
     keys: list[str]
-    habits: Records  # [key, column], and then those of the usual sensor
+    habits: Records  # [key, column], with one more row at the end for the typical sensor
     interval: float | None  # the usual seconds between two readings; None where the stream has no time
     has_frames: bool = False  # whether lanes were tuned with some of these sensors moved to the usual level and scale
     lessons: Lessons | None = None
 
     @cached_property
     def positions(self) -> dict[str, int]:
-        """Each key's entry in `habits`."""
+        """A mapping from each sensor's key to its row in `habits`."""
         return {key: position for position, key in enumerate(self.keys)}
 
     @property
     def usual(self) -> Records:
-        """The habits of the usual sensor, which one that the sample lacks starts from."""
+        """The `HABITS` record of each column's typical sensor.
+
+        A sensor that the sample lacks starts from these.
+        """
         return self.habits[-1]
 
     @cached_property
     def is_measurement(self) -> Mask:
-        """Which columns have a level and a scale."""
+        """A mask of the columns that have a level and a scale, which are those that health judges, except angles."""
         return self.traits["is_judged"] & ~self.traits["is_angle"]
 
     def norms(self, physics: Records) -> Records:
-        """For each column, what a lane holds its findings against."""
+        """Return each column's `COLUMN_NORMS` record: the normal behaviour that a lane weighs findings against.
+
+        `physics` has each column's `PHYSICS` record.
+        """
         norms = np.zeros(len(self.traits), COLUMN_NORMS)
         for name in ("low", "high", "scale", "step", "flat_limit"):
             norms[name] = self.usual[name]
@@ -58,9 +68,10 @@ class Profile:
         return norms
 
     def with_columns_of(self, earlier: "Profile", lines: Ints) -> "Profile":
-        """For a changed schema: with what was learned before of the columns that stay, which is from far more rows.
+        """Return this profile with an earlier profile's traits and habits for the columns that survive a schema change.
 
-        `lines` has each earlier column's place here; -1 if it is gone.
+        The earlier profile was learned from far more rows. `lines` has each earlier column's index in this profile, or
+        -1 if the column is gone. A column that was predicted from a column that is gone loses its regressions.
         """
         stays = lines >= 0
         kept = earlier.traits[stays]

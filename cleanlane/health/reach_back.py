@@ -1,4 +1,4 @@
-"""Letting a verdict reach back to the reading where its fault began, as far as that reading is still at hand."""
+"""Flags the readings between a fault's start and its discovery, as far as those readings are still at hand."""
 
 import math
 from typing import NamedTuple, TypeAlias
@@ -19,16 +19,21 @@ Onsets: TypeAlias = dict[str, Records]  # by key: for each column, the fault tha
 
 
 class Hindsight(NamedTuple):
-    """What lets a reader of files carry a fault back from one part into the part before."""
+    """The row times of a batch and the faults that began before it.
 
-    times: Floats  # of a batch's rows, as health counts them
+    A reader of a file uses them to carry a fault back from one part of the file into the part before.
+    """
+
+    times: Floats  # of # the time of each row of the batch, as health counts it
     onsets: Onsets
 
 
 def reach_back(verdicts: Verdicts, readings: Readings, times: Floats, later: Onsets | None = None) -> Onsets:
-    """Flag the readings between each fault's start and the reading at which it was found. `verdicts` is changed.
+    """Flag a batch's readings between each fault's start and its discovery, and return the faults that began earlier.
 
-    `later` has the faults that were found after this batch. The faults that began before it are returned.
+    `verdicts` is changed in place. `times` has each row's time, as health counts it. `later` has the faults that were
+    found after this batch, which may reach back into it. Both `later` and the result map a sensor's key to one `ONSET`
+    record for each column.
     """
     assert verdicts.since is not None and verdicts.is_aside is not None
     if not later and verdicts.fault.max(initial=0) <= Fault.MISSING:
@@ -57,7 +62,16 @@ def _spread_backward(
     rows: Ints,
     onsets: Records,
 ) -> None:
-    """Only a flat line is as bad at its start as at its end, and even its first reading may have been a true one."""
+    """Copy each fault onto the earlier readings of its sensor's column, back to the time at which the fault began.
+
+    `rows` lists the rows from newest to oldest. `onsets` is [key, column], and holds the fault that is being carried
+    back. At the end it holds the faults that may have begun before the batch. The matrices of health's verdicts are
+    changed in place.
+
+    The earlier readings become `suspect`. Only a `frozen` or `dead` flat line passes on the flag `bad`, since it is as
+    bad at its start as at its end. Even so, the first reading of a frozen run may have been a true one, and is not made
+    `bad`.
+    """
     for column in range(len(fault)):
         for row in rows:
             onset = onsets[key_of_row[row], column]

@@ -1,6 +1,7 @@
-"""Moving a sensor to its column's usual level and scale, so that steps fitted on all sensors judge it by its own.
+"""Moves a sensor's readings to its column's typical level and scale, before a lane's steps see them.
 
-A rescaling is a gain and a shift: a step sees `gain * value + shift`, and its repairs are moved back.
+The steps are fitted once for all sensors, and this lets them judge each sensor by its own level and scale. A rescaling
+is a gain and a shift: a step sees `gain * value + shift`, and its repairs are converted back.
 """
 
 import numpy as np
@@ -8,16 +9,21 @@ import numpy as np
 from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.health.records import Records
 
-_OTHER_SCALE = 5  # times the usual one, either way
-_OTHER_LEVEL = 2.5  # usual scales away
+_OTHER_SCALE = 5  # a sensor is rescaled if its scale differs from the typical one by more than this factor
+_OTHER_LEVEL = 2.5  # or if its level is more than this many typical scales from the typical level
 _ROUNDING = 1e-6
 
 
 def rescalings_of(habits: Records, usual: Records, chosen: Mask, digit: Floats | float = 0.0) -> Floats | None:
-    """[gain or shift, sensor, column] for the `chosen` ones that are unlike the usual sensor; None if none is.
+    """Return the gains and shifts that move sensors to their column's typical level and scale.
 
-    A gain alone is preferred, since it keeps a slip of unit a power of ten.
-    No gain makes a sensor's last `digit` larger than a usual step. A calm spell would then look stuck.
+    The result is [gain or shift, sensor, column], or None if no sensor needs to move. `habits` and `chosen` are
+    [sensor, column], and `usual` has the typical sensor's habits. A sensor is rescaled only if `chosen` marks it and it
+    is unlike the typical sensor. Any other gets a gain of 1 and a shift of 0.
+
+    A gain alone is preferred, since a slip of unit then stays a power of ten. `digit` is the size of each sensor's last
+    digit, in the column's unit. No gain enlarges that digit beyond a typical step, because a calm spell would then look
+    stuck.
     """
     with np.errstate(divide="ignore", invalid="ignore"):
         gain_by_scale = usual["scale"].astype(np.float64) / habits["scale"]
@@ -38,7 +44,11 @@ def rescalings_of(habits: Records, usual: Records, chosen: Mask, digit: Floats |
 
 
 def last_digits(states: Records, traits: Records) -> Floats:
-    """For each sensor, its column's resolution if its first and last readings are written with that. Otherwise 0."""
+    """Return the size of each sensor's last digit, as a [sensor, column] matrix in the columns' units.
+
+    The size is the column's resolution, if the sensor's first readings and its last one are all multiples of that
+    resolution. Otherwise it is 0.
+    """
     resolution = traits["resolution"]
     readings = np.dstack([states["opening"], states["last"]])
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -48,7 +58,10 @@ def last_digits(states: Records, traits: Records) -> Floats:
 
 
 def rescaled(values: Floats, rescalings: Floats | None, key_of_row: Ints) -> Floats:
-    """Readings, [column, row], as steps are to see them."""
+    """Return [column, row] readings with each sensor's gain and shift applied, as a lane's steps are to see them.
+
+    `rescalings` comes from `rescalings_of`. If it is None, `values` is returned as it is.
+    """
     if rescalings is None:
         return values
     gain, shift = rescalings[:, key_of_row, : len(values)].transpose(0, 2, 1)
@@ -56,7 +69,7 @@ def rescaled(values: Floats, rescalings: Floats | None, key_of_row: Ints) -> Flo
 
 
 def unscaled(values: Floats, rescalings: Floats | None, key_of_row: Ints) -> Floats:
-    """The reverse of `rescaled`."""
+    """Return [column, row] values converted back to each sensor's own level and scale, which undoes `rescaled`."""
     if rescalings is None:
         return values
     gain, shift = rescalings[:, key_of_row, : len(values)].transpose(0, 2, 1)

@@ -1,4 +1,4 @@
-"""Noticing that most of a fleet has left the range that its sample showed, as it does when the season changes."""
+"""Notices when most of a fleet has left the range that its sample showed, as happens when the season changes."""
 
 import numpy as np
 
@@ -8,12 +8,16 @@ from cleanlane.health.verdicts import Verdicts
 from cleanlane.schema.model import Schema
 from cleanlane.schema.readings import Readings
 
-_MEMORY = 100  # a sensor's readings. A spell of weather that is much shorter does not count
+_MEMORY = 100  # the memory of the share, in one sensor's readings. A much shorter spell of weather does not count
 _FAULTS_OF_THEIR_OWN = Fault.UNIT, Fault.DEAD, Fault.FROZEN, Fault.OUT_OF_RANGE
 
 
 class SeasonWatch:
-    """Follows, for each sensor and column of a sample, the share of its recent readings that lie outside its range."""
+    """Follows the share of each sensor's recent readings that lie outside the range that the tuning sample showed.
+
+    The share is kept for each column of each sensor in the sample. `stale_columns` names the columns whose tuning is
+    out of season.
+    """
 
     def __init__(self, profile: Profile, schema: Schema) -> None:
         self._profile = profile
@@ -22,7 +26,10 @@ class SeasonWatch:
         self._has_reported = np.zeros(self._outside.shape, dtype=bool)
 
     def add(self, readings: Readings, verdicts: Verdicts) -> None:
-        """Take in a batch. Readings of a changed unit or of a broken sensor say nothing of the season."""
+        """Update each sensor's share of out-of-range readings with one more batch.
+
+        Readings in a changed unit or from a broken sensor are skipped, since they say nothing of the season.
+        """
         position_of = self._profile.positions
         positions = np.array([position_of.get(key, -1) for key in readings.keys])
         habits = self._profile.habits[positions]
@@ -41,6 +48,6 @@ class SeasonWatch:
         self._has_reported[own] |= counted > 0
 
     def stale_columns(self) -> list[str]:
-        """Return the columns in which most sensors have lately been outside their range for most of the time."""
+        """Return the names of the columns in which most sensors have lately been mostly outside their range."""
         is_stale = 2 * (self._outside > 0.5).sum(axis=0) > self._has_reported.sum(axis=0)
         return [self._names[line] for line in np.flatnonzero(is_stale).tolist()]

@@ -1,4 +1,7 @@
-"""What health says of a batch. It travels with the batch, so that every lane gives the same verdict."""
+"""Defines `Verdicts`, which holds health's verdict on each cell of a batch.
+
+Health's verdicts travel with the batch, so that every lane reports the same lasting faults.
+"""
 
 from dataclasses import dataclass
 
@@ -14,17 +17,20 @@ _PLAIN_FAULTS = Fault.DEAD, Fault.OUT_OF_RANGE, Fault.UNIT, Fault.PROBE, Fault.T
 
 @dataclass(frozen=True)
 class Verdicts:
-    """The matrices are [column, row], in the batch's own order of rows."""
+    """Health's verdicts on a batch: each cell's fault and flag, and what a lane needs to know of the columns.
+
+    `fault`, `flag`, `age`, `since` and `is_aside` are [column, row], in the batch's own order of rows.
+    """
 
     fault: Bytes  # a `Fault`
     flag: Bytes  # a `Flag`
     age: NDArray[np.int32]  # the rows that the fault has lasted, or that the value has been repeated for
-    rescalings: Floats | None  # as `rescalings_of` gives them, for the batch's keys
-    norms: Records
+    rescalings: Floats | None  # each key's gain and shift, as `rescalings_of` returns them
+    norms: Records  # a `COLUMN_NORMS` record for each column
     since: Floats | None = None  # when the fault began, where there is one
-    is_aside: Mask | None = None  # the untimely readings, and those flagged only in hindsight
+    is_aside: Mask | None = None  # the readings that were out of time order, and those flagged only in hindsight
 
     @property
     def is_plain(self) -> Mask:
-        """The cells with a fault so plain that nothing should be learned from them."""
+        """A [column, row] mask of the cells whose fault is so evident that nothing should be learned from them."""
         return (self.flag == Flag.BAD) | np.isin(self.fault, _PLAIN_FAULTS)

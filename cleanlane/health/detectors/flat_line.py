@@ -1,4 +1,16 @@
-"""A signal that is flat, or only noise around one value, for longer than its column ever rests."""
+"""Detects a frozen or dead sensor, whose signal stays flat for longer than is normal for its column.
+
+The test counts the readings in the current run of equal values. The run is a fault when
+
+    length > max(the sensor's flat limit, 12 × its mean run length) × leeway
+
+The leeway is the factor by which `tune` has loosened the test. The limit is 4 times as long for a column that often
+repeats its value or that switches. It is 16 times as long at a floor or a ceiling, and for a quantity that is refilled.
+A run is a fault sooner if the logger repeats its whole row, or if the value has jumped outside the sensor's range. A
+resting value, such as zero rain, has its own limits.
+
+A second test, `is_still`, finds a signal that is only faint noise around one value.
+"""
 
 import math
 
@@ -7,24 +19,38 @@ from cleanlane.faults import Fault, Flag
 from cleanlane.health.detectors.shifts import spans_outside
 from cleanlane.health.records import BRIEF, FLAT, LASTING, MOST_COUNTED, RESTS, STILL, Record, Records
 
-_RUNS_REMEMBERED = 20
-_LIVELY_RUN = 2  # readings: a column whose mean run is shorter does not come to rest by itself
-_SLOW_ALLOWANCE = 4  # times the limit, for a column that is not lively
-_STILL_WIDTH = 0.5  # of the sensor's scale
+_RUNS_REMEMBERED = 20  # the memory of the mean run length, in runs
+_LIVELY_RUN = 2  # readings. A column with a shorter mean run is "lively": it does not come to rest by itself
+_SLOW_ALLOWANCE = 4  # the factor on the limit of a flat line, for a column that is not lively
+_STILL_WIDTH = 0.5  # the widest band that counts as noise around one value, in the sensor's scales
 _RANGE_OF_NOISE = 6.5  # mean steps: white noise stays within this for hundreds of readings, and a trend does not
-_FAINT = 0.25  # of the sensor's mean step
-_BURST = 0.25  # intervals between readings
-_NEAR_A_REST = 1.5  # resolutions; so that a flicker of the last digit is still at rest
-_EDGE = 0.05  # of the range's width: how near to its end a floor or a ceiling lies
-_COLUMNS_OF_A_LOGGER = 3
-_FLEET_MEMORY = 200  # readings of all sensors
+_FAINT = 0.25  # noise is faint if its mean step is under this share of the sensor's mean step
+_BURST = 0.25  # readings that come less than this many intervals apart are a burst
+_NEAR_A_REST = 1.5  # the tolerance around a resting value, in resolutions. It allows for a flickering last digit
+_EDGE = 0.05  # a floor or a ceiling lies within this share of the range's width from an end of the range
+_COLUMNS_OF_A_LOGGER = 3  # the fewest columns that must repeat together to show a stuck logger
+_FLEET_MEMORY = 200  # the memory of the fleet's share of active readings, in readings of all sensors
 
 
 @inlined
 def follow_flat_line(state: Record, habits: Record, value: float, time: float, interval: float) -> None:
-    """Count the readings of one value, and those that are only noise around one. Gaps do not end either run.
+    """Update the length of the current run of equal readings, and of the run that is only noise around one value.
 
-    In a burst, readings count only as fast as the time passes.
+    Missing readings end neither run. In a burst, where readings come over four times as fast as usual, repeats count
+    only as fast as time passes. The caller stores the reading in `state.last` afterwards.
+
+    Parameters
+    ----------
+    state
+        The running state of one sensor's column, as a `STATE` record. It is updated in place.
+    habits
+        The sensor's usual level, range, steps and limits in this column, as a `HABITS` record.
+    value
+        The reading, in the column's unit.
+    time
+        The reading's time, in seconds.
+    interval
+        The usual time between two readings, in seconds. It is infinite if the stream has no times.
     """
     is_in_a_burst = time > state.last_time and time - state.flat_since < _BURST * interval * state.flat_run < math.inf
     if value == state.last:
@@ -57,14 +83,34 @@ def follow_flat_line(state: Record, habits: Record, value: float, time: float, i
 
 @inlined
 def is_at_an_edge(habits: Record, value: float) -> bool:
-    """Whether a value is at an end of the sensor's range or beyond it, where a floor or a ceiling may be."""
+    """Return whether a value is near or beyond an end of the sensor's range, where a floor or ceiling may lie.
+
+    Near means within 5% of the range's width.
+
+    Parameters
+    ----------
+    habits
+        The sensor's usual level, range, steps and limits in this column, as a `HABITS` record.
+    value
+        The reading, in the column's unit.
+    """
     edge = _EDGE * (habits.high - habits.low)
     return value <= habits.level - habits.bend + edge or value >= habits.high - edge
 
 
 @inlined
 def is_resting(traits: Record, physics: Record, value: float) -> bool:
-    """Whether the value is one that the column rests on, such as no rain or no light."""
+    """Return whether a value is one that the column stays on by nature, such as no rain or no light.
+
+    Parameters
+    ----------
+    traits
+        What the sample showed of the column across all sensors, as a `TRAITS` record.
+    physics
+        What the column's quantity and settings allow, as a `PHYSICS` record.
+    value
+        The reading, in the column's unit.
+    """
     is_rest = physics.rests and value == 0
     for place in range(RESTS):
         is_rest |= abs(value - traits.rests[place]) < _NEAR_A_REST * traits.resolution
@@ -73,7 +119,24 @@ def is_resting(traits: Record, physics: Record, value: float) -> bool:
 
 @inlined
 def follow_neighbours(state: Record, fleet: Record, is_active: bool, time: float, interval: float) -> None:
-    """Count how much the other sensors have seen while this one rests, as rain that one gauge does not catch."""
+    """Add up how active the other sensors are while this sensor rests, as when one gauge catches no rain.
+
+    The sum is kept in `state.missed`. Each resting reading adds the share of the fleet's recent readings that were
+    active.
+
+    Parameters
+    ----------
+    state
+        The running state of one sensor's column, as a `STATE` record. It is updated in place.
+    fleet
+        What all sensors have lately read in this column, as a `FLEET` record. It is updated in place.
+    is_active
+        True if this sensor's reading is not zero.
+    time
+        The reading's time, in seconds.
+    interval
+        The usual time between two readings, in seconds. It is infinite if the stream has no times.
+    """
     fleet.active_share += (is_active - fleet.active_share) / _FLEET_MEMORY
     if is_active:
         fleet.active_time = time
@@ -83,7 +146,18 @@ def follow_neighbours(state: Record, fleet: Record, is_active: bool, time: float
 
 @inlined
 def compare_columns(states: Records, all_traits: Records) -> None:
-    """Note what a sensor's columns do together. If all repeat, the logger is stuck. A joint stop at zero is a halt."""
+    """Record in each column's state whether the sensor's columns have gone flat together.
+
+    If all columns repeat their values for over 6 readings, the logger is stuck. That takes at least three columns, two
+    of which usually keep moving. If several columns stop at once and one of them is at zero, the machine has halted.
+
+    Parameters
+    ----------
+    states
+        The `STATE` record of each of one sensor's columns. The records are updated in place.
+    all_traits
+        The `TRAITS` record of each column, in the same order.
+    """
     lively = repeating = 0
     for column in range(len(states)):
         state = states[column]
@@ -100,7 +174,11 @@ def compare_columns(states: Records, all_traits: Records) -> None:
 
 @inlined
 def _note_joint_stop(state: Record, states: Records) -> None:
-    """Look at the columns whose flat lines began at the same reading as this one's, itself included."""
+    """Record in `state` whether other columns of the sensor went flat at the same reading as this column.
+
+    Two or more such columns with one at zero count as a halted machine. Three or more with none at zero count as a
+    stuck logger, if all but one of them usually keep moving. Both counts include this column.
+    """
     together = lively = 0
     has_a_zero = False
     for other in states:
@@ -114,10 +192,40 @@ def _note_joint_stop(state: Record, states: Records) -> None:
 
 @inlined
 def judge_flat_line(state: Record, habits: Record, traits: Record, physics: Record) -> None:
-    """Set the verdict on the present run of one value. Once it has one, it keeps it until the value moves.
+    """Set `state.flat_fault` and `state.flat_flag` if the current run of equal readings is too long.
 
-    A flat line is proven bad only after `LASTING` readings, in a signal that was lively until then. It is not if
-    several columns stopped together and one of them at zero, as they do when a machine halts.
+    The fault is `frozen` or `dead`, and stays set until the value moves. The flag is `bad` only after `LASTING` (48)
+    readings, in a signal that kept moving until then. Otherwise the flag is `suspect`. It also stays `suspect` if
+    several columns stopped together with one of them at zero, as they do when a machine halts.
+
+    Parameters
+    ----------
+    state
+        The column's `STATE` record, after `follow_flat_line` has seen the reading. It is updated in place.
+    habits
+        The sensor's usual level, range, steps and limits in this column, as a `HABITS` record.
+    traits
+        What the sample showed of the column across all sensors, as a `TRAITS` record.
+    physics
+        What the column's quantity and settings allow, as a `PHYSICS` record.
+
+    Examples
+    --------
+    A sensor that never repeats a value more than 12 times sticks at 21.
+
+    >>> import numpy as np
+    >>> from cleanlane.health.records import HABITS, PHYSICS, STATE, TRAITS
+    >>> state, habits, traits, physics = (np.zeros(1, t).view(np.recarray)[0] for t in (STATE, HABITS, TRAITS, PHYSICS))
+    >>> habits.flat_limit, traits.leeway = 12, 1
+    >>> for count in range(1, 50):
+    ...     follow_flat_line(state, habits, value=21.0, time=60.0 * count, interval=60.0)
+    ...     state.last = 21.0
+    ...     judge_flat_line(state, habits, traits, physics)
+    ...     if count in (12, 13, 49):
+    ...         print(count, Fault(state.flat_fault).name, Flag(state.flat_flag).name)
+    12 NONE GOOD
+    13 FROZEN SUSPECT
+    49 FROZEN BAD
     """
     fault = _flat_fault(state, habits, traits, physics)
     if fault == Fault.NONE:
@@ -159,7 +267,33 @@ def _flat_fault(state: Record, habits: Record, traits: Record, physics: Record) 
 
 @inlined
 def is_still(state: Record, habits: Record, traits: Record, physics: Record) -> bool:
-    """Whether the sensor has given only faint noise around one value for too long, in the middle of its range."""
+    """Return whether the sensor has given only faint noise around one value for too long.
+
+    The noise is faint if its mean step is under a quarter of the sensor's usual step. The run is too long after
+    `habits.still_limit` readings, times the test's leeway. A value at an end of the sensor's range does not count, and
+    neither does a quantity that switches.
+
+    Parameters
+    ----------
+    state
+        The running state of one sensor's column, as a `STATE` record.
+    habits
+        The sensor's usual level, range, steps and limits in this column, as a `HABITS` record.
+    traits
+        What the sample showed of the column across all sensors, as a `TRAITS` record.
+    physics
+        What the column's quantity and settings allow, as a `PHYSICS` record.
+
+    Examples
+    --------
+    A sensor that usually moves by 0.1 per reading has moved by only 1.0 in all over 100 readings.
+
+    >>> from types import SimpleNamespace as Fields
+    >>> state = Fields(last=20.0, still_run=100, still_travel=1.0)
+    >>> habits = Fields(level=20.0, low=15.0, high=25.0, bend=4.0, step=0.1, still_limit=48)
+    >>> is_still(state, habits, traits=Fields(leeway=[1] * 5), physics=Fields(switches=False))
+    True
+    """
     if state.still_run <= habits.still_limit * traits.leeway[STILL] or physics.switches:
         return False
     is_faint = state.still_travel < _FAINT * habits.step * state.still_run

@@ -1,4 +1,9 @@
-"""Several columns of one probe that fail together. One of them fails plainly, which makes the others suspect."""
+"""Detects several columns of one instrument that fail together, which is the fault `probe`.
+
+The test remembers the columns that take an unusual step at one reading, if they are at least three and at least a third
+of the sensor's columns. If one of these columns then proves dead or keeps giving impossible values, the others are
+suspect too.
+"""
 
 import math
 
@@ -10,12 +15,23 @@ from cleanlane.health.records import Record, Records
 # How many of a sensor's columns must jump at one reading.
 _FEWEST_COLUMNS = 3
 _LEAST_SHARE = 1 / 3
-_WHOLE_DEVICE = 2 / 3  # if more of them jump, the others are suspect too
+_WHOLE_DEVICE = 2 / 3  # if a larger share of the columns jumps, the remaining columns are suspect too
 
 
 @inlined
 def note_joint_jump(states: Records, unusual_steps: int) -> None:
-    """A column has just jumped or left its limits. Remember which others took an unusual step with it, if many did."""
+    """Mark the columns that took an unusual step at this reading, if enough of them did so together.
+
+    Call this when one column has just jumped or left its physical limits. At least three columns, and at least a third
+    of all, must have stepped. If over two thirds did, every column is marked. The mark is the field `is_in_probe`.
+
+    Parameters
+    ----------
+    states
+        The `STATE` record of each of one sensor's columns. The records are updated in place.
+    unusual_steps
+        The number of those columns that took an unusual step at this reading.
+    """
     if unusual_steps >= max(_FEWEST_COLUMNS, _LEAST_SHARE * len(states)):
         for state in states:
             if not state.is_in_probe and (state.is_unusual or unusual_steps > _WHOLE_DEVICE * len(states)):
@@ -31,9 +47,30 @@ def _is_failing(state: Record) -> bool:
 
 @inlined
 def failing_since(states: Records) -> float:
-    """When the columns that jumped together did so, if one of them is now dead or impossible; otherwise NaN.
+    """Return the time in seconds at which a joint failure of a sensor's columns began, or NaN if there is none.
 
-    If the others have all come back by the time that it is found, they were only disturbed, and are let go.
+    There is a joint failure if one of the columns that `note_joint_jump` marked is now dead, or keeps giving impossible
+    values. The marks are cleared when no marked column is failing. They are also cleared if the other columns have all
+    come back by the time that the failure is found, since those columns were only disturbed.
+
+    Parameters
+    ----------
+    states
+        The `STATE` record of each of one sensor's columns. The records are updated in place.
+
+    Examples
+    --------
+    Three columns jump from 10 to 15 at time 600 and stay there. The first then proves dead.
+
+    >>> import numpy as np
+    >>> from cleanlane.health.records import STATE
+    >>> states = np.zeros(3, STATE).view(np.recarray)
+    >>> states.is_present = states.is_unusual = True
+    >>> states.before_step, states.step, states.last = 10, 5, 15
+    >>> note_joint_jump(states, unusual_steps=3)
+    >>> states[0].shift_run, states[0].shift_since, states[0].flat_fault = 13, 600, Fault.DEAD
+    >>> float(failing_since(states)), states.is_in_probe.tolist()
+    (600.0, [True, True, True])
     """
     since = math.nan
     is_failing = is_displaced = is_just_found = False

@@ -1,6 +1,10 @@
-"""Readings that are out of their time: resent, part of a backlog, or stamped by a clock that has leapt ahead.
+"""Detects readings that are out of time order: resent, part of a backlog, or stamped by a clock that leapt ahead.
 
-Such a reading is passed over. Only its quantity's limits are checked, so it cannot end a fault or begin one.
+A reading is late if its time is before that of the column's last accepted reading. It is ahead if its time is later by
+over a year and by over 48 intervals, or if the rest of its batch shows the time to be wrong.
+
+Health passes over such a reading, which means that only its quantity's limits are checked. So the reading can neither
+end a fault nor begin one.
 """
 
 import math
@@ -10,12 +14,22 @@ from cleanlane.faults import Fault, Flag
 from cleanlane.health.records import BRIEF, LASTING, MOST_COUNTED, Record
 
 _YEAR = 366 * 86400  # seconds
-_LONG_RUN = 3  # times the usual run of one value
+_LONG_RUN = 3  # a run of equal readings may be the start of a fault once it is this many times the usual run
 
 
 @inlined
 def is_behind(state: Record, time: float) -> bool:
-    """Whether a later reading has come already. A clock that comes back from a brief leap forward is not behind."""
+    """Return whether a reading is late, because the column has already had a reading with a later time.
+
+    A reading is not late if its clock is only coming back from a forward leap of at most 12 readings.
+
+    Parameters
+    ----------
+    state
+        The running state of one sensor's column, as a `STATE` record.
+    time
+        The reading's time, in seconds.
+    """
     if not state.seen or time >= state.last_time:
         return False
     return not (0 < state.since_leap <= BRIEF and time >= state.time_before_leap)
@@ -23,12 +37,42 @@ def is_behind(state: Record, time: float) -> bool:
 
 @inlined
 def follow_time(state: Record, time: float, interval: float, is_ahead: bool) -> None:
-    """Decide whether a reading is passed over.
+    """Set `state.is_passed_over` to say whether health's tests must skip a reading because of its time.
 
-    A reading is ahead if it leaps over a year, until `BRIEF` readings in a row have agreed on the new time.
-    After `LASTING` late readings in a row the clock is taken to have been set back, and health follows it. It never
-    does so while the column has a fault or the beginning of one, since old readings say nothing against that.
-    Late readings that run up to the newest time are a resent batch, so the reading at that time is no new one either.
+    A reading that leaps ahead by over a year is skipped, until `BRIEF` (12) readings in a row have agreed on the new
+    time.
+
+    A late reading is skipped too. After `LASTING` (48) late readings in a row, the clock is taken to have been set
+    back, and health follows the new time. Health never does so while the column has a fault or the beginning of one,
+    since old readings are no evidence against the fault.
+
+    Late readings that run up to the newest time are a resent batch, so the reading at the newest time is also skipped.
+
+    Parameters
+    ----------
+    state
+        The running state of one sensor's column, as a `STATE` record. It is updated in place.
+    time
+        The reading's time, in seconds.
+    interval
+        The usual time between two readings, in seconds. It is infinite if the stream has no times.
+    is_ahead
+        True if the other rows of the batch already show that this time lies too far ahead.
+
+    Examples
+    --------
+    The last reading came at time 600. The next three are late, on time, and decades ahead.
+
+    >>> import numpy as np
+    >>> from cleanlane.health.records import STATE
+    >>> state = np.zeros(1, STATE).view(np.recarray)[0]
+    >>> state.seen, state.last_time = 10, 600
+    >>> for time in (300, 660, 1e9):
+    ...     follow_time(state, time, interval=60, is_ahead=False)
+    ...     print(state.is_passed_over)
+    True
+    False
+    True
     """
     if is_behind(state, time):
         state.late_run = min(state.late_run + 1, MOST_COUNTED)
@@ -56,7 +100,20 @@ def follow_time(state: Record, time: float, interval: float, is_ahead: bool) -> 
 
 @inlined
 def untimely_verdict(state: Record, value: float, time: float) -> tuple[int, int]:
-    """The fault and the flag of a reading that was passed over."""
+    """Return the `Fault` and the `Flag`, as integers, of a reading that was skipped because of its time.
+
+    A reading that is ahead gets the fault `time`. A late reading is `good` if its column has no open fault. Otherwise
+    the reading shares that fault, or is `unchecked` if its time is before the fault began.
+
+    Parameters
+    ----------
+    state
+        The running state of one sensor's column, as a `STATE` record.
+    value
+        The reading, in the column's unit.
+    time
+        The reading's time, in seconds.
+    """
     if state.ahead_run:
         return Fault.TIME.value, Flag.SUSPECT.value
     if state.fault <= Fault.MISSING.value:

@@ -1,4 +1,11 @@
-"""Values that the quantity cannot have. Each is proven bad, and a sensor that gives many of them is broken."""
+"""Detects values that the measured quantity cannot have, such as a relative humidity of 400%.
+
+A value is impossible if it is beyond the quantity's limits and no other unit explains it, or if the user's range rules
+it out. Each impossible value is `bad`.
+
+Impossible values that come close together form a cluster. The sensor is broken once a cluster holds at least 12 of
+them, and they are at least a fifth of the cluster's readings. The sensor's other readings are then `suspect`.
+"""
 
 import math
 
@@ -8,22 +15,54 @@ from cleanlane.health.detectors.shifts import STEPS_IN_A_JUMP
 from cleanlane.health.detectors.units import is_in_another_unit
 from cleanlane.health.records import BRIEF, LASTING, MOST_COUNTED, Record
 
-_BROKEN_SHARE = 0.2  # of a cluster's readings
+_BROKEN_SHARE = 0.2  # a sensor is broken if at least this share of a cluster's readings is impossible
 _CHANCE = 1e-6  # a cluster has ended once its run of possible readings is less likely than this
 
 
 @inlined
 def is_beyond_limits(physics: Record, value: float) -> bool:
-    """Whether a value lies beyond what the quantity can be."""
+    """Return whether a value lies outside the physical limits of the column's quantity.
+
+    Parameters
+    ----------
+    physics
+        What the column's quantity and settings allow, as a `PHYSICS` record.
+    value
+        The reading, in the column's unit.
+    """
     return value < physics.lowest or value > physics.highest
 
 
 @inlined
 def is_impossible(state: Record, usual: Record, traits: Record, physics: Record, value: float) -> bool:
-    """Whether a value is beyond the limits, and no other unit explains it.
+    """Return whether a value is beyond the quantity's limits, with no other unit to explain it.
 
-    `usual` has the habits of the column's usual sensor, since a broken one's own would excuse anything.
-    An infinite value stands for one that the user's own `min` or `max` has ruled out.
+    A negative reading that has wrapped around as an unsigned number also counts as impossible.
+
+    Parameters
+    ----------
+    state
+        The running state of one sensor's column, as a `STATE` record.
+    usual
+        The `HABITS` record of the column's typical sensor. A broken sensor's own habits would excuse anything.
+    traits
+        What the sample showed of the column across all sensors, as a `TRAITS` record.
+    physics
+        What the column's quantity and settings allow, as a `PHYSICS` record.
+    value
+        The reading, in the column's unit. Infinity stands for one that the user's `min` or `max` has ruled out.
+
+    Examples
+    --------
+    A sensor reads about 20 °C and cannot exceed 60 °C. A reading of 68 may be in °F, but nothing explains 394.
+
+    >>> from types import SimpleNamespace as Fields
+    >>> state = Fields(last=20.0, seen=100, shift_run=0, impossible_count=0)
+    >>> usual, traits = Fields(scale=2.0), Fields(wraps_at=0)
+    >>> unused = [math.nan] * 11
+    >>> physics = Fields(lowest=-90, highest=60, gains=[1 / 1.8, *unused], offsets=[-32 / 1.8, *unused])
+    >>> [is_impossible(state, usual, traits, physics, value) for value in (55, 68, 394)]
+    [False, False, True]
     """
     if math.isinf(value) or (traits.wraps_at > 0 and traits.wraps_at / 2 < value <= traits.wraps_at):
         return True
@@ -32,10 +71,22 @@ def is_impossible(state: Record, usual: Record, traits: Record, physics: Record,
 
 @inlined
 def follow_limits(state: Record, habits: Record, value: float, time: float) -> None:
-    """Count the impossible readings that come close together. `state.is_impossible` says whether this one is.
+    """Update the counts of the current cluster of impossible readings, and end the cluster once they have stopped.
 
-    A broken sensor that only creeps back within the limits has not been mended. It must stay there for half as long as
-    it was broken.
+    A cluster ends after a run of possible readings that is too long to be chance, or that is over 48 readings long. A
+    broken sensor that only creeps back within the limits has not been mended. Such a sensor must stay within them for
+    half as long as it was broken.
+
+    Parameters
+    ----------
+    state
+        The column's `STATE` record, with `is_impossible` already set for this reading. It is updated in place.
+    habits
+        The sensor's usual level, range, steps and limits in this column, as a `HABITS` record.
+    value
+        The reading, in the column's unit.
+    time
+        The reading's time, in seconds.
     """
     if state.is_impossible:
         state.last_impossible = value
@@ -59,13 +110,42 @@ def follow_limits(state: Record, habits: Record, value: float, time: float) -> N
 
 @inlined
 def has_lasting_breach(state: Record) -> bool:
-    """Whether impossible readings have become the sensor's state, and are no longer lone faults."""
+    """Return whether a sensor gives so many impossible readings that it counts as broken.
+
+    That takes at least 12 in the current cluster of impossible readings, and at least a fifth of the readings that the
+    cluster spans.
+
+    Parameters
+    ----------
+    state
+        The running state of one sensor's column, as a `STATE` record.
+    """
     return state.impossible_count >= max(BRIEF, _BROKEN_SHARE * state.impossible_span)
 
 
 @inlined
 def limits_verdict(state: Record, time: float) -> tuple[Fault, Flag, float]:
-    """The fault, its flag and its start. If many readings are impossible, the others are suspect."""
+    """Return the fault that the test of physical limits gives a reading, its flag, and the time at which it began.
+
+    An impossible reading is `out_of_range` and `bad`. If many readings are impossible, the possible ones between them
+    are `suspect`. A run of at least 12 impossible readings that is now at zero is `dead`. The time is NaN if there is
+    no fault.
+
+    Parameters
+    ----------
+    state
+        The column's `STATE` record, after `follow_limits` has seen the reading.
+    time
+        The reading's time, in seconds.
+
+    Examples
+    --------
+    >>> from types import SimpleNamespace as Fields
+    >>> state = Fields(is_impossible=False, last_impossible=394, impossible_since=600.0)
+    >>> state.impossible_count, state.impossible_span = 15, 30  # half of the last 30 readings were impossible
+    >>> limits_verdict(state, time=2400.0)
+    (<Fault.OUT_OF_RANGE: 4>, <Flag.SUSPECT: 2>, 600.0)
+    """
     if state.last_impossible == 0 and state.impossible_count == state.impossible_span >= BRIEF and state.is_impossible:
         return Fault.DEAD, Flag.BAD, state.impossible_since
     if has_lasting_breach(state):

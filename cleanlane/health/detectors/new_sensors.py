@@ -1,17 +1,55 @@
-"""Learning, reading by reading, the level and scale of a sensor that the sample lacks."""
+"""Learns the level and scale of a sensor that the tuning sample lacks, one reading at a time.
+
+The level starts as the median of the first 7 readings. It then follows a running mean over up to 2,000 readings, in
+which each change is clipped. The sensor's range and jump limits are those of the column's typical sensor, multiplied by
+
+    ratio = max(mean step / typical mean step, mean distance from the level / typical scale)
+
+A ratio under 1 is tripled, up to 1, since the sensor may only be in a calm spell. This module reports no fault itself.
+"""
 
 from cleanlane.compiled import inlined
 from cleanlane.health.detectors.relations import clipped
 from cleanlane.health.records import DOWN, OPENING, UP, Record
 
-_MEMORY = 2000  # readings
-_LARGEST_CHANGE = 10  # times the mean so far; so that a spike teaches little
+_MEMORY = 2000  # the longest memory of the running means, in readings
+_LARGEST_CHANGE = 10  # a change is clipped to this many times its mean so far, so that a spike teaches little
 _CALM_SPELL = 3  # a sensor may be this many times calmer than the others without being of another scale
 
 
 @inlined
 def learn_habits(state: Record, habits: Record, usual: Record, value: float, step: float) -> None:
-    """Give the sensor the `usual` habits of its column, moved to its own level and stretched to its own scale."""
+    """Update a new sensor's level, scale, range and jump limits from one more reading.
+
+    The sensor gets the habits of the column's typical sensor, moved to its own level and stretched to its own scale.
+
+    Parameters
+    ----------
+    state
+        The running state of one sensor's column, as a `STATE` record. It is updated in place.
+    habits
+        The sensor's usual level, range, steps and limits in this column, as a `HABITS` record. It is updated in place.
+    usual
+        The `HABITS` record of the column's typical sensor.
+    value
+        The reading, in the column's unit.
+    step
+        The change from the previous reading, in the column's unit.
+
+    Examples
+    --------
+    The typical sensor reads from 15 to 25. The new sensor reads about 100, and one spike does not mislead it.
+
+    >>> import numpy as np
+    >>> from cleanlane.health.records import HABITS, STATE
+    >>> state, habits, usual = (np.zeros(1, t).view(np.recarray)[0] for t in (STATE, HABITS, HABITS))
+    >>> usual.level, usual.low, usual.high, usual.scale, usual.step = 20, 15, 25, 2, 2
+    >>> for value, step in [(100, 0), (101, 1), (900, 799), (99, -801), (100, 1)]:
+    ...     learn_habits(state, habits, usual, value, step)
+    ...     state.seen += 1
+    >>> float(habits.low), float(habits.level), float(habits.high)
+    (95.0, 100.0, 105.0)
+    """
     if state.seen < OPENING:
         _start_from_the_median(state, habits, usual, value)
     else:
@@ -35,9 +73,10 @@ def learn_habits(state: Record, habits: Record, usual: Record, value: float, ste
 
 @inlined
 def _start_from_the_median(state: Record, habits: Record, usual: Record, value: float) -> None:
-    """Insert a value among the sorted first readings. The level is their median, and the step their middle third.
+    """Add a value to a new sensor's sorted first readings, and estimate the sensor's level and step from them.
 
-    A mean of so few readings would be spoiled by one fault among them.
+    The level is the readings' median, and the step is the width of their middle third. One faulty reading would spoil a
+    mean of so few.
     """
     opening = state.opening
     place = state.seen

@@ -1,4 +1,9 @@
-"""A sensor that a user says was recalibrated. Its new level is no fault."""
+"""Accepts the new level of a sensor that a user says was recalibrated, so that the level is no fault.
+
+The level is accepted at the first reading after the time that the user gave. It is accepted again if a level shift, or
+a departure from related columns, begins at most 12 intervals after that time. If the reading lies outside the sensor's
+range, the level and the range move with it.
+"""
 
 import math
 
@@ -6,14 +11,40 @@ from cleanlane.compiled import inlined
 from cleanlane.health.detectors.shifts import spans_outside
 from cleanlane.health.records import Record
 
-LEEWAY = 12  # intervals by which the time that a user gives may be early
+LEEWAY = 12  # the time that a user gives for a recalibration may be early by this many intervals
 
 
 @inlined
 def follow_recalibration(state: Record, habits: Record, value: float, moment: float, interval: float) -> None:
-    """Forget the old level at the first reading after that `moment`, or later if a shift has begun with it.
+    """Make a recalibrated sensor's reading its new level, and clear the evidence against that level.
 
-    Tests of flat lines and of roughness go on, since a calibration mends neither.
+    This happens at the first reading after `moment`. It also happens later, if a level shift or a departure from
+    related columns began by `LEEWAY` (12) intervals after `moment`. The tests of flat lines and of roughness go on,
+    since a calibration mends neither.
+
+    Parameters
+    ----------
+    state
+        The running state of one sensor's column, as a `STATE` record. It is updated in place.
+    habits
+        The sensor's usual level, range, steps and limits in this column, as a `HABITS` record. It is updated in place.
+    value
+        The reading, in the column's unit.
+    moment
+        The time of the last recalibration, in seconds, or NaN if there was none.
+    interval
+        The usual time between two readings, in seconds. It is infinite if the stream has no times.
+
+    Examples
+    --------
+    A sensor that read about 20 is recalibrated at time 630, and then reads 30.
+
+    >>> from types import SimpleNamespace as Fields
+    >>> state = Fields(seen=100, last=20, mean=20, last_time=600, shift_run=0, is_apart=False, compared=[0, 0])
+    >>> habits = Fields(level=20, low=15, high=25)
+    >>> follow_recalibration(state, habits, value=30, moment=630, interval=60)
+    >>> habits.low, habits.level, habits.high
+    (25, 30, 35)
     """
     if math.isnan(moment) or not math.isfinite(value) or not state.seen:
         return

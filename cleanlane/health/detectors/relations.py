@@ -1,6 +1,16 @@
-"""A column that parts from what the sensor's other columns, and the other sensors, say that it should read.
+"""Detects a column that departs from what its sensor's other columns, and the other sensors, predict for it.
 
-One column that changes while all that it moves with stay put is a fault. All of them changing together is weather.
+One column that changes while its related columns stay put is a fault. All of them changing together is weather.
+
+A *relation* is a linear regression on *standard values*, which are distances from a sensor's level in its own scale.
+Its inputs are the column's *partners* (other columns of the same sensor), and optionally its *neighbours* (the other
+sensors' mean in the same column). The test follows
+
+    departure = standard value − prediction − long-run mean of that error
+
+A column is *apart* once the running mean of the departure, or of the departure's size, exceeds its learned limit. It
+stays apart until both means are under 0.6 of their limits. A column that is apart for over a day, and for over 48
+intervals, has the fault `drift` or `out_of_step`.
 """
 
 import math
@@ -12,25 +22,42 @@ from cleanlane.arrays import Floats
 from cleanlane.compiled import inlined
 from cleanlane.health.records import ALONE, AMONG_NEIGHBOURS, LASTING, RELATION, Record, Records
 
-BASELINE_MEMORY = 400  # readings
-_MEMORY = 12  # readings
+BASELINE_MEMORY = 400  # the memory of a relation's long-run mean error (its baseline), in readings
+_MEMORY = 12  # the memory of the running mean of the departure, in readings
 _DAY = 86400  # seconds
-_ERRORS_OF_LATE = 3.2  # the least limit, in long-run mean errors; a relation is looser in some seasons
-_SLOWER_WHEN_APART = 4
-_LARGEST_ERROR = 2.5  # limits; so that a spike counts for little
-_MOST_LEEWAY = 20  # usual errors
-_LEFT_TO_LAST = 0.6  # of the limit
-FARTHEST = 8.0  # standard values
-_UNSOUND_PARTNER = -2  # times its weight, so that support is positive while two thirds of the weight are sound
+_ERRORS_OF_LATE = 3.2  # a limit is at least this many long-run mean errors, as a relation is looser in some seasons
+_SLOWER_WHEN_APART = 4  # the baseline's memory is this many times longer while the column is apart
+_LARGEST_ERROR = 2.5  # a departure is clipped to this many times its limit, so that a spike counts for little
+_MOST_LEEWAY = 20  # the cap on `state.leeway`, in usual errors
+_LEFT_TO_LAST = 0.6  # a column stays apart until its error falls under this share of the limit
+FARTHEST = 8.0  # the largest standard value that is used to predict other columns
+_UNSOUND_PARTNER = -2  # the factor on an unsound partner's weight. Support is positive while 2/3 of the weight is sound
 _SHARED_STEP = 0.5  # the share of a step that partners must account for
-_NOT_MOVED = 0.75  # of the score of a column that has stayed at its own mean
+_NOT_MOVED = 0.75  # the factor on the score of a column that has stayed at its own mean
 
 Value = TypeVar("Value", float, Floats)
 
 
 @inlined
 def standard_value(habits: Record, traits: Record, value: Value) -> Value:
-    """The distance from the sensor's level in its own scale; on a logarithmic one, for a skewed column."""
+    """Return a value's distance from the sensor's level, in units of the sensor's scale.
+
+    A skewed column is measured on a logarithmic (arcsinh) scale instead.
+
+    Parameters
+    ----------
+    habits
+        The sensor's usual level, range, steps and limits in this column, as a `HABITS` record.
+    traits
+        What the sample showed of the column across all sensors, as a `TRAITS` record.
+    value
+        A reading, or an array of readings, in the column's unit.
+
+    Examples
+    --------
+    >>> standard_value({"level": 20.0, "scale": 2.0}, {"is_skewed": False}, 23.0)
+    1.5
+    """
     if traits["is_skewed"]:
         return np.arcsinh((value - habits["level"]) / habits["bend"] + 1) - math.asinh(1)
     return (value - habits["level"]) / habits["scale"]
@@ -38,9 +65,19 @@ def standard_value(habits: Record, traits: Record, value: Value) -> Value:
 
 @inlined
 def neighbours_value(fleet: Record, state: Record, slot: float) -> float:
-    """The other sensors' mean standard value in the interval before this one; NaN if they had none.
+    """Return the other sensors' mean standard value in the previous time slot, or NaN if they had none.
 
-    The present interval would depend on which sensor's reading came first.
+    A standard value is a distance from a sensor's level, in that sensor's scale. The current slot is not used, because
+    its mean would depend on which sensor's reading came first. The call also moves `fleet` on when a new slot begins.
+
+    Parameters
+    ----------
+    fleet
+        What all sensors have lately read in this column, as a `FLEET` record. It is updated in place.
+    state
+        The running state of one sensor's column, as a `STATE` record.
+    slot
+        The reading's time slot, which is its time in whole reporting intervals.
     """
     if slot != fleet.slot:
         follows = slot == fleet.slot + 1
@@ -58,7 +95,19 @@ def neighbours_value(fleet: Record, state: Record, slot: float) -> float:
 
 @inlined
 def join_neighbours(fleet: Record, state: Record, slot: float) -> None:
-    """Let a sound reading count for the other sensors, once in each interval."""
+    """Add a sound reading to the fleet's total for its time slot, from which the other sensors are predicted.
+
+    A sensor counts at most once in each slot.
+
+    Parameters
+    ----------
+    fleet
+        What all sensors have lately read in this column, as a `FLEET` record. It is updated in place.
+    state
+        The running state of one sensor's column, as a `STATE` record. It is updated in place.
+    slot
+        The reading's time slot, which is its time in whole reporting intervals.
+    """
     if slot == fleet.slot and state.slot != slot:
         state.slot = slot
         state.contribution = state.trusted
@@ -68,7 +117,21 @@ def join_neighbours(fleet: Record, state: Record, slot: float) -> None:
 
 @inlined
 def predict(states: Records, traits: Record, neighbours: float) -> tuple[int, float, bool]:
-    """The relation that applies, its prediction, and whether two thirds of its weight rest on sound readings."""
+    """Predict a column's standard value from its sensor's related columns and, if possible, from the other sensors.
+
+    A standard value is a distance from the sensor's level, in the sensor's scale. The result is a tuple of the relation
+    that was used (`ALONE` or `AMONG_NEIGHBOURS`), the prediction, and whether over two thirds of the regression's
+    weight rest on sound readings.
+
+    Parameters
+    ----------
+    states
+        The `STATE` record of each of one sensor's columns.
+    traits
+        The `TRAITS` record of the column to predict, which holds the regression's inputs and weights.
+    neighbours
+        The other sensors' mean standard value in this column, or NaN if there is none.
+    """
     relation = ALONE if math.isnan(neighbours) or not traits.neighbour_weight else AMONG_NEIGHBOURS
     prediction = traits.neighbour_weight * neighbours if relation == AMONG_NEIGHBOURS else 0.0
     support = abs(traits.neighbour_weight) if relation == AMONG_NEIGHBOURS else 0.0
@@ -84,7 +147,17 @@ def predict(states: Records, traits: Record, neighbours: float) -> tuple[int, fl
 
 @inlined
 def is_step_shared(states: Records, state: Record, traits: Record) -> bool:
-    """Whether the steps of a column's partners account for most of its own."""
+    """Return whether the last steps of a column's related columns account for over half of its own last step.
+
+    Parameters
+    ----------
+    states
+        The `STATE` record of each of one sensor's columns.
+    state
+        The `STATE` record of the column in question. Its last step must not be zero.
+    traits
+        That column's `TRAITS` record, which names the related columns and holds their weights.
+    """
     expected = 0.0
     for place in range(traits.partner_count):
         partner = states[traits.partners[place]]
@@ -94,7 +167,39 @@ def is_step_shared(states: Records, state: Record, traits: Record) -> bool:
 
 @inlined
 def follow_relation(state: Record, traits: Record, relation: int, error: float, time: float) -> None:
-    """Keep the running means of a relation's error, and of its size, each divided by its limit."""
+    """Update the running means of how far a column departs from its prediction.
+
+    `state.apart` is the mean of the signed departure, and `state.astray` is the mean of its size. Each is divided by
+    its limit, so a size over 1 is too far. The departure is measured from the long-run mean error, which this function
+    also updates. The column stops being apart once both means are under 0.6.
+
+    Parameters
+    ----------
+    state
+        The running state of one sensor's column, as a `STATE` record. It is updated in place.
+    traits
+        What the sample showed of the column across all sensors, as a `TRAITS` record.
+    relation
+        The regression that made the prediction: `ALONE` or `AMONG_NEIGHBOURS`.
+    error
+        The reading minus its prediction, in standard values (units of the sensor's scale).
+    time
+        The reading's time, in seconds.
+
+    Examples
+    --------
+    The limit is 1. A column that has matched its prediction so far now lies 2 above it, for 12 readings.
+
+    >>> from cleanlane.health.records import STATE, TRAITS
+    >>> states, traits = np.zeros(1, STATE).view(np.recarray), np.zeros(1, TRAITS).view(np.recarray)[0]
+    >>> traits.apart_limit = traits.astray_limit = traits.leeway = 1
+    >>> states.compared = BASELINE_MEMORY
+    >>> for minute in range(12):
+    ...     follow_relation(states[0], traits, ALONE, error=2.0, time=60.0 * minute)
+    >>> isolate_fault(states)
+    >>> round(float(states[0].apart), 1), bool(states[0].is_apart)
+    (1.3, True)
+    """
     baseline = state.baseline[relation]
     departure = error - baseline
     if state.compared[relation] < LASTING and not state.is_apart:
@@ -126,9 +231,26 @@ def follow_relation(state: Record, traits: Record, relation: int, error: float, 
 
 @inlined
 def has_parted(state: Record, time: float, interval: float) -> bool:
-    """Whether a column has been apart for longer than a day and than `LASTING` readings.
+    """Return whether a column has been far from its prediction for over a day and over `LASTING` (48) intervals.
 
-    Most real departures, such as the sun on one room, come back sooner. A drift does not.
+    Most real departures, such as the sun on one room, come back sooner. A drift does not. In a stream without times,
+    the limit is 48 rows of the stream.
+
+    Parameters
+    ----------
+    state
+        The running state of one sensor's column, as a `STATE` record.
+    time
+        The reading's time, in seconds.
+    interval
+        The usual time between two readings, in seconds. It is infinite if the stream has no times.
+
+    Examples
+    --------
+    >>> from types import SimpleNamespace as Fields
+    >>> state = Fields(is_apart=True, apart_since=0)
+    >>> [has_parted(state, time=hours * 3600, interval=60) for hours in (8, 25)]
+    [False, True]
     """
     lasted = time - state.apart_since
     return state.is_apart and (lasted > LASTING if math.isinf(interval) else lasted > max(_DAY, LASTING * interval))
@@ -136,16 +258,30 @@ def has_parted(state: Record, time: float, interval: float) -> bool:
 
 @inlined
 def relative_error(state: Record) -> float:
-    """How far the column is from its relation, over the limit. Above 1 it is too far."""
+    """Return how far a column has lately been from its prediction, as a multiple of its limit.
+
+    Over 1 is too far.
+
+    Parameters
+    ----------
+    state
+        The running state of one sensor's column, as a `STATE` record.
+    """
     return max(abs(state.apart), state.astray)
 
 
 @inlined
 def isolate_fault(states: Records) -> None:
-    """Mark at most one more column as apart. A fault also raises the errors of the columns that are predicted from it.
+    """Set `is_apart` on the column of a sensor that most likely causes the prediction errors, if it is over its limit.
 
-    The faulty one is the furthest from its relation, measured in its own usual errors.
-    Twin sensors have like errors, so the one that has moved from its own mean goes first.
+    At most one more column is marked in each call, because a fault also raises the errors of the columns that are
+    predicted from the faulty one. The column chosen is the furthest from its prediction, measured in its own usual
+    errors. Twin instruments have like errors, so the one that has moved from its own mean is preferred.
+
+    Parameters
+    ----------
+    states
+        The `STATE` record of each of one sensor's columns. The records are updated in place.
     """
     worst = -1
     most = 0.0
@@ -163,7 +299,16 @@ def isolate_fault(states: Records) -> None:
 
 @inlined
 def reset_errors(states: Records) -> None:
-    """A column has been found faulty, so forget the errors that it caused in the others."""
+    """Zero the running prediction errors of a sensor's columns, after one column has been found faulty.
+
+    The faulty column may have caused those errors. A column keeps its errors if it is itself marked as far from its
+    prediction, or is in a level shift.
+
+    Parameters
+    ----------
+    states
+        The `STATE` record of each of one sensor's columns. The records are updated in place.
+    """
     for state in states:
         if not (state.is_apart or state.shift_run):
             state.apart = state.astray = 0
@@ -171,11 +316,25 @@ def reset_errors(states: Records) -> None:
 
 @inlined
 def clipped(value: float, most: float) -> float:
-    """The value, kept within `most` of zero."""
+    """Return a number clipped to the range from `-most` to `most`.
+
+    Parameters
+    ----------
+    value
+        The number to clip, in any unit.
+    most
+        The largest size allowed, in the same unit.
+    """
     return min(max(value, -most), most)
 
 
 @inlined
 def trusted_value(standard: float) -> float:
-    """A standard value, clipped so that one wild reading cannot spoil the predictions of other columns."""
+    """Return a standard value clipped to ±8, so that one wild reading cannot spoil other columns' predictions.
+
+    Parameters
+    ----------
+    standard
+        A reading's distance from its sensor's level, in units of the sensor's scale.
+    """
     return clipped(standard, FARTHEST)

@@ -1,27 +1,67 @@
-"""A signal that zigzags far more than its sensor does: noise, or a contact that comes and goes."""
+"""Detects a signal that zigzags far more than is usual for its sensor, as with noise or a loose contact.
+
+A *reversal* is a step one way and straight back, where both steps exceed
+
+    limit = max(the sensor's reversal limit × leeway, 3 × its long-run mean step)
+
+The leeway is the factor by which `tune` has loosened the test. *Roughness* is the running share of reversals over about
+24 readings, in which a large reversal counts up to twice. The sensor is rough once its roughness exceeds its learned
+limit. It recovers after 24 readings with no reversal, or when the roughness falls under 0.3 of that limit.
+"""
 
 from cleanlane.compiled import inlined
 from cleanlane.faults import Fault
 from cleanlane.health.records import ROUGH, Record
 
-_MEMORY = 24  # readings
-_LONG_MEMORY = 200  # readings
-_SLOWER_WHEN_ROUGH = 4  # times that memory, so that the fault does not become the usual step
-_STEPS_IN_A_REVERSAL = 3  # times the long-run mean step, which follows the seasons
-_LARGEST_WEIGHT = 2.0  # of one reversal, so that a few spikes are no lasting fault
-_CALM_TO_RECOVER = 24  # readings in a row
-_LEFT_TO_LAST = 0.3  # of the limit
-_CALM_STEP = 0.5  # of the limit
-_CALM_BETWEEN = 0.33  # the share of calm steps from which the fault is one that comes and goes
-_WILD_SCALES = 10
-_WILD_STEPS = 30  # times the usual step
+_MEMORY = 24  # the memory of the roughness, in readings
+_LONG_MEMORY = 200  # the memory of the long-run mean step, in readings
+_SLOWER_WHEN_ROUGH = 4  # the factor on that memory while rough, so that the fault does not become the usual step
+_STEPS_IN_A_REVERSAL = 3  # a reversal exceeds this many long-run mean steps. That mean follows the seasons
+_LARGEST_WEIGHT = 2.0  # the most that one reversal counts for, so that a few spikes are no lasting fault
+_CALM_TO_RECOVER = 24  # this many readings in a row without a reversal end the fault
+_LEFT_TO_LAST = 0.3  # the fault also ends when the roughness falls under this share of its limit
+_CALM_STEP = 0.5  # a step is calm if it is under this share of the limit of a reversal
+_CALM_BETWEEN = 0.33  # with a larger share of calm steps, the fault is `intermittent` and not `noisy`
+_WILD_SCALES = 10  # a wild reading lies more than this many scales from the level
+_WILD_STEPS = 30  # and more than this many mean steps from the level
 
 
 @inlined
 def follow_roughness(state: Record, habits: Record, traits: Record, time: float, is_excused: bool) -> None:
-    """Roughness is the running share of readings that step one way and straight back, both times over the limit.
+    """Update a column's roughness with its last two steps, and set `state.is_rough`.
 
-    A step that `is_excused` does not count: one that related columns share, for example, is weather.
+    Roughness is the running share of readings that step one way and straight back, both times by more than the sensor's
+    limit.
+
+    Parameters
+    ----------
+    state
+        The column's `STATE` record, with the last two steps in `earlier_step` and `standard_step`, in units of the
+        sensor's scale. It is updated in place.
+    habits
+        The sensor's usual level, range, steps and limits in this column, as a `HABITS` record.
+    traits
+        What the sample showed of the column across all sensors, as a `TRAITS` record.
+    time
+        The reading's time, in seconds.
+    is_excused
+        True if this step must not count. For example, a step that related columns share is weather.
+
+    Examples
+    --------
+    Steps of up to 0.2 there and back are usual for this sensor. It zigzags by 0.05, and later by 1.
+
+    >>> import numpy as np
+    >>> from cleanlane.health.records import HABITS, STATE, TRAITS
+    >>> state, habits, traits = (np.zeros(1, t).view(np.recarray)[0] for t in (STATE, HABITS, TRAITS))
+    >>> habits.reversal_limit, habits.roughness_limit, traits.leeway = 0.2, 0.3, 1
+    >>> for size in (0.05, 1):
+    ...     for step in [size, -size] * 10:
+    ...         state.earlier_step, state.standard_step = state.standard_step, step
+    ...         follow_roughness(state, habits, traits, time=0, is_excused=False)
+    ...     print(state.is_rough, rough_fault(state).name if state.is_rough else "-")
+    False -
+    True NOISY
     """
     step = state.standard_step
     earlier = state.earlier_step
@@ -45,15 +85,38 @@ def follow_roughness(state: Record, habits: Record, traits: Record, time: float,
 
 @inlined
 def rough_fault(state: Record) -> Fault:
-    """Noise is in every reading, while an intermittent sensor has calm ones between its faults."""
+    """Return the fault of a rough signal: `intermittent` if over a third of its recent steps are calm, else `noisy`.
+
+    Noise is in every reading, while an intermittent sensor has calm readings between its faults.
+
+    Parameters
+    ----------
+    state
+        The running state of one sensor's column, as a `STATE` record.
+    """
     return Fault.INTERMITTENT if state.calm_share > _CALM_BETWEEN else Fault.NOISY
 
 
 @inlined
 def is_wild(state: Record, habits: Record, traits: Record, physics: Record) -> bool:
-    """Whether the last reading is far from both the sensor's usual level and its recent one, as a loose contact's are.
+    """Return whether the last reading is as far from the sensor's level as the readings of a loose contact are.
 
-    The range is no guide here: a sample that is full of such readings has stretched it over them.
+    The reading must lie over 10 scales and over 30 mean steps from both the usual level and the recent mean. The
+    sensor's range is no guide here, because a sample that is full of such readings has stretched the range over them.
+
+    The result is False for a new sensor, a column with too small a sample, a column that leaps by nature, and a value
+    within the range that the user has declared.
+
+    Parameters
+    ----------
+    state
+        The running state of one sensor's column, as a `STATE` record.
+    habits
+        The sensor's usual level, range, steps and limits in this column, as a `HABITS` record.
+    traits
+        What the sample showed of the column across all sensors, as a `TRAITS` record.
+    physics
+        What the column's quantity and settings allow, as a `PHYSICS` record.
     """
     if (
         habits.is_new

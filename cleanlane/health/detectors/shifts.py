@@ -1,4 +1,14 @@
-"""A level that was reached by a jump and is kept, as after a knock, a wrong calibration or a change of unit."""
+"""Detects a level shift: a jump to a level that is then kept, as after a knock, a bad calibration or a new unit.
+
+A step is a *jump* when
+
+    |step| > 10 × recent mean step × √(intervals since the last reading)
+
+and the step also exceeds the sensor's learned jump limit. A shift begins at a jump away from the sensor's level, or at
+a value over 20 range widths outside the sensor's range. After 12 readings it is the fault `offset`, `unit` or
+`out_of_range`. It ends at a jump back, or when on average under 0.4 of the jump is left. A shift that much of the fleet
+made at the same time is dropped.
+"""
 
 import math
 
@@ -7,20 +17,30 @@ from cleanlane.faults import Fault
 from cleanlane.health.detectors.units import best_conversion, in_own_unit
 from cleanlane.health.records import BRIEF, DOWN, JUMP, LASTING, MOST_COUNTED, UP, Record
 
-STEPS_IN_A_JUMP = 10  # times the recent mean step
-_STEPS_IN_A_HINT = 3  # times the same; a smaller jump counts only if another unit explains it
-_LEFT_TO_LAST = 0.4  # of the jump
-_FAR = 20  # widths of the sensor's range, outside it
-_RANGE_MEMORY = 500  # readings
-_CLEARLY_FURTHER = 0.3  # of the jump
-_UNDOING = 0.5, 2.0  # of a jump: the least and the most size of a step back that undoes it
-_MOST_LEFT = 2.0  # times the jump; so that a spike counts for little
-_SENSORS_OF_AN_EVENT = 3
+STEPS_IN_A_JUMP = 10  # a jump is more than this many times the recent mean step
+_STEPS_IN_A_HINT = 3  # a step of only this many recent mean steps counts too, if another unit explains it
+_LEFT_TO_LAST = 0.4  # a shift lasts while at least this share of its jump is left
+_FAR = 20  # a value is far if it lies more than this many widths of the sensor's range outside that range
+_RANGE_MEMORY = 500  # how slowly a gradual change widens the range, in readings
+_CLEARLY_FURTHER = 0.3  # a jump leads away if it adds more than this share of its size to the distance from the level
+_UNDOING = 0.5, 2.0  # a step back undoes a jump if its size is between these multiples of the jump
+_MOST_LEFT = 2.0  # a reading counts as at most this many times the jump, so that a spike counts for little
+_SENSORS_OF_AN_EVENT = 3  # the fewest sensors whose joint jump is taken for a real event
 
 
 @inlined
 def spans_outside(habits: Record, value: float) -> float:
-    """How far a value lies outside the sensor's range, in widths of that range."""
+    """Return how far a value lies outside the sensor's range, in widths of that range.
+
+    A value inside gives 0.
+
+    Parameters
+    ----------
+    habits
+        The sensor's usual level, range, steps and limits in this column, as a `HABITS` record.
+    value
+        The reading, in the column's unit.
+    """
     return max(habits.low - value, value - habits.high, 0.0) / (habits.high - habits.low)
 
 
@@ -31,9 +51,36 @@ def _has_changed_sign(habits: Record, value: float) -> bool:
 
 @inlined
 def is_jump(state: Record, habits: Record, traits: Record, physics: Record, step: float, intervals: float) -> bool:
-    """Whether a step is larger than this sensor makes, by its quantity, by its habits and of late.
+    """Return whether a step is too large for the sensor's recent steps, its learned limits and its quantity.
 
-    A quantity that switches may take any step, except one to the wrong side of zero when it has never been there.
+    A quantity that switches may take any step, except one well below zero when its range is all positive. A quantity
+    that is refilled or that leaps may take any step upward. No step after a silence of over 48 intervals is a jump.
+
+    Parameters
+    ----------
+    state
+        The running state of one sensor's column, as a `STATE` record.
+    habits
+        The sensor's usual level, range, steps and limits in this column, as a `HABITS` record.
+    traits
+        What the sample showed of the column across all sensors, as a `TRAITS` record.
+    physics
+        What the column's quantity and settings allow, as a `PHYSICS` record.
+    step
+        The change from the previous reading, in the column's unit.
+    intervals
+        The time since the previous reading, in usual reporting intervals. It is at least 1.
+
+    Examples
+    --------
+    The sensor has lately moved by 0.1 per reading, and its jump limit is 3 in both directions.
+
+    >>> from types import SimpleNamespace as Fields
+    >>> state, habits = Fields(last=20, recent_step=0.1), Fields(low=15, jump_limits=[3, 3])
+    >>> traits = Fields(is_thin=False, is_at_rest=False, leeway=[1] * 5)
+    >>> physics = Fields(switches=False, refills=False, bursts=False)
+    >>> [is_jump(state, habits, traits, physics, step, intervals=1) for step in (0.5, 2, 8)]
+    [False, False, True]
     """
     if intervals > LASTING or abs(step) <= STEPS_IN_A_JUMP * state.recent_step * math.sqrt(intervals):
         return False
@@ -48,7 +95,48 @@ def is_jump(state: Record, habits: Record, traits: Record, physics: Record, step
 def follow_shift(
     state: Record, habits: Record, traits: Record, physics: Record, value: float, time: float, jumped: bool
 ) -> None:
-    """Begin a shift at a jump away from the sensor's level, or absurdly far outside its range; or follow one."""
+    """Begin, continue or end a level shift in `state`, given one more reading.
+
+    A shift begins at a jump away from the sensor's level, or at a value absurdly far outside the sensor's range. A
+    tentative shift begins at a smaller step that another unit would explain. When there is no shift, a value outside
+    the range slowly widens the range.
+
+    Parameters
+    ----------
+    state
+        The running state of one sensor's column, as a `STATE` record. It is updated in place.
+    habits
+        The sensor's usual level, range, steps and limits in this column, as a `HABITS` record. It is updated in place.
+    traits
+        What the sample showed of the column across all sensors, as a `TRAITS` record.
+    physics
+        What the column's quantity and settings allow, as a `PHYSICS` record.
+    value
+        The reading, in the column's unit.
+    time
+        The reading's time, in seconds.
+    jumped
+        True if the step to this reading counts as a jump. See `is_jump`.
+
+    Examples
+    --------
+    A sensor that reads from 15 to 25 jumps from 20 to 28, stays for 12 readings, and comes back.
+
+    >>> from types import SimpleNamespace as Fields
+    >>> from cleanlane.health.records import STATE
+    >>> state = Fields(**dict.fromkeys(STATE.names, 0) | {"last": 20, "mean": 20})
+    >>> habits = Fields(level=20, low=15, high=25, scale=2)
+    >>> traits = Fields(is_thin=False, is_at_rest=False, bursts=False, leeway=[1] * 5)
+    >>> physics = Fields(switches=False, bursts=False, declared_low=math.nan, declared_high=math.nan)
+    >>> physics.gains = physics.offsets = [math.nan] * 12  # the column has no other units
+    >>> faults = []
+    >>> for time, value in enumerate([28] * 12 + [20]):
+    ...     follow_shift(state, habits, traits, physics, value, time, jumped=abs(value - state.last) > 3)
+    ...     state.last = value
+    ...     faults.append(shift_fault(state).name)
+    >>> faults[-3:]
+    ['NONE', 'OFFSET', 'NONE']
+    """
     is_free = physics.switches or traits.is_at_rest or ((traits.bursts or physics.bursts) and value > habits.high)
     is_declared = physics.declared_low <= value <= physics.declared_high
     state.is_far = state.is_beyond_limits or (
@@ -71,7 +159,11 @@ def follow_shift(
 
 @inlined
 def _hints_at_a_unit(state: Record, habits: Record, physics: Record, value: float) -> bool:
-    """Whether a noisy signal, in which no jump stands out, has stepped to where one of its named units would put it."""
+    """Return whether a signal has stepped up to where another of its quantity's named units would put it.
+
+    This finds a change of unit in a noisy signal, such as wind speed, in which no jump stands out. It applies only to
+    quantities that neighbouring sensors share.
+    """
     if not physics.regional or abs(value - state.last) <= _STEPS_IN_A_HINT * max(state.recent_step, habits.step):
         return False
     return value > habits.level and 0 < best_conversion(habits, physics, state.mean, value) <= physics.named_units
@@ -85,7 +177,11 @@ def _undoes(step: float, jump: float) -> bool:
 
 @inlined
 def _leads_away(state: Record, habits: Record, value: float) -> bool:
-    """Whether a jump leaves the sensor's level. One that returns to it is the end of a fault, or a recalibration."""
+    """Return whether the jump to `value` leads away from the sensor's usual level.
+
+    A jump back toward that level is the end of a fault, or a recalibration. Such a jump is remembered in
+    `state.inward_jump`, so that a later jump which undoes it begins no shift either.
+    """
     step = value - state.last
     if _undoes(step, state.inward_jump):
         state.inward_jump = 0  # out of season, a short fault may lie nearer to that level than the truth does
@@ -110,9 +206,10 @@ def _begin_shift(state: Record, habits: Record, physics: Record, before: float, 
 
 @inlined
 def _continue_shift(state: Record, habits: Record, physics: Record, value: float, jumped: bool) -> None:
-    """A shift ends at a jump back, or when the level has returned by itself. Time alone never ends it.
+    """Add a reading to the current level shift, and end the shift if the level has come back.
 
-    The longer it has lasted, the longer the level must stay back, since weather alone brings it back for a while.
+    A shift ends at a jump back, or when the level has returned by itself. Time alone never ends a confirmed shift. The
+    longer a shift has lasted, the longer the level must stay back, since weather alone brings it back for a while.
     """
     state.shift_run = min(state.shift_run + 1, MOST_COUNTED)
     state.shift_outside = min(state.shift_outside + (spans_outside(habits, value) > 0), MOST_COUNTED)
@@ -139,7 +236,23 @@ def _continue_shift(state: Record, habits: Record, physics: Record, value: float
 
 @inlined
 def compare_with_fleet(state: Record, fleet: Record, sensors: int, interval: float) -> None:
-    """Drop a shift that much of the fleet made at the same time, as when a front passes, unless it is a new unit."""
+    """Cancel a level shift that much of the fleet made at the same time, as when a weather front passes.
+
+    A shift is counted in `fleet` at its first reading, and is checked at its 12th. It is cancelled if at least three
+    sensors, and at least half of all, jumped within 6 intervals of the first of them. A shift that another unit
+    explains, or that lies far outside the sensor's range, is kept.
+
+    Parameters
+    ----------
+    state
+        The running state of one sensor's column, as a `STATE` record. It is updated in place.
+    fleet
+        What all sensors have lately read in this column, as a `FLEET` record. It is updated in place.
+    sensors
+        The number of sensors in the fleet.
+    interval
+        The usual time between two readings, in seconds. It is infinite if the stream has no times.
+    """
     if state.shift_run == 1 and not state.is_tentative:
         is_same_event = abs(state.shift_since - fleet.jump_time) <= BRIEF // 2 * interval
         fleet.jumps = fleet.jumps + 1 if is_same_event else 1
@@ -158,7 +271,17 @@ def _is_confirmed(state: Record) -> bool:
 
 @inlined
 def shift_fault(state: Record) -> Fault:
-    """The fault of the present shift, if it has lasted. A shift is never more than suspect."""
+    """Return the fault of the current level shift, or `Fault.NONE` if there is no shift or it is still too short.
+
+    A shift counts after 12 readings, or at once if its value is beyond the quantity's limits. The fault is `unit` if
+    another unit explains the shift, `out_of_range` if the value is far outside the range, and otherwise `offset`. A
+    shift is never flagged worse than `suspect`.
+
+    Parameters
+    ----------
+    state
+        The running state of one sensor's column, as a `STATE` record.
+    """
     if not (state.shift_run and (_is_confirmed(state) or state.is_beyond_limits)):
         return Fault.NONE
     if state.conversion:

@@ -1,1 +1,1 @@
-"""Learning the limits of the tests from a sample that has no labels and may be dirty."""
+"""Learns the limits of health's tests from a sample that has no labels and may contain faults."""

@@ -1,6 +1,7 @@
-"""Finding the sudden things that a column does by nature: lasting jumps, brief leaps, and regular blanks.
+"""Learns which sudden changes are natural for a column: lasting jumps, brief leaps and regular blanks.
 
-What recurs is behaviour, in whichever sensor it was seen. What the sample shows only once may be a fault.
+A change that recurs is normal behaviour, whichever sensor showed it. A change that the sample shows only once may be a
+fault.
 """
 
 from collections.abc import Sequence
@@ -15,24 +16,31 @@ from cleanlane.health.records import BRIEF, DOWN, LASTING, UP
 from cleanlane.steps.series import runs
 
 _RECURRENCES = 3
-_MARGIN = 2.0  # times the largest jump or leap that recurs
+_MARGIN = 2.0  # a limit is this many times the largest jump or leap that recurs
 _ONE_SIDED = 4  # natural leaps are so many times as frequent in their direction as in the other; glitches go both ways
-_STEPS_IN_A_LEAP = 3  # times the recent mean step
-_WIDEST_GLITCH = 2  # readings
-_NEAR_A_DECADE = 0.1  # in powers of ten
-_LEAST_BLANK_SHARE = 0.15  # of the rows
-_REGULAR_SHARE = 0.6  # of the blank cells, which lie in gaps of about one length
+_STEPS_IN_A_LEAP = 3  # a leap is more than this many times the recent mean step
+_WIDEST_GLITCH = 2  # the most readings that a glitch lasts
+_NEAR_A_DECADE = 0.1  # a ratio is a slip of unit if its base-10 logarithm is this near to a whole number
+_LEAST_BLANK_SHARE = 0.15  # a regularly blank column is blank in more than this share of the rows
+_REGULAR_SHARE = 0.6  # and at least this share of its blank cells lies in gaps of about one length
 _WORD = 2**16
 
 
 def _recent_steps(known: Floats) -> Floats:
-    """The mean size of a sensor's last `LASTING` steps, at each step. The largest steps count for little."""
+    """Return, for each step between a sensor's readings, the mean size of the last `LASTING` (48) steps.
+
+    Sizes are capped at their 95th percentile, so that the largest steps count for little.
+    """
     sizes = np.abs(np.diff(known))
     return np.abs(uniform_filter1d(np.minimum(sizes, np.quantile(sizes, 0.95)), LASTING, origin=LASTING // 2 - 1))
 
 
 def lasting_jumps(known: Floats) -> Floats:
-    """The steps of one sensor that stand out from those before them, and whose level holds for `BRIEF` readings."""
+    """Return the signed sizes of one sensor's jumps: steps that stand out, and after which the new level holds.
+
+    `known` has the sensor's values in time order, without NaN. A step stands out if it is over 5 times the recent mean
+    step. The level holds if over half of the step shows in a running median, which takes about `BRIEF` (12) readings.
+    """
     steps = np.diff(known)
     places = np.flatnonzero(np.abs(steps) > STEPS_IN_A_JUMP / 2 * _recent_steps(known))
     level = median_filter(known, 2 * BRIEF - 1, mode="nearest")
@@ -41,7 +49,12 @@ def lasting_jumps(known: Floats) -> Floats:
 
 
 def jump_limits(jumps: Floats) -> Floats:
-    """The largest natural jump in each direction. A fault jumps there and back, so two refills already make a habit."""
+    """Return the largest downward and the largest upward jump to accept as natural, given a sensor's signed jumps.
+
+    A limit is twice the largest jump that recurs in its direction, or 0 if none recurs. A fault jumps there and back,
+    so three jumps are needed if there is also a like jump the other way. Otherwise two are enough, as with two refills
+    of a tank.
+    """
     limits = np.zeros(2)
     for direction, signed in ((DOWN, -jumps), (UP, jumps)):
         own = np.sort(signed[signed > 0])[::-1]
@@ -52,10 +65,14 @@ def jump_limits(jumps: Floats) -> Floats:
 
 
 def leap_limits(lines: Sequence[Floats]) -> Floats:
-    """The largest natural brief excursion in each direction, over all the sensors of a column.
+    """Return the largest downward and the largest upward brief excursion (leap) to accept as natural in a column.
 
-    Natural leaps favour one direction, while glitches go both ways. They also either last for several readings, as
-    when something is switched on, or come in all sizes, as gusts do. Lone spikes of one size are a fault that recurs.
+    `lines` has each sensor's values in time order, without NaN. A limit is twice the largest natural leap, or 0 if
+    there is none.
+
+    Natural leaps favour one direction, while glitches go both ways. Natural leaps also either last for several
+    readings, as when something is switched on, or come in all sizes, as gusts do. Lone spikes of one size are a fault
+    that recurs.
     """
     sizes, widths = np.concatenate([_leaps(line) for line in lines], axis=1)
     least = _STEPS_IN_A_LEAP * np.median([np.mean(_recent_steps(line)) for line in lines])
@@ -75,9 +92,10 @@ def leap_limits(lines: Sequence[Floats]) -> Floats:
 
 
 def _leaps(known: Floats) -> Floats:
-    """The signed size and the width of each excursion that stands out, and that is no slip by a power of ten.
+    """Return one sensor's brief excursions from its running median, as a row of signed sizes and a row of widths.
 
-    An excursion counts only as far as it was reached in one step and left in one.
+    Widths are in readings. An excursion's size counts only as far as it was reached in one step and left in one step.
+    Excursions that do not stand out from the recent steps are left out, and so are slips by a power of ten.
     """
     level = median_filter(known, 2 * BRIEF - 1, mode="mirror")
     side = np.sign(known - level)
@@ -94,9 +112,10 @@ def _leaps(known: Floats) -> Floats:
 
 
 def usual_blank(lines: Sequence[Floats]) -> float:
-    """The rows for which a column is regularly blank, as at night or between a slower sensor's readings; or else 0.
+    """Return the length in rows of a column's regular gaps, or 0 if the column is not regularly blank.
 
-    `lines` has each sensor's values in time order, with its blanks.
+    Such gaps come at night, or between the readings of a slower instrument. `lines` has each sensor's values in time
+    order, with NaN for a blank.
 
     >>> usual_blank([np.tile([3.1, np.nan, np.nan, np.nan], 10)])
     3.0
@@ -118,9 +137,11 @@ def usual_blank(lines: Sequence[Floats]) -> float:
 
 
 def wrap_point(lines: Sequence[Floats]) -> float:
-    """The value at which a column wraps around, if negative readings were sent as unsigned 16-bit numbers; or else 0.
+    """Return the value at which a column wraps around, or 0 if the column does not wrap.
 
-    Such a column leaps between just above zero and just under 65,536 of its units, with nothing in between.
+    A column wraps if its negative readings were sent as unsigned 16-bit numbers. It then leaps between just above zero
+    and just under 65,536 units of its last digit, with nothing in between. `lines` has each sensor's values in time
+    order.
 
     >>> wrap_point([np.array([0.4, 0.1, 655.3, 654.9, 655.2, 0.2, 1.5])])
     655.36

@@ -1,4 +1,4 @@
-"""Finding the wild readings of a failing probe in a sample, before anything has been learned from it."""
+"""Finds the wild readings of a failing instrument in a sample, before anything is learned from the sample."""
 
 import numpy as np
 
@@ -10,18 +10,20 @@ from cleanlane.steps.statistics import (
     quantile_by_column,
 )
 
-_FENCE = 4  # interquartile ranges outside the quartiles, where a value is far
-_LEAP = 100  # times the upper quartile of the steps among the values that are not far
-_ERRATIC_STEP = 0.08  # the median step among the far values, over their distance from the quartiles
-_ONE_SIZE = 1.25  # the ratio of two leaps
-_COARSEST = 0.1  # a sensor's resolution, over its level; a drop to zero is far more
+_FENCE = 4  # a value is far if it lies more than this many interquartile ranges outside the quartiles
+_LEAP = 100  # a leap is more than this many times the upper quartile of the steps among values that are not far
+# Far values are erratic if their median step is over this share of their distance from the quartiles.
+_ERRATIC_STEP = 0.08
+_ONE_SIZE = 1.25  # two leaps are of one size if their ratio is under this
+_COARSEST = 0.1  # the coarsest resolution of a sensor, as a share of its level. A drop to zero is far more
 
 
 def without_breakdowns(sample: Series) -> Series:
-    """Without the wild runs of a failing probe, which can be too many for an outer quantile to exclude.
+    """Return the sample with the wild runs of a failing instrument replaced by NaN.
 
-    In a smooth column, such a run leaps far from the middle half of the values, and is erratic while it is there.
-    A machine that is switched on leaps too, but then runs steadily. A coarse sensor leaps too, but always equally far.
+    Such readings can be too many for an outer quantile to exclude. In a smooth column, a wild run leaps far from the
+    middle half of the values, and is erratic while it is there. A machine that is switched on leaps too, but then runs
+    steadily. A coarse sensor leaps too, but always equally far. Both are kept.
     """
     track = sample.track
     values = track.values
@@ -35,7 +37,10 @@ def without_breakdowns(sample: Series) -> Series:
         return sample
 
     def quantile_among(chosen: Mask, figures: Floats, share: float) -> Floats:
-        """A quantile of each column's `figures`, which are those of the `chosen` readings."""
+        """Return the `share` quantile of `figures` for each column.
+
+        `figures` has one entry per `chosen` reading.
+        """
         return quantile_by_column(figures, column[chosen], len(low), share)
 
     steps = track.steps

@@ -1,4 +1,4 @@
-"""Measuring what holds for a column, whichever sensor it is of, in a sample that has faults of its own."""
+"""Measures a column's traits, which hold for all its sensors, from a sample that may contain faults."""
 
 from collections.abc import Sequence
 
@@ -10,22 +10,26 @@ from cleanlane.health.records import RESTS, TRAITS, Records
 from cleanlane.schema.column import Column, Kind
 from cleanlane.steps.series import runs
 
-_DWELL = 5  # readings of one value
+_DWELL = 5  # a run of at least this many equal readings is a visit to their value
 _LONGER_REST = 4  # dry spells and shutdowns vary far more in length than runs of chance do
-_MOSTLY_AT_REST = 0.75  # of the readings
-_FEWEST_VISITS = 3  # to a resting value; one less will do at an end of the range
-_SHARE_OF_VISITS_AT_AN_END = 0.1  # of the range
+_MOSTLY_AT_REST = 0.75  # a column is at rest if more than this share of its readings is on a resting value
+_FEWEST_VISITS = 3  # the fewest visits that make a resting value. One less will do at an end of the range
+_SHARE_OF_VISITS_AT_AN_END = 0.1  # the least share of all visits, for a resting value at an end of the range
 _SHARE_OF_VISITS_INSIDE = 0.4
 
 
 def flat_runs(known: Floats) -> tuple[Floats, Ints]:
-    """The value and the length of each run of one value."""
+    """Return the value and the length of each run of equal consecutive readings, as two arrays."""
     first, lengths = runs(np.diff(known, prepend=np.nan) != 0)
     return known[first], lengths
 
 
 def traits_of(column: Column, lines: Sequence[Floats], margins: Margins) -> Records:
-    """One column's traits, without its relations. `lines` has each sensor's known values in time order."""
+    """Return a column's `TRAITS` record, with its resolution, its resting values and its skew.
+
+    `lines` has each sensor's values in time order, without NaN. The regressions on other columns are fitted later. A
+    column that is neither a measurement nor an angle, or that has no values, is marked as not judged.
+    """
     traits = np.zeros((), TRAITS)
     traits["rests"] = np.nan
     traits["apart_limit"] = traits["astray_limit"] = traits["missed_limit"] = np.inf
@@ -58,9 +62,11 @@ def _resolution(known: Floats) -> float:
 
 
 def _rests(values: Floats, lengths: Ints) -> Floats:
-    """The values that a column really dwells on. Rain and darkness return to theirs many times; a dead sensor once.
+    """Return up to `RESTS` (3) values that a column stays on by nature, with the most frequent first.
 
-    A coarse column dwells on every value in turn, so one inside the range must stand out more than one at its end.
+    `values` and `lengths` describe the column's runs of equal readings. Rain and darkness return to their resting value
+    many times, while a dead sensor goes to its value once. A coarse column dwells on every value in turn, so a value
+    inside the range must stand out more than a value at an end of the range.
     """
     is_long = lengths >= _DWELL
     dwelt, which, visits = np.unique(values[is_long], return_inverse=True, return_counts=True)

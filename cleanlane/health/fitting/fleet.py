@@ -1,4 +1,7 @@
-"""Comparing the sensors of a column with each other: what many do is normal for all, and what one alone does is not."""
+"""Compares the sensors of a column with each other, to learn what is normal for all of them.
+
+What many sensors do is normal for every sensor. What one sensor alone does is not.
+"""
 
 from collections.abc import Sequence
 
@@ -10,15 +13,17 @@ from cleanlane.health.fitting.behaviour import jump_limits, lasting_jumps
 from cleanlane.health.records import Records
 
 _FEWEST_PEERS = 5
-_MOST_ODD = 0.2  # of the sensors. More are a second kind of sensor, and not broken ones
-_SPREADS_APART = 6  # median distances between the peers
+_MOST_ODD = 0.2  # the largest share of odd sensors. More would be a second kind of sensor, and not broken ones
+_SPREADS_APART = 6  # how far an odd sensor lies from its peers, in their median absolute deviations
 _SHARED = 0.8  # the quantile of the peers' figures that each sensor may reach too
 
 
 def odd_sensors(lines: Sequence[Floats], resolution: float) -> Mask:
-    """Mark the sensors whose readings never come near those that all the others share, or are far rougher.
+    """Mark each sensor whose readings never come near the range that the other sensors share, or are far rougher.
 
-    `lines` has each sensor's known values in time order. A fleet whose levels differ widely has no odd sensor.
+    `lines` has each sensor's values in time order, without NaN, and `resolution` is in the column's unit. No sensor is
+    marked if there are fewer than five, or if over a fifth of them would be. A fleet whose levels differ widely has no
+    odd sensor either.
     """
     if len(lines) < _FEWEST_PEERS:
         return np.zeros(len(lines), dtype=bool)
@@ -38,7 +43,11 @@ def odd_sensors(lines: Sequence[Floats], resolution: float) -> Mask:
 
 
 def _are_apart(floors: Floats, usual_top: float, width: float) -> Mask:
-    """Whether each sensor's low values lie far above the usual sensor's high ones, and above any peer's low ones."""
+    """Mark each sensor whose low values lie far above both the typical high value and its peers' low values.
+
+    `floors` has each sensor's low value, and `usual_top` is the typical high value. Far means over 6 median absolute
+    deviations of `floors`, plus twice `width`.
+    """
     spread = np.median(np.abs(floors - np.median(floors)))
     distance = _SPREADS_APART * spread + 2 * width
     is_far = floors > usual_top + distance
@@ -46,7 +55,11 @@ def _are_apart(floors: Floats, usual_top: float, width: float) -> Mask:
 
 
 def share_behaviour(habits: Records, lines: Sequence[Floats]) -> None:
-    """Let each sensor jump as its peers do. Its peers are the sensors in whose range its own level lies."""
+    """Raise each sensor's jump limits in `habits`, so that the sensor may jump as far as it and its peers usually do.
+
+    A sensor's peers are the sensors in whose range its own level lies. `habits` has one record for each sensor, and is
+    changed in place. `lines` has the same sensors' values in time order, without NaN.
+    """
     jumps = [lasting_jumps(line) for line in lines]
     is_peer = (habits["low"] <= habits["level"][:, None]) & (habits["level"][:, None] <= habits["high"])
     for sensor, own_peers in enumerate(is_peer):

@@ -1,4 +1,4 @@
-"""This module learns a stream's health profile from a dirty sample that has no labels."""
+"""Learns a stream's health profile from a sample that has no labels and may contain faults."""
 
 from dataclasses import replace
 
@@ -21,11 +21,11 @@ from cleanlane.health.rescaling import rescalings_of
 from cleanlane.schema.model import Schema
 from cleanlane.schema.readings import Readings
 
-_READINGS_TO_KNOW = 100  # a sensor with fewer is learned as it goes
-_CAUTION = 2.0  # times the limit of a flat line, for a thin sample. The other learned tests are off then
+_READINGS_TO_KNOW = 100  # a sensor with fewer readings in the sample is learned later, as its readings arrive
+_CAUTION = 2.0  # the factor on the limit of a flat line, for a thin sample. The other learned tests are then off
 _GAUGES_TO_COMPARE = 3
-_TRIAL_LIMIT = 3.0  # standard values; so wide that a relation's statistics run free
-_LEAST_ERROR = 0.4  # standard values; a smaller departure does no harm
+_TRIAL_LIMIT = 3.0  # in standard values. It is so wide that a relation's running statistics are not clipped
+_LEAST_ERROR = 0.4  # the tightest limit of a relation, in standard values. A smaller departure does no harm
 
 
 def learn_profile(
@@ -35,10 +35,11 @@ def learn_profile(
     is_called_sound: Mask | None = None,
     is_called_faulty: Mask | None = None,
 ) -> Profile:
-    """Learn what is normal for each column and sensor, and loosen the tests that fire too often on the sample.
+    """Return a profile of what is normal for each column and sensor of a sample.
 
-    The two masks have the cells that users have judged. Nothing is learned from a faulty one, and an alarm on a sound
-    one counts against its test.
+    Tests that fire too often on the sample are loosened. The two masks are [column, row], and mark the cells that users
+    have called sound or faulty. Nothing is learned from a faulty cell, and an alarm on a sound cell counts against the
+    test that raised it.
     """
     margins = margins or Margins()
     whole = SensorSample.of(readings, schema)
@@ -76,7 +77,7 @@ def learn_profile(
 
 
 def _filled(values: Floats) -> Floats:
-    """Each missing value replaced by the one before it."""
+    """Return a [column, row] matrix with each NaN replaced by the last value before it in the same column."""
     last_known = np.maximum.accumulate(np.where(np.isnan(values), 0, np.arange(values.shape[1])), axis=1)
     return np.take_along_axis(values, last_known, axis=1)
 
@@ -99,7 +100,11 @@ def _learn(sample: SensorSample, margins: Margins, is_odd: Mask) -> Profile:
 
 
 def _measured(sample: SensorSample, margins: Margins, is_odd: Mask) -> Profile:
-    """Traits and habits, without relations and without the limits of running statistics."""
+    """Return a first profile, with the column traits and sensor habits that can be measured directly from a sample.
+
+    The profile has no regressions between columns yet, and no limits for the tests' running statistics. `is_odd` is
+    [sensor, column], and marks the sensors that are unlike their peers. Such a sensor gets its peers' range and step.
+    """
     readings = sample.readings
     schema = sample.schema
     all_traits = []
@@ -136,14 +141,21 @@ def _measured(sample: SensorSample, margins: Margins, is_odd: Mask) -> Profile:
 
 
 def _usual(habits: Records) -> Records:
-    """The habits of the sensor whose level and scale are nearest to the middle ones; in a tie, of the larger scale."""
+    """Return the `HABITS` record of the typical sensor, whose level and scale rank nearest to the middle.
+
+    In a tie, the sensor with the larger scale is chosen.
+    """
     middle = (len(habits) - 1) / 2
     level_rank, scale_rank = (np.argsort(np.argsort(habits[name])) for name in ("level", "scale"))
     return habits[np.argmin(np.abs(level_rank - middle) + np.abs(scale_rank - middle) - 1e-6 * scale_rank)]
 
 
 def _share_limits(habits: Records, measured: list[int]) -> None:
-    """No sensor gets a tighter limit than most have: its own sample may have been a lively time."""
+    """Raise each sensor's limits for flat lines, faint noise and roughness to at least the fleet's median, in place.
+
+    A sensor's own sample may come from an unusually lively time. `measured` lists the sensors whose limits were
+    measured, and any other sensor gets the median.
+    """
     is_measured = np.isin(np.arange(len(habits)), measured)
     for name in LIMITS:
         usual = np.median(habits[name][measured])
@@ -151,7 +163,11 @@ def _share_limits(habits: Records, measured: list[int]) -> None:
 
 
 def _fit_relations(profile: Profile, sample: SensorSample) -> Mask:
-    """Fit the relations on standard values, into the traits. Returns [column, relation]: which are strong."""
+    """Fit the regressions that predict each column from other columns and sensors, and store them in `profile.traits`.
+
+    The fit is on standard values, which are distances from each sensor's level in its own scale. The result is a
+    [column, relation] mask of the regressions that are strong enough to use.
+    """
     readings = sample.readings
     traits = profile.traits
     standard = np.full(readings.values.shape, np.nan)
@@ -166,7 +182,11 @@ def _fit_relations(profile: Profile, sample: SensorSample) -> Mask:
 
 
 def _set_relation_limits(profile: Profile, sample: SensorSample, is_strong: Mask, margins: Margins) -> Records:
-    """Run the sample once for each relation in use, to see how large its errors get. Returns the last evidence."""
+    """Set the error limits of each strong regression in `profile.traits`, from how large its errors get on the sample.
+
+    Health runs over the sample once for each kind of regression in use: without the other sensors, and with them. The
+    result is the [column, row] matrix of `EVIDENCE` records from the last run.
+    """
     evidence: Records = np.empty(0, EVIDENCE)
     for relation in (ALONE, AMONG_NEIGHBOURS) if is_strong[:, AMONG_NEIGHBOURS].any() else (ALONE,):
         trial = profile.traits.copy()

@@ -1,4 +1,4 @@
-"""Fitting each column's relations to the sensor's other columns and to the other sensors."""
+"""Fits the regressions (relations) that predict each column from its sensor's other columns and from other sensors."""
 
 from itertools import pairwise
 
@@ -11,16 +11,20 @@ from cleanlane.health.records import ALONE, AMONG_NEIGHBOURS, PARTNERS, Records
 
 _FEWEST_ROWS = 300
 _MOST_ROWS = 20_000
-_LEAST_EXPLAINED = 0.5  # of a column's variance; a weaker relation cannot tell a fault from a real event
+_LEAST_EXPLAINED = 0.5  # the least share of variance explained. A weaker relation cannot tell a fault from a real event
 _RIDGE = 0.01
-_TRIMMED = 3  # standard deviations of the error
+_TRIMMED = 3  # a row is left out of the fit if its error is over this many standard deviations
 _TRIMMING_ROUNDS = 4
-_LEFT_BY_NEIGHBOURS = 0.8  # of the unexplained variance; they are used only if they leave less
-_LEAST_FILLED = 0.5  # of a partner's rows
+_LEFT_BY_NEIGHBOURS = 0.8  # other sensors are used only if they cut the unexplained variance to under this share
+_LEAST_FILLED = 0.5  # a column can be a predictor only if at least this share of its rows has a value
 
 
 def neighbours_of(standard: Floats, slots: Ints, sensor_of_row: Ints) -> Floats:
-    """For each cell, the other sensors' mean in the interval before; NaN where they have none."""
+    """Return, for each cell, the other sensors' mean in the same column one interval earlier, or NaN if they had none.
+
+    `standard` is a [column, row] matrix of standardised readings, with its rows in order of sensor and time. `slots`
+    has each row's time in whole intervals.
+    """
     moments, moment = np.unique(slots, return_inverse=True)
     before = np.maximum(moment - 1, 0)
     has_before = moments[before] == slots - 1
@@ -37,9 +41,10 @@ def neighbours_of(standard: Floats, slots: Ints, sensor_of_row: Ints) -> Floats:
 
 
 def without_seasons(standard: Floats, bounds: Ints) -> Floats:
-    """Each sensor's values less their running mean, as a relation's baseline takes it out.
+    """Return a [column, row] matrix with each sensor's slow running mean subtracted from its values.
 
-    `bounds` has each sensor's first row, and then the end.
+    The mean has the same memory as the baseline that the live test subtracts from a regression's error. `bounds` has
+    each sensor's first row, followed by the number of rows.
     """
     result = np.empty(standard.shape)
     for start, stop in pairwise(bounds.tolist()):
@@ -51,7 +56,13 @@ def without_seasons(standard: Floats, bounds: Ints) -> Floats:
 
 
 def fit_relations(traits: Records, standard: Floats, neighbours: Floats) -> Mask:
-    """Write each column's partners and weights into its traits. Returns which relations are strong enough to use."""
+    """Fit each column's two regressions into `traits`, and return a [column, relation] mask of the strong ones.
+
+    The relation `ALONE` predicts a column from up to 8 of the sensor's most correlated columns. `AMONG_NEIGHBOURS` also
+    uses the other sensors' mean, which `neighbours` has. A regression is strong if it explains at least half of the
+    variance, and the second must also clearly beat the first. Both matrices are [column, row], and hold standardised
+    readings.
+    """
     is_strong = np.zeros((len(traits), 2), dtype=bool)
     every = standard.shape[1] // _MOST_ROWS + 1
     standard, neighbours = standard[:, ::every], neighbours[:, ::every]
@@ -78,9 +89,10 @@ def fit_relations(traits: Records, standard: Floats, neighbours: Floats) -> Mask
 
 
 def _fit(target: Floats, inputs: Floats) -> tuple[Floats, float]:
-    """Ridge regression without the rows that fit worst, and the share of the variance that it explains.
+    """Return the weights of a ridge regression of `target` on `inputs`, and the share of the variance that it explains.
 
-    That share is robust: 1 − (q(|error|) / q(|target|))², where q is the 80th percentile.
+    The rows that fit worst are left out of the fit. The share is a robust one: 1 − (q(|error|) / q(|target|))², where q
+    is the 80th percentile. With under 300 complete rows, the weights and the share are 0.
     """
     is_whole = ~np.isnan(target) & ~np.isnan(inputs).any(axis=0)
     if not len(inputs) or np.count_nonzero(is_whole) < _FEWEST_ROWS:

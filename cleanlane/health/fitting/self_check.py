@@ -1,4 +1,7 @@
-"""Checking the finished tests on the sample. A test that fires again and again is describing normal behaviour."""
+"""Runs health's finished tests on the sample, and loosens those that fire too often.
+
+A test that fires again and again is describing normal behaviour.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -36,12 +39,12 @@ _SHARE_OF_A_FLEET = 0.1
 
 @dataclass(frozen=True)
 class Alarm:
-    """One run of readings with a verdict that is not proven."""
+    """A record of one run of sample readings that a health test flagged, without proof that they are bad."""
 
-    line: int
+    line: int  # the column's index in `Schema.numbers`
     test: int
     sensor: int
-    part: int  # of its sensor's sample, in which it began
+    part: int  # which of the `PARTS` parts of its sensor's sample the run began in
     is_called_sound: bool
 
 
@@ -53,10 +56,14 @@ def loosen_tests(
     is_called_sound: Mask,
     is_called_faulty: Mask,
 ) -> None:
-    """Double the limits of each test that fires too often in a column, up to three times, and then turn it off.
+    """Double the limits of each test that fires too often in a column, up to three times, and then turn the test off.
 
-    `judge` runs the sample, whose rows are in order of sensor and time; `bounds` has each sensor's first row, and then
-    the end. `is_flat` marks the readings that repeat the one before. The profile's traits are changed.
+    A single sensor that is rough again and again has its own reversal limit loosened in the same way. `profile` is
+    changed in place.
+
+    `judge` returns health's verdicts on the sample under a given profile. The sample's rows are in order of sensor and
+    time, and `bounds` has each sensor's first row, followed by the number of rows. The masks are [column, row].
+    `is_flat` marks the readings that repeat the one before, and the other two mark the cells that users have judged.
     """
     for factor in _FACTORS:
         alarms: dict[tuple[int, int], list[Alarm]] = {}
@@ -87,10 +94,11 @@ def _parts_by_sensor(alarms: list[Alarm]) -> dict[int, set[int]]:
 
 
 def _is_too_often(alarms: list[Alarm], sensors: int) -> bool:
-    """Whether a test's alarms describe normal behaviour.
+    """Return whether one test's alarms in one column are so frequent that they describe normal behaviour.
 
-    Many sensors of a fleet must raise them, or most of a few sensors must do so in several parts of the sample.
-    So one sensor that fails again and again does not make its fault a habit of the others.
+    That is so if users have called two of the alarms sound, or if at least three sensors and a tenth of the fleet raise
+    them. It is also so if at least half of the sensors raise them in three or more parts of the sample. So among three
+    or more sensors, one that fails again and again does not make its fault normal for the others.
     """
     if sum(alarm.is_called_sound for alarm in alarms) >= _RECURRENCES - 1:
         return True

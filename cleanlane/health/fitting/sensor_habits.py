@@ -1,4 +1,4 @@
-"""Measuring how one sensor usually behaves in one column, in a sample that has faults of its own."""
+"""Measures how one sensor usually behaves in one column (its habits), from a sample that may contain faults."""
 
 import numpy as np
 from scipy.ndimage import median_filter
@@ -9,20 +9,24 @@ from cleanlane.health.fitting.column_traits import flat_runs
 from cleanlane.health.fitting.margins import Margins, habitual, recurring_most
 from cleanlane.health.records import BRIEF, HABITS, LASTING, Record, Records
 
-LIMITS = ("flat_limit", "still_limit", "roughness_limit")  # those in readings or shares, which suit any sensor
+LIMITS = ("flat_limit", "still_limit", "roughness_limit")  # these are in readings or shares, so they suit any sensor
 
-_TOO_FEW_RUNS = 6  # the longest of so few that recurs would be the flat line itself
-_FENCE = 1.5  # widths of the middle 90%; what lies further out is no part of the range
+_TOO_FEW_RUNS = 6  # among so few runs, the longest that recurs would be the faulty flat line itself
+_FENCE = 1.5  # a value over this many widths outside the middle 90% is no part of the range
 _FENCE_OF_BURSTS = 15
-_LEAST_REVERSAL = 0.06  # standard values; finer noise does no harm
-_ROUGHNESS = 0.3, 0.6  # the least and the most of its limit
-_JUMP_MARGIN = 1.3  # times the largest lasting step that is habitual
-_LEAST_JUMP = 4  # resolutions
-_ROUGHNESS_MARGIN = 1.5  # times the roughness that is habitually exceeded by 3% of the readings
+_LEAST_REVERSAL = 0.06  # the tightest limit of a reversal, in standard values. Finer noise does no harm
+_ROUGHNESS = 0.3, 0.6  # the lowest and the highest limit of roughness
+_JUMP_MARGIN = 1.3  # the factor on the largest lasting step that is habitual
+_LEAST_JUMP = 4  # the tightest limit of a jump, in resolutions
+_ROUGHNESS_MARGIN = 1.5  # the factor on the roughness that 3% of the readings habitually exceed
 
 
 def habits_of(known: Floats, traits: Record, margins: Margins) -> Records:
-    """A sensor's habits from its known values in time order. The limits of running statistics are left open."""
+    """Return a sensor's `HABITS` record, with its level, scale, range and limits in one column.
+
+    `known` has the sensor's values in time order, without NaN. The limits for roughness and for faint noise are left
+    infinite, until `set_running_limits` sets them.
+    """
     habits = np.zeros((), HABITS)
     habits["roughness_limit"] = habits["still_limit"] = np.inf
     values, lengths = flat_runs(known)
@@ -38,9 +42,11 @@ def habits_of(known: Floats, traits: Record, margins: Margins) -> Records:
 
 
 def _measure_range(habits: Record, known: Floats, traits: Record) -> None:
-    """Set the level, the scale and the range, from the values within the fences.
+    """Set a sensor's level, scale and range in `habits`, from its values without the outliers.
 
-    The scale is their standard deviation, or the width of the middle 70% if that is less, down to a fifth of it.
+    An outlier lies over 1.5 widths outside the middle 90% of the values. The upper fence is 15 widths for a column that
+    leaps or mostly rests. The scale is the standard deviation, or the width of the middle 70% if that is less. It is
+    never under a fifth of the standard deviation, or under the column's resolution.
     """
     is_rest = np.isin(known, traits["rests"])
     active = known[~is_rest] if traits["is_at_rest"] and not is_rest.all() else known
@@ -59,9 +65,10 @@ def _measure_range(habits: Record, known: Floats, traits: Record) -> None:
 
 
 def _measure_steps(habits: Record, known: Floats, traits: Record, margins: Margins) -> None:
-    """Set the mean step, and the limits of a jump and of a reversal.
+    """Set a sensor's mean step, its jump limits and its reversal limit in `habits`.
 
-    A step is lasting if it survives a running median of five. A reversal is the smaller of two opposite steps.
+    The jump limits come from the lasting steps, which are those that survive a running median of five. A reversal is a
+    step there and straight back, and its size is the smaller of the two steps.
     """
     steps = np.abs(np.diff(known))
     resolution = float(traits["resolution"])
@@ -82,7 +89,11 @@ def _measure_steps(habits: Record, known: Floats, traits: Record, margins: Margi
 
 
 def set_running_limits(habits: Record, evidence: Records, margins: Margins) -> None:
-    """Set the limits of a sensor's running statistics, from what they were at each of its readings."""
+    """Set a sensor's limits for roughness and for the length of a run of faint noise, in `habits`.
+
+    `evidence` has the `EVIDENCE` record of each of the sensor's readings, in time order. The records hold the values
+    that those running statistics took on the sample.
+    """
     still = evidence["still_run"]
     ended = still[np.append(np.diff(still) < 0, True)]
     habits["still_limit"] = max(margins.flat * recurring_most(ended, len(still)), LASTING)
