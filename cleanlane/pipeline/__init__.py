@@ -1,1 +1,4 @@
-"""Running a lane on a batch. `cleaning.py` has the stages in order."""
+"""Runs a lane on a batch, and produces the batch's change log.
+
+`cleaning.py` has the stages in order.
+"""

@@ -1,4 +1,4 @@
-"""The cascade's detector: which results of the fast pipeline are worth redoing by the thorough one."""
+"""Chooses which rows of the fast pipeline's result the cascade should redo with the thorough pipeline."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -14,21 +14,23 @@ from cleanlane.steps.statistics import mostly_at_rest, quantile, spread
 from cleanlane.steps.stuck import Repeats, Stuck, repeats
 
 REACH = 3, 2  # the rows before and after a doubted row that the thorough pipeline sees
-_MOST_REDONE = 0.6  # of the rows, neighbours included; past this, cutting them out saves less than it loses
-_WEIGHT_OF_A_GAP = 0.3  # as a fault. Where a wrong value was found others are likely; a gap says less
+# The largest share of rows to redo, with neighbours. Past it, cutting them out saves less than it loses.
+_MOST_REDONE = 0.6
+_WEIGHT_OF_A_GAP = 0.3  # a gap counts as this much of a fault. A wrong value suggests others nearby; a gap says less
 _DENSE_FAULTS = 0.009  # faults for each cell; a batch with more is redone whole, as most rows are near one
 _UNIT_OF_SHIFT = 0.05  # standard deviations: a repair that the model would move so far has a doubt of 1
-_LONG_RUN = 3  # readings
-_DOUBT_FOR_A_READING = 2  # of a long run
+_LONG_RUN = 3  # the fewest readings in a long run of repairs. A long run of repeats has more
+_DOUBT_FOR_A_READING = 2  # the doubt that each reading adds to a long run
 _USUAL_SURPRISE_QUANTILE = 0.999
 _LEAST_USUAL_SURPRISE = 4  # standard deviations of the model's error
 
 
 @dataclass(frozen=True)
 class Doubts:
-    """A linear model that scores each cell of a result. A row with a score over `threshold` is redone.
+    """A linear model that scores how doubtful each cell of the fast pipeline's result is.
 
-    One linear pass over a batch costs far less than solving for its gaps. The fields are stored by name.
+    The cascade redoes each row that has a score over `threshold`. One linear pass over a batch costs far less than
+    solving for the batch's gaps. The fields are stored by name.
     """
 
     model: Autoregression
@@ -36,11 +38,11 @@ class Doubts:
     sigma: Floats
     repeats: Repeats
     threshold: float = 1.0
-    gain: float = 1.0  # the share of thorough's gain over fast that it keeps where faults are few
+    gain: float = 1.0  # the share of thorough's gain over fast that the cascade keeps where faults are few
 
     @classmethod
     def fit(cls, series: Series) -> Self:
-        """Learn from readings that are taken to be good."""
+        """Return a model of doubt fitted to a series whose readings are taken to be good."""
         model = Autoregression.fit(series)
         surprise = np.where(np.isnan(series.values), np.nan, model.surprise(model.standard(series)))
         usual = np.maximum(quantile(surprise, _USUAL_SURPRISE_QUANTILE, np.inf), _LEAST_USUAL_SURPRISE)
@@ -52,7 +54,11 @@ class Doubts:
         )
 
     def of_rows(self, fast: Trace, matters: Mask) -> Mask:
-        """The rows to redo. Only the cells that `matters` marks can give cause."""
+        """Return a mask of the rows that the thorough pipeline should redo, given the fast pipeline's trace.
+
+        Only the cells that the [column, row] mask `matters` marks can cause a redo. Every row is marked if faults are
+        dense, or if the doubted rows and their neighbours are over 60% of the rows that matter.
+        """
         given = fast.given.values[: len(self.sigma)]
         matters = matters[: len(self.sigma)]
         changed = (fast.values[: len(given)] != given) & matters
@@ -71,7 +77,11 @@ class Doubts:
         return is_doubted
 
     def _of_cells(self, fast: Trace, matters: Mask) -> Floats:
-        """A repair is doubted by how far the model would move it, and any other cell by how much it surprises."""
+        """Return a [column, row] matrix of doubt scores for the fast pipeline's result.
+
+        A repaired cell is scored by how far the linear model would move it. Any other cell is scored by how much it
+        surprises the model. Long runs of repairs, or of one repeated value, are scored by their length.
+        """
         given = fast.given.with_values(fast.given.values[: len(self.sigma)])
         values = fast.values[: len(self.sigma)]
         scaling = self.model.scaling
@@ -97,7 +107,10 @@ class Doubts:
         return doubt
 
     def _doubt_long_repeats(self, doubt: Floats, given: Series) -> None:
-        """Set the doubt of each run of one value that is longer than usual, unless the column rests on that value."""
+        """Score each unusually long run of equal readings by its length, in the [column, row] matrix `doubt`.
+
+        A run on a value that the column rests on, such as zero rain, is left alone.
+        """
         track, known, first, lengths = repeats(given)
         column = track.column[first]
         long = np.flatnonzero(lengths > np.maximum(self.repeats.usual_run[column], _LONG_RUN))
@@ -108,7 +121,10 @@ class Doubts:
 
 
 def _doubt_long_repairs(doubt: Floats, repaired_cells: Ints) -> None:
-    """Raise the doubt of each long run of repairs."""
+    """Raise the scores in `doubt` of each run of three or more repaired cells, to at least twice the run's length.
+
+    `repaired_cells` has sorted flat indexes into `doubt`.
+    """
     _, lengths = runs(np.diff(repaired_cells, prepend=-2) != 1)
     by_length = np.where(lengths >= _LONG_RUN, _DOUBT_FOR_A_READING * lengths, 0).repeat(lengths)
     doubt.put(repaired_cells, np.maximum(doubt.take(repaired_cells), by_length))

@@ -1,4 +1,4 @@
-"""The cascade as a dataflow: a handler has the thorough pipeline redo the rows that the first pass doubts."""
+"""Runs the cascade as a dataflow, in which a handler has the thorough pipeline redo the first pass's doubtful rows."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -13,12 +13,18 @@ from cleanlane.steps.series import Series
 
 @dataclass
 class Redo(RowHandler):
-    """Has `better` redo the doubted rows, which it sees with their neighbours."""
+    """A dataflow handler that redoes a first pass's doubtful rows with the `better` pipeline.
+
+    That pipeline also sees the rows next to each doubtful row, but only the doubtful rows are replaced.
+    """
 
     better: Callable[[Series], Trace]
 
     def run(self, series: Series, first: Callable[[Series], tuple[Trace, Mask]]) -> Trace:
-        """Run `first`, which gives its trace and the rows that it doubts, and then correct those rows."""
+        """Run a first pass on a series, redo the rows that it doubts, and return the combined trace.
+
+        `first` takes the series, and returns its trace and a mask of the rows to redo.
+        """
         self._series = series
 
         def first_pass(rows: Rows) -> Mapping[str, Any]:

@@ -1,4 +1,4 @@
-"""Cleaning one batch on a lane: from its readings, history and health to its change log."""
+"""Cleans one batch on a lane, turning its readings, its history and health's verdicts into a change log."""
 
 from dataclasses import replace
 
@@ -25,7 +25,11 @@ from cleanlane.stream_names import is_no_tuning
 def clean_batch(
     lane: Lane, table: Table, readings: Readings, schema: Schema, context: Context | None = None, model: str = ""
 ) -> Changes:
-    """Return the change log of a batch. `readings` is `schema.read(table)`, and `model` the version of the tuning."""
+    """Clean a batch's numbers, text and repeated rows on a lane, and return the change log.
+
+    `readings` is `schema.read(table)`. `context` has the sensors' earlier readings, health's verdicts and the labels.
+    `model` is the version of the tuning, which the log records.
+    """
     if is_no_tuning(model):
         return untuned_log(readings, schema, model)
     changes = clean_numbers(lane, table, readings, schema, context) if schema.numbers else Changes.none()
@@ -36,7 +40,10 @@ def clean_batch(
 
 
 def clean_numbers(lane: Lane, table: Table, readings: Readings, schema: Schema, context: Context | None) -> Changes:
-    """Return the change log of a batch's numbers. The trace records which step doubted and set each cell."""
+    """Clean a batch's numeric columns on a lane, and return their change log.
+
+    The stages hand on a trace, which records the step that doubted each cell and the step that set it.
+    """
     # 1. Join the batch to its sensors' earlier readings, and hide the readings that health or the user has rejected.
     batch = prepare(table, readings, schema, context, lane.history_for(schema))
 

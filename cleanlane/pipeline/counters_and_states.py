@@ -1,4 +1,7 @@
-"""The columns that steps do not see: counters, angles, flags, categories and constants. Their gaps are filled."""
+"""Fills the gaps in the numeric columns that steps do not see: counters, angles, flags, categories and constants.
+
+The module also finds the faults of counters.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -27,23 +30,30 @@ ACTORS = (
     ("counter", FALL),
     ("counter", LEAP),
 )
-_HELD, _COUNTED, _TURNED = range(3)  # places in `ACTORS`
-_LEAP = 10  # times the median step
-_LASTING_LEAP = 1000  # times the median rise in the same time
+_HELD, _COUNTED, _TURNED = range(3)  # indexes into `ACTORS`
+_LEAP = 10  # a dip may begin with a fall, or with a rise of over this many times the median step
+_LASTING_LEAP = 1000  # a lasting leap is over this many times the median rise in the same time
 _FEWEST_STEPS = 8
-_LONGEST_STALE = 6  # readings
+_LONGEST_STALE = 6  # the most readings for which a stale total is repeated
 
 
 class CounterFaults(NamedTuple):
-    """Cells. Dips are repaired, and the others are only doubted."""
+    """The faulty cells of a series' counter columns, as flat indexes into its [column, row] matrix.
 
-    dips: Ints  # it leaps away, up or down, and then back to where it would have counted to
-    falls: Ints  # it has fallen at its last reading, so that a dip cannot be told from a reset yet
-    leaps: Ints
+    Dips are repaired. Falls and leaps are only doubted.
+    """
+
+    dips: Ints  # the counter leaps away, up or down, and then back to where it would have counted to
+    falls: Ints  # the counter has fallen at its last reading, so a dip cannot be told from a reset yet
+    leaps: Ints  # the counter leaps far up and stays there
 
 
 def counter_faults(series: Series, kinds: Sequence[Kind]) -> CounterFaults:
-    """After a true reset or a rollover a counter counts on from the new value, and is left alone."""
+    """Return the cells in which a counter dips and comes back, has just fallen, or leaps far up and stays.
+
+    `kinds` has the kind of each column of `series`, and only counters are examined. After a true reset or a rollover, a
+    counter counts on from the new value, and is left alone.
+    """
     is_counter = np.array([kind is Kind.COUNTER for kind in kinds])
     track = track_of(np.where(is_counter[:, None], series.values, np.nan), series.timeline.starts)
     values = track.values
@@ -69,13 +79,21 @@ def counter_faults(series: Series, kinds: Sequence[Kind]) -> CounterFaults:
 
 
 def fill_held(series: Series, kinds: Sequence[Kind]) -> tuple[Ints, Floats, Ints]:
-    """The missing cells, their fills, and for each its entry in `ACTORS`. A gap with nothing before it stays."""
+    """Return the fills for the gaps in columns that are not measurements, such as counters, angles and states.
+
+    The result is three arrays: the flat indexes of the missing cells, their fills, and each fill's method as an index
+    into `ACTORS`. `kinds` has each column's kind. A gap with no reading before it gets NaN.
+    """
     gaps = gaps_of(series)
     return gaps.cells, *between(gaps.before, gaps.after, gaps.share, np.array(kinds)[gaps.column])
 
 
 def between(before: Floats, after: Floats, share: Floats, kinds: NDArray[np.str_]) -> tuple[Floats, Ints]:
-    """The value at a `share` of the way between two readings of each of these kinds, and its entry in `ACTORS`."""
+    """Return the values that lie a `share` of the way between pairs of readings, and each one's method in `ACTORS`.
+
+    `kinds` has the kind of column for each pair. A counter is interpolated, unless it was reset. An angle turns the
+    short way round. A plain number that is no time series gets NaN, and any other kind holds the value `before`.
+    """
     rise = after - before
     counts = (kinds == Kind.COUNTER) & (rise >= 0)  # across a reset, a counter is only held
     turns = (kinds == Kind.ANGLE) & ~np.isnan(rise)
@@ -109,6 +127,10 @@ def _dips(track: Track, is_jump: Mask) -> Mask:
 
 
 def _highest_before(values: Floats, starts: Mask) -> Floats:
-    """For each reading but the first of a stretch, the highest earlier one of that stretch."""
+    """Return, for each reading, the highest earlier reading in its segment.
+
+    `starts` marks the first reading of each segment, which is one sensor's run of readings with no long silence. The
+    result at such a first reading has no meaning.
+    """
     stretches = np.split(values, np.flatnonzero(starts)[1:])
     return np.roll(np.concatenate([np.maximum.accumulate(own) for own in stretches]), 1)

@@ -1,4 +1,4 @@
-"""A lane: a fitted pipeline, what the tuner measured of it, and its links to the stream's other lanes."""
+"""Defines a lane: a fitted pipeline, what the tuner measured of it, and its links to the stream's other lanes."""
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,61 +20,74 @@ _LEAST_LOSS_OF_GAIN = 0.1  # a cascade is never taken to be quite as good as tho
 
 @dataclass(frozen=True, kw_only=True)
 class Lane:
-    """A tuned pipeline, with what the tuner measured of it."""
+    """A tuned cleaning pipeline, such as `fast` or `thorough`, with the error and the speed that the tuner measured."""
 
     name: str
-    pipeline: LanePipeline  # for numbers
+    pipeline: LanePipeline  # cleans the numeric columns
     text: TextRepairs | None = None
-    failure: float  # F: the share of the planted error that it leaves
+    failure: float  # F: the share of the planted error that the lane leaves
     seconds_per_batch: float = 0.0
     batch_rows: int = 0
     # `linked` sets these three, and they are not stored.
     better: "Lane | None" = field(default=None, repr=False)  # redoes the rows that break a check
     second_opinion: "Lane | None" = field(default=None, repr=False)  # runs too, and its findings are joined with these
-    is_copy: bool = False  # of thorough. It can be asked for by name, but it is neither listed nor routed to
+    # Whether it only repeats `thorough`. A copy can be asked for by name, but is neither listed nor routed to.
+    is_copy: bool = False
 
     @property
     def stages(self) -> Stages:
-        """Its own steps that see every row of numbers, each with its fitted state."""
+        """The lane's own steps that run on every row of the numeric columns, each paired with its fitted state."""
         return self.pipeline.main.stages
 
     @property
     def steps(self) -> tuple[Primitive[Any], ...]:
-        """The steps for text, then those for measurements."""
+        """All of the lane's steps: first those for text, and then those for measurements."""
         text_stages = self.text.stages if self.text else ()
         return (*(step for step, _ in text_stages), *self.pipeline.steps)
 
     @property
     def is_cascading(self) -> bool:
-        """Whether it redoes doubtful rows. The lane that is named `cascade` may be just a copy of thorough."""
+        """True if the lane redoes its doubtful rows with the thorough pipeline.
+
+        This can be false for the lane named `cascade`, which may be just a copy of `thorough`.
+        """
         return isinstance(self.pipeline, CascadePipeline)
 
     @property
     def work(self) -> Hashable:
-        """What it runs. Two lanes with equal work give equal results."""
+        """A hashable value that identifies the steps that the lane runs.
+
+        Two lanes with equal values give equal results.
+        """
         return self.steps, self.pipeline.tuned.steps if isinstance(self.pipeline, RefitPipeline) else None
 
     @cached_property
     def lookback(self) -> int:
-        """How many earlier readings of each key its steps want."""
+        """The number of earlier readings of each sensor that the lane's steps want to see."""
         return self.pipeline.lookback
 
     def history_for(self, schema: Schema) -> int:
-        """How many earlier readings of each key it may use. The better lane, if it redoes rows, may want more."""
+        """Return how many earlier readings of each sensor the lane may use under this schema.
+
+        That can be more than `lookback`, if a better lane redoes rows for the cascade or for the schema's checks.
+        """
         if self.better and (schema.has_checks or self.is_cascading):
             return max(self.lookback, self.better.lookback)
         return self.lookback
 
     def trace(self, series: Series, held_kinds: Sequence[Kind] = (), is_open: Mask | None = None) -> Trace:
-        """Run the pipeline alone: no log, no rounding, and no limit on fills. See `LanePipeline.trace`."""
+        """Run only the lane's pipeline on a series, and return the trace of what its steps did.
+
+        Nothing is logged or rounded, and fills are not limited. `LanePipeline.trace` explains the arguments.
+        """
         return self.pipeline.trace(series, held_kinds, is_open)
 
 
 def linked(lanes: Iterable[Lane]) -> dict[str, Lane]:
-    """The lanes by name, fastest first, each with its links, and always with a cascade.
+    """Return the lanes by name, fastest first, with their links to each other set and a cascade always among them.
 
-    The lanes other than the cascade must come fastest first. One that has other detectors than the fast lane gets
-    that lane as its second opinion.
+    The given lanes, other than the cascade, must come fastest first. Each gets the next slower lane as its `better`. A
+    lane whose detectors differ from those of `fast` gets `fast` as its `second_opinion`.
     """
     given = {lane.name: lane for lane in lanes}
     tuned_cascade = given.pop(CASCADE, None)
@@ -97,7 +110,11 @@ def linked(lanes: Iterable[Lane]) -> dict[str, Lane]:
 
 
 def _linked_cascade(tuned: Lane | None, fast: Lane, thorough: Lane) -> Lane:
-    """The cascade over these two lanes, with the doubts and the time of `tuned`. Without doubts, it is thorough."""
+    """Return the cascade lane that runs `fast` and redoes doubtful rows with `thorough`.
+
+    `tuned` supplies the model that picks those rows, and the measured time. If it has no such model, or the two lanes
+    run the same steps, the result is a copy of `thorough` under the cascade's name.
+    """
     if tuned is None or not isinstance(tuned.pipeline, CascadePipeline) or fast.work == thorough.work:
         return replace(thorough, name=CASCADE, is_copy=True)
     return replace(
@@ -113,7 +130,10 @@ def _linked_cascade(tuned: Lane | None, fast: Lane, thorough: Lane) -> Lane:
 
 
 def loss_of_gain(cascade: Lane) -> float:
-    """Where the cascade's F lies between thorough's, at 0, and fast's, at 1."""
+    """Return where the cascade's remaining error (F) lies between that of `thorough`, at 0, and that of `fast`, at 1.
+
+    The result is at least 0.1, since a cascade is never taken to be quite as good as `thorough`.
+    """
     if isinstance(cascade.pipeline, CascadePipeline):
         return max(1 - cascade.pipeline.doubts.gain, _LEAST_LOSS_OF_GAIN)
     return _LEAST_LOSS_OF_GAIN

@@ -1,4 +1,4 @@
-"""The three kinds of pipeline that a lane can have: plain, refit and cascade."""
+"""Defines the three kinds of pipeline that a lane can have: plain, refit and cascade."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -18,36 +18,40 @@ from cleanlane.steps.series import Series
 if TYPE_CHECKING:
     from cleanlane.pipeline.lane import Lane
 
-GONE = -1  # in place of the line of a column that the schema no longer has
+GONE = -1  # stands for the index of a column that the schema no longer has
 _LEAST_LOOKBACK = 12  # readings: `certainty` judges a finding by so many before it
 
 
 class LanePipeline(Protocol):
-    """What a lane runs on a batch's numbers."""
+    """The interface of the pipeline that a lane runs on a batch's numeric columns."""
 
     @property
     def main(self) -> "PlainPipeline":
-        """Its own steps that see every row."""
+        """The plain pipeline of this pipeline's own steps that run on every row."""
         ...
 
     @property
     def steps(self) -> tuple[Step[Any], ...]:
-        """The steps that users are shown, in order."""
+        """The pipeline's steps as users are shown them, in order."""
         ...
 
     @property
     def lookback(self) -> int:
-        """How many earlier readings of each key its pass over all rows wants."""
+        """The number of earlier readings of each sensor that the pipeline's pass over all rows wants to see."""
         ...
 
     def trace(self, series: Series, held_kinds: Sequence[Kind], is_open: Mask | None = None) -> Trace:
-        """Run it. `held_kinds` are of the lines after the measurements; `is_open` marks the cells that may change."""
+        """Run the pipeline on a series, and return the trace of what each step doubted and set.
+
+        `held_kinds` has the kinds of the columns that follow the measurements, such as counters and angles. `is_open`
+        marks the cells that may be repaired, and a cascade redoes rows only for their sake.
+        """
         ...
 
 
 @dataclass(frozen=True)
 class PlainPipeline:
-    """Fitted steps, run once and in order."""
+    """A pipeline of fitted steps that run once each, in order."""
 
     stages: Stages = ()
     confidence: Floats | None = None  # the share of right repairs, by [actor that found it, column, class of depth]
@@ -74,18 +78,18 @@ class PlainPipeline:
 
 @dataclass(frozen=True)
 class RefitPipeline:
-    """The lane as it was first tuned, and then steps that were refitted for a changed schema.
+    """A pipeline for a changed schema, which runs the lane as it was first tuned and then steps that were refitted.
 
     The tuned lane still finds the faults in its own columns, since it has learned from the whole sample. A refit has
-    seen far less, and would take the next season for a fault. A gap in such a column gets
+    seen far less, and would take the next season for a fault. A gap in one of the tuned lane's columns gets
 
         fill = tuned fill + refit weight × (refit's fill − tuned fill)
     """
 
     main: PlainPipeline  # the refitted steps
     tuned: "Lane"
-    current_lines: Ints  # for each measurement of the tuned lane, the line that holds it now, or `GONE`
-    refit_weights: Floats  # for each line, from 0 to 1
+    current_lines: Ints  # for each measurement of the tuned lane, its column index now, or `GONE`
+    refit_weights: Floats  # for each column, the weight of the refit's fill, from 0 to 1
 
     @property
     def steps(self) -> tuple[Step[Any], ...]:
@@ -117,7 +121,7 @@ class RefitPipeline:
 
 @dataclass(frozen=True)
 class CascadePipeline:
-    """The fast pipeline on every row, and then the thorough one on the rows that `doubts` picks."""
+    """A pipeline that runs `fast` on every row, and then `thorough` on the rows that `doubts` picks."""
 
     fast: LanePipeline
     thorough: LanePipeline

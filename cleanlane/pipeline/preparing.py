@@ -1,4 +1,4 @@
-"""Preparing a batch for the steps: putting its numbers in order, and deciding which cells they may see and change."""
+"""Prepares a batch for the steps, by sorting its numbers and deciding which cells the steps may see and change."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,7 +20,10 @@ from cleanlane.steps.series import Series, Timeline
 
 @dataclass(frozen=True, kw_only=True)
 class PreparedBatch:
-    """A batch as the stages of cleaning need it. A mask is [column, row of the batch], unless it says otherwise."""
+    """A batch joined to its sensors' history, with the masks that the stages of cleaning need.
+
+    A mask is [column, row of the batch], unless its description says otherwise.
+    """
 
     table: Table
     readings: Readings
@@ -36,12 +39,16 @@ class PreparedBatch:
 
     @cached_property
     def is_open(self) -> Mask:
-        """The cells that a lane may repair."""
+        """A [column, row of the batch] mask of the cells that a lane may repair."""
         return self.may_be_logged if self.why_exempt is None else self.may_be_logged & (self.why_exempt == 0)
 
     @cached_property
     def visible(self) -> Series:
-        """The series as the steps see it. Hidden cells are blank. So are other `bad` cells, which may be filled."""
+        """The series as the steps see it, with NaN in the cells that health or a label has rejected.
+
+        The cells of lasting faults and those that a label rejects are never filled. Other cells that health calls `bad`
+        may be filled.
+        """
         blanked = self.hidden
         if self.verdicts:
             blanked = np.append(blanked, cells_of(self.verdicts.flag == Flag.BAD.value, self.places, self.series))
@@ -49,7 +56,7 @@ class PreparedBatch:
 
     @cached_property
     def matters(self) -> Mask:
-        """The batch's repairable cells that are not hidden, as [column, row of the series].
+        """A [column, series row] mask of the batch's repairable cells, less lasting faults and rejected cells.
 
         Only these cells can make the cascade or a check redo a row, or be edited by a handler.
         """
@@ -60,7 +67,10 @@ class PreparedBatch:
 
 
 def prepare(table: Table, readings: Readings, schema: Schema, context: Context | None, history: int) -> PreparedBatch:
-    """Prepare a batch, with up to `history` earlier readings of each key."""
+    """Return a batch ready for the steps: sorted, and joined to up to `history` earlier readings of each sensor.
+
+    The users' labels are applied to health's verdicts, and the cells that the steps may not see or change are marked.
+    """
     verdicts = context.verdicts if context else None
     series, places = arrange(readings, schema.interval, context and context.last(history))
     why_exempt = exemptions(table, readings, schema)
@@ -90,13 +100,19 @@ def prepare(table: Table, readings: Readings, schema: Schema, context: Context |
 
 
 def cells_of(chosen: Mask, places: Ints, series: Series) -> Ints:
-    """Return the flat positions in the series of the batch's `chosen` cells. `places` has each row's position."""
+    """Return the flat indexes into the series' matrix of the batch cells that the [column, row] mask `chosen` marks.
+
+    `places` has each batch row's index in the series.
+    """
     column, row = true_cells(chosen)
     return column * len(series) + places[row]
 
 
 def _marks_of(series: Series, readings: Readings, schema: Schema, context: Context | None) -> Marks | None:
-    """Mark the history too, so that nothing is estimated from an earlier reading that has been rejected since."""
+    """Return the cells of the series that the users' labels cover, or None if no label bears on the batch.
+
+    The history is covered too, so that nothing is estimated from an earlier reading that a user has since rejected.
+    """
     if context is None or not context.labels:
         return None
     timeline = series.timeline
@@ -105,7 +121,10 @@ def _marks_of(series: Series, readings: Readings, schema: Schema, context: Conte
 
 
 def arrange(readings: Readings, interval: float | None, context: Context | None = None) -> tuple[Series, Ints]:
-    """Return the history and the batch as one series in order of key and time, and each batch row's place in it."""
+    """Return the history and the batch as one series sorted by sensor and time, and each batch row's index in it.
+
+    `interval` is the usual time between readings, in seconds.
+    """
     values = readings.values
     times = readings.times
     key_of_row = readings.key_of_row
@@ -125,7 +144,11 @@ def arrange(readings: Readings, interval: float | None, context: Context | None 
 
 
 def _cleaned_cells(table: Table, readings: Readings, schema: Schema, series: Series) -> Mask:
-    """Return the cells of the columns that are cleaned, as far as the batch has them."""
+    """Return a [column, row] mask of the batch's cells that belong to columns that are cleaned.
+
+    Columns that the batch lacks are not marked. A field that a row leaves out is marked only if the row's sensor has
+    sent that field elsewhere in the series, and the table can take new fields.
+    """
     names = schema.locate(table)
     if schema.long:
         is_sent = np.full(len(table), schema.long.value in names)

@@ -1,4 +1,4 @@
-"""The limits of what a lane may repair: no lasting fault, no long gap, and no cell in which nothing was due."""
+"""Takes back the repairs that a lane may not make: in lasting faults, in long gaps, and where no reading was due."""
 
 import math
 from typing import NamedTuple
@@ -18,11 +18,14 @@ from cleanlane.steps.gaps import end_of_gap
 from cleanlane.steps.track import is_edge
 
 _SHORTEST_HISTORY = 3  # readings; a key with fewer has only just begun
-_OF_THE_HISTORY = -1  # in place of a row of the batch
+_OF_THE_HISTORY = -1  # stands for the batch row of a row that comes from the history
 
 
 def without_lasting_repairs(trace: Trace, batch: PreparedBatch) -> Trace:
-    """Take back the changes in a run of one value that is too long, with its history, for a short fault."""
+    """Return the trace without its repairs to faults and flat lines that have lasted too long to be short faults.
+
+    The length is the age that health has counted, which includes earlier batches. The cells stay suspect.
+    """
     if batch.verdicts is None:
         return trace
     cells = cells_of(batch.verdicts.age > longest_short_fault(batch.schema), batch.places, trace.given)
@@ -30,7 +33,11 @@ def without_lasting_repairs(trace: Trace, batch: PreparedBatch) -> Trace:
 
 
 def within_limits(trace: Trace, batch: PreparedBatch) -> Trace:
-    """Take back the findings that a label rejects, and the fills of hidden cells and of gaps that may not be filled."""
+    """Return the trace without the changes that a label overrules, and without the fills that are not allowed.
+
+    No fill is allowed in a lasting fault, in a cell that a label rejects, or in a gap that `empty_unfillable_gaps`
+    rules out. The given trace's values may be changed in place.
+    """
     if batch.marks:
         trace = without_rejected_findings(trace, batch.marks)
     empty_unfillable_gaps(trace, batch.places, batch.schema, batch.context)
@@ -39,7 +46,7 @@ def within_limits(trace: Trace, batch: PreparedBatch) -> Trace:
 
 
 def with_signs_restored(trace: Trace, batch: PreparedBatch) -> Trace:
-    """Return the trace with the true values of the negative readings that were sent as unsigned numbers."""
+    """Return the trace with the true values of negative readings that were sent as unsigned 16-bit numbers."""
     if batch.verdicts is None or not batch.verdicts.norms["wraps_at"].any():
         return trace
     wraps_at = batch.verdicts.norms["wraps_at"][:, None]
@@ -49,7 +56,10 @@ def with_signs_restored(trace: Trace, batch: PreparedBatch) -> Trace:
 
 
 class _SeriesRows(NamedTuple):
-    """The rows of a series, and their cells as [column, row]."""
+    """The arrays of a series that the compiled check of gaps reads.
+
+    `given` and `refilled` are [column, row], and the other arrays have one entry for each row.
+    """
 
     starts: Mask
     ticks: Floats  # the time in intervals; 0 throughout if the stream has no time
@@ -60,18 +70,19 @@ class _SeriesRows(NamedTuple):
 
 
 class _Past(NamedTuple):
-    """What is known of the time before the batch."""
+    """What the compiled check of gaps knows of the time before the batch, from the history and from health."""
 
-    missing: Floats  # [key, column]: how many readings in a row were missing at the end of it
+    missing: Floats  # [key, column]: how many consecutive readings were missing just before the batch
     has_never_read: Mask  # [column, row of the batch]
     usual_blank: Floats  # for each column, the rows for which it is regularly blank; 0 if it is not
     has_health: bool
 
 
 def empty_unfillable_gaps(trace: Trace, places: Ints, schema: Schema, context: Context | None) -> None:
-    """Empty the gaps of a trace that may not be filled, in place.
+    """Set a trace's values back to NaN in the gaps that may not be filled, in place.
 
-    Such a gap is longer than `max_fill`, or may be because it began before the history, or has no reading to go by.
+    A gap may not be filled if it is longer than `max_fill`, or might be because it began before the history. Nor is it
+    filled if nothing shows that a reading was due there. `places` has each batch row's index in the trace's series.
     """
     if not trace.refilled.any():
         return
@@ -98,7 +109,7 @@ def empty_unfillable_gaps(trace: Trace, places: Ints, schema: Schema, context: C
 def _empty_gaps(rows: _SeriesRows, past: _Past, max_fill: Floats, is_on_change: Mask, values: Floats) -> None:
     oldest = 0
     while oldest < len(rows.key):
-        end, history = oldest, 0  # of one key: the row after its last, and how many earlier readings it has
+        end, history = oldest, 0  # the row after this key's last, and how many earlier readings the key has
         while end < len(rows.key) and rows.key[end] == rows.key[oldest]:
             history += rows.batch_row[end] == _OF_THE_HISTORY
             end += 1
@@ -119,7 +130,10 @@ def _empty_gaps(rows: _SeriesRows, past: _Past, max_fill: Floats, is_on_change: 
 
 @shared
 def _in_intervals(rows: _SeriesRows, first: int, stop: int) -> float:
-    """Return the length of a gap in usual readings, by the time that it spans."""
+    """Return the length of the gap from row `first` up to `stop`, as the number of readings that were due in it.
+
+    That is the number of rows, unless the time that the gap spans clearly disagrees. The time then decides.
+    """
     length = stop - first
     before = first - (not rows.starts[first])
     after = stop - is_edge(rows.starts, stop)
@@ -134,10 +148,14 @@ def _in_intervals(rows: _SeriesRows, first: int, stop: int) -> float:
 def _began_too_early(
     rows: _SeriesRows, past: _Past, column: int, first: int, stop: int, oldest: int, history: int, max_fill: float
 ) -> bool:
-    """Return whether a gap that reaches its key's `oldest` row here may have begun too long before that.
+    """Return whether a gap at the start of a sensor's rows may have begun so much earlier that it is too long to fill.
 
-    The context has counted what was missing, but not what steps have doubted. A stuck run keeps its first reading,
-    so it shows from the second.
+    The gap runs from row `first` up to `stop`. `oldest` is the sensor's first row in the series, and `history` is how
+    many of its rows precede the batch.
+
+    `past` has counted the earlier readings that were missing, but not those that steps doubted. So a doubted run that
+    covers the whole history is taken to be too long. A stuck run keeps its first reading, so such a run may start at
+    the second row.
     """
     earlier = past.missing[rows.key[first], column] - history
     if first == oldest and earlier > 0 and stop - first + earlier > max_fill:
@@ -148,7 +166,10 @@ def _began_too_early(
 
 @shared
 def _was_not_due(rows: _SeriesRows, past: _Past, column: int, first: int, stop: int, oldest: int, end: int) -> bool:
-    """Return whether nothing shows that readings were lost in a gap. Its key has the rows from `oldest` to `end`."""
+    """Return whether a gap should stay empty because nothing shows that any readings were lost in it.
+
+    The gap runs from row `first` up to `stop`, and its sensor's rows run from `oldest` up to `end`.
+    """
     # A column that a sensor has never given is not filled for it.
     if first == oldest and stop == end and past.has_never_read[column, max(rows.batch_row[stop - 1], 0)]:
         return True

@@ -1,4 +1,7 @@
-"""A lane's repairs to text. They need no history, and never empty a cell: where a step would, it is only flagged."""
+"""Runs a lane's repairs to text columns.
+
+Text repairs need no history, and never empty a cell. A cell that a step would empty is only flagged.
+"""
 
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -11,20 +14,23 @@ from cleanlane.schema.model import Schema
 from cleanlane.steps import OutsideSet, TextStep
 from cleanlane.steps.texts import MISSING, Texts, Words
 
-NOT_SET = -1  # in place of a step's position
+NOT_SET = -1  # stands for a step's index, where no step has changed the cell
 TextStages: TypeAlias = tuple[tuple[TextStep[Any], Any], ...]
 
 
 @dataclass(frozen=True)
 class TextRepairs:
-    """Fitted steps, and for each the share of its repairs that were right."""
+    """A lane's fitted steps for text columns, with the share of each step's repairs that were right."""
 
     stages: TextStages
     confidence: Floats
 
 
 def with_allowed_words(tuned: TextRepairs | None, schema: Schema) -> TextRepairs | None:
-    """The tuned steps, and after them the user's sets of allowed words."""
+    """Return the tuned text steps, followed by a step that enforces the user's sets of allowed words.
+
+    If no column has such a set, `tuned` is returned as it is, and may be None.
+    """
     allowed = tuple((column.name, *column.allowed) for column in schema.texts if column.allowed)
     if not allowed:
         return tuned
@@ -33,7 +39,7 @@ def with_allowed_words(tuned: TextRepairs | None, schema: Schema) -> TextRepairs
 
 
 def read_texts(table: Table, schema: Schema) -> Texts:
-    """The columns of text that the table has, by the schema's names."""
+    """Return the schema's text columns that the table has, as `Words` under the schema's column names."""
     names = schema.locate(table)
     return {
         column.name: Words.read(table.column(names[column.name])) for column in schema.texts if column.name in names
@@ -41,7 +47,11 @@ def read_texts(table: Table, schema: Schema) -> Texts:
 
 
 def run_text_steps(stages: TextStages, given: Texts) -> tuple[Texts, dict[str, Ints]]:
-    """The text after the steps, and for each cell the step that gave it another word, or else `NOT_SET`."""
+    """Run the text steps in order, and return the resulting text and the step that changed each cell.
+
+    The second result has an array for each column. Its entries are the index of the last step that gave the cell
+    another word, or `NOT_SET` if the cell ends up unchanged or empty.
+    """
     texts = dict(given)
     set_by = {name: np.full(len(column.codes), NOT_SET) for name, column in given.items()}
     for place, (step, state) in enumerate(stages):

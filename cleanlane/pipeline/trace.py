@@ -1,6 +1,7 @@
-"""Running steps, and recording for each cell the actor that first doubted it and the one that last set it.
+"""Runs steps on a series, and records for each cell the actor that first doubted it and the actor that last set it.
 
-An actor is a step's name with one of its reasons. Cells are given by their flat position in [column, row].
+An *actor* is a step's name paired with one of its reasons. A cell is given by its flat index in the [column, row]
+matrix.
 """
 
 import math
@@ -29,7 +30,7 @@ Stages: TypeAlias = tuple[tuple[Step[Any], Any], ...]  # each step with its fitt
 FINDINGS = ("missing", "missing-value code", "not a number", "outside the physical range")
 MISSING, CODE, UNREADABLE, OUTSIDE = range(len(FINDINGS))
 UNTOUCHED = -1
-HEALTH = "health"  # as a step in the log
+HEALTH = "health"  # the step's name in the log, for a change that health made
 _ONE_REASON = np.empty(0, dtype=np.int64)
 _MATRICES = ("values", "found_by", "set_by", "refilled", "confidence")
 _OF_ACTORS = ("found_by", "set_by")
@@ -64,37 +65,50 @@ def _faults_of(actors: tuple[tuple[str, str], ...]) -> Bytes:
 
 
 def fault_for(reason: str) -> Fault:
-    """The fixed word for a step's reason. A user's own step may give any."""
+    """Return the `Fault` that a step's reason stands for.
+
+    A user's own step may give any reason, and an unknown reason gives `Fault.OTHER`.
+    """
     if reason.startswith(BREAKS):
         return Fault.CHECK
     return _FAULTS.get(reason.partition(";")[0], Fault.OTHER)
 
 
 def actors(stages: Stages) -> list[tuple[str, str]]:
-    """Everything that can doubt or set a cell, as a step's name and a reason."""
+    """Return everything that can doubt or set a cell in a pipeline, as (step name, reason) pairs.
+
+    The problems found while reading come first, then the reasons of the steps, and then the rules for counters and
+    states. A trace's `found_by` and `set_by` are indexes into this list.
+    """
     steps = [(step.name, reason) for step, _ in stages for reason in step.reasons or (step.reason,)]
     return [*(("read", finding) for finding in FINDINGS), *steps, *ACTORS]
 
 
 @dataclass(frozen=True)
 class Trace:
-    """A series after the steps. For each cell, the first and the last of `actors` to change it.
+    """A record of what steps did to a series: the new values, and which step doubted and which set each cell.
 
-    A cell that has the first but not the last is suspect: it was doubted, and is left as it came.
+    `found_by` and `set_by` are [column, row] matrices of indexes into `actors`, which lists (step name, reason) pairs.
+    They hold the first actor to doubt a cell and the last actor to set it, or `UNTOUCHED`. A cell that was doubted but
+    not set is suspect, and is left as it came.
     """
 
     given: Series
     values: Floats
     found_by: Ints
     set_by: Ints
-    refilled: Mask  # was missing, or was blanked on the way
+    refilled: Mask  # was # the cells that were missing, or that a step blanked on the way
     actors: Sequence[tuple[str, str]]
-    confidence: Floats | None = None  # of each cell that was changed
+    confidence: Floats | None = None  # the confidence of each cell that was changed
     redone: int = 0  # how many rows a second pipeline saw
 
     @classmethod
     def of(cls, stages: Stages, series: Series, held_kinds: Sequence[Kind]) -> "Trace":
-        """Run the steps on the measurements, and fill the gaps of the columns after them, which are of these kinds."""
+        """Run fitted steps on a series' measurements, and return the trace of what the steps did.
+
+        `held_kinds` has the kinds of the columns that follow the measurements, such as counters and angles. The steps
+        do not see those columns. Their gaps are filled by fixed rules, and counters are checked for faults.
+        """
         measurements = len(series.values) - len(held_kinds)
         current = series.with_values(series.values[:measurements])
         actor = len(FINDINGS)  # the first of the step that is running
@@ -129,7 +143,11 @@ class Trace:
         )
 
     def with_confidence(self, table: Floats | None) -> "Trace":
-        """With each repair's confidence, from a table by the actor that found it, its column and its depth."""
+        """Return the trace with a confidence for each repair, looked up in `table`.
+
+        The table is indexed by the actor that doubted the cell, the cell's column, and its class from `Trace.depth`. If
+        the table is None, the trace is returned as it is.
+        """
         if table is None:
             return self
         confidence = np.full(self.values.shape, np.nan)
@@ -139,11 +157,16 @@ class Trace:
         return replace(self, confidence=confidence)
 
     def faults(self) -> Bytes:
-        """The `Fault` that each of its actors finds."""
+        """Return the `Fault` code that each entry of `actors` reports, as an array that `found_by` can index."""
         return _faults_of(tuple(self.actors))
 
     def with_suspects(self, cells: Ints) -> "Trace":
-        """The trace with the changes to these cells undone. They stay doubted, and so are suspect."""
+        """Return the trace with the changes to the given cells undone.
+
+        The cells stay doubted, and so are suspect.
+
+        `cells` has flat indexes into the [column, row] matrix.
+        """
         if not len(cells):
             return self
         spared = replace(self, values=self.values.copy(), set_by=self.set_by.copy(), refilled=self.refilled.copy())
@@ -153,13 +176,20 @@ class Trace:
         return spared
 
     def with_cells_doubted(self, cells: Ints, actor: tuple[str, str]) -> "Trace":
-        """The trace in which one more actor is the first to doubt these cells."""
+        """Return the trace with `actor`, a new (step name, reason) pair, as the first to doubt these cells.
+
+        `cells` has flat indexes into the [column, row] matrix. The values do not change.
+        """
         found_by = self.found_by.copy()
         found_by.put(cells, len(self.actors))
         return replace(self, found_by=found_by, actors=[*self.actors, actor])
 
     def with_cells_set(self, cells: Ints, values: Floats | float, actor: tuple[str, str]) -> "Trace":
-        """The same, for an actor that also sets them. Nothing is known of its confidence."""
+        """Return the trace with the given cells set to `values` by a new `actor`, which is a (step name, reason) pair.
+
+        `cells` has flat indexes into the [column, row] matrix. The actor is also recorded as the first to doubt the
+        cells, and their confidence is unknown (NaN).
+        """
         changed = replace(self.with_cells_doubted(cells, actor), values=self.values.copy(), set_by=self.set_by.copy())
         changed.values.put(cells, values)
         changed.set_by.put(cells, len(self.actors))
@@ -170,7 +200,10 @@ class Trace:
         return replace(changed, confidence=confidence)
 
     def without_doubts_of(self, cells: Ints) -> "Trace":
-        """With these suspect cells no longer doubted."""
+        """Return the trace with the given suspect cells no longer doubted.
+
+        `cells` has flat indexes into the [column, row] matrix. The values do not change.
+        """
         if not len(cells):
             return self
         found_by = self.found_by.copy()
@@ -178,11 +211,18 @@ class Trace:
         return replace(self, found_by=found_by)
 
     def without_findings_in(self, cells: Ints) -> "Trace":
-        """Return the trace with these cells as they came, and not doubted."""
+        """Return the trace with the given cells restored to the values that came, and no longer doubted.
+
+        `cells` has flat indexes into the [column, row] matrix.
+        """
         return self.with_suspects(cells).without_doubts_of(cells)
 
     def with_cells_of(self, other: "Trace", cells: Ints, theirs: Ints) -> "Trace":
-        """Return a copy in which `cells` have all that the `other` trace says of its cells `theirs`."""
+        """Return a copy of the trace in which `cells` take the results of the cells `theirs` in the `other` trace.
+
+        Both arrays have flat indexes, each into its own trace's [column, row] matrix. The other trace's actors are
+        appended to this trace's.
+        """
         matrices = {name: matrix.copy() for name, matrix in self._matrices().items()}
         for name, matrix in other._matrices().items() if len(cells) else ():
             replacements = matrix.take(theirs)
@@ -196,24 +236,34 @@ class Trace:
         return {name: getattr(self, name) for name in _MATRICES} | {"confidence": confidence}
 
     def by_row(self, rows: Ints | slice = slice(None), first_actor: int = 0) -> dict[str, Any]:
-        """Its matrices with the rows first, and its actors numbered on from `first_actor`."""
+        """Return the trace's result matrices for some rows, transposed to [row, column], by field name.
+
+        `first_actor` is added to each actor index in `found_by` and `set_by`, for joining them to another trace.
+        """
         columns = {name: matrix.T[rows] for name, matrix in self._matrices().items()}
         return columns | {name: _numbered_on(columns[name], first_actor) for name in _OF_ACTORS}
 
     def with_rows(self, matrix_named: Callable[[str], Any]) -> "Trace":
-        """Return the trace with other matrices, which have the rows first as in `by_row`."""
+        """Return the trace with its result matrices replaced by those that `matrix_named` returns for each field name.
+
+        The new matrices are [row, column], as `by_row` gives them.
+        """
         matrices: dict[str, Any] = {name: matrix_named(name).T.copy() for name in _MATRICES}
         return replace(self, **matrices)
 
     def with_lines_of(self, other: "Trace", lines: Ints, theirs: Ints) -> "Trace":
-        """The trace with its `lines` replaced by the lines `theirs` of the `other` trace."""
+        """Return the trace with the columns indexed by `lines` replaced by the columns `theirs` of `other`."""
         row = np.arange(len(self.given))
         return self.with_cells_of(
             other, (lines[:, None] * len(row) + row).ravel(), (theirs[:, None] * len(row) + row).ravel()
         )
 
     def depth(self) -> Ints:
-        """Each cell's class by its distance from a reading that was kept: 0 unless it was refilled."""
+        """Return a [column, row] matrix that classes each cell by how deep it lies in a gap.
+
+        The class is 0 for a cell that was neither missing nor blanked. Classes 1 to 5 begin at 1, 2, 3, 5 and 9 rows
+        from the nearest reading that was kept.
+        """
         depth = np.zeros(self.values.shape, dtype=np.int64)
         _class_depths(self.refilled, self.given.timeline.starts, depth)
         return depth
@@ -227,7 +277,12 @@ def _numbered_on(actors: Ints, first_actor: int) -> Ints:
 def _note_changes(
     before: Floats, after: Floats, actor: int, reasons: Ints, found_by: Ints, set_by: Ints, refilled: Mask
 ) -> None:
-    """What one step has done. `actor` is its first, and `reasons` count on from that, if it has several."""
+    """Record in `found_by`, `set_by` and `refilled` which cells one step has changed from `before` to `after`.
+
+    The arrays are flattened matrices. `actor` is the index of the step's first (step name, reason) pair among the
+    trace's actors. If the step has several reasons, `reasons` has each cell's offset from that index, and otherwise it
+    is empty.
+    """
     for cell in range(len(before)):
         if before[cell] == after[cell]:
             continue
@@ -242,7 +297,12 @@ def _note_changes(
 
 @compiled
 def _class_depths(refilled: Mask, starts: Mask, depth: Ints) -> None:
-    """A side on which the stretch ends has no reading: it counts as out of reach, and the cell as one deeper."""
+    """Write into `depth` the class of each refilled cell, by its distance in rows from the nearest kept reading.
+
+    `DEPTHS` has the distance at which each class begins. `starts` marks each sensor's first row, and the first after a
+    long silence. A gap that touches such a break has no reading on that side. Its cells are measured from the other
+    side, and count as one row deeper.
+    """
     columns, rows = refilled.shape
     for column in range(columns):
         first = 0
@@ -259,7 +319,11 @@ def _class_depths(refilled: Mask, starts: Mask, depth: Ints) -> None:
 
 @compiled
 def _look_up(table: Floats, given: Floats, found_by: Ints, refilled: Mask, depth: Ints, confidence: Floats) -> None:
-    """An actor that is newer than the table is rated as a fill, and a newer column as the table's last."""
+    """Write each doubted or refilled cell's confidence into `confidence`, from `table[actor, column, depth class]`.
+
+    A cell that came empty is rated as the fill of a missing value. So is a cell whose actor was added after the table
+    was made. A column that is newer than the table is rated as the table's last column.
+    """
     columns, rows = given.shape
     for column in range(columns):
         for row in range(rows):

@@ -1,1 +1,1 @@
-"""Making the change log of a batch, and rendering it for users."""
+"""Builds the change log of a batch, and renders the log for users."""

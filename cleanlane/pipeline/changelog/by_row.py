@@ -1,4 +1,4 @@
-"""A change log as matrices of [row, column], in which rows can be replaced and compared."""
+"""Converts a change log to and from [row, column] matrices, so that its rows can be replaced and compared."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -13,7 +13,11 @@ _FIELDS = tuple(name for name in ARRAYS if name not in ("row", "column"))
 
 
 def log_by_row(changes: Changes, like: Changes, rows: int) -> dict[str, Any]:
-    """Its entries for numbers, with the columns and the causes numbered as in the log `like`."""
+    """Return a change log's entries for numeric columns as [row, column] matrices, by field name.
+
+    Columns and causes are numbered as in the log `like`, and `rows` is the number of rows in the batch. Two more
+    matrices, `is_entry` and `is_unchecked`, mark the cells that have an entry and the cells that were not judged.
+    """
     names = _numbers(like)
     lines = np.array([names.index(name) if name in names else -1 for name in changes.names], dtype=np.int64)
     position_of = {cause: position for position, cause in enumerate(like.causes)}
@@ -31,7 +35,11 @@ def log_by_row(changes: Changes, like: Changes, rows: int) -> dict[str, Any]:
 
 
 def with_rows_of(changes: Changes, before: Mapping[str, Any], after: Mapping[str, Any]) -> Changes:
-    """The log whose matrices were `before`, and now are `after`."""
+    """Return a change log with its entries for numeric columns replaced by those in the matrices `after`.
+
+    `before` has the log's own matrices, which are needed to update its count of unrepaired cells. Both are in the form
+    that `log_by_row` returns. Entries for text are kept.
+    """
     column, row = np.nonzero(after["is_entry"].T)
     numbers = {name: after[name][row, column] for name in _FIELDS} | {"row": row, "column": column}
     is_text = changes.column >= len(_numbers(changes))
@@ -52,7 +60,10 @@ def with_rows_of(changes: Changes, before: Mapping[str, Any], after: Mapping[str
 
 
 def rows_that_differ(one: Changes, other: Changes, rows: int) -> set[int]:
-    """Those of a batch for which two logs do not say the same."""
+    """Return the indexes of the rows on which two change logs of one batch disagree.
+
+    The batch has `rows` rows.
+    """
     differing = {entry[0] for entry in _entries(one) ^ _entries(other)}
     for name in {*_numbers(one), *_numbers(other)}:
         differing.update(np.flatnonzero(one.checked(name, rows) != other.checked(name, rows)).tolist())
@@ -64,7 +75,7 @@ def _numbers(changes: Changes) -> list[str]:
 
 
 def _entries(changes: Changes) -> set[tuple[Any, ...]]:
-    """Each starts with its row."""
+    """Return a change log's cell entries, remarks and inserted rows as a set of tuples, each starting with its row."""
     entries: set[tuple[Any, ...]] = {*changes.remarks}
     entries.update((row, seconds, *values) for row, seconds, values in changes.inserted)
     for name, part in changes.by_column():

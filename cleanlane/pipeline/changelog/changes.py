@@ -1,6 +1,7 @@
-"""The record of a batch's changes, as arrays.
+"""Defines `Changes`, the change log of a batch as arrays.
 
-`number_log.py` and `text_entries.py` make it. `records.py` and the package `output` render it, with the raw table.
+`number_log.py` and `text_entries.py` build the log. `records.py` and the package `output` render it, together with the
+raw table.
 """
 
 import math
@@ -18,43 +19,46 @@ ARRAYS = ("row", "column", "old", "new", "cause", "confidence", "applied", "flag
 
 
 class Remark(NamedTuple):
-    """An entry of the log about a whole row."""
+    """An entry of the change log that drops or flags a whole row."""
 
     row: int
     step: str
     reason: str
-    is_dropped: bool  # or else it is only flagged
+    is_dropped: bool  # False if the row is only flagged
 
 
 class Inserted(NamedTuple):
-    """A row that was missing, and comes out before one that was sent."""
+    """A record of a row that a sensor did not send, and that is inserted before a row that it did send."""
 
-    row: int  # that one
-    seconds: float  # by which it is earlier
-    values: list[float | None]  # for the log's columns of numbers
+    row: int  # that # the sent row that it comes before
+    seconds: float  # how much earlier it is than that row
+    values: list[float | None]  # its value in each of the log's numeric columns
 
 
 @dataclass(frozen=True)
 class Changes:
-    """Every changed or doubted cell of a batch, column by column. Rows count from 0."""
+    """The change log of a batch, with one entry for each cell that was changed or doubted.
+
+    The entries are held in parallel arrays, sorted by column. Rows count from 0.
+    """
 
     names: list[str]  # the batch's own names for the columns that `column` points to
     causes: list[tuple[str, str]]  # the steps and reasons that `cause` points to
     row: Ints
     column: Ints
     old: Floats  # NaN if the cell held no number
-    new: Floats  # NaN if it was emptied
+    new: Floats  # NaN if the cell was emptied
     cause: Ints
     confidence: Floats  # NaN where the cell was emptied
     applied: Mask  # false where the cell is only flagged, and left as it came
     flag: Bytes  # a `Flag`
     fault: Bytes  # a `Fault`
-    unrepaired: int  # cells that are still missing
+    unrepaired: int  # the number of cells that are still missing
     words: list[str] | None = None  # what `old` and `new` point to in the columns of text, if the lane repairs any
-    text_columns: int = 0  # how many of the last `names` those are
+    text_columns: int = 0  # how many of the last `names` are columns of text
     remarks: Sequence[Remark] = ()
-    unchecked: bytes = b""  # a bit for each cell, column by column; none if all were judged
-    model: str = ""  # the version of the tuning that made it
+    unchecked: bytes = b""  # a bit for each cell, column by column, set if it was not judged; empty if all were
+    model: str = ""  # the version of the tuning that made the log
     missing_rows: int = 0
     inserted: Sequence[Inserted] = ()
 
@@ -63,7 +67,7 @@ class Changes:
 
     @classmethod
     def none(cls) -> "Changes":
-        """The log of a batch that was not cleaned."""
+        """Return the empty change log of a batch that was not cleaned."""
         positions = np.empty(0, dtype=np.int64)
         values = np.empty(0)
         codes = np.empty(0, dtype=np.uint8)
@@ -83,7 +87,7 @@ class Changes:
         )
 
     def followed_by(self, text: "Changes") -> "Changes":
-        """This log of numbers, and one of text, as one."""
+        """Return one change log that joins this log of numeric columns and the same batch's log of `text` columns."""
         later = replace(text, column=text.column + len(self.names), cause=text.cause + len(self.causes))
         arrays: dict[str, Any] = {name: np.concatenate([getattr(self, name), getattr(later, name)]) for name in ARRAYS}
         return replace(
@@ -99,7 +103,7 @@ class Changes:
         )
 
     def with_remarks(self, remarks: Sequence[Remark]) -> "Changes":
-        """The log with these remarks added. The entries for the cells of a dropped row are removed."""
+        """Return the log with these remarks on whole rows added, and without the cell entries of any dropped row."""
         if not remarks:
             return self
         changes = replace(self, remarks=[*self.remarks, *remarks])
@@ -108,38 +112,45 @@ class Changes:
 
     @property
     def dropped(self) -> list[int]:
-        """The rows that do not come out."""
+        """The sorted indexes of the rows that are left out of the cleaned table."""
         return sorted({remark.row for remark in self.remarks if remark.is_dropped})
 
     def is_text(self, name: str) -> bool:
-        """Whether this column's entries are words."""
+        """Return whether the named column holds text, so that its `old` and `new` entries are indexes into `words`."""
         return name in self.names[len(self.names) - self.text_columns :]
 
     def spelled(self, entries: Floats) -> list[str | None]:
-        """The words that these entries of `old` or `new` point to, in a column of text. NaN gives None."""
+        """Return the words that some entries of `old` or `new` stand for, in a text column.
+
+        NaN gives None.
+        """
         words = self.words or []
         return [None if math.isnan(entry) else words[int(entry)] for entry in entries.tolist()]
 
     def in_order(self) -> "Changes":
-        """With its entries by column, and then by row."""
+        """Return the log with its entries sorted by column, and then by row."""
         order = np.lexsort((self.row, self.column))
         return replace(self, **{name: getattr(self, name)[order] for name in ARRAYS})
 
     def made(self) -> "Changes":
-        """Without the cells that were only flagged."""
+        """Return the log with only the changes that are applied, leaving out the cells that were only flagged."""
         if self.applied.all():
             return self
         return replace(self, **{name: getattr(self, name)[self.applied] for name in ARRAYS})
 
     def by_column(self) -> Iterator[tuple[str, slice]]:
-        """Each changed column's name, and its part of the arrays."""
+        """Yield the name of each column that has entries, with the slice of the log's arrays that holds them."""
         bounds = np.searchsorted(self.column, np.arange(len(self.names) + 1)).tolist()
         for name, start, stop in zip(self.names, bounds, bounds[1:], strict=False):
             if stop > start:
                 yield name, slice(start, stop)
 
     def checked(self, name: str, rows: int) -> Mask:
-        """Which of a column's cells were judged. Those of a sensor that is still being learned were not."""
+        """Return a mask of the rows in which the named column was judged, for a batch of `rows` rows.
+
+        For example, the cells of a sensor that is still being learned were not judged. Neither was a column that the
+        log does not name.
+        """
         if name not in self.names:
             return np.zeros(rows, dtype=bool)
         if not self.unchecked:
@@ -151,7 +162,11 @@ class Changes:
 
 @inlined
 def flag_for(old: float, new: float, applied: bool, fault: int) -> int:
-    """Return an entry's flag: the first that fits of repaired, missing, bad (no number before or after) and suspect."""
+    """Return the `Flag`, as an integer, of a log entry with these old and new values.
+
+    The flag is `repaired` if a new number is applied, or else `missing` if that is the fault. Otherwise it is `bad` if
+    the old or the new value is NaN, and `suspect` if both are numbers.
+    """
     if applied and not math.isnan(new):
         return Flag.REPAIRED.value
     if fault == Fault.MISSING:

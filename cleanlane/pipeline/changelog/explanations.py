@@ -1,4 +1,4 @@
-"""The rule behind an entry of the change log, in words."""
+"""Describes in words the rule that produced an entry of the change log."""
 
 import inspect
 from dataclasses import fields
@@ -19,7 +19,12 @@ _OF_OTHERS = {
 
 
 def rule_behind(step: str, reason: str, lane: Lane | None) -> str:
-    """The steps that doubted and that set the cell, each with its settings and its criterion."""
+    """Return a description of the rule behind a log entry that has this `step` and `reason`.
+
+    The text names the lane's step that doubted the cell and the step that set it, each with its settings and its
+    criterion. Entries from health, labels, checks and reading get a fixed sentence. If no step of `lane` matches, the
+    text only repeats the step and the reason.
+    """
     if step in _OF_OTHERS:
         return _OF_OTHERS[step]
     problem = reason.partition(";")[0]

@@ -1,4 +1,7 @@
-"""The change log of a long table. Steps make it by quantity, and users get it by the table's own rows."""
+"""Converts the change log of a long table, which has one row for each value, between its two layouts.
+
+Steps produce the log with one column for each quantity. Users get it by the table's own rows.
+"""
 
 from dataclasses import replace
 
@@ -10,7 +13,10 @@ from cleanlane.schema.readings import Readings
 
 
 def by_table_row(changes: Changes, readings: Readings, value: str) -> Changes:
-    """`changes` names every quantity, and `value` is the table's name for its column of values."""
+    """Return a long table's change log renumbered by the table's own rows, with one column named `value`.
+
+    `changes` must have one column for every quantity. `value` is the table's name for its column of values.
+    """
     assert readings.sources
     line, row = readings.sources
     is_checked = np.array([changes.checked(name, len(readings)) for name in changes.names])
@@ -32,7 +38,10 @@ def by_table_row(changes: Changes, readings: Readings, value: str) -> Changes:
 
 
 def by_quantity(changes: Changes, readings: Readings, schema: Schema) -> Changes:
-    """The reverse of `by_table_row`. The log of a wide table, or of one that was not cleaned, stays as it is."""
+    """Return a long table's change log with one column for each quantity, which undoes `by_table_row`.
+
+    The log of a wide table, or of a table that was not cleaned, is returned as it is.
+    """
     if readings.sources is None or not changes.names:
         return changes
     line, row = readings.sources

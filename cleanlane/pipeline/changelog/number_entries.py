@@ -1,4 +1,4 @@
-"""Making the change log of a batch's numbers, from the steps' trace and health's verdicts."""
+"""Builds the change log's entries for a batch's numeric cells, from the steps' trace and health's verdicts."""
 
 import math
 from typing import NamedTuple
@@ -22,7 +22,7 @@ from cleanlane.schema.column import Column, Kind
 from cleanlane.schema.model import Schema
 from cleanlane.schema.readings import Readings
 
-# These stand in for the actor that set a cell, where none did.
+# These codes replace the index of the actor that set a cell, for a cell that is left as it came or is emptied.
 _LEFT = -2
 _EMPTIED = -1
 _REASONS_OF_LASTING_FAULTS = {
@@ -45,25 +45,31 @@ _SETTLE_A_UNIT = "Send it in the old unit again, or tune again on readings in th
 
 
 class _Cells(NamedTuple):
-    """The open cells that came without a value, that a step doubted, or that health did. Some become entries."""
+    """The candidates for entries in the change log, as parallel arrays with one element for each cell.
+
+    A candidate is a repairable cell that came without a value, or that a step or health has doubted.
+    """
 
     column: Ints
-    row: Ints  # of the batch
-    place: Ints  # in the series
+    row: Ints  # of # the cell's row in the batch
+    place: Ints  # the cell's row in the sorted series, which includes the history
     old: Floats
     new: Floats
-    finding: Ints  # what was wrong with it: a finding of reading it, or else the first actor to change it
+    finding: Ints  # what was wrong with the cell when it was read, or else the first actor to change it
     is_absent: Mask
     health_fault: Bytes
     health_flag: Bytes
 
 
 class _Entries(NamedTuple):
-    """Room for an entry for each cell."""
+    """Preallocated arrays that `_decide` fills with log entries.
 
-    cell: Ints  # its place among the `_Cells`
-    finder: Ints  # an actor, or past the actors, a lasting fault
-    setter: Ints  # an actor, `_LEFT` or `_EMPTIED`
+    They have room for one entry for each candidate cell.
+    """
+
+    cell: Ints  # the entry's index into the arrays of `_Cells`
+    finder: Ints  # an # the index of the actor that doubted the cell, or the number of actors plus a lasting `Fault`
+    setter: Ints  # an # the index of the actor that set the cell, or `_LEFT` or `_EMPTIED`
     new: Floats
     confidence: Floats
     applied: Mask
@@ -78,9 +84,10 @@ class _Entries(NamedTuple):
 
 
 def entries_of(trace: Trace, batch: PreparedBatch, names: dict[str, str], is_present: Mask) -> Changes:
-    """Return the changes to the open cells, and the doubts about them.
+    """Return a change log with the repairs and doubts in a batch's repairable numeric cells.
 
-    `names` has the batch's own name for each column, and `is_present` marks the columns of numbers that it has.
+    `names` maps the schema's column names to the batch's own names. `is_present` marks which of the schema's numeric
+    columns the batch has.
     """
     schema = batch.schema
     verdicts = batch.verdicts
@@ -141,9 +148,11 @@ def _doubted_cells(trace: Trace, batch: PreparedBatch) -> _Cells:
 def _decide(
     cells: _Cells, given: Floats, set_by: Ints, confidence: Floats, faults: Bytes, is_repaired: Mask, entries: _Entries
 ) -> tuple[int, int]:
-    """Decide whether each cell is repaired, left as suspect, or emptied. Returns the entries, and the empty cells.
+    """Decide whether each doubted cell is repaired, left as suspect or emptied, and write its log entry.
 
-    A sure repair stands. Any other cell of a lasting fault gets health's verdict. One that stays missing is no entry.
+    The result is the number of entries written, and the number of cells that end up empty. A repair that has survived
+    this far stands. Any other cell of a lasting fault gets health's verdict. A cell that came empty and stays empty
+    gets no entry.
     """
     count = unrepaired = 0
     for cell in range(len(cells.row)):
@@ -175,7 +184,7 @@ def _decide(
 
 
 def _about_a_unit(column: Column, values: Floats, norms: Record) -> str:
-    """The reason for readings in another unit: what they look like, and how to settle it."""
+    """Return the log's reason for readings in another unit, which names the likeliest unit and says what to do."""
     level = (norms["low"] + norms["high"]) / 2
     sent = float(np.median(values))
     unit = min(conversions_of(column, level), key=lambda one: abs(one.gain * sent + one.offset - level))
@@ -183,7 +192,11 @@ def _about_a_unit(column: Column, values: Floats, norms: Record) -> str:
 
 
 def _causes(trace: Trace, finder: Ints, setter: Ints) -> tuple[list[tuple[str, str]], Ints]:
-    """Each distinct step and reason, and each cell's among them. Finders past the trace's actors are lasting faults."""
+    """Return the distinct (step, reason) pairs of some log entries, and each entry's index among those pairs.
+
+    `finder` and `setter` are indexes into `trace.actors`, for what doubted each cell and what set it. A finder past the
+    end of that list stands for one of health's lasting faults. A setter may also be `_LEFT` or `_EMPTIED`.
+    """
     actors = trace.actors
     # Each pair of a finder and a setter becomes one whole number, so that the distinct ones are quick to find.
     setters = len(actors) - _LEFT
@@ -211,14 +224,22 @@ def _causes(trace: Trace, finder: Ints, setter: Ints) -> tuple[list[tuple[str, s
 
 
 def _unchecked(verdicts: Verdicts | None, schema: Schema, is_present: Mask, rows: int) -> bytes:
-    """The cells of sensors that are still being learned, and of columns that never moved or are no series."""
+    """Return a packed bit mask of the cells that were not judged, column by column, or no bytes if all were.
+
+    These are the cells that health left `unchecked`, as for a sensor that is still being learned. They also include the
+    columns that never moved or are no time series.
+    """
     is_constant = np.array([number.kind in (Kind.CONSTANT, Kind.NUMBER) for number in schema.numbers])
     cells = is_constant[:, None] | (np.zeros(rows, dtype=bool) if verdicts is None else verdicts.flag == Flag.UNCHECKED)
     return np.packbits(cells[is_present]).tobytes() if cells.any() else b""
 
 
 def _findings(readings: Readings, schema: Schema, column: Ints, row: Ints, found_by: Ints) -> Ints:
-    """What was wrong with each of these cells: a finding of reading it, or else the first stage to change it."""
+    """Return what was first found wrong with each given cell, as an index into the trace's actors.
+
+    A cell that had no valid number when it was read gets `MISSING`, `CODE`, `UNREADABLE` or `OUTSIDE`. Any other cell
+    keeps its entry in `found_by`, which is the first step to doubt it.
+    """
     sent = readings.as_sent[column, row]
     finding = np.where(np.isnan(readings.values[column, row]), np.where(np.isnan(sent), MISSING, OUTSIDE), found_by)
     finding[readings.unreadable[column, row]] = UNREADABLE

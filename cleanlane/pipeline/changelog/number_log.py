@@ -1,4 +1,4 @@
-"""Putting together the change log of a batch's numbers from its parts."""
+"""Assembles the change log of a batch's numeric columns from its parts."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,11 @@ from cleanlane.pipeline.trace import Trace
 
 
 def log_of_numbers(trace: Trace, batch: PreparedBatch, remarks: Sequence[Remark]) -> Changes:
-    """Return the entries for cells, for exempt cells, for whole rows and for missing rows, by the table's own rows."""
+    """Return the whole change log of a batch's numeric columns, numbered by the raw table's own rows.
+
+    The log has the cells that were changed or doubted, and the cells that are exempt from repair. It also has the
+    `remarks` on whole rows, and the rows that sensors did not send.
+    """
     schema = batch.schema
     readings = batch.readings
     sent_names = schema.locate(batch.table)

@@ -1,4 +1,4 @@
-"""Rendering the change log as users read it: one record for each entry."""
+"""Renders the change log as users read it, with one record for each entry."""
 
 from collections.abc import Iterator, Sequence
 from operator import itemgetter
@@ -26,7 +26,7 @@ _INSERTED = "insert_missing", "a row that was not sent; inserted before this one
 
 
 class _LogEntry(NamedTuple):
-    """One entry of the log, in Python's own types."""
+    """One entry of the change log, held in plain Python values on its way to becoming a record."""
 
     row: int
     column: str | None  # None for an entry about a whole row
@@ -37,11 +37,15 @@ class _LogEntry(NamedTuple):
     applied: bool
     flag: int
     fault: int
-    seconds_earlier: float | None = 0  # than its row; None for a line that has no key and no time
+    seconds_earlier: float | None = 0  # how much earlier the entry is than its row; None if it has no key and no time
 
 
 def log_records(changes: Changes, table: Table, schema: Schema, first_row: int = 0) -> list[Record]:
-    """The log by row, with `LOG_FIELDS`. `first_row` is where the raw table starts in a longer one."""
+    """Return a batch's change log as dictionaries with the `LOG_FIELDS`, sorted by row.
+
+    `table` is the raw batch. If it is part of a longer table, `first_row` is its offset there, and is added to each row
+    number.
+    """
     entries = [
         *_skipped_entries(table),
         *_inserted_entries(changes),
@@ -76,12 +80,18 @@ def log_records(changes: Changes, table: Table, schema: Schema, first_row: int =
 
 
 def log_table(changes: Changes, table: Table, schema: Schema, format: Format, first_row: int = 0) -> Table:
-    """The log as it is written in a format."""
+    """Return a batch's change log as a table that is ready to be written in the given format.
+
+    `table` is the raw batch, and `first_row` is added to each row number.
+    """
     return table_of_log(log_records(changes, table, schema, first_row), format, has_words=changes.words is not None)
 
 
 def table_of_log(records: list[Record], format: Format, *, has_words: bool) -> Table:
-    """Return a log's entries as they are written in a format. Unless it `has_words`, all new values are numbers."""
+    """Return the records of a change log as a table that is ready to be written in the given format.
+
+    `has_words` says that the log may hold repairs to text. Without it, the column `new` is typed as numbers.
+    """
     types = {"row": pa.int64(), "confidence": pa.float64(), "applied": pa.bool_()}
     if not has_words:
         types["new"] = pa.float64()
@@ -89,7 +99,11 @@ def table_of_log(records: list[Record], format: Format, *, has_words: bool) -> T
 
 
 def report_table(records: list[Record], types: dict[str, pa.DataType], format: Format) -> Table:
-    """Records with these fields, for a format. In CSV, users' text is kept from being run by a spreadsheet."""
+    """Return records as a table that is ready to be written in the given format.
+
+    `types` has each field's Arrow type, which the JSON formats do not use. In CSV, text from users' data is escaped so
+    that a spreadsheet does not run it as a formula.
+    """
     if format in (Format.JSON, Format.JSON_LINES):
         return RecordTable(records)
     columns = {}
@@ -102,9 +116,10 @@ def report_table(records: list[Record], types: dict[str, pa.DataType], format: F
 
 
 def _cell_entries(changes: Changes, table: Table) -> Iterator[tuple[Any, ...]]:
-    """As `_LogEntry`, but in plain tuples, since they are many.
+    """Return an iterator over the log's entries for single cells, as tuples with the fields of `_LogEntry`.
 
-    Where a cell held no number, `old` is its text from the raw table, such as "ERR".
+    Plain tuples are used because the entries are many. Where a cell was unreadable, `old` is its text from the raw
+    table, such as "ERR".
     """
     old, new, confidence = map(plain_numbers, (changes.old, changes.new, changes.confidence))
     is_unreadable = np.array([reason.startswith(FINDINGS[UNREADABLE]) for _, reason in changes.causes], dtype=bool)
@@ -128,13 +143,13 @@ def _cell_entries(changes: Changes, table: Table) -> Iterator[tuple[Any, ...]]:
 
 
 def _skipped_entries(table: Table) -> list[_LogEntry]:
-    """An entry for each line that is no row, under the number of the row that follows it."""
+    """Return a log entry for each input line that could not be read as a row, numbered as the row that follows it."""
     verdict = True, Flag.BAD, Fault.UNREADABLE
     return [_LogEntry(row, None, text, None, ("skip", why), None, *verdict, None) for row, text, why in table.skipped]
 
 
 def _inserted_entries(changes: Changes) -> list[_LogEntry]:
-    """The same for each row that was missing. Its time is its own."""
+    """Return a log entry for each inserted row, numbered as the sent row that follows it but with its own time."""
     entries = []
     for row, seconds, values in changes.inserted:
         flag = Flag.MISSING if all(value is None for value in values) else Flag.REPAIRED
@@ -143,7 +158,7 @@ def _inserted_entries(changes: Changes) -> list[_LogEntry]:
 
 
 def _row_entries(changes: Changes, table: Table) -> list[_LogEntry]:
-    """An entry for each remark, with the whole raw row as JSON in `old`."""
+    """Return a log entry for each remark on a whole row, with the raw row as JSON in `old`."""
     if not changes.remarks:
         return []
     entries = []
@@ -165,7 +180,10 @@ def _row_entries(changes: Changes, table: Table) -> list[_LogEntry]:
 
 
 def _keys_and_times(table: Table, schema: Schema, entries: Sequence[tuple[Any, ...]]) -> tuple[list[Any], list[Any]]:
-    """The key and the time of each entry; None where the table has none."""
+    """Return two lists with each log entry's sensor key and formatted time.
+
+    An item is None if the table has none.
+    """
     rows = np.minimum([entry[0] for entry in entries], len(table) - 1)
     earlier = np.array([entry[-1] or 0 for entry in entries])
     key_of_row, spellings, seconds = schema.places(table)
@@ -176,5 +194,8 @@ def _keys_and_times(table: Table, schema: Schema, entries: Sequence[tuple[Any, .
 
 
 def as_plain_text(cell: object) -> str | None:
-    """People read a log in a spreadsheet, which would run a cell such as =1+1 unless it starts with a quote."""
+    """Return a cell as text, with a quote in front if a spreadsheet would run the text as a formula.
+
+    People read logs in spreadsheets, which would run a cell such as =1+1.
+    """
     return "'" + cell if isinstance(cell, str) and cell.lstrip()[:1] in ("=", "+", "-", "@") else spell(cell)

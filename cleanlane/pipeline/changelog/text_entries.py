@@ -1,4 +1,4 @@
-"""Making the change log of a batch's text."""
+"""Builds the change log of a batch's text columns."""
 
 import numpy as np
 
@@ -12,7 +12,10 @@ from cleanlane.steps.texts import MISSING, Words
 
 
 def log_of_text(repairs: TextRepairs, table: Table, schema: Schema) -> Changes:
-    """Run the steps for text on a batch, and log what they change. They read the key, but it is never changed."""
+    """Run a lane's text steps on a batch, and return the log of what they change or flag.
+
+    The steps can read the key columns, but a key is never changed.
+    """
     given = read_texts(table, schema)
     after, set_by = run_text_steps(repairs.stages, given)
     for column in schema.texts:
@@ -56,7 +59,10 @@ def log_of_text(repairs: TextRepairs, table: Table, schema: Schema) -> Changes:
 
 
 def _add_words(words: list[str], column: Words, rows: Ints) -> Floats:
-    """Append the distinct words of these rows to `words`. Returns each row's position there, or NaN if it is empty."""
+    """Append the distinct words in some rows of a column to `words`, and return each row's index in that list.
+
+    The index is NaN for an empty cell.
+    """
     used, place = np.unique(column.codes[rows], return_inverse=True)
     positions = np.where(used[place] == MISSING, np.nan, len(words) + place)
     words.extend("" if code == MISSING else column.words[code] for code in used.tolist())

@@ -1,4 +1,4 @@
-"""The change log of a batch that has no tuning yet."""
+"""Builds the change log of a batch whose stream has no tuning yet."""
 
 from dataclasses import replace
 
@@ -13,7 +13,10 @@ _CAUSE = "health", "outside what its quantity can be; left as it came, as its st
 
 
 def untuned_log(readings: Readings, schema: Schema, model: str) -> Changes:
-    """Return a log in which every cell is unchecked, except that one outside its column's range is bad."""
+    """Return the change log of a batch whose stream has no tuning yet, in which no value is changed.
+
+    Every cell is `unchecked`, except that a number outside its column's range is `bad`.
+    """
     column, row = np.nonzero(np.isnan(readings.values) & ~np.isnan(readings.as_sent))
     return replace(
         Changes.none(),

@@ -1,1 +1,1 @@
-"""Deciding which cells the steps may judge, and which of their findings stand."""
+"""Decides which cells a lane's steps may judge, and which of the steps' findings stand."""

@@ -1,9 +1,10 @@
-"""Which of a pipeline's findings are proven, which are only suspect, and which are no fault at all.
+"""Decides which of a pipeline's findings are proven, which are only suspect, and which are no fault at all.
 
-Steps are tuned where one cell in twenty is faulty. Real data has far fewer short faults, so most of what they find
-there is a real event. Each finding is therefore weighed on its own: by the readings around it, by its sensor's other
-columns, and by what health has learned of the column. Nothing else in the batch counts.
-docs/cleaning.md gives these rules in words.
+A finding is a run of consecutive readings that the steps have doubted. Steps are tuned on data in which one cell in
+twenty is faulty. Real data has far fewer short faults, so most of what the steps find there is a real event.
+
+Each finding is therefore weighed on its own: by the readings around it, by its sensor's other columns, and by what
+health has learned of the column. Nothing else in the batch counts. docs/cleaning.md gives these rules in words.
 """
 
 import math
@@ -23,17 +24,20 @@ from cleanlane.steps.track import end_of_run
 _DROPPED, _SUSPECT, _PROVEN = range(3)
 
 _STEPS = 5.0  # a proven excursion stands out by so many times the steps of the readings around it
-_SCALES = 2.0  # and by so many of the sensor's scales. One that stands out by more steps needs fewer scales
-_DOUBT = 2 / 3  # of that proof makes an excursion suspect
+_SCALES = 2.0  # and by this many of the sensor's scales. One that stands out by more steps needs fewer scales
+_DOUBT = 2 / 3  # this share of that proof makes an excursion suspect
 _LEAST_SCALES = 0.5
 _SHORTEST_FLAT_LINE = 6  # readings
-_ABRUPT = 0.5  # of a longer finding's size: the least step with which it must begin and end
-_FAR_OUTSIDE = 3  # widths of the sensor's range
-_CAUTION = 3  # times the proof, if the sample was thin
+_ABRUPT = 0.5  # a finding longer than a spike must begin and end with a step of this share of its size
+_FAR_OUTSIDE = 3  # a value is absurd if it lies more than this many widths of the range outside the range
+_CAUTION = 3  # the factor on the proof that is needed, if the sample was thin
 
 
 def scene_of(trace: Trace, norms: Records) -> Scene | None:
-    """Return the series of a trace with its findings marked, or None if it has no findings."""
+    """Return the arrays that compiled code needs to measure a trace's findings, or None if no cell is doubted.
+
+    `norms` has each column's `COLUMN_NORMS` record.
+    """
     is_found = trace.found_by != UNTOUCHED
     if not is_found.any():
         return None
@@ -50,9 +54,11 @@ def scene_of(trace: Trace, norms: Records) -> Scene | None:
 
 
 def with_sure_changes(trace: Trace, norms: Records, is_declared: Mask | None = None) -> Trace:
-    """The trace with only its proven changes. Of its other findings, the strong ones are suspect and the rest dropped.
+    """Return the trace with only those changes that the evidence proves.
 
-    `norms` has an entry for each line. `is_declared` marks the cells within a range that the user has declared.
+    Every other change is undone. Its cells stay suspect if the evidence is strong, and are cleared otherwise. `norms`
+    has each column's `COLUMN_NORMS` record. `is_declared` marks the cells that lie within a range that the user has
+    declared.
     """
     scene = scene_of(trace, norms)
     if scene is None:
@@ -77,7 +83,12 @@ def _weigh(
     room: Floats,
     verdicts: Bytes,
 ) -> None:
-    """Write each finding's verdict into its cells. A finding has the fault of its first cell."""
+    """Weigh each finding (a run of doubted readings), and write the outcome into `verdicts` for each of its cells.
+
+    The outcome is `_PROVEN`, `_SUSPECT` or `_DROPPED`. A finding has the fault of its first cell. `faults` has the
+    `Fault` for each value of `found_by`, and `room` is a scratch buffer. The other arrays are flattened [column, row]
+    matrices.
+    """
     track = scene.track
     first = 0
     while first < len(track.values):
@@ -93,7 +104,11 @@ def _weigh(
 
 @shared
 def _verdict(finding: Finding, own: Any, is_possible: bool) -> int:
-    """Where the user has declared that a finding's value `is_possible`, its distance from the range is no evidence."""
+    """Return `_PROVEN`, `_SUSPECT` or `_DROPPED` for a measured run of doubted readings.
+
+    `own` is the column's `COLUMN_NORMS` record. `is_possible` says that the value lies within a range that the user has
+    declared. The value's distance from the learned range is then no evidence.
+    """
     if finding.fault == Fault.PROBE:  # a disturbance of the whole device may have been a real event
         return _SUSPECT
     is_stuck = _is_stuck(finding, own)
@@ -109,7 +124,10 @@ def _verdict(finding: Finding, own: Any, is_possible: bool) -> int:
 
 @inlined
 def _is_stuck(finding: Finding, own: Any) -> bool:
-    """Return whether it is a flat line during which the signal has moved on."""
+    """Return whether a run of doubted readings is a flat line during which the true signal has moved on.
+
+    `own` is the column's `COLUMN_NORMS` record.
+    """
     if finding.fault != Fault.FROZEN or finding.length < _SHORTEST_FLAT_LINE or own.is_thin:
         return False
     is_at_a_limit = own.switches and (finding.mean <= own.low or finding.mean >= own.high)
@@ -122,7 +140,11 @@ def _is_stuck(finding: Finding, own: Any) -> bool:
 
 @inlined
 def _stands_out(finding: Finding, own: Any, is_possible: bool) -> tuple[bool, bool]:
-    """Return whether it stands out further than its column does by nature: far enough for proof, and for doubt."""
+    """Return whether a run of doubted readings stands out enough to prove a fault, and whether enough to be suspect.
+
+    The run must stand out further than its column does by nature, which the `COLUMN_NORMS` record `own` describes.
+    `is_possible` says that the value lies within a range that the user has declared.
+    """
     caution = _CAUTION if own.is_thin else 1
     is_spike = finding.length <= LONGEST_SPIKE
     height = finding.edge if is_spike else np.minimum(finding.size, finding.edge / _ABRUPT)

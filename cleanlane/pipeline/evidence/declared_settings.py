@@ -1,4 +1,4 @@
-"""What the user's settings say of a pipeline's findings: the faults to ignore, and the values that are possible."""
+"""Applies the user's settings to a pipeline's findings: the faults to ignore, and the values that are possible."""
 
 import numpy as np
 
@@ -11,7 +11,10 @@ from cleanlane.steps.series import Series
 
 
 def without_ignored_findings(trace: Trace, schema: Schema) -> Trace:
-    """Drop the findings of the faults that `ignore` names for a column or a sensor."""
+    """Return the trace without the doubts and repairs for faults that the user's `ignore` settings name.
+
+    A column or a single sensor may have such a setting.
+    """
     if not (any(column.ignore for column in schema.numbers) or any(own.ignore for own in schema.sensors)):
         return trace
     timeline = trace.given.timeline
@@ -22,7 +25,10 @@ def without_ignored_findings(trace: Trace, schema: Schema) -> Trace:
 
 
 def is_in_declared_range(series: Series, schema: Schema, rescalings: Floats | None) -> Mask | None:
-    """The cells of a rescaled series that lie within their column's `min` and `max`; None if no column has both."""
+    """Return a mask of the cells that lie within their column's `min` and `max`, or None if no column has both.
+
+    `series` holds rescaled values, so the sensors' `rescalings` are undone before the comparison.
+    """
     _, low, high, _ = schema.rules
     has_range = np.isfinite(low) & np.isfinite(high)
     if not has_range.any():

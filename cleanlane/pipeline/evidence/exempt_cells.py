@@ -1,4 +1,4 @@
-"""Cells that no step may repair: text that is not understood, and readings that their own source doubts."""
+"""Finds and logs the cells that no step may repair: unknown text, and readings that their source doubts."""
 
 from dataclasses import replace
 from enum import IntEnum
@@ -17,12 +17,14 @@ from cleanlane.schema.column import Kind
 from cleanlane.schema.model import Schema
 from cleanlane.schema.readings import Readings
 
-_FEWEST_IN_BULK = 3  # cells of a column, and so many of its rows
-_SHARE_IN_BULK = 0.02
+_FEWEST_IN_BULK = 3  # unknown words are kept if a column has at least this many of them
+_SHARE_IN_BULK = 0.02  # and if they fill at least this share of its rows
 _FEWEST_COLUMNS_OF_AN_EVENT = 3
 
 
 class _Why(IntEnum):
+    """The reason why a cell is exempt from repair, or `NONE` if it is not exempt."""
+
     NONE = 0
     LIMIT = 1
     TEXT = 2
@@ -41,7 +43,11 @@ _FAULTS = np.array([Fault.NONE, Fault.CENSORED, Fault.UNREADABLE, Fault.SOURCE, 
 
 
 def exemptions(table: Table, readings: Readings, schema: Schema) -> Bytes | None:
-    """For each cell, a reason or 0; None if no cell can have one."""
+    """Return a [column, row] matrix with the reason why each cell is exempt from repair, or 0 if it is not exempt.
+
+    The reasons are the codes of `_Why`. The result is None if no cell is unreadable and the source sends no quality
+    marks.
+    """
     marks = source_marks(table, readings, schema)
     if marks is None and not readings.unreadable.any():
         return None
@@ -73,7 +79,12 @@ def exemptions(table: Table, readings: Readings, schema: Schema) -> Bytes | None
 def with_exemptions(
     changes: Changes, why: Bytes, is_open: Mask, readings: Readings, schema: Schema, is_present: Mask
 ) -> Changes:
-    """The log of the numbers with an entry for each exempt cell. `is_present` has the lines that it names."""
+    """Return the change log of a batch's numbers with an entry added for each cell that is exempt from repair.
+
+    `why` comes from `exemptions`, and only the cells that `is_open` marks get an entry. A cell that its source calls
+    bad is flagged `bad`, and any other is `suspect`. `is_present` marks which of the schema's numeric columns the log
+    names.
+    """
     line, row = np.nonzero((why != _Why.NONE) & (why != _Why.EVENT) & is_open)
     if not len(row):
         return changes
@@ -96,7 +107,11 @@ def with_exemptions(
 
 
 def _why_text_is_kept(text: str, *, keeps_words: bool) -> _Why:
-    """Text with a digit may hold a reading. A stray word is taken for an error of the sensor."""
+    """Return the reason to keep a numeric cell's unreadable text as it came, or `_Why.NONE` if the cell may be filled.
+
+    Text that reports an instrument's limit is kept. So is text with a digit, which may hold a reading. A stray word is
+    taken for an error of the sensor, unless `keeps_words` is set. A known error word is never kept.
+    """
     if is_beyond_a_limit(text):
         return _Why.LIMIT
     if is_error_word(text):

@@ -1,4 +1,4 @@
-"""Measuring a finding, which is a run of cells that steps have doubted, against the readings around it."""
+"""Measures a finding, which is a run of cells that steps have doubted, against the readings around it."""
 
 import math
 from typing import Any, NamedTuple
@@ -10,48 +10,50 @@ from cleanlane.health.records import BRIEF, Records
 from cleanlane.steps.spans import is_among, larger, neighbours, smaller
 from cleanlane.steps.track import Track, is_edge
 
-LARGE_STEP = 4  # times the usual step
+LARGE_STEP = 4  # a step is large if it is over this many times the usual step
 LONGEST_SPIKE = 3  # readings
 READINGS_AROUND = 2 * BRIEF  # half of them before a finding, and half after it
-_COLUMNS_OF_AN_EVENT = 2  # others that step with it. One is enough if the two usually move together
+_COLUMNS_OF_AN_EVENT = 2  # a real event moves this many other columns. One is enough if the two usually move together
 
 
 class Scene(NamedTuple):
-    """The series in which findings are measured."""
+    """The arrays that compiled code needs to measure a series' findings (runs of doubted readings)."""
 
     given: Floats  # [column, row]
-    track: Track  # of the given values
-    is_found: Mask  # for each position of the track
+    track: Track  # the given values as one flat array
+    is_found: Mask  # for each position of the track, whether a step has doubted it
     ticks: Floats  # each row's time, in intervals
-    row_starts: Mask
-    norms: Records  # for each column
+    row_starts: Mask  # the first row of each sensor, and the first after each long silence
+    norms: Records  # a `COLUMN_NORMS` record for each column
 
 
 class Finding(NamedTuple):
-    """What is measured of one finding."""
+    """The measurements of one finding, which is a run of consecutive readings that steps have doubted."""
 
     length: int
     fault: int
-    mean: float  # of the values as they came
-    size: float  # the mean distance from those to their repairs
-    edge: float  # the smaller of the steps into it and out of it; negative if they lead the same way
-    last_step: float  # the size of the step out of it; NaN if no reading follows
+    mean: float  # the mean of the values as they came
+    size: float  # the mean distance from those values to their repairs
+    edge: float  # the smaller of the steps into and out of the finding; negative if they lead the same way
+    last_step: float  # the size of the step out of the finding; NaN if no reading follows
     is_upward: bool
     is_one_value: bool
-    is_closed: bool  # has a reading on either side
-    is_undone: bool  # was rescaled or shifted back, and not blanked and filled
-    is_made_worse: bool  # its repair lies further from the readings around it than it does
-    is_fitted: bool  # at both its ends, its repair is a smaller factor away from the next reading than it is
-    is_shared: bool  # other columns of its sensor began and ended something at the same readings
+    is_closed: bool  # whether it has a reading on either side
+    is_undone: bool  # whether it was rescaled or shifted back, and not blanked and filled
+    is_made_worse: bool  # whether the repair lies further from the readings around than the values as they came
+    is_fitted: bool  # whether at both ends the repair is nearer to the adjacent reading, as a ratio, than the value
+    is_shared: bool  # whether other columns of its sensor began and ended something at the same readings
     step: float  # the usual step of the readings around it, allowing for any silence beside it
     is_lively: bool  # whether those readings keep moving
 
 
 @shared
 def measure(scene: Scene, first: int, stop: int, fault: int, is_undone: bool, repairs: Floats, room: Floats) -> Finding:
-    """Measure the finding at these positions of the track.
+    """Return the measurements of the run of doubted readings from position `first` of the track up to `stop`.
 
-    `repairs` is the flat matrix after the steps. `room` has three lines of `READINGS_AROUND` numbers to work in.
+    The track is the flat array of the series' readings. `is_undone` says that the repair scaled or shifted the values
+    back, and did not blank and fill them. `repairs` is the flattened matrix after the steps. `room` is a scratch buffer
+    of shape (3, `READINGS_AROUND`).
     """
     track = scene.track
     own = scene.norms[track.column[first]]
@@ -102,19 +104,26 @@ def measure(scene: Scene, first: int, stop: int, fault: int, is_undone: bool, re
 
 @inlined
 def _fits_better(repair: float, value: float, neighbour: float) -> bool:
-    """Return whether a neighbouring reading lies on the repair's side of the geometric mean of repair and value."""
+    """Return whether a repair is nearer to a neighbouring reading than the original value is, as a ratio.
+
+    That is so if the neighbour lies on the repair's side of the geometric mean of the repair and the value.
+    """
     return (neighbour**2 < abs(repair * value)) == (abs(repair) < abs(value))
 
 
 @inlined
 def row_of(scene: Scene, position: int) -> int:
-    """Return the row of a position on the track."""
+    """Return the series row of the reading at a `position` in the track, which is the flat array of all readings."""
     return scene.track.cells[position] % len(scene.ticks)
 
 
 @shared
 def _read_around(scene: Scene, first: int, stop: int, around: Floats) -> None:
-    """Write the readings on either side into `around`, with NaN for other findings and beyond the stretch."""
+    """Write the 12 readings before a run of doubted readings, and the 12 after it, into `around`.
+
+    The run goes from track position `first` up to `stop`. NaN stands for a reading that is doubted too, and for a place
+    beyond the sensor's readings or across a long silence.
+    """
     track = scene.track
     has_earlier = has_later = True
     for distance in range(BRIEF):
@@ -129,7 +138,10 @@ def _read_around(scene: Scene, first: int, stop: int, around: Floats) -> None:
 
 @shared
 def _quantile(figures: Floats, share: float, ordered: Floats) -> float:
-    """Return a quantile of the figures that are not NaN. They are sorted into `ordered` by insertion."""
+    """Return the `share` quantile of the figures that are not NaN, or NaN if there are none.
+
+    `ordered` is a scratch buffer, into which the figures are sorted by insertion.
+    """
     count = 0
     for figure in figures:
         if not math.isnan(figure):
@@ -144,7 +156,11 @@ def _quantile(figures: Floats, share: float, ordered: Floats) -> float:
 
 @shared
 def _is_shared(scene: Scene, first: int, stop: int, is_frozen: bool) -> bool:
-    """Return whether other columns stood still during a flat line, or stepped away and back with any other finding."""
+    """Return whether the sensor's other columns did the same as a run of doubted readings, which suggests a real event.
+
+    During a flat line (`is_frozen`), the other columns must stand still too. For any other run they must step away and
+    back with it. Two columns are needed, or only the one that usually moves with this column.
+    """
     column = scene.track.column[first]
     count = 0
     for other in range(len(scene.given)):
@@ -171,7 +187,10 @@ def _takes_part(scene: Scene, line: Floats, own: Any, first_row: int, last_row: 
 
 @shared
 def _silence_beside(scene: Scene, first: int, stop: int) -> float:
-    """Return the longer of the times from a finding to the readings on either side, in intervals; at least 1."""
+    """Return the longer of the time steps into and out of a run of doubted readings.
+
+    The result is in usual reporting intervals, and is at least 1.
+    """
     silence = 1.0
     for position in (first, stop):
         if not is_edge(scene.track.starts, position):

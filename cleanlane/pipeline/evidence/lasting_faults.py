@@ -1,4 +1,4 @@
-"""Telling short faults, which a lane repairs, from lasting ones, which health flags."""
+"""Tells short faults, which a lane repairs, from lasting faults, which health flags."""
 
 import numpy as np
 
@@ -12,16 +12,20 @@ from cleanlane.schema.readings import Readings
 
 
 def longest_short_fault(schema: Schema) -> Floats:
-    """For each column, as a matrix of one row each: the readings that a fault may last and still be repaired."""
+    """Return the most readings that a fault may last and still be repaired, for each numeric column.
+
+    The limit is the column's `max_fill`, and at least 48. The result has the shape (columns, 1), so that it broadcasts
+    over a [column, row] matrix.
+    """
     _, _, _, max_fill = schema.rules
     return np.maximum(max_fill, DEFAULT_MAX_FILL)[:, None]
 
 
 def lasting_cells(verdicts: Verdicts, readings: Readings, schema: Schema) -> Mask | None:
-    """The cells of faults that are too long to repair, as far as the batch shows; None if there are none.
+    """Return a [column, row] mask of the faults that are too long to repair, or None if the batch shows none.
 
-    Steps do not see them, so nothing is estimated from them and no good value is judged by them. An intermittent
-    sensor is the exception: most of its readings are good, and each of its faults is short.
+    Steps do not see these cells, so nothing is estimated from them and no good value is judged by them. An intermittent
+    sensor is not marked: most of its readings are good, and each of its faults is short.
     """
     is_faulty = (verdicts.fault > Fault.MISSING.value) & (verdicts.fault != Fault.INTERMITTENT.value)
     if not is_faulty.any():
@@ -37,7 +41,11 @@ def lasting_cells(verdicts: Verdicts, readings: Readings, schema: Schema) -> Mas
 
 @compiled_brief
 def _spread_along_runs(is_faulty: Mask, rows: Ints, keys: Ints, is_lasting: Mask) -> None:
-    """A fault that has become a lasting one was so from its start, and is so to its end."""
+    """Extend `is_lasting` in place along each run of faulty readings, in the order of `rows`.
+
+    `keys` has the sensor of each of those rows. The caller goes both forward and backward, since a fault that has
+    become a lasting one is so from its start to its end.
+    """
     for line in range(len(is_faulty)):
         for place in range(1, len(rows)):
             if is_lasting[line, rows[place - 1]] and keys[place] == keys[place - 1]:

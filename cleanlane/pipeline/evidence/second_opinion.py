@@ -1,4 +1,4 @@
-"""Joining the findings of a slower lane with those of `fast`, which it runs too as a second opinion."""
+"""Joins the findings of a slower lane with those of `fast`, which the slower lane also runs as a second opinion."""
 
 import numpy as np
 
@@ -9,12 +9,14 @@ _IS_OF_A_RUN = np.isin(list(Fault), (Fault.FROZEN, Fault.NOISY, Fault.OFFSET))
 
 
 def with_second_opinion(own: Trace, second: Trace) -> Trace:
-    """Return the slower lane's `own` trace, joined with the `second`. Both must have been weighed for proof.
+    """Return a slower lane's `own` trace, joined with the fast lane's trace of the same series, `second`.
 
-    - A cell that the slower lane doubts, and that the second has proof against, gets the second's repair.
-    - A cell that only the second doubts or repairs is suspect, and stays as it came.
-    - An unproven flat line, burst or offset that only the slower lane doubts is cleared. On real data nearly all of
-      them are calm spells and real events.
+    Both traces must already hold only proven changes, as `with_sure_changes` leaves them.
+
+    - A cell that the slower lane only doubts, and that the fast lane repairs, gets the fast lane's repair.
+    - A cell that only the fast lane doubts or repairs is suspect, and stays as it came.
+    - An unproven flat line, noisy burst or offset that only the slower lane doubts is cleared. On real data nearly all
+      of these are calm spells and real events.
     """
     cells = ((own.found_by != UNTOUCHED) | (second.found_by != UNTOUCHED)).ravel().nonzero()[0]
     if not len(cells):

@@ -1,4 +1,4 @@
-"""What the times say of a pipeline's findings, which steps make by counting rows."""
+"""Corrects a pipeline's findings and fills by the readings' times, which steps overlook because they count rows."""
 
 from dataclasses import replace
 
@@ -14,14 +14,15 @@ from cleanlane.pipeline.trace import Trace
 from cleanlane.steps.gaps import gaps_of
 from cleanlane.steps.track import end_of_run, is_edge
 
-_BURST = 0.25  # intervals between readings; repeats that come so fast show no stuck sensor
-_HELD = 2  # intervals; a value that was reported on change and then stood so long was real
+_BURST = 0.25  # repeats that come less than this many intervals apart show no stuck sensor
+_HELD = 2  # a value that was reported on change, and then stood for this many intervals, was real
 
 
 def without_timely_findings(trace: Trace, norms: Records, on_change: Mask) -> Trace:
-    """Drop the findings that time explains. `on_change` has the lines that are reported when they change.
+    """Return the trace without the doubts and repairs that the readings' times explain.
 
-    In those, a value that then stood for a while was real.
+    Repeats that come in a quick burst show no stuck sensor. `on_change` marks the columns that are reported only when
+    they change. In such a column a flat line is normal, and a value that then stood for two intervals was real.
     """
     timeline = trace.given.timeline
     if timeline.interval is None or not (on_change.any() or timeline.shortest_step < _BURST * timeline.interval):
@@ -54,7 +55,10 @@ def _explain_by_time(scene: Scene, found_by: Ints, faults: Bytes, on_change: Mas
 
 
 def with_values_held(trace: Trace, on_change: Mask) -> Trace:
-    """Where a line is reported on change, a gap takes the value before it."""
+    """Return the trace with each gap filled by the value before it, in the columns that are reported on change.
+
+    `on_change` marks those columns. A gap with no value before it stays empty.
+    """
     if not on_change.any():
         return trace
     gaps = gaps_of(trace.given.with_values(np.where(trace.refilled & on_change[:, None], np.nan, 0.0)))

@@ -1,4 +1,7 @@
-"""Holding a lane's results to the users' verdicts and corrections. The marks are those of the trace's own series."""
+"""Applies users' verdicts and drift corrections (labels) to a lane's results.
+
+The `Marks` used here say which cells the labels cover, and are laid out like the trace's own series.
+"""
 
 from dataclasses import replace
 
@@ -13,8 +16,8 @@ from cleanlane.pipeline.preparing import PreparedBatch
 from cleanlane.pipeline.trace import UNTOUCHED, Trace
 from cleanlane.schema.model import DEFAULT_MAX_FILL
 
-LABEL = "label"  # as a step in the log
-_LONGEST_NOTE = 200  # characters in the log
+LABEL = "label"  # the step's name in the log, for a change that a label made
+_LONGEST_NOTE = 200  # the most characters of a label's note that go into the log
 _REASONS = {
     Verdict.FAULTY: "marked faulty",
     Verdict.MAINTENANCE: "in maintenance",
@@ -23,7 +26,11 @@ _REASONS = {
 
 
 def without_rejected_findings(trace: Trace, marks: Marks) -> Trace:
-    """A sound reading stays as it came, and so does one whose only fault is the level after a recalibration."""
+    """Return the trace without the doubts and repairs that users' labels overrule.
+
+    A reading that a user has called sound stays as it came. So does a reading soon after a recalibration, if its only
+    fault is the new level or the jump to that level.
+    """
     is_spared = marks.called(Verdict.SOUND)
     timeline = trace.given.timeline
     if timeline.interval:
@@ -36,7 +43,11 @@ def without_rejected_findings(trace: Trace, marks: Marks) -> Trace:
 
 
 def _is_jump(trace: Trace) -> Mask:
-    """The cells that the next reading does not step back from, as far as there is one."""
+    """Return a [column, row] mask of the readings that stay where they stepped to, unlike a spike.
+
+    A reading is marked unless the next reading steps back by over half as much. A reading with no next one is marked
+    too.
+    """
     values = trace.given.values
     there = values - np.roll(values, 1, axis=1)
     back = np.where(np.roll(trace.given.timeline.starts, -1), np.nan, values - np.roll(values, -1, axis=1))
@@ -44,9 +55,11 @@ def _is_jump(trace: Trace) -> Mask:
 
 
 def with_labels_applied(trace: Trace, batch: PreparedBatch) -> Trace:
-    """Return the trace with the sound readings as they came, the rejected ones emptied, and each drift corrected.
+    """Return the trace with the users' labels applied to it.
 
-    A reading that stays suspect, by a step or by health, is left as it came.
+    Readings that a user has called sound come out as they came. Readings that are called faulty or in maintenance are
+    emptied, and each labelled drift is corrected. A reading that a step or health still holds suspect is not corrected
+    for drift.
     """
     marks = batch.marks
     if not marks:

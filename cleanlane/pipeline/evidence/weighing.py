@@ -1,4 +1,4 @@
-"""Running a lane's steps on a series, and keeping only those of their findings that the evidence bears out."""
+"""Runs a lane's steps on a series, and keeps only the findings that the evidence bears out."""
 
 from dataclasses import replace
 
@@ -26,10 +26,13 @@ def run_steps(
     *,
     needs_proof: bool = True,
 ) -> Trace:
-    """Run the steps with each sensor rescaled, weigh their findings, and give the result in the sensors' own units.
+    """Run a lane's steps on a series, and return the trace with only the changes that the evidence proves.
 
-    `matters` marks the cells for whose sake a cascade may redo a row. Unless it `needs_proof`, every finding stands.
-    So it does in a stream without health, which has no norms to weigh findings by.
+    The steps see each sensor rescaled to its column's typical level and scale. The result is in the sensors' own units.
+    `matters` marks the cells for whose sake a cascade may redo a row.
+
+    If `needs_proof` is false, every finding stands. Every finding also stands if `verdicts` is None, since a stream
+    without health has no norms to weigh findings by.
     """
     if verdicts is None:
         return lane.trace(series, schema.held_kinds, matters)

@@ -1,1 +1,1 @@
-"""What is remembered of each sensor's earlier readings."""
+"""Remembers each sensor's earlier readings from one batch to the next."""

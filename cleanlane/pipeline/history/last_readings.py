@@ -1,4 +1,7 @@
-"""The last few readings of each key, which travel with a batch so that workers can keep no state."""
+"""Keeps the last few readings of each sensor.
+
+They travel with a batch, so that workers need no state.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -18,53 +21,65 @@ from cleanlane.slots import BYTES_FOR_A_KEY, NO_SLOT, Saved, Slots
 
 @dataclass(frozen=True)
 class Context:
-    """What came before a batch, for each of its keys in turn. The newest reading is last."""
+    """All that a lane needs beside a batch: its sensors' earlier readings, health's verdicts and the labels.
+
+    The arrays have one entry for each key of the batch, in the batch's order of keys. A key's newest reading is last.
+    """
 
     values: Floats  # [key, reading, column]
     times: Floats  # [key, reading]; NaN where there was no reading
     gaps: Floats  # [key, column]: how many readings in a row the column has been missing for
-    verdicts: Verdicts | None = None  # on the batch's own readings; None if health has not seen them
+    verdicts: Verdicts | None = None  # health's verdicts on the batch itself; None if health has not seen it
     forgotten: int = 0  # how many of the batch's keys there is no room to remember
     repeated: Ints | None = None  # the rows of the batch's table that an earlier batch has brought
-    labels: tuple[Label, ...] = ()  # those that bear on the batch. `verdicts` are as they were before these
-    hindsight: Hindsight | None = None  # it is not sent to workers
+    labels: tuple[Label, ...] = ()  # the labels that bear on the batch. They have not been applied to `verdicts`
+    hindsight: Hindsight | None = None  # the faults that began before the batch. This field is not sent to workers
 
     @property
     def cold_starts(self) -> int:
-        """How many of the batch's keys have no earlier reading."""
+        """The number of the batch's sensors that have no earlier reading."""
         return int(np.isnan(self.times).all(axis=1).sum())
 
     def labelled(self, labels: Labels, readings: Readings) -> "Context":
-        """With those of a stream's labels that bear on these readings, or on their history."""
+        """Return the context with the stream's `labels` that bear on the batch or on its history."""
         if not labels:
             return replace(self, labels=())
         return replace(self, labels=labels.bearing_on(readings.keys, *self.period_with(readings)))
 
     def period_with(self, readings: Readings) -> tuple[float, float]:
-        """The time of the first reading of the history, and that of the last of the batch."""
+        """Return the earliest and the latest time, in seconds, that the history and the batch span together.
+
+        The latest time is that of the batch's last reading. Both times are 0 if the batch has no times.
+        """
         if readings.times is None:
             return 0.0, 0.0
         first = np.fmin.reduce(self.times, axis=None, initial=readings.times.min())
         return float(first), float(readings.times.max())
 
     def episode_verdicts(self, readings: Readings, schema: Schema) -> Verdicts | None:
-        """Health's verdicts as the labels leave them, for those who follow the sensors' states."""
+        """Return health's verdicts on the batch as the users' labels amend them, for following the sensors' episodes.
+
+        A period that is labelled faulty becomes a lasting fault, and alarms that a label settles are cleared. The
+        result is None if health has not seen the batch.
+        """
         if self.verdicts is None or not self.labels:
             return self.verdicts
         marks = Marks.of_readings(self.labels, readings, schema)
         return marks.as_episodes(self.verdicts, readings.times, schema.interval)
 
     def last(self, readings: int) -> "Context":
-        """At most this many readings of each key."""
+        """Return the context cut down to at most the last `readings` readings of each sensor."""
         held = int((~np.isnan(self.times)).sum(axis=1).max(initial=0))
         start = self.times.shape[1] - min(readings, held)
         return replace(self, values=self.values[:, start:], times=self.times[:, start:])
 
 
 def with_split_rows_joined(readings: Readings, last_times: Floats, last_values: Floats) -> tuple[Floats, Mask]:
-    """A batch of a long table may end between two quantities of one time.
+    """Complete the rows that were split between two batches of a long table, which has one row for each value.
 
-    Given each key's last row before this batch, returns the values with such rows joined to their rest, and which were.
+    Such a batch may end between two quantities of one sensor and time. `last_times` and `last_values` have each key's
+    last row before this batch. A key's first row takes in that row if the times are equal and no column has a value in
+    both. The result is the batch's [column, row] values after joining, and a mask of the keys that were joined.
     """
     assert readings.times is not None
     order = np.lexsort((readings.times, readings.key_of_row))
@@ -77,7 +92,7 @@ def with_split_rows_joined(readings: Readings, last_times: Floats, last_values: 
 
 
 class History:
-    """The last `depth` raw readings of up to `max_keys` keys, each in a ring."""
+    """Keeps the last `depth` raw readings of up to `max_keys` sensors, in a ring buffer for each sensor."""
 
     def __init__(self, columns: int, depth: int, max_keys: int) -> None:
         self._depth = depth
@@ -89,7 +104,7 @@ class History:
 
     @staticmethod
     def bytes_for_a_key(columns: int, depth: int) -> int:
-        """The memory that one key takes."""
+        """Return the bytes of memory that one sensor's history takes, with `depth` readings of this many columns."""
         return 8 * (depth + 1) * (columns + 1) + BYTES_FOR_A_KEY
 
     def __len__(self) -> int:
@@ -97,13 +112,14 @@ class History:
 
     @property
     def keys(self) -> list[str]:
-        """The keys that are remembered."""
+        """The keys of the sensors that have a history."""
         return self._slots.keys
 
     def advance(self, readings: Readings, max_bytes: int | None = None) -> Context:
-        """Return what came before these readings, and remember them for the next.
+        """Return the earlier readings of a batch's sensors as a `Context`, and add the batch to the history.
 
-        With many keys each gets fewer earlier readings, so that their values stay within `max_bytes`.
+        If the batch has many sensors, each gets fewer earlier readings, so that the returned values stay within
+        `max_bytes`.
         """
         slots = self._claim(readings.keys)
         times = np.zeros(len(readings)) if readings.times is None else readings.times
@@ -130,11 +146,14 @@ class History:
         return context
 
     def saved(self) -> Saved:
-        """All that `restore` needs. The arrays are not copied."""
+        """Return the whole history as named arrays, for `restore`.
+
+        The arrays are not copied.
+        """
         return {**self._slots.saved(), **self._arrays()}
 
     def restore(self, saved: Saved) -> None:
-        """Go on from what was saved."""
+        """Replace the whole history with one that `saved` returned."""
         self._slots.restore(saved)
         self._values = np.require(saved["values"], requirements="O")
         self._times = np.require(saved["times"], requirements="O")
@@ -142,16 +161,19 @@ class History:
         self._written = np.require(saved["written"], requirements="O")
 
     def holds(self, keys: list[str]) -> Mask:
-        """Whether each key is remembered."""
+        """Return a mask that says, for each sensor key, whether the sensor has a history."""
         return self._slots.find(keys) != NO_SLOT
 
     def part(self, keys: list[str]) -> Saved:
-        """A copy of what is remembered of these keys, which it must hold."""
+        """Return a copy of the given sensors' history, for `merge`.
+
+        Each of the keys must have a history.
+        """
         slots = self._slots.find(keys)
         return {name: held[slots] for name, held in self._arrays().items()}
 
     def merge(self, keys: list[str], part: Saved) -> None:
-        """Take over another history's `part`, as far as there is room."""
+        """Copy in the sensors' readings that another history's `part` returned, as far as there is room for them."""
         slots = self._claim(keys)
         has_slot = slots != NO_SLOT
         for name, held in self._arrays().items():
@@ -172,7 +194,10 @@ class History:
         return slots
 
     def _context(self, slots: Ints, length: int) -> Context:
-        """The last readings in these slots. A key without a slot has none."""
+        """Return a `Context` with the last `length` readings from each of the ring buffers that `slots` indexes.
+
+        A key whose index is `NO_SLOT` has no buffer, and gets only NaN.
+        """
         has_slot = slots != NO_SLOT
         own = slots[has_slot]
         positions = (self._written[own, None] + np.arange(-length, 0)) % self._depth
@@ -186,9 +211,11 @@ class History:
         return Context(values, times, gaps, forgotten=len(slots) - len(own))
 
     def _rewind(self, slots: Ints, first_times: Floats, first_values: Floats) -> None:
-        """Drop the readings that do not precede a batch, as after a replay or a late arrival.
+        """Drop the remembered readings that do not precede a new batch, as after a replay or a late arrival.
 
-        One at the same time as the batch's first is dropped only if it is the same reading: the clock may be stuck.
+        `slots` indexes the sensors' ring buffers, and the other arguments give each sensor's first reading in the
+        batch. A remembered reading at that same time is dropped only if its values are the same too, since the clock
+        may be stuck.
         """
         newest = self._times[slots, (self._written[slots] - 1) % self._depth]
         overlapping = np.flatnonzero(newest >= first_times)
@@ -214,7 +241,11 @@ class History:
 def _remember(
     rows: Floats, row_times: Floats, slots: Ints, values: Floats, times: Floats, gaps: Floats, written: Ints
 ) -> None:
-    """Write each row into its key's ring, and count how long each column has been missing."""
+    """Write each row into its sensor's ring buffer, and count for how many rows each column has been missing.
+
+    `slots` has each row's index into `values`, `times`, `gaps` and `written`, which are updated in place. A row whose
+    index is `NO_SLOT` is skipped.
+    """
     for row in range(len(rows)):
         slot = slots[row]
         if slot == NO_SLOT:

@@ -1,4 +1,4 @@
-"""Remembering which readings each sensor has sent, so that one which comes again in a later batch is known."""
+"""Remembers which readings each sensor has sent, to recognise a reading that comes again in a later batch."""
 
 from typing import Any
 
@@ -10,13 +10,16 @@ from cleanlane.io.cells.keys import occurrences
 from cleanlane.schema.readings import Readings
 from cleanlane.slots import BYTES_FOR_A_KEY, NO_SLOT, Saved, Slots
 
-DEPTH = 1024  # readings of each key
+DEPTH = 1024  # the number of readings that are remembered for each key
 BYTES_FOR_RECENT = 4 * DEPTH + 16 + BYTES_FOR_A_KEY
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # odd, with its bits well spread
 
 
 class Recent:
-    """A ring of digests for each key. Only a reading that is not its sensor's newest is looked for there."""
+    """Recognises resent readings, by keeping a ring buffer of the digests of each sensor's last 1,024 readings.
+
+    A reading is looked up only if its time is not later than the newest that its sensor has sent.
+    """
 
     def __init__(self, max_keys: int) -> None:
         self._slots = Slots(max_keys)
@@ -27,9 +30,10 @@ class Recent:
         }
 
     def advance(self, readings: Readings) -> Mask:
-        """The cells that have come before, with the same time and numbers. Remembers the others.
+        """Return a [column, row] mask of the cells that an earlier batch already brought, and remember the other cells.
 
-        In a wide table that holds for a whole row, and in a long one for each value.
+        A repeat has the same time and the same numbers. A wide table is compared by whole rows, and a long table value
+        by value. A batch without times has no repeats.
         """
         is_repeat = np.zeros(readings.values.shape, dtype=bool)
         if readings.times is None:
@@ -60,21 +64,24 @@ class Recent:
         return is_repeat
 
     def saved(self) -> Saved:
-        """All that `restore` needs. The arrays are not copied."""
+        """Return all remembered digests as named arrays, for `restore`.
+
+        The arrays are not copied.
+        """
         return {**self._slots.saved(), **self._arrays}
 
     def restore(self, saved: Saved) -> None:
-        """Go on from what was saved."""
+        """Replace all remembered digests with those that `saved` returned."""
         self._slots.restore(saved)
         self._arrays = {name: np.require(saved[name], requirements="O") for name in self._arrays}
 
     def part(self, keys: list[str]) -> Saved:
-        """A copy of what is remembered of these keys."""
+        """Return a copy of the digests of the given sensors' recent readings, for `merge`."""
         slots = self._claim(keys)
         return {name: held[slots] for name, held in self._arrays.items()}
 
     def merge(self, keys: list[str], part: Saved) -> None:
-        """Take over another's `part`, as far as there is room."""
+        """Copy in the sensors' digests that another instance's `part` returned, as far as there is room for them."""
         slots = self._claim(keys)
         for name, held in self._arrays.items():
             held[slots[slots != NO_SLOT]] = part[name][slots != NO_SLOT]

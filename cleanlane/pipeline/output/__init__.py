@@ -1,1 +1,1 @@
-"""Rendering the cleaned table from the raw one and its change log."""
+"""Renders the cleaned table from the raw table and its change log."""

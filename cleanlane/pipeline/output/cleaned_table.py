@@ -1,4 +1,4 @@
-"""Rendering the cleaned table: the raw one with its change log applied."""
+"""Renders the cleaned table, by applying a change log to the raw table."""
 
 from contextlib import suppress
 
@@ -22,9 +22,10 @@ from cleanlane.schema.readings import Readings
 def cleaned_table(
     table: Table, changes: Changes, schema: Schema, format: Format | None = None, readings: Readings | None = None
 ) -> Table:
-    """Return the raw table with its repairs, and with its numbers spelled for the format that it is bound for.
+    """Return the raw table with its change log applied, and with its numbers written as the output `format` needs.
 
-    A caller that has the table's `readings` gives them, and so spares reading the table again for its flags.
+    Flag columns are added if the schema asks for them, and rows are dropped or inserted as the log says. Pass the
+    table's `readings` if you have them, to spare reading the table again for its flags.
     """
     cleaned = _repaired(table, changes.made(), schema, format)
     if schema.flags:
@@ -50,7 +51,10 @@ def _repaired(table: Table, changes: Changes, schema: Schema, format: Format | N
 
 
 def _reworded(table: Table, name: str, rows: Ints, words: list[str | None]) -> Table:
-    """With repairs to text. A column of codes that came as whole numbers gets numbers."""
+    """Return the table with the given `rows` of a text column replaced by `words`.
+
+    If the column holds codes that came as numbers, the replacements are written as whole numbers where possible.
+    """
     cells = np.full(len(table), None)
     cells[rows] = words
     repairs = pa.array(cells, pa.string())

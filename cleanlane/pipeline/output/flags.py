@@ -1,4 +1,4 @@
-"""A flag for every value, beside its column. The flags follow from the change log."""
+"""Derives a flag for every value from the change log, and adds the flags beside their columns."""
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +18,7 @@ _FLAG_IF_CHECKED = np.array([Flag.UNCHECKED, Flag.GOOD], np.uint8)
 
 
 def flagged_columns(table: Table, schema: Schema) -> list[str]:
-    """The table's names for the columns that get flags: those that are cleaned, and any that came after tuning."""
+    """Return the names of the table's columns that get flags: the cleaned ones, and any new since tuning."""
     names = schema.locate(table)
     cleaned = {column.name for column in (*schema.sent_numbers, *schema.cleanable) if column.clean}
     passed = {names.get(column.name) for column in schema.columns if column.name not in cleaned}
@@ -28,9 +28,9 @@ def flagged_columns(table: Table, schema: Schema) -> list[str]:
 
 
 def flags_of(table: Table, changes: Changes, schema: Schema, readings: Readings | None = None) -> dict[str, Bytes]:
-    """Return a `Flag` for each row of the raw table, for each column that gets flags.
+    """Return an array of `Flag` codes for each column that gets flags, with one code for each row of the raw table.
 
-    A caller that has the table's `readings` gives them, and so spares reading the table again.
+    Pass the table's `readings` if you have them, to spare reading the table again.
     """
     absent = _absent_numbers(table, schema, readings)
     flags = {}
@@ -47,12 +47,12 @@ def flags_of(table: Table, changes: Changes, schema: Schema, readings: Readings 
 
 
 def flag_spellings(schema: Schema) -> pa.Array:
-    """Each `Flag` as the user wants it written."""
+    """Return the output form of each `Flag`, indexed by its code: QARTOD numbers if the schema asks, or else words."""
     return pa.array(QARTOD_CODES if schema.flags == "qartod" else FLAG_WORDS)
 
 
 def with_flags(cleaned: Table, raw: Table, changes: Changes, schema: Schema, readings: Readings | None = None) -> Table:
-    """The cleaned table with its flag columns."""
+    """Return the cleaned table with a `<column>_flag` column beside each column that gets flags."""
     spellings = flag_spellings(schema)
     flags = flags_of(raw, changes, schema, readings)
     spelled = spellings.take(np.concatenate([np.empty(0, np.uint8), *flags.values()]))  # one call costs far less
@@ -61,7 +61,7 @@ def with_flags(cleaned: Table, raw: Table, changes: Changes, schema: Schema, rea
 
 
 def _absent_numbers(table: Table, schema: Schema, readings: Readings | None) -> dict[str, Mask]:
-    """For each of the table's columns of numbers, the rows that have no valid one."""
+    """Return a mask of the rows that have no valid number, for each of the table's numeric columns by name."""
     if not schema.numbers:
         return {}
     names = schema.locate(table)

@@ -1,4 +1,4 @@
-"""Writing the time of an inserted row, which is a copy of the row after it."""
+"""Writes the time of an inserted row, which starts as a copy of the row after it."""
 
 from bisect import bisect_right
 
@@ -14,11 +14,15 @@ from cleanlane.schema.model import Schema
 
 
 def with_earlier_times(table: Table, schema: Schema, rows: Ints, seconds: Floats) -> Table:
-    """With these rows so many seconds earlier. Numbers keep their unit, and a date in text becomes ISO 8601."""
+    """Return the table with the time of each of the given `rows` moved earlier by its entry in `seconds`.
+
+    A numeric time keeps its unit, and a date in text is rewritten in ISO 8601. A table without its time columns is
+    returned as it is.
+    """
     names = schema.locate(table)
     time = schema.time
     if time is None or not all(name in names for name in time.columns):
-        return table  # their time travels beside them
+        return table  # the rows' times travel outside the table's columns
     own = [names[name] for name in time.columns]
     copies = table.take(rows)
     times = time.read(copies, own) - seconds

@@ -1,4 +1,4 @@
-"""Putting the cleaned pieces of a mixed batch back into the order in which its rows came."""
+"""Puts the cleaned pieces of a batch with several kinds of device back into the order in which its rows came."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,15 +14,18 @@ from cleanlane.pipeline.changelog.changes import Changes
 
 
 class CleanedPiece(NamedTuple):
-    """The result of one kind of device in a batch."""
+    """The cleaned rows and the change log of one kind of device, from a batch that mixes several kinds."""
 
-    rows: Ints  # the places of its raw rows in the batch
+    rows: Ints  # the index in the batch of each of the piece's raw rows
     changes: Changes
     cleaned: Table
 
 
 def interleaved_rows(pieces: Sequence[CleanedPiece], format: Format) -> Table:
-    """Return the pieces' cleaned rows as one table. In JSON, no row gets the fields of another kind."""
+    """Return the cleaned rows of a mixed batch's pieces as one table, in the batch's original order.
+
+    Each piece holds one kind of device. In JSON, no row gets the fields of another kind.
+    """
     places = []
     for rows, changes, cleaned in pieces:
         kept = np.delete(np.arange(len(cleaned) + len(changes.dropped) - len(changes.inserted)), changes.dropped)
@@ -38,7 +41,11 @@ def interleaved_rows(pieces: Sequence[CleanedPiece], format: Format) -> Table:
 
 
 def interleaved_log(logs: Sequence[tuple[Ints, list[Record]]], first_row: int = 0) -> list[Record]:
-    """Return the entries of the pieces' logs by their rows in the batch. Each log comes with its piece's places."""
+    """Merge the log records of a mixed batch's pieces into one list, renumbered and sorted by the batch's rows.
+
+    Each item of `logs` pairs the batch indexes of a piece's rows with that piece's records. `first_row` is added to
+    each row number.
+    """
     entries = [
         entry | {"row": first_row + int(rows[min(entry["row"], len(rows) - 1)])} for rows, log in logs for entry in log
     ]

@@ -1,4 +1,4 @@
-"""Rows that a sensor on a clock did not send. They are counted, and by a setting are inserted."""
+"""Counts the rows that a sensor on a regular clock did not send, and inserts them if `insert_missing` is set."""
 
 from dataclasses import replace
 
@@ -21,17 +21,21 @@ from cleanlane.schema.readings import Readings
 from cleanlane.steps.series import Timeline, runs
 from cleanlane.steps.spans import spread_out
 
-_LONGEST_GAP = 10_000  # rows. A longer one is only counted
+_LONGEST_GAP = 10_000  # rows. A longer gap is counted, but its rows are not inserted
 _CLOCK_JUMP = 366 * 86_400  # seconds. A longer gap is a clock that was reset or set, and is not counted
-_MISSED = 1.5  # ticks. A longer step has missed a row
-_MOST_ROWS = 100_000  # in one batch
+_MISSED = 1.5  # a time step of this many ticks of the sensor's clock has missed a row
+_MOST_ROWS = 100_000  # the most rows that are inserted into one batch
 _COPIED = (Kind.KEY, Kind.TIME, Kind.CATEGORY)
 
 
 def with_missing_rows(
     changes: Changes, trace: Trace, places: Ints, readings: Readings, schema: Schema, lines: Ints
 ) -> Changes:
-    """The finished log with the rows that are missing before the batch's. `lines` are those that a wide table has."""
+    """Return the change log with a count of the rows that sensors did not send before or between the batch's rows.
+
+    If the schema has `insert_missing`, the log also gets those rows, with estimated values. `places` has each batch
+    row's index in the trace's series. `lines` has the indexes of the numeric columns that a wide table holds.
+    """
     timeline = trace.given.timeline
     if schema.tick is None or timeline.interval is None:
         return changes
@@ -70,7 +74,10 @@ def with_missing_rows(
 
 
 def with_inserted_rows(cleaned: Table, raw: Table, changes: Changes, schema: Schema) -> Table:
-    """The cleaned table without its dropped rows, and with each inserted one before the row that it precedes."""
+    """Return the cleaned table without the rows that the log drops, and with the rows that the log inserts.
+
+    Each inserted row goes just before the sent row that follows it in time, and copies that row's key and categories.
+    """
     kept = np.delete(np.arange(len(cleaned)), changes.dropped)
     sources = np.concatenate([np.array([one.row for one in changes.inserted], dtype=np.int64), kept])
     order = np.argsort(sources, kind="stable")
@@ -101,7 +108,7 @@ def with_inserted_rows(cleaned: Table, raw: Table, changes: Changes, schema: Sch
 
 
 def _longest_step(timeline: Timeline) -> float:
-    """From one row of a sensor to its next."""
+    """Return the longest time, in seconds, between two consecutive rows of one sensor."""
     is_one_sensor = timeline.key_of_row[1:] == timeline.key_of_row[:-1]
     return float((timeline.times[1:] - timeline.times[:-1]).max(where=is_one_sensor, initial=0))
 
@@ -109,7 +116,12 @@ def _longest_step(timeline: Timeline) -> float:
 def _estimates(
     trace: Trace, columns: Ints, before: Ints, after: Ints, share: Floats, lengths: Ints, schema: Schema
 ) -> Floats:
-    """Between the cleaned readings on either side, if both are there and the gap is short."""
+    """Return the [column, row] values of inserted rows, interpolated between the cleaned rows around them.
+
+    `before` and `after` index those rows in the trace, and `share` says how far between them each inserted row lies.
+    `lengths` has the length of its gap, in rows. A value is NaN if either side is missing or suspect, if the gap is
+    longer than `max_fill`, or if its column is not repaired.
+    """
     is_doubted = (trace.found_by != UNTOUCHED) & (trace.set_by == UNTOUCHED)
     values = np.where(is_doubted, np.nan, trace.values)
     start, end = values[columns, before], values[columns, after]

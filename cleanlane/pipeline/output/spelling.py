@@ -1,4 +1,7 @@
-"""Spelling a cleaned table's numbers as its output format wants them. This changes no value, and is not logged."""
+"""Writes a cleaned table's numbers in the form that its output format needs.
+
+This changes no value, and is not logged.
+"""
 
 from contextlib import suppress
 
@@ -16,7 +19,7 @@ from cleanlane.schema.model import Schema
 
 
 def with_respellings(table: Table, repairs: dict[str, Patch], schema: Schema) -> dict[str, Patch]:
-    """The repairs, and a patch with the same number for each cell that is spelled like "21,5" or "20.6 °C"."""
+    """Return the `repairs` by column, extended to rewrite cells such as "21,5" or "20.6 °C" as plain numbers."""
     patches = dict(repairs)
     names = schema.locate(table)
     columns = read_columns(table, schema)
@@ -41,9 +44,10 @@ def with_respellings(table: Table, repairs: dict[str, Patch], schema: Schema) ->
 
 
 def typed_and_patched(table: ColumnTable, repairs: dict[str, Patch], schema: Schema, *, may_mix: bool) -> Table:
-    """The repaired table for a format that has types: numeric columns that came as text become numbers.
+    """Return the table with its repairs applied, and with numeric columns that came as text converted to numbers.
 
-    Text that is kept among them stays text. So does its whole column, unless the format `may_mix` types.
+    This is for output formats that have types. Unreadable text that is kept in a numeric column stays text. Its whole
+    column then stays text too, unless `may_mix` says that the format allows several types in one column.
     """
     names = schema.locate(table)
     columns = table.columns
@@ -83,7 +87,7 @@ def _unreadable(numbers: Numbers) -> Mask:
 
 
 def _typed_whole(cells: pa.Array, column: Column) -> pa.Array:
-    """A column that is not cleaned. It stays text if any of its cells would be lost."""
+    """Return the text cells of a column that is not cleaned as numbers, or unchanged if any cell would be lost."""
     with suppress(pa.ArrowInvalid):
         typed = cells.cast(pa.float64() if column.decimals else pa.int64())
         if column.kind is not Kind.IDENTIFIER or typed.cast(pa.string()).equals(cells):  # 007 keeps its zeros

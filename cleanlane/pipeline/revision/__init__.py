@@ -1,1 +1,1 @@
-"""Cleaning parts of a finished batch again, after the labels have changed or a fault has been found."""
+"""Cleans parts of a finished batch again, after the labels have changed or a fault has been found."""

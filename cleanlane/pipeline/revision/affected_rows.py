@@ -1,4 +1,4 @@
-"""Which rows of a finished batch a change of the labels affects."""
+"""Finds the rows of a finished batch that a change of the labels affects."""
 
 from collections.abc import Sequence
 
@@ -16,9 +16,10 @@ from cleanlane.schema.readings import Places, Readings
 
 
 def affected_rows(readings: Readings, schema: Schema, context: Context, earlier: Sequence[Label], reach: int) -> Mask:
-    """Those with a cell that the `earlier` labels saw otherwise than the context's do.
+    """Return a mask of the batch's rows that are affected by the change from the `earlier` labels to `context.labels`.
 
-    Their neighbours within `reach` are affected too, since a repair is estimated from its neighbours.
+    A row is affected if the two sets of labels treat one of its cells differently. The same sensor's rows within
+    `reach` rows of it are affected too, since a repair is estimated from its neighbours.
     """
     if set(earlier) == set(context.labels):
         return np.zeros(len(readings), dtype=bool)

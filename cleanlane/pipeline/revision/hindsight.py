@@ -1,4 +1,4 @@
-"""Carrying a fault back into finished batches. Health recognises a fault some readings after it began."""
+"""Carries a fault back into finished batches, since health recognises a fault only some readings after it began."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -16,19 +16,25 @@ from cleanlane.schema.readings import Readings
 
 
 class Onset(NamedTuple):
-    """A fault of one sensor's column that began before the batch which shows it. Times are in seconds since 1970."""
+    """A record of a fault in one sensor's column that began before the batch in which health shows it.
+
+    Times are in seconds since 1970.
+    """
 
     key: str
     column: str
-    since: float  # when it began
+    since: float  # when the fault began
     until: float  # the time of the sensor's first reading in that batch
     fault: int  # a `Fault`
     flag: int  # a `Flag`
-    age: int  # the readings that it has lasted
+    age: int  # the number of readings that the fault has lasted
 
 
 def onsets_in(verdicts: Verdicts, readings: Readings, schema: Schema) -> list[Onset]:
-    """Return the faults of a batch that began before it. A batch without times has none."""
+    """Return the faults in health's verdicts on a batch that began before the batch.
+
+    A batch without times has none.
+    """
     if readings.times is None or verdicts.since is None or verdicts.fault.max(initial=0) <= Fault.MISSING:
         return []
     is_timely = _timely_cells(verdicts, readings)
@@ -46,7 +52,11 @@ def onsets_in(verdicts: Verdicts, readings: Readings, schema: Schema) -> list[On
 def with_hindsight(
     verdicts: Verdicts, readings: Readings, schema: Schema, onsets: Iterable[Onset]
 ) -> tuple[Verdicts, list[str]]:
-    """Return a finished batch's verdicts with later onsets applied, and the sensors whose results that changes."""
+    """Return health's verdicts on a finished batch, revised for faults that were found later but reach back into it.
+
+    `onsets` has those faults. The second result lists the keys of the sensors whose results change. The given
+    `verdicts` are not modified.
+    """
     assert readings.times is not None
     revised = _copy_of(verdicts)
     for onset in onsets:
@@ -63,7 +73,10 @@ def with_hindsight(
 
 
 def has_the_start(verdicts: Verdicts, readings: Readings, schema: Schema, onset: Onset) -> bool:
-    """Return whether a fault began within this batch or after it, so that no earlier batch has any of its readings."""
+    """Return whether a batch has a reading of the onset's sensor and column from the fault's start or before it.
+
+    If so, the fault began within this batch or after it, and no earlier batch needs to be revised.
+    """
     assert readings.times is not None
     is_own = readings.key_of_row == readings.keys.index(onset.key)
     is_timely = _timely_cells(verdicts, readings)[schema.lines[onset.column]]
@@ -71,7 +84,10 @@ def has_the_start(verdicts: Verdicts, readings: Readings, schema: Schema, onset:
 
 
 def _timely_cells(verdicts: Verdicts, readings: Readings) -> Mask:
-    """Return the cells with a value that health has judged. It passes over a reading that is late, or sent again."""
+    """Return a [column, row] mask of the cells that have a value and that health has judged.
+
+    Health skips a reading that is out of time order, such as one that is late or sent again.
+    """
     assert verdicts.since is not None and verdicts.is_aside is not None
     return ~np.isnan(readings.as_sent) & ~(verdicts.is_aside & np.isnan(verdicts.since))
 

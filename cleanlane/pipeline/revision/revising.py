@@ -1,4 +1,7 @@
-"""Revising a finished batch for labels or faults that came later. Only the affected rows get a new result."""
+"""Revises a finished batch for labels or faults that came later.
+
+Only the affected rows get a new result.
+"""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -18,18 +21,21 @@ from cleanlane.schema.readings import Readings
 
 
 class Earlier(NamedTuple):
-    """The result that is to be revised, and the labels that it was made under."""
+    """A batch's earlier result that is to be revised, with the labels that it was made under."""
 
     changes: Changes
     labels: tuple[Label, ...]
-    # The sensors whose verdicts from health have changed since. None stands for a batch that is to be cleaned whole.
+    # The sensors for which health's verdicts have changed since. None means that the whole batch is to be cleaned.
     sensors: tuple[str, ...] | None = ()
 
 
 def revise_batch(
     lane: Lane, table: Table, readings: Readings, schema: Schema, context: Context, earlier: Earlier
 ) -> Changes:
-    """Return the earlier log with the affected rows cleaned again. Dropped rows stay dropped."""
+    """Return a batch's earlier change log, with the rows that new labels or newly found faults affect cleaned again.
+
+    Rows that were dropped stay dropped.
+    """
     reach = max(lane.history_for(schema), DEFAULT_MAX_FILL)
     is_affected = affected_rows(readings, schema, context, earlier.labels, reach)
     if sensors := set(earlier.sensors or ()):

@@ -1,1 +1,1 @@
-"""The user's own checks, handlers and rules for repeated rows."""
+"""Applies the user's own checks, handlers and rules for repeated rows."""

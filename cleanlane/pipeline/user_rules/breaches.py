@@ -1,4 +1,4 @@
-"""Finding the rows of a series that break a user's check, or a limit on the rate of change."""
+"""Finds the rows of a series that break a user's check, or a limit on the rate of change."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -18,7 +18,11 @@ _TOLERANCE = 1e-9  # relative
 
 @dataclass(frozen=True)
 class RateLimit:
-    """A column's `max_rate`, in the form of a check that makes the one cell suspect."""
+    """A column's `max_rate` setting, in the form of a check that makes a cell suspect if it changes too fast.
+
+    `usual` is the column's limit, and `of_sensors` has the limits of single sensors by key. Both are in the column's
+    unit per second.
+    """
 
     column: str
     usual: float | None
@@ -29,13 +33,16 @@ class RateLimit:
 
     @property
     def columns(self) -> list[str]:
-        """Its own alone."""
+        """The names of the columns that the rule reads, which is only the rate-limited column."""
         return [self.column]
 
     looks_back_at = columns
 
     def is_broken(self, row: Row) -> Mask:
-        """Two readings with one time have no rate."""
+        """Return a mask of the rows whose value has changed faster than the limit since the previous reading.
+
+        Two readings with the same time have no rate, and so never break the limit.
+        """
         limits = np.full(len(row.seconds), np.inf if self.usual is None else self.usual)
         for key, limit in self.of_sensors.items():
             limits[row.is_of([key])] = limit
@@ -47,7 +54,10 @@ Rule: TypeAlias = Check | RateLimit
 
 
 def rules_of(schema: Schema, keys: Collection[str]) -> list[Rule]:
-    """For a batch of these sensors. A check whose columns are not all there is passed over."""
+    """Return the user's checks and rate limits that apply to a batch with the sensors `keys`.
+
+    A check is left out if any of its columns is not among the schema's numeric columns.
+    """
     rules: list[Rule] = [check for check in schema.checks if set(check.columns) <= schema.number_names]
     sensors = [own for key in keys for own in schema.sensors_by_key.get(key, ())] if schema.rate_limited else []
     for column in schema.rate_limited:
@@ -57,9 +67,12 @@ def rules_of(schema: Schema, keys: Collection[str]) -> list[Rule]:
 
 
 def breaches(rule: Rule, values: dict[str, Floats], timeline: Timeline) -> Mask:
-    """The rows that break the rule. `values` has its columns.
+    """Return a mask of the rows that break a check or a rate limit.
 
-    The reading after a spike is far from the spike, and is no breach: it is compared with the one before the spike.
+    `values` has the rule's columns by name.
+
+    The reading after a spike is far from the spike, but is no breach. It is compared with the reading before the spike
+    instead.
     """
     key_positions = {key: position for position, key in enumerate(timeline.keys)}
 

@@ -1,4 +1,4 @@
-"""Holding a lane's results to the user's checks."""
+"""Applies the user's checks and rate limits to a lane's results."""
 
 import numpy as np
 
@@ -13,13 +13,14 @@ from cleanlane.pipeline.user_rules.breaches import Rule, breaches, rules_of
 from cleanlane.schema.model import DEFAULT_MAX_FILL, Schema
 from cleanlane.steps.series import Series
 
-CHECK = "check"  # as a step in the log
+CHECK = "check"  # the step's name in the log, for a change that a check made
 
 
 def redone_where_broken(trace: Trace, better: Lane, batch: PreparedBatch) -> Trace:
-    """Return the trace with the rows that break a check redone by the better lane, which sees their neighbours too.
+    """Return the trace with the rows that break a user's check redone by the `better` lane.
 
-    A broken check is evidence enough, so that lane's findings need no further proof.
+    That lane also sees the neighbouring rows. A broken check is evidence enough, so the lane's findings need no further
+    proof.
     """
     series = trace.given
     is_broken = np.zeros(len(series), dtype=bool)
@@ -37,7 +38,11 @@ def redone_where_broken(trace: Trace, better: Lane, batch: PreparedBatch) -> Tra
 
 
 def checked(trace: Trace, places: Ints, is_open: Mask, schema: Schema) -> tuple[Trace, list[Remark]]:
-    """With the cells that break a check doubted or emptied, and remarks on the rows that break one."""
+    """Apply the user's checks and rate limits, and return the amended trace and the remarks on whole rows.
+
+    A rule for one column doubts or empties each cell that breaks it, if `is_open` marks the cell. A rule for a whole
+    row gives a remark that flags or drops the row. `places` has each batch row's index in the trace's series.
+    """
     remarks = []
     values = trace.values  # no check sees what another has emptied
     for rule in rules_of(schema, trace.given.timeline.keys):
@@ -58,7 +63,10 @@ def checked(trace: Trace, places: Ints, is_open: Mask, schema: Schema) -> tuple[
 
 
 def _breaches(rule: Rule, values: Floats, given: Series, is_open: Mask, schema: Schema) -> Mask:
-    """A check judges the cells as they will come out."""
+    """Return a mask of the series' rows that break a rule, judged on the values as they will be output.
+
+    Repairs are therefore rounded first, and repairs that will not be applied are ignored.
+    """
     lines = {name: schema.lines[name] for name in rule.columns}
     columns = {
         name: outgoing(values[line], given.values[line], is_open[line], line, schema) for name, line in lines.items()

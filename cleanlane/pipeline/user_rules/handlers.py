@@ -1,4 +1,4 @@
-"""Running users' own dataflow handlers on a lane's results."""
+"""Runs users' own dataflow handlers on a lane's results."""
 
 from typing import TYPE_CHECKING
 
@@ -18,7 +18,10 @@ if TYPE_CHECKING:  # a stream without handlers starts without the dataflow engin
 
 
 def handler_named(name: str) -> "RowHandler | RowSetHandler":
-    """Raises `WorkspaceError` if it is not installed, or is no handler."""
+    """Return a new instance of the installed dataflow handler that has this name.
+
+    Raises `WorkspaceError` if nothing is installed under the name, or if what is installed is not a handler class.
+    """
     from cleanlane.dataflow import RowHandler, RowSetHandler
 
     offered = handler_class(name)
@@ -28,9 +31,11 @@ def handler_named(name: str) -> "RowHandler | RowSetHandler":
 
 
 def handled(trace: Trace, name: str, places: Ints, is_open: Mask, schema: Schema) -> tuple[Trace, list[Remark]]:
-    """With the handler's edits, and remarks on the rows that are still in error.
+    """Run the named handler on a batch, and return the trace with its edits and remarks on the rows still in error.
 
-    It sees the batch's rows by sensor and time, as they would come out. A `RowSetHandler` gets each sensor's together.
+    The handler sees the batch's rows in order of sensor and time, with the values as they would be output. A
+    `RowSetHandler` gets each sensor's rows together. Only edits to the cells that `is_open` marks are kept. `places`
+    has each batch row's index in the trace's series.
     """
     from cleanlane.dataflow import Flow, RowSetHandler
 

@@ -1,4 +1,4 @@
-"""The rows that the user has asked to be dropped, because they repeat earlier ones."""
+"""Finds the rows that repeat earlier rows, where the user's settings ask for such rows to be dropped."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from cleanlane.steps.texts import Words
 
 
 def row_steps(schema: Schema) -> list[RowStep]:
-    """The steps that the settings turn on."""
+    """Return the row-dropping steps that the settings `drop_duplicates` and `unique` turn on."""
     steps: list[RowStep] = []
     if schema.drop_duplicates:
         steps.append(DropDuplicates())
@@ -21,7 +21,11 @@ def row_steps(schema: Schema) -> list[RowStep]:
 
 
 def repeated_rows(table: Table, schema: Schema, sent_before: Ints | None = None) -> list[Remark]:
-    """Each such row, with the first reason that it has to go. `sent_before` are those that earlier batches had."""
+    """Return a remark for each row that repeats an earlier one, with the first reason that applies to the row.
+
+    The remark drops the row, or only flags it under `flag_only`. `sent_before` has the indexes of the rows that earlier
+    batches already brought.
+    """
     steps = row_steps(schema)
     if not steps:
         return []
