@@ -1,1 +1,4 @@
-"""This package turns bytes into tables and tables into bytes. It does not know what a column means."""
+"""Turns bytes into tables and tables into bytes, with a codec for each format.
+
+This package does not know what a column means. That is the job of `cleanlane.schema`.
+"""

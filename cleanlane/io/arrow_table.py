@@ -1,4 +1,4 @@
-"""A table in Arrow columns: text from CSV, typed from Parquet."""
+"""Defines `ColumnTable`, a table of Arrow arrays, which hold text for CSV and typed values for Parquet."""
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -14,7 +14,7 @@ from cleanlane.io.table import Patch, Table, as_text, companion_name, text_and_b
 
 
 class ColumnTable(Table):
-    """Named Arrow arrays of one length."""
+    """A `Table` that stores each column as an Arrow array. All the arrays have the same length."""
 
     def __init__(self, columns: Mapping[str, pa.Array]) -> None:
         self.columns = dict(columns)
@@ -22,7 +22,7 @@ class ColumnTable(Table):
 
     @staticmethod
     def from_arrow(table: pa.Table | pa.RecordBatch) -> "ColumnTable":
-        """Wrap an Arrow table."""
+        """Return a `ColumnTable` with the columns of an Arrow table or record batch."""
         if isinstance(table, pa.Table):
             batches = table.to_batches()
             if len(batches) == 1:  # its columns need no joining
@@ -64,7 +64,7 @@ class ColumnTable(Table):
         return ColumnTable(self.columns | changed)
 
     def _patched_texts(self, patches: Mapping[str, Patch]) -> dict[str, pa.Array]:
-        """Patch several columns of text with one call to Arrow."""
+        """Apply patches to several text columns in one call to Arrow, and return the new columns by name."""
         length = len(self)
         rows = np.concatenate([patch.rows + index * length for index, patch in enumerate(patches.values())])
         values = np.concatenate([patch.values for patch in patches.values()])
@@ -81,7 +81,10 @@ class ColumnTable(Table):
 
 
 def joined_end_to_end(tables: Sequence[Table]) -> Table:
-    """The rows of all, with every column that any has. Records stay records, and other cells become text."""
+    """Concatenate the rows of several tables into one table, which has every column that any of them has.
+
+    If all the tables are `RecordTable`s, so is the result. Otherwise every cell is converted to text.
+    """
     of_records = [table for table in tables if isinstance(table, RecordTable)]
     if len(of_records) == len(tables):
         return RecordTable([record for table in of_records for record in table.records])
@@ -94,7 +97,7 @@ def joined_end_to_end(tables: Sequence[Table]) -> Table:
 
 
 def _as_simple_array(column: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """The column in one chunk, with no dictionary, and with any text as `pa.string()`."""
+    """Return an Arrow column as a single chunk, without dictionary encoding, and with any text as `pa.string()`."""
     if isinstance(column, pa.StringArray):
         return column
     if isinstance(column, pa.ChunkedArray):
@@ -106,7 +109,7 @@ def _as_simple_array(column: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 
 def _starts_of_units(text: Bytes) -> Mask:
-    """The bytes that follow a digit and may begin a unit."""
+    """Return a mask of the bytes that follow a digit and may begin a unit, such as the "k" in "5kW"."""
     is_digit = (text >= ord("0")) & (text <= ord("9"))
     is_letter = ((text >= ord("A")) & (text != ord("e")) & (text != ord("E"))) | (text == ord("%"))
     return is_letter & np.roll(is_digit, 1)
@@ -121,7 +124,10 @@ def _has_plain_numbers(cells: pa.Array) -> bool:
 
 
 def _apply(column: pa.Array, patch: Patch) -> pa.Array:
-    """The column with the patch's numbers. It keeps its type if that can hold them, and otherwise becomes floats."""
+    """Return a copy of an Arrow column with the patch's numbers written into it.
+
+    The column keeps its type if that type can hold the new numbers. Otherwise the column is converted to floats.
+    """
     mask = np.zeros(len(column), dtype=bool)
     mask[patch.rows] = True
     if np.isnan(patch.values).all():
@@ -129,6 +135,6 @@ def _apply(column: pa.Array, patch: Patch) -> pa.Array:
     values = pa.array(patch.values, mask=np.isnan(patch.values))
     with suppress(pa.ArrowException):
         return pc.replace_with_mask(column, pa.array(mask), values.cast(column.type))
-    # Such as 21.5 among integers, or any number among nulls or lists.
+    # The type cannot hold the patch, as with 21.5 among integers, or any number among nulls or lists.
     numbers = read_numbers(column).values
     return pc.replace_with_mask(pa.array(numbers, mask=np.isnan(numbers)), pa.array(mask), values)

@@ -1,4 +1,4 @@
-"""Reading and writing tables in any of the formats that `codecs` registers."""
+"""Reads and writes tables in any format that is registered in `cleanlane.io.codecs`."""
 
 import os
 import sys
@@ -24,7 +24,11 @@ NO_ROWS = "it has no rows. Give a file with a header and at least one row."
 
 
 class _RegisteredFormats(type):
-    """Lets `Format` be used like an enumeration, whose members are the registered codecs that have a media type."""
+    """The metaclass that lets `Format` be used like an enumeration.
+
+    The members are the registered codecs that have a media type. The metaclass provides iteration over them, and
+    look-ups such as `Format.CSV`.
+    """
 
     def __iter__(cls) -> Iterator["Format"]:
         return (_format_of(codec) for codec in CODECS if codec.media_types)
@@ -38,7 +42,9 @@ class _RegisteredFormats(type):
 
 
 class Format(str, metaclass=_RegisteredFormats):
-    """A format that is read and written. It is a string, its media type, and there is one instance for each.
+    """A data format that cleanlane can both read and write, such as `Format.CSV`.
+
+    A `Format` is a string whose value is the format's media type. There is one instance for each format.
 
     >>> Format("text/csv") is Format.CSV
     True
@@ -67,7 +73,7 @@ _INSTANCES: dict[Codec, Format] = {}
 
 
 def _format_of(codec: Codec) -> Format:
-    """The one instance for a codec."""
+    """Return the single `Format` instance for a codec, and create it on first use."""
     if codec not in _INSTANCES:
         format = str.__new__(Format, codec.media_types[0])
         format.codec = codec
@@ -78,7 +84,7 @@ def _format_of(codec: Codec) -> Format:
 
 
 def format_of_media_type(header: str) -> Format | None:
-    """The format that a Content-Type names, if it is one of ours."""
+    """Return the format that a Content-Type header names, or None if no codec has that media type."""
     media_type = header.partition(";")[0].strip().lower()
     for codec in CODECS:
         if media_type in codec.media_types:
@@ -87,9 +93,10 @@ def format_of_media_type(header: str) -> Format | None:
 
 
 def format_of_name(path: Path, table: Table | None = None) -> Format:
-    """The format to write a file in: the one that its ending names, or else CSV.
+    """Return the format in which to write the file at `path`: the one that its suffix names, or else CSV.
 
-    A `table` that came as line protocol or SenML stays so, unless the ending names some other kind of file.
+    If `table` was read from line protocol or SenML, it keeps that format unless the suffix names another one. SenML is
+    a form of JSON, so it is also kept for the suffix `.json`.
     """
     named = next((format for format in Format if path.suffix.lower() in format.codec.suffixes), None)
     origin = table.records[0].get(ORIGIN) if isinstance(table, RecordTable) and table.records else None
@@ -100,7 +107,11 @@ def format_of_name(path: Path, table: Table | None = None) -> Format:
 
 
 def open_body(body: bytes, declared: Format | None, limits: Limits) -> tuple[bytes, Format]:
-    """A body out of any gzip, with its format. A workbook, like any format that is only read, comes out as CSV."""
+    """Decompress a request's or a message's body if it is gzip, and return the content with its format.
+
+    `declared` is the format that the sender named, or None to detect the format from the content. A read-only format,
+    such as an Excel workbook, is converted and returned as CSV.
+    """
     content = unpack(body, limits)
     codec = _choose_codec(content, declared)
     if isinstance(codec, ReadOnlyCodec):
@@ -117,9 +128,12 @@ def read_body(
     skips_bad_rows: bool = False,
     sent: float | None = None,
 ) -> Table:
-    """Parse the body of a request or a message. `expected` are the column names that it probably has.
+    """Parse the body of a request or a message, and return it as a table.
 
-    Relative times count from `sent`, in seconds since 1970, or else from now.
+    `declared` is the format that the sender named, or None to detect the format. `expected` holds the column names that
+    the body probably has. A damaged row raises `InputError`, unless `skips_bad_rows` is set.
+
+    SenML's relative times are counted from `sent`, in seconds since 1970, or from now if `sent` is not given.
     """
     table = read_content(body, declared, expected, limits, skips_bad_rows=skips_bad_rows)
     return with_absolute_times(table, sent or time.time())
@@ -128,14 +142,22 @@ def read_body(
 def read_content(
     body: bytes, declared: Format | None, expected: Collection[str], limits: Limits, *, skips_bad_rows: bool
 ) -> Table:
-    """Parse a body whose time of sending is not known, as a file's is not. Relative times stay as they are."""
+    """Parse a body whose time of sending is unknown, such as a file's content, and return it as a table.
+
+    This works like `read_body`, except that SenML's relative times stay relative.
+    """
     content = unpack(body, limits)
     table = _choose_codec(content, declared).read(content, expected, limits)
     return check_skipped(table, skips_bad_rows=skips_bad_rows)
 
 
 def _choose_codec(content: bytes, declared: Format | None) -> Codec:
-    """The declared format's, or else the one that recognises the content. A read-only format cannot be declared."""
+    """Return the codec that should read `content`, given the format that the sender declared, if any.
+
+    With no declared format, the content decides. Otherwise the declared format's codec is used, with two exceptions
+    that are recognised by their content. One is a read-only format such as XLSX, which cannot be declared. The other is
+    a special form of the declared format, as SenML is of JSON.
+    """
     if declared is None:
         return codec_for(content)
     for codec in CODECS:
@@ -145,19 +167,25 @@ def _choose_codec(content: bytes, declared: Format | None) -> Codec:
 
 
 def read_json(body: bytes, format: Format, limits: Limits) -> Record | list[Record]:
-    """An unpacked body as records. A JSON object is one reading, and is not put in a list."""
+    """Parse a decompressed body in the given format, and return its rows as a list of dictionaries.
+
+    A JSON body that is a single object is one reading. That object is returned alone, and not in a list.
+    """
     if format is Format.JSON:
         return read_document(body, limits)
     return format.codec.read(body, (), limits).to_records()
 
 
 def write_table(table: Table, format: Format) -> bytes:
-    """The table as the body of a file or a message."""
+    """Encode the table in the given format, and return the bytes for a file or a message."""
     return format.codec.write(table)
 
 
 def read_file(path: Path, limits: Limits = DEFAULT_LIMITS, *, skips_bad_rows: bool = False) -> Table:
-    """Read a whole file in any of the formats; `-` is standard input."""
+    """Read a whole file in any supported format, and return it as a table.
+
+    The path `-` means standard input. Raises `InputError` if the file cannot be read or has no rows.
+    """
     limits = FileLimits.of(limits)
     with located(name_of(path)):
         try:
@@ -173,10 +201,13 @@ def read_file(path: Path, limits: Limits = DEFAULT_LIMITS, *, skips_bad_rows: bo
 
 
 def open_input(path: Path) -> AbstractContextManager[IO[bytes]]:
-    """Open a file for reading; `-` is standard input, which is left open afterwards."""
+    """Return a context manager that gives the file at `path`, open for reading bytes.
+
+    The path `-` means standard input, which is left open afterwards.
+    """
     return nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb")
 
 
 def name_of(path: Path) -> str:
-    """What to call an input file in a message."""
+    """Return the name of an input file for use in messages: its path, or "standard input" for `-`."""
     return "standard input" if str(path) == "-" else str(path)

@@ -1,4 +1,4 @@
-"""Reading a stream, or unpacking gzip, without taking in more than the limits allow."""
+"""Unpacks gzip and reads binary files, without taking in more bytes than the limits allow."""
 
 import gzip
 import io
@@ -13,7 +13,10 @@ _CHUNK_BYTES = 2**20
 
 
 def unpack(body: bytes, limits: Limits) -> bytes:
-    """What is inside the body if it is gzip, and otherwise the body itself."""
+    """Return the decompressed content of a gzip body, or the body itself if it is not gzip.
+
+    Raises `TooLargeError` if the body or its content is over `max_body_bytes`, and `InputError` if the gzip is damaged.
+    """
     limits.check("max_body_bytes", len(body))
     if not body.startswith(GZIP_SIGNATURE):
         return body
@@ -24,7 +27,10 @@ def unpack(body: bytes, limits: Limits) -> bytes:
 
 
 def read_within(source: IO[bytes] | gzip.GzipFile, limits: Limits, already_read: int = 0) -> bytes:
-    """All of a stream. Raises `TooLargeError` once that, with `already_read` bytes, is over `max_body_bytes`."""
+    """Read a binary file object to its end and return the bytes, within the limit `max_body_bytes`.
+
+    Raises `TooLargeError` as soon as the bytes read, plus `already_read` bytes from elsewhere, exceed that limit.
+    """
     content = io.BytesIO()
     while chunk := source.read(_CHUNK_BYTES):
         limits.check("max_body_bytes", already_read + content.tell() + len(chunk))

@@ -1,4 +1,7 @@
-"""How large a batch or a file may be. Each limit is checked before the memory that it guards is spent."""
+"""Defines the limits on the size of a batch or a file.
+
+Each limit is checked before the memory that it guards is allocated.
+"""
 
 from typing import Self
 
@@ -23,7 +26,10 @@ _FILE_BYTES_PER_UNIT = {"max_body_bytes": 1, "max_rows": 8, "max_cells": 8}
 
 
 class Limits(Section):
-    """The `[limits]` table."""
+    """The limits on the size of a batch, as set in the `[limits]` table of `cleanlane.toml`.
+
+    The methods check an amount against a limit, and build the error that tells the user what to do.
+    """
 
     max_body_bytes: int = Field(default=32 * 2**20, gt=0)
     max_file_bytes: int = Field(default=4 * 2**30, gt=0)
@@ -36,23 +42,26 @@ class Limits(Section):
     max_cell_bytes: int = Field(default=2**20, gt=0, lt=2**31)
 
     def most(self, name: str) -> int:
-        """The limit of this name."""
+        """Return the largest amount that the limit called `name`, such as "max_rows", allows."""
         return getattr(self, name)
 
     def check(self, name: str, amount: float) -> None:
-        """Refuse an amount that is over the limit of this name."""
+        """Raise `TooLargeError` if `amount` is over the limit called `name`, such as "max_rows"."""
         if amount > self.most(name):
             raise self.refusal(name)
 
     def check_shape(self, rows: int, columns: int) -> None:
-        """Refuse a table of this shape, if it is too large."""
+        """Raise `TooLargeError` if a table of this shape has too many columns, rows or cells."""
         if rows > self.max_rows or columns > self.max_columns or rows * columns > self.max_cells:
             self.check("max_columns", columns)
             self.check("max_rows", rows)
             self.check("max_cells", rows * columns)
 
     def refusal(self, name: str) -> TooLargeError:
-        """The error for going over a limit."""
+        """Return the `TooLargeError` for exceeding the limit called `name`, without raising it.
+
+        The message gives the limit's value, a remedy, and the setting that raises the limit.
+        """
         cause, remedy = _CAUSE_AND_REMEDY[name]
         limit = f"{getattr(self, name):,}"
         settings = f"limits.{name} in cleanlane.toml, or CLEANLANE_LIMITS_{name.upper()}"
@@ -60,11 +69,15 @@ class Limits(Section):
 
 
 class FileLimits(Limits):
-    """A file may be far larger than a batch. Its bytes, rows and cells all count against `max_file_bytes`."""
+    """The size limits for a file, which may be far larger than a batch.
+
+    The limits on a batch's bytes, rows and cells are all replaced by `max_file_bytes`. A row or a cell counts as eight
+    bytes.
+    """
 
     @classmethod
     def of(cls, limits: Limits) -> Self:
-        """The same settings, for a file."""
+        """Return the limits for a file, built from the same settings as `limits`."""
         return cls(**limits.model_dump())
 
     def most(self, name: str) -> int:

@@ -1,4 +1,4 @@
-"""A table over a pandas DataFrame, for the Python API."""
+"""Defines `FrameTable`, which presents a pandas DataFrame as a `Table` for the Python API."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -16,7 +16,10 @@ from cleanlane.io.table import Cells, Patch, ShortDecimals, Table, as_list, comp
 
 
 class FrameTable(Table):
-    """A DataFrame's columns, and its index if that is named or holds times."""
+    """A `Table` that wraps a pandas DataFrame.
+
+    The table has the frame's columns. The frame's index also counts as a column, if it is named or holds times.
+    """
 
     def __init__(self, frame: pd.DataFrame) -> None:
         if not isinstance(frame, pd.DataFrame):
@@ -31,11 +34,14 @@ class FrameTable(Table):
         levels = [default_name if name is None else str(name) for name in frame.index.names]
         self._levels = {name: level for level, name in enumerate(levels) if name and name not in self._labels}
         self.names = [*self._levels, *self._labels]
-        self._cells: dict[str, Cells] = {}  # taking a column out of a frame costs more than cleaning it
+        self._cells: dict[str, Cells] = {}  # A cache, since taking a column out of a frame costs more than cleaning it.
 
     @classmethod
     def of_a_copy(cls, frame: pd.DataFrame) -> Self:
-        """Return a table that later edits of the frame do not reach. The copy is also quicker to read and to patch."""
+        """Return a table over a copy of the frame, so that later edits of the frame do not change the table.
+
+        The copy is also quicker to read and to patch.
+        """
         return cls(frame.copy() if isinstance(frame, pd.DataFrame) else frame)
 
     def __len__(self) -> int:
@@ -62,13 +68,16 @@ class FrameTable(Table):
 
     @cached_property
     def _lines(self) -> dict[str, int]:
-        """Each column that holds NumPy's own numbers, with its place in `_numbers`."""
+        """A mapping from the name of each column with a numeric NumPy dtype to its index in `_numbers`."""
         names = (name for name, dtype in self._dtypes.items() if isinstance(dtype, np.dtype) and dtype.kind in "fiu")
         return {name: line for line, name in enumerate(names)}
 
     @cached_property
     def _numbers(self) -> Floats:
-        """Return the frame's columns of numbers as [column, row], which costs a third of taking them one by one."""
+        """The frame's columns with a numeric NumPy dtype, as one float array indexed [column, row].
+
+        Taking the columns together costs a third of taking them one by one.
+        """
         positions = [position for position, name in enumerate(self._labels) if name in self._lines]
         return self.frame.take(positions, axis=1).to_numpy(np.float64).T
 
@@ -104,7 +113,7 @@ class FrameTable(Table):
 
     def patched(self, patches: Mapping[str, Patch]) -> Self:
         frame = self.frame.copy()
-        floats = {}  # by position. Setting these together costs a quarter of setting each
+        floats = {}  # The patched float64 columns, by position. Setting them together costs a quarter of setting each.
         for position, (name, dtype) in enumerate(self._dtypes.items()):
             if name in patches and dtype == np.float64:
                 floats[position] = self._numbers[self._lines[name]].copy()
@@ -131,7 +140,10 @@ class FrameTable(Table):
         return type(self)(frame)
 
     def _patched_column(self, name: str, dtype: Any, patch: Patch) -> object:
-        """The column with the patch's numbers, in its own dtype if that can hold them."""
+        """Return the named column with the patch's numbers written into it.
+
+        The column keeps its dtype if that dtype can hold the new numbers.
+        """
         cells = self.column(name)
         if dtype.kind not in "fiu":
             mixed = np.fromiter(as_list(cells), dtype=object)

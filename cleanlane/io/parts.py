@@ -1,4 +1,4 @@
-"""Reading and writing a file in parts, so that it may be larger than memory."""
+"""Reads and writes a file in parts, so that the file may be larger than memory."""
 
 import gzip
 import io
@@ -25,7 +25,11 @@ PART_BYTES = 8 * 2**20
 def read_parts(
     path: Path, expected: Collection[str], limits: Limits, part_bytes: int = PART_BYTES, *, skips_bad_rows: bool = False
 ) -> Iterator[Table]:
-    """A file's rows, from about `part_bytes` of it at a time. A file that its codec cannot cut comes whole."""
+    """Yield a file's rows as a series of tables, each from about `part_bytes` bytes of the file.
+
+    If the file's codec cannot split the file, the whole file is yielded as one table. `expected` holds the column names
+    that the file probably has.
+    """
     try:
         with open_input(path) as source:
             for part in _read_parts(source, path, expected, FileLimits.of(limits), part_bytes):
@@ -38,7 +42,11 @@ def read_parts(
 def located_parts(
     path: Path, expected: Collection[str], limits: Limits, *, skips_bad_rows: bool
 ) -> Iterator[tuple[str, Table]]:
-    """The parts that have rows, each with the words for where it starts. An error counts rows from there."""
+    """Yield each non-empty part of a file as a pair: a description of where the part starts, and its table.
+
+    The description is for error messages, such as "data.csv, counting after its first 1,000 rows". Row numbers in an
+    error count from that place.
+    """
     parts = read_parts(path, expected, limits, skips_bad_rows=skips_bad_rows)
     rows = 0
     while True:
@@ -82,15 +90,19 @@ def _joined(chunks: Iterator[bytes], limits: Limits) -> bytes:
 
 
 class PartWriter:
-    """Writes tables one after another as one file."""
+    """Writes several tables, one after another, into a single file of a given format."""
 
     def __init__(self, file: IO[bytes], format: Format) -> None:
         self._writer = format.codec.file_writer(file)
 
     def write(self, table: Table) -> None:
-        """Add the rows. Raises `InputError` if the format has fixed its columns, and the table has a new one."""
+        """Append the table's rows to the file.
+
+        Some formats, such as CSV, fix their columns with the first table. They raise `InputError` if a later table has
+        a new column.
+        """
         self._writer.write(table)
 
     def finish(self) -> None:
-        """Complete the file."""
+        """Write whatever the format still needs to complete the file. Call this once, after the last table."""
         self._writer.finish()

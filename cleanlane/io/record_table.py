@@ -1,4 +1,4 @@
-"""A table of JSON objects, which keeps their nesting and their omitted fields."""
+"""Defines `RecordTable`, a table of JSON objects that preserves their nesting and their omitted fields."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -14,25 +14,37 @@ from cleanlane.io.limits import Limits
 from cleanlane.io.slices import slices_of
 from cleanlane.io.table import SIMPLE_TYPES, Patch, Record, Table, companion_name, plain_numbers
 
-FieldPath = tuple[str, ...]  # such as ("gps", "lat")
-MOST_CHANNELS = 64  # a longer list of numbers is a waveform or a spectrum, and stays one cell
-ORIGIN = "\0origin"  # a field that is no column. A codec keeps there what it needs to write the record as it came
+FieldPath = tuple[str, ...]  # The keys that lead to a nested field, such as ("gps", "lat").
+# A list of up to this many numbers gets a column for each element, which is called a channel. A longer list is a
+# waveform or a spectrum, and stays one cell.
+MOST_CHANNELS = 64
+# The key of a hidden field, which is not a column. A codec stores there what it needs to write the record back as it
+# was sent.
+ORIGIN = "\0origin"
 _RECORDS_FREED_AT_ONCE = 20_000
 _CHANNEL_NAME = re.compile(r"(.+)\[(\d\d?)]", re.DOTALL)
 
 
 class _Channel(str):
-    """The last step of a path that leads to a place in a list, and not to a field of an object."""
+    """A list index, as the last element of a field path such as that of the column `power[0]`.
+
+    The type tells the index apart from the other elements of a path, which are the keys of objects.
+    """
 
 
 class RecordTable(Table):
-    """A list of objects. A nested field is a column named by its path, as in `gps.lat`.
+    """A table whose rows are dictionaries, such as parsed JSON objects.
 
-    Each place in a short list of numbers is a column too, as in `power[0]`. Such a list keeps its length.
+    A nested field is a column that is named by its path, as in `gps.lat`. Each element of a short list of numbers is a
+    column too, as in `power[0]`. A repair never changes the length of such a list.
     """
 
     def __init__(self, records: list[Record], limits: Limits | None = None) -> None:
-        """With `limits`, the columns are found at once, and the table is refused if it is too large."""
+        """Wrap a list of records as a table, without copying the records.
+
+        With `limits`, the columns are found at once, and `TooLargeError` is raised if the table is too large. Without
+        `limits`, the columns are found on first use.
+        """
         self.records = records
         self.expected: list[str] = []
         self.joined: Mapping[str, str] = {}
@@ -40,7 +52,10 @@ class RecordTable(Table):
             self._find_columns(limits)
 
     def __del__(self) -> None:
-        """Free many records a slice at a time. All at once, that would hold the GIL for a sixth of a second."""
+        """Free the records of a large table a slice at a time, so that other threads can run in between.
+
+        Freeing them all at once would hold the GIL for a sixth of a second.
+        """
         if len(vars(self).get("records", ())) > _RECORDS_FREED_AT_ONCE:
             slices = list(slices_of(self.records))
             vars(self).clear()
@@ -48,7 +63,10 @@ class RecordTable(Table):
                 slices.pop()
 
     def __getattr__(self, name: str) -> Any:
-        """Find the columns when they are first asked for. A table that is only written out never needs them."""
+        """Find the table's columns when `names`, `_paths` or `_cells` is first read, and return that attribute.
+
+        The search is lazy because a table that is only written out never needs its columns.
+        """
         if name not in ("names", "_paths", "_cells"):
             raise AttributeError(name)
         self._find_columns(None)
@@ -61,11 +79,13 @@ class RecordTable(Table):
         self.names = list(self._paths)
 
     def aligned(self, expected: Iterable[str], joined: Mapping[str, str]) -> Self:
-        """The same records, seen as the columns of a stream.
+        """Return a table of the same records whose columns match those that the stream expects.
 
-        `expected` columns count as present, and empty, even if no record has them: one reading that omits a field is
-        missing it, whatever other readings it happens to be gathered with. `joined` gives, for a field that old and
-        new firmware name differently, the name under which both are one column.
+        Each column in `expected` is present in the result, with empty cells if no record has the field. So a reading
+        that omits a field counts as missing that value, whichever other readings happen to be in its batch.
+
+        `joined` is for a field that old and new firmware name differently. It maps the alias to the main name, and the
+        cells of both become one column under the main name.
         """
         table = type(self)(self.records)
         table.expected = list(expected)
@@ -85,12 +105,16 @@ class RecordTable(Table):
         return table
 
     def name_in_row(self, name: str, row: int) -> str:
-        """What one record calls a column."""
+        """Return the name under which the record in `row` has the column `name`: an alias, or else `name`."""
         aliases = (alias for alias, main in self.joined.items() if main == name and alias in self._paths)
         return next((alias for alias in aliases if _has(self.records[row], self._paths[alias])), name)
 
     def _add_columns(self, objects: list[Record], parent: FieldPath, limits: Limits | None) -> None:
-        """Add a column for each field of the objects. Where a field holds an object, its own fields are the columns."""
+        """Add a column to the table for each field of `objects`, which lie at the path `parent` in the records.
+
+        A field that holds a nested object gives a column for each of that object's fields. A field that holds a short
+        list of numbers gives a column for each element.
+        """
         fields = _fields_of(objects)
         if limits:
             limits.check_shape(len(objects), len(self._paths) + len(fields))
@@ -123,9 +147,11 @@ class RecordTable(Table):
             self._cells[name] = [own[place] if place < len(own) else None for own in lists]
 
     def _path_for(self, name: str) -> FieldPath:
-        """Where a new column goes: into the object that its name starts with, if the table has that object.
+        """Return the path of keys at which a new column called `name` belongs in each record.
 
-        Otherwise it goes to the top level, since a dot does not prove nesting: think of PM2.5.
+        A name such as `gps.alt` goes into the nested object `gps`, if the table already has that object. Otherwise the
+        whole name becomes a top-level key, since a dot does not prove nesting, as `PM2.5` shows. A name such as
+        `power[2]` leads to an element of a list.
         """
         if channel := _CHANNEL_NAME.fullmatch(name):
             return *self._path_for(channel[1]), _Channel(channel[2])
@@ -176,7 +202,12 @@ class RecordTable(Table):
         return type(self)(records).aligned(self.expected, self.joined)
 
     def with_companions(self, suffix: str, companions: Mapping[str, pa.Array]) -> Self:
-        """A record that omits a field gets no companion for it. A list of channels gets a list."""
+        """Return a copy of the table with a companion field, such as `temp_flag`, after some of its fields.
+
+        `companions` maps a column's name to the companion's cells, and the companion's name ends in `suffix`. A record
+        that omits a field gets no companion for that field. A list of numbers whose elements are columns gets one
+        companion, which is a list of the same length.
+        """
         cells = {self._paths[name]: _as_shared_values(own) for name, own in companions.items() if name in self._paths}
         for alias, name in self.joined.items():
             if alias in self._paths and name in companions:
@@ -224,13 +255,19 @@ class RecordTable(Table):
 
 
 def _as_shared_values(cells: pa.Array) -> list[Any]:
-    """Return the cells as Python values. Flags have few distinct ones, and each of those is made only once."""
+    """Return an Arrow array as a list in which equal cells share one Python object.
+
+    A column of flags has few distinct values, so few objects have to be made.
+    """
     distinct = cells.dictionary_encode(null_encoding="encode")
     return np.array(distinct.dictionary.to_pylist(), dtype=object)[distinct.indices.to_numpy()].tolist()
 
 
 def _are_channels(lists: list[list[Any]]) -> bool:
-    """Return whether a field's lists are short and hold numbers. A word such as "ERR" may stand among them."""
+    """Return whether a field's lists should be split into channels, which are one column for each element.
+
+    The lists must be short and hold numbers. A word such as "ERR" may stand among the numbers.
+    """
     if max(map(len, lists)) > MOST_CHANNELS:
         return False
     types = set(map(type, chain.from_iterable(lists)))
@@ -238,7 +275,10 @@ def _are_channels(lists: list[list[Any]]) -> bool:
 
 
 def _fields_of(objects: list[Record]) -> list[str]:
-    """The names of the objects' fields, in order of first appearance."""
+    """Return the names of all fields of the objects, in order of first appearance.
+
+    The hidden field `ORIGIN` is left out.
+    """
     fields: dict[str, None] = {}
     for records in slices_of(objects):
         fields |= dict.fromkeys(chain.from_iterable(records))
@@ -247,7 +287,11 @@ def _fields_of(objects: list[Record]) -> list[str]:
 
 
 def _with(record: Record, path: FieldPath, value: Any) -> Record:
-    """A copy with this value at the path."""
+    """Return a copy of the record with `value` set at the field path `path`.
+
+    Missing objects along the path are created, but a list is never created or lengthened. If the record has a value of
+    another shape in that place, the record is left unchanged.
+    """
     field, rest = path[0], path[1:]
     held = record.get(field)
     if rest and type(rest[0]) is _Channel:
@@ -270,7 +314,10 @@ def _has(record: Record, path: FieldPath) -> bool:
 
 
 def _moved(record: Record, path: FieldPath, target: FieldPath) -> Record:
-    """A copy with the field at `path` moved to `target`. Within one object, it keeps its position."""
+    """Return a copy of the record with the field at `path` moved to the path `target`.
+
+    A field that stays in the same object keeps its position among that object's fields.
+    """
     if len(path) == len(target) == 1:
         return {target[0] if field == path[0] else field: value for field, value in record.items()}
     if path[0] == target[0] and min(len(path), len(target)) > 1:
@@ -280,7 +327,10 @@ def _moved(record: Record, path: FieldPath, target: FieldPath) -> Record:
 
 
 def _without(record: Record, path: FieldPath) -> tuple[Record, Any]:
-    """A copy without the field at the path, and that field's value. An object that this leaves empty goes too."""
+    """Return a copy of the record without the field at `path`, and the value of that field.
+
+    A nested object that the removal leaves empty is removed too.
+    """
     field, rest = path[0], path[1:]
     value = record[field]
     if rest:

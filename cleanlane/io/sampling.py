@@ -1,4 +1,4 @@
-"""A sample of bounded size from a file of any size."""
+"""Takes a sample of bounded size from a file of any size."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -15,18 +15,22 @@ from cleanlane.io.parts import located_parts
 from cleanlane.io.table import Table
 
 SAMPLE_PARTS = 5
-_LEAST_WHOLE_PART = 0.9  # of the rows of the first
+_LEAST_WHOLE_PART = 0.9  # A part is full if it has at least this share of the first part's row count.
 
 
 class FileSample(NamedTuple):
-    """Some or all of a file's rows."""
+    """A table of some or all of a file's rows, together with the number of rows in the whole file."""
 
     table: Table
     rows_in_file: int
 
 
 def sample_file(path: Path, limits: Limits, *, skips_bad_rows: bool) -> FileSample:
-    """The whole of a small file, or else stretches from the start to the end of a large one."""
+    """Return a sample of a file's rows, with the number of rows in the whole file.
+
+    A small file is returned whole. A large file is sampled in blocks of consecutive rows, which are spread from its
+    start to its end. Raises `InputError` if the file has no rows.
+    """
     sample = sample_parts(part for _, part in located_parts(path, (), limits, skips_bad_rows=skips_bad_rows))
     if not sample.rows_in_file:
         raise InputError(f"{name_of(path)}: {NO_ROWS}")
@@ -34,7 +38,11 @@ def sample_file(path: Path, limits: Limits, *, skips_bad_rows: bool) -> FileSamp
 
 
 def sample_parts(parts: Iterable[Table]) -> FileSample:
-    """`SAMPLE_PARTS` of them, evenly spread. Their number is not known beforehand, so up to twice as many are held."""
+    """Join up to `SAMPLE_PARTS` evenly spread parts of a file into one sample, and count the rows of all parts.
+
+    A part is a table of consecutive rows. The number of parts is not known beforehand, so up to twice `SAMPLE_PARTS` of
+    them are held in memory.
+    """
     held: list[Table] = []
     stride = 1
     rows = 0
@@ -46,13 +54,16 @@ def sample_parts(parts: Iterable[Table]) -> FileSample:
             held = held[::2]
             stride *= 2
     if len(held) > SAMPLE_PARTS and len(held[-1]) < _LEAST_WHOLE_PART * len(held[0]):
-        held.pop()  # the short end of the file, so that the sample's size does not depend on the file's
+        held.pop()  # Drop the file's short last part, so that the sample's size does not depend on the file's size.
     chosen = np.linspace(0, len(held) - 1, min(len(held), SAMPLE_PARTS)).round().astype(int)
     return FileSample(_joined([held[position] for position in chosen]), rows)
 
 
 def _joined(parts: Sequence[Table]) -> Table:
-    """As one table, with the types and the skipped lines of the parts."""
+    """Concatenate parts of a file into one table, which keeps their column types and their skipped lines.
+
+    Arrow column types are kept only if all parts have the same columns.
+    """
     if len(parts) == 1:
         return parts[0]
     if parts and all(isinstance(part, ColumnTable) and part.names == parts[0].names for part in parts):

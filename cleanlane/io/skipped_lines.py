@@ -1,4 +1,7 @@
-"""Lines of a file that are no rows of its table. Each is reported in the change log, with its text."""
+"""Handles the input lines that do not become rows of a table, such as comments and damaged rows.
+
+Each skipped line is reported in the change log, with its text.
+"""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -10,7 +13,8 @@ from cleanlane.io.table import Skipped, Table, spell
 
 Result = TypeVar("Result")
 
-# A logger leaves these in the usual course of things, so they never cost a batch its other rows.
+# The routine reasons to skip a line. A logger writes such lines in normal use, so they never cause a batch to be
+# refused.
 HEADER = "a header in the middle of the rows"
 COMMENT = "a comment"
 EVENT = "an event, and no reading"
@@ -20,7 +24,11 @@ _REMEDY = 'To pass over such rows, give --bad-rows skip, or set bad_rows = "skip
 
 
 def check_skipped(table: Table, *, skips_bad_rows: bool) -> Table:
-    """Refuse the table for its first bad row, unless those may be skipped and some others are left."""
+    """Return the table, or raise `InputError` for the first bad row among its skipped lines.
+
+    Routine lines, such as comments and repeated headers, are never bad rows. Bad rows are tolerated if `skips_bad_rows`
+    is set and the table has at least one good row.
+    """
     for skipped in table.skipped:
         if skipped.reason not in _ROUTINE and not (skips_bad_rows and len(table)):
             raise InputError(f"{skipped.reason} {_REMEDY}" if len(table) else skipped.reason)
@@ -28,7 +36,14 @@ def check_skipped(table: Table, *, skips_bad_rows: bool) -> Table:
 
 
 def read_skipping(table: Table, read: Callable[[Table], Result], *, skips_bad_rows: bool) -> tuple[Table, Result]:
-    """The table without the rows for which `read` raises `RowsError`, and what `read` then gives."""
+    """Call `read` on the table, drop the rows that it cannot read, and retry until it succeeds.
+
+    `read` names the unreadable rows by raising `RowsError`. The result is the remaining table and the value that `read`
+    returned for it. The dropped rows are listed in that table's `skipped`.
+
+    Raises `InputError` if no row can be read. Without `skips_bad_rows`, any bad row raises it too, but a logger's event
+    message is not a bad row.
+    """
     while True:
         try:
             return table, read(table)

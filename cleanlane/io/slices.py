@@ -1,7 +1,7 @@
-"""How much of a large table one call into C may take.
+"""Splits a large table into slices, so that no single call into C code takes long.
 
-Such a call holds the GIL until it returns, and an event loop in the same process cannot answer meanwhile.
-A slice of these sizes takes some milliseconds.
+A call into C holds the GIL until it returns, and an event loop in the same process cannot answer meanwhile. A slice of
+the sizes that are set here takes some milliseconds.
 """
 
 from collections.abc import Iterator
@@ -12,12 +12,15 @@ _SLICE_CELLS = 50_000
 
 
 def rows_per_slice(width: int) -> int:
-    """How many rows of this many cells make a slice."""
+    """Return how many rows of `width` cells to process at once, so that the GIL is held only briefly."""
     return _SLICE_CELLS // (width + 1) + 1
 
 
 def slices_of(records: list[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:
-    """The records, a slice at a time. The first one is taken to show their width."""
+    """Yield the records in consecutive lists that are short enough to process without a long hold on the GIL.
+
+    The length of the lists is chosen from the number of fields in the first record.
+    """
     if records:
         rows = rows_per_slice(len(records[0]))
         for start in range(0, len(records), rows):

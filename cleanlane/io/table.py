@@ -1,4 +1,7 @@
-"""The interface over a batch's cells, whatever they arrived in."""
+"""Defines `Table`, the common interface to a batch's cells in any input format.
+
+The module also has the functions that convert cells between Python values, Arrow arrays and text.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -17,103 +20,143 @@ from cleanlane.io.slices import rows_per_slice
 Cells: TypeAlias = "pa.Array | list[Any] | np.ndarray[Any, Any]"
 Record: TypeAlias = dict[str, Any]
 
-# Equal cells of these types mean the same. `bool` is left out, because True equals 1 but means something else.
+# Two equal cells of these types have the same meaning. `bool` is left out, because True equals 1 but means something
+# else.
 SIMPLE_TYPES = frozenset({str, int, float, type(None)})
-_EXACT_INTEGERS = 2**53  # a float holds every whole number below this
+_EXACT_INTEGERS = 2**53  # A float holds every whole number below this one exactly.
 
 
 @dataclass(frozen=True)
 class Patch:
-    """New numbers for some cells of one column. NaN empties a cell."""
+    """A set of new numbers for some cells of one column.
 
-    rows: Ints  # ascending
+    `values[i]` replaces the cell in row `rows[i]`. A value of NaN empties the cell.
+    """
+
+    rows: Ints  # The row indices, in ascending order.
     values: Floats
 
 
 class Skipped(NamedTuple):
-    """A line that was sent among the rows, and is none of them."""
+    """A record of an input line that was left out of the table, such as a comment or a damaged row.
 
-    row: int  # how many rows come before it
+    The record keeps the line's position, its text and the reason why it was left out.
+    """
+
+    row: int  # The number of the table's rows that come before the skipped line.
     text: str
     reason: str
 
 
 class ShortDecimals(NamedTuple):
-    """Columns as numbers, as far as their cells are numbers already, or empty, or text as simple as -21.5."""
+    """The result of `Table.short_decimals`, the fast path that reads several columns as floats.
 
-    values: Floats  # [column, row]
-    others: Ints  # the flat positions of the other cells
-    other_texts: "pa.Array | None"  # None if there are none
+    The fast path reads cells that are numbers already, empty cells, and text as simple as "-21.5". Any other cell is
+    returned as text with its position, so that the caller can parse it.
+    """
+
+    values: Floats  # The numbers, indexed [column, row].
+    others: Ints  # The flat indices into `values` of the cells that the fast path could not read.
+    other_texts: "pa.Array | None"  # The text of those cells, or None if every cell was read.
 
 
 class Table(ABC):
-    """Rows and named columns, with every cell as it came.
+    """The abstract base class for a batch of rows with named columns, which keeps every cell as it was sent.
 
-    A table keeps the representation that it arrived in, and a repair is a patch on top of it. That is
-    how a good cell, an unknown column or a nested object leaves untouched.
+    A table keeps the representation that it arrived in, such as CSV text, JSON objects or a DataFrame. A repair is a
+    patch on top of that representation. So good cells, unknown columns and nested objects come out unchanged.
     """
 
     names: list[str]
-    skipped: Sequence[Skipped] = ()  # of a table as it was read. Those that are made from it have none
+    # The input lines that the reader left out. A table that is derived from this one does not inherit them.
+    skipped: Sequence[Skipped] = ()
 
     @abstractmethod
     def __len__(self) -> int: ...
 
     @abstractmethod
     def column(self, name: str) -> Cells:
-        """One column's cells."""
+        """Return the cells of the named column, as an Arrow array, a NumPy array or a list."""
 
     @abstractmethod
     def take(self, rows: Ints) -> "Table":
-        """A table of the given rows."""
+        """Return a new table that has only the rows at the given indices, in the order given."""
 
     @abstractmethod
     def patched(self, patches: Mapping[str, Patch]) -> "Table":
-        """A copy with new numbers in some cells."""
+        """Return a copy of the table in which some cells have new numbers.
+
+        `patches` maps a column's name to the rows to change and their new values.
+        """
 
     @abstractmethod
     def with_cells(self, name: str, cells: pa.Array) -> "Table":
-        """A copy with other cells in one of its columns, where these are not null."""
+        """Return a copy of the table in which `cells` replace the cells of the named column.
+
+        `cells` has one entry for each row. Where an entry is null, the row keeps its old cell.
+        """
 
     @abstractmethod
     def with_companions(self, suffix: str, companions: Mapping[str, pa.Array]) -> "Table":
-        """A copy with a new column after each column that `companions` names. `companion_name` names it."""
+        """Return a copy of the table with a companion column, such as `temp_flag`, after some of its columns.
+
+        `companions` maps the name of an existing column to the cells of the new column that follows it. The new
+        column's name is the existing name plus `suffix`. `companion_name` changes that name if it is taken.
+        """
 
     @abstractmethod
     def renamed(self, names: Mapping[str, str]) -> "Table":
-        """A copy in which some columns have other names."""
+        """Return a copy of the table with some columns renamed. `names` maps each old name to the new one."""
 
     @property
     def takes_new_fields(self) -> bool:
-        """Whether a row may come out with a field that it omitted."""
+        """True if an output row may have a field that the input row omitted, as when a gap is filled."""
         return True
 
     def omitted(self, name: str) -> Mask | None:
-        """The rows that lack this field altogether, where a format can tell that from an empty one."""
+        """Return a mask of the rows that lack the named field altogether, as opposed to having it empty.
+
+        Return None if the table's format cannot tell an omitted field from an empty one. None may also mean that no row
+        omits the field.
+        """
         return None
 
     def has_plain_numbers(self, names: Collection[str]) -> bool:
-        """Whether these columns are known to be free of what makes a number need respelling: commas and the like."""
+        """Return True if no number in the named columns needs to be rewritten in standard notation.
+
+        A number needs rewriting if its text has a comma, a space, a unit or the like. False may also mean that the
+        table does not know.
+        """
         return False
 
     def end_to_end(self, names: Sequence[str]) -> "pa.Array | None":
-        """Some columns joined into one, if all are Arrow text. On a small batch, one call to Arrow costs far less."""
+        """Return the named columns concatenated into one Arrow array, or None unless all are Arrow text.
+
+        On a small batch, one call to Arrow for all the columns costs far less than one call for each.
+        """
         return None
 
     def short_decimals(self, names: Sequence[str]) -> ShortDecimals | None:
-        """Some columns, if the table has a quicker way to their numbers than through their text."""
+        """Read the named columns as floats by a fast path, or return None if the table has no such path.
+
+        The fast path reads only simple cells, such as "-21.5". The result lists the other cells for the caller to
+        parse.
+        """
         return None
 
     def to_arrow(self) -> pa.RecordBatch:
-        """The cells in columns. A column of mixed types becomes text."""
+        """Return the table as an Arrow record batch. A column of mixed types becomes text."""
         return pa.RecordBatch.from_arrays([as_arrow(self.column(name)) for name in self.names], self.names)
 
     def to_records(self) -> list[Record]:
-        """The cells as one dictionary a row."""
+        """Return the table's rows as a list of dictionaries, one for each row."""
         return [record for records in self.record_slices() for record in records]
 
     def record_slices(self) -> Iterator[list[Record]]:
-        """The same, some at a time. A writer that takes them so never holds them all, or frees them all at once."""
+        """Yield the table's rows as dictionaries, in lists of bounded size.
+
+        A writer that takes the rows in these slices never holds all the dictionaries, or frees them all at once.
+        """
         columns = {name: self.column(name) for name in self.names}
         rows = rows_per_slice(len(columns))
         if len(self) <= rows:
@@ -135,14 +178,14 @@ def _records_of(columns: Mapping[str, Cells], length: int) -> list[Record]:
 
 
 def as_list(cells: Cells) -> list[Any]:
-    """Cells as Python values."""
+    """Return a column's cells as a list of Python values."""
     if isinstance(cells, list):
         return cells
     return cells.tolist() if isinstance(cells, np.ndarray) else cells.to_pylist()
 
 
 def as_arrow(cells: Cells) -> pa.Array:
-    """Cells as an Arrow array: typed if they have one type, else text."""
+    """Return a column's cells as an Arrow array. Cells that have no common type are converted to text."""
     if isinstance(cells, pa.Array):
         return cells
     try:
@@ -152,7 +195,7 @@ def as_arrow(cells: Cells) -> pa.Array:
 
 
 def as_text(cells: Cells) -> pa.Array:
-    """Cells as Arrow strings, spelled as a CSV file would spell them."""
+    """Return a column's cells as an Arrow string array, written as they would be in a CSV file."""
     if isinstance(cells, pa.StringArray):
         return cells
     if isinstance(cells, pa.Array):
@@ -164,7 +207,10 @@ def as_text(cells: Cells) -> pa.Array:
 
 
 def spell_all(cells: list[Any]) -> list[str | None]:
-    """Return `spell` of each cell. Readings repeat their values, so each distinct one is spelled only once."""
+    """Return each cell as text, or None for an empty cell, by the rules of `spell`.
+
+    Readings repeat their values, so each distinct number is converted only once.
+    """
     types = set(map(type, cells))
     if types <= {str, type(None)}:
         return cells
@@ -174,13 +220,17 @@ def spell_all(cells: list[Any]) -> list[str | None]:
 
 
 def distinct_cells(cells: list[Any]) -> tuple[list[Any], Ints]:
-    """Return the distinct cells in order of first appearance, and each cell's place among them."""
+    """Return the distinct cells in order of first appearance, and each cell's index in that list."""
     places = {cell: place for place, cell in enumerate(dict.fromkeys(cells))}
     return list(places), np.fromiter(map(places.__getitem__, cells), np.int64, len(cells))
 
 
 def text_and_bounds(cells: pa.Array) -> tuple[bytes, NDArray[np.int32]]:
-    """The bytes of Arrow strings end to end, and the offsets between which each lies in Arrow's buffer."""
+    """Return the concatenated bytes of an Arrow string array, and the offsets of its strings.
+
+    There is one more offset than there are strings. The offsets refer to Arrow's own buffer, so the first one is not 0
+    if the array is a slice.
+    """
     _, offsets, data = cells.buffers()  # other columns may share these, so only this column's range is taken
     if data is None or not len(cells):
         return b"", np.zeros(len(cells) + 1, dtype=np.int32)
@@ -189,7 +239,10 @@ def text_and_bounds(cells: pa.Array) -> tuple[bytes, NDArray[np.int32]]:
 
 
 def spell(cell: Any) -> str | None:
-    """One cell as text; None if it is empty."""
+    """Return one cell as text, or None if the cell is None or NaN.
+
+    A whole float is written without ".0". A boolean, a list or a dictionary is written as JSON.
+    """
     if cell is None or isinstance(cell, str):
         return cell
     if isinstance(cell, float):
@@ -198,14 +251,20 @@ def spell(cell: Any) -> str | None:
 
 
 def plain_number(value: float) -> float | int | None:
-    """A float as people write it: None for NaN, and a whole number without its ".0"."""
+    """Return a float in the form that people write: an int if it is whole, and None if it is NaN.
+
+    Any other value stays a float, and so does a whole number whose magnitude is 2**53 or more.
+    """
     if math.isnan(value):
         return None
     return int(value) if abs(value) < _EXACT_INTEGERS and value.is_integer() else float(value)
 
 
 def plain_numbers(values: Floats) -> list[Any]:
-    """`plain_number` of each value."""
+    """Return an array of floats as a list, with an int for each whole number and None for each NaN.
+
+    This is the vectorised form of `plain_number`.
+    """
     is_whole = (values == values.round()) & (np.abs(values) < _EXACT_INTEGERS)
     plain = values.astype(object)
     plain[is_whole] = values[is_whole].astype(np.int64).astype(object)
@@ -214,14 +273,18 @@ def plain_numbers(values: Floats) -> list[Any]:
 
 
 def pick(cells: Cells, rows: Sequence[int] | Ints) -> list[Any]:
-    """Some of the cells, as Python values."""
+    """Return a column's cells at the given row indices, as a list of Python values."""
     if isinstance(cells, list):
         return [cells[row] for row in rows]
     return as_list(cells.take(np.asarray(rows, dtype=np.int64)))
 
 
 def companion_name(name: str, suffix: str, taken: Container[str]) -> str:
-    """The name of the column that accompanies another. It never overwrites one of the user's own, which are `taken`."""
+    """Return the name for a column that accompanies the column `name`, such as `temp_flag` for `temp`.
+
+    The result is normally `name + suffix`. `taken` holds the names of the user's own columns, which must never be
+    overwritten. So "_cleanlane" is inserted before the suffix until the name is free.
+    """
     while name + suffix in taken:
         name += "_cleanlane"
     return name + suffix

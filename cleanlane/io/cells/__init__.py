@@ -1,1 +1,1 @@
-"""Reading single cells as numbers, times and keys."""
+"""Parses a table's cells as numbers, times and sensor keys."""

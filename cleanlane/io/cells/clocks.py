@@ -1,4 +1,4 @@
-"""Clocks that go back: at the end of summer time, or when a logger restarts."""
+"""Puts readings in order when a sensor's clock goes back, as at the end of summer time or after a restart."""
 
 import numpy as np
 import pyarrow as pa
@@ -8,15 +8,21 @@ from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.errors import InputError, quoted
 from cleanlane.io.cells.keys import occurrences, rows_by_key
 
-_MOST_AHEAD = 12  # rows in a row with a wrong time, which lies over as many intervals ahead
-_SHORTEST_RUN = 8  # readings, on average, between two steps back. Shorter runs are rows out of order
+# At most this many consecutive rows can have a wrong time, which must lie over this many intervals ahead.
+_MOST_AHEAD = 12
+# The least mean number of readings between two backward steps of a clock. Shorter runs are just rows out of order.
+_SHORTEST_RUN = 8
 _FEWEST_TIES = 3
-_LONGEST_FOLD = 2 * 3600  # seconds. So short a stretch that is gone through twice keeps its place in time
-_ROUGHER = 1.5  # times; by so much the order of the times must be rougher than the order given
+# In seconds. If a clock repeats a period shorter than this, both passes are fitted into that period.
+_LONGEST_FOLD = 2 * 3600
+_ROUGHER = 1.5  # A clock was set back only if sorting by time makes the values rougher by more than this factor.
 
 
 def check_zone(zone: str) -> str:
-    """Refuse a name that is not in the time zone database."""
+    """Return `zone` unchanged, or raise `InputError` if it is not a valid time zone.
+
+    A valid zone is a name in the time zone database, such as Europe/Berlin, or an offset such as +01:00.
+    """
     try:
         pc.assume_timezone(pa.scalar(0, pa.timestamp("s")), zone)
     except pa.ArrowException:
@@ -25,7 +31,11 @@ def check_zone(zone: str) -> str:
 
 
 def in_utc(local: Floats, key_of_row: Ints, zone: str) -> Floats:
-    """Local times as seconds since 1970. A time that its sensor has reached before is of the hour's second pass."""
+    """Convert local times in the time zone `zone` to UTC. Both are in seconds since 1970.
+
+    When summer time ends, one local hour occurs twice. A time in that hour is taken as the second occurrence if the
+    row's sensor has already reached that time, and otherwise as the first.
+    """
     moments = pa.array(np.round(local * 1e6).astype("datetime64[us]"))
 
     def converted(choice: str) -> Floats:
@@ -48,7 +58,11 @@ def in_utc(local: Floats, key_of_row: Ints, zone: str) -> Floats:
 
 
 def rows_far_ahead(times: Floats, key_of_row: Ints, interval: float) -> Mask:
-    """Mark the few rows whose time lies far ahead, though they came just when their sensor's next readings were due.
+    """Mark each row whose time is wrong because it lies far in the future.
+
+    Such a row came just when its sensor's next reading was due. Only short runs of rows are marked, after which the
+    sensor's times return to their schedule. `times` are in seconds, and `interval` is the usual number of seconds
+    between two readings of one sensor.
 
     >>> rows_far_ahead(np.array([0.0, 60.0, 9e8, 180.0, 240.0]), np.zeros(5, int), interval=60).tolist()
     [False, False, True, False, False]
@@ -75,10 +89,12 @@ def rows_far_ahead(times: Floats, key_of_row: Ints, interval: float) -> Mask:
 
 
 def in_sequence(times: Floats, key_of_row: Ints, values: Floats) -> Floats:
-    """Times by which each sensor's readings sort as they were taken. `values` is [column, row].
+    """Return the times, adjusted so that sorting by them puts each sensor's readings in the order they were taken.
 
-    Where a clock was set back, two runs of readings overlap in time, and sorting would shuffle them together.
-    The values tell that from rows that came late, since they are smooth only in the true order.
+    Where a clock was set back, two runs of readings overlap in time, and sorting would shuffle them together. The later
+    run is therefore moved after the earlier one. Rows that merely came late keep their times.
+
+    `values`, indexed [column, row], tells the two cases apart, since readings are smooth only in their true order.
     """
     order = np.argsort(key_of_row, kind="stable")
     is_one_key = key_of_row[order[1:]] == key_of_row[order[:-1]]
@@ -103,7 +119,11 @@ def _oldest_first(rows: Ints, times: Floats) -> Ints:
 
 
 def _with_passes_apart(rows: Ints, times: Floats) -> Ints:
-    """A file that was sorted by local time has the two passes of an hour in pairs. This puts one after the other."""
+    """Return one sensor's row indices, reordered so that the two passes through a repeated hour follow one another.
+
+    An hour repeats when summer time ends. A file that was sorted by local time has the two passes interleaved, as pairs
+    of rows with equal times.
+    """
     own = times[rows]
     steps = np.diff(own)
     tied = own[1:][steps == 0]
@@ -118,7 +138,12 @@ def _with_passes_apart(rows: Ints, times: Floats) -> Ints:
 
 
 def _separated(times: Floats, values: Floats) -> Floats:
-    """One sensor's times, with each run that overlaps earlier ones moved behind them."""
+    """Return one sensor's times, shifted so that runs of readings no longer overlap after a clock was set back.
+
+    Each run that follows a backward step is moved past the earlier times that it overlaps. A run is moved only if
+    `values`, indexed [column, row], are smoother in the given order than in time order. If the clock just repeats a
+    period of under two hours, each pass is squeezed into half of that period instead. `times` is changed in place.
+    """
     steps = np.diff(times)
     starts = np.flatnonzero(steps < 0) + 1
     if not len(starts) or len(starts) > len(times) / _SHORTEST_RUN or not (steps > 0).any():
@@ -152,7 +177,10 @@ def _separated(times: Floats, values: Floats) -> Floats:
 
 
 def _end_of_stretch(times: Floats, inside: float, step: float) -> float:
-    """The last of the times that follow this one with no long silence between."""
+    """Return the last of `times` that follows the time `inside` with no long gap on the way.
+
+    A long gap is over two hours and over 1,000 times `step`, the usual number of seconds between readings.
+    """
     later = np.sort(times[times >= inside])
     silences = np.flatnonzero(np.diff(later) > max(_LONGEST_FOLD, 1000 * step))
     return float(later[silences[0] if len(silences) else -1])

@@ -1,7 +1,7 @@
-"""Reading one cell as a time: an epoch number, a date in digits, or a date with the name of its month.
+"""Parses one cell as a time: an epoch number, a date in digits, or a date with the name of its month.
 
-The patterns for dates only tell the spellings apart; `datetime` and dateutil read them. A time of day is read here,
-because both of those refuse 24:00 and leap seconds, and drop nanoseconds.
+The regular expressions for dates only tell the formats apart, and `datetime` and dateutil do the parsing. A time of day
+is parsed by this module, because both of those libraries refuse 24:00 and leap seconds, and drop nanoseconds.
 """
 
 import re
@@ -20,7 +20,7 @@ NANOSECONDS = 10**9  # in a second
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 # An epoch number counts seconds below the first of these, then milliseconds, microseconds and nanoseconds.
 EPOCH_UNIT_BOUNDS = (10**11, 10**14, 10**17)
-EPOCH_LIMIT = 10**19  # this and above is not a time
+EPOCH_LIMIT = 10**19  # A number of this size or more is not a time.
 
 _FLAGS = re.ASCII | re.IGNORECASE
 _NUMBER = re.compile(r"-?\d{1,20}(\.\d+)?([eE][+-]?\d{1,3})?", re.ASCII)
@@ -38,28 +38,28 @@ _COMPACT_DATE = re.compile(  # 20240131, 2024013112 or 20240131T120000Z
     r"(?P<date>(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d)T?(?P<clock>([0-5]\d){1,3})?(?P<zone>Z)?", re.ASCII
 )
 _MONTH_NAME = re.compile(r"jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", re.IGNORECASE)
-_LONGEST_DATE = 49  # characters. A longer text with a month in it is a sentence
+_LONGEST_DATE = 49  # In characters. A longer text with a month's name in it is a sentence, and not a date.
 _SPAN = re.compile(r"(?P<start>.*?\d(?:Z|\s*[AP]M)?)(?:\s+(?:-|\u2013|to)\s+\d|/\d{4}-)(?s:.*)", _FLAGS)
 _SPAN_OF_CLOCKS = re.compile(r"(?P<start>\d\d?:\d\d)[-\u2013]\d\d?:\d\d", re.ASCII)
-SPREADSHEET_DAYS = 20_000, 80_000  # from 1954 to 2119
+SPREADSHEET_DAYS = 20_000, 80_000  # The range of plausible serial dates in a spreadsheet: from 1954 to 2119.
 SPREADSHEET_EPOCH = 25_569  # 1 January 1970, as a spreadsheet counts days
 _DAY_AND_MONTH = {"dmy": "%d %m", "mdy": "%m %d"}
 
 
 class Instant(NamedTuple):
-    """A point in time."""
+    """A parsed point in time, in nanoseconds since 1970, with a note of whether its text tied it to UTC."""
 
     nanoseconds: int  # since 1970
-    is_utc: bool  # whether its text tied it to UTC, by an offset or as an epoch number
+    is_utc: bool  # True if the text had a UTC offset or was an epoch number, and False for a local time.
 
 
 def is_number(text: str) -> bool:
-    """Whether the text is spelled like an epoch number, or like elapsed seconds."""
+    """Return whether the text is a plain number, and so could be an epoch timestamp or elapsed seconds."""
     return bool(_NUMBER.fullmatch(text))
 
 
 def is_date(text: str) -> bool:
-    """Whether the text is spelled like a date, with or without a clock."""
+    """Return whether the text looks like a date, such as 2024-01-31 or 3 April 2024, with or without a time of day."""
     if _DATE_IN_DIGITS.fullmatch(text):
         return True
     with suppress(ValueError):
@@ -68,29 +68,39 @@ def is_date(text: str) -> bool:
 
 
 def is_clock(text: str) -> bool:
-    """Whether the text is spelled like a time of day: 18:00, 18.00.00 or 6 PM, but not 18 or 18.00."""
+    """Return whether the text looks like a time of day, such as 18:00, 18.00.00 or 6 PM.
+
+    A text that could be a plain number, such as 18 or 18.00, does not count.
+    """
     match = _CLOCK.fullmatch(text)
     return bool(match and (":" in text or match["second"] or match["am_pm"]))
 
 
 def is_compact_date(text: str) -> bool:
-    """Whether the text is spelled like 20240131 or 202401311200."""
+    """Return whether the text looks like a date without separators, such as 20240131 or 202401311200."""
     return bool(_COMPACT_DATE.fullmatch(text))
 
 
 def is_spreadsheet_day(text: str) -> bool:
-    """Whether the text is a number that could be a spreadsheet's date, such as 45352.25."""
+    """Return whether the text is a number that could be a spreadsheet's serial date, such as 45352.25."""
     return is_number(text) and SPREADSHEET_DAYS[0] <= float(text) < SPREADSHEET_DAYS[1]
 
 
 def start_of_span(text: str) -> str:
-    """The first time of "00:00 - 00:15", or of two dates that are joined so or by a slash. Any other text as it is."""
+    """Return the start of a span of time, such as "00:00" for "00:00 - 00:15".
+
+    The two ends may be times of day or dates, joined by a dash or by "to". Dates may also be joined by a slash. A text
+    that is not a span is returned unchanged.
+    """
     match = _SPAN.fullmatch(text) or _SPAN_OF_CLOCKS.fullmatch(text)
     return match["start"] if match else text
 
 
 def settle_date_order(texts: list[str]) -> DateOrder | None:
-    """The order that some date among these proves, as 25/04/2024 does. None if none does."""
+    """Return "dmy" or "mdy" from the first date among the texts that proves the order of day and month.
+
+    For example, 25/04/2024 proves "dmy". Return None if no date proves an order.
+    """
     for text in texts:
         match = _DATE_IN_DIGITS.fullmatch(text.strip())
         if match and (order := _proven_order(match["date"])):
@@ -111,9 +121,13 @@ def _proven_order(date: str) -> DateOrder | None:
 
 @lru_cache(maxsize=4096)
 def parse_instant(text: str, order: DateOrder | None, compact: bool) -> Instant:
-    """Read a time. With `compact`, 2024013112 is a date and not an epoch number. Without an offset, it is in UTC.
+    """Parse a date, a date with a time of day, or an epoch number, and return it as an `Instant`.
 
-    Raises `InputError` with a cause that reads on from the cell's text, or ValueError if the text is not a time.
+    `order` says whether the day or the month comes first. With `compact`, 2024013112 is a date and not an epoch number.
+    A time without a UTC offset is read as UTC.
+
+    Raises `ValueError` if the text is not a time. Raises `InputError` for a more specific cause, such as an ambiguous
+    date. That error's message is written to follow the quoted cell, as in "is not in the order ...".
     """
     if (compact or "T" in text) and (match := _COMPACT_DATE.fullmatch(text)):
         return _instant_of(datetime.fromisoformat(f"{match['date']}T{match['clock'] or '00'}{match['zone'] or ''}"))
@@ -126,7 +140,11 @@ def parse_instant(text: str, order: DateOrder | None, compact: bool) -> Instant:
 
 
 def parse_clock(text: str) -> int:
-    """A time of day as nanoseconds since midnight in UTC. Raises as `parse_instant` does."""
+    """Parse a time of day, and return it in nanoseconds since midnight UTC.
+
+    Raises `InputError` if the text does not look like a time of day, with a message that is written to follow the
+    quoted cell. Raises `ValueError` if the hour, the minute or the second is out of range.
+    """
     match = _CLOCK.fullmatch(text)
     if not match:
         raise InputError("is not a time of day. Write it as 18:30:00.")
@@ -148,7 +166,12 @@ def _epoch_nanoseconds(number: Decimal) -> int:
 
 @lru_cache(maxsize=4096)
 def _midnight_of(date: str, order: DateOrder | None) -> int:
-    """A date in digits as nanoseconds since 1970. A year of four digits may come first, whatever the order."""
+    """Return the midnight that starts a date in digits, such as 31/01/2024, in nanoseconds since 1970.
+
+    A date that starts with a four-digit year is read as year, month and day, whatever `order` says. Raises
+    `AmbiguityError` if `order` is None and the date can be read in two ways, and `InputError` if the date contradicts
+    `order`.
+    """
     first, second, third = _DATE_SEPARATOR.split(date)
     if len(first) == 4:
         return _instant_of(datetime.strptime(f"{first} {second} {int(third)}", "%Y %m %d")).nanoseconds
@@ -169,7 +192,10 @@ def _midnight_of(date: str, order: DateOrder | None) -> int:
 
 
 def _parse_with_month_name(text: str) -> datetime:
-    """Read a date such as 3 April 2024. Raises ValueError unless it gives the year, the month and the day."""
+    """Parse a date that names its month, such as "3 April 2024", and return it as a `datetime`.
+
+    Raises `ValueError` unless the text gives the year, the month and the day.
+    """
     if not (_MONTH_NAME.search(text) and len(re.findall(r"\d+", text)) >= 2 and len(text) <= _LONGEST_DATE):
         raise ValueError(text)
     from dateutil import parser as dateutil_parser
@@ -192,7 +218,10 @@ def _offset_only(name: str | None, offset: int | None) -> int | None:
 
 
 def _since_midnight(clock: re.Match[str]) -> int:
-    """Nanoseconds since midnight in UTC, from a match of `_CLOCK`."""
+    """Return the time of day in a match of the pattern `_CLOCK`, in nanoseconds since midnight UTC.
+
+    Any UTC offset is subtracted, so the result may be negative or longer than a day.
+    """
     hour = int(clock["hour"] or 0)
     minute = int(clock["minute"] or 0)
     second = int(clock["second"] or 0)

@@ -1,4 +1,4 @@
-"""Reading which sensor each row is of."""
+"""Reads the key that says which sensor each row belongs to, and groups and sorts rows by that key."""
 
 from collections.abc import Sequence
 from hashlib import sha256
@@ -8,11 +8,14 @@ import numpy as np
 from cleanlane.arrays import Floats, Ints
 from cleanlane.io.table import Cells, as_text, distinct_cells, spell_all
 
-LONGEST_KEY = 200  # characters
+LONGEST_KEY = 200  # In characters. `listed_key` shortens a longer key.
 
 
 def read_keys(cells: Cells) -> tuple[Ints, list[str]]:
-    """Each row's position among the distinct keys, and those keys as they were spelled."""
+    """Read a column as keys, and return each row's index into the distinct keys, and the list of those keys.
+
+    The keys are text, in order of first appearance. Outer spaces are stripped, and an empty cell has the key "".
+    """
     if isinstance(cells, list):
         spellings, rows = distinct_cells(spell_all(cells))
         positions, keys = _number_keys(spellings)
@@ -23,7 +26,11 @@ def read_keys(cells: Cells) -> tuple[Ints, list[str]]:
 
 
 def joined_keys(parts: Sequence[tuple[Ints, list[str]]], rows: int) -> tuple[Ints, list[str]]:
-    """One key from what `read_keys` gives for several columns. It is spelled as a line of CSV: `North,pm25`."""
+    """Combine the results of `read_keys` for several columns into one compound key for each row.
+
+    Return each row's index into the distinct compound keys, and the list of those keys. A compound key is written like
+    a line of CSV, such as `North,pm25`. With no columns, all `rows` rows have the key "".
+    """
     if not parts:
         return np.zeros(rows, dtype=np.int64), [""]
     if len(parts) == 1:
@@ -34,7 +41,10 @@ def joined_keys(parts: Sequence[tuple[Ints, list[str]]], rows: int) -> tuple[Int
 
 
 def numbered(*columns: Ints | Floats) -> tuple[Ints, Ints]:
-    """Number the distinct combinations of these columns in order of first appearance. Also each one's first row."""
+    """Number the distinct combinations of values in the given columns, in order of first appearance.
+
+    Return the number of each row's combination, and the index of the first row that has each combination.
+    """
     order = np.lexsort(columns)
     is_new = np.zeros(len(order), dtype=bool)
     is_new[:1] = True
@@ -47,7 +57,7 @@ def numbered(*columns: Ints | Floats) -> tuple[Ints, Ints]:
 
 
 def occurrences(*columns: Ints | Floats) -> Ints:
-    """For each row, how many earlier rows have the same combination."""
+    """Return, for each row, how many earlier rows have the same values in all the given columns."""
     numbers, _ = numbered(*columns)
     order = np.argsort(numbers, kind="stable")
     ranks = np.empty(len(order), dtype=np.int64)
@@ -56,17 +66,26 @@ def occurrences(*columns: Ints | Floats) -> Ints:
 
 
 def rows_by_key(key_of_row: Ints) -> list[Ints]:
-    """Each key's rows, in the order given."""
+    """Return a list with one array for each key, which holds the indices of that key's rows in ascending order.
+
+    `key_of_row` gives each row's key as a number from 0, and the list is indexed by that number.
+    """
     return np.split(np.argsort(key_of_row, kind="stable"), np.bincount(key_of_row).cumsum()[:-1])
 
 
 def key_and_time_order(keys: Ints, times: Floats | None) -> Ints:
-    """The rows sorted by key, then by time. Ties keep their order."""
+    """Return the row indices that sort the rows by key and then by time, or by key alone if `times` is None.
+
+    The sort is stable, so tied rows keep their order.
+    """
     return np.argsort(keys, kind="stable") if times is None else np.lexsort((times, keys))
 
 
 def _number_keys(spellings: list[str | None]) -> tuple[Ints, list[str]]:
-    """As `read_keys`, for texts. Outer spaces do not count, and None is the key ""."""
+    """Return each text's index into the distinct keys, and the list of those keys in order of first appearance.
+
+    A key is the text without its outer spaces. None becomes the key "".
+    """
     position_of: dict[str, int] = {}
     positions = [position_of.setdefault((key or "").strip(), len(position_of)) for key in spellings]
     return np.array(positions, dtype=np.int64), list(position_of)
@@ -77,5 +96,9 @@ def _as_field(key: str) -> str:
 
 
 def listed_key(key: str) -> str:
-    """Return a key as it is listed and stored. A very long one is given by its start and its digest."""
+    """Return a sensor's key in the form in which it is listed and stored, which has a bounded length.
+
+    A key of over `LONGEST_KEY` characters is shortened to its start plus a hash of the whole key. Any other key is
+    returned unchanged.
+    """
     return key if len(key) <= LONGEST_KEY else f"{key[: LONGEST_KEY - 20]}…{sha256(key.encode()).hexdigest()[:16]}"

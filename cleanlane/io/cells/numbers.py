@@ -1,4 +1,4 @@
-"""Reading numbers from cells, however they are spelled."""
+"""Parses cells as numbers, including those with decimal commas, thousands separators or units."""
 
 import math
 import re
@@ -26,7 +26,7 @@ MISSING_WORDS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "nil"
     "n.a.",
     "not available",
 }
-_TEXTS_FOR_A_MARK = 200  # of each column
+_TEXTS_FOR_A_MARK = 200  # `proven_marks` looks at this many distinct texts of each Arrow column.
 _LARGEST_INTEGER = 10**308  # a larger one may not fit in a float
 _USUAL_MISSING = pc.SetLookupOptions(pa.array(["", "NA", "N/A", "null", "NULL", "None"]))
 _NO_TEXT = pa.scalar(None, pa.string())
@@ -39,15 +39,18 @@ _GROUP_SPACES = re.compile(r"(?<=\d)[ '\u00a0\u202f\u2019](?=\d{3}(\D|$))")
 
 @dataclass(frozen=True)
 class Numbers:
-    """A column as floats, with NaN for every cell that holds no number."""
+    """A column parsed as floats, with NaN for every cell that holds no number.
+
+    The optional arrays say which cells were unreadable, which were in an unusual notation, and which had a unit.
+    """
 
     values: Floats
     unreadable: Mask | None = None  # cells that hold something else, such as "ERR"
     respelled: Mask | None = None  # numbers that other programs would not read as they came, such as "21,5"
-    units: NDArray[np.object_] | None = None  # of each cell, or ""; None if no cell has one
+    units: NDArray[np.object_] | None = None  # Each cell's unit, or "" if it has none. None if no cell has a unit.
 
     def take(self, rows: Ints) -> "Numbers":
-        """Return the numbers of these rows."""
+        """Return a new `Numbers` that has only the rows at the given indices."""
         return Numbers(
             values=self.values[rows],
             unreadable=None if self.unreadable is None else self.unreadable[rows],
@@ -56,14 +59,18 @@ class Numbers:
         )
 
     def usual_unit(self, rows: Ints | slice = slice(None)) -> str | None:
-        """The most frequent among these rows."""
+        """Return the most frequent unit among the given rows, or None if none of their cells has a unit.
+
+        By default, all rows are counted.
+        """
         counts = Counter(() if self.units is None else filter(None, self.units[rows].tolist()))
         return counts.most_common(1)[0][0] if counts else None
 
     def in_unit(self, unit: str | None, rows: Ints | slice = slice(None)) -> "Numbers":
-        """Return the numbers with these rows in one unit. None stands for their usual one.
+        """Return the numbers with the given rows converted to `unit`, or to their most frequent unit if that is None.
 
-        A number with another SI prefix is converted. One in any other unit becomes unreadable.
+        A number whose unit differs only in its SI prefix is converted. A number in any other unit becomes NaN, and is
+        marked as unreadable. A number without a unit is left as it is.
         """
         if self.units is None:
             return self
@@ -83,12 +90,18 @@ class Numbers:
 
 
 def is_missing_word(text: str) -> bool:
-    """Whether a cell says that it has no value, as "NA" or an empty one does."""
+    """Return whether a cell's text means that there is no value, as "NA", "null" and an empty text do."""
     return text.strip().casefold() in MISSING_WORDS
 
 
 def read_numbers(cells: Cells, decimal: DecimalMark | None = None, *, points_group: bool = False) -> Numbers:
-    """Read a column. `decimal` settles 1,234 where no other cell does. If `points_group`, 1.234 is a whole number."""
+    """Parse a column's cells as floats, and return them as `Numbers`, with NaN where a cell holds no number.
+
+    `decimal` is the stream's decimal mark. It decides an ambiguous cell such as "1,234" if no other cell of the column
+    shows the mark. If nothing decides such a cell, `InputError` is raised.
+
+    With `points_group`, a point separates thousands, so that "1.234" is 1234, unless other cells prove a decimal point.
+    """
     if isinstance(cells, np.ndarray):
         return Numbers(_finite(cells.astype(np.float64)))
     if isinstance(cells, list):
@@ -110,7 +123,11 @@ def read_numbers(cells: Cells, decimal: DecimalMark | None = None, *, points_gro
 
 
 def read_together(table: Table, names: Sequence[str], decimal: DecimalMark | None) -> list[Numbers] | None:
-    """Columns of plain text, several times faster than one by one; None if any needs `read_numbers`."""
+    """Parse several columns of plain numbers in one pass, and return a `Numbers` for each column.
+
+    This is several times faster than parsing the columns one by one. Return None if any column needs the general
+    parser, `read_numbers`.
+    """
     if decimal != "," and (short := table.short_decimals(names)):
         if short.other_texts is not None:
             if (others := _read_plain_text(short.other_texts, decimal)) is None:
@@ -132,13 +149,21 @@ def read_together(table: Table, names: Sequence[str], decimal: DecimalMark | Non
 
 
 def decimal_mark(texts: list[str]) -> DecimalMark | None:
-    """The decimal mark that most of these cells prove; None if none does. "1,234" proves nothing."""
+    """Return the decimal mark, "." or ",", that most of the texts prove, or None if no text proves either.
+
+    A text proves a mark if it is a valid number only under that mark. So "21,5" proves the comma, and "1,234" proves
+    nothing.
+    """
     votes = [mark for text in texts if (mark := _proven_mark(_tidy(text)))]
     return max(sorted(set(votes)), key=votes.count) if votes else None
 
 
 def proven_marks(columns: Sequence[Cells]) -> set[DecimalMark]:
-    """The decimal marks that cells of these columns prove; none if no cell has a comma."""
+    """Return the set of decimal marks, "." and ",", that text cells of the given columns prove.
+
+    A cell proves a mark if it is a valid number only under that mark. The set is empty if no cell has a comma. Only the
+    first 200 distinct texts of an Arrow column are examined.
+    """
     texts: set[str] = set()
     for cells in columns:
         if isinstance(cells, list):
@@ -151,7 +176,11 @@ def proven_marks(columns: Sequence[Cells]) -> set[DecimalMark]:
 
 
 def _read_plain_text(cells: pa.Array, decimal: DecimalMark | None) -> Numbers | None:
-    """The usual case, in Arrow alone: one decimal mark, no grouping, no stray words."""
+    """Parse an Arrow text column as numbers with Arrow alone, or return None if a cell is too unusual for that.
+
+    This is the fast path for the usual column, which has one decimal mark and no thousands separators. The only words
+    that it accepts are common ones for a missing value, such as "NA".
+    """
     respelled = None
     if decimal == ",":
         if pc.any(pc.match_substring(cells, ".")).as_py():
@@ -166,7 +195,11 @@ def _read_plain_text(cells: pa.Array, decimal: DecimalMark | None) -> Numbers | 
 
 
 def _may_hold_usual_missing(cells: pa.Array) -> bool:
-    """Each of `_USUAL_MISSING` is empty or has an N. Looking for those is quicker than looking up every cell."""
+    """Return whether an Arrow text column might contain a common word for a missing value, such as "NA".
+
+    Each word in `_USUAL_MISSING` is empty or has the letter N, in either case. Looking for empty cells and for that
+    letter is quicker than looking up every cell.
+    """
     text, bounds = text_and_bounds(cells)
     if b"n" in text or b"N" in text:
         return True
@@ -184,7 +217,11 @@ def _finite(values: Floats) -> Floats:
 
 
 def _read_each(cells: list[Any], decimal: DecimalMark | None, points_group: bool, *, text_is_usual: bool) -> Numbers:
-    """The general path, cell by cell. Unless `text_is_usual`, as it is in CSV, every text counts as respelled."""
+    """Parse a list of cells as numbers one by one, which is the general path for any notation or unit.
+
+    Set `text_is_usual` for a format such as CSV, in which numbers normally arrive as text. Otherwise every number that
+    arrived as text is marked as `respelled`, which means that it needs rewriting on output.
+    """
     mark = decimal_mark([cell for cell in cells if isinstance(cell, str)])
     if points_group and mark != ".":
         mark = decimal = ","
@@ -211,7 +248,10 @@ def _read_each(cells: list[Any], decimal: DecimalMark | None, points_group: bool
 
 
 def _read_value(cell: Any) -> float | None:
-    """The number of a cell that is not text; NaN if it is empty; None if it is something else."""
+    """Return a non-text cell as a float: NaN if the cell is None, and None if the cell is not a number.
+
+    A boolean is not a number, and neither is an integer that may be too large for a float.
+    """
     if cell is None:
         return math.nan
     if isinstance(cell, bool) or not isinstance(cell, Real | Decimal):
@@ -220,12 +260,18 @@ def _read_value(cell: Any) -> float | None:
 
 
 def _tidy(text: str) -> str:
-    """The text in ASCII signs and digits, without outer spaces or spaces between thousands."""
+    """Return a number's text with ASCII signs and digits, and without outer spaces.
+
+    Spaces and apostrophes that separate thousands are removed too.
+    """
     return _GROUP_SPACES.sub("", text.strip().translate(_TO_ASCII))
 
 
 def _with_mark(text: str, mark: DecimalMark) -> float | None:
-    """The text's number if `mark` is the decimal mark and the other one groups thousands; None if it is not one."""
+    """Parse a text as a number with the decimal mark `mark`, or return None if it is not a valid number that way.
+
+    The other mark, the comma or the point, is taken as the thousands separator.
+    """
     group = "," if mark == "." else "."
     whole, point, fraction = text.partition(mark)
     if group in fraction or (group in whole and not _GROUPED[group].fullmatch(whole)):
@@ -235,7 +281,10 @@ def _with_mark(text: str, mark: DecimalMark) -> float | None:
 
 
 def _proven_mark(text: str) -> DecimalMark | None:
-    """The mark under which the text is a number, if it is one under only one of them."""
+    """Return the only decimal mark, "." or ",", under which the text is a valid number.
+
+    Return None if the text is a number under both marks, or under neither.
+    """
     as_point, as_comma = _with_mark(text, "."), _with_mark(text, ",")
     if (as_point is None) == (as_comma is None):
         return None
@@ -243,9 +292,11 @@ def _proven_mark(text: str) -> DecimalMark | None:
 
 
 def _read_text(cell: str, column_mark: DecimalMark | None, usual_mark: DecimalMark | None) -> float | None:
-    """The cell's number; NaN if it says that there is none; None if it cannot be read.
+    """Parse one text cell, and return its number, NaN if it means a missing value, or None if it is unreadable.
 
-    `column_mark` is what the column's other cells prove, and `usual_mark` is the stream's.
+    Two decimal marks decide an ambiguous text such as "1,234". `column_mark` is the mark that the column's other cells
+    prove, and `usual_mark` is the stream's mark. Raises `InputError` if neither is known for a text with an ambiguous
+    comma.
     """
     text = _tidy(cell)
     if text.casefold() in MISSING_WORDS:

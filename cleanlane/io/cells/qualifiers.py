@@ -1,4 +1,7 @@
-"""What may stand with a number in its cell, or in its place: a unit, a limit of detection, a word for an error."""
+"""Recognises the text that may accompany or replace a number in a cell.
+
+Such text is a unit ("20.6 °C"), a limit of detection ("<0.5") or a word for an error ("ERR").
+"""
 
 import re
 
@@ -30,7 +33,7 @@ _UNITS = _BASES.keys() | {
     *("%", "‰", "°", "°C", "°F", "K", "ppm", "ppb", "ppt", "lx", "dB", "dBm", "dBA", "NTU", "FNU", "PSU", "pH", "rpm"),
     *("psi", "atm", "inHg", "mmHg", "mph", "kn", "in", "ft", "mi", "oz", "lb", "gal", "cfs", "t", "min", "h", "d"),
 }
-# By their spelling in lower case, without spaces.
+# The standard spelling of each unit, keyed by its other spellings in lower case and without spaces.
 _SYNONYMS = {
     **dict.fromkeys(("c", "°c", "degc", "℃", "celsius"), "°C"),
     **dict.fromkeys(("f", "°f", "degf", "℉", "fahrenheit"), "°F"),
@@ -59,7 +62,10 @@ _ERROR = re.compile(
 
 
 def split_unit(text: str) -> tuple[str, str] | None:
-    """The number of "20.6 °C", and its unit in the usual spelling. None unless the text ends in a known unit."""
+    """Split a text such as "20.6 °C" into the text of its number and its unit in the standard spelling.
+
+    Return None unless the text is a number followed by a known unit.
+    """
     match = _WITH_UNIT.fullmatch(text)
     if not match:
         return None
@@ -74,7 +80,9 @@ def split_unit(text: str) -> tuple[str, str] | None:
 
 
 def power_between(unit: str, wanted: str) -> int | None:
-    """Return the power of ten that takes a number from one unit to another, or None unless only an SI prefix differs.
+    """Return the power of ten that converts a number from `unit` to the unit `wanted`.
+
+    Return None unless the two units differ only in their SI prefix.
 
     >>> power_between("kW", "W"), power_between("µg/m3", "mg/m3"), power_between("kW", "kWh")
     (3, -3, None)
@@ -86,11 +94,11 @@ def power_between(unit: str, wanted: str) -> int | None:
 
 
 def is_beyond_a_limit(text: str) -> bool:
-    """Whether the text says that the value lies beyond what can be measured, as "<0.5" and "ND" do."""
+    """Return whether a cell's text says that the value is outside the measurable range, as "<0.5" and "ND" do."""
     return bool(_LIMIT.fullmatch(text.strip()))
 
 
 def is_error_word(text: str) -> bool:
-    """Whether the text only says that there is no reading, as "ERR", "E04" and "unavailable" do."""
+    """Return whether a cell's text only says that there is no reading, as "ERR", "E04" and "unavailable" do."""
     text = text.strip()
     return bool(_ERROR.fullmatch(text)) and not text.lstrip("#<*[-")[:1].isdigit()

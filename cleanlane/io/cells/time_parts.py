@@ -1,4 +1,4 @@
-"""Times that are split over columns of numbers: the year, the month, the day of the year, the hour and so on."""
+"""Reads times that are split over numeric columns, such as the year, the month, the day and the hour."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from cleanlane.io.table import Table, pick
 
 
 class Part(NamedTuple):
-    """What a column may be named, and the values that it may have."""
+    """The description of one part of a time, such as the month: its possible column names and its valid range."""
 
     names: tuple[str, ...]
     least: int
@@ -31,11 +31,15 @@ PARTS = {
     "hhmmss": Part(("hhmmss", "time"), 0, 240_000),
 }
 _SECONDS = {"day": 86400, "day_of_year": 86400, "hour": 3600, "minute": 60, "second": 1}
-_FIRST_YEAR_OF_THE_1900S = 69  # among years of two digits, as for strptime
+_FIRST_YEAR_OF_THE_1900S = 69  # Two-digit years from this one up are in the 1900s, as in strptime.
 
 
 def seconds_of_parts(table: Table, names: Mapping[str, str]) -> Floats:
-    """`names` has a column for each part. With a year these are seconds since 1970, and else since midnight."""
+    """Combine a table's numeric time columns, such as the year, month and day, into each row's time in seconds.
+
+    `names` maps each part of the time, such as "year", to its column. The seconds count from 1970 if there is a year,
+    and otherwise from midnight. Raises `RowsError` for the rows in which a part is text or out of range.
+    """
     parts = _read(table, names)
     seconds = np.zeros(len(table))
     if "year" in parts:
@@ -51,7 +55,10 @@ def seconds_of_parts(table: Table, names: Mapping[str, str]) -> Floats:
 
 
 def parts_of_seconds(seconds: Floats) -> dict[str, Floats]:
-    """The reverse of `seconds_of_parts`, for every part."""
+    """Split times in seconds since 1970 into an array for each part of a time, such as "year" or "hhmm".
+
+    This is the inverse of `seconds_of_parts`, and returns every part in `PARTS`.
+    """
     moments = np.floor(seconds).astype("datetime64[s]")
     year, month, day = (moments.astype(f"datetime64[{unit}]") for unit in "YMD")
     hour, rest = np.divmod(seconds % 86400, 3600)

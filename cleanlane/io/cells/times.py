@@ -1,4 +1,4 @@
-"""Reading a table's times, from one column or several, and spelling them in ISO 8601."""
+"""Reads a table's times from one column or several, and formats times in ISO 8601."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -41,17 +41,22 @@ __all__ = ["DateOrder", "TimeFormat", "as_numbers", "is_clock", "is_compact_date
 _EARLIEST_EPOCH = 10**8  # March 1973. A smaller number counts from some other start, and is not a date.
 _ROWS_TO_SNIFF = 20
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?)?", re.ASCII)
-_WHOLE_ISO = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d)?(Z|[+-]\d\d(:?\d\d)?)?)?$"  # without a fraction
+# An ISO 8601 time with no fraction of a second.
+_WHOLE_ISO = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d)?(Z|[+-]\d\d(:?\d\d)?)?)?$"
 _ZERO_FRACTION = re.compile(r"\.0+(?!\d)")
 _HAS_OFFSET = re.compile(r"T.*[Z+-]")
 
-# The parts of a time that are text. The others are those of `time_parts`.
+# The two parts of a time that a column holds as text. The numeric parts, such as the year, are in `time_parts`.
 INSTANT = "instant"  # a date, perhaps with its time of day
 CLOCK = "clock"
 
 
 def usual_parts(columns: int) -> tuple[str, ...]:
-    """What so many columns of a time hold, unless a format says otherwise."""
+    """Return which part of a time each column holds by default, for a time that has this many columns.
+
+    One column is an instant: a date, perhaps with its time of day. Two columns are a date and a time of day. Three to
+    six columns are the year, month, day, hour, minute and second, in that order.
+    """
     return (
         (INSTANT, CLOCK)[:columns] if columns <= 2 else ("year", "month", "day", "hour", "minute", "second")[:columns]
     )
@@ -59,22 +64,33 @@ def usual_parts(columns: int) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class TimeFormat:
-    """Where a table keeps its time, and how that is spelled."""
+    """A description of which columns hold a table's time, and how the time is written in them.
+
+    The methods read those columns as seconds since 1970, and turn times back into text.
+    """
 
     columns: tuple[str, ...]
-    date_order: DateOrder | None = None  # None leaves it to each batch's dates
-    compact: bool = False  # 2024013112 is noon on 31 January, and not an epoch number
-    parts: tuple[str, ...] = ()  # what each column holds, unless these are the `usual_parts`
-    counts_days: bool = False  # 45352.25 is a spreadsheet's day, and not elapsed seconds
-    is_span: bool = False  # the last column has a start and an end in each cell
-    zone: str | None = None  # of the times that have no offset
+    # Whether the day or the month comes first. With None, each batch's own dates decide.
+    date_order: DateOrder | None = None
+    compact: bool = False  # If True, 2024013112 is noon on 31 January, and not an epoch number.
+    parts: tuple[str, ...] = ()  # The part of the time in each column, such as "year". Empty means the `usual_parts`.
+    counts_days: bool = False  # If True, 45352.25 is a spreadsheet's serial date, and not elapsed seconds.
+    is_span: bool = False  # If True, each cell of the last column has a start and an end, and the start is used.
+    zone: str | None = None  # The time zone of the times that have no UTC offset.
 
     def names_by_part(self, names: Sequence[str] = ()) -> dict[str, str]:
-        """`names` are a table's own for the columns, where they may differ."""
+        """Return a mapping from each part of the time, such as "year" or "clock", to the name of its column.
+
+        Pass `names` if a table's own names for the time columns differ from `columns`.
+        """
         return dict(zip(self.parts or usual_parts(len(self.columns)), names or self.columns, strict=True))
 
     def read(self, table: Table, names: Sequence[str] = ()) -> Floats:
-        """Seconds since 1970 for each row, NaN where it has no time. A time without an offset counts as UTC here."""
+        """Return each row's time in seconds since 1970, or NaN where the row has no time.
+
+        A time without a UTC offset is read as UTC, and `zone` is not applied here. Pass `names` if the table's own
+        names for the time columns differ from `columns`. Raises `RowsError` for the rows whose time cannot be read.
+        """
         numeric = self.names_by_part(names)
         instant = numeric.pop(INSTANT, None)
         clock = numeric.pop(CLOCK, None)
@@ -86,7 +102,10 @@ class TimeFormat:
         return seconds
 
     def as_iso(self, cells: Cells) -> "pa.Array | None":
-        """A single time column in ISO 8601; None if nothing changes. Elapsed seconds and spans stay as they are."""
+        """Return the cells of a single time column rewritten in ISO 8601, or None if no cell would change.
+
+        Elapsed seconds and spans such as "00:00 - 00:15" are not rewritten.
+        """
         if self.is_span:
             return None
         distinct = as_text(cells).dictionary_encode()
@@ -99,16 +118,20 @@ class TimeFormat:
         return None if iso == texts else pa.array(iso, pa.string()).take(distinct.indices)
 
     def speller(self, table: Table, names: Sequence[str]) -> Callable[[Floats], list[str]]:
-        """A function that turns seconds back into text, in the manner of this table's first time.
+        """Return a function that formats times in seconds as text, in the style of the table's first time.
 
-        That is ISO 8601: in UTC with a Z, unless the time has no offset and no zone. Elapsed seconds stay numbers.
+        The text is ISO 8601 in UTC, with a Z. The Z is left out if the table's first time has no UTC offset and the
+        format has no `zone`. Elapsed seconds are written as plain numbers. `names` are the table's time columns.
         """
         if len(names) == 1 and is_number(self._first_as_iso(table, names[0])):
             return as_numbers
         return partial(seconds_as_iso, zone="" if self.is_local(table, names) and not self.zone else "Z")
 
     def is_local(self, table: Table, names: Sequence[str]) -> bool:
-        """Whether the table's first time is a date without an offset."""
+        """Return whether the table's times are local, which means that its first time is a date with no UTC offset.
+
+        `names` are the table's time columns. A time in several columns always counts as local.
+        """
         if len(names) > 1:
             return True
         iso = self._first_as_iso(table, names[0])
@@ -145,7 +168,11 @@ class TimeFormat:
         return moment.isoformat() + fraction + zone
 
     def _read_instants(self, cells: pa.Array) -> Floats:
-        """Epoch numbers and ISO 8601 have fast paths that take a whole column: see benchmarks/parsers.py."""
+        """Return a column of dates or epoch numbers as seconds since 1970, with NaN for an empty cell.
+
+        Epoch numbers and ISO 8601 have fast paths that convert the whole column at once: see benchmarks/parsers.py. Any
+        other column is read cell by cell.
+        """
         if (pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)) and not self.compact:
             numbers = read_numbers(cells).values
             if not (np.abs(numbers) >= float(EPOCH_LIMIT)).any():
@@ -162,30 +189,44 @@ class TimeFormat:
         return self.read_cell_by_cell(as_text(cells))
 
     def read_cell_by_cell(self, cells: pa.Array) -> Floats:
-        """Seconds since 1970 from the first time column as text, in which each cell may have its own spelling."""
+        """Parse the text of the first time column one cell at a time, and return seconds since 1970.
+
+        This is the general path, in which each cell may be written in its own format. A missing time gives NaN.
+        """
         order = self.date_order or settle_date_order(cells.drop_null().unique().to_pylist())
         return _read_distinct(cells, self.columns[0], lambda text: self._parse(text, order).nanoseconds)
 
 
 def as_numbers(seconds: Floats) -> list[str]:
-    """Times that are not dates, as text."""
+    """Return times that are not dates, such as elapsed seconds or row numbers, as the text of plain numbers."""
     return [str(number) for number in plain_numbers(seconds)]
 
 
 def seconds_as_iso(seconds: Floats, zone: str) -> list[str]:
-    """`zone` is put at the end of each."""
+    """Return times in seconds since 1970 as ISO 8601 texts, each with the suffix `zone`, such as "Z" or "".
+
+    The suffix is only appended, and does not shift the times.
+    """
     moments = np.round(seconds * 1e6).astype("datetime64[us]")
     texts = np.datetime_as_string(moments, "us" if (seconds % 1).any() else "s").tolist()
     return [(text.rstrip("0").rstrip(".") if "." in text else text) + zone for text in texts]
 
 
 def _seconds_of_days(days: Floats) -> Floats:
-    """To the second, since a spreadsheet writes too few decimals for more."""
+    """Convert a spreadsheet's serial dates, such as 45352.25, to seconds since 1970.
+
+    The result is rounded to whole seconds, since a spreadsheet writes too few decimals for more precision.
+    """
     return np.round((days - SPREADSHEET_EPOCH) * 86400)
 
 
 def _read_distinct(cells: pa.Array, column: str, parse: Callable[[str], int]) -> Floats:
-    """Seconds for each cell. `parse` gives nanoseconds, and is called once for each distinct text."""
+    """Parse a text column of times with `parse`, and return seconds for each cell, or NaN for a missing one.
+
+    `parse` returns nanoseconds, and is called once for each distinct text. Raises `RowsError` for the rows that it
+    cannot parse, and `AmbiguityError` if a date's day and month cannot be told apart. `column` is the column's name,
+    for those errors.
+    """
     distinct = cells.dictionary_encode(null_encoding="encode")
     index_of_row = distinct.indices.to_numpy()
     seconds = np.full(len(distinct.dictionary), np.nan)

@@ -1,6 +1,7 @@
-"""The registry of formats. A new format is one file in this folder, and one line in `CODECS`.
+"""The registry of codecs, each of which reads and writes one data format.
 
-Files, HTTP and Kafka all find their formats here, through `cleanlane.io.formats`.
+To add a format, add one file to this folder and one line to `CODECS`. Files, HTTP and Kafka all find their formats
+here, through `cleanlane.io.formats`.
 """
 
 from cleanlane.io.codecs.base import Codec
@@ -25,5 +26,8 @@ CODECS: list[Codec] = [
 
 
 def codec_for(body: bytes) -> Codec:
-    """The codec that the content calls for. `body` may be only the start of a file."""
+    """Return the codec that recognises the content of `body`, or the CSV codec if no other does.
+
+    `body` may be only the start of a file.
+    """
     return next(codec for codec in reversed(CODECS) if codec.recognises(body))

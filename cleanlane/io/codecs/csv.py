@@ -1,4 +1,8 @@
-"""CSV and its relatives. The parser is in `io/csv/delimited.py`, which also serves a stream's excerpt."""
+"""The codec for CSV and other delimited text.
+
+The parser itself is in `io/csv/delimited.py`. That parser also reads a stream's excerpt, the sample rows that are
+stored with a tuning.
+"""
 
 from collections.abc import Collection, Iterator
 from typing import IO
@@ -13,7 +17,7 @@ from cleanlane.io.table import Table
 
 
 class CsvCodec(Codec):
-    """Delimited text with a header."""
+    """The codec for delimited text with a header line, such as CSV or tab-separated values."""
 
     name = "CSV"
     media_types = ("text/csv", "application/csv", "text/tab-separated-values")
@@ -29,7 +33,11 @@ class CsvCodec(Codec):
         return write_delimited(table)
 
     def read_parts(self, file: LargeFile, expected: Collection[str], limits: Limits) -> Iterator[Table]:
-        """Each part is read with the lines that stand above the file's first row, or with a later header."""
+        """Yield a large CSV file's rows as a series of tables.
+
+        Each part is parsed with the file's header put in front of it. The header is all the lines above the file's
+        first row, until a later header line among the rows replaces it.
+        """
         header = None
         for rows in whole_rows(file.chunks, _last_row_end, limits):
             if header is None:
@@ -45,7 +53,10 @@ class CsvCodec(Codec):
 
 
 def _latest_header(table: Table) -> bytes | None:
-    """The last line of names among the rows. After a restart, the columns may be others."""
+    """Return the last header line that was found among the table's rows, or None if there is none.
+
+    A logger may write a new header after a restart, and the columns may then be different.
+    """
     for skipped in reversed(table.skipped):
         if skipped.reason == HEADER and 2 * sum(name in skipped.text for name in table.names) > len(table.names):
             return skipped.text.encode() + b"\n"
@@ -53,7 +64,10 @@ def _latest_header(table: Table) -> bytes | None:
 
 
 def _last_row_end(text: bytes) -> int:
-    """The end of the last line that has an even number of quotes before it, and so is not inside a cell."""
+    """Return the offset just after the last complete CSV row in `text`, or 0 if there is none.
+
+    A line break ends a row only if an even number of quotes come before it. Otherwise it lies inside a quoted cell.
+    """
     newline = newline_of(text)
     end = text.rfind(newline) + 1
     quotes = text.count(b'"', 0, end)
@@ -65,7 +79,10 @@ def _last_row_end(text: bytes) -> int:
 
 
 class _CsvWriter:
-    """The first table settles the columns."""
+    """Writes several tables into one CSV file, under a single header.
+
+    The first table fixes the file's columns. A later table with a new column raises `InputError`.
+    """
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file

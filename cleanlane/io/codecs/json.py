@@ -1,4 +1,7 @@
-"""JSON: one object, or an array of objects. JSON Lines uses the same parsing and the same checks."""
+"""The codec for a JSON body that is one object or an array of objects.
+
+The codec for JSON Lines uses this module's parsing and checks too.
+"""
 
 import json
 from collections.abc import Collection
@@ -14,12 +17,12 @@ from cleanlane.io.record_table import RecordTable
 from cleanlane.io.table import Record, Table
 
 _SNIFFED_BYTES = 256
-_LONGEST_PLAIN_READING = 4096  # bytes: too few for the limits on rows and cells to matter
+_LONGEST_PLAIN_READING = 4096  # In bytes. A body this short is too small for the limits on rows and cells to matter.
 _CELLS_PER_CONTAINER = 6  # an empty list or object takes about the memory of this many cells
 
 
 class JsonCodec(Codec):
-    """One reading as an object, or a batch as an array of them."""
+    """The codec for JSON, in which an object is one reading and an array of objects is a batch."""
 
     name = "JSON"
     media_types = ("application/json", "text/json")
@@ -40,12 +43,18 @@ class JsonCodec(Codec):
 
 
 def first_character(body: bytes) -> bytes:
-    """The first byte that is not a space, a byte order mark or a zero of UTF-16."""
+    """Return the body's first byte that is not whitespace, a byte order mark or a zero byte of UTF-16.
+
+    The result is empty if the first 256 bytes have no such byte.
+    """
     return body[:_SNIFFED_BYTES].translate(None, b"\0\xff\xfe").removeprefix(b"\xef\xbb\xbf").lstrip()[:1]
 
 
 def plain_reading(body: bytes, limits: Limits) -> Record | None:
-    """Parse a short and flat object, which most messages are, and which needs no checks. None for any other body."""
+    """Parse a body that is one short, flat JSON object, or return None for any other body.
+
+    This is the fast path for most messages. Such an object needs no checks of its size or nesting.
+    """
     is_short = len(body) <= min(limits.max_cell_bytes, limits.max_body_bytes, _LONGEST_PLAIN_READING)
     if is_short and body[:1] == b"{" and body.count(b"{") == 1 and b"[" not in body:
         with suppress(ValueError):
@@ -54,7 +63,10 @@ def plain_reading(body: bytes, limits: Limits) -> Record | None:
 
 
 def read_document(body: bytes, limits: Limits) -> Record | list[Record]:
-    """Parse one reading, or an array of them."""
+    """Parse a JSON body, and return one reading as a dictionary or an array of readings as a list.
+
+    Raises `InputError` if the body is invalid or over the limits, or if a reading is not an object.
+    """
     text = JsonText(body, limits)
     content = text.parse(text.body, "the text")
     text.check_rows(content if isinstance(content, list) else [content])
@@ -62,10 +74,16 @@ def read_document(body: bytes, limits: Limits) -> Record | list[Record]:
 
 
 class JsonText:
-    """A body of JSON in UTF-8, with the checks that come before and after parsing it."""
+    """A JSON body in UTF-8, with the methods that parse it and check it against the limits.
+
+    The constructor makes the checks that come before parsing, and `check_rows` makes those that come after.
+    """
 
     def __init__(self, body: bytes, limits: Limits) -> None:
-        """Raises `TooLargeError` if the body would take too much memory once it is parsed."""
+        """Convert a JSON body to UTF-8, and estimate its size before it is parsed.
+
+        Raises `TooLargeError` if the parsed body would take too much memory.
+        """
         self.body = body if encoding_of(body) == "utf-8" else to_utf8(body)
         self._limits = limits
         self._containers = self.body.count(b"{") + self.body.count(b"[")  # at most, since strings may hold brackets
@@ -73,7 +91,11 @@ class JsonText:
             self._check_estimated_size()
 
     def parse(self, text: bytes, place: str) -> Any:
-        """Parse the body, or a line of it. An error names `place`, or the row if the text is an array."""
+        """Parse `text`, which is the whole JSON body or one line of it, and return the value.
+
+        Raises `InputError` if the text is invalid. The message calls the text `place`, such as "row 3". If the text is
+        an array, the message names the broken row instead.
+        """
         try:
             return strict_json.loads(text)
         except RecursionError:
@@ -89,7 +111,7 @@ class JsonText:
         raise InputError(f"{place} is not valid JSON: {cause}. Send an object, an array of objects, or JSON Lines.")
 
     def check_rows(self, rows: list[Any]) -> None:
-        """Refuse parsed rows that are too deep, that hold too long a text, or that are not objects."""
+        """Raise `InputError` if a parsed row is nested too deeply, holds too long a string, or is not an object."""
         may_be_too_deep = self._containers - len(rows) >= self._limits.max_nesting
         if may_be_too_deep or len(self.body) > self._limits.max_cell_bytes:
             self._check_depth_and_texts(rows)
@@ -98,7 +120,10 @@ class JsonText:
                 raise InputError(f'row {number} is {quoted(row)}, not an object. Send readings such as {{"t": 21.5}}.')
 
     def _check_estimated_size(self) -> None:
-        """Estimate the cells from the punctuation. Twice the limit is allowed, since the estimate is rough."""
+        """Raise `TooLargeError` if the body's commas and brackets suggest that it has too many cells.
+
+        Twice `max_cells` is allowed, since the estimate is rough.
+        """
         cells = self.body.count(b",") + _CELLS_PER_CONTAINER * self._containers
         if cells > 2 * self._limits.most("max_cells"):
             has_too_many_rows = self.body.count(b"}") > self._limits.most("max_rows")
@@ -124,7 +149,10 @@ class JsonText:
 
 
 def _row_at(array: str, position: int) -> int:
-    """Which element of a broken JSON array the position falls in, counted from 1."""
+    """Return the number, counted from 1, of the element of a broken JSON array that contains `position`.
+
+    `position` is a character offset into the text `array`.
+    """
     decoder = json.JSONDecoder()
     row = 1
     at = array.index("[") + 1
@@ -141,7 +169,7 @@ def _row_at(array: str, position: int) -> int:
 
 
 class _ArrayWriter:
-    """Writes the rows of all tables into one array."""
+    """Writes the rows of several tables into one file, as a single JSON array."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file

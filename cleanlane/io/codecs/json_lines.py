@@ -1,4 +1,4 @@
-"""JSON Lines: one object a line."""
+"""The codec for JSON Lines, which has one JSON object on each line."""
 
 import io
 import re
@@ -20,7 +20,10 @@ _COMMENTS = re.compile(rb"(\xef\xbb\xbf)?(?:\s*+(?:#|//)[^\n]*+\n)++")
 
 
 class JsonLinesCodec(Codec):
-    """One reading a line. Empty lines are skipped."""
+    """The codec for JSON Lines, in which each line is a JSON object with one reading.
+
+    Empty lines are ignored. Comments and lines of invalid JSON are listed in the table's `skipped`.
+    """
 
     name = "JSON_LINES"
     media_types = (
@@ -34,7 +37,11 @@ class JsonLinesCodec(Codec):
     suffixes = (".jsonl", ".ndjson")
 
     def recognises(self, body: bytes) -> bool:
-        """Whether the first line but for comments starts and ends like an object, and more follows it."""
+        """Return whether a body looks like JSON Lines.
+
+        The first line must start with `{` and end with `}`, and more text must follow it. If the body starts with
+        comment lines, the text after them need only start with `{`.
+        """
         if comments := _COMMENTS.match(body):
             return first_character(body[comments.end() :]) == b"{"
         if first_character(body) != b"{":
@@ -81,7 +88,10 @@ class JsonLinesCodec(Codec):
 
 
 def _lines_of(body: bytes) -> Iterator[bytes]:
-    """As `body.splitlines()`, but in slices, between which other threads can run."""
+    """Yield the same lines as `body.splitlines()`, but split the body a slice at a time.
+
+    Other threads can run between the slices.
+    """
     start = 0
     while start < len(body):
         newline = body.find(b"\n", start + SLICE_BYTES)

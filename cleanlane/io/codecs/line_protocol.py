@@ -1,6 +1,7 @@
-"""InfluxDB's line protocol, which Telegraf writes. A line is a record of its measurement, tags, fields and time.
+"""The codec for InfluxDB's line protocol, which Telegraf writes.
 
-It is parsed here because a cleaned line must keep each token that did not change, and no library gives those.
+Each line becomes a record of its measurement, tags, fields and time. The module has its own parser, because a cleaned
+line must keep the text of each value that did not change, and no library returns that text.
 """
 
 import re
@@ -17,11 +18,11 @@ from cleanlane.io.record_table import ORIGIN, RecordTable
 from cleanlane.io.skipped_lines import CUT
 from cleanlane.io.table import Record, Skipped, Table
 
-MEASUREMENT = "_measurement"  # this and the next: as in InfluxDB's CSV
+MEASUREMENT = "_measurement"  # This column name and the next are those of InfluxDB's CSV.
 TIME = "_time"
-_AS_A_FIELD = "::field"  # ends the column of a field whose name a tag has too, as in InfluxQL
+_AS_A_FIELD = "::field"  # The suffix for a field's column when a tag has the same name, as in InfluxQL.
 _FLAG = "_flag"
-_EMPTIED = '"missing"'  # the flag of an emptied field where the stream has flags off
+_EMPTIED = '"missing"'  # The flag that is written for an emptied field when the stream has flags turned off.
 
 _NAME = r"(?:[^\\,= \n]|\\.)++"
 _FLOAT = r"[-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?"
@@ -39,7 +40,10 @@ _ESCAPED = re.compile(r'\\([,= "\\])')
 
 
 class LineProtocolCodec(Codec):
-    """One point a line."""
+    """The codec for InfluxDB's line protocol, in which each line is one point and becomes one row.
+
+    The codec can write only rows that it has read, because it edits the original line.
+    """
 
     name = "LINE_PROTOCOL"
     media_types = ("text/x-influx-line-protocol", "application/x-influxdb-line-protocol")
@@ -89,7 +93,10 @@ class LineProtocolCodec(Codec):
 
 
 def series_columns(table: Table) -> tuple[str, ...]:
-    """The measurement and the tags, if the table came as line protocol."""
+    """Return the names of the measurement column and the tag columns of a table read from line protocol.
+
+    Together these columns identify an InfluxDB series. The result is empty for a table from any other format.
+    """
     lines = (record.get(ORIGIN) for record in table.records) if isinstance(table, RecordTable) else ()
     matches = filter(None, (_LINE.match(line) for line in lines if isinstance(line, str)))
     tag_sets = {match["tags"] for match in matches}
@@ -116,21 +123,29 @@ def _record_of(line: str) -> Record | None:
 
 
 def _column_of(field: str, taken: Collection[str]) -> str:
-    """Return the name of a field's column. `taken` are the names that its line uses for other things."""
+    """Return the column name for a field of line protocol, which is the field's unescaped name.
+
+    `taken` holds the names that the line uses for other things, such as its tags. A name among those gets the suffix
+    `::field`.
+    """
     name = _unescaped(field)
     return name + _AS_A_FIELD if name in taken else name
 
 
 def _is_cut(last: Record | None, before: Record) -> bool:
-    """Tell whether a last line with no line end is invalid, or has a time with fewer digits than the line before."""
+    """Return whether the final line of a body, which has no line break, seems to have been cut short.
+
+    `last` is that line's record, or None if the line is invalid, which counts as cut short. A valid line counts as cut
+    short if its timestamp has fewer digits than that of the previous record, `before`.
+    """
     return last is None or (TIME in last and len(str(last[TIME])) < len(str(before.get(TIME, ""))))
 
 
 def _line_of(record: Record) -> str:
-    """Write the line as it came, but with the record's fields and time.
+    """Return the record's original line of line protocol, updated with the record's current fields and time.
 
-    Line protocol has no empty value, so an emptied field always leaves its flag in its place. The flag keeps the line
-    valid, and marks the number that InfluxDB still holds if an earlier write of this point had one.
+    Line protocol has no empty value, so an emptied field is always replaced by its flag field. The flag keeps the line
+    valid. It also marks the number that InfluxDB still holds if an earlier write of the same point had one.
     """
     origin: str = record[ORIGIN]
     match = _LINE.fullmatch(origin)
@@ -164,7 +179,10 @@ def _line_of(record: Record) -> str:
 
 @lru_cache(maxsize=4096)
 def _flag_field(column: str, flag: str | int) -> tuple[str, str]:
-    """Return the name and the token of a flag's field. Every line repeats the same few."""
+    """Return the escaped field name and the value's text with which a flag is written in line protocol.
+
+    The result is cached, because every line repeats the same few flags.
+    """
     return _escaped(column.replace(_AS_A_FIELD + _FLAG, _FLAG)), _token_of(flag, like="0i")
 
 
@@ -177,7 +195,11 @@ def _value_of(token: str) -> Any:
 
 
 def _token_of(value: Any, like: str) -> str:
-    """In the type of the token `like`, since InfluxDB refuses a field that changes its type."""
+    """Return a value as line protocol text, in the same type as the existing field value `like`.
+
+    For example, 21.6 is written as `22i` if `like` is `20i`, since InfluxDB refuses a field that changes its type. A
+    string is always written as a quoted string.
+    """
     if isinstance(value, str) or like[0] == '"':
         return '"' + str(value).replace("\\", "\\\\").replace('"', '\\"') + '"'
     return f"{round(value)}{like[-1]}" if like[-1] in "iu" else repr(float(value))

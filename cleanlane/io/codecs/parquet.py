@@ -1,4 +1,6 @@
-"""Parquet. A few of its bytes can stand for a great many cells, so its size is checked before it is expanded.
+"""The codec for Parquet.
+
+A few bytes of Parquet can stand for a great many cells, so a body's size is checked before the body is expanded.
 
 `pyarrow.parquet` is imported where it is used, since it is slow to load and most processes never need it.
 """
@@ -23,7 +25,7 @@ _CELLS_PER_PART = 1_500_000  # about as many as a part of a CSV file has
 
 
 class ParquetCodec(Codec):
-    """Typed columns."""
+    """The codec for Parquet, whose columns keep their types when they are read."""
 
     name = "PARQUET"
     media_types = ("application/vnd.apache.parquet", "application/parquet", "application/x-parquet")
@@ -52,7 +54,10 @@ class ParquetCodec(Codec):
         return sink.getvalue().to_pybytes()
 
     def read_parts(self, file: LargeFile, expected: Collection[str], limits: Limits) -> Iterator[Table] | None:
-        """Parquet's index is at its end, so only a file with random access can be read in parts."""
+        """Return an iterator over a large Parquet file's rows as tables, or None if the file must be read whole.
+
+        Parquet's index is at the end of the file, so only a file with random access can be read in parts.
+        """
         return _read_batches(file.path, limits) if file.path else None
 
     def file_writer(self, file: IO[bytes]) -> FileWriter:
@@ -60,7 +65,10 @@ class ParquetCodec(Codec):
 
 
 def _table_of(columns: pa.Table | pa.RecordBatch) -> ColumnTable:
-    """Arrow needs pandas to give nanoseconds as Python values. A command starts without it, and this brings it in."""
+    """Return Arrow data as a `ColumnTable`, and load pandas first if a column counts nanoseconds.
+
+    Arrow needs pandas to convert nanosecond times to Python values, but a command starts without pandas.
+    """
     if any("[ns" in str(field.type) for field in columns.schema):
         pa.array([]).to_pandas()
     return ColumnTable.from_arrow(columns)
@@ -88,7 +96,10 @@ def _read_within_limits(body: bytes, limits: Limits) -> pa.Table:
 
 
 def _check_declared_size(metadata: Any, leaves: list[Any], limits: Limits) -> None:
-    """Check the rows, cells, depth and bytes that the file's metadata declares."""
+    """Raise `TooLargeError` if a Parquet file's metadata declares too many rows, columns, cells, levels or bytes.
+
+    `leaves` are the file's leaf columns, which are the ones that hold values.
+    """
     groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
     limits.check_shape(max(metadata.num_rows, sum(group.num_rows for group in groups)), len(leaves))
     # A nested list adds two definition levels.
@@ -100,7 +111,10 @@ def _check_declared_size(metadata: Any, leaves: list[Any], limits: Limits) -> No
 
 
 def _text_bytes(cells: pa.Array, limits: Limits) -> int:
-    """The bytes that dictionary-encoded text will take once it is decoded. Refuses a cell that is too long."""
+    """Return how many bytes the dictionary-encoded text in `cells` will take once it is decoded.
+
+    Nested columns are searched too. Raises `TooLargeError` if one cell is longer than `max_cell_bytes`.
+    """
     if pa.types.is_struct(cells.type):
         return sum(_text_bytes(field, limits) for field in cells.flatten())
     if pa.types.is_nested(cells.type):
@@ -124,9 +138,10 @@ def _read_batches(path: Path, limits: Limits) -> Iterator[Table]:
 
 
 class _ParquetWriter:
-    """Writes each table to a scratch file, and joins those at the end. The first table settles the columns.
+    """Writes several tables into one Parquet file, by way of a temporary file for each table.
 
-    A column's type is known only when all tables have been seen: a later one may have fractions, or text.
+    The temporary files are joined in `finish`. A column's type is known only then, because a later table may have
+    fractions or text where an earlier one had integers. The first table fixes the column names.
     """
 
     def __init__(self, codec: Codec, file: IO[bytes]) -> None:
@@ -160,7 +175,10 @@ class _ParquetWriter:
 
 
 def _common_field(fields: tuple[pa.Field, ...]) -> pa.Field:
-    """A field whose type holds the values of all these; text if no other type does."""
+    """Return an Arrow field whose type can hold the values of all the given fields.
+
+    The type is text if the fields have no other type in common.
+    """
     try:
         return pa.unify_schemas([pa.schema([field]) for field in fields], promote_options="permissive").field(0)
     except pa.ArrowException:

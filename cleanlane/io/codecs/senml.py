@@ -1,4 +1,8 @@
-"""SenML in JSON (RFC 8428). Each record is resolved against the base fields before it, which makes a long table."""
+"""The codec for SenML in JSON (RFC 8428).
+
+A SenML message, or pack, is an array of records. Each record is resolved against the base fields before it, such as the
+base name and the base time. The result is a long table, which has one row for each value.
+"""
 
 import re
 from collections.abc import Collection
@@ -21,12 +25,15 @@ _LABELS = {*_BASE, "n", "u", "v", "vs", "vb", "vd", "s", "t", "ut"}
 _VALUES = ("v", "vs", "vb", "vd", "s")
 _FIRST_RECORD = re.compile(rb'(?:\xef\xbb\xbf)?\s*\[\s*(\{\s*"(?:b[a-z]{1,3}|[nuvst]|v[sbd])"[^{}]*\})')
 _SNIFFED_BYTES = 4096
-_DECIMALS = 12  # of a sum with a base; beyond them is the noise of floats
-_FIRST_ABSOLUTE_TIME = 2**28  # seconds. A smaller time counts from when its pack was sent (RFC 8428, 4.5.3)
+_DECIMALS = 12  # A value plus its base value is rounded to this many decimals, to remove floating-point noise.
+_FIRST_ABSOLUTE_TIME = 2**28  # In seconds. A smaller time is relative to when its pack was sent (RFC 8428, 4.5.3).
 
 
 class SenmlCodec(Codec):
-    """One pack, or one on each line."""
+    """The codec for SenML in JSON (RFC 8428).
+
+    A body is either one pack, which is an array of SenML records, or one pack on each line.
+    """
 
     name = "SENML"
     media_types = ("application/senml+json",)
@@ -56,7 +63,12 @@ class SenmlCodec(Codec):
         return RecordTable(records, limits)
 
     def write(self, table: Table) -> bytes:
-        """Write one whole pack as it came, and anything else resolved. A record with no value left is left out."""
+        """Encode a table that was read from SenML as one SenML pack, and return the bytes.
+
+        A table that is exactly one whole pack is written as it was sent, with its base fields and any repaired values.
+        Any other table is written as resolved records, which have no base fields. A record with no value left is
+        omitted. Raises `InputError` if the rows were not read from SenML.
+        """
         if not isinstance(table, RecordTable) or not all(type(one.get(ORIGIN)) is list for one in table.records):
             raise InputError("only rows that came as SenML can be written so. Ask for CSV, JSON or Parquet.")
         if _is_whole_pack(table.records):
@@ -69,7 +81,11 @@ class SenmlCodec(Codec):
 
 
 def with_absolute_times(table: Table, sent: float) -> Table:
-    """Count SenML's relative times from `sent`, in seconds since 1970. Any other table is returned as it is."""
+    """Return the table with SenML's relative times made absolute, by adding `sent` to them.
+
+    `sent` is when the message was sent, in seconds since 1970. A table that has no relative SenML times is returned
+    unchanged.
+    """
     records = _senml_records(table)
     if not any(map(_is_relative, records)):
         return table
@@ -77,10 +93,10 @@ def with_absolute_times(table: Table, sent: float) -> Table:
 
 
 def without_unknown_times(table: Table, times: Floats) -> Floats:
-    """Return the rows' times, with NaN for each relative time of SenML that cannot be compared with the others.
+    """Return the rows' times, with NaN for each relative SenML time that cannot be compared with the others.
 
-    A file does not say when its packs were sent. So its relative times give an order only if it has no other times,
-    and only one pack.
+    A file does not say when its packs (SenML messages) were sent. So relative times are kept only if the table has a
+    single pack and no absolute times.
     """
     records = _senml_records(table)
     is_relative = np.array(list(map(_is_relative, records)), dtype=bool)
@@ -99,9 +115,11 @@ def _is_relative(record: Record) -> bool:
 
 
 def _is_whole_pack(records: list[Record]) -> bool:
-    """Tell whether the records are one pack from its start, in which no value has changed but by a repair of `v`.
+    """Return whether the records can be written back as the SenML pack that was sent, with its base fields.
 
-    An emptied `v` cannot just be left out of such a pack, since a reader would take the base value for it.
+    The records must be a single pack, in order from its first record. No value may have changed, except that the
+    numeric value `v` may have been repaired. An emptied `v` rules the pack out, since a reader would take the base
+    value for the omitted `v`.
     """
     if any(record[ORIGIN][0] != position or record.get("v", 0) is None for position, record in enumerate(records)):
         return False
@@ -110,7 +128,11 @@ def _is_whole_pack(records: list[Record]) -> bool:
 
 
 def _resolved(pack: list[Record], rows_before: int) -> list[Record]:
-    """Each keeps as its origin its position, itself as it came, and its base value."""
+    """Return the records of a SenML pack with the base name, time, unit, value and sum applied to them.
+
+    Each result stores three things in its hidden field `ORIGIN`: its position in the pack, the record as it was sent,
+    and its base value. `rows_before` is the number of rows in earlier packs, for the row number in an error.
+    """
     base: dict[str, Any] = dict(_BASE)
     has_times = any("t" in sent or sent.get("bt") for sent in pack)  # a record without one is then at the time 0
     records = []

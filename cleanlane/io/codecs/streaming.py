@@ -1,4 +1,4 @@
-"""What several codecs need to read or write a file in parts."""
+"""The functions and classes that several codecs share to read or write a file in parts."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import IO
@@ -14,9 +14,13 @@ from cleanlane.io.table import Table, as_arrow
 
 
 def whole_rows(chunks: Iterator[bytes], last_row_end: Callable[[bytes], int], limits: Limits) -> Iterator[bytes]:
-    """Cut chunks of text again, so that each ends with a row. `last_row_end` gives that place in a text, or 0."""
+    """Regroup a file's chunks of text, and yield blocks that each end at the end of a row.
+
+    `last_row_end` must return the offset just after the last complete row in a text, or 0 if there is none. An
+    unfinished row at the end of the file is part of the last block.
+    """
     rest = b""
-    held = b""  # until the next is known, so that an unfinished last row comes with whole ones
+    held = b""  # Each block is held back until the next is known, so that an unfinished last row comes with whole rows.
     for chunk in recode_wide_chunks(chunks):
         text = rest + chunk
         limits.check("max_body_bytes", len(text))
@@ -31,34 +35,41 @@ def whole_rows(chunks: Iterator[bytes], last_row_end: Callable[[bytes], int], li
 
 
 def newline_of(text: bytes) -> bytes:
-    """The byte that ends this text's lines."""
+    """Return the byte that ends the text's lines: a line feed if the text has one, or else a carriage return."""
     return b"\n" if b"\n" in text else b"\r"
 
 
 def last_line_end(text: bytes) -> int:
-    """For `whole_rows`, in a format that has one row on each line."""
+    """Return the offset just after the last line break in `text`, or 0 if there is none.
+
+    A format with one row on each line passes this function to `whole_rows`.
+    """
     return text.rfind(newline_of(text)) + 1
 
 
 class AppendingWriter:
-    """For a format whose files can be put end to end."""
+    """Writes several tables into one file by encoding each table and appending its bytes.
+
+    This suits a format whose files can be concatenated, such as JSON Lines.
+    """
 
     def __init__(self, codec: Codec, file: IO[bytes]) -> None:
         self._codec = codec
         self._file = file
 
     def write(self, table: Table) -> None:
-        """Add the table's rows."""
+        """Encode the table's rows and append them to the file."""
         self._file.write(self._codec.write(table))
 
     def finish(self) -> None:
-        """Nothing is left to write."""
+        """Do nothing, because the file is already complete after each `write`."""
 
 
 def with_columns(table: Table, names: Sequence[str]) -> Table:
-    """The table with the columns that a file already has, in their order. Those that it lacks are empty.
+    """Return the table with exactly the columns `names`, in that order, so that it can be appended to a file.
 
-    Raises `InputError` if the table has a further column, for which the file has no place.
+    A column that the table lacks is filled with nulls. Raises `InputError` if the table has a column that is not in
+    `names`, since the file has no place for that column.
     """
     if table.names == names:
         return table

@@ -1,4 +1,8 @@
-"""Excel workbooks. A sheet is converted to CSV, so that titles, units and empty rows are skipped as they are there."""
+"""The read-only codec for Excel workbooks.
+
+The sheet of data is converted to CSV. So titles, lines of units and empty rows are skipped just as they are in a CSV
+file.
+"""
 
 import csv
 import datetime
@@ -20,12 +24,13 @@ _Sheet: TypeAlias = list[list[Any]]
 _ZIP_SIGNATURE = b"PK\x03\x04"
 _OLD_EXCEL_SIGNATURE = b"\xd0\xcf\x11\xe0"
 _CELL_REFERENCE = re.compile(rb"""\sr\s*=\s*["'](?P<column>[A-Za-z]*)(?P<row>\d+)""")  # as in <c r="B7">
-_LONGEST_REFERENCE = 9  # letters or digits. The rest is ignored, since the number is over any limit by then
+# Only this many letters or digits of a cell reference are read, since a longer one is over any limit anyway.
+_LONGEST_REFERENCE = 9
 _ROWS_TO_SNIFF = 100
 
 
 class XlsxCodec(ReadOnlyCodec):
-    """A workbook with one sheet of data."""
+    """The read-only codec for an Excel `.xlsx` workbook that has one sheet of data."""
 
     name = "XLSX"
 
@@ -63,7 +68,11 @@ def _read_sheets(body: bytes, limits: Limits) -> dict[str, _Sheet]:
 
 
 def _sheet_of_data(sheets: dict[str, _Sheet]) -> _Sheet:
-    """The one sheet that holds numbers; or, if none does, the one that is not empty."""
+    """Return the rows of the workbook's only sheet of data.
+
+    That is the sheet that holds numbers or, if no sheet does, the sheet that is not empty. Raises `InputError` if
+    several sheets qualify.
+    """
     names = [name for name, rows in sheets.items() if _holds_numbers(rows)]
     if not names:
         names = [name for name, rows in sheets.items() if rows]
@@ -78,14 +87,21 @@ def _holds_numbers(rows: _Sheet) -> bool:
 
 
 def _as_shown(cell: Any) -> str | None:
-    """A cell as text: a date in ISO 8601, and a number with the 15 digits that a spreadsheet shows."""
+    """Return a spreadsheet cell as text.
+
+    A date or a time is written in ISO 8601. A float is rounded to the 15 significant digits that a spreadsheet shows.
+    """
     if isinstance(cell, datetime.date | datetime.time):
         return cell.isoformat()
     return spell(float(f"{cell:.15g}") if isinstance(cell, float) else cell)
 
 
 def _check_size(body: bytes, limits: Limits) -> None:
-    """A sheet is read as a full grid, so one cell in a far corner costs as much as all the cells before it."""
+    """Raise `TooLargeError` if a workbook would exceed the limits on bytes, rows, columns or cells once read.
+
+    A sheet is read as a full grid, so one cell in a far corner costs as much as all the cells before it. Raises
+    `InputError` if the zip archive is not an `.xlsx` workbook.
+    """
     with zipfile.ZipFile(io.BytesIO(body)) as archive:
         if "xl/workbook.xml" not in archive.namelist():
             raise InputError("this is a zip archive, but no .xlsx workbook. Unpack it, and give the table inside.")
@@ -102,7 +118,10 @@ def _check_size(body: bytes, limits: Limits) -> None:
 
 
 def _grid_shape(xml: bytes) -> tuple[int, int]:
-    """The last row and the last column in which a cell has content."""
+    """Return the numbers of the last row and the last column that have content in a sheet's XML.
+
+    Both are counted from 1. A cell that has only formatting does not count.
+    """
     rows, columns = 0, 0
     tag_end = 0
     for reference in _CELL_REFERENCE.finditer(xml):
@@ -118,7 +137,7 @@ def _grid_shape(xml: bytes) -> tuple[int, int]:
 
 
 def _column_number(letters: bytes) -> int:
-    """1 for A, 26 for Z, and 27 for AA."""
+    """Return the number of a spreadsheet column from its letters: 1 for A, 26 for Z, and 27 for AA."""
     number = 0
     for letter in letters.upper():
         number = 26 * number + letter - ord("A") + 1

@@ -1,1 +1,1 @@
-"""Reading and writing CSV and other delimited text."""
+"""Reads and writes CSV and other delimited text."""

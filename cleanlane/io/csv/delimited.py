@@ -1,7 +1,7 @@
-"""Reading and writing CSV and its relatives.
+"""Reads CSV and other delimited text into tables, and writes tables as CSV.
 
-The standard library's parser defines the result: see `general_csv`. Two fast paths give the same table for
-regular text, and benchmarks/parsers.py shows what they save.
+The standard library's parser, as `general_reader` uses it, defines the correct result. Two fast paths give the same
+table for regular text, and benchmarks/parsers.py shows what they save.
 """
 
 import csv
@@ -24,13 +24,18 @@ from cleanlane.io.encodings import to_utf8
 from cleanlane.io.limits import DEFAULT_LIMITS, Limits
 from cleanlane.io.table import Table, as_text
 
-_LONGEST_PLAIN = 2**18  # bytes. A `PlainTable` saves fixed costs, which matter little in a longer body
+# The longest body for a `PlainTable`, in bytes. That table saves fixed costs, which matter little in a longer body.
+_LONGEST_PLAIN = 2**18
 _LINE = re.compile(rb"[^\r\n]+")
 _UNQUOTED = arrow_csv.WriteOptions(include_header=False, quoting_style="none")
 
 
 def read_delimited(body: bytes, expected: Collection[str] = (), limits: Limits = DEFAULT_LIMITS) -> ColumnTable:
-    """Read delimited text, every cell as text. A first line of `expected` names spares the search for a header."""
+    """Parse CSV or other delimited text, and return a table in which every cell is text.
+
+    The encoding, the separator and the header are detected. If the first line consists mostly of `expected` column
+    names, it is taken as the header without a search.
+    """
     body = to_utf8(body)
     has_zeros = b"\0" in body
     if has_zeros and body.count(b"\n", 0, body.index(b"\0")) < 2:
@@ -54,7 +59,10 @@ def read_delimited(body: bytes, expected: Collection[str] = (), limits: Limits =
 
 
 def _may_repeat_its_header(body: bytes, layout: Layout) -> bool:
-    """Whether two of the three longest names are whole cells for a second time."""
+    """Return whether the header line may occur again further down in the text.
+
+    The test is whether two of the three longest column names each appear a second time, as whole cells.
+    """
     edge = b'[%s"\r\n]' % re.escape(layout.separator.encode())
 
     def comes_again(name: bytes) -> bool:
@@ -73,7 +81,10 @@ def _count_lines(body: bytes) -> int:
 
 
 def _check_estimated_size(body: bytes, limits: Limits) -> None:
-    """Refuse a body that is plainly too large. Counts are halved, to allow for empty lines and quoted separators."""
+    """Raise `TooLargeError` if the line breaks and separators show that unparsed text is far over the limits.
+
+    The counts of rows and cells are halved, to allow for empty lines and quoted separators.
+    """
     limits.check("max_rows", _count_lines(body) / 2)
     for line in islice(_LINE.finditer(body), LINES_TO_SNIFF):
         length = line.end() - line.start()
@@ -86,7 +97,10 @@ def _check_estimated_size(body: bytes, limits: Limits) -> None:
 
 
 def read_general(body: bytes, layout: Layout, limits: Limits) -> ColumnTable:
-    """Read any rows. Those that are damaged are among the table's `skipped`."""
+    """Parse delimited text with the general reader, which accepts irregular rows, and return the table.
+
+    Damaged rows are left out of the table, and are listed in its `skipped`.
+    """
     names, columns, skipped = read_columns(body, layout, limits)
     table = _table_of(names, columns, len(body), limits)
     table.skipped = skipped
@@ -94,7 +108,10 @@ def read_general(body: bytes, layout: Layout, limits: Limits) -> ColumnTable:
 
 
 def read_regular(body: bytes, layout: Layout, limits: Limits) -> ColumnTable | None:
-    """The fast path for rows of equal width, through Arrow. None for any other body."""
+    """Parse delimited text with Arrow's CSV reader, which is the fast path for rows of equal width.
+
+    Return None if the rows differ in width, if the number of quotes is odd, or if the separator is a space.
+    """
     # Arrow takes a quote that is never closed for one long cell, and swallows the rows after it.
     if layout.separator == " " or body.count(b'"') % 2:
         return None
@@ -121,7 +138,11 @@ def _arrow_options(layout: Layout) -> tuple[object, object, object]:
 
 
 def read_plain(body: bytes, layout: Layout, limits: Limits) -> PlainTable | None:
-    """The fast path for a small batch that needs no quotes, under one line of distinct names. None for any other."""
+    """Return a small CSV body as a `PlainTable`, which keeps the bytes unparsed, or None if the body is unsuitable.
+
+    This is the fast path for the usual batch. The header must be one line of distinct names, and no cell may need
+    quotes.
+    """
     names = layout.names
     if layout.first_line != 1 or layout.separator == " " or not all(names) or len(set(names)) < len(names):
         return None
@@ -137,7 +158,11 @@ def read_plain(body: bytes, layout: Layout, limits: Limits) -> PlainTable | None
 
 
 def _table_of(names: Sequence[str], columns: list[pa.Array], body_bytes: int, limits: Limits) -> ColumnTable:
-    """Check and name the parsed columns. Empty rows are dropped, and so are empty columns that have no name."""
+    """Check parsed CSV columns against the limits, and return them as a table with the given names.
+
+    Empty rows are dropped, and so are empty columns that have no name. Any other unnamed column is called
+    `column_<position>`. Raises `InputError` if two columns have the same name.
+    """
     limits.check_shape(len(columns[0]), len(columns))
     if body_bytes > limits.max_cell_bytes:
         limits.check("max_cell_bytes", max(pc.max(pc.binary_length(column)).as_py() or 0 for column in columns))
@@ -157,7 +182,7 @@ def _table_of(names: Sequence[str], columns: list[pa.Array], body_bytes: int, li
 
 
 def write_delimited(table: Table) -> bytes:
-    """The table as UTF-8 CSV, quoted only where a cell needs it."""
+    """Return the table as comma-separated UTF-8 text with a header. Only cells that need quotes get them."""
     header = header_line(tuple(table.names))
     if isinstance(table, PlainTable) and table.separator == ",":
         return header + table.lines
@@ -174,7 +199,7 @@ def write_delimited(table: Table) -> bytes:
 
 @lru_cache(maxsize=64)
 def header_line(names: tuple[str, ...]) -> bytes:
-    """The first line that `write_delimited` writes."""
+    """Return the CSV header line for these column names, exactly as `write_delimited` writes it."""
     return _quoted_lines([pa.array([name], pa.string()) for name in names])
 
 

@@ -1,4 +1,8 @@
-"""The general reader of delimited text. It takes rows of unequal width, and the marks of a logger's life."""
+"""The general reader of delimited text, which handles the input that the fast paths cannot.
+
+The reader accepts rows of unequal width. It also accepts what a logger leaves among its rows: repeated headers,
+comments, event messages and lines that were cut short.
+"""
 
 import csv
 import io
@@ -17,13 +21,14 @@ from cleanlane.io.limits import Limits
 from cleanlane.io.slices import rows_per_slice
 from cleanlane.io.table import Skipped
 
-_MANY_SHORT_ROWS = 10  # one short row is damage; this many of one width predate a column added at the end
-_LAST_LINES_OF_A_HEADER = 2  # of units, below its names
+# A few short rows are damaged. This many of one width were written before a column was added at the end.
+_MANY_SHORT_ROWS = 10
+_LAST_LINES_OF_A_HEADER = 2  # A repeated header may have this many lines of units below its line of names.
 _MOST_PASSES = 3  # how many times over a body may be read again because of misplaced quotes
 
 
 class Columns(NamedTuple):
-    """What a body holds."""
+    """The result of parsing delimited text: the column names, each column's cells, and the skipped lines."""
 
     names: Sequence[str]
     cells: list[pa.Array]
@@ -31,10 +36,12 @@ class Columns(NamedTuple):
 
 
 class _Record(NamedTuple):
-    line: int  # the one that it ends on, counted from 1
+    """One parsed CSV record with its raw text, before it is classified as a data row or a line to skip."""
+
+    line: int  # The number of the line on which the record ends, counted from 1.
     text: str
     cells: list[str]
-    damage: str = ""  # why it is not valid CSV
+    damage: str = ""  # Why the record is not valid CSV, or "" if it is valid.
 
     @property
     def is_unfinished(self) -> bool:
@@ -42,16 +49,23 @@ class _Record(NamedTuple):
 
 
 class _Misfit(NamedTuple):
-    """A row of another width than its header's. Whether it is damaged depends on how many are like it."""
+    """A CSV row that has more or fewer cells than its header.
+
+    A row that is too long counts as damaged. A short row counts as damaged only if few other rows have its width.
+    """
 
     row: int
     record: _Record
-    named: int  # the fields that its header names
+    named: int  # The number of fields that the row's header names.
     is_too_long: bool
 
 
 def read_columns(body: bytes, layout: Layout, limits: Limits) -> Columns:
-    """A row whose cells cannot be matched to the names is skipped, with the reason."""
+    """Parse delimited text with the given layout, and return its column names, text columns and skipped lines.
+
+    A row whose cells cannot be matched to the header's names is skipped, with the reason. So are comments, repeated
+    headers and a logger's event messages.
+    """
     rows = _RowSorter(layout, limits)
     slices = []
     remaining = rows.read(body)
@@ -73,7 +87,11 @@ def read_columns(body: bytes, layout: Layout, limits: Limits) -> Columns:
 
 
 class _RowSorter:
-    """Tells rows from other lines, and puts the cells below a later header under their own names."""
+    """Separates the data rows of delimited text from the other lines, such as comments and repeated headers.
+
+    A later header may reorder the columns or add new ones. The cells below that header are then put into the columns
+    that it names.
+    """
 
     def __init__(self, layout: Layout, limits: Limits) -> None:
         self.names = list(layout.names)
@@ -81,7 +99,7 @@ class _RowSorter:
         self.skipped: list[Skipped] = []
         self._layout = layout
         self._limits = limits
-        self._header = list(layout.names)  # the latest
+        self._header = list(layout.names)  # The names in the most recent header.
         self._known = set(filter(None, layout.names))
         self._preamble: set[str] = set()  # the lines above the first row
         self._unit_lines_to_come = 0
@@ -90,7 +108,10 @@ class _RowSorter:
         self._rows_before_a_header: set[int] = set()
 
     def read(self, body: bytes) -> Iterator[list[str]]:
-        """Each row's cells."""
+        """Yield the cells of each data row in `body`, in the order of `self.names`.
+
+        Lines among the rows that are not data are added to `self.skipped`.
+        """
         for record in _records_of(body, self._layout, self._limits):
             if record.line <= self._layout.first_line:
                 self._preamble.add(record.text.strip())
@@ -103,7 +124,10 @@ class _RowSorter:
                 yield record.cells if self._header == self.names else self._under_our_names(record.cells)
 
     def has_unnamed_row_numbers(self, first_column: pa.Array) -> bool:
-        """Whether each row has one field more than the header, and starts with a number of its own, as in R."""
+        """Return whether the first column holds row numbers that the header does not name, as R writes them.
+
+        Every row must have one field more than the header, and must start with a whole number that no other row has.
+        """
         widths = {len(one.record.cells) for one in self._misfits if one.is_too_long}
         if not (2 <= self.count == len(self._misfits) and widths == {len(self.names) + 1}):
             return False
@@ -111,7 +135,11 @@ class _RowSorter:
         return all(cell and cell.isdigit() for cell in cells) and len(set(cells)) == len(cells)
 
     def damaged(self) -> list[Skipped]:
-        """The rows that have content beyond their header, or that are short when few others are."""
+        """Return a `Skipped` entry for each row that was read with the wrong number of cells, and counts as damaged.
+
+        A row is damaged if it has content beyond its header's last column. A short row is damaged if fewer than ten
+        rows have its width.
+        """
         rows_of_width = Counter(len(one.record.cells) for one in self._misfits)
         found = []
         for row, record, named, is_too_long in self._misfits:
@@ -182,7 +210,11 @@ class _RowSorter:
 
 
 def _records_of(body: bytes, layout: Layout, limits: Limits) -> Iterator[_Record]:
-    """Those that are not empty. After a misplaced quote, reading goes on with the next line."""
+    """Yield each CSV record in `body` that is not blank, with its text and its line number.
+
+    A record with a misplaced quote or with zero bytes is yielded as damaged, without cells. After a misplaced quote,
+    reading resumes on the next line.
+    """
     lines = io.TextIOWrapper(io.BytesIO(body), encoding="utf-8", errors="ignore", newline="")
     again: deque[str] = deque()
     taken: list[str] = []  # the lines of the record in hand
@@ -223,7 +255,10 @@ def _records_of(body: bytes, layout: Layout, limits: Limits) -> Iterator[_Record
 
 
 def _columns_of(rows: list[list[str]], width: int) -> list[pa.Array]:
-    """Up to `width` columns. A cell that is empty, or that its row lacks, is null."""
+    """Transpose rows of cells into at most `width` Arrow string columns.
+
+    A cell is null if it is empty, or if its row is too short to have it.
+    """
     return [pa.array([cell or None for cell in cells], pa.string()) for cells in islice(zip_longest(*rows), width)]
 
 

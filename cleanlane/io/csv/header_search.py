@@ -1,4 +1,4 @@
-"""Finding the separator and the header of delimited text."""
+"""Finds the separator and the header of delimited text."""
 
 import csv
 import io
@@ -17,9 +17,9 @@ from cleanlane.io.encodings import to_utf8
 
 SEPARATORS = ("\t", ";", ",", "|", " ")  # on a tie the earlier wins, since a comma may be a decimal mark
 LINES_TO_SNIFF = 60
-HEAD_BYTES = 2**16  # how far a known header is looked for
+HEAD_BYTES = 2**16  # A header of expected names is looked for only in this many bytes at the start.
 _SPACE_WEIGHT = 0.3  # spaces also occur inside dates and names, so they separate only where nothing else does
-_LEAST_SCORE = 0.1  # under this, hardly any row is as wide as the header
+_LEAST_SCORE = 0.1  # Under a layout with a lower score, hardly any row is as wide as the header.
 _MOST_UNIT_LINES = 2
 _ANNOTATIONS = ("#group", "#datatype", "#default", "#constant", "#timezone", "#concat")
 _LINE_END = re.compile(rb"\r\n|\r|\n")
@@ -30,7 +30,7 @@ _NUMBER_OR_TIME = re.compile(r"\s*[+\-\u2212]?[.,]?\d[\d\s.,:/+\-TZeE]*+([AP]M)?
 
 @dataclass(frozen=True)
 class Layout:
-    """Where the columns and the data are."""
+    """The structure of a delimited text: its separator, its column names, and where its data starts."""
 
     separator: str
     names: tuple[str, ...]  # "" for a column that the header does not name
@@ -38,14 +38,18 @@ class Layout:
 
 
 class FilledRow(NamedTuple):
-    """A row that is not empty."""
+    """A parsed row of delimited text that is not blank, with its line number."""
 
-    line: int  # the one that it ends on, counted from 1
+    line: int  # The number of the line on which the row ends, counted from 1.
     cells: list[str]
 
 
 def layout_of(body: bytes, expected: Collection[str]) -> Layout:
-    """The layout of UTF-8 text. A first line of mostly `expected` names is the header, with no search."""
+    """Return the separator, the column names and the start of the data in UTF-8 delimited text.
+
+    If most cells of the first line are `expected` column names, that line is taken as the header without a search.
+    Raises `InputError` if no header is found.
+    """
     first_line, _, below = body[:HEAD_BYTES].partition(b"\n")
     layout = _expected_layout(first_line, tuple(expected))
     if layout is None:
@@ -60,39 +64,52 @@ def layout_of(body: bytes, expected: Collection[str]) -> Layout:
 
 
 def header_of(body: bytes, expected: Collection[str]) -> bytes:
-    """The lines above the first row, as they came."""
+    """Return all the lines above the first data row of delimited text, as the bytes that were sent.
+
+    These lines are the header, with any titles above it and any lines of units below it.
+    """
     layout = layout_of(to_utf8(body), expected)
     line_ends = islice(_LINE_END.finditer(body), layout.first_line)
     return body[: max((line_end.end() for line_end in line_ends), default=0)]
 
 
 def rows_of(body: bytes, separator: str) -> Iterator[FilledRow]:
-    """Parse the rows one by one, and skip empty ones. Raises `csv.Error` at a misplaced quote."""
+    """Return an iterator that parses delimited text row by row, and skips blank rows.
+
+    The iterator raises `csv.Error` at a misplaced quote.
+    """
     lines = io.TextIOWrapper(io.BytesIO(body), encoding="utf-8", errors="ignore", newline="")
     reader = csv_reader(lines, separator)
     return (FilledRow(reader.line_num, cells) for cells in reader if any(map(str.strip, cells)))
 
 
 def csv_reader(lines: Iterable[str], separator: str) -> Any:
-    """The standard library's. A space as the separator stands for any number of them."""
+    """Return a strict `csv.reader` of the standard library over `lines`.
+
+    If the separator is a space, any run of spaces counts as one separator.
+    """
     is_aligned = separator == " "
     source = (line.strip() for line in lines) if is_aligned else lines
     return csv.reader(source, delimiter=separator, skipinitialspace=is_aligned, strict=True)
 
 
 def is_annotation(cells: list[str]) -> bool:
-    """Whether it is one of the rows that InfluxDB puts above a header."""
+    """Return whether a row is one of the annotations that InfluxDB puts above a header, such as `#datatype`."""
     return cells[0].partition(" ")[0] in _ANNOTATIONS
 
 
 def is_time(cell: str) -> bool:
-    """Whether the cell looks like a date or a time of day."""
+    """Return whether a cell's text starts like a date, a time of day or an epoch timestamp."""
     return bool(_TIME.match(cell))
 
 
 @lru_cache(maxsize=64)
 def _expected_layout(first_line: bytes, expected: tuple[str, ...]) -> Layout | None:
-    """The layout under which over half of the line's names are expected. A sender's later batches find it cached."""
+    """Return a layout with `first_line` as the header, if over half of that line's cells are `expected` names.
+
+    Each separator is tried in turn, and the result is None if none fits. The result is cached for the sender's later
+    batches.
+    """
     if b"\r" in first_line.rstrip() or not expected:
         return None
     for separator in SEPARATORS:
@@ -104,7 +121,11 @@ def _expected_layout(first_line: bytes, expected: tuple[str, ...]) -> Layout | N
 
 
 def _find_layout(body: bytes) -> Layout:
-    """The layout of the separator under which most lines are as wide as some header above them."""
+    """Search delimited text for its separator and its header, and return the best layout.
+
+    Each separator is tried. The best is the one under which the most rows are about as wide as the header above them.
+    Raises `InputError` if no header is found.
+    """
     scores: dict[Layout, float] = {}
     for separator in SEPARATORS:
         rows = _first_rows(body, separator)
@@ -127,7 +148,10 @@ def _find_layout(body: bytes) -> Layout:
 
 
 def _are_columns_of_numbers(body: bytes) -> bool:
-    """Return whether most of the first lines have several cells of data, and not one with spaces or commas in it."""
+    """Return whether most of the text's first lines have several cells of numbers or times, under some separator.
+
+    A single number with spaces or commas in it, such as "1,234", does not count as several cells.
+    """
 
     def has_several(cells: list[str], separator: str) -> bool:
         numbers = count_data([cell for cell in cells if not is_time(cell)])
@@ -142,7 +166,11 @@ def _are_columns_of_numbers(body: bytes) -> bool:
 
 
 def _score(layout: Layout, below: list[FilledRow], row_count: int) -> float:
-    """The share of all rows that are the header, or are below it and within one cell of its width."""
+    """Return a score from 0 to 1 for how well a candidate layout fits the first `row_count` rows of a text.
+
+    The score is the share of those rows that are the header, or that lie `below` the header and are within one cell of
+    its width. A layout with one column scores 0, and a layout that is separated by spaces is scored down.
+    """
     width = len(layout.names)
     if width == 1:
         return 0.0
@@ -163,14 +191,15 @@ def _names_in(header: FilledRow) -> tuple[str, ...]:
 
 
 def count_data(cells: list[str]) -> int:
-    """How many of the cells look like a number or a time."""
+    """Return how many of a row's cells look like a number or a time."""
     return sum(bool(_NUMBER_OR_TIME.match(cell)) for cell in cells)
 
 
 def _find_header(rows: list[FilledRow]) -> int | None:
-    """The index of the first row that is about as wide as the data; None if that row is data itself.
+    """Return the index of the header among the first rows of a text, or None if there is no header.
 
-    Titles and notes above a header are narrower, or start with "# ".
+    The header is the first row that is about as wide as the data. If that row is data itself, there is no header.
+    Titles and notes above a header are passed over, because they are narrower or start with a marker such as "# ".
     """
     if not rows:
         return None
@@ -186,7 +215,7 @@ def _find_header(rows: list[FilledRow]) -> int | None:
 
 
 def filled_width(cells: list[str]) -> int:
-    """The width of a row that is not empty, without its trailing empty cells."""
+    """Return the number of cells in a row, not counting blank cells at its end. The row must not be all blank."""
     width = len(cells)
     while not cells[width - 1].strip():
         width -= 1
@@ -194,7 +223,10 @@ def filled_width(cells: list[str]) -> int:
 
 
 def _count_unit_lines(below: list[FilledRow]) -> int:
-    """How many rows under the header hold units, as loggers write: only words or dashes, above rows of numbers."""
+    """Return how many of the rows directly below a header are lines of units, and not data.
+
+    Loggers write up to two such lines. They hold only words or dashes, and rows of numbers follow them.
+    """
     count = next((index for index, row in enumerate(below) if count_data(row.cells)), len(below))
     next_rows = below[count : count + 3]
     if not (next_rows and 0 < count <= _MOST_UNIT_LINES):

@@ -1,6 +1,7 @@
-"""The compiled loops over the bytes of a `PlainTable`. Each fills the arrays that it is given last.
+"""The Numba-compiled loops that scan the CSV bytes of a `PlainTable`.
 
-Cells are numbered row by row. Cell n lies between `bounds[n]` and `bounds[n + 1]`, and has neither.
+A loop that produces arrays writes them into its last arguments. Cells are numbered row by row. `bounds` holds the
+offsets of the separators and line feeds, and cell n is the bytes strictly between `bounds[n]` and `bounds[n + 1]`.
 """
 
 import math
@@ -14,13 +15,17 @@ from cleanlane.compiled import compiled_brief, inlined
 _LINE_END, _SPACE, _PERCENT, _APOSTROPHE, _COMMA, _MINUS, _POINT, _ZERO, _NINE, _A, _E, _N = b"\n %',-.09AEN"
 _SMALL_E = ord("e")
 _LAST_ASCII = 127
-_MOST_DIGITS = 15  # a float holds any whole number of so many exactly, and so one division rounds it correctly
+# A float holds any whole number of this many digits exactly, so one division gives the correctly rounded value.
+_MOST_DIGITS = 15
 _POWERS_OF_TEN = np.array([float(10**power) for power in range(_MOST_DIGITS + 1)])
 
 
 @compiled_brief
 def find_bounds(text: Bytes, separator: int, bounds: Ints) -> int:
-    """-1, and then the position of each separator and line feed. Returns how many, or 0 if there is no room."""
+    """Fill `bounds` with -1, followed by the offset of each separator and line feed in the CSV bytes `text`.
+
+    Return the number of entries that were filled, or 0 if `bounds` is too short.
+    """
     bounds[0] = -1
     count = 1
     for position in range(len(text)):
@@ -38,7 +43,10 @@ def _is_digit(byte: int) -> bool:
 
 @inlined
 def _short_decimal(text: Bytes, start: int, stop: int) -> float:
-    """The value of a cell such as -21.5, or NaN for any other."""
+    """Return the value of `text[start:stop]` if it is a plain decimal such as -21.5, or else NaN.
+
+    The decimal may have at most 15 digits, and no exponent.
+    """
     is_negative = text[start] == _MINUS
     digits = 0
     whole = np.int64(0)
@@ -60,7 +68,12 @@ def _short_decimal(text: Bytes, start: int, stop: int) -> float:
 
 @compiled_brief
 def read_decimals(text: Bytes, bounds: Ints, width: int, columns: Ints, values: Floats, is_other: Mask) -> None:
-    """[column, row]. A cell that is not empty, `NA` or a short decimal is left to the general parser."""
+    """Parse the given columns of unquoted CSV bytes into `values`, which is indexed [column, row].
+
+    Only short decimals such as -21.5 are parsed, and any other cell gives NaN. The mask `is_other` marks the unparsed
+    cells that are neither empty nor `NA`, which are left to the general parser. `bounds` holds the offsets between
+    cells, and `width` is the number of cells in a row.
+    """
     for line in range(len(columns)):
         for row in range(values.shape[1]):
             cell = row * width + columns[line]
@@ -73,7 +86,10 @@ def read_decimals(text: Bytes, bounds: Ints, width: int, columns: Ints, values: 
 
 @compiled_brief
 def gather_cells(text: Bytes, bounds: Ints, cells: Ints, data: Bytes, offsets: NDArray[np.int32]) -> None:
-    """These cells end to end, as Arrow holds strings."""
+    """Copy the given cells of unquoted CSV bytes into `data` and `offsets`, the buffers of an Arrow string array.
+
+    `cells` holds cell numbers, counted row by row. `bounds` holds the offsets between the cells of `text`.
+    """
     size = 0
     offsets[0] = 0
     for number in range(len(cells)):
@@ -87,9 +103,10 @@ def gather_cells(text: Bytes, bounds: Ints, cells: Ints, data: Bytes, offsets: N
 def add_cells(
     text: Bytes, bounds: Ints, added_after: Ints, data: Bytes, offsets: NDArray[np.int32], out: Bytes
 ) -> None:
-    """Write the lines with some new columns. Their cells lie in `data`, column after column, as Arrow holds strings.
+    """Copy the unquoted CSV bytes `text` into `out`, and insert new columns after some of the existing ones.
 
-    `added_after` has, for each column, the number of the new column that follows it, or -1.
+    `data` and `offsets` are the buffers of an Arrow string array that holds the new cells, one column after another.
+    `added_after` gives, for each existing column, the index of the new column that follows it, or -1 for none.
     """
     width = len(added_after)
     rows = (len(bounds) - 1) // width
@@ -114,7 +131,10 @@ def add_cells(
 
 @compiled_brief
 def has_odd_numbers(text: Bytes, bounds: Ints, width: int, columns: Ints) -> bool:
-    """Whether a cell of these columns has a comma, a space, an apostrophe, a unit, or a byte that is not ASCII."""
+    """Return whether any cell in the given columns of unquoted CSV bytes may be a number in unusual notation.
+
+    Such a cell has a comma, a space, an apostrophe, a unit after a digit, or a byte that is not ASCII.
+    """
     for first_cell in range(0, len(bounds) - 1, width):
         for column in columns:
             follows_a_digit = False

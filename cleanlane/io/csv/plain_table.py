@@ -1,7 +1,8 @@
-"""The usual batch, CSV that needs no quotes, kept as the bytes that it came in.
+"""Defines `PlainTable`, which keeps the usual batch, CSV that needs no quotes, as the bytes that were sent.
 
-It is half the size of its Arrow columns, a worker that repairs only numbers never parses it, and repairs are
-spliced into it on the way out. The four arguments of `PlainTable` are part of a stored job.
+The bytes are half the size of the equivalent Arrow columns. A worker that repairs only numbers never parses them into
+columns, and repairs are spliced into them on the way out. The four arguments of `PlainTable` are part of the format of
+a stored job.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -20,9 +21,12 @@ _LINE_END = ord("\n")
 
 
 class PlainTable(ColumnTable):
-    """`lines` has `length` rows, each with one cell for each name and a line feed. They are split when asked for.
+    """A table that stores unquoted CSV rows as raw bytes, and splits them into columns only on demand.
 
-    Cells are numbered row by row, so that cell `row * width + column` lies between `_bounds[cell]` and the next bound.
+    `lines` holds `length` rows and no header. Each row has one cell for each name, and ends with a line feed.
+
+    Cells are numbered row by row, as `row * width + column`. A cell lies between the byte offsets `_bounds[cell]` and
+    `_bounds[cell + 1]`.
     """
 
     def __init__(self, names: Sequence[str], lines: bytes, separator: str, length: int) -> None:
@@ -33,7 +37,11 @@ class PlainTable(ColumnTable):
 
     @classmethod
     def of(cls, names: Sequence[str], lines: bytes, separator: str) -> Self | None:
-        """The table of these lines. None if a cell needs its quotes, or a row is empty or of another width."""
+        """Return a `PlainTable` of CSV rows that have no header, or None if the rows are unsuitable.
+
+        Needless quotes are removed, and CRLF becomes a line feed. The rows are unsuitable if a cell needs its quotes,
+        if a row is empty or has the wrong width, or if there is only one column.
+        """
         if len(names) < 2:
             return None
         if b"\r" in lines:
@@ -51,7 +59,7 @@ class PlainTable(ColumnTable):
         return table if table._has_full_rows() else None
 
     def _has_full_rows(self) -> bool:
-        """Whether each row has one cell for each name, and something besides its separators."""
+        """Return whether every row has exactly one cell for each column, and at least one cell that is not empty."""
         width = len(self.names)
         if len(self._bounds) != len(self) * width + 1:
             return False
@@ -66,7 +74,7 @@ class PlainTable(ColumnTable):
 
     @cached_property
     def columns(self) -> dict[str, pa.Array]:  # type: ignore[override]
-        """All columns, split in one go."""
+        """All the table's columns as Arrow string arrays, by name. The bytes are split once, on first use."""
         cells = self._split(self.names)
         return {name: cells.slice(position * len(self), len(self)) for position, name in enumerate(self.names)}
 
@@ -107,7 +115,11 @@ class PlainTable(ColumnTable):
         return PlainTable(self.names, self._spliced(cells[order], texts), self.separator, len(self))
 
     def with_companions(self, suffix: str, companions: Mapping[str, pa.Array]) -> ColumnTable:
-        """The new cells are spliced in, so they must need no quotes. Flags never do."""
+        """Return a copy of the table with a companion column, such as `temp_flag`, after some of its columns.
+
+        Companions of text are spliced straight into the CSV bytes, so their cells must not need quotes. Flags never do.
+        Companions of any other type give an ordinary `ColumnTable`.
+        """
         if not companions or not all(pa.types.is_string(cells.type) for cells in companions.values()):
             return super().with_companions(suffix, companions)
         names = []
@@ -122,7 +134,10 @@ class PlainTable(ColumnTable):
         return PlainTable(names, lines.tobytes(), self.separator, len(self))
 
     def _spliced(self, cells: Ints, texts: pa.Array) -> bytes:
-        """The lines with `texts` in place of these cells, which are in ascending order."""
+        """Return the table's CSV bytes with the given cells replaced by `texts`.
+
+        `cells` holds cell numbers, counted row by row, and must be in ascending order.
+        """
         # View the lines as an array of strings: the even ones lie between the cells, and the odd ones are the cells.
         cuts = np.empty(2 * len(cells) + 2, dtype=np.int32)
         cuts[0] = 0
@@ -139,14 +154,17 @@ class PlainTable(ColumnTable):
         return data[:end].to_pybytes()
 
     def _split(self, names: Sequence[str]) -> pa.Array:
-        """The cells of these columns, one column after another."""
+        """Return the cells of the named columns as one Arrow string array, one column after another."""
         return self._cells(np.add.outer(self._positions(names), len(self.names) * np.arange(len(self))).ravel())
 
     def _positions(self, names: Sequence[str]) -> Ints:
         return np.array(list(map(self.names.index, names)), dtype=np.int64)
 
     def _cells(self, cells: Ints) -> pa.Array:
-        """An empty one is null."""
+        """Return the cells with the given numbers as an Arrow string array, in which an empty cell is null.
+
+        Cells are numbered row by row.
+        """
         data = np.empty(np.add.reduce(self._bounds[cells + 1] - self._bounds[cells]) - len(cells), np.uint8)
         offsets = np.empty(len(cells) + 1, np.int32)
         gather_cells(self._text, self._bounds, cells, data, offsets)
@@ -163,13 +181,20 @@ class PlainTable(ColumnTable):
 
 
 def _bounds_of(lines: bytes, separator: str, most_cells: int) -> Ints:
-    """-1, and then the position of each separator and line feed. Empty if there are too many."""
+    """Return an array of -1, followed by the offset of each separator and line feed in the CSV bytes `lines`.
+
+    The array is empty if the lines have more than `most_cells` cells.
+    """
     bounds = np.empty(most_cells + 1, np.int64)
     return bounds[: find_bounds(np.frombuffer(lines, np.uint8), ord(separator), bounds)]
 
 
 def _quotes_are_needless(lines: bytes, separator: str) -> bool:
-    """Whether each pair of quotes wraps one whole cell that has no separator or quote in it. R writes all text so."""
+    """Return whether all quotes can be removed from the CSV bytes without changing any cell.
+
+    That is so if each pair of quotes wraps one whole cell that contains no separator, line feed or quote. R quotes all
+    text in this way.
+    """
     quotes = (np.frombuffer(lines, np.uint8) == ord('"')).nonzero()[0]
     opening, closing = quotes[::2], quotes[1::2]
     bounds = _bounds_of(lines, separator, len(lines))

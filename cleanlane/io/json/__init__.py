@@ -1,1 +1,1 @@
-"""Parsing JSON, and the envelopes that it comes in."""
+"""Parses and writes JSON, and handles the Kafka Connect envelope that may wrap a JSON message."""

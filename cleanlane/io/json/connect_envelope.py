@@ -1,4 +1,8 @@
-"""Kafka Connect's envelope, {"schema": ..., "payload": ...}. Its converter reads only what the schema declares."""
+"""Keeps cleaned records valid inside Kafka Connect's envelope, `{"schema": ..., "payload": ...}`.
+
+Connect's JSON converter reads only the fields that the envelope's schema declares. So the schema must be amended when
+cleaning adds a flag field or empties a value.
+"""
 
 from typing import Any
 
@@ -10,18 +14,25 @@ _PAYLOAD_FLAG = "payload" + _SUFFIX
 
 
 def has_connect_envelope(table: Table) -> bool:
-    """Whether any of the table's records is an envelope."""
+    """Return whether any record of the table is a Kafka Connect envelope, with a `schema` and a `payload`."""
     return isinstance(table, RecordTable) and any(_is_envelope(one) for one in table.records if "payload" in one)
 
 
 def with_schemas_amended(table: Table) -> Table:
-    """Return the table with each flag declared, and with each emptied field optional and without a default."""
+    """Return the table with the schema in each Kafka Connect envelope updated to match its cleaned payload.
+
+    Each added flag field is declared in the schema. Each emptied field is made optional and loses its default.
+    """
     assert isinstance(table, RecordTable)
     return RecordTable([_amended_envelope(one) if _is_envelope(one) else one for one in table.records])
 
 
 def without_outer_flag(record: Record) -> tuple[Record, dict[str, Any]]:
-    """Split off the flags of a payload that is no struct. The converter refuses an envelope with a third field."""
+    """Remove the field `payload_flag` from a Kafka Connect envelope, and return the envelope and the flags.
+
+    A payload that is not a struct gets its flags in that third field, but Connect's converter refuses an envelope with
+    three fields. The flags are keyed by column name. Any other record is returned unchanged, with no flags.
+    """
     if _PAYLOAD_FLAG not in record or not _is_envelope(record):
         return record, {}
     flag = record[_PAYLOAD_FLAG]
@@ -42,7 +53,11 @@ def _amended_envelope(record: Record) -> Record:
 
 
 def _amended(schema: Any, value: Any) -> tuple[Any, Any]:
-    """Return a schema and its value in a form that the converter reads as it is meant."""
+    """Return a Kafka Connect schema and its cleaned value, adjusted so that Connect's converter reads them correctly.
+
+    The schema of a null value becomes optional and loses its default. Structs, maps and arrays are adjusted
+    recursively, and a struct's schema gains its flag fields.
+    """
     if not isinstance(schema, dict):
         return schema, value
     if value is None:  # the converter would read the default in its place
@@ -83,7 +98,11 @@ def _amended_struct(schema: Record, struct: Record) -> tuple[Record, Record]:
 
 
 def _with_map_flags_apart(name: str, schema: Record, value: Any) -> Record:
-    """Return a flagged map as two fields, or else nothing. Among the numbers, the converter would read a flag as 0."""
+    """Split a Kafka Connect map that holds flags into two fields: the values in `name`, and the flags in `<name>_flag`.
+
+    Return an empty dictionary if the value is not a map or has no flags. Connect's converter would read a flag as 0 if
+    the flag stayed in a map of numbers.
+    """
     if schema.get("type") != "map" or not isinstance(value, dict):
         return {}
     entries, flags = _split_flags(value)
@@ -100,7 +119,10 @@ def _flag_schema(flag: Any) -> Record:
 
 
 def _split_flags(record: Record) -> tuple[Record, dict[str, Any]]:
-    """Return an object without its flags at any depth, and those flags by the dotted names of their fields."""
+    """Return a copy of an object without its `<field>_flag` entries at any depth, and the removed flags.
+
+    The flags are keyed by the dotted path of the field that each one describes.
+    """
     rest: Record = {}
     flags = {}
     for name, cell in record.items():

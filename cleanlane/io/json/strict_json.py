@@ -1,7 +1,7 @@
-"""JSON that is read leniently and written strictly, with integers kept digit for digit.
+"""Reads JSON leniently and writes it strictly, and keeps every digit of an integer.
 
-The standard library defines the result. orjson is a fast path for the values on which it agrees: see
-benchmarks/parsers.py. A long array of objects is parsed and written in slices, so that other threads can run.
+The standard library's `json` defines the correct result. orjson is a fast path for the values on which the two agree:
+see benchmarks/parsers.py. A long array of objects is parsed and written in slices, so that other threads can run.
 """
 
 import json
@@ -22,12 +22,15 @@ _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _LONGEST_FOR_ORJSON = 2 * SLICE_BYTES  # a slice runs on to the end of its last object
 
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
-_LONG_POSITIVE = b"0" * 20  # this and the next: the shortest integers that may not fit in 64 bits
+_LONG_POSITIVE = b"0" * 20  # This pattern and the next match the shortest integers that may not fit in 64 bits.
 _LONG_NEGATIVE = b"-" + b"0" * 19
 
 
 def loads(body: bytes) -> Any:
-    """Parse JSON in UTF-8; NaN and Infinity become None. Raises ValueError, or RecursionError."""
+    """Parse UTF-8 JSON and return the value, with None in place of NaN and Infinity.
+
+    Raises `ValueError` if the JSON is invalid, and `RecursionError` if it is nested too deeply.
+    """
     if len(body) <= SLICE_BYTES:
         return _loads_whole(body)
     # If a slice is invalid, the body is too or it was cut in the wrong place. Parsing it whole tells which.
@@ -37,13 +40,13 @@ def loads(body: bytes) -> Any:
 
 
 def dumps(value: Any) -> bytes:
-    """Write JSON; NaN becomes null."""
+    """Return the value as UTF-8 JSON. NaN is written as null."""
     is_array_of_objects = type(value) is list and value and type(value[0]) is dict
     return dumps_array(slices_of(value)) if is_array_of_objects else _dumps_at_once(value)
 
 
 def dumps_array(slices: Iterable[list[Any]]) -> bytes:
-    """Write the items of several lists as one array."""
+    """Return the items of several lists as one JSON array, in UTF-8."""
     arrays = [_dumps_at_once(items) for items in slices if items]
     if len(arrays) == 1:
         return arrays[0]
@@ -51,9 +54,10 @@ def dumps_array(slices: Iterable[list[Any]]) -> bytes:
 
 
 def _array_slices(body: bytes) -> Iterator[bytes]:
-    """An array of objects as several shorter arrays. Raises ValueError if the body is not an array.
+    """Split the text of a long JSON array of objects, and yield the pieces as shorter JSON arrays.
 
-    The cuts are at `},{`. A cut inside a string or a nested value leaves that open, so its slice is invalid JSON.
+    The text is cut at `},{`. A cut inside a string or a nested value leaves that string or value unclosed, so the piece
+    is invalid JSON. Raises `ValueError` if the body is not an array.
     """
     opening = _ARRAY_START.match(body)
     if opening is None:
@@ -66,7 +70,10 @@ def _array_slices(body: bytes) -> Iterator[bytes]:
 
 
 def _loads_whole(body: bytes) -> Any:
-    """Parse with orjson where it agrees with the standard library, and does not hold the GIL for long."""
+    """Parse a JSON body in one piece and return the value, with orjson where that is safe.
+
+    The standard library is used instead if orjson might give another result, or would hold the GIL for long.
+    """
     if len(body) <= _LONGEST_FOR_ORJSON:
         digits = body.translate(_DIGITS_TO_ZERO)
         if _LONG_POSITIVE not in digits and _LONG_NEGATIVE not in digits:  # orjson would make floats of those
@@ -78,7 +85,10 @@ def _loads_whole(body: bytes) -> Any:
 
 
 def standard_loads(body: bytes) -> Any:
-    """As `loads`, without the fast path. Other threads can run whenever the parser calls one of these hooks."""
+    """Parse UTF-8 JSON with the standard library alone, and return the same value as `loads`.
+
+    NaN and Infinity become None. The parser is given Python hooks, and other threads can run whenever it calls one.
+    """
     text = body.decode()
     value = json.loads(text, parse_constant=lambda _: None, parse_float=_finite_or_none, object_hook=lambda row: row)
     if _SURROGATE.search(text):
