@@ -1,1 +1,1 @@
-"""What the columns of a stream are, and reading a batch as numbers by that description."""
+"""Describes a stream's columns as a schema, and uses that schema to read a batch as numbers."""

@@ -1,4 +1,4 @@
-"""Reading a batch by its stream's schema."""
+"""Reads a batch's table as numbers, keys and times, according to its stream's schema."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -25,7 +25,11 @@ _DIGITS_IN_A_GROUP = 3
 
 
 def read_readings(table: Table, schema: "Schema", places: Places) -> Readings:
-    """See `Schema.read`."""
+    """Read a table's numeric columns by the schema, and return them as `Readings`. This implements `Schema.read`.
+
+    `places` gives each row's key and time. A value becomes NaN if it is a missing-value code, is not allowed for its
+    column or sensor, or is rated bad or doubtful by the source's quality column.
+    """
     readings = _read_long(table, schema, places) if schema.long else _read_wide(table, schema, places)
     for line, rows, own in sensor_columns(readings, schema):
         readings.values[line, rows] = _allowed(readings.values[line, rows], own)
@@ -35,7 +39,11 @@ def read_readings(table: Table, schema: "Schema", places: Places) -> Readings:
 
 
 def read_places(table: Table, schema: "Schema", beside: Mapping[str, Cells]) -> Places:
-    """See `Schema.places`."""
+    """Return the sensor key and the time of each row of a table. This implements `Schema.places`.
+
+    `beside` gives cells, by column name, for key columns that the table may lack. Local times are converted to UTC if
+    the schema has a time zone. A row without a time takes the time of the row before it.
+    """
     names = schema.locate(table)
     key_of_row, keys = read_joined_keys(table, schema, schema.key_columns, beside)
     if schema.time is None or not all(name in names for name in schema.time.columns):
@@ -51,7 +59,11 @@ def read_places(table: Table, schema: "Schema", beside: Mapping[str, Cells]) -> 
 def read_joined_keys(
     table: Table, schema: "Schema", columns: Sequence[str], beside: Mapping[str, Cells] | None = None
 ) -> tuple[Ints, list[str]]:
-    """These columns as one key. One that the table lacks is taken from `beside`, or else is empty."""
+    """Read the given columns as one compound key, and return each row's index into the distinct keys, and those keys.
+
+    A column that the table lacks is taken from `beside`, a mapping from names to cells. If `beside` lacks the column
+    too, it counts as empty.
+    """
     names = schema.locate(table)
 
     def part(name: str) -> tuple[Ints, list[str]]:
@@ -63,7 +75,11 @@ def read_joined_keys(
 
 
 def read_columns(table: Table, schema: "Schema") -> dict[str, Numbers]:
-    """The table's columns of numbers, by its own names. Each is in its column's unit, or else unreadable."""
+    """Parse the schema's numeric columns in `table`, and return them keyed by the table's own column names.
+
+    A number that was sent with a unit is converted to its column's unit. If it cannot be converted, it is marked as
+    unreadable.
+    """
     names = schema.locate(table)
     present = {names[column.name]: column for column in schema.sent_numbers if column.name in names}
     plain = read_together(table, list(present), schema.decimal)
@@ -82,7 +98,11 @@ def read_columns(table: Table, schema: "Schema") -> dict[str, Numbers]:
 
 
 def lines_of_rows(table: Table, schema: "Schema") -> tuple[Ints, Ints]:
-    """For each row of a long table: its line of `Schema.numbers` or `NO_LINE`, and a number for its quantity."""
+    """Return two arrays that say, for each row of a long table, where its value is cleaned and what quantity it is.
+
+    The first array holds the index of the row's column in `Schema.numbers`, or `NO_LINE` if the value is passed
+    through. The second holds a number that identifies the row's quantity within this table.
+    """
     assert schema.long
     quantity_of_row, quantities = read_joined_keys(table, schema, schema.long.named_by)
     lines = [schema.lines.get(schema.long.column_of(name), NO_LINE) for name in quantities]
@@ -90,7 +110,10 @@ def lines_of_rows(table: Table, schema: "Schema") -> tuple[Ints, Ints]:
 
 
 def sensor_columns(readings: Readings, schema: "Schema") -> Iterator[tuple[int, Ints, SensorColumn]]:
-    """What holds for single sensors of the batch, each with its line and its rows."""
+    """Yield each per-sensor column setting of the schema that applies to a sensor in the batch.
+
+    Each item is the column's index in `Schema.numbers`, the indices of that sensor's rows, and the `SensorColumn`.
+    """
     if not schema.sensors:
         return
     for position, key in enumerate(readings.keys):
@@ -100,7 +123,10 @@ def sensor_columns(readings: Readings, schema: "Schema") -> Iterator[tuple[int, 
 
 
 def source_marks(table: Table, readings: Readings, schema: "Schema") -> tuple[Mask, Mask] | None:
-    """The cells that their source calls bad, and those that it doubts. None if no column of quality is declared."""
+    """Return masks of the cells that the source's own quality columns rate as bad, and as doubtful.
+
+    Both masks have the shape of `readings.values`. Return None if the schema declares no quality column.
+    """
     if not schema.has_quality:
         return None
     is_bad, is_doubted = np.zeros((2, *readings.values.shape), dtype=bool)
@@ -116,7 +142,7 @@ def source_marks(table: Table, readings: Readings, schema: "Schema") -> tuple[Ma
 
 @contextmanager
 def in_column(name: str) -> Iterator[None]:
-    """Name the column in any input error raised inside."""
+    """Return a context manager that puts the column's name in front of any `InputError` raised inside it."""
     try:
         yield
     except InputError as error:
@@ -165,7 +191,7 @@ def _read_long(table: Table, schema: "Schema", places: Places) -> Readings:
 
 
 def _in_their_units(numbers: Numbers, table: Table, schema: "Schema") -> Numbers:
-    """Each quantity of a long table has its own."""
+    """Return the values of a long table with each quantity's rows converted to that quantity's own unit."""
     if numbers.units is None:
         return numbers
     lines, quantity_of_row = lines_of_rows(table, schema)
@@ -176,7 +202,11 @@ def _in_their_units(numbers: Numbers, table: Table, schema: "Schema") -> Numbers
 
 
 def _valid_values(as_sent: Floats, schema: "Schema") -> Floats:
-    """A copy with NaN for each missing-value code, and for each value that its column does not allow."""
+    """Return a copy of the matrix `as_sent` with NaN in place of each value that is not a valid reading.
+
+    A value is invalid if it is a missing-value code, lies outside its column's range or `allowed` values, or has a
+    magnitude over `LARGEST_READING`.
+    """
     values = np.where(np.abs(as_sent) > LARGEST_READING, np.nan, as_sent)
     for cells, column in zip(values, schema.numbers, strict=True):
         _allowed(cells, column)
@@ -186,7 +216,7 @@ def _valid_values(as_sent: Floats, schema: "Schema") -> Floats:
 
 
 def _allowed(cells: Floats, column: Column | SensorColumn) -> Floats:
-    """Blank the codes and what is out of range, in place."""
+    """Set the column's missing-value codes and out-of-range values in `cells` to NaN, in place, and return `cells`."""
     for code in column.missing:
         cells[cells == code] = np.nan
     if column.min is not None:
@@ -205,7 +235,10 @@ def _rated(cells: Cells, quality: Quality) -> tuple[Mask, Mask]:
 
 
 def _without_gaps(times: Floats) -> Floats | None:
-    """A row without a time takes that of the row before it. Rows before the first time take that one."""
+    """Return the times with each NaN replaced by the time of the row before it, or None if all are NaN.
+
+    Rows that come before the first known time take that first time.
+    """
     is_unknown = np.isnan(times)
     if not is_unknown.any():
         return times

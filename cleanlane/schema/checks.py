@@ -1,4 +1,7 @@
-"""Users' checks on a row, such as `pm25 <= pm10`. They are parsed here, and never run as code."""
+"""Parses and evaluates the checks that users set for each row, such as `pm25 <= pm10`.
+
+A check is read by this module's own parser, and is never run as Python code.
+"""
 
 import re
 from collections.abc import Callable, Collection, Mapping
@@ -14,7 +17,7 @@ from cleanlane.errors import InputError, quoted
 Term: TypeAlias = "float | str | _Operation | _Previous"  # a string is the name of a column
 
 BREAKS = "breaks the check"
-_LONGEST = 500  # characters. This and the next bound the parser's recursion
+_LONGEST = 500  # A rule's greatest length, in characters. This limit and the next bound the parser's recursion.
 _MOST_BRACKETS = 30
 _TOLERANCE = 1e-12  # relative, so that 0.1 + 0.2 does not exceed 0.3
 _TOKEN = re.compile(
@@ -29,40 +32,57 @@ _FORM = "Write a comparison such as pm25 <= pm10 + 5, with any name that has spa
 
 
 class Row(NamedTuple):
-    """What a rule may look at, for any number of rows at once."""
+    """The data on which a check's rule is evaluated, as arrays with one entry for each row of a batch.
+
+    The record holds the current values by column, the sensor's previous values, the seconds since those, and a test of
+    each row's key.
+    """
 
     now: Mapping[str, Floats]
-    previous: Mapping[str, Floats]  # the sensor's reading before; NaN if it has none
-    seconds: Floats  # since that reading
-    is_of: Callable[[Collection[str]], Mask]  # whether the row's key is among these
+    previous: Mapping[str, Floats]  # the values of the sensor's previous reading; NaN if it has none
+    seconds: Floats  # the seconds since the sensor's previous reading
+    is_of: Callable[[Collection[str]], Mask]  # marks the rows whose key is among the given keys
 
 
 @dataclass(frozen=True)
 class Check:
-    """A rule that every row should keep. A comparison that involves a missing value counts as kept."""
+    """A user's rule that every row should satisfy, such as `pm25 <= pm10`, with what to do when a row breaks it.
+
+    A comparison that involves a missing value counts as satisfied.
+    """
 
     rule: str
-    drops: bool = False  # whether a row that breaks it goes to the dead letters, or is only flagged
-    column: str | None = None  # the one cell that is at fault, in place of the row
-    blanks: bool = False  # whether that cell is emptied, or is only suspect
+    drops: bool = False  # If True, a row that breaks the rule goes to the dead letters. Otherwise it is only flagged.
+    column: str | None = None  # The column whose cell is blamed for a breach, or None to blame the whole row.
+    blanks: bool = False  # If True, the blamed cell is emptied. Otherwise it is only flagged as suspect.
 
     @property
     def columns(self) -> list[str]:
-        """The columns that it names. Raises `InputError` if the rule is malformed."""
+        """The names of the columns that the rule mentions, followed by the check's `column` if that is set.
+
+        Reading this property raises `InputError` if the rule is malformed.
+        """
         return [*self._parsed.columns, *([self.column] if self.column else [])]
 
     @property
     def looks_back_at(self) -> list[str]:
-        """The columns whose previous reading it needs."""
+        """The names of the columns for which the rule needs the sensor's previous reading.
+
+        These are the columns inside `previous(...)`. If the rule has none but uses `seconds()`, they are all the rule's
+        columns.
+        """
         return self._parsed.previous or (self._parsed.columns if self._parsed.has_seconds else [])
 
     @property
     def reason(self) -> str:
-        """For the change log."""
+        """The reason that the change log gives for a breach of this check, such as "breaks the check pm25 <= pm10"."""
         return f"{BREAKS} {self.rule}"
 
     def is_broken(self, row: Row) -> Mask:
-        """Mark each row that breaks the rule."""
+        """Return a mask of the rows that break the check's rule.
+
+        A rule with an `if` clause applies only to the rows for which that clause is known to be true.
+        """
         parsed = self._parsed
         with np.errstate(all="ignore"):
             is_broken, _ = _outcome(parsed.demand, row)
@@ -79,26 +99,38 @@ class Check:
 
 
 class _Operation(NamedTuple):
+    """A node of a parsed rule that applies an arithmetic function, such as `np.add`, to its operands."""
+
     function: Callable[..., Any]
     operands: tuple[Term, ...]
 
 
 class _Previous(NamedTuple):
-    column: str | None  # None for the seconds since then
+    """A node of a parsed rule that refers to the sensor's previous reading: `previous(column)` or `seconds()`."""
+
+    column: str | None  # None stands for `seconds()`, the time since the previous reading.
 
 
 class _Chain(NamedTuple):
+    """A parsed chain of comparisons in a rule, such as `0 <= pm25 <= pm10`."""
+
     sides: list[Term]
-    comparisons: list[str]  # between them
+    comparisons: list[str]  # The operator between each side and the next, such as "<=".
 
 
 class _Keys(NamedTuple):
+    """A parsed condition that limits a rule to some sensors, such as `if key in ('a', 'b')`, or to all but those."""
+
     keys: list[str]
     is_negated: bool
 
 
 def _outcome(chain: _Chain, row: Row) -> tuple[Mask, Mask]:
-    """The rows in which one of the comparisons fails, and those in which one involves a missing value."""
+    """Evaluate a chain of comparisons, and return two masks over the rows.
+
+    The first mask marks the rows in which a comparison fails. The second marks the rows in which a comparison involves
+    a missing value. Such a comparison does not count as failed.
+    """
     sides = [_value(term, row) for term in chain.sides]
     fails = np.zeros(len(row.seconds), dtype=bool)
     is_unknown = np.zeros(len(row.seconds), dtype=bool)
@@ -118,7 +150,10 @@ def _value(term: Term, row: Row) -> Any:
 
 
 class _RuleParser:
-    """Parses a rule into its `demand` and its `condition`, by recursive descent.
+    """Parses the text of a check's rule by recursive descent, and holds the result.
+
+    `demand` is the chain of comparisons that a row must satisfy. `condition` is the rule's `if` clause, or None. The
+    constructor raises `InputError` if the rule is malformed. The grammar is:
 
     rule    = chain ["if" (keys | chain)]
     keys    = "key" (("==" | "!=") text | ["not"] "in" "(" text {"," text} ")")
@@ -218,7 +253,10 @@ class _RuleParser:
         return name
 
     def _take(self, kind: str, among: Collection[str] | None = None) -> str:
-        """Consume the next token and return it, if it is of this kind and among these. Otherwise return ""."""
+        """Consume and return the rule's next token if it is of the given kind, or else consume nothing and return "".
+
+        `kind` is "number", "name", "quoted" or "sign". If `among` is given, the token must also be one of its members.
+        """
         match = _TOKEN.match(self._rule, self._at)
         token = match[kind] if match else None
         if not match or not token or (among is not None and token not in among):

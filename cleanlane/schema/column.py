@@ -1,11 +1,11 @@
-"""What is known of one column."""
+"""Defines the records that describe one column of a stream: its kind, its precision and the user's settings."""
 
 from dataclasses import dataclass
 from enum import StrEnum
 
 
 class Kind(StrEnum):
-    """What a column holds, which decides what may be done to it."""
+    """The kind of data that a column holds, which decides how the column may be cleaned."""
 
     # Cleaned by the lanes.
     MEASUREMENT = "measurement"
@@ -15,12 +15,12 @@ class Kind(StrEnum):
     FLAG = "flag"
     CATEGORY = "category"
     CONSTANT = "constant"
-    # Only read, in a table whose rows are no series.
+    # A number in a table whose rows are not a time series. It is parsed, but not searched for faults or filled.
     NUMBER = "number"
     # Cleaned by the steps for text.
     IDENTIFIER = "identifier"
     TEXT = "text"
-    # Of a long table. Each of its quantities has a kind of its own.
+    # The column of values in a long table. Each of the table's quantities has a kind of its own.
     VALUES = "values"
     # Passed through.
     KEY = "key"
@@ -31,38 +31,45 @@ class Kind(StrEnum):
 
 @dataclass(frozen=True)
 class Quality:
-    """A column in which the source rates its own readings, and what its codes mean."""
+    """The description of a quality column, in which the data's source rates its own readings.
+
+    The record names the column, and lists the codes that mean a good reading and a bad one.
+    """
 
     column: str
-    good: tuple[str, ...] = ()  # if there are any, every other code makes a reading suspect
+    # If any good codes are listed, a code that is neither good nor bad makes a reading suspect.
+    good: tuple[str, ...] = ()
     bad: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Column:
-    """One column: what the sample showed, then what the user may set."""
+    """The description of one column of a stream: what the sample showed about it, and the user's settings for it."""
 
     name: str
     kind: Kind
     decimals: int | None = None  # the precision that the sensor writes; None for text
-    unit: str | None = None  # if its cells have one
+    unit: str | None = None  # The unit that is written in the column's cells, if they have one.
     missing: tuple[float, ...] = ()  # codes that stand for no reading
-    on_change: bool = False  # whether it is reported when it changes, so that a value holds until the next
+    on_change: bool = False  # True if a value is reported only when it changes, and so holds until the next one.
     min: float | None = None
     max: float | None = None
     max_fill: int | None = None
     clean: bool = True
     flag_only: bool | None = None
-    allowed: tuple[str, ...] = ()  # its only values, as text
+    allowed: tuple[str, ...] = ()  # The only values that the column may have, as text. Empty allows any value.
     quality: Quality | None = None
-    max_rate: float | None = None  # the most that it changes in a second
-    quantity: str | None = None  # its name in the catalogue of quantities
+    max_rate: float | None = None  # The most that the value can change in one second.
+    quantity: str | None = None  # What the column measures, by its name in the catalogue `quantities.toml`.
     ignore: tuple[str, ...] = ()  # the faults that are not looked for
 
 
 @dataclass(frozen=True)
 class SensorColumn:
-    """What holds for one sensor in a column, beside what holds for all."""
+    """The settings of one column that apply to a single sensor, in addition to the column's settings for all sensors.
+
+    `key` identifies the sensor, and `column` names the column.
+    """
 
     key: str
     column: str

@@ -1,4 +1,4 @@
-"""What a column's name says about it."""
+"""Guesses a column's role, such as time, key or value, from the column's name."""
 
 import re
 from collections.abc import Sequence
@@ -36,7 +36,7 @@ NUMBERING_WORDS = {"number", "nr"}  # not "no", which is also a gas
 
 
 def words_of(name: str) -> list[str]:
-    """A name's words in lower case.
+    """Split a column's name into lower-case words, at punctuation, changes of case and digits.
 
     >>> words_of("sensorID_2")
     ['sensor', 'id', '2']
@@ -45,31 +45,39 @@ def words_of(name: str) -> list[str]:
 
 
 def is_named_like_a_time(name: str) -> bool:
-    """Whether it is a name such as `created_at`."""
+    """Return whether a column's name suggests a time, as `timestamp` and `created_at` do."""
     return not _TIME_WORDS.isdisjoint(words_of(name))
 
 
 def is_named_like_a_key(name: str) -> bool:
-    """Whether it is a name such as `device_id` or `station name`."""
+    """Return whether a column's name suggests that it identifies a sensor, as `device_id` and `station name` do."""
     words = words_of(name)
     return words[-1] in _KEY_WORDS or (words[0] in _KEY_WORDS and words[-1] in ("name", "no", "number"))
 
 
 def is_named_like_a_quantity(name: str) -> bool:
-    """Whether it is a name such as `parameter` or `entity_id`, for a column that says what was measured."""
+    """Return whether a column's name suggests that its cells say what was measured.
+
+    Examples of such names are `parameter` and `entity_id`.
+    """
     return name.lower() in ("name", "n") or not _QUANTITY_WORDS.isdisjoint(words_of(name))
 
 
 def is_named_like_values(name: str) -> bool:
-    """Whether it is a name such as `_value` or `state`, which does not say what was measured."""
+    """Return whether a column's name is a generic one for values, such as `_value` or `state`.
+
+    Such a name does not say what was measured, so the column may hold the values of a long table.
+    """
     *before, last = words_of(name)
     return (last in _VALUE_WORDS and not before) or (last == "value" and set(before) <= _BEFORE_VALUE)
 
 
 def of_the_envelope(names: Sequence[str]) -> list[str]:
-    """Return the columns that a carrier has put around the data. They are neither key nor measurement.
+    """Return the names of the envelope columns, which a transport system has added around the sensor's data.
 
-    The carriers are Kafka Connect, InfluxDB, a network server, and any sender that has an object such as `metadata`.
+    Such columns are used neither as key nor as measurement. They come from Kafka Connect, InfluxDB, a radio network's
+    server, or any sender that has an object such as `metadata`. The columns that seem to be the message's own key and
+    time are not returned.
 
     >>> of_the_envelope(["ids.device_id", "ids.dev_eui", "received_at", "up.f_cnt", "up.decoded_payload.level"])
     ['ids.dev_eui', 'up.f_cnt']
@@ -95,7 +103,7 @@ def _of_the_envelope(names: tuple[str, ...]) -> list[str]:
 
 
 def sensor_column(names: Sequence[str]) -> str | None:
-    """Return the column whose name says most plainly that it tells sensors apart, if any does.
+    """Return the column name that most clearly suggests a sensor's identifier, or None if no name does.
 
     >>> sensor_column(["id", "tenant_id", "deviceInfo.deviceName", "level"])
     'deviceInfo.deviceName'
@@ -106,7 +114,7 @@ def sensor_column(names: Sequence[str]) -> str | None:
 
 
 def is_named_like_a_type(name: str) -> bool:
-    """Return whether it is a name such as `type` or `deviceModel`, for a column that says what kind of device sent."""
+    """Return whether a column's name suggests that it gives the kind of device, as `type` and `deviceModel` do."""
     *before, last = words_of(name.rpartition(".")[2])
     return last in ("type", "kind", "model") and set(before) <= _SENSOR_WORDS
 

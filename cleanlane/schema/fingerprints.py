@@ -1,7 +1,7 @@
-"""What a column looks like, kept so that it can be recognised under another name once its data is gone.
+"""Summarises each column as a fingerprint, by which it can be recognised under a new name after its data is gone.
 
-Numbers are described window by window. How much a trait varies from one window to the next then says how much a
-later batch may differ in it.
+Numbers are described in windows of consecutive readings. How much a statistic varies from one window to the next then
+says how much a later batch may differ in that statistic.
 """
 
 import math
@@ -31,8 +31,8 @@ from cleanlane.schema.window_statistics import (
 
 __all__ = ["CLOCK", "FEWEST", "WINDOW", "Fingerprint", "Tie", "Trait", "fingerprints"]
 
-WINDOW = 96  # rows
-CLOCK = ("\0sine", "\0cosine")  # the time of day, as two partners that every column has
+WINDOW = 96  # The length of a window, in rows.
+CLOCK = ("\0sine", "\0cosine")  # The names of two extra partner columns, the sine and the cosine of the time of day.
 
 # These bound the time that a fingerprint takes, and its size.
 _MOST_WINDOWS = 120
@@ -44,12 +44,17 @@ _LONGEST_WORD = 80
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """One column. The first axis of `traits` and `ties` has two entries: the median over windows, and the spread."""
+    """A statistical summary of one column, by which the column can be recognised under another name.
+
+    `traits` holds statistics of the column alone. `ties` holds statistics of its relation to other columns, which are
+    called its partners. The first axis of both arrays has two entries: the median over windows of readings, and the
+    spread over those windows.
+    """
 
     name: str
-    cells: int  # how many held something
-    words: list[str]  # the most frequent cells
-    forms: list[str]  # the shapes of those, such as a-9
+    cells: int  # the number of sampled cells that were not missing
+    words: list[str]  # the most frequent cells, as text
+    forms: list[str]  # the patterns of `words`, such as "a-9" for "Pier Two-17"
     numeric: float  # the share of its cells that are numbers
     filled: float  # the share of its rows that have a reading
     ends: Floats  # its 3rd and 97th percentile: its range without faults
@@ -59,15 +64,21 @@ class Fingerprint:
 
 
 class _Windows(NamedTuple):
-    """Runs of consecutive readings. Each array is indexed [window, row]."""
+    """The windows of consecutive readings that are sampled from a table for its fingerprints.
+
+    The arrays hold each reading's row in the table, its sensor and its hour of the day. Each is indexed [window, row].
+    """
 
     rows: Ints
     keys: Ints
-    hours: Floats  # of the day; NaN without a time
+    hours: Floats  # The hour of the day, or NaN if the table has no times.
 
 
 def fingerprints(table: Table, schema: Schema, codes: Sequence[float] = ()) -> dict[str, Fingerprint]:
-    """Each column's fingerprint, by the table's own name. `codes` mean missing in columns that the schema lacks."""
+    """Return a `Fingerprint` for each column of the table, keyed by the table's own column names.
+
+    `codes` are the numbers that stand for a missing value in the columns that the schema lacks.
+    """
     own_names = schema.locate(table)
     windows = _choose_windows(table, schema)
     table = table.take(windows.rows.ravel())
@@ -107,7 +118,10 @@ def fingerprints(table: Table, schema: Schema, codes: Sequence[float] = ()) -> d
 
 
 def _choose_windows(table: Table, schema: Schema) -> _Windows:
-    """Windows that are evenly spaced over the rows, in order of key and time."""
+    """Return the windows of consecutive readings from which a table's fingerprints are computed.
+
+    The rows are sorted by key and time, and the windows are evenly spaced over them.
+    """
     keys, _, times = schema.places(table)
     length = min(WINDOW, len(table))
     count = min(math.ceil(len(table) / length), _MOST_WINDOWS)
@@ -118,7 +132,11 @@ def _choose_windows(table: Table, schema: Schema) -> _Windows:
 
 
 def _read_column(cells: Cells, decimal: DecimalMark | None, codes: Sequence[float]) -> tuple[Floats, float]:
-    """A column's readings, and the share of its filled cells that are numbers."""
+    """Return a column's values as floats, and the share of its non-empty cells that are numbers.
+
+    The missing-value `codes` and absurdly large numbers become NaN. A column that cannot be parsed gives all NaN and a
+    share of 0.
+    """
     try:
         read = read_numbers(cells, decimal)
     except InputError:
@@ -130,7 +148,11 @@ def _read_column(cells: Cells, decimal: DecimalMark | None, codes: Sequence[floa
 
 
 def _ties(columns: Floats, windows: _Windows) -> Floats:
-    """[median or spread, tie, column, partner]. The last two partners are the `CLOCK`."""
+    """Return the statistics (`Tie`) that relate each of `columns` to every other and to the time of day.
+
+    `columns` is indexed [column, window, row]. The result is indexed [median or spread over windows, tie, column,
+    partner]. The partners are the same columns, followed by the sine and the cosine of the time of day.
+    """
     angles = windows.hours * np.pi / 12
     with_clock = np.concatenate([columns, [np.sin(angles), np.cos(angles)]])
     stride = len(windows.rows) * len(columns) ** 2 // _MOST_PAIR_WINDOWS + 1
@@ -140,7 +162,7 @@ def _ties(columns: Floats, windows: _Windows) -> Floats:
 
 
 def _count_words(cells: Cells) -> tuple[int, list[str]]:
-    """How many cells hold something, and the most frequent of them as text."""
+    """Return how many of a column's cells are not missing, and the most frequent of those cells as text."""
     tally = as_text(cells).drop_null().value_counts()
     counted = zip(tally.field("counts").to_pylist(), tally.field("values").to_pylist(), strict=True)
     known = sorted(((count, word.strip()) for count, word in counted if not is_missing_word(word)), reverse=True)
@@ -148,5 +170,8 @@ def _count_words(cells: Cells) -> tuple[int, list[str]]:
 
 
 def _form_of(word: str) -> str:
-    """The word with "a" for each run of letters or words, and "9" for each run of digits: "Pier Two-17" is "a-9"."""
+    """Return a text's pattern, such as "a-9" for "Pier Two-17".
+
+    Each run of letters or words becomes "a", and each run of digits becomes "9".
+    """
     return re.sub(r"\d+", "9", re.sub(r"[^\W\d]+( [^\W\d]+)*", "a", word))

@@ -1,4 +1,4 @@
-"""The catalogue of quantities in `quantities.toml`, and guessing which of them a column measures."""
+"""Loads the catalogue of physical quantities from `quantities.toml`, and guesses which one a column measures."""
 
 import re
 import tomllib
@@ -13,22 +13,27 @@ import numpy as np
 from cleanlane.arrays import Floats
 
 NO_QUANTITY = "none"
-_MOST_IMPOSSIBLE = 0.2  # of a sample's values. With more, the guess is wrong, and not the sensors
-_NOISE_UNDER_THE_FLOOR = 0.1  # of a high value: how far under 0 an instrument may read
+# If a larger share of a sample's values is impossible for a quantity, the guess is wrong, and not the sensors.
+_MOST_IMPOSSIBLE = 0.2
+_NOISE_UNDER_THE_FLOOR = 0.1  # How far under 0 an instrument may read, as a share of the column's high value.
 _WORD = re.compile(r"[A-Z]{2,}(?![a-z])|[A-Za-z][a-z]*|\d+")
 
 
 class Conversion(NamedTuple):
-    """Turns a value that was sent in another unit into the column's own: `gain * value + offset`."""
+    """A linear conversion, `gain * value + offset`, of a value in another unit into the column's own unit."""
 
-    name: str  # of the other unit
+    name: str  # The name of the unit that is converted from.
     gain: float
     offset: float = 0.0
 
 
 @dataclass(frozen=True)
 class Unit:
-    """One unit of a quantity. `quantities.toml` explains the fields."""
+    """One unit in which a physical quantity may be measured, such as °F for temperature.
+
+    `usual` is the range in which a sample's median must lie, and `limits` is the range of possible values. `gain` and
+    `offset` convert a value into the quantity's first unit.
+    """
 
     name: str
     usual: Sequence[float]
@@ -39,7 +44,11 @@ class Unit:
 
 @dataclass(frozen=True)
 class Quantity:
-    """What one physical quantity can do. `quantities.toml` explains the fields."""
+    """A catalogue entry for one physical quantity, such as air temperature.
+
+    The entry has patterns for the names of columns that measure the quantity, its units, and flags for how its values
+    may behave. The comment at the top of `quantities.toml` explains each field.
+    """
 
     name: str
     names: str = "$^"
@@ -56,13 +65,18 @@ class Quantity:
     sized: bool = False
 
     def units_at(self, level: float) -> list[Unit]:
-        """The units in which this is a usual value. There can be several: 30 may be in °C or in °F."""
+        """Return the quantity's units in which `level`, a column's median, is a usual value.
+
+        There can be several: a temperature of 30 may be in °C or in °F.
+        """
         return [unit for unit in self.units if unit.usual[0] <= level <= unit.usual[1]]
 
     def limits(self, level: float, high: float) -> tuple[float, float]:
-        """The lowest and the highest possible value, for a column with this median and these high values.
+        """Return the lowest and the highest possible value for a column that measures this quantity.
 
-        Where the unit is uncertain, the limits are the widest of all the units that it may be.
+        `level` is the column's median, which suggests its unit. If several units are possible, the widest limits are
+        returned. `high` is one of the column's high values. A quantity that cannot be negative may go a tenth of `high`
+        below 0, to allow for noise.
 
         >>> catalogue()["air_pressure"].limits(level=1013, high=1030)
         (250, 1150)
@@ -73,7 +87,11 @@ class Quantity:
         return (-_NOISE_UNDER_THE_FLOOR * abs(high) if self.floor else lowest), highest
 
     def conversions(self, level: float) -> list[Conversion]:
-        """The conversions from each other unit into each unit that a column with this median may be in."""
+        """Return the unit conversions that could turn a value sent in a wrong unit into a column's own unit.
+
+        The column's own unit may be any in which its median, `level`, is a usual value. The list has a conversion from
+        each other unit of the quantity into each of those.
+        """
         return [
             Conversion(other.name, other.gain / own.gain, (other.offset - own.offset) / own.gain)
             for own in self.units_at(level)
@@ -84,7 +102,10 @@ class Quantity:
 
 @cache
 def catalogue() -> dict[str, Quantity]:
-    """Every known quantity by its name, in the order of guessing. The last is `none`, which claims nothing."""
+    """Return every known physical quantity by its name, in the order in which `guess_quantity` tries them.
+
+    The last entry is `none`, which says nothing about a column's values.
+    """
     entries = tomllib.loads(files(__package__).joinpath("quantities.toml").read_text(encoding="utf-8"))
     for entry in entries.values():
         entry["units"] = tuple(Unit(name, **fields) for name, fields in entry.get("units", {}).items())
@@ -92,7 +113,10 @@ def catalogue() -> dict[str, Quantity]:
 
 
 def guess_quantity(name: str, others: Iterable[str], values: Floats) -> str:
-    """The first quantity that fits a column's name, the names of the `others`, and its values; or else `none`.
+    """Return the name of the first quantity in the catalogue that fits a column, or "none" if no quantity fits.
+
+    A quantity must fit the column's `name` and its `values`. Some quantities also need a related column among `others`,
+    the names of the table's other columns.
 
     >>> guess_quantity("Temp_C", ["humidity"], np.array([19.5, 21.0, 22.5]))
     'air_temperature'
@@ -112,7 +136,10 @@ def guess_quantity(name: str, others: Iterable[str], values: Floats) -> str:
 
 
 def _words(name: str) -> str:
-    """A name such as `env.AirTemp_2m` as `air temp 2 m`. The path of a nested field is left out."""
+    """Return a column's name as lower-case words with spaces between, such as `air temp 2 m` for `env.AirTemp_2m`.
+
+    The path of a nested field is left out.
+    """
     field = re.sub(r"^.*\.(?=[A-Za-z])", "", name[-200:])
     return " ".join(_WORD.findall(field)).lower()
 

@@ -1,4 +1,4 @@
-"""A batch as numbers."""
+"""Defines `Readings`, which holds a batch as matrices of numbers with each row's sensor and time."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,41 +10,48 @@ from cleanlane.arrays import Floats, Ints, Mask
 
 
 class Places(NamedTuple):
-    """The sensor and the time of each row of a table."""
+    """A record of the sensor and the time of each row of a table."""
 
-    key_of_row: Ints  # positions in `keys`
-    keys: list[str]  # in order of first appearance; "" for no key
-    times: Floats | None  # seconds since 1970
+    key_of_row: Ints  # Each row's index into `keys`.
+    keys: list[str]  # The distinct keys in order of first appearance. A row without a key has the key "".
+    times: Floats | None  # Each row's time in seconds since 1970, or None if the table has no times.
 
 
 class Sources(NamedTuple):
-    """Where the value of each row of a long table has gone."""
+    """A map from each row of a long table to the cell that holds its value in the matrices of `Readings`.
 
-    line: Ints  # -1 for one that is passed through
+    The value of the table's row i is at `[line[i], row[i]]`.
+    """
+
+    line: Ints  # The column's index in `Schema.numbers`, or -1 for a value that is passed through uncleaned.
     row: Ints
 
 
 @dataclass(frozen=True)
 class Readings:
-    """A batch as numbers, in the order of its rows. Matrices have one line for each of `Schema.numbers`.
+    """A batch as matrices of numbers, with each row's sensor and time.
 
-    Several rows of a long table may make one row here.
+    Each matrix is indexed [column, row]. The columns are those of `Schema.numbers`, and the rows are in the batch's
+    order. Several rows of a long table, which has one row for each value, may become one row of the matrices.
     """
 
     values: Floats  # NaN where missing, coded as missing, unreadable or outside the declared range
-    as_sent: Floats  # with the codes and the out-of-range values still in
+    as_sent: Floats  # The values as they were sent, including missing-value codes and out-of-range values.
     unreadable: Mask
     times: Floats | None
-    key_of_row: Ints  # this and the next: as in `Places`
+    key_of_row: Ints  # Each row's index into `keys`, which lists the distinct keys in order of first appearance.
     keys: list[str]
-    sources: Sources | None = None  # of a long table
+    sources: Sources | None = None  # Where each row of a long table went. None for a wide table.
 
     def __len__(self) -> int:
         return len(self.key_of_row)
 
     @cached_property
     def table_rows(self) -> Ints:
-        """For each cell, the row of the table that has it; -1 where a long table has none."""
+        """A matrix, shaped like `values`, of the input table's row that each cell came from.
+
+        An entry is -1 where a long table had no row for that cell.
+        """
         if self.sources is None:
             return np.broadcast_to(np.arange(len(self)), self.values.shape)
         rows = np.full(self.values.shape, -1)
@@ -54,10 +61,16 @@ class Readings:
 
     @property
     def row_of_table_row(self) -> Ints:
-        """For each row of the table, the row here that it has gone into."""
+        """An array that gives, for each row of the input table, the row of these readings that it went into.
+
+        The two row numbers differ only for a long table, in which several rows may be merged.
+        """
         return np.arange(len(self)) if self.sources is None else self.sources.row
 
     @property
     def first_table_rows(self) -> Ints:
-        """For each row, the first row of the table that has gone into it."""
+        """An array that gives, for each row of these readings, the first row of the input table that went into it.
+
+        The two row numbers differ only for a long table, in which several rows may be merged.
+        """
         return np.arange(len(self)) if self.sources is None else np.unique(self.sources.row, return_index=True)[1]

@@ -1,6 +1,7 @@
-"""The robust statistics of a fingerprint, for each window of consecutive readings.
+"""Computes the robust statistics of a column's fingerprint, for each window of consecutive readings.
 
-`windows` is indexed [column, window, row], and `keys` and `hours` are indexed [window, row].
+A fingerprint is the summary by which a renamed column is recognised. Throughout this module, `windows` is indexed
+[column, window, row], and `keys` and `hours` are indexed [window, row].
 """
 
 from enum import IntEnum
@@ -9,14 +10,18 @@ import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask
 
-FEWEST = 24  # values that a window needs for more than its level
-_HARMONICS = 4  # of the daily cycle
-_HOURS_FOR_A_CYCLE = 18  # a window that spans fewer does not show the daily cycle
+FEWEST = 24  # A window needs this many values for any statistic other than its median.
+_HARMONICS = 4  # The number of harmonics with which the daily cycle is fitted.
+_HOURS_FOR_A_CYCLE = 18  # A window that spans fewer hours does not show the daily cycle.
 _LEAST_SIZE = 0.05  # keeps the correlation of identical columns finite
 
 
 class Trait(IntEnum):
-    """What is measured of one column. The first three change with the unit, and the last two are lost with it."""
+    """The statistics of a single column that its fingerprint records. Each member is an index into an array of them.
+
+    `LEVEL`, `WIDTH` and `STEP` change with the column's unit. `DECIMALS` and `GRID` describe the rounding of the
+    values, which a change of unit destroys.
+    """
 
     LEVEL = 0  # the median
     WIDTH = 1  # log(90th percentile - 10th percentile)
@@ -30,16 +35,23 @@ class Trait(IntEnum):
 
 
 class Tie(IntEnum):
-    """What is measured of two columns together. The last two change with the unit."""
+    """The statistics of a pair of columns that a fingerprint records. Each member is an index into an array of them.
+
+    `RATIO_OF_MOVES` and `EXCESS` change with the columns' units, and the two correlations do not.
+    """
 
     OF_VALUES = 0  # the correlation of their values, on Fisher's scale
-    OF_MOVES = 1  # the same of their moves, without the daily cycle
+    OF_MOVES = 1  # the correlation of their changes over two readings, without the daily cycle
     RATIO_OF_MOVES = 2  # log(the first's typical move / the second's)
     EXCESS = 3  # how far the first lies above the second, relative to their sizes
 
 
 def quantiles(values: Floats, *shares: float) -> Floats:
-    """Nearest-rank quantiles along the last axis, ignoring NaN. `np.nanquantile` would go line by line."""
+    """Return the nearest-rank quantiles of `values` along the last axis, ignoring NaN.
+
+    `shares` are the quantiles to take, from 0 to 1, and the result's first axis has one entry for each.
+    `np.nanquantile` is avoided because it would loop over the other axes.
+    """
     ordered = np.sort(values)  # NaN comes last
     last = np.maximum(np.count_nonzero(~np.isnan(values), axis=-1, keepdims=True) - 1, 0)
     ranks = [np.rint(last * share).astype(np.int64) for share in shares]
@@ -47,13 +59,20 @@ def quantiles(values: Floats, *shares: float) -> Floats:
 
 
 def median_and_spread(figures: Floats) -> Floats:
-    """Two lines: the median over the last axis, and a robust estimate of the standard deviation."""
+    """Return the median of `figures` along the last axis, and a robust estimate of their standard deviation.
+
+    The two results are stacked along a new first axis. NaN is ignored.
+    """
     low, median, high = quantiles(figures, 0.05, 0.5, 0.95)
     return np.array([median, np.maximum(high - median, median - low) / 1.8])
 
 
 def traits_by_window(windows: Floats, keys: Ints) -> Floats:
-    """Each `Trait`, indexed [trait, column, window]. NaN where a window has too few values."""
+    """Return every single-column statistic (`Trait`) for each window of readings, indexed [trait, column, window].
+
+    `windows` holds the values, indexed [column, window, row]. `keys` holds each row's sensor, indexed [window, row]. A
+    statistic is NaN where its window has too few values.
+    """
 
     def log_move(lag: int) -> Floats:
         sizes = np.abs(_moves(windows, keys, lag))
@@ -78,7 +97,11 @@ def traits_by_window(windows: Floats, keys: Ints) -> Floats:
 
 
 def ties_by_window(windows: Floats, keys: Ints, hours: Floats) -> Floats:
-    """Each `Tie`, indexed [tie, column, other column, window]."""
+    """Return every statistic of a pair of columns (`Tie`) for each window of readings.
+
+    The result is indexed [tie, column, other column, window]. `windows` holds the values, indexed [column, window,
+    row]. `keys` and `hours` hold each row's sensor and hour of the day, indexed [window, row].
+    """
     with np.errstate(all="ignore"):
         value_correlation, _ = _correlation_and_ratio(windows)
         moves = _without_daily_cycle(_moves(windows, keys, 2), hours)
@@ -90,25 +113,38 @@ def ties_by_window(windows: Floats, keys: Ints, hours: Floats) -> Floats:
 
 
 def _moves(windows: Floats, keys: Ints, lag: int) -> Floats:
-    """Each value minus the one `lag` rows before it; NaN where that is of another key."""
+    """Return each value minus the value `lag` rows before it in the same window.
+
+    The difference is NaN where the earlier row belongs to another sensor, or lies before the window's start.
+    """
     moves = np.full(windows.shape, np.nan)
     moves[..., lag:] = np.where(keys[:, lag:] == keys[:, :-lag], windows[..., lag:] - windows[..., :-lag], np.nan)
     return moves
 
 
 def _if_enough(figure: Floats, source: Floats) -> Floats:
-    """A figure of each window where it is finite and rests on `FEWEST` values of `source`; otherwise NaN."""
+    """Return each window's statistic `figure`, or NaN where it is not finite or rests on too few values.
+
+    A window needs at least `FEWEST` values in `source` that are not NaN.
+    """
     is_enough = np.count_nonzero(~np.isnan(source), axis=-1) >= FEWEST
     return np.where(is_enough & np.isfinite(figure), figure, np.nan)
 
 
 def _mean_over_known(amounts: Mask | Ints, source: Floats) -> Floats:
-    """Each window's sum of `amounts`, divided by the number of its values in `source`."""
+    """Return each window's sum of `amounts`, divided by the number of its values in `source` that are not NaN.
+
+    The result is NaN for a window with fewer than `FEWEST` such values.
+    """
     return _if_enough(np.sum(amounts, axis=-1) / np.count_nonzero(~np.isnan(source), axis=-1), source)
 
 
 def _mean_digits(windows: Floats) -> Floats:
-    """Of the nine roundings from thousands to five decimals, how many change a value on average. Zeros do not count."""
+    """Return the mean number of digits in each window's values, counted from the hundreds place down.
+
+    A value's count is how many of nine roundings, from thousands to five decimals, change the value. Values of zero are
+    left out.
+    """
     nonzero = np.where(windows == 0, np.nan, windows)
     is_changed = [(nonzero.round(decimals) != nonzero) & ~np.isnan(nonzero) for decimals in range(-3, 6)]
     return _mean_over_known(np.sum(is_changed, axis=0), nonzero)
@@ -121,14 +157,19 @@ def _log_grid(windows: Floats) -> Floats:
 
 
 def _size(values: Floats) -> Floats:
-    """A robust scale about zero, along the last axis."""
+    """Return a robust measure of how far the values typically lie from zero, along the last axis.
+
+    The measure is the mean of the 45th, 60th and 75th percentiles of the absolute values.
+    """
     return quantiles(np.abs(values), 0.45, 0.6, 0.75).mean(axis=0)
 
 
 def _correlation_and_ratio(windows: Floats) -> tuple[Floats, Floats]:
-    """For each pair of columns x and y: their robust correlation on Fisher's scale, and log(size(x) / size(y)).
+    """Return the robust correlation and the log ratio of spreads for each pair of columns x and y, in each window.
 
-    The correlation is Gnanadesikan and Kettenring's: log(size(u + v) / size(u - v)), for x and y scaled to u and v.
+    Both arrays are indexed [x, y, window]. The ratio is log(size(x) / size(y)), where size is a robust spread about the
+    median. The correlation is Gnanadesikan and Kettenring's, on Fisher's scale: log(size(u + v) / size(u - v)), where u
+    and v are x and y scaled to size 1.
     """
     paired = windows[:, None] + 0 * windows  # [x, y, window, row]: x, but NaN where y is
     paired -= quantiles(paired, 0.5)[0, ..., None]
@@ -142,9 +183,11 @@ def _correlation_and_ratio(windows: Floats) -> tuple[Floats, Floats]:
 
 
 def _without_daily_cycle(moves: Floats, hours: Floats) -> Floats:
-    """The residuals of a ridge regression on the harmonics of the day.
+    """Return the changes between readings, `moves`, with each window's daily cycle subtracted.
 
-    Any two columns with a daily cycle correlate. What remains is shared only by readings of the same moment.
+    The cycle is fitted by a ridge regression on the harmonics of the day, from each row's hour in `hours`. It is
+    removed because any two columns with a daily cycle correlate. What remains is shared only by readings of the same
+    moment.
     """
     angles = np.arange(1, _HARMONICS + 1)[:, None] * hours[:, None] * np.pi / 12
     waves = np.nan_to_num(np.concatenate([np.sin(angles), np.cos(angles)], axis=1))  # [window, wave, row]

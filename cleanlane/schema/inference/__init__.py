@@ -1,1 +1,1 @@
-"""Finding a stream's schema in its sample."""
+"""Infers a stream's schema from a sample of its rows."""

@@ -1,4 +1,4 @@
-"""Finding the columns that tell a sample's sensors apart."""
+"""Finds a sample's key, which is the column or columns that tell its sensors apart."""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -12,13 +12,18 @@ from cleanlane.io.table import Table
 from cleanlane.schema.column_names import is_named_like_a_key, is_named_like_a_quantity, words_of
 
 _MOST_COLUMNS = 5
-_FEWEST_ROWS = 5  # of a series, on average
-_MOST_BARE_NUMBERS = 50  # such as depths; a column of numbers with more values is a measurement
-_LEAST_REPEATS = 0.1  # of the rows; fewer that repeat a time call for no further column
+_FEWEST_ROWS = 5  # A key must leave each series at least this many rows on average.
+# A numeric key column with no telling name, such as depths, has at most this many values. One with more is a
+# measurement.
+_MOST_BARE_NUMBERS = 50
+_LEAST_REPEATS = 0.1  # The key needs a further column only if over this share of the rows repeat a time.
 
 
 class _Evidence(NamedTuple):
-    """What speaks for a column as the key. Candidates are compared field by field, in this order."""
+    """The evidence that one column is the sample's key.
+
+    Candidate columns are ranked by comparing these tuples, so an earlier field outweighs all later ones.
+    """
 
     separates_times: bool  # over 20% of the rows repeat a time, and grouping by it removes nine in ten of those
     smooths_series: bool  # grouping by it halves the typical step between readings
@@ -28,7 +33,11 @@ class _Evidence(NamedTuple):
 
 
 class KeySearch:
-    """Looks among `names`. `numeric` has the values of the table's numeric columns."""
+    """Searches a sample for its key, which is the column or columns that tell its sensors apart.
+
+    `names` are the candidate columns. `numeric` maps the name of each numeric column of the table to its values.
+    `times` holds each row's time in seconds, or is None if the sample has no times.
+    """
 
     def __init__(self, table: Table, names: list[str], numeric: Mapping[str, Floats], times: Floats | None) -> None:
         self._table = table
@@ -40,7 +49,12 @@ class KeySearch:
         self._repeats_with_one_key = self._repeated_times(self._one_key)
 
     def find(self, *, is_long: bool) -> tuple[str, ...]:
-        """The column with the best evidence, and any more that it takes. A long table starts with its quantity."""
+        """Return the names of the sample's key columns, or an empty tuple if it has no key.
+
+        The search starts with the column that has the best evidence, and adds any more that are needed to tell the
+        series apart. With `is_long`, for a table with one row for each value, it starts with the columns that name the
+        quantity.
+        """
         chosen = self._quantity_columns() if is_long else []
         if not chosen:
             candidates = {name: evidence for name in self._names if (evidence := self._evidence_for(name))}
@@ -51,7 +65,10 @@ class KeySearch:
 
     @cached_property
     def _groupings(self) -> dict[str, Ints]:
-        """Of the columns with so few values that they could be a part of the key."""
+        """A mapping from each column that could be part of the key to its cells, numbered by distinct value.
+
+        A column qualifies if it is not empty and has few enough distinct values.
+        """
         found = {}
         for name in self._names:
             keys, spellings = read_keys(self._table.column(name))
@@ -65,7 +82,10 @@ class KeySearch:
         return numbered(self._one_key, *(read_keys(self._table.column(name))[0] for name in names))[0]
 
     def _quantity_columns(self) -> list[str]:
-        """Those that are named so, without any that say nothing more than the others."""
+        """Return the candidate columns whose names suggest that they say what was measured, such as `parameter`.
+
+        A column is left out if it does not split the rows any further than those already chosen.
+        """
         named = [name for name in self._groupings if is_named_like_a_quantity(name)]
         chosen: list[str] = []
         for name in sorted(named, key=lambda name: (-self._groupings[name].max(), name in self._numeric)):
@@ -74,7 +94,11 @@ class KeySearch:
         return chosen
 
     def _completed(self, chosen: list[str], *, is_long: bool) -> list[str]:
-        """With more columns, if together they separate the times, or if each makes the series much smoother."""
+        """Return the `chosen` key columns, extended by any further columns that are needed to tell the series apart.
+
+        Columns are added if together they remove nine in ten of the repeated times within a key. A single column is
+        also added if it makes the series much smoother, or if the table is long and the column is named like a key.
+        """
         more = list(chosen)
         while len(more) < _MOST_COLUMNS and (name := self._best_at_separating(more)):
             more.append(name)
@@ -115,7 +139,7 @@ class KeySearch:
         return max(ranks, key=lambda name: ranks[name], default=None)
 
     def _evidence_for(self, name: str) -> _Evidence | None:
-        """None if the column cannot be the key, or nothing speaks for it."""
+        """Return the evidence that the named column is the key, or None if it cannot be or nothing suggests it."""
         rows = len(self._table)
         values = self._numeric.get(name)
         is_text = values is None
@@ -149,13 +173,17 @@ class KeySearch:
         )
 
     def _repeated_times(self, keys: Ints) -> float:
-        """The share of rows that repeat the time of another row of their key."""
+        """Return the share of rows that repeat the time of an earlier row with the same key in `keys`."""
         order = np.lexsort((self._times, keys))
         is_repeat = (np.diff(self._times[order]) == 0) & (np.diff(keys[order]) == 0)
         return int(is_repeat.sum()) / len(keys)
 
     def _roughness(self, keys: Ints, without: str) -> float:
-        """The mean over the numeric columns of log(median step), with the rows in order of key and time."""
+        """Return how much the numeric columns jump from row to row when the rows are sorted by `keys` and time.
+
+        The measure is the mean, over the columns, of the log of the median absolute difference between consecutive
+        rows. The column named `without` is left out. A correct key gives a lower value.
+        """
         order = np.lexsort((self._times, keys))
         steps = [np.abs(np.diff(values[order])) for name, values in self._numeric.items() if name != without]
         medians = [np.median(step[~np.isnan(step)]) for step in steps if not np.isnan(step).all()]

@@ -1,4 +1,4 @@
-"""Finding a column's precision and its kind from its sample."""
+"""Infers a column's kind, such as measurement or counter, and its precision from a sample."""
 
 import re
 from collections.abc import Collection
@@ -16,16 +16,20 @@ _SIGNIFICANT_DIGITS = 7  # for values that were never rounded
 _LARGEST_WITH_DECIMALS = 1e15  # a larger float has hardly any digits after its point
 _ANGLE_NAME = re.compile(r"dir|heading|bearing|azimuth|angle|course|yaw|^m?wd", re.IGNORECASE)
 _CATEGORY_NAME = re.compile(r"(status|state|mode|class|type|category|phase|flags?|quality)$", re.IGNORECASE)
-_MOST_LEVELS = 12  # of a category in numbers
-_MOST_WORDS = 100  # of a category in words
-_FITTING_SHARE = 0.96  # of the values, which must fit an angle or a category. The rest may be faults
-_FEWEST_RISES = 10  # of a counter
+_MOST_LEVELS = 12  # A numeric category has at most this many distinct values.
+_MOST_WORDS = 100  # A category in text has at most this many distinct values.
+_FITTING_SHARE = 0.96  # The share of the values that must fit an angle or a category. The rest may be faults.
+_FEWEST_RISES = 10  # A counter must rise at least this many times in the sample.
 
 
 def describe_numbers(
     name: str, values: Floats, keys: Ints, times: Floats | None, codes: tuple[float, ...], others: Collection[str]
 ) -> Column:
-    """A column from its values, in order of key and time. The names of the `others` help to guess its quantity."""
+    """Return a `Column` that describes a numeric column: its kind, its precision, its quantity and how it is reported.
+
+    The rows must be sorted by key and time. `codes` are the column's missing-value codes. `others` holds the names of
+    the table's other columns, which help to guess the quantity.
+    """
     values = np.where(np.isin(values, codes), np.nan, values)
     kind = kind_of(name, values, keys)
     on_change = kind is Kind.MEASUREMENT and times is not None and is_reported_on_change(values, times, keys)
@@ -35,14 +39,21 @@ def describe_numbers(
 
 
 def follows_its_order(values: Floats) -> bool:
-    """Whether each value is much nearer to the next than to one far off, as in a series."""
+    """Return whether the values behave like a time series, in which each value is close to the next.
+
+    The mean difference between neighbours must be under half of that between values a third of the column apart.
+    """
     known = values[~np.isnan(values)]
     far_off = np.roll(known, len(known) // 3)
     return len(known) > 1 and bool(np.abs(np.diff(known)).mean() < 0.5 * np.abs(known - far_off).mean())
 
 
 def decimals_of(known: Floats) -> int:
-    """The fewest decimals that hold 90% of the values exactly; or else those that give seven significant digits."""
+    """Return the number of decimals that a sensor writes, judged from its values, which must not include NaN.
+
+    The result is the fewest decimals that represent 90% of the values exactly. If the values were never rounded, it is
+    the number of decimals that gives seven significant digits.
+    """
     values = known[np.abs(known) < _LARGEST_WITH_DECIMALS]
     for decimals in range(MAX_DECIMALS):
         if np.count_nonzero(values.round(decimals) == values) >= 0.9 * len(values):
@@ -52,7 +63,10 @@ def decimals_of(known: Floats) -> int:
 
 
 def kind_of(name: str, values: Floats, keys: Ints) -> Kind:
-    """The kind of a numeric column whose rows are sorted by key, then time. A few faults do not change it."""
+    """Return the kind of a numeric column: constant, flag, angle, counter, category or measurement.
+
+    The rows must be sorted by key, then time. A few faulty values do not change the result.
+    """
     is_known = ~np.isnan(values)
     values, keys = values[is_known], keys[is_known]
     distinct, counts = np.unique(values, return_counts=True)
@@ -70,9 +84,10 @@ def kind_of(name: str, values: Floats, keys: Ints) -> Kind:
 
 
 def kind_of_text(spellings: list[str], rows: int) -> Kind:
-    """The kind of a column of text, from its distinct cells.
+    """Return the kind of a text column, from its distinct cells, `spellings`, and its number of rows.
 
-    Identifiers are nearly all different, and have no spaces. A category's words come five times each on average.
+    The column is an identifier if nearly all cells differ and none has a space. It is a category if it has at most 100
+    distinct cells, which occur at least five times each on average. Otherwise it is free text.
     """
     if len(spellings) > 0.9 * rows and not any(" " in text for text in spellings):
         return Kind.IDENTIFIER
@@ -80,12 +95,16 @@ def kind_of_text(spellings: list[str], rows: int) -> Kind:
 
 
 def _steps(values: Floats | Ints, keys: Ints) -> Floats:
-    """The differences between consecutive values of one key."""
+    """Return the differences between consecutive values of the same sensor. The rows must be sorted by key."""
     return np.diff(values)[np.diff(keys) == 0]
 
 
 def _is_flag(distinct: Floats, counts: Ints) -> bool:
-    """Whether two whole numbers make up 97% of the column, and the rarer is five times as frequent as all the rest."""
+    """Return whether a column is a two-state flag, given its distinct values and how often each occurs.
+
+    Two whole numbers must make up at least 97% of the column. The rarer of the two must be at least five times as
+    frequent as all other values together.
+    """
     order = np.argsort(-counts)
     top_two = distinct[order[:2]]
     others = counts[order[2:]].sum()
@@ -93,7 +112,11 @@ def _is_flag(distinct: Floats, counts: Ints) -> bool:
 
 
 def _is_counter(values: Floats, keys: Ints) -> bool:
-    """Whether, spikes aside, it is not negative and falls at most once in 50 rises, but for regular resets."""
+    """Return whether a column is a counter, which is a running total that is not negative and almost never falls.
+
+    Spikes are ignored, and so are regular resets, as of a daily total. Apart from those, the column may fall at most
+    once for every 50 rises.
+    """
     if len(values) <= _FEWEST_RISES or np.quantile(values, 0.05) < 0:
         return False
     running_median = np.median(sliding_window_view(np.pad(values, 2, mode="edge"), 5), axis=1)
@@ -109,7 +132,11 @@ def _is_counter(values: Floats, keys: Ints) -> bool:
 
 
 def _is_angle(name: str, values: Floats, keys: Ints) -> bool:
-    """Whether it fills a circle of degrees, and is named like an angle or often steps across the circle's ends."""
+    """Return whether a column holds an angle in degrees, such as a wind direction.
+
+    The values must span the circle, from 0 to 360 or from -180 to 180. The column must also be named like an angle, or
+    often wrap around from one end of that range to the other.
+    """
     if not (_fills_circle(values, start=0) or _fills_circle(values, start=-180)):
         return False
     sizes = np.abs(_steps(values, keys))
@@ -119,14 +146,21 @@ def _is_angle(name: str, values: Floats, keys: Ints) -> bool:
 
 
 def _fills_circle(values: Floats, start: float) -> bool:
-    """Whether the values reach the first and the last 60 of the 360 degrees from `start`, and hardly go beyond."""
+    """Return whether the values span the 360 degrees from `start`, and hardly go outside that range.
+
+    Some values must lie in the first 60 degrees of the range, and some in the last 60.
+    """
     below, first, _, last, above = np.histogram(values - start, [-60, 0, 60, 300, 360.001, 420])[0]
     inside = np.mean((values >= start) & (values <= start + 360))
     return bool(first and last and inside > _FITTING_SHARE and below <= 0.1 * first and above <= 0.1 * last)
 
 
 def _is_category(name: str, values: Floats, keys: Ints, distinct: Floats, counts: Ints) -> bool:
-    """Whether it takes a few whole values, and is named like a state or behaves like one."""
+    """Return whether a numeric column holds category codes, such as a machine's state.
+
+    The column must take only a few whole values. It must also be named like a state, or behave like one: stay at a
+    value for a while, and then jump to any other.
+    """
     is_level = counts >= max(2, 0.002 * len(values))
     levels = distinct[is_level]
     if not (2 <= len(levels) <= _MOST_LEVELS and (levels == levels.round()).all()):

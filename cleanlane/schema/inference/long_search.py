@@ -1,4 +1,4 @@
-"""Telling that a sample is a long table, and describing each of its quantities."""
+"""Decides whether a sample is a long table, with one row for each value, and describes each of its quantities."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -16,17 +16,22 @@ from cleanlane.schema.inference.kinds import describe_numbers
 from cleanlane.schema.inference.missing_codes import missing_codes
 from cleanlane.schema.long_form import LongForm
 
-_MOST_QUANTITIES = 64  # that share rows
-_MOST_ON_THEIR_OWN = 8  # of those that do not. Each column adds to the work on every row
-_LEAST_DENSITY = 0.5  # of the cells that a sensor's shared rows would have
-_FEWEST_NUMBERS = 5  # of a series, to say what it is
-_OTHER_SCALE = 10  # times
+_MOST_QUANTITIES = 64  # At most this many quantities can be merged into shared wide rows.
+# At most this many quantities that do not share rows get a column each. Each column adds to the work on every row.
+_MOST_ON_THEIR_OWN = 8
+_LEAST_DENSITY = 0.5  # Quantities share wide rows only if they would fill over this share of those rows' cells.
+_FEWEST_NUMBERS = 5  # A series needs this many numbers to be described.
+_OTHER_SCALE = 10  # Series whose magnitudes differ by more than this factor are taken for different quantities.
 _MOSTLY_AT_REST = 0.75
-_USUAL_SHARE = 0.7  # of the series; if so many share a column, a new one is taken to be like them
+# If this share of the series is in the main column of values, a new series is cleaned in that column too.
+_USUAL_SHARE = 0.7
 
 
 class LongTable(NamedTuple):
-    """The parts of a schema that a long table has."""
+    """The parts of a schema that are inferred for a long table, which has one row for each value.
+
+    These are the table's layout, its key columns, the columns for its quantities, and the settings of single sensors.
+    """
 
     form: LongForm
     key_columns: tuple[str, ...]
@@ -36,17 +41,24 @@ class LongTable(NamedTuple):
 
 @dataclass(frozen=True)
 class LongSample:
-    """A table with one column of values."""
+    """A sample that may be a long table, because all its values are in one column.
+
+    The method `describe` decides whether the sample is long, and describes its quantities.
+    """
 
     value: str
     numbers: Numbers
-    words: Ints  # the rows whose value is a word, and no word for an error
+    words: Ints  # the rows whose value is an ordinary word, and not an error word such as "ERR"
     keys: Mapping[str, tuple[Ints, list[str]]]  # the columns that tell its series apart
     times: Floats | None
-    codes: Sequence[float]  # that the user named
+    codes: Sequence[float]  # the missing-value codes that the user named
 
     def describe(self) -> LongTable | None:
-        """None if its series are like sensors of one quantity, which makes it a wide table of one column."""
+        """Return the sample's description as a long table, or None if it should be treated as a wide table.
+
+        The sample is wide, with one numeric column, if its series look like sensors that all measure one quantity. None
+        is also returned if no series has enough numbers to describe.
+        """
         named_by = tuple(filter(is_named_like_a_quantity, self.keys)) or self._unnamed_quantity()
         if not named_by:
             series = self._described(tuple(self.keys))
@@ -67,7 +79,11 @@ class LongSample:
         return joined_keys([self.keys[name] for name in names], len(self.numbers.values))
 
     def _unnamed_quantity(self) -> tuple[str, ...]:
-        """Of several key columns, the one along which the values differ most, if they differ in scale."""
+        """Guess from the values which key column names the quantity, and return it in a tuple, or an empty tuple.
+
+        The guess is the column whose groups of values differ most in magnitude, provided that they differ more than
+        tenfold. No guess is made unless there are at least two key columns.
+        """
         if len(self.keys) < 2:
             return ()
         few = [name for name, (_, keys) in self.keys.items() if len(keys) <= _MOST_QUANTITIES]
@@ -76,7 +92,11 @@ class LongSample:
         return (best,) if best and ratios[best] > _OTHER_SCALE else ()
 
     def _described(self, named_by: Sequence[str]) -> dict[str, "_Series | None"]:
-        """By name. None for a series of words, and for one with too few numbers to tell."""
+        """Group the rows by the columns `named_by`, and return a description of each group's values.
+
+        The result is keyed by the group's name. A group that has words and too few numbers maps to None. A group that
+        has too few numbers and no words is left out.
+        """
         group_of_row, names = self._joined(named_by)
         series_of_row, _ = self._joined(list(self.keys))
         words = np.bincount(group_of_row[self.words], minlength=len(names))
@@ -108,7 +128,11 @@ class LongSample:
     def _by_kind(
         self, named_by: tuple[str, ...], series: Mapping[str, "_Series | None"], *, are_alike: bool
     ) -> LongTable | None:
-        """Series of one kind share a column, in which each is a sensor with its own level, precision and codes."""
+        """Describe the sample as a long table in which all series of one kind, such as counters, share a column.
+
+        Within that column, each series is a sensor with its own level, precision and missing-value codes. `are_alike`
+        says that the series are sensors of one quantity. Return None if no series is numeric.
+        """
         numeric = {name: one for name, one in series.items() if one}
         if not numeric:
             return None
@@ -138,11 +162,17 @@ class LongSample:
 
 
 class _Series(NamedTuple):
+    """One numeric series of a long table's sample: its inferred column description, and its readings."""
+
     column: Column
-    readings: Floats  # without its codes
+    readings: Floats  # The values, without NaN and missing-value codes.
 
     def shared_column(self, value: str, *, may_be_stuck: bool) -> Column:
-        """Among like sensors, one that never moved in the sample `may_be_stuck`, and must still be judged."""
+        """Return the column that this series shares with others of its kind, named after the column of values, `value`.
+
+        Set `may_be_stuck` if the series are sensors of one quantity. A series that never moved in the sample then
+        counts as a measurement, since it may be stuck and must still be checked for faults.
+        """
         kind = self.column.kind
         if kind is Kind.CONSTANT and may_be_stuck:
             return Column(value, Kind.MEASUREMENT)
@@ -159,7 +189,11 @@ def _without_numbers(series: Mapping[str, _Series | None]) -> tuple[str, ...]:
 
 
 def _are_unlike(series: Mapping[str, _Series | None]) -> bool:
-    """Whether they differ in kind or by far in scale, or one's code for missing is among another's readings."""
+    """Return whether a table's series differ too much to be cleaned as sensors in one ordinary column.
+
+    They do if they differ in kind, or more than tenfold in magnitude, or if some hold words. They also do if a
+    missing-value code of one series lies within the range of another's readings.
+    """
     numeric = [one for one in series.values() if one]
     kinds = {one.column.kind for one in numeric} - {Kind.CONSTANT}
     codes = list({code for one in numeric for code in one.column.missing})

@@ -1,4 +1,4 @@
-"""Finding the numbers that stand for no reading, such as -999."""
+"""Finds a sample's missing-value codes, which are numbers such as -999 that stand for no reading."""
 
 from collections.abc import Mapping
 
@@ -19,7 +19,11 @@ _GREATEST_SHARED_CODE = -99  # a negative number nearer to zero may be a reading
 
 
 def missing_codes_by_column(columns: Mapping[str, Floats]) -> dict[str, set[float]]:
-    """The codes of each column of a sample. A code that is evident in one column is more readily found in others."""
+    """Return the set of missing-value codes, such as -999, for each numeric column of a sample.
+
+    A code that is evident in one column needs less evidence in the others. If such a code is -99 or lower, it is also
+    given to every column that has no negative readings.
+    """
     known = {name: values[~np.isnan(values)] for name, values in columns.items()}
     evident = frozenset(code for values in known.values() for code in missing_codes(values))
     found = {}
@@ -34,9 +38,10 @@ def missing_codes_by_column(columns: Mapping[str, Floats]) -> dict[str, set[floa
 
 
 def missing_codes(known: Floats, elsewhere: frozenset[float] = frozenset()) -> tuple[float, ...]:
-    """The values among `known` that stand for no reading, because they lie far from all the rest.
+    """Return the values in a column that are missing-value codes, because they lie far from all its other values.
 
-    The candidates are the customary codes, those that other columns use (`elsewhere`), and frequent whole numbers.
+    `known` holds the column's values without NaN. The candidates are the customary codes such as -999, the codes that
+    other columns use (`elsewhere`), and frequent whole numbers.
     """
     distinct, counts = np.unique(known, return_counts=True)
     is_customary = np.isin(distinct, [*_CUSTOMARY, *elsewhere])
@@ -53,7 +58,11 @@ def missing_codes(known: Floats, elsewhere: frozenset[float] = frozenset()) -> t
 
 
 def _is_code(code: float, count: int, others: Floats, *, is_customary: bool, is_shared: bool) -> bool:
-    """Whether a value that occurs `count` times is a code, given the column's other values."""
+    """Return whether the value `code`, which occurs `count` times in a column, stands for a missing reading.
+
+    The value must lie far from `others`, the column's other values. It needs less distance if it `is_customary`, like
+    -999, or if it `is_shared`, which means that another column uses it as a code.
+    """
     if not len(others):
         return is_shared or (is_customary and abs(code) >= 999)  # a constant 99 may be a real reading
 

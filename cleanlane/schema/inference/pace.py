@@ -1,27 +1,40 @@
-"""How a sample's sensors report: on a clock, at uneven times, or when their value changes."""
+"""Infers how a sample's sensors report: on a regular schedule, at uneven times, or when their value changes.
+
+A step, in this module, is the time between two consecutive readings of one sensor.
+"""
 
 import numpy as np
 
 from cleanlane.arrays import Floats, Ints
 
-_JITTER = 0.25  # intervals
-_REGULAR_SHARE = 0.8  # of the steps in time, which are a whole number of intervals
-_SILENCE = 10  # intervals
+_JITTER = 0.25  # How far a step may be off the schedule, in intervals.
+_REGULAR_SHARE = 0.8  # On a regular schedule, at least this share of the steps is a whole number of intervals.
+_SILENCE = 10  # A step of over this many intervals is a silence.
 _FEWEST_SILENCES = 5
-_SILENT_SHARE = 0.3  # of the time
-_LEAST_PAUSES = 0.01  # of the steps; a sensor that is switched off at night has silences, but no pauses
+_SILENT_SHARE = 0.3  # A sensor that is silent for over this share of the time may be reporting on change.
+# The share of steps that must be pauses, of 3 to 10 intervals, for mostly even times to count as uneven. A sensor that
+# is switched off at night has silences, but no pauses.
+_LEAST_PAUSES = 0.01
 _FEWEST_STEPS = 30
-_MOST_REPEATS = 0.02  # of the steps of a sensor with a deadband, most of which are of that one size
+# A sensor with a deadband repeats its value in at most this share of steps. It mostly moves by just the deadband.
+_MOST_REPEATS = 0.02
 
 
 def usual_interval(times: Floats, keys: Ints) -> float | None:
-    """The median of the seconds between two readings of one key. The rows are in order of key and time."""
+    """Return the median number of seconds between two consecutive readings of one sensor.
+
+    The rows must be sorted by key and time. Repeated times are ignored. Return None if no sensor has two different
+    times.
+    """
     steps = _steps(times, keys)
     return float(np.median(steps)) if len(steps) else None
 
 
 def regular_interval(times: Floats, keys: Ints) -> float | None:
-    """The seconds between the ticks of the clock that the readings follow, if they do. Ticks may lack their row."""
+    """Return the period in seconds of the regular schedule that the readings follow, or None if there is none.
+
+    Some scheduled readings may be absent. The rows must be sorted by key and time.
+    """
     steps = _steps(times, keys)
     if not len(steps):
         return None
@@ -33,7 +46,11 @@ def regular_interval(times: Floats, keys: Ints) -> float | None:
 
 
 def is_reported_on_change(values: Floats, times: Floats, keys: Ints) -> bool:
-    """Whether its times are uneven, and it has long silences or moves by one deadband at a time."""
+    """Return whether a column seems to be reported only when its value changes.
+
+    The times of its readings must be uneven. The column must also have long silences, or move by one deadband (a fixed
+    least change) at a time. The rows must be sorted by key and time.
+    """
     is_known = ~np.isnan(values)
     values, times, keys = values[is_known], times[is_known], keys[is_known]
     steps = _steps(times, keys)

@@ -1,4 +1,8 @@
-"""Finding a stream's schema in its sample: the time, the key, the shape, and each column's kind and codes."""
+"""Infers a stream's schema from a sample of its rows.
+
+The search finds the time columns, the key, whether the table is long or wide, and each column's kind and missing-value
+codes.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -33,32 +37,47 @@ from cleanlane.schema.inference.pace import regular_interval, usual_interval
 from cleanlane.schema.inference.time_search import find_time_columns, holds_times, settle_time_format
 from cleanlane.schema.model import Schema
 
-_TEXTS_FOR_DECIMAL_MARK = 200  # from each column
+_TEXTS_FOR_DECIMAL_MARK = 200  # The decimal mark is judged from this many distinct texts of each column.
 LARGEST_QUANTITY = 1e12  # whole numbers that are usually larger are identifiers
-_MOST_LABELS = 12  # so few cells such as "10 m" and "20 m" are names, and no readings
+# With no more distinct cells than this, texts such as "10 m" and "20 m" are labels, and not readings.
+_MOST_LABELS = 12
 
 
 @dataclass(frozen=True)
 class Hints:
-    """What the user said about the sample. What is left out is found."""
+    """The facts that the user has given about a sample, such as its key and its time columns.
+
+    `find_schema` infers whatever the hints leave out.
+    """
 
     key: str | Sequence[str] | None = None
     time: Sequence[str] = ()
     missing: Sequence[str | float] = ()
     date_order: DateOrder | None = None
     target: str | None = None
-    types: Mapping[str, str] = field(default_factory=dict)  # "number" or "text"
+    # The declared type of some columns, by name: "number" or "text".
+    types: Mapping[str, str] = field(default_factory=dict)
     timezone: str | None = None
     value: str | None = None  # the column of a long table's values
-    is_wide: bool = False  # whether each column of numbers is to be a series of its own, whatever it looks like
+    # If True, each numeric column is a series of its own, even if the table looks long or looks like no series.
+    is_wide: bool = False
 
 
 def find_schema(table: Table, hints: Hints) -> Schema:
-    """The schema that the sample shows."""
+    """Infer a stream's schema from the sample `table` and the user's hints, and return it.
+
+    Raises `InputError` if the sample has no rows, or if a hint is invalid.
+    """
     return _Search(table, hints).schema()
 
 
 class _Search:
+    """Holds the state of one inference of a schema from a sample.
+
+    The constructor finds the time columns, the decimal mark and the numeric columns. The method `schema` then finds the
+    key, and describes each column.
+    """
+
     def __init__(self, table: Table, hints: Hints) -> None:
         self._table = table
         self._hints = hints
@@ -121,7 +140,11 @@ class _Search:
             return read_numbers(self._table.column(name), self._decimal, points_group=has_commas)
 
     def _rows_of_words(self, name: str, numbers: Numbers) -> Ints:
-        """The rows with text that says neither a number, nor a limit, nor that there is no reading."""
+        """Return the indices of the rows in which the named column holds an ordinary word instead of a number.
+
+        A limit of detection such as "<0.5", an error word such as "ERR", and a text for a missing value are not
+        ordinary words.
+        """
         if numbers.unreadable is None:
             return np.empty(0, dtype=np.int64)
         declared = {str(code) for code in self._hints.missing}
@@ -130,7 +153,11 @@ class _Search:
         return np.flatnonzero(numbers.unreadable & is_word[word_of_row])
 
     def _numbers_of(self, name: str) -> Numbers | None:
-        """The column's numbers, or None if it is text. A numeric column has at most one word for every four numbers."""
+        """Return the named column parsed as numbers, or None if it should be treated as text.
+
+        A type that the user declared decides. Otherwise a numeric column may have at most one ordinary word for every
+        four numbers. Timestamps, zero-padded codes and a few labels such as "10 m" are not numeric.
+        """
         cells = self._table.column(name)
         spellings = self._spellings[name]
         if name in self._hints.types:
@@ -150,7 +177,12 @@ class _Search:
         return numbers if count and len(self._rows_of_words(name, numbers)) <= count / 4 else None
 
     def _value_column(self) -> str | None:
-        """The column that has the values, if the table may be long."""
+        """Return the name of the column that would hold the values if the sample is a long table, or else None.
+
+        A long table has one row for each value. The column is the one that the user named, or one with a name such as
+        `value`. Failing that, it is the only numeric column of a table that has times and a column that names
+        quantities.
+        """
         hints = self._hints
         if hints.value or hints.is_wide or hints.target or hints.types:
             return hints.value
@@ -164,7 +196,11 @@ class _Search:
     def _long_table(
         self, value: str, keys: Mapping[str, tuple[Ints, list[str]]], series: Ints, order: Ints
     ) -> LongTable | None:
-        """`series` has each row's, in the `order` of series and time."""
+        """Describe the sample as a long table whose values are in the column `value`, or return None if it is wide.
+
+        `keys` holds the result of `read_keys` for each key column. `order` holds the row indices sorted by series and
+        time, and `series` holds the number of each row's series in that order.
+        """
 
         def is_measured(values: Floats) -> bool:
             return bool(np.mean((np.abs(np.diff(values[order])) > 0) & (np.diff(series) == 0)) > 0.25)
@@ -213,7 +249,12 @@ class _Search:
         return self._as_records(columns, order) or columns
 
     def _as_records(self, columns: tuple[Column, ...], order: Ints) -> tuple[Column, ...] | None:
-        """With its numbers only read, if it is mostly text and a row says nothing of the next. Otherwise None."""
+        """Return the columns with each numeric one set to `Kind.NUMBER`, or None if the sample is a time series.
+
+        A column of that kind is parsed, but is not searched for faults or filled. The sample is not a time series if it
+        has no time, most of its columns are text, and no measurement is related from one row to the next. The result is
+        also None if the user's hints give a target, column types or `is_wide`.
+        """
         hints = self._hints
         if self._time or hints.is_wide or hints.target or hints.types:
             return None
@@ -225,7 +266,10 @@ class _Search:
 
 
 def _key_columns(table: Table, key: str | Sequence[str] | None) -> tuple[str, ...]:
-    """Commas separate the names, unless a column has that very name."""
+    """Return the user's hint for the key as a tuple of column names.
+
+    A string is split at commas, unless the table has a column with exactly that name.
+    """
     if not isinstance(key, str):
         return tuple(key or ())
     return (key,) if key in table.names else tuple(name.strip() for name in key.split(","))
@@ -244,13 +288,13 @@ def _check_hints(table: Table, hints: Hints, key_columns: Sequence[str]) -> None
 
 
 def spellings_in(table: Table, name: str) -> list[str]:
-    """The column's distinct cells as text, without those that mean missing."""
+    """Return the distinct cells of the named column as stripped text, without those that mean a missing value."""
     texts = as_text(table.column(name)).drop_null().unique().to_pylist()
     return [text.strip() for text in texts if not is_missing_word(text)]
 
 
 def is_zero_padded(spellings: list[str]) -> bool:
-    """Whether the cells are mostly digits, some with a leading zero, as postcodes are."""
+    """Return whether a column's distinct texts are mostly digits, some with a leading zero, as postcodes are."""
     digits = [text for text in spellings if text.isdigit()]
     return len(digits) >= 0.8 * len(spellings) and any(len(text) > 1 and text[0] == "0" for text in digits)
 

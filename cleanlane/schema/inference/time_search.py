@@ -1,4 +1,4 @@
-"""Finding a sample's time columns, and settling how they are spelled."""
+"""Finds a sample's time columns, and works out the format in which their times are written."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -23,16 +23,22 @@ Spellings: TypeAlias = Mapping[str, list[str]]  # each column's distinct cells a
 _Parts: TypeAlias = dict[str, str]  # the column of each part of the time
 
 _TEXTS_TO_TEST = 200
-# From 2001 to 2128: in seconds, in a finer unit, or with an exponent.
+# Matches an epoch timestamp from 2001 to 2128: in seconds, in a finer unit, or with an exponent.
 _EPOCH_NUMBER = re.compile(r"[1-4]\d{9}(\d{3}){0,3}(\.\d+)?|[1-4]\.\d+e\+?(0?9|12|15|18)")
 _ELAPSED_SECONDS = re.compile(r"\d+(\.\d+)?")
-_DECIMALS_OF_A_DAY = 5  # a time of day has so many, and elapsed seconds seldom do
+_DECIMALS_OF_A_DAY = 5  # A spreadsheet's date with a time of day has this many decimals. Elapsed seconds seldom do.
 _END_WORDS = {"end", "stop", "to", "until", "bis"}
-_OFFSETS_OF_A_ZONE = 2  # in summer and in winter. More of them are the ends of spans, as in 00:00-00:15
+# A time zone has two UTC offsets, for summer and winter. More distinct endings are the ends of spans, as in
+# 00:00-00:15.
+_OFFSETS_OF_A_ZONE = 2
 
 
 def settle_time_format(columns: Sequence[str], spellings: Spellings, order: DateOrder | None) -> TimeFormat | None:
-    """The format of a time in these columns; None if there are none. Without `order`, the dates settle that."""
+    """Return the `TimeFormat` of the time in the given columns, or None if `columns` is empty.
+
+    `spellings` maps each column's name to its distinct cells as text. `order` says whether the day or the month comes
+    first. If `order` is None, it is inferred from the dates.
+    """
     if not columns:
         return None
     parts = _parts_of_given(columns, spellings)
@@ -52,7 +58,12 @@ def settle_time_format(columns: Sequence[str], spellings: Spellings, order: Date
 
 
 def find_time_columns(spellings: Spellings) -> tuple[str, ...]:
-    """The first of these that the sample has: a date or its parts, with any time of day; elapsed seconds."""
+    """Return the names of the columns that hold a sample's time, or an empty tuple if none does.
+
+    `spellings` maps each column's name to its distinct cells as text. The first choice is a date, whole or in parts
+    such as year, month and day, with any columns for the time of day. The fallback is a column of elapsed seconds that
+    is named `time` or `timestamp`.
+    """
     if parts := _find_parts(spellings):
         return tuple(parts.values())
     for name, texts in spellings.items():
@@ -62,12 +73,19 @@ def find_time_columns(spellings: Spellings) -> tuple[str, ...]:
 
 
 def holds_times(name: str, texts: list[str]) -> bool:
-    """Whether a column has dates or times of day, such as the end of each interval."""
+    """Return whether a column holds dates or times of day, judged from its name and its distinct texts.
+
+    This finds time columns besides the main one, such as the end of each interval.
+    """
     return _mostly(texts, is_clock) or _holds_dates(name, texts)
 
 
 def _parts_of_given(columns: Sequence[str], spellings: Spellings) -> _Parts:
-    """By their names and cells, in whatever order they were given; or else by that order."""
+    """Return a mapping from each part of a time, such as "year" or "clock", to the one of `columns` that holds it.
+
+    The parts are recognised from the columns' names and cells, in whatever order the columns were given. If that fails,
+    the parts are assigned by position. Raises `InputError` if the columns cannot make up a time.
+    """
     found = _find_parts({name: spellings[name] for name in columns})
     if len(found) == len(columns):
         return found
@@ -116,7 +134,11 @@ def _find_parts(spellings: Spellings) -> _Parts:
 
 
 def _find_date(spellings: Spellings) -> str | None:
-    """The column of dates that is named like a time, or else has the most. Of an interval, it is the start."""
+    """Return the name of the column that best serves as the sample's date, or None if no column holds dates.
+
+    A column with far fewer distinct dates than another ranks last. Among the rest, a name that suggests a time is
+    preferred, then the start of an interval over its end, and then the most distinct dates.
+    """
     dates = [name for name, texts in spellings.items() if _holds_dates(name, texts)]
     most = max((len(spellings[name]) for name in dates), default=0)
 
@@ -132,7 +154,12 @@ def _holds_dates(name: str, texts: list[str]) -> bool:
 
 
 def _holds_dates_as_numbers(name: str, texts: list[str], *, is_given: bool = False) -> bool:
-    """Bare numbers need a name that says so."""
+    """Return whether a column holds dates that are written as plain numbers.
+
+    These may be epoch timestamps, compact dates such as 20240131, or a spreadsheet's serial dates. Numbers alone are
+    weak evidence. So the column must also be named like a time, unless `is_given` says that it is already known to be
+    the time column.
+    """
     if not (is_given or is_named_like_a_time(name) or name == "t"):
         return False
     if _mostly(texts, lambda text: _EPOCH_NUMBER.fullmatch(text) or is_compact_date(text)):
@@ -161,6 +188,9 @@ def _has_time_of_day(date: str) -> bool:
 
 
 def _mostly(texts: list[str], test: Callable[[str], object]) -> bool:
-    """Whether 80% of the texts pass the test, judged by an evenly spaced selection."""
+    """Return whether at least 80% of the texts pass `test`, judged from an evenly spaced selection of them.
+
+    The result is False if there are no texts.
+    """
     some = texts[:: len(texts) // _TEXTS_TO_TEST + 1]
     return bool(some) and sum(bool(test(text)) for text in some) >= 0.8 * len(some)
