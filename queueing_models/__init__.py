@@ -1,1 +1,4 @@
-"""Closed forms of queueing theory: pure functions of numbers, in seconds and jobs per second."""
+"""Formulas and small numerical models of queueing theory, written as pure functions of numbers.
+
+Times are in seconds, and rates are in jobs per second.
+"""

@@ -1,4 +1,8 @@
-"""Several streams at each of several servers. Arrays end in [stream, server]; streams are in priority order."""
+"""Closed-form queueing formulas for several streams of jobs at each of several servers.
+
+The last two axes of each array are [stream, server]. The streams are in priority order, with the most urgent first.
+`scv` stands for a squared coefficient of variation, which is a variance divided by the squared mean.
+"""
 
 from typing import Literal
 
@@ -8,21 +12,24 @@ from queueing_models.single import Floats, gig1_wait_factor
 
 Discipline = Literal["fifo", "non_preemptive", "preemptive"]
 
-_TINY = 1e-100  # in place of a divisor of 0, where the quotient is not used
+_TINY = 1e-100  # Replaces a divisor of 0 in places where the quotient is not used.
 
 
 def response_times(
     flows: Floats, mean: Floats, scv: Floats, discipline: Discipline, arrival_scv: Floats | None = None
 ) -> Floats:
-    """Each stream's mean response time at each server; infinite where its queue is unstable.
+    """Return each stream's mean response time at each server, in seconds.
 
-    `flows` are jobs per second. `arrival_scv` is that of each flow, where they are not Poisson.
-    At one server, with flows x and means m, stream k and those before it have
+    The time is infinite where the queue is unstable. `flows` holds the jobs per second that each stream sends to each
+    server. `mean` and `scv` are the mean and the squared coefficient of variation of the service time. `arrival_scv` is
+    the scv of the gaps between each flow's arrivals, and is needed only if the arrivals are not Poisson.
+
+    At one server, with flows x and means m, stream k and the more urgent streams together have
 
         the load            ρ≤k = Σ x·m
         the residual work   W≤k = Σ x·m²·(1 + scv) / 2
 
-    With ρ and W over all streams, the response time of stream k is
+    With ρ and W summed over all streams, the response time of stream k under each `discipline` is
 
         fifo             m + W / (1 − ρ)
         non_preemptive   m + W / ((1 − ρ<k)·(1 − ρ≤k))
@@ -47,17 +54,28 @@ def response_times(
 
 
 def numbers_in_system(flows: Floats, times: Floats) -> Floats:
-    """Little's law: the mean number of each stream's jobs at each server, waiting or in service."""
+    """Return the mean number of each stream's jobs that are waiting or in service at each server.
+
+    This is Little's law: the flow in jobs per second times the mean response time in seconds. A flow of 0 gives 0, even
+    if its response time is infinite.
+    """
     return flows * np.where(flows > 0, times, 0.0)
 
 
 def split_scv(share: Floats, scv: Floats) -> Floats:
-    """The arrival scv of a share drawn at random from a stream. A small share of any stream is Poisson."""
+    """Return the arrival scv of a flow that takes a random `share` of a stream's jobs.
+
+    The arrival scv is the squared coefficient of variation of the gaps between arrivals, and `scv` is that of the whole
+    stream. As the share shrinks, the result approaches 1, because a small random share of any stream is nearly Poisson.
+    """
     return share * scv + 1 - share
 
 
 def _wait_factor(flows: Floats, load: Floats, residual: Floats, arrival_scv: Floats) -> Floats:
-    """Each server's `gig1_wait_factor`, with all its flows merged into one."""
+    """Return the factor by which non-Poisson arrivals scale the mean wait at each server.
+
+    All flows to a server are merged into one flow, whose figures are passed to `gig1_wait_factor`.
+    """
     rate = np.maximum(flows.sum(axis=-2, keepdims=True), _TINY)
     merged_scv = 1 + (flows * (arrival_scv - 1)).sum(axis=-2, keepdims=True) / rate
     service_scv = np.maximum(2 * residual * rate / np.maximum(load**2, _TINY**2) - 1, 0)

@@ -1,4 +1,8 @@
-"""Distributions of response time, and what gathering and putting in order add to them."""
+"""Represents the distribution of a response time, and derives the end-to-end time from it.
+
+The end-to-end time adds the waits for gathering readings into a batch, for the intake, and for publishing results in
+order.
+"""
 
 import math
 from collections.abc import Sequence
@@ -10,12 +14,12 @@ import numpy as np
 from queueing_models.single import Floats
 from queueing_models.workload import LEAST_SCV
 
-_NEGLIGIBLE = 1e-7  # as a chance
+_NEGLIGIBLE = 1e-7  # A part of a mixture with a lower probability than this is ignored.
 _POINTS = 200
 
 
 class Summary(NamedTuple):
-    """Of a time, in seconds."""
+    """The mean and the 95th percentile of a duration, both in seconds."""
 
     mean: float
     p95: float
@@ -26,7 +30,12 @@ UNBOUNDED = Summary(math.inf, math.inf)
 
 @dataclass(frozen=True)
 class Times:
-    """A mixture of parts, each a fixed wait and then a gamma-distributed service. The rest of the chance takes none."""
+    """A probability distribution of response times, held as a mixture of parts.
+
+    Each array has one entry for each part. With the probability `chance`, a job waits for a fixed `wait` seconds and
+    then has a gamma-distributed service time with the given `mean` and `scv` (squared coefficient of variation). If the
+    chances add up to less than 1, the remaining jobs take no time.
+    """
 
     chance: Floats
     wait: Floats
@@ -35,23 +44,27 @@ class Times:
 
     @classmethod
     def mixed(cls, weighted: Sequence[tuple[float, Self]]) -> Self:
-        """Each of several distributions with its weight."""
+        """Return the mixture of several distributions, which are given as (weight, distribution) pairs."""
         parts = np.hstack(
             [np.zeros((4, 0)), *([weight * one.chance, one.wait, one.mean, one.scv] for weight, one in weighted)]
         )
         return cls(*parts[:, parts[0] > 0])
 
     def lengthened(self, mean: float, scv: float) -> Self:
-        """Return these times with an independent time added. The sum is taken to be gamma-distributed too."""
+        """Return this distribution with an independent random time added to every part's service time.
+
+        The added time has the given `mean` in seconds and the given `scv` (squared coefficient of variation). Each sum
+        is assumed to be gamma-distributed too.
+        """
         total = self.mean + mean
         return replace(self, mean=total, scv=(self.scv * self.mean**2 + scv * mean**2) / total**2)
 
     def average(self) -> float:
-        """The mean."""
+        """Return the mean response time of this distribution, in seconds."""
         return float(self.chance @ (self.wait + self.mean))
 
     def beyond(self, times: Floats) -> Floats:
-        """The chance of taking longer than each of these."""
+        """Return, for each of `times` (in seconds), the probability that a job takes longer than that time."""
         from scipy.special import gammaincc
 
         matters = self.chance > _NEGLIGIBLE
@@ -60,7 +73,7 @@ class Times:
         return gammaincc(shape, left * shape / self.mean[matters]) @ self.chance[matters]
 
     def quantile(self, share: float) -> float:
-        """The time that this share of the jobs stays within."""
+        """Return the response time, in seconds, that the given share of the jobs stays within."""
         from scipy.optimize import brentq
 
         def excess(time: float) -> float:
@@ -68,15 +81,17 @@ class Times:
 
         if excess(0) <= 0:
             return 0.0
-        return float(brentq(excess, 0, self.average() / (1 - share), rtol=1e-4))  # by Markov's inequality
+        # Markov's inequality gives the upper end of the bracket.
+        return float(brentq(excess, 0, self.average() / (1 - share), rtol=1e-4))
 
 
 def end_to_end(response: Times, intake: float, gathering: float, overtaking_rate: float) -> Summary:
-    """From a reading's arrival to its result's turn in the output.
+    """Return the mean and the p95 of the seconds from a reading's arrival until its result may be published.
 
-    A reading waits evenly for up to `gathering` seconds, its batch takes `intake` seconds, and then its `response`.
-    Its result then waits for the batches before it in its partition that other workers have, which come at
-    `overtaking_rate`. Those still at work after a time t are a Poisson count, so
+    A reading first waits to be gathered into a batch, for a time that is uniform between 0 and `gathering` seconds. The
+    batch then spends `intake` seconds in the intake, followed by a response time R that has the distribution
+    `response`. Finally the result waits for the earlier batches of its partition that other workers have. Those batches
+    arrive at `overtaking_rate` per second. The number of them that are unfinished after a time t is a Poisson count, so
 
         P(out by t) = P(R ≤ t) · exp(−rate · ∫ P(R > u) du),  for u from t on
     """

@@ -1,12 +1,13 @@
-"""The wait in a queue whose jobs are served faster once they have waited long. It is solved by level crossing.
+"""Computes the distribution of the wait in a queue whose jobs are served faster after a long wait.
 
-Under first come, first served, a job's wait is the work x that it finds. In the steady state the work falls through
-each level as often as arrivals lift it over that level:
+The method is level crossing. Under first come, first served, a job's wait is the work x that the job finds in the
+queue. In the steady state, the work falls through each level as often as arrivals lift the work over that level:
 
     f(x) = Σ λ · (P(idle) · P(S₀ > x) + ∫ f(y) · P(S_y > x − y) dy),  for y from 0 to x
 
-S_y is the service time of a job that waits y. On a lattice this is a triangular system of equations.
-Several servers that share their work are taken for one that is as many times as fast, while all are busy.
+Here f is the density of the work, and S_y is the service time of a job that waits y. On a lattice of evenly spaced
+waits, the equation becomes a triangular linear system. Several servers that share a queue are modelled, while all are
+busy, as one server that is that many times as fast.
 """
 
 import math
@@ -18,15 +19,19 @@ import numpy as np
 
 from queueing_models.single import Floats
 
-LEAST_SCV = 1e-3  # a gamma distribution stands in for a constant time too
+LEAST_SCV = 1e-3  # A constant time is modelled as a gamma distribution with this small scv.
 _FEWEST_POINTS = 48
 _MOST_POINTS = 400
 _POINTS_IN_A_SERVICE = 6
-_TAIL = 12  # mean waits. What lies beyond is left out
+_TAIL = 12  # The lattice reaches this many mean waits past a threshold. Longer waits are left out.
 
 
 class Service(NamedTuple):
-    """A gamma-distributed service time, for the jobs that have waited longer than `after`."""
+    """A gamma-distributed service time that applies to jobs which have waited longer than `after` seconds.
+
+    `mean` is in seconds, and `scv` is the squared coefficient of variation. By default the service applies to every
+    job.
+    """
 
     mean: float
     scv: float
@@ -34,7 +39,10 @@ class Service(NamedTuple):
 
 
 class PoissonArrivals(NamedTuple):
-    """Poisson arrivals. A job gets the last of the `services` that its wait allows."""
+    """A flow of jobs that arrive as a Poisson process at `rate` per second, with their possible service times.
+
+    A job gets the last of the `services` whose `after` threshold the job's wait exceeds.
+    """
 
     rate: float
     services: Sequence[Service]
@@ -42,14 +50,21 @@ class PoissonArrivals(NamedTuple):
 
 @dataclass(frozen=True)
 class Waits:
-    """The distribution of the wait, together with the service that follows it."""
+    """The joint probability distribution of a job's wait in a queue and of the service that the job then gets.
 
-    times: Floats  # the first is that of a job which finds a server idle
-    chances: list[Floats]  # for each flow: [service, time]
+    `times` lists the possible waits in seconds. `chances` has one array of probabilities for each flow of jobs, indexed
+    [service, wait].
+    """
+
+    times: Floats  # The first entry is the wait of a job that finds a server idle, which is 0.
+    chances: list[Floats]  # One array for each flow, indexed [service, time].
 
 
 def waits_of(flows: Sequence[PoissonArrivals], servers: int = 1) -> Waits | None:
-    """None if the queue is unstable."""
+    """Return the distribution of the wait when these flows of jobs share one queue with `servers` servers.
+
+    Return None if the queue is unstable, or is so heavily loaded that the numerical method fails.
+    """
     from scipy.linalg import solve_triangular, toeplitz
 
     extent = _extent(flows, servers)
@@ -84,7 +99,11 @@ def waits_of(flows: Sequence[PoissonArrivals], servers: int = 1) -> Waits | None
 
 
 def _extent(flows: Sequence[PoissonArrivals], servers: int) -> float:
-    """The wait that next to no job exceeds. Past each threshold the queue is like an M/G/1 of the services there."""
+    """Return a wait, in seconds, that almost no job exceeds, or infinity if the queue is unstable.
+
+    The result sets the length of the lattice on which `waits_of` solves the queue. Past each threshold at which jobs
+    switch to a faster service, the queue is treated as an M/G/1 queue with the services that apply there.
+    """
     thresholds = {max(service.after, 0) for flow in flows for service in flow.services}
     slowest = max(service.mean * (1 + service.scv) for flow in flows for service in flow.services) / servers
     extent = math.inf
@@ -100,7 +119,11 @@ def _extent(flows: Sequence[PoissonArrivals], servers: int) -> float:
 
 
 def _shares_by_service(services: Sequence[Service], lattice: Floats, step: float) -> Floats:
-    """[service, wait]: which service a job gets, for no wait and for the waits around each point of the lattice."""
+    """Return the share of jobs that get each service at each possible wait, indexed [service, wait].
+
+    The first column is for jobs that do not wait. Each further column is for the waits within half a `step` of one
+    point of the `lattice`.
+    """
     low = np.maximum(lattice - step / 2, 0)
     high = lattice + step / 2
     past = np.zeros((len(services) + 1, len(lattice) + 1))
@@ -112,9 +135,10 @@ def _shares_by_service(services: Sequence[Service], lattice: Floats, step: float
 
 
 def _crossings(mean: float, scv: float, step: float, points: int) -> Floats:
-    """P(S > x) integrated around each point, so that both its total and its first moment are exact.
+    """Return the integral of P(S > x) around each lattice point x, for a gamma-distributed service time S.
 
-    These are the second differences of E[(S − x)₊²] / 2.
+    The lattice has `points` points that are `step` seconds apart. The integrals are computed as the second differences
+    of E[(S − x)₊²] / 2, so that both their total and their first moment are exact.
     """
     from scipy.special import gammaincc
 
@@ -127,10 +151,14 @@ def _crossings(mean: float, scv: float, step: float, points: int) -> Floats:
 
 
 def _erlang_loss(servers: int, offered: float) -> float:
-    """Erlang's B: of the time in which at most so many servers are busy, the share in which all of them are."""
+    """Return Erlang's B formula, the probability that all `servers` are busy in a system with no queue.
+
+    `offered` is the offered load in erlangs. For a system with a queue, the result is the share of time in which
+    exactly `servers` servers are busy, out of the time in which at most that many are busy.
+    """
     from scipy.special import gammaincc, gammaln, xlogy
 
     at_most = gammaincc(servers + 1, offered)
-    if not at_most:  # far more is offered than they can do
+    if not at_most:  # The probability underflows if the offered load far exceeds the servers' capacity.
         return 1 - servers / offered
     return float(np.exp(xlogy(servers, offered) - offered - gammaln(servers + 1)) / at_most)
