@@ -1,4 +1,4 @@
-"""Questions about a scenario beyond its one best plan: what other loads, betas and routings would give."""
+"""Answers what-if questions about a scenario: what other loads, betas and routings would give."""
 
 from dataclasses import dataclass
 
@@ -11,16 +11,20 @@ from routing.problem import NEGLIGIBLE_SHARE, Figures, Problem
 from routing.scenario import DISCARD, Scenario
 from routing.solver import QUICK, solve
 
-THOROUGH_UNTIL = 0.7  # the utilisation up to which the suggested beta keeps every batch on thorough
-_LEAST_FAILURE_SAVED = 1e-3  # below this, thorough is no better than fast
+THOROUGH_UNTIL = 0.7  # The suggested beta keeps every batch on the thorough lane up to this utilisation.
+_LEAST_FAILURE_SAVED = 1e-3  # If thorough lowers F by no more than this, it counts as no better than fast.
 _LEAST_SHARE_IN_USE = 1e-4
-_HANDOVER_PRECISION = 0.003  # relative; handovers are printed with three digits
-_COARSE_RATES = 14  # at which to solve, before the bisections
+_HANDOVER_PRECISION = 0.003  # The relative precision of a handover's rate, which is printed with three digits.
+_COARSE_RATES = 14  # The number of rates in the grid that is solved before the bisections.
 
 
 @dataclass(frozen=True)
 class RateRange:
-    """At which total rate an option starts to get batches, and at which it gets none any more."""
+    """The range of total load, in batches per second, over which a lane, a server or discarding is used.
+
+    The `option` first gets batches at the rate `starts`, and gets none from the rate `ends` on. `ends` is None if the
+    option is still in use at the highest rate that was examined.
+    """
 
     option: str
     starts: float
@@ -28,9 +32,13 @@ class RateRange:
 
 
 def suggested_beta(fast_mean: float, thorough_mean: float, failure_saved: float, scv: float = 0.2) -> float:
-    """The beta at which the thorough lane is worth its wait until its workers are 70% busy, to three digits.
+    """Return the beta at which the thorough lane is worth its wait until its workers are 70% busy.
 
-    At that load one more batch costs the same on either lane: marginal time = `fast_mean` + beta·`failure_saved`.
+    Beta is the seconds of response time that one unit of F is worth. `fast_mean` and `thorough_mean` are the lanes'
+    mean service times in seconds, and `failure_saved` is how much lower thorough's F is than fast's. At 70% load, one
+    more batch then costs the same on either lane: thorough's marginal time = `fast_mean` + beta·`failure_saved`.
+
+    The result is rounded to three digits. It is 1 if thorough is hardly better than fast, or is not slower.
     """
     if failure_saved <= _LEAST_FAILURE_SAVED or thorough_mean <= fast_mean:
         return 1.0
@@ -39,7 +47,11 @@ def suggested_beta(fast_mean: float, thorough_mean: float, failure_saved: float,
 
 
 def capacity(scenario: Scenario) -> float:
-    """The total rate that the workers could just carry without discarding, each on its quickest lane."""
+    """Return the most batches per second that a scenario's workers could carry without discarding any.
+
+    Workers that may choose their lane are assumed to run the quickest lane for each stream. Fixed servers are assumed
+    to share the load as evenly as possible.
+    """
     problem = Problem.of(scenario.at_rate(1))
     if scenario.workers:
         return scenario.workers / float(problem.mix @ problem.mean.min(axis=1))
@@ -47,9 +59,12 @@ def capacity(scenario: Scenario) -> float:
 
 
 def handovers(scenario: Scenario) -> list[RateRange]:
-    """The loads at which options come into use and give way, from no load up to capacity. Limits are left out.
+    """Return the range of total load over which the best plan uses each lane or server, or discards batches.
 
-    It solves on a coarse grid of rates, and then bisects where the use of an option changes.
+    The ranges are sorted by the rate at which they start, and an option that is never used is left out. The loads that
+    are examined run from nearly 0 up to the scenario's capacity, or to 1.5 times the capacity if the scenario may
+    discard. The scenario's limits on time and F are ignored. The function solves on a coarse grid of rates, and then
+    bisects where the use of an option changes.
     """
     unlimited = scenario.without_limits()
     # Only a scenario that discards has plans beyond its capacity.
@@ -78,7 +93,11 @@ def _options_in_use(scenario: Scenario, rate: float) -> set[str]:
 
 
 def _rate_of_change(scenario: Scenario, option: str, low: float, high: float, *, is_used_below: bool) -> float:
-    """The rate between `low` and `high` at which an option comes into use or goes out of it."""
+    """Return the total rate between `low` and `high` at which the best plan starts or stops using an option.
+
+    The option is a lane, a server or discarding. Rates are in batches per second, and the search is by bisection.
+    `is_used_below` says whether the option is in use at `low`.
+    """
     while high - low > _HANDOVER_PRECISION * high:
         middle = (low + high) / 2
         is_used = option in _options_in_use(scenario, middle)
@@ -90,15 +109,19 @@ def _rate_of_change(scenario: Scenario, option: str, low: float, high: float, *,
 
 
 def frontier(scenario: Scenario, points: int = 30) -> list[tuple[float, Figures]]:
-    """The best figures for each of `points` betas at this load, quickest first, without those that another beats."""
+    """Return the Pareto frontier of response time against F at a scenario's load, as (beta, figures) pairs.
+
+    The scenario is solved without its limits for `points` values of beta. The pairs are sorted with the quickest first.
+    A pair is dropped if a quicker pair has an F that is at least as low.
+    """
     mean = Problem.of(scenario).mean
     staffings: list[dict[str, int] | None] = [None]
     if scenario.workers and scenario.workers > 1 and len(mean[0]) > 1:
-        # As beta rises the best staffing jumps, over mixed plans that are attainable all the same.
+        # As beta rises, the best staffing jumps past mixed staffings. Those are attainable too, so one is added.
         quickest, slowest = (scenario.options[index].name for index in np.argsort(mean[0], kind="stable")[[0, -1]])
         staffings.append({quickest: 1, slowest: scenario.workers - 1})
     found = []
-    # From a beta at which only time matters, to one at which only quality does.
+    # The betas run from one at which only time matters to one at which only quality matters.
     for beta in np.geomspace(mean.min() / 3, mean.max() * 3000, points).tolist():
         unlimited = scenario.without_limits().model_copy(update={"beta": beta})
         plans = [solve(unlimited, staffing, QUICK) for staffing in staffings]
@@ -113,19 +136,30 @@ def frontier(scenario: Scenario, points: int = 30) -> list[tuple[float, Figures]
 
 
 def all_on(scenario: Scenario, option: int) -> Plan:
-    """Every batch on one lane, which all workers run; or on one server."""
+    """Return the plan that sends every batch to the lane or server at the index `option` in the scenario.
+
+    If the option is a lane, all workers run that lane.
+    """
     counts = np.zeros(len(scenario.options), dtype=np.int64)
     counts[option] = scenario.workers or 1
     return Plan.with_shares(scenario, counts, np.tile(counts / counts.sum(), (len(scenario.streams), 1)))
 
 
 def best_quality_option(plan: Plan) -> int:
-    """The staffed option with the lowest F: the one whose share is the paper's p."""
+    """Return the scenario's index of the lane or server with the lowest F, among those that the plan staffs.
+
+    The share of batches that this option gets is what Maccio, Chiang and Down call p.
+    """
     return int(plan.options[np.argmin(plan.problem.mix @ plan.problem.failure)])
 
 
 def with_p(plan: Plan, p: float) -> Plan:
-    """The plan with the share `p` sent to its best-quality option, and the rest in the plan's own proportions."""
+    """Return a copy of the plan that sends the share `p` of the batches to its best-quality lane or server.
+
+    The other batches are split among the other options, and discarding, in the plan's own proportions. If the plan uses
+    nothing else, they are split among the other staffed options by capacity. If there are no such options, they are
+    discarded.
+    """
     is_chosen = plan.options == best_quality_option(plan)
     capacities = plan.problem.counts / plan.problem.mean
 

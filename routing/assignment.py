@@ -1,4 +1,4 @@
-"""A plan put on named workers: the table that batches are drawn from."""
+"""Turns a plan into a routing table for named workers, from which each batch's worker is picked."""
 
 import random
 from collections.abc import Collection, Mapping, Sequence
@@ -13,24 +13,32 @@ from routing.plan import Plan
 from routing.prediction import AllDowngrades, Downgrades
 from routing.scenario import DISCARD
 
-_MOST_LOAD = 0.95  # at which a queue is priced
+_MOST_LOAD = 0.95  # A busier queue is priced as if it had this utilisation.
 
 
 @dataclass(frozen=True)
 class Assignment:
-    """Which lane each worker runs, and the probability of each worker, and of discarding, for each stream."""
+    """The routing table that says which lane each named worker runs, and how batches are split among workers.
+
+    `lanes` maps each worker to its lane. `shares[stream][worker]` is the probability that a batch of the stream goes to
+    the worker, and the key `DISCARD` holds the probability of passing the batch on uncleaned. `downgrades` gives the
+    waits after which a job takes a faster lane. `prices` is filled only if batches are dispatched by the workers'
+    queues instead of at random.
+    """
 
     lanes: dict[str, str] = field(default_factory=dict)
     shares: dict[str, dict[str, float]] = field(default_factory=dict)
     downgrades: AllDowngrades = field(default_factory=dict)
-    # For dispatch by the queues. By stream, then worker: the cost of a batch there, and of each second of work ahead.
+    # Dispatch by the queues uses these prices, by stream and then by worker. Each pair holds the cost of a batch at an
+    # idle worker, and the added cost of each second of work ahead of the batch.
     prices: dict[str, dict[str, tuple[float, float]]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, plan: Plan, workers: Sequence[str], lanes: Mapping[str, str]) -> Self:
-        """Put workers in the plan's groups. `lanes` are those that they run now, and keep where they can.
+        """Return the routing table that results from placing the named `workers` in a plan's groups of workers.
 
-        In a scenario of servers, the workers are those servers.
+        `lanes` maps each worker to the lane that it runs now, and a worker keeps that lane where the plan allows. If
+        the plan's scenario lists fixed servers instead of lanes, `workers` must be the names of those servers.
         """
         names = [plan.scenario.options[option].name for option in plan.options]
         if plan.scenario.servers:
@@ -49,7 +57,11 @@ class Assignment:
         return cls(lanes=lanes, shares=shares, downgrades=plan.downgrades, prices=prices)
 
     def cheapest(self, stream: str, work_ahead: Mapping[str, float]) -> str | None:
-        """Of these workers, the one at which a batch costs least, or `DISCARD`. The first wins a tie."""
+        """Return the worker at which a batch of the stream costs least, or `DISCARD` if discarding is cheaper.
+
+        `work_ahead` maps each candidate worker to the seconds of work that the batch would wait behind. The first
+        candidate wins a tie. The result is None if there is no candidate and discarding is not an option.
+        """
         prices = self.prices[stream]
         costs = {worker: prices[worker][0] + prices[worker][1] * work for worker, work in work_ahead.items()}
         if DISCARD in prices:
@@ -57,7 +69,11 @@ class Assignment:
         return min(costs, key=costs.__getitem__, default=None)
 
     def draw(self, stream: str, rng: random.Random, full: Collection[str] = ()) -> str | None:
-        """A worker, or `DISCARD`, at random by p*. Full workers leave the draw; None if all are full."""
+        """Return a worker, or `DISCARD`, drawn at random by the planned probabilities (p*) for the stream.
+
+        Workers that are `full` are left out of the draw. If that leaves nothing with a probability above 0, the other
+        workers are equally likely. The result is None if all workers are full and the plan discards nothing.
+        """
         names, cumulative = self._tables.get(stream, ([], []))
         if full:
             shares = {name: share for name, share in self.shares[stream].items() if name not in full}
@@ -69,15 +85,19 @@ class Assignment:
 
     @cached_property
     def _tables(self) -> dict[str, tuple[list[str], list[float]]]:
-        """For each stream, the names to draw from and their cumulative shares."""
+        """The lookup table for each stream's random draw: the workers and `DISCARD`, and their cumulative shares."""
         return {stream: (list(shares), list(accumulate(shares.values()))) for stream, shares in self.shares.items()}
 
 
 def _prices(plan: Plan, group_of: Mapping[str, int]) -> dict[str, dict[str, tuple[float, float]]]:
-    """One step of policy iteration from the random split. In a pool, all that counts is the work ahead.
+    """Return the prices by which dispatch by the queues compares workers, by stream and then by worker.
 
-    A job of size x that finds the work u takes u + x. It also delays the later jobs of that M/G/1 queue,
-    by λ·(x² + 2·u·x) / (2·(1 − ρ)) in all.
+    A price is a pair: the cost of a batch at an idle worker, and the added cost of each second of work ahead of the
+    batch. The prices are one step of policy iteration from the plan's random split. A job of size x that finds the work
+    u takes u + x. The job also delays the later jobs of that M/G/1 queue, by λ·(x² + 2·u·x) / (2·(1 − ρ)) in all.
+
+    In a pool, whose workers all run one lane, only the work ahead tells workers apart. Outside a pool, `DISCARD` gets a
+    price too if the plan may discard.
     """
     problem = plan.problem
     idle = 1 - np.minimum(problem.utilisation(plan.shares), _MOST_LOAD)
@@ -95,7 +115,11 @@ def _prices(plan: Plan, group_of: Mapping[str, int]) -> dict[str, dict[str, tupl
 def _fill_groups(
     group_lanes: Sequence[str], sizes: Sequence[int], workers: Sequence[str], current: Mapping[str, str]
 ) -> dict[str, int]:
-    """Each worker's group. First the workers that can keep their `current` lane are placed, and then the others."""
+    """Assign each worker to one of a plan's groups, and return each worker's group index.
+
+    Group i runs the lane `group_lanes[i]` and has room for `sizes[i]` workers. The workers that can keep their
+    `current` lane are placed first, and the other workers fill the places that are left.
+    """
     vacancies = list(sizes)
     group_of: dict[str, int] = {}
     for keeps_lane in (True, False):
@@ -111,7 +135,12 @@ def _fill_groups(
 
 
 def lane_after_wait(lane: str, downgrades: Downgrades, waited: float) -> str:
-    """The lane that a worker runs a job on. One that has waited longer than its quality is worth takes a faster one."""
+    """Return the lane that a job runs on after it has waited `waited` seconds.
+
+    `downgrades` lists (wait in seconds, faster lane) pairs, with the fastest lane last. Each wait is the most that the
+    better quality is worth. The job takes the last lane whose wait it has exceeded, or keeps `lane` if it has exceeded
+    none.
+    """
     for max_wait, faster_lane in reversed(downgrades):
         if waited > max_wait:
             return faster_lane

@@ -1,7 +1,8 @@
-"""The best plan for the system as it runs: with downgrades, by the queues, and within every kind of limit.
+"""Chooses the best plan when downgrades, dispatch by the queues, or p95 and per-stream limits apply.
 
-The closed forms propose a staffing and p*. The numerical model then judges that, and all workers on one lane,
-each with its best thresholds.
+The closed-form solver covers none of those features, so it only proposes a staffing and routing probabilities (p*). The
+numerical model then compares that proposal with putting all workers on one lane. Each candidate gets its own best
+downgrade thresholds, which are the waits after which a job takes a faster lane.
 """
 
 import math
@@ -20,22 +21,34 @@ from routing.scenario import Scenario
 from routing.solver import EFFORT, QUICK, remedy_for_failure, solve
 
 _REWEIGHTINGS = 8
-_FIRST_FACTOR = 100  # on the weight of a stream that breaks a limit. Each later factor is the root of the one before
+# The first factor by which the weight of a stream that breaks a limit is changed. Each later factor is the square root
+# of the one before.
+_FIRST_FACTOR = 100
 _TOLERANCE = 1e-6
 
 
 class _Breach(NamedTuple):
-    """A limit that a plan breaks. They sort by their size."""
+    """A record of one limit on response time or F that a plan breaks, with the allowed and the reached value.
 
-    excess: float  # relative
-    stream: int | None  # None for a limit on all streams
+    Breaches sort by their relative excess over the limit.
+    """
+
+    excess: float  # The excess over the limit, as a share of the limit.
+    stream: int | None  # The stream's index, or None for a limit on all streams together.
     limit: str
     allowed: float
     reached: float
 
 
 def best_plan(scenario: Scenario, staffing: Mapping[str, int] | None = None, effort: int = EFFORT) -> Plan:
-    """As `solve` does. For a scenario that the closed forms cover, it is just that."""
+    """Return the cheapest plan for a scenario, allowing for downgrades, the dispatch mode and all limits.
+
+    `staffing` fixes the number of workers on each lane, and `effort` is roughly how many layouts of workers to try. If
+    no plan is feasible, the nearest plan is returned with its `reason` set.
+
+    A scenario with no downgrades, no p95 limit and no per-stream limit is simply passed to `solve`. Otherwise, limits
+    are met by changing the streams' weights in the cost and solving again.
+    """
     has_other_limits = scenario.max_p95_response_time or any(stream.limits for stream in scenario.streams)
     if not (_downgrades(scenario) or has_other_limits):
         return solve(scenario, staffing, effort)
@@ -44,7 +57,7 @@ def best_plan(scenario: Scenario, staffing: Mapping[str, int] | None = None, eff
     if math.isinf(tried[0].figures.cost) or not _breaches(tried[0]):
         return tried[0]
 
-    # A limit acts as a change of weight: a higher one buys a stream time, and a lower one quality.
+    # A limit acts as a change of weight. A higher weight makes a stream quicker, and a lower one makes it cleaner.
     factors = unweighted
     step = float(_FIRST_FACTOR)
     first_pulls = pulls = _pulls(tried[0])
@@ -59,7 +72,8 @@ def best_plan(scenario: Scenario, staffing: Mapping[str, int] | None = None, eff
     if within := next((plan for plan in stable if not _breaches(plan)), None):
         if staffing or not scenario.lanes or np.count_nonzero(list(within.staffing.values())) == 1:
             return within
-        # The best staffing jumps as the weights change, over plans for this one that are nearer to the limit.
+        # The best staffing jumps as the weights change, and so skips plans with this staffing that are nearer to the
+        # limit. Search again with the staffing fixed.
         refined = best_plan(scenario, within.staffing, effort)
         return refined if refined.feasible and refined.figures.cost < within.figures.cost else within
     nearest = min(stable, key=lambda plan: sum(breach.excess for breach in _breaches(plan)))
@@ -67,7 +81,7 @@ def best_plan(scenario: Scenario, staffing: Mapping[str, int] | None = None, eff
 
 
 def under_other_dispatch(scenario: Scenario) -> Plan:
-    """The best plan by the queues, for a scenario of lanes that routes at random; and the reverse."""
+    """Return the best plan for a scenario of lanes if its dispatch were switched between "random" and "queues"."""
     other = "queues" if scenario.dispatch == "random" else "random"
     return best_plan(scenario.model_copy(update={"dispatch": other, "downgrade": _downgrades(scenario)}), effort=QUICK)
 
@@ -77,7 +91,11 @@ def _downgrades(scenario: Scenario) -> bool:
 
 
 def _candidates(scenario: Scenario, factors: Floats, staffing: Mapping[str, int] | None, effort: int) -> list[Plan]:
-    """Plans that pay no heed to the limits. The first is the best, if each stream's weight is times its factor."""
+    """Return candidate plans for a scenario, which are found without regard to its limits on time and F.
+
+    Each stream's weight in the cost is multiplied by its entry in `factors` for the search, and the first plan is the
+    cheapest under those weights. The returned plans carry the original scenario, with its own weights and limits.
+    """
     streams = [
         stream.model_copy(update={"weight": stream.weight * factor})
         for stream, factor in zip(scenario.streams, factors.tolist(), strict=True)
@@ -99,7 +117,12 @@ def _candidates(scenario: Scenario, factors: Floats, staffing: Mapping[str, int]
 
 
 def _layouts(proposed: Plan, staffing: Mapping[str, int] | None) -> Iterator[Plan]:
-    """All workers on the lane with the best quality, or on the only one that is proposed; and the proposed plan."""
+    """Yield the plans whose downgrade thresholds are worth optimising, given the solver's `proposed` plan.
+
+    Unless `staffing` is fixed, one plan puts all workers on the best-quality lane. If the proposal staffs only one
+    lane, one plan sends every batch to that lane. The proposal itself comes last, if it is feasible and differs from
+    those plans, or if there is no other plan.
+    """
     scenario = proposed.scenario
     is_pooled = scenario.dispatch == "queues"
     staffed = {option for option, count in enumerate(proposed.staffing.values()) if count}
@@ -133,7 +156,11 @@ def _breaches(plan: Plan) -> list[_Breach]:
 
 
 def _pulls(plan: Plan) -> Floats:
-    """For each stream: 1 if its worst breach is of time, -1 if it is of quality, and 0 if it has none."""
+    """Return the direction in which each stream's weight should move for the plan to meet its limits.
+
+    The entry is 1 if the worst limit that the stream breaks is on response time, -1 if that limit is on F, and 0 if the
+    stream breaks none. A broken limit of the whole scenario counts for every stream.
+    """
     pulls = np.zeros(len(plan.scenario.streams))
     for breach in sorted(_breaches(plan), key=lambda breach: breach.excess):
         pulls[slice(None) if breach.stream is None else breach.stream] = -1 if breach.limit == "max_failure" else 1

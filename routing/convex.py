@@ -1,4 +1,7 @@
-"""p* for one Poisson stream. The problem is convex, and comes down to one scalar root."""
+"""Finds the cheapest routing probabilities (p*) for a single stream with Poisson arrivals.
+
+That problem is convex, and comes down to finding the root of one scalar function.
+"""
 
 import math
 from collections.abc import Callable
@@ -8,13 +11,15 @@ import numpy as np
 from queueing_models.single import Floats, mg1_rate_at_marginal_time
 from routing.problem import Figures, Problem
 
-_BETA_PRECISION = 1e-8  # relative
+_BETA_PRECISION = 1e-8  # The relative precision to which beta is bisected.
 
 
 def best_shares(problem: Problem) -> Floats:
-    """The cheapest routing within the limits; if none keeps them, the one that comes nearest.
+    """Return the cheapest routing of a single Poisson stream that keeps the problem's limits.
 
-    A limit acts as a change of beta: a higher one buys quality, and a lower one time.
+    The routing is an array of shares, indexed [stream, group of servers]. If no routing keeps the limits, the routing
+    that comes nearest is returned. A limit is met by changing beta: a higher beta buys quality, and a lower beta buys
+    time.
     """
     beta = problem.beta / problem.weights[0]
     shares = shares_at(problem, beta)
@@ -24,7 +29,7 @@ def best_shares(problem: Problem) -> Floats:
     def figures_at(beta: float) -> Figures:
         return problem.figures(shares_at(problem, beta))
 
-    # Betas at which only time matters, and only quality.
+    # At the beta `least` only time matters, and at the beta `most` only quality matters.
     slowest = float(problem.mean.max())
     least, most = 1e-9 * slowest, 1e9 * slowest
     figures = problem.figures(shares)
@@ -39,10 +44,12 @@ def best_shares(problem: Problem) -> Floats:
 
 
 def shares_at(problem: Problem, beta: float) -> Floats:
-    """The routing at which one more batch would cost the same, ν, at every server in use.
+    """Return the cheapest routing of a single Poisson stream for the given `beta`, ignoring any limits.
 
-    That cost is the server's marginal time plus beta·F. So a value of ν gives every server's flow, and the
-    Lagrange multiplier ν is the root at which the flows add up to the stream's rate.
+    The routing is an array of shares, indexed [stream, group of servers]. At the optimum, one more batch would cost the
+    same amount ν at every server in use. That cost is the server's marginal time plus beta·F. So a value of ν
+    determines every server's flow. The function finds the ν, a Lagrange multiplier, at which the flows add up to the
+    stream's rate.
     """
     from scipy.optimize import brentq
 
@@ -56,7 +63,7 @@ def shares_at(problem: Problem, beta: float) -> Floats:
     discard_cost = beta * (1 - least_failure)
 
     def flows_at(multiplier: float) -> Floats:
-        """The flow of one server of each group."""
+        """Return the batches per second at one server of each group, when one more batch costs `multiplier`."""
         return mg1_rate_at_marginal_time(multiplier - penalty, mean, scv)
 
     def surplus(multiplier: float) -> float:
@@ -80,7 +87,10 @@ def shares_at(problem: Problem, beta: float) -> Floats:
 
 
 def _bisect(keeps_limit: Callable[[float], bool], safe: float, risky: float) -> float:
-    """The beta nearest to `risky` that keeps the limit; `safe` if even that one does not."""
+    """Return the beta nearest to `risky` for which `keeps_limit` is true, by bisection on a log scale.
+
+    The search runs between the betas `safe` and `risky`. If even `safe` breaks the limit, `safe` is returned.
+    """
     if keeps_limit(safe):
         while abs(math.log(safe / risky)) > _BETA_PRECISION:
             middle = math.sqrt(safe * risky)

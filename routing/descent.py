@@ -1,4 +1,7 @@
-"""A local optimum for any problem: several streams, priorities, arrivals that are not Poisson."""
+"""Finds a locally cheapest routing by numerical optimisation (SLSQP).
+
+Unlike `routing.convex`, this module handles several streams, priorities, and arrivals that are not Poisson.
+"""
 
 from typing import Any
 
@@ -7,15 +10,16 @@ import numpy as np
 from queueing_models.single import Floats
 from routing.problem import NEGLIGIBLE_SHARE, Problem
 
-MAX_UTILISATION = 1 - 1e-6  # a server that is busier counts as unstable
-_STEP = 1e-8  # of a share, for finite differences
-_UNSTABLE_SECONDS = 1e30  # in place of an infinite response time, which would have no gradient
+MAX_UTILISATION = 1 - 1e-6  # A server that is busier than this counts as unstable.
+_STEP = 1e-8  # The change in a share that is used for finite differences.
+_UNSTABLE_SECONDS = 1e30  # Replaces an infinite response time, which would have no gradient.
 
 
 def balanced_shares(problem: Problem) -> Floats:
-    """The routing that keeps the busiest server least busy. If this one is unstable, all are.
+    """Return the routing that minimises the utilisation of the busiest server, as shares [stream, group].
 
-    For several streams it is a linear programme over the shares and one more variable, u: minimise u, where each
+    If this routing is unstable, so is every routing that discards nothing. For several streams, the routing is the
+    solution of a linear programme over the shares and one more variable, u. The programme minimises u, where each
     group's utilisation is at most u and each stream's shares add up to 1.
     """
     from scipy import sparse
@@ -35,9 +39,11 @@ def balanced_shares(problem: Problem) -> Floats:
 
 
 def descend(problem: Problem, start: Floats, stable: Floats) -> Floats:
-    """The local optimum that SLSQP finds from `start`, which is first moved toward `stable` until it is stable too.
+    """Return the locally cheapest routing that SLSQP finds from the routing `start`.
 
-    If SLSQP ends at no valid routing, the result is that start.
+    A routing is an array of shares, indexed [stream, group of servers]. `stable` is a routing that overloads no server.
+    The start is first moved toward `stable` until it overloads no server either. If SLSQP ends at an invalid routing,
+    that moved start is returned.
     """
     from scipy.optimize import minimize
 
@@ -61,7 +67,11 @@ def descend(problem: Problem, start: Floats, stable: Floats) -> Floats:
 
 
 def _made_stable(problem: Problem, shares: Floats, stable: Floats) -> Floats:
-    """Go from `stable` toward `shares`, until some group has used 90% of the idle time that it had."""
+    """Return a routing on the line from `stable` to `shares` that overloads no group of servers.
+
+    The result is as near to `shares` as it can be, while each group gives up at most 90% of the idle time that the
+    group has under `stable`.
+    """
     safe = problem.utilisation(stable)
     wanted = problem.utilisation(shares)
     fractions = 0.9 * (1 - safe) / np.maximum(wanted - safe, 1e-12)
@@ -69,12 +79,15 @@ def _made_stable(problem: Problem, shares: Floats, stable: Floats) -> Floats:
 
 
 class _Programme:
-    """A problem as SciPy takes it: functions of `x`, the flattened shares, each with its gradient."""
+    """A routing problem in the form that SciPy's `minimize` takes: an objective and constraints with gradients.
+
+    Each function takes `x`, the array of shares [stream, group of servers] flattened to one dimension.
+    """
 
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
         streams = len(problem.rates)
-        # No step, and then a step of each stream's shares. A server's time depends on its own flows alone,
+        # The first entry is no step, and each other steps one stream. A server's time depends on its own flows alone,
         # so one step of a stream gives its gradient at all servers.
         self._steps = np.concatenate([np.zeros((1, streams, 1)), _STEP * np.eye(streams)[:, :, None]])
         self._repair = (problem.mix[:, None] * (1 - problem.failure)).ravel()  # F = 1 − repair @ x
@@ -82,7 +95,11 @@ class _Programme:
         self._floor = 1e-3 * float(problem.mean.min() * problem.weights.min())  # keeps the logarithms finite
 
     def log_cost(self, x: Floats) -> tuple[float, Floats]:
-        """The logarithm of the avoidable cost. It is about as steep near saturation as anywhere, and has no unit."""
+        """Return the logarithm of the avoidable cost of the flattened routing shares `x`, and its gradient.
+
+        The avoidable cost leaves out the F that even the best lanes leave. The logarithm is used because it has no
+        unit, and is about as steep near saturation as anywhere else.
+        """
         problem = self._problem
         time, gradient = self._weighted_time(x, problem.mix * problem.weights)
         avoidable_failure = max(1 - float(self._repair @ x) - self._least_failure, 0)
@@ -90,7 +107,11 @@ class _Programme:
         return np.log(cost), (gradient - problem.beta * self._repair) / cost
 
     def constraints(self) -> list[dict[str, Any]]:
-        """Each stream's shares add up to 1, or to less if it may discard; servers are stable; limits are kept."""
+        """Return the constraints on a routing, as the dictionaries that SciPy's SLSQP takes.
+
+        Each stream's shares must add up to 1, or to at most 1 if batches may be discarded. Every server must be stable.
+        The limits on F and on the mean response time must be kept, if the problem has them.
+        """
         problem = self._problem
         streams, groups = problem.mean.shape
         share_sums = np.kron(np.eye(streams), np.ones(groups))
@@ -115,13 +136,19 @@ class _Programme:
         return constraints
 
     def _time_slack(self, x: Floats) -> tuple[float, Floats]:
-        """The logarithm of the time limit over the mean response time: negative where the limit is broken."""
+        """Return log(time limit / mean response time) for the flattened routing shares `x`, and its gradient.
+
+        The value is negative where the limit on the mean response time is broken.
+        """
         time, gradient = self._weighted_time(x, self._problem.mix)
         limit = self._problem.max_response_time
         return np.log((limit + self._floor) / (time + self._floor)), -gradient / (time + self._floor)
 
     def _weighted_time(self, x: Floats, weights: Floats) -> tuple[float, Floats]:
-        """The weighted sum of the streams' response times. Its gradient is by finite differences."""
+        """Return the weighted sum of the streams' mean response times, and its gradient by finite differences.
+
+        `x` holds the flattened routing shares, and `weights` has one entry for each stream.
+        """
         shares = x.reshape(self._problem.mean.shape) + self._steps
         times = np.minimum(self._problem.times(shares), _UNSTABLE_SECONDS)
         by_group = (shares * times * weights[:, None]).sum(axis=1)

@@ -1,4 +1,4 @@
-"""After what wait a job takes a faster lane."""
+"""Chooses the downgrade thresholds, which are the waits after which a queued job takes a faster lane."""
 
 import math
 from collections.abc import Callable
@@ -12,15 +12,20 @@ from routing.plan import Plan
 from routing.prediction import AllDowngrades, Downgrades
 from routing.scenario import Scenario
 
-_SCALES = 0.02, 3  # times the first guess: the range in which the best thresholds are sought
+_SCALES = 0.02, 3  # The best thresholds are sought between these multiples of the first guess.
 _GOLDEN = (math.sqrt(5) - 1) / 2
 _NARROWINGS = 5
-_WORTH_A_CHANGE = 0.002  # of the cost. The first guess is ready for more load than is planned for
-_LEAST_WAIT = 0.3  # services, as a first guess
+# Other thresholds must save this share of the cost to replace the first guess, which has the advantage of being ready
+# for more load than is planned for.
+_WORTH_A_CHANGE = 0.002
+_LEAST_WAIT = 0.3  # The shortest threshold that the first guess gives, in mean service times.
 
 
 class _LaneFigures(NamedTuple):
-    """A lane's figures for one stream. They sort by the mean."""
+    """A lane's mean service time, service-time scv and F for one stream, together with the lane's name.
+
+    These records sort by the mean service time.
+    """
 
     mean: float
     scv: float
@@ -29,9 +34,11 @@ class _LaneFigures(NamedTuple):
 
 
 def first_guess(scenario: Scenario, utilisation: dict[str, float], servers: int = 1) -> AllDowngrades:
-    """For each stream and staffed lane, the faster lanes, each after the wait that costs more than its quality.
+    """Return a closed-form estimate of the waits after which a job should switch to each faster lane.
 
-    `utilisation` is that of each staffed lane, and `servers` the workers that share one queue.
+    The result maps each stream and staffed lane to (wait in seconds, faster lane) pairs, with the fastest lane last.
+    Each wait is the point at which waiting costs more than the slower lane's quality is worth. `utilisation` maps each
+    staffed lane to how busy its workers are, and `servers` is the number of workers that share one queue.
     """
     guesses: dict[str, dict[str, Downgrades]] = {}
     for stream in scenario.streams:
@@ -49,7 +56,8 @@ def first_guess(scenario: Scenario, utilisation: dict[str, float], servers: int 
             load = (1 + min(utilisation[lane.name], 1)) / 2
             waits = []
             for faster in sorted((other for other in lanes if other.mean < lane.mean), reverse=True):
-                # The quality that would be lost, in seconds. A downgrade sheds only a part of the job's work for it.
+                # `at_stake` is the worth, in seconds, of the quality that a downgrade would lose. In return, the
+                # downgrade sheds only a part of the job's work.
                 at_stake = scenario.beta * max(faster.failure - lane.failure, 0) / stream.weight
                 worth_of_whole_job = at_stake * lane.mean / (lane.mean - faster.mean)
                 wait = min(shedding_wait(load, lane.mean / servers, lane.scv, worth_of_whole_job), at_stake)
@@ -60,9 +68,12 @@ def first_guess(scenario: Scenario, utilisation: dict[str, float], servers: int 
 
 
 def with_downgrades(plan: Plan, aims: Scenario, cost_of: Callable[[Plan], float]) -> list[Plan]:
-    """The plan under each set of thresholds that was tried, the best first. `aims` has the beta and the weights.
+    """Return copies of a plan with each set of downgrade thresholds that was tried, the best copy first.
 
-    One factor scales all the first guesses. It is found by golden-section search.
+    A downgrade threshold is the wait after which a job takes a faster lane. The scenario `aims` supplies beta and the
+    streams' weights for `first_guess`. One factor scales all the guessed thresholds, and a golden-section search finds
+    the factor that minimises `cost_of`. The first guess stays the best unless another factor saves at least 0.2% of the
+    cost. The list ends with the unchanged plan.
     """
     busy = dict(zip(plan.options.tolist(), plan.problem.utilisation(plan.shares).tolist(), strict=True))
     utilisation = {plan.scenario.options[option].name: share for option, share in busy.items()}
@@ -94,7 +105,10 @@ def with_downgrades(plan: Plan, aims: Scenario, cost_of: Callable[[Plan], float]
 
 
 def _scaled(downgrades: AllDowngrades, scale: float, delay: float) -> AllDowngrades:
-    """Every job has waited for the `delay`, so that part stays."""
+    """Return the downgrade thresholds with the part of each wait beyond `delay` multiplied by `scale`.
+
+    Every job waits `delay` seconds even at an idle worker, so that part of a threshold is not scaled.
+    """
     return {
         stream: {
             lane: tuple((delay + scale * (wait - delay), faster) for wait, faster in own)

@@ -1,4 +1,4 @@
-"""Running estimates of what the models need: arrival rates, service times, and F."""
+"""Keeps running estimates of what the queueing models need: arrival rates, service times, delays and F."""
 
 import math
 import statistics
@@ -10,40 +10,43 @@ import numpy as np
 from queueing_models.single import Floats
 
 _TICK = 0.125  # seconds
-_SHORTEST = 4  # ticks, over which a rate is taken
-_WINDOWS = (8, 16, 32, 64, 128, 256)  # in ticks: a second to half a minute
-_EVIDENT_CHANGE = 8  # the log-likelihood that two rates gain over one. Steady load seldom gives as much
+_SHORTEST = 4  # The fewest ticks over which a rate is taken.
+_WINDOWS = (8, 16, 32, 64, 128, 256)  # The windows' lengths in ticks, from a second to half a minute.
+# The rate has changed if two rates gain this much log-likelihood over one rate. Steady load seldom gains as much.
+_EVIDENT_CHANGE = 8
 _SERVICE_MEMORY_SECONDS = 10  # service times change with the machine's load
-_OUTLIER = 3  # times the expected time. A longer one counts as only so long,
-_OUTLIERS_TO_BELIEVE = 3  # until so many come in a row
-_MOST_EXTRA_SLOWDOWN = 1.5  # that an unused lane is believed to have, over a lane in use
+_OUTLIER = 3  # A measured time is capped at this many times the expected time.
+_OUTLIERS_TO_BELIEVE = 3  # The cap is lifted once this many outliers come in a row.
+_MOST_EXTRA_SLOWDOWN = 1.5  # An unused lane's slowdown is capped at this multiple of that of a lane in use.
 _FAILURE_MEMORY_SECONDS = 300  # F changes slowly, and probes are few
 
 
 class RateEstimate:
-    """Arrivals per second, since the rate last seemed to change.
+    """Estimates the arrivals per second over the period since the rate last seemed to change.
 
-    A fixed window is either noisy or late. This one grows until a change within it is evident, and then begins at that
-    change. So it is steady under steady load, and follows a step within a second.
+    A fixed window would be either noisy or late. This estimate's window grows, up to about half a minute, until a
+    change of rate within the window is evident. The window then begins at that change. So the estimate is steady under
+    steady load, and follows a step in the load within a second.
     """
 
     def __init__(self) -> None:
-        self._counts: deque[float] = deque(maxlen=_WINDOWS[-1] + 1)  # newest first; the first is still open
+        # The arrivals in each tick, newest first. The first tick is still being counted.
+        self._counts: deque[float] = deque(maxlen=_WINDOWS[-1] + 1)
         self._tick = 0
 
     def add(self, now: float, arrivals: float = 1.0) -> None:
-        """Count arrivals."""
+        """Record that `arrivals` arrivals came at the time `now`, which is in seconds."""
         self._advance(now)
         if not self._counts:
             self._counts.append(0.0)
         self._counts[0] += arrivals
 
     def rate(self, now: float) -> float:
-        """Arrivals per second."""
+        """Return the estimated arrivals per second at the time `now`, or 0 if no arrival has been recorded."""
         self._advance(now)
         if not self._counts:
             return 0.0
-        # For each tick, from its start until now.
+        # For each tick, take the arrivals and the seconds from the tick's start until now.
         arrivals = np.maximum(np.cumsum(self._counts), 0)
         seconds = _TICK * np.arange(len(arrivals)) + max(now - self._tick * _TICK, 0.0)
         start = len(arrivals) - 1
@@ -62,7 +65,12 @@ class RateEstimate:
 
 
 def _change_within(arrivals: Floats, seconds: Floats) -> int | None:
-    """The first tick of the new rate, if two Poisson rates explain these counts far better than one."""
+    """Return how many ticks ago the arrival rate changed, or None if no change is evident.
+
+    A tick is an eighth of a second. `arrivals[i]` and `seconds[i]` cover the period from the start of the tick i ticks
+    ago until now. A change is evident if two Poisson rates, one before it and one after it, explain the counts far
+    better than a single rate.
+    """
     if len(arrivals) <= _SHORTEST + 1:
         return None
     since, before = arrivals[_SHORTEST:-1], np.maximum(arrivals[-1] - arrivals[_SHORTEST:-1], 0)
@@ -73,14 +81,18 @@ def _change_within(arrivals: Floats, seconds: Floats) -> int | None:
 
 
 def _log_likelihood(arrivals: Floats, seconds: Floats) -> Floats:
-    """At their own rate, without the terms that are the same for any split."""
+    """Return the Poisson log-likelihood of `arrivals` in `seconds`, at the rate `arrivals / seconds`.
+
+    Terms whose sum is the same for every way of splitting a period are left out.
+    """
     return arrivals * np.log(np.maximum(arrivals, 1e-9) / seconds)
 
 
 class _MovingMeans:
-    """Exponentially weighted means of several terms, which start at `prior`.
+    """Keeps exponentially weighted moving means of several quantities, starting from the values in `prior`.
 
-    The weight of the past decays with the time constant `seconds`, but never below that of `least_weight` observations.
+    The weight of past observations decays with the time constant `seconds`, but never falls below the weight of
+    `least_weight` observations.
     """
 
     def __init__(self, prior: tuple[float, ...], least_weight: float, seconds: float) -> None:
@@ -98,14 +110,20 @@ class _MovingMeans:
 
 
 class MovingTime:
-    """The mean of a time that does not depend on the rows. One very long time does not mislead it."""
+    """Estimates the moving mean and variance of a duration that does not depend on a batch's number of rows.
+
+    Outliers are capped, so one very long duration does not mislead the estimate.
+    """
 
     def __init__(self) -> None:
         self._estimate: DurationEstimate | None = None
         self._first: list[float] = []
 
     def add(self, now: float, seconds: float) -> None:
-        """Count one. The estimate starts from the median of the first few."""
+        """Record one duration of `seconds`, observed at the time `now`.
+
+        The estimate starts from the median of the first four durations.
+        """
         if self._estimate:
             self._estimate.add(now, 1, seconds)
             return
@@ -115,53 +133,69 @@ class MovingTime:
 
     @property
     def seconds(self) -> float:
-        """0 until a few have been counted."""
+        """The estimated mean duration in seconds, which is 0 until four durations have been recorded."""
         return self._estimate.moments(1, 0)[0] if self._estimate else 0.0
 
     @property
     def variance(self) -> float:
-        """The variance of the times, in square seconds. It is 0 until a few have been counted."""
+        """The estimated variance of the duration in square seconds, which is 0 until four have been recorded."""
         return self._estimate.moments(1, 0)[1] if self._estimate else 0.0
 
 
 @dataclass(frozen=True)
 class Travel:
-    """How long a job takes to reach one kind of worker that is idle, and how long its reply takes to come back."""
+    """Estimates of the time that jobs spend in transit to and from one kind of worker, local or remote.
+
+    `there` is the time that a job takes to reach an idle worker. `back` is the time that the worker's reply takes to
+    come back.
+    """
 
     there: MovingTime = field(default_factory=MovingTime)
     back: MovingTime = field(default_factory=MovingTime)
 
     @property
     def seconds(self) -> float:
-        """The time of both ways together."""
+        """The mean round-trip time in seconds: a job's way to its worker plus the reply's way back."""
         return self.there.seconds + self.back.seconds
 
     @property
     def variance(self) -> float:
-        """The variance of both ways together, in square seconds."""
+        """The variance, in square seconds, of a job's way to its worker plus the reply's way back."""
         return self.there.variance + self.back.variance
 
     def there_beyond(self, changeover: float) -> float:
-        """Return the part of the way there that is delay. The models count the `changeover` as service."""
+        """Return the mean seconds that a job takes to reach its worker, less the `changeover`, and at least 0.
+
+        The changeover is a worker's time between one job and the next. The queueing models count the changeover as
+        service time, so only the remainder counts as delay.
+        """
         return max(self.there.seconds - changeover, 0)
 
 
 class DurationEstimate:
-    """How long some work takes, as a + b·rows, with its variance. It is a ridge regression on moving means."""
+    """Estimates how many seconds some work on a batch takes, as a + b·rows, and the variance of that time.
+
+    The line is a ridge regression on exponentially weighted moving means. The estimate starts from a prior of `seconds`
+    for a batch of `rows` rows.
+    """
 
     def __init__(self, seconds: float, rows: float) -> None:
         prior = (rows, seconds, rows**2, rows * seconds, 1.1 * seconds**2)  # with an scv of 0.1
         self._averages = _MovingMeans(prior, least_weight=2, seconds=_SERVICE_MEMORY_SECONDS)
-        self._outliers = 0  # in a row
+        self._outliers = 0  # The number of outliers that have come in a row.
         self.last_added = -math.inf
 
     def scale(self, factor: float) -> None:
-        """Take all the times so far to have been so many times as long."""
+        """Rescale the estimate as if every duration recorded so far had been `factor` times as long."""
         powers = 0, 1, 0, 1, 2
         self._averages.means = [mean * factor**power for mean, power in zip(self._averages.means, powers, strict=True)]
 
     def add(self, now: float, rows: float, seconds: float) -> None:
-        """Count one piece of work. A pause of the machine, or a first job that loads something, is no lasting cost."""
+        """Record that the work on a batch of `rows` rows took `seconds`, as observed at the time `now`.
+
+        A pause of the machine, or a first job that loads something, is no lasting cost. So a duration is capped at
+        three times the expected duration. The cap is lifted from the third such outlier in a row.
+        """
         seen_rows, seen_seconds, *_ = self._averages.means
         longest = _OUTLIER * seen_seconds * max(rows / seen_rows, 1)
         self._outliers = self._outliers + 1 if seconds > longest else 0
@@ -171,7 +205,10 @@ class DurationEstimate:
         self._averages.add(now, (rows, seconds, rows**2, rows * seconds, seconds**2))
 
     def moments(self, rows: float, rows_variance: float) -> tuple[float, float]:
-        """The mean and the variance of the time, for batches whose rows have this mean and variance."""
+        """Return the mean and the variance of the duration, in seconds and in square seconds.
+
+        The figures are for batches whose number of rows has the mean `rows` and the variance `rows_variance`.
+        """
         seen_rows, seconds, rows_squared, product, seconds_squared = self._averages.means
         seen_variance = max(rows_squared - seen_rows**2, 0.0)
         covariance = product - seen_rows * seconds
@@ -190,14 +227,21 @@ class DurationEstimate:
 
 
 class FailureEstimate:
-    """F from probes: the error left over the error planted. It starts from the tuner's figure."""
+    """Estimates a lane's F, which is the error that probes find left divided by the error that they planted.
+
+    The estimate starts from `failure`, the F that the tuner measured, and then follows a moving mean of the probes.
+    """
 
     def __init__(self, failure: float) -> None:
         self._prior = failure
-        self._averages: _MovingMeans | None = None  # of the error planted and the error left
+        self._averages: _MovingMeans | None = None  # The means of the error planted and of the error left.
 
     def add(self, now: float, planted: float, left: float) -> None:
-        """Count one probe. The tuner's figure counts as ten of the size of the first."""
+        """Record the error that one probe `planted`, and the error that the lane `left` of it.
+
+        The tuner's F, from which the estimate starts, weighs as much as ten probes of the first probe's size. A probe
+        that planted no error is ignored.
+        """
         if planted > 0:
             if self._averages is None:
                 prior = (planted, planted * self._prior)
@@ -206,7 +250,7 @@ class FailureEstimate:
 
     @property
     def failure(self) -> float:
-        """The estimate, capped at 1: no lane is taken to be worse than discarding."""
+        """The lane's estimated F, capped at 1 so that no lane counts as worse than leaving a batch uncleaned."""
         if self._averages is None:
             return min(self._prior, 1.0)
         planted, left = self._averages.means
@@ -215,25 +259,29 @@ class FailureEstimate:
 
 @dataclass(frozen=True)
 class LanePrior:
-    """What the tuner measured of a lane."""
+    """The tuner's measurements of a lane, from which the router's running estimates start.
+
+    `seconds` is the time to clean one batch of the tuned size, and `failure` is the lane's F. If `between` is set, the
+    lane's F is interpolated between the F of two other lanes, instead of being taken from probes.
+    """
 
     seconds: float
     failure: float
-    # In place of probes: a better lane, a worse lane, and the fraction of the way between them at which its F lies.
+    # A better lane, a worse lane, and the fraction of the way from the first to the second at which this lane's F lies.
     between: tuple[str, str, float] | None = None
 
 
 class StreamEstimates:
-    """All estimates for one stream.
+    """Holds the router's running estimates for one stream: demand, batch size, and each lane's time and F.
 
-    Service time is cleaning, which differs by lane, plus handling (fetch, decode, encode, commit), which
-    does not. So jobs on any lane, and probes, keep the estimate of an unused lane fresh.
+    A service time is the sum of cleaning, which differs by lane, and handling (fetch, decode, encode, commit), which
+    does not. So jobs on any lane, together with probes, keep the estimate of an unused lane up to date.
     """
 
     def __init__(self, lanes: dict[str, LanePrior], rows: float, handling: float) -> None:
         self.demand = RateEstimate()
-        self.probe_work = RateEstimate()  # probes sent, in batches of equal work
-        self.lag = 0.0  # batches that wait outside the service
+        self.probe_work = RateEstimate()  # The probes that are sent, counted as ordinary batches of equal work.
+        self.lag = 0.0  # The number of batches that wait unread outside the service.
         self.cleaning = {name: DurationEstimate(lane.seconds, rows) for name, lane in lanes.items()}
         self.handling = DurationEstimate(handling, rows)
         self.failures = {name: FailureEstimate(lane.failure) for name, lane in lanes.items()}
@@ -242,7 +290,12 @@ class StreamEstimates:
         self._tuned_rows = rows
 
     def add_cleaning(self, now: float, lane: str, rows: int, seconds: float) -> None:
-        """Count a job. A lane that was measured in a slow spell, and has been out of use since, recovers with it."""
+        """Record that a lane took `seconds` to clean a batch of `rows` rows.
+
+        The call also corrects lanes that were last measured while the machine was slow. A lane's slowdown is its
+        estimated time divided by the tuner's time. If a lane has been unused for 10 seconds, its slowdown is capped at
+        1.5 times the slowdown of the lane that just ran. That cap is never below 1.5.
+        """
         self.cleaning[lane].add(now, rows, seconds)
         for name, estimate in self.cleaning.items():
             if now - estimate.last_added > _SERVICE_MEMORY_SECONDS:
@@ -250,11 +303,14 @@ class StreamEstimates:
                 estimate.scale(min(most / self._slowdown(name), 1))
 
     def _slowdown(self, lane: str) -> float:
-        """Its time over the tuner's, for a batch of the tuned size."""
+        """Return a lane's estimated cleaning time divided by the tuner's time, for a batch of the tuned size."""
         return self.cleaning[lane].moments(self._tuned_rows, 0)[0] / self._priors[lane].seconds
 
     def failure(self, lane: str) -> float:
-        """F on a lane."""
+        """Return the stream's estimated F (the share of planted error left) on a lane.
+
+        The estimate follows the lane's probes, unless the lane's prior places its F between two other lanes.
+        """
         between = self._priors[lane].between
         if between is None:
             return self.failures[lane].failure
@@ -263,11 +319,15 @@ class StreamEstimates:
         return better + fraction * max(self.failure(worse_lane) - better, 0.0)
 
     def add_batch(self, now: float, rows: int) -> None:
-        """Count a batch's size."""
+        """Record a batch's number of rows in the moving mean and variance of the stream's batch size."""
         self._rows.add(now, (rows, rows**2))
 
     def service(self, lane: str, changeover: float = 0.0) -> tuple[float, float]:
-        """The mean and the scv of the service time on a lane."""
+        """Return the mean (in seconds) and the squared coefficient of variation of a lane's service time.
+
+        The service time is the cleaning, the handling and the `changeover`, which is a worker's time between two jobs.
+        The figures are for the stream's recent batch sizes.
+        """
         rows, rows_squared = self._rows.means
         rows_variance = max(rows_squared - rows**2, 0.0)
         cleaning_mean, cleaning_variance = self.cleaning[lane].moments(rows, rows_variance)
@@ -276,6 +336,6 @@ class StreamEstimates:
         return mean, (cleaning_variance + handling_variance) / mean**2
 
     def mean_service(self, lane: str) -> float:
-        """The mean service time on a lane."""
+        """Return the mean seconds that a worker takes to clean and handle one of the stream's batches on a lane."""
         mean, _ = self.service(lane)
         return mean

@@ -1,8 +1,11 @@
-"""The discrete part of planning: how many workers of each kind take each role.
+"""Searches for the best layout, which says how many workers of each kind take each role.
 
-A layout counts workers by kind (a lane, or a set of identical servers) and by role. A role is only where
-the descent starts from: serving one stream, or all. Trying layouts is therefore both the search for the
-staffing and the restarts that several streams need, whose best plan often gives each its own workers.
+This search is the discrete part of planning. A kind is a lane, or a set of identical servers. A role is to serve either
+one particular stream or all streams. A role only sets the routing from which the continuous optimiser
+(`routing.descent`) starts. A layout is a flat tuple with one count of workers for each combination of kind and role.
+
+Trying layouts therefore does two jobs. It finds the staffing, and it restarts the optimiser from different points.
+Several streams need those restarts, because their best plan often gives each stream its own workers.
 """
 
 import math
@@ -16,16 +19,20 @@ Layout: TypeAlias = tuple[int, ...]
 
 @dataclass(frozen=True)
 class LayoutPart:
-    """Some consecutive places of a layout, and the workers that are free to move among them."""
+    """A run of consecutive positions in a layout, with the number of workers to distribute over them.
+
+    A layout is a tuple of worker counts. The search moves workers only among the `places` positions of one part.
+    """
 
     workers: int
     places: int
 
 
 def search(parts: Sequence[LayoutPart], starts: Sequence[Layout], rank: Callable[[Layout], Any], effort: int) -> Layout:
-    """The layout with the lowest `rank`, out of about `effort` that are tried.
+    """Return the layout (a tuple of worker counts) with the lowest `rank`, out of about `effort` that are tried.
 
-    If there are no more layouts than that, all are tried. Otherwise it climbs hills from the `starts`.
+    `parts` says which positions of a layout share how many workers. If there are at most `effort` possible layouts, all
+    are tried. Otherwise the search is a hill climb from each of the `starts`, and may miss the best layout.
     """
     log_count = sum(math.log(math.comb(part.workers + part.places - 1, part.workers)) for part in parts)
     if log_count <= math.log(effort):
@@ -35,7 +42,12 @@ def search(parts: Sequence[LayoutPart], starts: Sequence[Layout], rank: Callable
 
 
 def _climb(parts: Sequence[LayoutPart], starts: Sequence[Layout], rank: Callable[[Layout], Any], effort: int) -> Layout:
-    """From each start, best first, move to the first better neighbour. Where there is none, halve the stride."""
+    """Return the lowest-ranked layout of workers that hill climbing finds within about `effort` evaluations.
+
+    One climb begins at each of the `starts`, the best start first. Each step takes the first neighbouring layout that
+    has a lower rank. A neighbour differs by moving up to a stride of workers between two positions. When no neighbour
+    is better, the stride is halved, until it reaches 0.
+    """
     ranks = {start: rank(start) for start in starts}
     for best in sorted(ranks, key=lambda start: ranks[start]):
         stride = max(1, max(part.workers for part in parts) // 4)
@@ -52,14 +64,20 @@ def _climb(parts: Sequence[LayoutPart], starts: Sequence[Layout], rank: Callable
 
 
 def _splits(part: LayoutPart) -> Iterator[Layout]:
-    """Every way to put a part's workers in its places, by stars and bars."""
+    """Yield every way to distribute a part's workers over its positions, as tuples of worker counts.
+
+    The tuples are enumerated by the method of stars and bars.
+    """
     slots = part.workers + part.places - 1
     for bars in combinations(range(slots), part.places - 1):
         yield tuple(after - before - 1 for before, after in zip((-1, *bars), (*bars, slots), strict=True))
 
 
 def _neighbours(layout: Layout, parts: Sequence[LayoutPart], stride: int) -> Iterator[Layout]:
-    """The layouts in which up to `stride` workers have moved from one place to another of the same part."""
+    """Yield each layout that results from moving up to `stride` workers from one position to another.
+
+    A layout is a tuple of worker counts. Both positions belong to the same one of the `parts`.
+    """
     first = 0
     for part in parts:
         for source, target in permutations(range(first, first + part.places), 2):

@@ -1,4 +1,4 @@
-"""A plan: who runs which lane, where each stream's batches go, and what comes of that."""
+"""Defines `Plan`: how many workers run each lane, where batches go, and the predicted time and quality."""
 
 import math
 from collections import Counter
@@ -14,52 +14,60 @@ from routing.prediction import AllDowngrades, ModelledQueue, StationFigures, fig
 from routing.problem import NEGLIGIBLE_SHARE, Figures, Ints, Problem
 from routing.scenario import DISCARD, Scenario
 
-_MOST_STATIONS = 300  # that differ. A larger plan is shown without percentiles
+_MOST_STATIONS = 300  # A plan with more distinct queues than this is shown without percentiles.
 _INTAKE_SCV = 0.2
 
 
 @dataclass(frozen=True)
 class Plan:
-    """A routing of a scenario. Workers that run the same option and get the same shares form a group.
+    """A staffing and a routing for a scenario, with the response times, F and cost that are predicted for them.
 
-    Its means are the closed forms, unless it has downgrades or is pooled.
+    An option is one of the scenario's lanes or servers. Workers that run the same option and get the same shares of the
+    batches form a group, and `shares` is indexed [stream, group].
+
+    The means come from closed-form formulas, unless the plan has downgrades or its workers form a pool. In those cases
+    the means come from the numerical model, as the percentiles always do.
     """
 
     scenario: Scenario
-    problem: Problem  # with one column for each group
-    options: Ints  # for each group, its server or lane in the scenario
+    problem: Problem  # The scenario as arrays, with one column for each group.
+    options: Ints  # The index of each group's server or lane in the scenario.
     shares: Floats  # [stream, group]
-    reason: str | None = None  # why the scenario is infeasible; the routing is then the nearest to feasible
+    reason: str | None = None  # Why the scenario is infeasible, if it is. The routing is then the nearest to feasible.
     downgrades: AllDowngrades = field(default_factory=dict)
-    is_pooled: bool = False  # whether a batch goes to the worker with the least work, of the one group that there is
+    is_pooled: bool = False  # True if there is one group, and each batch goes to its worker with the least work.
 
     @classmethod
     def with_shares(cls, scenario: Scenario, counts: Ints, shares: Floats) -> "Plan":
-        """A routing chosen by hand: `counts` workers on each option, and `shares[stream, option]`."""
+        """Return the plan for a staffing and a routing that the caller has chosen, without solving anything.
+
+        `counts` is the number of workers on each of the scenario's options (lanes or servers). `shares[stream, option]`
+        is the share of each stream's batches that each option gets.
+        """
         staffed = np.flatnonzero(counts)
         problem = Problem.of(scenario).grouped(staffed, counts[staffed])
         return cls(scenario=scenario, problem=problem, options=staffed, shares=shares[:, staffed])
 
     @property
     def feasible(self) -> bool:
-        """Whether it is stable and keeps the limits."""
+        """True if the plan's queues are stable and its limits are kept, so that the plan has no `reason`."""
         return self.reason is None
 
     @cached_property
     def figures(self) -> Figures:
-        """Its cost, response time and F."""
+        """The plan's predicted cost, mean response time and mean F, over the batches of all streams."""
         return self.problem.figures_from(self.stream_times, self.stream_failures)
 
     @cached_property
     def stream_times(self) -> Floats:
-        """Each stream's mean response time."""
+        """Each stream's predicted mean response time in seconds, which is infinite if its queue is unstable."""
         if self._has_closed_form:
             return self.problem.stream_times(self.shares)
         return np.array([math.inf if times is None else times.average() for times in self._times])
 
     @cached_property
     def stream_failures(self) -> Floats:
-        """Each stream's mean F."""
+        """Each stream's predicted mean F (the share of error left), after any downgrades and discarding."""
         if self._has_closed_form:
             return self.problem.stream_failures(self.shares)
         known = self.scenario.failures()
@@ -68,19 +76,23 @@ class Plan:
 
     @cached_property
     def stream_p95s(self) -> list[float]:
-        """The 95th percentile of each stream's response time."""
+        """The predicted 95th percentile of each stream's response time in seconds, or infinity if it is unbounded."""
         return [math.inf if times is None else times.quantile(0.95) for times in self._times]
 
     @cached_property
     def p95(self) -> float:
-        """The same over all batches."""
+        """The predicted 95th percentile of the response time over the batches of all streams, in seconds."""
         if len(self._times) == 1:
             return self.stream_p95s[0]
         return math.inf if self._all_times is None else self._all_times.quantile(0.95)
 
     @cached_property
     def end_to_end(self) -> Summary:
-        """With the gathering and the intake before the response time, and the wait for order after it."""
+        """The predicted mean and p95 of the seconds from a reading's arrival until its result may be published.
+
+        This time adds three waits to the response time. Gathering readings into a batch and the intake come before it,
+        and the wait to publish results in order comes after it.
+        """
         scenario = self.scenario
         busiest = max(stream.rate for stream in scenario.streams)
         intake = mg1_response_time(busiest, scenario.intake, _INTAKE_SCV)
@@ -96,18 +108,24 @@ class Plan:
 
     @property
     def staffing(self) -> dict[str, int]:
-        """The number of workers on each option."""
+        """The number of workers on each of the scenario's lanes or servers, by name."""
         return {name: int(count) for name, count in self._by_option(self.problem.counts).items()}
 
     @property
     def drawn(self) -> dict[str, dict[str, float]]:
-        """For each stream, the probability of being sent to each option, and of being discarded."""
+        """The probability that a batch is sent to each lane or server, or is discarded, by stream.
+
+        These probabilities hold before any downgrade. `routing` gives the probabilities after downgrades.
+        """
         streams = zip(self.scenario.streams, self.shares, self.problem.discarded(self.shares), strict=True)
         return {stream.name: self._by_option(shares) | {DISCARD: float(rest)} for stream, shares, rest in streams}
 
     @cached_property
     def routing(self) -> dict[str, dict[str, float]]:
-        """The same for the option that runs a batch in the end, after any downgrade."""
+        """The probability that a batch finally runs on each lane or server, or is discarded, by stream.
+
+        Unlike `drawn`, these probabilities count a downgraded batch under the faster lane that it takes.
+        """
         routing = self.drawn
         if not self.downgrades:
             return routing
@@ -120,7 +138,7 @@ class Plan:
 
     @property
     def utilisation(self) -> dict[str, float]:
-        """How busy each option's workers are, on average."""
+        """The mean share of time for which the workers of each lane or server are busy, by name."""
         if self._has_closed_form:
             by_group = self.problem.utilisation(self.shares)
         else:
@@ -129,7 +147,7 @@ class Plan:
         return {name: work[name] / max(count, 1) for name, count in self.staffing.items()}
 
     def to_json(self) -> dict[str, Any]:
-        """The plan as `plan --json` prints it, with null for what is unbounded."""
+        """Return the plan as the dictionary that `cleanlane plan --json` prints, with None for unbounded figures."""
         scenario = self.scenario
         is_small = len(self._stations) <= _MOST_STATIONS
         streams = {
@@ -175,7 +193,7 @@ class Plan:
 
     @cached_property
     def _stations(self) -> Counter[ModelledQueue]:
-        """How many there are of each."""
+        """The plan's distinct queues, each with the number of identical copies of that queue in the plan."""
         copies: Counter[ModelledQueue] = Counter()
         for station, count in zip(self._station_of_group, self.problem.counts.tolist(), strict=True):
             copies[station] += count // station.servers
@@ -187,7 +205,7 @@ class Plan:
 
     @cached_property
     def _times(self) -> list[Times | None]:
-        """Of each stream; None if they are unbounded."""
+        """The distribution of each stream's response time, or None for a stream whose queue is unstable."""
         return [
             _mixed([(copies * one.shares[at], self._figures[one].times[at]) for one, copies in self._stations.items()])
             for at in range(len(self.scenario.streams))
@@ -198,7 +216,7 @@ class Plan:
         return _mixed(list(zip(self.problem.mix.tolist(), self._times, strict=True)))
 
     def _by_option(self, by_group: Floats | Ints) -> dict[str, float]:
-        """The sum of a figure over the groups of each option."""
+        """Return a figure that is given for each group of workers, summed by the name of the lane or server."""
         totals = np.bincount(self.options, weights=by_group, minlength=len(self.scenario.options))
         return {option.name: total for option, total in zip(self.scenario.options, totals.tolist(), strict=True)}
 
@@ -210,5 +228,5 @@ def _mixed(weighted: list[tuple[float, Times | None]]) -> Times | None:
 
 
 def bounded(value: float) -> float | None:
-    """The value, or None if it is not finite."""
+    """Return the value if it is finite, and otherwise None."""
     return value if math.isfinite(value) else None

@@ -1,4 +1,8 @@
-"""From the current estimates to an assignment: pins, restaffing, relaxed limits and downgrades."""
+"""Turns the router's current estimates into a plan, and into a routing table for the live workers.
+
+The module honours the lanes and shares that the user has pinned, and decides when workers change lane. It gives up
+limits that cannot be met, and sets the downgrades.
+"""
 
 import math
 from collections import Counter
@@ -18,46 +22,58 @@ from routing.problem import Problem
 from routing.scenario import DISCARD, TIME_LIMITS, Dispatch, Scenario
 from routing.solver import QUICK
 
-_CLEAR_GAIN = 0.01  # of the cost; for this much, workers change lane at once
-_SETTLING_SECONDS = 3.0  # for which a slightly better staffing must stay the best
-_HEADROOM = 0.2  # of a limit on time, and of what a limit on F allows beyond the best lane's
+_CLEAR_GAIN = 0.01  # Workers change lane at once if the change saves more than this share of the cost.
+_SETTLING_SECONDS = 3.0  # A slightly better staffing must stay the best for this long before it is adopted.
+# Plans aim inside a limit by this share of a time limit, or of the gap between a limit on F and the best lane's F.
+_HEADROOM = 0.2
 _RELAXATIONS = ((TIME_LIMITS, "the time limit"), (("max_failure",), "the quality limit"))
 
 
 @dataclass(frozen=True)
 class Policy:
-    """The objective, and what the user has pinned."""
+    """The user's routing settings: the cost to minimise, its limits, and any pinned lanes or shares.
+
+    `beta` is the seconds of response time that one unit of F is worth. `lanes` pins the workers to lanes, and `p` pins
+    each lane's share of the batches. A worker's queue is full when it holds `max_queue_seconds` of work.
+    """
 
     beta: float
     discard: bool = False
     discipline: Discipline = "fifo"
     dispatch: Dispatch = "random"
-    downgrade: bool | None = None  # by default there are downgrades, unless workers are pinned
+    downgrade: bool | None = None  # With None there are downgrades, unless workers are pinned.
     max_failure: float | None = None
     max_mean_response_time: float | None = None
     max_p95_response_time: float | None = None
-    lanes: tuple[str, ...] = ()  # workers take these in turn, and are not restaffed
-    p: dict[str, float] = field(default_factory=dict)  # each lane's share, in place of p*
+    lanes: tuple[str, ...] = ()  # Workers are pinned to these lanes in turn, and never change lane.
+    p: dict[str, float] = field(default_factory=dict)  # Each lane's pinned share of the batches, which replaces p*.
     max_queue_seconds: float = 5.0
 
 
 @dataclass(frozen=True)
 class Decision:
-    """A plan and its assignment."""
+    """The planner's output: a solved plan, and the routing table that applies the plan to named workers."""
 
     plan: Plan
     assignment: Assignment
 
 
 class _PendingStaffing(NamedTuple):
-    """A staffing that is slightly better than the one in force."""
+    """A staffing (workers by lane) that is slightly better than the one in force, and is not yet adopted.
+
+    `since` is the time, in seconds, from which this staffing has been the best.
+    """
 
     staffing: dict[str, int]
     since: float
 
 
 class Planner:
-    """Plans again and again for a changing scenario, and moves workers between lanes only for a clear gain."""
+    """Plans repeatedly as the estimates change, and keeps workers from switching lanes back and forth.
+
+    Workers change lane at once if that saves over 1% of the cost, or if their present staffing is infeasible. A smaller
+    gain must last for 3 seconds first.
+    """
 
     def __init__(self) -> None:
         self._pending: _PendingStaffing | None = None
@@ -65,7 +81,12 @@ class Planner:
     def decide(
         self, scenario: Scenario, policy: Policy, workers: Sequence[str], current: Assignment, now: float
     ) -> Decision:
-        """The plan for a scenario of lanes, on these workers."""
+        """Return the plan for a scenario of lanes, with the routing table that applies the plan to `workers`.
+
+        Lanes and shares that the `policy` pins are honoured. Otherwise the staffing is planned too, and workers keep
+        their lanes in the `current` table where they can. `now` is the time in seconds, which tells how long a better
+        staffing has lasted.
+        """
         pins = policy.lanes or tuple(lane for lane in policy.p if lane != DISCARD)
         if pins:
             lanes = dict(zip(workers, cycle(pins), strict=False))
@@ -80,7 +101,11 @@ class Planner:
         return Decision(plan, Assignment.of(plan, workers, current.lanes))
 
     def _staffed_plan(self, scenario: Scenario, staffing: Counter[str], now: float) -> Plan:
-        """The best plan; or the best for the current `staffing`, while the gain from a change is small and new."""
+        """Return the best plan, or the best plan that keeps the current `staffing` if a change is not yet worth it.
+
+        `staffing` counts the workers on each lane. A feasible staffing is kept while a change would save at most 1% of
+        the cost and has been the better choice for less than 3 seconds.
+        """
         best = _solve_relaxing(scenario)
         pending = self._pending
         self._pending = None
@@ -97,7 +122,11 @@ class Planner:
 
 
 def _best_with_headroom(scenario: Scenario, staffing: Counter[str] | None = None) -> Plan:
-    """A plan that just reaches a limit breaks it half of the time. So it aims inside the limits, where it can."""
+    """Return the best plan that stays a fifth inside the scenario's limits, if such a plan is feasible.
+
+    A plan that just reaches a limit would break that limit half of the time. If the tighter limits cannot be met, the
+    best plan for the scenario's own limits is returned. `staffing`, if given, fixes the number of workers on each lane.
+    """
     if scenario.has_limits and (plan := best_plan(_tightened(scenario), staffing, QUICK)).feasible:
         return replace(plan, scenario=scenario)
     return best_plan(scenario, staffing, QUICK)
@@ -123,7 +152,11 @@ def _tightened(scenario: Scenario) -> Scenario:
 
 
 def _solve_relaxing(scenario: Scenario) -> Plan:
-    """The best plan. If none is feasible, give up the time limit, then the quality limit, then run flat out."""
+    """Return the best plan for a scenario, and give up the scenario's limits if no plan is feasible.
+
+    The limits on time are given up first, and then the limit on F. If no plan is stable even then, the workers run as
+    fast as they can. In each of these cases, the plan's `reason` says what was infeasible and what is done instead.
+    """
     first = _best_with_headroom(scenario)
     if first.feasible:
         return first
@@ -139,7 +172,12 @@ def _solve_relaxing(scenario: Scenario) -> Plan:
 
 
 def _pinned_plan(scenario: Scenario, lanes: dict[str, str], p: dict[str, float]) -> Plan:
-    """A plan with each worker as a server on its given lane. A lane's workers split its `p`; without p, p* holds."""
+    """Return the plan in which each worker is a fixed server that runs the lane that `lanes` gives it.
+
+    `p` is each lane's pinned share of the batches, which the lane's workers split evenly. If `p` is empty, the cheapest
+    shares (p*) are solved for. The plan's `reason` is set if `p` overloads a worker, or gives a share to a lane that no
+    worker runs.
+    """
     by_name = {lane.name: lane for lane in scenario.options}
     servers = [by_name[lane].model_copy(update={"name": worker}) for worker, lane in lanes.items()]
     scenario = scenario.model_copy(update={"servers": servers, "lanes": None, "workers": None, "downgrade": False})

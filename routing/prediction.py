@@ -1,4 +1,8 @@
-"""What a routing gives as the service runs it: with its downgrades, and with the percentiles of its times."""
+"""Predicts one queue's response times numerically, which covers the downgrades and gives percentiles.
+
+A downgrade moves a job that has waited too long to a faster lane. The closed-form formulas cover neither downgrades nor
+percentiles.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -14,33 +18,45 @@ from queueing_models.workload import PoissonArrivals, Service, waits_of
 from routing.problem import NEGLIGIBLE_SHARE
 from routing.scenario import Scenario
 
-Downgrades: TypeAlias = tuple[tuple[float, str], ...]  # after waiting this many seconds, this lane; the fastest last
-AllDowngrades: TypeAlias = Mapping[str, Mapping[str, Downgrades]]  # by stream, then lane
+# Each pair holds a wait in seconds, and the lane that a job takes after that wait. The fastest lane comes last.
+Downgrades: TypeAlias = tuple[tuple[float, str], ...]
+AllDowngrades: TypeAlias = Mapping[str, Mapping[str, Downgrades]]  # Keyed by stream, and then by lane.
 
-_RESIDUAL_SCV = 0.5  # between a constant service's, of a third, and an exponential one's
+# The scv of the remaining time of a job in service. It lies between 1/3, for constant times, and 1, for exponential.
+_RESIDUAL_SCV = 0.5
 
 
 class ModelledQueue(NamedTuple):
-    """One queue: a worker's own, or one that several share."""
+    """One queue of a plan, which belongs to a single worker or is shared by a pool of workers.
+
+    `option` names the lane or server that the queue's workers run, and `servers` is the number of those workers.
+    `shares` is the share of each stream's batches that the queue gets.
+    """
 
     option: str
     servers: int
-    shares: tuple[float, ...]  # of each stream's batches
+    shares: tuple[float, ...]  # The share of each stream's batches that this queue gets.
 
 
 @dataclass(frozen=True)
 class StationFigures:
-    """For each stream. One that the station cannot keep up with has no times."""
+    """The numerical model's prediction for one queue (a station): response times, lanes used and utilisation.
+
+    `times` and `lanes` have one entry for each stream. An entry of `times` is the distribution of the stream's response
+    time, or None if the queue cannot keep up with the stream.
+    """
 
     times: list[Times | None]
-    lanes: list[dict[str, float]]  # the share of its jobs that each lane runs
+    lanes: list[dict[str, float]]  # For each stream, the share of its jobs that each lane runs.
     utilisation: float
 
 
 def figures_of(scenario: Scenario, station: ModelledQueue, downgrades: AllDowngrades) -> StationFigures:
-    """With priorities, a stream sees the work of the more urgent as fixed, and as stretching its own time.
+    """Return the predicted response times, use of lanes and utilisation of one queue under the given downgrades.
 
-    The means are then those of the closed forms, but a less urgent stream's percentiles are somewhat too low.
+    With priorities, the streams are solved from the most urgent down. Each stream treats the work of the more urgent
+    streams as a fixed load that stretches its own times. Without downgrades the means then equal the closed forms, but
+    a less urgent stream's percentiles are somewhat too low.
     """
     options = {option.name: option for option in scenario.options}
     lanes = []
@@ -83,6 +99,12 @@ def figures_of(scenario: Scenario, station: ModelledQueue, downgrades: AllDowngr
 
 
 class _Level(NamedTuple):
+    """The solved distribution of one stream's wait in a queue, at that stream's priority level.
+
+    `waits` lists the possible waits in seconds, and `chances` gives their probabilities, indexed [service, wait].
+    `more_urgent_load` is the utilisation that the more urgent streams cause.
+    """
+
     waits: Floats
     chances: Floats  # [service, wait]
     more_urgent_load: float
@@ -105,7 +127,7 @@ def _times(
     if scenario.discipline != "non_preemptive" or not (blocking := _load(less_urgent, station.servers)):
         return times
 
-    # A job may also find a less urgent one at work, and wait for the rest of that.
+    # A job may also find a less urgent job in service, and must then wait for that job to finish.
     own_load = level.more_urgent_load + _load(fixed[stream], station.servers)
     chance = min(blocking / (1 - own_load), 1) * min(own_load + blocking, 1) ** (station.servers - 1)
     rest = _second_moment(less_urgent) / (2 * blocking * station.servers**2) / (1 - level.more_urgent_load)
@@ -113,7 +135,10 @@ def _times(
 
 
 def _wait_factor(scenario: Scenario, station: ModelledQueue, flows: Sequence[PoissonArrivals]) -> float:
-    """By which arrivals that are not Poisson lengthen the waits."""
+    """Return the factor by which non-Poisson arrivals scale the waits in a queue, or 1 for Poisson arrivals.
+
+    The factor is below 1 for regular arrivals, and above 1 for bursty arrivals.
+    """
     rate = sum(flow.rate for flow in flows)
     if not rate or all(stream.arrival_scv == 1 for stream in scenario.streams):
         return 1.0
@@ -131,7 +156,10 @@ def _with_thresholds_over(flow: PoissonArrivals, stretch: float) -> PoissonArriv
 
 
 def _as_fixed(flow: PoissonArrivals, mix: Floats) -> list[PoissonArrivals]:
-    """One flow for each of its services."""
+    """Split a flow of jobs whose service depends on their wait into flows that each have one fixed service.
+
+    `mix` is the share of the jobs that get each of the flow's services. A service that no job gets makes no flow.
+    """
     shares = zip(flow.services, mix.tolist(), strict=True)
     return [
         PoissonArrivals(flow.rate * share, [Service(service.mean, service.scv)]) for service, share in shares if share

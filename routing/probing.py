@@ -1,6 +1,7 @@
-"""What the router's probes add to the response times of a plan.
+"""Adds the router's probes to a plan, so that the predicted response times include the waits behind probes.
 
-They are little of the load, but each is several services long, and is never downgraded. So they lengthen the tail.
+A probe is a job that measures a lane's F. Probes are a small part of the load, but each takes several service times and
+is never downgraded. So probes lengthen the tail of the response time.
 """
 
 from dataclasses import replace
@@ -12,12 +13,16 @@ from routing.problem import Problem
 from routing.router import PROBE_RUNS, PROBE_SHARE
 from routing.scenario import ArrivalStream
 
-_PROBES = "/probes"  # as a stream. No other can have this name
+_PROBES = "/probes"  # The name of the stream that stands for the probes. No real stream can have this name.
 _SCV = 0.1
 
 
 def with_probes(plan: Plan, rate: float) -> Plan:
-    """A plan for one stream, with that stream at this rate, and with its probes as a second one."""
+    """Return a copy of a one-stream plan in which the router's probes are added as a second stream.
+
+    The real stream's rate is set to `rate` batches per second. The probes, which are the jobs that measure F, take 2%
+    of the workers' time and are spread evenly over the workers.
+    """
     scenario = plan.scenario
     [stream] = scenario.streams
     workers = int(plan.problem.counts.sum())

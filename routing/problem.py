@@ -1,4 +1,4 @@
-"""A scenario as arrays, and the cost of any routing of it."""
+"""Represents a routing scenario as NumPy arrays, and computes the cost of any routing of that scenario."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,13 +13,16 @@ from routing.scenario import Scenario
 
 Ints: TypeAlias = NDArray[np.int64]
 
-NEGLIGIBLE_SHARE = 1e-9  # a share below this is a rounding error
-_LIMIT_TOLERANCE = 1e-7  # the solvers meet a limit only to within this
+NEGLIGIBLE_SHARE = 1e-9  # A share of batches below this is treated as a rounding error.
+_LIMIT_TOLERANCE = 1e-7  # The solvers meet a limit only to within this tolerance.
 
 
 @dataclass(frozen=True)
 class Figures:
-    """What a routing achieves, as means over all batches."""
+    """The cost, the response time and the F that a routing achieves, each as a mean over all batches.
+
+    `cost` and `response_time` are in seconds. `failure` is F, the share of the planted error that cleaning leaves.
+    """
 
     cost: float
     response_time: float
@@ -28,18 +31,20 @@ class Figures:
 
 @dataclass(frozen=True)
 class Problem:
-    """Streams, and groups of identical servers. A routing is `shares[stream, group]`; the rest is discarded.
+    """The array form of a routing scenario, which describes streams and groups of identical servers.
 
-    The servers of a group split its share evenly.
+    The methods evaluate a routing, which is an array `shares[stream, group]` of the share of each stream's batches that
+    goes to each group. The servers of a group split the group's share evenly. Batches that go to no group are
+    discarded, which means passed on uncleaned.
     """
 
-    rates: Floats  # this and the next two: [stream]
+    rates: Floats  # `rates`, `weights` and `arrival_scv` are indexed by stream.
     weights: Floats
     arrival_scv: Floats
-    mean: Floats  # this and the next two: [stream, group]
+    mean: Floats  # `mean`, `scv` and `failure` are indexed [stream, group].
     scv: Floats
     failure: Floats
-    counts: Ints  # the servers in each group
+    counts: Ints  # The number of servers in each group.
     beta: float
     discard: bool
     discipline: Discipline
@@ -49,7 +54,7 @@ class Problem:
 
     @classmethod
     def of(cls, scenario: Scenario) -> Self:
-        """The problem in which each server or lane of the scenario is a group of one."""
+        """Return a scenario in array form, with each of its servers or lanes as a group of one server."""
         streams = scenario.streams
         options = scenario.options
 
@@ -74,70 +79,91 @@ class Problem:
 
     @property
     def least_failure(self) -> float:
-        """The F if every stream always got its best lane."""
+        """The lowest possible mean F, which results if every stream always gets its best-quality lane."""
         return float(self.mix @ self.failure.min(axis=1))
 
     def grouped(self, groups: Ints, counts: Ints) -> Self:
-        """The problem with `counts` servers like each of these groups."""
+        """Return a copy of the problem with only the server groups at the indices `groups`, sized by `counts`.
+
+        An index may be repeated, which makes several groups of the same kind of server.
+        """
         return replace(
             self, mean=self.mean[:, groups], scv=self.scv[:, groups], failure=self.failure[:, groups], counts=counts
         )
 
     def of_streams(self, streams: Ints) -> Self:
-        """The problem with only these streams."""
+        """Return a copy of the problem that has only the streams at the given indices."""
         fields = ("rates", "weights", "arrival_scv", "mean", "scv", "failure")
         return replace(self, **{field: getattr(self, field)[streams] for field in fields})
 
     @cached_property
     def mix(self) -> Floats:
-        """Each stream's share of all batches."""
+        """Each stream's share of all batches. The shares are equal if no stream has traffic."""
         total = self.rates.sum()
         return self.rates / total if total else np.full(len(self.rates), 1 / len(self.rates))
 
     @cached_property
     def is_poisson(self) -> bool:
-        """Whether every stream's arrivals are Poisson."""
+        """True if every stream's batches arrive as a Poisson process, that is, with an `arrival_scv` of 1."""
         return bool((self.arrival_scv == 1).all())
 
     def flows(self, shares: Floats) -> Floats:
-        """Batches per second at each single server."""
+        """Return the batches per second that a routing sends to one server of each group, as [stream, group]."""
         return shares * self.rates[:, None] / self.counts
 
     def utilisation(self, shares: Floats) -> Floats:
-        """How busy each group's servers are."""
+        """Return the share of time for which each group's servers are busy under the routing `shares`.
+
+        A value of 1 or more means that the group is overloaded.
+        """
         return (self.flows(shares) * self.mean).sum(axis=0)
 
     def times(self, shares: Floats) -> Floats:
-        """Each stream's response time at each group."""
+        """Return the mean response time in seconds under the routing `shares`, indexed [stream, group].
+
+        Each time includes the problem's fixed `delay`, and is infinite where the queue is unstable.
+        """
         arrivals = None if self.is_poisson else split_scv(shares / self.counts, self.arrival_scv[:, None])
         return self.delay + response_times(self.flows(shares), self.mean, self.scv, self.discipline, arrivals)
 
     def stream_times(self, shares: Floats) -> Floats:
-        """Each stream's mean response time. A discarded batch takes none."""
+        """Return each stream's mean response time in seconds under the routing `shares`.
+
+        A discarded batch counts as taking no time.
+        """
         return numbers_in_system(shares, self.times(shares)).sum(axis=-1)
 
     def stream_failures(self, shares: Floats) -> Floats:
-        """Each stream's mean F. A discarded batch keeps all its error."""
+        """Return each stream's mean F (the share of error left) under the routing `shares`.
+
+        A discarded batch keeps all its error, and so counts with an F of 1.
+        """
         return (shares * self.failure).sum(axis=-1) + self.discarded(shares)
 
     def discarded(self, shares: Floats) -> Floats:
-        """The share of each stream that is passed on raw."""
+        """Return the share of each stream's batches that the routing `shares` passes on uncleaned."""
         rest = 1 - shares.sum(axis=-1)
         return np.where(rest > NEGLIGIBLE_SHARE, rest, 0.0)
 
     def figures(self, shares: Floats) -> Figures:
-        """The cost of a routing, Σ mix·(weight·R + beta·F) over the streams, with its mean R and mean F."""
+        """Return the cost, the mean response time R and the mean F of the routing `shares`.
+
+        The cost is Σ mix·(weight·R + beta·F) over the streams, where mix is a stream's share of all batches.
+        """
         return self.figures_from(self.stream_times(shares), self.stream_failures(shares))
 
     def figures_from(self, stream_times: Floats, stream_failures: Floats) -> Figures:
-        """The same from each stream's R and F."""
+        """Return the overall cost, mean response time and mean F, given each stream's response time and F."""
         times = np.where(self.mix > 0, stream_times, 0.0) * self.mix
         failure = float(self.mix @ stream_failures)
         cost = float(times @ self.weights) + self.beta * failure
         return Figures(cost=cost, response_time=float(times.sum()), failure=failure)
 
     def excess(self, figures: Figures) -> float:
-        """By how much the figures break the limits: the relative excess of time plus the excess of F, or 0."""
+        """Return how far the figures exceed the problem's limits, or 0 if the figures keep the limits.
+
+        The result is the relative excess of the mean response time plus the absolute excess of F.
+        """
         too_slow = figures.response_time / self.max_response_time - 1 if np.isfinite(self.max_response_time) else 0.0
         excess = max(too_slow, 0.0) + max(figures.failure - self.max_failure, 0.0)
         return excess if excess > _LIMIT_TOLERANCE else 0.0

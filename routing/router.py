@@ -1,6 +1,6 @@
-"""The router: it keeps the estimates and the backlogs, and draws each batch's worker.
+"""Defines the router, which picks each batch's worker and keeps the load estimates and workers' backlogs.
 
-It is told the time, so the service and the simulator run the same code. It is not thread-safe.
+Callers pass the current time in, so the service and the simulator run the same code. The router is not thread-safe.
 """
 
 import math
@@ -16,18 +16,23 @@ from routing.scenario import DISCARD, ArrivalStream, ByStream, Scenario, Server
 from routing.workloads import Sent, Workloads
 
 REPLAN_SECONDS = 0.25
-PROBE_SHARE = 0.02  # of the workers' time
-_BATCHES_PER_PROBE = 20  # at least; an idle service has time for more probes than it has use for
-PROBE_RUNS = 2  # a probe cleans its batch as it is, and again with faults
-_DRAIN_SECONDS = 5.0  # in which a backlog is planned to be worked off
-_USUAL_QUEUE = 5  # jobs for each worker; only what exceeds this is a backlog to plan for
-_OUTSIZE = 20  # times the tuned rows; other batches keep clear of the worker that has such a one
-_OUTSIZE_SECONDS = 60  # after which it is taken for lost
+PROBE_SHARE = 0.02  # The share of the workers' time that probes may take.
+_BATCHES_PER_PROBE = 20  # The fewest batches between probes. An idle service has time for more probes than it needs.
+PROBE_RUNS = 2  # A probe cleans its batch twice: once as it is, and once with planted faults.
+_DRAIN_SECONDS = 5.0  # The plan aims to work off a backlog within this time.
+_USUAL_QUEUE = 5  # Only the jobs beyond this many in a worker's queue are a backlog to plan for.
+_OUTSIZE = 20  # A batch with this many times the tuned rows is outsize, and other batches avoid its worker.
+_OUTSIZE_SECONDS = 60  # After this long, an unfinished outsize batch is assumed to be lost.
 
 
 @dataclass(frozen=True)
 class StreamProfile:
-    """What is known of a stream before its first batch."""
+    """The facts that the router is given about a stream before its first batch: tuned figures and settings.
+
+    `lanes` holds the tuner's time and F for each lane. `rows` is the tuned batch size, and `handling_seconds` is a
+    worker's time on a batch apart from cleaning. `weight`, `arrival_scv` and `limits` are passed on to the stream's
+    `ArrivalStream` in each scenario.
+    """
 
     name: str
     lanes: dict[str, LanePrior]
@@ -35,13 +40,18 @@ class StreamProfile:
     handling_seconds: float = 1e-9
     weight: float = 1
     arrival_scv: float = 1
-    limits: dict[str, float] = field(default_factory=dict)  # as a scenario's stream has them
-    copies: frozenset[str] = frozenset()  # lanes that only repeat another. A job may name one, but no plan uses it
+    limits: dict[str, float] = field(default_factory=dict)  # The limits, by their field names in `ArrivalStream`.
+    # The lanes that only repeat another lane. A job may name such a lane, but no plan uses it.
+    copies: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
 class Route:
-    """Where a job goes. A discarded batch has `DISCARD` for worker and lane."""
+    """The router's decision for one job: its worker, its lane, its priority and its downgrades.
+
+    Priority 0 is the most urgent. `downgrades` lists the waits, in seconds, after which the job takes a faster lane. A
+    batch that is to be passed on uncleaned has `DISCARD` as both its worker and its lane.
+    """
 
     worker: str
     lane: str
@@ -50,7 +60,11 @@ class Route:
 
 
 class Router:
-    """Routes the batches of some streams, given in priority order, by the assignment that it was last given."""
+    """Picks a worker for each batch, and keeps the estimates from which the next plan is solved.
+
+    The router does not solve plans. It follows the routing table that was last stored in its `assignment` attribute.
+    The `streams` are given in priority order, with the most urgent first.
+    """
 
     def __init__(self, policy: Policy, streams: Sequence[StreamProfile], seed: int | None = None) -> None:
         self.policy = policy
@@ -67,20 +81,25 @@ class Router:
         self.remote: Collection[str] = ()  # the workers on other machines
         self.local_travel = Travel()
         self.remote_travel = Travel()
-        self.intake = MovingTime()  # as a scenario has it
-        self.changeover = MovingTime()  # a worker's, from one job to the next that waits. It counts as service
+        self.intake = MovingTime()  # The time for which a batch keeps its stream's intake busy.
+        # A worker's time from the end of one job to the start of a waiting job. The models count it as service time.
+        self.changeover = MovingTime()
         self._delay = 0.0  # as of the last scenario
-        self._workloads = Workloads()  # followed only under dispatch by the queues
+        self._workloads = Workloads()  # Jobs are recorded here only under dispatch by the queues.
         self._mean_service: dict[tuple[str, str], float] = {}  # by stream and lane, as of the last scenario
         self._rng = random.Random(seed)
-        self._job_seconds: dict[str, list[float]] = {}  # on each lane, by priority
+        self._job_seconds: dict[str, list[float]] = {}  # A job's mean seconds, by lane and then by priority.
         self._probes_due = 0.0  # the earliest time for the next probes
         self._last_routed: dict[str, float] = {}  # when each worker last got a batch
-        self._outsize_until: dict[str, float] = {}  # for the workers that have an outsize batch
+        self._outsize_until: dict[str, float] = {}  # Until when to avoid each worker that has an outsize batch.
         self._batches_since_probe = dict.fromkeys(self.profiles, _BATCHES_PER_PROBE // 2)
 
     def successor(self, policy: Policy, streams: Sequence[StreamProfile]) -> "Router":
-        """A router for changed settings. It keeps what was learned of each stream, unless its lanes are new."""
+        """Return a new router for a changed policy or changed streams, which inherits what this router has learned.
+
+        The new router keeps the assignment, the workers' backlogs, the estimated delays, and each stream's estimates. A
+        stream whose lanes have changed keeps only its demand and its lag.
+        """
         router = Router(policy, streams)
         router.assignment = self.assignment
         router._last_routed = self._last_routed
@@ -98,21 +117,32 @@ class Router:
         return router
 
     def priority(self, stream: str) -> int:
-        """0 for the most urgent, and for all where there are no priorities."""
+        """Return the priority of a stream's jobs, where 0 is the most urgent.
+
+        Under the "fifo" discipline, every stream has priority 0.
+        """
         return 0 if self.policy.discipline == "fifo" else self._ranks[stream]
 
     def note_demand(self, stream: str, now: float) -> None:
-        """A batch was offered, whether or not there is room for it."""
+        """Count one offered batch toward the stream's arrival rate, whether or not a worker has room for it."""
         self.estimates[stream].demand.add(now)
 
     def note_lag(self, stream: str, now: float, batches: float) -> None:
-        """This many batches wait outside, unread. Growth is demand not yet offered; shrinkage was counted before."""
+        """Record the stream's lag, which is the number of batches that wait unread outside the service.
+
+        Growth of the lag is added to the stream's arrivals, because it is demand that has not been offered yet.
+        Shrinkage is subtracted, because those batches were already counted when the lag grew.
+        """
         estimates = self.estimates[stream]
         estimates.demand.add(now, batches - estimates.lag)
         estimates.lag = batches
 
     def note_backlogs(self, backlogs: Mapping[str, Mapping[int, int]], remote: Collection[str] = ()) -> None:
-        """Take the count of each worker's jobs by priority. It says which workers there are, and which are `remote`."""
+        """Replace the router's list of workers and its counts of their unfinished jobs.
+
+        `backlogs[worker][priority]` is a number of jobs, and a worker that is absent from `backlogs` counts as gone.
+        `remote` names the workers that run on other machines.
+        """
         self.remote = remote
         levels = range(len(self.profiles))
         self._last_routed = {worker: time for worker, time in self._last_routed.items() if worker in backlogs}
@@ -120,25 +150,36 @@ class Router:
         self.backlogs = {worker: [jobs.get(level, 0) for level in levels] for worker, jobs in backlogs.items()}
 
     def note_finished(self, stream: str, worker: str, now: float) -> None:
-        """A worker has one job fewer."""
+        """Record that a worker has finished a job of the stream, and take that job off the worker's backlog."""
         self._workloads.finish(worker, self.priority(stream), now)
         jobs = self.backlogs.get(worker)
         if jobs and jobs[self.priority(stream)]:
             jobs[self.priority(stream)] -= 1
 
     def note_outsize_finished(self, stream: str, worker: str, rows: int) -> None:
-        """A batch that was routed to this worker is done. If it was outsize, others may go there again."""
+        """Let ordinary batches go to a worker again, if the batch that the worker has just finished was outsize.
+
+        A batch is outsize if its `rows` are at least 20 times the stream's tuned batch size. A smaller batch changes
+        nothing.
+        """
         if self._is_outsize(stream, rows):
             self._outsize_until.pop(worker, None)
 
     def queued_seconds(self, worker: str, priority: int) -> float:
-        """The work that a new job of this priority would wait behind."""
+        """Return the estimated seconds of work that a new job of this priority would wait behind at a worker.
+
+        Less urgent jobs do not count. Each job counts with its time on the fastest lane that the worker may downgrade
+        to.
+        """
         job_seconds = self._job_seconds.get(self._last_lane(self.assignment.lanes.get(worker, "")), ())
         jobs_ahead = self.backlogs.get(worker, ())[: priority + 1]
         return sum(jobs * seconds for jobs, seconds in zip(jobs_ahead, job_seconds, strict=False))
 
     def full_workers(self, stream: str) -> set[str]:
-        """The workers that cannot take a job of this stream, or have left."""
+        """Return the assigned workers that cannot take a job of this stream, because they are full or have left.
+
+        A worker is full when the job would wait behind at least the policy's `max_queue_seconds` of work.
+        """
         priority = self.priority(stream)
         limit = self.policy.max_queue_seconds
         if math.isinf(limit):  # as in a simulation
@@ -150,11 +191,16 @@ class Router:
         }
 
     def has_room(self, stream: str) -> bool:
-        """Whether any worker can take a job of this stream."""
+        """Return whether at least one worker has room in its queue for a job of this stream."""
         return len(self.full_workers(stream)) < len(self.assignment.lanes)
 
     def route(self, stream: str, now: float, rows: int) -> Route | None:
-        """Draw a batch's worker; None if all are full."""
+        """Pick the worker and the lane for a batch of `rows` rows, and return the route, or None if all are full.
+
+        The worker is drawn at random by p*, or is the cheapest worker under dispatch by the queues. The job is added to
+        that worker's backlog. The route may also say to discard the batch. If another worker has room, an ordinary
+        batch avoids a worker that has a batch of at least 20 times the tuned size.
+        """
         is_outsize = self._is_outsize(stream, rows)
         avoided = self.full_workers(stream)
         if self._outsize_until and not is_outsize:
@@ -181,23 +227,26 @@ class Router:
         return Route(worker=worker, lane=lane, priority=priority, downgrades=self.downgrades(stream, lane, worker))
 
     def downgrades(self, stream: str, lane: str, worker: str) -> Downgrades:
-        """Return the planned downgrades as this worker's clock will see them.
+        """Return the waits after which a job takes each faster lane, adjusted to the wait that this worker measures.
 
-        A plan's limits include the mean delay, of both ways and of all workers. A worker sees only the way to itself.
-        The models also count the changeover as service, while on a worker's clock it is waiting.
+        The planned waits include the mean delay of the way to a worker and back, averaged over all workers. A worker
+        measures only the way to itself. The models also count the changeover between two jobs as service, while the
+        worker measures the changeover as waiting.
         """
         changeover = self.changeover.seconds
         shift = changeover + self.travel_of(worker).there_beyond(changeover) - self._delay
         return tuple((wait + shift, faster) for wait, faster in self._planned_downgrades(stream, lane))
 
     def travel_of(self, worker: str) -> Travel:
-        """Return the estimates for this worker's kind."""
+        """Return the estimates of transit time that apply to a worker, which differ for local and remote workers."""
         return self.remote_travel if worker in self.remote else self.local_travel
 
     def route_to_idle(self, stream: str, lane: str, now: float, besides: Collection[str]) -> Route | None:
-        """A worker with an empty queue that has had no batch for as long as this job will take.
+        """Return a route on `lane` to an idle worker that is not in `besides`, or None if there is no such worker.
 
-        In a burst a queue is empty now and then too, but the next batch would have to wait.
+        A worker is idle if its queue is empty, and it has been sent no batch for as long as this job will take. An
+        empty queue alone is not enough: in a burst a queue is empty now and then too, but the next batch would have to
+        wait. The job is added to the worker's backlog.
         """
         since = now - self.estimates[stream].mean_service(lane)
         priority = self.priority(stream)
@@ -208,7 +257,11 @@ class Router:
         return None
 
     def route_to_shortest(self, stream: str, lane: str, besides: Collection[str]) -> Route | None:
-        """For work that is outside the plan, and must go on under any load."""
+        """Return a route on `lane` to the worker with the fewest unfinished jobs, even if its queue is full.
+
+        This is for work that is outside the plan and must go on under any load. The job is added to the worker's
+        backlog. Workers in `besides` are skipped, and the result is None if no worker is left.
+        """
         others = [worker for worker in self.backlogs if worker not in besides]
         if not others:
             return None
@@ -217,10 +270,13 @@ class Router:
         return Route(worker=worker, lane=lane, priority=self.priority(stream))
 
     def route_probes(self, stream: str, now: float, routers: int = 1) -> list[Route]:
-        """Usually nothing; when time allows, a probe of the latest batch for each lane.
+        """Return one route for each lane if the stream's latest batch is due to be probed, and otherwise no routes.
+
+        A probe is a job that measures a lane's F on a copy of the batch with planted faults. Each call counts one
+        batch. Probes are at least 20 batches apart, take at most 2% of the workers' time, and are not sent while any
+        worker is full. `routers` is the number of routers that share that 2%.
 
         All lanes get the same batch and faults, so that their difference in F is less noisy than each F.
-        `routers` is how many share the allowance.
         """
         self._batches_since_probe[stream] += 1
         is_due = self._batches_since_probe[stream] >= _BATCHES_PER_PROBE and now >= self._probes_due
@@ -232,7 +288,7 @@ class Router:
         self._probes_due = now + probe_seconds * routers / (PROBE_SHARE * len(self.assignment.lanes))
         self._batches_since_probe[stream] = 0
 
-        # The probes count as load: as so many batches of the usual work.
+        # The probes count as load, measured as the number of ordinary batches that would take as long.
         shares = self.assignment.shares[stream]
         batch_seconds = sum(
             shares[worker] * estimates.mean_service(lane) for worker, lane in self.assignment.lanes.items()
@@ -251,7 +307,11 @@ class Router:
         return routes
 
     def demand(self, now: float) -> dict[str, float]:
-        """The batches per second that this router's own intake needs: offers, probes, and its lag worked off."""
+        """Return the batches per second that this router must plan for, by stream.
+
+        The demand is the sum of the offered batches, the probes, and the rate that would work off the stream's unread
+        lag in 5 seconds. The call also forgets sent jobs that the workers' backlogs no longer hold.
+        """
         self._workloads.keep_to({worker: sum(jobs) for worker, jobs in self.backlogs.items()}, now)
         return {
             name: estimates.demand.rate(now) + estimates.probe_work.rate(now) + estimates.lag / _DRAIN_SECONDS
@@ -259,13 +319,15 @@ class Router:
         }
 
     def probe_demand(self, now: float) -> dict[str, float]:
-        """Return the part of each stream's `demand` that its probes make."""
+        """Return the load that each stream's probes add to its `demand`, in ordinary batches per second."""
         return {name: estimates.probe_work.rate(now) for name, estimates in self.estimates.items()}
 
     def scenario(self, demand: Mapping[str, float]) -> Scenario:
-        """The current estimates as a scenario of lanes, with the workers' backlog added to the demand.
+        """Return the router's current estimates as a scenario of lanes, which the planner can solve.
 
-        It also renews the job times by which `queued_seconds` turns a backlog into seconds.
+        `demand` is in batches per second, by stream. If the workers' queues are longer than usual, the rate that would
+        work off the excess in 5 seconds is added. The call also refreshes the job times with which `queued_seconds`
+        turns a backlog into seconds.
         """
         mix = self._shares_of_their_priority(demand)
         streams = []
@@ -300,7 +362,10 @@ class Router:
         )
 
     def _delay_and_jitter(self) -> tuple[float, float]:
-        """Return the delay's mean and standard deviation. Each kind of worker counts by its share of the batches."""
+        """Return the mean and the standard deviation of the seconds that a job and its reply spend in transit.
+
+        Local and remote workers each count by their share of the batches.
+        """
         rows = self.assignment.shares.values()
         shares = {worker: sum(row.get(worker, 0.0) for row in rows) for worker in self.backlogs}
         remote = sum(shares[worker] for worker in self.remote) / (sum(shares.values()) or 1)
@@ -314,27 +379,38 @@ class Router:
         return self.assignment.downgrades.get(stream, {}).get(lane, ())
 
     def _last_lane(self, lane: str) -> str:
-        """The one that a long queue of a worker on this lane is worked off on."""
+        """Return the fastest lane that jobs on `lane` are downgraded to, or `lane` itself if it has no downgrades.
+
+        A worker with a long queue works that queue off on the returned lane.
+        """
         downgrades = next(iter(self.assignment.downgrades.values()), {}).get(lane)
         return downgrades[-1][1] if downgrades else lane
 
     def _longest_wait(self, stream: str) -> float:
-        """That of its last downgrade. A queue which that wait holds is no backlog."""
+        """Return the longest wait after which a job of the stream is downgraded, in seconds and capped at 1.
+
+        The plan expects queues of up to that wait, so such a queue does not count as a backlog. The result is 0 if the
+        stream has no downgrades.
+        """
         by_lane = self.assignment.downgrades.get(stream, {})
         return min(max((own[-1][0] for own in by_lane.values()), default=0.0), 1.0)
 
     def _work_ahead(self, stream: str, now: float, avoided: Collection[str]) -> dict[str, float]:
-        """For each other worker. Those with the fewest jobs of any priority come first, and else chance decides."""
+        """Return the seconds of work that a new job of the stream would wait behind at each worker not `avoided`.
+
+        A remote worker's extra transit time counts as work. The order of the result breaks ties between workers: those
+        with the fewest jobs of any priority come first, and equals are in random order.
+        """
         priority = self.priority(stream)
         workers = [worker for worker in self.assignment.lanes if worker not in avoided]
         workers.sort(key=lambda worker: (sum(self.backlogs[worker]), self._rng.random()))
         work = {}
         for worker in workers:
             work[worker] = self._workloads.seconds(worker, priority, now, lambda *job: self._mean_service.get(job, 0.0))
-            # The queue's own count lags by a job. What it has beyond that came from other routers.
+            # The worker's reported backlog may lag by one job. Any further excess was sent by other routers.
             others = sum(self.backlogs[worker][: priority + 1]) - self._workloads.count(worker, priority) - 1
             work[worker] += max(others, 0) * self._mean_service.get((stream, self.assignment.lanes[worker]), 0.0)
-            if worker in self.remote:  # its longer way costs as much as work ahead
+            if worker in self.remote:  # A remote worker's longer transit costs as much as work ahead.
                 work[worker] += max(self.remote_travel.seconds - self.local_travel.seconds, 0)
         return work
 
@@ -342,7 +418,10 @@ class Router:
         return rows >= _OUTSIZE * self.profiles[stream].rows
 
     def _shares_of_their_priority(self, demand: Mapping[str, float]) -> dict[str, float]:
-        """Return each stream's share of the demand at its priority. A backlog of that priority is split by these."""
+        """Return each stream's share of the demand among the streams that have the same priority.
+
+        Backlogs are counted by priority, and these shares split such a backlog among the streams.
+        """
         if self.policy.discipline != "fifo":
             return dict.fromkeys(self.profiles, 1.0)
         total = sum(demand.values())
@@ -359,5 +438,5 @@ class Router:
 
 
 def _by_stream(figures: dict[str, float]) -> ByStream:
-    """As a scenario gives it: a plain number if there is only one stream."""
+    """Return a figure by stream in the form that a scenario takes: a plain number for one stream, else the dict."""
     return figures if len(figures) > 1 else next(iter(figures.values()))

@@ -1,4 +1,7 @@
-"""A scenario: the streams, the servers and the objective, as `cleanlane plan` reads them."""
+"""Defines and validates a scenario, the planner's input: the streams, the servers and the objective.
+
+`cleanlane plan` reads a scenario from JSON, and the live router builds one from its estimates.
+"""
 
 import math
 from collections.abc import Collection
@@ -16,7 +19,10 @@ LIMITS = *TIME_LIMITS, "max_failure"
 
 
 def _by_stream(low: float, high: float, wording: str) -> PlainValidator:
-    """Accepts a number from `low` to `high`, or an object of those by stream. `wording` is the range in words."""
+    """Return a Pydantic validator that accepts a number from `low` to `high`, or a dict of them by stream.
+
+    `wording` describes the allowed range in the error message.
+    """
 
     def check(value: Any) -> ByStream:
         numbers = value.values() if isinstance(value, dict) else [value]
@@ -30,31 +36,48 @@ def _by_stream(low: float, high: float, wording: str) -> PlainValidator:
 
 
 class _StrictModel(BaseModel):
+    """A base for immutable Pydantic models that reject unknown fields, wrong types and non-finite numbers."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
 
 
 class _Limited(_StrictModel):
+    """A base model with the optional limits on F and on response time that a scenario or a stream may set.
+
+    The limits on the mean and on the 95th percentile of the response time are in seconds.
+    """
+
     max_failure: float | None = Field(default=None, ge=0, le=1)
     max_mean_response_time: float | None = Field(default=None, gt=0)
     max_p95_response_time: float | None = Field(default=None, gt=0)
 
     @property
     def limits(self) -> dict[str, float]:
-        """Those that are set, by name."""
+        """The limits on F and on response time that are set, as a dictionary from field name to value."""
         return {name: limit for name in LIMITS if (limit := getattr(self, name)) is not None}
 
 
 class ArrivalStream(_Limited):
-    """A stream, as the queueing models see it: how its batches arrive, and how much their time counts."""
+    """A stream as the queueing models see it: how its batches arrive, and how much their response time counts.
+
+    `rate` is in batches per second, and `weight` multiplies the stream's response time in the cost. `arrival_scv` is
+    the squared coefficient of variation of the gaps between batches, which is 1 for Poisson arrivals and 0 for a clock.
+    A stream may also have its own limits on F and on response time.
+    """
 
     name: str = Field(min_length=1)
     rate: float = Field(ge=0, le=1e15)  # batches per second
-    weight: float = Field(default=1, gt=0, le=1e15)  # of its response time in the cost
+    weight: float = Field(default=1, gt=0, le=1e15)  # Multiplies the stream's response time in the cost.
     arrival_scv: float = Field(default=1, ge=0, le=1e6)
 
 
 class Server(_StrictModel):
-    """A worker, or a lane that workers may run."""
+    """The speed and the quality of one worker in a scenario, or of one lane that workers may run.
+
+    `mean` is the mean service time in seconds, and `scv` is the squared coefficient of variation of that time.
+    `failure` is F, the share of the error that cleaning leaves. Each figure is one number, or a dictionary by stream
+    name.
+    """
 
     name: str = Field(min_length=1)
     mean: Annotated[ByStream, _by_stream(1e-12, 1e12, "seconds above 0")]
@@ -62,13 +85,18 @@ class Server(_StrictModel):
     failure: Annotated[ByStream, _by_stream(0, 1, "a share from 0 to 1")]
 
     def figure(self, field: str, stream: str) -> float:
-        """Its `mean`, `scv` or `failure` for one stream."""
+        """Return the server's value of `field` ("mean", "scv" or "failure") for the named stream."""
         value = getattr(self, field)
         return value[stream] if isinstance(value, dict) else value
 
 
 class Scenario(_Limited):
-    """What to plan for. With `lanes` and `workers` in place of `servers`, the plan includes the staffing."""
+    """The input of the routing planner: the streams, the workers that serve them, and the cost to minimise.
+
+    The cost is the mean response time plus `beta` times F. A scenario lists either fixed `servers`, or `lanes` together
+    with a number of `workers`. With lanes, the plan also decides how many workers run each lane. All times are in
+    seconds.
+    """
 
     beta: float = Field(ge=0, le=1e15)  # seconds of response time that one unit of F is worth
     discard: bool = False
@@ -79,7 +107,8 @@ class Scenario(_Limited):
     jitter: float = Field(default=0, ge=0, le=1e12)  # the standard deviation of that delay, in seconds
     intake: float = Field(default=0, ge=0, le=1e12)  # seconds for which a batch keeps its stream's intake busy
     gathering: float = Field(default=0, ge=0, le=1e12)  # seconds over which single readings make a batch
-    ordered_partitions: int | None = Field(default=None, ge=1)  # of each stream, if results leave in their order
+    # The number of partitions of each stream, if results are published in input order.
+    ordered_partitions: int | None = Field(default=None, ge=1)
     streams: list[ArrivalStream] = Field(min_length=1)
     servers: list[Server] | None = Field(default=None, min_length=1)
     lanes: list[Server] | None = Field(default=None, min_length=1)
@@ -87,40 +116,46 @@ class Scenario(_Limited):
 
     @property
     def options(self) -> list[Server]:
-        """The servers or the lanes, whichever it has."""
+        """The choices that a batch can be routed to: the scenario's servers if it has any, or else its lanes."""
         return self.servers or self.lanes or []
 
     @property
     def random_delay(self) -> float:
-        """The mean of the delay's exponential part, which gives it its jitter. The rest of the delay is fixed."""
+        """The mean, in seconds, of the random part of the delay on a job's way to its worker and back.
+
+        The models treat this part as exponential, which gives the delay its `jitter`. The rest of `delay` is fixed.
+        """
         return min(self.jitter, self.delay)
 
     @property
     def rate(self) -> float:
-        """Batches per second over all streams."""
+        """The total arrival rate of all the scenario's streams, in batches per second."""
         return math.fsum(stream.rate for stream in self.streams)
 
     def share_of(self, stream: ArrivalStream) -> float:
-        """A stream's share of all batches. The shares are equal if no stream has traffic."""
+        """Return a stream's share of all the scenario's batches. The shares are equal if no stream has traffic."""
         return stream.rate / self.rate if self.rate else 1 / len(self.streams)
 
     def at_rate(self, rate: float) -> Self:
-        """The same mix of streams at another total rate."""
+        """Return a copy of the scenario with a total of `rate` batches per second, in the same mix of streams."""
         streams = [stream.model_copy(update={"rate": rate * self.share_of(stream)}) for stream in self.streams]
         return self.model_copy(update={"streams": streams})
 
     @property
     def has_limits(self) -> bool:
-        """Whether it or one of its streams has any."""
+        """True if the scenario, or any of its streams, sets a limit on F or on response time."""
         return any(limited.limits for limited in (self, *self.streams))
 
     def without_limits(self, names: Collection[str] = LIMITS) -> Self:
-        """The same scenario without these limits, its own and its streams'."""
+        """Return a copy of the scenario with the named limits removed from it and from each of its streams.
+
+        By default, all limits on F and on response time are removed.
+        """
         unset = dict.fromkeys(names)
         return self.model_copy(update=unset | {"streams": [stream.model_copy(update=unset) for stream in self.streams]})
 
     def failures(self) -> dict[tuple[str, str], float]:
-        """F by the names of the option and of the stream."""
+        """Return the F of every lane or server for every stream, keyed by (lane or server name, stream name)."""
         return {
             (option.name, stream.name): option.figure("failure", stream.name)
             for option in self.options
@@ -128,7 +163,7 @@ class Scenario(_Limited):
         }
 
     def to_json(self) -> dict[str, Any]:
-        """The scenario as a file would give it."""
+        """Return the scenario as a dictionary in the format of a scenario file, without the fields that are None."""
         return self.model_dump(exclude_none=True)
 
     @model_validator(mode="after")

@@ -1,4 +1,4 @@
-"""Planning for one of several servers, which have workers of their own and share the remote ones."""
+"""Adjusts the plan of one `serve` process when several such processes share the same remote workers."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -7,23 +7,27 @@ from typing import Self
 from routing.assignment import Assignment
 from routing.scenario import DISCARD
 
-_LEAST_PART = 0.01  # so that a server with no traffic and no workers of its own can still draw one
+_LEAST_PART = 0.01  # Lets a `serve` with no traffic and no local workers still draw a remote worker.
 
 
 @dataclass(frozen=True)
 class Sharing:
-    """Each `serve` may use a part of every remote worker's time, which equals its part of all batches.
+    """The part of the shared remote workers that one `serve` process may use, and the demand to plan for.
 
-    A `serve` plans as if it alone used its local workers and the remote ones. To allow for the others' load, it adds
-    a share of their demand to its own. It then draws a remote worker less often than that plan says.
+    Each `serve` may use a `part` of every remote worker's time, which equals its share of all batches. A `serve` plans
+    as if it alone used its local workers and the remote workers. To allow for the load of the other processes, it adds
+    a share of their demand to its own `demand`. It then draws a remote worker less often than that plan says.
     """
 
     part: float
-    demand: dict[str, float]  # to plan for, by stream
+    demand: dict[str, float]  # The batches per second to plan for, by stream.
 
     @classmethod
     def of(cls, own: Mapping[str, float], others: Sequence[Mapping[str, float]], local: int, remote: int) -> Self:
-        """Return one server's sharing, given each server's batches a second and the workers that this one reaches.
+        """Return one `serve` process's part of the remote workers, and the demand that the process should plan for.
+
+        `own` is this process's demand in batches per second, by stream, and `others` has the demand of each other
+        process. `local` and `remote` are the numbers of workers of each kind that this process reaches.
 
         >>> Sharing.of({"plant": 30}, [{"plant": 30}], local=1, remote=1)
         Sharing(part=0.5, demand={'plant': 40.0})
@@ -36,7 +40,10 @@ class Sharing:
         return cls(part, {stream: own[stream] + remote_share * theirs[stream] for stream in own})
 
     def applied_to(self, assignment: Assignment, remote: Collection[str]) -> Assignment:
-        """Return the assignment with the shares of the remote workers cut to this server's part."""
+        """Return the routing table with the shares of the `remote` workers cut to this `serve` process's part.
+
+        The workers' shares are then scaled up together, so that the share of discarded batches stays the same.
+        """
         if self.part == 1:
             return assignment
         return replace(assignment, shares={stream: self._cut(row, remote) for stream, row in assignment.shares.items()})

@@ -1,4 +1,4 @@
-"""How many workers a scenario of lanes needs."""
+"""Works out how many workers a scenario of lanes needs to carry its load within its limits."""
 
 import math
 from functools import cache
@@ -10,18 +10,21 @@ from routing.problem import Problem
 from routing.scenario import Scenario
 from routing.solver import QUICK
 
-_LEAST_BUSY = 0.05  # on the slowest lane. Where a limit is still broken then, more workers cannot help
+# The search ends when workers on the slowest lane would be only this busy. If a limit is still broken then, more
+# workers cannot help.
+_LEAST_BUSY = 0.05
 
 
 def with_workers(scenario: Scenario, workers: int) -> Plan:
-    """The best plan for so many."""
+    """Return the best plan that a quick search finds for a scenario of lanes with this number of workers."""
     return best_plan(scenario.model_copy(update={"workers": workers}), effort=QUICK)
 
 
 def workers_needed(scenario: Scenario) -> int | None:
-    """The fewest that keep the limits; None if no number does.
+    """Return the fewest workers that keep a scenario's limits on time and F, or None if no number does.
 
-    Without limits, it is those that give every batch the best lane while they are 70% busy.
+    If the scenario has no limits, return the number of workers that can clean every batch on the best-quality lane
+    while they are at most 70% busy.
     """
     problem = Problem.of(scenario)
     if not scenario.has_limits:

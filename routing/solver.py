@@ -1,4 +1,4 @@
-"""The best plan for a scenario."""
+"""Finds the staffing and the routing probabilities with the lowest cost, using the closed-form models."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -16,11 +16,11 @@ from routing.problem import Ints, Problem
 from routing.scenario import Scenario
 from routing.stream_classes import classes_of, merged
 
-EFFORT = 300  # layouts to try
-QUICK = 24  # where a plan must come within a fraction of a second, or is one of many
+EFFORT = 300  # The number of layouts that a full search tries.
+QUICK = 24  # The effort to use where a plan must come within a fraction of a second, or is one of many.
 _VARIABLES_AT_FULL_EFFORT = 24  # streams × kinds of server; larger problems try fewer layouts
 _LEAST_EFFORT = 3
-_MOST_CLASSES = 8  # of streams that are planned apart, at full effort
+_MOST_CLASSES = 8  # The most classes of streams that are planned separately, at full effort.
 _MOST_CLASSES_WHEN_QUICK = 4
 
 # How strongly the start of a descent sends a stream to a group, by the group's role.
@@ -30,13 +30,19 @@ _PULL_OF_OTHERS_GROUP = 0.003
 
 
 class _Feasibility(IntEnum):
+    """Says whether a candidate routing is feasible, breaks a limit, or overloads a server. Lower is better."""
+
     FEASIBLE = 0
     OVER_LIMITS = 1
     UNSTABLE = 2
 
 
 class _Rank(NamedTuple):
-    """Lower is better."""
+    """The sort key by which the solver compares candidate routings, where a lower key is better.
+
+    Candidates are ordered by feasibility first. `amount` then orders them by cost if they are feasible, by the excess
+    over the limits if they break a limit, and by the highest utilisation if they are unstable.
+    """
 
     feasibility: _Feasibility
     amount: float  # the cost if feasible; else the excess over the limits, or the highest utilisation
@@ -44,7 +50,11 @@ class _Rank(NamedTuple):
 
 @dataclass(frozen=True)
 class _Candidate:
-    """Groups of workers, and the best routing that was found for them."""
+    """One way of dividing the workers into groups, with the best routing found for it and that routing's rank.
+
+    `kinds` and `counts` give each group's lane or kind of server, and its number of workers. `shares` is the routing,
+    indexed [stream, group].
+    """
 
     rank: _Rank
     kinds: Ints  # for each group, its column in the problem
@@ -53,7 +63,12 @@ class _Candidate:
 
 
 def solve(scenario: Scenario, staffing: Mapping[str, int] | None = None, effort: int = EFFORT) -> Plan:
-    """p*, and the staffing unless it is given. An infeasible scenario gets its nearest plan, with the reason."""
+    """Return the plan with the cheapest routing probabilities (p*) for a scenario, by the closed-form models.
+
+    For a scenario of lanes, the plan also chooses how many workers run each lane, unless `staffing` fixes that.
+    `effort` is roughly how many layouts of workers to try. An infeasible scenario gets its nearest plan, with the
+    plan's `reason` set. Downgrades, p95 limits and per-stream limits are ignored here, and `best_plan` handles them.
+    """
     whole = Problem.of(scenario)
     # A stream without traffic cannot shape the plan. It is given the best of what the others leave.
     if whole.rates.any():
@@ -87,10 +102,11 @@ def solve(scenario: Scenario, staffing: Mapping[str, int] | None = None, effort:
 
 
 def _best_for_servers(whole: Problem, problem: Problem, effort: int) -> _Candidate:
-    """Solve for identical servers together, then give each its part as a group of one.
+    """Return the best routing for a scenario of fixed servers, with each server as a group of its own.
 
-    `problem` has only the streams with traffic, or their classes.
-    Servers are identical if they are so for all streams of `whole`.
+    Identical servers are solved for together, and their share is then split evenly among them. `problem` has only the
+    streams with traffic, or their classes. `whole` has all streams, and servers count as identical only if their
+    figures agree for every stream of `whole`.
     """
     figures = np.concatenate([whole.mean, whole.scv, whole.failure])
     _, first_of_kind, kind_of_server, counts = np.unique(
@@ -106,18 +122,26 @@ def _best_for_servers(whole: Problem, problem: Problem, effort: int) -> _Candida
 
 
 class _LayoutSearch:
-    """Finds the best layout of a problem's kinds of worker. `routing.layouts` says what a layout is."""
+    """Searches for the layout of a problem's workers whose best routing has the lowest cost, and caches results.
+
+    A layout counts the workers of each kind (a lane, or a set of identical servers) that start out serving each stream,
+    or all streams. `routing.layouts` explains layouts in full.
+    """
 
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
         self._streams, self._kinds = problem.mean.shape
         self._is_convex = self._streams == 1 and problem.is_poisson
-        self._roles = 1 if self._is_convex else self._streams + 1  # one for each stream, and the last for all
+        # There is one role for each stream, and a last role for serving all streams.
+        self._roles = 1 if self._is_convex else self._streams + 1
         self._candidates: dict[Layout, _Candidate] = {}
-        self._balanced: dict[tuple[int, ...], Floats] = {}  # by the workers of each kind
+        self._balanced: dict[tuple[int, ...], Floats] = {}  # Keyed by the number of workers of each kind.
 
     def with_own_counts(self, effort: int) -> _Candidate:
-        """The best where each kind has as many workers as the problem says."""
+        """Return the best grouping and routing in which each kind of worker keeps its count from the problem.
+
+        At most about `effort` layouts are tried, and fewer for a large problem.
+        """
         counts = self._problem.counts
         if self._is_convex:
             return self._candidate(tuple(counts.tolist()))
@@ -127,7 +151,10 @@ class _LayoutSearch:
         return self._search(parts, [counts], max(_LEAST_EFFORT, min(effort, affordable)))
 
     def with_free_workers(self, workers: int, effort: int) -> _Candidate:
-        """The best where this many workers may each be of any kind."""
+        """Return the best grouping and routing for this many workers, each of which may run any lane.
+
+        About `effort` layouts are tried at most.
+        """
         all_of_one_kind = workers * np.eye(self._kinds, dtype=np.int64)
         even = np.diff(np.linspace(0, workers, self._kinds + 1).round()).astype(np.int64)
         part = LayoutPart(workers=workers, places=self._kinds * self._roles)
@@ -146,7 +173,12 @@ class _LayoutSearch:
         return self._candidates[layout]
 
     def _solve_layout(self, layout: Layout) -> _Candidate:
-        """The workers that have the same kind and role form a group."""
+        """Return the best routing that is found for one layout of workers, together with that routing's rank.
+
+        The layout counts workers by kind and by role, which is the stream that they start out serving. Workers with the
+        same kind and role form a group. If the layout must overload a server and nothing may be discarded, the most
+        evenly loaded routing is returned, ranked as unstable.
+        """
         table = np.reshape(layout, (self._kinds, self._roles))
         kinds, roles = np.nonzero(table)
         grouped = self._problem.grouped(kinds, table[kinds, roles])
@@ -165,7 +197,10 @@ class _LayoutSearch:
         return _Candidate(rank=rank, kinds=kinds, counts=grouped.counts, shares=shares)
 
     def _balanced_shares(self, workers_of_kind: Ints) -> Floats:
-        """The most stable routing for a staffing, as [stream, kind]."""
+        """Return the routing that keeps the busiest worker least busy, for the given number of workers of each kind.
+
+        The shares are indexed [stream, kind of worker], and are cached.
+        """
         key = tuple(workers_of_kind.tolist())
         if key not in self._balanced:
             staffed = np.flatnonzero(workers_of_kind)
@@ -176,7 +211,11 @@ class _LayoutSearch:
 
 
 def _first_layouts(problem: Problem, roles: int) -> list[Layout]:
-    """All workers serving all streams; and each stream with workers of its own, in proportion to its work."""
+    """Return the layouts (worker counts by kind and role) from which the search for the best layout starts.
+
+    In the first layout, all workers serve all streams. If there are several `roles`, two more layouts give each stream
+    workers of its own, in proportion to the stream's work.
+    """
     kinds = len(problem.counts)
     shared = np.zeros((kinds, roles), dtype=np.int64)
     shared[:, -1] = problem.counts
@@ -196,7 +235,12 @@ def _first_layouts(problem: Problem, roles: int) -> list[Layout]:
 
 
 def _start(problem: Problem, roles: Ints) -> Floats:
-    """The routing to descend from: each stream goes to the groups by their capacity and the pull of their role."""
+    """Return the routing from which the optimiser starts for a layout, as shares [stream, group of workers].
+
+    `roles` gives the index of the stream that each group is meant for, or the number of streams for a group that serves
+    all. Each stream is split by the groups' capacities. It favours its own groups most, shared groups less, and other
+    streams' groups hardly at all.
+    """
     streams = np.arange(len(problem.rates))[:, None]
     is_shared = roles == len(streams)
     pull = np.where(
@@ -207,7 +251,11 @@ def _start(problem: Problem, roles: Ints) -> Floats:
 
 
 def _best_for_idle_stream(problem: Problem, shares: Floats, stream: int) -> Floats:
-    """The shares that send a stream's first batch to where it would cost least, evenly among ties."""
+    """Return the share of each group of workers for a stream that has no traffic yet.
+
+    The stream's first batch goes where it would cost least, given the other streams' routing in `shares`. Workers that
+    tie share evenly. All shares are 0 if discarding is allowed and is cheaper.
+    """
     costs = problem.weights[stream] * problem.times(shares)[stream] + problem.beta * problem.failure[stream]
     if problem.discard and costs.min() > problem.beta:
         return np.zeros(len(costs))
@@ -216,7 +264,10 @@ def _best_for_idle_stream(problem: Problem, shares: Floats, stream: int) -> Floa
 
 
 def _reason(plan: Plan, rank: _Rank, staffing: Mapping[str, int] | None, effort: int) -> str:
-    """Why a plan is infeasible, with the most load or the nearest limit that would do."""
+    """Return the message that tells the user why a plan is infeasible, and what to do about it.
+
+    The message names the highest stable load, or the nearest value of the broken limit that can be met.
+    """
     scenario = plan.scenario
     if rank.feasibility is _Feasibility.UNSTABLE:
         return (
@@ -242,7 +293,11 @@ def _reason(plan: Plan, rank: _Rank, staffing: Mapping[str, int] | None, effort:
 
 
 def remedy_for_failure(allowed: float, least_of_any_lane: float) -> str:
-    """Return what to do about a limit on F that a plan breaks."""
+    """Return the advice that is shown to the user when a plan breaks the limit `allowed` on F.
+
+    If the limit is below `least_of_any_lane`, the lowest F of any lane, the advice says that more workers would not
+    help.
+    """
     if allowed < least_of_any_lane:
         return f"No lane leaves less than {least_of_any_lane:.4g}, so more workers would not help. Raise the limit."
     return "Raise the limit, or add workers."

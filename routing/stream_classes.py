@@ -1,4 +1,7 @@
-"""Planning many streams as a few classes, since one descent takes time in about the cube of its variables."""
+"""Merges many streams into a few classes of similar streams, so that the solver stays quick.
+
+One run of the optimiser takes time in about the cube of its number of variables, which grows with the streams.
+"""
 
 from dataclasses import replace
 
@@ -9,11 +12,12 @@ from routing.problem import Ints, Problem
 
 
 def classes_of(problem: Problem, most: int) -> Ints:
-    """Return each stream's class, numbered from 0. With no more streams than `most`, each is a class of its own.
+    """Group similar streams into at most `most` classes, and return each stream's class, numbered from 0.
 
-    A stream should get the better lane first if it gains much quality for each second that it adds to the queues.
-    So the streams are lined up by that gain, and the line is cut where neighbours differ most.
-    With priorities, the streams stay in priority order, so each class holds only neighbours in that order.
+    With no more streams than `most`, each stream is a class of its own. A stream should get the better lane first if it
+    gains much quality for each second that it adds to the queues. So the streams are sorted by that gain, and the
+    sorted list is cut where neighbours differ most. With priorities, the streams stay in priority order instead, so
+    each class holds only neighbours in that order.
     """
     count = len(problem.rates)
     if count <= most:
@@ -28,7 +32,11 @@ def classes_of(problem: Problem, most: int) -> Ints:
 
 
 def merged(problem: Problem, classes: Ints) -> Problem:
-    """Return the problem with one stream for each class, whose batches are a mix of those of its members."""
+    """Return a copy of the problem in which the streams of each class are merged into one stream.
+
+    `classes` gives each stream's class. A merged stream has the total rate of its members, and its other figures
+    describe the mix of their batches.
+    """
     rates = np.bincount(classes, problem.rates).astype(float)
     if len(rates) == len(classes):
         return problem
