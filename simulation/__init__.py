@@ -1,1 +1,1 @@
-"""SimPy models of the system, and their comparison with a live run."""
+"""SimPy simulations of the router and its workers, and tools that compare a live run with the models."""

@@ -1,4 +1,4 @@
-"""Simulating the live router itself, with its estimates, restaffing and downgrades, under a load that changes."""
+"""Simulates the live router's own code under a changing load, with its estimates, restaffing and downgrades."""
 
 import random
 from collections.abc import Sequence
@@ -13,7 +13,10 @@ from simulation.station import Visit
 
 @dataclass(frozen=True)
 class RouterRun:
-    """The batches that were taken, in order of arrival, and how many were refused."""
+    """The outcome of simulating the router under a changing load.
+
+    `visits` holds the accepted batches in order of arrival. `refused` counts the batches that found every queue full.
+    """
 
     visits: list[Visit]
     refused: int
@@ -28,10 +31,11 @@ def simulate_router(
     knows_rate: bool = False,
     policy: Policy | None = None,
 ) -> RouterRun:
-    """Run the router on the scenario's workers. With `knows_rate` it is told the true rate, as a baseline.
+    """Simulate the live router on a scenario's workers through `phases` of load, and return each batch's outcome.
 
-    The scenario's rates give only the mix of streams. F is taken as known, so there are no probes.
-    A `policy` takes the place of the scenario's objective.
+    The phases set the total rate, so the scenario's own rates give only the mix of streams. F is taken as known, so no
+    probes are sent. With `knows_rate`, the router is told the true rate instead of estimating it, which gives a
+    baseline. A `policy` replaces the scenario's objective. `recorded` supplies measured times in place of random times.
     """
     seeds = Seeds.of(seed)
     service = SimulatedService(scenario, seeds, recorded.service, policy)

@@ -1,4 +1,4 @@
-"""A live run beside three models of it, and the reasons where they differ."""
+"""Compares a live run with a replay, a simulation and a formula, and explains where they differ."""
 
 import random
 from collections import defaultdict
@@ -17,43 +17,55 @@ from simulation.steady import simulate_plan
 from simulation.trace import Timing, failures, figures
 
 _SIMULATED_JOBS = 50_000
-_SHUFFLES = 5  # random replays to average over
-_LEAST_SERVICE = 1e-9  # seconds; a scenario allows no mean of 0
-_NOTABLE_SCV_GAP = 0.3  # from Poisson's 1; beyond this, the user is told to set `arrival_scv`
-NOTABLE_EFFECT = 0.05  # of the live response time
+_SHUFFLES = 5  # The number of random replays to average over.
+_LEAST_SERVICE = 1e-9  # The shortest service time in seconds, since a scenario allows no mean of 0.
+_NOTABLE_SCV_GAP = 0.3  # If the arrivals' scv is further than this from 1, the user is told to set `arrival_scv`.
+NOTABLE_EFFECT = 0.05  # A broken assumption is reported if its effect exceeds this share of the live response time.
 
 
 @dataclass(frozen=True)
 class BrokenAssumption:
-    """An assumption of the formula that the live run broke."""
+    """A finding that a live run broke one assumption of the queueing formula, such as Poisson arrivals.
+
+    `assumption` is a short name for the cause, and `detail` describes the evidence to the user. `effect` is the seconds
+    that the cause added to the mean response time, and is negative if the cause saved time.
+    """
 
     assumption: str
-    effect: float  # on the mean response time, in seconds
+    effect: float  # The change in the mean response time, in seconds.
     detail: str
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """Each step from `live` to `formula` gives up more of what was recorded."""
+    """The cost, response time and F of a live run, beside the figures that three models of that run give.
+
+    The order `live`, `replay`, `simulation`, `formula` uses less and less of what was recorded. `rate` is the run's
+    batches per second, and `findings` lists the models' assumptions that the run notably broke.
+    """
 
     live: Figures
     replay: Figures  # the recorded arrivals, workers and service times, through ideal queues
     simulation: Figures  # Poisson arrivals and independent service times, with the recorded rates and moments
-    formula: Figures  # the closed form for the same
+    formula: Figures  # the closed-form result for the same rates and moments
     batches: int
     rate: float
     utilisation: float
     findings: list[BrokenAssumption]
 
     def models(self) -> dict[str, Figures]:
-        """The four sets of figures by name, from `live` to `formula`."""
+        """Return the figures of the live run and of its three models by name, in order from "live" to "formula"."""
         return {"live": self.live, "replay": self.replay, "simulation": self.simulation, "formula": self.formula}
 
 
 def compare(
     timings: Sequence[Timing], scenario: Scenario, live_failure: float | None = None, seed: int = 0
 ) -> Comparison:
-    """Compare a run with its models. `scenario` is the router's; its F stands in where none was measured."""
+    """Return a live run's figures beside those of a replay, a simulation and the closed-form formula.
+
+    `timings` holds the run's finished jobs, and `scenario` holds the router's estimates. The three models always use
+    the scenario's F. The live figures use the measured `live_failure`, or the scenario's F if none was measured.
+    """
     batches = [timing for timing in timings if not timing.is_probe]
     estimated_failure = fmean(failures(batches, scenario))
     failure = estimated_failure if live_failure is None else live_failure
@@ -80,7 +92,11 @@ def compare(
 
 
 def replay(timings: Sequence[Timing]) -> list[float]:
-    """Each batch's response time if the workers were ideal queues, given what was recorded of arrivals and service."""
+    """Return the response time, in seconds, that each recorded batch would have had if workers were ideal queues.
+
+    Each job keeps its recorded arrival, worker, service time and transit delays, and starts as soon as its worker is
+    free. Probes take up the workers' time, but are left out of the result. A discarded batch takes 0 seconds.
+    """
     env = simpy.Environment()
     origin = min(timing.enqueued for timing in timings)
     workers = {timing.worker for timing in timings}
@@ -111,7 +127,11 @@ def _as_visit(timing: Timing, origin: float) -> Visit:
 
 
 def fitted_plan(timings: Sequence[Timing], scenario: Scenario) -> Plan:
-    """The run as a plan: each worker a server with its measured moments, and each stream's probes a stream."""
+    """Return a plan that describes a recorded run, so that the formula and the simulation can be applied to it.
+
+    Each worker becomes a server with the measured mean and variance of its service times. The rates and the routing
+    shares are the measured ones too. Each stream's probes become a separate stream.
+    """
     # The service times by stream, in priority order, and then by worker.
     service: defaultdict[str, defaultdict[str | None, list[float]]] = defaultdict(lambda: defaultdict(list))
     for timing in sorted(timings, key=lambda timing: timing.priority):
@@ -137,15 +157,17 @@ def fitted_plan(timings: Sequence[Timing], scenario: Scenario) -> Plan:
 
 
 def _span(timings: Sequence[Timing]) -> float:
-    """The seconds from the first arrival to the last, and at least a millisecond."""
+    """Return the seconds from the first job's enqueue to the last job's, and at least a millisecond."""
     arrivals = [timing.enqueued for timing in timings]
     return max(max(arrivals) - min(arrivals), 1e-3)
 
 
 def _findings(timings: Sequence[Timing], live: float, replayed: float, rng: random.Random) -> list[BrokenAssumption]:
-    """The assumptions whose failure notably moved the mean response time, the largest effect first.
+    """Return the broken assumptions that moved a run's mean response time by over 5%, the largest effect first.
 
-    The replay is made to meet one assumption after another. What each step changes is that assumption's effect.
+    `live` and `replayed` are the mean response times, in seconds, of the run and of its replay through ideal queues.
+    Their difference is put down to a busy machine. The replay is then made to meet one assumption after another: no
+    intake delay, independent service times, and Poisson arrivals. The change at each step is that assumption's effect.
     """
     immediate = [_moved(timing, timing.enqueued, timing.service) for timing in timings]
     shuffled = [_with_shuffled_service(immediate, rng) for _ in range(_SHUFFLES)]
@@ -193,12 +215,16 @@ def _arrival_pattern(timings: Sequence[Timing], effect: float) -> BrokenAssumpti
 
 
 def _moved(timing: Timing, arrival: float, service: float) -> Timing:
-    """The job with this arrival and this service time, and with no delay before or after."""
+    """Return a copy of a job's timing with the given arrival and service time, and no delay before or after."""
     return replace(timing, enqueued=arrival, available=arrival, started=arrival, finished=arrival + service, way_back=0)
 
 
 def _with_shuffled_service(timings: Sequence[Timing], rng: random.Random) -> list[Timing]:
-    """The same arrivals, with the service times shuffled among the like jobs of each worker."""
+    """Return the jobs with their arrival times kept, and their service times shuffled among similar jobs.
+
+    Jobs are similar if they have the same worker and stream, and are either both probes or both batches. The shuffle
+    removes any correlation between successive service times.
+    """
 
     def kind(timing: Timing) -> tuple[str | None, str, bool]:
         return timing.worker, timing.stream, timing.is_probe
@@ -212,6 +238,9 @@ def _with_shuffled_service(timings: Sequence[Timing], rng: random.Random) -> lis
 
 
 def _with_poisson_arrivals(timings: Sequence[Timing], rng: random.Random) -> list[Timing]:
-    """The same jobs at uniformly random times, which is a Poisson process with that many arrivals."""
+    """Return the jobs with their service times kept, and their arrivals redrawn uniformly over the run's length.
+
+    Uniformly random times are a Poisson process with that number of arrivals.
+    """
     span = _span(timings)
     return [_moved(timing, rng.uniform(0, span), timing.service) for timing in timings]

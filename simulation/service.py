@@ -1,4 +1,4 @@
-"""The live router's own code, in front of simulated workers."""
+"""Runs the live router's own code in front of simulated workers, in a SimPy environment."""
 
 import random
 from collections import defaultdict
@@ -16,11 +16,15 @@ from routing.scenario import DISCARD, Scenario
 from simulation.sources import Phase, Seeds, ServiceTimes
 from simulation.station import Station, Visit
 
-_LEAST_QUEUE_JOBS = 100  # a queue holds at least this many of the slowest jobs, whatever the unit of time
+_LEAST_QUEUE_JOBS = 100  # A queue holds at least this many of the slowest jobs, whatever the unit of time.
 
 
 class SimulatedService:
-    """The real router and planner, in front of simulated workers."""
+    """A SimPy model of the service, in which the real router and planner send jobs to simulated workers.
+
+    The caller either fixes a plan with `follow` or starts the `keep_planning` process. It then starts the `take_in`
+    process and runs `env`. Afterwards `visits` holds the accepted jobs, and `refused` counts the others.
+    """
 
     def __init__(
         self, scenario: Scenario, seeds: Seeds, recorded_service: Sequence[float], policy: Policy | None = None
@@ -40,7 +44,7 @@ class SimulatedService:
         self._stations: defaultdict[str, Station] = defaultdict(station)  # by worker
 
     def follow(self, plan: Plan) -> None:
-        """Route by this one plan throughout."""
+        """Make the router use one fixed plan for the whole simulation, with no replanning."""
         self._router.scenario({stream.name: stream.rate for stream in self._scenario.streams})
         if self._scenario.servers:
             self._workers = [server.name for server in self._scenario.servers]
@@ -48,7 +52,11 @@ class SimulatedService:
         self._router.assignment = Assignment.of(plan, self._workers, {})
 
     def keep_planning(self, phases: Sequence[Phase], knows_rate: bool) -> Generator[simpy.Event, None, None]:
-        """Plan at the service's own pace, and at the start of each phase."""
+        """Replan the routing throughout the `phases` of load, as a SimPy process.
+
+        A plan is solved every quarter of a simulated second, as in the live service, and at the start of each phase.
+        With `knows_rate`, the planner gets each phase's true rate instead of the router's estimate.
+        """
         env = self.env
         router = self._router
         self._learns = True
@@ -64,7 +72,11 @@ class SimulatedService:
                 yield env.timeout(min(REPLAN_SECONDS, end - env.now + 1e-9))
 
     def take_in(self, source: Iterator[tuple[float, str]]) -> Generator[simpy.Event, None, None]:
-        """Route each arrival, or refuse it if every queue is full."""
+        """Route each arriving batch to a simulated worker, as a SimPy process.
+
+        `source` yields the time and the stream of each arrival, in time order. A batch is counted as refused if every
+        queue is full.
+        """
         env = self.env
         for time, stream in source:
             yield env.timeout(max(time - env.now, 0))
@@ -93,7 +105,10 @@ class SimulatedService:
         self._stations[visit.worker].arrive(visit)
 
     def _start(self, visit: Visit) -> float:
-        """Downgrade a job if it has waited too long. Returns its service time."""
+        """Start a simulated job, and return its randomly drawn service time in seconds.
+
+        A job that has waited too long is first downgraded to a faster lane, which changes `visit.lane`.
+        """
         visit.lane = lane_after_wait(visit.lane, visit.downgrades, self.env.now - visit.arrived)
         return self._service_times.draw(visit.worker, visit.lane, visit.stream)
 
@@ -106,7 +121,11 @@ class SimulatedService:
 
 
 def policy_of(scenario: Scenario) -> Policy:
-    """The live router's policy for a scenario's objective."""
+    """Return the router policy that has a scenario's objective, limits, discipline and dispatch mode.
+
+    If the scenario lists fixed servers, each server becomes a worker that is pinned to a lane of the server's name.
+    Each queue has room for at least 100 of the slowest jobs.
+    """
     slowest = max(option.figure("mean", stream.name) for option in scenario.options for stream in scenario.streams)
     return Policy(
         beta=scenario.beta,

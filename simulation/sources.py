@@ -1,4 +1,4 @@
-"""Where simulated arrivals and service times come from."""
+"""Generates the arrivals and the service times of a simulation, at random or from recorded times."""
 
 import heapq
 import random
@@ -13,7 +13,11 @@ from routing.scenario import ArrivalStream, Scenario
 
 @dataclass(frozen=True)
 class Recordings:
-    """Measured figures to use in place of random ones. Each is run through in order, and again as needed."""
+    """Measured arrival gaps and service times that a simulation uses in place of random times.
+
+    Each sequence is read in order from a random starting point, and repeats as often as needed. The times are scaled to
+    the scenario's means. An empty sequence leaves those times random.
+    """
 
     gaps: Sequence[float] = ()  # seconds between arrivals, scaled to each stream's rate
     service: Sequence[float] = ()  # service times, scaled to each server's mean
@@ -23,7 +27,10 @@ NONE_RECORDED = Recordings()
 
 
 class Seeds(NamedTuple):
-    """A seed for each source of chance. They are apart, so that plans simulated with one seed get the same arrivals."""
+    """Separate random seeds for a simulation's arrivals, routing draws and service times.
+
+    The seeds are separate so that different plans, when simulated with one seed, get the same arrivals.
+    """
 
     arrivals: int
     routing: int
@@ -31,20 +38,25 @@ class Seeds(NamedTuple):
 
     @classmethod
     def of(cls, seed: int) -> "Seeds":
-        """Three seeds that no other `seed` gives."""
+        """Return the three seeds that derive from one `seed`. No other `seed` gives any of the same three."""
         return cls(arrivals=3 * seed, routing=3 * seed + 1, service=3 * seed + 2)
 
 
 @dataclass(frozen=True)
 class Phase:
-    """A stretch of a changing load."""
+    """One period of a changing load, which lasts `seconds` at a constant total `rate` of batches per second."""
 
     seconds: float
-    rate: float  # over all streams
+    rate: float  # Batches per second, over all streams.
 
 
 def durations(scv: float, rng: random.Random, recorded: Sequence[float] = ()) -> Iterator[float]:
-    """Times with a mean of 1: recorded if given; else constant at `scv` 0, exponential at 1, otherwise gamma."""
+    """Yield an endless sequence of durations that have a mean of 1.
+
+    If `recorded` times are given, they are scaled to that mean and cycled from a random starting point. Otherwise the
+    durations are gamma-distributed with the squared coefficient of variation `scv`. They are then constant at an `scv`
+    of 0, and exponential at 1.
+    """
     if recorded:
         mean = fmean(recorded)
         first = rng.randrange(len(recorded))
@@ -56,7 +68,11 @@ def durations(scv: float, rng: random.Random, recorded: Sequence[float] = ()) ->
 def arrivals(
     scenario: Scenario, phases: Sequence[Phase], rng: random.Random, recorded: Sequence[float] = ()
 ) -> Iterator[tuple[float, str]]:
-    """The time and the stream of each arrival, in order."""
+    """Return an iterator of (time in seconds, stream name) for each simulated batch, in time order.
+
+    Each of the `phases` sets the total rate for a while, and the scenario gives the mix of streams. The gaps between
+    arrivals follow each stream's `arrival_scv`, or the `recorded` gaps if there are any.
+    """
 
     def of_stream(stream: ArrivalStream) -> Iterator[tuple[float, str]]:
         gaps = durations(stream.arrival_scv, rng, recorded)
@@ -77,18 +93,21 @@ def arrivals(
 
 
 class ServiceTimes:
-    """Draws service times as a scenario describes them, each worker from a sequence of its own."""
+    """Draws simulated service times with the means and the variability that a scenario gives.
+
+    Each combination of worker, lane and stream has its own sequence of times. If `recorded` times are given, they are
+    scaled to the scenario's means and used in place of random times.
+    """
 
     def __init__(self, scenario: Scenario, rng: random.Random, recorded: Sequence[float] = ()) -> None:
         self._options = {option.name: option for option in scenario.options}
         self._rng = rng
         self._recorded = recorded
-        self._draws: dict[
-            tuple[str, str, str], tuple[float, Iterator[float]]
-        ] = {}  # the mean, and times with a mean of 1
+        # By worker, option and stream: the mean service time, and a sequence of times with a mean of 1.
+        self._draws: dict[tuple[str, str, str], tuple[float, Iterator[float]]] = {}
 
     def draw(self, worker: str, option: str, stream: str) -> float:
-        """The next service time."""
+        """Return the seconds that a worker takes for its next batch of a stream on the lane or server `option`."""
         key = (worker, option, stream)
         if key not in self._draws:
             mean = self._options[option].figure("mean", stream)

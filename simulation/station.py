@@ -1,4 +1,4 @@
-"""A simulated worker with its own queue."""
+"""Simulates one worker and its priority queue in SimPy."""
 
 import heapq
 import itertools
@@ -13,7 +13,10 @@ from routing.prediction import Downgrades
 
 @dataclass(slots=True)
 class Visit:
-    """A simulated job."""
+    """A record of one simulated job: its stream, its route, and when it arrived and finished.
+
+    Times are in simulated seconds, and `finished` is NaN until the job is done.
+    """
 
     stream: str
     arrived: float
@@ -21,21 +24,25 @@ class Visit:
     lane: str
     priority: int = 0
     downgrades: Downgrades = ()
-    service: float | None = None  # drawn when the job starts, unless it was recorded
+    service: float | None = None  # The service time, which is drawn when the job starts unless it was recorded.
     finished: float = float("nan")
 
 
 class _QueuedJob(NamedTuple):
-    """A job in a queue. These sort in the order of service."""
+    """An entry in a simulated worker's queue. Entries sort in the order of service: by priority, then by arrival."""
 
     priority: int
     turn: int
-    work_left: float | None  # None until it has started
+    work_left: float | None  # The seconds of service that a preempted job has left. None until the job has started.
     visit: Visit
 
 
 class Station:
-    """Serves the most urgent job first, and the oldest among equals."""
+    """A simulated worker that serves its queue one job at a time, the most urgent first and then the oldest.
+
+    `service_time` is called when a job first starts, and returns the job's seconds of work. `on_finish` is called when
+    a job ends. If the station is `preemptive`, a more urgent job interrupts the job in service, which resumes later.
+    """
 
     def __init__(
         self,
@@ -55,7 +62,7 @@ class Station:
         self._process = env.process(self._serve())
 
     def arrive(self, visit: Visit) -> None:
-        """Queue a job, interrupting a less urgent one where that is the discipline."""
+        """Add a job to the worker's queue, and interrupt a less urgent job in service if the station is preemptive."""
         heapq.heappush(self._waiting, _QueuedJob(visit.priority, next(self._turns), work_left=None, visit=visit))
         if not self._wake.triggered:
             self._wake.succeed()
@@ -78,7 +85,7 @@ class Station:
             try:
                 yield self._env.timeout(work_left)
             except simpy.Interrupt:
-                # It resumes later where it stopped, and keeps its turn.
+                # The interrupted job resumes later where it stopped, and keeps its turn.
                 work_left = max(work_left - (self._env.now - started), 0)
                 heapq.heappush(self._waiting, job._replace(work_left=work_left))
             else:

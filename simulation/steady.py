@@ -1,4 +1,4 @@
-"""Simulating one plan under steady load: the check on the models."""
+"""Simulates one fixed plan under a steady load, as a check on the queueing models' predictions."""
 
 import math
 import random
@@ -10,11 +10,15 @@ from simulation.service import SimulatedService, policy_of
 from simulation.sources import NONE_RECORDED, Phase, Recordings, Seeds, arrivals
 from simulation.summary import SimulationSummary, summarise
 
-_WARM_UP = 0.1  # of the jobs, run first and not counted: queues start empty
+_WARM_UP = 0.1  # Queues start empty, so this share of extra jobs is run first and is not counted.
 
 
 def simulate_plan(plan: Plan, jobs: int, seed: int = 0, recorded: Recordings = NONE_RECORDED) -> SimulationSummary:
-    """Route this many jobs by the plan. No queue is ever full."""
+    """Simulate `jobs` batches that are routed by a fixed plan, and return a summary of the measured figures.
+
+    A warm-up of a tenth as many batches runs first, and is not counted. Queues have no size limit, so no batch is
+    refused. `recorded` supplies measured times in place of random times.
+    """
     scenario = plan.scenario
     seeds = Seeds.of(seed)
     service = SimulatedService(

@@ -1,4 +1,4 @@
-"""What a simulation measured, with confidence intervals."""
+"""Summarises a simulation's jobs as mean cost, response time and F, with confidence intervals."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -17,21 +17,27 @@ _BLOCKS = 20
 
 @dataclass(frozen=True)
 class SimulationSummary:
-    """Means over the simulated batches."""
+    """The figures that a simulation measured: mean cost, response time and F, with their margins of error.
+
+    The summary also holds the share of batches that each lane or server got, each stream's mean response time, and the
+    95th percentile and the maximum of the response times. Times are in seconds.
+    """
 
     jobs: int
     figures: Figures
     margins: Figures  # half the width of each 95% confidence interval
     routing: dict[str, dict[str, float]]  # the shares that each option really got
     stream_times: dict[str, float]  # each stream's mean response time
-    p95: float  # this and the next: of the response times
+    p95: float  # `p95` and `longest` are the 95th percentile and the maximum of the response times.
     longest: float
 
 
 def summarise(visits: Sequence[Visit], scenario: Scenario) -> SimulationSummary:
-    """Summarise finished visits, in order of arrival. A visit's lane is its option in the scenario, or `DISCARD`.
+    """Return the mean cost, response time and F of finished simulated jobs, with 95% confidence intervals.
 
-    Successive response times are correlated, so the intervals come from the means of twenty long blocks.
+    The `visits` must be in order of arrival. Each visit's `lane` must name one of the scenario's lanes or servers, or
+    be `DISCARD`. Successive response times are correlated, so the intervals come from the means of twenty long blocks
+    of jobs.
     """
     failures = scenario.failures()
     weights = {stream.name: stream.weight for stream in scenario.streams}
@@ -59,7 +65,11 @@ def summarise(visits: Sequence[Visit], scenario: Scenario) -> SimulationSummary:
 
 
 def _margin(values: Floats) -> float:
-    """Half the 95% confidence interval of the mean, by the method of batch means: t · s / √n over n blocks."""
+    """Return half the width of the 95% confidence interval for the mean of a series of correlated values.
+
+    The method of batch means splits the values into n blocks, at most 20. The result is t · s / √n, where s is the
+    standard deviation of the blocks' means and t is Student's quantile. Fewer than two values give infinity.
+    """
     blocks = min(_BLOCKS, len(values))
     if blocks <= 1:
         return np.inf

@@ -1,4 +1,4 @@
-"""The record of a live run, and what can be read from it directly."""
+"""Defines the timing record of a live service's job, and computes measured figures from such records."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -14,52 +14,71 @@ from routing.scenario import DISCARD, Scenario
 
 @dataclass(frozen=True, slots=True)
 class Timing:
-    """One finished job. Times are seconds since 1970."""
+    """A record of where one finished job of the live service ran, and when it passed each stage.
+
+    `received`, `enqueued`, `available`, `started` and `finished` are in seconds since 1970. `processor_seconds` and
+    `way_back` are durations in seconds.
+    """
 
     stream: str
-    worker: str | None  # None if it was discarded
+    worker: str | None  # None if the batch was discarded.
     lane: str | None
     priority: int
     is_probe: bool
     received: float
     enqueued: float
-    available: float  # when its batch was durable, and it was sent to its worker
+    available: float  # When the batch was durable and the job was sent to its worker.
     started: float
     finished: float
     processor_seconds: float
-    way_back: float = 0.0  # the seconds from its end until `serve` had its result
+    way_back: float = 0.0  # The seconds from the job's end until `serve` had the result.
 
     @property
     def service(self) -> float:
-        """The worker's whole time on it."""
+        """The job's service time, which is the seconds from when its worker started the job until it finished."""
         return self.finished - self.started
 
     @property
     def response_time(self) -> float:
-        """The seconds from its enqueue until `serve` had its result. It is 0 for a discarded batch."""
+        """The seconds from the job's enqueue until `serve` had the result, or 0 for a discarded batch."""
         return self.finished + self.way_back - self.enqueued if self.worker else 0.0
 
 
 def option_of(timing: Timing, scenario: Scenario) -> str:
-    """What the scenario calls the place where a job ran: its lane, or its worker if workers are pinned."""
+    """Return the name under which a scenario lists the place where a job ran, or `DISCARD` if it did not run.
+
+    In a scenario of lanes, that name is the job's lane. If workers are pinned, the scenario lists servers, and the name
+    is the job's worker.
+    """
     return (timing.lane if scenario.lanes else timing.worker) or DISCARD
 
 
 def failures(timings: Sequence[Timing], scenario: Scenario) -> list[float]:
-    """Each job's F, by the scenario's estimate for where it ran."""
+    """Return each job's F, taken from the scenario's estimate for the job's stream and its lane or worker.
+
+    A job for which the scenario has no estimate, such as a discarded batch, gets an F of 1.
+    """
     known = scenario.failures()
     return [known.get((option_of(timing, scenario), timing.stream), 1.0) for timing in timings]
 
 
 def figures(timings: Sequence[Timing], times: Sequence[float], failure: float, scenario: Scenario) -> Figures:
-    """The cost of these jobs if they took these times."""
+    """Return the cost, mean response time and F that these jobs would have with the response times `times`.
+
+    `times` has one entry for each job, in seconds, and `failure` is the jobs' mean F. The scenario supplies beta and
+    the streams' weights.
+    """
     weights = {stream.name: stream.weight for stream in scenario.streams}
     weighted = fmean(weights.get(timing.stream, 1.0) * time for timing, time in zip(timings, times, strict=True))
     return Figures(cost=weighted + scenario.beta * failure, response_time=fmean(times), failure=failure)
 
 
 def observed(timings: Sequence[Timing], scenario: Scenario) -> dict[str, Any]:
-    """The figures of a plan as they were measured; null where there has been no batch."""
+    """Return the measured routing shares, cost, response times and F of some jobs, under the keys of a plan's JSON.
+
+    Probes are left out. F comes from the scenario's estimates for the lanes that ran. If there is no batch, the cost,
+    the times and F are None.
+    """
     batches = [timing for timing in timings if not timing.is_probe]
     by_stream = Counter(batch.stream for batch in batches)
     by_stream_and_option = Counter((batch.stream, option_of(batch, scenario)) for batch in batches)
