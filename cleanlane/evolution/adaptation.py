@@ -1,4 +1,6 @@
-"""Carrying out the actions that the decision tree gives for a version's changes. Nothing else decides them.
+"""Adapts a stream's tuned lanes to a schema version, by carrying out the actions of the decision tree.
+
+The tree in `tree.py` alone decides which action a change of schema calls for.
 
 | Action                    | Carried out by                                |
 |---------------------------|-----------------------------------------------|
@@ -22,11 +24,16 @@ from cleanlane.workspace.versions import Change, Operation, Version
 
 @dataclass(frozen=True)
 class Adaptation:
-    """How batches with one set of column names are cleaned."""
+    """Describes how a stream's lanes clean the batches that come with one particular set of column names.
+
+    An adaptation holds the batches' schema version and the lanes to use. It maps each column's name as sent to the
+    workspace's name, by which the steps know the column. `prepared` gives a batch in the form that the lanes need, and
+    `stream` gives the lanes that read that form.
+    """
 
     version: Version
-    lanes: TunedStream  # as tuned or refitted, by the workspace's names
-    ours: dict[str, str]  # the workspace's name for each of the version's columns, as these batches spell it
+    lanes: TunedStream  # The tuned or refitted lanes, which know the columns by the workspace's names.
+    ours: dict[str, str]  # Maps each of the version's columns, as these batches spell it, to the workspace's name.
     omitted: tuple[str, ...]  # the version's columns that these batches leave out, by the workspace's names
     stopped: frozenset[str]  # the lanes' measurements that are no longer expected
 
@@ -34,9 +41,10 @@ class Adaptation:
     def of(
         cls, version: Version, lanes: TunedStream, sent: Sequence[str], operators: StreamOperators | None = None
     ) -> "Adaptation":
-        """For batches that have the `sent` ones of the version's columns.
+        """Return the adaptation for batches of a schema version that have the columns named in `sent`.
 
-        `operators` are those of `lanes`. A caller that adapts often passes them, so that they are listed only once.
+        `sent` may leave out some of the version's columns. `operators` lists the steps of `lanes` by column. A caller
+        that adapts often passes `operators` in, so that the list is built only once.
         """
         operators = operators or StreamOperators(lanes)
         columns = version.columns
@@ -61,7 +69,11 @@ class Adaptation:
 
     @cached_property
     def stream(self) -> TunedStream:
-        """The lanes, with the aliases and the date order of the table that `prepared` gives."""
+        """The tuned stream to clean with, whose schema is adjusted to read the tables that `prepared` returns.
+
+        The schema gets an alias for each renamed column, and the version's order of day and month if the version has
+        one.
+        """
         aliases = [(ours, name) for ours, name in self._prepared_names.items() if ours != name]
         schema = self.lanes.schema.with_aliases(aliases)
         if schema.time and self.version.date_order:
@@ -70,14 +82,16 @@ class Adaptation:
 
     @cached_property
     def renames(self) -> dict[str, str]:
-        """The workspace's name for each column that is sent under another."""
+        """A mapping from the sent name to the workspace's name, for each column whose two names differ."""
         return {sent: ours for sent, ours in self.ours.items() if sent != ours}
 
     def prepared(self, table: Table, *, is_gathered: bool = False) -> Table:
-        """The batch as the lanes are to see it.
+        """Return a batch with its columns renamed, joined or added, so that the adapted lanes can clean it.
 
-        A column that some records have under its old name, and some under its new one, is joined into one.
-        A batch that `is_gathered` from single readings gets every expected measurement, so that gaps are filled.
+        Renamed columns get the workspace's names back if the stream's `names` setting is "workspace". If some records
+        have a column under its old name and some under its new name, the two are joined into one column. A batch of
+        records that `is_gathered` from single readings gets every expected measurement column, so that its gaps are
+        filled.
         """
         prepared = self._with_our_columns(table, is_gathered)
         prepared.skipped = table.skipped
@@ -96,26 +110,38 @@ class Adaptation:
 
     @cached_property
     def _prepared_names(self) -> dict[str, str]:
-        """Each column's name in the prepared table, by the workspace's. Of several that are sent, it is the first."""
+        """A mapping from each column's workspace name to the column's name in the table that `prepared` returns.
+
+        If the stream keeps the sent names and a column is sent under several, the first of those names is used.
+        """
         keeps_sent_names = self.lanes.settings.names == "sent"
         return {ours: sent if keeps_sent_names else ours for sent, ours in reversed(self.ours.items())}
 
 
 def effects(change: Change, stream: TunedStream) -> dict[Leaf, list[str]]:
-    """The steps of all lanes, by the leaf that they reach for this change. `cleanlane schema` shows them."""
+    """Return the names of a stream's steps, grouped by the leaf of the decision tree that a schema change gives them.
+
+    A leaf says what the change means for a step. The steps of all lanes are included, and `cleanlane schema` shows the
+    result.
+    """
     return StreamOperators(stream).steps_by_leaf(change)
 
 
 def settled_columns(version: Version) -> list[str]:
-    """The columns that may be cleaned, by the workspace's names. One that the user is asked about passes through."""
+    """Return the workspace's names of those columns of a schema version that may be cleaned.
+
+    A column that is only suspected of being a renamed one is left out. That column passes through uncleaned until the
+    user confirms or rejects the rename.
+    """
     doubtful = {change.column for change in version.unsettled}
     return list(dict.fromkeys(ours for sent, ours in version.columns.items() if sent not in doubtful))
 
 
 def calls_for_refit(version: Version, lanes: TunedStream) -> bool:
-    """Whether the tree asks for a refit, for a column that the version has beyond those of the lanes, or lacks.
+    """Return whether a schema version adds or deletes a column in a way that requires the lanes to be refitted.
 
-    The two columns of a doubtful rename do not count until the user has said what the change was.
+    The version's columns are compared with those that `lanes` know, and the decision tree judges each difference. The
+    old and the new column of a doubtful rename do not count until the user has said what the change was.
     """
     columns = settled_columns(version)
     in_doubt = {change.old for change in version.unsettled}
@@ -126,7 +152,11 @@ def calls_for_refit(version: Version, lanes: TunedStream) -> bool:
 
 
 def calls_for_second_refit(refitted: TunedStream, tuned: TunedStream) -> bool:
-    """The same for the measurements that a refit has added. It had only a few rows to learn them from."""
+    """Return whether a refit has added measurement columns for which the lanes should be refitted once more.
+
+    The new columns are those that `refitted` has and `tuned` lacks. The first refit had only a few rows to learn them
+    from.
+    """
     new = [column.name for column in refitted.schema.measurements if column.name not in tuned.schema.names]
     return _needs_refit([Change(Operation.ADD, name) for name in new], tuned)
 

@@ -1,4 +1,4 @@
-"""What the user may say of a change: that a rename is one, that it is none, or that a version is to be undone."""
+"""Applies the user's decisions to a stream's schema history: to confirm or reject a rename, or to roll back."""
 
 from dataclasses import replace
 
@@ -7,14 +7,16 @@ from cleanlane.workspace.versions import Change, Name, Operation, Version, Versi
 
 
 def questions(history: Versions) -> list[Change]:
-    """The doubtful renames that are still open."""
+    """Return the doubtful renames in a schema history that the user has not yet confirmed or rejected."""
     return list(dict.fromkeys(change for version in history.versions for change in version.questions))
 
 
 def confirm(history: Versions, column: str | None = None, old: str | None = None) -> Versions:
-    """Take a column for a renamed one, in its old unit: for `old`, or else for the one that it was thought to be.
+    """Return the schema history with `column` confirmed as a known column that was renamed and kept its unit.
 
-    Without a column, every open question is answered so.
+    `column` is the name as it is now sent. `old` is the workspace's name of the known column, and defaults to the
+    column that was suspected. If `column` is None, every doubtful rename is confirmed. `InputError` is raised if there
+    is nothing to confirm, or if `column` cannot stand for the old column.
     """
     for name in [column] if column else _columns_in_doubt(history):
         version, change = _change_of(history, name)
@@ -30,7 +32,11 @@ def confirm(history: Versions, column: str | None = None, old: str | None = None
 
 
 def reject(history: Versions, column: str | None = None) -> Versions:
-    """Take a column for a new one, and the one that it was thought to be for deleted."""
+    """Return the schema history with a rename rejected, so that `column` counts as new and the old one as deleted.
+
+    `column` is the name as it is now sent. If `column` is None, every doubtful rename is rejected. `InputError` is
+    raised if there is no such rename.
+    """
     for name in [column] if column else _columns_in_doubt(history):
         version, change = _change_of(history, name)
         if change.old in (None, name):
@@ -40,7 +46,12 @@ def reject(history: Versions, column: str | None = None) -> Versions:
 
 
 def roll_back(history: Versions, number: int | None = None) -> Versions:
-    """Clean a version's batches by the tuned lanes, with its changed columns passed through. By default the newest."""
+    """Return the schema history with the version `number` marked as rolled back.
+
+    The batches of a rolled-back version are cleaned by the originally tuned lanes, and its changed columns pass through
+    uncleaned. The default is the newest version that is not rolled back yet. The first version cannot be rolled back,
+    and a version that cannot raises `InputError`.
+    """
     active = [version.number for version in history.versions[1:] if not version.is_rolled_back]
     if not active:
         raise InputError("there is no change to roll back. See them with: cleanlane schema history")
@@ -51,7 +62,10 @@ def roll_back(history: Versions, number: int | None = None) -> Versions:
 
 
 def restore(history: Versions, number: int | None = None) -> Versions:
-    """Undo a rollback. By default that of the newest version that has one."""
+    """Return the schema history with the rollback of the version `number` undone.
+
+    The default is the newest version that is rolled back. `InputError` is raised if there is no such version.
+    """
     undone = [version for version in history.versions if version.is_rolled_back and number in (None, version.number)]
     if not undone:
         raise InputError("no such version is rolled back. See which are with: cleanlane schema history")
@@ -66,7 +80,11 @@ def _columns_in_doubt(history: Versions) -> list[str]:
 
 
 def _change_of(history: Versions, column: str) -> tuple[Version, Change]:
-    """The change that brought a column, and its version: the oldest open question about it, or else the latest."""
+    """Return the schema version in which a column was added or renamed, and the change that records this.
+
+    If a doubtful rename to the column is still open, the oldest version with that question is returned. Otherwise the
+    latest version that added or renamed the column is returned. `InputError` is raised if no version did.
+    """
     arrivals = [
         (version, change)
         for version in history.versions
@@ -83,7 +101,11 @@ def _change_of(history: Versions, column: str) -> tuple[Version, Change]:
 
 
 def _possible_old_names(history: Versions, version: Version, column: str) -> set[str]:
-    """What a column was thought to be, and the columns of earlier versions that this one has under no other name."""
+    """Return the workspace's names of the known columns that `column` could be a rename of in this version.
+
+    The candidates are any column that `column` is already taken for, and the columns of earlier versions that this
+    version does not have under another name.
+    """
     suspected = {change.old for change in version.changes if change.column == column and change.old}
     earlier = {ours for other in history.versions if other.number < version.number for ours in other.columns.values()}
     still_sent = {name.ours for name in version.names if name.sent != column}
@@ -91,7 +113,11 @@ def _possible_old_names(history: Versions, version: Version, column: str) -> set
 
 
 def _settled(history: Versions, first: Version, column: str, old: str | None) -> Versions:
-    """The history with the column's identity set in the version that brought it, and in that version's descendants."""
+    """Return the schema history with `column` recorded as the renamed column `old`, or as new if `old` is None.
+
+    The decision is applied to the version `first`, which brought the column, and to those of its descendants that have
+    the column.
+    """
     lineage = {first.number}
     for version in history.versions:
         if version.number in lineage or version.parent in lineage:
@@ -102,7 +128,10 @@ def _settled(history: Versions, first: Version, column: str, old: str | None) ->
 
 
 def _with_identity(version: Version, column: str, old: str | None) -> Version:
-    """The version in which `column` is the renamed `old`, or new without one. Any refit that it had is void."""
+    """Return a copy of a schema version in which `column` is the renamed column `old`, or is new if `old` is None.
+
+    The copy is marked as decided by the user. Any refit that the version had is dropped.
+    """
     return Version(
         number=version.number,
         names=tuple(Name(column, old or column) if name.sent == column else name for name in version.names),

@@ -1,7 +1,8 @@
-"""From a batch with columns that no version has, to the version that it calls for.
+"""Builds a new schema version for a batch whose columns fit no known version of its stream.
 
-Three kinds of name meet here: one that is `sent` in the batch, one that the `parent` version was sent with, and
-`ours`, the workspace's name, by which the steps know a column.
+A column has up to three names in this module. `sent` is its name in the batch. The `parent` version, from which the new
+version is derived, may have been sent with another name. `ours` is the workspace's name, by which the steps know the
+column.
 """
 
 import time
@@ -21,20 +22,26 @@ from cleanlane.schema.model import Schema, match_names
 from cleanlane.workspace.state import TunedStream
 from cleanlane.workspace.versions import Change, Name, Operation, Version, Versions
 
-OMISSIONS_TO_DELETE = 200  # readings in a row; until then, a field that JSON leaves out is only missing
-_MOST_OMITTED = 100  # added fields that a version remembers while batches omit them
+OMISSIONS_TO_DELETE = 200  # A JSON field counts as deleted once this many readings in a row have left it out.
+_MOST_OMITTED = 100  # The most fields, added since tuning, that a version remembers while batches omit them.
 
 
 @dataclass(frozen=True)
 class DetectedVersion:
-    """A new version, and the fingerprints of its new columns."""
+    """A newly detected schema version, with the fingerprints (statistical summaries) of its new columns.
+
+    The fingerprints are stored so that those columns can be recognised if they are renamed later.
+    """
 
     version: Version
     prints: tuple[Fingerprint, ...]
 
 
 def first_version(schema: Schema) -> Version:
-    """The sample's. A model's target is no part of it, as batches come with and without."""
+    """Return schema version 1 of a stream, which has the columns of the sample that the stream was tuned on.
+
+    A model's target column is left out, because batches come both with and without that column.
+    """
     return Version(number=1, names=tuple(Name(name, name) for name in schema.names if name != schema.target))
 
 
@@ -47,11 +54,13 @@ def detect(
     *,
     may_be_foreign: bool = True,
 ) -> DetectedVersion:
-    """The version for a batch with the `sent` columns.
+    """Return a new schema version for a batch with the columns `sent`, listing what was added, deleted or renamed.
 
-    If the batch `may_be_foreign` and is of another stream, this raises `ForeignError`.
-    The version's parent is the likely one that leaves the fewest changes other than followed renames.
-    `deleted` are the fields that records have been omitting for long.
+    The batch is compared with the one or two versions in `history` that are most like it. The version that leaves the
+    fewest changes becomes the parent. Sure renames that keep their unit are not counted in that choice.
+
+    `deleted` names the fields that records have omitted for so long that they count as deleted. If the batch
+    `may_be_foreign` and seems to belong to another stream, `ForeignError` is raised.
     """
     candidates = [
         _Comparison(table, sent, stream, history, parent).new_version(deleted, may_be_foreign)
@@ -61,7 +70,11 @@ def detect(
 
 
 def _likely_parents(history: Versions, sent: Sequence[str]) -> list[Version]:
-    """Of the versions that share the most names with a batch: the newest, and the one with the fewest columns."""
+    """Return the one or two known schema versions that a batch with the columns `sent` most likely derives from.
+
+    Among the versions that share the most names with the batch, these are the newest version and the version with the
+    fewest columns.
+    """
     shared = {version.number: len(match_names(list(version.columns), sent)) for version in history.versions}
     most_shared = max(shared.values())
     nearest = [version for version in history.versions if shared[version.number] == most_shared]
@@ -71,7 +84,11 @@ def _likely_parents(history: Versions, sent: Sequence[str]) -> list[Version]:
 
 
 class _Comparison:
-    """A batch against one possible parent. Names are matched at once; `new_version` then looks at the values."""
+    """Compares a batch with one known schema version, the possible parent, to find how the columns have changed.
+
+    The constructor matches columns by name. `new_version` then looks at the values to find renames, and builds the new
+    version.
+    """
 
     def __init__(
         self, table: Table, sent: Sequence[str], stream: TunedStream, history: Versions, parent: Version
@@ -86,14 +103,14 @@ class _Comparison:
         self._prints = {one.name: one for one in history.added if one.name in parent_columns.values()}
         self._prints |= {one.name: one for one in stream.prints}
 
-        # Our name for each sent one, as far as that is known.
+        # Find the workspace's name for each sent column, as far as the names alone tell.
         spellings = match_names(list(parent_columns), sent)
         self._ours = {spelling: parent_columns[name] for name, spelling in spellings.items()}
         self._unchanged = set(self._ours.values())
         arrived = [name for name in sent if name not in self._ours]
         self._new_rows = _rows_with(table, arrived)
 
-        # A column may be back under its first name. Then no other in the same row can stand for it.
+        # A column may be back under its first name. Then no other column in the same row can stand for it.
         first_names = match_names(list(self._prints), sent)
         self._returned = {spelling: ours for ours, spelling in first_names.items() if spelling in arrived}
         displaced = [name for name in self._new_rows.names if self._ours.get(name) in self._returned.values()]
@@ -136,7 +153,10 @@ class _Comparison:
         return DetectedVersion(version, tuple(_by_our_names(prints[name], ours) for name in new_columns))
 
     def _renames(self) -> tuple[list[Change], dict[str, Fingerprint]]:
-        """The renames among the unknown columns, and the fingerprints of the batch's columns."""
+        """Return the renames that explain the batch's unknown columns, and the fingerprints of the batch's columns.
+
+        Both results are empty if the batch has no unknown column.
+        """
         if not self._unknown:
             return [], {}
         known = KnownColumns(
@@ -148,7 +168,10 @@ class _Comparison:
         return find_renames(self._new_rows, known, gone, self._unknown)
 
     def _returns(self) -> list[Change]:
-        """For each column that is back under its first name: a rename if the parent had it, or else an addition."""
+        """Return a change for each column that the batch sends under its original name again.
+
+        The change is a rename if the parent version had the column under another name, and otherwise an addition.
+        """
         in_parent = set(self._parent.columns.values())
         return [
             Change(Operation.RENAME, sent, old=ours) if ours in in_parent else Change(Operation.ADD, sent)
@@ -157,14 +180,23 @@ class _Comparison:
         ]
 
     def _deletions(self, accounted_for: Collection[str | None], deleted: Collection[str]) -> list[Change]:
-        """A header proves that a column is deleted. Records do so only if they are many, and all have new fields."""
+        """Return a deletion for each column of the parent version that the batch proves to be gone.
+
+        Columns in `accounted_for`, such as renamed columns, are skipped. A batch with a header proves that an absent
+        column is deleted. Records may merely omit a field, so they are proof only if there are at least 200 and, where
+        the batch has new fields, every record has one. An absent field that is named in `deleted` needs no proof.
+        """
         has_header = not isinstance(self._table, RecordTable)
         is_proof = has_header or len(self._new_rows) >= max(len(self._table), OMISSIONS_TO_DELETE)
         absent = [name for name in self._gone if name not in accounted_for]
         return [Change(Operation.DELETE, name) for name in absent if is_proof or name in deleted]
 
     def _omitted(self, accounted_for: Collection[str | None]) -> list[Name]:
-        """The parent's columns that the batch only leaves out. Of those added since tuning, the last few are kept."""
+        """Return the parent version's columns that the batch merely leaves out, so that the new version keeps them.
+
+        These are the columns that are not `accounted_for` as sent, renamed or deleted. Among omitted columns that were
+        added since tuning, only the last 100 are kept.
+        """
         omitted = [Name(sent, ours) for sent, ours in self._parent.columns.items() if ours not in accounted_for]
         added = [name for name in omitted if name.ours not in self._schema.names]
         forgotten = added[:-_MOST_OMITTED]
@@ -172,9 +204,9 @@ class _Comparison:
 
 
 def _rows_with(table: Table, names: Sequence[str]) -> Table:
-    """The rows that have any of these fields.
+    """Return the rows of a batch that have at least one of the fields `names`, or all rows if `names` is empty.
 
-    Old and new firmware may share a batch of records. Only the rows with a new field show what it replaced.
+    Old and new firmware may share a batch of records. Only the rows with a new field show which old field was replaced.
     """
     omissions = [table.omitted(name) for name in names]
     masks = [mask for mask in omissions if mask is not None]
@@ -197,7 +229,10 @@ def _by_our_names(fingerprint: Fingerprint, ours: dict[str, str]) -> Fingerprint
 
 
 def _date_order(table: Table, schema: Schema, ours: dict[str, str]) -> DateOrder | None:
-    """Whether day or month comes first, if the batch's dates prove that."""
+    """Return whether the day or the month comes first in a batch's dates, or None if the dates do not prove it.
+
+    `ours` maps the batch's column names to the workspace's names, and is used to find the time column.
+    """
     for sent, name in ours.items():
         if schema.time and name == schema.time.columns[0]:
             return settle_date_order(as_text(table.column(sent)).drop_null().unique().to_pylist())

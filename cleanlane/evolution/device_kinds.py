@@ -1,4 +1,4 @@
-"""Telling kinds of device apart among the rows of one input, by their fields or by a field that names their type."""
+"""Groups the rows of one input into kinds of device, by the fields that they have or by a type field."""
 
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -24,24 +24,31 @@ from cleanlane.schema.column_names import (
 )
 from cleanlane.stream_names import KIND_MARK
 
-_ALIKE = 0.7  # the share of two sensors' fields that both must have, to be of one kind
-_ALIKE_WITHOUT_SENSORS = 0.5  # the same for two rows that may be of one sensor
+_ALIKE = 0.7  # Two sensors are of one kind if both have at least this share of all their fields.
+_ALIKE_WITHOUT_SENSORS = 0.5  # The lower share for rows that name no sensor, and so may come from one sensor.
 _MOST_TYPES = 50
 _LONGEST_NAME = 30  # characters
 _TIME_PARTS = {name for part in ("year", "month", "day", "hour", "minute", "second") for name in PARTS[part].names[:1]}
 
 
 class Sender(NamedTuple):
-    """The rows of one sensor and one type. If rows name no sensor, all with the same fields count as one sender's."""
+    """The rows of a batch that come from one sensor and name one device type, with the fields that they fill.
+
+    Senders are the units that are grouped into kinds of device. If records name no sensor, all records with the same
+    fields count as one sender. `rows` holds indices into the batch.
+    """
 
     sensor: str  # empty if the rows name none
     type: str  # empty if the rows name none
-    fields: frozenset[str]  # that hold a value in any of the rows, apart from key, time, type and envelope
+    fields: frozenset[str]  # The fields with a value in any of the rows, apart from key, time, type and envelope.
     rows: Ints
 
 
 class Senders(NamedTuple):
-    """The senders of a table, with the columns that told them apart."""
+    """A table's rows grouped by sensor and device type, with the names of the columns that gave sensor and type.
+
+    `each` has one `Sender` for each group of rows. A column's name is None if the table has no such column.
+    """
 
     each: list[Sender]
     sensor_column: str | None
@@ -50,20 +57,28 @@ class Senders(NamedTuple):
 
 @dataclass
 class DeviceKind:
-    """Senders that can share one tuning."""
+    """A group of sensors (senders) that are so alike that they can share one stream and one tuning.
+
+    `fields` is the union of the senders' measured fields. If a type column defines the kind, `when` maps that column to
+    the kind's value in it.
+    """
 
     fields: set[str]
-    when: dict[str, str]  # the column that names their type, with its value. It is empty if there is none
+    when: dict[str, str]  # Maps the column that names the senders' type to its value. Empty if there is none.
     senders: list[Sender] = field(default_factory=list)
 
     @property
     def rows(self) -> Ints:
-        """The rows of all its senders, in their order."""
+        """The indices of all the batch's rows that belong to this kind of device, in ascending order."""
         return np.sort(np.concatenate([sender.rows for sender in self.senders]))
 
 
 def senders_in(table: Table, keys_beside: Sequence[str] = ()) -> Senders:
-    """Return a table's senders. `keys_beside` has each row's sensor, if that came outside the table, as on Kafka."""
+    """Group a table's rows by sensor and device type, and return the groups with the fields that each one fills.
+
+    The sensor column and the type column are recognised by their names. `keys_beside` gives each row's sensor if that
+    came outside the table, as the key of a Kafka message does. It is used only if the table has no sensor column.
+    """
     names = [name for name in table.names if name not in of_the_envelope(table.names)]
     by_sensor = sensor_column(names)
     by_type = next(filter(is_named_like_a_type, names), None)
@@ -87,7 +102,11 @@ def senders_in(table: Table, keys_beside: Sequence[str] = ()) -> Senders:
 
 
 def kinds_among(senders: Senders) -> list[DeviceKind]:
-    """Return the kinds of device among some senders. The kind with the most rows comes first."""
+    """Group senders (the rows of each sensor) into kinds of device, and return the kind with the most rows first.
+
+    Senders are grouped by their type column if that column tells devices apart, and otherwise by how alike their fields
+    are.
+    """
     by_type = senders.type_column if _types_are_kinds(senders.each) else None
     kinds: list[DeviceKind] = []
     for sender in sorted(senders.each, key=lambda sender: (-len(sender.fields), -len(sender.rows))):
@@ -102,29 +121,37 @@ def kinds_among(senders: Senders) -> list[DeviceKind]:
 
 
 def is_alike(sender: Sender, fields: set[str]) -> bool:
-    """Return whether a sender may be of the kind that has these fields. It may leave any of them out."""
+    """Return whether a sensor's rows (a sender) may belong to the kind of device that has these `fields`.
+
+    The sender fits if it has no field beyond `fields`, however many it leaves out. It also fits if the two sets have at
+    least 70% of all their fields in common, or 50% if the rows name no sensor.
+    """
     least = _ALIKE if sender.sensor else _ALIKE_WITHOUT_SENSORS
     return sender.fields <= fields or likeness(sender.fields, fields) >= least
 
 
 def likeness(one: frozenset[str], other: set[str]) -> float:
-    """Return the share of the fields in either set that are in both."""
+    """Return the Jaccard similarity of two sets of field names: the share of all their fields that are in both."""
     return len(one & other) / max(len(one | other), 1)
 
 
 def is_measured(name: str) -> bool:
-    """Return whether a column may hold what a device measures, as far as its name says."""
+    """Return whether a column may hold a measurement, because it is not named like a key, a type or a time."""
     own = name.rpartition(".")[2]
     return not (is_named_like_a_key(own) or is_named_like_a_type(own) or is_part_of_a_time(own))
 
 
 def is_part_of_a_time(name: str) -> bool:
-    """Return whether a column is named like a time, or like its year or another of its parts."""
+    """Return whether a column is named like a timestamp, or like a part of one such as the year or the hour."""
     return is_named_like_a_time(name) or name.casefold() in _TIME_PARTS
 
 
 def rows_of_kind(table: Table, rows: Ints, known: Collection[str] = ()) -> Table:
-    """Return some rows of a mixed table without the other kinds' columns, which are empty and not `known` there."""
+    """Return the given rows of a table that mixes kinds of device, without the columns of the other kinds.
+
+    A column is dropped if it is empty in all these rows and its name is not in `known`. Records keep just their own
+    fields.
+    """
     if isinstance(table, RecordTable):
         return RecordTable([table.records[row] for row in rows.tolist()])
     own = table.take(rows)
@@ -134,7 +161,12 @@ def rows_of_kind(table: Table, rows: Ints, known: Collection[str] = ()) -> Table
 
 
 def name_for(kind: DeviceKind, input: str, others: Iterable[str], taken: Collection[str]) -> str:
-    """Return a name for a further kind's stream. It ends in its type, or in a field that is not among `others`."""
+    """Return an unused stream name for a further kind of device in an input, such as "readings~meter".
+
+    The name is the input's name followed by the kind's type. A kind without a type uses one of its fields instead,
+    preferably one that is not among the other kinds' fields in `others`. A number is appended if the name is already
+    `taken`.
+    """
     word = next(iter(kind.when.values()), None) or min(kind.fields - set(others) or kind.fields, default="other")
     name = input + KIND_MARK + (re.sub(r"[^A-Za-z0-9_-]+", "", word.rpartition(".")[2])[:_LONGEST_NAME] or "other")
     names = (name, *(f"{name}{number}" for number in range(2, len(taken) + 2)))
@@ -142,7 +174,12 @@ def name_for(kind: DeviceKind, input: str, others: Iterable[str], taken: Collect
 
 
 def _types_are_kinds(senders: Sequence[Sender]) -> bool:
-    """Return whether the column of types tells devices apart. In a long table it names the quantities instead."""
+    """Return whether the values in a table's type column stand for different kinds of device.
+
+    In a long table, which has one row for each value, such a column names the quantities instead. The types count as
+    kinds if they differ in their fields. Types with equal fields count if each sensor has one type, and there are
+    several fields of which none is named like a column of values. More than 50 types never count as kinds.
+    """
     fields: dict[str, set[str]] = {}
     for sender in senders:
         fields.setdefault(sender.type, set()).update(sender.fields)

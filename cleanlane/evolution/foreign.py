@@ -1,4 +1,4 @@
-"""Telling a batch with a changed schema from a batch of another stream."""
+"""Tells a batch whose schema has changed from a foreign batch, which belongs to some other stream."""
 
 from collections.abc import Collection, Sequence, Set
 
@@ -14,17 +14,24 @@ _LONGEST_NAME_SHOWN = 30  # characters
 
 
 def defining_columns(schema: Schema) -> list[str]:
-    """The columns of which a batch must have one, unless it has one that was added since tuning."""
+    """Return the names of the columns that identify a batch as this stream's, which are normally its measurements.
+
+    A batch must have at least one of these columns, unless the batch has a column that was added since tuning.
+    """
     columns = schema.sent_numbers if schema.measurements or schema.long else (schema.cleanable or schema.columns)
     return [column.name for column in columns]
 
 
 def is_same_stream(schema: Schema, matched: set[str], renames: Sequence[Change], unknown_count: int) -> bool:
-    """Whether a batch belongs to the stream of this schema. It does in each of three cases:
+    """Return whether a batch with changed columns still belongs to the stream that has this schema.
 
-    1. Among the columns that are `matched` by name is a defining one, or one that was added since tuning.
+    `matched` holds the known columns that the batch has by name, and `renames` holds the renames that were found.
+    `unknown_count` is the number of the batch's names that the stream does not know. The defining columns are normally
+    the stream's measurements. The batch belongs to the stream in each of three cases:
+
+    1. A matched column is a defining column, or was added since tuning.
     2. A defining column is surely renamed, and at least half of the unknown names are sure renames.
-    3. Some column is known, and every defining column is renamed, even if doubtfully.
+    3. Some column is matched or surely renamed, and every defining column is renamed, even if doubtfully.
     """
     defining = set(defining_columns(schema))
     if matched & defining or matched - set(schema.names):
@@ -36,12 +43,15 @@ def is_same_stream(schema: Schema, matched: set[str], renames: Sequence[Change],
 
 
 def is_foreign_reading(reading: Record, known_names: Set[str]) -> bool:
-    """Whether a single reading has neither a field that the stream knows nor any number, and so measures nothing."""
+    """Return whether a single reading has neither a field that the stream knows nor any number.
+
+    Such a reading measures nothing. Any value with a digit in it counts as a number.
+    """
     return known_names.isdisjoint(reading) and not _holds_a_number(reading)
 
 
 def is_foreign_table(table: Table, known_names: Collection[str]) -> bool:
-    """Whether a batch has neither a column that the stream knows nor any number in its first row."""
+    """Return whether a batch has neither a column that the stream knows nor any number in its first row."""
     is_unknown = set(table.names).isdisjoint(known_names)
     return is_unknown and not _holds_a_number(table.take(np.arange(min(len(table), 1))).to_records())
 
@@ -53,7 +63,10 @@ def _holds_a_number(cell: object) -> bool:
 
 
 def foreign_error(schema: Schema, sent: Sequence[str]) -> ForeignError:
-    """The error for a batch of some other stream."""
+    """Return the error that refuses a batch with the columns `sent` because it belongs to some other stream.
+
+    The message lists some of the columns that the stream expects, and some that the batch has.
+    """
     return ForeignError(
         f"it has none of this stream's measurements ({_listed(defining_columns(schema))}), by name or by values; "
         f"its columns are {_listed(sent) or 'none'}. Check the names and the stream, or tune a stream for it."

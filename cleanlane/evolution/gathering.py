@@ -1,4 +1,4 @@
-"""The rows that are kept of new schema versions: to judge their changes by, and to refit on."""
+"""Buffers the rows of new schema versions in memory, to check their changes again and to refit lanes on."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -10,24 +10,34 @@ _VERSIONS_KEPT = 4
 
 
 class _Gathered(NamedTuple):
+    """The batches that are buffered for one schema version, with their total number of rows."""
+
     rows: int
     batches: list[Table]
 
 
 class Gathering:
-    """Batches as they were sent, for the few versions that came last. One thread adds, and any may read."""
+    """An in-memory buffer of raw batches for each schema version that needs rows for a refit or a second check.
+
+    Only the four versions that most recently had a batch added are kept. One thread may add batches, and any thread may
+    read them.
+    """
 
     def __init__(self) -> None:
         self._wanted: Mapping[int, int] = {}
-        self._kept: dict[int, _Gathered] = {}  # by version number, latest last; replaced whole, for the readers
+        # The buffers by version number, with the latest last. The dict is replaced whole, so readers need no lock.
+        self._kept: dict[int, _Gathered] = {}
 
     def want(self, rows: Mapping[int, int]) -> None:
-        """Say how many rows each version has a use for, by its number. Those of any other version are let go."""
+        """Set how many rows to buffer for each schema version, given as a mapping from version number to rows.
+
+        The buffered rows of a version that is absent from the mapping, or wants 0 rows, are dropped.
+        """
         self._wanted = rows
         self._kept = {number: kept for number, kept in self._kept.items() if rows.get(number)}
 
     def add(self, number: int, table: Table) -> bool:
-        """Keep a batch if its version wants more rows. Returns whether it was kept."""
+        """Buffer a batch if the schema version `number` needs more rows, and return whether the batch was kept."""
         if self.count(number) >= self._wanted.get(number, 0):
             return False
         kept = self._kept.get(number) or _Gathered(rows=0, batches=[])
@@ -38,10 +48,10 @@ class Gathering:
         return True
 
     def count(self, number: int) -> int:
-        """How many rows are kept of a version."""
+        """Return how many rows are buffered for the schema version `number`."""
         kept = self._kept.get(number)
         return kept.rows if kept else 0
 
     def rows(self, number: int) -> Table:
-        """The rows that are kept of a version, as one table."""
+        """Return all rows that are buffered for the schema version `number`, joined into one table."""
         return joined_end_to_end(self._kept[number].batches.copy())

@@ -1,4 +1,4 @@
-"""What two column names say of each other: whether they name the same thing."""
+"""Judges from two column names alone how likely the columns are to hold the same quantity."""
 
 import re
 from functools import lru_cache
@@ -8,7 +8,7 @@ from cleanlane.evolution.units import UNIT_SPELLINGS
 from cleanlane.io.cells.time_parts import PARTS
 
 # The degrees of likeness.
-SAME = 1.0  # but for spelling, abbreviation or unit
+SAME = 1.0  # The names are the same, apart from spelling, abbreviation or unit.
 CONTAINED = 0.7  # the words of one are among those of the other
 HINTED = 0.3  # one is the initials of the other
 UNRELATED = 0.0
@@ -19,16 +19,22 @@ _SHORTEST_ABBREVIATION = 3  # letters
 
 
 class ParsedName(NamedTuple):
-    """A column's name in lower case: "Wind speed (km/h)" has the words wind and speed, and the unit kmh."""
+    """A column's name split into lower-case words, and the unit that the name ends in, if any.
+
+    For example, "Wind speed (km/h)" has the words "wind" and "speed", and the unit "kmh".
+    """
 
     words: list[str]
     unit: str | None
 
 
 def likeness(old: str, new: str) -> float:
-    """`SAME`, `CONTAINED`, `HINTED` or `UNRELATED`, by the words of the two names.
+    """Return how alike two column names are by their words: `SAME`, `CONTAINED`, `HINTED` or `UNRELATED`.
 
-    One letter or digit tells NO2 from SO2 and PM1 from PM10, so names that are merely close count for nothing.
+    `SAME` (1) allows for another spelling, abbreviation or unit. `CONTAINED` (0.7) means that one name's words are all
+    among the other's. `HINTED` (0.3) means that one name starts with the initials, or the first letter, of the other as
+    a word of its own. One letter or digit tells NO2 from SO2 and PM1 from PM10, so names that are merely close are
+    `UNRELATED` (0).
     """
     both = {old.lstrip("#").lower(), new.lstrip("#").lower()}
     if any(both <= set(part.names) for part in PARTS.values()):
@@ -46,7 +52,7 @@ def likeness(old: str, new: str) -> float:
 
 @lru_cache(maxsize=8192)
 def parse_name(name: str) -> ParsedName:
-    """A name's words, and the unit that it ends in."""
+    """Split a column's name into lower-case words and the unit that the name ends in, which may be None."""
     *before, ending = _BEFORE_A_UNIT.split(name.rstrip(")] "))
     unit = ending.lower().replace("/", "")
     if before and unit in UNIT_SPELLINGS:
@@ -55,7 +61,11 @@ def parse_name(name: str) -> ParsedName:
 
 
 def _is_same_word(one: str, other: str) -> bool:
-    """Whether they are equal, or the shorter abbreviates the longer: the same first letter, and others in order."""
+    """Return whether two words are equal, or the shorter word is an abbreviation of the longer word.
+
+    An abbreviation has at least three letters and starts with the same letter. Its other letters appear in the longer
+    word in the same order. An abbreviation of more than three letters must drop at least two letters.
+    """
     if one == other:
         return True
     short, long = sorted((one, other), key=len)

@@ -1,4 +1,7 @@
-"""Putting a change through the decision tree, for every operator of a stream."""
+"""Runs a schema change through the decision tree for every operator of a stream.
+
+An operator is one cleaning step at work on one column, or on the columns of one constraint.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -15,16 +18,21 @@ from cleanlane.workspace.versions import Change
 
 
 class StreamOperators:
-    """Each step of a stream's lanes, on each of its columns. They are listed when they are first needed."""
+    """Lists the operators of a stream's lanes, and tells what a schema change means for each operator.
+
+    An operator is one cleaning step at work on one column, or on the columns of one constraint. The list is built when
+    it is first needed, and is then cached.
+    """
 
     def __init__(self, stream: TunedStream) -> None:
         self.stream = stream
 
     def actions(self, change: Change) -> Iterator[Action]:
-        """The action for each operator. Those that clean the changed column come first, so a search can stop early.
+        """Yield the action that a schema change calls for in each operator (one step on one column) of the stream.
 
-        A column that no step cleans is still read, by health, the checks and the writers. That reading is then its
-        operator, so that it too follows a rename, and stops at a deletion.
+        The operators that clean the changed column come first, so that a search can stop early. They come up again
+        among the rest. A column that no step cleans is still read by health, the checks and the writers. That reading
+        then counts as the column's operator, so that the column too follows a rename, and stops at a deletion.
         """
         reading = Operator(step="read", category=Category.SP, cleans=(change.subject,))
         for operator in self._by_cleaned_column.get(change.subject, [reading]):
@@ -33,7 +41,11 @@ class StreamOperators:
             yield decide(operator, change).action
 
     def steps_by_leaf(self, change: Change) -> dict[Leaf, list[str]]:
-        """The names of the steps that reach each leaf. A step is unaffected only if it is so in all its columns."""
+        """Return the names of the stream's steps, grouped by the leaf of the decision tree that a change gives them.
+
+        A step that works on several columns may appear under several leaves. A step is listed as unaffected only if the
+        change affects it in none of its columns.
+        """
         parts = change.in_effect()
         leaves_by_step: defaultdict[str, set[Leaf]] = defaultdict(set)
         for operator in self._all:
@@ -60,7 +72,10 @@ class StreamOperators:
 
 
 def _operators_of(lane: Lane, schema: Schema) -> list[Operator]:
-    """Those of one lane, with those of the steps that the settings turn on."""
+    """Return the operators of one lane, each of which is one step at work on one column or constraint.
+
+    The list includes the lane's text repairs, and the steps on whole rows that the settings turn on.
+    """
     roles = Roles(
         measurements=tuple(column.name for column in schema.measurements),
         texts=tuple(column.name for column in schema.texts),

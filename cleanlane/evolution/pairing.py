@@ -1,4 +1,7 @@
-"""The best one-to-one pairing of two sets, where pairs may also speak for or against each other."""
+"""Finds a high-scoring one-to-one pairing of two sets, where one pair may raise or lower another's score.
+
+Rename detection uses this to match the columns that have gone with the columns that are new.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
@@ -7,24 +10,30 @@ import numpy as np
 
 from cleanlane.arrays import Floats
 
-Pairing: TypeAlias = dict[int, int]  # from positions in the old set to positions in the new
-_ROUNDING = 1e-9  # a smaller improvement is none, so that the search ends
+Pairing: TypeAlias = dict[int, int]  # Maps positions in the old set to positions in the new set.
+_ROUNDING = 1e-9  # A smaller improvement is ignored, so that the search ends.
 
 
 class Pair(NamedTuple):
-    """One pair of the best pairing."""
+    """One match of an old item with a new item in the best pairing, with two measures of how sure the match is.
+
+    `old` and `new` are positions in the two sets. `gain` is the score that the pairing would lose if this pair were
+    dropped. `lead` is the pairing's margin over the best slightly different pairing that lacks this pair.
+    """
 
     old: int
     new: int
-    gain: float  # what the pairing would lose without it
-    lead: float  # over the best neighbouring pairing that lacks it
+    gain: float  # The score that the pairing would lose without this pair.
+    lead: float  # The margin over the best neighbouring pairing that lacks this pair.
 
 
 def best_pairs(gains: Floats, ties: Floats | None) -> Iterator[Pair]:
-    """The pairs of the pairing with the highest score.
+    """Yield the pairs of the highest-scoring one-to-one pairing that is found between old items and new items.
 
-    `gains[a, b]` is what a pair scores alone, and `ties[a, b, c, d]` what it scores more beside the pair (c, d).
-    That is a quadratic assignment problem, which is hard. So the exact answer without ties is improved by local search.
+    `gains[a, b]` is the score for pairing the old item a with the new item b, and only pairs with a positive gain are
+    considered. `ties[a, b, c, d]` is the extra score of that pair if (c, d) is a pair too. With ties this is a
+    quadratic assignment problem, which is hard. So the problem is solved exactly without the ties, and that answer is
+    improved by local search.
     """
     from scipy.optimize import linear_sum_assignment
 
@@ -50,7 +59,11 @@ def best_pairs(gains: Floats, ties: Floats | None) -> Iterator[Pair]:
 
 
 def _neighbours(pairing: Pairing, old: int, gains: Floats) -> Iterator[Pairing]:
-    """Every pairing in which `old` has another partner, or none. If it has one now, the first only drops that pair."""
+    """Yield the pairings that differ from `pairing` by giving the item `old` another partner, or no partner.
+
+    If `old` has a partner now, the first pairing that is yielded only drops that pair. Later pairings may hand the
+    freed partner to another old item, or swap the partners of two items.
+    """
     partner = pairing.get(old)
     rest = {one: other for one, other in pairing.items() if one != old}
     if partner is not None:

@@ -1,4 +1,4 @@
-"""Pairing the columns that have gone with those that are new, by their names and their values."""
+"""Detects renamed columns, by matching the columns that have gone with new columns by name and by values."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,42 +19,50 @@ from cleanlane.schema.fingerprints import Fingerprint, fingerprints
 from cleanlane.schema.model import Schema
 from cleanlane.workspace.versions import Change, Operation
 
-# These are in units of evidence.
+# These thresholds and weights are in units of evidence, which is roughly a log-likelihood ratio.
 _WORTH_ASKING = -5.0  # a pair with less is no rename, not even a doubtful one
 _SURE = 0.5
-_CLEAR_LEAD = 3.2  # over any other pairing
+_CLEAR_LEAD = 3.2  # A sure rename must lead any other pairing by this much.
 _UNIT_IN_DOUBT = 0.0
 _NEW_UNIT = 2.5
 _FOR_THE_NAME = {names.SAME: 9.0, names.CONTAINED: 5.0, names.HINTED: 1.5, names.UNRELATED: 0.0}
-_MOST_AGAINST_THE_SAME_NAME = 3  # so that only values of another type overrule it
+_MOST_AGAINST_THE_SAME_NAME = 3  # This cap means that only values of another type overrule the same name.
 
-_MOST_PAIRS = 2500  # past this, only columns with related names are compared
-_MOST_TIED_PAIRS = 900  # and past this, renamed columns are not judged by their ties to each other
+_MOST_PAIRS = 2500  # With more pairs of columns than this, only columns with related names are compared.
+_MOST_TIED_PAIRS = 900  # With more pairs than this, renamed columns are not judged by their ties to each other.
 
 
 @dataclass(frozen=True)
 class KnownColumns:
-    """What is known of a stream's columns when a batch comes."""
+    """The stored knowledge of a stream's columns, against which a batch's unknown columns are checked for renames.
 
-    schema: Schema  # with an alias for each column that the batch has under another name
+    `prints` holds each known column's fingerprint, which is a statistical summary of its values. `earlier_names` holds
+    the other names that each column has been sent under. Both are keyed by the workspace's name for the column.
+    """
+
+    schema: Schema  # The stream's schema, with an alias for each column that the batch has under another name.
     prints: Mapping[str, Fingerprint]
-    earlier_names: Mapping[str, Collection[str]]  # by which each column has been sent
+    earlier_names: Mapping[str, Collection[str]]  # The other names that each column has been sent under.
 
 
 def find_renames(
     table: Table, known: KnownColumns, gone: Sequence[str], unknown: Sequence[str]
 ) -> tuple[list[Change], dict[str, Fingerprint]]:
-    """The renames from `gone` columns to `unknown` ones, the sure first; and the fingerprints of the table's columns.
+    """Return the renames of `gone` columns to a batch's `unknown` columns, and the fingerprints of its columns.
 
-    The key and the time go first, as they put the rows in order. Then each rename that is sure helps with the rest,
-    since a column is also known by how it moves with the others.
+    The sure renames are listed before the doubtful renames. A fingerprint is a statistical summary of a column's
+    values.
+
+    The key and the time are matched first, because they put the rows in order. After that, each sure rename helps to
+    find the rest, because a column is also recognised by how it moves with the other columns.
     """
     search = _RenameSearch(table, known, gone, unknown)
     ordering = {column.name for column in known.schema.columns if column.kind in (Kind.KEY, Kind.TIME)}
     doubts_of_order = search.settle([name for name in gone if name in ordering], reorders_rows=True)
     other_doubts = search.settle([name for name in gone if name not in ordering], reorders_rows=False)
 
-    # A column is asked about once. If it could be the key or the time, and also another, the question is of the other.
+    # The user is asked about a new column only once. If the column could be the key or the time, and also some other
+    # old column, the question names that other column.
     taken = {change.column for change in search.sure}
     doubts = reversed(other_doubts + doubts_of_order)
     questions = {change.column: change for change in doubts if change.column not in taken}
@@ -62,7 +70,11 @@ def find_renames(
 
 
 class _RenameSearch:
-    """The renames that are sure so far, and the batch as it reads with them."""
+    """Holds the state of a search for renamed columns in one batch.
+
+    `sure` lists the renames that are certain so far. `prints` holds the fingerprints (statistical summaries) of the
+    batch's columns. They are computed again when a renamed key or time changes the order of the rows.
+    """
 
     def __init__(self, table: Table, known: KnownColumns, gone: Sequence[str], unknown: Sequence[str]) -> None:
         self._table = table
@@ -77,7 +89,12 @@ class _RenameSearch:
         self.prints = fingerprints(table, self._schema, self._missing_codes)
 
     def settle(self, gone: Sequence[str], *, reorders_rows: bool) -> list[Change]:
-        """Pair these columns again and again, until that gives no more sure renames. Returns the doubtful ones."""
+        """Match the `gone` columns with the batch's unknown columns, and return the renames that stay doubtful.
+
+        Sure renames are added to `self.sure`, and the matching is repeated until it gives no more of them.
+        `reorders_rows` says that the columns are key or time columns, so that the batch's fingerprints are computed
+        again after a sure rename.
+        """
         while True:
             olds = [name for name in gone if all(name != change.old for change in self.sure)]
             news = [name for name in self._unknown if all(name != change.column for change in self.sure)]
@@ -91,7 +108,11 @@ class _RenameSearch:
                 self.prints = fingerprints(self._table, self._schema, self._missing_codes)
 
     def _best_renames(self, olds: list[str], news: list[str]) -> list[Change]:
-        """The renames of the best pairing. The matrices are [old, new]."""
+        """Return the renames in the best one-to-one pairing of the vanished columns `olds` with the columns `news`.
+
+        Pairs are scored by their names and by their values. Each rename says whether it is doubtful, and whether the
+        unit has changed. The matrices of scores are indexed [old, new].
+        """
         if not (olds and news):
             return []
         likeness = np.array([[self._likeness(old, new) for new in news] for old in olds])
@@ -117,7 +138,10 @@ class _RenameSearch:
         return renames
 
     def _likeness(self, old: str, new: str) -> float:
-        """A name that the column has had before counts for less than its own: firmware reuses names such as c1."""
+        """Return how alike a new column's name is to an old column's name or to its earlier names, from 0 to 1.
+
+        A match with an earlier name counts for at most `names.CONTAINED`, because firmware reuses names such as c1.
+        """
         earlier_names = self._known.earlier_names.get(old, ())
         by_earlier = [min(names.likeness(name, new), names.CONTAINED) for name in earlier_names]
         return max([names.likeness(old, new), *by_earlier])
@@ -147,7 +171,11 @@ class _RenameSearch:
         return of_numbers(old, new, partners)
 
     def _ties(self, olds: list[str], news: list[str], is_possible: Mask) -> Floats:
-        """[old, new, other old, other new]: what the first pair gains if the second is a pair too."""
+        """Return the extra evidence that each possible rename gains if a second possible rename is true as well.
+
+        The evidence comes from whether the two new columns move together as the two old columns did. The array is
+        indexed [old, new, other old, other new].
+        """
         ties = np.zeros((len(olds), len(news), len(olds), len(news)))
         for old, new in np.argwhere(is_possible).tolist():
             ties[old, new] = of_ties(self._known.prints[olds[old]], self.prints[news[new]], olds, news).of_all
@@ -155,7 +183,11 @@ class _RenameSearch:
 
 
 def _is_sure(pair: Pair, of_values: PairEvidence, likeness: float) -> bool:
-    """Whether the pair fits, clearly better than any other, by its name or by enough values, and in a clear unit."""
+    """Return whether a rename is certain enough to be accepted without asking the user.
+
+    Four things must hold. The pair of columns has enough evidence. The pairing is clearly better than any alternative.
+    The names are alike, or the values are conclusive. And it is clear whether or not the unit has changed.
+    """
     fits = pair.gain + _WORTH_ASKING >= _SURE
     has_grounds = likeness >= names.CONTAINED or not of_values.is_inconclusive
     is_unit_in_doubt = _UNIT_IN_DOUBT < of_values.for_new_unit < _NEW_UNIT

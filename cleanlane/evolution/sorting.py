@@ -1,4 +1,4 @@
-"""Sorting the rows of a batch among the streams of its input, of which each kind of device has one."""
+"""Splits a batch's rows among the streams of its input, which has one stream for each kind of device."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -23,22 +23,33 @@ from cleanlane.io.cells.numbers import read_numbers
 from cleanlane.io.table import Table, as_text
 from cleanlane.schema.column_names import of_the_envelope
 
-_UNLIKE = 0.5  # see `Sorter._is_plainly_another_kind`
+_UNLIKE = 0.5  # A new sensor with at most this share of fields in common with a lone stream may be of another kind.
 
 
 class Piece(NamedTuple):
-    """The rows of a batch that are of one kind of device."""
+    """The rows of a batch that belong to one kind of device, with the name of the stream that cleans that kind.
+
+    `stream` is None for a kind that has not been tuned. `rows` holds the rows' indices in the batch, or is None if the
+    piece is the whole batch.
+    """
 
     stream: str | None  # None for a kind that has not been tuned
     table: Table
-    rows: Ints | None  # their places in the batch; None if they are all of it
+    rows: Ints | None  # The rows' indices in the batch, or None if the piece is the whole batch.
 
 
 class Sorter:
-    """Knows the tuned streams of one input. It may be used from several threads."""
+    """Splits the batches of one input by kind of device, and assigns each piece to one of the tuned streams.
+
+    A sorter may be used from several threads.
+    """
 
     def __init__(self, trackers: Mapping[str, Tracker], *, is_learning: bool = False) -> None:
-        """`trackers` has one for each tuned stream. While `is_learning`, a new kind of device is to be expected."""
+        """Create a sorter for an input, given the schema tracker of each of its tuned streams by stream name.
+
+        `is_learning` says that new kinds of device are to be expected. Without it, an input with a single stream keeps
+        every sensor in that stream, unless the sensor is plainly of another kind.
+        """
         self.trackers = trackers
         self._streams = {name: tracker.store.stream for name, tracker in trackers.items()}
         self._has_types = any(stream.settings.when for stream in self._streams.values())
@@ -46,11 +57,15 @@ class Sorter:
 
     @property
     def names(self) -> tuple[str, ...]:
-        """Every name that a column of any of the streams is known to be sent under."""
+        """Every column name that any of the input's tuned streams is known to be sent with."""
         return sum((tracker.names for tracker in self.trackers.values()), ())
 
     def pieces(self, table: Table, keys_beside: Callable[[], Sequence[str]] = tuple) -> list[Piece]:
-        """Return a batch's rows by kind. `keys_beside` gives each row's sensor, if that came outside the table."""
+        """Split a batch into one piece for each kind of device, and return the pieces in the order of their first rows.
+
+        A piece of a kind that has not been tuned has None as its stream. `keys_beside` returns each row's sensor if
+        that came outside the table, as the key of a Kafka message does.
+        """
         only = next(iter(self.trackers)) if len(self.trackers) == 1 else None
         if not len(table) or (only and not self._has_types and set(table.names).issubset(self.trackers[only].names)):
             return [Piece(only, table, None)]
@@ -76,7 +91,12 @@ class Sorter:
         return {name: stream.sensors for name, stream in self._streams.items()}
 
     def _stream_of(self, sender: Sender, senders: Senders, fields: Mapping[str, set[str]], table: Table) -> str | None:
-        """Go by the sender's type, then by its being a known sensor with some of its fields, and then by its fields."""
+        """Return the name of the stream that one sensor's rows (a sender) belong to, or None for a new kind of device.
+
+        A stream whose `when` setting matches the sender's type is chosen first. Next comes a stream that knows the
+        sensor and shares a field with it, and last the stream whose fields are most alike. If the input has one stream
+        and expects no other kinds, that stream takes every sender that is not plainly of another kind.
+        """
         if not self._expects_kinds:
             [name] = fields
             is_another = self._is_plainly_another_kind(sender, senders, name, fields[name])
@@ -93,9 +113,11 @@ class Sorter:
         return max(alike, key=lambda name: likeness(sender.fields, fields[name]), default=None)
 
     def _is_plainly_another_kind(self, sender: Sender, senders: Senders, stream: str, fields: set[str]) -> bool:
-        """Return whether a sensor that a lone stream has never had brings new fields, and lacks many of the old.
+        """Return whether a sensor is clearly a different kind of device than the input's only stream.
 
-        Any other change is left to the schema's versions, and so is a batch with none of the stream's fields.
+        The sensor must be new to the stream, bring new fields, and lack some of the stream's `fields`. The two must
+        have at least one field in common, but at most half of all their fields. Any other difference is handled as a
+        change of the stream's schema, and so is a batch with none of the stream's fields.
         """
         schema = self._streams[stream].schema
         is_named = schema.key_columns and (
@@ -111,5 +133,8 @@ def _measured(names: Sequence[str]) -> set[str]:
 
 
 def _has_numbers(table: Table, fields: frozenset[str]) -> bool:
-    """Return whether any of these fields holds a finite number. A note or a tag does not make a new kind of device."""
+    """Return whether any of these fields of a table holds a finite number.
+
+    The sorter asks this because a field with only text, such as a note or a tag, does not make a new kind of device.
+    """
     return any(np.isfinite(read_numbers(as_text(table.column(field)), ".").values).any() for field in fields)

@@ -1,4 +1,4 @@
-"""A stream's versions as they stand, kept in step with their file and within `max_versions`."""
+"""Keeps a stream's history of schema versions in step with its file, and within the `max_versions` setting."""
 
 import shutil
 from collections.abc import Callable, Collection
@@ -10,13 +10,14 @@ from cleanlane.evolution.detection import first_version
 from cleanlane.workspace.state import TunedStream
 from cleanlane.workspace.versions import FILE, REFITS, Version, Versions, read_versions, sole_writer, write_versions
 
-_SPARE_REFITS = 2  # that no version names any more, but queued jobs may
+_SPARE_REFITS = 2  # This many refits are kept after no version names them, because queued jobs still may.
 
 
 class VersionStore:
-    """Reads and edits a stream's history of versions, which other processes may be editing too.
+    """Reads and edits a stream's stored history of schema versions, which other processes may be editing too.
 
-    Unless it `stores`, or where the folder cannot be written, its edits last only as long as the object.
+    `history` holds the versions as they were last read or edited. If `stores` is False, or the stream's folder cannot
+    be written, edits are kept only in memory. After a failed write, `trouble` holds a message for the user.
     """
 
     def __init__(self, stream: TunedStream, *, stores: bool = True) -> None:
@@ -24,11 +25,11 @@ class VersionStore:
         self.history = self._first_history()
         self.trouble: str | None = None  # why changes are not being stored
         self._stores = stores
-        self._file_identity: tuple[int, ...] | None = None  # when it was last read or written
+        self._file_identity: tuple[int, ...] | None = None  # The file's identity when it was last read or written.
         self.refresh()
 
     def refresh(self) -> None:
-        """Read the file again, if another process has written it."""
+        """Reload `history` from the stream's file of schema versions, if another process has changed that file."""
         folder = self.stream.folder
         if folder is None:
             return
@@ -39,7 +40,12 @@ class VersionStore:
             self._file_identity = identity
 
     def change(self, edit: Callable[[Versions], Versions], in_use: Collection[int] = ()) -> None:
-        """Edit the latest history, and store it. Past the bound, the versions `in_use` are forgotten last."""
+        """Apply the function `edit` to the latest history of schema versions, and store the result.
+
+        The file is locked and read again first, so that another process's edits are not lost. Versions beyond the
+        `max_versions` setting are dropped, and those whose numbers are `in_use` are kept in preference to unused ones.
+        A failed write sets `trouble` instead of raising, and the edit is then kept in memory.
+        """
         folder = self.stream.folder
         if not self._stores or folder is None:
             self.history = self._bounded(edit(self.history), in_use)
@@ -60,7 +66,10 @@ class VersionStore:
             )
 
     def must_be_stored(self) -> None:
-        """Raise if the last change was not stored. This is for one that is worth nothing unless it lasts."""
+        """Raise `WorkspaceError` if the last change to the schema versions could not be written to their file.
+
+        Call this after a change that is worth nothing unless it lasts, such as a user's decision or a refit.
+        """
         if self.trouble:
             raise WorkspaceError(self.trouble)
 
@@ -74,7 +83,12 @@ class VersionStore:
         self._remove_old_refits(folder)
 
     def _bounded(self, history: Versions, in_use: Collection[int]) -> Versions:
-        """With at most `max_versions`, and only the fingerprints of columns that a version or a setting names."""
+        """Return the schema history cut down to at most `max_versions` versions, without unneeded fingerprints.
+
+        The first and the newest version are kept before all others. Then come versions that the user has decided on or
+        rolled back, then versions `in_use`, and then newer versions. An added column's fingerprint is kept only if a
+        remaining version, a setting or a check names that column.
+        """
 
         def priority(version: Version) -> tuple[bool, ...]:
             is_first_or_newest = version.number in (1, history.count)
@@ -100,7 +114,10 @@ class VersionStore:
 
 
 def _identity(file: Path) -> tuple[int, ...] | None:
-    """Something that changes whenever the file is replaced; None if there is no file."""
+    """Return a file's inode, modification time and size, or None if there is no such file.
+
+    The tuple changes whenever the file is replaced.
+    """
     try:
         status = file.stat()
     except OSError:

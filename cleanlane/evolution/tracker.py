@@ -1,4 +1,7 @@
-"""Following a stream's schema from batch to batch. A known set of names costs one look in a dictionary."""
+"""Follows a stream's schema from batch to batch, and gives each batch its schema version.
+
+A batch whose column names have been seen before costs only one dictionary lookup.
+"""
 
 import threading
 from collections.abc import Callable, Collection, Sequence
@@ -19,16 +22,21 @@ from cleanlane.schema.model import match_names
 from cleanlane.workspace.state import TunedStream
 from cleanlane.workspace.versions import Operation, Version, Versions
 
-_SECOND_REFIT = 5  # times as many rows as the first; new columns have only these to be learned from
+# The second refit waits for this many times the rows of the first. New columns are learned from those rows alone.
+_SECOND_REFIT = 5
 _FEWEST_REFIT_ROWS = 100
-_MOST_CELLS_GATHERED = 2_000_000  # of one version
+_MOST_CELLS_GATHERED = 2_000_000  # The most cells that are buffered for one version.
 _SHAPES_KEPT = 256
 
-_Shape: TypeAlias = tuple[tuple[str, ...], bool]  # a batch's names, and whether it is of records
+_Shape: TypeAlias = tuple[tuple[str, ...], bool]  # A batch's column names, and whether the batch consists of records.
 
 
 class Tracker:
-    """Gives each batch its version, and makes a new one where none fits. It may be used from several threads."""
+    """Matches each batch of a stream to a schema version, and creates a new version if no known version fits.
+
+    A version is one set of column names, with the changes that led to it. The tracker also says when a version's lanes
+    are due for a refit. A tracker may be used from several threads.
+    """
 
     def __init__(
         self,
@@ -38,9 +46,11 @@ class Tracker:
         stores: bool = True,
         gathers: bool = False,
     ) -> None:
-        """`on_change(before, after)` is called for each version that is new or different.
+        """Create a tracker for a tuned stream, starting from the schema versions that are stored with the stream.
 
-        If it `stores`, new versions go to the workspace. If it `gathers`, it keeps the rows that refits need.
+        `on_change(before, after)` is called for each version that is new or has changed, and `before` is None for a new
+        version. If `stores` is True, new versions are written to the workspace. If `gathers` is True, the tracker
+        buffers the rows that refits need.
         """
         self.store = VersionStore(stream, stores=stores)
         self.gathering = Gathering()
@@ -51,7 +61,7 @@ class Tracker:
         self._on_change = on_change
         self._gathers = gathers
         self._lock = threading.RLock()
-        self._history = Versions()  # the store's, when it was last adopted
+        self._history = Versions()  # The store's history, as of when it was last adopted.
         self._adaptations: dict[_Shape, Adaptation] = {}
         self._tuned_operators = StreamOperators(stream)
         self._refit_operators: dict[str, StreamOperators] = {}  # by `Version.lanes`
@@ -62,10 +72,14 @@ class Tracker:
     def adapt(
         self, table: Table, *, is_gathered: bool = False, may_be_foreign: bool = True
     ) -> tuple[Adaptation, Table]:
-        """The batch's adaptation, and the batch as its lanes are to see it. A refused batch changes nothing.
+        """Find or create a batch's schema version, and return its adaptation and the batch prepared for cleaning.
 
-        `is_gathered` says that the batch was put together from single readings. Unless it `may_be_foreign`, a batch
-        with none of the stream's measurements is not refused, and its columns pass through.
+        The adaptation says which lanes clean the batch, and under which column names. `is_gathered` says that the batch
+        was put together from single readings.
+
+        An empty batch raises `InputError`. A batch with none of the stream's measurements raises `ForeignError` if it
+        `may_be_foreign`, and otherwise its columns pass through uncleaned. A refused batch leaves the tracker
+        unchanged.
         """
         if not len(table):
             raise InputError("the batch has no rows. Send at least one reading.")
@@ -83,7 +97,11 @@ class Tracker:
         return adaptation, adaptation.prepared(table, is_gathered=is_gathered)
 
     def preview(self, table: Table) -> tuple[Adaptation, Table]:
-        """Like `adapt`, for a batch on its own: it adds no version to this tracker, and none of its rows are kept."""
+        """Return a batch's adaptation and the batch prepared for cleaning, without recording anything about the batch.
+
+        The result is like that of `adapt`, but the batch is judged on its own. No schema version is added to this
+        tracker, and none of the batch's rows are buffered.
+        """
         with self._lock:
             adaptation = self._adaptations.get(_shape_of(table))
             if adaptation is None or adaptation.omitted:
@@ -96,17 +114,27 @@ class Tracker:
         return adaptation, adaptation.prepared(table)
 
     def refresh(self) -> None:
-        """Take up the user's decisions, and finished refits."""
+        """Reload the stored schema versions, to take up the user's decisions and refits from other processes.
+
+        `on_change` is called for each version that is new or has changed.
+        """
         with self._lock:
             self.store.refresh()
             self._adopt_and_announce()
 
     def lanes_of(self, version: Version) -> TunedStream:
-        """The lanes that clean a version's batches."""
+        """Return the tuned stream whose lanes clean a schema version's batches.
+
+        The result is the version's refit if it has one and is not rolled back, and otherwise the original tuning.
+        """
         return self._operators_of(version).stream
 
     def rows_to_refit_on(self, version: Version) -> int:
-        """How many of a version's rows its next refit should wait for; 0 if there is to be none."""
+        """Return how many rows of a schema version must be buffered for its next refit, or 0 if no refit is to come.
+
+        The first refit waits for the `refit_rows` setting, or for fewer rows if the table is very wide. A version with
+        a new measurement gets a second refit, on five times as many rows.
+        """
         settings = self._tuned.settings
         if version.is_rolled_back or version.number == 1 or not settings.refit_seconds or self._tuned.schema.long:
             return 0
@@ -119,7 +147,7 @@ class Tracker:
         return for_second if version.refitted_on < for_second and calls_for_second_refit(lanes, self._tuned) else 0
 
     def due_for_refit(self) -> list[Version]:
-        """The versions that have gathered the rows for their next refit."""
+        """Return the schema versions for which enough rows are buffered to run their next refit."""
 
         def is_due(version: Version) -> bool:
             gathered = self.gathering.count(version.number)
@@ -128,17 +156,23 @@ class Tracker:
         return list(filter(is_due, self._history.versions))
 
     def awaits_first_refit(self, version: Version) -> bool:
-        """Whether a version is to be refitted, and has not been yet."""
+        """Return whether a schema version needs its lanes refitted and has had no refit yet."""
         return not version.refitted_on and self.rows_to_refit_on(version) > 0
 
     def uncleaned(self, version: Version) -> list[str]:
-        """A version's columns that its lanes do not know, as they are sent, but for doubtful renames."""
+        """Return the sent names of a schema version's columns that pass through because its lanes do not know them.
+
+        Columns of doubtful renames, which the user is asked about, are not listed.
+        """
         known = self.lanes_of(version).schema.names
         in_doubt = {change.column for change in version.questions}
         return [sent for sent, ours in version.columns.items() if ours not in known and sent not in in_doubt]
 
     def status(self, version: Version) -> str:
-        """Where a version stands, in words."""
+        """Return a short phrase that tells the user the state of a schema version.
+
+        Examples are "as tuned", "rolled back" and "adapted; not refitted yet".
+        """
         if version.is_rolled_back:
             return "rolled back"
         if version.questions:
@@ -167,7 +201,11 @@ class Tracker:
         return Adaptation.of(version, operators.stream, sent, operators)
 
     def _find(self, table: Table, may_be_foreign: bool) -> Adaptation:
-        """The adaptation for a batch of a new shape, by a known version or else by a new one."""
+        """Return the adaptation for a batch whose column names are not in the cache, and cache it where that is safe.
+
+        A known schema version is used if one fits the batch, and otherwise a new version is added. If the batch
+        `may_be_foreign` and has none of the stream's measurements, `ForeignError` is raised.
+        """
         schema = self._tuned.schema
         sent = self._sent_names(table)
         adaptation = self._adaptation(self._version_for(table, sent, may_be_foreign), sent)
@@ -187,7 +225,11 @@ class Tracker:
         return adaptation
 
     def _sent_names(self, table: Table) -> list[str]:
-        """The names that count. A null in an unknown field says nothing: it may stand for a whole nested object."""
+        """Return the names of a batch's columns that count when the batch is matched to a schema version.
+
+        A model's target column never counts. In records, an unknown field that is null in every row does not count
+        either, because the null may stand for a whole nested object.
+        """
         names = [name for name in table.names if name != self._tuned.schema.target]
         if not isinstance(table, RecordTable):
             return names
@@ -202,7 +244,11 @@ class Tracker:
         return version or self._add_version(table, self._history, may_be_foreign=may_be_foreign)
 
     def _known_version(self, sent: Sequence[str], may_omit: bool) -> Version | None:
-        """The smallest version that fits the names. Among equals, that of the last batch, and then the newest."""
+        """Return the known schema version with the fewest columns that fits the names `sent`, or None if none fits.
+
+        A version fits if it has exactly those columns, or at least those columns if the batch `may_omit` fields. Among
+        versions of equal size, the last batch's version is preferred, and then the newest.
+        """
 
         def fits(version: Version) -> bool:
             columns = version.columns
@@ -222,7 +268,8 @@ class Tracker:
         sent = self._sent_names(table)
         detected = detect(table, sent, self._tuned, parents, deleted, may_be_foreign=may_be_foreign)
         trial = self._adaptation(detected.version, sent)
-        trial.stream.schema.read(trial.prepared(table))  # raises for an unreadable batch, which is to make no version
+        # This raises for an unreadable batch, so that such a batch makes no version.
+        trial.stream.schema.read(trial.prepared(table))
 
         def add(history: Versions) -> Versions:
             numbered = replace(detected.version, number=history.count + 1)
@@ -232,7 +279,12 @@ class Tracker:
         return self._history.versions[-1]
 
     def _count_omissions(self, adaptation: Adaptation, table: Table) -> Adaptation:
-        """The same adaptation, or that of a new version once a field has been left out for long enough."""
+        """Count the readings in a row that have omitted each field, and return the adaptation to use for this batch.
+
+        Once 200 readings in a row have left a field out, the field counts as deleted. A new schema version is then
+        added, and its adaptation is returned. Otherwise the given adaptation is returned. Key and time fields are not
+        counted.
+        """
         schema = self._tuned.schema
         # A record's key and time may travel beside it, as in a Kafka message.
         may_travel_beside = {*schema.key_columns, *(schema.time.columns if schema.time else ())}
@@ -247,7 +299,11 @@ class Tracker:
         return adaptation
 
     def _detect_again(self, version: Version) -> bool:
-        """Find a provisional version's changes anew, if its rows have doubled. Returns whether they have."""
+        """Detect a provisional schema version's changes again if its rows have doubled, and return whether that ran.
+
+        A version is provisional if its changes were judged on few rows. Once twice as many rows are buffered, the
+        changes are detected on all those rows, and the stored version is revised.
+        """
         parent = self._history.get(version.parent)
         if not (parent and version.is_provisional and self.gathering.count(version.number) >= 2 * version.rows):
             return False
@@ -261,7 +317,7 @@ class Tracker:
 
         def revise(history: Versions) -> Versions:
             stored = history.get(version.number)
-            if stored is None or not stored.is_provisional:  # it has been forgotten, settled or refitted since
+            if stored is None or not stored.is_provisional:  # The version was forgotten, settled or refitted meanwhile.
                 return history
             return _with_version(history, replace(detected, version=revised))
 
@@ -286,7 +342,11 @@ class Tracker:
                 self._on_change(earlier, version)
 
     def _adopt_history(self) -> None:
-        """Take the store's history, and renew all that follows from it."""
+        """Take over the store's current history of schema versions, and reset the state that is derived from it.
+
+        That state includes the cache of adaptations, the known column names, and the number of rows to buffer for each
+        version.
+        """
         self._history = self.store.history
         versions = self._history.versions
         self._adaptations = {}

@@ -1,6 +1,7 @@
-"""The decision tree of Kramer, Restat and Störl, "Evolving Gracefully": what one change means for one operator.
+"""Decides what one schema change means for one operator, which is a cleaning step at work on a column.
 
-`decide` gives a leaf, and each leaf has one action. `adaptation.py` carries the actions out.
+The decision tree is that of Kramer, Restat and Störl, "Evolving Gracefully". `decide` returns a leaf of the tree, and
+each leaf has one action. `adaptation.py` carries the actions out.
 """
 
 from enum import Enum, IntEnum, auto
@@ -11,7 +12,7 @@ from cleanlane.workspace.versions import Change, Operation
 
 
 class Action(Enum):
-    """What is done about a change."""
+    """The response that a schema change requires of one operator, which is a cleaning step at work on a column."""
 
     NOTHING = auto()
     ALIAS = auto()  # look the column up under its new name
@@ -21,12 +22,16 @@ class Action(Enum):
 
     @property
     def needs_refit(self) -> bool:
-        """Whether it takes a refit to carry it out. The other actions take effect at once."""
+        """True if this action can be carried out only by refitting the lanes. Other actions take effect at once."""
         return self in (Action.FIT_NEW_COLUMN, Action.REFIT)
 
 
 class Leaf(IntEnum):
-    """The ten outcomes, numbered as in the paper's Figure 6."""
+    """The ten outcomes of the decision tree that says what a schema change means for a cleaning step.
+
+    The leaves are numbered as in Figure 6 of Kramer, Restat and Störl, "Evolving Gracefully". In the names, a property
+    is a column, and context means the columns that a step reads but does not clean.
+    """
 
     WORKS_ON_RECORDS = 1
     UNAFFECTED = 2
@@ -41,21 +46,26 @@ class Leaf(IntEnum):
 
     @property
     def action(self) -> Action:
-        """What is done for an operator that reaches this leaf."""
+        """The action that adapts a cleaning step to a schema change which leads to this leaf of the decision tree."""
         return _RULES[self].action
 
     @property
     def effect(self) -> str:
-        """What becomes of that operator, in the words that `cleanlane schema` shows."""
+        """The phrase that `cleanlane schema` shows for what happens to a cleaning step which reaches this leaf."""
         return _RULES[self].effect
 
     @property
     def is_robust(self) -> bool:
-        """Whether the operator itself needs no adapting, which is the paper's question."""
+        """True if a cleaning step that reaches this leaf needs no adapting itself: neither an alias nor a refit.
+
+        The paper "Evolving Gracefully" calls such a step robust to the schema change.
+        """
         return self.action not in (Action.ALIAS, Action.REFIT)
 
 
 class _Rule(NamedTuple):
+    """The consequence of one leaf of the decision tree: the action to take, and the phrase that users see."""
+
     action: Action
     effect: str
 
@@ -75,7 +85,11 @@ _RULES = {
 
 
 def decide(operator: Operator, change: Change) -> Leaf:
-    """The leaf for one operator and one change. Operators know columns by the names in `Change.subject`."""
+    """Return the leaf of the decision tree that says what a schema change means for one operator.
+
+    An operator is one cleaning step at work on a column. Operators know a column by the workspace's name, which
+    `Change.subject` gives.
+    """
     if operator.category is Category.R:
         return Leaf.WORKS_ON_RECORDS
     if change.operation is Operation.ADD:

@@ -1,4 +1,4 @@
-"""The changes of unit that may come with a rename, and how likely each is."""
+"""Lists the unit conversions that may come with a column's rename, with a penalty for how unlikely each is."""
 
 import re
 from itertools import permutations
@@ -6,26 +6,32 @@ from typing import NamedTuple
 
 
 class UnitChange(NamedTuple):
-    """new = old * factor + shift"""
+    """A linear conversion from one unit to another: new = old * factor + shift."""
 
     factor: float
     shift: float = 0.0
 
 
 class Conversions(NamedTuple):
-    """Those that could lie between two columns."""
+    """The unit conversions that could turn an old column's values into a new column's values.
+
+    `penalties` maps each conversion to the evidence against it before any value is seen. `is_stated` is True if the two
+    column names end in different units of one quantity.
+    """
 
     penalties: dict[UnitChange, float]  # the evidence against each, before any value is seen
     is_stated: bool  # whether the two names end in different units of one quantity
 
 
 class _UnitPair(NamedTuple):
+    """Two units of one quantity, each with its spellings in column names, and the conversion from old to new."""
+
     old_spellings: list[str]
     new_spellings: list[str]
     conversion: UnitChange
 
 
-# For each quantity: the spellings of each unit, and the conversion to it from the first.
+# Each dict is one quantity. It maps a unit's spellings to the conversion from the quantity's first unit to that unit.
 _QUANTITIES = (
     {"c celsius degc": UnitChange(1), "f fahrenheit degf": UnitChange(1.8, 32), "k kelvin": UnitChange(1, 273.15)},
     {
@@ -56,8 +62,8 @@ _QUANTITIES = (
 )
 UNIT_SPELLINGS = {spelling for units in _QUANTITIES for unit in units for spelling in unit.split()}
 
-# The penalty of a conversion, by what speaks for it.
-_NAMED = 0.5  # a unit at the end of either name
+# The penalty of a conversion depends on what speaks for that conversion.
+_NAMED = 0.5  # either name ends in one of the conversion's units
 _SUITS_THE_QUANTITY = 3.0  # the old name is that of a temperature or of a speed
 _POSSIBLE = 4.0
 _LIKE_A_SEASON = 6.5  # a season can double or triple a concentration, so such a factor needs much evidence
@@ -69,7 +75,7 @@ _SPEED = re.compile(r"speed|wind|gust|^ws|vel", re.IGNORECASE)
 
 
 def _between(old: UnitChange, new: UnitChange) -> UnitChange:
-    """From one unit to another, given the conversions to both from a third."""
+    """Return the conversion from an old unit to a new unit, given the conversions from one base unit to each."""
     return UnitChange(factor=new.factor / old.factor, shift=new.shift - old.shift * new.factor / old.factor)
 
 
@@ -94,7 +100,12 @@ _DETECTABLE = sorted(
 
 
 def conversions(old_name: str, old_unit: str | None, new_unit: str | None) -> Conversions:
-    """The changes of unit that a column may have had. The units are those that its two names end in, if any."""
+    """Return the unit conversions that a renamed column may have undergone, each with its penalty.
+
+    `old_unit` and `new_unit` are the units that the column's old and new names end in, or None. A conversion that those
+    units suggest gets the lowest penalty. A conversion is also favoured if it suits `old_name`, as one with an offset
+    suits a temperature.
+    """
     penalties = dict.fromkeys(_POWERS_OF_TEN, _POSSIBLE)
     penalties |= {conversion: _penalty(conversion, old_name) for conversion in _DETECTABLE}
     if old_unit == new_unit:

@@ -1,4 +1,7 @@
-"""Readings that have no tuning yet. They pass as they came, and only what their quantity rules out is flagged."""
+"""Handles readings that have no tuning yet, by guessing a schema for each batch.
+
+The values pass through unchanged. A value is flagged only if it is impossible for its column's physical quantity.
+"""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -21,20 +24,27 @@ from cleanlane.schema.model import Schema
 from cleanlane.schema.quantities import NO_QUANTITY, catalogue, guess_quantity
 from cleanlane.workspace.state import TunedStream, untuned_stream
 
-_VALUES_KEPT = 200  # of each column, to guess its quantity by
+_VALUES_KEPT = 200  # This many of each column's latest values are kept, to guess the column's quantity from.
 _MOST_COLUMNS_KEPT = 10_000
 
 
 class Untuned:
-    """Gives each such batch of one input a schema of its own, from its names and from the latest values."""
+    """Guesses a flag-only schema for each batch of one input that no tuned stream can clean yet.
+
+    The guess uses the batch's column names and the latest values of each column. It finds the time, the key, and the
+    numeric columns with the physical limits of their quantities.
+    """
 
     def __init__(self, input: TunedStream) -> None:
-        """`input` is the input's own stream, whose settings hold."""
+        """Create the schema guesser for an input, given the input's own stream, whose name and settings are used."""
         self._stream = replace(untuned_stream(input.name), settings=input.settings)
         self._latest: dict[str, Floats] = {}  # by column
 
     def adapt(self, table: Table) -> Adaptation:
-        """Return how a batch is read. No batch with rows is refused, since a guess is no reason to lose it."""
+        """Return an adaptation that reads an untuned batch with a guessed schema, and only flags impossible values.
+
+        An empty batch raises `InputError`. No batch with rows is refused, because a guess is no reason to lose data.
+        """
         if not len(table):
             raise InputError("the batch has no rows. Send at least one reading.")
         if len(self._latest) > _MOST_COLUMNS_KEPT:
@@ -52,7 +62,7 @@ class Untuned:
         return Adaptation(first_version(schema), replace(self._stream, schema=schema), {}, (), frozenset())
 
     def _time_format(self, table: Table, columns: tuple[str, ...], spellings: Spellings) -> TimeFormat | None:
-        """Return None unless the time can be read without a guess."""
+        """Return the format of a batch's time `columns`, or None if the times cannot be read without guessing."""
         settings = self._stream.settings
         with suppress(InputError):
             if time := settle_time_format(columns, spellings, settings.date_order):
@@ -61,7 +71,12 @@ class Untuned:
         return None
 
     def _numbers(self, table: Table, name: str) -> list[Column]:
-        """Return the column with its quantity's limits as its range, or nothing if it holds anything but numbers."""
+        """Return a list with the schema entry for a numeric column, or an empty list if the column is not numeric.
+
+        A column counts as numeric only if it has values and all are plain numbers of a plausible size. If its physical
+        quantity can be guessed, the entry's range is that quantity's limits. The column's latest values are remembered
+        for later guesses.
+        """
         try:
             numbers = read_numbers(table.column(name))
         except InputError:

@@ -1,4 +1,4 @@
-"""The record of evidence, and the likelihood ratio that most of it is made of."""
+"""Defines the record of evidence for a column rename, and the log-likelihood ratio behind most such evidence."""
 
 import math
 from dataclasses import dataclass
@@ -8,9 +8,9 @@ import numpy as np
 from cleanlane.arrays import Floats
 from cleanlane.schema.fingerprints import FEWEST, WINDOW, Fingerprint
 
-STRONGEST = 6.0  # the most that one figure can say against a pair
+STRONGEST = 6.0  # The most evidence that one statistic can give against a pair of columns.
 
-# The two lines of a fingerprint's traits, and of its ties.
+# Indices into the first axis of a fingerprint's `traits` and `ties`: the median over windows, and the spread.
 USUAL = 0
 SPREAD = 1
 
@@ -20,7 +20,12 @@ _LEAST_CONTRAST = 1.5  # other columns are taken to scatter at least this many t
 
 @dataclass(frozen=True)
 class PairEvidence:
-    """What the values say of one pair of an old column and a new one."""
+    """The evidence, from values alone, that a new column is a particular old column under another name.
+
+    `weight` is roughly a log-likelihood ratio, so above 0 it speaks for the rename and below 0 against it.
+    `for_new_unit` is the evidence that the unit has changed, supposing that both columns hold the same quantity.
+    `is_inconclusive` says that the values alone cannot settle the question.
+    """
 
     weight: float
     for_new_unit: float = -np.inf  # if it is the same quantity: the evidence that its unit has changed
@@ -34,13 +39,15 @@ NO_EVIDENCE = PairEvidence(0.0, is_inconclusive=True)
 def log_ratio(
     difference: Floats, spread: Floats, least_spread: Floats | float, spread_of_others: Floats | float, noise: float
 ) -> Floats:
-    """The evidence of figures that differ so much from the old column's; 0 where one is unknown.
+    """Return the evidence that two columns are the same, from the `difference` in each of their statistics.
 
-    It compares Student's t around the old figure, with ν degrees of freedom, to a flat guess at another column's:
+    The evidence is a log-likelihood ratio. It compares Student's t around the old column's statistic, with ν = 4
+    degrees of freedom, to a flat distribution for the statistic of some other column:
 
         log(spread_of_others / s) − (ν + 1) / 2 · log(1 + (difference / s)² / ν)
 
-    where s = noise · √(spread² + least_spread²).
+    Here s = noise · √(spread² + least_spread²), where `spread` is how much the statistic varies within the old column.
+    The evidence is never below -6, and is 0 where a statistic is unknown (NaN).
     """
     scale = np.hypot(spread, least_spread) * noise
     at_best = np.log(np.maximum(spread_of_others / scale, _LEAST_CONTRAST))
@@ -49,9 +56,10 @@ def log_ratio(
 
 
 def sampling_noise(old: Fingerprint, new: Fingerprint) -> float:
-    """How many times the old column's spread between windows the two may differ by, through chance alone.
+    """Return the factor by which small samples widen the chance difference between two columns' statistics.
 
-    It is about 1 for one window against a large sample. It grows as either column has fewer rows.
+    The factor multiplies the old column's spread between windows of 96 rows. It is about 1 when one window of the new
+    column is compared with a large sample of the old column. It grows as either column has fewer rows.
     """
     of_new = math.sqrt(0.6 + 0.4 * WINDOW / max(new.cells, FEWEST))
     of_old = (1 + WINDOW / max(old.cells, 1)) ** 0.7
@@ -59,13 +67,14 @@ def sampling_noise(old: Fingerprint, new: Fingerprint) -> float:
 
 
 def combined(weights: Floats | list[float]) -> float:
-    """The sum of the weights that speak for a pair, less the Euclidean norm of those that speak against it.
+    """Return the total of several pieces of evidence for a rename, with the negative pieces discounted.
 
-    A calm spell or a storm puts many figures off at once, so those against do not simply add up.
+    The total is the sum of the positive weights, less the Euclidean norm of the negative weights. A calm spell or a
+    storm shifts many statistics at once, so the weights against a rename do not simply add up.
     """
     return float(np.maximum(weights, 0).sum() - np.linalg.norm(np.minimum(weights, 0)))
 
 
 def is_numeric(column: Fingerprint) -> bool:
-    """Whether most of its cells are numbers."""
+    """Return whether more than half of the filled cells in a fingerprinted column are numbers."""
     return column.numeric > 0.5

@@ -1,4 +1,8 @@
-"""Evidence for columns of numbers, from their traits and their ties, in the same unit or in another."""
+"""Scores the evidence that a new numeric column is a renamed old column, in the same unit or in another.
+
+The evidence comes from traits, which are statistics of one column such as its level and smoothness, and from ties,
+which say how the column moves with other columns.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -23,11 +27,17 @@ from cleanlane.schema.fingerprints import CLOCK, FEWEST, WINDOW, Fingerprint, Tr
 
 
 class _Spreads(NamedTuple):
-    least: float  # that a trait is taken to vary by in one column
-    of_others: float  # how far it lies in other columns
+    """The two scales against which a difference in one trait (a statistic of a column) is judged.
+
+    `least` is the smallest spread that the trait is assumed to have within one column. `of_others` is how widely the
+    trait scatters among unrelated columns.
+    """
+
+    least: float  # The least that the trait is assumed to vary by within one column.
+    of_others: float  # How widely the trait scatters among other columns.
 
 
-# Those of the level depend on the column's range: see `_level_spreads`.
+# The spreads of `Trait.LEVEL` depend on the column's range, so `_level_spreads` computes them.
 _SPREADS = {
     Trait.WIDTH: _Spreads(0.2, 2.0),
     Trait.STEP: _Spreads(0.15, 2.0),
@@ -42,29 +52,37 @@ _SHAPE_TRAITS = [Trait.SMOOTHNESS, Trait.SWING, Trait.SKEW, Trait.REPEATS]  # th
 _SCALE_TRAITS = [Trait.LEVEL, Trait.WIDTH, Trait.STEP]
 _SCALE_WEIGHTS = [1, 0.5, 1]
 
-_MOST_AGAINST_BY_SHAPE = 2  # for each trait
-_MOST_AGAINST_BY_DIGITS = 1.2  # new firmware may well round otherwise
+_MOST_AGAINST_BY_SHAPE = 2  # The most evidence that each trait of shape can give against a pair.
+_MOST_AGAINST_BY_DIGITS = 1.2  # This cap is low, because new firmware may well round differently.
 _AGAINST_AN_EMPTY_COLUMN = 2.0
 _FOR_A_UNIT_BY_DIGITS = 3.0  # a conversion leaves more digits, or fewer
-_OTHER_DIGITS = 0.7  # the least difference in the mean number of decimals
+_OTHER_DIGITS = 0.7  # The digits count as changed if the mean number of decimals differs by more than this.
 _ROWS_TO_KNOW_DIGITS = 10 * WINDOW
 _FOR_THE_SAME_REST = 2.0  # few columns lie on one value nearly all the time
-_AT_REST = 0.9  # of its readings repeat the one before
-_UNTIED = -0.7  # below this, however alike it is, it does not move with the other columns as the old one did
-_SELDOM = 0.3  # of the rows
+_AT_REST = 0.9  # A column is at rest if more than this share of its readings repeat the one before.
+# With less evidence from its ties than this, a new column does not move with the other columns as the old column did,
+# however alike the two are otherwise.
+_UNTIED = -0.7
+_SELDOM = 0.3  # A column is seldom filled if less than this share of its rows have a reading.
 
 
 def of_empty_column(old: Fingerprint, rows: int) -> PairEvidence:
-    """For a new column that is empty in so many rows. It looks like one that seldom had a reading."""
+    """Return the evidence that a new column, which is empty in all its `rows` rows, is the renamed column `old`.
+
+    The evidence is strong if the old column seldom had a reading either, and at least 96 rows were seen. Otherwise the
+    evidence is mildly against the rename, and is marked as inconclusive.
+    """
     if old.filled < _SELDOM and rows >= WINDOW:
         return PairEvidence(STRONGEST)
     return PairEvidence(-_AGAINST_AN_EMPTY_COLUMN, is_inconclusive=True)
 
 
 def of_numbers(old: Fingerprint, new: Fingerprint, partners: Mapping[str, str]) -> PairEvidence:
-    """The evidence of shape, scale and ties, in the old unit or in the best other one, whichever is more.
+    """Return the evidence that the numeric column `new` is the column `old` under another name.
 
-    `partners` are the columns whose identity is known, from their old name to the one that is sent.
+    The two fingerprints are compared by the shape of their series, by their scale, and by how they move with other
+    columns. The comparison is made in the old unit and under the best change of unit, and the stronger result counts.
+    `partners` maps each column whose identity is known from its old name to the name that is now sent.
     """
     if np.isnan(new.ends).any():  # it holds nothing but a code for missing
         return of_empty_column(old, new.cells)
@@ -100,32 +118,47 @@ def _usual(column: Fingerprint, trait: Trait) -> np.float64:
 
 
 def _is_at_rest(column: Fingerprint) -> bool:
-    """Whether it mostly repeats one value, as rain does. Its few bursts then say little of its scale or its ties."""
+    """Return whether over 90% of a column's readings repeat the previous reading, as rainfall does.
+
+    The few bursts of such a column say little about its scale, or about how it moves with other columns.
+    """
     return bool(_usual(column, Trait.REPEATS) > _AT_REST)
 
 
 def _has_left_its_range(old: Fingerprint, new: Fingerprint) -> bool:
-    """Whether the new level is outside the old range by more than the width of that range."""
+    """Return whether the new column's median lies outside the old column's range by more than that range's width."""
     low, high = old.ends
     width = max(high - low, 0.01 * abs(high))
     return not low - width <= _usual(new, Trait.LEVEL) <= high + width
 
 
 def _is_untied(old: Fingerprint, new: Fingerprint, against_untied: float) -> bool:
-    """Whether it lacks the old column's ties. From 5 windows to 10 the limit halves, as chance explains less."""
+    """Return whether the new column lacks the correlations that the old column had with other columns.
+
+    `against_untied` is the evidence that those correlations are still there, and the result is True if that evidence is
+    below a negative limit. The limit halves as the new column grows from 5 to 10 windows of 96 rows, because chance
+    then explains less. The result is always False if the old column mostly repeats one value.
+    """
     limit = _UNTIED * max(min(5 * WINDOW / new.cells, 1), 0.5)
     return not _is_at_rest(old) and bool(against_untied < limit)
 
 
 def _of_traits(old: Fingerprint, new: Fingerprint, traits: list[Trait]) -> Floats:
-    """The evidence of each of these traits, as the two columns have them."""
+    """Return the evidence that two columns are the same from each of the given `traits` (statistics of a column).
+
+    The traits are compared as they are, with no conversion of unit.
+    """
     least, of_others = np.array([_SPREADS[trait] for trait in traits]).T
     difference = new.traits[USUAL, traits] - old.traits[USUAL, traits]
     return log_ratio(difference, old.traits[SPREAD, traits], least, of_others, sampling_noise(old, new))
 
 
 def _of_scale_in_any_unit(old: Fingerprint, new: Fingerprint, units: Conversions) -> tuple[float, float]:
-    """The evidence of the scale in the old unit, and that under the best conversion, less its penalty."""
+    """Return the evidence that two columns have the same scale, first in the old unit and then after a conversion.
+
+    The second figure is for the best of the conversions in `units`, less that conversion's penalty for being unlikely.
+    The second figure gets a bonus if the number of decimals has clearly changed too.
+    """
     weights = _of_scale(old, new, [UnitChange(1), *units.penalties])
     # Penalties count for more where little is known of the old scale.
     caution = 1 + 2 * WINDOW / old.cells + (0.5 if _is_at_rest(old) else 0)
@@ -138,7 +171,11 @@ def _of_scale_in_any_unit(old: Fingerprint, new: Fingerprint, units: Conversions
 
 
 def _of_scale(old: Fingerprint, new: Fingerprint, candidates: Sequence[UnitChange]) -> Floats:
-    """For each conversion: the evidence of the traits that depend on the unit, with the new values converted back."""
+    """Return, for each candidate change of unit, the evidence that the new column has the old column's scale.
+
+    The new column's statistics are converted back to the old unit before they are compared. These statistics are the
+    ones that depend on the unit: the level, the width of the range, the typical step, and the resolution.
+    """
     noise = sampling_noise(old, new)
     factor, shift = np.array(candidates).T
     level, log_width, log_step = new.traits[USUAL, _SCALE_TRAITS]
@@ -153,9 +190,12 @@ def _of_scale(old: Fingerprint, new: Fingerprint, candidates: Sequence[UnitChang
 
 
 def _level_spreads(old: Fingerprint, new: Fingerprint) -> _Spreads:
-    """A share of the old range: a sample seldom covers every season, and a single reading may lie anywhere in it.
+    """Return the scales against which a difference between two columns' levels (medians) is judged.
 
-    The levels of other columns scatter by about the size of the values, but by 6 to 20 times that share.
+    The level of one column is assumed to vary by at least a fifth of the old column's range, because a sample seldom
+    covers every season. That share is 30% if the new column has few readings, because a single reading may lie anywhere
+    in the range. The levels of other columns are assumed to scatter by about the size of the values, kept between 6 and
+    20 times the first scale.
     """
     low, high = old.ends
     share = 0.2 if new.cells >= FEWEST else 0.3

@@ -1,6 +1,7 @@
-"""Evidence for the columns of the time.
+"""Scores the evidence that a new column is one of the stream's time columns under another name.
 
-A time moves on, and may be spelled anew, so its old values say little. The new column must read as the same part.
+Time moves on, and its format may change, so the old column's values say little. Instead, the new column must be
+readable as the same part of a timestamp, such as the date, the clock time or the year.
 """
 
 from contextlib import suppress
@@ -16,17 +17,21 @@ from cleanlane.io.cells.times import CLOCK, TimeFormat, is_clock, is_date
 from cleanlane.io.table import Table
 from cleanlane.schema.fingerprints import Fingerprint
 
-_FOR_READING_AS_TIME = 8.0  # few other columns do
+_FOR_READING_AS_TIME = 8.0  # The evidence is strong, because few other columns can be read as a time.
 _FOR_THE_SAME_FORM = 3
-_MOST = 0.8  # of the values; the rest may be faults
+_MOST = 0.8  # More than this share of the values must read as a time. The rest may be faults.
 _WORDS_TRIED = 50
-_WHOLE_NUMBER = "9"  # as a fingerprint gives its form
+_WHOLE_NUMBER = "9"  # The form that a fingerprint records for a whole number.
 _YEARS = 1900, 2200
 _EPOCH_SECONDS = 6e8, 4e9  # 1989 to 2096
 
 
 def of_time(old: Fingerprint, new: Fingerprint, time: TimeFormat, table: Table) -> PairEvidence:
-    """`old` is one of the columns of `time`: a whole time, a date or a clock time, or a year, a month and so on."""
+    """Return the evidence that the column `new` of a batch is the time column `old` under another name.
+
+    `old` is one of the columns of the format `time`. It may hold a whole timestamp, a date, a clock time, or a calendar
+    part such as the year or the month. The evidence depends on whether the new column can be read as that same part.
+    """
     part = next(part for part, name in time.names_by_part().items() if name == old.name)
     if part in PARTS:
         return _of_calendar_part(old, new, part)
@@ -49,7 +54,7 @@ def _of_calendar_part(old: Fingerprint, new: Fingerprint, part: str) -> PairEvid
     if low < least or high > most:
         return IMPOSSIBLE
     found = of_numbers(old, new, partners={})
-    return PairEvidence(found.weight, is_inconclusive=found.is_inconclusive)  # it cannot have a new unit
+    return PairEvidence(found.weight, is_inconclusive=found.is_inconclusive)  # A calendar part cannot have a new unit.
 
 
 def _of_spelled_time(old: Fingerprint, new: Fingerprint, is_clock_column: bool) -> PairEvidence:
