@@ -1,1 +1,1 @@
-"""Control: the router's draws and estimates, and the plan behind them."""
+"""Runs the router inside the service: picks each batch's worker, and keeps the routing plan up to date."""

@@ -1,4 +1,7 @@
-"""The router, shared by all threads. Its lock is held only for a draw or a note, and never while a plan is solved."""
+"""Wraps the router in a lock, so that all the service's threads can share one router.
+
+The lock is held only to pick a worker or to record a measurement, and never while a plan is solved.
+"""
 
 import threading
 import time
@@ -15,54 +18,70 @@ from service.jobs.records import JobKind
 
 
 class WorkerLoad(NamedTuple):
-    """A worker's unfinished jobs, and the seconds of work in them."""
+    """A worker's backlog: the number of its unfinished jobs, and the estimated seconds of work in those jobs."""
 
     jobs: int
     seconds: float
 
 
 class Dispatcher:
-    """Draws each batch's worker by the plan in force, and learns from what happens.
+    """A thread-safe front for the router, which picks each batch's worker and learns from finished jobs.
 
-    The router knows only inputs. The batches of all kinds of device in one input count as those of one stream.
+    The router knows only inputs, such as a topic or an HTTP route. So the batches of all kinds of device in one input
+    count as the batches of one stream.
     """
 
     def __init__(self, router: Router) -> None:
-        self.routers = 1  # how many `serve` share the workers, and so the allowance for probes
+        self.routers = 1  # The number of `serve` processes that share the workers, and so the time for probes.
         self._router = router
         self._lock = threading.Lock()
 
     @contextmanager
     def router(self) -> Iterator[Router]:
-        """The router itself, for planning to read or to give an assignment. Be quick."""
+        """Hold the dispatcher's lock and yield the underlying router, as a context manager.
+
+        Planning uses this to read the estimates or to set a new assignment. Keep the block short, because no batch can
+        be routed until the block ends.
+        """
         with self._lock:
             yield self._router
 
     def reconfigure(self, policy: Policy, streams: list[StreamProfile], assignment: Assignment) -> None:
-        """Change the objective or the streams, together with the plan for them."""
+        """Replace the router with one for a new policy or new streams, which routes by the given `assignment`.
+
+        The settings and the assignment change in one step. The new router keeps the estimates that still apply.
+        """
         with self._lock:
             router = self._router.successor(policy, streams)
             router.assignment = assignment
-            router.scenario(router.demand(time.monotonic()))  # this sets the time for a job, which tells a full queue
+            # This call sets the job times, which the router needs to tell whether a queue is full.
+            router.scenario(router.demand(time.monotonic()))
             self._router = router
 
     def note_backlogs(self, backlogs: Mapping[str, Mapping[int, int]], remote: Collection[str]) -> None:
-        """Take the workers that can be given jobs, with those that they have, and which are on other machines."""
+        """Tell the router which workers can be given jobs, and how many unfinished jobs each worker has.
+
+        `backlogs[worker][priority]` is a number of jobs. `remote` names the workers that run on other machines.
+        """
         with self._lock:
             self._router.note_backlogs(backlogs, remote)
 
     def note_demand(self, stream: str) -> None:
-        """A batch was offered for the first time."""
+        """Count one batch toward the stream's arrival rate. Call this only the first time that a batch is offered."""
         with self._lock:
             self._router.note_demand(input_of(stream), time.monotonic())
 
     def note_lag(self, stream: str, batches: float) -> None:
-        """This many batches wait in the stream's topic."""
+        """Tell the router how many batches wait unread in the stream's Kafka topic."""
         with self._lock:
             self._router.note_lag(stream, time.monotonic(), batches)
 
     def note_completion(self, done: Completion) -> None:
-        """Learn from a finished job."""
+        """Take a finished job off its worker's backlog, and update the router's estimates from the job's timings.
+
+        The job may update the transit times, the changeover between jobs, and the cleaning and handling times. A probe
+        also updates its lane's F. A job of a stream that the router does not know is ignored.
+        """
         ticket = done.ticket
         stream = input_of(ticket.stream)
         now = time.monotonic()
@@ -90,34 +109,44 @@ class Dispatcher:
                 estimates.handling.add(now, ticket.rows, max(done.finished - done.started - done.cleaning_seconds, 0))
 
     def note_intake(self, seconds: float) -> None:
-        """The intake took so long over a batch, before it was enqueued."""
+        """Record the seconds that the intake spent on one batch before the batch's job was enqueued."""
         with self._lock:
             self._router.intake.add(time.monotonic(), seconds)
 
     def has_room(self, stream: str) -> bool:
-        """Whether any worker can take a job of this stream."""
+        """Return whether at least one worker has room in its queue for a job of this stream."""
         with self._lock:
             return self._router.has_room(input_of(stream))
 
     def route(self, stream: str, rows: int) -> tuple[Route | None, list[Route]]:
-        """The batch's route, or None if all queues are full; and those of any probes of it."""
+        """Pick a worker for a batch of `rows` rows, and return the batch's route with the routes of any probes.
+
+        The batch's route is None if all queues are full. Probes measure each lane's F on a copy of the batch, and their
+        list is empty unless probes are due.
+        """
         with self._lock:
             now = time.monotonic()
             route = self._router.route(input_of(stream), now, rows)
             return route, self._router.route_probes(input_of(stream), now, self.routers) if route else []
 
     def route_to_idle(self, stream: str, lane: str, besides: Collection[str]) -> Route | None:
-        """A route for work that can wait, if some other worker has time for it."""
+        """Return a route on `lane` to an idle worker, for work that can wait, or None if no worker is idle.
+
+        Workers in `besides` are skipped.
+        """
         with self._lock:
             return self._router.route_to_idle(input_of(stream), lane, time.monotonic(), besides)
 
     def route_to_shortest(self, stream: str, lane: str, besides: Collection[str]) -> Route | None:
-        """A route to the shortest queue of the other workers, if there are any."""
+        """Return a route on `lane` to the worker with the fewest unfinished jobs, even if its queue is full.
+
+        Workers in `besides` are skipped, and the result is None if no worker is left.
+        """
         with self._lock:
             return self._router.route_to_shortest(input_of(stream), lane, besides)
 
     def loads(self) -> dict[str, WorkerLoad]:
-        """Of each worker that can be given jobs."""
+        """Return the number of unfinished jobs and their seconds of work, for each worker that can be given jobs."""
         with self._lock:
             return {
                 worker: WorkerLoad(sum(jobs), self._router.queued_seconds(worker, len(jobs)))
@@ -125,16 +154,19 @@ class Dispatcher:
             }
 
     def changeover(self) -> float:
-        """The seconds that a worker takes from one job to the next that waits."""
+        """Return the mean seconds that a worker takes from the end of one job to the start of a waiting job."""
         with self._lock:
             return self._router.changeover.seconds
 
     def delay(self, worker: str) -> float:
-        """Return the seconds that a job and its reply spend on their way to and from this kind of worker."""
+        """Return the mean seconds that a job and its reply spend in transit to and from a worker.
+
+        There is one estimate for all local workers, and one for all remote workers.
+        """
         with self._lock:
             return self._router.travel_of(worker).seconds
 
     def lags(self) -> dict[str, float]:
-        """The batches of each stream that wait unread in Kafka."""
+        """Return the number of batches that wait unread in Kafka, by stream."""
         with self._lock:
             return {stream: estimates.lag for stream, estimates in self._router.estimates.items()}

@@ -1,4 +1,7 @@
-"""Solving for the plan, again and again. One thread does this, and no request waits for it."""
+"""Solves the routing plan again and again from the router's latest estimates.
+
+One background thread does the solving, so no request waits for a plan.
+"""
 
 import logging
 import time
@@ -17,12 +20,16 @@ from service.control.dispatch import Dispatcher
 
 log = logging.getLogger(__name__)
 
-_SHARE_OF_A_CORE = 0.05  # several streams take longer to solve, and are solved less often
+# Solving may take this share of a core, so slow plans (of several streams) are solved less often.
+_SHARE_OF_A_CORE = 0.05
 
 
 @dataclass(frozen=True)
 class ActivePlan:
-    """The plan in force: its assignment, and its scenario and figures as `/v1/routing` shows them."""
+    """The routing plan that is in force, with the routing table (`assignment`) that applies it to the workers.
+
+    `scenario` and `figures` are the plan's input and its predictions, as the JSON that `/v1/routing` shows.
+    """
 
     assignment: Assignment
     scenario: dict[str, Any]
@@ -30,11 +37,17 @@ class ActivePlan:
 
 
 class Planning:
-    """Keeps the dispatcher's assignment up to date with its estimates."""
+    """Solves the routing plan from the dispatcher's latest estimates, and gives the dispatcher the new assignment.
+
+    `plan` is the plan in force, and is None until a worker has joined. `estimates` is the latest scenario of lanes.
+    """
 
     def __init__(self, dispatcher: Dispatcher, others_demands: Callable[[], list[dict[str, float]]]) -> None:
-        """`others_demands` gives the batches a second of each other `serve`, by stream."""
-        self.plan: ActivePlan | None = None  # until a worker has joined
+        """Set up planning for a dispatcher, without solving a plan yet.
+
+        `others_demands` returns the demand of each other `serve` process, in batches per second by stream.
+        """
+        self.plan: ActivePlan | None = None  # None until a worker has joined.
         with dispatcher.router() as router:
             self.estimates = router.scenario(dict.fromkeys(router.profiles, 0.0))
             """The scenario of lanes, even if workers are pinned."""
@@ -49,7 +62,11 @@ class Planning:
         self._next_sizing = 0.0
 
     def replan(self) -> None:
-        """Bring the estimates up to date, and the plan with them."""
+        """Refresh the estimates from the router, and solve and adopt a new routing plan if one is due.
+
+        Solves are spaced so that they take about 5% of a core at most. A plan is solved at once if the set of workers
+        has changed, and none is solved while there is no worker.
+        """
         now = time.monotonic()
         others = self._others_demands()
         with self._dispatcher.router() as router:
@@ -66,7 +83,10 @@ class Planning:
 
     @property
     def without_probes(self) -> Scenario:
-        """The estimates with only the batches that users send, which is the load that they know."""
+        """The latest estimated scenario, with the load of the probes taken out of each stream's rate.
+
+        What remains is the batches that users send, which is the load that users recognise.
+        """
         estimates = self.estimates
         streams = [
             stream.model_copy(update={"rate": max(stream.rate - self._probe_demand.get(stream.name, 0.0), 0.0)})
@@ -75,11 +95,14 @@ class Planning:
         return estimates.model_copy(update={"streams": streams})
 
     def own_demand(self) -> dict[str, float]:
-        """Return the batches a second that this server's streams bring, as of the last plan."""
+        """Return this `serve` process's own demand in batches per second, by stream, as of the last `replan`."""
         return self._own_demand
 
     def workers_needed(self) -> int | None:
-        """For the present estimates. A search that is slow is repeated less often."""
+        """Return how many workers the present load needs, or None if no number of workers keeps the limits.
+
+        The answer is cached. A slow search is repeated less often, so that searching takes about 5% of a core at most.
+        """
         if time.monotonic() >= self._next_sizing:
             started = time.thread_time()
             self._needed = workers_needed(self.estimates)
@@ -87,7 +110,10 @@ class Planning:
         return self._needed
 
     def reconfigure(self, policy: Policy, streams: list[StreamProfile]) -> None:
-        """Change the objective or the streams. The old plan stays in force until the new one is solved."""
+        """Switch the dispatcher to a new routing policy or new streams, together with a plan that is solved for them.
+
+        The old settings and the old plan stay in force until the new plan is solved.
+        """
         with self._dispatcher.router() as router:
             trial = router.successor(policy, streams)
             estimates = trial.scenario(trial.demand(time.monotonic()))

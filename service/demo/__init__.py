@@ -1,1 +1,1 @@
-"""The synthetic fleet of `cleanlane demo` and `cleanlane sample`."""
+"""Generates the synthetic sensor data that `cleanlane demo` and `cleanlane sample` use."""

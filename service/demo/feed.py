@@ -1,4 +1,7 @@
-"""The demo's traffic: the same batches over and over with ever later times, and a sensor that freezes for a while."""
+"""Generates the demo's traffic by repeating the same batches with ever later timestamps.
+
+On request, one sensor's column is frozen at a constant value, so that the demo has a lasting fault to show.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +19,10 @@ _HOUR = np.timedelta64(1, "h")
 
 
 class _BatchTemplate:
-    """A batch of the synthetic fleet, split so that it is quick to write with other times."""
+    """A CSV batch of the demo's fleet, split in advance so that it is quick to rewrite with later timestamps.
+
+    The template holds the rows twice: as they are, and with the demo's broken sensor frozen at one value.
+    """
 
     def __init__(self, batch: SpoiledBatch) -> None:
         self._batch = batch
@@ -42,13 +48,15 @@ class _BatchTemplate:
 
 
 def endless_feed(batches: Sequence[SpoiledBatch], is_broken: Callable[[], bool], most: float) -> Iterator[SpoiledBatch]:
-    """Repeat `batches`, which follow each other in time. `is_broken` is asked for each one that is taken.
+    """Yield `batches` over and over, with their timestamps moved later by whole days on each pass.
 
-    The times begin so long ago that the first `most` batches all lie in the past.
+    The `batches` must follow each other in time. `is_broken` is called for each batch that is yielded. While it returns
+    True, the demo's broken sensor is frozen at one value in one column. The timestamps begin so long ago that the first
+    `most` batches all lie in the past.
     """
     all_rows = list(map(_BatchTemplate, batches))
     days = np.ceil((all_rows[-1].times[-1] - all_rows[0].times[0]) / (24 * _HOUR))
-    period = np.timedelta64(int(days), "D")  # whole days, so that the sun keeps its hour
+    period = np.timedelta64(int(days), "D")  # Whole days keep the daily cycle at the same hours.
     first_day = np.datetime64("today") - math.ceil(most / len(batches)) * period
     shift = first_day - all_rows[0].times[0].astype("datetime64[D]") - np.timedelta64(1, "D")
     for turn in count():

@@ -1,4 +1,4 @@
-"""A synthetic fleet of air-quality stations. No figure here comes from a real sensor."""
+"""Generates readings for a synthetic fleet of air-quality stations. No figure comes from a real sensor."""
 
 import numpy as np
 import pyarrow as pa
@@ -12,12 +12,15 @@ from service.loadtest.traffic import spoil
 
 _START = np.datetime64("2025-01-01T00:00:00")
 SENSORS = 4
-_FEWEST_ROWS = 1000  # to find a schema in, and to scale the faults by
+_FEWEST_ROWS = 1000  # At least this many rows are generated, to infer a schema from and to scale the faults by.
 _ROWS_FOR_SCHEMA = 10_000
 
 
 def dirty_sample(rows: int, skip: int) -> bytes:
-    """The fleet's `rows` rows after the first `skip`, as CSV, with faults planted."""
+    """Return `rows` rows of the synthetic air-quality fleet as CSV, with planted faults.
+
+    The first `skip` rows of the fleet's data are left out.
+    """
     fleet = synthetic_fleet(max(skip + rows, _FEWEST_ROWS) // SENSORS + 1)
     schema = find_schema(fleet.take(np.arange(min(len(fleet), _ROWS_FOR_SCHEMA))), Hints())
     dirty = spoil(fleet, schema, np.random.default_rng(0)).table
@@ -25,12 +28,18 @@ def dirty_sample(rows: int, skip: int) -> bytes:
 
 
 def synthetic_fleet(steps: int, sensors: int = SENSORS, seed: int = 0, minutes: int = 60) -> ColumnTable:
-    """Return `steps` readings of each sensor, so many `minutes` apart. They are in time order, and have no faults."""
+    """Return a table of synthetic air-quality data with `steps` readings of each sensor, `minutes` minutes apart.
+
+    The rows are in time order, and have no faults.
+    """
     rng = np.random.default_rng(seed)
     hour = np.arange(steps)[:, None] * minutes / 60
 
     def drift(memory: float, shared: bool = False) -> Floats:
-        """An AR(1) process of variance 1, x[t] = memory · x[t − 1] + noise, for each sensor or one for all."""
+        """Return a slowly wandering random series for each sensor, or one series for all sensors if `shared`.
+
+        The series is an AR(1) process of variance 1: x[t] = memory · x[t − 1] + noise.
+        """
         noise = rng.normal(0, np.sqrt(1 - memory**2), (steps, 1 if shared else sensors))
         return lfilter([1], [1, -memory], noise, axis=0)
 

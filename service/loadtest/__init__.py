@@ -1,1 +1,4 @@
-"""Putting load on a service, and reading back what it did: for `send`, `validate`, the demo and the benchmarks."""
+"""Sends test traffic to a running service, and reads back what the service did with that traffic.
+
+The commands `send`, `validate` and `demo` use this package, and so do the benchmarks.
+"""

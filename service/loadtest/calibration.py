@@ -1,4 +1,4 @@
-"""Measuring in short runs what the models need, so that they can predict other loads before those are tried."""
+"""Measures a service's times in short runs, so that the queueing models can predict loads not yet tried."""
 
 import math
 import time
@@ -22,36 +22,43 @@ from service.loadtest.trial import ROUTING_NOW, Trial, read_scenario, read_timin
 from simulation.trace import Timing
 
 _UTILISATION = 0.7  # high enough for some downgrades, so that the faster lanes are measured too
-_WARM_UP_SHARE = 0.25  # of the run
-_FEWEST_JOBS = 10  # for a lane's own figures. With fewer, the router's estimate stands
-_FARTHEST = 0.5  # how far a line through two calibrations is followed upward, as a share of their distance
+_WARM_UP_SHARE = 0.25  # The share of a calibration's time that is spent warming up.
+_FEWEST_JOBS = 10  # A figure is measured only from at least this many jobs. With fewer, the router's estimate is kept.
+_FARTHEST = 0.5  # Extrapolation above the heavier calibration stops at this share of the gap between the two rates.
 _FIRST_BATCHES = 3
 _LONGEST_WAIT = 100  # seconds
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """One stream on a service."""
+    """The service times and delays that were measured for one stream on a running service, under one load.
+
+    `scenario` holds the measurements in the form that the planner takes. `serve_seconds` is the processor time that
+    `serve` spent on each batch. `changeover` is a worker's seconds between two jobs, and `rate` is the load in batches
+    per second.
+    """
 
     scenario: Scenario
-    serve_seconds: float  # of processor time in `serve`, for each batch
+    serve_seconds: float  # The processor time that `serve` spends on each batch.
     changeover: float  # seconds from one job to the next that waits. The scenario's service times include it
     rate: float  # the batches a second at which all this was measured
 
     @property
     def service_time(self) -> float:
-        """On the thorough lane."""
+        """The mean seconds that a worker takes for one batch on the thorough lane, including the changeover."""
         return _thorough_time(self.scenario)
 
     def rate_at(self, utilisation: float) -> float:
-        """The batches a second that would keep the workers so busy, if all ran on the thorough lane."""
+        """Return the batches per second that would give the workers this utilisation, if all ran the thorough lane."""
         return utilisation * (self.scenario.workers or 1) / self.service_time
 
     def moved_to(self, rate: float, lighter: "Calibration") -> "Calibration":
-        """Return the calibration for another rate, on the straight line through this one and a `lighter` one.
+        """Return the calibration that is expected at another `rate`, in batches per second.
 
-        The processes of a service share cores, so their delays and service times grow with the load. They hardly
-        meet under a light load, so below it the line is flat.
+        The processes of a service share cores, so their delays and service times grow with the load. Those times are
+        read off a straight line through this calibration and one that was made under a `lighter` load. Below the
+        lighter load the line is flat, because the processes then hardly compete. Above this calibration's load, the
+        line is followed for at most half the distance between the two loads.
         """
         share = float(np.clip((rate - self.rate) / ((lighter.rate - self.rate) or math.inf), -_FARTHEST, 1))
 
@@ -67,7 +74,10 @@ class Calibration:
         return replace(self, scenario=scenario, changeover=between(self.changeover, lighter.changeover), rate=rate)
 
     def plan_at(self, rate: float) -> Plan:
-        """The plan that the router would have, which counts its probes as load. They are its second stream here."""
+        """Return the plan that the live router would use if the stream brought `rate` batches per second.
+
+        The router counts its probes as load, so the probes appear in the returned plan as a second stream.
+        """
         probes = min(self.rate_at(PROBE_SHARE), rate)
         return with_probes(best_plan(self.scenario.at_rate(rate + probes), effort=QUICK), rate)
 
@@ -75,12 +85,16 @@ class Calibration:
 def calibrate(
     client: Client, batches: Sequence[SpoiledBatch], seconds: float, utilisation: float = _UTILISATION
 ) -> Calibration:
-    """Keep an idle service busy for about so long. It must route by its own plan."""
+    """Load an idle service with `batches` for about `seconds`, and return the service times and delays measured.
+
+    The load is the share `utilisation` of what the workers could carry on the thorough lane. The first quarter of the
+    time is a warm-up. The service must route by its own plan, with no pinned lanes or shares.
+    """
     stream = batches[0].stream.name
     started = time.monotonic()
     for batch in batches[:_FIRST_BATCHES]:
         client.post(stream, batch.body, Format.CSV, wait=_LONGEST_WAIT)
-    time.sleep(2 * REPLAN_SECONDS)  # until the router shows what it has learned from them
+    time.sleep(2 * REPLAN_SECONDS)  # Wait until the router's estimates reflect those batches.
     workers = len(client.get(ROUTING_NOW)["workers"])
 
     def run_for(share: float, earlier: Sequence[Timing], seed: int) -> Trial:
@@ -100,9 +114,10 @@ def calibrate(
 
 
 def _measured_delay(timings: Sequence[Timing], changeover: float) -> dict[str, float]:
-    """Return a scenario's `delay` and `jitter`, as the jobs that found their worker idle show them.
+    """Return a scenario's `delay` and `jitter` in seconds, measured on the jobs that found their worker idle.
 
-    The router's own estimates rest on the last few seconds only. They stand if there are too few such jobs.
+    These figures replace the router's own estimates, which rest on the last few seconds only. With fewer than 10 such
+    jobs the dictionary is empty, so that the router's estimates are kept.
     """
     in_turn = sorted(timings, key=lambda timing: (timing.worker or "", timing.started))
     delays = [
@@ -114,7 +129,7 @@ def _measured_delay(timings: Sequence[Timing], changeover: float) -> dict[str, f
 
 
 def _of_stream(scenario: Scenario, stream: str) -> Scenario:
-    """The router's scenario with this stream alone."""
+    """Return a copy of the router's scenario that has only the named stream, and the lanes' figures for it."""
     lanes = [
         lane.model_copy(update={field: lane.figure(field, stream) for field in ("mean", "scv", "failure")})
         for lane in scenario.options
@@ -128,7 +143,11 @@ def _thorough_time(scenario: Scenario) -> float:
 
 
 def _thorough_time_so_far(client: Client, stream: str, timings: Sequence[Timing]) -> float:
-    """By these jobs, if any ran on that lane. The router's estimate may still be near the tuner's, and too short."""
+    """Return the best estimate so far of a batch's service time on the thorough lane, in seconds.
+
+    If any batch in `timings` ran on that lane, the estimate is their median service time plus the changeover between
+    jobs. The router's estimate is only the fallback, because it may still be near the tuner's figure, and so too short.
+    """
     times = [timing.service for timing in timings if timing.lane == "thorough" and not timing.is_probe]
     if not times:
         return _thorough_time(_of_stream(read_scenario(client), stream))

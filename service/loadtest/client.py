@@ -1,4 +1,4 @@
-"""A client of the HTTP API, for the commands that send batches, and a service of their own to send them to."""
+"""Provides a client of the service's HTTP API, and starts temporary local services for commands to test."""
 
 import os
 import socket
@@ -23,7 +23,10 @@ from service.settings.secrets import read_token
 
 
 class Client:
-    """Requests to one service, over a connection that is kept open."""
+    """An HTTP client for one cleanlane service, which keeps its connections open between requests.
+
+    If an API token is configured, the client sends the token with every request.
+    """
 
     def __init__(self, url: str) -> None:
         self.url = (url if "://" in url else f"http://{url}").rstrip("/")
@@ -32,11 +35,15 @@ class Client:
         self._credentials = {"Authorization": f"Bearer {token}"} if token else {}
 
     def get(self, path: str) -> Any:
-        """The JSON at a path."""
+        """Send a GET request for a path of the service, and return the parsed JSON of the response."""
         return self.request("GET", path)
 
     def post(self, stream: str, body: bytes, format: Format, key: str | None = None, wait: float = 0) -> dict[str, Any]:
-        """Offer a batch. Returns its id and status, and its rows if it is done within `wait` seconds."""
+        """Send a batch to a stream of the service, and return the response with the batch's id and status.
+
+        The response also has the cleaned rows if the batch is done within `wait` seconds. `key` is sent as the
+        request's idempotency key.
+        """
         headers = {"Content-Type": format.value}
         if key:
             headers["Idempotency-Key"] = key
@@ -46,7 +53,7 @@ class Client:
         return self.request("POST", path, body, headers)
 
     def finished(self, id: str) -> dict[str, Any]:
-        """A batch's record, once it is no longer queued."""
+        """Poll the service until the batch with this id is no longer queued, and return the batch's record."""
         while True:
             record = self.get(f"/v1/batches/{id}")
             if record["status"] != "queued":
@@ -56,7 +63,11 @@ class Client:
     def request(
         self, method: str, path: str, body: bytes | None = None, headers: Mapping[str, str] | None = None
     ) -> Any:
-        """The JSON that a request is answered with."""
+        """Send an HTTP request to the service, and return the parsed JSON of the response.
+
+        A 429 response raises `QueuesFullError`, and any other 4xx response raises `InputError`. A 5xx response, a
+        failed connection or a body that is not JSON raises `UnavailableError`.
+        """
         headers = {**self._credentials, **(headers or {})}
         try:
             response = self._pool.request(method, self.url + path, body=body, headers=headers)
@@ -77,7 +88,12 @@ class Client:
 
 
 def for_measuring(bootstrap: str | None, prefix: str) -> dict[str, str]:
-    """The variables for a service that measures: it routes by its own plan, and keeps out of the user's topics."""
+    """Return the `CLEANLANE_*` environment variables for a temporary service that is started to be measured.
+
+    The variables make the service route by its own plan, with nothing pinned and no second passes. They also keep the
+    service out of the user's Kafka topics: its own topics start with `<prefix>-validate`. `bootstrap` is the address of
+    the Kafka cluster to use, or None for no Kafka.
+    """
     settings = {
         "CLEANLANE_ROUTING_LANES": "[]",
         "CLEANLANE_ROUTING_P": "{}",
@@ -89,7 +105,7 @@ def for_measuring(bootstrap: str | None, prefix: str) -> dict[str, str]:
 
 
 def free_port() -> int:
-    """A port on 127.0.0.1 that nothing listens on now."""
+    """Return a TCP port on 127.0.0.1 that nothing listens on at the moment."""
     with socket.create_server(("127.0.0.1", 0)) as spare:
         return int(spare.getsockname()[1])
 
@@ -98,9 +114,11 @@ def free_port() -> int:
 def local_service(
     workspace: Path, port: int = 0, workers: int = 2, settings: Mapping[str, str] | None = None
 ) -> Iterator[Client]:
-    """Run `cleanlane serve` as a child process with a throwaway data folder. `settings` are `CLEANLANE_*` variables.
+    """Run `cleanlane serve` as a child process, and yield a client for that service once it is ready.
 
-    If they name a cluster, each worker is a `cleanlane worker`, so that its jobs take the way through Kafka.
+    The service gets a temporary data folder, and is stopped when the context ends. A `port` of 0 picks a free port.
+    `settings` holds `CLEANLANE_*` environment variables. If they name a Kafka cluster, each worker is a separate
+    `cleanlane worker` process, so that its jobs travel through Kafka.
     """
     settings = settings or {}
     remote = workers if settings.get("CLEANLANE_KAFKA_BOOTSTRAP", "").strip('"') else 0
@@ -112,7 +130,7 @@ def local_service(
         options = ["--port", str(port), "--workers", str(workers - remote), "--data", data]
         serve = stack.enter_context(_running(["serve", str(workspace), *options], settings, log))
         assert serve.stdout is not None
-        # It prints its address once it is ready. Asking the port instead might reach some other program.
+        # `serve` prints its address once it is ready. Polling the port instead might reach some other program.
         if not serve.stdout.readline():
             raise _failure_of(serve, log)
         joining = [stack.enter_context(_running(["worker", str(workspace)], settings, log)) for _ in range(remote)]
@@ -140,7 +158,7 @@ def _running(arguments: list[str], settings: Mapping[str, str], log: IO[str]) ->
 def _count_workers(client: Client) -> int:
     try:
         return len(client.get("/v1/routing")["workers"])
-    except UnavailableError:  # there is no plan before the first has joined
+    except UnavailableError:  # There is no plan before the first worker has joined.
         return 0
 
 

@@ -1,4 +1,7 @@
-"""Sizing a deployment for a fleet: from its sensors to batches, and from those to workers, servers and partitions."""
+"""Works out how many workers, `serve` processes and Kafka partitions a fleet of sensors needs.
+
+The fleet's sensors are first turned into a rate of batches, and such batches are then measured on a local service.
+"""
 
 import math
 from collections import defaultdict
@@ -23,17 +26,20 @@ from service.loadtest.client import for_measuring, local_service
 from service.loadtest.traffic import SpoiledBatch, spoiled_batches
 from service.settings.tables import Settings
 
-MARGIN = 1.15  # on the measured service times
-_BUSIEST_SERVE = 0.6  # of a core
-_MOST_BATCHES = 100  # that differ
-_MOST_ROWS = 100_000  # in them all
-_ROWS_TO_PROBE = 6000  # the last, which have the longest history
-_LEAST_PLANTED = 100  # error; with less, F would be mostly noise
+MARGIN = 1.15  # The safety factor by which the measured service times are multiplied.
+_BUSIEST_SERVE = 0.6  # The largest share of a core that one `serve` is planned to use.
+_MOST_BATCHES = 100  # The most distinct test batches that are generated.
+_MOST_ROWS = 100_000  # The most rows in all the test batches together.
+_ROWS_TO_PROBE = 6000  # Only about this many of the last rows are probed, as they have the longest history.
+_LEAST_PLANTED = 100  # With less planted error than this, a measured F would be mostly noise.
 
 
 @dataclass(frozen=True)
 class Traffic:
-    """What a fleet sends."""
+    """The load that a fleet of sensors puts on the service: its rows per second, and the size of its batches.
+
+    `gathering` is the seconds over which single readings are collected into a batch, or 0 if they arrive in batches.
+    """
 
     sensors: int
     rows_per_second: float
@@ -44,7 +50,12 @@ class Traffic:
     def of(
         cls, stream: TunedStream, settings: Settings, sensors: int, interval: float, batch_rows: int | None
     ) -> "Traffic":
-        """Without `batch_rows`, readings come singly from a topic. Then more sensors first make larger batches."""
+        """Return the traffic of a fleet of `sensors` sensors that each send a reading every `interval` seconds.
+
+        `batch_rows` is the size of the batches that the fleet sends. If it is None, readings come singly from a Kafka
+        topic and are gathered for up to `linger_seconds`. More sensors then first make larger batches, up to the tuned
+        size, and only after that more batches.
+        """
         rows_per_second = sensors / interval * (len(stream.schema.numbers) if stream.schema.long else 1)
         if batch_rows:
             return cls(sensors, rows_per_second, batch_rows, 0)
@@ -53,25 +64,34 @@ class Traffic:
 
     @property
     def rate(self) -> float:
-        """Batches a second."""
+        """The number of batches that the fleet's traffic makes each second."""
         return self.rows_per_second / self.batch_rows
 
 
 @dataclass(frozen=True)
 class Deployment:
-    """What it takes. If no number of workers keeps the limits, the plan says why."""
+    """The numbers of workers, `serve` processes (`servers`) and Kafka partitions that a fleet needs.
+
+    `plans` holds the predicted plans by number of workers, for the needed number and for one fewer and one more. If no
+    number of workers keeps the limits, `workers` is None, and each plan's `reason` says why.
+    """
 
     workers: int | None
     servers: int
     partitions: int
-    plans: dict[int, Plan]  # for that many workers, and for one fewer and one more
+    plans: dict[int, Plan]  # The plans for the needed number of workers, and for one fewer and one more.
 
 
 def fleet_batches(stream: TunedStream, traffic: Traffic) -> list[SpoiledBatch]:
-    """Batches as the fleet would send them. Its sensors repeat those of the tuning's excerpt, under other keys."""
+    """Return test batches with planted faults, of the size and the number of sensors that a fleet would send.
+
+    The rows come from the excerpt of the sample that is stored with the stream's tuning. If the excerpt has too few
+    sensors, its sensors are repeated under other keys.
+    """
     count = min(max(_MOST_ROWS // traffic.batch_rows, 1), _MOST_BATCHES)
     table: Table = read_delimited(stream.excerpt, stream.schema.names)
-    wanted = min(traffic.sensors, traffic.batch_rows)  # a batch has no more, and each needs its history to build up
+    # One batch cannot hold more sensors than rows, and each sensor must recur so that its history builds up.
+    wanted = min(traffic.sensors, traffic.batch_rows)
     copies = math.ceil(wanted / len(stream.schema.places(table).keys)) if stream.schema.key else 1
     rows = min(len(table), max(math.ceil(count * traffic.batch_rows / copies), 1))
     table = _with_copies(table.take(np.arange(len(table) - rows, len(table))), stream, copies)
@@ -83,7 +103,11 @@ def fleet_batches(stream: TunedStream, traffic: Traffic) -> list[SpoiledBatch]:
 def measure(
     workspace: Path, settings: Settings, batches: list[SpoiledBatch], seconds: float, bootstrap: str | None
 ) -> Calibration:
-    """On this machine, with one worker. A lane's F is the worse of the tuner's, and that which probes find."""
+    """Start a local service with one worker, load it with `batches` for about `seconds`, and return its calibration.
+
+    Each lane's F in the result is the worse of the tuner's F and the F that probes of these batches find. If
+    `bootstrap` names a Kafka cluster, the worker is reached through that cluster.
+    """
     variables = for_measuring(bootstrap, settings.kafka.prefix) | {"CLEANLANE_ROUTING_DISCARD": "false"}
     with local_service(workspace, workers=1, settings=variables) as client:
         calibration = calibrate(client, batches, seconds)
@@ -97,7 +121,12 @@ def measure(
 
 
 def probed_failures(batches: list[SpoiledBatch], max_history_bytes: int) -> dict[str, float]:
-    """The F of each lane that a router comes to in time. A short run has too few probes for that."""
+    """Return each lane's F on these batches, as the live router's probes would find it in the long run.
+
+    A short run of a service has too few probes for that, so the probes are run here, in this process. Only the batches
+    that cover about the last 6,000 rows are probed. The cascade's F is interpolated between thorough's and fast's. The
+    result is empty if too little error was planted to measure F.
+    """
     stream = batches[0].stream
     sequencer = Sequencer()
     rows_left = sum(batch.dirty.shape[1] for batch in batches)
@@ -119,14 +148,18 @@ def probed_failures(batches: list[SpoiledBatch], max_history_bytes: int) -> dict
 
 
 def size(calibration: Calibration, traffic: Traffic, settings: Settings, limits: dict[str, float]) -> Deployment:
-    """The `limits` take the place of the workspace's own, if there are any."""
+    """Return the workers, `serve` processes and partitions that the traffic needs, given a measured calibration.
+
+    `limits` holds targets for response time and F, by the names that a scenario uses. If there are any, they replace
+    all the workspace's own limits.
+    """
     servers = math.ceil(traffic.rate * calibration.serve_seconds / _BUSIEST_SERVE)
     scenario = _scenario(calibration, traffic, limits).model_copy(update={"discard": settings.routing.discard})
     workers = workers_needed(scenario)
     around = workers or workers_needed(scenario.without_limits()) or 1
     partitions = max(around, servers)
     is_ordered = traffic.gathering and settings.kafka.ordered
-    # Each server has an intake of its own. One that is as many times as fast stands for them all.
+    # Each server has its own intake. The model has a single intake that is `servers` times as fast.
     scenario = scenario.model_copy(
         update={"intake": scenario.intake / servers, "ordered_partitions": partitions if is_ordered else None}
     )
@@ -143,7 +176,7 @@ def _scenario(calibration: Calibration, traffic: Traffic, limits: dict[str, floa
 
 
 def _with_copies(table: Table, stream: TunedStream, copies: int) -> Table:
-    """Each row so many times, for as many sensors."""
+    """Return the table with each row repeated `copies` times under distinct keys, to imitate more sensors."""
     if copies == 1:
         return table
     name = stream.schema.locate(table)[stream.schema.key_columns[0]]

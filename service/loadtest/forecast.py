@@ -1,4 +1,4 @@
-"""Stating the figures for some loads, and only then measuring them."""
+"""Predicts a service's response time and F at a given load, and then measures them under that load."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,13 +12,17 @@ from service.loadtest.client import Client
 from service.loadtest.traffic import SpoiledBatch, poisson_ticks
 from service.loadtest.trial import Errors, Trial, run_trial
 
-_SETTLING_SHARE = 0.15  # of a load's time. The router follows the new rate meanwhile, and that is not counted
+_SETTLING_SHARE = 0.15  # This first share of a load's batches is not timed, since the router is still adapting.
 _SCORED_BATCHES = 150
 
 
 @dataclass(frozen=True)
 class ResponseFigures:
-    """Times are in seconds, and None if they are unbounded."""
+    """The predicted or measured response time (mean and p95), F and service time of a service under one load.
+
+    Times are in seconds, and `service_time` is that of the thorough lane. A figure is None if it is unbounded, or if
+    there was nothing to measure it on.
+    """
 
     response_time: float | None
     p95_response_time: float | None
@@ -28,15 +32,23 @@ class ResponseFigures:
 
 @dataclass(frozen=True)
 class Forecast:
-    """For one load."""
+    """The queueing models' prediction for one load, which `measure` can then check on a live service.
 
-    utilisation: float  # that it would cause on the thorough lane alone
+    `rate` is the load in batches per second. `utilisation` is how busy that load would keep the workers if all batches
+    ran on the thorough lane.
+    """
+
+    utilisation: float  # The utilisation that the load would cause on the thorough lane alone.
     rate: float
     predicted: ResponseFigures
 
     @classmethod
     def of(cls, heavy: Calibration, light: Calibration, utilisation: float) -> "Forecast":
-        """Return the forecast that follows from calibrations under a heavy and a light load."""
+        """Return the prediction for the load that would give this `utilisation` on the thorough lane alone.
+
+        The service times and delays for that load are interpolated from calibrations under a `heavy` and a `light`
+        load.
+        """
         rate = heavy.rate_at(utilisation)
         calibration = heavy.moved_to(rate, light)
         plan = calibration.plan_at(rate)
@@ -45,7 +57,11 @@ class Forecast:
         return cls(utilisation, rate, ResponseFigures(*times, float(plan.stream_failures[0]), service_time))
 
     def measure(self, client: Client, batches: Sequence[SpoiledBatch], seconds: float) -> tuple[ResponseFigures, Trial]:
-        """Send this load. F is the true one, of the faults that were planted."""
+        """Send the forecast's load to a service for `seconds`, and return the measured figures and the trial's record.
+
+        The first 15% of the batches are left out of the response times, because the router is still adapting then. F is
+        not the router's estimate, but is scored against the true values behind the planted faults.
+        """
         trial = run_trial(client, batches, poisson_ticks(self.rate, seconds))
         timings = trial.batch_timings
         settled = timings[int(_SETTLING_SHARE * len(timings)) :]

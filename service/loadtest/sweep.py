@@ -1,4 +1,7 @@
-"""Whether p* is best in a live service: pin p to several values, and compare their costs."""
+"""Checks on a live service whether the router's own split between the lanes (p*) has the lowest cost.
+
+The share p of batches that go to the thorough lane is pinned to several values in turn, and the costs are compared.
+"""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,14 +23,17 @@ from simulation.steady import simulate_plan
 from simulation.trace import Timing
 
 _PINNED_SHARES = (0.0, 0.2, 0.4, 0.6, 0.75, 0.9)
-_LOAD = 0.9  # of what the thorough worker could carry alone: enough for a p* below 1
-_WARM_UP_SHARE = 0.2  # of a trial's time, and beside it
+_LOAD = 0.9  # The load, as a share of what the thorough worker could carry alone. It is enough for a p* below 1.
+_WARM_UP_SHARE = 0.2  # Each trial is preceded by a warm-up that lasts this share of the trial's time.
 _SIMULATED_JOBS = 20_000
 
 
 @dataclass(frozen=True)
 class SweepPoint:
-    """The cost with the share `p` of the batches sent to thorough."""
+    """The simulated and the live routing cost when the share `p` of the batches is sent to the thorough lane.
+
+    A cost is the mean response time plus beta times F, in seconds.
+    """
 
     p: float
     simulated_cost: float
@@ -36,7 +42,11 @@ class SweepPoint:
 
 @dataclass(frozen=True)
 class Sweep:
-    """The plan for the lanes as they were measured, and the cost at each p, of which one is the router's own."""
+    """The result of measuring a live service's cost at several shares p of batches sent to the thorough lane.
+
+    `points` holds the costs at each p. One of those values is `p_star`, the share that the router chose by itself.
+    `plan` is the solver's plan for the lanes as they were measured.
+    """
 
     plan: Plan
     p_star: float
@@ -44,7 +54,10 @@ class Sweep:
 
     @property
     def regret(self) -> float:
-        """How much more p* cost, live, than the best p that was tried, as a share of that."""
+        """The relative amount by which the live cost at the router's own p* exceeded the lowest live cost of any p.
+
+        The regret is 0 if p* was the best of the shares that were tried, and 0.1 if p* cost 10% more than the best.
+        """
         live_costs = {point.p: point.live_cost for point in self.points}
         return live_costs[self.p_star] / min(live_costs.values()) - 1
 
@@ -57,9 +70,11 @@ def run_sweep(
     settings: Mapping[str, str],
     on_trial: Callable[[str], object],
 ) -> Sweep:
-    """With one worker on each lane and at one rate, let the router choose p, and then pin p to each value in turn.
+    """Measure the live cost at the router's own share p for the thorough lane and at six pinned shares.
 
-    Each trial takes `seconds`, and has the same batches. The `earlier` trial gives beta and thorough's service time.
+    Each trial starts a local service with one worker on each lane. It sends the same batches at the same rate for
+    `seconds`. The `earlier` trial supplies beta, and the thorough lane's service time, which sets that rate. `settings`
+    holds the service's environment variables, and `on_trial` is called with a progress message before each trial.
     """
     stream = batches[0].stream
     service_time = earlier.mean_service("thorough") or stream.lanes["thorough"].seconds_per_batch + HANDLING_SECONDS
@@ -69,7 +84,10 @@ def run_sweep(
     trials = []
 
     def measure(p: float | None) -> tuple[float, float]:
-        """The share that thorough got, and the cost."""
+        """Run one trial, and return the share of batches that the thorough lane got and the measured cost.
+
+        That share is pinned to `p`, or is left to the router if `p` is None.
+        """
         on_trial("The router chooses p" if p is None else f"Pinning p to {p:g}")
         own = {"LANES": '["thorough", "fast"]', "DISPATCH": "random", "DOWNGRADE": "false"}
         own["P"] = "{}" if p is None else f"{{thorough = {p}, fast = {1 - p}}}"
@@ -94,7 +112,10 @@ def run_sweep(
 
 
 def measured_lane(stream: TunedStream, lane: str, timings: Iterable[Timing], errors: Errors) -> Server:
-    """A lane with the service times and the F of these batches, or else with the tuner's."""
+    """Return a lane as a scenario's `Server`, with the service times in `timings` and the F in `errors`.
+
+    The tuner's figure replaces a time or an F that was not measured for the lane.
+    """
     tuned = stream.lanes[lane]
     times = [timing.service for timing in timings if timing.lane == lane]
     times = times or [tuned.seconds_per_batch]

@@ -1,4 +1,4 @@
-"""Test traffic: batches whose true values are known, and the pace to send them at."""
+"""Builds test batches with planted faults and known true values, and paces the sending of such batches."""
 
 import random
 import time
@@ -17,12 +17,16 @@ from cleanlane.steps.faults import loss, plant
 from cleanlane.tuning.sample.screened_sample import Sample
 from cleanlane.workspace.state import TunedStream
 
-_MAX_SECONDS_BEHIND = 1.0  # a sender that is later than this skips arrivals, and sends no long burst
+_MAX_SECONDS_BEHIND = 1.0  # A sender that is further behind than this skips arrivals, to avoid a long burst.
 
 
 @dataclass(frozen=True)
 class SpoiledBatch:
-    """A batch with planted faults. Its matrices have one line for each of the stream's measurements."""
+    """A CSV test batch with planted faults, together with the true values against which its cleaning is scored.
+
+    `dirty` holds the values as they are sent, and `truth` holds the values before the faults were planted. Both arrays
+    are indexed [measurement column, row].
+    """
 
     body: bytes  # CSV
     dirty: Floats
@@ -30,7 +34,11 @@ class SpoiledBatch:
     stream: TunedStream
 
     def errors(self, changes: Sequence[dict[str, Any]]) -> tuple[float, float]:
-        """The error that was planted, and the error that is left after these changes."""
+        """Return the total error that was planted in the batch, and the total that is left after cleaning.
+
+        `changes` is the batch's change log, as the HTTP API gives it. A cell's error is its distance from the true
+        value in standard deviations, capped at 1.
+        """
         lines = {column.name: line for line, column in enumerate(self.stream.schema.measurements)}
         long = self.stream.schema.long
         cleaned = self.dirty.copy()
@@ -44,15 +52,22 @@ class SpoiledBatch:
 
 
 class SpoiledTable(NamedTuple):
-    """A table with planted faults, and its measurements as [measurement, row]."""
+    """A table with planted faults, together with its measurements after and before the faults were planted.
+
+    `dirty` and `truth` are indexed [measurement column, row].
+    """
 
     table: Table
-    dirty: Floats  # as they now are
-    truth: Floats  # as they were
+    dirty: Floats  # The values with the planted faults.
+    truth: Floats  # The values before the faults were planted.
 
 
 def spoil(table: Table, schema: Schema, rng: np.random.Generator) -> SpoiledTable:
-    """Plant faults of the tuner's kinds in a table's measurements."""
+    """Return a copy of a table with faults planted in its measurements, together with the dirty and true values.
+
+    The faults are of the kinds that the tuner plants. Faults that the table already had stay as they are, and their
+    true value is NaN, so that they are not scored.
+    """
     readings = schema.read(table)
     sample = Sample.of(readings, schema)
     place_of_row = arrange(readings, schema.interval)[1]  # the sample is in order of sensor and time
@@ -71,7 +86,12 @@ def spoil(table: Table, schema: Schema, rng: np.random.Generator) -> SpoiledTabl
 
 
 def _spoiled_long(table: Table, value: str, rows: Ints, dirty: Floats, truth: Floats, is_spoiled: Mask) -> SpoiledTable:
-    """`rows` has each cell's row of the table. There, it has a value in the line of its own quantity alone."""
+    """Write planted faults into a long table, which has one row for each value, and return the spoiled table.
+
+    `rows`, `dirty`, `truth` and `is_spoiled` are indexed [quantity, reading]. `rows` gives each cell's row in the
+    table, or is negative if the cell has none. `value` names the table's column of values. The returned arrays are
+    indexed [quantity, table row], so each table row has a number for its own quantity and NaN for the others.
+    """
     order = np.argsort(rows[is_spoiled])
     patch = Patch(rows[is_spoiled][order], dirty[is_spoiled][order])
     by_row = np.full((2, len(rows), len(table)), np.nan)
@@ -82,7 +102,11 @@ def _spoiled_long(table: Table, value: str, rows: Ints, dirty: Floats, truth: Fl
 def spoiled_batches(
     table: Table, stream: TunedStream, count: int, seed: int, rows: int | None = None
 ) -> list[SpoiledBatch]:
-    """Batches of the table's rows in order, with faults. Each pass over the table has other faults."""
+    """Return `count` CSV test batches that are cut from the table's rows in order, with planted faults.
+
+    Each batch has `rows` rows, which defaults to the tuned batch size. The table is used again as often as needed, and
+    each pass over the table gets different faults.
+    """
     rng = np.random.default_rng(seed)
     rows = rows or stream.lanes["fast"].batch_rows
     batches: list[SpoiledBatch] = []
@@ -99,9 +123,10 @@ def spoiled_batches(
 
 
 def poisson_ticks(rate: float | Callable[[float], float], seconds: float, seed: int | None = None) -> Iterator[float]:
-    """Sleep until each arrival of a Poisson process, and yield its time from the start.
+    """Sleep until each arrival of a Poisson process, and yield the arrival's time in seconds from the start.
 
-    `rate` is a number, or a function of that time. A caller that falls a little behind catches up.
+    The process ends after `seconds`. `rate` is the arrivals per second, as a number or as a function of the time from
+    the start. A caller that falls up to a second behind catches up, and arrivals that are further behind are skipped.
     """
     rng = random.Random(seed)
     started = time.monotonic()

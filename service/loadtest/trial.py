@@ -1,4 +1,4 @@
-"""Loading a service with spoiled batches, and reading back what it did with them."""
+"""Runs a load trial: sends batches with planted faults to a service, and reads back timings and errors."""
 
 import time
 from collections import defaultdict, deque
@@ -22,7 +22,7 @@ ROUTING_NOW = "/v1/routing?seconds=0.001"  # a short window, since the observed 
 
 
 class SentBatch(NamedTuple):
-    """A batch that a service accepted."""
+    """A test batch that a service has accepted, with the id that the service gave to the batch."""
 
     id: str
     batch: SpoiledBatch
@@ -30,26 +30,35 @@ class SentBatch(NamedTuple):
 
 @dataclass
 class Errors:
-    """The planted error and the error left, summed by lane."""
+    """Running totals, by lane, of the error planted in test batches and of the error that cleaning left.
+
+    The error left divided by the error planted is the true F, which `failure` returns.
+    """
 
     planted: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
     left: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
 
     def add(self, client: Client, id: str, batch: SpoiledBatch) -> None:
-        """Score a batch by its change log, once it has finished."""
+        """Wait for a sent batch to finish, and add its planted and remaining error to the totals of its lane.
+
+        The remaining error is computed from the batch's change log, which is fetched from the service.
+        """
         lane = client.finished(id)["lane"] or ""
         planted, left = batch.errors(client.get(f"/v1/batches/{id}/changes"))
         self.planted[lane] += planted
         self.left[lane] += left
 
     def include(self, other: "Errors") -> None:
-        """Add those of other batches."""
+        """Add the planted and the remaining error of `other` to these totals, lane by lane."""
         for lane, planted in other.planted.items():
             self.planted[lane] += planted
             self.left[lane] += other.left[lane]
 
     def failure(self, lane: str | None = None) -> float | None:
-        """The true F of one lane, or of all; None if nothing was planted in what it cleaned."""
+        """Return the true F, the error left divided by the error planted, for one lane or by default for all lanes.
+
+        The result is None if no error was planted in the batches concerned.
+        """
         lanes = list(self.planted) if lane is None else [lane]
         planted = sum(self.planted.get(name, 0.0) for name in lanes)
         left = sum(self.left.get(name, 0.0) for name in lanes)
@@ -58,7 +67,11 @@ class Errors:
 
 @dataclass(frozen=True)
 class Trial:
-    """One stretch of load."""
+    """The record of one period of test load on a service.
+
+    The record holds the batches that were accepted, the number that were refused, the timings of the finished jobs, and
+    the router's estimates at the end.
+    """
 
     sent: list[SentBatch]
     refused: int
@@ -67,18 +80,24 @@ class Trial:
 
     @property
     def batch_timings(self) -> list[Timing]:
-        """The timings without those of probes."""
+        """The timings of the trial's ordinary batches, without the probes that the router added."""
         return [timing for timing in self.timings if not timing.is_probe]
 
     def score(self, client: Client, errors: Errors, most: int = 400) -> Errors:
-        """Add up to `most` evenly spaced batches to the errors. Done afterwards, it adds nothing to the load."""
+        """Add the planted and remaining error of up to `most` evenly spaced batches to `errors`, and return `errors`.
+
+        The change logs are fetched from the service after the trial, so scoring adds nothing to the measured load.
+        """
         stride = len(self.sent) // most + 1
         for id, batch in self.sent[::stride]:
             errors.add(client, id, batch)
         return errors
 
     def mean_service(self, lane: str | None = None) -> float | None:
-        """The workers' time for each batch, on one lane or on all; None if there was no such batch."""
+        """Return the mean seconds that a worker spent on a batch of the trial, on one lane or by default on all.
+
+        The result is None if no such batch ran.
+        """
         times = [timing.service for timing in self.batch_timings if timing.worker and lane in (None, timing.lane)]
         return fmean(times) if times else None
 
@@ -89,12 +108,16 @@ def offer_load(
     ticks: Iterable[float],
     on_sent: Callable[[SentBatch], None],
 ) -> int:
-    """Post the next batch at each tick, without waiting for the answer to the last. Returns how many were refused."""
+    """Post one batch to the service at each of the `ticks`, and return how many were refused for full queues.
+
+    A post does not wait for the answer to the previous post, unless eight posts are already under way. `on_sent` is
+    called for each accepted batch, on the thread that posted it.
+    """
     free_connections = Semaphore(_CONNECTIONS)
     refused = 0
 
     def post(batch: SpoiledBatch) -> bool:
-        """Returns whether it was refused."""
+        """Post one batch, and return whether the service refused the batch because its queues were full."""
         try:
             answer = client.post(batch.stream.name, batch.body, Format.CSV)
             on_sent(SentBatch(answer["id"], batch))
@@ -115,7 +138,10 @@ def offer_load(
 
 
 def run_trial(client: Client, batches: Sequence[SpoiledBatch], ticks: Iterable[float]) -> Trial:
-    """Send the batches over and over, one at each tick, and wait for the last to finish."""
+    """Send one batch at each of the `ticks`, wait for the queues to empty, and return the trial's record.
+
+    The `batches` are repeated as often as needed.
+    """
     started = time.time()
     sent: list[SentBatch] = []
     refused = offer_load(client, cycle(batches), ticks, sent.append)
@@ -127,10 +153,10 @@ def run_trial(client: Client, batches: Sequence[SpoiledBatch], ticks: Iterable[f
 
 
 def read_timings(client: Client, seconds: float) -> list[Timing]:
-    """The jobs that the service finished in the last seconds."""
+    """Fetch the timings of the jobs that the service finished within the last `seconds` seconds."""
     return [Timing(**timing) for timing in client.get(f"/v1/timings?seconds={seconds}")]
 
 
 def read_scenario(client: Client) -> Scenario:
-    """The router's current estimates."""
+    """Fetch the running router's current estimates of load, service times and F, as a scenario."""
     return Scenario.model_validate(client.get(ROUTING_NOW)["scenario"])
