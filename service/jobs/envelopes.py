@@ -1,4 +1,7 @@
-"""A message's key as its sensor, and its timestamp as its time, where its body has none."""
+"""Takes a row's sensor and time from its Kafka message's key and timestamp, when the body lacks them.
+
+The key and the timestamp together are called the message's envelope.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,12 +20,16 @@ from cleanlane.schema.model import Schema
 from cleanlane.schema.readings import Places, Readings
 from service.jobs.records import Message
 
-KEY_COLUMN = "kafka_key"  # this and the next: in a sample only, where the bodies have none
+# These two columns are added only to a sample, and only if the messages' bodies have no key or no time.
+KEY_COLUMN = "kafka_key"
 TIME_COLUMN = "kafka_timestamp"
 
 
 def sensor_of(message: Message) -> str:
-    """The sensor that a message's key names, or "" if it has none. A key that is not text is spelled in hexadecimal."""
+    """Return the name of the sensor that a Kafka message's key identifies, or "" if the message has no key.
+
+    A key that is not printable text is returned in hexadecimal.
+    """
     if message.sensor is not None:
         return message.sensor
     key = (message.key or "").encode("latin-1")
@@ -31,19 +38,29 @@ def sensor_of(message: Message) -> str:
 
 
 def sensors_by_row(messages: Sequence[Message], rows: int) -> list[str]:
-    """Return the sensor that each row's message names. `messages` has one for each row, or one for all, or none."""
+    """Return, for each row of a batch, the sensor that the key of the row's Kafka message names.
+
+    `messages` holds one message for each row, or one for the whole batch. Without messages, the result is empty.
+    """
     return list(map(sensor_of, messages)) * (rows if len(messages) == 1 else 1)
 
 
 def messages_by_row(messages: Sequence[Message], rows: int) -> list[Message]:
-    """Return each row's message. Rows that came over HTTP get one without a key and a timestamp."""
+    """Return, for each row of a batch, the Kafka message that the row came in.
+
+    Rows that came over HTTP get a placeholder message, which has no key and no timestamp.
+    """
     return list(messages) if len(messages) > 1 else [*(messages or [Message("", None, [], Format.JSON)])] * rows
 
 
 def sample_with_envelopes(table: Table, messages: Sequence[Message], hints: Hints) -> tuple[Table, Hints]:
-    """Return a sample with its messages' keys and timestamps, where it has no key or time of its own.
+    """Return a sample with its Kafka keys and timestamps added as columns, and schema hints to match.
 
-    `messages` has one for each row, or none. The hints that are returned name the columns that were added.
+    The keys are added if the hints ask for them. They are also added if they repeat, and the sample either has no key
+    column or is a long table. The timestamps are added if the sample has no time column, and every message is a single
+    reading with a timestamp.
+
+    `messages` holds one message for each row, or is empty.
     """
     if not messages:
         return table, hints
@@ -64,14 +81,18 @@ def sample_with_envelopes(table: Table, messages: Sequence[Message], hints: Hint
 
 
 def read_with_envelopes(table: Table, schema: Schema, messages: Sequence[Message]) -> Readings:
-    """Return a batch's readings, with the sensors and times that `places_with_envelopes` gives."""
+    """Parse a batch into readings, taking missing sensors and times from its Kafka messages' keys and timestamps.
+
+    `places_with_envelopes` has the rules.
+    """
     return schema.read(table, places_with_envelopes(table, schema, messages) if len(table) else None)
 
 
 def places_with_envelopes(table: Table, schema: Schema, messages: Sequence[Message]) -> Places:
-    """Return each row's sensor and time. Only a single reading takes its time from its message.
+    """Return each row's sensor and time, using its Kafka message's key and timestamp where the row has none.
 
-    `messages` has one for each row, or one for them all, or none.
+    A timestamp is used only if its message holds a single reading. `messages` holds one message for each row, or one
+    for the whole batch, or is empty.
     """
     if not messages:
         return schema.places(table)

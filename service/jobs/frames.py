@@ -1,4 +1,7 @@
-"""The envelope of all that the service stores or sends: a format number, a JSON header, and binary parts."""
+"""The frame, which is the binary container for the records that the service stores or sends internally.
+
+A frame holds a format number, a JSON header, and any number of NumPy arrays and binary parts.
+"""
 
 import struct
 from collections.abc import Iterator, Mapping
@@ -11,7 +14,7 @@ from numpy.typing import NDArray
 
 from cleanlane.errors import WorkspaceError
 
-# Older formats are still read, with the help of `older_frames.py`. Each lacks what a later one brought:
+# Older formats are still read, with the help of `older_frames.py`. Each format added the following:
 # 2 tables of plain lines; 3 health and flags; 4 the kinds of job; 5 replies, and messages' partitions and timestamps;
 # 6 labels and revisions; 7 each message's value as it came, and the norms that findings are proven by;
 # 8 one kind of job for cleaning again, and the times at which faults began; 9 corrections, and kinds of device.
@@ -21,7 +24,7 @@ _PREAMBLE = struct.Struct("<HI")  # the format, and the length of the header
 
 
 class Unpacked(NamedTuple):
-    """What a frame holds."""
+    """The contents of a frame: its JSON header, its named NumPy arrays, and its other binary parts."""
 
     header: dict[str, Any]
     arrays: dict[str, NDArray[Any]]
@@ -29,7 +32,10 @@ class Unpacked(NamedTuple):
 
 
 def pack(header: dict[str, Any], *parts: bytes, arrays: Mapping[str, NDArray[Any] | None] | None = None) -> bytes:
-    """A frame. Arrays that are None are left out."""
+    """Serialize a JSON header, binary parts and named NumPy arrays into one frame, and return its bytes.
+
+    Arrays that are None are left out.
+    """
     present = {name: array for name, array in (arrays or {}).items() if array is not None}
     binary = [*(array.tobytes() for array in present.values()), *parts]
     layout = {
@@ -41,7 +47,10 @@ def pack(header: dict[str, Any], *parts: bytes, arrays: Mapping[str, NDArray[Any
 
 
 def header_of(frame: bytes) -> dict[str, Any]:
-    """Return a frame's header, and leave its parts unread. A damaged frame raises one of `DAMAGE`."""
+    """Return a frame's JSON header, without reading its binary parts.
+
+    A damaged frame raises one of the exceptions in `DAMAGE`. An unknown format number raises `WorkspaceError`.
+    """
     version, length = _PREAMBLE.unpack_from(frame)
     if not 1 <= version <= FORMAT:
         raise WorkspaceError(f"a job has format {version}, and this version reads {FORMAT}. Upgrade cleanlane.")
@@ -49,7 +58,10 @@ def header_of(frame: bytes) -> dict[str, Any]:
 
 
 def unpack(frame: bytes) -> Unpacked:
-    """Return what `pack` has put into a frame. A damaged frame raises one of `DAMAGE`."""
+    """Return the header, the arrays and the binary parts that `pack` put into a frame.
+
+    A damaged frame raises one of the exceptions in `DAMAGE`.
+    """
     header = header_of(frame)
     start = _PREAMBLE.size + _PREAMBLE.unpack_from(frame)[1]
     binary = []
@@ -62,7 +74,7 @@ def unpack(frame: bytes) -> Unpacked:
 
 
 def frames_in(file: IO[bytes]) -> Iterator[bytes]:
-    """Yield the frames that lie one after another in a file."""
+    """Yield the bytes of each frame in a file that holds frames back to back."""
     while preamble := file.read(_PREAMBLE.size):
         head = preamble + file.read(_PREAMBLE.unpack(preamble)[1])
         yield head + file.read(sum(header_of(head)["parts"]))

@@ -1,6 +1,7 @@
-"""Giving the frames of earlier releases today's fields, so that `wire.py` knows only the present format.
+"""Converts the frames (serialized jobs and results) of earlier releases to the current format.
 
-A retained result keeps the frames that it was stored with. It is converted here each time that it is read.
+Because of this module, `wire.py` needs to know only the current format. A stored result is never rewritten. Its frames
+are converted here each time that it is read.
 """
 
 from typing import Any
@@ -15,17 +16,21 @@ from cleanlane.workspace.migrations.health_records import current_norms
 from service.jobs.frames import Unpacked
 from service.jobs.records import Destination, JobKind, Reason
 
-_REASONS = {"second_pass": Reason.SECOND_PASS, "revision": Reason.LABELS}  # by the kind of job before format 8
+# the reason for a redo, by the kind of job that stood for it before format 8
+_REASONS = {"second_pass": Reason.SECOND_PASS, "revision": Reason.LABELS}
 
 
 def current_job(job: Unpacked) -> Unpacked:
-    """Return a job's frame in the present format. Before format 8, its messages were in its header."""
+    """Return a job's unpacked frame, converted to the current format if an earlier release wrote it.
+
+    Before format 8, the job's Kafka messages were in the frame's header, and not in a binary part.
+    """
     header, arrays, parts = job
     if "messages" not in header:
         return job
     messages = header.pop("messages")
     header["ticket"] = _current_ticket(header["ticket"], is_for_a_topic=bool(messages))
-    if messages and messages[0]["format"] is None:  # before format 4, only this said so
+    if messages and messages[0]["format"] is None:  # before format 4, only a missing format marked single readings
         header["ticket"]["is_gathered"] = True
     if "yardsticks" in arrays:  # before format 7
         arrays["norms"] = current_norms(arrays["yardsticks"]).view(np.uint8)
@@ -33,7 +38,10 @@ def current_job(job: Unpacked) -> Unpacked:
 
 
 def current_changes(log: Unpacked) -> Unpacked:
-    """Return a change log's frame in the present format. Before format 3, only its reasons implied its flags."""
+    """Return a change log's unpacked frame, converted to the current format if an earlier release wrote it.
+
+    Before format 3, a change log stored no faults or flags. They are derived here from each entry's reason and values.
+    """
     header, arrays, _ = log
     if "flag" not in arrays:
         faults = np.array([fault_for(reason) for _, reason in header["causes"]], dtype=np.uint8)
@@ -45,7 +53,7 @@ def current_changes(log: Unpacked) -> Unpacked:
 
 
 def current_completion(completion: Unpacked) -> Unpacked:
-    """Return a completion's frame in the present format."""
+    """Return a completion's unpacked frame, converted to the current format if an earlier release wrote it."""
     header, _, (_, *job) = completion
     fields = header["completion"]
     if "reason" not in fields["ticket"]:

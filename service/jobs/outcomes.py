@@ -1,4 +1,4 @@
-"""What became of a job, and how long that took."""
+"""The records that say how a job ended, and how long it took."""
 
 import time
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from service.jobs.records import Ticket
 
 
 class Status(StrEnum):
-    """Where a batch stands."""
+    """The state of a batch: queued, cleaned, discarded (passed on uncleaned) or failed (a dead letter)."""
 
     QUEUED = "queued"
     CLEANED = "cleaned"
@@ -21,30 +21,33 @@ class Status(StrEnum):
 
 @dataclass(frozen=True)
 class Outcome:
-    """What a worker made of a job."""
+    """The result of running a job: its status, the lane that ran, and the change log or the error."""
 
     status: Status
-    lane: str | None  # the one that ran
+    lane: str | None  # the lane that ran
     changes: Changes
     cleaning_seconds: float = 0.0
     error: str | None = None
-    planted: float = 0.0  # this and the next: a probe's error before and after
+    planted: float = 0.0  # the error that a probe planted; `left` is the error that remains after cleaning
     left: float = 0.0
 
     @classmethod
     def failure(cls, lane: str | None, reason: str) -> Self:
-        """The outcome of a job that cannot be done."""
+        """Return the outcome of a job that could not be done, with `reason` as its error and an empty change log."""
         return cls(Status.FAILED, lane, Changes.none(), error=reason)
 
 
 def dropped_by_checks(changes: Changes) -> list[Remark]:
-    """The entries of the rows that a check has dropped."""
+    """Return the change log's remarks about the rows that a user's check has dropped."""
     return [remark for remark in changes.remarks if remark.is_dropped and remark.step == CHECK]
 
 
 @dataclass(frozen=True)
 class Completion:
-    """The report of a finished job. Times are in seconds since 1970."""
+    """The report of a finished job: its ticket, its outcome, the worker that did it, and its timings.
+
+    Points in time are in seconds since 1970, and durations are in seconds.
+    """
 
     ticket: Ticket
     worker: str | None  # None if no worker has done it
@@ -58,33 +61,39 @@ class Completion:
     error: str | None
     planted: float
     left: float
-    found_idle: bool = False  # whether its worker had nothing else to do when it was enqueued
+    found_idle: bool = False  # True if the worker had nothing else to do when the job was enqueued
     gap: float | None = None  # the seconds from the end of that worker's last job to the start of this one
-    sent: float = 0.0  # when `serve` handed it to that worker
-    way_back: float = 0.0  # the seconds from its end until `serve` had its result
+    sent: float = 0.0  # when `serve` handed the job to the worker
+    way_back: float = 0.0  # the seconds from the job's end until `serve` had the result
 
     @classmethod
     def of(cls, ticket: Ticket, outcome: Outcome) -> Self:
-        """Return the report of a job that has just ended. A worker adds its own name and its times."""
+        """Return the completion of a job that has just ended, with no worker and with both times set to now.
+
+        A worker afterwards fills in its own name and its measured times.
+        """
         now = time.time()
         return cls(ticket=ticket, worker=None, started=now, finished=now, processor_seconds=0.0, **vars(outcome))
 
     @property
     def returned(self) -> float:
-        """The time at which `serve` had the result."""
+        """The time at which `serve` received the job's result, in seconds since 1970."""
         return self.finished + self.way_back
 
     @property
     def response_time(self) -> float:
-        """The seconds from the enqueue until `serve` had the result. The models predict this time."""
+        """The seconds from enqueueing the job until `serve` received its result.
+
+        This is the time that the queueing models predict.
+        """
         return max(self.returned - self.ticket.enqueued, 0.0)
 
 
 @dataclass(frozen=True)
 class DeadLetter:
-    """Something that could not be cleaned."""
+    """A record of a batch or a Kafka message that could not be cleaned, with the reason."""
 
     time: float
     stream: str
-    source: str  # its identity: a batch's id, or topic:partition:offset
+    source: str  # what failed: a batch's id, or a message's topic:partition:offset
     reason: str

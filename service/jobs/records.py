@@ -1,4 +1,4 @@
-"""A batch as a job: who it is, where its result goes, and its data."""
+"""The records that make up a job: its ticket, its data, and the Kafka messages that the data came in."""
 
 import secrets
 import time
@@ -15,65 +15,70 @@ from cleanlane.schema.readings import Readings
 from routing.prediction import Downgrades
 from routing.router import Route
 
-PIECE_MARK = "+"  # between the id of a mixed batch and the number of each piece after its first
-_LONGEST_ATTEMPT = 200  # characters; it must fit a worker's shared memory
+# A batch with several kinds of device is split into pieces. Each piece but the first has the id "<batch id>+<number>".
+PIECE_MARK = "+"
+_LONGEST_ATTEMPT = 200  # characters; `Ticket.attempt` must fit into a worker's shared memory
 
 
 class JobKind(StrEnum):
-    """Why a job exists."""
+    """The purpose of a job: to clean a new batch, to measure a lane, to redo a batch, or to keep dropped rows."""
 
     BATCH = "batch"  # a user's batch
     PROBE = "probe"  # a copy with planted faults, which measures a lane's F
-    REDO = "redo"  # a finished batch again. Its ticket has the `Reason`
+    REDO = "redo"  # cleans a finished batch again; the ticket has the `Reason`
     DROPPED_ROWS = "dropped_rows"  # the rows of a batch that a check dropped. No worker gets such a job
 
 
 class Reason(StrEnum):
-    """Why a finished batch is cleaned again."""
+    """The reason for a redo, which is a job that cleans a finished batch again."""
 
-    SECOND_PASS = "second_pass"  # it took a faster lane, and `thorough` now has time for it
+    SECOND_PASS = "second_pass"  # the batch took a faster lane, and `thorough` now has time for it
     LABELS = "labels"  # a user's verdicts on its readings have changed
-    HINDSIGHT = "hindsight"  # a fault that was found later had begun within it
-    TUNING = "tuning"  # its stream has got its first tuning, or one that has learned from it
+    HINDSIGHT = "hindsight"  # a fault that was found later had begun within the batch
+    TUNING = "tuning"  # the stream has got its first tuning, or a tuning that has learned from the batch
 
 
 class Republishing(StrEnum):
-    """Which topics get the result of a redo."""
+    """The choice of Kafka topics that get a redo's result: output and changes, only changes, or neither."""
 
-    BOTH = "both"  # the output and the changes
+    BOTH = "both"  # the output topic and the changes topic
     CHANGES = "changes"
     NEITHER = "neither"
 
 
 class Destination(StrEnum):
-    """Where a job's result goes."""
+    """The place where a job's result goes: the store that HTTP clients fetch from, a Kafka topic, or nowhere."""
 
-    STORE = "store"  # it is kept for a client to fetch over HTTP
+    STORE = "store"  # the result is kept for a client to fetch over HTTP
     TOPIC = "topic"  # the stream's output topic
     NOWHERE = "nowhere"
 
 
-@dataclass  # it is never changed, but a frozen one takes five times as long to make, for each single reading
+# Never mutated, but not frozen: one is made for each single reading, and a frozen one takes five times as long to make.
+@dataclass
 class Message:
-    """A Kafka message that went into a job, with what is needed to send it on in the same shape.
+    """A Kafka input message that went into a job, with all that is needed to publish its result in the same shape.
 
-    Bytes are kept as Latin-1 text, which JSON can carry.
+    The key, the header values and the original value are bytes decoded as Latin-1, so that JSON can carry them.
     """
 
-    source: str  # its identity: topic:partition:offset
+    source: str  # the message's identity, as topic:partition:offset
     key: str | None
     headers: list[tuple[str, str]]
-    format: Format | None  # of a whole batch; None for a single reading
+    format: Format | None  # the value's format if it holds a whole batch; None for a single reading
     partition: int | None = None
     timestamp: int | None = None  # in milliseconds since 1970
-    sensor: str | None = None  # what its key names, if the key is in a schema registry's format
-    original: str | None = None  # its value as it came, which is what its dead letter would hold
+    sensor: str | None = None  # the decoded key, if the key is in a schema registry's format
+    original: str | None = None  # the value as it arrived, which a dead letter would hold
     unpacked_to: Format | None = None  # the format that was inside, if it came in gzip or as a workbook
 
 
 @dataclass(frozen=True)
 class Ticket:
-    """Who a job is and where it goes: everything but its data. Times are seconds since 1970."""
+    """A job's metadata: its identity, its route, its destination, and all else but its data.
+
+    Times are in seconds since 1970.
+    """
 
     id: str
     stream: str
@@ -85,71 +90,85 @@ class Ticket:
     enqueued: float
     kind: JobKind = JobKind.BATCH
     destination: Destination = Destination.STORE
-    is_gathered: bool = False  # from single readings, one message for each row
+    is_gathered: bool = False  # True if the batch was gathered from single readings, one message for each row
     downgrades: Downgrades = ()
-    digest: str | None = None  # of the body, where the id comes from an idempotency key
-    probe_seed: int = 0  # of a probe: for the faults that it plants
-    revises: str = ""  # this and the next: of a redo. This is the id of the batch whose result it replaces
+    digest: str | None = None  # the hash of the HTTP body, if the id comes from an idempotency key
+    probe_seed: int = 0  # the random seed for the faults that a probe plants
+    revises: str = ""  # the id of the batch whose result a redo replaces; "" for any other job
     reason: Reason | None = None
-    republishing: Republishing = Republishing.BOTH  # of a redo, if its destination is a topic
-    revision: int = 1  # of its result
-    labels: str = ""  # the digest of its stream's labels when it was queued
-    first_time: float | None = None  # this and the next: of its readings and their history
+    republishing: Republishing = Republishing.BOTH  # applies only to a redo whose destination is a topic
+    revision: int = 1  # the revision number that the job's result gets
+    labels: str = ""  # the digest of the stream's labels at the time when the job was queued
+    first_time: float | None = None  # with `last_time`, the period that the readings and their history cover
     last_time: float | None = None
-    origin: str = ""  # the `serve` that took it in
-    stream_version: str = ""  # the fitted lanes: as tuned, or refitted for its schema
+    origin: str = ""  # the id of the `serve` that accepted the batch
+    stream_version: str = ""  # the version of the lanes: a tuning, or a refit for the batch's schema version
     schema_version: int = 1
-    aliases: tuple[tuple[str, ...], ...] = ()  # as `Schema` has them
-    places: Sequence[
-        int
-    ] = ()  # of its rows in the HTTP batch that it is a piece of, if that had several kinds of device
-    whole_rows: int = 0  # of that batch
+    aliases: tuple[tuple[str, ...], ...] = ()  # pairs of a column's name and the name that it is now sent under
+    # For a piece of an HTTP batch with several kinds of device, the indexes of the piece's rows in the whole batch.
+    places: Sequence[int] = ()
+    whole_rows: int = 0  # the number of rows in the whole batch that `places` refers to
     rows_as: Format | None = None  # the format in which a client will probably fetch its rows
 
     @property
     def is_batch(self) -> bool:
-        """Whether a user sent it. The other kinds are work for a worker, but nobody waits for them."""
+        """True if the job cleans a batch that a user sent.
+
+        Probes and redos also occupy a worker, but no user waits for them.
+        """
         return self.kind is JobKind.BATCH
 
     @property
     def is_partial(self) -> bool:
-        """Whether it is a redo that is done for some rows' sake. If these come out the same, it is no revision."""
+        """True if the job is a redo for the sake of only some rows, after a changed label or a fault found late.
+
+        If those rows come out unchanged, the batch gets no new revision.
+        """
         return self.reason in (Reason.LABELS, Reason.HINDSIGHT)
 
     @property
     def attempt(self) -> str:
-        """What tells this job from a replay of the same batch."""
+        """A string that identifies this job, and tells it apart from a replay of the same batch.
+
+        The string is made of the time of enqueueing and the job's id.
+        """
         return f"{self.enqueued!r} {self.id}"[:_LONGEST_ATTEMPT]
 
     def for_another_job(self, kind: JobKind, route: Route) -> "Ticket":
-        """Return a ticket for a probe or a redo of the same batch. No client waits for its result."""
+        """Return a ticket for a probe or a redo of the same batch, with a new id and the given route.
+
+        No client waits for the result of such a job.
+        """
         own = replace(self, id=secrets.token_hex(16), kind=kind, downgrades=(), digest=None, rows_as=None)
         return replace(own, worker=route.worker, lane=route.lane, priority=route.priority)
 
 
 @dataclass(frozen=True)
 class Job:
-    """A batch on its way to a worker."""
+    """A batch on its way to a worker, with the ticket, the schema and the sensor history needed to clean it."""
 
     ticket: Ticket
     table: Table
-    readings: Readings | None = None  # this and the context are as `ticket.stream_version` read them
+    readings: Readings | None = None  # parsed, as is `context`, for the lanes of `ticket.stream_version`
     context: Context | None = None
-    messages: tuple[Message, ...] = ()  # those that it came in, if its destination is a topic
-    schema: Schema | None = None  # that it is cleaned and written with, whatever is set or tuned later
-    earlier: Earlier | None = None  # of a redo that publishes only what it changes
+    messages: tuple[Message, ...] = ()  # the Kafka messages that the batch came in, if its destination is a topic
+    schema: Schema | None = None  # used to clean and write the batch, whatever is set or tuned later
+    earlier: Earlier | None = None  # the previous result, for a redo that publishes only what it changes
 
     def readings_under(self, schema: Schema) -> Readings | None:
-        """Return its readings, if they are what this schema has read."""
+        """Return the job's parsed readings if `schema` is the very object that parsed them, and otherwise None."""
         return self.readings if schema is self.schema else None
 
     @property
     def revises_some_rows(self) -> bool:
-        """Whether it is a redo that keeps the earlier result of all but the affected rows."""
+        """True if the job is a redo that cleans only the affected rows, and keeps the earlier result for the rest."""
         return self.earlier is not None and self.earlier.sensors is not None
 
     def again(self, reason: Reason, route: Route, revision: int, labels: str) -> "Job":
-        """Return a job that gives the finished batch a higher revision."""
+        """Return a redo of this job, which cleans the finished batch again and gives the result number `revision`.
+
+        `labels` is the digest of the stream's current labels.
+        """
         ticket = replace(
             self.ticket.for_another_job(JobKind.REDO, route),
             reason=reason,

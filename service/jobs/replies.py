@@ -1,4 +1,4 @@
-"""What comes back for a job: a reply with its result, or the notice that it has ended its worker."""
+"""The two answers that can come back for a job: a reply with its result, or a notice that its worker crashed."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,38 +8,45 @@ from service.jobs.outcomes import Completion
 
 
 class Record(NamedTuple):
-    """A Kafka message that is ready to be sent."""
+    """An encoded Kafka message that is ready to be sent, with its topic and the number that picks its partition."""
 
     topic: str
-    spread: int  # its partition is this, modulo the topic's number of them
-    timestamp: int | None  # None for the time at which it is sent
-    body: bytes  # its key, its value and its headers
+    spread: int  # the record's partition is this number modulo the topic's number of partitions
+    timestamp: int | None  # in milliseconds since 1970; None means the time of sending
+    body: bytes  # the encoded key, value and headers
 
 
 class Reply(NamedTuple):
-    """A job's result, in every form that a sink will need. So `serve` has nothing left to encode."""
+    """A worker's answer to a job, which holds the result in every form that a sink will need.
+
+    The worker does all the encoding, so that `serve` only has to pass bytes on.
+    """
 
     done: Completion
-    records: Sequence[Record] = ()  # what is to be published
+    records: Sequence[Record] = ()  # the Kafka messages to publish
     answers: Sequence[int] = ()  # for each record: the position of its input message in the job
     rows: bytes = b""  # the cleaned rows, if the ticket asks for them with `rows_as`
     dropped: bytes = b""  # the completion and the job of the rows that a check has dropped, if they are to be stored
     log: bytes = b""  # the frame of the change log. Only a decoded reply has it
 
     def with_log(self) -> "Reply":
-        """Return a reply that no worker has sent as it would be after decoding."""
+        """Return a copy of the reply whose `log` holds the encoded change log.
+
+        Normally `decode_reply` fills in `log`. This method is for a reply that `serve` made itself, and so never
+        decoded.
+        """
         return self._replace(log=wire.encode_changes(self.done.changes))
 
 
 class Crash(NamedTuple):
-    """A worker has ended with a job in hand."""
+    """A notice that a worker process died or was killed while it worked on the job that `attempt` identifies."""
 
     attempt: str
     cause: str
 
 
 def encode_reply(reply: Reply) -> bytes:
-    """Return a reply as a frame."""
+    """Serialize a worker's reply to a frame, and return the frame's bytes."""
     topics = list({record.topic for record in reply.records})
     header = {
         "attempt": reply.done.ticket.attempt,
@@ -54,17 +61,23 @@ def encode_reply(reply: Reply) -> bytes:
 
 
 def encode_crash(crash: Crash) -> bytes:
-    """Return the notice of a crash as a frame."""
+    """Serialize the notice of a worker's crash to a frame, and return the frame's bytes."""
     return frames.pack({"attempt": crash.attempt, "crash": crash.cause})
 
 
 def attempt_of(frame: bytes) -> str:
-    """Return the attempt that a reply or a crash is about, and leave the rest unread."""
+    """Return the `Ticket.attempt` of the job that an encoded reply or crash notice is about.
+
+    Only the frame's header is decoded.
+    """
     return frames.header_of(frame)["attempt"]
 
 
 def decode_reply(frame: bytes) -> Reply | Crash:
-    """Return what a frame from a worker holds. A damaged frame raises one of `frames.DAMAGE`."""
+    """Return the reply or the crash notice that a frame from a worker holds.
+
+    A damaged frame raises one of the exceptions in `frames.DAMAGE`.
+    """
     header, _, parts = frames.unpack(frame)
     if "crash" in header:
         return Crash(header["attempt"], header["crash"])

@@ -1,4 +1,7 @@
-"""The frames of jobs, change logs and completions, as they go to a worker and as they are stored."""
+"""Serializes jobs, change logs and completions to binary frames, and reads them back.
+
+The same frames travel between `serve` and its workers, and are stored in the log of results.
+"""
 
 import json
 from collections.abc import Iterable
@@ -35,14 +38,17 @@ _SCHEMAS_CACHED = 64
 
 
 class EncodedTable(NamedTuple):
-    """A table as a job's frame holds it."""
+    """A table serialized for a job's frame: the header fields that describe the encoding, and the bytes."""
 
     header: dict[str, Any]
     body: bytes
 
 
 def encode_table(table: Table) -> EncodedTable:
-    """As JSON records, plain lines or an Arrow stream: whichever is nearest to how it came."""
+    """Serialize a table for a job's frame, in the encoding that is closest to the form in which it arrived.
+
+    The encodings are JSON records, plain lines of delimited text, and an Arrow stream.
+    """
     if isinstance(table, RecordTable):
         return EncodedTable({"expected": table.expected, "joined": table.joined}, strict_json.dumps(table.records))
     if isinstance(table, PlainTable):
@@ -55,7 +61,7 @@ def encode_table(table: Table) -> EncodedTable:
 
 
 def decode_table(header: dict[str, Any], body: bytes) -> Table:
-    """Return the table that `encode_table` was given."""
+    """Rebuild a table from the header and the body that `encode_table` made of it."""
     if "expected" in header:
         return RecordTable(strict_json.loads(body)).aligned(header["expected"], header.get("joined", {}))
     if "plain" in header:
@@ -65,7 +71,10 @@ def decode_table(header: dict[str, Any], body: bytes) -> Table:
 
 
 def encode_job(job: Job, table: EncodedTable | None = None) -> bytes:
-    """A job as a frame. `table` is its table, if that has been encoded already."""
+    """Serialize a job to a frame, and return the frame's bytes.
+
+    If the job's table is already encoded, pass it as `table` to avoid encoding it twice.
+    """
     table = table or encode_table(job.table)
     header = {"ticket": job.ticket, **table.header}
     if job.table.skipped:
@@ -97,10 +106,12 @@ def encode_job(job: Job, table: EncodedTable | None = None) -> bytes:
 
 
 def decode_job(frame: bytes, *, with_rows: bool = True) -> Job:
-    """Return the job in a frame. Raises `WorkspaceError` if the frame is damaged, or newer.
+    """Rebuild a job from the frame that `encode_job` made.
 
-    A reader that needs only the numbers saves time by turning off `with_rows`. The job's table is then empty, and
-    its messages have only their identities.
+    A caller that needs only the numeric readings saves time with `with_rows=False`. The job's table is then empty, and
+    its Kafka messages have only their `source`.
+
+    Raises `WorkspaceError` if the frame is damaged, or was written by a newer release.
     """
     try:
         return _decode_job(frame, with_rows)
@@ -134,7 +145,10 @@ def _decode_job(frame: bytes, with_rows: bool) -> Job:
 
 
 def ticket_of(frame: bytes) -> Ticket:
-    """Return the ticket of a job that this release has encoded, and leave its data unread."""
+    """Return the ticket in a job's frame, without decoding the job's data.
+
+    The frame must be in the current format.
+    """
     return _decode_ticket(header_of(frame)["ticket"])
 
 
@@ -186,7 +200,10 @@ def _decode_readings(arrays: dict[str, Any], keys: list[str]) -> Readings:
 
 
 def _encode_verdicts(verdicts: Verdicts) -> dict[str, Any]:
-    """Most cells have nothing to say, so only the others are stored."""
+    """Return health's verdicts on a batch as sparse arrays, by name, for a job's frame.
+
+    Most cells have no fault, no flag and no long run of repeats, so only the other cells are stored.
+    """
     cells = np.flatnonzero(verdicts.fault | verdicts.flag | (verdicts.age > DEFAULT_MAX_FILL)).astype(np.int32)
     own = {name: getattr(verdicts, name).take(cells) for name in _VERDICT_MATRICES}
     if verdicts.since is not None and verdicts.is_aside is not None:
@@ -220,7 +237,7 @@ def _decode_schema(text: bytes) -> Schema:
 
 
 def encode_changes(changes: Changes) -> bytes:
-    """A change log as a frame."""
+    """Serialize a change log to a frame, and return the frame's bytes."""
     header = {name: value for name, value in vars(changes).items() if name not in (*ARRAYS, "unchecked")}
     header["remarks"] = list(map(tuple, changes.remarks))
     header["inserted"] = list(map(tuple, changes.inserted))
@@ -228,7 +245,7 @@ def encode_changes(changes: Changes) -> bytes:
 
 
 def decode_changes(frame: bytes) -> Changes:
-    """The reverse of `encode_changes`."""
+    """Rebuild a change log from the frame that `encode_changes` made."""
     header, arrays, unchecked = older_frames.current_changes(unpack(frame))
     header["unchecked"] = b"".join(unchecked)
     header["causes"] = list(map(tuple, header["causes"]))
@@ -239,13 +256,16 @@ def decode_changes(frame: bytes) -> Changes:
 
 
 def encode_completion(completion: Completion, job: bytes | None = None) -> bytes:
-    """Return a completion as a frame. Where the result goes into another store, the job's frame goes along."""
+    """Serialize a completion (the report of a finished job) to a frame, and return the frame's bytes.
+
+    Pass the job's frame as `job` if the receiver has to store the result, and does not have the job.
+    """
     fields = {name: value for name, value in vars(completion).items() if name != "changes"}
     return pack({"completion": fields}, encode_changes(completion.changes), *([job] if job else []))
 
 
 class DecodedCompletion(NamedTuple):
-    """What the frame of a completion holds."""
+    """The contents of a completion's frame: the completion, its change log's frame, and its job's frame, if any."""
 
     done: Completion
     log: bytes  # the frame of its change log, which can be stored as it is
@@ -253,7 +273,7 @@ class DecodedCompletion(NamedTuple):
 
 
 def decode_completion(frame: bytes) -> DecodedCompletion:
-    """Return what `encode_completion` was given."""
+    """Rebuild a completion from the frame that `encode_completion` made, and return it with its nested frames."""
     header, _, (log, *job) = older_frames.current_completion(unpack(frame))
     fields = header["completion"]
     fields["ticket"] = _decode_ticket(fields["ticket"])
