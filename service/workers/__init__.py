@@ -1,1 +1,4 @@
-"""Worker processes: what they do with a job, how their parent keeps them running, and which of them has which job."""
+"""The worker processes that clean batches, and the code in their parent that supervises them.
+
+The parent keeps the workers running, and tracks which worker has which job.
+"""

@@ -1,4 +1,7 @@
-"""Which worker has which job. A job is kept here until its reply is back, and is sent again if its worker loses it."""
+"""Tracks which worker has which job.
+
+Each job is held in memory until its reply arrives, and is sent again if its worker loses it.
+"""
 
 import logging
 import threading
@@ -21,11 +24,14 @@ from service.sinks.writing import MessageWriter, reply_to
 
 log = logging.getLogger(__name__)
 
-_MOST_BYTES = 256 * 2**20  # of one stream's open jobs
+_MOST_BYTES = 256 * 2**20  # the memory limit for the unfinished jobs of one input
 
 
 class Handover(NamedTuple):
-    """To whom a job was given, and when."""
+    """A record of which worker a job was sent to, and when.
+
+    `life` is the id of the worker's process, which changes at each restart. `time` is in seconds since 1970.
+    """
 
     worker: str
     life: str
@@ -33,7 +39,7 @@ class Handover(NamedTuple):
 
 
 class Workers(Protocol):
-    """One kind of worker: those of this process, or those that are reached through Kafka."""
+    """The interface to one group of workers: the local processes, or the remote workers reached through Kafka."""
 
     @property
     def names(self) -> list[str]: ...
@@ -41,16 +47,24 @@ class Workers(Protocol):
     def is_running(self, name: str) -> bool: ...
 
     def send(self, name: str, ticket: Ticket, frame: bytes) -> str | None:
-        """Send a worker a job. Return the worker's life, an id that changes at each restart, or None on a failure."""
+        """Send an encoded job to the named worker, and return the worker's life, or None if the job was not sent.
+
+        A worker's life is an id that changes at each restart.
+        """
         ...
 
     def has_lost(self, ticket: Ticket, handover: Handover) -> bool:
-        """Return whether no reply is to be expected of this handover."""
+        """Return True if the worker that was given a job is no longer expected to reply to it.
+
+        Such a job must be sent again.
+        """
         ...
 
 
 @dataclass
 class _Kept:
+    """A job that awaits its reply, with the worker that has it and the crashes that it has caused so far."""
+
     job: OpenJob
     holder: Workers | None = None  # This and `handover` are None until the job is first given to a worker.
     handover: Handover | None = None
@@ -63,9 +77,9 @@ class _Kept:
 
 
 class Crew:
-    """Sends jobs to workers, and holds each until its reply comes. Any thread may call it.
+    """Sends jobs to local and remote workers, and holds each job in memory until its reply arrives.
 
-    A job that was sent twice can have two replies, and the first one counts.
+    A job that was sent twice can get two replies, and only the first counts. Any thread may call the methods.
     """
 
     def __init__(self, config: LiveConfig, delivery: Delivery, write_messages: MessageWriter | None) -> None:
@@ -74,22 +88,25 @@ class Crew:
         self._delivery = delivery
         self._write_messages = write_messages
         self._kept: dict[str, _Kept] = {}  # by attempt, oldest first
-        self._bytes: Counter[str] = Counter()  # by input: of the jobs whose results are not stored yet
+        self._bytes: Counter[str] = Counter()  # by input, the size of the jobs whose results are not stored yet
         self._lock = threading.Lock()
         delivery.sinks.append(lambda finished: self._release(finished.job))
 
     @property
     def has_jobs(self) -> bool:
-        """Whether any job still lacks a stored result."""
+        """True if any job has been sent whose result is not stored yet."""
         with self._lock:
             return any(self._bytes.values())
 
     def has_room(self, stream: str) -> bool:
-        """Return whether there is memory for another job of this stream."""
+        """Return True if the unfinished jobs of this stream's input are below their memory limit of 256 MiB."""
         return self._bytes[stream] < _MOST_BYTES
 
     def send(self, job: OpenJob) -> None:
-        """Give a job to the worker on its ticket, or to another if that one is gone. A discarded batch needs none."""
+        """Send a job to the worker that its ticket names, or to the least busy worker if that one is gone.
+
+        A batch that the router has discarded needs no worker, and is finished at once.
+        """
         if job.ticket.worker == DISCARD:
             self.end(job, Outcome(Status.DISCARDED, None, Changes.none()))
             return
@@ -102,14 +119,21 @@ class Crew:
         kept.is_being_sent = False
 
     def end(self, job: OpenJob, outcome: Outcome) -> None:
-        """Deliver an outcome that no worker has made."""
+        """Finish a job with an outcome that no worker produced, and deliver the result to the sinks.
+
+        Examples are a batch that the router has discarded, and a job that is given up after crashing its workers.
+        """
         reply = reply_to(wire.decode_job(job.frame), outcome, self._write_messages)
         with self._lock:
             self._bytes[input_of(job.ticket.stream)] += len(job.frame)
         self._delivery.deliver([Finished(job, reply.with_log())])
 
     def hear(self, frames: Iterable[bytes]) -> None:
-        """Take in what has come from workers."""
+        """Process the encoded replies and crash notices that have arrived from workers.
+
+        Each reply is matched with its job and delivered to the sinks. A reply to a job that is no longer held is
+        ignored.
+        """
         results = []
         for reply in map(decode_reply, frames):
             if isinstance(reply, Crash):
@@ -121,13 +145,16 @@ class Crew:
         self._delivery.deliver(results)
 
     def cancel(self, is_unwanted: Callable[[OpenJob], bool]) -> None:
-        """Forget some jobs. Their replies are passed over."""
+        """Forget each pending job for which `is_unwanted` returns True. A later reply to such a job is ignored."""
         for kept in self._all_kept():
             if is_unwanted(kept.job) and self._take(kept.job.ticket.attempt):
                 self._release(kept.job)
 
     def send_lost_jobs_again(self) -> None:
-        """Give the jobs that no worker has any more to those that run. One timer calls this."""
+        """Send each job that no worker holds any longer to the running worker with the fewest jobs.
+
+        Only one timer thread calls this method.
+        """
         counts = self._job_counts()
         for kept in self._all_kept():
             if kept.is_being_sent:
@@ -136,9 +163,9 @@ class Crew:
                 self._hand_over_to_the_freest(kept, counts)
 
     def backlogs(self) -> dict[str, Counter[int]]:
-        """Return the workers that may be given batches, each with its jobs by priority.
+        """Return the number of pending jobs at each priority, for each worker that may be given batches.
 
-        A worker that does not run is left out, unless none does.
+        Workers that are not running are left out, unless no worker is running.
         """
         names = self._running() or [name for kind in self.kinds for name in kind.names]
         backlogs: dict[str, Counter[int]] = {name: Counter() for name in names}
@@ -161,7 +188,10 @@ class Crew:
             counts[name] += 1
 
     def _note_crash(self, crash: Crash) -> None:
-        """Give a job up if it has ended too many workers. A probe or a redo may end only one."""
+        """Count a worker's crash against the job that caused it, and fail the job if it has caused too many.
+
+        A user's batch gets `service.max_attempts` attempts. A probe or a redo fails after its first crash.
+        """
         if (kept := self._kept.get(crash.attempt)) is None:
             return
         ticket = kept.job.ticket
@@ -175,7 +205,7 @@ class Crew:
             self._release(kept.job)
 
     def _job_counts(self) -> Counter[str]:
-        """Return the number of jobs of each worker that runs."""
+        """Return the number of pending jobs of each running worker, by the worker's name."""
         counts = Counter(kept.worker for kept in self._all_kept())
         return Counter({name: counts[name] for name in self._running()})
 

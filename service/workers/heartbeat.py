@@ -1,4 +1,4 @@
-"""A few bytes of shared memory in which a worker shows that it runs and what it is doing, for its parent to read."""
+"""A few bytes of shared memory through which a worker shows its parent that it is alive, and what it is doing."""
 
 import mmap
 import os
@@ -15,15 +15,19 @@ _BEAT_SECONDS = 0.25
 
 
 class Activity(NamedTuple):
-    """What the worker last announced."""
+    """A worker's latest announcement: which job it is on, whether it is cleaning, and its deadline."""
 
     deadline: float  # a `time.monotonic`; a worker that has announced nothing more by then is hung
-    is_cleaning: bool  # and not waiting for Kafka or the schema registry, which is no fault of the job's
-    attempt: str  # of the job in hand; empty if there is none
+    is_cleaning: bool  # False while it waits for Kafka or the schema registry, which is not the job's fault
+    attempt: str  # the `Ticket.attempt` of the current job; empty if there is none
 
 
 class Heartbeat:
-    """Either side's view. The worker opens it by the parent's descriptor."""
+    """The shared memory in which a worker writes its heartbeat and its current activity, for its parent to read.
+
+    The parent creates the memory by passing no `descriptor`. The worker opens the same memory with the parent's file
+    descriptor.
+    """
 
     def __init__(self, descriptor: int | None = None) -> None:
         if descriptor is None:
@@ -33,7 +37,7 @@ class Heartbeat:
         self._memory = mmap.mmap(descriptor, _SIZE)
 
     def keep_beating(self) -> None:
-        """Beat on a thread, for as long as the process runs."""
+        """Start a thread that writes the time into the shared memory four times a second, until the process exits."""
 
         def beat() -> None:
             while True:
@@ -43,16 +47,20 @@ class Heartbeat:
         threading.Thread(target=beat, name="heartbeat", daemon=True).start()
 
     def silence(self) -> float:
-        """The seconds since the last beat."""
+        """Return the seconds since the worker's last heartbeat."""
         return time.monotonic() - _BEAT.unpack(self._memory[: _BEAT.size])[0]
 
     def announce(self, seconds: float, attempt: str = "", *, is_cleaning: bool = False) -> None:
-        """Say what the worker turns to, and within how long it will announce the next thing."""
+        """Record the worker's next activity, and a deadline `seconds` from now for its next announcement.
+
+        The parent kills a worker that misses the deadline. `attempt` identifies the current job, and is empty if there
+        is none.
+        """
         # One copy: `pack_into` would zero the memory first, and show the parent a deadline long past.
         self._memory[_BEAT.size :] = _ACTIVITY.pack(time.monotonic() + seconds, is_cleaning, attempt.encode())
 
     def activity(self) -> Activity:
-        """What was last announced."""
+        """Return the worker's latest announcement: its deadline, whether it is cleaning, and its current job."""
         deadline, is_cleaning, attempt = _ACTIVITY.unpack(self._memory[_BEAT.size :])
         return Activity(deadline, is_cleaning, attempt.decode(errors="replace"))
 

@@ -1,6 +1,7 @@
-"""Looking up from a job now and then. Python runs a signal's handler in the main thread, between two instructions.
+"""A timer signal that interrupts a running job, so that a worker can check for more urgent jobs.
 
-So a handler can do another job whole, and the first then goes on exactly where it was.
+Python runs a signal's handler in the main thread, between two bytecode instructions. So the handler can do another job
+from start to finish, and the interrupted job then resumes exactly where it was.
 """
 
 import signal
@@ -10,7 +11,11 @@ from contextlib import contextmanager
 
 @contextmanager
 def looking_up(seconds: float, look: Callable[[], bool]) -> Iterator[None]:
-    """Within the block, call `look` after every so many seconds, until it returns False. It may enter such a block."""
+    """Interrupt the `with` block every `seconds` to call `look`, until `look` returns False.
+
+    The calls come from a SIGALRM handler, so this works only on the main thread. `look` may itself enter a nested
+    `looking_up` block.
+    """
     is_over = False
 
     def on_alarm(*_: object) -> None:
@@ -24,4 +29,5 @@ def looking_up(seconds: float, look: Callable[[], bool]) -> Iterator[None]:
     finally:
         is_over = True
         signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, outer if callable(outer) else on_alarm)  # the default would end the process
+        # the default handler would end the process
+        signal.signal(signal.SIGALRM, outer if callable(outer) else on_alarm)

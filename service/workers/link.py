@@ -1,4 +1,7 @@
-"""The socket between a worker and its parent. Jobs go one way and replies the other, each as one frame."""
+"""The socket between a worker process and its parent.
+
+Jobs go to the worker and replies come back, each as one frame of bytes with a length prefix.
+"""
 
 import select
 import socket
@@ -19,33 +22,34 @@ _PARTS_AT_ONCE = 64
 
 @dataclass(frozen=True)
 class WorkerSpec:
-    """What a worker process is started with."""
+    """The arguments that a worker process is started with: its name, its workspace, its lane and its Kafka cluster."""
 
     name: str
     workspace: str
     lane: str | None = None
-    bootstrap: str | None = None  # of the cluster whose messages it writes, if the service runs on Kafka
+    bootstrap: str | None = None  # the address of the Kafka cluster that the worker encodes messages for, if any
 
 
 @dataclass(frozen=True)
 class Briefing:
-    """What a new worker is told, as the first frame on its link."""
+    """The first message that a new worker gets from its parent: the settings, and the heartbeat's file descriptor."""
 
     settings: str  # the text of the last valid `cleanlane.toml`
-    heartbeat: int  # the descriptor of its `Heartbeat`
+    heartbeat: int  # the file descriptor of the worker's `Heartbeat`
 
 
 class Received(NamedTuple):
-    """A frame that has come over a link."""
+    """One frame of bytes that has arrived over a worker's socket, with the priority that it was sent with."""
 
     priority: int
     frame: bytes
 
 
 class Link:
-    """One end of the socket. Only `wait` and `send_now` block, so a frozen worker cannot hold up its parent.
+    """One end of the socket between a worker and its parent, which sends and receives whole frames of bytes.
 
-    Any thread may send, and one thread receives.
+    Only `wait` and `send_now` block, so a frozen worker cannot hold up its parent. Any thread may send, but only one
+    thread may receive.
     """
 
     def __init__(self, connection: socket.socket) -> None:
@@ -58,34 +62,37 @@ class Link:
         self._unread = bytearray()
 
     def fileno(self) -> int:
-        """Return the socket's descriptor, so that a link can be polled."""
+        """Return the socket's file descriptor, so that the link can be passed to `select` or `poll`."""
         return self._socket.fileno()
 
     @property
     def has_unsent(self) -> bool:
-        """Whether the socket was too full for something, which then waits for `flush`."""
+        """True if some bytes did not fit into the socket, and are buffered until the next `flush`."""
         return bool(self._unsent)
 
     @property
     def is_within_a_frame(self) -> bool:
-        """Whether a part of the next frame has come."""
+        """True if the start of a frame has been received, and the rest has not arrived yet."""
         return bool(self._unread)
 
     def send(self, frame: bytes, priority: int = 0) -> None:
-        """Send a frame, as far as the socket has room."""
+        """Send a frame without blocking. Bytes that do not fit into the socket are buffered for `flush`."""
         with self._sending:
             self._unsent += memoryview(_HEAD.pack(len(frame), priority)), memoryview(frame)
         self.flush()
 
     def send_now(self, frame: bytes) -> None:
-        """Send a frame, and wait until the socket has taken all of it."""
+        """Send a frame, and block until the socket has accepted all of its bytes."""
         self.send(frame)
         while self._unsent:
             select.select([], [self._socket], [])
             self.flush()
 
     def flush(self) -> None:
-        """Send more of what waits. If the other end is gone it is dropped, and `receive` finds that out."""
+        """Write as many of the buffered bytes as the socket accepts, without blocking.
+
+        If the other end has closed, the buffer is dropped without an error. The next `receive` reports the closure.
+        """
         with self._sending:
             try:
                 while self._unsent:
@@ -100,11 +107,14 @@ class Link:
                 self._unsent.clear()
 
     def wait(self, seconds: float) -> bool:
-        """Wait until something has come, and return whether that was in time."""
+        """Wait up to `seconds` for the socket to become readable, and return True if it did."""
         return bool(select.select([self._socket], [], [], seconds)[0])
 
     def receive(self) -> list[Received]:
-        """Read some of what has come, and return the frames that are whole. Raises `EOFError` at the link's end."""
+        """Read from the socket once without blocking, and return the frames that are now complete.
+
+        Raises `EOFError` if the other end has closed.
+        """
         count = 0
         with suppress(ConnectionError):
             try:
@@ -124,6 +134,6 @@ class Link:
         return received
 
     def close(self) -> None:
-        """Close the socket."""
+        """Close this end of the socket."""
         with self._sending:
             self._socket.close()

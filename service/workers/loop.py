@@ -1,4 +1,4 @@
-"""A worker's turn: take the most urgent job from the link, do it, and send the reply."""
+"""A worker's main loop, which takes the most urgent job from its socket, runs the job, and sends the reply."""
 
 import heapq
 import logging
@@ -25,13 +25,13 @@ from service.workers.work import perform
 log = logging.getLogger(__name__)
 log.addFilter(LogThrottle())
 
-_SECONDS_BETWEEN_LOOKS = 0.001  # for a more urgent job, under preemption
-_KAFKA_SECONDS = 40  # for which the broker or the schema registry may keep a job waiting
-_PAUSE_SECONDS = 0.5  # after one of them has failed
+_SECONDS_BETWEEN_LOOKS = 0.001  # under preemption, how often a running job checks for a more urgent one
+_KAFKA_SECONDS = 40  # how long the broker or the schema registry may keep a job waiting
+_PAUSE_SECONDS = 0.5  # the pause after the broker or the schema registry has failed
 
 
 class _Waiting(NamedTuple):
-    """A job that has come over the link. They sort by their urgency."""
+    """An encoded job in a worker's queue. Jobs sort by priority, the most urgent first, and then by arrival."""
 
     priority: int
     arrival: int
@@ -40,19 +40,26 @@ class _Waiting(NamedTuple):
 
 @dataclass
 class _Stopwatch:
-    """Times the work on one job, from the moment that it is made."""
+    """Holds the wall-clock and CPU times at which work on a job started, which is when the stopwatch is created."""
 
     started: float = field(default_factory=time.time)
     processor_started: float = field(default_factory=time.process_time)
 
     def leave_out(self, other: "_Stopwatch") -> None:
-        """Count the time since another stopwatch was made as waiting, and not as service."""
+        """Move this stopwatch's start forward by the time that has passed since `other` was created.
+
+        The time spent on a more urgent job thus counts as waiting time of the interrupted job, and not as its service
+        time.
+        """
         self.started += time.time() - other.started
         self.processor_started += time.process_time() - other.processor_started
 
 
 class Worker:
-    """A worker does the jobs that come over its link, and keeps no sensor state from one job to the next."""
+    """Runs the jobs that arrive over a worker process's socket, the most urgent first, and sends the replies.
+
+    A worker keeps no sensor state from one job to the next.
+    """
 
     def __init__(
         self, name: str, config: LiveConfig, link: Link, heartbeat: Heartbeat, write_messages: MessageWriter | None
@@ -65,10 +72,15 @@ class Worker:
         self._waiting: list[_Waiting] = []  # a heap
         self._arrivals = count()
         self._last_finished: float | None = None  # None while a job is in hand
-        self._margin = _KAFKA_SECONDS if write_messages else 1  # seconds beyond the job timeout, for all but cleaning
+        # The seconds that are added to the job timeout for every activity other than cleaning, such as encoding the
+        # reply.
+        self._margin = _KAFKA_SECONDS if write_messages else 1
 
     def take_turn(self, seconds: float) -> None:
-        """Do the next job, if one comes within so many seconds. Raises `EOFError` if the parent is gone."""
+        """Run the most urgent queued job. If none is queued, wait up to `seconds` for one to arrive.
+
+        Raises `EOFError` if the parent process is gone.
+        """
         self._heartbeat.announce(self._patience)
         if not self._waiting and self._link.wait(seconds):
             self._receive()
@@ -86,12 +98,15 @@ class Worker:
             heapq.heappush(self._waiting, _Waiting(priority, next(self._arrivals), frame))
 
     def _receive_all(self) -> None:
-        """Read every job that the parent has sent, since the last may be the most urgent."""
+        """Queue every job that the parent has sent so far, because the last one may be the most urgent."""
         while self._link.wait(_PAUSE_SECONDS if self._link.is_within_a_frame else 0):
             self._receive()
 
     def _do_next(self) -> bool:
-        """Do the most urgent job. Returns False, and keeps the job, if something that it needs does not answer."""
+        """Run the most urgent queued job, send its reply, and return True.
+
+        If the broker or the schema registry does not answer, put the job back into the queue and return False.
+        """
         stopwatch = _Stopwatch()
         waiting = heapq.heappop(self._waiting)
         last_finished, self._last_finished = self._last_finished, None
@@ -130,14 +145,16 @@ class Worker:
         interruptible = partial(looking_up, _SECONDS_BETWEEN_LOOKS, partial(self._give_way, job, stopwatch))
         outcome = perform(job, self._config, started - ticket.enqueued, interruptible)
         suspended = stopwatch.started - started
-        if suspended and ticket.kind is JobKind.PROBE:  # it times only a part of its work, which may not have paused
+        # A probe times only a part of its work, and the pause may have fallen outside that part.
+        if suspended and ticket.kind is JobKind.PROBE:
             return replace(outcome, cleaning_seconds=0)
         return replace(outcome, cleaning_seconds=max(outcome.cleaning_seconds - suspended, 0))
 
     def _give_way(self, suspended: Job, stopwatch: _Stopwatch) -> bool:
-        """Do the jobs that have come and are more urgent than this one. Returns whether to look again.
+        """Run the newly arrived jobs that are more urgent than the `suspended` job, from a timer signal's handler.
 
-        This runs in the middle of the suspended job's code, which must not see an error that is not its own.
+        Return True if the timer should keep checking for urgent jobs. This method runs in the middle of the suspended
+        job's code, which must not see another job's exception. So an unexpected error exits the worker process.
         """
         seconds_left = self._heartbeat.activity().deadline - time.monotonic()
         is_going_well = True
@@ -150,7 +167,7 @@ class Worker:
                 stopwatch.leave_out(pause)
                 self._heartbeat.announce(seconds_left, suspended.ticket.attempt, is_cleaning=True)
                 self._receive_all()
-        except EOFError:  # the next turn finds the same
+        except EOFError:  # the parent is gone, which the next turn will find too
             return False
         except Exception as error:
             raise SystemExit(f"worker: {type(error).__name__}: {error}") from error

@@ -1,4 +1,4 @@
-"""Starting worker processes, passing frames to and from them, and starting them again when they die or hang."""
+"""Starts the local worker processes, exchanges jobs and replies with them, and restarts any that die or hang."""
 
 import json
 import logging
@@ -25,16 +25,16 @@ from service.workers.link import READY, Briefing, Link, WorkerSpec
 
 log = logging.getLogger(__name__)
 
-_RESTART_PAUSE = 0.5  # this and the next five: seconds
-_EXIT_SECONDS = 2  # from the end of its link
+_RESTART_PAUSE = 0.5  # seconds between a worker's death and its restart
+_EXIT_SECONDS = 2  # how long a worker may take to exit after its link has closed
 _START_SECONDS = 120
-_STALL_SECONDS = 1.5  # without a heartbeat. It then gets no more jobs
-_TAKEOVER_SECONDS = 4  # without a heartbeat. The others then get those that it has
+_STALL_SECONDS = 1.5  # after this long without a heartbeat, a worker gets no more jobs
+_TAKEOVER_SECONDS = 4  # after this long without a heartbeat, a worker's waiting jobs go to other workers
 _CHECK_SECONDS = 0.25
 
 
 class WorkerState(StrEnum):
-    """Whether a worker can be given jobs."""
+    """The state of a worker process: running, restarting or stalled. Only a running worker can do jobs."""
 
     RUNNING = "running"
     RESTARTING = "restarting"
@@ -43,22 +43,32 @@ class WorkerState(StrEnum):
 
 @dataclass
 class _Worker:
+    """The pool's record of one worker: its spec, its heartbeat, and its current process and socket."""
+
     spec: WorkerSpec
     heartbeat: Heartbeat = field(default_factory=Heartbeat)
     process: subprocess.Popen[bytes] | None = None
     link: Link | None = None
-    life: str | None = None  # tells this process from the worker's earlier ones. It is None until it is ready
-    not_before: float = 0.0  # for its next start
-    was_stopped: bool = False  # by a signal, and killed for that
+    life: str | None = None  # an id that changes at each restart; None until the process is ready
+    not_before: float = 0.0  # the earliest `time.monotonic` at which the worker may be started again
+    was_stopped: bool = False  # True if a signal suspended the process, which is therefore killed
 
 
 class WorkerPool:
-    """Keeps one process running for each spec, on one thread. No worker outlives the pool's process."""
+    """Keeps one local worker process running for each `WorkerSpec`, and passes jobs and replies to and from them.
+
+    One thread supervises all the workers. No worker outlives the process that owns the pool.
+    """
 
     def __init__(
         self, specs: Sequence[WorkerSpec], settings_text: Callable[[], str], on_replies: Callable[[list[bytes]], None]
     ) -> None:
-        """`on_replies` gets the frames that have come from the workers, and a notice for each job that ended one."""
+        """Set up the pool, without starting any process yet.
+
+        `settings_text` returns the text of the last valid `cleanlane.toml`, which each new worker is sent. `on_replies`
+        is called on the pool's thread with the encoded replies from the workers. It also gets an encoded crash notice
+        for each job that killed its worker.
+        """
         self._settings_text = settings_text
         self._on_replies = on_replies
         self._workers = {spec.name: _Worker(spec) for spec in specs}
@@ -70,11 +80,15 @@ class WorkerPool:
 
     @property
     def names(self) -> list[str]:
-        """The workers' names."""
+        """The names of all the pool's workers, including those that are not running."""
         return list(self._workers)
 
     def state(self, name: str) -> WorkerState:
-        """Return a worker's state. A worker on another machine counts as running, for as long as it is heard."""
+        """Return the state of the named worker: running, restarting or stalled.
+
+        A name that is not in the pool is taken for a worker on another machine. Such a worker counts as running,
+        because it is listed only while its announcements keep arriving.
+        """
         worker = self._workers.get(name)
         if worker is None:
             return WorkerState.RUNNING
@@ -83,15 +97,18 @@ class WorkerPool:
         return WorkerState.STALLED if worker.heartbeat.silence() > _STALL_SECONDS else WorkerState.RUNNING
 
     def is_running(self, name: str) -> bool:
-        """Return whether a worker can do jobs now."""
+        """Return True if the named worker can do jobs now, and False if it is restarting or stalled."""
         return self.state(name) is WorkerState.RUNNING
 
     def life(self, name: str) -> str | None:
-        """Return what tells a worker's present process from its earlier ones, or None if it is not ready."""
+        """Return the named worker's life, an id that changes at each restart, or None if the worker is not ready."""
         return self._workers[name].life
 
     def send(self, name: str, ticket: Ticket, frame: bytes) -> str | None:
-        """Give a worker a job, and return its life. Returns None, and sends nothing, if it is not ready."""
+        """Send an encoded job to the named worker, and return the worker's life, an id that changes at each restart.
+
+        If the worker is not ready, send nothing and return None.
+        """
         worker = self._workers[name]
         life, link = worker.life, worker.link
         if life is None or link is None or life != worker.life:
@@ -102,20 +119,29 @@ class WorkerPool:
         return life
 
     def has_lost(self, ticket: Ticket, handover: Handover) -> bool:
-        """Return whether a job should go to another worker. A stalled worker keeps the job that may have stalled it."""
+        """Return True if a job should be sent again, because its worker has died or has been stalled for too long.
+
+        A stalled worker keeps the job that it is working on, because that job may be the cause of the stall.
+        """
         worker = self._workers[handover.worker]
         if worker.life != handover.life:
             return True
         return worker.heartbeat.silence() > _TAKEOVER_SECONDS and worker.heartbeat.activity().attempt != ticket.attempt
 
     def start(self) -> None:
-        """Start the workers, and wait until they are ready."""
+        """Start the worker processes, and wait until all are ready.
+
+        Raises `UnavailableError` if a worker fails to start, or is not ready within two minutes.
+        """
         self._thread.start()
         if self._workers and not (self._has_started.wait(_START_SECONDS) and self._are_all_ready()):
             raise UnavailableError("a worker did not start; its reason is above. Mend that, and start again.")
 
     def stop(self) -> None:
-        """End the workers at once. They hold nothing that cannot be made again."""
+        """Kill the worker processes at once, and stop the pool's thread.
+
+        Killing is safe, because a worker holds nothing that cannot be made again.
+        """
         self._is_stopping = True
         self._wake()
         if self._thread.is_alive():
@@ -138,7 +164,7 @@ class WorkerPool:
                 worker.process.wait()
 
     def _exchange(self) -> list[bytes]:
-        """Wait for the links, send what they have room for, and return what has come."""
+        """Poll the workers' sockets once, send buffered bytes, and return the replies and crash notices received."""
         linked = {worker.link.fileno(): (worker, worker.link) for worker in self._workers.values() if worker.link}
         poller = select.poll()
         poller.register(self._alarm, select.POLLIN)
@@ -169,7 +195,11 @@ class WorkerPool:
         return received
 
     def _note_end(self, worker: _Worker, link: Link) -> list[bytes]:
-        """Return the notice of a crash, unless the worker had no job in hand that can have caused its end."""
+        """Clean up after a worker whose socket has closed, and schedule its restart.
+
+        Return a list with one encoded crash notice if the worker's current job may have caused its death. Otherwise
+        return an empty list.
+        """
         process = worker.process
         assert process is not None
         activity = worker.heartbeat.activity()
@@ -194,7 +224,10 @@ class WorkerPool:
         return [encode_crash(Crash(activity.attempt, cause))] if is_to_blame else []
 
     def _check(self) -> None:
-        """Start the workers that are down, and kill those that are past their deadline."""
+        """Start the workers that are down, and kill those that have missed their deadline.
+
+        A worker is also killed if a signal has suspended it during a job that another worker could do.
+        """
         for worker in self._workers.values():
             if worker.process is None:
                 if time.monotonic() >= worker.not_before:
@@ -205,7 +238,7 @@ class WorkerPool:
                 worker.process.kill()
 
     def _is_stopped_in_the_way(self, worker: _Worker, pid: int) -> bool:
-        """Return whether a signal has stopped a worker with a job in hand that another worker could do."""
+        """Return True if a signal such as SIGSTOP has suspended a worker during a job that another worker could do."""
         if self.state(worker.spec.name) is not WorkerState.STALLED or not worker.heartbeat.activity().attempt:
             return False
         if not any(map(self.is_running, self._workers)):

@@ -1,4 +1,4 @@
-"""The main program of a worker process. Its standard input is the link to its parent."""
+"""The main program of a worker process. The process's standard input is the socket to its parent."""
 
 import gc
 import json
@@ -24,7 +24,10 @@ _CHECK_SECONDS = 0.5  # how soon an idle worker notices that it is to stop
 
 
 def run(spec: WorkerSpec, link: Link) -> None:
-    """Do jobs until SIGTERM. Raises `EOFError` once the parent is gone."""
+    """Load the workspace, tell the parent that this worker is ready, and do jobs until SIGTERM.
+
+    Raises `EOFError` once the parent is gone.
+    """
     stopping = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
     briefing = _briefing_from(link)
@@ -56,7 +59,10 @@ def _load_config(spec: WorkerSpec, last_valid: str) -> LiveConfig:
 
 
 def _join(bootstrap: str, config: LiveConfig) -> MessageWriter:
-    """Prepare to write a cluster's messages. The worker connects to it only to fetch lanes that it lacks."""
+    """Set the worker up for a Kafka cluster, and return the function that encodes results as Kafka messages.
+
+    The worker publishes nothing itself. It connects to the cluster only to fetch tuned lanes that it lacks.
+    """
     # Imported here, so that a worker without Kafka does not carry its client.
     from service.broker.cluster import Cluster
     from service.broker.lanes import fetch_lanes

@@ -1,4 +1,4 @@
-"""What a worker does with a job. It keeps nothing from one job to the next."""
+"""The functions with which a worker cleans a job's batch or runs a probe. They keep no state between jobs."""
 
 import logging
 import time
@@ -36,9 +36,13 @@ def perform(
     waited: float,
     interruptible: Callable[[], AbstractContextManager[object]] = nullcontext,
 ) -> Outcome:
-    """Clean the batch, or run the probe. A job that cannot be done fails alone, with its reason.
+    """Run a job, which cleans a batch or probes a lane's quality, and return the outcome.
 
-    The part that only computes, and so holds no connection, runs in an `interruptible` block.
+    `waited` is the seconds that the job has been queued. After a long wait, a faster lane may run in place of the
+    ticket's. An exception becomes a failed outcome with its reason, so that one bad job affects no other. Only
+    `UnavailableError` is raised, so that the worker can try again.
+
+    The part that only computes, and so holds no connection, runs inside the context manager `interruptible()`.
     """
     ticket = job.ticket
     started = time.perf_counter()
@@ -58,14 +62,17 @@ def perform(
             found = probe(stream, lane, job.readings, job.context, ticket.probe_seed)
         return Outcome(Status.CLEANED, lane.name, Changes.none(), found.seconds, planted=found.planted, left=found.left)
     except UnavailableError:
-        raise  # the broker, which has the job's lanes; the worker tries again
+        raise  # the broker that holds the job's lanes does not answer; the worker tries again
     except Exception as error:
         log.exception("batch %s failed", ticket.id)
         return Outcome.failure(name, f"{type(error).__name__}: {error}")
 
 
 def log_of(job: Job, stream: TunedStream, lane: Lane) -> Changes:
-    """The change log of a job that has its readings. It follows from the job and the lanes alone."""
+    """Clean a job's batch with a lane, and return the change log.
+
+    The job must have its parsed readings. The result depends only on the job and the tuned lanes.
+    """
     assert job.readings is not None
     schema = job.schema or stream.schema
     if job.revises_some_rows and job.earlier and job.context:
@@ -74,20 +81,29 @@ def log_of(job: Job, stream: TunedStream, lane: Lane) -> Changes:
 
 
 def read_afresh(job: Job, stream: TunedStream, labels: Labels) -> Job:
-    """The job as these lanes read it, with no history. Health judges it by its own readings alone."""
+    """Return a copy of the job whose table is parsed again with this stream's schema, without any sensor history.
+
+    Health then judges the batch by the batch's own readings alone.
+    """
     readings = read_with_envelopes(job.table, stream.schema, job.messages)
     context = Sequencer().advance(stream, readings, stream.schema, labels=labels)
     return replace(job, readings=readings, context=context, schema=stream.schema)
 
 
 def warm_up(workspace: Workspace) -> None:
-    """Read a batch and run every lane on it, so that no real job pays for imports, or misleads an estimate."""
+    """Run every lane of every tuned stream on a small batch, before the first real job.
+
+    Otherwise the first job would pay for the imports, and its time would mislead the router's estimates.
+    """
     for stream in workspace.streams.values():
         warm_up_lanes(stream)
 
 
 def warm_up_lanes(stream: TunedStream, *, cleans: bool = True) -> None:
-    """Read a batch of one stream, and run every lane on it if it `cleans`."""
+    """Parse up to 100 rows of a stream's stored excerpt, so that the code is loaded before the first real batch.
+
+    If `cleans` is True, also run every lane on those rows. An untuned stream is skipped.
+    """
     if stream.is_untuned:
         return
     table = read_delimited(stream.excerpt, stream.schema.names)
