@@ -1,1 +1,4 @@
-"""Where results go: into the log of results, and from there to clients and topics. `delivery.py` has the order."""
+"""The sinks, which take each job's result to the log of results, and on to clients, databases and topics.
+
+`delivery.py` describes the order of these steps.
+"""

@@ -1,11 +1,11 @@
-"""The thread that writes the results of some streams into one database.
+"""The thread that writes streams' results into one of the users' SQL databases.
 
-1. It reads the oldest results that the log of results marks as unwritten.
-2. It writes their readings and their episodes in one transaction.
-3. It marks them as written. Only then may they expire.
-4. It passes the results of topics on to be published, after which their offsets are committed.
+1. The thread reads the oldest results that the log of results marks as unwritten.
+2. It writes the results' readings and fault episodes in one transaction.
+3. It marks the results as written. Only then may they expire from the log.
+4. It passes on the results that came from Kafka, which are then published and have their offsets committed.
 
-A crash repeats step 2, which changes nothing the second time.
+After a crash, step 2 may be repeated. Writing the same results twice changes nothing.
 """
 
 import logging
@@ -34,19 +34,25 @@ from service.storage.unwritten import Unwritten, UnwrittenResult
 
 log = logging.getLogger(__name__)
 
-_PAUSE_SECONDS = 1  # between two looks at an idle database, and after a failure
-_GATHER_SECONDS = 0.02  # for which results are left to gather. A transaction costs the same for many as for one
-_SLOW_SECONDS = 10  # after which a transaction counts as trouble
+_PAUSE_SECONDS = 1  # the pause between two checks of an idle database, and after a failure
+# How long results may accumulate before a write. A transaction costs the same for many results as for one.
+_GATHER_SECONDS = 0.02
+_SLOW_SECONDS = 10  # a transaction that takes longer is reported in `trouble`
 _MICROSECOND = 1e-6
 
 
 class _Decoded(NamedTuple):
+    """A stored result that is decoded for the database writer: the job, and the cleaned batch to make rows from."""
+
     job: Job
     batch: CleanedBatch
 
 
 class DatabaseWriter:
-    """Writes into the database of one URL. `run` needs a thread of its own, and any thread may call the rest."""
+    """Copies results from the log of results into the SQL database at one URL, for all streams that use that URL.
+
+    `run` needs a thread of its own. Any thread may call the other methods.
+    """
 
     def __init__(self, url: str, config: LiveConfig, stores: Sequence[ResultStore]) -> None:
         self.has_backlog = False  # whether more is ready than one transaction takes
@@ -64,27 +70,39 @@ class DatabaseWriter:
 
     @property
     def trouble(self) -> str | None:
-        """Why readings are not reaching the database, if that is so."""
+        """The reason why readings are not reaching the database, or None if the database is working.
+
+        The reason is the latest error, or that the database has not answered for 10 seconds.
+        """
         if self._failure or (seconds := time.monotonic() - self._last_answer) < _SLOW_SECONDS:
             return self._failure
         return f"the database {self._url} has not answered for {seconds:.0f} s. Look for a lock, and check its load."
 
     def check(self) -> None:
-        """Connect once. Raises `WorkspaceError` for a fault that waiting will not mend."""
+        """Try once to connect to the database, so that a wrong configuration shows at startup.
+
+        Raises `WorkspaceError` for a problem that waiting will not fix. A mere outage is only recorded in `trouble`.
+        """
         try:
             self._connection = open_database(self._url)
         except UnavailableError as error:
             self._note_failure(error)
 
     def add(self, finished: Finished) -> None:
-        """Take note of a result that is in the log by now. If it is a topic's, hold it until it is written."""
+        """Wake the writer for a result that has just been stored in the log of results.
+
+        A result from a Kafka topic is also held back from publishing until the database has it.
+        """
         if finished.job.output:
             with self._lock:
                 self._held.append(finished)
         self._has_news.set()
 
     def run(self, stopping: threading.Event) -> None:
-        """Write until told to stop. After a failure, connect anew and try again."""
+        """Write results into the database until `stopping` is set, and reconnect and retry after any failure.
+
+        Before returning, keep writing any backlog for up to `service.drain_seconds`.
+        """
         while not stopping.is_set():
             if not self.has_backlog and self._has_news.wait(_PAUSE_SECONDS):
                 time.sleep(_GATHER_SECONDS)
@@ -97,7 +115,10 @@ class DatabaseWriter:
         self._disconnect()
 
     def _take_turn(self) -> bool:
-        """Do the four steps once for each stream, and return whether that went well."""
+        """Write the next unwritten results of each stream, and pass on the written Kafka results for publishing.
+
+        Return True on success. On any error, record the error in `trouble` and return False.
+        """
         streams = [name for name in self._config.workspace.streams if self._config.database_of(name) == self._url]
         try:
             written = [self._write_next(store, stream) for store in self._logs for stream in streams]
@@ -118,7 +139,10 @@ class DatabaseWriter:
         return True
 
     def _write_next(self, store: ResultStore, stream: str) -> tuple[int, bool]:
-        """Write a stream's oldest unwritten results. Return how many they were, and whether more are ready."""
+        """Write a stream's oldest unwritten results in one transaction, and mark them as written.
+
+        Return the number of results, and whether more are ready.
+        """
         results, has_more = self._logs[store].next_of(stream)
         if not results:
             return 0, False
@@ -128,7 +152,11 @@ class DatabaseWriter:
         revisions = [one for one in results if not one.is_new]
 
         def new_rows() -> Iterator[object]:
-            """Decode each batch while the database reads those before it."""
+            """Yield the database rows of each batch that has not been written before.
+
+            The batches are decoded lazily, so that decoding one overlaps with the database's reading of the earlier
+            ones.
+            """
             for one in results:
                 if one.is_new and (decoded := self._decoded(one.result, one.revision)):
                     new.append(decoded)
@@ -145,7 +173,11 @@ class DatabaseWriter:
         return len(results), has_more
 
     def _revise(self, connection: Connection, results: Sequence[UnwrittenResult], episodes: RetunedEpisodes) -> None:
-        """Write later revisions. The rows of an untuned result go if their sensor, time or name was a wrong guess."""
+        """Write the new revisions of batches that the database already has, and update the fault episodes to match.
+
+        A result from before the stream's first tuning may have guessed a row's sensor, time or column name wrongly.
+        Such rows are deleted, because no row of the new revision would overwrite them.
+        """
         revised = [(decoded, one) for one in results if (decoded := self._decoded(one.result, one.revision))]
         if not revised:
             return
@@ -183,7 +215,10 @@ class DatabaseWriter:
         return _Decoded(job, batch)
 
     def _release(self, streams: Sequence[str]) -> None:
-        """Pass on the held results that are written, or whose stream no longer has this database."""
+        """Pass on for publishing each held Kafka result that the database now has.
+
+        A result whose stream no longer uses this database is passed on too.
+        """
         with self._lock:
             held = list(self._held)
         places = {(job.store, job.ticket.stream) for job, _ in held if job.ticket.stream in streams}
@@ -219,9 +254,11 @@ class DatabaseWriter:
 
 
 def _arrivals(job: Job) -> Floats:
-    """Return a time for each row of a batch without times. The rows of one message follow a microsecond apart.
+    """Return an arrival time for each row of a batch that has no time column, in seconds since 1970.
 
-    A message's timestamp comes first, because it stays the same when the message is cleaned again after a crash.
+    The time is the Kafka message's timestamp, or else the time at which the service received the batch. The timestamp
+    is preferred because it stays the same when the message is cleaned again after a crash. The rows of one message are
+    spaced a microsecond apart.
     """
     sent = [message.timestamp / 1000 if message.timestamp else job.ticket.received for message in job.messages]
     arrivals = np.round(sent or [job.ticket.received], 6)
@@ -229,7 +266,10 @@ def _arrivals(job: Job) -> Floats:
 
 
 def _judged(decoded: _Decoded) -> JudgedBatch | None:
-    """Return health's verdicts on a batch, as the user's verdicts leave them."""
+    """Return health's verdicts on a batch, with the user's labels applied, for writing the fault episodes.
+
+    Return None if the job carries none of health's verdicts.
+    """
     job, batch = decoded
     if job.readings is None or job.context is None:
         return None

@@ -1,4 +1,7 @@
-"""The sink for the users' databases. Each database has a writer of its own, so that one outage holds up no other."""
+"""The sink that writes results into the users' SQL databases.
+
+Each database has its own writer thread, so that an outage of one database holds up no other.
+"""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -12,10 +15,13 @@ from service.threads import in_background
 
 
 class Databases:
-    """Starts a writer for each database that the streams name, and says how the writers are doing."""
+    """The sink that runs a writer for each SQL database that the streams name, and reports on the writers' state."""
 
     def __init__(self, config: LiveConfig, stores: Sequence[ResultStore]) -> None:
-        """Raises `WorkspaceError` if a database has a fault that waiting will not mend."""
+        """Create a writer for each configured database, and try once to connect to each.
+
+        Raises `WorkspaceError` if a database has a problem that waiting will not fix.
+        """
         self._config = config
         self._stores = stores
         self._threads = ExitStack()
@@ -27,18 +33,22 @@ class Databases:
 
     @property
     def streams(self) -> list[str]:
-        """The streams that have a database."""
+        """The names of the streams that are configured to write into a database."""
         return list(filter(self._config.database_of, self._config.workspace.streams))
 
     def __call__(self, finished: Finished) -> None:
-        """Take a stored result. A topic's result goes on to its output once the database has it, if there is one."""
+        """Pass a stored result to the writer of its stream's database.
+
+        A result from a Kafka topic is published only after the database has it. If the stream has no database, such a
+        result is passed on for publishing at once.
+        """
         if writer := self._writer_of(finished.job.ticket.stream):
             writer.add(finished)
         else:
             to_its_output(finished)
 
     def start_new(self) -> None:
-        """Start the writers of the databases that have none running. One timer calls this."""
+        """Start a writer thread for each configured database that has none yet. Only one timer calls this method."""
         for stream in self.streams:
             self._writer_of(stream)
         for url, writer in list(self._writers.items()):
@@ -47,21 +57,30 @@ class Databases:
                 self._threads.enter_context(in_background(f"database-{len(self._started)}", writer.run))
 
     def trouble(self, stream: str) -> str | None:
-        """Return why a stream's readings are not reaching its database, or None if they are or it has none."""
+        """Return the reason why a stream's readings are not reaching its database.
+
+        Return None if the database is working, or if the stream has no database.
+        """
         writer = self._writer_of(stream)
         return writer.trouble if writer else None
 
     def is_behind(self, stream: str) -> bool:
-        """Return whether a stream's database has more to write than it can take at once."""
+        """Return True if a stream's database is failing, is slow to answer, or has a backlog.
+
+        A backlog means that more results are waiting than one transaction takes.
+        """
         writer = self._writer_of(stream)
         return bool(writer and (writer.has_backlog or writer.trouble))
 
     def backlog(self, stream: str) -> int:
-        """Return how many of a stream's batches its database lacks, in their latest revision."""
+        """Return the number of a stream's batches whose latest revision is not in the stream's database yet."""
         return sum(Unwritten(store.database).count(stream) for store in self._stores)
 
     def close(self) -> None:
-        """Let the writers finish, as far as their databases allow. What is left is written at the next start."""
+        """Stop the writer threads, after they have written as much of their backlog as time and their databases allow.
+
+        The remaining results are written after the next start.
+        """
         self._threads.close()
 
     def _writer_of(self, stream: str) -> DatabaseWriter | None:

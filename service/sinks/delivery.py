@@ -1,11 +1,11 @@
-"""What happens to a job's reply in `serve`.
+"""Stores each job's reply in `serve`, and then hands it to the sinks.
 
 1. The result goes into the log of results. An HTTP batch is then finished, and no restart cleans it again.
-2. Each sink gets the result. The last is that of the databases, which passes a topic's result on to its `output`.
-   That publishes it in order, and then commits its offsets.
+2. Each sink gets the result. The last sink is that of the databases, which passes a Kafka batch's result on to the
+   job's `output`. The `output` publishes the result in order, and then the input offsets are committed.
 
-A redo has no offset to commit, and neither has the dead letter of an HTTP batch. Their messages are published
-before step 1, so that a crash can repeat them but cannot lose them.
+A redo has no offset to commit, and neither has the dead letter of an HTTP batch. Their Kafka messages are published
+before step 1, so that a crash can repeat those messages but cannot lose them.
 """
 
 import logging
@@ -29,7 +29,10 @@ _BEST_LANE = "thorough"
 
 @dataclass(frozen=True)
 class OpenJob:
-    """A job that has no result yet. It is held only in memory, since it can be made again from its input."""
+    """An encoded job that has no result yet, with the store and the output that its result will go to.
+
+    An open job is held only in memory, because it can be made again from its input.
+    """
 
     ticket: Ticket
     frame: bytes
@@ -40,7 +43,7 @@ class OpenJob:
 
 
 class Finished(NamedTuple):
-    """A job with its reply."""
+    """A finished job, paired with the reply that holds its result. This pair is what every sink receives."""
 
     job: OpenJob
     reply: Reply
@@ -50,22 +53,32 @@ Sink: TypeAlias = Callable[[Finished], None]
 
 
 def to_its_output(finished: Finished) -> None:
-    """Let a topic's result be published. Any other result has no output."""
+    """Pass the result of a batch from a Kafka topic to the sink that publishes it in order.
+
+    For any other job, do nothing.
+    """
     if finished.job.output:
         finished.job.output(finished)
 
 
 class Delivery:
-    """Takes replies through the two steps. Any thread may use it."""
+    """Writes finished jobs' results to the log of results, and then hands each result to every sink.
+
+    Any thread may call the methods.
+    """
 
     def __init__(self) -> None:
-        self.sinks: list[Sink] = []  # these get every result, in this order. They must be quick
-        self.publish_first: Sink | None = None  # on Kafka. It calls `store` when it has published
-        self._waiting: list[Finished] = []  # for the disk to have room again
+        self.sinks: list[Sink] = []  # every result is passed to these sinks in this order, so they must be quick
+        self.publish_first: Sink | None = None  # set only on Kafka; publishes a result's messages, then calls `store`
+        self._waiting: list[Finished] = []  # the results that could not be stored yet, as on a full disk
         self._lock = threading.Lock()
 
     def deliver(self, results: Sequence[Finished]) -> None:
-        """Take some replies. They share a transaction."""
+        """Store the results of finished jobs, in one transaction for each store, and hand them to the sinks.
+
+        A redo's Kafka messages, and the dead letters of an HTTP batch, must be published first. Such a result goes to
+        `publish_first`, which stores it afterwards.
+        """
         ready = []
         for finished in results:
             if self.publish_first and finished.reply.records and not finished.job.output:
@@ -75,7 +88,11 @@ class Delivery:
         self.store(ready)
 
     def store(self, results: Sequence[Finished] = ()) -> None:
-        """Do both steps. Results that cannot be stored now wait for the next call."""
+        """Write results to the log of results, and then hand each to every sink.
+
+        Results that cannot be written now, as when the disk is full, are kept and retried on the next call. A call
+        without arguments only retries those.
+        """
         with self._lock:
             self._waiting += results
             for store in {finished.job.store for finished in self._waiting}:

@@ -1,4 +1,4 @@
-"""This module turns an outgoing message into its Kafka record, with all its headers."""
+"""Encodes an outgoing message as a Kafka record, with all its headers."""
 
 import random
 from functools import lru_cache
@@ -14,7 +14,11 @@ _OF_THE_PACKING = ("content-type", "content-encoding")
 
 
 def to_record(message: Outgoing, names: TopicNames) -> Record:
-    """Encode a message with all its headers. A message without a key keeps the number of its input partition."""
+    """Encode an outgoing message as a Kafka record, with its input message's key and headers plus cleanlane's own.
+
+    The key decides the partition. A message without a key keeps the number of its input partition, or gets a random
+    partition if it had none.
+    """
     topic, value, original, own = message
     encoded = [
         encode_header(name, text.encode("latin-1"))
@@ -33,13 +37,17 @@ def to_record(message: Outgoing, names: TopicNames) -> Record:
 
 
 def own_headers(record: Record) -> dict[str, str]:
-    """The headers that cleanlane has put on a record, without their prefix."""
+    """Return the headers that cleanlane has added to a Kafka record, by their names without cleanlane's prefix."""
     ours = ((name, text) for name, text in decode_body(record.body).headers if name.startswith(headers.PREFIX))
     return {name.removeprefix(headers.PREFIX): text.decode() for name, text in ours}
 
 
 def _headers_of_the_result(message: Message) -> list[tuple[str, str]]:
-    """A message that came packed leaves as what was inside, and its headers must say so."""
+    """Return the headers of an input message that are to be copied to its result.
+
+    A message that arrived in gzip or as a workbook is published in the format that was inside. So its content-encoding
+    is removed, and its content-type is replaced.
+    """
     if message.unpacked_to is None:
         return message.headers
     kept = [(name, text) for name, text in message.headers if name.lower() not in _OF_THE_PACKING]

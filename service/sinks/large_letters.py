@@ -1,4 +1,8 @@
-"""Dead letters that are too large for their topic. Each is stored in pieces, and a small letter points to them."""
+"""Handles dead letters that are too large for the dead-letter topic.
+
+Such a letter is compressed and stored in pieces on an internal topic. A small letter that points to the pieces takes
+its place.
+"""
 
 from contextlib import closing
 from dataclasses import asdict
@@ -13,7 +17,10 @@ from service.sinks.messages import Outgoing, bare
 
 
 def letter_in_pieces(cluster: Cluster, letter: Record) -> Record | None:
-    """Store a dead letter in pieces, and return a letter that points to them, or None if it is such a pointer."""
+    """Store an oversized dead letter in pieces on Kafka, and return a small letter that points to the pieces.
+
+    Return None if `letter` is itself such a pointer, and so cannot be made smaller.
+    """
     headers: dict[str, object] = dict(own_headers(letter))
     if "pieces" in headers:
         return None

@@ -1,4 +1,7 @@
-"""Publishing the messages that have no place in an input partition: those of redos, and HTTP's dead letters."""
+"""Publishes the Kafka messages that have no place in the order of an input partition.
+
+These are the results of redos, and the dead letters of HTTP batches.
+"""
 
 import logging
 import threading
@@ -22,7 +25,11 @@ _PAUSE_SECONDS = 0.5
 
 
 class LateMessages:
-    """Publishes on a thread of its own, so that a slow broker holds up no other result."""
+    """A queue that publishes the results of redos, and the dead letters of HTTP batches, to Kafka.
+
+    The queue has its own thread, so that a slow broker holds up no other result. Each result is passed to
+    `on_published` afterwards.
+    """
 
     def __init__(self, cluster: Cluster, on_published: Callable[[Sequence[Finished]], None]) -> None:
         # To stop at a denial would hold up the messages of all streams, and no `/readyz` would show it.
@@ -31,11 +38,11 @@ class LateMessages:
         self._waiting: SimpleQueue[Finished] = SimpleQueue()
 
     def add(self, finished: Finished) -> None:
-        """Queue a result's messages. Any thread may call this."""
+        """Queue a finished job's Kafka messages for publishing. Any thread may call this method."""
         self._waiting.put(finished)
 
     def run(self, stopping: threading.Event) -> None:
-        """Publish until told to stop. While the broker cannot be reached, try again."""
+        """Publish the queued results until `stopping` is set, and keep retrying while the broker cannot be reached."""
         finished = None
         with closing(self._publisher):
             while not stopping.is_set():
@@ -52,7 +59,10 @@ class LateMessages:
                     stopping.wait(_PAUSE_SECONDS)
 
     def _published(self, finished: Finished) -> Finished:
-        """Publish a result. It is returned as failed if a topic has refused it, so that the earlier result stands."""
+        """Publish a finished job's Kafka messages, and return the finished job.
+
+        If a topic refuses a message, the job is returned as failed, so that the batch's earlier result stands.
+        """
         job, reply = finished
         for _, reason in self._publisher.publish(reply.records, [], job.ticket.stream):
             return Finished(job, reply._replace(done=replace(reply.done, status=Status.FAILED, error=reason)))

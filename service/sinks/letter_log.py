@@ -1,4 +1,4 @@
-"""The log of dead letters. Every sink writes to it, and one limit on its rate holds for them all."""
+"""The logger that reports dead letters. All sinks share this logger, so that one rate limit covers them all."""
 
 import logging
 
@@ -9,5 +9,5 @@ letter_log.addFilter(LogThrottle())
 
 
 def log_dead_letter(source: str, reason: str) -> None:
-    """Say that the message or batch with this identity has become a dead letter."""
+    """Log a warning that the message or batch identified by `source` has become a dead letter."""
     letter_log.warning("%s goes to the dead letters: %s", source, reason)

@@ -1,4 +1,4 @@
-"""A message that is to be sent to Kafka, and the dead letters among such messages. Nothing is sent here."""
+"""Builds outgoing Kafka messages, such as dead letters and tombstones. This module sends nothing."""
 
 from typing import NamedTuple
 
@@ -10,28 +10,39 @@ from service.broker.names import TopicNames
 from service.jobs.outcomes import Status
 from service.jobs.records import Destination, Job, JobKind, Message
 
-MISSING_MARK = ":missing:"  # in the identity of an inserted reading, after that of the message which it precedes
+# An inserted reading's identity is that of the message which it precedes, then this mark, then a number.
+MISSING_MARK = ":missing:"
 _LONGEST_REASON = 2000  # characters
 
 
 class Outgoing(NamedTuple):
-    """A message to be sent."""
+    """A Kafka message that is to be published, before it is encoded.
+
+    It has a topic, a value, cleanlane's own headers, and the input message that it answers.
+    """
 
     topic: str
     value: bytes | None
-    answers: Message  # whose identity, key and headers it takes on
-    headers: dict[str, object]  # our own, without their prefix
+    answers: Message  # the input message whose identity, key and headers are copied
+    headers: dict[str, object]  # cleanlane's own headers, without their prefix
 
 
 def bare(source: str, format: Format | None = None) -> Message:
-    """Stands in for a message where there was none, or where its key and headers are not to go along."""
+    """Return a placeholder input message that has an identity, but no key and no headers.
+
+    Use it when there was no Kafka message, or when the real message's key and headers must not be copied to the output.
+    """
     return Message(source, None, [], format)
 
 
 def dead_letter(
     names: TopicNames, stream: str, message: Message, value: bytes | None, reason: str, replay_to: Destination | None
 ) -> Outgoing:
-    """`replay_to` is where the result of a replay would go; None if the value is nothing that could be cleaned."""
+    """Return a message for the dead-letter topic that holds `value`, with the reason for the failure in a header.
+
+    `replay_to` is where the result should go if the letter is replayed. Pass None if `value` is not an input that could
+    be cleaned, and so must never be replayed.
+    """
     headers: dict[str, object] = {"status": Status.FAILED, "stream": stream, "reason": reason[:_LONGEST_REASON]}
     if replay_to is not None:
         headers |= {"input": names.input(stream), "destination": replay_to}
@@ -41,15 +52,16 @@ def dead_letter(
 
 
 def tombstone(names: TopicNames, stream: str, message: Message) -> Outgoing:
-    """A message without a value goes on as it is."""
+    """Return the output message for a tombstone (a Kafka message without a value), which is passed on uncleaned."""
     return Outgoing(names.output(stream), None, message, {"status": Status.DISCARDED, "lane": "none", "changes": 0})
 
 
 def dead_letters_of(job: Job, reason: str, names: TopicNames) -> list[Outgoing]:
-    """The dead letters of a job that has failed: one for each message, holding the message's value as it came.
+    """Return the dead letters for a failed job, one for each input message, with that message's original value.
 
-    A batch from HTTP, and the rows that a check has dropped from a batch, have no such value. Their raw rows are kept.
-    A redo gives no dead letter, because the earlier result stands.
+    An HTTP batch has no original message, and neither have the rows that a check has dropped from a batch. Their
+    letters hold the raw rows instead. A failed redo or probe gives no dead letter. After a failed redo, the earlier
+    result stands.
     """
     ticket = job.ticket
     if ticket.kind not in (JobKind.BATCH, JobKind.DROPPED_ROWS):
@@ -68,7 +80,7 @@ def _input_of(job: Job, row: int, message: Message) -> bytes:
 
 
 def readings_of(table: Table) -> list[Record]:
-    """With the line that each came as, if it has one."""
+    """Return a table's rows as dictionaries. A row that arrived as line protocol keeps its original line."""
     return table.records if isinstance(table, RecordTable) else table.to_records()
 
 
@@ -79,5 +91,5 @@ def single_reading(reading: Record) -> bytes:
 
 
 def original_of(message: Message) -> bytes | None:
-    """The value of a message as it came, or None if it is a tombstone or stands for no message."""
+    """Return the bytes of a Kafka message's value as it arrived, or None for a tombstone or a placeholder."""
     return None if message.original is None else message.original.encode("latin-1")

@@ -1,11 +1,11 @@
-"""The sink of an input topic's batches, which publishes their results in input order.
+"""The sink that publishes the results of a Kafka input topic's batches, in input order.
 
-1. A reply settles its messages' places in the resequencer.
-2. The settled places at the head of each partition's line are published.
-3. Only then are their input offsets committed.
+1. A worker's reply is filed in the resequencer, which keeps a queue of input messages for each partition.
+2. The results at the head of each queue are published, up to the first message that has no result yet.
+3. Only then are the input offsets of those messages committed.
 
-A crash before step 3 leaves the messages in the input topic, and the next owner cleans them again.
-With `exactly_once`, steps 2 and 3 are one transaction, so that a result comes once.
+A crash before step 3 leaves the messages uncommitted, and the partition's next owner cleans them again. With
+`exactly_once`, steps 2 and 3 are one transaction, so that each result appears once.
 """
 
 import threading
@@ -29,13 +29,20 @@ _NO_LEADER_EPOCH = -1
 
 
 class OrderedOutput:
-    """The output of the input partitions that one `serve` holds, for as long as it holds them."""
+    """Publishes, in input order, the results of the input partitions that this `serve` holds.
+
+    An instance lasts only as long as the consumer keeps those partitions.
+    """
 
     def __init__(
         self, cluster: Cluster, events: Events, store: ResultStore, stream: str, origin: str, membership: Any
     ) -> None:
-        """`membership` is the input consumer's. The broker refuses our transactions once it is out of date."""
-        self.failure: Exception | None = None  # that has ended the publishing
+        """Set up the output of one stream, without connecting yet.
+
+        `membership` is the input consumer's group metadata. Once a rebalance has made it out of date, the broker
+        refuses this output's transactions. `origin` is the id of this `serve`.
+        """
+        self.failure: Exception | None = None  # the error that has ended the publishing, if any
         self.has_published = False
         self._cluster = cluster
         self._events = events
@@ -51,17 +58,22 @@ class OrderedOutput:
         self._offsets_lock = threading.Lock()
 
     def open(self) -> None:
-        """Connect. This ends any transaction that an earlier run has left open."""
+        """Connect the producer to Kafka.
+
+        With `exactly_once`, this ends any transaction that an earlier run left open.
+        """
         self._publisher.open()
 
     def close(self) -> None:
-        """Let go of connections."""
+        """Close the producer's connections to Kafka."""
         self._publisher.close()
 
     def run(self, resequencer: Resequencer, is_behind: Callable[[], bool], stopping: threading.Event) -> None:
-        """Publish until told to stop, or until a failure.
+        """Publish the results that the resequencer releases, until `stopping` is set or an error occurs.
 
-        While the input `is_behind`, results are left to gather. A round costs about the same for many as for one.
+        An error is kept in `failure`, and is not raised. While `is_behind()` says that the input has a backlog, the
+        loop pauses briefly to let results accumulate. Publishing many results at once costs about as much as publishing
+        one.
         """
         try:
             while not stopping.is_set():
@@ -77,12 +89,15 @@ class OrderedOutput:
             self.failure = error
 
     def wait_for_publishing(self) -> None:
-        """Return when all that the resequencer has released so far is published, or has failed."""
+        """Block until every result that the resequencer has released so far is published, or has failed to publish."""
         with self._publishing:
             pass
 
     def take_offsets(self) -> dict[Any, Any]:
-        """Those of the published messages that the input consumer is to commit. A transaction leaves none."""
+        """Return the input offsets whose results were published since the last call, for the consumer to commit.
+
+        With `exactly_once` there are none, because each transaction commits its own offsets.
+        """
         with self._offsets_lock:
             offsets = self._uncommitted
             self._uncommitted = {}

@@ -1,4 +1,7 @@
-"""Sending messages to the users' topics, in order. If a topic refuses one, its input becomes a dead letter."""
+"""Sends messages to the users' Kafka topics, in order.
+
+If a topic refuses a message, the input message that it answers becomes a dead letter.
+"""
 
 import threading
 from collections import defaultdict
@@ -26,7 +29,8 @@ from service.sinks.messages import dead_letter, original_of
 _Batches: TypeAlias = dict[tuple[str, int], list[int]]  # by topic and partition: the positions of its records
 
 _BATCH_BYTES = 2**19
-_TRANSACTION_SECONDS = 15  # after which the broker aborts it; until then, a killed `serve` holds up consumers
+# The broker aborts a transaction after this long. Until then, the transaction of a killed `serve` holds up consumers.
+_TRANSACTION_SECONDS = 15
 _IN_ORDER = {"linger_ms": 5000, "max_in_flight_requests_per_connection": 1}  # only `flush` sends
 _TRANSACTIONAL = {
     "enable_idempotence": True,
@@ -36,14 +40,14 @@ _TRANSACTIONAL = {
 
 
 class Commit(NamedTuple):
-    """The input offsets that go into a transaction, and the group membership that may commit them."""
+    """The input offsets to commit inside a Kafka transaction, and the consumer group membership that commits them."""
 
     offsets: Mapping[Any, Any]
     membership: Any
 
 
 class Refused(NamedTuple):
-    """An input message whose result a topic has refused."""
+    """The identity of an input message whose result a Kafka topic has refused, with the reason."""
 
     source: str
     reason: str
@@ -51,11 +55,11 @@ class Refused(NamedTuple):
 
 @dataclass
 class _Call:
-    """What one call of `publish` knows about the messages that it answers."""
+    """The state of one call of `Publisher.publish`: the input messages, and those whose results were refused."""
 
     stream: str
     inputs: Sequence[Message]
-    refused: dict[str, str] = field(default_factory=dict)  # the reason, by the input's identity
+    refused: dict[str, str] = field(default_factory=dict)  # the reason for each refusal, by the input's identity
 
     @cached_property
     def input_by_source(self) -> dict[str, Message]:
@@ -63,7 +67,11 @@ class _Call:
 
 
 class Publisher:
-    """For one thread at a time. After `UnavailableError`, some of the messages may have been sent."""
+    """Sends encoded records to the users' Kafka topics in order, and replaces refused records with dead letters.
+
+    Only one thread may use a publisher at a time. After an `UnavailableError`, some of the records may already have
+    been sent.
+    """
 
     def __init__(
         self,
@@ -71,16 +79,23 @@ class Publisher:
         transactional_id: str | None = None,
         refusals: tuple[type[KafkaError], ...] = clients.REFUSALS,
     ) -> None:
-        """`refusals` are the errors that make a dead letter. Any other stops the publishing."""
+        """Set up the publisher, without connecting yet.
+
+        `transactional_id` is needed to publish in Kafka transactions. `refusals` are the Kafka errors that turn a
+        record's input into a dead letter. Any other error is raised, and stops the publishing.
+        """
         self._cluster = cluster
         self._transactional_id = transactional_id
         self._refusals = refusals
         self._producer: Any = None
         self._is_compressing = False
-        self._batch_bytes = _BATCH_BYTES  # less, once a topic has refused a batch for its size
+        self._batch_bytes = _BATCH_BYTES  # lowered once a topic has refused a batch for its size
 
     def open(self) -> None:
-        """Connect, unless that is done. This ends any transaction that was left open under our id."""
+        """Create the Kafka producer, unless one is already open.
+
+        With a transactional id, this also ends any transaction that an earlier producer left open under that id.
+        """
         if self._producer is not None:
             return
         options: dict[str, object] = {**_IN_ORDER, "compression_type": "gzip" if self._is_compressing else None}
@@ -95,9 +110,10 @@ class Publisher:
     def publish(
         self, records: Sequence[Record], inputs: Sequence[Message], stream: str, commit: Commit | None = None
     ) -> list[Refused]:
-        """Send the records, and return when the broker has them. With a `commit`, all is one transaction.
+        """Send the records, wait until the broker has them, and return the inputs whose results were refused.
 
-        If a topic refuses a record, the one of the `inputs` that it answers becomes a dead letter.
+        If a topic refuses a record, the message in `inputs` that the record answers becomes a dead letter. With
+        `commit`, the records and the input offsets go into one Kafka transaction.
         """
         call = _Call(stream, inputs)
         try:
@@ -117,7 +133,7 @@ class Publisher:
         return [Refused(source, reason) for source, reason in call.refused.items()]
 
     def close(self) -> None:
-        """Let go of connections. The next `publish` makes new ones."""
+        """Close the producer's connections to Kafka. The next call of `publish` connects again."""
         self._disconnect()
         self._is_compressing = False
 
@@ -128,7 +144,11 @@ class Publisher:
             waiting[:count] = filter(None, again.values())
 
     def _in_one_transaction(self, records: list[Record], call: _Call, commit: Commit) -> None:
-        """A refusal spoils the transaction, which then starts again on a new producer."""
+        """Send the records and commit the input offsets in one Kafka transaction.
+
+        A refused record spoils the transaction. The whole transaction then starts again on a new producer, with a dead
+        letter in place of any record that is refused for good.
+        """
         self.open()
         self._producer.begin_transaction()
         start = 0
@@ -146,7 +166,11 @@ class Publisher:
         _in_time(producer.commit_transaction)
 
     def _send_round(self, records: list[Record], start: int, call: _Call) -> tuple[int, dict[int, Record | None]]:
-        """Returns how many were tried, and what is to be sent in place of each that failed, by its position."""
+        """Send one round of records from index `start` on. A round is at most one Kafka batch for each partition.
+
+        Return the number of records tried, and a replacement for each failed record by its index. The replacement is
+        the same record for a retry, a dead letter, or None if nothing is to be sent.
+        """
         batches = self._batches_at(records, start)
         errors = self._errors_of(batches, records)
         again: dict[int, Record | None] = {position: records[position] for position in sorted(errors)}
@@ -171,7 +195,11 @@ class Publisher:
         return sum(map(len, batches.values())), again
 
     def _batches_at(self, records: list[Record], start: int) -> _Batches:
-        """The records from this position on that go in one round. A large one has a batch to itself."""
+        """Return the indexes of the next records to send together, from `start` on, grouped by topic and partition.
+
+        Each group is one Kafka batch. The selection ends at the first record that would make a batch too large. A
+        record that exceeds the size limit by itself gets a batch of its own.
+        """
         counts: dict[str, int] = {}  # of partitions, by topic
         batches: _Batches = defaultdict(list)
         sizes: dict[tuple[str, int], int] = defaultdict(int)
@@ -187,14 +215,21 @@ class Publisher:
         return batches
 
     def _count_partitions(self, topic: str) -> int:
-        """A topic that is denied counts as one, and is refused when its batch is sent."""
+        """Return the number of a topic's partitions, or 1 if the broker refuses access to the topic.
+
+        The refusal then comes up again when the topic's batch is sent, and is handled there.
+        """
         try:
             return len(self._producer.partitions_for(topic))
         except self._refusals:
             return 1
 
     def _errors_of(self, batches: _Batches, records: list[Record]) -> dict[int, KafkaError]:
-        """Send them. The errors are refusals, and those of messages that failed along with a refused one."""
+        """Send the batches, wait for the broker, and return the error of each failed record by its index.
+
+        The errors are refusals, and those of records that failed along with a refused one. If records fail and none was
+        refused, the first error is raised.
+        """
         errors: dict[int, KafkaError] = {}
         sent = []
         for (topic, number), positions in batches.items():
@@ -212,7 +247,12 @@ class Publisher:
         return errors
 
     def _instead_of(self, record: Record, error: KafkaError, call: _Call) -> Record | None:
-        """The dead letter to send in place of a record that is refused for good, if one is due."""
+        """Return the dead letter to send in place of a record that a topic has refused for good.
+
+        Return None if the record's input already has a dead letter, or if no input message is known for the record. A
+        dead letter that is itself too large is stored in pieces, and a pointer to them is returned. Any other refusal
+        of a dead letter raises `UnavailableError`.
+        """
         names = self._cluster.names
         reason = _reason_for(error, record)
         if record.topic == names.dead:
@@ -253,7 +293,10 @@ def _reason_for(error: KafkaError, record: Record) -> str:
 
 
 def _in_time(step: Callable[[], object]) -> None:
-    """kafka-python waits for a step of a transaction for ever, so the waiting is left to a thread."""
+    """Run one step of a Kafka transaction, and raise `KafkaTimeoutError` if it takes over 15 seconds.
+
+    kafka-python has no timeout for these steps, so the step runs on a separate thread.
+    """
     outcome: Future[object] = Future()
 
     def run() -> None:

@@ -1,4 +1,4 @@
-"""The cleaned rows of the latest HTTP batches, as their workers have written them."""
+"""An in-memory cache of the cleaned rows of recent HTTP batches, as their workers encoded them."""
 
 import threading
 import time
@@ -13,16 +13,22 @@ _LONGEST_SECONDS = 60
 
 
 class _RecentBody(NamedTuple):
+    """One batch's cached rows: their format, their bytes, and the `time.monotonic` at which they expire."""
+
     format: Format | None
     body: bytes
     expires: float
 
 
 class RecentRows:
-    """A sink that holds rows until they are fetched. Rows that it lacks are written from the log of results."""
+    """A sink that caches the encoded, cleaned rows of HTTP batches until a client fetches them.
+
+    The cache holds up to 32 MiB, and an entry is valid for at most a minute. On a cache miss, the HTTP route renders
+    the rows from the log of results.
+    """
 
     def __init__(self, config: LiveConfig) -> None:
-        self.wanted: Format | None = None  # the format that workers are to write. It is the one last asked for
+        self.wanted: Format | None = None  # the format that a client last asked for, which workers are to write
         self._config = config
         self._rows: dict[str, _RecentBody] = {}  # by the batch's id, oldest first
         self._bytes = 0
@@ -42,11 +48,14 @@ class RecentRows:
                 self.wanted = None  # nobody has fetched these, so workers need not write the next
 
     def has(self, id: str) -> bool:
-        """Return whether a batch's rows are here, which shows that it is finished."""
+        """Return True if the rows of the batch with this id are cached, which proves that the batch is finished."""
         return id in self._rows
 
     def take(self, id: str, format: Format) -> bytes | None:
-        """Return a batch's rows once, if a worker has written them in this format."""
+        """Remove a batch's cleaned rows from the cache, and return their bytes.
+
+        Return None if the rows are not cached, have expired, or were encoded in another format.
+        """
         with self._lock:
             rows = self._remove(id)
         return rows.body if rows and rows.format is format and rows.expires > time.monotonic() else None

@@ -1,4 +1,4 @@
-"""Putting results back in the order of their input partitions. Nothing is sent here."""
+"""Puts results back into the order of their Kafka input partitions. This module sends nothing."""
 
 import threading
 import time
@@ -12,53 +12,66 @@ from service.jobs.replies import Record
 from service.sinks.delivery import Finished
 
 _MOST_MESSAGES_WAITING = 50_000
-_MOST_BYTES_WAITING = 64 * 2**20  # of the input; their results take about as much
-_MOST_MESSAGES_RELEASED = 2000  # this and the next: of one partition at a time, so that a transaction stays short
+_MOST_BYTES_WAITING = 64 * 2**20  # counts the input messages; their results take about as much again
+# These two limits apply to each partition in one release, so that a transaction stays short.
+_MOST_MESSAGES_RELEASED = 2000
 _MOST_BYTES_RELEASED = 2**20
 
 
 @dataclass(slots=True)
 class Place:
-    """An input message's place in its partition's line."""
+    """One input message's slot in its partition's queue, which holds the message's output once that is known."""
 
     offset: int
     size: int  # in bytes
     input: Message | None = None  # kept for a dead letter, in case a topic refuses its result
-    messages: list[Record] | None = None  # what it has become; None until that is known
-    checkpoint: str | None = None  # to be committed with the offsets, from this one on
+    messages: list[Record] | None = None  # the output records for the message; None until they are known
+    checkpoint: str | None = None  # a new checkpoint, to be committed with this offset and later ones
     job: "_Job | None" = None
 
 
 @dataclass
 class _Job:
+    """The resequencer's record of one job: its messages' queue slots, and how many of those have been released."""
+
     places: Sequence[Place]
     since: float = field(default_factory=time.monotonic)
     done: Completion | None = None
-    released: int = 0  # of its places
+    released: int = 0  # how many of `places` have been released
 
 
 @dataclass
 class Release:
-    """What may be published now."""
+    """The output that the resequencer has cleared for publishing, with the input offsets to commit afterwards."""
 
     messages: list[Record] = field(default_factory=list)
-    inputs: list[Message] = field(default_factory=list)  # the input messages that those answer
-    offsets: dict[int, tuple[int, str]] = field(default_factory=dict)  # by partition: the next, and its checkpoint
-    jobs: list[Completion] = field(default_factory=list)  # those whose last message is among them
-    is_cut_short: bool = False  # whether more may be taken at once
+    inputs: list[Message] = field(default_factory=list)  # the input messages that `messages` answer
+    # by partition, the next offset to read and the checkpoint to commit with it
+    offsets: dict[int, tuple[int, str]] = field(default_factory=dict)
+    jobs: list[Completion] = field(default_factory=list)  # the jobs whose last message is in this release
+    is_cut_short: bool = False  # True if a size limit ended the release, and more output is ready
 
 
 class Resequencer:
-    """The owner lines the messages up, other threads bring their results, and the publisher takes them out."""
+    """A reorder buffer that releases results in the order of their Kafka input messages, partition by partition.
+
+    The topic's reader thread queues a `Place` for each input message. Other threads fill the places with results, in
+    any order. The publisher's thread takes the filled places from the head of each queue.
+    """
 
     def __init__(self, checkpoints: Mapping[int, str], *, is_ordered: bool = True) -> None:
-        """`checkpoints` are those in force, by partition. Unless `is_ordered`, only the offsets wait for their turn."""
+        """Create an empty reorder buffer.
+
+        `checkpoints` holds each partition's current checkpoint, which is the text that is committed with its offsets.
+        If `is_ordered` is False, a job's result is released as soon as it arrives, and only the offsets keep their
+        order.
+        """
         self.has_news = threading.Event()  # is set when there may be something to release
-        self.checkpoints = dict(checkpoints)  # by partition: the last that has been released
+        self.checkpoints = dict(checkpoints)  # by partition, the last checkpoint that has been released
         self._is_ordered = is_ordered
         self._out_of_turn = Release()
         self._lines: defaultdict[int, deque[Place]] = defaultdict(deque)
-        self._jobs: dict[str, _Job] = {}  # those that have no result yet, by attempt, oldest first
+        self._jobs: dict[str, _Job] = {}  # the jobs that have no result yet, by attempt, oldest first
         self._bytes = 0
         self._lock = threading.Lock()
 
@@ -68,24 +81,27 @@ class Resequencer:
 
     @property
     def is_full(self) -> bool:
-        """Whether so much waits that no more should be read."""
+        """True if the queued input has reached 50,000 messages or 64 MiB, so that the reader should pause."""
         return self._bytes >= _MOST_BYTES_WAITING or len(self) >= _MOST_MESSAGES_WAITING
 
     @property
     def is_moving(self) -> bool:
-        """Whether something is still to be released, with nothing more lined up or queued."""
+        """True if more output will be released even if no more input is queued.
+
+        That is so while a job's result is awaited, or while a result is ready for release.
+        """
         with self._lock:
             is_awaited = bool(self._jobs or self._out_of_turn.jobs)
             return is_awaited or any(line and line[0].messages is not None for line in self._lines.values())
 
     @property
     def longest_wait(self) -> float:
-        """For how many seconds the oldest job has had no result."""
+        """The seconds that the oldest pending job has waited for its result, or 0 if no job is pending."""
         with self._lock:
             return next((time.monotonic() - job.since for job in self._jobs.values()), 0.0)
 
     def line_up(self, partition: int, place: Place) -> Place:
-        """Put a place at the end of its partition's line."""
+        """Append an input message's slot to the queue of its partition, and return the slot."""
         with self._lock:
             self._lines[partition].append(place)
             self._bytes += place.size
@@ -94,7 +110,10 @@ class Resequencer:
         return place
 
     def divide(self, partition: int, place: Place, count: int) -> list[Place]:
-        """Return so many places for the pieces of one message. Its offset is committed only with the last."""
+        """Split one message's queue slot into `count` slots, one for each piece of its batch, and return them in order.
+
+        The original slot comes last. So the message's offset is committed only after every piece is published.
+        """
         others = [Place(place.offset - 1, size=0, input=place.input) for _ in range(count - 1)]
         with self._lock:
             line = self._lines[partition]
@@ -104,12 +123,16 @@ class Resequencer:
         return [*others, place]
 
     def expect(self, attempt: str, places: Sequence[Place]) -> None:
-        """Note that the job of this attempt will settle these places."""
+        """Register a job by its `Ticket.attempt`, with the queue slots that its result will fill."""
         with self._lock:
             self._jobs[attempt] = _Job(places)
 
     def settle(self, finished: Finished) -> None:
-        """Take the result of a job that is expected. This is the sink of an input topic's jobs."""
+        """Fill a finished job's queue slots with its output records, and wake the publisher.
+
+        The job must have been registered with `expect`. This method is the `output` sink of every job from an input
+        topic.
+        """
         reply = finished.reply
         with self._lock:
             job = self._jobs.pop(finished.job.ticket.attempt)
@@ -128,12 +151,16 @@ class Resequencer:
         self.has_news.set()
 
     def settle_alone(self, place: Place, record: Record) -> None:
-        """Take what has become of a message that needs no job."""
+        """Fill the queue slot of a message that needs no job, such as a tombstone or a dead letter, with its output."""
         place.messages = [record]
         self.has_news.set()
 
     def release(self) -> Release:
-        """Take out the settled places at the head of each line, and the results that need not wait."""
+        """Remove and return the output that may be published now.
+
+        That is the output of the filled slots at the head of each partition's queue, plus any results that need not
+        keep their order. One call takes at most 2,000 messages, or about 1 MiB of input, from each partition.
+        """
         self.has_news.clear()
         with self._lock:
             release, self._out_of_turn = self._out_of_turn, Release()

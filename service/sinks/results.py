@@ -1,4 +1,4 @@
-"""The Kafka messages that a result becomes: its cleaned rows and its change logs. Nothing is sent here."""
+"""Turns a job's result into Kafka messages with the cleaned rows and the change logs. This module sends nothing."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -37,9 +37,12 @@ from service.sinks.messages import (
 
 
 def reply_with_messages(cluster: Cluster, job: Job, outcome: Outcome, dropped: tuple[Job, Outcome] | None) -> Reply:
-    """Return a job's reply with all that is to be published. A result that cannot be written is a dead letter.
+    """Return a job's reply with all the Kafka records that are to be published for it.
 
-    The rows that a check has `dropped` are dead letters too, and go first. This function is a `MessageWriter`.
+    A result that cannot be encoded becomes a dead letter. `dropped` is the job and the outcome of the rows that a
+    user's check has dropped. Those rows become dead letters too, and come first.
+
+    With `cluster` bound, this function is a `MessageWriter`.
     """
     try:
         messages = [*(_messages_for(*dropped, cluster) if dropped else ()), *_messages_for(job, outcome, cluster)]
@@ -74,7 +77,11 @@ def _messages_for(job: Job, outcome: Outcome, cluster: Cluster) -> list[Outgoing
 
 
 def _results(job: Job, outcome: Outcome, schema: Schema, cluster: Cluster) -> Iterator[Outgoing]:
-    """Yield the cleaned form and the change log of each message that came in."""
+    """Yield the outgoing messages for each input message of a job: the cleaned value, and then any change log.
+
+    Readings that were inserted into a gap come before the message that follows the gap. A value that cannot be encoded
+    gives a dead letter instead.
+    """
     ticket = job.ticket
     names = cluster.names
     format = job.messages[0].format
@@ -130,7 +137,11 @@ def _results(job: Job, outcome: Outcome, schema: Schema, cluster: Cluster) -> It
 def _value_of(
     content: Record | bytes, message: Message, schema: Schema, topic: str, registry: Registry | None
 ) -> Encoded:
-    """A batch as it is, and a single reading in the format in which it came."""
+    """Return the value of an output message, together with any flags that the value cannot carry.
+
+    A whole batch is already bytes, and is returned unchanged. A single reading is encoded in the format in which it
+    arrived.
+    """
     if isinstance(content, bytes):
         return Encoded(content, {})
     original = original_of(message)
@@ -143,18 +154,28 @@ def _value_of(
 
 
 def _with_flags_header(headers: dict[str, object], flags: dict[str, str | int]) -> dict[str, object]:
-    """Add the flags that a message's value could not take, as a JSON object."""
+    """Return the headers with a JSON `flags` header added, for flags that the message's value could not carry.
+
+    If there are no such flags, the headers are returned unchanged.
+    """
     return headers | {"flags": strict_json.dumps(flags).decode()} if flags else headers
 
 
 def _sent_names(schema: Schema) -> frozenset[str]:
-    """The names under which messages carry the columns that cleaning may empty."""
+    """Return the field names under which messages carry the numeric columns, which cleaning may set to null.
+
+    The names include the aliases of renamed columns.
+    """
     names = frozenset(column.name for column in schema.sent_numbers)
     return names | {theirs for ours, theirs in schema.aliases if ours in names}
 
 
 def _logs_by_message(log: list[Record], is_gathered: bool) -> dict[int, list[Record]]:
-    """Gathered readings go out one to a message again, each as its own row 0."""
+    """Split a batch's change log by input message, and return each part under its message's index.
+
+    A batch that was gathered from single readings is published as one message for each reading. So each of its entries
+    is renumbered to row 0. Any other batch is one message, which gets the whole log.
+    """
     if not is_gathered:
         return {0: log}
     logs = defaultdict(list)
@@ -164,7 +185,10 @@ def _logs_by_message(log: list[Record], is_gathered: bool) -> dict[int, list[Rec
 
 
 def _fill_in_places(log: list[Record], message: Message, schema: Schema) -> None:
-    """Give entries the sensor and the time that came with the message, and not in its body."""
+    """Fill in the missing sensor and time of change log entries from the Kafka message's key and timestamp.
+
+    The entries are changed in place. The timestamp is used only if the message holds a single reading.
+    """
     for entry in log:
         if entry["key"] is None:
             entry["key"] = sensor_of(message) or None

@@ -1,4 +1,7 @@
-"""Giving a job's outcome the forms that its sinks need. A worker does this, and `serve` only passes them on."""
+"""Encodes a job's outcome into the forms that the sinks need, such as Kafka messages and cleaned rows.
+
+A worker normally does this encoding, so that `serve` only has to pass bytes on.
+"""
 
 import hashlib
 from collections.abc import Callable
@@ -17,12 +20,15 @@ from service.jobs.outcomes import Completion, Outcome, dropped_by_checks
 from service.jobs.records import Destination, Job, JobKind
 from service.jobs.replies import Reply
 
-# It gets a job, its outcome, and its dropped rows with theirs. It gives the reply with the messages to publish.
+# A function that returns a job's reply with the Kafka messages to publish. Its arguments are the job, the job's
+# outcome, and the job and outcome of any rows that a check has dropped.
 MessageWriter: TypeAlias = Callable[[Job, Outcome, tuple[Job, Outcome] | None], Reply]
 
 
 def reply_to(job: Job, outcome: Outcome, write_messages: MessageWriter | None) -> Reply:
-    """Return a job's reply. `write_messages` is None unless the service runs on Kafka.
+    """Return the reply for a finished job, with its outcome encoded in every form that the sinks will need.
+
+    `write_messages` encodes the Kafka messages, and is None unless the service runs on Kafka.
 
     Raises `UnavailableError` if a schema registry that the messages need does not answer.
     """
@@ -42,12 +48,16 @@ def reply_to(job: Job, outcome: Outcome, write_messages: MessageWriter | None) -
 
 
 def write_rows(job: Job, changes: Changes, schema: Schema, format: Format) -> bytes:
-    """Return a batch with its change log applied, in a format."""
+    """Apply a change log to a job's batch, and return the cleaned rows as bytes in the given format."""
     return write_table(cleaned_table(job.table, changes, schema, format, job.readings_under(schema)), format)
 
 
 def _dropped_rows(job: Job, outcome: Outcome) -> tuple[Job, Outcome] | None:
-    """Return the rows that a check has dropped, as they came. They are a failed batch of their own."""
+    """Return a job and a failed outcome for the rows that a user's check has dropped, or None if there are none.
+
+    The job holds the raw rows, so that they can be kept as a dead letter. A redo of only some rows returns None,
+    because it drops only rows that were dropped before.
+    """
     remarks = dropped_by_checks(outcome.changes)
     rows = sorted({remark.row for remark in remarks})
     if not rows or job.revises_some_rows:  # such a redo drops only what was dropped before
