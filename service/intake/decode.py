@@ -1,4 +1,7 @@
-"""Decoding turns an input's bytes into tables and their readings. It finds whatever is wrong with a batch."""
+"""Parses a raw batch into tables and numeric readings, one of each for every kind of device in the batch.
+
+Every error that is the sender's fault is found here, before the batch changes any sensor's state.
+"""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -21,14 +24,14 @@ from service.jobs.envelopes import read_with_envelopes, sensors_by_row
 from service.jobs.records import PIECE_MARK
 
 _MOST_JOB_BYTES = 60 * 2**20
-_BYTES_FOR_A_SENSORS_COLUMN = 40  # in a job: its scale, its gap and its last reading
+_BYTES_FOR_A_SENSORS_COLUMN = 40  # what a job holds for each column of each sensor: scale, gap and last reading
 
 
 class Decoded(NamedTuple):
-    """A batch of one kind of device that can be cleaned."""
+    """A parsed batch of one kind of device, with the lanes and the schema version that will clean it."""
 
-    offer: Offer  # it names the stream of that kind
-    tuning: str  # the version of the tuning that has read it
+    offer: Offer  # its `stream` is the stream of this kind of device
+    tuning: str  # the version of the tuning that parsed the batch
     adaptation: Adaptation
     table: Table
     encoded: wire.EncodedTable
@@ -36,7 +39,10 @@ class Decoded(NamedTuple):
 
 
 def decode(offer: Offer, schemas: Schemas, limits: Limits) -> list[Decoded]:
-    """Read a batch, and return one piece for each kind of device in it. Raises `InputError` if any is unreadable."""
+    """Parse a raw batch, and return one decoded piece for each kind of device in it.
+
+    Raises `InputError` if any piece is unreadable or exceeds a limit.
+    """
     sorter = schemas.sorter(offer.stream)
     skips = schemas.tracker(offer.stream).store.stream.settings.bad_rows == "skip"
     content = offer.content
@@ -55,7 +61,11 @@ def decode(offer: Offer, schemas: Schemas, limits: Limits) -> list[Decoded]:
 
 
 def _offer_of(piece: Piece, number: int, whole: Offer, rows: int) -> Offer:
-    """Return the offer of one piece. Single readings keep their messages, and any other batch is cut into several."""
+    """Return the `Offer` for one piece of a batch that has been sorted by kind of device.
+
+    If the batch was gathered from single readings, the piece takes the Kafka messages of its own rows. Otherwise every
+    piece after the first gets "+" and its number appended to the batch's id and to its message's identity.
+    """
     offer = whole if piece.stream in (None, whole.stream) else replace(whole, stream=piece.stream)
     if piece.rows is None:
         return offer
@@ -99,7 +109,10 @@ def _decode_piece(offer: Offer, piece: Piece, schemas: Schemas, limits: Limits, 
 
 
 def _check_size(table_bytes: int, readings: Readings) -> None:
-    """Refuse a batch whose job would be too large, before its sensors have taken any memory."""
+    """Raise `TooLargeError` if a batch's job would take over 60 MiB.
+
+    The check runs before the batch's sensors take any memory in the sensor state.
+    """
     sensors = len(readings.keys)
     size = table_bytes + readings.as_sent.nbytes + _BYTES_FOR_A_SENSORS_COLUMN * sensors * len(readings.as_sent)
     if size > _MOST_JOB_BYTES:

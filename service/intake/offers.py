@@ -1,4 +1,7 @@
-"""What an input hands to its owner, and what the owner makes of it."""
+"""The interface between an input (an HTTP journal or a Kafka topic) and the intake loop that reads it.
+
+An input yields each raw batch as an `Offer`. The loop hands an accepted batch back as `Admitted`.
+"""
 
 import hashlib
 import secrets
@@ -14,71 +17,89 @@ from service.sinks.delivery import OpenJob
 
 
 class Body(NamedTuple):
-    """A batch as bytes."""
+    """The unparsed bytes of a batch, with the format that the sender declared, if any."""
 
     data: bytes
-    format: Format | None  # as declared; None leaves it to the content
+    format: Format | None  # as the sender declared it; None means that it is detected from the content
 
 
-Content: TypeAlias = Body | list[Record] | Table  # a list is of single readings. A replay or a piece has a table
+# A list holds single readings. A replayed dead letter, or a piece of a split batch, is already a table.
+Content: TypeAlias = Body | list[Record] | Table
 
 
 @dataclass(frozen=True)
 class Offer:
-    """A batch as it came."""
+    """A raw batch that an input has brought to the intake, and that has no job yet."""
 
     id: str
-    stream: str  # its input's, until it has been sorted by kind of device
+    stream: str  # the input's name, until the rows have been sorted by kind of device
     content: Content  # decoded only if there is room, so that a refusal is cheap
     received: float
     destination: Destination = Destination.STORE
-    digest: str | None = None  # of its body, if it has an idempotency key
-    rows_as: Format | None = None  # as a ticket has it
+    digest: str | None = None  # the hash of the body, if the request has an idempotency key
+    rows_as: Format | None = None  # the format in which a client will probably fetch the cleaned rows
     messages: tuple[Message, ...] = ()
-    partitions: Sequence[int] = (0,)  # of each of its rows, or one for them all. A journal is one partition
-    tuning: str = ""  # that it was first taken in under, if it is read again and that is known
-    places: tuple[int, ...] = ()  # this and the next: as a ticket has them, if it is a piece of a mixed batch
+    partitions: Sequence[int] = (0,)  # one for each row, or one for all rows; a journal is a single partition
+    tuning: str = ""  # for a batch that is read again, the tuning that first accepted it, if that is known
+    # For a piece of a batch with several kinds of device: its rows' indexes in that batch, and the batch's length.
+    places: tuple[int, ...] = ()
     whole_rows: int = 0
     is_from_topic: bool = False
-    is_gathered: bool = False  # from single readings
-    is_replay: bool = False  # then its readings may have been seen before, and yet have never come out
-    is_finished: bool = False  # then it is read again only to bring the sensors' state up to date
+    is_gathered: bool = False  # True if the batch was gathered from single readings
+    is_replay: bool = False  # True if health may have seen the readings before, although they were never output
+    is_finished: bool = False  # True if the batch is read again only to bring the sensors' state up to date
 
 
 class Admitted(NamedTuple):
-    """A batch that health has seen, and that has its worker."""
+    """A batch that the intake has accepted, with its job and any probe jobs, ready to be recorded and sent.
+
+    Health has already judged the batch, and its worker has been chosen.
+    """
 
     offer: Offer
     tuning: str  # the version of its stream's tuning
     job: Job
-    open_job: OpenJob  # the input adds where its result goes
+    open_job: OpenJob  # `Input.record` fills in where the result goes
     probes: list[OpenJob]
 
 
 class Input(Protocol):
-    """A log of raw batches: a stream's journal, or some partitions of its topic.
+    """The interface to a log of raw batches: a stream's HTTP journal, or some partitions of its Kafka topic.
 
-    It restores `state` from a snapshot, offers the batches since that snapshot again, and then offers the new ones.
+    An input first restores `state`, the sensors' health and history, from a snapshot. It then offers the batches since
+    that snapshot again, and after those the new batches.
     """
 
     @property
     def state(self) -> InputState: ...
 
     def groups(self) -> Iterator[Iterable[Offer]]:
-        """Yield the next offers that are to be recorded together. Each is dealt with before the next is asked for."""
+        """Yield groups of raw batches, where the batches of one group are to be made durable together.
+
+        The caller must accept or refuse each batch before it asks for the next.
+        """
         ...
 
     def refuse(self, offer: Offer, error: Exception) -> None:
-        """Deal with the last offer, which cannot be taken in."""
+        """Handle the most recently yielded batch, which the intake could not accept because of `error`.
+
+        The input may answer the sender with the error, offer the batch again, or make a dead letter of it.
+        """
         ...
 
     def record(self, batches: Sequence[Admitted]) -> Iterable[Admitted]:
-        """Make a group durable, if it is not yet. Returns the batches that now have a record, and are to be sent."""
+        """Record a group of accepted batches in the log of results, and make them durable if they are not yet.
+
+        Return the batches that now have a record, and whose jobs the caller must send to workers.
+        """
         ...
 
 
 def batch_id(stream: str, idempotency_key: str | None) -> str:
-    """Return a new id, or the one that follows from a key, so that a retry has the same one on any server."""
+    """Return the id for an HTTP batch, which is derived from the stream and the idempotency key, or else random.
+
+    A retry with the same key thus gets the same id on any server.
+    """
     if idempotency_key is None:
         return secrets.token_hex(16)
     return hashlib.sha256(f"{stream}\n{idempotency_key}".encode()).hexdigest()[:32]

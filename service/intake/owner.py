@@ -1,4 +1,8 @@
-"""The way of a batch, from its input to its worker. One thread owns each input, and runs `Owner.run` on it."""
+"""The loop that takes each batch from its input to a worker.
+
+An input is a stream's journal of HTTP batches, or its Kafka topic. One thread owns each input, and runs `Owner.run` on
+it.
+"""
 
 import logging
 import secrets
@@ -31,7 +35,7 @@ _MOST_BYTES_WRITTEN_AHEAD = 2**18  # Up to this size, a worker encodes a batch's
 
 @dataclass(frozen=True)
 class IntakeParts:
-    """What the owners of all inputs share."""
+    """The parts of a `serve` that the intake threads of all inputs share, such as the settings and the dispatcher."""
 
     config: LiveConfig
     labels: LiveLabels
@@ -42,21 +46,31 @@ class IntakeParts:
     origin: str  # marks this server's jobs, and stays the same when it is restarted
 
     def has_room(self, stream: str) -> bool:
-        """Return whether another batch of this stream can be taken in."""
+        """Return True if the service can accept another batch of this stream.
+
+        That needs room both in the workers' queues and in the memory for pending jobs.
+        """
         return self.dispatcher.has_room(stream) and self.crew.has_room(stream)
 
 
 class Owner:
-    """Does what needs an input's batches in order, and leaves all else to workers and watchers."""
+    """Runs the intake loop of one input: decodes each batch, routes it, advances the sensor state, and sends a job.
+
+    An owner does only the work that needs the input's batches in order. Workers and watchers do the rest.
+    """
 
     def __init__(self, source: Input, parts: IntakeParts) -> None:
         self._source = source
         self._parts = parts
         self._next_warning = 0.0
-        self._labels_digests: dict[str, str] = {}  # Of the labels that health used for each stream's latest batch.
+        # By stream, the digest of the labels that health used for the latest batch.
+        self._labels_digests: dict[str, str] = {}
 
     def run(self) -> None:
-        """Take in batches until the input ends. `sinks/delivery.py` goes on from a worker's reply."""
+        """Turn the input's batches into jobs and send them to workers, until the input ends.
+
+        `sinks/delivery.py` handles the workers' replies.
+        """
         for offers in self._source.groups():  # 1. Read the next batches, as the bytes that came.
             self._take_in(offers)  # a call of its own, so that no large batch is held while the next is awaited
 

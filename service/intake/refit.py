@@ -1,4 +1,8 @@
-"""The process of one refit. Its arguments are a workspace, a stream and a version; its input is that version's rows."""
+"""The main program of the subprocess that refits a stream's lanes after its schema has changed.
+
+The arguments are the workspace's path, the stream's name and the number of the schema version. Standard input holds
+rows that were sent with that schema version.
+"""
 
 import os
 import sys
@@ -9,7 +13,10 @@ from cleanlane.processes import belong_to_parent
 
 
 def run(workspace: str, name: str, number: str) -> None:
-    """Refit, and store the result, which the service then finds."""
+    """Refit the stream `name` for the schema version `number`, on the rows that standard input holds.
+
+    The result is stored in the workspace, where the running service then finds it.
+    """
     from cleanlane.evolution.store import VersionStore
     from cleanlane.io.formats import read_file
     from cleanlane.tuning.refit import refit_version

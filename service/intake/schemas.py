@@ -1,4 +1,4 @@
-"""The streams' schemas in a running service: telling of their changes, and refitting for them in the background."""
+"""Follows the streams' schemas in a running service, reports their changes, and refits lanes in the background."""
 
 import logging
 import os
@@ -30,30 +30,35 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class _Refit:
+    """A running refit: its subprocess, its stream, and the tuning and schema version that it is for."""
+
     process: subprocess.Popen[bytes]
     stream: str
     subject: tuple[str, Version]  # the tuning, and the schema version
 
 
 class Schemas:
-    """A tracker for each stream. One refit runs at a time, in a process that yields to all others."""
+    """Holds a schema tracker for each stream, and starts a refit of a stream's lanes when a schema change needs one.
+
+    Only one refit runs at a time, in a subprocess with the lowest CPU priority.
+    """
 
     def __init__(self, config: LiveConfig, events: Events) -> None:
         self._config = config
         self._events = events
         self._trackers: dict[str, Tracker] = {}
         self._earlier: dict[str, Tracker | None] = {}  # by tuning; None for one that is no longer kept
-        self._sorters: dict[
-            str, tuple[Workspace, Sorter, Untuned]
-        ] = {}  # by input, with the workspace that they are of
+        # By input, the sorter and the reader of untuned rows, with the workspace that they were made from.
+        self._sorters: dict[str, tuple[Workspace, Sorter, Untuned]] = {}
         self._lock = threading.Lock()
         self._running: _Refit | None = None
         self._failed: set[tuple[str, Version]] = set()
 
     def tracker(self, name: str, tuning: str = "") -> Tracker:
-        """Return the stream's tracker, for the tuning and the settings that are in force.
+        """Return the named stream's schema tracker, for the current tuning and settings.
 
-        A batch that is read again may name an earlier `tuning`. If that is still kept, a tracker for it is returned.
+        A batch that is read again may name the earlier `tuning` that first accepted it. If that tuning is still kept,
+        return a tracker for that tuning instead.
         """
         stream = self._config.workspace.stream(name)
         with self._lock:
@@ -70,11 +75,11 @@ class Schemas:
         return tracker
 
     def sorter(self, input: str) -> Sorter:
-        """Return what sorts an input's rows among its streams, as they are tuned now."""
+        """Return the `Sorter` that splits an input's rows by kind of device, among the streams that are tuned now."""
         return self._of_input(input)[1]
 
     def untuned(self, input: str) -> Untuned:
-        """Return what reads those of an input's rows that are of no tuned stream."""
+        """Return the `Untuned` reader for those of an input's rows that belong to no tuned stream."""
         return self._of_input(input)[2]
 
     def _of_input(self, input: str) -> tuple[Workspace, Sorter, Untuned]:
@@ -86,12 +91,21 @@ class Schemas:
         return self._sorters[input]
 
     def lanes_in_use(self, name: str) -> set[str]:
-        """The versions of the stream's tuning, and of the refits that its schema versions name."""
+        """Return the versions of the lanes that a stream's new batches can use.
+
+        These are the version of the current tuning, and the versions of the refits that the stream's schema versions
+        refer to.
+        """
         store = self.tracker(name).store
         return {store.stream.version, *(version.lanes for version in store.history.versions if version.lanes)}
 
     def changed_columns(self, job: Job) -> tuple[set[str], set[str]]:
-        """Return the columns of a job's lanes that its schema version has deleted, and those that the lanes lack."""
+        """Return two sets of column names that show how a job's schema version differs from what its lanes know.
+
+        The first set has the columns that the lanes know but that are no longer sent. The second has the columns that
+        are sent but that the lanes lack. Both are empty if the job has the first schema version, or if its lanes are no
+        longer in use.
+        """
         ticket = job.ticket
         is_in_use = ticket.schema_version > 1 and ticket.stream_version in self.lanes_in_use(ticket.stream)
         version = self.tracker(ticket.stream).store.history.get(ticket.schema_version) if is_in_use else None
@@ -101,7 +115,10 @@ class Schemas:
         return known - sent, sent - known
 
     def refresh(self) -> None:
-        """Take up what has been stored by others, and keep the refits going. For one thread that lives on."""
+        """Load the schema versions that other processes have stored, and start the next refit if none is running.
+
+        Call this method from a single long-lived thread.
+        """
         if self._running and self._running.process.poll() is not None:
             self._note_end(self._running)
             self._running = None
@@ -112,7 +129,11 @@ class Schemas:
                 self._running = self._start_refit(name, tracker)
 
     def problems(self) -> list[str]:
-        """What the user should see to."""
+        """Return a message for each schema problem that the user should act on.
+
+        The problems are trouble with the stored schema versions, doubtful changes that need confirming, and columns
+        that pass through uncleaned.
+        """
         found = []
         for name in self._config.workspace.streams:
             tracker = self.tracker(name)
@@ -130,7 +151,10 @@ class Schemas:
         return found
 
     def summary(self) -> list[dict[str, Any]]:
-        """The versions since tuning, newest first."""
+        """Return a dictionary for each schema version that any stream has had since its tuning, newest first.
+
+        Each dictionary has the keys `time`, `stream`, `version`, `changes` and `status`.
+        """
         trackers = {name: self.tracker(name) for name in self._config.workspace.streams}
         rows: list[dict[str, Any]] = [
             {
@@ -146,13 +170,19 @@ class Schemas:
         return sorted(rows, key=lambda row: row["time"], reverse=True)
 
     def close(self) -> None:
-        """End a refit. It is begun again after the next start, once there are rows."""
+        """Kill the refit that is running, if any.
+
+        The refit begins again after the service's next start, once enough rows have arrived.
+        """
         if self._running:
             self._running.process.kill()
             self._running.process.wait()
 
     def _start_refit(self, name: str, tracker: Tracker) -> _Refit | None:
-        """For the first version that is due, unless a refit for it has failed."""
+        """Start and return a refit for the stream's first schema version that needs one, or return None.
+
+        A schema version whose refit has already failed under the current tuning is skipped.
+        """
         for version in tracker.due_for_refit():
             subject = tracker.store.stream.version, version
             if subject not in self._failed:
@@ -169,7 +199,11 @@ class Schemas:
             return subprocess.Popen(command, stdin=given, env=os.environ | ONE_THREAD | {"LOKY_MAX_CPU_COUNT": "1"})
 
     def _note_end(self, refit: _Refit) -> None:
-        """One that ended well has stored its result, which the tracker finds."""
+        """Report a refit whose process has failed, and remember not to try it again.
+
+        A successful refit needs nothing here. Its process has stored the result in the workspace, where the tracker
+        finds it.
+        """
         if status := refit.process.returncode:
             log.error("%s: a refit ended with %d; its lanes stay as they were", refit.stream, status)
             self._events.refit_ended.publish(RefitEnd(refit.stream, "failed"))

@@ -1,7 +1,8 @@
-"""How the sensors' state outlasts its owner, for HTTP and Kafka alike.
+"""Takes and restores snapshots of the sensors' state, so that the state survives a restart or a rebalance.
 
-The owner takes a snapshot of a partition's sensors now and then. The next owner restores the last snapshot that lies
-before every unfinished batch, and reads the input again from there. The input says where the snapshots are kept.
+The thread that owns an input takes a snapshot of each partition's sensors now and then. The next owner restores the
+last snapshot that precedes every unfinished batch, and reads the input again from there. HTTP and Kafka inputs both
+work this way, and each decides where its snapshots are stored.
 """
 
 import logging
@@ -18,24 +19,32 @@ from service.jobs.frames import frames_in
 
 log = logging.getLogger(__name__)
 
-_LEAST_INPUT_BYTES = 2**18  # this and the next: between two snapshots of a partition
+_LEAST_INPUT_BYTES = 2**18  # At least this much input, and this much time, lie between two snapshots of a partition.
 _LEAST_SECONDS = 5
 _INPUT_OVER_SNAPSHOT = 2  # so that snapshots add at most half to what the input takes
 
 
 class Snapshots:
-    """Restores a state, says when a partition's next snapshot is due, and gives its bytes."""
+    """Takes and restores compressed snapshots of an input's sensor state, and decides when the next one is due.
+
+    Each partition has its own snapshots. The caller stores their bytes.
+    """
 
     def __init__(self, state: InputState) -> None:
         self._state = state
-        self._input_bytes: Counter[int] = Counter()  # this and the next two: by partition, as of its last snapshot
+        # By partition: the input since its last snapshot, that snapshot's size, and the earliest time for the next one.
+        self._input_bytes: Counter[int] = Counter()
         self._sizes: Counter[int] = Counter()
         self._not_before: dict[int, float] = {}
 
     def restore(
         self, partition: int, size: int, opened: Callable[[], AbstractContextManager[IO[bytes]]], name: str
     ) -> None:
-        """Restore a snapshot of so many bytes. If it is gone or damaged, that is logged under its `name`."""
+        """Load a partition's compressed snapshot into the sensors' state.
+
+        `opened` opens the snapshot as a binary file, and `size` is its length in bytes. A missing or damaged snapshot
+        raises nothing, and is logged as a warning that starts with `name`.
+        """
         self._sizes[partition] = size
         try:
             with opened() as file, zstandard.ZstdDecompressor().stream_reader(file) as content:
@@ -45,16 +54,23 @@ class Snapshots:
             log.warning("%s: its sensors' stored state cannot be used, and starts anew: %s", name, error)
 
     def note_input(self, partition: int, size: int) -> None:
-        """Count a batch or a message of so many bytes, which has advanced the state."""
+        """Count `size` bytes of a partition's input towards the partition's next snapshot.
+
+        Call this method for each batch or message that advances the sensors' state.
+        """
         self._input_bytes[partition] += size
 
     def is_due(self, partition: int) -> bool:
-        """Return whether reading the partition again from its last snapshot would take long."""
+        """Return True if a partition has brought enough input since its last snapshot to justify a new snapshot.
+
+        All that input would have to be read again after a restart. Enough is 256 KiB or twice the last snapshot's size,
+        whichever is more. Snapshots are also at least 5 seconds apart.
+        """
         enough = max(_LEAST_INPUT_BYTES, _INPUT_OVER_SNAPSHOT * self._sizes[partition])
         return self._input_bytes[partition] >= enough and time.monotonic() >= self._not_before.get(partition, 0)
 
     def take(self, partition: int) -> Iterator[bytes]:
-        """Yield a partition's snapshot, in compressed pieces."""
+        """Yield a snapshot of a partition's sensor state as compressed chunks, and reset the count towards the next."""
         self._input_bytes[partition] = self._sizes[partition] = 0
         self._not_before[partition] = time.monotonic() + _LEAST_SECONDS
         for piece in compressed(self._state.snapshot(partition)):
@@ -63,7 +79,7 @@ class Snapshots:
 
 
 def compressed(frames: Iterable[bytes]) -> Iterator[bytes]:
-    """Yield the bytes of a snapshot that holds these frames."""
+    """Compress a snapshot's frames into one Zstandard stream, and yield the stream in chunks."""
     compressor = zstandard.ZstdCompressor(level=1, write_checksum=True).compressobj()
     yield from map(compressor.compress, frames)
     yield compressor.flush()

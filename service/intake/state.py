@@ -1,6 +1,6 @@
-"""The health and the history of one input's sensors.
+"""The sensor state of one input, which is the health and the recent readings of each of its sensors.
 
-The state is saved by partition, so that it can follow a partition to another owner.
+Snapshots are taken by Kafka partition, so that a partition's state can move with it to another server.
 """
 
 import io
@@ -28,23 +28,30 @@ from service.settings.live import LiveConfig
 log = logging.getLogger(__name__)
 
 DAMAGE = (WorkspaceError, *frames.DAMAGE, EOFError, zipfile.BadZipFile)
-_FRAME_BYTES = 16 * 2**20  # of a snapshot. So writing a large state takes little more memory
+_FRAME_BYTES = 16 * 2**20  # the size of a snapshot's frames, so that saving a large state takes little memory
 
 
 class _Part(NamedTuple):
-    """The restored state of some sensors."""
+    """The saved state of some sensors, as read from one frame of a snapshot, with its partition and lanes' version."""
 
     partition: int
-    version: str  # of the lanes
+    version: str  # the version of the lanes that the state was kept for
     keys: list[str]
     saved: Saved
 
 
 class InputState:
-    """Holds a state for each of an input's streams. Only the input's owner may use it."""
+    """Holds the health and the history of one input's sensors, separately for each of the input's streams.
+
+    Only the thread that owns the input may use this object.
+    """
 
     def __init__(self, config: LiveConfig, lanes_in_use: Callable[[str], Collection[str]] = lambda _: ()) -> None:
-        """`lanes_in_use` gives the versions of a stream's tuning and refits. Any other state is let go."""
+        """Create a state that knows no sensors yet.
+
+        `lanes_in_use` takes a stream's name, and returns the versions of the stream's current tuning and refits. State
+        that was kept for any other version of the lanes is freed.
+        """
         self._config = config
         self._lanes_in_use = lanes_in_use
         self._streams: dict[str, _StreamState] = {}
@@ -52,19 +59,22 @@ class InputState:
     def advance(
         self, lanes: TunedStream, readings: Readings, schema: Schema, partitions: Sequence[int], labels: Labels
     ) -> Context:
-        """Take in the next batch, and return its history and health's verdicts.
+        """Update the sensors' state with the next batch, and return the batch's history and health's verdicts.
 
-        `partitions` has that of each row, or one for them all.
+        `partitions` holds the input partition of each row, or one partition for all rows.
         """
         return self._of(lanes.name).advance(lanes, readings, schema, partitions, labels)
 
     def snapshot(self, partition: int) -> Iterator[bytes]:
-        """Yield the state of the sensors that a partition has brought, as frames."""
+        """Yield the state of the sensors whose readings came through one partition, as serialized frames."""
         for state in self._streams.values():
             yield from state.snapshot(partition)
 
     def restore(self, partition: int, frame: bytes) -> None:
-        """Take one frame of a snapshot, before the first batch. Where frames share a sensor, the last counts."""
+        """Load one frame of a partition's snapshot into the sensors' state.
+
+        Call this method before the first batch. If several frames hold the same sensor, the last frame wins.
+        """
         header, _, archives = frames.unpack(frame)
         for version, archive in zip(header["versions"], archives, strict=True):
             saved = dict(np.load(io.BytesIO(archive), allow_pickle=False))
@@ -77,14 +87,14 @@ class InputState:
 
 
 class _StreamState:
-    """The sensors of one kind of device, under each of its lanes that are in use."""
+    """The health and the history of one stream's sensors, kept for each version of the lanes that is in use."""
 
     def __init__(self, config: LiveConfig, lanes_in_use: Callable[[], Collection[str]]) -> None:
         self._config = config
         self._lanes_in_use = lanes_in_use
         self._sequencer = Sequencer(open_state=self._open)
         self._keys: defaultdict[int, set[str]] = defaultdict(set)  # by partition
-        self._restored: list[_Part] = []  # those whose lanes have had no batch yet
+        self._restored: list[_Part] = []  # the restored parts whose lanes have had no batch yet
         self._last_version = ""
 
     def advance(
@@ -132,7 +142,7 @@ class _StreamState:
         return state
 
     def _let_go_of_outdated(self, lanes: TunedStream) -> None:
-        """Bring the sensors' health over from the lanes that are no longer in use, and free their memory."""
+        """Move the sensors' health from lane versions that are no longer in use to `lanes`, and free the old state."""
         in_use = self._lanes_in_use()
         if lanes.version not in in_use:  # a batch from before a new tuning is being read again
             return
@@ -145,7 +155,10 @@ class _StreamState:
 
 
 def frames_of(state: SensorState, version: str, keys: list[str]) -> Iterator[bytes]:
-    """Yield the state of some remembered sensors as the frames of a snapshot. `version` is that of its lanes."""
+    """Yield the state of the sensors in `keys` as snapshot frames of about 16 MiB at most.
+
+    `state` must still remember each of those sensors. `version` is the version of the lanes that the state belongs to.
+    """
     count = _FRAME_BYTES // state.bytes_for_a_key + 1
     for start in range(0, len(keys), count):
         some = keys[start : start + count]
