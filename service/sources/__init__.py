@@ -1,4 +1,4 @@
-"""Where batches come from: HTTP requests, Kafka topics, and replays of dead letters.
+"""The sources of batches: HTTP requests, Kafka topics, and replays of dead letters.
 
-Each source is an `Input` of `intake/offers.py`, and has a thread that owns it.
+Batches reach the intake through an `Input`, as `intake/offers.py` defines it. Each input has one thread that owns it.
 """

@@ -1,4 +1,4 @@
-"""Where an owner begins to read an input partition, and what its messages are called."""
+"""Finds the offset at which to start reading each Kafka input partition, and the label for the topic's messages."""
 
 import logging
 import time
@@ -23,22 +23,32 @@ _ID_DIGITS = 8
 
 
 class InputTopic(NamedTuple):
-    """An input topic as it is now. One that is deleted and created again is another, under the same name."""
+    """The identity of a Kafka input topic: its id, the label for its messages, and any configured first offsets.
+
+    A topic that is deleted and created again under the same name counts as a different topic, and gets a different
+    label.
+    """
 
     id: str | None
-    label: str  # what its messages' identities start with
+    label: str  # stands for the topic in its messages' identities, which are label:partition:offset
     first_offsets: dict[int, int]  # by partition, where `start = "end"` has set them
 
 
 class Beginning(NamedTuple):
-    """Where an owner takes up a partition."""
+    """The starting point in a Kafka input partition: the first unpublished offset, and the checkpoint to restore."""
 
-    offset: int  # of the first message that has not been published
+    offset: int  # the offset of the first message whose result has not been published
     checkpoint: Checkpoint
 
 
 def look_up_input(cluster: Cluster, producer: Any, stream: str) -> InputTopic:
-    """The first time, this marks the topic's id, and where `start` says to begin."""
+    """Return the id, the message label and the first offsets of a stream's Kafka input topic.
+
+    The first look-up of a topic stores its id on the broker, so that a later one can tell that the topic was created
+    again. With `start = "end"`, the partitions' current end offsets are stored too.
+
+    Raises `UnavailableError` if the topic is missing or hidden.
+    """
     topic = cluster.names.input(stream)
     marks = BrokerMarks(cluster.broker, cluster.names)
     name = f"input {topic} of {stream}"
@@ -59,10 +69,12 @@ def look_up_input(cluster: Cluster, producer: Any, stream: str) -> InputTopic:
 
 
 def find_beginnings(cluster: Cluster, consumer: Any, topic: InputTopic, copies: OffsetCopies) -> dict[int, Beginning]:
-    """Return where to take up each partition that the consumer holds, by its number.
+    """Return the starting point in each partition that is assigned to the consumer, by partition number.
 
-    The group's offset counts first, so that a reset works. If it is gone or lies past the partition's end, our copy
-    of the last commit counts. If that fails too, nothing says what is published, so the partition is read anew.
+    The consumer group's committed offset is tried first, so that a user's reset of the offsets works. If that offset is
+    gone or lies past the partition's end, cleanlane's own copy of the last commit is tried. Next comes the offset that
+    `start = "end"` has set. If all fail, nothing shows what has been published, so the partition is read from its
+    start.
     """
     partitions = list(consumer.assignment())
     committed = {one: consumer.committed(one, metadata=True, timeout_ms=_TIMEOUT_MS) for one in partitions}
@@ -93,7 +105,11 @@ def find_beginnings(cluster: Cluster, consumer: Any, topic: InputTopic, copies: 
 
 
 def _beginning_at(commit: Any, topic: InputTopic) -> Beginning | None:
-    """Return where a commit says to begin. One for a deleted topic of the same name says to begin at 0."""
+    """Return the starting point in a partition that a committed offset gives, or None if there is no commit.
+
+    A commit that was made for a deleted topic of the same name gives offset 0. A commit without a usable checkpoint
+    gives its own offset, with no sensor state to restore.
+    """
     if commit is None:
         return None
     checkpoint = Checkpoint.from_text(commit.metadata)

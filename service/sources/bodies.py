@@ -1,4 +1,4 @@
-"""Receiving request bodies within a limit on each, and on all that are in memory at once."""
+"""Receives HTTP request bodies, and limits both the size of each and the total size of all that are in memory."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -12,9 +12,9 @@ from cleanlane.io.formats import Format, format_of_media_type
 from cleanlane.io.limits import Limits
 from service.errors import QueuesFullError
 
-_BODIES_AT_ONCE = 4  # of the largest size
+_BODIES_AT_ONCE = 4  # the memory for all bodies together, as a multiple of `max_body_bytes`
 _UPLOAD_SECONDS = 120
-# What clients send when they are told nothing, and wrappings. The content then shows its format.
+# These media types are clients' defaults, or containers such as gzip. The format is then detected from the content.
 _UNDECLARED = (
     "",
     "text/plain",
@@ -28,14 +28,22 @@ _UNDECLARED = (
 
 
 class Bodies:
-    """Counts the bytes that requests hold. It is used from the event loop alone."""
+    """Receives HTTP request bodies, and limits the total bytes that they hold in memory at once.
+
+    Only the event loop may use this object.
+    """
 
     def __init__(self) -> None:
         self._held = 0
 
     @asynccontextmanager
     async def receiving(self, request: Request, limits: Limits) -> AsyncIterator[bytes]:
-        """A request's body, which counts as held until the block ends."""
+        """Receive a request's whole body, and yield its bytes to an `async with` block.
+
+        The body counts towards the memory limit until the block ends. A body over `max_body_bytes` is refused. If all
+        bodies together exceed four times that size, `QueuesFullError` is raised. An upload that takes over 120 seconds
+        gets a 408.
+        """
         limits.check("max_body_bytes", int(request.headers.get("content-length", 0)))
         chunks = []
         size = 0
@@ -63,7 +71,10 @@ class Bodies:
 
 
 def declared_format(request: Request) -> Format | None:
-    """The format that the headers name; None if they leave it to the content."""
+    """Return the format that a request's Content-Type names, or None if it must be detected from the body.
+
+    Raises an `HTTPException` with status 415 for an unsupported Content-Type or Content-Encoding.
+    """
     encoding = request.headers.get("content-encoding", "")
     declared = request.headers.get("content-type", "")
     if encoding.strip().lower() not in ("", "identity", "gzip", "x-gzip"):

@@ -1,7 +1,8 @@
-"""How the sensors' state follows an input partition to its next owner.
+"""Saves the sensors' state on Kafka, so that the state follows an input partition to its next owner.
 
-The owner keeps its snapshots on a compacted topic, so that they outlast a stop of any length. It commits a checkpoint
-with every offset. The checkpoint says where the last snapshot lies, and at which input offset it was taken.
+Snapshots of the state are kept on a compacted topic, so that they outlast a stop of any length. A checkpoint is
+committed as the metadata of every input offset. The checkpoint says where the last snapshot is stored, and at which
+input offset it was taken.
 """
 
 import io
@@ -23,7 +24,10 @@ _LONGEST_AGE = 3600  # seconds. The input since a snapshot may expire during a s
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """The metadata of a committed offset."""
+    """A pointer to a partition's last snapshot of sensor state, which is committed as an offset's metadata.
+
+    The next owner of the partition restores `snapshot`, and reads the input again from `offset`.
+    """
 
     topic_id: str | None
     offset: int  # the state is that of the snapshot, advanced by the messages from this one on
@@ -31,12 +35,15 @@ class Checkpoint:
     snapshot: Pieces | None = None
 
     def to_text(self) -> str:
-        """As it is committed."""
+        """Return the checkpoint as the JSON text that is committed as a Kafka offset's metadata."""
         return orjson.dumps({"format": _FORMAT, **asdict(self)}).decode()
 
     @classmethod
     def from_text(cls, text: str | None) -> Self | None:
-        """None for an offset that an older release or another tool has committed."""
+        """Parse a checkpoint from the metadata of a committed Kafka offset.
+
+        Return None if the text is no checkpoint, as when an older release or another tool committed the offset.
+        """
         try:
             fields = orjson.loads(text or "")
             if fields.pop("format") != _FORMAT:
@@ -47,7 +54,7 @@ class Checkpoint:
 
 
 class Checkpoints:
-    """Restores the state of an owner's partitions, and then saves each when it is due."""
+    """Restores the sensor state of a consumer's partitions from snapshots on Kafka, and saves new snapshots there."""
 
     def __init__(
         self, cluster: Cluster, producer: Any, stream: str, snapshots: Snapshots, checkpoints: Mapping[int, Checkpoint]
@@ -59,25 +66,28 @@ class Checkpoints:
         self._checkpoints = dict(checkpoints)
 
     def restore(self) -> None:
-        """Restore the snapshot of each partition, the oldest first."""
+        """Load each partition's snapshot from Kafka into the sensors' state, the oldest snapshot first."""
         for partition, checkpoint in sorted(self._checkpoints.items(), key=lambda item: item[1].time):
             if pieces := checkpoint.snapshot:
                 name = f"partition {partition} of {self._cluster.names.input(self._stream)}"
                 self._snapshots.restore(partition, pieces.size, partial(self._fetch, pieces), name)
 
     def is_due(self, partition: int, next_offset: int, in_force: str) -> bool:
-        """Return whether reading the input again would take long, or the last snapshot is growing old.
+        """Return True if a partition needs a new snapshot of its sensors' state.
 
-        `in_force` is the checkpoint that is being committed. No snapshot is due until that is the last one's.
+        A snapshot is due if much input has arrived since the last one, or if any has arrived and the last one is over
+        an hour old. `in_force` is the text of the checkpoint that is currently being committed. No snapshot is due
+        until `in_force` points to the last snapshot.
         """
         last = self._checkpoints[partition]
         is_old = next_offset > last.offset and time.time() - last.time > _LONGEST_AGE
         return (is_old or self._snapshots.is_due(partition)) and in_force == last.to_text()
 
     def save(self, partition: int, next_offset: int) -> Checkpoint:
-        """Write a snapshot of the state, which has taken in all before this offset.
+        """Write a snapshot of a partition's sensor state to Kafka, and return the checkpoint that points to it.
 
-        Snapshots take two names in turn, so that compaction never removes the one that is committed.
+        The state must include every message before `next_offset`. Snapshots alternate between two keys, so that
+        compaction never removes the snapshot that the committed checkpoint points to.
         """
         last = self._checkpoints[partition].snapshot
         turn = "B" if last and last.key.endswith("A") else "A"

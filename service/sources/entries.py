@@ -1,4 +1,7 @@
-"""An HTTP batch as an entry of the journal, and as a dead letter if that entry can no longer be read."""
+"""Serializes HTTP batches as entries of the journal, and reads them back.
+
+This module also builds the job that keeps a journaled batch as a dead letter, if the batch is refused after a restart.
+"""
 
 import time
 
@@ -10,7 +13,11 @@ from service.jobs.records import Job, Message, Ticket
 
 
 def encode_entry(offer: Offer, tuning: str) -> bytes:
-    """Return an offer as a frame. It holds the body as it came, or the table of a piece or of a replay."""
+    """Serialize an HTTP batch as a journal entry, together with the version of the tuning that accepted it.
+
+    The entry holds the body as it arrived. For a piece of a split batch, or a replay that is already parsed, it holds
+    the table instead.
+    """
     header = {"id": offer.id, "received": offer.received, "is_replay": offer.is_replay, "tuning": tuning}
     if offer.places:
         header |= {"places": offer.places, "whole_rows": offer.whole_rows}
@@ -22,7 +29,10 @@ def encode_entry(offer: Offer, tuning: str) -> bytes:
 
 
 def decode_entry(frame: bytes, stream: str, *, is_finished: bool) -> Offer:
-    """Return the offer in an entry. A damaged frame raises one of `frames.DAMAGE`."""
+    """Rebuild the `Offer` of an HTTP batch from its journal entry.
+
+    A damaged entry raises one of the exceptions in `frames.DAMAGE`.
+    """
     header, _, (data,) = frames.unpack(frame)
     content: Content
     if "table" in header:
@@ -43,7 +53,10 @@ def decode_entry(frame: bytes, stream: str, *, is_finished: bool) -> Offer:
 
 
 def unread_job(offer: Offer, origin: str) -> Job:
-    """Return a job that keeps an offer as it came. A body goes into it unparsed, as the value of its one message."""
+    """Return a job that holds a refused batch as it arrived, so that the batch can be kept as a dead letter.
+
+    A raw body is not parsed. It is stored as the value of the job's only message.
+    """
     ticket = Ticket(offer.id, offer.stream, 0, "", "", 0, offer.received, time.time(), origin=origin)
     if isinstance(offer.content, Body):
         body, format = offer.content
@@ -55,7 +68,7 @@ def unread_job(offer: Offer, origin: str) -> Job:
 
 
 def content_of(job: Job) -> Content:
-    """Return what a failed HTTP batch is to be offered as, when it is replayed."""
+    """Return the raw body or the table that a failed HTTP job holds, so that the batch can be replayed."""
     if job.messages and (message := job.messages[0]).original is not None:
         return Body(message.original.encode("latin-1"), message.format if message.headers else None)
     return RecordTable(job.table.records) if isinstance(job.table, RecordTable) else job.table

@@ -1,4 +1,4 @@
-"""The inputs of all streams, and the threads that own them."""
+"""Starts and stops the inputs of all streams, each on its own thread."""
 
 import threading
 from collections.abc import Callable
@@ -16,21 +16,24 @@ from service.threads import in_background
 
 
 class Source(Protocol):
-    """Fetches a stream's batches from elsewhere, on a thread of its own."""
+    """The interface to something that fetches a stream's batches on its own thread, such as a Kafka consumer."""
 
     trouble: str | None  # why it cannot read now, which `/readyz` then shows
 
     def run(self, stopping: threading.Event) -> None:
-        """Take in batches until told to stop."""
+        """Fetch batches and pass them through the intake, until `stopping` is set."""
         ...
 
 
 class Inputs:
-    """Each input has its own thread, so that a large batch holds up no other stream and no request."""
+    """Runs each stream's inputs, which are its journal of HTTP batches and any other source, such as a Kafka topic.
+
+    Each input has its own thread, so that a large batch holds up no other stream and no HTTP request.
+    """
 
     def __init__(self, parts: IntakeParts, store: ResultStore) -> None:
-        """`store` is that of the HTTP batches."""
-        self.openers: list[Callable[[str], Source]] = []  # each gives one more source for a stream
+        """Set up the inputs, without starting any yet. `store` is the store for the results of HTTP batches."""
+        self.openers: list[Callable[[str], Source]] = []  # each takes a stream's name, and returns a source for it
         self._parts = parts
         self._store = store
         self._lock = threading.Lock()
@@ -45,16 +48,20 @@ class Inputs:
         self.start_new()
 
     def start_new(self) -> None:
-        """Start the inputs of the streams that have been added to the workspace."""
+        """Start the inputs of the workspace's streams that have none running yet, such as newly added streams."""
         for stream in self._parts.config.workspace.inputs:
             self._started(stream)
 
     def submit(self, offer: Offer) -> Future[bool]:
-        """Hand in an HTTP batch, and return at once. `JournaledInput.submit` says what the answer means."""
+        """Queue an HTTP batch for its stream's intake thread, and return a future without waiting.
+
+        Once the batch is durable, the future gives True for a new batch and False for a repeat. If the batch is
+        refused, the future raises the reason.
+        """
         return self._started(offer.stream).submit(offer)
 
     def refusal(self) -> str | None:
-        """Return why no HTTP batch can be taken now, or None if one can."""
+        """Return the reason why no HTTP batch can be accepted now, such as a full data folder, or None if one can."""
         if self._store.is_full:
             return (
                 "dead letters, or results that wait for the database, fill the data folder. "
@@ -67,7 +74,7 @@ class Inputs:
         return next((source.trouble for source in self._sources if source.trouble), None)
 
     def close(self) -> None:
-        """Answer the batches that wait, and stop all inputs."""
+        """Stop the threads of all inputs, after they have answered the HTTP batches that are waiting."""
         self._threads.close()
 
     def _started(self, stream: str) -> JournaledInput:

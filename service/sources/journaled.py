@@ -1,4 +1,4 @@
-"""A stream's HTTP batches as an input. Each goes into the journal before its sender is answered."""
+"""The input for a stream's HTTP batches, which writes each batch to a journal before its sender is answered."""
 
 import logging
 import time
@@ -27,20 +27,26 @@ log = logging.getLogger(__name__)
 log.addFilter(LogThrottle())
 
 _PARTITION = 0
-_MOST_WAITING = 1024  # offers
-_GROUP_SECONDS = 0.02  # after which the batches so far are recorded, though more wait
-_PAUSE_SECONDS = 0.05  # for room
+_MOST_WAITING = 1024  # the most HTTP batches that may wait for the intake thread
+_GROUP_SECONDS = 0.02  # after this long, a group of batches is recorded even if more are waiting
+_PAUSE_SECONDS = 0.05  # the pause before a journal entry is offered again to full queues
 _TRIM_SECONDS = 1
 _KEY_REUSED = "this Idempotency-Key was used for another body. Give each batch a key of its own."
 
 
 class _PendingOffer(NamedTuple):
+    """An HTTP batch that waits for the intake thread, with the future that answers its sender."""
+
     offer: Offer
     answer: Future[bool]
 
 
 class JournaledInput:
-    """An `Input`. It begins by reading its journal again, and begins so anew if the sensors' state is in doubt."""
+    """The `Input` for one stream's HTTP batches, which makes each batch durable in the stream's journal.
+
+    At startup the input reads its journal again, to restore the sensors' state and to resend unfinished batches. It
+    does the same after an unexpected error that may have left the sensors' state wrong.
+    """
 
     def __init__(self, stream: str, parts: IntakeParts, store: ResultStore) -> None:
         self.state = InputState(parts.config)
@@ -50,19 +56,20 @@ class JournaledInput:
         self._journal = Journal(store.database, stream)
         self._snapshots = Snapshots(self.state)
         self._waiting: SimpleQueue[_PendingOffer | None] = SimpleQueue()  # None only wakes the thread
-        self._answers: dict[str, Future[bool]] = {}  # of the group in hand, by the batches' ids
-        self._entry: Entry | None = None  # that is being read again
-        self._is_entry_refused = False  # for want of room
-        self._last_number = 0  # of the last entry that the state has taken in
+        self._answers: dict[str, Future[bool]] = {}  # the futures of the current group, by batch id
+        self._entry: Entry | None = None  # the journal entry that is being read again, if any
+        self._is_entry_refused = False  # True if that entry was refused because the queues were full
+        self._last_number = 0  # the number of the last entry that the sensors' state includes
         self._last_sent = 0  # the last entry that this process has made a job of
         self._next_trim: float | None = 0.0  # None while the journal has nothing to trim
         self._is_in_doubt = False  # whether the state has taken in a batch that was then refused
         self._is_stopping = False
 
     def submit(self, offer: Offer) -> Future[bool]:
-        """Hand in a batch, from any thread. Once it is durable, the answer says whether it is new.
+        """Queue an HTTP batch for the intake thread, and return a future. Any thread may call this method.
 
-        If the batch was not taken, the answer is an `InputError`, a `QueuesFullError` or an `UnavailableError`.
+        Once the batch is durable, the future gives True for a new batch, and False for a repeat of an idempotency key.
+        If the batch is refused, the future raises an `InputError`, a `QueuesFullError` or an `UnavailableError`.
         """
         answer: Future[bool] = Future()
         answer.set_running_or_notify_cancel()
@@ -73,7 +80,7 @@ class JournaledInput:
         return answer
 
     def run(self) -> None:
-        """Own the journal until `stop` is called."""
+        """Run the intake loop on this stream's HTTP batches until `stop` is called, and restart it after any error."""
         while not self._is_stopping:
             try:
                 Owner(self, self._parts).run()
@@ -84,7 +91,7 @@ class JournaledInput:
         self._refuse_all(UnavailableError("the service is stopping. Send the batch again."))
 
     def stop(self) -> None:
-        """Let `run` answer the batches that wait, and then return."""
+        """Tell `run` to answer the batches that are waiting and then exit. This method does not wait for that."""
         self._is_stopping = True
         self._waiting.put(None)
 
@@ -107,7 +114,11 @@ class JournaledInput:
         self._answers.pop(offer.id).set_exception(error)
 
     def record(self, batches: Sequence[Admitted]) -> Iterator[Admitted]:
-        """Yield the batches once they are durable, and answer their senders when their jobs are on their way."""
+        """Write accepted batches to the journal, and yield each with the number of its record in the log of results.
+
+        The HTTP senders are answered only after the caller has consumed every batch, and so has sent the jobs. A batch
+        that is being read again from the journal is not written twice.
+        """
         if not batches:
             return
         numbers = [self._entry.number] if self._entry else self._append(batches)
@@ -121,7 +132,10 @@ class JournaledInput:
                 answer.set_result(True)
 
     def _append(self, batches: Sequence[Admitted]) -> list[int]:
-        """Write the batches' records and entries in one flushed transaction, and return their numbers."""
+        """Write accepted batches to the journal and to the log of results, and return their record numbers.
+
+        All the writes share one transaction, which is flushed to disk.
+        """
         entries = [encode_entry(batch.offer, batch.tuning) for batch in batches]
         with self._store.database.write(flushed=True):
             numbers = [self._store.add(batch.job.ticket) for batch in batches]
@@ -133,7 +147,11 @@ class JournaledInput:
         return numbers
 
     def _group(self, first: _PendingOffer) -> Iterator[Offer]:
-        """Yield this offer, and those that wait behind it for as long as they are quickly dealt with."""
+        """Yield the batch `first`, and then the batches queued behind it, which will share one journal transaction.
+
+        The group ends when the queue is empty, after 20 milliseconds, or after an unexpected error. Repeats of an
+        idempotency key are left out.
+        """
         deadline = time.monotonic() + _GROUP_SECONDS
         request: _PendingOffer | None = first
         while request:
@@ -144,7 +162,11 @@ class JournaledInput:
             request = None if is_over else self._waiting.get()
 
     def _is_answered_as_repeat(self, request: _PendingOffer) -> bool:
-        """Return whether its idempotency key has been seen. A repeat within a group waits for the next group."""
+        """Deal with a request whose idempotency key has been seen before, and return True if the intake must skip it.
+
+        A repeat with the same body is answered as not new, and one with another body gets a `KeyReusedError`. A repeat
+        of a batch in the current group is queued again once that batch has been answered.
+        """
         offer, answer = request
         if offer.id in self._answers:
             self._answers[offer.id].add_done_callback(lambda _: self._waiting.put(request))
@@ -161,7 +183,10 @@ class JournaledInput:
         return bool(earlier)
 
     def _read_again(self) -> Iterator[list[Offer]]:
-        """Restore the last usable snapshot, and offer the entries since. Those with no result get their jobs again."""
+        """Restore the sensors' state from the last usable snapshot, and yield each journal entry since then.
+
+        An entry without a result gets its job again. A finished entry only advances the sensors' state.
+        """
         self.state = InputState(self._parts.config, self._parts.schemas.lanes_in_use)
         self._snapshots = Snapshots(self.state)
         self._is_in_doubt = False
@@ -200,7 +225,11 @@ class JournaledInput:
             time.sleep(_PAUSE_SECONDS)
 
     def _refuse_entry(self, entry: Entry, offer: Offer, error: Exception) -> None:
-        """An entry waits for room. If changed settings refuse it for good, it is a dead letter."""
+        """Handle the intake's refusal of a journal entry that is being read again.
+
+        If the queues were full, the entry is marked for another try. After any other error, such as one from changed
+        settings, an unfinished entry becomes a dead letter.
+        """
         if isinstance(error, QueuesFullError):
             self._is_entry_refused = True
         elif not offer.is_finished:
@@ -219,7 +248,7 @@ class JournaledInput:
                 request.answer.set_exception(error)
 
     def _tidy(self) -> None:
-        """Take a snapshot if one is due, and delete the entries that no restart will need."""
+        """Take a snapshot of the sensors' state if one is due, and delete the journal entries that no restart needs."""
         try:
             if self._snapshots.is_due(_PARTITION):
                 self._journal.write_snapshot(self._last_number + 1, self._snapshots.take(_PARTITION))

@@ -1,4 +1,4 @@
-"""How much of an input topic waits unread, which the router counts as demand."""
+"""Measures the unread backlog of a Kafka input topic, which the router counts as demand."""
 
 import time
 from collections.abc import Mapping
@@ -9,14 +9,17 @@ from kafka.errors import KafkaError
 
 from service.control.dispatch import Dispatcher
 
-_SMOOTHING = 0.3  # of the running mean of messages in a batch
+_SMOOTHING = 0.3  # the weight of the newest value in the running mean of messages per batch
 _SINGLE_READINGS = 1.5  # with more messages than this in a batch, they are single readings
 _ASKING_SECONDS = 1
 _TIMEOUT_MS = 2000
 
 
 class Lag:
-    """For the thread that has the consumer."""
+    """Measures a Kafka consumer's unread backlog in messages and in batches, and reports it to the router.
+
+    Only the thread that owns the consumer may call the methods.
+    """
 
     def __init__(self, stream: str, consumer: Any, dispatcher: Dispatcher) -> None:
         self.messages = 0
@@ -29,15 +32,22 @@ class Lag:
         self._next_asking = 0.0
 
     def begin_at(self, offsets: Mapping[int, int]) -> None:
-        """What lies before these is read only for the sensors' state, and is no lag."""
+        """Set the offset in each partition from which messages count as backlog.
+
+        Earlier messages are read again only to restore the sensors' state.
+        """
         self._beginnings = offsets
 
     def note_batches(self, messages: int, batches: int) -> None:
-        """So many messages made so many batches."""
+        """Update the running mean of messages per batch, given that `messages` messages made `batches` batches."""
         self.messages_per_batch += _SMOOTHING * (messages / max(batches, 1) - self.messages_per_batch)
 
     def note(self, batch_rows: int, *, is_fetching: bool) -> None:
-        """Tell the router. While messages come, their fetches say where the partitions end."""
+        """Measure the consumer's backlog, and report it to the router.
+
+        While `is_fetching`, the partitions' end offsets are known from the latest fetch. Otherwise the broker is asked
+        for them, at most once a second. `batch_rows` is the number of single readings in a full batch.
+        """
         partitions = self._consumer.assignment()
         if is_fetching:
             self._tell({partition: self._consumer.highwater(partition) for partition in partitions}, batch_rows)
@@ -48,7 +58,10 @@ class Lag:
             self._next_asking = time.monotonic() + _ASKING_SECONDS
 
     def note_stopped(self, batch_rows: int) -> None:
-        """Nothing is being read, so all since the last commit waits."""
+        """Report the backlog to the router after reading has failed, counting every message since the last commit.
+
+        To measure that backlog, the consumer is moved back to its committed offsets.
+        """
         with suppress(KafkaError):
             for partition in self._consumer.assignment():
                 self._consumer.seek(partition, self._consumer.committed(partition, timeout_ms=_TIMEOUT_MS) or 0)

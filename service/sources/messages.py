@@ -1,4 +1,7 @@
-"""From a topic's messages to offers: unpacking each, and gathering single readings into batches."""
+"""Turns a Kafka topic's messages into batches for the intake.
+
+Each message is unpacked, and messages that hold single readings are gathered into batches.
+"""
 
 import time
 from collections.abc import Iterable, Iterator
@@ -25,23 +28,27 @@ _BEFORE_TEXT = b"\xef\xbb\xbf\xff\xfe\0 \t\r\n"  # byte order marks, the zeros o
 
 
 class Incoming(NamedTuple):
-    """A message of an input topic."""
+    """A message from a Kafka input topic, with what its headers say and, once unpacked, its body or its reading."""
 
     record: Any  # as kafka-python gives it
     message: Message
     destination: Destination
-    declared: Format | None  # by its content-type
-    body: bytes = b""  # once it is unpacked: out of any gzip or workbook
-    reading: Record | None = None  # and parsed, if it is a single reading
+    declared: Format | None  # the format that the content-type header names
+    body: bytes = b""  # set by `unpacked`: the value, taken out of any gzip or workbook
+    reading: Record | None = None  # set by `unpacked`: the parsed value, if it is a single reading
 
 
 def size_of(record: Any) -> int:
-    """About the bytes that it takes at the broker."""
+    """Return the approximate number of bytes that a Kafka record takes at the broker."""
     return len(record.value or b"") + _RECORD_BYTES
 
 
 def incoming_of(record: Any, label: str) -> Incoming:
-    """A record with what its key and its headers say. `label` stands for its topic in its identity."""
+    """Return a consumed Kafka record as an `Incoming`, with its key and headers read and its value still unparsed.
+
+    The message's identity is `label:partition:offset`, where `label` stands for the topic. A replayed dead letter keeps
+    its original identity.
+    """
     source = f"{label}:{record.partition}:{record.offset}"
     key = None if record.key is None else record.key.decode("latin-1")
     timestamp = record.timestamp if record.timestamp > 0 else None
@@ -57,7 +64,13 @@ def incoming_of(record: Any, label: str) -> Incoming:
 
 
 def unpacked(incoming: Incoming, limits: Limits, registry: Registry | None) -> Incoming:
-    """With its body and its format, or with its single reading. Raises `InputError`, or `UnavailableError`."""
+    """Return a copy of a Kafka message with its value unpacked from any gzip, workbook or schema registry format.
+
+    If the value is a single reading, the copy has the parsed `reading`. Otherwise the value is a batch, and the copy
+    has its unparsed `body` and its format.
+
+    Raises `InputError` if the value is unreadable, and `UnavailableError` if the schema registry does not answer.
+    """
     record, message, destination, declared, *_ = incoming
     if registry and record.key and is_framed(record.key):
         with suppress(InputError):  # a key that is a binary number starts in the same way
@@ -84,7 +97,10 @@ def unpacked(incoming: Incoming, limits: Limits, registry: Registry | None) -> I
 
 
 def looks_single(record: Any) -> bool:
-    """Whether it looks like one reading, and so is worth waiting for more."""
+    """Return True if a Kafka record seems to hold a single reading, judging by its bytes without parsing them.
+
+    After such a record, it is worth waiting for more records to fill a batch.
+    """
     value = record.value
     if value is None:
         return False
@@ -96,9 +112,10 @@ def looks_single(record: Any) -> bool:
 def chunks_of_batches(
     messages: Iterable[Incoming], batch_rows: int, max_bytes: float
 ) -> Iterator[list[list[Incoming]]]:
-    """Group unpacked messages into batches, and the batches into chunks of about `max_bytes`.
+    """Group unpacked Kafka messages into batches, and yield the batches in lists of about `max_bytes` each.
 
-    A message that is a batch goes alone. Single readings go together if they are written out in the same way.
+    A message that holds a whole batch stays alone. Single readings are gathered into batches of up to `batch_rows`.
+    Readings share a batch only if they have the same destination, and either all or none of them are line protocol.
     """
     chunk: list[list[Incoming]] = []
     open_batches: dict[tuple[Destination, bool], list[Incoming]] = {}
@@ -122,7 +139,10 @@ def chunks_of_batches(
 
 
 def offer_of(batch: list[Incoming], stream: str, *, is_finished: bool, is_replay: bool) -> Offer:
-    """Return the offer of one batch. It counts as received when its first message was sent."""
+    """Return the `Offer` that hands one batch of unpacked Kafka messages to the intake.
+
+    The batch counts as received at the earliest timestamp among its messages.
+    """
     first = batch[0]
     sent = min(incoming.record.timestamp for incoming in batch) / 1000
     is_gathered = first.reading is not None

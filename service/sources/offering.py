@@ -1,4 +1,4 @@
-"""Offering an input topic's messages in batches, in order, until each is in a job or is set aside."""
+"""Hands a Kafka topic's messages to the intake in order, until each is in a job or has become a dead letter."""
 
 import logging
 import time
@@ -24,29 +24,39 @@ log.addFilter(LogThrottle())
 
 
 class Offering:
-    """Turns a topic's messages into offers, one at a time. Only the topic's owner may call it."""
+    """Hands a Kafka topic's messages to the intake one batch at a time, and retries or splits a refused batch.
+
+    Only the topic's reader thread may call the methods.
+    """
 
     def __init__(self, stream: str, parts: IntakeParts, cluster: Cluster, label: str, resequencer: Resequencer) -> None:
-        """`label` is what the identities of the topic's messages start with."""
-        self.batches_made = 0  # of the last messages
+        """Set up the batching of one stream's input topic.
+
+        `label` stands for the topic in its messages' identities, which have the form `label:partition:offset`.
+        """
+        self.batches_made = 0  # how many batches the last call of `new` has made
         self._stream = stream
         self._parts = parts
         self._cluster = cluster
         self._label = label
         self._resequencer = resequencer
-        self._places: dict[tuple[int, int], Place] = {}  # of the new messages in hand, by partition and offset
+        self._places: dict[tuple[int, int], Place] = {}  # the new messages' slots, by partition and offset
         self._waiting: deque[list[Incoming]] = deque()
-        self._batch: list[Incoming] = []  # that of the last offer
-        self._lacked_room = False  # whether the last offer was refused for that
+        self._batch: list[Incoming] = []  # the messages of the last offer
+        self._lacked_room = False  # True if the last offer was refused because the queues were full
         self._may_repeat = False  # a batch that failed in health has left its readings in the sensors' state
 
     @property
     def places(self) -> list[Place]:
-        """The places of the last offer's messages."""
+        """The resequencer's queue slots for the messages of the batch that was yielded last."""
         return [self._places[incoming.record.partition, incoming.record.offset] for incoming in self._batch]
 
     def new(self, records: Sequence[Any], batch_rows: int, wait_for_room: Callable[[bool], None]) -> Iterator[Offer]:
-        """Line the messages up, and offer them. `wait_for_room` is told whether the last offer found none."""
+        """Queue new Kafka records in the resequencer, and yield them as batches for the intake.
+
+        `wait_for_room` is called before each batch, and blocks until the intake has room. Its argument is True if the
+        previous batch was refused for lack of room.
+        """
         self._places = {
             (record.partition, record.offset): self._resequencer.line_up(
                 record.partition, Place(record.offset, size_of(record))
@@ -61,13 +71,20 @@ class Offering:
             yield from self._offers(batches, wait_for_room)
 
     def published(self, records: Sequence[Any], batch_rows: int) -> Iterator[Offer]:
-        """Offer messages that an earlier owner has published. They only advance the sensors' state."""
+        """Yield batches of Kafka records whose results an earlier owner of the partition has already published.
+
+        These batches only bring the sensors' state up to date, and produce no output.
+        """
         self._places = {}
         for batches in self._chunks(records, batch_rows):
             yield from self._offers(batches, lambda _: None)
 
     def refuse(self, error: Exception) -> None:
-        """Offer the last batch again, or in two halves, or else make a dead letter of its one message."""
+        """Handle the intake's refusal of the batch that was yielded last.
+
+        If the queues were full, the batch is offered again. Otherwise a batch of several messages is offered again in
+        two halves, and a single message becomes a dead letter. An `UnavailableError` is raised again.
+        """
         batch = self._batch
         if isinstance(error, UnavailableError):
             raise error
@@ -96,7 +113,11 @@ class Offering:
         return chunks_of_batches(self._unpacked(records), batch_rows, max_bytes)
 
     def _unpacked(self, records: Sequence[Any]) -> Iterator[Incoming]:
-        """Unpack each message. A tombstone, or a message that cannot be read, is dealt with here and left out."""
+        """Yield each Kafka record that can be cleaned, with its value unpacked.
+
+        A tombstone is passed straight on to the output. An unreadable message becomes a dead letter, and so does a
+        reading that has neither a known field nor any number. None of these is yielded.
+        """
         limits = self._parts.config.settings.limits
         tracker = self._parts.schemas.tracker(self._stream)
         names = self._parts.schemas.sorter(self._stream).names

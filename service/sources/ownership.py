@@ -1,7 +1,7 @@
-"""Holding some partitions of an input topic, from one rebalance to the next.
+"""Reads the partitions of a Kafka input topic that one `serve` holds, from one rebalance to the next.
 
-An ownership begins at the committed offsets, and nothing of it is carried into the next one.
-So a rebalance, a failure and a crash all lead to the same place.
+Each such period is called an ownership. An ownership starts from the committed offsets, and passes no state in memory
+to the next one. So the recovery is the same after a rebalance, a failure and a crash.
 """
 
 import logging
@@ -51,27 +51,33 @@ _PAUSED_POLL_SECONDS = 0.02
 _COMMIT_SECONDS = 0.1  # between two commits
 _COMMIT_TIMEOUT_MS = 10_000
 _BATCHES_AT_ONCE = 16
-_FULL_BATCHES_AT_ONCE = 4  # of single readings
-_REPLY_MARGIN_SECONDS = 60  # beyond all that a job's attempts may take
+_FULL_BATCHES_AT_ONCE = 4  # the limit on one poll if the messages are single readings
+_REPLY_MARGIN_SECONDS = 60  # extra time for a reply, beyond what all of a job's attempts may take
 
 
 class OwnershipEndedError(Exception):
-    """The partitions are no longer ours as they were, or the service is stopping. Nothing is wrong."""
+    """Raised to stop reading a topic's partitions after a rebalance, after a change of the topic, or at shutdown.
+
+    This exception signals no fault. Unless the service is stopping, reading starts again from the committed offsets.
+    """
 
 
 @dataclass(frozen=True)
 class TopicParts:
-    """What the owners of all input topics share, beside the `IntakeParts`."""
+    """The Kafka objects that the readers of all input topics share, in addition to the `IntakeParts`."""
 
     cluster: Cluster
     producer: Any  # for the internal topics
-    stores: Mapping[Destination, ResultStore]  # a replayed dead letter of an HTTP batch goes into that of HTTP
+    stores: Mapping[Destination, ResultStore]  # a replayed dead letter of an HTTP batch goes into the HTTP store
     waits_for_database: Callable[[str], bool]  # says whether a stream's database is behind
-    on_company: Callable[[str], None]  # gets the name of a group in which we do not hold all partitions
+    on_company: Callable[[str], None]  # called with a consumer group's name if we hold only some of its partitions
 
 
 class Ownership:
-    """An `Input` that reads the partitions which the consumer holds now. A second thread publishes their results."""
+    """An `Input` that reads the Kafka partitions that are assigned to a consumer, until the next rebalance.
+
+    A second thread publishes the results of those partitions in order.
+    """
 
     def __init__(
         self,
@@ -84,7 +90,11 @@ class Ownership:
         stopping: threading.Event,
         on_progress: Callable[[], None],
     ) -> None:
-        """All that it opens ends with the `stack`."""
+        """Restore the sensor state of the consumer's partitions, seek to their checkpoints, and start the publisher.
+
+        Every connection and thread that is opened here is closed with `stack`. `on_progress` is called later, whenever
+        the topic is seen to be working.
+        """
         cluster = kafka.cluster
         self._stream = stream
         self._parts = parts
@@ -137,7 +147,10 @@ class Ownership:
         return self._parts.config.workspace.streams[self._stream].lanes["fast"].batch_rows
 
     def groups(self) -> Iterator[Iterable[Offer]]:
-        """Yield each batch alone, until told to stop. Raises `OwnershipEndedError` at a rebalance."""
+        """Poll the topic and yield each batch as a group of one, until the service stops.
+
+        Raises `OwnershipEndedError` at a rebalance.
+        """
         while not self._stopping.is_set():
             records = self._gather()
             if not records:
@@ -151,7 +164,11 @@ class Ownership:
         self._offering.refuse(error)
 
     def record(self, batches: Sequence[Admitted]) -> Sequence[Admitted]:
-        """Give each piece of a batch its record and its places in line. The topic has made it durable already."""
+        """Record each piece of an accepted batch in the log of results, and register its job with the resequencer.
+
+        Return the pieces, whose jobs now say where their results go. The raw batch is not written, because the Kafka
+        topic has already made it durable.
+        """
         recorded = []
         places = self._offering.places if batches else []
         if len(batches) > 1 and batches[0].offer.is_gathered:
@@ -172,7 +189,11 @@ class Ownership:
         return recorded
 
     def _gather(self) -> list[Any]:
-        """Some messages. Single readings are waited for until they make a batch, or for the linger."""
+        """Poll the topic, and return the next Kafka records, which may be none.
+
+        If the records look like single readings, keep polling until they fill a batch or `kafka.linger_seconds` has
+        passed.
+        """
         batch_rows = self._batch_rows
         most = int(min(_BATCHES_AT_ONCE * self._lag.messages_per_batch, _FULL_BATCHES_AT_ONCE * batch_rows))
         records = self._read_ahead or self._poll(_POLL_SECONDS, most)
@@ -204,9 +225,10 @@ class Ownership:
             self._lag.note_batches(len(new), self._offering.batches_made)
 
     def _pass_gaps(self) -> None:
-        """Commit past deleted messages and transaction markers, or the next owner would report them as lost.
+        """Queue a commit past the offsets that hold no message, such as deleted messages and transaction markers.
 
-        All that has been fetched must be lined up by now.
+        Without that commit, the partition's next owner would report those offsets as lost messages. Every fetched
+        record must already be queued in the resequencer.
         """
         for partition in self._consumer.assignment():
             number = partition.partition
@@ -216,7 +238,11 @@ class Ownership:
                 self._resequencer.line_up(number, Place(position - 1, size=0, messages=[]))
 
     def _save_snapshots(self) -> None:
-        """A checkpoint waits in line, so that it is committed only once all before it is published."""
+        """Save a snapshot of the sensors' state for each partition that is due for one.
+
+        The snapshot's checkpoint is queued in the resequencer, so that it is committed only after the results of all
+        earlier messages are published.
+        """
         for partition, offset in self._next_offsets.items():
             is_caught_up = offset >= max(self._first_unpublished[partition], 1)
             if is_caught_up and self._checkpoints.is_due(partition, offset, self._resequencer.checkpoints[partition]):
@@ -225,7 +251,11 @@ class Ownership:
                 self._resequencer.line_up(partition, place)
 
     def _wait_for_room(self, was_refused: bool) -> None:
-        """Pause the topic until a queue, the resequencer and the database have room. Polling keeps us in the group."""
+        """Pause the topic until the workers' queues, the resequencer and the stream's database have room for a batch.
+
+        The consumer keeps polling meanwhile, so that it stays in its group. If the last batch `was_refused`, pause for
+        at least one poll.
+        """
         if not was_refused and self._has_room():
             return
         self._consumer.pause(*self._consumer.assignment())
@@ -252,13 +282,16 @@ class Ownership:
             except OffsetOutOfRangeError as error:
                 self._check()
                 self._skip_deleted(error.args[0])
-            except (LogTruncationError, NoOffsetForPartitionError):  # the latter comes of a rebalance
+            except (LogTruncationError, NoOffsetForPartitionError):  # the latter is caused by a rebalance
                 raise OwnershipEndedError from None
         self._check()
         return [record for records in fetched.values() for record in records]
 
     def _skip_deleted(self, positions: Mapping[Any, int]) -> None:
-        """Go on at the oldest message that each of these partitions still has, and report what is lost."""
+        """Seek to the oldest remaining message of each partition whose read position Kafka has already deleted.
+
+        Messages that were deleted before they were cleaned are logged, and reported in an `InputLost` event.
+        """
         for partition, start in self._consumer.beginning_offsets(list(positions)).items():
             if positions[partition] >= start:
                 raise OwnershipEndedError  # the topic has been created again, or cut back
@@ -277,7 +310,11 @@ class Ownership:
             self._consumer.seek(partition, start)
 
     def _check(self) -> None:
-        """Raises if this ownership cannot go on."""
+        """Raise an exception if this consumer cannot go on reading its partitions.
+
+        A rebalance, or a topic that was created again, raises `OwnershipEndedError`. A problem with the output topics,
+        a failure of the publisher, and a job that has had no result for too long each raise their own error.
+        """
         now = self._consumer.group_metadata()
         if (now.generation_id, now.member_id) != (self._membership.generation_id, self._membership.member_id):
             raise OwnershipEndedError
@@ -298,7 +335,11 @@ class Ownership:
             self._commit_with_copies(offsets)
 
     def _commit_beginnings(self, checkpoints: Mapping[int, str]) -> None:
-        """Replace at once an offset that is gone or lies past the end, before the partition can grow up to it."""
+        """Commit each partition's starting offset with its checkpoint, before any message is read.
+
+        This replaces a committed offset that is gone or lies past the partition's end. It cannot wait, because the
+        partition might grow up to a wrong offset, which would then look valid.
+        """
         topic = self._cluster.names.input(self._stream)
         offsets = {
             TopicPartition(topic, number): OffsetAndMetadata(offset, checkpoints[number], -1)
@@ -310,7 +351,11 @@ class Ownership:
             confirm(sends)
 
     def _commit_with_copies(self, offsets: Mapping[Any, Any]) -> list[Any]:
-        """Commit outside a transaction. Returns the futures of the copies, which are sent but not waited for."""
+        """Commit input offsets outside a transaction, and send copies of them to cleanlane's own offsets topic.
+
+        Return the futures of the copies, without waiting for them. If a rebalance prevents the commit, return an empty
+        list.
+        """
         with self._cluster.broker.reaching():
             try:
                 self._consumer.commit(offsets, timeout_ms=_COMMIT_TIMEOUT_MS)
@@ -320,7 +365,10 @@ class Ownership:
             return self._copies.send(self._producer, commits)
 
     def _drain(self) -> None:
-        """If the service is stopping, wait for the results of the jobs under way, for up to `drain_seconds`."""
+        """Wait up to `drain_seconds` for the pending jobs' results to be published, and commit their offsets.
+
+        Do nothing unless the service is stopping.
+        """
         if not self._stopping.is_set():
             return
         deadline = time.monotonic() + self._parts.config.settings.service.drain_seconds
@@ -330,7 +378,10 @@ class Ownership:
         self._commit()
 
     def _let_go(self) -> None:
-        """Give up the batches that are not published. The next owner reads their messages again."""
+        """Cancel the pending jobs of the consumer's partitions, and forget the batches that are not published yet.
+
+        The partitions' next owner reads the messages of those batches again.
+        """
         self._parts.crew.cancel(lambda job: job.output == self._resequencer.settle)
         with suppress(UnavailableError):  # then the next ownership of this server does it
             self._forget_unfinished()

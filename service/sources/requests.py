@@ -1,4 +1,4 @@
-"""Batches that are posted over HTTP."""
+"""Receives the batches that are posted over HTTP, and hands them to the intake."""
 
 import asyncio
 import hashlib
@@ -17,7 +17,10 @@ _DIGEST_ON_THE_LOOP_BYTES = 2**20  # a larger body would hold up other requests
 
 
 class RequestSource:
-    """It is used from the event loop, where it only receives bytes."""
+    """Reads the body of a posted batch, and hands it to the intake thread of the batch's stream.
+
+    This class runs on the event loop, so it only receives bytes and leaves the parsing to that thread.
+    """
 
     def __init__(self, parts: IntakeParts, inputs: Inputs) -> None:
         self._parts = parts
@@ -27,7 +30,11 @@ class RequestSource:
     async def take_in(
         self, request: Request, id: str, stream: str, rows_as: Format | None, *, has_idempotency_key: bool
     ) -> bool:
-        """Return whether the batch is new. Either way it is then durable. `rows_as` is as a ticket has it."""
+        """Receive a posted batch, hand it to the intake, and wait until the batch is durable.
+
+        Return True if the batch is new, and False if its idempotency key shows it to be a repeat. `rows_as` is the
+        format in which the client will probably fetch the cleaned rows, or None.
+        """
         received = time.time()
         format = declared_format(request)
         if refusal := self._inputs.refusal():

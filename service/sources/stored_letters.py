@@ -1,4 +1,4 @@
-"""The dead letters of the embedded service, which are the failed batches in its store."""
+"""Lists and replays the dead letters of a service without Kafka, which are the failed batches in its store."""
 
 import threading
 import time
@@ -19,7 +19,10 @@ _PATIENCE = 60  # seconds to wait for room in the queues, in all
 
 
 class StoredLetters:
-    """A replay goes through the intake as a new batch does, so it meets the workspace as it now is."""
+    """Lists and replays the failed HTTP batches in the result store, for a service that runs without Kafka.
+
+    A replayed batch goes through the intake like a new batch, so the current settings and tuning apply to it.
+    """
 
     def __init__(self, store: ResultStore, inputs: Inputs, config: LiveConfig) -> None:
         self._store = store

@@ -1,4 +1,4 @@
-"""A stream's input topic as a source: staying in its consumer group, and beginning again after any failure."""
+"""Consumes a stream's Kafka input topic, stays in its consumer group, and starts over after any failure."""
 
 import logging
 import threading
@@ -25,7 +25,10 @@ _LONGEST_PAUSE_SECONDS = 15
 
 
 class TopicSource:
-    """Each stream has its own consumer, so that a full queue holds up no more urgent stream."""
+    """Consumes one stream's Kafka input topic, and runs the intake on the partitions that the group assigns to it.
+
+    Each stream has its own consumer, so that one stream's full queue cannot hold up a more urgent stream.
+    """
 
     def __init__(self, parts: IntakeParts, kafka: TopicParts, stream: str) -> None:
         self.trouble: str | None = None
@@ -34,10 +37,10 @@ class TopicSource:
         self._kafka = kafka
         self._broker = kafka.cluster.broker
         self._topic = kafka.cluster.names.input(stream)
-        self._pause = _FIRST_PAUSE_SECONDS  # before the next try
+        self._pause = _FIRST_PAUSE_SECONDS  # the seconds to pause after the next failure
 
     def run(self, stopping: threading.Event) -> None:
-        """Consume until told to stop."""
+        """Consume the input topic until `stopping` is set. After a failure, pause and then try again."""
         group = self._kafka.cluster.names.intake_group(self._stream)
         while not stopping.is_set():
             try:
@@ -50,7 +53,11 @@ class TopicSource:
                 stopping.wait(self._note_failure(error))
 
     def _stay_in_the_group(self, consumer: Any, stopping: threading.Event) -> None:
-        """Leaving it would set off a rebalance, and so end the ownership of every other `serve` too."""
+        """Run the intake on the consumer's partitions, and start it over after each rebalance or failure.
+
+        The consumer keeps polling between two tries, so that it stays in its group. Leaving the group would cause a
+        rebalance, which would interrupt the intake of every other `serve` too.
+        """
         lag = Lag(self._stream, consumer, self._parts.dispatcher)
         batch_rows = self._parts.config.workspace.streams[self._stream].lanes["fast"].batch_rows
         not_before = 0.0
@@ -92,7 +99,10 @@ class TopicSource:
         self._pause = _FIRST_PAUSE_SECONDS
 
     def _note_failure(self, error: Exception) -> float:
-        """Returns the seconds to pause for. They double while nothing goes well."""
+        """Record an error in `trouble`, log it if it is new, and return the seconds to pause before the next try.
+
+        The pause doubles with each failure in a row, from half a second up to 15 seconds.
+        """
         trouble = f"the topic {self._topic} is not being cleaned: {error}"
         if trouble != self.trouble:
             log.warning("%s", trouble, exc_info=None if isinstance(error, UnavailableError) else error)

@@ -1,4 +1,7 @@
-"""The dead letters on Kafka. A mark says how far they have been replayed."""
+"""Lists and replays the dead letters in Kafka's dead-letter topic.
+
+A record on a compacted topic (see `BrokerMarks`) stores the offsets up to which the letters have been replayed.
+"""
 
 import re
 import threading
@@ -27,7 +30,10 @@ _HOLDS_A_RESULT = re.compile(r"the result is too large for |[\w.-]+ refuses ")
 
 
 class TopicLetters:
-    """A replay goes back to the stream's input topic, byte for byte."""
+    """Lists and replays the dead letters of a service that runs on Kafka.
+
+    A replay sends the original message back to its stream's input topic, byte for byte.
+    """
 
     def __init__(self, broker: Broker, names: TopicNames) -> None:
         self._broker = broker
@@ -65,7 +71,10 @@ class TopicLetters:
         return Replay(len(seen) - len(left), left)
 
     def _send_again(self, producer: Any, record: Any, source: str) -> str | None:
-        """Send a dead letter to its input topic. Returns the cause if that fails, and otherwise None."""
+        """Send a dead letter's original message back to its input topic.
+
+        Return None on success, or the reason if the topic refuses the message or the message cannot be recovered.
+        """
         topic = _header(record, "input")
         timestamp = _header(record, "timestamp")
         body = RecordBody(record.key, record.value, _headers_of(record))
@@ -89,7 +98,10 @@ class TopicLetters:
 
     @contextmanager
     def _reading(self) -> Iterator[tuple[Any, dict[Any, int]]]:
-        """A consumer at the last replay's end, and where the topic ends now."""
+        """Yield a consumer of the dead-letter topic, and the current end offset of each of the topic's partitions.
+
+        The consumer starts where the last replay ended. Raises `UnavailableError` if the topic does not exist.
+        """
         topic = self._names.dead
         with closing(self._broker.reader(self._names.replay_group)) as consumer, self._broker.reaching():
             if topic not in consumer.topics():
@@ -123,7 +135,7 @@ def _headers_of(record: Any) -> list[tuple[str, bytes]]:
 
 
 def _why_never(record: Any) -> str | None:
-    """Why a dead letter must never be replayed, or None if it holds an input."""
+    """Return the reason why a dead letter can never be replayed, or None if it holds an input that can be."""
     if not _header(record, "input"):
         return "it does not hold a message that could be cleaned."
     if _HOLDS_A_RESULT.match(_header(record, "reason")):

@@ -1,4 +1,4 @@
-"""The latest messages of a topic as a sample, for `inspect` and `tune`."""
+"""Reads a Kafka topic's latest messages as a sample, for the commands `inspect` and `tune`."""
 
 from collections.abc import Iterator
 from contextlib import closing
@@ -17,24 +17,30 @@ from service.settings.tables import Settings
 from service.sources.messages import incoming_of, unpacked
 
 _MOST_ROWS = 200_000
-_MESSAGES_TO_MEASURE = 5  # of each partition, to learn how many rows a message holds
+_MESSAGES_TO_MEASURE = 5  # messages read from each partition to learn how many rows a message holds
 
 
 class TopicSample(NamedTuple):
-    """A topic's latest rows."""
+    """A sample of a Kafka topic's latest rows, with each row's message and a count of the unreadable messages."""
 
     table: Table
     messages: list[Message]  # one for each row
-    unreadable: int  # messages that were left out
+    unreadable: int  # the number of messages that were left out
 
 
 class _ParsedMessage(NamedTuple):
+    """One Kafka message of a sample, with the rows that were parsed from its value."""
+
     message: Message
     records: list[Record]
 
 
 def read_topic(bootstrap: str, topic: str, settings: Settings) -> TopicSample:
-    """About its last 200,000 rows. No offset is committed, and no group is joined."""
+    """Return about the last 200,000 rows of a Kafka topic as a sample, ordered by their messages' timestamps.
+
+    No offset is committed, and no consumer group is joined. Raises `InputError` if the topic is missing, or has no
+    readable message.
+    """
     broker = Broker(bootstrap, settings.kafka)
     reading = _Reading(settings)
     with closing(broker.reader()) as consumer, broker.reaching():
@@ -66,7 +72,7 @@ def read_topic(bootstrap: str, topic: str, settings: Settings) -> TopicSample:
 
 
 class _Reading:
-    """Turns messages into rows, and keeps the errors of those that cannot be read."""
+    """Parses Kafka messages into the rows of a sample, and collects the errors of the unreadable messages."""
 
     def __init__(self, settings: Settings) -> None:
         self.errors: list[str] = []
