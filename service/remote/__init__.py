@@ -1,1 +1,1 @@
-"""Other machines, which are reached through Kafka: their workers, and other servers of the same deployment."""
+"""Communication through Kafka with workers on other machines, and with other servers of the same deployment."""

@@ -1,4 +1,4 @@
-"""What workers and servers say of themselves on the control topic, twice a second."""
+"""The status messages that remote workers and servers send to Kafka's control topic, twice a second."""
 
 import zlib
 from dataclasses import dataclass
@@ -7,11 +7,14 @@ from typing import NamedTuple
 from service.jobs import frames
 
 ANNOUNCING_SECONDS = 0.5
-SILENT_SECONDS = 4  # after which a worker or a server is taken to be gone
+SILENT_SECONDS = 4  # a worker or a server that is silent for this long is taken to be gone
 
 
 class Held(NamedTuple):
-    """The unfinished jobs that a worker has from one server, at one priority."""
+    """A summary of the unfinished jobs that a remote worker has from one server at one priority.
+
+    The summary has the number of those jobs, and the time at which the oldest was enqueued.
+    """
 
     origin: str
     priority: int
@@ -21,31 +24,35 @@ class Held(NamedTuple):
 
 @dataclass(frozen=True)
 class WorkerAnnouncement:
-    """A worker says where it reads its jobs, and which it has."""
+    """A remote worker's status message, which says where the worker reads its jobs and which jobs it holds."""
 
     name: str
-    life: str | None  # the key of its jobs. It is new after each restart, and None while it can take no job
-    partition: int  # of the topic of jobs
+    # The Kafka key of the worker's jobs. It is new after each restart, and None while the worker can take no job.
+    life: str | None
+    partition: int  # the partition of the jobs topic that the worker reads
     held: list[Held]
 
 
 @dataclass(frozen=True)
 class ServerAnnouncement:
-    """A `serve` says how many batches a second each of its streams brings."""
+    """A `serve` process's status message, which says how many batches a second each of its streams receives."""
 
     origin: str
     demand: dict[str, float]
 
 
 def encode_announcement(announcement: WorkerAnnouncement | ServerAnnouncement) -> bytes:
-    """Return an announcement as a frame."""
+    """Serialize a worker's or a server's status message to a frame, for Kafka's control topic."""
     if isinstance(announcement, ServerAnnouncement):
         return frames.pack({"server": announcement})
     return frames.pack({"worker": vars(announcement) | {"held": list(map(tuple, announcement.held))}})
 
 
 def decode_announcement(frame: bytes) -> WorkerAnnouncement | ServerAnnouncement:
-    """Return the announcement in a frame. Anything else raises one of `frames.DAMAGE`."""
+    """Return the worker's or server's status message that a frame from Kafka's control topic holds.
+
+    A frame that holds anything else raises one of the exceptions in `frames.DAMAGE`.
+    """
     header = frames.header_of(frame)
     if "server" in header:
         return ServerAnnouncement(**header["server"])
@@ -54,5 +61,8 @@ def decode_announcement(frame: bytes) -> WorkerAnnouncement | ServerAnnouncement
 
 
 def partition_for(name: str, partitions: int) -> int:
-    """Return the partition that a worker or a server reads. Two that share one tell their messages by the key."""
+    """Return the partition from which a named worker reads its jobs, or a named server reads its replies.
+
+    The partition is a hash of the name. Readers that share a partition recognize their own messages by the message key.
+    """
     return zlib.crc32(name.encode()) % partitions

@@ -1,4 +1,4 @@
-"""The thread of a `serve` that watches the broker, and hears from other machines once there are any."""
+"""The thread of `serve` that monitors the Kafka broker, and receives the messages of other machines."""
 
 import logging
 import threading
@@ -34,7 +34,11 @@ _FETCH_BYTES = 4 * 2**20
 
 
 class Listener:
-    """A `serve` that is alone only looks, once a second, whether another process has created the shared topics."""
+    """Monitors the Kafka broker, and receives announcements, replies and shared results from other machines.
+
+    These messages travel on the shared topics, which exist only once a deployment has remote workers or several
+    servers. Until then the listener only checks, once a second, whether another process has created those topics.
+    """
 
     def __init__(
         self,
@@ -54,18 +58,21 @@ class Listener:
         self._own_demand = own_demand
         self._on_replies = on_replies
         self._control = TopicPartition(cluster.names.own("control"), 0)
-        self._replies: Any = None  # our partition of them, once a worker has been heard
-        self._last_heard = time.monotonic()  # from the broker
+        self._replies: Any = None  # this server's partition of the replies topic, once a worker has been heard
+        self._last_heard = time.monotonic()  # when the broker last answered
 
     @property
     def trouble(self) -> str | None:
-        """What to tell the user if the broker has not answered lately."""
+        """A message for the user if the Kafka broker has not answered for 5 seconds, and otherwise None."""
         if time.monotonic() - self._last_heard < _SILENT_BROKER_SECONDS:
             return None
         return f"Kafka at {self._cluster.broker.address} does not answer. Check the broker, and the network."
 
     def run(self, stopping: threading.Event) -> None:
-        """Watch and listen until told to stop."""
+        """Monitor the Kafka broker and receive other machines' messages, until `stopping` is set.
+
+        After any error, wait a second and connect again.
+        """
         self._last_heard = time.monotonic()
         while not stopping.is_set():
             try:
@@ -77,7 +84,7 @@ class Listener:
                 stopping.wait(_LOOK_SECONDS)
 
     def note_company(self, group: str) -> None:
-        """Create the shared topics if another `serve` is in this group of an input topic."""
+        """Create the Kafka topics that servers share, if another `serve` is a member of this input consumer group."""
         if self._cluster.is_shared:
             return
         try:
@@ -98,7 +105,11 @@ class Listener:
                 stopping.wait(_LOOK_SECONDS)
 
     def _listen(self, stopping: threading.Event) -> None:
-        """Read the shared topics. Returns if our own announcements stop coming back, as when the topic is deleted."""
+        """Announce this server twice a second, and handle the announcements, replies and results on the shared topics.
+
+        Return when `stopping` is set, or when nothing has arrived for 5 seconds. Such a silence means that even this
+        server's own announcements are not coming back, as when the control topic is deleted.
+        """
         if stopping.is_set():
             return
         with closing(self._cluster.broker.reader(max_partition_fetch_bytes=_FETCH_BYTES)) as consumer:
@@ -123,7 +134,11 @@ class Listener:
                         self._servers.keep_results(records)
 
     def _add(self, consumer: Any, partition: Any, offset: int | None = None) -> None:
-        """Read one more partition, from this offset or else from its end."""
+        """Add a partition to the Kafka consumer's assignment, and start reading it at `offset`.
+
+        If `offset` is None, reading starts at the partition's end. The consumer keeps its positions in its other
+        partitions.
+        """
         offsets = {one: consumer.position(one) for one in consumer.assignment()}
         offsets[partition] = consumer.end_offsets([partition])[partition] if offset is None else offset
         consumer.assign(list(offsets))

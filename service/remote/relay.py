@@ -1,6 +1,6 @@
-"""What `cleanlane worker` does: it passes jobs from Kafka to one worker process, and that worker's replies back.
+"""The loop of `cleanlane worker`, which passes jobs from Kafka to one worker process and sends its replies back.
 
-It commits nothing. If a job or a reply is lost on the way, the `serve` that made the job sends it again.
+The loop commits no offsets. If a job or a reply is lost on the way, the `serve` that made the job sends it again.
 """
 
 import logging
@@ -40,7 +40,7 @@ _PAUSE_SECONDS = 1  # after a failure
 
 
 class Relay:
-    """Joins one worker process to a deployment."""
+    """Runs one local worker process for a deployment, and relays the worker's jobs and replies through Kafka."""
 
     def __init__(self, cluster: Cluster, producer: Any) -> None:
         config = cluster.config
@@ -49,12 +49,15 @@ class Relay:
         self._producer = producer
         spec = WorkerSpec(self._name, str(config.path.absolute()), config.lane, cluster.broker.address)
         self._pool = WorkerPool([spec], lambda: config.workspace.text, self._send_replies)
-        self._partition = 0  # of the topic of jobs
+        self._partition = 0  # the partition of the jobs topic that this relay reads
         self._life: str | None = None
         self._held: dict[str, Ticket] = {}  # the jobs that the worker has in this life, by attempt
 
     def run(self) -> None:
-        """Work until interrupted. While the broker cannot be used, wait for it."""
+        """Start the worker process, and relay its jobs and replies until this process is interrupted.
+
+        While the Kafka broker is unavailable, retry once a second.
+        """
         try:
             self._pool.start()
             log.info("joined the workers at %s", self._cluster.broker.address)

@@ -1,4 +1,4 @@
-"""The other `serve` processes of a deployment: their demand, and the results of their HTTP batches."""
+"""Tracks the demand of a deployment's other `serve` processes, and exchanges HTTP batches' results with them."""
 
 import logging
 import time
@@ -23,7 +23,11 @@ log.addFilter(LogThrottle())
 
 
 class OtherServers:
-    """While there are several servers, each copies its HTTP results to the others, so that any can answer for them."""
+    """Tracks the other `serve` processes of a deployment, and exchanges results with them through Kafka.
+
+    While there are several servers, each copies the results of its HTTP batches to the others. So a client can fetch a
+    result from any server.
+    """
 
     def __init__(self, cluster: Cluster, producer: Any, store: ResultStore, origin: str) -> None:
         self.results = TopicPartition(cluster.names.own("done"), 0)
@@ -34,16 +38,19 @@ class OtherServers:
         self._heard: dict[str, tuple[float, ServerAnnouncement]] = {}  # by origin. It is replaced and never changed
 
     def hear(self, announcement: ServerAnnouncement) -> None:
-        """Take note of what a server has announced."""
+        """Record another server's latest status message, and forget the servers that have gone silent."""
         if announcement.origin != self._origin:
             self._heard = self._present() | {announcement.origin: (time.monotonic(), announcement)}
 
     def demands(self) -> list[dict[str, float]]:
-        """Return each other server's batches a second, by stream."""
+        """Return, for each other live server, the batches a second that it receives, by stream."""
         return [announcement.demand for _, announcement in self._present().values()]
 
     def share(self, finished: Finished) -> None:
-        """Send the others an HTTP batch's result. This is a sink."""
+        """Send an HTTP batch's result to the other servers through Kafka, if there are any.
+
+        This method is one of `Delivery.sinks`, and ignores the results of other jobs.
+        """
         job, reply = finished
         if job.ticket.destination is Destination.STORE and self._present():
             try:
@@ -52,7 +59,10 @@ class OtherServers:
                 log.warning("only this server can answer for the batch %s: %s", job.ticket.id, error)
 
     def position(self, consumer: Any) -> int:
-        """Return the offset of the first result that this data folder has not read. A new folder begins at the end."""
+        """Return the next offset to read in the Kafka topic on which servers share their results.
+
+        The offset is stored in the data folder. A new data folder starts at the topic's current end.
+        """
         sql = "SELECT next FROM positions WHERE topic = ?"
         if rows := self._store.database.query(sql, self.results.topic):
             return rows[0][0]
@@ -60,7 +70,11 @@ class OtherServers:
         return end
 
     def keep_results(self, records: Iterable[Any]) -> None:
-        """Store what the others have sent. If this fails, read again from `position`."""
+        """Store the results that other servers have shared in these Kafka records, and save the read position.
+
+        A damaged record is logged and skipped. If this method raises, the caller must read the topic again from
+        `position`.
+        """
         for record in records:
             try:
                 if record.key != self._origin.encode():
@@ -88,7 +102,10 @@ class OtherServers:
 
 
 def send_result(cluster: Cluster, producer: Any, completion: bytes, origin: str) -> Any:
-    """Send a completion with its job to every `serve` but the one of this origin. Returns the future of the send."""
+    """Send an encoded completion, with its job, to the Kafka topic on which servers share their results.
+
+    Every `serve` stores the result, except the one whose id is `origin`. Return the future of the send.
+    """
     topic = cluster.names.own("done")
     with cluster.broker.reaching():
         return producer.send(topic, fitted(cluster, producer, topic, completion), origin.encode(), partition=0)

@@ -1,4 +1,7 @@
-"""The workers on other machines, as a `serve` sees them. Their jobs go through Kafka, but no recovery relies on it."""
+"""Sends jobs from a `serve` process to the workers on other machines, through Kafka.
+
+No recovery relies on the jobs topic. If a job is lost on the way, `serve` sends it again from memory.
+"""
 
 import logging
 import math
@@ -19,16 +22,21 @@ from service.workers.crew import Handover
 log = logging.getLogger(__name__)
 log.addFilter(LogThrottle())
 
-_WAY_SECONDS = 10  # within which a job reaches its worker, or a reply comes back
+_WAY_SECONDS = 10  # the time allowed for a job to reach its worker, or for a reply to come back
 
 
 class _Heard(NamedTuple):
+    """A remote worker's latest status message, with the time at which it arrived, in seconds since 1970."""
+
     announcement: WorkerAnnouncement
     time: float
 
 
 class RemoteWorkers:
-    """Implements `Workers` through Kafka. Only one thread may call `hear`, and any may call the other methods."""
+    """Tracks the workers on other machines, and sends them jobs through Kafka. This class implements `Workers`.
+
+    Only one thread may call `hear`. Any thread may call the other methods.
+    """
 
     def __init__(self, cluster: Cluster, producer: Any, origin: str) -> None:
         self._cluster = cluster
@@ -39,19 +47,19 @@ class RemoteWorkers:
 
     @property
     def names(self) -> list[str]:
-        """The names of those that can take jobs."""
+        """The names of the remote workers that have announced themselves lately, and can take jobs."""
         return list(filter(self.is_running, self._heard))
 
     def is_running(self, name: str) -> bool:
         return self._latest(name) is not None
 
     def hear(self, announcement: WorkerAnnouncement) -> None:
-        """Take note of what a worker has announced."""
+        """Record a remote worker's latest status message, and forget the workers that have gone silent."""
         others = {name: heard for name, heard in self._heard.items() if self.is_running(name)}
         self._heard = others | {announcement.name: _Heard(announcement, time.time())}
 
     def jobs_of_others(self, name: str) -> Counter[int]:
-        """Return how many jobs a worker has from other servers, by priority."""
+        """Return the number of jobs that a remote worker holds from other `serve` processes, by priority."""
         jobs: Counter[int] = Counter()
         for held in heard.announcement.held if (heard := self._latest(name)) else ():
             if held.origin != self._origin:
@@ -75,10 +83,11 @@ class RemoteWorkers:
         return worker.life
 
     def has_lost(self, ticket: Ticket, handover: Handover) -> bool:
-        """Return whether the job must be sent again. That is so if its worker is silent, or has restarted.
+        """Return True if a job must be sent again, because its remote worker or Kafka has lost it.
 
-        A worker also announces the oldest job that it holds from this server. If this job is older still, long after
-        it was sent, then Kafka has lost the job or its reply.
+        The worker has lost the job if the worker is silent, or has restarted. Each worker also announces the oldest job
+        that it holds from this server. If it holds none as old as this job over 10 seconds after the job was sent, then
+        Kafka has lost the job or its reply.
         """
         heard = self._latest(handover.worker)
         if heard is None or heard.announcement.life != handover.life:
@@ -91,7 +100,10 @@ class RemoteWorkers:
         return heard if heard and heard.announcement.life and time.time() - heard.time < SILENT_SECONDS else None
 
     def _share_lanes(self, ticket: Ticket) -> None:
-        """Publish a job's lanes, since its worker's copy of the workspace may lack them."""
+        """Publish a job's tuned lanes to Kafka, unless that was done recently.
+
+        The remote worker's copy of the workspace may lack those lanes, and the worker then fetches them from Kafka.
+        """
         version = ticket.stream_version
         if time.monotonic() > self._shared_until.get(version, 0) and not is_no_tuning(version):
             publish_lanes(self._cluster, self._producer, self._cluster.config.workspace.streams[ticket.stream], version)
