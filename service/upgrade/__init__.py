@@ -1,1 +1,4 @@
-"""Finishing what an earlier release has left behind. This runs once, before the service takes in any batch."""
+"""The migrations that finish the jobs, and convert the sensor state, that an earlier release has left behind.
+
+They run once, before the service accepts any batch.
+"""

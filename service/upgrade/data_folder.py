@@ -1,4 +1,8 @@
-"""Up to its format 5, a data folder held whole jobs in a queue, and the sensors' state as arrays and a journal."""
+"""Upgrades a data folder of format 5 or older, by finishing its queued jobs and converting its sensor state.
+
+Such a folder held whole jobs in a queue. It held the sensors' state as NumPy archives, plus a journal of later
+readings.
+"""
 
 import logging
 from pathlib import Path
@@ -25,12 +29,15 @@ log = logging.getLogger(__name__)
 
 
 def is_outdated(database: Database) -> bool:
-    """Return whether a data folder has not been through `upgrade_data_folder` yet."""
+    """Return True if a data folder still has an earlier release's job queue, and so needs `upgrade_data_folder`."""
     return bool(database.query("SELECT 1 FROM sqlite_master WHERE name = 'old_queue'"))
 
 
 def upgrade_data_folder(store: ResultStore, config: LiveConfig, labels: LiveLabels) -> None:
-    """Finish the queued jobs, and turn the stored state into snapshots. After a crash it can be called again."""
+    """Finish the jobs that an earlier release queued in the data folder, and convert its sensor state to snapshots.
+
+    If the process crashes midway, it is safe to call this function again.
+    """
     database = store.database
     for (number,) in database.query("SELECT number FROM old_queue ORDER BY number"):
         _finish_job(number, store, config)
@@ -67,7 +74,10 @@ def _finish_job(number: int, store: ResultStore, config: LiveConfig) -> None:
 
 
 def _old_state(database: Database, config: LiveConfig, labels: LiveLabels, stream: str, version: str) -> list[bytes]:
-    """Return the frames of a snapshot of the state under one set of lanes, if those are still kept."""
+    """Convert a stream's old-format sensor state, for one version of its lanes, to a list of snapshot frames.
+
+    The list is empty if those lanes are no longer kept, or if the stored state is damaged.
+    """
     lanes = config.lanes(stream, version)
     if lanes.version != version:
         return []
@@ -85,7 +95,10 @@ def _old_state(database: Database, config: LiveConfig, labels: LiveLabels, strea
 
 
 def _restore(state: SensorState, file: Path) -> int:
-    """Restore an old snapshot, if there is one. Returns the number of the last entry that it includes."""
+    """Load an old-format snapshot file into `state`, and return the number of the last journal entry it includes.
+
+    Return 0 if the file does not exist.
+    """
     if not file.exists():
         return 0
     with np.load(file, allow_pickle=False) as saved:

@@ -1,4 +1,7 @@
-"""Up to wire format 7, every job went through the topics `<prefix>.work.<priority>`. This finishes those left there."""
+"""Finishes the jobs that an earlier release has left in its Kafka work topics.
+
+Up to wire format 7, every job went through the topics `<prefix>.work.<priority>`.
+"""
 
 import logging
 from collections.abc import Iterator
@@ -29,7 +32,10 @@ log = logging.getLogger(__name__)
 
 
 def finish_old_jobs(cluster: Cluster, producer: Any) -> None:
-    """Do what an old worker would have done. Two processes that do this at once may both publish a result."""
+    """Run the jobs that an earlier release has left in its Kafka work topics, and publish their results.
+
+    If two processes do this at the same time, a result may be published twice.
+    """
     with closing(cluster.broker.admin()) as admin, cluster.broker.reaching():
         names = (cluster.names.own(f"work.{priority}") for priority in count())
         topics = list(takewhile(partial(cluster.has_topic, admin), names))
@@ -46,7 +52,10 @@ def finish_old_jobs(cluster: Cluster, producer: Any) -> None:
 
 
 def _unfinished(consumer: Any, topics: list[str]) -> Iterator[Any]:
-    """Yield the jobs after the old workers' offsets, and then commit their ends."""
+    """Yield the Kafka records in the old work topics that the earlier release's workers had not committed.
+
+    After the last record, commit the topics' end offsets.
+    """
     partitions = [TopicPartition(topic, number) for topic in topics for number in consumer.partitions_for_topic(topic)]
     consumer.assign(partitions)
     ends = consumer.end_offsets(partitions)
