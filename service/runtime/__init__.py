@@ -1,1 +1,1 @@
-"""Putting a service together, and taking it apart."""
+"""Assembles a running service from its parts, runs its periodic upkeep, and shuts it down."""

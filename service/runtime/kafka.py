@@ -1,4 +1,4 @@
-"""What a service on Kafka adds: its topics as inputs, and the way to other machines."""
+"""Sets up the parts that a service needs only on Kafka: its topics, its producer, and its links to other machines."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -23,20 +23,22 @@ _CLOSE_SECONDS = 5
 
 @dataclass(frozen=True)
 class KafkaParts:
-    """The parts of a `serve` that only Kafka needs."""
+    """The parts of a `serve` process that exist only when it runs on Kafka."""
 
     cluster: Cluster
     producer: Any  # for the internal topics
-    store: ResultStore  # of the topics' results
+    store: ResultStore  # keeps the results of the batches that came from topics
     workers: RemoteWorkers
     servers: OtherServers
 
 
 @contextmanager
 def joined(bootstrap: str, config: LiveConfig, *, is_shared: bool) -> Iterator[tuple[Cluster, Any]]:
-    """Give the cluster with its missing topics created, and a producer for the internal ones.
+    """Connect to a Kafka cluster, create its missing topics, and yield the cluster and a producer.
 
-    The topics through which processes reach each other are created only if the deployment `is_shared` for certain.
+    The producer is for cleanlane's internal topics, and is closed when the `with` block ends. The topics through which
+    servers and remote workers reach each other are created only if `is_shared`. Pass True only if the deployment
+    certainly has several processes.
     """
     cluster = Cluster(bootstrap, config)
     cluster.create_topics(config.workspace.inputs)
@@ -54,7 +56,10 @@ def joined(bootstrap: str, config: LiveConfig, *, is_shared: bool) -> Iterator[t
 def on_kafka(
     bootstrap: str, config: LiveConfig, http_store: ResultStore, origin: str, *, has_workers: bool
 ) -> Iterator[KafkaParts]:
-    """Give the Kafka parts of a `serve`, once the jobs that an earlier release has left in the cluster are done."""
+    """Connect a `serve` process to Kafka, and yield its `KafkaParts` for the duration of the `with` block.
+
+    If the data folder needs an upgrade, first finish the jobs that an earlier release has left in the cluster.
+    """
     data: Path = http_store.database.folder
     with ExitStack() as stack:
         cluster, producer = stack.enter_context(joined(bootstrap, config, is_shared=not has_workers))

@@ -1,4 +1,4 @@
-"""What a running service does on timers, and at its start and its end."""
+"""The housekeeping that a service does at startup, on its timers, and at shutdown."""
 
 import logging
 import time
@@ -20,7 +20,11 @@ log = logging.getLogger(__name__)
 
 
 def warm_up(workspace: Workspace) -> None:
-    """Make sure that no batch waits for an import, for the compiler, or for an older tuning to learn its sensors."""
+    """Load the intake's compiled code and prepare each stream, so that the first batch does not have to wait.
+
+    This covers imports and compilation. For an older tuning that lacks sensor health, the health is learned from the
+    tuning's excerpt, and a warning is logged.
+    """
     load_for_intake()
     for stream in workspace.streams.values():
         warm_up_lanes(stream, cleans=False)
@@ -31,7 +35,7 @@ def warm_up(workspace: Workspace) -> None:
 
 
 def note_backlogs(crew: Crew, kafka: KafkaParts | None, dispatcher: Dispatcher) -> None:
-    """Tell the router which workers there are, and how many jobs each has from this server and from others."""
+    """Tell the router which workers are available, and how many jobs each holds from this server and from others."""
     backlogs = crew.backlogs()
     remote = {name for name in backlogs if kafka and kafka.workers.is_running(name)}
     for name in remote:
@@ -41,7 +45,10 @@ def note_backlogs(crew: Crew, kafka: KafkaParts | None, dispatcher: Dispatcher) 
 
 
 def take_up_changes(config: LiveConfig, kafka: KafkaParts | None, planning: Planning) -> None:
-    """Follow `cleanlane.toml`. A change takes effect only once its topics exist and its plan is solved."""
+    """Reload the workspace if `cleanlane.toml` has changed, and log whether the change was accepted.
+
+    A change takes effect only after its Kafka topics exist and its routing plan is solved.
+    """
 
     def prepare(workspace: Workspace, settings: Settings) -> None:
         if kafka and set(workspace.inputs) - set(config.workspace.inputs):
@@ -63,7 +70,10 @@ def _fixed_at_start(settings: Settings) -> tuple[object, ...]:
 
 
 def tidy(config: LiveConfig, store: ResultStore, kafka: KafkaParts | None, databases: Databases) -> None:
-    """Expire results, keep the write-ahead logs short, and notice when a full disk has room again."""
+    """Do the data folder's periodic cleanup, for the stores of both HTTP and Kafka results.
+
+    This deletes expired results, checkpoints SQLite's write-ahead logs, and checks whether a full disk has room again.
+    """
     settings = config.settings.service
     finished_before = time.time() - config.retention_seconds
     failed_before = time.time() - settings.dead_retention_seconds
@@ -76,7 +86,10 @@ def tidy(config: LiveConfig, store: ResultStore, kafka: KafkaParts | None, datab
 
 
 def drain(config: LiveConfig, crew: Crew) -> None:
-    """Wait for the workers to finish their jobs. A job that outlasts `drain_seconds` is made again at next start."""
+    """Wait up to `drain_seconds` at shutdown for the workers to finish their jobs.
+
+    A batch that is still unfinished then is cleaned again after the next start.
+    """
     deadline = time.monotonic() + config.settings.service.drain_seconds
     while crew.has_jobs:
         if time.monotonic() > deadline:

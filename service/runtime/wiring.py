@@ -1,4 +1,4 @@
-"""Putting a service together, and taking it apart in the reverse order."""
+"""Builds and starts all the parts of a service, and shuts them down in the reverse order."""
 
 import hashlib
 import socket
@@ -72,7 +72,11 @@ _WATCH_SECONDS = 1
 
 @contextmanager
 def running(config: LiveConfig, workers: int, data: Path, bootstrap: str | None) -> Iterator[FastAPI]:
-    """Give the application of a service whose workers are ready. With a `bootstrap`, it cleans topics too."""
+    """Run a service for the duration of the `with` block, and yield its FastAPI app once the workers are ready.
+
+    `workers` is the number of local worker processes, and `data` is the data folder. With `bootstrap`, the address of a
+    Kafka cluster, the service also cleans the streams' input topics.
+    """
     labels = LiveLabels(config)
     events = Events()
     dispatcher = Dispatcher(
@@ -191,7 +195,11 @@ def _add_kafka(
     store: ResultStore,
     databases: Databases,
 ) -> Listener:
-    """Add the workers on other machines, the sink for other servers, and each stream's input topic."""
+    """Connect a service's Kafka parts, and return the listener for other machines' messages, not yet started.
+
+    This adds the remote workers to the crew, a sink that shares results with other servers, and a source for each
+    stream's input topic.
+    """
     parts.crew.kinds.append(kafka.workers)
     delivery.sinks.append(kafka.servers.share)
     listener = Listener(
