@@ -1,1 +1,4 @@
-"""The command line and the running service: intake, workers, transports, the HTTP API and metrics."""
+"""The `cleanlane` command line, and the service that cleans batches as they arrive.
+
+The service adds the intake, the workers, the HTTP and Kafka transports, and the metrics to the `cleanlane` library.
+"""

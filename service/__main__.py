@@ -1,4 +1,4 @@
-"""The command line, for the processes that cleanlane starts itself."""
+"""Runs the command line as `python -m service`, which is how cleanlane starts its own subprocesses."""
 
 from service.cli import main
 

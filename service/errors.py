@@ -1,15 +1,18 @@
-"""Why the service turns a batch away, or cannot start."""
+"""The errors that the service raises when it refuses a batch, or when it cannot start."""
 
 from cleanlane.errors import CleanlaneError, InputError
 
 
 class UnavailableError(CleanlaneError):
-    """Something that the service depends on, such as the broker or the disk, does not answer."""
+    """Raised when something that the service depends on, such as the broker or the disk, does not answer."""
 
 
 class QueuesFullError(CleanlaneError):
-    """No worker has room. The batch was not taken, and may be offered again."""
+    """Raised when the service has no room for another batch, as when every worker's queue is full.
+
+    The batch was not accepted, and the sender may try again.
+    """
 
 
 class KeyReusedError(InputError):
-    """An idempotency key came again with another body."""
+    """Raised when an HTTP batch has the idempotency key of an earlier batch, but a different body."""

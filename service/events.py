@@ -1,7 +1,8 @@
-"""What happens to batches, for those who count them: the router, the metrics and the dashboard.
+"""In-process events that tell the router, the metrics and the dashboard what happens to batches.
 
-The path of a batch publishes these events, and knows nothing of who listens.
-An event is lost with its process. So a watcher that must see every batch reads the log of results instead.
+The code that handles a batch publishes these events, and does not know who listens.
+Events are not stored, so they are lost when the process dies. A watcher that must see every batch reads the log of
+results instead.
 """
 
 import logging
@@ -19,17 +20,24 @@ Event = TypeVar("Event")
 
 
 class Channel(Generic[Event]):
-    """Listeners are called in the order that they subscribed, on the publisher's thread, and so must be quick."""
+    """A publish-subscribe channel for one type of event.
+
+    Listeners are called in the order in which they subscribed. They run on the publisher's thread, so they must be
+    quick.
+    """
 
     def __init__(self) -> None:
         self._listeners: list[Callable[[Event], object]] = []
 
     def subscribe(self, listener: Callable[[Event], object]) -> None:
-        """Call the listener with each event from now on."""
+        """Register a listener, which is then called with every event that is published on this channel."""
         self._listeners.append(listener)
 
     def publish(self, event: Event) -> None:
-        """Tell every listener. One that fails is logged, and holds up no batch."""
+        """Call every listener with the event.
+
+        A listener's exception is logged and not raised, so that a faulty listener cannot hold up a batch.
+        """
         for listener in self._listeners:
             try:
                 listener(event)
@@ -39,7 +47,7 @@ class Channel(Generic[Event]):
 
 @dataclass(frozen=True)
 class Published:
-    """The result of an input topic's batch has had its turn, and is in the output topic."""
+    """The event that the result of a batch from a Kafka input topic has been written to the output topic."""
 
     done: Completion
     time: float
@@ -47,7 +55,7 @@ class Published:
 
 @dataclass(frozen=True)
 class InputLost:
-    """Messages were deleted from an input topic before their results were published."""
+    """The event that Kafka deleted messages from an input topic before their results were published."""
 
     stream: str
     messages: int  # counted in offsets, so transaction markers and compacted messages are among them
@@ -55,16 +63,16 @@ class InputLost:
 
 @dataclass(frozen=True)
 class Refusal:
-    """An HTTP batch was not taken."""
+    """The event that the service refused an HTTP batch, with the status code and the reason that the sender got."""
 
-    stream: str  # "" if it named none that exists
+    stream: str  # "" if the request named no existing stream
     status: int
     reason: str
 
 
 @dataclass(frozen=True)
 class SchemaChange:
-    """A column was found to be added, deleted or renamed."""
+    """The event that a column of a stream was found to be added, deleted or renamed."""
 
     stream: str
     change: Change
@@ -72,7 +80,7 @@ class SchemaChange:
 
 @dataclass(frozen=True)
 class RefitEnd:
-    """A refit is over."""
+    """The event that a refit has ended. A refit fits a stream's lanes again after its schema has changed."""
 
     stream: str
     outcome: str  # adopted, no_gain or failed
@@ -80,12 +88,14 @@ class RefitEnd:
 
 @dataclass(frozen=True)
 class Events:
-    """The channels of one `serve`."""
+    """All the event channels of one `serve` process, one for each type of event."""
 
-    admitted: Channel[Job] = field(default_factory=Channel)  # a batch has got its record
-    completed: Channel[Completion] = field(default_factory=Channel)  # its result is stored by now
+    # a batch was accepted, and has its record in the log of results
+    admitted: Channel[Job] = field(default_factory=Channel)
+    completed: Channel[Completion] = field(default_factory=Channel)  # a job has finished, and its result is stored
     published: Channel[Published] = field(default_factory=Channel)
-    set_aside: Channel[DeadLetter] = field(default_factory=Channel)  # a message that is unreadable, or was refused
+    # a Kafka message became a dead letter, because it was unreadable or a topic refused its result
+    set_aside: Channel[DeadLetter] = field(default_factory=Channel)
     input_lost: Channel[InputLost] = field(default_factory=Channel)
     refused: Channel[Refusal] = field(default_factory=Channel)
     schema_changed: Channel[SchemaChange] = field(default_factory=Channel)

@@ -1,4 +1,4 @@
-"""Background threads that last as long as a block."""
+"""Context managers that run a background thread for the duration of a `with` block."""
 
 import logging
 import threading
@@ -13,7 +13,11 @@ _STOP_SECONDS = 15
 
 @contextmanager
 def in_background(name: str, work: Callable[[threading.Event], None]) -> Iterator[None]:
-    """Run the work on a thread. It is given an event, which is set when it is to stop."""
+    """Run `work` on a daemon thread for the duration of the `with` block.
+
+    `work` is passed an event, which is set when the block ends and tells `work` to stop. The block then waits up to 15
+    seconds for the thread.
+    """
     stopping = threading.Event()
     thread = threading.Thread(target=work, args=(stopping,), name=name, daemon=True)
     thread.start()
@@ -26,7 +30,12 @@ def in_background(name: str, work: Callable[[threading.Event], None]) -> Iterato
 
 @contextmanager
 def every(seconds: float, purpose: str, work: Callable[[], None], *, is_due_at_the_end: bool = False) -> Iterator[None]:
-    """Do the work again and again. A failure is logged once, and does not end it."""
+    """Call `work` every `seconds` on a background thread, for the duration of the `with` block.
+
+    An exception does not stop the timer, and only the first of several failures in a row is logged. `purpose` names the
+    thread, and completes the log message "cannot ...". With `is_due_at_the_end`, `work` is called once more when the
+    block ends.
+    """
 
     def repeat(stopping: threading.Event) -> None:
         is_failing = False
