@@ -99,7 +99,10 @@ class Crew:
             return any(self._bytes.values())
 
     def has_room(self, stream: str) -> bool:
-        """Return True if the unfinished jobs of this stream's input are below their memory limit of 256 MiB."""
+        """Return True if an input's unfinished jobs are below their memory limit of 256 MiB.
+
+        `stream` is the name of the input. The jobs of all the input's kinds of device count together.
+        """
         return self._bytes[stream] < _MOST_BYTES
 
     def send(self, job: OpenJob) -> None:
