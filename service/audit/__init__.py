@@ -1,1 +1,1 @@
-"""Accounting for results: explaining a retained one, and comparing two tunings."""
+"""Accounts for results: explains why a retained batch was changed, and compares two tunings or lanes."""

@@ -1,4 +1,7 @@
-"""Two tunings of a stream, or two lanes, on the same batches. Nothing is stored, and nothing is published."""
+"""Compares two tunings of a stream, or two lanes, by cleaning the same batches with both.
+
+A comparison stores nothing and publishes nothing.
+"""
 
 import time
 from collections import Counter
@@ -21,11 +24,11 @@ DIFFERENCE_FIELDS = ("row", "key", "time", "column", "old", "present", "present_
 
 @dataclass
 class Side:
-    """One lane of one tuning, with its own sensor state and its totals so far."""
+    """One side of a comparison: a lane of one tuning, with its own sensor state and running totals."""
 
     stream: TunedStream
     lane: str
-    flags: Counter[str] = field(default_factory=Counter)  # of the cells in its log
+    flags: Counter[str] = field(default_factory=Counter)  # how many cells of the change logs have each flag
     seconds: float = 0.0
 
     def __post_init__(self) -> None:
@@ -35,7 +38,11 @@ class Side:
         self._sequencer = Sequencer()
 
     def log_of(self, batch: Table, messages: Sequence[Message], labels: Labels) -> dict[tuple[int, str | None], Record]:
-        """By row and column."""
+        """Clean the next batch on this side's lane, and return its change log entries by (row, column).
+
+        An entry about a whole row has the column None. The call also advances this side's sensor state, and adds to its
+        flag counts and processor seconds.
+        """
         is_gathered = bool(messages) and messages[0].format is None
         adaptation, table = self.tracker.adapt(batch, is_gathered=is_gathered)
         stream = adaptation.stream
@@ -50,17 +57,23 @@ class Side:
 
 
 class TuningComparison:
-    """Both sides start with no history, and get the same batches and labels."""
+    """Cleans the same batches with two tunings or two lanes, and finds the cells that come out differently.
+
+    Both sides start with no sensor history, and get the same batches and the same labels.
+    """
 
     def __init__(self, present: Side, other: Side, labels: Labels) -> None:
         self.present = present
         self.other = other
         self.rows = 0
-        self.differing: Counter[str] = Counter()  # cells, by column
+        self.differing: Counter[str] = Counter()  # how many cells have differed so far, by column
         self._labels = labels
 
     def add(self, batch: Table, messages: Sequence[Message] = ()) -> list[Record]:
-        """Clean the next batch on both sides. Returns the cells whose value or flag differs."""
+        """Clean the next batch on both sides, and return a record for each cell whose value or flag differs.
+
+        Each record has the keys in `DIFFERENCE_FIELDS`. Row numbers run on from one batch to the next.
+        """
         present, other = (side.log_of(batch, messages, self._labels) for side in (self.present, self.other))
         differences = []
         for cell in sorted(present.keys() | other.keys(), key=lambda cell: (cell[0], cell[1] or "")):
@@ -76,7 +89,11 @@ class TuningComparison:
 
 
 def _outcome(entry: Record | None, either: Record) -> tuple[object, str]:
-    """The value that comes out, and its flag."""
+    """Return the value and the flag that one side of a comparison outputs for a cell.
+
+    `entry` is that side's change log entry for the cell, or None if the side left the cell alone. In that case the raw
+    value is taken from `either`, the entry of whichever side has one.
+    """
     if entry is None:
         return either["old"], "missing" if either["old"] is None else "good"
     return entry["new" if entry["applied"] else "old"], entry["flag"]

@@ -1,4 +1,4 @@
-"""Why a retained batch was changed as it was, and whether cleaning it again gives the same."""
+"""Explains the changes made to a retained batch, and checks that cleaning it again gives the same result."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,40 +24,44 @@ from service.sinks.messages import MISSING_MARK
 from service.storage.retained import Retained, Revision
 from service.workers.work import log_of, read_afresh
 
-_NEIGHBOURS = 3  # readings on either side of a change
+_NEIGHBOURS = 3  # how many readings are shown before a changed cell, and how many after it
 
 
 @dataclass(frozen=True)
 class RevisionCheck:
-    """One result of a batch, against that of cleaning it again."""
+    """The outcome of cleaning a batch again and comparing the result with one stored revision."""
 
     revision: int
     status: Status
     lane: str | None
     model: str | None
-    is_same: bool | None  # None if it could not be cleaned again
+    is_same: bool | None  # None if the batch could not be cleaned again
     remark: str
 
 
 @dataclass(frozen=True)
 class Explanation:
-    """Of a batch, or of one message in it."""
+    """An account of how one batch, or one Kafka message within a batch, was cleaned.
+
+    The account has the change log, and says for each revision whether cleaning again gave the same result.
+    """
 
     id: str
     batch: str
     stream: str
     rows: int
-    revisions: list[RevisionCheck]  # the present one last
-    changes: list[Record]  # its log. Each entry also has its `rule`, and the readings `before` and `after` it
+    revisions: list[RevisionCheck]  # oldest first, so the current revision is last
+    # The change log. Each entry also has the `rule` behind the change, and the readings `before` and `after` the cell.
+    changes: list[Record]
 
     @property
     def is_reproduced(self) -> bool:
-        """Whether every revision came out the same again."""
+        """True if cleaning the batch again reproduced every stored revision."""
         return all(check.is_same for check in self.revisions)
 
 
 class Auditor:
-    """Explains the results of some stores."""
+    """Explains the batches retained in a service's result stores, and cleans them again as a check."""
 
     def __init__(self, workspace: Workspace, stores: Sequence[Retained]) -> None:
         self._workspace = workspace
@@ -65,7 +69,11 @@ class Auditor:
         self._lanes: dict[str, TunedStream | None] = {}  # by version
 
     def explain(self, id: str) -> Explanation:
-        """`id` is a batch's, or a message's identity."""
+        """Return the explanation of one retained batch or Kafka message.
+
+        `id` is a batch's id, or a message's identity (TOPIC:PARTITION:OFFSET). Raises `InputError` if no store has
+        retained a result for that id.
+        """
         source = id.partition(MISSING_MARK)[0]
         batch, revisions = self._find(source)
         latest = revisions[-1].result
@@ -83,7 +91,10 @@ class Auditor:
         return Explanation(id, batch, job.ticket.stream, rows, list(map(self.check, revisions)), log)
 
     def check(self, revision: Revision) -> RevisionCheck:
-        """Clean it again, from its stored job."""
+        """Clean a revision's stored job again, and return whether the new change log matches the stored one.
+
+        The returned `is_same` is None if the batch was never cleaned, or if its tuning is no longer kept.
+        """
         stored = revision.result.changes
         job = self._as_it_was_cleaned(revision.result.job, stored)
 
@@ -122,14 +133,21 @@ class Auditor:
         return lanes and lanes.with_aliases(job.ticket.aliases)
 
     def _as_it_was_cleaned(self, job: Job, changes: Changes) -> Job:
-        """A job that outlasted its tuning was read again by another."""
+        """Return a stored job in the form that the worker really cleaned.
+
+        A job whose tuning was gone by the time it ran was read again with another tuning, which `changes` names. This
+        method repeats that reading. Any other job is returned unchanged.
+        """
         if changes.model in ("", job.ticket.stream_version) or not (lanes := self._lanes_of(job, changes)):
             return job
         return read_afresh(job, lanes, Labels(job.context.labels if job.context else ()))
 
 
 def _with_readings(log: list[Record], job: Job, schema: Schema) -> list[Record]:
-    """Each entry with its sensor's readings on either side, as the lane was given them."""
+    """Return the change log with each entry's neighbouring readings added as `before` and `after`.
+
+    The neighbours are up to three values on each side, from the same sensor and column, as the lane was given them.
+    """
     readings = job.readings
     if readings is None or not log or not schema.numbers:
         return [entry | {"before": [], "after": []} for entry in log]
@@ -149,7 +167,10 @@ def _with_readings(log: list[Record], job: Job, schema: Schema) -> list[Record]:
         return plain_numbers(series.values[line, near[key_of_row[near] == key_of_row[place]]])
 
     def explained(entry: Record) -> Record:
-        """The sensor and the time may have come with a message, and not in its body."""
+        """Return a change log entry with its neighbouring readings, and with its key and time filled in.
+
+        An entry can lack the key and the time if they came as a Kafka message's metadata, and not in its body.
+        """
         entry = entry | {"before": neighbours(entry, -_NEIGHBOURS, -1), "after": neighbours(entry, 1, _NEIGHBOURS)}
         if entry["column"] is not None:
             row = int(readings.row_of_table_row[entry["row"]])

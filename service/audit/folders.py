@@ -1,4 +1,7 @@
-"""What a workspace's data folders hold. A service may be writing to them."""
+"""Finds the stored results and the known sensors in a workspace's data folders.
+
+A running service may be writing to those folders at the same time.
+"""
 
 from pathlib import Path
 
@@ -9,24 +12,30 @@ from service.storage.retained import Retained, retained_in
 
 
 def stores_of(workspace: Path, data: Path | None) -> list[Retained]:
-    """The results of HTTP batches, and those of topics."""
+    """Return the result stores in a workspace's data folders, both for HTTP batches and for Kafka topics.
+
+    `data` names one data folder to use in place of the default ones. Raises `InputError` if there is no store.
+    """
     if not (stores := existing_stores(workspace, data)):
         raise InputError(f"{data or workspace / 'data'} holds no results. Give the data folder of serve as --data.")
     return stores
 
 
 def existing_stores(workspace: Path, data: Path | None) -> list[Retained]:
-    """Return the same stores as `stores_of`, or none if no service has run."""
+    """Return the result stores in a workspace's data folders, or an empty list if no service has run.
+
+    Unlike `stores_of`, this function does not treat the lack of a store as an error.
+    """
     return [store for folder in _folders(workspace, data) for store in retained_in(folder)]
 
 
 def reported_sensors(workspace: Path, data: Path | None, stream: str) -> set[str]:
-    """The keys that a service has seen."""
+    """Return the keys of a stream's sensors that have reported to a service, according to its data folders."""
     folders = (folder for folder in _folders(workspace, data) if (folder / FLEET.file).exists())
     stores = (FleetStore(Database(folder, FLEET)) for folder in folders)
     return {key for store in stores for page in store.sightings(stream) for key in page.keys}
 
 
 def _folders(workspace: Path, data: Path | None) -> list[Path]:
-    """Return this data folder, or else every one that `serve` makes by default."""
+    """Return the data folders to search: `data` if it is given, or else every folder that `serve` uses by default."""
     return [data] if data else [workspace / "data", *sorted(workspace.glob("data/kafka-*"))]

@@ -1,4 +1,4 @@
-"""What `fast` and `thorough` do differently on a stream's latest batches."""
+"""Shows what the `fast` and `thorough` lanes do differently on a stream's latest batches."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +14,11 @@ _DIFFERENCES_SHOWN = 20
 
 
 def lanes_on_latest(config: LiveConfig, labels: LiveLabels, stores: Sequence[Retained], name: str) -> dict[str, Any]:
-    """Clean the latest retained batches on both lanes. In each difference, `present` is the value from `thorough`."""
+    """Clean a stream's latest retained batches with both lanes, and return a summary of the differences.
+
+    The summary has the number of `rows`, the number of `differing` cells, and under `first` the latest 20 differences.
+    In each difference, `present` is the value from `thorough` and `other` is the value from `fast`.
+    """
     stream = config.workspace.stream(name)
     if stream.is_untuned:
         return {"rows": 0, "differing": 0, "first": []}
