@@ -1,4 +1,4 @@
-"""The command line.
+"""The `cleanlane` command line: the list of commands, their lazy loading, and the entry point.
 
 To add a command NAME, write `service/cli/NAME.py` and add a line to `COMMANDS`. The file defines `NAME`: a function
 whose parameters are the options and whose docstring is the help, or a `typer.Typer` of subcommands.
@@ -46,8 +46,9 @@ COMMANDS = {
     "dead": "See what could not be cleaned, and send it again.",
 }
 
-_SHORT = "inspect", "clean"  # the commands whose start is much of their time
-# These hold a file's records by the million. By default, Python would search them all for garbage again and again.
+_SHORT = "inspect", "clean"  # the commands that spend much of their run time on starting up
+# These commands hold millions of a file's records. At its default threshold, the garbage collector would scan all of
+# those records again and again.
 _ON_FILES = "inspect", "clean", "tune"
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
@@ -57,7 +58,11 @@ _BROKEN_PIPE_STATUS = 128 + signal.SIGPIPE  # what a shell reports for a process
 
 
 def _import_for_good(name: str) -> ModuleType:
-    """What imports make is never garbage. Searching it again and again would take a fifth of their time."""
+    """Import and return a command's module, keeping the imported objects away from the garbage collector.
+
+    Objects made by imports are never garbage, and scanning them again and again would take a fifth of the import time.
+    The command's own process settings, such as its BLAS threads and collection threshold, are applied first.
+    """
     gc.disable()
     try:
         command = name.rpartition(".")[2]
@@ -74,7 +79,7 @@ def _import_for_good(name: str) -> ModuleType:
 
 
 class _LazyCommands(Mapping[str, Any]):
-    """The commands by name. Looking one up imports its file."""
+    """A mapping from names to CLI commands, which imports a command's module only when it is looked up."""
 
     def __getitem__(self, name: str) -> Any:
         if name not in COMMANDS:
@@ -95,7 +100,7 @@ class _LazyCommands(Mapping[str, Any]):
 
 
 class _LazyGroup(TyperGroup):
-    """The group of all commands."""
+    """The top-level Typer group of all commands, which loads a command only when that command is needed."""
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
@@ -120,7 +125,7 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Those before a command's name."""
+    """Declare the global options, which come before a command's name. `--version` is the only one."""
 
 
 app = typer.Typer(
@@ -136,7 +141,10 @@ app = typer.Typer(
 
 
 def main() -> None:
-    """Run a command. A mistake of the user's gets one message and status 2."""
+    """Run the command named on the command line. This is the entry point of `cleanlane`.
+
+    A user's mistake, a lack of memory or a full disk prints one message and exits with status 2.
+    """
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a column's name may not fit the terminal's encoding
     try:
@@ -164,5 +172,8 @@ def main() -> None:
 
 
 def _discard_output() -> None:
-    """Drop what standard output still holds. Python would otherwise try to write it as it exits, and complain."""
+    """Drop whatever is still buffered for standard output, by redirecting that stream to the null device.
+
+    Python would otherwise try to write the buffer as it exits, and print an error when that fails.
+    """
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,7 +1,8 @@
-"""Running under a cap on address space (`ulimit -v`), as batch schedulers set it.
+"""Lets cleanlane run under a cap on address space (`ulimit -v`), such as batch schedulers set.
 
-Native libraries reserve far more address space than they use. When a reservation fails, some abort and some retry
-for ever, and Python cannot catch either. So they are told to reserve little, before any of them is loaded.
+Native libraries reserve far more address space than they use. When a reservation fails, some libraries abort and some
+retry for ever, and Python cannot catch either. So the libraries are told to reserve little, before any of them is
+loaded.
 """
 
 import ctypes
@@ -24,7 +25,10 @@ _SMALL_RESERVATIONS = ONE_THREAD | {
 
 
 def fit_into_cap() -> None:
-    """If there is a cap, make this process and its children reserve little. Raises `InputError` if it is too low."""
+    """Make this process and its children reserve little address space, if `ulimit -v` has set a cap.
+
+    Raises `InputError` if the cap is below `LEAST_BYTES`.
+    """
     cap = _cap()
     if cap is None:
         return
@@ -41,7 +45,7 @@ def fit_into_cap() -> None:
 
 
 def out_of_memory() -> str:
-    """What to tell a user after a `MemoryError`."""
+    """Return the message to show a user after a `MemoryError`, which names the address space cap if one is set."""
     cap = _cap()
     if cap is None:
         return "out of memory. Use a smaller file, or a machine with more memory."

@@ -1,4 +1,4 @@
-"""`cleanlane clean`."""
+"""The `cleanlane clean` command, which cleans a file or a folder of files with a tuned lane."""
 
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing, nullcontext
@@ -60,7 +60,11 @@ def clean(
     ] = None,
     scheduler: Annotated[str | None, Option(metavar="URL", help="Clean on this Dask scheduler's workers.")] = None,
 ) -> None:
-    """Clean a file, or a folder of files."""
+    """Clean a file, or a folder of files.
+
+    The cleaned rows go to standard output, unless you give --out or --into. A summary of the changes goes to standard
+    error.
+    """
     opened = open_workspace(using)
     tuned = opened.stream(stream)
     tuned.lane(lane)  # refuses an unknown lane
@@ -124,7 +128,10 @@ def _counted(
 
 
 def _write(tasks: list[FileTask], parts: Iterator[CleanedPart | None], *, is_folder: bool) -> list[Path]:
-    """`parts` has None after each file's. Returns the files that had no rows."""
+    """Write each input file's cleaned parts to its output files, and return the input files that had no rows.
+
+    `parts` yields the parts of all files in order, with None after the last part of each file.
+    """
     empty = []
     for task in tasks:
         first = next(parts)

@@ -1,4 +1,4 @@
-"""`cleanlane dead`."""
+"""The `cleanlane dead` commands, which list dead letters (input that could not be cleaned) and resend them."""
 
 from datetime import datetime
 from pathlib import Path
@@ -19,7 +19,10 @@ dead = typer.Typer(help="See what could not be cleaned, and send it again.", no_
 
 @dead.command("list")
 def list_letters(url: Url = None, kafka: Bootstrap = None, using: Using = None, json: Json = False) -> None:
-    """Show each dead letter, with its reason."""
+    """List the dead letters, with the reason for each.
+
+    A dead letter is input that could not be cleaned. Give --url to ask a running service, or --kafka to read a cluster.
+    """
     letters = _find_letters(url, kafka, using).letters()
     if json:
         terminal.print_json({"dead_letters": letters})
@@ -31,7 +34,10 @@ def list_letters(url: Url = None, kafka: Bootstrap = None, using: Using = None, 
 
 @dead.command("replay")
 def replay_letters(url: Url = None, kafka: Bootstrap = None, using: Using = None, json: Json = False) -> None:
-    """Send each again, once, under its old identity. Exits with 1 if some cannot be."""
+    """Send each dead letter to be cleaned again.
+
+    Each letter is sent once, under its original identity. The command exits with 1 if some letters cannot be sent.
+    """
     replay = _find_letters(url, kafka, using).replay()
     if json:
         terminal.print_json(replay)
@@ -45,7 +51,7 @@ def replay_letters(url: Url = None, kafka: Bootstrap = None, using: Using = None
 
 
 class _ServedLetters:
-    """The dead letters of a running service, over HTTP."""
+    """Lists and replays the dead letters of a running service, through the service's HTTP API."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -59,7 +65,10 @@ class _ServedLetters:
 
 
 def _find_letters(url: str | None, kafka: str | None, workspace: Path | None) -> DeadLetters:
-    """The dead letters of a running service, or those in a cluster."""
+    """Return access to the dead letters of the service at `url`, or to those in the Kafka cluster `kafka`.
+
+    Raises `InputError` unless exactly one of the two addresses is given.
+    """
     if url is not None and kafka is None:
         return _ServedLetters(Client(url))
     if kafka is None or url is not None:

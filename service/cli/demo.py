@@ -1,4 +1,7 @@
-"""`cleanlane demo`: tune on the synthetic fleet, serve it, and show what the router does as load rises and falls."""
+"""The `cleanlane demo` command, which shows what the router does as load rises and falls.
+
+The demo tunes on a synthetic fleet, starts a service, and sends that service batches with planted faults.
+"""
 
 import math
 import signal
@@ -33,14 +36,14 @@ _WORKERS = 2
 _TUNING_SECONDS = 12
 _SAMPLE_MINUTES = 3000
 _LIVE_MINUTES = 11_500  # just under eight days
-_DISTINCT_BATCHES = 92  # these are sent over and over, each time with later times
+_DISTINCT_BATCHES = 92  # these batches are sent over and over, each time with later timestamps
 _WAVE_SECONDS = 40  # for the load to rise and fall once
-_LEAST_LOAD = 0.05  # this and the next: of what the workers can carry on thorough
+_LEAST_LOAD = 0.05  # this load and `_WAVE_HEIGHT` are shares of the workers' capacity on the thorough lane
 _WAVE_HEIGHT = 0.8
-_STORY_SECONDS = 120  # in which a sensor breaks and recovers
-_BREAKS_AT = 0.25  # this and the next: shares of that time
+_STORY_SECONDS = 120  # the period within which one sensor breaks and recovers
+_BREAKS_AT = 0.25  # this moment and `_RECOVERS_AT` are shares of that period
 _RECOVERS_AT = 0.6
-_SCORED_BATCHES = 16  # the latest ones, for each line
+_SCORED_BATCHES = 16  # how many of the latest batches are scored for each printed line
 _LINE_SECONDS = 2
 _LINE = "{:>5}  {:>7}  {:>9}  {:<28}  {:>13}  {:>18}"
 
@@ -49,7 +52,10 @@ def demo(
     port: Annotated[int, Option(metavar="N", min=0, max=65535, help="0 takes any free port.")] = 0,
     seconds: Annotated[float, Option(metavar="N", min=1, help="How long to send for.")] = 120,
 ) -> None:
-    """Watch it work on a synthetic fleet. It tunes, serves, and sends load that rises and falls."""
+    """Watch it work on a synthetic fleet.
+
+    The demo tunes lanes on synthetic readings, starts a service with a dashboard, and sends load that rises and falls.
+    """
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     say = terminal.results.print
     with suppress(KeyboardInterrupt), tempfile.TemporaryDirectory(prefix="cleanlane-demo-") as folder:
@@ -67,7 +73,7 @@ def demo(
 
 
 def _tune_and_make_batches(workspace: Path) -> list[SpoiledBatch]:
-    """Tune on the fleet's first days, and return batches of its later days with planted faults."""
+    """Tune on the synthetic fleet's first days, and return batches of its later days with planted faults."""
     fleet = synthetic_fleet(_SAMPLE_MINUTES + _LIVE_MINUTES, minutes=1)
     sample_rows = SENSORS * _SAMPLE_MINUTES
     sample = fleet.take(np.arange(sample_rows))
@@ -78,7 +84,10 @@ def _tune_and_make_batches(workspace: Path) -> list[SpoiledBatch]:
 
 
 def _send_and_watch(client: Client, batches: Sequence[SpoiledBatch], seconds: float) -> None:
-    """Send from another thread, and print a line every two seconds from this one."""
+    """Send batches at a rate that rises and falls, and print a line of statistics every two seconds.
+
+    A background thread does the sending for `seconds`, while the calling thread prints.
+    """
     capacity = _WORKERS / (batches[0].stream.lanes["thorough"].seconds_per_batch + HANDLING_SECONDS)
     wave_seconds = min(_WAVE_SECONDS, seconds)
     latest: deque[SentBatch] = deque(maxlen=_SCORED_BATCHES)
@@ -117,7 +126,10 @@ def _send_and_watch(client: Client, batches: Sequence[SpoiledBatch], seconds: fl
 
 
 def _tell_of_the_sensor(client: Client, was_bad: bool) -> bool:
-    """Say when the service finds it broken, or sound again. Returns whether it is broken now."""
+    """Return whether the service now rates the demo's failing sensor as bad, and print a line if that changed.
+
+    `was_bad` is what the previous call returned.
+    """
     found = client.get(f"/v1/sensors?key={BROKEN_SENSOR}&column={BROKEN_COLUMN}&state=bad")
     if found and not was_bad:
         print(f"{BROKEN_COLUMN} of {BROKEN_SENSOR} is {found[0]['fault']}, and is being emptied.", flush=True)
@@ -134,7 +146,10 @@ def _failure_of(batches: Sequence[SentBatch], client: Client) -> float:
 
 
 def _print_line(elapsed: float, total: int, span: float, done: Sequence[Timing], failure: float) -> None:
-    """`done` are the batches that finished in the last `span` seconds."""
+    """Print one line of the demo's statistics: batch count, rate, lanes, response time and planted error left.
+
+    `done` has the timings of the batches that finished in the last `span` seconds.
+    """
     busiest_lanes = Counter(timing.lane for timing in done).most_common(2)
     lanes = ", ".join(f"{lane} {count / len(done):.0%}" for lane, count in busiest_lanes)
     response_time = terminal.duration(fmean(timing.response_time for timing in done))

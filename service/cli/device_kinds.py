@@ -1,4 +1,4 @@
-"""The streams that `tune` makes of a sample with several kinds of device."""
+"""Splits a sample with several kinds of device into one stream for each kind, for `cleanlane tune`."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -18,16 +18,17 @@ _SAME_KIND = 0.5  # the share of fields that a kind must have in common with a t
 
 
 class KindSample(NamedTuple):
-    """The rows of one kind of device."""
+    """The rows of a sample that belong to one kind of device, with the condition that identifies the kind."""
 
     sample: NamedSample
-    when: dict[str, str]  # the field that names its type, with its value
+    when: dict[str, str]  # the field that names the device's type, with its value; empty if there is no such field
 
 
 def streams_for_kinds(sample: NamedSample, input: str, workspace: Path) -> dict[str, KindSample]:
-    """Return each kind's rows by the name of its stream, and tell the user. A sample of one kind gives none.
+    """Split a sample by kind of device, print the split, and return each kind's rows by stream name.
 
-    A kind that the workspace has already keeps its stream, with that stream's settings and verdicts.
+    The result is empty if the sample has only one kind. A kind with too few rows to tune on is left out. A kind that
+    the workspace already has keeps its stream, with that stream's settings and verdicts.
     """
     kinds = sample.device_kinds()
     if all(len(own.table) < MIN_ROWS for _, own in kinds):
@@ -52,7 +53,7 @@ def streams_for_kinds(sample: NamedSample, input: str, workspace: Path) -> dict[
 
 
 def hints_for(sample: NamedSample, hints: Hints) -> Hints:
-    """Return the user's hints without a key or a time that this kind of device does not have."""
+    """Return the user's schema hints, without any key or time column that this kind of device's sample lacks."""
     names = {*sample.table.names, KEY_COLUMN}
     has_key = not isinstance(hints.key, str) or hints.key in names or names.issuperset(hints.key.split(","))
     return replace(hints, key=hints.key if has_key else None, time=hints.time if names.issuperset(hints.time) else ())

@@ -1,4 +1,4 @@
-"""`cleanlane explain`."""
+"""The `cleanlane explain` command, which accounts for a retained result and checks that it can be reproduced."""
 
 from typing import Annotated, Any
 
@@ -25,7 +25,10 @@ def explain(
     every: Annotated[bool, Option("--all", help="Clean every retained batch again, and only report on that.")] = False,
     json: Json = False,
 ) -> None:
-    """Show why a batch or a message was changed, and clean it again. Exits with 1 unless the result is the same."""
+    """Show why a batch or a message was changed, and clean it again.
+
+    The command exits with 1 unless cleaning again gives the same result as the one that the service stored.
+    """
     if (id is None) != every:
         raise InputError("say what to explain: give either an ID or --all.")
     workspace = open_workspace(using)
@@ -81,7 +84,11 @@ def _print(explanation: Explanation) -> None:
 
 
 def _row(entry: Record, rule: int) -> list[object]:
-    """The cell stands in brackets between its neighbours."""
+    """Return the cells of one row of the table that `explain` prints, for one change log entry.
+
+    The raw value is shown in brackets, between its neighbouring readings. `rule` is the number under which the entry's
+    rule is listed below the table.
+    """
     around = [*map(_shown, entry["before"]), f"[{_shown(entry['old'])}]", *map(_shown, entry["after"])]
     becomes = _shown(entry["new"]) if entry["applied"] else "stays"
     place = [entry["row"], *(entry[name] or "" for name in ("key", "time", "column"))]

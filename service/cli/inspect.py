@@ -1,4 +1,4 @@
-"""`cleanlane inspect`."""
+"""The `cleanlane inspect` command, which shows the schema that cleanlane finds in a sample."""
 
 from dataclasses import dataclass, replace
 from typing import Any, cast
@@ -32,15 +32,15 @@ from service.settings.loading import read_settings
 
 @dataclass(frozen=True, kw_only=True)
 class _ColumnSummary:
-    """One column, with the fields that `--json` prints."""
+    """A summary of one column of a sample, with the fields that `cleanlane inspect --json` prints."""
 
     name: str
     kind: str
     missing_codes: list[float | None]
     min: float | None
     max: float | None
-    missing: int  # cells
-    quantity: str | None = None  # as guessed; None for a column that holds no numbers
+    missing: int  # the number of cells without a value
+    quantity: str | None = None  # a guess at what the column measures; None for a column that holds no numbers
 
 
 def inspect(
@@ -55,7 +55,10 @@ def inspect(
     bad_rows: BadRows = None,
     json: Json = False,
 ) -> None:
-    """Show how a file is read. That is its time, key, columns and missing-value codes."""
+    """Show how a file is read.
+
+    The report names the time, the sensor key, the columns and the missing-value codes that cleanlane finds.
+    """
     hints = replace(hints_from(key, time, missing, date_order, timezone), value=value, is_wide=wide)
     sample = read_sample(file, read_settings(), skips_bad_rows=bad_rows == "skip")
     if kinds := sample.device_kinds():
@@ -83,7 +86,7 @@ def hints_from(
     date_order: str | None,
     timezone: str | None,
 ) -> Hints:
-    """The options that say how a sample is to be read, as the library takes them."""
+    """Return the command-line options that say how to read a sample as the library's `Hints`."""
     return Hints(
         key=key,
         time=[name.strip() for name in time.split(",")] if time else [],
@@ -94,7 +97,7 @@ def hints_from(
 
 
 def schema_as_json(schema: Schema) -> dict[str, Any]:
-    """The key, the time and the decimal mark that were found or given."""
+    """Return a schema's key, shape, time, interval and decimal mark as a dictionary for `--json` output."""
     return {
         "key": ",".join(schema.key_columns) or None,
         "shape": "long" if schema.long else "wide",

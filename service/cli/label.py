@@ -1,4 +1,4 @@
-"""`cleanlane label`."""
+"""The `cleanlane label` commands, which add, list and remove a user's verdicts and drift corrections."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -37,7 +37,10 @@ def add(
     data: DataFolder = None,
     new_sensor: NewSensor = False,
 ) -> None:
-    """Give a verdict on a sensor and a period."""
+    """Give a verdict on a sensor and a period.
+
+    The verdict is added to the workspace's labels.csv. A running service applies it at once, and tune learns from it.
+    """
     if not (key or column or start or end):
         raise InputError("this verdict would cover every reading. Give --key, --column, --start or --end.")
     row = LabelRow(stream=stream or "", key=key, column=column, start=start, end=end, verdict=verdict, note=note)
@@ -59,7 +62,10 @@ def drift(
     data: DataFolder = None,
     new_sensor: NewSensor = False,
 ) -> None:
-    """Correct the readings between two calibrations, by an offset that grows evenly with time."""
+    """Correct a sensor's drift between two calibrations.
+
+    The readings from --start to --end are corrected by an offset that grows linearly with time.
+    """
     row = LabelRow(
         stream=stream or "",
         key=key,
@@ -82,7 +88,10 @@ def import_file(
     data: DataFolder = None,
     new_sensor: NewSensor = False,
 ) -> None:
-    """Add all the verdicts of a file, or none if one is wrong."""
+    """Add all the verdicts in a file to the workspace.
+
+    If any verdict in the file is invalid, none is added.
+    """
     rows = read_rows(file, stream or "")
     if not rows:
         raise InputError(f"{file} has no verdicts. Give a table with a header and at least one row.")
@@ -91,7 +100,7 @@ def import_file(
 
 @label.command("list")
 def list_rows(using: Workspace, json: Json = False) -> None:
-    """Show the verdicts, each with the number of its row."""
+    """List the workspace's verdicts, with their row numbers."""
     workspace = open_workspace(using)
     rows = stored_rows(using)
     records = [{"row": number, **row.described(workspace.usual_stream)} for number, row in enumerate(rows, start=1)]
@@ -107,7 +116,7 @@ def list_rows(using: Workspace, json: Json = False) -> None:
 
 @label.command("remove")
 def remove(row: Annotated[int, Argument(metavar="ROW", help="Its number in the list.")], using: Workspace) -> None:
-    """Take a verdict back."""
+    """Remove a verdict, by its row number in `cleanlane label list`."""
     open_workspace(using)
     removed = remove_row(using, row)
     terminal.notes.print(terminal.printable(f"Removed row {row}: {removed.verdict} {removed.key} {removed.column}"))

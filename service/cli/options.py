@@ -1,4 +1,4 @@
-"""The arguments and options that several commands have."""
+"""Defines the arguments and options that several commands share."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -11,7 +11,7 @@ from cleanlane.workspace.database_url import anchored, check_database_url
 
 
 class BadRowsChoice(StrEnum):
-    """What becomes of a file that has a row which cannot be read."""
+    """The values of `--bad-rows`: refuse a file that has an unreadable row, or skip and report that row."""
 
     REFUSE = "refuse"
     SKIP = "skip"
@@ -53,7 +53,7 @@ DataFolder = Annotated[
 
 
 def database_url(given: str) -> str:
-    """Return the URL that `--into` has given, with SQLite's file as an absolute path."""
+    """Check the database URL given with `--into`, and return it with a SQLite file's path made absolute."""
     try:
         return anchored(check_database_url(given), Path.cwd())
     except ValueError as error:

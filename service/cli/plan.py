@@ -1,4 +1,4 @@
-"""`cleanlane plan`."""
+"""The `cleanlane plan` command, which solves a scenario for the best routing or sizes a deployment."""
 
 import math
 import sys
@@ -52,7 +52,11 @@ def plan(
     stream: AnyStream = None,
     kafka: Annotated[str | None, Option(metavar="BOOTSTRAP", help="Measure with this cluster as the queue.")] = None,
 ) -> None:
-    """Solve a scenario for p*, the best routing. Or size a workspace for a fleet. Exits with 1 if none will do."""
+    """Solve a scenario for p*, the best routing.
+
+    Given a workspace in place of a scenario, with --sensors and --interval, the command works out how many workers that
+    fleet needs. It exits with 1 if no plan is feasible.
+    """
     targets = {"max_mean_response_time": mean, "max_p95_response_time": p95, "max_failure": max_failure}
     limits = {name: limit for name, limit in targets.items() if limit is not None}
     if not all(map(math.isfinite, (interval or 0, *limits.values()))):
@@ -87,7 +91,10 @@ def plan(
 
 
 def read_scenario(path: Path) -> Scenario:
-    """Read a scenario from a file. The file may also be an answer of `/v1/routing`, which holds one."""
+    """Return the scenario in a JSON file, or on standard input if the path is `-`.
+
+    The JSON may also be a response of `/v1/routing`, which contains a scenario.
+    """
     try:
         content = loads(sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes())
     except OSError as error:
@@ -100,7 +107,7 @@ def read_scenario(path: Path) -> Scenario:
 
 
 def print_plan(best: Plan) -> None:
-    """Print the routing, what each stream gets from it, and its cost."""
+    """Print a plan: its routing, each stream's response time and error, its cost and its downgrades."""
     terminal.results.print(_routing_table(best), "")
     terminal.results.print(_streams_table(best))
     figures = best.figures
@@ -113,7 +120,12 @@ def print_plan(best: Plan) -> None:
 
 
 def _other_dispatch(best: Plan) -> dict[str, Any] | None:
-    """Its figures, and the share of the cost that it would save. Unlike servers have no model, and are simulated."""
+    """Return the figures that a plan's scenario would have under the other dispatch mode, "random" or "queues".
+
+    The key `gain` is the share of the cost that switching would save. A scenario of unlike servers has no model for
+    this, so both modes are simulated. The result is None if either plan is infeasible, if there is no load or no cost,
+    or if the scenario has too many lanes or servers.
+    """
     scenario = best.scenario
     if (
         not (best.feasible and scenario.rate and best.figures.cost)

@@ -1,4 +1,4 @@
-"""The figures of `plan` and `validate`."""
+"""Draws the plots that `cleanlane plan` and `cleanlane validate` save with `--plot`."""
 
 import io
 from pathlib import Path
@@ -24,13 +24,19 @@ _FORMATS = ("png", "svg", "pdf")
 
 
 def check_plot_name(path: Path) -> None:
-    """Refuse a path that cannot hold a plot. Call this before long work, so that none is lost."""
+    """Raise `InputError` unless the path names a .png, .svg or .pdf file in a folder that exists.
+
+    Call this check before long work, so that a bad path does not waste that work.
+    """
     if path.suffix[1:].lower() not in _FORMATS or not path.parent.is_dir():
         raise InputError(f"{path} cannot hold a plot. Give a .png, .svg or .pdf file in a folder that exists.")
 
 
 def draw_plan(plan: Plan, path: Path) -> None:
-    """Cost against p, and response time against quality."""
+    """Save two plots of a plan to one file: cost against p, and response time against planted error left.
+
+    p is the share of batches that is sent to the lane or server with the best quality.
+    """
     check_plot_name(path)
     if plan.downgrades or plan.is_pooled:  # the curves are those of p alone
         plan = solve(plan.scenario)
@@ -56,7 +62,7 @@ def _time_against_quality(axes: Axes, plan: Plan) -> None:
 
 
 def draw_comparison(comparison: Comparison, path: Path) -> None:
-    """The four response times side by side."""
+    """Save a bar chart of the mean response time by four methods: live, replay, simulation and formula."""
     figure = Figure(figsize=(6, 3), layout="constrained")
     axes = figure.subplots()
     models = dict(reversed(comparison.models().items()))  # bars are drawn from the bottom up
@@ -69,7 +75,10 @@ def draw_comparison(comparison: Comparison, path: Path) -> None:
 
 
 def draw_sweep(sweep: Sweep, path: Path) -> None:
-    """The formula's cost against p, with the simulated and the live cost at each pinned p."""
+    """Save a plot of the formula's cost against p, with the simulated and the live cost at each pinned p.
+
+    p is the share of batches that is sent to the lane with the best quality.
+    """
     figure = Figure(figsize=(6.5, 4), layout="constrained")
     axes = figure.subplots()
     shares = [point.p for point in sweep.points]
@@ -82,7 +91,11 @@ def draw_sweep(sweep: Sweep, path: Path) -> None:
 
 
 def _cost_against_p(axes: Axes, plan: Plan, highest: float = 0.0) -> None:
-    """The formula's curve, with a star at p*. The axis reaches at least the cost `highest`."""
+    """Draw the formula's cost against p on these axes, with a star at the optimum p*.
+
+    p is the share of batches that is sent to the lane or server with the best quality. The cost axis reaches at least
+    `highest`.
+    """
     option = analysis.best_quality_option(plan)
     shares = np.linspace(0, 1, 401)
     costs = np.array([analysis.with_p(plan, p).figures.cost for p in shares.tolist()])

@@ -1,4 +1,4 @@
-"""`cleanlane sample`."""
+"""The `cleanlane sample` command, which prints synthetic readings with faults to try cleanlane on."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""Where a command's sample comes from: a file, or `kafka://BOOTSTRAP/TOPIC`."""
+"""Reads the sample that a command is given, from a file or from `kafka://BOOTSTRAP/TOPIC`."""
 
 import re
 from collections.abc import Sequence
@@ -30,21 +30,24 @@ _ADDRESS = re.compile(rf"{_SCHEME}([^/\s]+)/([A-Za-z0-9._-]{{1,200}})/?")
 
 
 class TopicAddress(NamedTuple):
-    """A topic of a cluster."""
+    """The address of a Kafka topic: the cluster's bootstrap servers and the topic's name."""
 
     bootstrap: str
     topic: str
 
 
 class NamedSample(NamedTuple):
-    """A sample, and what to call it in messages."""
+    """A sample of readings, with the name by which errors and notes refer to its file or topic."""
 
     name: str
     table: Table
-    messages: Sequence[Message] = ()  # of a topic: one for each row
+    messages: Sequence[Message] = ()  # the Kafka message that each row came in; empty for a file
 
     def device_kinds(self) -> list[tuple[DeviceKind, "NamedSample"]]:
-        """Return each kind of device with its rows, if there are several. Rows without a time are of no device."""
+        """Return each kind of device in the sample with its rows, or an empty list unless there are several kinds.
+
+        A sample whose rows have no time is not taken to come from devices, and also gives an empty list.
+        """
         if not (len(self.table) and (self.messages or any(map(is_part_of_a_time, self.table.names)))):
             return []
         kinds = kinds_among(senders_in(self.table, list(map(sensor_of, self.messages))))
@@ -56,7 +59,10 @@ class NamedSample(NamedTuple):
 
 
 def topic_address(source: str) -> TopicAddress | None:
-    """None for a file."""
+    """Return the address in a `kafka://BOOTSTRAP/TOPIC` argument, or None if the argument names a file.
+
+    Raises `InputError` if the argument starts with `kafka://` but is malformed.
+    """
     if not source.startswith(_SCHEME):
         return None
     if match := _ADDRESS.fullmatch(source):
@@ -65,7 +71,10 @@ def topic_address(source: str) -> TopicAddress | None:
 
 
 def read_sample(source: str, settings: Settings, *, skips_bad_rows: bool, needs_all: bool = False) -> NamedSample:
-    """Return the rows of a file or a topic. Without `needs_all`, a large file is thinned."""
+    """Return the sample that `source` names: a file's rows, or the latest rows of a Kafka topic.
+
+    Unless `needs_all` is set, a large file is reduced to a few runs of consecutive rows from all over the file.
+    """
     address = topic_address(source)
     if address is None:
         read = read_file if needs_all else _read_some
@@ -87,7 +96,10 @@ def _read_some(path: Path, limits: Limits, *, skips_bad_rows: bool) -> Table:
 
 
 def with_its_schema(sample: NamedSample, hints: Hints, *, skips_bad_rows: bool) -> tuple[Table, Schema]:
-    """The sample without the rows whose time cannot be read, and its schema."""
+    """Infer a sample's schema, and return the sample's table together with that schema.
+
+    With `skips_bad_rows`, rows whose time cannot be read are left out of the table, and reported to the user.
+    """
     table, hints = sample_with_envelopes(sample.table, sample.messages, hints)
     table, schema = read_skipping(table, partial(find_schema, hints=hints), skips_bad_rows=skips_bad_rows)
     tell_of_skipped(table.skipped)
@@ -95,14 +107,14 @@ def with_its_schema(sample: NamedSample, hints: Hints, *, skips_bad_rows: bool) 
 
 
 def kind_in_words(kind: DeviceKind) -> str:
-    """Return what tells a kind of device from the others."""
+    """Return a phrase that identifies a kind of device for the user, by its type field or by the fields it sends."""
     if kind.when:
         return ", ".join(f"{quoted(field)} is {quoted(value)}" for field, value in kind.when.items())
     return "it sends " + ", ".join(map(quoted, sorted(kind.fields)[:_FIELDS_SHOWN]))
 
 
 def tell_of_skipped(skipped: Sequence[Skipped]) -> None:
-    """Name the first few lines that are no rows, and count them all."""
+    """Print the first few input lines that were skipped as unreadable, and the total if there are more."""
     for one in skipped[:_SKIPPED_SHOWN]:
         terminal.notes.print(terminal.printable(f"Skipped the line {quoted(one.text)}: {one.reason.rstrip('.')}."))
     if len(skipped) > _SKIPPED_SHOWN:
@@ -110,7 +122,10 @@ def tell_of_skipped(skipped: Sequence[Skipped]) -> None:
 
 
 def remember_topic(workspace: Path, stream: str, address: TopicAddress, registry: str | None) -> None:
-    """Write into the settings that `serve` is to clean this topic. What the user has set there stays."""
+    """Record in the workspace's settings file that `serve` is to read a stream from this Kafka topic.
+
+    The cluster's address and the schema registry are recorded too. Values that the user has already set are kept.
+    """
     document = tomlkit.parse((workspace / SETTINGS_FILE).read_text(encoding="utf-8-sig"))
     kafka = document.setdefault("kafka", tomlkit.table())
     kafka.setdefault("bootstrap", address.bootstrap)

@@ -1,4 +1,4 @@
-"""`cleanlane schema`."""
+"""The `cleanlane schema` commands, which show and settle changes to a stream's columns."""
 
 import shlex
 from collections.abc import Callable
@@ -30,26 +30,29 @@ NewName = Annotated[
 
 @dataclass(frozen=True)
 class StreamChoice:
-    """A stream of a workspace, as `--using` and `--stream` name it."""
+    """The workspace and the stream that a user has chosen with `--using` and `--stream`."""
 
     workspace: Path
     stream: str | None
 
     def as_options(self) -> str:
-        """The same options, quoted for a shell, for a command that the user is told to run."""
+        """Return this choice as shell-quoted `--using` and `--stream` options, for a command suggested to the user."""
         options = ["--using", str(self.workspace)]
         if self.stream:
             options += ["--stream", self.stream]
         return shlex.join(options)
 
     def tracker(self, *, stores: bool = True) -> Tracker:
-        """A tracker of the stream's schema versions."""
+        """Return a tracker of the chosen stream's schema versions, which saves new versions only if `stores` is set."""
         return Tracker(open_workspace(self.workspace).stream(self.stream), stores=stores)
 
 
 @schema.command()
 def history(using: Workspace, stream: AnyStream = None, json: Json = False) -> None:
-    """Show each version, and what it did to each step."""
+    """List a stream's schema versions.
+
+    Each version is shown with its changed columns, and with the effect of each change on the steps of the lanes.
+    """
     choice = StreamChoice(using, stream)
     tracker = choice.tracker()
     versions = [_describe(version, tracker) for version in tracker.store.history.versions]
@@ -63,7 +66,10 @@ def history(using: Workspace, stream: AnyStream = None, json: Json = False) -> N
 
 @schema.command()
 def preview(file: File, using: Workspace, stream: AnyStream = None, json: Json = False) -> None:
-    """Show the changes that a file would bring. Nothing is stored."""
+    """Show the schema changes that a file would bring.
+
+    The file's columns are compared with the stream's known schema versions. Nothing is stored.
+    """
     tracker = StreamChoice(using, stream).tracker(stores=False)
     known_versions = tracker.store.history.count
     with located(name_of(file)):
@@ -89,7 +95,10 @@ def confirm(
     ] = None,
     stream: AnyStream = None,
 ) -> None:
-    """Take a column for a renamed one. It must be in the same unit."""
+    """Confirm that a new column is an old one, renamed.
+
+    The column is then cleaned as the old column was, so its values must be in the same unit.
+    """
     if old and not column:
         raise InputError("--as says what one column was. Name that column too, as it is now sent.")
     _decide(StreamChoice(using, stream), lambda versions: decisions.confirm(versions, column, old))
@@ -97,7 +106,7 @@ def confirm(
 
 @schema.command()
 def reject(using: Workspace, column: NewName = None, stream: AnyStream = None) -> None:
-    """Take a renamed column for a new one."""
+    """Treat a column that looks renamed as a new column."""
     _decide(StreamChoice(using, stream), lambda versions: decisions.reject(versions, column))
 
 
@@ -108,7 +117,10 @@ def rollback(
     undo: Annotated[bool, Option("--undo", help="Bring a version that was rolled back into force again.")] = False,
     stream: AnyStream = None,
 ) -> None:
-    """Undo what was adapted for a version. Its changed columns pass through, and the tuned lanes clean the rest."""
+    """Undo the lanes' adaptation to a schema version.
+
+    The columns that changed in that version then pass through uncleaned, and the tuned lanes clean the other columns.
+    """
     decision = decisions.restore if undo else decisions.roll_back
     _decide(StreamChoice(using, stream), lambda versions: decision(versions, version))
 
@@ -120,7 +132,10 @@ def refit(
     stream: AnyStream = None,
     budget: Annotated[float, Option(metavar="SECONDS", min=0.001, help="The most time to search for.")] = 30,
 ) -> None:
-    """Adapt the lanes to a file's added and deleted columns. A service does this by itself."""
+    """Adapt the lanes to a file's added and deleted columns.
+
+    A running service does such a refit by itself.
+    """
     from cleanlane.tuning.refit import refit_version  # the tuner is slow to load, and only this subcommand needs it
 
     choice = StreamChoice(using, stream)
@@ -141,7 +156,10 @@ def refit(
 
 
 def tell_of_version(version: Version, tracker: Tracker, choice: StreamChoice, file: Path) -> None:
-    """Say what a file's schema version meant for its cleaning. The tuned schema, version 1, needs no word."""
+    """Tell the user how a file's schema version affected its cleaning, and which commands to run about that.
+
+    Nothing is printed for version 1, which is the schema that the stream was tuned on.
+    """
     if version.number == 1:
         return
     changes = "; ".join(map(str, version.changes))
@@ -161,7 +179,7 @@ def tell_of_version(version: Version, tracker: Tracker, choice: StreamChoice, fi
 
 
 def _decide(choice: StreamChoice, decision: Callable[[Versions], Versions]) -> None:
-    """Apply a decision to the stream's versions, store them, and print those that it changed."""
+    """Apply a user's decision to a stream's schema versions, save them, and print each version that changed."""
     tracker = choice.tracker()
     before = tracker.store.history
     tracker.store.change(decision)
@@ -180,7 +198,10 @@ def _ask_about_renames(tracker: Tracker, choice: StreamChoice) -> None:
 
 
 def _describe(version: Version, tracker: Tracker) -> dict[str, Any]:
-    """A version as `--json` prints it. The effect of each change is on the lanes that were in use before it."""
+    """Return a description of a schema version and its changes, in the form that `--json` prints.
+
+    The effect of each change is worked out for the lanes that were in use before this version.
+    """
     parent = tracker.store.history.get(version.parent)
     lanes_before = tracker.lanes_of(parent or replace(version, lanes=""))
     in_order = sorted(version.changes, key=lambda change: list(Operation).index(change.operation), reverse=True)
@@ -210,7 +231,7 @@ def _describe(version: Version, tracker: Tracker) -> dict[str, Any]:
 
 
 def _print(version: dict[str, Any]) -> None:
-    """Print what `_describe` returned."""
+    """Print a schema version as text, given the description that `_describe` returned for it."""
     heading = f"Version {version['version']}"
     if version["time"]:
         heading += f", from version {version['parent']} at {datetime.fromtimestamp(version['time']):%F %T}"

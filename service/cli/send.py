@@ -1,4 +1,4 @@
-"""`cleanlane send`."""
+"""The `cleanlane send` command, which sends a file to a service in batches, over HTTP or through Kafka."""
 
 import math
 import secrets
@@ -39,11 +39,13 @@ _MAX_UNCONFIRMED_ROWS = 100_000
 
 @dataclass(frozen=True)
 class _EncodedBatch:
+    """Some consecutive rows of a file, encoded as the body of one HTTP request or Kafka message."""
+
     body: bytes
     format: Format
     first_row: int
     rows: int
-    key: str | None = None  # the sensor of a single reading
+    key: str | None = None  # the sensor's key, if the batch is a single reading
 
 
 def send(
@@ -56,7 +58,11 @@ def send(
     rate: Annotated[float | None, Option(metavar="BATCHES_PER_S", help="Poisson.  [default: flat out]")] = None,
     batch_rows: Annotated[int, Option(metavar="N", min=1, help="Rows in a batch; 1 sends JSON readings.")] = 500,
 ) -> None:
-    """Send a file to a service in batches. Over HTTP, each batch's id is printed as a line of JSON."""
+    """Send a file to a service in batches.
+
+    Give --url to send over HTTP, or --kafka to write to a topic. Over HTTP, each batch's id is printed as a line of
+    JSON.
+    """
     settings = read_settings(open_workspace(using) if using else None)
     if (url is None) == (kafka is None):
         raise InputError("say where to send it: give either --url or --kafka.")
@@ -90,7 +96,10 @@ def _batches(table: Table, rows: int) -> Iterator[_EncodedBatch]:
 
 
 def _single_readings(table: Table) -> Iterator[_EncodedBatch]:
-    """Each row as a sensor would send it: a JSON object with numbers as numbers, under its sensor's key."""
+    """Yield each row of a table as a message of its own, as a sensor would send it.
+
+    Each message is a JSON object with numbers as JSON numbers, and carries its sensor's key.
+    """
     try:
         schema = find_schema(table, Hints())
     except InputError:
@@ -103,7 +112,11 @@ def _single_readings(table: Table) -> Iterator[_EncodedBatch]:
 
 
 def _post(batches: Iterator[_EncodedBatch], client: Client, stream: str) -> None:
-    """Post the batches in order, each until it is accepted. Its idempotency key makes a retry safe."""
+    """Post the batches to a service in order, retrying each until it is accepted, and print each response.
+
+    Every batch has an idempotency key, which makes a retry safe. Sending stops with an error if a batch is refused as
+    invalid, or if the service stays unavailable.
+    """
     run_id = secrets.token_hex(8)
     last_answered = -math.inf
     for batch in batches:

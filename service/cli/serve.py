@@ -1,4 +1,4 @@
-"""`cleanlane serve`."""
+"""The `cleanlane serve` command, which runs the cleaning service and its dashboard."""
 
 import gc
 import logging
@@ -26,8 +26,8 @@ from service.settings.secrets import TOKEN, read_token
 log = logging.getLogger(__name__)
 
 
-# A thread that wakes with a finished job or a request otherwise waits up to 5 ms for the interpreter.
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000  # with the usual 700, the messages in flight are walked again and again
+# With Python's default, a thread that wakes with a finished job or a request waits up to 5 ms for the interpreter.
 _SWITCH_SECONDS = 0.002
 _LISTEN_BACKLOG = 2048  # connections that wait to be accepted; uvicorn's own default
 
@@ -62,7 +62,10 @@ def serve(
         bool, Option("--allow-anonymous", help="Listen beyond this machine though CLEANLANE_TOKEN is not set.")
     ] = False,
 ) -> None:
-    """Clean batches as they arrive, over HTTP and from Kafka."""
+    """Clean batches as they arrive, over HTTP and from Kafka.
+
+    The service prints its address once it is ready, and serves the dashboard there. It runs until it is stopped.
+    """
     if start:
         os.environ["CLEANLANE_KAFKA_START"] = start
     url = None if into is None else database_url(into)
@@ -107,7 +110,10 @@ def _address_of(source: str) -> TopicAddress:
 
 
 def _read_from(address: TopicAddress, path: Path) -> None:
-    """Make a topic the input of the workspace's usual stream, so that the other commands find it too."""
+    """Save a Kafka topic in the settings as the input of the workspace's default stream.
+
+    The other commands then find the topic too. Raises `InputError` if the stream already has another input topic.
+    """
     workspace = open_workspace(path)
     stream = workspace.stream().name
     known = read_settings(workspace).kafka.streams.get(stream)
@@ -124,7 +130,11 @@ def _url_of(listener: socket.socket) -> str:
 
 
 def _bind(host: str, port: int, allow_anonymous: bool) -> socket.socket:
-    """Take the port before the slow part of starting, but refuse connections until ready."""
+    """Return a socket that is bound to the service's address, but is not listening yet.
+
+    That reserves the port before the slow part of starting, and refuses connections until the service is ready. Raises
+    `InputError` if the address cannot be bound. A non-loopback address also needs a token or `allow_anonymous`.
+    """
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     listener = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

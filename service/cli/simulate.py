@@ -1,4 +1,4 @@
-"""`cleanlane simulate`."""
+"""The `cleanlane simulate` command, which checks a scenario's plan against a simulation."""
 
 import math
 from itertools import pairwise
@@ -45,7 +45,11 @@ def simulate(
     service_times: Annotated[Path | None, Option(metavar="FILE", help="Recorded service times, one a line.")] = None,
     json: Json = False,
 ) -> None:
-    """Simulate a scenario under its best plan, beside the formula. Exits with 1 if no plan is feasible."""
+    """Simulate a scenario under its best plan, beside the formula.
+
+    The simulated response time, error and cost are printed next to those that the queueing formula predicts. The
+    command exits with 1 if no plan is feasible.
+    """
     recorded = _read_recordings(arrivals, service_times)
     given = read_scenario(scenario)
     if load:
@@ -138,7 +142,10 @@ def _parse_phases(load: str) -> list[Phase]:
 
 
 def _read_recordings(arrivals: Path | None, service_times: Path | None) -> Recordings:
-    """The gaps between the recorded arrivals, and the recorded service times. Each is empty without its file."""
+    """Return the gaps between recorded arrival times, and the recorded service times, both in seconds.
+
+    Each list is read from its own file, and is empty if that file is not given.
+    """
     arrival_times = _read_seconds(arrivals) if arrivals else []
     gaps = [later - earlier for earlier, later in pairwise(sorted(arrival_times))]
     service = _read_seconds(service_times) if service_times else []
@@ -149,7 +156,10 @@ def _read_recordings(arrivals: Path | None, service_times: Path | None) -> Recor
 
 
 def _read_seconds(path: Path) -> list[float]:
-    """The numbers of a file that has one a line. Blank lines are skipped."""
+    """Return the numbers of seconds in a text file that has one on each line, skipping blank lines.
+
+    Raises `InputError` for a line that is not a finite number of at least 0.
+    """
     try:
         lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
     except OSError as error:

@@ -1,4 +1,4 @@
-"""`cleanlane plan` for a workspace: what a fleet needs."""
+"""Works out how many workers, servers and partitions a fleet needs, when `cleanlane plan` is given a workspace."""
 
 from pathlib import Path
 
@@ -22,7 +22,11 @@ def size_fleet(
     *,
     json: bool,
 ) -> bool:
-    """Measure, size and print. Returns whether any number of workers keeps the limits."""
+    """Measure a workspace's lanes on this machine, and print the deployment that a fleet of sensors needs.
+
+    `interval` is the seconds between two readings of one sensor. `limits` has the targets for response time and error.
+    Return whether any number of workers meets those targets.
+    """
     opened = open_workspace(workspace)
     tuned = opened.stream(stream)
     settings = read_settings(opened)

@@ -1,4 +1,8 @@
-"""Results go to standard output; progress and notes to standard error. Users' text is never read as markup."""
+"""Provides the commands' output: consoles, tables, and files that are written whole or not at all.
+
+Results go to standard output, and progress and notes go to standard error. Text from users is never read as Rich
+markup.
+"""
 
 import errno
 import math
@@ -24,17 +28,17 @@ notes = Console(markup=False, highlight=False, emoji=False, stderr=True, soft_wr
 
 
 def print_json(content: object) -> None:
-    """Print one object."""
+    """Print a value to standard output as one indented JSON document."""
     print(orjson.dumps(content, option=orjson.OPT_INDENT_2).decode())
 
 
 def printable(text: object) -> str:
-    """Text with its control characters escaped, so that a terminal does not act on them."""
+    """Return the text with its control characters escaped, so that a terminal does not act on them."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], str(text))
 
 
 def table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> Table:
-    """A plain table. A heading that starts with ">" aligns its column to the right."""
+    """Return a plain Rich table of these rows. A heading that starts with ">" aligns its column to the right."""
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for heading in headings:
         is_right = heading.startswith(">")
@@ -45,7 +49,7 @@ def table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> Table:
 
 
 def duration(seconds: float | None) -> str:
-    """A time in the unit that suits it."""
+    """Return a number of seconds as text in ms or s, or "unbounded" if the number is None or not finite."""
     if seconds is None or not math.isfinite(seconds):
         return "unbounded"
     rounds_to_under_a_second = abs(seconds) < 0.9995
@@ -53,14 +57,17 @@ def duration(seconds: float | None) -> str:
 
 
 def write_output(path: Path, content: bytes) -> None:
-    """Write a file, whole or not at all; `-` is standard output."""
+    """Write bytes to a file, whole or not at all. The path `-` means standard output."""
     with output(path) as file:
         file.write(content)
 
 
 @contextmanager
 def output(path: Path) -> Iterator[IO[bytes]]:
-    """A file to write to, which replaces `path` only if the block ends without an error; `-` is standard output."""
+    """Open a binary file for a `with` block, and replace `path` with it only if the block ends without an error.
+
+    The path `-` means standard output. Standard output, a pipe and a device are written to directly.
+    """
     if str(path) == "-":
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()

@@ -1,4 +1,4 @@
-"""`cleanlane topics`."""
+"""The `cleanlane topics` command, which lists the Kafka topics and ACLs that a workspace needs."""
 
 from collections.abc import Collection
 from typing import Annotated, NamedTuple
@@ -15,11 +15,13 @@ from service.settings.tables import Settings
 
 
 class _Acl(NamedTuple):
+    """One Kafka permission that a deployment needs: an operation on a topic, a group or a transactional id."""
+
     resource: str  # topic, group or transactional_id
     name: str
     pattern: str  # literal or prefixed
     operation: str
-    only_for: str  # what is lost without it, if cleanlane can do without
+    only_for: str  # what an optional permission is needed for; empty if the permission is required
 
 
 def topics(
@@ -32,7 +34,10 @@ def topics(
     ] = False,
     json: Json = False,
 ) -> None:
-    """Show the Kafka topics and ACLs that a workspace needs."""
+    """Show the Kafka topics and ACLs that a workspace needs.
+
+    With --kafka, the command also checks that cluster, and exits with 1 if the cluster lacks something.
+    """
     config = LiveConfig(workspace)
     streams = config.workspace.inputs
     needs = topics_needed(config.settings, streams) + (shared_topics_needed(config.settings) if scale_out else [])

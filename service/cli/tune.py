@@ -1,4 +1,4 @@
-"""`cleanlane tune`."""
+"""The `cleanlane tune` command, which fits lanes to a sample and saves them in a workspace."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -56,8 +56,8 @@ from service.cli.samples import read_sample, remember_topic, topic_address, with
 from service.settings.loading import read_settings
 from service.settings.routing import add_routing_table
 
-_REPORT_SECONDS = 2  # of the budget, kept for writing the report
-_KINDS_NOT_LISTED = ("measurement", "key", "time", "target", "values")  # the first notes already tell of these
+_REPORT_SECONDS = 2  # the part of the time budget that is kept for writing the report
+_KINDS_NOT_LISTED = ("measurement", "key", "time", "target", "values")  # earlier notes name these columns
 
 
 def tune(
@@ -102,7 +102,11 @@ def tune(
     ] = None,
     json: Json = False,
 ) -> None:
-    """Learn a fast and a thorough lane from a sample. Key, time and codes are found where they are evident."""
+    """Learn a fast and a thorough lane from a sample.
+
+    The sensor key, the time and the missing-value codes are detected where they are evident. The lanes, their settings
+    and a report are written to the workspace that --out names.
+    """
     hints = replace(hints_from(key, time, missing, date_order, timezone), target=target, value=value, is_wide=wide)
     options = Options(
         stream=stream,
@@ -162,7 +166,10 @@ def tune(
 
 
 def _labels_to_learn_from(out: Path, stream: str, new: list[LabelRow], table: Table, schema: Schema) -> list[LabelRow]:
-    """The workspace's and the new ones, checked now and not after a long search."""
+    """Return the verdicts that a stream's tuning learns from: the workspace's stored ones, merged with `new`.
+
+    The verdicts are checked against the sample here, so that a mistake shows before the long search and not after.
+    """
     if new:
         check_new_labels(new, stream, schema, schema.places(table).keys)
     others = set(map(input_of, stream_names(out))) - {input_of(stream)}
@@ -186,7 +193,11 @@ def tune_into(
     is_candidate: bool = False,
     when: Mapping[str, str] = {},
 ) -> Tuning:
-    """Tune with a progress bar, and save the stream in the workspace `out`. `when` names its type of device."""
+    """Tune a stream while showing a progress bar, save the tuning in the workspace `out`, and return the tuning.
+
+    `when` is the field and value that identify the stream's kind of device. With `is_candidate`, the tuning is saved
+    but not put in force.
+    """
     columns = TextColumn("Tuning"), BarColumn(), TextColumn("{task.fields[tried]} pipelines tried"), TimeElapsedColumn()
     started = monotonic()
     tried = 0
@@ -208,7 +219,7 @@ def tune_into(
 
 
 def print_section(section: ReportSection) -> None:
-    """Print one table of the report."""
+    """Print one section of a tuning's report, as a title and a table."""
     terminal.results.print(f"\n{section.title}")
     terminal.results.print(terminal.table(section.headings, section.rows))
 

@@ -1,4 +1,4 @@
-"""`cleanlane tunings`."""
+"""The `cleanlane tunings` commands, which list, compare and switch between a stream's kept tunings."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -36,7 +36,7 @@ tunings = typer.Typer(help="List, compare and roll back a stream's tunings.", no
 
 @tunings.command("list")
 def list_tunings(using: Workspace, stream: AnyStream = None, json: Json = False) -> None:
-    """Show the kept tunings, oldest first."""
+    """List a stream's kept tunings, oldest first."""
     workspace = folder.open_workspace(using)
     present = workspace.stream(stream)
     records: list[dict[str, Any]] = []
@@ -57,7 +57,10 @@ def list_tunings(using: Workspace, stream: AnyStream = None, json: Json = False)
 
 @tunings.command("use")
 def use(version: Version, using: Workspace, stream: AnyStream = None) -> None:
-    """Put a kept tuning in force. A running service takes it up."""
+    """Put one of a stream's kept tunings in force.
+
+    A running service switches to that tuning without a restart.
+    """
     workspace = folder.open_workspace(using)
     name = _stream_of(version, workspace, stream)
     _put_in_force(workspace, name, version)
@@ -65,7 +68,7 @@ def use(version: Version, using: Workspace, stream: AnyStream = None) -> None:
 
 @tunings.command("rollback")
 def rollback(using: Workspace, stream: AnyStream = None) -> None:
-    """Go back to the tuning before the present one."""
+    """Put a stream's previous tuning back in force."""
     workspace = folder.open_workspace(using)
     present = workspace.stream(stream)
     earlier = folder.kept_tunings(workspace, present.name).before(present.version)
@@ -94,7 +97,11 @@ def compare(
     stream: AnyStream = None,
     json: Json = False,
 ) -> None:
-    """Clean the same readings with two tunings or two lanes, and show what differs. Nothing is published."""
+    """Compare two tunings or two lanes on the same readings.
+
+    Both sides clean a file (--file) or the service's latest batches (--live), and the cells that differ are shown.
+    Nothing is published.
+    """
     if (file is None) != live:
         raise InputError("say what to compare on: give either --file or --live.")
     if out and file and out.resolve() == file.resolve():
@@ -127,7 +134,7 @@ def compare(
 
 
 def _stream_of(version: str, workspace: folder.Workspace, stream: str | None) -> str:
-    """The name of the stream that keeps this tuning."""
+    """Return the name of the stream that keeps the tuning `version`, or raise `InputError` if none does."""
     names = [workspace.stream(stream).name] if stream else workspace.streams
     owners = {kept: name for name in names for kept in folder.kept_tunings(workspace, name).versions}
     if version not in owners:
@@ -155,7 +162,10 @@ def _parts(
 
 
 def _live_batches(using: Path, data: Path | None, stream: str, most: int) -> Iterator[tuple[Table, Sequence[Message]]]:
-    """On Kafka every server stores each HTTP batch, so some may be found several times."""
+    """Yield the table and the messages of a stream's latest retained batches, up to `most` from each store.
+
+    On Kafka every server stores each HTTP batch, so a batch may be in several stores. It is yielded only once.
+    """
     seen = set()
     for store in stores_of(using, data):
         for id in store.ids(stream, most):

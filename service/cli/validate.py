@@ -1,4 +1,4 @@
-"""`cleanlane validate`."""
+"""The `cleanlane validate` command, which compares the queueing models' predictions with a live service."""
 
 import math
 from collections.abc import Sequence
@@ -31,22 +31,24 @@ from simulation.comparison import NOTABLE_EFFECT, Comparison, compare
 from simulation.trace import Timing
 
 _UTILISATIONS = 0.3, 0.6, 0.8, 0.95
-_FEWEST_BATCHES = 10  # for a comparison to mean anything
-_DISTINCT_BATCHES = 200  # these are sent over and over
-_FAULT_SEED = 7919  # one that a tuning is unlikely to have had
+_FEWEST_BATCHES = 10  # a comparison on fewer batches would mean nothing
+_DISTINCT_BATCHES = 200  # these batches are sent over and over
+_FAULT_SEED = 7919  # a seed for the planted faults that a tuning is unlikely to have used
 _CALIBRATION_LOADS = 0.9, 0.4
-_CALIBRATION_SHARE = 0.25  # of the time to measure for, and beside it, at each of those loads
+_CALIBRATION_SHARE = 0.25  # calibrating at each of those loads takes this share of `--seconds`, as extra time
 _LEAST_CALIBRATION_SECONDS = 2
 
 
 class _Checked(NamedTuple):
+    """The forecast for one load, with the figures that were measured when that load was really sent."""
+
     forecast: Forecast
     live: ResponseFigures
     trial: Trial
 
     @property
     def miss(self) -> float:
-        """Of the predicted mean, over the live one."""
+        """The relative error of the predicted mean response time: predicted divided by measured, minus 1."""
         return (self.forecast.predicted.response_time or math.inf) / (self.live.response_time or math.inf) - 1
 
 
@@ -74,7 +76,11 @@ def validate(
     json: Json = False,
     plot: Plot = None,
 ) -> None:
-    """Check the models against a live service. It states their figures for some loads, and then measures those."""
+    """Check the models against a live service.
+
+    The command starts a service, predicts its response times at several loads, and then sends those loads and measures
+    them. With --url, it sends nothing, and compares the models with a running service's recent timings.
+    """
     if plot:
         plots.check_plot_name(plot)
     if url and (sweep or kafka or workers):

@@ -1,4 +1,4 @@
-"""`cleanlane worker`."""
+"""The `cleanlane worker` command, which adds a worker on any machine to a service that runs on Kafka."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""Writing what `clean` has cleaned into a database."""
+"""Writes the readings and the lasting faults from `cleanlane clean --into` into a database."""
 
 from collections.abc import Iterable, Iterator
 
@@ -11,15 +11,19 @@ from service.sql.episodes import add_past_episodes, follow_revised_readings
 
 
 class BackFill:
-    """Writes each part in a transaction of its own, so that a running service is not held up for long."""
+    """Writes the cleaned readings of files into a database, and then the episodes found in those files.
+
+    Each part of a file gets a transaction of its own, so that a service which uses the same database is not held up for
+    long.
+    """
 
     def __init__(self, connection: Connection) -> None:
-        self.values = 0  # that have been written
+        self.values = 0  # how many values have been written
         self._connection = connection
         self._period = np.inf, -np.inf
 
     def passing_on(self, parts: Iterable[CleanedPart | None]) -> Iterator[CleanedPart | None]:
-        """Yield each part once the database has its readings."""
+        """Write each cleaned part's readings into the database, and then yield the part unchanged."""
         for part in parts:
             if part and part.database_rows:
                 with self._connection.transaction():
@@ -29,7 +33,10 @@ class BackFill:
             yield part
 
     def finish(self, stream: str, episodes: Iterable[Episode]) -> None:
-        """Add a stream's episodes in the files, and withdraw the earlier ones whose readings are no longer doubted."""
+        """Add the episodes that were found in a stream's files to the database.
+
+        Also withdraw the episodes stored earlier for the back-filled period, if their readings are no longer doubted.
+        """
         with self._connection.transaction():
             add_past_episodes(self._connection, stream, episodes)
             follow_revised_readings(self._connection, stream, *self._period)

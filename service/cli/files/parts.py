@@ -1,4 +1,7 @@
-"""Cleaning one part of a file. A job has all that this needs, so any process gives the same result."""
+"""Cleans one part (a run of consecutive rows) of a file, for `cleanlane clean`.
+
+A `PartJob` holds everything that the cleaning needs, so any process gives the same result.
+"""
 
 from dataclasses import dataclass
 from itertools import filterfalse
@@ -27,10 +30,13 @@ from service.sql.rows import CleanedBatch, rows_of
 
 @dataclass(frozen=True, kw_only=True)
 class PieceJob:
-    """The rows of one kind of device in a part, read and sequenced."""
+    """The rows of one kind of device within a part of a file, with everything needed to clean them.
+
+    The rows have already been read as numbers, and `context` has their sensors' history and health's verdicts.
+    """
 
     stream: str
-    places: Ints | None  # of its rows in the part; None if they are all of it
+    places: Ints | None  # the positions of these rows in the part; None if they are the whole part
     table: Table
     readings: Readings
     schema: Schema
@@ -41,10 +47,10 @@ class PieceJob:
 
 @dataclass(frozen=True, kw_only=True)
 class PartJob:
-    """A part of a file."""
+    """A job to clean one part (a run of consecutive rows) of a file, with one piece for each kind of device."""
 
-    place: str  # what to call it in an error
-    first_row: int  # in its file
+    place: str  # how error messages refer to this part
+    first_row: int  # the position of the part's first row in its file
     pieces: list[PieceJob]
     format: Format
     log_format: Format | None
@@ -54,19 +60,22 @@ class PartJob:
 
 @dataclass(frozen=True, kw_only=True)
 class CleanedPart:
-    """What is to be written and counted of a part."""
+    """The result of cleaning one part of a file: the rows and the log to write, and the changes to count."""
 
     rows: Table | None
     format: Format
     log: Table | None
-    changes: list[Changes]  # this and the next: one for each piece
+    changes: list[Changes]  # one for each piece (kind of device), as in `database_rows`
     database_rows: list[pa.Table]
     unknown: set[str]  # the quantities of a long table that the sample lacks
-    period: tuple[float, float]  # the times of its first and its last reading, or zeros
+    period: tuple[float, float]  # the times of the part's first and last reading; zeros if the readings have no times
 
 
 def clean_part(job: PartJob) -> CleanedPart:
-    """Run the lane on each piece, and spell the rows and the log for their formats."""
+    """Clean one part of a file, and return its rows and its change log, ready for their output formats.
+
+    Each kind of device in the part is cleaned with its own stream's lane.
+    """
     with located(job.place):
         cleaned = [
             (one, clean_batch(one.lane, one.table, one.readings, one.schema, one.context, one.model))
@@ -125,7 +134,12 @@ def _unknown_quantities(job: PieceJob) -> set[str]:
 
 
 def _with_iso_time(table: Table, schema: Schema, format: Format) -> Table:
-    """The table with its time as ISO 8601 text, if the time is one column. Parquet and an envelope keep their own."""
+    """Return the table with its time column rewritten as ISO 8601 text.
+
+    The table is returned unchanged if its time is spread over several columns, or if the output keeps a time of its own
+    form. That is so for a Parquet timestamp or date, for line protocol and SenML, and for records in an envelope such
+    as Kafka Connect's.
+    """
     has_its_own_types = format.codec.keeps_origins or (isinstance(table, RecordTable) and of_the_envelope(table.names))
     if schema.time is None or len(schema.time.columns) > 1 or has_its_own_types or has_connect_envelope(table):
         return table

@@ -1,4 +1,4 @@
-"""Which files are cleaned, and where the results of each go."""
+"""Decides which files `cleanlane clean` reads, and where the results of each file go."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -12,15 +12,19 @@ _READ_AS_CSV = (".tsv", ".txt", ".dat", ".xlsx")  # the endings of tables that a
 
 @dataclass(frozen=True)
 class FileTask:
-    """A file, and those for its rows and its change log."""
+    """One input file to clean, with the output paths for its cleaned rows and for its change log."""
 
     file: Path
-    rows: Path | None  # None if they only go into a database
+    rows: Path | None  # None if the cleaned rows only go into a database
     log: Path | None
 
 
 def task_for_file(file: Path, out: Path | None, changes: Path | None, health: Path | None) -> FileTask:
-    """Refuses a report that would overwrite the data, or the other report."""
+    """Return the task for cleaning a single file.
+
+    Raises `InputError` if the `--changes` or `--health` report would overwrite the input, the cleaned output or the
+    other report.
+    """
     for option, path in {"--changes": changes, "--health": health}.items():
         if path is not None and path.resolve() in (out and out.resolve(), file.resolve()):
             raise InputError(f"{option} {path} would overwrite the data. Give it a file of its own.")
@@ -32,7 +36,12 @@ def task_for_file(file: Path, out: Path | None, changes: Path | None, health: Pa
 def tasks_for_folder(
     folder: Path, out: Path | None, changes: Path | None, health: Path | None
 ) -> tuple[list[FileTask], list[Path]]:
-    """A task for each table in and below the folder, by name; and the other files, which are left out."""
+    """Return a cleaning task for each table file in and below a folder, and a list of the files left out.
+
+    The tasks are sorted by path. A file is left out if it is empty or if its suffix is not a table's. Hidden files and
+    the command's own outputs are in neither list. Raises `InputError` if there is no table, or if an output could
+    overwrite the data or another output.
+    """
     if str(out) == "-":
         raise InputError(f"{folder} is a folder. Give --out a folder for the cleaned files.")
     if changes and out and changes.resolve() == out.resolve():
@@ -61,7 +70,10 @@ def tasks_for_folder(
 
 
 def _name_of_result(name: Path) -> Path | None:
-    """None for a file that is no table."""
+    """Return the name for an input file's cleaned copy, or None if the file's suffix is not a table's.
+
+    A `.gz` suffix is dropped, and a format that cleanlane reads but does not write becomes `.csv`.
+    """
     if name.suffix.lower() == ".gz":
         name = name.with_suffix("")
     ending = name.suffix.lower()

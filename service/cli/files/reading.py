@@ -1,4 +1,7 @@
-"""From files to jobs. This is done in one process and in order, since health carries over from part to part."""
+"""Reads input files and turns them into cleaning jobs, one for each part of a file.
+
+The reading is done in one process and in order, because the sensors' health carries over from part to part.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -34,7 +37,7 @@ from service.cli.files.totals import Totals
 
 @dataclass(frozen=True)
 class Choices:
-    """How to clean."""
+    """The options of `cleanlane clean` that decide how the rows are read, cleaned and written."""
 
     lane: str
     flag_only: bool
@@ -43,12 +46,15 @@ class Choices:
     has_database: bool
 
     def applied_to(self, schema: Schema) -> Schema:
-        """The schema as these options want it. The workspace's setting says whether flags are words or codes."""
+        """Return the schema with the `--flags` and `--flag-only` options applied.
+
+        If the workspace already has flags on, its setting still decides whether flags are words or codes.
+        """
         return schema.with_options(flags=schema.flags or self.flags, flag_only=self.flag_only)
 
 
 class _Run:
-    """The sensors' state over files that follow each other in time."""
+    """The sensor state and the episodes that carry over across input files which follow each other in time."""
 
     def __init__(self, limits: Limits, spell_times: Callable[[Floats], list[str]]) -> None:
         self.episodes = Episodes()
@@ -57,15 +63,24 @@ class _Run:
         self.last_time = -np.inf
 
     def is_continued_by(self, readings: Readings) -> bool:
-        """Whether these, the first of a file, come after all so far."""
+        """Return whether a new file's first readings begin no earlier than the latest reading of this run.
+
+        Readings without times never continue a run.
+        """
         return readings.times is not None and readings.times.min(initial=np.inf) >= self.last_time
 
 
 class FileReader:
-    """Reads the files of one input, and gives each kind of device in them to the reader of its stream."""
+    """Reads the files of one input, and turns each part of a file into a cleaning job.
+
+    The rows of each kind of device go to the `StreamReader` of that kind's stream.
+    """
 
     def __init__(self, workspace: Workspace, stream: str, choices: Choices, limits: Limits) -> None:
-        """If `stream` is a further kind of device, the files are read as of that kind alone."""
+        """Set up a `StreamReader` for each tuned kind of device in the input named `stream`.
+
+        If `stream` instead names one of an input's further kinds of device, the files are read as that kind alone.
+        """
         self.totals = Totals()
         own = workspace.stream(stream)
         tuned = {stream: own} if KIND_MARK in stream else workspace.tuned_streams_of(stream)
@@ -77,7 +92,7 @@ class FileReader:
         self._limits = limits
 
     def jobs(self, tasks: Iterable[FileTask]) -> Iterator[PartJob | None]:
-        """Each file's parts, and then None."""
+        """Yield a cleaning job for each part of each file, in order, with None after each file's last part."""
         for task in tasks:
             yield from _with_hindsight(self._jobs_of(task))
             yield None
@@ -124,32 +139,32 @@ class FileReader:
 
 
 class StreamReader:
-    """Reads and sequences the rows of one stream."""
+    """Turns one stream's rows from input files into cleaning jobs, carrying its sensors' health and history along."""
 
     def __init__(self, stream: TunedStream, entries: list[LabelEntry], choices: Choices, limits: Limits) -> None:
         self.stream = stream
-        self.entries = entries  # its verdicts
-        self.sensors: set[str] = set()  # those of the files, if there are labels to hold against them
-        self.versions: list[int] = []  # of the schema, in the order in which they were first met
+        self.entries = entries  # the user's verdicts on this stream
+        self.sensors: set[str] = set()  # the keys seen in the files; gathered only if there are labels to check
+        self.versions: list[int] = []  # the numbers of the schema versions met, in order of first appearance
         self.tracker = Tracker(stream)
         self._labels = labels_of(entries)
         self._choices = choices
         self._limits = limits
         self._run: _Run | None = None
-        self._earlier_records: list[Record] = []  # this and the next: the episodes of the runs before this one
+        self._earlier_records: list[Record] = []  # this list and the next hold the episodes of the earlier runs
         self._earlier_episodes: list[Episode] = []
 
     def episodes(self) -> list[Episode]:
-        """Return the lasting faults of all that has been read."""
+        """Return the episodes (lasting faults) found in all of the stream's rows that have been read so far."""
         return self._earlier_episodes + (self._run.episodes.all() if self._run else [])
 
     def episode_records(self) -> list[Record]:
-        """Return the same faults as records, with their times spelled as their files spell them."""
+        """Return the episodes (lasting faults) found so far as records, with times written as in the input files."""
         latest = self._run.episodes.to_records(self.stream.name, self._run.spell_times) if self._run else []
         return self._earlier_records + latest
 
     def job_of(self, piece: Piece, *, starts_a_file: bool) -> PieceJob:
-        """Read the stream's next rows, and advance its sensors' health."""
+        """Read the stream's next rows, advance their sensors' health and history, and return the job to clean them."""
         skips = self._choices.skips_bad_rows
         _, (adaptation, table, readings) = read_skipping(piece.table, self._read, skips_bad_rows=skips)
         stream = adaptation.stream
@@ -175,7 +190,10 @@ class StreamReader:
         return adaptation, table, adaptation.stream.schema.read(table)
 
     def _run_for(self, readings: Readings, spell_times: Callable[[Floats], list[str]], *, starts_a_file: bool) -> _Run:
-        """A file that goes back in time is some other logger's, and starts anew."""
+        """Return the run (the sensor state carried from file to file) that these readings belong to.
+
+        A file that goes back in time is taken to be another logger's, so it starts a new run with no state.
+        """
         if self._run is None or (starts_a_file and not self._run.is_continued_by(readings)):
             self._earlier_records = self.episode_records()
             self._earlier_episodes = self.episodes()
@@ -187,7 +205,10 @@ class StreamReader:
 
 
 def _with_hindsight(jobs: Iterator[PartJob]) -> Iterator[PartJob]:
-    """Hold each part back until the next has been judged, so that a fault found there reaches back to its start."""
+    """Yield the jobs for a file's parts in order, holding each back until health has judged the next part.
+
+    A lasting fault that is first found in the next part can then be marked from its true start in the held part.
+    """
     held = None
     try:
         for job in jobs:

@@ -1,4 +1,7 @@
-"""Where the parts are cleaned: here, in other processes, or on a Dask cluster. This is SAGA's data-parallel plan."""
+"""Runs the cleaning jobs for file parts in this process, in a pool of processes, or on a Dask cluster.
+
+This is SAGA's data-parallel plan.
+"""
 
 import pickle
 import warnings
@@ -14,12 +17,15 @@ from cleanlane.processes import ONE_THREAD, belong_to_parent
 from service.cli.files.parts import CleanedPart, PartJob, clean_part
 from service.cli.files.paths import FileTask
 
-_PARTS_FOR_A_PROCESS = 2  # with less, starting it takes longer than it saves
+_PARTS_FOR_A_PROCESS = 2  # with fewer parts, starting a process takes longer than it saves
 _LEAST_FILE_BYTES = PART_BYTES // 100  # a smaller file takes about as long as one of this size
 
 
 def processes_for(tasks: Sequence[FileTask]) -> int:
-    """As many as are worth starting. A pipe has no size, and gets one."""
+    """Return how many processes are worth starting to clean these files, judged by the files' total size.
+
+    The number is at least 1, and at most the number of cores. A pipe has no size, so it gets one process.
+    """
     size = sum(max(task.file.stat().st_size, _LEAST_FILE_BYTES) for task in tasks if task.file.is_file())
     worth_starting = size // (_PARTS_FOR_A_PROCESS * PART_BYTES)
     if worth_starting < 2:
@@ -32,7 +38,11 @@ def processes_for(tasks: Sequence[FileTask]) -> int:
 def cleaned_parts(
     jobs: Iterator[PartJob | None], processes: int, scheduler: str | None
 ) -> Generator[CleanedPart | None, None, None]:
-    """Each job's result in its turn, and None for None."""
+    """Clean each job's part of a file, and yield the results in the order of the jobs.
+
+    A None among the jobs, which marks the end of a file, is passed on in its place. The jobs run on the Dask
+    `scheduler` if one is given, or else in a process pool if `processes` is above 1, or else in this process.
+    """
     if scheduler:
         with closing(connect(scheduler)) as client, warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
@@ -56,7 +66,11 @@ def cleaned_parts(
 def _in_order(
     jobs: Iterator[PartJob | None], submit: Callable[..., Future[bytes]], slots: int
 ) -> Iterator[CleanedPart | None]:
-    """One job more than there are slots is under way. An error in reading comes in its turn too."""
+    """Submit cleaning jobs to an executor, and yield their results in the order of the jobs.
+
+    `slots` is how many jobs the executor can run at once, and up to one more than that are in flight. If reading the
+    next job fails, the results of all earlier jobs are yielded before the error is raised.
+    """
     import cloudpickle
 
     started: deque[Future[bytes] | None] = deque()
@@ -80,5 +94,8 @@ def _in_order(
 
 
 def _clean_pickled(job: bytes) -> bytes:
-    """Bytes both ways, since Dask would take a dataclass apart in search of its own futures."""
+    """Clean a pickled `PartJob`, and return the pickled `CleanedPart`.
+
+    Both travel as bytes, because Dask would take a dataclass apart in search of its own futures.
+    """
     return pickle.dumps(clean_part(pickle.loads(job)))

@@ -1,4 +1,4 @@
-"""What `clean` counts, and tells at its end."""
+"""Counts what `cleanlane clean` has read and changed, and prints the summary at the end."""
 
 from dataclasses import dataclass, field
 
@@ -12,7 +12,7 @@ from service.cli.samples import tell_of_skipped
 
 @dataclass
 class Totals:
-    """Counts over the parts that have been cleaned."""
+    """The running counts of rows and cells over all the file parts that `cleanlane clean` has handled."""
 
     rows: int = 0
     changed: int = 0
@@ -27,13 +27,16 @@ class Totals:
     untuned: int = 0  # rows of a kind of device that has no tuning
 
     def add_read(self, table: Table, forgotten: int) -> None:
-        """Count a part that has been read and sequenced."""
+        """Count the rows and the skipped lines of a table that has just been read.
+
+        `forgotten` is the number of the table's sensors whose state there was no room to keep.
+        """
         self.rows += len(table)
         self.skipped += table.skipped
         self.forgotten = max(self.forgotten, forgotten)
 
     def add_cleaned(self, part: CleanedPart) -> None:
-        """Count what its lane did."""
+        """Add a cleaned part's changed and flagged cells, and its dropped, missing and inserted rows, to the totals."""
         for changes in part.changes:
             made = len(changes.made())
             self.changed += made
@@ -45,7 +48,7 @@ class Totals:
         self.unknown |= part.unknown
 
     def tell(self, lane: str) -> None:
-        """Print them for the user."""
+        """Print the summary of a `cleanlane clean` run, and any warnings, to standard error."""
         counts = [f"{self.changed:,} cells changed"]
         if self.flagged:
             counts.append(f"{self.flagged:,} only flagged")

@@ -1,4 +1,4 @@
-"""Writing the results of one file. Each is written whole, or not at all."""
+"""Writes the output files of `cleanlane clean`. Each file is written whole, or not at all."""
 
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -22,7 +22,7 @@ _EPISODE_TYPES = dict.fromkeys(EPISODE_FIELDS, pa.string()) | {"readings": pa.in
 
 
 def make_folders(task: FileTask) -> None:
-    """Those that the results of a folder's file go into."""
+    """Create the folders that a task's cleaned rows and change log go into, if those folders do not exist."""
     for path in filter(None, (task.rows, task.log)):
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -31,7 +31,10 @@ def make_folders(task: FileTask) -> None:
 
 
 def write_parts(task: FileTask, first: CleanedPart, later: Iterable[CleanedPart]) -> None:
-    """The log is completed first: if the input is being overwritten, the old values must already be safe."""
+    """Write the cleaned rows and the change log of one input file, part by part.
+
+    The log file is completed first: if the output overwrites the input, the old values must already be safe.
+    """
     with ExitStack() as stack:
         rows = PartWriter(stack.enter_context(terminal.output(task.rows)), first.format) if task.rows else None
         log = PartWriter(stack.enter_context(terminal.output(task.log)), format_of_name(task.log)) if task.log else None
@@ -48,7 +51,7 @@ def write_parts(task: FileTask, first: CleanedPart, later: Iterable[CleanedPart]
 
 
 def write_episodes(episodes: list[Record], file: IO[bytes], path: Path) -> None:
-    """In the format that `path` names."""
+    """Write episodes (lasting faults) as a table to an open file, in the format that the suffix of `path` names."""
     format = format_of_name(path)
     writer = PartWriter(file, format)
     writer.write(report_table(episodes, _EPISODE_TYPES, format))
