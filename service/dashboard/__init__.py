@@ -1,1 +1,1 @@
-"""The dashboard: what it remembers, what it works out, and its page."""
+"""The dashboard: its page, the history and readings that it stores, and the figures that it computes."""

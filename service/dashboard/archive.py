@@ -1,4 +1,4 @@
-"""The latest readings of every sensor, and the count of repairs, in the data folder."""
+"""Stores every sensor's latest readings, and each column's count of repairs, in the data folder."""
 
 import time
 from collections import Counter, defaultdict
@@ -10,20 +10,25 @@ from service.dashboard.results import ShownBatch
 from service.dashboard.segments import Segment, bucket_of, segments_of
 from service.storage.database import Database
 
-_SMALL_SEGMENT_BYTES = 2**15  # the next readings of its bucket are added to it
+# A bucket's next readings are merged into its last segment while that segment is smaller than this.
+_SMALL_SEGMENT_BYTES = 2**15
 _SEGMENTS_READ_AT_ONCE = 16
 
 
 class Archive:
-    """Any thread may use it. The database's lock orders its writes."""
+    """The dashboard's store of recent readings for charts and exports, and of each column's count of repairs.
+
+    Readings are stored in segments (compressed chunks of rows), and each sensor's segments are in the bucket that its
+    key hashes to. Any thread may use the archive. The database's lock orders the writes.
+    """
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._next_serial = time.time_ns()  # above all of an earlier run
+        self._next_serial = time.time_ns()  # higher than every serial number of an earlier run
         [(self._bytes,)] = database.query("SELECT total(size) FROM segments INDEXED BY segments_of_a_bucket")
 
     def add(self, results: Sequence[ShownBatch]) -> None:
-        """Keep their readings."""
+        """Store the readings of these finished batches, with their change log entries, for charts and exports."""
         alike: defaultdict[tuple[str, ...], list[ShownBatch]] = defaultdict(list)
         for result in results:
             alike[result.stream, *(column.name for column in result.schema.numbers)].append(result)
@@ -33,7 +38,10 @@ class Archive:
             self._next_serial += sum(len(result.readings) for result in group)
 
     def expire(self, written_before: float, max_bytes: int) -> None:
-        """Remove the old segments, and more while there are too many bytes."""
+        """Delete the segments of readings stored before a time, and then the oldest until `max_bytes` is met.
+
+        `written_before` is in seconds since 1970.
+        """
         with self._database.write() as transaction:
             while oldest := transaction.execute(
                 "SELECT number, time, size FROM segments ORDER BY 1 LIMIT 1"
@@ -45,7 +53,10 @@ class Archive:
                 self._bytes -= size
 
     def segments(self, stream: str, bucket: int) -> Iterator[tuple[int, Segment]]:
-        """Yield a bucket's segments with their numbers, the oldest first."""
+        """Yield (number, segment) for each stored chunk of readings in one of a stream's buckets, oldest first.
+
+        A bucket holds the sensors whose keys hash to it. See `bucket_of`.
+        """
         sql = (
             "SELECT number, readings, marks FROM segments"
             " WHERE stream = ? AND bucket = ? AND number > ? ORDER BY number LIMIT ?"
@@ -56,18 +67,21 @@ class Archive:
             last = rows[-1][0]
 
     def segment(self, number: int) -> Segment | None:
-        """Return the segment of this number, if it is still kept."""
+        """Return the stored segment of readings that has this number, or None if it is no longer kept."""
         rows = self._database.query("SELECT readings, marks FROM segments WHERE number = ?", number)
         return Segment.decoded(*rows[0]) if rows else None
 
     def of_sensor(self, stream: str, key: str) -> Segment | None:
-        """All that is kept of a sensor."""
+        """Return one segment with all of a sensor's stored readings and log entries, or None if it has none."""
         found = (segment.of_sensor(key) for _, segment in self.segments(stream, bucket_of(key)))
         own = [segment for segment in found if len(segment.readings)]
         return Segment.joined(own) if own else None
 
     def count_repairs(self, results: Sequence[ShownBatch]) -> None:
-        """Add the cells that they changed, of numbers and of text."""
+        """Add the cells that were changed in these batches to each column's stored count of repairs.
+
+        Both numeric and text cells count.
+        """
         cells: Counter[tuple[str, str]] = Counter()
         for result in results:
             if len(changes := result.changes):
@@ -81,7 +95,7 @@ class Archive:
             )
 
     def most_repaired(self, count: int) -> list[dict[str, object]]:
-        """The columns with the most changed cells so far."""
+        """Return the `count` columns with the most changed cells so far, as records of stream, column and cells."""
         rows = self._database.query("SELECT * FROM repairs ORDER BY cells DESC LIMIT ?", count)
         return [{"stream": stream, "column": column, "cells": cells} for stream, column, cells in rows]
 

@@ -1,4 +1,7 @@
-"""The kept readings as one row for each value, in pieces, so that an export of any size takes little memory."""
+"""Exports the dashboard's stored readings as a long table, with one row for each value.
+
+The table is produced in pieces, so that an export of any size takes little memory.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -18,7 +21,10 @@ _WORDS = pa.array([*FLAG_WORDS, "dropped"])
 
 
 class Wanted(NamedTuple):
-    """Which values of a stream to export. None lets all through. The period includes both its ends."""
+    """A filter that selects which of a stream's values or episodes to export.
+
+    A `key` or `column` of None matches all. `start` and `end` are in seconds since 1970, and both are inclusive.
+    """
 
     stream: str
     key: str | None
@@ -28,9 +34,10 @@ class Wanted(NamedTuple):
 
 
 def exported(archive: Archive, wanted: Wanted, *, has_times: bool) -> Iterator[pa.Table]:
-    """Yield tables of the wanted values. Each sensor's come in the order of their times.
+    """Yield the stored values that a filter selects, as Arrow tables with one row for each value.
 
-    A reading that was cleaned twice counts once, with its later result. That takes readings which `has_times`.
+    Each sensor's values come in time order. If `has_times` says that the readings carry their own times, a reading that
+    was cleaned twice appears once, with its later result.
     """
     for bucket in range(BUCKETS) if wanted.key is None else [bucket_of(wanted.key)]:
         for readings, marks in _in_time_order(archive, wanted, bucket):
@@ -41,7 +48,10 @@ def exported(archive: Archive, wanted: Wanted, *, has_times: bool) -> Iterator[p
 
 
 def _in_time_order(archive: Archive, wanted: Wanted, bucket: int) -> Iterator[Segment]:
-    """Yield sorted pieces that share no time. Only segments whose periods overlap are in memory together."""
+    """Yield the wanted readings of one bucket of sensors in time order, as segments that do not overlap in time.
+
+    Only stored segments whose periods overlap are held in memory together.
+    """
 
     def within(segment: Segment) -> Segment:
         readings, marks = segment if wanted.key is None else segment.of_sensor(wanted.key)
@@ -67,7 +77,10 @@ def _in_time_order(archive: Archive, wanted: Wanted, bucket: int) -> Iterator[Se
 
 
 def _without_earlier_results(readings: pa.Table) -> pa.Table:
-    """Keep the last of the rows that have one sensor, one time and the same raw values."""
+    """Return the readings without duplicates, keeping the most recently stored copy of each.
+
+    Rows are duplicates if they have the same sensor, the same time and the same raw values.
+    """
     numbers = [name for name in readings.column_names if name.startswith(VALUE)]
     last = readings.group_by(["key", "time", *numbers], use_threads=False).aggregate([("serial", "max")])
     return readings.filter(pc.is_in(readings["serial"], last["serial_max"].combine_chunks()))
@@ -119,6 +132,6 @@ def _values_of(segment: Segment, wanted: Wanted) -> pa.Table:
 
 
 def _marks_within(segment: Segment) -> tuple[pa.Table, Ints]:
-    """Return the marks of the segment's readings, with the row of each."""
+    """Return the marks (change log entries) that belong to a segment's readings, and each mark's row number."""
     rows = pc.index_in(segment.marks["serial"], segment.readings["serial"].combine_chunks()).fill_null(-1).to_numpy()
     return segment.marks.filter(rows >= 0), rows[rows >= 0]

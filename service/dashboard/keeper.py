@@ -1,4 +1,4 @@
-"""What the dashboard keeps: the counts of each second, and the sensors' readings."""
+"""Feeds the dashboard's stores with the counts of each second and with the sensors' readings."""
 
 import time
 from collections import Counter, defaultdict
@@ -20,7 +20,11 @@ from service.watchers.status import ServiceStatus
 
 
 class Keeper:
-    """A watcher of the results. It also counts events, and stores those counts once a second."""
+    """Follows the log of results, and stores the readings, flag counts and repair counts that the dashboard shows.
+
+    The keeper also counts the service's events, such as finished and refused batches, and stores those counts once a
+    second.
+    """
 
     def __init__(
         self, status: ServiceStatus, schemas: Schemas, database: Database, metrics: Metrics, events: Events
@@ -35,7 +39,10 @@ class Keeper:
         self._recorder = Recorder(self.totals, status.dispatcher, status.planning, events)
 
     def note(self, stream: str, results: Sequence[Watched], store_position: Callable[[], None]) -> None:
-        """Keep the readings of a stream's next results, and count the flags and the repairs of the new ones."""
+        """Store the readings of a stream's next results, and count the flags and repairs of those not seen before.
+
+        `store_position` is called in the same transaction, to record how far the log of results has been read.
+        """
         charted = [(int(watched.logged.finished), result) for watched in results if (result := ShownBatch.of(watched))]
         flags: defaultdict[int, Counter[str]] = defaultdict(Counter)  # by the second in which they finished
         for second, result in charted:
@@ -57,7 +64,10 @@ class Keeper:
                 self._metrics.count_values(stream, flag, count)
 
     def tick(self) -> None:
-        """End the present second, and remove the readings that are no longer to be kept."""
+        """Store the counts of the second that has just ended, and delete expired readings.
+
+        Stored readings expire when they pass the retention time, or when they exceed `max_trace_bytes`.
+        """
         settings = self._config.settings.service
         self._recorder.tick()
         self.archive.expire(time.time() - settings.sensor_retention_seconds, settings.max_trace_bytes)

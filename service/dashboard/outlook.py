@@ -1,4 +1,7 @@
-"""What the models say of today's load: what is attainable, and what to change."""
+"""Computes the dashboard's outlook: what the queueing models say is attainable at the current load.
+
+The outlook also advises the user on what to change.
+"""
 
 import threading
 import time
@@ -10,26 +13,36 @@ from routing.plan import bounded
 from routing.scenario import Scenario
 from routing.solver import QUICK
 
-_SHARE_OF_A_CORE = 0.005  # however many pages are open; an outlook that is slow to work out is renewed less often
-_LEAST_GAIN = 0.005  # in F; a smaller one is not worth advice
-_LEAST_CHANGE = 0.01  # of the cost
+# The processor budget for outlooks, however many pages are open. An outlook that is slow to compute is renewed less
+# often.
+_SHARE_OF_A_CORE = 0.005
+_LEAST_GAIN = 0.005  # a smaller improvement in F is not worth advice
+_LEAST_CHANGE = 0.01  # a change of the cost by a smaller share is reported as no difference
 _CURVE_POINTS = 14
-_CURVE_POINTS_OF_SEVERAL_STREAMS = 6  # each takes far longer to solve
+_CURVE_POINTS_OF_SEVERAL_STREAMS = 6  # with several streams, each point takes far longer to solve
 
 
 class Outlook:
-    """The outlook, worked out when a page asks for it and then kept for a while."""
+    """A cache of the dashboard's outlook: the response times and quality attainable at this load, with advice.
+
+    The outlook is computed when a page asks for it, and is then reused for a while.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._latest: dict[str, Any] = {}
         self._subject: tuple[object, ...] = ()
-        self._rate = 0.0  # this and the next two: of the latest outlook
+        self._rate = 0.0  # `_rate`, `_made` and `_took` describe the latest outlook
         self._made = 0.0
         self._took = 0.0  # seconds of processor time
 
     def of(self, scenario: Scenario) -> dict[str, Any]:
-        """The outlook for the router's current estimates."""
+        """Return the attainable response times and quality, with advice, for the router's current estimates.
+
+        The cached answer is reused for at least a second, and for longer if it was slow to compute. It is renewed
+        sooner if the arrival rate has moved, and at once if beta, the workers, the lanes, or the discard or dispatch
+        setting have changed.
+        """
         subject = (
             scenario.beta,
             scenario.workers,

@@ -1,4 +1,7 @@
-"""Counting what happens to batches, second by second. `timeline` reads these names back."""
+"""Counts what happens to batches in each second, for the dashboard's charts.
+
+The module `timeline` reads the counts back by the names that they are given here.
+"""
 
 import math
 import threading
@@ -11,13 +14,13 @@ from service.dashboard.totals import RunningTotals
 from service.events import Events
 from service.jobs.outcomes import Completion, Status
 
-BINS_IN_A_DECADE = 20  # of response times
+BINS_IN_A_DECADE = 20  # the histogram of response times has this many bins for each factor of ten
 _SHORTEST_TIME = 1e-5
-_LONGEST_TICK = 4  # seconds; after a longer one the process was not running
+_LONGEST_TICK = 4  # seconds; a longer gap between ticks means that the process was not running
 
 
 class Recorder:
-    """Gathers counts, and stores them each time that it is told to."""
+    """Counts finished, refused and set-aside batches in memory, and stores those counts at each `tick`."""
 
     def __init__(self, totals: RunningTotals, dispatcher: Dispatcher, planning: Planning, events: Events) -> None:
         self._totals = totals
@@ -32,12 +35,16 @@ class Recorder:
         events.set_aside.subscribe(lambda _: self.count("set_aside"))
 
     def count(self, name: str, amount: float = 1) -> None:
-        """Add to the present second."""
+        """Add an amount to a named counter for the current second."""
         with self._lock:
             self._counts[name] += amount
 
     def tick(self) -> None:
-        """End the present second."""
+        """Store the counts gathered since the last tick, and start counting the next second.
+
+        The planned rate, the backlog, the estimated error and the predicted response time are stored with the counts. A
+        gap of four seconds or more since the last tick is recorded as an outage.
+        """
         with self._lock:
             counts = self._counts
             cleaned = self._cleaned

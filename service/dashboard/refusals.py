@@ -1,4 +1,4 @@
-"""Why HTTP batches were refused since the start."""
+"""Keeps the reasons why HTTP batches have been refused since the service started."""
 
 import re
 import threading
@@ -14,7 +14,7 @@ _PARTICULARS = re.compile(r'"[^"]*"|\d+')  # reasons that differ only in these c
 
 @dataclass(frozen=True)
 class RefusalCount:
-    """The refusals for one reason, and the latest of them."""
+    """How many HTTP batches were refused for one reason, with the time and the wording of the latest refusal."""
 
     time: float
     stream: str
@@ -24,7 +24,10 @@ class RefusalCount:
 
 
 class Refusals:
-    """Any thread may use it."""
+    """Counts refused HTTP batches by stream, status and reason, and remembers the 20 most recent of those groups.
+
+    Reasons that differ only in numbers or quoted text count as one. Any thread may use this object.
+    """
 
     def __init__(self, events: Events) -> None:
         self._lock = threading.Lock()
@@ -32,7 +35,7 @@ class Refusals:
         events.refused.subscribe(self._note)
 
     def latest(self) -> list[RefusalCount]:
-        """Newest first."""
+        """Return the count for each remembered reason for refusing a batch, the most recently seen first."""
         with self._lock:
             return list(reversed(self._counts.values()))
 

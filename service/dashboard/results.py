@@ -1,4 +1,4 @@
-"""A finished batch as the charts see it: its readings, and its change log by their columns."""
+"""Presents a finished batch for the dashboard's charts: its readings, and a change log that lines up with them."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,7 +19,10 @@ from service.storage.unwatched import Watched
 
 @dataclass(frozen=True)
 class ShownBatch:
-    """A finished batch."""
+    """A finished batch in the form that the dashboard counts and stores: its readings, schema and change log.
+
+    For a long table, the change log is arranged by quantity, as the readings are.
+    """
 
     stream: str
     received: float
@@ -27,11 +30,15 @@ class ShownBatch:
     readings: Readings
     status: Status
     changes: Changes
-    is_first: bool  # or else it replaces an earlier result, and is not counted
+    is_first: bool  # False if this result replaces an earlier one, and so must not be counted again
 
     @classmethod
     def of(cls, watched: Watched) -> Self | None:
-        """Return a result of the log, or None if the charts have no use for it."""
+        """Return the `ShownBatch` for an entry of the log of results, or None if the charts cannot use that entry.
+
+        The charts cannot use a batch that was never read as numbers. Nor can they use a repeated result whose readings
+        have no times.
+        """
         logged, job, changes, is_new = watched
         if job.readings is None or job.schema is None:
             return None
@@ -42,7 +49,7 @@ class ShownBatch:
 
     @cached_property
     def names(self) -> list[str]:
-        """The workspace's name for each column of the log."""
+        """The names of the change log's columns as the workspace knows them, whatever aliases they were sent under."""
         if not self.schema.aliases and self.schema.number_names.issuperset(self.changes.names):
             return self.changes.names
         sent = {alias[1]: alias[0] for alias in self.schema.aliases}
@@ -54,14 +61,17 @@ class ShownBatch:
 
     @property
     def is_unchecked(self) -> Mask:
-        """For each of its numbers, as [line, row], whether it has a value that was not judged."""
+        """A mask of the batch's numeric cells that have a value which was not checked, shaped [column, row]."""
         flags, lines = self._flags
         is_unchecked = ~np.isnan(self.readings.as_sent)
         is_unchecked[lines] = flags == Flag.UNCHECKED
         return is_unchecked
 
     def flag_counts(self) -> Ints:
-        """How many of its numbers came out with each `Flag`. Dropped rows and failed batches do not come out."""
+        """Return how many of the batch's numeric cells were output with each flag, as an array indexed by `Flag`.
+
+        Dropped rows and failed batches are not output, so they are not counted.
+        """
         if self.status is Status.FAILED:
             return np.zeros(len(Flag), dtype=np.int64)
         flags, lines = self._flags
@@ -73,7 +83,10 @@ class ShownBatch:
 
     @cached_property
     def _flags(self) -> tuple[Bytes, list[int]]:
-        """[column, row] for the numbers that are cleaned, and their lines."""
+        """The flag of each cell in the cleaned numeric columns, and the indices of those columns in `schema.numbers`.
+
+        The flags are shaped [column, row].
+        """
         changes = self.changes
         lines = {column.name: line for line, column in enumerate(self.schema.numbers)}
         if self.status is Status.DISCARDED:

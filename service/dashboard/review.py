@@ -1,4 +1,4 @@
-"""What the dashboard shows of the labels: the episodes that await a verdict, and the verdicts on one sensor."""
+"""Finds what the dashboard shows about labels: the episodes that await a verdict, and a sensor's verdicts."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -16,7 +16,10 @@ _MOST_OFFERED = 50
 
 
 def verdict_on(episode: Doubt, labels: Labels, schema: Schema) -> str | None:
-    """Return what the user has said of an episode: a verdict, or "normal" if the settings ignore its fault."""
+    """Return the user's verdict that settles an episode, as a word, or None if the episode has none yet.
+
+    The word is "normal" if the settings ignore the episode's fault for its column or for its sensor.
+    """
     columns = [column for column in schema.numbers if column.name == episode.column]
     own = [one for one in schema.sensors_by_key.get(episode.key, ()) if one.column == episode.column]
     if any(episode.fault in one.ignore for one in columns) or any(episode.fault in one.ignore for one in own):
@@ -25,7 +28,10 @@ def verdict_on(episode: Doubt, labels: Labels, schema: Schema) -> str | None:
 
 
 def review_queue(fleet: Fleet, labels: LiveLabels, streams: Mapping[str, TunedStream]) -> dict[str, Any]:
-    """Return the first of the episodes that no verdict has settled, and their number."""
+    """Return the episodes that still await a user's verdict: their `count`, and up to 50 of them as `episodes`.
+
+    The episodes that health is least sure of come first.
+    """
     doubts = []
     for name, stream in streams.items():
         own_labels = labels.of(name)
@@ -35,7 +41,10 @@ def review_queue(fleet: Fleet, labels: LiveLabels, streams: Mapping[str, TunedSt
 
 
 def verdicts_on(labels: LiveLabels, stream: str, key: str, column: str) -> list[dict[str, Any]]:
-    """With their times in seconds; null where a period is open."""
+    """Return the user's verdicts that apply to one column of one sensor, as records for the dashboard.
+
+    `start` and `end` are in seconds since 1970, or None where the verdict's period is open.
+    """
     return [
         row.described(stream)
         | {
@@ -48,7 +57,10 @@ def verdicts_on(labels: LiveLabels, stream: str, key: str, column: str) -> list[
 
 
 def unknown_in(fleet: Fleet, labels: LiveLabels, stream: TunedStream) -> list[str]:
-    """A message for the first verdict on a sensor that has neither been in the sample nor reported."""
+    """Return a warning about the first verdict that names an unknown sensor, as a list of at most one message.
+
+    A sensor is unknown if it was not in the tuning's sample and has not reported to the service.
+    """
     sampled = stream.sensors
     entries = [
         entry

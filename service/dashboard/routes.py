@@ -1,4 +1,7 @@
-"""The dashboard's page, and the JSON that it reads. That JSON is for the page alone, and may change."""
+"""Serves the dashboard's page, and the JSON that the page reads.
+
+That JSON is meant for the page alone, and may change.
+"""
 
 import sys
 import time
@@ -42,7 +45,10 @@ Seconds = Annotated[float | None, Query(allow_inf_nan=False)]
 
 
 def _libraries() -> dict[str, Path]:
-    """The scripts and styles that come with Python packages, by their file's name."""
+    """Return the paths of the scripts and styles that come with installed Python packages, by file name.
+
+    These files are Plotly and Swagger UI, which the dashboard serves itself.
+    """
     files = []
     for package, *names in (
         ("plotly", "package_data/plotly.min.js"),
@@ -56,7 +62,7 @@ def _libraries() -> dict[str, Path]:
 
 @dataclass(frozen=True)
 class Dashboard:
-    """It answers the page's requests."""
+    """Answers the HTTP requests for the dashboard's page, its static files and its JSON data."""
 
     status: ServiceStatus
     schemas: Schemas
@@ -65,12 +71,12 @@ class Dashboard:
     keeper: Keeper
     letters: DeadLetters
     labels: LiveLabels
-    compare_lanes: Callable[[str], dict[str, Any]]  # on a stream's latest batches
+    compare_lanes: Callable[[str], dict[str, Any]]  # compares fast with thorough on a named stream's latest batches
     outlook: Outlook = field(default_factory=Outlook)
     libraries: dict[str, Path] = field(default_factory=_libraries)
 
     def routes(self) -> APIRouter:
-        """Its routes."""
+        """Return a router with all of the dashboard's routes, which are left out of the OpenAPI document."""
         router = APIRouter()
         add = partial(router.add_api_route, include_in_schema=False)
         add("/", self._page)
@@ -101,7 +107,7 @@ class Dashboard:
         return FileResponse(_STATIC / name, headers={"Cache-Control": "no-cache"})
 
     def _status(self) -> Response:
-        """What every view shows."""
+        """Return the JSON that every dashboard view shows: problems, learning progress, streams and sensor counts."""
         plan = self.status.planning.plan
         streams = self.status.config.workspace.streams
         unknown = [message for stream in streams.values() for message in unknown_in(self.fleet, self.labels, stream)]
@@ -155,7 +161,10 @@ class Dashboard:
     def _sensor(
         self, stream: str, key: str = "", column: str | None = None, start: Seconds = None, end: Seconds = None
     ) -> Response:
-        """Without a column, it shows the worst."""
+        """Return the JSON for one sensor's view: its columns' states, and one column's episodes, verdicts and chart.
+
+        If no column is given, the column in the worst state is shown.
+        """
         states = self.fleet.find(SensorFilter(stream=stream, key=key), 0, sys.maxsize).sensors
         segment = self.keeper.archive.of_sensor(stream, key)
         columns = list(dict.fromkeys([*(state.column for state in states), *(columns_in(segment) if segment else ())]))
@@ -185,7 +194,11 @@ class Dashboard:
         return _json(self.fleet.work_list(offset, limit))
 
     def _evidence(self, stream: str, key: str = "", column: str | None = None, since: Seconds = None) -> Response:
-        """Without a column, it shows the first that the sensor has."""
+        """Return the JSON for a small plot of one sensor's raw values around a fault that began at `since`.
+
+        If no column is given, the sensor's first stored column is used. The JSON is null if no readings of the column
+        are stored.
+        """
         segment = self.keeper.archive.of_sensor(stream, key)
         columns = columns_in(segment) if segment else []
         column = next(iter(columns), "") if column is None else column
@@ -221,7 +234,10 @@ def _only_flags(schema: Schema) -> bool:
 
 
 def _workers(status: ServiceStatus) -> list[dict[str, Any]]:
-    """A row for each worker. A stalled one has left the router, but is still ours."""
+    """Return a row of the dashboard's worker table for each worker: its lane, shares, load and state.
+
+    A stalled local worker has been taken out of the router, but is still listed.
+    """
     timings = status.timings.since(time.time() - _BUSY_SECONDS)
     plan = status.planning.plan
     loads = dict.fromkeys(status.pool.names, WorkerLoad(0, 0.0)) | status.dispatcher.loads()

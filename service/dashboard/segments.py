@@ -1,7 +1,7 @@
-"""Finished batches as two Arrow tables, which are what the dashboard keeps of them.
+"""Converts finished batches into segments, the form in which the dashboard stores readings.
 
-The readings have a row for each row that came. The marks have one for each entry of the change logs.
-A `serial` number joins the two.
+A segment is two Arrow tables. The table `readings` has a row for each row that came in. The table `marks` has a row for
+each entry of the change logs. A `serial` number, which each reading is given, joins the two tables.
 """
 
 import zlib
@@ -21,9 +21,10 @@ from service.dashboard.results import ShownBatch
 from service.fleet.stream import times_of
 from service.jobs.outcomes import Status
 
-VALUE = "value:"  # before the name of a column of numbers
-UNCHECKED = "unchecked:"  # the same for its cells that were not judged. A segment with none lacks this column
-WHOLE_ROW = ""  # as the column of a mark
+VALUE = "value:"  # the prefix of a segment's column that holds a numeric column's raw values
+# The prefix of the mask of a numeric column's unchecked cells. A segment with no such cells lacks the mask.
+UNCHECKED = "unchecked:"
+WHOLE_ROW = ""  # the column name of a mark that is about a whole row
 BUCKETS = 16
 _MARKS = pa.schema(
     {
@@ -32,9 +33,9 @@ _MARKS = pa.schema(
         "column": pa.string(),
         "flag": pa.uint8(),
         "applied": pa.bool_(),
-        "old": pa.float64(),  # this and the next: NaN for no number
+        "old": pa.float64(),  # `old` and `new` are NaN where there is no number
         "new": pa.float64(),
-        "old_text": pa.string(),  # this and the next: only in a column of text
+        "old_text": pa.string(),  # `old_text` and `new_text` are set only for a column of text
         "new_text": pa.string(),
         "reason": pa.string(),
     }
@@ -42,7 +43,10 @@ _MARKS = pa.schema(
 
 
 class Fate(IntEnum):
-    """What became of a row. The numbers are stored, so they never change."""
+    """What became of an input row: cleaned, passed on raw under overload, failed, or dropped.
+
+    The numbers are stored on disk, so they must never change.
+    """
 
     CLEANED = 0
     DISCARDED = 1
@@ -54,23 +58,26 @@ _FATES = {Status.CLEANED: Fate.CLEANED, Status.DISCARDED: Fate.DISCARDED, Status
 
 
 class Segment(NamedTuple):
-    """Some readings, and their marks."""
+    """A chunk of the dashboard's stored readings, with their marks (change log entries), as two Arrow tables.
+
+    The column `serial` links each mark to its reading.
+    """
 
     readings: pa.Table
     marks: pa.Table
 
     @classmethod
     def joined(cls, segments: Sequence[Self]) -> Self:
-        """One of them all. A column that some lack is null there."""
+        """Return these segments concatenated into one. A column that a segment lacks is null in that segment's rows."""
         return cls(*(pa.concat_tables(tables, promote_options="default") for tables in zip(*segments, strict=True)))
 
     @classmethod
     def decoded(cls, *encoded: bytes) -> Self:
-        """The reverse of `encoded`."""
+        """Return the segment rebuilt from the two Arrow IPC streams that `Segment.encoded` produced."""
         return cls(*(pa.ipc.open_stream(part).read_all() for part in encoded))
 
     def encoded(self) -> list[bytes]:
-        """Each table as an Arrow stream."""
+        """Return the segment's two tables, readings and then marks, each as an LZ4-compressed Arrow IPC stream."""
         parts = []
         for table in self:
             sink = pa.BufferOutputStream()
@@ -81,17 +88,24 @@ class Segment(NamedTuple):
         return parts
 
     def of_sensor(self, key: str) -> Self:
-        """Only the rows of this key."""
+        """Return a segment with only the readings and the change log entries of the sensor with this key."""
         return type(self)(*(table.filter(pc.equal(table["key"], key)) for table in self))
 
 
 def bucket_of(key: str) -> int:
-    """A sensor's readings are all in one bucket, so that its chart reads only that."""
+    """Return the number of the storage bucket that holds a sensor's readings, which is a hash of its key.
+
+    All of a sensor's readings are in one bucket, so that its chart has to read only that bucket.
+    """
     return zlib.crc32(key.encode()) % BUCKETS
 
 
 def segments_of(results: Sequence[ShownBatch], first_serial: int) -> Iterator[tuple[int, Segment]]:
-    """Each bucket with its segment. The batches have the same numbers."""
+    """Convert finished batches into segments for storage, and yield (bucket, segment) for each bucket in use.
+
+    A bucket holds the sensors whose keys hash to it. All the batches must have the same numeric columns. Their rows get
+    consecutive serial numbers, starting at `first_serial`.
+    """
     keys = [listed_key(key) for result in results for key in result.readings.keys]
     first_keys = accumulate((len(result.readings.keys) for result in results), initial=0)
     key_of_row = np.concatenate([one.readings.key_of_row + at for one, at in zip(results, first_keys, strict=False)])
@@ -129,7 +143,7 @@ def _fates(results: Sequence[ShownBatch], first_rows: list[int]) -> np.ndarray:
 
 
 class _IndexedMarks(NamedTuple):
-    """Marks whose columns and reasons are still positions in lists."""
+    """Change log entries as parallel arrays, in which column names, reasons and texts are still list indices."""
 
     row: Ints
     column: Ints
@@ -138,11 +152,14 @@ class _IndexedMarks(NamedTuple):
     applied: np.ndarray
     old: np.ndarray
     new: np.ndarray
-    first_word: Ints  # where `old` and `new` count from in the list of words; NaN for a number
+    first_word: Ints  # for text, the offset of the codes `old` and `new` in the list of words; NaN for a number
 
 
 def _marks(results: Sequence[ShownBatch], first_rows: list[int]) -> tuple[Ints, dict[str, pa.Array]]:
-    """Each mark's row, and its other fields."""
+    """Return the change log entries of these batches as their row numbers, and their other fields by name.
+
+    Rows are numbered through all the batches, and `first_rows` has the number of each batch's first row.
+    """
     columns = [WHOLE_ROW]
     reasons: list[str] = []
     words: list[str] = []
@@ -189,7 +206,10 @@ def _marks(results: Sequence[ShownBatch], first_rows: list[int]) -> tuple[Ints, 
 
 
 def _remarks(result: ShownBatch, first_row: int, first_reason: int, count: int) -> _IndexedMarks:
-    """The first so many of a batch's entries about whole rows."""
+    """Return the first `count` of a batch's change log entries about whole rows, as parallel arrays.
+
+    The entries' rows are offset by `first_row`, and their reasons are numbered from `first_reason`.
+    """
     remarks = result.changes.remarks[:count]
     nothing = np.full(count, np.nan)
     return _IndexedMarks(

@@ -1,4 +1,4 @@
-"""The dashboard's file in the data folder."""
+"""Defines the tables of `dashboard.sqlite`, the dashboard's database in the data folder."""
 
 from service.storage.database import DatabaseLayout
 

@@ -1,4 +1,7 @@
-"""The figures of the charts and the tiles, from the stored totals. Their periods follow the pace of the batches."""
+"""Computes the figures for the dashboard's charts and summary tiles from the stored totals.
+
+The periods over which the figures are averaged adapt to how often batches arrive.
+"""
 
 import math
 from collections import Counter
@@ -14,10 +17,10 @@ from service.dashboard.totals import KEPT_SECONDS, RunningTotals
 SPANS = {900: 1, 6 * 3600: 60, 7 * 86_400: 900}  # the seconds that a chart may cover, each with its step
 _MOST_POINTS = 120
 _FEWEST_POINTS = 15
-_BATCHES_IN_A_POINT = 3  # where they are few
-_LATEST_BATCHES = 6  # or seconds with batches; they give the pace
+_BATCHES_IN_A_POINT = 3  # where batches are rare, a chart's point is widened to cover this many
+_LATEST_BATCHES = 6  # the pace is taken from this many of the latest time steps in which batches finished
 _SHORTEST_PRESENT = 5  # seconds
-_UNKNOWN_GAP = 20  # seconds that are taken for the pace, until a second batch has come
+_UNKNOWN_GAP = 20  # the seconds assumed between batches, until a second batch has come
 _GAPS_TO_A_STOP = 3
 _SHORTEST_OUTAGE = 4  # seconds
 _REFUSALS_SECONDS = 60
@@ -25,35 +28,41 @@ _REFUSALS_SECONDS = 60
 
 @dataclass(frozen=True)
 class PeriodFigures:
-    """Of one period. Those of batches are None if none finished in it."""
+    """The service's throughput, backlog, response times and quality over one period, for a chart or a tile.
+
+    The figures that describe batches, such as `response_time`, are None if no batch finished in the period.
+    """
 
     time: float
     rate: float  # finished batches a second
     planned: float
     backlog: float
-    lanes: dict[str, float]  # finished batches; "discard" and "failed" count as lanes
-    flags: dict[str, float]  # values that came out
+    lanes: dict[str, float]  # how many batches finished on each lane; "discard" and "failed" count as lanes
+    flags: dict[str, float]  # how many values were output with each flag
     response_time: float | None
     p95: float | None
     predicted: float | None
-    failure: float | None  # the lanes' F by probes, weighted by what they cleaned
+    failure: float | None  # the lanes' F as probes measured it, weighted by the batches that each lane cleaned
 
 
 @dataclass(frozen=True)
 class Pace:
-    """When the latest batches finished."""
+    """The times at which the latest batches finished, which show how often batches arrive.
+
+    `times` are in seconds since 1970, oldest first, and are rounded down to a multiple of `step` seconds.
+    """
 
     step: int
     times: list[int]
 
     @property
     def gap(self) -> float:
-        """The usual seconds between two."""
+        """The median number of seconds between the latest batches' finishing times, or 0 with fewer than two times."""
         return median(later - earlier for earlier, later in pairwise(self.times)) if len(self.times) > 1 else 0
 
 
 def pace_of(totals: RunningTotals) -> Pace:
-    """By the finest step that still has them."""
+    """Return when the latest batches finished, at the finest time resolution whose totals still record them."""
     paces = []
     for step in KEPT_SECONDS:
         paces.append(Pace(step, totals.times_with("timed", step, most=_LATEST_BATCHES)))
@@ -63,9 +72,10 @@ def pace_of(totals: RunningTotals) -> Pace:
 
 
 def present(totals: RunningTotals, pace: Pace, now: float) -> dict[str, Any]:
-    """What the tiles show. `figures` are of the last few seconds or batches, and None if batches have stopped.
+    """Return the current figures for the dashboard's summary tiles.
 
-    `last_figures` are then those of the last batches that there were.
+    `figures` covers the last few seconds or the last few batches, and is None if batches have stopped coming. In that
+    case `last_figures` describes the last batches that did come.
     """
     last_batch = pace.times[-1] if pace.times else None
     patience = _GAPS_TO_A_STOP * (pace.gap or _UNKNOWN_GAP) + pace.step
@@ -94,7 +104,11 @@ def present(totals: RunningTotals, pace: Pace, now: float) -> dict[str, Any]:
 
 
 def history(totals: RunningTotals, pace: Pace, now: float, span: int | None) -> dict[str, Any]:
-    """The charts' points, and the times in which the service was not running. Without a `span`, one is chosen."""
+    """Return the points of the dashboard's charts, and the outages in which the service was not running.
+
+    `span` is the number of seconds to cover. Unless it is a key of `SPANS`, a span is chosen that suits how often
+    batches arrive.
+    """
     if span not in SPANS:
         enough = _FEWEST_POINTS * pace.gap
         span = next((span for span in SPANS if span >= enough), max(SPANS))
@@ -114,7 +128,11 @@ def history(totals: RunningTotals, pace: Pace, now: float, span: int | None) -> 
 
 
 def _outages(groups: Iterable[Counter[str]], running: list[int], step: int) -> list[tuple[int, int]]:
-    """Return the outages that were recorded, to the second, and any other whole steps in which nothing was counted."""
+    """Return the start and the end of each period in which the service was not running, in time order.
+
+    The periods are the outages that were recorded to the second, and any other gaps of whole time steps in which
+    nothing was counted.
+    """
     lengths = {int(start): int(length) for sums in groups for start, length in _under("outage:", sums).items()}
     outages = [(max(start, running[0]), start + length) for start, length in lengths.items()]
     gaps = [(one + step, other) for one, other in pairwise(running) if other - one > max(step, _SHORTEST_OUTAGE)]
@@ -123,7 +141,10 @@ def _outages(groups: Iterable[Counter[str]], running: list[int], step: int) -> l
 
 
 def _middle(start: int, width: int, running: list[int], outages: list[tuple[int, int]]) -> float:
-    """Where a group's point is drawn: at a time in it when the service ran."""
+    """Return the time at which to draw the chart point for the `width` seconds from `start`.
+
+    That time is the middle of the period, moved if necessary to a moment when the service was running.
+    """
     middle = min(max(start + width / 2, running[0]), running[-1])
     for began, ended in outages:
         if began <= middle < ended:
@@ -153,7 +174,10 @@ def _under(prefix: str, sums: Counter[str]) -> dict[str, float]:
 
 
 def _p95(bins: dict[str, float]) -> float | None:
-    """The upper edge of the bin that holds it."""
+    """Return the 95th percentile of a response time histogram, in seconds, or None if the histogram is empty.
+
+    The value is the upper edge of the logarithmic bin that holds the percentile.
+    """
     edges = sorted(bins, key=int)
     wanted = 0.95 * sum(bins.values())
     for edge, below in zip(edges, accumulate(bins[edge] for edge in edges), strict=True):

@@ -1,4 +1,4 @@
-"""One column of one sensor, raw and cleaned, thinned to what a chart can show."""
+"""Builds the chart data for one column of one sensor: raw and cleaned values, thinned to what a chart can show."""
 
 import math
 from typing import Any, NamedTuple
@@ -11,12 +11,12 @@ from cleanlane.arrays import Floats, Ints
 from cleanlane.faults import FLAG_WORDS, Flag
 from service.dashboard.segments import VALUE, WHOLE_ROW, Fate, Segment
 
-_MOST_GROUPS = 600  # each is drawn by its extremes
+_MOST_GROUPS = 600  # a chart's readings are thinned to this many groups, each drawn by its lowest and highest value
 _GROUPS_OF_EVIDENCE = 80
-_SOUND_READINGS_SHOWN = 100  # at least, before a fault
-_MOST_MARKS = 400  # of one flag
+_SOUND_READINGS_SHOWN = 100  # a small plot shows at least this many readings before a fault, if they are stored
+_MOST_MARKS = 400  # about the most marks of one flag that a chart draws
 _LISTED_MARKS = 100
-_EARLY_SHARE = 0.02  # of the readings, which may have a clock that is far behind
+_EARLY_SHARE = 0.02  # this share of the earliest readings may be left out, if their clock was far behind
 FATES_IN_WORDS = {
     Fate.DISCARDED: ("uncleaned", "its batch was passed on raw, under overload"),
     Fate.FAILED: ("failed", "its batch could not be cleaned, and is a dead letter"),
@@ -24,7 +24,7 @@ FATES_IN_WORDS = {
 
 
 class _ColumnReadings(NamedTuple):
-    """A column's readings in time order."""
+    """The stored readings of one column of one sensor, as parallel arrays in time order."""
 
     serial: Ints
     time: Floats
@@ -36,14 +36,21 @@ class _ColumnReadings(NamedTuple):
 
 
 def columns_in(segment: Segment) -> list[str]:
-    """Those of numbers, and those of text in which something was flagged."""
+    """Return the names of the columns that can be charted from a segment of stored readings.
+
+    These are all numeric columns, and the text columns in which something was flagged.
+    """
     numbers = [name.removeprefix(VALUE) for name in segment.readings.column_names if name.startswith(VALUE)]
     marked = pc.unique(segment.marks["column"]).to_pylist()
     return list(dict.fromkeys([*numbers, *(name for name in marked if name != WHOLE_ROW)]))
 
 
 def trace_of(segment: Segment, column: str, start: float | None, end: float | None) -> dict[str, Any]:
-    """The readings from `start` to `end`. Without a start, a few that are far earlier than the rest are left out."""
+    """Return the chart data for one column of a sensor: raw values, cleaned values and flagged points.
+
+    The chart covers `start` to `end`, in seconds since 1970, and a long series is thinned. If `start` is None, a few
+    readings that are far earlier than the rest are left out.
+    """
     rows = _rows_of(segment.readings, column)
     extent = float(rows.time[0]), float(rows.time[-1])
     if start is None:
@@ -95,7 +102,11 @@ def trace_of(segment: Segment, column: str, start: float | None, end: float | No
 
 
 def evidence_of(segment: Segment, column: str, since: float | None) -> dict[str, Any]:
-    """Return the raw values of a small plot: those since a fault began, and as long a time before that."""
+    """Return the times and raw values for a small plot of a fault that began at the time `since`.
+
+    The plot has the readings since the fault began, and as many from before the fault, but at least 100 of those if
+    they are stored. A long series is thinned.
+    """
     rows = _rows_of(segment.readings, column)
     first_faulty = len(rows.time) if since is None else int(rows.time.searchsorted(since))
     shown = rows.at(slice(max(first_faulty - max(len(rows.time) - first_faulty, _SOUND_READINGS_SHOWN), 0), None))
@@ -104,7 +115,10 @@ def evidence_of(segment: Segment, column: str, since: float | None) -> dict[str,
 
 
 def _rows_of(readings: pa.Table, column: str) -> _ColumnReadings:
-    """A reading that was cleaned twice, for a revision or after a crash, counts once. The later result stands."""
+    """Return one column of a sensor's stored readings in time order, without duplicates.
+
+    A reading that was cleaned twice, for a revision or after a crash, appears once, with its later result.
+    """
     is_number = VALUE + column in readings.column_names
     raw = readings[VALUE + column].to_numpy() if is_number else np.full(len(readings), np.nan)
     rows = _ColumnReadings(readings["serial"].to_numpy(), readings["time"].to_numpy(), readings["fate"].to_numpy(), raw)
@@ -119,7 +133,11 @@ def _rows_of(readings: pa.Table, column: str) -> _ColumnReadings:
 
 
 def _extremes(*lines: Floats, most_groups: int = _MOST_GROUPS) -> Ints:
-    """The rows to draw: the ends, and in each group of neighbours the lowest and the highest of each line."""
+    """Return the indices of the points to draw, so that a long series is thinned without losing its peaks.
+
+    The points are split into at most `most_groups` groups of neighbours. The indices are those of the first and the
+    last point, and of the lowest and the highest value of each series in each group.
+    """
     count = len(lines[0])
     size = math.ceil(count / most_groups)
     if size <= 2 * len(lines):
@@ -134,7 +152,10 @@ def _extremes(*lines: Floats, most_groups: int = _MOST_GROUPS) -> Ints:
 
 
 def _spread_out(times: Floats, flags: Ints) -> Ints:
-    """The marks to draw. Of those with one flag that would cover each other, it is the first, so a lone one stays."""
+    """Return the indices of the flagged points to draw on a chart, thinning them if there are too many.
+
+    Where points with the same flag would cover each other, only the first is kept. So an isolated point always stays.
+    """
     if len(times) <= _MOST_MARKS:
         return np.arange(len(times))
     places = np.floor(_MOST_MARKS * (times - times[0]) / (times[-1] - times[0] or 1))

@@ -1,4 +1,4 @@
-"""The plan under other conditions, and how to bring them about."""
+"""Answers the dashboard's "What if" form with the plan under other conditions, and the edits to get there."""
 
 import os
 import tomllib
@@ -17,16 +17,21 @@ _BETA_FOR_QUALITY = 1000.0  # so large that only a limit holds the plan back fro
 
 
 class Supposition(NamedTuple):
-    """What a user has asked about."""
+    """The conditions that a user has entered in the dashboard's "What if" form: a load, workers and an aim."""
 
     rate: float  # batches a second
     workers: int
     beta: float
-    within: float | None  # seconds of mean response time. If it is given, the best quality within it is wanted
+    # A limit on the mean response time, in seconds. If it is given, the aim is the best quality within the limit.
+    within: float | None
 
 
 def what_if(present: Scenario, policy: Policy, config: LiveConfig, asked: Supposition, local: int) -> dict[str, Any]:
-    """Return the plan for a supposition, and the edits that bring it about. `local` counts this server's workers."""
+    """Return the routing plan for the conditions that a user asked about, and how to bring those conditions about.
+
+    The answer has the `plan`, each lane's `shares`, the `toml` lines to put into the settings, and other `remarks`.
+    `local` is the number of workers that this server runs itself.
+    """
     aim = {"beta": asked.beta}
     if asked.within is not None:
         aim = {"beta": _BETA_FOR_QUALITY, "max_mean_response_time": asked.within}
@@ -49,7 +54,10 @@ def what_if(present: Scenario, policy: Policy, config: LiveConfig, asked: Suppos
 
 
 def _solved(scenario: Scenario, policy: Policy) -> tuple[Plan, dict[str, float]]:
-    """Return the plan, and each lane's share. Workers that are pinned stay so."""
+    """Return the best plan for a scenario, and each lane's share of all batches under that plan.
+
+    Lanes and shares that the policy pins stay pinned.
+    """
     if not (policy.lanes or policy.p):
         plan = best_plan(scenario, effort=QUICK)
         return plan, _shares(plan, {})
@@ -59,7 +67,10 @@ def _solved(scenario: Scenario, policy: Policy) -> tuple[Plan, dict[str, float]]
 
 
 def _shares(plan: Plan, lanes: dict[str, str]) -> dict[str, float]:
-    """Each lane's share of all batches. `lanes` has that of each option that is a worker."""
+    """Return each lane's share of all batches under a plan, summed over the streams.
+
+    If the plan routes to individual workers, `lanes` maps each worker's name to its lane.
+    """
     shares: Counter[str] = Counter()
     for mix, routing in zip(plan.problem.mix.tolist(), plan.routing.values(), strict=True):
         for name in (*(option.name for option in plan.scenario.options), DISCARD):
@@ -68,7 +79,10 @@ def _shares(plan: Plan, lanes: dict[str, str]) -> dict[str, float]:
 
 
 def _edit(text: str, edits: dict[str, float]) -> str:
-    """Return lines of TOML for [routing], under a comment that says where they go in the file as it now is."""
+    """Return TOML lines that set these `[routing]` keys, under a comment that says where to put the lines.
+
+    `text` is the current content of the settings file. The result is empty if there are no edits.
+    """
     if not edits:
         return ""
     lines = "\n".join(f"{key} = {value:g}" for key, value in edits.items())
