@@ -1,1 +1,1 @@
-"""The state of every sensor in a running service: which are broken or silent, and since when."""
+"""Tracks the state of every sensor in a running service: which are broken or silent, and since when."""

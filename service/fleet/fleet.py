@@ -1,4 +1,7 @@
-"""All streams' sensors. Their changes of state follow from the log of results, and are stored and queued for Kafka."""
+"""Tracks the sensors of all streams, by following the log of results.
+
+Each change of a sensor's state is stored in the data folder, and queued for Kafka if the service uses Kafka.
+"""
 
 import logging
 import threading
@@ -35,31 +38,39 @@ log = logging.getLogger(__name__)
 _PAGE = 2000  # sensors in one stored frame, and in one message to other servers
 _PAGES_A_SECOND = 5
 _SILENCES_A_SECOND = 2000  # so that a whole fleet's outage does not stall the service
-_LINES_A_MINUTE = 120  # in the log
+_LINES_A_MINUTE = 120  # the most changes of state that are logged in a minute
 _EXPIRY_SECONDS = 600
 _BEFORE_THE_RECOVERY = 1e-3  # seconds. An episode ends at its first good reading, which a verdict must leave out
 
 
 class Listing(NamedTuple):
-    """A page of cells, and how many there are on all pages."""
+    """One page of sensor columns with their states, and the total number of matches on all pages."""
 
     sensors: list[SensorHealth]
     total: int
 
 
 class _Stream:
+    """The fleet's entry for one stream: its sensors, their lock, and the progress of saving and sharing them."""
+
     def __init__(self, name: str) -> None:
         self.sensors = StreamSensors(name)
         self.lock = threading.RLock()
         self.listening_since = time.time()
-        self.next_unsaved = 0  # this and the next: the slot to go on from, so that every sensor has its turn
+        # `next_unsaved` and `next_unshared` are the slots to go on from, so that every sensor has its turn.
+        self.next_unsaved = 0
         self.next_unshared = 0
-        self.noted: set[int] = set()  # this and the next: the results and the changes that a full disk has refused
+        # `noted` and `unstored` hold the results' numbers and the changes that a full disk has kept from being stored.
+        self.noted: set[int] = set()
         self.unstored: list[StateChange] = []
 
 
 class Fleet:
-    """A watcher of the results. Any thread may use it."""
+    """Tracks the state of every sensor in every stream, by following the log of results.
+
+    The fleet answers queries about the states, detects silent sensors, and stores each change of state. Any thread may
+    use the fleet.
+    """
 
     def __init__(
         self, config: LiveConfig, labels: LiveLabels, schemas: Schemas, store: FleetStore, *, is_on_kafka: bool
@@ -68,7 +79,7 @@ class Fleet:
         self._schemas = schemas
         self.store = store
         self.database = store.database
-        self.trouble: str | None = None  # why its changes are not reaching Kafka
+        self.trouble: str | None = None  # why the changes of state are not reaching Kafka
         self._config = config
         self._is_on_kafka = is_on_kafka
         self._streams: dict[str, _Stream] = {}
@@ -80,7 +91,10 @@ class Fleet:
             self._stream(name)
 
     def find(self, wanted: SensorFilter, offset: int, limit: int) -> Listing:
-        """Worst first, and then by stream."""
+        """Return one page of the sensor columns that match a filter, with the total number of matches.
+
+        The worst states come first, and columns in the same state are ordered by stream.
+        """
         names = [name for name in sorted(self._config.workspace.streams) if wanted.stream in (None, name)]
         found: list[SensorHealth] = []
         total = 0
@@ -95,41 +109,48 @@ class Fleet:
         return Listing(found, total)
 
     def work_list(self, offset: int, limit: int) -> WorkList:
-        """Return a page of the devices that need attention."""
+        """Return one page of the devices that need attention, from all streams, the most urgent first."""
         with ExitStack() as stack:
             names = sorted(self._config.workspace.streams)
             streams = {name: TroubledDevices(*stack.enter_context(self._judged(name))) for name in names}
             return work_list(streams, offset, limit)
 
     def every_episode(self, name: str, key: str | None) -> Iterator[tuple[str, str, PastEpisode]]:
-        """Return the key, the column and the episode, for one sensor or for all. A silence has the column ""."""
-        with self._settled(name):  # which ends the silences of those that have just reported
+        """Return an iterator of (key, column, episode) over the stored episodes of the stream `name`.
+
+        `key` selects one sensor, and None selects all. An episode of silence has the column "".
+        """
+        with self._settled(name):  # settling ends the silences of the sensors that have just reported
             return self.store.every_episode(name, key)
 
     def as_doubt(self, name: str, key: str, column: str, episode: PastEpisode) -> Doubt:
-        """Return an episode as verdicts see it, which is from its first doubted reading to its last."""
+        """Return a stored episode as a `Doubt`, the form in which it is matched against users' verdicts.
+
+        A `Doubt` runs from the episode's first doubted reading to its last, so the first good reading is left out. An
+        ongoing episode runs to the sensor's latest reading.
+        """
         start, end, state, fault = episode
         last = self.last_seen(name, key) if end is None else end - _BEFORE_THE_RECOVERY
         return Doubt(name, key, column, start, max(last or start, start), state, fault or "other")
 
     def columns(self, name: str) -> list[str]:
-        """Return every column that one of the stream's sensors has had."""
+        """Return the name of every column that any sensor of the stream `name` has had."""
         with self._settled(name) as stream:
             return list(stream.sensors.roster.columns)
 
     def keys(self, name: str) -> set[str]:
-        """Those of the stream's sensors."""
+        """Return the keys of all known sensors of the stream `name`."""
         with self._settled(name) as stream:
             return set(stream.sensors.roster.keys)
 
     def last_seen(self, name: str, key: str) -> float | None:
-        """The time of a sensor's last reading."""
+        """Return the time of a sensor's latest reading, in seconds since 1970, or None if the sensor is unknown."""
         with self._settled(name) as stream:
             roster = stream.sensors.roster
             return float(roster.sensors["sighting"]["last_seen"][roster.slots[key]]) if key in roster.slots else None
 
     def counts(self) -> dict[str, Counter[tuple[str, str]]]:
-        """Of each stream's cells, by state and fault."""
+        """Return, for each stream, how many sensor columns there are with each (state, fault) pair."""
         counts = {}
         for name in self._config.workspace.streams:
             with self._judged(name) as (_, states):
@@ -137,7 +158,7 @@ class Fleet:
         return counts
 
     def sensors_by_worst_state(self) -> Counter[str]:
-        """How many sensors there are in all streams, each under the state of its worst column."""
+        """Return how many sensors of all streams are in each state, counting each sensor by its worst column."""
         counts: Counter[str] = Counter()
         for name in self._config.workspace.streams:
             with self._judged(name) as (_, states):
@@ -146,7 +167,11 @@ class Fleet:
         return counts
 
     def tick(self, unheard: Collection[str]) -> None:
-        """Once a second. `unheard` are the streams whose readings may be held up, so that silence proves nothing."""
+        """Do the fleet's periodic work: detect silent sensors, save recent sightings, and expire old records.
+
+        Call this method once a second. `unheard` names the streams whose readings may be held up, so that silence
+        proves nothing there.
+        """
         settings = self._config.settings.service
         for name in self._config.workspace.streams:
             with self._settled(name) as stream:
@@ -162,13 +187,16 @@ class Fleet:
         self.store.database.checkpoint()
 
     def close(self) -> None:
-        """Store all that is left, if the disk allows."""
+        """Save every sensor's sighting (when it last reported) that is still unsaved, if the disk allows."""
         for name in self._config.workspace.streams:
             with suppress(UnavailableError), self._settled(name) as stream:
                 self._save(stream, None)
 
     def take_unshared(self) -> Sequence[Sightings]:
-        """Some of the sightings that the other servers have not been sent."""
+        """Return the sensors' sightings that other servers have not been sent yet, and mark them as shared.
+
+        One call takes up to 2,000 sensors from each stream.
+        """
         taken = []
         for name in self._config.workspace.streams:
             with self._settled(name) as stream:
@@ -181,20 +209,27 @@ class Fleet:
         return taken
 
     def hear_sightings(self, sightings: Sightings) -> None:
-        """Those of another server."""
+        """Merge the sightings (when sensors last reported) that another server has sent, keeping the newer ones."""
         if sightings.stream in self._config.workspace.streams:
             with self._settled(sightings.stream) as stream:
                 stream.sensors.roster.merge(sightings, is_stored=False)
 
     def hear_changes(self, name: str, changes: Sequence[StateChange]) -> None:
-        """Take in the changes on an input's health topic. Our own come back too, and are known by then."""
+        """Apply and store the changes of sensor state that were read from the health topic of the input `name`.
+
+        This server's own changes come back on the topic too. They are known by then, and are skipped.
+        """
         for kind in {change.stream for change in changes if input_of(change.stream) == name}:
             own = [change for change in changes if change.stream == kind]
             with self._settled(kind) as stream:
                 self.store.record(list(filter(stream.sensors.adopt, own)), are_to_be_sent=False)
 
     def note(self, stream: str, results: Sequence[Watched], store_position: Callable[[], None]) -> None:
-        """Find the changes of state in a stream's next results. A revision changes no state."""
+        """Find and store the changes of sensor state that a stream's next results show.
+
+        A revision of a result that was already judged changes no state. `store_position` is called in the same
+        transaction, to record how far the log of results has been read.
+        """
         own = self._stream(stream)
         with own.lock:
             for result in results:
@@ -209,7 +244,11 @@ class Fleet:
             own.unstored = []
 
     def _is_news(self, result: Watched) -> bool:
-        """Return whether a result is the first that health has judged, and is not behind what the fleet has heard."""
+        """Return whether a result should update the sensors' states.
+
+        A new result should, unless it passed without a tuning. A redo for a new tuning should only if it has later
+        readings than the fleet has seen from the batch's first sensor. No other redo should.
+        """
         ticket, readings = result.job.ticket, result.job.readings
         if result.is_new or ticket.reason is not Reason.TUNING:
             return result.is_new and not is_no_tuning(ticket.stream_version)
@@ -231,7 +270,7 @@ class Fleet:
 
     @contextmanager
     def _settled(self, name: str) -> Iterator[_Stream]:
-        """A stream with its lock held, and with all its batches so far in its roster."""
+        """Lock a stream's entry for a `with` block, after applying all its buffered batches to its sensor table."""
         stream = self._stream(name)
         with stream.lock:
             self._record(stream.sensors.settle())
@@ -239,7 +278,10 @@ class Fleet:
 
     @contextmanager
     def _judged(self, name: str) -> Iterator[tuple[Roster, JudgedStates]]:
-        """Give a settled stream's roster, with its states as the user's verdicts and settings leave them."""
+        """Lock a stream for a `with` block, and give its up-to-date roster (table of sensors) and its states.
+
+        The states are health's, with the user's verdicts and `ignore` settings applied.
+        """
         labels, schema = self._labels.of(name), self._config.workspace.streams[name].schema
         with self._settled(name) as stream:
             yield stream.sensors.roster, judged(stream.sensors.roster, labels, schema)
@@ -281,7 +323,7 @@ class Fleet:
 
 
 def _in_turn(is_due: Mask, first: int) -> Ints:
-    """The slots that are due, from the first on and then around."""
+    """Return the indices at which a mask is true, starting from the index `first` and wrapping around."""
     slots = np.flatnonzero(is_due)
     return np.roll(slots, -int(slots.searchsorted(first)))
 

@@ -1,6 +1,7 @@
-"""The states that users see, which are health's states as their own verdicts and settings leave them.
+"""Applies users' verdicts and `ignore` settings to health's states, giving the states that users see.
 
-Health hears of a verdict only with a sensor's next reading. This applies it at once, and stores nothing.
+Health learns of a verdict only with a sensor's next reading. This module applies the verdict at once, and stores
+nothing.
 """
 
 import time
@@ -23,20 +24,30 @@ _OUTCOMES = {
 
 
 class JudgedStates(NamedTuple):
-    """The state of each cell of a roster, as [slot, line]."""
+    """The state and the fault of each column of each sensor in a stream, after users' verdicts are applied.
 
-    own_states: Bytes  # whether or not its sensor is silent
+    `own_states` and `faults` are shaped [sensor, column], in the order of the stream's `Roster`.
+    """
+
+    own_states: Bytes  # each column's state, regardless of whether its sensor is silent
     faults: Bytes
-    is_silent: Mask  # by slot. A sensor that is in maintenance is never silent
+    is_silent: Mask  # one for each sensor. A sensor that is in maintenance is never silent
 
     def states(self) -> Bytes:
-        """Return the `State` that is listed for each cell. Silence covers all else."""
+        """Return the `State` to list for each [sensor, column], where every column of a silent sensor is SILENT.
+
+        A column that the sensor does not have stays ABSENT.
+        """
         is_covered = self.is_silent[:, None] & (self.own_states != State.ABSENT)
         return np.where(is_covered, np.uint8(State.SILENT), self.own_states)
 
 
 def judged(roster: Roster, labels: Labels, schema: Schema) -> JudgedStates:
-    """Return the roster's states under these verdicts, and without the faults that the settings ignore."""
+    """Return the states of a stream's sensor columns, after applying the user's verdicts and `ignore` settings.
+
+    A verdict overrules health if it covers the sensor's latest reading. Maintenance also holds for a sensor that has
+    not reported since the maintenance began. The roster is not changed.
+    """
     cells = roster.cells
     plain, episodes, faults = cells["plain"], cells["episode"].copy(), cells["fault"].copy()
     ignored = [(slice(None), column.name, column.ignore) for column in schema.numbers]
@@ -70,7 +81,10 @@ def judged(roster: Roster, labels: Labels, schema: Schema) -> JudgedStates:
 
 
 def in_maintenance(roster: Roster, labels: Labels) -> Mask:
-    """Return for each slot whether the whole sensor is in maintenance by now, even if it has not reported since."""
+    """Return a mask of the roster's sensors that a verdict puts wholly in maintenance at present.
+
+    A sensor counts even if it has not reported since the maintenance began.
+    """
     is_away = np.zeros(len(roster.keys), dtype=bool)
     if whole := [label for label in labels if label.verdict is Verdict.MAINTENANCE and label.column is None]:
         present = _present(roster)
@@ -81,7 +95,11 @@ def in_maintenance(roster: Roster, labels: Labels) -> Mask:
 
 
 def _present(roster: Roster) -> Floats:
-    """Return the time that each sensor's clock would show now. In a replay, the other sensors' times run ahead."""
+    """Return the time that each sensor's own clock would show now, in seconds since 1970.
+
+    That is the time of the sensor's last reading, plus the time since that reading arrived. In a replay the readings'
+    times run faster, so the newest reading of any sensor is taken if it is later, but not past the real time.
+    """
     sightings = roster.sensors["sighting"]
     own = sightings["last_seen"] + (time.time() - sightings["last_heard"])
     newest = np.fmax.reduce(sightings["last_seen"], initial=-np.inf)
@@ -89,7 +107,10 @@ def _present(roster: Roster) -> Floats:
 
 
 def _slots_of(key: str | None, roster: Roster) -> slice:
-    """Return a slice, so that indexing with it gives a view. None stands for every sensor."""
+    """Return the slice of the roster's arrays that selects the sensor with this key, or all sensors for None.
+
+    An unknown key gives an empty slice. A slice is used so that indexing with it gives a view.
+    """
     if key is None:
         return slice(None)
     return slice(roster.slots[key], roster.slots[key] + 1) if key in roster.slots else slice(0)

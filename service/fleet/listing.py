@@ -1,4 +1,7 @@
-"""Filtering, ordering and counting a roster's cells. A cell is one sensor's column."""
+"""Filters, orders and counts the states of a stream's sensor columns.
+
+In this module, a cell is one column of one sensor.
+"""
 
 from collections import Counter
 from collections.abc import Collection
@@ -15,20 +18,23 @@ from service.fleet.states import STATES, State, iso_time
 
 @dataclass(frozen=True)
 class SensorHealth:
-    """One column of one sensor. Times are those of readings, in ISO 8601."""
+    """The current state of one column of one sensor, as `/v1/sensors` lists it.
+
+    `since` and `last_seen` are timestamps of readings, in ISO 8601.
+    """
 
     stream: str
     key: str | None
     column: str
     state: str
     fault: str | None
-    since: str | None  # null if its state has never changed
+    since: str | None  # null if the column's state has never changed
     last_seen: str
 
 
 @dataclass(frozen=True)
 class SensorFilter:
-    """Which cells to list. What is empty or None lets all through."""
+    """A filter that selects which sensor columns to list. A field that is empty or None matches everything."""
 
     stream: str | None = None
     key: str | None = None
@@ -40,7 +46,10 @@ class SensorFilter:
 
 
 class Selection:
-    """The cells of a roster that a filter lets through. The roster must not change while this is in use."""
+    """The sensor columns of one stream that match a filter, which can be counted and paged by state.
+
+    The stream's roster (its table of sensors) must not change while the selection is in use.
+    """
 
     def __init__(self, roster: Roster, judged: JudgedStates, wanted: SensorFilter) -> None:
         self._roster = roster
@@ -49,13 +58,17 @@ class Selection:
         self._states = _states_under(roster, judged, wanted)
 
     def count(self, state: State) -> int:
-        """How many are in this state."""
+        """Return how many of the selected sensor columns are in this state."""
         if self._wanted.states and state.word not in self._wanted.states:
             return 0
         return int(np.count_nonzero(self._states == state.value))
 
     def page(self, state: State, start: int, stop: int) -> list[SensorHealth]:
-        """Some of those in this state. Broken ones are in order of their start, and then all by key and column."""
+        """Return the selected sensor columns that are in this state, from position `start` up to `stop`.
+
+        Columns are ordered by sensor key and column name. In a broken state (SUSPECT or worse), they are ordered first
+        by when that state began.
+        """
         roster = self._roster
         is_in_state = self._states == state.value
         by_name = np.array(sorted(range(len(roster.columns)), key=roster.columns.__getitem__))
@@ -90,7 +103,10 @@ class Selection:
 
 
 def _states_under(roster: Roster, judged: JudgedStates, wanted: SensorFilter) -> Bytes:
-    """The cells' states, with ABSENT for those that the filter leaves out for their name or their fault."""
+    """Return the state of each [sensor, column], with ABSENT where the filter excludes the key, column or fault.
+
+    The filter's `states` are not applied here.
+    """
     states = judged.own_states.copy() if wanted.sees_past_silence else judged.states()
     if wanted.key is not None:
         states[np.arange(len(states)) != roster.slots.get(wanted.key, -1)] = State.ABSENT
@@ -106,7 +122,10 @@ def _states_under(roster: Roster, judged: JudgedStates, wanted: SensorFilter) ->
 
 
 def count_cells(judged: JudgedStates) -> Counter[tuple[str, str]]:
-    """By state and fault. Each state is there at least with the fault "none"."""
+    """Return how many of a stream's sensor columns there are with each (state, fault) pair.
+
+    Every state appears at least with the fault "none", even if that count is 0.
+    """
     states = judged.states()
     counts: Counter[tuple[str, str]] = Counter()
     for word, state in STATES.items():

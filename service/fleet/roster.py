@@ -1,4 +1,7 @@
-"""One stream's sensors and their states, as arrays. Each sensor has a slot, and each column a line."""
+"""Holds one stream's sensors and the states of their columns in NumPy arrays.
+
+A sensor's index in the arrays is called its slot, and a column's index is called its line.
+"""
 
 import math
 from collections.abc import Sequence
@@ -11,25 +14,25 @@ from cleanlane.faults import FAULT_WORDS
 from service.fleet.sightings import SIGHTING, Arrival, Sightings, advanced
 from service.fleet.states import STATES, State, StateChange
 
-MOST_SENSORS = 500_000  # later ones are cleaned, but not listed
+MOST_SENSORS = 500_000  # further sensors are cleaned, but not listed
 _GROWTH = 1.25
 _SENSOR = np.dtype(
     [
         ("sighting", SIGHTING),
-        ("is_own", "?"),  # whether this server was the last to hear it
-        ("is_unsaved", "?"),  # this and the next: whether its sighting has changed since it was stored, or sent
+        ("is_own", "?"),  # whether this server was the last to receive the sensor's readings
+        ("is_unsaved", "?"),  # whether the sighting has changed since it was stored; `is_unshared`: since it was sent
         ("is_unshared", "?"),
         ("is_silent", "?"),
-        ("silence_changed", "f8"),  # the `time` of that change
+        ("silence_changed", "f8"),  # the `StateChange.time` at which `is_silent` last changed
     ]
 )
 _CELL = np.dtype(
     [
         ("plain", "u1"),  # the `State` apart from any episode
-        ("episode", "u1"),  # the `State` of its ongoing episode; 0 for none
+        ("episode", "u1"),  # the `State` of the column's ongoing episode; 0 for none
         ("fault", "u1"),
-        ("since", "f8"),  # NaN if its state has never changed
-        ("changed", "f8"),  # the `time` of its last change
+        ("since", "f8"),  # when the column's state began; NaN if the state has never changed
+        ("changed", "f8"),  # the `StateChange.time` of the column's last change
     ]
 )
 _NEW_SENSOR = np.array(((np.nan, np.nan, np.nan, np.nan), False, False, False, False, 0), _SENSOR)
@@ -37,43 +40,50 @@ _NEW_CELL = np.array((State.ABSENT, 0, 0, np.nan, 0), _CELL)
 
 
 class Roster:
-    """For one thread at a time."""
+    """The table of one stream's sensors: when each last reported, and the state of each of its columns.
+
+    Each sensor has a slot, which is its index in `keys` and in the arrays. Only one thread may use a roster at a time.
+    """
 
     def __init__(self, stream: str) -> None:
         self.stream = stream
         self.keys: list[str] = []
         self.columns: list[str] = []
         self.slots: dict[str, int] = {}
-        self._sensors = np.full(0, _NEW_SENSOR)  # this and the next have room to spare
+        self._sensors = np.full(0, _NEW_SENSOR)  # `_sensors` and `_cells` have spare rows for new sensors
         self._cells = np.full((0, 0), _NEW_CELL)
         self._by_key = np.empty(0, dtype=np.int64)
         self._folded_keys: list[str] = []
 
     @property
     def sensors(self) -> np.ndarray:
-        """By slot."""
+        """A writable view of the per-sensor records (sighting, silence and bookkeeping), in the order of `keys`."""
         return self._sensors[: len(self.keys)]
 
     @property
     def cells(self) -> np.ndarray:
-        """[slot, line]."""
+        """A writable view of the state record of each column of each sensor, shaped [sensor, column]."""
         return self._cells[: len(self.keys)]
 
     def by_key(self) -> Ints:
-        """The slots in the order of their keys, which is the same on every server."""
+        """Return the sensors' slots (array indices) sorted by key, an order that is the same on every server."""
         if len(self._by_key) < len(self.keys):
             slots = [*self._by_key.tolist(), *range(len(self._by_key), len(self.keys))]  # mostly sorted already
             self._by_key = np.array(sorted(slots, key=self.keys.__getitem__))
         return self._by_key
 
     def keys_with(self, text: str) -> Mask:
-        """Whether each slot's key holds this text, in any letter case."""
+        """Return a mask of the sensors whose key contains this text, ignoring letter case."""
         self._folded_keys += [key.casefold() for key in self.keys[len(self._folded_keys) :]]
         folded = text.casefold()
         return np.array([folded in key for key in self._folded_keys], dtype=bool)
 
     def note(self, arrivals: Sequence[Arrival], now: float) -> tuple[Ints, Floats]:
-        """Take in batches that have the same columns. Return their sensors' slots, and the first time of each."""
+        """Update the sensors' sightings and their columns' states from batches that all have the same columns.
+
+        Return the slots (array indices) of the batches' sensors, and the time of each sensor's earliest reading in the
+        batches.
+        """
         slot_of_row = np.concatenate([self._claim(arrival.keys)[arrival.key_of_row] for arrival in arrivals])
         times = np.concatenate([arrival.times for arrival in arrivals])
         order = np.lexsort((times, slot_of_row))
@@ -91,14 +101,17 @@ class Roster:
         return slots, times[order[starts]]
 
     def sightings(self, slots: Ints) -> Sightings:
-        """A copy of these sensors' sightings."""
+        """Return a copy of the sightings of the sensors at these slots (array indices), for storing or sharing."""
         keys = [self.keys[slot] for slot in slots.tolist()]
         sensors = self._sensors[slots]
         states = self._cells["plain"][slots]
         return Sightings(self.stream, keys, list(self.columns), sensors["sighting"], states, sensors["is_own"])
 
     def merge(self, sightings: Sightings, *, is_stored: bool) -> None:
-        """Take those that are newer than ours: from the data folder, or else from another server."""
+        """Adopt each of these sensor sightings that is newer than the roster's own, adding any unknown sensors.
+
+        `is_stored` is True if the sightings come from the data folder, and False if they come from another server.
+        """
         slots = self._claim(sightings.keys)
         taken = np.flatnonzero(slots < MOST_SENSORS)
         is_older = sightings.records["last_heard"][taken] <= self._sensors["sighting"]["last_heard"][slots[taken]]
@@ -110,14 +123,18 @@ class Roster:
         self._set_plain_states(slots, sightings.columns, sightings.states[taken])
 
     def episode_of(self, key: str, column: str) -> tuple[int, int]:
-        """The `State` and the `Fault` of a column's ongoing episode; zeros if it has none."""
+        """Return the `State` and the `Fault` of the ongoing episode in a sensor's column, or (0, 0) for none."""
         if key not in self.slots or column not in self.columns:
             return 0, 0
         cell = self._cells[self.slots[key], self.columns.index(column)]
         return int(cell["episode"]), int(cell["fault"])
 
     def apply(self, change: StateChange, *, unless_outdated: bool = False) -> bool:
-        """Returns whether it was applied."""
+        """Apply a change of state to a sensor or to one of its columns, and return whether it was applied.
+
+        The change is not applied if its sensor is new and the roster is full. With `unless_outdated`, it is also not
+        applied if the roster already has a change for the same subject that is at least as recent.
+        """
         slot = self.slots[change.key] if change.key in self.slots else self._claim([change.key])[0]
         if slot == MOST_SENSORS:
             return False
@@ -143,7 +160,7 @@ class Roster:
         return True
 
     def keep_only(self, is_kept: Mask) -> None:
-        """Forget the other sensors. The slots change."""
+        """Remove every sensor for which the mask is false. The remaining sensors get new slots (array indices)."""
         self._sensors = self.sensors[is_kept]
         self._cells = self.cells[is_kept]
         self._sensors["is_unsaved"] = True
@@ -153,7 +170,10 @@ class Roster:
         self._folded_keys = []
 
     def _claim(self, keys: list[str]) -> Ints:
-        """Their slots; `MOST_SENSORS` for one that there is no room for."""
+        """Return the slot (array index) of each of these sensor keys, adding the new keys to the roster.
+
+        A key for which there is no room gets the value `MOST_SENSORS`.
+        """
         for key in [key for key in keys if key not in self.slots][: MOST_SENSORS - len(self.keys)]:
             self.slots[key] = len(self.keys)
             self.keys.append(key)
@@ -170,7 +190,11 @@ class Roster:
         return [self.columns.index(column) for column in columns]
 
     def _set_plain_states(self, slots: Ints, columns: Sequence[str], states: Bytes) -> None:
-        """`states` is [slot, column]. Any other column is no longer one of these sensors'."""
+        """Set the states that these sensors' columns have apart from any episode.
+
+        `states` is shaped [sensor, column], in the order of `slots` and `columns`. Any other column becomes ABSENT for
+        these sensors.
+        """
         lines = self._lines_of(columns)
         whole = np.full((len(slots), len(self.columns)), State.ABSENT, np.uint8)
         whole[:, lines] = states

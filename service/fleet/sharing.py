@@ -1,4 +1,8 @@
-"""The fleet on Kafka. Each `serve` publishes its changes and reads those of others. Several also share sightings."""
+"""Exchanges the sensors' states with other servers through Kafka.
+
+Each `serve` process publishes its changes of state, and reads those of the others. When several servers run, they also
+share their sightings, which say when each sensor last reported.
+"""
 
 import logging
 import threading
@@ -28,7 +32,10 @@ _PAUSE_SECONDS = 2  # after a failure
 
 
 class FleetSharing:
-    """A change stays in the data folder's outbox until Kafka has it, so it is published at least once."""
+    """Publishes this server's changes of sensor state to Kafka, and feeds other servers' changes into the fleet.
+
+    A change stays in the data folder's outbox until Kafka has it, so each change is published at least once.
+    """
 
     def __init__(self, fleet: Fleet, cluster: Cluster, origin: str) -> None:
         self._fleet = fleet
@@ -37,7 +44,10 @@ class FleetSharing:
         self._sightings_topic = cluster.names.own("sightings")
 
     def run(self, stopping: threading.Event) -> None:
-        """Until told to stop."""
+        """Exchange sensor states through Kafka until `stopping` is set, reconnecting after any failure.
+
+        While the exchange is failing, the reason is kept in `Fleet.trouble`.
+        """
         while not stopping.is_set():
             try:
                 with self._cluster.broker.reaching(), ExitStack() as stack:
@@ -52,7 +62,11 @@ class FleetSharing:
                 stopping.wait(_PAUSE_SECONDS)
 
     def _exchange(self, producer: Any, consumer: Any, stopping: threading.Event) -> None:
-        """Send and hear until a stream is added, or the shared topics appear."""
+        """Publish this server's sensor states and read those of other servers, in rounds of half a second.
+
+        Return after a last send once `stopping` is set. Also return when an input is added or the shared topics appear,
+        so that the caller can subscribe afresh.
+        """
         streams = {self._cluster.names.health(name): name for name in self._cluster.config.workspace.inputs}
         is_shared = self._cluster.is_shared
         has_sightings = is_shared and bool(consumer.partitions_for_topic(self._sightings_topic))
@@ -109,7 +123,10 @@ class FleetSharing:
 
 
 def _changes_in(records: list[Any]) -> Iterator[StateChange]:
-    """The topic is the user's, so it may hold other messages too."""
+    """Yield the changes of sensor state in these Kafka records, skipping any record that is not one.
+
+    The health topic belongs to the user, so it may hold other messages too.
+    """
     for record in records:
         with suppress(ValueError, LookupError, TypeError):
             yield StateChange.from_json(record.value)

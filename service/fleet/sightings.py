@@ -1,4 +1,4 @@
-"""When sensors last reported, how often they usually do, and whether one has fallen silent."""
+"""Tracks when sensors last reported and how often they usually do, and decides which have fallen silent."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,49 +12,55 @@ from service.jobs import frames
 
 SIGHTING = np.dtype(
     [
-        ("last_seen", "f8"),  # the time of its latest reading
-        ("last_heard", "f8"),  # when that came, by our clock
+        ("last_seen", "f8"),  # the timestamp of the sensor's latest reading
+        ("last_heard", "f8"),  # when that reading arrived, by the server's clock
         ("interval", "f8"),  # the usual seconds between its readings; NaN if not known yet
-        ("pace", "f8"),  # the same between their arrivals, which is longer if a gateway gathers them
+        ("pace", "f8"),  # the usual seconds between arrivals, which is longer if a gateway gathers the readings
     ]
 )
 SHORTEST_SILENCE = 10.0  # seconds
-_MOST_GROWTH = 5  # of a usual gap in one step, so that an outage is not taken for the habit
-_MEMORY = 16  # usual gaps
+_MOST_GROWTH = 5  # the most that a usual gap is multiplied in one update, so that an outage is not taken as usual
+_MEMORY = 16  # a usual gap shrinks with a time constant of this many usual gaps
 _FUTURE_SECONDS = 86_400  # a reading from further ahead has a wrong time, which the next one replaces
 
 
 class Arrival(NamedTuple):
-    """What a batch says of its sensors."""
+    """A summary of one batch for the fleet: which sensors reported, at what times, and their columns' states."""
 
     keys: list[str]
     key_of_row: Ints
     times: Floats
     columns: tuple[str, ...]
     states: Bytes  # [column, row]: a `State` of ABSENT, GOOD or UNCHECKED
-    interval: float  # the stream's usual one; NaN if it has none
+    interval: float  # the stream's usual seconds between readings; NaN if it has none
 
 
 @dataclass(frozen=True)
 class Sightings:
-    """Some sensors of a stream, as they are stored and as they are sent to other servers."""
+    """A snapshot of when some of a stream's sensors last reported, how often they do, and their columns' states.
+
+    Sightings are stored in the data folder, and sent to other servers, in this form.
+    """
 
     stream: str
     keys: list[str]
     columns: Sequence[str]
     records: Records  # a `SIGHTING` for each key
-    states: Bytes  # [key, column]: each one's state apart from any episode
+    states: Bytes  # [key, column]: each column's `State` apart from any episode
     is_own: Mask  # whether the server that wrote this was the last to hear the sensor
 
     def to_frame(self) -> bytes:
-        """As a frame."""
+        """Return these sightings encoded as bytes, for the data folder or for a Kafka message."""
         arrays = {name: self.records[name] for name in SIGHTING.names or ()}
         header = {"stream": self.stream, "keys": self.keys, "columns": self.columns}
         return frames.pack(header, arrays=arrays | {"states": self.states, "is_own": self.is_own})
 
     @classmethod
     def from_frame(cls, frame: bytes) -> Self:
-        """The reverse of `to_frame`. A damaged frame raises one of `frames.DAMAGE`."""
+        """Return the sightings decoded from bytes that `to_frame` produced.
+
+        Damaged bytes raise one of the exceptions in `frames.DAMAGE`.
+        """
         header, arrays, _ = frames.unpack(frame)
         records = np.zeros(len(header["keys"]), SIGHTING)
         for name in SIGHTING.names or ():
@@ -63,7 +69,11 @@ class Sightings:
 
 
 def advanced(before: Records, first: Floats, last: Floats, counts: Ints, interval: float, now: float) -> Records:
-    """The sightings after each sensor has brought `counts` readings, from the time `first` to `last`."""
+    """Return sensors' `SIGHTING` records, updated for new readings that arrived at the time `now`.
+
+    Each sensor has brought `counts` readings, with timestamps from `first` to `last`. `interval` is the stream's usual
+    seconds between readings, and is the starting value for a sensor whose own interval is not known yet.
+    """
     is_wrong = before["last_seen"] > np.maximum(last, now + _FUTURE_SECONDS)
     is_known = ~(np.isnan(before["last_seen"]) | is_wrong)
     with np.errstate(invalid="ignore", divide="ignore"):
@@ -78,7 +88,12 @@ def advanced(before: Records, first: Floats, last: Floats, counts: Ints, interva
 
 
 def _usual_gap(usual: Floats, gap: Floats, least_base: Floats | float) -> Floats:
-    """It rises at once, and falls with time and not with the count of gaps. So a burst leaves it as it is."""
+    """Return each sensor's usual gap between reports, in seconds, updated with a newly observed gap.
+
+    A longer gap raises the estimate at once, but to no more than five times the larger of `usual` and `least_base`. A
+    shorter gap lowers the estimate in proportion to the time that has passed, and not to the number of gaps. So a burst
+    of reports hardly changes it.
+    """
     with np.errstate(invalid="ignore", divide="ignore"):
         risen = np.minimum(gap, _MOST_GROWTH * np.maximum(usual, least_base))
         fallen = usual + (gap - usual) * gap / (_MEMORY * usual)
@@ -89,10 +104,14 @@ def _usual_gap(usual: Floats, gap: Floats, least_base: Floats | float) -> Floats
 def are_silent(
     sightings: Records, intervals: float, now: float, started: float, listening_since: float, grace: Floats
 ) -> Mask:
-    """Whether each sensor has missed so many of its usual reports. `grace` is more seconds for each.
+    """Return a mask of the sensors that have missed more than `intervals` of their usual reports.
 
-    Its readings count as missed when their time has passed: by our clock, or by that of the sensors that do report.
-    Only ours counts for a sighting from before the service `started`. A crash may have lost a later one.
+    A report counts as missed when its time has passed, either by the server's clock or by the timestamps of the sensors
+    that still report. Only the server's clock counts for a sensor last heard before the service `started`, because a
+    crash may have lost a later sighting.
+
+    `grace` gives each sensor extra seconds. No sensor is silent until it has had time to report since
+    `listening_since`.
     """
     quiet = now - sightings["last_heard"] - grace
     usual = np.fmax(sightings["interval"], sightings["pace"])
@@ -105,6 +124,9 @@ def are_silent(
 
 
 def _fleet_clock(sightings: Records) -> float:
-    """The median time of the latest arrivals' readings. One sensor with a wrong clock does not move it."""
+    """Return the fleet's current time: the median timestamp of the last readings of the sensors heard most recently.
+
+    The median is used so that one sensor with a wrong clock does not move the result.
+    """
     is_recent = sightings["last_heard"] >= sightings["last_heard"].max() - SHORTEST_SILENCE
     return float(np.quantile(sightings["last_seen"][is_recent], 0.5, method="higher"))

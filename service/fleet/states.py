@@ -1,4 +1,4 @@
-"""The states of a sensor's column, and a change from one to another."""
+"""Defines the states that a sensor's column can be in, and the event that records a change of state."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -14,7 +14,10 @@ _TIMES = ("since", "last_seen", "time")
 
 
 class State(IntEnum):
-    """From the best to the worst. The numbers are stored, so they never change."""
+    """The state of one column of one sensor, ordered from the best to the worst.
+
+    The numbers are stored on disk, so they must never change.
+    """
 
     ABSENT = 0  # the sensor has never sent this column, so it is not listed
     GOOD = 1
@@ -26,7 +29,7 @@ class State(IntEnum):
 
     @property
     def word(self) -> str:
-        """As users read it."""
+        """The state's name in lower case, as users see it in the API and on the dashboard."""
         return self.name.lower()
 
 
@@ -37,31 +40,38 @@ REPORTING = "reporting"  # the state of a whole sensor after a silence
 
 @dataclass(frozen=True)
 class StateChange:
-    """An event of the health topic. `since` and `last_seen` are times of readings."""
+    """An event that says that a sensor, or one of its columns, has entered a new state.
+
+    These events are published on the health topic. All times are in seconds since 1970. `since` and `last_seen` are
+    timestamps of readings, while `time` is by the server's clock.
+    """
 
     stream: str
-    key: str  # "" if the stream has none
+    key: str  # "" if the stream has no key column
     column: str | None  # None if the whole sensor has fallen silent, or reports again
     state: str
     fault: str | None
     since: float
     last_seen: float
-    time: float  # when cleanlane found it
-    source: str | None = None  # the identity of the sensor's latest Kafka message then
+    time: float  # when cleanlane found the change
+    source: str | None = None  # the identity of the sensor's latest Kafka message at that time
 
     @property
     def is_recovery(self) -> bool:
-        """Whether it ends an episode."""
+        """True if this change ends an episode without starting another, because the new state is not a broken one."""
         return self.state not in BROKEN
 
     def to_json(self) -> bytes:
-        """As users read it."""
+        """Return the change as the JSON that is published on the health topic, with its times in ISO 8601."""
         fields = vars(self)
         return orjson.dumps(fields | {name: iso_time(fields[name]) for name in _TIMES} | {"key": self.key or None})
 
     @classmethod
     def from_json(cls, text: bytes) -> Self:
-        """The reverse of `to_json`. Raises `ValueError`, `LookupError` or `TypeError` for anything else."""
+        """Return the change of state parsed from JSON that `to_json` produced.
+
+        Any other input raises `ValueError`, `LookupError` or `TypeError`.
+        """
         fields = orjson.loads(text)
         if fields["state"] not in (*STATES, REPORTING):
             raise ValueError("the state is not known")
@@ -71,6 +81,9 @@ class StateChange:
 
 
 def iso_time(seconds: float) -> str:
-    """In UTC, such as 2025-01-01T00:00:00Z."""
+    """Return a time in seconds since 1970 as ISO 8601 text in UTC, such as 2025-01-01T00:00:00Z.
+
+    A time outside the years 1 to 9999 is clamped to that range.
+    """
     moment = _EPOCH + timedelta(seconds=min(max(seconds, _EARLIEST), _LATEST))
     return moment.isoformat().replace("+00:00", "Z")

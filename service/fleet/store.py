@@ -1,4 +1,8 @@
-"""The fleet in the data folder: sightings, each column's last change, past episodes, and changes still to be sent."""
+"""Stores the sensors' states in `fleet.sqlite`, in the data folder.
+
+The file holds the sightings, each column's last change of state, the episodes, and an outbox of the changes that are
+still to be sent to Kafka.
+"""
 
 import math
 import sqlite3
@@ -36,7 +40,10 @@ _OF_THE_COLUMN = 'stream = :stream AND key = :key AND "column" = :column'
 
 
 class PastEpisode(NamedTuple):
-    """A time in which a sensor's column was broken, or the sensor silent."""
+    """A stored period in which a sensor's column was broken, or the whole sensor was silent.
+
+    `start` and `end` are timestamps of readings, in seconds since 1970. An episode that is still going on has no end.
+    """
 
     start: float
     end: float | None  # None while it lasts
@@ -45,29 +52,36 @@ class PastEpisode(NamedTuple):
 
 
 class FleetStore:
-    """Any thread may use it."""
+    """Reads and writes the fleet's database: sightings, last changes of state, episodes and the Kafka outbox.
+
+    Any thread may use the store.
+    """
 
     def __init__(self, database: Database) -> None:
         self.database = database
 
     def sightings(self, stream: str) -> Iterator[Sightings]:
-        """Page by page."""
+        """Yield a stream's stored sightings (when each sensor last reported), one page of sensors at a time."""
         for (frame,) in self.database.query("SELECT frame FROM sightings WHERE stream = ? ORDER BY page", stream):
             yield Sightings.from_frame(frame)
 
     def save_sightings(self, pages: Mapping[int, Sightings]) -> None:
-        """In place of those that have these numbers."""
+        """Store pages of sensor sightings by page number, replacing the stream's stored pages with those numbers."""
         rows = [(page.stream, number, page.to_frame()) for number, page in pages.items()]
         with self.database.write() as transaction:
             transaction.executemany("REPLACE INTO sightings VALUES (?, ?, ?)", rows)
 
     def last_changes(self, stream: str) -> Iterator[StateChange]:
-        """That of each column and each sensor."""
+        """Yield the latest stored change of state for each sensor column, and each whole sensor, of a stream."""
         for _, key, column, *others in self.database.query("SELECT * FROM states WHERE stream = ?", stream):
             yield StateChange(stream, key, column or None, *others)
 
     def record(self, changes: Sequence[StateChange], *, are_to_be_sent: bool) -> None:
-        """In the order that they happened."""
+        """Store changes of sensor state, and update the episodes that those changes begin or end.
+
+        The changes must be in the order in which they happened. With `are_to_be_sent`, they are also put into the
+        outbox for Kafka.
+        """
         latest = {(change.stream, change.key, change.column or ""): change for change in changes}
         states = [(*subject, *list(vars(change).values())[len(subject) :]) for subject, change in latest.items()]
         with self.database.write() as transaction:
@@ -78,12 +92,15 @@ class FleetStore:
                 transaction.executemany("INSERT INTO outbox (change) VALUES (?)", [(c.to_json(),) for c in changes])
 
     def episodes(self, stream: str, key: str, column: str) -> list[PastEpisode]:
-        """Those of a column, and its sensor's silences."""
+        """Return the stored episodes of one sensor's column, together with that sensor's silences, oldest first."""
         sql = """SELECT start, "end", state, fault FROM episodes WHERE stream = ? AND key = ? AND "column" IN (?, '')"""
         return [PastEpisode(*row) for row in self.database.query(f"{sql} ORDER BY start", stream, key, column)]
 
     def every_episode(self, stream: str, key: str | None) -> Iterator[tuple[str, str, PastEpisode]]:
-        """Yield the key, the column and the episode, for one sensor or for all. A silence has the column ""."""
+        """Yield (key, column, episode) for each stored episode of a stream, ordered by key, column and start.
+
+        `key` selects one sensor, and None selects all. An episode of silence has the column "".
+        """
         sql = (
             'SELECT key, "column", start, "end", state, fault FROM episodes WHERE stream = ?'
             ' AND (key, "column", start) > (?, ?, ?) ORDER BY key, "column", start LIMIT ?'
@@ -97,7 +114,11 @@ class FleetStore:
             last = rows[-1][:3]
 
     def alarms(self, stream: str, most: int) -> list[tuple[str, str, PastEpisode]]:
-        """The key and the column of health's latest episodes, with each. The suspect come before the bad."""
+        """Return (key, column, episode) for up to `most` of the suspect and bad episodes that health found in a stream.
+
+        Suspect episodes come before bad ones, and within each state the most recently changed come first. Episodes that
+        stem from a user's verdict are left out.
+        """
         rows = self.database.query(
             """SELECT key, "column", start, "end", state, fault FROM episodes WHERE stream = ?"""
             " AND state IN ('suspect', 'bad') AND fault != 'labelled' ORDER BY state DESC, time DESC LIMIT ?",
@@ -107,7 +128,10 @@ class FleetStore:
         return [(key, column, PastEpisode(*episode)) for key, column, *episode in rows]
 
     def forget(self, stream: str, keys: Sequence[str]) -> None:
-        """These sensors, and all the stream's sightings, which are to be saved anew in the same transaction."""
+        """Delete these sensors' states and episodes, and all of the stream's stored sightings.
+
+        The caller must save the remaining sensors' sightings again, in the same transaction.
+        """
         with self.database.write() as transaction:
             transaction.execute("DELETE FROM sightings WHERE stream = ?", (stream,))
             for table in ("states", "episodes"):
@@ -115,7 +139,10 @@ class FleetStore:
                 transaction.executemany(sql, [(stream, key) for key in keys])
 
     def expire(self, ended_before: float) -> None:
-        """Remove old episodes, and the oldest changes if Kafka has long taken none."""
+        """Delete the episodes whose end was recorded before a time, and trim the outbox for Kafka.
+
+        The outbox keeps its latest 500,000 changes, so it loses some only if Kafka has long taken none.
+        """
         with self.database.write() as transaction:
             transaction.execute('DELETE FROM episodes WHERE "end" IS NOT NULL AND time < ?', (ended_before,))
             transaction.execute(
@@ -123,26 +150,30 @@ class FleetStore:
             )
 
     def unsent(self, most: int) -> dict[int, bytes]:
-        """The oldest changes of the outbox, as JSON, by their number."""
+        """Return up to `most` of the oldest changes of state that wait to go to Kafka, as JSON by outbox number."""
         return dict(self.database.query("SELECT number, change FROM outbox ORDER BY number LIMIT ?", most))
 
     def note_sent(self, last_number: int) -> None:
-        """Kafka has those up to this one."""
+        """Remove the changes of state up to and including this number from the outbox, now that Kafka has them."""
         with self.database.write() as transaction:
             transaction.execute("DELETE FROM outbox WHERE number <= ?", (last_number,))
 
     def positions(self) -> dict[tuple[str, int], int]:
-        """How far the other servers' changes have been read, by topic and partition."""
+        """Return the next offset to read for each (topic, partition), to resume reading other servers' changes."""
         return {(topic, part): offset for topic, part, offset in self.database.query("SELECT * FROM positions")}
 
     def note_position(self, topic: str, partition: int, offset: int) -> None:
-        """The next to be read."""
+        """Store the offset of the next message to read from one partition of a health topic."""
         with self.database.write() as transaction:
             transaction.execute("REPLACE INTO positions VALUES (?, ?, ?)", (topic, partition, offset))
 
 
 def _record_episode(transaction: sqlite3.Connection, change: StateChange) -> None:
-    """A change ends the column's ongoing episode. Unless it is a recovery, it begins one, or goes on with the same."""
+    """Update the table of episodes for one change of state.
+
+    Every change ends the ongoing episode of its column. Unless the change is a recovery, it also begins an episode. If
+    that episode has the same start as the one just ended, it replaces that one, which so goes on.
+    """
     fields = vars(change) | {"column": change.column or ""}
     transaction.execute(
         f'UPDATE episodes SET "end" = max(start, :since), time = :time WHERE {_OF_THE_COLUMN} AND "end" IS NULL', fields

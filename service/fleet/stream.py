@@ -1,4 +1,4 @@
-"""Following one stream's sensors: from its batches and the passing time to changes of state."""
+"""Follows one stream's sensors, and turns its batches and the passing of time into changes of state."""
 
 import time
 from collections import Counter
@@ -30,20 +30,26 @@ _TICK = 1e-6  # the least time between two changes, which is what orders them
 
 
 class StreamSensors:
-    """For one thread at a time. The changes that its methods return have been applied to its roster."""
+    """Follows one stream's sensors, and finds their changes of state from finished batches and from silence.
+
+    Every change that a method returns has already been applied to `roster`, the table of the stream's sensors. Only one
+    thread may use this object at a time.
+    """
 
     def __init__(self, name: str) -> None:
         self.roster = Roster(name)
         self._episodes = EpisodeTracker()
-        self._arrivals: list[Arrival] = []  # they go into the roster together, which costs far less than one by one
+        # Batches are buffered here and go into the roster together, which costs far less than one by one.
+        self._arrivals: list[Arrival] = []
         self._last_sources: dict[str, int] = {}  # by topic:partition, the offset of the last change
         self._last_change = 0.0
         self._started = time.time()
 
     def note_batch(self, job: Job, schema: Schema, deleted: Collection[str]) -> list[StateChange]:
-        """Return the changes of the episodes that a batch begins, changes or ends.
+        """Take in a finished batch, and return the changes of state for the episodes that it begins, alters or ends.
 
-        A column that its schema version has `deleted` is no longer one of its sensors', and so is not missing.
+        `deleted` names the columns that the batch's schema version has dropped. The sensors no longer have those
+        columns, so the columns do not count as missing. The batch's sightings are buffered until `settle` is called.
         """
         readings = job.readings
         if readings is None or not len(readings):
@@ -60,7 +66,7 @@ class StreamSensors:
         if verdicts is None:
             return []
         if readings.times is None:
-            verdicts = replace(verdicts, since=None)  # it counts rows
+            verdicts = replace(verdicts, since=None)  # without times, `since` counts rows
         changes = []
         messages = job.messages
         if readings.sources is not None and len(messages) > 1:
@@ -70,7 +76,7 @@ class StreamSensors:
         return changes
 
     def settle(self) -> list[StateChange]:
-        """Put the batches so far into the roster. Returns a change for each silent sensor that was among them."""
+        """Apply the buffered batches to the roster, and return a change for each silent sensor that reports again."""
         arrivals = self._arrivals
         self._arrivals = []
         changes = []
@@ -82,7 +88,10 @@ class StreamSensors:
         return changes
 
     def find_silent(self, intervals: float, listening_since: float, most: int, labels: Labels) -> list[StateChange]:
-        """Return a change for each sensor that has newly fallen silent outside maintenance, up to so many."""
+        """Mark up to `most` sensors that have newly fallen silent, and return a change of state for each.
+
+        A sensor is silent once it has missed `intervals` of its usual reports. Sensors in maintenance are skipped.
+        """
         sensors = self.roster.sensors
         if not len(sensors):
             return []
@@ -92,7 +101,10 @@ class StreamSensors:
         return [self._whole_sensor(slot, State.SILENT.word) for slot in slots.tolist()]
 
     def adopt(self, change: StateChange) -> bool:
-        """Take a change from the data folder or from another server. Returns False if a later one is known."""
+        """Apply a change of state from the data folder or from another server, and return whether it was applied.
+
+        The change is not applied if an equally recent or later one is known, or if there is no room for its sensor.
+        """
         if not self.roster.apply(change, unless_outdated=True):
             return False
         self._note_applied(change)
@@ -103,7 +115,7 @@ class StreamSensors:
         return True
 
     def forget(self, heard_before: float) -> list[str]:
-        """The sensors that have not reported since then. Returns their keys."""
+        """Remove the sensors that have not reported since the time `heard_before`, and return their keys."""
         is_gone = self.roster.sensors["sighting"]["last_heard"] < heard_before
         keys = [self.roster.keys[slot] for slot in np.flatnonzero(is_gone).tolist()]
         if keys:
@@ -114,7 +126,11 @@ class StreamSensors:
         return keys
 
     def _new_rows(self, messages: Sequence[Message], rows: int) -> Mask | None:
-        """After a crash or a rebalance, messages are cleaned again. Those before a known change must not undo it."""
+        """Return a mask of the batch's rows whose Kafka offset is past their partition's last known change of state.
+
+        After a crash or a rebalance, messages are cleaned again, and those from before a known change must not undo
+        that change. The result is None if there are no offsets to compare, and then all rows count as new.
+        """
         if not (messages and self._last_sources):
             return None
         places = (message.source.rpartition(":") for message in messages)
@@ -124,7 +140,10 @@ class StreamSensors:
     def _changes_of(
         self, episode: Episode, readings: Readings, times: Floats, messages: Sequence[Message]
     ) -> list[StateChange]:
-        """An episode that begins and ends within one batch gives two."""
+        """Apply and return the changes of state that an episode in a batch brings to its sensor's column.
+
+        An episode that begins and ends within one batch gives two changes. One that goes on unaltered gives none.
+        """
         now = STATES[episode.state], FAULT_WORDS.index(episode.fault)
         turns: list[tuple[str, str | None, float]] = []
         if self.roster.episode_of(episode.key, episode.column) != now:
@@ -161,11 +180,18 @@ class StreamSensors:
             self._last_sources[log] = max(self._last_sources.get(log, -1), int(offset))
 
     def _next_time(self) -> float:
-        """Later than every change so far, even if another server's clock is ahead."""
+        """Return the timestamp for a new change of state: now, or just after the latest known change if that is later.
+
+        So changes stay in order even if another server's clock is ahead.
+        """
         return round(max(time.time(), self._last_change + 2 * _TICK), 6)
 
     def _episode_after(self, change: StateChange, column: str) -> Episode:
-        """Its readings so far are estimated, so that a few of another fault do not rename it."""
+        """Return the ongoing episode that a stored or received change of state implies, so that tracking can resume.
+
+        The episode's number of readings so far is estimated from its duration, so that a few readings with another
+        fault do not rename the episode.
+        """
         sighting = self.roster.sensors["sighting"][self.roster.slots[change.key]]
         lasted = max(sighting["last_seen"], change.last_seen) - change.since
         readings = max(int(lasted / sighting["interval"]) if sighting["interval"] > 0 else 0, SHORTEST_EPISODE)
@@ -176,7 +202,7 @@ class StreamSensors:
 
 
 def times_of(readings: Readings, received: float) -> Floats:
-    """Readings without a time have that of their arrival."""
+    """Return each reading's time in seconds since 1970, using the arrival time `received` for any that has none."""
     if readings.times is None:
         return np.full(len(readings), received)
     return np.where(np.isfinite(readings.times), readings.times, received)

@@ -1,4 +1,4 @@
-"""The work list, which has one entry for each device that needs attention."""
+"""Builds the work list, which has one entry for each device that needs attention."""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -34,7 +34,10 @@ _MAINTENANCE = "It is in maintenance, so it raises no alarm."
 
 
 class Urgency(IntEnum):
-    """The order of the list. A device counts by the most urgent thing that is true of it."""
+    """How urgently a device needs attention, which orders the work list. A lower number is more urgent.
+
+    A device is ranked by the most urgent condition that is true of it.
+    """
 
     BAD = 0
     SILENT = 1
@@ -46,7 +49,7 @@ class Urgency(IntEnum):
 
 @dataclass(frozen=True)
 class BrokenColumn:
-    """A column with a lasting fault."""
+    """A device's column that has a lasting fault, as it is shown in an entry of the work list."""
 
     column: str
     state: str
@@ -56,11 +59,14 @@ class BrokenColumn:
 
 @dataclass(frozen=True)
 class WorkItem:
-    """One device. Its times are those of readings, in seconds since 1970."""
+    """An entry of the work list: one device that needs attention, with the likely cause and its broken columns.
+
+    `since` and `last_seen` are timestamps of readings, in seconds since 1970.
+    """
 
     stream: str
     key: str
-    state: str  # the word of its `Urgency`
+    state: str  # the name of the device's `Urgency`, in lower case
     cause: str
     since: float | None
     last_seen: float
@@ -69,7 +75,10 @@ class WorkItem:
 
 
 class TroubledDevices:
-    """The devices of one stream that need attention. The roster must not change while this is in use."""
+    """The devices of one stream that need attention, each with its urgency and the time when its trouble began.
+
+    The stream's roster (its table of sensors) must not change while this object is in use.
+    """
 
     def __init__(self, roster: Roster, judged: JudgedStates) -> None:
         self._roster = roster
@@ -93,7 +102,7 @@ class TroubledDevices:
         self.since = np.where(self.urgency == Urgency.SILENT, last_seen, first_start)
 
     def entry(self, place: int) -> WorkItem:
-        """Return the entry at this place of `slots`."""
+        """Return the work list entry for one troubled device, given its index in `slots`, `urgency` and `since`."""
         roster, judged, slot = self._roster, self._judged, self.slots[place]
         lines = sorted(np.flatnonzero(self._is_broken[slot]), key=lambda line: -int(judged.own_states[slot, line]))
         columns = [
@@ -121,16 +130,19 @@ class TroubledDevices:
 
 @dataclass(frozen=True)
 class WorkList:
-    """A page of the list."""
+    """One page of the work list of devices that need attention, with counts over all pages."""
 
     entries: list[WorkItem]
-    total: int  # on all pages
-    alarms: int  # of those: the devices that are not merely in maintenance
-    silent_streams: list[str]  # whose every device is silent
+    total: int  # the number of devices on all pages
+    alarms: int  # how many of those devices are not merely in maintenance
+    silent_streams: list[str]  # the streams in which every device is silent
 
 
 def work_list(streams: dict[str, TroubledDevices], offset: int, limit: int) -> WorkList:
-    """Return a page of several streams' devices. The most urgent come first, and among them the oldest."""
+    """Return one page of the work list, merged from the troubled devices of several streams.
+
+    The most urgent devices come first. Among equally urgent ones, the oldest trouble comes first.
+    """
     each = list(streams.values())
     urgency, since = np.concatenate([one.urgency for one in each]), np.concatenate([one.since for one in each])
     owner = np.arange(len(each)).repeat([len(one.slots) for one in each])
