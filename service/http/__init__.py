@@ -1,1 +1,1 @@
-"""The HTTP API."""
+"""The service's HTTP API: its routes, its access control, its error responses and its server."""

@@ -1,4 +1,7 @@
-"""Who may ask: the bearer token, and the checks that keep other sites' pages in the user's browser out."""
+"""Controls access to the HTTP API, with a bearer token and with checks against cross-site requests.
+
+The checks keep another site's page, open in the user's browser, from using the service.
+"""
 
 import hashlib
 import hmac
@@ -21,7 +24,7 @@ from service.http.problems import problem
 from service.settings.secrets import TOKEN
 
 _HEALTH_ROUTES = ("/healthz", "/readyz")
-_PAGES = ("/", "/docs")  # that a link on another site may lead to
+_PAGES = ("/", "/docs")  # the pages that a link on another site may lead to
 _SIGN_OUT = "/sign-out"
 _SIGN_IN = Path(__file__).with_name("sign-in.html")
 _SIGN_IN_POLICY = (
@@ -34,10 +37,11 @@ _NO_TOKEN = f'the token is missing or wrong. Send "Authorization: Bearer", or se
 
 
 class Guard:
-    """Middleware in front of every route but `/healthz` and `/readyz`.
+    """ASGI middleware that refuses cross-site requests, and requests without the bearer token if one is set.
 
-    A browser cannot send a bearer token by itself, so it signs in once and gets a cookie. That cookie is not the
-    token, and only lets it read, until the user signs out or the service stops.
+    The guard covers every route except `/healthz` and `/readyz`. A browser cannot send a bearer token by itself, so the
+    user signs in once and the browser gets a session cookie. That cookie is not the token, and allows only GET
+    requests. It is valid until the user signs out or the service stops.
     """
 
     def __init__(
@@ -61,7 +65,8 @@ class Guard:
         headers = request.headers
         host = headers.get("host", "")
         origin = headers.get("origin")
-        # Another site can point a name of its own at this machine. It cannot do that with a token, or with a number.
+        # Another site can point a host name of its own at this machine (DNS rebinding). A token defeats that, and an IP
+        # address cannot be rebound.
         if not self._token and not self._is_ours(host):
             return problem(403, f"the host {quoted(host)} is not known here. Add it to service.allowed_hosts.")
         if origin is not None:
@@ -109,7 +114,10 @@ class Guard:
         return HTMLResponse(page, 401, headers)
 
     def _cookie_name(self, request: Request) -> str:
-        """A browser sends a host's cookies to all its ports, so each service there needs a name of its own."""
+        """Return the name of this service's session cookie, which is derived from the request's host and port.
+
+        A browser sends a host's cookies to all of that host's ports, so each service there needs a name of its own.
+        """
         address = request.headers.get("host", "").encode("latin-1")
         return "cleanlane-" + hashlib.sha256(address).hexdigest()[:12]
 

@@ -1,4 +1,4 @@
-"""The application, with the routes that tell how the service is doing."""
+"""Builds the FastAPI application, and defines the routes that report the service's status."""
 
 import time
 from collections.abc import Callable
@@ -26,7 +26,11 @@ Window = Annotated[float, Query(gt=0, description="How many seconds to look back
 def make_app(
     status: ServiceStatus, metrics: Metrics, batches: BatchRoutes, watched: APIRouter, catch_up: Callable[[], None]
 ) -> FastAPI:
-    """Return the HTTP API of a running service. The `watched` routes show the watchers' work, and `catch_up` first."""
+    """Return the FastAPI application of a running service, with its routes, access control and error handlers.
+
+    `watched` holds the routes that show what is derived from the log of results, such as the sensors' states.
+    `catch_up` brings that information up to date, and is called before each request to those routes or to `/metrics`.
+    """
     app = FastAPI(
         title="cleanlane",
         version=version("cleanlane"),
@@ -41,7 +45,11 @@ def make_app(
 
     @app.get("/v1/routing", tags=["status"])
     def get_routing(seconds: Window = 30) -> Response:
-        """The current estimates as a scenario, the plan in force, and the same figures as measured."""
+        """Return the router's current estimates, the plan in force, and the figures that were really measured.
+
+        The estimates are given as a scenario, which `cleanlane plan` can read. The measured figures cover the last
+        `seconds`. Each worker is listed with its lane, its shares and its queue.
+        """
         plan = status.planning.plan
         if plan is None:
             raise UnavailableError("there is no plan yet, as no worker has joined. Start one with: cleanlane worker")
@@ -68,23 +76,26 @@ def make_app(
 
     @app.get("/v1/timings", tags=["status"])
     def get_timings(seconds: Window = 60) -> Response:
-        """The timestamps of recent jobs, which `cleanlane validate` replays. The last 20,000 are held."""
+        """Return the timestamps of the jobs of the last `seconds`, which `cleanlane validate` replays.
+
+        The service holds the timestamps of its last 20,000 jobs.
+        """
         return Response(orjson.dumps(status.timings.since(time.time() - seconds)), media_type="application/json")
 
     @app.get("/metrics", tags=["status"], response_class=Response)
     def get_metrics() -> Response:
-        """Prometheus metrics."""
+        """Return the service's metrics in the Prometheus text format."""
         catch_up()
         return Response(metrics.exposition(), media_type=CONTENT_TYPE_LATEST)
 
     @app.get("/healthz", tags=["status"])
     async def get_health() -> dict[str, str]:
-        """The process is alive."""
+        """Report that the process is alive, for a liveness check."""
         return {"status": "ok"}
 
     @app.get("/readyz", tags=["status"])
     async def get_readiness() -> dict[str, str]:
-        """Batches can be cleaned now; 503 with the reason if not."""
+        """Report whether batches can be cleaned now: 200 if they can, and 503 with the reason if they cannot."""
         if reason := status.problem():
             raise UnavailableError(reason)
         return {"status": "ready"}

@@ -1,4 +1,4 @@
-"""The routes that take batches and give their results."""
+"""Defines the HTTP routes that accept batches, return their results, and list and replay dead letters."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
@@ -31,15 +31,19 @@ from service.sources.requests import RequestSource
 from service.storage.results import BatchRecord, ResultStore, StoredResult
 from service.watchers.waiters import Waiters
 
-_LARGE_BYTES = 2**19  # of a stored job
-_HUGE_BYTES = 2**24  # of one that the watchers and an answer should not both hold in memory
-_PIECE_BYTES = 2**20  # of a large answer
+_LARGE_BYTES = 2**19  # the answer for a stored job larger than this is written in a thread
+_HUGE_BYTES = 2**24  # the watchers and an answer should not both hold a job of this size in memory
+_PIECE_BYTES = 2**20  # a large answer is streamed in pieces of this size
 
 _Writer: TypeAlias = Callable[[Sequence[StoredResult], Format, LiveConfig], bytes]
 
 
 class _DirectRoute(APIRoute):
-    """For a route that every batch takes. It reads its own parameters: FastAPI's way costs 10% of throughput."""
+    """A route that passes the raw request straight to its handler, skipping FastAPI's parameter parsing.
+
+    The routes that every batch takes use this class, because FastAPI's parsing costs 10% of throughput. Their handlers
+    read their own parameters.
+    """
 
     def get_route_handler(self) -> Callable[..., Any]:
         return self.endpoint
@@ -47,7 +51,10 @@ class _DirectRoute(APIRoute):
 
 @dataclass(frozen=True)
 class BatchRoutes:
-    """The handlers. Their docstrings are in the OpenAPI document."""
+    """The HTTP handlers that accept batches, return their results, and list and replay dead letters.
+
+    The handlers' docstrings appear in the OpenAPI document.
+    """
 
     config: LiveConfig
     source: RequestSource
@@ -59,7 +66,10 @@ class BatchRoutes:
     wait_for_watchers: Callable[[], None]
 
     def add_to(self, router: APIRouter) -> None:
-        """Give the application's own router, which is searched first and fastest."""
+        """Add the batch and dead letter routes to a router.
+
+        Pass the application's own router, which is searched first and fastest.
+        """
         add = partial(router.add_api_route, tags=["batches"])
         add(
             "/v1/streams/{stream}/batches",
@@ -83,7 +93,11 @@ class BatchRoutes:
         add("/v1/dead/replay", self.replay_dead_letters, methods=["POST"])
 
     async def send_batch(self, request: Request) -> Response:
-        """Queue a batch. It is on disk before the answer comes."""
+        """Queue a batch of readings for cleaning, and answer 202 with the batch's id.
+
+        The batch is on disk before the response is sent. If the batch finishes within `wait` seconds, the response is
+        instead a 200 with the batch's record and its cleaned `rows`.
+        """
         stream = request.path_params["stream"]
         key = request.headers.get("idempotency-key") or None
         wait = _seconds_to_wait(request)
@@ -118,11 +132,15 @@ class BatchRoutes:
         return _json({"id": id, "status": status}, 202, {"Location": f"/v1/batches/{id}"})
 
     async def get_batch(self, id: str) -> Response:
-        """What became of a batch."""
+        """Return a batch's record, whose status says whether the batch is queued, cleaned, discarded or failed."""
         return _json(self._record(id))
 
     async def get_rows(self, request: Request) -> Response:
-        """The cleaned rows, in the order sent. Those of a discarded or failed batch are raw."""
+        """Return a batch's cleaned rows, in the order in which they were sent and in the format that `Accept` asks for.
+
+        The rows of a discarded or failed batch are returned raw. A batch that is still queued after `wait` seconds gets
+        a 409.
+        """
         format = accepted_format(request.headers.get("accept", ""))
         id = request.path_params["id"]
         wait = _seconds_to_wait(request)
@@ -135,21 +153,24 @@ class BatchRoutes:
         return Response(rows, media_type=format) if rows else await self._answer(id, write_stored_rows, format)
 
     async def get_changes(self, request: Request, id: str) -> Response:
-        """The change log: each cell that was changed or doubted, with its flag, its fault and the reason."""
+        """Return a batch's change log: each changed or doubted cell, with its flag, its fault and the reason."""
         format = accepted_format(request.headers.get("accept", ""))
         return await self._answer(id, write_log, format)
 
     def list_dead_letters(self) -> list[DeadLetter]:
-        """What could not be cleaned and has not been replayed, oldest first."""
+        """List the dead letters (input that could not be cleaned) that have not been replayed, oldest first."""
         return self.letters.letters()
 
     def replay_dead_letters(self) -> Replay:
-        """Send each dead letter again, once, under its old identity."""
+        """Send each dead letter to be cleaned again, once, under its original identity.
+
+        The response counts the letters that were `replayed`, and lists those that are `left`.
+        """
         return self.letters.replay()
 
     @contextmanager
     def _watching(self, id: str) -> Iterator[asyncio.Event]:
-        """An event that is set if the batch finishes within the block."""
+        """Give a `with` block an asyncio event that is set if the batch with this id finishes during the block."""
         finished = asyncio.Event()
         with self.waiters.watching(id, partial(asyncio.get_running_loop().call_soon_threadsafe, finished.set)):
             yield finished
@@ -170,7 +191,10 @@ class BatchRoutes:
         return record
 
     def _results(self, id: str) -> list[StoredResult]:
-        """Return the result of each kind of device in a batch."""
+        """Return the stored results of a batch, one for each kind of device in the batch.
+
+        Raises a 404 if some of the batch's rows have expired, or are still on another server.
+        """
         results = [result for piece in self.store.pieces(id) if (result := self.store.result(piece.id))]
         tickets = [result.ticket for result in results]
         if PIECE_MARK not in id and any(one.whole_rows > sum(len(own.places) for own in tickets) for one in tickets):
@@ -178,9 +202,11 @@ class BatchRoutes:
         return results
 
     async def _answer(self, id: str, write: _Writer, format: Format, head: bytes = b"", tail: bytes = b"") -> Response:
-        """Answer with a batch's result, between `head` and `tail`.
+        """Return a response whose body is a batch's result as `write` renders it, between `head` and `tail`.
 
-        Handing a usual batch to a thread costs more than writing it; only a large one would hold up others.
+        A batch of ordinary size is written on the event loop, because handing it to a thread would cost more than
+        writing it. A large batch would hold up other requests, so a thread writes it. Raises a 409 if the batch is
+        still queued.
         """
         if (result := self.store.result(id, _LARGE_BYTES)) and not result.ticket.places:
             return Response(head + write([result], format, self.config) + tail, media_type=format)
@@ -196,9 +222,10 @@ class BatchRoutes:
 
 
 def _in_pieces(head: bytes, body: bytes, tail: bytes, format: Format) -> Response:
-    """Send a large body without copying it whole, since it can be several times the size of its batch.
+    """Return a response that streams `head`, a large `body` and `tail`, without copying the whole body.
 
-    For JSON, `body` is JSON Lines, which are written with no copies. They become an array on their way out.
+    The body can be several times the size of its batch. For the JSON format, `body` must be JSON Lines, which can be
+    written with no copies. The lines are turned into a JSON array as they are sent.
     """
     is_array = format is Format.JSON
     if is_array:

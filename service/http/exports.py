@@ -1,4 +1,4 @@
-"""The routes that give out the work list, the episodes and the readings."""
+"""Defines the HTTP routes that export the work list, the episodes and the stored readings."""
 
 import sys
 from collections.abc import Iterator
@@ -34,7 +34,10 @@ _ANY_TIME = TimeFormat(("time",))
 
 @dataclass(frozen=True)
 class ExportRoutes:
-    """The handlers' docstrings are in the OpenAPI document."""
+    """The HTTP handlers that export the work list, the episodes and the stored readings, as JSON or CSV.
+
+    The handlers' docstrings appear in the OpenAPI document.
+    """
 
     config: LiveConfig
     labels: LiveLabels
@@ -42,13 +45,16 @@ class ExportRoutes:
     archive: Archive
 
     def add_to(self, router: APIRouter) -> None:
-        """Add the routes to the application's router."""
+        """Add the routes `/v1/work`, `/v1/episodes` and `/v1/readings` to a router."""
         router.add_api_route("/v1/work", self.list_work, tags=["exports"])
         router.add_api_route("/v1/episodes", self.list_episodes, tags=["exports"])
         router.add_api_route("/v1/readings", self.list_readings, tags=["exports"])
 
     def list_work(self, as_csv: WantsCsv) -> Response:
-        """Each device that needs attention, the most urgent first, as JSON or, by `Accept`, as CSV."""
+        """List each device that needs attention, the most urgent first.
+
+        The response is JSON, or CSV if the `Accept` header or `format` asks for CSV.
+        """
         records = (
             {
                 "stream": entry.stream,
@@ -73,7 +79,10 @@ class ExportRoutes:
         start: Moment = None,
         end: Moment = None,
     ) -> Response:
-        """The lasting faults and the silences that overlap a period, as JSON or, by `Accept`, as CSV."""
+        """List the sensors' lasting faults and silences that overlap the period from `start` to `end`.
+
+        The response is JSON, or CSV if the `Accept` header or `format` asks for CSV.
+        """
         first, last = _period(start, end)
         streams = chosen_streams(self.config, stream)
         records = (record for name in streams for record in self._episodes(Wanted(name, key, column, first, last)))
@@ -89,7 +98,10 @@ class ExportRoutes:
         start: Moment = None,
         end: Moment = None,
     ) -> Response:
-        """Each kept number as it came and as it left, with its flag, as JSON or, by `Accept`, as CSV."""
+        """List the stored numeric values, one to a row, each with its raw value, cleaned value, flag and reason.
+
+        The response is JSON, or CSV if the `Accept` header or `format` asks for CSV.
+        """
         first, last = _period(start, end)
         streams = chosen_streams(self.config, stream)
         known = sorted({one for name in streams for one in self._columns_of(name)})
@@ -132,7 +144,7 @@ def _period(start: str | None, end: str | None) -> tuple[float, float]:
 
 
 def _as_users_read_it(values: pa.Table) -> pa.Table:
-    """Return the table with its times in ISO 8601, and with no key in place of an empty one."""
+    """Return a table of exported values with its times as ISO 8601 text, and with null in place of an empty key."""
     seconds, index = np.unique(values["time"].to_numpy(), return_inverse=True)
     times = pa.array(map(iso_time, seconds.tolist()), pa.string()).take(index)
     keys = pc.if_else(pc.equal(values["key"], ""), None, values["key"])

@@ -1,4 +1,4 @@
-"""The routes that list, add and remove the rows of `labels.csv`."""
+"""Defines the HTTP routes that list, add and remove users' verdicts, which are the rows of `labels.csv`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -22,12 +22,15 @@ from service.watchers.relabelling import beyond_reach
 
 NewSensor = Annotated[bool, Query(description="Take a verdict on a sensor that has not reported yet.")]
 
-_MOST_ROWS = 10_000  # in one request
+_MOST_ROWS = 10_000  # the most verdicts in one request
 
 
 @dataclass(frozen=True)
 class LabelRoutes:
-    """The handlers' docstrings are in the OpenAPI document."""
+    """The HTTP handlers that list, add and remove users' verdicts.
+
+    The handlers' docstrings appear in the OpenAPI document.
+    """
 
     config: LiveConfig
     labels: LiveLabels
@@ -36,7 +39,7 @@ class LabelRoutes:
     bodies: Bodies = field(default_factory=Bodies)
 
     def add_to(self, router: APIRouter) -> None:
-        """Give the application's router."""
+        """Add the `/v1/labels` routes, which list, add and remove verdicts, to a router."""
         router.add_api_route("/v1/labels", self.list_labels, tags=["labels"])
         router.add_api_route(
             "/v1/labels",
@@ -49,7 +52,10 @@ class LabelRoutes:
         router.add_api_route("/v1/labels/{id}", self.remove_label, methods=["DELETE"], status_code=204, tags=["labels"])
 
     def list_labels(self, stream: str | None = None, key: str | None = None) -> list[dict[str, str]]:
-        """The verdicts in force. With a `key`, those on that sensor and those on every sensor."""
+        """List the verdicts that are in force.
+
+        With a `key`, the list has only the verdicts on that sensor and those that apply to every sensor.
+        """
         return [
             row.described(name)
             for name, entries in self.labels.entries().items()
@@ -58,16 +64,18 @@ class LabelRoutes:
         ]
 
     async def add_labels(self, request: Request, new_sensor: NewSensor = False) -> list[dict[str, str]]:
-        """Add one verdict or several, all or none. They hold for the next batch, and revise the retained ones.
+        """Add one verdict or several, and return them as they were stored.
 
-        If a stream's earliest new verdict begins before the retained results, it comes back with a `warning`.
+        If any verdict is invalid, none is added. The verdicts apply from the next batch on, and the retained results
+        that they cover are revised. If a stream's earliest new verdict begins before the retained results do, that
+        verdict comes back with a `warning`.
         """
         format = declared_format(request)
         async with self.bodies.receiving(request, self.config.settings.limits) as body:
             return await run_in_threadpool(self._add, body, format, allows_new_sensors=new_sensor)
 
     def remove_label(self, id: str) -> Response:
-        """Take a verdict back. The results that it has revised are revised again."""
+        """Remove the verdict with this id. The retained results that the verdict had revised are revised again."""
         workspace = self.config.workspace
         for number, row in enumerate(stored_rows(workspace.path), start=1):
             if row.described(workspace.usual_stream)["id"] == id:

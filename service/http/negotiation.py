@@ -1,4 +1,4 @@
-"""Choosing the format of an answer by the Accept header (RFC 9110, section 12.5.1)."""
+"""Chooses the format of an HTTP response from the Accept header (RFC 9110, section 12.5.1)."""
 
 from contextlib import suppress
 from functools import lru_cache
@@ -8,9 +8,10 @@ from cleanlane.io.formats import Format, format_of_media_type
 
 @lru_cache(maxsize=32)
 def accepted_format(header: str) -> Format:
-    """The format with the highest weight. Ties go to one that is named, then to the first, then to JSON.
+    """Return the response format to which an Accept header gives the highest weight.
 
-    JSON is also the answer if none is acceptable.
+    In a tie, a format that the header names beats one matched by a wildcard, and the first named wins. Among wildcard
+    matches, JSON wins. JSON is also returned if no format is acceptable.
 
     >>> accepted_format("application/json;q=0.5, text/csv").name
     'CSV'

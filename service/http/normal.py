@@ -1,4 +1,4 @@
-"""The routes by which a user calls a kind of alarm normal for a column, in the whole fleet."""
+"""Defines the HTTP routes by which a user declares a fault normal for a column, in all of a stream's sensors."""
 
 import threading
 import time
@@ -17,12 +17,12 @@ from service.fleet.states import BROKEN
 from service.http.sensors import chosen_streams
 from service.settings.live import LiveConfig
 
-_PATIENCE_SECONDS = 10  # for the service to take up its changed settings
+_PATIENCE_SECONDS = 10  # how long to wait for the service to reload its changed settings
 _USERS_OWN = "labelled", "maintenance"
 
 
 class AlarmKind(BaseModel):
-    """A kind of alarm."""
+    """A kind of alarm: one fault in one column of a stream, on any sensor."""
 
     stream: str
     column: str
@@ -31,19 +31,22 @@ class AlarmKind(BaseModel):
 
 @dataclass(frozen=True)
 class NormalRoutes:
-    """They edit a column's setting `ignore`. The handlers' docstrings are in the OpenAPI document."""
+    """The HTTP handlers that list, silence and restore kinds of alarm, by editing a column's `ignore` setting.
+
+    The handlers' docstrings appear in the OpenAPI document.
+    """
 
     config: LiveConfig
     fleet: Fleet
     lock: threading.Lock = field(default_factory=threading.Lock)
 
     def add_to(self, router: APIRouter) -> None:
-        """Add the routes to the application's router."""
+        """Add the GET, POST and DELETE routes of `/v1/normal` to a router."""
         for method, handler in (("GET", self.list_normal), ("POST", self.call_normal), ("DELETE", self.undo_normal)):
             router.add_api_route("/v1/normal", handler, methods=[method], tags=["labels"])
 
     def list_normal(self) -> list[AlarmKind]:
-        """The faults that are not looked for in a column, in any sensor."""
+        """List the faults that have been declared normal for a column, and so are not looked for in any sensor."""
         return [
             AlarmKind(stream=name, column=column, fault=fault)
             for name, stream in self.config.workspace.streams.items()
@@ -52,14 +55,20 @@ class NormalRoutes:
         ]
 
     def call_normal(self, alarm: AlarmKind) -> dict[str, int]:
-        """Stop looking for a fault in a column, in all sensors. `closed` counts the open alarms that this ends."""
+        """Declare a fault normal for a column, so that cleanlane stops looking for that fault in all sensors.
+
+        In the response, `closed` counts the open alarms that this request has ended.
+        """
         with self.lock:
             closed = self._count(alarm)
             self._set(alarm, is_ignored=True)
             return {"closed": closed}
 
     def undo_normal(self, stream: str, column: str, fault: str) -> dict[str, int]:
-        """Look for the fault again. `reopened` counts the alarms that are back at once."""
+        """Make cleanlane look again for a fault that had been declared normal for a column.
+
+        In the response, `reopened` counts the alarms that are back at once.
+        """
         alarm = AlarmKind(stream=stream, column=column, fault=fault)
         with self.lock:
             before = self._count(alarm)

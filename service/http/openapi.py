@@ -1,4 +1,7 @@
-"""What the OpenAPI document says of the token, and of the routes that read their own parameters."""
+"""Supplies the parts of the OpenAPI document that FastAPI cannot derive by itself.
+
+Those parts describe the bearer token, and the routes that read their own parameters or bodies.
+"""
 
 from collections.abc import Iterable
 from typing import Any
@@ -37,12 +40,12 @@ SEND_RESPONSES: dict[int | str, dict[str, Any]] = {
 
 
 def in_path(name: str, examples: Iterable[str] = ()) -> dict[str, Any]:
-    """A parameter of the path."""
+    """Return the OpenAPI description of a required string parameter in a route's path."""
     return {"name": name, "in": "path", "required": True, "schema": {"type": "string", "examples": list(examples)}}
 
 
 def send_request(streams: Iterable[str]) -> dict[str, Any]:
-    """The body and the parameters of the route that takes a batch."""
+    """Return the OpenAPI description of the body and the parameters of the route that accepts a batch."""
     content = {format.value: _JSON if format is Format.JSON else _BYTES for format in Format}
     return {
         "requestBody": {"required": True, "content": content},
@@ -51,7 +54,7 @@ def send_request(streams: Iterable[str]) -> dict[str, Any]:
 
 
 def labels_request(fields: Iterable[str]) -> dict[str, Any]:
-    """The body of the route that takes verdicts."""
+    """Return the OpenAPI description of the body of the route that accepts verdicts, as JSON or CSV."""
     one = {"type": "object", "properties": {name: {"type": "string"} for name in fields}}
     content = {
         Format.JSON.value: {"schema": {"anyOf": [one, {"type": "array", "items": one}]}},
@@ -61,7 +64,10 @@ def labels_request(fields: Iterable[str]) -> dict[str, Any]:
 
 
 def ask_for_the_token(app: FastAPI) -> None:
-    """Call it after the last route is added. FastAPI then keeps the document as it is."""
+    """Declare in the application's OpenAPI document that requests need a bearer token.
+
+    Call this function after the last route is added, because FastAPI caches the document from then on.
+    """
     document = app.openapi()
     document.setdefault("components", {})["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
     document["security"] = [{"token": []}]

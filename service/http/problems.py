@@ -1,4 +1,4 @@
-"""Every error leaves as an RFC 9457 problem document."""
+"""Turns every error in the HTTP API into an RFC 9457 problem document."""
 
 import json
 import traceback
@@ -17,12 +17,15 @@ _STATUSES = ((KeyReusedError, 422), (TooLargeError, 413), (InputError, 400), (Qu
 
 
 def status_of(error: CleanlaneError) -> int:
-    """The HTTP status for one of our errors."""
+    """Return the HTTP status code for a cleanlane error. An error with no status of its own gets 503."""
     return next((status for kind, status in _STATUSES if isinstance(error, kind)), 503)
 
 
 def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
-    """A problem document. Those that time can mend say when to try again."""
+    """Return an error response whose body is an RFC 9457 problem document.
+
+    The statuses for which waiting can help (409, 429 and 503) get a `Retry-After` header.
+    """
     document = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status, "detail": detail}
     retry = {"Retry-After": "1"} if status in (409, 429, 503) else {}
     return Response(
@@ -34,7 +37,7 @@ def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) 
 
 
 def answer_errors_with_problems(app: FastAPI) -> None:
-    """Install the handlers."""
+    """Install exception handlers that make the application answer every error with an RFC 9457 problem document."""
 
     @app.exception_handler(CleanlaneError)
     async def ours(_: Request, error: CleanlaneError) -> Response:

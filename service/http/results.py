@@ -1,4 +1,4 @@
-"""Writing a stored result as the body of an answer."""
+"""Renders a batch's stored result, either its cleaned rows or its change log, as an HTTP response body."""
 
 from collections.abc import Sequence
 
@@ -17,7 +17,11 @@ from service.storage.results import StoredResult
 
 
 def write_stored_rows(results: Sequence[StoredResult], format: Format, config: LiveConfig) -> bytes:
-    """Return a stored batch with its change log applied. `results` has one for each kind of device in it."""
+    """Return a stored batch's rows with its change log applied, encoded in `format`.
+
+    `results` has one result for each kind of device in the batch. Their rows are put back into the order in which they
+    were sent.
+    """
     if not all(len(result.job.table) for result in results):
         raise InputError("this batch is a dead letter that could not be read as rows. Its record says why.")
     if len(results) == 1:
@@ -32,7 +36,7 @@ def write_stored_rows(results: Sequence[StoredResult], format: Format, config: L
 
 
 def write_log(results: Sequence[StoredResult], format: Format, config: LiveConfig) -> bytes:
-    """Return a stored batch's change log."""
+    """Return a stored batch's change log, encoded in `format`, merging the logs of its kinds of device."""
     logs = [log_records(one.changes, one.job.table, _schema_of(one, config)) for one in results]
     log = interleaved_log(list(zip(map(_places_of, results), logs, strict=True))) if len(logs) > 1 else logs[0]
     return write_table(
@@ -45,5 +49,8 @@ def _places_of(result: StoredResult) -> Ints:
 
 
 def _schema_of(result: StoredResult, config: LiveConfig) -> Schema:
-    """A job from before wire format 4 has no schema of its own."""
+    """Return the schema that a stored result's batch was read with.
+
+    A job from before wire format 4 carries no schema, so the schema is looked up by the job's ticket.
+    """
     return result.job.schema or config.schema(result.job.ticket)

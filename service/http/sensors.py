@@ -1,4 +1,4 @@
-"""The route that lists the sensors' states."""
+"""Defines the HTTP route `/v1/sensors`, which lists the state of each column of each sensor."""
 
 import sys
 from collections.abc import Collection
@@ -24,13 +24,16 @@ _LARGEST_PAGE = 10_000
 
 @dataclass(frozen=True)
 class SensorRoutes:
-    """The handler's docstring is in the OpenAPI document."""
+    """The HTTP handler that lists the state of each column of each sensor.
+
+    The handler's docstring appears in the OpenAPI document.
+    """
 
     config: LiveConfig
     fleet: Fleet
 
     def add_to(self, router: APIRouter) -> None:
-        """Give the application's router."""
+        """Add the route `/v1/sensors` to a router."""
         router.add_api_route("/v1/sensors", self.list_sensors, response_model=list[SensorHealth], tags=["status"])
 
     def list_sensors(
@@ -49,7 +52,10 @@ class SensorRoutes:
             int | None, Query(ge=1, le=_LARGEST_PAGE, description="1,000 in JSON, and all in CSV.")
         ] = None,
     ) -> Response:
-        """Each sensor's columns, worst first. `X-Total-Count` says how many match, and `Link` gives the next page."""
+        """List the state of each column of each sensor, the worst first, as JSON or CSV.
+
+        The header `X-Total-Count` says how many entries match the filters, and the header `Link` gives the next page.
+        """
         chosen_streams(self.config, stream)
         states = _chosen("state", state, STATES)
         faults = _chosen("fault", fault, FAULT_WORDS[1:])
@@ -65,7 +71,10 @@ class SensorRoutes:
 
 
 def chosen_streams(config: LiveConfig, stream: str | None) -> list[str]:
-    """Return the stream that a request names, or all if it names none."""
+    """Return a list of the one stream that a request names, or of all streams if the request names none.
+
+    Raises a 404 if the named stream does not exist.
+    """
     streams = config.workspace.streams
     if stream is not None and stream not in streams:
         raise HTTPException(404, f"there is no stream {quoted(stream)}. {suggest(stream, streams)}")

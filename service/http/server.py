@@ -1,4 +1,4 @@
-"""Serving the application with Uvicorn."""
+"""Configures the Uvicorn server that serves the HTTP API, with its timeouts."""
 
 import asyncio
 from typing import Any
@@ -14,7 +14,10 @@ _SHUTDOWN_SECONDS = 10
 
 
 class _TimedProtocol(HttpToolsProtocol):
-    """Closes a connection that brings no whole request head in time. Uvicorn times only the silence after an answer."""
+    """A Uvicorn HTTP protocol that closes a connection if a request's headers are not complete within 10 seconds.
+
+    Uvicorn by itself times out only a connection that is idle after a response.
+    """
 
     _deadline: asyncio.TimerHandle | None = None
 
@@ -40,7 +43,7 @@ class _TimedProtocol(HttpToolsProtocol):
 
 
 def make_server(app: FastAPI) -> uvicorn.Server:
-    """A server that is loaded, and ready to be run on a socket."""
+    """Return a Uvicorn server for the application, with its configuration loaded and ready to run on a socket."""
     config = uvicorn.Config(
         app,
         http=_TimedProtocol,

@@ -1,4 +1,4 @@
-"""Answering with a table of any length, as a JSON array or as CSV."""
+"""Streams a table of any length as an HTTP response, either as a JSON array or as CSV."""
 
 import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -32,7 +32,10 @@ WantsCsv = Annotated[bool, Depends(_wants_csv)]
 def table_answer(
     name: str, fields: Sequence[str], pieces: Iterable[pa.Table], *, as_csv: bool, headers: Mapping[str, str] = {}
 ) -> StreamingResponse:
-    """Return an answer that writes each piece as it comes. A browser saves the CSV under this `name`."""
+    """Return a response that streams the pieces of a table as they are produced, as one JSON array or as CSV.
+
+    `fields` are the columns of the CSV, which a browser saves as `<name>.csv`.
+    """
     if not as_csv:
         return StreamingResponse(_as_json(pieces), headers=headers, media_type=Format.JSON)
     headers = {**headers, "Content-Disposition": f'attachment; filename="{name}.csv"'}
@@ -40,7 +43,7 @@ def table_answer(
 
 
 def in_pieces(records: Iterator[Mapping[str, object]]) -> Iterator[pa.Table]:
-    """Return records as tables of a size that suits `table_answer`."""
+    """Return an iterator that lazily groups records into Arrow tables of up to 2,000 rows, for `table_answer`."""
     return map(pa.Table.from_pylist, iter(lambda: list(islice(records, _RECORDS_AT_ONCE)), []))
 
 
