@@ -1,1 +1,1 @@
-"""`serve --learn`: tuning in the background, on the readings that the service has retained."""
+"""Implements `serve --learn`, which tunes streams in the background on the readings that the service retains."""

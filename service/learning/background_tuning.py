@@ -1,4 +1,4 @@
-"""The steps that a first tuning and a later one have in common."""
+"""Provides what a first background tuning and a later one share: finding the schema, tuning and saving."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -18,13 +18,17 @@ from cleanlane.workspace.settings import StreamSettings
 from service.jobs.envelopes import sample_with_envelopes
 from service.jobs.records import Message
 
-_CELLS_FOR_A_SECOND = 4_000  # of the budget, so that a small sample is soon in force
+# A tuning gets one second of budget for this many cells, so that a small sample's tuning is soon in force.
+_CELLS_FOR_A_SECOND = 4_000
 _LEAST_SECONDS = 1
-_MOST_UNREADABLE = 0.1  # of the rows. If there are more, the schema is more likely to be wrong than they are
+_MOST_UNREADABLE = 0.1  # as a share of the rows. With more, the schema is more likely to be wrong than the rows are
 
 
 def sample_schema(table: Table, messages: Sequence[Message], hints: Hints) -> tuple[Table, Schema]:
-    """Return a sample without the rows that cannot be read, and its schema. Many such rows are an error."""
+    """Infer a sample's schema, and return the sample's readable rows together with that schema.
+
+    Raises `InputError` if more than a tenth of the rows cannot be read.
+    """
     table, hints = sample_with_envelopes(table, messages, hints)
     readable, schema = read_skipping(table, partial(find_schema, hints=hints), skips_bad_rows=True)
     if (unreadable := len(table) - len(readable)) > _MOST_UNREADABLE * len(table):
@@ -35,13 +39,20 @@ def sample_schema(table: Table, messages: Sequence[Message], hints: Hints) -> tu
 def tuned_on(
     table: Table, schema: Schema, stream: str, settings: StreamSettings, labels: Sequence[LabelRow] = ()
 ) -> Tuning:
-    """Tune for at most the stream's `refit_seconds`."""
+    """Tune a stream on a sample, and return the tuning without saving it.
+
+    The time budget grows with the sample's size, up to the stream's `refit_seconds`, and is at least one second.
+    """
     budget = max(min(len(table) * len(table.names) / _CELLS_FOR_A_SECOND, settings.refit_seconds), _LEAST_SECONDS)
     return tune_stream(table, schema, Options(stream=stream, budget=budget), labels=labels)
 
 
 def put_in_force(workspace: Workspace, tuning: Tuning, learned: Learned, when: Mapping[str, str]) -> str | None:
-    """Save a tuning, and return its version. Return None if a user or another server has tuned in the meantime."""
+    """Save a background tuning as its stream's tuning in force, and return the tuning's version.
+
+    If a user or another server has changed any stream's tuning since `workspace` was opened, nothing is saved and the
+    result is None.
+    """
 
     def versions(one: Workspace) -> list[str]:
         return [stream.version for stream in one.streams.values()]

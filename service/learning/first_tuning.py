@@ -1,4 +1,4 @@
-"""Tuning a kind of device for the first time, once enough of its readings have passed unchecked."""
+"""Tunes a kind of device for the first time, once enough of its readings have passed through unchecked."""
 
 import time
 from collections.abc import Sequence
@@ -25,7 +25,11 @@ _LONGEST_WAIT = 14 * 86_400  # seconds, after which a slow kind of device is tun
 
 
 def tune_a_new_kind(workspace: Workspace, stores: Sequence[Retained], input: str) -> Answer:
-    """Tune the first of an input's untuned kinds of device that has enough readings."""
+    """Tune the first of an input's untuned kinds of device that has enough retained readings.
+
+    Return an answer that names the new tuning. If no kind could be tuned, the answer says how many more rows to wait
+    for, and any problem that the user must settle.
+    """
     tuned = workspace.tuned_streams_of(input)
     sorter = Sorter({name: Tracker(stream, stores=False) for name, stream in tuned.items()}, is_learning=True)
 
@@ -54,7 +58,11 @@ def tune_a_new_kind(workspace: Workspace, stores: Sequence[Retained], input: str
 
 
 def _rows_wanted(kind: DeviceKind, sample: RetainedSample) -> int:
-    """Return how many more rows of a kind it takes until its usual sensor has enough readings."""
+    """Return how many more rows a kind of device needs before it can be tuned, or 0 if it has enough.
+
+    The kind's typical sensor needs `READINGS_TO_LEARN_FROM` readings. If the sample is full or over 14 days old,
+    `MIN_ROWS` rows in all are enough.
+    """
     rows = len(kind.rows)
     if sample.is_full or time.time() - sample.received > _LONGEST_WAIT:
         return max(MIN_ROWS - rows, 0)

@@ -1,4 +1,4 @@
-"""Deciding when a learning process is due, running it, and telling the user how far learning is."""
+"""Decides when a background tuning is due, runs it in a process of its own, and reports progress to the user."""
 
 import json
 import logging
@@ -29,21 +29,26 @@ log = logging.getLogger(__name__)
 
 
 class _Topic(NamedTuple):
-    """What a task is about: a stream's tuning, or its input's untuned readings."""
+    """The subject of a learning task: either a stream's existing tuning, or an input's untuned readings.
+
+    This class has nothing to do with Kafka topics.
+    """
 
     stream: str
     is_of_new_kinds: bool
 
 
 class _Look(NamedTuple):
-    """The last task on a topic."""
+    """A record of the last learning task on one subject, which decides when the next task is due."""
 
-    seen: int  # the topic's rows that had been counted when it began
+    seen: int  # how many of the subject's rows had been counted when the task began
     answer: Answer
     was_stale: bool = False
 
 
 class _RunningTuning(NamedTuple):
+    """A learning task in progress, with its process and the temporary file that receives the process's answer."""
+
     task: Task
     seen: int
     process: subprocess.Popen[bytes]
@@ -51,18 +56,26 @@ class _RunningTuning(NamedTuple):
 
 
 class _Tuning:
-    """What has been seen of the readings under one tuning."""
+    """The signs that a stream's current tuning should be redone, gathered from the readings cleaned with it.
+
+    The signs are stale columns (which have left the sample's range), rows of quantities that the sample lacked, and a
+    sample that can still grow.
+    """
 
     def __init__(self, stream: TunedStream) -> None:
         self.version = stream.version
         self.seasons = SeasonWatch(stream.health, stream.schema) if stream.health else None
-        self.stale: list[str] = []  # these stay listed until a task has looked at them
+        self.stale: list[str] = []  # the stale columns, which stay listed until a task has looked at them
         self.rows_of_new_quantities = 0
         self.can_grow = (learned := Learned.read(stream.folder)) is not None and not learned.is_full
 
 
 class Learner:
-    """One task runs at a time, in a process that yields to all others. Without `learn`, it only watches and tells."""
+    """Watches the service's results, and starts a background tuning whenever one is due.
+
+    One task runs at a time, in a process of the lowest priority. If the setting `learn` is off, the learner starts no
+    task, and only reports stale tunings and untuned readings.
+    """
 
     def __init__(
         self, config: LiveConfig, data: Path, stores: Sequence[Retained], is_recleaning: Callable[[], bool]
@@ -70,17 +83,17 @@ class Learner:
         self._config = config
         self._data = data
         self._is_recleaning = is_recleaning
-        self._seen: Counter[_Topic] = Counter()  # rows, since this process began
+        self._seen: Counter[_Topic] = Counter()  # how many rows have been seen since this process began
         self._looks: dict[_Topic, _Look] = {}
         self._tunings: dict[str, _Tuning] = {}  # by stream
         self._running: _RunningTuning | None = None
-        self._workspace = config.workspace  # as it was when it was last followed
+        self._workspace = config.workspace  # the workspace as `_follow_workspace` last saw it
         self._written = ""  # the tuning that a task has just made, until the service has taken it up
         # The inputs that may have untuned readings which no task has counted.
         self._uncounted = {name for name in config.workspace.inputs if any(one.has_untuned(name) for one in stores)}
 
     def note(self, results: Sequence[Watched]) -> None:
-        """Take in the next results of a log."""
+        """Count the rows in the next results of a log, and watch their readings for signs of a stale tuning."""
         for _, job, _, is_new in results:
             ticket = job.ticket
             if is_new:
@@ -98,7 +111,10 @@ class Learner:
                     log.warning("%s", self._about_staleness(ticket.stream, tuning.stale))
 
     def tick(self) -> None:
-        """Take a finished task's answer, and start the next task that is due. One timer calls this."""
+        """Collect the answer of a learning task that has finished, and start the next task that is due.
+
+        Only one timer thread may call this method.
+        """
         if self._running and self._running.process.poll() is not None:
             self._note_end(self._running)
             self._running = None
@@ -108,22 +124,29 @@ class Learner:
             self._running = self._start(task)
 
     def close(self) -> None:
-        """End a task. It is begun again after the next start."""
+        """Kill the running learning task, if there is one. The task begins again after the service's next start."""
         if self._running:
             self._running.process.kill()
             self._running.process.wait()
 
     def is_busy(self) -> bool:
-        """Return whether a task runs or is due, or retained results wait to be cleaned with a new tuning."""
+        """Return whether a learning task is running or due, or a new tuning is still being applied.
+
+        A new tuning is being applied until the service has loaded it, and has cleaned the retained results again with
+        it.
+        """
         return bool(self._running or self._written or self._is_recleaning() or next(self._due(), None))
 
     def stale_columns(self) -> dict[str, list[str]]:
-        """Return for each tuned stream the columns in which most of its sensors are now outside the sample's range."""
+        """Return each tuned stream's stale columns, in which most sensors have left the sample's range."""
         tunings = {name: self._tuning_of(name) for name in self._config.workspace.streams}
         return {name: one.seasons.stale_columns() if one.seasons else [] for name, one in tunings.items() if one}
 
     def problems(self) -> list[str]:
-        """Return what the user should see to."""
+        """Return a message for each learning problem that the user should see to.
+
+        The problems are tasks that are blocked, stale tunings, and readings that pass untuned while `learn` is off.
+        """
         found = [look.answer.question for look in list(self._looks.values()) if look.answer.question]
         found += [self._about_staleness(name, columns) for name, columns in self.stale_columns().items() if columns]
         if not self._config.settings.service.learn:
@@ -136,7 +159,7 @@ class Learner:
         return found
 
     def progress(self) -> list[str]:
-        """Return how far learning is, in a sentence for each thing under way."""
+        """Return a sentence for the user about each piece of learning or recleaning that is under way."""
         lines = ["the retained results are being cleaned again, with a new tuning."] if self._is_recleaning() else []
         running = self._running.task if self._running else None
         if running and not running.is_of_new_kinds:
@@ -164,7 +187,12 @@ class Learner:
         return self._tunings[name]
 
     def _follow_workspace(self) -> None:
-        """Look again wherever a changed setting may have answered a question, or a new tuning has taken rows."""
+        """Update the schedule of learning tasks after the service has reloaded its workspace.
+
+        A task that was blocked, or that made a tuning, is due again: a changed setting may have settled its problem,
+        and a new tuning has taken some of its rows. A tuning that the user has chosen is left alone until enough new
+        rows have come.
+        """
         before, self._workspace = self._workspace, self._config.workspace
         written, self._written = self._written, ""
         for topic, look in list(self._looks.items()):

@@ -1,4 +1,7 @@
-"""The process of one learning task. Its arguments are a workspace, a data folder and the task. It prints its answer."""
+"""The entry point of the low-priority process that runs one learning task.
+
+The process's arguments are a workspace, a data folder and the task as JSON. The process prints its answer as JSON.
+"""
 
 import json
 import os
@@ -11,7 +14,11 @@ from service.learning.tasks import READINGS_TO_LEARN_FROM, Answer, Task
 
 
 def run(workspace: Path, data: Path, task: Task) -> Answer:
-    """Do the task. The workspace changes in one step, at the very end, so a kill before that changes nothing."""
+    """Run one learning task on a data folder's retained readings, and return the task's answer.
+
+    The workspace is changed in one step at the very end, so a kill before that changes nothing. A `CleanlaneError` is
+    returned as the answer's `question`.
+    """
     from cleanlane.workspace.folder import open_workspace
     from service.learning.first_tuning import tune_a_new_kind
     from service.learning.retuning import tune_again

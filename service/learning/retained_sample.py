@@ -1,4 +1,4 @@
-"""A sample for a tuning, from the results that a data folder has retained."""
+"""Builds a sample for a background tuning from the results that a data folder has retained."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -19,11 +19,14 @@ MOST_CELLS = 1_000_000
 
 
 class RetainedSample(NamedTuple):
-    """The latest retained rows of a stream, in the order in which they came."""
+    """A sample to tune on, made of a stream's latest retained rows in the order in which they arrived.
+
+    `is_full` says that the sample has reached `MOST_CELLS`. `open_faults` are the episodes still going on at its end.
+    """
 
     table: Table
     messages: list[Message]  # one for each row, or none if no row came from a topic
-    received: float  # when the first of them came
+    received: float  # when the earliest row arrived, in seconds since 1970
     is_full: bool
     open_faults: list[Episode]
 
@@ -31,7 +34,11 @@ class RetainedSample(NamedTuple):
 def retained_sample(
     stores: Sequence[Retained], stream: str, is_wanted: Callable[[Job], bool], *, are_untuned: bool
 ) -> RetainedSample | None:
-    """Return the wanted ones of a stream's tuned or untuned batches, or None if there are none."""
+    """Return a sample of a stream's latest retained batches that `is_wanted` accepts, or None if there are none.
+
+    `are_untuned` chooses between the batches that passed without a tuning and those that had one. Batches are taken
+    from the newest back, until the sample has `MOST_CELLS` cells.
+    """
     jobs = []
     cells = 0
     for job in filter(is_wanted, _latest_first(stores, stream, are_untuned)):

@@ -1,4 +1,4 @@
-"""Tuning a stream again on its recent readings, and switching only if the new tuning does better on them."""
+"""Tunes a stream again on its recent readings, and switches only if the new tuning does better on them."""
 
 import time
 from collections import Counter
@@ -28,7 +28,11 @@ _LIKE_A_SEASON = "offset", "gain", "drift", "out_of_step"  # the faults that a n
 
 
 def tune_again(workspace: Workspace, stores: Sequence[Retained], task: Task) -> Answer:
-    """Tune again if the stream's tuning is stale, or if there are far more rows or further quantities by now."""
+    """Tune a stream again if that is due, and put the new tuning in force if it beats the current one.
+
+    A new tuning is due if the current one is stale, if far more rows are retained than it was learned from, or if a
+    long table has new quantities. Return an answer that says what was done, or how many more rows to wait for.
+    """
     present = workspace.stream(task.stream)
     sample = retained_sample(stores, task.stream, lambda _: True, are_untuned=False)
     if sample is None:
@@ -70,7 +74,10 @@ def tune_again(workspace: Workspace, stores: Sequence[Retained], task: Task) -> 
 
 
 def _hints_from(schema: Schema, table: Table) -> Hints:
-    """Return hints that keep a stream's key, time and shape, so that its readings keep their identity."""
+    """Return schema hints that preserve a stream's key, time and shape (wide or long) when it is tuned again.
+
+    The stream's readings then keep their identity under the new tuning.
+    """
     names = schema.locate(table)
     time = schema.time
     has_time = time and all(name in names for name in time.columns) and time.columns != (TIME_COLUMN,)
@@ -85,7 +92,11 @@ def _hints_from(schema: Schema, table: Table) -> Hints:
 
 
 def _not_of_the_season(faults: Sequence[Episode], stale: Sequence[str], sensors: int) -> list[Episode]:
-    """Return the open faults, except those that most sensors have in a column which has left its sample's range."""
+    """Return the ongoing faults whose readings should be kept out of a new tuning's sample.
+
+    A fault such as an offset or a drift is omitted if more than half of the `sensors` have one in the same `stale`
+    column, because that points to a new season. Faults of missing values are omitted too.
+    """
     like_a_season = [fault for fault in faults if fault.fault in _LIKE_A_SEASON and fault.column in stale]
     counts = Counter(fault.column for fault in like_a_season)
     shared = [fault for fault in like_a_season if 2 * counts[fault.column] > sensors]
@@ -93,7 +104,11 @@ def _not_of_the_season(faults: Sequence[Episode], stale: Sequence[str], sensors:
 
 
 def _without(table: Table, schema: Schema, faults: Sequence[Episode]) -> tuple[Table, bool]:
-    """Return the table with these faults' cells emptied, and whether any of them began before the table does."""
+    """Return the table with these faults' cells emptied, and whether any fault may have begun before the table.
+
+    A fault counts as possibly older if the table has fewer than `LASTING` of its sensor's readings before the fault's
+    start.
+    """
     readings = schema.read(table)
     emptied: dict[str, set[int]] = {}
     has_older_fault = False
@@ -112,7 +127,10 @@ def _without(table: Table, schema: Schema, faults: Sequence[Episode]) -> tuple[T
 
 
 def _has_a_column_without_values(table: Table, schema: Schema, faults: Sequence[Episode]) -> bool:
-    """Return whether these faults have left too little of some column to learn it from."""
+    """Return whether any column with one of these faults has fewer than `LASTING` values left to learn from.
+
+    The faults' cells must already have been emptied in `table`.
+    """
     values = schema.read(table).values
     lines = {schema.lines[fault.column] for fault in faults if fault.column in schema.lines}
     return any(np.count_nonzero(~np.isnan(values[line])) < LASTING for line in lines)

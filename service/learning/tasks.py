@@ -1,25 +1,25 @@
-"""What `serve` asks of a learning process, and what that answers. Both travel as JSON."""
+"""Defines the task that `serve` gives a learning process, and the answer it gets back. Both travel as JSON."""
 
 from dataclasses import dataclass, field
 
-READINGS_TO_LEARN_FROM = 300  # of each sensor
+READINGS_TO_LEARN_FROM = 300  # how many readings of each sensor a first tuning waits for
 
 
 @dataclass(frozen=True)
 class Task:
-    """A request to look at some retained readings, and to tune on them if that is due."""
+    """A request for a learning process to examine a stream's retained readings, and to tune on them if that is due."""
 
     stream: str
-    is_of_new_kinds: bool  # then it is about the untuned readings of this input, and not about its tuning
+    is_of_new_kinds: bool  # True if the task is about this input's untuned readings, and not about its tuning
     stale: list[str] = field(default_factory=list)  # the columns in which the fleet has left its sample's range
 
 
 @dataclass(frozen=True)
 class Answer:
-    """What came of a task."""
+    """The outcome of a learning task: the tuning that it made, or the rows or the user's action that it waits for."""
 
-    rows: int = 0  # that there were to learn from, and that no new tuning has taken
+    rows: int = 0  # how many rows there were to learn from, unless a new tuning has taken them
     wanted: int = 0  # how many more rows make another look worthwhile
-    news: str = ""  # what it has tuned, or why it has kept the tuning in force
+    news: str = ""  # what the task has tuned, or why it has kept the tuning in force
     question: str = ""  # what the user must settle first
-    version: str = ""  # of the tuning that it has put in force
+    version: str = ""  # the version of the tuning that the task has put in force, if any
