@@ -1,1 +1,1 @@
-"""The service's settings: their tables, how they are loaded and followed, and what they mean for the router."""
+"""Defines the service's settings, loads and reloads them, and translates them for the router."""

@@ -1,4 +1,4 @@
-"""The labels in force in `serve`, taken up again whenever `labels.csv` changes."""
+"""Holds the labels that are in force in `serve`, and reloads them whenever `labels.csv` changes."""
 
 import logging
 import threading
@@ -14,22 +14,28 @@ from service.settings.live import LiveConfig, stamp_of
 
 log = logging.getLogger(__name__)
 
-_SETTLING_SECONDS = 0.05  # for which the file must stay the same, so that one half written is not read
+_SETTLING_SECONDS = 0.05  # how long the file must stay unchanged, so that a half-written file is not read
 _MOST_WAITS = 20
 
 
 class _InForce(NamedTuple):
-    stamp: tuple[int, ...]  # this and the next: when the file was last read
+    """A snapshot of the labels in force, with the file stamp and the workspace that show when it is outdated."""
+
+    stamp: tuple[int, ...]  # the file's stamp and the `workspace`, as they were when the file was last read
     workspace: Workspace
-    entries: dict[str, list[LabelEntry]]  # this and the next: by stream
+    entries: dict[str, list[LabelEntry]]  # `entries` and `labels` are keyed by stream
     labels: dict[str, Labels]
 
 
 class LiveLabels:
-    """Any thread may use it. Each use looks at the file, so a verdict holds for the very next batch."""
+    """Gives a running service the user's current labels, reloading `labels.csv` whenever that file changes.
+
+    Every access checks the file, so a new verdict holds for the very next batch. If the changed file is invalid, the
+    old labels stay and `refusal` says why. Any thread may use this object.
+    """
 
     def __init__(self, config: LiveConfig) -> None:
-        """Raises `CleanlaneError` if the file is invalid."""
+        """Read the workspace's `labels.csv`, and raise `CleanlaneError` if that file is invalid."""
         self.refusal: str | None = None  # why the file as it now stands is not in force
         self._config = config
         self._file = config.path / LABELS_FILE
@@ -37,11 +43,11 @@ class LiveLabels:
         self._in_force = self._read(stamp_of(self._file))
 
     def of(self, stream: str) -> Labels:
-        """A stream's labels."""
+        """Return the labels now in force for a stream, which are empty if the stream has none."""
         return self._current().labels.get(stream, NO_LABELS)
 
     def entries(self) -> dict[str, list[LabelEntry]]:
-        """Each stream's, with their rows."""
+        """Return the labels now in force for each stream, each paired with its row of `labels.csv`."""
         return self._current().entries
 
     def _current(self) -> _InForce:

@@ -1,4 +1,4 @@
-"""The workspace and its settings, taken up again whenever `cleanlane.toml` changes."""
+"""Holds a running service's workspace and settings, and reloads them when `cleanlane.toml` changes."""
 
 import logging
 import re
@@ -23,21 +23,23 @@ _LONG_RETENTION = 30 * 86_400  # seconds. An hourly sensor has been frozen for t
 
 
 class LiveConfig:
-    """What is in force. Read `workspace` and `settings` afresh for each batch.
+    """The workspace and the settings in force in a running service, which `refresh` reloads from `cleanlane.toml`.
 
-    Tuning replaces the file last and in one step, so watching it alone is enough to see a new tuning.
+    A reload replaces `workspace` and `settings`, so read those attributes afresh for each batch. A tuning replaces the
+    settings file last and in one step, so watching that file alone is enough to see a new tuning.
     """
 
     def __init__(self, path: Path, lane: str | None = None, text: str | None = None, into: str | None = None) -> None:
-        """`text` stands in for the file at first: a restarted worker gets the last that was valid.
+        """Open the workspace at `path`, and load its settings.
 
-        `into` is the URL of a database for all streams, in place of their own.
+        `lane` pins every worker to one lane. `text` is used in place of the settings file at first, so that a restarted
+        worker gets the last valid settings. `into` is the URL of a database for all streams, which overrides their own.
         """
         self._into = into
         self.path = path
         self.lane = lane
-        self._stamp = None if text else stamp_of(self.path / SETTINGS_FILE)  # of the file when it was last read
-        self._last_seen = self._stamp  # and when it was last looked at
+        self._stamp = None if text else stamp_of(self.path / SETTINGS_FILE)  # the file's stamp when last read
+        self._last_seen = self._stamp  # the file's stamp when last checked
         self._versions: dict[tuple[str, tuple[tuple[str, ...], ...]], TunedStream] = {}
         self.fetch: Callable[[str], Mapping[str, bytes] | None] = lambda _: None
         """Gives the files of fitted lanes that are not in this machine's workspace."""
@@ -48,9 +50,13 @@ class LiveConfig:
     def refresh(
         self, prepare: Callable[[Workspace, Settings], None] = lambda *_: None, *, at_once: bool = False
     ) -> bool:
-        """Take up a changed file if it is valid and `prepare` raises nothing. Returns whether it was taken up.
+        """Reload the workspace and its settings if the settings file has changed, and return whether that was done.
 
-        Unless `at_once`, the file must be the same on two calls running, so that one half written is passed over.
+        `prepare` is called with the new workspace and settings before they are adopted. If the file is invalid, or
+        `prepare` raises a `CleanlaneError`, the old settings stay and `refusal` says why.
+
+        Unless `at_once` is set, the file must be the same on two calls in a row, so that a half-written file is
+        skipped.
         """
         stamp = stamp_of(self.path / SETTINGS_FILE)
         is_settled = stamp == self._last_seen
@@ -72,23 +78,34 @@ class LiveConfig:
         return True
 
     def database_of(self, stream: str) -> str | None:
-        """Return the URL of the database that a stream's readings are written into, if it has one."""
+        """Return the URL of the database that a stream's readings are written into, or None if the stream has none."""
         return self._databases.get(stream)
 
     def has_second_passes(self, stream: str) -> bool:
-        """Return whether a stream's batches that took a faster lane are cleaned again."""
+        """Return whether a stream's batches that took a faster lane are later cleaned again on `thorough`.
+
+        Unless the setting `second_passes` decides, that is so for the streams that have a database.
+        """
         setting = self.settings.service.second_passes
         return stream in self._databases if setting is None else setting
 
     @property
     def retention_seconds(self) -> float:
-        """For how long results are retained. Unless it is set, that is longer with a database, or to learn from."""
+        """The number of seconds for which results are retained.
+
+        If the user has not set `retention_seconds`, this is 30 days with a database or with `learn`, and otherwise one
+        day.
+        """
         settings = self.settings.service
         is_default = "retention_seconds" not in settings.model_fields_set
         return _LONG_RETENTION if is_default and (self._databases or settings.learn) else settings.retention_seconds
 
     def stream(self, ticket: Ticket) -> TunedStream:
-        """The stream as a job was queued under it, from memory, the workspace or the broker; or else as it is now."""
+        """Return the tuned stream that a job was queued under, with the job's column aliases applied.
+
+        The job's tuning is looked for in memory, then in the workspace, and then on the Kafka broker. If it is found
+        nowhere, the stream's current tuning is used.
+        """
         version = ticket.stream_version
         aliases = tuple(map(tuple, ticket.aliases))
         if held := self._versions.get((version, aliases)):
@@ -101,11 +118,18 @@ class LiveConfig:
         return aliased
 
     def schema(self, ticket: Ticket) -> Schema:
-        """The same for writing out a result, which must not fail: a stream that is gone has no columns."""
+        """Return the schema that a job was queued under, for writing out the job's result.
+
+        Writing a result must not fail, so a stream that no longer exists gives a schema with no columns.
+        """
         return self.stream(ticket).schema if ticket.stream in self.workspace.streams else Schema(())
 
     def lanes(self, name: str, version: str) -> TunedStream:
-        """The lanes of a stream's tuning or refit; or the stream as it is now, if those are no longer kept."""
+        """Return the stream `name` with the lanes of the tuning or refit `version`.
+
+        Lanes that are not in the workspace are asked for through `fetch`. If they are no longer kept anywhere, the
+        stream is returned with its current tuning.
+        """
         name = name if name in self.workspace.streams else input_of(name)  # a worker's copy may lack a new kind
         tuned = self.workspace.stream(name)
         if version == tuned.version or not re.fullmatch(STATE_NAME, version):
@@ -130,7 +154,10 @@ class LiveConfig:
 
 
 def stamp_of(file: Path) -> tuple[int, ...]:
-    """What changes when a file does."""
+    """Return a fingerprint that changes whenever a file does: its inode, modification time and size.
+
+    The fingerprint is an empty tuple if the file is missing or cannot be examined.
+    """
     try:
         status = file.stat()
     except OSError:

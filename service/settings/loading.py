@@ -1,4 +1,4 @@
-"""Reading the settings of a workspace, which `CLEANLANE_<TABLE>_<KEY>` variables override."""
+"""Reads the service's settings from a workspace, with overrides from `CLEANLANE_<TABLE>_<KEY>` variables."""
 
 import os
 import tomllib
@@ -15,12 +15,19 @@ from service.settings.tables import Settings
 
 
 def read_settings(workspace: Workspace | None = None, environment: Mapping[str, str] = os.environ) -> Settings:
-    """The settings as they are written. Commands that have no workspace get those of the environment."""
+    """Return a workspace's settings, with the overrides from environment variables applied.
+
+    Without a workspace, the settings come from the defaults and the environment alone. Unlike `load_settings`, this
+    function does not check lane and stream names against the workspace.
+    """
     return validate(Settings, *_tables(workspace, environment))
 
 
 def _tables(workspace: Workspace | None, environment: Mapping[str, str]) -> tuple[dict[str, dict[str, Any]], str]:
-    """The tables with the environment laid over them, and what to call that in a message."""
+    """Return the raw settings tables with the environment's overrides applied, and a description of their sources.
+
+    The description names the file and the variables that were used, for error messages.
+    """
     tables = {name: dict(getattr(workspace.settings, name)) if workspace else {} for name in Settings.model_fields}
     places = [str(workspace.path / SETTINGS_FILE)] if workspace else []
     for variable, text in environment.items():
@@ -34,7 +41,10 @@ def _tables(workspace: Workspace | None, environment: Mapping[str, str]) -> tupl
 def load_settings(
     workspace: Workspace, lane: str | None = None, environment: Mapping[str, str] = os.environ
 ) -> Settings:
-    """The settings of a workspace, checked against its streams. `lane` pins every worker."""
+    """Return a workspace's settings with environment overrides, after checking the lanes and streams that they name.
+
+    `lane` pins every worker to that lane. Raises `WorkspaceError` for a lane or a stream that does not exist.
+    """
     tables, place = _tables(workspace, environment)
     lanes = common_lanes(workspace.streams.values())
     if lane:
@@ -55,7 +65,10 @@ def load_settings(
 
 
 def common_lanes(streams: Iterable[TunedStream]) -> list[str]:
-    """The lanes that all streams have, fastest first. A worker runs one lane for every stream."""
+    """Return the names of the lanes that all of these streams have, fastest first.
+
+    Only those lanes can be given to a worker, because a worker runs one lane for every stream.
+    """
     first, *others = streams
     return [lane for lane in first.lanes if all(lane in stream.lanes for stream in others)]
 

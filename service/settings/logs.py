@@ -1,4 +1,4 @@
-"""Logs go to standard error: plain lines for people, or one JSON object a line."""
+"""Sets up the service's logging to standard error, as plain lines for people or as one JSON object a line."""
 
 import json
 import logging
@@ -12,7 +12,7 @@ _LINES_A_MINUTE = 20
 
 
 class LogThrottle(logging.Filter):
-    """Lets a logger write 20 lines a minute, so that a flood of bad input cannot fill the disk with its log."""
+    """A logging filter that passes 20 lines a minute, so that a flood of bad input cannot fill the disk with logs."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -30,6 +30,8 @@ class LogThrottle(logging.Filter):
 
 
 class _JsonLines(logging.Formatter):
+    """A log formatter that writes each record as one JSON object, with its time, level, process and message."""
+
     def format(self, record: logging.LogRecord) -> str:
         moment = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
         entry = {
@@ -44,7 +46,11 @@ class _JsonLines(logging.Formatter):
 
 
 def set_up_logging(format: LogFormat = "text") -> None:
-    """Our own messages from INFO, and the libraries' only when something is wrong."""
+    """Send logs to standard error, as plain text or as JSON lines.
+
+    The service's own messages are logged from INFO up, and those of libraries from WARNING up. The Kafka client is
+    limited to CRITICAL.
+    """
     handler = logging.StreamHandler()
     plain = logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S")
     handler.setFormatter(_JsonLines() if format == "json" else plain)

@@ -1,4 +1,4 @@
-"""What the settings and the tuned lanes mean for the router."""
+"""Translates the settings and the tuned lanes into the router's policy and its initial estimates."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -32,7 +32,10 @@ beta = {beta}
 
 
 def policy_of(workspace: Workspace, settings: Settings) -> Policy:
-    """What the router is to aim for."""
+    """Return the router's policy (its objective, limits and pinned lanes) as the settings give it.
+
+    If the settings have no beta, the largest of the streams' default betas is used.
+    """
     routing = settings.routing
     beta = max(map(beta_for, workspace.streams.values())) if routing.beta is None else routing.beta
     return Policy(
@@ -51,9 +54,10 @@ def policy_of(workspace: Workspace, settings: Settings) -> Policy:
 
 
 def profiles_of(workspace: Workspace, settings: Settings) -> list[StreamProfile]:
-    """What the router knows of each input at the start, in priority order.
+    """Return the router's initial profile of each input, with its lanes' speed and quality, in priority order.
 
-    It plans without a lane that is a copy of `thorough` in every stream, unless the settings pin that lane.
+    A lane that is a copy of `thorough` in every stream is marked so that the router plans without it, unless the
+    settings pin that lane.
     """
     offered = {lane.name for stream in workspace.streams.values() for lane in stream.distinct_lanes}
     offered |= {*settings.routing.lanes, *settings.routing.p}
@@ -75,7 +79,12 @@ def profiles_of(workspace: Workspace, settings: Settings) -> list[StreamProfile]
 
 
 def beta_for(stream: TunedStream) -> float:
-    """The beta to start from: thorough is worth its wait, against every other lane, until it is 70% busy."""
+    """Return a stream's default beta, the seconds of response time that one unit of F is worth.
+
+    At this beta, the `thorough` lane is worth its wait, against every other lane, until its workers are 70% busy. The
+    beta needed to beat a lane between `fast` and `thorough` is capped, so that a batch does not wait over a second for
+    its downgrade.
+    """
     fast = stream.lanes["fast"]
     thorough = stream.lanes["thorough"]
     slow = thorough.seconds_per_batch + HANDLING_SECONDS
@@ -90,7 +99,10 @@ def beta_for(stream: TunedStream) -> float:
 
 
 def add_routing_table(path: Path, stream: TunedStream) -> None:
-    """Write a commented [routing] table with a beta for this stream, unless the user has one."""
+    """Append a commented `[routing]` table, with this stream's default beta, to a workspace's settings file.
+
+    Nothing is written if the file already has a `[routing]` table.
+    """
     text = (path / SETTINGS_FILE).read_text(encoding="utf-8-sig")
     if "routing" not in tomlkit.parse(text):
         reachable = min(max(lane.failure for lane in stream.lanes.values()) + 0.01, 1)

@@ -1,4 +1,4 @@
-"""The service's tables of `cleanlane.toml`."""
+"""Defines and validates the service's tables in `cleanlane.toml`: `[routing]`, `[service]` and `[kafka]`."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -18,20 +18,22 @@ Url = Annotated[str, Field(pattern=r"^https?://[^@\s]+$")]
 
 
 class _Limits(Section):
+    """The optional limits that a routing plan must keep: on F, and on the mean and p95 response time in seconds."""
+
     max_failure: float | None = Field(default=None, ge=0, le=1)
     max_mean_response_time: float | None = Field(default=None, gt=0)
     max_p95_response_time: float | None = Field(default=None, gt=0)
 
 
 class StreamRouting(_Limits):
-    """How one stream counts in the plan."""
+    """The settings under `[routing.streams.<name>]`: one stream's weight, burstiness and limits in the plan."""
 
     weight: float = Field(default=1, gt=0, le=1e9)
     arrival_scv: float = Field(default=1, ge=0, le=1e6)
 
 
 class RoutingSettings(_Limits):
-    """The objective."""
+    """The settings under `[routing]`: the router's objective and limits, and how batches are dispatched to lanes."""
 
     beta: float | None = Field(default=None, ge=0, le=1e12)
     discard: bool = False
@@ -61,7 +63,7 @@ class RoutingSettings(_Limits):
 
 
 class ServiceSettings(Section):
-    """The running service."""
+    """The settings under `[service]`: workers, queue limits, retention, timeouts, learning and monitoring."""
 
     workers: int = Field(default=2, ge=0, le=1024)
     log_format: LogFormat = "text"
@@ -75,7 +77,7 @@ class ServiceSettings(Section):
     max_attempts: int = Field(default=3, ge=1)
     learn: bool = False
     reach_back: bool = True
-    second_passes: bool | None = None  # None gives them to the streams that have a database
+    second_passes: bool | None = None  # None turns second passes on for the streams that have a database
     max_second_pass_bytes: int = Field(default=256 * 2**20, gt=0)
     silent_intervals: float = Field(default=5, ge=0, le=1e9)
     sensor_retention_seconds: float = Field(default=30 * 86400, gt=0)
@@ -84,12 +86,15 @@ class ServiceSettings(Section):
     allowed_hosts: list[str] = Field(default_factory=list)
 
     def timeout_for(self, rows: int) -> float:
-        """The seconds that a job of so many rows may take."""
+        """Return the timeout, in seconds, for a job with this many rows.
+
+        The timeout is `job_timeout_seconds` for up to 50,000 rows, and grows in proportion for a larger job.
+        """
         return self.job_timeout_seconds * max(rows / _ROWS_PER_TIMEOUT, 1)
 
 
 class StreamTopics(Section):
-    """A stream's own topic names."""
+    """The settings under `[kafka.streams.<name>]`: topic names that replace one stream's default ones."""
 
     input: Topic | None = None
     output: Topic | None = None
@@ -98,7 +103,7 @@ class StreamTopics(Section):
 
 
 class KafkaSettings(Section):
-    """Topics, delivery, how single readings are gathered into batches, and how to reach the broker."""
+    """The settings under `[kafka]`: topics, delivery, the batching of single readings, and access to the broker."""
 
     bootstrap: str | None = None
     ordered: bool = True
@@ -142,7 +147,7 @@ class KafkaSettings(Section):
 
 
 class Settings(Section):
-    """All of the service's settings."""
+    """All of the service's settings: the tables `[routing]`, `[service]`, `[kafka]` and `[limits]`."""
 
     routing: RoutingSettings = RoutingSettings()
     service: ServiceSettings = ServiceSettings()
