@@ -1,1 +1,4 @@
-"""What users have said of their sensors: verdicts on a period, and corrections for drift."""
+"""Reads users' labels, and finds the cells of a batch that they cover.
+
+A label is a user's verdict on a sensor and a period, or a correction for drift.
+"""

@@ -1,4 +1,4 @@
-"""Reading and writing a table of labels."""
+"""Reads a file or a table of labels as rows of text, and writes such rows as CSV."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,14 +13,19 @@ from cleanlane.io.table import Table, as_list, spell
 from cleanlane.labels.rows import FIELDS, LabelRow
 from cleanlane.schema.model import match_names
 
-_NEEDED = "key", "column", "start", "end", "verdict"  # without one, a verdict would silently cover far more
+# These columns are required. If one were absent, a verdict would silently cover far more than was meant.
+_NEEDED = "key", "column", "start", "end", "verdict"
 _ONLY_FOR_DRIFT = "start_offset", "end_offset"
 _MAY_BE_ANY_TEXT = "key", "column", "note"
 _RUN_BY_SPREADSHEETS = "=", "+", "-", "@"
 
 
 def read_rows(path: Path, stream: str = "") -> list[LabelRow]:
-    """The rows of a file in any format. Those that name no stream get this one."""
+    """Read a file of labels in any supported format, and return its rows as unchecked text.
+
+    A row that names no stream gets `stream`. An empty file has no rows. Raises `InputError` if the file cannot be read
+    or lacks a required column.
+    """
     with located(path):
         try:
             body = path.read_bytes()
@@ -33,7 +38,11 @@ def read_rows(path: Path, stream: str = "") -> list[LabelRow]:
 
 
 def rows_of(table: Table, name: str, stream: str = "") -> list[LabelRow]:
-    """The same for a table, which messages call by this name. Rows count from 1, without the header."""
+    """Return the rows of a table of labels as unchecked text, and skip the blank rows.
+
+    Error messages call the table `name`, and count its rows from 1, without the header. A row that names no stream gets
+    `stream`. Raises `InputError` if the table lacks a required column.
+    """
     if not len(table):
         return []
     found = match_names(FIELDS, table.names)
@@ -56,7 +65,11 @@ def rows_of(table: Table, name: str, stream: str = "") -> list[LabelRow]:
 
 
 def as_csv(rows: Sequence[LabelRow]) -> bytes:
-    """A whole file. A text that a spreadsheet would run gets a quote in front, which reading takes off again."""
+    """Return the content of a CSV file that holds these label rows, with the user's own extra columns.
+
+    A key, column or note that a spreadsheet would run as a formula gets a single quote in front. `rows_of` takes that
+    quote off again. The two offset columns are written only if some row is a drift.
+    """
     has_drift = any(row.end_offset for row in rows)
     columns = {
         field: [getattr(row, field) for row in rows] for field in FIELDS if has_drift or field not in _ONLY_FOR_DRIFT

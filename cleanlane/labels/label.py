@@ -1,4 +1,4 @@
-"""One row of `labels.csv`, and a stream's rows together."""
+"""Defines `Label`, which is one checked row of `labels.csv`, and `Labels`, which indexes a stream's labels."""
 
 import hashlib
 import json
@@ -10,11 +10,11 @@ from functools import cached_property
 
 import numpy as np
 
-FOREVER = 1e18  # seconds; the end of a period that has none
+FOREVER = 1e18  # in seconds; stands for the end of an open-ended period, and its negative for an open start
 
 
 class Verdict(StrEnum):
-    """What a user says of a period."""
+    """The verdicts that a user can give on a sensor's readings in a period."""
 
     SOUND = "sound"
     FAULTY = "faulty"
@@ -24,13 +24,17 @@ class Verdict(StrEnum):
 
     @property
     def ends_at_a_new_level(self) -> bool:
-        """Whether the sensor may read otherwise afterward, without being at fault."""
+        """True if the sensor may read at another level after the period, without being at fault."""
         return self in (Verdict.MAINTENANCE, Verdict.RECALIBRATED, Verdict.DRIFT)
 
 
 @dataclass(frozen=True)
 class Label:
-    """A verdict on a sensor and a period. The period includes both its ends, in seconds since 1970."""
+    """A user's verdict on a sensor's column during a period, or a correction for its drift.
+
+    The period includes both `start` and `end`, which are in seconds since 1970. A `key` of None covers every sensor,
+    and a `column` of None covers every column.
+    """
 
     verdict: Verdict
     key: str | None = None  # None for every sensor
@@ -38,21 +42,24 @@ class Label:
     start: float = -FOREVER
     end: float = FOREVER
     note: str = ""
-    start_offset: float = 0.0  # this and the next: of a drift; what must be added to a reading at either end
-    end_offset: float = 0.0
+    start_offset: float = 0.0  # for a drift, the amount to add to a reading at `start`, in the column's unit
+    end_offset: float = 0.0  # for a drift, the amount to add to a reading at `end`
 
     @property
     def is_timeless(self) -> bool:
-        """Whether it holds at any time, and so also for a reading that has none."""
+        """True if the label has neither a start nor an end, so that it also covers readings without a time."""
         return self.start == -FOREVER and self.end == FOREVER
 
     def is_about(self, key: str | None, column: str | None) -> bool:
-        """Whether it covers this sensor and this column. None stands for any."""
+        """Return whether the label covers this sensor and this column, at whatever time.
+
+        None matches any sensor or any column, both in the arguments and in the label.
+        """
         return (None in (key, self.key) or key == self.key) and (None in (column, self.column) or column == self.column)
 
 
 class Labels:
-    """A stream's labels, arranged so that a batch finds its own quickly."""
+    """A stream's labels, indexed by sensor so that the labels which concern a batch are found quickly."""
 
     def __init__(self, labels: Iterable[Label] = ()) -> None:
         self._all = tuple(labels)
@@ -63,7 +70,7 @@ class Labels:
 
     @cached_property
     def digest(self) -> str:
-        """The same for the same labels in any order; "" for none."""
+        """A hash that identifies this set of labels, whatever their order. It is "" if there are no labels."""
         if not self._all:
             return ""
         return hashlib.sha256(json.dumps(sorted(map(repr, set(self._all)))).encode()).hexdigest()[:16]
@@ -75,13 +82,17 @@ class Labels:
         return iter(self._all)
 
     def bearing_on(self, keys: Sequence[str], first: float, last: float) -> tuple[Label, ...]:
-        """Those that can matter to these sensors' readings between two times."""
+        """Return the labels that can affect these sensors' readings between the times `first` and `last`.
+
+        The times are in seconds since 1970. Besides the labels that overlap the period, the result has each column's
+        last earlier maintenance, recalibration or drift, because that can explain an alarm which still goes on.
+        """
         present = (self._by_key[key] for key in (None, *keys) if key in self._by_key)
         return tuple(label for own in present for label in own.bearing_on(first, last))
 
 
 class _OfOneKey:
-    """Labels in the order of their ends."""
+    """The labels that share one sensor key, sorted by their end times for searches by period."""
 
     def __init__(self, labels: list[Label]) -> None:
         self._labels = labels
@@ -90,7 +101,12 @@ class _OfOneKey:
         self._new_levels = [label for label in labels if label.verdict.ends_at_a_new_level]
 
     def bearing_on(self, first: float, last: float) -> list[Label]:
-        """Each column's last new level counts too: an alarm that began with it may still go on."""
+        """Return the labels that overlap a period, and each column's last earlier label that allows a new level.
+
+        A maintenance, a recalibration or a drift allows the sensor to read at a new level afterward. Such a label
+        matters after its end, because an alarm that began with the new level may still go on. `first` and `last` are in
+        seconds since 1970.
+        """
         latest = {label.column: label for label in self._new_levels if label.end < first}
         overlapping = np.flatnonzero((self._ends >= first) & (self._starts <= last))
         return [*latest.values(), *(self._labels[position] for position in overlapping.tolist())]

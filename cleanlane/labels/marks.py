@@ -1,4 +1,4 @@
-"""From labels to the cells that they cover, and to what they make of health's verdicts."""
+"""Finds the cells of a batch that users' labels cover, and lets those labels overrule health's verdicts."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -29,17 +29,24 @@ _PRECEDENCE = Verdict.RECALIBRATED, Verdict.DRIFT, Verdict.SOUND, Verdict.MAINTE
 
 @dataclass(frozen=True)
 class Marks:
-    """The matrices are [column, row]."""
+    """A record of which user's label covers each cell of a batch, and of the drift correction for each cell.
+
+    Each matrix is indexed [column, row], over the schema's columns of numbers.
+    """
 
     labels: Sequence[Label]
-    judged_by: Ints  # the position of the label that calls the cell sound, faulty or in maintenance; or -1
-    corrected_by: Ints  # the same for a drift
-    offset: Floats  # which that drift adds
+    judged_by: Ints  # the index in `labels` of the label that calls the cell sound, faulty or in maintenance, or -1
+    corrected_by: Ints  # the index in `labels` of the drift label that covers the cell, or -1
+    offset: Floats  # the amount that the drift label adds to the cell, in the column's unit
     recalibrated: Floats  # the last time at which the sensor may have taken a new level; NaN for none
 
     @classmethod
     def of(cls, labels: Sequence[Label], places: Places, schema: Schema) -> Self:
-        """Where two periods share only an instant, the graver verdict has it, and otherwise the earlier period."""
+        """Return which of the labels covers each cell, for rows with the sensors and times in `places`.
+
+        Where two labels' periods share only an instant, the graver verdict gets that instant: faulty beats maintenance,
+        which beats sound. Between equal verdicts, the earlier period gets it.
+        """
         shape = len(schema.numbers), len(places.key_of_row)
         marks = cls(labels, np.full(shape, _NONE), np.full(shape, _NONE), np.zeros(shape), np.full(shape, np.nan))
         ranked = sorted(enumerate(labels), key=lambda one: (_PRECEDENCE.index(one[1].verdict), -one[1].start))
@@ -61,12 +68,15 @@ class Marks:
 
     @classmethod
     def of_readings(cls, labels: Sequence[Label], readings: Readings, schema: Schema) -> Self:
-        """For the rows of a batch."""
+        """Return which of the labels covers each cell of a batch's `readings`."""
         return cls.of(labels, Places(readings.key_of_row, readings.keys, readings.times), schema)
 
     @classmethod
     def among(cls, labels: Labels, readings: Readings, schema: Schema) -> Self | None:
-        """The same from all of a stream's labels; None if none bears on the batch."""
+        """Pick the labels that bear on a batch from all of a stream's labels, and return which cells they cover.
+
+        Returns None if no label bears on the batch.
+        """
         if not labels:
             return None
         times = np.zeros(1) if readings.times is None else readings.times
@@ -74,7 +84,7 @@ class Marks:
         return cls.of_readings(own, readings, schema) if own else None
 
     def at(self, rows: Ints) -> Self:
-        """Those of some rows."""
+        """Return a `Marks` for only the rows at these indices, in the order given."""
         return type(self)(
             labels=self.labels,
             judged_by=self.judged_by[:, rows],
@@ -84,26 +94,40 @@ class Marks:
         )
 
     def called(self, *verdicts: Verdict) -> Mask:
-        """The cells that have one of these verdicts: sound, faulty or maintenance."""
+        """Return a [column, row] mask of the cells on which a user has given one of these verdicts.
+
+        Only the verdicts sound, faulty and maintenance can match.
+        """
         return np.array([*(label.verdict in verdicts for label in self.labels), False])[self.judged_by]
 
     @property
     def is_judged(self) -> Mask:
-        """The cells that have any of those three."""
+        """A [column, row] mask of the cells that a user has labelled sound, faulty or in maintenance."""
         return self.judged_by != _NONE
 
     @property
     def is_rejected(self) -> Mask:
-        """The cells that nothing may be learned or estimated from."""
+        """A [column, row] mask of the cells that a user has labelled faulty or in maintenance.
+
+        Nothing may be learned or estimated from these cells.
+        """
         return self.called(Verdict.FAULTY, Verdict.MAINTENANCE)
 
     @property
     def is_corrected(self) -> Mask:
-        """The cells of a drift."""
+        """A [column, row] mask of the cells that a user's correction for drift covers."""
         return self.corrected_by != _NONE
 
     def overruling(self, verdicts: Verdicts, times: Floats | None, interval: float | None) -> Verdicts:
-        """Without the alarms that a label settles or explains."""
+        """Return a copy of health's verdicts without the alarms that a user's label settles or explains.
+
+        A label of sound, faulty or maintenance settles every alarm in its cells. A fault of level, such as an offset or
+        a gain, is explained where a drift label corrects the cell. It is also explained if it began at most `LEEWAY`
+        intervals after the sensor's last recalibration, maintenance or labelled drift. A cleared cell is flagged good,
+        unless it is missing.
+
+        `times` has each row's time, and `interval` is the usual time between readings. Both are in seconds.
+        """
         is_explained = self.is_corrected
         if times is not None and interval:
             began = times - verdicts.age * interval
@@ -117,7 +141,12 @@ class Marks:
         )
 
     def as_episodes(self, verdicts: Verdicts, times: Floats | None, interval: float | None) -> Verdicts:
-        """The same, with a faulty period as a lasting fault. A sensor in maintenance raises no alarm."""
+        """Return health's verdicts as the user's labels amend them, for the tracking of episodes.
+
+        The alarms that a label settles or explains are cleared, as `overruling` does. A period that is labelled faulty
+        then becomes a lasting fault, `Fault.LABELLED`, with the flag bad. A sensor in maintenance is flagged unchecked,
+        and raises no alarm.
+        """
         verdicts = self.overruling(verdicts, times, interval)
         is_faulty = self.called(Verdict.FAULTY)
         verdicts.fault[is_faulty] = Fault.LABELLED
@@ -131,7 +160,12 @@ class Marks:
 def _since_their_starts(
     ranked: Sequence[tuple[int, Label]], places: Places, times: Floats, schema: Schema
 ) -> Iterator[tuple[int, Label, int | slice, Ints]]:
-    """Each label that applies, with its columns and its sensors' rows from its start, as far as it can matter."""
+    """Yield each label that applies to a batch, as its position, the label, its columns and its rows.
+
+    The rows are those of the label's sensors, in time order, from the label's start to its end. If the verdict allows a
+    new level afterward, the rows go on to the end of the batch. A label is skipped if the schema lacks its column, or
+    if it has a period and the batch has no times.
+    """
     key_positions = {key: position for position, key in enumerate(places.keys)}
     by_time = np.argsort(times, kind="stable")
     of_key: dict[str | None, tuple[Ints, Floats]] = {None: (by_time, times[by_time])}

@@ -1,4 +1,4 @@
-"""The start and the end of a label, from text."""
+"""Converts the start and the end of a label between text and seconds since 1970."""
 
 import re
 from dataclasses import replace
@@ -13,11 +13,16 @@ from cleanlane.io.cells.times import TimeFormat, as_numbers, seconds_as_iso
 
 _DATE_ALONE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}")
 _LAST_MOMENT_OF_A_DAY = 86_400 - 1e-3
-_EARLIEST_DATE = 10**8  # seconds. A smaller time counts from some other start than 1970
+_EARLIEST_DATE = 10**8  # in seconds. A smaller time is taken to count from some other origin than 1970
 
 
 def seconds_of(text: str, field: str, time: TimeFormat | None, *, ends_a_day: bool = False) -> float:
-    """A time as the stream's own would be read. With `ends_a_day`, a date alone stands for its last moment."""
+    """Parse a label's start or end as the stream's own times are parsed, and return seconds since 1970.
+
+    `time` is the stream's time format, and `field` names the text in error messages. With `ends_a_day`, a date without
+    a time of day stands for the last moment of that day. Raises `InputError` if the text is no time, or if the stream
+    has no time.
+    """
     if time is None:
         raise InputError(f"the stream has no time, so {field} cannot be {quoted(text)}. Leave it empty.")
     format = replace(time, columns=(field,), parts=(), is_span=False)
@@ -36,6 +41,9 @@ def seconds_of(text: str, field: str, time: TimeFormat | None, *, ends_a_day: bo
 
 
 def spelled(seconds: float) -> str:
-    """The reverse of `seconds_of`."""
+    """Return a time in seconds since 1970 as text that `seconds_of` can read back.
+
+    The text is ISO 8601 in UTC. A time that is too small to be a plausible date is written as a plain number.
+    """
     times = np.array([seconds])
     return (as_numbers(times) if abs(seconds) < _EARLIEST_DATE else seconds_as_iso(times, "Z"))[0]

@@ -1,4 +1,4 @@
-"""Which of health's episodes a user's verdict is worth most on."""
+"""Ranks health's episodes by how much a user's verdict on each would help, and finds the settled ones."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -9,24 +9,31 @@ from cleanlane.labels.label import Labels, Verdict
 # The faults that a real event can look like, the most easily first. A flat line looks like none.
 _BY_DOUBT = ("drift", "out_of_step", "offset", "noisy", "attenuated", "intermittent", "gain", "out_of_range", "probe")
 _ALIKE_IN_A_ROUND = 2  # so many verdicts on one kind of alarm are enough for `tune` to learn from
-_SETTLED_SHARE = 0.5  # of an episode's time
+_SETTLED_SHARE = 0.5  # the share of an episode's duration that a label must cover to settle it
 _ROUNDING = 1e-3  # seconds by which a verdict's time may have been rounded
 
 
 class Doubt(NamedTuple):
-    """An episode, with its times in seconds since 1970."""
+    """One of health's episodes, in the form in which it is offered to a user for a verdict.
+
+    `start` and `end` are in seconds since 1970.
+    """
 
     stream: str
     key: str
     column: str
     start: float
-    end: float  # of one that goes on: its last reading so far
+    end: float  # for an ongoing episode, the time of its last reading so far
     state: str
     fault: str
 
 
 def settling_verdict(episode: Doubt, labels: Labels) -> Verdict | None:
-    """Return the verdict that covers an episode's start or most of its time. So it stays settled when it grows."""
+    """Return the user's verdict that settles an episode, or None if no label does.
+
+    A label settles an episode if it covers the episode's start, or at least half of its duration. A recalibration only
+    has to overlap it. Covering the start is enough so that an ongoing episode stays settled as it grows.
+    """
     for label in labels.bearing_on([episode.key], episode.start, episode.end):
         if label.is_about(episode.key, episode.column):
             overlap = min(label.end, episode.end) - max(label.start, episode.start)
@@ -37,7 +44,12 @@ def settling_verdict(episode: Doubt, labels: Labels) -> Verdict | None:
 
 
 def least_sure_first(episodes: Iterable[Doubt]) -> list[Doubt]:
-    """The suspect before the bad. Among them the longest of each column and fault come first, so that many kinds do."""
+    """Return the episodes in the order in which a user should review them, the most doubtful first.
+
+    Suspect episodes come before bad ones. Within each state, the two longest episodes of each stream, column and fault
+    come first, then the next two, so that the top of the list has many kinds of alarm. Ties go to the fault that a real
+    event resembles most easily.
+    """
     seen: Counter[tuple[str, ...]] = Counter()
     ranks = {}
     for episode in sorted(episodes, key=lambda episode: episode.start - episode.end):

@@ -1,4 +1,4 @@
-"""The rows of `labels.csv` as users write them, and the checks that make labels of them."""
+"""Holds the rows of `labels.csv` as users write them, and checks and converts them into labels."""
 
 import hashlib
 import json
@@ -25,7 +25,10 @@ _DISAGREEMENTS = {
 
 @dataclass(frozen=True, kw_only=True)
 class LabelRow:
-    """All is text, so that a file is written back as it was given."""
+    """One row of `labels.csv`, as the user wrote it and not yet checked.
+
+    The cells are kept as text, so that the file can be written back as it was given.
+    """
 
     stream: str = ""
     key: str = ""
@@ -37,10 +40,13 @@ class LabelRow:
     start_offset: str = ""
     end_offset: str = ""
     others: tuple[tuple[str, str], ...] = field(default=(), compare=False)  # cells of the user's own columns
-    place: str = field(default="the new verdict", compare=False)  # for messages
+    place: str = field(default="the new verdict", compare=False)  # names the row in error messages
 
     def described(self, usual_stream: str) -> dict[str, str]:
-        """Its fields, with an id that follows from them."""
+        """Return the row's fields as a dictionary, with an `id` that is a hash of those fields.
+
+        A row that names no stream gets `usual_stream`.
+        """
         own = {name: getattr(self, name) for name in FIELDS} | {"stream": self.stream or usual_stream}
         return {"id": hashlib.sha256(json.dumps(own).encode()).hexdigest()[:16], **own}
 
@@ -49,14 +55,18 @@ FIELDS = tuple(own.name for own in fields(LabelRow) if own.compare)
 
 
 class LabelEntry(NamedTuple):
-    """A row, and what it means."""
+    """A row of `labels.csv`, paired with the checked `Label` that it stands for."""
 
     row: LabelRow
     label: Label
 
 
 def entries_of(rows: Iterable[LabelRow], schema: Schema, added: Collection[str] = ()) -> list[LabelEntry]:
-    """Check one stream's rows, each and together. `added` are the columns that came after tuning."""
+    """Check one stream's label rows, and return each row paired with its parsed `Label`.
+
+    `added` names the columns that first appeared after tuning, which labels may name too. Raises `InputError` if a row
+    is invalid, or if two rows contradict each other.
+    """
     columns = [*(column.name for column in schema.numbers), *added]
     entries = []
     for row in rows:
@@ -67,7 +77,7 @@ def entries_of(rows: Iterable[LabelRow], schema: Schema, added: Collection[str] 
 
 
 def unknown_sensors(entries: Iterable[LabelEntry], known: Collection[str]) -> list[str]:
-    """A message for each row about a sensor that is not among these."""
+    """Return a message for the user about each label row that names a sensor which is not in `known`."""
     return [
         f"{row.place}: no sensor {quoted(label.key)} is known. "
         + (suggest(label.key, sorted(known)) if any(known) else "The stream has no key, so leave it empty.")
@@ -114,7 +124,11 @@ def _number(text: str, name: str) -> float:
 
 
 def _check_agreement(entries: Sequence[LabelEntry]) -> None:
-    """Periods that share only an instant do not overlap, unless one of them is no more than that instant."""
+    """Raise `InputError` if two labels conflict on the same sensor and column in overlapping periods.
+
+    Sound, faulty and maintenance conflict with each other, and a drift conflicts with another drift. Periods that share
+    only an instant do not overlap, unless one of the periods is no more than that instant.
+    """
     open_by_key: Mapping[str | None, list[LabelEntry]] = defaultdict(list)
     for entry in sorted(entries, key=lambda entry: (entry.label.start, -entry.label.end)):
         label = entry.label
