@@ -1,4 +1,4 @@
-"""The URL of the database that a stream's readings are written into."""
+"""Checks and resolves the URL of the database that a stream's readings are written into."""
 
 import re
 from pathlib import Path
@@ -9,7 +9,10 @@ _PASSWORD = re.compile(r"://[^/@]*:.*@|password=", re.IGNORECASE | re.DOTALL)
 
 
 def check_database_url(url: str) -> str:
-    """Return the URL, or raise `ValueError`. The message never repeats the URL, which may hold a password."""
+    """Return the URL unchanged if it names an SQLite file, or a PostgreSQL database without a password.
+
+    Otherwise raise `ValueError`. The error's message never repeats the URL, which may hold a password.
+    """
     if url.startswith(SQLITE):
         if url.removeprefix(SQLITE) in ("", ":memory:"):
             raise ValueError("the URL names no file. Write it as sqlite:///readings.db.")
@@ -21,7 +24,10 @@ def check_database_url(url: str) -> str:
 
 
 def anchored(url: str, folder: Path) -> str:
-    """Return the URL with SQLite's file as an absolute path. A relative path counts from the `folder`."""
+    """Return a database URL with its SQLite file as an absolute path.
+
+    A relative path is resolved against `folder`. A PostgreSQL URL is returned unchanged.
+    """
     if not url.startswith(SQLITE):
         return url
     return SQLITE + str((folder / Path(url.removeprefix(SQLITE)).expanduser()).absolute())

@@ -1,4 +1,4 @@
-"""Writing a workspace's files while a service may be reading them."""
+"""Replaces a workspace's files atomically, because a running service may be reading them."""
 
 import os
 from pathlib import Path

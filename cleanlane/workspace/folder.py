@@ -1,4 +1,4 @@
-"""Opening a workspace, and adding a stream to one without disturbing what the user wrote there."""
+"""Opens a workspace, and saves streams and tunings into it without disturbing what the user wrote there."""
 
 import os
 import re
@@ -53,7 +53,10 @@ python_flags = false  # in Python, Result.rows gets the flags only from clean(ba
 
 
 class SettingsFile(Section):
-    """The whole file. The last four tables belong to the service, which checks them."""
+    """The validated content of a whole `cleanlane.toml`.
+
+    The tables `routing`, `service`, `kafka` and `limits` belong to the service, which checks them itself.
+    """
 
     format: int
     streams: dict[str, StreamSettings] = Field(min_length=1)
@@ -65,29 +68,38 @@ class SettingsFile(Section):
 
 @dataclass(frozen=True)
 class Workspace:
-    """The tuned streams of a folder, with the user's settings applied."""
+    """An opened workspace folder: its settings, and its tuned streams with those settings applied."""
 
     path: Path
-    text: str  # of its cleanlane.toml
+    text: str  # the content of the workspace's cleanlane.toml
     settings: SettingsFile
     streams: dict[str, TunedStream]
 
     @property
     def usual_stream(self) -> str:
-        """The name of the only input, or else the default."""
+        """The name of the stream that is meant when none is named.
+
+        That is the workspace's only input stream, or "readings" if the workspace has several.
+        """
         return self.inputs[0] if len(self.inputs) == 1 else DEFAULT_STREAM
 
     @property
     def inputs(self) -> list[str]:
-        """The streams that have topics and a route of their own. The others are further kinds of device in those."""
+        """The names of the streams that have Kafka topics and an HTTP route of their own.
+
+        Each other stream, such as `plant~meter`, is a further kind of device that arrives through one of these inputs.
+        """
         return [name for name in self.streams if KIND_MARK not in name]
 
     def tuned_streams_of(self, input: str) -> dict[str, TunedStream]:
-        """Return the stream of each kind of device that has been tuned for an input."""
+        """Return the tuned streams of an input by name, one for each kind of device that has a tuning."""
         return {name: one for name, one in self.streams.items() if input_of(name) == input and not one.is_untuned}
 
     def stream(self, name: str | None = None) -> TunedStream:
-        """The stream of this name; without one, the usual stream."""
+        """Return the stream of this name, or the stream that `usual_stream` names if no name is given.
+
+        Raises `InputError` if the workspace has no such stream.
+        """
         name = name or self.usual_stream
         if name not in self.streams:
             raise InputError(f"the workspace has no stream {quoted(name)}. {suggest(name, self.streams)}")
@@ -95,7 +107,11 @@ class Workspace:
 
 
 def open_workspace(path: Path, text: str | None = None) -> Workspace:
-    """Read a workspace. `text` stands in for its `cleanlane.toml`."""
+    """Read the workspace in the folder `path`, and return it with each stream's tuning loaded.
+
+    If `text` is given, it is used in place of the content of `cleanlane.toml`. Raises `WorkspaceError` if the folder is
+    no workspace, or if its settings or tunings cannot be used.
+    """
     text = text or _read_text(path)
     settings = _parse_settings(text, path / SETTINGS_FILE)
     streams = {}
@@ -134,13 +150,20 @@ def _parse_settings(text: str, file: Path) -> SettingsFile:
 
 
 def check_stream_name(name: str) -> None:
-    """A stream's name goes into URLs, topics and file names, so it is kept to what all of them take."""
+    """Raise `InputError` unless the name is valid for a stream.
+
+    A stream's name goes into URLs, Kafka topics and file names, so it is limited to what all of those accept.
+    """
     if not re.fullmatch(NAME, name):
         raise InputError(f"{quoted(name)} cannot name a stream. Use up to 100 letters, digits, dots, dashes and _.")
 
 
 def check_destination(path: Path) -> None:
-    """Fail now, not after a long search, if a stream could not be saved here."""
+    """Raise `WorkspaceError` if a stream could not be saved into a workspace at `path`.
+
+    The folder must be writable or creatable, and any `cleanlane.toml` in it must be valid. Call this before tuning, so
+    that the failure comes at once and not after a long search.
+    """
     nearest = next(folder for folder in (path.absolute(), *path.absolute().parents) if folder.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise WorkspaceError(f"{path} cannot hold a workspace: {nearest} is no writable folder. Choose another.")
@@ -149,18 +172,24 @@ def check_destination(path: Path) -> None:
 
 
 def stream_names(path: Path) -> list[str]:
-    """Those of a workspace, without opening them. A folder that is no workspace has none."""
+    """Return the names of a workspace's streams, without loading their tunings.
+
+    The list is empty if the folder is no workspace.
+    """
     file = path / SETTINGS_FILE
     return list(_parse_settings(_read_text(path), file).streams) if file.exists() else []
 
 
 def report_path(path: Path, stream: str) -> Path:
-    """Where the tuner's report on a stream goes."""
+    """Return the path of the HTML report on a stream's current tuning, in the workspace at `path`."""
     return path / f"report-{stream}.html"
 
 
 def add_untuned_stream(path: Path, name: str) -> None:
-    """Add a stream that is still to be learned. The workspace is made if there is none."""
+    """Add a stream that has no tuning yet to the workspace at `path`, so that one can be learned later.
+
+    The workspace is created if it does not exist.
+    """
     check_destination(path)
     stream = untuned_stream(name)
     stream = replace(stream, settings=stream.settings.model_copy(update={"flags": True, "python_flags": False}))
@@ -178,9 +207,11 @@ def save_stream(
     is_candidate: bool = False,
     notes: Mapping[str, bytes] = {},
 ) -> str:
-    """Add a tuning to the workspace, and put it in force unless it is a candidate. Returns its version.
+    """Save a tuning into the workspace at `path`, and return its version, which is its folder's name.
 
-    `notes` are further files for the tuning's folder. Until the last step, the old workspace is whole.
+    The tuning is put in force, unless `is_candidate` is set. `report` is the tuner's HTML report. `notes` are further
+    files for the tuning's folder, by name. The tuning's files are written before `cleanlane.toml` is replaced, so the
+    old workspace stays whole until then.
     """
     check_destination(path)
     if KIND_MARK in stream.name and input_of(stream.name) not in stream_names(path):
@@ -203,12 +234,16 @@ def save_stream(
 
 
 def kept_tunings(workspace: Workspace, stream: str) -> KeptTunings:
-    """The record of one of its streams."""
+    """Return the record of the tunings that the workspace keeps for one stream."""
     return KeptTunings.read(workspace.path / STATE_FOLDER, stream, workspace.stream(stream).version)
 
 
 def kept_lanes(workspace: Workspace, stream: str, version: str) -> TunedStream | None:
-    """The lanes of this version, under the present settings: any kept tuning, or a refit of one."""
+    """Return a stream with the lanes of the given version, under the stream's present settings.
+
+    `version` may name any tuning that the workspace keeps, or a refit of one. Returns None if the workspace has no such
+    version.
+    """
     tuned = workspace.stream(stream)
     if version == tuned.version:
         return tuned
@@ -224,13 +259,19 @@ def kept_lanes(workspace: Workspace, stream: str, version: str) -> TunedStream |
 
 
 def with_tuning(workspace: Workspace, stream: str, version: str) -> Workspace:
-    """The workspace as it would be with this kept tuning in force. Nothing is written."""
+    """Return the workspace as it would be if a stream used the kept tuning `version`.
+
+    Nothing is written to disk.
+    """
     tuned = read_state(stream, workspace.path / STATE_FOLDER / version)
     return open_workspace(workspace.path, tomlkit.dumps(_document_with(workspace.text, tuned, version)))
 
 
 def use_tuning(workspace: Workspace, stream: str, version: str) -> None:
-    """Put a kept tuning in force, if the settings suit it."""
+    """Make a stream use the kept tuning `version`, by rewriting `cleanlane.toml`.
+
+    If the present settings do not suit that tuning, an error is raised and nothing is written.
+    """
     tuned = with_tuning(workspace, stream, version).stream(stream)
     with _writing(workspace.path):
         _put_in_force(workspace.path, tuned, version)
@@ -273,7 +314,10 @@ def _writing(path: Path) -> Iterator[None]:
 
 
 def _new_entry(stream: TunedStream) -> Any:
-    """The TOML table of a new stream, with its choice of flags, and with comments that show the other settings."""
+    """Return the TOML table for a new stream in `cleanlane.toml`.
+
+    The table holds the stream's choice of flags, and comments that show the other settings.
+    """
     heading = f"[streams.{tomlkit.key(stream.name).as_string()}"
     document = tomlkit.parse(f"{heading}]\n" + _NEW_STREAM.replace("[columns", f"{heading}.columns"))
     entry: Any = document.item("streams")[stream.name]  # type: ignore[index]
@@ -284,7 +328,10 @@ def _new_entry(stream: TunedStream) -> Any:
 
 
 def set_flags(path: Path, stream: str, *, are_on: bool) -> None:
-    """Turn a stream's flags on or off, for Python too. Turning them on keeps a choice of QARTOD's codes."""
+    """Turn a stream's flag columns on or off in `cleanlane.toml`, for the Python API too.
+
+    If the flags are already set to QARTOD's codes, turning them on keeps that choice.
+    """
     document = tomlkit.parse(_read_text(path))
     entry = document.setdefault("streams", {})[stream]
     entry["flags"] = (entry.get("flags") or True) if are_on else False
@@ -294,7 +341,10 @@ def set_flags(path: Path, stream: str, *, are_on: bool) -> None:
 
 
 def set_ignored(path: Path, stream: str, column: str, fault: str, *, is_ignored: bool) -> None:
-    """Add a fault to a column's setting `ignore`, or remove it. Nothing is written unless the workspace then opens."""
+    """Add a fault to a column's `ignore` setting in `cleanlane.toml`, or remove it from there.
+
+    If the workspace would not open with that change, `InputError` is raised and nothing is written.
+    """
     document = tomlkit.parse(_read_text(path))
     columns = document.setdefault("streams", {})[stream].setdefault("columns", tomlkit.table())
     settings = columns.setdefault(column, tomlkit.inline_table())
@@ -310,5 +360,5 @@ def set_ignored(path: Path, stream: str, column: str, fault: str, *, is_ignored:
 
 
 def write_settings(path: Path, text: str) -> None:
-    """Replace `cleanlane.toml` in one step."""
+    """Atomically replace the `cleanlane.toml` of the workspace at `path` with this text."""
     replace_file(path / SETTINGS_FILE, text.encode())

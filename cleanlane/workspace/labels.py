@@ -1,4 +1,7 @@
-"""A workspace's `labels.csv`. It is read apart from the settings, since workers get their labels with each job."""
+"""Reads and edits a workspace's `labels.csv`.
+
+The file is read separately from the settings, because workers get their labels with each job.
+"""
 
 import fcntl
 from collections import defaultdict
@@ -20,12 +23,16 @@ LABELS_FILE = "labels.csv"
 
 
 def stored_rows(path: Path) -> list[LabelRow]:
-    """Those of the workspace in this folder, unchecked."""
+    """Return the unchecked rows of `labels.csv` in the workspace at `path`, or no rows if the file is absent."""
     return read_rows(path / LABELS_FILE) if (path / LABELS_FILE).exists() else []
 
 
 def entries_by_stream(workspace: Workspace, rows: Iterable[LabelRow] | None = None) -> dict[str, list[LabelEntry]]:
-    """Check the stored rows, or else these, against the workspace's streams."""
+    """Check label rows against the workspace's streams, and return the checked entries by stream name.
+
+    `rows` defaults to the rows of the workspace's `labels.csv`. Raises `InputError` if a row is invalid, or if two rows
+    contradict each other.
+    """
     by_stream = defaultdict(list)
     for row in stored_rows(workspace.path) if rows is None else rows:
         with located(row.place):
@@ -37,12 +44,15 @@ def entries_by_stream(workspace: Workspace, rows: Iterable[LabelRow] | None = No
 
 
 def labels_of(entries: Iterable[LabelEntry]) -> Labels:
-    """Ready for cleaning."""
+    """Return the labels of these checked entries as a `Labels` index, which is the form that cleaning takes."""
     return Labels(entry.label for entry in entries)
 
 
 def add_rows(workspace: Workspace, rows: Sequence[LabelRow]) -> None:
-    """Append those that the file lacks. Nothing is written unless all rows then agree."""
+    """Append label rows to the workspace's `labels.csv`, and skip those that the file already has.
+
+    If any row is invalid or contradicts another, `InputError` is raised and nothing is written.
+    """
     with _locked(workspace.path):
         every = merged(stored_rows(workspace.path), rows, workspace.usual_stream)
         entries_by_stream(workspace, every)
@@ -50,12 +60,19 @@ def add_rows(workspace: Workspace, rows: Sequence[LabelRow]) -> None:
 
 
 def merged(stored: Sequence[LabelRow], new: Sequence[LabelRow], usual_stream: str) -> list[LabelRow]:
-    """Each row once. One without a stream is of the usual one."""
+    """Return the stored label rows followed by the new ones, without duplicates.
+
+    A row that names no stream gets `usual_stream`.
+    """
     return list(dict.fromkeys(replace(row, stream=row.stream or usual_stream) for row in (*stored, *new)))
 
 
 def remove_row(path: Path, number: int, expected: LabelRow | None = None) -> LabelRow:
-    """Remove the row of this number, from 1, and return it. With `expected`, it must still be that one."""
+    """Remove one row from a workspace's `labels.csv`, and return that row.
+
+    `number` counts from 1. Raises `InputError` if there is no such row, or if `expected` is given and the row differs
+    from it.
+    """
     with _locked(path):
         rows = stored_rows(path)
         if not 1 <= number <= len(rows) or expected not in (None, rows[number - 1]):
@@ -66,13 +83,17 @@ def remove_row(path: Path, number: int, expected: LabelRow | None = None) -> Lab
 
 
 def added_columns(stream: TunedStream) -> list[str]:
-    """Those that came after tuning."""
+    """Return the names of the columns that first appeared in a stream after it was tuned."""
     return [column.name for column in read_versions(stream.folder).added] if stream.folder else []
 
 
 @contextmanager
 def _locked(path: Path) -> Iterator[None]:
-    """So that a command and a service do not lose each other's rows."""
+    """Hold an exclusive lock on a workspace's `labels.csv` for the duration of the block.
+
+    The lock keeps a command and a running service from overwriting each other's rows. An `OSError` in the block is
+    raised as a `WorkspaceError`.
+    """
     try:
         with (path / f".{LABELS_FILE}.lock").open("ab") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)

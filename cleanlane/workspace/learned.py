@@ -1,4 +1,4 @@
-"""The note that `serve --learn` leaves in the folder of each tuning that it makes."""
+"""Reads and writes `learned.json`, the note that `serve --learn` leaves in each tuning that it makes."""
 
 import json
 from dataclasses import dataclass
@@ -13,19 +13,22 @@ LEARNED_FILE = "learned.json"
 
 @dataclass(frozen=True)
 class Learned:
-    """What a tuning was learned from."""
+    """A note on the sample from which `serve --learn` made a tuning, and on which results the tuning applies to."""
 
-    rows: int  # in its sample
-    is_full: bool  # whether that was as large as a sample gets
+    rows: int  # the number of rows in the tuning's sample
+    is_full: bool  # whether the sample had reached the largest size allowed
     holds_from: float  # in seconds since 1970. The results that were received since then are to be cleaned with it
 
     def to_bytes(self) -> bytes:
-        """Return the content of its file."""
+        """Return the note as the content of a `learned.json` file."""
         return json.dumps({"format": FORMAT, **vars(self)}).encode()
 
     @classmethod
     def read(cls, folder: Path | None) -> Self | None:
-        """Return the note in a tuning's folder, or None if a user has made the tuning."""
+        """Return the note from `learned.json` in a tuning's folder, or None if there is no such file.
+
+        A tuning that a user has made has no note. Raises `WorkspaceError` if the file is damaged or too new.
+        """
         if folder is None or not (file := folder / LEARNED_FILE).exists():
             return None
         try:

@@ -1,6 +1,7 @@
-"""Dataclasses to and from JSON values and arrays, by their annotations. Reading runs no code.
+"""Converts dataclasses to JSON values and NumPy arrays, and back again by their type annotations.
 
-A field is stored under its name, so renaming a field of a stored dataclass changes the format.
+Reading runs no stored code. A field is stored under its name, so renaming a field of a stored dataclass changes the
+format.
 """
 
 from collections.abc import Mapping
@@ -15,9 +16,12 @@ Arrays = dict[str, np.ndarray[Any, Any]]
 
 
 def to_plain(value: Any, arrays: Arrays) -> Any:
-    """The value as JSON data. Its arrays are added to `arrays` and referred to by name."""
+    """Return a value, such as a nested dataclass, as data that JSON can hold.
+
+    Each NumPy array in the value is added to `arrays`, and is replaced by a reference to its name there.
+    """
     if isinstance(value, np.ndarray):
-        # Steps share their models, and lanes their steps.
+        # Steps share their models, and lanes share their steps, so an array that is met again is stored only once.
         name = next((name for name, held in arrays.items() if held is value), str(len(arrays)))
         arrays[name] = value
         return {"array": name}
@@ -29,7 +33,7 @@ def to_plain(value: Any, arrays: Arrays) -> Any:
 
 
 def from_plain(kind: Any, data: Any, arrays: Mapping[str, Any]) -> Any:
-    """A value of the annotated kind, from what `to_plain` made of it."""
+    """Rebuild a value of the type `kind` from the JSON data and the arrays that `to_plain` made of it."""
     if data is None:
         return None
     if isinstance(kind, UnionType):

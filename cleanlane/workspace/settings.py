@@ -1,4 +1,4 @@
-"""What a user may say of a stream in `cleanlane.toml`, and what that makes of its schema."""
+"""Defines a stream's settings in `cleanlane.toml`, applies them to its schema, and writes a schema back."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import replace
@@ -38,7 +38,10 @@ def _check_quantity(name: str) -> str:
 
 
 class QualitySettings(Section):
-    """A column in which the source rates its readings."""
+    """The `quality` setting, which names a column in which the data's source rates its own readings.
+
+    `good` and `bad` list the codes in that column which stand for good and for bad readings.
+    """
 
     column: str
     good: list[str | float] = Field(default_factory=list)
@@ -52,12 +55,12 @@ class QualitySettings(Section):
 
     @property
     def quality(self) -> Quality:
-        """As the schema holds it."""
+        """The setting as a `Quality` record, which is the form that a `Schema` holds."""
         return Quality(self.column, _as_texts(self.good), _as_texts(self.bad))
 
 
 class SensorSettings(Section):
-    """What a user may say of one sensor's column."""
+    """The settings in `cleanlane.toml` for one column of one particular sensor."""
 
     missing: list[float] = Field(default_factory=list)
     min: float | None = None
@@ -73,7 +76,7 @@ class SensorSettings(Section):
 
 
 class ColumnSettings(SensorSettings):
-    """What a user may say of one column."""
+    """The settings in `cleanlane.toml` for one column of a stream, across all its sensors."""
 
     allowed: list[str | float] = Field(default_factory=list)
     max_fill: int | None = Field(default=None, ge=0)
@@ -86,7 +89,10 @@ class ColumnSettings(SensorSettings):
 
 
 class CheckSettings(Section):
-    """One check. Its rule alone may stand for it."""
+    """One entry of a stream's `checks` setting: a rule for each row, and what to do with a row that breaks it.
+
+    An entry may also be written as a plain string, which is then the rule.
+    """
 
     rule: str
     otherwise: Literal["flag", "drop", "blank"] = "flag"
@@ -107,12 +113,12 @@ class CheckSettings(Section):
 
     @property
     def check(self) -> Check:
-        """As the schema holds it."""
+        """The setting as a `Check` record, which is the form that a `Schema` holds."""
         return Check(self.rule, self.otherwise == "drop", self.column, self.otherwise == "blank")
 
 
 class StreamSettings(Section):
-    """What a user may say of one stream."""
+    """The settings of one stream, as its table `[streams.NAME]` in `cleanlane.toml` gives them."""
 
     state: str = Field(pattern=STATE_NAME)
     when: dict[str, str] = Field(default_factory=dict, max_length=1)  # the field that names its type of device
@@ -141,7 +147,12 @@ class StreamSettings(Section):
 
 
 def check_names(schema: Schema, added: Collection[str], entry: StreamSettings, place: str) -> None:
-    """Refuse settings for columns that the stream has never had. `added` are those that came after tuning."""
+    """Raise `WorkspaceError` if a stream's settings name an unknown or unsuitable column, or an unknown handler.
+
+    Malformed check rules, and text among the `allowed` values of a column of numbers, are refused too. `added` names
+    the columns that first appeared after tuning, which count as known. `place` locates the settings in the error
+    message.
+    """
     cleanable = [*(column.name for column in schema.cleanable), *added]
     for name in entry.columns:
         if name not in cleanable:
@@ -187,7 +198,7 @@ def check_names(schema: Schema, added: Collection[str], entry: StreamSettings, p
 
 
 def _check_rule(check: Check, numbers: list[str]) -> None:
-    """Refuse a rule that is malformed, or that names anything but these columns."""
+    """Raise `InputError` if a check's rule is malformed, or names any column that is not in `numbers`."""
     for name in check.columns:
         if name not in numbers:
             raise InputError(
@@ -196,7 +207,11 @@ def _check_rule(check: Check, numbers: list[str]) -> None:
 
 
 def with_settings(schema: Schema, entry: StreamSettings, added: Collection[str] = ()) -> Schema:
-    """The schema as the user wants it. The file need not list the `added` columns, which keep the codes found."""
+    """Return a copy of a schema with the user's settings for the stream applied.
+
+    `added` names the columns that first appeared after tuning. `cleanlane.toml` need not list those columns. Unless it
+    says otherwise, they keep the missing-value codes, the unit and the `on_change` that were detected for them.
+    """
 
     rating = {one.column for one in (entry.quality, *(own.quality for own in entry.columns.values())) if one}
 
@@ -224,7 +239,10 @@ def with_settings(schema: Schema, entry: StreamSettings, added: Collection[str] 
 
 
 def _sensors(schema: Schema, entry: StreamSettings) -> tuple[SensorColumn, ...]:
-    """With the precision that was found, and all else as the file has it."""
+    """Return the schema's records for single sensors' columns, with the user's `sensors` settings applied.
+
+    Only the number of decimals is kept from the schema. All else comes from `cleanlane.toml`.
+    """
     found = {(own.key, own.column): SensorColumn(own.key, own.column, own.decimals) for own in schema.sensors}
     for key, columns in entry.sensors.items():
         for name, settings in columns.items():
@@ -245,13 +263,16 @@ def _as_texts(values: Iterable[str | float]) -> tuple[str, ...]:
 
 
 def _with_codes(settings: Any, codes: Iterable[float]) -> None:
-    """The user's own are kept."""
+    """Add missing-value codes to the `missing` list of a TOML table, and keep the codes that the user wrote."""
     if every := sorted({*codes, *settings.get("missing", ())}):
         settings["missing"] = [int(code) if code == int(code) else float(code) for code in every]
 
 
 def describe(entry: Any, schema: Schema) -> None:
-    """Write what the schema knows into a stream's table. Settings that it leaves open stay as the user had them."""
+    """Write what a schema knows into `entry`, which is the stream's TOML table in `cleanlane.toml`.
+
+    Settings that the schema leaves open stay as the user had them.
+    """
     time = schema.time
     found = {"date_order": time and time.date_order, "timezone": time and time.zone, "decimal": schema.decimal}
     entry.update({key: value for key, value in found.items() if value})
@@ -275,7 +296,11 @@ def _described_check(check: Check) -> dict[str, str]:
 
 
 def _describe_sensors(entry: Any, schema: Schema) -> None:
-    """Only those that have codes of their own are listed."""
+    """Write the schema's settings for single sensors into the `sensors` part of a stream's TOML table.
+
+    A sensor's column is added only if it has missing-value codes, limits or ignored faults of its own. Entries for
+    columns that the schema no longer has are removed.
+    """
     for columns in entry.get("sensors", {}).values():
         for gone in set(columns) - schema.number_names:
             del columns[gone]
@@ -292,7 +317,11 @@ def _describe_sensors(entry: Any, schema: Schema) -> None:
 
 
 def _describe_columns(columns: Any, schema: Schema, *, has_quality: bool) -> None:
-    """Give the TOML table one entry for each cleanable column. The user's codes for missing values are kept."""
+    """Update a stream's `columns` table in TOML, so that it has one entry for each cleanable column.
+
+    The user's codes for missing values are kept. `has_quality` says that the whole stream has a `quality` setting,
+    which is then not repeated for each column.
+    """
     for gone in set(columns) - {column.name for column in schema.cleanable}:
         del columns[gone]
     for column in schema.cleanable:

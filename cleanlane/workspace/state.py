@@ -1,4 +1,4 @@
-"""One tuned stream, and the folder that holds what was fitted for it."""
+"""Defines `TunedStream`, and writes and reads the folder that holds what was fitted for a stream."""
 
 import hashlib
 import io
@@ -35,7 +35,10 @@ _DAMAGE = (OSError, EOFError, ValueError, LookupError, TypeError, AttributeError
 
 @dataclass(frozen=True)
 class TunedStream:
-    """A named source of batches: its schema, and its lanes, fastest first."""
+    """A stream together with its tuning: its schema, its lanes, its health profile and its settings.
+
+    `lanes` is keyed by name, with the fastest lane first.
+    """
 
     name: str
     schema: Schema
@@ -43,17 +46,18 @@ class TunedStream:
     sigma: Floats  # each measurement's standard deviation without its faults: the unit of error
     excerpt: bytes  # the end of the sample as CSV, to warm workers up and to generate load with
     version: str = ""  # the name of its folder, once it has been saved
-    prints: tuple[Fingerprint, ...] = ()  # of the sample's columns
-    folder: Path | None = None  # of a tuning that has been saved
+    prints: tuple[Fingerprint, ...] = ()  # a fingerprint of each of the sample's columns
+    folder: Path | None = None  # the tuning's folder, once it has been saved
     settings: StreamSettings = field(default_factory=lambda: StreamSettings(state="unsaved-0"))
-    profile: Profile | None = None  # of its sensors' health; see `health`
-    keys: tuple[str, ...] = ()  # of the sample's sensors; see `sensors`
+    profile: Profile | None = None  # the stored profile of the sensors' normal behaviour; see `health`
+    keys: tuple[str, ...] = ()  # the keys of the sensors in the sample; see `sensors`
 
     @cached_property
     def health(self) -> Profile | None:
-        """The profile that health judges by. A stream that was stored without one learns it from its excerpt.
+        """The profile of normal behaviour by which health judges the stream's sensors, or None.
 
-        There is none for a table that was tuned for a model, since its rows are no series.
+        A stream that was stored without a profile learns one from its excerpt, which is the stored end of its sample. A
+        table that was tuned for a model has no profile, because its rows are no time series.
         """
         if self.profile or not (self.excerpt and self.schema.numbers) or self.schema.target:
             return self.profile
@@ -61,57 +65,80 @@ class TunedStream:
 
     @cached_property
     def health_settings(self) -> SettingsCache | None:
-        """What the settings mean under that profile. Each batch that is cleaned on its own would work it out again."""
+        """A cache of health's settings under the stream's health profile, or None if there is no profile.
+
+        Without the cache, each batch that is cleaned on its own would work those settings out again.
+        """
         return SettingsCache(self.health) if self.health else None
 
     @property
     def is_untuned(self) -> bool:
-        """Whether it only stands in for a tuning that is still to be learned."""
+        """True if the stream is only a placeholder, whose tuning is still to be learned."""
         return is_no_tuning(self.version)
 
     @property
     def sensors(self) -> set[str]:
-        """The keys that the sample or the settings have. An older tuning knows only those of its excerpt."""
+        """The keys of the sensors that occur in the tuning's sample or in the stream's settings.
+
+        A tuning in an older format lacks the sample's keys, and knows only those in the stored end of its sample.
+        """
         return {*(self.keys or (self.health.keys if self.health else ())), *self.schema.sensors_by_key}
 
     @property
     def distinct_lanes(self) -> list[Lane]:
-        """The lanes that are no copies of another, fastest first. They are the ones that users are shown."""
+        """The stream's lanes, fastest first, without those that only duplicate `thorough`.
+
+        These are the lanes that users are shown.
+        """
         return [lane for lane in self.lanes.values() if not lane.is_copy]
 
     def lane(self, name: str) -> Lane:
-        """The lane of this name."""
+        """Return the lane of this name, or raise `InputError` if the stream has no such lane."""
         if name not in self.lanes:
             raise InputError(f"stream {quoted(self.name)} has no lane {quoted(name)}. {suggest(name, self.lanes)}")
         return self.lanes[name]
 
     def refitted(self, version: str, files: Mapping[str, bytes] | None = None) -> "TunedStream":
-        """The stream with the lanes of the refit `version`, under the same settings.
+        """Return the stream with the lanes of the refit `version`, under the same settings.
 
-        They are read from its folder, or else from `files`, which another machine has sent.
+        The lanes are read from the refit's folder. If `files` is given, they are read from those files instead, which
+        another machine has sent.
         """
         folder = (self.folder or Path()) / REFITS / version
         return self.with_lanes(read_state(self.name, folder, files.__getitem__ if files else None))
 
     def with_lanes(self, stream: "TunedStream") -> "TunedStream":
-        """That other stream, as it was read from its folder, under this one's settings."""
+        """Return a copy of the argument `stream`, with the user's settings taken from this stream.
+
+        `stream` is another tuning or a refit of the same stream, as it was read from its folder. The copy keeps the
+        lanes of `stream`, and has no `folder`.
+        """
         added = set(stream.schema.names) - set(self.schema.names)
         schema = with_settings(stream.schema, self.settings, added)
         return replace(stream, schema=schema, folder=None, settings=self.settings)
 
     def files(self, version: str) -> dict[str, bytes]:
-        """The files of this tuning or of a refit, for `refitted` on another machine, without the excerpt."""
+        """Return the stored files of this tuning, or of its refit `version`, as bytes by file name.
+
+        Another machine passes the files to `refitted` to load the lanes. The excerpt of the sample is left empty.
+        """
         assert self.folder is not None
         folder = self.folder if version == self.version else self.folder / REFITS / version
         return {name: (folder / name).read_bytes() for name in ("lanes.json", "arrays.npz")} | {"excerpt.csv": b""}
 
     def with_aliases(self, aliases: Iterable[Sequence[str]]) -> "TunedStream":
-        """The same, for batches in which these columns have other names."""
+        """Return a copy of the stream for batches in which some columns are sent under other names.
+
+        The `aliases` are added to those that the stream's schema has already.
+        """
         return replace(self, schema=self.schema.with_aliases(aliases))
 
 
 def untuned_stream(name: str) -> TunedStream:
-    """Return what stands in for an input's tuning until one is learned. It has no columns, and its lanes no steps."""
+    """Return a placeholder stream for an input whose tuning is still to be learned.
+
+    The placeholder has no columns, and its lanes have no steps.
+    """
     lanes = (
         Lane(name=lane, pipeline=PlainPipeline(), failure=0.0, seconds_per_batch=1e-3, batch_rows=500)
         for lane in ("fast", "thorough")
@@ -120,7 +147,10 @@ def untuned_stream(name: str) -> TunedStream:
 
 
 def write_state(stream: TunedStream, parent: Path) -> str:
-    """Write the stream into a new folder, named by its content so that it replaces nothing. Returns that name."""
+    """Write a stream's tuning into a new folder under `parent`, and return the folder's name.
+
+    The name ends in a hash of the content, so no other tuning is ever replaced.
+    """
     arrays: Arrays = {}
     content = {
         "format": STATE_FORMAT,
@@ -150,7 +180,11 @@ def write_state(stream: TunedStream, parent: Path) -> str:
 
 
 def read_state(name: str, folder: Path, read: Callable[[str], bytes] | None = None) -> TunedStream:
-    """Read what `write_state` wrote. `read` gives the folder's files, if they are not on this disk."""
+    """Read the tuning that `write_state` wrote into `folder`, and return it as the stream `name`.
+
+    If the files are not on this disk, pass `read`, which returns a file's bytes by its name. Older formats are
+    converted in memory. Raises `WorkspaceError` if the tuning is damaged or too new.
+    """
     read = read or (lambda file: (folder / file).read_bytes())
     try:
         content = json.loads(read("lanes.json"))

@@ -1,4 +1,7 @@
-"""A lane's stored form in `lanes.json`. All kinds of pipeline have the same fields, with null in those unused."""
+"""Converts a lane to and from its stored form in `lanes.json`.
+
+All kinds of pipeline are stored with the same fields. A field that a kind does not use is null.
+"""
 
 from typing import Any
 
@@ -15,7 +18,10 @@ from cleanlane.workspace.plain import Arrays, from_plain, to_plain
 
 
 def lane_to_plain(lane: Lane, arrays: Arrays) -> dict[str, Any]:
-    """The lane as JSON data. The cascade's steps are left out: `linked` takes them from the other lanes again."""
+    """Return a lane as JSON data, and add its NumPy arrays to `arrays`.
+
+    The cascade's steps are left out, because `linked` takes them from the other lanes again after loading.
+    """
     pipeline = lane.pipeline
     main = pipeline.main
     text = None
@@ -48,7 +54,10 @@ def lane_to_plain(lane: Lane, arrays: Arrays) -> dict[str, Any]:
 
 
 def lane_from_plain(data: dict[str, Any], arrays: Arrays) -> Lane:
-    """The lane that `lane_to_plain` wrote. A cascade has no steps until it has been through `linked`."""
+    """Rebuild a lane from the JSON data and the arrays that `lane_to_plain` made of it.
+
+    A cascade lane has no steps until `linked` has given it those of the other lanes.
+    """
     text = None
     if data["text"]:
         text = TextRepairs(
@@ -66,7 +75,10 @@ def lane_from_plain(data: dict[str, Any], arrays: Arrays) -> Lane:
 
 
 def _pipeline_from_plain(data: dict[str, Any], arrays: Arrays) -> LanePipeline:
-    """The kind is told by `doubts` and `kept`."""
+    """Rebuild a lane's pipeline from the lane's stored JSON data.
+
+    The pipeline is a cascade if the field `doubts` is set, a refit if the field `kept` is set, and otherwise plain.
+    """
     main = PlainPipeline(
         stages=_stages_from_plain(data["steps"], arrays),
         confidence=from_plain(Floats, data["confidence"], arrays),

@@ -1,4 +1,7 @@
-"""The schemas that a stream has come in since it was tuned, and the file in its folder that holds them."""
+"""Records the schema versions that a stream has been sent with since it was tuned.
+
+The versions are stored in `versions.json`, in the folder of the stream's tuning.
+"""
 
 import fcntl
 import json
@@ -25,7 +28,7 @@ _ENOUGH_TO_JUDGE = 500  # rows
 
 
 class Operation(StrEnum):
-    """The three ways in which a schema changes."""
+    """The three ways in which a schema changes: a column is added, deleted or renamed."""
 
     ADD = "ADD"
     DELETE = "DELETE"
@@ -34,14 +37,17 @@ class Operation(StrEnum):
 
 @dataclass(frozen=True)
 class Change:
-    """One change. A column is known in the workspace by the first name that it had."""
+    """One change of a stream's schema: an added, a deleted or a renamed column.
+
+    The workspace always knows a column by the first name that the column had.
+    """
 
     operation: Operation
-    column: str  # as it is now sent; for a deleted one, the workspace's name
-    old: str | None = None  # the workspace's name for a renamed one
+    column: str  # the name that the column is now sent under; for a deleted column, the workspace's name
+    old: str | None = None  # for a renamed column, the workspace's name
     is_doubtful: bool = False
     has_new_unit: bool = False
-    informs: tuple[str, ...] | None = None  # the columns that an added one helps to clean; None until that is tried
+    informs: tuple[str, ...] | None = None  # the columns that an added column helps to clean; None until tried
 
     def __str__(self) -> str:
         if self.old is None:
@@ -55,16 +61,23 @@ class Change:
 
     @property
     def subject(self) -> str:
-        """The name by which the steps know the column."""
+        """The name by which the lanes' steps know the changed column. For a rename, that is the old name."""
         return self.column if self.old is None else self.old
 
     @property
     def is_followed(self) -> bool:
-        """Whether this is a rename after which the steps clean the column as before."""
+        """True if the change is a rename after which the steps clean the column as before.
+
+        That is so unless the rename is doubtful, or comes with a change of unit.
+        """
         return self.old is not None and not (self.is_doubtful or self.has_new_unit)
 
     def in_effect(self) -> list["Change"]:
-        """The change as the steps see it. A rename that is not followed is one column deleted and another added."""
+        """Return the changes that this change amounts to for the lanes' steps.
+
+        A rename that is doubtful, or that changes the unit, counts as one column deleted and another added. Any other
+        change is returned as it is.
+        """
         if self.old is None or self.is_followed:
             return [self]
         added = Change(Operation.ADD, self.column, informs=() if self.is_doubtful else self.informs)
@@ -73,7 +86,10 @@ class Change:
 
 @dataclass(frozen=True)
 class Name:
-    """A column of a version."""
+    """The two names of one column in a schema version.
+
+    `sent` is the name in the incoming data, and `ours` is the name by which the workspace knows the column.
+    """
 
     sent: str
     ours: str
@@ -81,60 +97,75 @@ class Name:
 
 @dataclass(frozen=True)
 class Version:
-    """One set of columns, and what cleans it. The first is the sample's."""
+    """A record of one schema version: a set of columns that a stream was sent with, and the lanes for it.
+
+    Version 1 has the columns of the tuning's sample.
+    """
 
     number: int
     names: tuple[Name, ...]
     time: float = 0.0
     parent: int = 0
-    changes: tuple[Change, ...] = ()  # from its parent
-    rows: int = 0  # that those were found by
-    unsettled: tuple[Change, ...] = ()  # the doubtful renames, its ancestors' too
+    changes: tuple[Change, ...] = ()  # how the version differs from its parent version
+    rows: int = 0  # the number of rows from which those changes were detected
+    unsettled: tuple[Change, ...] = ()  # the doubtful renames, including those of the version's ancestors
     date_order: DateOrder | None = None  # where its dates prove one, and the sample's did not
     lanes: str = ""  # the folder of its refitted lanes, if it has any
     refitted_on: int = 0  # how many of its rows the last refit had
-    outcome: str = ""  # of that refit, in words
-    is_decided: bool = False  # by the user, so that later rows do not overrule it
+    outcome: str = ""  # the outcome of the last refit, in words
+    is_decided: bool = False  # whether the user has decided the changes, so that later rows do not overrule them
     is_rolled_back: bool = False
 
     @property
     def columns(self) -> dict[str, str]:
-        """The workspace's name for each one that is sent. Rolled back, it follows none of its own renames."""
+        """A mapping from the name under which each column is sent to the workspace's name for that column.
+
+        In a version that was rolled back, the columns that the version itself renamed map to their sent names.
+        """
         undone = {change.column for change in self.changes if self.is_rolled_back}
         return {name.sent: name.sent if name.sent in undone else name.ours for name in self.names}
 
     @property
     def is_provisional(self) -> bool:
-        """Whether its new columns were judged by so few rows that more may change the verdict."""
+        """True if the version's added or renamed columns were judged from so few rows that more could change that.
+
+        A version is no longer provisional once a user has decided it or rolled it back, or once it has been refitted.
+        """
         is_open = not (self.is_decided or self.is_rolled_back or self.refitted_on) and self.rows < _ENOUGH_TO_JUDGE
         return is_open and any(change.operation is not Operation.DELETE for change in self.changes)
 
     @property
     def questions(self) -> tuple[Change, ...]:
-        """What the user is asked to settle."""
+        """The doubtful renames that the user is asked to settle. A version that was rolled back has none."""
         return () if self.is_rolled_back else self.unsettled
 
 
 @dataclass(frozen=True)
 class Versions:
-    """A stream's versions, oldest first, and the fingerprints of the columns that came after tuning."""
+    """The history of a stream's schema: its kept versions, oldest first.
+
+    `added` holds the fingerprints of the columns that first appeared after tuning.
+    """
 
     versions: tuple[Version, ...] = ()
     added: tuple[Fingerprint, ...] = field(default=(), compare=False)
-    count: int = 1  # of all that there have been
+    count: int = 1  # the number of versions that there have ever been, including those no longer kept
 
     def get(self, number: int) -> Version | None:
-        """The version of this number, if it is still kept."""
+        """Return the schema version of this number, or None if it is not kept."""
         return next((version for version in self.versions if version.number == number), None)
 
     def with_version(self, version: Version) -> "Versions":
-        """With this one added, or in place of its number."""
+        """Return a copy of the history with this schema version added, or replacing the version of its number."""
         kept = {other.number: other for other in (*self.versions, version)}
         return replace(self, versions=tuple(kept.values()), count=max(self.count, version.number))
 
 
 def read_versions(folder: Path) -> Versions:
-    """What is stored in a stream's folder."""
+    """Return the schema versions in the `versions.json` of a tuning's folder.
+
+    The history is empty if the file is absent. Raises `WorkspaceError` if the file is damaged or too new.
+    """
     try:
         content = json.loads((folder / FILE).read_bytes())
         if content["format"] > FORMAT:
@@ -149,7 +180,7 @@ def read_versions(folder: Path) -> Versions:
 
 
 def write_versions(folder: Path, versions: Versions) -> None:
-    """Replace the file in one step."""
+    """Atomically replace the `versions.json` in a tuning's folder with these schema versions."""
     arrays: Arrays = {}
     content = {"format": FORMAT, "history": to_plain(versions, arrays)}
     content["arrays"] = {
@@ -161,7 +192,10 @@ def write_versions(folder: Path, versions: Versions) -> None:
 
 @contextmanager
 def sole_writer(folder: Path) -> Iterator[None]:
-    """Inside, no other process writes the file: a service and `cleanlane schema` may both want to."""
+    """Lock a tuning's folder for the duration of the block, so that no other process writes `versions.json`.
+
+    A running service and `cleanlane schema` may both want to write that file.
+    """
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)

@@ -1,1 +1,4 @@
-"""Converting what earlier releases stored into today's formats. No other code knows an older format."""
+"""Converts what earlier releases stored into the current formats.
+
+No other code in the library knows an older format.
+"""

@@ -1,4 +1,7 @@
-"""Reading the records that health stored up to tuned stream 3, data folder 4 and wire format 6."""
+"""Converts health's NumPy records from their older layouts into the current ones.
+
+The older layouts were used up to format 3 of a tuned stream, format 4 of the data folder, and wire format 6.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,11 +15,14 @@ from cleanlane.health.records import BRIEF, COLUMN_NORMS, FLEET, HABITS, STATE, 
 from cleanlane.slots import Saved
 
 _OLD_NORMS = np.dtype([("leaps", "?"), ("low", "f8"), ("high", "f8"), ("scale", "f8"), ("step", "f8")])
-_WIDER_RELATIONS = 2  # today's margin over the old one
+_WIDER_RELATIONS = 2  # the current margin for the limits on relations, divided by the old margin
 
 
 def converted(records: Records, dtype: np.dtype[np.void]) -> Records:
-    """A copy of stored records in today's layout. A field that they lack is 0, and one that is gone is dropped."""
+    """Return a copy of a structured array in the layout `dtype`, with its fields matched by name.
+
+    A field that the stored records lack is 0. A field that `dtype` lacks is dropped.
+    """
     result = np.zeros(records.shape, dtype)
     for name in set(dtype.names or ()).intersection(records.dtype.names or ()):
         result[name] = records[name]
@@ -24,7 +30,10 @@ def converted(records: Records, dtype: np.dtype[np.void]) -> Records:
 
 
 def current_profile(stored: Profile) -> Profile:
-    """A stored profile in today's layout. What an older one never learned is left so that it claims nothing."""
+    """Return a stored health profile in the current layout of records.
+
+    Limits that an older profile never learned get neutral values, which claim nothing about the sensors.
+    """
     if stored.traits.dtype == TRAITS:
         return stored
     traits = converted(stored.traits, TRAITS)
@@ -37,14 +46,17 @@ def current_profile(stored: Profile) -> Profile:
 
 
 def current_health(saved: Saved) -> Saved:
-    """A copy of what a `Monitor` saved, in today's layout."""
+    """Return a copy of the arrays that a health `Monitor` saved, in the current layout of records."""
     converters: dict[str, Callable[[Records], Records]]
     converters = {"habits": current_habits, "states": current_states, "fleet": partial(converted, dtype=FLEET)}
     return {name: converters.get(name, np.asarray)(saved[name]) for name in saved}
 
 
 def current_habits(stored: Records) -> Records:
-    """A copy of stored habits in today's layout."""
+    """Return a copy of stored `HABITS` records in the current layout.
+
+    Each such record says how one sensor usually behaves in one column.
+    """
     habits = converted(stored, HABITS)
     if "jump_limit" in (stored.dtype.names or ()):
         habits["jump_limits"] = stored["jump_limit"][..., None]
@@ -52,7 +64,10 @@ def current_habits(stored: Records) -> Records:
 
 
 def current_states(stored: Records) -> Records:
-    """A copy of stored states in today's layout, with their open faults."""
+    """Return a copy of stored `STATE` records in the current layout, with their ongoing faults kept.
+
+    Each such record is what health carries from one reading of a sensor's column to the next.
+    """
     states = converted(stored, STATE)
     if "flat_fault" not in (stored.dtype.names or ()):
         is_flat = np.isin(stored["fault"], (Fault.FROZEN, Fault.DEAD)) & (stored["flat_run"] > BRIEF)
@@ -63,7 +78,11 @@ def current_states(stored: Records) -> Records:
 
 
 def current_norms(stored: Records) -> Records:
-    """The norms of a job from before wire format 7, which are given as bytes, in today's layout."""
+    """Return the column norms of a job from before wire format 7, as current `COLUMN_NORMS` records.
+
+    The norms are what a lane needs to know of each column's normal behaviour. `stored` holds the old records as an
+    array of raw bytes.
+    """
     old = stored.view(_OLD_NORMS)
     norms = converted(old, COLUMN_NORMS)
     norms["flat_limit"] = BRIEF

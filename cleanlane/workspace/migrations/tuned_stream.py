@@ -1,4 +1,7 @@
-"""Converting a tuned stream of formats 1 to 4 into format 5. The folder itself is left as it is."""
+"""Converts a stored tuning of formats 1 to 4 into format 5, in memory.
+
+The tuning's folder is left as it is.
+"""
 
 from dataclasses import replace
 from typing import Any
@@ -12,7 +15,7 @@ from cleanlane.steps.learned.trees import Trees
 from cleanlane.workspace.migrations.health_records import current_profile
 from cleanlane.workspace.plain import Arrays, from_plain, to_plain
 
-# Up to format 4, trees were stored as LightGBM's text, and found their features by these places.
+# Up to format 4, trees were stored as LightGBM's text, and referred to their features by position in these lists.
 _DETECTOR_FEATURES = """
     column gain_against_rivals gain_per_reading_against_rivals gain gain_over_noise gain_over_energy_left
     gain_per_reading surprise_ratio jump jump_over_moves jump_over_repaired_jump jump_over_roughness jump_symmetry
@@ -31,7 +34,11 @@ _FILL_FEATURES = """
 
 
 def upgraded(content: dict[str, Any], arrays: Arrays, excerpt: bytes) -> dict[str, Any]:
-    """Return the content of an older `lanes.json` in today's format. Any new arrays are added to `arrays`."""
+    """Return the content of an older `lanes.json` in the current format.
+
+    Any new arrays are added to `arrays`. `excerpt` is the stored end of the sample as CSV, from which a tuning of
+    format 1 gets its columns' fingerprints.
+    """
     content = {"prints": [], "profile": None, "keys": []} | content
     if content["format"] == 1 and excerpt:
         schema = from_plain(Schema, content["schema"], arrays)
@@ -42,7 +49,10 @@ def upgraded(content: dict[str, Any], arrays: Arrays, excerpt: bytes) -> dict[st
 
 
 def profile_from_excerpt(excerpt: bytes, schema: Schema) -> Profile:
-    """Learn the health of a stream that was stored before format 3, and so has no profile."""
+    """Learn and return a health profile from `excerpt`, the stored end of a stream's sample as CSV.
+
+    A stream that was stored before format 3 needs this, because it has no profile of its own.
+    """
     from cleanlane.health.fitting.learning import learn_profile
 
     schema = replace(schema, aliases=())
@@ -69,9 +79,11 @@ def _upgraded_lane(lane: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
 
 
 def _named_trees(stored: dict[str, Any], features: str, arrays: Arrays) -> Any:
-    """Return trees that were stored as LightGBM's text, with these names for their features.
+    """Convert trees that were stored as LightGBM's text into the current stored form, with named features.
 
-    Features are now rounded, so an old split on a smaller difference sends every case one way. Such a split only
+    `features` lists the names in their old order, separated by whitespace.
+
+    Feature values are now rounded, so an old split on a smaller difference sends every case one way. Such a split only
     separated noise, and so the trees need no refit.
     """
     text = arrays[stored["text"]["array"]].tobytes().decode()
