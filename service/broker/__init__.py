@@ -1,1 +1,1 @@
-"""Kafka itself: clients, the names of topics, and fitted lanes on a topic."""
+"""The service's access to Kafka: its clients, the names of its topics, and what its internal topics hold."""

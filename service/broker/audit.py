@@ -1,4 +1,7 @@
-"""Checking a cluster against what a deployment needs. It changes no topic and no offset."""
+"""Checks that a Kafka cluster has the topics and the permissions that a deployment needs.
+
+The check changes no topic and no offset.
+"""
 
 import secrets
 import time
@@ -22,15 +25,19 @@ _PAUSE_SECONDS = 0.5
 
 
 class ClusterProblem(NamedTuple):
-    """Something that is not as it is needed."""
+    """A record of one way in which a Kafka topic, group or transactional id falls short of what is needed."""
 
-    name: str  # of a topic, a group or a transactional id
+    name: str  # the name of the topic, the consumer group or the transactional id
     problem: str
-    is_fatal: bool  # else cleanlane runs, with less
+    is_fatal: bool  # if False, cleanlane still runs, but with some limitation
 
 
 def audit(cluster: Cluster, streams: Collection[str], needs: list[TopicNeed]) -> list[ClusterProblem]:
-    """Return what is amiss with these topics and with the streams' groups, for the user whom the settings name."""
+    """Return the problems with the needed Kafka topics and with the streams' consumer groups.
+
+    Permissions are checked for the Kafka user whom the settings name. With `exactly_once` delivery, the permission to
+    use transactions is checked too.
+    """
     names = [need.name for need in needs]
     with closing(cluster.broker.admin()) as admin, cluster.broker.reaching():
         described = {topic["name"]: topic for topic in admin.describe_topics(names)}
@@ -84,7 +91,10 @@ def _of_group(admin: Any, group: str) -> list[ClusterProblem]:
 
 
 def _described_group(admin: Any, group: str) -> dict[str, Any]:
-    """A cluster that has never had a group needs a moment to make its coordinator."""
+    """Return Kafka's description of a consumer group, and retry while the group has no coordinator.
+
+    A cluster that has never had a group needs a moment to create its coordinator.
+    """
     for _ in range(_TRIES):
         with suppress(CoordinatorNotAvailableError, NotCoordinatorError):
             return admin.describe_groups([group])[group]
@@ -93,7 +103,10 @@ def _described_group(admin: Any, group: str) -> dict[str, Any]:
 
 
 def _of_transactions(cluster: Cluster, stream: str) -> list[ClusterProblem]:
-    """Only a try can tell. It is made under an id that no `serve` has."""
+    """Return a fatal problem if Kafka denies cleanlane the use of transactions, and otherwise an empty list.
+
+    Only an attempt can tell, so a producer initializes transactions under a random id that no `serve` has.
+    """
     producer = cluster.broker.producer(
         transactional_id=cluster.names.transactional_id(stream, f"check-{secrets.token_hex(4)}"),
         enable_idempotence=True,

@@ -1,4 +1,4 @@
-"""kafka-python's clients, with the settings that delivery needs."""
+"""Creates kafka-python's clients with the settings that reliable delivery needs, and helps to use them."""
 
 import logging
 import time
@@ -32,9 +32,10 @@ from service.settings.tables import KafkaSettings
 log = logging.getLogger(__name__)
 
 TOO_LARGE = (MessageSizeTooLargeError, RecordListTooLargeError)
-REFUSALS = (*TOO_LARGE, InvalidRecordError, InvalidTimestampError)  # of one message, and for good
-NULL = b"null value"  # by identity; see `_NullValue`
-DELIVERY_SECONDS = 20  # after which a send is given up, and left to its sender to try again
+# errors by which the broker refuses a single message for good, so that a retry cannot help
+REFUSALS = (*TOO_LARGE, InvalidRecordError, InvalidTimestampError)
+NULL = b"null value"  # stands for a null value in `send`, and is compared by identity; see `_NullValue`
+DELIVERY_SECONDS = 20  # after this time a send is given up, and its caller has to try again
 _BATCH_BYTES = 2**18
 _LINGER_MS = 20  # each request costs more than a batch's bytes do, so sends wait for each other, or for `flush`
 _BROKER_DEFAULT = -1
@@ -57,14 +58,18 @@ _READING = {
 
 
 class _NullValue(Serializer):  # type: ignore[misc]
-    """`send` refuses a null value with a null key, but only looks before it serializes."""
+    """A value serializer that turns the sentinel `NULL` into a null value, and passes other bytes through.
+
+    kafka-python's `send` refuses a message whose key and value are both null. It checks before it serializes, so the
+    sentinel gets such a message past the check.
+    """
 
     def serialize(self, topic: str, headers: object, data: bytes | None) -> bytes | None:
         return None if data is NULL else data
 
 
 class Broker:
-    """Makes clients for one cluster."""
+    """Creates the producers, consumers, admin clients and topics for one Kafka cluster."""
 
     def __init__(self, address: str, settings: KafkaSettings | None = None) -> None:
         self.address = address
@@ -74,7 +79,7 @@ class Broker:
 
     @contextmanager
     def reaching(self) -> Iterator[None]:
-        """Turn a failure of the broker into an error for the user."""
+        """Turn any Kafka or network failure in the block into an `UnavailableError` that suggests a remedy."""
         try:
             yield
         except AuthorizationError as error:
@@ -91,7 +96,10 @@ class Broker:
             raise UnavailableError(f"Kafka at {self.address} cannot be used ({error}). {remedy}") from None
 
     def producer(self, **options: object) -> Any:
-        """A producer that waits for all replicas. `options` are kafka-python's, and replace ours."""
+        """Return a new Kafka producer that waits for all replicas to acknowledge each message.
+
+        `options` are arguments of `KafkaProducer`, and override cleanlane's defaults.
+        """
         usual = {
             "acks": "all",
             # An idempotent producer fails every later message once the broker has refused one for its size.
@@ -112,12 +120,18 @@ class Broker:
         return producer
 
     def consumer(self, group: str, topics: list[str], **options: object) -> Any:
-        """A member of a group that commits only when told, and misses nothing that was there before it."""
+        """Return a new Kafka consumer that is a member of `group` and is subscribed to `topics`.
+
+        The consumer commits offsets only when it is told to. Where the group has no offset, it starts at the earliest
+        message, so that it misses nothing that was sent before it joined.
+        """
         with self.reaching():
             member = self._new_consumer(group_id=group, client_id="cleanlane", **options)
             try:
                 member.subscribe(topics)
-                member.topics()  # or the first assignment is made without their metadata, and a second follows
+                # Fetch the topics' metadata now. Otherwise the first assignment is made without it, and a second one
+                # follows.
+                member.topics()
             except Exception:
                 member.close(timeout_ms=0)
                 raise
@@ -125,7 +139,10 @@ class Broker:
         return member
 
     def reader(self, group: str | None = None, **options: object) -> Any:
-        """A consumer for partitions that are assigned by hand. With a group, it can commit its place."""
+        """Return a new Kafka consumer that has no subscription, so that the caller assigns its partitions.
+
+        If a `group` is given, the consumer can commit its offsets.
+        """
         with self.reaching():
             return self._new_consumer(group_id=group, **options)
 
@@ -135,12 +152,18 @@ class Broker:
         return consumer
 
     def admin(self) -> Any:
-        """An admin client that gives up soon, since a timer waits for it."""
+        """Return a new Kafka admin client whose requests time out after 5 seconds.
+
+        The timeout is short because one of the service's timers waits for these requests.
+        """
         with self.reaching():
             return KafkaAdminClient(request_timeout_ms=5000, **self._options)
 
     def create_topics(self, topics: Mapping[str, tuple[int, Mapping[str, object]]]) -> None:
-        """Create those of the topics that are missing, in order, each with its partitions and its settings."""
+        """Create each of these Kafka topics that is missing, in order, and wait until all of them exist.
+
+        `topics` maps each topic's name to its number of partitions and its settings.
+        """
         with closing(self.admin()) as admin, self.reaching():
             existing = set(admin.list_topics())
             for name in (name for name in topics if name not in existing):
@@ -180,7 +203,11 @@ class Broker:
 
 
 def _ask_for_topic(admin: Any, name: str, topic: Mapping[str, object], validate_only: bool) -> str | None:
-    """Return the broker's own words if it refuses the topic's settings, and None if it accepts them."""
+    """Ask Kafka to create a topic, and return the broker's reason if it refuses the topic's settings.
+
+    Returns None if the settings are accepted, or if the topic exists already. With `validate_only`, nothing is created.
+    Any other failure is raised.
+    """
     [answer] = admin.create_topics({name: topic}, 30_000, validate_only, raise_errors=False)["topics"]
     error = for_code(answer["error_code"])
     if not answer["error_code"] or error is TopicAlreadyExistsError:  # another of our processes was quicker
@@ -196,25 +223,36 @@ def _ask_for_topic(admin: Any, name: str, topic: Mapping[str, object], validate_
 
 
 def flush(producer: Any) -> None:
-    """Send what lingers, and wait for it. Whether each message has arrived is for its own future to say."""
+    """Send the messages that a Kafka producer has buffered, and wait up to `DELIVERY_SECONDS` for them.
+
+    Kafka's errors are suppressed. Each message's own future says whether that message has arrived.
+    """
     with suppress(KafkaError):
         producer.flush(DELIVERY_SECONDS)
 
 
 def discard(producer: Any) -> None:
-    """Close a producer at once, whatever it still holds."""
+    """Close a Kafka producer at once, and drop any messages that it has not sent yet."""
     with suppress(KafkaError):
         producer.close(timeout=0)
     internals.end_sender(producer)
 
 
 def confirm(sends: Iterable[Any]) -> list[Any]:
-    """Wait until the broker has each of these messages. Returns where each was put."""
+    """Wait until the broker has acknowledged each send, and return each message's partition and offset.
+
+    `sends` are the futures that a producer's `send` returned, and the results are kafka-python's `RecordMetadata`. A
+    failed send raises its Kafka error.
+    """
     return [send.get(2 * DELIVERY_SECONDS) for send in sends]
 
 
 def records_up_to(consumer: Any, ends: dict[Any, int]) -> Iterator[Any]:
-    """What a reader's partitions hold from its place to these offsets."""
+    """Yield the records of a consumer's assigned partitions, from its position up to the offsets in `ends`.
+
+    `ends` maps each partition to the first offset that is not wanted. Raises `UnavailableError` if no record comes for
+    `DELIVERY_SECONDS` before those offsets are reached.
+    """
     heard = time.monotonic()
     consumer.resume(*ends)
     while any((consumer.position(partition, timeout_ms=10_000) or 0) < end for partition, end in ends.items()):

@@ -1,4 +1,4 @@
-"""A deployment's place in a cluster: its topics, and how large a message they take."""
+"""Gives a deployment access to its Kafka cluster, creates its topics, and finds their limits on size."""
 
 from collections.abc import Collection
 from contextlib import closing
@@ -18,7 +18,10 @@ USUAL_MESSAGE_BYTES = 1_000_000  # what a topic takes unless it was set to take 
 
 
 class Cluster:
-    """A broker, and the names as they were set at the start. They do not change while it runs."""
+    """A deployment's handle on its Kafka cluster: the client factory, the topic names and the schema registry.
+
+    All three are built from the settings at start-up, and do not change while the process runs.
+    """
 
     def __init__(self, bootstrap: str, config: LiveConfig) -> None:
         self.config = config
@@ -30,21 +33,28 @@ class Cluster:
         self._message_limits: dict[str, int] = {}  # by topic
 
     def create_topics(self, streams: Collection[str]) -> None:
-        """Create the missing ones of the topics that a single `serve` needs. Existing ones are left as they are."""
+        """Create any missing Kafka topics that a single `serve` needs for these streams.
+
+        Existing topics are left as they are.
+        """
         self._create(topics_needed(self.settings, streams))
 
     def create_shared_topics(self) -> None:
-        """Create the missing ones of the topics through which servers and workers reach each other."""
+        """Create any missing Kafka topics through which servers and remote workers reach each other."""
         self._create(shared_topics_needed(self.settings))
         self.is_shared = True
 
     def has_topic(self, admin: Any, topic: str) -> bool:
-        """Return whether a topic exists, and an ACL lets us see it."""
+        """Return whether a Kafka topic exists and the ACLs let cleanlane's user see it."""
         [described] = admin.describe_topics([topic])
         return described["error_code"] not in (UnknownTopicOrPartitionError.errno, TopicAuthorizationFailedError.errno)
 
     def message_limit(self, topic: str) -> int:
-        """Return the bytes that an internal topic takes in one message."""
+        """Return the size in bytes of the largest message that may be sent on an internal topic.
+
+        That is the topic's `max.message.bytes` or the setting `kafka.max_message_bytes`, whichever is smaller. The
+        answer is cached.
+        """
         if topic not in self._message_limits:
             with closing(self.broker.admin()) as admin, self.broker.reaching():
                 limit = int(topic_configs(admin, [topic])[topic].get("max.message.bytes", USUAL_MESSAGE_BYTES))
@@ -58,12 +68,15 @@ class Cluster:
 
 
 def open_registry(settings: KafkaSettings) -> Registry | None:
-    """The schema registry, if one is set."""
+    """Return a client for the schema registry that the settings name, or None if they name none."""
     return Registry(settings.schema_registry) if settings.schema_registry else None
 
 
 def topic_configs(admin: Any, topics: list[str]) -> dict[str, dict[str, str]]:
-    """Each topic's settings. They are empty for one that is missing, or that we may not ask about."""
+    """Return the Kafka settings of each of these topics, by topic and then by the setting's name.
+
+    The settings are empty for a topic that is missing, or that cleanlane's user may not describe.
+    """
     resources = [ConfigResource("topic", topic) for topic in topics]
     described = admin.describe_configs(resources, config_filter="all").get("topic", {})
     return {topic: {name: one["value"] for name, one in described.get(topic, {}).items()} for topic in topics}

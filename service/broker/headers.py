@@ -1,4 +1,4 @@
-"""The headers that cleanlane sets on messages, and reads on dead letters and their replays."""
+"""Names the Kafka headers that cleanlane sets on messages, and reads those of replayed dead letters."""
 
 import re
 from collections.abc import Mapping
@@ -15,12 +15,19 @@ _BATCH_ID = re.compile("[0-9a-f]{32}")
 
 
 def position_of(record: Any) -> str:
-    """A message's topic, partition and offset, which is its identity unless it is a replay."""
+    """Return a Kafka message's position as the text `topic:partition:offset`.
+
+    The position serves as the message's identity, unless the message is the replay of a dead letter.
+    """
     return f"{record.topic}:{record.partition}:{record.offset}"
 
 
 def destination_of(headers: Mapping[str, str]) -> Destination:
-    """Where the result of an input message goes. A replayed HTTP batch is fetched, as it was to be the first time."""
+    """Return where the result of an input message goes, given the message's headers.
+
+    A result normally goes to the output topic. If the message replays a failed HTTP batch, the result is stored for a
+    client to fetch, as it would have been the first time.
+    """
     if DESTINATION in headers:
         return Destination.STORE if headers[DESTINATION] == Destination.STORE else Destination.TOPIC
     # Dead letters from before wire format 4 lack the header.

@@ -1,7 +1,7 @@
-"""Every use of kafka-python's private names. This file is why its version is pinned below 3.1.
+"""Holds every use of kafka-python's private names, which is why its version is pinned below 3.1.
 
 `send_batch` is here for speed, and `python -m benchmarks.public_api` measures what the public `send` would cost.
-The other functions mend faults of version 3.0 for which it has no setting.
+The other functions work around faults of version 3.0 for which kafka-python has no setting.
 """
 
 import time
@@ -25,7 +25,11 @@ _read_strictly = DefaultRecordBatch._read_msg
 
 
 def send_batch(producer: Any, partition: Any, records: Sequence[Record]) -> Any:
-    """Give the producer these records as one batch, to go with its next flush. Returns what `errors_of` takes."""
+    """Queue encoded records in a Kafka producer as one batch, which is sent with the producer's next flush.
+
+    Returns the batch, which `errors_of` can wait for. Raises `MessageSizeTooLargeError` if the records exceed
+    `LARGEST_REQUEST` bytes.
+    """
     size = sum(len(record.body) for record in records)
     if size > LARGEST_REQUEST:
         raise MessageSizeTooLargeError(f"{size} bytes")
@@ -41,7 +45,10 @@ def send_batch(producer: Any, partition: Any, records: Sequence[Record]) -> Any:
 
 
 def errors_of(batch: Any) -> list[KafkaError]:
-    """Wait for a batch. If it has failed, return the error of each of its records."""
+    """Wait for a batch from `send_batch`, and return one error for each of its records if it has failed.
+
+    The list is empty if the batch was delivered. Raises `KafkaTimeoutError` if no answer comes in time.
+    """
     if not batch.produce_future.wait(_ANSWER_SECONDS):
         raise KafkaTimeoutError("a batch was not answered")
     if batch.final_state is FinalState.ABORTED:  # it was never sent, and has the error of another batch
@@ -51,7 +58,11 @@ def errors_of(batch: Any) -> list[KafkaError]:
 
 
 def filled_builder(records: Sequence[Record], compression: int) -> Any:
-    """Return kafka-python's builder of a batch, as it would be after each of these records was appended."""
+    """Return a kafka-python `MemoryRecordsBuilder` that already holds these encoded records.
+
+    The builder is in the state that appending each record would have left it in. A record without a timestamp gets the
+    current time.
+    """
     now = int(1000 * time.time())
     timestamps = [record.timestamp or now for record in records]
     parts: list[bytes] = []
@@ -70,35 +81,50 @@ def filled_builder(records: Sequence[Record], compression: int) -> Any:
 
 
 def never_split_batches(producer: Any) -> None:
-    """Make a batch that is too large fail whole. Of its halves, the later could get through and the earlier not."""
+    """Make a producer fail a batch that is too large as a whole, instead of splitting it and retrying.
+
+    After a split, the later half could be delivered while the earlier half is not.
+    """
     producer._sender._can_split = lambda *_: False
 
 
 def end_sender(producer: Any) -> None:
-    """End a producer's thread, which `close` leaves running if its flush fails."""
+    """Stop a Kafka producer's sender thread, which the producer's `close` leaves running if its flush fails."""
     producer._sender.force_close()
 
 
 def never_create_topics(client: Any) -> None:
-    """Keep a producer or a consumer from creating a deleted topic again. It ignores this setting as an argument."""
+    """Keep a Kafka producer or consumer from automatically creating a topic again after it was deleted.
+
+    kafka-python ignores `allow_auto_create_topics` as an argument, so it is set on the client's metadata.
+    """
     metadata = client._metadata if hasattr(client, "_metadata") else client._cluster
     metadata.config["allow_auto_create_topics"] = False
 
 
 def see_joins_through(consumer: Any) -> None:
-    """Make a brief poll wait for a rebalance that it has begun. Else it may be left with no partitions for good."""
+    """Make a Kafka consumer's `poll` finish any rebalance that it has begun, however short its timeout is.
+
+    A consumer that abandons a rebalance may be left with no partitions for good.
+    """
     join = consumer._coordinator.ensure_active_group
     consumer._coordinator.ensure_active_group = lambda timeout_ms=None: join(timeout_ms=_JOIN_MS)
 
 
 def known_topic_id(consumer: Any, topic: str) -> str | None:
-    """Return the topic's id in a consumer's latest metadata. A broker before Kafka 2.8 gives none."""
+    """Return a topic's id from a consumer's latest metadata, or None if the metadata has no id for it.
+
+    Brokers before Kafka 2.8 give no topic ids.
+    """
     id = consumer._cluster.topic_id(topic)
     return id and str(id)
 
 
 def tolerate_any_header_name() -> None:
-    """Let every consumer read a record whose header name is not UTF-8. It would fail the whole fetch, for ever."""
+    """Patch kafka-python so that every consumer can read a record whose header name is not UTF-8.
+
+    Without the patch, such a record fails the whole fetch, on every attempt.
+    """
     DefaultRecordBatch._read_msg = _read_leniently
 
 
@@ -111,7 +137,10 @@ def _read_leniently(batch: Any) -> Any:
 
 
 class _Lenient(bytearray):
-    """Bytes whose slices decode with backslash escapes, such as `\\xff`, in place of an error."""
+    r"""A byte buffer whose slices decode invalid UTF-8 as backslash escapes, such as `\xff`, without an error.
+
+    It lets kafka-python read a record whose header name is not UTF-8.
+    """
 
     def __getitem__(self, place: Any) -> Any:
         found = super().__getitem__(place)

@@ -1,4 +1,4 @@
-"""Fitted lanes on a topic, so that a worker on another machine has those that a job names."""
+"""Shares fitted lanes through a Kafka topic, so that a remote worker can load the lanes that a job names."""
 
 from contextlib import closing
 from typing import Any
@@ -13,7 +13,10 @@ from service.jobs import frames
 
 
 def publish_lanes(cluster: Cluster, producer: Any, tuned: TunedStream, version: str) -> None:
-    """They are at the broker when this returns, unless they have just been replaced."""
+    """Send the files of a tuning or a refit to the Kafka topic of lanes, and wait until the broker has them.
+
+    The message's key is `version`. Nothing is sent if the files are gone because those lanes have just been replaced.
+    """
     try:
         files = tuned.files(version)
     except FileNotFoundError:
@@ -25,7 +28,10 @@ def publish_lanes(cluster: Cluster, producer: Any, tuned: TunedStream, version: 
 
 
 def fetch_lanes(cluster: Cluster, version: str) -> dict[str, bytes] | None:
-    """The files of these lanes, if the broker still has them."""
+    """Return the files of the tuning or refit `version` from the Kafka topic of lanes, as bytes by file name.
+
+    Returns None if the topic does not have that version, or no longer has it.
+    """
     partition = TopicPartition(cluster.names.own("lanes"), 0)
     with closing(cluster.broker.reader()) as consumer, cluster.broker.reaching():
         if not consumer.partitions_for_topic(partition.topic):  # no worker on another machine has needed any

@@ -1,4 +1,7 @@
-"""Small facts that must outlast a consumer group's offsets. They are JSON on a compacted topic."""
+"""Stores small named values in Kafka, such as where an input began, which must outlast a group's offsets.
+
+The values are called marks, and are kept as JSON on a compacted topic.
+"""
 
 from contextlib import closing
 from typing import Any
@@ -11,14 +14,17 @@ from service.broker.names import TopicNames
 
 
 class BrokerMarks:
-    """Each has a name, and the latest of a name counts."""
+    """A small key-value store on a compacted Kafka topic, for facts such as where an input or a replay began.
+
+    Each value, or mark, is stored as JSON under a name. The latest value of a name counts.
+    """
 
     def __init__(self, broker: Broker, names: TopicNames) -> None:
         self._broker = broker
         self._partition = TopicPartition(names.own("marks"), 0)
 
     def read(self, name: str) -> Any:
-        """None if it was never written."""
+        """Return the latest value that was stored in Kafka under this name, or None if none was ever written."""
         value = None
         with closing(self._broker.reader()) as consumer, self._broker.reaching():
             if not consumer.partitions_for_topic(self._partition.topic):  # no `serve` of this release has run yet
@@ -30,7 +36,7 @@ class BrokerMarks:
         return value
 
     def write(self, producer: Any, name: str, value: object) -> None:
-        """It is at the broker when this returns."""
+        """Store a value as JSON under this name in Kafka, and wait until the broker has acknowledged it."""
         topic, partition = self._partition
         with self._broker.reaching():
             sent = producer.send(topic, orjson.dumps(value), name.encode(), partition=partition)

@@ -1,4 +1,4 @@
-"""The names of a deployment's topics and groups."""
+"""Derives the names of a deployment's Kafka topics, consumer groups and transactional ids."""
 
 from dataclasses import dataclass
 
@@ -8,46 +8,49 @@ from service.settings.tables import KafkaSettings, StreamTopics
 
 @dataclass(frozen=True)
 class TopicNames:
-    """The names that follow from the settings. All kinds of device in one input share its topics."""
+    """Derives the names of Kafka topics, consumer groups and transactional ids from the Kafka settings.
+
+    All kinds of device in one input share that input's topics.
+    """
 
     settings: KafkaSettings
 
     def own(self, suffix: str) -> str:
-        """A topic, a group or a transactional id of our own."""
+        """Return the name `<prefix>.<suffix>` for one of cleanlane's own topics, groups or transactional ids."""
         return f"{self.settings.prefix}.{suffix}"
 
     def input(self, stream: str) -> str:
-        """Where a stream's readings come in."""
+        """Return the name of the Kafka topic from which a stream's raw readings are read."""
         return self._of(stream).input or self.own(f"in.{input_of(stream)}")
 
     def output(self, stream: str) -> str:
-        """Where they go out."""
+        """Return the name of the Kafka topic to which a stream's cleaned readings are published."""
         return self._of(stream).output or self.own(f"out.{input_of(stream)}")
 
     def changes(self, stream: str) -> str:
-        """Where their change logs go."""
+        """Return the name of the Kafka topic to which a stream's change logs are published."""
         return self._of(stream).changes or self.own(f"changes.{input_of(stream)}")
 
     def health(self, stream: str) -> str:
-        """Where its sensors' changes of state go."""
+        """Return the name of the Kafka topic that announces changes in the health of a stream's sensors."""
         return self._of(stream).health or self.own(f"health.{input_of(stream)}")
 
     @property
     def dead(self) -> str:
-        """Where what cannot be cleaned goes."""
+        """The name of the Kafka topic for dead letters, which are the messages that could not be cleaned."""
         return self.settings.dead or self.own("dead")
 
     def intake_group(self, stream: str) -> str:
-        """The group that reads a stream's input."""
+        """Return the name of the consumer group that reads a stream's input topic."""
         return self.own(f"intake.{stream}")
 
     @property
     def replay_group(self) -> str:
-        """The group that has replayed the dead letters."""
+        """The name of the consumer group whose offsets record how far the dead letters have been replayed."""
         return self.own("replay")
 
     def transactional_id(self, stream: str, origin: str) -> str:
-        """That of one `serve`'s output of a stream."""
+        """Return the Kafka transactional id under which the `serve` named `origin` publishes a stream's output."""
         return self.own(f"{stream}.{origin}")
 
     def _of(self, stream: str) -> StreamTopics:

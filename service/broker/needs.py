@@ -1,4 +1,4 @@
-"""What a deployment needs of a cluster: its topics, and the rights to use them."""
+"""Lists what a deployment needs of a Kafka cluster: its topics, its groups, and the rights to use them."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -7,10 +7,11 @@ from cleanlane.errors import WorkspaceError
 from service.broker.names import TopicNames
 from service.settings.tables import Settings
 
-FOR_EVER = -1  # as a topic's retention
+FOR_EVER = -1  # the value of retention.ms that keeps messages without a time limit
 _BRIEFLY_MS = 600_000
 _SMALL_SEGMENTS = {"segment.bytes": 65 * 2**20, "segment.ms": _BRIEFLY_MS}  # room is given back a segment at a time
-_LATEST_STATES = {"cleanup.policy": "compact", "min.compaction.lag.ms": 7 * 86_400_000}  # and a week of all changes
+# Keep each key's latest message for good, and every message for at least a week.
+_LATEST_STATES = {"cleanup.policy": "compact", "min.compaction.lag.ms": 7 * 86_400_000}
 _READ = ("READ",)
 _WRITE = ("WRITE",)
 _READ_AND_WRITE = ("READ", "WRITE")
@@ -18,29 +19,42 @@ _READ_AND_WRITE = ("READ", "WRITE")
 
 @dataclass(frozen=True)
 class TopicNeed:
-    """A topic, as cleanlane would create it."""
+    """A description of one Kafka topic that cleanlane needs: how to create it, and which rights it takes.
+
+    `holds` says in words what the topic is for.
+    """
 
     name: str
     holds: str
     partitions: int
-    operations: tuple[str, ...]  # that cleanlane must be allowed
-    optional_operations: Mapping[str, str] = field(default_factory=dict)  # each with what it is for
+    operations: tuple[str, ...]  # the ACL operations that cleanlane must be allowed on the topic
+    optional_operations: Mapping[str, str] = field(default_factory=dict)  # each operation with its purpose
     configs: Mapping[str, object] = field(default_factory=dict)
     is_internal: bool = False
 
     @property
     def optional_configs(self) -> Mapping[str, object]:
-        """The settings that only save room. Some managed clusters refuse them."""
+        """The topic's Kafka settings that only save disk space, and that some managed clusters refuse.
+
+        Only internal topics have any.
+        """
         return _SMALL_SEGMENTS if self.is_internal else {}
 
 
 def is_essential(name: str, value: object) -> bool:
-    """Return whether a topic would lose messages that cleanlane relies on, if it lacked this setting."""
+    """Return whether a Kafka topic setting is essential, so that a topic must not be created without it.
+
+    Without an essential setting, the topic would lose messages that cleanlane relies on.
+    """
     return name == "cleanup.policy" or (name, value) == ("retention.ms", FOR_EVER)
 
 
 def topics_needed(settings: Settings, streams: Collection[str]) -> list[TopicNeed]:
-    """Return the topics that a single `serve` with its own workers needs. The users' topics come first."""
+    """Return the Kafka topics that a single `serve` with its own workers needs for these streams.
+
+    The topics that users read and write come before the internal ones. Raises `WorkspaceError` if an input topic has a
+    second use.
+    """
     names = TopicNames(settings.kafka)
     needs = [*_users_topics(names, settings, streams), *_internal_topics(names, settings)]
     all_names = [need.name for need in needs]
@@ -51,7 +65,7 @@ def topics_needed(settings: Settings, streams: Collection[str]) -> list[TopicNee
 
 
 def groups_needed(settings: Settings, streams: Collection[str]) -> list[str]:
-    """cleanlane must be allowed to READ each."""
+    """Return the names of the Kafka consumer groups on which cleanlane needs the READ permission."""
     names = TopicNames(settings.kafka)
     return [*map(names.intake_group, streams), names.replay_group]
 
@@ -74,9 +88,9 @@ def _users_topics(names: TopicNames, settings: Settings, streams: Collection[str
 
 
 def shared_topics_needed(settings: Settings) -> list[TopicNeed]:
-    """Return the further topics that are needed once there is a second `serve`, or a `cleanlane worker`.
+    """Return the further Kafka topics that are needed once there is a second `serve`, or a `cleanlane worker`.
 
-    The control topic is the last, because a running `serve` takes it as the sign that the others exist.
+    The control topic comes last, because a running `serve` takes its existence as the sign that the others exist.
     """
     names = TopicNames(settings.kafka)
     partitions = settings.kafka.partitions

@@ -1,4 +1,7 @@
-"""A lasting copy of a stream's committed input offsets. Kafka forgets those of a group that is idle for a week."""
+"""Keeps a lasting copy of a stream's committed input offsets on a Kafka topic.
+
+The copy is needed because Kafka forgets the offsets of a consumer group that is idle for a week.
+"""
 
 from collections.abc import Mapping
 from contextlib import closing
@@ -16,7 +19,10 @@ Commits = Mapping[int, tuple[int, str]]  # by input partition: the next offset, 
 
 
 class OffsetCopies:
-    """Keeps each commit on a compacted topic, where the latest of an input partition counts."""
+    """Copies a stream's committed input offsets to a compacted Kafka topic, and reads them back.
+
+    The copies outlast the consumer group's own offsets, which expire. For each input partition, the latest copy counts.
+    """
 
     def __init__(self, cluster: Cluster, stream: str) -> None:
         self._broker = cluster.broker
@@ -24,7 +30,10 @@ class OffsetCopies:
         self._key_prefix = f"{stream}:{cluster.names.input(stream)}:"
 
     def read(self) -> dict[int, Any]:
-        """Return the last commit of each input partition that has had one, as the group would."""
+        """Return the last copied commit of each input partition that has one, by partition number.
+
+        Each commit is an `OffsetAndMetadata`, as the consumer group itself would give it.
+        """
         partition = TopicPartition(self._topic, 0)
         prefix = self._key_prefix.encode()
         with closing(self._broker.reader()) as consumer, self._broker.reaching():
@@ -38,11 +47,14 @@ class OffsetCopies:
         }
 
     def send(self, producer: Any, commits: Commits) -> list[Any]:
-        """Send copies of these commits, and return the futures of the sends."""
+        """Send copies of these offset commits to the compacted topic, and return the futures of the sends."""
         return [producer.send(self._topic, value, key, partition=0) for key, value in self._encoded(commits)]
 
     def as_records(self, commits: Commits) -> list[Record]:
-        """Return copies of these commits, to be published in the transaction that makes them."""
+        """Return copies of these offset commits as encoded records, without sending them.
+
+        The caller publishes the records in the same Kafka transaction that commits the offsets.
+        """
         return [Record(self._topic, 0, None, encode_body(key, value, [])) for key, value in self._encoded(commits)]
 
     def _encoded(self, commits: Commits) -> list[tuple[bytes, bytes]]:

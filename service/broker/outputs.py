@@ -1,4 +1,4 @@
-"""Making sure that the topics which a stream writes to exist, and will keep its results."""
+"""Checks that the Kafka topics which a stream writes to exist, and that they will retain its results."""
 
 import logging
 import math
@@ -16,12 +16,17 @@ from service.errors import UnavailableError
 
 log = logging.getLogger(__name__)
 
-_CHECK_SECONDS = 5  # between two looks; a send to a missing topic takes longer to fail, and does not name it
-_SHARE_OF_RETENTION = 0.5  # a result that has used up more when it is written may expire before anyone reads it
+# The time between two checks. A send to a missing topic takes longer to fail, and its error does not name the topic.
+_CHECK_SECONDS = 5
+# A result that has used up more than this share of its retention when it is written may expire before anyone reads it.
+_SHARE_OF_RETENTION = 0.5
 
 
 class OutputTopics:
-    """Watches over a stream's topics. Only the thread that reads the stream's input may call it."""
+    """Checks that the Kafka topics which a stream writes to exist, and will not delete its results too soon.
+
+    Only the thread that reads the stream's input may call it.
+    """
 
     def __init__(self, cluster: Cluster, stream: str) -> None:
         names = cluster.names
@@ -33,7 +38,11 @@ class OutputTopics:
         self._next_check = 0.0
 
     def check(self) -> None:
-        """Raise `UnavailableError` if a topic is missing. A broker that does not answer is left to the reader."""
+        """Raise `UnavailableError` if one of the topics that the stream writes to is missing.
+
+        Kafka is asked at most every five seconds, and calls in between do nothing. A broker that does not answer raises
+        no error here, because the input's reader deals with that.
+        """
         if time.monotonic() < self._next_check:
             return
         described = []
@@ -46,10 +55,12 @@ class OutputTopics:
                 raise UnavailableError(f"the topic {topic['name']} is missing. {remedy}")
 
     def keep_results_from(self, timestamp_ms: int) -> None:
-        """Prepare for results that carry this timestamp, from which Kafka counts their retention.
+        """Keep the output and changes topics from soon deleting results with this timestamp, or log a warning.
 
-        A topic that would soon delete them only because of the broker's default is set to keep its messages.
-        A retention that was set on the topic itself is its owner's choice, and stays.
+        A result carries its input's timestamp, in milliseconds since 1970, and Kafka counts retention from there. If a
+        topic would soon delete such results only because of the broker's default, its retention is made unlimited. A
+        retention that was set on the topic itself is its owner's choice, and stays. Each topic is dealt with at most
+        once.
         """
         age_ms = 1000 * time.time() - timestamp_ms
         for topic, configs in list(self._configs.items()):
@@ -64,12 +75,15 @@ class OutputTopics:
             del self._configs[topic]
 
     def close(self) -> None:
-        """Let go of connections."""
+        """Close the Kafka admin client that checks the topics."""
         self._admin.close()
 
     @cached_property
     def _configs(self) -> dict[str, dict[str, Any]]:
-        """The described settings of the topics that have not been dealt with, by topic."""
+        """Kafka's description of the settings of the output and changes topics, by topic.
+
+        `keep_results_from` removes a topic once it has lifted that topic's retention, or warned about it.
+        """
         resources = [ConfigResource("topic", topic) for topic in self._with_input_timestamps]
         with self._broker.reaching():
             return dict(self._admin.describe_configs(resources, config_filter="all").get("topic", {}))
@@ -81,7 +95,10 @@ class OutputTopics:
 
 
 def _retention_ms(configs: dict[str, Any]) -> float:
-    """Return how long a topic keeps a message from the timestamp that we give it. It is infinite if that is unknown."""
+    """Return how many milliseconds a topic keeps a message, counted from the timestamp that cleanlane sets.
+
+    The result is infinite if the retention is unknown or unlimited, or if the topic stamps messages with its own time.
+    """
     values = {name: config["value"] for name, config in configs.items()}
     retention = int(values.get("retention.ms") or FOR_EVER)
     is_deleting = "delete" in (values.get("cleanup.policy") or "delete")

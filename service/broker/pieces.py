@@ -1,4 +1,7 @@
-"""Internal messages of any size. One that is too large for its topic is compressed, and then sent in pieces."""
+"""Sends internal Kafka messages of any size.
+
+A message that is too large for its topic is compressed. If it is still too large, it is sent in pieces.
+"""
 
 import secrets
 from contextlib import closing
@@ -22,19 +25,26 @@ _ALWAYS_FITS = 2**16
 
 @dataclass(frozen=True)
 class Pieces:
-    """Where the pieces of some compressed bytes lie. They share a partition, and their keys begin with `key`."""
+    """The location in Kafka of some compressed bytes that were split over several messages, or pieces.
+
+    All the pieces are in one partition, between the offsets `first` and `last`. Their keys begin with `key`.
+    """
 
     topic: str
     key: str
     partition: int
-    first: int  # offset
+    first: int  # the offset of the first piece
     last: int
     count: int
-    size: int  # in bytes, of all together
+    size: int  # the total size of the pieces, in bytes
 
 
 def fitted(cluster: Cluster, producer: Any, topic: str, frame: bytes) -> bytes:
-    """What to send on an internal topic in place of a frame: itself, if it fits."""
+    """Return a message value that stands for `frame`, and that is small enough for an internal Kafka topic.
+
+    The value is the frame itself if that fits, or else the compressed frame. If even that is too large, the compressed
+    frame is sent to the topic of pieces now, and the value says where those pieces lie. `whole` gets the frame back.
+    """
     if len(frame) <= _ALWAYS_FITS or len(frame) <= _room(cluster, topic):
         return frame
     compressed = compress(frame)
@@ -45,7 +55,11 @@ def fitted(cluster: Cluster, producer: Any, topic: str, frame: bytes) -> bytes:
 
 
 def whole(cluster: Cluster, value: bytes) -> bytes:
-    """The reverse of `fitted`. Raises `WorkspaceError` if the frame cannot be had any more."""
+    """Return the original frame from a Kafka message value that `fitted` made.
+
+    The value is decompressed, or its pieces are fetched, as needed. Raises `WorkspaceError` if the frame is damaged or
+    its pieces have expired.
+    """
     try:
         if value.startswith(_COMPRESSED):
             return zstandard.decompress(value.removeprefix(_COMPRESSED))
@@ -57,18 +71,24 @@ def whole(cluster: Cluster, value: bytes) -> bytes:
 
 
 def compress(data: bytes) -> bytes:
-    """For `send_pieces`."""
+    """Return the data compressed with Zstandard, which is the form that `send_pieces` takes."""
     return zstandard.compress(data, level=1)
 
 
 def send_pieces(cluster: Cluster, producer: Any, compressed: bytes) -> Pieces:
-    """Put some bytes at the broker, where they stay for as long as a dead letter does."""
+    """Send compressed bytes to Kafka in as many messages as they need, and return where those pieces lie.
+
+    The pieces are retained for as long as a dead letter is.
+    """
     key = secrets.token_hex(8)
     return _send(cluster, producer, compressed, cluster.names.own("pieces"), key, None)
 
 
 def keep_pieces(cluster: Cluster, producer: Any, compressed: bytes, name: str) -> Pieces:
-    """Put some bytes on a compacted topic, where they stay until others are kept under the same name."""
+    """Store compressed bytes in pieces on a compacted Kafka topic, and return where the pieces lie.
+
+    The pieces stay until other bytes are stored under the same `name`.
+    """
     return _send(cluster, producer, compressed, cluster.names.own("offsets"), name, 0)
 
 
@@ -86,14 +106,20 @@ def _send(cluster: Cluster, producer: Any, compressed: bytes, topic: str, key: s
 
 
 def fetch_pieces(broker: Broker, pieces: Pieces) -> bytes:
-    """Return the bytes as they were before compression. Raises `WorkspaceError` if the topic no longer has them."""
+    """Fetch bytes that were sent to Kafka in pieces, and return them joined and decompressed.
+
+    Raises `WorkspaceError` if the topic no longer has all the pieces.
+    """
     return zstandard.decompress(fetch_compressed(broker, pieces))
 
 
 def fetch_compressed(broker: Broker, pieces: Pieces) -> bytes:
-    """Return the bytes that were sent in pieces. Raises `WorkspaceError` if the topic no longer has them."""
+    """Fetch bytes that were sent to Kafka in pieces, and return them joined but still compressed.
+
+    Raises `WorkspaceError` if the topic no longer has all the pieces.
+    """
     partition = TopicPartition(pieces.topic, pieces.partition)
-    found = {}  # by number, since a retry may have sent one twice
+    found = {}  # the pieces by number, because a retry may have sent a piece twice
     # Pieces are in no transaction, and must not wait behind one that is open on their topic.
     with closing(broker.reader(isolation_level="read_uncommitted")) as consumer, broker.reaching():
         if not consumer.partitions_for_topic(pieces.topic):

@@ -1,4 +1,7 @@
-"""The body of a message in Kafka's record format 2. A worker encodes it, and `serve` sends it on as it is."""
+"""Encodes and decodes a message's body, which is its key, value and headers, in Kafka's record format 2.
+
+A worker encodes the body, and `serve` sends it on unchanged.
+"""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -7,15 +10,16 @@ from typing import NamedTuple
 from kafka.partitioner import murmur2
 from kafka.record.util import decode_varint, encode_varint
 
-BYTES_BESIDE_THE_BODY = 21  # at most, of a record in a batch
-_NULL = -1  # as a length
-_LONGEST_KEY_KEPT = 200  # bytes, in the cache of hashes
+BYTES_BESIDE_THE_BODY = 21  # the most bytes that a record takes in a batch, in addition to its body
+_NULL = -1  # the length that stands for a null key or value
+_LONGEST_KEY_KEPT = 200  # in bytes; the hash of a longer key is not cached
 
-_hash = lru_cache(maxsize=2**15)(murmur2)  # it is in pure Python, and a fleet's keys come again and again
+# murmur2 is cached because it is in pure Python, and a fleet's keys come again and again.
+_hash = lru_cache(maxsize=2**15)(murmur2)
 
 
 class RecordBody(NamedTuple):
-    """What a record holds."""
+    """The decoded key, value and headers of one Kafka message."""
 
     key: bytes | None
     value: bytes | None
@@ -23,23 +27,29 @@ class RecordBody(NamedTuple):
 
 
 def spread_of(key: bytes) -> int:
-    """As the Java client has it."""
+    """Return the non-negative murmur2 hash of a message's key, from which its partition is chosen.
+
+    Kafka's Java client computes the same hash.
+    """
     hashed: int = _hash(key) if len(key) <= _LONGEST_KEY_KEPT else murmur2(key)
     return hashed & 0x7FFFFFFF
 
 
 def encode_header(name: str, value: bytes) -> bytes:
-    """For `encode_body`."""
+    """Return one message header in Kafka's record format, ready to be passed to `encode_body`."""
     return _sized(name.encode()) + _sized(value)
 
 
 def encode_body(key: bytes | None, value: bytes | None, headers: Sequence[bytes]) -> bytes:
-    """The headers are from `encode_header`."""
+    """Return a message's key, value and headers as bytes in Kafka's record format 2.
+
+    Each of the `headers` must already have been encoded by `encode_header`.
+    """
     return b"".join([_sized(key), _sized(value), varint(len(headers)), *headers])
 
 
 def decode_body(body: bytes) -> RecordBody:
-    """The reverse of `encode_body`."""
+    """Return the key, value and headers of a Kafka message body that `encode_body` made."""
     key, position = _take_sized(body, 0)
     value, position = _take_sized(body, position)
     count, position = decode_varint(body, position)
@@ -53,7 +63,7 @@ def decode_body(body: bytes) -> RecordBody:
 
 @lru_cache(maxsize=2**14)
 def varint(number: int) -> bytes:
-    """Return a whole number as Kafka writes it."""
+    """Return an integer in the variable-length zigzag encoding that Kafka's records use."""
     encoded = bytearray()
     encode_varint(number, encoded.append)
     return bytes(encoded)

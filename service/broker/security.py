@@ -1,4 +1,4 @@
-"""How a client proves who it is: TLS, SASL, and the tokens of OAUTHBEARER."""
+"""Sets up the encryption and authentication of Kafka clients: TLS, SASL, and tokens for OAUTHBEARER."""
 
 import os
 import ssl
@@ -14,12 +14,15 @@ from service.settings.secrets import SASL_PASSWORD, SSL_PASSWORD
 from service.settings.tables import KafkaSettings
 
 _TOKEN_TIMEOUT_SECONDS = 5
-_USUAL_TOKEN_SECONDS = 300  # where the answer gives no lifetime
+_USUAL_TOKEN_SECONDS = 300  # the lifetime that is assumed if the token endpoint gives none
 _SHARE_OF_LIFETIME_USED = 0.5
 
 
 def security_options(settings: KafkaSettings) -> dict[str, object]:
-    """As kafka-python's clients take them."""
+    """Return the TLS and SASL keyword arguments for kafka-python's clients, from the Kafka settings.
+
+    Passwords are read from environment variables. Raises `WorkspaceError` if a needed file or credential is missing.
+    """
     options: dict[str, object] = {"security_protocol": settings.security_protocol}
     if "SSL" in settings.security_protocol:
         options["ssl_context"] = _tls_context(settings)
@@ -63,6 +66,8 @@ def _token_provider(settings: KafkaSettings) -> AbstractTokenProvider:
 
 
 class _Provider(AbstractTokenProvider):  # type: ignore[misc]
+    """The base class of the OAUTHBEARER token providers, which supplies the SASL extensions from the settings."""
+
     def __init__(self, settings: KafkaSettings) -> None:
         self._settings = settings
 
@@ -71,7 +76,7 @@ class _Provider(AbstractTokenProvider):  # type: ignore[misc]
 
 
 class _TokenFile(_Provider):
-    """A token that something else keeps fresh, such as Kubernetes."""
+    """Provides an OAUTHBEARER token by reading a file that something else, such as Kubernetes, keeps fresh."""
 
     def __init__(self, path: Path, settings: KafkaSettings) -> None:
         super().__init__(settings)
@@ -85,7 +90,11 @@ class _TokenFile(_Provider):
 
 
 class _ClientCredentials(_Provider):
-    """OAuth's client credentials grant. The user name is the client's id, and the password is its secret."""
+    """Provides OAUTHBEARER tokens by fetching them with OAuth's client credentials grant.
+
+    The SASL user name is the client's id, and the SASL password is the client's secret. A token is renewed once half of
+    its lifetime has passed.
+    """
 
     def __init__(self, url: str, settings: KafkaSettings) -> None:
         super().__init__(settings)
