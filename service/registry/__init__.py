@@ -1,4 +1,7 @@
-"""Single readings in Confluent's wire format: Avro, Protobuf and JSON Schema, with a schema registry."""
+"""Reads and writes single readings in Confluent's wire format, with the help of a schema registry.
+
+The supported formats are Avro, Protobuf and JSON Schema.
+"""
 
 from service.registry.framing import is_framed, is_framed_value
 from service.registry.readings import DecodedMessage, Encoded, Registry

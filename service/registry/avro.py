@@ -1,4 +1,7 @@
-"""Avro. Values are read as they are stored, without their logical types, so that they are written back exactly."""
+"""Reads Avro messages, and writes them back with their repairs and flags.
+
+Values are decoded as they are stored, without their logical types, so that they can be written back exactly.
+"""
 
 import io
 import json
@@ -15,7 +18,7 @@ from service.registry import scalars
 from service.registry.edits import Edits
 from service.registry.schemas import FLAG_SUFFIX, Derivation, FlagType, SchemaText
 
-Type = Any  # as in a schema's JSON: a name, a list for a union, or an object
+Type = Any  # an Avro type as a schema's JSON has it: a name, a list for a union, or an object
 NamedTypes = dict[str, Any]
 
 _FLAG_TYPES = {FlagType.WORD: "string", FlagType.CODE: "int"}
@@ -42,7 +45,10 @@ fastavro.read.LOGICAL_READERS.update({f"{kind}-{_WEIGHTLESS}": _count_weightless
 
 
 class _Layout:
-    """A schema that defines every type that it uses, and the binary form of its values."""
+    """A self-contained copy of an Avro schema, with helpers for its unions and its binary form.
+
+    `root` is the schema, and defines every named type that it uses. `named` holds those definitions by full name.
+    """
 
     def __init__(self, root: Type, known: NamedTypes) -> None:
         self.named: NamedTypes = {}
@@ -51,7 +57,10 @@ class _Layout:
         self.root = self._copied(root, known)
 
     def _copied(self, type: Type, known: NamedTypes) -> Type:
-        """A named type is defined at its first use."""
+        """Return a copy of an Avro type in which each named type is defined at its first use.
+
+        Later uses give only the name. `known` holds the definitions of the types that are referred to by name.
+        """
         if isinstance(type, list):
             return [self._copied(branch, known) for branch in type]
         if isinstance(type, str):
@@ -71,7 +80,10 @@ class _Layout:
         return copy
 
     def branches(self, type: Type) -> list[dict[str, Any]]:
-        """The definitions of the types that a value may have, but for null."""
+        """Return the definitions of the non-null Avro types that a value of this type may have.
+
+        A union gives one definition for each member other than null. Any other type gives its own, and null gives none.
+        """
         members = type if isinstance(type, list) else [type]
         definitions = [self.named.get(each, {"type": each}) if isinstance(each, str) else each for each in members]
         return [definition for definition in definitions if definition["type"] != "null"]
@@ -81,7 +93,11 @@ class _Layout:
         return len(self.branches(type)) < len(members)
 
     def keeps_null(self, type: Type, default: Any = None) -> bool:
-        """Whether a null of this type stays one. Kafka Connect reads a default in its place, if there is one."""
+        """Return whether an Avro type allows null, and consumers would also read that null as null.
+
+        Kafka Connect reads a default in place of a null. So the field's `default` and any `connect.default` must be
+        absent or null.
+        """
         defaults = [default, *(branch.get(_CONNECT_DEFAULT) for branch in self.branches(type))]
         return self.is_nullable(type) and all(each is None for each in defaults)
 
@@ -90,20 +106,26 @@ class _Layout:
         return bool(branches) and all("fields" in branch for branch in branches)
 
     def chosen(self, type: Type, stored: Any) -> tuple[dict[str, Any], Any]:
-        """The type that a stored value has, and the value without the wrapper of its union."""
+        """Return the Avro type that a decoded value actually has, and the bare value.
+
+        A value of a union with several non-null branches comes in a wrapper record that tells its branch. That wrapper
+        is taken off.
+        """
         if isinstance(stored, tuple):
             wrapper, contents = stored
             return self.branches(type)[int(wrapper.rpartition("_")[2])], contents["value"]
         return self.branches(type)[0], stored
 
     def storage_schema(self) -> Any:
-        """For fastavro: the same bytes, without logical types."""
+        """Return a parsed schema with which fastavro reads and writes the same bytes, but without logical types."""
         return fastavro.parse_schema(self._storage(self.root, "root"))
 
     def _storage(self, type: Type, place: str) -> Type:
-        """Where a union leaves a choice, each branch is wrapped in a record, which costs no bytes.
+        """Return an Avro type without its logical types, in the form that fastavro is given to read and write.
 
-        That is because fastavro tells which record of a union it read, but not whether it read an int or a long.
+        In a union of several non-null types, each branch is wrapped in a record, which costs no bytes. That is because
+        fastavro tells which record of a union it read, but not whether it read an int or a long. `place` is the prefix
+        for the names of those wrapper records.
         """
         if isinstance(type, str):
             return self._storage({"type": type}, place) if type == "null" else type
@@ -134,7 +156,10 @@ class _Layout:
 
 
 def _place(record: dict[str, Any], field: str) -> str:
-    """A name for a field's wrappers, the same in the input's schema and the output's. It keeps the namespace."""
+    """Return the prefix for the names of the records that wrap the branches of a field's union.
+
+    The prefix is the same in the input's schema and in the output's, and it keeps the record's namespace.
+    """
     return f"{record['name']}__{field}"
 
 
@@ -143,7 +168,7 @@ def _place_of_contents(container: dict[str, Any], place: str) -> str:
 
 
 class AvroCodec:
-    """Reads the messages of one Avro schema."""
+    """Reads the messages of one Avro schema, and makes the writers for their cleaned versions."""
 
     def __init__(self, schema: SchemaText) -> None:
         known: NamedTypes = {}
@@ -158,7 +183,10 @@ class AvroCodec:
         return AvroWriter(self, derivation)
 
     def stored(self, body: bytes) -> Any:
-        """The body's values as Avro stores them."""
+        """Decode a message body, and return its values as Avro stores them, with no logical type applied.
+
+        Raises `ValueError` if bytes are left over after the values.
+        """
         stream = io.BytesIO(body)
         _weightless_read.set(0)
         # fastavro's compiled reader has no limit on depth, so a deeply nested message would crash the process.
@@ -187,7 +215,10 @@ class AvroCodec:
 
 
 class AvroWriter:
-    """Writes cleaned messages. A derived schema defines all its types itself, and so has no references."""
+    """Writes cleaned Avro messages, under an output schema that is derived from the input's schema.
+
+    A derived schema defines all its types itself, and so has no references to other schemas.
+    """
 
     def __init__(self, codec: AvroCodec, derivation: Derivation) -> None:
         self._codec = codec
@@ -207,7 +238,10 @@ class AvroWriter:
         return stream.getvalue()
 
     def _derive(self, type: Type) -> None:
-        """Change the records whose fields are columns. Those in arrays are not."""
+        """Add flag fields and nullable measurements, in place, to the Avro records within this type.
+
+        Only records whose fields are columns are changed. Records inside arrays are therefore left alone.
+        """
         for branch in self._layout.branches(type):
             if branch["type"] == "map":
                 self._derive(branch["values"])
@@ -233,7 +267,11 @@ class AvroWriter:
         record["fields"] = fields
 
     def _make_nullable(self, field: dict[str, Any]) -> None:
-        """Let a field hold null. A default becomes null, because a later version needs one to stay compatible."""
+        """Change an Avro field's definition in place, so that the field can hold null.
+
+        An existing default becomes null and is not removed, because a later version of the schema needs a default to
+        stay compatible.
+        """
         for branch in self._layout.branches(field["type"]):
             branch.pop(_CONNECT_DEFAULT, None)
         members = field["type"] if isinstance(field["type"], list) else [field["type"]]
@@ -245,7 +283,11 @@ class AvroWriter:
             field["type"] = [*members, "null"]
 
     def _flag_type(self, type: Type) -> Type:
-        """The flags of a map's entries go in a second map, unless the entries are records with flags of their own."""
+        """Return the Avro type of the flag field for a field of this type, or None if it gets no flag field.
+
+        The flags of a map's entries go in a second map. A map of records gets none, because the records have flags of
+        their own. No field gets one if flags are off.
+        """
         if self._derivation.flags is None:
             return None
         flag = _FLAG_TYPES[self._derivation.flags]
@@ -290,7 +332,11 @@ class AvroWriter:
             self._edit(type, entries[key], nested, place)
 
     def _repaired(self, name: str, type: Type, stored: Any, repair: Any, place: str) -> Any:
-        """The repair as it is stored. In a union it keeps the old value's branch, unless another suits it better."""
+        """Return a repaired value in the form in which the Avro field `name` stores it.
+
+        In a union, the repair keeps the branch of the old value `stored`, unless another branch suits it better. Raises
+        `InputError` if no branch can hold the repair.
+        """
         reason: object = "its type is null"
         branches = self._layout.branches(type)
         old_branch = None if stored is None else self._layout.chosen(type, stored)[0]
@@ -314,7 +360,10 @@ class AvroWriter:
 
 
 def _parsed(schema: SchemaText, known: NamedTypes) -> Type:
-    """The schema with full names. Its named types, and those of its references, are added to `known`."""
+    """Parse an Avro schema, and return it with all its type names fully qualified.
+
+    The schema's named types, and those of the schemas that it refers to, are added to `known`.
+    """
     for reference in schema.references:
         if reference.name not in known:
             _parsed(reference.schema, known)
@@ -322,7 +371,7 @@ def _parsed(schema: SchemaText, known: NamedTypes) -> Type:
 
 
 def _without_hints(parsed: Type) -> Type:
-    """Without the notes that fastavro leaves for itself."""
+    """Return a parsed Avro schema without the private keys that fastavro adds for its own use."""
     if isinstance(parsed, list):
         return [_without_hints(branch) for branch in parsed]
     if isinstance(parsed, dict):
@@ -339,7 +388,7 @@ def _is_fractional(type: dict[str, Any]) -> bool:
 
 
 def _suits(type: dict[str, Any], repair: Any) -> bool:
-    """Whether a type holds a repair without rounding it or changing its kind."""
+    """Return whether an Avro type can hold a repair without rounding it or changing its kind."""
     if isinstance(repair, str):
         return type["type"] in ("string", "enum")
     return _is_fractional(type) or (type["type"] in _INTEGER_BITS and isinstance(repair, int))
@@ -361,7 +410,10 @@ def _plain_scalar(type: dict[str, Any], value: Any) -> Any:
 
 
 def _plain_time(logical_type: str, count: int) -> str | int:
-    """In ISO 8601. Avro says that an unknown logical type is to be ignored."""
+    """Return an Avro date, time or timestamp, which is stored as the integer `count`, as ISO 8601 text.
+
+    For any other logical type the integer is returned unchanged, because Avro says to ignore an unknown logical type.
+    """
     match logical_type.split("-"):
         case ["date"]:
             return str(np.datetime64(count, "D"))
@@ -375,7 +427,11 @@ def _plain_time(logical_type: str, count: int) -> str | int:
 
 
 def _stored_scalar(type: dict[str, Any], repair: Any) -> Any:
-    """Raises ValueError if the type cannot hold the repair. A float holds an emptied value as NaN."""
+    """Convert a repaired value to the form in which a scalar Avro type stores it.
+
+    A repair of None, which empties the value, becomes NaN in a float or a double. Raises `ValueError` if the type
+    cannot hold the repair.
+    """
     if repair is None:
         if type["type"] not in ("float", "double"):
             raise ValueError("it has no NaN")
@@ -399,5 +455,5 @@ def _stored_scalar(type: dict[str, Any], repair: Any) -> Any:
 
 
 def open_codec(schema: SchemaText) -> AvroCodec:
-    """The codec of this format."""
+    """Return the codec that reads the messages of this Avro schema."""
     return AvroCodec(schema)

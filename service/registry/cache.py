@@ -1,4 +1,4 @@
-"""Keeps what was made from the registry's answers."""
+"""Caches what is built from the schema registry's answers, and briefly caches its refusals too."""
 
 import threading
 import time
@@ -7,14 +7,18 @@ from typing import Generic, TypeVar
 
 from cleanlane.errors import InputError
 
-# Long enough that a flood of bad messages is no flood of requests, and short enough for a replay after a remedy.
+# How long a refusal is cached. That is long enough that a flood of bad messages causes no flood of requests, and short
+# enough that a replay succeeds once the cause is mended.
 REFUSAL_SECONDS = 5.0
 
 Value = TypeVar("Value")
 
 
 class AnswerCache(Generic[Value]):
-    """Keeps a value for good, and an InputError for a few seconds. Several threads may use it."""
+    """A thread-safe cache for values that take a request to the schema registry to make.
+
+    A value is kept for good. If making it raises `InputError`, that refusal is kept for a few seconds.
+    """
 
     def __init__(self) -> None:
         self._values: dict[Hashable, Value] = {}
@@ -23,7 +27,11 @@ class AnswerCache(Generic[Value]):
         self._lock = threading.Lock()
 
     def get(self, key: Hashable, make: Callable[[], Value]) -> Value:
-        """The value for a key, which is made once. A known key never waits for the making of another."""
+        """Return the cached value for a key, and call `make` to create it if there is none yet.
+
+        A recent `InputError` from `make` is raised again without another call. A key that is already cached never waits
+        while another key's value is made.
+        """
         if key not in self._values:
             with self._lock:
                 if key not in self._values:

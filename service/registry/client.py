@@ -1,4 +1,4 @@
-"""The registry's REST API, as Confluent defines it."""
+"""A client for the schema registry's REST API, as Confluent defines it."""
 
 import os
 from contextlib import suppress
@@ -26,11 +26,14 @@ _WRITE_REFUSALS = (HTTPStatus.FORBIDDEN, HTTPStatus.METHOD_NOT_ALLOWED)
 
 
 class _RefusedError(Exception):
-    """The registry said no, and would say so again."""
+    """The schema registry has refused a request, and would refuse it again if it were retried."""
 
 
 class RegistryClient:
-    """Fetches and registers schemas. Raises InputError for a lasting refusal, and otherwise UnavailableError."""
+    """Fetches schemas from a schema registry and registers schemas there, over HTTP.
+
+    A lasting refusal raises `InputError`. Any other failure of a request raises `UnavailableError`.
+    """
 
     def __init__(self, url: str) -> None:
         _check_url(url)
@@ -43,7 +46,10 @@ class RegistryClient:
         self._pool = urllib3.PoolManager(headers=headers, timeout=_TIMEOUT, retries=False)
 
     def fetch(self, schema_id: int) -> SchemaText:
-        """The schema with this id. Protobuf comes compiled, from a registry that offers that."""
+        """Return the schema that has this id in the registry, with all the schemas that it refers to.
+
+        A Protobuf schema comes as a compiled descriptor, if the registry offers that.
+        """
         try:
             return self._fetch(f"/schemas/ids/{schema_id}?format=serialized", depth=0)
         except _RefusedError as error:
@@ -53,7 +59,10 @@ class RegistryClient:
             ) from None
 
     def register(self, subject: str, schema: SchemaText) -> int:
-        """The id of a schema, which becomes a version of the subject unless it is one already."""
+        """Register a schema under a subject, and return the schema's id.
+
+        The schema becomes a new version of the subject, unless it is one of its versions already.
+        """
         try:
             return self._submit(subject, self._submission(subject, schema))
         except _RefusedError as error:
@@ -63,7 +72,11 @@ class RegistryClient:
             ) from None
 
     def _submit(self, subject: str, submission: dict[str, Any]) -> int:
-        """Return the schema's id. An account that may only read still finds a schema that someone else registered."""
+        """Post a schema to a subject of the registry, and return the schema's id.
+
+        If the registry refuses the write, the schema is looked up instead. So an account that may only read still finds
+        a schema that someone else has registered.
+        """
         try:
             return self._request("POST", f"{_path(subject)}/versions", submission)["id"]
         except _RefusedError:
@@ -87,7 +100,11 @@ class RegistryClient:
         return {"schemaType": schema.format, "schema": schema.text, "references": references}
 
     def _registered(self, subject: str, reference: NamedImport) -> dict[str, Any]:
-        """A derived reference gets a subject of its own, so that those of the input are never written to."""
+        """Return the name, subject and version by which a schema refers to an import, and register it if needed.
+
+        An import that cleanlane has derived is registered under a subject of its own, named after `subject`. So the
+        subjects of the input's schemas are never written to.
+        """
         if reference.subject is not None:
             return {"name": reference.name, "subject": reference.subject, "version": reference.version}
         own_subject = f"{subject}-{reference.name.replace('/', '.')}"
@@ -97,7 +114,10 @@ class RegistryClient:
         return {"name": reference.name, "subject": own_subject, "version": version}
 
     def _request(self, method: str, path: str, body: object = None, expected: str = "id") -> dict[str, Any]:
-        """The answer, which has the field `expected`."""
+        """Send one HTTP request to the registry, and return its JSON answer, which must have the field `expected`.
+
+        Raises `_RefusedError` for a lasting refusal, and `UnavailableError` for any other failure.
+        """
         try:
             response = self._pool.request(method, self._url + path, json=body)
         except urllib3.exceptions.HTTPError as error:
@@ -123,7 +143,10 @@ class RegistryClient:
 
 
 def _check_url(url: str) -> None:
-    """The URL is not quoted back, as it may hold a password."""
+    """Raise `WorkspaceError` unless the registry's URL is an HTTP or HTTPS URL without credentials.
+
+    The error's message does not repeat the URL, which may hold a password.
+    """
     try:
         parts = urllib3.util.parse_url(url)
     except ValueError:
@@ -139,7 +162,10 @@ def _path(subject: str) -> str:
 
 
 def _object_in(response: urllib3.BaseHTTPResponse) -> dict[str, Any]:
-    """Empty if the body is no JSON object, as the error page of a proxy is not."""
+    """Return the JSON object in an HTTP response's body, or an empty dictionary if the body is something else.
+
+    The error page of a proxy is one such body.
+    """
     try:
         answer = response.json()
     except ValueError:

@@ -1,4 +1,7 @@
-"""What cleaning did to a reading. Only that is written, so all else keeps its exact value."""
+"""Finds the repairs and flags that cleaning gave to one reading.
+
+Only those edits are written into the original message, so that every other field keeps its exact value.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,33 +13,38 @@ from service.registry.schemas import FLAG_SUFFIX
 
 @dataclass
 class Edits:
-    """The changes to one object, each under the name of its field."""
+    """The repairs and flags that cleaning gave to one object of a message, each under the name of its field.
+
+    `values` holds the repaired values, `flags` holds the flags, and `nested` holds the edits of nested objects.
+    """
 
     values: dict[str, Any] = field(default_factory=dict)  # None empties the field
     flags: dict[str, str | int] = field(default_factory=dict)
     nested: dict[str, "Edits"] = field(default_factory=dict)
-    is_displaced: bool = False  # whether some flag has no place in the message, as when a field has its name
+    # whether some flag has no place in the message, as when another field already has the flag's name
+    is_displaced: bool = False
 
     def __bool__(self) -> bool:
         return bool(self.values or self.flags or self.nested)
 
     def dotted_flags(self) -> dict[str, str | int]:
-        """The flags at every depth, by their paths."""
+        """Return the flags of this object and of all nested objects, keyed by the dotted paths of their fields."""
         flags = dict(self.flags)
         for name, edits in self.nested.items():
             flags |= {f"{name}.{path}": flag for path, flag in edits.dotted_flags().items()}
         return flags
 
     def without_flags(self) -> "Edits":
-        """Return the repairs alone."""
+        """Return a copy of the edits that has the repaired values but no flags, at any depth."""
         nested = {name: edits.without_flags() for name, edits in self.nested.items()}
         return Edits(self.values, {}, {name: edits for name, edits in nested.items() if edits})
 
 
 def edits_between(reading: Record, cleaned: Record) -> Edits:
-    """Compare a reading with its cleaned form.
+    """Return the repairs and flags by which a cleaned reading differs from the original reading.
 
-    An object that the reading lacks is not made for the sake of a filled field: its other fields would be invented.
+    A nested object that the original lacks is not created for the sake of a filled field, because its other fields
+    would have to be invented. Raises `InputError` if the cleaned reading lacks a field of the original.
     """
     if lost := reading.keys() - cleaned.keys():
         raise InputError(

@@ -1,4 +1,7 @@
-"""The formats, and what each must provide. A format's libraries are imported when its first message comes."""
+"""Lists the schema registry's formats, and defines the reader and the writer that each must provide.
+
+A format's libraries are imported only when its first message comes.
+"""
 
 from importlib import import_module
 from typing import Any, NamedTuple, Protocol
@@ -10,34 +13,46 @@ from service.registry.schemas import Derivation, SchemaText
 
 
 class Writer(Protocol):
-    """Writes the messages of one input schema under the output's schema."""
+    """The interface for writing cleaned messages of one input schema under the output's schema.
+
+    The attribute `schema` is the output's schema.
+    """
 
     schema: SchemaText
 
     def write(self, body: bytes, edits: Edits) -> bytes:
-        """The body with its edits. An edit of a field that the schema lacks is left out."""
+        """Return the original message body with the repairs and flags in `edits`, under the output's schema.
+
+        An edit of a field that the schema lacks is left out.
+        """
 
 
 class SchemaCodec(Protocol):
-    """Reads the messages of one schema. A format's module makes one with `open_codec(schema)`."""
+    """The interface for reading the messages of one registry schema, and for making their writers.
+
+    Each format's module makes such a codec with `open_codec(schema)`.
+    """
 
     schema: SchemaText
 
     def read(self, body: bytes) -> Any:
-        """The body as plain JSON values."""
+        """Decode a message body, and return its content as plain JSON values."""
 
     def writer(self, derivation: Derivation) -> Writer:
-        """Its schema is the input's own if that allows all that is needed."""
+        """Return a writer whose output schema has the flags and nullable fields that `derivation` asks for.
+
+        The writer keeps the input's own schema if that already allows all that is needed.
+        """
 
 
 class SchemaFormat(NamedTuple):
-    """Where a format's code is, and the extra that installs its libraries."""
+    """A record of the module that implements a schema format, and of the pip extra that installs its libraries."""
 
     module: str
     extra: str
 
 
-# By the registry's `schemaType`.
+# The supported formats, keyed by the registry's `schemaType`.
 FORMATS = {
     "AVRO": SchemaFormat("service.registry.avro", extra="avro"),
     "JSON": SchemaFormat("service.registry.json_schema", extra="jsonschema"),
@@ -46,7 +61,11 @@ FORMATS = {
 
 
 def open_codec(schema: SchemaText) -> SchemaCodec:
-    """A missing extra is no fault of the message, which can be read once that is installed."""
+    """Import the module for a schema's format, and return a codec that reads that schema's messages.
+
+    An unknown format raises `InputError`. A missing library raises `UnavailableError` instead, because the message is
+    not at fault, and can be read once the library is installed.
+    """
     if schema.format not in FORMATS:
         raise InputError(f"schemas of type {quoted(schema.format)} cannot be read. Use Avro, Protobuf or JSON Schema.")
     format = FORMATS[schema.format]

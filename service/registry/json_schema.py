@@ -1,4 +1,7 @@
-"""JSON Schema. A message is read unchecked, since cleaning may mend it, and is checked as it is written."""
+"""Reads messages that have a JSON Schema, and writes them back with their repairs and flags.
+
+A message is not validated when it is read, because cleaning may mend it. It is validated when it is written.
+"""
 
 import json
 import logging
@@ -20,20 +23,23 @@ from service.registry.edits import Edits
 from service.registry.schemas import FLAG_SUFFIX, Derivation, FlagType, NamedImport, SchemaText
 
 _FLAG_TYPES = {FlagType.WORD: "string", FlagType.CODE: "integer"}
-_ROOT = ""  # the name of the schema itself, among those that it refers to
+_ROOT = ""  # the name under which the main schema is kept, beside the schemas that it refers to
 _DEFAULT_DRAFT = {"$schema": "http://json-schema.org/draft-07/schema#"}
 
 log = logging.getLogger(__name__)
 
 
 class _Node(NamedTuple):
-    """A part of a schema, with what resolves its `$ref`."""
+    """A subschema of a JSON Schema, together with the resolver that looks up its `$ref`."""
 
     schema: Any
     resolver: Any
 
     def parts(self, seen: set[int] | None = None) -> Iterator["_Node"]:
-        """Yield this schema, and once each, every schema that it refers to or combines."""
+        """Yield this subschema, and every subschema that it reaches by `$ref`, `allOf`, `anyOf` or `oneOf`.
+
+        Each subschema is yielded once. `seen` holds the object ids of those that have been yielded already.
+        """
         seen = set() if seen is None else seen
         if not isinstance(self.schema, dict) or id(self.schema) in seen:
             return
@@ -47,19 +53,28 @@ class _Node(NamedTuple):
                 yield from _Node(member, self.resolver).parts(seen)
 
     def stated(self, keyword: str) -> Any:
-        """Return the first value that any of the parts gives this keyword, or None."""
+        """Return the first value that a JSON Schema keyword has in this subschema, or None if it has none.
+
+        The subschemas that this one refers to or combines are searched too.
+        """
         values = (part.schema.get(keyword) for part in self.parts())
         return next((value for value in values if value is not None), None)
 
     def types(self) -> set[str]:
-        """The types that any of its parts names."""
+        """Return the JSON types that this subschema names, including those of the subschemas that it combines.
+
+        A `$ref` is followed too.
+        """
         return {name for part in self.parts() for name in _as_list(part.schema.get("type", []))}
 
     def is_object(self) -> bool:
         return "object" in self.types() or any("properties" in part.schema for part in self.parts())
 
     def field(self, name: str) -> "_Node | None":
-        """The schema of a field of this object, if it has one."""
+        """Return the subschema for the field `name` of the object that this subschema describes, or None.
+
+        A field that `properties` does not list gets the schema of `additionalProperties`, if there is one.
+        """
         parts = list(self.parts())
         for part in parts:
             if name in part.schema.get("properties", {}):
@@ -71,7 +86,7 @@ class _Node(NamedTuple):
 
 
 class JsonSchemaCodec:
-    """Reads the messages of one JSON schema."""
+    """Reads the messages of one JSON Schema without validating them, and makes the writers for cleaned ones."""
 
     def __init__(self, schema: SchemaText) -> None:
         self.schema = schema
@@ -84,7 +99,10 @@ class JsonSchemaCodec:
 
 
 class JsonWriter:
-    """Writes cleaned messages. References are looked up among those of the registry, never on the network."""
+    """Writes cleaned JSON messages, and validates them against a schema derived from the input's JSON Schema.
+
+    A `$ref` is looked up among the schema's references in the registry, and is never fetched from the network.
+    """
 
     def __init__(self, schema: SchemaText, derivation: Derivation) -> None:
         self._derivation = derivation
@@ -134,7 +152,12 @@ class JsonWriter:
                 properties.setdefault(name + FLAG_SUFFIX, {"type": _FLAG_TYPES[self._derivation.flags]})
 
     def _derive_other_properties(self, node: _Node, done: set[int]) -> None:
-        """Derive the fields that a schema gives a type but no name, as those of a map."""
+        """Adapt an object's `additionalProperties` and `patternProperties` for the output's schema, in place.
+
+        Those keywords describe fields that have a type but no name, such as the entries of a map. Numeric ones become
+        nullable. If flags are on and `additionalProperties` is a schema, a pattern is added that allows the flag
+        fields.
+        """
         patterns = node.schema.get("patternProperties", {})
         for holder, key in [(node.schema, "additionalProperties"), *((patterns, pattern) for pattern in patterns)]:
             others = _Node(holder.get(key), node.resolver)
@@ -147,7 +170,10 @@ class JsonWriter:
             patterns.setdefault(f"{FLAG_SUFFIX}$", {"type": _FLAG_TYPES[self._derivation.flags]})
 
     def _derived(self, name: str, schema: SchemaText) -> SchemaText:
-        """The schema as it now is. It is the same if neither it nor any of its references was changed."""
+        """Return the output's version of the JSON Schema `name`, built from the documents that were edited.
+
+        The input's `schema` is returned as it is if neither it nor any of its references was changed.
+        """
         references = []
         for reference in schema.references:
             derived = self._derived(reference.name, reference.schema)
@@ -161,7 +187,11 @@ class JsonWriter:
 
 
 def _validator(documents: dict[str, Any], base: str) -> jsonschema_rs.Validator:
-    """Compile a schema. If only the producer's library can do that, the validator accepts every message."""
+    """Compile the main JSON Schema among `documents`, with the others as its references, into a validator.
+
+    The producer's library may accept a schema that does not compile here. A warning is then logged, and the returned
+    validator accepts every message.
+    """
     documents = json.loads(json.dumps(documents), object_hook=_without_foreign_pattern)
     root = documents[_ROOT]
     named = [(uri, documents[name]) for name in documents if name != _ROOT for uri in (name, urljoin(base, name))]
@@ -179,7 +209,10 @@ def _validator(documents: dict[str, Any], base: str) -> jsonschema_rs.Validator:
 
 
 def _without_foreign_pattern(schema: dict[str, Any]) -> dict[str, Any]:
-    r"""Leave a pattern that the validator cannot read, such as Java's `[\w-.]`, for the producer to check."""
+    r"""Remove a subschema's `pattern` if the validator cannot read it, and return the subschema.
+
+    Java's `[\w-.]` is such a pattern. Checking it is left to the producer.
+    """
     if isinstance(schema.get("pattern"), str):
         try:
             jsonschema_rs.Draft7Validator({"pattern": schema["pattern"]})
@@ -203,7 +236,10 @@ def _as_list(types: str | list[str]) -> list[str]:
 
 
 def _nullable(field: _Node) -> Any:
-    """Return the field's schema with null allowed, and with no default that Kafka Connect would read in its place."""
+    """Return a field's JSON Schema with null allowed, and with any default replaced by null.
+
+    Kafka Connect would read another default in place of a null value.
+    """
     null_default = {} if field.stated("default") is None else {"default": None}
     for part in field.parts() if null_default else ():
         part.schema.pop("default", None)
@@ -216,7 +252,10 @@ def _nullable(field: _Node) -> Any:
 
 
 def _edited(record: dict[str, Any], edits: Edits, node: _Node | None) -> dict[str, Any]:
-    """The object with its repairs, and with each flag after its field."""
+    """Return a JSON object with its repairs applied, and with each flag placed right after its field.
+
+    `node` is the object's subschema, if it has one. The argument `record` is changed too.
+    """
     for name, repair in edits.values.items():
         field = node.field(name) if node else None
         if field and repair is None:
@@ -236,7 +275,10 @@ def _edited(record: dict[str, Any], edits: Edits, node: _Node | None) -> dict[st
 
 
 def _empty(record: dict[str, Any], name: str, field: _Node) -> None:
-    """Set a field to null, or leave it out if its type has no null."""
+    """Set a field of a JSON object to null, or remove the field if its schema does not allow null.
+
+    Raises `InputError` if the field has a default, which a consumer would read in place of the emptied value.
+    """
     if field.stated("default") is not None:
         raise scalars.unfit(name, None, "it has a default")
     if field.types() and "null" not in field.types():
@@ -246,7 +288,10 @@ def _empty(record: dict[str, Any], name: str, field: _Node) -> None:
 
 
 def _typed(repair: Any, field: _Node) -> Any:
-    """Return a repaired number as its field holds it: in the field's type, and on a step of its `multipleOf`."""
+    """Return a repaired number converted to its field's JSON type, and rounded to the field's `multipleOf`.
+
+    A repair that is no number is returned unchanged.
+    """
     if type(repair) not in (int, float):
         return repair
     if multiple := field.stated("multipleOf"):
@@ -261,5 +306,5 @@ def _typed(repair: Any, field: _Node) -> Any:
 
 
 def open_codec(schema: SchemaText) -> JsonSchemaCodec:
-    """The codec of this format."""
+    """Return the codec that reads the messages of this JSON Schema."""
     return JsonSchemaCodec(schema)

@@ -1,4 +1,7 @@
-"""The Protobuf schema of the output: the input's, with presence for measurements and with fields for flags."""
+"""Derives the output's Protobuf schema from the input's.
+
+Measurements get field presence, so that they can be left empty, and fields are added for the flags.
+"""
 
 import base64
 import copy
@@ -22,20 +25,29 @@ _FLAG_TYPES = {FlagType.WORD: FieldDescriptorProto.TYPE_STRING, FlagType.CODE: F
 
 
 class DerivedFiles:
-    """Every message type of the schema is changed, so that all the types of one file share one derived schema."""
+    """The output's Protobuf file descriptors: copies of the input's, with optional measurements and flag fields.
+
+    Every message type of the schema is changed, so that all the types of one file share one derived schema. Built-in
+    files, such as Google's well-known types, are left as they are.
+    """
 
     def __init__(self, files: Files, pool: DescriptorPool, derivation: Derivation) -> None:
         self._originals = files
         self._derivation = derivation
         self.files = copy.deepcopy(files)
-        self.given_presence: dict[str, list[str]] = defaultdict(list)  # fields, by the full name of their message
+        # the names of the fields that have gained presence, by the full name of their message type
+        self.given_presence: dict[str, list[str]] = defaultdict(list)
         for name, file in self.files.items():
             if not is_built_in(name):
                 for full_name, message in list(_messages(file.package, file.message_type)):
                     self._derive(message, pool.FindMessageTypeByName(full_name), file.syntax)
 
     def schema(self, original: SchemaText, name: str = ROOT) -> SchemaText:
-        """For the registry, in the form that the original has: compiled or as text."""
+        """Return the derived Protobuf file `name` as a schema that can be registered, with its imports.
+
+        The schema has the same form as the input's schema `original`: a compiled descriptor, or .proto text. If nothing
+        in the file has changed, `original` itself is returned.
+        """
         file = copy.deepcopy(self.files[name])
         references = []
         for reference in original.references:
@@ -90,7 +102,12 @@ def _messages(scope: str, messages: Iterable[DescriptorProto]) -> Iterator[tuple
 
 
 def _add_flag(message: DescriptorProto, field: Any, flag_type: "FieldDescriptorProto.Type.ValueType") -> None:
-    """A nested message has flags of its own. Those of a map, or of a built-in message, go in a map beside it."""
+    """Add a field to a Protobuf message type that holds the flag of `field`.
+
+    A nested message, or a map of them, gets no such field, because it has flags of its own. Any other map, or a
+    built-in message that is read as an object, gets a map of flags beside it. Raises `ValueError` if the flag's field
+    number is taken.
+    """
     contents = field.message_type.fields_by_name["value"] if is_map(field) else field
     if is_object(contents) and not is_built_in(contents.message_type.file.name):
         return
@@ -110,7 +127,7 @@ def _add_flag(message: DescriptorProto, field: Any, flag_type: "FieldDescriptorP
 
 
 def _reserve_flags(message: DescriptorProto) -> None:
-    """Where a field was removed and reserved, so is its flag."""
+    """Reserve the flag's number and name for each removed field that a Protobuf message type has reserved."""
     for reserved in list(message.reserved_range):
         if reserved.end <= FLAG_NUMBER_OFFSET:
             message.reserved_range.add(start=reserved.start + FLAG_NUMBER_OFFSET, end=reserved.end + FLAG_NUMBER_OFFSET)

@@ -1,4 +1,4 @@
-"""A registry's Protobuf schemas as file descriptors. Text is compiled by protoc."""
+"""Loads a registry's Protobuf schemas as file descriptors, and compiles those given as text with protoc."""
 
 import base64
 import json
@@ -28,24 +28,33 @@ _INCLUDES = {
 
 
 def is_built_in(file_name: str) -> bool:
-    """Whether every consumer has its own copy of a file, which therefore cannot be changed."""
+    """Return whether a .proto file is one of Google's or Confluent's standard files.
+
+    Every consumer has its own copy of such a file, so cleanlane cannot change it.
+    """
     return file_name.startswith(("google/protobuf/", "google/type/", "confluent/"))
 
 
 def is_compiled(schema: SchemaText) -> bool:
-    """Whether it is a descriptor in base64, and not the text of a .proto file."""
+    """Return whether a Protobuf schema is a file descriptor in base64, and not the text of a .proto file."""
     return re.fullmatch(r"[A-Za-z0-9+/=]+", schema.text) is not None
 
 
 def load_files(schema: SchemaText) -> Files:
-    """The schema under the name ROOT, and all that it imports."""
+    """Return the file descriptors of a Protobuf schema and of all that it imports, by file name.
+
+    The schema itself is listed under the name `ROOT`.
+    """
     files: Files = {}
     _load(ROOT, schema, files)
     return files
 
 
 def pool_of(files: Files) -> DescriptorPool:
-    """A pool of their own, since two versions of a schema define the same names."""
+    """Return a new Protobuf descriptor pool that holds only these files.
+
+    Each schema needs a pool of its own, because two versions of a schema define the same names.
+    """
     pool = DescriptorPool()
     for file in files.values():
         pool.AddSerializedFile(file.SerializeToString())
@@ -68,7 +77,10 @@ def _load(name: str, schema: SchemaText, files: Files) -> None:
 
 
 def _compile(text: str, files: Files) -> FileDescriptorProto:
-    """Compile text that may import `files`. The built-in files that it imports are added to those."""
+    """Compile the text of a .proto file with protoc, and return its file descriptor.
+
+    The text may import any of `files`. The built-in files that it imports are added to `files`.
+    """
     with tempfile.TemporaryDirectory(prefix="cleanlane-protoc-") as scratch:
         folder = Path(scratch)
         (folder / ROOT).write_text(text, encoding="utf-8")
@@ -81,7 +93,11 @@ def _compile(text: str, files: Files) -> FileDescriptorProto:
 
 
 def _run_protoc(folder: Path, arguments: list[str]) -> None:
-    """In a process of its own, because protoc gives its reasons only on the standard error."""
+    """Run protoc in `folder`, and raise `ValueError` with protoc's message if it rejects the schema.
+
+    protoc runs in a subprocess, because it gives its reasons only on the standard error. Raises `UnavailableError` if
+    protoc cannot be started, times out or is killed.
+    """
     includes = [f"--proto_path={prefix}={path}" for prefix, path in _INCLUDES.items()]
     command = [sys.executable, "-m", grpc_tools.protoc.__name__, "--proto_path=.", *includes, *arguments]
     try:

@@ -1,4 +1,4 @@
-"""A file descriptor as the text of a .proto file, for the registries that take only text.
+"""Renders a Protobuf file descriptor as the text of a .proto file, for registries that take only text.
 
 Comments, services, extensions and custom options are left out. None of them changes how a message is read.
 """
@@ -18,7 +18,10 @@ from google.protobuf.message import Message
 
 
 def proto_text(file: FileDescriptorProto) -> str:
-    """Messages keep their order, on which the indexes of the wire format depend."""
+    """Return the text of a .proto file that is equivalent to this file descriptor.
+
+    The message types keep their order, because Confluent's wire format identifies a type by its index.
+    """
     syntax = file.syntax or "proto2"
     if syntax == "editions":
         lines = [f'edition = "{Edition.Name(file.edition).removeprefix("EDITION_")}";']
@@ -76,7 +79,7 @@ def _nested_lines(messages: Iterable[DescriptorProto], syntax: str) -> Iterator[
 
 
 def _map_entry(field: FieldDescriptorProto, message: DescriptorProto) -> DescriptorProto | None:
-    """The type of a map's entries, or None if the field is no map."""
+    """Return the nested message type of a map field's entries, or None if the field is no map."""
     for nested in message.nested_type:
         if nested.options.map_entry and field.type_name.endswith(f".{message.name}.{nested.name}"):
             return nested

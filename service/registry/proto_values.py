@@ -1,4 +1,4 @@
-"""Protobuf messages as plain JSON values, and repairs as the values of fields."""
+"""Converts Protobuf messages to plain JSON values, and repaired values to the types of Protobuf fields."""
 
 from typing import Any
 
@@ -20,12 +20,15 @@ _NANOSECONDS = 10**9  # in a second
 
 
 def is_map(field: Any) -> bool:
-    """Whether a field is a map."""
+    """Return whether a Protobuf field descriptor describes a map."""
     return field.is_repeated and field.message_type is not None and field.message_type.GetOptions().map_entry
 
 
 def is_object(field: Any) -> bool:
-    """Whether a field is one message that is read as an object, and not as a single value as a timestamp is."""
+    """Return whether a Protobuf field holds one nested message that is read as a JSON object.
+
+    Repeated fields do not count. Nor do messages that are read as a single value, such as timestamps and wrappers.
+    """
     message = field.message_type
     if message is None or field.is_repeated:
         return False
@@ -33,18 +36,23 @@ def is_object(field: Any) -> bool:
 
 
 def is_displaced(message: Any, field: Any) -> bool:
-    """Whether another member of the field's oneof is set."""
+    """Return whether a Protobuf field belongs to a oneof of which the message has set another member."""
     oneof = field.containing_oneof
     return oneof is not None and message.WhichOneof(oneof.name) not in (None, field.name)
 
 
 def plain_key(key: str | int | bool) -> str:
-    """A map's key as the name of a field."""
+    """Return the key of a Protobuf map as text, so that it can name a field of a JSON object."""
     return key if isinstance(key, str) else str(key).lower()
 
 
 def plain_message(message: Any) -> Any:
-    """An unset field is None if it has presence, and otherwise has its default."""
+    """Return a Protobuf message as plain JSON values, which is usually a dictionary of its fields.
+
+    A timestamp, a duration, a decimal or a wrapper becomes a single value. An unset field is None if it has presence,
+    and otherwise has its default. An unset nested object is left out, and so are the other members of a oneof that is
+    set.
+    """
     descriptor = message.DESCRIPTOR
     if descriptor.full_name == _TIMESTAMP:
         return f"{np.datetime64(message.seconds, 's')}.{message.nanos:09}Z"
@@ -89,7 +97,10 @@ def _plain_value(field: Any, value: Any) -> Any:
 
 
 def repair_message(message: Any, repair: Any) -> None:
-    """Set a message that is read as a single value. Raises ValueError if it cannot hold the repair."""
+    """Write a repaired value into a Protobuf message that stands for one value, such as a wrapper or a decimal.
+
+    Raises `ValueError` if the message cannot hold the repair.
+    """
     descriptor = message.DESCRIPTOR
     if descriptor.file.name == _WRAPPERS_FILE:
         message.value = typed_scalar(descriptor.fields_by_name["value"], repair)
@@ -107,7 +118,10 @@ def repair_message(message: Any, repair: Any) -> None:
 
 
 def typed_scalar(field: Any, repair: Any) -> Any:
-    """Raises ValueError if the field cannot hold the repair."""
+    """Return a repaired value converted to the type of a scalar Protobuf field.
+
+    Raises `ValueError` if the field cannot hold the repair.
+    """
     match field.cpp_type:
         case FieldDescriptor.CPPTYPE_FLOAT:
             return scalars.to_float32(repair)

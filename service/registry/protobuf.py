@@ -1,4 +1,7 @@
-"""Protobuf. The message that came is edited in place, so it keeps the fields that its schema does not know."""
+"""Reads Protobuf messages, and writes them back with their repairs and flags.
+
+The original message is parsed and edited in place, so it keeps any fields that its schema does not know.
+"""
 
 import io
 import math
@@ -30,7 +33,7 @@ _LONGEST_VARINT = 5  # bytes, for 32 bits
 
 
 class _BodyParser:
-    """Parses the bodies of one schema's messages."""
+    """Parses the bodies of one Protobuf schema's messages, as Confluent's wire format has them."""
 
     def __init__(self, files: Files) -> None:
         self.pool = pool_of(files)
@@ -38,7 +41,10 @@ class _BodyParser:
         self._classes: dict[tuple[int, ...], Any] = {}
 
     def parse(self, body: bytes) -> tuple[bytes, Any]:
-        """The bytes at the start that say which of the file's types the message has, and the message."""
+        """Parse a Protobuf message body, and return its prefix of message indexes and the parsed message.
+
+        The prefix says which of the schema file's message types the body has. It is returned as the raw bytes.
+        """
         stream = io.BytesIO(body)
         count = _read_varint(stream)
         indexes = tuple(_read_varint(stream) for _ in range(count)) or (0,)  # no indexes stand for the first type
@@ -58,7 +64,7 @@ class _BodyParser:
 
 
 class ProtobufCodec:
-    """Reads the messages of one Protobuf schema."""
+    """Reads the messages of one Protobuf schema, and makes the writers for their cleaned versions."""
 
     def __init__(self, schema: SchemaText) -> None:
         self.schema = schema
@@ -74,7 +80,7 @@ class ProtobufCodec:
 
 
 class ProtobufWriter:
-    """Writes cleaned messages."""
+    """Writes cleaned Protobuf messages, under an output schema that is derived from the input's schema."""
 
     def __init__(self, original: SchemaText, derived: DerivedFiles) -> None:
         self.schema = derived.schema(original)
@@ -89,7 +95,11 @@ class ProtobufWriter:
         return indexes + message.SerializeToString(deterministic=True)
 
     def _state_defaults(self, message: Any) -> None:
-        """A field without presence leaves out a zero. Now that absence means empty, the zero must be written."""
+        """Explicitly set each field that gained presence in the output's schema, in a message and those nested in it.
+
+        Under the input's schema such a field leaves out a zero. Under the output's schema an absent field means an
+        empty value, so the zero must be written.
+        """
         for name in self._given_presence.get(message.DESCRIPTOR.full_name, ()):
             setattr(message, name, getattr(message, name))
         for nested in _nested_messages(message):
@@ -97,7 +107,11 @@ class ProtobufWriter:
 
 
 def _read_varint(stream: io.BytesIO) -> int:
-    """A count or an index, in zigzag coding: the lowest bit is the sign."""
+    """Read and return one count or index from the message indexes at the start of a Protobuf body.
+
+    The number is a varint in zigzag coding, where the lowest bit is the sign. Raises `ValueError` if the number is
+    negative, cut short or too long.
+    """
     coded = 0
     for position in range(_LONGEST_VARINT):
         if not (byte := stream.read(1)):
@@ -166,7 +180,7 @@ def _repair_field(message: Any, field: Any, repair: Any) -> None:
 
 
 def _edit_map(entries: Any, field: Any, edits: Edits) -> None:
-    """An emptied entry is removed."""
+    """Apply repairs to the entries of a Protobuf map field, in place. An entry that was emptied is removed."""
     key_field, value_field = field.message_type.fields
     keys = {plain_key(key): key for key in entries}
     for name, repair in edits.values.items():
@@ -198,5 +212,5 @@ def _refusing_unfit(name: str, repair: Any) -> Iterator[None]:
 
 
 def open_codec(schema: SchemaText) -> ProtobufCodec:
-    """The codec of this format."""
+    """Return the codec that reads the messages of this Protobuf schema."""
     return ProtobufCodec(schema)

@@ -1,4 +1,4 @@
-"""Messages to readings, and cleaned readings back to messages."""
+"""Decodes schema registry messages into readings, and encodes cleaned readings back into messages."""
 
 import logging
 from collections.abc import Collection, Iterator
@@ -26,23 +26,27 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class DecodedMessage:
-    """One message, as plain JSON values."""
+    """The reading in one schema registry message, as plain JSON values, with the id of the message's schema."""
 
     reading: Record
     schema_id: int
 
 
 class Encoded(NamedTuple):
-    """A cleaned message, and the flags that its value could not take, by the dotted names of their fields."""
+    """The encoded value of a cleaned message, together with any flags that did not fit into that value.
+
+    `flags` is keyed by the dotted names of the flagged fields. It is empty if the value holds the flags itself.
+    """
 
     value: bytes
     flags: dict[str, str | int]
 
 
 class Registry:
-    """Reads and writes messages by the schemas of one registry. Several threads may use it.
+    """Decodes and encodes Kafka messages by the schemas of one schema registry. Several threads may use it.
 
-    A message that can never be read or written raises InputError. UnavailableError is worth another try.
+    A message that can never be read or written raises `InputError`. After an `UnavailableError`, another try may
+    succeed.
     """
 
     def __init__(self, url: str) -> None:
@@ -53,7 +57,10 @@ class Registry:
         self._warnings: set[str] = set()
 
     def decode(self, value: bytes) -> DecodedMessage:
-        """The reading in a message's value."""
+        """Decode a message's value, and return its reading as plain JSON values, with the id of its schema.
+
+        Raises `InputError` if the value is not one record that fits its schema.
+        """
         schema_id, body = unframe(value)
         reading = self._read(schema_id, body)
         if not isinstance(reading, dict):
@@ -61,7 +68,11 @@ class Registry:
         return DecodedMessage(reading, schema_id)
 
     def decode_key(self, key: bytes) -> str:
-        """A message's key as text. A record of one field gives that field, and one of several gives JSON."""
+        """Decode a message's key from Confluent's wire format, and return it as text that names the sensor.
+
+        A record of one field gives that field's value, and a record of several gives JSON. A null key raises
+        `InputError`.
+        """
         name = self._read(*unframe(key))
         while isinstance(name, dict) and len(name) == 1:
             (name,) = name.values()
@@ -70,7 +81,10 @@ class Registry:
         return name if isinstance(name, str) else strict_json.dumps(name).decode()
 
     def register_key(self, key: bytes, topic: str) -> None:
-        """Register a key's schema for a topic, since Kafka Connect looks it up there. A refusal is only logged."""
+        """Register the schema of a message's key under the subject `<topic>-key`, where Kafka Connect looks it up.
+
+        If the registry refuses, that is only logged.
+        """
         schema_id, _ = unframe(key)
         with suppress(InputError):
             self._register(f"{topic}-key", self._codec(schema_id).schema)
@@ -83,13 +97,16 @@ class Registry:
         measurements: Collection[str] = (),
         flags: Flags = False,
     ) -> Encoded:
-        """The message `original`, with the repairs and flags of its `cleaned` reading.
+        """Return the message value `original`, encoded again with the repairs and flags of its `cleaned` reading.
 
-        `measurements` are the dotted names of the columns that cleaning may empty. `flags` is the stream's setting
-        of that name. Without it, the flags in `cleaned` decide, and a reading that has none gets another schema.
+        `measurements` are the dotted names of the columns that cleaning may empty. `flags` is the stream's setting of
+        that name. If that setting is off, the flags found in `cleaned` decide the schema, so a reading without flags
+        gets a different schema.
 
-        The first schema that holds the message, and that the registry accepts, is used: one with flags and nullable
-        measurements, one with nullable measurements alone, or the input's own.
+        Three schemas are tried in turn: one with flags and nullable measurements, one with nullable measurements alone,
+        and the input's own. The first that holds the message, and that the registry accepts for `output_topic`, is
+        used. Flags that the value cannot hold are returned beside it. Raises `InputError` if no schema holds the
+        repairs.
         """
         schema_id, body = unframe(original)
         with _as_input_error("the cleaned reading cannot be compared with its message", "Nest it less deeply."):
@@ -111,7 +128,10 @@ class Registry:
         raise refusal
 
     def _framed(self, schema_id: int, body: bytes, edits: Edits, derivation: Derivation, subject: str) -> bytes:
-        """Write a message under a derived schema, which is registered only once a message has fitted it."""
+        """Return a message body with its edits applied, in Confluent's wire format under a derived schema.
+
+        The derived schema is registered under `subject` only once a message has fitted it.
+        """
         written = self._write(schema_id, body, edits, derivation)
         return frame(self._register(subject, self._writer(schema_id, derivation).schema), written)
 
@@ -150,7 +170,10 @@ class Registry:
 
     @contextmanager
     def _warning_once(self) -> Iterator[None]:
-        """Log a refusal the first time. Messages may go on in spite of it, so nothing else would show it."""
+        """Log a warning the first time that the block raises a given `InputError`, and raise the error again.
+
+        Messages may still go out under a fallback schema, so nothing else would show the user that refusal.
+        """
         try:
             yield
         except InputError as error:
@@ -171,7 +194,11 @@ def _flag_type(setting: Flags, edits: Edits) -> FlagType | None:
 
 @contextmanager
 def _as_input_error(problem: str, remedy: str) -> Iterator[None]:
-    """The formats' libraries raise errors of every class on bad input, from EOFError to MemoryError."""
+    """Turn any unexpected exception in the block into an `InputError` that states `problem` and `remedy`.
+
+    On bad input, the formats' libraries raise errors of every class, from `EOFError` to `MemoryError`. An `InputError`
+    or an `UnavailableError` passes through unchanged.
+    """
     try:
         yield
     except (InputError, UnavailableError):

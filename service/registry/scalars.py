@@ -1,4 +1,4 @@
-"""Typed values as plain JSON values, and repaired values as typed ones."""
+"""Converts typed Avro and Protobuf scalars to plain JSON values, and repaired values back to typed ones."""
 
 import base64
 import math
@@ -14,27 +14,33 @@ _MOST_DIGITS = 1000  # a Protobuf decimal brings its own scale and precision, an
 
 
 def plain_double(value: float) -> float | None:
-    """JSON has no NaN and no infinity."""
+    """Return a float unchanged, or None if it is NaN or infinite, which JSON cannot hold."""
     return value if math.isfinite(value) else None
 
 
 def plain_float32(value: float) -> float | None:
-    """The shortest decimal that gives these 32 bits: 21.3, and not 21.299999237060547."""
+    """Return the shortest decimal number that gives the same 32-bit float: 21.3, and not 21.299999237060547.
+
+    NaN and infinity become None.
+    """
     return plain_double(float(str(np.float32(value))))
 
 
 def plain_bytes(value: bytes) -> str:
-    """In base64."""
+    """Return bytes as base64 text, which JSON can hold."""
     return base64.b64encode(value).decode()
 
 
 def plain_decimal(unscaled: bytes, scale: int) -> float | None:
-    """The number that a big-endian integer stands for, with `scale` digits after the point."""
+    """Return an Avro or Protobuf decimal as a float, or None if it is too large for a float.
+
+    `unscaled` is a signed big-endian integer, whose last `scale` decimal digits lie after the point.
+    """
     return plain_double(float(f"{int.from_bytes(unscaled, signed=True)}e{-scale}"))
 
 
 def to_integer(value: Any, bits: int, is_signed: bool = True) -> int:
-    """The nearest whole number. Raises ValueError if that many bits cannot hold it."""
+    """Return a value rounded to the nearest integer, or raise `ValueError` if that does not fit in `bits` bits."""
     whole = value if isinstance(value, int) else round(float(value))
     lowest = -(2 ** (bits - 1)) if is_signed else 0
     if not lowest <= whole < lowest + 2**bits:
@@ -43,21 +49,25 @@ def to_integer(value: Any, bits: int, is_signed: bool = True) -> int:
 
 
 def to_float32(value: Any) -> float:
-    """Raises ValueError if the number would become infinite."""
+    """Return a value as a float for a 32-bit field, or raise `ValueError` if it would become infinite there."""
     if abs(float(value)) > _LARGEST_FLOAT32:
         raise ValueError("it does not fit in 32 bits")
     return float(value)
 
 
 def to_boolean(value: Any) -> bool:
-    """Raises ValueError for all but true, false, 1 and 0."""
+    """Return a value as a bool, or raise `ValueError` if it is anything but True, False, 1 or 0."""
     if value not in (True, False):
         raise ValueError("it is neither true nor false")
     return bool(value)
 
 
 def to_decimal(value: Any, scale: int, precision: int | None, size: int | None = None) -> bytes:
-    """The inverse of `plain_decimal`, in `size` bytes if that is given. Raises ValueError for too many digits."""
+    """Return a number as the bytes of an Avro or Protobuf decimal, with `scale` digits after the point.
+
+    The bytes are a signed big-endian integer, as `plain_decimal` reads it. They are `size` long if that is given.
+    Raises `ValueError` if the number has more digits than `precision` allows, or more than 1,000.
+    """
     digits = min(precision or _MOST_DIGITS, _MOST_DIGITS)
     scaled = Decimal(str(value)).scaleb(scale).to_integral_value()
     if scaled and scaled.adjusted() >= digits:
@@ -67,7 +77,10 @@ def to_decimal(value: Any, scale: int, precision: int | None, size: int | None =
 
 
 def unfit(field: str, value: Any, reason: object) -> InputError:
-    """The error for a repair that its field cannot hold."""
+    """Return an `InputError`, for the caller to raise, which says that a field cannot hold its repaired value.
+
+    A `value` of None means that cleaning emptied the field.
+    """
     if value is None:
         return InputError(
             f"cleaning emptied {quoted(field)}, which cannot be null or would be read as its default. "

@@ -1,4 +1,4 @@
-"""A schema as a registry holds it, and how the output's schema differs from the input's."""
+"""Defines the records for a registry's schemas, and for how the output's schema differs from the input's."""
 
 from dataclasses import dataclass
 from enum import Enum
@@ -8,7 +8,7 @@ FLAG_SUFFIX = "_flag"
 
 @dataclass(frozen=True)
 class SchemaText:
-    """One schema, with all that it refers to."""
+    """The text of one schema as a schema registry holds it, with all the schemas that it refers to."""
 
     format: str  # the registry's `schemaType`
     text: str
@@ -17,7 +17,11 @@ class SchemaText:
 
 @dataclass(frozen=True)
 class NamedImport:
-    """A schema that another one knows by `name`. One that was derived has no subject or version yet."""
+    """A reference from one registry schema to another, which the first schema imports under `name`.
+
+    `subject` and `version` locate the imported schema in the registry. They are None for a schema that cleanlane has
+    derived, and that is still to be registered.
+    """
 
     name: str
     schema: SchemaText
@@ -26,7 +30,7 @@ class NamedImport:
 
 
 class FlagType(Enum):
-    """How flags are spelled."""
+    """The two ways in which an output schema spells flags: as words such as "good", or as QARTOD's integer codes."""
 
     WORD = "word"
     CODE = "code"
@@ -34,16 +38,21 @@ class FlagType(Enum):
 
 @dataclass(frozen=True)
 class Derivation:
-    """What the output's schema must allow. It depends on the stream, and on no one message."""
+    """A description of what the output's schema must allow beyond the input's: empty measurements, and flags.
+
+    `measurements` are the dotted names of the columns that cleaning may empty. `flags` is the type of the flag fields,
+    or None for no flags. Both depend on the stream, and not on any one message.
+    """
 
     measurements: frozenset[str]
     flags: FlagType | None
 
     def may_empty(self, field: str, is_fractional: bool) -> bool:
-        """Whether a field of this name must be nullable.
+        """Return whether cleaning may empty a field of this name, so that the output's schema must allow null.
 
-        All fields that hold fractions count, so that the schema stays the same when a refit starts to clean one.
-        A path is matched by its end, since one nested type can lie at several paths.
+        Every field that holds fractions counts, so that the schema stays the same when a refit starts to clean one. Any
+        other field counts if a measurement's dotted path ends in its name, because one nested type can lie at several
+        paths. No field counts if there are neither measurements nor flags.
         """
         if not (self.measurements or self.flags):
             return False
