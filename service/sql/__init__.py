@@ -1,1 +1,1 @@
-"""The user's database: its tables of readings and episodes, and the connections to SQLite and PostgreSQL."""
+"""Writes cleaned readings and episodes into the user's database, which is SQLite or PostgreSQL."""

@@ -1,4 +1,7 @@
-"""Keeping `cleanlane_episodes` right. The table itself is the state, so any server can go on with an episode."""
+"""Keeps the table `cleanlane_episodes` in the user's database up to date.
+
+The table itself holds the state of the ongoing episodes, so any server can continue an episode.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -31,7 +34,10 @@ _IS_WITHDRAWN = (
 
 
 class EpisodeRow(NamedTuple):
-    """A row of the table. Its times are as `stored_times` gives them, so they compare as text."""
+    """One row of the table `cleanlane_episodes`.
+
+    The times are ISO 8601 text of a fixed width, as `stored_times` gives them, so they can be compared as text.
+    """
 
     stream: str
     key: str
@@ -46,7 +52,7 @@ class EpisodeRow(NamedTuple):
 
     @classmethod
     def of(cls, stream: str, episode: Episode) -> Self:
-        """Return the row of an episode."""
+        """Return the database row for one of health's episodes in this stream."""
         start, found, end = stored_times(np.array([episode.start, episode.found, episode.end])).to_pylist()
         key, column = stored_name(episode.key), stored_name(episode.column)
         return cls(
@@ -54,7 +60,7 @@ class EpisodeRow(NamedTuple):
         )
 
     def as_episode(self) -> Episode:
-        """Return an ongoing episode that can be followed further."""
+        """Return the row as an ongoing `Episode`, which an `EpisodeTracker` can resume."""
         start, found, end = (datetime.fromisoformat(time).timestamp() for time in (self.start, self.found, self.end))
         faults = Counter({FAULT_WORDS.index(self.fault): self.readings})
         flags = Counter({FLAG_WORDS.index(self.state): self.readings})
@@ -62,7 +68,10 @@ class EpisodeRow(NamedTuple):
 
 
 class JudgedBatch(NamedTuple):
-    """What health has said of a batch."""
+    """A batch's readings together with health's verdicts on them, from which episodes are tracked.
+
+    `times` has each row's time in seconds since 1970.
+    """
 
     verdicts: Verdicts
     times: Floats
@@ -71,9 +80,10 @@ class JudgedBatch(NamedTuple):
 
 
 class EpisodeFollower:
-    """Follows one stream's batches in order. After a failed transaction, make a new one.
+    """Tracks one stream's episodes from batch to batch, and writes them into `cleanlane_episodes`.
 
-    Only the runs of verdicts that are still too short for an episode are held nowhere but here.
+    The batches must come in order. After a failed transaction, discard the follower and make a new one. The table holds
+    all of the follower's state, except the runs of health's verdicts that are still too short for an episode.
     """
 
     def __init__(self, stream: str) -> None:
@@ -81,10 +91,10 @@ class EpisodeFollower:
         self._tracker = EpisodeTracker()
 
     def write(self, connection: Connection, batches: Iterable[JudgedBatch]) -> None:
-        """Begin, extend and end the episodes of the next batches."""
+        """Begin, extend and end the episodes in `cleanlane_episodes`, by health's verdicts on the next batches."""
         self._take_up(_select(connection, EPISODES, "stream = ? AND ongoing", self._stream))
         stored = {id(one): one for one in self._tracker.ongoing if one.readings >= SHORTEST_EPISODE}
-        touched: dict[int, Episode] = {}  # this and `stored`: by the identity of each object
+        touched: dict[int, Episode] = {}  # keyed by each episode's `id()`, as `stored` is
         for verdicts, times, readings, schema in batches:
             readings = replace(readings, keys=list(map(stored_name, readings.keys)))
             verdicts = self._without_repeats(JudgedBatch(verdicts, times, readings, schema))
@@ -104,7 +114,10 @@ class EpisodeFollower:
                 _merge(connection, row, EPISODES)
 
     def _take_up(self, ongoing: Sequence[EpisodeRow]) -> None:
-        """Follow the table, which a restart, another server, a verdict or a back-fill may have put ahead."""
+        """Bring the episodes that are tracked in memory into line with the `ongoing` rows of the episodes table.
+
+        The table may be ahead because of a restart, another server, a user's verdict or a back-fill.
+        """
         stored = {(row.key, row.column): row.as_episode() for row in ongoing}
         for own in self._tracker.ongoing:
             other = stored.get((own.key, own.column))
@@ -116,7 +129,10 @@ class EpisodeFollower:
             self._tracker.resume(episode)
 
     def _without_repeats(self, batch: JudgedBatch) -> Verdicts:
-        """Set aside the readings that an ongoing episode has counted. After a crash, messages are cleaned again."""
+        """Return health's verdicts on a batch, with the readings that an ongoing episode has counted set aside.
+
+        After a crash, messages are cleaned again, and their readings must not count twice.
+        """
         verdicts, times, readings, schema = batch
         first = times.min()
         is_aside = np.zeros(verdicts.fault.shape, bool) if verdicts.is_aside is None else verdicts.is_aside.copy()
@@ -128,20 +144,30 @@ class EpisodeFollower:
 
 
 class RetunedEpisodes:
-    """Follows the batches of one stream that are cleaned again with a new tuning, which come in their old order."""
+    """Tracks and stores the episodes in one stream's batches as they are cleaned again with a new tuning.
+
+    The batches must come in their original order.
+    """
 
     def __init__(self, stream: str) -> None:
         self.stream = stream
         self._tracker = EpisodeTracker()
 
     def write(self, connection: Connection, batches: Iterable[JudgedBatch]) -> None:
-        """Add the episodes of the next batches, as a back-fill would."""
+        """Add the episodes of the next re-cleaned batches to `cleanlane_episodes`.
+
+        They are merged with any stored episodes that they overlap, as those of a back-fill are.
+        """
         touched = {id(one): one for batch in batches for one in self._tracker.add(*batch)}
         add_past_episodes(connection, self.stream, touched.values())
 
 
 def add_past_episodes(connection: Connection, stream: str, episodes: Iterable[Episode]) -> None:
-    """Add the episodes of a back-fill. One that lasts to the file's end is over if the table has later readings."""
+    """Add episodes that were found in past data, such as a back-filled file, to `cleanlane_episodes`.
+
+    Each is merged with any stored episodes that it overlaps. An episode that lasts to the end of that data is stored as
+    ended if the database has later readings of its sensor and column.
+    """
     later = f"SELECT 1 FROM {READINGS.name} WHERE stream = ? AND sensor = ? AND name = ? AND time > ? LIMIT 1"
     for episode in episodes:
         row = EpisodeRow.of(stream, episode)
@@ -150,7 +176,11 @@ def add_past_episodes(connection: Connection, stream: str, episodes: Iterable[Ep
 
 
 def follow_revised_readings(connection: Connection, stream: str, first: float, last: float) -> None:
-    """Withdraw each episode between two times whose readings are no longer doubted. Restore one whose are again."""
+    """Withdraw or restore a stream's stored episodes in a period, after their readings have been revised.
+
+    An episode whose readings are no longer doubted moves to `cleanlane_withdrawn_episodes`. A withdrawn episode whose
+    readings are doubted again moves back. `first` and `last` bound the period, in seconds since 1970.
+    """
     period = stored_times(np.array([first, last])).to_pylist()
     for source, target, condition in ((EPISODES, WITHDRAWN, ""), (WITHDRAWN, EPISODES, "NOT")):
         where = f"stream = ? AND {_OVERLAPS} AND {condition} ({_IS_WITHDRAWN})"
@@ -160,7 +190,11 @@ def follow_revised_readings(connection: Connection, stream: str, first: float, l
 
 
 def _merge(connection: Connection, new: EpisodeRow, table: TableShape) -> None:
-    """Insert an episode. A column's episodes never overlap, so it becomes one with any that it does overlap."""
+    """Insert an episode into a table, and merge it with any stored episodes that it overlaps.
+
+    So the episodes of one sensor's column never overlap. The merged episode spans all its parts, and takes its state,
+    its fault and its count of readings from the part with the most readings.
+    """
     where = f"{_OF_A_COLUMN} AND {_OVERLAPS}"
     parameters = *new[:3], new.start, new.end
     parts = [new, *_select(connection, table, where, *parameters)]
@@ -182,5 +216,5 @@ def _select(connection: Connection, table: TableShape, where: str, *parameters: 
 
 
 def _as_stored(cell: object) -> object:
-    """Return a time that PostgreSQL has given as an object in the form that SQLite gives it."""
+    """Return a `datetime` from PostgreSQL as the ISO 8601 text that SQLite gives, and any other cell unchanged."""
     return cell.isoformat(timespec="microseconds").replace("+00:00", "Z") if isinstance(cell, datetime) else cell

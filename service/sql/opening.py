@@ -1,4 +1,4 @@
-"""Opening the database that a URL names."""
+"""Opens the user's SQLite or PostgreSQL database from its URL."""
 
 from cleanlane.errors import WorkspaceError
 from cleanlane.workspace.database_url import SQLITE
@@ -7,7 +7,7 @@ from service.sql.sqlite import SqliteConnection
 
 
 def open_database(url: str) -> Connection:
-    """Return a connection to a database that has cleanlane's tables.
+    """Connect to the user's database at this URL, create any missing tables, and return the connection.
 
     Raises `UnavailableError` if the database cannot be used now, and `WorkspaceError` if waiting would not help.
     """

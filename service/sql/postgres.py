@@ -1,4 +1,7 @@
-"""The user's database on a PostgreSQL server. libpq reads the password from PGPASSWORD or from ~/.pgpass."""
+"""Connects to the user's database on a PostgreSQL server.
+
+libpq reads the password from PGPASSWORD or from ~/.pgpass.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -16,7 +19,7 @@ from service.errors import UnavailableError
 from service.sql.connection import Connection
 from service.sql.tables import READINGS, TEXT, TableShape, listed, revising_a_reading
 
-# A URL may set these otherwise. They let a dead server or a cut network show within half a minute.
+# Connection options that a URL may override. They let a dead server or a cut network show within half a minute.
 _DEFAULTS = {
     "application_name": "cleanlane",
     "connect_timeout": 10,
@@ -33,16 +36,16 @@ _REMEDIES = {
 _STAGING = "cleanlane_staging"
 _COLUMNS = listed(READINGS.columns)
 _KEY = listed(READINGS.key)
-_ROWS_AT_ONCE = 10_000  # that are written as CSV, while the server reads those before them
+_ROWS_AT_ONCE = 10_000  # the rows in one chunk of CSV, which is encoded while the server reads the chunk before
 _CSV = csv.WriteOptions(include_header=False)
 
 
 class PostgresConnection(Connection):
-    """A connection through psycopg."""
+    """A connection to the user's PostgreSQL database, through psycopg."""
 
     def __init__(self, url: str) -> None:
         self.url = url
-        self._expects_repeats = False  # whether the last new rows had any that the table knew
+        self._expects_repeats = False  # whether the last write of new rows had any that were already in the table
         try:
             options: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url) | {"client_encoding": "utf8"}
         except psycopg.ProgrammingError as error:
@@ -65,7 +68,11 @@ class PostgresConnection(Connection):
         self._server.cursor().executemany(statement.replace("?", "%s"), rows)
 
     def write_readings(self, parts: Iterable[pa.Table], *, are_revisions: bool = False) -> None:
-        """Copy new rows straight into the table, which is quickest. If it has any of them, merge them instead."""
+        """Insert rows into `cleanlane_readings`, or revise those that the table has already.
+
+        New rows are loaded straight into the table with COPY, which is quickest. If the table has any of them, all are
+        merged through a staging table instead. `are_revisions` skips the attempt to load them directly.
+        """
         parts, again = tee(parts)
         if not (are_revisions or self._expects_repeats):
             with suppress(errors.UniqueViolation), self._server.transaction():
@@ -79,7 +86,11 @@ class PostgresConnection(Connection):
         self._server.close()
 
     def _merge(self, parts: Iterable[pa.Table]) -> bool:
-        """Insert or revise rows, and return whether any was there as it is. Of two with one key, the first counts."""
+        """Insert or revise readings through a staging table, and return whether any row changed nothing.
+
+        Such a row repeats a reading that was there already. If two of the given rows have the same key, the first
+        counts.
+        """
         self.execute(
             f"CREATE TEMPORARY TABLE IF NOT EXISTS {_STAGING} AS SELECT {_COLUMNS} FROM {READINGS.name} WITH NO DATA"
         )

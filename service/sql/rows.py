@@ -1,4 +1,4 @@
-"""A cleaned batch as rows of `cleanlane_readings`, with one row for each value."""
+"""Converts a cleaned batch into rows of the table `cleanlane_readings`, with one row for each value."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -33,25 +33,25 @@ _YEAR_1, _YEAR_9999 = -62_135_596_800, 253_402_214_400  # in seconds since 1970
 
 @dataclass(frozen=True, kw_only=True)
 class CleanedBatch:
-    """A batch with its result."""
+    """A batch's raw table and its change log, with all else that is needed to write it into the database."""
 
     stream: str
     table: Table
     changes: Changes
     schema: Schema
     places: Places  # each row's sensor and time as they were sent. The times must be there
-    has_own_times: bool = True  # or else the times are those of arrival, which two readings may share
-    readings: Readings | None = None  # if they are at hand
+    has_own_times: bool = True  # if False, the times are those of arrival, which two readings may share
+    readings: Readings | None = None  # the batch as numbers, if the caller has already read it
     sources: Sequence[str] = ()  # the identity of each row's message, or one for them all. A back-fill has none
     revision: int = 1
 
 
 class _Values(NamedTuple):
-    """The values of one column that go into the database."""
+    """The values of one column of a batch that go into the database, as parallel arrays with one entry each."""
 
-    name: str  # the table's name for the column
-    row: Ints  # of the table
-    seconds_earlier: Floats  # than that row. It is 0 unless the value is of a row that was inserted
+    name: str  # the column's name in the batch's table
+    row: Ints  # each value's row in the batch's table
+    seconds_earlier: Floats  # how long before that row's time the value lies; 0 unless its own row was inserted
     raw: Floats
     value: Floats
     raw_text: pa.Array
@@ -61,7 +61,10 @@ class _Values(NamedTuple):
 
 
 def rows_of(batch: CleanedBatch) -> pa.Table:
-    """Return a batch's values with the columns of `READINGS`. Dropped rows, and fields that a row lacks, have none."""
+    """Return a cleaned batch as an Arrow table for `cleanlane_readings`, with one row for each value.
+
+    Rows that cleaning dropped are left out, and so are fields that a row was sent without, unless they were filled.
+    """
     columns = [*_sent_values(batch), *_inserted_values(batch)]
     if not columns:
         return pa.table({name: pa.nulls(0) for name in READINGS.columns})
@@ -99,12 +102,19 @@ def rows_of(batch: CleanedBatch) -> pa.Table:
 
 
 def stored_name(name: str) -> str:
-    """Return a sensor's or a column's name in a form that fits into an index, and that PostgreSQL takes."""
+    """Return a sensor's or a column's name in the form in which the database stores it.
+
+    A very long name is shortened to its start and a hash, so that it fits into an index. A NUL character, which
+    PostgreSQL refuses, is replaced by "␀".
+    """
     return listed_key(name).replace("\0", "␀")
 
 
 def stored_times(seconds: Floats) -> pa.Array:
-    """Return times as ISO 8601 text in UTC, to the microsecond. A time beyond the calendar is put at its edge."""
+    """Return times in seconds since 1970 as ISO 8601 text in UTC, to the microsecond.
+
+    A time outside the years 1 to 9999 is clipped to that range.
+    """
     microseconds = np.round(np.clip(seconds, _YEAR_1, _YEAR_9999) * 1e6).astype(np.int64)
     spelled = pa.array(microseconds, pa.timestamp("us")).cast(pa.string())
     return pc.binary_join_element_wise(pc.replace_substring(spelled, " ", "T"), "Z", "")
@@ -137,7 +147,11 @@ def _sent_values(batch: CleanedBatch) -> list[_Values]:
 
 
 def _stored_columns(table: Table, schema: Schema) -> list[str]:
-    """Return the columns that hold values. In a long table all but one only describe the value."""
+    """Return the names of a batch's columns whose values are written into the database.
+
+    Key and time columns, and those from a message's envelope, are left out. In a long table only the value column
+    counts, because the other columns only describe the value.
+    """
     names = schema.locate(table)
     if schema.long:
         return [names[schema.long.value]] if schema.long.value in names else []
@@ -149,7 +163,11 @@ def _stored_columns(table: Table, schema: Schema) -> list[str]:
 def _as_sent(
     table: Table, name: str, numbers: Numbers | None, schema: Schema, *, is_text: bool
 ) -> tuple[Floats, pa.Array]:
-    """Return a column's numbers, and the text of each cell that holds something else."""
+    """Return one column's raw cells as two arrays: the numbers, and the text of each cell that is no number.
+
+    A cell without a number is NaN in the first array, and a cell without such text is null in the second. `numbers` is
+    the parsed column, if it has been parsed already.
+    """
     if numbers is None and not is_text:
         with suppress(InputError):  # a column that cleanlane does not know yet is kept as text if it is ambiguous
             numbers = read_numbers(table.column(name), schema.decimal)
@@ -162,7 +180,10 @@ def _as_sent(
 
 
 def _repaired(raw: Floats, raw_text: pa.Array, changes: Changes, name: str, entry: slice) -> tuple[Floats, pa.Array]:
-    """Return a column's numbers and texts with its part of the change log applied."""
+    """Return one column's raw numbers and texts with the applied changes of the change log written in.
+
+    `entry` is the slice of the change log that belongs to the column `name`.
+    """
     is_applied = changes.applied[entry]
     rows, new = changes.row[entry][is_applied], changes.new[entry][is_applied]
     if not len(rows):
@@ -179,7 +200,7 @@ def _repaired(raw: Floats, raw_text: pa.Array, changes: Changes, name: str, entr
 
 
 def _inserted_values(batch: CleanedBatch) -> list[_Values]:
-    """Return the values of the rows that `insert_missing` has added."""
+    """Return the values, column by column, of the rows that the setting `insert_missing` has added to a batch."""
     changes = batch.changes
     if not changes.inserted:
         return []
@@ -201,7 +222,10 @@ def _chosen(fields: Sequence[pa.Array], is_chosen: Mask) -> list[pa.Array]:
 
 
 def _names(batch: CleanedBatch, columns: Sequence[_Values], row: Ints) -> pa.Array:
-    """Return each value's name: its quantity in a long table, and else the workspace's name for its column."""
+    """Return the database's `name` field for each value of a batch, as an Arrow array.
+
+    In a long table the name is the value's quantity. Otherwise it is the workspace's name for the value's column.
+    """
     schema = batch.schema
     if schema.long:
         quantity_of_row, names = read_joined_keys(batch.table, schema, schema.long.named_by)
@@ -214,13 +238,19 @@ def _names(batch: CleanedBatch, columns: Sequence[_Values], row: Ints) -> pa.Arr
 
 
 def _repeated(words: Sequence[str], positions: NDArray[np.integer], is_null: Mask | None = None) -> pa.Array:
-    """Return the words at these positions. Each word is held once, since a batch may have millions of values."""
+    """Return `words[position]` for each of the positions, as a dictionary-encoded Arrow array.
+
+    Each word is held only once, because a batch may have millions of values. The entries in `is_null` become null.
+    """
     indices = pa.array(positions.astype(np.int32), mask=is_null)
     return pa.DictionaryArray.from_arrays(indices, pa.array(words, pa.string()), safe=False)
 
 
 def _raw_keys(raw: Floats, raw_text: pa.Array) -> Ints:
-    """Return a whole number for each raw value: the bits of a number, or a digest of a text."""
+    """Return the 64-bit `raw_key` of each raw value: the bits of a number, or a hash of a text.
+
+    `raw_key` stands in for the raw value in the primary key of `cleanlane_readings`. All empty cells get the same key.
+    """
     keys = np.where(np.isnan(raw), _NO_VALUE, (raw + 0.0).view(np.int64))  # adding 0 turns -0 into 0
     if raw_text.null_count < len(raw_text):
         distinct = raw_text.drop_null().dictionary_encode()

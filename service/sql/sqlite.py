@@ -1,4 +1,4 @@
-"""The user's database as an SQLite file."""
+"""Connects to the user's database in an SQLite file."""
 
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,7 +17,7 @@ from service.sql.tables import READINGS, TableShape, insert_into, listed, revisi
 
 _BUSY_SECONDS = 30
 _CACHE_KIBIBYTES = 65_536
-_ROWS_AT_ONCE = 50_000  # that are turned into Python's values
+_ROWS_AT_ONCE = 50_000  # the rows that are converted from Arrow to Python values at a time
 # SQLite stores a value by the words in its column's type. A time is ISO 8601 text of a fixed width, so that it sorts.
 _TYPES = {
     tables.TEXT: "TEXT",
@@ -34,7 +34,7 @@ _REMEDIES = {
 
 
 class SqliteConnection(Connection):
-    """A connection to an SQLite file, which is created if it is missing."""
+    """A connection to the user's database in an SQLite file, which is created if it is missing."""
 
     def __init__(self, url: str) -> None:
         self.url = url

@@ -1,11 +1,17 @@
-"""The shape of the tables that cleanlane writes. No name of a user's sensor or column is ever part of a statement."""
+"""Defines the tables that cleanlane writes in the user's database, and builds SQL fragments for them.
+
+The name of a user's sensor or column is never part of a statement's text.
+"""
 
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 
 class TableShape(NamedTuple):
-    """One table. Its types are PostgreSQL's, and `SqliteConnection` translates them."""
+    """The definition of one table in the user's database: its name, its columns' types and its primary key.
+
+    The types are PostgreSQL's, and `SqliteConnection` translates them.
+    """
 
     name: str
     columns: Mapping[str, str]  # each column's type
@@ -61,21 +67,27 @@ ONGOING_INDEX = f"CREATE INDEX IF NOT EXISTS {EPISODES.name}_ongoing ON {EPISODE
 
 
 def listed(columns: Iterable[str]) -> str:
-    """Return some of these tables' column names as a list for a statement."""
+    """Return column names in double quotes and separated by commas, for use in an SQL statement.
+
+    The names are not escaped, so they must be those of cleanlane's own tables.
+    """
     return ", ".join(f'"{name}"' for name in columns)
 
 
 def insert_into(table: TableShape) -> str:
-    """Return the statement that inserts one row, with a ? for each column."""
+    """Return the SQL statement that inserts one row into a table, with a `?` for each column."""
     return f"INSERT INTO {table.name} ({listed(table.columns)}) VALUES ({', '.join('?' * len(table.columns))})"
 
 
 def revising_a_reading(differs_from: str) -> str:
-    """Return the clause that says what happens to a reading which the table has already.
+    """Return the SQL `ON CONFLICT` clause that decides when a new row revises a stored reading.
 
-    A back-fill has no source, and revises any reading. The service revises a reading only by a result of the message
-    or the batch that first brought it, because health does not judge a reading that is sent again. A reading that
-    was back-filled follows the service's revisions. `differs_from` is the database's operator that compares nulls too.
+    A row from a back-fill has no `source`, and may revise any reading. A row from the service may revise a reading only
+    if it comes from the message or batch that first brought that reading. That is because health does not judge a
+    reading that is sent again. A reading that was back-filled is revised by the service's redos too. A row that would
+    change nothing is ignored.
+
+    `differs_from` is the database's inequality operator that compares nulls too, such as `IS DISTINCT FROM`.
     """
     old = READINGS.name
     return f"""
