@@ -1,7 +1,8 @@
-"""An SQLite file in the data folder, shared by the threads of one service and by the commands that read it.
+"""Opens, migrates and locks the SQLite files in the data folder.
 
-Its statements need SQLite 3.24. Before 3.51.3, a checkpoint that races with a commit can corrupt a database in WAL
-mode (SQLite's "WAL-reset bug"), so both hold one lock.
+The threads of one service share such a file with the commands that read it. The statements need SQLite 3.24. Before
+SQLite 3.51.3, a checkpoint that races with a commit can corrupt a database in WAL mode (SQLite's "WAL-reset bug"). So
+checkpoints and commits hold the same lock.
 """
 
 import fcntl
@@ -91,12 +92,15 @@ FORMAT = len(_MIGRATIONS)
 
 
 class DatabaseLayout(NamedTuple):
-    """One file of the data folder. Its format is the number of its migrations."""
+    """A description of one SQLite file in the data folder: its name, its lock file and its migration scripts.
+
+    The file's format number is the number of its migrations.
+    """
 
     file: str
     lock: str
     migrations: tuple[str, ...]
-    remedy: str  # if it cannot be opened
+    remedy: str  # what to tell the user if the file cannot be opened
 
 
 BATCHES = DatabaseLayout("batches.sqlite", "write.lock", _MIGRATIONS, "Restore it, or give another with --data.")
@@ -109,7 +113,7 @@ TOPIC_RESULTS = DatabaseLayout(
 
 
 class _Connection:
-    """A connection, with a descriptor of its own for the write lock."""
+    """A pooled SQLite connection to a file of the data folder, with its own descriptor for the write lock."""
 
     def __init__(self, folder: Path, layout: DatabaseLayout) -> None:
         self.sqlite = sqlite3.connect(
@@ -121,7 +125,11 @@ class _Connection:
 
     @contextmanager
     def locked(self) -> Iterator[sqlite3.Connection]:
-        """SQLite's own waiting is a sleep and a retry. A file lock hands over at once, and dies with its process."""
+        """Hold the database's exclusive file lock for the duration of the block, and yield the SQLite connection.
+
+        SQLite's own locking waits by sleeping and retrying. A file lock is handed over at once, and is released if its
+        process dies.
+        """
         fcntl.flock(self._lock, fcntl.LOCK_EX)
         try:
             yield self.sqlite
@@ -134,7 +142,10 @@ class _Connection:
 
 
 class Database:
-    """Any thread may use it, and one writes at a time. Connections belong to a pool, and not to threads."""
+    """One SQLite file in the data folder, which is created or migrated when it is opened.
+
+    Any thread may use it, and only one thread writes at a time. Connections belong to a pool, and not to threads.
+    """
 
     def __init__(self, folder: Path, layout: DatabaseLayout = BATCHES) -> None:
         self.folder = folder
@@ -153,7 +164,11 @@ class Database:
             raise WorkspaceError(f"{folder} has format {version}; this version reads {known}. Upgrade cleanlane.")
 
     def query(self, sql: str, *parameters: object) -> list[Any]:
-        """The rows of a SELECT, as of the last commit."""
+        """Run a SELECT statement, and return its rows as of the last commit.
+
+        The statement does not see the writes of a transaction that is still open, even in the same thread. Raises
+        `UnavailableError` if the database fails.
+        """
         try:
             with self._borrowed() as connection:
                 return connection.sqlite.execute(sql, parameters).fetchall()
@@ -162,9 +177,11 @@ class Database:
 
     @contextmanager
     def write(self, *, flushed: bool = False) -> Iterator[sqlite3.Connection]:
-        """A transaction. Any commit survives a killed process; only a `flushed` one survives a power cut.
+        """Run the block as one write transaction, and yield the SQLite connection to write with.
 
-        Inside another transaction of the same thread, it is a part of that one.
+        Any commit survives a killed process, but only a `flushed` commit survives a power cut. If the thread is in a
+        transaction already, the block becomes a part of that transaction. Raises `UnavailableError` if the database
+        cannot be written.
         """
         if outer := getattr(self._local, "transaction", None):
             yield outer
@@ -184,7 +201,10 @@ class Database:
             self._local.transaction = None
 
     def checkpoint(self) -> None:
-        """Move the write-ahead log into the database. A timer does this, so that no commit has to."""
+        """Move the content of SQLite's write-ahead log into the database file.
+
+        A timer calls this method, so that no commit has to do that work.
+        """
         try:
             with self._borrowed() as connection, connection.locked() as sqlite:
                 sqlite.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
@@ -192,7 +212,11 @@ class Database:
             raise self._failure(error) from None
 
     def recover(self) -> None:
-        """After a failure, see whether there is room again. A full disk still takes small writes, so this is large."""
+        """Test whether the database can be written again after a failure, and clear `trouble` if so.
+
+        The test writes 4 MiB, because a full disk still takes small writes. It raises `UnavailableError` if it fails.
+        Nothing is done if there has been no failure.
+        """
         if self.trouble:
             with self.write(flushed=True) as transaction:
                 transaction.execute("INSERT INTO jobs VALUES (0, zeroblob(?))", (_ROOM_TO_RECOVER,))
@@ -201,7 +225,7 @@ class Database:
             self.trouble = None
 
     def close(self) -> None:
-        """Close the connections that are not in use."""
+        """Close the pooled SQLite connections that are not in use."""
         while self._idle:
             self._idle.pop().close()
 
@@ -228,7 +252,7 @@ class Database:
 
 
 def _migrate(sqlite: sqlite3.Connection, migrations: tuple[str, ...]) -> int:
-    """Bring a new or older database to the present format. Returns the format that it had."""
+    """Run the migrations that a new or older database still lacks, and return the format number that it had."""
     version: int = sqlite.execute("PRAGMA user_version").fetchone()[0]
     if version == 0:
         sqlite.execute("PRAGMA page_size = 16384")
@@ -240,7 +264,10 @@ def _migrate(sqlite: sqlite3.Connection, migrations: tuple[str, ...]) -> int:
 
 @contextmanager
 def claimed(folder: Path) -> Iterator[Database]:
-    """The database of a data folder that no other service uses."""
+    """Lock a data folder for this `serve` for the duration of the block, and yield its database of HTTP batches.
+
+    Raises `WorkspaceError` if another `serve` uses the folder.
+    """
     database = Database(folder)
     with (folder / "serve.lock").open("ab") as lock:
         try:

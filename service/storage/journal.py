@@ -1,7 +1,7 @@
-"""The journal of a stream's HTTP batches, and the snapshots of its sensors' state.
+"""Stores the journal of a stream's HTTP batches, and the snapshots of its sensors' state.
 
 The journal holds each batch as the bytes that came. It is to HTTP what an input topic is to Kafka. An entry is deleted
-once its batch has a result, and a later snapshot has taken it in.
+once its batch has a result, and a later snapshot includes the batch.
 """
 
 import os
@@ -15,15 +15,19 @@ _SUFFIX = ".snapshot"
 
 
 class Entry(NamedTuple):
-    """One batch in the journal."""
+    """One raw HTTP batch in a stream's journal, with its number and whether it has finished."""
 
-    number: int  # that of its record
+    number: int  # the number of the batch's record in the log of results
     frame: bytes
     is_finished: bool
 
 
 class Journal:
-    """One stream's entries and snapshots. A snapshot is named after the number of the first entry that it lacks."""
+    """Stores one stream's raw HTTP batches and snapshots of its sensors' state, for recovery after a restart.
+
+    Each batch is a numbered entry. A snapshot's file is named after the number of the first entry that the snapshot
+    does not include.
+    """
 
     def __init__(self, database: Database, stream: str) -> None:
         self._database = database
@@ -31,12 +35,12 @@ class Journal:
         self._folder = database.folder / "state" / stream
 
     def append(self, number: int, frame: bytes) -> None:
-        """Add an entry, in the thread's transaction."""
+        """Add a raw batch to the journal under this number, within the thread's transaction if one is open."""
         with self._database.write() as transaction:
             transaction.execute("INSERT INTO journal VALUES (?, ?, ?)", (number, self._stream, frame))
 
     def entries(self, first: int) -> Iterator[Entry]:
-        """Yield the entries from this number on, oldest first."""
+        """Yield the stream's journal entries whose number is `first` or higher, oldest first."""
         sql = (
             "SELECT number, frame, status IS NOT 'queued' FROM journal LEFT JOIN batches USING (number)"
             " WHERE journal.stream = ? AND number >= ? ORDER BY number LIMIT 1"
@@ -46,7 +50,11 @@ class Journal:
             first = rows[0][0] + 1
 
     def last_usable_snapshot(self) -> tuple[int, Path] | None:
-        """Return the number and the file of the last snapshot that was taken before every unfinished batch."""
+        """Return the number and the file of the newest snapshot of sensor state that a restart can begin from.
+
+        A snapshot is usable if it was taken before every batch that is still unfinished. Its number is that of the
+        first journal entry which it does not include. Returns None if no snapshot is usable.
+        """
         [(first_queued,)] = self._database.query(
             "SELECT min(number) FROM batches WHERE watched < revision AND status = 'queued'"
             " AND number IN (SELECT number FROM journal WHERE stream = ?)",
@@ -56,7 +64,10 @@ class Journal:
         return max(usable, default=None)
 
     def write_snapshot(self, number: int, chunks: Iterable[bytes]) -> None:
-        """Write the state that has taken in all entries before this number."""
+        """Durably write a snapshot of the sensors' state, which includes all journal entries before `number`.
+
+        `chunks` are the snapshot's bytes. The file appears atomically.
+        """
         self._folder.mkdir(parents=True, exist_ok=True)
         partial = self._folder / "partial"
         try:
@@ -70,7 +81,11 @@ class Journal:
         _sync(self._folder)
 
     def trim(self) -> bool:
-        """Delete what lies before the last usable snapshot. Returns whether that is the newest snapshot too."""
+        """Delete the journal entries and the snapshots that lie before the last usable snapshot.
+
+        A snapshot is usable if it was taken before every unfinished batch. Returns True if there is no newer snapshot,
+        which is still waiting to become usable.
+        """
         first, _ = self.last_usable_snapshot() or (0, None)
         # The commit is flushed, so that no power cut can undo the results of the batches whose entries go.
         with self._database.write(flushed=True) as transaction:
@@ -86,13 +101,16 @@ class Journal:
 
 
 def streams_with_queued_batches(database: Database) -> set[str]:
-    """Return their names. A stream that has been removed from the workspace may be among them."""
+    """Return the names of the streams that have queued, unfinished batches in this database.
+
+    A stream that has been removed from the workspace may be among them.
+    """
     rows = database.query("SELECT DISTINCT stream FROM batches WHERE watched < revision AND status = 'queued'")
     return {stream for (stream,) in rows}
 
 
 def _sync(folder: Path) -> None:
-    """Make a rename in this folder survive a power cut."""
+    """Flush a folder to disk, so that a rename in that folder survives a power cut."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)

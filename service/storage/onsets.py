@@ -1,4 +1,7 @@
-"""The faults that began before the batch in which they were found, until the earlier results are corrected."""
+"""Stores onsets until the earlier results that they affect have been corrected.
+
+An onset is the start of a fault that began before the batch in which the fault was found.
+"""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -10,28 +13,34 @@ _MOST_AT_ONCE = 10_000
 
 
 class StoredOnset(NamedTuple):
-    """An onset, with the batch that showed it."""
+    """A stored record of a fault that began before the batch which showed it, with that batch's stream and number."""
 
     id: int
     stream: str
-    number: int  # of that batch
+    number: int  # the number of the batch that showed the onset
     onset: Onset
 
 
 class OnsetStore:
-    """The onsets that one store's results have shown."""
+    """A durable queue of the onsets that were found in one log of results, and that still need corrections.
+
+    An onset is the start of a fault that began before the batch which shows the fault.
+    """
 
     def __init__(self, database: Database) -> None:
         self._database = database
 
     def add(self, onsets: Iterable[tuple[str, int, Onset]]) -> None:
-        """Store some onsets, each with its stream and the number of its batch."""
+        """Store some onsets, each given as its stream, the number of the batch that showed it, and the onset."""
         with self._database.write() as transaction:
             rows = [(stream, number, *onset) for stream, number, onset in onsets]
             transaction.executemany("INSERT INTO onsets VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
 
     def due(self) -> list[StoredOnset]:
-        """Return the oldest onsets. One waits while an earlier result of its stream is still to be published."""
+        """Return up to 10,000 stored onsets whose corrections can be made now, oldest first.
+
+        An onset is held back while an earlier result of its stream is still to be published.
+        """
         rows = self._database.query(
             "SELECT * FROM onsets WHERE NOT EXISTS (SELECT 1 FROM batches WHERE NOT is_delivered AND NOT is_copy"
             " AND batches.stream = onsets.stream AND batches.number < onsets.number) ORDER BY id LIMIT ?",
@@ -40,10 +49,10 @@ class OnsetStore:
         return [StoredOnset(id, stream, number, Onset(*fields)) for id, stream, number, *fields in rows]
 
     def count(self) -> int:
-        """Return how many onsets there are."""
+        """Return how many onsets are stored, and so still wait for earlier results to be corrected."""
         return self._database.query("SELECT count(*) FROM onsets")[0][0]
 
     def remove(self, onsets: Sequence[StoredOnset]) -> None:
-        """Forget some onsets, whose corrections are stored."""
+        """Delete these onsets from the store, once the corrected results for them have been stored."""
         with self._database.write() as transaction:
             transaction.executemany("DELETE FROM onsets WHERE id = ?", [(onset.id,) for onset in onsets])

@@ -1,7 +1,8 @@
-"""The log of results: each batch's record, what it was cleaned from, and its change log, until they expire.
+"""Keeps the log of results: each batch's record, its job with the raw rows, and its change log.
 
 A batch gets its record, and with it its number, when it is taken in. So the numbers are in the order in which health
-saw the batches. The cleaned rows are not stored. They are the raw table with the change log applied.
+saw the batches. All is kept until it expires. The cleaned rows are not stored, because they are the raw table with the
+change log applied.
 """
 
 import math
@@ -26,14 +27,18 @@ _LEADING_STATUSES = (
     Status.FAILED,
     Status.DISCARDED,
     Status.CLEANED,
-)  # a mixed batch has the first of any piece
+)  # a batch with several kinds of device gets the first of these statuses that any of its pieces has
 IS_OF_THE_INPUT = f"(stream = ?1 OR stream GLOB ?1 || '{KIND_MARK}*')"
 _IS_SPENT = "status IN ('cleaned', 'discarded') AND watched >= revision AND NOT wants_second_pass"
 
 
 @dataclass(frozen=True)
 class BatchRecord:
-    """What became of a batch. Times are in seconds, and null while it is queued."""
+    """A summary of what became of one batch: its status, its lane and worker, its timings and its changes.
+
+    `response_time` counts from when the batch was queued, and `end_to_end_time` from when it was received. Both are in
+    seconds, and are null while the batch is queued.
+    """
 
     id: str
     stream: str
@@ -52,36 +57,44 @@ class BatchRecord:
 
 @dataclass(frozen=True)
 class StoredResult:
-    """A finished batch, decoded only when it is asked for."""
+    """A finished batch's job and change log as stored bytes, which are decoded only when they are asked for."""
 
     job_frame: bytes
     changes_frame: bytes
 
     @cached_property
     def job(self) -> Job:
-        """The job, with the rows as they came."""
+        """The decoded job of the finished batch, with the raw rows as they came."""
         return wire.decode_job(self.job_frame)
 
     @property
     def ticket(self) -> Ticket:
-        """The job's ticket, which is read without its rows."""
+        """The ticket of the finished batch's job, which is decoded without the cost of decoding the rows."""
         return wire.decode_job(self.job_frame, with_rows=False).ticket
 
     @cached_property
     def changes(self) -> Changes:
-        """The change log."""
+        """The decoded change log of the finished batch."""
         return wire.decode_changes(self.changes_frame)
 
 
 class ResultStore:
-    """Reads and writes the records. A write joins the thread's transaction, so that several can share one."""
+    """Reads and writes one log of results, which holds each batch's record, job and change log.
+
+    A write joins the thread's open transaction, if there is one, so that several writes can be committed together.
+    """
 
     def __init__(self, database: Database) -> None:
         self.database = database
-        self.is_full = False  # of dead letters or of unwritten results, which cannot be removed to make room
+        # True while the store is too large, and holds dead letters or unwritten results, which cannot be removed to
+        # make room.
+        self.is_full = False
 
     def record(self, id: str) -> BatchRecord | None:
-        """Return a batch's record, if it is known and has not expired. That of a mixed batch sums up its pieces."""
+        """Return the record of the batch with this id, or None if the batch is unknown or has expired.
+
+        A batch with several kinds of device is cleaned in pieces, and its record then sums up those pieces.
+        """
         pieces = self.pieces(id)
         if len(pieces) <= 1:
             return pieces[0] if pieces else None
@@ -100,7 +113,10 @@ class ResultStore:
         )
 
     def pieces(self, id: str) -> list[BatchRecord]:
-        """Return the record of each kind of device in a batch. Most batches have one."""
+        """Return the records of the pieces of the batch with this id, one for each kind of device in the batch.
+
+        Most batches have one piece. The list is empty if the batch is unknown or has expired.
+        """
         rows = self.database.query(
             "SELECT id, stream, status, lane, worker, finished - enqueued, finished - received, changed, unrepaired,"
             " error, revision, schema_version, model FROM batches WHERE id BETWEEN ?1 AND ?2 ORDER BY number",
@@ -110,12 +126,18 @@ class ResultStore:
         return [BatchRecord(own, stream, Status(status), *others) for own, stream, status, *others in rows]
 
     def digest(self, id: str) -> str | None:
-        """Return the digest of the body that was sent under this id's idempotency key."""
+        """Return the hash of the HTTP body that was sent under the idempotency key from which this batch id comes.
+
+        Returns None if the batch is unknown, or had no idempotency key.
+        """
         rows = self.database.query("SELECT digest FROM batches WHERE id = ?", id)
         return rows[0][0] if rows else None
 
     def result(self, id: str, max_bytes: float = math.inf) -> StoredResult | None:
-        """Return a batch's result, if it has finished and its job is no larger than this."""
+        """Return the stored job and change log of the batch with this id.
+
+        Returns None if the batch is unknown or unfinished, or if its stored job is larger than `max_bytes`.
+        """
         rows = self.database.query(
             "SELECT jobs.frame, changes.frame FROM batches JOIN changes USING (number) JOIN jobs USING (number)"
             " WHERE id = ? AND length(jobs.frame) <= ?",
@@ -125,14 +147,15 @@ class ResultStore:
         return StoredResult(*rows[0]) if rows else None
 
     def failed(self) -> list[DeadLetter]:
-        """Return the batches that failed, oldest first."""
+        """Return a dead letter for each batch in the log of results that has failed, oldest first."""
         sql = "SELECT finished, stream, id, error FROM batches WHERE status = 'failed' ORDER BY finished"
         return [DeadLetter(*row) for row in self.database.query(sql)]
 
     def add(self, ticket: Ticket, *, is_delivered: bool = True) -> int:
-        """Record a batch as queued, and return its number. It replaces any batch that has its id, as a replay does.
+        """Record a batch as queued, and return its number in the log of results.
 
-        Turn off `is_delivered` for a batch whose result must go to a topic too, and call `note_delivered` then.
+        Any earlier batch with the same id is replaced, which is what a replay needs. Pass `is_delivered=False` for a
+        batch whose result must also go to a Kafka topic, and call `note_delivered` once the result is published.
         """
         with self.database.write() as transaction:
             fields = vars(ticket) | {"is_delivered": is_delivered}
@@ -149,7 +172,11 @@ class ResultStore:
         return inserted.lastrowid
 
     def finish(self, number: int, done: Completion, result: StoredResult, *, wants_second_pass: bool = False) -> None:
-        """Record the result of the queued batch that has this number. Nothing happens if there is no such batch."""
+        """Store the outcome, the job and the change log of the queued batch that has this number.
+
+        `wants_second_pass` marks the batch to be cleaned again on `thorough`. Nothing happens if no queued batch has
+        the number.
+        """
         with self.database.write() as transaction:
             updated = transaction.execute(
                 "UPDATE batches SET status = :status, lane = :lane, worker = :worker, changed = :changed,"
@@ -162,15 +189,19 @@ class ResultStore:
                 _write_frames(transaction, number, result)
 
     def fail(self, number: int, reason: str) -> None:
-        """Record that what was stored of a queued batch cannot be read at all."""
+        """Mark the queued batch of this number as failed, because what was stored of it cannot be read at all.
+
+        `reason` is recorded as the batch's error.
+        """
         with self.database.write() as transaction:
             sql = "UPDATE batches SET status = 'failed', finished = ?, error = ? WHERE number = ?"
             transaction.execute(sql, (time.time(), reason, number))
 
     def keep(self, done: Completion, result: StoredResult, *, is_copy: bool = False) -> None:
-        """Record a result that was never queued here: another server's, or the rows that a check has dropped.
+        """Store a result that was never queued here: another server's, or the rows that a check has dropped.
 
-        The watchers pass over it. If the batch has been cleaned here already, that result stands.
+        The watchers skip such a result. `is_copy` says that another server's result counts in its place. If the batch
+        has already been cleaned here, that earlier result stands and nothing is stored.
         """
         with self.database.write() as transaction:
             sql = "SELECT 1 FROM batches WHERE id = ? AND status IN ('cleaned', 'discarded')"
@@ -181,9 +212,10 @@ class ResultStore:
                 transaction.execute(sql, (is_copy, number))
 
     def revise(self, done: Completion, result: StoredResult) -> None:
-        """Replace a batch's result by that of a redo. The record keeps its first times.
+        """Replace a batch's stored result by the result of a redo, and keep the old one as an earlier revision.
 
-        The earlier result stays if the redo has failed, or if a partial redo has changed nothing in it.
+        The batch's record keeps the times at which it was first received, queued and finished. No new revision is made
+        if the redo has failed, or if a redo for labels or for an onset has changed no row.
         """
         ticket = done.ticket
         with self.database.write() as transaction:
@@ -202,7 +234,7 @@ class ResultStore:
             if done.status is not Status.CLEANED:
                 return
             if ticket.is_partial and not rows_that_differ(wire.decode_changes(earlier), done.changes, ticket.rows):
-                _write_frames(transaction, number, result)  # the next redo goes on from this job's verdicts
+                _write_frames(transaction, number, result)  # the next redo starts from health's verdicts in this job
                 return
             transaction.execute(
                 "INSERT INTO superseded SELECT number, revision, status, lane, frame, ?"
@@ -219,14 +251,18 @@ class ResultStore:
             _write_frames(transaction, number, result)
 
     def note_delivered(self, ids: Iterable[str]) -> None:
-        """Record that these results are in their output topic, so that a redo can no longer overtake them."""
+        """Record that the results of these batches have been published to their output topic.
+
+        From then on a batch may be redone, because the redo can no longer overtake the first result.
+        """
         with self.database.write() as transaction:
             transaction.executemany("UPDATE batches SET is_delivered = 1 WHERE id = ?", [(id,) for id in ids])
 
     def forget_unfinished(self, stream: str | None = None) -> None:
-        """Forget the batches of input topics that were not published, as their messages will be read again.
+        """Forget the batches from input topics that were not published, because their messages will be read again.
 
-        A result among them that the watchers have not read yet stays for them. It is not written or revised.
+        Queued batches are deleted. A finished but unpublished result stays for the watchers that have not read it yet,
+        but is neither written into the user's database nor revised. `stream` limits all this to one input.
         """
         of_the_stream = f"(?1 IS NULL OR {IS_OF_THE_INPUT})"
         with self.database.write() as transaction:
@@ -243,16 +279,20 @@ class ResultStore:
             )
 
     def remove(self, numbers: list[int]) -> None:
-        """Forget batches."""
+        """Delete the batches of these numbers, with their jobs, their change logs and their earlier revisions."""
         with self.database.write() as transaction:
             for table in ("batches", "jobs", "changes", "superseded"):
                 transaction.executemany(f"DELETE FROM {table} WHERE number = ?", [(number,) for number in numbers])
 
     def expire(self, finished_before: float, failed_before: float, max_bytes: int, written: Collection[str]) -> None:
-        """Remove old results, and more while the store is too large.
+        """Delete expired results, and then the oldest other results while the store is larger than `max_bytes`.
 
-        Failed batches go only by their age. A batch stays while it is queued, while the watchers have not read it,
-        and while it waits for a second pass. In the streams that are `written` into a database, it stays until it is.
+        A result has expired if it finished before `finished_before`. A failed batch is deleted only if it failed before
+        `failed_before`, and never to make room. Both times are in seconds since 1970.
+
+        A batch stays while it is queued, while the watchers have not read it, and while it waits for a second pass.
+        `written` names the streams that are written into a user's database, whose results stay until that database has
+        them. The method also updates `is_full`.
         """
         is_unwritten = f"written < revision AND NOT is_copy AND stream IN ({', '.join('?' * len(written))})"
         failed = "SELECT number FROM batches WHERE status = 'failed' AND finished < ? AND watched >= revision LIMIT ?"
@@ -275,7 +315,10 @@ class ResultStore:
             self.remove(numbers)
 
     def _is_over(self, max_bytes: int) -> bool:
-        """The journal has a bound of its own, and does not count."""
+        """Return whether the log of results takes more than `max_bytes` in its database.
+
+        The journal shares that database, but has a limit of its own and is not counted.
+        """
         [(used,)] = self.database.query(
             "SELECT (page_count - freelist_count) * page_size"
             " FROM pragma_page_count, pragma_freelist_count, pragma_page_size"

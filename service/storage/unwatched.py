@@ -1,4 +1,4 @@
-"""The end of the log of results that the watchers have not read yet."""
+"""Finds the results in a log of results that the watchers have not read yet."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -11,7 +11,10 @@ from service.storage.results import StoredResult
 
 
 class Logged(NamedTuple):
-    """A result in the log, without its frames."""
+    """A summary of one finished batch in the log of results, without its job or its change log.
+
+    `finished` is in seconds since 1970.
+    """
 
     number: int
     revision: int
@@ -22,31 +25,32 @@ class Logged(NamedTuple):
 
 
 class Watched(NamedTuple):
-    """A result as a watcher gets it."""
+    """A finished batch as it is handed to a watcher: its summary, its decoded job and its change log."""
 
     logged: Logged
-    job: Job  # without its table
+    job: Job  # decoded without its raw table
     changes: Changes
-    is_new: bool  # or else the watcher has had it before, perhaps as an earlier revision
+    is_new: bool  # False if the watcher has had this batch before, perhaps as an earlier revision
 
 
 class Unwatched:
-    """Finds the results of one store that are new to the watchers, or have been revised since they read them."""
+    """Finds the results in one log that the watchers have not read, or that were revised since they read them."""
 
     def __init__(self, database: Database) -> None:
         self.name = database.file  # a watcher keeps its position under this name
         self._database = database
 
     def last_number(self) -> int:
-        """Return the highest number that any batch has had in this store."""
+        """Return the highest number that any batch has ever had in this log of results, or 0 if there was none."""
         [(number,)] = self._database.query("SELECT max(seq) FROM sqlite_sequence WHERE name = 'batches'")
         return number or 0
 
     def find(self) -> tuple[list[Logged], dict[str, float]]:
-        """Return the results that can be read now, in order; and for each stream with more, when those began to wait.
+        """Return the unread results that the watchers can read now, and the streams that are held up.
 
-        The results of a stream are read in the order in which health saw its batches. So they wait behind a batch
-        that is still queued.
+        A stream's results are read in the order in which health saw its batches, so they wait behind a batch that is
+        still queued. The first value lists the readable results in that order. The second maps each stream that has a
+        queued batch to the time when its first such batch was queued, in seconds since 1970.
         """
         ready = []
         waiting_since: dict[str, float] = {}
@@ -61,13 +65,16 @@ class Unwatched:
         return ready, waiting_since
 
     def read(self, logged: Logged) -> StoredResult | None:
-        """Return a result's frames. Returns None if a replay has just replaced it, or if its batch was lost."""
+        """Return the stored job and change log of a result that `find` has listed.
+
+        Returns None if a replay has just replaced the result, or if its batch was lost.
+        """
         sql = "SELECT jobs.frame, changes.frame FROM jobs JOIN changes USING (number) WHERE number = ?"
         rows = self._database.query(sql, logged.number)
         return StoredResult(*rows[0]) if rows else None
 
     def note_watched(self, results: Iterable[Logged]) -> None:
-        """Record that the watchers have stored what they make of these results, which may now expire."""
+        """Record that the watchers have processed these results and stored their output, so the results may expire."""
         with self._database.write() as transaction:
             rows = [(logged.revision, logged.number) for logged in results]
             transaction.executemany("UPDATE batches SET watched = max(watched, ?) WHERE number = ?", rows)

@@ -1,4 +1,4 @@
-"""The results in a log that the user's database does not have yet."""
+"""Finds the results in a log of results that are not in the user's database yet."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -8,30 +8,31 @@ from service.storage.database import Database
 from service.storage.results import StoredResult
 
 _IS_UNWRITTEN = "written < revision AND NOT is_copy AND stream = ?"
-_MOST_RESULTS = 500  # this and the next: in one transaction of the user's database
+_MOST_RESULTS = 500  # this and `_MOST_BYTES` limit what goes into one transaction of the user's database
 _MOST_BYTES = 4 * 2**20
 
 
 class UnwrittenResult(NamedTuple):
-    """A batch's latest result."""
+    """The latest revision of a batch's result, which is still to be written into the user's database."""
 
     number: int
     revision: int
-    is_new: bool  # or else the database has an earlier revision
+    is_new: bool  # False if the user's database has an earlier revision
     result: StoredResult | None  # None if the batch has failed
-    replaced: StoredResult | None  # the revision that the database has, if another tuning had made it
+    replaced: StoredResult | None  # the revision that the user's database has, if another tuning made it
 
 
 class Unwritten:
-    """Finds the results of one store that are to be written."""
+    """Finds the results in one log that are still to be written into the user's database, and marks them done."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
 
     def next_of(self, stream: str) -> tuple[list[UnwrittenResult], bool]:
-        """Return the oldest results, and whether more are ready.
+        """Return a stream's oldest results that the user's database lacks, and whether more are ready.
 
-        They come in the order in which health saw their batches. So they wait behind a batch that is still queued.
+        One call returns as many as suit one transaction. They come in the order in which health saw their batches, so
+        they wait behind a batch that is still queued.
         """
         found: list[UnwrittenResult] = []
         size = 0
@@ -64,16 +65,19 @@ class Unwritten:
         return None
 
     def first_new(self, stream: str) -> int | None:
-        """Return the number of the oldest batch of which the database has nothing yet, if there is one."""
+        """Return the number of a stream's oldest batch of which the user's database has no revision, or None."""
         sql = f"SELECT number FROM batches WHERE {_IS_UNWRITTEN} AND written = 0 ORDER BY number LIMIT 1"
         return next((number for (number,) in self._database.query(sql, stream)), None)
 
     def count(self, stream: str) -> int:
-        """Return how many of a stream's batches wait to be written, or are still being cleaned."""
+        """Return how many of a stream's batches wait to be written into the user's database.
+
+        Batches that are still being cleaned count too.
+        """
         return self._database.query(f"SELECT count(*) FROM batches WHERE {_IS_UNWRITTEN}", stream)[0][0]
 
     def note_written(self, results: Iterable[UnwrittenResult]) -> None:
-        """Record that the database has committed these results, which may now expire."""
+        """Record that the user's database has committed these results, so that they may expire from the log."""
         with self._database.write() as transaction:
             rows = [(result.revision, result.number) for result in results]
             transaction.executemany("UPDATE batches SET written = ? WHERE number = ?", rows)
