@@ -1,1 +1,5 @@
-"""Watchers follow the batches by their events or by the log of results. The path of a batch imports no watcher."""
+"""Holds the watchers, which follow finished batches to keep metrics, report status and send redos.
+
+A watcher learns of batches from events, or from the log of results. The code that cleans and delivers a batch imports
+no watcher.
+"""

@@ -1,4 +1,4 @@
-"""Reading the log of results for the fleet view, the charts and the corrections, away from the path of a batch.
+"""Feeds the log of results to the fleet view, the charts and the corrections, off the path of a batch.
 
 Each watcher writes its output and its position in the log in one transaction. So after a kill it goes on where it
 stopped, and counts nothing twice.
@@ -21,41 +21,50 @@ from service.storage.unwatched import Logged, Unwatched, Watched
 
 log = logging.getLogger(__name__)
 
-_CHART_SECONDS = 5  # between two writes of the charts, unless someone looks. A write costs the same for many batches
+# The time between two writes of the charts, unless someone looks. One write costs the same for many batches as for one.
+_CHART_SECONDS = 5
 _MOST_BYTES_HELD = 16 * 2**20
 _HELD_UP_SECONDS = 5
 
 
 class Watcher(Protocol):
-    """Makes something of the results, and stores that."""
+    """The interface of a reader of the log of results that stores its own output, such as the fleet view."""
 
     @property
     def database(self) -> Database: ...
 
     def note(self, stream: str, results: Sequence[Watched], store_position: Callable[[], None]) -> None:
-        """Take in some results of one stream, in order. Call `store_position` within the transaction."""
+        """Process some results of one stream, which come in order, and store the watcher's output.
+
+        Call `store_position` inside the transaction that stores the output, so that the watcher's position in the log
+        is committed with it.
+        """
         ...
 
 
 class Followed(NamedTuple):
-    """A log of results, with the functions that get each of them at least once."""
+    """A log of results to follow, with the callbacks that are given each of its results at least once."""
 
     results: Unwatched
     on_read: Sequence[Callable[[Sequence[Watched]], None]]
 
 
 class _Reader:
-    """One watcher's place in one log."""
+    """Hands the results of one log to one watcher, and tracks that watcher's position for each stream."""
 
     def __init__(self, watcher: Watcher, results: Unwatched) -> None:
         self._watcher = watcher
         self._prefix = f"{results.name}:"
-        last = results.last_number()  # a position beyond it is of a store that has been deleted since
+        last = results.last_number()  # a position beyond this number belongs to a log that has since been deleted
         rows = watcher.database.query("SELECT topic, next FROM positions")
         self._next = {name: number if number <= last + 1 else 0 for name, number in rows}
 
     def tell(self, results: Sequence[Watched]) -> None:
-        """Give the watcher these results. Those that it has had before are marked, since they may have been revised."""
+        """Hand these results to the watcher, stream by stream, and advance the watcher's stored position.
+
+        A result that the watcher has had before is handed over too, because it may have been revised, but with `is_new`
+        off. An `UnavailableError` from the watcher is raised. Any other error is logged, and those results are skipped.
+        """
         by_stream = defaultdict(list)
         for result in results:
             by_stream[result.logged.stream].append(result)
@@ -68,7 +77,7 @@ class _Reader:
                 self._watcher.note(stream, marked, partial(self._store_position, name, after))
             except UnavailableError:
                 raise
-            except Exception:  # or it would hold up the log for ever
+            except Exception:  # a failing watcher would otherwise hold up the log for ever
                 log.exception("a watcher failed on some results of %s", stream)
             self._next[name] = after
 
@@ -78,7 +87,11 @@ class _Reader:
 
 
 class _Log:
-    """Reads one store's results. It gives each to the fleet view at once, and holds it until the charts are written."""
+    """Reads the new results of one log of results, and hands them to the fleet view and the charts.
+
+    The fleet view and the callbacks get each result at once. The charts get theirs from a buffer, when `write_charts`
+    is called or the buffer is full.
+    """
 
     def __init__(self, followed: Followed, fleet: Watcher, charts: Watcher) -> None:
         results, self._on_read = followed
@@ -130,7 +143,10 @@ class _Log:
 
 
 class Following:
-    """Follows the logs of a data folder. Any thread may use it."""
+    """Keeps the fleet view and the charts up to date with a data folder's logs of results.
+
+    Any thread may use it.
+    """
 
     def __init__(self, logs: Sequence[Followed], fleet: Watcher, charts: Watcher) -> None:
         self._logs = [_Log(followed, fleet, charts) for followed in logs]
@@ -138,16 +154,20 @@ class Following:
         self._lock = threading.Lock()
 
     def tick(self) -> None:
-        """Read what is new, and write the charts if they are due."""
+        """Hand any new results to the fleet view, and write the charts if their periodic write is due."""
         self._follow(writes_charts=time.monotonic() >= self._next_charts)
 
     def catch_up(self) -> None:
-        """Bring the watchers up to date, as far as the disk allows. A route that shows their work calls this."""
+        """Bring the fleet view and the charts up to date with the logs of results right now.
+
+        An HTTP route that shows either of them calls this method. If the data folder cannot be written, the error is
+        ignored and they stay behind.
+        """
         with suppress(UnavailableError):
             self._follow(writes_charts=True)
 
     def held_up_streams(self) -> set[str]:
-        """Return the streams whose results have long waited behind an unfinished batch."""
+        """Return the streams whose results wait behind a batch that has been unfinished for over five seconds."""
         before = time.time() - _HELD_UP_SECONDS
         return {stream for one in self._logs for stream, since in one.waiting_since.items() if since < before}
 

@@ -1,4 +1,4 @@
-"""The Prometheus gauges that are read from the running service at each scrape."""
+"""Defines the Prometheus gauges that are read from the running service at each scrape."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -14,7 +14,10 @@ from service.watchers.status import ServiceStatus
 
 
 class Gauges:
-    """A Prometheus collector."""
+    """A Prometheus collector that reads the service's current state as gauges at each scrape.
+
+    The gauges cover readiness, queues, schemas, users' databases, sensors' health and the routing plan.
+    """
 
     def __init__(self, status: ServiceStatus, schemas: Schemas, fleet: Fleet) -> None:
         self._fleet = fleet
@@ -25,7 +28,7 @@ class Gauges:
         self._schemas = schemas
 
     def collect(self) -> Iterator[Metric]:
-        """All gauges."""
+        """Yield each Prometheus gauge with its current values. The Prometheus client calls this at each scrape."""
         loads = self._dispatcher.loads()
         jobs = {(worker,): load.jobs for worker, load in loads.items()}
         seconds = {(worker,): load.seconds for worker, load in loads.items()}

@@ -1,4 +1,7 @@
-"""Prometheus metrics. Each `serve` counts the batches that it took in, so sums over servers are right."""
+"""Counts the service's events as Prometheus metrics.
+
+Each `serve` counts only the batches that it took in, so sums over several servers are right.
+"""
 
 from collections.abc import Callable
 
@@ -14,7 +17,7 @@ _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 
 
 
 class Metrics:
-    """Counters and histograms of what happened."""
+    """Keeps the Prometheus counters and histograms of one `serve`, and updates them from the service's events."""
 
     def __init__(self, config: LiveConfig, gauges: Gauges, events: Events) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
@@ -59,15 +62,16 @@ class Metrics:
         events.refit_ended.subscribe(self._note_refit)
 
     def exposition(self) -> bytes:
-        """The body of `/metrics`."""
-        for stream in self._config.workspace.streams:  # from 0, or Prometheus would not see the first as an increase
+        """Return all metrics in Prometheus's text format, as the body for the route `/metrics`."""
+        # Start these counters at 0, or Prometheus would not see their first event as an increase.
+        for stream in self._config.workspace.streams:
             self._dead_letters.labels(stream)
             self._forgotten.labels(stream)
             self._lost.labels(stream)
         return generate_latest(self._registry)
 
     def count_values(self, stream: str, flag: str, count: int) -> None:
-        """So many numbers have come out with this flag."""
+        """Add `count` to the Prometheus counter of the numbers that a stream has put out with this flag."""
         self._values.labels(stream, flag).inc(count)
 
     def _note_admitted(self, job: Job) -> None:
@@ -90,7 +94,12 @@ class Metrics:
             self._count_batch(done)
 
     def follow_learning(self, is_busy: Callable[[], bool], stale_columns: Callable[[], dict[str, list[str]]]) -> None:
-        """Add the gauges of the learner, which is made after the metrics."""
+        """Add the two Prometheus gauges for `serve --learn`, which call these functions at each scrape.
+
+        `is_busy` says whether a tuning is being made or applied. `stale_columns` lists the columns in which most
+        sensors have left their sample's range. The gauges are added late because the learner is created after the
+        metrics.
+        """
         self._gauge(
             "learning", "1 while a tuning is being made, or is being applied to retained results."
         ).set_function(is_busy)

@@ -1,8 +1,8 @@
-"""Correcting the results that left before their fault was found.
+"""Finds the earlier results that need correcting because a fault in them was found only in a later batch.
 
-`OnsetWatcher` reads the log of results, and stores each fault that began before its batch. `corrections` then walks
-back through the earlier results. It does nothing to a result that is corrected already, so it can begin anew after
-a kill.
+`OnsetWatcher` reads the log of results, and stores each onset, which is a fault that began before the batch that shows
+it. `corrections` then walks back through the earlier results. The walk skips any result that is corrected already, so
+it can begin anew after a kill.
 """
 
 import logging
@@ -32,14 +32,22 @@ _MOST_FAULTS_REMEMBERED = 100_000
 
 
 class _Known(NamedTuple):
-    """What a column's earlier results have been corrected for."""
+    """A record of the last onset that was seen for one sensor's column, so that repeats of it are not stored.
+
+    An onset is the start of a fault that began before the batch which shows it. `until` is the time of the sensor's
+    first reading in that batch, in seconds since 1970.
+    """
 
     verdict: tuple[float, int, bool]  # when the fault began, its flag, and whether it is too long to be repaired
     until: float
 
 
 class OnsetWatcher:
-    """Stores the onsets in one log of results. Every batch of a lasting fault shows one, but few show anything new."""
+    """Finds the faults that began before the batch which shows them, and stores those onsets for correction.
+
+    It follows one log of results. Every batch of a lasting fault shows the fault's onset again, so an onset is stored
+    only if it says something new.
+    """
 
     def __init__(self, config: LiveConfig, database: Database) -> None:
         self._config = config
@@ -47,7 +55,10 @@ class OnsetWatcher:
         self._known: dict[tuple[str, str, str], _Known] = {}  # by stream, key and column
 
     def __call__(self, results: Sequence[Watched]) -> None:
-        """Take in the next results."""
+        """Store any new onsets that these results show, unless the setting `reach_back` is off.
+
+        An onset is the start of a fault that began before the batch which shows it.
+        """
         if not self._config.settings.service.reach_back:
             return
         known, self._known = self._known, {}  # so that nothing counts as known if the onsets cannot be stored
@@ -70,7 +81,11 @@ class OnsetWatcher:
 
 
 def corrections(store: Retained, stream: str, due: Sequence[StoredOnset]) -> Iterator[tuple[str, list[Onset]]]:
-    """Yield the id of each result that some of a stream's onsets change, with those onsets. The latest comes first."""
+    """Yield the id of each earlier result that a stream's onsets change, with the onsets that apply to it.
+
+    An onset is the start of a fault that a later batch showed. The latest result comes first, and the walk goes back
+    until it has reached the start of each onset in `due`.
+    """
     open_onsets = defaultdict(list)  # by key: the onsets whose start has not been reached yet
     for stored in due:
         open_onsets[stored.onset.key].append(stored)
@@ -101,7 +116,11 @@ def corrections(store: Retained, stream: str, due: Sequence[StoredOnset]) -> Ite
 
 
 def job_for_onsets(latest: Revision, onsets: Sequence[Onset], labels: Labels) -> Job:
-    """Return the job that corrects a result. A batch that was passed on raw is cleaned whole."""
+    """Return the job that cleans a batch again, given faults that were later found to reach back into it.
+
+    `latest` is the batch's current result, and `labels` are the stream's current labels. The job is limited to the
+    affected sensors, except that a batch which was passed on raw is cleaned whole.
+    """
     job = latest.result.job
     assert job.readings is not None and job.schema and job.context and job.context.verdicts
     verdicts, keys = with_hindsight(job.context.verdicts, job.readings, job.schema, onsets)
@@ -111,7 +130,10 @@ def job_for_onsets(latest: Revision, onsets: Sequence[Onset], labels: Labels) ->
 
 
 def _numbers_of(store: Retained, id: str) -> Job | None:
-    """Return a result's job without its table, or None if it has just expired or is damaged."""
+    """Return the job of a stored result, with its numeric readings but without its raw table.
+
+    Returns None if the result has just expired, or is damaged.
+    """
     try:
         result = store.results.result(id)
         return wire.decode_job(result.job_frame, with_rows=False) if result else None

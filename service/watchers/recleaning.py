@@ -1,8 +1,10 @@
-"""Cleaning retained results again with a new tuning.
+"""Finds the retained results that are to be cleaned again with a new tuning, and builds their jobs.
 
-Two kinds of result are due: those that passed untuned and whose kind of device now has a tuning, and those that a
-tuning from `--learn` has learned from. The walk goes through them in order, with a sensor state of its own.
-The log of results shows which are due, so after a kill the walk goes on with those that are left.
+Two kinds of result are due. The first passed through untuned, and its kind of device now has a tuning. The second is a
+result that a tuning from `--learn` has learned from.
+
+The results are walked through in order, with a sensor state that is separate from the live one. The log of results
+shows which are due, so after a kill the walk goes on with those that are left.
 """
 
 import logging
@@ -26,24 +28,34 @@ log = logging.getLogger(__name__)
 
 
 class Recleaning:
-    """Walks through one input's results in one store. Only the thread of the redos may use it."""
+    """Walks through one input's retained results in order, and builds jobs to clean them with a new tuning.
+
+    It covers one log of results. Only the thread that sends the redos may use it, except for `is_busy`.
+    """
 
     def __init__(self, parts: IntakeParts, store: Retained, input: str) -> None:
         self._parts = parts
         self._store = store
         self._input = input
         self._is_caught_up = False
-        self._versions: list[str] = []  # of the tunings that the walk began under
-        self._last_number = 0  # of the last result that it has passed
+        self._versions: list[str] = []  # the versions of the tunings that the walk began under
+        self._last_number = 0  # the number of the last result that the walk has passed
         self._begin(parts.config.workspace)
 
     @property
     def is_busy(self) -> bool:
-        """Whether any result may be due. Any thread may ask."""
+        """True if any of the input's results may still have to be cleaned again with a new tuning.
+
+        Any thread may read this property.
+        """
         return not self._is_caught_up or self._versions != self._versions_in(self._parts.config.workspace)
 
     def next_jobs(self) -> Iterator[tuple[str, Job]]:
-        """Yield the id of each result that is due now, with its job under the new tuning."""
+        """Yield the id of each result that is now due to be cleaned with a new tuning, with the job that does so.
+
+        The walk continues where the last call stopped, and starts again if the input's tunings have changed. It pauses
+        at a batch that is still unfinished or unpublished.
+        """
         if self._versions != self._versions_in(workspace := self._parts.config.workspace):
             self._is_caught_up = False
             self._begin(workspace)
@@ -76,7 +88,11 @@ class Recleaning:
         return is_learned_from and result.model not in (None, *self._parts.schemas.lanes_in_use(result.stream))
 
     def _job_for(self, listed: Listed) -> Job | None:
-        """Return the job for a result, or None if it has expired, or is of no one tuned kind, or cannot be read so."""
+        """Return the job that cleans a listed batch again with its stream's new tuning.
+
+        Returns None if the result has expired, if its rows do not all belong to one tuned kind of device, or if they
+        cannot be read under the new tuning.
+        """
         try:
             result = self._store.results.result(listed.id)
             return self._under_its_tuning(result.job) if result else None

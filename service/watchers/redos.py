@@ -1,8 +1,11 @@
-"""A redo cleans a finished batch again: for changed labels, a later fault or a new tuning, or as a second pass.
+"""Sends redos, which clean a finished batch again.
 
-The log of results records which batches need a redo, so a restart loses none. Each result is stored with the digest
-of the labels that it agrees with, and with a mark if it wants a second pass. The faults are stored beside them.
-This `serve` sends a worker one redo at a time, so that new batches are not held up.
+A redo is needed for changed labels, for a fault that was found later, for a new tuning, or as a second pass on
+`thorough`.
+
+The log of results records which batches need a redo, so a restart loses none. Each result is stored with the digest of
+the labels that it agrees with, and with a mark if it wants a second pass. The onsets of faults are stored beside the
+results. A `serve` sends each worker only one redo at a time, so that new batches are not held up.
 """
 
 import logging
@@ -37,12 +40,19 @@ _PAUSE_AFTER_FAILURE = 5
 
 
 class Redos:
-    """Finds the redos that are due, and sends them, on a thread of its own."""
+    """Finds the finished batches that must be cleaned again, and sends those redos to the workers.
+
+    It runs on a thread of its own.
+    """
 
     def __init__(
         self, parts: IntakeParts, stores: Sequence[Retained], metrics: Metrics, waits: Callable[[str], bool]
     ) -> None:
-        """`stores` has that of the HTTP batches first. `waits` says whether a stream's database is behind."""
+        """Set up the search for redos, and subscribe to the events of finished and published jobs.
+
+        `stores` are the logs of results, and the log of the HTTP batches must come first. `waits` takes a stream's
+        name, and says whether the writing of that stream into the user's database is behind.
+        """
         self._waits_for_database = waits
         self._labels: dict[str, Labels] = {}  # by stream, as they were last followed
         self._parts = parts
@@ -63,7 +73,10 @@ class Redos:
         parts.events.published.subscribe(lambda event: self._note_result(event.done))
 
     def run(self, stopping: threading.Event) -> None:
-        """Send redos until told to stop."""
+        """Keep finding the redos that are due and sending them to workers, until `stopping` is set.
+
+        A `CleanlaneError` is logged, and the work is tried again after a pause.
+        """
         while not stopping.is_set():
             self._wake.clear()
             try:
@@ -81,7 +94,10 @@ class Redos:
             self._wake.wait(_PAUSE_FOR_A_WORKER if self._due else _PAUSE)
 
     def is_recleaning(self) -> bool:
-        """Return whether any retained result may be waiting for a new tuning. Any thread may ask."""
+        """Return whether any retained result may still have to be cleaned again with a new tuning.
+
+        Any thread may call this method.
+        """
         return self._last_recleaned in self._under_way or any(one.is_busy for one in list(self._recleanings.values()))
 
     def _note_result(self, done: Completion) -> None:
@@ -116,7 +132,11 @@ class Redos:
                     self._send(job, Reason.LABELS, route, latest, labels, store)
 
     def _reach_back(self, store: Retained, stopping: threading.Event) -> None:
-        """Correct the results for the onsets that are due. These are forgotten only when all that is stored."""
+        """Send redos for the earlier results that the stored onsets affect, and wait for those redos to finish.
+
+        An onset is the start of a fault that a later batch showed. The onsets are deleted only after all the redos are
+        done and stored.
+        """
         onsets = OnsetStore(store.results.database)
         due = onsets.due()
         for stream in {one.stream for one in due} & self._parts.config.workspace.streams.keys():
@@ -135,7 +155,10 @@ class Redos:
                 onsets.remove(due)
 
     def _reclean(self, store: Retained, input: str, stopping: threading.Event) -> None:
-        """Clean results with a new tuning, for a while. One is under way at a time, to keep them in order."""
+        """Send redos that clean an input's retained results with a new tuning, for about half a second.
+
+        The next call continues the work. Only one such redo is under way at a time, to keep the results in order.
+        """
         if (store, input) not in self._recleanings:
             self._recleanings[store, input] = Recleaning(self._parts, store, input)
         deadline = time.monotonic() + _PAUSE
@@ -155,7 +178,11 @@ class Redos:
                 return
 
     def _is_read(self, store: Retained, stream: str) -> bool:
-        """Return whether anyone would see a redo. With `exactly_once` no message is published again."""
+        """Return whether the redo of a stream's result in this log would reach anyone, and so is worth doing.
+
+        With `exactly_once` delivery, no Kafka message is published again. A redo of a topic's batch is then seen only
+        if the stream is written into a database.
+        """
         config = self._parts.config
         is_published = store is self._stores[0] or config.settings.kafka.delivery != "exactly_once"
         return is_published or config.database_of(stream) is not None
@@ -176,7 +203,11 @@ class Redos:
         return None
 
     def _send_second_pass(self) -> bool:
-        """Send the oldest second pass that is due, if a worker is idle. Return whether to try the next."""
+        """Send the oldest batch that waits for a second pass on `thorough` to an idle worker, if there is one.
+
+        Nothing is sent while the user's database for that batch's stream is behind. Returns whether the caller should
+        try the next batch at once.
+        """
         dispatcher = self._parts.dispatcher
         has_time = self._due and not self._waits_for_database(self._due[0][0].stream)
         may_be_idle = has_time and any(not load.jobs for load in dispatcher.loads().values())
@@ -200,7 +231,11 @@ class Redos:
         return True
 
     def _list_second_passes(self) -> None:
-        """List the second passes that are due. If their batches take too many bytes, give up the oldest."""
+        """Rebuild the list of the batches that wait for a second pass on `thorough`, oldest first.
+
+        If those batches exceed `max_second_pass_bytes`, the second passes of the oldest are given up. So are those of a
+        stream that is gone, or that no longer has second passes.
+        """
         self._is_due_list_stale = False
         self._next_listing = time.monotonic() + _PAUSE
         config = self._parts.config
@@ -229,7 +264,11 @@ class Redos:
         self._parts.crew.send(OpenJob(job.ticket, wire.encode_job(job), store.results))
 
     def _republishing(self, job: Job) -> Republishing:
-        """Say which topics get a redo. The output gets only those that a user has asked for, or has caused."""
+        """Return which Kafka topics get the result of a redo: the output and the changes, only the changes, or neither.
+
+        The output topic gets only the redos that a user has asked for in the settings, or has caused by changing
+        labels. With `exactly_once` delivery, the redo of a topic's batch goes to neither.
+        """
         kafka = self._parts.config.settings.kafka
         if kafka.delivery == "exactly_once" and job.ticket.destination is Destination.TOPIC:
             return Republishing.NEITHER

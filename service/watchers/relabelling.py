@@ -1,4 +1,4 @@
-"""Which retained results the changed labels affect, and the job that revises one."""
+"""Finds the retained results that changed labels affect, and builds the jobs that revise those results."""
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,7 +20,10 @@ _SETS_OF_LABELS_KEPT = 16
 
 
 class OutdatedResults:
-    """Finds the results that are not known to agree with their stream's labels."""
+    """Finds the retained results that are not known to agree with their stream's current labels.
+
+    Such a result may need a redo.
+    """
 
     def __init__(self, stores: Sequence[Retained]) -> None:
         self._stores = stores
@@ -28,12 +31,19 @@ class OutdatedResults:
         self._settled: dict[str, str] = {}  # by stream: the digest that all its results agree with
 
     def note_result(self, ticket: Ticket) -> None:
-        """Take note of a finished job, from any thread. It may have been queued before the labels changed."""
+        """Make the next `find` search a stream again if one of its jobs has finished under other labels.
+
+        The job may have been queued before the labels changed. Any thread may call this method.
+        """
         if ticket.labels != self._settled.get(ticket.stream, ticket.labels):
             self._settled.pop(ticket.stream, None)
 
     def find(self, stream: str, labels: Labels) -> Iterator[tuple[Retained, str]]:
-        """Yield each outdated result's store and id. Once a search has found none, the next costs nothing."""
+        """Yield the store and the id of each of a stream's results that is not known to agree with these labels.
+
+        Once a search has found none, later calls return at once, until the labels change or a job finishes under other
+        labels.
+        """
         if self._settled.get(stream) == labels.digest:
             return
         self._known = dict([*self._known.items(), (labels.digest, labels)][-_SETS_OF_LABELS_KEPT:])
@@ -48,7 +58,11 @@ class OutdatedResults:
         yield from found
 
     def _in_store(self, store: Retained, stream: str, labels: Labels) -> list[str]:
-        """Where the earlier labels are known, the times in which they differ rule most results out."""
+        """Return the ids of a stream's results in one store that may disagree with these labels.
+
+        If a result's earlier labels are known, the period in which they differ from the new labels rules most results
+        out. The results outside that period are recorded as agreeing with the new labels.
+        """
         outdated = store.under_other_labels(stream, labels.digest)
         for digest in {digest for _, digest in outdated}:
             earlier = self._known.get(digest) if digest else NO_LABELS
@@ -61,7 +75,10 @@ class OutdatedResults:
 
 
 def job_for_labels(latest: Revision, labels: Labels, config: LiveConfig) -> Job | None:
-    """Return the job that revises a result for these labels, or None if they change nothing in it."""
+    """Return the job that cleans a batch again under these labels, or None if they change nothing in it.
+
+    `latest` is the batch's current result.
+    """
     job = latest.result.job
     if is_no_tuning(job.ticket.stream_version):  # the labels are applied when it gets a tuning
         return None
@@ -81,13 +98,20 @@ def job_for_labels(latest: Revision, labels: Labels, config: LiveConfig) -> Job 
 
 
 def with_labels(job: Job, labels: Labels) -> Job:
-    """Return a job that has its history, with these labels in place of its own."""
+    """Return a copy of a job with these labels in place of its own.
+
+    The job must already have its readings and their history.
+    """
     assert job.readings is not None and job.context
     return replace(job, context=job.context.labelled(labels, job.readings))
 
 
 def beyond_reach(labels: Iterable[Label], stream: str, stores: Sequence[Retained]) -> str | None:
-    """Return what to tell a user if any of these verdicts begins before the stream's retained results."""
+    """Return a notice for the user if any of these labels begins before the stream's retained results do.
+
+    Readings that are no longer retained cannot be revised, and the notice says how to back-fill them. Returns None if
+    no label begins that early.
+    """
     first = min((one for store in stores if (one := store.first_time(stream)) is not None), default=None)
     if all(label.start >= (time.time() if first is None else first) for label in labels):
         return None

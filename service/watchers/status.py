@@ -1,4 +1,4 @@
-"""How the service is doing, for the status routes and the dashboard."""
+"""Reports whether the service can clean batches now, for the status routes and the dashboard."""
 
 from dataclasses import dataclass
 
@@ -18,19 +18,19 @@ _NO_WORKER = "no worker is running. One that died is being restarted; on Kafka, 
 
 @dataclass(frozen=True)
 class ServiceStatus:
-    """The parts that can be asked."""
+    """Gathers the running service's parts, so that the status routes, gauges and dashboard can query them."""
 
     config: LiveConfig
     inputs: Inputs
     dispatcher: Dispatcher
     planning: Planning
     pool: WorkerPool
-    listener: Listener | None  # on Kafka
+    listener: Listener | None  # None unless the service runs on Kafka
     timings: Timings
     databases: Databases
 
     def problem(self) -> str | None:
-        """Why batches cannot be cleaned now, if that is so."""
+        """Return a message that says why batches cannot be cleaned now, or None if the service is ready."""
         if trouble := next(filter(None, map(self.databases.trouble, self.databases.streams)), None):
             return trouble
         if trouble := self.inputs.refusal() or (self.listener.trouble if self.listener else None):
@@ -40,7 +40,11 @@ class ServiceStatus:
         return self.inputs.trouble()
 
     def held_up_streams(self) -> list[str]:
-        """Those whose readings may be waiting, at the broker or at their senders."""
+        """Return the names of the streams whose readings may be waiting, in Kafka or at their senders.
+
+        A stream counts if its input lags unusually, or if there is no room for its batches. All streams count while the
+        service has a problem.
+        """
         streams = list(self.config.workspace.streams)
         if self.problem():
             return streams

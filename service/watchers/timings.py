@@ -1,4 +1,4 @@
-"""The timestamps of recent jobs, which the models are checked against."""
+"""Keeps the timestamps of recent jobs, against which the queueing models are checked."""
 
 import threading
 from collections import deque
@@ -13,7 +13,7 @@ _OVERTAKING_SECONDS = 5  # reports come in about the order of finishing, but one
 
 
 class Timings:
-    """Holds the last 20,000."""
+    """Collects the timestamps of the last 20,000 finished jobs, so that the queueing models can be checked."""
 
     def __init__(self, events: Events) -> None:
         self._lock = threading.Lock()
@@ -21,7 +21,10 @@ class Timings:
         events.completed.subscribe(self._note_completion)
 
     def since(self, moment: float) -> list[Timing]:
-        """The jobs that finished after this time, in order of enqueueing."""
+        """Return the timings of the jobs that finished after `moment`, in the order in which they were queued.
+
+        `moment` is in seconds since 1970.
+        """
         with self._lock:
             latest = takewhile(lambda timing: timing.finished > moment - _OVERTAKING_SECONDS, reversed(self._finished))
             timings = [timing for timing in latest if timing.finished > moment]

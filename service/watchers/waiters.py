@@ -1,4 +1,4 @@
-"""Waking the requests that wait for a batch to finish."""
+"""Wakes the HTTP requests that wait for a batch to finish."""
 
 import threading
 from collections import defaultdict
@@ -11,7 +11,7 @@ from service.jobs.records import PIECE_MARK
 
 
 class Waiters:
-    """Callbacks by the id of a batch."""
+    """Calls back the requests that wait for a batch, by the batch's id, when that batch finishes."""
 
     def __init__(self, events: Events) -> None:
         self._callbacks: defaultdict[str, list[Callable[[], object]]] = defaultdict(list)
@@ -20,7 +20,11 @@ class Waiters:
 
     @contextmanager
     def watching(self, id: str, callback: Callable[[], object]) -> Iterator[None]:
-        """Inside, the callback is called, on some other thread, when the batch or a piece of it finishes."""
+        """Register a callback for the duration of the block, to be called when the batch with this id finishes.
+
+        The callback runs on another thread. A batch with several kinds of device is cleaned in pieces, and the callback
+        is called for each piece.
+        """
         with self._lock:
             self._callbacks[id].append(callback)
         try:
