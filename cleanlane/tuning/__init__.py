@@ -1,1 +1,1 @@
-"""Searching for pipelines, by the method of SAGA (Siddiqi, Kern and Boehm)."""
+"""Tunes cleaning pipelines on a sample, with the search method of SAGA (Siddiqi, Kern and Boehm)."""

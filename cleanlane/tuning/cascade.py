@@ -1,4 +1,4 @@
-"""Setting the cascade's threshold."""
+"""Tunes the cascade lane, by choosing the threshold of doubt above which `thorough` redoes a row of `fast`."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,22 +16,28 @@ from cleanlane.tuning.objectives.folds import PlantedBatch
 from cleanlane.tuning.sample.screened_sample import Sample
 
 _THRESHOLDS = (24.0, 16.0, 10.0, 6.0, 3.0)  # cheapest first
-_FAULT_RATE = 0.1  # times the usual one. At the usual rate every row is redone, whatever the threshold
+# The rate of planted faults, as a multiple of the usual rate. At the usual rate every row is redone, whatever the
+# threshold.
+_FAULT_RATE = 0.1
 _GAIN_WANTED = 0.85  # of thorough's gain over fast
-_MOST_ROWS_REDONE = 0.15  # past this, it would take over half of thorough's time
+_MOST_ROWS_REDONE = 0.15  # Past this share, the cascade would take over half of thorough's time.
 _BATCH_ROWS = 500
 _FEWEST_BATCHES = 2
 
 
 class _Trial(NamedTuple):
+    """The error that a pipeline left in batches with planted faults, and the share of the rows that it redid."""
+
     error_left: float
     share_redone: float  # of the rows
 
 
 def cascade_of(fast: Lane, thorough: Lane, sample: Sample, cells: int, seed: int) -> Lane:
-    """The cascade with the highest threshold that keeps the wanted gain, or else the lowest that redoes few rows.
+    """Return the cascade lane, which runs `fast` and lets `thorough` redo the rows that are in doubt.
 
-    Thresholds are tried on about `cells` cells of the sample, with few faults planted.
+    The threshold of doubt is the highest one that keeps 85% of thorough's gain over fast. If no threshold does so while
+    redoing few rows, it is the lowest one that still redoes few rows. The thresholds are tried on about `cells` cells
+    of the sample, with few faults planted.
     """
     doubts = Doubts.fit(sample.series)
     batches = _planted_batches(sample, cells, np.random.default_rng(seed))
@@ -53,7 +59,10 @@ def cascade_of(fast: Lane, thorough: Lane, sample: Sample, cells: int, seed: int
 
 
 def _planted_batches(sample: Sample, cells: int, rng: np.random.Generator) -> list[PlantedBatch]:
-    """Batches of the sample in random order. Those of a short sample come several times."""
+    """Return random batches of the sample with a few faults planted, about `cells` cells in all.
+
+    If the sample is short, its batches are used several times.
+    """
     batches = sample.batches(_BATCH_ROWS)
     wanted = max(cells // _BATCH_ROWS // len(sample.sigma), _FEWEST_BATCHES)
     return [

@@ -1,4 +1,8 @@
-"""Running the stages of a tuning: the search for text, screening, the searches among rules and models, and the fit."""
+"""Runs the stages of a tuning within its budget.
+
+The stages are the search for text steps, the screening of the sample for its own faults, the search among rules, the
+search among models, and the final fit.
+"""
 
 import random
 import time
@@ -28,13 +32,14 @@ from cleanlane.tuning.search.pools import PoolSettings
 from cleanlane.tuning.text import TextTuning, tune_text
 
 _USUAL_RATE = 1.0
-_HIGH_RATE = 1.4  # of planted faults, times the usual one
+_HIGH_RATE = 1.4  # a rate of planted faults, as a multiple of the usual rate
 _LOW_RATE = 0.2
 _RATES_OF_THIRDS = _HIGH_RATE, _LOW_RATE, _HIGH_RATE
 _SCREENING_ROUNDS = 3
-_TEXT_ROWS = 50_000  # the sample's last
+_TEXT_ROWS = 50_000  # The search for text steps uses so many rows from the end of the sample.
 
-_CELLS_PER_SECOND = 4_000  # of budget: scored in a validation set, and learned from by trees
+# For each second of the budget, so many cells are scored in a validation set, and learned from by trees.
+_CELLS_PER_SECOND = 4_000
 _FEWEST_CELLS = 30_000
 _FEWEST_TEST_CELLS = 60_000  # fewer hold too few long faults to say how often their repairs are right
 _MOST_FITTED_CELLS = 2_000_000
@@ -48,16 +53,19 @@ _SHORTEST_TIMEOUT = 30  # seconds for one pipeline
 
 @dataclass(frozen=True)
 class ChosenPipelines:
-    """What the search for lanes found."""
+    """The pipeline that the search has chosen for each lane, with what is needed to fit and assess them."""
 
     by_lane: dict[str, Pipeline]
-    test_set: ValidationSet  # they were not chosen on it, so it does not flatter them
-    trial_fit_seconds: float  # that fitting the models on one fold took
-    own_steps: list[ReportSection]  # how the steps that are not the library's fared
+    test_set: ValidationSet  # The pipelines were not chosen on this set, so it does not flatter them.
+    trial_fit_seconds: float  # the time that fitting the models on one fold took
+    own_steps: list[ReportSection]  # the report's table of how the user's own steps fared
 
 
 class Driver:
-    """Runs each stage with the data, the processes and the time that the budget allows. Its clock starts with it."""
+    """Runs each stage of a tuning with as much data, as many processes and as much time as the budget allows.
+
+    The budget's clock starts when the driver is created.
+    """
 
     def __init__(self, options: Options, on_score: Callable[[], None]) -> None:
         self.options = options
@@ -67,7 +75,11 @@ class Driver:
         self._on_score = on_score
 
     def search_text(self, table: Table, truth: Table | None, schema: Schema) -> TextTuning | None:
-        """The steps for the table's text, if it has any that needs them."""
+        """Search for the steps that repair the table's text columns, and return them fitted and assessed.
+
+        Only the table's last 50,000 rows are used. `truth` has the true values of the same rows, if the user gave them.
+        The result is None if the table has no text that needs repair.
+        """
         if all(column.name in schema.series_columns for column in schema.texts):
             return None
         rows = np.arange(len(table))[-_TEXT_ROWS:]
@@ -77,7 +89,11 @@ class Driver:
         return tune_text(given, true, schema, self.options.seed, self._evaluator_settings(is_long=False), deadline)
 
     def screen(self, sample: Sample) -> Sample:
-        """Blank a dirty sample's subtle faults. Each round finds more, as fewer are left to be learned as real."""
+        """Return the sample with the subtle faults that boosted trees find in it blanked (set to NaN).
+
+        Only columns that had many evident faults are screened, and only if the budget allows trees. Up to three rounds
+        run, as time permits. Each round finds more faults, because fewer are left for the trees to learn as normal.
+        """
         if not (self._can_afford_trees and sample.is_dirty.any()):
             return sample
         deadline = self._clock.deadline_for_screening()
@@ -90,9 +106,10 @@ class Driver:
         return sample
 
     def search(self, sample: Sample) -> ChosenPipelines:
-        """Choose each lane's pipeline.
+        """Search for each lane's pipeline, first among rules and then among models, and return the winners.
 
-        Rules are scored on every third of the sample. Models are too slow to fit three times, and get the last.
+        Rules are scored on each third of the sample, after being fitted on the other two thirds. Models are too slow to
+        fit three times, so they are scored only on the last third.
         """
         search_rng = random.Random(self.options.seed)
         fault_rng = np.random.default_rng(self.options.seed)
@@ -131,7 +148,11 @@ class Driver:
         )
 
     def fit(self, sample: Sample, pipelines: Iterable[Pipeline], trial_fit_seconds: float) -> dict[type, Any]:
-        """The state of each type of step, from the whole sample. Trees learn from as many cells as time allows."""
+        """Fit the pipelines' steps on the whole sample, and return the fitted state for each class of step.
+
+        Steps with boosted trees learn from as many cells as the remaining time allows. That number is estimated from
+        `trial_fit_seconds`, the time that fitting the models took during the search.
+        """
         affordable_fits = self._clock.affordable_fits(trial_fit_seconds)
         effort = int(min(affordable_fits * self.cells, _MOST_FITTED_CELLS))
         steps = {
@@ -143,7 +164,11 @@ class Driver:
         return dict(zip(steps, states, strict=True))
 
     def _evaluator_settings(self, *, is_long: bool) -> EvaluatorSettings:
-        """For one stage of the search. A short one is not worth starting processes for."""
+        """Return the settings with which one stage of the search scores its pipelines.
+
+        The stage uses all cores only if it `is_long` and the budget is large enough. A short stage is not worth the
+        cost of starting processes.
+        """
         has_few_evaluations = 0 < (self.options.evaluations or 0) < _EVALUATIONS_WORTH_A_POOL
         is_worth_a_pool = is_long and self.options.budget >= _SECONDS_WORTH_A_POOL and not has_few_evaluations
         return EvaluatorSettings(
@@ -155,12 +180,15 @@ class Driver:
 
 
 def has_trees(step: Primitive[Any]) -> bool:
-    """Whether the step is one of those that fit boosted trees."""
+    """Return whether the step fits boosted trees, as `FaultByTrees` and `FillByTrees` do."""
     return isinstance(step, FaultByTrees | FillByTrees)
 
 
 def _fit_on_threads(fit: Callable[[Primitive[Any]], Any], steps: Sequence[Primitive[Any]]) -> list[Any]:
-    """Fit the steps in parallel. Threads will do, since NumPy and LightGBM release the GIL."""
+    """Call `fit` on each step in parallel threads, and return the fitted states in the steps' order.
+
+    Threads are enough, since NumPy and LightGBM release the GIL.
+    """
     pool = ThreadPoolExecutor(cpu_count())
     try:
         return list(pool.map(fit, steps))

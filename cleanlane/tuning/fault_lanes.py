@@ -1,4 +1,7 @@
-"""Tuning lanes that repair faults: planted ones, or the real ones where the user has the truth."""
+"""Tunes the lanes that repair faults, as opposed to lanes that serve a predictive model.
+
+The lanes are scored on planted faults, or on the sample's real faults if the user has given the true values.
+"""
 
 from typing import NamedTuple
 
@@ -24,17 +27,18 @@ _MOST_CASCADE_CELLS = 100_000
 
 
 class FaultLanes(NamedTuple):
-    """Lanes that are not linked or timed yet."""
+    """The fitted lanes that `tune_for_faults` returns, with their report. They are not yet linked or timed."""
 
     lanes: list[Lane]
     report: Report
-    sigma: Floats  # of the screened sample: the unit of their error
+    sigma: Floats  # each measurement's standard deviation in the screened sample, which is the unit of the lanes' error
 
 
 def tune_for_faults(sample: Sample, text: TextTuning | None, schema: Schema, driver: Driver) -> FaultLanes:
-    """Screen the sample, and then choose, fit and assess the lanes.
+    """Screen the sample for its own faults, then choose, fit and assess the lanes, and return them.
 
-    Every lane has the same steps for text. F is that of the measurements, if there are any.
+    Every lane gets the same steps for text, which are those in `text`. A lane's F (the share of the error that it
+    leaves) is measured on the measurement columns if there are any, and otherwise on the text.
     """
     measurements_are_true = sample.has_truth and not sample.faulty_share.any()
     if not schema.measurements or measurements_are_true:
@@ -108,7 +112,7 @@ def _measure(sample: Sample) -> str:
 
 
 def _method(sample: Sample) -> str:
-    """How the report's figures were made."""
+    """Return the report's paragraph that explains how its figures were measured."""
     common = (
         "a third of the sample, and that was cleaned by steps fitted on the rest. "
         "Error left is 0% for a perfect repair, and 100% for none."

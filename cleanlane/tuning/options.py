@@ -1,4 +1,4 @@
-"""What the user says about a tuning."""
+"""The user's options for a tuning, such as its time budget and its seed."""
 
 import math
 from dataclasses import dataclass
@@ -11,15 +11,19 @@ from cleanlane.workspace.folder import DEFAULT_STREAM, check_stream_name
 
 @dataclass(frozen=True)
 class Options:
-    """How to tune."""
+    """The user's options for a tuning, which are validated when the object is created.
+
+    The fields mean what the arguments of the same names mean in `cleanlane.tune`.
+    """
 
     stream: str = DEFAULT_STREAM
     budget: float = 60
     batch_rows: int = 500
     seed: int = 0
     scheduler: str | None = None
-    evaluations: int | None = None  # in place of the time; the budget then only says how much data is used
-    steps: tuple[str, ...] = ()  # that every lane must have
+    # The number of pipelines to try, in place of a time limit. The budget then only says how much data is used.
+    evaluations: int | None = None
+    steps: tuple[str, ...] = ()  # the names of the steps that every lane must have
     flags: bool | None = None  # whether a new stream gets flags; None if the user has not said
 
     def __post_init__(self) -> None:

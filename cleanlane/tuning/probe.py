@@ -1,4 +1,4 @@
-"""Measuring a lane's F on live data, by planting faults in a copy of a batch."""
+"""Measures a lane's quality on live data, by planting faults in a copy of a batch and cleaning the copy."""
 
 import time
 from dataclasses import dataclass, replace
@@ -21,15 +21,22 @@ from cleanlane.workspace.state import TunedStream
 
 @dataclass(frozen=True)
 class Probe:
-    """What a probe found. F is the sum of `left` over the sum of `planted`, over many probes."""
+    """The result of one probe: the error that was planted in a batch, and the error that the lane left.
+
+    The lane's F is estimated over many probes, as the sum of `left` divided by the sum of `planted`.
+    """
 
     planted: float
     left: float
-    seconds: float  # that the lane took on the batch as it came
+    seconds: float  # the time that the lane took on the batch without planted faults
 
 
 def probe(stream: TunedStream, lane: Lane, readings: Readings, context: Context | None, seed: int) -> Probe:
-    """Score the lane on this batch, under the limits of a real one. One seed plants the same faults for every lane."""
+    """Plant faults in a copy of a batch, clean the copy on a lane, and return the error before and after.
+
+    The lane works under the same limits on repairs as for a real batch. One `seed` plants the same faults for every
+    lane. Both errors are 0 for the cascade, and for a lane that was tuned only on text or for a model.
+    """
     is_tuned_on_readings = lane.pipeline.main.confidence is not None
     if not is_tuned_on_readings:  # its F is of text or of a model, which planted readings say nothing about
         return Probe(planted=0.0, left=0.0, seconds=lane.seconds_per_batch)

@@ -1,4 +1,8 @@
-"""Tuning again for a schema version, and keeping of the result only what lowers F."""
+"""Refits a stream's lanes for a version of its schema with changed columns.
+
+In the columns that were already tuned, the refit is used only where it lowers F, the share of the planted error that is
+left.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -30,7 +34,7 @@ _MOST_HELD_OUT_ROWS = 3000
 
 @dataclass(frozen=True)
 class RefitResult:
-    """The lanes that a refit gave, and what to tell the user of it."""
+    """The lanes that a refit for a changed schema has produced, and a sentence for the user on how it went."""
 
     stream: TunedStream | None  # None if the tuned lanes are as good, and there is no new column to clean
     improved: tuple[str, ...]  # the tuned columns that `thorough` now cleans better
@@ -38,7 +42,11 @@ class RefitResult:
 
 
 def refit_version(store: VersionStore, version: Version, rows: Table, seconds: float) -> RefitResult:
-    """Refit on rows of this version, as they were sent, and store the result with it."""
+    """Refit a stream's lanes for a schema version, store the outcome with that version, and return it.
+
+    `rows` are rows of that version, under the column names that they were sent with. `seconds` is the tuning budget. If
+    the rows cannot be used, the reason is recorded as the outcome and no error is raised.
+    """
     tuned = store.stream
     assert tuned.folder is not None
     try:
@@ -68,7 +76,12 @@ def refit_version(store: VersionStore, version: Version, rows: Table, seconds: f
 
 
 def refit(tuned: TunedStream, version: Version, rows: Table, seconds: float) -> RefitResult:
-    """Lanes for the version's columns. The tuned lanes stay in charge of their columns, unless F is clearly lower."""
+    """Tune lanes for the columns of a schema version on `rows`, and combine them with the tuned lanes.
+
+    `seconds` is the tuning budget. The tuned lanes keep cleaning their own columns, except where the refit leaves
+    clearly less error on held-out rows. The result has no stream if the refit neither cleans a new column nor improves
+    an old one.
+    """
     adaptation = Adaptation.of(version, tuned, rows.names)
     rows = rows.renamed(adaptation.renames)
     rows = ColumnTable({name: as_text(rows.column(name)) for name in settled_columns(version) if name in rows.names})
@@ -113,7 +126,10 @@ def refit(tuned: TunedStream, version: Version, rows: Table, seconds: float) -> 
 
 
 def _schema_of(rows: Table, tuned: Schema) -> Schema:
-    """The tuned columns as they were, and the new ones as these rows show them."""
+    """Return the schema for a refit: the tuned columns as they were, and new columns as inferred from `rows`.
+
+    A new column may take the place of a key or a time column that is gone.
+    """
     keys = tuple(name for name in tuned.key_columns if name in rows.names)
     time = tuned.time if tuned.time and set(tuned.time.columns) <= set(rows.names) else None
     hints = Hints(keys, time.columns if time else (), date_order=time.date_order if time else None, is_wide=True)
@@ -132,7 +148,10 @@ def _schema_of(rows: Table, tuned: Schema) -> Schema:
 
 
 def _after_excerpt(tuned: TunedStream, rows: Table, schema: Schema) -> Table:
-    """The end of the tuned sample and then these rows; or the rows alone, if the schema cannot read the sample."""
+    """Return the stored last rows of the tuning's sample followed by `rows`, as training data for a refit.
+
+    If the new schema cannot read the stored rows, return `rows` alone.
+    """
     excerpt = read_delimited(tuned.excerpt, tuned.schema.names)
     earlier = ColumnTable({name: excerpt.column(name) for name in schema.names if name in excerpt.names})
     try:

@@ -1,4 +1,4 @@
-"""Comparing a tuned lane with its refit, and combining the two column by column."""
+"""Compares a tuned lane with its refit for a changed schema, and combines the two column by column."""
 
 from dataclasses import dataclass, replace
 
@@ -18,7 +18,8 @@ from cleanlane.workspace.state import TunedStream
 
 _CELLS_SCORED = 120_000
 _FEWEST_BATCH_ROWS = 200
-_FAULT_RATES = np.array([1.0 if fault.is_taught else 0.0 for fault in FAULTS])  # the others would only hide a gain
+# Only the kinds of fault that detectors are trained on are planted. The others would only hide a gain.
+_FAULT_RATES = np.array([1.0 if fault.is_taught else 0.0 for fault in FAULTS])
 
 # A smaller gain than these is as likely luck.
 _GAIN_BY_NEW_COLUMNS = 0.05  # of a column's loss
@@ -28,18 +29,21 @@ _GAIN_TO_TAKE_OVER = 0.35  # of the whole loss
 
 @dataclass(frozen=True)
 class ColumnErrors:
-    """A pipeline's sums over the held-out batches, for each column."""
+    """The error that a pipeline leaves in each measurement column, summed over the held-out batches."""
 
-    left: Floats  # the error
-    loss: Floats  # the same, with the price of harm
+    left: Floats  # the error that is left after cleaning
+    loss: Floats  # that error, plus a penalty for each good cell that was changed
 
     def of_lines(self, lines: Ints) -> "ColumnErrors":
-        """Only those of these columns."""
+        """Return the errors of only the columns whose indices are in `lines`."""
         return ColumnErrors(left=self.left[lines], loss=self.loss[lines])
 
 
 class HeldOutBatches:
-    """Rows that neither the tuned lanes nor the refit have seen, cut into batches, with faults planted."""
+    """The test data for comparing a tuned lane with its refit: batches with planted faults.
+
+    The batches are cut from rows that neither the tuned lanes nor the refit have learned from.
+    """
 
     def __init__(self, rows: Table, stream: TunedStream, batch_rows: int) -> None:
         readings = stream.schema.read(rows)
@@ -61,7 +65,10 @@ class HeldOutBatches:
         self.planted_error = self.errors(PlainPipeline()).left
 
     def errors(self, pipeline: LanePipeline, hidden_lines: Ints | None = None) -> ColumnErrors:
-        """Clean every batch. The columns in `hidden_lines` go in empty."""
+        """Clean every held-out batch with a pipeline, and return the error that is left in each column.
+
+        The columns whose indices are in `hidden_lines` are set to NaN before the pipeline sees them.
+        """
         left = np.zeros(len(self._sigma))
         with_harm = np.zeros(len(self._sigma))
         for dirty, truth in self._batches:
@@ -78,18 +85,27 @@ class HeldOutBatches:
 
 @dataclass(frozen=True)
 class CombinedLane:
-    """The lane for the new schema, and how it does on the columns that the tuned lane had too."""
+    """A lane for a changed schema that `combine` has made from a tuned lane and its refit.
+
+    The record also has F (the share of the planted error that is left) of the tuned lane and of the new lane. Both are
+    measured on the columns that the old and the new schema share.
+    """
 
     lane: Lane
-    failure_before: float = 0.0  # 0 if there are no such columns
+    failure_before: float = 0.0  # the tuned lane's F; 0 if the schemas share no measurement
     failure_after: float = 0.0
-    improved: tuple[str, ...] = ()  # those that it cleans better
+    improved: tuple[str, ...] = ()  # the shared columns that the new lane cleans better
 
 
 def combine(
     tuned: Lane, refitted: Lane, tuned_schema: Schema, schema: Schema, held_out: HeldOutBatches
 ) -> CombinedLane:
-    """Give the refit's fills a weight of 0, ½ or 1 in each tuned column. A far better refit replaces the tuned lane."""
+    """Return a lane for the changed schema that uses the refit only where it clearly beats the tuned lane.
+
+    In each column that the tuned lane already had, the refit's fills get a weight of 0, ½ or 1 against the tuned lane's
+    fills. The weight depends on the errors in the held-out batches. A refit that is far better overall replaces the
+    tuned lane entirely.
+    """
     line_of_name = {column.name: line for line, column in enumerate(schema.measurements)}
     current_lines = np.array([line_of_name.get(column.name, GONE) for column in tuned_schema.measurements], np.int64)
     shared = current_lines[current_lines != GONE]

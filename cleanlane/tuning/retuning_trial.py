@@ -1,4 +1,4 @@
-"""Comparing a new tuning with the one in force, on the readings that the new one has learned from."""
+"""Compares a new tuning with the tuning in force, on the readings that the new tuning has learned from."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -17,13 +17,14 @@ from cleanlane.sequencer import Sequencer
 from cleanlane.tuning.probe import probe
 from cleanlane.workspace.state import TunedStream
 
-_PROBED_CELLS = 100_000  # the latest
+_PROBED_CELLS = 100_000  # Short faults are planted in so many cells from the end of the table.
 _MOST_PROBES = 10  # a small table is probed several times, with other faults each time
 _LASTING_LENGTH = 100  # readings of a planted lasting fault
 _LASTING_OF_EACH_KIND = 12
 _OFFSET = 8  # standard deviations
-_LEEWAY_FOR_SHORT = 0.05  # this and the next allow for chance, since few faults are planted. This is a difference in F
-_LEEWAY_FOR_LASTING = 0.1  # and this is a share of the faults that the tuning in force finds
+# The two leeways allow for chance, since few faults are planted. The leeway for short faults is a difference in F.
+_LEEWAY_FOR_SHORT = 0.05
+_LEEWAY_FOR_LASTING = 0.1  # a share of the lasting faults that the tuning in force finds
 _FEW_DOUBTS = 0.005  # of the cells
 _LASTING_FAULTS: tuple[Callable[[Floats, float], Floats], ...] = (
     lambda values, _: np.full(len(values), values[0]),
@@ -33,11 +34,11 @@ _LASTING_FAULTS: tuple[Callable[[Floats, float], Floats], ...] = (
 
 
 class TuningScore(NamedTuple):
-    """How one tuning has done."""
+    """A record of how one tuning did on a table: how much it doubts, and how it copes with planted faults."""
 
     doubted: float  # the share of the cells that `thorough` doubts or changes
     error_left: float  # F, of planted short faults
-    lasting_found: int  # of the planted lasting faults
+    lasting_found: int  # how many of the planted lasting faults health finds
 
     def __str__(self) -> str:
         return (
@@ -46,10 +47,13 @@ class TuningScore(NamedTuple):
         )
 
     def beats(self, present: "TuningScore", *, knows_more: bool) -> bool:
-        """Return whether it doubts fewer readings than the present tuning, and still finds as many planted faults.
+        """Return whether this score is good enough for its tuning to replace the `present` tuning.
 
-        A tuning from a small sample has most of its tests off, and so doubts next to nothing. One that `knows_more`,
-        from a much larger sample or of more quantities, therefore only has to doubt few.
+        The new tuning must do about as well on planted faults, and must doubt fewer readings.
+
+        A tuning from a small sample has most of its tests off, and so doubts next to nothing. So if the new tuning
+        `knows_more`, because it has learned from a much larger sample or more quantities, it is enough that it doubts
+        few readings.
         """
         finds_as_many = (
             self.error_left <= present.error_left + _LEEWAY_FOR_SHORT
@@ -59,7 +63,11 @@ class TuningScore(NamedTuple):
 
 
 def trial_of(stream: TunedStream, table: Table, labels: Labels, present: TunedStream) -> TuningScore:
-    """Try a tuning on a table. The faults depend only on the table and on the `present` tuning's columns."""
+    """Score the tuning `stream` on a table, both as the table is and with faults planted in it.
+
+    The planted faults depend only on the table and on the columns of `present`, the tuning in force. So the scores of
+    two tunings can be compared.
+    """
     readings = stream.schema.read(table)
     context = Sequencer().advance(stream, readings, stream.schema, labels=labels)
     changes = clean_batch(stream.lane("thorough"), table, readings, stream.schema, context)
@@ -72,7 +80,11 @@ def trial_of(stream: TunedStream, table: Table, labels: Labels, present: TunedSt
 
 
 def _error_left(stream: TunedStream, table: Table, present: TunedStream) -> float:
-    """Return the F of `thorough`, in the columns that the present tuning has, and by its standard deviations."""
+    """Return F, the share of the error of planted short faults that the `thorough` lane of `stream` leaves.
+
+    Only the columns that the `present` tuning also has are scored. Errors are measured in the present tuning's standard
+    deviations, so that the results for two tunings can be compared.
+    """
     if not stream.schema.measurements:
         return 0.0
     sigma = dict(zip((column.name for column in present.schema.measurements), present.sigma.tolist(), strict=True))
@@ -88,7 +100,11 @@ def _error_left(stream: TunedStream, table: Table, present: TunedStream) -> floa
 
 
 def _lasting_found(stream: TunedStream, readings: Readings, columns: list[str]) -> int:
-    """Plant flat lines, wrong gains and offsets, and count those of which health flags most readings because of it."""
+    """Plant lasting faults in the named columns, and return how many of them the stream's health tests find.
+
+    The faults are flat lines, wrong gains and offsets. A fault counts as found if health flags over half of its
+    readings, not counting readings that health flagged before the fault was planted.
+    """
     if not (columns and stream.health):
         return 0
 

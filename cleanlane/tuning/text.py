@@ -1,4 +1,4 @@
-"""Tuning the repair of text, on faults planted in it or on its true values."""
+"""Tunes the steps that repair text columns, by scoring them on planted faults or against the true values."""
 
 import random
 import time
@@ -24,13 +24,17 @@ from cleanlane.tuning.search.hyperband import tune_settings
 from cleanlane.tuning.search.sequences import Space, evolve
 
 _ROWS_USED = 20_000
-_SHARE_FOR_SEQUENCES = 0.5  # of the time; the rest is for their settings
+_SHARE_FOR_SEQUENCES = 0.5  # The share of the time for finding sequences of steps. The rest is for their settings.
 _SEQUENCES_TO_TUNE = 2
 
 
 @dataclass(frozen=True)
 class TextTuning:
-    """The fitted steps, and how they did on a third of the sample that they had not fitted."""
+    """The fitted steps for a sample's text, with their scores on a third of the sample that was held out.
+
+    `failure` is the number of wrong cells after cleaning, divided by the number before. `harm` is the share of the
+    right cells that the steps made wrong.
+    """
 
     repairs: TextRepairs
     failure: float
@@ -40,18 +44,28 @@ class TextTuning:
 
 @dataclass(frozen=True)
 class _CleanedText:
-    """What a pipeline made of the held-out rows. The masks are by [scored column, row]."""
+    """A record of which held-out text cells are wrong after a pipeline has cleaned them.
+
+    The masks are indexed by [scored column, row].
+    """
 
     is_wrong: Mask
-    is_harmed: Mask  # was right before
+    is_harmed: Mask  # the cells that were right before cleaning, and are wrong now
     confidence: Floats  # each step's share of right repairs
 
 
 class TextObjective:
-    """On a random third of the rows: loss = (wrong cells + HARM × harmed cells) / wrong cells before cleaning."""
+    """The search's objective for text: it scores a pipeline on a random third of the rows, fitted on the rest.
+
+    The loss is (wrong cells + HARM × harmed cells) / wrong cells before cleaning. A harmed cell is one that was right
+    before cleaning and is wrong afterwards.
+    """
 
     def __init__(self, given: Texts, truth: Texts, scored: dict[str, Mask], seed: int, *, plants_faults: bool) -> None:
-        """`scored` has the columns that may be repaired, each with the cells whose truth is known."""
+        """Split the rows into training and held-out rows, and plant faults in the latter if `plants_faults`.
+
+        `scored` maps each column that may be repaired to a mask of the cells whose true value is known.
+        """
         rows = len(next(iter(scored.values())))
         shuffled = np.random.default_rng(seed).permutation(rows)[:_ROWS_USED]
         every_third = slice(None, None, THIRDS)
@@ -66,7 +80,7 @@ class TextObjective:
         self.was_wrong = self._wrong_cells(self._dirty)
 
     def run(self, pipeline: Pipeline) -> _CleanedText:
-        """Fit the pipeline on the training rows, and clean the held-out ones."""
+        """Fit the pipeline on the training rows, clean the held-out rows, and return which cells are then wrong."""
         after, set_by = run_text_steps(_fitted_on(self._training, pipeline), self._dirty)
         is_wrong = self._wrong_cells(after)
         setter = np.array([set_by[name] for name in self._names])
@@ -80,7 +94,7 @@ class TextObjective:
         )
 
     def score(self, pipeline: Pipeline) -> Score:
-        """Run the pipeline, and count the cells that it leaves wrong."""
+        """Run the pipeline, and return its score, which is based on the held-out text cells that it leaves wrong."""
         started = time.thread_time()
         cleaned = self.run(pipeline)
         wrong_before = max(self.was_wrong.sum(), 1)
@@ -91,7 +105,7 @@ class TextObjective:
         )
 
     def _wrong_cells(self, texts: Texts) -> Mask:
-        """For each scored column, the cells that are known to be wrong."""
+        """Return a [scored column, row] mask of the cells in `texts` that differ from a known true value."""
         differs = np.zeros_like(self._is_known)
         for line, name in enumerate(self._names):
             differs[line, self._truth[name].differs(texts[name])] = True
@@ -101,7 +115,12 @@ class TextObjective:
 def tune_text(
     given: Texts, truth: Texts | None, schema: Schema, seed: int, settings: EvaluatorSettings, deadline: float
 ) -> TextTuning | None:
-    """The best steps for the sample's text. None if it shows no faults, so that batches are spared the steps."""
+    """Search for the best steps for the sample's text columns, and return them fitted and assessed.
+
+    The steps are scored against `truth` if it is given, and otherwise on planted faults. Return None if the only text
+    is in key columns. Also return None for a stream of readings whose text shows no faults, so that its batches are
+    spared the steps.
+    """
     names = [name for name in given if name not in schema.key_columns]
     fill = FillByDependency(overrules=schema.time is None)
     usual: tuple[TextStep[Any], ...] = (SwapValues(), CorrectTypos(), fill)
@@ -147,7 +166,7 @@ def tune_text(
 
 
 def _assessed(pipeline: Pipeline, given: Texts, names: list[str], test: TextObjective, measure: str) -> TextTuning:
-    """Score the pipeline on the test rows, and fit it on all."""
+    """Score a text pipeline on the test rows, fit it on all rows, and return both as a `TextTuning`."""
     cleaned = test.run(pipeline)
     stages = _fitted_on(given, pipeline)
     _, set_by = run_text_steps(stages, given)
@@ -165,7 +184,10 @@ def _assessed(pipeline: Pipeline, given: Texts, names: list[str], test: TextObje
 
 
 def _fitted_on(texts: Texts, pipeline: Pipeline) -> TextStages:
-    """Each step with what it learns from the text as the steps before it leave it."""
+    """Fit a pipeline's text steps in turn, and return each step paired with its fitted state.
+
+    Each step learns from the text as the steps before it have cleaned it.
+    """
     stages = []
     for step in pipeline:
         assert isinstance(step, TextStep)

@@ -1,4 +1,4 @@
-"""Measuring how long each lane takes for a batch."""
+"""Measures how long each tuned lane takes to clean a batch."""
 
 import statistics
 import time
@@ -20,7 +20,11 @@ _CELLS_FOR_A_GAP = 199  # a prime, so that the gaps of different columns fall in
 
 
 def with_timed_lanes(stream: TunedStream, lanes: Iterable[Lane], table: Table, batch_rows: int) -> TunedStream:
-    """The stream with these lanes, linked, and each with its time. Lanes with the same steps get the same time."""
+    """Return the stream with the given lanes, each with its measured seconds for a batch of `batch_rows` rows.
+
+    The batches are taken from `table`. Lanes with the same steps are timed once, and get the same time. The lanes are
+    also linked to each other by `linked`.
+    """
     seconds: dict[Hashable, float] = {}
     measured = []
     for lane in linked(lanes).values():
@@ -31,7 +35,11 @@ def with_timed_lanes(stream: TunedStream, lanes: Iterable[Lane], table: Table, b
 
 
 def _median_seconds(stream: TunedStream, lane: Lane, table: Table, batch_rows: int) -> float:
-    """The lane's processor time, over batches from all along the table with a few gaps made in them."""
+    """Return the median processor time, in seconds, that a lane takes to clean a batch.
+
+    The batches are taken at even distances along the table. A few of their cells are emptied, so that the lane has gaps
+    to fill.
+    """
     schema = stream.schema
     seconds = []
     for start in np.linspace(0, max(len(table) - batch_rows, 0), _BATCHES).astype(np.int64):

@@ -1,4 +1,4 @@
-"""From a sample to a tuned stream."""
+"""The entry points of tuning, which turn a sample into a tuned stream: `tune` and `tune_stream`."""
 
 import warnings
 from collections.abc import Callable, Collection, Sequence
@@ -42,7 +42,7 @@ if TYPE_CHECKING:
 
 MIN_ROWS = 20
 _EXCERPT_ROWS = 5_000
-_COMPARED_CELLS = 150_000  # of the sample, on which the report compares the lanes
+_COMPARED_CELLS = 150_000  # The report compares the lanes on so many cells from the end of the sample.
 
 _ABOUT_THE_CASCADE = (
     "fast's, then thorough's where in doubt. So many faults are planted that it redoes every row, "
@@ -72,21 +72,79 @@ def tune(
     evaluations: int | None = None,
     flags: bool | None = None,
 ) -> Cleaner:
-    """Tune a fast and a thorough lane on a sample of a stream, on all cores, within about `budget` seconds.
+    """Tune a fast and a thorough lane on a sample of a stream, and return a `Cleaner` that runs them.
 
-    `key` names the column or columns that tell sensors apart, `time` those of the time, and `missing` the codes that
-    mean no reading. `value` names the column of a long table's values; with `wide`, the table is not taken to be long.
-    Each is found from the sample if it is left out. `timezone` is that of times without an offset.
+    The search uses all cores, and ends within about `budget` seconds. The sample may be dirty. Lanes are scored on
+    faults that are planted in it, unless `truth` or `target` is given.
 
-    `batch_rows` is the size of the batches that the lanes will get. Lanes are scored on planted faults, unless there
-    is the `truth` of the same rows, or a `target` column to predict. With a `scheduler`, the search runs on that Dask
-    cluster.
+    Parameters
+    ----------
+    sample
+        The rows to learn from. There must be at least 20, and thousands are better.
+    key
+        The name or names of the columns that tell sensors apart. By default they are found from the sample.
+    time
+        The name or names of the columns that hold the time. By default they are found from the sample.
+    missing
+        The code or codes that mean "no reading", such as -999. By default they are found from the sample.
+    date_order
+        The order in a date such as 03/04/2024: "dmy" for day first, or "mdy" for month first. It is needed only if the
+        sample does not show the order.
+    timezone
+        The time zone of times that have no offset, such as "Europe/Berlin".
+    value
+        The name of the column that holds the values of a long table, which has one row for each value. By default it is
+        found from the sample.
+    wide
+        If true, the sample is never taken for a long table.
+    truth
+        The true values of the sample's rows, in the same order. Lanes are then scored on the sample's real faults.
+    target
+        The name of a column to predict. Lanes are then scored by how well a linear model predicts that column. It
+        cannot be given together with `truth`.
+    stream
+        The stream's name in the workspace.
+    batch_rows
+        The size of the batches that the lanes will get, in rows.
+    budget
+        The time for the tuning, in seconds. A larger budget also makes the search use more of the sample.
+    seed
+        The seed for the search and for the planted faults.
+    scheduler
+        The address of a Dask scheduler. The search then runs on that cluster.
+    labels
+        Users' verdicts on the sample to learn from, with the columns of `labels.csv`.
+    steps
+        The names of steps that every lane must have.
+    evaluations
+        The number of pipelines to try, in place of a time limit. The search then gives the same lanes on any machine.
+    flags
+        Where `<column>_flag` columns are added. By default `Cleaner.save` writes `flags = true` into a new stream, so
+        that the commands and the service flag every value, while `Result.rows` keeps its batch's columns. With True,
+        `Result.rows` gets the flags too. With False, nothing gets them.
 
-    `labels` are verdicts to learn from, with the columns of `labels.csv`. `steps` names those that every lane must
-    have. With a number of `evaluations` the search tries so many pipelines, and gives the same lanes on any machine.
+    Raises
+    ------
+    InputError
+        If the sample or an argument cannot be used.
 
-    By default `save` writes `flags = true` into a new stream, so that the commands and the service flag every value,
-    while `Result.rows` keeps its batch's columns. With `flags=True` it gets flags too, and with False nothing does.
+    Warns
+    -----
+    TuningWarning
+        If the sample may have been misread, or the lanes may be of little use.
+
+    Examples
+    --------
+    This search is as short as possible. On real data, leave out `budget` and `evaluations`.
+
+    >>> import cleanlane
+    >>> import pandas as pd
+    >>> sample = pd.DataFrame({"time": pd.date_range("2024-03-01", periods=600, freq="min")})
+    >>> sample["celsius"] = (20 + np.sin(np.arange(600) / 10)).round(1)
+    >>> cleaner = cleanlane.tune(sample, missing=-999, budget=1, evaluations=1)
+    >>> batch = sample[:4].assign(celsius=[20.0, 20.1, -999, 20.3])
+    >>> cleaner.clean(batch, lane="fast").rows["celsius"].tolist()
+    [20.0, 20.1, 20.2, 20.3]
     """
     options = Options(
         stream=stream,
@@ -113,7 +171,10 @@ def tune(
 
 
 def check_new_labels(rows: Sequence[LabelRow], stream: str, schema: Schema, sensors: Collection[str]) -> None:
-    """Refuse verdicts that are given with a sample, and are about some other stream or sensor."""
+    """Raise `InputError` if a label that was given with a sample is about another stream or an unknown sensor.
+
+    `stream` is the name of the stream that is being tuned, and `sensors` are the keys in the sample.
+    """
     for row in rows:
         if row.stream != stream:
             raise InputError(
@@ -126,7 +187,7 @@ def check_new_labels(rows: Sequence[LabelRow], stream: str, schema: Schema, sens
 
 @dataclass(frozen=True)
 class Tuning:
-    """A tuned stream, and the tuner's report on it."""
+    """The result of `tune_stream`: a tuned stream, and the tuner's report on it."""
 
     stream: TunedStream
     report: Report
@@ -142,9 +203,13 @@ def tune_stream(
     earlier: EarlierHealth | None = None,
     labels: Sequence[LabelRow] = (),
 ) -> Tuning:
-    """Learn the sensors' health, search for the lanes, fit them on the whole sample, and measure them.
+    """Tune a stream on a sample whose schema is known, and return the tuned stream with its report.
 
-    `on_score` is called after each pipeline that is scored. `earlier` is for a refit.
+    This learns the sensors' health, searches for the lanes, fits them on the whole sample, and measures them.
+
+    `truth` has the true values of the sample's rows, if they are known. `on_score` is called after each pipeline that
+    is scored. A refit passes `earlier`, the health profile that it keeps for the columns that are still there. `labels`
+    are users' verdicts to learn from.
     """
     if len(table) < MIN_ROWS:
         raise InputError(
@@ -205,7 +270,7 @@ def tune_stream(
 
 
 def _overview(lanes: list[Lane], report: Report) -> ReportSection:
-    """The table of the lanes."""
+    """Return the report's table of the lanes: each one's error left, good cells changed, time and steps."""
     harms = {name: f"{facts['harm']:.2%}" for name, facts in report.facts.get("lanes", {}).items()}
     rows = []
     for lane in lanes:

@@ -1,1 +1,1 @@
-"""Tuning pipelines for a model: the score of an estimator takes the place of planted faults."""
+"""Tunes cleaning pipelines for a predictive model, by the model's score in place of planted faults."""

@@ -1,4 +1,4 @@
-"""`topk_cleaning`, `fit_pipeline` and `apply_pipeline`: SAGA's three functions, on pandas."""
+"""SAGA's three functions for pandas DataFrames: `topk_cleaning`, `fit_pipeline` and `apply_pipeline`."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,7 +20,31 @@ from cleanlane.tuning.objectives.base import describe
 
 @dataclass
 class CleaningPipeline:
-    """Steps with their settings. `steps` is a list to edit; `score` is that of the steps as they were found."""
+    """An unfitted list of cleaning steps with their settings, which prepares a table for a predictive model.
+
+    `topk_cleaning` returns such pipelines, and you can also build one. Fit it with `fit_pipeline`.
+
+    Parameters
+    ----------
+    steps
+        Instances of the steps in `cleanlane.steps`, in the order in which they run. You may edit the list.
+    score
+        The model's cross-validated score with the steps as the search found them. Editing `steps` does not update it.
+    target
+        The name of the column to predict.
+    constraints
+        What is known about the columns. `fit_pipeline` uses it to decide which columns hold numbers and which text.
+    is_regression
+        True if the target is a quantity, and False if it holds classes. With None, the target's values decide.
+
+    Examples
+    --------
+    >>> from cleanlane import steps
+    >>> pipeline = CleaningPipeline([steps.FillMedian()], target="failed")
+    >>> pipeline.steps.append(steps.Scale())
+    >>> pipeline
+    [FillMedian(), Scale()]
+    """
 
     steps: list[Primitive[Any]]
     score: float | None = None
@@ -33,17 +57,34 @@ class CleaningPipeline:
 
 
 class TopK(list[CleaningPipeline]):
-    """The best pipelines, best first, and what the search did. It is shorter than K if fewer beat the dirty score."""
+    """The list of the best pipelines that a search for a model has found, best first, with the search's counts.
+
+    The list has fewer than K pipelines if fewer than K beat the score without cleaning.
+
+    Attributes
+    ----------
+    dirty_score
+        The model's score with no cleaning, where text is numbered and missing values are 0.
+    evaluated
+        The number of pipelines that were evaluated.
+    pruned
+        The number of pipelines whose score was known without an evaluation.
+    dropped
+        The reason for each pipeline that failed or ran too long, keyed by the pipeline as text.
+    """
 
     def __init__(self, outcome: SearchOutcome, k: int, template: CleaningPipeline) -> None:
-        """Each pipeline gets the target and the constraints of the `template`."""
+        """Build the list from the `k` best pipelines of a search's outcome.
+
+        Each pipeline gets the target and the constraints of the `template`.
+        """
         super().__init__(replace(template, steps=list(steps), score=-score.loss) for steps, score in top_k(outcome, k))
         self.dirty_score = -outcome.dirty.loss
-        """The score with no cleaning: text is numbered, and gaps are 0."""
+        """The model's score with no cleaning, where text is numbered and missing values are 0."""
         self.evaluated = outcome.evaluated
         self.pruned = outcome.pruned
         self.dropped = {describe(pipeline): reason for pipeline, reason in outcome.dropped.items()}
-        """Each pipeline that failed or ran too long, with the reason."""
+        """The reason for each pipeline that failed or ran too long, keyed by the pipeline as text."""
 
     def __repr__(self) -> str:
         counts = f"{self.evaluated} evaluated, {self.pruned} pruned, {len(self.dropped)} dropped"
@@ -52,14 +93,17 @@ class TopK(list[CleaningPipeline]):
 
 @dataclass(frozen=True)
 class Chain:
-    """Fitted steps, from a table's features to an estimator's matrix."""
+    """A sequence of fitted steps that turns a table's features into the numeric matrix for an estimator."""
 
     stages: tuple[tuple[Primitive[Any], Any], ...]
     leftovers: Codes  # numbers for the text that no step has encoded
 
     @classmethod
     def fit(cls, steps: Iterable[Primitive[Any]], table: Dataset) -> tuple["Chain", Dataset]:
-        """Fit the steps in turn. Also returns the table to learn from."""
+        """Fit the steps in turn, each on the output of the one before, and return the chain and the cleaned table.
+
+        The cleaned table is the one that the estimator should learn from.
+        """
         stages = []
         with quietly():
             for step in steps:
@@ -71,7 +115,7 @@ class Chain:
         return cls(tuple(stages), EncodeOrdinal().fit(table)), table
 
     def apply(self, table: Dataset) -> Floats:
-        """The matrix for rows that are to be predicted."""
+        """Run the fitted steps on rows that are to be predicted, and return the matrix for the estimator."""
         for step, state in self.stages:
             table = step.transform(table, state)
         return matrix(table, self.leftovers)
@@ -79,10 +123,35 @@ class Chain:
 
 @dataclass(frozen=True, repr=False)
 class FittedPipeline:
-    """A pipeline with its state, for `apply_pipeline`."""
+    """A cleaning pipeline that is fitted to training data, together with that data after cleaning.
+
+    `fit_pipeline` returns one. Pass it to `apply_pipeline` to clean new rows in the same way.
+
+    Attributes
+    ----------
+    rows
+        The cleaned training data for a model to learn from, as a DataFrame of numeric features and then the target.
+        Steps may have dropped or added rows.
+    target
+        The name of the column to predict.
+    features
+        The description of how to read the feature columns of a table.
+    chain
+        The steps with their fitted states.
+
+    Examples
+    --------
+    >>> from cleanlane import steps
+    >>> train = pd.DataFrame({"load": [1, 2, 3, 4, None, 6, 7, 8, 9], "failed": [0] * 5 + [1] * 4})
+    >>> fitted = fit_pipeline([steps.FillMedian()], train, target="failed")
+    >>> fitted
+    <fitted on 9 rows: [FillMedian()]>
+    >>> fitted.target, list(fitted.rows.columns)
+    ('failed', ['load', 'failed'])
+    """
 
     rows: pd.DataFrame
-    """The training data as a model should learn from it: numeric features, then the target. Rows may come and go."""
+    """The cleaned training data: numeric features, then the target. Steps may have dropped or added rows."""
     target: str
     features: Features
     chain: Chain
@@ -106,11 +175,56 @@ def topk_cleaning(
     processes: int | None = None,
     scheduler: str | None = None,
 ) -> TopK:
-    """Find the `k` best pipelines of distinct structures for predicting the column `target`.
+    """Search for the `k` cleaning pipelines with which a model best predicts the column `target`.
 
-    `estimator` and `scoring` are scikit-learn's, and default to a regularised linear model and its accuracy or R².
-    The search takes `budget` seconds, or else tries `evaluations` pipelines, with the same result on any number of
-    `processes` or on the Dask cluster of a `scheduler`. It stops early on a `gain` over the dirty score.
+    Each pipeline is scored by three-fold cross-validation. The pipelines that are returned differ in their sequences of
+    steps, and not only in their settings.
+
+    Parameters
+    ----------
+    train
+        The training data, including the target. Rows without a target are left out, and at least 9 must remain.
+    target
+        The name of the column to predict.
+    k
+        The largest number of pipelines to return.
+    estimator
+        A scikit-learn estimator. The default is ridge regression if the target is numeric with fractions or with over
+        20 distinct values, and otherwise logistic regression.
+    scoring
+        A scikit-learn scorer, or its name. The default is the estimator's own score, which is accuracy or R².
+    constraints
+        What you know about the columns. Every pipeline enforces it first.
+    budget
+        The time for the search, in seconds.
+    evaluations
+        The number of pipelines to try, in place of a time limit. The result is then the same on any number of
+        processes, and on a cluster.
+    gain
+        The search stops early once a pipeline beats the score without cleaning by this much.
+    seed
+        The seed for the search and for the folds.
+    processes
+        The number of local processes. By default a long search uses all cores, and a short one only this process.
+    scheduler
+        The address of a Dask scheduler. The search then runs on that cluster.
+
+    Returns
+    -------
+    TopK
+        A list of `CleaningPipeline`, best first. It has fewer than `k` if fewer beat the score without cleaning, which
+        is the list's attribute `dirty_score`.
+
+    Examples
+    --------
+    Without cleaning, the three missing loads count as 0 and spoil the regression.
+
+    >>> train = pd.DataFrame({"load": [100.5 + row for row in range(30)]})
+    >>> train["power"] = 2 * train["load"]
+    >>> train.loc[[10, 15, 20], "load"] = None
+    >>> best = topk_cleaning(train, target="power", k=1, evaluations=1)
+    >>> len(best), best.dirty_score < 0.1, best[0].score > 0.9
+    (1, True, True)
     """
     if k < 1:
         raise InputError(f"k cannot be {k}. Give 1 or more.")
@@ -128,7 +242,26 @@ def topk_cleaning(
 def fit_pipeline(
     pipeline: CleaningPipeline | Sequence[Primitive[Any]], train: pd.DataFrame, target: str | None = None
 ) -> FittedPipeline:
-    """Fit a pipeline that was found, or edited, or a plain list of steps with the name of the target."""
+    """Fit a cleaning pipeline to training data, and return it as a `FittedPipeline`.
+
+    The result's `rows` are the cleaned training data, from which a model can learn.
+
+    Parameters
+    ----------
+    pipeline
+        A `CleaningPipeline`, such as one that `topk_cleaning` found and you may have edited, or a plain list of steps.
+    train
+        The training data, including the target. Rows without a target are left out, and at least 9 must remain.
+    target
+        The name of the column to predict. The default is the pipeline's own target, so a plain list of steps needs it.
+
+    Examples
+    --------
+    >>> from cleanlane import steps
+    >>> train = pd.DataFrame({"load": [1, 2, 3, 4, None, 6, 7, 8, 9], "failed": [0] * 5 + [1] * 4})
+    >>> fit_pipeline([steps.FillMedian()], train, target="failed").rows["load"].tolist()
+    [1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 9.0]
+    """
     pipeline = pipeline if isinstance(pipeline, CleaningPipeline) else CleaningPipeline(list(pipeline))
     name = pipeline.target if target is None else str(target)
     if name is None:
@@ -141,7 +274,29 @@ def fit_pipeline(
 
 
 def apply_pipeline(fitted: FittedPipeline, rows: pd.DataFrame) -> pd.DataFrame:
-    """New rows in the features of `fitted.rows`. Every row is kept, with its index and any target that it has."""
+    """Clean new rows with a fitted pipeline, and return them with the same feature columns as `fitted.rows`.
+
+    Every row is kept, with its index. If the rows have the target column, it is passed through unchanged.
+
+    Parameters
+    ----------
+    fitted
+        The result of `fit_pipeline`.
+    rows
+        The rows to clean. A feature column that they lack is read as missing values.
+
+    Examples
+    --------
+    The missing load gets the median of the training data.
+
+    >>> from cleanlane import steps
+    >>> train = pd.DataFrame({"load": [1, 2, 3, 4, 5, 6, 7, 8, 9], "failed": [0] * 5 + [1] * 4})
+    >>> fitted = fit_pipeline([steps.FillMedian()], train, target="failed")
+    >>> apply_pipeline(fitted, pd.DataFrame({"load": [2, None]}))
+       load
+    0   2.0
+    1   5.0
+    """
     if not isinstance(fitted, FittedPipeline):
         raise InputError("this pipeline is not fitted. Pass what fit_pipeline returns.")
     table = FrameTable(rows)

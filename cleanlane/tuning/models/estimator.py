@@ -1,4 +1,4 @@
-"""`CleaningSearchCV`: the search, its best pipeline and a model, as one scikit-learn estimator."""
+"""Defines `CleaningSearchCV`, a scikit-learn estimator that finds a cleaning pipeline and fits a model on it."""
 
 from collections.abc import Callable
 from typing import Any, Self, TypeVar
@@ -28,11 +28,60 @@ def _model_has(method: str) -> Callable[[Method], Method]:
 
 
 class CleaningSearchCV(BaseEstimator):  # type: ignore[misc]
-    """Search for the best cleaning pipeline by cross-validation, then fit it and the estimator on all the data.
+    """A scikit-learn estimator that searches for the best cleaning pipeline, and puts it in front of a model.
 
-    With no `estimator`, a numeric target of over 20 distinct values means ridge regression, and any other logistic
-    regression. The other parameters are those of `topk_cleaning`. After `fit` it has `pipelines_` (the top `k`),
-    `best_pipeline_`, `best_score_` and `estimator_`.
+    `fit` scores pipelines by three-fold cross-validation, as `topk_cleaning` does. It then fits the best pipeline and
+    the model on all the data.
+
+    Parameters
+    ----------
+    estimator
+        The scikit-learn model. The default is ridge regression if the target is numeric with fractions or with over 20
+        distinct values, and otherwise logistic regression.
+    scoring
+        A scikit-learn scorer, or its name. The default is the model's own score, which is accuracy or R².
+    constraints
+        What you know about the columns. Every pipeline enforces it first.
+    k
+        The largest number of pipelines to keep in `pipelines_`.
+    budget
+        The time for the search, in seconds.
+    evaluations
+        The number of pipelines to try, in place of a time limit. With a fixed `random_state`, the result is then the
+        same on any machine.
+    n_jobs
+        The number of local processes. With None or a number below 1, a long search uses all cores, and a short one only
+        this process.
+    scheduler
+        The address of a Dask scheduler. The search then runs on that cluster.
+    random_state
+        The seed for the search and for the folds: an integer, a NumPy `RandomState`, or None for a random seed.
+
+    Attributes
+    ----------
+    pipelines_
+        Up to `k` pipelines that beat the score without cleaning, best first.
+    best_pipeline_
+        The `CleaningPipeline` in use. If no pipeline beat the score without cleaning, it only enforces the constraints.
+    best_score_
+        The cross-validated score of the best pipeline, or the score without cleaning if no pipeline beat that.
+    estimator_
+        The model, fitted on all the cleaned data.
+
+    Examples
+    --------
+    >>> X = pd.DataFrame({"load": [1.5, 2.5, None, 8.5, 9.5, 10.5] * 3})
+    >>> y = ["low", "low", "low", "high", "high", "high"] * 3
+    >>> search = CleaningSearchCV(evaluations=1, random_state=0).fit(X, y)
+    >>> new = pd.DataFrame({"load": [1.5, 10.5]})
+    >>> search.predict(new).tolist()
+    ['low', 'high']
+    >>> search.classes_.tolist(), search.predict_proba(new).round().tolist()
+    (['high', 'low'], [[0.0, 1.0], [1.0, 0.0]])
+    >>> (search.decision_function(new) > 0).tolist()
+    [True, False]
+    >>> search.score(new, ["low", "high"])
+    1.0
     """
 
     def __init__(
@@ -59,7 +108,15 @@ class CleaningSearchCV(BaseEstimator):  # type: ignore[misc]
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Search and fit. `X` may have text and gaps, and rows without a target are left out."""
+        """Search for the best cleaning pipeline, fit it and the model on all the data, and return this estimator.
+
+        Parameters
+        ----------
+        X
+            The features, as a DataFrame or an array with a row for each case. They may include text and missing values.
+        y
+            The target of each row. Rows without a target are left out, and at least 9 must remain.
+        """
         if y is None:
             raise InputError("CleaningSearchCV requires y to be passed, but the target y is None. Give one.")
         table = self._table(X, reset=True)
@@ -96,28 +153,60 @@ class CleaningSearchCV(BaseEstimator):  # type: ignore[misc]
 
     @property
     def classes_(self) -> Any:
-        """The classes, in the order of `predict_proba`."""
+        """The class labels of the fitted classifier, in the order of the columns of `predict_proba`."""
         return self.estimator_.classes_
 
     def predict(self, X: Any) -> Any:
-        """Clean, then predict. Every row gets an answer."""
+        """Clean the rows with the best pipeline, and return the model's prediction for every row.
+
+        Parameters
+        ----------
+        X
+            The rows to predict, with the columns that `fit` was given. No row is dropped.
+        """
         cases = self._cases(X)
         return self.estimator_.predict(cases)
 
     @_model_has("predict_proba")
     def predict_proba(self, X: Any) -> Any:
-        """The chance of each class."""
+        """Clean the rows with the best pipeline, and return the probability of each class for every row.
+
+        The method exists only if the model has `predict_proba`. The result's columns are in the order of `classes_`.
+
+        Parameters
+        ----------
+        X
+            The rows to predict, with the columns that `fit` was given.
+        """
         cases = self._cases(X)
         return self.estimator_.predict_proba(cases)
 
     @_model_has("decision_function")
     def decision_function(self, X: Any) -> Any:
-        """Clean, then call the estimator's own."""
+        """Clean the rows with the best pipeline, and return the model's `decision_function` for them.
+
+        The method exists only if the model has `decision_function`.
+
+        Parameters
+        ----------
+        X
+            The rows to predict, with the columns that `fit` was given.
+        """
         cases = self._cases(X)
         return self.estimator_.decision_function(cases)
 
     def score(self, X: Any, y: Any) -> float:
-        """By `scoring`; without it, accuracy or R²."""
+        """Clean the rows with the best pipeline, and return the model's score on them.
+
+        The score is that of `scoring`. Without `scoring` it is the model's own score, which is accuracy or R².
+
+        Parameters
+        ----------
+        X
+            The rows to predict, with the columns that `fit` was given.
+        y
+            The true target of each row.
+        """
         cases = self._cases(X)
         return float(check_scoring(self.estimator_, self.scoring)(self.estimator_, cases, np.asarray(y)))
 
@@ -136,7 +225,10 @@ class CleaningSearchCV(BaseEstimator):  # type: ignore[misc]
         return tags
 
     def _effort(self) -> Effort:
-        """scikit-learn's `random_state` and `n_jobs` as a seed and processes. An `n_jobs` below 1 is the default."""
+        """Return the search's `Effort`, with `random_state` turned into a seed and `n_jobs` into processes.
+
+        An `n_jobs` below 1 gives the default number of processes.
+        """
         seed = self.random_state
         if not isinstance(seed, int):
             seed = int(check_random_state(seed).randint(2**31))
@@ -146,12 +238,19 @@ class CleaningSearchCV(BaseEstimator):  # type: ignore[misc]
         )
 
     def _cases(self, X: Any) -> Floats:
-        """The cleaned matrix. Call it before reading `estimator_`, so that an unfitted search says so."""
+        """Clean `X` with the fitted pipeline, and return the numeric matrix for the model.
+
+        Call this before reading `estimator_`, so that an unfitted search raises scikit-learn's `NotFittedError`.
+        """
         check_is_fitted(self, "estimator_")
         return self._chain.apply(self._features.read(self._table(X, reset=False)))
 
     def _table(self, X: Any, *, reset: bool) -> FrameTable:
-        """Columns go by their names if they had names in `fit`, and otherwise by their order."""
+        """Validate `X` as scikit-learn does, and return it as a table with the column names that `fit` used.
+
+        If the columns had no names in `fit`, they are named x0, x1 and so on by their order. `fit` passes `reset` to
+        record the names and the number of the columns.
+        """
         if isinstance(X, pd.DataFrame):
             validate_data(self, X, skip_check_array=True, reset=reset)
         else:

@@ -1,4 +1,7 @@
-"""Lanes for `tune --target`: of the best pipelines for a model, the steps that keep rows and columns."""
+"""Builds the lanes for `tune --target` from the pipelines that serve a predictive model best.
+
+A lane takes only those steps of a pipeline that keep the table's rows and columns.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -27,10 +30,13 @@ _PIPELINES_SHOWN = 3
 def tune_for_target(
     table: Table, schema: Schema, options: Options, on_score: Callable[[], None]
 ) -> tuple[list[Lane], Report]:
-    """`thorough` comes from the best pipeline, and `fast` from the best whose repairs are all rules.
+    """Tune a fast and a thorough lane for predicting the schema's target column; return them and a report.
 
-    F is the model's loss over its loss on the dirty data. Nothing says whether one repair is right, so none has a
-    confidence.
+    `thorough` comes from the pipeline that serves a linear model best. `fast` comes from the best pipeline whose
+    repairs are all rules.
+
+    A lane's F is the model's loss with the pipeline, divided by its loss on the dirty data. Nothing says whether a
+    single repair is right, so the repairs have no confidence.
     """
     assert schema.target is not None
     effort = Effort(
@@ -66,7 +72,11 @@ def _repairs_by_rules(pipeline: Pipeline) -> bool:
 
 
 def _steps_for_a_lane(pipeline: Pipeline, training: Dataset) -> list[Primitive[Any]]:
-    """The pipeline up to its last repair, and ending in a fill: a batch may have gaps though the sample had none."""
+    """Return the steps of a model's pipeline that a lane runs, which are those up to its last repair.
+
+    If there are measurements and the steps do not end in a fill, a median fill is added. A later batch may have gaps
+    even though the sample had none.
+    """
     steps = list(pipeline)
     while steps and steps[-1].stage > Stage.REPAIR:
         steps.pop()

@@ -1,4 +1,8 @@
-"""SAGA's search for a model: steps for text, then sequences of steps, then their settings, then the top K."""
+"""Runs SAGA's search for the cleaning pipelines that serve a predictive model best.
+
+The search chooses the steps for text, then evolves sequences of steps, then tunes their settings, and finally picks the
+top K.
+"""
 
 import math
 import random
@@ -36,14 +40,18 @@ _USUAL = (FillMedian(), EncodeOneHot(), EncodeDate(), Scale())
 
 @dataclass(frozen=True)
 class Effort:
-    """How long to search, and where. With a number of `evaluations`, the clock has no say in the result."""
+    """The settings that say how long a search for a model's pipelines runs, and on which processes.
+
+    `budget` is in seconds. If `evaluations` is given, the search tries that many pipelines instead, and its result does
+    not depend on the clock.
+    """
 
     budget: float = 60
     evaluations: int | None = None
     seed: int = 0
     processes: int | None = None
     scheduler: str | None = None
-    gain: float | None = None  # over the dirty score, at which to stop
+    gain: float | None = None  # The search stops once a pipeline beats the dirty score by this much.
 
     def __post_init__(self) -> None:
         for name in ("budget", "evaluations", "processes"):
@@ -51,7 +59,10 @@ class Effort:
                 raise InputError(f"{name} cannot be {value}. Give a number above 0.")
 
     def evaluator_settings(self) -> EvaluatorSettings:
-        """Unless `processes` is given, a short search runs in this process and a long one on all cores."""
+        """Return the settings for the search's `Evaluator`: its pool, its timeout and the unit of its deadlines.
+
+        Unless `processes` is given, a short search runs in this process, and a long one on all cores.
+        """
         if self.evaluations is None:
             is_worth_a_pool = self.budget >= _SECONDS_WORTH_A_POOL
         else:
@@ -65,7 +76,7 @@ class Effort:
 
 
 class ScoredPipeline(NamedTuple):
-    """A pipeline with its settings, and how it did."""
+    """A pipeline, including its steps' settings, paired with the score that it got in the search."""
 
     pipeline: Pipeline
     score: Score
@@ -73,10 +84,10 @@ class ScoredPipeline(NamedTuple):
 
 @dataclass(frozen=True)
 class SearchOutcome:
-    """What a search found, and the work that it did."""
+    """The pipelines that a search for a model has found, and counts of the work that the search did."""
 
     ranked: list[ScoredPipeline]  # each sequence of steps that beat the dirty data, with its best settings; best first
-    dirty: Score  # with no steps
+    dirty: Score  # the score with no cleaning steps
     evaluated: int
     pruned: int
     dropped: dict[Pipeline, str]
@@ -85,7 +96,11 @@ class SearchOutcome:
 def search_for_model(
     table: Dataset, model: Model, required: Pipeline, effort: Effort, settings: EvaluatorSettings | None = None
 ) -> SearchOutcome:
-    """Search by cross-validation of the model."""
+    """Search for the pipelines that give the model its best cross-validated score, and return the outcome.
+
+    Every pipeline starts with the `required` steps. If `settings` is None, the evaluator's settings follow from
+    `effort`.
+    """
     objective = CrossValidation(table, model, effort.seed)
     return search(objective, table, required, effort, settings or effort.evaluator_settings())
 
@@ -93,7 +108,11 @@ def search_for_model(
 def search(
     objective: CrossValidation, table: Dataset, required: Pipeline, effort: Effort, settings: EvaluatorSettings
 ) -> SearchOutcome:
-    """Every pipeline starts with the `required` steps. The usual one by hand is scored however short the time."""
+    """Run SAGA's search for the pipelines with the best score under `objective`, and return the outcome.
+
+    Every pipeline starts with the `required` steps. However short the time, the usual pipeline is always scored: a
+    median fill, encodings of text and dates, and scaling.
+    """
     rng = random.Random(effort.seed)
     load_steps()
     steps = [step() for step in STEPS.values() if step.for_tables and step.suits(table)]
@@ -141,12 +160,19 @@ def search(
 
 
 def top_k(outcome: SearchOutcome, k: int) -> list[ScoredPipeline]:
-    """The first K, in order of their scores. Each step counts a little against a pipeline in choosing them."""
+    """Return the `k` best pipelines of a search, sorted by their scores with the best first.
+
+    The pipelines are chosen with a small penalty for each step, but are sorted without that penalty.
+    """
     return sorted(outcome.ranked[:k], key=lambda entry: entry.score.loss)
 
 
 def _may_be_tried(pipeline: Pipeline, required: Pipeline) -> bool:
-    """Whether it starts with the required steps, has its stages in order, and has no step twice in a row."""
+    """Return whether the search for a model may evaluate a pipeline.
+
+    The pipeline must start with the `required` steps, and must not be too long or have one step twice in a row. Its
+    steps must come in the order of their stages: text, repairs, and then encodings.
+    """
     stages = [step.stage for step in pipeline if step.stage is not Stage.TRAINING]
     return (
         pipeline[: len(required)] == required
@@ -157,7 +183,7 @@ def _may_be_tried(pipeline: Pipeline, required: Pipeline) -> bool:
 
 
 def _trimmed(pipeline: Pipeline, score: Score, required: Pipeline) -> Pipeline:
-    """The pipeline without the steps that changed nothing, unless they are required."""
+    """Return the pipeline without the steps that changed nothing in the data, but with all `required` steps."""
     idle = tuple(place for place in score.idle if place >= len(required))
     return without_idle_steps(pipeline, replace(score, idle=idle))
 
@@ -165,7 +191,11 @@ def _trimmed(pipeline: Pipeline, score: Score, required: Pipeline) -> Pipeline:
 def _best_head(
     evaluator: Evaluator, required: Pipeline, text_steps: Sequence[Primitive[Any]], usual: Pipeline, deadline: float
 ) -> Pipeline:
-    """The steps that go first: the required ones, and then for text none, one, or all that help on their own."""
+    """Return the steps that each seed of the search starts with: the `required` ones, and the best for text.
+
+    The candidates are no text step, each single text step, and all the text steps that help on their own. Each
+    candidate is scored in front of the `usual` pipeline.
+    """
     head_of_trial = {(*required, step, *usual): (*required, step) for step in text_steps}
     usual_loss = evaluator.scores[required + usual].loss
     scored = evaluator.rank(head_of_trial, deadline)
@@ -176,7 +206,11 @@ def _best_head(
 
 
 def _usual_with_each(steps: Sequence[Primitive[Any]], usual: Pipeline, table: Dataset) -> list[Pipeline]:
-    """The usual pipeline with each step where it would go, the quick ones first. Alone, few steps show their worth."""
+    """Return the seeds of the search: for each step, the `usual` pipeline with that step put in its place.
+
+    The seeds with quick, rule-based steps come first. A step is tried within the usual pipeline because few steps show
+    their worth alone.
+    """
     fills = tuple(step for step in usual if step.stage is Stage.REPAIR)
     encodings = usual[len(fills) :]
     without_text = replace(table, texts={})

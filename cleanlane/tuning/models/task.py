@@ -1,4 +1,4 @@
-"""What is to be predicted, from which columns, by which estimator."""
+"""Describes the prediction task that a pipeline is tuned for: its features, target and default estimator."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,7 +20,7 @@ from cleanlane.tuning.objectives.base import Pipeline
 
 FEWEST_ROWS = 9  # three for each fold
 _MOST_CLASSES = 20  # a numeric target with more distinct values is a quantity
-_MOST_DISTINCT_WORDS = 0.9  # for each row, in a column of text that is a feature
+_MOST_DISTINCT_WORDS = 0.9  # A text column is a feature if it has at most so many distinct words per row.
 _LARGEST_FEATURE = 1e30  # estimators that work in single precision refuse what overflows it
 _SPARSE_SHARE = 0.15  # of cells that are not zero, under which a sparse matrix is quicker
 _ROWS_TO_JUDGE_SPARSITY = 1000
@@ -28,17 +28,57 @@ _ROWS_TO_JUDGE_SPARSITY = 1000
 
 @dataclass(frozen=True)
 class Constraints:
-    """What the user knows of the columns. Every pipeline enforces it before its own steps."""
+    """Facts that the user knows about a table's columns, which guide the cleaning for a predictive model.
+
+    Every pipeline that `topk_cleaning` or `CleaningSearchCV` tries enforces the constraints before its own steps.
+
+    Parameters
+    ----------
+    dependencies
+        Pairs of a column and another column whose value it determines, such as ("zip", "city").
+    types
+        The type of some columns, by name: "number" or "text". In a column of numbers, a cell that is not a number
+        counts as missing.
+    lengths
+        The length of the text in some columns, by name and in characters. Give one length, or a pair of the shortest
+        and the longest. A text of any other length counts as missing.
+
+    Examples
+    --------
+    >>> constraints = Constraints(dependencies=[("zip", "city")], types={"load": "number"}, lengths={"zip": 5})
+    >>> [step.name for step in constraints.steps()]
+    ['fix_length', 'fill_by_dependency']
+    >>> import pandas as pd
+    >>> from cleanlane.io.pandas_table import FrameTable
+    >>> table = FrameTable(pd.DataFrame({"zip": [10115], "city": ["Berlin"], "load": ["7"]}))
+    >>> constraints.hints(table, target=None).types
+    {'zip': 'text', 'city': 'text', 'load': 'number'}
+    """
 
     dependencies: Sequence[tuple[str, str]] = ()
-    """Pairs of a column and one that it determines, such as ("zip", "city")."""
+    """Pairs of a column and another column whose value it determines, such as ("zip", "city")."""
     types: Mapping[str, Literal["number", "text"]] = field(default_factory=dict)
-    """A cell that is no number, in a column of numbers, is missing."""
+    """The type of some columns, by name. In a column of numbers, a cell that is not a number counts as missing."""
     lengths: Mapping[str, int | tuple[int, int]] = field(default_factory=dict)
-    """A text's length, or its shortest and longest. Any other is missing."""
+    """The length of a column's text, or its shortest and longest. A text of any other length counts as missing."""
 
     def hints(self, table: Table, target: str | None) -> Hints:
-        """How the table is to be read. Columns with a dependency or a length are text."""
+        """Check the constraints against a table, and return the hints that tell schema inference its column types.
+
+        A column that has a dependency or a length is read as text.
+
+        Parameters
+        ----------
+        table
+            The training data, as one of the library's own tables.
+        target
+            The name of the column to predict, or None if the table has only features.
+
+        Raises
+        ------
+        InputError
+            If a constraint names the target or a column that the table lacks, or gives a column an impossible type.
+        """
         texts = [*(name for pair in self.dependencies for name in pair), *self.lengths]
         for name in (*texts, *self.types):
             if name not in table.names or name == target:
@@ -53,7 +93,7 @@ class Constraints:
         return Hints(target=target, types={**dict.fromkeys(texts, "text"), **self.types})
 
     def steps(self) -> Pipeline:
-        """The steps that enforce them."""
+        """Return the cleaning steps that enforce the declared lengths and dependencies."""
         lengths = tuple((name, n, n) if isinstance(n, int) else (name, n[0], n[1]) for name, n in self.lengths.items())
         dependencies = tuple((one, other) for one, other in self.dependencies)
         steps: Pipeline = ()
@@ -66,14 +106,17 @@ class Constraints:
 
 @dataclass(frozen=True)
 class Features:
-    """How to read a table's features, fixed by the training data."""
+    """Reads a table's feature columns for a model, in a way that is fixed by the training data."""
 
     schema: Schema
-    texts: tuple[str, ...]  # those in which words repeat; a model can learn nothing from the others
+    texts: tuple[str, ...]  # the text columns in which words repeat; a model can learn nothing from the others
 
     @classmethod
     def of(cls, table: Table, schema: Schema) -> "Features":
-        """The schema's numbers and time, and those of its columns of text in which words repeat."""
+        """Return the features of a training table: the schema's numbers, its time, and some of its text columns.
+
+        A text column is a feature only if its words repeat. Raises `InputError` if the table has no feature at all.
+        """
         texts = tuple(
             name
             for name, column in read_texts(table, schema).items()
@@ -85,7 +128,11 @@ class Features:
 
     @classmethod
     def found_in(cls, table: Table, hints: Hints) -> "Features":
-        """The same, without a schema. A date that could be read either way is only a feature, so one way will do."""
+        """Infer a schema from a training table, and return the table's features.
+
+        A date that could be read day first or month first is read day first. The date is only a feature, so either
+        reading will do.
+        """
         hints = replace(hints, is_wide=True)
         try:
             return cls.of(table, find_schema(table, hints))
@@ -95,7 +142,7 @@ class Features:
         return cls.of(table, find_schema(table, replace(hints, date_order="dmy")))
 
     def read(self, table: Table) -> Dataset:
-        """The features of a table. A column that it lacks is read as missing."""
+        """Return a table's feature columns as a `Dataset`. A column that the table lacks is read as missing values."""
         readings = self.schema.read(table)
         found = read_texts(table, self.schema)
         all_missing = Words([], np.full(len(table), MISSING))
@@ -108,7 +155,11 @@ class Features:
 
 @dataclass(frozen=True)
 class Target:
-    """The rows that have a target, and its values: numbers, or positions in `classes`."""
+    """The column that a model is to predict, in numeric form.
+
+    `known` marks the rows that have a target, and `values` has the targets of those rows. For a classification, each
+    value is a position in `classes`.
+    """
 
     known: Mask
     values: Floats
@@ -116,7 +167,11 @@ class Target:
 
     @classmethod
     def of(cls, cells: Cells, is_regression: bool | None = None) -> "Target":
-        """Read it. Unless it is known which it is, fractions or over 20 distinct numbers mean a regression."""
+        """Read the cells of the target column, and return them as a `Target`.
+
+        If `is_regression` is None, a numeric column with fractions or with over 20 distinct values means a regression.
+        Raises `InputError` if too few rows have a target, or if the values cannot be predicted, as when all are equal.
+        """
         numbers = read_numbers(cells, ".")
         given = as_list(cells)
         is_numeric = numbers.unreadable is None or not numbers.unreadable.any()
@@ -144,7 +199,7 @@ class Target:
         return cls(known, values.astype(np.float64), classes)
 
     def given_to(self, features: Dataset) -> Dataset:
-        """The rows that have a target, with it."""
+        """Return the rows of `features` that have a known target, with the target's values attached."""
         classes = 0 if self.classes is None else len(self.classes)
         return replace(features.take(np.flatnonzero(self.known)), target=self.values, classes=classes)
 
@@ -155,18 +210,28 @@ def _is_blank(cell: object) -> bool:
 
 
 def labels_of(table: Dataset, classes: Any) -> Any:
-    """A table's target as the user spelled it."""
+    """Return a dataset's target values, with each class number turned back into the user's own class label.
+
+    `classes` is None for a regression, whose values are returned as they are.
+    """
     return table.labels if classes is None else classes[table.labels.astype(np.int64)]
 
 
 def matrix(table: Dataset, leftovers: Codes) -> Floats:
-    """What the estimator gets. Text that no step has encoded is numbered, and a gap that none has filled is 0."""
+    """Return a dataset's features as the numeric [row, feature] matrix that an estimator is given.
+
+    Text that no step has encoded is numbered with the codes in `leftovers`. A missing value that no step has filled
+    becomes 0.
+    """
     numbers = np.nan_to_num(EncodeOrdinal().apply(table, leftovers).numbers).clip(-_LARGEST_FEATURE, _LARGEST_FEATURE)
     return np.ascontiguousarray(numbers.T) if len(numbers) else np.zeros((len(table), 1))
 
 
 def linear_model(classes: Any) -> Any:
-    """The default estimator: ridge regression with its strength chosen by leave-one-out, or logistic regression."""
+    """Return a new default estimator: ridge regression if `classes` is None, and otherwise logistic regression.
+
+    The ridge regression chooses its strength by leave-one-out cross-validation.
+    """
     from sklearn.linear_model import LogisticRegression, RidgeCV
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import FunctionTransformer

@@ -1,4 +1,7 @@
-"""The objective for a model: its score by three-fold cross-validation, with all fitting inside each fold."""
+"""Defines the search's objective for a model, which is the model's score in three-fold cross-validation.
+
+All steps and the model are fitted inside each fold.
+"""
 
 import time
 import warnings
@@ -21,36 +24,46 @@ _ROWS_USED = 30_000
 
 @dataclass(frozen=True)
 class Model:
-    """An estimator and a scorer as scikit-learn takes them; None for the defaults. `classes` are the target's."""
+    """The scikit-learn estimator and scoring by which cleaning pipelines are judged.
+
+    None for `estimator` or `scoring` means the default. `classes` are the target's class labels, or None for a
+    regression.
+    """
 
     estimator: Any
     scoring: Any
     classes: Any
 
     def fresh(self) -> Any:
-        """An estimator that has learned nothing."""
+        """Return a new, unfitted estimator: a clone of the user's, or else the default linear model."""
         from sklearn.base import clone
 
         return linear_model(self.classes) if self.estimator is None else clone(self.estimator)
 
 
 class _Split(NamedTuple):
+    """The training rows and the held-out rows of one fold of the cross-validation."""
+
     training: Dataset
     held_out: Dataset
 
 
 @dataclass(frozen=True)
 class _Progress:
-    """The folds after the first steps of a pipeline."""
+    """The data of each cross-validation fold after the first steps of a pipeline have been applied to it."""
 
     splits: list[_Split]
     steps: int = 0
-    idle: tuple[int, ...] = ()  # the places of those that changed nothing
+    idle: tuple[int, ...] = ()  # the positions of the steps that changed nothing
     seconds: float = 0.0
 
 
 class CrossValidation:
-    """The loss is the negated mean score. Without `reuses`, pipelines share no work, which is for measuring."""
+    """The search's objective for a model: it scores a pipeline by three-fold cross-validation of the model.
+
+    The loss is the negated mean of the folds' scores. Pipelines with equal first steps share that work through a cache.
+    `reuses=False` turns the cache off, in order to measure what it saves.
+    """
 
     def __init__(self, table: Dataset, model: Model, seed: int, *, reuses: bool = True) -> None:
         from sklearn.metrics import check_scoring
@@ -74,7 +87,11 @@ class CrossValidation:
         self._prefixes = PrefixCache(start) if reuses else PrefixCache(start, most_bytes=0)
 
     def score(self, pipeline: Pipeline) -> Score:
-        """In each fold, fit the pipeline and then the estimator, and score them on the held-out rows."""
+        """Return a pipeline's cross-validated score.
+
+        In each fold, the pipeline and then the estimator are fitted on the training rows, and scored on the held-out
+        rows.
+        """
         classes = self._model.classes
         scores = []
         with quietly():
@@ -88,7 +105,7 @@ class CrossValidation:
 
 
 def _apply(progress: _Progress, step: Primitive[Any]) -> tuple[_Progress, int]:
-    """Fit and apply one more step in each fold. Also returns the bytes of the result."""
+    """Fit and apply one more step in each fold, and return the folds' new data and its size in bytes."""
     started = time.thread_time()
     splits = []
     for training, held_out in progress.splits:
@@ -105,6 +122,9 @@ def _apply(progress: _Progress, step: Primitive[Any]) -> tuple[_Progress, int]:
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Silence warnings, such as that an estimator did not converge. A poor candidate's score says enough."""
+    """Silence Python's warnings and NumPy's floating-point errors inside the block.
+
+    A typical warning is that an estimator did not converge. The low score of such a candidate already says enough.
+    """
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
         yield

@@ -1,1 +1,1 @@
-"""Scoring a pipeline on planted or real faults."""
+"""The objectives that the search minimises, which score a pipeline on planted or real faults."""

@@ -1,4 +1,8 @@
-"""How a chosen pipeline does on faults that the search has not seen: its F, its harm, and each repair's confidence."""
+"""Assesses a chosen pipeline on faults that the search has not seen.
+
+The assessment gives F (the share of the error that is left), the harm to good cells, and the confidence of each kind of
+repair.
+"""
 
 from dataclasses import dataclass
 from typing import Self
@@ -21,16 +25,20 @@ _PRIOR_CASES = 5  # the weight of a wider group's share in that of a narrower on
 
 @dataclass(frozen=True)
 class Assessment:
-    """What one pipeline made of the test set."""
+    """The result of cleaning the test set with one pipeline, from which its quality figures are computed."""
 
     test_set: ValidationSet
     values: Floats  # the cleaned measurements
-    confidence: Floats  # as `PlainPipeline` holds it
+    confidence: Floats  # the share of right repairs, by [actor, column, class of depth], as `PlainPipeline` holds it
     repairs: Ints  # [step, column]: the cells that each step doubted or filled
 
     @classmethod
     def of(cls, pipeline: Pipeline, test_set: ValidationSet, schema: Schema) -> Self:
-        """Run the pipeline as its fold fitted it. The columns that no step judges get gaps, to rate their fills by."""
+        """Clean the test set with a pipeline, and return the assessment.
+
+        The steps use the states that were fitted on the training part of the test set's fold. Gaps are also planted in
+        the numeric columns that no step judges, such as counters, so that their fills get a confidence too.
+        """
         sample = test_set.fold.sample
         measurements = len(sample.sigma)
         held = test_set.dirty.with_values(sample.held[:, test_set.rows])
@@ -55,17 +63,20 @@ class Assessment:
 
     @property
     def failure(self) -> float:
-        """F: the share of the error that is left."""
+        """The pipeline's F: the error that is left after cleaning, as a share of the error before."""
         return float(self._loss_after().sum() / max(self._loss_before().sum(), EPSILON))
 
     @property
     def harm(self) -> float:
-        """The share of good cells that were changed."""
+        """The share of the test set's good cells that the pipeline changed."""
         is_good = self.test_set.is_good
         return float((self.values != self.test_set.truth)[is_good].mean()) if is_good.any() else 0.0
 
     def by_fault(self) -> dict[str, float | None]:
-        """For each kind of fault, the share of its error that is left; None if the sample had no room for it."""
+        """Return, for each kind of planted fault, the share of its error that the pipeline leaves.
+
+        The share is None for a kind that the sample had no room to plant.
+        """
         is_faulty = self.test_set.kinds != NO_FAULT
         kinds = self.test_set.kinds[is_faulty]
         before = np.bincount(kinds, self._loss_before()[is_faulty], minlength=len(FAULTS))
@@ -75,7 +86,7 @@ class Assessment:
         }
 
     def by_column(self) -> Floats:
-        """Each measurement's F."""
+        """Return, for each measurement column, the share of its error that the pipeline leaves (its F)."""
         return self._loss_after().sum(axis=1) / np.maximum(self._loss_before().sum(axis=1), EPSILON)
 
     def _loss_before(self) -> Floats:
@@ -86,7 +97,7 @@ class Assessment:
 
 
 def _with_gaps(series: Series, sigma: Floats) -> Floats:
-    """The values with only those planted faults that leave a gap."""
+    """Return the series' values with gaps planted in them, and with no other kind of planted fault."""
     if not len(series.values):
         return series.values
     decimals = np.zeros(len(series.values), dtype=np.int64)
@@ -95,7 +106,12 @@ def _with_gaps(series: Series, sigma: Floats) -> Floats:
 
 
 def _confidence(trace: Trace, cleaned: Floats, truth: Floats, sigma: Floats) -> Floats:
-    """The share of repairs that were right, by [actor that found the fault, column, class of depth]."""
+    """Return the smoothed share of repairs that were right, which the change log gives as their confidence.
+
+    The array is indexed by [actor, column, class of depth]. The actor is the step or check that found the fault. The
+    depth is how far inside a gap the repaired cell lies. A repair is right if it ends within a quarter of a standard
+    deviation of the truth, and nearer than the faulty value was.
+    """
     dirty = trace.given.values
     error = np.abs(cleaned - truth)
     was_as_near = np.abs(dirty - truth) <= error
@@ -116,9 +132,10 @@ def _confidence(trace: Trace, cleaned: Floats, truth: Floats, sigma: Floats) -> 
 
 
 def _smoothed_shares(right: Floats, cases: Floats) -> Floats:
-    """`right / cases`, shrunk toward the share of a wider group where cases are few.
+    """Return `right / cases` for each group of repairs, shrunk toward a wider group's share if cases are few.
 
-    The groups are, from the widest: one depth; one depth and actor; one depth, actor and column.
+    Both arrays are indexed by [actor that found the fault, column, class of depth in a gap]. From the widest to the
+    narrowest, a group has the repairs of one depth; of one depth and actor; and of one depth, actor and column.
     """
     actor_axis, column_axis = 0, 1
     share = np.full(right.shape, 0.5)
@@ -130,5 +147,5 @@ def _smoothed_shares(right: Floats, cases: Floats) -> Floats:
 
 
 def as_confidence(shares: Floats) -> Floats:
-    """Shares as the change log gives them: to two decimals, and never certain."""
+    """Round shares to two decimals and clip them to between 0.01 and 0.99, as confidences for the change log."""
     return shares.round(2).clip(0.01, 0.99)

@@ -1,4 +1,7 @@
-"""What the search minimises. It sees only `Objective`, so another goal is another class."""
+"""Defines `Objective` and `Score`, through which the search scores pipelines, and helpers for objectives.
+
+The search sees only the `Objective` protocol. To tune for another goal, write another class that implements it.
+"""
 
 from collections import OrderedDict
 from collections.abc import Callable
@@ -12,42 +15,48 @@ Data = TypeVar("Data")
 
 # F alone hardly notices a real event being shaved, so a lane's search also pays this for each good cell it changes.
 HARM = 0.15
-EPSILON = 1e-9  # the least that an error is taken for, where it is divided by
+EPSILON = 1e-9  # the lower limit for an error that is used as a divisor
 _CACHED_BYTES = 200 * 2**20
 
 
 @dataclass(frozen=True)
 class Score:
-    """How a pipeline did."""
+    """The result of evaluating one pipeline: the loss that the search minimises, its F, and its run time."""
 
     loss: float  # what the search minimises
-    failure: float  # F, as users are told it
+    failure: float  # F, the share of the error that is left, as it is reported to users
     seconds: float  # processor time for the whole evaluation, comparable between pipelines
-    loss_by_column: tuple[float, ...] = ()  # given where the loss is a sum over columns
+    loss_by_column: tuple[float, ...] = ()  # each column's part of the loss, if the loss is a sum over columns
     idle: tuple[int, ...] = ()  # the places of the steps that are known to have changed nothing
 
 
 class Objective(Protocol):
-    """Scores pipelines. It is sent once to each process of the search."""
+    """The protocol for an object that scores pipelines for the search.
+
+    The object is sent once to each process of the search.
+    """
 
     def score(self, pipeline: Pipeline) -> Score:
-        """Fit the pipeline and score it on data that it did not fit."""
+        """Fit the pipeline, and return its score on data that it was not fitted on."""
         ...
 
 
 class PrefixCache(Generic[Data]):
-    """What the first steps of recent pipelines made of the data, so that those that start alike share the work.
+    """A cache of the data after each prefix of recent pipelines, so that those with equal first steps share work.
 
-    Past `most_bytes`, the least recently used results are dropped.
+    When the cached results exceed `most_bytes`, the least recently used ones are dropped.
     """
 
     def __init__(self, start: Data, most_bytes: int = _CACHED_BYTES) -> None:
         self._start = start
         self._free_bytes = most_bytes
-        self._results: OrderedDict[Pipeline, tuple[Data, int]] = OrderedDict()  # each with its bytes
+        self._results: OrderedDict[Pipeline, tuple[Data, int]] = OrderedDict()  # each result with its size in bytes
 
     def run(self, pipeline: Pipeline, apply: Callable[[Data, Any], tuple[Data, int]]) -> Data:
-        """The result of a pipeline. `apply` applies one more step, and also returns the bytes of its result."""
+        """Return the data after all steps of the pipeline, computing only the steps after its longest cached prefix.
+
+        `apply(data, step)` must apply one step, and return the new data together with its size in bytes.
+        """
         if not pipeline:
             return self._start
         if pipeline in self._results:
@@ -64,12 +73,15 @@ class PrefixCache(Generic[Data]):
 
 
 def has_no_step_twice(pipeline: Pipeline) -> bool:
-    """Whether its steps all have different names."""
+    """Return whether all the steps of a pipeline have different names."""
     return len({step.name for step in pipeline}) == len(pipeline)
 
 
 def describe(pipeline: Pipeline) -> str:
-    """The steps as the Python that makes them, with the settings that are tuned or are not the defaults."""
+    """Return a pipeline as Python source text, which is a list of calls that would create its steps.
+
+    A setting is shown if it is tunable, or if it differs from its default.
+    """
     calls = []
     for step in pipeline:
         arguments = [

@@ -1,4 +1,4 @@
-"""The data that lanes are scored on: readings that the steps have not fitted, with planted or real faults."""
+"""Builds the data that lanes are scored on: held-out readings with planted or real faults."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -13,19 +13,19 @@ from cleanlane.steps.spans import spread_out
 from cleanlane.tuning.sample.screened_sample import Sample
 
 THIRDS = 3
-MOST_COPIES = 40  # of a short sample, each with other faults
+MOST_COPIES = 40  # A short sample is scored up to so many times, with other faults each time.
 
 # A cell's kind of fault is a place in `FAULTS`, or one of these.
 NO_FAULT = -1
 REAL_FAULT = len(FAULTS)
 
 _ROWS_FITTED_IN_A_FOLD = 20_000
-_HISTORY_ROWS = 32  # before each key's rows of a batch
+_HISTORY_ROWS = 32  # the earlier readings that are put before each key's rows of a batch
 _MOST_ROWS_FOR_A_SCORED_ONE = 2
 
 
 class PlantedBatch(NamedTuple):
-    """A batch with faults planted in it, and its values before that."""
+    """A batch with faults planted in it (`dirty`), and the values that it had before (`truth`)."""
 
     dirty: Series
     truth: Floats
@@ -34,14 +34,17 @@ class PlantedBatch(NamedTuple):
     def of(
         cls, batch: Series, sigma: Floats, decimals: Ints, rng: np.random.Generator, rate: Floats | float
     ) -> "PlantedBatch":
-        """Plant faults at `rate` times the usual one. An array gives a rate for each of `FAULTS`."""
+        """Plant faults in a copy of a batch, and return the copy together with the batch's original values.
+
+        `rate` is a multiple of the usual rate of planted faults. An array gives one multiple for each kind in `FAULTS`.
+        """
         return cls(dirty=batch.with_values(plant(batch, sigma, decimals, rng, rate).values), truth=batch.values)
 
 
 class SampleFold:
-    """One third of the sample's time, and steps fitted on the other two.
+    """A cross-validation fold that holds out one third of the sample's time, and fits steps on the rest.
 
-    A setting must then hold up in a season, or on a weekday, that it has not seen.
+    The split is by time, so that a setting must hold up in a season, or on a weekday, that it has not seen.
     """
 
     def __init__(self, sample: Sample, third: int) -> None:
@@ -52,7 +55,10 @@ class SampleFold:
         self._states: dict[type, Any] = {}
 
     def state(self, step: Primitive[Any]) -> Any:
-        """What the step learns from the other two thirds. It is fitted once, whatever its settings."""
+        """Return the state that a step learns from the fold's training rows, which are two thirds of the sample.
+
+        The state is cached by the step's class. So each class is fitted once, whatever its settings.
+        """
         if type(step) not in self._states:
             self._states[type(step)] = step.fit(self._training)
         return self._states[type(step)]
@@ -60,19 +66,23 @@ class SampleFold:
 
 @dataclass(frozen=True)
 class ValidationSet:
-    """A fold's held-out rows with their faults, in batches shaped like the live ones."""
+    """A fold's held-out rows with planted or real faults, and their true values, for scoring pipelines.
+
+    The rows are arranged in batches like those of a live stream, with each sensor's earlier readings in front.
+    """
 
     fold: SampleFold
-    rows: Ints  # of the sample
+    rows: Ints  # the index of each row in the sample
     dirty: Series
     kinds: Ints  # each cell's kind of fault
     truth: Floats  # NaN in the rows that are only a batch's history
 
     @classmethod
     def of(cls, fold: SampleFold, batch_rows: int, cells: int, rng: np.random.Generator, rate: float) -> Self:
-        """Draw batches with about `cells` scored cells, and plant faults in them at `rate` times the usual one.
+        """Return a validation set of random held-out batches, with about `cells` scored cells in all.
 
-        Nothing is planted in a sample that has its truth.
+        Faults are planted at `rate` times the usual rate. If the user has given the sample's true values, nothing is
+        planted, and the real faults are used.
         """
         sample = fold.sample
         columns = len(sample.sigma)
@@ -97,23 +107,30 @@ class ValidationSet:
 
     @property
     def is_good(self) -> Mask:
-        """The scored cells that have no fault."""
+        """A mask of the scored cells that have no planted or real fault."""
         return (self.dirty.values == self.truth) & (self.kinds == NO_FAULT)
 
     def rounded(self, values: Floats) -> Floats:
-        """The values with their repairs at the columns' precision, as a lane gives them."""
+        """Return cleaned values with each repair rounded to its column's decimals, as a lane would give it.
+
+        A cell that cleaning has not changed is not rounded.
+        """
         scale = 10.0 ** self.fold.sample.decimals[:, None]
         return np.where(values == self.dirty.values, values, np.round(values * scale) / scale)
 
     def loss(self, values: Floats) -> Floats:
-        """Each cell's error."""
+        """Return the error of each cell of `values` against the truth, in standard deviations and capped at 1."""
         return loss(values, self.truth, self.fold.sample.sigma)
 
 
 def _draw_batches(
     sample: Sample, held_out: Mask, batch_rows: int, wanted: int, rng: np.random.Generator
 ) -> tuple[Ints, Mask]:
-    """About `wanted` held-out rows, in random batches and with their history; and which of them are not history."""
+    """Draw random batches with about `wanted` held-out rows in all, each with its sensors' earlier readings.
+
+    Return the indices of the drawn rows in the sample, and a mask of those that are to be scored. The earlier readings
+    serve only as history, and are not scored.
+    """
     # A piece is a run of one key's rows in one batch.
     timeline = sample.series.timeline
     rows = np.flatnonzero(held_out)

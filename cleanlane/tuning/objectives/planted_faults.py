@@ -1,4 +1,4 @@
-"""The objective for lanes that repair faults."""
+"""Defines the search's objective for lanes that repair faults in measurements."""
 
 import time
 from collections.abc import Sequence
@@ -17,14 +17,18 @@ _CACHED_BYTES = 100 * 2**20
 
 @dataclass(frozen=True)
 class _PartlyCleaned:
-    """The validation sets after the first steps of a pipeline."""
+    """The values of each validation set after the first steps of a pipeline, and the time those steps took."""
 
     values: list[Floats]
-    seconds: float  # that those steps took
+    seconds: float  # the processor time that those steps took
 
 
 class FaultObjective:
-    """Over all the validation sets: loss = (error left + HARM × good cells changed) / error before cleaning."""
+    """The search's objective for measurements: it scores a pipeline by how well it repairs the validation sets.
+
+    The loss is (error left + HARM × good cells changed) / error before cleaning. Each term is summed over all the
+    validation sets.
+    """
 
     def __init__(self, validation_sets: Sequence[ValidationSet]) -> None:
         self._sets = validation_sets
@@ -33,7 +37,10 @@ class FaultObjective:
         self._prefixes = PrefixCache(untouched, _CACHED_BYTES)
 
     def score(self, pipeline: Pipeline) -> Score:
-        """Run the pipeline with the folds' states, and score it for each column."""
+        """Clean each validation set with the pipeline, and return the score, including each column's loss.
+
+        The steps use the states that were fitted on the training part of each set's fold.
+        """
         cleaned = self._prefixes.run(pipeline, self._apply)
         columns = len(cleaned.values[0])
         error_left = np.zeros(columns)
@@ -51,7 +58,7 @@ class FaultObjective:
         )
 
     def _apply(self, before: _PartlyCleaned, step: Step[Any]) -> tuple[_PartlyCleaned, int]:
-        """Apply one more step. Also returns the bytes of the result."""
+        """Apply one more step to each partly cleaned validation set, and return the result and its size in bytes."""
         states = [validation.fold.state(step) for validation in self._sets]
         started = time.thread_time()
         results = [

@@ -1,4 +1,4 @@
-"""Planting faults in text."""
+"""Plants faults such as typos in text columns, so that the steps for text can be scored."""
 
 import random
 from string import ascii_lowercase
@@ -10,7 +10,10 @@ _WEIGHTS_OF_FAULTS = {"typo": 6, "empty": 2, "other row": 1, "swap": 1}
 
 
 def with_planted_faults(texts: Texts, rng: random.Random) -> Texts:
-    """`FAULTY_SHARE` of the cells misspelt, emptied, taken from another row, or swapped with another column's."""
+    """Return a copy of the text columns with faults planted in a share `FAULTY_SHARE` of the cells.
+
+    A faulty cell is misspelt, is emptied, gets a word from another row, or is swapped with a cell of another column.
+    """
     cells = {name: column.cells() for name, column in texts.items()}
     for name, column in cells.items():
         for row in rng.sample(range(len(column)), round(FAULTY_SHARE * len(column))):
@@ -26,7 +29,7 @@ def with_planted_faults(texts: Texts, rng: random.Random) -> Texts:
 
 
 def _misspelt(word: str, rng: random.Random) -> str:
-    """The word with one slip of the keyboard."""
+    """Return the word with one random typo: a letter is replaced, deleted, inserted or swapped with the next."""
     at = rng.randrange(len(word))
     letter = rng.choice(ascii_lowercase)
     head, tail = word[:at], word[at + 1 :]

@@ -1,1 +1,1 @@
-"""What `tune` tells the user about the sample and the lanes."""
+"""Builds the report in which `tune` tells the user about the sample and the tuned lanes."""

@@ -1,4 +1,7 @@
-"""Telling the user what health will do in each column: its quantity, the tests that were loosened, and its alarms."""
+"""Builds the part of the tuner's report that says which alarms to expect from health in each column.
+
+For each column it gives the physical quantity, the tests that were loosened, and the rate of alarms in the sample.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -21,17 +24,24 @@ _NAMES_SHOWN = 6
 
 @dataclass(frozen=True)
 class Expectation:
-    """What to expect of one column. `tune --json` prints these fields."""
+    """A record of what to expect from health in one column: its rate of alarms, and its loosened tests.
+
+    `tune --json` prints these fields.
+    """
 
     column: str
     quantity: str
-    alarms_per_sensor_week: float | None  # as in the sample, its real faults included; None if it has no time
+    # The rate in the sample, including alarms for its real faults. It is None if the sample has no time column.
+    alarms_per_sensor_week: float | None
     loosened: dict[str, float | None]  # by the test's name, the factor on its limits; None if it is turned off
     is_thin: bool
 
 
 def expectations(profile: Profile, episodes: Sequence[Record], readings: Readings, schema: Schema) -> list[Expectation]:
-    """An entry for each column that health judges. `episodes` are those of the sample."""
+    """Return an `Expectation`, with the rate of alarms and the loosened tests, for each column that health judges.
+
+    `episodes` are the lasting faults that health found in the sample. The rates are computed from them.
+    """
     alarms = Counter(episode["column"] for episode in episodes if episode["fault"] != "missing")
     sensor_weeks = len(readings) * (profile.interval or 0) / _WEEK
     return [
@@ -52,7 +62,7 @@ def expectations(profile: Profile, episodes: Sequence[Record], readings: Reading
 
 
 def section_of(expected: Sequence[Expectation]) -> list[ReportSection]:
-    """The report's table of the expectations; none if no column is judged."""
+    """Return a list with the report's table "Alarms to expect", or an empty list if health judges no column."""
     rows = []
     for one in expected:
         rate = "" if one.alarms_per_sensor_week is None else f"{one.alarms_per_sensor_week:.2g}"
@@ -70,7 +80,10 @@ def section_of(expected: Sequence[Expectation]) -> list[ReportSection]:
 
 
 def warning_of_a_thin_sample(expected: Sequence[Expectation]) -> list[str]:
-    """One warning that names the columns of which the sample has too little; or none."""
+    """Return a list with one warning that names the columns with too few readings to learn what is normal.
+
+    The list is empty if the sample has enough readings of every column.
+    """
     if not (thin := [quoted(one.column) for one in expected if one.is_thin]):
         return []
     names = ", ".join(thin[:_NAMES_SHOWN]) + (" and others" if len(thin) > _NAMES_SHOWN else "")

@@ -1,4 +1,4 @@
-"""Showing what `fast` and `thorough` do differently on the user's own readings, with no faults planted."""
+"""Reports what `fast` and `thorough` do differently on the user's own readings, with no faults planted."""
 
 from collections import Counter, defaultdict
 
@@ -21,7 +21,11 @@ _HEADINGS = {
 
 
 def lane_differences(stream: TunedStream, table: Table) -> dict[str, dict[str, int]]:
-    """Clean a table on both lanes. Return, for each column, how many cells show each kind of difference."""
+    """Clean a table on `fast` and on `thorough`, and count the cells that the two lanes treat differently.
+
+    The result maps each column to a count for each kind of difference, such as "repaired_only_by_fast". A column
+    without any difference is left out.
+    """
     schema = stream.schema
     readings = schema.read(table)
     context = Sequencer().advance(stream, readings, schema)
@@ -41,7 +45,10 @@ def lane_differences(stream: TunedStream, table: Table) -> dict[str, dict[str, i
 
 
 def section_of(differences: dict[str, dict[str, int]], rows: int) -> ReportSection:
-    """Return the report's table of these differences, which were counted in so many rows."""
+    """Return the report's table of the cells in which `fast` and `thorough` differ.
+
+    `differences` is the result of `lane_differences`, and `rows` is the number of rows that were compared.
+    """
     totals = {kind: sum(own[kind] for own in differences.values()) for kind in _HEADINGS}
     lines = [
         [column, *(f"{count:,}" for count in own.values())]
@@ -54,7 +61,10 @@ def section_of(differences: dict[str, dict[str, int]], rows: int) -> ReportSecti
 
 
 def _outcomes(changes: Changes) -> dict[tuple[str, int], float | None]:
-    """Return the repair of each cell in the log, by its column and row; None for one that is doubted or emptied."""
+    """Return the repaired value of each cell in a change log, keyed by the cell's column name and row.
+
+    The value is None for a cell that was only doubted, or was emptied.
+    """
     entries = zip(
         changes.column.tolist(), changes.row.tolist(), changes.new.tolist(), changes.flag.tolist(), strict=True
     )

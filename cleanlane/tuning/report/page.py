@@ -1,4 +1,7 @@
-"""The tuner's report: its tables, for the terminal too, and a page of HTML that needs no other file."""
+"""Defines the tuner's report, and renders it as a self-contained page of HTML.
+
+The report's tables are also printed in the terminal.
+"""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -27,7 +30,10 @@ figure { display: inline-block; margin: 0 1rem 1rem 0; max-width: 100%; } svg { 
 
 @dataclass(frozen=True)
 class ReportSection:
-    """A table. A heading that starts with ">" marks a column of figures, which is aligned to the right."""
+    """One titled table of the tuner's report.
+
+    A heading that starts with ">" marks a column of figures, which is aligned to the right.
+    """
 
     title: str
     headings: list[str]
@@ -36,19 +42,23 @@ class ReportSection:
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
-    """The tuner's results for a stream. The first section is the table of its lanes."""
+    """The tuner's report on one stream, with its tables, pictures and warnings.
+
+    In a finished report, the first section is the table of the stream's lanes.
+    """
 
     title: str = ""
     method: str  # how the figures were made
     sections: list[ReportSection]
-    facts: dict[str, Any] = field(default_factory=dict)  # the same, for programs
-    pictures: Callable[[], Iterable[tuple[str, str]]] = tuple  # each a caption and SVG, drawn only for the page
-    shape: str = ""  # what the sample was taken to be
+    facts: dict[str, Any] = field(default_factory=dict)  # the results in a form that programs can read
+    # A function that gives a caption and an SVG for each picture. It is called only when the page of HTML is made.
+    pictures: Callable[[], Iterable[tuple[str, str]]] = tuple
+    shape: str = ""  # a description of the time, the key and the shape that were found in the sample
     warnings: list[str] = field(default_factory=list)
-    measure: str = PLANTED_ERROR_LEFT  # what its F is, as a heading
+    measure: str = PLANTED_ERROR_LEFT  # the heading for F, which says what error it measures
 
     def html(self) -> str:
-        """The page."""
+        """Return the report as a self-contained page of HTML, with its pictures drawn as inline SVG."""
         title = escape(f"cleanlane: {self.title}")
         figures = [
             f"<figure><figcaption>{escape(caption)}</figcaption>{svg}</figure>" for caption, svg in self.pictures()
@@ -65,7 +75,7 @@ class Report:
 
 
 def percent(share: float | None) -> str:
-    """A share for a table; empty if there is none."""
+    """Format a share as a percentage with one decimal, or return an empty string for None."""
     return "" if share is None else f"{share:.1%}"
 
 

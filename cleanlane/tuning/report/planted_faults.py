@@ -1,4 +1,4 @@
-"""The report's tables and pictures of how each lane did on the test set."""
+"""Builds the tables and pictures in the tuner's report that show how each lane did on the test set."""
 
 import io
 from collections.abc import Iterator
@@ -14,15 +14,18 @@ from cleanlane.tuning.objectives.base import Pipeline
 from cleanlane.tuning.objectives.folds import NO_FAULT, ValidationSet
 from cleanlane.tuning.report.page import ReportSection, percent
 
-_ROWS_AROUND = 20  # shown on either side of a fault
-_SIGMAS_SHOWN = 4  # beyond the true values
+_ROWS_AROUND = 20  # A picture shows so many readings on either side of a fault.
+_SIGMAS_SHOWN = 4  # A picture reaches so many standard deviations beyond the true values.
 _COLOURS = {"fast": "#E69F00", "balanced": "#009E73", "thorough": "#0072B2"}  # Okabe and Ito's
 _MARKERS = "x+o"  # the slowest lane gets the last
 
 
 @dataclass(frozen=True)
 class FaultReport:
-    """Each lane's pipeline and assessment, by its name and fastest first."""
+    """Builds the report's tables and pictures of how well each lane repaired the faults in the test set.
+
+    `pipelines` and `assessments` are keyed by the lane's name, with the fastest lane first.
+    """
 
     schema: Schema
     test_set: ValidationSet
@@ -30,7 +33,11 @@ class FaultReport:
     assessments: dict[str, Assessment]
 
     def sections(self, measure: str) -> list[ReportSection]:
-        """The tables. `measure` is the heading for F."""
+        """Return the report's tables of the error that each lane leaves, by kind of fault and by column.
+
+        `measure` is the heading for that error. If the user gave the true values, only the table by column is returned,
+        because real faults have no known kinds.
+        """
         if self.test_set.fold.sample.has_truth:  # real faults have no kinds
             return [self._by_column(measure)]
         return [self._by_fault(), self._by_column(measure)]
@@ -55,7 +62,10 @@ class FaultReport:
         return ReportSection("Columns", ["column", ">faulty in the sample", "lane", f">{measure}", "steps"], rows)
 
     def _active_steps(self, lane: str, line: int) -> str:
-        """The lane's steps that acted on one column, each with its settings for that column."""
+        """Return a text that lists a lane's steps that acted on one column, with their settings for that column.
+
+        `line` is the column's index among the measurements.
+        """
         columns = len(self.schema.measurements)
         described = []
         for step, repairs in zip(self.pipelines[lane], self.assessments[lane].repairs, strict=True):
@@ -65,7 +75,10 @@ class FaultReport:
         return ", ".join(described)
 
     def pictures(self) -> Iterator[tuple[str, str]]:
-        """For each kind of fault, a caption and an SVG of the case of median error on the thorough lane."""
+        """Yield a caption and an SVG plot for each kind of planted fault, which shows how the lanes repaired it.
+
+        Each plot shows the case in which the error left by `thorough` is the median for that kind.
+        """
         test_set = self.test_set
         error_left = test_set.loss(self.assessments["thorough"].values).ravel()
         kinds = np.where(np.isnan(test_set.truth), NO_FAULT, test_set.kinds).ravel()

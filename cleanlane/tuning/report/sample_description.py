@@ -1,4 +1,4 @@
-"""Saying what a sample was taken to be, and warning where it may have been misunderstood."""
+"""Describes how the tuner has interpreted a sample, and warns where it may have misread the sample."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -16,7 +16,7 @@ from cleanlane.schema.readings import Readings
 from cleanlane.workspace.state import TunedStream
 
 _NAMES_SHOWN = 6
-_NO_GAIN = 0.95  # of the error left
+_NO_GAIN = 0.95  # A lane that leaves this share of the error counts as no better than doing nothing.
 _MOST_REPEATED_TIMES = 0.2  # of the rows
 _MOST_TEXT = 0.02  # of a column's cells
 _CELLS_TO_TEST = 200
@@ -24,7 +24,7 @@ _HOLDS_A_DECIMAL = re.compile(r"(?<![\d.,])\d+[.,]\d+(?![.,]?\d)")
 
 
 def in_words(schema: Schema) -> str:
-    """The time, the key and the shape."""
+    """Return sentences for the report that describe a schema's time, its key, and its shape (wide or long)."""
     time = "none, so rows are taken in their order"
     if schema.time:
         order = {"dmy": " (day first)", "mdy": " (month first)", None: ""}[schema.time.date_order]
@@ -38,7 +38,10 @@ def in_words(schema: Schema) -> str:
 
 
 def warnings_on(stream: TunedStream, table: Table, readings: Readings) -> list[str]:
-    """Each with its remedy."""
+    """Return warnings that the sample may have been misread, or that the tuned lanes may be of little use.
+
+    Each warning also tells the user what to do about it.
+    """
     return [*_on_the_sample(stream.schema, table, readings), *_on_the_lanes(stream)]
 
 

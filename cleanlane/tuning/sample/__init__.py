@@ -1,1 +1,1 @@
-"""Preparing the sample: the health of its sensors, and its values without their faults."""
+"""Prepares a sample for tuning: learns the health of its sensors, and removes its own faults."""

@@ -1,4 +1,4 @@
-"""Learning from users' verdicts on the sample: what is normal for its sensors, and what health's alarms are worth."""
+"""Learns from users' verdicts on the sample what is normal for its sensors, and which alarms to trust."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -19,17 +19,17 @@ from cleanlane.schema.model import Schema
 from cleanlane.schema.readings import Readings
 from cleanlane.tuning.report.page import ReportSection
 
-_LEAST_GAIN = 0.02  # of F1. A smaller one is as likely luck
-_FEWEST_SOUND_ALARMS = 2  # before such alarms are held back
-_MOST_FAULTY_SHARE = 0.1  # of the cells that are held back
+_LEAST_GAIN = 0.02  # the least gain in F1 that counts; a smaller gain is as likely luck
+_FEWEST_SOUND_ALARMS = 2  # So many alarms of a kind must be called sound before that kind is held back.
+_MOST_FAULTY_SHARE = 0.1  # At most this share of the held-back cells may have been called faulty.
 _MORE_PATIENCE = 1.5  # times the longest alarm that was called sound
-_LEAST_JOINT_SHARE = 0.8  # of the cells that a quorum would doubt must have been called faulty
+_LEAST_JOINT_SHARE = 0.8  # This share of the cells that a quorum would doubt must have been called faulty.
 _FEWEST_JOINT_CELLS = 48
 _MOST_QUORUM = 3
 
 
 class Taught(NamedTuple):
-    """A profile, and the report's table of what the verdicts changed."""
+    """A health profile that was learned with users' verdicts, and the report's table of what they changed."""
 
     profile: Profile
     section: ReportSection
@@ -37,11 +37,14 @@ class Taught(NamedTuple):
 
 @dataclass(frozen=True)
 class _Answers:
-    """What is known of the sample's cells."""
+    """Masks of the sample's cells that count as faulty and as sound, against which health's alarms are scored.
+
+    The masks come from users' verdicts. `is_sound` also has the cells that nobody has judged and that raised no alarm.
+    """
 
     is_faulty: Mask
     is_called_sound: Mask
-    is_sound: Mask  # those too which nobody has judged, and which raised no alarm
+    is_sound: Mask  # the cells that were called sound, and those that nobody has judged and that raised no alarm
 
     @classmethod
     def of(cls, marks: Marks, readings: Readings, untaught: Verdicts) -> Self:
@@ -58,9 +61,10 @@ class _Answers:
 
 
 def taught_profile(readings: Readings, schema: Schema, marks: Marks) -> Taught:
-    """Learn from the periods that were called sound, and not from those that were rejected.
+    """Learn a health profile with the help of users' verdicts, and return it with a table of what they changed.
 
-    A rule is added only where the verdicts clearly bear it out.
+    The profile learns from the periods that users called sound, and not from those that they rejected. A rule that
+    delays or adds alarms is included only where the verdicts clearly support it.
     """
 
     def verdicts_of(profile: Profile) -> Verdicts:
@@ -94,9 +98,11 @@ def _alarms(verdicts: Verdicts) -> Mask:
 
 
 def _patience(verdicts: Verdicts, answers: _Answers, readings: Readings) -> Ints:
-    """Hold back a kind of alarm that was called sound again and again, but only for about as long as those lasted.
+    """Return, by [column, fault], the number of readings for which an alarm should be held back.
 
-    So a sensor that stays that way is still found.
+    A kind of alarm is held back if users have repeatedly called it sound, and few readings that they called faulty
+    would be missed. The delay is only about as long as those false alarms lasted. So a sensor that stays in that state
+    is still found.
     """
     patience = Lessons.none(len(verdicts.fault)).patience
     times = np.arange(len(readings)) if readings.times is None else readings.times
@@ -117,7 +123,11 @@ def _patience(verdicts: Verdicts, answers: _Answers, readings: Readings) -> Ints
 
 
 def _quorum(verdicts: Verdicts, answers: _Answers) -> Ints:
-    """For each column, the fewest alarms in its sensor's other columns at which users have called it faulty too."""
+    """Return, for each column, how many alarms in its sensor's other columns should make it suspect too.
+
+    The number is the smallest at which users have mostly called the column faulty as well. It is `NEVER` if their
+    verdicts support no such number.
+    """
     is_alarm = _alarms(verdicts)
     others = is_alarm.sum(axis=0) - is_alarm
     quorum = np.full(len(is_alarm), NEVER)

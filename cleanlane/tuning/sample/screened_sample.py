@@ -1,4 +1,7 @@
-"""The sample without its own faults, which would otherwise be learned as normal and scored as truth."""
+"""Defines `Sample`, which holds the tuning sample with its own faults blanked (set to NaN).
+
+Faults that stayed in the sample would be learned as normal, and scored as true values.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -25,11 +28,14 @@ _ROWS_USED = 60_000
 
 @dataclass(frozen=True)
 class Sample:
-    """The trusted measurements of a sample."""
+    """The measurements of a tuning sample, sorted by sensor and time, with the sample's own faults removed.
+
+    Steps learn from these values, and planted faults are scored against them.
+    """
 
     series: Series
-    held: Floats  # the other numeric columns
-    arrival: Ints  # each row's turn in the stream, which interleaves the keys
+    held: Floats  # the numeric columns that are not measurements, such as counters
+    arrival: Ints  # each row's position in the order of arrival, which interleaves the keys
     sigma: Floats  # each measurement's standard deviation
     decimals: Ints
     faulty_share: Floats  # each measurement's share of values that were taken for faults
@@ -45,10 +51,14 @@ class Sample:
         verdicts: Verdicts | None = None,
         marks: Marks | None = None,
     ) -> Self:
-        """Sort the readings, and blank their evident faults; or replace them by the `truth`, which is in their order.
+        """Return a `Sample` of the readings, sorted by sensor and time, with evident faults blanked (set to NaN).
 
-        With health's `verdicts`, lasting faults are blanked too, and each sensor is rescaled, as steps will see it.
-        The users' `marks` settle the cells that they cover.
+        If `truth` is given, its values replace the readings and nothing is blanked. Its rows must be in the order of
+        the readings.
+
+        With health's `verdicts`, plain lasting faults are blanked too, and each sensor is rescaled as the steps will
+        see it. `marks` are users' verdicts by cell: a rejected cell is blanked, and a cell that was called sound is
+        kept.
         """
         if marks and truth is None:
             readings = replace(readings, values=np.where(marks.is_rejected, np.nan, readings.values))
@@ -81,21 +91,24 @@ class Sample:
 
     @property
     def has_truth(self) -> bool:
-        """Whether the user gave the true values, so that no faults are planted."""
+        """True if the user gave the sample's true values, in which case no faults are planted."""
         return self.as_sent is not None
 
     @property
     def is_dirty(self) -> Mask:
-        """Which columns had many evident faults, and so are likely to have subtle ones left."""
+        """A mask of the measurement columns that had many evident faults, and so probably have subtle ones left.
+
+        No column counts as dirty if the user gave the true values.
+        """
         return (self.faulty_share > DIRTY_SHARE) & (not self.has_truth)
 
     def batches(self, rows: int) -> list[Series]:
-        """The series cut into batches of so many rows, as they would have arrived."""
+        """Return the sample's measurements cut into batches of `rows` rows, as they would have arrived in a stream."""
         batch_of_row = self.arrival // rows
         return [self.series.take(np.flatnonzero(batch_of_row == batch)) for batch in range(batch_of_row.max() + 1)]
 
     def bounded(self) -> Self:
-        """No more rows than tuning has use for."""
+        """Return the sample cut down to about 60,000 rows at most, which is as many as tuning has use for."""
         rows = self.series.some_rows(_ROWS_USED)
         arrival = np.argsort(np.argsort(self.arrival[rows]))  # their ranks
         as_sent = None if self.as_sent is None else self.as_sent[:, rows]
@@ -109,7 +122,12 @@ class Sample:
         )
 
     def without_subtle_faults(self, effort: int) -> Self:
-        """With the dirty columns searched by trees. In a clean column, most of what they doubted would be real."""
+        """Return the sample with the subtle faults that boosted trees find blanked (set to NaN).
+
+        Only columns that had many evident faults are changed. In a clean column, most of what the trees doubt would be
+        real events. Cells that a user has called sound are kept. `effort` is the number of cells that the trees learn
+        from.
+        """
         is_doubted = own_faults(self.series, effort) & self.is_dirty[:, None]
         if self.is_vouched_for is not None:
             is_doubted &= ~self.is_vouched_for

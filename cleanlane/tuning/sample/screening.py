@@ -1,4 +1,4 @@
-"""Blanking the evident faults of a sample, before anything has been learned from it."""
+"""Blanks (sets to NaN) the evident faults of a sample, before any step has learned from the sample."""
 
 import numpy as np
 
@@ -26,10 +26,10 @@ _SPIKE_SIGMAS = 2.5
 
 
 def without_evident_faults(sample: Series) -> Series:
-    """The sample with its evident faults blanked.
+    """Return the sample with its evident faults, such as wild values, spikes and stuck runs, set to NaN.
 
-    The limits are wide on purpose. A real event that is screened out can no longer show the tuner
-    that erasing it does harm.
+    The limits are wide on purpose. A real event that is screened out can no longer show the tuner that erasing such
+    events does harm.
     """
     given = sample.values
     if not len(given):
@@ -48,7 +48,10 @@ def without_evident_faults(sample: Series) -> Series:
 
 
 def share_blanked(before: Floats, after: Floats) -> Floats:
-    """Each column's share of known values that are now missing. It is 0 for a column that had none."""
+    """Return, for each column, the share of the values known in `before` that are missing in `after`.
+
+    The share is 0 for a column that had no known values.
+    """
     known_before = np.count_nonzero(~np.isnan(before), axis=1)
     known_after = np.count_nonzero(~np.isnan(after), axis=1)
     return 1 - (known_after + 1) / (known_before + 1)

@@ -1,4 +1,4 @@
-"""Learning the health of the sample's sensors, and telling the user which of them were broken."""
+"""Learns the health profile of the sample's sensors, and reports which of those sensors were broken."""
 
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -22,15 +22,15 @@ _EPISODES_SHOWN = 20
 
 
 class EarlierHealth(NamedTuple):
-    """The profile of a tuned stream, which a refit keeps for the columns that are still there."""
+    """The health profile of an already tuned stream, which a refit keeps for the columns that are still there."""
 
     profile: Profile
-    current_lines: Ints  # for each of its columns, the line that holds it now; -1 if it is gone
+    current_lines: Ints  # for each of the profile's columns, its index in the new schema; -1 if it is gone
 
 
 @dataclass(frozen=True)
 class SampleHealth:
-    """A profile, and what it makes of the sample that it was learned from."""
+    """The health profile that was learned from a sample, and the faults that it finds in that same sample."""
 
     profile: Profile
     verdicts: Verdicts
@@ -48,7 +48,11 @@ class SampleHealth:
         earlier: EarlierHealth | None,
         marks: Marks | None,
     ) -> Self:
-        """Learn the profile, and run the sample through it."""
+        """Learn a health profile from the sample, judge the sample with that profile, and return both results.
+
+        `stream` is the stream's name. A refit passes `earlier`, whose profile is kept for the columns that are still
+        there. `marks` are users' verdicts by cell, from which the profile also learns.
+        """
         profile, lessons = taught_profile(readings, schema, marks) if marks else (learn_profile(readings, schema), None)
         if earlier:
             profile = profile.with_columns_of(earlier.profile, earlier.current_lines)
@@ -61,11 +65,18 @@ class SampleHealth:
         return cls(profile, verdicts, records, expectations(profile, records, readings, schema), lessons)
 
     def sections(self) -> list[ReportSection]:
-        """For the report."""
+        """Return the report's tables on health: lessons from users' verdicts, expected alarms, and broken sensors.
+
+        A table that would be empty is left out.
+        """
         return [*([self.lessons] if self.lessons else []), *section_of(self.expected), *self._worst_episodes()]
 
     def _worst_episodes(self) -> list[ReportSection]:
-        """The table of the worst episodes, in the order that they began; none if no sensor was broken."""
+        """Return a list with the report's table of the sample's 20 worst lasting faults, in the order they began.
+
+        Bad episodes count as worse than suspect ones, and long ones as worse than short ones. The list is empty if no
+        sensor was broken.
+        """
         if not self.episodes:
             return []
 

@@ -1,4 +1,4 @@
-"""A table of true values, and the checks that it is one."""
+"""Aligns a user's table of true values with the sample, and checks that it really holds the sample's values."""
 
 import numpy as np
 
@@ -9,14 +9,19 @@ from cleanlane.io.table import Table, as_arrow
 from cleanlane.schema.model import Schema
 from cleanlane.schema.readings import Readings
 
-_MOST_CODES = 5  # QARTOD has so many flags
-_FEWEST_VALUES = 20  # of a column in the sample, for so few in the truth to be codes
+_MOST_CODES = 5  # A column of the truth with at most so many values may hold flags. QARTOD has five.
+_FEWEST_VALUES = 20  # The sample's column must have so many distinct values, for the truth's few to count as flags.
 _FAR = 1.0  # times the width of the middle 90% of the truth
 _MOST_TEXT = 0.5  # of a column's cells
 
 
 def aligned_truth(truth: Table, table: Table, schema: Schema) -> Table:
-    """The truth under the sample's names. Columns go by name, or else by position if they are as many."""
+    """Return the table of true values with the sample's column names, after checking that it fits the sample.
+
+    Columns are matched by name. If some names are missing and the number of columns is the same, they are matched by
+    position. Raises `InputError` if the rows differ, a column is missing, or the values cannot be the sample's true
+    ones.
+    """
     if len(truth) != len(table):
         raise InputError(
             f"the truth has {len(truth):,} rows and the sample {len(table):,}. Give the same rows, in the same order."
@@ -54,7 +59,11 @@ def _check_rows(truth: Table, table: Table, schema: Schema) -> None:
 
 
 def _check_values(true: Readings, given: Readings, schema: Schema) -> None:
-    """One column may be wrong throughout the sample. Where most are, these are not its true values."""
+    """Raise `InputError` if the values in `true` cannot be the true values of the sample's readings, `given`.
+
+    That is so if a column holds mostly text or only flag codes, or if most columns lie far from the sample. One distant
+    column among several is allowed, since a column may be wrong throughout the sample.
+    """
     far = []
     for line, column in enumerate(schema.measurements):
         both = np.flatnonzero(~np.isnan(true.values[line]) & ~np.isnan(given.values[line]))

@@ -1,1 +1,1 @@
-"""The search for pipelines and for their settings."""
+"""The search for good sequences of cleaning steps, and for the settings of those steps."""

@@ -1,4 +1,4 @@
-"""Dividing the tuner's budget among its stages: seconds, or else a number of evaluations."""
+"""Divides the tuner's budget among its stages. The budget is in seconds, or else a number of evaluations."""
 
 import math
 import time
@@ -18,30 +18,43 @@ _FITTING_MARGIN = 1.3  # times a trial fit: the least that is set aside for the 
 
 
 class Clock:
-    """Tells each stage when to stop, by `time.monotonic()`. A stage's share counts from when it asks."""
+    """Divides a tuning's time budget among its stages, by giving each a deadline in `time.monotonic()` seconds.
+
+    A stage's share of the budget counts from the moment when the stage asks for its deadline.
+    """
 
     def __init__(self, budget_seconds: float) -> None:
         self.budget_seconds = budget_seconds
         self._deadline = time.monotonic() + USABLE_SHARE * budget_seconds
 
     def affordable_fits(self, trial_fit_seconds: float) -> float:
-        """How many times the cells of a trial fit the final one has time for."""
+        """Return how many times more cells than a trial fit the final fit can learn from in the time that is left.
+
+        The trial fit is the fit of the models on one fold during the search. The result is at least 1.
+        """
         return max((self._deadline - time.monotonic()) / trial_fit_seconds - _FIT_OVERHEAD, 1)
 
     def deadline_for_text(self, *, has_measurements: bool) -> float:
-        """When the search for the steps for text ends."""
+        """Return the `time.monotonic()` at which the search for text steps must end, if it starts now.
+
+        The search gets a larger share of the budget if the sample has no measurements.
+        """
         return self._after(_TEXT_SHARE if has_measurements else _TEXT_SHARE_WITHOUT_MEASUREMENTS)
 
     def deadline_for_screening(self) -> float:
-        """When the search for the sample's own faults ends."""
+        """Return the `time.monotonic()` at which screening the sample for its own faults must end, if it starts now."""
         return self._after(_SCREENING_SHARE)
 
     def deadline_for_rules(self) -> float:
-        """When the search among rules ends."""
+        """Return the `time.monotonic()` at which the search among rule-based steps must end, if it starts now."""
         return self._after(_RULES_SHARE)
 
     def deadline_for_models(self, trial_fit_seconds: float, *, has_trees: bool) -> float:
-        """When the search among models ends, so that there is time left for the final fit."""
+        """Return the `time.monotonic()` at which the search among models must end, to leave time for the final fit.
+
+        The time that is set aside grows with `trial_fit_seconds`, which is how long fitting on one fold took. If trees
+        are fitted, it is at least a quarter of the budget.
+        """
         set_aside = _FITTING_MARGIN * trial_fit_seconds
         if has_trees:
             set_aside = max(set_aside, _TREE_FITTING_SHARE * self.budget_seconds)
@@ -52,27 +65,34 @@ class Clock:
 
 
 class Allowance:
-    """The same in evaluations, which each stage counts from 0. The speed of the machine has no say."""
+    """Divides a fixed number of pipeline evaluations among a tuning's stages, in place of `Clock`.
+
+    Each deadline is a number of evaluations, which each stage counts from 0. So the speed of the machine does not
+    affect the result.
+    """
 
     def __init__(self, evaluations: int) -> None:
         self._evaluations = evaluations
 
     def affordable_fits(self, trial_fit_seconds: float) -> float:
-        """Always the same."""
+        """Return how many times more cells than a trial fit the final fit may learn from.
+
+        The number is a constant, so that it does not depend on the speed of the machine.
+        """
         return _FITS_WITHOUT_A_CLOCK
 
     def deadline_for_text(self, *, has_measurements: bool) -> float:
-        """The evaluations for the steps for text."""
+        """Return the number of pipelines that the search for text steps may evaluate."""
         return self._evaluations * (_TEXT_SHARE if has_measurements else 1)
 
     def deadline_for_screening(self) -> float:
-        """Screening evaluates nothing, and runs to its end."""
+        """Return infinity, because screening the sample evaluates no pipelines and so always runs to its end."""
         return math.inf
 
     def deadline_for_rules(self) -> float:
-        """The evaluations for the search among rules."""
+        """Return the number of pipelines that the search among rule-based steps may evaluate."""
         return self._evaluations * _RULES_SHARE_OF_EVALUATIONS
 
     def deadline_for_models(self, trial_fit_seconds: float, *, has_trees: bool) -> float:
-        """The evaluations that are left."""
+        """Return the number of pipelines that the search among models may evaluate: the share that the rules leave."""
         return self._evaluations * (1 - _RULES_SHARE_OF_EVALUATIONS)

@@ -1,4 +1,4 @@
-"""The last stage of the search: giving each column its own value of each setting."""
+"""The last stage of the search, which gives each column its own value of each setting of a pipeline's steps."""
 
 from dataclasses import replace
 
@@ -12,7 +12,11 @@ _CLEAR_GAIN = 0.03  # of a column's loss; anything less is as likely luck with t
 
 
 def tune_columns(evaluator: Evaluator, pipeline: Pipeline, deadline: float) -> Pipeline:
-    """Tune one setting after another, for each column. The pipeline must have been scored."""
+    """Return the pipeline with its steps' settings tuned for each column, one setting after another.
+
+    The evaluator must already have scored the pipeline. If that score has no loss by column, the pipeline is returned
+    unchanged.
+    """
     if not evaluator.scores[pipeline].loss_by_column:
         return pipeline
     # Rules come to a pipeline with models already tuned, so the models go first, in case time is short.
@@ -25,7 +29,11 @@ def tune_columns(evaluator: Evaluator, pipeline: Pipeline, deadline: float) -> P
 
 
 def _tune_setting(evaluator: Evaluator, pipeline: Pipeline, position: int, name: str, deadline: float) -> Pipeline:
-    """Try a grid of values, and give each column its best. One evaluation of a value scores it for all columns."""
+    """Return the pipeline with the setting `name` of the step at `position` tuned for each column.
+
+    A grid of values is tried. One evaluation scores a value for all columns at once. A column takes its best value only
+    if that is clearly better than its current one.
+    """
     step = pipeline[position]
     losses_to_beat = np.array(evaluator.scores[pipeline].loss_by_column) * (1 - _CLEAR_GAIN)
     values = np.full(len(losses_to_beat), getattr(step, name), dtype=np.float64)

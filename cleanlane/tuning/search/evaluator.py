@@ -1,4 +1,4 @@
-"""Scoring many pipelines at once, each at most once, until the time or the number of evaluations is used up."""
+"""Scores many pipelines in parallel, each at most once, until the time or the evaluations are used up."""
 
 import math
 import time
@@ -12,28 +12,35 @@ from cleanlane.tuning.objectives.base import Objective, Pipeline, Score, describ
 from cleanlane.tuning.search.pools import PoolSettings
 from cleanlane.tuning.search.pruning import Pruner
 
-_POLL_SECONDS = 0.5  # between looks for a pipeline that is overdue
-_TIMEOUT_OVER_REQUIRED = 3  # times as long as the required pipelines took
+_POLL_SECONDS = 0.5  # the time between two checks for an overdue pipeline
+_TIMEOUT_OVER_REQUIRED = 3  # The timeout is at least so many times as long as the required pipelines took.
 
 
 @dataclass(frozen=True)
 class EvaluatorSettings:
-    """Where an evaluator scores pipelines, and under which limits."""
+    """The settings of an `Evaluator`: where it scores pipelines, and under which limits."""
 
     pool: PoolSettings = PoolSettings()
     on_score: Callable[[], None] = lambda: None
     timeout: float | None = None  # seconds for one pipeline
-    counts_evaluations: bool = False  # in place of seconds, so that a search is the same on any machine
+    # Whether deadlines count evaluations in place of seconds, so that a search is the same on any machine.
+    counts_evaluations: bool = False
     prunes: bool = True
 
 
 class _RunningPipeline(NamedTuple):
+    """A pipeline that is being scored in the pool, and the time after which it counts as hung."""
+
     pipeline: Pipeline
     due: float  # by `time.monotonic()`
 
 
 class Evaluator:
-    """Keeps every score. A pipeline that fails or runs too long is dropped, with the reason, and the rest go on."""
+    """Scores pipelines for the search on a pool of processes, and remembers every score in `scores`.
+
+    A pipeline that fails or runs too long is recorded in `dropped` with the reason, and the other pipelines go on. Use
+    the evaluator as a context manager, which closes the pool.
+    """
 
     def __init__(self, objective: Objective, settings: EvaluatorSettings) -> None:
         self.scores: dict[Pipeline, Score] = {}
@@ -56,24 +63,31 @@ class Evaluator:
         self._pool.close()
 
     def now(self) -> float:
-        """The time that deadlines are set in: `time.monotonic()`, or the number of pipelines tried."""
+        """Return the current time in the unit of the search's deadlines.
+
+        That is `time.monotonic()`, or the number of pipelines tried so far if the evaluator counts evaluations.
+        """
         return self.tried if self.counts_evaluations else time.monotonic()
 
     def pace(self) -> float:
-        """Pipelines tried so far for each unit of `now`."""
+        """Return the number of pipelines tried so far per second, or per evaluation if deadlines count evaluations."""
         return self.tried / max(self.now() - self._started, 1e-3)
 
     def part_way(self, deadline: float, share: float) -> float:
-        """An earlier deadline, with this share of what is left."""
+        """Return an earlier deadline, which lies the given `share` of the way from now to `deadline`."""
         now = self.now()
         return now + share * (deadline - now)
 
     def has_tried(self, pipeline: Pipeline) -> bool:
-        """Whether it has been scored or dropped."""
+        """Return whether the pipeline has already been scored, or has been dropped because it failed."""
         return pipeline in self.scores or pipeline in self.dropped
 
     def require(self, *pipelines: Pipeline) -> None:
-        """Score the pipelines that the search needs, with no timeout. If they are slow, later ones get longer too."""
+        """Score pipelines that the search cannot do without, with no deadline and no timeout.
+
+        If these pipelines are slow, the timeout for later pipelines is raised. Raises `InputError` if one of them
+        cannot be scored.
+        """
         timeout = self._timeout
         self._timeout = None
         started = time.monotonic()
@@ -85,7 +99,11 @@ class Evaluator:
                 raise InputError(f"even {describe(pipeline)} cannot be scored: {self.dropped[pipeline]}")
 
     def rank(self, pipelines: Iterable[Pipeline], deadline: float) -> list[Pipeline]:
-        """Those of the pipelines that could be scored by the deadline, best first."""
+        """Score the pipelines that have not been tried yet, and return all that have a score, lowest loss first.
+
+        No evaluation starts after the deadline. A pipeline that failed, or was not reached in time, is left out. Of two
+        pipelines with equal losses, the shorter comes first.
+        """
         wanted = list(dict.fromkeys(pipelines))
         waiting = [pipeline for pipeline in reversed(wanted) if not self.has_tried(pipeline)]
         while self._running or (waiting and self.now() < deadline):
@@ -98,7 +116,7 @@ class Evaluator:
         return sorted(scored, key=lambda pipeline: (self.scores[pipeline].loss, len(pipeline)))
 
     def _put_in_order(self) -> None:
-        """The scores as their pipelines were started, so that a tie does not go to the quicker process."""
+        """Reorder `scores` by when each pipeline was started, so that a tie does not go to the quicker process."""
         self.scores = {pipeline: self.scores[pipeline] for pipeline in self._turns if pipeline in self.scores}
 
     def _start(self, pipeline: Pipeline) -> None:
@@ -116,7 +134,10 @@ class Evaluator:
         self._running[self._pool.submit(pipeline, self._timeout)] = _RunningPipeline(pipeline, due)
 
     def _collect(self) -> None:
-        """Wait for some pipelines to end, and record them. Drop one that is overdue, and start the others again."""
+        """Wait briefly for running pipelines to finish, and record their scores or errors.
+
+        If a pipeline is overdue, drop it, restart the pool, and submit the other running pipelines again.
+        """
         done = wait(self._running, _POLL_SECONDS, FIRST_COMPLETED).done
         if any(isinstance(future.exception(), BrokenExecutor) for future in done):
             self._find_the_crash()
@@ -131,7 +152,11 @@ class Evaluator:
                 self._submit(pipeline)
 
     def _find_the_crash(self) -> None:
-        """A process has ended, and with it all that were running. Each is tried again alone."""
+        """Find and drop the pipeline that crashed a process of the pool.
+
+        A crash aborts all the running pipelines. So the pool is restarted, and if several were running, each is tried
+        again alone.
+        """
         suspects = self._restart()
         if len(suspects) == 1:
             self.dropped[suspects[0]] = "it ended the process that scored it"
@@ -142,7 +167,7 @@ class Evaluator:
                 self._collect()
 
     def _restart(self) -> list[Pipeline]:
-        """Restart the pool. Returns the pipelines that were running in it."""
+        """Restart the pool, and return the pipelines that were still running in it."""
         unfinished = [pipeline for pipeline, _ in self._running.values()]
         self._running.clear()
         self._pool.restart()

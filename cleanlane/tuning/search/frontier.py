@@ -1,4 +1,4 @@
-"""Choosing lanes from the frontier of speed against quality."""
+"""Chooses the lanes' pipelines from all scored pipelines, by the trade-off between speed and quality."""
 
 from collections.abc import Mapping
 
@@ -6,16 +6,19 @@ from cleanlane.tuning.objectives.base import Pipeline, Score
 
 _PRICE_OF_A_RULE = 0.012  # of the loss
 _PRICE_OF_A_MODEL = 0.06
-_LEAST_GAIN = 0.01  # of the loss of `fast`, for a second lane
+_LEAST_GAIN = 0.01  # A second lane must lower the loss of `fast` by this share.
 _LEAST_MERIT = 0.25  # for a balanced lane
 _LEAST_RATIO_OF_TIMES = 2  # between a balanced lane and each of the others
 
 
 def choose_lanes(scores: Mapping[Pipeline, Score]) -> dict[str, Pipeline]:
-    """`fast`, the best that rules can do; `thorough`, the best with a model; and `balanced` if one earns a place.
+    """Choose a pipeline for each lane from the scored pipelines, and return them by the lane's name.
 
-    Models are not priced against rules here, since weighing their time is the router's job. If none does better than
-    the rules, `thorough` gets the pipeline of `fast`.
+    `fast` gets the best pipeline of rules, and `thorough` the best pipeline with a model. If no model does better than
+    the rules, `thorough` gets the pipeline of `fast`. A `balanced` lane is added only if a pipeline between the two in
+    speed clearly beats a random mix of them.
+
+    A model is not penalised against the rules for its time here, since weighing time is the router's job.
     """
     of_rules = {pipeline: score for pipeline, score in scores.items() if all(step.is_rule for step in pipeline)}
     fast = best_of(of_rules)
@@ -28,7 +31,10 @@ def choose_lanes(scores: Mapping[Pipeline, Score]) -> dict[str, Pipeline]:
     slow = scores[thorough]
 
     def merit(pipeline: Pipeline) -> float:
-        """Its share of thorough's gain, less its share of thorough's extra time. A random mix of the two has 0."""
+        """Return a pipeline's share of thorough's gain over fast, minus its share of thorough's extra time.
+
+        A random mix of fast and thorough has a merit of 0.
+        """
         score = scores[pipeline]
         gained = (quick.loss - score.loss) / (quick.loss - slow.loss)
         spent = (score.seconds - quick.seconds) / (slow.seconds - quick.seconds)
@@ -44,10 +50,14 @@ def choose_lanes(scores: Mapping[Pipeline, Score]) -> dict[str, Pipeline]:
 
 
 def priced(pipeline: Pipeline, score: Score) -> float:
-    """The loss, raised for each step. A step must earn its place, and a gain of a percent is as likely luck."""
+    """Return a pipeline's loss, raised by a percentage for each of its steps.
+
+    The penalty makes each step earn its place, since a gain of one percent is as likely luck. A model costs more than a
+    rule.
+    """
     return score.loss * (1 + sum(_PRICE_OF_A_RULE if step.is_rule else _PRICE_OF_A_MODEL for step in pipeline))
 
 
 def best_of(scores: Mapping[Pipeline, Score]) -> Pipeline:
-    """The pipeline with the least `priced` loss."""
+    """Return the pipeline with the lowest loss, after `priced` has added a penalty for each step."""
     return min(scores, key=lambda pipeline: priced(pipeline, scores[pipeline]))

@@ -1,4 +1,4 @@
-"""The search for the settings of given sequences of steps (SAGA, section 4)."""
+"""Searches with Hyperband for the best settings of given sequences of steps (SAGA, section 4)."""
 
 import math
 import random
@@ -12,21 +12,22 @@ from cleanlane.tuning.search.evaluator import Evaluator
 ETA = 2  # each round has this many times fewer pipelines than the last, and this many times more tries
 _MOST_RESOURCES = 50  # the paper's value
 _FEWEST_RESOURCES = 2
-_SETTINGS_DRAWN = 2  # for one try, on average
+_SETTINGS_DRAWN = 2  # One try draws so many settings anew, on average.
 
 
 class Round(NamedTuple):
-    """One round of a bucket."""
+    """One round of a Hyperband bucket: how many pipelines stay in it, and how many settings each may try."""
 
     pipelines: int
-    tries: int  # of other settings, for each pipeline
+    tries: int  # how many other settings each pipeline tries
 
 
 def schedule(pipelines: int, resources: int) -> list[list[Round]]:
-    """For each bucket, most promising first, its rounds.
+    """Return the Hyperband schedule for a number of ranked pipelines: a list of rounds for each bucket.
 
-    Every bucket starts with as many pipelines. The best get many tries at once; the doubtful get few,
-    and the better half of them gets twice as many in the next round.
+    The pipelines are split by rank into buckets of equal size, with the most promising bucket first. `resources` is the
+    number of settings that each pipeline of that first bucket tries, all in one round. In a later bucket the pipelines
+    start with few tries. The better half of them goes on to the next round, and gets twice as many.
     """
     buckets = max(1, min(int(math.log(resources, ETA)), pipelines))
     size = math.ceil(pipelines / buckets)
@@ -38,7 +39,11 @@ def schedule(pipelines: int, resources: int) -> list[list[Round]]:
 
 
 def affordable_resources(pipelines: int, evaluations: float) -> int:
-    """The largest resource value whose schedule needs no more evaluations than this."""
+    """Return the largest `resources` for which the Hyperband `schedule` needs at most `evaluations`.
+
+    `resources` is the number of settings that each of the most promising pipelines tries. The result is between 2 and
+    50.
+    """
     for resources in range(_MOST_RESOURCES, _FEWEST_RESOURCES, -1):
         needed = sum(turn.pipelines * turn.tries for plan in schedule(pipelines, resources) for turn in plan)
         if needed <= evaluations:
@@ -49,7 +54,11 @@ def affordable_resources(pipelines: int, evaluations: float) -> int:
 def tune_settings(
     evaluator: Evaluator, ranked: Sequence[Pipeline], rng: random.Random, deadline: float, keep: int = 0
 ) -> list[Pipeline]:
-    """Hyperband with the resources that the evaluator's pace so far allows. The first `keep` steps are left alone."""
+    """Tune the settings of the `ranked` pipelines with Hyperband, and return the tuned pipelines, best first.
+
+    The number of tries is chosen to fit before the deadline, at the evaluator's pace so far. The first `keep` steps of
+    each pipeline keep their settings.
+    """
     resources = affordable_resources(len(ranked), evaluator.pace() * (deadline - evaluator.now()))
     return hyperband(evaluator, ranked, resources, rng, deadline, keep) if ranked else []
 
@@ -57,7 +66,11 @@ def tune_settings(
 def hyperband(
     evaluator: Evaluator, ranked: Sequence[Pipeline], resources: int, rng: random.Random, deadline: float, keep: int = 0
 ) -> list[Pipeline]:
-    """Each of the scored sequences with the best settings that were found for it, best first."""
+    """Run Hyperband, and return each of the `ranked` pipelines with the best settings found for it, best first.
+
+    The pipelines must already be scored, and be given best first. `resources` is the number of settings that each of
+    the most promising pipelines tries. The first `keep` steps of each pipeline keep their settings.
+    """
     plans = schedule(len(ranked), resources)
     size = plans[0][0].pipelines
     best = list(ranked)  # each sequence with its best settings so far; a bucket holds places in this list
@@ -79,7 +92,10 @@ def hyperband(
 
 
 def _resample(pipeline: Pipeline, rng: random.Random) -> Pipeline:
-    """The pipeline with about two settings drawn anew. Drawing all at once almost never beats the defaults."""
+    """Return the pipeline with about two of its steps' settings drawn anew at random.
+
+    Drawing all settings at once almost never beats the defaults.
+    """
     chance = _SETTINGS_DRAWN / max(1, sum(len(step.ranges()) for step in pipeline))
     return tuple(
         replace(step, **{name: span.at(rng.random()) for name, span in step.ranges().items() if rng.random() < chance})

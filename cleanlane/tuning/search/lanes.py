@@ -1,4 +1,7 @@
-"""The search for lanes, within a time: sequences, then settings, then columns; first of rules, then of all steps."""
+"""Searches for the lanes' pipelines before a deadline, first among rules and then among all steps.
+
+Each of the two searches finds sequences of steps, then tunes their settings, and then tunes those for each column.
+"""
 
 import random
 from collections.abc import Sequence
@@ -40,13 +43,19 @@ _SHARE_FOR_SETTINGS = 0.25
 
 
 def steps_for_lanes(*, has_time: bool) -> list[Step[Any]]:
-    """The steps to search among. Without a time the rows may be in no order, so those for tables are tried too."""
+    """Return an instance, with default settings, of each step for measurements that the search may try.
+
+    If the sample has no time column, its rows may be in no order, so the steps for unordered tables are included too.
+    """
     steps = (step for step in STEPS.values() if issubclass(step, Step))
     return [step() for step in steps if step.for_streams or (step.for_tables and not has_time)]
 
 
 def search_rules(evaluator: Evaluator, steps: Sequence[Step[Any]], rng: random.Random, deadline: float) -> Pipeline:
-    """The best pipeline of rules. However short the time, the one that an engineer would try first is scored."""
+    """Search among the rule-based steps, and return the best pipeline, which is meant for the `fast` lane.
+
+    However near the deadline is, the usual pipeline that an engineer would try first is always scored.
+    """
     evaluator.require(_USUAL)
     rules = [step for step in steps if step.is_rule]
     searched = _search_among(evaluator, rules, [_USUAL], rng, evaluator.part_way(deadline, _SHARE_FOR_OTHER_RULES))
@@ -64,7 +73,10 @@ def search_rules(evaluator: Evaluator, steps: Sequence[Step[Any]], rng: random.R
 def search_models(
     evaluator: Evaluator, fast: Pipeline, models: Sequence[Step[Any]], rng: random.Random, deadline: float
 ) -> dict[str, Pipeline]:
-    """The lanes' pipelines. `models` are the steps beyond rules that there is time for."""
+    """Search among pipelines that add models to the rules of `fast`, and return each lane's pipeline by name.
+
+    `fast` is the best pipeline of rules. `models` are the steps other than rules that the budget has time for.
+    """
     rules = fast[:-1]  # without the fill
     model_of_name = {step.name: step for step in models}
     tree_detector = model_of_name.get(FaultByTrees.name)
@@ -94,7 +106,11 @@ def search_models(
 
 
 def _can_be_slow_lane(pipeline: Pipeline) -> bool:
-    """Whether it has a model, and fills by trees if it finds faults by them: a plainer fill wins only by noise."""
+    """Return whether a pipeline may serve as a lane that is slower than `fast`.
+
+    The pipeline must have a model. If it finds faults with trees, it must also fill with trees, because a plainer fill
+    wins only by chance.
+    """
     names = {step.name for step in pipeline}
     if FaultByTrees.name in names:
         return FillByTrees.name in names
@@ -102,17 +118,21 @@ def _can_be_slow_lane(pipeline: Pipeline) -> bool:
 
 
 def _may_be_tried(pipeline: Pipeline) -> bool:
-    """Whether it is short enough, has no step twice, and has no fill before its last step.
+    """Return whether a pipeline is short enough, has no step twice, and has no fill before its last step.
 
-    A step after a fill would have nothing to do, or would judge the fill's guesses. A step that comes twice only
-    wears down what the first left of a real event.
+    A step after a fill would have nothing to do, or would judge the fill's guesses. A step that comes twice only wears
+    down what its first run left of a real event.
     """
     fills_early = any(step.fills for step in pipeline[:-1])
     return len(pipeline) <= _MAX_STEPS and has_no_step_twice(pipeline) and not fills_early
 
 
 def _eligible(evaluator: Evaluator) -> dict[Pipeline, Score]:
-    """The scored pipelines that can be lanes: they end in a fill, and have `out_of_range` for faults not planted."""
+    """Return the scores of the evaluated pipelines that can serve as lanes.
+
+    Such a pipeline ends in a fill. It also has the step `out_of_range`, which guards against kinds of fault that are
+    not planted.
+    """
     return {
         pipeline: score
         for pipeline, score in evaluator.scores.items()
@@ -123,7 +143,11 @@ def _eligible(evaluator: Evaluator) -> dict[Pipeline, Score]:
 def _search_among(
     evaluator: Evaluator, steps: Sequence[Primitive[Any]], seeds: list[Pipeline], rng: random.Random, deadline: float
 ) -> Pipeline:
-    """The best pipeline of these steps, by sequences, settings and columns in turn. The first seed must be scored."""
+    """Search for the best pipeline of the given steps, starting from the `seeds`, and return it.
+
+    The search evolves sequences of steps, tunes the settings of the best few, and then tunes the winner for each
+    column. The evaluator must already have scored the first seed.
+    """
     space = Space(steps=steps, allows=_may_be_tried, price=priced)
     first_generation = [*seeds, *((step,) for step in steps)]
     sequences = evolve(evaluator, space, first_generation, rng, evaluator.part_way(deadline, _SHARE_FOR_SEQUENCES))

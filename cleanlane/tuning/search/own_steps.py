@@ -1,4 +1,7 @@
-"""Users' own steps. The search may not come to them in its time, so each gets a trial in every lane at its end."""
+"""Gives users' own steps a trial in the lanes after the search has ended.
+
+The search itself may run out of time before it tries those steps.
+"""
 
 import math
 from collections.abc import Collection, Sequence
@@ -16,7 +19,11 @@ from cleanlane.tuning.search.frontier import priced
 def with_own_steps(
     evaluator: Evaluator, by_lane: dict[str, Pipeline], searched: Sequence[Step[Any]], required: Collection[str]
 ) -> tuple[dict[str, Pipeline], list[ReportSection]]:
-    """The lanes with each such step that earns its place or is `required`, and the report's table of the trials."""
+    """Try the user's own steps in the lanes, and return the new pipelines and the report's table of the trials.
+
+    A step from a plugin is kept in a lane if it lowers the loss enough. It is tried in `fast` only if it is a rule. A
+    step that is named in `required` is put into every lane.
+    """
     steps = [step for step in searched if is_own(type(step)) and step.name not in required]
     by_lane = dict(by_lane)
     rows = []
@@ -34,7 +41,11 @@ def with_own_steps(
 def _trial(
     evaluator: Evaluator, pipeline: Pipeline, step: Step[Any], *, is_required: bool
 ) -> tuple[Pipeline, list[str]]:
-    """The lane's pipeline after the trial, and the rest of the table's row."""
+    """Try one step in a lane's pipeline, and return the pipeline to use and three cells for the report's table.
+
+    The step is kept if the search has already chosen it, if it lowers the loss enough, or if it `is_required`. The
+    cells are the error left without the step, the error left with it, and the outcome in words.
+    """
     others = tuple(other for other in pipeline if other.name != step.name)
     if others != pipeline:
         figures = [

@@ -1,4 +1,4 @@
-"""Where pipelines are scored: in this process, in a pool of others, or on a Dask cluster."""
+"""The pools that score pipelines for the search: in this process, in local processes, or on a Dask cluster."""
 
 import pickle
 import secrets
@@ -19,43 +19,50 @@ from cleanlane.clusters import connect
 from cleanlane.processes import ONE_THREAD, belong_to_parent
 from cleanlane.tuning.objectives.base import Objective, Pipeline, Score
 
-_this_thread = threading.local()  # has the objective, which caches and so is not shared between threads
+# Holds each thread's objective. An objective has a cache, so threads must not share one.
+_this_thread = threading.local()
 
 
 @dataclass(frozen=True)
 class PoolSettings:
-    """So many local processes, or else the cluster of this scheduler."""
+    """The choice of where pipelines are scored: in a number of local processes, or on a Dask cluster.
+
+    If `scheduler` has an address, its cluster is used and `processes` is ignored.
+    """
 
     processes: int = 1
     scheduler: str | None = None
 
     def open(self, objective: Objective) -> "Pool":
-        """Start a pool, and send it the objective."""
+        """Start and return the pool that these settings describe, which will score pipelines with `objective`."""
         if self.scheduler:
             return _DaskPool(objective, self.scheduler)
         return _ProcessPool(objective, self.processes) if self.processes > 1 else _InlinePool(objective)
 
 
 class Pool(Protocol):
-    """Scores pipelines."""
+    """The protocol for an executor that scores pipelines with one objective, locally or on a cluster."""
 
-    slots: int  # how many to give it at a time
+    slots: int  # how many pipelines may be submitted to the pool at a time
 
     def submit(self, pipeline: Pipeline, timeout: float | None) -> Future[Score]:
-        """Start on one. A pool that works in the caller's thread must itself stop it after `timeout`."""
+        """Start scoring a pipeline, and return a future for its score.
+
+        A pool that works in the caller's thread must itself stop the scoring after `timeout` seconds.
+        """
         ...
 
     def restart(self) -> None:
-        """Give up all that were started, after one has hung or has ended a process."""
+        """Abandon all running evaluations and get ready for new ones, after one has hung or crashed a process."""
         ...
 
     def close(self) -> None:
-        """Let go of the processes."""
+        """Release the pool's processes, or its connection to the cluster."""
         ...
 
 
 class _InlinePool:
-    """Scores each pipeline at once, in the caller's thread."""
+    """A pool without processes, which scores each pipeline in the caller's thread as soon as it is submitted."""
 
     slots = 1
 
@@ -78,7 +85,10 @@ class _InlinePool:
 
 @contextmanager
 def _alarm(seconds: float | None) -> Iterator[None]:
-    """Interrupt what is inside after this time, if this thread can, and no other alarm is set."""
+    """Raise `TimeoutError` inside the block if the block runs for longer than `seconds`.
+
+    The timeout uses SIGALRM. So it is skipped outside the main thread, and when another alarm is already set.
+    """
     is_main_thread = threading.current_thread() is threading.main_thread()
     until_other_alarm, _ = signal.getitimer(signal.ITIMER_REAL)
     if not seconds or not is_main_thread or until_other_alarm:
@@ -98,12 +108,15 @@ def _alarm(seconds: float | None) -> Iterator[None]:
 
 
 class _ProcessPool:
-    """Unlike multiprocessing, loky does not import the caller's script again in each process."""
+    """A pool that scores pipelines in local processes, each of which is sent the objective once.
+
+    It uses loky, which unlike multiprocessing does not import the caller's script again in each process.
+    """
 
     def __init__(self, objective: Objective, processes: int) -> None:
         self._objective = objective
         self._processes = processes
-        self.slots = processes + 1  # one waits, so that no process is idle between two
+        self.slots = processes + 1  # One more pipeline waits in the queue, so that no process is ever idle.
         self._start()
 
     def _start(self) -> None:
@@ -134,7 +147,11 @@ def _score(pipeline: Pipeline) -> Score:
 
 
 class _DaskPool:
-    """The data goes once, as a task's result: unlike scattered data, that is made again if it is lost."""
+    """A pool that scores pipelines on a Dask cluster.
+
+    The objective and its data are sent once, as the result of a task. Dask computes a task's result again if it is
+    lost, which it cannot do for scattered data.
+    """
 
     def __init__(self, objective: Objective, scheduler: str) -> None:
         self._client = connect(scheduler)
@@ -148,7 +165,10 @@ class _DaskPool:
         return self._executor.submit(_score_remotely, self._name, self._data, cloudpickle.dumps(pipeline))
 
     def restart(self) -> None:
-        """The cluster is not ours to restart. A hung task keeps its thread, and the others go on."""
+        """Do nothing, because the cluster belongs to the user and must not be restarted.
+
+        A hung task keeps its thread on the cluster, and the other tasks go on.
+        """
 
     def close(self) -> None:
         self._client.close()
@@ -164,7 +184,10 @@ def _score_remotely(name: str, objective: bytes, pipeline: bytes) -> Score:
 
 @cache
 def _numeric_libraries() -> Any:
-    """Their thread pools. With one thread each, a score is the same to the last digit wherever it is made."""
+    """Return a controller for the thread pools of the numeric libraries, such as BLAS and OpenMP.
+
+    Callers limit each library to one thread. A score is then the same to the last digit, wherever it is computed.
+    """
     import scipy.linalg  # noqa: F401  (its own BLAS must be loaded to be found)
 
     return ThreadpoolController()

@@ -1,4 +1,7 @@
-"""Pruning by monotonicity: a step that changed nothing also changes nothing with milder settings (SAGA, 4.2)."""
+"""Skips evaluations whose scores are already known, by pruning with monotonicity (SAGA, section 4.2).
+
+A step that changed nothing will also change nothing with milder settings.
+"""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -9,12 +12,16 @@ from cleanlane.tuning.objectives.base import Pipeline, Score
 
 
 def without_idle_steps(pipeline: Pipeline, score: Score) -> Pipeline:
-    """The pipeline without the steps that changed nothing."""
+    """Return the pipeline without the steps that, according to its `score`, changed nothing in the data."""
     return tuple(step for place, step in enumerate(pipeline) if place not in score.idle)
 
 
 class Pruner:
-    """Knows some scores without an evaluation. They are exactly those that an evaluation would give."""
+    """Deduces the scores of some pipelines from earlier evaluations, so that they need not be evaluated.
+
+    A step that changed nothing also changes nothing with milder settings. So a deduced score is exactly the one that an
+    evaluation would give.
+    """
 
     def __init__(self) -> None:
         # Both are keyed by pipelines without their idle steps.
@@ -22,13 +29,17 @@ class Pruner:
         self._scores: dict[Pipeline, Score] = {}
 
     def note(self, pipeline: Pipeline, score: Score) -> None:
-        """Learn from an evaluation."""
+        """Remember an evaluated pipeline's score, and which of its steps changed nothing in the data."""
         self._scores[without_idle_steps(pipeline, score)] = score
         for place in score.idle:
             self._idle_after[without_idle_steps(pipeline[:place], score)].add(pipeline[place])
 
     def known(self, pipeline: Pipeline) -> Score | None:
-        """The score, if the pipeline comes down to one that has been evaluated."""
+        """Return a pipeline's score if it can be deduced from earlier evaluations, and otherwise None.
+
+        The score is known if leaving out the steps that are sure to change nothing gives a pipeline that has been
+        evaluated.
+        """
         core: Pipeline = ()
         idle = []
         for place, step in enumerate(pipeline):

@@ -1,4 +1,4 @@
-"""The search for good sequences of steps, each with its default settings (SAGA, section 3)."""
+"""An evolutionary search for good sequences of steps, which leaves their settings alone (SAGA, section 3)."""
 
 import math
 import random
@@ -18,21 +18,22 @@ _OFFSPRING_DRAWN = 200  # far more than are needed, since many are not allowed o
 
 @dataclass(frozen=True)
 class Space:
-    """What may be tried, and how the tries are ranked."""
+    """The search space of `evolve`: the steps to use, which sequences are allowed, and how they are ranked."""
 
     steps: Sequence[Primitive[Any]]
     allows: Callable[[Pipeline], bool]
-    price: Callable[[Pipeline, Score], float]  # the loss, and something for each step
+    price: Callable[[Pipeline, Score], float]  # gives the figure to rank by: the loss plus a penalty for each step
     good_enough: float = -math.inf  # a loss at which to stop
 
 
 def evolve(
     evaluator: Evaluator, space: Space, seeds: Sequence[Pipeline], rng: random.Random, deadline: float
 ) -> list[Pipeline]:
-    """The sequences that survived some generation, best first.
+    """Run an evolutionary search for sequences of steps, and return all that survived a generation, best first.
 
-    The first generation is the seeds. The better half of each one lives on and is joined by its variations, until
-    three generations bring no gain.
+    The `seeds` are the first generation. The better half of each generation lives on, and is joined by variations of
+    its members. The search ends when three generations bring no gain, after 15 generations, at the deadline, or when a
+    loss is good enough.
     """
 
     def fitness(pipeline: Pipeline) -> float:
@@ -57,7 +58,10 @@ def evolve(
 
 
 def _offspring(parents: Sequence[Pipeline], steps: Sequence[Primitive[Any]], rng: random.Random) -> list[Pipeline]:
-    """Variations of the parents, which are best first. A parent's chance is in proportion to 1 / its rank."""
+    """Return many random variations of the parent pipelines, as candidates for the next generation.
+
+    The `parents` must be sorted best first. A parent's chance of being varied is in proportion to 1 / its rank.
+    """
     weights = [1 / rank for rank in range(1, len(parents) + 1)]
     children = []
     for _ in range(_OFFSPRING_DRAWN):
@@ -67,7 +71,11 @@ def _offspring(parents: Sequence[Pipeline], steps: Sequence[Primitive[Any]], rng
 
 
 def vary(pipeline: Pipeline, mate: Pipeline, steps: Sequence[Primitive[Any]], rng: random.Random) -> Pipeline:
-    """One of the four transitions, at random: addition, crossover, mutation or removal."""
+    """Return a random variation of a pipeline, made by one of SAGA's four transitions.
+
+    Addition inserts one of the `steps`. Crossover replaces the pipeline's end with an end of `mate`. Mutation swaps two
+    steps, and removal deletes one.
+    """
     child = list(pipeline)
     match rng.choice(("addition", "crossover", "mutation", "removal")):
         case "crossover" if child and mate:
