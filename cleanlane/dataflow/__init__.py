@@ -1,10 +1,12 @@
-"""Dataflow in which a handler can correct the operator that made an error, after Popper (Jindal et al., DEEM 2024).
+"""A dataflow engine in which a handler can correct an error at the upstream operator that made it.
 
-flow = Flow()
-readings = flow.extract("readings")
-hourly = readings.window("time", hour).aggregate(mean=("value", "mean"))
-hourly.handle(TooHot(), edits=readings).output("hourly")
-result = flow.run(readings=frame)
+The model follows Popper (Jindal et al., DEEM 2024). Build a `Flow` from operators and handlers, and then run it::
+
+    flow = Flow()
+    readings = flow.extract("readings")
+    hourly = readings.window("time", hour).aggregate(mean=("value", "mean"))
+    hourly.handle(TooHot(), edits=readings).output("hourly")
+    result = flow.run(readings=frame)
 """
 
 from cleanlane.dataflow.engine import FlowResult

@@ -1,4 +1,7 @@
-"""Comparing, joining and sorting columns of any type. No array is changed in place."""
+"""Functions that compare, concatenate and sort NumPy columns of any type for the dataflow engine.
+
+None of the functions changes an array in place.
+"""
 
 from collections.abc import Sequence
 
@@ -11,17 +14,17 @@ from cleanlane.errors import quoted
 NO_IDS: Ints = np.empty(0, dtype=np.int64)
 NO_FLAGS: Mask = np.empty(0, dtype=bool)
 _FAMILIES = dict.fromkeys("biufc", "number") | dict.fromkeys("UT", "text")  # by NumPy's `dtype.kind`
-_LOW_BITS = 32  # of a packed pair
+_LOW_BITS = 32  # the bits that hold the second number of a packed pair
 
 
 def missing(column: Array) -> Mask:
-    """Where there is NaN, NaT or None."""
+    """Return a mask of the column's missing values, which are NaN, NaT and None."""
     gaps = column != column
     return gaps | np.equal(column, np.array(None)) if column.dtype == object else gaps
 
 
 def differ(old: Array, new: Array) -> Mask:
-    """The rows that are not the same. One gap equals another."""
+    """Return a mask of the rows in which two columns differ. Two missing values count as equal."""
     try:
         unlike = (old != new) & ((old == old) | (new == new))
     except (TypeError, ValueError):  # objects without a plain equality, such as arrays in cells
@@ -30,7 +33,11 @@ def differ(old: Array, new: Array) -> Mask:
 
 
 def common_type(name: str, old: Array, new: Array) -> np.dtype[np.generic]:
-    """The type that holds both. NumPy would turn numbers into text, which is refused here."""
+    """Return the dtype that can hold both the `old` and the `new` values of the column `name`.
+
+    Raises `RuleError` if the cells differ in shape or the types do not mix. For example, numbers and text are refused,
+    although NumPy would turn the numbers into text.
+    """
     if old.shape[1:] == new.shape[1:]:
         if old.dtype == new.dtype:
             return old.dtype
@@ -44,20 +51,29 @@ def common_type(name: str, old: Array, new: Array) -> np.dtype[np.generic]:
 
 
 def written(name: str, column: Array, ids: Ints, values: Array) -> Array:
-    """A copy with these rows set, widened if need be so that nothing is cut off."""
+    """Return a copy of a column in which the rows `ids` are set to `values`.
+
+    The copy's dtype is widened if necessary, so that no value is truncated.
+    """
     column = column.astype(common_type(name, column, values))
     column[ids] = values
     return column
 
 
 def check_names(old: Columns, new: Columns) -> None:
-    """Raise unless the two have the same names, as an operator's columns must from call to call."""
+    """Raise `RuleError` unless two sets of columns have the same names.
+
+    An operator must give the same columns on every call.
+    """
     if old.keys() != new.keys():
         raise RuleError(f"got the columns {list(new)} after {list(old)}. Return the same columns every time.")
 
 
 def stacked(parts: Sequence[Columns]) -> Columns:
-    """The parts joined end to end. They must have the same names, and types that mix."""
+    """Concatenate several sets of columns end to end, and return one set of columns.
+
+    Raises `RuleError` unless all the sets have the same column names, and types that can be mixed.
+    """
     if len(parts) < 2:
         return parts[0] if parts else {}
     for part in parts[1:]:
@@ -68,12 +84,15 @@ def stacked(parts: Sequence[Columns]) -> Columns:
 
 
 def gathered(columns: Columns, index: Ints | Mask | None) -> Columns:
-    """The rows that the index picks, or all rows without an index."""
+    """Return the columns with only the rows that `index` selects, or with all rows if `index` is None."""
     return columns if index is None else {name: column[index] for name, column in columns.items()}
 
 
 def padded(column: Array, length: int, value: int = 0) -> Array:
-    """A column of flags or numbers, made up to that length with `value`."""
+    """Return a column of booleans or numbers, extended at its end with `value` to the given length.
+
+    A column that already has that length is returned without a copy.
+    """
     if len(column) == length:
         return column
     longer = np.zeros(length, dtype=column.dtype)
@@ -84,34 +103,43 @@ def padded(column: Array, length: int, value: int = 0) -> Array:
 
 
 def among(values: Ints, ids: Ints) -> Mask:
-    """`np.isin` for row numbers, at a fraction of its fixed cost. A value of -1 is never among them."""
+    """Return a mask of the `values` that occur in `ids`, where both are arrays of row numbers.
+
+    This does what `np.isin` does, at a fraction of its fixed cost. A value of -1 never counts as occurring.
+    """
     marked = np.zeros(max(values.max(initial=0), ids.max(initial=0)) + 2, dtype=bool)  # -1 reads the spare last one
     marked[ids] = True
     return marked[values]
 
 
 def run_starts(counts: Ints) -> Ints:
-    """Where each run begins, if runs of these lengths lie end to end: [2, 3, 1] gives [0, 2, 5]."""
+    """Return the position at which each run begins, if runs of the lengths `counts` lie end to end.
+
+    For example, [2, 3, 1] gives [0, 2, 5].
+    """
     return counts.cumsum() - counts
 
 
 def ordinals(counts: Ints) -> Ints:
-    """0 up to each count in turn: [2, 3] gives [0, 1, 0, 1, 2]."""
+    """Return `range(count)` for each of the `counts`, concatenated: [2, 3] gives [0, 1, 0, 1, 2]."""
     return np.arange(counts.sum()) - run_starts(counts).repeat(counts)
 
 
 def packed(first: Ints, second: Ints | int) -> Ints:
-    """Each pair of row numbers as one number, which sorts as the pair does."""
+    """Pack each pair of row numbers into one 64-bit integer, which sorts in the same order as the pair."""
     return first << _LOW_BITS | second
 
 
 def unpacked(pairs: Ints) -> tuple[Ints, Ints]:
-    """The reverse of `packed`."""
+    """Split the integers that `packed` made, and return the pairs' first and second row numbers."""
     return pairs >> _LOW_BITS, pairs & (2**_LOW_BITS - 1)
 
 
 def ranks(column: Array, descending: bool = False) -> Ints:
-    """Equal numbers for equal values, in their order, with gaps last."""
+    """Return the dense rank of each value in a column, counted from 0.
+
+    Equal values get equal ranks. Missing values rank last, even if the order is `descending`.
+    """
     if column.ndim > 1:
         raise RuleError("a key has several axes. Group, join and order by columns with one value in a row.")
     try:
@@ -125,7 +153,10 @@ def ranks(column: Array, descending: bool = False) -> Ints:
 
 
 def codes(keys: Columns) -> Ints:
-    """A number for each row, from 0, that is equal for rows that are equal in every key."""
+    """Return an integer code for each row, such that rows with equal values in all key columns share a code.
+
+    The codes count from 0.
+    """
     code, *others = map(ranks, keys.values())
     for other in others:
         code = ranks(code * (len(other) + 1) + other)
@@ -133,7 +164,10 @@ def codes(keys: Columns) -> Ints:
 
 
 def sort_order(sort_keys: Columns) -> Ints:
-    """The order by each column in turn. One whose name begins with a minus is descending."""
+    """Return the indices that sort rows by the first of the `sort_keys` columns, then by the second, and so on.
+
+    A column whose name begins with a minus sign is sorted in descending order.
+    """
     keys = []
     for name, column in sort_keys.items():
         is_descending = name.startswith("-")

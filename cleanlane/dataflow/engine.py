@@ -1,4 +1,4 @@
-"""One run of a plan, and its result."""
+"""Executes one run of a planned dataflow, and defines the `FlowResult` that the run returns."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -15,7 +15,42 @@ from cleanlane.errors import quoted, suggest
 
 
 class FlowResult:
-    """The outputs by name, and what each handler did. A handler is named by the stream that `handle` returned."""
+    """The result of one run of a `Flow`: its outputs, and a record of what each handler did.
+
+    `Flow.run` returns the result. `result[name]` gives the rows of the output with that name, and iteration gives the
+    outputs' names. To ask about a handler, pass the stream that `handle` returned.
+
+    Parameters
+    ----------
+    operators
+        The operator of each node, in its state at the end of the run. `Flow.run` supplies this.
+
+    Examples
+    --------
+    The handler turns 220 into 22. Dividing 900 by ten does not help, so that row is dropped.
+
+    >>> from cleanlane.dataflow import DROP, Flow, RowHandler
+    >>> class TooHot(RowHandler):
+    ...     def detect(self, rows):
+    ...         return rows["celsius"] > 45
+    ...
+    ...     def correct(self, rows):
+    ...         rows.edit({"celsius": rows["celsius"] / 10})
+    ...
+    ...     def eventually(self, rows):
+    ...         return DROP
+    >>> flow = Flow()
+    >>> readings = flow.extract("readings")
+    >>> checked = readings.handle(TooHot(), edits=readings)
+    >>> checked.output("clean")
+    >>> result = flow.run(readings={"celsius": [21.0, 220.0, 900.0]})
+    >>> result["clean"]["celsius"].tolist()
+    [21.0, 22.0]
+    >>> result.read(readings)["celsius"].tolist()
+    [21.0, 22.0, 90.0]
+    >>> result.corrected(checked).ids.tolist(), result.dropped(checked).ids.tolist(), len(result.passed(checked))
+    ([1], [2], 0)
+    """
 
     def __init__(self, operators: Mapping[Node, FlowOperator]) -> None:
         self._operators = operators
@@ -32,21 +67,45 @@ class FlowResult:
         return iter(self._outputs)
 
     def read(self, stream: HasNode) -> TracedRows:
-        """The final rows of any stream, corrections included."""
+        """Return the rows that a stream had at the end of the run, with all corrections applied.
+
+        Parameters
+        ----------
+        stream
+            Any stream of the flow that was built before the run. It need not be an output.
+        """
         return TracedRows.everything(self._operator(stream))
 
     def dropped(self, handler: HasNode) -> TracedRows:
-        """The rows that stayed in error, and that the handler left out."""
+        """Return a handler's input rows that stayed in error, and that the handler left out of its output.
+
+        Parameters
+        ----------
+        handler
+            The stream that `handle` returned.
+        """
         operator = self._handler(handler)
         return _inputs_of(operator, operator.dropped)
 
     def passed(self, handler: HasNode) -> TracedRows:
-        """The rows that stayed in error, and that the handler let through."""
+        """Return a handler's input rows that stayed in error, and that the handler let through anyway.
+
+        Parameters
+        ----------
+        handler
+            The stream that `handle` returned.
+        """
         operator = self._handler(handler)
         return _inputs_of(operator, operator.wrong & ~operator.dropped)
 
     def corrected(self, handler: HasNode) -> TracedRows:
-        """The rows that were given to `correct`, and are no longer in error."""
+        """Return a handler's input rows that were given to its `correct` method, and are no longer in error.
+
+        Parameters
+        ----------
+        handler
+            The stream that `handle` returned.
+        """
         operator = self._handler(handler)
         return _inputs_of(operator, operator.tried & ~operator.wrong)
 
@@ -69,7 +128,11 @@ def _inputs_of(operator: HandlerOperator, mask: Mask) -> TracedRows:
 
 
 def execute(plan: FlowPlan, inputs: Mapping[str, Any]) -> FlowResult:
-    """Run each stage until no operator has work left. All state is made here, so runs share nothing."""
+    """Run a planned dataflow on the inputs, and return the result.
+
+    The plan's stages run in order, each until none of its operators has work left. All operator state is created here,
+    so two runs share nothing.
+    """
     operators = _started(plan, inputs)
     for nodes in plan.stages:
         # For each operator, the scans that it waits for.
@@ -86,7 +149,7 @@ def execute(plan: FlowPlan, inputs: Mapping[str, Any]) -> FlowResult:
 
 
 def _started(plan: FlowPlan, inputs: Mapping[str, Any]) -> dict[Node, FlowOperator]:
-    """A new operator for each node, with the inputs loaded into the extractors."""
+    """Create a new operator for each node of the plan, and load each input into the extractor of its name."""
     operators: dict[Node, FlowOperator] = {}
     for node in plan.nodes:
         table = OperatorTable(copy_key=f"copy {node.index}" if node in plan.appended_to else None)
@@ -101,7 +164,11 @@ def _started(plan: FlowPlan, inputs: Mapping[str, Any]) -> dict[Node, FlowOperat
 
 
 def _next_to_run(stage: Mapping[FlowOperator, Sequence[FlowOperator]]) -> FlowOperator | None:
-    """The earliest operator that has changes to take in, and waits for no scan. Failing that, an unfinished scan."""
+    """Return the operator of a stage that should run next, or None if the stage is finished.
+
+    That is the earliest operator that has changes to process and is not waiting for an unfinished scan. If there is no
+    such operator, it is the first scan that still has rows left.
+    """
     for operator, awaited in stage.items():
         if operator.is_due() and not (awaited and any(scan.unfinished for scan in awaited)):
             return operator

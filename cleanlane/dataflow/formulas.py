@@ -1,4 +1,4 @@
-"""The arithmetic of aggregates and windows."""
+"""The arithmetic behind the dataflow's `aggregate` and `window` operators."""
 
 from typing import Any
 
@@ -18,7 +18,11 @@ _TIMES = "mM"
 
 
 def statistic(how: str, name: str, values: Array, counts: Ints) -> Array:
-    """The statistic `how` of each run of values, without its gaps. `counts` are the runs' lengths, all above 0."""
+    """Return the statistic `how`, such as "mean", of each group of values, ignoring missing values.
+
+    The groups lie end to end in `values`. `counts` has their lengths, which must all be above 0. `name` is the column's
+    name, for error messages.
+    """
     starts = run_starts(counts)
     gaps = missing(values)
     known = np.add.reduceat(~gaps, starts, dtype=np.int64)
@@ -34,9 +38,10 @@ def statistic(how: str, name: str, values: Array, counts: Ints) -> Array:
 
 
 def windows(rows: Rows, time: str, size: Any, step: Any) -> tuple[Ints, Columns]:
-    """Each row's position once for every window that holds it, and the start of that window.
+    """Assign rows to time windows, and return the row's position and the window's start for each assignment.
 
-    Window k holds the times t with k · step ≤ t < k · step + size. A row without a time is in none.
+    A row's position is returned once for every window that holds the row. Window k holds the times t with k · step ≤ t
+    < k · step + size. A row without a time is in no window.
     """
     times = rows[time]
     if times.ndim > 1 or times.dtype.kind not in (_TIMES if isinstance(size, np.timedelta64) else "iuf"):

@@ -1,4 +1,4 @@
-"""Which group each input row is in, kept up to date as rows change."""
+"""The base class of the operators on groups, which keeps each input row's group up to date as rows change."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,20 +10,26 @@ from cleanlane.dataflow.columns import NO_IDS, among, codes, gathered, padded, s
 from cleanlane.dataflow.operators import FlowOperator
 from cleanlane.dataflow.rows import Columns, required
 
-_NO_GROUP = -1  # of a row that is gone
+_NO_GROUP = -1  # the group number of a row that has been deleted
 
 
 class Grouped(FlowOperator):
-    """An operator that works on groups. A key keeps its group's number for the whole run; no keys make one group."""
+    """The base class of the dataflow operators that work on groups of rows with equal keys.
+
+    Each distinct key gets a group number, and keeps it for the whole run. With no key columns, all rows form one group.
+    """
 
     def __init__(self, *base: Any, by: tuple[str, ...]) -> None:
         super().__init__(*base)
         self.by = by
-        self.keys: Columns = {}  # a row for each group
-        self.group_of = [NO_IDS] * len(self.inputs)  # for each row of each input
+        self.keys: Columns = {}  # the key columns, with one row for each group
+        self.group_of = [NO_IDS] * len(self.inputs)  # for each input, the group number of each of its rows
 
     def regroup(self, changed: Sequence[Ints]) -> Ints:
-        """Take note of changed rows, and give the groups that they left or joined, in ascending order."""
+        """Assign the changed input rows to their groups, and return the groups that those rows left or joined.
+
+        `changed` has the ids of the changed rows of each input. The group numbers are returned in ascending order.
+        """
         touched = []
         for side, ids in enumerate(changed):
             source = self.inputs[side].table
@@ -40,7 +46,11 @@ class Grouped(FlowOperator):
         return np.bincount(groups[groups != _NO_GROUP]).nonzero()[0]
 
     def members(self, groups: Ints, side: int = 0) -> tuple[Ints, Ints]:
-        """The rows of these ascending groups, group after group and in order within each, and how many each has."""
+        """Return the ids of the input rows in the given groups, and the number of rows in each group.
+
+        `groups` must be group numbers in ascending order, and `side` is the index of the input. The ids come group
+        after group, and within a group in the stream's order.
+        """
         source = self.inputs[side].table
         group_of = self.group_of[side]
         if not self.by:
@@ -52,13 +62,19 @@ class Grouped(FlowOperator):
         return ids[group.argsort(kind="stable")], sizes[groups]
 
     def each_group(self, groups: Ints, side: int = 0) -> list[Ints]:
-        """The rows of each of these ascending groups, in order."""
+        """Return one array for each of the given groups, with the ids of its input rows in the stream's order.
+
+        `groups` must be group numbers in ascending order, and `side` is the index of the input.
+        """
         ids, counts = self.members(groups, side)
         ends = counts.cumsum().tolist()
         return [ids[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 
     def _group_numbers(self, keys: Columns, count: int) -> Ints:
-        """The group of each of `count` rows with these keys. A key that is new gets the next number, and is kept."""
+        """Return the group number of each of the `count` rows whose key columns are `keys`.
+
+        A key that has not been seen before gets the next free number, and is added to `self.keys`.
+        """
         all_keys = stacked([self.keys, keys]) if self.keys else keys  # one row for each known group, then these
         code = codes(all_keys)
         known = len(code) - count
@@ -67,7 +83,7 @@ class Grouped(FlowOperator):
         new_codes = (group_of_code == _NO_GROUP).nonzero()[0]
         group_of_code[new_codes] = known + np.arange(len(new_codes))
 
-        row_of_group = np.empty(known + len(new_codes), dtype=np.int64)  # any one of its rows
+        row_of_group = np.empty(known + len(new_codes), dtype=np.int64)  # for each group, any one of its rows
         row_of_group[group_of_code[code]] = np.arange(len(code))
         self.keys = gathered(all_keys, row_of_group)
         return group_of_code[code[known:]]

@@ -1,4 +1,4 @@
-"""Error handlers: what a user writes, and the operator that runs it."""
+"""The base classes for users' error handlers, and the dataflow operator that runs a handler."""
 
 from abc import ABC, abstractmethod
 from enum import IntEnum
@@ -16,7 +16,31 @@ from cleanlane.dataflow.rows import Rows, RuleError, checked_mask
 
 
 class RowFate(IntEnum):
-    """What becomes of a row that is still in error after its correction."""
+    """A handler's decision on a row that is still in error after any correction: drop it, or pass it on.
+
+    A handler's `eventually` method returns a fate. The members can also be imported as `DROP` and `PASS`.
+
+    Attributes
+    ----------
+    DROP
+        The row is left out of the handler's output.
+    PASS
+        The row goes on downstream, although it is in error.
+
+    Examples
+    --------
+    >>> from cleanlane.dataflow import DROP, PASS, Flow, RowHandler
+    >>> class TooHot(RowHandler):
+    ...     def detect(self, rows):
+    ...         return rows["celsius"] > 45
+    ...
+    ...     def eventually(self, rows):
+    ...         return np.where(rows["celsius"] > 100, DROP, PASS)
+    >>> flow = Flow()
+    >>> flow.extract("readings").handle(TooHot()).output("clean")
+    >>> flow.run(readings={"celsius": [21, 50, 220]})["clean"]["celsius"].tolist()
+    [21, 50]
+    """
 
     DROP = 0
     PASS = 1
@@ -27,44 +51,123 @@ PASS = RowFate.PASS
 
 
 class Handler:
-    """What the two kinds of handler share. One object serves every run, so it should keep no state."""
+    """The base class of `RowHandler` and `RowSetHandler`, with the default `correct` and `eventually`.
+
+    One handler object serves every run of its flow, so it should keep no state.
+    """
 
     def correct(self, rows: TracedRows) -> None:
-        """Edit, append or delete ancestors of the doubted rows. By default nothing is corrected."""
+        """Correct the rows that `detect` found in error, by editing, appending to or deleting their ancestors.
+
+        Override this method, since by default nothing is corrected. It is called only if `handle` was told which
+        streams the handler may correct. The changes take effect after the method returns, and the affected rows are
+        then computed and checked again. A handler gets only one try at each row.
+
+        Parameters
+        ----------
+        rows
+            The rows in error, or one group in error for a `RowSetHandler`. Use `rows.ancestors(stream)` to reach the
+            upstream rows that they came from.
+        """
 
     def eventually(self, rows: Rows) -> RowFate | ArrayLike:
-        """PASS or DROP for rows that are still in error: one for all, or one for each."""
+        """Return `PASS` or `DROP` for the rows that are still in error after any correction.
+
+        Return either one fate for all the rows, or an array with a fate for each. By default all rows pass.
+
+        Parameters
+        ----------
+        rows
+            The rows that are still in error, or one such group for a `RowSetHandler`.
+        """
         return PASS
 
 
 class RowHandler(Handler, ABC):
-    """Judges each row alone, though it is given many at once."""
+    """The base class for an error handler that judges each row on its own.
+
+    Implement `detect`, and override `correct` and `eventually` as needed. The methods are given many rows at once, but
+    the answer for one row must not depend on the others. Attach the handler with `Stream.handle`.
+
+    Examples
+    --------
+    A reading has lost its decimal point. The handler notices the high mean, and corrects the reading upstream.
+
+    >>> from cleanlane.dataflow import Flow, RowHandler
+    >>> class TooHot(RowHandler):
+    ...     def detect(self, means):
+    ...         return means["mean"] > 45
+    ...
+    ...     def correct(self, means):
+    ...         ancestors = means.ancestors(readings)
+    ...         tenfold = ancestors.take(ancestors["celsius"] > 100)
+    ...         tenfold.edit({"celsius": tenfold["celsius"] / 10})
+    >>> flow = Flow()
+    >>> readings = flow.extract("readings")
+    >>> readings.group_by().aggregate(mean=("celsius", "mean")).handle(TooHot(), edits=readings).output("means")
+    >>> flow.run(readings={"celsius": [21.0, 220.0, 23.0]})["means"]["mean"].tolist()
+    [22.0]
+    """
 
     @abstractmethod
     def detect(self, rows: Rows) -> ArrayLike:
-        """True for each row that is in error."""
+        """Return a boolean array that is true for each row that is in error.
+
+        Parameters
+        ----------
+        rows
+            The rows to check. They may be any part of the stream, so judge each row on its own.
+        """
 
 
 class RowSetHandler(Handler, ABC):
-    """Judges a group as a whole. Each of its methods is given one group at a time."""
+    """The base class for an error handler that judges each group of rows as a whole.
+
+    Implement `detect`, and override `correct` and `eventually` as needed. Each method is given one group at a time.
+    Attach the handler with `Groups.handle`.
+
+    Examples
+    --------
+    >>> from cleanlane.dataflow import DROP, Flow, RowSetHandler
+    >>> class Frozen(RowSetHandler):
+    ...     def detect(self, group):
+    ...         return group["celsius"].min() == group["celsius"].max()
+    ...
+    ...     def eventually(self, group):
+    ...         return DROP
+    >>> flow = Flow()
+    >>> flow.extract("readings").group_by("sensor").handle(Frozen()).output("lively")
+    >>> result = flow.run(readings={"sensor": ["a", "a", "b", "b"], "celsius": [20, 21, 5, 5]})
+    >>> result["lively"]["sensor"].tolist()
+    ['a', 'a']
+    """
 
     @abstractmethod
     def detect(self, rows: Rows) -> bool | np.bool_:
-        """Whether the group is in error."""
+        """Return True if the group as a whole is in error, and False if it is not.
+
+        Parameters
+        ----------
+        rows
+            All the rows of one group, in the stream's order.
+        """
 
 
 class HandlerOperator(Grouped):
-    """Runs a handler. It passes nothing on while a correction is under way."""
+    """The dataflow operator that runs a user's handler: it detects errors, corrects them, and drops rows.
+
+    While a correction is under way, the operator holds back its changed rows and passes nothing downstream.
+    """
 
     def __init__(self, *base: Any, by: tuple[str, ...], handler: RowHandler | RowSetHandler) -> None:
         super().__init__(*base, by=by)
         self.handler = handler
         self._judges_groups = isinstance(handler, RowSetHandler)
         # These masks are over the rows of the input.
-        self.wrong = NO_FLAGS  # in error, when it was last checked
-        self.tried = NO_FLAGS  # has been given to `correct`
+        self.wrong = NO_FLAGS  # The row was in error when it was last checked.
+        self.tried = NO_FLAGS  # The row has been given to `correct`.
         self.dropped = NO_FLAGS
-        self._held = NO_FLAGS  # has changed, and is not passed on yet
+        self._held = NO_FLAGS  # The row has changed, and has not been passed on yet.
 
     def update(self, *changed: Ints) -> None:
         source = self.inputs[0].table
@@ -90,7 +193,11 @@ class HandlerOperator(Grouped):
         self._held = padded(self._held, size)
 
     def _detect(self, changed: Ints) -> None:
-        """Check the changed rows, or the groups that they touch, and hold them."""
+        """Run the handler's `detect` on the changed input rows, and record in `wrong` which rows are in error.
+
+        A `RowSetHandler` checks each whole group that a changed row has left or joined. All checked rows are held back
+        from the output until `update` passes them on.
+        """
         self.wrong[changed] = False
         self._hold(changed)
         if self._judges_groups:
@@ -117,7 +224,11 @@ class HandlerOperator(Grouped):
         return bool(answer)
 
     def _calls(self, doubted: Ints) -> list[Ints]:
-        """The rows for each call of the handler: all at once, or else each group, in the order of their first rows."""
+        """Split the ids of the rows in error into one array for each call of the handler.
+
+        A `RowHandler` gets all the rows in one call. A `RowSetHandler` gets one whole group in each call, and the
+        groups come in the order of their first rows.
+        """
         if not len(doubted):
             return []
         if not self._judges_groups:
@@ -127,7 +238,10 @@ class HandlerOperator(Grouped):
         return [members[position] for position in first_rows.argsort()]
 
     def _correct(self, doubted: Ints) -> bool:
-        """Give `correct` the doubted rows that have not had their try. Returns whether there were any."""
+        """Call the handler's `correct` on the rows in error that it has not yet tried, and apply its changes.
+
+        Return whether there were any such rows.
+        """
         has_had_try = self._has_had_try(doubted)
         if np.count_nonzero(has_had_try) == len(doubted):
             return False
@@ -151,10 +265,13 @@ class HandlerOperator(Grouped):
         return bool(corrections)
 
     def _has_had_try(self, doubted: Ints) -> Mask:
-        """Which rows were given to `correct` before, or descend from a row that this handler changed.
+        """Return a mask of the rows in `doubted` on which the handler has already used its one try at correction.
 
-        This is why every loop ends. A handler can change a row in one turn only, and a copy inherits the marks of its
-        original along with a new one. So the first table changes finitely often, and by induction so does each later.
+        A row has had its try if it was given to `correct` before, or descends from a row that this handler changed.
+
+        This rule is why every correction loop ends. A handler can change a row in one turn only. An appended copy
+        inherits its original's record of which handlers changed it, and is itself recorded as changed. So the first
+        operator's table changes finitely often, and by induction so does each later table.
         """
         has_had_try = self.tried[doubted]
         if np.count_nonzero(self.tried) and not has_had_try.all():

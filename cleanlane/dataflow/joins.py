@@ -1,4 +1,4 @@
-"""Inner and left joins on equal keys."""
+"""The dataflow operator for inner and left joins on equal keys."""
 
 from typing import Any, NamedTuple
 
@@ -15,15 +15,19 @@ _NO_PARTNER = -1
 
 
 class _Pairs(NamedTuple):
-    """One entry for each row of the output."""
+    """The ids of the left and right input rows that a join has paired, with one entry for each output row."""
 
     left: Ints
-    right: Ints  # or `_NO_PARTNER`
-    rank: Ints  # of the right row among the left one's partners
+    right: Ints  # `_NO_PARTNER` for an unmatched row of a left join
+    rank: Ints  # the position of the right row among the left row's partners
 
 
 class Join(FlowOperator):
-    """A row's unit is its left parent. Its part is its right parent plus one, or 0 where there is none."""
+    """The dataflow operator that joins two streams on equal keys, as an inner or a left join.
+
+    The operator's table identifies each output row by a `unit` and a `part`. Here the unit is the id of the left input
+    row. The part is the id of the right input row plus one, or 0 if the left row has no partner.
+    """
 
     def __init__(self, *base: Any, on: tuple[str, ...], keep_unmatched: bool) -> None:
         super().__init__(*base)
@@ -67,7 +71,10 @@ class Join(FlowOperator):
         return _Pairs(left=lefts[positions], right=partners, rank=ranks)
 
     def _match(self, lefts: Ints, rights: Ints) -> tuple[Ints, Ints]:
-        """How many partners each left row has, and those of each in turn."""
+        """Find the right rows whose keys equal those of each left row, which are that left row's partners.
+
+        Return the number of partners of each left row, and the partners' ids, listed for one left row after another.
+        """
         if not (len(lefts) and len(rights)):
             return np.zeros(len(lefts), dtype=np.int64), rights[:0]
         keys = stacked([self._keys(0, lefts), self._keys(1, rights)])
@@ -84,7 +91,10 @@ class Join(FlowOperator):
         return {name: required(self.inputs[side].table.columns, name)[ids] for name in self.on}
 
     def _columns(self, pairs: _Pairs) -> Columns:
-        """All columns of the left input, and then those of the right one but for the keys."""
+        """Return the output columns for the paired rows: all left columns, then the right ones except the keys.
+
+        A right column whose name the left input also has gets the suffix `_right`.
+        """
         left, right = (source.table for source in self.inputs)
         matched = pairs.right != _NO_PARTNER
         partners = pairs.right[matched]
@@ -100,9 +110,10 @@ class Join(FlowOperator):
 
 
 def _with_gaps(values: Array, matched: Mask) -> Array:
-    """The values in the `matched` rows, and gaps in the others.
+    """Return a column for a left join, with `values` in the `matched` rows and missing values in the others.
 
-    The type does not depend on whether there are gaps, so a correction cannot change it.
+    The column gets a dtype that can hold missing values even if every row is matched. So a later correction cannot
+    change the dtype.
     """
     kind = values.dtype.kind
     can_hold_gaps = kind in "fcmM"

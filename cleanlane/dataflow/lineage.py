@@ -1,4 +1,4 @@
-"""Following rows back to those they came from, and correcting them there."""
+"""Traces dataflow rows back to the upstream rows that they came from, and lets handlers correct those."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -15,24 +15,28 @@ from cleanlane.errors import quoted
 
 
 class HasNode(Protocol):
-    """A `Stream`, which this module cannot import."""
+    """The protocol for an object that has a graph node. It stands for `Stream`, which this module cannot import."""
 
     @property
     def node(self) -> Node: ...
 
 
 class Ancestry(NamedTuple):
-    """Each pair of a traced row and one of its ancestors, in order."""
+    """The result of tracing lineage: parallel arrays that pair each traced row with each of its ancestors.
 
-    operator: FlowOperator  # whose rows the ancestors are
-    descendants: Ints  # positions among the traced rows
+    An ancestor is a row of an upstream operator that the traced row was computed from.
+    """
+
+    operator: FlowOperator  # the operator that the ancestors belong to
+    descendants: Ints  # for each pair, the position of its row among the traced rows
     ids: Ints
 
 
 def trace(start: FlowOperator, ids: Ints, target: Node) -> Ancestry:
-    """The ancestors in `target` of these rows of `start`.
+    """Follow the rows `ids` of the operator `start` upstream, and return their ancestors in the node `target`.
 
-    Operators are visited from the last to the first, so all paths to one are known when it has its turn.
+    The pairs of a row and an ancestor are sorted by row, and then by the ancestors' order in their stream. Operators
+    are visited from the last to the first, so that all paths to an operator are known before it is visited.
     """
     origin = Ancestry(start, descendants=np.arange(len(ids)), ids=ids)
     if target is start.node:
@@ -59,7 +63,7 @@ def trace(start: FlowOperator, ids: Ints, target: Node) -> Ancestry:
 
 
 def _merged(paths: list[Ancestry]) -> Ancestry:
-    """The pairs of several paths to one operator, each once."""
+    """Merge the (row, ancestor) pairs that reached one operator along several paths, and drop duplicates."""
     descendants, ids = unpacked(np.unique(np.concatenate([packed(path.descendants, path.ids) for path in paths])))
     return Ancestry(paths[0].operator, descendants, ids)
 
@@ -70,7 +74,7 @@ def _in_order(pairs: Ancestry) -> Ancestry:
 
 
 class _RequestedEdit(NamedTuple):
-    """One change that a handler has asked for."""
+    """A record of one edit, append or deletion that a handler has asked for, and that is not yet applied."""
 
     action: str  # "edits", "appends" or "deletes"
     target: FlowOperator
@@ -79,7 +83,10 @@ class _RequestedEdit(NamedTuple):
 
 
 class Correction:
-    """What one call of `correct` asks for. Nothing changes until it has returned."""
+    """Collects the changes that one call of a handler's `correct` asks for.
+
+    No row changes until `correct` has returned and `apply` is called.
+    """
 
     def __init__(self, handler: FlowOperator, doubted: Ints) -> None:
         self.handler = handler
@@ -88,7 +95,11 @@ class Correction:
         self._requests: list[_RequestedEdit] = []
 
     def ask(self, action: str, target: FlowOperator, ids: Ints, given: Mapping[str, Any]) -> None:
-        """Check a change and keep it for later."""
+        """Validate a change to the rows `ids` of the operator `target`, and queue it for `apply`.
+
+        `action` is "edits", "appends" or "deletes", and `given` has the new column values. Raises `RuleError` if the
+        handler has not declared that action for the target, or if a row is not an ancestor of the rows in error.
+        """
         if action not in self.handler.node.targets.get(target.node, ()):
             raise RuleError(
                 f"it {action} {target.name_rows(ids)}, which it has not declared. "
@@ -112,7 +123,7 @@ class Correction:
             self._requests.append(_RequestedEdit(action=action, target=target, ids=ids, values=values))
 
     def apply(self) -> None:
-        """Make the changes, and mark the rows as corrected by this handler."""
+        """Make the queued changes in their operators' tables, and record that this handler changed those rows."""
         for action, target, ids, values in self._requests:
             table = target.table
             is_corrected = table.changed_by.setdefault(self.handler.node.index, np.zeros(table.size, dtype=bool))
@@ -127,7 +138,54 @@ class Correction:
 
 
 class TracedRows(Rows):
-    """Rows of one stream that know their lineage. Inside a handler's `correct` they can be changed."""
+    """Rows of one stream that can be traced back to their ancestors, the upstream rows that they came from.
+
+    A handler's `correct` is given such rows, and so is the reader of a `FlowResult`. There is no need to construct
+    them. Only inside `correct` can they be changed, with `edit`, `append` and `delete`. The rows that are changed must
+    be the rows in error or their ancestors.
+
+    Attributes
+    ----------
+    ids
+        Each row's number in its stream, which stays the same for the whole run. In a stream from `Flow.extract`, it is
+        the row's position in the input.
+    of
+        For rows that `ancestors` or `sources` returned, the position of each one's descendant among the rows that were
+        traced.
+
+    Examples
+    --------
+    >>> from cleanlane.dataflow import Flow
+    >>> flow = Flow()
+    >>> readings = flow.extract("readings")
+    >>> readings.group_by("sensor").aggregate(top=("celsius", "max")).output("tops")
+    >>> tops = flow.run(readings={"sensor": ["a", "b", "a"], "celsius": [20, 10, 23]})["tops"]
+    >>> ancestors = tops.ancestors(readings)
+    >>> ancestors["celsius"].tolist(), ancestors.positions.tolist(), ancestors.of.tolist()
+    ([20, 23, 10], [0, 2, 1], [0, 0, 1])
+    >>> tops.take(tops["sensor"] == "b").sources()["readings"].ids.tolist()
+    [1]
+    >>> tops.read(readings)["celsius"].tolist()
+    [20, 10, 23]
+
+    A handler can change the rows that it is given:
+
+    >>> from cleanlane.dataflow import RowHandler
+    >>> class Mend(RowHandler):
+    ...     def detect(self, rows):
+    ...         return (rows["rain"] < 0) | (rows["rain"] > 10)
+    ...
+    ...     def correct(self, rows):
+    ...         rows.take(rows["rain"] < 0).delete()
+    ...         two_in_one = rows.take(rows["rain"] > 10)
+    ...         two_in_one.edit({"rain": two_in_one["rain"] - 10})
+    ...         two_in_one.append({"rain": 10})
+    >>> flow = Flow()
+    >>> readings = flow.extract("readings")
+    >>> readings.handle(Mend(), edits=readings, appends=readings, deletes=readings).output("mended")
+    >>> flow.run(readings={"rain": [-999, 12, 3]})["mended"]["rain"].tolist()
+    [2, 10, 3]
+    """
 
     def __init__(
         self, operator: FlowOperator, ids: Ints, correction: Correction | None = None, of: Ints | None = None
@@ -143,7 +201,18 @@ class TracedRows(Rows):
 
     @classmethod
     def everything(cls, operator: FlowOperator, correction: Correction | None = None) -> "TracedRows":
-        """All the rows of an operator, in order."""
+        """Return all the current rows of an operator, in their stream's order.
+
+        The engine calls this method. In a handler or on a result, use `read`.
+
+        Parameters
+        ----------
+        operator
+            The operator whose rows are wanted.
+        correction
+            The collector of the changes that the running call of `correct` asks for. With None, the rows cannot be
+            changed.
+        """
         table = operator.table
         rows = cls(operator, table.all_ordered(), correction)
         rows._index = table.index(rows.ids)
@@ -151,7 +220,7 @@ class TracedRows(Rows):
 
     @cached_property
     def positions(self) -> Ints:
-        """Where these rows are among all the rows of their stream, as `read` gives them."""
+        """Each row's position among all the rows of its stream, in the order in which `read` returns them."""
         table = self._operator.table
         ordered = table.all_ordered()
         position = np.full(table.size, -1)
@@ -159,34 +228,80 @@ class TracedRows(Rows):
         return position[self.ids]
 
     def take(self, which: Choice) -> "TracedRows":
+        """Return some of the rows, as `TracedRows` that keep their lineage.
+
+        Parameters
+        ----------
+        which
+            A boolean mask, a position, a list of positions or a slice.
+        """
         chosen = positions(which, self._length)
         return TracedRows(self._operator, self.ids[chosen], self._correction, of=self.of[chosen])
 
     def ancestors(self, stream: HasNode) -> "TracedRows":
-        """The rows of that stream which the first of these came from, then those of the second, and so on."""
+        """Return the rows of an upstream stream that these rows were computed from.
+
+        The ancestors of the first row come first, then those of the second row, and so on. The result's attribute `of`
+        says which row each ancestor belongs to.
+
+        Parameters
+        ----------
+        stream
+            The stream to look in. It must be these rows' own stream, or one upstream of it.
+        """
         return self._ancestors_in(stream.node)
 
     def sources(self) -> dict[str, "TracedRows"]:
-        """The ancestors in each extractor upstream, by its name."""
+        """Return the input rows that these rows were computed from, keyed by the names given to `Flow.extract`."""
         here = self._operator.node
         extractors = sorted((node for node in (here, *here.upstream) if not node.inputs), key=lambda node: node.index)
         return {node.name: self._ancestors_in(node) for node in extractors}
 
     def read(self, stream: HasNode) -> "TracedRows":
-        """All the rows of this stream or one upstream, ancestors or not."""
+        """Return all the rows of a stream, whether or not they are ancestors of these rows.
+
+        A handler can use this to look at the neighbours of a row in error.
+
+        Parameters
+        ----------
+        stream
+            The stream to read. It must be these rows' own stream, or one upstream of it.
+        """
         operator = trace(self._operator, self.ids[:0], stream.node).operator
         return self.everything(operator, self._correction)
 
     def edit(self, values: Mapping[str, Any]) -> None:
-        """Set these columns of these rows."""
+        """Set columns of these rows to new values, once the handler's `correct` has returned.
+
+        Call this only inside `correct`, on a stream that `handle` was given as `edits`. An edit holds until the
+        stream's operator computes a new value for that cell.
+
+        Parameters
+        ----------
+        values
+            A mapping from the names of existing columns to their new values: one for each row, or one for all.
+        """
         self._ask("edits", values)
 
     def append(self, values: Mapping[str, Any]) -> None:
-        """Add a copy after each of these rows, with these columns set."""
+        """Insert an altered copy after each of these rows, once the handler's `correct` has returned.
+
+        Call this only inside `correct`, on a stream that `handle` was given as `appends`. A copy has the lineage of its
+        original, and lasts as long as the stream's operator still gives the original.
+
+        Parameters
+        ----------
+        values
+            A mapping from the names of existing columns to their values in the copies: one for each row, or one for
+            all. The other columns keep the originals' values.
+        """
         self._ask("appends", values)
 
     def delete(self) -> None:
-        """Remove these rows."""
+        """Remove these rows from their stream for the rest of the run, once the handler's `correct` has returned.
+
+        Call this only inside `correct`, on a stream that `handle` was given as `deletes`.
+        """
         self._ask("deletes", {})
 
     def _ancestors_in(self, node: Node) -> "TracedRows":

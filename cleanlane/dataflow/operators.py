@@ -1,4 +1,4 @@
-"""What every operator does in a run, and the operators that work row by row."""
+"""The base class of all dataflow operators, and the operators that work row by row."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -14,33 +14,40 @@ from cleanlane.dataflow.table import BEFORE_ALL, NO_ROWS, ComputedRows, Operator
 from cleanlane.errors import quoted
 
 T = TypeVar("T")
-_ROWS_NAMED = 3  # in a message
+_ROWS_NAMED = 3  # the most row ids that an error message lists
 
 
 class Parents(NamedTuple):
-    """The rows of an input that some rows came from."""
+    """The rows of one input that some output rows of an operator, their children, were computed from."""
 
     children: Ints | None  # for each parent, the position of its child; None if each child has one parent
     ids: Ints
 
 
 class FlowOperator:
-    """A node's state in one run. By default a row has one parent, which is its unit."""
+    """The base class of the dataflow operators. An instance holds one node's rows and state during one run.
+
+    By default each output row has one parent, which is the input row that it came from. The parent's id is stored as
+    the row's `unit` in the operator's table.
+    """
 
     def __init__(self, node: Node, inputs: Sequence["FlowOperator"], table: OperatorTable) -> None:
         self.node = node
         self.inputs = inputs
         self.table = table
-        self.has_own_work = True  # besides the changes of its inputs
-        self.unfinished = False  # has rows left that can wait for what is downstream
+        self.has_own_work = True  # whether it must run even if no input has changed
+        self.unfinished = False  # whether it has rows left, which can wait until downstream operators have run
         self._seen = [BEFORE_ALL] * len(inputs)  # each input's clock at the last turn
 
     def is_due(self) -> bool:
-        """Whether there is something to react to."""
+        """Return whether the operator needs to run, because an input has changed or it has work of its own."""
         return self.has_own_work or self._seen != [source.table.clock for source in self.inputs]
 
     def turn(self) -> None:
-        """Take in the changes. If an edge's label does not cover one of them, every row counts as changed."""
+        """Run the operator once, on the input rows that have changed since it last ran.
+
+        If the `Edge` label of an input does not cover one of the changes, every row of every input counts as changed.
+        """
         changed = []
         starts_over = self._must_start_over()
         for side, source in enumerate(self.inputs):
@@ -58,24 +65,31 @@ class FlowOperator:
         return False
 
     def update(self, *changed: Ints) -> None:
-        """Bring the table up to date with these rows of each input."""
+        """Recompute the output rows that depend on the changed input rows, and store them in the table.
+
+        Subclasses override this. Each argument has the ids of the appended, edited or deleted rows of one input.
+        """
 
     def edited(self, ids: Ints) -> None:
-        """A handler has edited these rows of the table."""
+        """React to a handler's edit of the output rows `ids`. By default, do nothing."""
 
     def parents(self, side: int, ids: Ints) -> Parents:
-        """The rows of one input that these rows came from."""
+        """Return the rows of the input with index `side` that the output rows `ids` were computed from."""
         return Parents(children=None, ids=self.table.unit[ids])
 
     def name_rows(self, ids: Ints) -> str:
-        """Some of this operator's rows, for a message."""
+        """Return a phrase that names some of this operator's rows in an error message: `rows 1, 2 of "hourly"`."""
         noun = "row" if len(ids) == 1 else "rows"
         named = ", ".join(map(str, ids[:_ROWS_NAMED]))
         more = f" and {len(ids) - _ROWS_NAMED} more" if len(ids) > _ROWS_NAMED else ""
         return f"{noun} {named}{more} of {quoted(self.node.name)}"
 
     def call(self, function: Callable[[], T], ids: Ints, what: str = "its function", side: int = 0) -> T:
-        """Run a user's code on these rows of an input, and name operator and rows if that fails."""
+        """Call `function`, which runs a user's code, and return its result.
+
+        Any exception becomes a `FlowError` that names this operator and the rows that the code was given. Those are the
+        rows `ids` of the input with index `side`. `what` is the message's name for the user's code.
+        """
         try:
             return function()
         except Exception as error:
@@ -86,7 +100,11 @@ class FlowOperator:
             raise FlowError(f"{place}: {cause}. Make it cope with such rows, or filter them out before it.") from error
 
     def call_by_row(self, function: Callable[[Rows], T], ids: Ints, what: str = "its function") -> T:
-        """Like `call`, for code that treats each row alone. If it raises, bisection finds the row to name."""
+        """Call a user's `function`, which treats each row on its own, on the input rows `ids`; return its result.
+
+        If the function raises an exception, the rows are bisected to find one row that causes it. The `FlowError` then
+        names that row.
+        """
         try:
             return self.call(lambda: function(self.inputs[0].table.rows(ids)), ids, what)
         except FlowError as error:
@@ -98,10 +116,10 @@ class FlowOperator:
 
 
 class Extractor(FlowOperator):
-    """Holds one input of the run. A row's id is its position there."""
+    """The dataflow operator that holds one input of a run. A row's id is its position in that input."""
 
     def load(self, given: Any) -> None:
-        """Take a mapping of arrays or a DataFrame."""
+        """Fill the extractor's table with an input of the run, which is a DataFrame or a mapping of arrays."""
         columns, length = checked(given)
         ids = np.arange(length)
         self.table.replace(NO_IDS, ComputedRows(columns=columns, sort_keys={"position": ids}, unit=ids))
@@ -109,7 +127,10 @@ class Extractor(FlowOperator):
 
 
 class Processor(FlowOperator):
-    """Gives any number of rows for each input row, whatever the other rows are."""
+    """The dataflow operator that turns each input row into any number of rows, independently of other rows.
+
+    It implements `Stream.process` and `Stream.window`, and is the base class of `Map`, `Select` and `Filter`.
+    """
 
     def __init__(self, *base: Any, function: Callable[[Rows], Any]) -> None:
         super().__init__(*base)
@@ -128,7 +149,7 @@ class Processor(FlowOperator):
         self.table.replace(changed[0], made)
 
     def make(self, source: OperatorTable, ids: Ints) -> ComputedRows:
-        """The output for these input rows."""
+        """Call the user's function on the rows `ids` of the input table, and return the output rows."""
         index, columns = self.call_by_row(self._expand, ids)
         order = index.argsort(kind="stable")
         index = index[order]
@@ -142,7 +163,10 @@ class Processor(FlowOperator):
         )
 
     def _expand(self, rows: Rows) -> tuple[Ints, Columns]:
-        """The function's answer, checked: the position of each new row's parent, and the new columns."""
+        """Call the user's function on the rows, and return its answer after validating it.
+
+        The answer has two items: for each new row the position of the input row that it came from, and the new columns.
+        """
         answer = self.function(rows)
         if isinstance(answer, tuple) and len(answer) == 2:
             index = np.asarray(answer[0])
@@ -158,7 +182,7 @@ def _are_positions(index: Array, length: int) -> bool:
 
 
 class Map(Processor):
-    """Adds or replaces columns."""
+    """The dataflow operator that adds or replaces columns with those that a user's function returns."""
 
     def make(self, source: OperatorTable, ids: Ints) -> ComputedRows:
         added = self.call_by_row(lambda rows: checked(self.function(rows), len(rows)).columns, ids)
@@ -166,7 +190,7 @@ class Map(Processor):
 
 
 class Select(Processor):
-    """Keeps only the columns that its function returns."""
+    """The dataflow operator that keeps every row, but only the columns that its function returns."""
 
     def make(self, source: OperatorTable, ids: Ints) -> ComputedRows:
         columns = self.call(lambda: self.function(source.rows(ids)), ids)
@@ -174,7 +198,7 @@ class Select(Processor):
 
 
 class Filter(Processor):
-    """Keeps the rows for which a condition holds."""
+    """The dataflow operator that keeps the rows for which a user's condition is true."""
 
     def make(self, source: OperatorTable, ids: Ints) -> ComputedRows:
         if len(ids):
@@ -183,7 +207,11 @@ class Filter(Processor):
 
 
 class OrderBy(FlowOperator):
-    """Puts its keys in front of each row's sort keys, so that a row whose keys stay the same is no change."""
+    """The dataflow operator that sorts rows by key columns.
+
+    Every row carries hidden sort keys that define its stream's order. This operator puts its own keys in front of
+    those. So a row whose keys stay the same does not count as changed when other rows move.
+    """
 
     def __init__(self, *base: Any, keys: tuple[str, ...], descending: bool, rank: str | None) -> None:
         super().__init__(*base)
@@ -209,7 +237,10 @@ class OrderBy(FlowOperator):
 
 
 class Outputter(FlowOperator):
-    """Hands its input to a sink when the run is over, since until then any row may be taken back."""
+    """The dataflow operator that marks a stream as an output, and passes its rows to the user's `write`.
+
+    `write` is called only when the run is over, because until then a correction may retract any row.
+    """
 
     def __init__(self, *base: Any, write: Callable[[Rows], object] | None) -> None:
         super().__init__(*base)
@@ -219,7 +250,7 @@ class Outputter(FlowOperator):
         return False
 
     def finish(self) -> None:
-        """Call the sink, if there is one."""
+        """Call the user's `write` function, if there is one, with the final rows of the output."""
         write = self.write
         if write is not None:
             source = self.inputs[0].table

@@ -1,4 +1,9 @@
-"""From edge labels to the auxiliary graph, its pipelines, and the stages that a run follows."""
+"""Plans a dataflow run: derives from the edges' labels which operators run together, and in what order.
+
+The labels give the auxiliary graph, which shows how appends and deletes spread between operators. That graph is cut
+into pipelines wherever an operator has to start over. Operators on the same pipelines form a stage, and a run executes
+the stages in order.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +15,10 @@ T = TypeVar("T")
 
 
 class Vertex(NamedTuple):
-    """A vertex of the auxiliary graph: an operator as the source of its appends ("+") or of its deletes ("-")."""
+    """A vertex of the auxiliary graph, which stands for one operator's appends ("+") or its deletes ("-").
+
+    The auxiliary graph shows how such changes spread between the operators of a flow.
+    """
 
     node: Node
     sign: str
@@ -20,26 +28,32 @@ class Vertex(NamedTuple):
 
 
 class AuxiliaryEdge(NamedTuple):
-    """An edge of the auxiliary graph: a change at its tail can cause one at its head."""
+    """An edge of the auxiliary graph, which says that one operator's change can cause a change in another.
+
+    The change at `tail` is the cause, and the change at `head` is the effect. Each is either an append or a delete.
+    """
 
     tail: Vertex
     head: Vertex
-    blocking: bool = False  # the head's operator starts over
+    blocking: bool = False  # whether the change makes the head's operator compute all its rows again
 
 
 @dataclass(frozen=True)
 class FlowPlan:
-    """All that can be known before there are data."""
+    """The execution plan of a dataflow graph, which is worked out once and needs no data.
+
+    Its main part is `stages`: the groups of operators that run together, in the order in which the groups run.
+    """
 
     nodes: tuple[Node, ...]
-    edges: tuple[AuxiliaryEdge, ...]  # without those from vertices that nothing can reach
+    edges: tuple[AuxiliaryEdge, ...]  # the auxiliary graph, without the edges that no change can reach
     stages: tuple[tuple[Node, ...], ...]
     awaited: dict[Node, frozenset[Node]]  # the scans that must have finished before the node may take a turn
-    appended_to: frozenset[Node]  # by some handler
+    appended_to: frozenset[Node]  # the nodes to which some handler may append rows
 
     @classmethod
     def of(cls, nodes: Sequence[Node]) -> "FlowPlan":
-        """Plan a graph whose nodes are in topological order."""
+        """Return the execution plan for a graph. The `nodes` must be in topological order."""
         edges = [edge for node in nodes for edge in _auxiliary_edges(node)]
         inputs = [Vertex(node, "+") for node in nodes if not node.inputs]
         live = _reached(inputs, [(edge.tail, edge.head) for edge in edges])
@@ -54,7 +68,7 @@ class FlowPlan:
         )
 
     def explain(self) -> str:
-        """The graph, the auxiliary graph and the stages as text."""
+        """Return the text of `Flow.explain`, which lists the operators, the auxiliary graph and the stages."""
         lines = ["graph"]
         lines += [f"  {_described(node)}" for node in self.nodes]
 
@@ -73,7 +87,7 @@ class FlowPlan:
 
 
 def _described(node: Node) -> str:
-    """Such as "too_hot: handler of hourly [im+-]; edits readings"."""
+    """Return a node's line for `Flow.explain`, such as "too_hot: handler of hourly [im+-]; edits readings"."""
     text = f"{node.name}: {node.kind}"
     if node.inputs:
         inputs = zip(node.inputs, node.edges, strict=True)
@@ -84,7 +98,11 @@ def _described(node: Node) -> str:
 
 
 def _auxiliary_edges(node: Node) -> Iterator[AuxiliaryEdge]:
-    """The edges from a node's inputs to it, and those from a handler back to its targets."""
+    """Yield a node's edges in the auxiliary graph, which shows how appends and deletes spread.
+
+    Edges lead from each of the node's inputs to the node. If the node is a handler, edges also lead back to the nodes
+    that it may correct.
+    """
     for source, label in zip(node.inputs, node.edges, strict=True):
         for sign in "+-":
             keeps_sign = label.monotonic and label.takes(sign)
@@ -98,7 +116,7 @@ def _auxiliary_edges(node: Node) -> Iterator[AuxiliaryEdge]:
 
 
 def _reached(starts: Iterable[T], arrows: Iterable[tuple[T, T]]) -> set[T]:
-    """The starts, and all that can be reached from them along arrows from tail to head."""
+    """Return the `starts` and every vertex that can be reached from them along the (tail, head) `arrows`."""
     heads: dict[T, list[T]] = {}
     for tail, head in arrows:
         heads.setdefault(tail, []).append(head)
@@ -113,7 +131,11 @@ def _reached(starts: Iterable[T], arrows: Iterable[tuple[T, T]]) -> set[T]:
 
 
 def _stages(nodes: Sequence[Node], edges: Sequence[AuxiliaryEdge]) -> tuple[tuple[Node, ...], ...]:
-    """Operators on the same pipelines share a stage, and stages that depend on each other become one."""
+    """Group the nodes into stages, and return the stages in the order in which they must run.
+
+    Nodes that lie on the same set of pipelines (see `_pipelines_of`) share a stage. Stages that depend on each other
+    are merged into one.
+    """
     pipelines_of = _pipelines_of(nodes, edges)
     needs = {(pipelines_of[edge.head.node], pipelines_of[edge.tail.node]) for edge in edges}
     # Each set of pipelines with all that it needs. Sets that need each other get the same answer.
@@ -126,7 +148,11 @@ def _stages(nodes: Sequence[Node], edges: Sequence[AuxiliaryEdge]) -> tuple[tupl
 
 
 def _pipelines_of(nodes: Sequence[Node], edges: Sequence[AuxiliaryEdge]) -> dict[Node, frozenset[Node]]:
-    """The pipelines that each node lies on, by their starts: the extractors, and the heads of blocking edges."""
+    """Return the set of pipelines that each node lies on. A pipeline is identified by its first node.
+
+    A pipeline is a part of the graph through which changes flow incrementally. One begins at each extractor, and at
+    each operator that a change can force to start over (the head of a blocking edge).
+    """
     starts = {node for node in nodes if not node.inputs} | {edge.head.node for edge in edges if edge.blocking}
     pipelined = [(edge.tail, edge.head) for edge in edges if not edge.blocking]
     vertices = {start: _reached([Vertex(start, "+"), Vertex(start, "-")], pipelined) for start in starts}
@@ -134,9 +160,10 @@ def _pipelines_of(nodes: Sequence[Node], edges: Sequence[AuxiliaryEdge]) -> dict
 
 
 def _awaited(nodes: Sequence[Node], edges: Sequence[AuxiliaryEdge]) -> dict[Node, frozenset[Node]]:
-    """The scans that each node waits for.
+    """Return, for each node, the upstream scans that must finish before the node may run.
 
-    Rows stream on from an unfinished scan only along monotonic edges, so that no handler judges half a group.
+    A scan gives its rows batch by batch. The rows of an unfinished scan flow on only along monotonic edges, so that no
+    handler judges half a group.
     """
     blocked = {(edge.tail.node, edge.head.node) for edge in edges if edge.blocking}
     awaited: dict[Node, frozenset[Node]] = {}

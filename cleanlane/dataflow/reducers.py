@@ -1,4 +1,7 @@
-"""The operators that see a whole group at a time. A change makes them compute its group again, and no other."""
+"""The dataflow operators that see a whole group of rows at a time: reduce, combine, aggregate and transform.
+
+When a row changes, these operators compute only that row's group again.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -16,10 +19,17 @@ from cleanlane.dataflow.table import ComputedRows
 
 
 class GroupSummary(Grouped):
-    """Gives rows that begin with the keys, come in their order, and descend from the whole group."""
+    """The base class of the dataflow operators whose output rows each summarise a whole group.
+
+    An output row begins with its group's key columns, and the rows are ordered by those keys. In the lineage, an output
+    row descends from every row of its group.
+    """
 
     def emit(self, groups: Ints, counts: Ints, columns: Columns) -> None:
-        """Replace the rows of these groups. `counts` says how many of the rows in `columns` each now has."""
+        """Replace the output rows of the given groups with the rows in `columns`, and add the groups' keys.
+
+        The new rows come group after group. `counts` says how many of them belong to each group.
+        """
         unit = groups.repeat(counts)
         part = ordinals(counts)
         keys = gathered(self.keys, unit) if self.keys else self._no_keys()
@@ -36,13 +46,17 @@ class GroupSummary(Grouped):
         return Parents(children=children, ids=members[starts.repeat(counts) + ordinals(counts)])
 
     def _no_keys(self) -> Columns:
-        """The key columns without any row, for as long as there is no group."""
+        """Return the key columns with zero rows, which the output uses as long as there is no group."""
         columns = self.inputs[0].table.columns
         return {name: columns.get(name, NO_IDS)[:0] for name in self.by}
 
 
 class Reducer(GroupSummary):
-    """Calls a function on each group. With two inputs it is the combiner, and one side may be empty."""
+    """The dataflow operator that calls a user's function on each group, for `reduce` and `combine`.
+
+    For `combine` the operator has two inputs. The function then gets the group's rows from each input, and one of the
+    two may be empty.
+    """
 
     def __init__(self, *base: Any, by: tuple[str, ...], function: Callable[..., Any]) -> None:
         super().__init__(*base, by=by)
@@ -68,7 +82,7 @@ class Reducer(GroupSummary):
 
 
 class Aggregate(GroupSummary):
-    """One row of statistics for each group, computed for all groups at once."""
+    """The dataflow operator that gives one row of statistics for each group, computed for all groups at once."""
 
     def __init__(self, *base: Any, by: tuple[str, ...], statistics: Mapping[str, tuple[str, str]]) -> None:
         super().__init__(*base, by=by)
@@ -87,7 +101,10 @@ class Aggregate(GroupSummary):
 
 
 class Transform(Grouped):
-    """Sees a group, and gives a row for each of its rows, which descends from that row alone."""
+    """The dataflow operator that calls a user's function on each group, and adds its columns to the group's rows.
+
+    In the lineage, each output row descends only from its own input row, and not from the rest of the group.
+    """
 
     def __init__(self, *base: Any, by: tuple[str, ...], function: Callable[..., Any]) -> None:
         super().__init__(*base, by=by)

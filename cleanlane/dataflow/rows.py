@@ -1,4 +1,4 @@
-"""Rows as named columns, and the checks on the columns that come from outside."""
+"""Defines `Rows`, the dataflow's table of named columns, and validates the columns that users supply."""
 
 from collections.abc import Iterator, KeysView, Mapping
 from typing import Any, NamedTuple, TypeAlias
@@ -15,15 +15,54 @@ Choice: TypeAlias = ArrayLike | slice
 
 
 class FlowError(CleanlaneError):
-    """A graph is built wrongly, or an input, a function or a handler broke the rules of a run."""
+    """An error that says that a flow is built wrongly, or that its run has failed.
+
+    A run fails if an input, a function or a handler breaks a rule, or if a function or a handler raises an exception.
+    The message then names the operator.
+
+    Examples
+    --------
+    >>> from cleanlane.dataflow import Flow, FlowError
+    >>> flow = Flow()
+    >>> flow.extract("readings").select("celcius", name="narrow").output("narrowed")
+    >>> try:
+    ...     flow.run(readings={"celsius": [20]})
+    ... except FlowError as error:
+    ...     print(error)
+    select "narrow", row 0 of "readings": in its function, there is no column "celcius". Did you mean "celsius"?
+    """
 
 
 class RuleError(FlowError):
-    """A broken rule, with its cause and its remedy. During a run the engine catches it, and adds the operator."""
+    """An error that says which rule of the dataflow was broken and how to fix that, but not where.
+
+    During a run the engine catches this error, and raises a `FlowError` that also names the operator.
+    """
 
 
 class Rows:
-    """Read-only columns of one length, by name. As with a DataFrame, `len` counts rows and iteration gives names."""
+    """A read-only table of named NumPy columns of one length, which is what a flow's functions are given.
+
+    `rows[name]` gives a column. As with a DataFrame, `len` counts the rows and iteration gives the columns' names. A
+    column's first axis is the rows, and it may have further axes.
+
+    Parameters
+    ----------
+    columns
+        A DataFrame, or a mapping of column names to arrays of one length. A single value stands for every row.
+
+    Examples
+    --------
+    >>> rows = Rows({"sensor": "a", "celsius": [20, 21, 22]})
+    >>> len(rows), list(rows.keys())
+    (3, ['sensor', 'celsius'])
+    >>> {name: column.tolist() for name, column in rows.items()}
+    {'sensor': ['a', 'a', 'a'], 'celsius': [20, 21, 22]}
+    >>> rows.take(rows["celsius"] > 20).to_pandas()
+      sensor  celsius
+    0      a       21
+    1      a       22
+    """
 
     __slots__ = ("_columns", "_index", "_length")
 
@@ -52,20 +91,29 @@ class Rows:
         return f"<{self._length} rows of {', '.join(self._columns) or 'no columns'}>"
 
     def keys(self) -> KeysView[str]:
-        """The names of the columns."""
+        """Return the names of the columns."""
         return self._columns.keys()
 
     def items(self) -> Iterator[tuple[str, Array]]:
-        """Each column with its name."""
+        """Return an iterator that gives each column as a pair of its name and its read-only array."""
         return ((name, self[name]) for name in self._columns)
 
     def take(self, which: Choice) -> "Rows":
-        """Some of the rows, by a mask, positions or a slice."""
+        """Return some of the rows, as new `Rows` with the same columns.
+
+        Parameters
+        ----------
+        which
+            A boolean mask, a position, a list of positions or a slice.
+        """
         chosen = positions(which, self._length)
         return view(self._columns, chosen if self._index is None else self._index[chosen], len(chosen))
 
     def to_pandas(self) -> Any:
-        """A DataFrame with its own copy of the data. A column of several axes has an array in each cell."""
+        """Return the rows as a pandas DataFrame, which has its own copy of the data.
+
+        A column with several axes becomes a column with an array in each cell.
+        """
         import pandas as pd
 
         cells = {name: column if column.ndim == 1 else list(column.copy()) for name, column in self.items()}
@@ -73,7 +121,11 @@ class Rows:
 
 
 def view(columns: Columns, index: Ints | None, length: int) -> Rows:
-    """Rows that gather a column only when it is asked for. No index means every row."""
+    """Return `Rows` that show the rows `index` of the columns, without validating or copying the columns.
+
+    A column is indexed only when it is asked for. An `index` of None selects every row. `length` is the number of
+    selected rows.
+    """
     rows = Rows.__new__(Rows)
     rows._columns = columns
     rows._index = index
@@ -82,14 +134,14 @@ def view(columns: Columns, index: Ints | None, length: int) -> Rows:
 
 
 def required(columns: Columns, name: str) -> Array:
-    """The column of that name. Raises, with a suggestion, if there is none."""
+    """Return the column called `name`, or raise a `RuleError` that suggests a similar name if there is none."""
     if name not in columns:
         raise RuleError(f"there is no column {quoted(name)}. {suggest(str(name), columns)}")
     return columns[name]
 
 
 def positions(which: Choice, length: int) -> Ints:
-    """The positions that a mask, a slice, a number or a list of numbers stands for."""
+    """Return the row positions that a mask, a slice, a number or a list of numbers selects from `length` rows."""
     if not isinstance(which, slice):
         which = np.atleast_1d(which)
         if not which.size:
@@ -98,16 +150,17 @@ def positions(which: Choice, length: int) -> Ints:
 
 
 class CheckedColumns(NamedTuple):
-    """Arrays of one length."""
+    """Named columns that `checked` has validated as arrays of one length, together with that length."""
 
     columns: Columns
     length: int
 
 
 def checked(given: Any, length: int | None = None) -> CheckedColumns:
-    """A mapping or a DataFrame as arrays of one length: `length`, or else that of its first array.
+    """Convert a user's mapping or DataFrame to NumPy columns of one length, or raise `RuleError`.
 
-    A single value stands for every row. With nothing but single values, there is one row.
+    The columns must have `length` rows. If `length` is None, the first array sets it. A single value is repeated for
+    every row. If there are only single values and no `length`, the result has one row.
     """
     if not isinstance(given, (dict, Rows, Mapping)) and not _is_of_pandas(given):
         raise RuleError(f"got {type(given).__name__} in place of columns. Give a mapping of names to arrays.")
@@ -133,7 +186,10 @@ def checked(given: Any, length: int | None = None) -> CheckedColumns:
 
 
 def checked_mask(given: ArrayLike, length: int) -> Mask:
-    """The answer of a condition as an array. Raises unless it has one truth value for each row."""
+    """Return what a user's condition has answered as a boolean array.
+
+    Raises `RuleError` unless the answer has exactly one boolean for each of the `length` rows.
+    """
     mask = np.asarray(given)
     if mask.dtype != bool or mask.shape != (length,):
         raise RuleError(f"got {mask.dtype} of shape {mask.shape} for {length} rows. Return True or False for each row.")

@@ -1,4 +1,4 @@
-"""The operator with a memory: each row depends on the one before, as in a tracker or a recursive filter."""
+"""The dataflow's scan operator, in which each row depends on the row before it, as in a recursive filter."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -16,7 +16,10 @@ from cleanlane.dataflow.table import ComputedRows
 
 @dataclass
 class GroupProgress:
-    """A group's input rows in order, and how many of them have an output that stands."""
+    """A record of how far a scan has got through one group.
+
+    `ids` lists the group's input rows in order. The first `done` of those rows have an output that is still valid.
+    """
 
     ids: Ints = field(default_factory=NO_IDS.copy)
     done: int = 0
@@ -27,7 +30,11 @@ class GroupProgress:
 
 
 class Scan(Grouped):
-    """Works a batch a turn, so that a handler can correct a row before much has been built on it."""
+    """The dataflow operator that runs a user's function through each group in order, for `Groups.scan`.
+
+    Each time it runs, the operator processes only one batch of each group. So a handler downstream can correct a row
+    before much has been computed from that row.
+    """
 
     def __init__(
         self, *base: Any, by: tuple[str, ...], function: Callable[[Rows, Rows | None], Any], batch: int
@@ -40,7 +47,10 @@ class Scan(Grouped):
         self._edited = NO_IDS  # input rows whose output a handler has edited
 
     def edited(self, ids: Ints) -> None:
-        """Go back, in each group, to the row after the first edited one."""
+        """Rewind the scan after a handler has edited its output rows `ids`.
+
+        Each affected group is scanned again from the row after its first edited row.
+        """
         units = self.table.unit[ids]
         self._edited = np.concatenate([self._edited, units])
         for group in np.unique(self.group_of[0][units]).tolist():
@@ -66,7 +76,7 @@ class Scan(Grouped):
         self.unfinished = not all(progress.is_finished for progress in self._progress.values())
 
     def _rewind_to_changes(self, changed: Ints) -> None:
-        """Go back, in each group, to the first row that has changed or moved."""
+        """Rewind the scan of each affected group to the first input row that has changed or moved."""
         groups = self.regroup([changed])
         for group, ids in zip(groups.tolist(), self.each_group(groups), strict=True):
             progress = self._progress.setdefault(group, GroupProgress())
@@ -76,12 +86,15 @@ class Scan(Grouped):
             progress.ids = ids
 
     def _rewind(self, progress: GroupProgress, done: int) -> None:
-        """Keep the output of only the first `done` rows."""
+        """Rewind a group's scan so that only its first `done` rows keep their output; mark the rest as stale."""
         self._stale.append(progress.ids[done : progress.done])
         progress.done = min(done, progress.done)
 
     def _advance(self, progress: GroupProgress) -> tuple[Ints, Columns]:
-        """Scan a group's next batch. Returns its input rows, and the columns that the function adds."""
+        """Call the user's function on a group's next batch of rows, and advance the group's progress.
+
+        Return the ids of the batch's input rows, and the columns that the function adds.
+        """
         done = progress.done
         ids = progress.ids[done : done + self.batch]
         # The row after an edited one must start from the edit, so a batch ends there.

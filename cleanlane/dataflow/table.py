@@ -1,4 +1,4 @@
-"""An operator's output during one run: its rows, their corrections, and when each last changed."""
+"""Stores a dataflow operator's output during one run: its rows, their corrections, and when each changed."""
 
 from typing import NamedTuple
 
@@ -23,13 +23,17 @@ from cleanlane.dataflow.rows import Array, Columns, Rows, view
 
 
 class ComputedRows(NamedTuple):
-    """Rows as an operator computed them. A row that is computed again is recognised by its unit and part."""
+    """Rows that an operator has just computed, ready to be stored in its `OperatorTable`.
+
+    Each row is identified by its `unit`, which is the input row or group that it came from, and by its `part`, which
+    tells the unit's rows apart. The table uses the pair to recognise a row that is computed again.
+    """
 
     columns: Columns
     sort_keys: Columns  # the keys that put the rows in the order of a fresh run
     unit: Ints  # what is recomputed as one: an input row or a group
     part: Ints | None = None  # which of the unit's rows, where there can be several
-    in_order: bool = True  # whether they are sorted by those keys already
+    in_order: bool = True  # whether the rows are already sorted by `sort_keys`
 
 
 NO_ROWS = ComputedRows(columns={}, sort_keys={}, unit=NO_IDS)
@@ -38,71 +42,92 @@ _NOT_FOUND = -1
 
 
 class OperatorTable:
-    """One operator's rows, deleted ones included. A row's id is its position here, and holds for the whole run.
+    """Holds all the output rows of one dataflow operator during a run, including those that were deleted.
 
-    Columns are replaced and never written to, so they can be shared with other tables.
+    A row's id is its position in this table, and stays the same for the whole run. A column is always replaced and
+    never written to in place, so tables can share their columns.
     """
 
     def __init__(self, copy_key: str | None) -> None:
-        """`copy_key` names the last sort key, which puts copies after their original. None if none can be appended."""
+        """Create an empty table.
+
+        `copy_key` is the name of an extra, last sort key, which puts the copies that a handler appends after their
+        original row. Pass None if no handler may append to this table.
+        """
         self._copy_key = copy_key
         self.size = 0
 
         # One entry for each row.
-        self.columns: Columns = {}  # with the handlers' edits
-        self._computed: Columns = {}  # as the operator last gave them
+        self.columns: Columns = {}  # the current values, including the handlers' edits
+        self._computed: Columns = {}  # the values as the operator last computed them
         self.sort_keys: Columns = {}
         self.unit = NO_IDS
         self.part = NO_IDS
         self.alive = NO_FLAGS
-        self._present = NO_FLAGS  # whether the operator still makes it, even if a handler has deleted it
-        self._origin: Ints | None = None  # the computed row that it is a copy of, or itself; None without any copy
+        self._present = NO_FLAGS  # whether the operator still computes the row, even if a handler has deleted it
+        # For an appended copy, the id of the computed original; for any other row, its own id. It is None until there
+        # is a copy.
+        self._origin: Ints | None = None
         self._changed_at = NO_IDS
-        self.changed_by: dict[int, Mask] = {}  # by the index of a handler's node: whether that has corrected it
+        self.changed_by: dict[int, Mask] = {}  # for each handler's node index, the rows that it has corrected
 
         # The clock ticks at each change. An edit is both an append and a deletion.
         self.clock = 0
         self.appended_at = 0
         self.deleted_at = 0
 
-        self._deleted = NO_IDS  # by handlers
-        self._buffers: Columns = {}  # with room for the computed columns to grow
+        self._deleted = NO_IDS  # the ids of the rows that handlers have deleted
+        self._buffers: Columns = {}  # the arrays behind the computed columns, with spare room to grow
         self._in_order = True  # whether the ids ascend with the sort keys
         self._all_alive = True
 
     def changed_since(self, clock: int) -> Ints:
-        """The rows that were appended, edited or deleted after that time."""
+        """Return the ids of the rows that were appended, edited or deleted after the table's clock read `clock`."""
         return np.arange(self.size) if clock == BEFORE_ALL else (self._changed_at > clock).nonzero()[0]
 
     def ordered(self, ids: Ints) -> Ints:
-        """Of these ascending ids, the rows that exist, in their order."""
+        """Return those of the `ids` whose rows are not deleted, in the stream's order. The `ids` must ascend."""
         return self.sorted(ids if self._all_alive else ids[self.alive[ids]])
 
     def all_ordered(self) -> Ints:
-        """All rows that exist, in their order."""
+        """Return the ids of all rows that are not deleted, in the stream's order."""
         return self.ordered(np.arange(self.size))
 
     def sorted(self, ids: Ints) -> Ints:
-        """These ascending ids in the order of their rows, deleted or not."""
+        """Return the `ids` in the stream's order, including those of deleted rows. The `ids` must ascend."""
         return ids if self._in_order or len(ids) < 2 else ids[sort_order(gathered(self.sort_keys, ids))]
 
     def index(self, ordered: Ints) -> Ints | None:
-        """The index that gathers these ordered rows; None if they are the whole table as it stands."""
+        """Return the index that selects the rows `ordered` from the columns, or None if no indexing is needed.
+
+        `ordered` holds row ids in the stream's order. None means that they are all the table's rows, in the order in
+        which they are stored.
+        """
         return None if self._in_order and len(ordered) == self.size else ordered
 
     def rows(self, ordered: Ints) -> Rows:
-        """These ordered rows, as a user's function is given them."""
+        """Return the rows with the ids `ordered` as read-only `Rows`, for passing to a user's function.
+
+        The ids must be in the stream's order.
+        """
         return view(self.columns, self.index(ordered), len(ordered))
 
     def passed_on(self, ordered: Ints, added: Columns) -> ComputedRows:
-        """An output that has one row for each of these ordered rows, with the `added` columns."""
+        """Return the rows with the ids `ordered`, plus the `added` columns, as the output of the next operator.
+
+        The ids must be in the stream's order. Each output row keeps its sort keys, and has the row that it came from as
+        its `unit`.
+        """
         index = self.index(ordered)
         return ComputedRows(
             columns=gathered(self.columns, index) | added, sort_keys=gathered(self.sort_keys, index), unit=ordered
         )
 
     def find(self, unit: Ints, part: Ints | int = 0) -> Ints:
-        """The ids of rows that were computed before, and `_NOT_FOUND` for the others."""
+        """Return the id of the stored row for each pair of `unit` and `part`, or `_NOT_FOUND` if there is none.
+
+        The unit is the input row or group that a row was computed from, and the part tells a unit's rows apart.
+        """
         known = packed(self.unit, self.part)
         wanted = packed(unit, part)
         order = known.argsort(kind="stable")  # so that a row is found before its copies
@@ -110,7 +135,10 @@ class OperatorTable:
         return np.where(known[ids] == wanted, ids, _NOT_FOUND)
 
     def replace(self, units: Ints, made: ComputedRows) -> None:
-        """Put these rows in place of what the units gave before. Only real differences count as changes."""
+        """Replace the rows that were earlier computed from `units` with the newly computed rows `made`.
+
+        A unit is an input row or a group. Only rows that really differ from before count as changed.
+        """
         count = len(made.unit)
         if not count and not self.size and self.columns:
             return  # an empty table keeps the names that it knows
@@ -124,7 +152,10 @@ class OperatorTable:
             self._fill(made, sort_keys, part)
 
     def edit(self, ids: Ints, values: Columns) -> None:
-        """Set cells. Each holds until the operator computes another value for that cell than it did before."""
+        """Apply a handler's edit, by setting the given columns of the rows `ids` to `values`.
+
+        An edited cell keeps its new value until the operator computes another value for that cell than it did before.
+        """
         changed = np.zeros(self.size, dtype=bool)
         for name, new in values.items():
             column = written(name, self.columns[name], ids, new)
@@ -133,12 +164,16 @@ class OperatorTable:
         self._publish(changed)
 
     def delete(self, ids: Ints) -> None:
-        """Remove rows for the rest of the run."""
+        """Apply a handler's deletion, by removing the rows `ids` for the rest of the run."""
         self._deleted = np.concatenate([self._deleted, ids])
         self._publish(NO_FLAGS)
 
     def append(self, ids: Ints, values: Columns) -> None:
-        """Add altered copies of rows. A copy follows its original, has its lineage, and lasts while that is made."""
+        """Apply a handler's append, by adding a copy of each of the rows `ids` with some columns set to `values`.
+
+        A copy sorts after its original and has the same lineage. It lasts as long as the operator still computes the
+        original.
+        """
         assert self._copy_key is not None
         old_size = self.size
         origin = np.arange(old_size) if self._origin is None else self._origin
@@ -151,7 +186,7 @@ class OperatorTable:
         self._publish(NO_FLAGS)
 
     def _fill(self, made: ComputedRows, sort_keys: Columns, part: Ints) -> None:
-        """Take the first rows, without a copy."""
+        """Store the first computed rows in the empty table, without copying their columns."""
         self.size = len(made.unit)
         self.columns = self._computed = made.columns
         self.sort_keys = sort_keys
@@ -164,7 +199,11 @@ class OperatorTable:
         self._changed_at = padded(NO_IDS, self.size, self.clock)
 
     def _merge(self, units: Ints, made: ComputedRows, sort_keys: Columns, part: Ints) -> None:
-        """Revise the rows that were made before, add the new ones, and remove those of the units that are neither."""
+        """Merge newly computed rows into a table that already has rows.
+
+        A row that was computed before is updated, and a new row is added. A stored row is removed if it came from one
+        of the `units` (input rows or groups) and is not in `made`.
+        """
         present = self._present & ~among(self.unit, units)
         changed = np.zeros(self.size, dtype=bool)
         if len(made.unit):
@@ -182,7 +221,10 @@ class OperatorTable:
         self._publish(changed)
 
     def _revise_cells(self, ids: Ints, columns: Columns, changed: Mask) -> None:
-        """Set the cells that were computed differently before, over any edit, and mark their rows in `changed`."""
+        """Update the cells of the rows `ids` for which the operator has computed another value than before.
+
+        The new value overrides any handler's edit of the cell. Each updated row is marked in the mask `changed`.
+        """
         for name, new in columns.items():
             computed = self._computed[name]
             common_type(name, computed, new)
@@ -199,7 +241,10 @@ class OperatorTable:
             changed[rows] = True
 
     def _revise_sort_keys(self, ids: Ints, sort_keys: Columns, changed: Mask) -> None:
-        """Move the rows whose sort keys differ, with their copies, and mark them in `changed`."""
+        """Store new sort keys for the rows `ids`, and mark each row whose keys differ in the mask `changed`.
+
+        The copies that handlers have appended to such a row move with it, and are marked too.
+        """
         for name, new in sort_keys.items():
             differs = differ(self.sort_keys[name][ids], new)
             if not differs.any():
@@ -214,7 +259,7 @@ class OperatorTable:
             changed[moved] = True
 
     def _grow(self, columns: Columns, sort_keys: Columns, unit: Ints, part: Ints) -> None:
-        """Add rows at the end."""
+        """Add new rows at the end of the table's columns, sort keys and lineage arrays."""
         edited = {name: column for name, column in self.columns.items() if column is not self._computed[name]}
         self._computed = {name: self._extended(name, old, columns[name]) for name, old in self._computed.items()}
         self.columns = self._computed | stacked([edited, {name: columns[name] for name in edited}])
@@ -228,9 +273,10 @@ class OperatorTable:
         self.changed_by = {handler: padded(marks, self.size) for handler, marks in self.changed_by.items()}
 
     def _extended(self, name: str, old: Array, new: Array) -> Array:
-        """A column with more rows, as a view of a buffer that doubles when it is full.
+        """Return the column `old` with the values `new` appended, as a view of a buffer that doubles when full.
 
-        So a scan does not copy the whole column for each batch. No earlier view reaches the part that is written to.
+        The buffer saves a scan from copying the whole column for each batch. Writing to it is safe, because no earlier
+        view reaches the part that is written.
         """
         dtype = common_type(name, old, new)
         size = len(old) + len(new)
@@ -243,7 +289,11 @@ class OperatorTable:
         return buffer[:size]
 
     def _publish(self, changed: Mask) -> None:
-        """Work out which rows exist now. Those that came, went or are `changed` get the clock's next tick."""
+        """Work out which rows exist now, and record the changes so that downstream operators notice them.
+
+        Each row that has appeared, has disappeared or is marked in `changed` is stamped with the next tick of the
+        table's clock.
+        """
         was_alive = padded(self.alive, self.size)
         self.alive = self._present.copy() if self._origin is None else self._present[self._origin]
         self.alive[self._deleted] = False
