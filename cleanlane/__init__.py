@@ -1,10 +1,13 @@
 """Tune cleaning pipelines on a sample of sensor data, and apply them to batches.
 
-cleaner = cleanlane.tune(sample, key="sensor", time="time", budget=30)
-cleaner.save("workspace")
-result = cleanlane.load("workspace").clean(batch, lane="fast")
+`tune` learns from a sample and returns a `Cleaner`, which can be saved in a workspace folder and loaded again::
 
-Or tune them for a model, with `topk_cleaning` or `CleaningSearchCV`. The steps are in `cleanlane.steps`.
+    cleaner = cleanlane.tune(sample, key="sensor", time="time", budget=30)
+    cleaner.save("workspace")
+    result = cleanlane.load("workspace").clean(batch, lane="fast")
+
+To tune pipelines for the score of a predictive model, use `topk_cleaning` or `CleaningSearchCV`. The steps that
+pipelines are made of are in `cleanlane.steps`.
 """
 
 from importlib import import_module

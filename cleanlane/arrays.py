@@ -1,4 +1,4 @@
-"""Names for the kinds of NumPy array that the library passes around."""
+"""Type aliases for the kinds of NumPy array that the library passes around."""
 
 from typing import TypeAlias
 
@@ -12,5 +12,8 @@ Mask: TypeAlias = NDArray[np.bool_]
 
 
 def true_cells(matrix: Mask) -> tuple[Ints, Ints]:
-    """As `np.nonzero`, which is slower for a matrix than for its flat form."""
+    """Return the row indices and the column indices of the true cells of a matrix.
+
+    The result equals that of `np.nonzero`, which is slower on a matrix than on the flattened matrix.
+    """
     return np.divmod(np.flatnonzero(matrix), matrix.shape[1])

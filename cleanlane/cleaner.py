@@ -1,4 +1,4 @@
-"""The Python API: pandas in, pandas out."""
+"""The Python API for cleaning pandas DataFrames with a tuned stream: `Cleaner`, `Feed` and `load`."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -28,7 +28,34 @@ from cleanlane.workspace.state import TunedStream
 
 
 class Feed:
-    """The batches of one stream, in order. It remembers each sensor's health and last readings, as the service does."""
+    """Cleans the batches of one stream in order, and remembers each sensor from one batch to the next.
+
+    A feed keeps each sensor's health and last readings, as the service does. So it can find a fault that lasts longer
+    than one batch. Get a feed from `Cleaner.feed`, which supplies the parameters.
+
+    Parameters
+    ----------
+    stream
+        The tuned stream, with its schema and its lanes.
+    tracker
+        The tracker that adapts the stream to a batch whose columns have changed.
+    labels
+        The users' verdicts and drift corrections, which are applied to each batch.
+
+    Examples
+    --------
+    The gap at the start of the second batch is filled with the help of the first batch.
+
+    >>> import cleanlane
+    >>> import numpy as np
+    >>> sample = pd.DataFrame({"time": pd.date_range("2024-03-01", periods=600, freq="min")})
+    >>> sample["celsius"] = (20 + np.sin(np.arange(600) / 10)).round(1)
+    >>> feed = cleanlane.tune(sample, budget=1, evaluations=1).feed()
+    >>> feed.clean(sample[:2], lane="fast").rows["celsius"].tolist()
+    [20.0, 20.1]
+    >>> feed.clean(sample[2:5].assign(celsius=[None, 20.3, 20.4]), lane="fast").rows["celsius"].tolist()
+    [20.2, 20.3, 20.4]
+    """
 
     def __init__(self, stream: TunedStream, tracker: Tracker, labels: Labels = NO_LABELS) -> None:
         self._labels = labels
@@ -40,7 +67,22 @@ class Feed:
     def clean(
         self, batch: pd.DataFrame, lane: str = "thorough", *, flag_only: bool = False, flags: Flags | None = None
     ) -> Result:
-        """Clean the next batch, as `Cleaner.clean` does. The result's `health` has the feed's episodes so far."""
+        """Clean the stream's next batch, using what the feed remembers of earlier batches.
+
+        The result's `health` lists the lasting faults of all the batches that the feed has cleaned so far.
+
+        Parameters
+        ----------
+        batch
+            The rows to clean. The DataFrame is not modified.
+        lane
+            The name of the lane to run, such as "fast", "thorough" or "cascade".
+        flag_only
+            If true, the values come back unchanged, and the change log says what would have been repaired.
+        flags
+            With True, each cleaned column gets a `<column>_flag` of words, and with "qartod" one of QARTOD's numbers.
+            False adds no columns. With None the stream's settings decide, as in `Cleaner.clean`.
+        """
         self._stream.lane(lane)  # refuses an unknown name before any state is touched
         if flags not in (None, False, True, "qartod"):
             raise InputError(f'flags cannot be {quoted(flags)}. Give True, False or "qartod".')
@@ -63,7 +105,34 @@ class Feed:
 
 
 class Cleaner:
-    """One tuned stream. Get one from `tune` or `load`."""
+    """Cleans DataFrames with the tuned lanes of one stream.
+
+    Get a cleaner from `tune` or `load`, which supply the parameters.
+
+    Parameters
+    ----------
+    stream
+        The tuned stream, with its schema and its lanes.
+    report
+        A function that returns the tuner's report as HTML, for `save` to write. With None, no report is written.
+    labels
+        The users' verdicts and drift corrections, as rows of `labels.csv`. They are applied to each batch.
+
+    Examples
+    --------
+    >>> import cleanlane
+    >>> import numpy as np
+    >>> sample = pd.DataFrame({"time": pd.date_range("2024-03-01", periods=600, freq="min")})
+    >>> sample["celsius"] = (20 + np.sin(np.arange(600) / 10)).round(1)
+    >>> cleaner = cleanlane.tune(sample, budget=1, evaluations=1)
+    >>> batch = sample[:4].assign(celsius=[20.0, 20.1, None, 20.3])
+    >>> cleaner.clean(batch, lane="fast", flags=True).rows
+                     time  celsius celsius_flag
+    0 2024-03-01 00:00:00     20.0         good
+    1 2024-03-01 00:01:00     20.1         good
+    2 2024-03-01 00:02:00     20.2     repaired
+    3 2024-03-01 00:03:00     20.3         good
+    """
 
     def __init__(
         self, stream: TunedStream, report: Callable[[], str] | None = None, labels: Sequence[LabelRow] = ()
@@ -80,29 +149,54 @@ class Cleaner:
 
     @property
     def lanes(self) -> list[Lane]:
-        """The lanes, fastest first, each with `name`, `failure`, `seconds_per_batch` and `batch_rows`.
+        """The stream's lanes, fastest first.
 
-        A lane that would only be a copy of `thorough` is left out, though `clean` still takes its name.
+        Each lane has a `name` and a `failure`, which is F, the share of the planted error that the lane leaves. Its
+        `seconds_per_batch` is the time that it takes for `batch_rows` rows. A lane that would only be a copy of
+        `thorough` is left out, though `clean` still accepts its name.
         """
         return self._stream.distinct_lanes
 
     def clean(
         self, batch: pd.DataFrame, lane: str = "thorough", *, flag_only: bool = False, flags: Flags | None = None
     ) -> Result:
-        """Clean a batch on its own; the cleaner remembers nothing of earlier ones. `batch` is left as it is.
+        """Clean one batch on its own, and return the cleaned rows with a log of the changes.
 
-        With `flag_only`, the log says what would be repaired, and the rows come back unchanged. With `flags`, True or
-        "qartod", each cleaned column gets a `<column>_flag`. Without `flags`, the workspace's settings `flags` and
-        `python_flags` decide. As `tune` writes them by default, the rows keep the columns of the batch.
+        The cleaner remembers nothing of earlier batches. For a stream that comes in several batches, use `feed`.
+
+        Parameters
+        ----------
+        batch
+            The rows to clean. The DataFrame is not modified.
+        lane
+            The name of the lane to run, such as "fast", "thorough" or "cascade".
+        flag_only
+            If true, the values come back unchanged, and the change log says what would have been repaired.
+        flags
+            With True, each cleaned column gets a `<column>_flag` of words, and with "qartod" one of QARTOD's numbers.
+            False adds no columns. With None, the stream's settings `flags` and `python_flags` decide. Under the
+            settings that `tune` writes by default, no columns are added.
         """
         return self.feed().clean(batch, lane, flag_only=flag_only, flags=flags)
 
     def feed(self) -> Feed:
-        """Start a stream that comes in several batches. A feed remembers them, and so finds faults that outlast one."""
+        """Return a new `Feed`, for cleaning a stream that comes in several batches.
+
+        A feed remembers the earlier batches, and so finds faults that last longer than one batch. `Feed` has an
+        example.
+        """
         return Feed(self._stream, self._tracker, self._labels)
 
     def save(self, workspace: str | PathLike[str]) -> None:
-        """Write the stream, its report and its labels into a workspace folder, beside any other streams there."""
+        """Write the tuned stream, its report and its labels into a workspace folder.
+
+        Any other streams in the workspace are kept. `load` has an example.
+
+        Parameters
+        ----------
+        workspace
+            The path of the workspace folder. A new workspace is made if there is none.
+        """
         save_stream(self._stream, Path(workspace), self._report() if self._report else None)
         if self._label_rows:
             add_rows(
@@ -111,7 +205,36 @@ class Cleaner:
 
 
 def load(workspace: str | PathLike[str], stream: str | None = None) -> Cleaner:
-    """Open a workspace. Name the stream if it holds several."""
+    """Open a workspace, and return a `Cleaner` for one of its tuned streams.
+
+    The cleaner applies the labels that the workspace has for the stream.
+
+    Parameters
+    ----------
+    workspace
+        The path of a folder that `Cleaner.save` or `cleanlane tune` has written.
+    stream
+        The name of the stream. It may be left out if the workspace holds only one.
+
+    Raises
+    ------
+    WorkspaceError
+        If the workspace is missing or damaged.
+    InputError
+        If the stream is still being learned, and so has no tuning yet.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import cleanlane
+    >>> import numpy as np
+    >>> sample = pd.DataFrame({"celsius": (20 + np.sin(np.arange(600) / 10)).round(1)})
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     cleanlane.tune(sample, budget=1, evaluations=1).save(folder)
+    ...     result = cleanlane.load(folder).clean(pd.DataFrame({"celsius": [20.0, None, 20.2]}), lane="fast")
+    >>> result.rows["celsius"].tolist()
+    [20.0, 20.1, 20.2]
+    """
     opened = open_workspace(Path(workspace))
     tuned = opened.stream(stream)
     if tuned.is_untuned:

@@ -1,4 +1,4 @@
-"""Reaching a Dask cluster."""
+"""Connects to a Dask cluster, with errors that tell the user what to do if that fails."""
 
 from typing import Any
 
@@ -9,7 +9,11 @@ _WAIT_FOR_A_WORKER_SECONDS = 30
 
 
 def connect(scheduler: str) -> Any:
-    """A client of this scheduler, once it has a worker. The caller closes it."""
+    """Return a Dask client for the scheduler at this address, once the scheduler has a worker.
+
+    The caller must close the client. Raises `InputError` if Dask is not installed, if the scheduler does not answer
+    within 10 seconds, or if no worker appears within 30 seconds.
+    """
     try:
         from distributed import Client
     except ImportError:

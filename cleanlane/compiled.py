@@ -1,6 +1,9 @@
-"""Compiling the hot loops with Numba. Their machine code is kept on disk, so only the first use waits.
+"""Decorators that compile the library's hot loops with Numba.
 
-A loop allocates nothing. It fills arrays that it is given, and by convention those are its last parameters.
+The machine code is cached on disk, so only the first use waits for the compiler.
+
+A compiled loop must allocate nothing. It fills arrays that it is given, and by convention those arrays are its last
+parameters.
 """
 
 import re
@@ -26,32 +29,48 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def inlined(function: Function) -> Function:
-    """Inline a small function into the compiled loops that call it. Python can still call it too."""
+    """Register a small function so that Numba inlines it into the compiled loops that call it.
+
+    Plain Python can still call the function too.
+    """
     return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
 
 
 def inlined_sum(function: Function) -> Function:
-    """Inline a function as `inlined` does, and let its sums be reordered so that the processor adds several at once."""
+    """Register a small function to be inlined into compiled loops, and let Numba reorder its sums.
+
+    Reordering lets the processor add several numbers at once. In all else this decorator is like `inlined`.
+    """
     return cast(Function, register_jitable(forceinline=True, fastmath={"reassoc", "contract"}, **_OPTIONS)(function))
 
 
 def shared(function: Function) -> Function:
-    """Let compiled code call this larger function. Its machine code is not copied into each place that calls it."""
+    """Register a larger function so that compiled loops can call it.
+
+    In contrast to `inlined`, the function's machine code is not copied into each place that calls it.
+    """
     return cast(Function, register_jitable(**_OPTIONS)(function))
 
 
 def compiled(function: Function) -> Function:
-    """Compile a function to machine code, which runs without the GIL."""
+    """Compile a function with Numba to machine code that releases the GIL while it runs."""
     return _compiled(function, nogil=True)
 
 
 def compiled_brief(function: Function) -> Function:
-    """Compile a short-running function. It keeps the GIL, since taking the GIL back would cost more than the call."""
+    """Compile a short-running function with Numba to machine code that keeps the GIL.
+
+    Releasing the GIL and taking it back would cost more than the call itself.
+    """
     return _compiled(function, nogil=False)
 
 
 def contiguous(array: NDArray[Any]) -> NDArray[Any]:
-    """Return an array as a loop must get it. Numba would compile the loop anew for a read-only or a strided one."""
+    """Return the array in the form that compiled loops expect: writable and C-contiguous.
+
+    The array is copied only if it is not in that form. Numba would compile a loop again for a read-only or a strided
+    array.
+    """
     return array if array.flags.carray else np.array(array, order="C")
 
 
@@ -69,9 +88,9 @@ def _compiled(function: Function, *, nogil: bool) -> Function:
 
 
 class _LightCache(FunctionCache):  # type: ignore[misc]
-    """Numba's cache, which reads machine code without first importing all of Numba's compiler and SciPy.
+    """A Numba disk cache that loads machine code without importing all of Numba's compiler and SciPy.
 
-    Those imports are a quarter of a command's start, and a loop that allocates nothing does not need them.
+    Those imports take a quarter of a command's start-up time, and a loop that allocates nothing does not need them.
     """
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
@@ -81,7 +100,10 @@ class _LightCache(FunctionCache):  # type: ignore[misc]
 
 @cache
 def _digest(module: str) -> str:
-    """Return a digest of a module's source. If it has compiled code, the digest covers what it imports as well."""
+    """Return a SHA-256 digest of a module's source, which changes when its compiled code may be stale.
+
+    If the module imports from `cleanlane.compiled`, the digest also covers the cleanlane modules that it imports from.
+    """
     file = Path(__file__).parents[1].joinpath(*module.split(".")).with_suffix(".py")
     source = file.read_bytes() if file.exists() else b""  # a package has no file of its own name
     imported = [name.decode() for name in _OWN_IMPORT.findall(source)]

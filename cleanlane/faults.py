@@ -1,21 +1,29 @@
-"""The fixed words for what is wrong with a value, and for how far it can be trusted."""
+"""The fixed vocabulary for what is wrong with a value (`Fault`), and how far it can be trusted (`Flag`)."""
 
 from enum import IntEnum
 
 
 class Flag(IntEnum):
-    """What a value that comes out is. The numbers are stored, so they never change."""
+    """The quality flag of a cleaned value, which says how far the value can be trusted.
 
-    GOOD = 0  # as it came, and nothing speaks against it
-    UNCHECKED = 1  # as it came: discarded, a new column, a sensor that is still being learned, or late in a fault
-    SUSPECT = 2  # as it came, but doubted
-    REPAIRED = 3  # an estimate
-    BAD = 4  # faulty, with no credible estimate
-    MISSING = 5  # nothing came, and nothing was filled
+    The members' numbers are stored, so they must never change.
+    """
+
+    GOOD = 0  # The value is as it came, and nothing speaks against it.
+    # The value is as it came, and was not judged: its batch was discarded, its column is new, its sensor is still being
+    # learned, or it came late during a fault.
+    UNCHECKED = 1
+    SUSPECT = 2  # The value is as it came, but is doubted.
+    REPAIRED = 3  # The value is an estimate.
+    BAD = 4  # The value is faulty, and there is no credible estimate.
+    MISSING = 5  # No value came, and none was filled in.
 
 
 class Fault(IntEnum):
-    """What is wrong with a value. The numbers are stored, so they never change."""
+    """The kind of fault that a value has, such as a spike or a frozen sensor.
+
+    The members' numbers are stored, so they must never change.
+    """
 
     NONE = 0
     MISSING = 1
@@ -48,4 +56,4 @@ class Fault(IntEnum):
 
 FLAG_WORDS = tuple(flag.name.lower() for flag in Flag)
 FAULT_WORDS = tuple(fault.name.lower() for fault in Fault)
-QARTOD_CODES = (1, 2, 3, 3, 4, 9)  # in the order of `Flag`
+QARTOD_CODES = (1, 2, 3, 3, 4, 9)  # QARTOD's code for each member of `Flag`, in order

@@ -1,6 +1,6 @@
-"""Compiling the loops, or reading them from disk, so that no budget and no batch pays for that.
+"""Warms up the Numba loops, so that neither a tuning's time budget nor a batch pays for compiling them.
 
-Each is run once, on made-up readings.
+Each loop is run once on made-up readings. That compiles the loop, or loads its machine code from the disk cache.
 """
 
 import numpy as np
@@ -41,14 +41,14 @@ from cleanlane.steps.learned.gap_features import GapModel, describe_gaps
 from cleanlane.steps.learned.trees import Trees
 from cleanlane.steps.series import Series, Timeline
 
-_ROWS = 40  # of each of two sensors
+_ROWS = 40  # made-up readings for each of two sensors
 _ONE_LEAF = "objective=binary\nTree=0\nleaf_value=0"
 _SCHEMA = Schema((Column("sensor", Kind.KEY), Column("value", Kind.MEASUREMENT, decimals=0)), key="sensor")
 _PROFILE = Profile(traits=np.zeros(1, TRAITS), keys=[], habits=np.zeros((1, 1), HABITS), interval=None)
 
 
 def load_for_intake() -> None:
-    """The loops that read a batch, and that advance health and history."""
+    """Compile or load the Numba loops that parse a batch and that advance the sensors' health and history."""
     readings = _read_a_batch()
     History(columns=1, depth=1, max_keys=1).advance(readings)
     judged = Monitor(_PROFILE, max_keys=1).advance(readings, _SCHEMA)
@@ -61,7 +61,11 @@ def load_for_intake() -> None:
 
 
 def load_for_lanes() -> None:
-    """Load those, and the loops of a lane: of every step, of weighing the findings, and of the log."""
+    """Compile or load all the Numba loops that cleaning a batch on a lane needs.
+
+    These are the loops of `load_for_intake`, and those that run the steps, weigh their findings and write the change
+    log.
+    """
     load_for_intake()
     times = np.tile(np.arange(_ROWS, dtype=np.float64), 2)
     timeline = Timeline.of_sorted(times, np.arange(2).repeat(_ROWS), ["one", "other"], interval=1.0)

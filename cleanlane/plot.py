@@ -1,4 +1,4 @@
-"""A picture of one sensor's readings, with what cleaning made of them."""
+"""Plots one sensor's readings with their flags and repairs, for `Result.plot`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -30,7 +30,11 @@ def plot_flags(
     columns: Sequence[str] | None,
     key: str | None,
 ) -> Figure:
-    """A panel for each of these columns of one sensor. Where either is None, those with the most flags are chosen."""
+    """Return a figure of one sensor's raw readings with flags and repairs marked, in one panel per column.
+
+    If `key` is None, the sensor with the most suspect, repaired or bad values is shown. If `columns` is None, the
+    sensor's six columns with the most such values are shown.
+    """
     readings = schema.read(raw)
     names = schema.locate(raw)
     if schema.long:
@@ -81,7 +85,10 @@ def plot_flags(
 
 
 def _draw(axes: Axes, x_values: Any, given: Floats, repairs: Floats, flags: Bytes) -> None:
-    """The scale is that of the values that can be trusted. What lies far outside it is drawn at the edge."""
+    """Draw one column's raw values as a line, with a dot at each suspect value, bad value and repair.
+
+    The y-axis is scaled to the values that can be trusted. A raw value far outside their range is drawn at the edge.
+    """
     cleaned = np.where(flags == Flag.REPAIRED, repairs, np.where(np.isin(flags, list(_MARKS)), np.nan, given))
     trusted = cleaned[~np.isnan(cleaned)]
     reach = np.ptp(trusted) if trusted.size else 0

@@ -1,4 +1,4 @@
-"""What the child processes of the tuner and of the service have in common."""
+"""The set-up that the child processes of the tuner and of the service have in common."""
 
 import ctypes
 import signal
@@ -10,7 +10,11 @@ _PR_SET_PDEATHSIG = 1
 
 
 def belong_to_parent() -> None:
-    """Leave Ctrl-C to the parent, and on Linux be killed with the thread that started us, even if hung."""
+    """Make the calling child process ignore Ctrl-C, and on Linux make it die with its parent.
+
+    The parent handles Ctrl-C. Linux kills the child when the parent's thread that started it ends, even if the child is
+    hung.
+    """
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

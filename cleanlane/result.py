@@ -1,4 +1,4 @@
-"""A cleaned batch, for notebooks and programs."""
+"""Defines `Result`, the cleaned batch that the Python API returns to notebooks and programs."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -25,7 +25,45 @@ _WIDTH = 100  # characters
 
 
 class Result:
-    """A cleaned batch."""
+    """A cleaned batch, with its change log and the lasting faults that were found.
+
+    `Cleaner.clean` and `Feed.clean` return a result. There is no need to construct one.
+
+    Attributes
+    ----------
+    rows
+        The batch with its repairs, as a DataFrame. It has the batch's rows, order, columns and index, and any flag
+        columns that were asked for.
+    unrepaired
+        The number of cells that are still missing or were emptied, because no credible repair was found.
+    missing_rows
+        The number of rows that the batch's sensors did not send, if they report on a clock.
+    schema_changes
+        A description of each way in which the batch's columns differ from the nearest schema that the workspace knows.
+    model
+        The version of the tuning that cleaned the batch, or None if the tuning was not loaded from a workspace.
+
+    Examples
+    --------
+    >>> import cleanlane
+    >>> sample = pd.DataFrame({"time": pd.date_range("2024-03-01", periods=600, freq="min")})
+    >>> sample["celsius"] = (20 + np.sin(np.arange(600) / 10)).round(1)
+    >>> cleaner = cleanlane.tune(sample, budget=1, evaluations=1)
+    >>> result = cleaner.clean(sample[:4].assign(celsius=[20.0, 20.1, None, 20.3]), lane="fast")
+    >>> result.rows["celsius"].tolist()
+    [20.0, 20.1, 20.2, 20.3]
+    >>> result.changes[["row", "column", "new", "flag", "fault"]]
+       row   column   new      flag    fault
+    0    2  celsius  20.2  repaired  missing
+    >>> result.summary()
+             good  unchecked  suspect  repaired  bad  missing
+    column
+    celsius     3          0        0         1    0        0
+    >>> result.health.empty
+    True
+    >>> [panel.get_ylabel() for panel in result.plot().axes]
+    ['celsius']
+    """
 
     def __init__(
         self,
@@ -38,15 +76,15 @@ class Result:
         episodes: Sequence[Episode] = (),
     ) -> None:
         self.rows = rows
-        """The batch with its repairs: the same rows, order, columns and index, and any flags that were asked for."""
+        """The repaired batch, with the same rows, order, columns and index, and any flags that were asked for."""
         self.unrepaired = changes.unrepaired
-        """How many cells are still missing or were emptied, since no credible repair was found."""
+        """The number of cells that are still missing or were emptied, because no credible repair was found."""
         self.missing_rows = changes.missing_rows
-        """How many rows its sensors did not send, if they report on a clock."""
+        """The number of rows that the batch's sensors did not send, if they report on a clock."""
         self.schema_changes = list(map(str, schema_changes))
-        """How its columns differ from those of the nearest schema that the workspace knows."""
+        """The ways in which the batch's columns differ from the nearest schema that the workspace knows."""
         self.model = changes.model or None
-        """The version of the tuning that cleaned it; None for one that was not loaded from a workspace."""
+        """The version of the tuning that cleaned the batch, or None if the tuning was not loaded from a workspace."""
         self._raw = raw
         self._changes = changes
         self._schema = schema
@@ -67,23 +105,34 @@ class Result:
 
     @cached_property
     def changes(self) -> pd.DataFrame:
-        """The change log: one row for each cell that was changed or doubted. Its `row` is a position, from 0."""
+        """The change log, as a DataFrame with one row for each cell that was changed or doubted.
+
+        The log's column `row` is a position in the batch, counted from 0, and not a label of the batch's index.
+        """
         return pd.DataFrame(log_records(self._changes, self._raw, self._schema), columns=list(LOG_FIELDS))
 
     @cached_property
     def health(self) -> pd.DataFrame:
-        """The lasting faults: one row for each episode of a sensor's column."""
+        """The lasting faults, as a DataFrame with one row for each episode of a fault in one sensor's column."""
         return pd.DataFrame(list(self._episodes), columns=list(EPISODE_FIELDS))
 
     def summary(self) -> pd.DataFrame:
-        """How many values of each column have each flag."""
+        """Return a DataFrame that counts the values by flag, with a row for each cleaned column."""
         counts = [np.bincount(flags, minlength=len(Flag)) for flags in self._flags.values()]
         return pd.DataFrame(counts, index=pd.Index(list(self._flags), name="column"), columns=list(FLAG_WORDS))
 
     def plot(self, columns: str | Sequence[str] | None = None, key: str | None = None) -> "Figure":
-        """Draw one sensor's readings as they came, with repairs and flags marked, a column to a panel.
+        """Return a Matplotlib figure of one sensor's raw readings, with repairs and flags marked.
 
-        By default these are the sensor with the most flags, and its six columns with the most.
+        Each column gets a panel of its own.
+
+        Parameters
+        ----------
+        columns
+            The name or names of the numeric columns to draw. By default these are the sensor's six columns with the
+            most suspect, repaired or bad values.
+        key
+            The key of the sensor to draw. By default it is the sensor with the most such values.
         """
         from cleanlane.plot import plot_flags
 

@@ -1,4 +1,7 @@
-"""The one step that needs a stream's batches in order: it advances each sensor's health and history."""
+"""Carries each sensor's health and history (its last readings) from one batch to the next.
+
+This is the only part of cleaning that needs a stream's batches in order.
+"""
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -27,7 +30,10 @@ from cleanlane.workspace.state import TunedStream
 
 
 class SensorState:
-    """The health and the history of a stream's sensors under one set of fitted lanes, within `max_bytes`."""
+    """The health and the history (last readings) of a stream's sensors, under one set of fitted lanes.
+
+    The state remembers only as many sensors as fit into `max_bytes`.
+    """
 
     def __init__(self, lanes: TunedStream, max_bytes: int) -> None:
         columns = len(lanes.schema.numbers)
@@ -38,12 +44,12 @@ class SensorState:
         max_keys = max_bytes // self.bytes_for_a_key
         self._history = History(columns, depth, max_keys)
         self._recent = Recent(max_keys)
-        self._has_recent = False  # it is saved only once a setting has brought it into use
+        self._has_recent = False  # `_recent` is saved only once `drop_duplicates` has brought it into use
         self._monitor = Monitor(lanes.health, max_keys, lanes.health_settings) if lanes.health else None
 
     @property
     def nbytes(self) -> int:
-        """The memory that it takes now."""
+        """An estimate of the memory that the remembered sensors take now, in bytes."""
         return len(self._history) * self.bytes_for_a_key
 
     def advance(
@@ -54,7 +60,12 @@ class SensorState:
         episodes: Episodes | None = None,
         labels: Labels = NO_LABELS,
     ) -> Context:
-        """All that a lane needs beside the batch. Readings of a lasting fault are kept out of the history."""
+        """Update the sensors' health and history with a batch, and return the context that a lane needs for it.
+
+        The context holds each sensor's earlier readings, health's verdicts on the batch, the rows that repeat an
+        earlier batch, and the labels that apply. Readings that are bad or belong to a lasting fault are kept out of the
+        history. If `episodes` is given, the batch's lasting faults are added to it.
+        """
         repeated = None
         unheard = readings
         if schema.drop_duplicates:
@@ -81,7 +92,10 @@ class SensorState:
         return context.labelled(labels, readings)
 
     def saved(self) -> Saved:
-        """All that `restore` needs. The arrays are not copied, so write them before the next batch."""
+        """Return the state of all sensors as named arrays, from which `restore` can rebuild it.
+
+        The arrays are not copied, so write them out before the next batch changes them.
+        """
         saved = {f"history.{name}": array for name, array in self._history.saved().items()}
         if self._monitor:
             saved |= {f"health.{name}": array for name, array in self._monitor.saved().items()}
@@ -90,7 +104,7 @@ class SensorState:
         return saved
 
     def restore(self, saved: Saved) -> None:
-        """Go on from what was saved."""
+        """Replace the sensors' health and history with those in the arrays that `saved` returned."""
         self._history.restore(_PrefixedArrays(saved, "history."))
         if self._monitor:
             self._monitor.restore(current_health(_PrefixedArrays(saved, "health.")))
@@ -100,11 +114,14 @@ class SensorState:
 
     @property
     def keys(self) -> list[str]:
-        """The keys that have a history. A very long one is given by its digest, which finds the same sensor."""
+        """The keys of the sensors that have a history.
+
+        A very long key is listed as its digest. Looking up the digest finds the same sensor as the key does.
+        """
         return self._history.keys
 
     def remembered(self, keys: Iterable[str]) -> list[str]:
-        """Those of the keys that have a state."""
+        """Return, sorted, those of the given keys whose sensors' history and health this state holds."""
         listed = sorted(keys)
         is_held = self._history.holds(listed)
         if self._monitor:
@@ -112,7 +129,10 @@ class SensorState:
         return list(compress(listed, is_held))
 
     def part(self, keys: list[str]) -> Saved:
-        """A copy of the state of some remembered keys, for another state to `merge`."""
+        """Return a copy of some sensors' state as named arrays, for another `SensorState` to `merge`.
+
+        The `keys` must be those of sensors that this state remembers.
+        """
         part = {f"history.{name}": array for name, array in self._history.part(keys).items()}
         if self._monitor:
             part |= {f"health.{name}": array for name, array in self._monitor.part(keys).items()}
@@ -121,14 +141,20 @@ class SensorState:
         return part | {"keys": _as_array(keys), "columns": _as_array(list(self._lines))}
 
     def take_over(self, part: Saved) -> None:
-        """Take the sensors' health from the `part` of a state under other lanes, column by column."""
+        """Adopt sensors' health from a `SensorState` of other fitted lanes, matching the columns by name.
+
+        `part` is what the other state's method `part` returned. The sensors' history is not adopted.
+        """
         keys = json.loads(part["keys"].tobytes())
         if keys and self._monitor and "health.states" in part and "columns" in part:
             lines = np.array([self._lines.get(name, -1) for name in json.loads(part["columns"].tobytes())])
             self._monitor.take_over(keys, current_health(_PrefixedArrays(part, "health.")), lines)
 
     def take_over_from(self, other: "SensorState", keys: list[str] | None = None) -> None:
-        """Take the health of those sensors that the `other` state has heard from more lately: of all, or of `keys`."""
+        """Adopt the health of each sensor for which the `other` state has seen a later reading than this state.
+
+        If `keys` is given, only those sensors are considered.
+        """
         if self._monitor and other._monitor:
             keys = other._monitor.keys if keys is None else keys
             is_newer = other._monitor.last_times(keys) > self._monitor.last_times(keys)
@@ -136,7 +162,10 @@ class SensorState:
                 self.take_over(other.part(other.remembered(compress(keys, is_newer))))
 
     def merge(self, part: Saved) -> None:
-        """Go on from a `part` for its keys. The others stay as they are."""
+        """Overwrite some sensors' health and history with a copy that another state's `part` method returned.
+
+        Sensors that are not in the copy stay as they are.
+        """
         if keys := json.loads(part["keys"].tobytes()):
             self._history.merge(keys, _PrefixedArrays(part, "history."))
             if self._monitor:
@@ -151,7 +180,10 @@ def _as_array(names: Sequence[str | None]) -> NDArray[np.uint8]:
 
 
 class _PrefixedArrays(Mapping[str, NDArray[Any]]):
-    """The saved arrays whose names have a prefix. Each is read only when it is asked for."""
+    """A view of the saved arrays whose names start with a prefix, keyed by the names without the prefix.
+
+    Each array is read only when it is asked for.
+    """
 
     def __init__(self, saved: Saved, prefix: str) -> None:
         self._saved = saved
@@ -168,10 +200,14 @@ class _PrefixedArrays(Mapping[str, NDArray[Any]]):
 
 
 class Sequencer:
-    """One stream's sensor state. `clean`, Python and the service all use it, and so give the same verdicts.
+    """Keeps the health and the history of one stream's sensors up to date, batch after batch.
 
-    A refit has other columns, so each set of fitted lanes has a state of its own. A sensor takes its health along
-    from one to the next. Where they are together over `max_bytes`, the least recently used are dropped.
+    The `clean` command, the Python API and the service all use this class, so health's verdicts are the same in all
+    three.
+
+    A refit has other columns, so each set of fitted lanes has a `SensorState` of its own. A sensor's health is carried
+    over from one such state to the next. If the states together exceed `max_bytes`, the least recently used ones are
+    dropped.
     """
 
     def __init__(
@@ -180,7 +216,11 @@ class Sequencer:
         episodes: Episodes | None = None,
         open_state: Callable[[TunedStream, int], SensorState] = SensorState,
     ) -> None:
-        """`episodes` is told of every batch. `open_state` gives the state of lanes that have none in memory."""
+        """Start a sequencer that has no sensor state in memory yet.
+
+        If `episodes` is given, the lasting faults of every batch are added to it. `open_state` is called to create or
+        load the state for a set of lanes that has none in memory.
+        """
         self.max_bytes = max_bytes
         self._episodes = episodes
         self._open_state = open_state
@@ -188,11 +228,14 @@ class Sequencer:
 
     @property
     def states(self) -> Mapping[str, SensorState]:
-        """Those in memory, by the version of their lanes."""
+        """The sensor states that are in memory, keyed by the version of the lanes that each belongs to."""
         return self._states
 
     def state(self, lanes: TunedStream) -> SensorState:
-        """The state under these lanes."""
+        """Return the sensor state for these fitted lanes, and open it first if it is not in memory.
+
+        The state becomes the most recently used one.
+        """
         state = self._states.pop(lanes.version, None) or self._open_state(lanes, self.max_bytes)
         self._states[lanes.version] = state
         return state
@@ -205,7 +248,11 @@ class Sequencer:
         max_history_bytes: int | None = None,
         labels: Labels = NO_LABELS,
     ) -> Context:
-        """Take in the next batch, and return its history and health's verdicts. `schema` has read the readings."""
+        """Take in the next batch, and return its sensors' earlier readings and health's verdicts on it.
+
+        `schema` must be the schema that read the `readings`. If the batch has many sensors, each gets fewer earlier
+        readings, so that their values stay within `max_history_bytes`.
+        """
         state = self.state(lanes)
         for other in self._states.values():
             if other is not state:
@@ -216,12 +263,12 @@ class Sequencer:
         return context
 
     def forget_lanes(self, version: str) -> None:
-        """Drop the state under these lanes."""
+        """Drop from memory the sensor state that belongs to the lanes of this version, if there is one."""
         self._states.pop(version, None)
 
 
 def no_room_for(sensors: int) -> str:
-    """What to tell a user whose sensors do not all fit."""
+    """Return the warning for a user when so many sensors of a batch do not fit into the memory for sensor state."""
     return (
         f"There is no room to remember {sensors:,} of the sensors of one batch. They are cleaned without their earlier "
         "readings, and their lasting faults may be missed. Raise limits.max_state_bytes."

@@ -1,4 +1,4 @@
-"""Giving each key a row in arrays of bounded size."""
+"""Assigns each sensor's key a slot, which is its row in state arrays of bounded size."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -13,32 +13,34 @@ from cleanlane.arrays import Ints
 Saved: TypeAlias = Mapping[str, NDArray[Any]]  # state as named arrays
 
 NO_SLOT = -1
-BYTES_FOR_A_KEY = 200  # in the dictionary, for a key of usual length
+BYTES_FOR_A_KEY = 200  # the memory that a key of usual length takes in the dictionary of slots
 _LONGEST_KEY = 200  # characters; a longer one is remembered by its digest
 _GROWTH = 1.125
-_REFUSALS_TO_FORGET = 20  # times the capacity; then the waiting list is cleared, so that new keys get on it
+# After this many refusals for each slot, the waiting list is cleared, so that new keys can get on it.
+_REFUSALS_TO_FORGET = 20
 
 
 class Claim(NamedTuple):
-    """The slots of a batch's keys."""
+    """The slots (rows in the state arrays) that `Slots.claim` has found or assigned for a batch's keys."""
 
     slots: Ints  # `NO_SLOT` for a key that there is no room for
-    fresh: list[int]  # the positions of the keys that have just been given theirs
+    fresh: list[int]  # the positions of the keys that have just been given a slot
 
 
 class Slots:
-    """Up to `capacity` keys have a slot.
+    """Assigns a slot, which is a row number in the arrays of sensor state, to each of up to `capacity` keys.
 
-    When all are taken, a new key gets the slot of the longest silent one, but only if it has come twice during that
-    silence. So of a fleet that is too large, most sensors keep their slots. With plain eviction of the least
-    recently used, sensors that report in turn would each lose theirs just before they need it.
+    When all slots are taken, a new key gets the slot of the key that has been silent the longest. That happens only if
+    the new key has come twice during that silence. So in a fleet that is too large, most sensors keep their slots. If
+    the least recently used key were simply evicted, sensors that report in turn would each lose their slot just before
+    they need it.
     """
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
         self._slots: dict[str, int] = {}  # least recently seen first
         self._last_batch = np.zeros(0, dtype=np.int64)  # by slot: the number of the batch that last had its key
-        self._waiting: dict[str, int] = {}  # the same, for keys without a slot
+        self._waiting: dict[str, int] = {}  # for each key without a slot, the number of its last batch
         self._batches = 0
         self._refusals = 0
 
@@ -47,11 +49,18 @@ class Slots:
 
     @property
     def keys(self) -> list[str]:
-        """The keys that have a slot. A very long one is given by its digest, which finds the same slot."""
+        """The keys that have a slot, least recently seen first.
+
+        A very long key is listed as its digest. Looking up the digest finds the same slot as the key does.
+        """
         return list(self._slots)
 
     def claim(self, keys: list[str]) -> Claim:
-        """The slots of a batch's distinct keys."""
+        """Return the slot (row in the state arrays) of each of a batch's distinct keys, and note them as seen.
+
+        A new key is assigned a slot if there is room, and otherwise gets `NO_SLOT`. The result also says which keys
+        have just got their slot.
+        """
         if max(map(len, keys)) > _LONGEST_KEY:
             keys = list(map(_shortened, keys))
         self._batches += 1
@@ -67,22 +76,31 @@ class Slots:
         return Claim(np.array(slots), fresh)
 
     def find(self, keys: Iterable[str]) -> Ints:
-        """The slots that these keys have now, or `NO_SLOT`. It does not count as a use of them."""
+        """Return the slot (row in the state arrays) that each key has now, or `NO_SLOT` if it has none.
+
+        In contrast to `claim`, this assigns no slots and does not note the keys as seen.
+        """
         return np.array([self._slots.get(_shortened(key), NO_SLOT) for key in keys], dtype=np.int64)
 
     def make_room(self, held: NDArray[Any]) -> None:
-        """Grow an array in place until it has a row for each slot. No view of it may be in use."""
+        """Grow the array `held` in place, if needed, so that it has a row for each slot that is assigned.
+
+        No view of the array may be in use, because its memory can move.
+        """
         if len(self) > len(held):
             rows = min(int(_GROWTH * len(self)), self._capacity)
             held.resize((rows, *held.shape[1:]), refcheck=False)
 
     def saved(self) -> Saved:
-        """All that `restore` needs."""
+        """Return the assignment of keys to slots as named arrays, from which `restore` can rebuild it."""
         fields = {"slots": self._slots, "waiting": self._waiting, "batches": self._batches, "refusals": self._refusals}
         return {"keys": np.frombuffer(json.dumps(fields).encode(), np.uint8), "last_batch": self._last_batch}
 
     def restore(self, saved: Saved) -> None:
-        """Go on from what was saved. Raises ValueError if that has more keys than there is room for."""
+        """Replace the assignment of keys to slots with one that `saved` returned.
+
+        Raises `ValueError` if the saved assignment has more keys than the capacity allows.
+        """
         fields = json.loads(saved["keys"].tobytes())
         if len(fields["slots"]) > self._capacity:
             raise ValueError("it holds more sensors than limits.max_state_bytes now allows")
@@ -101,7 +119,10 @@ class Slots:
         return slot
 
     def _take_over(self, key: str) -> int:
-        """The slot of the longest silent key, if this one has come before during that silence."""
+        """Evict the longest-silent key and return its slot, if the new `key` has already come during that silence.
+
+        Otherwise put the new key on the waiting list, if the list has room, and return `NO_SLOT`.
+        """
         longest_silent = next(iter(self._slots), None)
         if longest_silent is not None and self._waiting.get(key, 0) > self._last_batch[self._slots[longest_silent]]:
             del self._waiting[key]

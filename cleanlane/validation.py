@@ -1,4 +1,4 @@
-"""Checking what people write by hand against a model, with one plain message for the first mistake."""
+"""Validates user-written data, such as settings, against a Pydantic model, and reports one mistake plainly."""
 
 from typing import Any, TypeVar, get_args
 
@@ -10,13 +10,20 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 class Section(BaseModel):
-    """A table of `cleanlane.toml`. An unknown key is a mistake, and no value is coerced."""
+    """The base class of the Pydantic models for the tables of `cleanlane.toml`.
+
+    An unknown key is an error, and no value is coerced to another type.
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
 
 
 def validate(model: type[Model], data: object, place: object) -> Model:
-    """The data as the model, or an error that names the field."""
+    """Validate `data` against a Pydantic model, and return it as an instance of the model.
+
+    If the data is invalid, raise a `WorkspaceError` that names one faulty field. The message begins with `place`, such
+    as a file's name.
+    """
     try:
         return model.model_validate(data)
     except ValidationError as error:
