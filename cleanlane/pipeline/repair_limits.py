@@ -46,12 +46,16 @@ def within_limits(trace: Trace, batch: PreparedBatch) -> Trace:
 
 
 def with_signs_restored(trace: Trace, batch: PreparedBatch) -> Trace:
-    """Return the trace with the true values of negative readings that were sent as unsigned 16-bit numbers."""
+    """Return the trace with the true values of negative readings that were sent as unsigned 16-bit numbers.
+
+    A reading that a user's label rejects is not restored.
+    """
     if batch.verdicts is None or not batch.verdicts.norms["wraps_at"].any():
         return trace
     wraps_at = batch.verdicts.norms["wraps_at"][:, None]
     true = batch.series.values - wraps_at
-    cells = np.flatnonzero((true < 0) & (-true < wraps_at / 2))
+    is_wrapped = (true < 0) & (-true < wraps_at / 2)
+    cells = np.flatnonzero(is_wrapped & ~batch.marks.is_rejected if batch.marks else is_wrapped)
     return trace.with_cells_set(cells, true.take(cells), (HEALTH, "read again as a signed 16-bit number"))
 
 

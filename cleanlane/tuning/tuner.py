@@ -45,8 +45,8 @@ _EXCERPT_ROWS = 5_000
 _COMPARED_CELLS = 150_000  # The report compares the lanes on so many cells from the end of the sample.
 
 _ABOUT_THE_CASCADE = (
-    "fast's, then thorough's where in doubt. So many faults are planted that it redoes every row, "
-    "and has thorough's figures. It saves time where under 1% of the cells are faulty"
+    "runs fast, and then thorough on the rows in doubt. These figures are for so many planted faults that it redoes "
+    "nearly every row. It saves time only if under 1% of the cells are faulty"
 )
 
 

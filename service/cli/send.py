@@ -45,7 +45,7 @@ class _EncodedBatch:
     format: Format
     first_row: int
     rows: int
-    key: str | None = None  # the sensor's key, if the batch is a single reading
+    key: str | None = None  # the key of the Kafka message
 
 
 def send(
@@ -92,7 +92,8 @@ def _batches(table: Table, rows: int) -> Iterator[_EncodedBatch]:
         format = Format.JSON
     for start in range(0, len(table), rows):
         part = table.take(np.arange(start, min(start + rows, len(table))))
-        yield _EncodedBatch(body=write_table(part, format), format=format, first_row=start, rows=len(part))
+        # Batches share a key, and so a partition. They are then read in order, and each finds its history.
+        yield _EncodedBatch(write_table(part, format), format, first_row=start, rows=len(part), key="batches")
 
 
 def _single_readings(table: Table) -> Iterator[_EncodedBatch]:
@@ -153,11 +154,9 @@ def _produce(
     sends = []
     try:
         for batch in batches:
-            # Batches share a key, and so a partition: they are then read in order, and each finds its history.
-            key = batch.key if batch.rows == 1 else "batches"
             headers = [("content-type", batch.format.encode())]
             with broker.reaching():
-                sends.append(producer.send(topic, batch.body, key.encode() if key else None, headers))
+                sends.append(producer.send(topic, batch.body, batch.key.encode() if batch.key else None, headers))
                 if len(sends) * batch.rows >= _MAX_UNCONFIRMED_ROWS or len(sends) >= _MAX_UNCONFIRMED_MESSAGES:
                     clients.confirm(sends)
                     sends.clear()

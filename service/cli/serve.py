@@ -41,7 +41,11 @@ def serve(
     ] = None,
     lane: Annotated[str | None, Option(metavar="NAME", help="Pin every worker to this lane.")] = None,
     data: Annotated[
-        Path | None, Option(metavar="DIR", help="For the journal and the results.  [default: DIR/data]")
+        Path | None,
+        Option(
+            metavar="FOLDER",
+            help="The folder for the journal and the results.  [default: DIR/data, or DIR/data/kafka-PORT on Kafka]",
+        ),
     ] = None,
     kafka: Annotated[
         str | None, Option(metavar="BOOTSTRAP", help="Clean the topics of this Kafka cluster too.")

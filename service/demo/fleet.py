@@ -5,7 +5,7 @@ import pyarrow as pa
 from scipy.signal import lfilter
 
 from cleanlane.arrays import Floats
-from cleanlane.io.arrow_table import ColumnTable
+from cleanlane.io.arrow_table import ColumnTable, Patch
 from cleanlane.io.csv.delimited import write_delimited
 from cleanlane.schema.inference.schema_search import Hints, find_schema
 from service.loadtest.traffic import spoil
@@ -23,8 +23,10 @@ def dirty_sample(rows: int, skip: int) -> bytes:
     """
     fleet = synthetic_fleet(max(skip + rows, _FEWEST_ROWS) // SENSORS + 1)
     schema = find_schema(fleet.take(np.arange(min(len(fleet), _ROWS_FOR_SCHEMA))), Hints())
-    dirty = spoil(fleet, schema, np.random.default_rng(0)).table
-    return write_delimited(dirty.take(np.arange(skip, skip + rows)))
+    dirty = spoil(fleet, schema, np.random.default_rng(0)).dirty.round(6)  # A planted slip of unit has stray digits.
+    every_row = np.arange(len(fleet))
+    patches = {column.name: Patch(every_row, values) for column, values in zip(schema.measurements, dirty, strict=True)}
+    return write_delimited(fleet.patched(patches).take(np.arange(skip, skip + rows)))
 
 
 def synthetic_fleet(steps: int, sensors: int = SENSORS, seed: int = 0, minutes: int = 60) -> ColumnTable:

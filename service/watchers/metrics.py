@@ -47,7 +47,9 @@ class Metrics:
         self._order_wait = self._histogram("order_wait", "From a result to its turn in the output topic.", "stream")
         self._service = self._histogram("service_time", "A worker's whole time on a batch.", "stream", "lane")
         self._revisions = self._counter("revisions", "Batches done again for changed labels.", "stream", "outcome")
-        self._corrections = self._counter("corrections", "Batches done again for a fault's start.", "stream", "outcome")
+        self._corrections = self._counter(
+            "corrections", "Batches cleaned again for the start of a fault, or for a new tuning.", "stream", "outcome"
+        )
         self.correction_backlog = self._gauge("correction_backlog", "Faults that are still to be carried back.")
         self.second_passes = self._counter("second_passes", "Batches due a second pass.", "stream", "outcome")
         self.second_pass_backlog = self._gauge("second_pass_backlog", "Batches that wait for a second pass.")

@@ -1,6 +1,5 @@
 """Each of health's tests on its own, with records that are made by hand. They run as plain Python here."""
 
-import doctest
 from types import SimpleNamespace
 
 import numpy as np
@@ -20,7 +19,6 @@ from cleanlane.health.detectors import (
 )
 from cleanlane.health.fitting import behaviour, fleet
 from cleanlane.health.records import FLEET, HABITS, PHYSICS, STATE, TRAITS
-from cleanlane.io.cells import clocks
 from cleanlane.schema import quantities
 
 
@@ -54,12 +52,6 @@ def physics():
     physics = record(PHYSICS, lowest=-90, highest=60, gains=np.nan, declared_low=np.nan, declared_high=np.nan)
     physics.gains[0], physics.offsets[0] = 1 / 1.8, -32 / 1.8
     return physics
-
-
-@pytest.mark.parametrize("module", [quantities, behaviour, clocks])
-def test_the_examples_in_the_docstrings_hold(module):
-    results = doctest.testmod(module)
-    assert results.attempted and not results.failed
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Lasting faults, on synthetic readings whose truth is known."""
 
+import re
 from itertools import cycle, pairwise
 
 import numpy as np
@@ -173,7 +174,7 @@ def test_a_value_that_is_frozen_in_the_sample_is_reported_and_is_no_resting_valu
     sample, rows = spoiled(frame[:6000], "temperature", lambda true: np.full(600, 11.1), readings=slice(500, 1100))
     cleaner = cleanlane.tune(sample, budget=0.001)
     cleaner.save(tmp_path)
-    report = (tmp_path / "report-readings.html").read_text()
+    report = re.sub("<td [^>]*>", "<td>", (tmp_path / "report-readings.html").read_text())
     assert "</td><td>".join(["station-2", "temperature", "bad", "frozen", sample.time[rows[0]]]) in report
     dirty, rows = spoiled(later, "temperature", lambda true: np.full(200, 11.1), sensor="station-3")
     assert set(cleaner.clean(dirty, "fast", flags=True).rows.temperature_flag[rows[50:]]) == {"bad"}

@@ -98,6 +98,15 @@ def test_with_flag_only_a_verdict_changes_no_value(own_workspace, batch):
     assert set(result.changes.flag) == {"bad", "suspect"}
 
 
+def test_a_rejected_reading_is_not_read_again_as_a_signed_number(tmp_path):
+    celsius = (60 * np.sin(np.arange(2000) / 40)).round() % 65536
+    table = pd.DataFrame({"time": pd.date_range("2025-01-01", periods=2000, freq="min"), "raw": celsius})
+    cleanlane.tune(table, budget=0.001).save(tmp_path)
+    assert cleaned(tmp_path, table, "fast").rows.raw[180:183].tolist() == (celsius[180:183] - 65536).tolist()
+    write_labels(tmp_path, ",raw,2025-01-01T03:00,2025-01-01T03:02,faulty")
+    assert cleaned(tmp_path, table, "fast").rows.raw[180:183].isna().all()
+
+
 def test_a_verdict_without_an_offset_is_in_the_streams_time_zone(own_workspace, batch):
     edit_stream(own_workspace, timezone="Asia/Tokyo")
     write_labels(own_workspace, "station-1,no2,2025-03-10T09:00,2025-03-10T00:00Z,faulty")

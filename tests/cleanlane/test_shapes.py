@@ -188,6 +188,13 @@ def test_missing_rows_are_counted_and_by_a_setting_inserted_and_flagged(time, tm
     assert results[0].changes.time.str[:19].tolist() == HOURS[620:622].strftime("%Y-%m-%dT%H:%M:%S").tolist()
 
 
+def test_an_inserted_row_says_that_it_is_in_utc_if_the_time_of_day_has_an_offset(tmp_path):
+    table = pd.DataFrame({"date": HOURS.strftime("%Y-%m-%d"), "time": HOURS.strftime("%H:%M:%S+02:00")})
+    table["level"] = wave(900)
+    rows = with_settings(table[:600], tmp_path, insert_missing=True).clean(table[600:].drop(620)).rows
+    assert pd.Timestamp(f"{rows.date.iloc[20]}T{rows.time.iloc[20]}") == pd.Timestamp(f"{HOURS[620]:%FT%T}+02:00")
+
+
 def test_a_long_table_gets_the_row_of_the_one_quantity_that_is_missing(tmp_path):
     table = long_table(HOURS)
     rows = with_settings(table[:3600], tmp_path, insert_missing=True).clean(table[3600:].drop(4000)).rows

@@ -76,6 +76,13 @@ def test_the_two_passes_of_an_hour_are_told_apart_by_their_order(order, timezone
         assert find_schema(table, Hints(timezone=timezone)).read(table).times.tolist() == seconds(true[night.index])
 
 
+def test_a_time_of_day_with_an_offset_is_not_moved_again_by_the_streams_zone():
+    rows = {"date": START.strftime("%Y-%m-%d"), "time": START.strftime("%H:%M:%S+09:00"), "load": wave(400)}
+    table = as_table(pd.DataFrame(rows))
+    schema = find_schema(table, Hints(time=["date", "time"], timezone="Asia/Tokyo"))
+    assert schema.read(table).times.tolist() == seconds(START.tz_localize("Asia/Tokyo"))
+
+
 def test_an_unknown_zone_is_refused():
     with pytest.raises(cleanlane.InputError, match='"Berlin" is no time zone'):
         cleanlane.tune(pd.DataFrame({"time": START, "load": wave(400)}), timezone="Berlin")

@@ -184,7 +184,8 @@ def test_an_interrupted_tune_leaves_the_workspace_whole_and_no_process(own_works
     before = contents()
     sample = tmp_path / "sample.csv"
     sample.write_bytes(batches[0].body)
-    command = [CLEANLANE, "tune", sample, "--out", own_workspace, "--budget", 9]
+    # The budget is never used up. It is so large that the search starts its processes however slow the machine is.
+    command = [CLEANLANE, "tune", sample, "--out", own_workspace, "--budget", 3600]
     with started(command, stderr=subprocess.PIPE, preexec_fn=heed_interrupts) as tune:
         family = until(
             lambda: [p for p in psutil.Process(tune.pid).children() if "LokyProcess" in " ".join(p.cmdline())]

@@ -15,6 +15,11 @@ from tests.support import CLEANLANE, cleanlane, program, serving, started, until
 from tests.topics import header
 
 
+def test_send_keeps_a_last_batch_of_one_row_in_the_partition_of_the_others(topics):
+    cleanlane("send", "-", "--kafka", topics.broker, "--topic", topics.input, "--batch-rows", 2, stdin="a\n1\n2\n3\n")
+    assert [record.key for record in topics.consume("in.readings", 2)] == [b"batches"] * 2
+
+
 def test_two_real_stations_come_back_whole_as_batches_and_as_single_readings(stations, topics, tmp_path):
     file, workspace = stations
     raw = pd.read_csv(file)

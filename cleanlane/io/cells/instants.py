@@ -76,6 +76,12 @@ def is_clock(text: str) -> bool:
     return bool(match and (":" in text or match["second"] or match["am_pm"]))
 
 
+def has_offset(clock: str) -> bool:
+    """Return whether a time of day names its offset from UTC, as 18:00+01:00 and 18:00Z do."""
+    match = _CLOCK.fullmatch(clock.strip())
+    return bool(match and match["zone"])
+
+
 def is_compact_date(text: str) -> bool:
     """Return whether the text looks like a date without separators, such as 20240131 or 202401311200."""
     return bool(_COMPACT_DATE.fullmatch(text))

@@ -22,6 +22,7 @@ from cleanlane.io.cells.instants import (
     SPREADSHEET_EPOCH,
     DateOrder,
     Instant,
+    has_offset,
     is_clock,
     is_compact_date,
     is_date,
@@ -130,17 +131,21 @@ class TimeFormat:
     def is_local(self, table: Table, names: Sequence[str]) -> bool:
         """Return whether the table's times are local, which means that its first time is a date with no UTC offset.
 
-        `names` are the table's time columns. A time in several columns always counts as local.
+        `names` are the table's time columns. A time in several columns can have an offset only in its time of day.
         """
         if len(names) > 1:
-            return True
+            clock = self.names_by_part(names).get(CLOCK)
+            return clock is None or not has_offset(self._first_cell(table, clock))
         iso = self._first_as_iso(table, names[0])
         return not (is_number(iso) or _HAS_OFFSET.search(iso))
 
-    def _first_as_iso(self, table: Table, name: str) -> str:
+    def _first_cell(self, table: Table, name: str) -> str:
         cells = map(spell, pick(table.column(name), range(min(len(table), _ROWS_TO_SNIFF))))
         first = next((cell for cell in cells if cell and not is_missing_word(cell)), "")
-        first = start_of_span(first) if self.is_span else first
+        return start_of_span(first) if self.is_span else first
+
+    def _first_as_iso(self, table: Table, name: str) -> str:
+        first = self._first_cell(table, name)
         return self._cell_as_iso(first, self.date_order or settle_date_order([first]) or "dmy")
 
     def _parse(self, text: str, order: DateOrder | None) -> Instant:

@@ -76,9 +76,14 @@ class Recent:
         self._arrays = {name: np.require(saved[name], requirements="O") for name in self._arrays}
 
     def part(self, keys: list[str]) -> Saved:
-        """Return a copy of the digests of the given sensors' recent readings, for `merge`."""
+        """Return a copy of the digests of the given sensors' recent readings, for `merge`.
+
+        A sensor for which there was no room has no digests.
+        """
         slots = self._claim(keys)
-        return {name: held[slots] for name, held in self._arrays.items()}
+        part = {name: held[slots] for name, held in self._arrays.items()}
+        _blank(part, slots == NO_SLOT)
+        return part
 
     def merge(self, keys: list[str], part: Saved) -> None:
         """Copy in the sensors' digests that another instance's `part` returned, as far as there is room for them."""
@@ -88,10 +93,16 @@ class Recent:
 
     def _claim(self, keys: list[str]) -> Ints:
         slots, fresh = self._slots.claim(keys)
-        for name, held in self._arrays.items():
+        for held in self._arrays.values():
             self._slots.make_room(held)
-            held[slots[fresh]] = -np.inf if name == "newest" else 0
+        _blank(self._arrays, slots[fresh])
         return slots
+
+
+def _blank(arrays: dict[str, NDArray[Any]], sensors: Ints | Mask) -> None:
+    """Reset the given sensors' entries in the arrays, as if those sensors had sent nothing."""
+    for name, held in arrays.items():
+        held[sensors] = -np.inf if name == "newest" else 0
 
 
 def _digests(*lines: NDArray[np.float64]) -> NDArray[np.uint32]:

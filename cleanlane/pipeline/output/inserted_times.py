@@ -26,6 +26,7 @@ def with_earlier_times(table: Table, schema: Schema, rows: Ints, seconds: Floats
     own = [names[name] for name in time.columns]
     copies = table.take(rows)
     times = time.read(copies, own) - seconds
+    zone = "" if time.is_local(copies, own) else "Z"
     place = np.full(len(table), -1)
     place[rows] = np.arange(len(rows))
     for part, name in time.names_by_part(own).items():
@@ -33,9 +34,8 @@ def with_earlier_times(table: Table, schema: Schema, rows: Ints, seconds: Floats
             table = table.patched({name: Patch(rows, parts_of_seconds(times)[part])})
             continue
         if part == CLOCK:
-            cells = pa.array([text.partition("T")[2] for text in seconds_as_iso(times, "")])
+            cells = pa.array([text.partition("T")[2] for text in seconds_as_iso(times, zone)])
         else:
-            zone = "" if time.is_local(copies, own) else "Z"
             cells = _instants(as_arrow(copies.column(name)), times, zone, time)
         table = table.with_cells(name, cells.take(pa.array(place, mask=place < 0)))
     return table
