@@ -1,4 +1,7 @@
-"""Turning text and times into numbers."""
+"""Steps that turn a table's text and times into numeric features for a machine-learning model.
+
+A *word* is the whole text of a cell, and the *sample* is the table that a step was fitted on.
+"""
 
 from dataclasses import dataclass
 
@@ -10,9 +13,9 @@ from cleanlane.steps.dataset import Dataset
 from cleanlane.steps.series import DAY
 from cleanlane.steps.texts import MISSING, Words
 
-_MOST_LEVELS = 100  # words of a column that get a feature each
-_SMOOTHING = 20  # a word's mean target is drawn toward that of all rows, as if by so many rows
-_EXTRA_ENTRIES = 2  # after a column's words: one for an empty cell, and one for any other word
+_MOST_LEVELS = 100  # one-hot encoding gives a feature to at most this many words of a column
+_SMOOTHING = 20  # a word's mean target is drawn toward the overall mean, as if it had this many more average rows
+_EXTRA_ENTRIES = 2  # a lookup table ends with one entry for an empty cell, and one for any unknown word
 _YEARS_FROM_1970_TO_2000 = 30
 _FOLDS = 5
 _PERIODS = {"day": DAY, "week": 7 * DAY, "year": 365.2425 * DAY}
@@ -20,7 +23,11 @@ _PERIODS = {"day": DAY, "week": 7 * DAY, "year": 365.2425 * DAY}
 
 @dataclass(frozen=True)
 class Code:
-    """One column's features for each of its words, then for an empty cell, and last for any other word."""
+    """A lookup table that turns the cells of one text column into numeric features.
+
+    The table has one *entry* for each known word, then one for an empty cell, and a last one for any other word.
+    `values[feature, entry]` is the number that a cell with that entry gets in that feature.
+    """
 
     column: str
     words: list[str]
@@ -30,12 +37,12 @@ class Code:
 
 @dataclass(frozen=True)
 class Codes:
-    """What a text encoding learns."""
+    """The fitted state of a step that encodes text as numbers: one lookup table for each column that it encodes."""
 
     columns: list[Code]
 
     def encoded(self, table: Dataset) -> Dataset:
-        """The table with these features in place of their columns."""
+        """Return the table with each encoded text column replaced by its numeric features."""
         lines = [code.values[:, _entries(table.texts[code.column], code.words)] for code in self.columns]
         names = [feature for code in self.columns for feature in code.features]
         return table.extended(names, lines, [code.column for code in self.columns])
@@ -43,21 +50,29 @@ class Codes:
 
 @dataclass(frozen=True)
 class _TextEncoding(EncodingStep[Codes]):
+    """The base class of the steps that replace text columns by numbers. A subclass's `fit` builds the lookup tables."""
+
     def apply(self, table: Dataset, state: Codes) -> Dataset:
+        """Return the table with each text column that `state` covers replaced by its numeric features."""
         return state.encoded(table)
 
     @classmethod
     def suits(cls, table: Dataset) -> bool:
+        """Return True if the table has a text column to encode."""
         return bool(table.texts)
 
 
 def _entries(column: Words, words: list[str]) -> Ints:
-    """Each row's entry in a `Code` of these words. Any other word gets -1, which is the last entry."""
+    """Return the position of each row's cell in a lookup table (`Code`) that was built for `words`.
+
+    A known word gets its index in `words`, and an empty cell gets `len(words)`. Any other word gets -1, which picks the
+    lookup table's last entry.
+    """
     return np.where(column.codes == MISSING, len(words), column.among(words))
 
 
 def _by_frequency(column: Words, least: float = 1) -> tuple[list[str], Ints]:
-    """The words that occur at least `least` times, most frequent first, and their counts."""
+    """Return the column's words that occur at least `least` times, most frequent first, and their counts."""
     counts = column.counts()
     order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts >= least)]
     return [column.words[code] for code in order.tolist()], counts[order]
@@ -65,15 +80,28 @@ def _by_frequency(column: Words, least: float = 1) -> tuple[list[str], Ints]:
 
 @dataclass(frozen=True)
 class EncodeOrdinal(_TextEncoding):
-    """Number each column's words from 1, the most frequent first. An empty cell or an unknown word is 0.
+    """Replace each word of a text column by its rank in the sample, where the most frequent word is 1.
 
-    Text that no other step has encoded gets this encoding.
+    An empty cell becomes 0, and so does a word that the sample lacks. Before a table goes to a machine-learning model,
+    any text that no other step has encoded gets this encoding. The step has no settings.
+
+    Examples
+    --------
+    >>> import pyarrow as pa
+    >>> def table(cells):
+    ...     texts = {"site": Words.read(pa.array(cells))}
+    ...     return Dataset(names=[], numbers=np.empty((0, len(cells))), measurements=0, texts=texts, times=None)
+    >>> step = EncodeOrdinal()
+    >>> state = step.fit(table(["roof", "yard", "yard"]))
+    >>> step.apply(table(["yard", "roof", "cellar", None]), state).numbers.tolist()
+    [[1.0, 2.0, 0.0, 0.0]]
     """
 
     name = "encode_ordinal"
     for_tables = False
 
     def fit(self, table: Dataset) -> Codes:
+        """Return a lookup table for each text column, which numbers its words from 1 in order of falling frequency."""
         codes = []
         for name, column in table.texts.items():
             words, _ = _by_frequency(column)
@@ -84,10 +112,27 @@ class EncodeOrdinal(_TextEncoding):
 
 @dataclass(frozen=True)
 class EncodeOneHot(_TextEncoding):
-    """Give each frequent word, up to 100, a column of 0 and 1. Empty cells get one too, and all other words share one.
+    """Replace a text column by one column of 0 and 1 for each of its frequent words, up to 100 of them.
 
-    Parameters:
-        least: how many times a word must occur in the sample.
+    Empty cells get such a column too, and all other words share one. Each of those two columns is made only if the
+    sample has a cell that belongs in it.
+
+    Parameters
+    ----------
+    least
+        The number of rows of the sample in which a word must occur to get a column of its own.
+
+    Examples
+    --------
+    >>> import pyarrow as pa
+    >>> texts = {"site": Words.read(pa.array(["yard", "yard", "roof", None]))}
+    >>> table = Dataset(names=[], numbers=np.empty((0, 4)), measurements=0, texts=texts, times=None)
+    >>> step = EncodeOneHot(least=2)
+    >>> encoded = step.apply(table, step.fit(table))
+    >>> encoded.names
+    ['site=yard', 'site=(empty)', 'site=(other)']
+    >>> encoded.numbers.tolist()
+    [[1.0, 1.0, 0.0, 0.0], [0.0, 0.0, 0.0, 1.0], [0.0, 0.0, 1.0, 0.0]]
     """
 
     name = "encode_one_hot"
@@ -95,6 +140,7 @@ class EncodeOneHot(_TextEncoding):
     least: float = tunable(8, low=2, high=60)
 
     def fit(self, table: Dataset) -> Codes:
+        """Choose each text column's frequent words, and return the lookup tables that turn them into 0 and 1."""
         codes = []
         for name, column in table.texts.items():
             frequent, _ = _by_frequency(column, self.least)
@@ -108,10 +154,24 @@ class EncodeOneHot(_TextEncoding):
 
 @dataclass(frozen=True)
 class EncodeFrequency(_TextEncoding):
-    """Replace each word by the logarithm of its count in the sample.
+    """Replace each word of a text column by the natural logarithm of how often it occurs in the sample.
 
-    Parameters:
-        levels: a column is encoded only if it has more distinct words than this.
+    A word that the sample lacks counts as occurring once, and so becomes 0. An empty cell gets the logarithm of the
+    number of empty cells in the sample's column, or 0 if there were none.
+
+    Parameters
+    ----------
+    levels
+        A number of distinct words. A column is encoded only if it has more than this many in the sample.
+
+    Examples
+    --------
+    >>> import pyarrow as pa
+    >>> texts = {"site": Words.read(pa.array(["yard", "yard", "yard", "roof"]))}
+    >>> table = Dataset(names=[], numbers=np.empty((0, 4)), measurements=0, texts=texts, times=None)
+    >>> step = EncodeFrequency(levels=1)
+    >>> step.apply(table, step.fit(table)).numbers.round(2).tolist()
+    [[1.1, 1.1, 1.1, 0.0]]
     """
 
     name = "encode_frequency"
@@ -119,6 +179,7 @@ class EncodeFrequency(_TextEncoding):
     levels: float = tunable(50, low=1, high=500, milder=1)
 
     def fit(self, table: Dataset) -> Codes:
+        """Return a lookup table of the words' log counts for each text column with over `levels` distinct words."""
         codes = []
         for name, column in table.texts.items():
             words, counts = _by_frequency(column)
@@ -131,13 +192,30 @@ class EncodeFrequency(_TextEncoding):
 
 @dataclass(frozen=True)
 class WeightOfEvidence(_TextEncoding):
-    """Replace each word by what it says of the target.
+    """Replace each word of a text column by a number that says what the word predicts about the model's target.
 
-    For a class, that is its log-odds among the word's rows, less its log-odds among all rows. For a number, it is the
-    mean of the standardised target in the word's rows.
+    If the target is a class, the number is the class's log-odds among the rows with that word, minus its log-odds among
+    all rows. Two classes give one feature, and more classes give one feature each. If the target is a number, the
+    feature is the mean of the standardised target in the rows with that word.
 
-    Parameters:
-        levels: a column is encoded only if it has more distinct words than this.
+    A rare word says little, so each word's mean is drawn toward the overall mean, as if it had 20 more average rows.
+
+    Parameters
+    ----------
+    levels
+        A number of distinct words. A column is encoded only if it has more than this many in the sample.
+
+    Examples
+    --------
+    All the rows from the roof are of class 1, and all those from the yard are of class 0.
+
+    >>> import pyarrow as pa
+    >>> texts = {"site": Words.read(pa.array(["roof", "yard"] * 20))}
+    >>> target = np.array([1.0, 0.0] * 20)
+    >>> table = Dataset([], np.empty((0, 40)), measurements=0, texts=texts, times=None, target=target, classes=2)
+    >>> step = WeightOfEvidence(levels=1)
+    >>> step.apply(table, step.fit(table)).numbers[0, :2].round(2).tolist()
+    [1.1, -1.1]
     """
 
     name = "weight_of_evidence"
@@ -145,11 +223,19 @@ class WeightOfEvidence(_TextEncoding):
     levels: float = tunable(50, low=1, high=500, milder=1)
 
     def fit(self, table: Dataset) -> Codes:
+        """Return the words' weights of evidence for each text column with over `levels` distinct words.
+
+        The table must have a target.
+        """
         names = [name for name, column in table.texts.items() if np.count_nonzero(column.counts()) > self.levels]
         return _evidence(table, names)
 
     def train(self, table: Dataset, state: Codes) -> Dataset:
-        """Encode each fold by the other folds. A row's own label would otherwise leak into its features."""
+        """Return the training table with its words replaced by weights of evidence that come from other rows.
+
+        The rows are split into five folds, and each fold is encoded with weights learned from the other four. A row's
+        own target would otherwise leak into its features.
+        """
         encoded = state.encoded(table)
         names = [code.column for code in state.columns]
         if not names:
@@ -163,7 +249,10 @@ class WeightOfEvidence(_TextEncoding):
 
 
 def _evidence(table: Dataset, names: list[str]) -> Codes:
-    """The weights of evidence of the named columns."""
+    """Return a lookup table for each named text column, which gives each word's weight of evidence.
+
+    The weight says how the target in the rows with that word differs from the target in all rows.
+    """
     outcomes = _outcomes(table)
     overall = outcomes.mean(axis=1, keepdims=True)
     codes = []
@@ -180,7 +269,11 @@ def _evidence(table: Dataset, names: list[str]) -> Codes:
 
 
 def _outcomes(table: Dataset) -> Floats:
-    """The target as lines to average: the standardised number, or 0 and 1 for each class. Two classes need one line."""
+    """Return the table's target in a form that can be averaged over rows, as an array [outcome, row].
+
+    A numeric target gives one outcome, which is the target at mean 0 and standard deviation 1. A target of classes
+    gives one outcome for each class, which is 1 in that class's rows and 0 elsewhere. Two classes need only one.
+    """
     if not table.classes:
         return (table.labels[None] - table.labels.mean()) / (table.labels.std() or 1)
     classes = np.array([1]) if table.classes == 2 else np.arange(table.classes)
@@ -193,9 +286,22 @@ def _log_odds(share: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class EncodeDate(EncodingStep[None]):
-    """Turn the time into years since 2000, and the sine and cosine of its place in the day, the week and the year.
+    """Add features that let a machine-learning model see each row's time, and its place in the day, week and year.
 
-    Without this step, a model does not see the time.
+    There are seven features: the time in years since 2000, and a sine and a cosine for each of the three cycles.
+    Without this step, a model does not see the time. The step has no settings.
+
+    Examples
+    --------
+    The two rows are from midnight and from noon on 1 January 2000.
+
+    >>> times = 946_684_800 + np.array([0.0, 12 * 3600])
+    >>> table = Dataset(names=[], numbers=np.empty((0, 2)), measurements=0, texts={}, times=times)
+    >>> encoded = EncodeDate().apply(table, None)
+    >>> encoded.names[:3]
+    ['time in years', 'time of day sine', 'time of day cosine']
+    >>> encoded.numbers[2].round(2).tolist()
+    [1.0, -1.0]
     """
 
     name = "encode_date"
@@ -204,6 +310,7 @@ class EncodeDate(EncodingStep[None]):
         return None
 
     def apply(self, table: Dataset, state: None) -> Dataset:
+        """Return the table with seven numeric features of each row's time added, or unchanged if it has no times."""
         if table.times is None:
             return table
         features = {"time in years": table.times / _PERIODS["year"] - _YEARS_FROM_1970_TO_2000}
@@ -214,4 +321,5 @@ class EncodeDate(EncodingStep[None]):
 
     @classmethod
     def suits(cls, table: Dataset) -> bool:
+        """Return True if the table's rows have times to encode."""
         return table.times is not None

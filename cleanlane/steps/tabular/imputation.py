@@ -1,4 +1,7 @@
-"""Filling gaps without regard to the order of rows."""
+"""Steps that fill missing measurements without regard to the order of the rows.
+
+They fill with a constant, with the column's mean or median, or with an estimate from the row's other columns.
+"""
 
 from dataclasses import dataclass
 
@@ -16,21 +19,31 @@ _FARTHEST = 10  # standard deviations; a wild value must not drag the estimates 
 
 @dataclass(frozen=True)
 class Fills:
-    """One fill for each column."""
+    """The numbers with which missing values are filled: one for each column, in that column's unit."""
 
     values: Floats
 
     def into(self, series: Series) -> Floats:
-        """The values with their gaps filled."""
+        """Return a copy of the series' values in which each missing value is replaced by its column's fill value."""
         return np.where(np.isnan(series.values), self.values[:, None], series.values)
 
 
 @dataclass(frozen=True)
 class FillDefault(Step[None]):
-    """Fill each gap with a constant.
+    """Fill each missing value with a constant.
 
-    Parameters:
-        value: the constant, in the column's units.
+    Parameters
+    ----------
+    value
+        The constant, in the column's unit. Give one number for all columns, or a tuple with one for each.
+
+    Examples
+    --------
+    >>> from cleanlane.steps import Dataset
+    >>> numbers = np.array([[20.0, np.nan, 22.0]])
+    >>> series = Dataset(["celsius"], numbers, measurements=1, texts={}, times=None).series
+    >>> FillDefault(value=15).apply(series, None).tolist()
+    [[20.0, 15.0, 22.0]]
     """
 
     name = "fill_default"
@@ -44,12 +57,25 @@ class FillDefault(Step[None]):
         return None
 
     def apply(self, series: Series, state: None) -> Floats:
+        """Return the series' values with each missing one replaced by the constant `value`."""
         return Fills(by_column(self.value, series)).into(series)
 
 
 @dataclass(frozen=True)
 class FillMean(Step[Fills]):
-    """Fill each gap with its column's mean."""
+    """Fill each missing value with the mean that its column had in the sample.
+
+    A column that had no values in the sample is filled with 0. The step has no settings.
+
+    Examples
+    --------
+    >>> from cleanlane.steps import Dataset
+    >>> numbers = np.array([[20.0, 21.0, np.nan, 28.0]])
+    >>> series = Dataset(["celsius"], numbers, measurements=1, texts={}, times=None).series
+    >>> step = FillMean()
+    >>> step.apply(series, step.fit(series)).tolist()
+    [[20.0, 21.0, 23.0, 28.0]]
+    """
 
     name = "fill_mean"
     reason = "set to the mean"
@@ -57,33 +83,57 @@ class FillMean(Step[Fills]):
     for_streams = False
 
     def fit(self, series: Series) -> Fills:
+        """Return each column's mean as its fill value, or 0 for a column that has no values."""
         return Fills(mean(series.values))
 
     def apply(self, series: Series, state: Fills) -> Floats:
+        """Return the series' values with each missing one replaced by the value that `fit` learned for its column."""
         return state.into(series)
 
 
 @dataclass(frozen=True)
 class FillMedian(FillMean):
-    """Fill each gap with its column's median."""
+    """Fill each missing value with the median that its column had in the sample.
+
+    A column that had no values in the sample is filled with 0. The step has no settings.
+
+    Examples
+    --------
+    >>> from cleanlane.steps import Dataset
+    >>> numbers = np.array([[20.0, 21.0, np.nan, 28.0]])
+    >>> series = Dataset(["celsius"], numbers, measurements=1, texts={}, times=None).series
+    >>> step = FillMedian()
+    >>> step.apply(series, step.fit(series)).tolist()
+    [[20.0, 21.0, 21.0, 28.0]]
+    """
 
     name = "fill_median"
     reason = "set to the median"
 
     def fit(self, series: Series) -> Fills:
+        """Return each column's median as its fill value, or 0 for a column that has no values."""
         return Fills(quantile(series.values, 0.5))
 
 
 @dataclass(frozen=True)
 class MiceEquations:
-    """What `FillByMice` learns."""
+    """The fitted state of `FillByMice`: a linear regression of each column on all the other columns.
+
+    The regressions work on standardised values, which are (value − `centre`) / `sigma`. `centre` holds each column's
+    mean and `sigma` its standard deviation, both in the column's unit.
+    """
 
     centre: Floats
     sigma: Floats
-    weights: Floats  # [column, other column]: the regression of each standardised column on the others
+    weights: Floats  # [column, other column]: the other column's coefficient in the column's regression
 
     def chained(self, values: Floats, rounds: int) -> Floats:
-        """Standard values, with each column's gaps estimated in turn from the latest estimates of the others."""
+        """Return `values` in standard deviations from each column's mean, with the missing ones estimated.
+
+        A missing value starts at its column's mean. Each column's missing values are then estimated in turn from the
+        latest values of the other columns, and this is done `rounds` times. Known values are first clipped to 10
+        standard deviations, so that a wild one does not drag its row's estimates with it.
+        """
         missing = np.isnan(values)
         standard = np.nan_to_num((values - self.centre[:, None]) / self.sigma[:, None]).clip(-_FARTHEST, _FARTHEST)
         for line in np.tile(np.flatnonzero(missing.any(axis=1)), rounds):
@@ -93,10 +143,28 @@ class MiceEquations:
 
 @dataclass(frozen=True)
 class FillByMice(Step[MiceEquations]):
-    """Fill gaps by chained equations (MICE): estimate each column in turn by a ridge regression on the others.
+    """Fill each missing value with an estimate from the other measurements in its row.
 
-    Parameters:
-        rounds: how many times to go through the columns. It is rounded, and the highest of any column counts.
+    The method is that of chained equations (MICE). Each column in turn is estimated by a ridge regression on the other
+    columns, using the latest estimates where those have missing values too.
+
+    Parameters
+    ----------
+    rounds
+        The number of passes through the columns. It is rounded to a whole number. If it is a tuple with one number for
+        each column, the highest is used for all.
+
+    Examples
+    --------
+    The second column is twice the first, so its missing value should be about 160.
+
+    >>> from cleanlane.steps import Dataset
+    >>> numbers = np.array([np.arange(100.0), 2 * np.arange(100.0)])
+    >>> numbers[1, 80] = np.nan
+    >>> series = Dataset(["amperes", "watts"], numbers, measurements=2, texts={}, times=None).series
+    >>> step = FillByMice()
+    >>> round(step.apply(series, step.fit(series))[1, 80])
+    159
     """
 
     name = "fill_by_mice"
@@ -109,6 +177,10 @@ class FillByMice(Step[MiceEquations]):
     rounds: PerColumn = tunable(2, low=1, high=3)
 
     def fit(self, series: Series) -> MiceEquations:
+        """Return a ridge regression of each standardised column on all the others.
+
+        If the series has missing values, they are estimated and the regressions are fitted in turn, three times over.
+        """
         values = series.values
         columns = len(values)
         equations = MiceEquations(centre=mean(values), sigma=spread(values), weights=np.zeros((columns, columns)))
@@ -125,5 +197,6 @@ class FillByMice(Step[MiceEquations]):
         return equations
 
     def apply(self, series: Series, state: MiceEquations) -> Floats:
+        """Return the series' values with each missing one estimated from the other columns of its row."""
         standard = state.chained(series.values, round(float(np.max(self.rounds))))
         return np.where(np.isnan(series.values), standard * state.sigma[:, None] + state.centre[:, None], series.values)
