@@ -1,4 +1,8 @@
-"""Functional dependencies: repairing a column by another that determines it, as a postcode determines a town."""
+"""The step that repairs a text column from another column that determines it, as a postcode determines a town.
+
+Such a relation is a functional dependency. The column that decides (the postcode) is the *determinant*, and the column
+that follows from it (the town) is the *dependent*.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -13,15 +17,20 @@ from cleanlane.steps.text.typos import typo_distances
 from cleanlane.steps.texts import MISSING, Texts, Words
 
 _LEAST_STRENGTH = 0.85  # the share of rows in which a dependency must hold
-_MOST_ERROR_LEFT = 0.3  # of the error of always guessing the dependent's most frequent word
+# A dependency is *telling* if it makes at most this share of the errors of always guessing the most frequent word.
+_MOST_ERROR_LEFT = 0.3
 _DETERMINANTS_PER_COLUMN = 3
-_MOST_COLUMNS = 100  # the search takes time in the square of this
-_MOST_TYPO_DISTANCE = 0.5  # the share of letters that differ
+_MOST_COLUMNS = 100  # the time of the search grows with the square of the number of columns
+_MOST_TYPO_DISTANCE = 0.5  # a word counts as misspelt if at most this share of its letters differ
 
 
 @dataclass(frozen=True)
 class Dependency:
-    """For each repeated word of the determinant, the word of the dependent that most often goes with it."""
+    """A learned rule by which one text column determines another, as a postcode determines a town.
+
+    The rule lists repeated words of the deciding column, which is the `determinant`. With each, it gives the word that
+    most often stands in the same row of the other column, which is the `dependent`.
+    """
 
     determinant: str
     dependent: str
@@ -34,21 +43,41 @@ class Dependency:
 
 @dataclass(frozen=True)
 class Dependencies:
-    """What `FillByDependency` learns."""
+    """The fitted state of `FillByDependency`: the rules by which one text column determines another."""
 
-    found: list[Dependency]  # the declared ones, and then each dependent's, strongest first
+    found: list[Dependency]  # the declared rules, and then those found for each dependent, strongest first
 
 
 @dataclass(frozen=True)
 class FillByDependency(TextStep[Dependencies]):
-    """Give a cell the word that usually goes with the row's word in a column that determines it.
+    """Repair a text cell from another column that determines it, as a postcode determines a town.
 
-    A dependency is found where it holds in at least 85% of the sample's rows. Empty and misspelt cells are repaired.
+    The deciding column is the *determinant*, and the repaired one is the *dependent*. A dependency is found where it
+    holds in at least 85% of the sample's rows. An empty or misspelt cell then gets the word that usually goes with its
+    row's determinant. If a dependency holds merely because the dependent is nearly always the same word, it repairs
+    only misspelt cells.
 
-    Parameters:
-        threshold: the least share of a determinant word's rows that must have had the same dependent word.
-        overrules: whether to replace a well-spelled word too. In a stream, such a word may be a real change.
-        declared: more dependencies, as (determinant, dependent), which are used however often they hold.
+    Parameters
+    ----------
+    threshold
+        The least share, from 0 to 1, of the sample's rows with a given determinant word that must agree on the
+        dependent's word. Below it, that determinant word repairs nothing.
+    overrules
+        If true, a correctly spelled word is replaced too when it breaks the dependency. In a stream, such a word may be
+        a real change. Where two columns determine each other, a third must agree before a known word is replaced.
+    declared
+        Further dependencies, as pairs of column names (determinant, dependent). They are used even if they hold in
+        under 85% of the rows.
+
+    Examples
+    --------
+    >>> import pyarrow as pa
+    >>> def texts(postcodes, towns):
+    ...     return {"postcode": Words.read(pa.array(postcodes)), "town": Words.read(pa.array(towns))}
+    >>> step = FillByDependency()
+    >>> state = step.fit(texts(["LS1", "YO1"] * 5, ["Leeds", "York"] * 5))
+    >>> step.apply(texts(["LS1", "YO1", "LS1"], ["Leeds", None, "Leds"]), state)["town"].cells()
+    ['Leeds', 'York', 'Leeds']
     """
 
     name = "fill_by_dependency"
@@ -60,6 +89,10 @@ class FillByDependency(TextStep[Dependencies]):
     declared: tuple[tuple[str, str], ...] = ()
 
     def fit(self, texts: Texts) -> Dependencies:
+        """Return the rules by which one text column determines another: the declared ones and those found in `texts`.
+
+        At most three are found for each dependent column. The search covers up to 100 columns on either side.
+        """
         determinants = [name for name, column in texts.items() if _mostly_repeats(column)][:_MOST_COLUMNS]
         found = [_measure(texts, *pair, is_declared=True) for pair in self.declared]
         for dependent in list(texts)[:_MOST_COLUMNS]:
@@ -69,6 +102,10 @@ class FillByDependency(TextStep[Dependencies]):
         return Dependencies([dependency for dependency in found if dependency])
 
     def apply(self, texts: Texts, state: Dependencies) -> Texts:
+        """Return, by name, the repaired version of each text column that another column of `texts` determines.
+
+        A rule is skipped if `texts` lacks one of its two columns.
+        """
         rules: defaultdict[str, list[Dependency]] = defaultdict(list)
         for rule in state.found:
             if rule.determinant in texts and rule.dependent in texts:
@@ -76,10 +113,15 @@ class FillByDependency(TextStep[Dependencies]):
         return {dependent: self._repaired(texts, dependent, rules) for dependent in rules}
 
     def operators(self, roles: Roles, state: Dependencies) -> list[Operator]:
+        """Return one operator for each learned dependency, naming the two columns whose loss would break it."""
         return [Operator(self.name, self.category, (rule.determinant, rule.dependent)) for rule in state.found]
 
     def _repaired(self, texts: Texts, dependent: str, rules: Mapping[str, list[Dependency]]) -> Words:
-        """The dependent column. Each row is settled by the strongest of its rules that confirms it or repairs it."""
+        """Return the column named `dependent`, repaired from the columns that determine it.
+
+        The column's rules are tried in order, declared ones first and then the strongest. The first rule that either
+        confirms a row's word or replaces it settles that row.
+        """
         column = texts[dependent]
         lookups = [_Lookup(rule, texts[rule.determinant].among(rule.keys)) for rule in rules[dependent]]
         is_unsettled = np.ones(len(column.codes), dtype=bool)
@@ -111,7 +153,10 @@ class FillByDependency(TextStep[Dependencies]):
         return column.replaced(np.array(list(repairs), dtype=np.int64), repairs.values())
 
     def _is_mutual(self, rule: Dependency, rules: Mapping[str, list[Dependency]]) -> bool:
-        """Whether the reverse rule holds too, and the user has not declared this one."""
+        """Return True if the rule's two columns determine each other, so that a conflict could be the fault of either.
+
+        A rule that the user has declared never counts as mutual, because the user has said which column decides.
+        """
         if (rule.determinant, rule.dependent) in self.declared:
             return False
         return any(reverse.determinant == rule.dependent for reverse in rules.get(rule.determinant, ()))
@@ -119,24 +164,33 @@ class FillByDependency(TextStep[Dependencies]):
 
 @dataclass(frozen=True)
 class _Lookup:
-    """A rule, with each row's index into its keys."""
+    """A rule by which one column determines another, matched to the rows of one batch.
+
+    `key_of_row` gives the index in `rule.keys` of each row's word in the deciding column. It is `MISSING` where the
+    cell is empty or the rule does not know the word.
+    """
 
     rule: Dependency
     key_of_row: Ints
 
     def expects(self, row: int, word: str) -> bool:
+        """Return True if the rule says that the dependent column should hold `word` in this row."""
         key = self.key_of_row[row]
         return bool(key != MISSING and self.rule.words[key] == word)
 
 
 def _mostly_repeats(column: Words) -> bool:
-    """Whether over half the rows hold a word that occurs at least three times."""
+    """Return True if over half of the column's rows hold a word that occurs at least three times."""
     counts = column.counts()
     return bool(counts[counts >= 3].sum() > len(column.codes) / 2)
 
 
 def _measure(texts: Texts, determinant: str, dependent: str, *, is_declared: bool = False) -> Dependency | None:
-    """The dependency between two columns; None if it is neither strong nor declared."""
+    """Return the rule by which the column `determinant` predicts the column `dependent`, or None if it is too weak.
+
+    A rule is too weak if it holds in under 85% of the rows, unless the user has declared it. The first row with each
+    word of the determinant is not counted.
+    """
     keys = texts[determinant]
     column = texts[dependent]
     key, word, agreeing = _most_frequent_pairs(keys, column)
@@ -159,9 +213,11 @@ def _measure(texts: Texts, determinant: str, dependent: str, *, is_declared: boo
 
 
 def _most_frequent_pairs(keys: Words, column: Words) -> tuple[Ints, Ints, Ints]:
-    """The code of each key that occurs, the code in `column` that most often goes with it, and how often it does.
+    """Find, for each word that occurs in `keys`, the word of `column` that most often stands in the same row.
 
-    An empty cell of `column` counts as a word of its own, so that it may be the most frequent one.
+    Return three arrays of equal length: the code of the word in `keys`, the code of its partner in `column`, and the
+    number of rows that have both. An empty cell of `column` counts as a word of its own, so the partner may be
+    `MISSING`.
     """
     has_key = keys.codes != MISSING
     width = len(column.words) + 1

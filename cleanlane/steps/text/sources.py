@@ -1,4 +1,8 @@
-"""Rows from several sources that describe one thing and disagree, as web sites do on a flight's times."""
+"""The step that settles by a vote what several sources say about the same thing, when they disagree.
+
+An example is a table in which several web sites each give the times of the same flights. A flight is then a *thing*,
+and a web site is a *source*.
+"""
 
 from dataclasses import dataclass
 from itertools import permutations
@@ -10,35 +14,63 @@ from cleanlane.steps.base import TextStep, tunable
 from cleanlane.steps.scope import Category, Operator, Roles
 from cleanlane.steps.texts import MISSING, Texts, Words
 
-_FEWEST_ROWS = 3  # for each thing, and for each source, on average
-_MOST_COLUMNS = 30  # of those that could be the thing or the source
-_DISTINCT_SHARE = 0.95  # of the rows, which have a pair of a thing and a source that no other row has
-_LEAST_AGREEMENT = 0.3  # of the rows beyond each thing's first
-_OVER_CHANCE = 3  # times the share of the column's most frequent word
-_FEWEST_COLUMNS = 2  # on which the sources vote
-_MOST_DISAGREEMENT_OF_A_DEPENDENCY = 0.15  # with less, `fill_by_dependency` finds the column
-_ROUNDS = 5
+_FEWEST_ROWS = 3  # each thing, and each source, must have this many rows on average
+_MOST_COLUMNS = 30  # at most this many columns are tried as the thing or the source
+_DISTINCT_SHARE = 0.95  # the least number of distinct pairs of a thing and a source, as a share of the rows
+_LEAST_AGREEMENT = 0.3  # the least share of rows, beyond each thing's first, that must have the winning word
+_OVER_CHANCE = 3  # the agreement must also be this many times the share of the column's most frequent word
+_FEWEST_COLUMNS = 2  # no vote is held unless the sources dispute this many columns
+_MOST_DISAGREEMENT_OF_A_DEPENDENCY = 0.15  # a column with less disagreement is left to `fill_by_dependency`
+_ROUNDS = 5  # how many times the votes and the sources' weights are worked out from each other
 
 
 @dataclass(frozen=True)
 class Poll:
-    """What `VoteOfSources` learns. A table that has no sources has no `columns`."""
+    """The fitted state of `VoteOfSources`: which columns are put to a vote, and how much each source's vote weighs.
+
+    `thing` names the column that says what a row is about, such as a flight. `source` names the column that says who
+    reported it, such as a web site. If the sample has no such pair of columns, `columns` is empty and no vote is held.
+    """
 
     thing: str
     source: str
-    columns: list[str]  # that describe the thing
+    columns: list[str]  # the columns that describe the thing, and are voted on
     sources: list[str]
-    weights: Floats  # for each source, and then for one that the sample lacks
+    weights: Floats  # one for each of `sources`, and a last one for any source that the sample lacks
 
 
 @dataclass(frozen=True)
 class VoteOfSources(TextStep[Poll]):
-    """Give a cell the word that its thing's sources vote for. A source weighs by how often it is on the winning side.
+    """Where several sources report on the same thing and disagree, give each cell the text that wins their vote.
 
-    The vote is among the rows of the batch.
+    An example is a table in which several web sites (the sources) each give the times of the same flights (the things).
+    The step finds in the sample which column names the thing and which the source. It does nothing unless the sources
+    dispute at least two other columns. The more often a source was on the winning side in the sample, the more its vote
+    weighs. The vote is held among the rows of one batch, and it fills empty cells too.
 
-    Parameters:
-        lead: how many times the weight of the next word the winner must have.
+    Parameters
+    ----------
+    lead
+        The least ratio of the winning word's weight to the runner-up's. A closer vote changes nothing.
+
+    Examples
+    --------
+    Three sites report on eight flights. Site "c" is always five minutes off, and is outvoted.
+
+    >>> import pyarrow as pa
+    >>> rows = [(hour, site, "05" if site == "c" else "00") for hour in range(10, 18) for site in "abc"]
+    >>> cells = {
+    ...     "flight": [f"LH{hour}" for hour, _, _ in rows],
+    ...     "site": [site for _, site, _ in rows],
+    ...     "departs": [f"{hour}:{minute}" for hour, _, minute in rows],
+    ...     "arrives": [f"{hour + 2}:{minute}" for hour, _, minute in rows],
+    ... }
+    >>> texts = {name: Words.read(pa.array(column)) for name, column in cells.items()}
+    >>> texts["departs"].cells()[:3]
+    ['10:00', '10:00', '10:05']
+    >>> step = VoteOfSources()
+    >>> step.apply(texts, step.fit(texts))["departs"].cells()[:3]
+    ['10:00', '10:00', '10:00']
     """
 
     name = "vote_of_sources"
@@ -50,6 +82,11 @@ class VoteOfSources(TextStep[Poll]):
     lead: float = tunable(1.2, low=1, high=3, milder=1)
 
     def fit(self, texts: Texts) -> Poll:
+        """Find the columns that name each row's thing and its source, and return them with each source's weight.
+
+        The pair of columns that leaves the most other columns in dispute is chosen. A source's weight is −ln of the
+        smoothed share of its votes that lose. The votes and the weights are worked out from each other five times.
+        """
         repeating = [
             name for name, column in texts.items() if 1 < len(column.words) <= len(column.codes) / _FEWEST_ROWS
         ]
@@ -76,6 +113,10 @@ class VoteOfSources(TextStep[Poll]):
         return Poll(thing, source, columns, sources.words, weights)
 
     def apply(self, texts: Texts, state: Poll) -> Texts:
+        """Return, by name, the disputed text columns, with each cell set to the clear winner of its sources' vote.
+
+        No column is returned if `texts` lacks the column that names the things or the one that names the sources.
+        """
         if state.thing not in texts or state.source not in texts:
             return {}
         weights = state.weights[texts[state.source].among(state.sources)]
@@ -87,16 +128,26 @@ class VoteOfSources(TextStep[Poll]):
         return voted
 
     def operators(self, roles: Roles, state: Poll) -> list[Operator]:
+        """Return one operator for each column that is voted on, naming it and the columns of the thing and source."""
         return [Operator(self.name, self.category, (state.thing, state.source, name)) for name in state.columns]
 
 
 def _name_each_row(things: Words, sources: Words) -> bool:
+    """Return True if the two columns together nearly identify a row, as a flight and the site that reports it do.
+
+    The number of distinct pairs of their words must be at least 95% of the number of rows.
+    """
     pairs = things.codes * (len(sources.words) + 1) + sources.codes
     return len(np.unique(pairs)) >= _DISTINCT_SHARE * len(pairs)
 
 
 def _disputed_columns(texts: Texts, thing: str, source: str) -> list[str]:
-    """Those on which a thing's rows agree far more than by chance, and yet often do not."""
+    """Return the names of the columns on which rows about the same thing agree well above chance, but not always.
+
+    The column `thing` says what each row is about, such as a flight. Agreement is the share of rows that have their
+    thing's most frequent word, not counting one row for each thing. It must be from 30% to 85%, and at least three
+    times the share of the column's most frequent word. The columns `thing` and `source` are never returned.
+    """
     things = texts[thing].codes
     found = []
     for name, column in texts.items():
@@ -113,7 +164,12 @@ def _disputed_columns(texts: Texts, thing: str, source: str) -> list[str]:
 
 
 def _winners(things: Ints, words: Ints, weights: Floats) -> tuple[Ints, Floats]:
-    """For each row: the word with the most weight for its thing, and that weight over the next word's."""
+    """Hold a weighted vote among the rows about each thing, and return each row's winning word and that word's lead.
+
+    The arguments give, for each row, the code of the thing that it is about, the code of the word that it votes for,
+    and its weight. The lead is the winner's total weight divided by the runner-up's, and is huge if there is no rival.
+    A row that has no thing, or whose thing got no vote, gets `MISSING` and a lead of 0.
+    """
     votes = (things != MISSING) & (words != MISSING)
     width = words.max(initial=0) + 1
     pairs, pair_of_vote = np.unique(things[votes] * width + words[votes], return_inverse=True)

@@ -1,4 +1,4 @@
-"""Finding two cells of a row that were written into each other's columns."""
+"""The step that finds two text cells of a row that were written into each other's columns, and swaps them back."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -12,30 +12,46 @@ from cleanlane.steps.scope import Category
 from cleanlane.steps.text.typos import MOST_WORDS, USUAL_COUNT
 from cleanlane.steps.texts import MISSING, Texts, Words
 
-_MOST_TIMES_RARER = 5  # a word that is rarer than this, compared with another column, is here by mistake
+_MOST_TIMES_RARER = 5  # a word does not belong in a column if another column has it over this many times as often
 
 
 @dataclass(frozen=True)
 class Domain:
-    """The words that belong in a column."""
+    """The words that belong in one text column, as `SwapValues` learned them from the sample."""
 
     column: str
     words: list[str]
 
     def is_foreign(self, column: Words) -> Mask:
-        """The rows that hold a word from outside the domain."""
+        """Return a mask of the rows whose cell is not empty, and holds a word that does not belong in this column."""
         return (column.among(self.words) == MISSING) & (column.codes != MISSING)
 
     def index_of(self, column: Words, rows: Ints) -> Ints:
-        """For these rows of any column, their word's index in the domain; `MISSING` if it is not there."""
+        """Return the index in this domain's `words` of the word that `column` has in each of the given rows.
+
+        `column` may be any text column. The index is `MISSING` if the cell is empty or its word is not in the domain.
+        """
         return Words(column.words, column.codes[rows]).among(self.words)
 
 
 @dataclass(frozen=True)
 class SwapValues(TextStep[list[Domain]]):
-    """Swap two cells of a row back, if each holds a word that belongs in the other's column and not in its own.
+    """Swap two text cells of a row back, if each holds a word that belongs in the other's column and not in its own.
 
-    A word belongs in a column if the sample has it there three times, and at least a fifth as often as in any other.
+    A word belongs in a column if the sample has it there at least three times, and at least a fifth as often as in any
+    other column. A column with over 2,000 words that occur three times is left alone. The step has no settings.
+
+    Examples
+    --------
+    >>> import pyarrow as pa
+    >>> texts = {
+    ...     "town": Words.read(pa.array(["Lyon", "Lyon", "Lyon", "France"])),
+    ...     "country": Words.read(pa.array(["France", "France", "France", "Lyon"])),
+    ... }
+    >>> step = SwapValues()
+    >>> swapped = step.apply(texts, step.fit(texts))
+    >>> swapped["town"].cells()[-1], swapped["country"].cells()[-1]
+    ('Lyon', 'France')
     """
 
     name = "swap_values"
@@ -43,6 +59,7 @@ class SwapValues(TextStep[list[Domain]]):
     category = Category.MP
 
     def fit(self, texts: Texts) -> list[Domain]:
+        """Return the words that belong in each text column, for the columns that draw on a fixed set of words."""
         usual = {name: _usual_words(column) for name, column in texts.items()}
         usual = {name: counts for name, counts in usual.items() if 0 < len(counts) <= MOST_WORDS}
         highest: Counter[str] = Counter()
@@ -54,6 +71,7 @@ class SwapValues(TextStep[list[Domain]]):
         ]
 
     def apply(self, texts: Texts, state: list[Domain]) -> Texts:
+        """Return every text column, by name, with the cells swapped back that were written in each other's columns."""
         domains = [domain for domain in state if domain.column in texts]
         is_foreign = {domain.column: domain.is_foreign(texts[domain.column]) for domain in domains}
         swapped = dict(texts)
