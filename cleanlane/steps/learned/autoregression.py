@@ -1,8 +1,12 @@
-"""A vector autoregression over all columns, read as one Gaussian distribution over a whole stretch.
+"""A vector autoregression over all columns, which is used to estimate missing cells and to rate known ones.
 
-Each cell has one equation: its standard value, less a linear function of the earlier columns in its row and of
-some earlier rows, is noise of unit variance. Stacked, they are `A z = noise`. The most likely values of
-the missing cells minimise `|A z|`, which uses the past, the future and the other columns at once.
+The model is read as one Gaussian distribution over a whole *stretch*, which is one sensor's run of rows with no long
+silence. It works in *standard values* z, which are readings rescaled to mean 0 and deviation 1 (see `scaling.py`).
+
+Each cell has one equation: its standard value, less a linear function of the earlier columns in its row and of some
+earlier rows, is noise of unit variance. Stacked, the equations are `A z = noise`. The most likely values of the missing
+cells minimise `|A z|`, which uses the past, the future and the other columns at once.
+
 The *pull* `A'A z` is the gradient of `|A z|² / 2`. It tells how far each cell is from what all the others imply.
 """
 
@@ -26,21 +30,30 @@ _LONGEST_SEASON = 48  # rows; a longer lag would need more history than a job ca
 _ROWS_FOR_A_WEIGHT = 5  # a lag is used only if the sample has this many rows for each weight of an equation
 _RIDGE_FOR_AN_INPUT = 0.01
 _RIDGE_FOR_A_ROW = 1e-6  # keeps the equations solvable where two columns are equal
-_LEAST_VARIANCE = 1e-5  # of the noise, so that an exact relation gets a finite weight
-_FITTED: WeakKeyDictionary[Series, "Autoregression"] = WeakKeyDictionary()  # several steps learn it from one sample
+_LEAST_VARIANCE = 1e-5  # a floor on the variance of the noise, so that an exact relation gets a finite weight
+# A cache of fitted models, since several steps learn the same model from one sample.
+_FITTED: WeakKeyDictionary[Series, "Autoregression"] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
 class Autoregression:
-    """The fitted equations. A row with few rows before it uses a shorter model: `weights[k]` has `k` lags."""
+    """A fitted linear model that predicts each cell from earlier rows and from the other columns of its own row.
+
+    A row near the start of a sensor's readings has too few rows before it for the longest lags, so it uses a shorter
+    model. `weights[k]` holds the model that has `k` lags besides lag 0, which is the row itself.
+    """
 
     scaling: Scaling
-    lags: Ints  # from 0, ascending
+    lags: Ints  # how many rows back each term of an equation looks, ascending from 0
     weights: Floats  # [model, lag, equation, column]
 
     @classmethod
     def fit(cls, series: Series) -> "Autoregression":
-        """Fit by ridge regression: first with gaps interpolated, then with gaps filled by that first fit."""
+        """Return the autoregression fitted to a series by ridge regression.
+
+        The model is fitted twice: first with the gaps interpolated, and then with the gaps filled by that first fit.
+        The result is cached for as long as the series exists.
+        """
         if series not in _FITTED:
             _FITTED[series] = cls._fit(series)
         return _FITTED[series]
@@ -61,7 +74,11 @@ class Autoregression:
 
     @cached_property
     def coupling(self) -> Floats:
-        """[column, row, row]: the block of `A'A` between `LONGEST` consecutive cells of a column, inside a stretch."""
+        """The inverse covariances between `LONGEST` consecutive cells of each column, as [column, row, row].
+
+        This is a block of `A'A`, where A is the matrix of the model's equations. It holds for cells that are far from
+        both ends of a sensor's run of rows.
+        """
         weights = self.weights[-1]
         products = np.einsum("iec,jec->cij", weights, weights)  # [column, lag, lag]
         rows_apart = np.abs(self.lags[:, None] - self.lags).ravel()
@@ -71,7 +88,11 @@ class Autoregression:
 
     @cached_property
     def scale_of_totals(self) -> Floats:
-        """[column, length − 1]: one over the standard deviation of the total pull on a run of cells."""
+        """The factors that turn the total pull on a run of cells into standard deviations, as [column, length − 1].
+
+        A cell's pull measures how much it disagrees with all other cells under the model. Each factor is one over the
+        standard deviation of the sum of the pulls on a run of that length.
+        """
         variance = self.coupling.cumsum(axis=1).cumsum(axis=2).diagonal(axis1=1, axis2=2)
         return contiguous(1 / np.sqrt(np.maximum(variance, 1e-9)))
 
@@ -80,11 +101,11 @@ class Autoregression:
         return self.weights.swapaxes(2, 3).copy()
 
     def standard(self, series: Series) -> Series:
-        """The series in standard values."""
+        """Return the series with its readings rescaled to the model's standard values, of mean 0 and deviation 1."""
         return series.with_values(self.scaling.forward(series.values, self.scaling.expected(series)))
 
     def complete(self, standard: Series) -> Floats:
-        """Standard values with each missing cell at its most likely value."""
+        """Return the matrix of a standardised series, with each missing cell set to its most likely value."""
         is_missing = np.isnan(standard.values)
         values = contiguous(np.where(is_missing, 0.0, standard.values))
         row, column = true_cells(is_missing.T)
@@ -94,22 +115,32 @@ class Autoregression:
         return values
 
     def pull(self, whole: Series) -> tuple[Floats, Floats]:
-        """Each cell's pull `A'A z`, and its noise `A z`, given standard values without gaps."""
+        """Return each cell's pull `A'A z` and its noise `A z`, given a series of standard values z that has no gaps.
+
+        A is the matrix of the model's equations. The noise is the error of the cell's own prediction, in standard
+        deviations. The pull measures how much the cell disagrees with all other cells, both earlier and later.
+        """
         equations = self.equations(whole)
         noise = noise_of(equations, contiguous(whole.values))
         return pull_of(equations, noise), noise
 
     def equations(self, series: Series) -> Equations:
-        """The matrix A for the rows of a series."""
+        """Return the model's equations for the rows of a series, which stand for the matrix A in `A z = noise`."""
         return Equations(self.lags, self._weights_by_column, self._model_of_row(series), series.timeline.first)
 
     def surprise(self, standard: Series) -> Floats:
-        """How many standard deviations each known cell lies from what all other cells imply; 0 if missing."""
+        """Return how many standard deviations each cell lies from the value that all other cells imply for it.
+
+        The series must be in standard values. A missing cell gets 0.
+        """
         pull, _ = self.pull(standard.with_values(self.complete(standard)))
         return np.where(np.isnan(standard.values), 0.0, np.abs(pull) / np.sqrt(self.precision(standard)))
 
     def precision(self, series: Series) -> Floats:
-        """The diagonal of `A'A`: one over the variance of each cell, given all others."""
+        """Return one over the variance of each cell's standard value, given all other cells.
+
+        This is the diagonal of `A'A`, where A is the matrix of the model's equations.
+        """
         model = self._model_of_row(series)
         squares_by_lag = (self.weights**2).sum(axis=2).transpose(1, 2, 0)  # [lag, column, model]
         precision = np.zeros(series.values.shape)
@@ -119,17 +150,21 @@ class Autoregression:
         return precision
 
     def _model_of_row(self, series: Series) -> Ints:
-        """For each row, the longest model whose lags stay inside its stretch."""
+        """Return the index of the model for each row: the one with the most lags that the row has history for."""
         return self.lags.searchsorted(_depth(series), "right") - 1
 
 
 def _depth(series: Series) -> Ints:
-    """How many rows come before each row in its stretch."""
+    """Return how many rows come before each row in its stretch, which is one sensor's run of rows without a break."""
     return np.arange(len(series)) - series.timeline.first
 
 
 def _choose_lags(series: Series) -> Ints:
-    """Lag 0, the short lags, a day, and a day less one row, as far as the sample has rows enough to fit them."""
+    """Return the lags of the autoregression, in rows and in ascending order.
+
+    The lags are 0 and the short lags. If a day has 4 to 48 rows, a day and a day less one row are added. A lag is left
+    out if the sample has too few rows to fit its weights.
+    """
     interval = series.timeline.interval
     rows_in_a_day = round(DAY / interval) if interval else 0
     wanted = set(_SHORT_LAGS)
@@ -144,7 +179,11 @@ def _choose_lags(series: Series) -> Ints:
 
 
 def _regress(values: Floats, known: Mask, is_predictor: Mask, lags: Ints, depth: Ints) -> Floats:
-    """The `weights` of every model. An equation learns only from the rows in which its own cell is known."""
+    """Fit the equations of every model by regression, and return their weights as [model, lag, equation, column].
+
+    There is one model for each number of lags, and one equation for each column. An equation learns only from the rows
+    in which its own column's cell is known.
+    """
     columns = len(values)
     place_in_row = np.argsort(np.argsort(~is_predictor, kind="stable"))  # predictors come first
     weights = np.zeros((len(lags), len(lags), columns, columns))
@@ -164,9 +203,11 @@ def _regress(values: Floats, known: Mask, is_predictor: Mask, lags: Ints, depth:
 
 
 def _equation(gram: Floats, rows: int, target: int, inputs: Ints) -> Floats:
-    """The ridge regression of term `target` on the terms `inputs`, as weights that give noise of unit variance.
+    """Return the weights of one equation, from a ridge regression of the term `target` on the terms `inputs`.
 
-    `gram` holds the products of all terms, summed over `rows` rows. With too few rows, the inputs get no weight.
+    A term is one column at one lag. The weights are scaled so that the weighted sum of the terms, which is the error of
+    the prediction, has unit variance. `gram` holds the products of all pairs of terms, summed over `rows` rows. With
+    too few rows, the inputs get no weight.
     """
     equation = np.zeros(len(gram))
     equation[target] = 1.0

@@ -1,7 +1,10 @@
-"""Applying the autoregression's equations, `A z = noise`, and solving them for missing cells. See `autoregression.py`.
+"""The linear algebra of the autoregression: applying its equations `A z = noise`, and solving them for missing cells.
 
-With M the columns of A for those cells, and z zero in them, their values solve `M'M x = −M'A z`.
-The solvers take `A z` as [row, equation], and the cells in time order. `M'M` is then banded, and the time is linear.
+z holds the standardised readings, and A the model's weights (see `autoregression.py`). Let M be the columns of A that
+belong to the missing cells, and let z be zero in those cells. Their most likely values x then solve `M'M x = −M'A z`.
+
+The solvers take `A z` as [row, equation], and the missing cells in time order. `M'M` is then a banded matrix, so the
+time to solve grows linearly with the number of missing cells.
 """
 
 import math
@@ -12,27 +15,34 @@ import numpy as np
 from cleanlane.arrays import Floats, Ints
 from cleanlane.compiled import compiled, inlined, inlined_sum
 
-_WIDEST_BAND = 150  # missing cells, as a root mean square. Beyond it a sparse solver is faster, and needs less memory
+# The root mean square of the band's width, in missing cells, above which a sparse solver is faster and smaller.
+_WIDEST_BAND = 150
 
 
 class Equations(NamedTuple):
-    """A, for one series."""
+    """The autoregression's equations for the rows of one series: a compact form of the matrix A in `A z = noise`."""
 
     lags: Ints
     weights: Floats  # [model, lag, column, equation]
-    model: Ints  # for each row: it has this many lags after lag 0
+    model: Ints  # the model that each row uses, which is its number of lags besides lag 0
     first: Ints  # for each row, the first row of its stretch
 
 
 def noise_of(equations: Equations, values: Floats) -> Floats:
-    """Return `A z` as [equation, row], given the standard values z as [column, row]."""
+    """Return the autoregression's prediction errors `A z`, as [equation, row].
+
+    z is `values`, the standardised readings as [column, row], and A is the matrix of the model's equations.
+    """
     noise = np.zeros(values.shape)
     _multiply(equations, values, noise, False)
     return noise
 
 
 def pull_of(equations: Equations, noise: Floats) -> Floats:
-    """Return `A' noise` as [column, row]."""
+    """Return each cell's pull `A' noise` as [column, row], given the autoregression's prediction errors `noise`.
+
+    A is the matrix of the model's equations. A cell's pull measures how much it disagrees with all other cells.
+    """
     pull = np.zeros(noise.shape)
     _multiply(equations, pull, noise, True)
     return pull
@@ -40,9 +50,10 @@ def pull_of(equations: Equations, noise: Floats) -> Floats:
 
 @compiled
 def _multiply(equations: Equations, cells: Floats, noise: Floats, is_transposed: bool) -> None:
-    """Add `A cells` to `noise`, or if it `is_transposed`, add `A' noise` to `cells`.
+    """Multiply by the matrix A of the autoregression's equations, or by its transpose, and add the product in place.
 
-    Rows that use one model are taken together, so that the inner loop is long and can be vectorised.
+    The function adds `A cells` to `noise`. If `is_transposed`, it adds `A' noise` to `cells` instead. Rows that use the
+    same model are taken together, so that the inner loop is long and can be vectorised.
     """
     columns, rows = cells.shape
     first = 0
@@ -64,7 +75,12 @@ def _multiply(equations: Equations, cells: Floats, noise: Floats, is_transposed:
 
 
 def solve(equations: Equations, noise: Floats, row: Ints, column: Ints) -> Floats:
-    """Return the most likely standard values of the missing cells."""
+    """Return the most likely standard value of each missing cell under the autoregression.
+
+    `row` and `column` list the missing cells in time order. `noise` holds the model's prediction errors as [row,
+    equation], computed with zeros in those cells. A narrow banded system is solved by Cholesky's method, and a wide one
+    by `solve_sparse`.
+    """
     first_coupled = row.searchsorted(np.maximum(row - equations.lags[-1], equations.first[row]))
     widths = np.arange(1, len(row) + 1) - first_coupled
     if widths @ widths > _WIDEST_BAND**2 * len(widths):
@@ -78,7 +94,11 @@ def solve(equations: Equations, noise: Floats, row: Ints, column: Ints) -> Float
 
 
 def solve_sparse(equations: Equations, noise: Floats, row: Ints, column: Ints) -> Floats:
-    """Solve without the zeros in the band. A wide band has many, since a seldom known column predicts no other."""
+    """Return the most likely standard value of each missing cell, as `solve` does, but by SciPy's sparse solver.
+
+    This solver does not store the zeros inside the band of the matrix. A wide band has many zeros, since a column that
+    is seldom known predicts no other column.
+    """
     from scipy import sparse
     from scipy.sparse.linalg import spsolve
 
@@ -96,7 +116,10 @@ def solve_sparse(equations: Equations, noise: Floats, row: Ints, column: Ints) -
 
 
 class _Band(NamedTuple):
-    """The lower half of a symmetric matrix. Entry (i, j) is at `offset[i] + j`, for j from `first[i]` to i."""
+    """The lower half of a symmetric banded matrix, stored row after row in one flat array.
+
+    Entry (i, j) is at `entries[offset[i] + j]`, for j from `first[i]` to i. The entries left of those are zero.
+    """
 
     entries: Floats
     first: Ints
@@ -113,7 +136,11 @@ def _dot(left: Floats, right: Floats) -> float:
 
 @inlined
 def _pull_on(equations: Equations, noise: Floats, row: int, column: int) -> float:
-    """A shorter model has no weight at the lags that it lacks, so nothing reaches across the start of a stretch."""
+    """Return one cell's entry of `A' noise`: the weighted sum of the prediction errors of the equations that it enters.
+
+    A shorter model has no weight at the lags that it lacks, so the sum never reaches into the next sensor's rows, or
+    across a long silence.
+    """
     total = 0.0
     for term in range(len(equations.lags)):
         later = row + equations.lags[term]
@@ -124,7 +151,10 @@ def _pull_on(equations: Equations, noise: Floats, row: int, column: int) -> floa
 
 @compiled
 def _set_up(equations: Equations, noise: Floats, row: Ints, column: Ints, band: _Band, right_side: Floats) -> None:
-    """Two cells are coupled through each row whose equations both enter."""
+    """Write the linear system for the missing cells: its matrix into `band`, and its right side into `right_side`.
+
+    The matrix entry for two missing cells is a sum over the rows whose equations contain both cells.
+    """
     lags = equations.lags
     for cell in range(len(row)):
         right_side[cell] = -_pull_on(equations, noise, row[cell], column[cell])
@@ -145,7 +175,10 @@ def _set_up(equations: Equations, noise: Floats, row: Ints, column: Ints, band: 
 
 @compiled
 def _solve_by_cholesky(band: _Band, vector: Floats) -> None:
-    """In place: the matrix becomes its factor L, and the right side becomes the solution."""
+    """Solve a symmetric banded linear system in place, by Cholesky's method.
+
+    `band` is overwritten with the matrix's factor L. `vector` holds the right side at first, and the solution after.
+    """
     entries = band.entries
     for i in range(len(vector)):
         first = band.first[i]

@@ -1,4 +1,8 @@
-"""Folds of the sample for training trees. Each has copies of its rows, cut up as batches are, to plant faults in."""
+"""The split of the tuning sample into three folds by time, on which boosted trees are trained.
+
+Each fold comes with copies of its rows, in which artificial faults can be planted. The copies are cut into short
+pieces, as a stream is cut into batches.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -12,7 +16,9 @@ from cleanlane.steps.series import DAY, Series
 _FOLDS = 3
 _ROWS_FITTED = 15_000  # at most, which bounds the time of each fold's fit
 _MOST_COPIES = 60
-_MEAN_STRETCHES = np.array([300, 300, 50])  # rows, in turn: as in large batches, and in small ones with their history
+# The mean lengths, in rows, of the stretches that copies are cut into. They take turns, to imitate both large batches
+# and small ones with their history.
+_MEAN_STRETCHES = np.array([300, 300, 50])
 _ROWS_IN_A_TURN = 331  # a prime, so that the turns fall on other rows in each copy
 _SHARE_WITHOUT_PEERS = 0.2  # of the stretches, since a batch may hold only one sensor
 _ERA = 7 * DAY * 10_000  # seconds between copies; whole weeks, so that the time of day stays
@@ -23,19 +29,22 @@ _SPLITS: WeakKeyDictionary[Series, list[tuple[Ints, Series]]] = WeakKeyDictionar
 
 @dataclass(frozen=True)
 class Fold:
-    """One third of a sample's time.
+    """One third of the tuning sample by time, together with the other two thirds, on which a model for it is fitted.
 
-    A model that is fitted on `rest` meets the fold as it will meet the future: with new extremes, and drifted.
+    A model that is fitted on `rest` meets the fold as it will meet future data, which has drifted and has new extremes.
     Trees that only saw a model on its own training data would take all of that for faults.
     """
 
-    rows: Ints  # of the sample
+    rows: Ints  # the indexes of the fold's rows in the sample
     rest: Series  # a subsample of the other rows
-    copies: Series  # of `rows`
+    copies: Series  # copies of the fold's rows, to plant faults in
 
 
 def folds(sample: Series, cells: int, rng: np.random.Generator) -> Iterator[Fold]:
-    """The sample's folds, with about `cells` cells in all their copies together."""
+    """Yield the three folds of a sample, each with copies of its rows to plant faults in.
+
+    The copies of all three folds together have about `cells` cells.
+    """
     if sample not in _SPLITS:
         _SPLITS[sample] = list(_split(sample))
     for rows, rest in _SPLITS[sample]:
@@ -43,7 +52,7 @@ def folds(sample: Series, cells: int, rng: np.random.Generator) -> Iterator[Fold
 
 
 def _split(sample: Series) -> Iterator[tuple[Ints, Series]]:
-    """Each fold's `rows` and `rest`."""
+    """Split a sample into thirds by time, and yield each third's row indexes with a subsample of the other rows."""
     time_rank = np.argsort(np.argsort(sample.timeline.times, kind="stable"))
     fold_of_row = time_rank * _FOLDS // len(sample)
     for fold in range(_FOLDS):
@@ -52,9 +61,11 @@ def _split(sample: Series) -> Iterator[tuple[Ints, Series]]:
 
 
 def _copies(sample: Series, cells: int, rng: np.random.Generator) -> Series:
-    """About `cells` cells of the sample, repeated if it has fewer, and cut into stretches of random lengths.
+    """Return a series of about `cells` cells from the sample, cut into stretches of random lengths as batches are.
 
-    Each copy is moved to an era of its own, so that it is no peer of another. So are some single stretches.
+    A larger sample is thinned, and a smaller one is repeated up to 60 times. Each copy is moved to a distant time of
+    its own, so that the sensors of one copy are never compared with those of another. Some single stretches are moved
+    too, so that they have no other sensor to be compared with, as in a batch that holds only one sensor.
     """
     wanted_rows = max(cells // len(sample.values), 1)
     part = sample.thinned(wanted_rows)

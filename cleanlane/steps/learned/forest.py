@@ -1,10 +1,11 @@
-"""Evaluating LightGBM's trees in a compiled loop. It is faster than LightGBM, and spares its slow import.
+"""A compiled evaluator of LightGBM's trees, which is faster than LightGBM and spares its slow import.
 
-It reads only what `Trees` trains: one output, NaN for a missing value, and feature 0 as the only categorical one.
+The evaluator reads only the models that `Trees` trains. They have one output, use NaN for a missing value, and have
+feature 0 as their only categorical feature.
 
-The method is QuickScorer (Lucchese and others, 2015). A tree's leaves are bits, from left to right. Every split is
-tested, and one that sends a case right clears the bits of the leaves on its left. The lowest bit that remains is the
-case's leaf. A case is one row of features. The comparisons are independent of each other, so the processor can apply
+The method is QuickScorer (Lucchese and others, 2015). A *case* is one row of features. A tree's leaves are bits, from
+left to right. Every split is tested, and one that sends a case right clears the bits of the leaves on its left. The
+lowest bit that remains is the case's leaf. The comparisons are independent of each other, so the processor can apply
 one to several cases at once.
 """
 
@@ -32,7 +33,7 @@ _LEAF_SLOTS = 37
 
 @dataclass(frozen=True)
 class Forest:
-    """The splits of all trees of one model, one tree after another."""
+    """The decision trees of one boosted model, stored as flat arrays that list the splits of one tree after another."""
 
     ends: Ints  # for each tree, the place after its last split
     feature: Ints
@@ -45,7 +46,7 @@ class Forest:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """Read the trees from LightGBM's text format."""
+        """Return the forest that a model in LightGBM's text format describes."""
         header, *sections = text.partition("end of trees")[0].split("\nTree=")
         trees = [dict(line.split("=") for line in section.splitlines() if "=" in line) for section in sections]
         words = max((len(words) for tree in trees for words in _category_sets(tree)), default=0)
@@ -57,7 +58,7 @@ class Forest:
         )
 
     def predict(self, features: Floats) -> Floats:
-        """Return the answer for each row of [case, feature]."""
+        """Return the trees' prediction for each row of a [case, feature] matrix. A classifier gives probabilities."""
         answers = np.zeros(len(features))
         block = np.empty((features.shape[1], _CASES_AT_ONCE))
         category, ruled_out = np.empty((2, _CASES_AT_ONCE), np.int64)
@@ -67,14 +68,14 @@ class Forest:
 
 
 def _category_sets(tree: dict[str, str]) -> list[list[str]]:
-    """Return, for each categorical split, the 32-bit words of the bit set of the categories that go left."""
+    """Return the categories that go left at each of a tree's categorical splits, as the 32-bit words of a bit set."""
     words = tree.get("cat_threshold", "").split()
     bounds = list(map(int, tree.get("cat_boundaries", "").split()))
     return [words[start:stop] for start, stop in pairwise(bounds)]
 
 
 def _arrays_of(tree: dict[str, str], categories: int) -> dict[str, Any]:
-    """Return one tree's part of each array of a `Forest`."""
+    """Return one tree's part of each array of a `Forest`, by field name, given the tree's entries in LightGBM text."""
 
     def numbers(name: str, dtype: type = np.int64) -> NDArray[Any]:
         return np.array(tree.get(name, "").split(), dtype=dtype)
@@ -93,7 +94,10 @@ def _arrays_of(tree: dict[str, str], categories: int) -> dict[str, Any]:
     leaves = np.zeros((1, _LEAF_SLOTS))
 
     def number_leaves(node: int, bit: int) -> int:
-        """Give the leaves under a node their bits from `bit` on, and return the next. LightGBM writes leaf n as ~n."""
+        """Give each leaf under a node its own bit, from `bit` upward and left to right, and return the next free bit.
+
+        A negative `node` is a leaf, since LightGBM writes leaf n as ~n.
+        """
         if node < 0:
             leaves[0, bit % _LEAF_SLOTS] = values[~node]
             return 2 * bit
@@ -128,9 +132,11 @@ def _add_up_leaves(
     ruled_out: Ints,
     answers: Floats,
 ) -> None:
-    """`block` is room for some cases' features as [feature, case], and `category` and `ruled_out` for one figure each.
+    """Add to each case's entry in `answers` the values of the leaves that the case reaches, one leaf in each tree.
 
-    Indexes are made unsigned, which spares the test for a negative one.
+    A case is one row of `features`. Three arrays are scratch space: `block` holds some cases' features as [feature,
+    case], and `category` and `ruled_out` hold one number for each of those cases. Indexes are made unsigned, which
+    spares the test for a negative one.
     """
     for start in range(0, len(features), _CASES_AT_ONCE):
         size = min(_CASES_AT_ONCE, len(features) - start)

@@ -1,4 +1,4 @@
-"""The steps that use the autoregression alone: a fill and a detector."""
+"""The two steps that use the autoregression without trees: the fill `FillByModel` and the detector `OutlierByModel`."""
 
 import math
 from dataclasses import dataclass
@@ -23,22 +23,23 @@ _LEAST_USUAL_SURPRISE = 2.5  # standard deviations; one Gaussian value in eighty
 
 @dataclass(frozen=True)
 class Filler:
-    """What `FillByModel` learns: the model, and figures for each column."""
+    """The state that `FillByModel` learns: an autoregression, and each column's range, median and way of moving."""
 
     model: Autoregression
     low: Floats  # the sample's range
     high: Floats
-    resting: Mask  # whether it is mostly at rest
+    resting: Mask  # whether the column holds one value most of the time, as rain does
     median: Floats
-    switch: Floats  # see `switch_size`
+    switch: Floats  # the least change that counts as a switch in a column that moves as a lamp does; else infinite
 
     def fills(
         self, series: Series, gaps: Gaps, completed: Floats, expected: Floats, trust: Floats
     ) -> tuple[Floats, Mask]:
-        """Return each missing cell's fill, as `FillByModel` describes it, and whether the model was overruled there.
+        """Return each missing cell's fill, as `FillByModel` describes it, and a mask of where the model was overruled.
 
-        `completed` is the series in the model's standardised units, with its gaps estimated. `expected` is the result
-        of `Scaling.expected`.
+        The model is overruled where it only draws a sensor back to a learned level that the sensor has left.
+        `completed` is the series in the model's standard values, with its gaps estimated. `expected` is the result of
+        `Scaling.expected`. `trust` is each column's weight for the model's estimate, from 0 to 1.
         """
         estimates = self.bounded(
             self.model.scaling.backward(completed.take(gaps.cells), expected.take(gaps.cells), gaps.column), gaps
@@ -51,9 +52,10 @@ class Filler:
         return estimates, is_overruled
 
     def bounded(self, fills: Floats, gaps: Gaps) -> Floats:
-        """Return the fills within the sample's range, widened to hold the straight line across each gap.
+        """Return the fills clipped to their column's range in the tuning sample.
 
-        The bounds keep a concentration, say, from becoming negative.
+        The bounds keep a concentration, say, from becoming negative. They are widened for each cell as far as is needed
+        to hold the straight line across its gap.
         """
         low, high = np.fmin(self.low[gaps.column], gaps.line), np.fmax(self.high[gaps.column], gaps.line)
         return np.fmin(np.fmax(fills, low), high)
@@ -63,7 +65,7 @@ class Filler:
 def _find_pulls_to_the_level(
     gaps: Gaps, values: Floats, standard: Floats, starts: Mask, estimates: Floats, is_pulled: Mask
 ) -> None:
-    """Mark each estimate that is pulled toward the sensor's learned level, although the sensor has moved away from it.
+    """Mark in `is_pulled` each estimate that the model has drawn toward a learned level which the sensor has left.
 
     All readings around such a gap lie far to one side of that level, and the estimate is nearer to it than any of them.
     """
@@ -82,7 +84,11 @@ def _find_pulls_to_the_level(
 
 @shared
 def _nearest_to_the_level(values: Floats, standard: Floats, starts: Mask, first: int, stop: int, side: int) -> float:
-    """Return the reading around a gap that is nearest to the level, if all lie far to this side of it; else NaN."""
+    """Return the reading, within 12 rows of a gap, that is nearest to the sensor's learned level.
+
+    The result is NaN unless all those readings lie at least 2 standard deviations from the level, on the given `side`:
+    1 for above and -1 for below. The gap covers the rows from `first` up to, but not including, `stop`.
+    """
     start, end = first, stop
     while start > first - _ROWS_AROUND and not starts[start]:
         start -= 1
@@ -101,7 +107,12 @@ def _nearest_to_the_level(values: Floats, standard: Floats, starts: Mask, first:
 def _fill(
     gaps: Gaps, trust: Floats, resting: Mask, median: Floats, switch: Floats, is_overruled: Mask, fills: Floats
 ) -> None:
-    """Overwrite the model's estimates in `fills` with the final fills."""
+    """Overwrite the autoregression's estimates in `fills` with the values that the gaps finally get.
+
+    Each estimate is mixed with the straight line across its gap, by the column's `trust`. The line alone is used where
+    the model is overruled or the column mostly holds one value, or the median if the gap has no neighbour. A gap across
+    a switch, such as a lamp's, takes the neighbouring reading that is nearer to its fill.
+    """
     for cell in range(len(fills)):
         column, line, fill = gaps.column[cell], gaps.line[cell], fills[cell]
         if resting[column] or is_overruled[cell]:
@@ -113,14 +124,39 @@ def _fill(
 
 @dataclass(frozen=True)
 class FillByModel(Step[Filler]):
-    """Fill each gap with line + trust × (estimate − line).
+    """Fill each gap with its most likely values, given the readings around it in every column.
 
-    The estimate is the most likely value under the autoregression, given the readings around the gap in every column.
-    The line is the straight one between the gap's neighbours. A column that is mostly at rest takes the line.
-    So does a gap in a sensor that has moved far from its usual level, if the model only draws it back to that level.
+    Each fill is line + trust × (estimate − line). The estimate is the most likely value under a vector autoregression,
+    which is a linear model of time and of the other columns. The line is the straight one between the readings on
+    either side of the gap.
 
-    Parameters:
-        trust: the weight of the estimate, from 0 to 1.
+    A column that mostly holds one value, as rain does, takes the line. So does a gap in a sensor that has moved far
+    from its usual level, if the model only draws it back to that level.
+
+    Parameters
+    ----------
+    trust
+        The weight of the model's estimate, from 0 (the straight line) to 1 (the estimate alone). It has no unit.
+        Give one number, or one for each column.
+
+    Examples
+    --------
+    The second column is about twice the first, so it shows the peak that a straight line would cut off.
+
+    >>> from cleanlane.steps.series import Timeline
+    >>> rng = np.random.default_rng(0)
+    >>> celsius = 20 + 5 * np.sin(np.arange(600) / 10) + rng.normal(0, 0.3, 600)
+    >>> values = np.array([celsius, 2 * celsius + rng.normal(0, 0.05, 600)]).round(1)
+    >>> sample = Series(values, Timeline.of_sorted(None, np.zeros(600, dtype=int), ["roof"], None))
+    >>> state = FillByModel().fit(sample)
+    >>> batch = sample.take(np.arange(40))
+    >>> batch.values[0, 8:25:4].tolist()
+    [23.4, 24.0, 24.8, 24.5, 23.6]
+    >>> batch.values[0, 9:24] = np.nan
+    >>> FillByModel().apply(batch, state)[0, 8:25:4].round(1).tolist()
+    [23.4, 24.0, 24.8, 24.6, 23.6]
+    >>> FillByModel(trust=0).apply(batch, state)[0, 8:25:4].round(1).tolist()
+    [23.4, 23.4, 23.5, 23.6, 23.6]
     """
 
     name = "fill_by_model"
@@ -133,6 +169,7 @@ class FillByModel(Step[Filler]):
     trust: PerColumn = tunable(1.0, low=0, high=1)
 
     def fit(self, series: Series) -> Filler:
+        """Return the autoregression and the columns' statistics, learned from readings that are taken to be good."""
         return Filler(
             model=Autoregression.fit(series),
             low=quantile(series.values, 0, np.nan),
@@ -143,6 +180,7 @@ class FillByModel(Step[Filler]):
         )
 
     def apply(self, series: Series, state: Filler) -> Floats:
+        """Return the series' matrix of values with every gap filled. The series is not modified."""
         gaps = gaps_of(series)
         if not len(gaps.cells):
             return series.values
@@ -153,26 +191,50 @@ class FillByModel(Step[Filler]):
         )
 
     def lookback(self, state: Filler) -> int:
+        """Return how many earlier readings of each sensor the step needs, which is the model's longest lag."""
         return int(state.model.lags[-1])
 
 
 @dataclass(frozen=True)
 class SurpriseModel:
-    """What `OutlierByModel` learns."""
+    """The state that `OutlierByModel` learns: an autoregression, and how far good readings usually stray from it."""
 
     model: Autoregression
-    usual_surprise: Floats  # for each column, in standard deviations; infinite if it is mostly at rest
+    usual_surprise: Floats  # for each column, in standard deviations; infinite if the column mostly holds one value
 
 
 @dataclass(frozen=True)
 class OutlierByModel(Step[SurpriseModel]):
-    """Blank a value whose surprise is unusually high. This finds faults that look plausible in their own column.
+    """Blank a value that is unusually far from what the readings around it and the other columns imply.
 
-    A cell's surprise is its distance from what all other cells imply, in standard deviations. One wrong cell also makes
+    This finds faults that look plausible in their own column. A cell's *surprise* is its distance, in standard
+    deviations, from the value that a vector autoregression gives it from all other cells. One wrong cell also makes
     those around it surprising, so a cell is blanked only if none in its row or the adjacent rows is more surprising.
 
-    Parameters:
-        k: the limit, in usual surprises. A usual surprise is the sample's 99.5th percentile, and at least 2.5.
+    The step never blanks a sensor's first row in the series, its first row after a long silence, or a column that
+    mostly holds one value.
+
+    Parameters
+    ----------
+    k
+        The highest surprise that is kept, as a multiple of the column's usual surprise. The usual surprise is the
+        99.5th percentile in the sample, and at least 2.5 standard deviations. Give one number, or one for each column.
+
+    Examples
+    --------
+    The second column is about twice the first. A reading of 22.8 is well within the first column's range, but it does
+    not fit the second column.
+
+    >>> from cleanlane.steps.series import Timeline
+    >>> rng = np.random.default_rng(0)
+    >>> celsius = 20 + 5 * np.sin(np.arange(600) / 10) + rng.normal(0, 0.3, 600)
+    >>> values = np.array([celsius, 2 * celsius + rng.normal(0, 0.05, 600)]).round(1)
+    >>> sample = Series(values, Timeline.of_sorted(None, np.zeros(600, dtype=int), ["roof"], None))
+    >>> step = OutlierByModel()
+    >>> batch = sample.take(np.arange(40))
+    >>> batch.values[0, 15] = 22.8
+    >>> step.apply(batch, step.fit(sample))[0, 14:18].tolist()
+    [24.6, nan, 24.8, 24.9]
     """
 
     name = "outlier_by_model"
@@ -184,12 +246,14 @@ class OutlierByModel(Step[SurpriseModel]):
     k: PerColumn = tunable(3, low=1.2, high=20)
 
     def fit(self, series: Series) -> SurpriseModel:
+        """Return the autoregression, and how far each column usually strays from it, learned from good readings."""
         model = Autoregression.fit(series)
         surprise = np.where(np.isnan(series.values), np.nan, model.surprise(model.standard(series)))
         usual = np.maximum(quantile(surprise, 0.995, np.inf), _LEAST_USUAL_SURPRISE)
         return SurpriseModel(model, np.where(mostly_at_rest(series.values), np.inf, usual))
 
     def apply(self, series: Series, state: SurpriseModel) -> Floats:
+        """Return the series' matrix of values with each outlier set to NaN. The series is not modified."""
         surprise = state.model.surprise(state.model.standard(series))
         surprise[np.isinf(state.usual_surprise)] = 0
         starts = series.timeline.starts
@@ -204,4 +268,5 @@ class OutlierByModel(Step[SurpriseModel]):
         return series.changed(np.flatnonzero(is_fault))
 
     def lookback(self, state: SurpriseModel) -> int:
+        """Return how many earlier readings of each sensor the step needs, which is the model's longest lag."""
         return int(state.model.lags[-1])

@@ -1,4 +1,4 @@
-"""What the other sensors read at the same time."""
+"""The mean of what a sensor's peers, which are the other sensors in its batch, read at the same time."""
 
 import math
 
@@ -10,9 +10,10 @@ from cleanlane.steps.series import Series
 
 
 def peer_values(standard: Series) -> Floats | None:
-    """For each cell, the mean over the other keys at its time; NaN where they have none, and None if all are.
+    """Return a matrix that gives, for each cell, the mean of the other sensors' values in that column at that time.
 
-    A step sees one batch, so these are the sensors that travel in it.
+    A cell gets NaN if no other sensor has a value then. The result is None if the stream has no time, or if no two
+    sensors share a time. A step sees one batch, so only the sensors in that batch count.
     """
     timeline = standard.timeline
     if timeline.interval is None or len(timeline.keys) < 2:
@@ -24,7 +25,10 @@ def peer_values(standard: Series) -> Floats | None:
 
 @compiled
 def _average_others(values: Floats, ticks: Floats, order: Ints, key_of_row: Ints, means: Floats) -> bool:
-    """`order` has the rows by tick and key. Returns whether any tick has several keys."""
+    """Write the other sensors' mean for each cell into `means`, and return whether any two sensors share a tick.
+
+    A tick is a row's time, rounded to the stream's interval. `order` lists the rows by tick, and then by sensor.
+    """
     has_peers = False
     first = 0
     while first < len(order):

@@ -1,4 +1,4 @@
-"""The map between readings and the standard values that the autoregression works in."""
+"""The map between readings and standard values, which are the rescaled readings that the autoregression works in."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,32 +19,34 @@ _LARGEST_BENT = 30.0  # keeps sinh finite
 
 @dataclass(frozen=True)
 class Scaling:
-    """Makes each column about Gaussian, with mean 0 and deviation 1.
+    """A learned map that makes each column about Gaussian, with mean 0 and standard deviation 1.
 
-    bent = arcsinh((reading − origin) / bend), which pulls in a long upper tail.
-    standard = (bent − the key's level − the daily cycle) / sigma.
+    A reading is first *bent*, which pulls in a long upper tail. The bent value is then made a *standard value*::
+
+        bent = arcsinh((reading − origin) / bend)
+        standard = (bent − the sensor's level − the daily cycle) / sigma
     """
 
     origin: Floats
     bend: Floats
     keys: list[str]
-    levels: Floats  # [column, key]; the last entry serves keys that were not in the sample
+    levels: Floats  # [column, key]: each sensor's mean bent value. The last entry serves sensors not in the sample
     daily: Floats  # [column, wave]: the weights of `daily_waves`
     sigma: Floats
 
     @cached_property
     def positions(self) -> dict[str, int]:
-        """Each key's entry in `levels`."""
+        """A map from each sensor's key to the index of that sensor's learned level in `levels`."""
         return {key: position for position, key in enumerate(self.keys)}
 
     @cached_property
     def by_column(self) -> Floats:
-        """[column, figure]: each column's origin, bend and sigma, as `standard_of` and `reading_of` take them."""
+        """Each column's origin, bend and sigma as one row of a matrix, as `standard_of` and `reading_of` take them."""
         return np.column_stack([self.origin, self.bend, self.sigma])
 
     @classmethod
     def fit(cls, series: Series) -> "Scaling":
-        """Learn the map."""
+        """Return the scaling learned from a series: each column's skew, sensor levels, daily cycle and spread."""
         origin = quantile(series.values, 0.001)
         above_origin = series.values - origin[:, None]
         bend = _least_skewed_bend(above_origin, spread(series.values))
@@ -56,42 +58,59 @@ class Scaling:
         return cls(origin=origin, bend=bend, keys=series.timeline.keys, levels=levels, daily=daily, sigma=sigma)
 
     def expected(self, series: Series) -> Floats:
-        """The bent value that each cell would have from its key and the time of day alone."""
+        """Return the value that each cell is expected to have from its sensor's level and the time of day alone.
+
+        The result is a [column, row] matrix on the bent scale, that is, after the arcsinh that reduces a column's skew.
+        """
         levels = self.levels.take(level_of_row(series, self.positions), axis=1)
         return levels + self.daily @ series.timeline.daily_waves if series.timeline.interval else levels
 
     def forward(self, values: Floats, expected: Floats) -> Floats:
-        """Turn a whole matrix of readings into standard values."""
+        """Return a [column, row] matrix of readings as standard values, which have mean 0 and deviation 1.
+
+        `expected` is the result of `Scaling.expected` for the same rows.
+        """
         return standard_of(contiguous(values), expected, self.by_column.T[:, :, None])
 
     def backward(self, standard: Floats, expected: Floats, column: Ints) -> Floats:
-        """Turn some standard values into readings. `column` gives each value's column."""
+        """Return the readings, in their columns' units, that a flat array of standard values stands for.
+
+        `column` gives each value's column, and `expected` gives each value's entry of `Scaling.expected`.
+        """
         return reading_of(standard, expected, self.by_column[column].T)
 
 
 @inlined
 def standard_of(reading: Any, expected: Any, scaling: Floats) -> Any:
-    """Return the standard value of a reading, given its column's origin, bend and sigma. Arrays work too."""
+    """Return a reading rescaled to its standard value, which is limited to 50 standard deviations either way.
+
+    `scaling` holds the column's origin, bend and sigma, and `expected` is the cell's entry of `Scaling.expected`. The
+    arguments may be numbers or arrays.
+    """
     bent = np.arcsinh((reading - scaling[0]) / scaling[1])
     return np.minimum(np.maximum((bent - expected) / scaling[2], -_FARTHEST), _FARTHEST)
 
 
 @inlined
 def reading_of(standard: Any, expected: Any, scaling: Floats) -> Any:
-    """Return the reading that has this standard value. It is the reverse of `standard_of`."""
+    """Return the reading, in its column's unit, that has this standard value. This is the inverse of `standard_of`."""
     bent = np.minimum(np.maximum(standard * scaling[2] + expected, -_LARGEST_BENT), _LARGEST_BENT)
     return np.sinh(bent) * scaling[1] + scaling[0]
 
 
 def _least_skewed_bend(above_origin: Floats, sigma: Floats) -> Floats:
-    """For each column, the one of `_BENDS` that leaves it least skewed, in the column's units."""
+    """Return the bend that leaves each column least skewed under arcsinh(value / bend), in the column's unit.
+
+    The choices are `_BENDS` times the column's standard deviation. A stronger bend is chosen only if it is clearly
+    better.
+    """
     skews = np.abs([_skewness(np.arcsinh(above_origin / (bend * sigma)[:, None])) for bend in _BENDS])
     penalties = _SKEW_FOR_A_BEND * np.arange(len(_BENDS))[:, None]
     return _BENDS[np.argmin(skews + penalties, axis=0)] * sigma
 
 
 def _skewness(values: Floats) -> Floats:
-    """Each line's skewness; 0 for an empty or constant line."""
+    """Return the skewness of each column's known values, or 0 for a column that is empty or constant."""
     skewness = np.zeros(len(values))
     for column, line in enumerate(values):
         known = line[~np.isnan(line)]
