@@ -1,7 +1,11 @@
-"""The features by which the trees tell faults from real events, one record for each candidate.
+"""The features by which boosted trees tell faults from real events, with one record for each candidate.
+
+A *candidate* is a run of readings that may be a fault, and its *neighbours* are the readings just before and after it.
+The *reference* is the series with its doubtful cells refilled by the autoregression. A *step*, as a unit, is the
+column's usual change between readings, and σ is its standard deviation. See `repairs.py` for energy and surprise.
 
 Saved trees find a feature by its name. So a feature may be added or moved, but one whose meaning changes needs a new
-name. A *step* is the column's usual step. See `repairs.py` for energy and surprise.
+name.
 """
 
 import math
@@ -32,13 +36,14 @@ from cleanlane.steps.series import Series
 from cleanlane.steps.spans import best_factor, is_among, is_on_grid, larger, neighbours, smaller, spread_out, width_of
 from cleanlane.steps.track import Track
 
-# More of one of these never makes a fault less likely. The *gain* is the log-likelihood that the repair gains.
+# The trees are constrained so that a higher value of one of these features never makes a fault less likely.
+# In the comments, "it" is the candidate, and the *gain* is the log-likelihood that its repair gains.
 SIGNS_OF_A_FAULT = (
     "gain_against_rivals",  # its gain, over the best gain of any candidate in the same rows
     "gain_per_reading_against_rivals",  # the same, for the gain of each reading
     "gain",
-    "gain_over_noise",  # over the square of `noise_around`
-    "gain_over_energy_left",  # over the energy that the repair leaves
+    "gain_over_noise",  # the gain, over the square of `noise_around`
+    "gain_over_energy_left",  # the gain, over the energy that the repair leaves
     "gain_per_reading",
     "surprise_ratio",  # the surprise as given, over the surprise as repaired
     "jump",  # the smaller of the jumps at its two ends, in steps
@@ -46,7 +51,7 @@ SIGNS_OF_A_FAULT = (
     "jump_over_repaired_jump",
     "jump_over_roughness",  # that jump, over `repaired_roughness`
     "jump_symmetry",  # the smaller jump over the larger: 1 if it returns by as much as it left
-    "trailing_zeros",  # for a slip upward, the zeros that speak for it, less those that are lacking
+    "trailing_zeros",  # for a slip upward, the trailing zeros that speak for a slip, less those that are lacking
     "below_range",  # how far its lowest reading is below the sample's range, in σ
     "above_range",  # how far its highest reading is above that range, in σ
     "stuck_length",  # for a stuck run, its length in usual runs
@@ -54,7 +59,7 @@ SIGNS_OF_A_FAULT = (
 _OF_THE_REPAIR = (
     "kind",  # its `CandidateKind`
     "log_factor",  # for a slip, its power of ten; otherwise 0
-    "energy",  # as given
+    "energy",  # the energy of the readings as given
     "repaired_energy",
     "repaired_surprise",
     "repair_size",  # the mean absolute change that the repair makes, in σ
@@ -76,7 +81,7 @@ _OF_THE_SURROUNDINGS = (
     "noise_around",  # the model's mean absolute noise in the rows around, in standard deviations
     "moves_around",  # the mean move in the rows around, in steps
     "length",  # how many readings it has
-    "lacking_neighbours",  # 0 for none, 1 for the one before, 2 for the one after, 3 for both
+    "lacking_neighbours",  # 0 if it has both neighbours; 1 if it lacks the one before, 2 the one after, 3 both
     "gap_to_neighbours",  # one more than the missing cells between it and its two neighbours
     "neighbour_error",  # how far a neighbour is from the reference, over the jump: high if the neighbour is the fault
     "resting_values",  # how many of its neighbours and its first reading are on a resting value
@@ -99,7 +104,7 @@ _MOST_MOVE_OF_OTHERS = 4.0  # steps
 
 @dataclass(frozen=True)
 class Described:
-    """The candidates in a series, each with its repair and its features."""
+    """The runs of readings in a series that may be faults, each with its proposed repair and its features for trees."""
 
     track: Track
     candidates: Candidates
@@ -109,16 +114,19 @@ class Described:
 
     @cached_property
     def lengths(self) -> Ints:
-        """How many readings each candidate has."""
+        """The number of readings in each possibly faulty run."""
         return self.candidates.stop - self.candidates.first
 
     @property
     def column(self) -> Ints:
-        """Each candidate's column."""
+        """The index of the column that each possibly faulty run lies in."""
         return self.track.column[self.candidates.first]
 
     def repaired(self, chosen: Ints | Mask | slice) -> tuple[Ints, Floats]:
-        """Return the cells of the chosen candidates, one span after another, and their values after the repairs."""
+        """Return the cells of the chosen runs of readings, one run after another, and their values after repair.
+
+        Cells are indexes into the flattened matrix. A value is NaN where the repair is to blank the reading.
+        """
         lengths = self.lengths[chosen]
         positions = spread_out(self.candidates.first[chosen], lengths)
         values = self.track.values[positions] / self.factor[chosen].repeat(lengths) - self.shift[chosen].repeat(lengths)
@@ -126,7 +134,7 @@ class Described:
 
 
 def describe_candidates(series: Series, model: Autoregression, norms: Norms) -> Described:
-    """Find the candidates in a series, and compute the repair and the features of each."""
+    """Return the runs of readings in a series that may be faults, each with its proposed repair and its features."""
     candidates, reference = find_candidates(series, model, norms)
     features = np.empty(len(candidates.kind), _FEATURES)
     factor, shift = np.empty((2, len(features)))
@@ -140,12 +148,15 @@ def describe_candidates(series: Series, model: Autoregression, norms: Norms) -> 
 
 
 class _Activity(NamedTuple):
-    """How much the columns move. The vectors have each row's sum over all columns."""
+    """How much the columns of a series change from row to row.
+
+    `moves` has an entry for each cell. The other arrays have one for each row, which is a sum over all columns.
+    """
 
     moves: Floats  # [column, row]: the step into each cell, in usual steps; NaN beside a missing cell
-    total_move: Floats
-    repeats: Floats
-    refills: Floats
+    total_move: Floats  # the sum of the row's moves, each of them capped
+    repeats: Floats  # how many of the row's cells repeat the value before them
+    refills: Floats  # how many of the row's cells are missing or doubted
 
 
 @compiled
@@ -180,7 +191,11 @@ def _describe(
     shifts: Floats,
     features: FeatureRecords,
 ) -> None:
-    """Write each candidate's repair, and all its features that need no other candidate."""
+    """Write each possible fault's repair into `factors` and `shifts`, and its features into `features`.
+
+    The two features that compare it with other possible faults are left to `_compare_with_rivals`. `given`, `repaired`
+    and `spare` are scratch space.
+    """
     for index in range(len(features)):
         first, stop, kind = candidates.first[index], candidates.stop[index], candidates.kind[index]
         column = track.column[first]
@@ -235,9 +250,10 @@ def _move_of_others(activity: _Activity, column: int, row: int) -> float:
 
 @shared
 def _mean_around(reference: Reference, span: Span, figures: Floats, most: float) -> float:
-    """Return the mean of the capped `figures` over the rows on either side of a span, within its stretch.
+    """Return the mean size of a column's `figures` over up to 12 rows on either side of a run of readings.
 
-    One more row, of 0.7, is counted. It gives a usual figure to a span that has no rows around it.
+    Each figure is capped at `most`, and NaN counts as 0. The rows do not reach into another sensor's, or across a long
+    silence. One more row, with the figure 0.7, is counted. It gives a usual mean to a run that has no rows around it.
     """
     last_row = reference.last_row[span.row]
     row_after = min(span.row + span.width, last_row)
@@ -313,9 +329,11 @@ def _roughness(readings: Floats, span: Span) -> float:
 
 @shared
 def _position(reference: Reference, span: Span, version: CandidateRows, step: float) -> tuple[float, float, float]:
-    """Return a version's mean standard value, its mean distance from the reference, and that from the other sensors.
+    """Return three figures that say where one version of a run of readings lies, either as given or as repaired.
 
-    The last is measured against the same distance in the rows on either side.
+    The first is its mean standard value. The second is its mean distance from the reference series, in units of `step`.
+    The third is how far it strays from the other sensors' mean, in standard values, beyond the difference that the rows
+    on either side already show. The third is NaN if there is no other sensor to compare with.
     """
     column = span.column
     standard, peers = reference.standard[column], reference.peers[column]
@@ -345,7 +363,10 @@ def _describe_the_signs(
     own: Any,
     feature: Any,
 ) -> None:
-    """A small number in a divisor keeps a ratio finite where the divisor is near zero."""
+    """Write into `feature` the signs that a run of readings is a fault, such as the likelihood that its repair gains.
+
+    A small number is added to some divisors, to keep a ratio finite where the divisor is near zero.
+    """
     feature.energy, surprise = rating(reference, span, given)
     feature.repaired_energy, feature.repaired_surprise = rating(reference, span, repaired)
     # The last term is the Jacobian of dividing by the factor.
@@ -377,9 +398,11 @@ def _describe_the_signs(
 def _compare_with_rivals(
     track: Track, candidates: Candidates, best: Floats, best_per_reading: Floats, features: FeatureRecords
 ) -> None:
-    """A fault also makes candidates of the cells around it, in any column. The true one gains most.
+    """Write the two features that compare each possible fault with the others that cover the same rows.
 
-    `best` and `best_per_reading` are room for the highest gains in each row.
+    A fault also makes the cells around it look suspicious, in any column, but repairing the true fault gains the most
+    likelihood. So each gain is divided by the highest gain in the same rows. `best` and `best_per_reading` are scratch
+    space for those highest gains, and must start as zeros.
     """
     rows = len(best)
     for index in range(len(features)):

@@ -1,7 +1,11 @@
-"""Candidates: the runs of readings that may be faults. The rules here are loose on purpose, and trees decide.
+"""The rules that find *candidates*, which are the runs of readings that may be faults.
 
-Saved trees were trained on the candidates that these limits give. Unless a comment says otherwise, a step or a jump is
-in usual steps (`Norms.step`), and a length is in readings.
+The rules are loose on purpose, since boosted trees then decide which candidates are faults. Saved trees were trained on
+the candidates that these limits give.
+
+A *span* is a run of one column's readings, and its *neighbours* are the readings just before and just after it. Unless
+a comment says otherwise, a length is in readings, and a step or a jump is in *usual steps*. A column's usual step
+(`Norms.step`) is the 90th percentile of its changes from one reading to the next.
 """
 
 import math
@@ -33,9 +37,9 @@ from cleanlane.steps.spans import (
 )
 from cleanlane.steps.track import Track, end_of_run_outside, is_edge, next_jump
 
-_EXCURSION_JUMP = 1.5  # begins or ends a spike or an offset
-_LONE_JUMP = 2.5  # is needed where a span has only one neighbour
-_SLIP_JUMP = 0.7  # is small, since a slip near zero moves a reading little
+_EXCURSION_JUMP = 1.5  # the jump that begins or ends a spike or an offset
+_LONE_JUMP = 2.5  # the jump that is needed where a span has only one neighbour
+_SLIP_JUMP = 0.7  # this is small, since a slip of unit near zero moves a reading little
 _GAIN_JUMP = 2.0
 _BURST_JUMP = 2.5
 _FEWEST_JUMPS_IN_A_BURST = 4  # a spike makes two
@@ -47,16 +51,18 @@ _HARMLESS_NEAR_REPEATS = 8  # a run of tiny steps must be longer
 _LEAST_LOG_GAIN = 0.18  # log10 of a factor of 1.5
 _MOST_LOG_GAIN = 0.85  # log10 of a factor of 7; a larger one is taken for a slip of unit
 
-# A span may reach over the jumps of other faults. It ends at one of so many next jumps.
+# A span may reach over the jumps of other faults. These say how many of the next jumps are tried as its end.
 _REACH_OF_AN_EXCURSION = 5
 _REACH_OF_A_SLIP = 3
 _REACH_OF_A_GAIN = 2
 
 
 class CandidateKind(IntEnum):
-    """The fault that a candidate may be. The numbers are a feature of saved trees.
+    """The kind of fault that a suspicious run of readings may be.
 
-    The kinds before `SLIP` are repaired by blanking them. Slips and offsets are undone instead.
+    Spikes, stuck runs and erratic runs are repaired by blanking them, so they come before `SLIP`. A slip of unit, which
+    multiplies readings by a power of ten, and an offset are undone instead. The numbers must not change, since saved
+    trees use them as a feature.
     """
 
     SPIKE = 0
@@ -67,7 +73,11 @@ class CandidateKind(IntEnum):
 
 
 class Candidates(NamedTuple):
-    """Spans on a track, each with the kind of fault that it may be. One span can appear with several kinds."""
+    """The runs of readings that may be faults, as three arrays with one entry for each run.
+
+    `first` is the position of a run's first reading in the series' `Track`, and `stop` is the position after its last.
+    `kind` is the `CandidateKind` of fault that it may be. One run can appear several times, with different kinds.
+    """
 
     first: Ints
     stop: Ints
@@ -75,7 +85,11 @@ class Candidates(NamedTuple):
 
 
 def find_candidates(series: Series, model: Autoregression, norms: Norms) -> tuple[Candidates, Reference]:
-    """Return the candidates of a series in the order of its track, and the reference that they are compared with."""
+    """Return the runs of readings in a series that may be faults, and the reference that they are compared with.
+
+    The runs are ordered by column and then by row. The reference is the series with its missing and its most doubtful
+    cells refilled by the autoregression.
+    """
     track = series.track
     # [position, kind]: bit n is set if the span of n readings that starts there is a candidate of that kind.
     found = np.zeros((len(track.values), len(CandidateKind)), np.int64)
@@ -96,7 +110,11 @@ def find_candidates(series: Series, model: Autoregression, norms: Norms) -> tupl
 
 @compiled
 def _find_by_rules(track: Track, norms: NormRecords, found: Ints, is_doubted: Mask) -> None:
-    """`is_doubted` gets the cells that are too doubtful to compare others with: those that a repair would blank."""
+    """Run every rule that looks for possible faults, and record in `found` the runs of readings that the rules find.
+
+    The function also marks in `is_doubted` the cells that are too doubtful to compare others with. Those are the cells
+    that a repair would blank, except in repeats of one value that are shorter than the column's usual run.
+    """
     _find_excursions(track, norms, found)
     _find_repeats(track, norms, found)
     _find_near_repeats(track, norms, found)
@@ -116,7 +134,10 @@ def _find_by_rules(track: Track, norms: NormRecords, found: Ints, is_doubted: Ma
 
 @compiled
 def _add_offsets(track: Track, first: Ints, stop: Ints, found: Ints) -> int:
-    """Add these spans as offsets. Returns how many candidates there are then."""
+    """Record the given runs of readings in `found` as possible offsets, and return how many candidates it then holds.
+
+    A run is skipped if it is too short or too long for an offset, or has no reading on either side.
+    """
     for span in range(len(first)):
         if stop[span] - first[span] >= _SHORTEST_OFFSET and may_be_one_fault(track, first[span], stop[span]):
             _add(track, first[span], stop[span], CandidateKind.OFFSET, found)
@@ -130,6 +151,7 @@ def _add_offsets(track: Track, first: Ints, stop: Ints, found: Ints) -> int:
 
 @compiled
 def _list(found: Ints, candidates: Candidates) -> None:
+    """Write the possible faults that the bit sets in `found` record into the arrays of `candidates`, in order."""
     count = 0
     for first in range(len(found)):
         of_any_kind = 0
@@ -152,7 +174,11 @@ def _add(track: Track, first: int, stop: int, kind: CandidateKind, found: Ints) 
 
 @shared
 def _find_excursions(track: Track, norms: NormRecords, found: Ints) -> None:
-    """Find spikes and offsets: spans that lie above both neighbours, or below both, or far from their only one."""
+    """Record in `found` the possible spikes and offsets, which are runs of readings that jump away and come back.
+
+    Such a run lies above both of the readings next to it, or below both. If it has only one such neighbour, it lies far
+    from that one.
+    """
     first = 0
     while first < len(found):
         stop = following = next_jump(track, first, _EXCURSION_JUMP)
@@ -178,7 +204,10 @@ def _find_excursions(track: Track, norms: NormRecords, found: Ints) -> None:
 
 @shared
 def _find_changes_of_scale(track: Track, found: Ints) -> None:
-    """Find slips among the spans between jumps that multiply or divide a reading several times."""
+    """Record in `found` the possible slips of unit, which are runs of readings that are off by a power of ten.
+
+    The runs that are tried lie between jumps at which a reading becomes several times larger or smaller.
+    """
     first = 0
     while first < len(found):
         stop = following = next_change_of_scale(track, first, _SLIP_JUMP)
@@ -194,7 +223,10 @@ def _find_changes_of_scale(track: Track, found: Ints) -> None:
 
 @shared
 def _add_if_slipped(track: Track, first: int, stop: int, found: Ints) -> None:
-    """Add a span whose jumps shrink by over half when it is divided by a power of ten."""
+    """Record a run of readings in `found` as a possible slip of unit, if a power of ten makes it fit its neighbours.
+
+    Dividing the run by that power must shrink the sum of the jumps at its ends by over half.
+    """
     rescaled = total_jump(track, first, stop, best_factor(track, first, stop))
     if rescaled < 0.5 * total_jump(track, first, stop, 1.0) and track.values[first] != 0:
         _add(track, first, stop, CandidateKind.SLIP, found)
@@ -202,7 +234,10 @@ def _add_if_slipped(track: Track, first: int, stop: int, found: Ints) -> None:
 
 @shared
 def _find_wrong_gains(track: Track, found: Ints) -> None:
-    """Find runs that begin and end by much the same factor. It is no power of ten, so it cannot be undone for sure."""
+    """Record in `found` the runs that jump by a factor of 1.5 to 7, up or down, and return by much the same factor.
+
+    Such a factor is no power of ten, so it cannot be undone for sure. The run is recorded as erratic, to be blanked.
+    """
     first = 0
     while first < len(found):
         stop = following = next_jump(track, first, _GAIN_JUMP)
@@ -220,7 +255,11 @@ def _find_wrong_gains(track: Track, found: Ints) -> None:
 
 @shared
 def _find_repeats(track: Track, norms: NormRecords, found: Ints) -> None:
-    """Find runs of one value, other than a resting value, that are over 0.6 times as long as the usual run."""
+    """Record in `found`, as possibly stuck, each run of one repeated value that is long for its column.
+
+    The run must have over 3 readings, and be over 0.6 times as long as the column's usual run. A run of a resting
+    value, on which the column really stays for long, does not count.
+    """
     first = 0
     while first < len(found):
         stop = next_jump(track, first, 0.0)
@@ -233,7 +272,11 @@ def _find_repeats(track: Track, norms: NormRecords, found: Ints) -> None:
 
 @shared
 def _find_near_repeats(track: Track, norms: NormRecords, found: Ints) -> None:
-    """Find long runs of tiny steps, over 30% of them not zero, that end with a jump. A calm spell ends gently."""
+    """Record in `found`, as possibly stuck, each long run of nearly equal readings that ends with a jump.
+
+    Over 30% of the tiny steps in the run must be other than zero. The jump is required because a spell that is really
+    calm ends gently.
+    """
     first = 0
     while first < len(found):
         stop = next_jump(track, first, _TINY_STEP)
@@ -249,9 +292,10 @@ def _find_near_repeats(track: Track, norms: NormRecords, found: Ints) -> None:
 
 @shared
 def _find_runs_out_of_range(track: Track, norms: NormRecords, found: Ints) -> None:
-    """Find runs that jump to over half a σ outside the sample's range. One that gets there gradually is a real change.
+    """Record in `found` the runs of readings that jump to over half a standard deviation outside the sample's range.
 
-    In a column that is mostly at rest, every run outside the range counts.
+    Each is recorded as erratic, and also as a slip of unit if a power of ten makes it fit. A run that gets there
+    gradually is a real change. In a column that mostly holds one value, every run outside the range counts.
     """
     first = 0
     while first < len(found):
@@ -269,9 +313,10 @@ def _find_runs_out_of_range(track: Track, norms: NormRecords, found: Ints) -> No
 
 @shared
 def _jump_outside(track: Track, first: int, stop: int, low: float, high: float) -> float:
-    """Return the least jump between a span and the readings around it, in the column's unit.
+    """Return the least jump between an out-of-range run of readings and the readings around it, in the column's unit.
 
-    A span with no neighbour has no jump. A tenth of its distance from the range stands in for one.
+    A run with no reading on either side has no jump. A tenth of its distance from the range `low` to `high` then stands
+    in for one.
     """
     away, back = jumps(track, first, stop, 1.0)
     before, after = median_neighbours(track, first, stop)
@@ -285,7 +330,7 @@ def _jump_outside(track: Track, first: int, stop: int, low: float, high: float) 
 
 @shared
 def _find_bursts(track: Track, found: Ints) -> None:
-    """Find runs of several jumps, each at most two readings after the last."""
+    """Record in `found`, as erratic, each burst of four or more jumps that are at most two readings apart."""
     first = last = count = 0
     for position in range(len(found) + 1):
         if count and (is_edge(track.starts, position) or position - last > 2):

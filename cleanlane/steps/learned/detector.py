@@ -1,4 +1,4 @@
-"""The learned detector: boosted trees that tell planted faults from the sample's real events."""
+"""The step `fault_by_trees`, whose boosted trees learn to tell planted faults from the sample's real events."""
 
 import math
 from dataclasses import dataclass
@@ -22,7 +22,8 @@ from cleanlane.steps.spans import is_among, neighbours
 from cleanlane.steps.track import Track
 from cleanlane.steps.units import LOOKBACK
 
-# By `CandidateKind`, for candidates that overlap. Undoing a fault recovers the readings, and a fill does not.
+# The weight of each `CandidateKind`, which decides between candidates that overlap. Slips and offsets weigh most,
+# because undoing a fault recovers the readings, and a fill does not.
 _PREFERENCE = np.array([1, 1, 0.9, 2, 1.3])
 _TOO_SMALL_TO_REPAIR = 0.01  # σ
 _COST_OF_A_FALSE_ALARM = 0.15  # σ, beside the error that it adds
@@ -36,7 +37,7 @@ _NEVER = 1.0  # a certainty that no candidate reaches
 
 @dataclass(frozen=True)
 class Detector:
-    """What `FaultByTrees` learns."""
+    """The state that `FaultByTrees` learns: an autoregression, each column's normal statistics, and the trees."""
 
     model: Autoregression
     norms: Norms
@@ -45,15 +46,42 @@ class Detector:
 
 @dataclass(frozen=True)
 class FaultByTrees(Step[Detector]):
-    """Blank spikes, stuck runs and bursts of noise, and undo slips and offsets, where boosted trees find them.
+    """Blank spikes, stuck runs and bursts of noise, and undo slips of unit and offsets, where boosted trees find them.
 
-    The trees give each candidate the chance p that its repair is right. With s the size of that repair in σ, less 0.01
-    and at most 1, it is made if p / (1 − p) > certainty / (1 − certainty) × (s + 0.15) / s. So a small repair needs a
-    higher chance than a large one.
+    Loose rules find the runs of readings that may be faults, and propose a repair for each. The trees, which are
+    trained on artificial faults planted in the sample, give the probability p that this repair is right. Let s be the
+    size of the repair in the column's standard deviations, less 0.01 and at most 1. The repair is made if
+    `p / (1 − p) > certainty / (1 − certainty) × (s + 0.15) / s`. So a small repair needs a higher probability than a
+    large one.
 
-    Parameters:
-        certainty: a chance, from 0 to 1.
-        effort: about how many cells of training data to plant faults in.
+    A column that mostly holds one value, as rain does, or that switches, as a lamp does, can need a higher certainty
+    than the setting, because its real events look like faults.
+
+    Parameters
+    ----------
+    certainty
+        The probability, from 0 to 1, that a repair must exceed in the formula above. A higher value repairs less.
+        Give one number, or one for each column.
+    effort
+        The approximate size of the training data in which faults are planted, in cells.
+
+    Examples
+    --------
+    One reading is ten times too large, and a later one is a spike. The first is rescaled, and the second is blanked.
+
+    >>> from cleanlane.steps.series import Timeline
+    >>> rng = np.random.default_rng(0)
+    >>> celsius = 20 + 5 * np.sin(np.arange(600) / 10) + rng.normal(0, 0.3, 600)
+    >>> values = np.array([celsius, 2 * celsius + rng.normal(0, 0.05, 600)]).round(1)
+    >>> sample = Series(values, Timeline.of_sorted(None, np.zeros(600, dtype=int), ["roof"], None))
+    >>> step = FaultByTrees(effort=20_000)
+    >>> batch = sample.take(np.arange(40))
+    >>> batch.values[0, [15, 28]] = [248.0, 35.0]
+    >>> cleaned, reasons = step.explain(batch, step.fit(sample))
+    >>> cleaned[0, [14, 15, 16, 28]].tolist()
+    [24.6, 24.8, 24.8, nan]
+    >>> [step.reasons[reason] for reason in reasons[0, [15, 28]]]
+    ['slip of unit', 'spike']
     """
 
     name = "fault_by_trees"
@@ -67,13 +95,19 @@ class FaultByTrees(Step[Detector]):
     effort: int = 100_000
 
     def fit(self, series: Series) -> Detector:
+        """Return the trees and the models behind them, trained by planting faults in readings taken to be good."""
         training_sets = [TrainingSet.of(fold) for fold in folds(series, self.effort, np.random.default_rng(0))]
         return Detector(model=Autoregression.fit(series), norms=Norms.of(series), trees=train_detector(training_sets))
 
     def apply(self, series: Series, state: Detector) -> Floats:
+        """Return the series' matrix of values with each fault undone or set to NaN. The series is not modified."""
         return self.explain(series, state)[0]
 
     def explain(self, series: Series, state: Detector) -> tuple[Floats, Ints | None]:
+        """Return the series' repaired values, and a matrix that gives each changed cell's index into `reasons`.
+
+        The second result is None if no fault was found.
+        """
         described = describe_candidates(series, state.model, state.norms)
         if not len(described.features):
             return series.values, None
@@ -94,6 +128,7 @@ class FaultByTrees(Step[Detector]):
         return series.changed(cells, repairs), reasons
 
     def lookback(self, state: Detector) -> int:
+        """Return how many earlier readings of each sensor the step needs, which is at least the model's longest lag."""
         return max(int(state.model.lags[-1]), LOOKBACK)
 
 
@@ -107,7 +142,11 @@ def _decide(
     norms: NormRecords,
     priority: Floats,
 ) -> None:
-    """Give a priority to each candidate whose repair is worth its risk. `size` is that of the repair, in σ."""
+    """Write a positive number into `priority` for each possible fault whose repair is worth the risk of a false alarm.
+
+    `chance` is the probability that each repair is right, and `size` is its size in the column's standard deviations.
+    `setting` is each column's `certainty`. Where two repairs overlap, the one with the higher priority stands.
+    """
     for index in range(len(chance)):
         first, stop, kind = candidates.first[index], candidates.stop[index], candidates.kind[index]
         column = track.column[first]
@@ -121,10 +160,11 @@ def _decide(
 
 @shared
 def _least_certainty(track: Track, first: int, stop: int, kind: int, own: Any) -> float:
-    """Return the certainty that a candidate needs, whatever the setting is. It is 0 in most columns.
+    """Return the lowest `certainty` that may be used to judge a possible fault, whatever the step's setting is.
 
-    A shower looks like a spike, and a lamp that is off for lunch looks like an offset. Such events are too rare to
-    count for much in F, but they are what the column is for.
+    The result is 0 in most columns. It is higher in a column that mostly holds one value, or that switches. A shower of
+    rain looks like a spike, and a lamp that is off for lunch looks like an offset. Such events are too rare to count
+    for much in the tuner's error score F, but they are what the column is for.
     """
     if own.resting:
         return _least_certainty_of_a_burst(track, first, stop, own)
@@ -134,9 +174,11 @@ def _least_certainty(track: Track, first: int, stop: int, kind: int, own: Any) -
 
 @shared
 def _least_certainty_of_a_burst(track: Track, first: int, stop: int, own: Any) -> float:
-    """Return the certainty that is needed to repair a burst in a column that is mostly at rest.
+    """Return the certainty that is needed to repair a burst of readings in a column that mostly holds one value.
 
-    Such a burst is kept, unless it is impossible, long and flat, or one reading.
+    Such a burst, like a shower of rain, is usually real, so it gets 1 and is never repaired. There are three
+    exceptions. An impossible burst, which is below the sample's range or far above it, gets 0. A long burst of one
+    repeated value gets 0.8. A single reading between two of the column's resting values gets 0.98.
     """
     least, most = math.inf, -math.inf
     for position in range(first, stop):

@@ -1,7 +1,10 @@
-"""The features by which trees correct the autoregression's fill, one record for each missing cell.
+"""The features by which boosted trees correct the autoregression's fill, with one record for each missing cell.
+
+The *estimate* is the autoregression's fill. A value *from the estimate* is its difference from that fill, in units of
+the column's standard deviation σ. A gap's *neighbours* are the readings just before and after it.
 
 Saved trees find a feature by its name. So a feature may be added or moved, but one whose meaning changes needs a new
-name. The *estimate* is the autoregression's fill. A value *from the estimate* is its difference from that, in σ.
+name.
 """
 
 import math
@@ -20,9 +23,10 @@ from cleanlane.steps.learned.trees import FeatureMatrix, FeatureRecords, feature
 from cleanlane.steps.series import DAY, Series
 from cleanlane.steps.spans import smaller
 
-PARTNERS = 4  # for each column: the other columns whose moves correlate most with its own
+PARTNERS = 4  # how many partners a column has: the other columns whose moves correlate most with its own
 
-# Other estimates, each from the estimate. The linear part of the correction is a weighted sum of them.
+# Other ways to fill the cell, each as its difference from the estimate, in σ. The linear part of the correction is a
+# weighted sum of them.
 ALTERNATIVES = (
     "line",  # the straight line between the neighbours
     "nearer_neighbour",
@@ -31,13 +35,13 @@ ALTERNATIVES = (
     "as_day_after",  # the straight line, bent as the same rows are a day later
 )
 _OF_THE_PLACE = (
-    "rows_since",  # the neighbour before the gap
-    "rows_until",  # the neighbour after the gap
+    "rows_since",  # the rows since the neighbour before the gap
+    "rows_until",  # the rows until the neighbour after the gap
     "depth",  # the rows to the nearer neighbour
     "width",  # the rows from one neighbour to the other: 2 for a single missing cell
     "time_of_day",  # the seconds since midnight, UTC; 0 if the stream has no time
     "standard_estimate",  # the estimate as a standard value: how unusual it is for the sensor and the time of day
-    "estimate",  # in σ
+    "estimate",  # the estimate itself, in σ
     "others_missing",  # the share of the other columns that are missing in its row
     "partner_1_missing",  # whether the first partner is missing in its row
 )
@@ -52,10 +56,10 @@ _OF_OWN_COLUMN = (
     "day_before",
     "day_after",
 )
-# These are in standard values. A partner that moves the opposite way has its sign reversed.
+# The features of the column's partners, in standard values. A partner that moves the opposite way is reversed in sign.
 _OF_PARTNERS = (
     *(f"partner_{number + 1}_bend" for number in range(PARTNERS)),  # its distance from its straight line over the gap
-    *(f"partner_{number + 1}_value" for number in range(PARTNERS)),  # in the cell's row
+    *(f"partner_{number + 1}_value" for number in range(PARTNERS)),  # its value in the cell's row
     "partner_1_next_step",  # the first partner's step to the next row
     "partner_1_last_step",  # its step from the row before
 )
@@ -67,7 +71,10 @@ _LARGEST_ALTERNATIVE = 5  # σ, so that one wild value does not decide the blend
 
 
 class GapKind(IntEnum):
-    """Where a missing cell lies. Each kind has its own weights in a saved blend."""
+    """The place of a missing cell in its gap: alone, within two rows of a reading, or deeper inside.
+
+    Each kind has its own saved weights in the linear correction that `FillByTrees` applies to a fill.
+    """
 
     SINGLE = 0
     NEAR_AN_EDGE = 1
@@ -77,7 +84,7 @@ class GapKind(IntEnum):
 
 @dataclass(frozen=True)
 class GapModel:
-    """What is learned in order to estimate and describe missing cells."""
+    """The learned state that is needed to estimate missing cells, and to compute their features for trees."""
 
     filler: Filler
     sigma: Floats
@@ -87,38 +94,49 @@ class GapModel:
 
 @dataclass(frozen=True)
 class DescribedGaps:
-    """The missing cells of a series, each with its estimate and its features."""
+    """The missing cells of a series, each with the autoregression's estimate and with its features for trees."""
 
     gaps: Gaps
     kind: Ints  # a `GapKind`
     estimate: Floats
-    is_final: Mask  # its estimate is not the model's own, so a correction that was learned of the model does not fit it
-    records: FeatureRecords  # their `blend` is not set yet
+    is_final: Mask  # where a rule has replaced the model's estimate, so that the learned correction does not apply
+    records: FeatureRecords  # the features; the one named `blend` is set only by `blended`
 
     def alternatives(self, names: tuple[str, ...]) -> Floats:
-        """Return these other estimates as [cell, alternative], with 0 for one that a cell lacks."""
+        """Return how far the named other ways of filling each cell lie from the model's estimate, as [cell, name].
+
+        The differences are in the column's standard deviations, and are clipped to 5 either way. An alternative that a
+        cell lacks, such as that by other sensors when there are none, gives 0.
+        """
         matrix = np.array([self.records[name] for name in names]).T
         return np.where(np.isnan(matrix), 0.0, matrix).clip(-_LARGEST_ALTERNATIVE, _LARGEST_ALTERNATIVE)
 
     def blended(self, names: tuple[str, ...], weights: Floats) -> tuple[Floats, FeatureMatrix]:
-        """Return the linear part of the correction in σ, and all features. `weights` is [column, kind, alternative]."""
+        """Return the linear correction of each missing cell's estimate, and the matrix of all the cells' features.
+
+        The correction is in the column's standard deviations, and is also stored as the feature `blend`. It is a
+        weighted sum of the alternative fills in `names`. `weights` is [column, kind of gap, alternative].
+        """
         blend = (self.alternatives(names) * weights[self.gaps.column, self.kind]).sum(axis=1)
         self.records[_BLEND] = blend
         return blend, FeatureMatrix.of_records(self.records)
 
 
 class _Completed(NamedTuple):
-    """A series with its missing cells at their estimates. The matrices are [column, row]."""
+    """A series whose missing cells hold their estimates, both in the columns' units and as standard values.
+
+    Both matrices are [column, row].
+    """
 
     readings: Floats
     standard: Floats
-    first_row: Ints  # this and the next: of each row's stretch
-    last_row: Ints
+    first_row: Ints  # the first row of each row's stretch
+    last_row: Ints  # the last row of each row's stretch
     rows_in_a_day: int
 
 
 def describe_gaps(series: Series, model: GapModel) -> DescribedGaps:
-    """Estimate each missing cell of a series, and compute its features."""
+    """Return the missing cells of a series, each with the autoregression's estimate and its features for trees."""
     gaps = gaps_of(series)
     filler = model.filler
     timeline = series.timeline
@@ -146,7 +164,12 @@ def describe_gaps(series: Series, model: GapModel) -> DescribedGaps:
 
 
 def _by_peers(standard: Series, completed: Floats, expected: Floats, gaps: Gaps, filler: Filler) -> Floats | float:
-    """Hide the same gap in the other sensors' mean. The model misses that much as it misses this sensor."""
+    """Return each missing cell's estimate, corrected by the error that the model makes on the other sensors.
+
+    The same gap is hidden in the mean of the other sensors, and the autoregression fills it. The model is assumed to
+    miss this sensor by as much as it misses that mean. The result is in the columns' units, and is NaN where no other
+    sensor has a value at that time.
+    """
     peers = peer_values(standard)
     if peers is None:
         return np.nan
@@ -187,13 +210,16 @@ def _describe(
 
 
 class _Place(NamedTuple):
-    """The rows around one missing cell."""
+    """The rows that locate one missing cell: its own row, those around its gap, and the ends of its sensor's stretch.
+
+    A stretch is one sensor's run of rows with no long silence in it.
+    """
 
     row: int
-    row_before: int  # this and the next: on either side of its gap
-    row_after: int
-    first_row: int  # this and the next: of its stretch
-    last_row: int
+    row_before: int  # the row just before the cell's gap
+    row_after: int  # the row just after the cell's gap
+    first_row: int  # the first row of the cell's stretch
+    last_row: int  # the last row of the cell's stretch
     share: float  # how far across its gap it is, by rows: 1 with no neighbour before it, or else 0 with none after it
 
 
@@ -229,7 +255,12 @@ def _describe_partners(standard: Floats, place: _Place, partners: Ints, signs: F
 
 @inlined
 def _of_a_partner(standard: Floats, place: _Place, partners: Ints, signs: Floats, rank: int) -> tuple[float, float]:
-    """Return a partner's bend and value. Both are NaN if the stream has too few columns for a partner of this rank."""
+    """Return two features of a partner, which is a column that moves together with the one that has the gap.
+
+    The first is how far the partner lies above its own straight line across the gap. The second is its value in the
+    missing cell's row. Both are standard values, reversed in sign if the partner moves the opposite way. `rank` 0 is
+    the most correlated partner. Both are NaN if the stream has too few columns for a partner of this rank.
+    """
     if rank >= len(partners):
         return math.nan, math.nan
     line = standard[partners[rank]]
@@ -238,13 +269,17 @@ def _of_a_partner(standard: Floats, place: _Place, partners: Ints, signs: Floats
 
 @inlined
 def _at(line: Floats, place: _Place, row: int) -> float:
-    """Return a line's value in a row; NaN for a row outside the cell's stretch."""
+    """Return a column's value in a row, or NaN if that row is outside the missing cell's unbroken run of rows."""
     return line[row] if place.first_row <= row <= place.last_row else math.nan
 
 
 @shared
 def _bend(line: Floats, place: _Place, lag: int) -> float:
-    """Return how far a line, at the cell's row, lies above its straight line across the gap; all `lag` rows later."""
+    """Return how far a column lies, in a missing cell's row, above the straight line between its values around the gap.
+
+    `line` holds the column's values. All three rows are first moved `lag` rows later, so a lag of one day gives the
+    shape that the column has at the same time on the next day.
+    """
     start = min(max(place.row_before + lag, place.first_row), place.last_row)
     end = min(max(place.row_after + lag, place.first_row), place.last_row)
     return _at(line, place, place.row + lag) - line[start] * (1 - place.share) - line[end] * place.share

@@ -1,4 +1,8 @@
-"""The reference for candidates: a series with its most doubtful cells refilled by the autoregression."""
+"""The *reference*, against which possible faults are judged: a series with its most doubtful cells estimated anew.
+
+The autoregression makes those estimates. This module also finds the runs of readings that the model would shift as a
+whole, which may be offsets.
+"""
 
 from typing import NamedTuple
 
@@ -18,7 +22,11 @@ _RIVAL_ROWS = 4  # a run is taken only if no better one starts within so many ro
 
 
 class Reference(NamedTuple):
-    """Each matrix is [column, row]. The `given` values are the series, and the others describe the reference."""
+    """A series in two versions: as it was given, and with its missing and doubtful cells refilled by the model.
+
+    Possible faults are judged against the refilled version, which is called the reference. The fields whose names begin
+    with `given` hold the first version, and the others describe the reference. Each matrix of cells is [column, row].
+    """
 
     given: Floats
     given_standard: Floats  # as standard values
@@ -29,14 +37,14 @@ class Reference(NamedTuple):
     pull: Floats  # see `Autoregression.pull`
     noise: Floats
     peers: Floats  # the other sensors' mean standard value; NaN where there is none
-    first_row: Ints  # this and the next: of each row's stretch
-    last_row: Ints
+    first_row: Ints  # the first row of each row's stretch
+    last_row: Ints  # the last row of each row's stretch
     scaling: Floats  # see `Scaling.by_column`
     coupling: Floats  # see `Autoregression.coupling`
 
 
 def reference_of(series: Series, is_doubted: Mask, model: Autoregression) -> Reference:
-    """Refill the doubted cells of a series, and the missing ones."""
+    """Return the `Reference` of a series, in which the autoregression has refilled doubted and missing cells."""
     expected = model.scaling.expected(series)
     given_standard = model.scaling.forward(series.values, expected)
     gapped = series.with_values(np.where(is_doubted, np.nan, given_standard))
@@ -64,7 +72,11 @@ def reference_of(series: Series, is_doubted: Mask, model: Autoregression) -> Ref
 
 @compiled
 def _write_refills(reference: Reference) -> None:
-    """A refilled cell is at its most likely value, so its pull is zero. The solver leaves rounding noise there."""
+    """Write each refilled cell's estimate into `reference.values`, in its column's unit, and set its pull to zero.
+
+    The pull measures how much a cell disagrees with all others. A refilled cell is at its most likely value, so its
+    pull is zero in theory, but the solver leaves rounding noise there.
+    """
     columns, rows = reference.values.shape
     for column in range(columns):
         for row in range(rows):
@@ -75,10 +87,11 @@ def _write_refills(reference: Reference) -> None:
 
 
 def pulled_runs(reference: Reference, model: Autoregression) -> tuple[Ints, Ints]:
-    """Return the first and the last cells of the runs that the model would shift as a whole.
+    """Return the first and the last cell of each run of readings that the autoregression would shift as a whole.
 
-    A run's score is its total pull, over the standard deviation of that total. In a noisy column an offset begins
-    with no unusual jump, but it disagrees with the other columns, and so it scores high.
+    Cells are indexes into the flattened matrix. A cell's pull measures how much it disagrees with all other cells. A
+    run's score is its total pull, over the standard deviation of that total, and must exceed 4.5. In a noisy column an
+    offset begins with no unusual jump, but it disagrees with the other columns, and so it scores high.
     """
     lengths = np.zeros(reference.pull.shape, dtype=np.int64)
     total, scores = np.empty((2, len(reference.last_row) + 1))
@@ -91,7 +104,10 @@ def pulled_runs(reference: Reference, model: Autoregression) -> tuple[Ints, Ints
 def _find_pulled_runs(
     pull: Floats, scale: Floats, last_row: Ints, total: Floats, scores: Floats, lengths: Ints
 ) -> None:
-    """Write the length of each such run into the cell where it starts. `total` and `scores` are room for one column."""
+    """Find the runs that the model would shift as a whole, and write each length into `lengths` at the run's start.
+
+    `pulled_runs` describes how a run is scored. `total` and `scores` are scratch space for one column.
+    """
     columns, rows = pull.shape
     for column in range(columns):
         total[0] = 0
@@ -108,7 +124,11 @@ def _find_pulled_runs(
 
 @shared
 def _score_runs(total: Floats, scale: Floats, last_row: Ints, scores: Floats) -> None:
-    """Write the best score of the runs that start in each row. The inner loop is plain, so that it is vectorised."""
+    """Write into `scores`, for each row of one column, the highest score of any run of cells that starts in that row.
+
+    A score says how strongly the model would shift the run, in standard deviations. `total` holds the running sum of
+    the cells' pulls. The inner loop is kept plain, so that the compiler vectorises it.
+    """
     rows = len(last_row)
     for row in range(rows):
         scores[row] = 0

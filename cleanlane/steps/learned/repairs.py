@@ -1,7 +1,9 @@
-"""The repair that a candidate would get, and how the autoregression rates it with and without that repair.
+"""The repair that a possible fault would get, and how the autoregression rates it before and after that repair.
 
-The *energy* of a span's readings is their negative log-likelihood under the model, less that of the reference.
-With d their departure from the reference in standard values, it is d · pull + d' A'A d / 2.
+Both versions are compared with the *reference*, which is the series with its doubtful cells refilled by the model. The
+*energy* of a version is its negative log-likelihood under the model, less that of the reference. So a lower energy is
+more plausible. With d the version's departure from the reference in standard values, the energy is
+`d · pull + d' A'A d / 2`. See `autoregression.py` for the pull and the matrix A.
 """
 
 import math
@@ -17,37 +19,43 @@ from cleanlane.steps.spans import LONGEST, larger
 
 
 class Span(NamedTuple):
-    """One candidate, by its place in the matrices."""
+    """The place of one possibly faulty run of readings in a [column, row] matrix, and the readings on either side."""
 
     column: int
-    row: int  # its first
-    width: int  # its rows, with any missing cells in it
-    length: int  # its readings
-    before: float  # this and the next: its neighbours
-    after: float
+    row: int  # the run's first row
+    width: int  # how many rows the run covers, counting any missing cells in it
+    length: int  # how many readings the run has
+    before: float  # the reading just before the run; NaN if there is none
+    after: float  # the reading just after the run; NaN if there is none
 
 
 class CandidateRows(NamedTuple):
-    """Room for one candidate's rows, either as given or as repaired. A missing cell has the reference's value."""
+    """Scratch arrays for one version of a possibly faulty run of readings, either as given or as repaired.
+
+    The arrays have one entry for each row of the run. A missing cell holds the autoregression's estimate.
+    """
 
     readings: Floats
     departure: Floats  # from the reference, in standard values
 
     @classmethod
     def empty(cls) -> "CandidateRows":
-        """Return room for the widest candidate."""
+        """Return uninitialised arrays that are long enough for the longest run that can be one fault."""
         return cls(*np.empty((2, LONGEST)))
 
 
 @inlined
 def is_known(reference: Reference, span: Span, place: int) -> bool:
-    """Return whether the span has a reading in the row at this place within it."""
+    """Return whether a run of rows has a reading, rather than a missing cell, `place` rows after its first row."""
     return not math.isnan(reference.given[span.column, span.row + place])
 
 
 @shared
 def read_as_given(reference: Reference, span: Span, given: CandidateRows) -> None:
-    """Write the span's own readings into `given`."""
+    """Copy a run's unrepaired readings, and their departures from the reference series, into the arrays of `given`.
+
+    A missing cell gets the reference's value, which is the autoregression's estimate.
+    """
     column = span.column
     for place in range(span.width):
         row = span.row + place
@@ -60,7 +68,7 @@ def read_as_given(reference: Reference, span: Span, given: CandidateRows) -> Non
 
 @shared
 def refill(reference: Reference, span: Span, repaired: CandidateRows) -> None:
-    """Write the reference's values into `repaired`."""
+    """Write into `repaired` the values that a run would get if it were blanked and refilled: those of the reference."""
     for place in range(span.width):
         repaired.readings[place] = reference.values[span.column, span.row + place]
         repaired.departure[place] = 0
@@ -70,7 +78,10 @@ def refill(reference: Reference, span: Span, repaired: CandidateRows) -> None:
 def undo(
     reference: Reference, span: Span, given: CandidateRows, factor: float, shift: float, repaired: CandidateRows
 ) -> None:
-    """Write the `given` readings into `repaired`, divided by `factor` and then lowered by `shift`."""
+    """Write a run's readings into `repaired` with a slip of unit or an offset taken out: `given / factor − shift`.
+
+    The departures of the new readings from the reference series are written too, in standard values.
+    """
     column = span.column
     for place in range(span.width):
         row = span.row + place
@@ -83,10 +94,11 @@ def undo(
 def best_shift(
     reference: Reference, span: Span, step: float, given: CandidateRows, trial: CandidateRows, nearby: CandidateRows
 ) -> float:
-    """Return the size of an offset. `trial` and `nearby` are room to work in.
+    """Return the estimated size of the offset in a run of readings, in the column's unit.
 
-    It begins as the mean of the jumps. Those include the column's own movement, which one Newton step on the
-    energy takes out. That step is limited to the difference between the jumps, plus two usual steps.
+    The estimate begins as the mean of the jumps at the run's two ends. Those include the column's own movement, which
+    one Newton step on the run's negative log-likelihood takes out. That correction is limited to the difference between
+    the jumps, plus twice `step`, the column's usual change between readings. `trial` and `nearby` are scratch space.
     """
     away, back = given.readings[0] - span.before, given.readings[span.width - 1] - span.after
     shift = larger(away, back) if math.isnan(away + back) else (away + back) / 2
@@ -106,7 +118,12 @@ def best_shift(
 
 @shared
 def rating(reference: Reference, span: Span, version: CandidateRows) -> tuple[float, float]:
-    """Return a version's energy, and its surprise: the root mean square of its cells' pulls, in standard deviations."""
+    """Return two measures of how implausible one version of a run of readings is: its energy and its surprise.
+
+    The energy is the version's negative log-likelihood under the autoregression, less that of the reference series. The
+    surprise is the root mean square of how far each reading lies from what all other cells imply, in standard
+    deviations.
+    """
     energy = squares = 0.0
     for place in range(span.width):
         pull = reference.pull[span.column, span.row + place]
@@ -118,7 +135,11 @@ def rating(reference: Reference, span: Span, version: CandidateRows) -> tuple[fl
 
 @inlined_sum
 def _added_pull(reference: Reference, span: Span, departure: Floats, place: int) -> float:
-    """Return one entry of A'A d, the pull that a departure adds. A span with one neighbour gets half as much."""
+    """Return how much the pull on one cell of a run grows when the run's cells are moved by `departure`.
+
+    The pull measures how much a cell disagrees with all others under the autoregression. The result is entry `place` of
+    `A'A d`, where d is the departure. It is halved for a run that lacks a reading before or after it.
+    """
     coupling = reference.coupling[span.column, place]
     added = 0.0
     for moved in range(span.width):

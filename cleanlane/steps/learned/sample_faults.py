@@ -1,4 +1,4 @@
-"""Finding the faults in the sample itself, which has no labels."""
+"""The search for real faults in the tuning sample itself, which comes with no labels."""
 
 import numpy as np
 
@@ -16,11 +16,14 @@ _LEAST_CHANCE = 0.05  # however little the planted faults get
 
 
 def own_faults(sample: Series, effort: int) -> Mask:
-    """The sample's cells that look as planted faults do. Each fold is searched by a detector trained on the others.
+    """Return a mask of the sample's cells that look like the artificial faults which the detector is trained on.
 
-    Faults are planted in about `effort` cells. In training, the sample's own faults are labelled as real events, so
-    where there are many, not even the plainest planted fault gets a chance near 1. Chances are therefore measured
-    against those of the planted faults (Elkan and Noto's correction).
+    The sample is split into three folds by time, and each fold is searched by a detector trained on the others.
+    `effort` is about how many cells of training data faults are planted in.
+
+    In training, the sample's own faults are labelled as real events. So where there are many, not even the plainest
+    planted fault gets a probability near 1. Probabilities are therefore measured against those of the planted faults
+    (Elkan and Noto's correction).
     """
     all_folds = list(folds(sample, effort, np.random.default_rng(1)))
     training_sets = [TrainingSet.of(fold) for fold in all_folds]
@@ -39,7 +42,10 @@ def own_faults(sample: Series, effort: int) -> Mask:
 
 
 def _chance_of_planted(trees: Trees, held_out: TrainingSet) -> Floats:
-    """For each `CandidateKind`, the 60th percentile of the chances that planted faults get; 1 if there are none."""
+    """Return, for each `CandidateKind`, the 60th percentile of the probabilities that the trees give planted faults.
+
+    The faults come from a fold that the trees were not trained on. A kind with no planted fault there gets 1.
+    """
     chances = trees.predict(held_out.features.rows(held_out.is_right))
     kinds = held_out.kind[held_out.is_right]
     by_kind = (chances[kinds == kind] for kind in CandidateKind)

@@ -1,4 +1,8 @@
-"""Training the detector: plant faults in a fold, find the candidates, and label each by whether its repair is right."""
+"""The training of the trees that `fault_by_trees` uses to tell faults from real events.
+
+Artificial faults are planted in a fold (a third) of the sample. Rules then find the runs of readings that may be
+faults, and each run is labelled by whether its proposed repair is right.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -38,7 +42,10 @@ _MOST_ERROR_AFTER_AN_OFFSET = 0.4  # of the planted error
 
 @dataclass(frozen=True)
 class TrainingSet:
-    """The labelled candidates of one fold."""
+    """The detector's training cases from one fold of the sample, in which artificial faults were planted.
+
+    Each case is a run of readings that may be a fault. It is labelled by whether its proposed repair is right.
+    """
 
     model: Autoregression  # this and `norms` are fitted on the other folds
     norms: Norms
@@ -49,7 +56,7 @@ class TrainingSet:
 
     @classmethod
     def of(cls, fold: Fold) -> "TrainingSet":
-        """Plant faults in the fold's copies, and label the candidates that are found there."""
+        """Return the training set of one fold, by planting faults in copies of its rows and labelling the cases."""
         model = Autoregression.fit(fold.rest)
         norms = Norms.of(fold.rest)
         truth = fold.copies
@@ -72,7 +79,10 @@ class TrainingSet:
 
 
 def train_detector(training_sets: Sequence[TrainingSet], rounds: int = 100) -> Trees:
-    """Trees that give the chance that a candidate's repair is right."""
+    """Train and return trees that give the probability that the repair proposed for a possible fault is right.
+
+    `rounds` is the number of boosting rounds. With too few cases to learn from, the model always predicts 0.
+    """
     with_cases = [training_set for training_set in training_sets if len(training_set.features)]
     if not with_cases:
         return Trees.none()
@@ -86,14 +96,17 @@ def train_detector(training_sets: Sequence[TrainingSet], rounds: int = 100) -> T
 
 
 def _is_right(described: Described, truth: Floats, planted: Planted, sigma: Floats) -> Mask:
-    """Which candidates cover a planted fault and little else, and have a repair that takes most of its error away."""
+    """Return a mask of the possible faults whose proposed repair is right, judged against the faults that were planted.
+
+    A repair is right if its run covers a planted fault and little else, and it takes most of that fault's error away.
+    """
     candidates = described.candidates
     lengths = described.lengths
     cells, repaired = described.repaired(slice(None))
     true = truth.take(cells)
 
     def total(figures: Floats | Mask) -> Floats:
-        """Each candidate's sum over its cells."""
+        """Return the sum of `figures`, which has an entry for each cell, over each possibly faulty run."""
         return np.add.reduceat(figures, lengths.cumsum() - lengths, dtype=np.float64)
 
     error_before = total(np.abs(planted.values.take(cells) - true))
