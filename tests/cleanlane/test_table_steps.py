@@ -190,6 +190,7 @@ def texts(target=None, **columns):
             ["anne", "hanna", "bert", "carl", "dora"],
         ),
         (steps.FixType(), ["12"] * 20 + ["13.5", "n/a"], ["13.5", None]),
+        (steps.FixType(), ["12"] * 40 + [".5", "1e-3"], [".5", "1e-3"]),
         (steps.FixLength(0.9), ["abc"] * 20 + ["xyz", "ab"], ["xyz", None]),
         (steps.FixLength(1, (("a", 1, 2),)), ["a", "ab", "abc"], ["a", "ab", None]),
         (steps.LowerCase(), ["New  York", "new york"], ["new york"] * 2),
@@ -244,3 +245,8 @@ def test_a_date_becomes_its_place_in_the_day():
     rows = pd.DataFrame({"time": pd.date_range("2025-01-01", periods=12, freq="6h"), "y": [0, 1] * 6})
     features = cleanlane.fit_pipeline([steps.EncodeDate()], rows, "y").rows
     np.testing.assert_allclose(features["time of day sine"][:4], [0, 1, 0, -1], atol=1e-6)
+
+
+def test_a_cell_is_swapped_only_once_so_that_no_word_is_lost():
+    table = after(steps.SwapValues(), texts(a=["x", "y"] * 5 + ["p"], b=["p"] * 10 + ["x"], c=["p"] * 10 + ["y"]))
+    assert [table.texts[name].cells()[-1] for name in "abc"] == ["x", "p", "y"]

@@ -206,7 +206,6 @@ class Dbscan(TrainingStep):
 
         A table with no numeric column, or with no more than `neighbours` rows, is returned whole.
         """
-
         from sklearn.neighbors import NearestNeighbors
 
         cases = table.standardised()

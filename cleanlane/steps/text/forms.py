@@ -14,7 +14,7 @@ from cleanlane.steps.base import TextStep, tunable
 from cleanlane.steps.scope import Category
 from cleanlane.steps.texts import MISSING, Texts, Words
 
-_NUMBER = re.compile(r"\s*[+-]?\d[\d.,]*\s*")
+_NUMBER = re.compile(r"\s*[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?\s*")
 _NOT_AVAILABLE = {"n/a", "#n/a", "n.a.", "n.a", "not available", "null", "nan", "--", "?"}
 _LETTERS = re.compile(r"[^\W\d_]+")
 
@@ -52,7 +52,7 @@ class Forms:
 def _is_number(word: str) -> int:
     """Return 1 if the text is a number, and 0 if it is not.
 
-    A number is an optional sign and a digit, followed by any digits, points and commas. Spaces around it are ignored.
+    A number is made of digits, points and commas, and may have a sign and an exponent. Spaces around it are ignored.
     """
     return 1 if _NUMBER.fullmatch(word) else 0
 

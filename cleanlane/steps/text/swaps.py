@@ -85,6 +85,7 @@ class SwapValues(TextStep[list[Domain]]):
             for domain, indexes in ((one, for_one), (other, for_other)):
                 words = (domain.words[index] for index in indexes[both_fit])
                 swapped[domain.column] = swapped[domain.column].replaced(rows[both_fit], words)
+                is_foreign[domain.column][rows[both_fit]] = False  # A second swap of the cell would lose a word.
         return swapped
 
 
