@@ -2,18 +2,16 @@
 
 import sys
 
-from benchmarks import day, delivery, http_rate, kafka_rate, memory, release, simulated_day
+from benchmarks import day, delivery, http_rate, kafka_rate, simulated_day
 from benchmarks.common import two_stations
 
 PARTS = {
     "cores": http_rate.report_cores,
     "http": http_rate.report,
-    "release": release.report,
     "kafka": kafka_rate.report,
     "delivery": delivery.report,
     "day": day.report,
     "simulated-day": simulated_day.report,
-    "memory": memory.report,
 }
 
 

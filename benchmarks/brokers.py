@@ -52,7 +52,7 @@ class LocalCluster:
             broker.__exit__()
 
     def crash(self, broker: LocalBroker) -> None:
-        """kill -9 of one broker, which is then started again."""
+        """Kill -9 of one broker, which is then started again."""
         broker.kill(*broker.children())
         broker.start()
         self.wait_until_in_sync()

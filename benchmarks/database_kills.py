@@ -19,11 +19,11 @@ import orjson
 import pandas as pd
 import psutil
 
+from benchmarks.commands import cost
 from benchmarks.common import kept
 from benchmarks.files import river_rows, tune_on_the_river
 from benchmarks.postgres import LocalPostgres, connect, serve_into, until_settled
 from benchmarks.processes import LocalBroker, LocalServe
-from benchmarks.scaling import cost
 from service.broker.clients import Broker, confirm
 
 VICTIMS = "serve", "worker", "postgres"

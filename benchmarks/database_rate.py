@@ -12,13 +12,13 @@ from pathlib import Path
 
 import pandas as pd
 
+from benchmarks.commands import cost
 from benchmarks.common import BATCH_ROWS, kept, run_chosen, spread
 from benchmarks.database_kills import river_readings
 from benchmarks.files import tune_on_the_river
 from benchmarks.http_rate import FAST_LANE
 from benchmarks.postgres import PASSWORD, LocalPostgres, connect, metrics_of, serve_into
 from benchmarks.processes import LocalServe
-from benchmarks.scaling import cost
 from cleanlane.io.formats import Format
 from service.errors import QueuesFullError
 
@@ -97,7 +97,7 @@ def serve(workspace: Path, postgres: LocalPostgres) -> None:
         copies = _seconds_of_copy(url, has_key=True), _seconds_of_copy(url, has_key=False)
         rounds.append((into, *copies, _seconds_without_database(workspace, bodies)))
     print("serve into PostgreSQL, values/s:", spread([_values_in(rows) / into for into, *_ in rounds], 0))
-    for position, name in enumerate(("COPY (target 0.7)", "COPY into a table without the key", "no database"), 1):
+    for position, name in enumerate(("COPY", "COPY into a table without the key", "no database"), 1):
         print(f"  over {name}:", spread([times[position] / times[0] for times in rounds]), flush=True)
 
 

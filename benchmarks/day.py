@@ -13,7 +13,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from benchmarks.common import routing_settings, spread
+from benchmarks.common import routing_settings
 from benchmarks.live import capacity
 from benchmarks.processes import LocalServe
 from cleanlane.arrays import Ints
@@ -44,8 +44,6 @@ POLICIES = {
     "always fast": routing_settings(lanes='["fast"]'),
     **_RIVALS,
 }
-_CLOSEST = ("always thorough, with the downgrade", "shortest queue, ties to thorough, with the downgrade")
-_ROUNDS = 3  # the first has all policies, and the others `queues` and its closest rivals
 _COLOURS = {
     "queues": BLUE,
     "the default": GREEN,
@@ -121,17 +119,12 @@ def live(workspace: Path, batches: Sequence[SpoiledBatch], policy: str, seed: in
 
 
 def report(workspace: Path, batches: Sequence[SpoiledBatch]) -> None:
-    """Print the figures, and draw them. It takes nearly an hour."""
-    days: dict[str, list[Day]] = {policy: [] for policy in POLICIES}
-    for seed in range(_ROUNDS):
-        print(f"A day of load, round {seed + 1}:")
-        for policy in ("queues", *_CLOSEST) if seed else POLICIES:
-            days[policy].append(live(workspace, batches, policy, seed))
-            _print_day(policy, days[policy][-1], days["queues"][-1])
-    for policy in _CLOSEST:
-        ratios = [rival.cost / own.cost for rival, own in zip(days[policy], days["queues"], strict=True)]
-        print(f"{policy}, over queues: {spread(ratios, 3)}")
-    draw({policy: days[policy][0] for policy in _COLOURS})
+    """Run one live day under each of five policies, print their figures, and draw them."""
+    days: dict[str, Day] = {}
+    for policy in _COLOURS:
+        days[policy] = live(workspace, batches, policy, seed=0)
+        _print_day(policy, days[policy], days["queues"])
+    draw(days)
 
 
 def _print_day(policy: str, day: Day, by_queues: Day) -> None:

@@ -111,7 +111,7 @@ class FaultRun:
             self.tally.sent[answer["id"]] = _serials(rows)
 
     def kill(self, victim: str, rng: random.Random) -> None:
-        """kill -9, and start again what does not come back by itself."""
+        """Kill -9, and start again what does not come back by itself."""
         self.tally.kills[victim] += 1
         if victim == "worker":
             with suppress(psutil.NoSuchProcess):

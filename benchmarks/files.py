@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from benchmarks.commands import cost
 from benchmarks.common import kept, run_chosen, shared_file, spread
-from benchmarks.scaling import cost
 
 ROUNDS = 3
 SAMPLE_SHARE = 0.4
@@ -80,7 +80,7 @@ def memory(scratch: Path) -> None:
     for mebibytes in (70, 700):
         _write_years(scratch / "years.csv", mebibytes)
         peaks.append(cost("tune", scratch / "years.csv", "--out", scratch / str(mebibytes), "--budget", 20).megabytes)
-    print(f"tune takes {peaks[0]:,.0f} MB on 70 MiB; on 700, over that (target 1): {peaks[1] / peaks[0]:.2f}")
+    print(f"tune takes {peaks[0]:,.0f} MB on 70 MiB; on 700, over that: {peaks[1] / peaks[0]:.2f}")
 
 
 if __name__ == "__main__":

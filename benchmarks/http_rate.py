@@ -23,7 +23,6 @@ import psutil
 from benchmarks.baseline import pandas_script
 from benchmarks.common import BATCH_ROWS, routing_settings, spread
 from benchmarks.processes import LocalServe, processor_seconds
-from cleanlane.evolution.tracker import Tracker
 from cleanlane.io.formats import read_body
 from cleanlane.pipeline.cleaning import clean_batch
 from service.loadtest.traffic import SpoiledBatch
@@ -33,7 +32,6 @@ SECONDS = 5
 CONNECTIONS = 8
 IN_FLIGHT = 4  # batches for each connection
 IDLE_BATCHES = 40
-TARGETS = {"fast": 6, "thorough": 2.5}
 FAST_LANE = {"CLEANLANE_ROUTING_LANES": '["fast"]'}
 
 
@@ -92,8 +90,7 @@ def _client(url: str, bodies: Sequence[bytes], deadline: float) -> int:
                 done += 1
                 ids.popleft()
             else:
-                assert response.status == 409, answer  # the last release does not wait
-                time.sleep(0.01)
+                assert response.status == 409, answer  # The batch was not finished within the wait.
     return done
 
 
@@ -154,18 +151,16 @@ def report_cores(_: Path, batches: Sequence[SpoiledBatch]) -> None:
 
 def report(workspace: Path, batches: Sequence[SpoiledBatch]) -> None:
     """Each lane in a service of its own."""
-    for lane, target in TARGETS.items():
+    for lane in ("fast", "thorough"):
         with LocalServe(workspace, None, routing_settings(lanes=f'["{lane}"]')) as serve:
             print(f"HTTP on {lane}:")
-            rounds = _report_rates(serve, batches, target)
+            _report_rates(serve, batches)
             if lane == "fast":
                 idle = [added_when_idle(serve.client.url, batches) for _ in range(ROUNDS)]
-                print("  time added when idle, over the script's (target 0.5):", spread(idle))
-                shares = schema_shares(batches[0], rounds)
-                print("  share of the time that a known schema costs (target 0.02):", spread(shares, 5))
+                print("  time added when idle, over the script's:", spread(idle))
 
 
-def _report_rates(serve: LocalServe, batches: Sequence[SpoiledBatch], target: float) -> list[Round]:
+def _report_rates(serve: LocalServe, batches: Sequence[SpoiledBatch]) -> None:
     """The machine's speed drifts within seconds, so the script runs before and after each round."""
     bodies = [batch.body for batch in batches]
     measurements = [column.name for column in batches[0].stream.schema.measurements]
@@ -181,20 +176,7 @@ def _report_rates(serve: LocalServe, batches: Sequence[SpoiledBatch], target: fl
     script = (before + script_rate(bodies, measurements, "station")) / 2
     efficiency = BATCH_ROWS / (costs.serve + costs.workers)
     print("  rows/s:", spread([rates.fetched for rates in rounds], 0))
-    print(f"  over the script (target {target}):", spread([rates.fetched / rates.script for rates in rounds]))
+    print("  over the script:", spread([rates.fetched / rates.script for rates in rounds]))
     print(f"  rows for a second of processor time: {efficiency:,.0f}, or {efficiency / script:.2f} times the script's")
     spent = ", ".join(f"{name} {1000 * seconds:.1f}" for name, seconds in costs._asdict().items())
     print(f"  processor ms for a batch: {spent}; the script {1000 * BATCH_ROWS / script:.1f}", flush=True)
-    return rounds
-
-
-def schema_shares(batch: SpoiledBatch, rounds: Sequence[Round]) -> list[float]:
-    """Finding a batch's version, over the time between two batches. Intake is one thread, so no more can be lost."""
-    tracker = Tracker(batch.stream, stores=False)
-    table = read_body(batch.body)
-    calls = 5000
-    shares = []
-    for rates in rounds:
-        seconds = timeit.timeit(partial(tracker.adapt, table), number=calls) / calls
-        shares.append(seconds * rates.fetched / len(table))
-    return shares

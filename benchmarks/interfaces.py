@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 
 import cleanlane
-from benchmarks.scaling import cost
+from benchmarks.commands import cost
 from cleanlane.machine_code import load_for_lanes
 from cleanlane.schema.inference.schema_search import Hints, find_schema
 from service.demo.fleet import synthetic_fleet

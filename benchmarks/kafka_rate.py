@@ -148,8 +148,8 @@ def report(workspace: Path, batches: Sequence[SpoiledBatch]) -> None:
             for _ in range(ROUNDS)
         ]
         print("Kafka, 500-row messages, rows/s:", spread([BATCH_ROWS * ours for ours, _, _ in rounds], 0))
-        print("  over Quix Streams with the script (target 3):", spread([ours / theirs for ours, theirs, _ in rounds]))
-        print("  over Quix Streams with our lane (target 1):", spread([ours / theirs for ours, _, theirs in rounds]))
+        print("  over Quix Streams with the script:", spread([ours / theirs for ours, theirs, _ in rounds]))
+        print("  over Quix Streams with our lane:", spread([ours / theirs for ours, _, theirs in rounds]))
         costs = topic.costs(workspace)
         efficiency = BATCH_ROWS / (costs.serve + costs.worker + costs.broker)
         print(f"  rows for a second of processor time, with the broker's: {efficiency:,.0f}", flush=True)
@@ -159,5 +159,5 @@ def report(workspace: Path, batches: Sequence[SpoiledBatch]) -> None:
         print(
             f"Kafka, one reading a message, {SENSORS:,} sensors, messages/s:", spread([ours for ours, _ in rounds], 0)
         )
-        print("  over a bare loop (target 0.75):", spread([ours / theirs for ours, theirs in rounds]), flush=True)
+        print("  over a bare loop:", spread([ours / theirs for ours, theirs in rounds]), flush=True)
     scale_out.report(costs, stream)

@@ -64,7 +64,7 @@ class LocalPostgres(Restartable):
         return self.url_of(name)
 
     def crash(self) -> None:
-        """kill -9 of the server and all its processes."""
+        """Kill -9 of the server and all its processes."""
         self.family()[0].suspend()  # or it might start another child meanwhile
         self.kill(*self.children())
 

@@ -65,7 +65,7 @@ class Restartable:
         return [psutil.Process(self.process.pid), *self.children()]
 
     def kill(self, *others: psutil.Process) -> None:
-        """kill -9 of it, and of these with it."""
+        """Kill -9 of it, and of these with it."""
         self.process.kill()
         for other in others:
             with suppress(psutil.NoSuchProcess):

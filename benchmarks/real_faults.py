@@ -36,7 +36,7 @@ def detector_results(case: shared.Case) -> Iterator[MethodResult]:
 
 
 def lane_results(case: shared.Case, budget: float) -> Iterator[MethodResult]:
-    """cleanlane's lanes, after `budget` seconds of tuning on the sample."""
+    """Cleanlane's lanes, after `budget` seconds of tuning on the sample."""
     for lane, (after, doubted) in shared.cleaned(case, budget, repair.LANES).items():
         yield MethodResult(method=lane, scores=shared.score(case, doubted, after), after=after)
 
