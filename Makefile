@@ -9,7 +9,7 @@ demo: .venv/installed
 	$(BIN)/cleanlane demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not kafka and not slow"
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not kafka and not slow" --doctest-modules tests $(PACKAGES)
 
 test-slow: .venv/installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "slow and not kafka"

@@ -24,11 +24,14 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Mark the tests that need a broker or a browser. Side by side, a file's tests stay together with its fixtures."""
-    for item in items:
+    """Mark the tests that need a broker as `kafka`, and those that need a browser or their own server as `slow`.
+
+    When tests run side by side, those of one file stay in one process, so that they share their fixtures.
+    """
+    for item in (item for item in items if isinstance(item, pytest.Function)):
         if "local_broker" in item.fixturenames or item.name.endswith("[kafka]"):
             item.add_marker(pytest.mark.kafka)
-        if "browser" in item.fixturenames:
+        if {"browser", "postgres"} & {*item.fixturenames} or "serving" in item.function.__code__.co_names:
             item.add_marker(pytest.mark.slow)
         item.add_marker(pytest.mark.xdist_group(item.path.stem))
 

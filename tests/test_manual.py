@@ -1,6 +1,6 @@
 """The manual's examples run, and its references are complete."""
 
-import json
+import inspect
 import re
 import subprocess
 import sys
@@ -10,35 +10,67 @@ import pytest
 import tomlkit
 import typer
 
-from cleanlane import load
+import cleanlane
+from cleanlane import dataflow, load, steps
 from cleanlane.workspace.settings import ColumnSettings, StreamSettings
 from service.cli import app
 from service.settings.tables import KafkaSettings, Limits, RoutingSettings, ServiceSettings
-from tests.support import ROOT, blocks, edit_stream, serving
+from tests.support import CLEANLANE, ROOT, blocks, edit_stream, free_port, program, started, until, variables
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def shell(script, folder):
+def shell(script, folder, **variables):
     path = f"{Path(sys.executable).parent}:/usr/local/bin:/usr/bin:/bin"
-    subprocess.run(["bash", "-euc", script], cwd=folder, env={"PATH": path}, check=True, timeout=200)
+    command = ["bash", "-euc", script]
+    return subprocess.check_output(command, cwd=folder, env={"PATH": path, **variables}, text=True, timeout=300)
+
+
+def test_the_tutorial_leads_from_a_topic_to_a_table_and_an_alarm(topics, tmp_path):
+    program("sqlite3", "apt-get install sqlite3")
+    port = free_port()
+    settings = variables(topics.settings)
+    text = "".join(blocks("tutorial.md", "console")).replace("127.0.0.1:9092", topics.broker)
+    text = re.sub(r"\bplant\b", f"{topics.prefix}-plant", text).replace(":8000", f":{port}")
+    commands = iter(re.findall(r"^\$ (.*)", text, re.MULTILINE))
+
+    def run(command):
+        return shell(command, tmp_path, **settings)
+
+    while not (command := next(commands)).startswith("cleanlane serve"):
+        run(command)
+    serving = [CLEANLANE, *command.split()[1:], "--port", port]
+    with started(serving, settings, cwd=tmp_path, stdout=subprocess.PIPE) as serve:
+        assert serve.stdout.readline()
+        flags, repairs, freeze, send, work, frozen = commands
+        until(lambda: sum(map(int, re.findall(r"\d+", run(f"{flags} || true")))) == 96_000, 300)
+        assert "repaired" in run(flags)
+        assert re.search(r"11800.0 +11.8 +repaired +unit", run(repairs))
+        run(f"{freeze} && {send}")
+        until(lambda: '"station-2","bad","temperature (frozen)"' in run(work))
+        until(lambda: re.search(r"bad +frozen +9\d +0", run(frozen)))
 
 
 @pytest.mark.slow
-def test_the_tutorial_runs(tmp_path):
-    on_files, over_http = blocks("tutorial.md", "sh")
-    shell(on_files, tmp_path)
-    with serving(tmp_path / "workspace", tmp_path / "data") as server:
-        shell(over_http.replace("http://127.0.0.1:8000", server.url), tmp_path)
-    assert len(json.loads((tmp_path / "answer.json").read_text())["rows"]) == 2000
-    subprocess.run([sys.executable, "-c", *blocks("tutorial.md", "python")], cwd=tmp_path, check=True)
+def test_the_examples_in_python_run(tmp_path):
+    shell(*blocks("python.md", "sh"), tmp_path)
+    script = "".join(blocks("extending.md", "python") + blocks("python.md", "python"))
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    assert (tmp_path / "flags.png").exists()
 
 
-def test_the_examples_for_models_and_steps_run():
-    subprocess.run(
-        [sys.executable, "-c", "".join(blocks("extending.md", "python") + blocks("models.md", "python"))],
-        check=True,
-    )
+def test_a_backup_can_be_restored(own_workspace, frame, tmp_path):
+    assert "readings-" in shell("".join(blocks("operating.md", "sh")), tmp_path)
+    restored = load(tmp_path / "restored/workspace")
+    assert restored.clean(frame[:50]).rows.equals(load(own_workspace).clean(frame[:50]).rows)
+
+
+@pytest.mark.parametrize("package", [cleanlane, dataflow, steps], ids=lambda package: package.__name__)
+def test_every_public_function_and_class_has_an_example(package):
+    public = {name: getattr(package, name) for name in package.__all__}
+    documented = {name: one.__doc__ for name, one in public.items() if inspect.isclass(one) or inspect.isfunction(one)}
+    assert len(documented) > 5
+    assert [name for name, docstring in documented.items() if ">>>" not in docstring] == []
 
 
 def test_the_routing_examples_run(tmp_path):
@@ -51,9 +83,9 @@ def test_the_routing_examples_run(tmp_path):
     ("page", "result"),
     [
         ("schema.md", "clean.csv"),
-        ("your-data.md", "flags.csv"),
+        ("tuning.md", "flags.csv"),
         ("health.md", "flagged.csv"),
-        ("labels.md", "labelled.csv"),
+        ("overruling.md", "labelled.csv"),
     ],
 )
 def test_a_how_to_runs(page, result, tmp_path):
@@ -62,10 +94,17 @@ def test_a_how_to_runs(page, result, tmp_path):
 
 
 def test_the_checks_of_the_manual_load(own_workspace, frame):
-    edit_stream(own_workspace, **tomlkit.parse(*blocks("corrections.md", "toml")).unwrap()["streams"]["readings"])
+    edit_stream(own_workspace, **tomlkit.parse(blocks("overruling.md", "toml")[1]).unwrap()["streams"]["readings"])
     assert "breaks the check pm25 <= pm10" in set(
         load(own_workspace).clean(frame[:50].assign(pm25=frame.pm10 + 1)).changes.reason
     )
+
+
+def test_a_test_is_turned_off_as_the_manual_says(own_workspace, frame):
+    frozen = frame[6000:7000].assign(temperature=lambda rows: rows.temperature.mask(rows.sensor == "station-2", 14.2))
+    assert "frozen" in set(load(own_workspace).clean(frozen).health.fault)
+    edit_stream(own_workspace, **tomlkit.parse(blocks("overruling.md", "toml")[0]).unwrap()["streams"]["readings"])
+    assert "frozen" not in set(load(own_workspace).clean(frozen).health.fault)
 
 
 def test_every_command_is_listed_with_its_options():
@@ -82,7 +121,7 @@ def test_every_command_is_listed_with_its_options():
 
 
 def test_every_setting_and_metric_is_listed():
-    settings, listed = ((ROOT / "docs" / page).read_text() for page in ("settings.md", "metrics.md"))
+    settings, listed = ((ROOT / "docs" / page).read_text() for page in ("settings.md", "monitoring.md"))
     keys = {
         key
         for table in (ColumnSettings, StreamSettings, RoutingSettings, ServiceSettings, KafkaSettings, Limits)

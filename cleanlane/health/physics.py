@@ -92,7 +92,6 @@ def physics_of(schema: Schema, usual: Records, traits: Records) -> Records:
 
 def ignored_faults(schema: Schema, keys: list[str]) -> Ints:
     """Return a [key, column] matrix of the faults that the user has turned off, with one bit for each `Fault`."""
-
     ignored = np.empty((len(keys), len(schema.numbers)), dtype=np.int64)
     ignored[:] = [_bits(column.ignore) if column.ignore else 0 for column in schema.numbers]
     if schema.sensors:

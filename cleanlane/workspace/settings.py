@@ -212,7 +212,6 @@ def with_settings(schema: Schema, entry: StreamSettings, added: Collection[str] 
     `added` names the columns that first appeared after tuning. `cleanlane.toml` need not list those columns. Unless it
     says otherwise, they keep the missing-value codes, the unit and the `on_change` that were detected for them.
     """
-
     rating = {one.column for one in (entry.quality, *(own.quality for own in entry.columns.values())) if one}
 
     def with_own_settings(column: Column) -> Column:

@@ -182,7 +182,7 @@ def test_the_estimator_takes_any_model_and_scorer_and_tells_a_regression_by_its_
     assert weight.predict(X.drop(columns="weight")).dtype == float and not hasattr(weight, "classes_")
 
 
-# These are also listed in docs/models.md.
+# These are also listed in docs/python.md.
 EXCEPTIONS = {
     "check_supervised_y_no_nan": "a row whose target is NaN is left out, not refused",
 }
