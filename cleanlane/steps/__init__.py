@@ -1,4 +1,15 @@
-"""The cleaning primitives, one family a file. Importing the package registers them all."""
+"""The cleaning steps that lanes are made of, and the base classes for writing your own.
+
+Each file holds one family of steps. Importing this package registers every built-in step in `STEPS`, a dictionary from
+a step's name to its class.
+
+Examples
+--------
+>>> STEPS["spike"] is Spike
+True
+>>> STEPS["spike"](k=4).k
+4
+"""
 
 from cleanlane.steps.base import STEPS, EncodingStep, Primitive, Step, TextStep, TrainingStep, tunable
 from cleanlane.steps.constraints import DropDuplicates, DropNotUnique, OutsideSet

@@ -1,4 +1,4 @@
-"""A whole table on its way to a model: its measurements, its text, its other features and its target."""
+"""Defines `Dataset`, the table that steps prepare for a machine-learning model."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -12,38 +12,66 @@ from cleanlane.steps.texts import Texts, some_rows
 
 @dataclass(frozen=True)
 class Dataset:
-    """A table for a model. `numbers` has one line for each of `names`, and NaN for what is missing."""
+    """A table that is being prepared for a machine-learning model, with its numbers, text, times and target.
+
+    Parameters
+    ----------
+    names
+        The names of the numeric columns.
+    numbers
+        The numeric columns as a matrix [column, row], each in its own unit, with NaN for a missing cell.
+    measurements
+        How many of the first numeric columns are still measurements, which steps may repair. The rest are other
+        features, such as encoded text.
+    texts
+        The columns of text, by name.
+    times
+        Each row's time in seconds since 1970, or None if the table has no time.
+    target
+        The value that the model is to predict for each row, or None if it is unknown. A class is given by its number.
+    classes
+        The number of classes in the target, or 0 for a regression.
+
+    Examples
+    --------
+    >>> numbers = np.array([[20.0, np.nan, 22.0], [0.0, 1.0, 1.0]])
+    >>> table = Dataset(["celsius", "is_indoors"], numbers, measurements=1, texts={}, times=None)
+    >>> len(table), table.series.values.tolist()
+    (3, [[20.0, nan, 22.0]])
+    >>> table.take(np.array([0, 2])).standardised().tolist()
+    [[-1.0, -1.0], [1.0, 1.0]]
+    """
 
     names: list[str]
     numbers: Floats
-    measurements: int  # how many of the first lines are still measurements, which steps may repair
+    measurements: int  # how many of the first numeric columns are still measurements, which steps may repair
     texts: Texts
     times: Floats | None  # seconds since 1970
     target: Floats | None = None  # a class is given by its number
-    classes: int = 0  # how many there are; 0 for a regression
+    classes: int = 0  # the number of classes; 0 for a regression
 
     def __len__(self) -> int:
         return self.numbers.shape[1]
 
     @property
     def series(self) -> Series:
-        """The measurements, in the order of the rows."""
+        """The table's measurements as a `Series` of one sensor, with the rows in their present order and no times."""
         timeline = Timeline.of_sorted(None, np.zeros(len(self), dtype=np.int64), [""], None)
         return Series(self.numbers[: self.measurements], timeline)
 
     @property
     def labels(self) -> Floats:
-        """The target, which training data has."""
+        """The target, which is the value that the model is to predict for each row. The table must have one."""
         assert self.target is not None
         return self.target
 
     @property
     def nbytes(self) -> int:
-        """About how much memory it holds."""
+        """An estimate of the memory that the table's numeric columns and columns of text take, in bytes."""
         return self.numbers.nbytes + 8 * len(self) * len(self.texts)
 
     def take(self, rows: Ints) -> Self:
-        """The given rows."""
+        """Return a table that holds only the rows with the given indexes, in the order given."""
         return replace(
             self,
             numbers=self.numbers[:, rows],
@@ -53,21 +81,37 @@ class Dataset:
         )
 
     def extended(self, names: list[str], lines: list[Floats], without: list[str]) -> Self:
-        """The table with the numeric columns `lines` added under `names`, and the text columns `without` removed."""
+        """Return the table with some numeric columns added, and some columns of text removed.
+
+        Parameters
+        ----------
+        names
+            The names of the new numeric columns.
+        lines
+            The values of the new columns, each with one number for each row.
+        without
+            The names of the columns of text to remove.
+        """
         if not names and not without:
             return self
         texts = {name: column for name, column in self.texts.items() if name not in without}
         return replace(self, names=[*self.names, *names], numbers=np.vstack([self.numbers, *lines]), texts=texts)
 
     def standardised(self) -> Floats:
-        """One row for each case, with each numeric column at mean 0 and deviation 1, and gaps at the mean."""
+        """Return the numeric columns as a matrix [row, column], each scaled to mean 0 and standard deviation 1.
+
+        A missing cell becomes 0, which is its column's mean.
+        """
         known = ~np.isnan(self.numbers)
         count = np.maximum(known.sum(axis=1, keepdims=True), 1)
         centred = np.where(known, self.numbers - np.nansum(self.numbers, axis=1, keepdims=True) / count, 0)
         return (centred / np.maximum(np.sqrt((centred**2).sum(axis=1, keepdims=True) / count), 1e-12)).T
 
     def is_same(self, other: "Dataset") -> bool:
-        """Whether `other`, which a step made from this table, has the same columns, cells and target."""
+        """Return whether `other`, which a step made from this table, still has the same columns, cells and target.
+
+        The times are not compared, except that both tables must have them or both lack them.
+        """
         if other is self:
             return True
         return (

@@ -1,4 +1,4 @@
-"""The missing cells of a series, each with the known readings on either side of its gap."""
+"""Finds the missing cells of a series, and the known readings on either side of each gap, for the steps that fill."""
 
 import math
 from typing import NamedTuple
@@ -13,22 +13,26 @@ from cleanlane.steps.track import is_edge
 
 
 class Gaps(NamedTuple):
-    """Each array has one entry for each missing cell, column by column. A gap ends where its stretch ends."""
+    """The missing cells of a series, each with the gap that it lies in and the readings on either side of that gap.
 
-    cells: Ints  # its index in the flattened matrix
+    Each array has one entry for each missing cell, column by column. A *gap* is a run of missing cells in one column.
+    It never reaches beyond its stretch, which is one sensor's run of rows with no long silence.
+    """
+
+    cells: Ints  # the cell's index in the flattened matrix
     column: Ints
     row: Ints
-    length: Ints  # of its gap, in rows
-    row_before: Ints  # this and the next: the rows on either side of its gap, as far as the series has them
-    row_after: Ints
-    before: Floats  # the reading before its gap; NaN if the gap begins its stretch
-    after: Floats  # the reading after its gap; NaN if the gap ends its stretch
-    share: Floats  # how far across its gap it is, from 0 to 1: in time, or in rows if both sides have one time
-    line: Floats  # its value on the straight line between those readings. With one, that reading; with none, NaN
+    length: Ints  # the length of the cell's gap, in rows
+    row_before: Ints  # the row before the gap, or row 0 if the gap begins the series
+    row_after: Ints  # the row after the gap, or the last row if the gap ends the series
+    before: Floats  # the reading before the gap; NaN if the gap begins its stretch
+    after: Floats  # the reading after the gap; NaN if the gap ends its stretch
+    share: Floats  # how far across the gap the cell is, from 0 to 1: in time, or in rows if both sides have one time
+    line: Floats  # the value on the straight line from `before` to `after`. If one of them is NaN, it is the other
 
 
 def gaps_of(series: Series) -> Gaps:
-    """Find the missing cells of a series."""
+    """Return the missing cells of a series, each with the known readings before and after its gap."""
     is_missing = contiguous(np.isnan(series.values))
     count = np.count_nonzero(is_missing)
     gaps = Gaps(*np.empty((6, count), np.int64), *np.empty((4, count)))
@@ -40,7 +44,11 @@ def gaps_of(series: Series) -> Gaps:
 
 @inlined
 def end_of_gap(is_missing: Mask, starts: Mask, first: int) -> int:
-    """Return the row after the gap that begins at `first` in one column; `first` itself if no gap begins there."""
+    """Return the row after the run of missing cells that begins at row `first` of one column.
+
+    If that cell is not missing, return `first`. The run also ends at the next row that `starts` marks, which begins
+    another sensor's readings or follows a long silence.
+    """
     stop = first
     while (stop == first or not is_edge(starts, stop)) and is_missing[stop]:
         stop += 1
@@ -75,14 +83,21 @@ def _describe_gaps(values: Floats, is_missing: Mask, starts: Mask, times: Floats
 
 @inlined
 def between(before: float, after: float, share: float) -> float:
-    """Return before + (after − before) × share. If one of the two is NaN, return the other."""
+    """Return the point `share` of the way from `before` to `after`. If one of the two is NaN, return the other.
+
+    The formula is before + (after − before) × share.
+    """
     line = before + (after - before) * share
     return larger(before, after) if math.isnan(line) else line
 
 
 @inlined
 def switched(fill: float, before: float, after: float, switch: float) -> float:
-    """Return `fill`, or the nearer neighbour if the two differ by more than `switch`. A lamp is never half on."""
+    """Return the value for a missing cell in a column that may switch between states, as a lamp does.
+
+    `before` and `after` are the readings on either side of the gap. If they differ by more than `switch`, the result is
+    the one that is nearer to the proposed `fill`, since a lamp is never half on. Otherwise it is `fill`.
+    """
     if abs(after - before) > switch:
         return before if abs(fill - before) < abs(fill - after) else after
     return fill

@@ -1,4 +1,4 @@
-"""What steps for text work on: columns as codes into their own lists of words."""
+"""Defines `Words`, the form of a column that steps for text work on: its distinct words and a code for each row."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -14,33 +14,37 @@ MISSING = -1
 
 @dataclass(frozen=True)
 class Words:
-    """One column, dictionary-encoded. A *word* is a distinct cell, so most work is done once a word, not once a row."""
+    """One column of text, stored as a list of its distinct words and each row's index into that list.
+
+    A *word* is the whole text of a cell, even if that has spaces in it. With this dictionary encoding, most work is
+    done once for each word, and not once for each row.
+    """
 
     words: list[str]
-    codes: Ints  # `MISSING` where the cell is empty
+    codes: Ints  # each row's index into `words`; `MISSING` where the cell is empty
 
     @classmethod
     def read(cls, cells: Cells) -> Self:
-        """A column of a table, whatever its type."""
+        """Return a table's column of any type as `Words`. A cell that holds only white space counts as empty."""
         distinct = as_text(cells).dictionary_encode()
         read = cls(distinct.dictionary.to_pylist(), distinct.indices.fill_null(MISSING).to_numpy().astype(np.int64))
         return read.respelled(lambda word: word if word.strip() else None)
 
     def counts(self) -> Ints:
-        """How often each word occurs."""
+        """Return the number of rows that hold each of the column's distinct words, in the order of `words`."""
         return np.bincount(self.codes + 1, minlength=len(self.words) + 1)[1:]
 
     def cells(self) -> list[str | None]:
-        """Each row's word."""
+        """Return the column as a list with each row's text, and None for an empty cell."""
         return [None if code == MISSING else self.words[code] for code in self.codes.tolist()]
 
     def among(self, known: Sequence[str]) -> Ints:
-        """For each row, the index of its word in `known`; `MISSING` if the cell is empty or the word is not there."""
+        """Return the index in `known` of each row's word, or `MISSING` if the cell is empty or the word is absent."""
         positions = {word: position for position, word in enumerate(known)}
         return _recoded(self.codes, [positions.get(word, MISSING) for word in self.words])
 
     def respelled(self, change: Callable[[str], str | None]) -> Self:
-        """The column with `change` applied to each word. Where it returns None, the cell becomes empty."""
+        """Return the column with each word replaced by `change(word)`. Where that is None, the cell becomes empty."""
         words = [change(word) for word in self.words]
         if words == self.words:
             return self
@@ -50,7 +54,7 @@ class Words:
         return type(self)(distinct, _recoded(self.codes, new_codes))
 
     def replaced(self, rows: Ints, words: Iterable[str]) -> Self:
-        """The column with `words` in `rows`."""
+        """Return the column with new text in some cells: each row in `rows` gets the matching entry of `words`."""
         if not len(rows):
             return self
         code_of = {word: code for code, word in enumerate(self.words)}
@@ -59,7 +63,10 @@ class Words:
         return type(self)(list(code_of), codes)
 
     def differs(self, other: "Words") -> Ints:
-        """The rows in which another version of the column has another word, or none."""
+        """Return the indexes of the rows in which `other`, another version of this column, has different text.
+
+        A cell that is empty in only one of the two versions counts as different.
+        """
         if other is self:
             return np.empty(0, dtype=np.int64)
         is_new = (self.codes == MISSING) & (other.codes != MISSING)
@@ -67,7 +74,10 @@ class Words:
 
 
 def _recoded(codes: Ints, new_codes: list[int]) -> Ints:
-    """`new_codes[code]` for each code. `MISSING` is -1, so it picks the added last entry, and stays."""
+    """Return `new_codes[code]` for each of a column's codes, keeping `MISSING` for the empty cells.
+
+    `MISSING` is -1, so it picks the last entry, which is added here for that purpose.
+    """
     return np.array([*new_codes, MISSING])[codes]
 
 
@@ -75,5 +85,5 @@ Texts = dict[str, Words]
 
 
 def some_rows(texts: Texts, rows: Ints) -> Texts:
-    """The given rows of each column."""
+    """Return the columns of text with only the rows that have the given indexes."""
     return {name: Words(column.words, column.codes[rows]) for name, column in texts.items()}

@@ -1,25 +1,28 @@
-"""Rows that share a time and have lost their key: a fleet's sensors, or one sensor whose clock is stuck?
+"""Decides whether rows that share a time, and have lost their key, come from many sensors or from one.
 
-A fleet's rows must not be compared with each other. One sensor's rows follow each other in the order given.
+Such rows may be a fleet's, or those of one sensor whose clock is stuck. A fleet's rows must not be compared with each
+other. One sensor's rows follow each other in the order given.
 """
 
 import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask
 
-_MOST_TIED_SHARE = 0.2  # of the rows; so few ties are taken for repeats of one sensor
-_LEAST_RUNNING_SHARE = 0.2  # of the rows; so many show how many sensors there are while the clocks run
-_TIMES_THE_USUAL_ROWS = 4  # an instant with more rows than this may be a stuck clock
-_FEWEST_READINGS = 10  # fewer cannot pass the test of order
+_MOST_TIED_SHARE = 0.2  # if at most this share of rows repeat a time, they are taken for one sensor's repeats
+_LEAST_RUNNING_SHARE = 0.2  # this share of rows is enough to show how many sensors there are while the clocks run
+_TIMES_THE_USUAL_ROWS = 4  # a time with over this many times the usual number of rows may be a stuck clock
+_FEWEST_READINGS = 10  # a column with fewer readings cannot pass the test in `_is_one_series`
 _SIGNIFICANCE = 3  # standard deviations; one random order in several hundred passes
 _LONGEST_LAG = 16  # rows; up to this many interleaved sensors are recognised
 _LAG_SLACK = 1.5  # in a slow and noisy series, chance decides which of the first lags is the nearest
 
 
 def rows_on_their_own(times: Floats, values: Floats) -> Mask | None:
-    """The rows that do not follow the row before them; None if all rows are one sensor's. `times` is sorted.
+    """Return a mask of the rows that may come from another sensor than the row before, in a batch that has no key.
 
-    An *instant* is the rows of one time. It is *crowded* if it has far more rows than the other instants have.
+    Return None if all rows are taken to be one sensor's. `times` must be sorted, and `values` is a matrix [column,
+    row]. An *instant* is the set of rows that have one time. It is *crowded* if it has over four times as many rows as
+    the other instants usually have.
 
     1. If few rows share a time, the rows are one sensor's.
     2. They are also one sensor's if that holds outside the crowded instants, and enough rows lie there.
@@ -50,16 +53,20 @@ def rows_on_their_own(times: Floats, values: Floats) -> Mask | None:
 
 
 def _usual_size(sizes: Ints) -> int:
-    """The median number of rows of an instant, without the largest instant; 1 if there is no other."""
+    """Return the median number of rows that share one time, given that number for each distinct time.
+
+    The largest number is left out, since it may come from a stuck clock. If there is no other, the result is 1.
+    """
     others = np.sort(sizes)[:-1]
     return int(others[len(others) // 2]) if len(others) else 1
 
 
 def _is_one_series(values: Floats) -> bool:
-    """Whether each row is like the row before it, by von Neumann's ratio on ranks, which a spike hardly moves.
+    """Return whether the rows of a matrix [column, row] look like consecutive readings of a single sensor.
 
-    In random order the ratio is 1, with a standard deviation of 1 / √rows. Among n interleaved sensors, it is far
-    lower at lag n than at lag 1.
+    They do if each row is like the row before it. The test is von Neumann's ratio on ranks, which a spike hardly moves.
+    In random order the ratio is 1, with a standard deviation of 1 / √rows. If n sensors are interleaved, the ratio is
+    far lower at lag n than at lag 1, and the rows fail the test.
     """
     known = (line[~np.isnan(line)] for line in values)
     varying = [line for line in known if len(line) >= _FEWEST_READINGS and line.min() < line.max()]
@@ -72,6 +79,10 @@ def _is_one_series(values: Floats) -> bool:
 
 
 def _von_neumann_ratios(line: Floats, lags: range) -> list[float]:
-    """For each lag, the mean square difference of the ranks that lie so far apart, over twice their variance."""
+    """Return von Neumann's ratio on the ranks of one column's values, for each lag in `lags`.
+
+    The ratio is the mean square difference of the ranks that lie `lag` rows apart, divided by twice the variance of the
+    ranks. It is near 0 if such rows are alike, and near 1 if the order is random.
+    """
     ranks = np.sort(line).searchsorted(line)
     return [float(np.mean((ranks[lag:] - ranks[:-lag]) ** 2) / (2 * ranks.var())) for lag in lags]
