@@ -1,4 +1,4 @@
-"""Finding the rows in which a whole device was disturbed, as when a probe is lifted out of the water for cleaning."""
+"""A step that finds the rows in which a whole instrument was disturbed, as when it is lifted out for cleaning."""
 
 import math
 from dataclasses import dataclass
@@ -13,39 +13,60 @@ from cleanlane.steps.series import Series
 from cleanlane.steps.statistics import mostly_at_rest, quantile_by_column
 from cleanlane.steps.track import is_edge
 
-FEWEST_COLUMNS = 4  # that leap in one row. Two or three do so in real events, such as a plume of dust
-_LEAP = 5  # usual steps
+FEWEST_COLUMNS = 4  # so many must leap in one row. Two or three do so in real events, such as a plume of dust
+_LEAP = 5  # a leap is a change from one row to the next of over this many usual steps
 _LONGEST = 12  # rows. What lasts longer is an event, or a lasting fault for health to find
-_BACK = 0.25  # of its largest departure: a column that is this near its old value has come back
-_SHARE_BACK = 0.8  # of the columns that leapt
-_FEWEST_STEPS = 100  # in the sample; fewer do not show how far a column can step by nature
+_BACK = 0.25  # a column is back once it is within this share of its largest departure from its old value
+_SHARE_BACK = 0.8  # a disturbance ends when this share of the columns that leapt are back
+_FEWEST_STEPS = 100  # a sample with fewer readings of a column does not show how far it can step by nature
 
 
 @dataclass(frozen=True)
 class UsualSteps:
-    """What `Disturbance` learns."""
+    """The state that `Disturbance` learns: how much each column usually changes from one reading to the next."""
 
-    step: Floats  # for each column; infinite for one that cannot show a disturbance
+    step: Floats  # in each column's own unit; infinite for a column that cannot show a disturbance
 
 
 @dataclass(frozen=True)
 class Disturbance(Step[UsualSteps]):
-    """Doubt the rows in which four or more columns leap at once, if they are back within 12 rows.
+    """Doubt the rows in which four or more columns leap at once and come back within 12 rows.
 
-    Each of those columns must leap by over five usual steps. A usual step is the 99th percentile of the sample's steps,
-    or the mean step of the last 12 rows if that is larger. The disturbance ends when 80% of the leaping columns are
-    back, which means within a quarter of their largest departure. Any column that moved more than one usual step from
-    its value before the leap is doubted. The row of the return is included, because a probe is still settling then.
+    This happens when an instrument is lifted out of the water for cleaning. Each of those columns must leap by over
+    five usual steps. A *step* is the size of the change from one reading to the next. A usual step is the 99th
+    percentile of the sample's steps, or the mean step of the last 12 rows if that is larger.
 
-    A real event can look the same, so a lane only marks these readings as suspect, and never changes them.
+    The disturbance ends when 80% of the leaping columns are back, which means within a quarter of their largest
+    departure. Any column that moved more than one usual step from its value before the leap is doubted. The row of the
+    return is included, because the instrument is still settling then.
+
+    `apply` blanks the doubted cells. But a real event can look the same, so a lane only marks these readings as
+    suspect, and never changes them. `Disturbance` has no settings.
+
+    Examples
+    --------
+    All four columns leap by 10 in the third row, and are back in the fifth.
+
+    >>> from cleanlane.steps.series import Timeline
+    >>> def four_columns(values):
+    ...     timeline = Timeline.of_sorted(None, np.zeros(len(values), dtype=int), ["a"], None)
+    ...     return Series(np.array([values] * 4), timeline)
+    >>> state = Disturbance().fit(four_columns(20 + np.sin(np.arange(200) / 10)))
+    >>> Disturbance().apply(four_columns([20.0, 20.1, 30.1, 30.2, 20.2, 20.3]), state)[0].tolist()
+    [20.0, 20.1, nan, nan, nan, 20.3]
     """
 
     name = "disturbance"
     reason = "disturbed together with other columns"
     uses = Uses.KEY | Uses.TIME | Uses.MEASUREMENTS
-    for_streams = for_tables = False  # no planted fault shows its worth, so every lane gets it without a search
+    for_streams = for_tables = False  # no planted fault shows the step's worth, so lanes get it without a search
 
     def fit(self, series: Series) -> UsualSteps:
+        """Learn how much each column usually changes from one reading to the next, and return those sizes.
+
+        A column takes no part in the test if the sample has under 100 readings of it, or if it holds one value most of
+        the time.
+        """
         track = series.track
         columns = len(series.values)
         has_moved = track.steps > 0
@@ -55,6 +76,7 @@ class Disturbance(Step[UsualSteps]):
         return UsualSteps(np.where(is_unknown | mostly_at_rest(series.values), np.inf, np.maximum(large, smallest)))
 
     def apply(self, series: Series, state: UsualSteps) -> Floats:
+        """Return the series' values, with NaN in the cells that moved while the instrument was disturbed."""
         values = contiguous(series.values)
         edited = values.copy()
         usual, peak = np.empty((2, len(values)))
@@ -62,6 +84,7 @@ class Disturbance(Step[UsualSteps]):
         return edited if has_edited else series.values
 
     def lookback(self, state: UsualSteps) -> int:
+        """Return 24, the number of earlier readings that hold the longest disturbance and the 12 rows before it."""
         return 2 * _LONGEST
 
 
@@ -69,7 +92,11 @@ class Disturbance(Step[UsualSteps]):
 def _blank_disturbances(
     values: Floats, starts: Mask, step: Floats, usual: Floats, peak: Floats, edited: Floats
 ) -> bool:
-    """`usual` and `peak` are room for each column's usual step, and for its largest departure in one disturbance."""
+    """Write NaN into `edited` where several columns leap at once and soon return, and return whether any cell got it.
+
+    `step` is each column's learned change from one reading to the next. `usual` and `peak` are scratch arrays, for each
+    column's usual change and for its largest departure in one disturbance.
+    """
     has_edited = False
     row = 1
     while row < len(starts):
@@ -90,7 +117,7 @@ def _blank_disturbances(
 
 @shared
 def _leaps(values: Floats, row: int, usual: Floats) -> int:
-    """Return how many columns leap into this row."""
+    """Return how many columns change by over five times their `usual` step between the previous row and `row`."""
     count = 0
     for column in range(len(values)):
         count += abs(values[column, row] - values[column, row - 1]) > _LEAP * usual[column]
@@ -99,7 +126,10 @@ def _leaps(values: Floats, row: int, usual: Floats) -> int:
 
 @shared
 def _measure_usual_steps(values: Floats, starts: Mask, row: int, step: Floats, usual: Floats) -> None:
-    """Write each column's learned `step` into `usual`, or its mean step just before this row if that is larger."""
+    """Write into `usual` how much each column can be expected to change from one reading to the next at `row`.
+
+    That is the column's learned `step`, or its mean change over the 12 rows before `row` if that is larger.
+    """
     for column in range(len(values)):
         total, count = 0.0, 0
         for earlier in range(row - 1, row - 1 - _LONGEST, -1):
@@ -114,7 +144,11 @@ def _measure_usual_steps(values: Floats, starts: Mask, row: int, step: Floats, u
 
 @shared
 def _row_of_return(values: Floats, starts: Mask, row: int, usual: Floats, peak: Floats) -> int:
-    """Return the row in which the columns that leapt into `row` are back, or 0. `peak` gets each largest departure."""
+    """Return the row in which 80% of the columns that leapt at `row` are back near their earlier values.
+
+    Return 0 if that does not happen within 12 rows, or before the sensor's run of rows ends. Each column's largest
+    departure from its value before the leap is written into `peak`.
+    """
     for column in range(len(values)):
         peak[column] = 0
     for later in range(row, row + _LONGEST + 1):

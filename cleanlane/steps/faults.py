@@ -1,4 +1,4 @@
-"""Planting faults in good readings, and measuring how much of their error a lane leaves."""
+"""Plants artificial faults in good readings, and measures how much of their error is left after cleaning."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -9,24 +9,25 @@ from cleanlane.arrays import Floats, Ints
 from cleanlane.steps.series import Series
 
 Random = np.random.Generator
-FAULTY_SHARE = 0.05  # of the known cells
-_TRIES_FOR_A_FAULT = 4  # places that are drawn, since some fall on a gap or on another fault
+FAULTY_SHARE = 0.05  # the share of the known cells that get a fault
+_TRIES_FOR_A_FAULT = 4  # so many places are drawn for each fault, since some fall on a gap or on another fault
 
 
 @dataclass(frozen=True)
 class PlantedFault:
-    """A way in which sensors fail.
+    """One kind of sensor fault that can be planted in good readings, with how common it is and how long it lasts.
 
-    `spoil` gets the true values, the value before them, the column's σ and a generator. It returns the faulty values.
+    `spoil` is the function that makes the faulty values. It gets the true values, the value before them, the column's
+    standard deviation and a random generator.
     """
 
     name: str
-    share: float  # of the faulty cells
-    shortest: int  # readings
+    share: float  # this kind's share of all faulty cells
+    shortest: int  # the least length of one fault, in readings
     longest: int
     spoil: Callable[[Floats, float, float, Random], Floats | float]
-    is_taught: bool = True  # whether detectors train on it. The others measure a lane on kinds that it never saw
-    is_rounded: bool = True  # to the column's decimals. A copied or rescaled reading keeps its own digits
+    is_taught: bool = True  # whether detectors train on this kind. The others test a lane on kinds that it never saw
+    is_rounded: bool = True  # whether to round to the column's decimals. A copied or rescaled reading keeps its digits
 
 
 def _with_random_sign(low: float, high: float, rng: Random) -> float:
@@ -49,7 +50,10 @@ def _noise(true: Floats, before: float, sigma: float, rng: Random) -> Floats:
 
 
 def _shift(least: float, most: float) -> Callable[[Floats, float, float, Random], Floats]:
-    """The fault that moves readings up or down by one amount, between `least` and `most` σ."""
+    """Return a function that plants a fault by moving all the readings that it gets up or down by one amount.
+
+    The amount is drawn at random, between `least` and `most` standard deviations of the column.
+    """
     return lambda true, before, sigma, rng: true + sigma * _with_random_sign(least, most, rng)
 
 
@@ -104,17 +108,29 @@ _STUCK = [fault.name for fault in FAULTS].index("stuck")
 
 @dataclass(frozen=True)
 class Planted:
-    """Readings with faults in them."""
+    """A matrix of readings in which faults have been planted, with the kind of fault that each cell has."""
 
     values: Floats
-    kinds: Ints  # each cell's entry in `FAULTS`; -1 where it is as it was
+    kinds: Ints  # each cell's fault, as an index into `FAULTS`; -1 for a cell with no fault
 
 
 def plant(series: Series, sigma: Floats, decimals: Ints, rng: Random, times: Floats | float = 1.0) -> Planted:
-    """A copy of the series' values, with faults of every kind in about `FAULTY_SHARE` of the known cells.
+    """Return a copy of the series' values with faults of every kind planted in it, and each cell's kind of fault.
 
-    `times` multiplies that share: by one number, or by one for each of `FAULTS`. No fault touches a gap or another
-    fault. `sigma` and `decimals` are each column's standard deviation and precision.
+    About `FAULTY_SHARE` of the known cells get a fault. No fault touches a gap or another fault.
+
+    Parameters
+    ----------
+    series
+        The good readings. They are not modified.
+    sigma
+        Each column's standard deviation, in its own unit. It sets the size of most faults.
+    decimals
+        The number of decimals that each column is written with. Most faulty values are rounded to it.
+    rng
+        The random generator that chooses the faults' places and sizes.
+    times
+        A factor on the share of faulty cells: one number, or one for each entry of `FAULTS`.
     """
     true = series.values
     dirty = true.copy()
@@ -142,9 +158,10 @@ def plant(series: Series, sigma: Floats, decimals: Ints, rng: Random, times: Flo
 
 
 def _places(series: Series, fault: PlantedFault, count: int, rng: Random) -> Iterator[tuple[int, int, int, int]]:
-    """Random places for a fault: its line, the row before it, its first row, and the row after it.
+    """Return `count` random places at which a fault of this kind could be planted.
 
-    The start or the end of a stretch may cut a fault short.
+    Each place is a tuple of the column's index, the row before the fault, its first row, and the row after it. A fault
+    is cut short at the start or the end of a stretch, which is one sensor's unbroken run of rows.
     """
     columns, rows = series.values.shape
     line = rng.integers(columns, size=count)
@@ -159,5 +176,8 @@ def _places(series: Series, fault: PlantedFault, count: int, rng: Random) -> Ite
 
 
 def loss(values: Floats, truth: Floats, sigma: Floats) -> Floats:
-    """Each cell's error in standard deviations, at most 1; 1 if it is missing, and 0 if its truth is unknown."""
+    """Return each cell's distance from its true value, in standard deviations of its column and capped at 1.
+
+    A cell that is missing from `values` scores 1. A cell whose true value is unknown scores 0.
+    """
     return np.where(np.isnan(truth), 0.0, np.fmin(np.abs(values - truth) / sigma[:, None], 1.0))

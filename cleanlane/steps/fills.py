@@ -1,4 +1,4 @@
-"""Rules that fill gaps from a column's own readings."""
+"""Steps that fill the gaps in a column from that column's own readings, without a model."""
 
 import math
 from dataclasses import dataclass
@@ -15,53 +15,76 @@ from cleanlane.steps.series import DAY, Series, daily_waves
 from cleanlane.steps.spans import larger, smaller
 from cleanlane.steps.statistics import daily_cycle, key_levels, level_of_row, mostly_at_rest, quantile, switch_size
 
-_QUARTERS = 96  # of an hour, in a day
+_QUARTERS = 96  # the number of quarters of an hour in a day
 
 
 @dataclass(frozen=True)
 class Levels:
-    """Each key's usual value in each column; the last entry serves keys that were not in the sample."""
+    """The usual value of each column for each sensor in the sample, which is the fill of last resort for a gap.
+
+    `levels` is a matrix [column, sensor], with the sensors in the order of `keys`. It has one more entry at the end,
+    which serves sensors that were not in the sample.
+    """
 
     keys: list[str]
     levels: Floats
 
     @cached_property
     def positions(self) -> dict[str, int]:
-        """Each key's entry."""
+        """A dictionary from each sensor's key to the index of that sensor in `levels`."""
         return {key: position for position, key in enumerate(self.keys)}
 
     @classmethod
     def of(cls, series: Series) -> "Levels":
-        """Learn each key's mean. A column that is mostly at rest gets its median, which is its resting value."""
+        """Return the usual values of a sample, which are each sensor's mean in each column.
+
+        A column that holds one value most of the time, as rain does, gets its median, which is that value.
+        """
         resting = mostly_at_rest(series.values)
         median = quantile(series.values, 0.5)
         return cls(series.timeline.keys, np.where(resting[:, None], median[:, None], key_levels(series)))
 
     def at(self, series: Series, column: Ints, row: Ints) -> Floats:
-        """The level of each of these cells."""
+        """Return the usual value of the cell's sensor and column, for each cell that `column` and `row` give."""
         return self.levels[column, level_of_row(series, self.positions)[row]]
 
 
 @dataclass(frozen=True)
 class InterpolateState:
-    """What `Interpolate` learns of each column."""
+    """The state that `Interpolate` learns: each column's usual values, daily cycle, range and size of a switch."""
 
     levels: Levels
     daily: Floats  # [column, quarter of an hour]: the daily cycle, as a difference from the level
-    low: Floats  # the sample's range
+    low: Floats  # `low` and `high` are the sample's least and greatest value
     high: Floats
-    switch: Floats  # see `switch_size`
+    switch: Floats  # the least change that counts as a switch, as of a lamp; infinite if the column never switches
 
 
 @dataclass(frozen=True)
 class Interpolate(Step[InterpolateState]):
-    """Fill a gap along the straight line in time between its neighbours, plus the daily cycle.
+    """Fill a gap along the straight line in time between the readings on either side, plus the column's daily cycle.
 
-    A fill stays within the sample's range, or within its neighbours if they are outside that range.
+    A fill stays within the sample's range, or within its neighbours if they are outside that range. A gap with only one
+    neighbour starts from that reading, and a gap with none gets the sensor's usual value. In a column that switches
+    between states, as a lamp does, a gap across a switch gets the values of its neighbours.
 
-    Parameters:
-        season: the weight of the daily cycle, from 0 to 1.
-        reversion: the share by which the fill moves toward the key's mean, for each further row from a known value.
+    Parameters
+    ----------
+    season
+        The weight of the daily cycle, from 0 to 1. It has no effect if the stream has no time.
+    reversion
+        The share, from 0 to 1, by which the fill moves toward the sensor's mean with each further row from a known
+        value.
+
+    Examples
+    --------
+    >>> from cleanlane.steps.series import Timeline
+    >>> def series(values):
+    ...     timeline = Timeline.of_sorted(None, np.zeros(len(values), dtype=int), ["a"], None)
+    ...     return Series(np.array([values], dtype=float), timeline)
+    >>> state = Interpolate().fit(series([10, 20, 30]))
+    >>> Interpolate().apply(series([10, np.nan, np.nan, 16, np.nan]), state).round(1).tolist()
+    [[10.0, 12.0, 14.0, 16.0, 16.0]]
     """
 
     name = "interpolate"
@@ -74,6 +97,10 @@ class Interpolate(Step[InterpolateState]):
     reversion: PerColumn = tunable(0.0, low=0, high=0.15)
 
     def fit(self, series: Series) -> InterpolateState:
+        """Learn each column's usual values, daily cycle and range from a sample, and return them as the step's state.
+
+        A column gets no daily cycle if it holds one value most of the time, or if it switches as a lamp does.
+        """
         centred = series.with_values(series.values - key_levels(series)[:, series.timeline.key_of_row])
         daily = daily_cycle(centred) @ daily_waves((np.arange(_QUARTERS) + 0.5) * DAY / _QUARTERS)
         switch = switch_size(series)
@@ -87,6 +114,7 @@ class Interpolate(Step[InterpolateState]):
         )
 
     def apply(self, series: Series, state: InterpolateState) -> Floats:
+        """Return the series' values with every gap filled along a straight line in time, plus the daily cycle."""
         gaps = gaps_of(series)
         if not len(gaps.cells):
             return series.values
@@ -111,7 +139,10 @@ def _interpolate(
     switch: Floats,
     fills: Floats,
 ) -> None:
-    """Overwrite each entry of `fills`, which is the level of the cell's key, with the cell's fill."""
+    """Compute the interpolated value of each missing cell in `gaps`, and write it into `fills`.
+
+    On entry, `fills` must hold the usual value of each cell's sensor, toward which a fill reverts in a long gap.
+    """
     for cell in range(len(fills)):
         column, row = gaps.column[cell], gaps.row[cell]
         before, after = gaps.before[cell], gaps.after[cell]
@@ -131,13 +162,27 @@ def _interpolate(
 
 @inlined
 def _quarter(time: float) -> int:
-    """Return the quarter of an hour of the day that a time falls in."""
+    """Return which quarter of an hour of the day, from 0 to 95, holds a time that is given in seconds since 1970."""
     return int(time % DAY * (_QUARTERS / DAY)) % _QUARTERS
 
 
 @dataclass(frozen=True)
 class FillForward(Step[Levels]):
-    """Fill a gap with the last value before it, or else the first after it, or else the key's mean."""
+    """Fill a gap with the last value before it, or else with the first value after it, or else with the sensor's mean.
+
+    The mean is learned from the sample. A column that holds one value most of the time gets that value in its place.
+    The step has no settings.
+
+    Examples
+    --------
+    >>> from cleanlane.steps.series import Timeline
+    >>> def series(values):
+    ...     timeline = Timeline.of_sorted(None, np.zeros(len(values), dtype=int), ["a"], None)
+    ...     return Series(np.array([values], dtype=float), timeline)
+    >>> state = FillForward().fit(series([10, 20, 30]))
+    >>> FillForward().apply(series([np.nan, 12, np.nan, np.nan, 15]), state).tolist()
+    [[12.0, 12.0, 12.0, 12.0, 15.0]]
+    """
 
     name = "fill_forward"
     reason = "carried forward"
@@ -145,9 +190,14 @@ class FillForward(Step[Levels]):
     fills = True
 
     def fit(self, series: Series) -> Levels:
+        """Return each sensor's usual value in each column of the sample, for gaps with no reading on either side."""
         return Levels.of(series)
 
     def apply(self, series: Series, state: Levels) -> Floats:
+        """Return the series' values with each gap filled by the reading before it, or else the one after it.
+
+        A gap with neither gets the sensor's usual value.
+        """
         gaps = gaps_of(series)
         fill = np.where(np.isnan(gaps.before), gaps.after, gaps.before)
         return series.changed(gaps.cells, np.where(np.isnan(fill), state.at(series, gaps.column, gaps.row), fill))
@@ -155,7 +205,21 @@ class FillForward(Step[Levels]):
 
 @dataclass(frozen=True)
 class FillLevel(Step[Levels]):
-    """Fill a gap with the key's mean in the sample. This suits columns whose order in time says nothing."""
+    """Fill a gap with the sensor's mean in the sample, which suits columns whose order in time says nothing.
+
+    A sensor that was not in the sample gets the mean of all sensors. A column that holds one value most of the time
+    gets that value. The step has no settings.
+
+    Examples
+    --------
+    >>> from cleanlane.steps.series import Timeline
+    >>> def series(values):
+    ...     timeline = Timeline.of_sorted(None, np.zeros(len(values), dtype=int), ["a"], None)
+    ...     return Series(np.array([values], dtype=float), timeline)
+    >>> state = FillLevel().fit(series([10, 20, 30]))
+    >>> FillLevel().apply(series([11, np.nan, 12]), state).round(1).tolist()
+    [[11.0, 20.0, 12.0]]
+    """
 
     name = "fill_level"
     reason = "set to the usual level"
@@ -164,8 +228,10 @@ class FillLevel(Step[Levels]):
     fills = True
 
     def fit(self, series: Series) -> Levels:
+        """Return each sensor's usual value in each column of the sample, which is normally its mean."""
         return Levels.of(series)
 
     def apply(self, series: Series, state: Levels) -> Floats:
+        """Return the series' values with each missing cell set to its sensor's usual value in that column."""
         column, row = true_cells(np.isnan(series.values))
         return series.changed(column * len(series) + row, state.at(series, column, row))

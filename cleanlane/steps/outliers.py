@@ -1,4 +1,4 @@
-"""The gross range test and the spike test."""
+"""Steps that blank outliers in readings over time: the gross range test `OutOfRange`, and the spike test `Spike`."""
 
 import math
 from dataclasses import dataclass
@@ -20,25 +20,43 @@ _RANGES_FOR_A_BURST = 10  # a column at rest, such as rain, may far exceed the l
 
 @dataclass(frozen=True)
 class Bounds:
-    """What `OutOfRange` learns of each column."""
+    """The state that `OutOfRange` learns: each column's range in the sample, and the size of the margins around it."""
 
-    low: Floats  # the sample's least and greatest value
+    low: Floats  # `low` and `high` are the sample's least and greatest value
     high: Floats
-    below: Floats  # the unit of the margin under `low`
-    above: Floats  # the unit of the margin over `high`
+    below: Floats  # how far a margin of 1 reaches under `low`, in the column's unit
+    above: Floats  # how far a margin of 1 reaches over `high`, in the column's unit
 
 
 @dataclass(frozen=True)
 class OutOfRange(Step[Bounds]):
-    """Blank values that jump far outside the sample's range.
+    """Blank values that jump outside the sample's range by more than `margin` times the width of that range.
 
-    A sample seldom covers every season, so a value that leaves the range gradually is kept, as a real change.
-    A run beyond the margin is blanked if it begins with a jump larger than the margin, or has many such jumps.
-    A value over 20 ranges outside is always blanked.
+    A sample seldom covers every season, so a value that leaves the range gradually is kept, as a real change. A run
+    beyond the margin is blanked if it begins with a jump larger than the margin, or has many such jumps. A value that
+    is over 20 widths outside the range is blanked however it got there.
 
-    Parameters:
-        margin: how far outside a value may be, in ranges (the sample's maximum less its minimum). A column that is
-            mostly at rest gets ten times the margin above, and none below a minimum of zero.
+    Parameters
+    ----------
+    margin
+        How far outside the range a value may be, in widths of the range (the sample's maximum less its minimum). A
+        column that holds one value most of the time, as rain does, gets ten times the margin and ten times the 20
+        widths above its maximum. It gets no margin below a minimum of zero.
+
+    Examples
+    --------
+    The sample ranges from 10 to 20, so the limits are 0 and 30. A jump to 45 is blanked, but a climb to 45 is kept.
+
+    >>> from cleanlane.steps.series import Timeline
+    >>> def series(values):
+    ...     timeline = Timeline.of_sorted(None, np.zeros(len(values), dtype=int), ["a"], None)
+    ...     return Series(np.array([values], dtype=float), timeline)
+    >>> step = OutOfRange(margin=1)
+    >>> state = step.fit(series([10, 15, 20]))
+    >>> step.apply(series([15, 16, 45, 17]), state).tolist()
+    [[15.0, 16.0, nan, 17.0]]
+    >>> step.apply(series([15, 22, 29, 37, 45]), state).tolist()
+    [[15.0, 22.0, 29.0, 37.0, 45.0]]
     """
 
     name = "out_of_range"
@@ -49,6 +67,7 @@ class OutOfRange(Step[Bounds]):
     margin: PerColumn = tunable(1.0, low=0.5, high=8)
 
     def fit(self, series: Series) -> Bounds:
+        """Return each column's range in the sample, and how far a margin of 1 reaches below and above that range."""
         low, high = quantile(series.values, 0, -np.inf), quantile(series.values, 1, np.inf)
         width = np.where(high > low, high - low, np.inf)
         resting = mostly_at_rest(series.values)
@@ -60,6 +79,7 @@ class OutOfRange(Step[Bounds]):
         )
 
     def apply(self, series: Series, state: Bounds) -> Floats:
+        """Return the series' values, with NaN in place of those that jump far outside the sample's range."""
         bounds = state.low, state.high, state.below, state.above
         return series.edited_by(_blank_runs_outside, *bounds, by_column(self.margin, series))
 
@@ -94,17 +114,25 @@ def _blank_runs_outside(
 
 @shared
 def _has_jumped(track: Track, first: int, stop: int, level_before: float, limit: float) -> bool:
-    """Return whether a run got outside the range by jumps of over `limit`, and not by drift."""
+    """Return whether a run of readings got outside the sample's range by jumps of over `limit`, and not by drift.
+
+    The run is the positions from `first` up to `stop`. It has jumped if its first reading is over `limit` away from
+    both the previous reading and `level_before`, or if many of its readings are that far from the one before them.
+    """
     begins_with_a_jump = abs(track.values[first] - level_before) > limit and track.steps[first] > limit
     jumps_inside = 0
     for position in range(first, stop):
         jumps_inside += track.steps[position] > limit
-    return begins_with_a_jump or jumps_inside > 0.2 * (stop - first) + 2  # one step in five, beside a spike's two
+    return begins_with_a_jump or jumps_inside > 0.2 * (stop - first) + 2  # one in five, plus the two of a spike
 
 
 @dataclass(frozen=True)
 class Jumps:
-    """What `Spike` learns: each column's usual jump. It is infinite for a column that is mostly at rest."""
+    """The state that `Spike` learns: how far a good reading of each column may stand out from its neighbours.
+
+    These *usual jumps* are in the column's unit. They are infinite for a column that holds one value most of the time,
+    as rain does, so its bursts are never taken for spikes.
+    """
 
     inside: Floats  # for a reading with neighbours on both sides
     at_end: Floats  # for the first or the last reading of a stretch
@@ -112,14 +140,38 @@ class Jumps:
 
 @dataclass(frozen=True)
 class Spike(Step[Jumps]):
-    """Blank a value if |value − five-point median| > k × usual jump + turbulence × disagreement of its neighbours.
+    """Blank a value that is over `k` usual jumps from its five-point median, allowing more where its neighbours differ.
 
-    A usual jump is the 99.5th percentile of that distance in the sample. The first and the last reading of a stretch
-    have neighbours on one side only, so for them it is the 99.5th percentile of the steps, which is larger.
+    The five-point median is the median of the value and of the two readings on each side. A value is blanked if
 
-    Parameters:
-        k: the limit, in usual jumps.
-        turbulence: the weight, without unit, of the distance between the middle two of the four neighbours.
+        |value − five-point median| > k × usual jump + turbulence × disagreement of the neighbours
+
+    A usual jump is the 99.5th percentile of that distance from the median in the sample. The first and the last reading
+    of a stretch, which is a sensor's unbroken run of rows, have neighbours on one side only. Their usual jump is the
+    99.5th percentile of the changes from one reading to the next, which is larger. A column that holds one value most
+    of the time, as rain does, is left alone.
+
+    Parameters
+    ----------
+    k
+        The limit, in usual jumps.
+    turbulence
+        The weight, without unit, of the neighbours' disagreement, which is the distance between the middle two of the
+        four neighbours.
+
+    Examples
+    --------
+    A lone high value is blanked, but a lasting change of level is kept.
+
+    >>> from cleanlane.steps.series import Timeline
+    >>> def series(values):
+    ...     timeline = Timeline.of_sorted(None, np.zeros(len(values), dtype=int), ["a"], None)
+    ...     return Series(np.array([values], dtype=float), timeline)
+    >>> state = Spike().fit(series(20 + np.sin(np.arange(200) / 10)))
+    >>> Spike().apply(series([20.0, 20.1, 25.0, 20.3, 20.4]), state).tolist()
+    [[20.0, 20.1, nan, 20.3, 20.4]]
+    >>> Spike().apply(series([20.0, 20.1, 20.2, 25.0, 25.1, 25.2]), state).tolist()
+    [[20.0, 20.1, 20.2, 25.0, 25.1, 25.2]]
     """
 
     name = "spike"
@@ -131,11 +183,13 @@ class Spike(Step[Jumps]):
     turbulence: PerColumn = tunable(0.5, low=0, high=3)
 
     def fit(self, series: Series) -> Jumps:
+        """Return each column's usual jump, which is how far the sample's readings stand out from their neighbours."""
         resting = mostly_at_rest(series.values)
         inside, at_end = usual_jumps(series, 0.995)
         return Jumps(inside=np.where(resting, np.inf, inside), at_end=np.where(resting, np.inf, at_end))
 
     def apply(self, series: Series, state: Jumps) -> Floats:
+        """Return the series' values, with NaN in place of those that stand out too far from their neighbours."""
         k = by_column(self.k, series)
         return series.edited_by(_blank_spikes, k * state.inside, k * state.at_end, by_column(self.turbulence, series))
 

@@ -1,7 +1,8 @@
-"""Spans: runs of readings on a track that may be one fault. Most begin and end with a jump.
+"""Helpers for compiled loops that examine *spans*, which are runs of consecutive readings that may be one fault.
 
-A span is given by its `first` position and by `stop`, the position after its last. Its *neighbours* are the reading
-just before it and the reading just after it. A neighbour beyond the edge of the stretch is NaN.
+Most spans begin and end with a jump. A span lies on a `Track`, and is given by its `first` position and by `stop`, the
+position after its last. Its *neighbours* are the reading just before it and the reading just after it. A neighbour is
+NaN if it would lie beyond the edge of the stretch, which is the sensor's unbroken run of rows.
 """
 
 import math
@@ -13,47 +14,63 @@ from cleanlane.compiled import inlined, shared
 from cleanlane.steps.track import Track, is_edge
 
 LONGEST = 48  # rows; what lasts longer is taken for a real change
-_FACTORS = 10.0, 100.0, 1000.0, 0.1, 0.01, 0.001  # by which a slip of unit can multiply a reading
-_LEAST_CHANGE_OF_SCALE = 3  # about the square root of ten, so nearer to a factor of ten than to none
-_GRID_TOLERANCE = 1e-4  # of the last digit, for the rounding of floats
+_FACTORS = 10.0, 100.0, 1000.0, 0.1, 0.01, 0.001  # a slip of unit multiplies a reading by one of these
+_LEAST_CHANGE_OF_SCALE = 3  # about the square root of ten, so a larger ratio is nearer to 10 than to 1
+_GRID_TOLERANCE = 1e-4  # as a share of the last digit; it allows for the rounding of floats
 
 
 @inlined
 def width_of(track: Track, first: int, stop: int) -> int:
-    """Return how many rows a span covers, counting any missing cells in it."""
+    """Return how many rows the readings from position `first` up to `stop` cover, counting missing cells among them."""
     return track.cells[stop - 1] - track.cells[first] + 1
 
 
 @inlined
 def may_be_one_fault(track: Track, first: int, stop: int) -> bool:
-    """Return whether a span is short enough for one fault, and has a neighbour to compare it with."""
+    """Return whether the run of readings from position `first` up to `stop` could be judged as a single fault.
+
+    The run must cover at most 48 rows, and have a reading just before or just after it to be compared with.
+    """
     return width_of(track, first, stop) <= LONGEST and not (track.starts[first] and is_edge(track.starts, stop))
 
 
 @inlined
 def neighbours(track: Track, first: int, stop: int) -> tuple[float, float]:
-    """Return the reading before a span, and the reading after it."""
+    """Return the reading just before position `first` and the reading at `stop`, which enclose a run of readings.
+
+    Either is NaN if the run lies at that edge of its stretch, which is the sensor's unbroken run of rows.
+    """
     before = math.nan if track.starts[first] else track.values[first - 1]
     return before, math.nan if is_edge(track.starts, stop) else track.values[stop]
 
 
 @inlined
 def jumps(track: Track, first: int, stop: int, factor: float) -> tuple[float, float]:
-    """Return how far a span's first and last readings, divided by `factor`, lie above the neighbour on their side."""
+    """Return the jumps at both ends of the run of readings from `first` up to `stop`, once it is divided by `factor`.
+
+    The first result is the run's first reading less the reading before it. The second is the run's last reading less
+    the reading after it. A result is NaN if that side has no neighbour.
+    """
     before, after = neighbours(track, first, stop)
     return track.values[first] / factor - before, track.values[stop - 1] / factor - after
 
 
 @shared
 def total_jump(track: Track, first: int, stop: int, factor: float) -> float:
-    """Return the sum of the sizes of both `jumps`. A side without a neighbour adds nothing."""
+    """Return the summed size of the jumps into and out of a run of readings, once the run is divided by `factor`.
+
+    The run is the positions from `first` up to `stop`. A side that has no neighbouring reading adds nothing.
+    """
     away, back = jumps(track, first, stop, factor)
     return larger(abs(away), 0.0) + larger(abs(back), 0.0)
 
 
 @shared
 def best_factor(track: Track, first: int, stop: int) -> float:
-    """Return the power of ten that leaves the smallest jumps when the span is divided by it."""
+    """Return the power of ten by which a run of readings must be divided to best fit the readings on either side.
+
+    The run is the positions from `first` up to `stop`. The result lies between 0.001 and 1000, and is never 1.
+    """
     best, least = _FACTORS[0], math.inf
     for factor in _FACTORS:
         left = total_jump(track, first, stop, factor)
@@ -64,9 +81,11 @@ def best_factor(track: Track, first: int, stop: int) -> float:
 
 @shared
 def median_neighbours(track: Track, first: int, stop: int) -> tuple[float, float]:
-    """Return the median of the five readings before a span, and of the five after it, since one may be a spike.
+    """Return the median of the five readings before position `first`, and the median of the five from `stop` on.
 
-    Near the edge of a stretch, its outermost reading is repeated.
+    These are the levels on either side of a run of readings. A median is used because a single neighbour may be a
+    spike. Near the edge of a stretch, which is the sensor's unbroken run of rows, the outermost reading is repeated. A
+    side with no reading at all gives NaN.
     """
     before = math.nan if track.starts[first] else _median_of_five(track, first - 1, -1)
     return before, math.nan if is_edge(track.starts, stop) else _median_of_five(track, stop, 1)
@@ -84,7 +103,10 @@ def _median_of_five(track: Track, nearest: int, direction: int) -> float:
 
 @inlined
 def _outward(track: Track, position: int, direction: int) -> int:
-    """Return the next position in this direction, unless the stretch ends here."""
+    """Return the position next to `position`: the later one if `direction` is 1, and the earlier one if it is -1.
+
+    Return `position` itself if the sensor's unbroken run of readings ends on that side.
+    """
     return position if is_edge(track.starts, position + (direction > 0)) else position + direction
 
 
@@ -98,9 +120,10 @@ def middle_two(one: float, two: float, three: float, four: float) -> tuple[float
 
 @inlined
 def next_change_of_scale(track: Track, position: int, least: float) -> int:
-    """Return the first later jump of over `least` that could be a change of unit, or else the end of the stretch.
+    """Return the first position after `position` at which the readings jump as they would if their unit had changed.
 
-    At such a jump the larger side is several times the smaller.
+    Such a jump is larger than `least`, in the column's unit, and the reading on one side of it is over three times as
+    large as that on the other. If there is none, return the position after the sensor's unbroken run of readings.
     """
     position += 1
     while not is_edge(track.starts, position):
@@ -116,7 +139,8 @@ def next_change_of_scale(track: Track, position: int, least: float) -> int:
 def is_on_grid(value: float, decimals: int) -> bool:
     """Return whether a value has at most `decimals` decimals.
 
-    A slipped reading has that many once the slip is undone. A true reading, divided by ten, usually has more.
+    This is evidence of a slip of unit. A reading that was multiplied by a power of ten has the column's usual decimals
+    once that is undone. A true reading, divided by ten, usually has more.
     """
     scaled = value * 10.0**decimals
     return abs(scaled - np.rint(scaled)) < _GRID_TOLERANCE
@@ -124,7 +148,7 @@ def is_on_grid(value: float, decimals: int) -> bool:
 
 @inlined
 def is_among(value: float, rests: Floats) -> bool:
-    """Return whether a value is one of a column's resting values."""
+    """Return whether `value` equals one of `rests`, the values on which its column really stays for long, such as 0."""
     found = False
     for rest in rests:
         found |= value == rest
@@ -133,7 +157,10 @@ def is_among(value: float, rests: Floats) -> bool:
 
 @inlined
 def beyond(value: float, low: float, high: float) -> float:
-    """Return how far a value lies outside a range; 0 inside it, and 0 if the value or the range is NaN."""
+    """Return how far `value` lies below `low` or above `high`. The result is 0 between them, or if the value is NaN.
+
+    A limit that is NaN is ignored.
+    """
     return larger(larger(low - value, value - high), 0.0)
 
 

@@ -1,4 +1,7 @@
-"""Robust statistics that several steps learn, one figure for each column."""
+"""Robust statistics that several steps learn from a sample, such as each column's quantiles and usual changes.
+
+Most functions take a matrix [column, row] or a `Series`, and return one figure for each column.
+"""
 
 import math
 
@@ -14,8 +17,8 @@ from cleanlane.steps.track import Track, is_edge
 
 _DAILY_RIDGE = 10  # draws the daily cycle toward none where readings are few
 _FARTHEST_NEIGHBOUR = 8  # rows; a reading beyond a longer gap is no neighbour
-_SHARE_AT_REST = 0.75  # of a column's readings
-_POOLED_WEIGHT = 0.1  # readings; it gives a key with none of its own the level of all keys
+_SHARE_AT_REST = 0.75  # a column is mostly at rest if over this share of its readings have one value
+_POOLED_WEIGHT = 0.1  # the mean of all sensors counts as so many readings, so a sensor with none gets that mean
 _READINGS_FOR_PRECISION = 5000  # more would only take longer
 
 # These floors keep a column that is smooth in the sample from having its first small kink called a fault.
@@ -25,45 +28,62 @@ _LEAST_STEP = 0.03
 _SWITCH_WINDOW = 16  # readings
 _SWITCH_STRIDE = 4  # readings from one window to the next
 _FEWEST_MOVES = 8  # windows with a large move; fewer show no pattern
-_SHARE_IN_ONE_STEP = 0.55  # of the distance that a window travels
+_SHARE_IN_ONE_STEP = 0.55  # in a switched column, one step makes this share of the distance that a window travels
 
 
 def quantile(values: Floats, share: float, default: float = 0.0) -> Floats:
-    """Each line's quantile, without its missing cells; `default` for a line that has no others."""
+    """Return the `share` quantile of each column of a matrix [column, row], ignoring missing cells.
+
+    `share` is from 0 to 1. A column whose cells are all missing gets `default`.
+    """
     known = (line[~np.isnan(line)] for line in values)
     return np.array([np.quantile(line, share) if len(line) else default for line in known])
 
 
 def quantile_by_column(figures: Floats, column: Ints, columns: int, share: float) -> Floats:
-    """The quantile of the figures that belong to each column; infinite where none do."""
+    """Return the `share` quantile of each column's figures, or infinity for a column that has none.
+
+    `figures` is one flat array for all columns, and `column` says which column each figure belongs to. `columns` is the
+    number of columns, and `share` is from 0 to 1.
+    """
     groups = (figures[column == index] for index in range(columns))
     return np.array([np.quantile(group, share) if len(group) else np.inf for group in groups])
 
 
 def mean(values: Floats) -> Floats:
-    """Each line's mean; 0 where it has none."""
+    """Return the mean of each column of a matrix [column, row], ignoring missing cells. An empty column gets 0."""
     return np.nansum(values, axis=1) / np.maximum(np.count_nonzero(~np.isnan(values), axis=1), 1)
 
 
 def spread(values: Floats) -> Floats:
-    """Each line's standard deviation, σ. It is 1 for an empty or constant line, so that it can be divided by."""
+    """Return the standard deviation σ of each column of a matrix [column, row], ignoring missing cells.
+
+    An empty or constant column gets 1, so that it is always safe to divide by the result.
+    """
     known = (line[~np.isnan(line)] for line in values)
     deviations = np.array([line.std() if len(line) else 0.0 for line in known])
     return np.where(deviations == 0, 1.0, deviations)
 
 
 def mostly_at_rest(values: Floats) -> Mask:
-    """Which columns hold one value in over three quarters of their readings, as rain does. Their bursts are real."""
+    """Return a mask of the columns that hold one value in over three quarters of their readings, as rain does.
+
+    The bursts of such a column are real, and must not be taken for faults.
+    """
     at_median = np.count_nonzero(values == quantile(values, 0.5)[:, None], axis=1)
     return at_median > _SHARE_AT_REST * (~np.isnan(values)).sum(axis=1)
 
 
 @inlined
 def neighbour_band(track: Track, position: int) -> tuple[float, float, bool]:
-    """Return the lower and the higher of the middle two of a reading's four neighbours, and whether it is at an end.
+    """Return the band in which a reading agrees with its neighbours, as (low, high, is at an end).
 
-    Clipping a value to this band gives the five-point median. A ramp or a step stays inside it; a spike
-    one or two readings wide does not. At an end of a stretch or of a long gap, the other side counts twice.
+    The neighbours are the two readings on each side of `position`, and the band runs between the middle two of those
+    four values. Clipping the reading to the band gives the five-point median. A ramp or a change of level stays inside
+    the band, but a spike one or two readings wide does not.
+
+    A reading is at an end if it is a sensor's first or last, or lies beside a long gap. The neighbours on its other
+    side then count twice.
     """
     values = track.values
     has_before = not _is_break(track, position)
@@ -86,7 +106,7 @@ def _is_break(track: Track, position: int) -> bool:
 
 
 def distances_from_the_median(track: Track) -> Floats:
-    """Return each reading's distance from its five-point median."""
+    """Return each reading's distance from the median of itself and the two readings on each side, in its own unit."""
     distances = np.empty(len(track.values))
     _measure_distances(track, distances)
     return distances
@@ -100,14 +120,18 @@ def _measure_distances(track: Track, distances: Floats) -> None:
 
 
 def distance_outside(values: Floats, low: Floats, high: Floats) -> Floats:
-    """How far each value lies outside its band; 0 inside it, or where there is no band."""
+    """Return how far each value lies below `low` or above `high`. The result is 0 between them, or if both are NaN."""
     return np.fmax(np.fmax(low - values, values - high), 0.0)
 
 
 def usual_jumps(series: Series, share: float) -> tuple[Floats, Floats]:
-    """Each column's `share` quantile of the distance from the five-point median, and of the step between readings.
+    """Return two arrays that say how far a good reading of each column may stand out, in the column's unit.
 
-    The first is for readings inside a stretch. The second, which is never smaller, is for those at its ends.
+    The first is for readings with neighbours on both sides. It is the `share` quantile of the distance from the
+    five-point median, but at least the column's resolution and 5% of its standard deviation.
+
+    The second is for the readings at either end of a sensor's unbroken run. It is the `share` quantile of the change
+    from one reading to the next, and is never smaller than the first.
     """
     track = series.track
     jump = quantile_by_column(distances_from_the_median(track), track.column, len(series.values), share)
@@ -116,7 +140,11 @@ def usual_jumps(series: Series, share: float) -> tuple[Floats, Floats]:
 
 
 def usual_step(series: Series, share: float) -> Floats:
-    """Each column's `share` quantile of the step from one reading to the next; its σ if it has no steps."""
+    """Return the `share` quantile of each column's absolute change from one reading to the next, in the column's unit.
+
+    The result is at least the column's resolution and 3% of its standard deviation. A column with no two consecutive
+    readings gets its standard deviation.
+    """
     step = _step_quantile(series, share)
     sigma = spread(series.values)
     floor = np.maximum(_LEAST_STEP * sigma, _resolution(series.values))
@@ -130,12 +158,16 @@ def _step_quantile(series: Series, share: float) -> Floats:
 
 
 def precision(values: Floats) -> Ints:
-    """How many decimals each line is written with; -2 for one that counts in hundreds."""
+    """Return how many decimals each column of a matrix [column, row] is written with, such as -2 for whole hundreds."""
     return np.array([_decimals(line[~np.isnan(line)][:: len(line) // _READINGS_FOR_PRECISION + 1]) for line in values])
 
 
 def _decimals(known: Floats) -> int:
-    """Negative if there are at least ten distinct values, all whole, and nine in ten end in zeros."""
+    """Return how many decimals a column's known values are written with, or a negative number if they end in zeros.
+
+    The result is -1 for tens, -2 for hundreds and -3 for thousands. That takes a column of whole numbers with at least
+    ten distinct values, in which nine in ten of the nonzero values end in so many zeros.
+    """
     decimals = decimals_of(known)
     if decimals or len(np.unique(known)) < 10:
         return decimals
@@ -144,9 +176,10 @@ def _decimals(known: Floats) -> int:
 
 
 def switch_size(series: Series) -> Floats:
-    """For each switched column, the least difference that counts as a switch, which is its σ. Infinite for the others.
+    """Return the least change that counts as a switch in each column, or infinity for a column that does not switch.
 
-    A switched column makes its large moves in one step, as a lamp does.
+    A column *switches* if it makes its large moves from one reading to the next, as a lamp does. Its least switch is
+    its standard deviation. A column that holds one value most of the time does not count as switching.
     """
     sizes = spread(series.values)
     for line, values in enumerate(series.values):
@@ -156,7 +189,11 @@ def switch_size(series: Series) -> Floats:
 
 
 def _moves_in_single_steps(values: Floats, starts: Mask, sigma: float) -> bool:
-    """Whether, in the windows that move by over `sigma`, one step usually makes most of the distance."""
+    """Return whether a column makes its large moves all at once, as a lamp does, and not gradually.
+
+    The test looks at windows of 16 readings whose ends differ by more than `sigma`, and needs at least eight of them.
+    In the median window, one change between consecutive readings must make at least 55% of the distance travelled.
+    """
     steps = np.where(starts, np.nan, np.abs(np.diff(values, prepend=np.nan)))
     if len(steps) < _SWITCH_WINDOW:
         return False
@@ -170,7 +207,11 @@ def _moves_in_single_steps(values: Floats, starts: Mask, sigma: float) -> bool:
 
 
 def daily_cycle(centred: Series) -> Floats:
-    """Each column's weights on `daily_waves`, by ridge regression; zeros if the readings span under three days."""
+    """Return each column's daily cycle as weights on the six `daily_waves`, in a matrix [column, wave].
+
+    `centred` holds the readings less their sensor's mean. The weights are fitted by ridge regression. They are all zero
+    if the series has no time, or spans under three days.
+    """
     times = centred.timeline.times
     waves = centred.timeline.daily_waves
     weights = np.zeros((len(centred.values), len(waves)))
@@ -184,7 +225,10 @@ def daily_cycle(centred: Series) -> Floats:
 
 
 def key_levels(series: Series) -> Floats:
-    """Each key's mean in each column, as [column, key]. One more entry, the last, is the mean over all keys."""
+    """Return each sensor's mean in each column, as a matrix [column, sensor].
+
+    One more entry, the last, holds the mean over all sensors. A sensor with no readings in a column gets that mean too.
+    """
     keys = len(series.timeline.keys)
     levels = np.zeros((len(series.values), keys + 1))
     for column, line in enumerate(series.values):
@@ -199,11 +243,18 @@ def key_levels(series: Series) -> Floats:
 
 
 def level_of_row(series: Series, positions: dict[str, int]) -> Ints:
-    """For each row, its key's entry among learned levels; the pooled entry for a key never seen."""
+    """Return the index of each row's sensor in a matrix of learned means, such as `key_levels` gives.
+
+    `positions` maps each key of the sample to its index. A sensor that was not in the sample gets -1, which picks the
+    mean over all sensors.
+    """
     return np.array([positions.get(key, -1) for key in series.timeline.keys])[series.timeline.key_of_row]
 
 
 def _resolution(values: Floats) -> Floats:
-    """Each line's median distance between its distinct values."""
+    """Return each column's resolution, which is the median distance between its sorted distinct values.
+
+    A column with fewer than two distinct values gets 0.
+    """
     steps = (np.diff(np.unique(line[~np.isnan(line)])) for line in values)
     return np.array([np.median(step) if len(step) else 0.0 for step in steps])

@@ -1,4 +1,4 @@
-"""The flat-line test: finding a sensor that repeats its last value."""
+"""The flat-line test, a step that finds a sensor that keeps repeating its last value."""
 
 import math
 from dataclasses import dataclass
@@ -21,29 +21,35 @@ _LONGEST_FAULT = 48  # in any other column, a longer run is taken for a machine 
 _LONGEST_LOOKBACK = 16
 
 _RESTS_PER_COLUMN = 3
-_FEWEST_RECURRENCES = 3  # what the sample shows less often may be a fault of its own
-_LEAST_SHARE_OF_A_REST = 0.1  # of the readings in all of a column's long runs
+_FEWEST_RECURRENCES = 3  # a pattern that the sample shows less often may be a fault of its own
+_LEAST_SHARE_OF_A_REST = 0.1  # a resting value must have this share of the readings in its column's long runs
 
 
 @dataclass(frozen=True)
 class Repeats:
-    """What `Stuck` learns."""
+    """The state that `Stuck` learns: how long each column usually repeats a value, and which repeats are normal."""
 
-    usual_run: Floats  # for each column, in readings
-    rests: Floats  # [column, n]: its resting values
+    usual_run: Floats  # each column's longest usual run of one value, in readings
+    rests: Floats  # [column, n]: the values on which each column really stays, padded with NaN
     freezes: bool  # whether whole rows repeat in the sample, as they do where a source pads its own gaps
 
 
 def repeats(series: Series) -> tuple[Track, Floats, Ints, Ints]:
-    """The known cells, their values, and the first position and the length of each run of one value."""
+    """Find the runs in which a sensor repeats one value in a column, and return them with the readings.
+
+    The result is the series' `Track` of known readings, the values of those readings, each run's first position among
+    them, and each run's length. A value that is not repeated is a run of length 1.
+    """
     track = series.track
     return track, track.values, *runs(track.starts | (track.steps > 0))
 
 
 def resting_values(series: Series) -> Floats:
-    """For each column, up to three values on which it really stays, such as 0 or a detection limit; padded with NaN.
+    """Return up to three values for each column on which it really stays, such as 0 or a detection limit.
 
-    A value counts if long runs return to it again and again. Zero also counts if the column stays on it for long.
+    The result is a matrix [column, 3], padded with NaN. A value counts if runs of over four readings return to it at
+    least three times, and it has a tenth of the readings in such runs. Zero also counts if it has over 48 readings in
+    such runs.
     """
     track, values, first, lengths = repeats(series)
     rests = np.full((len(series.values), _RESTS_PER_COLUMN), np.nan)
@@ -60,13 +66,29 @@ def resting_values(series: Series) -> Floats:
 
 @dataclass(frozen=True)
 class Stuck(Step[Repeats]):
-    """Blank all but the first reading of an unusually long run of one value.
+    """Blank all but the first reading of a run of one value that is over `k` times as long as the column's usual runs.
 
-    A run of a resting value is kept. So are rows that repeat whole, if the sample has such rows.
+    A run of up to three readings is always kept. So is a run of a *resting value*, which is one that the sample's
+    column really stays on, such as 0. Rows that repeat whole are kept if the sample has such rows. In a column whose
+    usual runs are longer than four readings, a run of over 48 is kept, as a machine at a standstill.
 
-    Parameters:
-        k: the longest run that is kept, in usual runs. A usual run is the 99.7th percentile of the lengths of the
-            sample's runs, and at least 2 readings.
+    Parameters
+    ----------
+    k
+        The longest run that is kept, in usual runs. A usual run is the 99.7th percentile of the lengths of the
+        sample's runs, and at least 2 readings.
+
+    Examples
+    --------
+    The sample never repeats a value, so three equal readings are kept, but five are too many.
+
+    >>> from cleanlane.steps.series import Timeline
+    >>> def series(values):
+    ...     timeline = Timeline.of_sorted(None, np.zeros(len(values), dtype=int), ["a"], None)
+    ...     return Series(np.array([values], dtype=float), timeline)
+    >>> state = Stuck().fit(series([1, 2, 3, 4, 5]))
+    >>> Stuck().apply(series([1, 1, 1, 2, 2, 2, 2, 2, 3]), state).tolist()
+    [[1.0, 1.0, 1.0, 2.0, nan, nan, nan, nan, 3.0]]
     """
 
     name = "stuck"
@@ -77,6 +99,7 @@ class Stuck(Step[Repeats]):
     k: PerColumn = tunable(1.5, low=0.7, high=12)
 
     def fit(self, series: Series) -> Repeats:
+        """Return how long each column of the sample usually repeats a value, and which repeats are normal."""
         track, values, first, lengths = repeats(series)
         column = track.column[first]
         rests = resting_values(series)
@@ -87,6 +110,7 @@ class Stuck(Step[Repeats]):
         return Repeats(usual_run=np.maximum(usual, 2), rests=rests, freezes=bool(long_freezes >= _FEWEST_RECURRENCES))
 
     def apply(self, series: Series, state: Repeats) -> Floats:
+        """Return the series' values, with NaN in all but the first reading of each unusually long run of one value."""
         limit = np.maximum(by_column(self.k, series) * state.usual_run, _HARMLESS_RUN)
         values = series.edited_by(_blank_repeats, limit, state.usual_run, state.rests)
         if state.freezes and values is not series.values:
@@ -94,6 +118,7 @@ class Stuck(Step[Repeats]):
         return values
 
     def lookback(self, state: Repeats) -> int:
+        """Return how many earlier readings the step needs: `k` usual runs of one value plus 2, and at most 16."""
         longest_kept = np.max(np.asarray(self.k) * state.usual_run)
         return int(min(longest_kept + 2, _LONGEST_LOOKBACK))
 
@@ -115,6 +140,6 @@ def _blank_repeats(track: Track, limit: Floats, usual_run: Floats, rests: Floats
 
 
 def _repeated_rows(series: Series) -> Mask:
-    """The rows in which at least three columns, and at least 70% of all, hold the value of the row before."""
+    """Return a mask of the rows that repeat the row before them in at least three columns and 70% of all columns."""
     same = np.count_nonzero(series.values[:, 1:] == series.values[:, :-1], axis=0)
     return np.append(False, same >= max(3, 0.7 * len(series.values))) & ~series.timeline.starts

@@ -1,4 +1,7 @@
-"""Undoing slips of unit and offsets. Unlike a fill, this recovers the readings that were taken."""
+"""Steps that undo slips of unit, where readings are off by a power of ten, and offsets, where they are shifted.
+
+In contrast to a fill, which estimates a value, these steps recover the readings that were taken.
+"""
 
 import math
 from dataclasses import dataclass
@@ -29,25 +32,28 @@ from cleanlane.steps.track import Track, is_edge, next_jump
 LOOKBACK = 32  # readings of history; a run that began earlier is not seen whole
 
 _LONGEST_BLIP = 2  # readings; a span this short is rarely a real change, and is a spike rather than an offset
-_SLACK_FOR_USUAL_DIGITS = 3  # times the tolerance, since the digits are evidence of their own
-_MOST_RELATIVE_MISS = 0.5  # of the larger neighbour
-_MOST_JUMP_LEFT = 0.4  # of each jump, once the slip is undone
+_SLACK_FOR_USUAL_DIGITS = 3  # multiplies the tolerance, since having the usual decimals is evidence of its own
+_MOST_RELATIVE_MISS = 0.5  # a rescaled end may miss its neighbour by this share of the larger neighbour
+_MOST_JUMP_LEFT = 0.4  # at most this share of each jump may be left once the slip is undone
 
 _MOST_ROWS_IN_A_JUMP = 3  # a longer gap can hide a slow change
-_MOST_MEAN_STEP = 0.2  # of the offset; a rougher run is a real event
-_MOST_NEIGHBOUR_ERROR = 0.5  # of the offset; a neighbour further from the readings beyond it is a spike itself
+_MOST_MEAN_STEP = 0.2  # as a share of the offset; a run with a larger mean step is a real event
+_MOST_NEIGHBOUR_ERROR = 0.5  # as a share of the offset; a neighbour further from the readings beyond it is a spike
 
 
 def _usual_steps(series: Series) -> Floats:
-    """Each column's 99th percentile of steps. It is infinite for a column mostly at rest, which is thus left alone."""
+    """Return the 99th percentile of each column's absolute change from one reading to the next.
+
+    The result is infinite for a column that holds one value most of the time, so that such a column is left alone.
+    """
     return np.where(mostly_at_rest(series.values), np.inf, usual_step(series, 0.99))
 
 
 @dataclass(frozen=True)
 class UnitSlipState:
-    """What `UnitSlip` learns of each column."""
+    """The state that `UnitSlip` learns: each column's usual change between readings, its range and its decimals."""
 
-    step: Floats  # the usual step
+    step: Floats  # the 99th percentile of the changes between readings; infinite for a column that is left alone
     low: Floats  # the sample's range, without the outermost thousandth at each end
     high: Floats
     decimals: Ints
@@ -55,14 +61,29 @@ class UnitSlipState:
 
 @dataclass(frozen=True)
 class UnitSlip(Step[UnitSlipState]):
-    """Divide a reading or a run by a power of ten, if it jumps away from its neighbours and then fits them.
+    """Rescale a reading or a run by a power of ten, if it jumps away from its neighbours and fits them once rescaled.
 
-    A usual step is the 99th percentile of the sample's differences from one reading to the next.
+    This undoes a slip of unit, such as pascals sent in place of hectopascals. The factor lies between 0.001 and 1000,
+    and the run may cover up to 48 rows. A *usual step* is the 99th percentile of the sample's differences from one
+    reading to the next. A column that holds one value most of the time, as rain does, is left alone.
 
-    Parameters:
-        k: the least jump, in usual steps.
-        tolerance: how far the rescaled ends may be from their neighbours, in usual steps. It is tripled if the
-            rescaled ends have the column's usual decimals.
+    Parameters
+    ----------
+    k
+        The least jump, in usual steps.
+    tolerance
+        How far the rescaled ends of the run may be from their neighbours, in usual steps. It is tripled if the run
+        was too large, and its rescaled ends have the column's usual decimals.
+
+    Examples
+    --------
+    >>> from cleanlane.steps.series import Timeline
+    >>> def series(values):
+    ...     timeline = Timeline.of_sorted(None, np.zeros(len(values), dtype=int), ["a"], None)
+    ...     return Series(np.array([values], dtype=float), timeline)
+    >>> state = UnitSlip().fit(series((20 + np.sin(np.arange(200) / 10)).round(1)))
+    >>> UnitSlip().apply(series([20.0, 20.1, 202.0, 203.0, 20.4, 20.5]), state).round(1).tolist()
+    [[20.0, 20.1, 20.2, 20.3, 20.4, 20.5]]
     """
 
     name = "unit_slip"
@@ -74,6 +95,7 @@ class UnitSlip(Step[UnitSlipState]):
     tolerance: PerColumn = tunable(0.5, low=0.1, high=3)
 
     def fit(self, series: Series) -> UnitSlipState:
+        """Return each column's usual change between readings, its range and its number of decimals in the sample."""
         return UnitSlipState(
             step=_usual_steps(series),
             low=quantile(series.values, 0.001),
@@ -82,11 +104,13 @@ class UnitSlip(Step[UnitSlipState]):
         )
 
     def apply(self, series: Series, state: UnitSlipState) -> Floats:
+        """Return the series' values, with the readings that were off by a power of ten rescaled."""
         least_jump = by_column(self.k, series) * state.step
         tolerance = by_column(self.tolerance, series) * state.step
         return series.edited_by(_undo_slips, least_jump, tolerance, state.low, state.high, state.decimals)
 
     def lookback(self, state: UnitSlipState) -> int:
+        """Return 32, the number of earlier readings in which the step looks for the start of a slip of unit."""
         return LOOKBACK
 
 
@@ -119,7 +143,12 @@ def _undo_slips(
 def _fits_its_neighbours(
     track: Track, first: int, stop: int, factor: float, has_usual_digits: bool, tolerance: float
 ) -> bool:
-    """Return whether a span fits its neighbours once it is divided by `factor`. `tolerance` is in the column's unit."""
+    """Return whether a run of readings fits the readings on either side of it once it is divided by `factor`.
+
+    The run is the positions from `first` up to `stop`. `tolerance` is how far its ends may then miss their neighbours,
+    in the column's unit. It is tripled if the rescaled ends have the column's usual decimals, which `has_usual_digits`
+    says.
+    """
     before, after = neighbours(track, first, stop)
     # Beside readings near zero, any spike divided by 1000 would fit, so it must fit in proportion too.
     in_proportion = min(tolerance, _MOST_RELATIVE_MISS * larger(abs(before), abs(after)))
@@ -146,7 +175,11 @@ def _fits_its_neighbours(
 def _is_the_wrong_side(
     track: Track, first: int, stop: int, factor: float, has_usual_digits: bool, low: float, high: float
 ) -> bool:
-    """Return whether a span has slipped itself, rather than its neighbours. The sample's range settles most cases."""
+    """Return whether a run of readings is itself in the wrong unit, and not the readings on either side of it.
+
+    A jump by a power of ten does not show which side of it is wrong. The sample's range, from `low` to `high`, settles
+    most cases. The run is the positions from `first` up to `stop`.
+    """
     before, after = neighbours(track, first, stop)
     opening, closing = track.values[first], track.values[stop - 1]
     has_both_neighbours = not math.isnan(before + after)
@@ -170,20 +203,23 @@ def _is_the_wrong_side(
 
 @inlined
 def _moves_out(value: float, factor: float, low: float, high: float) -> bool:
-    """Return whether dividing by `factor` takes a value further out of the range, by more than the range's width."""
+    """Return whether dividing `value` by `factor` takes it much further outside the range from `low` to `high`.
+
+    Its distance from the range must grow by more than the range's width.
+    """
     return beyond(value / factor, low, high) > beyond(value, low, high) + (high - low)
 
 
 @dataclass(frozen=True)
 class Steps:
-    """What `Offset` learns of each column."""
+    """The state that `Offset` learns: each column's usual change between readings, and the values that it rests on."""
 
-    usual: Floats  # the usual step; infinite for a column that is left alone
-    rests: Floats  # [column, n]: its resting values
+    usual: Floats  # the 99th percentile of the changes between readings; infinite for a column that is left alone
+    rests: Floats  # [column, n]: the values on which each column really stays, such as 0, padded with NaN
 
     @classmethod
     def of(cls, series: Series) -> "Steps":
-        """Learn each column's usual step and resting values."""
+        """Return each column's usual change between readings in a sample, and the values on which it really stays."""
         return cls(usual=_usual_steps(series), rests=resting_values(series))
 
 
@@ -191,12 +227,27 @@ class Steps:
 class Offset(Step[Steps]):
     """Shift a run of 3 to 48 readings back, if it jumps away from its neighbours and later returns by as much.
 
-    The shift is the mean of the two jumps. A run is kept as a real event if it is rough, if it touches a resting
-    value, or if its column is switched, as a lamp is.
+    The shift is the mean of the two jumps. A run is kept as a real event if it is rough, or if a jump begins or ends on
+    a value that the column really rests on, such as 0. A column is left alone if it switches as a lamp does, or holds
+    one value most of the time.
 
-    Parameters:
-        k: the least jump, in usual steps. A usual step is the 99th percentile of the sample's steps.
-        tolerance: how much the two jumps may differ, as a share of the shift.
+    Parameters
+    ----------
+    k
+        The least jump, in usual steps. A usual step is the 99th percentile of the sample's differences from one
+        reading to the next.
+    tolerance
+        How much the two jumps may differ, as a share of the shift.
+
+    Examples
+    --------
+    >>> from cleanlane.steps.series import Timeline
+    >>> def series(values):
+    ...     timeline = Timeline.of_sorted(None, np.zeros(len(values), dtype=int), ["a"], None)
+    ...     return Series(np.array([values], dtype=float), timeline)
+    >>> state = Offset().fit(series(20 + np.sin(np.arange(200) / 10)))
+    >>> Offset().apply(series([20.0, 20.1, 25.2, 25.3, 25.4, 20.5, 20.6]), state).round(1).tolist()
+    [[20.0, 20.1, 20.2, 20.3, 20.4, 20.5, 20.6]]
     """
 
     name = "offset"
@@ -208,21 +259,31 @@ class Offset(Step[Steps]):
     tolerance: PerColumn = tunable(0.3, low=0.05, high=0.8)
 
     def fit(self, series: Series) -> Steps:
+        """Return each column's usual change between readings in the sample, and the values on which it really stays.
+
+        A column that switches as a lamp does gets an infinite usual change, so that it is left alone.
+        """
         state = Steps.of(series)
         is_switched = np.isfinite(switch_size(series))
         return Steps(usual=np.where(is_switched, np.inf, state.usual), rests=state.rests)
 
     def apply(self, series: Series, state: Steps) -> Floats:
+        """Return the series' values, with each run that jumps away and later returns by as much shifted back."""
         least_jump = by_column(self.k, series) * state.usual
         return series.edited_by(_undo_offsets, least_jump, by_column(self.tolerance, series), state.rests)
 
     def lookback(self, state: Steps) -> int:
+        """Return 32, the number of earlier readings in which the step looks for the start of a shifted run."""
         return LOOKBACK
 
 
 @compiled
 def _undo_offsets(track: Track, least_jump: Floats, tolerance: Floats, rests: Floats, edited: Floats) -> bool:
-    """The good readings between two offsets also begin and end with a jump, so a span that follows one is skipped."""
+    """Shift back each run of readings that jumps away and returns by as much, and return whether there was any.
+
+    The corrected values are written into `edited`. The good readings between two offsets also begin and end with a
+    jump, so the run that directly follows a corrected one is skipped.
+    """
     last_stop = -1
     first = 0
     while first < len(track.values):
@@ -244,7 +305,11 @@ def _undo_offsets(track: Track, least_jump: Floats, tolerance: Floats, rests: Fl
 
 @shared
 def _is_no_real_event(track: Track, first: int, stop: int, size: float, rests: Floats) -> bool:
-    """Return whether a span that is offset by `size` is smooth, has sound neighbours, and touches no resting value."""
+    """Return whether a run of readings that is shifted by `size` looks like a sensor's offset, and not a real event.
+
+    The run must be smooth, and the readings on either side of it must not be spikes themselves. Neither they nor the
+    run's ends may be among `rests`, the values on which the column really stays, such as 0.
+    """
     travelled = 0.0
     for position in range(first + 1, stop):
         travelled += track.steps[position]
