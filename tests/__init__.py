@@ -1,1 +1,1 @@
-"""A package, so that it is found before the `tests` that Ciw installs."""
+"""Make this folder a package, so that Python finds it before the package named `tests` that Ciw installs."""

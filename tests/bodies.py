@@ -1,4 +1,4 @@
-"""Request bodies and files for tests: workbooks, and batches with their bytes mangled."""
+"""Helpers that build request bodies and files for tests: Excel workbooks, and batches with mangled bytes."""
 
 import gzip
 import io
@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 
 def workbook(**sheets):
-    """An .xlsx file with these sheets, each a list of rows."""
+    """Return the bytes of an .xlsx file. Each keyword names a sheet, and its value is that sheet's list of rows."""
     book = openpyxl.Workbook(write_only=True)
     for name, rows in sheets.items():
         sheet = book.create_sheet(name)
@@ -44,7 +44,7 @@ _PIECES = [
 
 @st.composite
 def _mangled(draw):
-    """A valid body in which up to three places are overwritten, cut out or added to."""
+    """Draw a valid request body, and overwrite, delete or insert bytes at up to three places in it."""
     body = bytearray(draw(st.sampled_from(_BODIES)))
     for _ in range(draw(st.integers(0, 3))):
         at = draw(st.integers(0, len(body)))

@@ -1,4 +1,4 @@
-"""Looking at the dashboard in a real browser, and putting a real proxy in front of it."""
+"""Helpers that open the dashboard in a real browser, and that put a real nginx proxy in front of the service."""
 
 import socket
 import subprocess
@@ -30,7 +30,7 @@ expect.set_options(timeout=45_000)
 
 @contextmanager
 def opened(browser, device=DESKTOP):
-    """A page that keeps its errors, and the addresses that it has asked for."""
+    """Yield a new browser page that records its errors in `errors`, and the URLs that it requests in `urls`."""
     with browser.new_page(ignore_https_errors=True, **device) as page:
         page.errors = []
         page.urls = []
@@ -41,7 +41,10 @@ def opened(browser, device=DESKTOP):
 
 
 def traces(page, chart):
-    """The values of each trace of a chart that has any, by its name."""
+    """Return the y values of each series (Plotly trace) in a dashboard chart, as a dict by the series' name.
+
+    `chart` is the id of the chart's HTML element. A series that has no values is left out.
+    """
     script = """id => Object.fromEntries(
         (document.getElementById(id).data ?? []).filter(t => t.y.some(y => y != null)).map(t => [t.name, t.y]))"""
     return page.evaluate(script, chart)
@@ -60,7 +63,10 @@ def row_with(page, table, *texts):
 
 @contextmanager
 def behind_tls(url, certificate, folder):
-    """The address of a service under a prefix of nginx. The certificate's key lies beside it."""
+    """Run nginx as a TLS proxy for the service at `url`, and yield the service's HTTPS address under /cleanlane/.
+
+    The certificate's private key must be in a file named `key`, in the same folder as the certificate.
+    """
     port = free_port()
     settings = NGINX.format(
         folder=folder, port=port, url=url, certificate=certificate, key=certificate.with_name("key")

@@ -1,4 +1,4 @@
-"""Reading a user's database as the user would."""
+"""Helpers that read the database which cleanlane writes its results into, in the way that a user would."""
 
 import sqlite3
 from contextlib import closing

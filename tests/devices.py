@@ -1,4 +1,4 @@
-"""Synthetic readings of several kinds of device, as JSON records in the order of their time."""
+"""Helpers that make synthetic readings of several kinds of device, as JSON records in time order."""
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,10 @@ _SPREADS = {"temp": 1, "hum": 4, "pir": 5, "bar": 4, "power": 120, "voltage": 1.
 
 
 def device(name, fields, count, first=0, minutes=15, **more):
-    """The readings of one device. They wander, and follow the time of day."""
+    """Return `count` synthetic records of one device, whose values follow a daily cycle and wander at random.
+
+    The records are `minutes` apart, and start at reading number `first`. `more` adds constant fields to each record.
+    """
     rng = np.random.default_rng(list(name.encode()))
     steps = np.arange(first + count)
     times = pd.Timestamp("2024-03-01") + pd.to_timedelta(minutes * steps, "min")
@@ -26,7 +29,10 @@ def in_time_order(*devices):
 
 
 def plant(count, first=0, kinds=FIELDS):
-    """Three rooms, a weather station and a meter."""
+    """Return the synthetic records of three room sensors, a weather station and a meter, merged in time order.
+
+    Each device has `count` records, from reading number `first` on. `kinds` selects the kinds of device.
+    """
     names = {"room": ["r1", "r2", "r3"], "weather": ["roof"], "meter": ["main"]}
     return in_time_order(*(device(name, FIELDS[kind], count, first) for kind in kinds for name in names[kind]))
 

@@ -1,4 +1,4 @@
-"""A real Prometheus with the deployment's files, which scrapes a service every second."""
+"""A helper that runs a real Prometheus with the deployment's configuration, to scrape a service every second."""
 
 import subprocess
 from contextlib import contextmanager, suppress
@@ -12,7 +12,10 @@ FILES = ROOT / "deploy/prometheus"
 
 @contextmanager
 def scraping(url, folder, *, alerts_wait=True):
-    """Gives a function that answers a query. Unless `alerts_wait`, an alert of one minute fires after a second."""
+    """Run Prometheus against the service at `url`, and yield a function that returns the result of a PromQL query.
+
+    If `alerts_wait` is false, an alert that normally waits for one minute fires after one second.
+    """
     address = f"127.0.0.1:{free_port()}"
     alerts = (FILES / "alerts.yml").read_text()
     (folder / "alerts.yml").write_text(alerts if alerts_wait else alerts.replace("for: 1m", "for: 1s"))

@@ -1,4 +1,4 @@
-"""A real schema registry for tests, and Protobuf classes made from text."""
+"""Helpers that run real and fake schema registries for tests, and compile Protobuf classes from .proto text."""
 
 import json
 import re
@@ -22,7 +22,7 @@ from tests.support import ROOT, program, until
 
 @contextmanager
 def schema_registry():
-    """Yield the URL of an empty Apicurio Registry, whose subjects must stay BACKWARD compatible."""
+    """Start an empty Apicurio schema registry, and yield its URL. Its subjects must stay BACKWARD compatible."""
     program("java", "apt-get install default-jre-headless")
     program("mvn", "apt-get install maven")
     server = Restartable()
@@ -34,7 +34,10 @@ def schema_registry():
 
 
 def protobuf_class(name, text, imports=None):
-    """The class of the message type with this full name. `imports` are the texts of other files, by their names."""
+    """Compile the .proto source `text`, and return the Python class of the message type whose full name is `name`.
+
+    `imports` maps the name of each file that the source imports to that file's text.
+    """
     includes = [
         "-I.",
         f"-Igoogle/type={Path(latlng_pb2.__file__).parent}",
@@ -53,13 +56,16 @@ def protobuf_class(name, text, imports=None):
 
 
 def record(name, /, **types):
-    """The schema of an Avro record with fields of these types."""
+    """Return the schema of an Avro record, as a dict. Each keyword names a field, and its value is the field's type."""
     fields = [{"name": field, "type": type} for field, type in types.items()]
     return {"type": "record", "name": name, "namespace": "fleet", "fields": fields}
 
 
 class GuardedRegistry:
-    """A registry in memory, for what Apicurio cannot be told to do: to refuse some schemas with a given answer."""
+    """A fake schema registry in memory, which can refuse chosen schemas with a chosen HTTP status and error code.
+
+    Apicurio, the real registry that the tests use, cannot be told to do that.
+    """
 
     def __init__(self):
         self.schemas = []  # a schema's id is its position plus 1
@@ -68,7 +74,7 @@ class GuardedRegistry:
         self._lock = threading.Lock()
 
     def add(self, format, text):
-        """Return the five bytes that start a message of this schema."""
+        """Store the schema, and return the five bytes that start a message written with it: a zero and its id."""
         with self._lock:
             if (format, text) not in self.schemas:
                 self.schemas.append((format, text))
@@ -95,7 +101,7 @@ class GuardedRegistry:
 
 @contextmanager
 def guarded_registry():
-    """Yield a `GuardedRegistry` that is served at its `url`."""
+    """Serve a new `GuardedRegistry` over HTTP, and yield it. Its attribute `url` is its address."""
     registry = GuardedRegistry()
 
     with serving_json(lambda request, body: registry.answer(request.path, json.loads(body or "null"))) as url:
@@ -105,7 +111,10 @@ def guarded_registry():
 
 @contextmanager
 def serving_json(respond):
-    """Yield the URL of a local server. `respond` gives a status and an answer for each request and its body."""
+    """Run a local HTTP server that answers in JSON, and yield its URL.
+
+    The server calls `respond(request, body)` for each request, which must return the status and the value to send.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):

@@ -1,4 +1,7 @@
-"""Confluent's serializers on both sides of the code that reads and writes messages with a schema."""
+"""Helpers that test cleanlane's decoding and encoding of messages whose schemas are in a registry.
+
+Confluent's serializers write the input messages, and its deserializers read the output.
+"""
 
 import copy
 import json
@@ -18,7 +21,10 @@ from service.registry import Registry
 
 
 class Topics:
-    """An input and an output topic of one test's own, with confluent-kafka at the far end of each."""
+    """A stand-in for one test's own input and output topics, which needs a schema registry but no broker.
+
+    confluent-kafka serializes the input messages, and deserializes the output messages.
+    """
 
     def __init__(self, url):
         self.registry = Registry(url)
@@ -51,7 +57,7 @@ class Topics:
         return ProtobufDeserializer(kind)(value, self.consuming)
 
     def framed(self, format, text, body, references=()):
-        """A message whose schema is registered as text, as Java's serializers register it."""
+        """Register the schema as text, as Java's serializers do, and return `body` with that schema's id in front."""
         schema_id = self.client.register_schema(f"{self.input}-value", Schema(text, format, list(references)))
         return struct.pack(">BI", 0, schema_id) + body
 
@@ -61,7 +67,10 @@ class Topics:
         return SchemaReference(name, subject, 1)
 
     def clean(self, value, repairs=None, flagged=None, **options):
-        """The message after these repairs and flags, which are put in its reading as a lane puts them."""
+        """Decode the message, apply the given repairs and flags as a cleaning lane would, and return it encoded again.
+
+        `repairs` maps a field's dotted name to its new value, and `flagged` maps it to its flag.
+        """
         reading = copy.deepcopy(self.registry.decode(value).reading)
         for name, repair in (repairs or {}).items():
             *parents, field = name.split(".")

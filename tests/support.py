@@ -1,4 +1,4 @@
-"""What tests share: running the real command line, real services and a real broker."""
+"""Helpers that the tests share, for running the real command line, real services and a real Kafka broker."""
 
 import json
 import os
@@ -38,7 +38,7 @@ def cleanlane(*arguments, stdin=None, status=0, env=None):
 
 
 def until(condition, seconds=60):
-    """Wait for a condition, and return its value."""
+    """Call `condition` until it returns a true value, and return that value. Fail the test after `seconds`."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"still false after {seconds} s"
@@ -47,7 +47,7 @@ def until(condition, seconds=60):
 
 
 def program(name, remedy):
-    """The path of a program that a test needs."""
+    """Return the path of a program that a test needs. If it is not installed, skip the test and show `remedy`."""
     return shutil.which(name) or pytest.skip(f"needs {name}: {remedy}")
 
 
@@ -59,7 +59,7 @@ def is_gone(process):
 
 @contextmanager
 def started(command, env=None, **options):
-    """A process that is ended afterwards, with whatever it started."""
+    """Start the command, and yield its process. On leaving the block, end the process and all its descendants."""
     with subprocess.Popen(list(map(str, command)), env=os.environ | (env or {}), text=True, **options) as process:
         try:
             yield process
@@ -79,7 +79,7 @@ def started(command, env=None, **options):
 
 
 class Server:
-    """A running `cleanlane serve`."""
+    """A handle on a running `cleanlane serve` process, with an HTTP client for its API."""
 
     def __init__(self, process):
         self.process = process
@@ -123,7 +123,10 @@ class Server:
 
     @contextmanager
     def frozen_workers(self):
-        """Inside, jobs pile up in the queues. Only for use while the workers are idle."""
+        """Suspend the worker processes for the length of a `with` block, so that jobs pile up in their queues.
+
+        Enter the block only while the workers are idle.
+        """
         workers = self.workers()
         for worker in workers:
             worker.suspend()
@@ -135,7 +138,7 @@ class Server:
                     worker.resume()
 
     def kill(self):
-        """kill -9 of serve and its workers."""
+        """Kill the `serve` process and its workers with SIGKILL, so that they have no chance to clean up."""
         workers = self.workers()
         self.process.kill()
         self.process.wait()
@@ -146,19 +149,22 @@ class Server:
 
 @contextmanager
 def serving(workspace, data, *options, port=0, log=None, env=None, **settings):
-    """`settings` are such as routing_beta=2, and go in as CLEANLANE_* variables."""
+    """Run `cleanlane serve` on the workspace for the length of a `with` block, and yield its `Server`.
+
+    `settings`, such as `routing_beta=2`, are passed as CLEANLANE_* environment variables.
+    """
     command = [CLEANLANE, "serve", workspace, "--port", port, "--data", data, *options]
     with started(command, variables(settings) | (env or {}), stdout=subprocess.PIPE, stderr=log) as process:
         yield Server(process)
 
 
 def on_python_path(folder):
-    """The environment in which every Python process runs this folder's `sitecustomize.py` at its start."""
+    """Return environment variables that make every Python process run the folder's `sitecustomize.py` at its start."""
     return {"PYTHONPATH": os.pathsep.join([str(folder), str(ROOT)])}
 
 
 def metric(server, name):
-    """The sum over its labels."""
+    """Return the value of the server's Prometheus metric `cleanlane_<name>`, summed over all its labels."""
     families = text_string_to_metric_families(server.get("/metrics").data.decode())
     return sum(sample.value for family in families for sample in family.samples if sample.name == f"cleanlane_{name}")
 
@@ -168,14 +174,17 @@ def variables(settings):
 
 
 def edit_stream(workspace, **settings):
-    """Change the settings of the stream `readings` in a workspace."""
+    """Change the settings of the stream named `readings`, in the workspace's cleanlane.toml."""
     document = tomlkit.parse((workspace / "cleanlane.toml").read_text())
     document["streams"]["readings"].update(settings)
     (workspace / "cleanlane.toml").write_text(tomlkit.dumps(document))
 
 
 def save_without_flags(cleaner, workspace):
-    """Save the stream `readings` as `tune --no-flags` does, so that its output can be compared with its input."""
+    """Save the cleaner as the workspace's stream `readings`, with flags off, as `tune --no-flags` does.
+
+    The stream's output then has no columns of flags, so it can be compared with its input.
+    """
     cleaner.save(workspace)
     document = tomlkit.parse((workspace / "cleanlane.toml").read_text())
     document["streams"]["readings"]["flags"] = False
@@ -184,12 +193,15 @@ def save_without_flags(cleaner, workspace):
 
 
 def write_labels(workspace, *rows):
-    """Each row is key,column,start,end,verdict, and perhaps ,note,start_offset,end_offset."""
+    """Write the workspace's labels.csv, with a header and the given rows of verdicts.
+
+    Each row is the text `key,column,start,end,verdict`, which `,note,start_offset,end_offset` may follow.
+    """
     header = "key,column,start,end,verdict,note,start_offset,end_offset"
     lines = [row + "," * (header.count(",") - row.count(",")) for row in rows]
     (workspace / "labels.csv").write_text("\n".join([header, *lines, ""]))
 
 
 def blocks(page, language):
-    """The examples on a page of the manual."""
+    """Return the text of each fenced code block in the given language, on one page of the manual in docs/."""
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)

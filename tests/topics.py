@@ -1,4 +1,4 @@
-"""Sending to and reading from a service's Kafka topics."""
+"""Helpers that send messages to a service's Kafka topics, and read messages from them."""
 
 import secrets
 from contextlib import closing
@@ -12,7 +12,7 @@ from tests.support import until
 
 
 class Topics:
-    """A service's topics under a prefix of their own."""
+    """A test's client for one service's Kafka topics, whose names have a prefix that no other test uses."""
 
     def __init__(self, broker, prefix=None):
         self.broker = broker
@@ -22,13 +22,17 @@ class Topics:
         self.input = f"{self.prefix}.in.readings"
 
     def send(self, *values, key=b"k", headers=()):
-        """Returns the identity of each message."""
+        """Send the values to the input topic, and return each message's identity, as topic:partition:offset."""
         with closing(self.clients.producer()) as producer:
             places = clients.confirm([producer.send(self.input, value, key, list(headers)) for value in values])
         return [f"{self.input}:{place.partition}:{place.offset}" for place in places]
 
     def produce(self, messages, compression="none", **options):
-        """With another client: keys and values, each perhaps with its timestamp. Returns their identities."""
+        """Send messages to the input topic with confluent-kafka, which is not the client that cleanlane uses.
+
+        Each message is a tuple of a key, a value and optionally a timestamp. Return each message's identity, as
+        topic:partition:offset.
+        """
         producer = Producer(
             {"bootstrap.servers": self.broker, "compression.type": compression, "enable.idempotence": True}
         )
@@ -45,7 +49,10 @@ class Topics:
         return [sources[number] for number in range(len(sources))]
 
     def consume(self, suffix, count=0):
-        """All committed messages, repeats too, once there are this many."""
+        """Wait until the topic `<prefix>.<suffix>` has at least `count` committed messages, and return them all.
+
+        Repeated messages are included.
+        """
         topic = f"{self.prefix}.{suffix}"
         found = []
         with closing(self.clients.reader()) as consumer:
@@ -60,7 +67,11 @@ class Topics:
         return found
 
     def read(self, suffix, count, revision=None):
-        """The first message of each identity, once there are this many. With a revision, only those of it."""
+        """Wait until the topic `<prefix>.<suffix>` has messages for `count` inputs, and return the first of each.
+
+        The result is a dict by the input's identity, which is in the header `source`. If `revision` is given, only
+        messages of that revision count.
+        """
         topic = f"{self.prefix}.{suffix}"
         found = {}
         with closing(self.clients.reader()) as consumer:

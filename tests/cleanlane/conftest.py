@@ -7,7 +7,10 @@ TOWNS = {"10115": "berlin", "20095": "hamburg", "80331": "munich", "50667": "col
 
 @pytest.fixture(scope="session")
 def true_orders():
-    """A synthetic table without a time: a postcode determines a town, and size and town decide whether it is late."""
+    """Return a synthetic table of 900 orders, with no faults and no time column.
+
+    An order's postcode determines its town. Its size and its town decide, with some noise, whether it is late.
+    """
     rng = np.random.default_rng(0)
     size, zips = rng.normal(50, 10, 900).round(1), rng.choice(list(TOWNS), 900)
     frame = pd.DataFrame({"size": size, "weight": (2 * size + rng.normal(0, 2, 900)).round(1), "zip": zips})
@@ -21,7 +24,11 @@ def true_orders():
 
 @pytest.fixture(scope="session")
 def orders(true_orders):
-    """The same with wild sizes, gaps, typos, wrong towns, codes of the wrong form, and swapped cells."""
+    """Return a copy of the table `true_orders` with faults in it.
+
+    The faults are sizes and weights that are 1,000 times too large, empty cells, typos, wrong towns, postcodes of the
+    wrong form, and cells that are swapped between two columns.
+    """
     dirty = true_orders.copy()
     dirty.loc[5::40, ["size", "weight"]] *= 1000
     dirty.loc[7::15, "weight"] = np.nan

@@ -1,4 +1,4 @@
-"""Numbers and times, however they are spelled."""
+"""Test that numbers and times are read correctly from a table's cells, however they are spelled."""
 
 import re
 from datetime import UTC, datetime

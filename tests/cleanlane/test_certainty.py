@@ -1,4 +1,4 @@
-"""A value is changed only where its fault is proven."""
+"""Test that cleaning changes a value only where the value is proven to be faulty."""
 
 import numpy as np
 import pandas as pd
@@ -64,7 +64,10 @@ def test_columns_that_leap_together_and_stay_are_no_disturbance(cleaner, frame, 
 
 
 def walk(seconds, seed):
-    """A synthetic track in metres: 1.5 m/s, round a loop of 600 m across."""
+    """Return a synthetic trajectory: a walk at 1.5 m/s round a circle that is 600 m across.
+
+    The table has one row a second, with the position `x`, `y` in metres.
+    """
     rng, angle = np.random.default_rng(seed), np.arange(seconds) * 1.5 / 300
     x, y = (300 * wave(angle) + rng.normal(0, 0.1, seconds) for wave in (np.cos, np.sin))
     return pd.DataFrame({"time": np.arange(seconds), "x": x.round(2), "y": y.round(2)})

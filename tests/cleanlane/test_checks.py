@@ -1,4 +1,7 @@
-"""Users' checks, and the cascade: the two ways in which a lane redoes rows."""
+"""Test the two ways in which a lane (a cleaning pipeline) has rows cleaned a second time.
+
+A row is redone when it breaks a check that the user wrote, or when the `cascade` lane finds it doubtful.
+"""
 
 import numpy as np
 import pandas as pd
@@ -109,7 +112,10 @@ def test_a_batch_that_is_riddled_with_faults_is_redone_whole(stream, batches):
 
 @pytest.fixture
 def calm(frame):
-    """Two stations, in turns. Only the checks will object to what the tests put in."""
+    """Return readings of two stations, in alternating rows, for the tests of users' checks.
+
+    The tests put values into these rows that only a user's check objects to, and no cleaning step.
+    """
     return frame[6000:6400].query("sensor in ('station-1', 'station-2')").reset_index(drop=True)
 
 

@@ -1,4 +1,4 @@
-"""The Python API, and the promises that every lane keeps."""
+"""Test the Python API, and the guarantees that every lane (cleaning pipeline) must keep."""
 
 import io
 

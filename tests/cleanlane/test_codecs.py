@@ -1,4 +1,4 @@
-"""The registry of formats: one codec is all that a new format needs."""
+"""Test the registry of data formats: registering one codec must be all that a new format needs."""
 
 import copy
 import gzip
@@ -24,7 +24,7 @@ BODY = b"#pairs\nid=a t=21.5\nid=b t=22\n"
 
 
 class PairsCodec(Codec):
-    """A toy format, with a signature and then one line of name=value pairs a row."""
+    """A codec for a toy format, which has the signature line `#pairs` and then one line of name=value pairs per row."""
 
     name = "PAIRS"
     media_types = ("text/x-pairs", "text/pairs")

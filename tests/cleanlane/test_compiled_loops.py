@@ -1,4 +1,4 @@
-"""The compiled loops of the learned steps, each against the general way."""
+"""Test the compiled loops of the learned steps against general implementations, such as LightGBM's predictions."""
 
 import subprocess
 import sys

@@ -1,4 +1,4 @@
-"""The operators against pandas, bad graphs and inputs, and the manual's page."""
+"""Test the dataflow library's operators against pandas, its errors for bad graphs and inputs, and its manual page."""
 
 import re
 import subprocess
@@ -22,7 +22,10 @@ def readings():
 
 
 def run(build, **inputs):
-    """The output of the stream that `build` makes from one extractor for each input."""
+    """Build and run a dataflow, and return its output table.
+
+    `build` is called with one source stream for each table in `inputs`, and returns the stream to output.
+    """
     flow = Flow()
     build(*map(flow.extract, inputs)).output("out")
     return flow.run(**inputs)["out"]

@@ -1,4 +1,8 @@
-"""Corrections: the paper's example, what is recomputed, why loops end, and what a handler may not do."""
+"""Test the dataflow's error handlers, which correct rows while a flow runs.
+
+The tests cover the example in the Popper paper (Jindal et al., DEEM 2024), which rows are computed again after a
+correction, why loops of corrections end, and what a handler may not do.
+"""
 
 from types import SimpleNamespace
 
@@ -10,7 +14,10 @@ from cleanlane.errors import CleanlaneError
 
 
 class Check(RowHandler):
-    """A handler made of functions. `given` has the ids of the rows of each call of `correct`."""
+    """A row handler for tests, which detects and corrects rows by calling the functions that it was given.
+
+    The attribute `given` has one list for each call of `correct`, with the ids of that call's rows.
+    """
 
     def __init__(self, detect, correct=lambda rows: None, verdict=PASS):
         self._detect = detect
@@ -30,7 +37,7 @@ class Check(RowHandler):
 
 
 def counted(function, counts):
-    """The function, which now also adds the number of rows of each call to `counts`."""
+    """Wrap `function` so that each call also appends the number of rows that it was given to the list `counts`."""
 
     def count(rows, *more):
         counts.append(len(rows))
@@ -48,7 +55,11 @@ def lookup(table, keys):
 
 
 def traffic(handlers):
-    """Figure 1, with tables in place of the models. Truck 3 is missed in frame 4, and two plates are misread."""
+    """Run the traffic-video dataflow of the Popper paper's Figure 1, and return the flow, its result and its checks.
+
+    Lookup tables stand in for the paper's models. The data has three errors: truck 3 is missed in video frame 4, and
+    two number plates are misread. The flow has the error handlers that mend them only if `handlers` is true.
+    """
     # Each is a frame, an object and its box.
     seen = np.array([(1, 1, 10), (1, 2, 20), (2, 2, 22), (3, 3, 30), (5, 3, 34), (6, 4, 40), (7, 5, 50)])
     plates = {120: "456", 122: "456", 130: "123", 132: "123", 134: "123", 140: "789", 150: "???", 0: ""}

@@ -1,4 +1,4 @@
-"""Random graphs with random corrections, against pandas on the corrected data."""
+"""Test that random dataflow graphs with random corrections give what pandas computes from the corrected data."""
 
 import numpy as np
 import pandas as pd
@@ -105,7 +105,11 @@ STEPS = {
 
 
 class RandomCorrections:
-    """Changes ancestors at random, and writes down what it did."""
+    """A mixin for error handlers that edits, appends and deletes random ancestor rows, and logs each change.
+
+    A row's ancestors are the upstream rows that it was computed from. `targets` maps each stream that may be changed to
+    the dict that holds its log.
+    """
 
     def __init__(self, seed, targets):
         self.random = np.random.default_rng(seed)
@@ -139,7 +143,10 @@ class RandomSetHandler(RandomCorrections, RowSetHandler):
 
 
 def replayed(frame, log):
-    """The frame after the changes, made one at a time on a list of records."""
+    """Return the DataFrame as it is after the edits, appends and deletions in `log`.
+
+    The changes are made one at a time on plain records, so the result does not depend on the dataflow engine.
+    """
     if "changes" not in log:
         return frame
     records = frame.to_dict("records")
@@ -161,7 +168,10 @@ def tables(most):
 
 
 def with_random_handler(stream, targets, data):
-    """The stream after a handler of either kind, which may make any correction to the targets."""
+    """Return the stream with a random error handler attached, which handles either single rows or groups of rows.
+
+    The handler may edit, append and delete rows of the streams in `targets`.
+    """
     allowed = dict.fromkeys(["edits", "appends", "deletes"], tuple(targets))
     seed = data.draw(st.integers(0, 99))
     if data.draw(st.booleans()):

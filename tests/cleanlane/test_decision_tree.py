@@ -1,4 +1,8 @@
-"""Each leaf of "Evolving Gracefully", Figure 6, on the paper's running example; then its eight operators at work."""
+"""Test the decision tree that chooses how a cleaning step adapts to a schema change.
+
+The tree is Figure 6 of the paper "Evolving Gracefully". Each of its leaves is tested on the paper's running example,
+and then the paper's eight cleaning operators are tested at work.
+"""
 
 from dataclasses import replace
 
@@ -87,7 +91,7 @@ def test_the_eight_operators_have_the_categories_of_table_1():
 
 @pytest.fixture(scope="module")
 def example():
-    """Synthetic readings in the shape of the paper's Figure 2."""
+    """Return synthetic readings of two sensors, with the columns of Figure 2 in the paper "Evolving Gracefully"."""
     rng = np.random.default_rng(0)
     rows = 600
     in_city = np.arange(rows) % 2 == 1
@@ -109,7 +113,10 @@ def example_workspace(example, tmp_path):
 
 
 def adapted(stream, table, **options):
-    """A new tracker that stores nothing, its adaptation for the table, and the prepared table."""
+    """Adapt the stream to the table's columns, with a new schema `Tracker` that saves nothing to disk.
+
+    Return the tracker, the adaptation that it made, and the table as it was prepared for cleaning.
+    """
     tracker = Tracker(replace(stream, folder=None))
     return tracker, *tracker.adapt(table, **options)
 
@@ -135,7 +142,10 @@ def is_refit_wanted(stream, batch):
     ],
 )
 def test_what_is_shown_and_what_is_done_both_follow_the_leaf(stream, frame, monkeypatch, leaf, expected):
-    """The tree is made to give one leaf for every change. Then that leaf's action must be taken, and no other."""
+    """Check that the decision tree's leaf alone decides what is reported and done about a schema change.
+
+    The test patches the tree to give one fixed leaf for every change. That leaf's action must be taken, and no other.
+    """
     monkeypatch.setattr(operators, "decide", lambda operator, change: Leaf(leaf))
     batch = frame[6000:6200]
 

@@ -1,4 +1,7 @@
-"""A new stream has flags unless the user opts out, and no other stream or Python program is affected."""
+"""Test that a newly tuned stream's output has quality flags unless the user opts out.
+
+This default must not affect any other stream, or any Python program.
+"""
 
 import io
 import shutil
@@ -20,7 +23,7 @@ def sample(frame, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def tuned(sample, tmp_path_factory):
-    """A workspace as `tune` writes it with no options."""
+    """Return the folder of a workspace that `cleanlane tune` wrote with no option about flags."""
     command("tune", sample, "--out", folder := tmp_path_factory.mktemp("default"), "--budget", 0.001)
     return folder
 
@@ -30,7 +33,10 @@ def setting(workspace, stream="readings"):
 
 
 def with_setting(workspace, copy, flags):
-    """A copy of the workspace, with only this said about flags. None leaves the setting out."""
+    """Copy the workspace to the folder `copy`, set the stream's `flags` setting there, and return that folder.
+
+    The copy has no `python_flags` setting. If `flags` is None, it has no `flags` setting either.
+    """
     file = shutil.copytree(workspace, copy) / "cleanlane.toml"
     document = tomlkit.parse(file.read_text())
     entry = document["streams"]["readings"]

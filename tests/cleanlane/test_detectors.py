@@ -1,4 +1,7 @@
-"""Each of health's tests on its own, with records that are made by hand. They run as plain Python here."""
+"""Test each of health's detectors of lasting faults on its own, with input records that are written by hand.
+
+The detectors run as plain Python here, and are not compiled.
+"""
 
 from types import SimpleNamespace
 
@@ -36,7 +39,7 @@ def state():
 
 @pytest.fixture
 def habits():
-    """A sensor that reads from 15 to 25."""
+    """Return a `HABITS` record, which describes normal behaviour, for a sensor that reads from 15 to 25."""
     limits = {"jump_limits": 3, "flat_limit": 12, "still_limit": 48, "reversal_limit": 0.2, "roughness_limit": 0.3}
     return record(HABITS, level=20, low=15, high=25, scale=2, bend=4, step=0.1, **limits)
 
@@ -48,7 +51,7 @@ def traits():
 
 @pytest.fixture
 def physics():
-    """A temperature in °C, which may turn up in °F."""
+    """Return a `PHYSICS` record with the physical limits of a temperature in °C, and its conversion from °F."""
     physics = record(PHYSICS, lowest=-90, highest=60, gains=np.nan, declared_low=np.nan, declared_high=np.nan)
     physics.gains[0], physics.offsets[0] = 1 / 1.8, -32 / 1.8
     return physics

@@ -1,4 +1,4 @@
-"""Finding schema changes, adapting to them, and keeping their versions."""
+"""Test how schema changes are detected, how a stream adapts to them, and how its schema versions are kept."""
 
 from collections import Counter, namedtuple
 from dataclasses import replace
@@ -34,7 +34,7 @@ def later(frame):
 
 @pytest.fixture(scope="module")
 def batch(later):
-    """With a gap and a spike in each of two columns."""
+    """Return a batch of 400 rows, with one gap and one spike in each of the columns `temperature` and `pm25`."""
     batch = later[:400].copy()
     batch.loc[101, ["temperature", "pm25"]] = np.nan
     batch.loc[202, ["temperature", "pm25"]] = 900
@@ -214,7 +214,11 @@ def test_a_refit_cleans_a_new_column_and_uses_it_only_where_it_helps(own_workspa
 
 
 def next_schema(earlier, change, number):
-    """The last of the earlier batches, after one change. `number` picks the column, and any other detail."""
+    """Return the last of the `earlier` batches, with one schema change applied to it.
+
+    `change` is "add", "delete", "rename" or "shuffle". Any other value returns one of the earlier batches as it was.
+    `number` picks the column, and any other detail of the change.
+    """
     now = earlier[-1]
     column = now.columns[number % len(now.columns)]
     new_name = f"n{len(earlier)}"

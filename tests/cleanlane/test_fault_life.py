@@ -1,4 +1,7 @@
-"""A fault reaches back to its start, and ends only on evidence. The readings are synthetic."""
+"""Test that a lasting fault is flagged back to its first reading, and ends only on evidence of recovery.
+
+The readings are synthetic.
+"""
 
 import numpy as np
 import pandas as pd
@@ -13,7 +16,7 @@ ONE = "sensor == 'station-2'"
 
 @pytest.fixture(scope="module")
 def one(frame):
-    """2,400 readings of one sensor that the sample has."""
+    """Return 2,400 later readings of one sensor that was also in the tuning sample."""
     return frame[6000:].query(ONE)[:2400].reset_index(drop=True)
 
 
@@ -42,7 +45,10 @@ def test_the_flags_reach_back_to_the_first_reading_of_a_fault(cleaner, one, spoi
 
 
 def test_the_flags_reach_back_from_one_part_of_a_large_file_into_the_part_before(workspace, one, tmp_path):
-    """A part is 8 MiB, so with these rows the second begins at about row 1,040."""
+    """Check that a fault which is found in one part of a large file is also flagged where it began, in the part before.
+
+    A file is cleaned in parts of 8 MiB, so with this test's long rows the second part begins at about row 1,040.
+    """
     dirty = one[:1500].assign(note="x" * 8000)
     first_of_the_next_part = np.searchsorted(
         np.cumsum([len(line) + 1 for line in dirty.to_csv(index=False).splitlines()]), 2**23

@@ -1,4 +1,4 @@
-"""Flags, the log's fields, and a result in a notebook."""
+"""Test the values' quality flags, the fields of the change log, and how a result is displayed in a notebook."""
 
 import io
 import json
@@ -16,7 +16,10 @@ WORDS = ["good", "unchecked", "suspect", "repaired", "bad", "missing"]
 
 @pytest.fixture(scope="module")
 def batch(frame):
-    """With values of every flag. The stations' readings alternate."""
+    """Return a batch with enough kinds of fault that cleaning it gives every quality flag.
+
+    The stations' readings are in alternating rows.
+    """
     batch = frame[6000:7200].reset_index(drop=True)
     station = {name: batch.index[batch.sensor == name] for name in batch.sensor.unique()}
     batch.loc[station["station-1"][100:], "pressure"] = 0

@@ -1,4 +1,4 @@
-"""Reading and writing whole bodies, in each format."""
+"""Test reading and writing a whole request body or file at once, in each supported format."""
 
 import gzip
 import json
@@ -129,7 +129,11 @@ def test_json_that_is_handled_in_slices_is_the_same_as_a_whole(cell, format):
 
 
 def test_a_long_array_is_not_parsed_in_one_call(monkeypatch):
-    """A call holds the GIL throughout, and so keeps an event loop in the same process waiting."""
+    """Check that a long JSON array is handed to the parser in slices of less than 1 MiB.
+
+    A call of the parser holds the GIL throughout, so one long call would keep an event loop in the same process
+    waiting.
+    """
     sizes = []
     monkeypatch.setattr(strict_json.orjson, "loads", lambda text: sizes.append(len(text)) or json.loads(text))
     body = json.dumps([{"t": 21.5, "padding": "x" * 100}] * 30_000, indent=1).encode()
@@ -216,7 +220,11 @@ def test_no_bytes_cause_anything_but_a_message(stream, body):
 
 
 def by_both_readers(names, rows, separator, line_end="\n"):
-    """The table as it is, and under a title, which keeps it from becoming a `PlainTable`."""
+    """Parse the same CSV rows twice, and return both tables, so that the two CSV readers can be compared.
+
+    The first text is the rows with their header. The second also has a title line on top, which keeps it from being
+    read as a `PlainTable`, the fast path.
+    """
     lines = line_end.join(map(separator.join, [names, *rows]))
     return (read_body(text.encode(), Format.CSV, names) for text in (lines, f"title{line_end}{lines}"))
 

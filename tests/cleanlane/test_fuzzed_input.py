@@ -1,4 +1,4 @@
-"""Damaged and oversized input gives a result or an `InputError`. It never gives another error, and never a hang."""
+"""Test that damaged or oversized input gives a result or an `InputError`, and never another error or a hang."""
 
 import io
 import json
@@ -50,7 +50,10 @@ LONG_CELLS = {
 
 @contextmanager
 def guarded(what):
-    """Fail on a hang, and on any error but an `InputError`."""
+    """Fail the test if the `with` block hangs, or raises anything but an `InputError`.
+
+    A hang is `GUARD_SECONDS` of CPU time. `what` is the input under test, and is quoted in the failure.
+    """
 
     def give_up(*_):
         pytest.fail(f"a parser hangs on {what!r:.300}", pytrace=False)
@@ -69,7 +72,10 @@ def guarded(what):
 
 
 def damaged(text, draw):
-    """Replace a few short stretches of the text, and now and then cut it short."""
+    """Return the text with random pieces inserted or substituted at one to three places.
+
+    One time in ten, the text is also cut short. `draw` is the random number generator.
+    """
     for _ in range(draw.randint(1, 3)):
         start = draw.randrange(len(text))
         text = text[:start] + draw.choice(PIECES) + text[start + draw.choice([0, 0, 1, 2, 4, 10]) :]
@@ -77,7 +83,7 @@ def damaged(text, draw):
 
 
 def read_and_write(body, schema=None):
-    """Take a body through all that parses it when it is cleaned, or when it is a sample."""
+    """Run a request body through all the code that parses it, both as a batch to clean and as a tuning sample."""
     table = read_body(body, skips_bad_rows=True)
     for format in Format:
         with suppress(InputError):

@@ -1,4 +1,4 @@
-"""Lasting faults, on synthetic readings whose truth is known."""
+"""Test the detection of lasting faults, such as a frozen sensor, on synthetic readings whose truth is known."""
 
 import re
 from itertools import cycle, pairwise
@@ -20,7 +20,10 @@ def later(frame):
 
 
 def spoiled(batch, column, spoil, sensor="station-2", readings=FAULT):
-    """The batch with a fault in one sensor, and the rows of the fault."""
+    """Return a copy of the batch with a fault in one column of one sensor, and the index of the faulty rows.
+
+    `readings` selects among that sensor's rows, and the function `spoil` turns their values into faulty ones.
+    """
     rows = batch.index[batch.sensor == sensor][readings]
     dirty = batch.copy()
     dirty.loc[rows, column] = np.round(spoil(batch[column][rows].to_numpy()), 1)

@@ -1,4 +1,8 @@
-"""Verdicts: what each does to the readings that it covers, what `tune` learns from them, and wrong ones."""
+"""Test verdicts, which are users' statements about a sensor and a period, such as `sound` or `faulty`.
+
+The tests cover what each verdict does to the readings that it covers, what `tune` learns from verdicts, and how wrong
+verdicts are handled.
+"""
 
 from dataclasses import replace
 
@@ -20,7 +24,7 @@ LANES = "fast", "cascade", "thorough"
 
 @pytest.fixture
 def batch(frame):
-    """25 days of two stations, from 2025-03-04T12:00."""
+    """Return 25 days of readings of two stations, starting at 2025-03-04T12:00."""
     return frame[6000:8400].query("sensor in ('station-1', 'station-2')").reset_index(drop=True)
 
 

@@ -1,4 +1,4 @@
-"""Each limit, at its default, against a body made to exhaust memory or time."""
+"""Test each limit on input size, at its default value, against a body that is made to exhaust memory or time."""
 
 import gzip
 import io
@@ -28,7 +28,7 @@ def as_parquet(**columns):
 
 
 def far_corner():
-    """A workbook with two cells, which span a grid of 200 million."""
+    """Return the bytes of an .xlsx file whose only two cells lie so far apart that they span 200 million cells."""
     book = openpyxl.Workbook()
     book.active["A1"] = "wind"
     book.active["ALL200000"] = 1
@@ -61,7 +61,11 @@ OVERSIZED = [
 
 
 def refusals():
-    """Run in a process of its own. Each body may take 400 MB and 10 s of processor time more than there was before."""
+    """Read each oversized body under caps on memory and CPU time, and print the error with which it is refused.
+
+    Each body may take 400 MB and 10 s of CPU time beyond what the process had used before. The caps apply to the whole
+    process, so run this function in a process of its own.
+    """
     read_body(as_parquet(a=["warm"]))
     for _, make in OVERSIZED:
         resource.setrlimit(resource.RLIMIT_DATA, (resource.RLIM_INFINITY,) * 2)

@@ -1,4 +1,4 @@
-"""Files with the marks of a life in the field."""
+"""Test reading data loggers' files that have the flaws of field use, such as repeated headers and cut-off lines."""
 
 import pytest
 

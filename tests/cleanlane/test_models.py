@@ -1,4 +1,8 @@
-"""Pipelines tuned for a model: the three functions, the estimator, and where the search runs."""
+"""Test cleaning pipelines that are tuned for a machine-learning model.
+
+The tests cover `topk_cleaning`, `fit_pipeline` and `apply_pipeline`, the estimator, and running the search in other
+processes or on Dask.
+"""
 
 import os
 import subprocess

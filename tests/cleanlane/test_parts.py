@@ -1,4 +1,4 @@
-"""Files that are read and written a part at a time."""
+"""Test reading and writing a file one part at a time, so that it is never held in memory whole."""
 
 import gzip
 import io

@@ -1,6 +1,7 @@
-"""The change logs of a few real batches stay as they are, so that a move of code can be told from a change.
+"""Test that the change logs of a few real batches equal their stored copies.
 
-After an intended change, write the logs again with `python -m tests.cleanlane.test_pinned_logs`, and read the diff.
+This tells a refactoring, which must leave the logs as they are, from a change of behaviour. After an intended change,
+write the logs again with `python -m tests.cleanlane.test_pinned_logs`, and read the diff.
 """
 
 from functools import cache
@@ -21,7 +22,11 @@ CASES = {"river": ("MainStreet", 8200), "estuary": (None, 9000), "gases": (None,
 
 
 def with_synthetic_faults(readings):
-    """Add one fault of each kind that the rules repair, since real batches have few."""
+    """Return a copy of the readings with one fault of each kind that the rule-based steps repair.
+
+    Each of the first four measurement columns gets a spike, a unit slip, an offset, a stuck run and a gap. Real batches
+    have too few faults to exercise all the rules.
+    """
     dirty = readings.copy()
     for place, name in enumerate(readings.columns.drop(["time", "key"], errors="ignore")[:4]):
         column, start = readings[name].to_numpy(float, copy=True), 40 + 130 * place

@@ -1,4 +1,4 @@
-"""Finding a schema in a sample."""
+"""Test inferring a schema from a sample, such as each column's kind, its codes for missing values, and the key."""
 
 import numpy as np
 import pandas as pd

@@ -1,4 +1,4 @@
-"""What the lanes mend and what they spare, on synthetic readings whose truth is known."""
+"""Test which values the cleaning lanes repair and which they leave, on synthetic readings whose truth is known."""
 
 import io
 from html.parser import HTMLParser

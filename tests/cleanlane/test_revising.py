@@ -1,4 +1,8 @@
-"""A revision gives what the labels would have given from the start, and does only the affected rows again."""
+"""Test revising a cleaned batch after the user's labels (stored verdicts) have changed.
+
+The revision must equal the result that those labels would have given from the start, and must clean only the affected
+rows again.
+"""
 
 from dataclasses import replace
 
@@ -32,7 +36,11 @@ def melted(rows):
 
 @pytest.fixture(scope="module", params=["wide", "long"])
 def sequenced(request, stream, frame, tmp_path_factory):
-    """The stream, a batch from 2025-03-08 on, its readings and its context."""
+    """Return a stream, a batch that starts on 2025-03-08, the batch's parsed readings, and its context.
+
+    The context is the sensors' history and health, as a `Sequencer` gives them after the days before the batch. The
+    fixture's parameter says whether the table is long, with one row for each value.
+    """
     shaped = melted if request.param == "long" else lambda rows: rows
     if request.param == "long":
         cleanlane.tune(melted(frame[:6000]), budget=0.001).save(folder := tmp_path_factory.mktemp("long"))

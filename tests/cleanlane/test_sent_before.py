@@ -1,4 +1,4 @@
-"""The memory of which readings each sensor has sent."""
+"""Test the record of which readings each sensor has already sent, by which repeated readings are recognised."""
 
 import pandas as pd
 

@@ -1,4 +1,4 @@
-"""Synthetic sensor data in the shapes that real data has."""
+"""Test cleaning synthetic sensor data that has the shapes of real data, such as long tables and running totals."""
 
 import numpy as np
 import pandas as pd

@@ -1,4 +1,8 @@
-"""What is normal is kept, and what is impossible is not: by the quantity, the sample, the fleet and the settings."""
+"""Test that cleaning keeps normal values, and does not pass impossible ones.
+
+What is normal or impossible follows from the physical quantity, the tuning sample, the other sensors of the fleet and
+the settings.
+"""
 
 import json
 
@@ -13,7 +17,10 @@ from tests.support import edit_stream
 
 
 def cleaned(shared, name):
-    """One of the small examples: its batch, its truth, and the batch's result with flags."""
+    """Tune on the sample of the small example data set `name`, and clean that set's batch.
+
+    Return the raw batch, its true values, and the result of cleaning it with flags.
+    """
     sample, batch, truth = (
         pd.read_csv(shared / "inputs" / name / f"{part}.csv") for part in ("sample", "batch", "truth")
     )
@@ -91,7 +98,10 @@ def test_a_gauge_on_an_uneven_clock_still_cannot_be_negative():
 
 
 def fleet_of(values):
-    """A column with a name that says nothing, from a matrix of one line a sensor."""
+    """Return a table with the columns `time`, `key` and `x`, from a matrix that has one row of values per sensor.
+
+    The name `x` is chosen because no physical quantity can be guessed from it.
+    """
     sensors, rows = values.shape
     keys = np.repeat([f"s{number}" for number in range(sensors)], rows)
     table = pd.DataFrame({"time": np.tile(every(10, rows), sensors), "key": keys, "x": values.ravel().round(2)})

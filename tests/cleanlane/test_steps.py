@@ -1,4 +1,4 @@
-"""One suite over every step for readings in time order, then what each is for."""
+"""Test the cleaning steps for readings in time order: first the rules that all must obey, then each step's own job."""
 
 import json
 from dataclasses import replace

@@ -1,4 +1,8 @@
-"""A sensor's clock may stick. Its rows then follow each other in the order given, unlike those of a keyless fleet."""
+"""Test cleaning a sensor whose clock is stuck, so that many of its rows have the same timestamp.
+
+Such rows must be taken as consecutive readings, in the order given. Rows that share a time because they come from
+several sensors with no key column must not.
+"""
 
 import numpy as np
 import pandas as pd
@@ -18,7 +22,10 @@ however_long = pytest.mark.parametrize("stuck", STUCK_READINGS)
 
 
 def readings(sensors):
-    """Hourly temperatures, in order of time. The sensors share their weather, and are 4 degrees apart."""
+    """Return hourly temperatures of the given number of sensors, in time order.
+
+    All the sensors follow the same weather, and each reads 4 degrees higher than the one before.
+    """
     hour = np.arange(SAMPLE_HOURS + BATCH_HOURS).repeat(sensors)
     sensor = np.arange(len(hour)) % sensors
     noise = np.random.default_rng(0).normal(0, 0.2, len(hour))
@@ -42,7 +49,7 @@ def keyless_cleaner():
 
 @pytest.fixture(scope="module")
 def keyed_cleaners():
-    """By the number of sensors in the sample."""
+    """Return two cleaners tuned with a key column, in a dict by the number of sensors in the sample: 1 or 3."""
     return {
         sensors: cleanlane.tune(readings(sensors)[: SAMPLE_HOURS * sensors], key="sensor", budget=0.001)
         for sensors in (1, 3)
@@ -50,7 +57,7 @@ def keyed_cleaners():
 
 
 def with_stuck_clock_and_spikes(batch, stuck):
-    """The batch with both faults in the sensor s0, and the rows of the spikes."""
+    """Return a copy of the batch in which sensor s0 has a stuck clock and spikes, and the index of the spikes' rows."""
     batch = batch.copy()
     own_rows = batch.index[batch.sensor == "s0"]
     stuck_rows = own_rows[STUCK_READINGS[stuck]]

@@ -1,4 +1,7 @@
-"""One suite over every registered step, on a whole table; then the steps for tables and text, by hand."""
+"""Test the rules that every registered step must obey on a whole table, then the steps for tables and text.
+
+The tests of single steps use small examples that are worked out by hand.
+"""
 
 import copy
 import json
@@ -62,7 +65,11 @@ def test_a_step_keeps_every_row_that_is_to_be_predicted_and_needs_no_target_for_
 
 
 def count_changes(step, table):
-    """The rows and columns that a step takes away; or if it takes none, the cells and labels that it changes."""
+    """Return the number of changes that a step makes to a table.
+
+    If the step changes the table's shape, count the rows and text columns that it removes. Otherwise count the cells
+    and target labels that it changes.
+    """
     result = after(step, table)
     if (len(result), result.names) != (len(table), table.names):
         return len(table) - len(result) + len(table.texts) - len(result.texts)

@@ -1,4 +1,7 @@
-"""Lanes for tables with text: tuned on planted faults, on the truth, or for a target."""
+"""Test the cleaning lanes for tables with text columns.
+
+The lanes are tuned in three ways: on planted faults, on the known true values, or for predicting a target column.
+"""
 
 import io
 import json

@@ -1,4 +1,4 @@
-"""Times as loggers, utilities and spreadsheets write them, and clocks that go back."""
+"""Test reading times as loggers, utilities and spreadsheets write them, including times of clocks that go back."""
 
 import numpy as np
 import pandas as pd

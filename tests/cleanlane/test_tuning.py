@@ -22,7 +22,11 @@ from cleanlane.tuning.search.sequences import Space, evolve
 
 
 class KnownAnswer:
-    """Another objective: it wants stuck, spike and interpolate in that order, and a k of 2 and 20 in two columns."""
+    """A tuning objective whose best pipeline is known in advance, for testing the search.
+
+    It rewards the steps `stuck`, `spike` and `interpolate`, in that order. It scores two columns, and the best `k` of
+    `spike` is 2 for the first and 20 for the second.
+    """
 
     def score(self, pipeline):
         names = iter(step.name for step in pipeline)

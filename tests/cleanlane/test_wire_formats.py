@@ -1,4 +1,4 @@
-"""InfluxDB's formats, SenML and Kafka Connect's envelope, and numbers in other notations, through the commands."""
+"""Test the commands on InfluxDB's formats, SenML, Kafka Connect's envelope, and numbers in unusual notations."""
 
 import json
 
@@ -18,7 +18,10 @@ DIRTY, SPIKES = with_spikes(TRUE)
 
 
 def cleaned(text, folder, name, *options):
-    """Tune on the text, and clean it into a file of this name."""
+    """Run `cleanlane tune` and `cleanlane clean` on the text, and return the text of the cleaned file.
+
+    That file is written into `folder` as `name`. `options` are passed to `clean`.
+    """
     (folder / "in").write_text(text)
     cleanlane("tune", folder / "in", "--out", folder / "workspace", "--budget", 0.001, "--no-flags")
     cleanlane("clean", folder / "in", "--using", folder / "workspace", "--out", folder / name, *options)

@@ -1,4 +1,7 @@
-"""The models of the system as it runs, against the simulator; and the plans, limits and sizes that rest on them."""
+"""Test the queueing models of the running system against the simulator.
+
+Also test the routing plans, the limits and the numbers of workers that are computed from those models.
+"""
 
 import math
 from dataclasses import replace
@@ -22,7 +25,11 @@ LANES = [
 
 
 def scenario(*loads, workers=2, limits=(), **others):
-    """Each stream's load is over what thorough carries."""
+    """Return a routing scenario with one stream for each of the `loads`.
+
+    A load is the stream's arrival rate, divided by the rate that all the workers can carry on the `thorough` lane.
+    `limits` has a dict of further settings for each of the first streams.
+    """
     streams = [{"name": f"s{at}", "rate": load * workers / 0.025} for at, load in enumerate(loads)]
     for stream, own in zip(streams, limits, strict=False):
         stream |= own

@@ -17,7 +17,7 @@ LANES = {"fast": LanePrior(seconds=0.003, failure=0.36), "thorough": LanePrior(s
 
 
 class PlannedRouter:
-    """A router that is planned for by hand, at a given rate and time."""
+    """A `Router` with a planner that the test calls itself, giving the arrival rate and the current time."""
 
     def __init__(self, streams=("readings",), workers="ab", beta=1, **policy):
         profiles = [StreamProfile(name, LANES) for name in streams]

@@ -69,7 +69,11 @@ def random_scenario(rng):
 
 
 def random_routings(scenario, near, rng):
-    """Routings anywhere, in the corners, and close to the solver's own."""
+    """Return 500 random routings, each a matrix of the shares of each stream's batches that go to each option.
+
+    Of these, 400 lie anywhere, including the corners where one option gets nearly everything. The other 100 lie close
+    to `near`, which is the solver's own routing.
+    """
     streams = len(scenario.streams)
     options = len(scenario.options)
     choices = options + 1 if scenario.discard else options

@@ -11,7 +11,10 @@ from tests.support import cleanlane, program
 
 @pytest.fixture(scope="session")
 def stations(shared, tmp_path_factory):
-    """Two real Beijing stations as one keyed file, and a workspace tuned on it."""
+    """Return the paths of a CSV file with two real Beijing stations' readings, and of a workspace tuned on that file.
+
+    A key column tells the two stations apart.
+    """
     folder = tmp_path_factory.mktemp("stations")
     write_two_stations(folder / "stations.csv")
     cleanlane("tune", folder / "stations.csv", "--out", folder / "workspace", "--budget", 1, "--no-flags")
@@ -20,7 +23,7 @@ def stations(shared, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def river(shared, tmp_path_factory):
-    """The readings, and a workspace tuned on the first 40% of each site's."""
+    """Return the real river data set as a DataFrame, and a workspace tuned on the first 40% of each site's readings."""
     readings = pd.read_csv(shared / "data/faults/river/raw.csv.gz")
     by_site = readings.groupby("key")
     sample = readings[by_site.cumcount() < 0.4 * by_site.time.transform("size")]

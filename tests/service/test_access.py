@@ -1,4 +1,4 @@
-"""The token, other sites' pages, and Kafka over TLS and SASL."""
+"""Test the service's access control: its token, requests from other web sites, and Kafka over TLS and SASL."""
 
 from contextlib import closing
 

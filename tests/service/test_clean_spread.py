@@ -1,4 +1,4 @@
-"""`clean` on folders, in several processes and on Dask; and `tune` on a file that it does not read whole."""
+"""Test `cleanlane clean` on folders, in several processes and on Dask, and `tune` on a file that it only samples."""
 
 import gzip
 import subprocess

@@ -1,4 +1,4 @@
-"""Delivery on three real brokers, while workers, servers and brokers are killed."""
+"""Test the delivery of results on three real Kafka brokers, while workers, servers and brokers are killed."""
 
 import pytest
 

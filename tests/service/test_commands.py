@@ -1,4 +1,4 @@
-"""The commands that work on files, through the real command line."""
+"""Test the commands that work on files, by running them through the real command line."""
 
 import csv
 import io

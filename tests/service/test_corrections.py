@@ -1,4 +1,4 @@
-"""Second passes and users' checks in a running service, on both transports."""
+"""Test second cleaning passes on the `thorough` lane, and users' checks, in a running service over HTTP and Kafka."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""The overview, in a real browser. It must never claim what is not so."""
+"""Test the dashboard's overview page in a real browser. The page must never claim anything that is untrue."""
 
 import io
 import re

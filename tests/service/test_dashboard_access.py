@@ -1,4 +1,4 @@
-"""Signing in to the dashboard, in a real browser."""
+"""Test signing in to the dashboard, in a real browser."""
 
 from playwright.sync_api import expect
 

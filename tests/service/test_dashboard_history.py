@@ -1,4 +1,4 @@
-"""What the dashboard keeps in the data folder."""
+"""Test the history of counts and readings that the dashboard keeps in the service's data folder."""
 
 from contextlib import closing
 

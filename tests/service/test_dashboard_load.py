@@ -1,4 +1,4 @@
-"""What the overview says of the load and of the plan must be so, and its advice must work."""
+"""Test that the dashboard's overview reports the load and the routing plan correctly, and that its advice works."""
 
 import re
 import time

@@ -1,4 +1,4 @@
-"""The views of the fleet and of one sensor, in a real browser."""
+"""Test the dashboard's views of all sensors and of a single sensor, in a real browser."""
 
 import re
 
@@ -16,7 +16,10 @@ OTHERS = 3000  # sensors that report once
 
 @pytest.fixture(scope="module")
 def server(frame, tmp_path_factory):
-    """pm25 of station-2 has frozen. station-1 has a misspelt site, and a reading from 1971."""
+    """Yield a running service that has already cleaned a fleet's readings, some of them faulty.
+
+    The column `pm25` of station-2 has frozen. station-1 has a misspelt `site`, and a reading that is dated 1971.
+    """
     folder = tmp_path_factory.mktemp("fleet")
     frame = frame.assign(site=np.where(frame.sensor == "station-1", "harbour", "airport"))
     cleanlane.tune(frame[:6000], key="sensor", budget=0.001).save(folder)

@@ -1,4 +1,4 @@
-"""The work list and what a user does about it, in a real browser."""
+"""Test the dashboard's list of devices that need attention, and a user's actions on it, in a real browser."""
 
 import re
 import time
@@ -16,7 +16,7 @@ SENSOR = "/#sensor?stream=readings&key=station-{}&column=pm25"
 
 
 def with_frozen(rows, *stations):
-    """Two columns of each of these stations freeze."""
+    """Return a copy of the rows in which `pm25` and `no2` of the numbered stations are frozen from row 6,400 on."""
     rows = rows.copy()
     rows.loc[rows.sensor.isin([f"station-{n}" for n in stations]) & (rows.index >= 6400), ["pm25", "no2"]] = 21.7, 33.3
     return rows

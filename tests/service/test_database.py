@@ -1,4 +1,4 @@
-"""What `serve` and `clean` write into a real SQLite file and a real PostgreSQL server."""
+"""Test what `serve` and `clean` write into a real SQLite file and a real PostgreSQL server."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +17,10 @@ PLACE = ["time", "sensor", "name"]
 
 
 def as_values(flagged, keys=("time", "sensor")):
-    """A cleaned wide table, as one row for each value that has a flag."""
+    """Reshape a cleaned table to one row per flagged value, with the columns in `keys`, `name`, `value` and `flag`.
+
+    Only columns that have a companion column of flags are included.
+    """
     names = [name.removesuffix("_flag") for name in flagged if name.endswith("_flag")]
     parts = (flagged[list(keys)].assign(name=name, value=flagged[name], flag=flagged[f"{name}_flag"]) for name in names)
     return pd.concat(parts).assign(time=lambda rows: pd.to_datetime(rows.time, utc=True).dt.tz_localize(None))

@@ -1,4 +1,4 @@
-"""A database that is down, slow, full, read-only or of another shape loses nothing."""
+"""Test that no result is lost when the database is down, slow, full or read-only, or its tables have another shape."""
 
 import shutil
 from contextlib import closing, contextmanager
@@ -47,7 +47,10 @@ def read_only(postgres, _):
 
 @contextmanager
 def full(_, database):
-    """A trigger raises the error of a full disk, since a test cannot mount a small one."""
+    """Make the database refuse new readings as if its disk were full, and yield the message that cleanlane should give.
+
+    A trigger raises the error, since a test cannot mount a small disk.
+    """
     database.query(
         "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS"
         " $$BEGIN RAISE disk_full USING MESSAGE = 'No space left on device'; END$$;"

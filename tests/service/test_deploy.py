@@ -1,4 +1,4 @@
-"""The deployment files, with the real programs that read them. No container is run."""
+"""Test the deployment files with the real programs that read them, such as Prometheus. No container is run."""
 
 import json
 import os
@@ -43,7 +43,11 @@ def test_every_query_of_grafana_and_the_alerts_finds_data_in_a_real_prometheus(w
 
 
 def grafanas_readings(url):
-    """Choose the first value of each variable of the dashboard, and return the rows of its panel."""
+    """Run the query of Grafana's panel of readings on the database at `url`, and return its rows.
+
+    Each variable of the Grafana dashboard is given its first value. Also check that Grafana's user may not delete
+    readings.
+    """
     dashboard = json.loads((ROOT / "deploy/grafana/dashboards/readings.json").read_text())
     macros = {"$__timeFilter(time)": "time BETWEEN '{from}' AND '{to}'".format_map(dashboard["time"])}
     with psycopg.connect(url, user="grafana", password=PASSWORD, autocommit=True) as connection:

@@ -1,4 +1,4 @@
-"""Several kinds of device in one file, one batch or one topic each get a tuning of their own."""
+"""Test that each kind of device gets a tuning of its own, when several kinds share a file, a batch or a topic."""
 
 import json
 
@@ -37,7 +37,7 @@ def mixed(tmp_path_factory):
 
 @pytest.fixture
 def later():
-    """The weather station's pressure freezes, and the meter has one spike."""
+    """Return later device records, in which the weather station's pressure freezes and the meter has one spike."""
     records = plant(200, first=700)
     for record in [one for one in records if one["device"] == "roof"][50:]:
         record["bar"] = 1009.37

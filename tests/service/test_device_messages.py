@@ -1,4 +1,4 @@
-"""Messages as devices send them: SI prefixes, lists of channels, and a network server's envelope."""
+"""Test cleaning messages as devices send them: with SI prefixes, lists of channels, or a network server's envelope."""
 
 import json
 

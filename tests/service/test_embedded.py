@@ -1,4 +1,4 @@
-"""The embedded service under overload, failure and restart."""
+"""Test the embedded service, which runs without Kafka, under overload, failure and restart."""
 
 import io
 import json

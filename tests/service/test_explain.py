@@ -1,4 +1,4 @@
-"""`cleanlane explain`: the reasons for a result, and cleaning it again from what was stored."""
+"""Test `cleanlane explain`, which gives the reasons for a result and reproduces it from what was stored."""
 
 import json
 import shutil
@@ -57,7 +57,10 @@ def test_a_thousand_live_batches_are_reproduced_across_lanes_a_retune_and_a_rest
     made_by = {}
 
     def send(server, first, stop):
-        """On Kafka, every other batch comes by the topic."""
+        """Send the batches from `first` up to `stop`, and note in `made_by` which lane and tuning cleaned each one.
+
+        In the Kafka variant of the test, every other batch goes through the topic. The rest go over HTTP.
+        """
         own = bodies[first:stop]
         sources = topics.produce([("k", body) for body in own[::2]]) if topics else []
         for id in [server.post(body).json()["id"] for body in (own[1::2] if topics else own)]:

@@ -1,4 +1,4 @@
-"""Sensors, episodes and readings can be taken out, as JSON and as CSV."""
+"""Test exporting sensors, episodes of faults and readings from the service, as JSON and as CSV."""
 
 import io
 
@@ -17,7 +17,11 @@ FAST = "--workers", 1, "--lane", "fast"
 
 @pytest.fixture(scope="module")
 def served(frame, tmp_path_factory):
-    """pm25 of station-2 freezes, which corrects earlier batches. The last batch is late, and brings a new sensor."""
+    """Yield a running service that has cleaned many batches, the rows that it was sent, and the rows that it returned.
+
+    The column `pm25` of station-2 freezes, which makes the service correct earlier batches. The last batch is late, and
+    brings a new sensor.
+    """
     folder = tmp_path_factory.mktemp("exports")
     cleanlane.tune(frame[:6000], key="sensor", budget=0.001).save(folder)
     rows = frame[6000:16_000].copy()

@@ -1,4 +1,7 @@
-"""Kills, hangs, poison and a full disk, with real processes and the real broker."""
+"""Test the service under kills, hangs, batches that crash a worker, and a full disk.
+
+The tests use real processes and a real Kafka broker.
+"""
 
 import json
 import resource
@@ -172,7 +175,10 @@ def test_a_damaged_or_newer_data_folder_gets_a_message(workspace, tmp_path, spoi
 
 
 def heed_interrupts():
-    """A shell starts its background jobs with SIGINT ignored, and their children inherit that."""
+    """Restore the default handling of SIGINT, so that a test can interrupt this process.
+
+    A shell starts its background jobs with SIGINT ignored, and their children inherit that.
+    """
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 

@@ -1,4 +1,4 @@
-"""Health and flags through a running service."""
+"""Test the detection of lasting sensor faults, and the quality flags, through a running service."""
 
 import json
 import shutil
@@ -14,7 +14,10 @@ PINNED = "--workers", 1, "--lane", "thorough"
 
 
 def send(server, frame, rows):
-    """The cleaned rows. Each batch goes after the one before it has been accepted."""
+    """Post the DataFrame to the service in batches of `rows` rows, and return all the cleaned rows as a DataFrame.
+
+    Each batch is sent only after the one before it has been accepted.
+    """
     ids = [server.post(frame[n : n + rows].to_csv(index=False)).json()["id"] for n in range(0, len(frame), rows)]
     server.finished(ids[-1])
     return pd.DataFrame([row for id in ids for row in server.get(f"/v1/batches/{id}/rows").json()], index=frame.index)

@@ -1,4 +1,4 @@
-"""The HTTP API of a real `cleanlane serve`."""
+"""Test the HTTP API of a real `cleanlane serve` process."""
 
 import gzip
 import io
@@ -27,7 +27,7 @@ def server(workspace, tmp_path_factory):
 
 @pytest.fixture
 def dirty(batches, request):
-    """A batch from sensors of its own, so that no other test's history touches it."""
+    """Return a dirty batch whose sensor names are unique to this test, so that no other test's history affects it."""
     frame = pd.read_csv(io.BytesIO(batches[0].body))
     return frame.assign(sensor=frame.sensor + request.node.name)
 

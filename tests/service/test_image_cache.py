@@ -1,4 +1,7 @@
-"""A container finds the machine code that its image was built with. The Dockerfile's steps run as plain processes."""
+"""Test that a container reuses the machine code that was compiled when its image was built.
+
+No container is started. The Dockerfile's steps run as plain processes.
+"""
 
 import os
 import re

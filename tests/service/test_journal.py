@@ -1,4 +1,7 @@
-"""HTTP batches are made again from their journal, and the watchers catch up from the log of results."""
+"""Test that the service recovers unfinished HTTP batches from its journal after a restart.
+
+Also test that the watchers, which follow the results, catch up from the log of results.
+"""
 
 import json
 import sqlite3
@@ -23,7 +26,10 @@ def query(data, sql):
 
 
 def post_and_kill(server, *bodies):
-    """Returns the ids of batches that are accepted, and that no worker has finished."""
+    """Post the bodies while the workers are suspended, kill the service, and return the batches' ids.
+
+    So each of these batches has been accepted, and no worker has finished it.
+    """
     with server.frozen_workers():
         ids = [server.post(body).json()["id"] for body in bodies]
         server.kill()

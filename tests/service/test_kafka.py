@@ -1,4 +1,4 @@
-"""The service on a real broker."""
+"""Test the service with its input and output on a real Kafka broker."""
 
 import gzip
 import io

@@ -1,4 +1,4 @@
-"""Order, exactly-once, and the state that follows a partition, on a real broker."""
+"""Test on a real Kafka broker that results come in order and exactly once, and sensor state follows its partition."""
 
 import json
 import shutil

@@ -1,4 +1,7 @@
-"""A cluster as an operator hands it over: ACLs, topics of 1 MiB that were made by hand, and OAUTHBEARER."""
+"""Test the service on a locked-down Kafka cluster, as an operator would hand it over.
+
+The cluster has ACLs, OAUTHBEARER logins, and topics that were created by hand and take messages of up to 1 MiB.
+"""
 
 import base64
 import io
@@ -42,7 +45,10 @@ WRITERS = {
 
 @pytest.fixture(scope="module")
 def locked():
-    """The operator's address, on which all is allowed, and the one on which users log in."""
+    """Start a Kafka broker that enforces ACLs, and yield its two addresses.
+
+    The first is the operator's, on which everything is allowed. On the second, users must log in.
+    """
     program("java", "apt-get install default-jre-headless maven")
     address = f"127.0.0.1:{free_port()}"
     module = "listener.name.users.{}.sasl.jaas.config=org.apache.kafka.common.security.{}LoginModule required {};"
@@ -60,7 +66,10 @@ def locked():
 
 
 class Deployment:
-    """A workspace's place in the locked cluster, as its operator sets it up from what `cleanlane topics` prints."""
+    """The topics, rights and login that one workspace has on the locked-down Kafka cluster.
+
+    They are set up as an operator would do it, from what `cleanlane topics` prints.
+    """
 
     def __init__(self, workspace, locked, **settings):
         operator, self.address = locked
@@ -71,7 +80,10 @@ class Deployment:
         self.needs = json.loads(cleanlane("topics", workspace, "--json", env=self.env).stdout)
 
     def set_up(self):
-        """With no more than the rights that are needed, and the broker's usual limit of 1 MiB."""
+        """Create the workspace's topics, and grant its user only the rights that are always needed.
+
+        The topics keep the broker's usual limit of 1 MiB a message.
+        """
         new = {
             topic["name"]: {
                 "num_partitions": topic["partitions"],
@@ -167,7 +179,7 @@ def test_what_is_lacking_is_named_and_a_denied_output_is_a_stop_that_readyz_show
 
 
 def unsigned_token():
-    """Of the kind that Kafka's own validator for tests accepts."""
+    """Return an unsigned JSON Web Token of the kind that Kafka's own OAUTHBEARER validator for tests accepts."""
     claims = {"sub": USER, "iat": int(time.time()) - 5, "exp": int(time.time()) + 600, "jti": secrets.token_hex(4)}
     parts = (base64.urlsafe_b64encode(json.dumps(part).encode()).rstrip(b"=") for part in ({"alg": "none"}, claims))
     return (b".".join(parts) + b".").decode()

@@ -1,4 +1,7 @@
-"""What `serve` does when offsets, messages or topics vanish, on a broker that deletes what has expired at once."""
+"""Test what `serve` does when Kafka offsets, messages or topics vanish.
+
+The tests' broker deletes messages as soon as they have expired.
+"""
 
 import json
 import time
@@ -20,7 +23,10 @@ DAY_MS = 86_400_000
 
 @pytest.fixture(scope="module")
 def broker():
-    """Its limit on the compaction lag makes it refuse one of our topic settings, as a managed cluster would."""
+    """Start a Kafka broker that deletes expired messages at once, and yield its address.
+
+    The broker limits the compaction lag. So it refuses one of cleanlane's topic settings, as a managed cluster would.
+    """
     program("java", "apt-get install default-jre-headless maven")
     properties = [
         "log.retention.check.interval.ms=200",
@@ -32,7 +38,7 @@ def broker():
 
 
 class Deployment(Topics):
-    """A service whose topics have one partition each, and what an operator can do to it."""
+    """A service whose Kafka topics have one partition each, with methods for what an operator can do to it."""
 
     def __init__(self, broker, workspace, folder):
         super().__init__(broker)
@@ -67,7 +73,11 @@ class Deployment(Topics):
         return self.produce([("k", json.dumps({"wind": 2 + n % 7 / 10})) for n in range(count)], **options)
 
     def published_up_to(self, source):
-        """The identities in the output, repeats too, once this one is there."""
+        """Wait until the output topic has the result of the input `source`, and return all its results' identities.
+
+        A result's identity is its input message's topic:partition:offset. A result that was published twice is listed
+        twice.
+        """
 
         def sources():
             found = [header(record, "source") for record in self.consume("out.readings")]
@@ -85,7 +95,7 @@ class Deployment(Topics):
             consumer.commit({self.partition: OffsetAndMetadata(offset, "", -1)})
 
     def expire_group(self):
-        """Deleting a group leaves the broker as a week with no member does."""
+        """Delete the service's consumer group, which is what the broker does after a week with no member in it."""
         until(lambda: self.admin("describe_groups", [self.group])[self.group]["group_state"] == "Empty")
         self.admin("delete_groups", [self.group])
         assert self.committed() is None
@@ -95,7 +105,7 @@ class Deployment(Topics):
         return described["topic"][topic][name]["value"]
 
     def wait_for_retention(self):
-        """Return when the broker has looked at every topic for expired messages, from its first to its last."""
+        """Wait until the broker has made one whole pass over all its topics in search of expired messages."""
         for number in range(2):
             canary = Topics(self.broker, f"{self.prefix}-{number}")
             self.clients.create_topics({canary.input: (1, {})})

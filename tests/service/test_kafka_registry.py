@@ -1,4 +1,4 @@
-"""Avro, Protobuf and JSON Schema from topic to topic, with a real broker and a real registry."""
+"""Test cleaning Avro, Protobuf and JSON Schema messages from topic to topic, with a real broker and registry."""
 
 import json
 

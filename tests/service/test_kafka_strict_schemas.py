@@ -1,4 +1,7 @@
-"""Strict schemas and registries, from topic to topic: no message is lost, and no emptied value becomes a number."""
+"""Test cleaning Kafka messages from topic to topic, when their schemas or the schema registry are strict.
+
+No message may be lost, and no value that cleaning has emptied may come out as a number.
+"""
 
 import io
 import json
@@ -24,7 +27,11 @@ REFUSALS = {"incompatible": (409, 409), "read-only": (422, 42205), "forbidden": 
 
 
 def readings(count=LAST + 1, is_spoiled=True):
-    """One sensor's readings. The one at GAP gets an estimate, and the outage up to LAST is too long for that."""
+    """Return one sensor's temperature records, one a minute, with missing values if `is_spoiled` is true.
+
+    The single missing value at index `GAP` gets an estimate. The outage from index 40 to the end, which is `LAST` by
+    default, is too long for that.
+    """
     noise = np.random.default_rng(1).normal(0, 0.2, count)
     values = np.round(20 + 3 * np.sin(np.arange(count) / 20) + noise, 1).tolist()
     if is_spoiled:
@@ -54,7 +61,11 @@ def service(broker, tmp_path_factory):
 
 
 def outcomes(service, values, key=None):
-    """Send the values as those of a new sensor. Return what became of each, and the dead letters' reasons."""
+    """Send the values as Kafka messages, and wait until each has a result or has become a dead letter.
+
+    Return a list with each value's output message, or None if it has none, and a list of the dead letters' reasons.
+    Unless `key` is given, the messages come from a new sensor.
+    """
     key = key or secrets.token_hex(4)
     sources = service.topics.produce([(key, value) for value in values])
 
@@ -84,7 +95,7 @@ def as_json(service, schema, rows):
 
 
 def from_json(service, message):
-    """The reading, once it is checked against the schema that its message names."""
+    """Return the reading in a JSON Schema message, after validating it against the schema that the message names."""
     reading = json.loads(message.value[5:])
     jsonschema_rs.validate(json.loads(service.registry.text_of(message.value)), reading)
     return reading

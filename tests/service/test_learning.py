@@ -1,4 +1,4 @@
-"""`serve --learn` starts with no sample, learns new devices, and follows the seasons."""
+"""Test that `serve --learn` starts with no tuning sample, learns new devices, and follows the seasons."""
 
 import json
 import random
@@ -121,7 +121,11 @@ def test_a_long_table_learns_a_new_quantity(tmp_path):
 
 
 def fleet(count, first=0, change=lambda name, steps, values: values):
-    """Three rooms, by the hour. `change` gives each one's temperatures."""
+    """Return `count` hourly records of each of three rooms, in time order, from reading number `first` on.
+
+    `change(name, steps, values)` gets a room's name, reading numbers and temperatures, and returns the temperatures to
+    use in their place.
+    """
     devices = [device(name, ("temp", "hum"), count + first, minutes=60) for name in ("r1", "r2", "r3")]
     for records in devices:
         values = np.array([record["temp"] for record in records])
@@ -131,7 +135,11 @@ def fleet(count, first=0, change=lambda name, steps, values: values):
 
 
 def winter(name, steps, values):
-    """It gets colder, and the days get far more extreme. Later one sensor freezes for good."""
+    """Return a room's temperatures with a winter added, which begins at reading 1,000.
+
+    The room gets 30 degrees colder, and its daily swings grow ninefold. After reading 1,900, the sensor r3 is stuck at
+    one value for good.
+    """
     depth = np.clip((steps - 1000) / 300, 0, 1)
     cold = 21 + (values - 21) * (1 + 8 * depth) - 30 * depth
     return np.where((name == "r3") & (steps > 1900), -8.13, cold)

@@ -1,4 +1,7 @@
-"""No reading of line protocol or SenML is lost or misplaced, and no emptied one passes for a number."""
+"""Test that no reading in InfluxDB's line protocol or in SenML is lost or misplaced.
+
+Also test that a value which cleaning has emptied cannot be mistaken for a number.
+"""
 
 import json
 import time
@@ -26,7 +29,7 @@ def tuned(folder, sample, *, flags=False, **settings):
 
 
 def reject(workspace, number):
-    """Give the verdict that the reading of this number is faulty, which empties it."""
+    """Add the verdict `faulty` for the reading at position `number`, so that cleaning empties that reading."""
     moment = START + 600 * number
     cleanlane("label", "add", "faulty", "--using", workspace, "--start", moment, "--end", moment)
 
@@ -52,7 +55,10 @@ def senml(tmp_path_factory):
 
 
 def pack(numbers, now=0):
-    """Records of one sensor with a sum. Their times count from `now`."""
+    """Return one sensor's SenML records for the readings at the positions `numbers`, each with a value and a sum.
+
+    The records' times are in seconds, relative to the epoch time `now`.
+    """
     return [{"n": "lab", "t": START + 600 * number - now, "v": VALUES[number], "s": number} for number in numbers]
 
 

@@ -1,4 +1,4 @@
-"""The socket between a worker and its parent."""
+"""Test the socket that carries jobs and replies between a worker process and its parent."""
 
 import socket
 

@@ -1,4 +1,7 @@
-"""Every message of a topic gives one result, or one dead letter that holds it as it came and can be replayed."""
+"""Test that every message of a Kafka topic gives exactly one result, or else exactly one dead letter.
+
+A dead letter must hold the message as it came, and it must be possible to replay it.
+"""
 
 import gzip
 import json
@@ -30,7 +33,10 @@ def serving_topic(workspace, topics, tmp_path, *options, **settings):
 
 
 def fates(topics, sources):
-    """Waits until each of these inputs has come out or is a dead letter. Returns the messages of both topics."""
+    """Wait until each input message in `sources` has a result or has become a dead letter.
+
+    Return two lists: all messages of the output topic, and all messages of the dead letters' topic.
+    """
 
     def all_settled():
         out, dead = topics.consume("out.readings"), topics.consume("dead")
@@ -57,7 +63,10 @@ def replay(server):
 
 
 def drawn_message(draw, number):
-    """A message of a random shape and format. Each has a sensor of its own, so that no history tells two apart."""
+    """Return the key and the body of a Kafka message of a random shape and format.
+
+    Each message has a sensor of its own, so that no message's result depends on the history that another has left.
+    """
     time = START + pd.Timedelta(hours=number)
     values = {name: value for name, value in FIELDS.items() if draw.random() < 0.6} or {"wind": 2.5}
     reading = {"sensor": f"s{number}", "time": time.isoformat(), **values}
@@ -134,7 +143,10 @@ def test_a_reading_that_omits_a_tuned_field_comes_out_flagged(shared, topics, tm
 
 @pytest.mark.parametrize("settings", [{}, {"kafka_ordered": "false"}, {"kafka_delivery": "exactly_once"}], ids=str)
 def test_a_refused_result_leaves_its_input_as_the_dead_letter(workspace, batches, topics, tmp_path, settings):
-    """The dead letters' topic is too small for the input as well."""
+    """Check that when the output topic refuses a result as too large, the input is kept as a replayable dead letter.
+
+    In this test the size limit of the dead letters' topic is also too small for the input.
+    """
     small = 1, {"max.message.bytes": "5000"}
     topics.clients.create_topics({f"{topics.prefix}.out.readings": small, f"{topics.prefix}.dead": small})
     body = gzip.compress(batches[0].body)
@@ -150,7 +162,10 @@ def test_a_refused_result_leaves_its_input_as_the_dead_letter(workspace, batches
 
 
 def test_a_result_that_cannot_be_written_leaves_inputs_that_are_logged_at_a_limited_rate(workspace, topics, tmp_path):
-    """While a file exists, the worker cannot write a number with a fraction as JSON."""
+    """Check that inputs whose results cannot be encoded become dead letters, and do not flood the log.
+
+    The test patches the worker's JSON encoder to fail on its readings for as long as a marker file exists.
+    """
     (broken := tmp_path / "broken").touch()
     (tmp_path / "sitecustomize.py").write_text(
         "import os, orjson\n"
@@ -207,7 +222,10 @@ def test_binary_keys_name_one_sensor_each(workspace, topics, tmp_path):
 
 
 def messages_of_rooms(rooms, seed=0):
-    """One JSON message a reading. A tenth of the fields are left out, and one message in fifty is late or repeated."""
+    """Return a key and a JSON message for each row of the DataFrame `rooms`, with the flaws of real traffic.
+
+    A tenth of the fields are left out, and one message in fifty is late or repeated.
+    """
     draw = random.Random(seed)
     placed = []
     for place, row in enumerate(rooms.to_dict("records")):

@@ -1,4 +1,4 @@
-"""A full disk and a cap on address space get a result or a plain message, and leave nothing behind."""
+"""Test that a full disk or a cap on address space leads to a result or a plain error, and leaves no stray files."""
 
 import io
 import resource

@@ -1,4 +1,4 @@
-"""The manual's example package, built and installed: its step and its handler act in every command."""
+"""Build and install the manual's example plugin, and test that its step and its handler act in every command."""
 
 import io
 import json

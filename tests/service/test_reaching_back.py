@@ -1,4 +1,4 @@
-"""Results that have left the service are corrected when more is learned."""
+"""Test that results which the service has already delivered are corrected when it later learns of a fault in them."""
 
 import json
 
@@ -16,7 +16,10 @@ FROZEN = "sensor = 'station-2' AND name = 'temperature' AND raw = 21.7"
 
 @pytest.fixture
 def readings(frame, own_workspace):
-    """One sensor is frozen for 100 readings, and then recovers."""
+    """Return 900 readings in which station-2's temperature is frozen for 100 readings, and then recovers.
+
+    Also turn flags on in the test's workspace.
+    """
     edit_stream(own_workspace, flags=True)
     readings = frame[6000:6900].reset_index(drop=True)
     readings.loc[readings.temperature == 21.7, "temperature"] = 21.8

@@ -1,4 +1,4 @@
-"""Our batches of records are those that kafka-python would make."""
+"""Test that the Kafka record batches which cleanlane encodes are byte for byte those that kafka-python would make."""
 
 from hypothesis import given
 from hypothesis import strategies as st

@@ -1,4 +1,7 @@
-"""Avro, Protobuf and JSON Schema, between confluent-kafka's serializers and deserializers, on a real registry."""
+"""Test decoding and encoding Avro, Protobuf and JSON Schema messages, with a real schema registry.
+
+confluent-kafka's serializers write the input, and its deserializers read the output.
+"""
 
 import base64
 import copy
@@ -243,7 +246,10 @@ def message():
 
 @pytest.fixture(params=["compiled", "text"])
 def protobuf_value(request, topics, message):
-    """Python's serializer registers compiled schemas, and Java's registers text."""
+    """Return the bytes of a Protobuf message, once for each way in which its schema can be registered.
+
+    Python's serializer registers a compiled schema, and Java's registers text. The bytes end with an unknown field.
+    """
     if request.param == "compiled":
         return topics.protobuf(message) + UNKNOWN_FIELD
     indexes = b"\x04\x02\x02"  # two of them: the second message, and its second nested type after the map's

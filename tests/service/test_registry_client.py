@@ -1,4 +1,7 @@
-"""The registry's client where a real registry cannot help: passwords, failures, references and missing extras."""
+"""Test the schema registry's client in cases that a real registry cannot be made to produce.
+
+The cases are passwords, failures, references between schemas, and optional packages that are not installed.
+"""
 
 import io
 import json
@@ -19,7 +22,11 @@ from tests.registry import record, serving_json
 
 @contextmanager
 def scripted_registry(answers):
-    """For what Apicurio does not do: passwords, failures and Avro references. `answers` are by path."""
+    """Serve a fake schema registry, and yield its URL and a list of the requests that it receives.
+
+    `answers` maps each URL path to a status and a JSON answer. The fake covers what the real Apicurio registry does not
+    do: passwords, failures and Avro references.
+    """
     requests = []
 
     def respond(request, body):

@@ -1,4 +1,4 @@
-"""Each number in a list of Avro or Protobuf can be repaired, and the list keeps its type and its length."""
+"""Test that each number in an Avro or Protobuf list can be repaired, while the list keeps its type and its length."""
 
 import pyarrow as pa
 import pytest
@@ -20,7 +20,7 @@ def url():
 
 
 def cleaned(topics, value):
-    """The second number is repaired, and the third is emptied."""
+    """Return the message encoded again, with the second number of its list `power` repaired and the third emptied."""
     flags = {f"power[{place}]": pa.array([flag]) for place, flag in enumerate(["good", "repaired", "bad"])}
     [reading] = RecordTable([{"power": [850, 861.0, None]}]).with_companions(SUFFIX, flags).to_records()
     encoded = topics.registry.encode(value, reading, topics.output)

@@ -1,4 +1,4 @@
-"""Changing the workspace under a running service."""
+"""Test changing the workspace's settings and tunings while a service is running on it."""
 
 import json
 import threading

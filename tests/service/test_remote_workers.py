@@ -1,4 +1,4 @@
-"""Workers on other machines, which a `serve` reaches through Kafka."""
+"""Test workers on other machines, which `serve` reaches through Kafka."""
 
 import io
 

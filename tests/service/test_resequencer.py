@@ -1,4 +1,4 @@
-"""Results leave in the order of their partitions, however they come back."""
+"""Test that results are published in the order of their Kafka partition, in whatever order the workers finish them."""
 
 from types import SimpleNamespace
 

@@ -1,4 +1,7 @@
-"""Descriptors, connections, address space and the planner's time: none may run out, or hold up a request."""
+"""Test that the service does not run out of file descriptors, connections or address space.
+
+Neither these nor a slow solve of the routing plan may hold up a request.
+"""
 
 import gzip
 import resource

@@ -1,4 +1,4 @@
-"""Preemption, dispatch by the queues, predictions and sizing, in a live service."""
+"""Test routing in a live service: preemption, dispatch by the workers' queues, predictions and sizing."""
 
 import io
 import json

@@ -1,4 +1,4 @@
-"""Schema changes on the command line, and through a service that is never restarted."""
+"""Test schema changes on the command line, and in a service that keeps running through them."""
 
 import io
 import json

@@ -1,4 +1,4 @@
-"""The sensors' states in a running service."""
+"""Test how a running service reports each sensor's state, such as frozen, recovered or silent."""
 
 import json
 import time

@@ -1,4 +1,4 @@
-"""Long tables, loggers' files and line protocol in a running service."""
+"""Test a running service on long tables (one row for each value), loggers' files and InfluxDB's line protocol."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""When a sensor counts as silent."""
+"""Test the rule that decides when a sensor has not reported for so long that it counts as silent."""
 
 import numpy as np
 import pytest
@@ -9,7 +9,11 @@ START = 1_700_000_000.0
 
 
 def after(arrivals, interval=np.nan):
-    """A sensor's sighting. An arrival is when it came, the times of its first and last readings, and their count."""
+    """Return one sensor's `SIGHTING` record, which says when and how often it reports, after the given arrivals.
+
+    An arrival is a tuple: when a batch came, the times of its first and last readings, and their count. Times are in
+    seconds after `START`. `interval` is the stream's usual number of seconds between readings.
+    """
     sighting = np.full(1, np.nan, SIGHTING)
     for now, first, last, count in arrivals:
         times = np.array([START + first]), np.array([START + last])

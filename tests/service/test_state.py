@@ -1,4 +1,4 @@
-"""The sensors' history and health in a running service: durable, and bounded in bytes."""
+"""Test that a running service keeps the sensors' history and health through restarts, and within a limit in bytes."""
 
 import io
 import json
@@ -25,7 +25,10 @@ def flagging(cleaner, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def bodies(frame):
-    """Twelve small batches. One sensor is frozen through most of them, and another has gaps at their starts."""
+    """Return twelve CSV batches of 40 rows each.
+
+    One sensor is frozen through most of them, and another has a gap at the start of each.
+    """
     readings = frame[8000:8480].reset_index(drop=True)
     readings.loc[(readings.sensor == "station-1") & (readings.index > 60), "temperature"] = 3.3
     readings.loc[readings.index % 40 == 1, "pressure"] = np.nan
@@ -97,7 +100,7 @@ def test_a_damaged_snapshot_is_reported_and_the_stream_goes_on(flagging, bodies,
 
 
 def fleet_round(frame, sensors, hour):
-    """One reading of each of so many sensors."""
+    """Return a DataFrame with one reading for each of `sensors` sensors, copied from station-1's at `hour`."""
     reading = frame[frame.sensor == "station-1"].iloc[[hour] * sensors]
     return reading.assign(sensor=[f"sensor-{number}" for number in range(sensors)])
 

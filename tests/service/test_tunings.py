@@ -1,4 +1,4 @@
-"""Keeping, comparing and rolling back tunings, and tuning the same on any machine."""
+"""Test keeping, comparing and rolling back tunings, and that a tuning comes out the same on any machine."""
 
 import io
 import json

@@ -1,4 +1,7 @@
-"""Verdicts in a running service: by HTTP, by command and in a browser, and the revisions that they cause."""
+"""Test users' verdicts on sensors in a running service, and the revised results that they cause.
+
+The verdicts are given over HTTP, by a command and in a browser.
+"""
 
 import io
 import json
@@ -24,7 +27,7 @@ FAULTY = {
 
 @pytest.fixture
 def days(frame):
-    """One batch for each day from 2025-03-08 to 2025-03-12."""
+    """Return one CSV batch for each day from 2025-03-08 to 2025-03-12."""
     rows = frame[frame.time.between("2025-03-08", "2025-03-13")]
     return [day.to_csv(index=False) for _, day in rows.groupby(rows.time.str[:10])]
 

@@ -1,4 +1,4 @@
-"""Which devices the work list has, when a whole fleet has fallen silent."""
+"""Test which devices are listed as needing attention, when a whole fleet has stopped reporting."""
 
 import time
 

@@ -116,7 +116,11 @@ def test_the_router_rides_out_a_step_nearly_as_well_as_one_that_knows_the_rate()
 
 
 def recorded_run(gaps, services, delay=0.0, late=0.0):
-    """One worker's timings, by Lindley's recursion."""
+    """Return the `Timing` records of up to 4,000 jobs that one worker serves in order, by Lindley's recursion.
+
+    `gaps` are the times between arrivals, and `services` the service times. A job is available to the worker `delay`
+    after it arrives, and starts `late` after it could have. All times are in seconds.
+    """
     timings = []
     now = 0.0
     free = 0.0
