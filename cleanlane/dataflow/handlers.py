@@ -170,6 +170,12 @@ class HandlerOperator(Grouped):
         self._held = NO_FLAGS  # The row has changed, and has not been passed on yet.
 
     def update(self, *changed: Ints) -> None:
+        """Check the changed input rows with the handler, and then either correct rows or pass them on.
+
+        If the handler may correct rows, and some rows in error have not had their one try, `correct` is called and the
+        output stays as it is until a later turn. Otherwise `eventually` decides which rows in error to drop, and all
+        other held rows go to the output.
+        """
         source = self.inputs[0].table
         if len(self.wrong) < source.size:
             self._grow_masks(source.size)

@@ -35,6 +35,10 @@ class Join(FlowOperator):
         self.keep_unmatched = keep_unmatched
 
     def update(self, *changed: Ints) -> None:
+        """Join again each left input row that has changed or whose partner on the right has, and store the output rows.
+
+        `changed` has two arrays: the ids of the changed rows of the left input, and those of the right input.
+        """
         left = self.inputs[0].table
         # An append on the right has made every left row count as changed. A deletion is followed by lineage.
         has_changed_partner = among(self.table.part - 1, changed[1])
@@ -49,6 +53,10 @@ class Join(FlowOperator):
         self.table.replace(units, made)
 
     def parents(self, side: int, ids: Ints) -> Parents:
+        """Return the left (`side` 0) or right (`side` 1) input rows that the joined rows `ids` were made from.
+
+        An unmatched row of a left join has no parent on the right.
+        """
         if side == 0:
             return Parents(children=None, ids=self.table.unit[ids])
         matched = self.table.part[ids].nonzero()[0]

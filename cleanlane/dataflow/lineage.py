@@ -18,7 +18,9 @@ class HasNode(Protocol):
     """The protocol for an object that has a graph node. It stands for `Stream`, which this module cannot import."""
 
     @property
-    def node(self) -> Node: ...
+    def node(self) -> Node:
+        """The node that stands for this stream in the flow's graph."""
+        ...
 
 
 class Ancestry(NamedTuple):

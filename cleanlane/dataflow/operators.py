@@ -137,6 +137,7 @@ class Processor(FlowOperator):
         self.function = function
 
     def update(self, *changed: Ints) -> None:
+        """Compute the output rows of the changed input rows again, and remove the output of deleted input rows."""
         source = self.inputs[0].table
         made = NO_ROWS
         ids = source.ordered(changed[0])
@@ -185,6 +186,7 @@ class Map(Processor):
     """The dataflow operator that adds or replaces columns with those that a user's function returns."""
 
     def make(self, source: OperatorTable, ids: Ints) -> ComputedRows:
+        """Return the rows `ids` of the input table, with the columns that the user's function adds or replaces."""
         added = self.call_by_row(lambda rows: checked(self.function(rows), len(rows)).columns, ids)
         return source.passed_on(ids, added)
 
@@ -193,6 +195,7 @@ class Select(Processor):
     """The dataflow operator that keeps every row, but only the columns that its function returns."""
 
     def make(self, source: OperatorTable, ids: Ints) -> ComputedRows:
+        """Return the rows `ids` of the input table, with only the columns that the operator's function returns."""
         columns = self.call(lambda: self.function(source.rows(ids)), ids)
         return ComputedRows(columns=columns, sort_keys=gathered(source.sort_keys, source.index(ids)), unit=ids)
 
@@ -201,6 +204,7 @@ class Filter(Processor):
     """The dataflow operator that keeps the rows for which a user's condition is true."""
 
     def make(self, source: OperatorTable, ids: Ints) -> ComputedRows:
+        """Return the rows among `ids` of the input table for which the user's condition is true."""
         if len(ids):
             ids = ids[self.call_by_row(lambda rows: checked_mask(self.function(rows), len(rows)), ids)]
         return source.passed_on(ids, {})
@@ -220,6 +224,10 @@ class OrderBy(FlowOperator):
         self.rank = rank
 
     def update(self, *changed: Ints) -> None:
+        """Give the changed input rows their new sort keys, and store them as the operator's output.
+
+        If `rank` names a column, that column gets each row's position in the new order, counted from 0.
+        """
         source = self.inputs[0].table
         ids = source.ordered(changed[0])
         made = source.passed_on(ids, {})
@@ -247,6 +255,7 @@ class Outputter(FlowOperator):
         self.write = write
 
     def is_due(self) -> bool:
+        """Return False, because an output takes no turns during a run. It reads its rows once, in `finish`."""
         return False
 
     def finish(self) -> None:

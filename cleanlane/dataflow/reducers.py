@@ -38,6 +38,7 @@ class GroupSummary(Grouped):
         self.table.replace(groups, made)
 
     def parents(self, side: int, ids: Ints) -> Parents:
+        """Return every row, in the input with index `side`, of the groups that the output rows `ids` summarise."""
         groups, group_of_row = np.unique(self.table.unit[ids], return_inverse=True)
         members, sizes = self.members(groups, side)
         starts = run_starts(sizes)[group_of_row]
@@ -63,6 +64,10 @@ class Reducer(GroupSummary):
         self.function = function
 
     def update(self, *changed: Ints) -> None:
+        """Call the user's function on each group that has changed, and replace that group's output rows.
+
+        A group that has no input rows left gets no call, and loses its output rows.
+        """
         groups = self.regroup(changed)
         members_by_side = [self.each_group(groups, side) for side in range(len(changed))]
         counts = np.zeros(len(groups), dtype=np.int64)
@@ -89,6 +94,10 @@ class Aggregate(GroupSummary):
         self.statistics = statistics
 
     def update(self, *changed: Ints) -> None:
+        """Compute the statistics of each group that has changed, and replace that group's output row.
+
+        A group that has no input rows left loses its output row.
+        """
         groups = self.regroup(changed)
         source = self.inputs[0].table
         ids, counts = self.members(groups)
@@ -111,6 +120,10 @@ class Transform(Grouped):
         self.function = function
 
     def update(self, *changed: Ints) -> None:
+        """Call the user's function on each group that has changed, and store the group's rows with the new columns.
+
+        The output rows keep the order of the input.
+        """
         source = self.inputs[0].table
         # Without keys the edge is non-incremental, so every row is among the changed.
         groups = self.each_group(self.regroup(changed)) if self.by else [source.ordered(changed[0])]

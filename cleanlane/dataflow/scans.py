@@ -26,6 +26,7 @@ class GroupProgress:
 
     @property
     def is_finished(self) -> bool:
+        """True if the scan has a valid output for every row of the group."""
         return self.done >= len(self.ids)
 
 
@@ -60,6 +61,10 @@ class Scan(Grouped):
         self.has_own_work = True
 
     def update(self, *changed: Ints) -> None:
+        """Rewind the scan to the first changed input row of each group, and scan one batch of each unfinished group.
+
+        The output of the rows that were rewound is taken back. `unfinished` then says whether any group has rows left.
+        """
         if len(changed[0]):
             self._rewind_to_changes(changed[0])
         batches = [self._advance(progress) for progress in self._progress.values() if not progress.is_finished]
