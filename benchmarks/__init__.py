@@ -1,1 +1,4 @@
-"""Speed, memory and live behaviour. Run each from the checkout's root: python -m benchmarks.NAME"""
+"""Benchmarks of cleanlane's speed, memory, cleaning quality and behaviour as a live service.
+
+Run each one from the root of the checkout, with `python -m benchmarks.NAME`.
+"""

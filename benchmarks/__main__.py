@@ -1,4 +1,7 @@
-"""`make bench`: cleanlane beside its alternatives. python -m benchmarks [PART ...] runs only some parts."""
+"""Runs the benchmarks that compare cleanlane's service with its alternatives.
+
+`make bench` runs all the parts. To run only some, use `python -m benchmarks [PART ...]`.
+"""
 
 import sys
 
@@ -16,7 +19,7 @@ PARTS = {
 
 
 def main() -> None:
-    """Run the parts that are named, or all."""
+    """Run the benchmark parts that the command line names, or all of them if it names none."""
     names = sys.argv[1:] or list(PARTS)
     for name in names:
         if name not in PARTS:

@@ -1,4 +1,4 @@
-"""Three real brokers in one cluster, each of which can be killed and started again."""
+"""A local cluster of three real Kafka brokers, each of which can be killed and started again."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -28,7 +28,10 @@ _PROPERTIES = [
 
 
 class LocalCluster:
-    """Every topic has a replica on each broker, and a write needs two of them."""
+    """A cluster of three Kafka brokers on this machine, which runs for the length of a `with` block.
+
+    Every topic has a replica on each broker, and a write needs two of the replicas.
+    """
 
     def __init__(self) -> None:
         controllers = {node: free_port() for node in range(1, NODES + 1)}
@@ -43,7 +46,7 @@ class LocalCluster:
         self.address = ",".join(broker.address for broker in self.brokers)
 
     def __enter__(self) -> Self:
-        with ThreadPoolExecutor(NODES) as threads:  # none listens before it has a quorum
+        with ThreadPoolExecutor(NODES) as threads:  # together, since no broker listens before it has a quorum
             list(threads.map(LocalBroker.start, self.brokers))
         return self
 
@@ -52,13 +55,13 @@ class LocalCluster:
             broker.__exit__()
 
     def crash(self, broker: LocalBroker) -> None:
-        """Kill -9 of one broker, which is then started again."""
+        """Kill one broker with SIGKILL, start it again, and wait until all replicas are in sync."""
         broker.kill(*broker.children())
         broker.start()
         self.wait_until_in_sync()
 
     def roll(self) -> None:
-        """Stop each broker in good order and start it again, one after the other."""
+        """Do a rolling restart: shut each broker down cleanly and start it again, one after the other."""
         for broker in self.brokers:
             broker.process.terminate()
             broker.process.wait()
@@ -66,7 +69,10 @@ class LocalCluster:
             self.wait_until_in_sync()
 
     def wait_until_in_sync(self) -> None:
-        """Until then, the loss of another broker would stop all writes."""
+        """Wait until every partition is in sync on all three brokers, or raise TimeoutError after five minutes.
+
+        Until the replicas are in sync, the loss of another broker would stop all writes.
+        """
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while time.monotonic() < deadline:
             with suppress(UnavailableError, KafkaError), closing(Broker(self.address).admin()) as admin:

@@ -1,4 +1,4 @@
-"""A headless Chromium, for the dashboard's tests, benchmark and screenshot."""
+"""Launches a headless Chromium for the dashboard's tests, benchmark and screenshot."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +10,6 @@ _OFFLINE = ["--disable-background-networking", "--disable-component-update", "--
 
 @contextmanager
 def chromium(path: str) -> Iterator[Browser]:
-    """The browser that is installed at this path."""
+    """Launch the Chromium executable at `path` without a window, and yield it as a Playwright browser."""
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=path, args=_OFFLINE) as browser:
         yield browser

@@ -1,6 +1,9 @@
-"""The cascade between fast and thorough: python -m benchmarks.cascade [CASE ...]
+"""Compares the quality and the time of the `cascade` lane with those of the `fast` and `thorough` lanes.
 
-F is of the whole file, as in `repair.py`. Times are over thorough's, for that file and for 500-row batches of it.
+Run it with `python -m benchmarks.cascade [CASE ...]`.
+
+F, the share of the planted error that a lane leaves, is measured on the whole file, as in `repair.py`. The cascade's
+time is divided by that of `thorough`, both for the whole file and for 500-row batches of it.
 """
 
 import time
@@ -22,7 +25,7 @@ BATCHES = 16
 
 
 def seconds(clean: Callable[[pd.DataFrame], object], batches: Sequence[pd.DataFrame]) -> float:
-    """The mean time for a batch."""
+    """Call `clean` on each of the batches, and return the mean time for one batch, in seconds."""
     started = time.perf_counter()
     for batch in batches:
         clean(batch)
@@ -30,7 +33,10 @@ def seconds(clean: Callable[[pd.DataFrame], object], batches: Sequence[pd.DataFr
 
 
 def with_fewer_faults(case: Case) -> Case:
-    """The case with a random tenth of its faults. Each fault is kept whole, or removed whole."""
+    """Return a copy of the case that keeps only a random tenth of its planted faults.
+
+    Each fault is kept whole or removed whole.
+    """
     dirty, true = (repair.values(table) for table in (case.dirty, case.truth))
     rng = np.random.default_rng(1)
     keys = case.truth.get("station", np.zeros(len(true)))
@@ -44,7 +50,11 @@ def with_fewer_faults(case: Case) -> Case:
 
 
 def measure(cleaner: cleanlane.Cleaner, case: Case) -> str:
-    """The cascade's share of thorough's gain over fast, and its time over thorough's."""
+    """Return a line of text that compares the cascade with the other two lanes on one case.
+
+    The line gives each lane's F (the share of the planted error that is left), and the share of the gain from `fast` to
+    `thorough` that the cascade achieves. It then gives the cascade's time divided by that of `thorough`.
+    """
     fast, cascade, thorough = (case.failure(cleaner.clean(case.dirty, lane).rows) for lane in LANES)
     starts = np.linspace(0, len(case.dirty) - BATCH_ROWS, BATCHES).astype(int)
     batches = [case.dirty[start : start + BATCH_ROWS] for start in starts]
@@ -63,7 +73,7 @@ def measure(cleaner: cleanlane.Cleaner, case: Case) -> str:
 
 
 def main() -> None:
-    """Each case with its usual 5% of faulty cells, and with 0.5%."""
+    """Print the cascade's figures for each chosen case, with the usual 5% of faulty cells and with 0.5%."""
     for case in chosen_cases():
         with case.workspace() as workspace, threadpool_limits(1):
             cleaner = cleanlane.load(workspace)

@@ -1,4 +1,7 @@
-"""The cases of `repair.py`, which comes with the data: its samples, its planted faults and its score."""
+"""Loads the benchmark cases that have short faults planted in real sensor readings.
+
+The samples, the planted faults and the score are those of `repair.py`, a script that comes with the data.
+"""
 
 import sys
 from collections.abc import Iterator
@@ -17,7 +20,10 @@ repair = import_shared_script("repair")
 
 @dataclass(frozen=True)
 class Case:
-    """A sample, and the readings after it with and without faults."""
+    """A real data set, split into a sample for tuning and the later readings on which cleaning is scored.
+
+    `dirty` holds the later readings with planted faults, and `truth` holds the same readings without them.
+    """
 
     name: str
     sample: pd.DataFrame
@@ -26,7 +32,7 @@ class Case:
 
     @classmethod
     def named(cls, name: str) -> "Case":
-        """The case as `repair.py` makes it."""
+        """Return the case of this name, with its data split and its faults planted as `repair.py` does it."""
         sample, truth = repair.split(repair.CASES[name]())
         sigma = repair.values(sample).std().to_numpy()
         rng = np.random.default_rng(0)
@@ -34,19 +40,22 @@ class Case:
         return cls(name, sample, dirty, truth)
 
     def failure(self, cleaned: pd.DataFrame) -> float:
-        """F of the first rows, as many as were cleaned."""
+        """Return F, the share of the planted error that is left in `cleaned`.
+
+        `cleaned` may be shorter than `dirty`. It is then scored against as many of the case's first rows.
+        """
         sigma = repair.values(self.sample).std().to_numpy()
         rows = len(cleaned)
         failure, *_ = repair.score(cleaned, self.dirty[:rows], self.truth[:rows], sigma)
         return failure
 
     def by_hampel(self) -> pd.DataFrame:
-        """The baseline's result, with the whole file in view."""
+        """Return the faulty readings as cleaned by the baseline, a Hampel filter that sees the whole file."""
         return repair.per_sensor(self.dirty, repair.hampel)
 
     @contextmanager
     def workspace(self) -> Iterator[Path]:
-        """A workspace tuned on the sample with the default budget."""
+        """Yield the path of a workspace that is tuned on the case's sample, with the default time budget."""
         with kept(f"repair-{self.name}") as path:
             if not path.exists():
                 key = "station" if "station" in self.sample else None
@@ -55,5 +64,5 @@ class Case:
 
 
 def chosen_cases() -> Iterator[Case]:
-    """The cases that the command line names, or all if it names none."""
+    """Return the benchmark cases that the command line names, or all of them if it names none."""
     return map(Case.named, sys.argv[1:] or repair.CASES)

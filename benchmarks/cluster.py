@@ -1,8 +1,10 @@
-"""Delivery on three brokers while processes are killed: python -m benchmarks.cluster DELIVERY [READINGS KILLS SEED]
+"""Counts the readings that are lost, repeated or reordered on three Kafka brokers while processes are killed.
 
-Two `serve` have a worker each, and share a third that they reach through Kafka. A share of the synthetic readings is
-sent before each kill, so that every kill meets work. confluent-kafka sends them, and reads the output as a
-`read_committed` consumer.
+Run it with `python -m benchmarks.cluster DELIVERY [READINGS KILLS SEED]`.
+
+Two `serve` processes have one worker each, and share a third worker that they reach through Kafka. A share of the
+synthetic readings is sent before each kill, so that every kill interrupts some work. confluent-kafka sends the
+readings, and reads the output as a `read_committed` consumer.
 """
 
 import json
@@ -27,35 +29,41 @@ from service.demo.fleet import synthetic_fleet
 
 SENSORS = 100
 PARTITIONS = 4
-VICTIMS = {"worker": 0.65, "remote": 0.15, "serve": 0.14, "broker": 0.06}
-KILLS_TO_A_ROLL = 100  # a rolling restart comes in the middle of each so many
+VICTIMS = {"worker": 0.65, "remote": 0.15, "serve": 0.14, "broker": 0.06}  # each kind's share of the kills
+KILLS_TO_A_ROLL = 100  # the brokers get a rolling restart halfway through each series of this many kills
 _SAMPLE_ROWS = 6000
-_QUIET_SECONDS = 180  # with no output for this long, the rest is lost
-_LONGEST_PAUSE_SECONDS = 0.5  # between a share of the readings and its kill
-_KILLS_TO_A_WAIT = 5  # then the output must move before the next kill
+_QUIET_SECONDS = 180  # after this long with no output, the missing readings count as lost
+_LONGEST_PAUSE_SECONDS = 0.5  # between sending a share of the readings and the next kill
+_KILLS_TO_A_WAIT = 5  # once in this many kills, the run first waits for new output
 _QUIET_CLIENT = {"log_level": 0}
 
 
 @dataclass
 class Tally:
-    """What came out, in the order that it was read."""
+    """The counts of one run with kills: the readings that were sent, and how they arrived on the output topic.
+
+    Repeats and disorder are judged by the order in which the output was read.
+    """
 
     sent: int = 0
-    seen: set[int] = field(default_factory=set)  # the readings' numbers
+    seen: set[int] = field(default_factory=set)  # the serial numbers of the readings that came out
     repeated: int = 0
     out_of_order: int = 0  # first copies that came behind a later reading of their sensor
     kills: Counter[str] = field(default_factory=Counter)
     rolls: int = 0
     seen_at_last_kill: int = 0
-    _latest: dict[str, int] = field(default_factory=dict)  # by sensor
+    _latest: dict[str, int] = field(default_factory=dict)  # the highest serial number seen from each sensor
 
     @property
     def lost(self) -> int:
-        """Readings that were sent and have not come out."""
+        """The number of readings that were sent and have not appeared on the output topic."""
         return self.sent - len(self.seen)
 
     def note(self, sensor: str, number: int) -> None:
-        """A reading has come out."""
+        """Record that a numbered reading has appeared on the output topic, and count it if it is repeated or late.
+
+        A reading is late if a later reading of the same sensor has appeared before it.
+        """
         if number in self.seen:
             self.repeated += 1
             return
@@ -66,7 +74,10 @@ class Tally:
 
 
 def numbered_readings(count: int) -> Iterator[tuple[str, bytes, int]]:
-    """Each sensor replays a synthetic station, an hour a reading."""
+    """Yield `count` synthetic readings, each as its sensor's name, its JSON message and its serial number.
+
+    The sensors take turns. Each one replays a synthetic station, whose readings are an hour apart.
+    """
     records = synthetic_fleet(steps=count // SENSORS + 1).to_arrow().to_pylist()
     stations = len({record["sensor"] for record in records})
     for number in range(count):
@@ -77,6 +88,8 @@ def numbered_readings(count: int) -> Iterator[tuple[str, bytes, int]]:
 
 
 class _Run:
+    """One run against the Kafka cluster, which sends readings, kills processes and tallies the output."""
+
     def __init__(
         self, cluster: LocalCluster, serves: list[LocalServe], remote: LocalWorker, rng: random.Random, stack: ExitStack
     ) -> None:
@@ -103,7 +116,7 @@ class _Run:
                 self.tally.note(message.key().decode(), int(dict(message.headers())["number"]))
 
     def read_until(self, count: int) -> None:
-        """Or until the output has been quiet for long."""
+        """Read the output topic until `count` distinct readings have appeared, or no new one has for three minutes."""
         deadline = time.monotonic() + _QUIET_SECONDS
         while len(self.tally.seen) < count and time.monotonic() < deadline:
             before = len(self.tally.seen)
@@ -112,7 +125,11 @@ class _Run:
                 deadline = time.monotonic() + _QUIET_SECONDS
 
     def kill(self, victim: str) -> None:
-        """Kill a broker, a whole `serve`, the whole `cleanlane worker`, or any one worker process."""
+        """Kill one process of the kind that `victim` names, and restart it unless it comes back by itself.
+
+        "broker" is a Kafka broker, and "serve" is a `serve` with its worker. "remote" is the whole `cleanlane worker`
+        command, and "worker" is any one worker process.
+        """
         if victim == "broker":
             self._cluster.crash(self._rng.choice(self._cluster.brokers))
         elif victim in ("serve", "remote"):
@@ -129,12 +146,16 @@ class _Run:
 
 
 def run(workspace: Path, cluster: LocalCluster, delivery: str, readings: int, victims: list[str], seed: int) -> Tally:
-    """`victims` are the kinds of process to kill, in turn; "roll" is a rolling restart of the brokers."""
+    """Send `readings` numbered readings through the cluster while killing processes, and return the output's tally.
+
+    `victims` lists the kinds of process to kill, in turn. The entry "roll" stands for a rolling restart of the brokers.
+    `delivery` is the service's delivery guarantee on Kafka, such as "exactly_once".
+    """
     settings = {
         "CLEANLANE_KAFKA_DELIVERY": delivery,
         "CLEANLANE_KAFKA_PARTITIONS": str(PARTITIONS),
         "CLEANLANE_SERVICE_WORKERS": "1",
-        "CLEANLANE_SERVICE_MAX_ATTEMPTS": "1000",  # or a job that meets three kills is taken for their cause
+        "CLEANLANE_SERVICE_MAX_ATTEMPTS": "1000",  # or a job that three kills interrupt is blamed for them
     }
     rng = random.Random(seed)
     waiting = numbered_readings(readings)
@@ -164,7 +185,7 @@ def run(workspace: Path, cluster: LocalCluster, delivery: str, readings: int, vi
 
 
 def main() -> None:
-    """Run it once, and print the tally."""
+    """Send readings through three brokers while killing processes, and print how many were lost, repeated or late."""
     delivery, *numbers = sys.argv[1:]
     readings, kills, seed = map(int, numbers or (200_000, 200, 0))
     victims = random.Random(seed).choices(list(VICTIMS), list(VICTIMS.values()), k=kills)

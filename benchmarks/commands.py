@@ -1,4 +1,4 @@
-"""Runs one command, and measures its time and its peak memory."""
+"""Runs a command in a subprocess, and measures its time and its peak memory."""
 
 import os
 import subprocess
@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 
 class CommandCost(NamedTuple):
-    """The time and the memory that a command took."""
+    """The wall-clock time and the peak memory that one run of a command took."""
 
     seconds: float
-    megabytes: float  # the peak of its largest process
+    megabytes: float  # the peak resident memory of the command's largest process
 
 
 def cost(*arguments: object, module: str = "service") -> CommandCost:
-    """Run `cleanlane`, or another module, with these arguments, and return what it took."""
+    """Run `cleanlane`, or another Python module, with these arguments, and return its time and peak memory."""
     started = time.monotonic()
     command = [sys.executable, "-m", module, *map(str, arguments)]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:

@@ -1,7 +1,9 @@
-"""The dashboard with a synthetic fleet of 100,000 sensors: python -m benchmarks.dashboard
+"""Measures the dashboard with a synthetic fleet of 100,000 sensors, and the export of readings.
 
-Its part `views` measures how long the lists take to load, and what an open page costs in throughput.
-Its part `export` measures the time and the memory of exporting a tenth of a million readings, and then a million.
+Run it with `python -m benchmarks.dashboard [views] [export]`.
+
+The part `views` measures how long the lists take to load, and what an open page costs in throughput. The part `export`
+measures the time and the memory of exporting 100,000 readings, and then a million.
 """
 
 import shutil
@@ -33,7 +35,7 @@ EXPORTED_READINGS = 1_000_000
 ROUNDS = 4
 SECONDS = 5
 IDLE_SECONDS = 12
-SETTLING_SECONDS = 3  # for a page to load, which is not part of being open
+SETTLING_SECONDS = 3  # lets a page load first, since loading is not part of the cost of keeping it open
 VIEWS = {
     "overview": "#tradeoff .main-svg",
     "work": "#work-list .state",
@@ -41,11 +43,11 @@ VIEWS = {
     "sensor?stream=readings&key=sensor-0": "#trace .main-svg",
 }
 _SAMPLE_ROWS = 6000
-_SETTINGS = FAST_LANE | {"CLEANLANE_SERVICE_SILENT_INTERVALS": "0"}  # most report only once
+_SETTINGS = FAST_LANE | {"CLEANLANE_SERVICE_SILENT_INTERVALS": "0"}  # most sensors report only once
 
 
 def introduce_fleet(client: Client, station: pd.DataFrame) -> None:
-    """Every sensor reports, and some freeze."""
+    """Post one reading from each of 100,000 sensors, and then enough equal PM2.5 values to freeze 1,000 of them."""
     keys = np.array([f"sensor-{number}" for number in range(SENSORS)])
     everyone = station.iloc[np.zeros(SENSORS, int)].assign(sensor=keys)
     hours = np.arange(1, FROZEN_READINGS).repeat(BROKEN_SENSORS)
@@ -58,7 +60,10 @@ def introduce_fleet(client: Client, station: pd.DataFrame) -> None:
 
 @contextmanager
 def showing(browser: Browser, url: str, view: str) -> Iterator[float]:
-    """A view in a new browser context, with nothing cached. Gives the seconds until it has its content."""
+    """Keep a view of the dashboard open during a `with` block, and yield the seconds that it took to load.
+
+    The page has a new browser context, so nothing is cached.
+    """
     with browser.new_page(viewport={"width": 1400, "height": 900}) as page:
         started = time.perf_counter()
         page.goto(f"{url}/#{view}")
@@ -67,13 +72,16 @@ def showing(browser: Browser, url: str, view: str) -> Iterator[float]:
 
 
 def load_time(browser: Browser, url: str, view: str) -> float:
-    """In seconds."""
+    """Return the seconds that a view of the dashboard takes to show its content, with nothing cached."""
     with showing(browser, url, view) as seconds:
         return seconds
 
 
 def throughput_ratios(browser: Browser, url: str, view: str, bodies: list[bytes]) -> list[float]:
-    """Each round measures with the page closed, open, and closed again, since the machine's speed drifts."""
+    """Return, for each round, the service's throughput with a dashboard view open divided by that with it closed.
+
+    The machine's speed drifts, so each round measures with the page closed, open, and closed again.
+    """
     ratios = []
     before = service_rate(url, bodies, SECONDS)
     for _ in range(ROUNDS):
@@ -87,7 +95,10 @@ def throughput_ratios(browser: Browser, url: str, view: str, bodies: list[bytes]
 
 
 def share_of_a_core(serve: psutil.Process) -> float:
-    """What `serve` takes with no batches coming. Unlike throughput, this is steady on a noisy machine."""
+    """Return the share of one processor core that `serve` uses while no batches arrive.
+
+    Unlike throughput, this figure is steady on a noisy machine.
+    """
     time.sleep(SETTLING_SECONDS)
     before = processor_seconds(serve)
     time.sleep(IDLE_SECONDS)
@@ -95,7 +106,7 @@ def share_of_a_core(serve: psutil.Process) -> float:
 
 
 def report(serve: LocalServe, browser: Browser, bodies: list[bytes]) -> None:
-    """Print the figures of each view."""
+    """Print the load times of the dashboard's lists, and what each open view costs in processor time and throughput."""
     url = serve.client.url
     for view in ("work", "fleet"):
         print(f"{view}: it loads in {spread([load_time(browser, url, view) for _ in range(ROUNDS)])} s", flush=True)
@@ -112,7 +123,10 @@ def report(serve: LocalServe, browser: Browser, bodies: list[bytes]) -> None:
 
 
 def views() -> None:
-    """Chromium shares the service's cores."""
+    """Start a service with 100,000 synthetic sensors, and print how fast its dashboard loads and what it costs.
+
+    Chromium runs on the same cores as the service.
+    """
     readings = synthetic_fleet(steps=8000).to_arrow().to_pandas()
     later = readings[_SAMPLE_ROWS:]
     starts = range(0, len(later), BATCH_ROWS)
@@ -130,7 +144,7 @@ def views() -> None:
 
 
 def export() -> None:
-    """Export all of a fleet's readings as CSV, while watching the memory of `serve`."""
+    """Export 100,000 readings and then a million as CSV, and print the time taken and the memory of `serve`."""
     readings = synthetic_fleet(steps=EXPORTED_READINGS // 4 + _SAMPLE_ROWS // 4).to_arrow().to_pandas()
     settings = _SETTINGS | {"CLEANLANE_SERVICE_MAX_TRACE_BYTES": str(2**30)}
     with tempfile.TemporaryDirectory() as workspace:

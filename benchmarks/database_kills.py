@@ -1,7 +1,9 @@
-"""The river goes into PostgreSQL while processes are killed: python -m benchmarks.database_kills [KILLS SEED]
+"""Checks that a year of river readings reaches PostgreSQL intact while processes are killed.
 
-Each reading is a Kafka message of its own, and a share of them is sent before each kill. The service has its default
-settings. Its table is then compared with the file that `clean --lane thorough` writes from the same readings.
+Run it with `python -m benchmarks.database_kills [KILLS SEED]`.
+
+Each reading is a Kafka message of its own, and a share of the readings is sent before each kill. The service has its
+default settings. Its table is then compared with the file that `clean --lane thorough` writes from the same readings.
 """
 
 import random
@@ -29,24 +31,31 @@ from service.broker.clients import Broker, confirm
 VICTIMS = "serve", "worker", "postgres"
 _PLACE = ["sensor", "time", "name"]
 _DOUBTS = ["suspect", "bad", "repaired"]
-_LONGEST_PAUSE_SECONDS = 0.5  # between a share of the readings and its kill
-_QUIET_SECONDS = 180  # if the table has not grown for this long, the rest is lost
+_LONGEST_PAUSE_SECONDS = 0.5  # between sending a share of the readings and the next kill
+_QUIET_SECONDS = 180  # if the table has not grown for this long, the missing rows count as lost
 
 
 class Comparison(NamedTuple):
-    """The table beside the file. A cell is one value of one reading."""
+    """The counts that compare the service's database table with the file that `clean` wrote from the same readings.
 
-    cells: int  # that were sent
-    lost: int
-    surplus: int  # rows that repeat a cell, or that hold none which was sent
-    doubted: int  # by the table or by the file
-    agreed: int  # of the doubted cells: those with the same flag in both
-    opening: int  # of the doubted cells: those among the first ten of a run of them
-    opening_agreed: int
+    A cell is one value of one reading. A cell is doubted if its flag is "suspect", "bad" or "repaired".
+    """
+
+    cells: int  # the cells that were sent
+    lost: int  # the cells that the table lacks
+    surplus: int  # the table's rows that repeat a cell, or that hold a cell which was never sent
+    doubted: int  # the cells that the table or the file doubts
+    agreed: int  # the doubted cells that have the same flag in the table and in the file
+    opening: int  # the doubted cells that are among the first ten of a run of doubted cells
+    opening_agreed: int  # the opening cells that have the same flag in the table and in the file
 
 
 def replay(workspace: Path, rows: pd.DataFrame, victims: Sequence[str], seed: int) -> pd.DataFrame:
-    """Send the rows, which have a `key` and a `time`, and kill the victims in turn. Return the table's rows."""
+    """Send readings through Kafka into PostgreSQL while killing processes, and return the database table's rows.
+
+    `rows` must have the columns `key` and `time`. `victims` lists what to kill, in turn: "serve", "worker" or
+    "postgres".
+    """
     rng = random.Random(seed)
     messages = [(record["key"].encode(), orjson.dumps(record)) for record in rows.to_dict("records")]
     shares = np.array_split(np.arange(len(messages)), len(victims) + 1)
@@ -56,7 +65,7 @@ def replay(workspace: Path, rows: pd.DataFrame, victims: Sequence[str], seed: in
         serve = stack.enter_context(serve_into(url, workspace, broker))
         producer = stack.enter_context(closing(Broker(broker.address).producer()))
         for share, victim in zip(shares, [*victims, None], strict=True):
-            _wait_for_rows(url, share[0] * (rows.shape[1] - 2) // 2)  # so that the last kills still meet work
+            _wait_for_rows(url, share[0] * (rows.shape[1] - 2) // 2)  # so that late kills still interrupt work
             sends = [producer.send("cleanlane.in.readings", messages[at][1], messages[at][0]) for at in share]
             if victim:
                 time.sleep(rng.uniform(0, _LONGEST_PAUSE_SECONDS))
@@ -71,7 +80,7 @@ def replay(workspace: Path, rows: pd.DataFrame, victims: Sequence[str], seed: in
 
 
 def compare(table: pd.DataFrame, workspace: Path, rows: pd.DataFrame) -> Comparison:
-    """Clean the same rows as one file, and count how the table differs from it."""
+    """Clean `rows` as one file, and return counts of how the database's `table` differs from that file."""
     with tempfile.TemporaryDirectory() as scratch:
         file, out = Path(scratch, "in.csv"), Path(scratch, "out.csv")
         rows.to_csv(file, index=False)
@@ -115,7 +124,7 @@ def _kill(victim: str, serve: LocalServe, postgres: LocalPostgres, rng: random.R
 
 
 def _wait_for_rows(url: str, count: int) -> None:
-    """Wait until the table has so many rows, or has not grown for long."""
+    """Wait until the database's table of readings has `count` rows, or has not grown for three minutes."""
     found, deadline = 0, time.monotonic() + _QUIET_SECONDS
     with connect(url) as connection:
         while found < count and time.monotonic() < deadline:
@@ -126,13 +135,13 @@ def _wait_for_rows(url: str, count: int) -> None:
 
 
 def river_readings() -> pd.DataFrame:
-    """Return the river's readings as numbers, in the order in which its sites took them."""
+    """Return the readings of the river data set in time order, with the measurements parsed as numbers."""
     rows = river_rows().sort_values("time", kind="stable", ignore_index=True)
     return rows.assign(**{name: pd.to_numeric(rows[name]) for name in rows.columns.drop(["key", "time"])})
 
 
 def main() -> None:
-    """Run it once, and print the comparison."""
+    """Send river readings into PostgreSQL while killing processes, and print how they differ from a cleaned file."""
     kills, seed = map(int, sys.argv[1:] or (20, 0))
     victims = random.Random(seed).choices(VICTIMS, k=kills)
     rows = river_readings()

@@ -1,7 +1,9 @@
-"""Values a second into a database: python -m benchmarks.database_rate [serve] [clean]
+"""Measures how many values a second `serve` and `clean` write into a database.
 
-The readings are the river's, repeated as later years so that each is new. PostgreSQL has its default settings, and
-shares the machine.
+Run it with `python -m benchmarks.database_rate [serve] [clean]`.
+
+The readings are the river data set's year, repeated with later dates so that each reading is new. PostgreSQL has its
+default settings, and runs on the same machine.
 """
 
 import os
@@ -33,7 +35,7 @@ def _years() -> pd.DataFrame:
 
 
 def _post(service: LocalServe, bodies: Sequence[bytes]) -> None:
-    """Post the batches in order, as fast as they are accepted."""
+    """Post the CSV batches to the service in order, and retry each one for as long as the queues are full."""
     for body in bodies:
         while True:
             try:
@@ -53,7 +55,10 @@ def _seconds_without_database(workspace: Path, bodies: Sequence[bytes]) -> float
 
 
 def _seconds_into(url: str, workspace: Path, bodies: Sequence[bytes], rows: pd.DataFrame) -> float:
-    """Return the time until the table has the last reading. Batches are written in order, so it then has them all."""
+    """Post the batches to a new service, and return the seconds until its database has the last reading.
+
+    Batches are written in order, so the table then has all the readings.
+    """
     last = rows.iloc[-1]
     has_it = "SELECT 1 FROM cleanlane_readings WHERE stream = 'readings' AND sensor = %s AND name = %s AND time = %s"
     with serve_into(url, workspace, None, FAST_LANE) as service, connect(url) as connection:
@@ -67,7 +72,10 @@ def _seconds_into(url: str, workspace: Path, bodies: Sequence[bytes], rows: pd.D
 
 
 def _seconds_of_copy(url: str, *, has_key: bool) -> float:
-    """Return the time of one `COPY` of the table's rows, as CSV from memory, into an empty table like it."""
+    """Return the seconds that one PostgreSQL `COPY` takes to load the stored readings into an empty table.
+
+    The rows are sent as CSV from memory. The new table has the same columns, and with `has_key` also the same key.
+    """
     with connect(url) as connection, connection.cursor() as cursor:
         with cursor.copy("COPY cleanlane_readings TO STDOUT (FORMAT csv)") as copy:
             text = b"".join(copy)
@@ -87,7 +95,10 @@ def _values_in(rows: pd.DataFrame) -> int:
 
 
 def serve(workspace: Path, postgres: LocalPostgres) -> None:
-    """Time batches from HTTP on `fast` into PostgreSQL, beside `COPY` and beside the service without a database."""
+    """Print how many values a second `serve` writes into PostgreSQL, from HTTP batches cleaned on the `fast` lane.
+
+    The rate is compared with that of a plain `COPY`, and with that of the service without a database.
+    """
     rows = _years()
     bodies = [rows[at : at + BATCH_ROWS].to_csv(index=False).encode() for at in range(0, len(rows), BATCH_ROWS)]
     rounds = []
@@ -102,7 +113,10 @@ def serve(workspace: Path, postgres: LocalPostgres) -> None:
 
 
 def clean(workspace: Path, postgres: LocalPostgres) -> None:
-    """Time the whole command `clean --into`, for new readings and for the same again, beside `clean --out`."""
+    """Print how fast the whole command `clean --into` fills PostgreSQL and SQLite, compared with `clean --out`.
+
+    Each database is timed twice: with new readings, and with the same readings again.
+    """
     os.environ["PGPASSWORD"] = PASSWORD
     rows = _years()
     with tempfile.TemporaryDirectory() as scratch:

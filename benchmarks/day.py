@@ -1,6 +1,9 @@
-"""A day's rise and fall of load, with bursts, compressed and sent to a live service under each policy.
+"""Compares routing policies on a live service, over a day of load that is compressed into two minutes.
 
-No batch is refused: the queues may grow as long as they like. F is the true one, of the faults that were planted.
+Run it with `python -m benchmarks day`.
+
+The load rises and falls, and has bursts. No batch is refused, because the queues may grow as long as they like. F, the
+share of the error that cleaning leaves, is the true one: it is scored on the faults that were planted in the batches.
 """
 
 import math
@@ -25,7 +28,7 @@ from simulation.trace import Timing
 
 HOURS = 24
 SECONDS_IN_AN_HOUR = 5
-BURSTS = (6.5, 13, 20)  # the hour at which each starts; it lasts a fifth of one
+BURSTS = (6.5, 13, 20)  # the hour at which each burst starts; a burst lasts a fifth of an hour
 PICTURE = Path(__file__).resolve().parents[1] / "docs/images/day.png"
 LONG_QUEUES = {"CLEANLANE_SERVICE_MAX_QUEUE_SECONDS": "600"}
 _BOTH = '["thorough", "fast"]'
@@ -55,49 +58,55 @@ _COLOURS = {
 
 @dataclass(frozen=True)
 class Day:
-    """One run under one policy."""
+    """The measurements from one compressed day of load on a live service, under one routing policy."""
 
     timings: list[Timing]
     errors: Errors
-    scenario: Scenario  # the router's estimates at its end
-    carried: float  # batches a second, on `thorough`
+    scenario: Scenario  # the router's estimates at the end of the day
+    carried: float  # the batches a second that two workers on `thorough` could carry
 
     @property
     def failure(self) -> float:
-        """The true F."""
+        """The day's true F: the share of the error planted in its batches that cleaning left."""
         failure = self.errors.failure()
         assert failure is not None
         return failure
 
     @property
     def times(self) -> list[float]:
-        """From each request to its durable result."""
+        """Each batch's response time in seconds, from its request until its result was durable."""
         return [timing.finished - timing.received for timing in self.timings]
 
     @property
     def hours(self) -> Ints:
-        """The hour of the day in which each batch was received."""
+        """The hour of the compressed day in which each batch was received, counted from 0."""
         seconds = np.array([timing.received - self.timings[0].received for timing in self.timings])
         return (seconds / SECONDS_IN_AN_HOUR).astype(int)
 
     @property
     def p95(self) -> float:
-        """The 95th percentile of the response times."""
+        """The 95th percentile of the day's response times, in seconds."""
         return float(np.quantile(self.times, 0.95))
 
     @property
     def within_a_second(self) -> float:
-        """The share of batches that were answered within a second."""
+        """The share of the day's batches that were answered within a second."""
         return fmean(time <= 1 for time in self.times)
 
     @property
     def cost(self) -> float:
-        """What the router minimises."""
+        """The cost that the router minimises, in seconds: the mean response time plus β times F.
+
+        F is the share of the planted error that is left, and β is the seconds that one unit of F is worth.
+        """
         return fmean(self.times) + self.scenario.beta * self.failure
 
 
 def load(second: float) -> float:
-    """Over what two workers on `thorough` can carry: a tenth at night, 1.2 at noon, and 0.6 more in a burst."""
+    """Return the load at a second of the compressed day, as a multiple of what two workers on `thorough` can carry.
+
+    The load is 0.1 at night and 1.2 at noon. A burst adds 0.6.
+    """
     hour = second / SECONDS_IN_AN_HOUR
     usual = 0.1 + 1.1 * math.sin(math.pi * hour / HOURS) ** 4
     is_burst = any(0 <= hour - start < 0.2 for start in BURSTS)
@@ -105,7 +114,10 @@ def load(second: float) -> float:
 
 
 def live(workspace: Path, batches: Sequence[SpoiledBatch], policy: str, seed: int) -> Day:
-    """One day under a policy. The machine's speed drifts, so the load is set by its speed just before."""
+    """Send one compressed day of load to a live service under the named routing policy, and return the measurements.
+
+    The machine's speed drifts, so the load is scaled to the capacity that is measured just before the day.
+    """
     carried = capacity(workspace, batches, "thorough")
     settings = POLICIES[policy] | LONG_QUEUES
     module = "benchmarks.shortest_queue" if policy.startswith("shortest") else "service"
@@ -119,7 +131,7 @@ def live(workspace: Path, batches: Sequence[SpoiledBatch], policy: str, seed: in
 
 
 def report(workspace: Path, batches: Sequence[SpoiledBatch]) -> None:
-    """Run one live day under each of five policies, print their figures, and draw them."""
+    """Run one live day of load under each of five routing policies, print their figures, and draw the chart."""
     days: dict[str, Day] = {}
     for policy in _COLOURS:
         days[policy] = live(workspace, batches, policy, seed=0)
@@ -138,7 +150,7 @@ def _print_day(policy: str, day: Day, by_queues: Day) -> None:
 
 
 def draw(days: dict[str, Day]) -> None:
-    """Each policy's day hour by hour, and as a whole."""
+    """Save a chart of each routing policy's day, hour by hour and as a whole, to `docs/images/day.png`."""
     figure = Figure(figsize=(11, 4.2), layout="constrained")
     axes = figure.subplot_mosaic([["lanes", "both"], ["times", "both"]], width_ratios=[3, 2])
     _draw_lanes(axes["lanes"], days["queues"])

@@ -1,6 +1,9 @@
-"""What order and exactly-once cost on Kafka, beside `ordered = false` in the same run.
+"""Measures what ordered and exactly-once delivery cost on Kafka, compared with `ordered = false` in the same run.
 
-The input is in its topic beforehand. A `read_committed` consumer times the middle 70% of the output.
+Run it with `python -m benchmarks delivery`.
+
+The input is written to its topic beforehand. A `read_committed` consumer times the output from 20% to 90% of its
+messages.
 """
 
 import secrets
@@ -32,20 +35,26 @@ _TIMEOUT_SECONDS = 300
 
 
 class Waits(NamedTuple):
-    """Means, in seconds."""
+    """The mean seconds that a result waits for earlier results to be published, and that a batch takes end to end."""
 
     order: float
     end_to_end: float
 
 
 def serve_of(workspace: Path, broker: LocalBroker, prefix: str, input: str, way: str) -> LocalServe:
-    """Two workers on the fast lane."""
+    """Return a `serve`, not yet started, that reads the topic `input` with two workers on the `fast` lane.
+
+    `way` is the mode of delivery, a key of `WAYS`. The names of the service's own topics begin with `prefix`.
+    """
     topics = {"CLEANLANE_KAFKA_PREFIX": prefix, "CLEANLANE_KAFKA_STREAMS": f'{{readings={{input="{input}"}}}}'}
     return LocalServe(workspace, broker, FAST_LANE | topics | WAYS[way])
 
 
 def times_at(broker: LocalBroker, prefix: str, counts: Sequence[float]) -> list[tuple[int, float]]:
-    """When the output first had each of these numbers of messages, and how many it then had."""
+    """Read the output topic until it has given each of `counts` messages, and return when each count was reached.
+
+    Each item is the number of messages actually read by then, and the time in seconds on the monotonic clock.
+    """
     moments = []
     seen = 0
     deadline = time.monotonic() + _TIMEOUT_SECONDS
@@ -60,7 +69,7 @@ def times_at(broker: LocalBroker, prefix: str, counts: Sequence[float]) -> list[
 
 
 def rate(workspace: Path, topic: InputTopic, way: str) -> float:
-    """Messages a second."""
+    """Return the messages a second that a new service cleans from `topic`, in the mode of delivery that `way` names."""
     prefix = "c" + secrets.token_hex(4)
     with serve_of(workspace, topic.broker, prefix, topic.input, way):
         (first, started), (last, ended) = times_at(topic.broker, prefix, [0.2 * topic.count, 0.9 * topic.count])
@@ -68,11 +77,14 @@ def rate(workspace: Path, topic: InputTopic, way: str) -> float:
 
 
 def waits(workspace: Path, broker: LocalBroker, bodies: Sequence[bytes], way: str) -> Waits:
-    """Under a steady load on one partition, by the service's own metrics."""
+    """Return the mean wait for order and the mean end-to-end time, in the mode of delivery that `way` names.
+
+    The load is a steady 30 batches a second on one partition. The times come from the service's own metrics.
+    """
     prefix = "c" + secrets.token_hex(4)
     producer = Producer({"bootstrap.servers": broker.address, "linger.ms": 0})
     with serve_of(workspace, broker, prefix, prefix, way) as serve:
-        time.sleep(2)  # for it to take up its partitions
+        time.sleep(2)  # lets the service take up its partitions
         for body in islice(cycle(bodies), STEADY_BATCHES):
             producer.produce(prefix, body, "one key")
             time.sleep(1 / STEADY_RATE)
@@ -88,12 +100,15 @@ def waits(workspace: Path, broker: LocalBroker, bodies: Sequence[bytes], way: st
 
 
 def report(workspace: Path, batches: Sequence[SpoiledBatch]) -> None:
-    """The ways take turns, so that all meet the same machine."""
+    """Print the throughput and the latency of unordered, ordered and exactly-once delivery on Kafka.
+
+    The three modes take turns in each round, so that drift in the machine's speed affects them alike.
+    """
     bodies = [batch.body for batch in batches]
     with LocalBroker() as broker:
         numbered = ((b"%d" % number, body) for number, body in enumerate(islice(cycle(bodies), BATCHES)))
         topics = {"500-row": InputTopic(broker, numbered), "one-reading": InputTopic(broker, single_readings(batches))}
-        rate(workspace, topics["500-row"], "exactly once")  # until Java has compiled the broker
+        rate(workspace, topics["500-row"], "exactly once")  # a warm-up, while Java compiles the broker's code
         for name, topic in topics.items():
             rounds = [{way: rate(workspace, topic, way) for way in WAYS} for _ in range(ROUNDS)]
             for way in WAYS:

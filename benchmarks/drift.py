@@ -1,6 +1,9 @@
-"""F after schema changes: python -m benchmarks.drift [CASE ...]
+"""Measures how well the `thorough` lane cleans after columns are renamed, dropped or added.
 
-Each is measured on the readings after the 2,000 that a refit gets, as a service would refit by default.
+Run it with `python -m benchmarks.drift [CASE ...]`.
+
+The score is F, the share of the planted error that is left. A refit gets the first 2,000 readings, as it would in a
+service by default. So a dropped or an added column is scored on the readings after those.
 """
 
 import shutil
@@ -22,13 +25,19 @@ REFIT_ROWS = 2000  # the default of `refit_rows`
 
 
 def failure(case: Case, cleaner: cleanlane.Cleaner, sent: pd.DataFrame, skip: int) -> float:
-    """F on `thorough`, of the case's own columns, after the first rows."""
+    """Clean `sent` on `thorough` without its first `skip` rows, and return the share of the planted error left (F).
+
+    Only the case's own columns are scored, even if `sent` has more.
+    """
     later = replace(case, dirty=case.dirty[skip:], truth=case.truth[skip:])
     return later.failure(cleaner.clean(sent[skip:]).rows)
 
 
 def refitted(cleaner: cleanlane.Cleaner, case: Case, sent: pd.DataFrame) -> tuple[float, float]:
-    """F at once, and after the refit."""
+    """Return the share of the planted error left (F) after a schema change, before and after the lanes are refitted.
+
+    `sent` holds the readings with the changed columns. The refit learns from their first rows, which are not scored.
+    """
     with tempfile.TemporaryDirectory() as scratch:
         cleaner.save(scratch)
         stream = open_workspace(Path(scratch)).stream()
@@ -40,7 +49,10 @@ def refitted(cleaner: cleanlane.Cleaner, case: Case, sent: pd.DataFrame) -> tupl
 
 
 def renamed_over_unchanged(cleaner: cleanlane.Cleaner, case: Case) -> float:
-    """F with the columns shuffled and given meaningless names, over F with them as they were."""
+    """Return the factor by which F changes when a case's columns are shuffled and given meaningless names.
+
+    F is the share of the planted error that cleaning leaves, so a factor of 1 means that the renaming did no harm.
+    """
     order = np.random.default_rng(0).permutation(case.dirty.columns)
     new_names = {name: f"c{number}" for number, name in enumerate(order)}
     cleaned = cleaner.clean(case.dirty[order].rename(columns=new_names)).rows
@@ -48,13 +60,13 @@ def renamed_over_unchanged(cleaner: cleanlane.Cleaner, case: Case) -> float:
 
 
 def most_correlated_column(case: Case) -> str:
-    """The column whose changes are the most correlated with another's."""
+    """Return the name of the column whose changes between readings correlate most with those of another column."""
     correlations = repair.values(case.truth).dropna(axis=1, how="all").diff().corr().abs()
     return correlations.where(correlations < 1).max().idxmax()
 
 
 def without(case: Case, column: str) -> Case:
-    """The case without one of its columns."""
+    """Return a copy of the case that lacks the named column."""
     return Case(
         name=f"{case.name}-less",
         sample=case.sample.drop(columns=column),
@@ -64,7 +76,11 @@ def without(case: Case, column: str) -> Case:
 
 
 def main() -> None:
-    """Rename all columns; drop the most correlated one; and add that one to lanes that were tuned without it."""
+    """Print how three schema changes affect the quality of cleaning, for each chosen case.
+
+    The first change renames all columns, and the second drops the most correlated column. The third adds that column to
+    lanes that were tuned without it.
+    """
     for case in chosen_cases():
         with case.workspace() as path, tempfile.TemporaryDirectory() as scratch:
             cleaner = cleanlane.load(shutil.copytree(path, Path(scratch, "copy")))

@@ -1,7 +1,9 @@
-"""Does every acknowledged reading come out while things are killed? python -m benchmarks.faults [embedded | kafka]
+"""Checks that every acknowledged reading comes out of the service while processes are killed.
 
-Synthetic readings carry a serial number. Embedded, they go over HTTP. On Kafka they go to the input topic, a tenth
-of them one to a message, and a tenth as many again go over HTTP.
+Run it with `python -m benchmarks.faults [embedded | kafka]`.
+
+Each synthetic reading carries a serial number. With `embedded`, the readings go over HTTP. With `kafka` they go to the
+input topic, and a tenth of them are sent one to a message. Another tenth are sent over HTTP as well.
 """
 
 import math
@@ -39,7 +41,11 @@ TIMEOUT_SECONDS = 180
 
 @dataclass
 class Tally:
-    """The serial numbers under each identity that was acknowledged, and those of each result that came out."""
+    """A record of the readings that the service acknowledged, the results that came out, and the kills.
+
+    `sent` and `out` list the readings' serial numbers under their identity. An identity is the id of an HTTP batch, or
+    the topic:partition:offset of a Kafka message.
+    """
 
     sent: dict[str, list[int]] = field(default_factory=dict)
     out: list[tuple[str, list[int]]] = field(default_factory=list)
@@ -47,29 +53,35 @@ class Tally:
 
     @property
     def lost(self) -> int:
-        """Acknowledged readings that did not come out under their own identity."""
+        """The number of acknowledged readings whose batch or message did not come out intact under its own id."""
         out = dict(self.out)
         return sum(len(serials) for identity, serials in self.sent.items() if out.get(identity) != serials)
 
     def duplicates(self, *, over_http: bool) -> int:
-        """Readings that came out more than once, over HTTP or on the topic."""
+        """Return the number of extra copies of readings that came out, either over HTTP or on the output topic."""
         serials = [serial for identity, own in self.out if _is_over_http(identity) == over_http for serial in own]
         return len(serials) - len(set(serials))
 
     @property
     def repeats(self) -> int:
-        """Those of the duplicates that carry the same identity. Any others were sent twice by the producer."""
+        """The number of duplicate readings that came out under the same batch or message id as an earlier copy.
+
+        Any other duplicates were sent twice by the producer.
+        """
         once_for_each_identity = sum(map(len, dict(self.out).values()))
         return sum(len(serials) for _, serials in self.out) - once_for_each_identity
 
 
 def _is_over_http(identity: str) -> bool:
-    """A Kafka message is known by topic:partition:offset, and a batch over HTTP by its id."""
+    """Return whether `identity` is the id of an HTTP batch, and not the topic:partition:offset of a Kafka message."""
     return ":" not in identity
 
 
 def retry(attempt: Callable[[], Answer]) -> Answer:
-    """Try until it works, as a careful client does."""
+    """Call `attempt` until it succeeds, as a careful client does, and return its result.
+
+    An unavailable service, full queues and Kafka errors are retried for three minutes. After that, the error is raised.
+    """
     deadline = time.monotonic() + TIMEOUT_SECONDS
     while time.monotonic() < deadline:
         with suppress(UnavailableError, QueuesFullError, KafkaError):
@@ -79,7 +91,7 @@ def retry(attempt: Callable[[], Answer]) -> Answer:
 
 
 class FaultRun:
-    """One service, its traffic, and what is done to it."""
+    """One run that sends readings to a service, kills its processes, and tallies the results that come out."""
 
     def __init__(self, serve: LocalServe, broker: LocalBroker | None, prefix: str) -> None:
         self.serve = serve
@@ -88,11 +100,11 @@ class FaultRun:
         self.tally = Tally()
 
     def send(self, batches: Iterator[list[dict[str, Any]]]) -> None:
-        """Send each batch until it is acknowledged."""
+        """Send each batch over Kafka or HTTP, and retry until it is acknowledged."""
         with closing(retry(Broker(self.broker.address).producer)) if self.broker else nullcontext() as producer:
             for number, rows in enumerate(batches):
                 if producer:
-                    messages = rows if number % 10 == 0 else [rows]  # one reading in each, or all in one
+                    messages = rows if number % 10 == 0 else [rows]  # a message for each reading, or one for all
                     retry(partial(self._produce, producer, messages))
                 if not producer or number % 10 == 5:
                     self._post(rows, f"batch-{number}")
@@ -105,13 +117,16 @@ class FaultRun:
             self.tally.sent[f"{topic}:{place.partition}:{place.offset}"] = _serials(message)
 
     def _post(self, rows: list[dict[str, Any]], key: str) -> None:
-        # Sent twice, as after a lost answer. Two ids for it would be a duplicate.
+        # The batch is sent twice, as after a lost answer. If it got two ids, its readings would count as duplicates.
         for _ in range(2):
             answer = retry(lambda: self.serve.client.post("readings", orjson.dumps(rows), Format.JSON, key))
             self.tally.sent[answer["id"]] = _serials(rows)
 
     def kill(self, victim: str, rng: random.Random) -> None:
-        """Kill -9, and start again what does not come back by itself."""
+        """Kill the victim with SIGKILL, restart it unless it comes back by itself, and wait until the service is ready.
+
+        `victim` is "worker", "broker", "serve" for that process alone, or "all" for `serve` and its workers.
+        """
         self.tally.kills[victim] += 1
         if victim == "worker":
             with suppress(psutil.NoSuchProcess):
@@ -133,7 +148,7 @@ class FaultRun:
         return workers
 
     def collect(self) -> None:
-        """Read every result, waiting for those that are still to come."""
+        """Read the result of every acknowledged batch into the tally, waiting for those that are still to come."""
         client = self.serve.client
         for id in filter(_is_over_http, self.tally.sent):
             assert retry(partial(client.finished, id))["status"] == "cleaned"
@@ -142,7 +157,10 @@ class FaultRun:
             self._collect_from_topic(self.broker)
 
     def _collect_from_topic(self, broker: LocalBroker) -> None:
-        """Read until the output has been silent for a second; or, while readings are missing, for much longer."""
+        """Read the output topic into the tally until it has been silent for a second.
+
+        While any readings are missing, the silence must last three minutes.
+        """
         topic = f"{self.prefix}.out.readings"
         last_heard = time.monotonic()
         with closing(Broker(broker.address).reader()) as consumer:
@@ -160,11 +178,14 @@ def _serials(message: Any) -> list[int]:
 
 
 def fault_run(workspace: Path, broker: LocalBroker | None, readings: int, victims: list[str], seed: int) -> Tally:
-    """Send the readings in as many bursts as there are victims, and kill one at a random moment in each."""
+    """Send `readings` numbered readings to a new service while killing processes, and return the tally.
+
+    The readings go in one burst for each of the `victims`, and that victim is killed at a random moment in the burst.
+    """
     rng = random.Random(seed)
     prefix = "faults-" + secrets.token_hex(4)
     rows = [row | {"serial": n} for n, row in enumerate(synthetic_fleet(readings // SENSORS).to_records())]
-    burst = math.ceil(readings / (BATCH_ROWS * len(victims)))  # batches
+    burst = math.ceil(readings / (BATCH_ROWS * len(victims)))  # the number of batches in a burst
     allowed = Semaphore(0)
 
     def batches() -> Iterator[list[dict[str, Any]]]:
@@ -184,14 +205,14 @@ def fault_run(workspace: Path, broker: LocalBroker | None, readings: int, victim
                 time.sleep(rng.uniform(0, 0.005 * burst))
                 run.kill(victim, rng)
         finally:
-            allowed.release(readings)  # more than all that are left
+            allowed.release(readings)  # more permits than there are batches left, so that the sender finishes
         sender.result()
         run.collect()
     return run.tally
 
 
 def main() -> None:
-    """100,000 readings and 24 kills for each transport."""
+    """Send 100,000 readings with 24 kills on each chosen transport, and print how many were lost or duplicated."""
     with kept("synthetic") as workspace:
         if not workspace.exists():
             cleanlane.tune(synthetic_fleet(2000).to_arrow().to_pandas(), budget=15, flags=False).save(workspace)

@@ -1,6 +1,8 @@
-"""Whole commands on large files, with their start: python -m benchmarks.files [river] [cores] [memory]
+"""Measures the time and the memory of whole commands on large files, including their start-up.
 
-`river` needs SaQC: pip install '.[qc]'.
+Run it with `python -m benchmarks.files [river] [cores] [memory]`.
+
+The part `river` needs SaQC, which `pip install '.[qc]'` installs.
 """
 
 import gzip
@@ -18,13 +20,13 @@ MEBIBYTE = 2**20
 
 
 def river_rows() -> pd.DataFrame:
-    """The year's cells, as text."""
+    """Return the river data set's year of readings, with every cell as text."""
     with gzip.open(shared_file("data/faults/river/raw.csv.gz")) as file:
         return pd.read_csv(file, dtype=str, keep_default_na=False)
 
 
 def tune_on_the_river(workspace: Path, scratch: Path) -> None:
-    """On the first part of each sensor's rows, unless the workspace has been kept."""
+    """Tune `workspace` on the first 40% of each sensor's rows in the river data set, unless it exists already."""
     if not workspace.exists():
         rows = river_rows()
         by_sensor = rows.key.groupby(rows.key)
@@ -33,7 +35,10 @@ def tune_on_the_river(workspace: Path, scratch: Path) -> None:
 
 
 def _write_years(file: Path, mebibytes: int) -> None:
-    """The river's year again and again, each time as a later one. It has no 29 February."""
+    """Write a CSV file of at least `mebibytes` MiB that repeats the river's year of readings with ever later dates.
+
+    That year has no 29 February, so its dates are valid in any other year.
+    """
     header, lines = river_rows().to_csv(index=False).encode().split(b"\n", 1)
     with file.open("wb") as out:
         out.write(header + b"\n")
@@ -44,7 +49,10 @@ def _write_years(file: Path, mebibytes: int) -> None:
 
 
 def river(scratch: Path) -> None:
-    """`clean --flags` on `thorough`, beside SaQC. Both read the file and write it with flags."""
+    """Print the time of `clean --flags` on a year of river readings, and how many times as long SaQC takes.
+
+    cleanlane runs the `thorough` lane. Both programs read the file, and write it again with flags.
+    """
     file = scratch / "river.csv"
     out = scratch / "out.csv"
     river_rows().to_csv(file, index=False)
@@ -56,13 +64,16 @@ def river(scratch: Path) -> None:
                 cost(file, out, module="benchmarks.saqc_script"),
             )
             for _ in range(ROUNDS + 1)
-        ][1:]  # the first fills the caches
+        ][1:]  # the first round only fills the caches
     print("A year of the river, seconds of `clean`:", spread([ours.seconds for ours, _ in rounds]))
     print("  SaQC's time over that:", spread([theirs.seconds / ours.seconds for ours, theirs in rounds]))
 
 
 def cores(scratch: Path) -> None:
-    """`clean` on `thorough` in as many processes as it chooses, beside one."""
+    """Print how much longer `clean` takes for 70 MiB in one process than in as many processes as it chooses.
+
+    Both runs use the `thorough` lane, and must write the same bytes.
+    """
     file = scratch / "years.csv"
     _write_years(file, 70)
     with kept("river-sample") as workspace:
@@ -75,7 +86,7 @@ def cores(scratch: Path) -> None:
 
 
 def memory(scratch: Path) -> None:
-    """The peak of `tune` on 700 MiB, over that on 70."""
+    """Print the peak memory of `tune` on a 70 MiB file, and the factor by which it grows on a 700 MiB file."""
     peaks = []
     for mebibytes in (70, 700):
         _write_years(scratch / "years.csv", mebibytes)

@@ -1,6 +1,9 @@
-"""Rows a second through the embedded service on each lane, beside a bare pandas script.
+"""Measures the rows a second that the service cleans over HTTP on each lane, compared with a bare pandas script.
 
-Each batch is posted as CSV, made durable, cleaned, and fetched again as CSV. The client shares the machine.
+Run it with `python -m benchmarks http`. The part `cores` measures how the script's rate grows with more processes.
+
+The service is embedded, which means that it runs without Kafka. Each batch is posted as CSV, made durable, cleaned, and
+fetched again as CSV. The client runs on the same machine.
 """
 
 import http.client
@@ -30,21 +33,21 @@ from service.loadtest.traffic import SpoiledBatch
 ROUNDS = 5
 SECONDS = 5
 CONNECTIONS = 8
-IN_FLIGHT = 4  # batches for each connection
+IN_FLIGHT = 4  # the unfetched batches that each connection may have
 IDLE_BATCHES = 40
 FAST_LANE = {"CLEANLANE_ROUTING_LANES": '["fast"]'}
 
 
 @dataclass(frozen=True)
 class Round:
-    """Rows a second."""
+    """The throughput of the pandas script and of the service in one round of measuring, in rows a second."""
 
     script: float
     fetched: float  # through the service, with each batch's rows fetched
 
 
 def script_rate(bodies: Sequence[bytes], measurements: list[str], key: str | None) -> float:
-    """Rows a second of the script."""
+    """Return the rows a second that the baseline pandas script cleans in this process."""
     started = time.monotonic()
     rows = 0
     for body in cycle(bodies):
@@ -55,7 +58,7 @@ def script_rate(bodies: Sequence[bytes], measurements: list[str], key: str | Non
 
 
 def service_rate(url: str, bodies: Sequence[bytes], seconds: float = SECONDS) -> float:
-    """Rows a second that come back cleaned."""
+    """Post CSV batches to the service at `url` for `seconds`, and return the rows a second that come back cleaned."""
     started = time.monotonic()
     with ThreadPoolExecutor(CONNECTIONS) as pool:
         batches = sum(pool.map(lambda _: _client(url, bodies, started + seconds), range(CONNECTIONS)))
@@ -71,7 +74,10 @@ def _connect(url: str) -> http.client.HTTPConnection:
 
 
 def _client(url: str, bodies: Sequence[bytes], deadline: float) -> int:
-    """Keep some batches in flight until the deadline, then wait for them. Returns how many came back."""
+    """Post batches and fetch their rows on one connection, and return how many batches came back.
+
+    The client keeps several batches in flight until the deadline, and then waits for the remaining ones.
+    """
     connection = _connect(url)
     ids: deque[str] = deque()
     done = 0
@@ -95,7 +101,7 @@ def _client(url: str, bodies: Sequence[bytes], deadline: float) -> int:
 
 
 class Costs(NamedTuple):
-    """Processor seconds for a batch."""
+    """The processor seconds that one batch takes in the client, in `serve`, and in all the workers together."""
 
     client: float
     serve: float
@@ -103,7 +109,7 @@ class Costs(NamedTuple):
 
 
 def processor_costs(serve: LocalServe, bodies: Sequence[bytes]) -> Costs:
-    """Over one run, flat out."""
+    """Run the service at full load once, and return the processor seconds for a batch in each kind of process."""
     processes = [psutil.Process(), *serve.family()]
     before = [processor_seconds(process) for process in processes]
     started = time.monotonic()
@@ -115,7 +121,11 @@ def processor_costs(serve: LocalServe, bodies: Sequence[bytes]) -> Costs:
 
 
 def added_when_idle(url: str, batches: Sequence[SpoiledBatch]) -> float:
-    """For one batch at a time: the wait for its rows less its cleaning, over the script's time for it."""
+    """Return the time that an idle service adds to a batch, as a multiple of the pandas script's time for a batch.
+
+    Batches are posted one at a time. The added time is the wait for the answer, less the time of the cleaning itself.
+    Both times in the ratio are medians.
+    """
     connection = _connect(url)
     stream = batches[0].stream
     added = []
@@ -136,7 +146,10 @@ def added_when_idle(url: str, batches: Sequence[SpoiledBatch]) -> float:
 
 
 def report_cores(_: Path, batches: Sequence[SpoiledBatch]) -> None:
-    """What the cores are worth. Virtual ones may share a real one, and that caps every ratio to a single process."""
+    """Print how many times as fast the pandas script is with a process on each core as with one process.
+
+    Virtual cores may share a real one, which limits how much any program can gain over a single process.
+    """
     cores = os.cpu_count() or 1
     measurements = [column.name for column in batches[0].stream.schema.measurements]
     run = partial(script_rate, [batch.body for batch in batches], measurements, "station")
@@ -150,7 +163,7 @@ def report_cores(_: Path, batches: Sequence[SpoiledBatch]) -> None:
 
 
 def report(workspace: Path, batches: Sequence[SpoiledBatch]) -> None:
-    """Each lane in a service of its own."""
+    """Print the HTTP throughput of the `fast` and `thorough` lanes, each measured in a service of its own."""
     for lane in ("fast", "thorough"):
         with LocalServe(workspace, None, routing_settings(lanes=f'["{lane}"]')) as serve:
             print(f"HTTP on {lane}:")
@@ -161,7 +174,10 @@ def report(workspace: Path, batches: Sequence[SpoiledBatch]) -> None:
 
 
 def _report_rates(serve: LocalServe, batches: Sequence[SpoiledBatch]) -> None:
-    """The machine's speed drifts within seconds, so the script runs before and after each round."""
+    """Print a running service's rows a second and its processor time, and compare both with the pandas script.
+
+    The machine's speed drifts within seconds, so the script runs before and after each round.
+    """
     bodies = [batch.body for batch in batches]
     measurements = [column.name for column in batches[0].stream.schema.measurements]
     service_rate(serve.client.url, bodies, seconds=1)  # to warm up

@@ -1,7 +1,10 @@
-"""`inspect`, `tune` and `clean` on every format and shape, small and large: python -m benchmarks.interfaces [CASE ...]
+"""Times `inspect`, `tune` and `clean` on every file format and table shape, with small and large inputs.
 
-Each case holds the same synthetic readings, so its time is set against that of the wide CSV file. `tune` does a fixed
-amount of work, with trees, and `clean` runs `thorough` with flags. A command's time includes its start.
+Run it with `python -m benchmarks.interfaces [CASE ...]`.
+
+Each case holds the same synthetic readings, so its time is compared with that of the wide CSV file, or of the wide
+DataFrame. `tune` does a fixed amount of work, which includes training trees, and `clean` runs `thorough` with flags. A
+command's time includes its start-up.
 """
 
 import gzip
@@ -23,7 +26,7 @@ from cleanlane.schema.inference.schema_search import Hints, find_schema
 from service.demo.fleet import synthetic_fleet
 from service.loadtest.traffic import spoil
 
-HOURS = {"small": 250, "large": 25_000}  # of each of four sensors
+HOURS = {"small": 250, "large": 25_000}  # the hours of readings from each of four sensors
 SEED = 2027  # no constant of the product was chosen on these readings
 BUDGET = 10  # seconds. With a number of evaluations, it only sets how much data the trees learn from
 _PLACE = ["time", "sensor"]
@@ -31,24 +34,24 @@ _OPTIONS = "--date-order", "dmy"  # the small European file has no day past the 
 
 
 def readings(hours: int) -> pd.DataFrame:
-    """Return the synthetic fleet, with faults."""
+    """Return `hours` hourly readings from each of four synthetic sensors, with planted faults."""
     fleet = synthetic_fleet(hours, seed=SEED)
     return spoil(fleet, find_schema(fleet, Hints()), np.random.default_rng(SEED)).table.to_arrow().to_pandas()
 
 
 def long(wide: pd.DataFrame) -> pd.DataFrame:
-    """Return one row for each value."""
+    """Return the readings as a long table, with one row for each value and its column's name under `parameter`."""
     return wide.melt(_PLACE, var_name="parameter", ignore_index=False).sort_index(kind="stable").reset_index(drop=True)
 
 
 def many_sensors(wide: pd.DataFrame) -> pd.DataFrame:
-    """Return the rows as a fleet in which each sensor has a hundred."""
+    """Return the same rows, divided among many more sensors so that each sensor has at most 100 readings."""
     turn = wide.groupby("sensor").cumcount()
     return wide.assign(sensor=wide.sensor + "-" + (turn // 100).astype(str), time=wide.time.unique()[turn % 100])
 
 
 def with_text(wide: pd.DataFrame) -> pd.DataFrame:
-    """Return the rows with a column of words, some of them misspelt."""
+    """Return the readings with an added text column `site`, in which about one cell in a hundred is misspelt."""
     return wide.assign(site=(wide.sensor + " harbour").mask(wide.index % 97 == 0, wide.sensor + " harbur"))
 
 
@@ -114,7 +117,10 @@ FRAMES: dict[str, Callable[[pd.DataFrame], pd.DataFrame]] = {
 
 
 def by_command(name: str, wide: pd.DataFrame, scratch: Path) -> dict[str, float]:
-    """Return the seconds of each command. The output has the input's format, if that can be written."""
+    """Write the readings in the file format `name`, and return the seconds of `inspect`, `tune` and `clean` on it.
+
+    The output of `clean` has the input's format, if cleanlane can write that format.
+    """
     file, workspace = scratch / name, scratch / f"{name}-{len(wide)}"
     FILES[name](wide, file)
     out = scratch / f"out-{name.removesuffix('.gz').replace('.xlsx', '.csv')}"
@@ -126,7 +132,10 @@ def by_command(name: str, wide: pd.DataFrame, scratch: Path) -> dict[str, float]
 
 
 def from_python(name: str, wide: pd.DataFrame) -> dict[str, float]:
-    """Return the seconds of each call. Python has no `inspect`."""
+    """Return the seconds that `tune` and `clean` take through the Python API, on a DataFrame of the shape `name`.
+
+    The Python API has no `inspect`.
+    """
     frame = FRAMES[name](wide)
     started = time.monotonic()
     cleaner = cleanlane.tune(frame, budget=BUDGET, evaluations=1)
@@ -136,7 +145,7 @@ def from_python(name: str, wide: pd.DataFrame) -> dict[str, float]:
 
 
 def main() -> None:
-    """Print each case's seconds, and in brackets those over the first case's."""
+    """Print the seconds for each format and shape, and in brackets their ratio to the first file's or DataFrame's."""
     warnings.simplefilter("ignore", cleanlane.TuningWarning)
     load_for_lanes()
     with tempfile.TemporaryDirectory() as scratch:

@@ -1,7 +1,10 @@
-"""What one batch at the size limit does to other requests: python -m benchmarks.isolation
+"""Measures how much one batch at the size limit delays the service's other requests.
 
-While one stream takes the large batch, `/healthz` is asked and another stream's small batches are cleaned, one after
-the other. A delay is the longest of their times, less the median on an idle service. The readings are synthetic.
+Run it with `python -m benchmarks.isolation`.
+
+While one stream takes the large batch, one thread keeps requesting `/healthz`, and another keeps sending small batches
+to a second stream. A delay is the longest time of such a request, less its median time on an idle service. The readings
+are synthetic.
 """
 
 import statistics
@@ -32,7 +35,7 @@ WRITERS: dict[Format, Callable[[pd.DataFrame], bytes]] = {
 
 
 def largest_body(readings: pd.DataFrame, format: Format) -> tuple[int, bytes]:
-    """As many rows as the limits on rows and on bytes allow, and their body."""
+    """Return the largest number of rows that the default limits on rows and bytes allow, and their request body."""
     write = WRITERS[format]
     bytes_in_a_row = len(write(readings)) / len(readings)
     rows = min(DEFAULT_LIMITS.max_rows, int(0.99 * DEFAULT_LIMITS.max_body_bytes / bytes_in_a_row))
@@ -40,7 +43,7 @@ def largest_body(readings: pd.DataFrame, format: Format) -> tuple[int, bytes]:
 
 
 def times_while(is_going_on: Callable[[], bool], request: Callable[[], object]) -> list[float]:
-    """The seconds that each request takes."""
+    """Repeat `request` for as long as `is_going_on` returns true, and return the seconds that each call took."""
     times = []
     while is_going_on():
         started = time.perf_counter()
@@ -51,7 +54,7 @@ def times_while(is_going_on: Callable[[], bool], request: Callable[[], object]) 
 
 
 def times_during(work: Callable[[], object], requests: list[Callable[[], object]]) -> list[list[float]]:
-    """For each kind of request, its times until the work is done."""
+    """Repeat each of the `requests` in its own thread while `work` runs, and return each one's times in seconds."""
     with ThreadPoolExecutor(1 + len(requests)) as threads:
         working = threads.submit(work)
         times = list(threads.map(partial(times_while, lambda: not working.done()), requests))
@@ -60,7 +63,11 @@ def times_during(work: Callable[[], object], requests: list[Callable[[], object]
 
 
 def delays(client: Client, small: bytes, large: bytes, format: Format) -> list[float]:
-    """Of `/healthz` and of a small batch, from the large batch's request until it is cleaned."""
+    """Return the seconds by which a large batch delays `/healthz`, and by which it delays a small batch.
+
+    A delay is the longest time of a request between posting the large batch and its result, less the median time on an
+    idle service.
+    """
 
     def clean_large() -> None:
         record = client.finished(client.post("readings", large, format)["id"])
@@ -77,7 +84,7 @@ def delays(client: Client, small: bytes, large: bytes, format: Format) -> list[f
 
 
 def main() -> None:
-    """Both workers are on the fast lane."""
+    """Print how much the largest allowed batch of each format delays other requests, with both workers on `fast`."""
     readings = synthetic_fleet(steps=DEFAULT_LIMITS.max_rows // 4).to_arrow().to_pandas()
     small = WRITERS[Format.CSV](readings[:20])
     with tempfile.TemporaryDirectory() as workspace:

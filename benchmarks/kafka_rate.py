@@ -1,6 +1,9 @@
-"""Throughput from topic to topic on the fast lane, beside Quix Streams and beside a bare kafka-python loop.
+"""Compares cleanlane's throughput from topic to topic with that of Quix Streams and of a bare kafka-python loop.
 
-The input is in its topic beforehand. Each program is timed while the middle 70% of its output appears.
+Run it with `python -m benchmarks kafka`.
+
+cleanlane runs the `fast` lane. The input is written to its topic beforehand. Each program is timed while its output
+grows from 20% to 90% of the messages.
 """
 
 import os
@@ -40,7 +43,10 @@ _SCATTER = 7919  # a prime, which spreads the sensors' starts over the real read
 
 
 def single_readings(batches: Sequence[SpoiledBatch]) -> Iterator[tuple[bytes, bytes]]:
-    """Keys and values of a fleet in which each sensor sends one station's real readings, from a start of its own."""
+    """Yield the Kafka keys and JSON values of one-reading messages from a fleet of 5,000 sensors.
+
+    Each sensor replays one Beijing station's real readings, from a starting point of its own.
+    """
     real = []  # the two stations alternate, so one station's next reading is two further on
     schema = replace(batches[0].stream.schema, flags=False)
     for batch in batches[:50]:
@@ -55,14 +61,14 @@ def single_readings(batches: Sequence[SpoiledBatch]) -> Iterator[tuple[bytes, by
 
 
 class Throughput(NamedTuple):
-    """What was measured while an output topic filled."""
+    """The message rate and the processor times that were measured while a program filled its output topic."""
 
     messages_per_second: float
     processor_seconds: list[float]  # for one message, in each process that was watched
 
 
 class InputTopic:
-    """One input topic, which each program reads from its start into an output of its own."""
+    """A Kafka topic filled with messages, which each measured program reads from the start into its own output."""
 
     def __init__(self, broker: LocalBroker, messages: Iterable[tuple[bytes, bytes]]) -> None:
         self.broker = broker
@@ -73,7 +79,7 @@ class InputTopic:
             self.count = len(confirm([producer.send(self.input, value, key) for key, value in messages]))
 
     def rate_of_peer(self, peer: str, *arguments: str, processes: int) -> float:
-        """Messages a second, through one of `benchmarks.peers`."""
+        """Return the messages a second that `processes` copies of a rival program from `benchmarks.peers` handle."""
         output = "out-" + secrets.token_hex(4)
         self._clients.create_topics({output: (PARTITIONS, {})})
         command = [sys.executable, "-m", "benchmarks.peers", peer, self.broker.address, self.input, output, *arguments]
@@ -84,15 +90,16 @@ class InputTopic:
             return self._measure(output).messages_per_second
 
     def rate_of_cleanlane(self, workspace: Path) -> float:
-        """Messages a second."""
+        """Return the messages a second that cleanlane cleans from this topic, with two workers on the `fast` lane."""
         prefix = "c" + secrets.token_hex(4)
         with self.serve(workspace, prefix, self.input, workers=2):
             return self._measure(f"{prefix}.out.readings").messages_per_second
 
     def costs(self, workspace: Path) -> scale_out.Costs:
-        """The processor time that one message takes in each place.
+        """Return the processor seconds that one message takes in `serve`, its workers, the broker and a peer.
 
-        A second `serve`, with no input and no workers, shows what the other's work costs a peer.
+        The peer is a second `serve` with no input and no workers. It shows what one server's work costs each other
+        server.
         """
         prefix = "c" + secrets.token_hex(4)
         with self.serve(workspace, prefix, self.input, workers=2) as serve:
@@ -104,7 +111,7 @@ class InputTopic:
         return scale_out.Costs(serve=serving, peer=listening, worker=sum(workers), broker=broker)
 
     def serve(self, workspace: Path, prefix: str, input: str, workers: int) -> LocalServe:
-        """A service on the fast lane that reads the topic `input`."""
+        """Return a `serve`, not yet started, that reads the topic `input` and cleans on the `fast` lane."""
         settings = {
             "CLEANLANE_KAFKA_PREFIX": prefix,
             "CLEANLANE_KAFKA_STREAMS": f'{{readings={{input="{input}"}}}}',
@@ -113,7 +120,10 @@ class InputTopic:
         return LocalServe(workspace, self.broker, FAST_LANE | settings)
 
     def _measure(self, output: str, watched: Sequence[psutil.Process] = ()) -> Throughput:
-        """Measure from when the output has 20% of the messages until it has 90%."""
+        """Return the throughput while the topic `output` grows from 20% to 90% of the input's messages.
+
+        The result includes the processor seconds for a message in each of the `watched` processes.
+        """
         partitions = [TopicPartition(output, number) for number in range(PARTITIONS)]
         snapshots = []
         with closing(self._clients.admin()) as admin:
@@ -131,7 +141,11 @@ class InputTopic:
 
 
 def report(workspace: Path, batches: Sequence[SpoiledBatch]) -> None:
-    """Alternate them, so that all meet the same machine. Quix Streams gets a process for each core."""
+    """Print cleanlane's throughput on Kafka beside that of its rivals, and then simulate larger deployments.
+
+    The programs take turns, so that drift in the machine's speed affects them alike. Quix Streams gets a process for
+    each core.
+    """
     stream = batches[0].stream
     measurements = [column.name for column in stream.schema.measurements]
     with LocalBroker() as broker:

@@ -1,7 +1,10 @@
-"""Lasting faults planted in real data: python -m benchmarks.lasting [CASE ...]
+"""Measures how well the health tests find lasting faults that are planted in real data.
 
-For each kind: the share of the cells that are off by over half a σ and get a verdict from health, the share of faults
-that are found, and the median number of readings from the first such cell to the first verdict. Lanes play no part.
+Run it with `python -m benchmarks.lasting [CASE ...]`.
+
+A cell is "off" if a fault has moved it by more than half of its column's standard deviation. For each kind of fault,
+the benchmark prints the share of the off cells that health flags, and the share of the faults that it finds. It also
+prints the median number of readings from a fault's first off cell to the first flag. Lanes play no part.
 """
 
 from dataclasses import replace
@@ -18,12 +21,15 @@ from cleanlane.health.monitor import Monitor
 from cleanlane.io.pandas_table import FrameTable
 from cleanlane.schema.inference.schema_search import Hints, find_schema
 
-FAULTS = 100  # of each kind in each case, at least
-FIRST_SEED = 100  # lower ones were used while the tests were designed
+FAULTS = 100  # the least number of faults of each kind that are planted in each case
+FIRST_SEED = 100  # lower seeds were used while the health tests were designed
 
 
 def measure(case: Case) -> list[dict[str, object]]:
-    """One record for each fault that has a cell off by over half a σ."""
+    """Plant lasting faults of every kind in a case, and return a record of how well health found each fault.
+
+    A fault is left out unless it moves some cell by more than half of the column's standard deviation.
+    """
     sample = FrameTable(case.sample)
     schema = find_schema(sample, Hints(key="station" if "station" in case.sample else None, time=["time"]))
     past = schema.read(sample)
@@ -57,7 +63,14 @@ def measure(case: Case) -> list[dict[str, object]]:
 
 
 def score(fault: PlantedFault, is_off: Mask, is_flagged: Mask, was_flagged: Mask) -> dict[str, object]:
-    """How health did on one fault. The masks are [column, row], and `was_flagged` is with nothing planted."""
+    """Return the figures that say how well the health tests found one planted fault.
+
+    "off" counts the cells that the fault moved far enough to matter, and "flagged" counts those of them that health
+    flagged. "delay" is the number of readings from the first off cell to the next flag, or NaN if there is none.
+    "others" is the share of the other columns' cells that are flagged only because of the fault.
+
+    The masks are indexed [column, row]. `was_flagged` marks the cells that health flags when nothing is planted.
+    """
     off = is_off[fault.column, fault.rows]
     flagged = is_flagged[fault.column, fault.rows]
     flagged_since_off = flagged[off.argmax() :]
@@ -71,7 +84,10 @@ def score(fault: PlantedFault, is_off: Mask, is_flagged: Mask, was_flagged: Mask
 
 
 def main() -> None:
-    """Each case counts alike, and so does each kind."""
+    """Print a table of how well the health tests find each kind of planted lasting fault.
+
+    In the mean share of flagged cells, each case has the same weight, and so does each kind of fault.
+    """
     faults = pd.DataFrame([record for case in chosen_cases() for record in measure(case)])
     cells = faults.groupby(["kind", "case"], sort=False)[["off", "flagged"]].sum()
     table = (cells.flagged / cells.off).unstack().loc[list(KINDS)]

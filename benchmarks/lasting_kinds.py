@@ -1,4 +1,7 @@
-"""The lasting faults that the benchmarks plant. Each takes true readings and their column, and gives faulty ones."""
+"""The kinds of lasting fault that the benchmarks plant, and the function that plants them.
+
+Each kind in `KINDS` is a function that takes a `Stretch` of true readings, and returns the faulty values.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,25 +10,25 @@ import numpy as np
 
 from cleanlane.arrays import Floats
 
-SHORTEST, LONGEST = 100, 300  # readings
-_REST_BETWEEN = 400  # readings of the same sensor without a fault, at least
+SHORTEST, LONGEST = 100, 300  # the length of a fault, in readings
+_REST_BETWEEN = 400  # the least number of a sensor's readings between two faults
 
 
 @dataclass(frozen=True)
 class Stretch:
-    """The readings of one sensor and column that a fault is planted in."""
+    """The consecutive readings of one sensor and column in which a lasting fault is to be planted."""
 
     true: Floats
     elsewhere: Floats  # as many readings of the same column, from another time
-    sigma: float
+    sigma: float  # the column's standard deviation
     rng: np.random.Generator
 
     def size(self, low: float, high: float) -> float:
-        """Between so many standard deviations, up or down."""
+        """Return a random offset of `low` to `high` standard deviations, up or down, in the column's unit."""
         return self.sigma * self.rng.uniform(low, high) * self.rng.choice([-1, 1])
 
     def noise(self, sigmas: float) -> Floats:
-        """White noise."""
+        """Return Gaussian white noise for each reading, scaled to `sigmas` times the column's standard deviation."""
         return self.rng.normal(0, sigmas * self.sigma, len(self.true))
 
 
@@ -46,7 +49,7 @@ KINDS: dict[str, Callable[[Stretch], Floats]] = {
 
 @dataclass(frozen=True)
 class PlantedFault:
-    """One fault."""
+    """The place of one planted lasting fault: the index of its column, and the indices of its rows."""
 
     column: int
     rows: np.ndarray
@@ -55,7 +58,11 @@ class PlantedFault:
 def plant_lasting(
     true: Floats, sensor_of_row: np.ndarray, sigma: Floats, decimals: list[int], kind: str, seed: int
 ) -> tuple[Floats, list[PlantedFault]]:
-    """The readings, [column, row] in time order, with faults of one kind. No two are at the same time."""
+    """Return a copy of the readings with lasting faults of one kind planted in it, and a list of those faults.
+
+    `true` is indexed [column, row], with the rows in time order. `sigma` and `decimals` give each column's standard
+    deviation and decimal places. No two faults overlap in time.
+    """
     rng = np.random.default_rng(seed)
     dirty = true.copy()
     planted: list[PlantedFault] = []

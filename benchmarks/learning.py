@@ -1,4 +1,6 @@
-"""What `serve --learn` makes of an empty folder: python -m benchmarks.learning [seasons] [burst] [kinds]
+"""Measures how well `serve --learn` cleans when it starts from an empty folder, with no tuning.
+
+Run it with `python -m benchmarks.learning [seasons] [burst] [kinds]`.
 
 Each reading is a Kafka message of its own. The service has its default settings, and writes into PostgreSQL.
 """
@@ -21,7 +23,7 @@ from benchmarks.postgres import LocalPostgres, connect, metrics_of, serve_into, 
 from benchmarks.processes import LocalBroker, LocalServe
 from service.broker.clients import Broker, confirm, records_up_to
 
-Messages = list[tuple[str, dict[str, Any]]]  # each with its sensor, which is also its key on Kafka
+Messages = list[tuple[str, dict[str, Any]]]  # pairs of a sensor, which is the key on Kafka, and its reading
 
 _PLACE = ["sensor", "time", "name"]
 _STATION_COLUMNS = ["PM2.5", "PM10", "SO2", "NO2", "CO", "O3", "TEMP", "PRES", "DEWP", "RAIN", "WSPM"]
@@ -30,7 +32,7 @@ _SHARES_OF_A_MIXED_TOPIC = 12
 
 
 class Outcome(NamedTuple):
-    """What is in the database at the end."""
+    """The readings and the fault episodes in the database after a replay, and the messages that were published."""
 
     readings: pd.DataFrame
     episodes: pd.DataFrame
@@ -38,7 +40,10 @@ class Outcome(NamedTuple):
 
 
 def replay(shares: Iterable[Messages], broker: LocalBroker, postgres: LocalPostgres) -> Outcome:
-    """Send each share to a new service, once it has finished all that it had to do for the share before."""
+    """Send groups of messages (`shares`) to a new `serve --learn`, and return what it stored and published.
+
+    Each group is sent only when the service has finished all its work on the group before, including any tuning.
+    """
     url = postgres.new_database()
     prefix = url.rpartition("/")[2]
     clients = Broker(broker.address)
@@ -92,7 +97,10 @@ def _as_messages(rows: pd.DataFrame, sensor: str) -> Messages:
 
 
 def _two_years(months_in_a_share: int, broker: LocalBroker, postgres: LocalPostgres) -> None:
-    """Replay two years of the two stations, in which one thermometer is frozen for four days."""
+    """Replay two years of the two Beijing stations to a learning service, and print how well it cleaned them.
+
+    One thermometer is made to freeze for four days. The readings are sent `months_in_a_share` months at a time.
+    """
     with tempfile.TemporaryDirectory() as scratch:
         write_two_stations(Path(scratch, "stations.csv"))
         rows = pd.read_csv(Path(scratch, "stations.csv"))
@@ -131,17 +139,20 @@ def _print_scores(place: str, cells: pd.DataFrame) -> None:
 
 
 def seasons(broker: LocalBroker, postgres: LocalPostgres) -> None:
-    """The readings come a month at a time."""
+    """Print how well `serve --learn` cleans two years of readings that arrive a month at a time."""
     _two_years(1, broker, postgres)
 
 
 def burst(broker: LocalBroker, postgres: LocalPostgres) -> None:
-    """All the readings come at once."""
+    """Print how well `serve --learn` cleans two years of readings that all arrive at once."""
     _two_years(24, broker, postgres)
 
 
 def _three_kinds() -> dict[str, list[Messages]]:
-    """Return each kind's messages, in shares. The weather station has two of the rooms' fields."""
+    """Return the messages of three kinds of device, each kind divided into twelve groups that are sent in turn.
+
+    The kinds are room sensors, a weather station that has two of the rooms' fields, and a meter that starts halfway.
+    """
     rooms = pd.read_csv(shared_file("data/faults/rooms/raw.csv.gz"))
     names = {"time": "time", "T2m": "temperature", "RH2m": "humidity", "P2m": "pressure", "Spd80mN": "wind"}
     mast = pd.read_csv(shared_file("data/faults/mast/raw.csv.gz"), nrows=12_000)
@@ -161,14 +172,17 @@ def _three_kinds() -> dict[str, list[Messages]]:
 
 
 def _mixed(shares: Sequence[Messages]) -> Messages:
-    """Return the messages of several shares, each spread evenly over the whole."""
+    """Merge several lists of messages into one, in which each list keeps its order and is spread evenly."""
     places = np.concatenate([np.linspace(0, 1, len(share)) for share in shares])
     messages = [message for share in shares for message in share]
     return [messages[at] for at in np.argsort(places, kind="stable")]
 
 
 def kinds(broker: LocalBroker, postgres: LocalPostgres) -> None:
-    """Three kinds of device share a topic, and the meter joins late. Then each has a service of its own."""
+    """Print how the results of `serve --learn` differ when three kinds of device share a topic and when each is alone.
+
+    On the shared topic, the meter joins late. Each kind is then sent to a new service of its own.
+    """
     by_kind = _three_kinds()
     shares = [_mixed(together) for together in zip(*by_kind.values(), strict=True)]
     mixed = replay(shares, broker, postgres)

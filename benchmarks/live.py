@@ -1,4 +1,7 @@
-"""The router on a live embedded service with two workers: python -m benchmarks.live [EXPERIMENT ...]"""
+"""Experiments on the router of a live service that has two workers and runs without Kafka.
+
+Run them with `python -m benchmarks.live [EXPERIMENT ...]`.
+"""
 
 import math
 import shutil
@@ -23,11 +26,14 @@ Batches = Sequence[SpoiledBatch]
 
 
 def capacity(workspace: Path, batches: Batches, lane: str) -> float:
-    """The batches a second that two workers on one lane finish while the intake keeps their queues short but full."""
+    """Return the batches a second that two workers on `lane` can finish, as measured on a live service.
+
+    The service refuses batches beyond half a second of queued work, so the queues stay short but full.
+    """
     settings = routing_settings(lanes=f'["{lane}"]') | {"CLEANLANE_SERVICE_MAX_QUEUE_SECONDS": "0.5"}
     with local_service(workspace, settings=settings) as client:
         rate = 2 / batches[0].stream.lanes[lane].seconds_per_batch
-        for seed in range(3):  # each round offers a little more than the last one finished
+        for seed in range(3):  # each round offers a little more load than the last round carried
             trial = run_trial(client, batches, poisson_ticks(rate, 3, seed))
             finishes = [timing.finished for timing in trial.batch_timings]
             carried = len(finishes) / (max(finishes) - min(finishes))
@@ -40,20 +46,26 @@ def _p_star(client: Client) -> float:
 
 
 def shares(workspace: Path, batches: Batches) -> None:
-    """One worker on each lane, at a load that is steered to keep p* near 0.75: do the shares follow p*?"""
+    """Print the share of the batches that `thorough` gets, beside p*, the probability that the router planned for it.
+
+    One worker runs each lane, and the load is steered to keep p* near 0.75.
+    """
     with local_service(workspace, settings=routing_settings(lanes='["thorough", "fast"]')) as client:
         rates = [0.5 / batches[0].stream.lanes["thorough"].seconds_per_batch]
         planned = []
 
         def ticks(seconds: float, seed: int) -> Iterator[float]:
-            """The machine's speed drifts, so the load is steered to keep p* near 0.75."""
+            """Yield Poisson arrival times, at a rate that is steered to keep the planned share of `thorough` near 0.75.
+
+            A fixed rate would not do, because the machine's speed drifts.
+            """
             for number, tick in enumerate(poisson_ticks(lambda _: rates[-1], seconds, seed)):
                 if number % 10 == 0:
                     planned.append(_p_star(client))
                     rates.append(rates[-1] * (planned[-1] / 0.75) ** 0.1)  # a tenth of the way each time
                 yield tick
 
-        run_trial(client, batches, ticks(15, seed=0))  # to settle
+        run_trial(client, batches, ticks(15, seed=0))  # lets the steering of the load settle
         planned.clear()
         trial = run_trial(client, batches, ticks(35, seed=1))
     lanes = [timing.lane for timing in trial.batch_timings]
@@ -64,7 +76,11 @@ def shares(workspace: Path, batches: Batches) -> None:
 
 
 def quality(workspace: Path, batches: Batches) -> None:
-    """Is the router's F the true F of held-out data, with faults of its own kinds from another seed?"""
+    """Print the router's estimate of each lane's F, the share of the planted error left, beside the true F.
+
+    The true F is scored on held-out data. Its faults are of the kinds that the router's probes plant, from another
+    seed.
+    """
     even_split = routing_settings(lanes='["thorough", "fast"]', p="{thorough=0.5, fast=0.5}")
     with local_service(workspace, settings=even_split) as client:
         trial = run_trial(client, batches, poisson_ticks(20, 40, seed=0))
@@ -74,7 +90,7 @@ def quality(workspace: Path, batches: Batches) -> None:
 
 
 def step(workspace: Path, batches: Batches) -> None:
-    """Light load, then twice what thorough can carry, then light again."""
+    """Print how the router copes with a light load, then twice what `thorough` can carry, then a light load again."""
     carried = capacity(workspace, batches, "thorough")
 
     def rate_at(second: float) -> float:
@@ -104,7 +120,10 @@ def step(workspace: Path, batches: Batches) -> None:
 
 
 def priority(workspace: Path, batches: Batches) -> None:
-    """An urgent stream, alone and then beside a routine one that overloads the workers."""
+    """Print an urgent stream's response time alone, and beside a routine stream that overloads the workers.
+
+    The experiment runs twice: without and with the discarding of batches.
+    """
     carried = capacity(workspace, batches, "thorough")
     alarms = replace(batches[0].stream, name="alarms")
     urgent = [replace(batch, stream=alarms) for batch in batches]
@@ -138,7 +157,7 @@ def priority(workspace: Path, batches: Batches) -> None:
 
 
 def validate(workspace: Path, batches: Batches) -> None:
-    """The command itself, with its sweep. The figure goes to docs/images."""
+    """Run `cleanlane validate` with its sweep of routing probabilities, and save the chart in `docs/images`."""
     validate_command(workspace, seconds=60, sweep=True, utilisation=[0.5], plot=Path("docs/images/sweep.png"))
 
 

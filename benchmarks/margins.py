@@ -1,8 +1,11 @@
-"""Score each set of real faults with margins that were chosen without it: python -m benchmarks.margins [--budget S]
+"""Scores each data set of real faults with health margins that were chosen without that set.
 
-The candidates are health's shipped margins, and those with one margin made smaller or larger. For each set, the
-candidate with the best mean F1 on the other sixteen is chosen, among those that keep to the limits on harm there.
-The sets, their samples and the scores are those of `real_faults.py`.
+Run it with `python -m benchmarks.margins [--budget S]`.
+
+A margin says how far beyond the sample's behaviour a health test sets its limit. The candidates are the shipped
+margins, and variants with one margin made smaller or larger. For each set, the candidate with the best mean F1 on the
+other sixteen sets is chosen, among those that doubt and change few enough sound cells there. The sets, their samples
+and the scores are those of `real_faults.py`.
 """
 
 import argparse
@@ -22,18 +25,24 @@ from cleanlane.tuning.options import Options
 from cleanlane.tuning.tuner import tune_stream
 
 _FACTORS = 0.6, 1.6
-_MOST_DOUBTED = 0.0075  # of the sound cells, as a mean over the sets
-_MOST_CHANGED = 0.0005  # of the sound cells of any set but the walk
+_MOST_DOUBTED = 0.0075  # the share of sound cells that a candidate may doubt, as a mean over the sets
+_MOST_CHANGED = 0.0005  # the share of sound cells that a candidate may change, in any set but "walk"
 
 
 def candidates() -> list[Margins]:
-    """The shipped margins first, so that they win a tie."""
+    """Return the health margins to try: the shipped ones, and each margin in turn at 0.6 and 1.6 times its value.
+
+    The shipped margins come first, so that they win a tie.
+    """
     shipped = Margins()
     return [shipped, *(replace(shipped, **{name: f * own}) for name, own in asdict(shipped).items() for f in _FACTORS)]
 
 
 def scores_on(name: str, budget: float) -> list[dict[str, float]]:
-    """The scores of `thorough` on one set, for each candidate. The lanes are tuned once."""
+    """Return the scores of the `thorough` lane on the named data set, for each candidate choice of health margins.
+
+    The lanes are tuned only once, for `budget` seconds.
+    """
     case = read_set(name)
     table = case.text.assign(**case.values)
     sample = FrameTable(table[case.in_sample])
@@ -51,7 +60,7 @@ def scores_on(name: str, budget: float) -> list[dict[str, float]]:
 
 
 def main() -> None:
-    """Print each set's scores under the margins that the others chose, and then the means."""
+    """Print each data set's scores under the health margins that did best on the other sets, and then the means."""
     parser = argparse.ArgumentParser(prog="python -m benchmarks.margins", description=__doc__)
     parser.add_argument("--budget", type=float, default=10, metavar="S", help="seconds of tuning for each set")
     budget = parser.parse_args().budget

@@ -1,6 +1,8 @@
-"""Test scores of a linear model: dirty, by hand, with cleanlane, and in SAGA's paper.
+"""Compares a linear model's test scores on dirty data, after standard preprocessing, and after cleanlane's search.
 
-python -m benchmarks.models [--budget SECONDS] [SET ...]. The search sees only the training rows.
+Run it with `python -m benchmarks.models [--budget SECONDS] [SET ...]`.
+
+The score in the SAGA paper is printed too. The search for a cleaning pipeline sees only the training rows.
 """
 
 import argparse
@@ -24,7 +26,7 @@ from cleanlane.tuning.models.task import linear_model
 
 
 class DataSet(NamedTuple):
-    """What is known of a set."""
+    """A machine-learning data set's target column, and the test score that the SAGA paper reports for the set."""
 
     target: str
     paper_score: float
@@ -40,14 +42,17 @@ SETS = {
 
 
 def read(name: str) -> pd.DataFrame:
-    """A table, in which "None" is a word."""
+    """Return the named machine-learning table. Only empty cells and "NA" count as missing, so "None" stays a word."""
     return pd.read_csv(
         shared_file(f"data/ml/{name}.csv"), encoding="latin-1", keep_default_na=False, na_values=["", "NA"]
     )
 
 
 def splits(name: str) -> Iterator[list[pd.DataFrame]]:
-    """Training rows and test rows: the authors' split, or five random ones of 70 to 30."""
+    """Yield the training rows and the test rows of each split of the named data set.
+
+    The sets "animal" and "eeg" have one split, made by SAGA's authors. The others get five random splits of 70% to 30%.
+    """
     if name in ("animal", "eeg"):
         yield [read(f"{name}/{part}") for part in ("train", "test")]
     else:
@@ -55,7 +60,11 @@ def splits(name: str) -> Iterator[list[pd.DataFrame]]:
 
 
 def by_hand(is_classification: bool) -> Any:
-    """Median fill, scaling, one-hot with rare levels grouped, and regularisation chosen by cross-validation."""
+    """Return the baseline: an unfitted scikit-learn pipeline of standard preprocessing and a linear model.
+
+    The pipeline fills numbers with the median and scales them, and one-hot encodes categories with the rare ones
+    grouped. Cross-validation chooses the model's regularisation.
+    """
     for_numbers = make_pipeline(SimpleImputer(strategy="median"), StandardScaler())
     for_categories = OneHotEncoder(min_frequency=10, handle_unknown="infrequent_if_exist")
     columns = make_column_transformer(
@@ -67,7 +76,10 @@ def by_hand(is_classification: bool) -> Any:
 
 
 def scores(train: pd.DataFrame, test: pd.DataFrame, target: str, budget: float) -> tuple[float, float, float]:
-    """Dirty, by hand and cleanlane, on one split."""
+    """Return a linear model's test scores on one split: with no cleaning, with the baseline's, and with cleanlane's.
+
+    A score is an accuracy or an R². cleanlane searches for its cleaning pipeline for `budget` seconds.
+    """
     X, y = train.drop(columns=target), train[target]
     X_test, y_test = test.drop(columns=target), test[target]
     search = cleanlane.CleaningSearchCV(budget=budget, random_state=0).fit(X, y)
@@ -82,7 +94,7 @@ def scores(train: pd.DataFrame, test: pd.DataFrame, target: str, budget: float) 
 
 
 def main() -> None:
-    """Print the mean of each set."""
+    """Print each chosen data set's test scores, as means over its splits, beside the score in the SAGA paper."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", nargs="*", default=list(SETS))
     parser.add_argument("--budget", type=float, default=60)

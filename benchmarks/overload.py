@@ -1,6 +1,9 @@
-"""Memory and disk under long overload: python -m benchmarks.overload [embedded | kafka] [MINUTES]
+"""Measures the service's memory and disk use under a long overload.
 
-The workers are pinned to `thorough`, and every second they are offered twice what they finished lately.
+Run it with `python -m benchmarks.overload [embedded | kafka] [MINUTES]`.
+
+The workers are pinned to `thorough`. Every second, they are offered twice as many batches as they lately finished in a
+second.
 """
 
 import sys
@@ -19,12 +22,15 @@ SETTINGS = {"CLEANLANE_ROUTING_LANES": '["thorough"]', "CLEANLANE_SERVICE_MAX_RE
 
 
 def finished_in_last(serve: LocalServe, seconds: float) -> int:
-    """How many batches."""
+    """Return the number of batches that the service has finished in the last `seconds` seconds."""
     return serve.client.get(f"/v1/routing?seconds={seconds}")["observed"]["batches"]
 
 
 def overload(serve: LocalServe, offer: Callable[[], object], minutes: int) -> None:
-    """Print each minute's load, and the memory as a ratio to that after the first fifth of the time."""
+    """Offer the service twice the batches that it finishes, and print its load, memory and disk use each minute.
+
+    `offer` sends one batch. The last line divides each process's final memory by its memory after a fifth of the time.
+    """
     rate = 20.0
     memories = []  # for each minute, the megabytes of serve and of each worker
     for minute in range(1, minutes + 1):
@@ -52,7 +58,7 @@ def overload(serve: LocalServe, offer: Callable[[], object], minutes: int) -> No
 
 
 def main() -> None:
-    """One transport."""
+    """Overload a service over the transport that the command line names, by default over HTTP for ten minutes."""
     transport = sys.argv[1] if len(sys.argv) > 1 else "embedded"
     minutes = int(sys.argv[2]) if len(sys.argv) > 2 else 10
     with two_stations() as (workspace, batches), ExitStack() as stack:

@@ -1,7 +1,10 @@
-"""Repair F1 on Raha's tables, through `tune` and `clean` with no labels or options: python -m benchmarks.pairs
+"""Scores cleanlane's repairs on the Raha benchmark's tables, each of which has a dirty and a clean version.
 
-Cells are compared as text without outer spaces, or as numbers where both are numbers. A repair is right if it makes
-the cell equal to the clean one. Precision is over the changed cells, and recall over those that were wrong.
+Run it with `python -m benchmarks.pairs`. The tables go through `tune` and `clean`, with no labels or options.
+
+Cells are compared as text without outer spaces, or as numbers where both are numbers. A repair is right if it makes the
+cell equal to the clean one. Precision is the right repairs' share of the changed cells, and recall is their share of
+the cells that were wrong.
 """
 
 import subprocess
@@ -16,7 +19,7 @@ from benchmarks.common import shared_file
 
 
 def equal(one: pd.DataFrame, other: pd.DataFrame) -> np.ndarray:
-    """Cell by cell. Columns match by position."""
+    """Return a mask of the cells that are equal in two tables, as text or as numbers. Columns match by position."""
     return (one.to_numpy() == other.to_numpy()) | (_as_numbers(one) == _as_numbers(other))
 
 
@@ -33,7 +36,10 @@ def _cleanlane(*arguments: object) -> None:
 
 
 def repair_scores(dirty: Path, clean: Path, *options: str) -> tuple[float, float, float]:
-    """Precision, recall and F1. `options` are for `tune`."""
+    """Tune on the file `dirty` and clean it, and return the repairs' precision, recall and F1 against `clean`.
+
+    `options` are further command-line options for `tune`.
+    """
     with tempfile.TemporaryDirectory() as scratch:
         workspace = Path(scratch, "workspace")
         out = Path(scratch, "out.csv")
@@ -51,7 +57,7 @@ def repair_scores(dirty: Path, clean: Path, *options: str) -> tuple[float, float
 
 
 def main() -> None:
-    """The tables that are named, or both."""
+    """Print the precision, recall and F1 of the repairs on the named Raha tables, by default hospital and beers."""
     for name in sys.argv[1:] or ("hospital", "beers"):
         dirty = shared_file(f"data/pairs/{name}/dirty.csv")
         clean = shared_file(f"data/pairs/{name}/clean.csv")

@@ -1,6 +1,8 @@
-"""Each fast path of reading, as a share of the CPU time that the general path takes for the same synthetic input.
+"""Measures the processor time of each parser's fast path, as a share of the general path's time on the same input.
 
-python -m benchmarks.parsers. A fast path whose ratio comes near 1 should be deleted.
+Run it with `python -m benchmarks.parsers`.
+
+The input is synthetic. A fast path whose ratio comes near 1 should be deleted.
 """
 
 import time
@@ -32,7 +34,7 @@ SECONDS_A_ROUND = 0.05
 
 
 class Case(NamedTuple):
-    """Two ways to the same result."""
+    """A named pair of functions that parse the same input: one by a fast path, and one by a more general path."""
 
     name: str
     fast: Callable[[], object]
@@ -40,7 +42,7 @@ class Case(NamedTuple):
 
 
 def readings(rows: int) -> pd.DataFrame:
-    """A time, a key and ten numbers."""
+    """Return `rows` synthetic readings, each with a time, a sensor's name and ten random numbers."""
     frame = pd.DataFrame(np.random.default_rng(0).normal(50, 20, (rows, len(NUMBERS))).round(1), columns=NUMBERS)
     frame.insert(0, "sensor", "station-1")
     frame.insert(0, "time", pd.date_range("2024-01-01", periods=rows, freq="61s").strftime("%Y-%m-%dT%H:%M:%S"))
@@ -48,7 +50,11 @@ def readings(rows: int) -> pd.DataFrame:
 
 
 def csv_cases() -> Iterator[Case]:
-    """A `PlainTable` puts off splitting its cells, so the batch is also read as numbers, repaired and written."""
+    """Yield the pairs of CSV readers to compare, on a 500-row batch and on a large table.
+
+    A `PlainTable` splits its cells only on demand, so timing the read alone would flatter it. The batch is therefore
+    also parsed as numbers, repaired and written.
+    """
     batch = readings(BATCH_ROWS).to_csv(index=False).encode()
     large = readings(LARGE_ROWS).to_csv(index=False).encode()
     layout = layout_of(batch, ())
@@ -75,7 +81,7 @@ def csv_cases() -> Iterator[Case]:
 
 
 def json_cases() -> Iterator[Case]:
-    """A batch, and one reading."""
+    """Yield the comparisons of orjson with Python's `json` module, on a whole batch and on a single reading."""
     records = readings(BATCH_ROWS).to_dict(orient="records")
     for name, content in (("batch", records), ("reading", records[0])):
         body = strict_json.dumps(content)
@@ -87,7 +93,10 @@ def json_cases() -> Iterator[Case]:
 
 
 def time_cases() -> Iterator[Case]:
-    """A batch's times, none of which has been seen before."""
+    """Yield the comparisons of fast and general parsers for ISO 8601 times, epoch numbers and a time of day.
+
+    The cell-by-cell parser's cache is cleared before each call, so that it has seen none of the batch's times before.
+    """
     format = TimeFormat(("time",))
     iso = pa.array(readings(BATCH_ROWS).time.tolist())
     epoch = pa.array(1_704_067_200 + 61 * np.arange(BATCH_ROWS))
@@ -107,9 +116,9 @@ def time_cases() -> Iterator[Case]:
 
 
 def cpu_seconds(work: Callable[[], object]) -> float:
-    """The CPU time of one call, in the best of some rounds."""
+    """Return the processor seconds that one call of `work` takes, in the fastest of five rounds."""
     timer = timeit.Timer(work, timer=time.process_time)
-    timer.timeit(1)  # loads what it imports
+    timer.timeit(1)  # a first call, so that imports are not timed
     calls = max(1, int(SECONDS_A_ROUND / max(timer.timeit(1), 1e-6)))
     return min(timer.repeat(ROUNDS, calls)) / calls
 

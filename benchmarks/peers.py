@@ -1,4 +1,7 @@
-"""The peers on Kafka: python -m benchmarks.peers PEER BOOTSTRAP INPUT OUTPUT [ARGUMENT ...]"""
+"""The rival programs, or peers, whose throughput from one Kafka topic to another is compared with cleanlane's.
+
+Run one with `python -m benchmarks.peers PEER BOOTSTRAP INPUT OUTPUT [ARGUMENT ...]`.
+"""
 
 import sys
 import tempfile
@@ -11,12 +14,15 @@ from benchmarks.baseline import pandas_script
 
 
 def quix(bootstrap: str, source: str, target: str, *measurements: str) -> None:
-    """Quix Streams, with the pandas script's function on each message."""
+    """Run Quix Streams from the topic `source` to `target`, and clean each message with the baseline pandas script."""
     _run_quix(bootstrap, source, target, lambda body: pandas_script(body, list(measurements), "station"))
 
 
 def quix_with_cleanlane(bootstrap: str, source: str, target: str, workspace: str) -> None:
-    """Quix Streams, with cleanlane's fast lane and health through the Python API. The sensors' state is not stored."""
+    """Run Quix Streams from the topic `source` to `target`, and clean each message with cleanlane's Python API.
+
+    Each message goes through the health tests and the `fast` lane. The sensors' state is not stored.
+    """
     import cleanlane
 
     feed = cleanlane.load(workspace).feed()
@@ -26,7 +32,10 @@ def quix_with_cleanlane(bootstrap: str, source: str, target: str, workspace: str
 
 
 def _run_quix(bootstrap: str, source: str, target: str, clean: Callable[[bytes], str]) -> None:
-    """At least once, which is its default."""
+    """Run a Quix Streams application that applies `clean` to each message of `source`, and publishes to `target`.
+
+    Delivery is at least once, which is the default of Quix Streams.
+    """
     from quixstreams import Application
 
     with tempfile.TemporaryDirectory() as state:
@@ -39,7 +48,10 @@ def _run_quix(bootstrap: str, source: str, target: str, clean: Callable[[bytes],
 
 
 def loop(bootstrap: str, source: str, target: str) -> None:
-    """kafka-python alone: each message goes out as it came, and nothing is parsed or waited for."""
+    """Copy each message from the topic `source` to `target` with kafka-python alone, as a baseline for throughput.
+
+    The loop parses nothing, and waits for no acknowledgement.
+    """
     from kafka import KafkaConsumer, KafkaProducer
 
     producer = KafkaProducer(bootstrap_servers=bootstrap)

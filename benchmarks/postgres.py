@@ -1,4 +1,4 @@
-"""A real PostgreSQL server from Debian's packages, which can be killed and started again in the same place."""
+"""Runs a real PostgreSQL server from Debian's packages, which can be killed and restarted with the same data."""
 
 import os
 import secrets
@@ -29,7 +29,7 @@ def postgres_programs() -> Path | None:
 
 
 class LocalPostgres(Restartable):
-    """A server on 127.0.0.1 with PostgreSQL's default settings. It asks for a password."""
+    """A temporary PostgreSQL server on 127.0.0.1, which has the default settings and asks for a password."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -47,11 +47,11 @@ class LocalPostgres(Restartable):
         self.command = ["-D", data, "-h", "127.0.0.1", "-p", self.port, "-k", self.folder]
 
     def url_of(self, database: str) -> str:
-        """Return a database's URL, which has no password."""
+        """Return the URL of the named database on this server. The URL does not include the password."""
         return f"postgresql://{_USER}@127.0.0.1:{self.port}/{database}"
 
     def is_ready(self) -> bool:
-        """Return whether it takes a connection. After a crash it listens for a while before it does."""
+        """Return whether PostgreSQL accepts a connection. After a crash, it listens for a while before it does."""
         with suppress(psycopg.OperationalError), connect(self.url_of("postgres")):
             return True
         return False
@@ -64,8 +64,8 @@ class LocalPostgres(Restartable):
         return self.url_of(name)
 
     def crash(self) -> None:
-        """Kill -9 of the server and all its processes."""
-        self.family()[0].suspend()  # or it might start another child meanwhile
+        """Kill the PostgreSQL server and all its child processes with SIGKILL."""
+        self.family()[0].suspend()  # or the server might start another child meanwhile
         self.kill(*self.children())
 
     def __exit__(self, *details: object) -> None:
@@ -75,19 +75,19 @@ class LocalPostgres(Restartable):
 
 
 def connect(url: str) -> psycopg.Connection:
-    """Connect to a database of a `LocalPostgres`. Each statement is committed at once."""
+    """Return a connection to the `LocalPostgres` database at `url`. Each statement is committed at once."""
     return psycopg.connect(url, password=PASSWORD, autocommit=True)
 
 
 def serve_into(url: str, workspace: Path, broker: Reachable | None, variables: Mapping[str, str] = {}) -> LocalServe:
-    """Return a `serve` that writes into a database of a `LocalPostgres`."""
+    """Return a `serve`, not yet started, that writes its results into the `LocalPostgres` database at `url`."""
     serve = LocalServe(workspace, broker, {"PGPASSWORD": PASSWORD, **variables})
     serve.command += ["--into", url]
     return serve
 
 
 def metrics_of(serve: LocalServe) -> Counter[str]:
-    """Return each metric's sum over its labels, by its name without the prefix."""
+    """Return each Prometheus metric of a service, summed over its labels and keyed by its name without `cleanlane_`."""
     sums: Counter[str] = Counter()
     for family in text_string_to_metric_families(urllib3.request("GET", f"{serve.client.url}/metrics").data.decode()):
         for sample in family.samples:
@@ -96,7 +96,11 @@ def metrics_of(serve: LocalServe) -> Counter[str]:
 
 
 def until_settled(serve: LocalServe) -> None:
-    """Wait until no correction and no second pass is due, and the database has all results, at two looks in a row."""
+    """Wait until the service has no work left, at two checks in a row that are a second apart.
+
+    No job may be queued, no batch may be due for cleaning again as a correction or a second pass, and the database must
+    have all results.
+    """
     calm_looks = 0
     while calm_looks < 2:
         time.sleep(1)

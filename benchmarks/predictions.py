@@ -1,6 +1,9 @@
-"""What is stated before a run, against that run: python -m benchmarks.predictions [embedded] [kafka] [own] [sized]
+"""Compares the response times and the quality that cleanlane predicts with those of a live run.
 
-The service has one worker, since a second would share its core with `serve`, the broker and the load.
+Run it with `python -m benchmarks.predictions [embedded] [kafka] [own] [sized]`.
+
+Except in the part `sized`, the service has one worker. A second worker would share its core with `serve`, the broker
+and the load generator.
 """
 
 import json
@@ -26,7 +29,7 @@ from service.loadtest.trial import ROUTING_NOW, Errors, run_trial
 Batches = Sequence[SpoiledBatch]
 
 RUNS = 5
-_SECONDS = 40  # of one `validate`
+_SECONDS = 40  # the length of one run of `validate`
 _STATIONS = 2
 _FIGURES = {"response_time": "mean", "p95_response_time": "p95", "service_time": "service time"}
 
@@ -50,20 +53,23 @@ def _validated(workspace: Path, *options: object) -> None:
 
 
 def embedded(workspace: Path, _: Batches) -> None:
-    """`cleanlane validate`, several times."""
+    """Run `cleanlane validate` five times on a local worker, and print its predicted times divided by live ones."""
     print("embedded, predicted over live:")
     _validated(workspace)
 
 
 def kafka(workspace: Path, _: Batches) -> None:
-    """Run `cleanlane validate` several times, with a worker that is reached through Kafka."""
+    """Run `cleanlane validate` five times through Kafka, and print its predicted times divided by the live ones."""
     print("on Kafka, predicted over live:")
     with LocalBroker() as broker:
         _validated(workspace, "--kafka", broker.address)
 
 
 def _asking(client: Client, ticks: Iterator[float], predicted: list[float]) -> Iterator[float]:
-    """The same ticks. Twice a second, the plan's response time is added to `predicted`."""
+    """Yield the arrival times in `ticks` unchanged, and meanwhile ask the router for its prediction twice a second.
+
+    Each predicted mean response time is appended to `predicted`, in seconds.
+    """
     next_look = 0.0
     for tick in ticks:
         if tick >= next_look:
@@ -73,7 +79,7 @@ def _asking(client: Client, ticks: Iterator[float], predicted: list[float]) -> I
 
 
 def _own_over_live(client: Client, batches: Batches, rate: float) -> float:
-    """The mean of the router's predictions during a run, over that run's mean."""
+    """Return the router's mean predicted response time divided by the measured mean, at `rate` batches a second."""
     run_trial(client, batches, poisson_ticks(rate, 3))
     predicted: list[float] = []
     timings = run_trial(client, batches, _asking(client, poisson_ticks(rate, 15), predicted)).batch_timings
@@ -81,7 +87,7 @@ def _own_over_live(client: Client, batches: Batches, rate: float) -> float:
 
 
 def own(workspace: Path, batches: Batches) -> None:
-    """`/v1/routing`'s prediction under steady load."""
+    """Print the response time that `/v1/routing` predicts, divided by the measured mean, at four steady loads."""
     ratios: dict[float, list[float]] = defaultdict(list)
     for _ in range(RUNS):
         with local_service(workspace, workers=1) as client:
@@ -93,7 +99,10 @@ def own(workspace: Path, batches: Batches) -> None:
 
 
 def sized(workspace: Path, _: Batches) -> None:
-    """A load that `plan` gives two workers for a target of time and quality, live with two and with one."""
+    """Check the number of workers that `cleanlane plan` advises, by running live with that many and with one fewer.
+
+    The load and the targets for response time and quality are chosen so that the advice should be two workers.
+    """
     stream = open_workspace(workspace).stream()
     options = "plan", workspace, "--sensors", _STATIONS, "--batch-rows", BATCH_ROWS
     lanes = {lane["name"]: lane for lane in _json_of(*options, "--interval", 1)["scenario"]["lanes"]}

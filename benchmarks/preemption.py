@@ -1,6 +1,9 @@
-"""An urgent stream alone, and beside long batches of another: python -m benchmarks.preemption [embedded] [kafka]
+"""Measures how much another stream's long batches delay an urgent stream, with and without preemption.
 
-One worker runs `thorough`. The formula is given the times of the runs of each stream alone.
+Run it with `python -m benchmarks.preemption [embedded] [kafka]`.
+
+One worker runs `thorough`. The urgent stream's response time is compared with its time alone, and with the queueing
+formula's prediction. The formula is given the service times that were measured while each stream ran alone.
 """
 
 import shutil
@@ -25,7 +28,7 @@ from service.loadtest.trial import ROUTING_NOW, Trial, run_trial
 from simulation.trace import Timing
 
 ROUNDS = 3
-_JOINED = 16  # usual batches in a long one
+_JOINED = 16  # the number of usual batches that are joined into one long batch
 _URGENT_RATE = 6
 _ROUTINE_LOAD = 0.55
 _SECONDS = 8
@@ -44,7 +47,11 @@ def _of(trial: Trial, stream: str) -> list[Timing]:
 
 
 def _by_formula(discipline: str, routing: Any, rates: dict[str, float], alone: dict[str, list[Timing]]) -> float:
-    """`routing` is the router's view after the urgent stream has run alone."""
+    """Return the urgent stream's mean response time in seconds, as the queueing formula predicts it.
+
+    `rates` has each stream's batches a second, and `alone` has its timings from running alone. `routing` is the answer
+    of `/v1/routing` after the urgent stream has run alone.
+    """
     times = {
         stream: [timing.service + routing["changeover"] for timing in timings] for stream, timings in alone.items()
     }
@@ -96,13 +103,13 @@ def _measure(workspace: Path, batches: Sequence[SpoiledBatch], bootstrap: str) -
 
 
 def embedded(workspace: Path, batches: Sequence[SpoiledBatch]) -> None:
-    """Measure preemption on a local worker."""
+    """Print how much long batches delay an urgent stream on a local worker, with and without preemption."""
     print("embedded:")
     _measure(workspace, batches, "")
 
 
 def kafka(workspace: Path, batches: Sequence[SpoiledBatch]) -> None:
-    """Measure preemption on a worker that is reached through Kafka."""
+    """Print how much long batches delay an urgent stream on a worker behind Kafka, with and without preemption."""
     print("on Kafka:")
     with LocalBroker() as broker:
         _measure(workspace, batches, broker.address)

@@ -1,4 +1,4 @@
-"""A real broker, `serve` and `worker` that can be killed and started again in the same place."""
+"""Runs a real Kafka broker, `serve` or `worker` that can be killed and restarted with the same port and folder."""
 
 import os
 import socket
@@ -19,14 +19,17 @@ _BROKER = Path(__file__).resolve().parents[1] / "deploy/kafka/broker.py"
 
 
 class Restartable:
-    """A command with a scratch folder. Leaving the block ends it, and whatever it started."""
+    """A subprocess with a scratch folder and a port of its own, which can be killed and started again.
+
+    Entering a `with` block starts the process. Leaving the block kills it and its children, and deletes the folder.
+    """
 
     def __init__(self) -> None:
         self._scratch = tempfile.TemporaryDirectory(prefix="cleanlane-")
         self.folder = Path(self._scratch.name)
         self.port = free_port()
         self.program: object = sys.executable
-        self.user: str | None = None  # that it runs as, if not as this process's
+        self.user: str | None = None  # the user to run the command as, or None for the current user
         self.command: list[object] = []
         self.variables: Mapping[str, str] = {}
 
@@ -39,7 +42,7 @@ class Restartable:
         self._scratch.cleanup()
 
     def start(self) -> None:
-        """Start it, and wait until it is ready."""
+        """Start the process and wait until it is ready, or raise RuntimeError with its log's end if it exits."""
         with (self.folder / "log").open("a") as log:
             command = list(map(str, [self.program, *self.command]))
             variables = {**os.environ, **self.variables}
@@ -51,21 +54,21 @@ class Restartable:
         raise RuntimeError((self.folder / "log").read_text()[-3000:])
 
     def is_ready(self) -> bool:
-        """Return whether it listens on its port."""
+        """Return whether the process accepts connections on its port."""
         with suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
             return True
         return False
 
     def children(self) -> list[psutil.Process]:
-        """The processes that it has started."""
+        """Return the direct children of the process, or an empty list if it has ended."""
         return psutil.Process(self.process.pid).children() if self.process.poll() is None else []
 
     def family(self) -> list[psutil.Process]:
-        """Its own process, and then its children."""
+        """Return a list of the running process itself, followed by its children."""
         return [psutil.Process(self.process.pid), *self.children()]
 
     def kill(self, *others: psutil.Process) -> None:
-        """Kill -9 of it, and of these with it."""
+        """Kill the process and the `others` with SIGKILL, and wait until all of them have ended."""
         self.process.kill()
         for other in others:
             with suppress(psutil.NoSuchProcess):
@@ -76,25 +79,31 @@ class Restartable:
 
 
 def processor_seconds(process: psutil.Process) -> float:
-    """The user and system time that a process has had so far."""
+    """Return the processor time that a process has used so far, user and system together, in seconds."""
     times = process.cpu_times()
     return times.user + times.system
 
 
 def resident_megabytes(process: psutil.Process) -> float:
-    """A process's resident memory."""
+    """Return the resident memory of a process, in megabytes."""
     return process.memory_info().rss / 1e6
 
 
 def _is_still_ending(process: psutil.Process) -> bool:
-    """A zombie whose other threads are still ending has not yet let go of its ports and locks."""
+    """Return whether a killed process has yet to end completely.
+
+    A zombie counts too while its other threads are still ending, because it has not yet let go of its ports and locks.
+    """
     with suppress(psutil.NoSuchProcess):
         return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
     return False
 
 
 class LocalBroker(Restartable):
-    """The broker of `make kafka`, with one more listener and more settings if they are given."""
+    """A local Kafka broker, the same one that `make kafka` runs, which can be killed and started again.
+
+    `listener` adds one more listener, and `properties` adds lines to the broker's settings.
+    """
 
     def __init__(self, listener: str | None = None, properties: Sequence[str] = (), controller_port: int = 0) -> None:
         super().__init__()
@@ -115,13 +124,17 @@ class LocalBroker(Restartable):
 
 
 class Reachable(Protocol):
-    """A broker or a cluster."""
+    """The protocol for a Kafka broker or cluster, whose `address` a client can use as its bootstrap servers."""
 
     address: str
 
 
 class LocalServe(Restartable):
-    """`cleanlane serve` with two workers. `variables` are settings, and `module` runs the command line."""
+    """A local `cleanlane serve` process, by default with two workers, which can be killed and started again.
+
+    `variables` are environment variables that override its settings. `module` names the Python module that is run as
+    the `cleanlane` command. Without a `broker`, the service takes batches over HTTP only.
+    """
 
     def __init__(
         self, workspace: Path, broker: Reachable | None, variables: Mapping[str, str], module: str = "service"
@@ -135,7 +148,10 @@ class LocalServe(Restartable):
 
 
 class LocalWorker(Restartable):
-    """`cleanlane worker`, which every `serve` reaches through Kafka. `variables` are settings."""
+    """A local `cleanlane worker` process, which every `serve` reaches through Kafka.
+
+    `variables` are environment variables that override its settings.
+    """
 
     def __init__(self, workspace: Path, broker: Reachable, variables: Mapping[str, str]) -> None:
         super().__init__()
@@ -143,10 +159,10 @@ class LocalWorker(Restartable):
         self.command = ["-m", "service", "worker", workspace, "--kafka", broker.address]
 
     def start(self) -> None:
-        """Start it with an empty log, and wait until it has joined."""
+        """Start the worker with an empty log, and wait until it has joined the service's workers."""
         (self.folder / "log").write_text("")
         super().start()
 
     def is_ready(self) -> bool:
-        """Return whether its log says that it has joined."""
+        """Return whether the worker's log says that it has joined the service's workers."""
         return "joined the workers" in (self.folder / "log").read_text()

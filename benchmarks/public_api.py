@@ -1,7 +1,9 @@
-"""What kafka-python's public `send` would cost `serve`: python -m benchmarks.public_api
+"""Measures what it would cost `serve` to publish with kafka-python's public `send`, in place of its private API.
 
-Both ways publish the same single readings to a real broker, and each is given them in the form that suits it best.
-The difference is set against all the processor time that `serve` takes for such a message.
+Run it with `python -m benchmarks.public_api`.
+
+Both ways publish the same one-reading messages to a real broker, and each is given them in the form that suits it best.
+The difference in processor time is compared with all the processor time that `serve` takes for such a message.
 """
 
 import time
@@ -34,7 +36,7 @@ _HEADERS = [
 
 
 def by_send(producer: Any, topic: str, bodies: Sequence[RecordBody]) -> None:
-    """Publish one round through the public API."""
+    """Publish the messages one by one with kafka-python's public `send`, and wait until they are acknowledged."""
     futures = [
         producer.send(topic, body.value, body.key, body.headers, partition=number % PARTITIONS)
         for number, body in enumerate(bodies)
@@ -44,7 +46,7 @@ def by_send(producer: Any, topic: str, bodies: Sequence[RecordBody]) -> None:
 
 
 def by_batches(producer: Any, topic: str, records: Sequence[Record]) -> None:
-    """Publish one round as `serve` does."""
+    """Publish the records as `serve` does, in one batch for each partition, through kafka-python's private API."""
     batches = [
         internals.send_batch(producer, TopicPartition(topic, number), records[number::PARTITIONS])
         for number in range(PARTITIONS)
@@ -54,7 +56,7 @@ def by_batches(producer: Any, topic: str, records: Sequence[Record]) -> None:
 
 
 def seconds_for_each(publish: Callable[[Sequence[Any]], None], messages: Sequence[Any]) -> float:
-    """Return the processor time for one message, in all threads of this process."""
+    """Publish the messages 500 at a time, and return the processor seconds for one message, in all threads."""
     started = time.process_time()
     for start in range(0, len(messages), BATCH_ROWS):
         publish(messages[start : start + BATCH_ROWS])
@@ -62,7 +64,10 @@ def seconds_for_each(publish: Callable[[Sequence[Any]], None], messages: Sequenc
 
 
 def main() -> None:
-    """Measure `serve`, and then publish its input again in both ways, with the headers that a result has."""
+    """Print the processor time of `serve` for a one-reading message, and how much the public `send` would add to it.
+
+    The service is measured first. Its input is then published again in both ways, with the headers that a result has.
+    """
     with two_stations() as (workspace, batches), LocalBroker() as broker:
         topic = InputTopic(broker, single_readings(batches))
         in_serve = topic.costs(workspace).serve

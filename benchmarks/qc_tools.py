@@ -1,8 +1,10 @@
-"""SaQC and ioos_qc, set up for each sensor and column from its sample, by rules that are the same for every set.
+"""Runs the quality-control tools SaQC and ioos_qc, as rivals of cleanlane on data with real faults.
 
-Both tools leave most thresholds to the operator, so the rules that take them from the sample are ours.
-Of 36 setups of SaQC and 72 of ioos_qc, these are within 0.01 of the best mean F1 on the real faults.
-That choice saw the labels, which favours the tools. An operator who knows the site may still do better.
+Each tool is set up for each sensor and column from its sample, by rules that are the same for every data set. Both
+tools leave most thresholds to the operator, so the rules that take them from the sample are ours.
+
+Among 36 setups of SaQC and 72 of ioos_qc, these two are within 0.01 of the best mean F1 on the real faults. That choice
+saw the labels, which favours the tools. An operator who knows the site may still do better.
 """
 
 from collections.abc import Callable
@@ -26,7 +28,11 @@ LOF_THRESHOLD = 1.5  # from SaQC's outlier cookbook
 
 
 class UnlabelledCase(Protocol):
-    """What the tools see of a case of `real_faults.py`. The labels are no part of it."""
+    """The parts of a data set from `real_faults.py` that SaQC and ioos_qc may see, which exclude its labels.
+
+    `text` has the cells as published, and `values` has the measurements as numbers. `sensor` names each row's sensor,
+    and `in_sample` marks the rows from which the thresholds are taken.
+    """
 
     text: pd.DataFrame
     values: pd.DataFrame
@@ -35,24 +41,27 @@ class UnlabelledCase(Protocol):
 
 
 def by_saqc(case: UnlabelledCase) -> pd.DataFrame:
-    """The cells that SaQC flags by `flagConstants`, `flagRange` or `flagUniLOF`.
+    """Return a boolean table of the cells that SaQC flags by `flagConstants`, `flagRange` or `flagUniLOF`.
 
-    The first two take `flat_line_length` and `gross_range` from the sample.
-    `flagUniLOF` is the test of SaQC's outlier cookbook, with the settings that the cookbook starts from.
-    They are passed outright: without `thresh`, SaQC 2.9.1 estimates a cutoff, and raises IndexError on the pump.
-    That test learns nothing from the sample, and sees the whole series.
+    The first two tests take `flat_line_length` and `gross_range` from the sample. `flagUniLOF` is the test of SaQC's
+    outlier cookbook, with the settings that the cookbook starts from. It learns nothing from the sample, and sees the
+    whole series.
+
+    Those settings are passed explicitly. Without `thresh`, SaQC 2.9.1 estimates a cutoff, and raises IndexError on the
+    data set "pump".
     """
     return _for_each_series(case, _saqc_doubts)
 
 
 def by_ioos_qc(case: UnlabelledCase) -> pd.DataFrame:
-    """The cells that one of five QARTOD tests of ioos_qc calls suspect or failed.
+    """Return a boolean table of the cells that any of five QARTOD tests in ioos_qc calls suspect or failed.
 
-    The first four are those of its water level example. The fifth is that of its example on biofouling.
+    The first four tests are those of ioos_qc's water level example, and the fifth is that of its example on biofouling.
+    Each test flags the following:
 
-    gross range         outside `gross_range` of the sample
-    spike               further from the mean of its two neighbours than 99.7% of the sample
-    rate of change      faster than 99.7% of the sample
+    gross range         a value outside the `gross_range` of the sample
+    spike               a value further from the mean of its two neighbours than 99.7% of the sample
+    rate of change      a change that is faster than 99.7% of the sample's changes
     flat line           `flat_line_length` readings within half of the sample's resolution
     attenuated signal   a standard deviation over 96 readings under a third of the sample's 0.1% quantile of it
     """
@@ -60,19 +69,20 @@ def by_ioos_qc(case: UnlabelledCase) -> pd.DataFrame:
 
 
 def gross_range(sample: pd.Series) -> tuple[float, float]:
-    """The sample's range, widened by two standard deviations on each side.
+    """Return the lowest and highest acceptable value: the sample's range, widened by two standard deviations each way.
 
-    ioos_qc's usage guide adds only half of one above, which doubts more sound readings here.
-    SaQC's documentation gives no rule, so it gets the same.
+    ioos_qc's usage guide adds only half a standard deviation at the top, which doubts more sound readings here. SaQC's
+    documentation gives no rule, so SaQC gets the same range.
     """
     margin = RANGE_MARGIN * sample.std()
     return sample.min() - margin, sample.max() + margin
 
 
 def flat_line_length(sample: pd.Series) -> int:
-    """How many equal readings make a flat line: three times the 99.9% quantile of the sample's runs.
+    """Return how many equal readings in a row count as a flat line, judging by a sensor's sample.
 
-    ioos_qc's example has a fixed three hours, which suits neither a coarse sensor nor a reading a second.
+    The length is three times the 99.9% quantile of the sample's runs of equal values, and at least five. ioos_qc's
+    example has a fixed three hours, which suits neither a coarse sensor nor one that reads every second.
     """
     run_ids = (sample != sample.shift()).cumsum()
     long_run = run_ids.value_counts().quantile(1 - RARE)
@@ -90,7 +100,7 @@ def _saqc_doubts(readings: pd.Series, sample: pd.Series) -> Mask:
 
 
 def _ioos_qc_doubts(readings: pd.Series, sample: pd.Series) -> Mask:
-    from ioos_qc import qartod  # here, so that a timed run of SaQC does not wait for it
+    from ioos_qc import qartod  # imported here, so that a timed run of SaQC does not wait for it
 
     values = readings.to_numpy()
     times = readings.index.to_numpy()
@@ -124,9 +134,10 @@ def _ioos_qc_doubts(readings: pd.Series, sample: pd.Series) -> Mask:
 
 
 def _for_each_series(case: UnlabelledCase, doubts: Callable[[pd.Series, pd.Series], Mask]) -> pd.DataFrame:
-    """Call `doubts` with the readings and the sample of each sensor and column, indexed by time.
+    """Call `doubts` on each column of each sensor, and return a boolean table of the cells that it marks.
 
-    Gaps are left out, since ioos_qc takes a lone reading among gaps for a flat line.
+    `doubts` is given all the readings of the series and its sample, both indexed by time. Gaps are left out, since
+    ioos_qc takes a lone reading among gaps for a flat line.
     """
     values = case.values
     in_sample = case.in_sample.to_numpy()

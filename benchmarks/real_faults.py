@@ -1,7 +1,9 @@
-"""`make bench-faults`: cleanlane beside SaQC, ioos_qc and plain rules, on faults that really happened.
+"""Compares cleanlane with SaQC, ioos_qc and plain rules, on faults that really happened.
 
-The sets, the rules and the scores are those of `real_faults.py`, which comes with the data.
-cleanlane runs as a command: set CLEANLANE if it is not on PATH.
+Run it with `make bench-faults`.
+
+The data sets, the rules and the scores are those of `real_faults.py`, a script that comes with the data. cleanlane runs
+as a command, so set CLEANLANE to that command if it is not on PATH.
 """
 
 import argparse
@@ -20,7 +22,7 @@ DETECTORS = {"rules": shared.rules, "SaQC": by_saqc, "ioos_qc": by_ioos_qc}
 
 @dataclass(frozen=True)
 class MethodResult:
-    """One method's scores on one set, and the values that it leaves."""
+    """The scores of one lane or rival detector on one data set, and the values after its repairs."""
 
     method: str
     scores: dict[str, float]
@@ -28,7 +30,11 @@ class MethodResult:
 
 
 def detector_results(case: shared.Case) -> Iterator[MethodResult]:
-    """These only flag. So that the walk has a position error, a straight line replaces what they doubt."""
+    """Yield the results of the plain rules, SaQC and ioos_qc on one data set.
+
+    These detectors only flag cells. The flagged cells are replaced by linear interpolation, so that the GPS trajectory
+    of the set "walk" has a position error to compare.
+    """
     for method, detect in DETECTORS.items():
         doubted = detect(case)
         after = case.values.mask(doubted).groupby(case.sensor).transform(pd.Series.interpolate)
@@ -36,13 +42,13 @@ def detector_results(case: shared.Case) -> Iterator[MethodResult]:
 
 
 def lane_results(case: shared.Case, budget: float) -> Iterator[MethodResult]:
-    """Cleanlane's lanes, after `budget` seconds of tuning on the sample."""
+    """Yield the result of each of cleanlane's lanes on one data set, after `budget` seconds of tuning on its sample."""
     for lane, (after, doubted) in shared.cleaned(case, budget, repair.LANES).items():
         yield MethodResult(method=lane, scores=shared.score(case, doubted, after), after=after)
 
 
 def parse_options() -> argparse.Namespace:
-    """The command line, with every case if it names none."""
+    """Return the parsed command line, whose `cases` lists every data set if the user named none."""
     parser = argparse.ArgumentParser(prog="python -m benchmarks.real_faults", description=__doc__)
     parser.add_argument("cases", nargs="*", default=shared.CASES, metavar="CASE", help=", ".join(shared.CASES))
     parser.add_argument("--budget", type=float, default=60, metavar="S", help="seconds of tuning for each set")
@@ -55,7 +61,7 @@ def parse_options() -> argparse.Namespace:
 
 
 def main() -> None:
-    """Print a line for each set and method, then each method's means."""
+    """Print the scores of each lane and rival detector on each chosen data set, and then each one's means."""
     options = parse_options()
     scores: dict[str, dict[str, dict[str, float]]] = defaultdict(dict)
     for name in options.cases:
@@ -74,7 +80,11 @@ def main() -> None:
 
 
 def print_means(scores: dict[str, dict[str, dict[str, float]]]) -> None:
-    """Print each method's means and totals: over the later sets, and over all. `scores` is by method and then set."""
+    """Print each method's mean scores and total alarms, over the data sets in `LATER_CASES` and over all sets.
+
+    `scores` is keyed by method and then by data set. Each line also gives the largest share of sound cells that the
+    method changed in any set but "walk".
+    """
     for method, by_set in scores.items():
         for title, names in (("later", shared.LATER_CASES), ("all", shared.CASES)):
             if own := [by_set[name] for name in names if name in by_set]:

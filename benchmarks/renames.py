@@ -1,8 +1,12 @@
-"""How many renames are found, and how many are wrong: python -m benchmarks.renames [SEED] [ROWS]
+"""Counts how many renamed columns cleanlane recognises, and how many it matches wrongly.
 
-Each trial is one batch with faults, from after a case's sample, with its columns shuffled and some of them changed.
-Most new names mean nothing. A look-alike is a column at another time, or a noisy copy of a neighbour. To follow one
-of those is wrong, and so it is to follow a column into a new unit.
+Run it with `python -m benchmarks.renames [SEED] [ROWS]`.
+
+Each trial is one batch with planted faults, taken from after a case's sample. Its columns are shuffled, and some of
+them are changed. Most new names mean nothing.
+
+A look-alike is a column's values from another time, or a noisy copy of the column that is most correlated with it. It
+is wrong to take a look-alike for the renamed column. It is also wrong to take a change of unit for a mere rename.
 """
 
 import sys
@@ -31,13 +35,16 @@ KINDS = (
 )
 NEEDS_VARYING_COLUMN = ("beside a look-alike", "replaced by a look-alike", "new unit")
 UNIT_FACTORS = (10, 0.1, 1000, 0.001, 3.6, 100)
-TEMPERATURES = ("t", "temp", "temperature", "ot", "dewp")  # these go from Celsius to Fahrenheit
+TEMPERATURES = ("t", "temp", "temperature", "ot", "dewp")  # a change of unit takes these from Celsius to Fahrenheit
 TRIALS_OF_A_KIND = 12
 
 
 @dataclass(frozen=True)
 class RenameTrial:
-    """A batch, and for each renamed column of it the name that it had."""
+    """A batch whose columns have been changed, together with the renames that cleanlane should find in it.
+
+    `was` maps the new name of each renamed column to its old name. `kind` names the kind of change, one of `KINDS`.
+    """
 
     kind: str
     batch: pd.DataFrame
@@ -45,14 +52,14 @@ class RenameTrial:
 
 
 def trials(readings: pd.DataFrame, count: int, rows: int, rng: np.random.Generator) -> Iterator[RenameTrial]:
-    """`count` trials of each kind, each a batch of `rows` rows."""
+    """Yield `count` trials of each kind of column change, each made from a random batch of `rows` readings."""
     maker = _TrialMaker(readings, rows, rng)
     for kind in KINDS * count:
         yield maker.make(kind)
 
 
 class _TrialMaker:
-    """Changes the columns of random batches."""
+    """Makes rename trials, by taking random batches of the readings and changing their columns."""
 
     def __init__(self, readings: pd.DataFrame, rows: int, rng: np.random.Generator) -> None:
         self._readings = readings
@@ -64,7 +71,7 @@ class _TrialMaker:
     def make(self, kind: str) -> RenameTrial:
         batch = self._random_batch()
         shuffled = self._rng.permutation(self._measured).tolist()
-        if kind in NEEDS_VARYING_COLUMN:  # one that is empty or all but constant is its own look-alike, in any unit
+        if kind in NEEDS_VARYING_COLUMN:  # an empty or nearly constant column is its own look-alike, in any unit
             shuffled = [name for name in shuffled if batch[name].quantile(0.1) < batch[name].quantile(0.9)]
         column = shuffled[0]
         renamed = {"several": shuffled[:3], "all": [*shuffled, *self._labels], "key and time": [*self._labels, column]}
@@ -94,7 +101,10 @@ class _TrialMaker:
         return "f" + self._rng.bytes(3).hex()
 
     def _look_alike(self, batch: pd.DataFrame, column: str) -> pd.Series:
-        """The column at another time; or a noisy copy of the one that is most correlated with it."""
+        """Return a decoy: values that could be mistaken for those of `column` in this batch.
+
+        The decoy is either that column at another time, or a noisy copy of the column that is most correlated with it.
+        """
         neighbour = batch[batch[self._measured].corr("spearman")[column].drop(column).fillna(0).idxmax()]
         interquartile_range = neighbour.quantile(0.75) - neighbour.quantile(0.25)
         noisy = neighbour + self._rng.normal(0, 0.1 * interquartile_range, self._rows)
@@ -108,7 +118,11 @@ class _TrialMaker:
 
 
 def judge(stream: TunedStream, trial: RenameTrial) -> Counter[str]:
-    """Count the trial's renames, those that were found, those followed wrongly, and the questions asked."""
+    """Show a trial's batch to the stream's schema tracker, and return counts of how well it recognised the renames.
+
+    "renames" counts the true renames, "found" those that the tracker followed, and "wrong" the false ones that it
+    followed. "asked" counts the changes that it left to the user as doubtful, and "trials" is 1.
+    """
     try:
         adaptation, _ = Tracker(stream, stores=False).adapt(FrameTable(trial.batch))
         changes = adaptation.version.changes
@@ -121,7 +135,10 @@ def judge(stream: TunedStream, trial: RenameTrial) -> Counter[str]:
 
 
 def main() -> None:
-    """The lanes play no part in this, so they get no time."""
+    """Print how many renames are found and how many are wrong, by case, by kind of change and in total.
+
+    The lanes play no part in finding renames, so tuning gets almost no time.
+    """
     from benchmarks.cases import Case, repair  # it needs the real data, which the tests of `trials` do not
 
     seed = int(sys.argv[1]) if len(sys.argv) > 1 else 0

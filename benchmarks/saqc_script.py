@@ -1,4 +1,7 @@
-"""A file of the river through SaQC, with a flag beside each column: python -m benchmarks.saqc_script IN OUT"""
+"""A script that flags a CSV file of the river data set with SaQC, so that its time can be compared with `clean`.
+
+Run it with `python -m benchmarks.saqc_script IN OUT`.
+"""
 
 import sys
 from dataclasses import dataclass
@@ -8,12 +11,14 @@ import pandas as pd
 
 from benchmarks.qc_tools import by_saqc
 
-CODE = -9999
+CODE = -9999  # stands for a missing value in the river's file
 SAMPLE_SHARE = 0.4
 
 
 @dataclass
 class _Case:
+    """The river's readings in the form that `by_saqc` takes, which `qc_tools.UnlabelledCase` describes."""
+
     text: pd.DataFrame
     values: pd.DataFrame
     sensor: pd.Series
@@ -21,7 +26,10 @@ class _Case:
 
 
 def main(source: str, target: str) -> None:
-    """The range, flat line and spike tests of `qc_tools`."""
+    """Copy the CSV file `source` to `target`, and add a column of SaQC's flags for each measurement.
+
+    The flags come from the range, flat line and spike tests that `qc_tools` sets up.
+    """
     rows = pd.read_csv(source)
     by_sensor = rows.key.groupby(rows.key)
     in_sample = by_sensor.cumcount() < SAMPLE_SHARE * by_sensor.transform("size")

@@ -1,7 +1,9 @@
-"""What limits 10, 100 and 1,000 workers on Kafka: a simulation with measured costs, each process on a core of its own.
+"""Simulates 10, 100 and 1,000 workers on Kafka with measured processor costs, to show what limits the throughput.
 
-A batch visits one `serve`, then a worker, and then the same `serve` again.
-Each visit takes half of that `serve`'s time.
+It runs at the end of `python -m benchmarks kafka`.
+
+Each simulated process has a core of its own. A batch visits one `serve`, then a worker, and then the same `serve`
+again. Each of the two visits to `serve` takes half of its time for the batch.
 """
 
 import math
@@ -18,23 +20,25 @@ from simulation.station import Station, Visit
 BUSY = 0.7  # the utilisation that is aimed at
 JOBS_FOR_A_WORKER = 80
 LEAST_JOBS = 20_000
-GAMMA_SHAPE = 5  # for an scv of 0.2
+GAMMA_SHAPE = 5  # gives the service times a squared coefficient of variation of 0.2
 
 
 @dataclass(frozen=True)
 class Costs:
-    """Processor seconds for a 500-row batch."""
+    """The processor seconds that one Kafka message, usually a 500-row batch, takes in each kind of process."""
 
-    serve: float  # that owns its partition
-    peer: float  # any other `serve`
-    worker: float  # on the fast lane
+    serve: float  # in the `serve` that owns the batch's partition
+    peer: float  # in each other `serve`
+    worker: float  # in the worker, on the fast lane
     broker: float
 
 
 def simulate(costs: Costs, work: float, workers: int, serves: int) -> tuple[float, float]:
-    """At a load that keeps the workers 70% busy: the share of it that is carried, and the mean time for a batch.
+    """Simulate a deployment, and return the share of the load that it carries and a batch's mean time in seconds.
 
-    `work` is a worker's seconds for a batch. A visit's lane says which stage it is, and its stream which `serve`.
+    The load would keep the workers 70% busy. `work` is a worker's seconds for a batch, and `serves` is the number of
+    `serve` processes. In the simulation, a visit's `lane` names its stage, and its `stream` names the `serve` that owns
+    the batch.
     """
     env = simpy.Environment()
     rng = random.Random(0)
@@ -74,7 +78,10 @@ def simulate(costs: Costs, work: float, workers: int, serves: int) -> tuple[floa
 
 
 def report(costs: Costs, stream: TunedStream) -> None:
-    """What one `serve` could carry at most, and a simulation with as many as it takes."""
+    """Print how much of the load for 10, 100 and 1,000 workers one `serve` could carry, and simulate enough of them.
+
+    Enough means as many `serve` processes as keep each one at most 70% busy.
+    """
     print(
         f"Scaling out, simulated with these processor ms for a batch: its serve {1000 * costs.serve:.2f}, "
         f"a peer {1000 * costs.peer:.2f}, worker {1000 * costs.worker:.2f}, broker {1000 * costs.broker:.2f}"

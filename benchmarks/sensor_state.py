@@ -1,7 +1,9 @@
-"""The memory that the sensors' history and health take in `serve`: python -m benchmarks.sensor_state
+"""Measures the memory that the sensors' history and health take in `serve`, and its recovery after a kill.
 
-A synthetic fleet reports in turn, and `serve`'s resident memory is set against what it had before. Then it is killed
-and started again on the same data folder.
+Run it with `python -m benchmarks.sensor_state`.
+
+The sensors of a synthetic fleet report in turn, and the resident memory of `serve` is compared with what it was before.
+`serve` is then killed, and started again on the same data folder.
 """
 
 import tempfile
@@ -27,7 +29,7 @@ START = pd.Timestamp("2025-01-01")
 
 
 def readings(sensors: range, hours: range, columns: int) -> pd.DataFrame:
-    """A daily cycle with noise, in every column."""
+    """Return a synthetic reading for each sensor and hour, in which every column follows a daily cycle with noise."""
     hour = np.repeat(hours, len(sensors))
     noise = np.random.default_rng([sensors.start, hours.start]).normal(0, 0.3, (len(hour), columns))
     values = 20 + 5 * np.sin(hour[:, None] * 2 * np.pi / 24 + np.arange(columns)) + noise
@@ -37,7 +39,7 @@ def readings(sensors: range, hours: range, columns: int) -> pd.DataFrame:
 
 
 def send_round(serve: LocalServe, sensors: int, columns: int, rows: int, hour: int) -> None:
-    """One reading of every sensor."""
+    """Post one reading of every sensor for the given hour, in batches of `rows` rows, and wait for each result."""
     for first in range(0, sensors, rows):
         batch = readings(range(first, first + rows), range(hour, hour + 1), columns)
         id = serve.client.post("readings", batch.to_csv(index=False).encode(), Format.CSV)["id"]
@@ -45,13 +47,13 @@ def send_round(serve: LocalServe, sensors: int, columns: int, rows: int, hour: i
 
 
 def counter(serve: LocalServe, name: str) -> int:
-    """The total of one of the service's counters."""
+    """Return the service's Prometheus counter `cleanlane_<name>`, summed over its labels."""
     families = text_string_to_metric_families(request("GET", f"{serve.client.url}/metrics").data.decode())
     return int(sum(one.value for family in families for one in family.samples if one.name == f"cleanlane_{name}"))
 
 
 def measure(workspace: Path, sensors: int, columns: int, rows: int) -> None:
-    """Print the figures of one fleet."""
+    """Print how much the memory of `serve` grows for a fleet of `sensors` sensors, and how it recovers from a kill."""
     with LocalServe(workspace, None, {"CLEANLANE_ROUTING_LANES": '["fast"]'}) as serve:
         process = psutil.Process(serve.process.pid)
         before = process.memory_info().rss
@@ -73,7 +75,7 @@ def measure(workspace: Path, sensors: int, columns: int, rows: int) -> None:
 
 
 def main() -> None:
-    """Each fleet has a tuning of its own."""
+    """Tune a workspace for each synthetic fleet, and print the memory that the fleet's state takes in `serve`."""
     for sensors, columns, rows in FLEETS:
         with tempfile.TemporaryDirectory() as workspace:
             sample = readings(range(SAMPLE_SENSORS), range(SAMPLE_HOURS), columns)

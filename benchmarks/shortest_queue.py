@@ -1,4 +1,8 @@
-"""`cleanlane`, but each batch joins the shortest queue in place of a draw by p*. All else is the same."""
+"""A variant of the `cleanlane` command that sends each batch to the worker with the shortest queue.
+
+It is a rival policy for the benchmarks. The real router draws each worker at random, by the planned probabilities p*.
+Everything else is the same.
+"""
 
 import os
 import random
@@ -11,12 +15,16 @@ _route_by_p_star = Router.route
 
 
 def route_to_shortest(self: Router, stream: str, now: float, rows: int) -> Route | None:
-    """Draw as usual, so that the estimates are kept, and then move the job."""
+    """Return a route to the worker with the fewest jobs, in place of `Router.route`, or None if that gives none.
+
+    The usual draw is made first, so that the router keeps its estimates, and the job is then moved. A tie is broken at
+    random, or in favour of the `thorough` worker if the environment sets TIES_TO_THOROUGH.
+    """
     route = _route_by_p_star(self, stream, now, rows)
     if route is None:
         return None
     self.backlogs[route.worker][route.priority] -= 1
-    workers = list(self.assignment.lanes)  # the first runs thorough
+    workers = list(self.assignment.lanes)  # the first worker runs `thorough`
     if not os.environ.get("TIES_TO_THOROUGH"):
         random.shuffle(workers)
     worker = min(workers, key=lambda name: sum(self.backlogs[name]))

@@ -1,6 +1,9 @@
-"""In simulation: the three experiments of Maccio, Chiang and Down, and the router under a step of load.
+"""Simulates the three routing experiments of Maccio, Chiang and Down, and the router under a sudden rise of load.
 
-The paper does not print its experiments' parameters. These are a light, a heavy and a discarding system.
+Run it with `python -m benchmarks.simulated`.
+
+The paper does not print its experiments' parameters. Ours give a lightly loaded system, a heavily loaded one, and one
+that may discard jobs.
 """
 
 import numpy as np
@@ -28,7 +31,11 @@ LANES = [
 
 
 def paper() -> None:
-    """The simulated cost at p*, beside the best of a grid over the p that cost under 1.5 times as much by formula."""
+    """Print, for each of the paper's experiments, how the solved routing probability p* does in simulation.
+
+    The cost at p* is compared with the lowest simulated cost on a grid of 13 probabilities. The grid spans those that
+    cost under 1.5 times as much as p*, according to the formula.
+    """
     for name, scenario in EXPERIMENTS.items():
         plan = solve(scenario)
         fine_grid = np.linspace(0, 1, 1001).tolist()
@@ -44,7 +51,11 @@ def paper() -> None:
 
 
 def step() -> None:
-    """Two workers at 10, then 100 (twice what thorough carries), then 10 batches a second, a minute each."""
+    """Print how much more the router costs under a sudden rise of load than a router that knows the arrival rate.
+
+    Two simulated workers get 10, then 100, then 10 batches a second, for a minute each. The peak is twice what they can
+    carry on `thorough`.
+    """
     scenario = Scenario(beta=0.5, streams=[ArrivalStream(name="all", rate=1)], lanes=LANES, workers=2)
     phases = [Phase(60, 10), Phase(60, 100), Phase(60, 10)]
     for seed in range(5):

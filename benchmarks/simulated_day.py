@@ -1,4 +1,9 @@
-"""The day of load in simulation, with the figures of one live day. Each policy then has a machine of the same speed."""
+"""Compares routing policies on a simulated day of load, with the lanes' times and quality taken from one live day.
+
+Run it with `python -m benchmarks simulated-day`.
+
+Unlike in live runs, each policy gets a machine of the same speed.
+"""
 
 import os
 from collections.abc import Sequence
@@ -25,7 +30,10 @@ _PHASES_IN_A_SECOND = 2
 
 
 def report(workspace: Path, batches: Sequence[SpoiledBatch]) -> None:
-    """A line for each policy. All get the same arrivals."""
+    """Print each routing policy's mean cost over three simulated days, and its ratio to that of the policy "queues".
+
+    All the policies get the same arrivals.
+    """
     measured = live(workspace, batches, "queues", seed=0)
     lanes = [measured_lane(batches[0].stream, name, measured.timings, measured.errors) for name in ("fast", "thorough")]
     print(f"A simulated day; {'; '.join(f'{lane.name} {lane.mean:.4f} s, F {lane.failure:.3f}' for lane in lanes)}:")
@@ -37,7 +45,11 @@ def report(workspace: Path, batches: Sequence[SpoiledBatch]) -> None:
 
 
 def _cost(workspace: Path, measured: Day, lanes: list[Server], policy: str, seed: int) -> float:
-    """The simulator has no intake, so the measured mean of that is added."""
+    """Return a batch's mean cost in seconds, over one simulated day under the named routing policy.
+
+    The cost is the response time plus β times the share of the error that the lane leaves. The simulator leaves out the
+    time from receiving a batch to queueing it, so the live day's mean of that time is added.
+    """
     opened = open_workspace(workspace)
     aims = policy_of(opened, read_settings(opened, POLICIES[policy] | LONG_QUEUES))
     scenario = measured.scenario.model_copy(update={"lanes": lanes})

@@ -1,4 +1,7 @@
-"""The time to solve for p* with one stream: beside SciPy's SLSQP, and as the workers grow."""
+"""Times the solver of one stream's best routing probabilities (p*), against SciPy's SLSQP and as the workers grow.
+
+Run it with `python -m benchmarks.solver`.
+"""
 
 import timeit
 from collections.abc import Callable
@@ -14,7 +17,10 @@ from routing.solver import solve
 
 
 def unlike_workers(count: int) -> Scenario:
-    """Workers that all differ, the slower ones cleaning better, at 70% of their capacity."""
+    """Return a routing scenario with `count` workers that all differ, loaded to 70% of their total capacity.
+
+    The slower workers tend to clean better.
+    """
     rng = np.random.default_rng(0)
     means = rng.uniform(0.003, 0.05, count).tolist()
     servers = [
@@ -26,7 +32,11 @@ def unlike_workers(count: int) -> Scenario:
 
 
 def slsqp(problem: Problem, *, with_gradient: bool) -> np.ndarray:
-    """The same problem as one would hand it to SciPy, started from equal utilisation."""
+    """Return the routing probabilities that SciPy's SLSQP finds for a one-stream problem, as an array of one row.
+
+    The problem is posed as a user of SciPy would pose it, and the search starts with all workers equally busy. With
+    `with_gradient`, SLSQP is given the exact gradient of the cost.
+    """
     rate = problem.rates[0]
     mean = problem.mean[0]
     failure = problem.failure[0]
@@ -49,12 +59,12 @@ def slsqp(problem: Problem, *, with_gradient: bool) -> np.ndarray:
 
 
 def milliseconds(work: Callable[[], object], repeat: int = 15) -> float:
-    """The best of some runs."""
+    """Call `work` `repeat` times, and return the time of the fastest call in milliseconds."""
     return 1000 * min(timeit.repeat(work, number=1, repeat=repeat))
 
 
 def beside_slsqp() -> None:
-    """The time and the cost of each, for 100 workers."""
+    """Print how long our solver and SciPy's SLSQP take to route to 100 workers, and the cost of each one's routing."""
     problem = Problem.of(unlike_workers(100))
     ours = milliseconds(partial(best_shares, problem))
     print(f"100 workers: {ours:.2f} ms, cost {problem.figures(best_shares(problem)).cost:.6f}")
@@ -65,7 +75,7 @@ def beside_slsqp() -> None:
 
 
 def growth() -> None:
-    """The time of the root alone, and of a whole solve."""
+    """Print the solver's time for 100, 1,000 and 10,000 workers: for its root finding alone, and for a whole plan."""
     for workers in (100, 1000, 10_000):
         scenario = unlike_workers(workers)
         root = milliseconds(partial(best_shares, Problem.of(scenario)))

@@ -1,7 +1,10 @@
-"""What verdicts teach, and what corrections for drift mend: python -m benchmarks.teaching [verdicts] [drift]
+"""Measures how much users' verdicts improve a tuning, and how much error their corrections for drift remove.
 
-The sets, their samples and the scores are those of `real_faults.py`.
-A fixed number of evaluations stands in for the clock, so that two tunings differ only by their verdicts.
+Run it with `python -m benchmarks.teaching [verdicts] [drift]`.
+
+A verdict says that a sensor was sound or faulty in some period. The data sets, their samples and the scores are those
+of `real_faults.py`. Tuning stops after a fixed number of evaluations and not by the clock, so that two tunings differ
+only by their verdicts.
 """
 
 import tempfile
@@ -17,13 +20,13 @@ from benchmarks.fault_sets import read_set, shared
 from cleanlane.labels.review import Doubt, least_sure_first
 
 _SEEDS = range(3)
-_REVIEWED = 20  # episodes
-_FEWEST_CORRECTED = 48  # readings in a drift
-_BREAK = 1.5  # last digits by which a correction must leap, for another to begin
+_REVIEWED = 20  # the number of episodes that get a verdict in a review
+_FEWEST_CORRECTED = 48  # the fewest readings that a correction must move to count as a drift
+_BREAK = 1.5  # a new correction begins where the offset leaps by more than this many times the resolution
 
 
 def tuned(case: shared.Case, labels: pd.DataFrame | None = None, seed: int = 0) -> cleanlane.Cleaner:
-    """On the sample's part."""
+    """Return a cleaner that is tuned on the data set's sample, with the verdicts in `labels` if there are any."""
     hints = {"key": "key" if "key" in case.text else None, "time": "time", "missing": shared.CODE}
     return cleanlane.tune(
         case.text[case.in_sample], labels=labels, seed=seed, budget=20, evaluations=40, flags=False, **hints
@@ -31,7 +34,10 @@ def tuned(case: shared.Case, labels: pd.DataFrame | None = None, seed: int = 0) 
 
 
 def published_verdicts(case: shared.Case) -> pd.DataFrame:
-    """Each run of one label in the sample's part."""
+    """Return the published labels of a data set's sample as a table of verdicts, each "faulty" or "sound".
+
+    There is one verdict for each run of equal labels in one column of one sensor.
+    """
     periods = []
     for column, labels in case.labels[case.in_sample].items():
         cells = pd.DataFrame({"key": case.sensor, "time": case.text.time, "label": labels})[case.in_sample]
@@ -43,7 +49,11 @@ def published_verdicts(case: shared.Case) -> pd.DataFrame:
 
 
 def reviewed_verdicts(case: shared.Case, untaught: cleanlane.Cleaner) -> pd.DataFrame:
-    """The sample's episodes that the dashboard would offer first. Each gets the label that most of its cells have."""
+    """Return the verdicts that a user would give on the sample's first 20 fault episodes in the dashboard's review.
+
+    `untaught`, a cleaner that was tuned without verdicts, finds the episodes. Each episode gets the published label
+    that most of its cells have, and is left out if none has a label.
+    """
     episodes = untaught.clean(case.text[case.in_sample], "fast").health.query("state in ('suspect', 'bad')")
     times = pd.to_datetime(case.text.time, utc=True)
     doubts = (
@@ -68,7 +78,10 @@ def reviewed_verdicts(case: shared.Case, untaught: cleanlane.Cleaner) -> pd.Data
 
 
 def scores_on_the_rest(case: shared.Case, cleaner: cleanlane.Cleaner) -> dict[str, float]:
-    """The whole set is cleaned. No verdict covers a cell that is scored."""
+    """Clean a whole data set, and return the scores of its doubted cells on the rows after the sample.
+
+    Verdicts cover only the sample, so no verdict covers a cell that is scored.
+    """
     result = cleaner.clean(case.text)
     log = result.changes[result.changes.column.isin(case.labels.columns)]
     doubted = np.zeros(case.labels.shape, dtype=bool)
@@ -78,7 +91,11 @@ def scores_on_the_rest(case: shared.Case, cleaner: cleanlane.Cleaner) -> dict[st
 
 
 def verdicts() -> None:
-    """F1 after the sample, over several seeds: with no verdicts, with those on a few episodes, and with all."""
+    """Print the F1 on the rows after the sample, for tunings with no verdicts, with a few, and with all published ones.
+
+    The few verdicts are those on the episodes that a review would offer first. Each tuning is repeated with three
+    seeds.
+    """
     for name in ("river", "estuary"):
         case = read_set(name)
         kinds = {"none": None, "reviewed": reviewed_verdicts(case, tuned(case)), "published": published_verdicts(case)}
@@ -90,7 +107,11 @@ def verdicts() -> None:
 
 
 def corrections_of(offsets: pd.Series, last_digit: float) -> Iterator[pd.Series]:
-    """The technicians' corrections of one sensor's column. One ends where the offset leaps, or stays at zero."""
+    """Yield the offsets of each separate drift correction that the technicians made to one column of one sensor.
+
+    `offsets` is their corrected values less the raw ones, and `last_digit` is the column's resolution. A correction
+    ends where the offset leaps, or stays at zero. One that moves fewer than 48 readings is left out.
+    """
     leaps = offsets.diff().abs() > _BREAK * last_digit
     for _, own in offsets.groupby(leaps.cumsum()):
         moved = np.flatnonzero(own.abs() > last_digit / 2)
@@ -99,7 +120,10 @@ def corrections_of(offsets: pd.Series, last_digit: float) -> Iterator[pd.Series]
 
 
 def drift() -> None:
-    """The mean error against the technicians' values, in all sound cells of the columns that they corrected."""
+    """Print the river's mean error before and after cleanlane is given the technicians' corrections for drift.
+
+    The error is the distance from the technicians' values, in all sound cells of the columns that they corrected.
+    """
     case = read_set("river")
     truth = shared.numbers(pd.read_csv(shared_file("data/faults/river/truth.csv.gz"))).replace(shared.CODE, np.nan)
     offsets = (truth - case.values).where(case.labels == 0)
@@ -119,7 +143,7 @@ def drift() -> None:
         after = shared.numbers(cleanlane.load(workspace).clean(case.text).rows)
 
     def errors(cleaned: pd.DataFrame) -> pd.Series:
-        """A reading that was emptied counts as it came."""
+        """Return each column's mean absolute error, where an emptied cell counts with its raw value."""
         return (cleaned.replace(shared.CODE, np.nan).fillna(case.values) - truth).where(offsets.notna()).abs().mean()
 
     for column, count in labels.column.value_counts().items():
