@@ -49,10 +49,6 @@ class Case:
         failure, *_ = repair.score(cleaned, self.dirty[:rows], self.truth[:rows], sigma)
         return failure
 
-    def by_hampel(self) -> pd.DataFrame:
-        """Return the faulty readings as cleaned by the baseline, a Hampel filter that sees the whole file."""
-        return repair.per_sensor(self.dirty, repair.hampel)
-
     @contextmanager
     def workspace(self) -> Iterator[Path]:
         """Yield the path of a workspace that is tuned on the case's sample, with the default time budget."""

@@ -109,6 +109,9 @@ def routing_settings(**settings: str) -> dict[str, str]:
 def run_chosen(parts: Sequence[Callable[..., None]], *arguments: object) -> None:
     """Call each function in `parts` that the command line names, or all if it names none, with the `arguments`."""
     chosen = sys.argv[1:]
+    names = [part.__name__ for part in parts]
+    if unknown := set(chosen) - set(names):
+        sys.exit(f"there is no part {unknown.pop()}. Choose from {', '.join(names)}.")
     for part in parts:
         if not chosen or part.__name__ in chosen:
             part(*arguments)

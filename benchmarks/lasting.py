@@ -38,13 +38,13 @@ def measure(case: Case) -> list[dict[str, object]]:
     sigma = np.nanstd(past.values, axis=1)
     decimals = [column.decimals or 0 for column in schema.numbers]
 
-    def verdicts(values: np.ndarray) -> np.ndarray:
+    def judgements(values: np.ndarray) -> np.ndarray:
         return (
-            Monitor(profile, len(true.keys)).advance(replace(true, values=values), schema).verdicts.fault
+            Monitor(profile, len(true.keys)).advance(replace(true, values=values), schema).judgements.fault
             > Fault.MISSING
         )
 
-    was_flagged = verdicts(true.values)
+    was_flagged = judgements(true.values)
     print(f"{case.name:13} with nothing planted, {was_flagged[~np.isnan(true.values)].mean():.2%} is doubted")
     records = []
     for kind in KINDS:
@@ -52,7 +52,7 @@ def measure(case: Case) -> list[dict[str, object]]:
         count = 0
         while count < FAULTS:
             dirty, planted = plant_lasting(true.values, true.key_of_row, sigma, decimals, kind, seed)
-            is_flagged = verdicts(dirty)
+            is_flagged = judgements(dirty)
             is_off = np.abs(dirty - true.values) > 0.5 * sigma[:, None]
             for fault in planted:
                 if is_off[fault.column, fault.rows].any():

@@ -52,12 +52,12 @@ def load_for_intake() -> None:
     readings = _read_a_batch()
     History(columns=1, depth=1, max_keys=1).advance(readings)
     judged = Monitor(_PROFILE, max_keys=1).advance(readings, _SCHEMA)
-    verdicts = judged.verdicts
-    verdicts.fault[:] = Fault.DEAD
-    verdicts.age[:] = DEFAULT_MAX_FILL + 1
-    reach_back(verdicts, readings, judged.times)
-    lasting_cells(verdicts, readings, _SCHEMA)
-    Episodes().add(verdicts, judged.times, readings, _SCHEMA)
+    judgements = judged.judgements
+    judgements.fault[:] = Fault.DEAD
+    judgements.age[:] = DEFAULT_MAX_FILL + 1
+    reach_back(judgements, readings, judged.times)
+    lasting_cells(judgements, readings, _SCHEMA)
+    Episodes().add(judgements, judged.times, readings, _SCHEMA)
 
 
 def load_for_lanes() -> None:

@@ -62,7 +62,7 @@ class SensorState:
     ) -> Context:
         """Update the sensors' health and history with a batch, and return the context that a lane needs for it.
 
-        The context holds each sensor's earlier readings, health's verdicts on the batch, the rows that repeat an
+        The context holds each sensor's earlier readings, health's judgements on the batch, the rows that repeat an
         earlier batch, and the labels that apply. Readings that are bad or belong to a lasting fault are kept out of the
         history. If `episodes` is given, the batch's lasting faults are added to it.
         """
@@ -78,17 +78,19 @@ class SensorState:
             return context.labelled(labels, readings)
         marks = Marks.among(labels, readings, schema)
         judged = self._monitor.advance(unheard, schema, marks.recalibrated if marks else None)
-        hindsight = Hindsight(judged.times, reach_back(judged.verdicts, readings, judged.times))
-        verdicts = marks.as_episodes(judged.verdicts, readings.times, schema.interval) if marks else judged.verdicts
+        hindsight = Hindsight(judged.times, reach_back(judged.judgements, readings, judged.times))
+        judgements = (
+            marks.as_episodes(judged.judgements, readings.times, schema.interval) if marks else judged.judgements
+        )
         if episodes is not None:
-            episodes.add(verdicts, judged.times, readings, schema)
-        is_unusable = verdicts.flag == Flag.BAD
-        if (is_lasting := lasting_cells(verdicts, readings, schema)) is not None:
+            episodes.add(judgements, judged.times, readings, schema)
+        is_unusable = judgements.flag == Flag.BAD
+        if (is_lasting := lasting_cells(judgements, readings, schema)) is not None:
             is_unusable |= is_lasting
         if is_unusable.any():
             readings = replace(readings, values=np.where(is_unusable, np.nan, readings.values))
         context = self._history.advance(readings, max_history_bytes)
-        context = replace(context, verdicts=judged.verdicts, repeated=repeated, hindsight=hindsight)
+        context = replace(context, judgements=judged.judgements, repeated=repeated, hindsight=hindsight)
         return context.labelled(labels, readings)
 
     def saved(self) -> Saved:
@@ -202,7 +204,7 @@ class _PrefixedArrays(Mapping[str, NDArray[Any]]):
 class Sequencer:
     """Keeps the health and the history of one stream's sensors up to date, batch after batch.
 
-    The `clean` command, the Python API and the service all use this class, so health's verdicts are the same in all
+    The `clean` command, the Python API and the service all use this class, so health's judgements are the same in all
     three.
 
     A refit has other columns, so each set of fitted lanes has a `SensorState` of its own. A sensor's health is carried
@@ -248,7 +250,7 @@ class Sequencer:
         max_history_bytes: int | None = None,
         labels: Labels = NO_LABELS,
     ) -> Context:
-        """Take in the next batch, and return its sensors' earlier readings and health's verdicts on it.
+        """Take in the next batch, and return its sensors' earlier readings and health's judgements on it.
 
         `schema` must be the schema that read the `readings`. If the batch has many sensors, each gets fewer earlier
         readings, so that their values stay within `max_history_bytes`.

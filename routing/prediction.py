@@ -29,7 +29,8 @@ _RESIDUAL_SCV = 0.5
 class ModelledQueue(NamedTuple):
     """One queue of a plan, which belongs to a single worker or is shared by a pool of workers.
 
-    `option` names the lane or server that the queue's workers run, and `servers` is the number of those workers.
+    `option` is the name of the scenario's entry that gives these workers' speed and quality, such as the lane "fast".
+    `servers` is the number of workers that take batches from the queue.
     `shares` is the share of each stream's batches that the queue gets.
     """
 

@@ -292,9 +292,9 @@ class HandlerOperator(Grouped):
         answer = self.handler.eventually(self.inputs[0].table.rows(ids))
         if isinstance(answer, RowFate):
             return np.full(len(ids), answer is DROP)
-        verdicts = np.asarray(answer)
-        if verdicts.shape != ids.shape or verdicts.dtype.kind != "i" or not np.isin(verdicts, (DROP, PASS)).all():
+        fates = np.asarray(answer)
+        if fates.shape != ids.shape or fates.dtype.kind != "i" or not np.isin(fates, (DROP, PASS)).all():
             raise RuleError(
-                "the answer is not a verdict. Return PASS or DROP, or an array with one of them for each row."
+                "the answer cannot be used. Return PASS or DROP, or an array with one of them for each row."
             )
-        return verdicts == DROP
+        return fates == DROP

@@ -1,4 +1,4 @@
-"""Groups health's verdicts into episodes, which say which sensor's column had a lasting fault, and when."""
+"""Groups health's judgements into episodes, which say which sensor's column had a lasting fault, and when."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -10,8 +10,8 @@ import numpy as np
 from cleanlane.arrays import Bytes, Floats, Ints, Mask
 from cleanlane.compiled import compiled_brief, contiguous
 from cleanlane.faults import FAULT_WORDS, FLAG_WORDS, Flag
+from cleanlane.health.judgements import Judgements
 from cleanlane.health.records import BRIEF
-from cleanlane.health.verdicts import Verdicts
 from cleanlane.io.table import Record
 from cleanlane.schema.model import Schema
 from cleanlane.schema.readings import Readings
@@ -72,28 +72,28 @@ class EpisodeTracker:
         return [episode for by_column in self._ongoing.values() for episode in by_column.values()]
 
     def add(
-        self, verdicts: Verdicts, times: Floats, readings: Readings, schema: Schema, counts: Mask | None = None
+        self, judgements: Judgements, times: Floats, readings: Readings, schema: Schema, counts: Mask | None = None
     ) -> list[Episode]:
-        """Take in health's verdicts on the next batch, and return the episodes that the batch extended or ended.
+        """Take in health's judgements on the next batch, and return the episodes that the batch extended or ended.
 
         `times` has each row's time in seconds. If the mask `counts` is given, only the rows that it marks are used.
         Episodes of fewer than `SHORTEST_EPISODE` (12) readings are not returned. The episodes of one sensor's column
         come in time order.
         """
-        if not (verdicts.fault.any() or any(key in self._ongoing for key in readings.keys)):
+        if not (judgements.fault.any() or any(key in self._ongoing for key in readings.keys)):
             return []
         order = np.lexsort((times, readings.key_of_row))
         if counts is not None:
             order = order[counts[order]]
         bounds = readings.key_of_row[order].searchsorted(np.arange(len(readings.keys) + 1)).tolist()
         touched: list[Episode] = []
-        for position, column, line in self._followed(verdicts, readings, schema, order):
+        for position, column, line in self._followed(judgements, readings, schema, order):
             key = readings.keys[position]
             rows = order[bounds[position] : bounds[position + 1]]
-            if line is not None and verdicts.is_aside is not None:
-                rows = rows[~verdicts.is_aside[line, rows]]
+            if line is not None and judgements.is_aside is not None:
+                rows = rows[~judgements.is_aside[line, rows]]
             if len(rows):
-                touched += self._follow(key, column, verdicts, times, line, rows)
+                touched += self._follow(key, column, judgements, times, line, rows)
         return [episode for episode in touched if episode.readings >= SHORTEST_EPISODE]
 
     def resume(self, episode: Episode) -> None:
@@ -108,7 +108,7 @@ class EpisodeTracker:
         return episode
 
     def _followed(
-        self, verdicts: Verdicts, readings: Readings, schema: Schema, order: Ints
+        self, judgements: Judgements, readings: Readings, schema: Schema, order: Ints
     ) -> list[tuple[int, str, int | None]]:
         """Return the sensors and columns that have an ongoing episode, or that may get one from this batch.
 
@@ -116,9 +116,9 @@ class EpisodeTracker:
         `schema.numbers`. The last is None if the column is no longer cleaned.
         """
         lines = {column.name: line for line, column in enumerate(schema.numbers) if column.clean}
-        is_aside = np.zeros(verdicts.fault.shape, dtype=bool) if verdicts.is_aside is None else verdicts.is_aside
+        is_aside = np.zeros(judgements.fault.shape, dtype=bool) if judgements.is_aside is None else judgements.is_aside
         runs = np.zeros((len(readings.keys), len(schema.numbers)), dtype=np.int64)
-        _count_runs(contiguous(verdicts.fault), contiguous(is_aside), order, readings.key_of_row[order], runs)
+        _count_runs(contiguous(judgements.fault), contiguous(is_aside), order, readings.key_of_row[order], runs)
         found = {(position, schema.numbers[line].name) for position, line in np.argwhere(runs).tolist()}
         pairs = {(position, column) for position, column in found if column in lines}
         for position, key in enumerate(readings.keys):
@@ -127,34 +127,34 @@ class EpisodeTracker:
         return [(position, column, lines.get(column)) for position, column in sorted(pairs)]
 
     def _follow(
-        self, key: str, column: str, verdicts: Verdicts, times: Floats, line: int | None, rows: Ints
+        self, key: str, column: str, judgements: Judgements, times: Floats, line: int | None, rows: Ints
     ) -> Iterator[Episode]:
         """Update the episodes of one sensor's column from a batch, and yield each that has ended or is still going on.
 
-        `rows` are the sensor's rows in time order. `line` is the column's index in `verdicts`, or None if the column is
-        no longer cleaned, which ends its episode.
+        `rows` are the sensor's rows in time order. `line` is the column's index in `judgements`, or None if the column
+        is no longer cleaned, which ends its episode.
         """
-        is_faulty = np.zeros(len(rows), dtype=bool) if line is None else verdicts.fault[line, rows] > 0
+        is_faulty = np.zeros(len(rows), dtype=bool) if line is None else judgements.fault[line, rows] > 0
         turns = (np.flatnonzero(is_faulty[1:] != is_faulty[:-1]) + 1).tolist()
         for start, stop in pairwise([0, *turns, len(rows)]):
             if line is not None and is_faulty[start]:
-                self._extend(key, column, verdicts, times, line, rows[start:stop])
+                self._extend(key, column, judgements, times, line, rows[start:stop])
             elif ended := self.remove(key, column):
                 ended.recovered = float(times[rows[start]])
                 yield ended
         if is_faulty[-1]:
             yield self._ongoing[key][column]
 
-    def _extend(self, key: str, column: str, verdicts: Verdicts, times: Floats, line: int, rows: Ints) -> None:
+    def _extend(self, key: str, column: str, judgements: Judgements, times: Floats, line: int, rows: Ints) -> None:
         episode = self._ongoing.get(key, {}).get(column)
         if episode is None:
             found = float(times[rows[0]])
-            start = found if verdicts.since is None else float(verdicts.since[line, rows[0]])
+            start = found if judgements.since is None else float(judgements.since[line, rows[0]])
             episode = Episode(key, column, start=start, found=found, end=found)
             self.resume(episode)
         episode.end = max(episode.end, float(times[rows[-1]]))
-        episode.faults.update(verdicts.fault[line, rows].tolist())
-        episode.flags.update(verdicts.flag[line, rows].tolist())
+        episode.faults.update(judgements.fault[line, rows].tolist())
+        episode.flags.update(judgements.flag[line, rows].tolist())
 
 
 @compiled_brief
@@ -178,12 +178,12 @@ class Episodes:
         self._tracker = EpisodeTracker()
         self._ended: list[Episode] = []
 
-    def add(self, verdicts: Verdicts, times: Floats, readings: Readings, schema: Schema) -> None:
-        """Update the episodes with health's verdicts on the next batch.
+    def add(self, judgements: Judgements, times: Floats, readings: Readings, schema: Schema) -> None:
+        """Update the episodes with health's judgements on the next batch.
 
         `times` has each row's time in seconds.
         """
-        touched = self._tracker.add(verdicts, times, readings, schema)
+        touched = self._tracker.add(judgements, times, readings, schema)
         self._ended += [episode for episode in touched if not episode.is_ongoing]
 
     def so_far(self) -> list[Episode]:

@@ -18,13 +18,13 @@ from cleanlane.health.detectors.flat_line import (
     judge_flat_line,
 )
 from cleanlane.health.detectors.joint_failures import failing_since, note_joint_jump
-from cleanlane.health.detectors.lateness import follow_time, is_behind, untimely_verdict
+from cleanlane.health.detectors.lateness import follow_time, is_behind, untimely_judgement
 from cleanlane.health.detectors.limits import (
     follow_limits,
     has_lasting_breach,
     is_beyond_limits,
     is_impossible,
-    limits_verdict,
+    limits_judgement,
 )
 from cleanlane.health.detectors.new_sensors import learn_habits
 from cleanlane.health.detectors.peers import follow_peers
@@ -82,7 +82,7 @@ class Batch(NamedTuple):
 
 
 class Results(NamedTuple):
-    """The arrays into which health's compiled loop writes its verdict on each cell.
+    """The arrays into which health's compiled loop writes its judgement on each cell.
 
     Each is [column, row].
     """
@@ -251,7 +251,7 @@ def _follow_relations(sensors: Sensors, sensor: int, time: float) -> None:
 
 
 @inlined
-def _verdict(
+def _judgement(
     state: Record, habits: Record, traits: Record, physics: Record, ignored: int, time: float, interval: float
 ) -> tuple[Fault, Flag, float]:
     """Return the fault of one column's current reading, its flag, and the time at which the fault began.
@@ -259,7 +259,7 @@ def _verdict(
     If several tests have found a fault, the test with the plainest evidence wins. `ignored` is the bit mask of the
     faults that the user has turned off. With no fault, the result is `Fault.NONE`, `Flag.GOOD` and NaN.
     """
-    breach, flag, since = limits_verdict(state, time)
+    breach, flag, since = limits_judgement(state, time)
     if breach != Fault.NONE:
         return breach, flag, since
     if state.flat_fault == Fault.DEAD and _is_on(ignored, Fault.DEAD):
@@ -302,7 +302,7 @@ def _decide(sensors: Sensors, sensor: int, time: float, ignored: Ints) -> None:
             continue
         if state.is_present:
             judge_flat_line(state, habits, traits, physics)
-        fault, flag, since = _verdict(state, habits, traits, physics, ignored[column], time, sensors.interval)
+        fault, flag, since = _judgement(state, habits, traits, physics, ignored[column], time, sensors.interval)
         is_outage = state.missing > max(LASTING, _BLANKS_IN_AN_OUTAGE * traits.usual_blank)
         if is_outage and state.seen and traits.is_judged and _is_on(ignored[column], Fault.MISSING):
             fault, flag, since = Fault.MISSING, Flag.MISSING, state.missing_since
@@ -340,14 +340,14 @@ def _take_new_levels(sensors: Sensors, sensor: int, row: Floats, moments: Floats
 
 @inlined
 def _report(state: Record, value: float, time: float, out: Results, column: int, row: int) -> None:
-    """Write health's verdict on one cell from the column's state into the arrays of `out`."""
+    """Write health's judgement on one cell from the column's state into the arrays of `out`."""
     fault, flag = int(state.fault), int(state.flag)
     age = max(state.age, state.flat_run - 1 if state.is_present else 0, state.shift_run if fault else 0)
     if has_lasting_breach(state):  # such a sensor gets no estimates
         age = max(age, state.impossible_span, LASTING + 1)
     since = state.since
     if state.is_passed_over:
-        fault, flag = untimely_verdict(state, value, time)
+        fault, flag = untimely_judgement(state, value, time)
         age = LASTING + 1 if fault == Fault.TIME else state.age if fault else 0
         since = math.nan
         if state.is_impossible and not (fault and fault != Fault.TIME and flag == Flag.BAD):
@@ -368,7 +368,7 @@ def _report(state: Record, value: float, time: float, out: Results, column: int,
 
 @compiled
 def judge(sensors: Sensors, batch: Batch, sensor_of_row: Ints, order: Ints, out: Results) -> None:
-    """Run health's tests on a batch's rows, update the sensors' states, and write health's verdicts into `out`.
+    """Run health's tests on a batch's rows, update the sensors' states, and write health's judgements into `out`.
 
     `order` lists the rows to judge, in time order. `sensor_of_row` has each row's index into the arrays of `sensors`.
     """

@@ -10,7 +10,7 @@ import numpy as np
 
 from cleanlane.arrays import Floats, Ints
 from cleanlane.faults import Fault, Flag
-from cleanlane.health.verdicts import Verdicts
+from cleanlane.health.judgements import Judgements
 
 NEVER = 0  # the quorum of a column that other columns never make suspect
 _FAULT_CODES = 256  # all that a byte can hold, so that a stored table also fits later faults
@@ -30,7 +30,7 @@ class Lessons:
 
     @classmethod
     def none(cls, columns: int) -> Self:
-        """Return lessons that change none of health's verdicts, for a stream with this many columns."""
+        """Return lessons that change none of health's judgements, for a stream with this many columns."""
         return cls(np.zeros((columns, _FAULT_CODES), dtype=np.int64), np.full(columns, NEVER))
 
     def moved(self, lines: Ints, columns: int) -> Self:
@@ -44,28 +44,28 @@ class Lessons:
         moved.quorum[lines[stays]] = self.quorum[stays]
         return moved
 
-    def applied(self, verdicts: Verdicts, values: Floats) -> Verdicts:
-        """Return health's verdicts on a batch, adjusted by the rules that were learned from users.
+    def applied(self, judgements: Judgements, values: Floats) -> Judgements:
+        """Return health's judgements on a batch, adjusted by the rules that were learned from users.
 
         An alarm is cleared while its fault is no older than its patience. A reading with no fault gets the fault
         `probe` if enough other columns of its row have an alarm. `values` has the batch's readings as [column, row].
         """
-        is_alarm = verdicts.fault > Fault.MISSING
+        is_alarm = judgements.fault > Fault.MISSING
         if not is_alarm.any():
-            return verdicts
-        patience = np.take_along_axis(self.patience, verdicts.fault.astype(np.int64), axis=1)
-        is_held_back = is_alarm & (verdicts.age <= patience)
+            return judgements
+        patience = np.take_along_axis(self.patience, judgements.fault.astype(np.int64), axis=1)
+        is_held_back = is_alarm & (judgements.age <= patience)
         is_alarm &= ~is_held_back
-        fault = np.where(is_held_back, Fault.NONE, verdicts.fault).astype(np.uint8)
-        flag = np.where(is_held_back, Flag.GOOD, verdicts.flag).astype(np.uint8)
-        age = np.where(is_held_back, 0, verdicts.age).astype(np.int32)
+        fault = np.where(is_held_back, Fault.NONE, judgements.fault).astype(np.uint8)
+        flag = np.where(is_held_back, Flag.GOOD, judgements.flag).astype(np.uint8)
+        age = np.where(is_held_back, 0, judgements.age).astype(np.int32)
 
         quorum = self.quorum[:, None]
         joins = (quorum != NEVER) & (is_alarm.sum(axis=0) >= quorum) & (fault == Fault.NONE) & ~np.isnan(values)
         fault[joins] = Fault.PROBE
         flag[joins] = Flag.SUSPECT
         age = np.where(joins, np.where(is_alarm, age, 0).max(axis=0), age)
-        since = verdicts.since
+        since = judgements.since
         if since is not None:
             since = np.where(joins, np.where(is_alarm, since, -np.inf).max(axis=0), since)
-        return replace(verdicts, fault=fault, flag=flag, age=age, since=since)
+        return replace(judgements, fault=fault, flag=flag, age=age, since=since)

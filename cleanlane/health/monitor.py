@@ -8,11 +8,11 @@ import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.health.judge import Batch, Results, Sensors, judge
+from cleanlane.health.judgements import Judgements
 from cleanlane.health.physics import SettingsCache, ignored_faults, outside_declared_range
 from cleanlane.health.profile import Profile
 from cleanlane.health.records import EVIDENCE, FLEET, HABITS, PHYSICS, STATE, TRAITS, Records
 from cleanlane.health.rescaling import last_digits, rescalings_of
-from cleanlane.health.verdicts import Verdicts
 from cleanlane.io.cells.clocks import rows_far_ahead
 from cleanlane.schema.model import Schema
 from cleanlane.schema.readings import Readings
@@ -23,9 +23,9 @@ _CELLS_AT_ONCE = 50_000  # sensors × columns in one chunk, so that a batch of m
 
 @dataclass(frozen=True)
 class Judged:
-    """Health's results for one batch: health's verdicts, the row times, and optionally the running statistics."""
+    """Health's results for one batch: health's judgements, the row times, and optionally the running statistics."""
 
-    verdicts: Verdicts
+    judgements: Judgements
     times: Floats  # each row's time in seconds, or its row number in the stream if the stream has no times
     evidence: Records
 
@@ -66,7 +66,7 @@ class Monitor:
     def advance(
         self, readings: Readings, schema: Schema, recalibrated: Floats | None = None, *, with_evidence: bool = False
     ) -> Judged:
-        """Judge a batch's readings in time order, update the sensors' states, and return health's verdicts.
+        """Judge a batch's readings in time order, update the sensors' states, and return health's judgements.
 
         `schema` has the settings in force. `recalibrated` is [column, row], and has the time in seconds of the last
         recalibration that a user has declared for each cell. `with_evidence` also records the tests' running
@@ -106,7 +106,7 @@ class Monitor:
             slot_of_row = slots[key_of_row]
             judge(sensors, batch, slot_of_row, order[slot_of_row[order] != NO_SLOT], found)
             rescalings = self._with_rescalings(rescalings, sensors, slots)
-        verdicts = Verdicts(
+        judgements = Judgements(
             fault=found.fault,
             flag=found.flag,
             age=found.age,
@@ -116,8 +116,8 @@ class Monitor:
             is_aside=found.is_aside,
         )
         if self._profile.lessons:
-            verdicts = self._profile.lessons.applied(verdicts, readings.values)
-        return Judged(verdicts=verdicts, times=times, evidence=found.evidence)
+            judgements = self._profile.lessons.applied(judgements, readings.values)
+        return Judged(judgements=judgements, times=times, evidence=found.evidence)
 
     def _follow_settings(self, schema: Schema) -> None:
         if schema is not self._schema:

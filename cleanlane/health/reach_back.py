@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from cleanlane.arrays import Bytes, Floats, Ints, Mask
 from cleanlane.compiled import compiled, contiguous
 from cleanlane.faults import Fault, Flag
+from cleanlane.health.judgements import Judgements
 from cleanlane.health.records import Records
-from cleanlane.health.verdicts import Verdicts
 from cleanlane.schema.readings import Readings
 
 ONSET = np.dtype([("since", "f8"), ("age", "i4"), ("fault", "u1"), ("flag", "u1")], align=True)
@@ -28,22 +28,22 @@ class Hindsight(NamedTuple):
     onsets: Onsets
 
 
-def reach_back(verdicts: Verdicts, readings: Readings, times: Floats, later: Onsets | None = None) -> Onsets:
+def reach_back(judgements: Judgements, readings: Readings, times: Floats, later: Onsets | None = None) -> Onsets:
     """Flag a batch's readings between each fault's start and its discovery, and return the faults that began earlier.
 
-    `verdicts` is changed in place. `times` has each row's time, as health counts it. `later` has the faults that were
+    `judgements` is changed in place. `times` has each row's time, as health counts it. `later` has the faults that were
     found after this batch, which may reach back into it. Both `later` and the result map a sensor's key to one `ONSET`
     record for each column.
     """
-    assert verdicts.since is not None and verdicts.is_aside is not None
-    if not later and verdicts.fault.max(initial=0) <= Fault.MISSING:
+    assert judgements.since is not None and judgements.is_aside is not None
+    if not later and judgements.fault.max(initial=0) <= Fault.MISSING:
         return {}
-    onsets = np.zeros((len(readings.keys), len(verdicts.fault)), ONSET)
+    onsets = np.zeros((len(readings.keys), len(judgements.fault)), ONSET)
     for position, key in enumerate(readings.keys if later else ()):
         if later and key in later:
             onsets[position] = later[key]
     backward = np.argsort(times, kind="stable")[::-1].copy()
-    matrices = verdicts.fault, verdicts.flag, verdicts.age, verdicts.since, verdicts.is_aside
+    matrices = judgements.fault, judgements.flag, judgements.age, judgements.since, judgements.is_aside
     has_value = contiguous(~np.isnan(readings.values))
     _spread_backward(*matrices, has_value, times, contiguous(readings.key_of_row), backward, onsets)
     return {readings.keys[position]: onsets[position] for position in np.flatnonzero(onsets["fault"].any(axis=1))}
@@ -65,7 +65,7 @@ def _spread_backward(
     """Copy each fault onto the earlier readings of its sensor's column, back to the time at which the fault began.
 
     `rows` lists the rows from newest to oldest. `onsets` is [key, column], and holds the fault that is being carried
-    back. At the end it holds the faults that may have begun before the batch. The matrices of health's verdicts are
+    back. At the end it holds the faults that may have begun before the batch. The matrices of health's judgements are
     changed in place.
 
     The earlier readings become `suspect`. Only a `frozen` or `dead` flat line passes on the flag `bad`, since it is as

@@ -192,7 +192,7 @@ STATE = np.dtype(
         ("is_apart", "?"),
         ("slot", "f8"),  # the time, in whole intervals, at which the sensor was last added to the fleet's total
         ("contribution", "f4"),  # the standard value that it added then
-        # Verdict
+        # Judgement
         ("since", "f8"),
         ("clear_since", "f8"),  # no fault reaches back beyond this, so that episodes never overlap
         ("clear_run", "i4"),

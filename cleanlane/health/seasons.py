@@ -3,8 +3,8 @@
 import numpy as np
 
 from cleanlane.faults import Fault, Flag
+from cleanlane.health.judgements import Judgements
 from cleanlane.health.profile import Profile
-from cleanlane.health.verdicts import Verdicts
 from cleanlane.schema.model import Schema
 from cleanlane.schema.readings import Readings
 
@@ -25,7 +25,7 @@ class SeasonWatch:
         self._outside = np.zeros((len(profile.keys), len(self._names)))
         self._has_reported = np.zeros(self._outside.shape, dtype=bool)
 
-    def add(self, readings: Readings, verdicts: Verdicts) -> None:
+    def add(self, readings: Readings, judgements: Judgements) -> None:
         """Update each sensor's share of out-of-range readings with one more batch.
 
         Readings in a changed unit or from a broken sensor are skipped, since they say nothing of the season.
@@ -34,7 +34,7 @@ class SeasonWatch:
         positions = np.array([position_of.get(key, -1) for key in readings.keys])
         habits = self._profile.habits[positions]
         values = readings.values.T
-        is_broken = (verdicts.flag == Flag.BAD) | np.isin(verdicts.fault, _FAULTS_OF_THEIR_OWN)
+        is_broken = (judgements.flag == Flag.BAD) | np.isin(judgements.fault, _FAULTS_OF_THEIR_OWN)
         counts = ~(np.isnan(values) | is_broken.T) & self._profile.is_measurement
         is_outside = (values < habits["low"][readings.key_of_row]) | (values > habits["high"][readings.key_of_row])
         cells = (readings.key_of_row[:, None] * len(self._names) + np.arange(len(self._names))).ravel()

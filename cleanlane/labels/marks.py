@@ -1,4 +1,4 @@
-"""Finds the cells of a batch that users' labels cover, and lets those labels overrule health's verdicts."""
+"""Finds the cells of a batch that users' labels cover, and lets those labels overrule health's judgements."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +9,7 @@ import numpy as np
 from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.faults import Fault, Flag
 from cleanlane.health.detectors.recalibration import LEEWAY
-from cleanlane.health.verdicts import Verdicts
+from cleanlane.health.judgements import Judgements
 from cleanlane.labels.label import Label, Labels, Verdict
 from cleanlane.schema.model import Schema
 from cleanlane.schema.readings import Places, Readings
@@ -118,8 +118,8 @@ class Marks:
         """A [column, row] mask of the cells that a user's correction for drift covers."""
         return self.corrected_by != _NONE
 
-    def overruling(self, verdicts: Verdicts, times: Floats | None, interval: float | None) -> Verdicts:
-        """Return a copy of health's verdicts without the alarms that a user's label settles or explains.
+    def overruling(self, judgements: Judgements, times: Floats | None, interval: float | None) -> Judgements:
+        """Return a copy of health's judgements without the alarms that a user's label settles or explains.
 
         A label of sound, faulty or maintenance settles every alarm in its cells. A fault of level, such as an offset or
         a gain, is explained where a drift label corrects the cell. It is also explained if it began at most `LEEWAY`
@@ -130,31 +130,31 @@ class Marks:
         """
         is_explained = self.is_corrected
         if times is not None and interval:
-            began = times - verdicts.age * interval
+            began = times - judgements.age * interval
             is_explained = is_explained | (began <= self.recalibrated + LEEWAY * interval)
-        is_cleared = self.is_judged | (is_explained & np.isin(verdicts.fault, FAULTS_OF_LEVEL))
+        is_cleared = self.is_judged | (is_explained & np.isin(judgements.fault, FAULTS_OF_LEVEL))
         return replace(
-            verdicts,
-            fault=np.where(is_cleared, Fault.NONE, verdicts.fault).astype(np.uint8),
-            flag=np.where(is_cleared & (verdicts.flag != Flag.MISSING), Flag.GOOD, verdicts.flag).astype(np.uint8),
-            age=np.where(is_cleared, 0, verdicts.age).astype(np.int32),
+            judgements,
+            fault=np.where(is_cleared, Fault.NONE, judgements.fault).astype(np.uint8),
+            flag=np.where(is_cleared & (judgements.flag != Flag.MISSING), Flag.GOOD, judgements.flag).astype(np.uint8),
+            age=np.where(is_cleared, 0, judgements.age).astype(np.int32),
         )
 
-    def as_episodes(self, verdicts: Verdicts, times: Floats | None, interval: float | None) -> Verdicts:
-        """Return health's verdicts as the user's labels amend them, for the tracking of episodes.
+    def as_episodes(self, judgements: Judgements, times: Floats | None, interval: float | None) -> Judgements:
+        """Return health's judgements as the user's labels amend them, for the tracking of episodes.
 
-        The alarms that a label settles or explains are cleared, as `overruling` does. A period that is labelled faulty
+        First the method `overruling` clears the alarms that the labels contradict. A period that is labelled faulty
         then becomes a lasting fault, `Fault.LABELLED`, with the flag bad. A sensor in maintenance is flagged unchecked,
         and raises no alarm.
         """
-        verdicts = self.overruling(verdicts, times, interval)
+        judgements = self.overruling(judgements, times, interval)
         is_faulty = self.called(Verdict.FAULTY)
-        verdicts.fault[is_faulty] = Fault.LABELLED
-        verdicts.flag[is_faulty] = Flag.BAD
-        verdicts.flag[self.called(Verdict.MAINTENANCE)] = Flag.UNCHECKED
-        if verdicts.since is None or times is None:
-            return replace(verdicts, since=None)
-        return replace(verdicts, since=np.where(is_faulty, times, verdicts.since))
+        judgements.fault[is_faulty] = Fault.LABELLED
+        judgements.flag[is_faulty] = Flag.BAD
+        judgements.flag[self.called(Verdict.MAINTENANCE)] = Flag.UNCHECKED
+        if judgements.since is None or times is None:
+            return replace(judgements, since=None)
+        return replace(judgements, since=np.where(is_faulty, times, judgements.since))
 
 
 def _since_their_starts(

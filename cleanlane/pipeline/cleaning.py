@@ -1,4 +1,4 @@
-"""Cleans one batch on a lane, turning its readings, its history and health's verdicts into a change log."""
+"""Cleans one batch on a lane, turning its readings, its history and health's judgements into a change log."""
 
 from dataclasses import replace
 
@@ -27,7 +27,7 @@ def clean_batch(
 ) -> Changes:
     """Clean a batch's numbers, text and repeated rows on a lane, and return the change log.
 
-    `readings` is `schema.read(table)`. `context` has the sensors' earlier readings, health's verdicts and the labels.
+    `readings` is `schema.read(table)`. `context` has the sensors' earlier readings, health's judgements and the labels.
     `model` is the version of the tuning, which the log records.
     """
     if is_no_tuning(model):
@@ -48,7 +48,7 @@ def clean_numbers(lane: Lane, table: Table, readings: Readings, schema: Schema, 
     batch = prepare(table, readings, schema, context, lane.history_for(schema))
 
     # 2. Run the lane's steps, and keep the changes that are proven.
-    trace = run_steps(lane, schema, batch.verdicts, batch.visible, batch.matters if lane.is_cascading else None)
+    trace = run_steps(lane, schema, batch.judgements, batch.visible, batch.matters if lane.is_cascading else None)
 
     # 3. Take back the repairs that go too far, redo the rows that break a check, and mend unsigned numbers.
     trace = within_limits(without_lasting_repairs(trace, batch), batch)

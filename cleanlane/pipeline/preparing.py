@@ -7,7 +7,7 @@ import numpy as np
 
 from cleanlane.arrays import Bytes, Ints, Mask, true_cells
 from cleanlane.faults import Flag
-from cleanlane.health.verdicts import Verdicts
+from cleanlane.health.judgements import Judgements
 from cleanlane.io.table import Table
 from cleanlane.labels.marks import Marks
 from cleanlane.pipeline.evidence.exempt_cells import exemptions
@@ -31,7 +31,7 @@ class PreparedBatch:
     context: Context | None
     series: Series  # each key's earlier readings and then the batch's, in order of key and time
     places: Ints  # each row's position in the series
-    verdicts: Verdicts | None  # health's judgement of each cell, after the user's labels have overruled it
+    judgements: Judgements | None  # health's judgement of each cell, after the user's labels have overruled it
     marks: Marks | None  # the cells of the series that the labels cover
     may_be_logged: Mask  # the cells of columns that are cleaned, and that the batch has
     why_exempt: Bytes | None  # for each cell, the reason why no step may repair it, or 0
@@ -50,8 +50,8 @@ class PreparedBatch:
         may be filled.
         """
         blanked = self.hidden
-        if self.verdicts:
-            blanked = np.append(blanked, cells_of(self.verdicts.flag == Flag.BAD.value, self.places, self.series))
+        if self.judgements:
+            blanked = np.append(blanked, cells_of(self.judgements.flag == Flag.BAD.value, self.places, self.series))
         return self.series.with_values(self.series.changed(blanked))
 
     @cached_property
@@ -69,20 +69,20 @@ class PreparedBatch:
 def prepare(table: Table, readings: Readings, schema: Schema, context: Context | None, history: int) -> PreparedBatch:
     """Return a batch ready for the steps: sorted, and joined to up to `history` earlier readings of each sensor.
 
-    The users' labels are applied to health's verdicts, and the cells that the steps may not see or change are marked.
+    The users' labels are applied to health's judgements, and the cells that the steps may not see or change are marked.
     """
-    verdicts = context.verdicts if context else None
+    judgements = context.judgements if context else None
     series, places = arrange(readings, schema.interval, context and context.last(history))
     why_exempt = exemptions(table, readings, schema)
     hidden = np.empty(0, dtype=np.int64)
     marks = _marks_of(series, readings, schema, context)
     if marks:
         own_marks = marks.at(places)
-        verdicts = verdicts and own_marks.overruling(verdicts, readings.times, schema.interval)
+        judgements = judgements and own_marks.overruling(judgements, readings.times, schema.interval)
         hidden = np.flatnonzero(marks.is_rejected)
         if why_exempt is not None:
             why_exempt[own_marks.is_judged & ~np.isnan(readings.values)] = 0
-    if verdicts and (is_lasting := lasting_cells(verdicts, readings, schema)) is not None:
+    if judgements and (is_lasting := lasting_cells(judgements, readings, schema)) is not None:
         hidden = np.append(hidden, cells_of(is_lasting, places, series))
     return PreparedBatch(
         table=table,
@@ -91,7 +91,7 @@ def prepare(table: Table, readings: Readings, schema: Schema, context: Context |
         context=context,
         series=series,
         places=places,
-        verdicts=verdicts,
+        judgements=judgements,
         marks=marks,
         may_be_logged=_cleaned_cells(table, readings, schema, series),
         why_exempt=why_exempt,

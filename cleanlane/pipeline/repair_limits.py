@@ -26,9 +26,9 @@ def without_lasting_repairs(trace: Trace, batch: PreparedBatch) -> Trace:
 
     The length is the age that health has counted, which includes earlier batches. The cells stay suspect.
     """
-    if batch.verdicts is None:
+    if batch.judgements is None:
         return trace
-    cells = cells_of(batch.verdicts.age > longest_short_fault(batch.schema), batch.places, trace.given)
+    cells = cells_of(batch.judgements.age > longest_short_fault(batch.schema), batch.places, trace.given)
     return trace.with_suspects(cells[trace.found_by.take(cells) != UNTOUCHED])
 
 
@@ -50,9 +50,9 @@ def with_signs_restored(trace: Trace, batch: PreparedBatch) -> Trace:
 
     A reading that a user's label rejects is not restored.
     """
-    if batch.verdicts is None or not batch.verdicts.norms["wraps_at"].any():
+    if batch.judgements is None or not batch.judgements.norms["wraps_at"].any():
         return trace
-    wraps_at = batch.verdicts.norms["wraps_at"][:, None]
+    wraps_at = batch.judgements.norms["wraps_at"][:, None]
     true = batch.series.values - wraps_at
     is_wrapped = (true < 0) & (-true < wraps_at / 2)
     cells = np.flatnonzero(is_wrapped & ~batch.marks.is_rejected if batch.marks else is_wrapped)
@@ -98,12 +98,12 @@ def empty_unfillable_gaps(trace: Trace, places: Ints, schema: Schema, context: C
     rows = _SeriesRows(
         timeline.starts, ticks, timeline.key_of_row, batch_row, contiguous(trace.given.values), trace.refilled
     )
-    verdicts = context.verdicts if context else None
+    judgements = context.judgements if context else None
     past = _Past(
         missing=contiguous(context.gaps) if context else np.zeros((len(timeline.keys), columns)),
-        has_never_read=contiguous(verdicts.flag == Flag.MISSING.value) if verdicts else np.empty((0, 0), bool),
-        usual_blank=verdicts.norms["usual_blank"].copy() if verdicts else np.zeros(columns),
-        has_health=verdicts is not None,
+        has_never_read=contiguous(judgements.flag == Flag.MISSING.value) if judgements else np.empty((0, 0), bool),
+        usual_blank=judgements.norms["usual_blank"].copy() if judgements else np.zeros(columns),
+        has_health=judgements is not None,
     )
     _, _, _, max_fill = schema.rules
     _empty_gaps(rows, past, contiguous(max_fill), schema.is_on_change, trace.values)

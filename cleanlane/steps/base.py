@@ -419,7 +419,6 @@ class TrainingStep(Primitive[None]):
 
     def fit(self, table: Dataset) -> None:
         """Return None, since a step that acts only in training keeps no state."""
-        return None  # noqa: RET501
 
     def apply(self, table: Dataset, state: None) -> Dataset:
         """Return the table unchanged, since this step must not touch rows that are to be predicted."""

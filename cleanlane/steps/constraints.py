@@ -43,7 +43,6 @@ class OutsideSet(TextStep[None]):
 
     def fit(self, texts: Texts) -> None:
         """Return None, since the user declares the allowed words and there is nothing to learn."""
-        return None  # noqa: RET501
 
     def apply(self, texts: Texts, state: None) -> Texts:
         """Return each column that has allowed words, with every other word replaced by an allowed one or emptied."""

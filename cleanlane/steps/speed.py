@@ -104,7 +104,10 @@ class TooFast(Step[Speeds]):
         return series.changed(lines[line] * len(series) + rows[row])
 
     def lookback(self, state: Speeds) -> int:
-        """Return 24, the number of earlier readings that hold the longest excursion that the step would blank."""
+        """Return how many readings from before a batch the step needs, which is 24.
+
+        A position that jumps away and comes back is blanked only if it returns within that many readings.
+        """
         return _REACH
 
 

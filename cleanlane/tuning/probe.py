@@ -42,9 +42,9 @@ def probe(stream: TunedStream, lane: Lane, readings: Readings, context: Context 
         return Probe(planted=0.0, left=0.0, seconds=lane.seconds_per_batch)
 
     started = time.perf_counter()
-    verdicts = context.verdicts if context else None
-    rescalings = verdicts.rescalings if verdicts else None
-    is_lasting = lasting_cells(verdicts, readings, stream.schema) if verdicts else None
+    judgements = context.judgements if context else None
+    rescalings = judgements.rescalings if judgements else None
+    is_lasting = lasting_cells(judgements, readings, stream.schema) if judgements else None
     if is_lasting is not None:
         readings = replace(readings, values=np.where(is_lasting, np.nan, readings.values))
     schema = stream.schema
@@ -55,7 +55,7 @@ def probe(stream: TunedStream, lane: Lane, readings: Readings, context: Context 
         return rescaled(values[measurements], rescalings, series.timeline.key_of_row)[:, places]
 
     # Live data is dirty too. What the lane doubts without our faults may be a real fault, so it is no truth.
-    is_sound = run_steps(lane, schema, verdicts, series).found_by == UNTOUCHED
+    is_sound = run_steps(lane, schema, judgements, series).found_by == UNTOUCHED
     seconds = time.perf_counter() - started
     if lane.name == CASCADE:  # with faults planted it would redo every row; its F follows from the other lanes'
         return Probe(planted=0.0, left=0.0, seconds=seconds)
@@ -66,7 +66,7 @@ def probe(stream: TunedStream, lane: Lane, readings: Readings, context: Context 
     planted = plant(as_steps_see_it, stream.sigma, decimals, np.random.default_rng(seed))
     dirty = series.values.copy()
     np.copyto(dirty[measurements], unscaled(planted.values, rescalings, key_of_row), where=planted.kinds >= 0)
-    cleaned = run_steps(lane, schema, verdicts, series.with_values(dirty))
+    cleaned = run_steps(lane, schema, judgements, series.with_values(dirty))
     empty_unfillable_gaps(cleaned, places, schema, context)
     truth = scored(np.where(is_sound, series.values, np.nan))
     return Probe(

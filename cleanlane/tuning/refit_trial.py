@@ -47,12 +47,12 @@ class HeldOutBatches:
 
     def __init__(self, rows: Table, stream: TunedStream, batch_rows: int) -> None:
         readings = stream.schema.read(rows)
-        verdicts = (
-            Monitor(stream.health, len(readings.keys)).advance(readings, stream.schema).verdicts
+        judgements = (
+            Monitor(stream.health, len(readings.keys)).advance(readings, stream.schema).judgements
             if stream.health
             else None
         )
-        sample = Sample.of(readings, stream.schema, verdicts=verdicts)
+        sample = Sample.of(readings, stream.schema, judgements=judgements)
         self._sigma = stream.sigma
         self._batches = []
         if len(self._sigma):

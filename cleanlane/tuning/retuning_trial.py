@@ -109,9 +109,9 @@ def _lasting_found(stream: TunedStream, readings: Readings, columns: list[str]) 
         return 0
 
     def flagged(values: Floats) -> Mask:
-        verdicts = Sequencer().advance(stream, replace(readings, values=values), stream.schema).verdicts
-        assert verdicts
-        return verdicts.fault > Fault.MISSING
+        judgements = Sequencer().advance(stream, replace(readings, values=values), stream.schema).judgements
+        assert judgements
+        return judgements.fault > Fault.MISSING
 
     was_flagged = flagged(readings.values)
     rng = np.random.default_rng(0)

@@ -233,7 +233,7 @@ def tune_stream(
             if schema.numbers:
                 health = SampleHealth.of(options.stream, table, readings, schema, earlier, marks)
             true_values = None if true_table is None else schema.read(true_table).values
-            sample = Sample.of(readings, schema, true_values, health.verdicts if health else None, marks).bounded()
+            sample = Sample.of(readings, schema, true_values, health.judgements if health else None, marks).bounded()
             text = driver.search_text(table, true_table, schema)
             lanes, report, sigma = tune_for_faults(sample, text, schema, driver)
         profile = health.profile if health else None

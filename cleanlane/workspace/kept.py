@@ -40,9 +40,9 @@ class KeptTunings:
     def read(cls, folder: Path, stream: str, current: str) -> Self:
         """Read the list of a stream's saved tunings from `folder`, which holds one subfolder for each tuning.
 
-        Tunings whose subfolders are gone are left out. `current` is the version in force. If the list lacks that
-        version, it is added as saved and in force since its subfolder was written. Raises `WorkspaceError` if the file
-        is damaged or too new.
+        Tunings whose subfolders are gone are left out. `current` is the name of the tuning that is in force. If the
+        list lacks that tuning, it is added, with the time at which its subfolder was written. Raises `WorkspaceError`
+        if the list's file, `<stream>.tunings.json`, is damaged or was written by a newer cleanlane.
         """
         file = folder / f"{stream}.tunings.json"
         try:

@@ -130,8 +130,9 @@ def history(totals: RunningTotals, pace: Pace, now: float, span: int | None) -> 
 def _outages(groups: Iterable[Counter[str]], running: list[int], step: int) -> list[tuple[int, int]]:
     """Return the start and the end of each period in which the service was not running, in time order.
 
-    The periods are the outages that were recorded to the second, and any other gaps of whole time steps in which
-    nothing was counted.
+    The service records most outages to the second, in `groups`. It also leaves a mark in each interval of the chart in
+    which it runs, even when idle. `running` has the times of those marks, and `step` is an interval's length in
+    seconds. A long gap between two marks is an outage too.
     """
     lengths = {int(start): int(length) for sums in groups for start, length in _under("outage:", sums).items()}
     outages = [(max(start, running[0]), start + length) for start, length in lengths.items()]

@@ -5,8 +5,9 @@ import pyarrow as pa
 from scipy.signal import lfilter
 
 from cleanlane.arrays import Floats
-from cleanlane.io.arrow_table import ColumnTable, Patch
+from cleanlane.io.arrow_table import ColumnTable
 from cleanlane.io.csv.delimited import write_delimited
+from cleanlane.io.table import Patch
 from cleanlane.schema.inference.schema_search import Hints, find_schema
 from service.loadtest.traffic import spoil
 

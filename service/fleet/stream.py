@@ -11,7 +11,7 @@ import numpy as np
 from cleanlane.arrays import Floats, Mask
 from cleanlane.faults import FAULT_WORDS, FLAG_WORDS, Fault, Flag
 from cleanlane.health.episodes import SHORTEST_EPISODE, Episode, EpisodeTracker
-from cleanlane.health.verdicts import Verdicts
+from cleanlane.health.judgements import Judgements
 from cleanlane.io.cells.keys import LONGEST_KEY, listed_key
 from cleanlane.labels.label import Labels
 from cleanlane.schema.model import Schema
@@ -54,24 +54,24 @@ class StreamSensors:
         readings = job.readings
         if readings is None or not len(readings):
             return []
-        verdicts = job.context.episode_verdicts(readings, schema) if job.context else None
-        if verdicts and deleted:
-            verdicts = replace(verdicts, flag=verdicts.flag.copy(), fault=verdicts.fault.copy())
+        judgements = job.context.episode_judgements(readings, schema) if job.context else None
+        if judgements and deleted:
+            judgements = replace(judgements, flag=judgements.flag.copy(), fault=judgements.fault.copy())
             lines = [schema.lines[name] for name in deleted if name in schema.lines]
-            verdicts.flag[lines], verdicts.fault[lines] = Flag.GOOD, Fault.NONE
+            judgements.flag[lines], judgements.fault[lines] = Flag.GOOD, Fault.NONE
         if max(map(len, readings.keys)) > LONGEST_KEY:
             readings = replace(readings, keys=list(map(listed_key, readings.keys)))
         times = times_of(readings, job.ticket.received)
-        self._arrivals.append(_arrival_of(readings, times, verdicts, schema, deleted))
-        if verdicts is None:
+        self._arrivals.append(_arrival_of(readings, times, judgements, schema, deleted))
+        if judgements is None:
             return []
         if readings.times is None:
-            verdicts = replace(verdicts, since=None)  # without times, `since` counts rows
+            judgements = replace(judgements, since=None)  # without times, `since` counts rows
         changes = []
         messages = job.messages
         if readings.sources is not None and len(messages) > 1:
             messages = tuple(messages[row] for row in readings.first_table_rows.tolist())
-        for episode in self._episodes.add(verdicts, times, readings, schema, self._new_rows(messages, len(times))):
+        for episode in self._episodes.add(judgements, times, readings, schema, self._new_rows(messages, len(times))):
             changes += self._changes_of(episode, readings, times, messages)
         return changes
 
@@ -209,13 +209,13 @@ def times_of(readings: Readings, received: float) -> Floats:
 
 
 def _arrival_of(
-    readings: Readings, times: Floats, verdicts: Verdicts | None, schema: Schema, deleted: Collection[str]
+    readings: Readings, times: Floats, judgements: Judgements | None, schema: Schema, deleted: Collection[str]
 ) -> Arrival:
     lines = [line for line, column in enumerate(schema.numbers) if column.clean and column.name not in deleted]
-    if verdicts is None:
+    if judgements is None:
         states = np.full((len(lines), len(readings)), State.UNCHECKED, np.uint8)
     else:
-        states = _PLAIN_STATES.take(verdicts.flag[lines])
+        states = _PLAIN_STATES.take(judgements.flag[lines])
     columns = tuple(schema.numbers[line].name for line in lines)
     interval = schema.interval if schema.interval and readings.times is not None else np.nan
     return Arrival(readings.keys, readings.key_of_row, times, columns, states, interval)

@@ -59,7 +59,7 @@ class InputState:
     def advance(
         self, lanes: TunedStream, readings: Readings, schema: Schema, partitions: Sequence[int], labels: Labels
     ) -> Context:
-        """Update the sensors' state with the next batch, and return the batch's history and health's verdicts.
+        """Update the sensors' state with the next batch, and return the batch's history and health's judgements.
 
         `partitions` holds the input partition of each row, or one partition for all rows.
         """

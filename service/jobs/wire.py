@@ -13,8 +13,8 @@ import orjson
 import pyarrow as pa
 
 from cleanlane.errors import WorkspaceError
+from cleanlane.health.judgements import Judgements
 from cleanlane.health.records import COLUMN_NORMS
-from cleanlane.health.verdicts import Verdicts
 from cleanlane.io.arrow_table import ColumnTable
 from cleanlane.io.csv.plain_table import PlainTable
 from cleanlane.io.formats import Format
@@ -93,8 +93,8 @@ def encode_job(job: Job, table: EncodedTable | None = None) -> bytes:
         arrays["earlier_times"] = context.times
         arrays["gaps"] = context.gaps
         arrays["repeated"] = context.repeated
-        if context.verdicts:
-            arrays |= _encode_verdicts(context.verdicts)
+        if context.judgements:
+            arrays |= _encode_judgements(context.judgements)
         if context.labels:
             header["labels"] = context.labels
     if job.earlier:
@@ -127,7 +127,7 @@ def _decode_job(frame: bytes, with_rows: bool) -> Job:
             values=arrays["earlier"],
             times=arrays["earlier_times"],
             gaps=arrays["gaps"],
-            verdicts=_decode_verdicts(arrays),
+            judgements=_decode_judgements(arrays),
             repeated=arrays.get("repeated"),
             labels=_decode_labels(header.get("labels", ())),
         )
@@ -199,20 +199,20 @@ def _decode_readings(arrays: dict[str, Any], keys: list[str]) -> Readings:
     )
 
 
-def _encode_verdicts(verdicts: Verdicts) -> dict[str, Any]:
-    """Return health's verdicts on a batch as sparse arrays, by name, for a job's frame.
+def _encode_judgements(judgements: Judgements) -> dict[str, Any]:
+    """Return health's judgements on a batch as sparse arrays, by name, for a job's frame.
 
     Most cells have no fault, no flag and no long run of repeats, so only the other cells are stored.
     """
-    cells = np.flatnonzero(verdicts.fault | verdicts.flag | (verdicts.age > DEFAULT_MAX_FILL)).astype(np.int32)
-    own = {name: getattr(verdicts, name).take(cells) for name in _VERDICT_MATRICES}
-    if verdicts.since is not None and verdicts.is_aside is not None:
-        own["since"] = verdicts.since.take(cells[own["fault"] > 0])
-        own["aside"] = np.flatnonzero(verdicts.is_aside)
-    return own | {"judged": cells, "frames": verdicts.rescalings, "norms": verdicts.norms.view(np.uint8)}
+    cells = np.flatnonzero(judgements.fault | judgements.flag | (judgements.age > DEFAULT_MAX_FILL)).astype(np.int32)
+    own = {name: getattr(judgements, name).take(cells) for name in _VERDICT_MATRICES}
+    if judgements.since is not None and judgements.is_aside is not None:
+        own["since"] = judgements.since.take(cells[own["fault"] > 0])
+        own["aside"] = np.flatnonzero(judgements.is_aside)
+    return own | {"judged": cells, "frames": judgements.rescalings, "norms": judgements.norms.view(np.uint8)}
 
 
-def _decode_verdicts(arrays: dict[str, Any]) -> Verdicts | None:
+def _decode_judgements(arrays: dict[str, Any]) -> Judgements | None:
     if "judged" not in arrays:
         return None
     whole = {name: np.zeros(arrays["as_sent"].shape, arrays[name].dtype) for name in _VERDICT_MATRICES}
@@ -223,7 +223,7 @@ def _decode_verdicts(arrays: dict[str, Any]) -> Verdicts | None:
         whole["since"].put(arrays["judged"][arrays["fault"] > 0], arrays["since"])
         whole["is_aside"] = np.zeros(arrays["as_sent"].shape, dtype=bool)
         whole["is_aside"].put(arrays["aside"], True)
-    return Verdicts(**whole, rescalings=arrays.get("frames"), norms=arrays["norms"].view(COLUMN_NORMS))
+    return Judgements(**whole, rescalings=arrays.get("frames"), norms=arrays["norms"].view(COLUMN_NORMS))
 
 
 @lru_cache(_SCHEMAS_CACHED)

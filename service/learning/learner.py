@@ -104,8 +104,8 @@ class Learner:
                 continue
             if job.readings.sources is not None:
                 tuning.rows_of_new_quantities += int(np.count_nonzero(job.readings.sources.line < 0))
-            if tuning.seasons and job.context and job.context.verdicts:
-                tuning.seasons.add(job.readings, job.context.verdicts)
+            if tuning.seasons and job.context and job.context.judgements:
+                tuning.seasons.add(job.readings, job.context.judgements)
                 if news := [name for name in tuning.seasons.stale_columns() if name not in tuning.stale]:
                     tuning.stale = [*tuning.stale, *news]
                     log.warning("%s", self._about_staleness(ticket.stream, tuning.stale))

@@ -50,8 +50,8 @@ def retained_sample(
     jobs.reverse()
     episodes = Episodes()
     for job in jobs:
-        if job.context and job.context.verdicts and job.schema and job.readings and job.readings.times is not None:
-            episodes.add(job.context.verdicts, job.readings.times, job.readings, job.schema)
+        if job.context and job.context.judgements and job.schema and job.readings and job.readings.times is not None:
+            episodes.add(job.context.judgements, job.readings.times, job.readings, job.schema)
     has_messages = any(job.messages for job in jobs)
     return RetainedSample(
         table=joined_end_to_end([job.table for job in jobs]),

@@ -266,17 +266,17 @@ def _arrivals(job: Job) -> Floats:
 
 
 def _judged(decoded: _Decoded) -> JudgedBatch | None:
-    """Return health's verdicts on a batch, with the user's labels applied, for writing the fault episodes.
+    """Return health's judgements on a batch, with the user's labels applied, for writing the fault episodes.
 
-    Return None if the job carries none of health's verdicts.
+    Return None if the job carries none of health's judgements.
     """
     job, batch = decoded
     if job.readings is None or job.context is None:
         return None
-    verdicts = job.context.episode_verdicts(job.readings, batch.schema)
-    if verdicts is None:
+    judgements = job.context.episode_judgements(job.readings, batch.schema)
+    if judgements is None:
         return None
     if job.readings.times is not None:
-        return JudgedBatch(verdicts, job.readings.times, job.readings, batch.schema)
+        return JudgedBatch(judgements, job.readings.times, job.readings, batch.schema)
     times = np.asarray(batch.places.times)[job.readings.first_table_rows]
-    return JudgedBatch(replace(verdicts, since=None), times, job.readings, batch.schema)  # `since` counts rows
+    return JudgedBatch(replace(judgements, since=None), times, job.readings, batch.schema)  # `since` counts rows

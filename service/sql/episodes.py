@@ -14,7 +14,7 @@ import numpy as np
 from cleanlane.arrays import Floats
 from cleanlane.faults import FAULT_WORDS, FLAG_WORDS
 from cleanlane.health.episodes import SHORTEST_EPISODE, Episode, EpisodeTracker
-from cleanlane.health.verdicts import Verdicts
+from cleanlane.health.judgements import Judgements
 from cleanlane.schema.model import Schema
 from cleanlane.schema.readings import Readings
 from service.sql.connection import Connection
@@ -68,12 +68,12 @@ class EpisodeRow(NamedTuple):
 
 
 class JudgedBatch(NamedTuple):
-    """A batch's readings together with health's verdicts on them, from which episodes are tracked.
+    """A batch's readings together with health's judgements on them, from which episodes are tracked.
 
     `times` has each row's time in seconds since 1970.
     """
 
-    verdicts: Verdicts
+    judgements: Judgements
     times: Floats
     readings: Readings
     schema: Schema
@@ -83,7 +83,7 @@ class EpisodeFollower:
     """Tracks one stream's episodes from batch to batch, and writes them into `cleanlane_episodes`.
 
     The batches must come in order. After a failed transaction, discard the follower and make a new one. The table holds
-    all of the follower's state, except the runs of health's verdicts that are still too short for an episode.
+    all of the follower's state, except the runs of health's judgements that are still too short for an episode.
     """
 
     def __init__(self, stream: str) -> None:
@@ -91,14 +91,14 @@ class EpisodeFollower:
         self._tracker = EpisodeTracker()
 
     def write(self, connection: Connection, batches: Iterable[JudgedBatch]) -> None:
-        """Begin, extend and end the episodes in `cleanlane_episodes`, by health's verdicts on the next batches."""
+        """Begin, extend and end the episodes in `cleanlane_episodes`, by health's judgements on the next batches."""
         self._take_up(_select(connection, EPISODES, "stream = ? AND ongoing", self._stream))
         stored = {id(one): one for one in self._tracker.ongoing if one.readings >= SHORTEST_EPISODE}
         touched: dict[int, Episode] = {}  # keyed by each episode's `id()`, as `stored` is
-        for verdicts, times, readings, schema in batches:
+        for judgements, times, readings, schema in batches:
             readings = replace(readings, keys=list(map(stored_name, readings.keys)))
-            verdicts = self._without_repeats(JudgedBatch(verdicts, times, readings, schema))
-            touched |= {id(one): one for one in self._tracker.add(verdicts, times, readings, schema)}
+            judgements = self._without_repeats(JudgedBatch(judgements, times, readings, schema))
+            touched |= {id(one): one for one in self._tracker.add(judgements, times, readings, schema)}
         rows = {identity: EpisodeRow.of(self._stream, episode) for identity, episode in touched.items()}
         connection.execute_many(
             f'UPDATE {EPISODES.name} SET state = ?, fault = ?, "end" = ?, readings = ?, ongoing = ?'
@@ -128,19 +128,19 @@ class EpisodeFollower:
         for episode in stored.values():
             self._tracker.resume(episode)
 
-    def _without_repeats(self, batch: JudgedBatch) -> Verdicts:
-        """Return health's verdicts on a batch, with the readings that an ongoing episode has counted set aside.
+    def _without_repeats(self, batch: JudgedBatch) -> Judgements:
+        """Return health's judgements on a batch, with the readings that an ongoing episode has counted set aside.
 
         After a crash, messages are cleaned again, and their readings must not count twice.
         """
-        verdicts, times, readings, schema = batch
+        judgements, times, readings, schema = batch
         first = times.min()
-        is_aside = np.zeros(verdicts.fault.shape, bool) if verdicts.is_aside is None else verdicts.is_aside.copy()
+        is_aside = np.zeros(judgements.fault.shape, bool) if judgements.is_aside is None else judgements.is_aside.copy()
         for episode in self._tracker.ongoing:
             if episode.end >= first and episode.column in schema.lines and episode.key in readings.keys:
                 is_own = readings.key_of_row == readings.keys.index(episode.key)
                 is_aside[schema.lines[episode.column]] |= is_own & (times <= episode.end)
-        return replace(verdicts, is_aside=is_aside)
+        return replace(judgements, is_aside=is_aside)
 
 
 class RetunedEpisodes:

@@ -234,7 +234,7 @@ class ResultStore:
             if done.status is not Status.CLEANED:
                 return
             if ticket.is_partial and not rows_that_differ(wire.decode_changes(earlier), done.changes, ticket.rows):
-                _write_frames(transaction, number, result)  # the next redo starts from health's verdicts in this job
+                _write_frames(transaction, number, result)  # the next redo starts from health's judgements in this job
                 return
             transaction.execute(
                 "INSERT INTO superseded SELECT number, revision, status, lane, frame, ?"

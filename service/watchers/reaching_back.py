@@ -38,7 +38,7 @@ class _Known(NamedTuple):
     first reading in that batch, in seconds since 1970.
     """
 
-    verdict: tuple[float, int, bool]  # when the fault began, its flag, and whether it is too long to be repaired
+    judgement: tuple[float, int, bool]  # when the fault began, its flag, and whether it is too long to be repaired
     until: float
 
 
@@ -65,14 +65,14 @@ class OnsetWatcher:
         found = []
         for logged, job, _, is_new in results:
             is_first_look = is_new or job.ticket.reason is Reason.TUNING
-            if not (is_first_look and job.readings and job.schema and job.context and job.context.verdicts):
+            if not (is_first_look and job.readings and job.schema and job.context and job.context.judgements):
                 continue
-            for onset in onsets_in(job.context.verdicts, job.readings, job.schema):
+            for onset in onsets_in(job.context.judgements, job.readings, job.schema):
                 is_lasting = bool(onset.age > longest_short_fault(job.schema)[job.schema.lines[onset.column], 0])
                 now = _Known((onset.since, onset.flag, is_lasting), onset.until)
                 before = known.get(place := (logged.stream, onset.key, onset.column))
                 # If the time has not advanced, messages are being cleaned again, and their new results are uncorrected.
-                if before is None or before.verdict != now.verdict or onset.until <= before.until:
+                if before is None or before.judgement != now.judgement or onset.until <= before.until:
                     found.append((logged.stream, logged.number, onset))
                 known[place] = now
         if found:
@@ -94,9 +94,9 @@ def corrections(store: Retained, stream: str, due: Sequence[StoredOnset]) -> Ite
         if not open_onsets:
             return
         job = _numbers_of(store, id)
-        if not (job and job.readings and job.schema and job.context and (verdicts := job.context.verdicts)):
+        if not (job and job.readings and job.schema and job.context and (judgements := job.context.judgements)):
             continue
-        if job.readings.times is None or verdicts.since is None:  # a release before this one did not store `since`
+        if job.readings.times is None or judgements.since is None:  # a release before this one did not store `since`
             continue
         last = job.ticket.last_time or math.inf
         own = [
@@ -106,10 +106,10 @@ def corrections(store: Retained, stream: str, due: Sequence[StoredOnset]) -> Ite
             if stored.number > number and stored.onset.column in job.schema.lines and stored.onset.since <= last
         ]
         onsets = [stored.onset for stored in own]
-        if onsets and with_hindsight(verdicts, job.readings, job.schema, onsets)[1]:
+        if onsets and with_hindsight(judgements, job.readings, job.schema, onsets)[1]:
             yield id, onsets
         for stored in own:
-            if has_the_start(verdicts, job.readings, job.schema, stored.onset):
+            if has_the_start(judgements, job.readings, job.schema, stored.onset):
                 open_onsets[stored.onset.key].remove(stored)
                 if not open_onsets[stored.onset.key]:
                     del open_onsets[stored.onset.key]
@@ -122,9 +122,9 @@ def job_for_onsets(latest: Revision, onsets: Sequence[Onset], labels: Labels) ->
     affected sensors, except that a batch which was passed on raw is cleaned whole.
     """
     job = latest.result.job
-    assert job.readings is not None and job.schema and job.context and job.context.verdicts
-    verdicts, keys = with_hindsight(job.context.verdicts, job.readings, job.schema, onsets)
-    context = replace(job.context, verdicts=verdicts).labelled(labels, job.readings)
+    assert job.readings is not None and job.schema and job.context and job.context.judgements
+    judgements, keys = with_hindsight(job.context.judgements, job.readings, job.schema, onsets)
+    context = replace(job.context, judgements=judgements).labelled(labels, job.readings)
     sensors = None if latest.status is Status.DISCARDED else tuple(keys)
     return replace(job, context=context, earlier=Earlier(latest.result.changes, job.context.labels, sensors))
 

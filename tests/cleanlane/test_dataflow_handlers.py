@@ -19,10 +19,10 @@ class Check(RowHandler):
     The attribute `given` has one list for each call of `correct`, with the ids of that call's rows.
     """
 
-    def __init__(self, detect, correct=lambda rows: None, verdict=PASS):
+    def __init__(self, detect, correct=lambda rows: None, fate=PASS):
         self._detect = detect
         self._correct = correct
-        self._verdict = verdict
+        self._fate = fate
         self.given = []
 
     def detect(self, rows):
@@ -33,7 +33,7 @@ class Check(RowHandler):
         self._correct(rows)
 
     def eventually(self, rows):
-        return self._verdict(rows) if callable(self._verdict) else self._verdict
+        return self._fate(rows) if callable(self._fate) else self._fate
 
 
 def counted(function, counts):
@@ -229,7 +229,7 @@ def test_a_handler_mends_a_transform_from_neighbours_and_runs_share_nothing():
     readings = flow.extract("readings")
     cleaned = readings.group_by("k").transform(counted(lambda rows: {"clean": rows["v"].clip(0)}, calls))
     first = cleaned.handle(Check(lambda rows: rows["clean"][:, 0] > 9, mend), edits=cleaned)
-    second = first.handle(Check(lambda rows: rows["clean"][:, 0] > 40, verdict=DROP))
+    second = first.handle(Check(lambda rows: rows["clean"][:, 0] > 40, fate=DROP))
     second.output("out")
     values = np.array([1.0, 50, 3, 4, 30, 90, 6])[:, None] * [1, 2]
     for _ in range(2):
@@ -260,9 +260,9 @@ def test_a_row_that_only_moves_changes_what_depends_on_the_order():
     assert flow.run(source={"t": [0, 1, 2], "v": [1, 10, 100]})["out"]["total"].tolist() == [10, 110, 111]
 
 
-def test_each_row_can_have_its_own_verdict():
+def test_each_row_can_have_its_own_fate():
     flow = Flow()
-    flow.extract("rows").handle(Check(always, verdict=lambda rows: np.where(rows["v"] > 1, DROP, PASS))).output("out")
+    flow.extract("rows").handle(Check(always, fate=lambda rows: np.where(rows["v"] > 1, DROP, PASS))).output("out")
     assert flow.run(rows={"v": [1, 2, 0]})["out"]["v"].tolist() == [1, 0]
 
 
@@ -332,10 +332,10 @@ def test_a_bad_correction_names_the_handler_and_the_row(correct, message):
     [
         (Check(lambda rows: np.array([1 // v > 0 for v in rows["v"].tolist()])), "row 3 of .*detect raised Zero"),
         (Check(lambda rows: rows["v"]), r"rows 0, 1, 2 and 2 more of .*in detect, got int64 of shape \(5,\)"),
-        (Check(always, verdict=None), "in eventually, the answer is not a verdict"),
+        (Check(always, fate=None), "in eventually, the answer cannot be used"),
     ],
 )
-def test_a_bad_detection_or_verdict_names_the_rows(check, message):
+def test_a_bad_detection_or_fate_names_the_rows(check, message):
     flow = Flow()
     flow.extract("source").handle(check, name="check")
     with pytest.raises(FlowError, match=f'handler "check", .*{message}'):

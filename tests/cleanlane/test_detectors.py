@@ -75,19 +75,19 @@ def test_a_quantity_is_guessed_from_the_name_unless_the_values_contradict_it(nam
 
 
 def test_a_value_beyond_the_limits_is_impossible_unless_another_unit_explains_it(state, habits, traits, physics):
-    verdicts = [bool(limits.is_impossible(state, habits, traits, physics, value)) for value in (55, 68, 394, -100)]
-    assert verdicts == [False, False, True, True]
+    judgements = [bool(limits.is_impossible(state, habits, traits, physics, value)) for value in (55, 68, 394, -100)]
+    assert judgements == [False, False, True, True]
 
 
 def test_many_impossible_readings_make_the_others_suspect_until_they_stop(state, habits):
-    def verdict(is_impossible, time):
+    def judgement(is_impossible, time):
         state.is_impossible = is_impossible
         limits.follow_limits(state, habits, 394 if is_impossible else 20, time)
-        return limits.limits_verdict(state, time)
+        return limits.limits_judgement(state, time)
 
-    assert [verdict(time == 0, time)[1] for time in range(2)] == [Flag.BAD, Flag.GOOD]
-    assert [verdict(time % 2 == 0, time) for time in range(2, 40)][-1] == (Fault.OUT_OF_RANGE, Flag.SUSPECT, 0)
-    assert [verdict(False, time)[0] for time in range(40, 70)][-1] == Fault.NONE
+    assert [judgement(time == 0, time)[1] for time in range(2)] == [Flag.BAD, Flag.GOOD]
+    assert [judgement(time % 2 == 0, time) for time in range(2, 40)][-1] == (Fault.OUT_OF_RANGE, Flag.SUSPECT, 0)
+    assert [judgement(False, time)[0] for time in range(40, 70)][-1] == Fault.NONE
 
 
 def test_a_conversion_must_lead_back_to_the_earlier_level(habits, physics):
@@ -103,7 +103,7 @@ def after_a_flat_line(state, habits, traits, physics, value, readings):
 
 
 @pytest.mark.parametrize(
-    ("value", "readings", "verdict"),
+    ("value", "readings", "judgement"),
     [
         (21, 10, (Fault.NONE, Flag.GOOD)),
         (21, 30, (Fault.FROZEN, Flag.SUSPECT)),
@@ -112,9 +112,9 @@ def after_a_flat_line(state, habits, traits, physics, value, readings):
     ],
 )
 def test_a_flat_line_is_bad_only_when_long_and_not_at_a_ceiling(
-    state, habits, traits, physics, value, readings, verdict
+    state, habits, traits, physics, value, readings, judgement
 ):
-    assert after_a_flat_line(state, habits, traits, physics, value, readings) == verdict
+    assert after_a_flat_line(state, habits, traits, physics, value, readings) == judgement
 
 
 def test_a_rest_is_no_fault_until_the_neighbours_have_seen_much_meanwhile(state, habits, traits, physics):

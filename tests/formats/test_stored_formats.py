@@ -3,7 +3,7 @@
 Each holds a workspace tuned on synthetic readings, and a data folder with one finished and one queued job. Jobs in
 Kafka are the same frames as those in the data folder. The first has every step that a lane can have, and the second a
 cascade, schema versions and a refit. The third has jobs of plain lines, for the workspace of the second.
-The fourth has health in its workspace, and verdicts and flags in its jobs.
+The fourth has health in its workspace, and judgements and flags in its jobs.
 The fifth has kinds of job, and sensor state as a snapshot and a journal, for the workspace of the fourth.
 The sixth has the files of the fleet and of the dashboard, and one of each internal Kafka message, for the same.
 The seventh has labels and a record of tunings in its workspace, and a revised result in its data folder.
@@ -102,7 +102,7 @@ def test_the_stored_messages_of_an_input_topics_owner_are_read():
     state.restore(0, zstandard.decompress(b64decode(stored["snapshot"])))
     readings = stream.schema.read(FrameTable(pd.DataFrame({"pm25": [21.7], "pm10": [38]})))
     context = state.advance(stream, replace(readings, keys=["a"]), stream.schema, [0], NO_LABELS)
-    assert context.verdicts.flag[:, 0].tolist() == [Flag.BAD, Flag.GOOD]
+    assert context.judgements.flag[:, 0].tolist() == [Flag.BAD, Flag.GOOD]
 
 
 def test_a_stored_job_keeps_its_input_and_a_stored_fault_is_taken_over_by_another_tuning():
@@ -114,7 +114,7 @@ def test_a_stored_job_keeps_its_input_and_a_stored_fault_is_taken_over_by_anothe
     state = InputState(config)
     state.restore(0, zstandard.decompress(b64decode(stored["snapshot"])))
     readings = stream.schema.read(FrameTable(pd.DataFrame({"pm25": [21.7], "pm10": [38]})))
-    assert state.advance(stream, readings, stream.schema, [0], NO_LABELS).verdicts.flag[0, 0] == Flag.BAD
+    assert state.advance(stream, readings, stream.schema, [0], NO_LABELS).judgements.flag[0, 0] == Flag.BAD
 
 
 @pytest.mark.parametrize("folder", [VERSIONS[0], VERSIONS[8]], ids=["by place", "by name"])

@@ -79,7 +79,7 @@ def test_real_turbidity_that_leaps_tenfold_is_not_rescaled(river, lane):
 
 
 @pytest.mark.slow
-def test_a_real_sonde_that_freezes_gets_the_verdicts_of_the_file_in_batches_of_any_size(river, tmp_path):
+def test_a_real_sonde_that_freezes_gets_the_judgements_of_the_file_in_batches_of_any_size(river, tmp_path):
     readings, workspace = river
     onset = readings[readings.key == "Mendon"][3400:3900]
     expected = cleanlane.load(workspace).clean(onset).rows.filter(like="_flag")

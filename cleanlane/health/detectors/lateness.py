@@ -99,7 +99,7 @@ def follow_time(state: Record, time: float, interval: float, is_ahead: bool) -> 
 
 
 @inlined
-def untimely_verdict(state: Record, value: float, time: float) -> tuple[int, int]:
+def untimely_judgement(state: Record, value: float, time: float) -> tuple[int, int]:
     """Return the `Fault` and the `Flag`, as integers, of a reading that was skipped because of its time.
 
     A reading that is ahead gets the fault `time`. A late reading is `good` if its column has no open fault. Otherwise

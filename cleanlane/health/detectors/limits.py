@@ -124,7 +124,7 @@ def has_lasting_breach(state: Record) -> bool:
 
 
 @inlined
-def limits_verdict(state: Record, time: float) -> tuple[Fault, Flag, float]:
+def limits_judgement(state: Record, time: float) -> tuple[Fault, Flag, float]:
     """Return the fault that the test of physical limits gives a reading, its flag, and the time at which it began.
 
     An impossible reading is `out_of_range` and `bad`. If many readings are impossible, the possible ones between them
@@ -143,7 +143,7 @@ def limits_verdict(state: Record, time: float) -> tuple[Fault, Flag, float]:
     >>> from types import SimpleNamespace as Fields
     >>> state = Fields(is_impossible=False, last_impossible=394, impossible_since=600.0)
     >>> state.impossible_count, state.impossible_span = 15, 30  # half of the last 30 readings were impossible
-    >>> limits_verdict(state, time=2400.0)
+    >>> limits_judgement(state, time=2400.0)
     (<Fault.OUT_OF_RANGE: 4>, <Flag.SUSPECT: 2>, 600.0)
     """
     if state.last_impossible == 0 and state.impossible_count == state.impossible_span >= BRIEF and state.is_impossible:

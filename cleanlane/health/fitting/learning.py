@@ -51,9 +51,9 @@ def learn_profile(
     sample = whole.without(
         is_faulty | whole.impossible_cells(wraps_at) | whole.repeated_rows() | (whole.breakdowns() & ~is_sound)
     )
-    verdicts = sample.judged_by(_learn(sample, margins, is_odd), in_hindsight=True).verdicts
-    is_broken = verdicts.is_plain | np.isin(verdicts.fault, [Fault.OFFSET, Fault.NOISY])
-    sample = sample.without(is_broken & ~is_sound & (verdicts.fault != Fault.UNLIKE_PEERS))
+    judgements = sample.judged_by(_learn(sample, margins, is_odd), in_hindsight=True).judgements
+    is_broken = judgements.is_plain | np.isin(judgements.fault, [Fault.OFFSET, Fault.NOISY])
+    sample = sample.without(is_broken & ~is_sound & (judgements.fault != Fault.UNLIKE_PEERS))
     profile = _learn(sample, margins, is_odd)
 
     # 2. Note what only the whole sample shows.
@@ -71,7 +71,7 @@ def learn_profile(
 
     # 3. Check the tests.
     is_flat = np.diff(_filled(whole.readings.values), prepend=np.nan) == 0
-    loosen_tests(profile, lambda one: whole.judged_by(one).verdicts, is_flat, whole.bounds, is_sound, is_faulty)
+    loosen_tests(profile, lambda one: whole.judged_by(one).judgements, is_flat, whole.bounds, is_sound, is_faulty)
     has_frames = rescalings_of(profile.habits, profile.usual, profile.is_measurement) is not None
     return replace(profile, has_frames=has_frames)
 

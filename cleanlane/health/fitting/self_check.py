@@ -11,9 +11,9 @@ import numpy as np
 from cleanlane.arrays import Ints, Mask
 from cleanlane.faults import Fault, Flag
 from cleanlane.health.fitting.margins import PARTS
+from cleanlane.health.judgements import Judgements
 from cleanlane.health.profile import Profile
 from cleanlane.health.records import BRIEF, FLAT, JUMP, RELATION, ROUGH, STILL
-from cleanlane.health.verdicts import Verdicts
 from cleanlane.steps.series import runs
 
 TEST_NAMES = {
@@ -50,7 +50,7 @@ class Alarm:
 
 def loosen_tests(
     profile: Profile,
-    judge: Callable[[Profile], Verdicts],
+    judge: Callable[[Profile], Judgements],
     is_flat: Mask,
     bounds: Ints,
     is_called_sound: Mask,
@@ -61,8 +61,8 @@ def loosen_tests(
     A single sensor that is rough again and again has its own reversal limit loosened in the same way. `profile` is
     changed in place.
 
-    `judge` returns health's verdicts on the sample under a given profile. The sample's rows are in order of sensor and
-    time, and `bounds` has each sensor's first row, followed by the number of rows. The masks are [column, row].
+    `judge` returns health's judgements on the sample under a given profile. The sample's rows are in order of sensor
+    and time, and `bounds` has each sensor's first row, followed by the number of rows. The masks are [column, row].
     `is_flat` marks the readings that repeat the one before, and the other two mark the cells that users have judged.
     """
     for factor in _FACTORS:
@@ -108,8 +108,8 @@ def _is_too_often(alarms: list[Alarm], sensors: int) -> bool:
     return 2 * sum(len(own) >= _RECURRENCES for own in parts.values()) >= sensors
 
 
-def _alarms(verdicts: Verdicts, is_flat: Mask, bounds: Ints, is_sound: Mask, is_faulty: Mask) -> Iterator[Alarm]:
-    for line, faults in enumerate(verdicts.fault):
+def _alarms(judgements: Judgements, is_flat: Mask, bounds: Ints, is_sound: Mask, is_faulty: Mask) -> Iterator[Alarm]:
+    for line, faults in enumerate(judgements.fault):
         starts = np.diff(faults > Fault.MISSING, prepend=True)
         starts[bounds[:-1]] = True
         for first, length in zip(*(part.tolist() for part in runs(starts)), strict=True):
@@ -120,7 +120,7 @@ def _alarms(verdicts: Verdicts, is_flat: Mask, bounds: Ints, is_sound: Mask, is_
             is_called_sound = bool(is_sound[line, rows].mean() > 0.5)
             if test == FLAT and not is_flat[line, rows].all():
                 test = STILL
-            if (verdicts.flag[line, rows] == Flag.BAD).any() and not is_called_sound:
+            if (judgements.flag[line, rows] == Flag.BAD).any() and not is_called_sound:
                 continue
             sensor = int(bounds.searchsorted(first, side="right")) - 1
             part = PARTS * (first - bounds[sensor]) // (bounds[sensor + 1] - bounds[sensor])

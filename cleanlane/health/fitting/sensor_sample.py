@@ -154,13 +154,13 @@ class SensorSample:
         return replace(self, readings=replace(self.readings, values=np.where(cells, np.nan, self.readings.values)))
 
     def judged_by(self, profile: Profile, *, in_hindsight: bool = False) -> Judged:
-        """Run health's tests over the sample under a profile, and return health's verdicts and running statistics.
+        """Run health's tests over the sample under a profile, and return health's judgements and running statistics.
 
         With `in_hindsight`, the readings between a fault's start and its discovery are flagged too.
         """
         judged = Monitor(profile, _MOST_SENSORS).advance(self.readings, self.schema, with_evidence=True)
         if in_hindsight:
-            reach_back(judged.verdicts, self.readings, judged.times)
+            reach_back(judged.judgements, self.readings, judged.times)
         return judged
 
     def impossible_cells(self, wraps_at: Floats) -> Mask:

@@ -81,7 +81,7 @@ def _entries(changes: Changes) -> set[tuple[Any, ...]]:
     for name, part in changes.by_column():
         new = changes.spelled(changes.new[part]) if changes.is_text(name) else changes.new[part].astype(str).tolist()
         causes = (changes.causes[cause] for cause in changes.cause[part].tolist())
-        verdicts = (field[part].tolist() for field in (changes.applied, changes.flag, changes.fault))
-        cells = zip(changes.row[part].tolist(), new, causes, *verdicts, strict=True)
+        outcomes = (field[part].tolist() for field in (changes.applied, changes.flag, changes.fault))
+        cells = zip(changes.row[part].tolist(), new, causes, *outcomes, strict=True)
         entries.update((*cell, name) for cell in cells)
     return entries

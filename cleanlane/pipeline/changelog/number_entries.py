@@ -1,4 +1,4 @@
-"""Builds the change log's entries for a batch's numeric cells, from the steps' trace and health's verdicts."""
+"""Builds the change log's entries for a batch's numeric cells, from the steps' trace and health's judgements."""
 
 import math
 from typing import NamedTuple
@@ -8,9 +8,9 @@ import numpy as np
 from cleanlane.arrays import Bytes, Floats, Ints, Mask, true_cells
 from cleanlane.compiled import compiled, contiguous
 from cleanlane.faults import Fault, Flag
+from cleanlane.health.judgements import Judgements
 from cleanlane.health.physics import conversions_of
 from cleanlane.health.records import Record
-from cleanlane.health.verdicts import Verdicts
 from cleanlane.pipeline.changelog.changes import Changes, flag_for
 from cleanlane.pipeline.evidence.user_labels import LABEL
 from cleanlane.pipeline.precision import conform, conform_to_sensors
@@ -90,7 +90,7 @@ def entries_of(trace: Trace, batch: PreparedBatch, names: dict[str, str], is_pre
     columns the batch has.
     """
     schema = batch.schema
-    verdicts = batch.verdicts
+    judgements = batch.judgements
     cells = _doubted_cells(trace, batch)
     entries = _Entries.empty(len(cells.row))
     confidence = np.full(trace.values.shape, np.nan) if trace.confidence is None else contiguous(trace.confidence)
@@ -101,11 +101,11 @@ def entries_of(trace: Trace, batch: PreparedBatch, names: dict[str, str], is_pre
     column, old, finder = cells.column[chosen], cells.old[chosen], entries.finder[:count]
     causes, cause = _causes(trace, finder, entries.setter[:count])
     is_in_unit = (finder == len(trace.actors) + Fault.UNIT.value) & (entries.setter[:count] < 0)
-    if verdicts is not None and is_in_unit.any():
+    if judgements is not None and is_in_unit.any():
         for line in np.unique(column[is_in_unit]).tolist():
             own = is_in_unit & (column == line)
             cause[own] = len(causes)
-            causes.append((HEALTH, _about_a_unit(schema.numbers[line], old[own], verdicts.norms[line])))
+            causes.append((HEALTH, _about_a_unit(schema.numbers[line], old[own], judgements.norms[line])))
     return Changes(
         names=[names[number.name] for number in schema.numbers if number.name in names],
         causes=causes,
@@ -119,16 +119,16 @@ def entries_of(trace: Trace, batch: PreparedBatch, names: dict[str, str], is_pre
         flag=entries.flag[:count],
         fault=entries.fault[:count],
         unrepaired=unrepaired,
-        unchecked=_unchecked(verdicts, schema, is_present, len(batch.readings)),
+        unchecked=_unchecked(judgements, schema, is_present, len(batch.readings)),
     )
 
 
 def _doubted_cells(trace: Trace, batch: PreparedBatch) -> _Cells:
-    readings, schema, verdicts = batch.readings, batch.schema, batch.verdicts
+    readings, schema, judgements = batch.readings, batch.schema, batch.judgements
     is_absent = np.isnan(readings.values)
     is_doubted = is_absent | (trace.found_by != UNTOUCHED).take(batch.places, axis=1)
-    if verdicts:
-        is_doubted |= verdicts.fault > 0
+    if judgements:
+        is_doubted |= judgements.fault > 0
     cells = column, row = true_cells(is_doubted & batch.is_open)
     place = batch.places[row]
     return _Cells(
@@ -139,8 +139,8 @@ def _doubted_cells(trace: Trace, batch: PreparedBatch) -> _Cells:
         new=conform_to_sensors(conform(trace.values[column, place], column, schema), column, row, readings, schema),
         finding=_findings(readings, schema, column, row, trace.found_by[column, place]),
         is_absent=is_absent[cells],
-        health_fault=verdicts.fault[cells] if verdicts else np.zeros(len(row), np.uint8),
-        health_flag=verdicts.flag[cells] if verdicts else np.zeros(len(row), np.uint8),
+        health_fault=judgements.fault[cells] if judgements else np.zeros(len(row), np.uint8),
+        health_flag=judgements.flag[cells] if judgements else np.zeros(len(row), np.uint8),
     )
 
 
@@ -151,7 +151,7 @@ def _decide(
     """Decide whether each doubted cell is repaired, left as suspect or emptied, and write its log entry.
 
     The result is the number of entries written, and the number of cells that end up empty. A repair that has survived
-    this far stands. Any other cell of a lasting fault gets health's verdict. A cell that came empty and stays empty
+    this far stands. Any other cell of a lasting fault gets health's judgement. A cell that came empty and stays empty
     gets no entry.
     """
     count = unrepaired = 0
@@ -223,14 +223,16 @@ def _causes(trace: Trace, finder: Ints, setter: Ints) -> tuple[list[tuple[str, s
     return causes, pairs.searchsorted(codes)
 
 
-def _unchecked(verdicts: Verdicts | None, schema: Schema, is_present: Mask, rows: int) -> bytes:
+def _unchecked(judgements: Judgements | None, schema: Schema, is_present: Mask, rows: int) -> bytes:
     """Return a packed bit mask of the cells that were not judged, column by column, or no bytes if all were.
 
     These are the cells that health left `unchecked`, as for a sensor that is still being learned. They also include the
     columns that never moved or are no time series.
     """
     is_constant = np.array([number.kind in (Kind.CONSTANT, Kind.NUMBER) for number in schema.numbers])
-    cells = is_constant[:, None] | (np.zeros(rows, dtype=bool) if verdicts is None else verdicts.flag == Flag.UNCHECKED)
+    cells = is_constant[:, None] | (
+        np.zeros(rows, dtype=bool) if judgements is None else judgements.flag == Flag.UNCHECKED
+    )
     return np.packbits(cells[is_present]).tobytes() if cells.any() else b""
 
 

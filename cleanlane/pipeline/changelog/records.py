@@ -138,14 +138,14 @@ def _cell_entries(changes: Changes, table: Table) -> Iterator[tuple[Any, ...]]:
     if isinstance(table, RecordTable) and table.joined:
         names = list(map(table.name_in_row, names, rows))
     causes = [changes.causes[cause] for cause in changes.cause.tolist()]
-    verdicts = changes.applied.tolist(), changes.flag.tolist(), changes.fault.tolist()
-    return zip(rows, names, old, new, causes, confidence, *verdicts, [0] * len(rows), strict=True)
+    outcomes = changes.applied.tolist(), changes.flag.tolist(), changes.fault.tolist()
+    return zip(rows, names, old, new, causes, confidence, *outcomes, [0] * len(rows), strict=True)
 
 
 def _skipped_entries(table: Table) -> list[_LogEntry]:
     """Return a log entry for each input line that could not be read as a row, numbered as the row that follows it."""
-    verdict = True, Flag.BAD, Fault.UNREADABLE
-    return [_LogEntry(row, None, text, None, ("skip", why), None, *verdict, None) for row, text, why in table.skipped]
+    outcome = True, Flag.BAD, Fault.UNREADABLE
+    return [_LogEntry(row, None, text, None, ("skip", why), None, *outcome, None) for row, text, why in table.skipped]
 
 
 def _inserted_entries(changes: Changes) -> list[_LogEntry]:

@@ -64,11 +64,11 @@ def with_sure_changes(trace: Trace, norms: Records, is_declared: Mask | None = N
     if scene is None:
         return trace
     is_possible = np.zeros(trace.values.shape, dtype=bool) if is_declared is None else is_declared
-    verdicts = np.full(trace.values.size, _PROVEN, np.uint8)
+    judgements = np.full(trace.values.size, _PROVEN, np.uint8)
     of_cells = trace.values.ravel(), trace.found_by.ravel(), trace.refilled.ravel(), is_possible.ravel()
-    _weigh(scene, *of_cells, trace.faults(), np.empty((3, READINGS_AROUND)), verdicts)
-    return trace.with_suspects((verdicts != _PROVEN).nonzero()[0]).without_doubts_of(
-        (verdicts == _DROPPED).nonzero()[0]
+    _weigh(scene, *of_cells, trace.faults(), np.empty((3, READINGS_AROUND)), judgements)
+    return trace.with_suspects((judgements != _PROVEN).nonzero()[0]).without_doubts_of(
+        (judgements == _DROPPED).nonzero()[0]
     )
 
 
@@ -81,9 +81,9 @@ def _weigh(
     is_possible: Mask,
     faults: Bytes,
     room: Floats,
-    verdicts: Bytes,
+    judgements: Bytes,
 ) -> None:
-    """Weigh each finding (a run of doubted readings), and write the outcome into `verdicts` for each of its cells.
+    """Weigh each finding (a run of doubted readings), and write the outcome into `judgements` for each of its cells.
 
     The outcome is `_PROVEN`, `_SUSPECT` or `_DROPPED`. A finding has the fault of its first cell. `faults` has the
     `Fault` for each value of `found_by`, and `room` is a scratch buffer. The other arrays are flattened [column, row]
@@ -96,14 +96,14 @@ def _weigh(
         if scene.is_found[first]:
             cell = track.cells[first]
             finding = measure(scene, first, stop, int(faults[found_by[cell]]), not refilled[cell], repairs, room)
-            verdict = _verdict(finding, scene.norms[track.column[first]], is_possible[cell])
+            judgement = _judgement(finding, scene.norms[track.column[first]], is_possible[cell])
             for position in range(first, stop):
-                verdicts[track.cells[position]] = verdict
+                judgements[track.cells[position]] = judgement
         first = stop
 
 
 @shared
-def _verdict(finding: Finding, own: Any, is_possible: bool) -> int:
+def _judgement(finding: Finding, own: Any, is_possible: bool) -> int:
     """Return `_PROVEN`, `_SUSPECT` or `_DROPPED` for a measured run of doubted readings.
 
     `own` is the column's `COLUMN_NORMS` record. `is_possible` says that the value lies within a range that the user has

@@ -5,7 +5,7 @@ import numpy as np
 from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.compiled import compiled_brief
 from cleanlane.faults import Fault
-from cleanlane.health.verdicts import Verdicts
+from cleanlane.health.judgements import Judgements
 from cleanlane.io.cells.keys import key_and_time_order
 from cleanlane.schema.model import DEFAULT_MAX_FILL, Schema
 from cleanlane.schema.readings import Readings
@@ -21,16 +21,16 @@ def longest_short_fault(schema: Schema) -> Floats:
     return np.maximum(max_fill, DEFAULT_MAX_FILL)[:, None]
 
 
-def lasting_cells(verdicts: Verdicts, readings: Readings, schema: Schema) -> Mask | None:
+def lasting_cells(judgements: Judgements, readings: Readings, schema: Schema) -> Mask | None:
     """Return a [column, row] mask of the faults that are too long to repair, or None if the batch shows none.
 
     Steps do not see these cells, so nothing is estimated from them and no good value is judged by them. An intermittent
     sensor is not marked: most of its readings are good, and each of its faults is short.
     """
-    is_faulty = (verdicts.fault > Fault.MISSING.value) & (verdicts.fault != Fault.INTERMITTENT.value)
+    is_faulty = (judgements.fault > Fault.MISSING.value) & (judgements.fault != Fault.INTERMITTENT.value)
     if not is_faulty.any():
         return None
-    is_lasting = is_faulty & (verdicts.age > longest_short_fault(schema))
+    is_lasting = is_faulty & (judgements.age > longest_short_fault(schema))
     if not is_lasting.any():
         return None
     order = key_and_time_order(readings.key_of_row, readings.times)

@@ -67,7 +67,7 @@ def with_labels_applied(trace: Trace, batch: PreparedBatch) -> Trace:
     trace = without_rejected_findings(trace, marks)
     has_value = ~np.isnan(batch.series.values)
     is_doubted = np.zeros(has_value.shape, dtype=bool)
-    is_doubted[:, batch.places] = batch.verdicts.fault > 0 if batch.verdicts else False
+    is_doubted[:, batch.places] = batch.judgements.fault > 0 if batch.judgements else False
     causes = [(LABEL, _reason(label)) for label in marks.labels]
     numbers = {cause: len(trace.actors) + number for number, cause in enumerate(dict.fromkeys(causes))}
     actor: Ints = np.array([numbers[cause] for cause in causes])

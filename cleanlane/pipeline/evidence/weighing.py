@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from cleanlane.arrays import Mask
+from cleanlane.health.judgements import Judgements
 from cleanlane.health.rescaling import rescaled, unscaled
-from cleanlane.health.verdicts import Verdicts
 from cleanlane.pipeline.evidence.certainty import with_sure_changes
 from cleanlane.pipeline.evidence.declared_settings import is_in_declared_range, without_ignored_findings
 from cleanlane.pipeline.evidence.second_opinion import with_second_opinion
@@ -20,7 +20,7 @@ from cleanlane.steps.series import Series
 def run_steps(
     lane: Lane,
     schema: Schema,
-    verdicts: Verdicts | None,
+    judgements: Judgements | None,
     series: Series,
     matters: Mask | None = None,
     *,
@@ -31,19 +31,19 @@ def run_steps(
     The steps see each sensor rescaled to its column's typical level and scale. The result is in the sensors' own units.
     `matters` marks the cells for whose sake a cascade may redo a row.
 
-    If `needs_proof` is false, every finding stands. Every finding also stands if `verdicts` is None, since a stream
+    If `needs_proof` is false, every finding stands. Every finding also stands if `judgements` is None, since a stream
     without health has no norms to weigh findings by.
     """
-    if verdicts is None:
+    if judgements is None:
         return lane.trace(series, schema.held_kinds, matters)
-    rescalings = verdicts.rescalings
+    rescalings = judgements.rescalings
     key_of_row = series.timeline.key_of_row
     trace = lane.trace(series.with_values(rescaled(series.values, rescalings, key_of_row)), schema.held_kinds, matters)
     if needs_proof:
-        trace = _weighed(trace, verdicts, schema)
+        trace = _weighed(trace, judgements, schema)
         if lane.second_opinion:
             second = lane.second_opinion.trace(trace.given, schema.held_kinds)
-            trace = with_second_opinion(trace, _weighed(second, verdicts, schema))
+            trace = with_second_opinion(trace, _weighed(second, judgements, schema))
     trace = with_values_held(trace, schema.is_on_change)
     if rescalings is None:
         return trace
@@ -52,7 +52,7 @@ def run_steps(
     return replace(trace, given=series, values=values)
 
 
-def _weighed(trace: Trace, verdicts: Verdicts, schema: Schema) -> Trace:
-    trace = without_timely_findings(trace, verdicts.norms, schema.is_on_change)
+def _weighed(trace: Trace, judgements: Judgements, schema: Schema) -> Trace:
+    trace = without_timely_findings(trace, judgements.norms, schema.is_on_change)
     trace = without_ignored_findings(trace, schema)
-    return with_sure_changes(trace, verdicts.norms, is_in_declared_range(trace.given, schema, verdicts.rescalings))
+    return with_sure_changes(trace, judgements.norms, is_in_declared_range(trace.given, schema, judgements.rescalings))

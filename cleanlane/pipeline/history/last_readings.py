@@ -10,8 +10,8 @@ import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask
 from cleanlane.compiled import compiled_brief
+from cleanlane.health.judgements import Judgements
 from cleanlane.health.reach_back import Hindsight
-from cleanlane.health.verdicts import Verdicts
 from cleanlane.labels.label import Label, Labels
 from cleanlane.labels.marks import Marks
 from cleanlane.schema.model import Schema
@@ -21,7 +21,7 @@ from cleanlane.slots import BYTES_FOR_A_KEY, NO_SLOT, Saved, Slots
 
 @dataclass(frozen=True)
 class Context:
-    """All that a lane needs beside a batch: its sensors' earlier readings, health's verdicts and the labels.
+    """All that a lane needs beside a batch: its sensors' earlier readings, health's judgements and the labels.
 
     The arrays have one entry for each key of the batch, in the batch's order of keys. A key's newest reading is last.
     """
@@ -29,10 +29,10 @@ class Context:
     values: Floats  # [key, reading, column]
     times: Floats  # [key, reading]; NaN where there was no reading
     gaps: Floats  # [key, column]: how many readings in a row the column has been missing for
-    verdicts: Verdicts | None = None  # health's verdicts on the batch itself; None if health has not seen it
+    judgements: Judgements | None = None  # health's judgements on the batch itself; None if health has not seen it
     forgotten: int = 0  # how many of the batch's keys there is no room to remember
     repeated: Ints | None = None  # the rows of the batch's table that an earlier batch has brought
-    labels: tuple[Label, ...] = ()  # the labels that bear on the batch. They have not been applied to `verdicts`
+    labels: tuple[Label, ...] = ()  # the labels that bear on the batch. They have not been applied to `judgements`
     hindsight: Hindsight | None = None  # the faults that began before the batch. This field is not sent to workers
 
     @property
@@ -56,16 +56,16 @@ class Context:
         first = np.fmin.reduce(self.times, axis=None, initial=readings.times.min())
         return float(first), float(readings.times.max())
 
-    def episode_verdicts(self, readings: Readings, schema: Schema) -> Verdicts | None:
-        """Return health's verdicts on the batch as the users' labels amend them, for following the sensors' episodes.
+    def episode_judgements(self, readings: Readings, schema: Schema) -> Judgements | None:
+        """Return health's judgements on the batch as the users' labels amend them, for following the sensors' episodes.
 
         A period that is labelled faulty becomes a lasting fault, and alarms that a label settles are cleared. The
         result is None if health has not seen the batch.
         """
-        if self.verdicts is None or not self.labels:
-            return self.verdicts
+        if self.judgements is None or not self.labels:
+            return self.judgements
         marks = Marks.of_readings(self.labels, readings, schema)
-        return marks.as_episodes(self.verdicts, readings.times, schema.interval)
+        return marks.as_episodes(self.judgements, readings.times, schema.interval)
 
     def last(self, readings: int) -> "Context":
         """Return the context cut down to at most the last `readings` readings of each sensor."""

@@ -33,9 +33,9 @@ def affected_rows(readings: Readings, schema: Schema, context: Context, earlier:
         own = np.array([*(numbers[label] for label in labels), -1])
         is_settling = timeline.times - marks.recalibrated <= max(DEFAULT_MAX_FILL, LEEWAY) * (schema.interval or 0)
         alarms = np.zeros(series.values.shape, dtype=bool)
-        if context.verdicts:
-            verdicts = marks.at(places).overruling(context.verdicts, readings.times, schema.interval)
-            alarms[:, places] = verdicts.fault != Fault.NONE
+        if context.judgements:
+            judgements = marks.at(places).overruling(context.judgements, readings.times, schema.interval)
+            alarms[:, places] = judgements.fault != Fault.NONE
         return [
             np.where(marks.called(Verdict.SOUND), -2, own[marks.judged_by]),
             own[marks.corrected_by],

@@ -8,8 +8,8 @@ import numpy as np
 
 from cleanlane.arrays import Mask
 from cleanlane.faults import Fault
+from cleanlane.health.judgements import Judgements
 from cleanlane.health.reach_back import ONSET, reach_back
-from cleanlane.health.verdicts import Verdicts
 from cleanlane.pipeline.evidence.lasting_faults import longest_short_fault
 from cleanlane.schema.model import Schema
 from cleanlane.schema.readings import Readings
@@ -30,16 +30,16 @@ class Onset(NamedTuple):
     age: int  # the number of readings that the fault has lasted
 
 
-def onsets_in(verdicts: Verdicts, readings: Readings, schema: Schema) -> list[Onset]:
-    """Return the faults in health's verdicts on a batch that began before the batch.
+def onsets_in(judgements: Judgements, readings: Readings, schema: Schema) -> list[Onset]:
+    """Return the faults in health's judgements on a batch that began before the batch.
 
     A batch without times has none.
     """
-    if readings.times is None or verdicts.since is None or verdicts.fault.max(initial=0) <= Fault.MISSING:
+    if readings.times is None or judgements.since is None or judgements.fault.max(initial=0) <= Fault.MISSING:
         return []
-    is_timely = _timely_cells(verdicts, readings)
+    is_timely = _timely_cells(judgements, readings)
     onsets = []
-    for key, columns in reach_back(_copy_of(verdicts), readings, readings.times).items():
+    for key, columns in reach_back(_copy_of(judgements), readings, readings.times).items():
         is_own = readings.key_of_row == readings.keys.index(key)
         for line in np.flatnonzero(columns["fault"]).tolist():
             since, age, fault, flag = columns[line].tolist()
@@ -50,15 +50,15 @@ def onsets_in(verdicts: Verdicts, readings: Readings, schema: Schema) -> list[On
 
 
 def with_hindsight(
-    verdicts: Verdicts, readings: Readings, schema: Schema, onsets: Iterable[Onset]
-) -> tuple[Verdicts, list[str]]:
-    """Return health's verdicts on a finished batch, revised for faults that were found later but reach back into it.
+    judgements: Judgements, readings: Readings, schema: Schema, onsets: Iterable[Onset]
+) -> tuple[Judgements, list[str]]:
+    """Return health's judgements on a finished batch, revised for faults that were found later but reach back into it.
 
     `onsets` has those faults. The second result lists the keys of the sensors whose results change. The given
-    `verdicts` are not modified.
+    `judgements` are not modified.
     """
     assert readings.times is not None
-    revised = _copy_of(verdicts)
+    revised = _copy_of(judgements)
     for onset in onsets:
         line = schema.lines[onset.column]
         values = np.full(readings.values.shape, np.nan)  # `reach_back` passes over the cells that have no value
@@ -67,31 +67,31 @@ def with_hindsight(
         columns[line] = onset.since, onset.age, onset.fault, onset.flag
         reach_back(revised, replace(readings, values=values), readings.times, {onset.key: columns})
     longest = longest_short_fault(schema)
-    differs = (revised.fault != verdicts.fault) | (revised.flag != verdicts.flag)
-    differs |= (revised.age > longest) != (verdicts.age > longest)
+    differs = (revised.fault != judgements.fault) | (revised.flag != judgements.flag)
+    differs |= (revised.age > longest) != (judgements.age > longest)
     return revised, [readings.keys[key] for key in np.unique(readings.key_of_row[differs.any(axis=0)]).tolist()]
 
 
-def has_the_start(verdicts: Verdicts, readings: Readings, schema: Schema, onset: Onset) -> bool:
+def has_the_start(judgements: Judgements, readings: Readings, schema: Schema, onset: Onset) -> bool:
     """Return whether a batch has a reading of the onset's sensor and column from the fault's start or before it.
 
     If so, the fault began within this batch or after it, and no earlier batch needs to be revised.
     """
     assert readings.times is not None
     is_own = readings.key_of_row == readings.keys.index(onset.key)
-    is_timely = _timely_cells(verdicts, readings)[schema.lines[onset.column]]
+    is_timely = _timely_cells(judgements, readings)[schema.lines[onset.column]]
     return bool((is_own & is_timely & (readings.times <= onset.since)).any())
 
 
-def _timely_cells(verdicts: Verdicts, readings: Readings) -> Mask:
+def _timely_cells(judgements: Judgements, readings: Readings) -> Mask:
     """Return a [column, row] mask of the cells that have a value and that health has judged.
 
     Health skips a reading that is out of time order, such as one that is late or sent again.
     """
-    assert verdicts.since is not None and verdicts.is_aside is not None
-    return ~np.isnan(readings.as_sent) & ~(verdicts.is_aside & np.isnan(verdicts.since))
+    assert judgements.since is not None and judgements.is_aside is not None
+    return ~np.isnan(readings.as_sent) & ~(judgements.is_aside & np.isnan(judgements.since))
 
 
-def _copy_of(verdicts: Verdicts) -> Verdicts:
+def _copy_of(judgements: Judgements) -> Judgements:
     matrices = ("fault", "flag", "age", "since", "is_aside")
-    return replace(verdicts, **{name: getattr(verdicts, name).copy() for name in matrices})
+    return replace(judgements, **{name: getattr(judgements, name).copy() for name in matrices})

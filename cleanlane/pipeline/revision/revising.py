@@ -25,7 +25,7 @@ class Earlier(NamedTuple):
 
     changes: Changes
     labels: tuple[Label, ...]
-    # The sensors for which health's verdicts have changed since. None means that the whole batch is to be cleaned.
+    # The sensors for which health's judgements have changed since. None means that the whole batch is to be cleaned.
     sensors: tuple[str, ...] | None = ()
 
 

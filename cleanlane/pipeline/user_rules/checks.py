@@ -30,7 +30,7 @@ def redone_where_broken(trace: Trace, better: Lane, batch: PreparedBatch) -> Tra
     if not len(rows):
         return trace
     around = series.timeline.neighbourhood(rows, (DEFAULT_MAX_FILL, DEFAULT_MAX_FILL))
-    redone = run_steps(better, batch.schema, batch.verdicts, series.take(around), needs_proof=False)
+    redone = run_steps(better, batch.schema, batch.judgements, series.take(around), needs_proof=False)
     line = np.arange(len(series.values))[:, None]
     return trace.with_cells_of(
         redone, (line * len(series) + rows).ravel(), (line * len(around) + around.searchsorted(rows)).ravel()

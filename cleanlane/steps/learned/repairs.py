@@ -68,7 +68,10 @@ def read_as_given(reference: Reference, span: Span, given: CandidateRows) -> Non
 
 @shared
 def refill(reference: Reference, span: Span, repaired: CandidateRows) -> None:
-    """Write into `repaired` the values that a run would get if it were blanked and refilled: those of the reference."""
+    """Write into `repaired` the values that a run of suspect readings would get if it were blanked and filled.
+
+    Those values are copied from `reference`, which is an estimate of the series without its faults.
+    """
     for place in range(span.width):
         repaired.readings[place] = reference.values[span.column, span.row + place]
         repaired.departure[place] = 0

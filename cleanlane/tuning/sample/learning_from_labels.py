@@ -9,10 +9,10 @@ import numpy as np
 from cleanlane.arrays import Ints, Mask
 from cleanlane.faults import FAULT_WORDS, Fault
 from cleanlane.health.fitting.learning import learn_profile
+from cleanlane.health.judgements import Judgements
 from cleanlane.health.learned_from_labels import NEVER, Lessons
 from cleanlane.health.monitor import Monitor
 from cleanlane.health.profile import Profile
-from cleanlane.health.verdicts import Verdicts
 from cleanlane.labels.label import Verdict
 from cleanlane.labels.marks import Marks
 from cleanlane.schema.model import Schema
@@ -47,14 +47,14 @@ class _Answers:
     is_sound: Mask  # the cells that were called sound, and those that nobody has judged and that raised no alarm
 
     @classmethod
-    def of(cls, marks: Marks, readings: Readings, untaught: Verdicts) -> Self:
+    def of(cls, marks: Marks, readings: Readings, untaught: Judgements) -> Self:
         has_value = ~np.isnan(readings.values)
         is_called_sound = marks.called(Verdict.SOUND) & has_value
         is_quiet = ~marks.is_judged & ~_alarms(untaught) & has_value
         return cls(marks.called(Verdict.FAULTY) & has_value, is_called_sound, is_called_sound | is_quiet)
 
-    def f1(self, verdicts: Verdicts) -> float:
-        is_alarm = _alarms(verdicts)
+    def f1(self, judgements: Judgements) -> float:
+        is_alarm = _alarms(judgements)
         found = int(np.count_nonzero(is_alarm & self.is_faulty))
         false = int(np.count_nonzero(is_alarm & self.is_sound))
         return 2 * found / max(found + false + int(np.count_nonzero(self.is_faulty)), 1)
@@ -67,47 +67,47 @@ def taught_profile(readings: Readings, schema: Schema, marks: Marks) -> Taught:
     delays or adds alarms is included only where the verdicts clearly support it.
     """
 
-    def verdicts_of(profile: Profile) -> Verdicts:
-        return Monitor(profile, len(readings.keys)).advance(readings, schema, marks.recalibrated).verdicts
+    def judgements_of(profile: Profile) -> Judgements:
+        return Monitor(profile, len(readings.keys)).advance(readings, schema, marks.recalibrated).judgements
 
-    before = verdicts_of(learn_profile(readings, schema))
+    before = judgements_of(learn_profile(readings, schema))
     profile = learn_profile(readings, schema, None, marks.called(Verdict.SOUND), marks.is_rejected)
-    verdicts = verdicts_of(profile)
+    judgements = judgements_of(profile)
     answers = _Answers.of(marks, readings, before)
     untaught = answers.f1(before)
     learned = [["", "the rejected periods are kept out of the sensors' habits"]] if marks.is_rejected.any() else []
-    if (cleared := np.count_nonzero(answers.is_called_sound & _alarms(before) & ~_alarms(verdicts))) > 0:
+    if (cleared := np.count_nonzero(answers.is_called_sound & _alarms(before) & ~_alarms(judgements))) > 0:
         learned.append(["", f"{cleared:,} readings that were called sound no longer raise an alarm, nor do their like"])
 
-    lessons = replace(Lessons.none(len(schema.numbers)), patience=_patience(verdicts, answers, readings))
-    patient = lessons.applied(verdicts, readings.values)
+    lessons = replace(Lessons.none(len(schema.numbers)), patience=_patience(judgements, answers, readings))
+    patient = lessons.applied(judgements, readings.values)
     joint = replace(lessons, quorum=_quorum(patient, answers))
-    if answers.f1(joint.applied(verdicts, readings.values)) >= answers.f1(patient) + _LEAST_GAIN:
+    if answers.f1(joint.applied(judgements, readings.values)) >= answers.f1(patient) + _LEAST_GAIN:
         lessons = joint
     learned += _in_words(lessons, schema)
     title = "Learned from the verdicts"
     if answers.is_faulty.any():
-        taught = answers.f1(lessons.applied(verdicts, readings.values))
+        taught = answers.f1(lessons.applied(judgements, readings.values))
         title += f": health's F1 on the sample goes from {untaught:.2f} to {taught:.2f}"
     learned = learned or [["", "nothing that holds for other periods. The verdicts apply to their own"]]
     return Taught(replace(profile, lessons=lessons), ReportSection(title, ["column", "lesson"], learned))
 
 
-def _alarms(verdicts: Verdicts) -> Mask:
-    return verdicts.fault > Fault.MISSING
+def _alarms(judgements: Judgements) -> Mask:
+    return judgements.fault > Fault.MISSING
 
 
-def _patience(verdicts: Verdicts, answers: _Answers, readings: Readings) -> Ints:
+def _patience(judgements: Judgements, answers: _Answers, readings: Readings) -> Ints:
     """Return, by [column, fault], the number of readings for which an alarm should be held back.
 
     A kind of alarm is held back if users have repeatedly called it sound, and few readings that they called faulty
     would be missed. The delay is only about as long as those false alarms lasted. So a sensor that stays in that state
     is still found.
     """
-    patience = Lessons.none(len(verdicts.fault)).patience
+    patience = Lessons.none(len(judgements.fault)).patience
     times = np.arange(len(readings)) if readings.times is None else readings.times
     order = np.lexsort((times, readings.key_of_row))
-    for line, faults in enumerate(verdicts.fault):
+    for line, faults in enumerate(judgements.fault):
         for fault in np.unique(faults[faults > Fault.MISSING]).tolist():
             is_such = faults == fault
             is_false = is_such & answers.is_called_sound[line]
@@ -115,20 +115,20 @@ def _patience(verdicts: Verdicts, answers: _Answers, readings: Readings) -> Ints
             alarm_of_row[order] = np.cumsum(faults[order] == Fault.NONE)
             if len(np.unique(alarm_of_row[is_false])) < _FEWEST_SOUND_ALARMS:
                 continue
-            longest = int(_MORE_PATIENCE * verdicts.age[line, is_false].max())
-            lost = np.count_nonzero(is_such & (verdicts.age[line] <= longest) & answers.is_faulty[line])
+            longest = int(_MORE_PATIENCE * judgements.age[line, is_false].max())
+            lost = np.count_nonzero(is_such & (judgements.age[line] <= longest) & answers.is_faulty[line])
             if lost <= _MOST_FAULTY_SHARE * (lost + np.count_nonzero(is_false)):
                 patience[line, fault] = longest
     return patience
 
 
-def _quorum(verdicts: Verdicts, answers: _Answers) -> Ints:
+def _quorum(judgements: Judgements, answers: _Answers) -> Ints:
     """Return, for each column, how many alarms in its sensor's other columns should make it suspect too.
 
     The number is the smallest at which users have mostly called the column faulty as well. It is `NEVER` if their
     verdicts support no such number.
     """
-    is_alarm = _alarms(verdicts)
+    is_alarm = _alarms(judgements)
     others = is_alarm.sum(axis=0) - is_alarm
     quorum = np.full(len(is_alarm), NEVER)
     for count in range(_MOST_QUORUM, 0, -1):

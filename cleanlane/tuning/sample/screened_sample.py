@@ -9,8 +9,8 @@ from typing import Self
 import numpy as np
 
 from cleanlane.arrays import Floats, Ints, Mask
+from cleanlane.health.judgements import Judgements
 from cleanlane.health.rescaling import rescaled
-from cleanlane.health.verdicts import Verdicts
 from cleanlane.labels.label import Verdict
 from cleanlane.labels.marks import Marks
 from cleanlane.pipeline.preparing import arrange
@@ -48,7 +48,7 @@ class Sample:
         readings: Readings,
         schema: Schema,
         truth: Floats | None = None,
-        verdicts: Verdicts | None = None,
+        judgements: Judgements | None = None,
         marks: Marks | None = None,
     ) -> Self:
         """Return a `Sample` of the readings, sorted by sensor and time, with evident faults blanked (set to NaN).
@@ -56,16 +56,16 @@ class Sample:
         If `truth` is given, its values replace the readings and nothing is blanked. Its rows must be in the order of
         the readings.
 
-        With health's `verdicts`, plain lasting faults are blanked too, and each sensor is rescaled as the steps will
+        With health's `judgements`, plain lasting faults are blanked too, and each sensor is rescaled as the steps will
         see it. `marks` are users' verdicts by cell: a rejected cell is blanked, and a cell that was called sound is
         kept.
         """
         if marks and truth is None:
             readings = replace(readings, values=np.where(marks.is_rejected, np.nan, readings.values))
-        if verdicts is not None:
-            values = readings.values if truth is not None else np.where(verdicts.is_plain, np.nan, readings.values)
-            readings = replace(readings, values=rescaled(values, verdicts.rescalings, readings.key_of_row))
-            truth = None if truth is None else rescaled(truth, verdicts.rescalings, readings.key_of_row)
+        if judgements is not None:
+            values = readings.values if truth is not None else np.where(judgements.is_plain, np.nan, readings.values)
+            readings = replace(readings, values=rescaled(values, judgements.rescalings, readings.key_of_row))
+            truth = None if truth is None else rescaled(truth, judgements.rescalings, readings.key_of_row)
         everything, places = arrange(readings, schema.interval)
         given, held = np.split(everything.values, [len(schema.measurements)])
         is_vouched_for = marks.called(Verdict.SOUND)[: len(given), np.argsort(places)] if marks else None

@@ -6,10 +6,10 @@ from typing import NamedTuple, Self
 from cleanlane.arrays import Ints
 from cleanlane.health.episodes import Episodes
 from cleanlane.health.fitting.learning import learn_profile
+from cleanlane.health.judgements import Judgements
 from cleanlane.health.monitor import Monitor
 from cleanlane.health.profile import Profile
 from cleanlane.health.reach_back import reach_back
-from cleanlane.health.verdicts import Verdicts
 from cleanlane.io.table import Record, Table
 from cleanlane.labels.marks import Marks
 from cleanlane.schema.model import Schema
@@ -33,7 +33,7 @@ class SampleHealth:
     """The health profile that was learned from a sample, and the faults that it finds in that same sample."""
 
     profile: Profile
-    verdicts: Verdicts
+    judgements: Judgements
     episodes: list[Record]
     expected: list[Expectation]
     lessons: ReportSection | None = None
@@ -57,12 +57,14 @@ class SampleHealth:
         if earlier:
             profile = profile.with_columns_of(earlier.profile, earlier.current_lines)
         judged = Monitor(profile, len(readings.keys)).advance(readings, schema, marks.recalibrated if marks else None)
-        reach_back(judged.verdicts, readings, judged.times)
-        verdicts = marks.as_episodes(judged.verdicts, readings.times, schema.interval) if marks else judged.verdicts
+        reach_back(judged.judgements, readings, judged.times)
+        judgements = (
+            marks.as_episodes(judged.judgements, readings.times, schema.interval) if marks else judged.judgements
+        )
         episodes = Episodes()
-        episodes.add(verdicts, judged.times, readings, schema)
+        episodes.add(judgements, judged.times, readings, schema)
         records = episodes.to_records(stream, schema.time_speller(table))
-        return cls(profile, verdicts, records, expectations(profile, records, readings, schema), lessons)
+        return cls(profile, judgements, records, expectations(profile, records, readings, schema), lessons)
 
     def sections(self) -> list[ReportSection]:
         """Return the report's tables on health: lessons from users' verdicts, expected alarms, and broken sensors.

@@ -32,7 +32,7 @@ from service.sql.rows import CleanedBatch, rows_of
 class PieceJob:
     """The rows of one kind of device within a part of a file, with everything needed to clean them.
 
-    The rows have already been read as numbers, and `context` has their sensors' history and health's verdicts.
+    The rows have already been read as numbers, and `context` has their sensors' history and health's judgements.
     """
 
     stream: str

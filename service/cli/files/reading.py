@@ -215,8 +215,8 @@ def _with_hindsight(jobs: Iterator[PartJob]) -> Iterator[PartJob]:
             if held:
                 for piece, next_piece in product(held.pieces, job.pieces):
                     earlier, later = piece.context, next_piece.context
-                    if earlier.verdicts and earlier.hindsight and later.hindsight and piece.model == next_piece.model:
-                        reach_back(earlier.verdicts, piece.readings, earlier.hindsight.times, later.hindsight.onsets)
+                    if earlier.judgements and earlier.hindsight and later.hindsight and piece.model == next_piece.model:
+                        reach_back(earlier.judgements, piece.readings, earlier.hindsight.times, later.hindsight.onsets)
                 yield held
             held = job
     except CleanlaneError:

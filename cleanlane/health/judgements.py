@@ -1,6 +1,6 @@
-"""Defines `Verdicts`, which holds health's verdict on each cell of a batch.
+"""Defines `Judgements`, which holds health's judgement on each cell of a batch.
 
-Health's verdicts travel with the batch, so that every lane reports the same lasting faults.
+Health's judgements travel with the batch, so that every lane reports the same lasting faults.
 """
 
 from dataclasses import dataclass
@@ -16,8 +16,8 @@ _PLAIN_FAULTS = Fault.DEAD, Fault.OUT_OF_RANGE, Fault.UNIT, Fault.PROBE, Fault.T
 
 
 @dataclass(frozen=True)
-class Verdicts:
-    """Health's verdicts on a batch: each cell's fault and flag, and what a lane needs to know of the columns.
+class Judgements:
+    """Health's judgements on a batch: each cell's fault and flag, and what a lane needs to know of the columns.
 
     `fault`, `flag`, `age`, `since` and `is_aside` are [column, row], in the batch's own order of rows.
     """
