@@ -151,9 +151,9 @@ class Cleaner:
     def lanes(self) -> list[Lane]:
         """The stream's lanes, fastest first.
 
-        Each lane has a `name` and a `failure`, which is F, the share of the planted error that the lane leaves. Its
-        `seconds_per_batch` is the time that it takes for `batch_rows` rows. A lane that would only be a copy of
-        `thorough` is left out, though `clean` still accepts its name.
+        Each lane has a `name` and a `failure`, which is F: the share of the error that the lane leaves, on faults that
+        the tuner added to known values. Its `seconds_per_batch` is the time that it takes for `batch_rows` rows. A lane
+        that would only be a copy of `thorough` is left out, though `clean` still accepts its name.
         """
         return self._stream.distinct_lanes
 
@@ -207,7 +207,7 @@ class Cleaner:
 def load(workspace: str | PathLike[str], stream: str | None = None) -> Cleaner:
     """Open a workspace, and return a `Cleaner` for one of its tuned streams.
 
-    The cleaner applies the labels that the workspace has for the stream.
+    The cleaner applies the stream's labels, which are the users' verdicts and drift corrections in the workspace.
 
     Parameters
     ----------

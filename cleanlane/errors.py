@@ -63,7 +63,10 @@ class AmbiguityError(InputError):
 
 
 class ForeignError(InputError):
-    """An error that says that a batch shares nothing with the schema of the stream that it was sent to."""
+    """An error that says that a batch has none of the measured columns of the stream that it was sent to.
+
+    No column matches by name or by values, so the batch probably belongs to another stream.
+    """
 
 
 class WorkspaceError(CleanlaneError):

@@ -48,7 +48,10 @@ _PROFILE = Profile(traits=np.zeros(1, TRAITS), keys=[], habits=np.zeros((1, 1), 
 
 
 def load_for_intake() -> None:
-    """Compile or load the Numba loops that parse a batch and that advance the sensors' health and history."""
+    """Compile or load the Numba loops that a batch needs before a lane cleans it.
+
+    These loops parse the batch, test the sensors for lasting faults, and store each sensor's last readings.
+    """
     readings = _read_a_batch()
     History(columns=1, depth=1, max_keys=1).advance(readings)
     judged = Monitor(_PROFILE, max_keys=1).advance(readings, _SCHEMA)
@@ -63,8 +66,8 @@ def load_for_intake() -> None:
 def load_for_lanes() -> None:
     """Compile or load all the Numba loops that cleaning a batch on a lane needs.
 
-    These are the loops of `load_for_intake`, and those that run the steps, weigh their findings and write the change
-    log.
+    These loops parse the batch, update the sensors' health and history, run the steps, decide which of the steps'
+    repairs to keep, and write the change log.
     """
     load_for_intake()
     times = np.tile(np.arange(_ROWS, dtype=np.float64), 2)

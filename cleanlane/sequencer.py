@@ -62,9 +62,10 @@ class SensorState:
     ) -> Context:
         """Update the sensors' health and history with a batch, and return the context that a lane needs for it.
 
-        The context holds each sensor's earlier readings, health's judgements on the batch, the rows that repeat an
-        earlier batch, and the labels that apply. Readings that are bad or belong to a lasting fault are kept out of the
-        history. If `episodes` is given, the batch's lasting faults are added to it.
+        The context holds each sensor's earlier readings, the health tests' judgements on the batch, the rows that
+        repeat an earlier batch, and the users' verdicts that apply. Values that are flagged bad or belong to a lasting
+        fault are kept out of the history, which is each sensor's last readings. If `episodes` is given, the batch's
+        lasting faults are added to it.
         """
         repeated = None
         unheard = readings
@@ -143,9 +144,10 @@ class SensorState:
         return part | {"keys": _as_array(keys), "columns": _as_array(list(self._lines))}
 
     def take_over(self, part: Saved) -> None:
-        """Adopt sensors' health from a `SensorState` of other fitted lanes, matching the columns by name.
+        """Copy in some sensors' health from a state that was kept for another tuning, matching the columns by name.
 
-        `part` is what the other state's method `part` returned. The sensors' history is not adopted.
+        A sensor's health is what the tests for lasting faults remember about it. `part` holds named arrays, as the
+        other `SensorState` returned them from its method `part`. The sensors' last readings are not copied.
         """
         keys = json.loads(part["keys"].tobytes())
         if keys and self._monitor and "health.states" in part and "columns" in part:
@@ -155,7 +157,8 @@ class SensorState:
     def take_over_from(self, other: "SensorState", keys: list[str] | None = None) -> None:
         """Adopt the health of each sensor for which the `other` state has seen a later reading than this state.
 
-        If `keys` is given, only those sensors are considered.
+        A sensor's health is what the tests for lasting faults remember about it. If `keys` is given, only those sensors
+        are considered.
         """
         if self._monitor and other._monitor:
             keys = other._monitor.keys if keys is None else keys
@@ -204,12 +207,13 @@ class _PrefixedArrays(Mapping[str, NDArray[Any]]):
 class Sequencer:
     """Keeps the health and the history of one stream's sensors up to date, batch after batch.
 
-    The `clean` command, the Python API and the service all use this class, so health's judgements are the same in all
+    A sensor's health is what the tests for lasting faults remember about it, and its history is its last readings. The
+    `clean` command, the Python API and the service all use this class, so health's judgements are the same in all
     three.
 
-    A refit has other columns, so each set of fitted lanes has a `SensorState` of its own. A sensor's health is carried
-    over from one such state to the next. If the states together exceed `max_bytes`, the least recently used ones are
-    dropped.
+    Lanes that were fitted again for a changed schema have other columns. So each set of fitted lanes has a
+    `SensorState` of its own. A sensor's health is carried over from one such state to the next. If the states together
+    exceed `max_bytes`, the least recently used ones are dropped.
     """
 
     def __init__(
@@ -270,7 +274,7 @@ class Sequencer:
 
 
 def no_room_for(sensors: int) -> str:
-    """Return the warning for a user when so many sensors of a batch do not fit into the memory for sensor state."""
+    """Return the warning that the memory limit leaves no room to remember this number of a batch's sensors."""
     return (
         f"There is no room to remember {sensors:,} of the sensors of one batch. They are cleaned without their earlier "
         "readings, and their lasting faults may be missed. Raise limits.max_state_bytes."

@@ -49,9 +49,9 @@ class Slots:
 
     @property
     def keys(self) -> list[str]:
-        """The keys that have a slot, least recently seen first.
+        """The sensors' keys that have a slot (a row in the state arrays), least recently seen first.
 
-        A very long key is listed as its digest. Looking up the digest finds the same slot as the key does.
+        A very long key is listed as its SHA-256 digest. Looking up the digest finds the same slot as the key does.
         """
         return list(self._slots)
 
@@ -83,7 +83,7 @@ class Slots:
         return np.array([self._slots.get(_shortened(key), NO_SLOT) for key in keys], dtype=np.int64)
 
     def make_room(self, held: NDArray[Any]) -> None:
-        """Grow the array `held` in place, if needed, so that it has a row for each slot that is assigned.
+        """Grow the array `held` in place, if needed, so that it has a row for each sensor that has been assigned one.
 
         No view of the array may be in use, because its memory can move.
         """
@@ -92,14 +92,14 @@ class Slots:
             held.resize((rows, *held.shape[1:]), refcheck=False)
 
     def saved(self) -> Saved:
-        """Return the assignment of keys to slots as named arrays, from which `restore` can rebuild it."""
+        """Return which sensor has which row of the state arrays, as named arrays that `restore` can read."""
         fields = {"slots": self._slots, "waiting": self._waiting, "batches": self._batches, "refusals": self._refusals}
         return {"keys": np.frombuffer(json.dumps(fields).encode(), np.uint8), "last_batch": self._last_batch}
 
     def restore(self, saved: Saved) -> None:
-        """Replace the assignment of keys to slots with one that `saved` returned.
+        """Replace the record of which sensor has which row of the state arrays with one that `saved` returned.
 
-        Raises `ValueError` if the saved assignment has more keys than the capacity allows.
+        Raises `ValueError` if the saved record has more sensors than the capacity allows.
         """
         fields = json.loads(saved["keys"].tobytes())
         if len(fields["slots"]) > self._capacity:
@@ -119,9 +119,10 @@ class Slots:
         return slot
 
     def _take_over(self, key: str) -> int:
-        """Evict the longest-silent key and return its slot, if the new `key` has already come during that silence.
+        """Free a slot (a row in the state arrays) for a new sensor's `key` and return it, or return `NO_SLOT`.
 
-        Otherwise put the new key on the waiting list, if the list has room, and return `NO_SLOT`.
+        The sensor that has been silent the longest loses its slot, but only if the new key was already refused once
+        during that silence. Otherwise the key is refused, and is put on a waiting list if the list has room.
         """
         longest_silent = next(iter(self._slots), None)
         if longest_silent is not None and self._waiting.get(key, 0) > self._last_batch[self._slots[longest_silent]]:

@@ -63,7 +63,7 @@ def numbers_in_system(flows: Floats, times: Floats) -> Floats:
 
 
 def split_scv(share: Floats, scv: Floats) -> Floats:
-    """Return the arrival scv of a flow that takes a random `share` of a stream's jobs.
+    """Return how variable the arrivals are, as an scv, among a randomly chosen `share` of a stream's jobs.
 
     The arrival scv is the squared coefficient of variation of the gaps between arrivals, and `scv` is that of the whole
     stream. As the share shrinks, the result approaches 1, because a small random share of any stream is nearly Poisson.
@@ -74,7 +74,8 @@ def split_scv(share: Floats, scv: Floats) -> Floats:
 def _wait_factor(flows: Floats, load: Floats, residual: Floats, arrival_scv: Floats) -> Floats:
     """Return the factor by which non-Poisson arrivals scale the mean wait at each server.
 
-    All flows to a server are merged into one flow, whose figures are passed to `gig1_wait_factor`.
+    The jobs that all streams send to a server are treated as one stream of arrivals at a GI/G/1 queue. The factor is
+    that queue's approximate mean wait, divided by the mean wait that Poisson arrivals would give.
     """
     rate = np.maximum(flows.sum(axis=-2, keepdims=True), _TINY)
     merged_scv = 1 + (flows * (arrival_scv - 1)).sum(axis=-2, keepdims=True) / rate

@@ -1,7 +1,7 @@
 """Represents the distribution of a response time, and derives the end-to-end time from it.
 
-The end-to-end time adds the waits for gathering readings into a batch, for the intake, and for publishing results in
-order.
+The end-to-end time adds three waits to the response time: for readings to be gathered into a batch, for the intake (the
+stage that turns the batch into a job), and for results to be published in order.
 """
 
 import math
@@ -89,9 +89,10 @@ def end_to_end(response: Times, intake: float, gathering: float, overtaking_rate
     """Return the mean and the p95 of the seconds from a reading's arrival until its result may be published.
 
     A reading first waits to be gathered into a batch, for a time that is uniform between 0 and `gathering` seconds. The
-    batch then spends `intake` seconds in the intake, followed by a response time R that has the distribution
-    `response`. Finally the result waits for the earlier batches of its partition that other workers have. Those batches
-    arrive at `overtaking_rate` per second. The number of them that are unfinished after a time t is a Poisson count, so
+    batch then spends `intake` seconds being turned into a job, followed by a response time R that has the distribution
+    `response`. Finally the result waits for the earlier batches of its Kafka partition that went to other workers.
+    Those batches arrive at `overtaking_rate` per second. The number of them that are unfinished after a time t is a
+    Poisson count, so
 
         P(out by t) = P(R ≤ t) · exp(−rate · ∫ P(R > u) du),  for u from t on
     """

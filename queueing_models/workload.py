@@ -41,7 +41,8 @@ class Service(NamedTuple):
 class PoissonArrivals(NamedTuple):
     """A flow of jobs that arrive as a Poisson process at `rate` per second, with their possible service times.
 
-    A job gets the last of the `services` whose `after` threshold the job's wait exceeds.
+    A job's service time depends on how long the job has waited. Each of the `services` has a threshold `after`, in
+    seconds, and the job gets the last one whose threshold its wait exceeds.
     """
 
     rate: float
@@ -50,10 +51,10 @@ class PoissonArrivals(NamedTuple):
 
 @dataclass(frozen=True)
 class Waits:
-    """The joint probability distribution of a job's wait in a queue and of the service that the job then gets.
+    """The joint probability distribution of a job's wait in a queue and of the kind of service that it then gets.
 
-    `times` lists the possible waits in seconds. `chances` has one array of probabilities for each flow of jobs, indexed
-    [service, wait].
+    A job that has waited long may get a faster kind of service. `times` lists the possible waits in seconds. `chances`
+    has one array of probabilities for each flow of jobs, indexed [service, wait].
     """
 
     times: Floats  # The first entry is the wait of a job that finds a server idle, which is 0.
@@ -101,7 +102,7 @@ def waits_of(flows: Sequence[PoissonArrivals], servers: int = 1) -> Waits | None
 def _extent(flows: Sequence[PoissonArrivals], servers: int) -> float:
     """Return a wait, in seconds, that almost no job exceeds, or infinity if the queue is unstable.
 
-    The result sets the length of the lattice on which `waits_of` solves the queue. Past each threshold at which jobs
+    The result is the end of the grid of waits on which `waits_of` solves the queue. Past each threshold at which jobs
     switch to a faster service, the queue is treated as an M/G/1 queue with the services that apply there.
     """
     thresholds = {max(service.after, 0) for flow in flows for service in flow.services}
@@ -119,10 +120,11 @@ def _extent(flows: Sequence[PoissonArrivals], servers: int) -> float:
 
 
 def _shares_by_service(services: Sequence[Service], lattice: Floats, step: float) -> Floats:
-    """Return the share of jobs that get each service at each possible wait, indexed [service, wait].
+    """Return the share of jobs that get each of the `services` at each possible wait, indexed [service, wait].
 
-    The first column is for jobs that do not wait. Each further column is for the waits within half a `step` of one
-    point of the `lattice`.
+    Each service is a distribution of service times, which applies once a job's wait exceeds that service's threshold.
+    `lattice` is a grid of waits that are `step` seconds apart. The first column is for jobs that do not wait. Each
+    further column is for the waits within half a step of one point of the grid.
     """
     low = np.maximum(lattice - step / 2, 0)
     high = lattice + step / 2
@@ -135,10 +137,10 @@ def _shares_by_service(services: Sequence[Service], lattice: Floats, step: float
 
 
 def _crossings(mean: float, scv: float, step: float, points: int) -> Floats:
-    """Return the integral of P(S > x) around each lattice point x, for a gamma-distributed service time S.
+    """Return the integral of P(S > x) around each point x of a grid of times, for a gamma-distributed service time S.
 
-    The lattice has `points` points that are `step` seconds apart. The integrals are computed as the second differences
-    of E[(S − x)₊²] / 2, so that both their total and their first moment are exact.
+    The grid starts at 0, and has `points` points that are `step` seconds apart. The integrals are computed as the
+    second differences of E[(S − x)₊²] / 2, so that both their total and their first moment are exact.
     """
     from scipy.special import gammaincc
 

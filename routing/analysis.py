@@ -1,4 +1,8 @@
-"""Answers what-if questions about a scenario: what other loads, betas and routings would give."""
+"""Answers what-if questions about a scenario: what other loads, betas and routings would give.
+
+A scenario describes the streams, the workers and the cost to minimise. Beta is the seconds of response time that one
+unit of F, the share of the error left unrepaired, is worth.
+"""
 
 from dataclasses import dataclass
 
@@ -20,10 +24,11 @@ _COARSE_RATES = 14  # The number of rates in the grid that is solved before the 
 
 @dataclass(frozen=True)
 class RateRange:
-    """The range of total load, in batches per second, over which a lane, a server or discarding is used.
+    """The range of total load, in batches per second, over which the best plan sends batches to one `option`.
 
-    The `option` first gets batches at the rate `starts`, and gets none from the rate `ends` on. `ends` is None if the
-    option is still in use at the highest rate that was examined.
+    An option is a lane, a fixed worker, or discarding, which passes batches on uncleaned. The option first gets batches
+    at the rate `starts`, and gets none from the rate `ends` on. `ends` is None if the option is still in use at the
+    highest rate that was examined.
     """
 
     option: str
@@ -36,7 +41,8 @@ def suggested_beta(fast_mean: float, thorough_mean: float, failure_saved: float,
 
     Beta is the seconds of response time that one unit of F is worth. `fast_mean` and `thorough_mean` are the lanes'
     mean service times in seconds, and `failure_saved` is how much lower thorough's F is than fast's. At 70% load, one
-    more batch then costs the same on either lane: thorough's marginal time = `fast_mean` + beta·`failure_saved`.
+    more batch then costs the same on either lane: the seconds that it adds to the response times on thorough equal
+    `fast_mean` + beta·`failure_saved`.
 
     The result is rounded to three digits. It is 1 if thorough is hardly better than fast, or is not slower.
     """
@@ -47,10 +53,10 @@ def suggested_beta(fast_mean: float, thorough_mean: float, failure_saved: float,
 
 
 def capacity(scenario: Scenario) -> float:
-    """Return the most batches per second that a scenario's workers could carry without discarding any.
+    """Return the most batches per second that a scenario's workers could clean, with none passed on uncleaned.
 
-    Workers that may choose their lane are assumed to run the quickest lane for each stream. Fixed servers are assumed
-    to share the load as evenly as possible.
+    Workers that may choose their lane are assumed to run the quickest lane for each stream. If the scenario lists
+    `servers`, which are workers of a fixed speed, they are assumed to share the load as evenly as possible.
     """
     problem = Problem.of(scenario.at_rate(1))
     if scenario.workers:
@@ -61,10 +67,11 @@ def capacity(scenario: Scenario) -> float:
 def handovers(scenario: Scenario) -> list[RateRange]:
     """Return the range of total load over which the best plan uses each lane or server, or discards batches.
 
-    The ranges are sorted by the rate at which they start, and an option that is never used is left out. The loads that
-    are examined run from nearly 0 up to the scenario's capacity, or to 1.5 times the capacity if the scenario may
-    discard. The scenario's limits on time and F are ignored. The function solves on a coarse grid of rates, and then
-    bisects where the use of an option changes.
+    A server is a worker of fixed speed and quality, and to discard a batch is to pass it on uncleaned. The ranges are
+    sorted by the rate at which they start, and a choice that is never used is left out. The loads that are examined run
+    from nearly 0 up to the scenario's capacity, or to 1.5 times the capacity if the scenario may discard. The
+    scenario's limits on time and F are ignored. The function solves on a coarse grid of rates, and then bisects where
+    the use of a choice changes.
     """
     unlimited = scenario.without_limits()
     # Only a scenario that discards has plans beyond its capacity.
@@ -95,8 +102,8 @@ def _options_in_use(scenario: Scenario, rate: float) -> set[str]:
 def _rate_of_change(scenario: Scenario, option: str, low: float, high: float, *, is_used_below: bool) -> float:
     """Return the total rate between `low` and `high` at which the best plan starts or stops using an option.
 
-    The option is a lane, a server or discarding. Rates are in batches per second, and the search is by bisection.
-    `is_used_below` says whether the option is in use at `low`.
+    The option is a lane, a fixed worker, or passing batches on uncleaned. Rates are in batches per second, and the
+    search is by bisection. `is_used_below` says whether the option is in use at `low`.
     """
     while high - low > _HANDOVER_PRECISION * high:
         middle = (low + high) / 2
@@ -146,19 +153,20 @@ def all_on(scenario: Scenario, option: int) -> Plan:
 
 
 def best_quality_option(plan: Plan) -> int:
-    """Return the scenario's index of the lane or server with the lowest F, among those that the plan staffs.
+    """Return the index in `scenario.options` of the lane or fixed worker that leaves the least error (F).
 
-    The share of batches that this option gets is what Maccio, Chiang and Down call p.
+    Only options that have workers in the plan count. The share of batches that this option gets is what Maccio, Chiang
+    and Down call p.
     """
     return int(plan.options[np.argmin(plan.problem.mix @ plan.problem.failure)])
 
 
 def with_p(plan: Plan, p: float) -> Plan:
-    """Return a copy of the plan that sends the share `p` of the batches to its best-quality lane or server.
+    """Return a copy of the plan that sends the share `p` of the batches to its best-quality lane or fixed worker.
 
-    The other batches are split among the other options, and discarding, in the plan's own proportions. If the plan uses
-    nothing else, they are split among the other staffed options by capacity. If there are no such options, they are
-    discarded.
+    The other batches go to the other lanes or workers, or are passed on uncleaned, in the plan's own proportions. If
+    the plan sends batches nowhere else, they are split among the other workers in proportion to their speed. If there
+    are no other workers, they are passed on uncleaned.
     """
     is_chosen = plan.options == best_quality_option(plan)
     capacities = plan.problem.counts / plan.problem.mean

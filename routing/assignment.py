@@ -22,8 +22,9 @@ class Assignment:
 
     `lanes` maps each worker to its lane. `shares[stream][worker]` is the probability that a batch of the stream goes to
     the worker, and the key `DISCARD` holds the probability of passing the batch on uncleaned. `downgrades` gives the
-    waits after which a job takes a faster lane. `prices` is filled only if batches are dispatched by the workers'
-    queues instead of at random.
+    waits after which a job takes a faster lane. `prices` is filled only if each batch goes to the cheapest worker,
+    given the queues, instead of a random one. It holds a batch's cost at each idle worker, and the added cost of each
+    second of work in that worker's queue.
     """
 
     lanes: dict[str, str] = field(default_factory=dict)
@@ -35,10 +36,11 @@ class Assignment:
 
     @classmethod
     def of(cls, plan: Plan, workers: Sequence[str], lanes: Mapping[str, str]) -> Self:
-        """Return the routing table that results from placing the named `workers` in a plan's groups of workers.
+        """Return the routing table that applies a plan, which only counts workers, to the named `workers`.
 
         `lanes` maps each worker to the lane that it runs now, and a worker keeps that lane where the plan allows. If
-        the plan's scenario lists fixed servers instead of lanes, `workers` must be the names of those servers.
+        the plan's scenario lists `servers` (workers of fixed speed and quality) instead of lanes, `workers` must be
+        their names.
         """
         names = [plan.scenario.options[option].name for option in plan.options]
         if plan.scenario.servers:
@@ -59,8 +61,10 @@ class Assignment:
     def cheapest(self, stream: str, work_ahead: Mapping[str, float]) -> str | None:
         """Return the worker at which a batch of the stream costs least, or `DISCARD` if discarding is cheaper.
 
-        `work_ahead` maps each candidate worker to the seconds of work that the batch would wait behind. The first
-        candidate wins a tie. The result is None if there is no candidate and discarding is not an option.
+        The cost weighs the response time, including any delay to later batches, against the error that is left. To
+        discard a batch is to pass it on uncleaned. `work_ahead` maps each candidate worker to the seconds of work that
+        the batch would wait behind. The first candidate wins a tie. The result is None if there is no candidate and
+        discarding is not an option.
         """
         prices = self.prices[stream]
         costs = {worker: prices[worker][0] + prices[worker][1] * work for worker, work in work_ahead.items()}
@@ -71,8 +75,9 @@ class Assignment:
     def draw(self, stream: str, rng: random.Random, full: Collection[str] = ()) -> str | None:
         """Return a worker, or `DISCARD`, drawn at random by the planned probabilities (p*) for the stream.
 
-        Workers that are `full` are left out of the draw. If that leaves nothing with a probability above 0, the other
-        workers are equally likely. The result is None if all workers are full and the plan discards nothing.
+        `DISCARD` means that the batch is passed on uncleaned. The workers in `full`, whose queues have no room, are
+        left out of the draw. If that leaves nothing with a probability above 0, the other workers are equally likely.
+        The result is None if all workers are full and the plan discards nothing.
         """
         names, cumulative = self._tables.get(stream, ([], []))
         if full:
@@ -85,19 +90,22 @@ class Assignment:
 
     @cached_property
     def _tables(self) -> dict[str, tuple[list[str], list[float]]]:
-        """The lookup table for each stream's random draw: the workers and `DISCARD`, and their cumulative shares."""
+        """For each stream, the names that a batch's random draw picks from, and their cumulative probabilities.
+
+        The names are those of the workers, and `DISCARD` for passing the batch on uncleaned.
+        """
         return {stream: (list(shares), list(accumulate(shares.values()))) for stream, shares in self.shares.items()}
 
 
 def _prices(plan: Plan, group_of: Mapping[str, int]) -> dict[str, dict[str, tuple[float, float]]]:
-    """Return the prices by which dispatch by the queues compares workers, by stream and then by worker.
+    """Return the prices for sending each batch to the worker where it costs least, by stream and then by worker.
 
     A price is a pair: the cost of a batch at an idle worker, and the added cost of each second of work ahead of the
     batch. The prices are one step of policy iteration from the plan's random split. A job of size x that finds the work
     u takes u + x. The job also delays the later jobs of that M/G/1 queue, by λ·(x² + 2·u·x) / (2·(1 − ρ)) in all.
 
     In a pool, whose workers all run one lane, only the work ahead tells workers apart. Outside a pool, `DISCARD` gets a
-    price too if the plan may discard.
+    price too if the plan may pass batches on uncleaned.
     """
     problem = plan.problem
     idle = 1 - np.minimum(problem.utilisation(plan.shares), _MOST_LOAD)

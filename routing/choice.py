@@ -1,8 +1,9 @@
-"""Chooses the best plan when downgrades, dispatch by the queues, or p95 and per-stream limits apply.
+"""Chooses the best plan for the cases that the closed-form queueing formulas do not cover.
 
-The closed-form solver covers none of those features, so it only proposes a staffing and routing probabilities (p*). The
-numerical model then compares that proposal with putting all workers on one lane. Each candidate gets its own best
-downgrade thresholds, which are the waits after which a job takes a faster lane.
+Those cases are downgrades, sending each batch to a worker by the state of the queues, limits on the 95th percentile,
+and limits for single streams. In them, the closed-form solver only proposes the number of workers on each lane and the
+routing probabilities (p*). The numerical model then compares that proposal with putting all workers on one lane. Each
+candidate gets its own best downgrade thresholds, which are the waits after which a job takes a faster lane.
 """
 
 import math
@@ -43,8 +44,10 @@ class _Breach(NamedTuple):
 def best_plan(scenario: Scenario, staffing: Mapping[str, int] | None = None, effort: int = EFFORT) -> Plan:
     """Return the cheapest plan for a scenario, allowing for downgrades, the dispatch mode and all limits.
 
-    `staffing` fixes the number of workers on each lane, and `effort` is roughly how many layouts of workers to try. If
-    no plan is feasible, the nearest plan is returned with its `reason` set.
+    The dispatch mode says whether a batch's worker is drawn at random or picked by the state of the queues. `staffing`
+    fixes the number of workers on each lane, and `effort` is roughly how many ways of dividing the workers to try. If
+    no plan is stable and within the limits, the plan that comes nearest is returned, and its `reason` says what is
+    wrong.
 
     A scenario with no downgrades, no p95 limit and no per-stream limit is simply passed to `solve`. Otherwise, limits
     are met by changing the streams' weights in the cost and solving again.
@@ -81,7 +84,11 @@ def best_plan(scenario: Scenario, staffing: Mapping[str, int] | None = None, eff
 
 
 def under_other_dispatch(scenario: Scenario) -> Plan:
-    """Return the best plan for a scenario of lanes if its dispatch were switched between "random" and "queues"."""
+    """Return the best plan for a scenario of lanes if its dispatch were switched between "random" and "queues".
+
+    Under "random", each batch's worker is drawn by fixed probabilities. Under "queues", the batch goes to the worker
+    where it costs least, given the work that is waiting there.
+    """
     other = "queues" if scenario.dispatch == "random" else "random"
     return best_plan(scenario.model_copy(update={"dispatch": other, "downgrade": _downgrades(scenario)}), effort=QUICK)
 
@@ -119,7 +126,8 @@ def _candidates(scenario: Scenario, factors: Floats, staffing: Mapping[str, int]
 def _layouts(proposed: Plan, staffing: Mapping[str, int] | None) -> Iterator[Plan]:
     """Yield the plans whose downgrade thresholds are worth optimising, given the solver's `proposed` plan.
 
-    Unless `staffing` is fixed, one plan puts all workers on the best-quality lane. If the proposal staffs only one
+    A downgrade threshold is the wait after which a job takes a faster lane. Unless `staffing` fixes the number of
+    workers on each lane, one plan puts all workers on the best-quality lane. If the proposal has workers on only one
     lane, one plan sends every batch to that lane. The proposal itself comes last, if it is feasible and differs from
     those plans, or if there is no other plan.
     """
@@ -158,8 +166,9 @@ def _breaches(plan: Plan) -> list[_Breach]:
 def _pulls(plan: Plan) -> Floats:
     """Return the direction in which each stream's weight should move for the plan to meet its limits.
 
-    The entry is 1 if the worst limit that the stream breaks is on response time, -1 if that limit is on F, and 0 if the
-    stream breaks none. A broken limit of the whole scenario counts for every stream.
+    A stream's weight multiplies its response time in the cost. A stream's entry is 1 if the worst limit that the stream
+    breaks is on response time, -1 if that limit is on F, and 0 if the stream breaks none. A broken limit of the whole
+    scenario counts for every stream.
     """
     pulls = np.zeros(len(plan.scenario.streams))
     for breach in sorted(_breaches(plan), key=lambda breach: breach.excess):

@@ -17,9 +17,9 @@ _BETA_PRECISION = 1e-8  # The relative precision to which beta is bisected.
 def best_shares(problem: Problem) -> Floats:
     """Return the cheapest routing of a single Poisson stream that keeps the problem's limits.
 
-    The routing is an array of shares, indexed [stream, group of servers]. If no routing keeps the limits, the routing
-    that comes nearest is returned. A limit is met by changing beta: a higher beta buys quality, and a lower beta buys
-    time.
+    The routing is the share of the batches that each group of identical workers gets, indexed [stream, group]. The
+    limits are on the mean response time and on F. If no routing keeps the limits, the routing that comes nearest is
+    returned. A limit is met by changing beta: a higher beta buys quality, and a lower beta buys time.
     """
     beta = problem.beta / problem.weights[0]
     shares = shares_at(problem, beta)
@@ -46,10 +46,10 @@ def best_shares(problem: Problem) -> Floats:
 def shares_at(problem: Problem, beta: float) -> Floats:
     """Return the cheapest routing of a single Poisson stream for the given `beta`, ignoring any limits.
 
-    The routing is an array of shares, indexed [stream, group of servers]. At the optimum, one more batch would cost the
-    same amount ν at every server in use. That cost is the server's marginal time plus beta·F. So a value of ν
-    determines every server's flow. The function finds the ν, a Lagrange multiplier, at which the flows add up to the
-    stream's rate.
+    The routing is the share of the batches that each group of identical workers gets, indexed [stream, group]. At the
+    optimum, one more batch would cost the same amount ν at every worker in use. That cost is the seconds that the batch
+    adds to all response times there, plus beta·F. So a value of ν determines every worker's batches per second. The
+    function finds the ν, a Lagrange multiplier, at which those rates add up to the stream's rate.
     """
     from scipy.optimize import brentq
 
@@ -63,7 +63,7 @@ def shares_at(problem: Problem, beta: float) -> Floats:
     discard_cost = beta * (1 - least_failure)
 
     def flows_at(multiplier: float) -> Floats:
-        """Return the batches per second at one server of each group, when one more batch costs `multiplier`."""
+        """Return the batches per second for one worker of each group, at which one more batch costs `multiplier`."""
         return mg1_rate_at_marginal_time(multiplier - penalty, mean, scv)
 
     def surplus(multiplier: float) -> float:

@@ -16,11 +16,12 @@ _UNSTABLE_SECONDS = 1e30  # Replaces an infinite response time, which would have
 
 
 def balanced_shares(problem: Problem) -> Floats:
-    """Return the routing that minimises the utilisation of the busiest server, as shares [stream, group].
+    """Return the routing that minimises the utilisation of the busiest worker.
 
-    If this routing is unstable, so is every routing that discards nothing. For several streams, the routing is the
-    solution of a linear programme over the shares and one more variable, u. The programme minimises u, where each
-    group's utilisation is at most u and each stream's shares add up to 1.
+    A routing is the share of each stream's batches that each group of identical workers gets, indexed [stream, group].
+    If this routing overloads a worker, so does every routing that cleans all batches. For several streams, the routing
+    is the solution of a linear programme over the shares and one more variable, u. The programme minimises u, where
+    each group's utilisation is at most u and each stream's shares add up to 1.
     """
     from scipy import sparse
     from scipy.optimize import linprog
@@ -39,11 +40,11 @@ def balanced_shares(problem: Problem) -> Floats:
 
 
 def descend(problem: Problem, start: Floats, stable: Floats) -> Floats:
-    """Return the locally cheapest routing that SLSQP finds from the routing `start`.
+    """Return the locally cheapest routing that SciPy's optimiser SLSQP finds from the routing `start`.
 
-    A routing is an array of shares, indexed [stream, group of servers]. `stable` is a routing that overloads no server.
-    The start is first moved toward `stable` until it overloads no server either. If SLSQP ends at an invalid routing,
-    that moved start is returned.
+    A routing is the share of each stream's batches that each group of identical workers gets, indexed [stream, group].
+    `stable` is a routing that overloads no worker. The start is first moved toward `stable` until it overloads no
+    worker either. If SLSQP ends at an invalid routing, that moved start is returned.
     """
     from scipy.optimize import minimize
 
@@ -67,10 +68,11 @@ def descend(problem: Problem, start: Floats, stable: Floats) -> Floats:
 
 
 def _made_stable(problem: Problem, shares: Floats, stable: Floats) -> Floats:
-    """Return a routing on the line from `stable` to `shares` that overloads no group of servers.
+    """Return a weighted average of the routings `stable` and `shares` that overloads no worker.
 
-    The result is as near to `shares` as it can be, while each group gives up at most 90% of the idle time that the
-    group has under `stable`.
+    A routing is the share of each stream's batches that each group of identical workers gets. `stable` must overload no
+    worker. The result is as near to `shares` as it can be, while each group gives up at most 90% of the idle time that
+    it has under `stable`.
     """
     safe = problem.utilisation(stable)
     wanted = problem.utilisation(shares)
@@ -81,7 +83,8 @@ def _made_stable(problem: Problem, shares: Floats, stable: Floats) -> Floats:
 class _Programme:
     """A routing problem in the form that SciPy's `minimize` takes: an objective and constraints with gradients.
 
-    Each function takes `x`, the array of shares [stream, group of servers] flattened to one dimension.
+    Each function takes `x`, the share of each stream's batches that each group of identical workers gets. That array is
+    indexed [stream, group], and then flattened to one dimension.
     """
 
     def __init__(self, problem: Problem) -> None:
@@ -109,8 +112,8 @@ class _Programme:
     def constraints(self) -> list[dict[str, Any]]:
         """Return the constraints on a routing, as the dictionaries that SciPy's SLSQP takes.
 
-        Each stream's shares must add up to 1, or to at most 1 if batches may be discarded. Every server must be stable.
-        The limits on F and on the mean response time must be kept, if the problem has them.
+        Each stream's shares must add up to 1, or to at most 1 if batches may be passed on uncleaned. No worker may be
+        overloaded. The limits on F and on the mean response time must be kept, if the problem has them.
         """
         problem = self._problem
         streams, groups = problem.mean.shape

@@ -22,9 +22,10 @@ _LEAST_WAIT = 0.3  # The shortest threshold that the first guess gives, in mean 
 
 
 class _LaneFigures(NamedTuple):
-    """A lane's mean service time, service-time scv and F for one stream, together with the lane's name.
+    """A lane's name, with the mean and the variability of its service time, and its F, for one stream.
 
-    These records sort by the mean service time.
+    `scv` is the service time's squared coefficient of variation, and `failure` is F, the share of the error that the
+    lane leaves. These records sort by the mean service time.
     """
 
     mean: float
@@ -36,9 +37,10 @@ class _LaneFigures(NamedTuple):
 def first_guess(scenario: Scenario, utilisation: dict[str, float], servers: int = 1) -> AllDowngrades:
     """Return a closed-form estimate of the waits after which a job should switch to each faster lane.
 
-    The result maps each stream and staffed lane to (wait in seconds, faster lane) pairs, with the fastest lane last.
-    Each wait is the point at which waiting costs more than the slower lane's quality is worth. `utilisation` maps each
-    staffed lane to how busy its workers are, and `servers` is the number of workers that share one queue.
+    The result maps each stream, and each lane that has workers, to (wait in seconds, faster lane) pairs, with the
+    fastest lane last. Each wait is the point at which waiting costs more than the slower lane's quality is worth.
+    `utilisation` maps each such lane to how busy its workers are, and `servers` is the number of workers that share one
+    queue.
     """
     guesses: dict[str, dict[str, Downgrades]] = {}
     for stream in scenario.streams:
@@ -70,10 +72,10 @@ def first_guess(scenario: Scenario, utilisation: dict[str, float], servers: int 
 def with_downgrades(plan: Plan, aims: Scenario, cost_of: Callable[[Plan], float]) -> list[Plan]:
     """Return copies of a plan with each set of downgrade thresholds that was tried, the best copy first.
 
-    A downgrade threshold is the wait after which a job takes a faster lane. The scenario `aims` supplies beta and the
-    streams' weights for `first_guess`. One factor scales all the guessed thresholds, and a golden-section search finds
-    the factor that minimises `cost_of`. The first guess stays the best unless another factor saves at least 0.2% of the
-    cost. The list ends with the unchanged plan.
+    A downgrade threshold is the wait after which a job takes a faster lane. The thresholds are first guessed by a
+    formula, with the beta and the streams' weights of the scenario `aims`. One factor scales all the guessed
+    thresholds, and a golden-section search finds the factor that minimises `cost_of`. The first guess stays the best
+    unless another factor saves at least 0.2% of the cost. The list ends with the unchanged plan.
     """
     busy = dict(zip(plan.options.tolist(), plan.problem.utilisation(plan.shares).tolist(), strict=True))
     utilisation = {plan.scenario.options[option].name: share for option, share in busy.items()}
@@ -107,7 +109,8 @@ def with_downgrades(plan: Plan, aims: Scenario, cost_of: Callable[[Plan], float]
 def _scaled(downgrades: AllDowngrades, scale: float, delay: float) -> AllDowngrades:
     """Return the downgrade thresholds with the part of each wait beyond `delay` multiplied by `scale`.
 
-    Every job waits `delay` seconds even at an idle worker, so that part of a threshold is not scaled.
+    A downgrade threshold is the wait after which a job takes a faster lane. Every job waits `delay` seconds even at an
+    idle worker, so that part of a threshold is not scaled.
     """
     return {
         stream: {

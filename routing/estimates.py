@@ -22,11 +22,11 @@ _FAILURE_MEMORY_SECONDS = 300  # F changes slowly, and probes are few
 
 
 class RateEstimate:
-    """Estimates the arrivals per second over the period since the rate last seemed to change.
+    """Estimates the arrivals per second, as the mean from the last evident change of rate until now.
 
     A fixed window would be either noisy or late. This estimate's window grows, up to about half a minute, until a
     change of rate within the window is evident. The window then begins at that change. So the estimate is steady under
-    steady load, and follows a step in the load within a second.
+    steady load, and follows a sudden change in the load within a second.
     """
 
     def __init__(self) -> None:
@@ -175,8 +175,8 @@ class Travel:
 class DurationEstimate:
     """Estimates how many seconds some work on a batch takes, as a + b·rows, and the variance of that time.
 
-    The line is a ridge regression on exponentially weighted moving means. The estimate starts from a prior of `seconds`
-    for a batch of `rows` rows.
+    The coefficients a and b come from a ridge regression on exponentially weighted moving means. The estimate starts
+    from a prior of `seconds` for a batch of `rows` rows.
     """
 
     def __init__(self, seconds: float, rows: float) -> None:
@@ -229,7 +229,8 @@ class DurationEstimate:
 class FailureEstimate:
     """Estimates a lane's F, which is the error that probes find left divided by the error that they planted.
 
-    The estimate starts from `failure`, the F that the tuner measured, and then follows a moving mean of the probes.
+    A probe is a job that adds faults to a copy of a batch, and cleans that copy on the lane. The estimate starts from
+    `failure`, the F that the tuner measured, and then follows a moving mean of the probes.
     """
 
     def __init__(self, failure: float) -> None:
@@ -237,10 +238,10 @@ class FailureEstimate:
         self._averages: _MovingMeans | None = None  # The means of the error planted and of the error left.
 
     def add(self, now: float, planted: float, left: float) -> None:
-        """Record the error that one probe `planted`, and the error that the lane `left` of it.
+        """Record one measurement of a lane's F: the error that was `planted` in a batch, and how much the lane `left`.
 
-        The tuner's F, from which the estimate starts, weighs as much as ten probes of the first probe's size. A probe
-        that planted no error is ignored.
+        Such a measurement is called a probe. The tuner's F, from which the estimate starts, weighs as much as ten
+        probes that each plant as much error as the first. A probe that planted no error is ignored.
         """
         if planted > 0:
             if self._averages is None:
@@ -261,8 +262,10 @@ class FailureEstimate:
 class LanePrior:
     """The tuner's measurements of a lane, from which the router's running estimates start.
 
-    `seconds` is the time to clean one batch of the tuned size, and `failure` is the lane's F. If `between` is set, the
-    lane's F is interpolated between the F of two other lanes, instead of being taken from probes.
+    `seconds` is the time to clean one batch of the size that the tuner used. `failure` is the lane's F, the share of
+    the error that it leaves. `between` may be a tuple (better lane, worse lane, fraction). The lane's F is then not
+    measured while the service runs, but is placed that fraction of the way from the better lane's F to the worse
+    lane's.
     """
 
     seconds: float
@@ -272,10 +275,11 @@ class LanePrior:
 
 
 class StreamEstimates:
-    """Holds the router's running estimates for one stream: demand, batch size, and each lane's time and F.
+    """Holds the router's running estimates for one stream: arrival rate, batch size, and each lane's time and F.
 
     A service time is the sum of cleaning, which differs by lane, and handling (fetch, decode, encode, commit), which
-    does not. So jobs on any lane, together with probes, keep the estimate of an unused lane up to date.
+    does not. So jobs on any lane keep the handling time up to date. The cleaning time of an unused lane comes from
+    probes, the jobs that measure each lane's F on a copy of a batch.
     """
 
     def __init__(self, lanes: dict[str, LanePrior], rows: float, handling: float) -> None:
@@ -309,7 +313,8 @@ class StreamEstimates:
     def failure(self, lane: str) -> float:
         """Return the stream's estimated F (the share of planted error left) on a lane.
 
-        The estimate follows the lane's probes, unless the lane's prior places its F between two other lanes.
+        The estimate follows the probes, which are the jobs that measure F on copies of batches. If the lane's
+        `LanePrior` has `between` set, the result is instead interpolated between the estimates for two other lanes.
         """
         between = self._priors[lane].between
         if between is None:
@@ -325,8 +330,8 @@ class StreamEstimates:
     def service(self, lane: str, changeover: float = 0.0) -> tuple[float, float]:
         """Return the mean (in seconds) and the squared coefficient of variation of a lane's service time.
 
-        The service time is the cleaning, the handling and the `changeover`, which is a worker's time between two jobs.
-        The figures are for the stream's recent batch sizes.
+        The service time is the cleaning, the handling (fetch, decode, encode, commit) and the `changeover`, which is a
+        worker's time between two jobs. The figures are for the stream's recent batch sizes.
         """
         rows, rows_squared = self._rows.means
         rows_variance = max(rows_squared - rows**2, 0.0)

@@ -19,9 +19,10 @@ Layout: TypeAlias = tuple[int, ...]
 
 @dataclass(frozen=True)
 class LayoutPart:
-    """A run of consecutive positions in a layout, with the number of workers to distribute over them.
+    """A number of `workers` that may be spread in any way over `places` consecutive counts of a layout.
 
-    A layout is a tuple of worker counts. The search moves workers only among the `places` positions of one part.
+    A layout is a tuple that counts the workers for each combination of a lane (or type of worker) and the streams that
+    they serve. The search moves workers only among the counts of one part.
     """
 
     workers: int
@@ -29,10 +30,12 @@ class LayoutPart:
 
 
 def search(parts: Sequence[LayoutPart], starts: Sequence[Layout], rank: Callable[[Layout], Any], effort: int) -> Layout:
-    """Return the layout (a tuple of worker counts) with the lowest `rank`, out of about `effort` that are tried.
+    """Return the layout with the lowest `rank`, out of about `effort` that are tried.
 
-    `parts` says which positions of a layout share how many workers. If there are at most `effort` possible layouts, all
-    are tried. Otherwise the search is a hill climb from each of the `starts`, and may miss the best layout.
+    A layout is a tuple that counts the workers for each combination of a lane (or type of worker) and the streams that
+    they serve. Each of the `parts` is a stretch of that tuple whose counts have a fixed sum. If there are at most
+    `effort` possible layouts, all are tried. Otherwise the search is a hill climb from each of the `starts`, and may
+    miss the best layout.
     """
     log_count = sum(math.log(math.comb(part.workers + part.places - 1, part.workers)) for part in parts)
     if log_count <= math.log(effort):
@@ -42,11 +45,11 @@ def search(parts: Sequence[LayoutPart], starts: Sequence[Layout], rank: Callable
 
 
 def _climb(parts: Sequence[LayoutPart], starts: Sequence[Layout], rank: Callable[[Layout], Any], effort: int) -> Layout:
-    """Return the lowest-ranked layout of workers that hill climbing finds within about `effort` evaluations.
+    """Return the layout (a tuple of worker counts) with the lowest `rank` that a hill climb finds in `effort` tries.
 
     One climb begins at each of the `starts`, the best start first. Each step takes the first neighbouring layout that
-    has a lower rank. A neighbour differs by moving up to a stride of workers between two positions. When no neighbour
-    is better, the stride is halved, until it reaches 0.
+    has a lower rank. A neighbour differs by moving up to a certain number of workers, the stride, from one count to
+    another. When no neighbour is better, the stride is halved, until it reaches 0.
     """
     ranks = {start: rank(start) for start in starts}
     for best in sorted(ranks, key=lambda start: ranks[start]):
@@ -64,7 +67,7 @@ def _climb(parts: Sequence[LayoutPart], starts: Sequence[Layout], rank: Callable
 
 
 def _splits(part: LayoutPart) -> Iterator[Layout]:
-    """Yield every way to distribute a part's workers over its positions, as tuples of worker counts.
+    """Yield every tuple of `part.places` counts that add up to `part.workers`.
 
     The tuples are enumerated by the method of stars and bars.
     """
@@ -74,9 +77,9 @@ def _splits(part: LayoutPart) -> Iterator[Layout]:
 
 
 def _neighbours(layout: Layout, parts: Sequence[LayoutPart], stride: int) -> Iterator[Layout]:
-    """Yield each layout that results from moving up to `stride` workers from one position to another.
+    """Yield each tuple that results from moving up to `stride` workers from one count of `layout` to another.
 
-    A layout is a tuple of worker counts. Both positions belong to the same one of the `parts`.
+    `parts` cuts the tuple into consecutive stretches, and workers move only within one stretch.
     """
     first = 0
     for part in parts:

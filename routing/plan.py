@@ -20,13 +20,15 @@ _INTAKE_SCV = 0.2
 
 @dataclass(frozen=True)
 class Plan:
-    """A staffing and a routing for a scenario, with the response times, F and cost that are predicted for them.
+    """How many workers run each lane and where the batches go, with the predicted response times, F and cost.
 
-    An option is one of the scenario's lanes or servers. Workers that run the same option and get the same shares of the
-    batches form a group, and `shares` is indexed [stream, group].
+    An option is one of the scenario's lanes, or one of its servers, which are workers of fixed speed and quality.
+    Workers that run the same option and get the same shares of the batches form a group, and `shares` is indexed
+    [stream, group].
 
-    The means come from closed-form formulas, unless the plan has downgrades or its workers form a pool. In those cases
-    the means come from the numerical model, as the percentiles always do.
+    The means come from closed-form formulas, unless the plan has downgrades or its workers form a pool, in which the
+    worker with the least work gets the next batch. In those cases the means come from the numerical model, as the
+    percentiles always do.
     """
 
     scenario: Scenario
@@ -39,7 +41,7 @@ class Plan:
 
     @classmethod
     def with_shares(cls, scenario: Scenario, counts: Ints, shares: Floats) -> "Plan":
-        """Return the plan for a staffing and a routing that the caller has chosen, without solving anything.
+        """Return the plan for the worker counts and the shares of batches that the caller has chosen, without solving.
 
         `counts` is the number of workers on each of the scenario's options (lanes or servers). `shares[stream, option]`
         is the share of each stream's batches that each option gets.
@@ -50,7 +52,10 @@ class Plan:
 
     @property
     def feasible(self) -> bool:
-        """True if the plan's queues are stable and its limits are kept, so that the plan has no `reason`."""
+        """True if the plan overloads no worker, and keeps its limits on response time and F.
+
+        Otherwise the plan's `reason` holds a message that says what is wrong.
+        """
         return self.reason is None
 
     @cached_property
@@ -67,7 +72,10 @@ class Plan:
 
     @cached_property
     def stream_failures(self) -> Floats:
-        """Each stream's predicted mean F (the share of error left), after any downgrades and discarding."""
+        """Each stream's predicted mean F, which is the share of the error that cleaning leaves.
+
+        A batch that is downgraded counts with the faster lane's F, and one that is passed on uncleaned counts with 1.
+        """
         if self._has_closed_form:
             return self.problem.stream_failures(self.shares)
         known = self.scenario.failures()
@@ -90,8 +98,8 @@ class Plan:
     def end_to_end(self) -> Summary:
         """The predicted mean and p95 of the seconds from a reading's arrival until its result may be published.
 
-        This time adds three waits to the response time. Gathering readings into a batch and the intake come before it,
-        and the wait to publish results in order comes after it.
+        This time adds three waits to the response time. Before it, readings are gathered into a batch, and the
+        service's intake turns the batch into a job. After it, the result waits to be published in order.
         """
         scenario = self.scenario
         busiest = max(stream.rate for stream in scenario.streams)
@@ -113,18 +121,20 @@ class Plan:
 
     @property
     def drawn(self) -> dict[str, dict[str, float]]:
-        """The probability that a batch is sent to each lane or server, or is discarded, by stream.
+        """The probability that a batch is first sent to each lane or fixed worker, by stream.
 
-        These probabilities hold before any downgrade. `routing` gives the probabilities after downgrades.
+        The key `DISCARD` has the probability of passing the batch on uncleaned. A batch that waits too long may still
+        move to a faster lane. These probabilities ignore such downgrades, and those of `routing` include them.
         """
         streams = zip(self.scenario.streams, self.shares, self.problem.discarded(self.shares), strict=True)
         return {stream.name: self._by_option(shares) | {DISCARD: float(rest)} for stream, shares, rest in streams}
 
     @cached_property
     def routing(self) -> dict[str, dict[str, float]]:
-        """The probability that a batch finally runs on each lane or server, or is discarded, by stream.
+        """The probability that a batch finally runs on each lane or fixed worker, by stream.
 
-        Unlike `drawn`, these probabilities count a downgraded batch under the faster lane that it takes.
+        The key `DISCARD` has the probability of passing the batch on uncleaned. A batch that waits too long and is
+        downgraded counts under the faster lane that it takes, whereas `drawn` counts it under its first lane.
         """
         routing = self.drawn
         if not self.downgrades:

@@ -1,7 +1,7 @@
 """Turns the router's current estimates into a plan, and into a routing table for the live workers.
 
-The module honours the lanes and shares that the user has pinned, and decides when workers change lane. It gives up
-limits that cannot be met, and sets the downgrades.
+The module honours any lanes and shares of batches that the user has fixed (pinned) in the settings, and decides when
+workers change lane. It gives up limits that cannot be met, and sets the downgrades.
 """
 
 import math
@@ -31,10 +31,11 @@ _RELAXATIONS = ((TIME_LIMITS, "the time limit"), (("max_failure",), "the quality
 
 @dataclass(frozen=True)
 class Policy:
-    """The user's routing settings: the cost to minimise, its limits, and any pinned lanes or shares.
+    """The user's routing settings: the cost to minimise, its limits, and any choices that overrule the planner.
 
-    `beta` is the seconds of response time that one unit of F is worth. `lanes` pins the workers to lanes, and `p` pins
-    each lane's share of the batches. A worker's queue is full when it holds `max_queue_seconds` of work.
+    `beta` is the seconds of response time that one unit of F is worth. `lanes`, if set, fixes the lane that each worker
+    runs, and `p` fixes each lane's share of the batches. A worker's queue is full when it holds `max_queue_seconds` of
+    work.
     """
 
     beta: float
@@ -71,8 +72,8 @@ class _PendingStaffing(NamedTuple):
 class Planner:
     """Plans repeatedly as the estimates change, and keeps workers from switching lanes back and forth.
 
-    Workers change lane at once if that saves over 1% of the cost, or if their present staffing is infeasible. A smaller
-    gain must last for 3 seconds first.
+    Workers change lane at once if that saves over 1% of the cost, or if their present lanes overload a worker or break
+    a limit. A smaller gain must last for 3 seconds first.
     """
 
     def __init__(self) -> None:
@@ -83,9 +84,9 @@ class Planner:
     ) -> Decision:
         """Return the plan for a scenario of lanes, with the routing table that applies the plan to `workers`.
 
-        Lanes and shares that the `policy` pins are honoured. Otherwise the staffing is planned too, and workers keep
-        their lanes in the `current` table where they can. `now` is the time in seconds, which tells how long a better
-        staffing has lasted.
+        If the `policy` fixes the workers' lanes or the lanes' shares of the batches, those are kept. Otherwise the
+        number of workers on each lane is planned too, and workers keep their lanes in the `current` table where they
+        can. `now` is the time in seconds, which tells for how long a change of lanes has been the better choice.
         """
         pins = policy.lanes or tuple(lane for lane in policy.p if lane != DISCARD)
         if pins:
@@ -122,9 +123,10 @@ class Planner:
 
 
 def _best_with_headroom(scenario: Scenario, staffing: Counter[str] | None = None) -> Plan:
-    """Return the best plan that stays a fifth inside the scenario's limits, if such a plan is feasible.
+    """Return the best plan that keeps a safety margin below the scenario's limits, if such a plan is feasible.
 
-    A plan that just reaches a limit would break that limit half of the time. If the tighter limits cannot be met, the
+    A plan that just reaches a limit would break that limit half of the time. So each time limit is lowered by a fifth,
+    and each limit on F by a fifth of its distance from the lowest possible F. If the tighter limits cannot be met, the
     best plan for the scenario's own limits is returned. `staffing`, if given, fixes the number of workers on each lane.
     """
     if scenario.has_limits and (plan := best_plan(_tightened(scenario), staffing, QUICK)).feasible:
@@ -172,11 +174,11 @@ def _solve_relaxing(scenario: Scenario) -> Plan:
 
 
 def _pinned_plan(scenario: Scenario, lanes: dict[str, str], p: dict[str, float]) -> Plan:
-    """Return the plan in which each worker is a fixed server that runs the lane that `lanes` gives it.
+    """Return the plan in which each worker stays on the lane that `lanes` gives it.
 
-    `p` is each lane's pinned share of the batches, which the lane's workers split evenly. If `p` is empty, the cheapest
-    shares (p*) are solved for. The plan's `reason` is set if `p` overloads a worker, or gives a share to a lane that no
-    worker runs.
+    `p` is the share of the batches that the user has fixed for each lane, which the lane's workers split evenly. If `p`
+    is empty, the cheapest shares (p*) are solved for. The plan's `reason`, its message about what is wrong, is set if
+    `p` overloads a worker or gives a share to a lane that no worker runs.
     """
     by_name = {lane.name: lane for lane in scenario.options}
     servers = [by_name[lane].model_copy(update={"name": worker}) for worker, lane in lanes.items()]

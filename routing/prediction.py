@@ -102,8 +102,9 @@ def figures_of(scenario: Scenario, station: ModelledQueue, downgrades: AllDowngr
 class _Level(NamedTuple):
     """The solved distribution of one stream's wait in a queue, at that stream's priority level.
 
-    `waits` lists the possible waits in seconds, and `chances` gives their probabilities, indexed [service, wait].
-    `more_urgent_load` is the utilisation that the more urgent streams cause.
+    `waits` lists the possible waits in seconds. `chances` gives the probability that a job has each wait and then runs
+    on each lane, indexed [lane, wait]. The queue's own lane comes first, and then the faster ones. `more_urgent_load`
+    is the utilisation that the more urgent streams cause.
     """
 
     waits: Floats
@@ -157,9 +158,10 @@ def _with_thresholds_over(flow: PoissonArrivals, stretch: float) -> PoissonArriv
 
 
 def _as_fixed(flow: PoissonArrivals, mix: Floats) -> list[PoissonArrivals]:
-    """Split a flow of jobs whose service depends on their wait into flows that each have one fixed service.
+    """Split a flow of jobs whose lane depends on their wait into one Poisson flow for each lane.
 
-    `mix` is the share of the jobs that get each of the flow's services. A service that no job gets makes no flow.
+    The flow's `services` are the service times of its lanes, and `mix` is the share of the jobs that end up on each. A
+    lane that no job takes makes no flow.
     """
     shares = zip(flow.services, mix.tolist(), strict=True)
     return [

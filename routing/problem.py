@@ -31,10 +31,10 @@ class Figures:
 
 @dataclass(frozen=True)
 class Problem:
-    """The array form of a routing scenario, which describes streams and groups of identical servers.
+    """The array form of a routing scenario, which describes streams and groups of identical workers (servers).
 
     The methods evaluate a routing, which is an array `shares[stream, group]` of the share of each stream's batches that
-    goes to each group. The servers of a group split the group's share evenly. Batches that go to no group are
+    goes to each group. The workers of a group split the group's share evenly. Batches that go to no group are
     discarded, which means passed on uncleaned.
     """
 
@@ -54,7 +54,10 @@ class Problem:
 
     @classmethod
     def of(cls, scenario: Scenario) -> Self:
-        """Return a scenario in array form, with each of its servers or lanes as a group of one server."""
+        """Return a scenario in array form, with a column for each of its lanes or fixed workers.
+
+        Each column stands for a group of identical workers, and each group starts with one worker.
+        """
         streams = scenario.streams
         options = scenario.options
 
@@ -83,9 +86,10 @@ class Problem:
         return float(self.mix @ self.failure.min(axis=1))
 
     def grouped(self, groups: Ints, counts: Ints) -> Self:
-        """Return a copy of the problem with only the server groups at the indices `groups`, sized by `counts`.
+        """Return a copy of the problem with only the groups of identical workers at the indices `groups`.
 
-        An index may be repeated, which makes several groups of the same kind of server.
+        `counts` is the new number of workers in each. An index may be repeated, which makes several groups of the same
+        kind of worker.
         """
         return replace(
             self, mean=self.mean[:, groups], scv=self.scv[:, groups], failure=self.failure[:, groups], counts=counts
@@ -108,35 +112,40 @@ class Problem:
         return bool((self.arrival_scv == 1).all())
 
     def flows(self, shares: Floats) -> Floats:
-        """Return the batches per second that a routing sends to one server of each group, as [stream, group]."""
+        """Return the batches per second that one worker of each group gets from each stream, as [stream, group].
+
+        `shares` is the share of each stream's batches that goes to each group of identical workers.
+        """
         return shares * self.rates[:, None] / self.counts
 
     def utilisation(self, shares: Floats) -> Floats:
-        """Return the share of time for which each group's servers are busy under the routing `shares`.
+        """Return the share of time for which the workers of each group of identical workers are busy.
 
-        A value of 1 or more means that the group is overloaded.
+        `shares` is the share of each stream's batches that goes to each group. A result of 1 or more means that the
+        group is overloaded.
         """
         return (self.flows(shares) * self.mean).sum(axis=0)
 
     def times(self, shares: Floats) -> Floats:
-        """Return the mean response time in seconds under the routing `shares`, indexed [stream, group].
+        """Return each stream's mean response time at each group of identical workers, in seconds, as [stream, group].
 
-        Each time includes the problem's fixed `delay`, and is infinite where the queue is unstable.
+        `shares` is the share of each stream's batches that goes to each group. Each time includes the fixed `delay`
+        that a job spends in transit, and is infinite where the queue is unstable.
         """
         arrivals = None if self.is_poisson else split_scv(shares / self.counts, self.arrival_scv[:, None])
         return self.delay + response_times(self.flows(shares), self.mean, self.scv, self.discipline, arrivals)
 
     def stream_times(self, shares: Floats) -> Floats:
-        """Return each stream's mean response time in seconds under the routing `shares`.
+        """Return each stream's mean response time in seconds, if its batches are split among the workers by `shares`.
 
-        A discarded batch counts as taking no time.
+        A batch that goes to no worker is passed on uncleaned, and counts as taking no time.
         """
         return numbers_in_system(shares, self.times(shares)).sum(axis=-1)
 
     def stream_failures(self, shares: Floats) -> Floats:
-        """Return each stream's mean F (the share of error left) under the routing `shares`.
+        """Return each stream's mean F (the share of error left), if `shares` splits its batches among the workers.
 
-        A discarded batch keeps all its error, and so counts with an F of 1.
+        A batch that goes to no worker is passed on uncleaned, and so counts with an F of 1.
         """
         return (shares * self.failure).sum(axis=-1) + self.discarded(shares)
 

@@ -30,8 +30,9 @@ class StreamProfile:
     """The facts that the router is given about a stream before its first batch: tuned figures and settings.
 
     `lanes` holds the tuner's time and F for each lane. `rows` is the tuned batch size, and `handling_seconds` is a
-    worker's time on a batch apart from cleaning. `weight`, `arrival_scv` and `limits` are passed on to the stream's
-    `ArrivalStream` in each scenario.
+    worker's time on a batch apart from cleaning. `weight` multiplies the stream's response time in the cost.
+    `arrival_scv` is the squared coefficient of variation of the gaps between batches. `limits` holds the stream's own
+    limits on response time and F.
     """
 
     name: str
@@ -97,8 +98,9 @@ class Router:
     def successor(self, policy: Policy, streams: Sequence[StreamProfile]) -> "Router":
         """Return a new router for a changed policy or changed streams, which inherits what this router has learned.
 
-        The new router keeps the assignment, the workers' backlogs, the estimated delays, and each stream's estimates. A
-        stream whose lanes have changed keeps only its demand and its lag.
+        The new router keeps the routing table, the counts of the workers' unfinished jobs, the estimated delays, and
+        each stream's estimates. A stream whose lanes have changed keeps only its arrival rate and its count of unread
+        batches.
         """
         router = Router(policy, streams)
         router.assignment = self.assignment
@@ -157,10 +159,10 @@ class Router:
             jobs[self.priority(stream)] -= 1
 
     def note_outsize_finished(self, stream: str, worker: str, rows: int) -> None:
-        """Let ordinary batches go to a worker again, if the batch that the worker has just finished was outsize.
+        """Record that a worker has finished a batch, and stop avoiding that worker if the batch was huge.
 
-        A batch is outsize if its `rows` are at least 20 times the stream's tuned batch size. A smaller batch changes
-        nothing.
+        A batch is huge (outsize) if its `rows` are at least 20 times the stream's tuned batch size. While a worker has
+        such a batch, ordinary batches go to other workers where possible. A smaller batch changes nothing.
         """
         if self._is_outsize(stream, rows):
             self._outsize_until.pop(worker, None)
@@ -197,8 +199,9 @@ class Router:
     def route(self, stream: str, now: float, rows: int) -> Route | None:
         """Pick the worker and the lane for a batch of `rows` rows, and return the route, or None if all are full.
 
-        The worker is drawn at random by p*, or is the cheapest worker under dispatch by the queues. The job is added to
-        that worker's backlog. The route may also say to discard the batch. If another worker has room, an ordinary
+        The worker is drawn at random by the planned probabilities (p*). If the dispatch mode is "queues", it is instead
+        the worker where the batch costs least, given the work waiting there. The job is counted among that worker's
+        unfinished jobs. The route may also say to pass the batch on uncleaned. If another worker has room, an ordinary
         batch avoids a worker that has a batch of at least 20 times the tuned size.
         """
         is_outsize = self._is_outsize(stream, rows)
@@ -227,11 +230,11 @@ class Router:
         return Route(worker=worker, lane=lane, priority=priority, downgrades=self.downgrades(stream, lane, worker))
 
     def downgrades(self, stream: str, lane: str, worker: str) -> Downgrades:
-        """Return the waits after which a job takes each faster lane, adjusted to the wait that this worker measures.
+        """Return the (wait in seconds, faster lane) pairs by which a worker decides to move a job to a faster lane.
 
-        The planned waits include the mean delay of the way to a worker and back, averaged over all workers. A worker
-        measures only the way to itself. The models also count the changeover between two jobs as service, while the
-        worker measures the changeover as waiting.
+        The planned waits are shifted to match the wait that this worker can measure. They include the mean transit time
+        to a worker and back, averaged over all workers, whereas a worker sees only the transit to itself. The models
+        also count a worker's time between two jobs as service, whereas the worker sees that time as waiting.
         """
         changeover = self.changeover.seconds
         shift = changeover + self.travel_of(worker).there_beyond(changeover) - self._delay
@@ -272,9 +275,9 @@ class Router:
     def route_probes(self, stream: str, now: float, routers: int = 1) -> list[Route]:
         """Return one route for each lane if the stream's latest batch is due to be probed, and otherwise no routes.
 
-        A probe is a job that measures a lane's F on a copy of the batch with planted faults. Each call counts one
-        batch. Probes are at least 20 batches apart, take at most 2% of the workers' time, and are not sent while any
-        worker is full. `routers` is the number of routers that share that 2%.
+        A probe is a job that measures a lane's F on a copy of the batch with planted faults. Call this once for every
+        batch, because the calls are counted. Probes are at least 20 batches apart, take at most 2% of the workers'
+        time, and are not sent while any worker is full. `routers` is the number of routers that share that 2%.
 
         All lanes get the same batch and faults, so that their difference in F is less noisy than each F.
         """
@@ -309,8 +312,9 @@ class Router:
     def demand(self, now: float) -> dict[str, float]:
         """Return the batches per second that this router must plan for, by stream.
 
-        The demand is the sum of the offered batches, the probes, and the rate that would work off the stream's unread
-        lag in 5 seconds. The call also forgets sent jobs that the workers' backlogs no longer hold.
+        The demand is the sum of three rates: the arriving batches, the probes (the jobs that measure F), and the rate
+        that would read in 5 seconds the batches that still wait outside the service. The call also drops the router's
+        records of sent jobs that the workers no longer report as unfinished.
         """
         self._workloads.keep_to({worker: sum(jobs) for worker, jobs in self.backlogs.items()}, now)
         return {
@@ -319,15 +323,15 @@ class Router:
         }
 
     def probe_demand(self, now: float) -> dict[str, float]:
-        """Return the load that each stream's probes add to its `demand`, in ordinary batches per second."""
+        """Return the load of each stream's probes, the jobs that measure F, as an equal load in batches per second."""
         return {name: estimates.probe_work.rate(now) for name, estimates in self.estimates.items()}
 
     def scenario(self, demand: Mapping[str, float]) -> Scenario:
-        """Return the router's current estimates as a scenario of lanes, which the planner can solve.
+        """Return the router's current estimates as a `Scenario`: the arrival rates, and each lane's time and F.
 
-        `demand` is in batches per second, by stream. If the workers' queues are longer than usual, the rate that would
-        work off the excess in 5 seconds is added. The call also refreshes the job times with which `queued_seconds`
-        turns a backlog into seconds.
+        The planner solves this scenario. `demand` is in batches per second, by stream. If the workers' queues are
+        longer than usual, the rate that would work off the excess in 5 seconds is added. The call also refreshes the
+        mean job times with which the router turns a count of queued jobs into seconds of work.
         """
         mix = self._shares_of_their_priority(demand)
         streams = []
@@ -389,8 +393,8 @@ class Router:
     def _longest_wait(self, stream: str) -> float:
         """Return the longest wait after which a job of the stream is downgraded, in seconds and capped at 1.
 
-        The plan expects queues of up to that wait, so such a queue does not count as a backlog. The result is 0 if the
-        stream has no downgrades.
+        The plan expects queues of up to that wait, so the router plans no extra capacity to work off such a queue. The
+        result is 0 if the stream has no downgrades.
         """
         by_lane = self.assignment.downgrades.get(stream, {})
         return min(max((own[-1][0] for own in by_lane.values()), default=0.0), 1.0)
@@ -418,9 +422,9 @@ class Router:
         return rows >= _OUTSIZE * self.profiles[stream].rows
 
     def _shares_of_their_priority(self, demand: Mapping[str, float]) -> dict[str, float]:
-        """Return each stream's share of the demand among the streams that have the same priority.
+        """Return each stream's share of the batches per second among the streams that have the same priority.
 
-        Backlogs are counted by priority, and these shares split such a backlog among the streams.
+        A worker's unfinished jobs are counted only by priority, and these shares split such a count among the streams.
         """
         if self.policy.discipline != "fifo":
             return dict.fromkeys(self.profiles, 1.0)

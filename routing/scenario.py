@@ -93,9 +93,9 @@ class Server(_StrictModel):
 class Scenario(_Limited):
     """The input of the routing planner: the streams, the workers that serve them, and the cost to minimise.
 
-    The cost is the mean response time plus `beta` times F. A scenario lists either fixed `servers`, or `lanes` together
-    with a number of `workers`. With lanes, the plan also decides how many workers run each lane. All times are in
-    seconds.
+    The cost is the mean response time plus `beta` times F. A scenario lists either `servers`, which are workers that
+    each have a fixed speed and quality, or `lanes` together with a number of `workers`. With lanes, the plan also
+    decides how many workers run each lane. All times are in seconds.
     """
 
     beta: float = Field(ge=0, le=1e15)  # seconds of response time that one unit of F is worth
@@ -116,14 +116,18 @@ class Scenario(_Limited):
 
     @property
     def options(self) -> list[Server]:
-        """The choices that a batch can be routed to: the scenario's servers if it has any, or else its lanes."""
+        """The choices that a batch can be routed to: the scenario's `servers` if it has any, or else its lanes.
+
+        A server is one worker with a fixed speed and quality.
+        """
         return self.servers or self.lanes or []
 
     @property
     def random_delay(self) -> float:
         """The mean, in seconds, of the random part of the delay on a job's way to its worker and back.
 
-        The models treat this part as exponential, which gives the delay its `jitter`. The rest of `delay` is fixed.
+        The models treat this part as exponential, so its mean equals `jitter`, the delay's standard deviation, but is
+        at most the whole `delay`. The rest of `delay` is fixed.
         """
         return min(self.jitter, self.delay)
 

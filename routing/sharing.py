@@ -12,11 +12,12 @@ _LEAST_PART = 0.01  # Lets a `serve` with no traffic and no local workers still 
 
 @dataclass(frozen=True)
 class Sharing:
-    """The part of the shared remote workers that one `serve` process may use, and the demand to plan for.
+    """The share of the remote workers' time that one `serve` process may use, and the load that it plans for.
 
-    Each `serve` may use a `part` of every remote worker's time, which equals its share of all batches. A `serve` plans
-    as if it alone used its local workers and the remote workers. To allow for the load of the other processes, it adds
-    a share of their demand to its own `demand`. It then draws a remote worker less often than that plan says.
+    Several `serve` processes can send jobs to the same remote workers. Each may use a `part` of every remote worker's
+    time, which equals its share of all batches. A process plans as if it alone used its local workers and the remote
+    workers. To allow for the others, its `demand` (batches per second, by stream) includes a share of their load. It
+    then sends fewer batches to each remote worker than that plan says.
     """
 
     part: float
@@ -40,9 +41,10 @@ class Sharing:
         return cls(part, {stream: own[stream] + remote_share * theirs[stream] for stream in own})
 
     def applied_to(self, assignment: Assignment, remote: Collection[str]) -> Assignment:
-        """Return the routing table with the shares of the `remote` workers cut to this `serve` process's part.
+        """Return the routing table with each `remote` worker's share of the batches multiplied by `part`.
 
-        The workers' shares are then scaled up together, so that the share of discarded batches stays the same.
+        `part` is the share of those workers' time that this `serve` process may use. All workers' shares are then
+        scaled up together, so that the share of batches that is passed on uncleaned stays the same.
         """
         if self.part == 1:
             return assignment

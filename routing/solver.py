@@ -1,4 +1,4 @@
-"""Finds the staffing and the routing probabilities with the lowest cost, using the closed-form models."""
+"""Finds the number of workers on each lane and the routing probabilities with the lowest cost, by closed formulas."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -66,8 +66,9 @@ def solve(scenario: Scenario, staffing: Mapping[str, int] | None = None, effort:
     """Return the plan with the cheapest routing probabilities (p*) for a scenario, by the closed-form models.
 
     For a scenario of lanes, the plan also chooses how many workers run each lane, unless `staffing` fixes that.
-    `effort` is roughly how many layouts of workers to try. An infeasible scenario gets its nearest plan, with the
-    plan's `reason` set. Downgrades, p95 limits and per-stream limits are ignored here, and `best_plan` handles them.
+    `effort` is roughly how many ways of dividing the workers to try. If no plan is stable and within the limits, the
+    plan that comes nearest is returned, and its `reason` says what is wrong. Downgrades, p95 limits and per-stream
+    limits are ignored here, and `best_plan` handles them.
     """
     whole = Problem.of(scenario)
     # A stream without traffic cannot shape the plan. It is given the best of what the others leave.
@@ -102,11 +103,11 @@ def solve(scenario: Scenario, staffing: Mapping[str, int] | None = None, effort:
 
 
 def _best_for_servers(whole: Problem, problem: Problem, effort: int) -> _Candidate:
-    """Return the best routing for a scenario of fixed servers, with each server as a group of its own.
+    """Return the best routing for a scenario that lists servers, which are workers of fixed speed and quality.
 
-    Identical servers are solved for together, and their share is then split evenly among them. `problem` has only the
-    streams with traffic, or their classes. `whole` has all streams, and servers count as identical only if their
-    figures agree for every stream of `whole`.
+    Identical servers are solved for together, and their share of the batches is then split evenly, so the result has a
+    share for each server. `problem` has only the streams with traffic, and similar streams may be merged in it. `whole`
+    has all streams, and servers count as identical only if their figures agree for every stream of `whole`.
     """
     figures = np.concatenate([whole.mean, whole.scv, whole.failure])
     _, first_of_kind, kind_of_server, counts = np.unique(
@@ -122,10 +123,11 @@ def _best_for_servers(whole: Problem, problem: Problem, effort: int) -> _Candida
 
 
 class _LayoutSearch:
-    """Searches for the layout of a problem's workers whose best routing has the lowest cost, and caches results.
+    """Searches for the way of dividing a problem's workers (a layout) whose best routing has the lowest cost.
 
-    A layout counts the workers of each kind (a lane, or a set of identical servers) that start out serving each stream,
-    or all streams. `routing.layouts` explains layouts in full.
+    A layout counts the workers of each kind that are meant for each stream, or for all streams. A kind is a lane, or a
+    set of identical fixed workers. The streams that workers are meant for only set the routing from which the optimiser
+    starts. The result for each layout is cached.
     """
 
     def __init__(self, problem: Problem) -> None:
@@ -138,9 +140,10 @@ class _LayoutSearch:
         self._balanced: dict[tuple[int, ...], Floats] = {}  # Keyed by the number of workers of each kind.
 
     def with_own_counts(self, effort: int) -> _Candidate:
-        """Return the best grouping and routing in which each kind of worker keeps its count from the problem.
+        """Return the best division of the workers among the streams, with its routing, if no worker may change lane.
 
-        At most about `effort` layouts are tried, and fewer for a large problem.
+        The number of workers on each lane, or of each fixed type, stays as in the problem. At most about `effort`
+        divisions are tried, and fewer for a large problem.
         """
         counts = self._problem.counts
         if self._is_convex:
@@ -151,9 +154,9 @@ class _LayoutSearch:
         return self._search(parts, [counts], max(_LEAST_EFFORT, min(effort, affordable)))
 
     def with_free_workers(self, workers: int, effort: int) -> _Candidate:
-        """Return the best grouping and routing for this many workers, each of which may run any lane.
+        """Return the best division of this many workers among the lanes and streams, with its routing.
 
-        About `effort` layouts are tried at most.
+        Each worker may run any lane. At most about `effort` divisions are tried.
         """
         all_of_one_kind = workers * np.eye(self._kinds, dtype=np.int64)
         even = np.diff(np.linspace(0, workers, self._kinds + 1).round()).astype(np.int64)
@@ -173,11 +176,12 @@ class _LayoutSearch:
         return self._candidates[layout]
 
     def _solve_layout(self, layout: Layout) -> _Candidate:
-        """Return the best routing that is found for one layout of workers, together with that routing's rank.
+        """Return the best routing that is found for one layout of workers, with a rank for comparing it with others.
 
-        The layout counts workers by kind and by role, which is the stream that they start out serving. Workers with the
-        same kind and role form a group. If the layout must overload a server and nothing may be discarded, the most
-        evenly loaded routing is returned, ranked as unstable.
+        The layout counts workers by kind (a lane, or a set of identical workers) and by role, which is the stream that
+        they serve when the optimiser starts. Workers with the same kind and role form a group. If a worker must be
+        overloaded and no batch may be passed on uncleaned, the most evenly loaded routing is returned, ranked as
+        unstable.
         """
         table = np.reshape(layout, (self._kinds, self._roles))
         kinds, roles = np.nonzero(table)
@@ -199,7 +203,8 @@ class _LayoutSearch:
     def _balanced_shares(self, workers_of_kind: Ints) -> Floats:
         """Return the routing that keeps the busiest worker least busy, for the given number of workers of each kind.
 
-        The shares are indexed [stream, kind of worker], and are cached.
+        A kind is a lane, or a set of identical workers. The routing is the share of each stream's batches that each
+        kind gets, indexed [stream, kind], and is cached.
         """
         key = tuple(workers_of_kind.tolist())
         if key not in self._balanced:
@@ -211,10 +216,11 @@ class _LayoutSearch:
 
 
 def _first_layouts(problem: Problem, roles: int) -> list[Layout]:
-    """Return the layouts (worker counts by kind and role) from which the search for the best layout starts.
+    """Return the layouts from which the search for the best division of the workers starts.
 
-    In the first layout, all workers serve all streams. If there are several `roles`, two more layouts give each stream
-    workers of its own, in proportion to the stream's work.
+    A layout counts workers by kind (a lane, or a set of identical workers) and by role, which is to serve one
+    particular stream or all streams. In the first layout, all workers serve all streams. If there are several `roles`,
+    two more layouts give each stream workers of its own, in proportion to the stream's work.
     """
     kinds = len(problem.counts)
     shared = np.zeros((kinds, roles), dtype=np.int64)
@@ -235,11 +241,11 @@ def _first_layouts(problem: Problem, roles: int) -> list[Layout]:
 
 
 def _start(problem: Problem, roles: Ints) -> Floats:
-    """Return the routing from which the optimiser starts for a layout, as shares [stream, group of workers].
+    """Return the optimiser's first guess at the share of each stream's batches for each group of identical workers.
 
-    `roles` gives the index of the stream that each group is meant for, or the number of streams for a group that serves
-    all. Each stream is split by the groups' capacities. It favours its own groups most, shared groups less, and other
-    streams' groups hardly at all.
+    The result is indexed [stream, group]. `roles` gives the index of the stream that each group is meant for, or the
+    number of streams for a group that serves all. Each stream is split by the groups' capacities. It favours its own
+    groups most, shared groups less, and other streams' groups hardly at all.
     """
     streams = np.arange(len(problem.rates))[:, None]
     is_shared = roles == len(streams)
@@ -251,10 +257,10 @@ def _start(problem: Problem, roles: Ints) -> Floats:
 
 
 def _best_for_idle_stream(problem: Problem, shares: Floats, stream: int) -> Floats:
-    """Return the share of each group of workers for a stream that has no traffic yet.
+    """Return the share of a stream's batches that each group of workers should get, if the stream has no traffic yet.
 
     The stream's first batch goes where it would cost least, given the other streams' routing in `shares`. Workers that
-    tie share evenly. All shares are 0 if discarding is allowed and is cheaper.
+    tie share evenly. All shares are 0 if passing the batch on uncleaned is allowed and is cheaper.
     """
     costs = problem.weights[stream] * problem.times(shares)[stream] + problem.beta * problem.failure[stream]
     if problem.discard and costs.min() > problem.beta:

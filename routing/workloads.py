@@ -68,7 +68,7 @@ class Workloads:
                 self._last_finish.pop(worker, None)
 
     def count(self, worker: str, priority: int) -> int:
-        """Return how many of a worker's recorded jobs a new job of this priority would wait behind."""
+        """Return the number of unfinished jobs sent to a worker that would run before a new job of this priority."""
         return sum(job.priority <= priority for job in self._jobs.get(worker, ()))
 
     def seconds(self, worker: str, priority: int, now: float, mean_of: Callable[[str, str], float]) -> float:

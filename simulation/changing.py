@@ -1,4 +1,4 @@
-"""Simulates the live router's own code under a changing load, with its estimates, restaffing and downgrades."""
+"""Simulates the live router's own code under a changing load, as it estimates, moves workers and downgrades jobs."""
 
 import random
 from collections.abc import Sequence
@@ -33,9 +33,10 @@ def simulate_router(
 ) -> RouterRun:
     """Simulate the live router on a scenario's workers through `phases` of load, and return each batch's outcome.
 
-    The phases set the total rate, so the scenario's own rates give only the mix of streams. F is taken as known, so no
-    probes are sent. With `knows_rate`, the router is told the true rate instead of estimating it, which gives a
-    baseline. A `policy` replaces the scenario's objective. `recorded` supplies measured times in place of random times.
+    Each phase is a period with a constant total rate, so the scenario's own rates give only the mix of streams. Each
+    lane's F is taken as known, so no jobs are sent to measure it. With `knows_rate`, the router is told the true rate
+    instead of estimating it, which gives a baseline. A `policy` replaces the scenario's objective. `recorded` supplies
+    measured times in place of random times.
     """
     seeds = Seeds.of(seed)
     service = SimulatedService(scenario, seeds, recorded.service, policy)

@@ -1,4 +1,7 @@
-"""Compares a live run with a replay, a simulation and a formula, and explains where they differ."""
+"""Compares the recorded jobs of the live service with three models of them, and explains where they differ.
+
+The models are a replay of the same jobs through ideal queues, a simulation with random times, and a queueing formula.
+"""
 
 import random
 from collections import defaultdict
@@ -38,10 +41,12 @@ class BrokenAssumption:
 
 @dataclass(frozen=True)
 class Comparison:
-    """The cost, response time and F of a live run, beside the figures that three models of that run give.
+    """The cost, response time and F that the service had over a period, beside the figures of three models.
 
-    The order `live`, `replay`, `simulation`, `formula` uses less and less of what was recorded. `rate` is the run's
-    batches per second, and `findings` lists the models' assumptions that the run notably broke.
+    `live` has the measured figures. `replay` puts the recorded arrivals and service times through ideal queues.
+    `simulation` draws random times with the measured rates, means and variances, and `formula` uses those in a closed
+    formula. `rate` is the batches per second, and `findings` lists the models' assumptions that the service notably
+    broke.
     """
 
     live: Figures
@@ -54,17 +59,18 @@ class Comparison:
     findings: list[BrokenAssumption]
 
     def models(self) -> dict[str, Figures]:
-        """Return the figures of the live run and of its three models by name, in order from "live" to "formula"."""
+        """Return the measured and the modelled figures, keyed "live", "replay", "simulation" and "formula"."""
         return {"live": self.live, "replay": self.replay, "simulation": self.simulation, "formula": self.formula}
 
 
 def compare(
     timings: Sequence[Timing], scenario: Scenario, live_failure: float | None = None, seed: int = 0
 ) -> Comparison:
-    """Return a live run's figures beside those of a replay, a simulation and the closed-form formula.
+    """Return the service's measured cost, response time and F, beside those that three models give for the same jobs.
 
-    `timings` holds the run's finished jobs, and `scenario` holds the router's estimates. The three models always use
-    the scenario's F. The live figures use the measured `live_failure`, or the scenario's F if none was measured.
+    The models are a replay of the jobs through ideal queues, a simulation with random times, and a closed formula.
+    `timings` holds the finished jobs, and `scenario` holds the router's estimates. The three models always use the
+    scenario's F. The live figures use the measured `live_failure`, or the scenario's F if none was measured.
     """
     batches = [timing for timing in timings if not timing.is_probe]
     estimated_failure = fmean(failures(batches, scenario))
@@ -95,7 +101,8 @@ def replay(timings: Sequence[Timing]) -> list[float]:
     """Return the response time, in seconds, that each recorded batch would have had if workers were ideal queues.
 
     Each job keeps its recorded arrival, worker, service time and transit delays, and starts as soon as its worker is
-    free. Probes take up the workers' time, but are left out of the result. A discarded batch takes 0 seconds.
+    free. Probes, the jobs that measure F, take up the workers' time but are left out of the result. A batch that was
+    passed on uncleaned takes 0 seconds.
     """
     env = simpy.Environment()
     origin = min(timing.enqueued for timing in timings)
@@ -127,10 +134,10 @@ def _as_visit(timing: Timing, origin: float) -> Visit:
 
 
 def fitted_plan(timings: Sequence[Timing], scenario: Scenario) -> Plan:
-    """Return a plan that describes a recorded run, so that the formula and the simulation can be applied to it.
+    """Return a plan that describes the service's recorded jobs, so that the formula and the simulation can model them.
 
-    Each worker becomes a server with the measured mean and variance of its service times. The rates and the routing
-    shares are the measured ones too. Each stream's probes become a separate stream.
+    Each worker gets the measured mean and variance of its service times. The rates and the routing shares are the
+    measured ones too. Each stream's probes, the jobs that measure F, become a separate stream.
     """
     # The service times by stream, in priority order, and then by worker.
     service: defaultdict[str, defaultdict[str | None, list[float]]] = defaultdict(lambda: defaultdict(list))
@@ -157,17 +164,18 @@ def fitted_plan(timings: Sequence[Timing], scenario: Scenario) -> Plan:
 
 
 def _span(timings: Sequence[Timing]) -> float:
-    """Return the seconds from the first job's enqueue to the last job's, and at least a millisecond."""
+    """Return the seconds from when the first of the jobs was queued until the last was, and at least a millisecond."""
     arrivals = [timing.enqueued for timing in timings]
     return max(max(arrivals) - min(arrivals), 1e-3)
 
 
 def _findings(timings: Sequence[Timing], live: float, replayed: float, rng: random.Random) -> list[BrokenAssumption]:
-    """Return the broken assumptions that moved a run's mean response time by over 5%, the largest effect first.
+    """Return the queueing formula's broken assumptions that moved the jobs' mean response time by over 5%.
 
-    `live` and `replayed` are the mean response times, in seconds, of the run and of its replay through ideal queues.
-    Their difference is put down to a busy machine. The replay is then made to meet one assumption after another: no
-    intake delay, independent service times, and Poisson arrivals. The change at each step is that assumption's effect.
+    The largest effect comes first. `live` is the measured mean response time in seconds, and `replayed` is the mean if
+    the same jobs go through ideal queues. Their difference is put down to a busy machine. The replay is then made to
+    meet one assumption after another: no delay on the way to a worker and back, independent service times, and Poisson
+    arrivals. The change at each step is that assumption's effect.
     """
     immediate = [_moved(timing, timing.enqueued, timing.service) for timing in timings]
     shuffled = [_with_shuffled_service(immediate, rng) for _ in range(_SHUFFLES)]
@@ -215,7 +223,10 @@ def _arrival_pattern(timings: Sequence[Timing], effect: float) -> BrokenAssumpti
 
 
 def _moved(timing: Timing, arrival: float, service: float) -> Timing:
-    """Return a copy of a job's timing with the given arrival and service time, and no delay before or after."""
+    """Return a copy of a job's timing in which the job starts at `arrival` and takes `service` seconds.
+
+    In the copy, the job spends no time on its way to the worker, and its result none on the way back.
+    """
     return replace(timing, enqueued=arrival, available=arrival, started=arrival, finished=arrival + service, way_back=0)
 
 
@@ -238,7 +249,7 @@ def _with_shuffled_service(timings: Sequence[Timing], rng: random.Random) -> lis
 
 
 def _with_poisson_arrivals(timings: Sequence[Timing], rng: random.Random) -> list[Timing]:
-    """Return the jobs with their service times kept, and their arrivals redrawn uniformly over the run's length.
+    """Return the jobs with their service times kept, and their arrivals redrawn uniformly over as long a period.
 
     Uniformly random times are a Poisson process with that number of arrivals.
     """

@@ -123,8 +123,9 @@ class SimulatedService:
 def policy_of(scenario: Scenario) -> Policy:
     """Return the router policy that has a scenario's objective, limits, discipline and dispatch mode.
 
-    If the scenario lists fixed servers, each server becomes a worker that is pinned to a lane of the server's name.
-    Each queue has room for at least 100 of the slowest jobs.
+    The discipline is the order in which a queue is served, and the dispatch mode is how a batch's worker is picked. If
+    the scenario lists `servers`, which are workers of fixed speed and quality, each becomes a worker that always runs a
+    lane of the server's name. Each queue has room for at least 100 of the slowest jobs.
     """
     slowest = max(option.figure("mean", stream.name) for option in scenario.options for stream in scenario.streams)
     return Policy(

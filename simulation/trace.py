@@ -16,8 +16,9 @@ from routing.scenario import DISCARD, Scenario
 class Timing:
     """A record of where one finished job of the live service ran, and when it passed each stage.
 
-    `received`, `enqueued`, `available`, `started` and `finished` are in seconds since 1970. `processor_seconds` and
-    `way_back` are durations in seconds.
+    The batch was `received` from its source, and its job was made at `enqueued`. At `available` the batch was durable
+    and the job was sent to its worker, which `started` and `finished` it. These times are in seconds since 1970.
+    `processor_seconds` is the job's CPU time, and `way_back` is the seconds from its end until `serve` had the result.
     """
 
     stream: str
@@ -40,15 +41,15 @@ class Timing:
 
     @property
     def response_time(self) -> float:
-        """The seconds from the job's enqueue until `serve` had the result, or 0 for a discarded batch."""
+        """The seconds from when the job was queued until `serve` had the result, or 0 if it was passed on uncleaned."""
         return self.finished + self.way_back - self.enqueued if self.worker else 0.0
 
 
 def option_of(timing: Timing, scenario: Scenario) -> str:
-    """Return the name under which a scenario lists the place where a job ran, or `DISCARD` if it did not run.
+    """Return the name of the lane or the worker that ran a job, or `DISCARD` if its batch was passed on uncleaned.
 
-    In a scenario of lanes, that name is the job's lane. If workers are pinned, the scenario lists servers, and the name
-    is the job's worker.
+    The name is the lane's if the scenario lists lanes. It is the worker's if the scenario lists single workers
+    (`servers`), as it does when the user has fixed each worker's lane.
     """
     return (timing.lane if scenario.lanes else timing.worker) or DISCARD
 
@@ -74,10 +75,11 @@ def figures(timings: Sequence[Timing], times: Sequence[float], failure: float, s
 
 
 def observed(timings: Sequence[Timing], scenario: Scenario) -> dict[str, Any]:
-    """Return the measured routing shares, cost, response times and F of some jobs, under the keys of a plan's JSON.
+    """Return the measured routing shares, cost, response times and F of some jobs, as a dictionary.
 
-    Probes are left out. F comes from the scenario's estimates for the lanes that ran. If there is no batch, the cost,
-    the times and F are None.
+    The figures have the same keys as in `Plan.to_json`, so that measured and predicted ones can be compared. Probes,
+    the jobs that measure F, are left out. F comes from the scenario's estimates for the lanes that ran. If there is no
+    batch, the cost, the times and F are None.
     """
     batches = [timing for timing in timings if not timing.is_probe]
     by_stream = Counter(batch.stream for batch in batches)

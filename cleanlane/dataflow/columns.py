@@ -113,7 +113,7 @@ def among(values: Ints, ids: Ints) -> Mask:
 
 
 def run_starts(counts: Ints) -> Ints:
-    """Return the position at which each run begins, if runs of the lengths `counts` lie end to end.
+    """Return the position at which each block of items begins, if blocks of the lengths `counts` lie end to end.
 
     For example, [2, 3, 1] gives [0, 2, 5].
     """
@@ -155,7 +155,7 @@ def ranks(column: Array, descending: bool = False) -> Ints:
 def codes(keys: Columns) -> Ints:
     """Return an integer code for each row, such that rows with equal values in all key columns share a code.
 
-    The codes count from 0.
+    The key columns are those that the rows are grouped or joined by. The codes count from 0.
     """
     code, *others = map(ranks, keys.values())
     for other in others:

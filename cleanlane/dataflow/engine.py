@@ -1,4 +1,4 @@
-"""Executes one run of a planned dataflow, and defines the `FlowResult` that the run returns."""
+"""Executes a dataflow once on given inputs, and defines the `FlowResult` that such a run returns."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -130,8 +130,8 @@ def _inputs_of(operator: HandlerOperator, mask: Mask) -> TracedRows:
 def execute(plan: FlowPlan, inputs: Mapping[str, Any]) -> FlowResult:
     """Run a planned dataflow on the inputs, and return the result.
 
-    The plan's stages run in order, each until none of its operators has work left. All operator state is created here,
-    so two runs share nothing.
+    A stage is a group of operators that take turns. The plan's stages run in order, each until none of its operators
+    has work left. All operator state is created here, so two runs share nothing.
     """
     operators = _started(plan, inputs)
     for nodes in plan.stages:
@@ -149,7 +149,10 @@ def execute(plan: FlowPlan, inputs: Mapping[str, Any]) -> FlowResult:
 
 
 def _started(plan: FlowPlan, inputs: Mapping[str, Any]) -> dict[Node, FlowOperator]:
-    """Create a new operator for each node of the plan, and load each input into the extractor of its name."""
+    """Create and return an operator for each node of the plan, with the flow's named inputs loaded.
+
+    Each input goes into the extractor of the same name, which is the operator that holds that input's rows.
+    """
     operators: dict[Node, FlowOperator] = {}
     for node in plan.nodes:
         table = OperatorTable(copy_key=f"copy {node.index}" if node in plan.appended_to else None)
@@ -164,10 +167,11 @@ def _started(plan: FlowPlan, inputs: Mapping[str, Any]) -> dict[Node, FlowOperat
 
 
 def _next_to_run(stage: Mapping[FlowOperator, Sequence[FlowOperator]]) -> FlowOperator | None:
-    """Return the operator of a stage that should run next, or None if the stage is finished.
+    """Return the operator that should run next in a stage (a group of operators), or None if none has work left.
 
-    That is the earliest operator that has changes to process and is not waiting for an unfinished scan. If there is no
-    such operator, it is the first scan that still has rows left.
+    That is the earliest operator that has changes to process and is not waiting for an unfinished scan. A scan is an
+    operator that computes each row from the row before it, one batch at a time. If no operator is ready, the result is
+    the first scan that still has rows left.
     """
     for operator, awaited in stage.items():
         if operator.is_due() and not (awaited and any(scan.unfinished for scan in awaited)):

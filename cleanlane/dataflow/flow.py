@@ -117,8 +117,9 @@ class Flow:
     ) -> "Stream":
         """Add an operator's node to the graph, and return the stream of the operator's rows.
 
-        `start` creates the operator anew for each run. Each of the `inputs` is a stream with the label of its edge. For
-        a handler, `targets` has the kinds of correction that are allowed on each upstream node.
+        `start` creates the operator anew for each run. Each of the `inputs` is a stream with its `Edge` label, which
+        says which of the stream's changes the operator can process incrementally. For a handler, `targets` has the
+        kinds of correction (edits, appends, deletes) that are allowed on each upstream node.
         """
         name = name or f"{kind}_{len(self._nodes)}"
         if any(node.name == name for node in self._nodes):
@@ -447,7 +448,7 @@ class Groups:
     def reduce(self, function: Function, *, edge: Edge | None = None, name: str | None = None) -> Stream:
         """Return a stream of the rows that `function` computes from each group, with the group's keys added.
 
-        In the lineage, each output row descends from all the rows of its group.
+        When a handler traces an output row upstream, all the rows of its group count as its ancestors.
 
         Parameters
         ----------
@@ -466,8 +467,8 @@ class Groups:
     def transform(self, function: Function, *, name: str | None = None) -> Stream:
         """Return a stream of the same rows, with the columns that `function` computes from each whole group.
 
-        The columns are added or replaced, as in `Stream.map`. In the lineage, each output row descends only from its
-        own input row, and not from the rest of its group.
+        The columns are added or replaced, as in `Stream.map`. When a handler traces an output row upstream, only the
+        row's own input row counts as its ancestor, and not the rest of its group.
 
         Parameters
         ----------
@@ -513,7 +514,8 @@ class Groups:
     def combine(self, right: Stream, function: Callable[[Rows, Rows], Any], *, name: str | None = None) -> Stream:
         """Return a stream of the rows that `function` computes from each group and the matching rows of `right`.
 
-        This is `reduce` for two streams. Each output row also gets the group's keys.
+        The function is called for each key that occurs in either stream, and sees the rows of both at once. Each output
+        row also gets the group's keys.
 
         Parameters
         ----------

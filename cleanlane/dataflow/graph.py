@@ -101,8 +101,8 @@ class Node:
     def corrects_a_scan(self) -> bool:
         """True if this node is a handler that may correct an upstream scan, or a node that feeds such a scan.
 
-        In a scan each row depends on the row before it. So a correction of one row can then change the later rows that
-        reach the handler.
+        A scan is an operator that computes each row from the row before it. So a correction of one row can then change
+        the later rows that reach the handler.
         """
         scans = [node for node in self.upstream if node.kind == "scan"]
         return any(target is scan or target in scan.upstream for scan in scans for target in self.targets)

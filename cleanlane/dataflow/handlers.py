@@ -51,17 +51,19 @@ PASS = RowFate.PASS
 
 
 class Handler:
-    """The base class of `RowHandler` and `RowSetHandler`, with the default `correct` and `eventually`.
+    """The common base class of the error handlers, which by default corrects nothing and lets every row pass.
 
-    One handler object serves every run of its flow, so it should keep no state.
+    Users subclass `RowHandler` or `RowSetHandler`. One handler object serves every run of its flow, so it should keep
+    no state.
     """
 
     def correct(self, rows: TracedRows) -> None:
         """Correct the rows that `detect` found in error, by editing, appending to or deleting their ancestors.
 
-        Override this method, since by default nothing is corrected. It is called only if `handle` was told which
-        streams the handler may correct. The changes take effect after the method returns, and the affected rows are
-        then computed and checked again. A handler gets only one try at each row.
+        A row's ancestors are the upstream rows that it was computed from. By default nothing is corrected, so override
+        this method. It is called only if `handle` was told which streams the handler may correct. The changes take
+        effect after the method returns, and the affected rows are then computed and checked again. A handler gets only
+        one try at each row.
 
         Parameters
         ----------
@@ -172,9 +174,10 @@ class HandlerOperator(Grouped):
     def update(self, *changed: Ints) -> None:
         """Check the changed input rows with the handler, and then either correct rows or pass them on.
 
-        If the handler may correct rows, and some rows in error have not had their one try, `correct` is called and the
-        output stays as it is until a later turn. Otherwise `eventually` decides which rows in error to drop, and all
-        other held rows go to the output.
+        The handler gets one try at correcting each row. If it may correct rows, and some rows in error have not had
+        that try, its `correct` is called. The checked rows are then held back from the output until the operator runs
+        again. Otherwise the handler's `eventually` decides which rows in error to drop, and all other checked rows go
+        to the output.
         """
         source = self.inputs[0].table
         if len(self.wrong) < source.size:
@@ -273,11 +276,13 @@ class HandlerOperator(Grouped):
     def _has_had_try(self, doubted: Ints) -> Mask:
         """Return a mask of the rows in `doubted` on which the handler has already used its one try at correction.
 
-        A row has had its try if it was given to `correct` before, or descends from a row that this handler changed.
+        `doubted` has the ids of the input rows that are in error. A row has had its try if it was given to `correct`
+        before, or descends from a row that this handler changed.
 
-        This rule is why every correction loop ends. A handler can change a row in one turn only. An appended copy
-        inherits its original's record of which handlers changed it, and is itself recorded as changed. So the first
-        operator's table changes finitely often, and by induction so does each later table.
+        This rule is why every correction loop ends. A handler can change a row during only one of its operator's turns
+        to run. A copy of a row that a handler appends inherits its original's record of which handlers changed it, and
+        is itself recorded as changed. So the first operator's table changes finitely often, and by induction so does
+        each later table.
         """
         has_had_try = self.tried[doubted]
         if np.count_nonzero(self.tried) and not has_had_try.all():

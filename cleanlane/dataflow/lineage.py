@@ -230,7 +230,7 @@ class TracedRows(Rows):
         return position[self.ids]
 
     def take(self, which: Choice) -> "TracedRows":
-        """Return some of the rows, as `TracedRows` that keep their lineage.
+        """Return some of the rows, as `TracedRows` that can still be traced to the upstream rows that they came from.
 
         Parameters
         ----------
@@ -288,8 +288,8 @@ class TracedRows(Rows):
     def append(self, values: Mapping[str, Any]) -> None:
         """Insert an altered copy after each of these rows, once the handler's `correct` has returned.
 
-        Call this only inside `correct`, on a stream that `handle` was given as `appends`. A copy has the lineage of its
-        original, and lasts as long as the stream's operator still gives the original.
+        Call this only inside `correct`, on a stream that `handle` was given as `appends`. A copy has the same upstream
+        ancestors as its original. It is removed if the stream's operator is run again and no longer gives the original.
 
         Parameters
         ----------

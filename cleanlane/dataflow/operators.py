@@ -18,7 +18,11 @@ _ROWS_NAMED = 3  # the most row ids that an error message lists
 
 
 class Parents(NamedTuple):
-    """The rows of one input that some output rows of an operator, their children, were computed from."""
+    """The ids of the input rows (parents) from which some output rows of an operator (children) were computed.
+
+    All the parents belong to one of the operator's inputs. `children` has the position of each parent's child among
+    those output rows, and is None if each child has exactly one parent.
+    """
 
     children: Ints | None  # for each parent, the position of its child; None if each child has one parent
     ids: Ints
@@ -40,13 +44,17 @@ class FlowOperator:
         self._seen = [BEFORE_ALL] * len(inputs)  # each input's clock at the last turn
 
     def is_due(self) -> bool:
-        """Return whether the operator needs to run, because an input has changed or it has work of its own."""
+        """Return whether the operator needs to run, because an input has changed or it has work of its own.
+
+        An operator has work of its own before it first runs, or after a correction that it has yet to follow up.
+        """
         return self.has_own_work or self._seen != [source.table.clock for source in self.inputs]
 
     def turn(self) -> None:
         """Run the operator once, on the input rows that have changed since it last ran.
 
-        If the `Edge` label of an input does not cover one of the changes, every row of every input counts as changed.
+        Each input's `Edge` label says whether the operator can process appends and deletes incrementally. After a
+        change that it cannot process in that way, every row of every input counts as changed.
         """
         changed = []
         starts_over = self._must_start_over()
@@ -255,7 +263,7 @@ class Outputter(FlowOperator):
         self.write = write
 
     def is_due(self) -> bool:
-        """Return False, because an output takes no turns during a run. It reads its rows once, in `finish`."""
+        """Return False, because an output never has to run while rows still change. It reads them once, in `finish`."""
         return False
 
     def finish(self) -> None:

@@ -1,8 +1,9 @@
-"""Plans a dataflow run: derives from the edges' labels which operators run together, and in what order.
+"""Plans a dataflow run: works out which operators run together, and in what order.
 
-The labels give the auxiliary graph, which shows how appends and deletes spread between operators. That graph is cut
-into pipelines wherever an operator has to start over. Operators on the same pipelines form a stage, and a run executes
-the stages in order.
+Each input of an operator has an `Edge` label, which says which changes the operator can process incrementally. The
+labels give the auxiliary graph, which shows how appends and deletes spread between operators. That graph is cut
+wherever a change forces an operator to compute all its rows again, and the pieces are called pipelines. Operators on
+the same pipelines form a stage, and a run executes the stages in order.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -68,7 +69,11 @@ class FlowPlan:
         )
 
     def explain(self) -> str:
-        """Return the text of `Flow.explain`, which lists the operators, the auxiliary graph and the stages."""
+        """Return a text that describes the dataflow and how it will run, for `Flow.explain`.
+
+        The text lists the operators, then how appends and deletes spread between them (the auxiliary graph), and then
+        the groups of operators that run together (the stages).
+        """
         lines = ["graph"]
         lines += [f"  {_described(node)}" for node in self.nodes]
 
@@ -131,10 +136,11 @@ def _reached(starts: Iterable[T], arrows: Iterable[tuple[T, T]]) -> set[T]:
 
 
 def _stages(nodes: Sequence[Node], edges: Sequence[AuxiliaryEdge]) -> tuple[tuple[Node, ...], ...]:
-    """Group the nodes into stages, and return the stages in the order in which they must run.
+    """Return the stages, which are the groups of nodes that run together, in the order in which they must run.
 
-    Nodes that lie on the same set of pipelines (see `_pipelines_of`) share a stage. Stages that depend on each other
-    are merged into one.
+    Nodes share a stage if they lie on the same set of pipelines. A pipeline is a part of the graph through which
+    changes flow without forcing an operator to compute all its rows again. Stages that depend on each other are merged
+    into one.
     """
     pipelines_of = _pipelines_of(nodes, edges)
     needs = {(pipelines_of[edge.head.node], pipelines_of[edge.tail.node]) for edge in edges}
@@ -150,8 +156,8 @@ def _stages(nodes: Sequence[Node], edges: Sequence[AuxiliaryEdge]) -> tuple[tupl
 def _pipelines_of(nodes: Sequence[Node], edges: Sequence[AuxiliaryEdge]) -> dict[Node, frozenset[Node]]:
     """Return the set of pipelines that each node lies on. A pipeline is identified by its first node.
 
-    A pipeline is a part of the graph through which changes flow incrementally. One begins at each extractor, and at
-    each operator that a change can force to start over (the head of a blocking edge).
+    A pipeline is a part of the graph through which changes flow incrementally. One begins at each input of the flow,
+    and at each operator that a change can force to compute all its rows again.
     """
     starts = {node for node in nodes if not node.inputs} | {edge.head.node for edge in edges if edge.blocking}
     pipelined = [(edge.tail, edge.head) for edge in edges if not edge.blocking]
@@ -162,7 +168,8 @@ def _pipelines_of(nodes: Sequence[Node], edges: Sequence[AuxiliaryEdge]) -> dict
 def _awaited(nodes: Sequence[Node], edges: Sequence[AuxiliaryEdge]) -> dict[Node, frozenset[Node]]:
     """Return, for each node, the upstream scans that must finish before the node may run.
 
-    A scan gives its rows batch by batch. The rows of an unfinished scan flow on only along monotonic edges, so that no
+    A scan is an operator that computes each row from the row before it, and gives its rows batch by batch. Until the
+    scan has finished, its rows flow on only along monotonic edges, where more input can only add output rows. So no
     handler judges half a group.
     """
     blocked = {(edge.tail.node, edge.head.node) for edge in edges if edge.blocking}

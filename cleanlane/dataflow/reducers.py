@@ -21,8 +21,8 @@ from cleanlane.dataflow.table import ComputedRows
 class GroupSummary(Grouped):
     """The base class of the dataflow operators whose output rows each summarise a whole group.
 
-    An output row begins with its group's key columns, and the rows are ordered by those keys. In the lineage, an output
-    row descends from every row of its group.
+    An output row begins with its group's key columns, and the rows are ordered by those keys. When an output row is
+    traced upstream, every row of its group counts as its ancestor.
     """
 
     def emit(self, groups: Ints, counts: Ints, columns: Columns) -> None:
@@ -112,7 +112,7 @@ class Aggregate(GroupSummary):
 class Transform(Grouped):
     """The dataflow operator that calls a user's function on each group, and adds its columns to the group's rows.
 
-    In the lineage, each output row descends only from its own input row, and not from the rest of the group.
+    When an output row is traced upstream, only its own input row counts as its ancestor, and not the rest of the group.
     """
 
     def __init__(self, *base: Any, by: tuple[str, ...], function: Callable[..., Any]) -> None:

@@ -16,7 +16,7 @@ from cleanlane.dataflow.table import ComputedRows
 
 @dataclass
 class GroupProgress:
-    """A record of how far a scan has got through one group.
+    """A record of how far a scan, which computes each row from the row before it, has got through one group of rows.
 
     `ids` lists the group's input rows in order. The first `done` of those rows have an output that is still valid.
     """
@@ -61,9 +61,10 @@ class Scan(Grouped):
         self.has_own_work = True
 
     def update(self, *changed: Ints) -> None:
-        """Rewind the scan to the first changed input row of each group, and scan one batch of each unfinished group.
+        """Discard each group's output from its first changed input row on, and compute the next batch of each group.
 
-        The output of the rows that were rewound is taken back. `unfinished` then says whether any group has rows left.
+        Each row depends on the row before it, so a change invalidates the rest of its group. Groups that are complete
+        are skipped. Afterwards `unfinished` says whether any group has rows left.
         """
         if len(changed[0]):
             self._rewind_to_changes(changed[0])
@@ -81,7 +82,7 @@ class Scan(Grouped):
         self.unfinished = not all(progress.is_finished for progress in self._progress.values())
 
     def _rewind_to_changes(self, changed: Ints) -> None:
-        """Rewind the scan of each affected group to the first input row that has changed or moved."""
+        """Mark the output of each affected group for computing again, from its first changed or moved input row on."""
         groups = self.regroup([changed])
         for group, ids in zip(groups.tolist(), self.each_group(groups), strict=True):
             progress = self._progress.setdefault(group, GroupProgress())
@@ -91,7 +92,7 @@ class Scan(Grouped):
             progress.ids = ids
 
     def _rewind(self, progress: GroupProgress, done: int) -> None:
-        """Rewind a group's scan so that only its first `done` rows keep their output; mark the rest as stale."""
+        """Keep the output of at most the first `done` rows of a group, and mark the rest for computing again."""
         self._stale.append(progress.ids[done : progress.done])
         progress.done = min(done, progress.done)
 

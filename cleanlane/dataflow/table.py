@@ -82,7 +82,10 @@ class OperatorTable:
         self._all_alive = True
 
     def changed_since(self, clock: int) -> Ints:
-        """Return the ids of the rows that were appended, edited or deleted after the table's clock read `clock`."""
+        """Return the ids of the rows that were appended, edited or deleted after the table's clock read `clock`.
+
+        The clock is a counter that goes up by one each time that rows of the table change.
+        """
         return np.arange(self.size) if clock == BEFORE_ALL else (self._changed_at > clock).nonzero()[0]
 
     def ordered(self, ids: Ints) -> Ints:
@@ -115,8 +118,8 @@ class OperatorTable:
     def passed_on(self, ordered: Ints, added: Columns) -> ComputedRows:
         """Return the rows with the ids `ordered`, plus the `added` columns, as the output of the next operator.
 
-        The ids must be in the stream's order. Each output row keeps its sort keys, and has the row that it came from as
-        its `unit`.
+        The ids must be in the stream's order. Each output row keeps its sort keys, the hidden columns that define that
+        order. Its `unit`, which says where the row came from, is the row's id in this table.
         """
         index = self.index(ordered)
         return ComputedRows(
@@ -171,8 +174,8 @@ class OperatorTable:
     def append(self, ids: Ints, values: Columns) -> None:
         """Apply a handler's append, by adding a copy of each of the rows `ids` with some columns set to `values`.
 
-        A copy sorts after its original and has the same lineage. It lasts as long as the operator still computes the
-        original.
+        A copy sorts after its original and has the same upstream ancestors. It lasts as long as the operator still
+        computes the original.
         """
         assert self._copy_key is not None
         old_size = self.size
@@ -243,7 +246,8 @@ class OperatorTable:
     def _revise_sort_keys(self, ids: Ints, sort_keys: Columns, changed: Mask) -> None:
         """Store new sort keys for the rows `ids`, and mark each row whose keys differ in the mask `changed`.
 
-        The copies that handlers have appended to such a row move with it, and are marked too.
+        Sort keys are the hidden columns that define the stream's order. The copies that handlers have appended to a row
+        with new keys move with it, and are marked too.
         """
         for name, new in sort_keys.items():
             differs = differ(self.sort_keys[name][ids], new)
@@ -259,7 +263,11 @@ class OperatorTable:
             changed[moved] = True
 
     def _grow(self, columns: Columns, sort_keys: Columns, unit: Ints, part: Ints) -> None:
-        """Add new rows at the end of the table's columns, sort keys and lineage arrays."""
+        """Add new rows at the end of the table, with their values, sort keys and a record of where they came from.
+
+        Sort keys are the hidden columns that define the stream's order. `unit` is the input row or group that each row
+        came from, and `part` tells the rows of one unit apart.
+        """
         edited = {name: column for name, column in self.columns.items() if column is not self._computed[name]}
         self._computed = {name: self._extended(name, old, columns[name]) for name, old in self._computed.items()}
         self.columns = self._computed | stacked([edited, {name: columns[name] for name in edited}])
@@ -291,8 +299,8 @@ class OperatorTable:
     def _publish(self, changed: Mask) -> None:
         """Work out which rows exist now, and record the changes so that downstream operators notice them.
 
-        Each row that has appeared, has disappeared or is marked in `changed` is stamped with the next tick of the
-        table's clock.
+        Each row that has appeared, has disappeared or is marked in `changed` is stamped with the next value of `clock`,
+        the table's counter of changes.
         """
         was_alive = padded(self.alive, self.size)
         self.alive = self._present.copy() if self._origin is None else self._present[self._origin]
