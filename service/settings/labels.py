@@ -1,4 +1,7 @@
-"""Holds the labels that are in force in `serve`, and reloads them whenever `labels.csv` changes."""
+"""Holds the labels that are in force in `serve`, and reloads them whenever `labels.csv` changes.
+
+A label is a stored verdict: a user's statement about a sensor and a period, such as that its readings are sound.
+"""
 
 import logging
 import threading
@@ -19,7 +22,10 @@ _MOST_WAITS = 20
 
 
 class _InForce(NamedTuple):
-    """A snapshot of the labels in force, with the file stamp and the workspace that show when it is outdated."""
+    """A snapshot of the user's verdicts in force, with the state of `labels.csv` and the workspace at that time.
+
+    The snapshot is outdated once the file's inode, modification time or size differs, or the workspace is reloaded.
+    """
 
     stamp: tuple[int, ...]  # the file's stamp and the `workspace`, as they were when the file was last read
     workspace: Workspace
@@ -28,10 +34,10 @@ class _InForce(NamedTuple):
 
 
 class LiveLabels:
-    """Gives a running service the user's current labels, reloading `labels.csv` whenever that file changes.
+    """Gives a running service the user's current verdicts on sensors, reloading `labels.csv` when that file changes.
 
     Every access checks the file, so a new verdict holds for the very next batch. If the changed file is invalid, the
-    old labels stay and `refusal` says why. Any thread may use this object.
+    old verdicts stay and `refusal` says why. Any thread may use this object.
     """
 
     def __init__(self, config: LiveConfig) -> None:
@@ -43,11 +49,11 @@ class LiveLabels:
         self._in_force = self._read(stamp_of(self._file))
 
     def of(self, stream: str) -> Labels:
-        """Return the labels now in force for a stream, which are empty if the stream has none."""
+        """Return the labels (the user's verdicts) now in force for a stream, which are empty if it has none."""
         return self._current().labels.get(stream, NO_LABELS)
 
     def entries(self) -> dict[str, list[LabelEntry]]:
-        """Return the labels now in force for each stream, each paired with its row of `labels.csv`."""
+        """Return each stream's current labels (the user's verdicts), each paired with its row of `labels.csv`."""
         return self._current().entries
 
     def _current(self) -> _InForce:

@@ -93,18 +93,18 @@ class LiveConfig:
     def retention_seconds(self) -> float:
         """The number of seconds for which results are retained.
 
-        If the user has not set `retention_seconds`, this is 30 days with a database or with `learn`, and otherwise one
-        day.
+        If the user has not set `retention_seconds`, this is 30 days if a stream is written into a database or the
+        setting `learn` is on, and otherwise one day.
         """
         settings = self.settings.service
         is_default = "retention_seconds" not in settings.model_fields_set
         return _LONG_RETENTION if is_default and (self._databases or settings.learn) else settings.retention_seconds
 
     def stream(self, ticket: Ticket) -> TunedStream:
-        """Return the tuned stream that a job was queued under, with the job's column aliases applied.
+        """Return a job's stream with the tuning that the job was queued under, and with the job's column aliases.
 
-        The job's tuning is looked for in memory, then in the workspace, and then on the Kafka broker. If it is found
-        nowhere, the stream's current tuning is used.
+        An alias is the name that a renamed column is now sent under. The job's tuning is looked for in memory, then in
+        the workspace, and then on the Kafka broker. If it is found nowhere, the stream's current tuning is used.
         """
         version = ticket.stream_version
         aliases = tuple(map(tuple, ticket.aliases))
@@ -125,10 +125,11 @@ class LiveConfig:
         return self.stream(ticket).schema if ticket.stream in self.workspace.streams else Schema(())
 
     def lanes(self, name: str, version: str) -> TunedStream:
-        """Return the stream `name` with the lanes of the tuning or refit `version`.
+        """Return the stream `name` with its lanes as they were fitted in the tuning or refit whose id is `version`.
 
-        Lanes that are not in the workspace are asked for through `fetch`. If they are no longer kept anywhere, the
-        stream is returned with its current tuning.
+        A refit fits the lanes again for changed columns. Lanes that are not in the workspace are fetched from the Kafka
+        broker, if the service runs on Kafka. If they are no longer kept anywhere, the stream is returned with its
+        current tuning.
         """
         name = name if name in self.workspace.streams else input_of(name)  # a worker's copy may lack a new kind
         tuned = self.workspace.stream(name)

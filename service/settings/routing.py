@@ -54,10 +54,10 @@ def policy_of(workspace: Workspace, settings: Settings) -> Policy:
 
 
 def profiles_of(workspace: Workspace, settings: Settings) -> list[StreamProfile]:
-    """Return the router's initial profile of each input, with its lanes' speed and quality, in priority order.
+    """Return the router's first estimates of the lanes' speed and quality for each input, in priority order.
 
-    A lane that is a copy of `thorough` in every stream is marked so that the router plans without it, unless the
-    settings pin that lane.
+    An input is a topic or an HTTP feed, with all its kinds of device. A lane that is a copy of `thorough` in every
+    stream is marked so that the router plans without it, unless the settings pin that lane.
     """
     offered = {lane.name for stream in workspace.streams.values() for lane in stream.distinct_lanes}
     offered |= {*settings.routing.lanes, *settings.routing.p}
@@ -79,11 +79,11 @@ def profiles_of(workspace: Workspace, settings: Settings) -> list[StreamProfile]
 
 
 def beta_for(stream: TunedStream) -> float:
-    """Return a stream's default beta, the seconds of response time that one unit of F is worth.
+    """Return a stream's default beta: the seconds of response time that a perfect repair is worth, compared with none.
 
     At this beta, the `thorough` lane is worth its wait, against every other lane, until its workers are 70% busy. The
-    beta needed to beat a lane between `fast` and `thorough` is capped, so that a batch does not wait over a second for
-    its downgrade.
+    beta needed to beat a lane between `fast` and `thorough` is capped, so that a batch does not wait over a second
+    before it is moved to a faster lane.
     """
     fast = stream.lanes["fast"]
     thorough = stream.lanes["thorough"]

@@ -18,7 +18,11 @@ Url = Annotated[str, Field(pattern=r"^https?://[^@\s]+$")]
 
 
 class _Limits(Section):
-    """The optional limits that a routing plan must keep: on F, and on the mean and p95 response time in seconds."""
+    """The optional limits that a routing plan must keep, on the error left unrepaired and on the response time.
+
+    `max_failure` limits F, the share of the planted error that the lanes leave. The limits on the mean and on the 95th
+    percentile of the response time are in seconds.
+    """
 
     max_failure: float | None = Field(default=None, ge=0, le=1)
     max_mean_response_time: float | None = Field(default=None, gt=0)
@@ -26,7 +30,11 @@ class _Limits(Section):
 
 
 class StreamRouting(_Limits):
-    """The settings under `[routing.streams.<name>]`: one stream's weight, burstiness and limits in the plan."""
+    """The settings under `[routing.streams.<name>]`: one stream's weight, burstiness and limits in the plan.
+
+    `weight` says how much the stream's response time counts in the cost that the router minimizes. `arrival_scv` says
+    how irregularly its batches arrive: 0 on a clock, 1 at random, and above 1 in bursts.
+    """
 
     weight: float = Field(default=1, gt=0, le=1e9)
     arrival_scv: float = Field(default=1, ge=0, le=1e6)

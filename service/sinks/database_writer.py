@@ -215,7 +215,7 @@ class DatabaseWriter:
         return _Decoded(job, batch)
 
     def _release(self, streams: Sequence[str]) -> None:
-        """Pass on for publishing each held Kafka result that the database now has.
+        """Pass on for publishing the results from Kafka topics that were waiting for the database, and are now written.
 
         A result whose stream no longer uses this database is passed on too.
         """
@@ -266,9 +266,9 @@ def _arrivals(job: Job) -> Floats:
 
 
 def _judged(decoded: _Decoded) -> JudgedBatch | None:
-    """Return health's judgements on a batch, with the user's labels applied, for writing the fault episodes.
+    """Return the health tests' judgements on a batch, with the user's verdicts applied, for tracking lasting faults.
 
-    Return None if the job carries none of health's judgements.
+    Return None if the job carries no such judgements.
     """
     job, batch = decoded
     if job.readings is None or job.context is None:

@@ -29,9 +29,11 @@ _BEST_LANE = "thorough"
 
 @dataclass(frozen=True)
 class OpenJob:
-    """An encoded job that has no result yet, with the store and the output that its result will go to.
+    """An encoded job that has no result yet, with the places that its result will go to.
 
-    An open job is held only in memory, because it can be made again from its input.
+    `store` is the log of results that will keep the result. `output` publishes the result in order, if the batch came
+    from a Kafka topic. An open job is held only in memory, because it can be made again from the journal or the topic
+    that brought its batch.
     """
 
     ticket: Ticket

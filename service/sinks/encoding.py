@@ -45,8 +45,8 @@ def own_headers(record: Record) -> dict[str, str]:
 def _headers_of_the_result(message: Message) -> list[tuple[str, str]]:
     """Return the headers of an input message that are to be copied to its result.
 
-    A message that arrived in gzip or as a workbook is published in the format that was inside. So its content-encoding
-    is removed, and its content-type is replaced.
+    A message that arrived in gzip or as an Excel workbook is published in the format that it was unpacked to. So its
+    content-encoding is removed, and its content-type is replaced.
     """
     if message.unpacked_to is None:
         return message.headers

@@ -1,6 +1,7 @@
 """Publishes the Kafka messages that have no place in the order of an input partition.
 
-These are the results of redos, and the dead letters of HTTP batches.
+These are the results of redos, which clean a finished batch again, and the dead letters of HTTP batches. Neither has an
+input offset to commit.
 """
 
 import logging

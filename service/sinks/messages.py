@@ -18,7 +18,7 @@ _LONGEST_REASON = 2000  # characters
 class Outgoing(NamedTuple):
     """A Kafka message that is to be published, before it is encoded.
 
-    It has a topic, a value, cleanlane's own headers, and the input message that it answers.
+    It has a topic, a value, cleanlane's own headers, and the input message that it was made for.
     """
 
     topic: str
@@ -30,7 +30,8 @@ class Outgoing(NamedTuple):
 def bare(source: str, format: Format | None = None) -> Message:
     """Return a placeholder input message that has an identity, but no key and no headers.
 
-    Use it when there was no Kafka message, or when the real message's key and headers must not be copied to the output.
+    `source` is the identity, such as `topic:partition:offset` or a batch's id. Use a placeholder when there was no
+    Kafka message, or when the real message's key and headers must not be copied to the output.
     """
     return Message(source, None, [], format)
 
@@ -60,8 +61,8 @@ def dead_letters_of(job: Job, reason: str, names: TopicNames) -> list[Outgoing]:
     """Return the dead letters for a failed job, one for each input message, with that message's original value.
 
     An HTTP batch has no original message, and neither have the rows that a check has dropped from a batch. Their
-    letters hold the raw rows instead. A failed redo or probe gives no dead letter. After a failed redo, the earlier
-    result stands.
+    letters hold the raw rows instead. A job that only measures a lane (a probe) gives no dead letter. Nor does one that
+    cleans a batch again (a redo), because the earlier result stands.
     """
     ticket = job.ticket
     if ticket.kind not in (JobKind.BATCH, JobKind.DROPPED_ROWS):
@@ -91,5 +92,8 @@ def single_reading(reading: Record) -> bytes:
 
 
 def original_of(message: Message) -> bytes | None:
-    """Return the bytes of a Kafka message's value as it arrived, or None for a tombstone or a placeholder."""
+    """Return the bytes of a Kafka message's value as it arrived, or None if the message holds no such bytes.
+
+    A tombstone holds none, and neither does a placeholder that stands in for a message, such as that of an HTTP batch.
+    """
     return None if message.original is None else message.original.encode("latin-1")

@@ -69,7 +69,7 @@ class OrderedOutput:
         self._publisher.close()
 
     def run(self, resequencer: Resequencer, is_behind: Callable[[], bool], stopping: threading.Event) -> None:
-        """Publish the results that the resequencer releases, until `stopping` is set or an error occurs.
+        """Publish results as they become ready in input order, until `stopping` is set or an error occurs.
 
         An error is kept in `failure`, and is not raised. While `is_behind()` says that the input has a backlog, the
         loop pauses briefly to let results accumulate. Publishing many results at once costs about as much as publishing
@@ -89,7 +89,7 @@ class OrderedOutput:
             self.failure = error
 
     def wait_for_publishing(self) -> None:
-        """Block until every result that the resequencer has released so far is published, or has failed to publish."""
+        """Block until every result that has left the reorder buffer so far is published, or has failed to publish."""
         with self._publishing:
             pass
 

@@ -1,6 +1,6 @@
 """Sends messages to the users' Kafka topics, in order.
 
-If a topic refuses a message, the input message that it answers becomes a dead letter.
+If a topic refuses a message, the input message that it was made for becomes a dead letter.
 """
 
 import threading
@@ -112,7 +112,7 @@ class Publisher:
     ) -> list[Refused]:
         """Send the records, wait until the broker has them, and return the inputs whose results were refused.
 
-        If a topic refuses a record, the message in `inputs` that the record answers becomes a dead letter. With
+        If a topic refuses a record, the message in `inputs` that the record was made for becomes a dead letter. With
         `commit`, the records and the input offsets go into one Kafka transaction.
         """
         call = _Call(stream, inputs)
@@ -227,8 +227,9 @@ class Publisher:
     def _errors_of(self, batches: _Batches, records: list[Record]) -> dict[int, KafkaError]:
         """Send the batches, wait for the broker, and return the error of each failed record by its index.
 
-        The errors are refusals, and those of records that failed along with a refused one. If records fail and none was
-        refused, the first error is raised.
+        A refusal is one of the Kafka errors that turn a record's input into a dead letter. If there is any refusal, the
+        errors of the other failed records are returned too. If records fail and none was refused, the first error is
+        raised.
         """
         errors: dict[int, KafkaError] = {}
         sent = []

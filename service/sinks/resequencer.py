@@ -20,7 +20,10 @@ _MOST_BYTES_RELEASED = 2**20
 
 @dataclass(slots=True)
 class Place:
-    """One input message's slot in its partition's queue, which holds the message's output once that is known."""
+    """An entry for one input message in the queue that keeps a Kafka partition's results in order.
+
+    The entry holds the message's output records once they are known.
+    """
 
     offset: int
     size: int  # in bytes
@@ -32,7 +35,7 @@ class Place:
 
 @dataclass
 class _Job:
-    """The resequencer's record of one job: its messages' queue slots, and how many of those have been released."""
+    """The reorder buffer's record of one job: its messages' queue entries, and how many have left for publishing."""
 
     places: Sequence[Place]
     since: float = field(default_factory=time.monotonic)
@@ -42,7 +45,7 @@ class _Job:
 
 @dataclass
 class Release:
-    """The output that the resequencer has cleared for publishing, with the input offsets to commit afterwards."""
+    """The output records whose turn to be published has come, with the input offsets to commit afterwards."""
 
     messages: list[Record] = field(default_factory=list)
     inputs: list[Message] = field(default_factory=list)  # the input messages that `messages` answer
@@ -101,7 +104,7 @@ class Resequencer:
             return next((time.monotonic() - job.since for job in self._jobs.values()), 0.0)
 
     def line_up(self, partition: int, place: Place) -> Place:
-        """Append an input message's slot to the queue of its partition, and return the slot."""
+        """Append an input message's entry, which will hold its output, to its partition's queue, and return it."""
         with self._lock:
             self._lines[partition].append(place)
             self._bytes += place.size
@@ -110,9 +113,10 @@ class Resequencer:
         return place
 
     def divide(self, partition: int, place: Place, count: int) -> list[Place]:
-        """Split one message's queue slot into `count` slots, one for each piece of its batch, and return them in order.
+        """Split one message's queue entry into `count` entries, one for each piece of its batch, and return them.
 
-        The original slot comes last. So the message's offset is committed only after every piece is published.
+        A batch is cleaned in pieces if it has several kinds of device. The entries are returned in queue order, and the
+        original one comes last. So the message's offset is committed only after every piece is published.
         """
         others = [Place(place.offset - 1, size=0, input=place.input) for _ in range(count - 1)]
         with self._lock:
@@ -123,12 +127,15 @@ class Resequencer:
         return [*others, place]
 
     def expect(self, attempt: str, places: Sequence[Place]) -> None:
-        """Register a job by its `Ticket.attempt`, with the queue slots that its result will fill."""
+        """Register a job that awaits its result, with the queue entries of the input messages that it cleans.
+
+        `attempt` is the job's `Ticket.attempt`, a string that tells the job apart from a replay of the same batch.
+        """
         with self._lock:
             self._jobs[attempt] = _Job(places)
 
     def settle(self, finished: Finished) -> None:
-        """Fill a finished job's queue slots with its output records, and wake the publisher.
+        """Store a finished job's output records in the queue entries of its input messages, and wake the publisher.
 
         The job must have been registered with `expect`. This method is the `output` sink of every job from an input
         topic.
@@ -151,15 +158,16 @@ class Resequencer:
         self.has_news.set()
 
     def settle_alone(self, place: Place, record: Record) -> None:
-        """Fill the queue slot of a message that needs no job, such as a tombstone or a dead letter, with its output."""
+        """Store the output of a message that needs no job, such as a tombstone or a dead letter, in its queue entry."""
         place.messages = [record]
         self.has_news.set()
 
     def release(self) -> Release:
         """Remove and return the output that may be published now.
 
-        That is the output of the filled slots at the head of each partition's queue, plus any results that need not
-        keep their order. One call takes at most 2,000 messages, or about 1 MiB of input, from each partition.
+        That is the output of each partition's oldest messages, up to the first that has no result yet, plus any results
+        that need not keep their order. One call takes at most 2,000 messages, or about 1 MiB of input, from each
+        partition.
         """
         self.has_news.clear()
         with self._lock:

@@ -42,7 +42,7 @@ def reply_with_messages(cluster: Cluster, job: Job, outcome: Outcome, dropped: t
     A result that cannot be encoded becomes a dead letter. `dropped` is the job and the outcome of the rows that a
     user's check has dropped. Those rows become dead letters too, and come first.
 
-    With `cluster` bound, this function is a `MessageWriter`.
+    With `cluster` bound, this function can be passed to `reply_to` as `write_messages`.
     """
     try:
         messages = [*(_messages_for(*dropped, cluster) if dropped else ()), *_messages_for(job, outcome, cluster)]
@@ -137,7 +137,7 @@ def _results(job: Job, outcome: Outcome, schema: Schema, cluster: Cluster) -> It
 def _value_of(
     content: Record | bytes, message: Message, schema: Schema, topic: str, registry: Registry | None
 ) -> Encoded:
-    """Return the value of an output message, together with any flags that the value cannot carry.
+    """Return the encoded value of an output message, with any quality flags for which its format has no field.
 
     A whole batch is already bytes, and is returned unchanged. A single reading is encoded in the format in which it
     arrived.

@@ -55,8 +55,8 @@ def write_rows(job: Job, changes: Changes, schema: Schema, format: Format) -> by
 def _dropped_rows(job: Job, outcome: Outcome) -> tuple[Job, Outcome] | None:
     """Return a job and a failed outcome for the rows that a user's check has dropped, or None if there are none.
 
-    The job holds the raw rows, so that they can be kept as a dead letter. A redo of only some rows returns None,
-    because it drops only rows that were dropped before.
+    The job holds the raw rows, so that they can be kept as a dead letter. The result is None too for a job that cleans
+    only some rows of a finished batch again, because any rows that it drops were dropped before.
     """
     remarks = dropped_by_checks(outcome.changes)
     rows = sorted({remark.row for remark in remarks})

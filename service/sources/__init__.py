@@ -1,4 +1,5 @@
 """The sources of batches: HTTP requests, Kafka topics, and replays of dead letters.
 
-Batches reach the intake through an `Input`, as `intake/offers.py` defines it. Each input has one thread that owns it.
+The intake turns raw batches into jobs. It gets them from an `Input`, which is a stream's journal of HTTP batches or
+some partitions of its Kafka topic. Each input has one thread that owns it.
 """

@@ -1,4 +1,4 @@
-"""Finds the offset at which to start reading each Kafka input partition, and the label for the topic's messages."""
+"""Finds the offset at which to start reading each Kafka input partition, and tells a re-created topic from the old."""
 
 import logging
 import time
@@ -23,10 +23,11 @@ _ID_DIGITS = 8
 
 
 class InputTopic(NamedTuple):
-    """The identity of a Kafka input topic: its id, the label for its messages, and any configured first offsets.
+    """The identity of a Kafka input topic, and the offsets at which the setting `start = "end"` has its reading begin.
 
-    A topic that is deleted and created again under the same name counts as a different topic, and gets a different
-    label.
+    `id` is Kafka's id for the topic. `label` stands for the topic in its messages' identities, which have the form
+    `label:partition:offset`. A topic that is deleted and created again under the same name counts as a different topic,
+    and gets a different label.
     """
 
     id: str | None
@@ -35,19 +36,24 @@ class InputTopic(NamedTuple):
 
 
 class Beginning(NamedTuple):
-    """The starting point in a Kafka input partition: the first unpublished offset, and the checkpoint to restore."""
+    """The starting point in a Kafka input partition, for publishing results and for restoring the sensors' state.
+
+    `offset` is that of the first message whose result is not published yet. `checkpoint` points to the last snapshot of
+    the sensors' state, if there is one, and gives the offset from which to read to bring that state up to date.
+    """
 
     offset: int  # the offset of the first message whose result has not been published
     checkpoint: Checkpoint
 
 
 def look_up_input(cluster: Cluster, producer: Any, stream: str) -> InputTopic:
-    """Return the id, the message label and the first offsets of a stream's Kafka input topic.
+    """Look up a stream's Kafka input topic, and return its id, its name in message identities and any first offsets.
 
     The first look-up of a topic stores its id on the broker, so that a later one can tell that the topic was created
-    again. With `start = "end"`, the partitions' current end offsets are stored too.
+    again. With `start = "end"`, the partitions' current end offsets are stored too, and those are the first offsets to
+    read.
 
-    Raises `UnavailableError` if the topic is missing or hidden.
+    Raises `UnavailableError` if the topic is missing, or hidden by an ACL.
     """
     topic = cluster.names.input(stream)
     marks = BrokerMarks(cluster.broker, cluster.names)

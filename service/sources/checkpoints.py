@@ -75,9 +75,10 @@ class Checkpoints:
     def is_due(self, partition: int, next_offset: int, in_force: str) -> bool:
         """Return True if a partition needs a new snapshot of its sensors' state.
 
-        A snapshot is due if much input has arrived since the last one, or if any has arrived and the last one is over
-        an hour old. `in_force` is the text of the checkpoint that is currently being committed. No snapshot is due
-        until `in_force` points to the last snapshot.
+        A snapshot is due once the input since the last one reaches both 256 KiB and twice that snapshot's size, but at
+        most every 5 seconds. It is also due if any input has arrived and the last one is over an hour old. `in_force`
+        is the text of the checkpoint (the pointer to a snapshot) that is currently being committed with the offsets. No
+        snapshot is due until `in_force` points to the last snapshot.
         """
         last = self._checkpoints[partition]
         is_old = next_offset > last.offset and time.time() - last.time > _LONGEST_AGE

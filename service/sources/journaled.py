@@ -225,7 +225,7 @@ class JournaledInput:
             time.sleep(_PAUSE_SECONDS)
 
     def _refuse_entry(self, entry: Entry, offer: Offer, error: Exception) -> None:
-        """Handle the intake's refusal of a journal entry that is being read again.
+        """Handle a journaled HTTP batch that was accepted once, but is refused when the journal is read again.
 
         If the queues were full, the entry is marked for another try. After any other error, such as one from changed
         settings, an unfinished entry becomes a dead letter.

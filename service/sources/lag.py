@@ -46,7 +46,8 @@ class Lag:
         """Measure the consumer's backlog, and report it to the router.
 
         While `is_fetching`, the partitions' end offsets are known from the latest fetch. Otherwise the broker is asked
-        for them, at most once a second. `batch_rows` is the number of single readings in a full batch.
+        for them, at most once a second. `batch_rows` is the number of one-reading messages that are gathered into a
+        full batch.
         """
         partitions = self._consumer.assignment()
         if is_fetching:

@@ -115,7 +115,8 @@ def chunks_of_batches(
     """Group unpacked Kafka messages into batches, and yield the batches in lists of about `max_bytes` each.
 
     A message that holds a whole batch stays alone. Single readings are gathered into batches of up to `batch_rows`.
-    Readings share a batch only if they have the same destination, and either all or none of them are line protocol.
+    Readings share a batch only if their results go to the same place (the output topic, or the store for HTTP clients),
+    and either all or none of them are line protocol.
     """
     chunk: list[list[Incoming]] = []
     open_batches: dict[tuple[Destination, bool], list[Incoming]] = {}
@@ -139,7 +140,7 @@ def chunks_of_batches(
 
 
 def offer_of(batch: list[Incoming], stream: str, *, is_finished: bool, is_replay: bool) -> Offer:
-    """Return the `Offer` that hands one batch of unpacked Kafka messages to the intake.
+    """Return unpacked Kafka messages as one raw batch, an `Offer`, from which the intake will make a job.
 
     The batch counts as received at the earliest timestamp among its messages.
     """

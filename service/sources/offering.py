@@ -48,11 +48,11 @@ class Offering:
 
     @property
     def places(self) -> list[Place]:
-        """The resequencer's queue slots for the messages of the batch that was yielded last."""
+        """The reorder buffer's entries for the messages of the batch yielded last, which await their output."""
         return [self._places[incoming.record.partition, incoming.record.offset] for incoming in self._batch]
 
     def new(self, records: Sequence[Any], batch_rows: int, wait_for_room: Callable[[bool], None]) -> Iterator[Offer]:
-        """Queue new Kafka records in the resequencer, and yield them as batches for the intake.
+        """Reserve each new Kafka record's place in the output order, and yield the records as batches for the intake.
 
         `wait_for_room` is called before each batch, and blocks until the intake has room. Its argument is True if the
         previous batch was refused for lack of room.

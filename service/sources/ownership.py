@@ -64,7 +64,7 @@ class OwnershipEndedError(Exception):
 
 @dataclass(frozen=True)
 class TopicParts:
-    """The Kafka objects that the readers of all input topics share, in addition to the `IntakeParts`."""
+    """The Kafka cluster, producer, result stores and callbacks that the readers of all input topics share."""
 
     cluster: Cluster
     producer: Any  # for the internal topics
@@ -147,9 +147,10 @@ class Ownership:
         return self._parts.config.workspace.streams[self._stream].lanes["fast"].batch_rows
 
     def groups(self) -> Iterator[Iterable[Offer]]:
-        """Poll the topic and yield each batch as a group of one, until the service stops.
+        """Poll the topic and yield each raw batch in a list of its own, until the service stops.
 
-        Raises `OwnershipEndedError` at a rebalance.
+        The intake takes batches in groups that are to be made durable together. Kafka has made these durable already,
+        so each is a group by itself. Raises `OwnershipEndedError` at a rebalance.
         """
         while not self._stopping.is_set():
             records = self._gather()
@@ -164,10 +165,10 @@ class Ownership:
         self._offering.refuse(error)
 
     def record(self, batches: Sequence[Admitted]) -> Sequence[Admitted]:
-        """Record each piece of an accepted batch in the log of results, and register its job with the resequencer.
+        """Record each piece of an accepted batch in the log of results, and have the reorder buffer expect it.
 
-        Return the pieces, whose jobs now say where their results go. The raw batch is not written, because the Kafka
-        topic has already made it durable.
+        A batch has one piece for each kind of device in it. Return the pieces, whose jobs now say where their results
+        go. The raw batch is not written, because the Kafka topic has already made it durable.
         """
         recorded = []
         places = self._offering.places if batches else []
@@ -337,8 +338,9 @@ class Ownership:
     def _commit_beginnings(self, checkpoints: Mapping[int, str]) -> None:
         """Commit each partition's starting offset with its checkpoint, before any message is read.
 
-        This replaces a committed offset that is gone or lies past the partition's end. It cannot wait, because the
-        partition might grow up to a wrong offset, which would then look valid.
+        A checkpoint points to the last snapshot of the sensors' state. This commit replaces a committed offset that is
+        gone or lies past the partition's end. It cannot wait, because the partition might grow up to a wrong offset,
+        which would then look valid.
         """
         topic = self._cluster.names.input(self._stream)
         offsets = {

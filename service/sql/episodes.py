@@ -1,6 +1,7 @@
 """Keeps the table `cleanlane_episodes` in the user's database up to date.
 
-The table itself holds the state of the ongoing episodes, so any server can continue an episode.
+An episode is one lasting fault of a sensor's column, or one silence of a sensor. The table itself holds the state of
+the ongoing episodes, so any `serve` process can continue an episode.
 """
 
 from collections import Counter
@@ -34,7 +35,7 @@ _IS_WITHDRAWN = (
 
 
 class EpisodeRow(NamedTuple):
-    """One row of the table `cleanlane_episodes`.
+    """One row of the table `cleanlane_episodes`: a lasting fault of a sensor's column, or a silence of a sensor.
 
     The times are ISO 8601 text of a fixed width, as `stored_times` gives them, so they can be compared as text.
     """
@@ -52,7 +53,7 @@ class EpisodeRow(NamedTuple):
 
     @classmethod
     def of(cls, stream: str, episode: Episode) -> Self:
-        """Return the database row for one of health's episodes in this stream."""
+        """Return the database row for an episode, such as a lasting fault of a sensor's column, in this stream."""
         start, found, end = stored_times(np.array([episode.start, episode.found, episode.end])).to_pylist()
         key, column = stored_name(episode.key), stored_name(episode.column)
         return cls(
@@ -68,7 +69,7 @@ class EpisodeRow(NamedTuple):
 
 
 class JudgedBatch(NamedTuple):
-    """A batch's readings together with health's judgements on them, from which episodes are tracked.
+    """A batch's readings with the health tests' judgements on them, from which lasting faults are tracked.
 
     `times` has each row's time in seconds since 1970.
     """
@@ -80,10 +81,11 @@ class JudgedBatch(NamedTuple):
 
 
 class EpisodeFollower:
-    """Tracks one stream's episodes from batch to batch, and writes them into `cleanlane_episodes`.
+    """Tracks one stream's episodes (its lasting faults) from batch to batch, and writes them into the user's database.
 
-    The batches must come in order. After a failed transaction, discard the follower and make a new one. The table holds
-    all of the follower's state, except the runs of health's judgements that are still too short for an episode.
+    The batches must come in order. After a failed transaction, discard the follower and make a new one. The table
+    `cleanlane_episodes` holds all of the follower's state, except the faults that have so far lasted too few readings
+    to count as an episode.
     """
 
     def __init__(self, stream: str) -> None:
@@ -91,7 +93,7 @@ class EpisodeFollower:
         self._tracker = EpisodeTracker()
 
     def write(self, connection: Connection, batches: Iterable[JudgedBatch]) -> None:
-        """Begin, extend and end the episodes in `cleanlane_episodes`, by health's judgements on the next batches."""
+        """Begin, extend and end the lasting faults in `cleanlane_episodes`, as health judged the next batches."""
         self._take_up(_select(connection, EPISODES, "stream = ? AND ongoing", self._stream))
         stored = {id(one): one for one in self._tracker.ongoing if one.readings >= SHORTEST_EPISODE}
         touched: dict[int, Episode] = {}  # keyed by each episode's `id()`, as `stored` is
@@ -116,7 +118,7 @@ class EpisodeFollower:
     def _take_up(self, ongoing: Sequence[EpisodeRow]) -> None:
         """Bring the episodes that are tracked in memory into line with the `ongoing` rows of the episodes table.
 
-        The table may be ahead because of a restart, another server, a user's verdict or a back-fill.
+        The table may be ahead because of a restart, another `serve` process, a user's verdict or a back-fill.
         """
         stored = {(row.key, row.column): row.as_episode() for row in ongoing}
         for own in self._tracker.ongoing:
@@ -129,7 +131,7 @@ class EpisodeFollower:
             self._tracker.resume(episode)
 
     def _without_repeats(self, batch: JudgedBatch) -> Judgements:
-        """Return health's judgements on a batch, with the readings that an ongoing episode has counted set aside.
+        """Return a batch's health judgements, marked so that readings which an ongoing fault has counted are skipped.
 
         After a crash, messages are cleaned again, and their readings must not count twice.
         """
@@ -144,7 +146,7 @@ class EpisodeFollower:
 
 
 class RetunedEpisodes:
-    """Tracks and stores the episodes in one stream's batches as they are cleaned again with a new tuning.
+    """Tracks and stores the lasting faults in one stream's batches as they are cleaned again with a new tuning.
 
     The batches must come in their original order.
     """
@@ -154,16 +156,16 @@ class RetunedEpisodes:
         self._tracker = EpisodeTracker()
 
     def write(self, connection: Connection, batches: Iterable[JudgedBatch]) -> None:
-        """Add the episodes of the next re-cleaned batches to `cleanlane_episodes`.
+        """Add the episodes (the lasting faults) in the next batches that were cleaned again to `cleanlane_episodes`.
 
-        They are merged with any stored episodes that they overlap, as those of a back-fill are.
+        Each is merged with any stored episodes that it overlaps.
         """
         touched = {id(one): one for batch in batches for one in self._tracker.add(*batch)}
         add_past_episodes(connection, self.stream, touched.values())
 
 
 def add_past_episodes(connection: Connection, stream: str, episodes: Iterable[Episode]) -> None:
-    """Add episodes that were found in past data, such as a back-filled file, to `cleanlane_episodes`.
+    """Add the episodes (the lasting faults) found in past data, such as a back-filled file, to `cleanlane_episodes`.
 
     Each is merged with any stored episodes that it overlaps. An episode that lasts to the end of that data is stored as
     ended if the database has later readings of its sensor and column.
@@ -178,8 +180,9 @@ def add_past_episodes(connection: Connection, stream: str, episodes: Iterable[Ep
 def follow_revised_readings(connection: Connection, stream: str, first: float, last: float) -> None:
     """Withdraw or restore a stream's stored episodes in a period, after their readings have been revised.
 
-    An episode whose readings are no longer doubted moves to `cleanlane_withdrawn_episodes`. A withdrawn episode whose
-    readings are doubted again moves back. `first` and `last` bound the period, in seconds since 1970.
+    An episode is one lasting fault of a sensor's column. It moves to `cleanlane_withdrawn_episodes` if none of its
+    stored readings is still flagged `suspect` or `bad`, or has its fault. It moves back once that no longer holds. An
+    episode of missing readings is never withdrawn. `first` and `last` bound the period, in seconds since 1970.
     """
     period = stored_times(np.array([first, last])).to_pylist()
     for source, target, condition in ((EPISODES, WITHDRAWN, ""), (WITHDRAWN, EPISODES, "NOT")):

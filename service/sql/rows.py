@@ -149,8 +149,9 @@ def _sent_values(batch: CleanedBatch) -> list[_Values]:
 def _stored_columns(table: Table, schema: Schema) -> list[str]:
     """Return the names of a batch's columns whose values are written into the database.
 
-    Key and time columns, and those from a message's envelope, are left out. In a long table only the value column
-    counts, because the other columns only describe the value.
+    Key and time columns, and those that a transport system has added around the sensor's data, are left out. In a long
+    table, which has one row for each value, only the value column counts, because the other columns only describe the
+    value.
     """
     names = schema.locate(table)
     if schema.long:
@@ -224,7 +225,8 @@ def _chosen(fields: Sequence[pa.Array], is_chosen: Mask) -> list[pa.Array]:
 def _names(batch: CleanedBatch, columns: Sequence[_Values], row: Ints) -> pa.Array:
     """Return the database's `name` field for each value of a batch, as an Arrow array.
 
-    In a long table the name is the value's quantity. Otherwise it is the workspace's name for the value's column.
+    In a long table, which has one row for each value, the name is the quantity that the row says it measures. Otherwise
+    it is the workspace's name for the value's column.
     """
     schema = batch.schema
     if schema.long:

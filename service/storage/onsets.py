@@ -31,7 +31,10 @@ class OnsetStore:
         self._database = database
 
     def add(self, onsets: Iterable[tuple[str, int, Onset]]) -> None:
-        """Store some onsets, each given as its stream, the number of the batch that showed it, and the onset."""
+        """Store some onsets, which are the starts of faults that began before the batch which showed them.
+
+        Each is given as its stream, the number of the batch that showed it, and the onset.
+        """
         with self._database.write() as transaction:
             rows = [(stream, number, *onset) for stream, number, onset in onsets]
             transaction.executemany("INSERT INTO onsets VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
@@ -39,7 +42,8 @@ class OnsetStore:
     def due(self) -> list[StoredOnset]:
         """Return up to 10,000 stored onsets whose corrections can be made now, oldest first.
 
-        An onset is held back while an earlier result of its stream is still to be published.
+        An onset is the start of a fault that a later batch showed. It is held back while an earlier result of its
+        stream is still to be published.
         """
         rows = self._database.query(
             "SELECT * FROM onsets WHERE NOT EXISTS (SELECT 1 FROM batches WHERE NOT is_delivered AND NOT is_copy"
@@ -49,10 +53,10 @@ class OnsetStore:
         return [StoredOnset(id, stream, number, Onset(*fields)) for id, stream, number, *fields in rows]
 
     def count(self) -> int:
-        """Return how many onsets are stored, and so still wait for earlier results to be corrected."""
+        """Return how many faults that were found late still wait for their earlier results to be corrected."""
         return self._database.query("SELECT count(*) FROM onsets")[0][0]
 
     def remove(self, onsets: Sequence[StoredOnset]) -> None:
-        """Delete these onsets from the store, once the corrected results for them have been stored."""
+        """Delete these records of faults that were found late, once the corrected earlier results have been stored."""
         with self._database.write() as transaction:
             transaction.executemany("DELETE FROM onsets WHERE id = ?", [(onset.id,) for onset in onsets])

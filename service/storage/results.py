@@ -69,7 +69,7 @@ class StoredResult:
 
     @property
     def ticket(self) -> Ticket:
-        """The ticket of the finished batch's job, which is decoded without the cost of decoding the rows."""
+        """The ticket of the finished batch's job, which is all of the job but its data, decoded without the rows."""
         return wire.decode_job(self.job_frame, with_rows=False).ticket
 
     @cached_property
@@ -198,9 +198,10 @@ class ResultStore:
             transaction.execute(sql, (time.time(), reason, number))
 
     def keep(self, done: Completion, result: StoredResult, *, is_copy: bool = False) -> None:
-        """Store a result that was never queued here: another server's, or the rows that a check has dropped.
+        """Store a result that was never queued here: another `serve` process's, or the rows that a check has dropped.
 
-        The watchers skip such a result. `is_copy` says that another server's result counts in its place. If the batch
+        The readers of the log, such as the dashboard's charts, skip such a result. `is_copy` says that another `serve`
+        has the original, so this one is neither written into the user's database nor searched for redos. If the batch
         has already been cleaned here, that earlier result stands and nothing is stored.
         """
         with self.database.write() as transaction:
@@ -214,8 +215,9 @@ class ResultStore:
     def revise(self, done: Completion, result: StoredResult) -> None:
         """Replace a batch's stored result by the result of a redo, and keep the old one as an earlier revision.
 
-        The batch's record keeps the times at which it was first received, queued and finished. No new revision is made
-        if the redo has failed, or if a redo for labels or for an onset has changed no row.
+        A redo is a job that cleans a finished batch again. The batch's record keeps the times at which it was first
+        received, queued and finished. No new revision is made if the redo has failed, or if a redo for changed verdicts
+        or for a fault that was found later has changed no row.
         """
         ticket = done.ticket
         with self.database.write() as transaction:
@@ -253,7 +255,7 @@ class ResultStore:
     def note_delivered(self, ids: Iterable[str]) -> None:
         """Record that the results of these batches have been published to their output topic.
 
-        From then on a batch may be redone, because the redo can no longer overtake the first result.
+        From then on a batch may be cleaned again, because the new result can no longer overtake the first one.
         """
         with self.database.write() as transaction:
             transaction.executemany("UPDATE batches SET is_delivered = 1 WHERE id = ?", [(id,) for id in ids])
@@ -261,8 +263,9 @@ class ResultStore:
     def forget_unfinished(self, stream: str | None = None) -> None:
         """Forget the batches from input topics that were not published, because their messages will be read again.
 
-        Queued batches are deleted. A finished but unpublished result stays for the watchers that have not read it yet,
-        but is neither written into the user's database nor revised. `stream` limits all this to one input.
+        Queued batches are deleted. A finished but unpublished result stays for any readers of the log that have not had
+        it yet, such as the dashboard's charts, but is neither written into the user's database nor revised. `stream`
+        limits all this to one input.
         """
         of_the_stream = f"(?1 IS NULL OR {IS_OF_THE_INPUT})"
         with self.database.write() as transaction:
@@ -290,9 +293,9 @@ class ResultStore:
         A result has expired if it finished before `finished_before`. A failed batch is deleted only if it failed before
         `failed_before`, and never to make room. Both times are in seconds since 1970.
 
-        A batch stays while it is queued, while the watchers have not read it, and while it waits for a second pass.
-        `written` names the streams that are written into a user's database, whose results stay until that database has
-        them. The method also updates `is_full`.
+        A batch stays while it is queued, while the readers of the log (such as the dashboard's charts) have not had it,
+        and while it waits to be cleaned again on `thorough`. `written` names the streams that are written into a user's
+        database, whose results stay until that database has them. The method also updates `is_full`.
         """
         is_unwritten = f"written < revision AND NOT is_copy AND stream IN ({', '.join('?' * len(written))})"
         failed = "SELECT number FROM batches WHERE status = 'failed' AND finished < ? AND watched >= revision LIMIT ?"

@@ -1,4 +1,4 @@
-"""Searches a log of results for the batches that are to be cleaned again, and for those to be explained."""
+"""Searches a log of results for batches that are to be cleaned again, or whose changes a user wants explained."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -109,8 +109,9 @@ class Retained:
     def after(self, input: str, number: int) -> list[Listed]:
         """Return up to 500 of an input's batches whose numbers are above `number`, in order.
 
-        The batches of all the input's kinds of device are included. Failed batches are left out, and so are copies, for
-        which another result counts.
+        An input is a topic or an HTTP feed, and the batches of all its kinds of device are included. Failed batches are
+        left out, and so are duplicates: results that another `serve` owns, and those whose messages are being read
+        again.
         """
         rows = self._database.query(
             f"SELECT number, id, stream, model, received, {_FINISHED} FROM batches NOT INDEXED WHERE {IS_OF_THE_INPUT}"
@@ -122,10 +123,10 @@ class Retained:
         return list(map(Listed._make, rows))
 
     def latest(self, stream: str, *, are_untuned: bool) -> list[tuple[float, str]]:
-        """Return the time of queueing and the id of a stream's finished batches, the latest first.
+        """Return a stream's finished batches, each as the time when it was queued and its id, the latest first.
 
-        With `are_untuned`, only the batches that passed through without a tuning are listed. Otherwise only the others
-        are. The times are in seconds since 1970.
+        With `are_untuned`, only the batches that passed through uncleaned, for lack of a tuning, are listed. Otherwise
+        only the others are. The times are in seconds since 1970.
         """
         return self._database.query(
             f"SELECT enqueued, id FROM batches WHERE {_FINISHED} AND NOT is_copy AND stream = ? AND (model IS ?) = ?"
@@ -136,7 +137,7 @@ class Retained:
         )
 
     def has_untuned(self, input: str) -> bool:
-        """Return whether any retained batch of an input has passed through without a tuning."""
+        """Return whether any retained batch of an input has passed through uncleaned, because no tuning covered it."""
         sql = "SELECT 1 FROM batches WHERE stream = ? AND model = ? LIMIT 1"
         return bool(self._database.query(sql, input, no_tuning(input)))
 
@@ -167,15 +168,15 @@ class Retained:
         return self._database.query("SELECT count(*) FROM batches WHERE wants_second_pass")[0][0]
 
     def give_up_second_passes(self, ids: Sequence[str]) -> None:
-        """Cancel the second passes of the batches with these ids, so that their current results stand."""
+        """Cancel the second cleaning, on `thorough`, of the batches with these ids, so that their results stand."""
         with self._database.write() as transaction:
             transaction.executemany("UPDATE batches SET wants_second_pass = 0 WHERE id = ?", [(id,) for id in ids])
 
     def under_other_labels(self, stream: str, digest: str) -> list[tuple[str, str]]:
-        """Return a stream's finished batches whose results are not known to agree with a given set of labels.
+        """Return a stream's finished batches that may be outdated under a given set of labels (the user's verdicts).
 
-        `digest` is the `Labels.digest` of that set. Each batch is given as its id and the digest of the labels that its
-        result does agree with. The oldest batch comes first.
+        `digest` is the hash of that set. Each batch is given as its id and the hash of the other labels under which its
+        result is known to be right. The oldest batch comes first.
         """
         return self._database.query(
             f"SELECT id, labels FROM batches WHERE {_FINISHED} AND stream = ? AND labels != ? AND NOT is_copy"
@@ -185,11 +186,11 @@ class Retained:
         )
 
     def agree_outside(self, stream: str, earlier: str, digest: str, first: float, last: float) -> None:
-        """Record that a stream's results outside a period agree with new labels, and so need no redo.
+        """Record that a stream's results outside a period stay right under new labels (the user's verdicts).
 
-        `earlier` and `digest` are the digests of the old and the new labels, which must differ only between the times
-        `first` and `last`. Those times are in seconds since 1970. Each result under the old labels that lies wholly
-        outside the period gets the new digest.
+        Those results then need not be cleaned again. `earlier` and `digest` are the hashes of the old and the new
+        labels, which must differ only between the times `first` and `last`. Those times are in seconds since 1970. Each
+        result under the old labels that lies wholly outside the period gets the new hash.
         """
         with self._database.write() as transaction:
             transaction.execute(
@@ -199,7 +200,10 @@ class Retained:
             )
 
     def agree(self, ids: Sequence[str], digest: str) -> None:
-        """Record that the results of these batches agree with the labels of this digest, and so need no redo."""
+        """Record that these batches' results stay right under the labels (the user's verdicts) whose hash is `digest`.
+
+        The batches then need not be cleaned again for those labels.
+        """
         with self._database.write() as transaction:
             transaction.executemany("UPDATE batches SET labels = ? WHERE id = ?", [(digest, id) for id in ids])
 

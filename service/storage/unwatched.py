@@ -1,4 +1,7 @@
-"""Finds the results in a log of results that the watchers have not read yet."""
+"""Finds the results in a log of results that the watchers have not read yet.
+
+The watchers are the parts that follow finished batches, to keep the sensors' states and the dashboard's charts.
+"""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -25,7 +28,10 @@ class Logged(NamedTuple):
 
 
 class Watched(NamedTuple):
-    """A finished batch as it is handed to a watcher: its summary, its decoded job and its change log."""
+    """A finished batch as it is handed to a watcher: its summary, its decoded job and its change log.
+
+    A watcher is a reader of the log of results, such as the one that keeps the dashboard's charts.
+    """
 
     logged: Logged
     job: Job  # decoded without its raw table
@@ -34,7 +40,10 @@ class Watched(NamedTuple):
 
 
 class Unwatched:
-    """Finds the results in one log that the watchers have not read, or that were revised since they read them."""
+    """Finds the results in one log that the watchers have not read, or that were revised since they read them.
+
+    The watchers are the parts that follow finished batches, to keep the sensors' states and the dashboard's charts.
+    """
 
     def __init__(self, database: Database) -> None:
         self.name = database.file  # a watcher keeps its position under this name
@@ -46,7 +55,7 @@ class Unwatched:
         return number or 0
 
     def find(self) -> tuple[list[Logged], dict[str, float]]:
-        """Return the unread results that the watchers can read now, and the streams that are held up.
+        """Return the results that the log's readers have not had and can have now, and the streams that are held up.
 
         A stream's results are read in the order in which health saw its batches, so they wait behind a batch that is
         still queued. The first value lists the readable results in that order. The second maps each stream that has a
@@ -74,7 +83,7 @@ class Unwatched:
         return StoredResult(*rows[0]) if rows else None
 
     def note_watched(self, results: Iterable[Logged]) -> None:
-        """Record that the watchers have processed these results and stored their output, so the results may expire."""
+        """Record that the log's readers have stored what they made of these results, so the results may expire."""
         with self._database.write() as transaction:
             rows = [(logged.revision, logged.number) for logged in results]
             transaction.executemany("UPDATE batches SET watched = max(watched, ?) WHERE number = ?", rows)

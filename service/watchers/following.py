@@ -1,7 +1,9 @@
-"""Feeds the log of results to the fleet view, the charts and the corrections, off the path of a batch.
+"""Feeds the log of results to its readers, the watchers, in the background so that no batch waits for them.
 
-Each watcher writes its output and its position in the log in one transaction. So after a kill it goes on where it
-stopped, and counts nothing twice.
+The fleet view tracks the state of every sensor, and the charts are those of the dashboard. Each of these two watchers
+writes its output and its position in the log in one transaction. So after a kill it goes on where it stopped, and
+counts nothing twice. Callbacks get the results too, such as the one that finds the faults which began in earlier
+batches.
 """
 
 import logging
@@ -28,7 +30,7 @@ _HELD_UP_SECONDS = 5
 
 
 class Watcher(Protocol):
-    """The interface of a reader of the log of results that stores its own output, such as the fleet view."""
+    """The interface of a reader of the log of results that stores its own output, such as the dashboard's charts."""
 
     @property
     def database(self) -> Database: ...
@@ -89,8 +91,8 @@ class _Reader:
 class _Log:
     """Reads the new results of one log of results, and hands them to the fleet view and the charts.
 
-    The fleet view and the callbacks get each result at once. The charts get theirs from a buffer, when `write_charts`
-    is called or the buffer is full.
+    The fleet view, which tracks the state of every sensor, and the callbacks get each result at once. The dashboard's
+    charts get theirs from a buffer, when `write_charts` is called or the buffer is full.
     """
 
     def __init__(self, followed: Followed, fleet: Watcher, charts: Watcher) -> None:
@@ -143,7 +145,7 @@ class _Log:
 
 
 class Following:
-    """Keeps the fleet view and the charts up to date with a data folder's logs of results.
+    """Keeps the sensors' tracked states and the dashboard's charts up to date with a data folder's logs of results.
 
     Any thread may use it.
     """
@@ -154,11 +156,11 @@ class Following:
         self._lock = threading.Lock()
 
     def tick(self) -> None:
-        """Hand any new results to the fleet view, and write the charts if their periodic write is due."""
+        """Update the sensors' tracked states from any new results, and write the dashboard's charts if that is due."""
         self._follow(writes_charts=time.monotonic() >= self._next_charts)
 
     def catch_up(self) -> None:
-        """Bring the fleet view and the charts up to date with the logs of results right now.
+        """Bring the sensors' tracked states and the dashboard's charts up to date with the logs of results right now.
 
         An HTTP route that shows either of them calls this method. If the data folder cannot be written, the error is
         ignored and they stay behind.

@@ -1,6 +1,6 @@
 """Counts the service's events as Prometheus metrics.
 
-Each `serve` counts only the batches that it took in, so sums over several servers are right.
+Each `serve` counts only the batches that it took in, so sums over several `serve` processes are right.
 """
 
 from collections.abc import Callable
@@ -98,9 +98,9 @@ class Metrics:
     def follow_learning(self, is_busy: Callable[[], bool], stale_columns: Callable[[], dict[str, list[str]]]) -> None:
         """Add the two Prometheus gauges for `serve --learn`, which call these functions at each scrape.
 
-        `is_busy` says whether a tuning is being made or applied. `stale_columns` lists the columns in which most
-        sensors have left their sample's range. The gauges are added late because the learner is created after the
-        metrics.
+        `is_busy` says whether a tuning is being made or applied. `stale_columns` lists each stream's columns in which
+        most sensors now read outside the range of the sample that it was tuned on. The gauges are added late because
+        the learner is created after the metrics.
         """
         self._gauge(
             "learning", "1 while a tuning is being made, or is being applied to retained results."

@@ -116,10 +116,10 @@ def corrections(store: Retained, stream: str, due: Sequence[StoredOnset]) -> Ite
 
 
 def job_for_onsets(latest: Revision, onsets: Sequence[Onset], labels: Labels) -> Job:
-    """Return the job that cleans a batch again, given faults that were later found to reach back into it.
+    """Return the job that cleans a batch again, because faults that were found only later are present in it.
 
-    `latest` is the batch's current result, and `labels` are the stream's current labels. The job is limited to the
-    affected sensors, except that a batch which was passed on raw is cleaned whole.
+    `latest` is the batch's current result, and `labels` are the user's current verdicts on the stream. The job is
+    limited to the affected sensors, except that a batch which the router passed on uncleaned is cleaned whole.
     """
     job = latest.result.job
     assert job.readings is not None and job.schema and job.context and job.context.judgements

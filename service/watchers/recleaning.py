@@ -1,7 +1,8 @@
 """Finds the retained results that are to be cleaned again with a new tuning, and builds their jobs.
 
-Two kinds of result are due. The first passed through untuned, and its kind of device now has a tuning. The second is a
-result that a tuning from `--learn` has learned from.
+Two kinds of result are due. The first passed through uncleaned for lack of a tuning, and its kind of device now has
+one. The second was cleaned with an older tuning, but was received within or after the sample from which `serve --learn`
+has made a new one.
 
 The results are walked through in order, with a sensor state that is separate from the live one. The log of results
 shows which are due, so after a kill the walk goes on with those that are left.

@@ -1,11 +1,11 @@
 """Sends redos, which clean a finished batch again.
 
-A redo is needed for changed labels, for a fault that was found later, for a new tuning, or as a second pass on
-`thorough`.
+A redo is needed for changed labels (the user's verdicts), for a fault that was found later, for a new tuning, or as a
+second pass on `thorough`.
 
-The log of results records which batches need a redo, so a restart loses none. Each result is stored with the digest of
-the labels that it agrees with, and with a mark if it wants a second pass. The onsets of faults are stored beside the
-results. A `serve` sends each worker only one redo at a time, so that new batches are not held up.
+The log of results records which batches need a redo, so a restart loses none. Each result is stored with the hash of
+the labels under which it is known to be right, and with a mark if it wants a second pass. The onsets of faults are
+stored beside the results. A `serve` sends each worker only one redo at a time, so that new batches are not held up.
 """
 
 import logging
@@ -48,7 +48,7 @@ class Redos:
     def __init__(
         self, parts: IntakeParts, stores: Sequence[Retained], metrics: Metrics, waits: Callable[[str], bool]
     ) -> None:
-        """Set up the search for redos, and subscribe to the events of finished and published jobs.
+        """Set up the search for batches to clean again, and subscribe to the events of finished and published jobs.
 
         `stores` are the logs of results, and the log of the HTTP batches must come first. `waits` takes a stream's
         name, and says whether the writing of that stream into the user's database is behind.
@@ -73,7 +73,7 @@ class Redos:
         parts.events.published.subscribe(lambda event: self._note_result(event.done))
 
     def run(self, stopping: threading.Event) -> None:
-        """Keep finding the redos that are due and sending them to workers, until `stopping` is set.
+        """Keep finding the batches that must be cleaned again and sending them to workers, until `stopping` is set.
 
         A `CleanlaneError` is logged, and the work is tried again after a pause.
         """
@@ -178,10 +178,10 @@ class Redos:
                 return
 
     def _is_read(self, store: Retained, stream: str) -> bool:
-        """Return whether the redo of a stream's result in this log would reach anyone, and so is worth doing.
+        """Return whether anyone would see the new result if one of a stream's batches in this log were cleaned again.
 
-        With `exactly_once` delivery, no Kafka message is published again. A redo of a topic's batch is then seen only
-        if the stream is written into a database.
+        With `exactly_once` delivery, no Kafka message is published again. The new result of a topic's batch is then
+        seen only if the stream is written into a database.
         """
         config = self._parts.config
         is_published = store is self._stores[0] or config.settings.kafka.delivery != "exactly_once"
@@ -264,10 +264,11 @@ class Redos:
         self._parts.crew.send(OpenJob(job.ticket, wire.encode_job(job), store.results))
 
     def _republishing(self, job: Job) -> Republishing:
-        """Return which Kafka topics get the result of a redo: the output and the changes, only the changes, or neither.
+        """Return which Kafka topics get the new result of a batch that is cleaned again.
 
-        The output topic gets only the redos that a user has asked for in the settings, or has caused by changing
-        labels. With `exactly_once` delivery, the redo of a topic's batch goes to neither.
+        The topic of change logs gets it. The output topic gets it too if the user's verdicts have changed, if
+        `kafka.republish` is set, or if it is a second pass that `service.second_passes` has asked for. With
+        `exactly_once` delivery, the new result of a topic's batch goes to neither.
         """
         kafka = self._parts.config.settings.kafka
         if kafka.delivery == "exactly_once" and job.ticket.destination is Destination.TOPIC:

@@ -1,4 +1,7 @@
-"""Finds the retained results that changed labels affect, and builds the jobs that revise those results."""
+"""Finds the retained results that changed labels affect, and builds the jobs that revise those results.
+
+A label is a stored verdict: a user's statement about a sensor and a period, such as that its readings are sound.
+"""
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,9 +23,9 @@ _SETS_OF_LABELS_KEPT = 16
 
 
 class OutdatedResults:
-    """Finds the retained results that are not known to agree with their stream's current labels.
+    """Finds the retained results that may be outdated under their stream's current labels (the user's verdicts).
 
-    Such a result may need a redo.
+    Such a result was made or last checked under other labels, so its batch may have to be cleaned again.
     """
 
     def __init__(self, stores: Sequence[Retained]) -> None:
@@ -33,16 +36,16 @@ class OutdatedResults:
     def note_result(self, ticket: Ticket) -> None:
         """Make the next `find` search a stream again if one of its jobs has finished under other labels.
 
-        The job may have been queued before the labels changed. Any thread may call this method.
+        The job may have been queued before the labels (the user's verdicts) changed. Any thread may call this method.
         """
         if ticket.labels != self._settled.get(ticket.stream, ticket.labels):
             self._settled.pop(ticket.stream, None)
 
     def find(self, stream: str, labels: Labels) -> Iterator[tuple[Retained, str]]:
-        """Yield the store and the id of each of a stream's results that is not known to agree with these labels.
+        """Yield the store and the id of each of a stream's results that was made or last checked under other labels.
 
-        Once a search has found none, later calls return at once, until the labels change or a job finishes under other
-        labels.
+        `labels` are the user's current verdicts on the stream. Once a search has found none, later calls return at
+        once, until the labels change or a job finishes under other labels.
         """
         if self._settled.get(stream) == labels.digest:
             return
@@ -58,10 +61,10 @@ class OutdatedResults:
         yield from found
 
     def _in_store(self, store: Retained, stream: str, labels: Labels) -> list[str]:
-        """Return the ids of a stream's results in one store that may disagree with these labels.
+        """Return the ids of a stream's results in one store that these labels (the user's verdicts) may change.
 
         If a result's earlier labels are known, the period in which they differ from the new labels rules most results
-        out. The results outside that period are recorded as agreeing with the new labels.
+        out. The results outside that period are recorded as still right under the new labels.
         """
         outdated = store.under_other_labels(stream, labels.digest)
         for digest in {digest for _, digest in outdated}:
@@ -77,7 +80,7 @@ class OutdatedResults:
 def job_for_labels(latest: Revision, labels: Labels, config: LiveConfig) -> Job | None:
     """Return the job that cleans a batch again under these labels, or None if they change nothing in it.
 
-    `latest` is the batch's current result.
+    `labels` are the user's verdicts on the stream, and `latest` is the batch's current result.
     """
     job = latest.result.job
     if is_no_tuning(job.ticket.stream_version):  # the labels are applied when it gets a tuning
@@ -98,7 +101,7 @@ def job_for_labels(latest: Revision, labels: Labels, config: LiveConfig) -> Job 
 
 
 def with_labels(job: Job, labels: Labels) -> Job:
-    """Return a copy of a job with these labels in place of its own.
+    """Return a copy of a job with these labels (the user's verdicts) in place of its own.
 
     The job must already have its readings and their history.
     """
@@ -107,10 +110,10 @@ def with_labels(job: Job, labels: Labels) -> Job:
 
 
 def beyond_reach(labels: Iterable[Label], stream: str, stores: Sequence[Retained]) -> str | None:
-    """Return a notice for the user if any of these labels begins before the stream's retained results do.
+    """Return a notice for the user if any of these verdicts covers a time before the stream's retained results begin.
 
     Readings that are no longer retained cannot be revised, and the notice says how to back-fill them. Returns None if
-    no label begins that early.
+    no verdict begins that early.
     """
     first = min((one for store in stores if (one := store.first_time(stream)) is not None), default=None)
     if all(label.start >= (time.time() if first is None else first) for label in labels):

@@ -108,7 +108,8 @@ class Crew:
     def send(self, job: OpenJob) -> None:
         """Send a job to the worker that its ticket names, or to the least busy worker if that one is gone.
 
-        A batch that the router has discarded needs no worker, and is finished at once.
+        A batch that the router has discarded, which means that it is passed on uncleaned, needs no worker and is
+        finished at once.
         """
         if job.ticket.worker == DISCARD:
             self.end(job, Outcome(Status.DISCARDED, None, Changes.none()))
@@ -124,7 +125,7 @@ class Crew:
     def end(self, job: OpenJob, outcome: Outcome) -> None:
         """Finish a job with an outcome that no worker produced, and deliver the result to the sinks.
 
-        Examples are a batch that the router has discarded, and a job that is given up after crashing its workers.
+        Examples are a batch that the router passes on uncleaned, and a job that is given up after crashing its workers.
         """
         reply = reply_to(wire.decode_job(job.frame), outcome, self._write_messages)
         with self._lock:
@@ -193,7 +194,8 @@ class Crew:
     def _note_crash(self, crash: Crash) -> None:
         """Count a worker's crash against the job that caused it, and fail the job if it has caused too many.
 
-        A user's batch gets `service.max_attempts` attempts. A probe or a redo fails after its first crash.
+        A user's batch gets `service.max_attempts` attempts. A job that measures a lane, or cleans a finished batch
+        again, fails after its first crash.
         """
         if (kept := self._kept.get(crash.attempt)) is None:
             return

@@ -15,7 +15,10 @@ _BEAT_SECONDS = 0.25
 
 
 class Activity(NamedTuple):
-    """A worker's latest announcement: which job it is on, whether it is cleaning, and its deadline."""
+    """A worker's latest announcement: which job it is on, whether it is cleaning, and its deadline.
+
+    The deadline is the `time.monotonic` by which the worker must announce again, or be killed as hung.
+    """
 
     deadline: float  # a `time.monotonic`; a worker that has announced nothing more by then is hung
     is_cleaning: bool  # False while it waits for Kafka or the schema registry, which is not the job's fault

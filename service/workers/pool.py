@@ -34,7 +34,10 @@ _CHECK_SECONDS = 0.25
 
 
 class WorkerState(StrEnum):
-    """The state of a worker process: running, restarting or stalled. Only a running worker can do jobs."""
+    """The state of a worker process: running, restarting or stalled. Only a running worker can do jobs.
+
+    A stalled worker's process exists, but has given no heartbeat for over 1.5 seconds.
+    """
 
     RUNNING = "running"
     RESTARTING = "restarting"
@@ -86,8 +89,9 @@ class WorkerPool:
     def state(self, name: str) -> WorkerState:
         """Return the state of the named worker: running, restarting or stalled.
 
-        A name that is not in the pool is taken for a worker on another machine. Such a worker counts as running,
-        because it is listed only while its announcements keep arriving.
+        A stalled worker has given no heartbeat for over 1.5 seconds. A name that is not in the pool is taken for a
+        worker on another machine. Such a worker counts as running, because it is listed only while its announcements
+        keep arriving.
         """
         worker = self._workers.get(name)
         if worker is None:
@@ -119,9 +123,10 @@ class WorkerPool:
         return life
 
     def has_lost(self, ticket: Ticket, handover: Handover) -> bool:
-        """Return True if a job should be sent again, because its worker has died or has been stalled for too long.
+        """Return True if a job should be sent again, because its worker has died or has had no heartbeat for 4 seconds.
 
-        A stalled worker keeps the job that it is working on, because that job may be the cause of the stall.
+        A worker without a heartbeat keeps the job that it is working on, because that job may be the cause of its
+        silence.
         """
         worker = self._workers[handover.worker]
         if worker.life != handover.life:
@@ -224,7 +229,7 @@ class WorkerPool:
         return [encode_crash(Crash(activity.attempt, cause))] if is_to_blame else []
 
     def _check(self) -> None:
-        """Start the workers that are down, and kill those that have missed their deadline.
+        """Start the workers that are down, and kill those that are past their deadline for reporting progress.
 
         A worker is also killed if a signal has suspended it during a job that another worker could do.
         """

@@ -1,4 +1,4 @@
-"""The functions with which a worker cleans a job's batch or runs a probe. They keep no state between jobs."""
+"""The functions with which a worker cleans a job's batch or measures a lane. They keep no state between jobs."""
 
 import logging
 import time
@@ -36,11 +36,11 @@ def perform(
     waited: float,
     interruptible: Callable[[], AbstractContextManager[object]] = nullcontext,
 ) -> Outcome:
-    """Run a job, which cleans a batch or probes a lane's quality, and return the outcome.
+    """Run a job, which cleans a batch or measures a lane's quality on planted faults, and return the outcome.
 
-    `waited` is the seconds that the job has been queued. After a long wait, a faster lane may run in place of the
-    ticket's. An exception becomes a failed outcome with its reason, so that one bad job affects no other. Only
-    `UnavailableError` is raised, so that the worker can try again.
+    `waited` is the seconds that the job has been queued. After a long wait, a faster lane may run in place of the one
+    that the job was routed to. An exception becomes a failed outcome with its reason, so that one bad job affects no
+    other. Only `UnavailableError` is raised, so that the worker can try again.
 
     The part that only computes, and so holds no connection, runs inside the context manager `interruptible()`.
     """
@@ -100,7 +100,7 @@ def warm_up(workspace: Workspace) -> None:
 
 
 def warm_up_lanes(stream: TunedStream, *, cleans: bool = True) -> None:
-    """Parse up to 100 rows of a stream's stored excerpt, so that the code is loaded before the first real batch.
+    """Parse up to 100 rows of a stream's tuning sample, so that the code is loaded before the first real batch.
 
     If `cleans` is True, also run every lane on those rows. An untuned stream is skipped.
     """
