@@ -45,10 +45,12 @@ def make_app(
 
     @app.get("/v1/routing", tags=["status"])
     def get_routing(seconds: Window = 30) -> Response:
-        """Return the router's current estimates, the plan in force, and the figures that were really measured.
+        """Return the routing in force, the estimates behind it, and the figures that were really measured.
 
-        The estimates are given as a scenario, which `cleanlane plan` can read. The measured figures cover the last
-        `seconds`. Each worker is listed with its lane, its shares and its queue.
+        The router decides which worker, and so which lane, cleans each batch. `scenario` holds its estimates of the
+        load and of each lane's speed and quality, in the form that `cleanlane plan` reads. `plan` holds the figures
+        that the queueing model predicts, and `observed` holds those measured over the last `seconds`. Each worker is
+        listed with its lane, its share `p` of each stream's batches, and its number of queued jobs.
         """
         plan = status.planning.plan
         if plan is None:

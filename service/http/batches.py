@@ -132,14 +132,18 @@ class BatchRoutes:
         return _json({"id": id, "status": status}, 202, {"Location": f"/v1/batches/{id}"})
 
     async def get_batch(self, id: str) -> Response:
-        """Return a batch's record, whose status says whether the batch is queued, cleaned, discarded or failed."""
+        """Return a batch's record, whose status says whether the batch is queued, cleaned, discarded or failed.
+
+        A discarded batch was passed on uncleaned, because the service was overloaded. A failed batch could not be
+        cleaned, and its record has the `error`.
+        """
         return _json(self._record(id))
 
     async def get_rows(self, request: Request) -> Response:
         """Return a batch's cleaned rows, in the order in which they were sent and in the format that `Accept` asks for.
 
-        The rows of a discarded or failed batch are returned raw. A batch that is still queued after `wait` seconds gets
-        a 409.
+        The rows are returned as they were sent if the batch was discarded (passed on uncleaned under overload) or could
+        not be cleaned. A batch that is still queued after `wait` seconds gets a 409.
         """
         format = accepted_format(request.headers.get("accept", ""))
         id = request.path_params["id"]
@@ -162,9 +166,10 @@ class BatchRoutes:
         return self.letters.letters()
 
     def replay_dead_letters(self) -> Replay:
-        """Send each dead letter to be cleaned again, once, under its original identity.
+        """Send each dead letter (input that could not be cleaned) to be cleaned again.
 
-        The response counts the letters that were `replayed`, and lists those that are `left`.
+        Each letter is sent once, under the identity that its batch or Kafka message first had. In the response,
+        `replayed` counts the letters that were sent, and `left` lists those that could not be.
         """
         return self.letters.replay()
 
@@ -193,7 +198,7 @@ class BatchRoutes:
     def _results(self, id: str) -> list[StoredResult]:
         """Return the stored results of a batch, one for each kind of device in the batch.
 
-        Raises a 404 if some of the batch's rows have expired, or are still on another server.
+        Raises a 404 if some of the batch's rows have expired, or are still held only by another `serve` process.
         """
         results = [result for piece in self.store.pieces(id) if (result := self.store.result(piece.id))]
         tickets = [result.ticket for result in results]

@@ -1,4 +1,4 @@
-"""Defines the HTTP routes that export the work list, the episodes and the stored readings."""
+"""Defines the HTTP routes that export the devices that need attention, their faults, and the stored readings."""
 
 import sys
 from collections.abc import Iterator
@@ -34,9 +34,10 @@ _ANY_TIME = TimeFormat(("time",))
 
 @dataclass(frozen=True)
 class ExportRoutes:
-    """The HTTP handlers that export the work list, the episodes and the stored readings, as JSON or CSV.
+    """The HTTP handlers that export the devices that need attention, their faults, and the stored readings.
 
-    The handlers' docstrings appear in the OpenAPI document.
+    Each table comes as JSON or CSV. The faults are listed as episodes, each of which is one lasting fault of a sensor's
+    column, or one silence of a sensor. The handlers' docstrings appear in the OpenAPI document.
     """
 
     config: LiveConfig

@@ -27,7 +27,7 @@ _MOST_ROWS = 10_000  # the most verdicts in one request
 
 @dataclass(frozen=True)
 class LabelRoutes:
-    """The HTTP handlers that list, add and remove users' verdicts.
+    """The HTTP handlers that list, add and remove verdicts, which are users' statements about a sensor and a period.
 
     The handlers' docstrings appear in the OpenAPI document.
     """
@@ -52,7 +52,7 @@ class LabelRoutes:
         router.add_api_route("/v1/labels/{id}", self.remove_label, methods=["DELETE"], status_code=204, tags=["labels"])
 
     def list_labels(self, stream: str | None = None, key: str | None = None) -> list[dict[str, str]]:
-        """List the verdicts that are in force.
+        """List the verdicts in force, which are users' statements about a sensor and a period, such as `sound`.
 
         With a `key`, the list has only the verdicts on that sensor and those that apply to every sensor.
         """
@@ -64,18 +64,22 @@ class LabelRoutes:
         ]
 
     async def add_labels(self, request: Request, new_sensor: NewSensor = False) -> list[dict[str, str]]:
-        """Add one verdict or several, and return them as they were stored.
+        """Add one or more verdicts (a user's statements about a sensor and a period), and return them as stored.
 
-        If any verdict is invalid, none is added. The verdicts apply from the next batch on, and the retained results
-        that they cover are revised. If a stream's earliest new verdict begins before the retained results do, that
-        verdict comes back with a `warning`.
+        If any verdict is invalid, none is added. The verdicts apply from the next batch on. Earlier batches that they
+        cover are cleaned again, if the service still keeps their results. If a stream's earliest new verdict begins
+        before the oldest result that is kept, that verdict comes back with a `warning`.
         """
         format = declared_format(request)
         async with self.bodies.receiving(request, self.config.settings.limits) as body:
             return await run_in_threadpool(self._add, body, format, allows_new_sensors=new_sensor)
 
     def remove_label(self, id: str) -> Response:
-        """Remove the verdict with this id. The retained results that the verdict had revised are revised again."""
+        """Remove the verdict (a user's statement about a sensor and a period) that has this id.
+
+        The batches that the verdict had affected are cleaned again without it, if the service still keeps their
+        results.
+        """
         workspace = self.config.workspace
         for number, row in enumerate(stored_rows(workspace.path), start=1):
             if row.described(workspace.usual_stream)["id"] == id:

@@ -54,6 +54,8 @@ class SensorRoutes:
     ) -> Response:
         """List the state of each column of each sensor, the worst first, as JSON or CSV.
 
+        From the worst to the best, the states are `bad`, `silent`, `missing`, `suspect`, `unchecked` and `good`.
+
         The header `X-Total-Count` says how many entries match the filters, and the header `Link` gives the next page.
         """
         chosen_streams(self.config, stream)

@@ -1,4 +1,5 @@
-"""The intake, which does the steps that need an input's batches in order, and turns each batch into a job.
+"""The intake, which is the part of `serve` that turns each incoming batch into a job for a worker.
 
-`owner.py` has the loop that takes a batch through these steps.
+The intake does the work that needs an input's batches in order, such as updating each sensor's health and recent
+readings. `owner.py` has the loop that takes a batch through that work.
 """

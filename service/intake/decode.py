@@ -61,10 +61,12 @@ def decode(offer: Offer, schemas: Schemas, limits: Limits) -> list[Decoded]:
 
 
 def _offer_of(piece: Piece, number: int, whole: Offer, rows: int) -> Offer:
-    """Return the `Offer` for one piece of a batch that has been sorted by kind of device.
+    """Return the `Offer` (a raw batch that has no job yet) for the rows of one kind of device in the batch `whole`.
 
-    If the batch was gathered from single readings, the piece takes the Kafka messages of its own rows. Otherwise every
-    piece after the first gets "+" and its number appended to the batch's id and to its message's identity.
+    `piece` holds those rows, `number` is its position among the batch's pieces, and `rows` is the whole batch's length.
+    If the batch was gathered from Kafka messages of one reading each, the piece takes the messages of its own rows.
+    Otherwise every piece after the first gets "+" and its number appended to the batch's id and to its message's
+    identity.
     """
     offer = whole if piece.stream in (None, whole.stream) else replace(whole, stream=piece.stream)
     if piece.rows is None:

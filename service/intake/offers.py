@@ -1,6 +1,7 @@
-"""The interface between an input (an HTTP journal or a Kafka topic) and the intake loop that reads it.
+"""The interface between a source of raw batches, called an input, and the intake loop that turns them into jobs.
 
-An input yields each raw batch as an `Offer`. The loop hands an accepted batch back as `Admitted`.
+An input is a Kafka topic, or the journal on disk that holds a stream's HTTP batches. It yields each raw batch as an
+`Offer`. The loop hands an accepted batch back as `Admitted`.
 """
 
 import hashlib
@@ -51,9 +52,10 @@ class Offer:
 
 
 class Admitted(NamedTuple):
-    """A batch that the intake has accepted, with its job and any probe jobs, ready to be recorded and sent.
+    """A batch that the intake has accepted, with its jobs, ready to be recorded and sent to workers.
 
-    Health has already judged the batch, and its worker has been chosen.
+    The sensor health tests have already run on the batch, and its worker has been chosen. `job` cleans the batch.
+    `probes` are extra jobs, if any, that measure a lane's quality on a copy of the batch with planted faults.
     """
 
     offer: Offer
@@ -66,8 +68,8 @@ class Admitted(NamedTuple):
 class Input(Protocol):
     """The interface to a log of raw batches: a stream's HTTP journal, or some partitions of its Kafka topic.
 
-    An input first restores `state`, the sensors' health and history, from a snapshot. It then offers the batches since
-    that snapshot again, and after those the new batches.
+    An input first restores `state`, the sensors' health and recent readings, from a saved snapshot. It then yields once
+    more the batches that arrived after that snapshot was taken, and after those the new batches.
     """
 
     @property
@@ -98,7 +100,7 @@ class Input(Protocol):
 def batch_id(stream: str, idempotency_key: str | None) -> str:
     """Return the id for an HTTP batch, which is derived from the stream and the idempotency key, or else random.
 
-    A retry with the same key thus gets the same id on any server.
+    A retry with the same key thus gets the same id from any `serve` process.
     """
     if idempotency_key is None:
         return secrets.token_hex(16)

@@ -35,7 +35,11 @@ _MOST_BYTES_WRITTEN_AHEAD = 2**18  # Up to this size, a worker encodes a batch's
 
 @dataclass(frozen=True)
 class IntakeParts:
-    """The parts of a `serve` that the intake threads of all inputs share, such as the settings and the dispatcher."""
+    """The objects that all the threads which take in batches share, such as the settings and the dispatcher.
+
+    A `serve` process has one such thread for each input, which is a stream's journal of HTTP batches or its Kafka
+    topic.
+    """
 
     config: LiveConfig
     labels: LiveLabels
@@ -54,9 +58,11 @@ class IntakeParts:
 
 
 class Owner:
-    """Runs the intake loop of one input: decodes each batch, routes it, advances the sensor state, and sends a job.
+    """Turns the batches of one input, a journal of HTTP batches or a Kafka topic, into jobs for the workers.
 
-    An owner does only the work that needs the input's batches in order. Workers and watchers do the rest.
+    For each batch, the owner parses it, chooses its worker, updates its sensors' health and recent readings, and sends
+    the job. An owner does only the work that needs the input's batches in order. Workers do the cleaning, and the
+    watchers that follow the log of results do the rest.
     """
 
     def __init__(self, source: Input, parts: IntakeParts) -> None:

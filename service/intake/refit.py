@@ -13,9 +13,10 @@ from cleanlane.processes import belong_to_parent
 
 
 def run(workspace: str, name: str, number: str) -> None:
-    """Refit the stream `name` for the schema version `number`, on the rows that standard input holds.
+    """Fit the lanes of the stream `name` again for a changed set of columns, on the rows in standard input.
 
-    The result is stored in the workspace, where the running service then finds it.
+    `number` is the number of the schema version, which is that set of columns. The result is stored in the workspace,
+    where the running service then finds it.
     """
     from cleanlane.evolution.store import VersionStore
     from cleanlane.io.formats import read_file

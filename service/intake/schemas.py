@@ -38,9 +38,10 @@ class _Refit:
 
 
 class Schemas:
-    """Holds a schema tracker for each stream, and starts a refit of a stream's lanes when a schema change needs one.
+    """Follows the changes in each stream's columns, and has the stream's lanes fitted again when a change needs that.
 
-    Only one refit runs at a time, in a subprocess with the lowest CPU priority.
+    Each stream has a `Tracker`, which matches every batch to a schema version (one set of column names). Fitting the
+    lanes again is called a refit. Only one refit runs at a time, in a subprocess with the lowest CPU priority.
     """
 
     def __init__(self, config: LiveConfig, events: Events) -> None:
@@ -55,10 +56,10 @@ class Schemas:
         self._failed: set[tuple[str, Version]] = set()
 
     def tracker(self, name: str, tuning: str = "") -> Tracker:
-        """Return the named stream's schema tracker, for the current tuning and settings.
+        """Return the named stream's `Tracker`, which matches each batch to a schema version (one set of column names).
 
-        A batch that is read again may name the earlier `tuning` that first accepted it. If that tuning is still kept,
-        return a tracker for that tuning instead.
+        The tracker is normally for the current tuning and settings. A batch that is read again may name the earlier
+        `tuning` that first accepted it. If that tuning is still kept, return a tracker for that tuning instead.
         """
         stream = self._config.workspace.stream(name)
         with self._lock:
@@ -79,7 +80,10 @@ class Schemas:
         return self._of_input(input)[1]
 
     def untuned(self, input: str) -> Untuned:
-        """Return the `Untuned` reader for those of an input's rows that belong to no tuned stream."""
+        """Return the object that guesses a schema for those of an input's rows that belong to no tuned stream.
+
+        Under a guessed schema, values can be flagged but are not repaired.
+        """
         return self._of_input(input)[2]
 
     def _of_input(self, input: str) -> tuple[Workspace, Sorter, Untuned]:
@@ -91,20 +95,19 @@ class Schemas:
         return self._sorters[input]
 
     def lanes_in_use(self, name: str) -> set[str]:
-        """Return the versions of the lanes that a stream's new batches can use.
+        """Return the version ids of all the sets of fitted lanes that a stream's new batches can be cleaned with.
 
-        These are the version of the current tuning, and the versions of the refits that the stream's schema versions
-        refer to.
+        One set is that of the current tuning. The others were fitted again after the stream's columns changed, and are
+        each named by a schema version (one set of column names) of the stream.
         """
         store = self.tracker(name).store
         return {store.stream.version, *(version.lanes for version in store.history.versions if version.lanes)}
 
     def changed_columns(self, job: Job) -> tuple[set[str], set[str]]:
-        """Return two sets of column names that show how a job's schema version differs from what its lanes know.
+        """Return the columns that a job's lanes know but that are no longer sent, and those sent but unknown to them.
 
-        The first set has the columns that the lanes know but that are no longer sent. The second has the columns that
-        are sent but that the lanes lack. Both are empty if the job has the first schema version, or if its lanes are no
-        longer in use.
+        Both results are sets of names. Both are empty if the job has the stream's first schema version (its original
+        set of columns), or if the job's lanes are no longer in use.
         """
         ticket = job.ticket
         is_in_use = ticket.schema_version > 1 and ticket.stream_version in self.lanes_in_use(ticket.stream)
@@ -131,8 +134,8 @@ class Schemas:
     def problems(self) -> list[str]:
         """Return a message for each schema problem that the user should act on.
 
-        The problems are trouble with the stored schema versions, doubtful changes that need confirming, and columns
-        that pass through uncleaned.
+        The problems are trouble with the stored schema versions, columns that may have been renamed and that the user
+        must confirm or reject, and columns that pass through uncleaned.
         """
         found = []
         for name in self._config.workspace.streams:
@@ -151,9 +154,10 @@ class Schemas:
         return found
 
     def summary(self) -> list[dict[str, Any]]:
-        """Return a dictionary for each schema version that any stream has had since its tuning, newest first.
+        """Return a dictionary for each change of columns that any stream has had after it was tuned, newest first.
 
-        Each dictionary has the keys `time`, `stream`, `version`, `changes` and `status`.
+        Each dictionary describes one schema version, and has the keys `time`, `stream`, `version`, `changes` and
+        `status`.
         """
         trackers = {name: self.tracker(name) for name in self._config.workspace.streams}
         rows: list[dict[str, Any]] = [

@@ -54,7 +54,7 @@ class Snapshots:
             log.warning("%s: its sensors' stored state cannot be used, and starts anew: %s", name, error)
 
     def note_input(self, partition: int, size: int) -> None:
-        """Count `size` bytes of a partition's input towards the partition's next snapshot.
+        """Add `size` to the bytes that a partition has delivered, which decide when its next snapshot is due.
 
         Call this method for each batch or message that advances the sensors' state.
         """
@@ -70,7 +70,10 @@ class Snapshots:
         return self._input_bytes[partition] >= enough and time.monotonic() >= self._not_before.get(partition, 0)
 
     def take(self, partition: int) -> Iterator[bytes]:
-        """Yield a snapshot of a partition's sensor state as compressed chunks, and reset the count towards the next."""
+        """Yield a snapshot of the state of a partition's sensors, as compressed chunks.
+
+        The bytes of input and the time that make the partition's next snapshot due are then counted afresh.
+        """
         self._input_bytes[partition] = self._sizes[partition] = 0
         self._not_before[partition] = time.monotonic() + _LEAST_SECONDS
         for piece in compressed(self._state.snapshot(partition)):

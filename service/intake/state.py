@@ -1,6 +1,7 @@
 """The sensor state of one input, which is the health and the recent readings of each of its sensors.
 
-Snapshots are taken by Kafka partition, so that a partition's state can move with it to another server.
+An input is a stream's journal of HTTP batches, or its Kafka topic. Snapshots are taken by Kafka partition, so that a
+partition's state can move with it to another `serve` process.
 """
 
 import io
@@ -32,7 +33,11 @@ _FRAME_BYTES = 16 * 2**20  # the size of a snapshot's frames, so that saving a l
 
 
 class _Part(NamedTuple):
-    """The saved state of some sensors, as read from one frame of a snapshot, with its partition and lanes' version."""
+    """The saved health and recent readings of some sensors, as read from one frame (binary record) of a snapshot.
+
+    `partition` is the input partition that the sensors report through. `version` identifies the fitted lanes that the
+    state was kept for.
+    """
 
     partition: int
     version: str  # the version of the lanes that the state was kept for
@@ -49,8 +54,9 @@ class InputState:
     def __init__(self, config: LiveConfig, lanes_in_use: Callable[[str], Collection[str]] = lambda _: ()) -> None:
         """Create a state that knows no sensors yet.
 
-        `lanes_in_use` takes a stream's name, and returns the versions of the stream's current tuning and refits. State
-        that was kept for any other version of the lanes is freed.
+        `lanes_in_use` takes a stream's name, and returns the version ids of the fitted lanes that its new batches can
+        use: those of its current tuning, and any that were fitted again for changed columns. State that was kept for
+        any other version of the lanes is freed.
         """
         self._config = config
         self._lanes_in_use = lanes_in_use
@@ -59,7 +65,10 @@ class InputState:
     def advance(
         self, lanes: TunedStream, readings: Readings, schema: Schema, partitions: Sequence[int], labels: Labels
     ) -> Context:
-        """Update the sensors' state with the next batch, and return the batch's history and health's judgements.
+        """Update the sensors' health and recent readings with the next batch, and return the context for cleaning it.
+
+        The context holds the readings that each sensor sent before the batch, and the fault and flag that the health
+        tests gave to each of the batch's cells.
 
         `partitions` holds the input partition of each row, or one partition for all rows.
         """

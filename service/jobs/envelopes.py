@@ -56,9 +56,10 @@ def messages_by_row(messages: Sequence[Message], rows: int) -> list[Message]:
 def sample_with_envelopes(table: Table, messages: Sequence[Message], hints: Hints) -> tuple[Table, Hints]:
     """Return a sample with its Kafka keys and timestamps added as columns, and schema hints to match.
 
-    The keys are added if the hints ask for them. They are also added if they repeat, and the sample either has no key
-    column or is a long table. The timestamps are added if the sample has no time column, and every message is a single
-    reading with a timestamp.
+    The hints are what schema inference is told in advance, such as which column names the sensor. The keys are added if
+    the hints name `kafka_key` as that column. They are also added if there are at most half as many distinct keys as
+    messages, and the sample either has no key column or is a long table (one row for each value). The timestamps are
+    added if the sample has no time column, and every message is a single reading with a timestamp.
 
     `messages` holds one message for each row, or is empty.
     """
@@ -83,7 +84,9 @@ def sample_with_envelopes(table: Table, messages: Sequence[Message], hints: Hint
 def read_with_envelopes(table: Table, schema: Schema, messages: Sequence[Message]) -> Readings:
     """Parse a batch into readings, taking missing sensors and times from its Kafka messages' keys and timestamps.
 
-    `places_with_envelopes` has the rules.
+    A row that names no sensor takes its message's key. A row without a time takes its message's timestamp, but only if
+    each message holds a single reading and has a timestamp. `messages` holds one message for each row, or one for the
+    whole batch, or is empty.
     """
     return schema.read(table, places_with_envelopes(table, schema, messages) if len(table) else None)
 

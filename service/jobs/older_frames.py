@@ -53,7 +53,7 @@ def current_changes(log: Unpacked) -> Unpacked:
 
 
 def current_completion(completion: Unpacked) -> Unpacked:
-    """Return a completion's unpacked frame, converted to the current format if an earlier release wrote it."""
+    """Return the unpacked frame of a finished job's report, converted if an earlier release wrote it."""
     header, _, (_, *job) = completion
     fields = header["completion"]
     if "reason" not in fields["ticket"]:

@@ -38,7 +38,7 @@ class Outcome:
 
 
 def dropped_by_checks(changes: Changes) -> list[Remark]:
-    """Return the change log's remarks about the rows that a user's check has dropped."""
+    """Return the change log's notes on the rows that were dropped because they failed a check that the user set up."""
     return [remark for remark in changes.remarks if remark.is_dropped and remark.step == CHECK]
 
 

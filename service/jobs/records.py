@@ -39,7 +39,11 @@ class Reason(StrEnum):
 
 
 class Republishing(StrEnum):
-    """The choice of Kafka topics that get a redo's result: output and changes, only changes, or neither."""
+    """The choice of Kafka topics that get the new result when a finished batch is cleaned again.
+
+    The result goes to both the output topic (cleaned readings) and the changes topic (the change log), to the changes
+    topic only, or to neither.
+    """
 
     BOTH = "both"  # the output topic and the changes topic
     CHANGES = "changes"
@@ -75,7 +79,7 @@ class Message:
 
 @dataclass(frozen=True)
 class Ticket:
-    """A job's metadata: its identity, its route, its destination, and all else but its data.
+    """A job's metadata, such as its id, its worker and lane, and where its result goes: all of the job but its data.
 
     Times are in seconds since 1970.
     """
@@ -112,17 +116,19 @@ class Ticket:
 
     @property
     def is_batch(self) -> bool:
-        """True if the job cleans a batch that a user sent.
+        """True if the job is the first cleaning of a batch that a user sent.
 
-        Probes and redos also occupy a worker, but no user waits for them.
+        The other jobs, such as those that measure a lane or clean a finished batch again, also occupy a worker, but no
+        user waits for them.
         """
         return self.kind is JobKind.BATCH
 
     @property
     def is_partial(self) -> bool:
-        """True if the job is a redo for the sake of only some rows, after a changed label or a fault found late.
+        """True if the job cleans a finished batch again for the sake of only some of its rows.
 
-        If those rows come out unchanged, the batch gets no new revision.
+        That happens when a user's verdicts on those rows have changed, or when a fault that was found later turns out
+        to have begun in them. If those rows come out unchanged, the batch gets no new revision of its result.
         """
         return self.reason in (Reason.LABELS, Reason.HINDSIGHT)
 
@@ -135,9 +141,10 @@ class Ticket:
         return f"{self.enqueued!r} {self.id}"[:_LONGEST_ATTEMPT]
 
     def for_another_job(self, kind: JobKind, route: Route) -> "Ticket":
-        """Return a ticket for a probe or a redo of the same batch, with a new id and the given route.
+        """Return a ticket for another job on the same batch, with a new id and `route`'s worker, lane and priority.
 
-        No client waits for the result of such a job.
+        `kind` says whether that job is a probe, which measures a lane's quality, or a redo, which cleans the finished
+        batch again. No client waits for the result of such a job.
         """
         own = replace(self, id=secrets.token_hex(16), kind=kind, downgrades=(), digest=None, rows_as=None)
         return replace(own, worker=route.worker, lane=route.lane, priority=route.priority)
@@ -161,13 +168,14 @@ class Job:
 
     @property
     def revises_some_rows(self) -> bool:
-        """True if the job is a redo that cleans only the affected rows, and keeps the earlier result for the rest."""
+        """True if the job cleans only some sensors of a finished batch again, and keeps the others' earlier result."""
         return self.earlier is not None and self.earlier.sensors is not None
 
     def again(self, reason: Reason, route: Route, revision: int, labels: str) -> "Job":
-        """Return a redo of this job, which cleans the finished batch again and gives the result number `revision`.
+        """Return a job that cleans this finished batch again, and whose result gets the revision number `revision`.
 
-        `labels` is the digest of the stream's current labels.
+        `route` gives the new job's worker, lane and priority. `labels` is a hash of the users' verdicts that are now in
+        force for the stream.
         """
         ticket = replace(
             self.ticket.for_another_job(JobKind.REDO, route),

@@ -17,9 +17,10 @@ class Record(NamedTuple):
 
 
 class Reply(NamedTuple):
-    """A worker's answer to a job, which holds the result in every form that a sink will need.
+    """A worker's answer to a job, with the result already encoded for each place that it goes to.
 
-    The worker does all the encoding, so that `serve` only has to pass bytes on.
+    The reply holds the Kafka messages to publish, the cleaned rows for an HTTP client, and the change log to store, as
+    far as the job needs them. The worker does all the encoding, so that `serve` only has to pass bytes on.
     """
 
     done: Completion
@@ -66,9 +67,10 @@ def encode_crash(crash: Crash) -> bytes:
 
 
 def attempt_of(frame: bytes) -> str:
-    """Return the `Ticket.attempt` of the job that an encoded reply or crash notice is about.
+    """Return the string that identifies the job that an encoded reply or crash notice is about.
 
-    Only the frame's header is decoded.
+    The string is the job's `Ticket.attempt`, made of its time of enqueueing and its id. Only the frame's header is
+    decoded.
     """
     return frames.header_of(frame)["attempt"]
 

@@ -200,9 +200,10 @@ def _decode_readings(arrays: dict[str, Any], keys: list[str]) -> Readings:
 
 
 def _encode_judgements(judgements: Judgements) -> dict[str, Any]:
-    """Return health's judgements on a batch as sparse arrays, by name, for a job's frame.
+    """Return the results of the health tests on a batch as sparse arrays, by name, for a serialized job.
 
-    Most cells have no fault, no flag and no long run of repeats, so only the other cells are stored.
+    A cell is stored only if it has a fault or a flag, or if its value has been repeated for more than 48 readings. Most
+    cells have none of these.
     """
     cells = np.flatnonzero(judgements.fault | judgements.flag | (judgements.age > DEFAULT_MAX_FILL)).astype(np.int32)
     own = {name: getattr(judgements, name).take(cells) for name in _VERDICT_MATRICES}

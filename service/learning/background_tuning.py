@@ -48,10 +48,10 @@ def tuned_on(
 
 
 def put_in_force(workspace: Workspace, tuning: Tuning, learned: Learned, when: Mapping[str, str]) -> str | None:
-    """Save a background tuning as its stream's tuning in force, and return the tuning's version.
+    """Save a tuning that was made in the background as its stream's current one, and return the tuning's version.
 
-    If a user or another server has changed any stream's tuning since `workspace` was opened, nothing is saved and the
-    result is None.
+    If a user or another `serve` process has changed any stream's tuning after `workspace` was opened, nothing is saved
+    and the result is None.
     """
 
     def versions(one: Workspace) -> list[str]:

@@ -60,8 +60,9 @@ def tune_a_new_kind(workspace: Workspace, stores: Sequence[Retained], input: str
 def _rows_wanted(kind: DeviceKind, sample: RetainedSample) -> int:
     """Return how many more rows a kind of device needs before it can be tuned, or 0 if it has enough.
 
-    The kind's typical sensor needs `READINGS_TO_LEARN_FROM` readings. If the sample is full or over 14 days old,
-    `MIN_ROWS` rows in all are enough.
+    The kind's typical sensor needs 300 readings. "Typical" is the median over rows, so that a sensor with few rows
+    delays nothing. If the sample has reached its size limit, or its first row arrived over 14 days ago, 20 rows in all
+    are enough.
     """
     rows = len(kind.rows)
     if sample.is_full or time.time() - sample.received > _LONGEST_WAIT:

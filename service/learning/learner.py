@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 
 class _Topic(NamedTuple):
-    """The subject of a learning task: either a stream's existing tuning, or an input's untuned readings.
+    """What a background tuning task works on: a stream that is already tuned, or an input's readings with no tuning.
 
     This class has nothing to do with Kafka topics.
     """
@@ -39,7 +39,10 @@ class _Topic(NamedTuple):
 
 
 class _Look(NamedTuple):
-    """A record of the last learning task on one subject, which decides when the next task is due."""
+    """A record of the last background tuning task for a stream or an input, which decides when the next is due.
+
+    `seen` is the number of rows that had arrived when the task began, and `answer` says how many more to wait for.
+    """
 
     seen: int  # how many of the subject's rows had been counted when the task began
     answer: Answer
@@ -58,8 +61,9 @@ class _RunningTuning(NamedTuple):
 class _Tuning:
     """The signs that a stream's current tuning should be redone, gathered from the readings cleaned with it.
 
-    The signs are stale columns (which have left the sample's range), rows of quantities that the sample lacked, and a
-    sample that can still grow.
+    There are three signs. A column is stale if most sensors' values have left the range that the tuning's sample
+    showed. Rows may name quantities that the sample lacked. And the tuning may have been learned from a sample below
+    the size limit, so that a larger one can replace it.
     """
 
     def __init__(self, stream: TunedStream) -> None:
@@ -73,8 +77,9 @@ class _Tuning:
 class Learner:
     """Watches the service's results, and starts a background tuning whenever one is due.
 
-    One task runs at a time, in a process of the lowest priority. If the setting `learn` is off, the learner starts no
-    task, and only reports stale tunings and untuned readings.
+    One tuning task runs at a time, in a process of the lowest priority. If the setting `learn` is off, the learner
+    starts no task. It then only reports readings that have no tuning, and stale tunings, for which most sensors have
+    left the range that the tuning's sample showed.
     """
 
     def __init__(
@@ -93,7 +98,10 @@ class Learner:
         self._uncounted = {name for name in config.workspace.inputs if any(one.has_untuned(name) for one in stores)}
 
     def note(self, results: Sequence[Watched]) -> None:
-        """Count the rows in the next results of a log, and watch their readings for signs of a stale tuning."""
+        """Count the rows of newly finished batches, and check them for signs that a stream needs tuning again.
+
+        The signs are values outside the range that the tuning's sample showed, and quantities that the sample lacked.
+        """
         for _, job, _, is_new in results:
             ticket = job.ticket
             if is_new:
@@ -138,14 +146,15 @@ class Learner:
         return bool(self._running or self._written or self._is_recleaning() or next(self._due(), None))
 
     def stale_columns(self) -> dict[str, list[str]]:
-        """Return each tuned stream's stale columns, in which most sensors have left the sample's range."""
+        """Return, by tuned stream, the columns in which most sensors have left the range of the tuning's sample."""
         tunings = {name: self._tuning_of(name) for name in self._config.workspace.streams}
         return {name: one.seasons.stale_columns() if one.seasons else [] for name, one in tunings.items() if one}
 
     def problems(self) -> list[str]:
-        """Return a message for each learning problem that the user should see to.
+        """Return a message for each problem with background tuning that the user should act on.
 
-        The problems are tasks that are blocked, stale tunings, and readings that pass untuned while `learn` is off.
+        The problems are tuning tasks that failed or need the user's help, columns in which most sensors have left the
+        range that the tuning's sample showed, and readings that pass with no tuning while the setting `learn` is off.
         """
         found = [look.answer.question for look in list(self._looks.values()) if look.answer.question]
         found += [self._about_staleness(name, columns) for name, columns in self.stale_columns().items() if columns]
@@ -159,7 +168,10 @@ class Learner:
         return found
 
     def progress(self) -> list[str]:
-        """Return a sentence for the user about each piece of learning or recleaning that is under way."""
+        """Return a sentence for the user about each background tuning that is running or still collecting rows.
+
+        There is also a sentence while stored batches are being cleaned again with a new tuning.
+        """
         lines = ["the retained results are being cleaned again, with a new tuning."] if self._is_recleaning() else []
         running = self._running.task if self._running else None
         if running and not running.is_of_new_kinds:
@@ -189,9 +201,9 @@ class Learner:
     def _follow_workspace(self) -> None:
         """Update the schedule of learning tasks after the service has reloaded its workspace.
 
-        A task that was blocked, or that made a tuning, is due again: a changed setting may have settled its problem,
-        and a new tuning has taken some of its rows. A tuning that the user has chosen is left alone until enough new
-        rows have come.
+        The last answer of a task is forgotten if it reported a problem or made a tuning, so that the task can run
+        again. A changed setting may have solved the problem, and a new tuning now covers some of the rows that the task
+        had counted. A tuning that the user has chosen, as by a rollback, is left alone until enough new rows have come.
         """
         before, self._workspace = self._workspace, self._config.workspace
         written, self._written = self._written, ""

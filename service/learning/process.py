@@ -14,10 +14,10 @@ from service.learning.tasks import READINGS_TO_LEARN_FROM, Answer, Task
 
 
 def run(workspace: Path, data: Path, task: Task) -> Answer:
-    """Run one learning task on a data folder's retained readings, and return the task's answer.
+    """Run one background tuning task on the readings that the data folder still keeps, and return the task's answer.
 
     The workspace is changed in one step at the very end, so a kill before that changes nothing. A `CleanlaneError` is
-    returned as the answer's `question`.
+    not raised. Its message is returned in the answer's `question`, the field for a problem that the user must solve.
     """
     from cleanlane.workspace.folder import open_workspace
     from service.learning.first_tuning import tune_a_new_kind

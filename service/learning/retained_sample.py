@@ -19,9 +19,10 @@ MOST_CELLS = 1_000_000
 
 
 class RetainedSample(NamedTuple):
-    """A sample to tune on, made of a stream's latest retained rows in the order in which they arrived.
+    """A sample to tune on, made of the latest rows that the service still keeps of a stream, in order of arrival.
 
-    `is_full` says that the sample has reached `MOST_CELLS`. `open_faults` are the episodes still going on at its end.
+    `is_full` says that the sample has reached its size limit of a million cells. `open_faults` are the sensors' lasting
+    faults that are still going on at the sample's end.
     """
 
     table: Table

@@ -30,8 +30,12 @@ _LIKE_A_SEASON = "offset", "gain", "drift", "out_of_step"  # the faults that a n
 def tune_again(workspace: Workspace, stores: Sequence[Retained], task: Task) -> Answer:
     """Tune a stream again if that is due, and put the new tuning in force if it beats the current one.
 
-    A new tuning is due if the current one is stale, if far more rows are retained than it was learned from, or if a
-    long table has new quantities. Return an answer that says what was done, or how many more rows to wait for.
+    A new tuning is due in three cases. The task names stale columns, in which most sensors have left the range that the
+    current tuning's sample showed. Or the current tuning was learned from a small sample, and the service now keeps
+    twice as many rows, or enough for a sample of the largest size. Or the stream is a long table (one row for each
+    value), and has quantities that the current tuning lacks.
+
+    Return an answer that says what was done, or how many more rows to wait for.
     """
     present = workspace.stream(task.stream)
     sample = retained_sample(stores, task.stream, lambda _: True, are_untuned=False)
@@ -94,8 +98,10 @@ def _hints_from(schema: Schema, table: Table) -> Hints:
 def _not_of_the_season(faults: Sequence[Episode], stale: Sequence[str], sensors: int) -> list[Episode]:
     """Return the ongoing faults whose readings should be kept out of a new tuning's sample.
 
-    A fault such as an offset or a drift is omitted if more than half of the `sensors` have one in the same `stale`
-    column, because that points to a new season. Faults of missing values are omitted too.
+    The result is `faults` without two groups, whose readings stay in the sample. One group is the faults of missing
+    values. The other is the offset, gain, drift and out-of-step faults of a `stale` column, if that column has more of
+    them than half the number of `sensors`. A stale column is one in which most sensors have left the range of the old
+    tuning's sample, so such widespread faults point to a new season and not to broken sensors.
     """
     like_a_season = [fault for fault in faults if fault.fault in _LIKE_A_SEASON and fault.column in stale]
     counts = Counter(fault.column for fault in like_a_season)
@@ -106,8 +112,8 @@ def _not_of_the_season(faults: Sequence[Episode], stale: Sequence[str], sensors:
 def _without(table: Table, schema: Schema, faults: Sequence[Episode]) -> tuple[Table, bool]:
     """Return the table with these faults' cells emptied, and whether any fault may have begun before the table.
 
-    A fault counts as possibly older if the table has fewer than `LASTING` of its sensor's readings before the fault's
-    start.
+    A fault's cells are those of its sensor and column, from its start on. A fault counts as possibly older than the
+    table if the table has fewer than 48 (`LASTING`) of its sensor's readings before the fault's start.
     """
     readings = schema.read(table)
     emptied: dict[str, set[int]] = {}

@@ -16,7 +16,11 @@ class Task:
 
 @dataclass(frozen=True)
 class Answer:
-    """The outcome of a learning task: the tuning that it made, or the rows or the user's action that it waits for."""
+    """The outcome of a background tuning task: the tuning that it made, or why it made none.
+
+    If there is no new tuning, `wanted` is the number of further rows after which another try is worthwhile, and
+    `question` describes any problem that the user must solve first.
+    """
 
     rows: int = 0  # how many rows there were to learn from, unless a new tuning has taken them
     wanted: int = 0  # how many more rows make another look worthwhile

@@ -1,4 +1,4 @@
-"""Measures a service's times in short runs, so that the queueing models can predict loads not yet tried."""
+"""Measures a service's service times and delays in short load tests, so that other loads can be predicted."""
 
 import math
 import time
@@ -45,7 +45,7 @@ class Calibration:
 
     @property
     def service_time(self) -> float:
-        """The mean seconds that a worker takes for one batch on the thorough lane, including the changeover."""
+        """The mean seconds that a worker takes for one batch on the thorough lane, with the gap to its next job."""
         return _thorough_time(self.scenario)
 
     def rate_at(self, utilisation: float) -> float:
@@ -74,9 +74,11 @@ class Calibration:
         return replace(self, scenario=scenario, changeover=between(self.changeover, lighter.changeover), rate=rate)
 
     def plan_at(self, rate: float) -> Plan:
-        """Return the plan that the live router would use if the stream brought `rate` batches per second.
+        """Return the routing plan that a live service would use if the stream brought `rate` batches per second.
 
-        The router counts its probes as load, so the probes appear in the returned plan as a second stream.
+        The plan gives each worker's lane and share of the batches, and the predicted response time. The router also
+        sends probes, which are extra jobs that measure a lane's quality. Those count as load, and so appear in the
+        returned plan as a second stream.
         """
         probes = min(self.rate_at(PROBE_SHARE), rate)
         return with_probes(best_plan(self.scenario.at_rate(rate + probes), effort=QUICK), rate)
@@ -88,7 +90,8 @@ def calibrate(
     """Load an idle service with `batches` for about `seconds`, and return the service times and delays measured.
 
     The load is the share `utilisation` of what the workers could carry on the thorough lane. The first quarter of the
-    time is a warm-up. The service must route by its own plan, with no pinned lanes or shares.
+    time is a warm-up. The service must be free to choose its routing: its settings must fix neither the workers' lanes
+    nor their shares of the batches.
     """
     stream = batches[0].stream.name
     started = time.monotonic()
@@ -114,7 +117,10 @@ def calibrate(
 
 
 def _measured_delay(timings: Sequence[Timing], changeover: float) -> dict[str, float]:
-    """Return a scenario's `delay` and `jitter` in seconds, measured on the jobs that found their worker idle.
+    """Return the mean (`delay`) and standard deviation (`jitter`) of a job's seconds on the way to a worker and back.
+
+    Only jobs that found their worker idle are measured, so no queueing is included. `changeover`, a worker's usual
+    seconds between two jobs, is taken off.
 
     These figures replace the router's own estimates, which rest on the last few seconds only. With fewer than 10 such
     jobs the dictionary is empty, so that the router's estimates are kept.
@@ -129,7 +135,7 @@ def _measured_delay(timings: Sequence[Timing], changeover: float) -> dict[str, f
 
 
 def _of_stream(scenario: Scenario, stream: str) -> Scenario:
-    """Return a copy of the router's scenario that has only the named stream, and the lanes' figures for it."""
+    """Return a copy of a scenario (the router's estimates of load, speed and quality) for the named stream alone."""
     lanes = [
         lane.model_copy(update={field: lane.figure(field, stream) for field in ("mean", "scv", "failure")})
         for lane in scenario.options
@@ -145,8 +151,9 @@ def _thorough_time(scenario: Scenario) -> float:
 def _thorough_time_so_far(client: Client, stream: str, timings: Sequence[Timing]) -> float:
     """Return the best estimate so far of a batch's service time on the thorough lane, in seconds.
 
-    If any batch in `timings` ran on that lane, the estimate is their median service time plus the changeover between
-    jobs. The router's estimate is only the fallback, because it may still be near the tuner's figure, and so too short.
+    If any batch in `timings` ran on that lane, the estimate is their median service time plus a worker's usual gap
+    between two jobs. Otherwise it is the router's own estimate. That is only the fallback, because it may still be near
+    the time that was measured during tuning, and so too short.
     """
     times = [timing.service for timing in timings if timing.lane == "thorough" and not timing.is_probe]
     if not times:

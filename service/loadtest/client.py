@@ -90,9 +90,9 @@ class Client:
 def for_measuring(bootstrap: str | None, prefix: str) -> dict[str, str]:
     """Return the `CLEANLANE_*` environment variables for a temporary service that is started to be measured.
 
-    The variables make the service route by its own plan, with nothing pinned and no second passes. They also keep the
-    service out of the user's Kafka topics: its own topics start with `<prefix>-validate`. `bootstrap` is the address of
-    the Kafka cluster to use, or None for no Kafka.
+    The variables leave the service free to choose its workers' lanes and shares, and stop it from cleaning finished
+    batches a second time on the thorough lane. They also keep the service out of the user's Kafka topics: its own
+    topics start with `<prefix>-validate`. `bootstrap` is the address of the Kafka cluster to use, or None for no Kafka.
     """
     settings = {
         "CLEANLANE_ROUTING_LANES": "[]",

@@ -72,8 +72,9 @@ class Traffic:
 class Deployment:
     """The numbers of workers, `serve` processes (`servers`) and Kafka partitions that a fleet needs.
 
-    `plans` holds the predicted plans by number of workers, for the needed number and for one fewer and one more. If no
-    number of workers keeps the limits, `workers` is None, and each plan's `reason` says why.
+    `plans` holds the predicted routing plans by number of workers, for the needed number and for one fewer and one
+    more. If no number of workers meets the targets for response time and cleaning quality, `workers` is None, and each
+    plan's `reason` says why.
     """
 
     workers: int | None
@@ -103,10 +104,11 @@ def fleet_batches(stream: TunedStream, traffic: Traffic) -> list[SpoiledBatch]:
 def measure(
     workspace: Path, settings: Settings, batches: list[SpoiledBatch], seconds: float, bootstrap: str | None
 ) -> Calibration:
-    """Start a local service with one worker, load it with `batches` for about `seconds`, and return its calibration.
+    """Start a local service with one worker, load it with `batches` for about `seconds`, and return what was measured.
 
-    Each lane's F in the result is the worse of the tuner's F and the F that probes of these batches find. If
-    `bootstrap` names a Kafka cluster, the worker is reached through that cluster.
+    The result has each lane's service time and its F, the share of planted error that the lane leaves. That F is the
+    worse of the one measured during tuning and the one measured on these batches. If `bootstrap` names a Kafka cluster,
+    the worker is reached through that cluster.
     """
     variables = for_measuring(bootstrap, settings.kafka.prefix) | {"CLEANLANE_ROUTING_DISCARD": "false"}
     with local_service(workspace, workers=1, settings=variables) as client:
@@ -121,11 +123,12 @@ def measure(
 
 
 def probed_failures(batches: list[SpoiledBatch], max_history_bytes: int) -> dict[str, float]:
-    """Return each lane's F on these batches, as the live router's probes would find it in the long run.
+    """Return each lane's F, the share of planted error that the lane leaves, as measured on these batches.
 
-    A short run of a service has too few probes for that, so the probes are run here, in this process. Only the batches
-    that cover about the last 6,000 rows are probed. The cascade's F is interpolated between thorough's and fast's. The
-    result is empty if too little error was planted to measure F.
+    A live service measures F with probes, which plant faults in a copy of a batch and clean it. A short test has too
+    few of those, so the probes are run here, in this process. Only the batches that cover about the last 6,000 rows are
+    probed. The F of the `cascade` lane is interpolated between those of `thorough` and `fast`. The result is empty if
+    too little error was planted to measure F.
     """
     stream = batches[0].stream
     sequencer = Sequencer()
@@ -150,8 +153,8 @@ def probed_failures(batches: list[SpoiledBatch], max_history_bytes: int) -> dict
 def size(calibration: Calibration, traffic: Traffic, settings: Settings, limits: dict[str, float]) -> Deployment:
     """Return the workers, `serve` processes and partitions that the traffic needs, given a measured calibration.
 
-    `limits` holds targets for response time and F, by the names that a scenario uses. If there are any, they replace
-    all the workspace's own limits.
+    `limits` holds targets for the response time and for F, the share of planted error that cleaning leaves. Its keys
+    are field names of `Scenario`. If there are any targets, they replace all the workspace's own.
     """
     servers = math.ceil(traffic.rate * calibration.serve_seconds / _BUSIEST_SERVE)
     scenario = _scenario(calibration, traffic, limits).model_copy(update={"discard": settings.routing.discard})

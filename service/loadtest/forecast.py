@@ -1,4 +1,4 @@
-"""Predicts a service's response time and F at a given load, and then measures them under that load."""
+"""Predicts a service's response time and cleaning quality at a given load, and then measures them under that load."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,10 +18,10 @@ _SCORED_BATCHES = 150
 
 @dataclass(frozen=True)
 class ResponseFigures:
-    """The predicted or measured response time (mean and p95), F and service time of a service under one load.
+    """The predicted or measured response time (mean and p95), quality and service time of a service under one load.
 
-    Times are in seconds, and `service_time` is that of the thorough lane. A figure is None if it is unbounded, or if
-    there was nothing to measure it on.
+    `failure` is F, the share of planted error that cleaning leaves. Times are in seconds, and `service_time` is that of
+    the thorough lane. A figure is None if it is unbounded, or if there was nothing to measure it on.
     """
 
     response_time: float | None
@@ -59,8 +59,9 @@ class Forecast:
     def measure(self, client: Client, batches: Sequence[SpoiledBatch], seconds: float) -> tuple[ResponseFigures, Trial]:
         """Send the forecast's load to a service for `seconds`, and return the measured figures and the trial's record.
 
-        The first 15% of the batches are left out of the response times, because the router is still adapting then. F is
-        not the router's estimate, but is scored against the true values behind the planted faults.
+        The first 15% of the batches are left out of the response times, because the router is still adapting then. The
+        figure `failure` is the share of planted error that cleaning left. It is not the router's estimate, but is
+        scored against the true values behind the planted faults.
         """
         trial = run_trial(client, batches, poisson_ticks(self.rate, seconds))
         timings = trial.batch_timings

@@ -32,7 +32,8 @@ _SIMULATED_JOBS = 20_000
 class SweepPoint:
     """The simulated and the live routing cost when the share `p` of the batches is sent to the thorough lane.
 
-    A cost is the mean response time plus beta times F, in seconds.
+    A cost is in seconds. It is the mean response time plus beta times F, where F is the share of planted error that
+    cleaning leaves, and beta is the seconds of waiting that a perfect repair is worth.
     """
 
     p: float
@@ -54,9 +55,10 @@ class Sweep:
 
     @property
     def regret(self) -> float:
-        """The relative amount by which the live cost at the router's own p* exceeded the lowest live cost of any p.
+        """The relative amount by which the measured cost of the router's own split exceeded that of the best split.
 
-        The regret is 0 if p* was the best of the shares that were tried, and 0.1 if p* cost 10% more than the best.
+        A split is the share of the batches that go to the thorough lane. The regret is 0 if the router's split,
+        `p_star`, was the best of those tried, and 0.1 if it cost 10% more than the best.
         """
         live_costs = {point.p: point.live_cost for point in self.points}
         return live_costs[self.p_star] / min(live_costs.values()) - 1
@@ -70,7 +72,9 @@ def run_sweep(
     settings: Mapping[str, str],
     on_trial: Callable[[str], object],
 ) -> Sweep:
-    """Measure the live cost at the router's own share p for the thorough lane and at six pinned shares.
+    """Measure a live service's cost at the router's own share of batches for the thorough lane, and at six others.
+
+    The cost is the mean response time plus beta times the share of planted error that cleaning leaves.
 
     Each trial starts a local service with one worker on each lane. It sends the same batches at the same rate for
     `seconds`. The `earlier` trial supplies beta, and the thorough lane's service time, which sets that rate. `settings`
@@ -112,9 +116,10 @@ def run_sweep(
 
 
 def measured_lane(stream: TunedStream, lane: str, timings: Iterable[Timing], errors: Errors) -> Server:
-    """Return a lane as a scenario's `Server`, with the service times in `timings` and the F in `errors`.
+    """Return a lane's measured speed and quality as a `Server`, the queueing models' description of one worker.
 
-    The tuner's figure replaces a time or an F that was not measured for the lane.
+    The service times come from `timings`. The lane's F, the share of planted error that it leaves, comes from `errors`.
+    If either was not measured for the lane, the figure from the stream's tuning is used.
     """
     tuned = stream.lanes[lane]
     times = [timing.service for timing in timings if timing.lane == lane]

@@ -32,7 +32,7 @@ class SentBatch(NamedTuple):
 class Errors:
     """Running totals, by lane, of the error planted in test batches and of the error that cleaning left.
 
-    The error left divided by the error planted is the true F, which `failure` returns.
+    The error left divided by the error planted is called F, and `failure` returns it.
     """
 
     planted: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
@@ -55,7 +55,7 @@ class Errors:
             self.left[lane] += other.left[lane]
 
     def failure(self, lane: str | None = None) -> float | None:
-        """Return the true F, the error left divided by the error planted, for one lane or by default for all lanes.
+        """Return the share of the planted error that cleaning left (F), for one lane or by default for all lanes.
 
         The result is None if no error was planted in the batches concerned.
         """
@@ -80,7 +80,7 @@ class Trial:
 
     @property
     def batch_timings(self) -> list[Timing]:
-        """The timings of the trial's ordinary batches, without the probes that the router added."""
+        """The timings of the trial's batches, without the extra jobs that the router added to measure the lanes."""
         return [timing for timing in self.timings if not timing.is_probe]
 
     def score(self, client: Client, errors: Errors, most: int = 400) -> Errors:
@@ -109,6 +109,8 @@ def offer_load(
     on_sent: Callable[[SentBatch], None],
 ) -> int:
     """Post one batch to the service at each of the `ticks`, and return how many were refused for full queues.
+
+    `ticks` paces the posts: it is an iterable that sleeps until each post is due.
 
     A post does not wait for the answer to the previous post, unless eight posts are already under way. `on_sent` is
     called for each accepted batch, on the thread that posted it.
@@ -140,7 +142,8 @@ def offer_load(
 def run_trial(client: Client, batches: Sequence[SpoiledBatch], ticks: Iterable[float]) -> Trial:
     """Send one batch at each of the `ticks`, wait for the queues to empty, and return the trial's record.
 
-    The `batches` are repeated as often as needed.
+    `ticks` paces the load: it is an iterable that sleeps until each batch is due. The `batches` are repeated as often
+    as needed.
     """
     started = time.time()
     sent: list[SentBatch] = []
@@ -158,5 +161,8 @@ def read_timings(client: Client, seconds: float) -> list[Timing]:
 
 
 def read_scenario(client: Client) -> Scenario:
-    """Fetch the running router's current estimates of load, service times and F, as a scenario."""
+    """Fetch a running service's current estimates of its load and of each lane's speed and quality.
+
+    The result is a `Scenario`, which is the input of the routing planner.
+    """
     return Scenario.model_validate(client.get(ROUTING_NOW)["scenario"])

@@ -238,9 +238,10 @@ class AvroWriter:
         return stream.getvalue()
 
     def _derive(self, type: Type) -> None:
-        """Add flag fields and nullable measurements, in place, to the Avro records within this type.
+        """Add flag fields to the Avro records within this type, and let their measurement fields hold null.
 
-        Only records whose fields are columns are changed. Records inside arrays are therefore left alone.
+        The type is changed in place. Only records whose fields cleanlane reads as columns are changed, so records
+        inside arrays are left alone.
         """
         for branch in self._layout.branches(type):
             if branch["type"] == "map":
@@ -388,7 +389,11 @@ def _is_fractional(type: dict[str, Any]) -> bool:
 
 
 def _suits(type: dict[str, Any], repair: Any) -> bool:
-    """Return whether an Avro type can hold a repair without rounding it or changing its kind."""
+    """Return whether an Avro type is a natural fit for a repaired value.
+
+    Text fits a string or an enum. Any number fits a type that holds fractions, and only an integer fits an int or a
+    long.
+    """
     if isinstance(repair, str):
         return type["type"] in ("string", "enum")
     return _is_fractional(type) or (type["type"] in _INTEGER_BITS and isinstance(repair, int))

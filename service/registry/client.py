@@ -100,10 +100,10 @@ class RegistryClient:
         return {"schemaType": schema.format, "schema": schema.text, "references": references}
 
     def _registered(self, subject: str, reference: NamedImport) -> dict[str, Any]:
-        """Return the name, subject and version by which a schema refers to an import, and register it if needed.
+        """Return the name, subject and version by which a schema refers to a schema that it imports.
 
-        An import that cleanlane has derived is registered under a subject of its own, named after `subject`. So the
-        subjects of the input's schemas are never written to.
+        An imported schema that cleanlane has changed for the output, as by adding flag fields, is registered first. It
+        gets a subject of its own, named after `subject`. So the subjects of the input's schemas are never written to.
         """
         if reference.subject is not None:
             return {"name": reference.name, "subject": reference.subject, "version": reference.version}

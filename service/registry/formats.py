@@ -39,9 +39,10 @@ class SchemaCodec(Protocol):
         """Decode a message body, and return its content as plain JSON values."""
 
     def writer(self, derivation: Derivation) -> Writer:
-        """Return a writer whose output schema has the flags and nullable fields that `derivation` asks for.
+        """Return a writer of cleaned messages, whose schema is this one with flag fields and nullable fields added.
 
-        The writer keeps the input's own schema if that already allows all that is needed.
+        `derivation` says which fields must allow null, and whether flags are wanted. The writer keeps the input's own
+        schema if that already allows all that is needed.
         """
 
 

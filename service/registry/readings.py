@@ -128,9 +128,10 @@ class Registry:
         raise refusal
 
     def _framed(self, schema_id: int, body: bytes, edits: Edits, derivation: Derivation, subject: str) -> bytes:
-        """Return a message body with its edits applied, in Confluent's wire format under a derived schema.
+        """Return a message body with its repairs and flags applied, in Confluent's wire format.
 
-        The derived schema is registered under `subject` only once a message has fitted it.
+        The message is written under the input's schema `schema_id`, extended by the flag fields and nullable fields
+        that `derivation` asks for. That schema is registered under `subject` only once a message has fitted it.
         """
         written = self._write(schema_id, body, edits, derivation)
         return frame(self._register(subject, self._writer(schema_id, derivation).schema), written)

@@ -1,1 +1,1 @@
-"""Communication through Kafka with workers on other machines, and with other servers of the same deployment."""
+"""Communication through Kafka with workers on other machines, and with the deployment's other `serve` processes."""

@@ -1,4 +1,4 @@
-"""The status messages that remote workers and servers send to Kafka's control topic, twice a second."""
+"""The status messages that remote workers and `serve` processes send to Kafka's control topic, twice a second."""
 
 import zlib
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ SILENT_SECONDS = 4  # a worker or a server that is silent for this long is taken
 
 
 class Held(NamedTuple):
-    """A summary of the unfinished jobs that a remote worker has from one server at one priority.
+    """A summary of the unfinished jobs that a remote worker has from one `serve` process at one priority.
 
     The summary has the number of those jobs, and the time at which the oldest was enqueued.
     """
@@ -42,16 +42,16 @@ class ServerAnnouncement:
 
 
 def encode_announcement(announcement: WorkerAnnouncement | ServerAnnouncement) -> bytes:
-    """Serialize a worker's or a server's status message to a frame, for Kafka's control topic."""
+    """Serialize the status message of a worker or a `serve` process to bytes, for Kafka's control topic."""
     if isinstance(announcement, ServerAnnouncement):
         return frames.pack({"server": announcement})
     return frames.pack({"worker": vars(announcement) | {"held": list(map(tuple, announcement.held))}})
 
 
 def decode_announcement(frame: bytes) -> WorkerAnnouncement | ServerAnnouncement:
-    """Return the worker's or server's status message that a frame from Kafka's control topic holds.
+    """Return the status message of a worker or a `serve` process, given its bytes from Kafka's control topic.
 
-    A frame that holds anything else raises one of the exceptions in `frames.DAMAGE`.
+    Bytes that hold anything else raise one of the exceptions in `frames.DAMAGE`.
     """
     header = frames.header_of(frame)
     if "server" in header:
@@ -61,7 +61,7 @@ def decode_announcement(frame: bytes) -> WorkerAnnouncement | ServerAnnouncement
 
 
 def partition_for(name: str, partitions: int) -> int:
-    """Return the partition from which a named worker reads its jobs, or a named server reads its replies.
+    """Return the Kafka partition from which a named worker reads its jobs, or a named `serve` process its replies.
 
     The partition is a hash of the name. Readers that share a partition recognize their own messages by the message key.
     """

@@ -34,10 +34,11 @@ _FETCH_BYTES = 4 * 2**20
 
 
 class Listener:
-    """Monitors the Kafka broker, and receives announcements, replies and shared results from other machines.
+    """Monitors the Kafka broker, and receives status messages, workers' replies and results from other machines.
 
-    These messages travel on the shared topics, which exist only once a deployment has remote workers or several
-    servers. Until then the listener only checks, once a second, whether another process has created those topics.
+    These messages travel on cleanlane's shared topics, which exist only once a deployment has remote workers or several
+    `serve` processes. Until then the listener only checks, once a second, whether another process has created those
+    topics.
     """
 
     def __init__(
@@ -84,7 +85,7 @@ class Listener:
                 stopping.wait(_LOOK_SECONDS)
 
     def note_company(self, group: str) -> None:
-        """Create the Kafka topics that servers share, if another `serve` is a member of this input consumer group."""
+        """Create the Kafka topics that `serve` processes share, if this consumer group has several members."""
         if self._cluster.is_shared:
             return
         try:
@@ -105,10 +106,11 @@ class Listener:
                 stopping.wait(_LOOK_SECONDS)
 
     def _listen(self, stopping: threading.Event) -> None:
-        """Announce this server twice a second, and handle the announcements, replies and results on the shared topics.
+        """Send this `serve` process's status twice a second, and handle the Kafka messages from other machines.
 
-        Return when `stopping` is set, or when nothing has arrived for 5 seconds. Such a silence means that even this
-        server's own announcements are not coming back, as when the control topic is deleted.
+        Those are status messages, workers' replies, and the results of other `serve` processes. Return when `stopping`
+        is set, or when nothing has arrived for 5 seconds. Such a silence means that even this process's own status
+        messages are not coming back, as when the control topic is deleted.
         """
         if stopping.is_set():
             return

@@ -1,4 +1,4 @@
-"""Tracks the demand of a deployment's other `serve` processes, and exchanges HTTP batches' results with them."""
+"""Tracks the load on a deployment's other `serve` processes, and exchanges HTTP batches' results with them."""
 
 import logging
 import time
@@ -38,18 +38,19 @@ class OtherServers:
         self._heard: dict[str, tuple[float, ServerAnnouncement]] = {}  # by origin. It is replaced and never changed
 
     def hear(self, announcement: ServerAnnouncement) -> None:
-        """Record another server's latest status message, and forget the servers that have gone silent."""
+        """Record another `serve` process's latest status message, and forget the processes that have gone silent."""
         if announcement.origin != self._origin:
             self._heard = self._present() | {announcement.origin: (time.monotonic(), announcement)}
 
     def demands(self) -> list[dict[str, float]]:
-        """Return, for each other live server, the batches a second that it receives, by stream."""
+        """Return, for each other live `serve` process, the batches a second that it receives, by stream."""
         return [announcement.demand for _, announcement in self._present().values()]
 
     def share(self, finished: Finished) -> None:
-        """Send an HTTP batch's result to the other servers through Kafka, if there are any.
+        """Send an HTTP batch's result through Kafka to the deployment's other `serve` processes, if there are any.
 
-        This method is one of `Delivery.sinks`, and ignores the results of other jobs.
+        This method is called for each finished job, as one of `Delivery.sinks`. It ignores the jobs whose results are
+        not kept for HTTP clients.
         """
         job, reply = finished
         if job.ticket.destination is Destination.STORE and self._present():
@@ -59,7 +60,7 @@ class OtherServers:
                 log.warning("only this server can answer for the batch %s: %s", job.ticket.id, error)
 
     def position(self, consumer: Any) -> int:
-        """Return the next offset to read in the Kafka topic on which servers share their results.
+        """Return the next offset to read in the Kafka topic on which `serve` processes share their results.
 
         The offset is stored in the data folder. A new data folder starts at the topic's current end.
         """
@@ -70,7 +71,7 @@ class OtherServers:
         return end
 
     def keep_results(self, records: Iterable[Any]) -> None:
-        """Store the results that other servers have shared in these Kafka records, and save the read position.
+        """Store the results that other `serve` processes sent in these Kafka records, and save the read position.
 
         A damaged record is logged and skipped. If this method raises, the caller must read the topic again from
         `position`.
@@ -102,7 +103,7 @@ class OtherServers:
 
 
 def send_result(cluster: Cluster, producer: Any, completion: bytes, origin: str) -> Any:
-    """Send an encoded completion, with its job, to the Kafka topic on which servers share their results.
+    """Send a finished job's encoded report and data to the Kafka topic on which `serve` processes share results.
 
     Every `serve` stores the result, except the one whose id is `origin`. Return the future of the send.
     """

@@ -85,9 +85,9 @@ class RemoteWorkers:
     def has_lost(self, ticket: Ticket, handover: Handover) -> bool:
         """Return True if a job must be sent again, because its remote worker or Kafka has lost it.
 
-        The worker has lost the job if the worker is silent, or has restarted. Each worker also announces the oldest job
-        that it holds from this server. If it holds none as old as this job over 10 seconds after the job was sent, then
-        Kafka has lost the job or its reply.
+        The worker has lost the job if it has stopped sending status messages, or has restarted. Each status message
+        also names the oldest job that the worker holds from this `serve` process. If, over 10 seconds after the job was
+        sent, the worker holds none as old as this job, then Kafka has lost the job or its reply.
         """
         heard = self._latest(handover.worker)
         if heard is None or heard.announcement.life != handover.life:

@@ -37,8 +37,8 @@ def joined(bootstrap: str, config: LiveConfig, *, is_shared: bool) -> Iterator[t
     """Connect to a Kafka cluster, create its missing topics, and yield the cluster and a producer.
 
     The producer is for cleanlane's internal topics, and is closed when the `with` block ends. The topics through which
-    servers and remote workers reach each other are created only if `is_shared`. Pass True only if the deployment
-    certainly has several processes.
+    `serve` processes and remote workers reach each other are created only if `is_shared`. Pass True only if the
+    deployment certainly has several processes.
     """
     cluster = Cluster(bootstrap, config)
     cluster.create_topics(config.workspace.inputs)

@@ -20,10 +20,11 @@ log = logging.getLogger(__name__)
 
 
 def warm_up(workspace: Workspace) -> None:
-    """Load the intake's compiled code and prepare each stream, so that the first batch does not have to wait.
+    """Load the compiled code that takes in batches and prepare each stream, so that the first batch need not wait.
 
-    This covers imports and compilation. For an older tuning that lacks sensor health, the health is learned from the
-    tuning's excerpt, and a warning is logged.
+    This covers imports and compilation. An older tuning may lack the profile of normal behaviour that the sensor health
+    tests need. The profile is then learned from the sample rows that are stored with the tuning, and a warning is
+    logged.
     """
     load_for_intake()
     for stream in workspace.streams.values():
@@ -35,7 +36,10 @@ def warm_up(workspace: Workspace) -> None:
 
 
 def note_backlogs(crew: Crew, kafka: KafkaParts | None, dispatcher: Dispatcher) -> None:
-    """Tell the router which workers are available, and how many jobs each holds from this server and from others."""
+    """Tell the router which workers are available, and how many unfinished jobs each of them holds.
+
+    For a remote worker, the count includes the jobs from the deployment's other `serve` processes.
+    """
     backlogs = crew.backlogs()
     remote = {name for name in backlogs if kafka and kafka.workers.is_running(name)}
     for name in remote:

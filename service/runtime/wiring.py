@@ -197,8 +197,8 @@ def _add_kafka(
 ) -> Listener:
     """Connect a service's Kafka parts, and return the listener for other machines' messages, not yet started.
 
-    This adds the remote workers to the crew, a sink that shares results with other servers, and a source for each
-    stream's input topic.
+    This makes the remote workers available for jobs, has HTTP results shared with the other `serve` processes, and has
+    each stream's input topic read.
     """
     parts.crew.kinds.append(kafka.workers)
     delivery.sinks.append(kafka.servers.share)
