@@ -1,8 +1,8 @@
 """In-process events that tell the router, the metrics and the dashboard what happens to batches.
 
-The code that handles a batch publishes these events, and does not know who listens.
-Events are not stored, so they are lost when the process dies. A watcher that must see every batch reads the log of
-results instead.
+The code that handles a batch publishes these events, and does not know who listens. Events are not stored, so they are
+lost when the process dies. Code that must see every batch instead reads the log of results, in which the service stores
+each finished batch.
 """
 
 import logging

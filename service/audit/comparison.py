@@ -92,7 +92,8 @@ def _outcome(entry: Record | None, either: Record) -> tuple[object, str]:
     """Return the value and the flag that one side of a comparison outputs for a cell.
 
     `entry` is that side's change log entry for the cell, or None if the side left the cell alone. In that case the raw
-    value is taken from `either`, the entry of whichever side has one.
+    value is taken from `either`, the entry of whichever side has one. A side is one of the two tunings or lanes
+    compared.
     """
     if entry is None:
         return either["old"], "missing" if either["old"] is None else "good"

@@ -29,7 +29,10 @@ _NEIGHBOURS = 3  # how many readings are shown before a changed cell, and how ma
 
 @dataclass(frozen=True)
 class RevisionCheck:
-    """The outcome of cleaning a batch again and comparing the result with one stored revision."""
+    """The outcome of cleaning a batch again and comparing the new change log with a stored result of that batch.
+
+    A batch has several results, called revisions, if the service has cleaned it more than once.
+    """
 
     revision: int
     status: Status
@@ -43,7 +46,8 @@ class RevisionCheck:
 class Explanation:
     """An account of how one batch, or one Kafka message within a batch, was cleaned.
 
-    The account has the change log, and says for each revision whether cleaning again gave the same result.
+    The account has the change log. For each revision (each result that the service has stored for the batch), it also
+    says whether cleaning again gave the same result.
     """
 
     id: str
@@ -56,7 +60,7 @@ class Explanation:
 
     @property
     def is_reproduced(self) -> bool:
-        """True if cleaning the batch again reproduced every stored revision."""
+        """True if cleaning the batch again reproduced every result (revision) that the service has stored for it."""
         return all(check.is_same for check in self.revisions)
 
 
@@ -91,9 +95,11 @@ class Auditor:
         return Explanation(id, batch, job.ticket.stream, rows, list(map(self.check, revisions)), log)
 
     def check(self, revision: Revision) -> RevisionCheck:
-        """Clean a revision's stored job again, and return whether the new change log matches the stored one.
+        """Clean the job of one stored result again, and return a record of whether the change log comes out the same.
 
-        The returned `is_same` is None if the batch was never cleaned, or if its tuning is no longer kept.
+        The record's `is_same` is None if the batch's job failed or could not be read, or if its tuning is no longer
+        kept. A batch that was passed on raw under overload is not cleaned, and counts as the same if its change log is
+        empty.
         """
         stored = revision.result.changes
         job = self._as_it_was_cleaned(revision.result.job, stored)
@@ -135,8 +141,9 @@ class Auditor:
     def _as_it_was_cleaned(self, job: Job, changes: Changes) -> Job:
         """Return a stored job in the form that the worker really cleaned.
 
-        A job whose tuning was gone by the time it ran was read again with another tuning, which `changes` names. This
-        method repeats that reading. Any other job is returned unchanged.
+        If a job's tuning was gone by the time the job ran, the worker parsed the job's table again with another tuning,
+        which the stored change log `changes` names. This method parses the table in the same way. Any other job is
+        returned unchanged.
         """
         if changes.model in ("", job.ticket.stream_version) or not (lanes := self._lanes_of(job, changes)):
             return job

@@ -105,7 +105,8 @@ def _described_group(admin: Any, group: str) -> dict[str, Any]:
 def _of_transactions(cluster: Cluster, stream: str) -> list[ClusterProblem]:
     """Return a fatal problem if Kafka denies cleanlane the use of transactions, and otherwise an empty list.
 
-    Only an attempt can tell, so a producer initializes transactions under a random id that no `serve` has.
+    Only an attempt can tell. So a producer initializes transactions under a random transactional id, which cannot
+    disturb a running `serve`.
     """
     producer = cluster.broker.producer(
         transactional_id=cluster.names.transactional_id(stream, f"check-{secrets.token_hex(4)}"),

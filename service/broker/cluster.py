@@ -40,7 +40,7 @@ class Cluster:
         self._create(topics_needed(self.settings, streams))
 
     def create_shared_topics(self) -> None:
-        """Create any missing Kafka topics through which servers and remote workers reach each other."""
+        """Create any missing Kafka topics through which `serve` processes and remote workers reach each other."""
         self._create(shared_topics_needed(self.settings))
         self.is_shared = True
 
@@ -50,7 +50,7 @@ class Cluster:
         return described["error_code"] not in (UnknownTopicOrPartitionError.errno, TopicAuthorizationFailedError.errno)
 
     def message_limit(self, topic: str) -> int:
-        """Return the size in bytes of the largest message that may be sent on an internal topic.
+        """Return the size in bytes of the largest message that may be sent on one of cleanlane's internal topics.
 
         That is the topic's `max.message.bytes` or the setting `kafka.max_message_bytes`, whichever is smaller. The
         answer is cached.

@@ -17,7 +17,8 @@ _BATCH_ID = re.compile("[0-9a-f]{32}")
 def position_of(record: Any) -> str:
     """Return a Kafka message's position as the text `topic:partition:offset`.
 
-    The position serves as the message's identity, unless the message is the replay of a dead letter.
+    cleanlane identifies a message by this position. The exception is a dead letter (input that could not be cleaned)
+    that is sent again, which keeps the identity that it had the first time.
     """
     return f"{record.topic}:{record.partition}:{record.offset}"
 
@@ -25,8 +26,8 @@ def position_of(record: Any) -> str:
 def destination_of(headers: Mapping[str, str]) -> Destination:
     """Return where the result of an input message goes, given the message's headers.
 
-    A result normally goes to the output topic. If the message replays a failed HTTP batch, the result is stored for a
-    client to fetch, as it would have been the first time.
+    A result normally goes to the output topic. If the message is a failed HTTP batch that is being sent again, the
+    result is stored for a client to fetch, as it would have been the first time.
     """
     if DESTINATION in headers:
         return Destination.STORE if headers[DESTINATION] == Destination.STORE else Destination.TOPIC

@@ -1,6 +1,7 @@
-"""Stores small named values in Kafka, such as where an input began, which must outlast a group's offsets.
+"""Stores small named values in Kafka that must outlast a consumer group's offsets, which expire.
 
-The values are called marks, and are kept as JSON on a compacted topic.
+The values are called marks, and are kept as JSON on a compacted topic. One example is the offsets at which cleanlane
+began to read an input topic.
 """
 
 from contextlib import closing
@@ -14,9 +15,10 @@ from service.broker.names import TopicNames
 
 
 class BrokerMarks:
-    """A small key-value store on a compacted Kafka topic, for facts such as where an input or a replay began.
+    """A small key-value store on a compacted Kafka topic, for facts that must outlast a consumer group's offsets.
 
-    Each value, or mark, is stored as JSON under a name. The latest value of a name counts.
+    Such facts are where cleanlane began to read an input topic, and how far it has resent the dead letters. Each value,
+    or mark, is stored as JSON under a name. The latest value of a name counts.
     """
 
     def __init__(self, broker: Broker, names: TopicNames) -> None:

@@ -10,7 +10,8 @@ from service.settings.tables import KafkaSettings, StreamTopics
 class TopicNames:
     """Derives the names of Kafka topics, consumer groups and transactional ids from the Kafka settings.
 
-    All kinds of device in one input share that input's topics.
+    An input (a source of readings) may carry several kinds of device, each of which is a stream of its own. Those
+    streams all share the input's topics.
     """
 
     settings: KafkaSettings
@@ -46,11 +47,14 @@ class TopicNames:
 
     @property
     def replay_group(self) -> str:
-        """The name of the consumer group whose offsets record how far the dead letters have been replayed."""
+        """The name of the consumer group whose offsets record which dead letters have been sent to be cleaned again."""
         return self.own("replay")
 
     def transactional_id(self, stream: str, origin: str) -> str:
-        """Return the Kafka transactional id under which the `serve` named `origin` publishes a stream's output."""
+        """Return the Kafka transactional id under which one `serve` process publishes a stream's output.
+
+        `origin` is the id of that process, which stays the same when the process is restarted.
+        """
         return self.own(f"{stream}.{origin}")
 
     def _of(self, stream: str) -> StreamTopics:

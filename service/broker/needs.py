@@ -36,7 +36,7 @@ class TopicNeed:
     def optional_configs(self) -> Mapping[str, object]:
         """The topic's Kafka settings that only save disk space, and that some managed clusters refuse.
 
-        Only internal topics have any.
+        Only internal topics, which no program but cleanlane reads, have any.
         """
         return _SMALL_SEGMENTS if self.is_internal else {}
 
@@ -90,7 +90,8 @@ def _users_topics(names: TopicNames, settings: Settings, streams: Collection[str
 def shared_topics_needed(settings: Settings) -> list[TopicNeed]:
     """Return the further Kafka topics that are needed once there is a second `serve`, or a `cleanlane worker`.
 
-    The control topic comes last, because a running `serve` takes its existence as the sign that the others exist.
+    The control topic, on which `serve` processes and workers announce themselves, comes last. That is because a running
+    `serve` takes its existence as the sign that the other topics exist.
     """
     names = TopicNames(settings.kafka)
     partitions = settings.kafka.partitions

@@ -55,7 +55,9 @@ class OutputTopics:
                 raise UnavailableError(f"the topic {topic['name']} is missing. {remedy}")
 
     def keep_results_from(self, timestamp_ms: int) -> None:
-        """Keep the output and changes topics from soon deleting results with this timestamp, or log a warning.
+        """Make sure that Kafka will not soon delete results with this timestamp, or else log a warning.
+
+        This concerns the stream's topics of cleaned readings and of change logs.
 
         A result carries its input's timestamp, in milliseconds since 1970, and Kafka counts retention from there. If a
         topic would soon delete such results only because of the broker's default, its retention is made unlimited. A
@@ -80,7 +82,7 @@ class OutputTopics:
 
     @cached_property
     def _configs(self) -> dict[str, dict[str, Any]]:
-        """Kafka's description of the settings of the output and changes topics, by topic.
+        """Kafka's description of the settings of the stream's topics of cleaned readings and of change logs, by topic.
 
         `keep_results_from` removes a topic once it has lifted that topic's retention, or warned about it.
         """

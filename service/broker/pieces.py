@@ -40,10 +40,11 @@ class Pieces:
 
 
 def fitted(cluster: Cluster, producer: Any, topic: str, frame: bytes) -> bytes:
-    """Return a message value that stands for `frame`, and that is small enough for an internal Kafka topic.
+    """Return a Kafka message value that stands for the bytes `frame`, and that is small enough for `topic`.
 
-    The value is the frame itself if that fits, or else the compressed frame. If even that is too large, the compressed
-    frame is sent to the topic of pieces now, and the value says where those pieces lie. `whole` gets the frame back.
+    The value is `frame` itself if that fits, or else `frame` compressed. If even that is too large, the compressed
+    bytes are sent now, split over several messages on the topic `<prefix>.pieces`, and the value says where those
+    messages lie. The function `whole` gets the original bytes back.
     """
     if len(frame) <= _ALWAYS_FITS or len(frame) <= _room(cluster, topic):
         return frame
@@ -55,10 +56,10 @@ def fitted(cluster: Cluster, producer: Any, topic: str, frame: bytes) -> bytes:
 
 
 def whole(cluster: Cluster, value: bytes) -> bytes:
-    """Return the original frame from a Kafka message value that `fitted` made.
+    """Return the original bytes that a Kafka message value from `fitted` stands for.
 
-    The value is decompressed, or its pieces are fetched, as needed. Raises `WorkspaceError` if the frame is damaged or
-    its pieces have expired.
+    The value may be the bytes themselves, a compressed copy, or the location of a compressed copy that was split over
+    other messages. Raises `WorkspaceError` if the value is damaged, or if those other messages have expired.
     """
     try:
         if value.startswith(_COMPRESSED):
@@ -78,7 +79,7 @@ def compress(data: bytes) -> bytes:
 def send_pieces(cluster: Cluster, producer: Any, compressed: bytes) -> Pieces:
     """Send compressed bytes to Kafka in as many messages as they need, and return where those pieces lie.
 
-    The pieces are retained for as long as a dead letter is.
+    Kafka keeps the pieces for the time in the setting `dead_retention_seconds`, as it does dead letters.
     """
     key = secrets.token_hex(8)
     return _send(cluster, producer, compressed, cluster.names.own("pieces"), key, None)

@@ -1,6 +1,6 @@
 """Encodes and decodes a message's body, which is its key, value and headers, in Kafka's record format 2.
 
-A worker encodes the body, and `serve` sends it on unchanged.
+A worker encodes the body of each output message, and `serve` sends those bytes to Kafka unchanged.
 """
 
 from collections.abc import Sequence

@@ -27,7 +27,7 @@ _SMALL_RESERVATIONS = ONE_THREAD | {
 def fit_into_cap() -> None:
     """Make this process and its children reserve little address space, if `ulimit -v` has set a cap.
 
-    Raises `InputError` if the cap is below `LEAST_BYTES`.
+    Raises `InputError` if the cap is below `LEAST_BYTES`, the least address space in which cleanlane agrees to run.
     """
     cap = _cap()
     if cap is None:

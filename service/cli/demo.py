@@ -148,7 +148,8 @@ def _failure_of(batches: Sequence[SentBatch], client: Client) -> float:
 def _print_line(elapsed: float, total: int, span: float, done: Sequence[Timing], failure: float) -> None:
     """Print one line of the demo's statistics: batch count, rate, lanes, response time and planted error left.
 
-    `done` has the timings of the batches that finished in the last `span` seconds.
+    `done` has the timings of the batches that finished in the last `span` seconds. `failure` is the share of the error
+    from deliberately added (planted) faults that cleaning leaves unrepaired.
     """
     busiest_lanes = Counter(timing.lane for timing in done).most_common(2)
     lanes = ", ".join(f"{lane} {count / len(done):.0%}" for lane, count in busiest_lanes)

@@ -53,7 +53,10 @@ def streams_for_kinds(sample: NamedSample, input: str, workspace: Path) -> dict[
 
 
 def hints_for(sample: NamedSample, hints: Hints) -> Hints:
-    """Return the user's schema hints, without any key or time column that this kind of device's sample lacks."""
+    """Return what the user has said about a sample's columns, without any key or time column that the sample lacks.
+
+    The options are given once for a whole input, but the sample of one kind of device has only some of its columns.
+    """
     names = {*sample.table.names, KEY_COLUMN}
     has_key = not isinstance(hints.key, str) or hints.key in names or names.issuperset(hints.key.split(","))
     return replace(hints, key=hints.key if has_key else None, time=hints.time if names.issuperset(hints.time) else ())

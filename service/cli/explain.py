@@ -86,8 +86,8 @@ def _print(explanation: Explanation) -> None:
 def _row(entry: Record, rule: int) -> list[object]:
     """Return the cells of one row of the table that `explain` prints, for one change log entry.
 
-    The raw value is shown in brackets, between its neighbouring readings. `rule` is the number under which the entry's
-    rule is listed below the table.
+    The raw value is shown in brackets, between its neighbouring readings. Below the table, `explain` prints a numbered
+    list of the cleaning rules behind the changes, and `rule` is this entry's number in that list.
     """
     around = [*map(_shown, entry["before"]), f"[{_shown(entry['old'])}]", *map(_shown, entry["after"])]
     becomes = _shown(entry["new"]) if entry["applied"] else "stays"

@@ -86,7 +86,7 @@ def hints_from(
     date_order: str | None,
     timezone: str | None,
 ) -> Hints:
-    """Return the command-line options that say how to read a sample as the library's `Hints`."""
+    """Return the command-line options that describe a sample, such as its key and time columns, as a `Hints` record."""
     return Hints(
         key=key,
         time=[name.strip() for name in time.split(",")] if time else [],

@@ -93,7 +93,8 @@ def plan(
 def read_scenario(path: Path) -> Scenario:
     """Return the scenario in a JSON file, or on standard input if the path is `-`.
 
-    The JSON may also be a response of `/v1/routing`, which contains a scenario.
+    A scenario is the routing planner's input: the streams, the workers, and the cost to minimise. The JSON may also be
+    a response of `/v1/routing`, which contains a scenario.
     """
     try:
         content = loads(sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes())
@@ -107,7 +108,10 @@ def read_scenario(path: Path) -> Scenario:
 
 
 def print_plan(best: Plan) -> None:
-    """Print a plan: its routing, each stream's response time and error, its cost and its downgrades."""
+    """Print a routing plan: where it sends batches, each stream's response time and error, and its cost.
+
+    Any downgrades are printed too. A downgrade is a wait after which a queued batch takes a faster lane.
+    """
     terminal.results.print(_routing_table(best), "")
     terminal.results.print(_streams_table(best))
     figures = best.figures
@@ -120,11 +124,14 @@ def print_plan(best: Plan) -> None:
 
 
 def _other_dispatch(best: Plan) -> dict[str, Any] | None:
-    """Return the figures that a plan's scenario would have under the other dispatch mode, "random" or "queues".
+    """Return the response time, error and cost that a plan's scenario would have under the other dispatch mode.
 
-    The key `gain` is the share of the cost that switching would save. A scenario of unlike servers has no model for
-    this, so both modes are simulated. The result is None if either plan is infeasible, if there is no load or no cost,
-    or if the scenario has too many lanes or servers.
+    The mode "random" draws each batch's worker by fixed probabilities, and "queues" chooses by the workers' backlogs.
+    The key `gain` is the share of the cost that switching would save. If the scenario lists fixed `servers` in place of
+    `lanes`, no formula applies, so both modes are simulated.
+
+    The result is None if either plan is infeasible, if there is no load or no cost, or if the scenario has too many
+    lanes or servers.
     """
     scenario = best.scenario
     if (

@@ -33,9 +33,10 @@ def check_plot_name(path: Path) -> None:
 
 
 def draw_plan(plan: Plan, path: Path) -> None:
-    """Save two plots of a plan to one file: cost against p, and response time against planted error left.
+    """Save two plots of a routing plan to one file: cost against p, and response time against unrepaired error.
 
-    p is the share of batches that is sent to the lane or server with the best quality.
+    p is the share of batches that is sent to the lane, or the scenario's fixed server, with the best quality. The cost
+    is the mean response time plus β times the share of the error that is left unrepaired.
     """
     check_plot_name(path)
     if plan.downgrades or plan.is_pooled:  # the curves are those of p alone
@@ -62,7 +63,11 @@ def _time_against_quality(axes: Axes, plan: Plan) -> None:
 
 
 def draw_comparison(comparison: Comparison, path: Path) -> None:
-    """Save a bar chart of the mean response time by four methods: live, replay, simulation and formula."""
+    """Save a bar chart of a live service's mean response time, beside the times that three models give.
+
+    The bar "replay" sends the recorded arrivals and service times through ideal queues. The bars "simulation" and
+    "formula" use only the recorded rates and moments.
+    """
     figure = Figure(figsize=(6, 3), layout="constrained")
     axes = figure.subplots()
     models = dict(reversed(comparison.models().items()))  # bars are drawn from the bottom up
@@ -75,9 +80,10 @@ def draw_comparison(comparison: Comparison, path: Path) -> None:
 
 
 def draw_sweep(sweep: Sweep, path: Path) -> None:
-    """Save a plot of the formula's cost against p, with the simulated and the live cost at each pinned p.
+    """Save a plot of the queueing formula's cost against p, with the simulated and the live cost at each p tried.
 
-    p is the share of batches that is sent to the lane with the best quality.
+    p is the share of batches that is sent to the lane with the best quality. The cost is the mean response time plus β
+    times the share of the error that is left unrepaired.
     """
     figure = Figure(figsize=(6.5, 4), layout="constrained")
     axes = figure.subplots()
@@ -91,10 +97,10 @@ def draw_sweep(sweep: Sweep, path: Path) -> None:
 
 
 def _cost_against_p(axes: Axes, plan: Plan, highest: float = 0.0) -> None:
-    """Draw the formula's cost against p on these axes, with a star at the optimum p*.
+    """Draw the queueing formula's cost against p on these axes, with a star at p*, where the cost is lowest.
 
-    p is the share of batches that is sent to the lane or server with the best quality. The cost axis reaches at least
-    `highest`.
+    p is the share of batches that is sent to the lane, or the scenario's fixed server, with the best quality. The cost
+    axis reaches at least `highest`.
     """
     option = analysis.best_quality_option(plan)
     shares = np.linspace(0, 1, 401)

@@ -43,7 +43,10 @@ class StreamChoice:
         return shlex.join(options)
 
     def tracker(self, *, stores: bool = True) -> Tracker:
-        """Return a tracker of the chosen stream's schema versions, which saves new versions only if `stores` is set."""
+        """Return a tracker of the chosen stream's schema versions, which saves new versions only if `stores` is set.
+
+        A schema version is one set of column names that the stream has been sent with.
+        """
         return Tracker(open_workspace(self.workspace).stream(self.stream), stores=stores)
 
 

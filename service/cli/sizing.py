@@ -1,4 +1,7 @@
-"""Works out how many workers, servers and partitions a fleet needs, when `cleanlane plan` is given a workspace."""
+"""Works out how many workers, `serve` processes and Kafka partitions a fleet of sensors needs.
+
+`cleanlane plan` does this when it is given a workspace.
+"""
 
 from pathlib import Path
 

@@ -162,9 +162,10 @@ def _parts(
 
 
 def _live_batches(using: Path, data: Path | None, stream: str, most: int) -> Iterator[tuple[Table, Sequence[Message]]]:
-    """Yield the table and the messages of a stream's latest retained batches, up to `most` from each store.
+    """Yield the table and the Kafka messages of each of a stream's latest batches whose result is still stored.
 
-    On Kafka every server stores each HTTP batch, so a batch may be in several stores. It is yielded only once.
+    Up to `most` batches come from each result store in the data folders. On Kafka every `serve` process stores each
+    HTTP batch, so a batch may be in several stores. It is yielded only once.
     """
     seen = set()
     for store in stores_of(using, data):

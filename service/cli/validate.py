@@ -40,7 +40,7 @@ _LEAST_CALIBRATION_SECONDS = 2
 
 
 class _Checked(NamedTuple):
-    """The forecast for one load, with the figures that were measured when that load was really sent."""
+    """The queueing models' forecast for one rate of batches, with the figures measured live at that rate."""
 
     forecast: Forecast
     live: ResponseFigures

@@ -40,16 +40,17 @@ class Dispatcher:
     def router(self) -> Iterator[Router]:
         """Hold the dispatcher's lock and yield the underlying router, as a context manager.
 
-        Planning uses this to read the estimates or to set a new assignment. Keep the block short, because no batch can
-        be routed until the block ends.
+        The planner uses this to read the router's estimates, or to set the workers' lanes and shares of the batches.
+        Keep the block short, because no batch can be routed until the block ends.
         """
         with self._lock:
             yield self._router
 
     def reconfigure(self, policy: Policy, streams: list[StreamProfile], assignment: Assignment) -> None:
-        """Replace the router with one for a new policy or new streams, which routes by the given `assignment`.
+        """Replace the router with one for new routing settings (`policy`) or new streams.
 
-        The settings and the assignment change in one step. The new router keeps the estimates that still apply.
+        The new router uses `assignment`, which gives each worker's lane and share of the batches. The settings and the
+        assignment change in one step. The new router keeps the estimates that still apply.
         """
         with self._lock:
             router = self._router.successor(policy, streams)
@@ -67,7 +68,10 @@ class Dispatcher:
             self._router.note_backlogs(backlogs, remote)
 
     def note_demand(self, stream: str) -> None:
-        """Count one batch toward the stream's arrival rate. Call this only the first time that a batch is offered."""
+        """Count one batch toward the stream's arrival rate.
+
+        Call this only when the batch first arrives, and not again if the batch has to wait for room and is retried.
+        """
         with self._lock:
             self._router.note_demand(input_of(stream), time.monotonic())
 
@@ -79,8 +83,10 @@ class Dispatcher:
     def note_completion(self, done: Completion) -> None:
         """Take a finished job off its worker's backlog, and update the router's estimates from the job's timings.
 
-        The job may update the transit times, the changeover between jobs, and the cleaning and handling times. A probe
-        also updates its lane's F. A job of a stream that the router does not know is ignored.
+        The job may update the times in transit to and from its worker, the worker's pause between two jobs, and the
+        worker's time for cleaning and for the rest of a job. A probe, which cleans a copy of a batch with planted
+        faults, also updates the share of the error that its lane leaves. A job of a stream that the router does not
+        know is ignored.
         """
         ticket = done.ticket
         stream = input_of(ticket.stream)
@@ -109,7 +115,7 @@ class Dispatcher:
                 estimates.handling.add(now, ticket.rows, max(done.finished - done.started - done.cleaning_seconds, 0))
 
     def note_intake(self, seconds: float) -> None:
-        """Record the seconds that the intake spent on one batch before the batch's job was enqueued."""
+        """Record the seconds that `serve` spent on preparing one batch before it could queue the batch for a worker."""
         with self._lock:
             self._router.intake.add(time.monotonic(), seconds)
 
@@ -121,8 +127,9 @@ class Dispatcher:
     def route(self, stream: str, rows: int) -> tuple[Route | None, list[Route]]:
         """Pick a worker for a batch of `rows` rows, and return the batch's route with the routes of any probes.
 
-        The batch's route is None if all queues are full. Probes measure each lane's F on a copy of the batch, and their
-        list is empty unless probes are due.
+        A route names a worker and a lane. The batch's route is None if all queues are full. A probe is an extra job
+        that cleans a copy of the batch with planted faults, to measure how much error a lane leaves. The list of
+        probes' routes is empty unless probes are due.
         """
         with self._lock:
             now = time.monotonic()

@@ -28,7 +28,8 @@ _SHARE_OF_A_CORE = 0.05
 class ActivePlan:
     """The routing plan that is in force, with the routing table (`assignment`) that applies it to the workers.
 
-    `scenario` and `figures` are the plan's input and its predictions, as the JSON that `/v1/routing` shows.
+    `assignment` gives each worker's lane and share of the batches. `scenario` and `figures` are the plan's input and
+    its predictions, as the JSON that `/v1/routing` shows.
     """
 
     assignment: Assignment
@@ -37,15 +38,16 @@ class ActivePlan:
 
 
 class Planning:
-    """Solves the routing plan from the dispatcher's latest estimates, and gives the dispatcher the new assignment.
+    """Solves the routing plan from the router's latest estimates, and sets each worker's lane and share of batches.
 
-    `plan` is the plan in force, and is None until a worker has joined. `estimates` is the latest scenario of lanes.
+    `plan` is the plan in force, and is None until a worker has joined. `estimates` is the planner's latest input: each
+    stream's rate, each lane's speed and quality, and the number of workers.
     """
 
     def __init__(self, dispatcher: Dispatcher, others_demands: Callable[[], list[dict[str, float]]]) -> None:
         """Set up planning for a dispatcher, without solving a plan yet.
 
-        `others_demands` returns the demand of each other `serve` process, in batches per second by stream.
+        `others_demands` returns the batches per second that arrive at each other `serve` process, by stream.
         """
         self.plan: ActivePlan | None = None  # None until a worker has joined.
         with dispatcher.router() as router:
@@ -83,9 +85,10 @@ class Planning:
 
     @property
     def without_probes(self) -> Scenario:
-        """The latest estimated scenario, with the load of the probes taken out of each stream's rate.
+        """The planner's latest input (rates, speeds and quality), with the probes taken out of each stream's rate.
 
-        What remains is the batches that users send, which is the load that users recognise.
+        A probe is a job that the service adds to measure a lane's quality. What remains is the batches that users send,
+        which is the load that users recognise.
         """
         estimates = self.estimates
         streams = [
@@ -95,11 +98,14 @@ class Planning:
         return estimates.model_copy(update={"streams": streams})
 
     def own_demand(self) -> dict[str, float]:
-        """Return this `serve` process's own demand in batches per second, by stream, as of the last `replan`."""
+        """Return the batches per second that arrive at this `serve` process, by stream, as of the last `replan`."""
         return self._own_demand
 
     def workers_needed(self) -> int | None:
-        """Return how many workers the present load needs, or None if no number of workers keeps the limits.
+        """Return how many workers the present load needs, or None if no number of workers meets the routing limits.
+
+        The limits are the user's settings for the largest response time and unrepaired error. If none is set, the
+        result is the number of workers that could clean every batch on the best-quality lane while at most 70% busy.
 
         The answer is cached. A slow search is repeated less often, so that searching takes about 5% of a core at most.
         """

@@ -38,9 +38,9 @@ class Archive:
             self._next_serial += sum(len(result.readings) for result in group)
 
     def expire(self, written_before: float, max_bytes: int) -> None:
-        """Delete the segments of readings stored before a time, and then the oldest until `max_bytes` is met.
+        """Delete the readings stored before a time, and then the oldest others until at most `max_bytes` are left.
 
-        `written_before` is in seconds since 1970.
+        `written_before` is in seconds since 1970. Readings are deleted in whole segments (compressed chunks of rows).
         """
         with self._database.write() as transaction:
             while oldest := transaction.execute(
@@ -67,12 +67,12 @@ class Archive:
             last = rows[-1][0]
 
     def segment(self, number: int) -> Segment | None:
-        """Return the stored segment of readings that has this number, or None if it is no longer kept."""
+        """Return the stored segment (chunk of readings) that has this number, or None if it is no longer kept."""
         rows = self._database.query("SELECT readings, marks FROM segments WHERE number = ?", number)
         return Segment.decoded(*rows[0]) if rows else None
 
     def of_sensor(self, stream: str, key: str) -> Segment | None:
-        """Return one segment with all of a sensor's stored readings and log entries, or None if it has none."""
+        """Return all of a sensor's stored readings and change log entries as one `Segment`, or None if it has none."""
         found = (segment.of_sensor(key) for _, segment in self.segments(stream, bucket_of(key)))
         own = [segment for segment in found if len(segment.readings)]
         return Segment.joined(own) if own else None

@@ -48,9 +48,10 @@ def exported(archive: Archive, wanted: Wanted, *, has_times: bool) -> Iterator[p
 
 
 def _in_time_order(archive: Archive, wanted: Wanted, bucket: int) -> Iterator[Segment]:
-    """Yield the wanted readings of one bucket of sensors in time order, as segments that do not overlap in time.
+    """Yield the wanted readings of one bucket in time order, as segments (chunks of rows) that do not overlap in time.
 
-    Only stored segments whose periods overlap are held in memory together.
+    A bucket holds the sensors whose keys hash to it. Only stored segments whose periods overlap are held in memory
+    together.
     """
 
     def within(segment: Segment) -> Segment:
@@ -132,6 +133,6 @@ def _values_of(segment: Segment, wanted: Wanted) -> pa.Table:
 
 
 def _marks_within(segment: Segment) -> tuple[pa.Table, Ints]:
-    """Return the marks (change log entries) that belong to a segment's readings, and each mark's row number."""
+    """Return the change log entries that belong to a chunk of stored readings, and the row of each in that chunk."""
     rows = pc.index_in(segment.marks["serial"], segment.readings["serial"].combine_chunks()).fill_null(-1).to_numpy()
     return segment.marks.filter(rows >= 0), rows[rows >= 0]

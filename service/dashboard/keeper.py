@@ -1,4 +1,4 @@
-"""Feeds the dashboard's stores with the counts of each second and with the sensors' readings."""
+"""Stores what the dashboard shows: the sensors' readings, and counts of what the service did in each second."""
 
 import time
 from collections import Counter, defaultdict
@@ -20,7 +20,7 @@ from service.watchers.status import ServiceStatus
 
 
 class Keeper:
-    """Follows the log of results, and stores the readings, flag counts and repair counts that the dashboard shows.
+    """Reads the results of finished batches, and stores the readings, flag counts and repair counts for the dashboard.
 
     The keeper also counts the service's events, such as finished and refused batches, and stores those counts once a
     second.
@@ -39,9 +39,10 @@ class Keeper:
         self._recorder = Recorder(self.totals, status.dispatcher, status.planning, events)
 
     def note(self, stream: str, results: Sequence[Watched], store_position: Callable[[], None]) -> None:
-        """Store the readings of a stream's next results, and count the flags and repairs of those not seen before.
+        """Store the readings of a stream's next finished batches, and count their flags and repairs.
 
-        `store_position` is called in the same transaction, to record how far the log of results has been read.
+        A batch that has been cleaned again is not counted a second time. `store_position` is called in the same
+        transaction, to record how far the service's log of finished batches has been read.
         """
         charted = [(int(watched.logged.finished), result) for watched in results if (result := ShownBatch.of(watched))]
         flags: defaultdict[int, Counter[str]] = defaultdict(Counter)  # by the second in which they finished

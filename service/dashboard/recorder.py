@@ -20,7 +20,7 @@ _LONGEST_TICK = 4  # seconds; a longer gap between ticks means that the process 
 
 
 class Recorder:
-    """Counts finished, refused and set-aside batches in memory, and stores those counts at each `tick`."""
+    """Counts finished batches, refused batches and dead letters in memory, and stores those counts at each `tick`."""
 
     def __init__(self, totals: RunningTotals, dispatcher: Dispatcher, planning: Planning, events: Events) -> None:
         self._totals = totals
@@ -42,8 +42,9 @@ class Recorder:
     def tick(self) -> None:
         """Store the counts gathered since the last tick, and start counting the next second.
 
-        The planned rate, the backlog, the estimated error and the predicted response time are stored with the counts. A
-        gap of four seconds or more since the last tick is recorded as an outage.
+        Stored with the counts are the arrival rate that the planner assumes, the number of waiting batches, the
+        estimated share of the error left unrepaired, and the predicted response time. A gap of four seconds or more
+        between the last tick and this one is recorded as an outage.
         """
         with self._lock:
             counts = self._counts

@@ -21,7 +21,8 @@ from service.storage.unwatched import Watched
 class ShownBatch:
     """A finished batch in the form that the dashboard counts and stores: its readings, schema and change log.
 
-    For a long table, the change log is arranged by quantity, as the readings are.
+    A long table has one row for each value, and its readings get one column for each measured quantity. The change log
+    of such a table is rearranged into the same columns.
     """
 
     stream: str
@@ -34,10 +35,10 @@ class ShownBatch:
 
     @classmethod
     def of(cls, watched: Watched) -> Self | None:
-        """Return the `ShownBatch` for an entry of the log of results, or None if the charts cannot use that entry.
+        """Return the `ShownBatch` for a finished batch's stored result, or None if the charts cannot use that result.
 
-        The charts cannot use a batch that was never read as numbers. Nor can they use a repeated result whose readings
-        have no times.
+        The charts cannot use a batch that was never read as numbers. Nor can they use a batch's second or later result
+        if its readings have no times, because the readings cannot then be matched with their earlier copies.
         """
         logged, job, changes, is_new = watched
         if job.readings is None or job.schema is None:
@@ -49,7 +50,7 @@ class ShownBatch:
 
     @cached_property
     def names(self) -> list[str]:
-        """The names of the change log's columns as the workspace knows them, whatever aliases they were sent under."""
+        """The names of the change log's columns as the workspace knows them, even if sent under other names."""
         if not self.schema.aliases and self.schema.number_names.issuperset(self.changes.names):
             return self.changes.names
         sent = {alias[1]: alias[0] for alias in self.schema.aliases}
@@ -61,7 +62,7 @@ class ShownBatch:
 
     @property
     def is_unchecked(self) -> Mask:
-        """A mask of the batch's numeric cells that have a value which was not checked, shaped [column, row]."""
+        """A mask of the batch's numeric cells whose values were passed on untested, shaped [column, row]."""
         flags, lines = self._flags
         is_unchecked = ~np.isnan(self.readings.as_sent)
         is_unchecked[lines] = flags == Flag.UNCHECKED

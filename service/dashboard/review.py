@@ -1,4 +1,7 @@
-"""Finds what the dashboard shows about labels: the episodes that await a verdict, and a sensor's verdicts."""
+"""Finds what the dashboard shows about verdicts: the lasting faults that await one, and those given on a sensor.
+
+A verdict is a user's statement about a sensor and a period, such as that its readings were sound.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -16,9 +19,11 @@ _MOST_OFFERED = 50
 
 
 def verdict_on(episode: Doubt, labels: Labels, schema: Schema) -> str | None:
-    """Return the user's verdict that settles an episode, as a word, or None if the episode has none yet.
+    """Return the verdict that a user has given on an episode (a lasting fault), as a word, or None if there is none.
 
-    The word is "normal" if the settings ignore the episode's fault for its column or for its sensor.
+    A verdict counts if its period covers the episode's start or at least half of the episode. A recalibration only has
+    to overlap the episode. The word is "normal" if the `ignore` setting of the column, or of the sensor, turns off the
+    test for the episode's fault.
     """
     columns = [column for column in schema.numbers if column.name == episode.column]
     own = [one for one in schema.sensors_by_key.get(episode.key, ()) if one.column == episode.column]
@@ -28,9 +33,9 @@ def verdict_on(episode: Doubt, labels: Labels, schema: Schema) -> str | None:
 
 
 def review_queue(fleet: Fleet, labels: LiveLabels, streams: Mapping[str, TunedStream]) -> dict[str, Any]:
-    """Return the episodes that still await a user's verdict: their `count`, and up to 50 of them as `episodes`.
+    """Return the episodes (lasting faults) that await a user's verdict: their `count`, and up to 50 as `episodes`.
 
-    The episodes that health is least sure of come first.
+    The least certain episodes come first, so suspect ones come before bad ones.
     """
     doubts = []
     for name, stream in streams.items():

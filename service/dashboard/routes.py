@@ -107,7 +107,10 @@ class Dashboard:
         return FileResponse(_STATIC / name, headers={"Cache-Control": "no-cache"})
 
     def _status(self) -> Response:
-        """Return the JSON that every dashboard view shows: problems, learning progress, streams and sensor counts."""
+        """Return the JSON that every dashboard view shows: problems, progress, streams and sensor counts.
+
+        The progress is that of any tuning, or cleaning again of stored results, that the service is doing by itself.
+        """
         plan = self.status.planning.plan
         streams = self.status.config.workspace.streams
         unknown = [message for stream in streams.values() for message in unknown_in(self.fleet, self.labels, stream)]
@@ -194,7 +197,7 @@ class Dashboard:
         return _json(self.fleet.work_list(offset, limit))
 
     def _evidence(self, stream: str, key: str = "", column: str | None = None, since: Seconds = None) -> Response:
-        """Return the JSON for a small plot of one sensor's raw values around a fault that began at `since`.
+        """Return the JSON for a small plot of one sensor's raw values around a fault that began at the time `since`.
 
         If no column is given, the sensor's first stored column is used. The JSON is null if no readings of the column
         are stored.
@@ -234,7 +237,7 @@ def _only_flags(schema: Schema) -> bool:
 
 
 def _workers(status: ServiceStatus) -> list[dict[str, Any]]:
-    """Return a row of the dashboard's worker table for each worker: its lane, shares, load and state.
+    """Return a row of the dashboard's worker table for each worker: its lane, share of each stream, load and state.
 
     A stalled local worker has been taken out of the router, but is still listed.
     """

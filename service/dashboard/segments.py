@@ -103,8 +103,9 @@ def bucket_of(key: str) -> int:
 def segments_of(results: Sequence[ShownBatch], first_serial: int) -> Iterator[tuple[int, Segment]]:
     """Convert finished batches into segments for storage, and yield (bucket, segment) for each bucket in use.
 
-    A bucket holds the sensors whose keys hash to it. All the batches must have the same numeric columns. Their rows get
-    consecutive serial numbers, starting at `first_serial`.
+    A segment is a chunk of readings with their change log entries, and a bucket holds the sensors whose keys hash to
+    it. All the batches must have the same numeric columns. Their rows get consecutive serial numbers, starting at
+    `first_serial`.
     """
     keys = [listed_key(key) for result in results for key in result.readings.keys]
     first_keys = accumulate((len(result.readings.keys) for result in results), initial=0)
@@ -208,7 +209,8 @@ def _marks(results: Sequence[ShownBatch], first_rows: list[int]) -> tuple[Ints, 
 def _remarks(result: ShownBatch, first_row: int, first_reason: int, count: int) -> _IndexedMarks:
     """Return the first `count` of a batch's change log entries about whole rows, as parallel arrays.
 
-    The entries' rows are offset by `first_row`, and their reasons are numbered from `first_reason`.
+    Such an entry says that a row was dropped or is suspect. The entries' rows are offset by `first_row`, and their
+    reasons are numbered from `first_reason`.
     """
     remarks = result.changes.remarks[:count]
     nothing = np.full(count, np.nan)

@@ -62,7 +62,10 @@ class Pace:
 
 
 def pace_of(totals: RunningTotals) -> Pace:
-    """Return when the latest batches finished, at the finest time resolution whose totals still record them."""
+    """Return the times at which the latest batches finished, as precisely as the stored counters still tell them.
+
+    The counters are kept by the second for an hour, and by the minute or the quarter of an hour for longer.
+    """
     paces = []
     for step in KEPT_SECONDS:
         paces.append(Pace(step, totals.times_with("timed", step, most=_LATEST_BATCHES)))
@@ -106,8 +109,8 @@ def present(totals: RunningTotals, pace: Pace, now: float) -> dict[str, Any]:
 def history(totals: RunningTotals, pace: Pace, now: float, span: int | None) -> dict[str, Any]:
     """Return the points of the dashboard's charts, and the outages in which the service was not running.
 
-    `span` is the number of seconds to cover. Unless it is a key of `SPANS`, a span is chosen that suits how often
-    batches arrive.
+    `span` is the number of seconds to cover: 15 minutes, 6 hours or 7 days. For any other value, the one of those three
+    is chosen that suits how often batches arrive.
     """
     if span not in SPANS:
         enough = _FEWEST_POINTS * pace.gap
@@ -130,9 +133,9 @@ def history(totals: RunningTotals, pace: Pace, now: float, span: int | None) -> 
 def _outages(groups: Iterable[Counter[str]], running: list[int], step: int) -> list[tuple[int, int]]:
     """Return the start and the end of each period in which the service was not running, in time order.
 
-    The service records most outages to the second, in `groups`. It also leaves a mark in each interval of the chart in
-    which it runs, even when idle. `running` has the times of those marks, and `step` is an interval's length in
-    seconds. A long gap between two marks is an outage too.
+    `groups` has the summed counters of each point of the chart, among which the service records most outages to the
+    second. Time is also divided into intervals of `step` seconds, and `running` has the start of each interval in which
+    the service ran, even if it was idle. A long gap between two of those intervals is an outage too.
     """
     lengths = {int(start): int(length) for sums in groups for start, length in _under("outage:", sums).items()}
     outages = [(max(start, running[0]), start + length) for start, length in lengths.items()]

@@ -12,7 +12,7 @@ KEPT_SECONDS = {1: 3600, 60: 86_400, 900: 30 * 86_400}  # how long sums are kept
 
 
 class RunningTotals:
-    """Named counters over time, stored in the dashboard's database at steps of 1, 60 and 900 seconds.
+    """Named counters over time, which the dashboard's database keeps as sums over 1, 60 and 900 seconds.
 
     Any thread may use this object.
     """

@@ -36,7 +36,7 @@ class _ColumnReadings(NamedTuple):
 
 
 def columns_in(segment: Segment) -> list[str]:
-    """Return the names of the columns that can be charted from a segment of stored readings.
+    """Return the names of the columns that can be charted from a chunk of the dashboard's stored readings.
 
     These are all numeric columns, and the text columns in which something was flagged.
     """
@@ -104,8 +104,8 @@ def trace_of(segment: Segment, column: str, start: float | None, end: float | No
 def evidence_of(segment: Segment, column: str, since: float | None) -> dict[str, Any]:
     """Return the times and raw values for a small plot of a fault that began at the time `since`.
 
-    The plot has the readings since the fault began, and as many from before the fault, but at least 100 of those if
-    they are stored. A long series is thinned.
+    The plot has the readings from that time on, and as many from before it, but at least 100 of those if they are
+    stored. A long series is thinned.
     """
     rows = _rows_of(segment.readings, column)
     first_faulty = len(rows.time) if since is None else int(rows.time.searchsorted(since))
@@ -117,7 +117,7 @@ def evidence_of(segment: Segment, column: str, since: float | None) -> dict[str,
 def _rows_of(readings: pa.Table, column: str) -> _ColumnReadings:
     """Return one column of a sensor's stored readings in time order, without duplicates.
 
-    A reading that was cleaned twice, for a revision or after a crash, appears once, with its later result.
+    A reading that was cleaned twice, as after a new verdict or a crash, appears once, with its later result.
     """
     is_number = VALUE + column in readings.column_names
     raw = readings[VALUE + column].to_numpy() if is_number else np.full(len(readings), np.nan)

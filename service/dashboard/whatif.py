@@ -17,7 +17,12 @@ _BETA_FOR_QUALITY = 1000.0  # so large that only a limit holds the plan back fro
 
 
 class Supposition(NamedTuple):
-    """The conditions that a user has entered in the dashboard's "What if" form: a load, workers and an aim."""
+    """The conditions that a user has entered in the dashboard's "What if" form.
+
+    They are a rate of batches, a number of workers, and what to optimise. `beta` is the seconds of response time that a
+    perfect repair is worth. If `within` is given, the plan instead seeks the best quality within that mean response
+    time.
+    """
 
     rate: float  # batches a second
     workers: int
@@ -29,8 +34,8 @@ class Supposition(NamedTuple):
 def what_if(present: Scenario, policy: Policy, config: LiveConfig, asked: Supposition, local: int) -> dict[str, Any]:
     """Return the routing plan for the conditions that a user asked about, and how to bring those conditions about.
 
-    The answer has the `plan`, each lane's `shares`, the `toml` lines to put into the settings, and other `remarks`.
-    `local` is the number of workers that this server runs itself.
+    The answer has the `plan`, each lane's `shares` of the batches, the `toml` lines to put into the settings, and other
+    `remarks`. `local` is the number of workers that this `serve` process runs itself.
     """
     aim = {"beta": asked.beta}
     if asked.within is not None:
@@ -54,9 +59,9 @@ def what_if(present: Scenario, policy: Policy, config: LiveConfig, asked: Suppos
 
 
 def _solved(scenario: Scenario, policy: Policy) -> tuple[Plan, dict[str, float]]:
-    """Return the best plan for a scenario, and each lane's share of all batches under that plan.
+    """Return the best routing plan for a given load and workers, and each lane's share of all batches under it.
 
-    Lanes and shares that the policy pins stay pinned.
+    If the user's routing settings (`policy`) fix the workers' lanes or the lanes' shares, the plan keeps to them.
     """
     if not (policy.lanes or policy.p):
         plan = best_plan(scenario, effort=QUICK)

@@ -1,4 +1,4 @@
-"""Tracks the sensors of all streams, by following the log of results.
+"""Tracks the sensors of all streams, by reading the stored result of each finished batch.
 
 Each change of a sensor's state is stored in the data folder, and queued for Kafka if the service uses Kafka.
 """
@@ -51,7 +51,10 @@ class Listing(NamedTuple):
 
 
 class _Stream:
-    """The fleet's entry for one stream: its sensors, their lock, and the progress of saving and sharing them."""
+    """What `Fleet` keeps for one stream: its sensors, their lock, and how far their records have been saved and sent.
+
+    The records are saved in the data folder, and sent to other `serve` processes.
+    """
 
     def __init__(self, name: str) -> None:
         self.sensors = StreamSensors(name)
@@ -66,7 +69,7 @@ class _Stream:
 
 
 class Fleet:
-    """Tracks the state of every sensor in every stream, by following the log of results.
+    """Tracks the state of every sensor in every stream, by reading the stored result of each finished batch.
 
     The fleet answers queries about the states, detects silent sensors, and stores each change of state. Any thread may
     use the fleet.
@@ -118,16 +121,17 @@ class Fleet:
     def every_episode(self, name: str, key: str | None) -> Iterator[tuple[str, str, PastEpisode]]:
         """Return an iterator of (key, column, episode) over the stored episodes of the stream `name`.
 
-        `key` selects one sensor, and None selects all. An episode of silence has the column "".
+        An episode is one lasting fault of a sensor's column, or one silence of a sensor. `key` selects one sensor, and
+        None selects all. An episode of silence has the column "".
         """
         with self._settled(name):  # settling ends the silences of the sensors that have just reported
             return self.store.every_episode(name, key)
 
     def as_doubt(self, name: str, key: str, column: str, episode: PastEpisode) -> Doubt:
-        """Return a stored episode as a `Doubt`, the form in which it is matched against users' verdicts.
+        """Return a stored episode (lasting fault) as a `Doubt`, the form that is matched against users' verdicts.
 
-        A `Doubt` runs from the episode's first doubted reading to its last, so the first good reading is left out. An
-        ongoing episode runs to the sensor's latest reading.
+        A stored episode ends at the first good reading after the fault. The `Doubt` ends just before that reading, so
+        that a verdict on it leaves the good reading out. An ongoing episode runs to the sensor's latest reading.
         """
         start, end, state, fault = episode
         last = self.last_seen(name, key) if end is None else end - _BEFORE_THE_RECOVERY
@@ -167,10 +171,10 @@ class Fleet:
         return counts
 
     def tick(self, unheard: Collection[str]) -> None:
-        """Do the fleet's periodic work: detect silent sensors, save recent sightings, and expire old records.
+        """Do the fleet's periodic work: detect silent sensors, save when sensors last reported, and expire old records.
 
-        Call this method once a second. `unheard` names the streams whose readings may be held up, so that silence
-        proves nothing there.
+        Call this method once a second. `unheard` names the streams whose readings may be held up on their way to the
+        service. No sensor of those streams is newly marked as silent.
         """
         settings = self._config.settings.service
         for name in self._config.workspace.streams:
@@ -193,9 +197,9 @@ class Fleet:
                 self._save(stream, None)
 
     def take_unshared(self) -> Sequence[Sightings]:
-        """Return the sensors' sightings that other servers have not been sent yet, and mark them as shared.
+        """Return the records of when sensors last reported that other `serve` processes have not been sent yet.
 
-        One call takes up to 2,000 sensors from each stream.
+        The records are marked as sent. One call takes up to 2,000 sensors from each stream.
         """
         taken = []
         for name in self._config.workspace.streams:
@@ -209,7 +213,7 @@ class Fleet:
         return taken
 
     def hear_sightings(self, sightings: Sightings) -> None:
-        """Merge the sightings (when sensors last reported) that another server has sent, keeping the newer ones."""
+        """Merge another `serve` process's records of when sensors last reported, keeping the newer record of each."""
         if sightings.stream in self._config.workspace.streams:
             with self._settled(sightings.stream) as stream:
                 stream.sensors.roster.merge(sightings, is_stored=False)
@@ -217,7 +221,8 @@ class Fleet:
     def hear_changes(self, name: str, changes: Sequence[StateChange]) -> None:
         """Apply and store the changes of sensor state that were read from the health topic of the input `name`.
 
-        This server's own changes come back on the topic too. They are known by then, and are skipped.
+        The health topic is the Kafka topic on which every `serve` process announces such changes. This process's own
+        changes come back on the topic too. They are known by then, and are skipped.
         """
         for kind in {change.stream for change in changes if input_of(change.stream) == name}:
             own = [change for change in changes if change.stream == kind]
@@ -225,10 +230,10 @@ class Fleet:
                 self.store.record(list(filter(stream.sensors.adopt, own)), are_to_be_sent=False)
 
     def note(self, stream: str, results: Sequence[Watched], store_position: Callable[[], None]) -> None:
-        """Find and store the changes of sensor state that a stream's next results show.
+        """Find and store the changes of sensor state that a stream's next finished batches show.
 
-        A revision of a result that was already judged changes no state. `store_position` is called in the same
-        transaction, to record how far the log of results has been read.
+        A batch that has been cleaned again normally changes no state. `store_position` is called in the same
+        transaction, to record how far the service's log of finished batches has been read.
         """
         own = self._stream(stream)
         with own.lock:
@@ -244,10 +249,11 @@ class Fleet:
             own.unstored = []
 
     def _is_news(self, result: Watched) -> bool:
-        """Return whether a result should update the sensors' states.
+        """Return whether a finished batch's result should update the sensors' states.
 
-        A new result should, unless it passed without a tuning. A redo for a new tuning should only if it has later
-        readings than the fleet has seen from the batch's first sensor. No other redo should.
+        A batch's first result should, unless the batch was passed on because its stream had no tuning yet. A result
+        from cleaning the batch again for a new tuning should only if it has later readings than the fleet has seen from
+        the batch's first sensor. No other repeated result should.
         """
         ticket, readings = result.job.ticket, result.job.readings
         if result.is_new or ticket.reason is not Reason.TUNING:
@@ -280,7 +286,7 @@ class Fleet:
     def _judged(self, name: str) -> Iterator[tuple[Roster, JudgedStates]]:
         """Lock a stream for a `with` block, and give its up-to-date roster (table of sensors) and its states.
 
-        The states are health's, with the user's verdicts and `ignore` settings applied.
+        The states are those that the health tests found, with the user's verdicts and `ignore` settings applied.
         """
         labels, schema = self._labels.of(name), self._config.workspace.streams[name].schema
         with self._settled(name) as stream:

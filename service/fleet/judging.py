@@ -1,7 +1,7 @@
-"""Applies users' verdicts and `ignore` settings to health's states, giving the states that users see.
+"""Applies users' verdicts and `ignore` settings to the states that the health tests found, for users to see.
 
-Health learns of a verdict only with a sensor's next reading. This module applies the verdict at once, and stores
-nothing.
+The health tests learn of a verdict only with a sensor's next reading. This module applies the verdict at once, and
+stores nothing.
 """
 
 import time
@@ -45,8 +45,9 @@ class JudgedStates(NamedTuple):
 def judged(roster: Roster, labels: Labels, schema: Schema) -> JudgedStates:
     """Return the states of a stream's sensor columns, after applying the user's verdicts and `ignore` settings.
 
-    A verdict overrules health if it covers the sensor's latest reading. Maintenance also holds for a sensor that has
-    not reported since the maintenance began. The roster is not changed.
+    A verdict overrules the health tests if its period covers the sensor's latest reading. A verdict of maintenance also
+    holds for a sensor that has not reported since the maintenance began. `roster`, the table of the stream's sensors,
+    is not changed.
     """
     cells = roster.cells
     plain, episodes, faults = cells["plain"], cells["episode"].copy(), cells["fault"].copy()
@@ -81,7 +82,7 @@ def judged(roster: Roster, labels: Labels, schema: Schema) -> JudgedStates:
 
 
 def in_maintenance(roster: Roster, labels: Labels) -> Mask:
-    """Return a mask of the roster's sensors that a verdict puts wholly in maintenance at present.
+    """Return a mask of a stream's sensors that are in maintenance now, by a user's verdict on all their columns.
 
     A sensor counts even if it has not reported since the maintenance began.
     """
@@ -97,8 +98,9 @@ def in_maintenance(roster: Roster, labels: Labels) -> Mask:
 def _present(roster: Roster) -> Floats:
     """Return the time that each sensor's own clock would show now, in seconds since 1970.
 
-    That is the time of the sensor's last reading, plus the time since that reading arrived. In a replay the readings'
-    times run faster, so the newest reading of any sensor is taken if it is later, but not past the real time.
+    That is the time of the sensor's last reading, plus the time that has passed since that reading arrived. When old
+    readings are sent in quick succession, their times run faster than the real clock. So the time of the newest reading
+    of any sensor is taken if it is later, but not past the real time.
     """
     sightings = roster.sensors["sighting"]
     own = sightings["last_seen"] + (time.time() - sightings["last_heard"])
@@ -107,7 +109,7 @@ def _present(roster: Roster) -> Floats:
 
 
 def _slots_of(key: str | None, roster: Roster) -> slice:
-    """Return the slice of the roster's arrays that selects the sensor with this key, or all sensors for None.
+    """Return the slice of a stream's per-sensor arrays that selects the sensor with this key, or all for None.
 
     An unknown key gives an empty slice. A slice is used so that indexing with it gives a view.
     """

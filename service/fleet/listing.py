@@ -20,7 +20,8 @@ from service.fleet.states import STATES, State, iso_time
 class SensorHealth:
     """The current state of one column of one sensor, as `/v1/sensors` lists it.
 
-    `since` and `last_seen` are timestamps of readings, in ISO 8601.
+    `since` is when the state began, and `last_seen` is when the sensor last reported. Both are timestamps of readings,
+    in ISO 8601.
     """
 
     stream: str

@@ -57,7 +57,11 @@ class Roster:
 
     @property
     def sensors(self) -> np.ndarray:
-        """A writable view of the per-sensor records (sighting, silence and bookkeeping), in the order of `keys`."""
+        """A writable view of the per-sensor records, in the order of `keys`.
+
+        A record says when its sensor last reported, how often it usually does, and whether it is silent. It also says
+        whether those times have yet to be saved, or sent to other `serve` processes.
+        """
         return self._sensors[: len(self.keys)]
 
     @property
@@ -66,7 +70,7 @@ class Roster:
         return self._cells[: len(self.keys)]
 
     def by_key(self) -> Ints:
-        """Return the sensors' slots (array indices) sorted by key, an order that is the same on every server."""
+        """Return the sensors' slots (array indices) sorted by key, an order that all `serve` processes share."""
         if len(self._by_key) < len(self.keys):
             slots = [*self._by_key.tolist(), *range(len(self._by_key), len(self.keys))]  # mostly sorted already
             self._by_key = np.array(sorted(slots, key=self.keys.__getitem__))
@@ -79,7 +83,7 @@ class Roster:
         return np.array([folded in key for key in self._folded_keys], dtype=bool)
 
     def note(self, arrivals: Sequence[Arrival], now: float) -> tuple[Ints, Floats]:
-        """Update the sensors' sightings and their columns' states from batches that all have the same columns.
+        """Update when sensors last reported, and their columns' states, from batches that all have the same columns.
 
         Return the slots (array indices) of the batches' sensors, and the time of each sensor's earliest reading in the
         batches.
@@ -101,16 +105,19 @@ class Roster:
         return slots, times[order[starts]]
 
     def sightings(self, slots: Ints) -> Sightings:
-        """Return a copy of the sightings of the sensors at these slots (array indices), for storing or sharing."""
+        """Return a copy of when the sensors at these array indices last reported, and of their columns' states.
+
+        The copy is for the data folder, or for other `serve` processes.
+        """
         keys = [self.keys[slot] for slot in slots.tolist()]
         sensors = self._sensors[slots]
         states = self._cells["plain"][slots]
         return Sightings(self.stream, keys, list(self.columns), sensors["sighting"], states, sensors["is_own"])
 
     def merge(self, sightings: Sightings, *, is_stored: bool) -> None:
-        """Adopt each of these sensor sightings that is newer than the roster's own, adding any unknown sensors.
+        """Adopt each record of when a sensor last reported that is newer than this table's, adding any unknown sensors.
 
-        `is_stored` is True if the sightings come from the data folder, and False if they come from another server.
+        `is_stored` is True if the records come from the data folder, and False if they come from another `serve`.
         """
         slots = self._claim(sightings.keys)
         taken = np.flatnonzero(slots < MOST_SENSORS)
@@ -123,7 +130,7 @@ class Roster:
         self._set_plain_states(slots, sightings.columns, sightings.states[taken])
 
     def episode_of(self, key: str, column: str) -> tuple[int, int]:
-        """Return the `State` and the `Fault` of the ongoing episode in a sensor's column, or (0, 0) for none."""
+        """Return the `State` and the `Fault` of the ongoing lasting fault in a sensor's column, or (0, 0) for none."""
         if key not in self.slots or column not in self.columns:
             return 0, 0
         cell = self._cells[self.slots[key], self.columns.index(column)]
@@ -132,8 +139,9 @@ class Roster:
     def apply(self, change: StateChange, *, unless_outdated: bool = False) -> bool:
         """Apply a change of state to a sensor or to one of its columns, and return whether it was applied.
 
-        The change is not applied if its sensor is new and the roster is full. With `unless_outdated`, it is also not
-        applied if the roster already has a change for the same subject that is at least as recent.
+        The change is not applied if its sensor is new and the table already has `MOST_SENSORS`. With `unless_outdated`,
+        it is also not applied if the table has a change that is at least as recent for the same column, or, for a
+        change to a whole sensor, for that sensor's silence.
         """
         slot = self.slots[change.key] if change.key in self.slots else self._claim([change.key])[0]
         if slot == MOST_SENSORS:
@@ -190,10 +198,10 @@ class Roster:
         return [self.columns.index(column) for column in columns]
 
     def _set_plain_states(self, slots: Ints, columns: Sequence[str], states: Bytes) -> None:
-        """Set the states that these sensors' columns have apart from any episode.
+        """Set the states that these sensors' columns have when no lasting fault is counted: GOOD, UNCHECKED or ABSENT.
 
-        `states` is shaped [sensor, column], in the order of `slots` and `columns`. Any other column becomes ABSENT for
-        these sensors.
+        `states` is shaped [sensor, column], in the order of `slots` (the sensors' array indices) and `columns`. Any
+        other column becomes ABSENT for these sensors.
         """
         lines = self._lines_of(columns)
         whole = np.full((len(slots), len(self.columns)), State.ABSENT, np.uint8)

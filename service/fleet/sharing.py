@@ -1,7 +1,7 @@
-"""Exchanges the sensors' states with other servers through Kafka.
+"""Exchanges the sensors' states with other `serve` processes through Kafka.
 
-Each `serve` process publishes its changes of state, and reads those of the others. When several servers run, they also
-share their sightings, which say when each sensor last reported.
+Each process publishes its changes of state, and reads those of the others. When several processes run, they also share
+their sightings, which say when each sensor last reported.
 """
 
 import logging
@@ -32,7 +32,7 @@ _PAUSE_SECONDS = 2  # after a failure
 
 
 class FleetSharing:
-    """Publishes this server's changes of sensor state to Kafka, and feeds other servers' changes into the fleet.
+    """Publishes this process's changes of sensor state to Kafka, and applies those of other `serve` processes.
 
     A change stays in the data folder's outbox until Kafka has it, so each change is published at least once.
     """
@@ -62,10 +62,10 @@ class FleetSharing:
                 stopping.wait(_PAUSE_SECONDS)
 
     def _exchange(self, producer: Any, consumer: Any, stopping: threading.Event) -> None:
-        """Publish this server's sensor states and read those of other servers, in rounds of half a second.
+        """Publish this process's sensor states and read those of other `serve` processes, in rounds of half a second.
 
-        Return after a last send once `stopping` is set. Also return when an input is added or the shared topics appear,
-        so that the caller can subscribe afresh.
+        Return after a last send once `stopping` is set. Also return when an input is added, or when the Kafka topics
+        that connect several processes appear, so that the caller can subscribe afresh.
         """
         streams = {self._cluster.names.health(name): name for name in self._cluster.config.workspace.inputs}
         is_shared = self._cluster.is_shared
@@ -125,7 +125,8 @@ class FleetSharing:
 def _changes_in(records: list[Any]) -> Iterator[StateChange]:
     """Yield the changes of sensor state in these Kafka records, skipping any record that is not one.
 
-    The health topic belongs to the user, so it may hold other messages too.
+    The records come from the health topic, on which those changes are announced. That topic belongs to the user, so it
+    may hold other messages too.
     """
     for record in records:
         with suppress(ValueError, LookupError, TypeError):

@@ -39,7 +39,7 @@ class Arrival(NamedTuple):
 class Sightings:
     """A snapshot of when some of a stream's sensors last reported, how often they do, and their columns' states.
 
-    Sightings are stored in the data folder, and sent to other servers, in this form.
+    Sightings are stored in the data folder, and sent to other `serve` processes, in this form.
     """
 
     stream: str
@@ -69,7 +69,7 @@ class Sightings:
 
 
 def advanced(before: Records, first: Floats, last: Floats, counts: Ints, interval: float, now: float) -> Records:
-    """Return sensors' `SIGHTING` records, updated for new readings that arrived at the time `now`.
+    """Return sensors' records of when and how often they report, updated for readings that arrived at the time `now`.
 
     Each sensor has brought `counts` readings, with timestamps from `first` to `last`. `interval` is the stream's usual
     seconds between readings, and is the starting value for a sensor whose own interval is not known yet.
@@ -106,12 +106,12 @@ def are_silent(
 ) -> Mask:
     """Return a mask of the sensors that have missed more than `intervals` of their usual reports.
 
-    A report counts as missed when its time has passed, either by the server's clock or by the timestamps of the sensors
-    that still report. Only the server's clock counts for a sensor last heard before the service `started`, because a
-    crash may have lost a later sighting.
+    A report counts as missed when its time has passed, either by this machine's clock or by the timestamps of the
+    sensors that still report. Only this machine's clock counts for a sensor last heard before the service `started`,
+    because a crash may have lost the record of a later report.
 
-    `grace` gives each sensor extra seconds. No sensor is silent until it has had time to report since
-    `listening_since`.
+    `grace` gives each sensor extra seconds. `listening_since` is the time from which the service has been able to
+    receive readings, and no sensor is silent until it has had time to report after that.
     """
     quiet = now - sightings["last_heard"] - grace
     usual = np.fmax(sightings["interval"], sightings["pace"])

@@ -42,8 +42,9 @@ REPORTING = "reporting"  # the state of a whole sensor after a silence
 class StateChange:
     """An event that says that a sensor, or one of its columns, has entered a new state.
 
-    These events are published on the health topic. All times are in seconds since 1970. `since` and `last_seen` are
-    timestamps of readings, while `time` is by the server's clock.
+    These events are published on Kafka, on the stream's health topic. `since` is when the new state began, and
+    `last_seen` is when the sensor last reported. Both are timestamps of readings. `time` is when cleanlane found the
+    change, by its own clock. All three are in seconds since 1970.
     """
 
     stream: str
@@ -58,7 +59,10 @@ class StateChange:
 
     @property
     def is_recovery(self) -> bool:
-        """True if this change ends an episode without starting another, because the new state is not a broken one."""
+        """True if the new state is not a broken one, so that a lasting fault or a silence has ended.
+
+        The broken states are suspect, missing, silent and bad.
+        """
         return self.state not in BROKEN
 
     def to_json(self) -> bytes:

@@ -1,7 +1,7 @@
 """Stores the sensors' states in `fleet.sqlite`, in the data folder.
 
-The file holds the sightings, each column's last change of state, the episodes, and an outbox of the changes that are
-still to be sent to Kafka.
+The file holds when each sensor last reported, each column's last change of state, the episodes (lasting faults and
+silences), and an outbox of the changes that are still to be sent to Kafka.
 """
 
 import math
@@ -52,9 +52,10 @@ class PastEpisode(NamedTuple):
 
 
 class FleetStore:
-    """Reads and writes the fleet's database: sightings, last changes of state, episodes and the Kafka outbox.
+    """Reads and writes `fleet.sqlite`, the database of the sensors' states.
 
-    Any thread may use the store.
+    It holds when each sensor last reported, the last changes of state, the episodes (lasting faults and silences), and
+    the changes that wait to go to Kafka. Any thread may use the store.
     """
 
     def __init__(self, database: Database) -> None:
@@ -66,7 +67,7 @@ class FleetStore:
             yield Sightings.from_frame(frame)
 
     def save_sightings(self, pages: Mapping[int, Sightings]) -> None:
-        """Store pages of sensor sightings by page number, replacing the stream's stored pages with those numbers."""
+        """Store when sensors last reported, in numbered pages of sensors that replace those with the same numbers."""
         rows = [(page.stream, number, page.to_frame()) for number, page in pages.items()]
         with self.database.write() as transaction:
             transaction.executemany("REPLACE INTO sightings VALUES (?, ?, ?)", rows)
@@ -77,7 +78,7 @@ class FleetStore:
             yield StateChange(stream, key, column or None, *others)
 
     def record(self, changes: Sequence[StateChange], *, are_to_be_sent: bool) -> None:
-        """Store changes of sensor state, and update the episodes that those changes begin or end.
+        """Store changes of sensor state, and update the episodes (lasting faults and silences) that they begin or end.
 
         The changes must be in the order in which they happened. With `are_to_be_sent`, they are also put into the
         outbox for Kafka.
@@ -92,14 +93,15 @@ class FleetStore:
                 transaction.executemany("INSERT INTO outbox (change) VALUES (?)", [(c.to_json(),) for c in changes])
 
     def episodes(self, stream: str, key: str, column: str) -> list[PastEpisode]:
-        """Return the stored episodes of one sensor's column, together with that sensor's silences, oldest first."""
+        """Return the stored lasting faults of one sensor's column, and that sensor's silences, oldest first."""
         sql = """SELECT start, "end", state, fault FROM episodes WHERE stream = ? AND key = ? AND "column" IN (?, '')"""
         return [PastEpisode(*row) for row in self.database.query(f"{sql} ORDER BY start", stream, key, column)]
 
     def every_episode(self, stream: str, key: str | None) -> Iterator[tuple[str, str, PastEpisode]]:
         """Yield (key, column, episode) for each stored episode of a stream, ordered by key, column and start.
 
-        `key` selects one sensor, and None selects all. An episode of silence has the column "".
+        An episode is one lasting fault of a sensor's column, or one silence of a sensor. `key` selects one sensor, and
+        None selects all. An episode of silence has the column "".
         """
         sql = (
             'SELECT key, "column", start, "end", state, fault FROM episodes WHERE stream = ?'
@@ -114,10 +116,10 @@ class FleetStore:
             last = rows[-1][:3]
 
     def alarms(self, stream: str, most: int) -> list[tuple[str, str, PastEpisode]]:
-        """Return (key, column, episode) for up to `most` of the suspect and bad episodes that health found in a stream.
+        """Return (key, column, episode) for up to `most` of a stream's lasting faults that are suspect or bad.
 
-        Suspect episodes come before bad ones, and within each state the most recently changed come first. Episodes that
-        stem from a user's verdict are left out.
+        Suspect episodes come before bad ones, and within each state the most recently changed come first. Only what the
+        health tests found is returned, and not the episodes that stem from a user's verdict.
         """
         rows = self.database.query(
             """SELECT key, "column", start, "end", state, fault FROM episodes WHERE stream = ?"""
@@ -128,9 +130,9 @@ class FleetStore:
         return [(key, column, PastEpisode(*episode)) for key, column, *episode in rows]
 
     def forget(self, stream: str, keys: Sequence[str]) -> None:
-        """Delete these sensors' states and episodes, and all of the stream's stored sightings.
+        """Delete these sensors' states and episodes, and the whole stream's records of when its sensors last reported.
 
-        The caller must save the remaining sensors' sightings again, in the same transaction.
+        The caller must save those records again for the remaining sensors, in the same transaction.
         """
         with self.database.write() as transaction:
             transaction.execute("DELETE FROM sightings WHERE stream = ?", (stream,))
@@ -139,9 +141,10 @@ class FleetStore:
                 transaction.executemany(sql, [(stream, key) for key in keys])
 
     def expire(self, ended_before: float) -> None:
-        """Delete the episodes whose end was recorded before a time, and trim the outbox for Kafka.
+        """Delete the lasting faults and silences whose end was recorded before a time, and trim the outbox.
 
-        The outbox keeps its latest 500,000 changes, so it loses some only if Kafka has long taken none.
+        The outbox holds the changes of state that wait to go to Kafka. It keeps its latest 500,000 changes, so it loses
+        some only if Kafka has long taken none.
         """
         with self.database.write() as transaction:
             transaction.execute('DELETE FROM episodes WHERE "end" IS NOT NULL AND time < ?', (ended_before,))
@@ -159,7 +162,7 @@ class FleetStore:
             transaction.execute("DELETE FROM outbox WHERE number <= ?", (last_number,))
 
     def positions(self) -> dict[tuple[str, int], int]:
-        """Return the next offset to read for each (topic, partition), to resume reading other servers' changes."""
+        """Return the next offset to read for each (topic, partition) on which changes of sensor state are announced."""
         return {(topic, part): offset for topic, part, offset in self.database.query("SELECT * FROM positions")}
 
     def note_position(self, topic: str, partition: int, offset: int) -> None:
@@ -169,10 +172,11 @@ class FleetStore:
 
 
 def _record_episode(transaction: sqlite3.Connection, change: StateChange) -> None:
-    """Update the table of episodes for one change of state.
+    """Update the table of episodes (lasting faults and silences) for one change of state.
 
-    Every change ends the ongoing episode of its column. Unless the change is a recovery, it also begins an episode. If
-    that episode has the same start as the one just ended, it replaces that one, which so goes on.
+    Every change ends the ongoing episode of its column. If the new state is a broken one, the change also begins an
+    episode. If that episode has the same start as the one just ended, it replaces that one, so the episode goes on with
+    the new state and fault.
     """
     fields = vars(change) | {"column": change.column or ""}
     transaction.execute(

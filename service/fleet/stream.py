@@ -46,10 +46,10 @@ class StreamSensors:
         self._started = time.time()
 
     def note_batch(self, job: Job, schema: Schema, deleted: Collection[str]) -> list[StateChange]:
-        """Take in a finished batch, and return the changes of state for the episodes that it begins, alters or ends.
+        """Take in a finished batch, and return a change of state for each lasting fault that begins, alters or ends.
 
-        `deleted` names the columns that the batch's schema version has dropped. The sensors no longer have those
-        columns, so the columns do not count as missing. The batch's sightings are buffered until `settle` is called.
+        `deleted` names the columns that the stream used to be sent with, and no longer is. Those columns do not count
+        as missing. The times at which the batch's sensors reported are buffered until `settle` is called.
         """
         readings = job.readings
         if readings is None or not len(readings):
@@ -76,7 +76,11 @@ class StreamSensors:
         return changes
 
     def settle(self) -> list[StateChange]:
-        """Apply the buffered batches to the roster, and return a change for each silent sensor that reports again."""
+        """Record the buffered batches in `roster`, and return a change for each silent sensor that reports again.
+
+        `roster` is the table of the stream's sensors. `note_batch` buffers the batches, because recording many at once
+        is cheaper.
+        """
         arrivals = self._arrivals
         self._arrivals = []
         changes = []
@@ -101,7 +105,7 @@ class StreamSensors:
         return [self._whole_sensor(slot, State.SILENT.word) for slot in slots.tolist()]
 
     def adopt(self, change: StateChange) -> bool:
-        """Apply a change of state from the data folder or from another server, and return whether it was applied.
+        """Apply a change of state from the data folder or from another `serve`, and return whether it was applied.
 
         The change is not applied if an equally recent or later one is known, or if there is no room for its sensor.
         """
@@ -140,7 +144,7 @@ class StreamSensors:
     def _changes_of(
         self, episode: Episode, readings: Readings, times: Floats, messages: Sequence[Message]
     ) -> list[StateChange]:
-        """Apply and return the changes of state that an episode in a batch brings to its sensor's column.
+        """Apply and return the changes of state that an episode (lasting fault) in a batch brings to its column.
 
         An episode that begins and ends within one batch gives two changes. One that goes on unaltered gives none.
         """
@@ -182,15 +186,16 @@ class StreamSensors:
     def _next_time(self) -> float:
         """Return the timestamp for a new change of state: now, or just after the latest known change if that is later.
 
-        So changes stay in order even if another server's clock is ahead.
+        So changes stay in order even if the clock of another `serve` process is ahead.
         """
         return round(max(time.time(), self._last_change + 2 * _TICK), 6)
 
     def _episode_after(self, change: StateChange, column: str) -> Episode:
-        """Return the ongoing episode that a stored or received change of state implies, so that tracking can resume.
+        """Return the ongoing episode (lasting fault) that a stored or received change of state implies.
 
-        The episode's number of readings so far is estimated from its duration, so that a few readings with another
-        fault do not rename the episode.
+        Tracking resumes from that episode. An episode is named after the fault that most of its readings have. So its
+        number of readings so far is estimated from its duration, and a few readings with another fault do not rename
+        it.
         """
         sighting = self.roster.sensors["sighting"][self.roster.slots[change.key]]
         lasted = max(sighting["last_seen"], change.last_seen) - change.since

@@ -61,7 +61,8 @@ class BrokenColumn:
 class WorkItem:
     """An entry of the work list: one device that needs attention, with the likely cause and its broken columns.
 
-    `since` and `last_seen` are timestamps of readings, in seconds since 1970.
+    `since` is when the trouble began, and `last_seen` is when the device last reported. Both are timestamps of
+    readings, in seconds since 1970.
     """
 
     stream: str
@@ -102,7 +103,10 @@ class TroubledDevices:
         self.since = np.where(self.urgency == Urgency.SILENT, last_seen, first_start)
 
     def entry(self, place: int) -> WorkItem:
-        """Return the work list entry for one troubled device, given its index in `slots`, `urgency` and `since`."""
+        """Return the work list entry for one device that needs attention.
+
+        `place` is the device's position in this object's parallel arrays `slots`, `urgency` and `since`.
+        """
         roster, judged, slot = self._roster, self._judged, self.slots[place]
         lines = sorted(np.flatnonzero(self._is_broken[slot]), key=lambda line: -int(judged.own_states[slot, line]))
         columns = [

@@ -11,10 +11,10 @@ from service.sql.episodes import add_past_episodes, follow_revised_readings
 
 
 class BackFill:
-    """Writes the cleaned readings of files into a database, and then the episodes found in those files.
+    """Writes the cleaned readings of files into a database, and then the episodes (lasting faults) found in them.
 
-    Each part of a file gets a transaction of its own, so that a service which uses the same database is not held up for
-    long.
+    Each part (a run of consecutive rows) of a file gets a transaction of its own, so that a service which uses the same
+    database is not held up for long.
     """
 
     def __init__(self, connection: Connection) -> None:
@@ -23,7 +23,7 @@ class BackFill:
         self._period = np.inf, -np.inf
 
     def passing_on(self, parts: Iterable[CleanedPart | None]) -> Iterator[CleanedPart | None]:
-        """Write each cleaned part's readings into the database, and then yield the part unchanged."""
+        """Write the readings of each cleaned part of a file into the database, and then yield the part unchanged."""
         for part in parts:
             if part and part.database_rows:
                 with self._connection.transaction():
@@ -33,9 +33,11 @@ class BackFill:
             yield part
 
     def finish(self, stream: str, episodes: Iterable[Episode]) -> None:
-        """Add the episodes that were found in a stream's files to the database.
+        """Add the episodes (lasting faults) that were found in a stream's files to the database.
 
-        Also withdraw the episodes stored earlier for the back-filled period, if their readings are no longer doubted.
+        Episodes that were stored earlier for the period that the files cover are checked against the new flags. One
+        whose readings are no longer doubted moves to the table `cleanlane_withdrawn_episodes`, and one whose readings
+        are doubted again moves back.
         """
         with self._connection.transaction():
             add_past_episodes(self._connection, stream, episodes)

@@ -32,7 +32,8 @@ from service.sql.rows import CleanedBatch, rows_of
 class PieceJob:
     """The rows of one kind of device within a part of a file, with everything needed to clean them.
 
-    The rows have already been read as numbers, and `context` has their sensors' history and health's judgements.
+    A part is a run of consecutive rows. The rows have already been read as numbers. `context` has their sensors'
+    earlier readings, and the results of the health tests, which look for lasting faults.
     """
 
     stream: str
@@ -47,7 +48,10 @@ class PieceJob:
 
 @dataclass(frozen=True, kw_only=True)
 class PartJob:
-    """A job to clean one part (a run of consecutive rows) of a file, with one piece for each kind of device."""
+    """A job to clean one part (a run of consecutive rows) of a file.
+
+    `pieces` has the part's rows, grouped by kind of device.
+    """
 
     place: str  # how error messages refer to this part
     first_row: int  # the position of the part's first row in its file
@@ -136,9 +140,9 @@ def _unknown_quantities(job: PieceJob) -> set[str]:
 def _with_iso_time(table: Table, schema: Schema, format: Format) -> Table:
     """Return the table with its time column rewritten as ISO 8601 text.
 
-    The table is returned unchanged if its time is spread over several columns, or if the output keeps a time of its own
-    form. That is so for a Parquet timestamp or date, for line protocol and SenML, and for records in an envelope such
-    as Kafka Connect's.
+    The table is returned unchanged if its time is spread over several columns, or if the output format has its own way
+    to write a time. That is so for a Parquet timestamp or date, for InfluxDB's line protocol and SenML, and for records
+    in an envelope such as Kafka Connect's.
     """
     has_its_own_types = format.codec.keeps_origins or (isinstance(table, RecordTable) and of_the_envelope(table.names))
     if schema.time is None or len(schema.time.columns) > 1 or has_its_own_types or has_connect_envelope(table):

@@ -54,7 +54,10 @@ class Choices:
 
 
 class _Run:
-    """The sensor state and the episodes that carry over across input files which follow each other in time."""
+    """What is remembered across a series of input files whose readings follow each other in time.
+
+    That is each sensor's latest readings, the state of its health tests, and the episodes (lasting faults) so far.
+    """
 
     def __init__(self, limits: Limits, spell_times: Callable[[Floats], list[str]]) -> None:
         self.episodes = Episodes()
@@ -63,15 +66,15 @@ class _Run:
         self.last_time = -np.inf
 
     def is_continued_by(self, readings: Readings) -> bool:
-        """Return whether a new file's first readings begin no earlier than the latest reading of this run.
+        """Return whether a new file's first readings begin no earlier than the latest reading in this series of files.
 
-        Readings without times never continue a run.
+        The result is False if the new readings have no times.
         """
         return readings.times is not None and readings.times.min(initial=np.inf) >= self.last_time
 
 
 class FileReader:
-    """Reads the files of one input, and turns each part of a file into a cleaning job.
+    """Reads the files given to `cleanlane clean`, and makes a cleaning job of each run of consecutive rows.
 
     The rows of each kind of device go to the `StreamReader` of that kind's stream.
     """
@@ -79,7 +82,8 @@ class FileReader:
     def __init__(self, workspace: Workspace, stream: str, choices: Choices, limits: Limits) -> None:
         """Set up a `StreamReader` for each tuned kind of device in the input named `stream`.
 
-        If `stream` instead names one of an input's further kinds of device, the files are read as that kind alone.
+        An input is a source of readings, and has a stream for each kind of device in it. The input's first kind has the
+        input's own name. If `stream` names one of the other kinds, the files are read as that kind alone.
         """
         self.totals = Totals()
         own = workspace.stream(stream)
@@ -164,7 +168,11 @@ class StreamReader:
         return self._earlier_records + latest
 
     def job_of(self, piece: Piece, *, starts_a_file: bool) -> PieceJob:
-        """Read the stream's next rows, advance their sensors' health and history, and return the job to clean them."""
+        """Parse a stream's next rows, and return the job to clean them.
+
+        The call also runs the health tests on the rows, and remembers the rows as history for their sensors' later
+        rows.
+        """
         skips = self._choices.skips_bad_rows
         _, (adaptation, table, readings) = read_skipping(piece.table, self._read, skips_bad_rows=skips)
         stream = adaptation.stream
@@ -205,9 +213,10 @@ class StreamReader:
 
 
 def _with_hindsight(jobs: Iterator[PartJob]) -> Iterator[PartJob]:
-    """Yield the jobs for a file's parts in order, holding each back until health has judged the next part.
+    """Yield the jobs for a file's parts in order, holding each back until the health tests have seen the next part.
 
-    A lasting fault that is first found in the next part can then be marked from its true start in the held part.
+    A part is a run of consecutive rows. A lasting fault that is first found in the next part can then be marked from
+    its true start in the held part.
     """
     held = None
     try:

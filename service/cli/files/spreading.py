@@ -1,6 +1,7 @@
 """Runs the cleaning jobs for file parts in this process, in a pool of processes, or on a Dask cluster.
 
-This is SAGA's data-parallel plan.
+Each job cleans a run of consecutive rows independently of the other jobs. This is the data-parallel plan of the SAGA
+paper (Siddiqi, Kern and Boehm, 2023).
 """
 
 import pickle
